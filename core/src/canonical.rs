@@ -1,0 +1,160 @@
+//! `provenance.canonical-json.v1`: sorted keys, no spaces, safe integers only, one final LF.
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+pub const NAME: &str = "provenance.canonical-json.v1";
+pub const MAX_INTEGER: u64 = (1 << 53) - 1;
+pub const MAX_DEPTH: usize = 100;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("not canonical JSON at byte {0}")]
+    NotCanonical(usize),
+    #[error("JSON nested deeper than the limit of {MAX_DEPTH} levels")]
+    TooDeep,
+    #[error(transparent)]
+    Shape(#[from] serde_json::Error),
+}
+
+/// The canonical bytes of `value`. Fails on fractions and on integers beyond ±(2^53 − 1).
+pub fn encode(value: &impl Serialize) -> Result<Vec<u8>, Error> {
+    let mut sorted = serde_json::to_value(value)?;
+    Value::sort_all_objects(&mut sorted);
+    let mut bytes = serde_json::to_vec(&sorted)?;
+    bytes.push(b'\n');
+    check(&bytes)?;
+    Ok(bytes)
+}
+
+/// Reads `bytes`, which must be canonical.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    Ok(serde_json::from_str(check(bytes)?)?)
+}
+
+/// Succeeds exactly when parsing and encoding `bytes` would give them back, without building the value.
+pub fn check(bytes: &[u8]) -> Result<&str, Error> {
+    let text = str::from_utf8(bytes).map_err(|error| Error::NotCanonical(error.valid_up_to()))?;
+    let mut scan = Scan { bytes, at: 0 };
+    scan.value(0)?;
+    if &bytes[scan.at..] == b"\n" { Ok(text) } else { Err(scan.stuck()) }
+}
+
+pub(crate) fn write_text(out: &mut Vec<u8>, text: &str) {
+    serde_json::to_writer(out, text).expect("a string encodes into a Vec");
+}
+
+struct Scan<'a> {
+    bytes: &'a [u8],
+    at: usize,
+}
+
+impl<'a> Scan<'a> {
+    fn stuck(&self) -> Error {
+        Error::NotCanonical(self.at)
+    }
+
+    fn eat(&mut self, word: &[u8]) -> bool {
+        let found = self.bytes[self.at..].starts_with(word);
+        self.at += if found { word.len() } else { 0 };
+        found
+    }
+
+    fn expect(&mut self, word: &[u8]) -> Result<(), Error> {
+        if self.eat(word) { Ok(()) } else { Err(self.stuck()) }
+    }
+
+    fn value(&mut self, depth: usize) -> Result<(), Error> {
+        match self.bytes.get(self.at) {
+            Some(b'{' | b'[') if depth == MAX_DEPTH => Err(Error::TooDeep),
+            Some(b'{') => self.object(depth + 1),
+            Some(b'[') => self.list(b"]", |scan| scan.value(depth + 1)),
+            Some(b'"') => self.string().map(drop),
+            Some(b't') => self.expect(b"true"),
+            Some(b'f') => self.expect(b"false"),
+            Some(b'n') => self.expect(b"null"),
+            _ => self.integer(),
+        }
+    }
+
+    fn list(&mut self, close: &[u8], mut item: impl FnMut(&mut Self) -> Result<(), Error>) -> Result<(), Error> {
+        self.at += 1;
+        if self.eat(close) {
+            return Ok(());
+        }
+        loop {
+            item(self)?;
+            if !self.eat(b",") {
+                return self.expect(close);
+            }
+        }
+    }
+
+    fn object(&mut self, depth: usize) -> Result<(), Error> {
+        let mut previous = None;
+        self.list(b"}", |scan| {
+            let key = scan.string()?;
+            if previous.replace(key).is_some_and(|previous| !sorts_before(previous, key)) {
+                return Err(scan.stuck());
+            }
+            scan.expect(b":")?;
+            scan.value(depth)
+        })
+    }
+
+    /// Returns the string with its quotes, and whether it holds an escape.
+    fn string(&mut self) -> Result<(&'a [u8], bool), Error> {
+        let (start, mut escaped) = (self.at, false);
+        self.expect(b"\"")?;
+        loop {
+            self.at += plain_run(&self.bytes[self.at..]);
+            match self.bytes[self.at..] {
+                [b'"', ..] => break,
+                [b'\\', b'"' | b'\\' | b'b' | b't' | b'n' | b'f' | b'r', ..] => self.at += 2,
+                [b'\\', b'u', b'0', b'0', b'0', b'0'..=b'7' | b'b' | b'e' | b'f', ..]
+                | [b'\\', b'u', b'0', b'0', b'1', b'0'..=b'9' | b'a'..=b'f', ..] => self.at += 6,
+                _ => return Err(self.stuck()),
+            }
+            escaped = true;
+        }
+        self.at += 1;
+        Ok((&self.bytes[start..self.at], escaped))
+    }
+
+    fn integer(&mut self) -> Result<(), Error> {
+        if self.eat(b"0") {
+            return Ok(());
+        }
+        self.eat(b"-");
+        let rest = &self.bytes[self.at..];
+        let digits = &rest[..rest.iter().take(17).take_while(|byte| byte.is_ascii_digit()).count()];
+        let magnitude = digits.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
+        if !matches!(digits, [b'1'..=b'9', ..]) || magnitude > MAX_INTEGER {
+            return Err(self.stuck());
+        }
+        self.at += digits.len();
+        Ok(())
+    }
+}
+
+/// How many leading bytes stand for themselves in a string. Looks at eight at a time: lines are mostly long hashes.
+fn plain_run(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7);
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (n, word) in words.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
+        let special = below(word, 0x20) | below(word ^ (ONES * 0x22), 1) | below(word ^ (ONES * 0x5c), 1);
+        if special != 0 {
+            return n * 8 + special.trailing_zeros() as usize / 8;
+        }
+    }
+    words.len() * 8 + rest.iter().take_while(|byte| !matches!(byte, ..0x20 | b'"' | b'\\')).count()
+}
+
+fn sorts_before((a, a_escaped): (&[u8], bool), (b, b_escaped): (&[u8], bool)) -> bool {
+    if a_escaped || b_escaped {
+        let unescaped = |key| serde_json::from_slice::<String>(key).ok();
+        return unescaped(a) < unescaped(b);
+    }
+    a[1..a.len() - 1] < b[1..b.len() - 1]
+}

@@ -1,0 +1,175 @@
+//! The four core records of PROVENANCE v1.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Id, Micros,
+    envelope::{Core, Kind},
+};
+
+/// An enum of fixed words, each with its one spelling.
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),* $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum $name { $(#[serde(rename = $word)] $variant),* }
+
+        impl $name {
+            pub const fn word(self) -> &'static str {
+                match self { $(Self::$variant => $word),* }
+            }
+        }
+    };
+}
+
+words! {
+    /// How the recorder came to know something.
+    EvidenceClass { Observed = "OBSERVED", Declared = "DECLARED", Derived = "DERIVED" }
+}
+words! {
+    /// How well an event was collected.
+    Status {
+        Recorded = "RECORDED",
+        PartiallyRecorded = "PARTIALLY_RECORDED",
+        CollectionFailed = "COLLECTION_FAILED",
+        GapOpened = "EVIDENCE_GAP_OPENED",
+    }
+}
+words! {
+    /// Whether an artifact's bytes were kept.
+    Retention { Content = "CONTENT_RETAINED", DigestOnly = "DIGEST_ONLY" }
+}
+words! {
+    /// What a manifest holds of an artifact.
+    Holding { Content = "CONTENT_RETAINED", DigestOnly = "DIGEST_ONLY", Missing = "MISSING" }
+}
+words! { Scope { Open = "open", Closed = "closed" } }
+words! {
+    Action {
+        Captured = "CAPTURED",
+        Stored = "STORED",
+        Verified = "VERIFIED",
+        Exported = "EXPORTED",
+        Transferred = "TRANSFERRED",
+        Superseded = "SUPERSEDED",
+    }
+}
+words! {
+    ClockAssurance {
+        Local = "LOCAL",
+        Network = "NETWORK",
+        AuthenticatedNetwork = "AUTHENTICATED_NETWORK",
+        SignedAttestation = "SIGNED_ATTESTATION",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ArtifactRecord {
+    pub byte_count: u64,
+    pub content_identity: Id,
+    pub media_type: String,
+    pub retention: Retention,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    pub actor: String,
+    pub collection_status: Status,
+    pub evidence_class: EvidenceClass,
+    pub inputs: Vec<Id>,
+    pub operation: String,
+    pub outputs: Vec<Id>,
+    pub relationships: Vec<Relationship>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Relationship {
+    pub kind: String,
+    pub target: Id,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub artifacts: Vec<ManifestEntry>,
+    pub events: Vec<Id>,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ManifestEntry {
+    pub content_identity: Id,
+    pub record_identity: Option<Id>,
+    pub retention: Holding,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Custody {
+    pub action: Action,
+    pub actor: Option<String>,
+    pub clock_assurance: ClockAssurance,
+    pub clock_source: String,
+    pub previous_custody: Option<Id>,
+    pub recorded_at: String,
+    pub related_identity: Option<Id>,
+    pub source: Option<String>,
+    pub subject_identity: Id,
+}
+
+fn first_broken<const N: usize>(rules: [(bool, &'static str); N]) -> Option<&'static str> {
+    rules.into_iter().find_map(|(holds, rule)| (!holds).then_some(rule))
+}
+
+impl Core for ArtifactRecord {
+    const KIND: Kind = Kind::ARTIFACT;
+
+    fn broken_rule(&self) -> Option<&'static str> {
+        self.media_type.is_empty().then_some("media_type is empty")
+    }
+}
+
+impl Core for Event {
+    const KIND: Kind = Kind::EVENT;
+
+    fn broken_rule(&self) -> Option<&'static str> {
+        let has_source = !self.inputs.is_empty() || self.relationships.iter().any(|link| link.kind == "derived_from");
+        first_broken([
+            (!self.actor.is_empty() && !self.operation.is_empty(), "actor or operation is empty"),
+            (self.relationships.iter().all(|link| !link.kind.is_empty()), "a relationship has no kind"),
+            (self.evidence_class != EvidenceClass::Derived || has_source, "a DERIVED event names no source"),
+        ])
+    }
+}
+
+impl Core for Manifest {
+    const KIND: Kind = Kind::MANIFEST;
+
+    fn broken_rule(&self) -> Option<&'static str> {
+        let missing = |entry: &ManifestEntry| entry.retention == Holding::Missing;
+        first_broken([
+            (
+                self.artifacts.is_sorted_by(|a, b| a.content_identity < b.content_identity),
+                "artifacts are not sorted and unique",
+            ),
+            (self.events.is_sorted_by(|a, b| a < b), "events are not sorted and unique"),
+            (
+                self.artifacts.iter().all(|entry| missing(entry) == entry.record_identity.is_none()),
+                "record_identity must be null exactly for a MISSING artifact",
+            ),
+            (self.scope == Scope::Open || !self.artifacts.iter().any(missing), "a closed manifest misses an artifact"),
+        ])
+    }
+}
+
+impl Core for Custody {
+    const KIND: Kind = Kind::CUSTODY;
+
+    fn broken_rule(&self) -> Option<&'static str> {
+        let names = [self.actor.as_deref(), self.source.as_deref(), Some(&self.clock_source)];
+        first_broken([
+            (Micros::parse(&self.recorded_at).is_some(), "recorded_at is not a UTC timestamp"),
+            (!names.contains(&Some("")), "actor, source or clock_source is empty"),
+            (self.action != Action::Superseded || self.related_identity.is_some(), "SUPERSEDED names no successor"),
+        ])
+    }
+}

@@ -1,0 +1,165 @@
+//! The PROVENANCE v1 vectors, and the chain record against the general encoder.
+#![allow(clippy::unwrap_used)]
+
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::{Value, json};
+use tapstone_core::{
+    chain::{Context, Unlinked},
+    envelope::{self, Core, Kind},
+    provenance::{ArtifactRecord, Custody, Event, Manifest},
+    *,
+};
+
+fn file(name: &str) -> Vec<u8> {
+    std::fs::read(format!("{}/../tests/vectors/provenance/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+fn cases(name: &str, list: &str, count: usize) -> Vec<Value> {
+    let all: Value = serde_json::from_slice(&file(name)).unwrap();
+    let cases = all.pointer(list).unwrap().as_array().unwrap().clone();
+    assert_eq!(cases.len(), count);
+    cases
+}
+
+fn text<'a>(case: &'a Value, key: &str) -> &'a str {
+    case[key].as_str().unwrap()
+}
+
+#[test]
+fn values_encode_to_their_canonical_bytes() {
+    for case in cases("canonical.json", "/encode", 18) {
+        let bytes = canonical::encode(&serde_json::from_str::<Value>(text(&case, "input")).unwrap()).unwrap();
+        assert_eq!(const_hex::encode(&bytes), text(&case, "canonical_hex"), "{case}");
+        assert_eq!(Id::of(&bytes).to_string(), text(&case, "sha256"));
+    }
+}
+
+#[test]
+fn values_with_no_canonical_form_are_refused() {
+    for case in cases("canonical.json", "/unencodable", 7) {
+        let parsed = serde_json::from_str::<Value>(text(&case, "input"));
+        assert!(parsed.ok().and_then(|value| canonical::encode(&value).ok()).is_none(), "{case}");
+    }
+}
+
+#[test]
+fn bytes_that_are_not_canonical_are_refused() {
+    for case in cases("canonical.json", "/reject", 38) {
+        assert!(canonical::check(&const_hex::decode(text(&case, "hex")).unwrap()).is_err(), "{case}");
+    }
+    assert!(matches!(canonical::check(&[b'['; 100_000]), Err(canonical::Error::TooDeep)));
+}
+
+#[test]
+fn timestamps_are_judged_as_the_reference_does() {
+    for case in cases("canonical.json", "/timestamps", 20) {
+        assert_eq!(Micros::parse(text(&case, "text")).is_some(), case["valid"], "{case}");
+    }
+}
+
+fn reseal<T: Core>(bytes: &[u8]) -> Vec<u8> {
+    envelope::seal(&envelope::open::<T>(bytes).unwrap().1).unwrap().bytes
+}
+
+#[test]
+fn every_record_type_has_its_published_identity() {
+    for case in cases("records.json", "", 13) {
+        let bytes = case["file_text"].as_str().map_or_else(|| file(text(&case, "file")), Into::into);
+        let kind = *Kind::ALL.iter().find(|kind| kind.domain == case["domain"]).unwrap();
+        let (identity, fields) = kind.open_fields(&bytes).unwrap();
+        assert_eq!(identity.to_string(), text(&case, "identity"));
+        let resealed = match kind {
+            Kind::ARTIFACT => reseal::<ArtifactRecord>(&bytes),
+            Kind::EVENT => reseal::<Event>(&bytes),
+            Kind::MANIFEST => reseal::<Manifest>(&bytes),
+            Kind::CUSTODY => reseal::<Custody>(&bytes),
+            _ => kind.seal_fields(fields).unwrap().bytes,
+        };
+        assert_eq!(resealed, bytes, "{case}");
+    }
+}
+
+#[test]
+fn a_record_with_a_missing_or_extra_key_is_refused_even_when_resealed() {
+    let custody = &cases("records.json", "", 13)[3];
+    let (_, fields) = Kind::CUSTODY.open_fields(text(custody, "file_text").as_bytes()).unwrap();
+    let (mut fewer, mut more) = (fields.clone(), fields);
+    fewer.remove("previous_custody");
+    more.insert("note".into(), json!(1));
+    for fields in [fewer, more] {
+        assert!(envelope::open::<Custody>(&Kind::CUSTODY.seal_fields(fields).unwrap().bytes).is_err());
+    }
+}
+
+fn line(name: &str, count: u64) -> Vec<u8> {
+    const SAID: Operation<Declared> = Operation::new("said");
+    let draft = Draft::new(SAID, "test", Moment { wall: Micros(1_798_217_390_000_100), mono: 5 })
+        .output("answer", Artifact::of(b"out"))
+        .input("question", Artifact::of(b"in"))
+        .claim("name", Claim::new(name.to_owned()))
+        .claim("count", Claim::new(count));
+    let context = Context { run: Some(Tag(1)), previous: Some(Id::of(b"earlier")), ..Context::default() };
+    let mut line = Vec::new();
+    let previous = Anchor { seq: 6, record_hash: Id::of(b"six") };
+    Unlinked::new(draft.finish().within(Tag(2), true), context).link(Some(previous), &mut line);
+    line
+}
+
+#[test]
+fn any_changed_byte_spoils_a_line() {
+    let good = line("smol", 3);
+    for at in 0..good.len() {
+        for flip in [0x01, 0x20, 0x80] {
+            let mut bad = good.clone();
+            bad[at] ^= flip;
+            assert!(Record::read(&bad).is_err(), "byte {at} ^ {flip:#x}");
+        }
+    }
+}
+
+fn json_value() -> impl Strategy<Value = Value> {
+    let string = || "[\\x00-\\x22\\\\a/\u{7f}é😀]{0,12}";
+    let leaf = prop_oneof![Just(Value::Null), (-20..20).prop_map(Value::from), string().prop_map(Value::from)];
+    leaf.prop_recursive(3, 16, 4, move |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+            prop::collection::vec((string(), inner), 0..4).prop_map(Value::from_iter),
+        ]
+    })
+}
+
+fn has_fraction(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_fraction),
+        Value::Object(members) => members.values().any(has_fraction),
+        other => other.is_f64(),
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn the_scanner_accepts_exactly_what_survives_a_round_trip(value in json_value(), at: prop::sample::Index, byte in 0..128u8) {
+        let mut bytes = canonical::encode(&value).unwrap();
+        *at.get_mut(&mut bytes) = byte;
+        let again = serde_json::from_slice::<Value>(&bytes).ok().filter(|value| !has_fraction(value));
+        let round_trips = again.is_some_and(|value| format!("{value}\n").as_bytes() == bytes);
+        prop_assert_eq!(canonical::check(&bytes).is_ok(), round_trips);
+    }
+
+    #[test]
+    fn a_line_is_a_provtrail_record_around_a_provenance_event(name in "(?s).{0,40}|,\"id\":\"ev_|x{256}", count: u64) {
+        let line = line(&name, count);
+        let record = Record::read(&line).unwrap();
+        prop_assert_eq!(record.facts.text("name"), (name.len() < 256).then_some(&*name));
+        prop_assert_eq!(record.facts.count("count"), (count < 1 << 53).then_some(count));
+        prop_assert_eq!(record.artifact("question"), Some(Artifact::of(b"in")));
+
+        let mut value: Value = canonical::decode(&line).unwrap();
+        let event = canonical::encode(&value["extra"]["event"]).unwrap();
+        prop_assert_eq!(envelope::open::<Event>(&event).unwrap(), (record.event_id, record.event.clone()));
+        value.as_object_mut().unwrap().retain(|key, _| key != "id" && key != "record_hash");
+        prop_assert_eq!(record.anchor(), Anchor { seq: 7, record_hash: Id::of(value.to_string().as_bytes()) });
+    }
+}
