@@ -169,6 +169,10 @@ impl Entry {
         Self { exchange: Some(exchange), ends, ..self }
     }
 
+    pub fn set_ends(&mut self, ends: bool) {
+        self.ends = ends;
+    }
+
     pub fn exchange(&self) -> Option<Tag> {
         self.exchange
     }

@@ -1,0 +1,82 @@
+//! The framing artifact, which turns a head and a body back into the bytes that crossed the socket.
+//!
+//! It has one JSON array a line for each read: microseconds since the exchange began, then what arrived, in order.
+//! `null` is the head, a number is that many bytes of the body, and a string is itself, one character to a byte.
+
+use std::io::{self, BufRead, Read, Write};
+
+use serde::Deserialize;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(untagged)]
+pub enum Piece {
+    Head,
+    Body(u64),
+    Literal(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Arrival {
+    pub after_micros: u64,
+    pub pieces: Vec<Piece>,
+}
+
+/// Writes one line.
+pub struct Line<'a>(&'a mut Vec<u8>);
+
+impl<'a> Line<'a> {
+    pub fn begin(out: &'a mut Vec<u8>, after_micros: u64) -> Self {
+        out.push(b'[');
+        out.extend_from_slice(itoa::Buffer::new().format(after_micros).as_bytes());
+        Self(out)
+    }
+
+    pub fn head(&mut self) {
+        self.0.extend_from_slice(b",null");
+    }
+
+    pub fn body(&mut self, count: usize) {
+        self.0.push(b',');
+        self.0.extend_from_slice(itoa::Buffer::new().format(count).as_bytes());
+    }
+
+    pub fn literal(&mut self, bytes: &[u8]) {
+        self.0.push(b',');
+        let text: String = bytes.iter().copied().map(char::from).collect();
+        serde_json::to_writer(&mut *self.0, &text).expect("a string encodes into a Vec");
+    }
+
+    pub fn end(self) {
+        self.0.extend_from_slice(b"]\n");
+    }
+}
+
+pub fn arrivals(framing: impl BufRead) -> impl Iterator<Item = io::Result<Arrival>> {
+    framing.split(b'\n').map(|line| {
+        let mut pieces = serde_json::from_slice::<Vec<Piece>>(&line?)?.into_iter();
+        match pieces.next() {
+            Some(Piece::Body(after_micros)) => Ok(Arrival { after_micros, pieces: pieces.collect() }),
+            _ => Err(io::Error::other("a line of the framing does not start with a time")),
+        }
+    })
+}
+
+impl Arrival {
+    /// Writes these bytes as they crossed the socket, taking the next ones from `body`.
+    pub fn write(&self, head: &[u8], body: &mut dyn Read, out: &mut dyn Write) -> io::Result<()> {
+        self.pieces.iter().try_for_each(|piece| match piece {
+            Piece::Head => out.write_all(head),
+            Piece::Body(count) if io::copy(&mut body.take(*count), out)? == *count => Ok(()),
+            Piece::Body(_) => Err(io::Error::other("the body is shorter than its framing says")),
+            Piece::Literal(text) => out.write_all(&text.chars().map(|letter| letter as u8).collect::<Vec<_>>()),
+        })
+    }
+}
+
+/// Writes the whole message. One with no framing is its head, then its body.
+pub fn rebuild(head: &[u8], body: &mut dyn Read, framing: Option<impl BufRead>, out: &mut dyn Write) -> io::Result<()> {
+    match framing {
+        Some(framing) => arrivals(framing).try_for_each(|arrival| arrival?.write(head, body, out)),
+        None => out.write_all(head).and_then(|()| io::copy(body, out).map(drop)),
+    }
+}

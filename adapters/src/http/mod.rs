@@ -1,0 +1,22 @@
+//! The generic HTTP adapter.
+//!
+//! **Observes** the bytes of each message as the proxy read them, when they arrived, and how the message ended.
+//! **Takes as declared** nothing: a status or a header is recorded as bytes that were sent, not as being true.
+//! **Cannot see** whether the other side received or used them, who the client was, what is inside a tunnel, or any
+//! traffic that went around the proxy.
+
+pub mod coding;
+pub mod framing;
+mod head;
+
+pub use head::Head;
+use tapstone_core::{Observed, Operation};
+
+pub const ACTOR: &str = "tapstone:http/v1";
+
+pub const REQUEST: Operation<Observed> = Operation::new("http.request");
+pub const RESPONSE: Operation<Observed> = Operation::new("http.response");
+/// Part of an upgraded connection.
+pub const PIECE: Operation<Observed> = Operation::new("http.stream.piece");
+/// The end of a tunnel or an upgraded connection.
+pub const CLOSED: Operation<Observed> = Operation::new("http.stream.closed");

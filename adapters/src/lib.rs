@@ -1,0 +1,7 @@
+//! Pure functions from kept bytes to events and readable views. Nothing here opens a file or a socket.
+//!
+//! Each adapter's module says what it observes, what is merely declared to it, and what it cannot see.
+
+pub mod http;
+pub mod mask;
+pub mod model;

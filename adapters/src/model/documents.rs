@@ -1,0 +1,191 @@
+//! Splits a body into JSON documents: one, a line each, an array of them, or server-sent events.
+//!
+//! The form is told from the first bytes, because clients and servers label bodies carelessly.
+
+use std::{
+    fmt,
+    io::{self, BufRead, BufReader, Read},
+};
+
+use serde::{
+    Deserializer,
+    de::{DeserializeSeed, SeqAccess, Visitor},
+};
+use serde_json::Value;
+
+use super::{
+    Body, Bytes,
+    json::{self, Keys, Pruned, Shortened},
+};
+use crate::http::coding::{self, MAX_DECODED};
+
+/// When reading for facts, this counts an event after its strings are shortened.
+const MAX_EVENT_FOR_FACTS: u64 = 8 << 20;
+const TEXT_SAMPLE: u64 = 500;
+
+pub(super) enum Document<'a> {
+    Json(&'a Value),
+    /// Comes first if the body is server-sent events.
+    EventStream,
+    /// OpenAI's `[DONE]`.
+    Done,
+    /// The start of a body that is none of these forms.
+    Text(&'a str),
+}
+
+type Visit<'a> = &'a mut dyn FnMut(Document<'_>);
+
+/// Parsing from a slice is several times faster than from a reader, so the two are kept apart.
+trait Input: BufRead {
+    /// Feeds the next JSON value to `seed`, and leaves what follows it.
+    fn next_value<S: for<'de> DeserializeSeed<'de, Value = Value>>(&mut self, seed: S) -> serde_json::Result<Value> {
+        seed.deserialize(&mut serde_json::Deserializer::from_reader(self))
+    }
+}
+
+impl<R: Read> Input for BufReader<R> {}
+
+impl Input for &[u8] {
+    fn next_value<S: for<'de> DeserializeSeed<'de, Value = Value>>(&mut self, seed: S) -> serde_json::Result<Value> {
+        let mut deserializer = serde_json::Deserializer::from_slice(self);
+        let value = seed.deserialize(&mut deserializer)?;
+        *self = &self[deserializer.into_iter::<Value>().byte_offset()..];
+        Ok(value)
+    }
+}
+
+/// Runs `$read` with `$input` bound to the decoded body, in the cheapest form that keeps memory bounded.
+macro_rules! with_input {
+    ($body:expr, $keys:expr, |$input:ident| $read:expr) => {
+        match ($body.bytes, $keys) {
+            (Bytes::Memory(mut $input), Some(_)) if $body.codings.is_empty() => $read,
+            (bytes, Some(_)) => {
+                let mut $input = BufReader::new(Shortened::new(coding::decode(bytes.into_reader(), $body.codings)?));
+                $read
+            }
+            (bytes, None) => {
+                let mut plain = Vec::new();
+                let decoded = coding::decode(bytes.into_reader(), $body.codings)?.take(MAX_DECODED).read_to_end(&mut plain);
+                plain = json::repair(&plain);
+                let mut $input = &plain[..];
+                // A body that was cut short is still read as far as it goes.
+                let read = $read;
+                decoded.and(read)
+            }
+        }
+    };
+}
+
+impl<'a> Bytes<'a> {
+    fn into_reader(self) -> Box<dyn Read + 'a> {
+        match self {
+            Self::Memory(bytes) => Box::new(bytes),
+            Self::Stream(reader) => reader,
+        }
+    }
+}
+
+/// A request's document. Servers ignore what follows it, and so does this.
+pub(super) fn first(body: Body<'_>, keys: Keys) -> io::Result<Option<Value>> {
+    with_input!(body, keys, |input| match first_byte(&mut input)? {
+        Some(_) => input.next_value(Pruned { keys, any_case: true, values: &mut 0 }).map(Some).map_err(Into::into),
+        None => Ok(None),
+    })
+}
+
+/// Visits an answer's documents up to the first that cannot be read.
+pub(super) fn each(body: Body<'_>, keys: Keys, visit: Visit<'_>) -> io::Result<()> {
+    with_input!(body, keys, |input| split(&mut input, keys, visit))
+}
+
+fn first_byte(input: &mut impl BufRead) -> io::Result<Option<u8>> {
+    loop {
+        match *input.fill_buf()? {
+            [0xef, 0xbb, 0xbf, ..] => input.consume(3),
+            [byte, ..] if byte.is_ascii_whitespace() => input.consume(1),
+            [byte, ..] => return Ok(Some(byte)),
+            [] => return Ok(None),
+        }
+    }
+}
+
+fn split(input: &mut impl Input, keys: Keys, visit: Visit<'_>) -> io::Result<()> {
+    let mut any = false;
+    loop {
+        match first_byte(input)? {
+            None if any => return Ok(()),
+            None => return Err(io::ErrorKind::UnexpectedEof.into()),
+            Some(b'{') => visit(Document::Json(&input.next_value(Pruned { keys, any_case: false, values: &mut 0 })?)),
+            Some(b'[') => drop(input.next_value(Elements { keys, visit })?),
+            Some(_) if any => return Err(io::Error::other("something that is not JSON follows its JSON")),
+            Some(_) => return events(input, keys, visit),
+        }
+        any = true;
+    }
+}
+
+fn events(input: &mut impl BufRead, keys: Keys, visit: Visit<'_>) -> io::Result<()> {
+    let mut start = Vec::new();
+    input.take(TEXT_SAMPLE).read_to_end(&mut start)?;
+    if ![":", "data", "event", "id:", "retry:"].iter().any(|field| start.starts_with(field.as_bytes())) {
+        visit(Document::Text(String::from_utf8_lossy(&start).trim()));
+        return Err(io::Error::other("it is neither JSON nor server-sent events"));
+    }
+    visit(Document::EventStream);
+    let limit = if keys.is_some() { MAX_EVENT_FOR_FACTS } else { MAX_DECODED };
+    let (mut input, mut lines, mut data) = (start.chain(input), Vec::new(), Vec::new());
+    loop {
+        lines.clear();
+        let count = input.by_ref().take(limit).read_until(b'\n', &mut lines)?;
+        if (data.len() + count) as u64 >= limit {
+            return Err(io::Error::other(format!("an event is over the limit of {} MiB", limit >> 20)));
+        }
+        let unterminated = lines.strip_suffix(b"\n").map_or(&lines[..], |lines| lines.strip_suffix(b"\r").unwrap_or(lines));
+        // A lone CR ends a line too.
+        for line in unterminated.split(|&byte| byte == b'\r') {
+            if let Some(value) = line.strip_prefix(b"data:") {
+                data.extend_from_slice(value);
+                data.push(b'\n');
+            } else if line.is_empty() {
+                match data.trim_ascii() {
+                    b"" => {}
+                    b"[DONE]" => visit(Document::Done),
+                    mut json => visit(Document::Json(&json.next_value(Pruned { keys, any_case: false, values: &mut 0 })?)),
+                }
+                data.clear();
+            }
+        }
+        if count == 0 {
+            return Ok(());
+        }
+    }
+}
+
+/// Visits an array's elements one at a time, so that those before a cut are not lost.
+struct Elements<'a> {
+    keys: Keys,
+    visit: Visit<'a>,
+}
+
+impl<'de> DeserializeSeed<'de> for Elements<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_seq(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Elements<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        while let Some(item) = items.next_element_seed(Pruned { keys: self.keys, any_case: false, values: &mut 0 })? {
+            (self.visit)(Document::Json(&item));
+        }
+        Ok(Value::Null)
+    }
+}

@@ -1,0 +1,243 @@
+//! JSON from strangers: parsed within bounds, and looked into without assuming its shape.
+
+use std::{
+    borrow::Cow,
+    fmt,
+    io::{self, Read},
+};
+
+use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+/// serde_json's own limit, which it does not apply to values that it skips.
+const MAX_DEPTH: usize = 128;
+const MAX_VALUES_FOR_FACTS: usize = 100_000;
+const MAX_VALUES: usize = 16_000_000;
+/// Longer than any name that a line will hold.
+const SHORT_STRING: usize = 2048;
+
+/// The only members to keep, or `None` for all.
+pub(super) type Keys = Option<&'static [&'static str]>;
+
+pub(super) trait Json {
+    fn text(&self, key: &str) -> Option<String>;
+    /// Empty if the member is not a string.
+    fn str(&self, key: &str) -> &str;
+    /// Empty if the member is not an array.
+    fn list(&self, key: &str) -> &[Value];
+    /// Takes a member out. Null if there is none.
+    fn take_member(&mut self, key: &str) -> Value;
+    /// The items of an array, nothing for null, and any other value as the only item.
+    fn items(&self) -> &[Value];
+}
+
+impl Json for Value {
+    fn text(&self, key: &str) -> Option<String> {
+        self[key].as_str().map(Into::into)
+    }
+
+    fn str(&self, key: &str) -> &str {
+        self[key].as_str().unwrap_or_default()
+    }
+
+    fn list(&self, key: &str) -> &[Value] {
+        self[key].as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn take_member(&mut self, key: &str) -> Value {
+        self.as_object_mut().and_then(|members| members.remove(key)).unwrap_or_default()
+    }
+
+    fn items(&self) -> &[Value] {
+        match self {
+            Self::Array(items) => items,
+            Self::Null => &[],
+            other => std::slice::from_ref(other),
+        }
+    }
+}
+
+pub(super) fn parse_or_text(text: &str) -> Value {
+    serde_json::from_str(text).unwrap_or_else(|_| text.into())
+}
+
+/// A string as itself, and anything else as JSON.
+pub(super) fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), Into::into)
+}
+
+/// Builds a value from only the wanted members.
+pub(super) struct Pruned<'a> {
+    pub keys: Keys,
+    /// Go matches a request's members in any case, and the last one wins. Applies to the top level.
+    pub any_case: bool,
+    pub values: &'a mut usize,
+}
+
+impl Pruned<'_> {
+    fn inner<E: de::Error>(&mut self) -> Result<Pruned<'_>, E> {
+        let limit = if self.keys.is_some() { MAX_VALUES_FOR_FACTS } else { MAX_VALUES };
+        *self.values += 1;
+        if *self.values > limit {
+            return Err(E::custom(format_args!("it has more than the limit of {limit} JSON values")));
+        }
+        Ok(Pruned { keys: self.keys, any_case: false, values: self.values })
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Pruned<'_> {
+    type Value = Value;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+macro_rules! visit_as_value {
+    ($($method:ident: $kind:ty),*) => {
+        $(fn $method<E>(self, value: $kind) -> Result<Value, E> {
+            Ok(value.into())
+        })*
+    };
+}
+
+impl<'de> Visitor<'de> for Pruned<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    visit_as_value!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Value, A::Error> {
+        let mut kept = Vec::new();
+        while let Some(item) = items.next_element_seed(self.inner()?)? {
+            kept.push(item);
+        }
+        Ok(kept.into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut members: A) -> Result<Value, A::Error> {
+        let mut kept = Map::new();
+        while let Some(key) = members.next_key_seed(Key { keys: self.keys, any_case: self.any_case })? {
+            match key {
+                Some(key) => drop(kept.insert(key, members.next_value_seed(self.inner()?)?)),
+                None => drop(members.next_value::<IgnoredAny>()?),
+            }
+        }
+        Ok(kept.into())
+    }
+}
+
+/// A member's name, if it is wanted.
+struct Key {
+    keys: Keys,
+    any_case: bool,
+}
+
+impl<'de> DeserializeSeed<'de> for Key {
+    type Value = Option<String>;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        deserializer.deserialize_str(self)
+    }
+}
+
+impl Visitor<'_> for Key {
+    type Value = Option<String>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a key")
+    }
+
+    fn visit_str<E>(self, key: &str) -> Result<Self::Value, E> {
+        let folds = self.any_case && key.bytes().any(|byte| byte.is_ascii_uppercase());
+        let key = if folds { Cow::Owned(key.to_ascii_lowercase()) } else { Cow::Borrowed(key) };
+        Ok(self.keys.is_none_or(|keys| keys.contains(&&*key)).then(|| key.into_owned()))
+    }
+}
+
+/// Go and JavaScript accept invalid UTF-8 and half a surrogate pair. Like Go, read each as U+FFFD.
+pub(super) fn repair(bytes: &[u8]) -> Vec<u8> {
+    let mut text = String::from_utf8_lossy(bytes).into_owned().into_bytes();
+    let unit = |text: &[u8], at: usize| {
+        u16::from_str_radix(str::from_utf8(text.get(at..at + 6)?.strip_prefix(b"\\u")?).ok()?, 16).ok()
+    };
+    let mut at = 0;
+    while let Some(found) = text.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+        at += found;
+        match (unit(&text, at), unit(&text, at + 6)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at += 6,
+            (Some(0xd800..0xe000), _) => text[at..at + 6].copy_from_slice(b"\\ufffd"),
+            _ => {}
+        }
+        at += 2;
+    }
+    text
+}
+
+/// Cuts long strings short and refuses deep nesting, so that parsing a stream of any size takes little memory.
+pub(super) struct Shortened<R> {
+    source: R,
+    depth: usize,
+    /// How many bytes of the present string have been seen, if in one.
+    string: Option<usize>,
+    /// How many bytes of the present escape are still to come. A `u` adds four.
+    escape: u8,
+    after_unicode_escape: bool,
+    dropping: bool,
+}
+
+impl<R> Shortened<R> {
+    pub fn new(source: R) -> Self {
+        Self { source, depth: 0, string: None, escape: 0, after_unicode_escape: false, dropping: false }
+    }
+
+    fn keeps(&mut self, byte: u8) -> io::Result<bool> {
+        let Some(length) = &mut self.string else {
+            match byte {
+                b'"' => self.string = Some(0),
+                b'[' | b'{' if self.depth == MAX_DEPTH => {
+                    return Err(io::Error::other(format!("it is nested deeper than the limit of {MAX_DEPTH} levels")));
+                }
+                b'[' | b'{' => self.depth += 1,
+                b']' | b'}' => self.depth = self.depth.saturating_sub(1),
+                _ => {}
+            }
+            return Ok(true);
+        };
+        *length += 1;
+        if self.escape > 0 {
+            self.after_unicode_escape |= byte == b'u';
+            self.escape = if byte == b'u' { 4 } else { self.escape - 1 };
+        } else if byte == b'"' || byte == b'\n' {
+            (self.string, self.dropping, self.after_unicode_escape) = (None, false, false);
+        } else {
+            // Never within a character or a surrogate pair, unless the string is nothing else.
+            let between = !std::mem::take(&mut self.after_unicode_escape) && byte & 0xc0 != 0x80;
+            self.dropping |= *length > if between { SHORT_STRING } else { 64 * SHORT_STRING };
+            self.escape = u8::from(byte == b'\\');
+        }
+        Ok(!self.dropping)
+    }
+}
+
+impl<R: Read> Read for Shortened<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let (count, mut kept) = (self.source.read(buffer)?, 0);
+            for at in 0..count {
+                buffer[kept] = buffer[at];
+                kept += usize::from(self.keeps(buffer[at])?);
+            }
+            if kept > 0 || count == 0 {
+                return Ok(kept);
+            }
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Readers for model APIs. Each vendor is one file that fills in the same [`Call`].
+//!
+//! A reader **observes** nothing: it reads bytes that the HTTP adapter observed. All that it finds, such as the model's
+//! name, the token counts and the reason for stopping, is **declared** by the client or the server. It **cannot see**
+//! which weights really ran, the prompt after the server's template, or reasoning that the server did not send.
+
+mod call;
+mod documents;
+mod json;
+mod ollama;
+
+use std::io::{self, Read};
+
+pub use call::{Call, Embeddings, Fault, Image, Kind, Message, ToolCall};
+use serde_json::Value;
+use tapstone_core::{Claim, Declared, Draft, Moment, Operation, Status};
+
+use self::{documents::Document, json::Json};
+use crate::http::coding::Coding;
+
+pub const MODEL_CALL: Operation<Declared> = Operation::new("model.call");
+
+const VENDORS: &[&[Api]] = &[ollama::APIS];
+
+/// One endpoint of one vendor.
+pub struct Api {
+    name: &'static str,
+    /// The reader's name and version. Change the version whenever the same bytes would give other facts.
+    reader: &'static str,
+    kind: Kind,
+    /// Where the vendor serves it. Gateways put it under other prefixes, so only the end has to match.
+    path: &'static str,
+    /// The members, at any depth, from which the facts in a line come.
+    fact_keys: &'static [&'static str],
+    read_request: fn(&mut Call, &str, Value),
+    /// Called for each JSON document of the answer. Returns whether it looked like one of this API's.
+    read_answer: fn(&mut Call, &Value) -> bool,
+}
+
+/// A kept body, still coded.
+pub enum Bytes<'a> {
+    Memory(&'a [u8]),
+    Stream(Box<dyn Read + 'a>),
+}
+
+pub struct Body<'a> {
+    pub bytes: Bytes<'a>,
+    pub codings: &'a [Coding],
+}
+
+/// What was kept of an exchange.
+pub struct Kept<'a> {
+    pub path: &'a str,
+    pub status: Option<u16>,
+    pub request: Option<Body<'a>>,
+    pub response: Option<Body<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// Only what goes into a line, in little memory whatever the size of the bodies.
+    Facts,
+    Everything,
+}
+
+impl Api {
+    /// The API that a request to `path`, which has no query, may be a call to.
+    pub fn find(method: &str, path: &str) -> Option<&'static Self> {
+        let mut all = VENDORS.iter().copied().flatten();
+        all.find(|api| method == "POST" && path.ends_with(api.path.strip_prefix("/v1").unwrap_or(api.path)))
+    }
+
+    /// `None` if the path was only a likeness: neither side spoke of a model.
+    pub fn read(&'static self, kept: Kept<'_>, depth: Depth) -> Option<Call> {
+        if kept.status.is_some_and(|status| (300..400).contains(&status)) {
+            return None;
+        }
+        let keys = (depth == Depth::Facts).then_some(self.fact_keys);
+        let mut call = Call::new(self);
+        let mut request = None;
+        let read = kept.request.map(|body| documents::first(body, keys).map(|value| request = value));
+        call.request_problem = read.and_then(Result::err).map(|error| error.to_string());
+        (self.read_request)(&mut call, kept.path, request.unwrap_or_default());
+
+        let refused = kept.status.is_some_and(|status| status >= 400);
+        let answer_kept = kept.response.is_some();
+        let (recognised, problem) = kept.response.map_or((false, None), |body| self.read_answers(&mut call, body, keys));
+        call.conclude(recognised);
+        call.fault = match problem {
+            _ if refused => Some(Fault::Status),
+            _ if call.error.is_some() => Some(Fault::Error),
+            _ if !answer_kept && kept.status.is_some() => Some(Fault::NotKept),
+            Some(error) if error.kind() != io::ErrorKind::UnexpectedEof => Some(Fault::Unreadable(error.to_string())),
+            None if !recognised && kept.status.is_some() => Some(Fault::Unreadable("it is not this API's answer".into())),
+            _ if !call.finished => Some(Fault::Unfinished),
+            _ => None,
+        };
+        (call.model.is_some() || recognised || (refused && kept.path == self.path)).then_some(call)
+    }
+
+    /// The reading to record when [`Self::read`] has panicked.
+    pub fn crashed(&self) -> Call {
+        Call { fault: Some(Fault::ReaderFailed), ..Call::new(self) }
+    }
+
+    fn read_answers(&self, call: &mut Call, body: Body<'_>, keys: json::Keys) -> (bool, Option<io::Error>) {
+        let mut recognised = false;
+        let outcome = documents::each(body, keys, &mut |document| match document {
+            Document::Json(value) => {
+                call.error = call.error.take().or_else(|| error_in(value));
+                recognised |= (self.read_answer)(call, value);
+                if keys.is_some() {
+                    call.forget_content();
+                }
+            }
+            Document::EventStream => call.streamed = true,
+            Document::Done => call.finished = true,
+            Document::Text(text) => call.plain_answer = Some(text.into()),
+        });
+        (recognised, outcome.err())
+    }
+}
+
+/// Every vendor reports errors under this key, as text or as an object with a message.
+fn error_in(document: &Value) -> Option<String> {
+    match &document["error"] {
+        Value::Null | Value::Bool(false) => None,
+        Value::String(text) => Some(text.clone()).filter(|text| !text.is_empty()),
+        other => Some(other.text("message").unwrap_or_else(|| other.to_string())),
+    }
+}
+
+impl Call {
+    /// The event that says what the parties claimed. Its caller adds the bodies as inputs.
+    pub fn draft(&self, at: Moment) -> Draft<Declared> {
+        let status = match self.fault {
+            None => Status::Recorded,
+            Some(Fault::NotKept) => Status::PartiallyRecorded,
+            Some(_) => Status::CollectionFailed,
+        };
+        Draft::new(MODEL_CALL, self.reader, at)
+            .status(status)
+            .fact("api", self.api)
+            .fact("kind", self.kind.word())
+            .fact_if("category", self.fault.as_ref().map(Fault::word))
+            .claim("model", Claim::new(self.model.clone()))
+            .claim("input_tokens", Claim::new(self.input_tokens))
+            .claim("output_tokens", Claim::new(self.output_tokens))
+            .claim("finish_reason", Claim::new(self.finish_reason.clone()))
+    }
+}

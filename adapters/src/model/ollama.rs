@@ -1,0 +1,122 @@
+//! Ollama's native API. A stream is a JSON object a line, and an error can be its last line under status 200.
+
+use serde_json::Value;
+
+use super::{
+    Api, Call, Embeddings, Image, Kind, Message, ToolCall,
+    json::{Json, plain},
+};
+
+const GENERATE: Api = Api {
+    name: "ollama.generate",
+    reader: "tapstone:reader/ollama/v1",
+    kind: Kind::Completion,
+    path: "/api/generate",
+    fact_keys: &["model", "error", "done", "done_reason", "prompt_eval_count", "eval_count"],
+    read_request: generate_request,
+    read_answer: generation,
+};
+const EMBED: Api =
+    Api { name: "ollama.embed", kind: Kind::Embedding, path: "/api/embed", read_request: embed_request, read_answer: vectors, ..GENERATE };
+const PULL: Api = Api {
+    name: "ollama.pull",
+    kind: Kind::Management,
+    path: "/api/pull",
+    fact_keys: &["model", "name", "error", "status"],
+    read_request: management_request,
+    read_answer: progress,
+    ..GENERATE
+};
+
+pub(super) const APIS: &[Api] = &[
+    GENERATE,
+    Api { name: "ollama.chat", kind: Kind::Chat, path: "/api/chat", read_request: chat_request, ..GENERATE },
+    EMBED,
+    Api { name: "ollama.embeddings", path: "/api/embeddings", ..EMBED },
+    PULL,
+    Api { name: "ollama.push", path: "/api/push", ..PULL },
+    Api { name: "ollama.create", path: "/api/create", ..PULL },
+    Api { name: "ollama.show", path: "/api/show", read_answer: description, ..PULL },
+];
+
+fn images(list: &[Value]) -> impl Iterator<Item = Image> {
+    list.iter().filter_map(Value::as_str).map(|base64| Image::inline(None, base64))
+}
+
+/// Adds a whole message, or one piece of a streamed one.
+fn extend(message: &mut Message, from: &Value) {
+    message.text += from.str("content");
+    message.reasoning += from.str("thinking");
+    message.images.extend(images(from.list("images")));
+    message.tool_calls.extend(from.list("tool_calls").iter().map(|call| ToolCall {
+        id: call.text("id"),
+        name: call["function"].str("name").into(),
+        arguments: call["function"]["arguments"].clone(),
+    }));
+}
+
+fn chat_request(call: &mut Call, _path: &str, mut request: Value) {
+    for sent in request.take_member("messages").items() {
+        // Ollama matches these members in any case.
+        let sent = sent.as_object().into_iter().flatten().map(|(key, value)| (key.to_lowercase(), value.clone())).collect::<Value>();
+        let mut message = Message::new(sent.str("role"), "");
+        message.answers = sent.text("tool_name").or_else(|| sent.text("tool_call_id"));
+        extend(&mut message, &sent);
+        call.messages.push(message);
+    }
+    call.take_rest(request);
+}
+
+fn generate_request(call: &mut Call, _path: &str, mut request: Value) {
+    let (system, prompt, attached) = (request.take_member("system"), request.take_member("prompt"), request.take_member("images"));
+    call.messages.extend(system.as_str().filter(|text| !text.is_empty()).map(|text| Message::new("system", text)));
+    let user = Message { images: images(attached.items()).collect(), ..Message::new("user", prompt.as_str().unwrap_or_default()) };
+    if !user.text.is_empty() || !user.images.is_empty() {
+        call.messages.push(user);
+    }
+    call.take_rest(request);
+}
+
+fn embed_request(call: &mut Call, _path: &str, mut request: Value) {
+    for key in ["input", "prompt"] {
+        call.messages.extend(request.take_member(key).items().iter().map(|text| Message::new("input", plain(text))));
+    }
+    call.take_rest(request);
+}
+
+fn management_request(call: &mut Call, _path: &str, request: Value) {
+    let older_name = request.text("name").filter(|name| !name.is_empty());
+    call.take_rest(request);
+    call.model = call.model.take().or(older_name);
+}
+
+fn generation(call: &mut Call, piece: &Value) -> bool {
+    let Some(done) = piece["done"].as_bool() else { return false };
+    let answer = call.answer();
+    extend(answer, &piece["message"]);
+    answer.text += piece.str("response");
+    answer.reasoning += piece.str("thinking");
+    answer.images.extend(images(piece["image"].items()));
+    call.count(&piece["prompt_eval_count"], &piece["eval_count"]);
+    call.stop(&piece["done_reason"]);
+    call.finished = done;
+    true
+}
+
+fn vectors(call: &mut Call, answer: &Value) -> bool {
+    let vectors = answer.get("embedding").map_or(answer.list("embeddings"), std::slice::from_ref);
+    call.embeddings = vectors.first().map(|first| Embeddings { count: vectors.len(), dimensions: first.items().len() });
+    call.count(&answer["prompt_eval_count"], &Value::Null);
+    description(call, answer)
+}
+
+/// An answer that is one object, whose members are too bulky to look at for facts.
+fn description(call: &mut Call, answer: &Value) -> bool {
+    call.finished = true;
+    answer.is_object() && call.model.is_some()
+}
+
+fn progress(call: &mut Call, line: &Value) -> bool {
+    call.finished |= line["status"] == "success";
+    line["status"].is_string() && call.model.is_some()
+}

@@ -1,0 +1,75 @@
+//! Where a request goes.
+
+use std::{
+    fmt,
+    net::{IpAddr, Ipv6Addr},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scheme {
+    Http,
+    Https,
+    /// The far end of a tunnel.
+    Tcp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub scheme: Scheme,
+    /// Lower case; an IPv6 address has no brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Scheme {
+    fn default_port(self) -> Option<u16> {
+        match self {
+            Self::Http => Some(80),
+            Self::Https => Some(443),
+            Self::Tcp => None,
+        }
+    }
+}
+
+impl Origin {
+    /// Reads `[userinfo@]host[:port]`.
+    pub(crate) fn parse(scheme: Scheme, authority: &[u8]) -> Option<Self> {
+        let authority = str::from_utf8(authority.rsplit(|&byte| byte == b'@').next()?).ok()?;
+        let (host, port) = match authority.strip_prefix('[') {
+            Some(rest) => rest.split_once(']').filter(|(address, _)| address.parse::<Ipv6Addr>().is_ok())?,
+            None => Some(authority.split_at(authority.find(':').unwrap_or(authority.len())))
+                .filter(|(name, _)| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)))?,
+        };
+        let port = match port {
+            "" | ":" => scheme.default_port()?,
+            port => port.strip_prefix(':').filter(|digits| !digits.starts_with('+'))?.parse().ok()?,
+        };
+        (1..=253).contains(&host.len()).then(|| Self { scheme, host: host.to_ascii_lowercase(), port })
+    }
+
+    pub(crate) fn ip(&self) -> Option<IpAddr> {
+        self.host.parse::<IpAddr>().ok().map(|ip| ip.to_canonical())
+    }
+
+    /// Judged by name alone. Connecting to the unspecified address reaches loopback too.
+    pub fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.ip().is_some_and(|ip| ip.is_loopback() || ip.is_unspecified())
+    }
+
+    /// `host[:port]`, as a `Host` header has it.
+    pub fn authority(&self) -> String {
+        let host = if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };
+        if self.scheme.default_port() == Some(self.port) { host } else { format!("{host}:{}", self.port) }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.scheme {
+            Scheme::Http => "http://",
+            Scheme::Https => "https://",
+            Scheme::Tcp => "",
+        })?;
+        f.write_str(&self.authority())
+    }
+}

@@ -1,0 +1,195 @@
+//! From the origin to the client.
+
+use super::{Exit, Flow, Relay, Upload};
+use crate::{
+    Category,
+    Direction::{Request, Response},
+    Ending, Failure, Part, Report, Sequel, Side, Sink, Tap,
+    http1::{Body, HeadScanner, ResponseHead},
+    peer::End,
+};
+
+pub(super) enum Download {
+    Head(HeadScanner),
+    Body { body: Body, status: u16 },
+}
+
+impl Default for Download {
+    fn default() -> Self {
+        Self::Head(HeadScanner::default())
+    }
+}
+
+impl Download {
+    /// The status of the response under way.
+    pub fn status(&self) -> Option<u16> {
+        match self {
+            Self::Head(_) => None,
+            Self::Body { status, .. } => Some(*status),
+        }
+    }
+}
+
+impl<S: Sink> Relay<S> {
+    pub(super) async fn download(&mut self) -> Flow<S> {
+        if self.client.is_finishing() {
+            // The upload may go on. A reset ends that too.
+            self.upstream.take_if(|link| link.peer.write_error.is_some());
+            self.upstream.iter_mut().for_each(|link| link.peer.inbox.clear());
+            return Ok(());
+        }
+        while self.download_step().await? {}
+        let Some(link) = &self.upstream else { return Ok(()) };
+        match (link.peer.ended, self.is_owed_answer()) {
+            (Some(end), true) => Box::pin(self.upstream_quit(end)).await?,
+            (end, false) if end.is_some() || !link.peer.inbox.is_empty() => Box::pin(self.idle_upstream_quit()).await,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn is_owed_answer(&self) -> bool {
+        self.exchanges.front().is_some_and(|exchange| exchange.forwarded && !exchange.ended[Response as usize])
+    }
+
+    /// Reads one response as far as it has arrived. Returns whether another may follow.
+    async fn download_step(&mut self) -> Result<bool, Exit<S::Tap>> {
+        let (true, Some(link), Some(exchange)) = (self.is_owed_answer(), &mut self.upstream, self.exchanges.front()) else {
+            return Ok(false);
+        };
+        let (inbox, limit) = (&link.peer.inbox, self.shared.limits.max_head);
+        if inbox.is_empty() {
+            return Ok(false);
+        }
+        self.parts.clear();
+        let mut head_length = 0;
+        if let Download::Head(scanner) = &mut self.download {
+            let scanned = scanner.scan(inbox, Response, limit);
+            let parse = |length| Ok((length, ResponseHead::parse(&inbox[..length], exchange.is_head)?));
+            let (length, head) = match scanned.and_then(|length| length.map(parse).transpose()) {
+                Ok(Some(parsed)) => parsed,
+                Ok(None) => return Ok(false),
+                Err(error) => {
+                    exchange.saw(Response, Part::Unparsed, inbox).await?;
+                    Box::pin(self.answer(error.blaming(Side::Upstream))).await;
+                    return Ok(false);
+                }
+            };
+            match head.framing {
+                Ok(_) if head.is_interim() => {
+                    exchange.saw(Response, Part::Interim, &inbox[..length]).await?;
+                    link.peer.pass(length, &mut self.client);
+                    return Ok(true);
+                }
+                Ok(framing) => self.download = Download::Body { body: Body::new(framing, limit), status: head.status },
+                Err(error) => {
+                    exchange.saw(Response, Part::Head, &inbox[..length]).await?;
+                    Box::pin(self.answer(error.blaming(Side::Upstream))).await;
+                    return Ok(false);
+                }
+            }
+            link.doomed |= !head.persistent;
+            self.parts.push((Part::Head, length));
+            head_length = length;
+        }
+        let Download::Body { body, status } = &mut self.download else { return Ok(false) };
+        if head_length > 0 && body.ends_by_closing() {
+            // If this process dies, the FIN that the kernel would send must not pass for the end of the body.
+            self.client.reset_on_close(true);
+        }
+        let progress = body.advance(&inbox[head_length..], &mut self.parts);
+        let (taken, status) = (head_length + progress.taken, *status);
+        if taken > 0 {
+            exchange.tap.report(Report::Arrived { direction: Response, bytes: &inbox[..taken], parts: &self.parts }).await?;
+        }
+        match progress.whole {
+            Ok(true) => self.end_response(status, taken, head_length > 0).await,
+            Ok(false) => {
+                link.peer.pass(taken, &mut self.client);
+                Ok(false)
+            }
+            Err(error) => {
+                link.peer.pass(taken, &mut self.client);
+                exchange.saw(Response, Part::Unparsed, &link.peer.inbox).await?;
+                link.peer.reset_on_close(true);
+                self.upstream = None;
+                Box::pin(self.close(End::Fin, &error.blaming(Side::Upstream))).await;
+                Ok(false)
+            }
+        }
+    }
+
+    /// The last `held` bytes of a whole response go to the client only once the tap has its ending.
+    async fn end_response(&mut self, status: u16, held: usize, none_sent: bool) -> Result<bool, Exit<S::Tap>> {
+        let is_last = !self.exchanges.get(1).is_some_and(|next| next.forwarded);
+        let (Some(link), Some(exchange)) = (&mut self.upstream, self.exchanges.front_mut()) else { return Ok(false) };
+        self.download = Download::default();
+        let upgraded = status == 101;
+        if upgraded && !exchange.ended[Request as usize] {
+            let failure = Failure::new(Side::Upstream, Category::Cut, "the origin switched protocols within the request");
+            exchange.end(Request, failure.into()).await?;
+        }
+        let ending = Ending {
+            status: Some(status),
+            client_closed: self.client.ended.is_some(),
+            surplus: if is_last && !upgraded { link.peer.inbox.len() - held } else { 0 },
+            sequel: upgraded.then_some(Sequel::Upgrade),
+            ..Ending::default()
+        };
+        match exchange.end(Response, ending).await {
+            Ok(()) => link.peer.pass(held, &mut self.client),
+            Err(refusal) if none_sent => {
+                Box::pin(self.answer(refusal.into())).await;
+                return Ok(false);
+            }
+            Err(refusal) => return Err(refusal.into()),
+        }
+        let finished = if exchange.ended[Request as usize] { self.exchanges.pop_front() } else { None };
+        let Some(exchange) = finished.filter(|_| upgraded) else { return Ok(true) };
+        let failure = Failure::new(Side::Upstream, Category::Cut, "the connection was upgraded before this request");
+        Box::pin(self.end_all(&failure)).await;
+        Err(Exit::Upgraded(exchange.tap))
+    }
+
+    /// The origin stopped sending while it owed an answer. The client sees the same.
+    async fn upstream_quit(&mut self, end: End) -> Flow<S> {
+        let client_left = self.client.ended.is_some();
+        let failure = match end {
+            _ if client_left => self.client_left(),
+            End::Reset => Failure::new(Side::Upstream, Category::Reset, "the upstream reset the connection"),
+            _ => Failure::new(Side::Upstream, Category::Cut, "the upstream closed before its response was whole"),
+        };
+        if let (Download::Body { body, status }, End::Fin | End::BareFin) = (&self.download, end)
+            && body.ends_by_closing()
+        {
+            self.end_response(*status, 0, false).await?;
+            self.client.reset_on_close(false);
+        } else if let (Some(link), Some(exchange)) = (&mut self.upstream, self.exchanges.front()) {
+            exchange.saw(Response, Part::Unparsed, &link.peer.inbox).await?;
+            link.peer.pass(link.peer.inbox.len(), &mut self.client);
+        }
+        if end == End::Reset {
+            self.end_all(&failure).await;
+            self.client.flush().await;
+            return Err(Exit::Abort(failure));
+        }
+        self.close(end, &failure).await;
+        Ok(())
+    }
+
+    /// The origin closed, or sent bytes that answer nothing, while it owed no answer.
+    async fn idle_upstream_quit(&mut self) {
+        let Some(link) = &self.upstream else { return };
+        let uploading = matches!(self.upload, Upload::Body { .. });
+        let visible = link.doomed || uploading;
+        // After its FIN an origin may still be reading the upload that it answered early.
+        if !(uploading && link.peer.ended == Some(End::Fin)) {
+            self.upstream = None;
+        }
+        if visible {
+            // Always a FIN: the client's answer is whole, and a reset could destroy it unread.
+            let failure = Failure::new(Side::Upstream, Category::Cut, "the upstream closed the connection");
+            self.close(End::Fin, &failure).await;
+        }
+    }
+}

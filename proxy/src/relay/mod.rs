@@ -1,0 +1,327 @@
+//! One client connection speaking HTTP/1.
+//!
+//! A single loop serves both directions: take what has arrived from the origin ([`download`]), then from the client
+//! ([`upload`]), then wait for a socket. Bytes are only written in that last step, so whatever the tap is told first
+//! has not yet left.
+
+mod download;
+mod upload;
+
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    pin::{Pin, pin},
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use tokio::time::{Instant, Sleep, sleep};
+
+use self::{download::Download, upload::Upload};
+use crate::{
+    Category, Direction, Ending, Failure, NotRecorded, Origin, Part, Report, Side, Sink, Tap, answer,
+    http1::HeadScanner,
+    peer::{End, LARGEST_READ, Peer, ready_if},
+    server::{Busy, Shared},
+    tunnel,
+};
+
+/// How long a client may stay silent once it has our FIN. Closing on unread input would reset its answer away.
+const LINGER: Duration = Duration::from_secs(5);
+/// How long we read input that goes nowhere.
+const LONGEST_LINGER: Duration = Duration::from_secs(30);
+const PROBE_EVERY: Duration = Duration::from_secs(10);
+
+pub(crate) struct Relay<S: Sink> {
+    shared: Arc<Shared<S>>,
+    client: Peer,
+    upstream: Option<Link>,
+    /// Idle connections to other origins that this client has used.
+    parked: VecDeque<Link>,
+    /// The far end, if this connection runs inside a tunnel.
+    tunnel: Option<Arc<Origin>>,
+    /// Oldest first. The request being read is the last one's, the response being read the first one's.
+    exchanges: VecDeque<Exchange<S::Tap>>,
+    upload: Upload,
+    download: Download,
+    parts: Vec<(Part, usize)>,
+    over_limit: bool,
+    busy: Option<Busy>,
+    /// When the present wait began: for a request, for the rest of a head, or for the client to close.
+    since: Instant,
+    /// Set once the client is to get no more: when to stop reading what it sends into the void.
+    give_up: Option<Instant>,
+}
+
+struct Link {
+    origin: Arc<Origin>,
+    peer: Peer,
+    /// A message on it said `Connection: close`, so the client expects to see it end.
+    doomed: bool,
+}
+
+struct Exchange<T> {
+    tap: T,
+    is_head: bool,
+    /// Indexed by [`Direction`].
+    ended: [bool; 2],
+    /// The request has gone to the present upstream, which therefore owes an answer.
+    forwarded: bool,
+}
+
+/// Why the loop ends.
+enum Exit<T> {
+    Done,
+    /// Both sockets are to be reset.
+    Abort(Failure),
+    Upgraded(T),
+    Connected(T, Arc<Origin>, Peer),
+}
+
+type Flow<S> = Result<(), Exit<<S as Sink>::Tap>>;
+
+impl<T> From<NotRecorded> for Exit<T> {
+    fn from(refusal: NotRecorded) -> Self {
+        Self::Abort(refusal.into())
+    }
+}
+
+impl<T: Tap> Exchange<T> {
+    async fn end(&mut self, direction: Direction, ending: Ending) -> Result<(), NotRecorded> {
+        if std::mem::replace(&mut self.ended[direction as usize], true) {
+            return Ok(());
+        }
+        self.tap.report(Report::Ended { direction, ending: &ending }).await
+    }
+
+    async fn saw(&self, direction: Direction, part: Part, bytes: &[u8]) -> Result<(), NotRecorded> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.tap.report(Report::Arrived { direction, bytes, parts: &[(part, bytes.len())] }).await
+    }
+}
+
+impl<S: Sink> Relay<S> {
+    pub fn new(shared: Arc<Shared<S>>, client: Peer, over_limit: bool) -> Self {
+        Self {
+            shared,
+            client,
+            upstream: None,
+            parked: VecDeque::new(),
+            tunnel: None,
+            exchanges: VecDeque::new(),
+            upload: Upload::Head { scanner: HeadScanner::default(), begun: false },
+            download: Download::default(),
+            parts: Vec::new(),
+            over_limit,
+            busy: None,
+            since: Instant::now(),
+            give_up: None,
+        }
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            match self.relay().await {
+                Exit::Done => return,
+                Exit::Abort(failure) => return Box::pin(self.abort(failure)).await,
+                Exit::Upgraded(tap) => {
+                    let Some(link) = self.upstream else { return };
+                    return Box::pin(tunnel::pipe(tap, self.client, link.peer, crate::Carried::Upgraded)).await;
+                }
+                Exit::Connected(tap, origin, far) => {
+                    let opened = Box::pin(tunnel::open(tap, &origin, self.client, far)).await;
+                    let Some(tunnel::Http { client, far, origin }) = opened else { return };
+                    self = Self::new(self.shared, client, false);
+                    self.upstream = Some(Link { origin: origin.clone(), peer: far, doomed: true });
+                    self.tunnel = Some(origin);
+                }
+            }
+        }
+    }
+
+    async fn relay(&mut self) -> Exit<S::Tap> {
+        let mut timer = pin!(sleep(self.shared.limits.idle_timeout));
+        loop {
+            if let Err(exit) = self.turn(timer.as_mut()).await {
+                return exit;
+            }
+        }
+    }
+
+    async fn turn(&mut self, mut timer: Pin<&mut Sleep>) -> Flow<S> {
+        self.download().await?;
+        self.upload().await?;
+        self.retire()?;
+
+        // The timer is only ever moved earlier: moving it costs more than letting it ring and looking again.
+        let deadline = self.deadline();
+        if let Some(deadline) = deadline.filter(|&deadline| deadline < timer.deadline()) {
+            timer.as_mut().reset(deadline);
+        }
+        let mut rang = false;
+        poll_fn(|cx| {
+            let moved = self.poll_sockets(cx);
+            rang = !moved && timer.as_mut().poll(cx).is_ready();
+            ready_if(moved || rang)
+        })
+        .await;
+        if rang {
+            let now = Instant::now();
+            if deadline.is_some_and(|deadline| deadline <= now) {
+                self.time_out().await?;
+            }
+            timer.reset(self.deadline().unwrap_or(now + self.shared.limits.idle_timeout));
+        }
+        Ok(())
+    }
+
+    fn poll_sockets(&mut self, cx: &mut std::task::Context<'_>) -> bool {
+        let mut moved = self.client.poll_drain(cx);
+        let mut room = true;
+        if let Some(Link { peer, .. }) = &mut self.upstream {
+            moved |= peer.poll_drain(cx);
+            moved |= self.client.is_flushed() && peer.poll_fill(cx);
+            room = peer.is_flushed();
+        }
+        let waiting = matches!(self.upload, Upload::Held(..) | Upload::AwaitingUpgrade | Upload::Crowded);
+        if room && !(waiting && self.client.inbox.len() >= LARGEST_READ) && self.client.poll_fill(cx) {
+            moved = true;
+            if self.client.fin_sent {
+                self.client_stirred();
+            }
+        }
+        // Anything from a parked connection, be it a FIN or bytes that nobody asked for, ends it.
+        self.parked.retain_mut(|link| !link.peer.poll_fill(cx));
+        moved
+    }
+
+    fn client_stirred(&mut self) {
+        let now = Instant::now();
+        if !self.is_uploading() && now > *self.give_up.get_or_insert(now + LONGEST_LINGER) {
+            self.client.ended = Some(End::Fin);
+        }
+        self.since = now;
+    }
+
+    fn is_uploading(&self) -> bool {
+        self.upstream.is_some() && matches!(self.upload, Upload::Body { forward: true, .. })
+    }
+
+    /// Forgets finished exchanges, and decides whether the connection is over.
+    fn retire(&mut self) -> Flow<S> {
+        if self.client.ended == Some(End::Reset) || self.client.write_error.is_some() {
+            return Err(Exit::Abort(self.client_left()));
+        }
+        while self.exchanges.front().is_some_and(|exchange| exchange.ended == [true; 2]) {
+            self.exchanges.pop_front();
+        }
+        let upstream_flushed = self.upstream.as_ref().is_none_or(|link| link.peer.is_flushed());
+        if !self.exchanges.is_empty() || !self.client.is_flushed() || !upstream_flushed {
+            return Ok(());
+        }
+        if self.busy.take().is_some() {
+            self.since = Instant::now();
+            self.client.shrink();
+            self.upstream.iter_mut().for_each(|link| link.peer.shrink());
+        }
+        let quiet = self.client.inbox.trim_ascii().is_empty();
+        if let Some(end) = self.client.ended.filter(|_| quiet) {
+            self.client.finish(end);
+        }
+        let closed = self.client.fin_sent && self.client.ended.is_some();
+        if closed || (quiet && self.shared.stopping.load(Relaxed)) { Err(Exit::Done) } else { Ok(()) }
+    }
+
+    fn client_left(&self) -> Failure {
+        Failure::new(Side::Client, Category::Aborted, "the client closed the connection before the exchange was over")
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        let limits = &self.shared.limits;
+        let wait = match self.upload {
+            _ if self.client.fin_sent && !self.is_uploading() => LINGER,
+            _ if self.client.ended.is_some() => PROBE_EVERY,
+            _ if !self.exchanges.is_empty() || !self.client.is_flushed() => return None,
+            _ if self.over_limit => Duration::from_secs(1),
+            Upload::Head { begun: true, .. } => limits.head_timeout,
+            _ => limits.idle_timeout,
+        };
+        Some(self.since + wait)
+    }
+
+    async fn time_out(&mut self) -> Flow<S> {
+        self.since = Instant::now();
+        match self.upload {
+            _ if self.client.fin_sent => {
+                let failure = Failure::new(Side::Client, Category::Cut, "the client stopped sending its request");
+                self.end_all(&failure).await;
+                Err(Exit::Done)
+            }
+            _ if self.client.ended.is_some() && self.client.has_vanished() => Err(Exit::Abort(self.client_left())),
+            _ if self.client.ended.is_some() => Ok(()),
+            Upload::Head { begun: true, .. } => {
+                let limit = self.shared.limits.head_timeout;
+                let detail = format!("the request head did not arrive within the limit of {limit:?} (head_timeout)");
+                self.refuse_unparsed(Failure::new(Side::Client, Category::HeadTimeout, detail)).await
+            }
+            _ => Err(Exit::Done),
+        }
+    }
+
+    /// Answers the first exchange in the origin's place, and closes. Nothing of another answer may have been sent.
+    async fn answer(&mut self, failure: Failure) {
+        if let Some(link) = self.upstream.take() {
+            link.peer.reset_on_close(true);
+        }
+        let is_head = self.exchanges.front().is_some_and(|exchange| exchange.is_head);
+        self.client.outbox.extend_from_slice(answer::refusal(&failure, is_head).as_bytes());
+        if let Some(exchange) = self.exchanges.front_mut() {
+            let ending = Ending { status: Some(answer::status(&failure).0), ours: true, ..failure.clone().into() };
+            // A refusal is sent even if it cannot be recorded: it is how fail-closed says no.
+            let _ = exchange.end(Direction::Response, ending).await;
+        }
+        self.close(End::Fin, &failure).await;
+    }
+
+    /// No more responses will come. A request being read is still read, and recorded, to its end.
+    async fn close(&mut self, how: End, failure: &Failure) {
+        self.client.finish(how);
+        self.since = Instant::now();
+        let reading = matches!(self.upload, Upload::Body { .. });
+        self.end_responses(failure).await;
+        if !reading {
+            self.end_all(failure).await;
+            self.upload = Upload::Discarding;
+        }
+    }
+
+    async fn end_responses(&mut self, failure: &Failure) {
+        let mut status = std::mem::take(&mut self.download).status();
+        for exchange in &mut self.exchanges {
+            let client_closed = self.client.ended.is_some();
+            let ending = Ending { status: status.take(), client_closed, ..failure.clone().into() };
+            let _ = exchange.end(Direction::Response, ending).await;
+        }
+    }
+
+    async fn end_all(&mut self, failure: &Failure) {
+        for exchange in &mut self.exchanges {
+            let _ = exchange.end(Direction::Request, failure.clone().into()).await;
+        }
+        self.end_responses(failure).await;
+        self.exchanges.clear();
+    }
+
+    async fn abort(mut self, failure: Failure) {
+        self.client.reset_on_close(true);
+        if let Some(link) = self.upstream.take() {
+            link.peer.reset_on_close(true);
+        }
+        if matches!(self.upload, Upload::Head { begun: true, .. }) {
+            self.begin_unparsed().await;
+        }
+        self.end_all(&failure).await;
+    }
+}

@@ -1,0 +1,278 @@
+//! From the client to the origin.
+
+use std::sync::Arc;
+
+use bytes::Buf;
+use tokio::time::Instant;
+
+use super::{Exchange, Exit, Flow, Link, Relay};
+use crate::{
+    Category,
+    Direction::{Request, Response},
+    Ending, Failure, NotRecorded, Opening, Origin, Part, Report, Sequel, Side, Sink, Tap, Via, answer,
+    http1::{Body, Framing, HeadScanner, RequestHead},
+    peer::End,
+    route::Plan,
+};
+
+const MAX_PIPELINED: usize = 128;
+const MAX_PARKED: usize = 8;
+
+pub(super) enum Upload {
+    Head { scanner: HeadScanner, begun: bool },
+    /// The head is read, and waits for earlier answers before it is acted on.
+    Held(Plan, Option<RequestHead>),
+    Body { body: Body, forward: bool, offers_upgrade: bool },
+    /// What follows is HTTP only if the origin declines.
+    AwaitingUpgrade,
+    /// Too many requests await answers.
+    Crowded,
+    /// No further request will be served.
+    Discarding,
+}
+
+impl<S: Sink> Relay<S> {
+    pub(super) async fn upload(&mut self) -> Flow<S> {
+        while self.upload_step().await? {}
+        let drained = matches!(self.upload, Upload::Head { .. } | Upload::Discarding)
+            || (matches!(self.upload, Upload::AwaitingUpgrade) && self.client.inbox.is_empty());
+        if let (Some(end @ (End::Fin | End::BareFin)), Some(link), true) = (self.client.ended, &mut self.upstream, drained) {
+            link.peer.finish(end);
+        }
+        Ok(())
+    }
+
+    /// Returns whether another step may make progress.
+    async fn upload_step(&mut self) -> Result<bool, Exit<S::Tap>> {
+        let unanswered = self.exchanges.iter().filter(|exchange| !exchange.ended[Response as usize]).count();
+        match self.upload {
+            Upload::Head { .. } => return self.read_head().await,
+            Upload::Held(..) => return self.release(unanswered).await,
+            Upload::Body { .. } => return self.read_body().await,
+            Upload::AwaitingUpgrade if unanswered == 0 => self.expect_request(),
+            Upload::Crowded if unanswered < MAX_PIPELINED => self.expect_request(),
+            Upload::AwaitingUpgrade | Upload::Crowded => return Ok(false),
+            Upload::Discarding => {
+                self.client.inbox.clear();
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn expect_request(&mut self) {
+        if self.client.is_finishing() {
+            self.upload = Upload::Discarding;
+        } else {
+            self.upload = Upload::Head { scanner: HeadScanner::default(), begun: false };
+        }
+    }
+
+    async fn read_head(&mut self) -> Result<bool, Exit<S::Tap>> {
+        let (Upload::Head { scanner, begun }, false) = (&mut self.upload, self.client.inbox.is_empty()) else {
+            return Ok(false);
+        };
+        let inbox = &self.client.inbox;
+        let scanned = scanner.scan(inbox, Request, self.shared.limits.max_head);
+        let parsed = scanned.and_then(|length| length.map(|n| Ok((n, RequestHead::parse(&inbox[..n])?))).transpose());
+        let failure = match parsed {
+            Ok(Some((length, request))) => return self.begin(length, request).await.map(|()| true),
+            Ok(None) if inbox.trim_ascii_start().is_empty() => return Ok(false),
+            Ok(None) if matches!(self.client.ended, Some(End::Fin | End::BareFin)) => {
+                Failure::new(Side::Client, Category::Cut, "the client closed the connection within the request head")
+            }
+            Ok(None) => {
+                if !std::mem::replace(begun, true) {
+                    self.since = Instant::now();
+                }
+                return Ok(false);
+            }
+            Err(error) => error.blaming(Side::Client),
+        };
+        self.refuse_unparsed(failure).await.map(|()| false)
+    }
+
+    async fn open(&mut self, opening: Opening, part: Part, length: usize) -> Result<(), NotRecorded> {
+        self.busy.get_or_insert_with(|| self.shared.busy());
+        let is_head = opening.method.as_deref() == Some("HEAD");
+        let tap = self.shared.sink.begin(opening).await?;
+        let exchange = Exchange { tap, is_head, ended: [false; 2], forwarded: false };
+        let seen = exchange.saw(Request, part, &self.client.inbox[..length]).await;
+        self.exchanges.push_back(exchange);
+        seen
+    }
+
+    async fn begin(&mut self, length: usize, request: RequestHead) -> Flow<S> {
+        let (opening, mut plan) = self.shared.router.route(&self.client.inbox[..length], &request, self.tunnel.as_ref());
+        if let Err(error) = request.framing {
+            plan = Plan::Refuse(error.blaming(Side::Client));
+        } else if self.over_limit {
+            let limit = self.shared.limits.max_connections;
+            let detail = format!(
+                "over the limit of {limit} connections (max_connections, or the limit on open files); \
+                 if nothing should be this busy, check that the upstream does not lead back here"
+            );
+            plan = Plan::Refuse(Failure::new(Side::Recorder, Category::TooManyConnections, detail));
+        }
+        self.upload = match self.open(opening, Part::Head, length).await {
+            Ok(()) => Upload::Held(plan, Some(request)),
+            Err(refusal) => Upload::Held(Plan::Refuse(refusal.into()), None),
+        };
+        self.client.inbox.advance(length);
+        Ok(())
+    }
+
+    pub(super) async fn begin_unparsed(&mut self) {
+        let via = if self.tunnel.is_some() { Via::Tunnel } else { Via::Reverse };
+        let opening = Opening { origin: self.tunnel.clone(), via, ..Opening::default() };
+        let _ = self.open(opening, Part::Unparsed, self.client.inbox.len()).await;
+        self.client.inbox.clear();
+    }
+
+    pub(super) async fn refuse_unparsed(&mut self, failure: Failure) -> Flow<S> {
+        self.begin_unparsed().await;
+        self.upload = Upload::Held(Plan::Refuse(failure), None);
+        let unanswered = self.exchanges.iter().filter(|exchange| !exchange.ended[Response as usize]).count();
+        Box::pin(self.release(unanswered)).await.map(drop)
+    }
+
+    /// Acts on a held head: at once if it joins others on the same upstream, else when they are all answered.
+    async fn release(&mut self, unanswered: usize) -> Result<bool, Exit<S::Tap>> {
+        let joins = match (&self.upload, &self.upstream) {
+            (Upload::Held(Plan::Forward { origin, .. }, _), Some(link)) => link.origin == *origin,
+            _ => false,
+        };
+        let owed = self.exchanges.iter().any(|exchange| exchange.forwarded && !exchange.ended[Response as usize]);
+        if !joins && (owed || !self.client.is_flushed()) {
+            return Ok(false);
+        }
+        let Upload::Held(plan, request) = std::mem::replace(&mut self.upload, Upload::Crowded) else { return Ok(false) };
+        self.exchanges.drain(..self.exchanges.len() - unanswered);
+        let framing = request.as_ref().and_then(|request| request.framing.ok());
+        let body = Body::new(framing.unwrap_or(Framing::Length(0)), self.shared.limits.max_head);
+        let failure = match plan {
+            Plan::Refuse(failure) => failure,
+            Plan::Connect(origin) => return Box::pin(self.connect(origin)).await.map(|()| false),
+            Plan::Forward { origin, head } => match self.link_to(origin, joins).await {
+                Ok(link) => {
+                    link.peer.outbox.extend_from_slice(&head);
+                    link.doomed |= request.as_ref().is_some_and(|request| !request.persistent);
+                    self.exchanges.back_mut().into_iter().for_each(|exchange| exchange.forwarded = true);
+                    let offers_upgrade = request.is_some_and(|request| request.offers_upgrade);
+                    self.upload = Upload::Body { body, forward: true, offers_upgrade };
+                    return Ok(true);
+                }
+                Err(failure) => failure,
+            },
+        };
+        // The request is evidence even when it goes nowhere, so its body is read if its end can be found.
+        if framing.is_some() {
+            self.upload = Upload::Body { body, forward: false, offers_upgrade: false };
+            Box::pin(self.read_body()).await?;
+        } else if let Some(exchange) = self.exchanges.front_mut() {
+            let _ = exchange.end(Request, failure.clone().into()).await;
+        }
+        if !self.client.is_finishing() {
+            Box::pin(self.answer(failure)).await;
+        }
+        Ok(true)
+    }
+
+    async fn link_to(&mut self, origin: Arc<Origin>, is_current: bool) -> Result<&mut Link, Failure> {
+        let link = match self.upstream.take() {
+            Some(link) if is_current => link,
+            other => {
+                let parked = self.parked.iter().position(|link| link.origin == origin).and_then(|at| self.parked.remove(at));
+                self.parked.extend(other.filter(|link| !link.doomed));
+                self.parked.drain(..self.parked.len().saturating_sub(MAX_PARKED));
+                match parked {
+                    Some(link) => link,
+                    None => Link { peer: Box::pin(self.shared.dialer.connect(&origin)).await?, origin, doomed: false },
+                }
+            }
+        };
+        Ok(self.upstream.insert(link))
+    }
+
+    async fn connect(&mut self, origin: Arc<Origin>) -> Flow<S> {
+        let Some(exchange) = self.exchanges.front_mut() else { return Ok(()) };
+        let opened = async {
+            exchange.end(Request, Ending::default()).await?;
+            let far = self.shared.dialer.connect(&origin).await?;
+            exchange.saw(Response, Part::Head, answer::TUNNEL_OPEN).await?;
+            let ending = Ending { status: Some(200), ours: true, sequel: Some(Sequel::Tunnel), ..Ending::default() };
+            exchange.end(Response, ending).await?;
+            Ok(far)
+        };
+        match opened.await {
+            Ok(far) => {
+                self.client.outbox.extend_from_slice(answer::TUNNEL_OPEN);
+                self.parked.clear();
+                self.upstream = None;
+                Err(self.exchanges.pop_front().map_or(Exit::Done, |exchange| Exit::Connected(exchange.tap, origin, far)))
+            }
+            Err(failure) => {
+                self.answer(failure).await;
+                Ok(())
+            }
+        }
+    }
+
+    async fn read_body(&mut self) -> Result<bool, Exit<S::Tap>> {
+        let (Upload::Body { body, forward, offers_upgrade }, Some(exchange)) = (&mut self.upload, self.exchanges.back_mut())
+        else {
+            return Ok(false);
+        };
+        self.parts.clear();
+        let progress = body.advance(&self.client.inbox, &mut self.parts);
+        if progress.taken > 0 {
+            let bytes = &self.client.inbox[..progress.taken];
+            exchange.tap.report(Report::Arrived { direction: Request, bytes, parts: &self.parts }).await?;
+        }
+        *forward &= self.upstream.is_some();
+        match &mut self.upstream {
+            Some(link) if *forward => self.client.pass(progress.taken, &mut link.peer),
+            _ => self.client.inbox.advance(progress.taken),
+        }
+        let failure = match progress.whole {
+            Ok(true) => {
+                let offers_upgrade = *offers_upgrade;
+                match exchange.end(Request, Ending::default()).await {
+                    Err(refusal) if *forward => refusal.into(),
+                    _ => {
+                        self.upload = if offers_upgrade { Upload::AwaitingUpgrade } else { Upload::Crowded };
+                        return Ok(true);
+                    }
+                }
+            }
+            Ok(false) if matches!(self.client.ended, Some(End::Fin | End::BareFin)) => {
+                Failure::new(Side::Client, Category::Cut, "the connection closed within the request body")
+            }
+            Ok(false) => return Ok(false),
+            Err(error) => error.blaming(Side::Client),
+        };
+        Box::pin(self.fail_request(failure)).await.map(|()| true)
+    }
+
+    /// The request being read will never be whole at the origin.
+    async fn fail_request(&mut self, failure: Failure) -> Flow<S> {
+        if let Some(exchange) = self.exchanges.back_mut().filter(|exchange| !exchange.ended[Request as usize]) {
+            let _ = exchange.saw(Request, Part::Unparsed, &self.client.inbox).await;
+            let _ = exchange.end(Request, failure.clone().into()).await;
+        }
+        self.upload = Upload::Discarding;
+        let can_answer = self.exchanges.len() == 1 && self.download.status().is_none() && !self.client.is_finishing();
+        match (failure.category, &mut self.upstream) {
+            (Category::Cut, Some(link)) => self.client.pass(self.client.inbox.len(), &mut link.peer),
+            (Category::Cut, None) => {}
+            _ if can_answer && !self.exchanges[0].ended[Response as usize] => self.answer(failure).await,
+            (Category::NotRecorded, _) => return Err(Exit::Abort(failure)),
+            (_, Some(link)) => {
+                link.doomed = true;
+                link.peer.finish(End::Fin);
+            }
+            (_, None) => self.client.finish(End::Fin),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,195 @@
+//! Where a request goes, whether it may, and the few edits that it needs on the way.
+
+use std::{net::IpAddr, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use crate::{
+    Category, Edit, Failure, Opening, Origin, Scheme, Side, Via,
+    http1::{RequestHead, is_proxy_field},
+};
+
+/// A server for requests that name no origin themselves.
+#[derive(Clone, Debug)]
+pub struct Upstream {
+    /// The path under which clients find it, such as `/openai`. Empty for the default.
+    pub mount: String,
+    pub origin: Arc<Origin>,
+    /// Takes the mount's place in the path. Empty, or without a final slash.
+    pub prefix: String,
+}
+
+pub(crate) struct Router {
+    pub upstreams: Vec<Upstream>,
+    pub token: Option<String>,
+    pub allowed_hosts: Vec<String>,
+    pub listener: std::net::SocketAddr,
+}
+
+pub(crate) enum Plan {
+    Forward { origin: Arc<Origin>, head: Vec<u8> },
+    Connect(Arc<Origin>),
+    Refuse(Failure),
+}
+
+impl Router {
+    /// Inside a tunnel, every request goes to its far end untouched.
+    pub fn route(&self, head: &[u8], request: &RequestHead, tunnel: Option<&Arc<Origin>>) -> (Opening, Plan) {
+        let target = head[request.target.clone()].to_vec();
+        let mut opening = Opening { method: Some(request.method.clone()), target, ..Opening::default() };
+        let plan = match tunnel {
+            Some(origin) => {
+                (opening.via, opening.origin) = (Via::Tunnel, Some(origin.clone()));
+                Ok(Plan::Forward { origin: origin.clone(), head: head.to_vec() })
+            }
+            None if request.method == "CONNECT" => self.connect(head, &mut opening),
+            None => self.forward(head, request, &mut opening),
+        };
+        (opening, plan.unwrap_or_else(Plan::Refuse))
+    }
+
+    fn connect(&self, head: &[u8], opening: &mut Opening) -> Result<Plan, Failure> {
+        opening.via = Via::Forward;
+        let origin = Origin::parse(Scheme::Tcp, &std::mem::take(&mut opening.target));
+        let origin = Arc::new(origin.ok_or_else(|| malformed("CONNECT needs HOST:PORT"))?);
+        opening.origin = Some(origin.clone());
+        self.check_token(head)?;
+        Ok(Plan::Connect(origin))
+    }
+
+    fn forward(&self, head: &[u8], request: &RequestHead, opening: &mut Opening) -> Result<Plan, Failure> {
+        let mut named = None;
+        if !opening.target.starts_with(b"/") && opening.target != b"*" {
+            opening.via = Via::Forward;
+            let (origin, target) = split_url(&std::mem::take(&mut opening.target))?;
+            opening.edits.push(Edit::OriginForm);
+            opening.target = target;
+            named = Some(origin).filter(|origin| !self.is_base_url_use(origin, &opening.target));
+        }
+        let mut host = None;
+        let origin = match named {
+            Some(origin) => {
+                let origin = opening.origin.insert(Arc::new(origin)).clone();
+                self.check_token(head)?;
+                origin
+            }
+            None => {
+                opening.via = Via::Reverse;
+                let upstream = self.mounted_at(&opening.target).ok_or_else(|| malformed("no upstream serves this path"))?;
+                opening.origin = Some(upstream.origin.clone());
+                if upstream.mount != upstream.prefix && opening.target != b"*" {
+                    opening.target.splice(..upstream.mount.len(), upstream.prefix.bytes());
+                    if !opening.target.starts_with(b"/") {
+                        opening.target.insert(0, b'/');
+                    }
+                    opening.edits.push(Edit::PathPrefix);
+                }
+                if !upstream.origin.is_loopback() && fields(head, "host").next().is_some() {
+                    fields(head, "host").try_for_each(|name| self.check_host(name))?;
+                    host = Some(upstream.origin.authority());
+                    opening.edits.push(Edit::Host);
+                }
+                upstream.origin.clone()
+            }
+        };
+        opening.edits.extend(request.has_proxy_fields.then_some(Edit::ProxyHeaders));
+        let head = if opening.edits.is_empty() { head.to_vec() } else { edit(head, request, &opening.target, host) };
+        Ok(Plan::Forward { origin, head })
+    }
+
+    /// A client that has both our base URL and our proxy variable asks the proxy for the proxy. For a model API's
+    /// path it plainly means the upstream; anything else addressed to us is left to be refused as a loop.
+    fn is_base_url_use(&self, origin: &Origin, target: &[u8]) -> bool {
+        let ours = self.listener.ip();
+        let same_host = origin.ip() == Some(ours) || origin.host == "localhost" || (ours.is_unspecified() && origin.is_loopback());
+        let mounted = || self.mounted_at(target).is_some_and(|upstream| !upstream.mount.is_empty());
+        origin.port == self.listener.port()
+            && same_host
+            && (target.starts_with(b"/api/") || target.starts_with(b"/v1/") || mounted())
+    }
+
+    fn mounted_at(&self, target: &[u8]) -> Option<&Upstream> {
+        let serves = |upstream: &&Upstream| {
+            let rest = target.strip_prefix(upstream.mount.as_bytes());
+            upstream.mount.is_empty() || matches!(rest, Some([] | [b'/' | b'?', ..]))
+        };
+        self.upstreams.iter().filter(serves).max_by_key(|upstream| upstream.mount.len())
+    }
+
+    fn check_token(&self, head: &[u8]) -> Result<(), Failure> {
+        let Some(token) = self.token.as_deref().map(str::as_bytes) else { return Ok(()) };
+        let is_token = |given: &[u8]| {
+            // No early exit, so the time taken does not tell how much of a guess was right.
+            given.len() == token.len() && given.iter().zip(token).fold(0, |differs, (a, b)| differs | (a ^ b)) == 0
+        };
+        let presents = |value: &[u8]| {
+            let credentials = value.rsplit(|&byte| byte == b' ').next().unwrap_or_default();
+            let basic = BASE64_STANDARD.decode(credentials).unwrap_or_default();
+            is_token(credentials) || basic.splitn(2, |&byte| byte == b':').any(is_token)
+        };
+        if fields(head, "proxy-authorization").any(presents) {
+            return Ok(());
+        }
+        let detail = "this listener is open to other machines, so forward proxying needs the proxy token: \
+                      http_proxy=http://tapstone:TOKEN@HOST:PORT";
+        Err(Failure::new(Side::Client, Category::TokenRequired, detail))
+    }
+
+    /// Ollama's guard against DNS rebinding. Rewriting `Host` would hide an attacker's domain from it.
+    fn check_host(&self, value: &[u8]) -> Result<(), Failure> {
+        let local = Origin::parse(Scheme::Http, value).is_some_and(|named| match named.ip() {
+            _ if named.is_loopback() || self.allowed_hosts.contains(&named.host) => true,
+            Some(IpAddr::V4(ip)) => ip.is_private(),
+            Some(IpAddr::V6(ip)) => ip.is_unique_local(),
+            None => [".localhost", ".local", ".internal"].iter().any(|suffix| named.host.ends_with(suffix)),
+        });
+        let detail = "the Host header is not a local name, as in a DNS rebinding attack; \
+                      if the name is yours, start tapstone with --allow-host NAME";
+        if local { Ok(()) } else { Err(Failure::new(Side::Client, Category::HostRefused, detail)) }
+    }
+}
+
+fn malformed(detail: &str) -> Failure {
+    Failure::new(Side::Client, Category::Malformed, detail)
+}
+
+/// An absolute URL's origin, and the rest of it exactly as written.
+fn split_url(url: &[u8]) -> Result<(Origin, Vec<u8>), Failure> {
+    let split = || {
+        let (scheme, rest) = url.split_at(memchr::memmem::find(url, b"://")?);
+        let scheme = match &*scheme.to_ascii_lowercase() {
+            b"http" | b"ws" => Scheme::Http,
+            b"https" | b"wss" => Scheme::Https,
+            _ => return None,
+        };
+        let rest = &rest[3..];
+        let (authority, target) = rest.split_at(memchr::memchr3(b'/', b'?', b'#', rest).unwrap_or(rest.len()));
+        let slash: &[u8] = if target.starts_with(b"/") { b"" } else { b"/" };
+        Some((Origin::parse(scheme, authority)?, [slash, target].concat()))
+    };
+    split().ok_or_else(|| malformed("the request target is neither a path nor an http URL"))
+}
+
+fn field_value<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let (start, rest) = line.split_at_checked(name.len())?;
+    rest.strip_prefix(b":").filter(|_| start.eq_ignore_ascii_case(name.as_bytes())).map(<[u8]>::trim_ascii)
+}
+
+fn fields<'a>(head: &'a [u8], name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+    head.split(|&byte| byte == b'\n').filter_map(move |line| field_value(line, name))
+}
+
+/// Splices the edits into the head, so that every other byte stays as it was.
+fn edit(head: &[u8], request: &RequestHead, target: &[u8], host: Option<String>) -> Vec<u8> {
+    let mut edited = [&head[..request.target.start], target].concat();
+    for line in head[request.target.end..].split_inclusive(|&byte| byte == b'\n').filter(|line| !is_proxy_field(line)) {
+        match host.as_ref().zip(field_value(line, "host")) {
+            Some((host, old)) => {
+                let end = line.trim_ascii_end().len();
+                edited.extend([&line[..end - old.len()], host.as_bytes(), &line[end..]].concat());
+            }
+            None => edited.extend_from_slice(line),
+        }
+    }
+    edited
+}

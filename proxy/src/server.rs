@@ -1,0 +1,118 @@
+//! The listener: accepting within the limits, and stopping.
+
+use std::{
+    io,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use tokio::{
+    net::TcpListener,
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+
+use crate::{Sink, Upstream, dial::Dialer, peer::Peer, relay::Relay, route::Router};
+
+/// Connections past the limit that are accepted only to be told so.
+const REFUSALS_AT_ONCE: usize = 16;
+
+#[derive(Clone, Debug)]
+pub struct Limits {
+    pub max_head: usize,
+    pub max_connections: usize,
+    /// From a head's first byte to its last.
+    pub head_timeout: Duration,
+    /// Between exchanges. A running exchange has no timeout.
+    pub idle_timeout: Duration,
+    /// How long running exchanges may go on once the proxy is told to stop.
+    pub grace: Duration,
+}
+
+pub struct Options {
+    pub upstreams: Vec<Upstream>,
+    pub limits: Limits,
+    /// If set, forward proxying needs it.
+    pub token: Option<String>,
+    /// Lower-case `Host` names to accept, besides local ones, for an upstream that is not on loopback.
+    pub allowed_hosts: Vec<String>,
+}
+
+/// What all connections share.
+pub(crate) struct Shared<S> {
+    pub sink: S,
+    pub router: Router,
+    pub dialer: Dialer,
+    pub limits: Limits,
+    pub stopping: AtomicBool,
+    busy: Arc<AtomicUsize>,
+}
+
+/// Held while a connection has something under way, which stopping waits for.
+pub(crate) struct Busy(Arc<AtomicUsize>);
+
+impl<S> Shared<S> {
+    pub fn busy(&self) -> Busy {
+        self.busy.fetch_add(1, Relaxed);
+        Busy(self.busy.clone())
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Proxies until `stop` completes. When this returns, every tap has been dropped.
+pub async fn serve<S: Sink>(listener: TcpListener, options: Options, sink: S, stop: impl Future) -> io::Result<()> {
+    let address = listener.local_addr()?;
+    let Options { upstreams, limits, token, allowed_hosts } = options;
+    let shared = Arc::new(Shared {
+        sink,
+        router: Router { upstreams, token, allowed_hosts, listener: address },
+        dialer: Dialer { listener: address },
+        limits,
+        stopping: AtomicBool::new(false),
+        busy: Arc::default(),
+    });
+    let (mut connections, mut stop, mut warned) = (JoinSet::new(), pin!(stop), false);
+    loop {
+        let room = connections.len() < shared.limits.max_connections + REFUSALS_AT_ONCE;
+        tokio::select! {
+            biased;
+            _ = &mut stop => break,
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if room => match accepted {
+                Ok((client, _)) => {
+                    let over_limit = connections.len() >= shared.limits.max_connections;
+                    connections.spawn(Relay::new(shared.clone(), Peer::new(client), over_limit).run());
+                    warned = false;
+                }
+                // Usually no file descriptors are left. The client waits in the backlog until some are.
+                Err(error) => {
+                    if !std::mem::replace(&mut warned, true) {
+                        shared.sink.warn(format!("cannot accept a connection: {error}; trying again"));
+                    }
+                    sleep(Duration::from_millis(50)).await;
+                }
+            },
+        }
+    }
+    drop(listener);
+    shared.stopping.store(true, Relaxed);
+    let deadline = Instant::now() + shared.limits.grace;
+    loop {
+        // Sleeping first lets connections see what has already arrived.
+        sleep(Duration::from_millis(2)).await;
+        if shared.busy.load(Relaxed) == 0 || Instant::now() >= deadline {
+            break;
+        }
+    }
+    connections.shutdown().await;
+    Ok(())
+}

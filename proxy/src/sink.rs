@@ -1,0 +1,167 @@
+//! What the proxy tells its observer.
+
+use std::sync::Arc;
+
+use crate::Origin;
+
+/// Receives every exchange. While one of its futures is pending, that connection's bytes wait.
+pub trait Sink: Send + Sync + 'static {
+    type Tap: Tap;
+
+    /// A request head has been read. An error refuses the request with 503.
+    fn begin(&self, opening: Opening) -> impl Future<Output = Result<Self::Tap, NotRecorded>> + Send;
+
+    /// Something that the operator should hear and that belongs to no exchange.
+    fn warn(&self, message: String);
+}
+
+/// Receives one exchange. It is dropped without an ending only when the proxy is stopped under it.
+pub trait Tap: Send + Sync + 'static {
+    /// The bytes that a report describes are passed on only after it returns. An error stops the exchange.
+    fn report(&self, report: Report<'_>) -> impl Future<Output = Result<(), NotRecorded>> + Send;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the ledger cannot be written, and the fail-closed policy lets nothing pass unrecorded; see tapstone's output")]
+pub struct NotRecorded;
+
+#[derive(Clone, Debug, Default)]
+pub struct Opening {
+    /// Absent when the head could not be parsed.
+    pub method: Option<String>,
+    /// Absent when the request leads nowhere.
+    pub origin: Option<Arc<Origin>>,
+    /// Path and query as the origin is to get them. May hold credentials.
+    pub target: Vec<u8>,
+    pub via: Via,
+    pub edits: Vec<Edit>,
+    pub protocol: Protocol,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Report<'a> {
+    /// One read's worth of a message: `parts` divide `bytes`, in order.
+    Arrived { direction: Direction, bytes: &'a [u8], parts: &'a [(Part, usize)] },
+    /// The message is over. Each direction ends once, in either order.
+    Ended { direction: Direction, ending: &'a Ending },
+    /// Bytes of a tunnel or an upgraded connection, after a response whose [`Ending::sequel`] announced it.
+    Streamed { direction: Direction, bytes: &'a [u8] },
+    /// One direction of that stream has ended, and the other goes on.
+    HalfClosed,
+    /// The stream is over, or what it carries will be reported as exchanges of its own.
+    Closed { carried: Carried, failure: Option<&'a Failure> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Request = 0,
+    Response = 1,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// A whole head.
+    Head,
+    /// A whole 1xx head that is not the answer.
+    Interim,
+    Body,
+    /// Chunk sizes, extensions and line ends.
+    Framing,
+    /// A whole trailer section with its blank line.
+    Trailers,
+    /// Bytes that could not be parsed, in which credentials therefore cannot be found.
+    Unparsed,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Ending {
+    pub failure: Option<Failure>,
+    pub status: Option<u16>,
+    /// The status is the proxy's own, not the origin's.
+    pub ours: bool,
+    /// The client had already closed its sending side.
+    pub client_closed: bool,
+    /// Bytes that the origin sent past the end of its response. They are not passed on.
+    pub surplus: usize,
+    pub sequel: Option<Sequel>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sequel {
+    Upgrade,
+    Tunnel,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{detail}")]
+pub struct Failure {
+    pub side: Side,
+    pub category: Category,
+    /// For people. Names no credential.
+    pub detail: String,
+}
+
+impl Failure {
+    pub fn new(side: Side, category: Category, detail: impl Into<String>) -> Self {
+        Self { side, category, detail: detail.into() }
+    }
+}
+
+impl From<NotRecorded> for Failure {
+    fn from(refusal: NotRecorded) -> Self {
+        Self::new(Side::Recorder, Category::NotRecorded, refusal.to_string())
+    }
+}
+
+impl From<Failure> for Ending {
+    fn from(failure: Failure) -> Self {
+        Self { failure: Some(failure), ..Self::default() }
+    }
+}
+
+/// An enum whose words go into the ledger, and so never change.
+macro_rules! words {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal),* $(,)? }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        $(#[$meta])*
+        pub enum $name { $($(#[$doc])* $variant),* }
+
+        impl $name {
+            pub const fn word(self) -> &'static str {
+                match self { $(Self::$variant => $word),* }
+            }
+        }
+    };
+}
+
+words! { Side { Client = "client", Upstream = "upstream", Recorder = "recorder" } }
+words! {
+    Category {
+        Unreachable = "unreachable",
+        /// The peer closed before the message was whole.
+        Cut = "cut",
+        Reset = "reset",
+        /// The client left before it had its answer.
+        Aborted = "aborted",
+        Malformed = "malformed",
+        AmbiguousFraming = "ambiguous-framing",
+        HeadTooLarge = "head-too-large",
+        HeadTimeout = "head-timeout",
+        TooManyConnections = "too-many-connections",
+        Loop = "loop",
+        HostRefused = "host-refused",
+        TokenRequired = "token-required",
+        NotRecorded = "not-recorded",
+    }
+}
+words! {
+    /// How a request reached the proxy.
+    #[derive(Default)]
+    Via { #[default] Reverse = "reverse", Forward = "forward", Tunnel = "tunnel" }
+}
+words! {
+    /// The only ways in which a forwarded request differs from the one received.
+    Edit { OriginForm = "origin-form", ProxyHeaders = "proxy-headers", PathPrefix = "path-prefix", Host = "host" }
+}
+words! { #[derive(Default)] Protocol { #[default] Http1 = "http/1" } }
+words! { Carried { Opaque = "opaque", Http = "http", Upgraded = "upgraded" } }

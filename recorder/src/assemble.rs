@@ -1,0 +1,232 @@
+//! The thread that turns the queue's messages into events, and keeps the watermark and the gaps true.
+
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, HashMap, VecDeque},
+    sync::mpsc::SyncSender,
+    time::{Duration, Instant},
+};
+
+use tapstone_core::{
+    Draft, Micros, Moment, Status, Tag,
+    operations::{ACTOR, GAP},
+};
+use tapstone_proxy::{Direction, Ending, Part};
+
+use crate::{
+    Notice, Policy, Shared,
+    backlog::Pending,
+    collect::{Contents, Room},
+    exchange::{Exchange, Interruption},
+    queue::{Batch, Loss, Message, Serial, Waiter, What},
+    reading::Job,
+    stream::{Growth, PIECE_AGE},
+};
+
+/// Under fail-open the queue is left to grow for this long, so that the traffic seldom pays for waking this thread.
+const NAP: Duration = Duration::from_millis(2);
+/// How often pieces and gaps that are waiting for their time are looked at.
+const TICK: Duration = Duration::from_millis(50);
+/// An overload that goes on is declared in gaps of this length.
+const LONGEST_UNDECLARED: Duration = Duration::from_secs(1);
+/// Events go to the backlog in groups, to take its lock less often.
+const HAND_OVER_AT: usize = 64;
+
+struct Assembler<'a> {
+    shared: &'a Shared,
+    room: &'a Room<'a>,
+    jobs: SyncSender<Job>,
+    ids: fastrand::Rng,
+    exchanges: HashMap<Serial, Box<Exchange<'a>>>,
+    /// When each exchange that has no event yet began.
+    unwritten: BTreeMap<Serial, Micros>,
+    /// Every exchange begun before this has come out of the queue.
+    seen_until: Micros,
+    /// A gap not yet declared, and since when it has been known.
+    loss: Option<Loss>,
+    loss_known: Instant,
+    pieces_due: VecDeque<(Instant, Serial)>,
+    ready: Vec<Pending>,
+}
+
+pub(crate) fn work(shared: &Shared, jobs: SyncSender<Job>) {
+    let (max_body, limit) = (shared.options.max_body, shared.options.memory / 4);
+    let room = Room { ledger: &shared.ledger, max_body, limit, used: Cell::new(0) };
+    let mut assembler = Assembler {
+        shared,
+        room: &room,
+        jobs,
+        ids: fastrand::Rng::with_seed(tapstone_store::random_tag().0),
+        exchanges: HashMap::new(),
+        unwritten: BTreeMap::new(),
+        seen_until: shared.clock.now().wall,
+        loss: None,
+        loss_known: Instant::now(),
+        pieces_due: VecDeque::new(),
+        ready: Vec::new(),
+    };
+    let mut batch = Batch::default();
+    while assembler.work_off(&mut batch) {}
+}
+
+impl Assembler<'_> {
+    /// Returns whether more may come.
+    fn work_off(&mut self, batch: &mut Batch) -> bool {
+        let nap = if self.shared.options.policy == Policy::FailClosed { Duration::ZERO } else { NAP };
+        let patience = (self.loss.is_some() || !self.pieces_due.is_empty()).then_some(TICK);
+        let (new_loss, goes_on) = self.shared.queue.take(batch, nap, patience);
+        if let Some(loss) = new_loss {
+            if self.loss.is_none() {
+                self.loss_known = Instant::now();
+            }
+            Loss::merge(&mut self.loss, loss);
+        }
+        let (mut parts, mut bytes, mut split) = (&batch.parts[..], &batch.bytes[..], Vec::new());
+        let mut next_bytes = |count| bytes.split_off(..count).unwrap_or_default();
+        for message in batch.messages.drain(..) {
+            split.clear();
+            match message.what {
+                What::Arrived { parts: count, .. } => split.extend(parts.split_off(..count).unwrap_or_default().iter().map(
+                    |&(part, length)| (part, next_bytes(if part == Part::Unparsed { 0 } else { length }), length),
+                )),
+                What::Streamed { len, .. } => split.push((Part::Body, next_bytes(len), len)),
+                _ => {}
+            }
+            self.take_in(message, &split);
+            if self.ready.len() >= HAND_OVER_AT {
+                self.shared.backlog.add(self.ready.drain(..));
+            }
+        }
+        batch.parts.clear();
+        batch.bytes.clear();
+        self.write_old_pieces();
+        let lull = new_loss.is_none() || self.loss_known.elapsed() > LONGEST_UNDECLARED;
+        if !goes_on || (lull && self.loss.is_some() && !self.shared.queue.is_failing()) {
+            self.declare_gap();
+        }
+        self.shared.backlog.add(self.ready.drain(..));
+        goes_on
+    }
+
+    fn take_in(&mut self, Message { serial, at, what, waiter }: Message, parts: &[(Part, &[u8], usize)]) {
+        self.seen_until = at.wall;
+        if let What::Began { opening, masked } = what {
+            let exchange = Exchange::new(self.room, &self.shared.options, Tag(self.ids.u64(..)), at, opening, masked);
+            self.exchanges.insert(serial, Box::new(exchange));
+            self.unwritten.insert(serial, at.wall);
+            return;
+        }
+        let Some(exchange) = self.exchanges.get_mut(&serial) else { return };
+        match what {
+            What::Began { .. } => {}
+            What::Arrived { direction, masked, codings, .. } => exchange.arrived(direction, at, parts, masked, codings),
+            What::Ended { direction, ending } => self.end_message(serial, direction, at, Ok(ending), waiter),
+            What::Streamed { direction, .. } => match exchange.streamed(direction, at, parts[0].1) {
+                Growth::Unremarkable => {}
+                Growth::Started => self.pieces_due.push_back((Instant::now() + PIECE_AGE, serial)),
+                Growth::Full => self.write_piece(serial, at, None),
+            },
+            What::HalfClosed => self.write_piece(serial, at, waiter),
+            What::Closed { carried, failure } => {
+                for event in [exchange.piece(at), exchange.close(at, Some(carried), Ok(failure))].into_iter().flatten() {
+                    self.emit(serial, event, false);
+                }
+                self.wait_on_last(waiter);
+            }
+            What::Dropped(reason) => {
+                let detail = "capture was dropped midway, and the traffic went on";
+                let why = Interruption { status: Status::PartiallyRecorded, category: reason.word(), detail };
+                let [request, response] = [Direction::Request, Direction::Response].map(|direction| exchange.end(direction, at, Err(why)));
+                let mut events: Vec<Pending> = [request, response].into_iter().flatten().map(|(event, _)| event).collect();
+                events.extend(exchange.piece(at));
+                events.iter_mut().for_each(Pending::not_last);
+                events.push(exchange.abandon(at, why));
+                events.into_iter().for_each(|event| self.emit(serial, event, false));
+            }
+            What::Gone => {
+                let detail = "tapstone was stopped while the exchange was running";
+                let why = Interruption { status: Status::CollectionFailed, category: "recorder-stopped", detail };
+                for event in [exchange.piece(at), exchange.close(at, None, Err(why))].into_iter().flatten() {
+                    self.emit(serial, event, false);
+                }
+                self.end_message(serial, Direction::Request, at, Err(why), None);
+                self.end_message(serial, Direction::Response, at, Err(why), None);
+            }
+        }
+    }
+
+    fn end_message(&mut self, serial: Serial, direction: Direction, at: Moment, how: Result<Ending, Interruption>, waiter: Option<Waiter>) {
+        let Some((mut event, lost)) = self.exchanges.get_mut(&serial).and_then(|exchange| exchange.end(direction, at, how)) else {
+            return;
+        };
+        if lost {
+            self.warn("a large body could not be spooled to disk, so only its hash is recorded".into());
+            self.shared.queue.door().lose_to_disk(at.wall);
+        } else {
+            event.waiter = waiter;
+        }
+        self.emit(serial, event, direction == Direction::Response);
+    }
+
+    fn write_piece(&mut self, serial: Serial, at: Moment, waiter: Option<Waiter>) {
+        match self.exchanges.get_mut(&serial).and_then(|exchange| exchange.piece(at)) {
+            Some(event) => self.emit(serial, Pending { waiter, ..event }, false),
+            None => waiter.into_iter().for_each(|waiter| drop(waiter.send(()))),
+        }
+    }
+
+    fn wait_on_last(&mut self, waiter: Option<Waiter>) {
+        if let Some(last) = self.ready.last_mut() {
+            last.waiter = waiter;
+        }
+    }
+
+    fn write_old_pieces(&mut self) {
+        while let Some(&(_, serial)) = self.pieces_due.front().filter(|(due, _)| *due <= Instant::now()) {
+            self.pieces_due.pop_front();
+            self.write_piece(serial, self.shared.clock.now(), None);
+        }
+    }
+
+    fn watermark(&self) -> Micros {
+        let held_back = [self.unwritten.values().next().copied(), self.loss.map(|loss| loss.from)];
+        held_back.into_iter().flatten().fold(self.seen_until, Micros::min)
+    }
+
+    fn emit(&mut self, serial: Serial, mut event: Pending, is_response: bool) {
+        self.unwritten.remove(&serial);
+        event.item.watermark = self.watermark();
+        let finished = if event.item.entry.ends() { self.exchanges.remove(&serial) } else { None };
+        let Some((api, bodies)) = finished.and_then(|mut exchange| Some((exchange.api?, std::mem::take(&mut exchange.bodies))))
+        else {
+            return self.ready.push(event);
+        };
+        let job = Job { api, bodies, last: event, last_is_response: is_response };
+        if job.is_quick() {
+            return self.ready.extend(job.run(self.shared));
+        }
+        // The exchange's earlier events must reach the backlog before the reader's do.
+        self.shared.backlog.add(self.ready.drain(..));
+        let _ = self.jobs.send(job);
+    }
+
+    fn declare_gap(&mut self) {
+        let Some(Loss { from, reason, missed, cut }) = self.loss.take() else { return };
+        let now = self.shared.clock.now();
+        let draft = Draft::new(GAP, ACTOR, now)
+            .status(Status::GapOpened)
+            .fact("reason", reason.word())
+            .fact("from", from)
+            .fact("until", now.wall)
+            .fact("exchanges", missed)
+            .fact("cut_short", cut);
+        let mut event = Pending::new(draft.finish(), Contents::default());
+        event.item.watermark = self.watermark();
+        self.ready.push(event);
+        self.warn(format!("declared a gap from {from} ({}): {missed} exchanges not recorded, {cut} in part", reason.word()));
+    }
+
+    fn warn(&self, message: String) {
+        (self.shared.notify)(Notice::Warning(message));
+    }
+}

@@ -1,0 +1,125 @@
+//! The proxy's sink. It hands bytes to a bounded queue and goes on; everything slow happens on other threads.
+//!
+//! ```text
+//! tap (masks) → queue → assembler (hashes, spools) → backlog → committer (writes, syncs) → sealer
+//!                                  └→ reader (large or compressed model calls) ┘
+//! ```
+//!
+//! A failing disk stops the committer, which fills the backlog and then the queue. So bytes are only ever dropped in
+//! one place, at the queue's door, and that is where gaps are counted.
+
+mod assemble;
+mod backlog;
+mod collect;
+mod commit;
+mod exchange;
+mod notice;
+mod options;
+mod queue;
+mod reading;
+mod stream;
+mod tap;
+
+use std::{
+    sync::{Arc, mpsc},
+    thread::{self, JoinHandle},
+};
+
+pub use notice::{Notice, Summary, Totals};
+pub use options::{Keep, Options, Policy, Rule};
+pub use tap::Sink;
+use tapstone_core::Anchor;
+use tapstone_store::{Clock, Ledger, Writer, WriterOptions};
+
+use crate::{backlog::Backlog, commit::Committer, queue::Queue};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] tapstone_store::Error),
+    #[error("{0}. What could not be written is lost; the next run declares it as a gap")]
+    Unwritten(tapstone_store::Error),
+    #[error("cannot start a thread: {0}")]
+    Thread(#[from] std::io::Error),
+    #[error("the recorder failed because of a bug in tapstone; the next run declares the gap")]
+    Panicked,
+}
+
+/// What the threads share.
+struct Shared {
+    options: Options,
+    ledger: Ledger,
+    clock: Clock,
+    queue: Queue,
+    backlog: Backlog,
+    notify: Box<dyn Fn(Notice) + Send + Sync>,
+}
+
+/// One run.
+pub struct Recorder {
+    shared: Arc<Shared>,
+    assembler: JoinHandle<()>,
+    reader: JoinHandle<()>,
+    committer: JoinHandle<Result<Stopped, Error>>,
+    sealer: JoinHandle<()>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stopped {
+    pub head: Option<Anchor>,
+    pub totals: Totals,
+}
+
+impl Recorder {
+    /// Returns once dead runs are recovered and this run's start is durable. `notify` must not block.
+    pub fn start(ledger: Ledger, options: Options, notify: impl Fn(Notice) + Send + Sync + 'static) -> Result<Self, Error> {
+        let clock = Clock::start();
+        let writer_options = WriterOptions { session: options.session.clone(), file_limit: options.seal_at };
+        let writer = Writer::start(&ledger, writer_options, clock, options.run_started(clock.now()))?;
+        // The queue and the backlog each exist twice, once filling and once being worked off.
+        let (queue, backlog) = (Queue::new(options.memory / 8, clock), Backlog::new(options.memory / 4));
+        let shared = Arc::new(Shared { options, ledger, clock, queue, backlog, notify: Box::new(notify) });
+        let (jobs, waiting_jobs) = mpsc::sync_channel(reading::WAITING_JOBS);
+        let (wake_sealer, finished_files) = mpsc::sync_channel(1);
+        Ok(Self {
+            assembler: spawn("assembler", &shared, move |shared| assemble::work(shared, jobs))?,
+            reader: spawn("reader", &shared, move |shared| reading::work(shared, waiting_jobs))?,
+            committer: spawn("committer", &shared, move |shared| Committer::new(shared, writer, wake_sealer).run())?,
+            sealer: spawn("sealer", &shared, move |shared| commit::seal_when_told(shared, finished_files))?,
+            shared,
+        })
+    }
+
+    pub fn sink(&self) -> Sink {
+        Sink(self.shared.clone())
+    }
+
+    /// Writes what is left and ends the run. Every tap must have been dropped.
+    pub fn stop(self) -> Result<Stopped, Error> {
+        self.shared.queue.close();
+        let sound = self.assembler.join().is_ok() & self.reader.join().is_ok();
+        self.shared.backlog.close(sound);
+        let stopped = self.committer.join().map_err(|_| Error::Panicked)?;
+        self.sealer.join().map_err(|_| Error::Panicked)?;
+        stopped
+    }
+}
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    shared: &Arc<Shared>,
+    work: impl FnOnce(&Shared) -> T + Send + 'static,
+) -> std::io::Result<JoinHandle<T>> {
+    /// Makes a dead thread look like a dead disk, so that the policy applies and nothing waits for it.
+    struct OnPanic(Arc<Shared>);
+    impl Drop for OnPanic {
+        fn drop(&mut self) {
+            if thread::panicking() {
+                self.0.backlog.close(false);
+                self.0.queue.set_failing(true);
+            }
+        }
+    }
+    let guard = OnPanic(shared.clone());
+    thread::Builder::new().name(name.into()).spawn(move || work(&guard.0))
+}

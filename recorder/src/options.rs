@@ -1,0 +1,98 @@
+//! How a run records, and the event that says so.
+
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use tapstone_adapters::mask::{Headers, Masker};
+use tapstone_core::{
+    Artifact, Draft, Moment, canonical,
+    operations::{ACTOR, RUN_STARTED},
+    provenance::ClockAssurance,
+};
+use tapstone_store::Item;
+use wildmatch::WildMatch;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Policy {
+    /// Traffic comes first. What cannot be queued within `max_stall` passes unrecorded, inside a declared gap.
+    FailOpen { max_stall: Duration },
+    /// The record comes first. No message is completed until its event is durable.
+    FailClosed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keep {
+    Content,
+    Digest,
+}
+
+/// What to keep of the bodies of matching exchanges.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    host: WildMatch,
+    path: WildMatch,
+    keep: Keep,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub policy: Policy,
+    pub masker: Masker,
+    /// The first that matches applies.
+    pub rules: Vec<Rule>,
+    /// Larger bodies are digest-only.
+    pub max_body: u64,
+    /// The budget for all capture held in memory.
+    pub memory: usize,
+    pub seal_at: u64,
+    pub session: Option<String>,
+}
+
+impl Rule {
+    /// `*` matches anything. `host` is matched with and without its port, `path` as a prefix.
+    pub fn new(host: &str, path: &str, keep: Keep) -> Self {
+        Self { host: WildMatch::new(&host.to_ascii_lowercase()), path: WildMatch::new(&format!("{path}*")), keep }
+    }
+}
+
+impl Options {
+    pub(crate) fn keep(&self, origin: Option<&tapstone_proxy::Origin>, path: &str) -> Keep {
+        let path = percent_decode_str(path).decode_utf8_lossy();
+        let (host, port) = origin.map_or(("", 0), |origin| (&origin.host, origin.port));
+        let applies = |rule: &&Rule| {
+            rule.path.matches(&path) && (rule.host.matches(host) || rule.host.matches(&format!("{host}:{port}")))
+        };
+        let is_weights = path.contains("/api/blobs/") || path.ends_with("/api/blobs");
+        self.rules.iter().find(applies).map_or(if is_weights { Keep::Digest } else { Keep::Content }, |rule| rule.keep)
+    }
+
+    pub(crate) fn run_started(&self, at: Moment) -> Item {
+        let describe = |host: String, path: String, keep| {
+            [("host", host), ("path", path), ("keep", if keep == Keep::Content { "content" } else { "digest" }.into())]
+        };
+        let rules = self.rules.iter().map(|rule| describe(rule.host.to_string(), rule.path.to_string(), rule.keep));
+        let rules = rules.chain([describe("*".into(), "*/api/blobs/*".into(), Keep::Digest)]);
+        let rules: Vec<std::collections::BTreeMap<_, _>> = rules.map(Into::into).collect();
+        let rules = canonical::encode(&rules).expect("strings have a canonical form");
+        let artifact = Artifact::of(&rules);
+        let (policy, max_stall) = match self.policy {
+            Policy::FailOpen { max_stall } => ("fail-open", Some(max_stall.as_micros() as u64)),
+            Policy::FailClosed => ("fail-closed", None),
+        };
+        let headers = match self.masker.headers() {
+            Headers::Masked => "masked",
+            Headers::Exact => "exact",
+            Headers::Names => "names",
+        };
+        let draft = Draft::new(RUN_STARTED, ACTOR, at)
+            .fact("version", env!("CARGO_PKG_VERSION"))
+            .fact("policy", policy)
+            .fact("max_stall", max_stall)
+            .fact("headers", headers)
+            .fact("max_body", self.max_body)
+            .fact("clock_source", "system-clock")
+            .fact("clock_assurance", ClockAssurance::Local.word())
+            .output("retention_rules", artifact);
+        Item { entry: draft.finish(), contents: vec![(artifact.id, rules.into())], watermark: at.wall }
+    }
+}

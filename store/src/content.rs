@@ -1,0 +1,54 @@
+//! An artifact's bytes before they are stored.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    os::unix::fs::FileExt,
+    sync::Arc,
+};
+
+use bytes::{Buf, Bytes};
+
+/// Cheap to clone.
+#[derive(Clone, Debug)]
+pub enum Content {
+    Memory(Bytes),
+    /// All of a file from [`crate::Ledger::spool`].
+    Spooled { file: Arc<File>, len: u64 },
+}
+
+impl Content {
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Memory(bytes) => bytes.len() as u64,
+            Self::Spooled { len, .. } => *len,
+        }
+    }
+
+    pub fn reader(&self) -> Box<dyn Read + Send> {
+        match self {
+            Self::Memory(bytes) => Box::new(bytes.clone().reader()),
+            Self::Spooled { file, len } => Box::new(ReadAt { file: file.clone(), offset: 0 }.take(*len)),
+        }
+    }
+}
+
+impl From<Vec<u8>> for Content {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Memory(bytes.into())
+    }
+}
+
+/// Leaves the file's own position alone, so that several threads can read it.
+struct ReadAt {
+    file: Arc<File>,
+    offset: u64,
+}
+
+impl Read for ReadAt {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read_at(buffer, self.offset)?;
+        self.offset += count as u64;
+        Ok(count)
+    }
+}

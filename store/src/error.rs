@@ -1,0 +1,47 @@
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use tapstone_core::{FORMAT_VERSION, Id};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("there is no ledger at {}; record one with `tapstone serve`, or name another with --ledger DIR", .0.display())]
+    NoLedger(PathBuf),
+    #[error(
+        "{} has ledger format {found:?}, and this tapstone knows formats up to {FORMAT_VERSION}; use a newer tapstone",
+        path.display()
+    )]
+    UnknownFormat { path: PathBuf, found: String },
+    #[error(
+        "{} is damaged: {problem}. Nothing was changed. `tapstone verify` lists the damage; \
+         to go on recording, keep this ledger as it is and start a new one with --ledger NEW_DIR",
+        path.display()
+    )]
+    Damaged { path: PathBuf, problem: String },
+    #[error("the stored bytes of {0} no longer have that hash; run `tapstone verify`")]
+    Altered(Id),
+}
+
+impl Error {
+    pub(crate) fn damaged(path: &Path, problem: impl ToString) -> Self {
+        Self::Damaged { path: path.into(), problem: problem.to_string() }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
+}
+
+pub(crate) trait Doing<T> {
+    fn doing(self, action: &'static str, path: &Path) -> Result<T, Error>;
+}
+
+impl<T> Doing<T> for io::Result<T> {
+    fn doing(self, action: &'static str, path: &Path) -> Result<T, Error> {
+        self.map_err(|cause| Error::Io { action, path: path.into(), cause })
+    }
+}

@@ -1,0 +1,29 @@
+//! The ledger on disk. `docs/format.md` gives the layout and the order of writes; this crate knows nothing of HTTP.
+//!
+//! A [`Ledger`] is a folder. A [`Writer`] is one run appending to it, beside any others. A [`Snapshot`] reads it as
+//! it stood at one moment. [`seal`] compresses the files that are finished.
+
+mod clock;
+mod content;
+mod disk;
+mod error;
+mod ledger;
+mod marker;
+mod pack;
+#[cfg(test)]
+mod power_cut_tests;
+mod recover;
+mod seal;
+mod snapshot;
+mod source;
+mod tail;
+mod writer;
+
+pub use clock::{Clock, random_tag};
+pub use content::Content;
+pub use error::Error;
+pub use ledger::{Ledger, PackName};
+pub use recover::Recovered;
+pub use seal::{Sealed, compact, seal};
+pub use snapshot::{Location, Member, Position, Snapshot};
+pub use writer::{Item, MAX_COMMIT_LINES, Writer, WriterOptions};

@@ -1,0 +1,83 @@
+//! `runs/<run>`: locked while the run lives. What it holds are hints for recovery, never evidence.
+
+use std::fs::{self, File, TryLockError};
+
+use tapstone_core::{Artifact, Id, Retention, Tag};
+
+use crate::{
+    Ledger,
+    disk::{self, DiskFile},
+    error::{Doing, Error},
+};
+
+const HINT_BYTES: usize = 16 + 1 + 8 + 1 + 16 + 1;
+
+pub(crate) struct Marker(DiskFile);
+
+/// Never synced. An older hint, or none, only makes recovery read more.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Hint {
+    /// No open exchange has a line before this one, and the run's last watermark is not before it.
+    pub floor: u64,
+    /// This pack is durable up to `pack_len`.
+    pub pack: u32,
+    pub pack_len: u64,
+}
+
+impl Marker {
+    fn open(ledger: &Ledger, run: Tag) -> Result<Self, Error> {
+        DiskFile::open(ledger.root().join(format!("runs/{run}"))).map(Self)
+    }
+
+    /// The ledger must be locked, so that nobody sees the marker before it is locked too.
+    pub fn create(ledger: &Ledger, run: Tag, hint: Hint) -> Result<Self, Error> {
+        let marker = Self::open(ledger, run)?;
+        marker.0.file.lock().doing("lock", &marker.0.path)?;
+        marker.set_hint(hint)?;
+        disk::sync_parent(&marker.0.path)?;
+        Ok(marker)
+    }
+
+    /// Every run that has a marker, and whether it is alive.
+    pub fn list(ledger: &Ledger) -> Result<Vec<(Tag, bool)>, Error> {
+        let probe = |name: String| {
+            let (run, file) = (name.parse().ok()?, File::open(ledger.root().join("runs").join(name)));
+            // A marker that cannot be probed counts as live: recovering a live run would corrupt it.
+            let dead = file.is_ok_and(|file| !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock | TryLockError::Error(_))));
+            Some((run, !dead))
+        };
+        Ok(ledger.names_in("runs")?.into_iter().filter_map(probe).collect())
+    }
+
+    /// A dead run's marker, its hint, and the torn bytes that an interrupted recovery had already moved.
+    pub fn reopen(ledger: &Ledger, run: Tag) -> Result<(Self, Hint, Vec<Artifact>), Error> {
+        let marker = Self::open(ledger, run)?;
+        let bytes = fs::read(&marker.0.path).doing("read", &marker.0.path)?;
+        let (hint, notes) = bytes.split_at(HINT_BYTES.min(bytes.len()));
+        let read_hint = || {
+            let mut numbers = str::from_utf8(hint).ok()?.strip_suffix('\n')?.split(' ');
+            let mut next = || numbers.next()?.parse::<u64>().ok();
+            Some(Hint { floor: next()?, pack: next()?.try_into().ok()?, pack_len: next()? })
+        };
+        let read_note = |line: &str| {
+            let id: Id = line.parse().ok()?;
+            Some(Artifact { id, len: fs::metadata(ledger.object(id)).ok()?.len(), retention: Retention::Content })
+        };
+        let torn = String::from_utf8_lossy(notes).lines().filter_map(read_note).collect();
+        Ok((marker, read_hint().unwrap_or_default(), torn))
+    }
+
+    pub fn set_hint(&self, hint: Hint) -> Result<(), Error> {
+        self.0.write_at(format!("{:016} {:08} {:016}\n", hint.floor, hint.pack, hint.pack_len).as_bytes(), 0)
+    }
+
+    /// Durably notes where torn bytes went, before they are cut from their file.
+    pub fn note_torn(&self, id: Id) -> Result<(), Error> {
+        self.0.write_at(format!("\n{id}\n").as_bytes(), self.0.size()?.max(HINT_BYTES as u64))?;
+        self.0.sync()
+    }
+
+    pub fn remove(&self) -> Result<(), Error> {
+        disk::remove(&self.0.path)
+    }
+}

@@ -1,0 +1,219 @@
+//! Settling a run that died: its torn bytes, its open exchanges, and the gap after it.
+//!
+//! Each step can be repeated, and the marker goes last, so a crash during recovery only leaves it for the next writer.
+
+use std::collections::BTreeMap;
+
+use tapstone_core::{
+    Artifact, Draft, Entry, FORMAT_VERSION, Id, Micros, Record, Status, Tag,
+    chain::{Context, Link, Unlinked},
+    operations::{ABANDONED, ACTOR, GAP, LEDGER_CREATED, RUN_STOPPED},
+};
+
+use crate::{
+    Clock, Ledger, MAX_COMMIT_LINES, PackName,
+    disk::{self, DiskFile},
+    error::Error,
+    ledger::SegmentName,
+    marker::{Hint, Marker},
+    pack::{self, BLOCK, TRAILER},
+    random_tag,
+    source::Source,
+    tail::Tail,
+};
+
+/// What recovery found of one dead run.
+#[derive(Clone, Debug)]
+pub struct Recovered {
+    pub run: Tag,
+    pub gap_from: Micros,
+    pub open_exchanges: usize,
+    pub torn_bytes: u64,
+}
+
+/// What the chain says of a run, from its hint's floor on.
+#[derive(Default)]
+struct Trace {
+    watermark: Option<Micros>,
+    session: Option<String>,
+    /// Each open exchange's last event.
+    open: BTreeMap<Tag, Id>,
+    settled: bool,
+    kept_torn: Vec<Artifact>,
+}
+
+/// Loads the tail and leaves it fit to append to. The ledger must be locked.
+pub(crate) fn settle(ledger: &Ledger, window: u64, clock: Clock) -> Result<(Tail, Vec<Recovered>), Error> {
+    let mut tail = Tail::load(ledger, window)?;
+    // All is read before anything is written, so that damage is left exactly as it was found.
+    let mut dead = Vec::new();
+    for (run, _) in Marker::list(ledger)?.into_iter().filter(|(_, alive)| !alive) {
+        let (marker, hint, torn) = Marker::reopen(ledger, run)?;
+        dead.push((run, marker, torn, trace(ledger, run, hint.floor, &tail)?, PackEnd::find(ledger, run, hint)?));
+    }
+    if !tail.torn.is_empty() {
+        let Some((run, marker, torn, ..)) = dead.first_mut() else {
+            let problem = format!("record {} is incomplete, and no interrupted run explains it", tail.next_seq());
+            return Err(Error::damaged(&ledger.root().join("events"), problem));
+        };
+        keep(ledger, *run, marker, tail.torn.clone(), torn)?;
+        tail.cut()?;
+    }
+    let mut recovered = Vec::new();
+    for (run, marker, mut torn, trace, pack_end) in dead {
+        let left_something = trace.watermark.is_some() || pack_end.is_some();
+        if let Some(end) = pack_end {
+            keep(ledger, run, &marker, end.torn.clone(), &mut torn)?;
+            end.close(ledger)?;
+        }
+        torn.retain(|artifact| !trace.kept_torn.contains(artifact));
+        if !torn.is_empty() || (left_something && !trace.settled) {
+            recovered.push(declare(ledger, &mut tail, run, trace, torn, clock)?);
+        }
+        marker.remove()?;
+    }
+    Ok((tail, recovered))
+}
+
+/// Record 1, if the chain has none yet.
+pub(crate) fn begin_chain(ledger: &Ledger, tail: &mut Tail, clock: Clock) -> Result<(), Error> {
+    if tail.head.is_none() {
+        let (now, id) = (clock.now(), format!("{}{}", random_tag(), random_tag()));
+        let first = Draft::new(LEDGER_CREATED, ACTOR, now).fact("format", FORMAT_VERSION).fact("ledger", id);
+        let line = Unlinked::new(first.finish(), Context { watermark: Some(now.wall), ..Context::default() });
+        tail.append(ledger, &[line], u64::MAX)?;
+    }
+    Ok(())
+}
+
+fn keep(ledger: &Ledger, run: Tag, marker: &Marker, bytes: Vec<u8>, kept: &mut Vec<Artifact>) -> Result<(), Error> {
+    let artifact = Artifact::of(&bytes);
+    if !bytes.is_empty() && !kept.contains(&artifact) {
+        ledger.put_object(artifact.id, &bytes.into(), run)?;
+        marker.note_torn(artifact.id)?;
+        kept.push(artifact);
+    }
+    Ok(())
+}
+
+fn trace(ledger: &Ledger, run: Tag, floor: u64, tail: &Tail) -> Result<Trace, Error> {
+    if floor > tail.next_seq() {
+        return Err(Error::damaged(ledger.root(), format!("run {run} had committed records that are no longer there")));
+    }
+    let names: Vec<SegmentName> = ledger.list()?.into_keys().collect();
+    let first = names.iter().rposition(|name| name.0 <= floor).unwrap_or(0);
+    let (mut trace, mut line, mut previous) = (Trace::default(), Vec::new(), None);
+    let mentions_run = memchr::memmem::Finder::new(&format!(r#""run":"{run}""#)).into_owned();
+    for &name in &names[first..] {
+        let mut source = Source::open(ledger, name)?;
+        for seq in name.0..tail.next_seq() {
+            if !source.next_line(&mut line)? {
+                break;
+            } else if seq < floor {
+                continue;
+            }
+            let damaged = |problem: &dyn std::fmt::Display| Error::damaged(&source.path, format!("record {seq}: {problem}"));
+            let link = Link::read(&line).map_err(|flaw| damaged(&flaw))?;
+            if previous.is_some() && !link.follows(previous) {
+                return Err(damaged(&"it does not follow the line before it"));
+            }
+            previous = Some(link.anchor);
+            if mentions_run.find(&line).is_some() {
+                trace.add(&Record::read(&line).map_err(|flaw| damaged(&flaw))?);
+            }
+        }
+    }
+    Ok(trace)
+}
+
+impl Trace {
+    fn add(&mut self, record: &Record) {
+        self.watermark = record.facts.time("watermark").or(self.watermark).or(Some(record.time));
+        self.session = record.facts.text("session").map(Into::into);
+        self.settled |= record.is(RUN_STOPPED) || (record.is(GAP) && record.facts.flag("ends_run"));
+        if record.is(GAP) {
+            self.kept_torn.extend(&record.artifacts);
+        }
+        match record.exchange() {
+            Some(exchange) if record.ends() => self.open.remove(&exchange),
+            Some(exchange) => self.open.insert(exchange, record.event_id),
+            None => None,
+        };
+    }
+}
+
+fn declare(
+    ledger: &Ledger,
+    tail: &mut Tail,
+    run: Tag,
+    trace: Trace,
+    torn: Vec<Artifact>,
+    clock: Clock,
+) -> Result<Recovered, Error> {
+    begin_chain(ledger, tail, clock)?;
+    // `mono` counts from the start of the dead run, and cannot be known here.
+    let now = tapstone_core::Moment { mono: 0, ..clock.now() };
+    let from = trace.watermark.filter(|_| !trace.settled).unwrap_or(now.wall).min(now.wall);
+    let abandon = |(&exchange, &previous): (&Tag, &Id)| {
+        let draft = Draft::new(ABANDONED, ACTOR, now).status(Status::CollectionFailed);
+        (draft.fact("side", "recorder").fact("category", "recorder-died").finish().within(exchange, true), Some(previous))
+    };
+    let gap = Draft::new(GAP, ACTOR, now)
+        .status(Status::GapOpened)
+        .fact("reason", "recorder-died")
+        .fact("from", from)
+        .fact("until", now.wall)
+        .fact("exchanges", None::<u64>)
+        .fact("ends_run", true);
+    let gap = torn.iter().fold(gap, |gap, artifact| gap.output("torn", *artifact)).finish();
+    let entries: Vec<(Entry, Option<Id>)> = trace.open.iter().map(abandon).chain([(gap, None)]).collect();
+    for commit in entries.chunks(MAX_COMMIT_LINES) {
+        let encode = |(n, (entry, previous)): (usize, &(Entry, Option<Id>))| {
+            let watermark = (n + 1 == commit.len()).then_some(from);
+            let context = Context { run: Some(run), session: trace.session.as_deref(), previous: *previous, watermark };
+            Unlinked::new(entry.clone(), context)
+        };
+        tail.append(ledger, &commit.iter().enumerate().map(encode).collect::<Vec<_>>(), u64::MAX)?;
+    }
+    let torn_bytes = torn.iter().map(|artifact| artifact.len).sum();
+    Ok(Recovered { run, gap_from: from, open_exchanges: trace.open.len(), torn_bytes })
+}
+
+/// Where a dead run's last pack stops being sound.
+struct PackEnd {
+    name: PackName,
+    sound: u64,
+    torn: Vec<u8>,
+}
+
+impl PackEnd {
+    fn find(ledger: &Ledger, run: Tag, hint: Hint) -> Result<Option<Self>, Error> {
+        let last = ledger.list::<PackName>()?.into_iter().rfind(|(name, _)| name.run == run);
+        if last.as_ref().map_or(0, |(name, _)| name.number) < hint.pack && hint.pack_len > 0 {
+            return Err(Error::damaged(&ledger.plain(PackName { run, number: hint.pack }), "it is missing"));
+        }
+        let Some((name, _)) = last.filter(|(_, forms)| forms.plain) else { return Ok(None) };
+        let (mut source, mut sound) = (Source::open(ledger, name)?, 0);
+        while let Some((id, size)) = source.bytes_at(sound, BLOCK)?.first_chunk().and_then(pack::read_header) {
+            let padded = source.bytes_at(sound + BLOCK, pack::footprint(size) - BLOCK)?;
+            let whole = padded.len() as u64 == pack::footprint(size) - BLOCK;
+            if !whole || Id::of(&padded[..size as usize]) != id || padded[size as usize..].iter().any(|&byte| byte != 0) {
+                break;
+            }
+            sound += pack::footprint(size);
+        }
+        if name.number == hint.pack && sound < hint.pack_len {
+            return Err(Error::damaged(&source.path, format!("the committed artifact at byte {sound} is altered or cut")));
+        }
+        let torn = source.bytes_at(sound, u64::MAX)?;
+        Ok(Some(Self { name, sound, torn: if TRAILER.starts_with(&torn) { Vec::new() } else { torn } }))
+    }
+
+    fn close(&self, ledger: &Ledger) -> Result<(), Error> {
+        let file = DiskFile::open(ledger.plain(self.name))?;
+        file.cut(self.sound)?;
+        file.write_at(&TRAILER, self.sound)?;
+        file.sync()?;
+        disk::sync_parent(&file.path)
+    }
+}

@@ -1,0 +1,190 @@
+//! Reading a ledger while others may be writing and sealing it.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fs::File,
+    io::{self, Read, Seek},
+};
+
+use tapstone_core::{Hasher, Id, Tag};
+
+use crate::{
+    Ledger, PackName,
+    error::{Doing, Error},
+    ledger::{Forms, Name, SegmentName},
+    marker::Marker,
+    pack::{self, BLOCK},
+    source::Source,
+};
+
+/// Each open source may hold one decoded frame.
+const OPEN_SOURCES: usize = 4;
+
+/// Where a line starts. Sealing does not change it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    /// The `seq` of the segment's first line.
+    pub segment: u64,
+    pub offset: u64,
+}
+
+/// Where a member's header starts. Sealing does not change it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Location {
+    pub pack: PackName,
+    pub offset: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub id: Id,
+    pub offset: u64,
+}
+
+/// The lines that were committed at one moment, and at least the artifacts that they refer to.
+pub struct Snapshot {
+    ledger: Ledger,
+    segments: BTreeMap<SegmentName, Forms>,
+    /// The length of the last segment, if it is plain.
+    end: Option<u64>,
+    packs: BTreeMap<PackName, Forms>,
+    marked: Vec<(Tag, bool)>,
+    /// By plain file name, most recently used first.
+    sources: VecDeque<(String, Source)>,
+}
+
+impl Snapshot {
+    pub fn take(ledger: &Ledger) -> Result<Self, Error> {
+        let _lock = ledger.lock_for_reading();
+        let segments = ledger.list::<SegmentName>()?;
+        let end = segments.keys().next_back().and_then(|&last| ledger.plain(last).metadata().ok()).map(|file| file.len());
+        let (packs, marked) = (ledger.list()?, Marker::list(ledger)?);
+        Ok(Self { ledger: ledger.clone(), segments, end, packs, marked, sources: VecDeque::new() })
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// Runs that have not stopped cleanly and have not been recovered, and whether each is alive.
+    pub fn unsettled_runs(&self) -> &[(Tag, bool)] {
+        &self.marked
+    }
+
+    pub fn packs(&self) -> Vec<PackName> {
+        self.packs.keys().copied().collect()
+    }
+
+    /// The `seq` at which each segment starts.
+    pub fn segments(&self) -> Vec<u64> {
+        self.segments.keys().map(|name| name.0).collect()
+    }
+
+    fn source<N: Name>(&mut self, name: N, sealed: Option<std::path::PathBuf>) -> Result<&mut Source, Error> {
+        let key = name.to_string();
+        let known = self.sources.iter().position(|(other, _)| *other == key).and_then(|at| self.sources.remove(at));
+        let source = match (known, sealed) {
+            (Some((_, source)), _) => source,
+            (None, Some(sealed)) => Source::open_path(sealed)?,
+            (None, None) => Source::open(&self.ledger, name)?,
+        };
+        self.sources.truncate(OPEN_SOURCES - 1);
+        self.sources.push_front((key, source));
+        Ok(&mut self.sources[0].1)
+    }
+
+    fn segment(&mut self, name: SegmentName) -> Result<&mut Source, Error> {
+        let end = self.end.filter(|_| self.segments.keys().next_back() == Some(&name));
+        let source = self.source(name, self.segments.get(&name).and_then(Forms::only_sealed))?;
+        source.len = source.len.min(end.unwrap_or(u64::MAX));
+        Ok(source)
+    }
+
+    fn pack(&mut self, name: PackName) -> Result<&mut Source, Error> {
+        self.source(name, self.packs.get(&name).and_then(Forms::only_sealed))
+    }
+
+    /// Calls `visit` with each whole line from `from` on, until it returns false. Lines are not checked here.
+    pub fn lines<E: From<Error>>(
+        &mut self,
+        from: Position,
+        mut visit: impl FnMut(Position, &[u8]) -> Result<bool, E>,
+    ) -> Result<(), E> {
+        let names: Vec<SegmentName> = self.segments.range(SegmentName(from.segment)..).map(|(name, _)| *name).collect();
+        let mut line = Vec::new();
+        for &name in &names {
+            let is_last = Some(&name) == names.last();
+            if is_last && self.end == Some(0) {
+                break;
+            }
+            let source = self.segment(name)?;
+            source.position = if name.0 == from.segment { from.offset } else { 0 };
+            while source.next_line(&mut line)? {
+                let position = Position { segment: name.0, offset: source.position - line.len() as u64 };
+                let unfinished = is_last && source.position == source.len && !line.ends_with(b"\n");
+                if unfinished || !visit(position, &line)? {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn line_at(&mut self, position: Position) -> Result<Vec<u8>, Error> {
+        let (source, mut line) = (self.segment(SegmentName(position.segment))?, Vec::new());
+        source.position = position.offset;
+        source.next_line(&mut line)?;
+        Ok(line)
+    }
+
+    /// The members of `pack` from `offset` on, and the offset to go on from, which is `None` at the pack's end.
+    pub fn members(&mut self, pack: PackName, mut offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
+        let (source, mut members) = (self.pack(pack)?, Vec::new());
+        loop {
+            let block = source.bytes_at(offset, BLOCK)?;
+            match block.first_chunk().and_then(pack::read_header) {
+                Some((id, size)) if offset + pack::footprint(size) <= source.len => {
+                    members.push(Member { id, offset });
+                    offset += pack::footprint(size);
+                }
+                _ => {
+                    let closed = source.len.checked_sub(offset) == Some(pack::TRAILER.len() as u64) && block == [0; 512];
+                    return Ok((members, (!closed).then_some(offset)));
+                }
+            }
+        }
+    }
+
+    /// The bytes of `id`, hashed again. `None` if it is not at that place.
+    pub fn read_member(&mut self, id: Id, at: Location) -> Result<Option<Vec<u8>>, Error> {
+        let source = match self.pack(at.pack) {
+            Err(error) if error.is_not_found() => return Ok(None),
+            source => source?,
+        };
+        let header = source.bytes_at(at.offset, BLOCK)?;
+        let Some((_, size)) = header.first_chunk().and_then(pack::read_header).filter(|(found, _)| *found == id) else {
+            return Ok(None);
+        };
+        let bytes = source.bytes_at(at.offset + BLOCK, size)?;
+        if Id::of(&bytes) == id { Ok(Some(bytes)) } else { Err(Error::Altered(id)) }
+    }
+
+    /// The file of an artifact that is in no pack, hashed again and ready to read.
+    pub fn open_object(&self, id: Id) -> Result<Option<File>, Error> {
+        let path = self.ledger.object(id);
+        let mut file = match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            file => file.doing("open", &path)?,
+        };
+        let mut hasher = Hasher::default();
+        io::copy(&mut io::BufReader::with_capacity(256 << 10, file.by_ref()), &mut hasher).doing("read", &path)?;
+        file.rewind().doing("read", &path)?;
+        if hasher.id() == id { Ok(Some(file)) } else { Err(Error::Altered(id)) }
+    }
+}
+
+impl Forms {
+    fn only_sealed(&self) -> Option<std::path::PathBuf> {
+        self.sealed.first().filter(|_| !self.plain).cloned()
+    }
+}

@@ -1,0 +1,154 @@
+//! Reads a segment or pack by its plain offsets, whether or not it has been sealed.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, ErrorKind, Read},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    Ledger,
+    error::{Doing, Error},
+    ledger::Name,
+};
+
+const PLAIN_WINDOW: usize = 64 << 10;
+/// No frame that we write comes near this.
+const MAX_FRAME: u64 = 128 << 20;
+
+pub(crate) struct Source {
+    file: File,
+    pub path: PathBuf,
+    /// Empty for a plain file.
+    frames: Vec<Frame>,
+    pub len: u64,
+    pub position: u64,
+    window: Vec<u8>,
+    window_start: u64,
+}
+
+struct Frame {
+    plain_start: u64,
+    plain_len: u64,
+    start: u64,
+    len: u64,
+}
+
+impl Source {
+    /// Follows a file that is sealed between being listed and being opened.
+    pub fn open<N: Name>(ledger: &Ledger, name: N) -> Result<Self, Error> {
+        match Self::open_path(ledger.plain(name)) {
+            Err(missing) if missing.is_not_found() => {
+                let sealed = ledger.list::<N>()?.remove(&name).and_then(|mut forms| forms.sealed.pop());
+                Self::open_path(sealed.ok_or(missing)?)
+            }
+            opened => opened,
+        }
+    }
+
+    pub fn open_path(path: PathBuf) -> Result<Self, Error> {
+        let file = File::open(&path).doing("open", &path)?;
+        let mut len = file.metadata().doing("examine", &path)?.len();
+        let mut frames = Vec::new();
+        if is_sealed(&path) {
+            frames = find_frames(&file, len).map_err(|cause| Error::damaged(&path, cause))?;
+            len = frames.iter().map(|frame| frame.plain_len).sum();
+        }
+        Ok(Self { file, path, frames, len, position: 0, window: Vec::new(), window_start: 0 })
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        is_sealed(&self.path)
+    }
+
+    /// Up to `count` bytes from `offset`.
+    pub fn bytes_at(&mut self, offset: u64, count: u64) -> Result<Vec<u8>, Error> {
+        self.position = offset;
+        let mut bytes = Vec::with_capacity(count.min(self.len.saturating_sub(offset)) as usize);
+        self.take(count).read_to_end(&mut bytes).doing("read", &self.path)?;
+        Ok(bytes)
+    }
+
+    /// The next line with its LF, or less if the file or the line limit ends first.
+    pub fn next_line(&mut self, line: &mut Vec<u8>) -> Result<bool, Error> {
+        line.clear();
+        self.take(tapstone_core::MAX_LINE_BYTES as u64).read_until(b'\n', line).doing("read", &self.path)?;
+        Ok(!line.is_empty())
+    }
+
+    fn load(&mut self) -> io::Result<()> {
+        self.window.clear();
+        let Some(frame) = self.frames.iter().rfind(|frame| frame.plain_start <= self.position) else {
+            self.window.resize(PLAIN_WINDOW.min((self.len - self.position) as usize), 0);
+            self.window_start = self.position;
+            let count = self.file.read_at(&mut self.window, self.position).inspect_err(|_| self.window.clear())?;
+            self.window.truncate(count);
+            return Ok(());
+        };
+        let mut compressed = vec![0; frame.len as usize];
+        self.file.read_exact_at(&mut compressed, frame.start)?;
+        self.window.reserve_exact(frame.plain_len as usize);
+        self.window_start = frame.plain_start;
+        zstd::bulk::Decompressor::new()?.decompress_to_buffer(&compressed, &mut self.window).map(drop)
+    }
+}
+
+fn is_sealed(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "zst")
+}
+
+impl BufRead for Source {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.position >= self.len {
+            return Ok(&[]);
+        }
+        if !(self.window_start..self.window_start + self.window.len() as u64).contains(&self.position) {
+            self.load()?;
+        }
+        let end = self.window.len().min((self.len - self.window_start) as usize);
+        Ok(self.window.get((self.position - self.window_start) as usize..end).unwrap_or_default())
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.position += count as u64;
+    }
+}
+
+impl Read for Source {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.fill_buf()?.read(buffer)?;
+        self.consume(count);
+        Ok(count)
+    }
+}
+
+/// Hops over frame and block headers (RFC 8878, section 3.1.1), so that any frame is reached without decoding others.
+fn find_frames(file: &File, len: u64) -> io::Result<Vec<Frame>> {
+    let invalid = || io::Error::new(ErrorKind::InvalidData, "it is not a series of zstd frames of stated size");
+    let (mut frames, mut at, mut plain_start) = (Vec::new(), 0, 0);
+    while at < len {
+        let (start, mut header) = (at, [0; 18]);
+        file.read_at(&mut header, at)?;
+        let plain_len = zstd::zstd_safe::get_frame_content_size(&header).ok().flatten().ok_or_else(invalid)?;
+        let (descriptor, single_segment) = (usize::from(header[4]), u64::from(header[4] >> 5 & 1));
+        at += 6 - single_segment + [0, 1, 2, 4][descriptor & 3] + [single_segment, 2, 4, 8][descriptor >> 6];
+        loop {
+            let mut block = [0; 4];
+            file.read_exact_at(&mut block[..3], at)?;
+            let block = u64::from(u32::from_le_bytes(block));
+            let is_run = block >> 1 & 3 == 1;
+            at += 3 + if is_run { 1 } else { block >> 3 };
+            if block & 1 == 1 {
+                break;
+            }
+        }
+        at += if descriptor & 4 == 0 { 0 } else { 4 };
+        if at > len || plain_len.max(at - start) > MAX_FRAME {
+            return Err(invalid());
+        }
+        frames.push(Frame { plain_start, plain_len, start, len: at - start });
+        plain_start += plain_len;
+    }
+    Ok(frames)
+}

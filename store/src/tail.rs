@@ -1,0 +1,154 @@
+//! The end of the chain: finding it, judging it, and appending there. Everything here needs the ledger's lock.
+
+use std::os::unix::fs::MetadataExt;
+
+use tapstone_core::{
+    Anchor,
+    chain::{Link, Unlinked},
+};
+
+use crate::{
+    Ledger,
+    disk::{self, DiskFile},
+    error::{Doing, Error},
+    ledger::SegmentName,
+    source::Source,
+};
+
+/// How much of the chain's end a writer checks when it opens the ledger. No commit is larger.
+pub(crate) const OPENING_WINDOW: u64 = 4 << 20;
+/// Enough to find the head again after another live writer has moved it.
+pub(crate) const CATCH_UP_WINDOW: u64 = 32 << 10;
+const SECTOR: usize = 512;
+
+pub(crate) struct Tail {
+    /// Absent if the last segment is sealed, or there is none.
+    file: Option<DiskFile>,
+    /// Where the last sound line ends in `file`.
+    len: u64,
+    pub head: Option<Anchor>,
+    /// What follows it, if that looks like an interrupted commit.
+    pub torn: Vec<u8>,
+    /// An append failed and has not been undone. The lock must be kept until it is.
+    pub dirty: bool,
+    folder_synced: bool,
+    lines: Vec<u8>,
+}
+
+impl Tail {
+    /// Fails if anything in the last `window` bytes is damaged rather than torn.
+    pub fn load(ledger: &Ledger, window: u64) -> Result<Self, Error> {
+        let mut tail =
+            Self { file: None, len: 0, head: None, torn: Vec::new(), dirty: false, folder_synced: false, lines: Vec::new() };
+        let mut names = ledger.list::<SegmentName>()?.into_keys();
+        let Some(name) = names.next_back() else { return Ok(tail) };
+        let mut source = Source::open(ledger, name)?;
+        (tail.head, tail.len, tail.torn) = read_end(&mut source, name, window)?;
+        if tail.head.is_none() {
+            if let Some(earlier) = names.next_back() {
+                tail.head = read_end(&mut Source::open(ledger, earlier)?, earlier, window)?.0;
+            }
+            if name.0 != tail.next_seq() {
+                return Err(Error::damaged(&source.path, "the records before it are missing"));
+            }
+        }
+        if !source.is_sealed() {
+            tail.file = Some(DiskFile::open(source.path)?);
+        } else if !tail.torn.is_empty() {
+            return Err(Error::damaged(&source.path, "its last line is incomplete"));
+        }
+        Ok(tail)
+    }
+
+    pub fn next_seq(&self) -> u64 {
+        self.head.map_or(1, |head| head.seq + 1)
+    }
+
+    pub fn is_empty_segment(&self) -> bool {
+        self.file.is_some() && self.len == 0
+    }
+
+    /// Whether nobody else has appended, started a segment or sealed ours since we last held the lock.
+    pub fn is_current(&self, ledger: &Ledger) -> Result<bool, Error> {
+        let Some(file) = &self.file else { return Ok(false) };
+        let now = file.file.metadata().doing("examine", &file.path)?;
+        let has_successor = self.len > 0 && ledger.plain(SegmentName(self.next_seq())).exists();
+        Ok(now.len() == self.len && now.nlink() > 0 && !has_successor)
+    }
+
+    /// Durably removes whatever follows the last sound line.
+    pub fn cut(&mut self) -> Result<(), Error> {
+        self.file.as_ref().map_or(Ok(()), |file| file.cut(self.len))?;
+        (self.dirty, self.torn) = (false, Vec::new());
+        Ok(())
+    }
+
+    /// Makes the next line the first of a new segment.
+    pub fn start_segment(&mut self, ledger: &Ledger) -> Result<(), Error> {
+        if let Some(old) = &self.file {
+            // A writer that was killed may have left whole lines that it never synced.
+            old.sync()?;
+            disk::sync_parent(&old.path)?;
+        }
+        self.file = Some(DiskFile::open(ledger.plain(SegmentName(self.next_seq())))?);
+        (self.len, self.folder_synced) = (0, false);
+        Ok(())
+    }
+
+    /// Once this returns `Ok`, the lines survive a power cut. Returns whether a segment was finished.
+    pub fn append(&mut self, ledger: &Ledger, lines: &[Unlinked], segment_limit: u64) -> Result<bool, Error> {
+        let is_full = self.len > 0 && self.len >= segment_limit;
+        if is_full || self.file.is_none() {
+            self.start_segment(ledger)?;
+        }
+        let Some(file) = &self.file else { return Ok(false) };
+        self.lines.clear();
+        let head = lines.iter().fold(self.head, |previous, line| Some(line.link(previous, &mut self.lines)));
+        self.dirty = true;
+        let written = file.write_at(&self.lines, self.len).and_then(|()| file.sync());
+        let written = written.and_then(|()| if self.folder_synced { Ok(()) } else { disk::sync_parent(&file.path) });
+        if let Err(error) = written {
+            let _ = self.cut();
+            return Err(error);
+        }
+        self.len += self.lines.len() as u64;
+        (self.head, self.dirty, self.folder_synced) = (head, false, true);
+        Ok(is_full)
+    }
+}
+
+/// The segment's last sound line, the offset after it, and any torn bytes from there on.
+fn read_end(source: &mut Source, name: SegmentName, window: u64) -> Result<(Option<Anchor>, u64, Vec<u8>), Error> {
+    let start = source.len.saturating_sub(window);
+    let bytes = source.bytes_at(start, window)?;
+    let mut at = if start == 0 { 0 } else { memchr::memchr(b'\n', &bytes).map_or(bytes.len(), |end| end + 1) };
+    let mut head = None;
+    while let Some(end) = memchr::memchr(b'\n', &bytes[at..]).map(|end| at + end + 1) {
+        let problem = match Link::read(&bytes[at..end]) {
+            Ok(link) if head.map_or(start > 0 || link.anchor.seq == name.0, |_| link.follows(head)) => {
+                (head, at) = (Some(link.anchor), end);
+                continue;
+            }
+            Ok(_) => "it does not follow the line before it".into(),
+            Err(_) if is_unwritten(&bytes[at..], start as usize + at) => break,
+            Err(flaw) => flaw.to_string(),
+        };
+        let which = head.map_or(format!("the line at byte {}", start + at as u64), |head| format!("record {}", head.seq + 1));
+        return Err(Error::damaged(&source.path, format!("{which}: {problem}")));
+    }
+    match head {
+        None if start > 0 && window < OPENING_WINDOW => read_end(source, name, OPENING_WINDOW),
+        None if start > 0 => Err(Error::damaged(&source.path, "its end holds no record")),
+        _ => Ok((head, start + at as u64, bytes[at..].into())),
+    }
+}
+
+/// Whether `rest`, which starts with a bad line at `offset`, is what a power cut leaves of the last commit:
+/// sectors that never reached the disk read as zeros, and no later commit follows.
+fn is_unwritten(rest: &[u8], offset: usize) -> bool {
+    let Some(hole) = memchr::memchr2(0, b'\n', rest).filter(|&at| rest[at] == 0) else { return false };
+    let hole_end = hole + rest[hole..].iter().take_while(|&&byte| byte == 0).count();
+    let aligned = |at: usize| (offset + at).is_multiple_of(SECTOR);
+    let commit_end = memchr::memmem::find(rest, br#""watermark":"#).and_then(|at| Some(at + memchr::memchr(b'\n', &rest[at..])?));
+    (hole == 0 || aligned(hole)) && aligned(hole_end) && commit_end.is_none_or(|end| end + 1 == rest.len())
+}

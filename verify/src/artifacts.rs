@@ -1,0 +1,120 @@
+//! Stored bytes: each must be what its name says, and each that a line needs must be there.
+
+use std::{
+    collections::{HashMap, HashSet},
+    io::{self, BufRead, ErrorKind, Read},
+};
+
+use tapstone_core::{Hasher, Id, Record, Retention};
+
+use crate::{
+    files::{Files, digest},
+    report::{Dimension::Artifacts, Findings, Place},
+};
+
+const BLOCK: usize = 512;
+
+#[derive(Default)]
+pub(crate) struct Stored {
+    lengths: HashMap<Id, u64>,
+    altered: HashSet<Id>,
+}
+
+impl Stored {
+    pub fn read(files: &Files, findings: &mut Findings) -> Self {
+        let mut stored = Self::default();
+        for (&(run, number), series) in &files.packs {
+            let Some(mut pack) = files.open(series, Artifacts, findings) else { continue };
+            // The end of a pack still being filled may be anything. What lines need of it is checked all the same.
+            let growing = files.marked.contains_key(&run) && !files.packs.contains_key(&(run, number + 1));
+            let (mut offset, mut altered) = (0, Vec::new());
+            let outcome = stored.read_pack(&mut pack.bytes, &mut offset, &mut altered);
+            stored.altered.extend(altered.iter().map(|(id, _)| id));
+            if growing && series.plain_len.is_some() {
+                continue;
+            }
+            for (id, at) in altered {
+                let message = format!("artifact {id}, at byte {at}, does not have that hash");
+                findings.fail(Artifacts, "ARTIFACT_ALTERED", Place::File(&pack.name), message);
+            }
+            if let Err(error) = outcome {
+                let problem = if error.kind() == ErrorKind::UnexpectedEof { "it is cut short".into() } else { error.to_string() };
+                findings.fail(Artifacts, "PACK_MALFORMED", Place::File(&pack.name), format!("at byte {offset}: {problem}"));
+            }
+        }
+        for (name, id) in &files.objects {
+            match files.open_regular(name).and_then(|file| digest(&file)) {
+                Ok(found) if found.id() == *id => drop(stored.lengths.insert(*id, found.count())),
+                Ok(_) => {
+                    stored.altered.insert(*id);
+                    findings.fail(Artifacts, "ARTIFACT_ALTERED", Place::File(name), format!("artifact {id} does not have that hash"));
+                }
+                Err(error) => findings.fail(Artifacts, "UNREADABLE_FILE", Place::File(name), error),
+            }
+        }
+        findings.artifacts = stored.lengths.len() as u64;
+        stored
+    }
+
+    fn read_pack(&mut self, pack: &mut dyn BufRead, offset: &mut u64, altered: &mut Vec<(Id, u64)>) -> io::Result<()> {
+        let mut block = [0; BLOCK];
+        loop {
+            pack.read_exact(&mut block)?;
+            if block == [0; BLOCK] {
+                pack.read_exact(&mut block)?;
+                let ends = block == [0; BLOCK] && pack.fill_buf()?.is_empty();
+                return if ends { Ok(()) } else { Err(io::Error::other("something follows the end of the archive")) };
+            }
+            let (id, size) = member(&block).ok_or_else(|| io::Error::other("this is not an artifact's header"))?;
+            let (mut hasher, mut content) = (Hasher::default(), pack.take(size));
+            while hasher.count() < size {
+                let bytes = content.fill_buf()?;
+                let count = hasher.update(bytes).count().min(bytes.len() as u64) as usize;
+                if count == 0 {
+                    return Err(ErrorKind::UnexpectedEof.into());
+                }
+                content.consume(count);
+            }
+            if hasher.id() == id {
+                self.lengths.insert(id, size);
+            } else {
+                altered.push((id, *offset));
+            }
+            let padding = &mut block[..(size.wrapping_neg() % BLOCK as u64) as usize];
+            pack.read_exact(padding)?;
+            if padding.iter().fold(0, |all, byte| all | byte) != 0 {
+                return Err(io::Error::other(format!("the padding after artifact {id} is not zeros")));
+            }
+            *offset += (BLOCK + padding.len()) as u64 + size;
+        }
+    }
+
+    pub fn check_references(&mut self, record: &Record, findings: &mut Findings) {
+        for (role, artifact) in record.roles().filter(|(_, artifact)| artifact.retention == Retention::Content) {
+            let (code, problem) = match self.lengths.get(&artifact.id) {
+                Some(&length) if length == artifact.len => continue,
+                Some(length) => ("ARTIFACT_LENGTH", format!("has {length} bytes, not {}", artifact.len)),
+                None if self.altered.contains(&artifact.id) => ("ARTIFACT_ALTERED", "has been altered".into()),
+                None => ("ARTIFACT_MISSING", "is in no pack or object".into()),
+            };
+            let whose = record.exchange().map(|exchange| format!(" of exchange {exchange}")).unwrap_or_default();
+            let message = format!("{} {role}{whose}: artifact {} {problem}", record.event.operation, artifact.id);
+            findings.fail(Artifacts, code, Place::Record(record.anchor().seq), message);
+        }
+    }
+}
+
+/// The artifact that `block` announces, if every byte of it is as the format fixes it.
+fn member(block: &[u8; BLOCK]) -> Option<(Id, u64)> {
+    let found = tar::Header::from_byte_slice(block);
+    let (id, size) = (Id::from_hex(str::from_utf8(&block[7..71]).ok()?)?, found.entry_size().ok()?);
+    let mut expected = tar::Header::new_ustar();
+    expected.as_old_mut().name[..71].copy_from_slice(&[b"sha256/", &block[7..71]].concat());
+    expected.set_mode(0o600);
+    expected.set_uid(0);
+    expected.set_gid(0);
+    expected.set_size(size);
+    expected.set_entry_type(tar::EntryType::Regular);
+    expected.set_cksum();
+    (expected.as_bytes() == block).then_some((id, size))
+}

@@ -1,0 +1,234 @@
+//! The ledger's files as they stood at one moment, and their plain bytes.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File, TryLockError},
+    io::{self, BufRead, BufReader, ErrorKind, Read, Seek},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use tapstone_core::{FORMAT_VERSION, Hasher, Id, Tag};
+
+use crate::report::{Dimension, Findings, Place};
+
+const MAX_WINDOW_LOG: u32 = 27;
+const READ_BUFFER: usize = 256 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no ledger at {}; record one with `tapstone serve`, or name another", .0.display())]
+    NoLedger(PathBuf),
+    #[error("cannot read {}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+}
+
+/// A segment or a pack.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Series {
+    /// Its name while plain, relative to the ledger.
+    plain_name: String,
+    /// Its length when listed, if it was plain then.
+    pub plain_len: Option<u64>,
+    sealed: Vec<(String, Id)>,
+}
+
+pub(crate) struct Files {
+    root: PathBuf,
+    /// By the `seq` in their names.
+    pub segments: BTreeMap<u64, Series>,
+    pub packs: BTreeMap<(Tag, u64), Series>,
+    pub objects: Vec<(String, Id)>,
+    /// Runs with a marker, and whether it is locked.
+    pub marked: BTreeMap<Tag, bool>,
+}
+
+/// A file being read.
+pub(crate) struct Opened {
+    pub name: String,
+    pub bytes: Box<dyn BufRead + Send>,
+}
+
+impl Files {
+    pub fn list(root: &Path, findings: &mut Findings) -> Result<Self, Error> {
+        let (segments, packs, marked) = Default::default();
+        let mut files = Self { root: root.into(), segments, packs, objects: Vec::new(), marked };
+        let format = files.open_regular("FORMAT");
+        if format.is_err() && !root.join("events").is_dir() {
+            return Err(match fs::read_dir(root) {
+                Err(cause) if cause.kind() == ErrorKind::PermissionDenied => Error::Io { path: root.into(), cause },
+                _ => Error::NoLedger(root.into()),
+            });
+        }
+        if let Err(problem) = format.as_ref().map_err(ToString::to_string).and_then(check_format) {
+            findings.fail(Dimension::Chain, "UNKNOWN_FORMAT", Place::File("FORMAT"), problem);
+        }
+        // Writers hold this lock while they commit, so the listing falls between commits. A stuck one is not waited for.
+        let began = Instant::now();
+        while format.as_ref().is_ok_and(is_locked) && began.elapsed() < Duration::from_secs(2) {
+            std::thread::sleep(Duration::from_micros(300));
+        }
+        files.segments = files.list_series("events", "jsonl", Dimension::Chain, findings, |stem| number(stem, 16))?;
+        files.packs = files.list_series("packs", "tar", Dimension::Artifacts, findings, |stem| {
+            let (run, n) = stem.split_once('-')?;
+            Some((run.parse().ok()?, number(n, 8)?))
+        })?;
+        for name in files.names("runs")? {
+            if let (Ok(run), Ok(marker)) = (name.parse(), files.open_regular(&format!("runs/{name}"))) {
+                files.marked.insert(run, is_locked(&marker));
+            }
+        }
+        drop(format);
+        for name in files.names("objects/sha256")? {
+            let path = format!("objects/sha256/{name}");
+            match Id::from_hex(&name) {
+                Some(id) => files.objects.push((path, id)),
+                None => unexpected(&path, Dimension::Artifacts, findings),
+            }
+        }
+        Ok(files)
+    }
+
+    /// Sorted. File managers leave hidden files everywhere, so those are passed over.
+    fn names(&self, folder: &str) -> Result<Vec<String>, Error> {
+        let path = self.root.join(folder);
+        let read = || -> io::Result<Vec<String>> { fs::read_dir(&path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect() };
+        let mut names = match read() {
+            Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(Error::Io { path, cause }),
+            names => names.unwrap_or_default(),
+        };
+        names.retain(|name| !name.starts_with('.'));
+        names.sort();
+        Ok(names)
+    }
+
+    fn list_series<K: Ord>(
+        &self,
+        folder: &str,
+        extension: &str,
+        dimension: Dimension,
+        findings: &mut Findings,
+        key: impl Fn(&str) -> Option<K>,
+    ) -> Result<BTreeMap<K, Series>, Error> {
+        let mut all = BTreeMap::<K, Series>::new();
+        for name in self.names(folder)? {
+            let path = format!("{folder}/{name}");
+            let (stem, rest) = name.split_once('.').unwrap_or_default();
+            let hash = sealed_hash(rest, extension);
+            let Some(key) = key(stem).filter(|_| rest == extension || hash.is_some()) else {
+                unexpected(&path, dimension, findings);
+                continue;
+            };
+            let series = all.entry(key).or_default();
+            series.plain_name = format!("{folder}/{stem}.{extension}");
+            match hash {
+                Some(hash) => series.sealed.push((path, hash)),
+                None => series.plain_len = Some(self.root.join(&path).metadata().map_or(0, |file| file.len())),
+            }
+        }
+        Ok(all)
+    }
+
+    /// Never follows a link, and never waits on a pipe or device.
+    pub fn open_regular(&self, name: &str) -> io::Result<File> {
+        let mut path = self.root.clone();
+        for part in name.split('/') {
+            path.push(part);
+            let kind = path.symlink_metadata()?.file_type();
+            if !kind.is_file() && !kind.is_dir() {
+                return Err(io::Error::other("it is a link or a special file"));
+            }
+        }
+        File::open(path)
+    }
+
+    /// Checks every sealed name in `series`, and opens the form that counts.
+    pub fn open(&self, series: &Series, dimension: Dimension, findings: &mut Findings) -> Option<Opened> {
+        let plain = series.plain_len.map(|len| Ok(self.open_regular(&series.plain_name)?.take(len)));
+        let mut sealed = series.sealed.clone();
+        let sealed_meanwhile = matches!(&plain, Some(Err::<_, io::Error>(error)) if error.kind() == ErrorKind::NotFound);
+        if sealed_meanwhile {
+            sealed = self.sealed_forms(&series.plain_name);
+        }
+        let mut decoded = None;
+        for (name, hash) in &sealed {
+            match self.decode(name, *hash) {
+                Err(error) if error.kind() == ErrorKind::NotFound && plain.is_some() => {}
+                Err(error) => findings.fail(dimension, "UNREADABLE_FILE", Place::File(name), error),
+                Ok((bytes, named_rightly)) => {
+                    if !named_rightly {
+                        findings.fail(dimension, "SEALED_NAME_MISMATCH", Place::File(name), "its hash is not the one in its name");
+                    }
+                    if decoded.is_some() {
+                        findings.fail(dimension, "UNEXPECTED_FILE", Place::File(name), "it is a second sealed form of one file");
+                    }
+                    let bytes = Box::new(bytes.take(series.plain_len.unwrap_or(u64::MAX)));
+                    decoded = Some(Opened { name: name.clone(), bytes });
+                }
+            }
+        }
+        let name = series.plain_name.clone();
+        match plain {
+            Some(Ok(file)) => Some(Opened { name, bytes: Box::new(BufReader::with_capacity(READ_BUFFER, file)) }),
+            // `compact` removes the empty segment that it started.
+            Some(Err(_)) if sealed_meanwhile && series.plain_len == Some(0) => Some(Opened { name, bytes: Box::new(io::empty()) }),
+            Some(Err(error)) if !sealed_meanwhile || decoded.is_none() => {
+                findings.fail(dimension, "UNREADABLE_FILE", Place::File(&name), error);
+                None
+            }
+            _ => decoded,
+        }
+    }
+
+    fn sealed_forms(&self, plain_name: &str) -> Vec<(String, Id)> {
+        let (folder, file) = plain_name.split_once('/').unwrap_or_default();
+        let (stem, extension) = file.split_once('.').unwrap_or_default();
+        let sealed = |name: String| {
+            let hash = sealed_hash(name.strip_prefix(stem)?.strip_prefix('.')?, extension)?;
+            Some((format!("{folder}/{name}"), hash))
+        };
+        self.names(folder).unwrap_or_default().into_iter().filter_map(sealed).collect()
+    }
+
+    fn decode(&self, name: &str, hash: Id) -> io::Result<(impl BufRead + Send + 'static, bool)> {
+        let mut file = self.open_regular(name)?;
+        let named_rightly = digest(&file)?.id() == hash;
+        file.rewind()?;
+        let mut decoder = zstd::Decoder::new(file)?;
+        decoder.window_log_max(MAX_WINDOW_LOG)?;
+        Ok((BufReader::with_capacity(READ_BUFFER, decoder), named_rightly))
+    }
+}
+
+pub(crate) fn digest(file: &File) -> io::Result<Hasher> {
+    let mut hasher = Hasher::default();
+    io::copy(&mut BufReader::with_capacity(READ_BUFFER, file), &mut hasher)?;
+    Ok(hasher)
+}
+
+fn check_format(file: &File) -> Result<(), String> {
+    let mut bytes = Vec::new();
+    file.take(32).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    if bytes == format!("{FORMAT_VERSION}\n").as_bytes() {
+        return Ok(());
+    }
+    let found = String::from_utf8_lossy(&bytes);
+    Err(format!("it gives the ledger format as {found:?}, and this tapstone knows formats up to {FORMAT_VERSION}"))
+}
+
+fn is_locked(file: &File) -> bool {
+    matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
+}
+
+fn number(text: &str, width: usize) -> Option<u64> {
+    text.parse().ok().filter(|_| text.len() == width && text.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+/// The hash in `<hex>.<extension>.zst`.
+fn sealed_hash(rest: &str, extension: &str) -> Option<Id> {
+    Id::from_hex(rest.strip_suffix(".zst")?.strip_suffix(extension)?.strip_suffix('.')?)
+}
+
+fn unexpected(path: &str, dimension: Dimension, findings: &mut Findings) {
+    findings.fail(dimension, "UNEXPECTED_FILE", Place::File(path), "no file of a ledger has such a name");
+}
