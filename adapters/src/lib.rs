@@ -5,3 +5,4 @@
 pub mod http;
 pub mod mask;
 pub mod model;
+pub mod process;

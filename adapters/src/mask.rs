@@ -10,12 +10,25 @@ pub const MASK: &[u8] = b"***";
 
 /// A field or parameter is a credential if its name, without separators, ends in one of these.
 const SECRET_ENDINGS: [&[u8]; 16] = [
-    b"authorization", b"authentication", b"auth", b"cookie", b"cookie2", b"credential", b"credentials", b"jwt",
-    b"assertion", b"key", b"password", b"passwd", b"secret", b"sessionid", b"signature", b"token",
+    b"authorization",
+    b"authentication",
+    b"auth",
+    b"cookie",
+    b"cookie2",
+    b"credential",
+    b"credentials",
+    b"jwt",
+    b"assertion",
+    b"key",
+    b"password",
+    b"passwd",
+    b"secret",
+    b"sessionid",
+    b"signature",
+    b"token",
 ];
 /// Names that end like a credential and are none.
-const HARMLESS: [&[u8]; 4] =
-    [b"secwebsocketkey", b"idempotencykey", b"surrogatekey", b"accesscontrolallowcredentials"];
+const HARMLESS: [&[u8]; 4] = [b"secwebsocketkey", b"idempotencykey", b"surrogatekey", b"accesscontrolallowcredentials"];
 /// Credentials in URLs, by their whole name.
 const SECRET_PARAMETERS: [&[u8]; 6] = [b"sig", b"pass", b"pwd", b"code", b"session", b"hmac"];
 /// How many layers of percent-encoding are looked through for a URL inside a URL.
@@ -62,10 +75,13 @@ impl Masker {
     /// Appends `head` to `out`, masked. Returns whether that changed it.
     pub fn head(&self, head: &[u8], out: &mut Vec<u8>) -> bool {
         let start = head.len() - head.trim_ascii_start().len();
-        let (first, fields) = head.split_at(memchr::memchr(b'\n', &head[start..]).map_or(head.len(), |end| start + end + 1));
+        let (first, fields) =
+            head.split_at(memchr::memchr(b'\n', &head[start..]).map_or(head.len(), |end| start + end + 1));
         let before = out.len();
         match first[start..].strip_prefix(b"CONNECT ").and_then(|rest| rest.iter().rposition(|&byte| byte == b'@')) {
-            Some(at) if self.headers != Headers::Exact => out.extend([&first[..start + 8], MASK, &first[start + 8 + at..]].concat()),
+            Some(at) if self.headers != Headers::Exact => {
+                out.extend([&first[..start + 8], MASK, &first[start + 8 + at..]].concat())
+            }
             _ => out.extend_from_slice(&self.urls(first)),
         }
         self.fields(fields, out);
@@ -97,12 +113,17 @@ impl Masker {
 
     fn value(&self, name: &[u8], value: &[u8], out: &mut Vec<u8>) {
         if self.is_secret(name) {
-            let is_scheme = |scheme: &&[u8]| value.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme));
+            let is_scheme =
+                |scheme: &&[u8]| value.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme));
             let kept = [&b"bearer "[..], b"basic "].into_iter().find(is_scheme).map_or(0, <[u8]>::len);
             out.extend([&value[..kept], MASK].concat());
         } else if name == b"secwebsocketprotocol" {
             // Browsers cannot set headers on a WebSocket, so APIs take the key as a subprotocol.
-            let hints = |item: &[u8]| ["key", "token", "bearer", "auth"].iter().any(|word| memchr::memmem::find(&squeeze(item), word.as_bytes()).is_some());
+            let hints = |item: &[u8]| {
+                ["key", "token", "bearer", "auth"]
+                    .iter()
+                    .any(|word| memchr::memmem::find(&squeeze(item), word.as_bytes()).is_some())
+            };
             out.extend_from_slice(if hints(value) { MASK } else { value });
         } else {
             out.extend_from_slice(&self.urls(value));
@@ -115,7 +136,9 @@ impl Masker {
     }
 
     fn nested_urls<'a>(&self, text: &'a [u8], nesting: u8) -> Cow<'a, [u8]> {
-        let span = |from: usize, stops: &[u8]| &text[from..][..text[from..].iter().take_while(|byte| !stops.contains(byte)).count()];
+        let span = |from: usize, stops: &[u8]| {
+            &text[from..][..text[from..].iter().take_while(|byte| !stops.contains(byte)).count()]
+        };
         let (mut masked, mut copied, mut at, mut searched) = (Vec::new(), 0, 0, 0);
         while at < text.len() {
             let secret = match text[at..] {
@@ -137,7 +160,8 @@ impl Masker {
                             decoded != value() && matches!(self.nested_urls(&decoded, nesting - 1), Cow::Owned(_))
                         }
                     };
-                    (text.get(start - 1) == Some(&b'=') && (is_secret(squeezed()) || hides_one())).then(|| start..start + value().len())
+                    (text.get(start - 1) == Some(&b'=') && (is_secret(squeezed()) || hides_one()))
+                        .then(|| start..start + value().len())
                 }
                 _ => None,
             };
@@ -173,9 +197,15 @@ mod tests {
             ("Set-Cookie : a=S", "Set-Cookie : ***"),
             ("X-Goog-Api-Key:S", "X-Goog-Api-Key:***"),
             ("x_tenant: S", "x_tenant: ***"),
-            ("Referer: https://u:p@ss@h/a?b=1&API_KEY=S#access_token=S", "Referer: https://***@h/a?b=1&API_KEY=***#access_token=***"),
+            (
+                "Referer: https://u:p@ss@h/a?b=1&API_KEY=S#access_token=S",
+                "Referer: https://***@h/a?b=1&API_KEY=***#access_token=***",
+            ),
             ("Link: </a?sig=S>; rel=next, <//u:S@h>", "Link: </a?sig=***>; rel=next, <//***@h>"),
-            ("Location: /?%6Bey=S&next=http%3A%2F%2Fh%2F%3Ftoken%3DS&q=a%20b", "Location: /?%6Bey=***&next=***&q=a%20b"),
+            (
+                "Location: /?%6Bey=S&next=http%3A%2F%2Fh%2F%3Ftoken%3DS&q=a%20b",
+                "Location: /?%6Bey=***&next=***&q=a%20b",
+            ),
             ("Sec-WebSocket-Protocol: realtime, openai-insecure-api-key.S", "Sec-WebSocket-Protocol: ***"),
         ] {
             let head = |line| format!("\r\nGET / HTTP/1.1\r\n{line}\r\nHost: h\r\n\r\n");
@@ -186,7 +216,10 @@ mod tests {
 
     #[test]
     fn the_request_line_is_masked_too() {
-        assert_eq!(masked(Headers::Masked, "GET http://u:S@h/?key=S HTTP/1.1\n\n"), "GET http://***@h/?key=*** HTTP/1.1\n\n");
+        assert_eq!(
+            masked(Headers::Masked, "GET http://u:S@h/?key=S HTTP/1.1\n\n"),
+            "GET http://***@h/?key=*** HTTP/1.1\n\n"
+        );
         assert_eq!(masked(Headers::Names, "CONNECT u:S@h:1 HTTP/1.1\nA: b\n\n"), "CONNECT ***@h:1 HTTP/1.1\nA: \n\n");
     }
 

@@ -12,6 +12,7 @@ mod id;
 pub mod operations;
 pub mod provenance;
 mod record;
+mod serial;
 mod time;
 
 pub use chain::Anchor;

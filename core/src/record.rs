@@ -128,7 +128,8 @@ impl Record {
         let time = Micros::parse(captured_at).filter(|&time| facts.time("time") == Some(time));
         let time = time.ok_or(Flaw::Event("captured_at is not the time in the facts"))?;
 
-        let EventCore { actor, collection_status, evidence_class, inputs, operation, outputs, relationships, .. } = core;
+        let EventCore { actor, collection_status, evidence_class, inputs, operation, outputs, relationships, .. } =
+            core;
         let event = Event { actor, collection_status, evidence_class, inputs, operation, outputs, relationships };
         match event.broken_rule() {
             Some(rule) => Err(Flaw::Event(rule)),

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use serde::{Serialize, Serializer};
+
+use crate::serial::text_or_compact;
 
 /// Wall-clock microseconds since 1970. Displays as RFC 3339 in UTC with six fraction digits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,8 +54,4 @@ impl fmt::Display for Micros {
     }
 }
 
-impl Serialize for Micros {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
+text_or_compact!(Micros, "a UTC timestamp", Micros::parse);

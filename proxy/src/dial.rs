@@ -21,7 +21,8 @@ impl Dialer {
     }
 
     async fn tcp(&self, origin: &Origin) -> Result<TcpStream, Failure> {
-        let stream = match tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect((&*origin.host, origin.port))).await {
+        let stream = match tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect((&*origin.host, origin.port))).await
+        {
             Ok(Ok(stream)) => stream,
             Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => {
                 return Err(unreachable(origin, "connection refused. Is the server running?"));
@@ -34,7 +35,8 @@ impl Dialer {
         let (near, far) = near.and_then(|near| Ok((near, far?))).map_err(|error| unreachable(origin, error))?;
         let (ours, far_ip) = (self.listener.ip(), far.ip().to_canonical());
         let on_this_machine = far_ip.is_loopback() || far.ip() == near.ip();
-        let listens_there = ours == far_ip || (ours.is_unspecified() && on_this_machine && (ours.is_ipv6() || far_ip.is_ipv4()));
+        let listens_there =
+            ours == far_ip || (ours.is_unspecified() && on_this_machine && (ours.is_ipv6() || far_ip.is_ipv4()));
         if far.port() == self.listener.port() && listens_there {
             return Err(looped(origin));
         }

@@ -75,7 +75,8 @@ impl Router {
             }
             None => {
                 opening.via = Via::Reverse;
-                let upstream = self.mounted_at(&opening.target).ok_or_else(|| malformed("no upstream serves this path"))?;
+                let upstream =
+                    self.mounted_at(&opening.target).ok_or_else(|| malformed("no upstream serves this path"))?;
                 opening.origin = Some(upstream.origin.clone());
                 if upstream.mount != upstream.prefix && opening.target != b"*" {
                     opening.target.splice(..upstream.mount.len(), upstream.prefix.bytes());
@@ -101,7 +102,8 @@ impl Router {
     /// path it plainly means the upstream; anything else addressed to us is left to be refused as a loop.
     fn is_base_url_use(&self, origin: &Origin, target: &[u8]) -> bool {
         let ours = self.listener.ip();
-        let same_host = origin.ip() == Some(ours) || origin.host == "localhost" || (ours.is_unspecified() && origin.is_loopback());
+        let same_host =
+            origin.ip() == Some(ours) || origin.host == "localhost" || (ours.is_unspecified() && origin.is_loopback());
         let mounted = || self.mounted_at(target).is_some_and(|upstream| !upstream.mount.is_empty());
         origin.port == self.listener.port()
             && same_host

@@ -21,8 +21,10 @@ pub(crate) struct Http {
 /// Serves a new tunnel to its end, unless it carries HTTP.
 pub(crate) async fn open(tap: impl Tap, origin: &Origin, mut client: Peer, mut far: Peer) -> Option<Http> {
     client.flush().await;
-    poll_fn(|cx| ready_if(!client.inbox.is_empty() || client.ended.is_some() || client.poll_fill(cx) || far.poll_fill(cx)))
-        .await;
+    poll_fn(|cx| {
+        ready_if(!client.inbox.is_empty() || client.ended.is_some() || client.poll_fill(cx) || far.poll_fill(cx))
+    })
+    .await;
     let far_spoke_first = !far.inbox.is_empty() || far.ended.is_some();
     let sniff = async {
         loop {
@@ -84,7 +86,11 @@ async fn copy(tap: &impl Tap, peers: &mut [Peer; 2]) -> Result<(), Failure> {
             }
             match from.ended {
                 Some(end) if end == End::Reset || from.write_error.is_some() && to.ended.is_none() => {
-                    return Err(Failure::new(side, Category::Reset, format!("the {} reset the connection", side.word())));
+                    return Err(Failure::new(
+                        side,
+                        Category::Reset,
+                        format!("the {} reset the connection", side.word()),
+                    ));
                 }
                 Some(_) if to.ended.is_some_and(|end| end != End::Reset) && to.inbox.is_empty() => return Ok(()),
                 Some(end) if !to.is_finishing() => {

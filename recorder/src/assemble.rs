@@ -86,9 +86,11 @@ impl Assembler<'_> {
         for message in batch.messages.drain(..) {
             split.clear();
             match message.what {
-                What::Arrived { parts: count, .. } => split.extend(parts.split_off(..count).unwrap_or_default().iter().map(
-                    |&(part, length)| (part, next_bytes(if part == Part::Unparsed { 0 } else { length }), length),
-                )),
+                What::Arrived { parts: count, .. } => {
+                    split.extend(parts.split_off(..count).unwrap_or_default().iter().map(|&(part, length)| {
+                        (part, next_bytes(if part == Part::Unparsed { 0 } else { length }), length)
+                    }))
+                }
                 What::Streamed { len, .. } => split.push((Part::Body, next_bytes(len), len)),
                 _ => {}
             }
@@ -128,7 +130,8 @@ impl Assembler<'_> {
             },
             What::HalfClosed => self.write_piece(serial, at, waiter),
             What::Closed { carried, failure } => {
-                for event in [exchange.piece(at), exchange.close(at, Some(carried), Ok(failure))].into_iter().flatten() {
+                for event in [exchange.piece(at), exchange.close(at, Some(carried), Ok(failure))].into_iter().flatten()
+                {
                     self.emit(serial, event, false);
                 }
                 self.wait_on_last(waiter);
@@ -136,8 +139,10 @@ impl Assembler<'_> {
             What::Dropped(reason) => {
                 let detail = "capture was dropped midway, and the traffic went on";
                 let why = Interruption { status: Status::PartiallyRecorded, category: reason.word(), detail };
-                let [request, response] = [Direction::Request, Direction::Response].map(|direction| exchange.end(direction, at, Err(why)));
-                let mut events: Vec<Pending> = [request, response].into_iter().flatten().map(|(event, _)| event).collect();
+                let [request, response] =
+                    [Direction::Request, Direction::Response].map(|direction| exchange.end(direction, at, Err(why)));
+                let mut events: Vec<Pending> =
+                    [request, response].into_iter().flatten().map(|(event, _)| event).collect();
                 events.extend(exchange.piece(at));
                 events.iter_mut().for_each(Pending::not_last);
                 events.push(exchange.abandon(at, why));
@@ -155,8 +160,17 @@ impl Assembler<'_> {
         }
     }
 
-    fn end_message(&mut self, serial: Serial, direction: Direction, at: Moment, how: Result<Ending, Interruption>, waiter: Option<Waiter>) {
-        let Some((mut event, lost)) = self.exchanges.get_mut(&serial).and_then(|exchange| exchange.end(direction, at, how)) else {
+    fn end_message(
+        &mut self,
+        serial: Serial,
+        direction: Direction,
+        at: Moment,
+        how: Result<Ending, Interruption>,
+        waiter: Option<Waiter>,
+    ) {
+        let Some((mut event, lost)) =
+            self.exchanges.get_mut(&serial).and_then(|exchange| exchange.end(direction, at, how))
+        else {
             return;
         };
         if lost {
@@ -171,7 +185,9 @@ impl Assembler<'_> {
     fn write_piece(&mut self, serial: Serial, at: Moment, waiter: Option<Waiter>) {
         match self.exchanges.get_mut(&serial).and_then(|exchange| exchange.piece(at)) {
             Some(event) => self.emit(serial, Pending { waiter, ..event }, false),
-            None => waiter.into_iter().for_each(|waiter| drop(waiter.send(()))),
+            None => {
+                let _ = waiter.map(|waiter| waiter.send(()));
+            }
         }
     }
 
@@ -197,7 +213,8 @@ impl Assembler<'_> {
         self.unwritten.remove(&serial);
         event.item.watermark = self.watermark();
         let finished = if event.item.entry.ends() { self.exchanges.remove(&serial) } else { None };
-        let Some((api, bodies)) = finished.and_then(|mut exchange| Some((exchange.api?, std::mem::take(&mut exchange.bodies))))
+        let Some((api, bodies)) =
+            finished.and_then(|mut exchange| Some((exchange.api?, std::mem::take(&mut exchange.bodies))))
         else {
             return self.ready.push(event);
         };
@@ -223,7 +240,10 @@ impl Assembler<'_> {
         let mut event = Pending::new(draft.finish(), Contents::default());
         event.item.watermark = self.watermark();
         self.ready.push(event);
-        self.warn(format!("declared a gap from {from} ({}): {missed} exchanges not recorded, {cut} in part", reason.word()));
+        self.warn(format!(
+            "declared a gap from {from} ({}): {missed} exchanges not recorded, {cut} in part",
+            reason.word()
+        ));
     }
 
     fn warn(&self, message: String) {

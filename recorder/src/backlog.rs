@@ -47,7 +47,8 @@ impl Pending {
     }
 
     fn weight(&self) -> usize {
-        let of = |(_, content): &(_, Content)| if let Content::Memory(bytes) = content { bytes.len() } else { SPOOL_WEIGHT };
+        let of =
+            |(_, content): &(_, Content)| if let Content::Memory(bytes) = content { bytes.len() } else { SPOOL_WEIGHT };
         ENTRY_WEIGHT + self.item.contents.iter().map(of).sum::<usize>()
     }
 }

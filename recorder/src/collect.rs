@@ -133,7 +133,10 @@ impl<'a> Collector<'a> {
         let (id, len) = (self.hasher.id(), self.hasher.count());
         let spooled = self.spool.map(|file| Content::Spooled { file: Arc::new(file), len });
         let retention = if spooled.is_some() { Retention::Content } else { Retention::DigestOnly };
-        Collected { artifact: Artifact { id, len, retention }, content: spooled.ok_or(self.omitted.unwrap_or(Omitted::DiskFailing)) }
+        Collected {
+            artifact: Artifact { id, len, retention },
+            content: spooled.ok_or(self.omitted.unwrap_or(Omitted::DiskFailing)),
+        }
     }
 }
 

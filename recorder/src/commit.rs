@@ -82,7 +82,9 @@ impl<'a> Committer<'a> {
             if queue.set_failing(true) {
                 let meanwhile = match options.policy {
                     Policy::FailClosed => "Requests get 503 until writing works again",
-                    Policy::FailOpen { .. } => "Traffic still passes; what does not fit in memory will be declared as a gap",
+                    Policy::FailOpen { .. } => {
+                        "Traffic still passes; what does not fit in memory will be declared as a gap"
+                    }
                 };
                 notify(Notice::Warning(format!("{error}. {meanwhile}")));
             }

@@ -62,10 +62,22 @@ pub(crate) fn path_of(target: &str) -> &str {
 }
 
 impl<'a> Exchange<'a> {
-    pub fn new(room: &'a Room<'a>, options: &Options, id: Tag, began: Moment, mut opening: Opening, masked: bool) -> Self {
+    pub fn new(
+        room: &'a Room<'a>,
+        options: &Options,
+        id: Tag,
+        began: Moment,
+        mut opening: Opening,
+        masked: bool,
+    ) -> Self {
         let target = String::from_utf8_lossy(&std::mem::take(&mut opening.target)).into_owned();
-        let omitted = (options.keep(opening.origin.as_deref(), path_of(&target)) == Keep::Digest).then_some(Omitted::Rule);
-        let api = opening.method.as_deref().and_then(|method| Api::find(method, path_of(&target))).filter(|_| omitted.is_none());
+        let omitted =
+            (options.keep(opening.origin.as_deref(), path_of(&target)) == Keep::Digest).then_some(Omitted::Rule);
+        let api = opening
+            .method
+            .as_deref()
+            .and_then(|method| Api::find(method, path_of(&target)))
+            .filter(|_| omitted.is_none());
         let message = |masked| Message {
             head: None,
             body: Collector::new(room, omitted),
@@ -78,7 +90,21 @@ impl<'a> Exchange<'a> {
             first_body: None,
         };
         let (messages, bodies) = ([Some(message(masked)), Some(message(false))], [None, None]);
-        Self { room, id, began, opening, target, omitted, api, messages, bodies, held: None, stream: None, status: None, failure: None }
+        Self {
+            room,
+            id,
+            began,
+            opening,
+            target,
+            omitted,
+            api,
+            messages,
+            bodies,
+            held: None,
+            stream: None,
+            status: None,
+            failure: None,
+        }
     }
 
     pub fn since(&self, at: Moment) -> u64 {
@@ -89,7 +115,14 @@ impl<'a> Exchange<'a> {
         self.messages.iter().all(Option::is_none) && self.stream.is_none()
     }
 
-    pub fn arrived(&mut self, direction: Direction, at: Moment, parts: &[(Part, &[u8], usize)], masked: bool, codings: Vec<Coding>) {
+    pub fn arrived(
+        &mut self,
+        direction: Direction,
+        at: Moment,
+        parts: &[(Part, &[u8], usize)],
+        masked: bool,
+        codings: Vec<Coding>,
+    ) {
         let (since, room) = (self.since(at), self.room);
         let Some(message) = &mut self.messages[direction as usize] else { return };
         message.masked |= masked;
@@ -122,7 +155,12 @@ impl<'a> Exchange<'a> {
     }
 
     /// The event for a message that has ended, and whether bytes that should be in it were lost.
-    pub fn end(&mut self, direction: Direction, at: Moment, ending: Result<Ending, Interruption>) -> Option<(Pending, bool)> {
+    pub fn end(
+        &mut self,
+        direction: Direction,
+        at: Moment,
+        ending: Result<Ending, Interruption>,
+    ) -> Option<(Pending, bool)> {
         let message = self.messages[direction as usize].take()?;
         let mut contents = Contents::default();
         let draft = match direction {
@@ -194,12 +232,21 @@ impl<'a> Exchange<'a> {
             Err(Interruption { status, category, detail }) => (*status, Side::Recorder, *category, *detail),
             Ok(None) if contents.lost => {
                 // Only the hash is left, which must not pass for a whole record.
-                (Status::CollectionFailed, Side::Recorder, Omitted::DiskFailing.word(), "the bytes could not be spooled to disk")
+                (
+                    Status::CollectionFailed,
+                    Side::Recorder,
+                    Omitted::DiskFailing.word(),
+                    "the bytes could not be spooled to disk",
+                )
             }
             Ok(None) => return draft,
         };
         self.failure.get_or_insert_with(|| detail.into());
-        draft.status(status).fact("side", side.word()).fact("category", category).output("detail", contents.add_text(detail))
+        draft
+            .status(status)
+            .fact("side", side.word())
+            .fact("category", category)
+            .output("detail", contents.add_text(detail))
     }
 
     /// The last event of an exchange whose traffic went on uncaptured.

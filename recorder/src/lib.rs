@@ -72,7 +72,11 @@ pub struct Stopped {
 
 impl Recorder {
     /// Returns once dead runs are recovered and this run's start is durable. `notify` must not block.
-    pub fn start(ledger: Ledger, options: Options, notify: impl Fn(Notice) + Send + Sync + 'static) -> Result<Self, Error> {
+    pub fn start(
+        ledger: Ledger,
+        options: Options,
+        notify: impl Fn(Notice) + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
         let clock = Clock::start();
         let writer_options = WriterOptions { session: options.session.clone(), file_limit: options.seal_at };
         let writer = Writer::start(&ledger, writer_options, clock, options.run_started(clock.now()))?;

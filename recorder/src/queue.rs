@@ -29,14 +29,31 @@ pub(crate) struct Message {
 
 pub(crate) enum What {
     /// `target` is already masked.
-    Began { opening: Opening, masked: bool },
+    Began {
+        opening: Opening,
+        masked: bool,
+    },
     /// Takes the batch's next `parts`, and their bytes.
-    Arrived { direction: Direction, parts: usize, masked: bool, codings: Vec<Coding> },
-    Ended { direction: Direction, ending: Ending },
+    Arrived {
+        direction: Direction,
+        parts: usize,
+        masked: bool,
+        codings: Vec<Coding>,
+    },
+    Ended {
+        direction: Direction,
+        ending: Ending,
+    },
     /// Takes the batch's next `len` bytes.
-    Streamed { direction: Direction, len: usize },
+    Streamed {
+        direction: Direction,
+        len: usize,
+    },
     HalfClosed,
-    Closed { carried: Carried, failure: Option<Failure> },
+    Closed {
+        carried: Carried,
+        failure: Option<Failure>,
+    },
     /// The traffic went on without us.
     Dropped(Reason),
     /// The proxy was stopped under it.
@@ -113,7 +130,8 @@ impl Batch {
 impl Loss {
     pub fn merge(into: &mut Option<Self>, later: Self) {
         let loss = into.get_or_insert(Self { missed: 0, cut: 0, ..later });
-        (loss.from, loss.missed, loss.cut) = (loss.from.min(later.from), loss.missed + later.missed, loss.cut + later.cut);
+        (loss.from, loss.missed, loss.cut) =
+            (loss.from.min(later.from), loss.missed + later.missed, loss.cut + later.cut);
         if later.reason == Reason::DiskFailing {
             loss.reason = later.reason;
         }
@@ -124,7 +142,8 @@ impl Door<'_> {
     pub fn push(&mut self, serial: Serial, what: What, waiter: Option<Waiter>) {
         let urgent = waiter.is_some();
         self.state.batch.messages.push(Message { serial, at: self.now, what, waiter });
-        if std::mem::take(&mut self.state.consumer_asleep) || urgent || self.state.batch.weight() > self.queue.limit / 2 {
+        if std::mem::take(&mut self.state.consumer_asleep) || urgent || self.state.batch.weight() > self.queue.limit / 2
+        {
             self.queue.filled.notify_one();
         }
     }

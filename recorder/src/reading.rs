@@ -38,8 +38,9 @@ pub(crate) fn work(shared: &Shared, jobs: Receiver<Job>) {
 impl Job {
     /// Quick jobs are not worth a trip to another thread. Others could hold up the queue for seconds.
     pub fn is_quick(&self) -> bool {
-        let plain_in_memory =
-            |(body, codings): &(Collected, Vec<Coding>)| codings.is_empty() && !matches!(body.content, Ok(Content::Spooled { .. }));
+        let plain_in_memory = |(body, codings): &(Collected, Vec<Coding>)| {
+            codings.is_empty() && !matches!(body.content, Ok(Content::Spooled { .. }))
+        };
         self.bodies.iter().flatten().all(plain_in_memory)
     }
 
@@ -61,7 +62,8 @@ impl Job {
     /// The last HTTP event, and after it the model call if there is one.
     pub fn run(mut self, shared: &Shared) -> impl Iterator<Item = Pending> + use<> {
         let call = self.last.summary.as_ref().and_then(|summary| {
-            let read = catch_unwind(AssertUnwindSafe(|| self.read(crate::exchange::path_of(&summary.target), summary.status)));
+            let read =
+                catch_unwind(AssertUnwindSafe(|| self.read(crate::exchange::path_of(&summary.target), summary.status)));
             read.unwrap_or_else(|_| Some(self.api.crashed()))
         });
         let event = call.zip(self.last.summary.as_deref_mut()).map(|(call, summary)| {
@@ -72,7 +74,8 @@ impl Job {
             if entry.status() == tapstone_core::Status::CollectionFailed && summary.failure.is_none() {
                 summary.failure = call.problem();
             }
-            (summary.model, summary.input_tokens, summary.output_tokens) = (call.model, call.input_tokens, call.output_tokens);
+            (summary.model, summary.input_tokens, summary.output_tokens) =
+                (call.model, call.input_tokens, call.output_tokens);
             Pending::new(entry, Contents::default())
         });
         let event = event.map(|mut event| {

@@ -75,13 +75,22 @@ impl Exchange<'_> {
     }
 
     /// The stream's ending. Any last piece must have been taken.
-    pub fn close(&mut self, at: Moment, carried: Option<Carried>, how: Result<Option<Failure>, Interruption>) -> Option<Pending> {
+    pub fn close(
+        &mut self,
+        at: Moment,
+        carried: Option<Carried>,
+        how: Result<Option<Failure>, Interruption>,
+    ) -> Option<Pending> {
         let Stream { omitted, whole, .. } = *self.stream.take()?;
-        let carried = carried.unwrap_or(if omitted == Some(Omitted::Tunnel) { Carried::Opaque } else { Carried::Upgraded });
-        let mut draft = Draft::new(http::CLOSED, http::ACTOR, at).fact("carried", carried.word()).fact("elapsed", self.since(at));
+        let carried =
+            carried.unwrap_or(if omitted == Some(Omitted::Tunnel) { Carried::Opaque } else { Carried::Upgraded });
+        let mut draft =
+            Draft::new(http::CLOSED, http::ACTOR, at).fact("carried", carried.word()).fact("elapsed", self.since(at));
         if matches!(carried, Carried::Opaque | Carried::Upgraded) {
-            let [sent, received] = whole.map(|all| Artifact { id: all.id(), len: all.count(), retention: Retention::DigestOnly });
-            draft = draft.fact_if("omitted", omitted.map(Omitted::word)).output("sent", sent).output("received", received);
+            let [sent, received] =
+                whole.map(|all| Artifact { id: all.id(), len: all.count(), retention: Retention::DigestOnly });
+            draft =
+                draft.fact_if("omitted", omitted.map(Omitted::word)).output("sent", sent).output("received", received);
         }
         let mut contents = Contents::default();
         let draft = self.conclude(draft, how, &mut contents);

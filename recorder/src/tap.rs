@@ -69,7 +69,9 @@ impl tapstone_proxy::Tap for Tap {
         if self.owed.load(Relaxed) == 0 {
             return uncaptured;
         }
-        if matches!(report, Report::Arrived { .. } | Report::Streamed { .. }) && !queue.wait_for_room(options.policy).await {
+        if matches!(report, Report::Arrived { .. } | Report::Streamed { .. })
+            && !queue.wait_for_room(options.policy).await
+        {
             if self.owed.swap(0, Relaxed) > 0 {
                 let mut door = queue.door();
                 let reason = door.lose(self.began, 0, 1);
@@ -94,7 +96,9 @@ impl Tap {
         let mut door = self.shared.queue.door();
         let settle = |endings: u8| self.owed.store(self.owed.load(Relaxed).saturating_sub(endings), Relaxed);
         let (what, completes) = match report {
-            Report::Arrived { direction, bytes, parts } => (self.copy(direction, bytes, parts, &mut door.state.batch), false),
+            Report::Arrived { direction, bytes, parts } => {
+                (self.copy(direction, bytes, parts, &mut door.state.batch), false)
+            }
             Report::Streamed { direction, bytes } => {
                 door.state.batch.bytes.extend_from_slice(bytes);
                 (What::Streamed { direction, len: bytes.len() }, false)
@@ -109,7 +113,8 @@ impl Tap {
                 (What::Closed { carried, failure: failure.cloned() }, true)
             }
         };
-        let (waiter, durable) = (completes && self.shared.options.policy == Policy::FailClosed).then(oneshot::channel).unzip();
+        let (waiter, durable) =
+            (completes && self.shared.options.policy == Policy::FailClosed).then(oneshot::channel).unzip();
         door.push(self.serial, what, waiter);
         durable
     }

@@ -14,7 +14,10 @@ use bytes::{Buf, Bytes};
 pub enum Content {
     Memory(Bytes),
     /// All of a file from [`crate::Ledger::spool`].
-    Spooled { file: Arc<File>, len: u64 },
+    Spooled {
+        file: Arc<File>,
+        len: u64,
+    },
 }
 
 impl Content {

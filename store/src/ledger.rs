@@ -173,7 +173,9 @@ impl Ledger {
     pub(crate) fn list<N: Name>(&self) -> Result<BTreeMap<N, Forms>, Error> {
         let mut files = BTreeMap::<N, Forms>::new();
         for file in self.names_in(N::FOLDER)? {
-            let Some((Ok(name), rest)) = file.split_once('.').map(|(name, rest)| (name.parse(), rest)) else { continue };
+            let Some((Ok(name), rest)) = file.split_once('.').map(|(name, rest)| (name.parse(), rest)) else {
+                continue;
+            };
             if rest == N::EXTENSION {
                 files.entry(name).or_default().plain = true;
             } else if rest.strip_suffix(".zst").is_some_and(|rest| rest.ends_with(N::EXTENSION)) {

@@ -43,7 +43,9 @@ impl Marker {
         let probe = |name: String| {
             let (run, file) = (name.parse().ok()?, File::open(ledger.root().join("runs").join(name)));
             // A marker that cannot be probed counts as live: recovering a live run would corrupt it.
-            let dead = file.is_ok_and(|file| !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock | TryLockError::Error(_))));
+            let dead = file.is_ok_and(|file| {
+                !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock | TryLockError::Error(_)))
+            });
             Some((run, !dead))
         };
         Ok(ledger.names_in("runs")?.into_iter().filter_map(probe).collect())

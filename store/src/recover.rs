@@ -112,7 +112,8 @@ fn trace(ledger: &Ledger, run: Tag, floor: u64, tail: &Tail) -> Result<Trace, Er
             } else if seq < floor {
                 continue;
             }
-            let damaged = |problem: &dyn std::fmt::Display| Error::damaged(&source.path, format!("record {seq}: {problem}"));
+            let damaged =
+                |problem: &dyn std::fmt::Display| Error::damaged(&source.path, format!("record {seq}: {problem}"));
             let link = Link::read(&line).map_err(|flaw| damaged(&flaw))?;
             if previous.is_some() && !link.follows(previous) {
                 return Err(damaged(&"it does not follow the line before it"));
@@ -156,7 +157,10 @@ fn declare(
     let from = trace.watermark.filter(|_| !trace.settled).unwrap_or(now.wall).min(now.wall);
     let abandon = |(&exchange, &previous): (&Tag, &Id)| {
         let draft = Draft::new(ABANDONED, ACTOR, now).status(Status::CollectionFailed);
-        (draft.fact("side", "recorder").fact("category", "recorder-died").finish().within(exchange, true), Some(previous))
+        (
+            draft.fact("side", "recorder").fact("category", "recorder-died").finish().within(exchange, true),
+            Some(previous),
+        )
     };
     let gap = Draft::new(GAP, ACTOR, now)
         .status(Status::GapOpened)
@@ -197,13 +201,17 @@ impl PackEnd {
         while let Some((id, size)) = source.bytes_at(sound, BLOCK)?.first_chunk().and_then(pack::read_header) {
             let padded = source.bytes_at(sound + BLOCK, pack::footprint(size) - BLOCK)?;
             let whole = padded.len() as u64 == pack::footprint(size) - BLOCK;
-            if !whole || Id::of(&padded[..size as usize]) != id || padded[size as usize..].iter().any(|&byte| byte != 0) {
+            if !whole || Id::of(&padded[..size as usize]) != id || padded[size as usize..].iter().any(|&byte| byte != 0)
+            {
                 break;
             }
             sound += pack::footprint(size);
         }
         if name.number == hint.pack && sound < hint.pack_len {
-            return Err(Error::damaged(&source.path, format!("the committed artifact at byte {sound} is altered or cut")));
+            return Err(Error::damaged(
+                &source.path,
+                format!("the committed artifact at byte {sound} is altered or cut"),
+            ));
         }
         let torn = source.bytes_at(sound, u64::MAX)?;
         Ok(Some(Self { name, sound, torn: if TRAILER.starts_with(&torn) { Vec::new() } else { torn } }))

@@ -178,7 +178,9 @@ fn pack_frame_end(source: &mut Source, start: u64) -> Result<u64, Error> {
         match source.bytes_at(end, BLOCK)?.first_chunk().and_then(pack::read_header) {
             Some((_, size)) if end + pack::footprint(size) <= source.len => end += pack::footprint(size),
             _ if source.bytes_at(end, 2 * pack::TRAILER.len() as u64)? == pack::TRAILER => return Ok(source.len),
-            _ => return Err(Error::damaged(&source.path, format!("byte {end} starts neither an artifact nor the end"))),
+            _ => {
+                return Err(Error::damaged(&source.path, format!("byte {end} starts neither an artifact nor the end")));
+            }
         }
     }
     Ok(end)

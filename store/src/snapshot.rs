@@ -57,13 +57,19 @@ impl Snapshot {
     pub fn take(ledger: &Ledger) -> Result<Self, Error> {
         let _lock = ledger.lock_for_reading();
         let segments = ledger.list::<SegmentName>()?;
-        let end = segments.keys().next_back().and_then(|&last| ledger.plain(last).metadata().ok()).map(|file| file.len());
+        let end =
+            segments.keys().next_back().and_then(|&last| ledger.plain(last).metadata().ok()).map(|file| file.len());
         let (packs, marked) = (ledger.list()?, Marker::list(ledger)?);
         Ok(Self { ledger: ledger.clone(), segments, end, packs, marked, sources: VecDeque::new() })
     }
 
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
+    }
+
+    /// The `seq` at which the last segment starts: a cheap measure of the ledger's length.
+    pub fn last_segment(&self) -> u64 {
+        self.segments.keys().next_back().map_or(0, |name| name.0)
     }
 
     /// Runs that have not stopped cleanly and have not been recovered, and whether each is alive.
@@ -73,11 +79,6 @@ impl Snapshot {
 
     pub fn packs(&self) -> Vec<PackName> {
         self.packs.keys().copied().collect()
-    }
-
-    /// The `seq` at which each segment starts.
-    pub fn segments(&self) -> Vec<u64> {
-        self.segments.keys().map(|name| name.0).collect()
     }
 
     fn source<N: Name>(&mut self, name: N, sealed: Option<std::path::PathBuf>) -> Result<&mut Source, Error> {
@@ -148,7 +149,8 @@ impl Snapshot {
                     offset += pack::footprint(size);
                 }
                 _ => {
-                    let closed = source.len.checked_sub(offset) == Some(pack::TRAILER.len() as u64) && block == [0; 512];
+                    let closed =
+                        source.len.checked_sub(offset) == Some(pack::TRAILER.len() as u64) && block == [0; 512];
                     return Ok((members, (!closed).then_some(offset)));
                 }
             }

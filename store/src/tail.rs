@@ -38,8 +38,15 @@ pub(crate) struct Tail {
 impl Tail {
     /// Fails if anything in the last `window` bytes is damaged rather than torn.
     pub fn load(ledger: &Ledger, window: u64) -> Result<Self, Error> {
-        let mut tail =
-            Self { file: None, len: 0, head: None, torn: Vec::new(), dirty: false, folder_synced: false, lines: Vec::new() };
+        let mut tail = Self {
+            file: None,
+            len: 0,
+            head: None,
+            torn: Vec::new(),
+            dirty: false,
+            folder_synced: false,
+            lines: Vec::new(),
+        };
         let mut names = ledger.list::<SegmentName>()?.into_keys();
         let Some(name) = names.next_back() else { return Ok(tail) };
         let mut source = Source::open(ledger, name)?;
@@ -133,7 +140,8 @@ fn read_end(source: &mut Source, name: SegmentName, window: u64) -> Result<(Opti
             Err(_) if is_unwritten(&bytes[at..], start as usize + at) => break,
             Err(flaw) => flaw.to_string(),
         };
-        let which = head.map_or(format!("the line at byte {}", start + at as u64), |head| format!("record {}", head.seq + 1));
+        let which =
+            head.map_or(format!("the line at byte {}", start + at as u64), |head| format!("record {}", head.seq + 1));
         return Err(Error::damaged(&source.path, format!("{which}: {problem}")));
     }
     match head {
@@ -149,6 +157,7 @@ fn is_unwritten(rest: &[u8], offset: usize) -> bool {
     let Some(hole) = memchr::memchr2(0, b'\n', rest).filter(|&at| rest[at] == 0) else { return false };
     let hole_end = hole + rest[hole..].iter().take_while(|&&byte| byte == 0).count();
     let aligned = |at: usize| (offset + at).is_multiple_of(SECTOR);
-    let commit_end = memchr::memmem::find(rest, br#""watermark":"#).and_then(|at| Some(at + memchr::memchr(b'\n', &rest[at..])?));
+    let commit_end =
+        memchr::memmem::find(rest, br#""watermark":"#).and_then(|at| Some(at + memchr::memchr(b'\n', &rest[at..])?));
     (hole == 0 || aligned(hole)) && aligned(hole_end) && commit_end.is_none_or(|end| end + 1 == rest.len())
 }

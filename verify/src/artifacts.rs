@@ -38,8 +38,14 @@ impl Stored {
                 findings.fail(Artifacts, "ARTIFACT_ALTERED", Place::File(&pack.name), message);
             }
             if let Err(error) = outcome {
-                let problem = if error.kind() == ErrorKind::UnexpectedEof { "it is cut short".into() } else { error.to_string() };
-                findings.fail(Artifacts, "PACK_MALFORMED", Place::File(&pack.name), format!("at byte {offset}: {problem}"));
+                let problem =
+                    if error.kind() == ErrorKind::UnexpectedEof { "it is cut short".into() } else { error.to_string() };
+                findings.fail(
+                    Artifacts,
+                    "PACK_MALFORMED",
+                    Place::File(&pack.name),
+                    format!("at byte {offset}: {problem}"),
+                );
             }
         }
         for (name, id) in &files.objects {
@@ -47,7 +53,12 @@ impl Stored {
                 Ok(found) if found.id() == *id => drop(stored.lengths.insert(*id, found.count())),
                 Ok(_) => {
                     stored.altered.insert(*id);
-                    findings.fail(Artifacts, "ARTIFACT_ALTERED", Place::File(name), format!("artifact {id} does not have that hash"));
+                    findings.fail(
+                        Artifacts,
+                        "ARTIFACT_ALTERED",
+                        Place::File(name),
+                        format!("artifact {id} does not have that hash"),
+                    );
                 }
                 Err(error) => findings.fail(Artifacts, "UNREADABLE_FILE", Place::File(name), error),
             }

@@ -5,7 +5,9 @@ use std::{
     io::{self, BufRead, Read},
 };
 
-use tapstone_core::{Anchor, FORMAT_VERSION, Flaw, Id, MAX_LINE_BYTES, Record, chain::Link, operations::LEDGER_CREATED};
+use tapstone_core::{
+    Anchor, FORMAT_VERSION, Flaw, Id, MAX_LINE_BYTES, Record, chain::Link, operations::LEDGER_CREATED,
+};
 
 use crate::{
     files::Files,
@@ -60,7 +62,9 @@ pub(crate) fn walk(
         let (code, message) = match walk.anchored.get(seq).copied().flatten() {
             Some(found) if found == Some(*record_hash) => continue,
             Some(_) => ("ANCHOR_MISMATCH", format!("record {seq} does not have the anchored hash {record_hash}")),
-            None => ("ANCHOR_MISSING", format!("there is no record {seq}: the ledger was cut short, or is another one")),
+            None => {
+                ("ANCHOR_MISSING", format!("there is no record {seq}: the ledger was cut short, or is another one"))
+            }
         };
         walk.findings.fail(Dimension::Anchor, code, Place::Record(*seq), message);
     }

@@ -49,7 +49,12 @@ impl Coverage {
                 None => record.is(RUN_STARTED),
             };
             if !in_order && !findings.lost_lines {
-                findings.fail(Dimension::Coverage, "RUN_ORDER", Place::Record(seq), format!("it lies outside its run {tag}"));
+                findings.fail(
+                    Dimension::Coverage,
+                    "RUN_ORDER",
+                    Place::Record(seq),
+                    format!("it lies outside its run {tag}"),
+                );
             }
             let run = self.runs.entry(tag).or_insert(Run { first_seq: seq, ..Run::default() });
             run.ended |= ends_dead_run || record.is(RUN_STOPPED);
@@ -115,7 +120,8 @@ impl Coverage {
         }
         let unknown = |run: &Tag| !self.runs.contains_key(run) && !files.marked.contains_key(run);
         for (run, number) in files.packs.keys().filter(|(run, _)| unknown(run)) {
-            let message = format!("pack {number} of run {run} is here, but the chain has no such run: records are missing");
+            let message =
+                format!("pack {number} of run {run} is here, but the chain has no such run: records are missing");
             findings.fail(Dimension::Coverage, "RUN_UNACCOUNTED", Place::Ledger, message);
         }
     }

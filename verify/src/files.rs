@@ -92,7 +92,9 @@ impl Files {
     /// Sorted. File managers leave hidden files everywhere, so those are passed over.
     fn names(&self, folder: &str) -> Result<Vec<String>, Error> {
         let path = self.root.join(folder);
-        let read = || -> io::Result<Vec<String>> { fs::read_dir(&path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect() };
+        let read = || -> io::Result<Vec<String>> {
+            fs::read_dir(&path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        };
         let mut names = match read() {
             Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(Error::Io { path, cause }),
             names => names.unwrap_or_default(),
@@ -146,7 +148,8 @@ impl Files {
     pub fn open(&self, series: &Series, dimension: Dimension, findings: &mut Findings) -> Option<Opened> {
         let plain = series.plain_len.map(|len| Ok(self.open_regular(&series.plain_name)?.take(len)));
         let mut sealed = series.sealed.clone();
-        let sealed_meanwhile = matches!(&plain, Some(Err::<_, io::Error>(error)) if error.kind() == ErrorKind::NotFound);
+        let sealed_meanwhile =
+            matches!(&plain, Some(Err::<_, io::Error>(error)) if error.kind() == ErrorKind::NotFound);
         if sealed_meanwhile {
             sealed = self.sealed_forms(&series.plain_name);
         }
@@ -157,10 +160,20 @@ impl Files {
                 Err(error) => findings.fail(dimension, "UNREADABLE_FILE", Place::File(name), error),
                 Ok((bytes, named_rightly)) => {
                     if !named_rightly {
-                        findings.fail(dimension, "SEALED_NAME_MISMATCH", Place::File(name), "its hash is not the one in its name");
+                        findings.fail(
+                            dimension,
+                            "SEALED_NAME_MISMATCH",
+                            Place::File(name),
+                            "its hash is not the one in its name",
+                        );
                     }
                     if decoded.is_some() {
-                        findings.fail(dimension, "UNEXPECTED_FILE", Place::File(name), "it is a second sealed form of one file");
+                        findings.fail(
+                            dimension,
+                            "UNEXPECTED_FILE",
+                            Place::File(name),
+                            "it is a second sealed form of one file",
+                        );
                     }
                     let bytes = Box::new(bytes.take(series.plain_len.unwrap_or(u64::MAX)));
                     decoded = Some(Opened { name: name.clone(), bytes });
@@ -171,7 +184,9 @@ impl Files {
         match plain {
             Some(Ok(file)) => Some(Opened { name, bytes: Box::new(BufReader::with_capacity(READ_BUFFER, file)) }),
             // `compact` removes the empty segment that it started.
-            Some(Err(_)) if sealed_meanwhile && series.plain_len == Some(0) => Some(Opened { name, bytes: Box::new(io::empty()) }),
+            Some(Err(_)) if sealed_meanwhile && series.plain_len == Some(0) => {
+                Some(Opened { name, bytes: Box::new(io::empty()) })
+            }
             Some(Err(error)) if !sealed_meanwhile || decoded.is_none() => {
                 findings.fail(dimension, "UNREADABLE_FILE", Place::File(&name), error);
                 None

@@ -102,6 +102,34 @@ pub(crate) struct ChainEnd {
     pub head: Option<Anchor>,
 }
 
+impl Verdict {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Verified => "VERIFIED",
+            Self::Failed => "FAILED",
+            Self::Partial => "PARTIAL",
+            Self::NotPresent => "NOT_PRESENT",
+            Self::NotApplicable => "NOT_APPLICABLE",
+            Self::Unknown => "UNKNOWN",
+        }
+    }
+}
+
+impl Dimensions {
+    pub fn all(self) -> [(&'static str, Verdict); 7] {
+        let Self { chain, artifacts, events, coverage, custody, signature, anchor } = self;
+        [
+            ("chain", chain),
+            ("artifacts", artifacts),
+            ("events", events),
+            ("coverage", coverage),
+            ("custody", custody),
+            ("signature", signature),
+            ("anchor", anchor),
+        ]
+    }
+}
+
 impl Findings {
     pub fn fail(&mut self, dimension: Dimension, code: &'static str, place: Place<'_>, message: impl ToString) {
         self.failed[dimension as usize] = true;
@@ -131,7 +159,8 @@ impl Findings {
                 self.list("UNSETTLED", Place::Ledger, note);
             }
         }
-        let verdict = |dimension: Dimension, otherwise| if self.failed[dimension as usize] { Verdict::Failed } else { otherwise };
+        let verdict =
+            |dimension: Dimension, otherwise| if self.failed[dimension as usize] { Verdict::Failed } else { otherwise };
         let given_the_lines = |verdict| if self.lost_lines { Verdict::Unknown } else { verdict };
         let coverage = match () {
             () if self.unrecovered => Verdict::Unknown,
@@ -145,7 +174,10 @@ impl Findings {
             coverage: verdict(Dimension::Coverage, given_the_lines(coverage)),
             custody: Verdict::NotPresent,
             signature: Verdict::NotPresent,
-            anchor: verdict(Dimension::Anchor, if options.expect.is_empty() { Verdict::NotPresent } else { Verdict::Verified }),
+            anchor: verdict(
+                Dimension::Anchor,
+                if options.expect.is_empty() { Verdict::NotPresent } else { Verdict::Verified },
+            ),
         };
         Report {
             ok: self.violations.is_empty(),

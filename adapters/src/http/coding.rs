@@ -39,12 +39,15 @@ impl Coding {
     pub fn of(head: Head<'_>) -> Vec<Self> {
         let mut layers = [Vec::new(), Vec::new()];
         for (name, value) in head.fields() {
-            let Some(layer) = [&b"content-encoding"[..], b"transfer-encoding"].iter().position(|field| name.eq_ignore_ascii_case(field))
+            let Some(layer) = [&b"content-encoding"[..], b"transfer-encoding"]
+                .iter()
+                .position(|field| name.eq_ignore_ascii_case(field))
             else {
                 continue;
             };
             let words = value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii);
-            let is_coding = |word: &&[u8]| ![&b""[..], b"identity", b"chunked"].iter().any(|none| word.eq_ignore_ascii_case(none));
+            let is_coding =
+                |word: &&[u8]| ![&b""[..], b"identity", b"chunked"].iter().any(|none| word.eq_ignore_ascii_case(none));
             layers[layer].extend(words.filter(is_coding).map(Self::from_word));
         }
         let codings = layers.concat();
@@ -84,7 +87,10 @@ impl Read for Bounded<'_> {
         let count = self.plain.read(buffer)?;
         self.count += count as u64;
         if self.count > MAX_DECODED {
-            return Err(io::Error::other(format!("it decompresses to more than the limit of {} MiB", MAX_DECODED >> 20)));
+            return Err(io::Error::other(format!(
+                "it decompresses to more than the limit of {} MiB",
+                MAX_DECODED >> 20
+            )));
         }
         Ok(count)
     }

@@ -14,7 +14,8 @@ impl<'a> Head<'a> {
     }
 
     pub fn status(self) -> Option<u16> {
-        let mut words = self.lines().next()?.strip_prefix(b"HTTP/")?.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+        let mut words =
+            self.lines().next()?.strip_prefix(b"HTTP/")?.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         str::from_utf8(words.nth(1)?).ok()?.parse().ok()
     }
 

@@ -20,3 +20,9 @@ pub const RESPONSE: Operation<Observed> = Operation::new("http.response");
 pub const PIECE: Operation<Observed> = Operation::new("http.stream.piece");
 /// The end of a tunnel or an upgraded connection.
 pub const CLOSED: Operation<Observed> = Operation::new("http.stream.closed");
+
+/// The start of a body as text, if it is UTF-8. It may stop within a character.
+pub fn as_text(start: &[u8]) -> Option<&str> {
+    let chunk = start.utf8_chunks().next()?;
+    (start.len() - chunk.valid().len() < 4 && !chunk.valid().contains('\0')).then_some(chunk.valid())
+}

@@ -61,9 +61,8 @@ pub struct Call {
     pub finished: bool,
     #[serde(skip)]
     pub fault: Option<Fault>,
-    /// The answer came as server-sent events.
-    #[serde(skip)]
-    pub(super) streamed: bool,
+    /// The answer came in pieces, as it was generated.
+    pub streamed: bool,
     /// The start of an answer that is not JSON, such as a gateway's error page.
     #[serde(skip)]
     pub(super) plain_answer: Option<String>,

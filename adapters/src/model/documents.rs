@@ -65,7 +65,8 @@ macro_rules! with_input {
             }
             (bytes, None) => {
                 let mut plain = Vec::new();
-                let decoded = coding::decode(bytes.into_reader(), $body.codings)?.take(MAX_DECODED).read_to_end(&mut plain);
+                let decoded =
+                    coding::decode(bytes.into_reader(), $body.codings)?.take(MAX_DECODED).read_to_end(&mut plain);
                 plain = json::repair(&plain);
                 let mut $input = &plain[..];
                 // A body that was cut short is still read as far as it goes.
@@ -140,7 +141,8 @@ fn events(input: &mut impl BufRead, keys: Keys, visit: Visit<'_>) -> io::Result<
         if (data.len() + count) as u64 >= limit {
             return Err(io::Error::other(format!("an event is over the limit of {} MiB", limit >> 20)));
         }
-        let unterminated = lines.strip_suffix(b"\n").map_or(&lines[..], |lines| lines.strip_suffix(b"\r").unwrap_or(lines));
+        let unterminated =
+            lines.strip_suffix(b"\n").map_or(&lines[..], |lines| lines.strip_suffix(b"\r").unwrap_or(lines));
         // A lone CR ends a line too.
         for line in unterminated.split(|&byte| byte == b'\r') {
             if let Some(value) = line.strip_prefix(b"data:") {
@@ -150,7 +152,9 @@ fn events(input: &mut impl BufRead, keys: Keys, visit: Visit<'_>) -> io::Result<
                 match data.trim_ascii() {
                     b"" => {}
                     b"[DONE]" => visit(Document::Done),
-                    mut json => visit(Document::Json(&json.next_value(Pruned { keys, any_case: false, values: &mut 0 })?)),
+                    mut json => {
+                        visit(Document::Json(&json.next_value(Pruned { keys, any_case: false, values: &mut 0 })?))
+                    }
                 }
                 data.clear();
             }

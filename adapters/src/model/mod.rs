@@ -84,14 +84,17 @@ impl Api {
 
         let refused = kept.status.is_some_and(|status| status >= 400);
         let answer_kept = kept.response.is_some();
-        let (recognised, problem) = kept.response.map_or((false, None), |body| self.read_answers(&mut call, body, keys));
+        let (recognised, problem) =
+            kept.response.map_or((false, None), |body| self.read_answers(&mut call, body, keys));
         call.conclude(recognised);
         call.fault = match problem {
             _ if refused => Some(Fault::Status),
             _ if call.error.is_some() => Some(Fault::Error),
             _ if !answer_kept && kept.status.is_some() => Some(Fault::NotKept),
             Some(error) if error.kind() != io::ErrorKind::UnexpectedEof => Some(Fault::Unreadable(error.to_string())),
-            None if !recognised && kept.status.is_some() => Some(Fault::Unreadable("it is not this API's answer".into())),
+            None if !recognised && kept.status.is_some() => {
+                Some(Fault::Unreadable("it is not this API's answer".into()))
+            }
             _ if !call.finished => Some(Fault::Unfinished),
             _ => None,
         };
@@ -108,6 +111,7 @@ impl Api {
         let outcome = documents::each(body, keys, &mut |document| match document {
             Document::Json(value) => {
                 call.error = call.error.take().or_else(|| error_in(value));
+                call.streamed |= recognised;
                 recognised |= (self.read_answer)(call, value);
                 if keys.is_some() {
                     call.forget_content();
@@ -142,6 +146,7 @@ impl Call {
             .status(status)
             .fact("api", self.api)
             .fact("kind", self.kind.word())
+            .fact_if("streamed", self.streamed.then_some(true))
             .fact_if("category", self.fault.as_ref().map(Fault::word))
             .claim("model", Claim::new(self.model.clone()))
             .claim("input_tokens", Claim::new(self.input_tokens))

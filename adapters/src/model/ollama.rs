@@ -16,8 +16,14 @@ const GENERATE: Api = Api {
     read_request: generate_request,
     read_answer: generation,
 };
-const EMBED: Api =
-    Api { name: "ollama.embed", kind: Kind::Embedding, path: "/api/embed", read_request: embed_request, read_answer: vectors, ..GENERATE };
+const EMBED: Api = Api {
+    name: "ollama.embed",
+    kind: Kind::Embedding,
+    path: "/api/embed",
+    read_request: embed_request,
+    read_answer: vectors,
+    ..GENERATE
+};
 const PULL: Api = Api {
     name: "ollama.pull",
     kind: Kind::Management,
@@ -58,7 +64,12 @@ fn extend(message: &mut Message, from: &Value) {
 fn chat_request(call: &mut Call, _path: &str, mut request: Value) {
     for sent in request.take_member("messages").items() {
         // Ollama matches these members in any case.
-        let sent = sent.as_object().into_iter().flatten().map(|(key, value)| (key.to_lowercase(), value.clone())).collect::<Value>();
+        let sent = sent
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (key.to_lowercase(), value.clone()))
+            .collect::<Value>();
         let mut message = Message::new(sent.str("role"), "");
         message.answers = sent.text("tool_name").or_else(|| sent.text("tool_call_id"));
         extend(&mut message, &sent);
@@ -68,9 +79,13 @@ fn chat_request(call: &mut Call, _path: &str, mut request: Value) {
 }
 
 fn generate_request(call: &mut Call, _path: &str, mut request: Value) {
-    let (system, prompt, attached) = (request.take_member("system"), request.take_member("prompt"), request.take_member("images"));
+    let (system, prompt, attached) =
+        (request.take_member("system"), request.take_member("prompt"), request.take_member("images"));
     call.messages.extend(system.as_str().filter(|text| !text.is_empty()).map(|text| Message::new("system", text)));
-    let user = Message { images: images(attached.items()).collect(), ..Message::new("user", prompt.as_str().unwrap_or_default()) };
+    let user = Message {
+        images: images(attached.items()).collect(),
+        ..Message::new("user", prompt.as_str().unwrap_or_default())
+    };
     if !user.text.is_empty() || !user.images.is_empty() {
         call.messages.push(user);
     }

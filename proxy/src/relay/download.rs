@@ -54,7 +54,8 @@ impl<S: Sink> Relay<S> {
 
     /// Reads one response as far as it has arrived. Returns whether another may follow.
     async fn download_step(&mut self) -> Result<bool, Exit<S::Tap>> {
-        let (true, Some(link), Some(exchange)) = (self.is_owed_answer(), &mut self.upstream, self.exchanges.front()) else {
+        let (true, Some(link), Some(exchange)) = (self.is_owed_answer(), &mut self.upstream, self.exchanges.front())
+        else {
             return Ok(false);
         };
         let (inbox, limit) = (&link.peer.inbox, self.shared.limits.max_head);
@@ -100,7 +101,10 @@ impl<S: Sink> Relay<S> {
         let progress = body.advance(&inbox[head_length..], &mut self.parts);
         let (taken, status) = (head_length + progress.taken, *status);
         if taken > 0 {
-            exchange.tap.report(Report::Arrived { direction: Response, bytes: &inbox[..taken], parts: &self.parts }).await?;
+            exchange
+                .tap
+                .report(Report::Arrived { direction: Response, bytes: &inbox[..taken], parts: &self.parts })
+                .await?;
         }
         match progress.whole {
             Ok(true) => self.end_response(status, taken, head_length > 0).await,
@@ -126,7 +130,8 @@ impl<S: Sink> Relay<S> {
         self.download = Download::default();
         let upgraded = status == 101;
         if upgraded && !exchange.ended[Request as usize] {
-            let failure = Failure::new(Side::Upstream, Category::Cut, "the origin switched protocols within the request");
+            let failure =
+                Failure::new(Side::Upstream, Category::Cut, "the origin switched protocols within the request");
             exchange.end(Request, failure.into()).await?;
         }
         let ending = Ending {

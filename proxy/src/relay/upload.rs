@@ -19,10 +19,17 @@ const MAX_PIPELINED: usize = 128;
 const MAX_PARKED: usize = 8;
 
 pub(super) enum Upload {
-    Head { scanner: HeadScanner, begun: bool },
+    Head {
+        scanner: HeadScanner,
+        begun: bool,
+    },
     /// The head is read, and waits for earlier answers before it is acted on.
     Held(Plan, Option<RequestHead>),
-    Body { body: Body, forward: bool, offers_upgrade: bool },
+    Body {
+        body: Body,
+        forward: bool,
+        offers_upgrade: bool,
+    },
     /// What follows is HTTP only if the origin declines.
     AwaitingUpgrade,
     /// Too many requests await answers.
@@ -36,7 +43,9 @@ impl<S: Sink> Relay<S> {
         while self.upload_step().await? {}
         let drained = matches!(self.upload, Upload::Head { .. } | Upload::Discarding)
             || (matches!(self.upload, Upload::AwaitingUpgrade) && self.client.inbox.is_empty());
-        if let (Some(end @ (End::Fin | End::BareFin)), Some(link), true) = (self.client.ended, &mut self.upstream, drained) {
+        if let (Some(end @ (End::Fin | End::BareFin)), Some(link), true) =
+            (self.client.ended, &mut self.upstream, drained)
+        {
             link.peer.finish(end);
         }
         Ok(())
@@ -103,7 +112,8 @@ impl<S: Sink> Relay<S> {
     }
 
     async fn begin(&mut self, length: usize, request: RequestHead) -> Flow<S> {
-        let (opening, mut plan) = self.shared.router.route(&self.client.inbox[..length], &request, self.tunnel.as_ref());
+        let (opening, mut plan) =
+            self.shared.router.route(&self.client.inbox[..length], &request, self.tunnel.as_ref());
         if let Err(error) = request.framing {
             plan = Plan::Refuse(error.blaming(Side::Client));
         } else if self.over_limit {
@@ -146,7 +156,9 @@ impl<S: Sink> Relay<S> {
         if !joins && (owed || !self.client.is_flushed()) {
             return Ok(false);
         }
-        let Upload::Held(plan, request) = std::mem::replace(&mut self.upload, Upload::Crowded) else { return Ok(false) };
+        let Upload::Held(plan, request) = std::mem::replace(&mut self.upload, Upload::Crowded) else {
+            return Ok(false);
+        };
         self.exchanges.drain(..self.exchanges.len() - unanswered);
         let framing = request.as_ref().and_then(|request| request.framing.ok());
         let body = Body::new(framing.unwrap_or(Framing::Length(0)), self.shared.limits.max_head);
@@ -182,7 +194,8 @@ impl<S: Sink> Relay<S> {
         let link = match self.upstream.take() {
             Some(link) if is_current => link,
             other => {
-                let parked = self.parked.iter().position(|link| link.origin == origin).and_then(|at| self.parked.remove(at));
+                let parked =
+                    self.parked.iter().position(|link| link.origin == origin).and_then(|at| self.parked.remove(at));
                 self.parked.extend(other.filter(|link| !link.doomed));
                 self.parked.drain(..self.parked.len().saturating_sub(MAX_PARKED));
                 match parked {
@@ -209,7 +222,10 @@ impl<S: Sink> Relay<S> {
                 self.client.outbox.extend_from_slice(answer::TUNNEL_OPEN);
                 self.parked.clear();
                 self.upstream = None;
-                Err(self.exchanges.pop_front().map_or(Exit::Done, |exchange| Exit::Connected(exchange.tap, origin, far)))
+                Err(self
+                    .exchanges
+                    .pop_front()
+                    .map_or(Exit::Done, |exchange| Exit::Connected(exchange.tap, origin, far)))
             }
             Err(failure) => {
                 self.answer(failure).await;
@@ -219,7 +235,8 @@ impl<S: Sink> Relay<S> {
     }
 
     async fn read_body(&mut self) -> Result<bool, Exit<S::Tap>> {
-        let (Upload::Body { body, forward, offers_upgrade }, Some(exchange)) = (&mut self.upload, self.exchanges.back_mut())
+        let (Upload::Body { body, forward, offers_upgrade }, Some(exchange)) =
+            (&mut self.upload, self.exchanges.back_mut())
         else {
             return Ok(false);
         };

@@ -1,0 +1,70 @@
+//! The commands. Each one's own flags are beside its code.
+
+use std::collections::BTreeMap;
+
+use clap::{Parser, Subcommand};
+use serde_json::Value;
+
+use crate::{evidence, inspect, record};
+
+/// A flight recorder for Ollama and other HTTP traffic
+///
+/// Point an application at tapstone. It changes nothing, keeps the exact bytes, and writes a ledger that anyone can
+/// check later.
+#[derive(Parser)]
+#[command(
+    version,
+    max_term_width = 110,
+    after_help = "Exit status: 0 fine, 1 a failed check or operation, 2 wrong usage."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// The ledger's folder [default: tapstone/ledger in your data folder]
+    #[arg(long, global = true, value_name = "DIR", help_heading = "Global options")]
+    ledger: Option<String>,
+    /// The settings file [default: ./tapstone.toml, else ~/.config/tapstone/tapstone.toml]
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Global options")]
+    config: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Record until Ctrl-C
+    #[command(after_help = "Example:\n  tapstone serve\n  OLLAMA_HOST=127.0.0.1:11435 ollama run llama3.2")]
+    Serve(Box<record::Flags>),
+    /// List exchanges and gaps, oldest first
+    #[command(after_help = "Example:\n  tapstone log --since 2h --outcome failed")]
+    Log(inspect::log::Args),
+    /// Show one exchange as a conversation
+    #[command(after_help = "Example:\n  tapstone show last")]
+    Show(inspect::show::Args),
+    /// Check every hash in a ledger, and name what is damaged
+    #[command(after_help = "Example:\n  tapstone verify --expect-file anchors.txt")]
+    Verify(evidence::verify::Args),
+    /// Print the exact bytes of a request or response
+    #[command(after_help = "Example:\n  tapstone cat last response | jq .")]
+    Cat(inspect::cat::Args),
+    /// Verify, then print the anchor to keep somewhere else
+    #[command(after_help = "Example:\n  tapstone head >> anchors.txt")]
+    Head(evidence::head::Args),
+    /// Recover interrupted runs and compress the ledger now
+    Compact,
+}
+
+impl Cli {
+    /// The flags that are settings, as text by setting name. `tapstone_config` reads and checks them.
+    pub fn setting_flags(&self) -> BTreeMap<String, Vec<String>> {
+        let mut flags = match &self.command {
+            Command::Serve(flags) => serde_json::json!(flags),
+            _ => serde_json::json!({}),
+        };
+        (flags["ledger"], flags["config"]) = (self.ledger.clone().into(), self.config.clone().into());
+        let texts = |value: &Value| match value {
+            Value::Bool(true) => vec!["true".into()],
+            Value::Array(items) => items.iter().filter_map(Value::as_str).map(Into::into).collect(),
+            other => other.as_str().map(Into::into).into_iter().collect(),
+        };
+        flags.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), texts(value))).collect()
+    }
+}

@@ -1,0 +1,42 @@
+//! Anchors as people pass and save them.
+
+use std::path::Path;
+
+use tapstone_core::{Anchor, BadId};
+
+use crate::{
+    exit::{Result, Usage, usage},
+    text,
+};
+
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+/// Also takes what `head --json` prints.
+pub fn parse(typed: &str) -> std::result::Result<Anchor, BadId> {
+    let typed = typed.trim().trim_matches(['"', '\'', '`']).to_ascii_lowercase();
+    match serde_json::from_str::<serde_json::Value>(&typed) {
+        Ok(head) => format!("{}:{}", head["seq"], head["record_hash"].as_str().unwrap_or_default()).parse(),
+        Err(_) => typed.parse(),
+    }
+}
+
+/// One anchor a line. `#` starts a comment.
+pub fn read_file(path: &Path) -> Result<Vec<Anchor>> {
+    let saved = tapstone_config::read_text(path, MAX_FILE_BYTES)?.replace("\r\n", "\n");
+    let lines = saved.split(['\n', '\r']).map(|line| line.split('#').next().unwrap_or_default().trim());
+    let read = |(n, line): (usize, &str)| {
+        let problem = |expected| {
+            format!("{}, line {}: {:?} is not an anchor; {expected}", path.display(), n + 1, text::shortened(line, 100))
+        };
+        parse(line).map_err(|expected| Usage(problem(expected)).into())
+    };
+    let anchors: Vec<Anchor> =
+        lines.enumerate().filter(|(_, line)| !line.is_empty()).map(read).collect::<Result<_>>()?;
+    if anchors.is_empty() {
+        return usage(format!(
+            "{} holds no anchor, so it would check nothing; add one with `tapstone head`",
+            path.display()
+        ));
+    }
+    Ok(anchors)
+}

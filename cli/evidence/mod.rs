@@ -1,0 +1,6 @@
+//! The commands about the ledger as a whole.
+
+mod anchors;
+pub mod compact;
+pub mod head;
+pub mod verify;

@@ -1,0 +1,75 @@
+//! `tapstone cat`.
+
+use std::io::{self, IsTerminal, Write};
+
+use tapstone_config::Settings;
+use tapstone_query::{Detail, Outcome, Reader, Side};
+
+use crate::{exit::Result, text};
+
+const MOST_ON_A_TERMINAL: usize = 4 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An id from `tapstone log`, the start of one, or `last`
+    id: String,
+    part: Part,
+    /// The whole message as it crossed the socket, not only its body
+    #[arg(long)]
+    wire: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Part {
+    Request,
+    Response,
+}
+
+pub fn main(settings: &Settings, args: &Args) -> Result {
+    super::with_reader(settings, |reader, out| {
+        let entry = reader.find(&args.id)?;
+        let detail = reader.detail(&entry)?;
+        if !io::stdout().is_terminal() {
+            return write(reader, &detail, args, out);
+        }
+        let mut bytes = io::Cursor::new(vec![0; MOST_ON_A_TERMINAL].into_boxed_slice());
+        let written = write(reader, &detail, args, &mut bytes);
+        let bytes = &bytes.get_ref()[..bytes.position() as usize];
+        let shown = text::lines(&String::from_utf8_lossy(bytes));
+        writeln!(out, "{}", shown.trim_end_matches('\n'))?;
+        out.flush()?;
+        if bytes.len() == MOST_ON_A_TERMINAL || shown.as_bytes() != bytes {
+            text::note("this was made fit for a terminal; redirect or pipe it for the exact bytes");
+        }
+        if bytes.len() == MOST_ON_A_TERMINAL { Ok(()) } else { written }
+    })
+}
+
+fn write(reader: &mut Reader, detail: &Detail, args: &Args, out: &mut dyn Write) -> Result<()> {
+    let side = match args.part {
+        Part::Request => Side::Request,
+        Part::Response => Side::Response,
+    };
+    reader.write_message(detail, side, args.wire, out)?;
+    let Some(message) = detail.message(side) else { return Ok(()) };
+    if args.wire && message.masked {
+        text::note("header values were masked when this was recorded; `--headers exact` keeps them");
+    }
+    if args.wire && message.unparsed > 0 {
+        text::note(format!(
+            "{} that could not be parsed followed, and were not kept",
+            text::count(message.unparsed, "byte")
+        ));
+    }
+    let is_cut =
+        detail.event(side).is_some_and(|event| event.event.collection_status != tapstone_core::Status::Recorded);
+    if is_cut
+        || detail
+            .entry
+            .as_exchange()
+            .is_some_and(|exchange| exchange.outcome == Outcome::Open && exchange.status == Some(101))
+    {
+        text::note(format!("this {} is not whole; these are the bytes that were seen", side.word()));
+    }
+    Ok(())
+}

@@ -1,0 +1,174 @@
+//! `tapstone show`.
+
+use std::io::Write;
+
+use bytesize::ByteSize;
+use serde_json::{Value, json};
+use tapstone_adapters::model::{Call, Kind};
+use tapstone_config::Settings;
+use tapstone_core::Record;
+use tapstone_query::{Detail, Entry, Exchange, Message, Reader, Side};
+
+use super::conversation::{self, section};
+use crate::{exit::Result, text};
+
+/// `cat` has the rest.
+const BODY_SHOWN: u64 = 8 << 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An id from `tapstone log`, the start of one, `last`, or `last~1` for the one before
+    id: String,
+    /// Also the HTTP heads and the events behind it
+    #[arg(long, short)]
+    verbose: bool,
+    /// One JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(settings: &Settings, args: &Args) -> Result {
+    super::with_reader(settings, |reader, out| {
+        let entry = reader.find(&args.id)?;
+        let detail = reader.detail(&entry)?;
+        let call = reader.call(&detail)?;
+        if args.json {
+            return Ok(text::json(out, &as_json(reader, &detail, call.as_ref())?)?);
+        }
+        if let Entry::Exchange(exchange) = &detail.entry {
+            print_summary(out, exchange, problem(reader, &detail, call.as_ref())?)?;
+            print_content(reader, out, &detail, call.as_ref(), args.verbose)?;
+        }
+        if args.verbose {
+            write!(
+                out,
+                "{}",
+                section("events", &detail.records.iter().map(event_line).collect::<Vec<_>>().join("\n"))
+            )?;
+        }
+        Ok(())
+    })
+}
+
+/// Why it failed, in the best words there are.
+fn problem(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Result<Option<String>> {
+    let Some(category) = detail.entry.as_exchange().and_then(|exchange| exchange.failure.clone()) else {
+        return Ok(None);
+    };
+    let died = (category == "recorder-died").then(|| "tapstone was killed while the exchange was running".into());
+    Ok(reader.failure(detail)?.or(died).or_else(|| call?.problem()).or(Some(category)))
+}
+
+fn as_json(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Result<Value> {
+    let answer = call.and_then(|call| call.answer.as_ref());
+    let problem = problem(reader, detail, call)?;
+    let we_answered = detail.event(Side::Response).is_some_and(|event| event.facts.text("answered_by").is_some());
+    let mut object = json!(detail.entry.json());
+    object["text"] = json!(answer.map(|answer| &answer.text));
+    object["tool_calls"] = json!(answer.map_or(&[][..], |answer| &answer.tool_calls));
+    object["error"] = json!(call.and_then(|call| call.error.clone()).or(problem.clone().filter(|_| we_answered)));
+    object["problem"] = json!(problem);
+    object["call"] = json!(call);
+    object["events"] = detail.records.iter().map(event_json).collect();
+    Ok(object)
+}
+
+fn event_json(record: &Record) -> Value {
+    let artifact = |(role, artifact): (&str, tapstone_core::Artifact)| json!({"role": role, "content_identity": artifact.id, "byte_count": artifact.len, "retention": artifact.retention});
+    let mut event = json!(record.event);
+    (event["seq"], event["record_hash"]) = (json!(record.anchor().seq), json!(record.anchor().record_hash));
+    (event["event_identity"], event["time"], event["facts"]) =
+        (json!(record.event_id), json!(record.time), json!(record.facts));
+    event["artifacts"] = record.roles().map(artifact).collect();
+    event
+}
+
+fn event_line(record: &Record) -> String {
+    let event = &record.event;
+    format!(
+        "{:>6}  {}  {}  {}",
+        record.anchor().seq,
+        event.evidence_class.word(),
+        event.operation,
+        event.collection_status.word()
+    )
+}
+
+pub fn field(out: &mut dyn Write, name: &str, parts: impl IntoIterator<Item = Option<String>>) -> Result<()> {
+    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    if !parts.is_empty() {
+        writeln!(out, "{name:<9} {}", text::inline(&parts.join(", ")))?;
+    }
+    Ok(())
+}
+
+fn print_summary(out: &mut dyn Write, exchange: &Exchange, problem: Option<String>) -> Result<()> {
+    field(out, "exchange", [Some(exchange.id.to_string())])?;
+    field(out, "time", [Some(text::local_time(exchange.time))])?;
+    field(out, "session", [exchange.session.clone()])?;
+    let url = text::shortened(exchange.url.as_deref().unwrap_or_default(), 2000);
+    field(out, "request", [exchange.method.as_ref().map(|method| format!("{method} {url}"))])?;
+    let first_token = exchange.first_token_micros.filter(|_| exchange.streamed);
+    let outcome = [
+        Some(exchange.outcome.word().into()),
+        exchange.status.map(|status| format!("status {status}")),
+        exchange.duration_micros.map(text::duration),
+        first_token.map(|micros| format!("first token after {}", text::duration(micros))),
+    ];
+    field(out, "outcome", outcome)?;
+    let declared = [
+        exchange.model.as_ref().map(|model| format!("model {model}")),
+        exchange.input_tokens.map(|count| text::count(count, "token") + " in"),
+        exchange.output_tokens.map(|count| text::count(count, "token") + " out"),
+        exchange.finish_reason.as_ref().map(|reason| format!("finish reason {reason}")),
+    ];
+    field(out, "declared", declared)?;
+    field(out, "problem", [problem])
+}
+
+fn print_content(
+    reader: &mut Reader,
+    out: &mut dyn Write,
+    detail: &Detail,
+    call: Option<&Call>,
+    verbose: bool,
+) -> Result<()> {
+    let call = call.filter(|call| call.kind != Kind::Management);
+    for side in Side::BOTH {
+        let Some(message) = detail.message(side) else { continue };
+        let (reading, is_read) = match (call, side) {
+            (None, _) => (String::new(), false),
+            (Some(call), Side::Request) => {
+                (conversation::request(call), call.request_problem.is_none() && message.is_kept())
+            }
+            (Some(call), Side::Response) => {
+                (conversation::answer(call), call.answer.is_some() || call.embeddings.is_some())
+            }
+        };
+        if verbose || call.is_none() {
+            let heading = format!("{} head{}", side.word(), if message.masked { ", masked" } else { "" });
+            write!(out, "{}", section(&heading, String::from_utf8_lossy(&reader.content(message.head)?).trim()))?;
+        }
+        write!(out, "{reading}")?;
+        if !is_read && message.body.len > 0 {
+            let heading = format!("{} body, {}", side.word(), ByteSize(message.body.len));
+            write!(out, "{}", section(&heading, &body_text(reader, detail, side, &message)?))?;
+        }
+    }
+    Ok(())
+}
+
+fn body_text(reader: &mut Reader, detail: &Detail, side: Side, message: &Message) -> Result<String> {
+    if !message.is_kept() {
+        let why = detail.event(side).and_then(|event| event.facts.text("omitted")).unwrap_or("not kept");
+        return Ok(format!("(only its hash was kept, {why}: {})", message.body.id));
+    }
+    let start = reader.decoded(message, BODY_SHOWN)?;
+    let id = detail.entry.as_exchange().map(|exchange| text::short_id(exchange.id)).unwrap_or_default();
+    let rest = format!("`tapstone cat {id} {}` prints all of it", side.word());
+    Ok(match tapstone_adapters::http::as_text(&start) {
+        Some(text) if start.len() as u64 == BODY_SHOWN => format!("{text}…\n({rest})"),
+        Some(text) if !text.is_empty() => text.into(),
+        _ => format!("(not text; {rest})"),
+    })
+}

@@ -1,0 +1,74 @@
+//! The flags of every command that records. Each is a setting, read and checked by `tapstone_config`.
+
+use serde::Serialize;
+
+const KEPT: &str = "What is kept";
+const REMOTE: &str = "Other machines";
+const LIMITS: &str = "Limits";
+
+#[derive(clap::Args, Serialize)]
+pub struct Flags {
+    /// Where to listen [default for serve: 127.0.0.1:11435]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// The server to pass requests to [default: OLLAMA_HOST, else 127.0.0.1:11434]. NAME=URL adds one under /NAME
+    #[arg(long, value_name = "URL")]
+    upstream: Vec<String>,
+    /// What gives way when recording cannot keep up: fail-open (the record; default) or fail-closed (the traffic)
+    #[arg(long)]
+    policy: Option<String>,
+    /// A name for this run, to filter by later
+    #[arg(long, value_name = "NAME")]
+    session: Option<String>,
+    /// Print no line for each exchange
+    #[arg(long, short)]
+    quiet: bool,
+
+    /// Header values to keep: masked (all but credentials; default), exact (all) or names (none)
+    #[arg(long, value_name = "MODE", help_heading = KEPT)]
+    headers: Option<String>,
+    /// Another header or URL parameter to mask
+    #[arg(long, value_name = "NAME", help_heading = KEPT)]
+    mask: Vec<String>,
+    /// Keep only the hashes of bodies for this host or path; * matches anything
+    #[arg(long, value_name = "HOST/PATH", help_heading = KEPT)]
+    digest_only: Vec<String>,
+    /// Keep only the hash of a larger body [default: 256MiB]
+    #[arg(long, value_name = "SIZE", help_heading = KEPT)]
+    max_body: Option<String>,
+
+    /// Allow --listen beyond loopback. Forward proxying then needs the proxy token
+    #[arg(long, help_heading = REMOTE)]
+    allow_remote: bool,
+    /// The proxy token; prefer TAPSTONE_PROXY_TOKEN [default: a new one each time]
+    #[arg(long, value_name = "TOKEN", help_heading = REMOTE)]
+    proxy_token: Option<String>,
+    /// Another name by which clients may address us, when the upstream is not on loopback
+    #[arg(long, value_name = "NAME", help_heading = REMOTE)]
+    allow_host: Vec<String>,
+
+    /// Under fail-open, how long traffic may wait for the recorder [default: 250ms]
+    #[arg(long, value_name = "TIME", help_heading = LIMITS, hide_short_help = true)]
+    max_stall: Option<String>,
+    /// Memory for all buffered capture [default: 32MiB]
+    #[arg(long, value_name = "SIZE", help_heading = LIMITS, hide_short_help = true)]
+    memory: Option<String>,
+    /// Compress a segment or pack once it is this large [default: 64MiB]
+    #[arg(long, value_name = "SIZE", help_heading = LIMITS, hide_short_help = true)]
+    seal_at: Option<String>,
+    /// The largest head [default: 512KiB]
+    #[arg(long, value_name = "SIZE", help_heading = LIMITS, hide_short_help = true)]
+    max_head: Option<String>,
+    /// Client connections at once [default: 4096]
+    #[arg(long, value_name = "N", help_heading = LIMITS, hide_short_help = true)]
+    max_connections: Option<String>,
+    /// From a request head's first byte to its last [default: 60s]
+    #[arg(long, value_name = "TIME", help_heading = LIMITS, hide_short_help = true)]
+    head_timeout: Option<String>,
+    /// Close a connection that is idle between exchanges for this long [default: 15m]
+    #[arg(long, value_name = "TIME", help_heading = LIMITS, hide_short_help = true)]
+    idle_timeout: Option<String>,
+    /// How long running exchanges may go on after a stop [default: 2s]
+    #[arg(long, value_name = "TIME", help_heading = LIMITS, hide_short_help = true)]
+    stop_grace: Option<String>,
+}

@@ -1,0 +1,89 @@
+//! The listening socket, and where it leads.
+
+use std::{
+    io::ErrorKind,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+};
+
+use anyhow::bail;
+use tapstone_config::{Address, Settings, Sources, Upstream};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    runtime::{Builder, Runtime},
+};
+
+use crate::{
+    exit::{Result, Usage, usage},
+    text,
+};
+
+const BACKLOG: u32 = 4096;
+
+pub struct Listener {
+    pub runtime: Runtime,
+    pub socket: TcpListener,
+    pub address: SocketAddr,
+}
+
+impl Listener {
+    /// `if_busy` says what to do about a port that is taken.
+    pub fn bind(address: SocketAddr, settings: &Settings, if_busy: &str) -> Result<Self> {
+        if !address.ip().to_canonical().is_loopback() && !settings.allow_remote {
+            return usage(format!(
+                "{address} can be reached from other machines. Add --allow-remote if you mean that, or listen on 127.0.0.1:{}",
+                address.port()
+            ));
+        }
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let listen = || {
+            let _within = runtime.enter();
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            socket.listen(BACKLOG)
+        };
+        match listen() {
+            Ok(socket) => Ok(Self { address: socket.local_addr()?, socket, runtime }),
+            Err(error) if error.kind() == ErrorKind::AddrInUse => bail!("{address} is already in use. {if_busy}"),
+            Err(error) => bail!("cannot listen on {address}: {error}. Choose another address with --listen"),
+        }
+    }
+
+    /// As a client on this machine would write it.
+    pub fn local_address(&self) -> SocketAddr {
+        match self.address {
+            SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
+            SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, any.port()).into(),
+            address => address,
+        }
+    }
+
+    /// The configured upstreams, with Ollama as the default one unless another is named.
+    pub fn upstreams(&self, settings: &Settings, sources: &Sources) -> Result<Vec<Upstream>> {
+        let mut upstreams = settings.upstreams.clone();
+        if upstreams.iter().all(|upstream| upstream.name.is_some()) {
+            upstreams.insert(0, Upstream { name: None, address: self.ollama(sources)? });
+        }
+        match upstreams.iter().find(|upstream| upstream.address.leads_to(self.address)) {
+            None => Ok(upstreams),
+            Some(Upstream { address, .. }) => usage(format!(
+                "the upstream {address} is tapstone's own address, so every request would loop. \
+                 Point --upstream at the real server, or choose another --listen"
+            )),
+        }
+    }
+
+    pub fn ollama(&self, sources: &Sources) -> Result<Address> {
+        let named = sources.variable("OLLAMA_HOST").map(str::parse::<Address>).transpose();
+        match named.map_err(|problem| Usage(format!("OLLAMA_HOST: {problem}")))? {
+            Some(address) if address.leads_to(self.address) => {
+                text::note(format!(
+                    "OLLAMA_HOST names tapstone itself, so the upstream is Ollama's default, {}",
+                    Address::ollama()
+                ));
+                Ok(Address::ollama())
+            }
+            named => Ok(named.unwrap_or_else(Address::ollama)),
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! `tapstone serve`.
+
+use std::{io, process::ExitCode};
+
+use tapstone_config::{Listen, Settings, Sources, Upstream};
+
+use super::{listener::Listener, printer::Printer, recording::Recording, signals};
+use crate::{exit::Result, text};
+
+const IF_BUSY: &str =
+    "If that is another tapstone, use it or stop it; or choose another port, as in --listen 127.0.0.1:11436";
+
+pub fn main(settings: &Settings, sources: &Sources) -> Result {
+    let stop = signals::stop_request()?;
+    let listener = Listener::bind(settings.listen.unwrap_or(Listen::DEFAULT).0, settings, IF_BUSY)?;
+    let upstreams = listener.upstreams(settings, sources)?;
+    let out = Printer::start(io::stdout())?;
+    let recording = Recording::start(settings, listener, &upstreams, (!settings.quiet).then(|| out.clone()))?;
+    announce(&recording, settings, &upstreams);
+    recording
+        .notes
+        .print(text::noted("paste the first line where an Ollama client runs, or the second for other HTTP:"));
+    recording.notes.flush();
+
+    let address = recording.listener.local_address();
+    let credentials = match (&recording.proxy.token, &settings.proxy_token) {
+        (_, Some(_)) => "tapstone:$TAPSTONE_PROXY_TOKEN@".into(),
+        (new, None) => new.as_ref().map(|token| format!("tapstone:{token}@")).unwrap_or_default(),
+    };
+    // Brackets are a pattern to the shell.
+    let quote = if address.is_ipv6() { "\"" } else { "" };
+    out.print(format!("export OLLAMA_HOST={quote}http://{address}{quote}\nexport http_proxy={quote}http://{credentials}{address}{quote}"));
+    recording.until(stop)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn announce(recording: &Recording, settings: &Settings, upstreams: &[Upstream]) {
+    let note = |message: String| recording.notes.print(text::noted(message));
+    for Upstream { name, address } in upstreams {
+        let mount = name.as_ref().map(|name| format!("/{name}")).unwrap_or_default();
+        note(format!("listening on http://{}{mount} for {address}", recording.listener.address));
+    }
+    let from_file = settings.file.as_ref().map(|file| format!(", with settings from {}", file.display()));
+    note(format!("recording to {}{}", settings.ledger.display(), from_file.unwrap_or_default()));
+}

@@ -1,0 +1,123 @@
+//! Text for a terminal. Whatever came from the traffic or a ledger goes through here, and stays text.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    sync::LazyLock,
+};
+
+use jiff::tz::TimeZone;
+use serde::Serialize;
+use tapstone_core::{Micros, Tag};
+
+static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
+
+/// Control characters, and those that reorder or break a line.
+fn is_harmful(letter: char) -> bool {
+    letter.is_control()
+        || matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn escaped(text: &str, allowed: &[char], escape: impl Fn(char) -> String) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if is_harmful(letter) && !allowed.contains(&letter) { safe += &escape(letter) } else { safe.push(letter) }
+    }
+    safe
+}
+
+/// Safe to print within one line.
+pub fn inline(text: &str) -> String {
+    escaped(text, &[], |letter| letter.escape_default().to_string())
+}
+
+/// Safe to print, with its line breaks and tabs.
+pub fn lines(text: &str) -> String {
+    escaped(&text.replace("\r\n", "\n"), &['\n', '\t'], |letter| letter.escape_default().to_string())
+}
+
+/// Indented, so that nothing in it can pass for a heading of ours.
+pub fn block(text: &str) -> String {
+    lines(text).lines().map(|line| if line.is_empty() { "\n".into() } else { format!("  {line}\n") }).collect()
+}
+
+pub fn shortened(text: &str, letters: usize) -> String {
+    text.char_indices().nth(letters).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+/// One line of JSON. The escapes that it adds change no value.
+pub fn json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+    writeln!(out, "{}", escaped(&serde_json::to_string(value)?, &[], |letter| format!("\\u{:04x}", u32::from(letter))))
+}
+
+/// For stderr, where a failure to write is of no consequence.
+pub fn note(message: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", noted(message));
+}
+
+pub fn noted(message: impl Display) -> String {
+    format!("tapstone: {}", lines(message.to_string().trim_end()))
+}
+
+pub fn warn(message: impl Display) {
+    note(format_args!("warning: {message}"));
+}
+
+/// Enough of an id to be unique in all but the largest ledgers.
+pub fn short_id(id: Tag) -> String {
+    id.to_string()[..8].into()
+}
+
+pub fn local_time(time: Micros) -> String {
+    ZONE.to_datetime(time.timestamp()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+pub fn duration(micros: u64) -> String {
+    match micros {
+        ..9_950 => format!("{:.1} ms", micros as f64 / 1e3),
+        9_950..999_500 => format!("{:.0} ms", micros as f64 / 1e3),
+        _ => format!("{:.1} s", micros as f64 / 1e6),
+    }
+}
+
+pub fn count(count: u64, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
+
+/// What `serve` and `log` say about an exchange.
+pub struct ExchangeLine<'a> {
+    pub id: Tag,
+    pub time: Micros,
+    pub status: Option<u16>,
+    pub duration_micros: Option<u64>,
+    pub method: Option<&'a str>,
+    pub url: &'a str,
+    pub model: Option<&'a str>,
+    pub tokens: (Option<u64>, Option<u64>),
+    pub failure: Option<&'a str>,
+    pub is_open: bool,
+}
+
+impl Display for ExchangeLine<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let field = |text: &str, letters| inline(&shortened(text, letters));
+        let status = self.status.map_or("-".into(), |status| status.to_string());
+        let took = self.duration_micros.map_or("-".into(), duration);
+        write!(f, "{}  {}  {status:>3}  {took:>7}", short_id(self.id), local_time(self.time))?;
+        write!(f, "  {} {}", field(self.method.unwrap_or("(unparsed)"), 32), field(self.url, 160))?;
+        if let Some(model) = self.model {
+            write!(f, "  {}", field(model, 60))?;
+        }
+        match self.tokens {
+            (Some(input), Some(output)) => write!(f, "  {input} in, {output} out")?,
+            (Some(input), None) => write!(f, "  {input} in")?,
+            (None, Some(output)) => write!(f, "  {output} out")?,
+            (None, None) => {}
+        }
+        match self.failure {
+            Some(failure) => write!(f, "  FAILED: {}", field(failure, 300)),
+            None if self.is_open => write!(f, "  (open)"),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Flags, then `TAPSTONE_*` variables, then `tapstone.toml`, then defaults, merged once into checked [`Settings`].
+//!
+//! Every setting has one name: `max_body` in the file is `--max-body` and `TAPSTONE_MAX_BODY`.
+
+mod address;
+mod layers;
+mod settings;
+mod text;
+mod values;
+
+pub use address::{Address, Listen, Upstream};
+pub use layers::Sources;
+pub use settings::{Headers, Policy, Retention, Settings};
+pub use text::read_text;
+
+/// Says where the bad value is, and what would be right.
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {problem}")]
+pub struct Error {
+    place: String,
+    problem: String,
+}
+
+impl Error {
+    fn new(place: impl ToString, problem: impl ToString) -> Self {
+        Self { place: place.to_string(), problem: problem.to_string() }
+    }
+}

@@ -1,0 +1,153 @@
+//! Every setting, with its default. `docs/settings.md` describes them.
+
+use std::{path::PathBuf, time::Duration};
+
+use bytesize::{GIB, KIB, MIB, PIB};
+use toml::Value;
+
+use crate::{
+    Error, Listen, Sources, Upstream,
+    layers::Layers,
+    values::{self, count, duration, flag, host_pattern, one_of, size, timeout},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Policy {
+    FailOpen,
+    FailClosed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Headers {
+    Masked,
+    Exact,
+    Names,
+}
+
+/// What to keep of the bodies of exchanges with this host and path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Retention {
+    pub host: String,
+    pub path: String,
+    pub keeps_content: bool,
+}
+
+/// An `Option` is a setting whose default depends on the command.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The `tapstone.toml` that was read.
+    pub file: Option<PathBuf>,
+    pub warnings: Vec<String>,
+    pub ledger: PathBuf,
+    pub listen: Option<Listen>,
+    pub upstreams: Vec<Upstream>,
+    pub upstream_ca: Option<PathBuf>,
+    pub intercept: Option<Vec<String>>,
+    pub ca_dir: Option<PathBuf>,
+    pub allow_remote: bool,
+    pub allow_hosts: Vec<String>,
+    pub proxy_token: Option<String>,
+    pub policy: Policy,
+    pub max_stall: Duration,
+    pub headers: Headers,
+    pub mask: Vec<String>,
+    pub retention: Vec<Retention>,
+    pub session: Option<String>,
+    pub quiet: bool,
+    pub memory: u64,
+    pub max_body: u64,
+    pub seal_at: u64,
+    pub max_head: u64,
+    pub max_connections: usize,
+    pub head_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub stop_grace: Duration,
+}
+
+impl Settings {
+    pub fn load(sources: &Sources) -> Result<Self, Error> {
+        let mut layers = Layers::open(sources)?;
+        let in_data_folder = |name| sources.data_folder.as_ref().map(|folder| folder.join(name));
+        let policies = [("fail-open", Policy::FailOpen), ("fail-closed", Policy::FailClosed)];
+        let headers = [("masked", Headers::Masked), ("exact", Headers::Exact), ("names", Headers::Names)];
+        let no_home = || Error::new("--ledger", "there is no home folder to keep the ledger in; name a folder");
+        let settings = Self {
+            file: layers.file.clone(),
+            ledger: layers.path("ledger")?.or_else(|| in_data_folder("ledger")).ok_or_else(no_home)?,
+            listen: layers.one("listen", str::parse)?,
+            upstreams: distinct(layers.list("upstream", str::parse)?.unwrap_or_default())?,
+            upstream_ca: layers.path("upstream_ca")?,
+            intercept: layers.list("intercept", host_pattern)?,
+            ca_dir: layers.path("ca_dir")?.or_else(|| in_data_folder("ca")),
+            allow_remote: layers.one("allow_remote", flag)?.unwrap_or(false),
+            allow_hosts: layers.list("allow_host", host_pattern)?.unwrap_or_default(),
+            proxy_token: layers.one("proxy_token", values::token)?,
+            policy: layers.one("policy", |text| one_of(&policies, text))?.unwrap_or(Policy::FailOpen),
+            max_stall: layers.one("max_stall", duration)?.unwrap_or(Duration::from_millis(250)),
+            headers: layers.one("headers", |text| one_of(&headers, text))?.unwrap_or(Headers::Masked),
+            mask: layers.list("mask", |name| Ok(name.to_owned()))?.unwrap_or_default(),
+            retention: retention(&mut layers)?,
+            session: layers.one("session", values::session)?,
+            quiet: layers.one("quiet", flag)?.unwrap_or(false),
+            memory: layers.one("memory", size(MIB, 64 * GIB))?.unwrap_or(32 * MIB),
+            max_body: layers.one("max_body", size(0, PIB))?.unwrap_or(256 * MIB),
+            seal_at: layers.one("seal_at", size(4 * KIB, 4 * GIB))?.unwrap_or(64 * MIB),
+            max_head: layers.one("max_head", size(KIB, 8 * MIB))?.unwrap_or(512 * KIB),
+            max_connections: layers.one("max_connections", count)?.unwrap_or(4096),
+            head_timeout: layers.one("head_timeout", timeout)?.unwrap_or(Duration::from_secs(60)),
+            idle_timeout: layers.one("idle_timeout", timeout)?.unwrap_or(Duration::from_secs(15 * 60)),
+            stop_grace: layers.one("stop_grace", duration)?.unwrap_or(Duration::from_secs(2)),
+            warnings: layers.finish()?,
+        };
+        Ok(settings)
+    }
+}
+
+fn distinct(upstreams: Vec<Upstream>) -> Result<Vec<Upstream>, Error> {
+    let repeats = |at: &usize| upstreams[..*at].iter().any(|earlier| earlier.name == upstreams[*at].name);
+    match (0..upstreams.len()).find(repeats) {
+        Some(_) => Err(Error::new("upstream", "two have the same name, or none; tell them apart as NAME=URL")),
+        None => Ok(upstreams),
+    }
+}
+
+/// `--digest-only` comes first, then the file's `[[retention]]` tables.
+fn retention(layers: &mut Layers<'_>) -> Result<Vec<Retention>, Error> {
+    let digest_only = |text: &str| {
+        let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
+        let (host, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let host = host_pattern(if host.is_empty() { "*" } else { host })?;
+        Ok(Retention { host, path: path.into(), keeps_content: false })
+    };
+    let mut rules = layers.list("digest_only", digest_only)?.unwrap_or_default();
+    let tables = match layers.take_from_file("retention") {
+        Some(Value::Array(tables)) => tables,
+        single => single.into_iter().collect(),
+    };
+    for (n, table) in tables.iter().enumerate() {
+        let place = layers.place_in_file(&format!("retention rule {}", n + 1));
+        rules.push(rule(table).map_err(|problem| Error::new(place, problem))?);
+    }
+    Ok(rules)
+}
+
+fn rule(table: &Value) -> Result<Retention, String> {
+    const KEYS: [&str; 3] = ["host", "path", "keep"];
+    let table = table.as_table().ok_or("write it as a [[retention]] table with host, path and keep")?;
+    if let Some(key) = table.keys().find(|key| !KEYS.contains(&key.as_str())) {
+        let fix = values::suggest(key, &KEYS);
+        return Err(format!("unknown key {key:?}; {fix} (other settings go above the first [[retention]])"));
+    }
+    let text = |key| {
+        table.get(key).map(|value| value.as_str().map(str::trim).ok_or(format!("put {key} in quotes"))).transpose()
+    };
+    let keep = text("keep")?.ok_or("add keep = \"content\" or keep = \"digest\"")?;
+    let path = text("path")?.unwrap_or_default();
+    Ok(Retention {
+        host: host_pattern(text("host")?.unwrap_or("*")).map_err(|fix| format!("host: {fix}"))?,
+        path: if path.is_empty() || path.starts_with(['/', '*']) { path.into() } else { format!("/{path}") },
+        keeps_content: one_of(&[("content", true), ("digest", false), ("digest-only", false)], keep)
+            .map_err(|fix| format!("keep: {fix}"))?,
+    })
+}

@@ -1,0 +1,110 @@
+//! The one set of filters. They are applied to entries, so nothing typed ever becomes SQL.
+
+use std::{convert::Infallible, str::FromStr};
+
+use wildmatch::WildMatchPattern;
+
+use crate::{Entry, Exchange, Outcome, Period};
+
+/// Text in which `*` stands for anything.
+#[derive(Clone, Debug)]
+pub struct Pattern(String, WildMatchPattern<'*', '\0'>);
+
+/// A status such as `404`, or a class such as `5xx`.
+#[derive(Clone, Copy, Debug)]
+pub struct StatusRange(u16, u16);
+
+/// An empty list admits everything; otherwise any one of its items must match.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Filter {
+    pub period: Period,
+    pub session: Option<String>,
+    pub models: Vec<Pattern>,
+    pub hosts: Vec<Pattern>,
+    pub paths: Vec<Pattern>,
+    pub statuses: Vec<StatusRange>,
+    pub outcomes: Vec<Outcome>,
+}
+
+impl FromStr for Pattern {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(Self(text.trim().into(), WildMatchPattern::new_case_insensitive(text.trim())))
+    }
+}
+
+impl Pattern {
+    /// To Ollama, `smol` and `smol:latest` are one model.
+    pub fn matches_model(&self, model: &str) -> bool {
+        let bare = model.strip_suffix(":latest").unwrap_or(model);
+        self.1.matches(bare) || self.1.matches(&format!("{bare}:latest"))
+    }
+
+    /// With or without the scheme and the port.
+    fn matches_origin(&self, origin: &str) -> bool {
+        let (scheme, authority) = origin.split_once("://").unwrap_or(("", origin));
+        let (host, port) = match authority.rsplit_once(':') {
+            Some((host, port)) if !port.ends_with(']') => (host, port),
+            _ => (authority, if scheme == "https" { "443" } else { "80" }),
+        };
+        let forms = [origin, &format!("{origin}/"), &format!("{host}:{port}"), host, host.trim_matches(['[', ']'])];
+        forms.iter().any(|form| self.1.matches(form))
+    }
+
+    /// As the start of the path, which need not be typed with its first slash.
+    fn matches_path(&self, path: &str) -> bool {
+        let start = WildMatchPattern::<'*', '\0'>::new(&format!("{}*", self.0));
+        start.matches(path) || start.matches(path.trim_start_matches('/'))
+    }
+}
+
+impl FromStr for StatusRange {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim().to_ascii_lowercase();
+        let with = |digit| text.replace('x', digit).parse().ok().filter(|status| (100..1000).contains(status));
+        let range = with("0").zip(with("9")).filter(|_| !text.trim_end_matches('x').contains('x'));
+        range.map(|(low, high)| Self(low, high)).ok_or("write a status such as 404, or a class such as 5xx")
+    }
+}
+
+impl FromStr for Outcome {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let named = |outcome: &Self| text.trim().eq_ignore_ascii_case(outcome.word());
+        [Self::Complete, Self::Failed, Self::Open].into_iter().find(named).ok_or("use complete, failed or open")
+    }
+}
+
+impl Filter {
+    /// A gap may hide any kind of exchange, so only time and session rule it out. Runs are never listed.
+    pub fn admits(&self, entry: &Entry) -> bool {
+        self.covers(entry)
+            && match entry {
+                Entry::Exchange(exchange) => self.describes(exchange),
+                Entry::Gap(_) => true,
+                Entry::Run(_) => false,
+            }
+    }
+
+    /// Whether it lies in the period and the session.
+    pub fn covers(&self, entry: &Entry) -> bool {
+        self.period.overlaps(entry.span())
+            && self.session.as_deref().is_none_or(|session| entry.session() == Some(session))
+    }
+
+    fn describes(&self, exchange: &Exchange) -> bool {
+        fn any<T, V: Copy>(wanted: &[T], value: Option<V>, matches: impl Fn(&T, V) -> bool) -> bool {
+            wanted.is_empty() || value.is_some_and(|value| wanted.iter().any(|item| matches(item, value)))
+        }
+        any(&self.outcomes, Some(exchange.outcome), |wanted, outcome| *wanted == outcome)
+            && any(&self.statuses, exchange.status, |range, status| (range.0..=range.1).contains(&status))
+            && any(&self.models, exchange.model.as_deref(), Pattern::matches_model)
+            && any(&self.hosts, exchange.origin.as_deref(), Pattern::matches_origin)
+            && any(&self.paths, Some(exchange), |pattern, exchange| pattern.matches_path(exchange.target()))
+    }
+}

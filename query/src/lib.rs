@@ -1,0 +1,40 @@
+//! The one read model behind every interface.
+//!
+//! A [`Reader`] answers from the ledger through an SQLite index in `cache/`. The index only says where things are and
+//! what the lines say; it catches up when it is used, is rebuilt when it is lost or damaged, and is never evidence.
+//! Content always comes from the ledger, and is hashed again on the way.
+
+mod catch_up;
+mod content;
+mod detail;
+mod entry;
+mod filter;
+mod index;
+mod reader;
+mod when;
+
+pub use detail::{Detail, Message, Side};
+pub use entry::{Entry, Exchange, Gap, Outcome, Run};
+pub use filter::{Filter, Pattern, StatusRange};
+pub use reader::{Follower, Progress, Reader};
+use tapstone_core::Id;
+pub use when::Period;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] tapstone_store::Error),
+    #[error("the index failed: {0}. It is disposable: delete the ledger's cache folder and try again")]
+    Index(#[from] rusqlite::Error),
+    #[error("the index does not agree with the ledger; run `tapstone verify`")]
+    Stale,
+    #[error("artifact {0} is not in the ledger; run `tapstone verify`")]
+    Missing(Id),
+    #[error("{0}")]
+    NotKept(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}

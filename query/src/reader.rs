@@ -1,0 +1,233 @@
+//! Opening a ledger for questions, and listing and finding its entries.
+
+use std::{collections::BTreeSet, path::Path};
+
+use rusqlite::params;
+use tapstone_core::Tag;
+use tapstone_store::{Ledger, Snapshot};
+
+use crate::{
+    Entry, Error, Filter,
+    catch_up::Mark,
+    index::{Index, Row},
+};
+
+const PAGE: i64 = 512;
+
+/// How far a long piece of indexing has got.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    pub stage: &'static str,
+    pub done: u64,
+    pub total: u64,
+}
+
+pub struct Reader {
+    pub(crate) ledger: Ledger,
+    pub(crate) snapshot: Snapshot,
+    pub(crate) index: Index,
+    pub(crate) mark: Mark,
+    /// Told `None` when the work is over.
+    pub(crate) progress: Box<dyn FnMut(Option<Progress>) + Send>,
+    rebuilt: bool,
+}
+
+/// A place in a growing ledger.
+#[derive(Debug, Default)]
+pub struct Follower {
+    after: u64,
+    waiting: BTreeSet<u64>,
+}
+
+impl Reader {
+    /// Uses the ledger's index and brings it up to date. Where that cannot be written, makes a private one.
+    pub fn open(root: &Path, progress: impl FnMut(Option<Progress>) + Send + 'static) -> Result<Self, Error> {
+        let ledger = Ledger::open(root)?;
+        let index = Index::shared(&ledger).or_else(|_| Self::new_index(&ledger))?;
+        Self::with_index(ledger, index, Box::new(progress))
+    }
+
+    /// Trusts nothing in `cache/`, and writes nothing to the ledger.
+    pub fn open_uncached(root: &Path, progress: impl FnMut(Option<Progress>) + Send + 'static) -> Result<Self, Error> {
+        Self::with_index(Ledger::open(root)?, Index::private()?, Box::new(progress))
+    }
+
+    fn with_index(
+        ledger: Ledger,
+        index: Index,
+        progress: Box<dyn FnMut(Option<Progress>) + Send>,
+    ) -> Result<Self, Error> {
+        let (snapshot, rebuilt) = (Snapshot::take(&ledger)?, !index.is_shared());
+        let mut reader = Self { ledger, snapshot, index, mark: Mark::default(), progress, rebuilt };
+        reader.refresh()?;
+        Ok(reader)
+    }
+
+    fn new_index(ledger: &Ledger) -> Result<Index, Error> {
+        Index::delete_shared(ledger);
+        Index::shared(ledger).or_else(|_| Index::private())
+    }
+
+    /// Takes in what has been committed since.
+    pub fn refresh(&mut self) -> Result<(), Error> {
+        self.healing(Self::catch_up)
+    }
+
+    /// Runs `work`, and again after each remedy for an index that is behind, damaged or out of space.
+    pub(crate) fn healing<T>(&mut self, mut work: impl FnMut(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
+        let blames_index =
+            |result: &Result<T, Error>| matches!(result, Err(Error::Index(_) | Error::Stale | Error::Missing(_)));
+        let mut result = work(self);
+        if blames_index(&result) {
+            result = self.catch_up().and_then(|()| work(self));
+        }
+        if blames_index(&result) && !std::mem::replace(&mut self.rebuilt, true) {
+            self.index = Index::private()?;
+            self.index = Self::new_index(&self.ledger)?;
+            result = self.catch_up().and_then(|()| work(self));
+        }
+        if matches!(result, Err(Error::Index(_))) && self.index.is_shared() {
+            self.index = Index::private()?;
+            result = self.catch_up().and_then(|()| work(self));
+        }
+        result
+    }
+
+    /// The first record at which the index found the ledger damaged. Only `verify` looks at everything.
+    pub fn first_damage(&self) -> Option<u64> {
+        self.mark.first_damage
+    }
+
+    /// Runs that have neither stopped nor been recovered, and whether each is alive.
+    pub fn unsettled_runs(&self) -> &[(Tag, bool)] {
+        self.snapshot.unsettled_runs()
+    }
+
+    fn page(&mut self, sql: &str, seq: i64, session: Option<&str>) -> Result<Vec<Row>, Error> {
+        let sql = sql.replace("{session}", if session.is_some() { "session = ?2" } else { "?2 IS NULL" });
+        self.healing(|reader| {
+            reader.index.values(&format!("SELECT value FROM entry WHERE {sql} LIMIT {PAGE}"), params![seq, session])
+        })
+    }
+
+    /// A `seq` before which no exchange or gap can match.
+    fn floor(&mut self, filter: &Filter) -> Result<u64, Error> {
+        let Some(since) = filter.period.since else { return Ok(0) };
+        let sql = "SELECT min(first) FROM (
+            SELECT min(+seq) AS first FROM entry INDEXED BY entry_latest WHERE is_exchange AND latest >= ?1
+            UNION ALL SELECT min(seq) FROM entry INDEXED BY entry_other WHERE NOT is_exchange AND latest >= ?1 AND id IS NULL)";
+        Ok(self.healing(|reader| reader.index.number(sql, [since.0]))?.unwrap_or(i64::MAX) as u64)
+    }
+
+    pub(crate) fn rows<E: From<Error>>(
+        &mut self,
+        mut after: u64,
+        filter: &Filter,
+        mut visit: impl FnMut(&mut Self, Row) -> Result<(), E>,
+    ) -> Result<(), E> {
+        after = after.max(self.floor(filter)?.saturating_sub(1));
+        loop {
+            let page = self.page("seq > ?1 AND {session} ORDER BY seq", after as i64, filter.session.as_deref())?;
+            let Some(last) = page.last() else { return Ok(()) };
+            after = last.entry.seq();
+            page.into_iter().try_for_each(|row| visit(self, row))?;
+        }
+    }
+
+    /// Visits the exchanges and gaps that match, oldest first.
+    pub fn each<E: From<Error>>(
+        &mut self,
+        filter: &Filter,
+        mut visit: impl FnMut(&mut Self, Entry) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.rows(0, filter, |reader, row| if filter.admits(&row.entry) { visit(reader, row.entry) } else { Ok(()) })
+    }
+
+    /// The last `count` that [`Self::each`] would visit, oldest first.
+    pub fn newest(&mut self, filter: &Filter, count: usize) -> Result<Vec<Entry>, Error> {
+        let (mut found, mut before, floor) = (Vec::new(), i64::MAX, self.floor(filter)?);
+        while found.len() < count && before as u64 > floor {
+            let page = self.page("seq < ?1 AND {session} ORDER BY seq DESC", before, filter.session.as_deref())?;
+            before = page.last().map_or(0, |row| row.entry.seq() as i64);
+            found.extend(page.into_iter().map(|row| row.entry).filter(|entry| filter.admits(entry)));
+        }
+        found.truncate(count);
+        found.reverse();
+        Ok(found)
+    }
+
+    /// Every gap and run, oldest first.
+    pub fn gaps_and_runs(&mut self) -> Result<Vec<Entry>, Error> {
+        let sql = "SELECT value FROM entry INDEXED BY entry_other WHERE NOT is_exchange ORDER BY seq";
+        Ok(self.healing(|reader| reader.index.values::<Row>(sql, []))?.into_iter().map(|row| row.entry).collect())
+    }
+
+    /// Visits each match that has ended since the last call with this `follower`.
+    pub fn follow<E: From<Error>>(
+        &mut self,
+        follower: &mut Follower,
+        filter: &Filter,
+        mut visit: impl FnMut(Entry) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.refresh()?;
+        let (waiting, after) = (std::mem::take(&mut follower.waiting), follower.after);
+        let mut consider = |row: Row| {
+            follower.after = follower.after.max(row.entry.seq());
+            if !row.ended && row.entry.as_exchange().is_some() {
+                follower.waiting.insert(row.entry.seq());
+            }
+            if row.ended && filter.admits(&row.entry) { visit(row.entry) } else { Ok(()) }
+        };
+        for seq in waiting {
+            consider(self.healing(|reader| reader.index.row_at(seq))?)?;
+        }
+        self.rows(after, filter, |_, row| consider(row))
+    }
+
+    /// The exchange or run whose id starts with `id`. `last` is the newest exchange, and `last~1` the one before it.
+    pub fn find(&mut self, id: &str) -> Result<Entry, Error> {
+        let typed = id.trim().to_ascii_lowercase();
+        let back =
+            if typed == "last" { Some(0) } else { typed.strip_prefix("last~").and_then(|n| n.parse::<u32>().ok()) };
+        let bound =
+            |digit: &str| format!("{typed}{}", digit.repeat(16usize.saturating_sub(typed.len()))).parse::<Tag>().ok();
+        let mut found: Vec<Row> = match (back, bound("0").zip(bound("f")).filter(|_| !typed.is_empty())) {
+            (Some(back), _) => {
+                let sql = "SELECT value FROM entry WHERE +is_exchange ORDER BY seq DESC LIMIT 1 OFFSET ?";
+                self.healing(|reader| reader.index.values(sql, [back]))?
+            }
+            (None, Some((low, high))) => {
+                let sql = "SELECT value FROM entry WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 6";
+                self.healing(|reader| reader.index.values(sql, [low.0.to_be_bytes(), high.0.to_be_bytes()]))?
+            }
+            (None, None) => {
+                return Err(Error::NotFound(format!("{id:?} is not an id; use one from `tapstone log`, or `last`")));
+            }
+        };
+        // `log` shows no runs, so a prefix that is unique there must work.
+        if found.len() < 6 && found.iter().any(|row| row.entry.as_exchange().is_some()) {
+            found.retain(|row| row.entry.as_exchange().is_some());
+        }
+        match &found[..] {
+            [] if back.is_some() => {
+                Err(Error::NotFound(format!("the ledger has too few exchanges for `{typed}`; see `tapstone log`")))
+            }
+            [] => Err(Error::NotFound(format!("no exchange has an id that starts with {typed}; see `tapstone log`"))),
+            [only] => Ok(only.entry.clone()),
+            several => {
+                let ids: Vec<String> = several.iter().filter_map(|row| Some(row.entry.id()?.to_string())).collect();
+                Err(Error::NotFound(format!(
+                    "several ids start with {typed}, such as {}; type more of it",
+                    ids.join(", ")
+                )))
+            }
+        }
+    }
+}
+
+impl Follower {
+    /// Starts at the entry with this `seq`.
+    pub fn from_seq(seq: u64) -> Self {
+        Self { after: seq.saturating_sub(1), waiting: BTreeSet::new() }
+    }
+}
