@@ -51,6 +51,7 @@ pub fn message(role: &str, message: &Message) -> String {
     };
     let mut out = section(&format!("{role}, reasoning"), &message.reasoning) + &section(&role, &message.text);
     out.extend(message.images.iter().map(|image| section(&format!("{role}, image"), &describe(image))));
+    out += &section(&format!("{role}, other parts"), &message.other_parts.join(", "));
     for call in &message.tool_calls {
         let id = call.id.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
         out += &section(&format!("{role}, tool call{id}"), &format!("{} {}", call.name, call.arguments));

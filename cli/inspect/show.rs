@@ -56,7 +56,9 @@ fn problem(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Result<
         return Ok(None);
     };
     let died = (category == "recorder-died").then(|| "tapstone was killed while the exchange was running".into());
-    Ok(reader.failure(detail)?.or(died).or_else(|| call?.problem()).or(Some(category)))
+    let client_left = detail.event(Side::Response).is_some_and(|event| event.facts.flag("client_closed"));
+    let in_answer = call.and_then(Call::problem).map(|problem| if client_left { format!("the client hung up, and then: {problem}") } else { problem });
+    Ok(reader.failure(detail)?.or(died).or(in_answer).or(Some(category)))
 }
 
 fn as_json(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Result<Value> {

@@ -87,3 +87,47 @@ impl Job {
         [self.last].into_iter().chain(event)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tapstone_core::Record;
+    use tapstone_proxy::{Direction, Ending, Opening, Part, Report, Sink, Tap};
+    use tapstone_store::{Ledger, Position, Snapshot};
+
+    use crate::{Options, Policy, Recorder};
+
+    #[tokio::test]
+    async fn a_reader_that_panics_costs_neither_traffic_nor_bytes() {
+        for policy in [Policy::FailClosed, Policy::FailOpen { max_stall: Duration::from_secs(60) }] {
+            let folder = tempfile::tempdir().unwrap();
+            let ledger = Ledger::create(folder.path()).unwrap();
+            let (masker, rules) = Default::default();
+            let options = Options { policy, masker, rules, max_body: 1 << 30, memory: 1 << 20, seal_at: 1 << 30, session: None };
+            let recorder = Recorder::start(ledger.clone(), options, drop).unwrap();
+            // The larger body is read on the reader's thread, the smaller on the assembler's.
+            for body in [vec![b'x'; 2 << 20], b"small".to_vec()] {
+                let opening = Opening { method: Some("POST".into()), target: b"/reader-bug/api/chat".into(), ..Opening::default() };
+                let tap = recorder.sink().begin(opening).await.unwrap();
+                for direction in [Direction::Request, Direction::Response] {
+                    let (bytes, parts) = ([b"head", &body[..]].concat(), [(Part::Head, 4), (Part::Body, body.len())]);
+                    tap.report(Report::Arrived { direction, bytes: &bytes, parts: &parts }).await.unwrap();
+                    tap.report(Report::Ended { direction, ending: &Ending::default() }).await.unwrap();
+                }
+            }
+            assert_eq!(recorder.stop().unwrap().totals.exchanges, 2);
+            assert!(tapstone_verify::verify_ledger(folder.path(), &Default::default()).unwrap().ok);
+            let (mut kept, mut categories) = (Vec::new(), Vec::new());
+            let visit = |_, line: &[u8]| {
+                let record = Record::read(line).unwrap();
+                kept.extend(record.artifact("body").filter(|body| body.retention == tapstone_core::Retention::Content).map(|body| body.len));
+                categories.extend(record.facts.text("category").map(str::to_owned));
+                Ok::<_, tapstone_store::Error>(true)
+            };
+            Snapshot::take(&ledger).unwrap().lines(Position::default(), visit).unwrap();
+            kept.sort_unstable();
+            assert_eq!((kept, categories), (vec![5, 5, 2 << 20, 2 << 20], vec!["reader-failed".to_owned(); 2]));
+        }
+    }
+}

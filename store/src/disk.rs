@@ -17,7 +17,7 @@ pub(crate) struct DiskFile {
 
 fn step<T>(action: &'static str, path: &Path, act: impl FnOnce() -> io::Result<T>) -> Result<T, Error> {
     #[cfg(test)]
-    crate::power_cut_tests::before(action, path).doing(action, path)?;
+    crate::faults::before(action, path).doing(action, path)?;
     act().doing(action, path)
 }
 

@@ -7,11 +7,11 @@ mod clock;
 mod content;
 mod disk;
 mod error;
+#[cfg(test)]
+mod faults;
 mod ledger;
 mod marker;
 mod pack;
-#[cfg(test)]
-mod power_cut_tests;
 mod recover;
 mod seal;
 mod snapshot;

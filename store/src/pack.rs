@@ -13,7 +13,7 @@ use crate::{
 pub(crate) const BLOCK: u64 = 512;
 pub(crate) const TRAILER: [u8; 1024] = [0; 1024];
 /// Larger artifacts are files of their own.
-pub(crate) const MAX_MEMBER: u64 = 8 << 20;
+pub(crate) const MAX_MEMBER: u64 = if cfg!(test) { 8 << 10 } else { 8 << 20 };
 /// Between this many and twice as many recent artifacts are remembered, so as not to store them again.
 const REMEMBERED: usize = 14_000;
 const WRITE_AT_ONCE: usize = 1 << 20;

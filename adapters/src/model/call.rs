@@ -66,6 +66,9 @@ pub struct Call {
     /// The start of an answer that is not JSON, such as a gateway's error page.
     #[serde(skip)]
     pub(super) plain_answer: Option<String>,
+    /// A count that holds only if the stream gets far enough to correct it.
+    #[serde(skip)]
+    pub(super) early_input_tokens: Option<u64>,
     /// Tool calls whose arguments are still arriving as text, by the vendor's index.
     #[serde(skip)]
     pub(super) arriving: BTreeMap<u64, (ToolCall, String)>,
@@ -78,6 +81,8 @@ pub struct Message {
     pub reasoning: String,
     pub images: Vec<Image>,
     pub tool_calls: Vec<ToolCall>,
+    /// The vendor's word for each part that is none of these, such as audio or a file.
+    pub other_parts: Vec<String>,
     /// For a tool's result: the id or name of the call that it answers.
     pub answers: Option<String>,
 }
@@ -136,9 +141,29 @@ impl Message {
     pub(super) fn new(role: &str, text: impl Into<String>) -> Self {
         Self { role: role.into(), text: text.into(), ..Self::default() }
     }
+
+    /// An answer's parts run on, as SDKs join them. A prompt's parts are each a text of their own.
+    pub(super) fn add_part(&mut self, text: &str) {
+        if self.role != "assistant" && !self.text.is_empty() && !self.text.ends_with('\n') {
+            self.text.push('\n');
+        }
+        self.text += text;
+    }
+
+    pub(super) fn add_other(&mut self, kind: &str) {
+        self.other_parts.push(kind.into());
+    }
 }
 
 impl Image {
+    /// `url` may be a `data:` URL.
+    pub(super) fn at(url: &str) -> Self {
+        match url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
+            Some((media_type, base64)) => Self::inline(Some(media_type.into()), base64),
+            None => Self { url: Some(url.into()), ..Self::default() },
+        }
+    }
+
     pub(super) fn inline(media_type: Option<String>, base64: &str) -> Self {
         let bytes = Some(base64.trim_end_matches('=').len() as u64 * 3 / 4);
         Self { media_type, url: None, bytes, base64: base64.into() }
@@ -167,6 +192,7 @@ impl Call {
             fault: None,
             streamed: false,
             plain_answer: None,
+early_input_tokens: None,
             arriving: BTreeMap::new(),
         }
     }
@@ -186,6 +212,15 @@ impl Call {
 
     pub(super) fn answer(&mut self) -> &mut Message {
         self.answer.get_or_insert_with(|| Message::new("assistant", ""))
+    }
+
+    pub(super) fn add_to_tool_call(&mut self, index: u64, id: Option<String>, name: &str, arguments: &str) {
+        let (call, text) = self.arriving.entry(index).or_default();
+        call.id = call.id.take().or(id);
+        if call.name.is_empty() {
+            call.name = name.into();
+        }
+        *text += arguments;
     }
 
     /// Later counts replace earlier ones; an absent one changes nothing.

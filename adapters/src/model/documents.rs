@@ -87,9 +87,9 @@ impl<'a> Bytes<'a> {
 }
 
 /// A request's document. Servers ignore what follows it, and so does this.
-pub(super) fn first(body: Body<'_>, keys: Keys) -> io::Result<Option<Value>> {
+pub(super) fn first(body: Body<'_>, keys: Keys, any_case: bool) -> io::Result<Option<Value>> {
     with_input!(body, keys, |input| match first_byte(&mut input)? {
-        Some(_) => input.next_value(Pruned { keys, any_case: true, values: &mut 0 }).map(Some).map_err(Into::into),
+        Some(_) => input.next_value(Pruned { keys, any_case, values: &mut 0 }).map(Some).map_err(Into::into),
         None => Ok(None),
     })
 }

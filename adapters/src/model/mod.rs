@@ -4,10 +4,13 @@
 //! name, the token counts and the reason for stopping, is **declared** by the client or the server. It **cannot see**
 //! which weights really ran, the prompt after the server's template, or reasoning that the server did not send.
 
+mod anthropic;
 mod call;
 mod documents;
+mod gemini;
 mod json;
 mod ollama;
+mod openai;
 
 use std::io::{self, Read};
 
@@ -20,7 +23,8 @@ use crate::http::coding::Coding;
 
 pub const MODEL_CALL: Operation<Declared> = Operation::new("model.call");
 
-const VENDORS: &[&[Api]] = &[ollama::APIS];
+/// The first whose path matches reads the call.
+const VENDORS: &[&[Api]] = &[ollama::APIS, openai::APIS, anthropic::APIS, gemini::APIS];
 
 /// One endpoint of one vendor.
 pub struct Api {
@@ -30,6 +34,8 @@ pub struct Api {
     kind: Kind,
     /// Where the vendor serves it. Gateways put it under other prefixes, so only the end has to match.
     path: &'static str,
+    /// Whether a server may match the request's members in any case, as Ollama does.
+    any_case: bool,
     /// The members, at any depth, from which the facts in a line come.
     fact_keys: &'static [&'static str],
     read_request: fn(&mut Call, &str, Value),
@@ -78,7 +84,7 @@ impl Api {
         let keys = (depth == Depth::Facts).then_some(self.fact_keys);
         let mut call = Call::new(self);
         let mut request = None;
-        let read = kept.request.map(|body| documents::first(body, keys).map(|value| request = value));
+        let read = kept.request.map(|body| documents::first(body, keys, self.any_case).map(|value| request = value));
         call.request_problem = read.and_then(Result::err).map(|error| error.to_string());
         (self.read_request)(&mut call, kept.path, request.unwrap_or_default());
 

@@ -1,0 +1,189 @@
+//! OpenAI's chat completions, completions, responses and embeddings, which many other servers speak too.
+//!
+//! A completion stream is whole only at `[DONE]`, and a responses stream at its terminal event.
+
+use serde_json::Value;
+
+use super::{
+    Api, Call, Embeddings, Image, Kind, Message, ToolCall, error_in,
+    json::{Json, parse_or_text, plain},
+};
+
+const CHAT: Api = Api {
+    name: "openai.chat",
+    reader: "tapstone:reader/openai/v1",
+    kind: Kind::Chat,
+    path: "/v1/chat/completions",
+    any_case: true,
+    fact_keys: &["model", "error", "message", "choices", "index", "delta", "finish_reason", "usage", "prompt_tokens", "completion_tokens"],
+    read_request: chat_request,
+    read_answer: choices,
+};
+
+pub(super) const APIS: &[Api] = &[
+    CHAT,
+    Api { name: "openai.completions", kind: Kind::Completion, path: "/v1/completions", read_request: prompt_request, ..CHAT },
+    Api {
+        name: "openai.embeddings",
+        kind: Kind::Embedding,
+        path: "/v1/embeddings",
+        fact_keys: &["model", "error", "message", "object", "usage", "prompt_tokens"],
+        read_request: prompt_request,
+        read_answer: vectors,
+        ..CHAT
+    },
+    Api {
+        name: "openai.responses",
+        path: "/v1/responses",
+        fact_keys: &["model", "error", "message", "type", "object", "response", "status", "usage", "input_tokens", "output_tokens"],
+        read_request: responses_request,
+        read_answer: response_or_event,
+        ..CHAT
+    },
+];
+
+/// Content is text, or a list of typed parts.
+fn add_content(message: &mut Message, content: &Value) {
+    for part in content.items() {
+        let image = part["image_url"].as_str().or(part["image_url"]["url"].as_str());
+        match (part.as_str().or(part["text"].as_str()).or(part["refusal"].as_str()), image) {
+            (Some(text), _) => message.add_part(text),
+            (None, Some(url)) => message.images.push(Image::at(url)),
+            (None, None) => message.add_other(part.str("type")),
+        }
+    }
+}
+
+fn reasoning(from: &Value) -> &str {
+    from["reasoning_content"].as_str().unwrap_or(from.str("reasoning"))
+}
+
+fn tool_call(id: Option<String>, function: &Value) -> ToolCall {
+    let arguments = function["arguments"].as_str().map(parse_or_text).or_else(|| function.get("arguments").or(function.get("input")).cloned());
+    ToolCall { id, name: function.str("name").into(), arguments: arguments.unwrap_or_default() }
+}
+
+fn add_message(message: &mut Message, from: &Value) {
+    add_content(message, &from["content"]);
+    add_content(message, &from["refusal"]);
+    message.reasoning += reasoning(from);
+    let calls = from.list("tool_calls").iter().map(|call| tool_call(call.text("id"), call.get("custom").unwrap_or(&call["function"])));
+    message.tool_calls.extend(calls.chain(from["function_call"].items().iter().map(|function| tool_call(None, function))));
+}
+
+fn chat_request(call: &mut Call, _path: &str, mut request: Value) {
+    for sent in request.take_member("messages").items() {
+        let mut message = Message { answers: sent.text("tool_call_id"), ..Message::new(sent.str("role"), "") };
+        add_message(&mut message, sent);
+        call.messages.push(message);
+    }
+    call.take_rest(request);
+}
+
+fn prompt_request(call: &mut Call, _path: &str, mut request: Value) {
+    for (key, role) in [("prompt", "user"), ("input", "input")] {
+        let prompt = request.take_member(key);
+        // A list of numbers is one prompt, given as tokens.
+        let prompts = if prompt[0].is_number() { std::slice::from_ref(&prompt) } else { prompt.items() };
+        call.messages.extend(prompts.iter().map(|text| Message::new(role, plain(text))));
+    }
+    call.take_rest(request);
+}
+
+fn choices(call: &mut Call, piece: &Value) -> bool {
+    call.count(&piece["usage"]["prompt_tokens"], &piece["usage"]["completion_tokens"]);
+    let Some(choices) = piece["choices"].as_array() else { return false };
+    for choice in choices {
+        let delta = &choice["delta"];
+        call.error = call.error.take().or_else(|| error_in(choice));
+        if let Some(index @ 1..) = choice["index"].as_u64() {
+            let text = [choice.str("text"), delta.str("content"), choice["message"].str("content")];
+            call.alternatives.entry(index).or_default().extend(text);
+            continue;
+        }
+        let answer = call.answer();
+        add_message(answer, &choice["message"]);
+        answer.text.extend([choice.str("text"), delta.str("content"), delta.str("refusal")]);
+        answer.reasoning += reasoning(delta);
+        for part in delta.list("tool_calls") {
+            // Some servers send whole calls with no index.
+            let next = call.arriving.keys().next_back().map_or(0, |last| last.saturating_add(part["id"].is_string().into()));
+            let function = &part["function"];
+            call.add_to_tool_call(part["index"].as_u64().unwrap_or(next), part.text("id"), function.str("name"), function.str("arguments"));
+        }
+        if let function @ Value::Object(_) = &delta["function_call"] {
+            call.add_to_tool_call(0, None, function.str("name"), function.str("arguments"));
+        }
+        call.stop(&choice["finish_reason"]);
+    }
+    call.finished |= !call.streamed && choices.iter().all(|choice| choice["delta"].is_null());
+    true
+}
+
+fn vectors(call: &mut Call, answer: &Value) -> bool {
+    let vectors = answer.list("data");
+    let dimensions = |vector: &Value| match vector.as_str() {
+        Some(floats) => floats.trim_end_matches('=').len() * 3 / 4 / size_of::<f32>(),
+        None => vector.items().len(),
+    };
+    call.embeddings = vectors.first().map(|first| Embeddings { count: vectors.len(), dimensions: dimensions(&first["embedding"]) });
+    call.count(&answer["usage"]["prompt_tokens"], &Value::Null);
+    call.finished = true;
+    answer.is_object() && call.model.is_some()
+}
+
+/// Adds one item of a responses conversation.
+fn add_item(message: &mut Message, item: &Value) {
+    match item.str("type") {
+        "function_call" | "custom_tool_call" => message.tool_calls.push(tool_call(item.text("call_id"), item)),
+        "function_call_output" | "custom_tool_call_output" => {
+            (message.role, message.answers) = ("tool".into(), item.text("call_id"));
+            add_content(message, &item["output"]);
+        }
+        "reasoning" => message.reasoning.extend(item.list("summary").iter().chain(item.list("content")).map(|part| part.str("text"))),
+        "image_generation_call" => message.images.push(Image::inline(None, item.str("result"))),
+        "message" | "" => add_content(message, &item["content"]),
+        // A tool that the server runs itself, such as web search.
+        other => message.tool_calls.push(ToolCall { id: item.text("id"), name: other.into(), arguments: item["action"].clone() }),
+    }
+}
+
+fn responses_request(call: &mut Call, _path: &str, mut request: Value) {
+    call.messages.extend(request.take_member("instructions").as_str().map(|text| Message::new("system", text)));
+    for item in request.take_member("input").items() {
+        let mut message = Message::new(item["role"].as_str().unwrap_or("assistant"), "");
+        add_item(&mut message, item);
+        call.messages.push(item.as_str().map_or(message, |text| Message::new("user", text)));
+    }
+    call.take_rest(request);
+}
+
+fn response(call: &mut Call, response: &Value) {
+    call.error = call.error.take().or_else(|| error_in(response));
+    if response["status"] == "failed" {
+        call.error.get_or_insert_with(|| "the response failed".into());
+    }
+    // The events before repeat it piece by piece. Some servers leave it out here.
+    if !response.list("output").is_empty() {
+        call.forget_content();
+    }
+    response.list("output").iter().for_each(|item| add_item(call.answer(), item));
+    call.count(&response["usage"]["input_tokens"], &response["usage"]["output_tokens"]);
+    call.stop(&response["status"]);
+    call.finished = true;
+}
+
+fn response_or_event(call: &mut Call, event: &Value) -> bool {
+    let (index, item) = (event["output_index"].as_u64().unwrap_or(0), &event["item"]);
+    match event.str("type") {
+        "" if event["object"] == "response" || (event["status"].is_string() && call.model.is_some()) => response(call, event),
+        "response.completed" | "response.incomplete" | "response.failed" => response(call, &event["response"]),
+        "response.output_text.delta" | "response.refusal.delta" => call.answer().text += event.str("delta"),
+        "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => call.answer().reasoning += event.str("delta"),
+        "response.output_item.added" if item["type"] == "function_call" => call.add_to_tool_call(index, item.text("call_id"), item.str("name"), ""),
+        "response.function_call_arguments.delta" => call.add_to_tool_call(index, None, "", event.str("delta")),
+        "error" => call.error = call.error.take().or_else(|| Some(event.text("message").unwrap_or_else(|| "error".into()))),
+        other => return other.starts_with("response."),
+    }
+    true
+}

@@ -1,0 +1,99 @@
+//! What has really reached the disk: only what was synced is sure to, sector by sector and name by name.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File},
+    os::unix::fs::{FileExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+const FOLDERS: [&str; 5] = ["", "events", "packs", "objects/sha256", "runs"];
+const SECTOR: usize = 512;
+
+#[derive(Default)]
+pub struct Platter {
+    root: PathBuf,
+    /// By inode: the file, held open so that its number is not used again, and its synced content.
+    files: BTreeMap<u64, (File, Vec<u8>)>,
+    names: BTreeMap<PathBuf, u64>,
+    /// Unnamed files that were synced and are about to get these names.
+    linking: BTreeSet<PathBuf>,
+}
+
+fn content(file: &File) -> Vec<u8> {
+    let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
+    file.read_exact_at(&mut bytes, 0).unwrap();
+    bytes
+}
+
+impl Platter {
+    /// What is at `root` already counts as durable.
+    pub fn new(root: &Path) -> Self {
+        let mut platter = Self { root: root.into(), ..Self::default() };
+        platter.names = platter.present();
+        platter.files.values_mut().for_each(|(file, synced)| *synced = content(file));
+        platter
+    }
+
+    fn inode(&mut self, path: &Path) -> u64 {
+        let file = File::open(path).unwrap();
+        let inode = file.metadata().unwrap().ino();
+        let synced = if self.linking.remove(path) { content(&file) } else { Vec::new() };
+        self.files.entry(inode).or_insert((file, synced));
+        inode
+    }
+
+    fn present(&mut self) -> BTreeMap<PathBuf, u64> {
+        let entries = FOLDERS.iter().filter_map(|folder| fs::read_dir(self.root.join(folder)).ok()).flatten();
+        let paths: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).collect();
+        paths.into_iter().map(|path| (path.clone(), self.inode(&path))).collect()
+    }
+
+    pub fn sync(&mut self, path: &Path) {
+        if path.is_dir() {
+            let inside = |name: &PathBuf| name.parent() == Some(path);
+            self.names.retain(|name, _| !inside(name));
+            let present = self.present();
+            self.names.extend(present.into_iter().filter(|(name, _)| inside(name)));
+        } else if path.exists() {
+            let inode = self.inode(path);
+            self.files.entry(inode).and_modify(|(file, synced)| *synced = content(file));
+        } else {
+            self.linking.insert(path.into());
+        }
+    }
+
+    /// After a failed sync the kernel may forget the unwritten pages, and report success next time.
+    pub fn lose_unsynced(&mut self, path: &Path) {
+        if path.is_file() {
+            let inode = self.inode(path);
+            let (file, synced) = &self.files[&inode];
+            let mut left = synced.clone();
+            left.resize(content(file).len(), 0);
+            File::options().write(true).open(path).unwrap().write_all_at(&left, 0).unwrap();
+        }
+    }
+
+    /// Writes to `image` one state that a power cut could leave. `luck` is the chance that an unsynced change lasts.
+    pub fn cut_power(&mut self, image: &Path, luck: f64, rng: &mut fastrand::Rng) {
+        FOLDERS.iter().for_each(|folder| fs::create_dir_all(image.join(folder)).unwrap());
+        let present = self.present();
+        for name in self.names.keys().chain(present.keys()).collect::<BTreeSet<_>>() {
+            let Some(inode) = (if rng.f64() < luck { &present } else { &self.names }).get(name) else { continue };
+            let (file, synced) = &self.files[inode];
+            let now = content(file);
+            let len = match (rng.f64() < luck, rng.f64() < luck) {
+                (true, true) => now.len(),
+                (false, false) => synced.len(),
+                _ if now.len() < synced.len() => now.len(),
+                _ => rng.usize(synced.len()..=now.len()),
+            };
+            let mut left = synced.clone();
+            left.resize(len, 0);
+            for (old, new) in left.chunks_mut(SECTOR).zip(now.chunks(SECTOR)).filter(|_| rng.f64() < luck) {
+                old.iter_mut().zip(new).for_each(|(old, new)| *old = *new);
+            }
+            fs::write(image.join(name.strip_prefix(&self.root).unwrap()), left).unwrap();
+        }
+    }
+}

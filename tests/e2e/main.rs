@@ -1,0 +1,15 @@
+//! The real binary, driven from outside. `TAPSTONE_LONG_TESTS=1` runs the seeded tests for many more rounds.
+
+#![allow(clippy::unwrap_used)]
+
+mod commands;
+mod crashes;
+mod limits;
+mod overload;
+mod relay;
+mod retention;
+mod secrets;
+mod support;
+mod tampering;
+mod traffic;
+mod writers;

@@ -1,0 +1,135 @@
+//! A recorder that cannot keep up, or cannot write.
+
+use std::{fs::File, sync::mpsc, thread, time::Duration};
+
+use crate::{crashes::{account_for, load}, support::*};
+
+/// While this is held, no writer can commit: a disk that has stalled.
+fn stall(home: &Home) -> File {
+    let lock = File::open(home.path("ledger/FORMAT")).unwrap();
+    lock.lock().unwrap();
+    lock
+}
+
+#[test]
+fn under_fail_open_a_full_queue_lets_traffic_pass_and_the_gap_counts_it() {
+    for max_stall in ["0", "20ms"] {
+        let home = Home::new();
+        let mut serve = home.serve(echo_origin(), &format!("--quiet --memory 1MiB --max-stall {max_stall}"));
+        let stalled = stall(&home);
+        let answered = load(serve.address, 1, 200, 40_000);
+        drop(stalled);
+        serve.wait_for("declared a gap");
+        serve.stop();
+        let log = home.log();
+        assert!(answered.len() == 200 && account_for(&log, &answered) > 0);
+        let missed: u64 = log.iter().filter_map(|gap| gap["exchanges"].as_u64()).sum();
+        assert_eq!(missed as usize + log.iter().filter(|entry| entry["type"] == "exchange").count(), 200);
+        assert_eq!(home.json("verify")["gaps"][0]["reason"], "queue-full");
+    }
+}
+
+#[test]
+fn under_fail_closed_the_last_byte_waits_until_its_event_is_durable() {
+    let (go, wait) = mpsc::channel();
+    let (asked, was_asked) = mpsc::channel();
+    let wait = std::sync::Mutex::new(wait);
+    let origin = origin(move |mut wire| {
+        wire.message();
+        asked.send(()).unwrap();
+        wire.send(wait.lock().unwrap().recv().map(|answer: &str| answer).unwrap());
+    });
+    let home = Home::new();
+    let serve = home.serve(origin, "--policy fail-closed");
+    for answer in ["HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok", "HTTP/1.1 200 OK\r\n\r\nends by closing"] {
+        let (stalled, mut client) = (stall(&home), serve.connect());
+        client.send(post("/", "question")).half_close();
+        assert!(was_asked.recv_timeout(Duration::from_millis(200)).is_err(), "the request was passed on whole");
+        drop(stalled);
+        was_asked.recv().unwrap();
+
+        let (stalled, reading) = (stall(&home), thread::spawn(move || client.rest().unwrap()));
+        go.send(answer).unwrap();
+        thread::sleep(Duration::from_millis(200));
+        assert!(!reading.is_finished(), "the answer was passed on whole");
+        drop(stalled);
+        assert_eq!(text(&reading.join().unwrap()), answer);
+    }
+    serve.kill();
+    assert!(home.log().iter().all(|entry| entry["outcome"] == "complete"));
+}
+
+#[test]
+fn a_client_that_does_not_read_stops_its_upstream() {
+    let (stuck, is_stuck) = mpsc::channel();
+    let origin = origin(move |mut wire| {
+        wire.message();
+        wire.0.get_ref().set_write_timeout(Some(Duration::from_secs(1))).unwrap();
+        let block = vec![0; 1 << 20];
+        wire.send("HTTP/1.1 200 OK\r\n\r\n");
+        stuck.send((0..256).take_while(|_| wire.try_send(&block).is_ok()).count()).unwrap();
+    });
+    let home = Home::new();
+    let serve = home.serve(origin, "");
+    let mut client = serve.connect();
+    client.send(post("/", ""));
+    assert!(is_stuck.recv().unwrap() < 64, "more was taken in than the sockets' own buffers hold");
+}
+
+#[cfg(target_os = "linux")]
+mod failing_disk {
+    use rustix::process::{Resource, Rlimit, prlimit};
+
+    use super::*;
+
+    /// Every write past this offset fails. The files that hold the run's own output are shorter.
+    fn limit_file_size(serve: &Running, bytes: Option<u64>) {
+        prlimit(Some(serve.pid()), Resource::Fsize, Rlimit { current: bytes, maximum: None }).unwrap();
+    }
+
+    #[test]
+    fn under_fail_open_traffic_goes_on_and_the_gap_is_declared_afterwards() {
+        let home = Home::new();
+        let mut serve = home.serve(echo_origin(), "--quiet --memory 1MiB");
+        limit_file_size(&serve, Some(20_000));
+        let mut answered = load(serve.address, 1, 200, 40_000);
+        serve.wait_for("Traffic still passes");
+        home.text("verify");
+        limit_file_size(&serve, None);
+        serve.wait_for("declared a gap");
+        answered.extend(load(serve.address, 2, 1, 10));
+        serve.stop();
+        let log = home.log();
+        assert!(answered.len() == 201 && account_for(&log, &answered) > 0 && account_for(&log, &answered[200..]) == 0);
+        assert_eq!(home.json("verify")["gaps"][0]["reason"], "disk-failing");
+    }
+
+    #[test]
+    fn under_fail_closed_requests_get_503_until_it_works_again() {
+        let home = Home::new();
+        let mut serve = home.serve(echo_origin(), "--quiet --policy fail-closed");
+        limit_file_size(&serve, Some(20_000));
+        let mut answered = load(serve.address, 1, 200, 100);
+        let (status, body) = serve.connect().ask(post("/", "refused"));
+        assert!(answered.len() < 200 && status == 503 && body.contains("fail-closed"), "{body}");
+        limit_file_size(&serve, None);
+        serve.wait_for("can be written again");
+        answered.extend(load(serve.address, 2, 3, 100));
+        serve.stop();
+        assert_eq!(account_for(&home.log(), &answered), 0);
+        home.text("verify");
+    }
+
+    #[test]
+    fn a_run_that_stops_while_it_cannot_write_says_so_and_the_next_declares_the_gap() {
+        let home = Home::new();
+        let mut serve = home.serve(echo_origin(), "--quiet");
+        limit_file_size(&serve, Some(5_000));
+        let answered = load(serve.address, 1, 5, 100);
+        serve.signal(rustix::process::Signal::TERM);
+        assert_eq!(serve.wait().code(), Some(1));
+        assert!(serve.said().contains("the next run declares it"));
+        home.text("compact");
+        assert!(account_for(&home.log(), &answered) > 0);
+    }
+}
