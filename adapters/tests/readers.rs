@@ -27,7 +27,13 @@ fn read_coded(path: &str, request: &Value, answer: &[u8], codings: &[Coding]) ->
         Api::find("POST", path).unwrap().read(kept, depth).unwrap()
     };
     let facts = |call: &Call| {
-        (call.model.clone(), call.input_tokens, call.output_tokens, call.finish_reason.clone(), call.fault.as_ref().map(Fault::word))
+        (
+            call.model.clone(),
+            call.input_tokens,
+            call.output_tokens,
+            call.finish_reason.clone(),
+            call.fault.as_ref().map(Fault::word),
+        )
     };
     let whole = read(Bytes::Memory(answer), Depth::Everything);
     assert_eq!(facts(&read(Bytes::Memory(answer), Depth::Facts)), facts(&whole));
@@ -46,15 +52,21 @@ fn events(documents: &[Value]) -> String {
 /// `role: text (reasoning) [tool calls] <images>` for each message, then the answer.
 fn story(call: &Call) -> Vec<String> {
     let tell = |message: &tapstone_adapters::model::Message| {
-        let calls: String = message.tool_calls.iter().map(|call| format!(" [{} {}]", call.name, call.arguments)).collect();
+        let calls: String =
+            message.tool_calls.iter().map(|call| format!(" [{} {}]", call.name, call.arguments)).collect();
         let reasoning = if message.reasoning.is_empty() { String::new() } else { format!(" ({})", message.reasoning) };
         format!("{}: {}{reasoning}{calls}{}", message.role, message.text, " <image>".repeat(message.images.len()))
     };
     call.messages.iter().chain(&call.answer).map(tell).collect()
 }
 
-const STORY: [&str; 5] =
-    ["system: Be brief", "user: What is this? <image>", "assistant:  [look {\"at\":1}]", "tool: \"a cat\"", "assistant: A 猫. (Hm) [pet {\"how\":\"gently\"}]"];
+const STORY: [&str; 5] = [
+    "system: Be brief",
+    "user: What is this? <image>",
+    "assistant:  [look {\"at\":1}]",
+    "tool: \"a cat\"",
+    "assistant: A 猫. (Hm) [pet {\"how\":\"gently\"}]",
+];
 
 /// The whole stream tells the story, and cut short anywhere it is unfinished.
 fn check(path: &str, request: Value, stream: &[Value], ending: &str, reason: &str) {
@@ -82,7 +94,9 @@ fn openai_chat() {
         delta(json!({"reasoning_content": "Hm"})),
         delta(json!({"content": "A "})),
         json!({"choices": [{"index": 1, "delta": {"content": "Another choice"}, "finish_reason": "length"}]}),
-        delta(json!({"content": "猫.", "tool_calls": [{"index": 0, "id": "2", "function": {"name": "pet", "arguments": "{\"how\":\"ge"}}]})),
+        delta(
+            json!({"content": "猫.", "tool_calls": [{"index": 0, "id": "2", "function": {"name": "pet", "arguments": "{\"how\":\"ge"}}]}),
+        ),
         delta(json!({"tool_calls": [{"index": 0, "function": {"arguments": "ntly\"}"}}]})),
         json!({"choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls"}]}),
         json!({"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 3}}),
@@ -140,7 +154,8 @@ fn gemini_as_events_or_as_one_array() {
         {"parts": [{"text": "What is this?"}, {"inline_data": {"mime_type": "image/png", "data": "AAAA"}}]},
         {"role": "model", "parts": [{"functionCall": {"name": "look", "args": {"at": 1}}}]},
         {"role": "user", "parts": [{"functionResponse": {"name": "look", "response": {"is": "a cat"}}}]}]});
-    let parts = |parts: Value| json!({"candidates": [{"content": {"parts": parts}}], "usageMetadata": {"promptTokenCount": 7}});
+    let parts =
+        |parts: Value| json!({"candidates": [{"content": {"parts": parts}}], "usageMetadata": {"promptTokenCount": 7}});
     let stream = [
         parts(json!([{"text": "Hm", "thought": true}, {"text": "A "}])),
         parts(json!([{"text": "猫."}, {"functionCall": {"name": "pet", "args": {"how": "gently"}}}])),
@@ -150,7 +165,10 @@ fn gemini_as_events_or_as_one_array() {
     for answer in [events(&stream), array.clone()] {
         let call = read(path, &request, &answer);
         assert_eq!(story(&call), STORY.map(|line| line.replace("\"a cat\"", "{\"is\":\"a cat\"}")));
-        assert_eq!((call.model.as_deref(), call.input_tokens, call.output_tokens, &call.fault), (Some("m"), Some(7), Some(3), &None));
+        assert_eq!(
+            (call.model.as_deref(), call.input_tokens, call.output_tokens, &call.fault),
+            (Some("m"), Some(7), Some(3), &None)
+        );
         assert_eq!(call.settings["generationConfig"], json!({"topK": 1}));
     }
     assert_eq!(read(path, &request, &events(&stream[..2])).fault, Some(Fault::Unfinished));
@@ -189,7 +207,10 @@ fn coded_bodies_are_read_from_the_kept_bytes() {
         (&[Coding::Gzip, Coding::Zstd], zstd::encode_all(&gzip[..], 1).unwrap()),
     ] {
         let call = read_coded("/v1/completions", &json!({"model": "m", "prompt": "Say"}), &coded, codings);
-        assert_eq!((story(&call), call.output_tokens, call.fault), (vec!["user: Say".into(), "assistant: plain".into()], Some(3), None));
+        assert_eq!(
+            (story(&call), call.output_tokens, call.fault),
+            (vec!["user: Say".into(), "assistant: plain".into()], Some(3), None)
+        );
     }
 }
 
@@ -197,7 +218,8 @@ fn coded_bodies_are_read_from_the_kept_bytes() {
 fn a_path_that_only_looks_like_a_model_api_is_not_a_call() {
     let body = |json: &'static str| Some(Body { bytes: Bytes::Memory(json.as_bytes()), codings: &[] });
     for path in ["/forum/messages", "/survey/responses", "/api/chat"] {
-        let kept = Kept { path, status: Some(200), request: body(r#"{"text":"hi"}"#), response: body(r#"{"status":"ok"}"#) };
+        let kept =
+            Kept { path, status: Some(200), request: body(r#"{"text":"hi"}"#), response: body(r#"{"status":"ok"}"#) };
         assert_eq!(Api::find("POST", path).unwrap().read(kept, Depth::Facts), None);
     }
 }

@@ -57,7 +57,9 @@ fn problem(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Result<
     };
     let died = (category == "recorder-died").then(|| "tapstone was killed while the exchange was running".into());
     let client_left = detail.event(Side::Response).is_some_and(|event| event.facts.flag("client_closed"));
-    let in_answer = call.and_then(Call::problem).map(|problem| if client_left { format!("the client hung up, and then: {problem}") } else { problem });
+    let in_answer = call
+        .and_then(Call::problem)
+        .map(|problem| if client_left { format!("the client hung up, and then: {problem}") } else { problem });
     Ok(reader.failure(detail)?.or(died).or(in_answer).or(Some(category)))
 }
 

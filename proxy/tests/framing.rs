@@ -2,70 +2,36 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod frame;
+
+use frame::frame;
 use std::sync::{Arc, Mutex};
 
 use http_body_util::{BodyExt, Empty};
 use hyper::{Request, Response, body::Bytes, service::service_fn};
 use hyper_util::rt::TokioIo;
 use proptest::{prelude::*, test_runner::RngSeed};
-use tapstone_proxy::{
-    Direction, Part,
-    http1::{Body, Error, HeadScanner, RequestHead, ResponseHead},
-};
+use tapstone_proxy::Direction;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-const LIMIT: usize = 600;
-
-/// Each whole message's body, where the last one ended, and why reading stopped.
-fn frame(input: &[u8], direction: Direction, mut piece: impl FnMut() -> usize) -> (Vec<Vec<u8>>, usize, Option<Error>) {
-    let (mut bodies, mut content, mut at, mut arrived) = (Vec::new(), Vec::new(), 0, 0);
-    let (mut scanner, mut body) = (HeadScanner::default(), None::<Body>);
-    let mut read = || loop {
-        let mut buffer = &input[at..arrived];
-        let moved = if let Some(machine) = &mut body {
-            let mut parts = Vec::new();
-            let progress = machine.advance(buffer, &mut parts);
-            assert_eq!(parts.iter().map(|(_, length)| length).sum::<usize>(), progress.taken);
-            for (part, length) in parts {
-                let bytes = buffer.split_off(..length).unwrap();
-                content.extend(bytes.iter().filter(|_| part == Part::Body));
-            }
-            at += progress.taken;
-            progress.whole?.then(|| (bodies.push(std::mem::take(&mut content)), body = None)).is_some()
-        } else if let Some(length) = scanner.scan(buffer, direction, LIMIT)? {
-            let framing = match direction {
-                Direction::Request => RequestHead::parse(&buffer[..length])?.framing?,
-                Direction::Response => ResponseHead::parse(&buffer[..length], false)?.framing?,
-            };
-            (at, body) = (at + length, Some(Body::new(framing, LIMIT)));
-            true
-        } else {
-            false
-        };
-        if !moved && arrived == input.len() {
-            return Ok(());
-        } else if !moved {
-            arrived = input.len().min(arrived + piece());
-        }
-    };
-    let error = read().err();
-    bodies.extend(body.filter(Body::ends_by_closing).map(|_| content));
-    (bodies, at, error)
-}
-
 fn message(first_line: &'static str) -> impl Strategy<Value = Vec<u8>> {
-    let data = || prop_oneof!["[0\r\nA;]{1,20}".prop_map(String::into_bytes), prop::collection::vec(any::<u8>(), 1..40)];
+    let data =
+        || prop_oneof!["[0\r\nA;]{1,20}".prop_map(String::into_bytes), prop::collection::vec(any::<u8>(), 1..40)];
     let counted = (prop::option::of(data()), "0{0,2}").prop_map(|(body, zeros)| {
         let body = body.unwrap_or_default();
         [format!("content-LENGTH: {zeros}{} \r\n\r\n", body.len()).into_bytes(), body].concat()
     });
-    let chunk = (data(), "0{0,2}", "( ?;[a-z]{1,3}(=\"[a-z ;]{0,3}\")?)?", any::<bool>()).prop_map(|(data, zeros, extension, upper)| {
-        let size = if upper { format!("{:X}", data.len()) } else { format!("{:x}", data.len()) };
-        [format!("{zeros}{size}{extension}\r\n").as_bytes(), &data, b"\r\n"].concat()
-    });
-    let chunked = ("(gzip, )?[cC]hunked", prop::collection::vec(chunk, 0..4), "0{1,2}(;a)?\r\n(T: [a-z]{0,3}\r\n){0,2}\r\n").prop_map(
-        |(coding, chunks, end)| [format!("Transfer-Encoding:{coding}\r\n\r\n").into_bytes(), chunks.concat(), end.into_bytes()].concat(),
+    let chunk = (data(), "0{0,2}", "( ?;[a-z]{1,3}(=\"[a-z ;]{0,3}\")?)?", any::<bool>()).prop_map(
+        |(data, zeros, extension, upper)| {
+            let size = if upper { format!("{:X}", data.len()) } else { format!("{:x}", data.len()) };
+            [format!("{zeros}{size}{extension}\r\n").as_bytes(), &data, b"\r\n"].concat()
+        },
     );
+    let chunked =
+        ("(gzip, )?[cC]hunked", prop::collection::vec(chunk, 0..4), "0{1,2}(;a)?\r\n(T: [a-z]{0,3}\r\n){0,2}\r\n")
+            .prop_map(|(coding, chunks, end)| {
+                [format!("Transfer-Encoding:{coding}\r\n\r\n").into_bytes(), chunks.concat(), end.into_bytes()].concat()
+            });
     ("(X-[a-zA-Z]{1,5}:[ -~]{0,12}\r?\n){0,3}", prop_oneof![counted, chunked])
         .prop_map(move |(fields, rest)| [format!("{first_line}\r\n{fields}").into_bytes(), rest].concat())
 }
@@ -87,7 +53,11 @@ async fn hyper_request_bodies(input: &[u8]) -> Vec<Vec<u8>> {
         bodies.lock().unwrap().push(body.to_vec());
         Ok::<_, hyper::Error>(Response::new(Empty::<Bytes>::new()))
     });
-    hyper::server::conn::http1::Builder::new().half_close(true).serve_connection(TokioIo::new(theirs), service).await.unwrap();
+    hyper::server::conn::http1::Builder::new()
+        .half_close(true)
+        .serve_connection(TokioIo::new(theirs), service)
+        .await
+        .unwrap();
     bodies.lock().unwrap().clone()
 }
 
@@ -113,8 +83,8 @@ proptest! {
     #[test]
     fn responses_end_where_hyper_ends_them(input in prop_oneof![
         message("HTTP/1.1 200 OK"),
-        "HTTP/1.[01] 200 \r\n\r\n[a0\r\n]{0,30}".prop_map(String::into_bytes),
-        "HTTP/1.1 (204|304) X\r\nContent-Length: 7\r\n\r\n".prop_map(String::into_bytes),
+        "HTTP/1[.][01] 200 \r\n\r\n[a0\r\n]{0,30}".prop_map(String::into_bytes),
+        "HTTP/1[.]1 (204|304) X\r\nContent-Length: 7\r\n\r\n".prop_map(String::into_bytes),
     ]) {
         prop_assert_eq!(frame(&input, Direction::Response, || 7), (vec![block_on(hyper_response_body(&input))], input.len(), None));
     }

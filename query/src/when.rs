@@ -48,7 +48,9 @@ fn read(text: &str, now: &ZonedDateTime, day_of: impl Fn(Time) -> Option<Date>) 
     if let Ok(at) = text.parse::<Timestamp>() {
         return instant(at.to_zoned_datetime(now.time_zone().clone()));
     }
-    if let Ok(ago) = text.parse::<Span>().or_else(|error| if text == "now" { Ok(Span::new()) } else { Err(error) }) {
+    // jiff would also read 14:02:30 as a length of time.
+    let ago = if text == "now" { Some(Span::new()) } else { text.parse().ok().filter(|_| !text.contains(':')) };
+    if let Some(ago) = ago {
         return instant(now.checked_sub(ago.abs()).ok()?);
     }
     let day = |text: &str| match text {

@@ -104,11 +104,16 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             let ledger = Ledger::create(folder.path()).unwrap();
             let (masker, rules) = Default::default();
-            let options = Options { policy, masker, rules, max_body: 1 << 30, memory: 1 << 20, seal_at: 1 << 30, session: None };
+            let options =
+                Options { policy, masker, rules, max_body: 1 << 30, memory: 1 << 20, seal_at: 1 << 30, session: None };
             let recorder = Recorder::start(ledger.clone(), options, drop).unwrap();
             // The larger body is read on the reader's thread, the smaller on the assembler's.
             for body in [vec![b'x'; 2 << 20], b"small".to_vec()] {
-                let opening = Opening { method: Some("POST".into()), target: b"/reader-bug/api/chat".into(), ..Opening::default() };
+                let opening = Opening {
+                    method: Some("POST".into()),
+                    target: b"/reader-bug/api/chat".into(),
+                    ..Opening::default()
+                };
                 let tap = recorder.sink().begin(opening).await.unwrap();
                 for direction in [Direction::Request, Direction::Response] {
                     let (bytes, parts) = ([b"head", &body[..]].concat(), [(Part::Head, 4), (Part::Body, body.len())]);
@@ -121,7 +126,12 @@ mod tests {
             let (mut kept, mut categories) = (Vec::new(), Vec::new());
             let visit = |_, line: &[u8]| {
                 let record = Record::read(line).unwrap();
-                kept.extend(record.artifact("body").filter(|body| body.retention == tapstone_core::Retention::Content).map(|body| body.len));
+                kept.extend(
+                    record
+                        .artifact("body")
+                        .filter(|body| body.retention == tapstone_core::Retention::Content)
+                        .map(|body| body.len),
+                );
                 categories.extend(record.facts.text("category").map(str::to_owned));
                 Ok::<_, tapstone_store::Error>(true)
             };

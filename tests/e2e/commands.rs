@@ -32,7 +32,10 @@ fn serve_prints_what_to_paste_a_line_for_each_exchange_and_the_anchor() {
         assert_eq!(home.ended(1).len(), 1);
         assert!(home.text("verify").contains("still recording") && home.text("cat last request") == "x");
         let said = serve.stop();
-        assert!(said.contains(&format!("\nexport http_proxy=http://{address}\n")) && said.ends_with(&home.text("head")), "{said}");
+        assert!(
+            said.contains(&format!("\nexport http_proxy=http://{address}\n")) && said.ends_with(&home.text("head")),
+            "{said}"
+        );
         assert_eq!(said.matches("/seen").count(), lines);
     }
 }
@@ -55,10 +58,20 @@ fn control_characters_from_the_traffic_never_reach_the_terminal() {
     let request = serde_json::json!({"model": evil, "messages": [{"role": evil, "content": evil}], evil: evil});
     let answer = serde_json::json!({"message": {"content": evil, "thinking": evil}, "done": true, "done_reason": evil, "error": evil});
     let home = Home::new();
-    let serve = home.serve(origin(move |mut wire| while wire.try_message().is_ok() { wire.send(ok(answer.to_string())); }), "");
+    let serve = home.serve(
+        origin(move |mut wire| {
+            while wire.try_message().is_ok() {
+                wire.send(ok(answer.to_string()));
+            }
+        }),
+        "",
+    );
     serve.connect().ask(post("/\u{9b}2J", evil));
     serve.connect().ask(post("/api/chat", request.to_string()));
-    let said = serve.stop() + &["log", "log --json", "show -v last", "show last --json", "show last~1"].map(|words| home.text(words)).concat();
+    let said = serve.stop()
+        + &["log", "log --json", "show -v last", "show last --json", "show last~1"]
+            .map(|words| home.text(words))
+            .concat();
     assert!(!said.contains(['\u{1b}', '\u{7}', '\r', '\u{9b}', '\u{202e}']), "{said:?}");
     assert_eq!((said.matches("\n[answer]\n").count(), &home.json("show last")["text"]), (1, &evil.into()));
 }
@@ -104,14 +117,18 @@ fn the_default_ledger_is_in_the_data_folder_and_private() {
     let data = home.path(if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/share" });
     let files = files_under(&data.join("tapstone/ledger"));
     let mode = |path: &std::path::Path| path.metadata().unwrap().permissions().mode() & 0o777;
-    assert!(files.len() >= 5 && files.iter().all(|file| (mode(file), mode(file.parent().unwrap())) == (0o600, 0o700)), "{files:?}");
+    assert!(
+        files.len() >= 5 && files.iter().all(|file| (mode(file), mode(file.parent().unwrap())) == (0o600, 0o700)),
+        "{files:?}"
+    );
 }
 
 #[test]
 fn a_closed_pipe_is_no_error_and_hides_no_failure() {
     let home = recorded(&[&"x".repeat(1 << 20)]);
     let into_closed_pipe = |words| {
-        let output = home.command(words).stdout(Stdio::from(std::io::pipe().unwrap().1)).output().unwrap();
+        let (_, unread) = std::io::pipe().unwrap();
+        let output = home.command(words).stdout(Stdio::from(unread)).output().unwrap();
         (output.status.code(), text(&output.stderr))
     };
     for words in ["log", "show last --json", "cat last response", "verify", "head"] {

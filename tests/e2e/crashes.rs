@@ -32,7 +32,9 @@ pub fn load(address: SocketAddr, seed: u64, count: usize, largest: usize) -> Vec
     for n in 0..count {
         let (body, asked) = (format!("{seed} {n} {}", "x".repeat(rng.usize(..largest))), now());
         match wire.try_send(post("/load", &body)).and_then(|()| wire.try_message()) {
-            Ok((_, echoed)) if echoed == body.as_bytes() => answered.push(Answered { body: hash(body), asked, answered: now() }),
+            Ok((_, echoed)) if echoed == body.as_bytes() => {
+                answered.push(Answered { body: hash(body), asked, answered: now() })
+            }
             _ => break,
         }
     }
@@ -43,10 +45,16 @@ pub fn load(address: SocketAddr, seed: u64, count: usize, largest: usize) -> Vec
 #[track_caller]
 pub fn account_for(log: &[Value], answered: &[Answered]) -> usize {
     let is_whole = |entry: &&Value| entry["outcome"] == "complete";
-    let whole: HashSet<&str> = log.iter().filter(is_whole).filter_map(|entry| entry["response_body"].as_str()).collect();
+    let whole: HashSet<&str> =
+        log.iter().filter(is_whole).filter_map(|entry| entry["response_body"].as_str()).collect();
     let time = |gap: &Value, key: &str| Micros::parse(gap[key].as_str().unwrap()).unwrap();
-    let gaps: Vec<_> = log.iter().filter(|entry| entry["type"] == "gap").map(|gap| (time(gap, "time"), time(gap, "until"))).collect();
-    let failed: HashSet<&str> = log.iter().filter(|entry| entry["outcome"] == "failed").filter_map(|entry| entry["request_body"].as_str()).collect();
+    let gaps: Vec<_> =
+        log.iter().filter(|entry| entry["type"] == "gap").map(|gap| (time(gap, "time"), time(gap, "until"))).collect();
+    let failed: HashSet<&str> = log
+        .iter()
+        .filter(|entry| entry["outcome"] == "failed")
+        .filter_map(|entry| entry["request_body"].as_str())
+        .collect();
     let missing: Vec<&Answered> = answered.iter().filter(|exchange| !whole.contains(&*exchange.body)).collect();
     for exchange in missing.iter().filter(|exchange| !failed.contains(&*exchange.body)) {
         let in_gap = gaps.iter().any(|&(from, until)| from <= exchange.answered && exchange.asked <= until);
@@ -64,20 +72,28 @@ fn kill_rounds(policy: &str) -> usize {
         for round in ledger * ROUNDS_PER_LEDGER..(ledger + 1) * ROUNDS_PER_LEDGER {
             let serve = home.serve(origin, &flags);
             let address = serve.address;
-            let clients: Vec<_> = (0..3).map(|client| thread::spawn(move || load(address, round * 3 + client, 150, 6000))).collect();
+            let clients: Vec<_> =
+                (0..3).map(|client| thread::spawn(move || load(address, round * 3 + client, 150, 6000))).collect();
             thread::sleep(Duration::from_micros(rng.u64(..120_000)));
             serve.kill();
             answered.extend(clients.into_iter().flat_map(|client| client.join().unwrap()));
             home.text("verify");
             // Recovery and sealing are killed too.
-            let interrupted = home.spawn(home.command(&if rng.bool() { "compact".into() } else { format!("serve --listen :0 {flags}") }));
+            let interrupted = home.spawn(home.command(&if rng.bool() {
+                "compact".into()
+            } else {
+                format!("serve --listen :0 {flags}")
+            }));
             thread::sleep(Duration::from_micros(rng.u64(..30_000)));
             interrupted.kill();
             home.text("verify");
         }
         home.serve(origin, "").stop();
         let (report, log) = (home.json("verify"), home.log());
-        assert_eq!((&report["dimensions"]["coverage"], &report["unsettled"]), (&"PARTIAL".into(), &serde_json::json!([])));
+        assert_eq!(
+            (&report["dimensions"]["coverage"], &report["unsettled"]),
+            (&"PARTIAL".into(), &serde_json::json!([]))
+        );
         assert!(log.iter().all(|entry| entry["outcome"] != "open"));
         missing += account_for(&log, &answered);
         total += answered.len();
@@ -113,7 +129,10 @@ fn the_next_run_keeps_torn_bytes_ends_open_exchanges_and_declares_the_gap() {
     append(&files_under(&home.path("ledger/packs"))[0], "torn member");
 
     let report = home.json("verify");
-    assert_eq!((&report["dimensions"]["coverage"], report["unsettled"].as_array().unwrap().len()), (&"UNKNOWN".into(), 2));
+    assert_eq!(
+        (&report["dimensions"]["coverage"], report["unsettled"].as_array().unwrap().len()),
+        (&"UNKNOWN".into(), 2)
+    );
     assert!(home.fails("verify --complete", 1).contains("UNSETTLED"));
     assert!(home.serve(silent, "").stop().contains("did not stop cleanly"));
 

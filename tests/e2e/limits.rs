@@ -8,7 +8,8 @@ use crate::support::*;
 fn a_head_past_its_size_or_its_time_is_refused_by_name() {
     let home = Home::new();
     let serve = home.serve(echo_origin(), "--head-timeout 100ms --idle-timeout 100ms");
-    let head = |bytes: usize| format!("GET / HTTP/1.1\r\n{}\r\n", format!("X: {}\r\n", "a".repeat(95)).repeat(bytes / 100));
+    let head =
+        |bytes: usize| format!("GET / HTTP/1.1\r\n{}\r\n", format!("X: {}\r\n", "a".repeat(95)).repeat(bytes / 100));
     let patient = home.serve(echo_origin(), "");
     assert_eq!(patient.connect().ask(head(400 << 10)).0, 200);
     let (status, body) = patient.connect().ask(head(600 << 10));
@@ -54,7 +55,9 @@ fn running_out_of_file_descriptors_is_survived() {
     prlimit(Some(serve.pid()), Resource::Nofile, limit).unwrap();
     let mut crowd: Vec<Wire> = (0..80).map(|_| serve.connect()).collect();
     serve.wait_for("cannot accept a connection");
-    crowd.iter_mut().for_each(|client| drop(client.send(post("/", "crowd"))));
+    for client in &mut crowd {
+        client.send(post("/", "crowd"));
+    }
     drop(crowd);
     eventually("it serves again", || (serve.connect().ask(post("/", "after")).0 == 200).then_some(()));
     serve.stop();
@@ -69,7 +72,12 @@ fn an_answer_past_a_reading_limit_passes_and_is_kept() {
     let bomb = gzip.finish().unwrap().repeat(300);
     let deep = format!("{{\"error\":{}", "[".repeat(100_000)).into_bytes();
     for (coding, body, limit) in [("gzip", bomb, "limit of 256 MiB"), ("identity", deep, "limit")] {
-        let answer = [format!("HTTP/1.1 200 OK\r\nContent-Encoding: {coding}\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(), &body].concat();
+        let answer = [
+            format!("HTTP/1.1 200 OK\r\nContent-Encoding: {coding}\r\nContent-Length: {}\r\n\r\n", body.len())
+                .as_bytes(),
+            &body,
+        ]
+        .concat();
         let (home, sent) = (Home::new(), answer.clone());
         let serve = home.serve(origin(move |mut wire| drop((wire.message(), wire.send(&sent)))), "");
         serve.connect().send(post("/api/chat", r#"{"model":"m"}"#)).expect(&answer);
@@ -83,11 +91,14 @@ fn an_answer_past_a_reading_limit_passes_and_is_kept() {
 fn beyond_loopback_only_the_upstream_is_served_without_the_token() {
     let (home, other) = (Home::new(), echo_origin());
     assert!(home.fails("serve --listen 0.0.0.0:0", 2).contains("--allow-remote"));
-    let mut serve = home.start(home.command(&format!("serve --listen 0.0.0.0:0 --allow-remote --upstream {}", echo_origin())));
+    let mut serve =
+        home.start(home.command(&format!("serve --listen 0.0.0.0:0 --allow-remote --upstream {}", echo_origin())));
     let token = serve.wait_for("http_proxy=http://tapstone:").split_once('@').unwrap().0.to_owned();
     assert_eq!(serve.connect().ask(post("/api/tags", "")).0, 200);
     for first_line in [format!("GET http://{other}/"), format!("CONNECT {other}")] {
-        let status = |token: &str| serve.connect().ask(format!("{first_line} HTTP/1.1\r\nProxy-Authorization: Bearer {token}\r\n\r\n")).0;
+        let status = |token: &str| {
+            serve.connect().ask(format!("{first_line} HTTP/1.1\r\nProxy-Authorization: Bearer {token}\r\n\r\n")).0
+        };
         assert_eq!([status(""), status(&token[1..]), status(&token)], [407, 407, 200]);
     }
     serve.stop();

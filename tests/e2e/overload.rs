@@ -2,7 +2,10 @@
 
 use std::{fs::File, sync::mpsc, thread, time::Duration};
 
-use crate::{crashes::{account_for, load}, support::*};
+use crate::{
+    crashes::{account_for, load},
+    support::*,
+};
 
 /// While this is held, no writer can commit: a disk that has stalled.
 fn stall(home: &Home) -> File {

@@ -51,7 +51,8 @@ fn pass(from: &mut Wire, to: &mut Wire, bytes: &str) {
 /// The side and category of the exchange's first failed event.
 fn blame(home: &Home, exchange: &Value) -> String {
     let shown = home.json(&format!("show {}", exchange["id"].as_str().unwrap()));
-    let failed = shown["events"].as_array().unwrap().iter().find(|event| event["collection_status"] == "COLLECTION_FAILED");
+    let failed =
+        shown["events"].as_array().unwrap().iter().find(|event| event["collection_status"] == "COLLECTION_FAILED");
     ["side", "category"].map(|key| failed.unwrap()["facts"][key].as_str().unwrap()).join(" ")
 }
 
@@ -59,8 +60,19 @@ fn blame(home: &Home, exchange: &Value) -> String {
 fn interim_answers_extensions_and_trailers_pass_piece_by_piece_and_are_rebuilt() {
     for policy in ["fail-open", "fail-closed"] {
         let stage = Stage::new(&format!("--policy {policy}"));
-        let request = ["PUT /\u{e9}<|> HTTP/1.1\r\nhOsT:h \r\nExpect: 100-continue\r\nTransfer-Encoding: Chunked\r\n\r\n", "00A;x=\"y\"\r\n01234", "56789\r\n0\r\nSum: 1\r\n\r\n"];
-        let response = ["HTTP/1.1 100 Continue\r\n\r\n", "HTTP/1.1 103 Hints\r\nLink: </a>\r\n\r\n", CHUNKED, "1\r\na\r\n", "1\r", "\nb\r\n0\r\nT:  1\r\n\r\n"];
+        let request = [
+            "PUT /\u{e9}<|> HTTP/1.1\r\nhOsT:h \r\nExpect: 100-continue\r\nTransfer-Encoding: Chunked\r\n\r\n",
+            "00A;x=\"y\"\r\n01234",
+            "56789\r\n0\r\nSum: 1\r\n\r\n",
+        ];
+        let response = [
+            "HTTP/1.1 100 Continue\r\n\r\n",
+            "HTTP/1.1 103 Hints\r\nLink: </a>\r\n\r\n",
+            CHUNKED,
+            "1\r\na\r\n",
+            "1\r",
+            "\nb\r\n0\r\nT:  1\r\n\r\n",
+        ];
         let (mut client, mut server) = stage.begin(request[0]);
         pass(&mut server, &mut client, response[0]);
         pass(&mut client, &mut server, request[1]);
@@ -68,8 +80,14 @@ fn interim_answers_extensions_and_trailers_pass_piece_by_piece_and_are_rebuilt()
         pass(&mut client, &mut server, request[2]);
         response[4..].iter().for_each(|piece| pass(&mut server, &mut client, piece));
         let (home, log) = stage.finish();
-        assert_eq!((home.text("cat last request --wire"), home.text("cat last response --wire")), (request.concat(), response.concat()));
-        assert_eq!((&log[0]["request_body"], &log[0]["response_body"]), (&hash("0123456789").into(), &hash("ab").into()));
+        assert_eq!(
+            (home.text("cat last request --wire"), home.text("cat last response --wire")),
+            (request.concat(), response.concat())
+        );
+        assert_eq!(
+            (&log[0]["request_body"], &log[0]["response_body"]),
+            (&hash("0123456789").into(), &hash("ab").into())
+        );
     }
 }
 
@@ -84,7 +102,10 @@ fn pipelined_requests_keep_their_own_answers_across_origins() {
     client.expect(answers).expect(ok("three"));
     let (_home, log) = stage.finish();
     assert_eq!(log.iter().map(|entry| entry["status"].clone()).collect::<Vec<_>>(), [200, 304, 200]);
-    assert_eq!((&log[2]["url"], &log[2]["response_body"]), (&format!("http://{other}/3").into(), &hash("three").into()));
+    assert_eq!(
+        (&log[2]["url"], &log[2]["response_body"]),
+        (&format!("http://{other}/3").into(), &hash("three").into())
+    );
 }
 
 #[test]
@@ -92,11 +113,16 @@ fn the_only_edits_are_the_declared_ones() {
     let stage = Stage::new("");
     let origin = stage.upstream.local_addr().unwrap();
     let mut client = stage.serve.connect();
-    client.send(format!("GET http://{origin}?a=%zz HTTP/1.1\r\nHost: other\r\nproxy-connection: keep-alive\r\nX:  1\r\n\r\n"));
+    client.send(format!(
+        "GET http://{origin}?a=%zz HTTP/1.1\r\nHost: other\r\nproxy-connection: keep-alive\r\nX:  1\r\n\r\n"
+    ));
     stage.accept().expect("GET /?a=%zz HTTP/1.1\r\nHost: other\r\nX:  1\r\n\r\n").send(ok(""));
     client.expect(ok(""));
     let (home, _) = stage.finish();
-    assert_eq!(home.json("show last")["events"][0]["facts"]["edits"], serde_json::json!(["origin-form", "proxy-headers"]));
+    assert_eq!(
+        home.json("show last")["events"][0]["facts"]["edits"],
+        serde_json::json!(["origin-form", "proxy-headers"])
+    );
 }
 
 #[test]
@@ -105,8 +131,15 @@ fn a_client_that_hangs_up_stops_the_upstream_and_leaves_the_prefix() {
         let stage = Stage::new("");
         let (mut client, mut server) = stage.begin(GET);
         pass(&mut server, &mut client, &format!("{CHUNKED}{}", chunk("so far")));
-        if resets { client.reset() } else { drop(client) }
-        assert_eq!(server.rest().map_err(|error| error.kind()), if resets { Err(ErrorKind::ConnectionReset) } else { Ok(vec![]) });
+        if resets {
+            client.reset()
+        } else {
+            drop(client)
+        }
+        assert_eq!(
+            server.rest().map_err(|error| error.kind()),
+            if resets { Err(ErrorKind::ConnectionReset) } else { Ok(vec![]) }
+        );
         drop(server);
         let (home, log) = stage.finish();
         assert_eq!((blame(&home, &log[0]), home.text("cat last response")), ("client aborted".into(), "so far".into()));
@@ -167,7 +200,9 @@ fn an_upgraded_connection_is_kept_in_both_directions_while_it_is_open() {
     let (mut client, mut server) = stage.begin("GET /u HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n");
     pass(&mut server, &mut client, "HTTP/1.1 101 Switching\r\nUpgrade: x\r\n\r\nearly");
     pass(&mut client, &mut server, GET);
-    eventually("a piece is written", || Some(()).filter(|()| stage.home.output("cat last request").stdout == GET.as_bytes()));
+    eventually("a piece is written", || {
+        Some(()).filter(|()| stage.home.output("cat last request").stdout == GET.as_bytes())
+    });
     assert_eq!(client.half_close().0.buffer(), b"");
     assert_eq!(server.rest().unwrap(), b"");
     pass(&mut server, &mut client, " late");
@@ -192,16 +227,27 @@ fn a_tunnel_is_only_hashed_unless_it_carries_plain_http() {
         assert_eq!(client.rest().unwrap(), b"");
     }
     let (home, log) = stage.finish();
-    assert_eq!((&log[0]["request_body"], &log[0]["response_body"]), (&hash("\x16\x03opaque bytes").into(), &hash("and back").into()));
+    assert_eq!(
+        (&log[0]["request_body"], &log[0]["response_body"]),
+        (&hash("\x16\x03opaque bytes").into(), &hash("and back").into())
+    );
     assert_eq!(occurrences(&home.ledger(), "opaque bytes"), 0);
     assert!(home.fails(&format!("cat {} response", log[0]["id"].as_str().unwrap()), 1).contains("only the hash"));
-    assert_eq!((&log[2]["url"], home.text("cat last response")), (&format!("http://{origin}/a").into(), "inner".into()));
+    assert_eq!(
+        (&log[2]["url"], home.text("cat last response")),
+        (&format!("http://{origin}/a").into(), "inner".into())
+    );
 }
 
 #[test]
 fn ambiguous_framing_is_refused_and_recorded() {
     let stage = Stage::new("");
-    for fields in ["Content-Length: 1\r\nContent-Length: 2", "Content-Length: 1\r\nTransfer-Encoding: chunked", "Content-Length: +1", "Transfer-Encoding: gzip"] {
+    for fields in [
+        "Content-Length: 1\r\nContent-Length: 2",
+        "Content-Length: 1\r\nTransfer-Encoding: chunked",
+        "Content-Length: +1",
+        "Transfer-Encoding: gzip",
+    ] {
         assert_eq!(stage.serve.connect().ask(format!("POST / HTTP/1.1\r\n{fields}\r\n\r\n")).0, 400, "{fields}");
     }
     stage.upstream.set_nonblocking(true).unwrap();
@@ -219,7 +265,10 @@ fn an_unreachable_upstream_gets_a_502_in_ollamas_shape_and_the_request_is_kept()
     assert!(status == 502 && error.contains(&nowhere.to_string()) && error.contains("refused"), "{body}");
     serve.stop();
     let shown = home.json("show last");
-    assert_eq!((blame(&home, &shown), &shown["model"], &shown["status"]), ("upstream unreachable".into(), &"m".into(), &502.into()));
+    assert_eq!(
+        (blame(&home, &shown), &shown["model"], &shown["status"]),
+        ("upstream unreachable".into(), &"m".into(), &502.into())
+    );
     assert_eq!(home.text("cat last request"), r#"{"model":"m"}"#);
 }
 
@@ -228,11 +277,18 @@ fn a_request_for_the_proxy_itself_is_refused_unless_it_plainly_means_the_upstrea
     let home = Home::new();
     let serve = home.serve(echo_origin(), "");
     let port = serve.address.port();
-    for first_line in [format!("GET http://127.0.0.1:{port}/x"), format!("GET http://0.0.0.0:{port}/x"), format!("CONNECT localhost:{port}")] {
+    for first_line in [
+        format!("GET http://127.0.0.1:{port}/x"),
+        format!("GET http://0.0.0.0:{port}/x"),
+        format!("CONNECT localhost:{port}"),
+    ] {
         let (status, body) = serve.connect().ask(format!("{first_line} HTTP/1.1\r\n\r\n"));
         assert!(status == 508 && body.contains("--upstream"), "{first_line}: {body}");
     }
-    assert_eq!(serve.connect().ask(post(&format!("http://127.0.0.1:{port}/api/tags"), "both variables")), (200, "both variables".into()));
+    assert_eq!(
+        serve.connect().ask(post(&format!("http://127.0.0.1:{port}/api/tags"), "both variables")),
+        (200, "both variables".into())
+    );
 }
 
 #[test]
@@ -242,15 +298,24 @@ fn stopping_ends_an_exchange_that_is_still_running() {
     pass(&mut server, &mut client, &format!("{CHUNKED}{}", chunk("so far")));
     assert_eq!(eventually("the request is listed", || stage.home.log().pop())["outcome"], "open");
     let (home, log) = stage.finish();
-    assert_eq!((blame(&home, &log[0]), home.text("cat last response")), ("recorder recorder-stopped".into(), "so far".into()));
+    assert_eq!(
+        (blame(&home, &log[0]), home.text("cat last response")),
+        ("recorder recorder-stopped".into(), "so far".into())
+    );
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn an_ordinary_server_gets_the_prefix_of_its_upstream_url() {
     use wiremock::{Mock, MockServer, ResponseTemplate, matchers};
     let (home, server) = (Home::new(), MockServer::start().await);
-    Mock::given(matchers::path("/base/v1/x")).respond_with(ResponseTemplate::new(201).set_body_string("made")).expect(2).mount(&server).await;
-    let serve = home.start(home.command(&format!("serve --listen :0 --upstream {0}/base/ --upstream named={0}/base/v1", server.uri())));
+    Mock::given(matchers::path("/base/v1/x"))
+        .respond_with(ResponseTemplate::new(201).set_body_string("made"))
+        .expect(2)
+        .mount(&server)
+        .await;
+    let serve = home.start(
+        home.command(&format!("serve --listen :0 --upstream {0}/base/ --upstream named={0}/base/v1", server.uri())),
+    );
     for path in ["/v1/x?q=1", "/named/x?q=1"] {
         assert_eq!(serve.connect().ask(post(path, "")), (201, "made".into()));
     }

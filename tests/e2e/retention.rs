@@ -21,7 +21,9 @@ fn rules_weights_and_size_make_a_body_digest_only_and_the_record_says_which() {
         ("/past-limit", 101, Some("too-large")),
     ];
     let body = |n: usize| noise(n as u64, cases[n].1);
-    (0..cases.len()).for_each(|n| drop(serve.connect().send(post(cases[n].0, body(n))).expect(ok(body(n)))));
+    for (n, case) in cases.iter().enumerate() {
+        serve.connect().send(post(case.0, body(n))).expect(ok(body(n)));
+    }
     serve.stop();
     for (n, entry) in home.log().iter().enumerate() {
         let (omitted, shown) = (cases[n].2, home.json(&format!("show {}", entry["id"].as_str().unwrap())));
@@ -30,7 +32,10 @@ fn rules_weights_and_size_make_a_body_digest_only_and_the_record_says_which() {
         assert_eq!(shown["events"][0]["facts"]["omitted"].as_str(), omitted);
         assert_eq!(shown["events"][1]["artifacts"][1]["retention"] == "DIGEST_ONLY", omitted.is_some());
     }
-    assert!(home.fails("cat last request", 1).contains(&hash(body(6))) && home.text("show last").contains("only its hash was kept"));
+    assert!(
+        home.fails("cat last request", 1).contains(&hash(body(6)))
+            && home.text("show last").contains("only its hash was kept")
+    );
     home.text("verify --complete");
 }
 
@@ -41,7 +46,9 @@ fn bodies_larger_than_the_memory_budget_are_spooled_and_kept_whole() {
     let bodies = [noise(1, 3 << 20), noise(2, 12 << 20), noise(3, 700 << 10)];
     std::thread::scope(|scope| {
         for body in &bodies {
-            scope.spawn(|| drop(serve.connect().send(post("/", &*body)).expect(ok(&*body))));
+            scope.spawn(|| {
+                serve.connect().send(post("/", &*body)).expect(ok(&*body));
+            });
         }
     });
     serve.stop();

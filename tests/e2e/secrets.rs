@@ -13,7 +13,12 @@ fn record(flags: &str) -> (Home, String) {
     });
     let (home, (_held, nowhere)) = (Home::new(), closed_port());
     let serve = home.serve(origin, &format!("--mask x-tenant {flags}"));
-    serve.connect().send(format!("GET http://u:s3cr3t@{origin}/a?key=s3cr3t&b=1 HTTP/1.1\r\nProxy-Authorization: s3cr3t\r\n{fields}")).expect(answer);
+    serve
+        .connect()
+        .send(format!(
+            "GET http://u:s3cr3t@{origin}/a?key=s3cr3t&b=1 HTTP/1.1\r\nProxy-Authorization: s3cr3t\r\n{fields}"
+        ))
+        .expect(answer);
     for failing in [
         format!("GET http://u:s3cr3t@{nowhere}/?key=s3cr3t HTTP/1.1\r\n\r\n"),
         format!("CONNECT u:s3cr3t@{nowhere} HTTP/1.1\r\n\r\n"),
@@ -49,5 +54,9 @@ fn headers_names_keeps_no_value_and_headers_exact_keeps_all() {
 
     let (home, said) = record("--headers exact");
     assert!(said.contains("Authorization: Bearer s3cr3t"));
-    assert_eq!(occurrences(&home.path("ledger/events"), SECRET), 0, "lines can never be erased, so they hold no content");
+    assert_eq!(
+        occurrences(&home.path("ledger/events"), SECRET),
+        0,
+        "lines can never be erased, so they hold no content"
+    );
 }

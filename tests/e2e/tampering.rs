@@ -9,13 +9,19 @@ use crate::{commands::recorded, support::*, traffic};
 /// Two runs, with sealed and plain segments and packs, and an object.
 fn varied_ledger() -> (Home, Vec<PathBuf>) {
     let home = Home::new();
-    traffic::record(&home, &["chat-stream", "tags", "chat-stream-aborted"], "--seal-at 8KiB --policy fail-closed", 1 << 16);
+    traffic::record(
+        &home,
+        &["chat-stream", "tags", "chat-stream-aborted"],
+        "--seal-at 8KiB --policy fail-closed",
+        1 << 16,
+    );
     home.text("compact");
     let serve = home.serve(echo_origin(), "");
     serve.connect().ask(post("/small", "small"));
     serve.connect().ask(post("/large", noise(1, 9 << 20)));
     serve.stop();
-    let files: Vec<PathBuf> = files_under(&home.ledger()).into_iter().filter(|file| !file.parent().unwrap().ends_with("cache")).collect();
+    let files: Vec<PathBuf> =
+        files_under(&home.ledger()).into_iter().filter(|file| !file.parent().unwrap().ends_with("cache")).collect();
     for kind in ["FORMAT", ".jsonl.zst", ".tar.zst", "1.tar", "objects/"] {
         assert!(files.iter().any(|file| file.to_str().unwrap().contains(kind)), "no {kind} in {files:?}");
     }
@@ -99,7 +105,10 @@ fn a_whole_run_cut_off_or_a_rewrite_is_caught_by_an_anchor_alone() {
     assert!(passes(&home, &[&early, &late]));
 
     fs::write(&file, chain).unwrap();
-    files_under(&home.ledger()).iter().filter(|file| !before.contains(file)).for_each(|file| fs::remove_file(file).unwrap());
+    files_under(&home.ledger())
+        .iter()
+        .filter(|file| !before.contains(file))
+        .for_each(|file| fs::remove_file(file).unwrap());
     assert!(passes(&home, &[&early]));
     assert!(home.fails(&format!("verify --expect {late}"), 1).contains("ANCHOR_MISSING"));
     assert!(other.fails(&format!("verify --expect {early}"), 1).contains("ANCHOR_MISMATCH"));
@@ -111,16 +120,24 @@ fn anchor_files_are_read_as_people_save_them() {
     let (anchor, wrong) = (home.text("head").trim().to_owned(), format!("2:{}", hash("")));
     let forms = |anchor: &str| {
         let utf16 = format!("\u{feff}{anchor}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let plain = [format!("\u{feff}# kept\r\n\r\n {anchor}\t# Friday\r\n"), format!("#\r{}", anchor.to_uppercase()), format!("\"{anchor}\"")];
+        let plain = [
+            format!("\u{feff}# kept\r\n\r\n {anchor}\t# Friday\r\n"),
+            format!("#\r{}", anchor.to_uppercase()),
+            format!("\"{anchor}\""),
+        ];
         plain.map(String::into_bytes).into_iter().chain([utf16]).collect::<Vec<_>>()
     };
-    for (right, wrong) in forms(&anchor).into_iter().chain([home.bytes("head --json")]).zip(forms(&wrong).into_iter().cycle()) {
+    for (right, wrong) in
+        forms(&anchor).into_iter().chain([home.bytes("head --json")]).zip(forms(&wrong).into_iter().cycle())
+    {
         fs::write(home.path("anchors"), right).unwrap();
         assert_eq!(home.json("verify --expect-file anchors")["dimensions"]["anchor"], "VERIFIED");
         fs::write(home.path("anchors"), wrong).unwrap();
         home.fails("verify --expect-file anchors", 1);
     }
-    for (content, complaint) in [(format!("{anchor}\n3:sha256:abc\n"), "anchors, line 2"), ("# none\n".into(), "holds no anchor")] {
+    for (content, complaint) in
+        [(format!("{anchor}\n3:sha256:abc\n"), "anchors, line 2"), ("# none\n".into(), "holds no anchor")]
+    {
         fs::write(home.path("anchors"), content).unwrap();
         assert!(home.fails("verify --expect-file anchors", 2).contains(complaint));
     }
@@ -137,7 +154,10 @@ fn damage_is_named_and_neither_repaired_nor_shown_as_content() {
     fs::write(&pack, &bytes).unwrap();
 
     let said = home.fails("verify", 1);
-    assert!(said.contains(&hash("the original words")) && said.contains("record 3") && said.contains("chain      VERIFIED"), "{said}");
+    assert!(
+        said.contains(&hash("the original words")) && said.contains("record 3") && said.contains("chain      VERIFIED"),
+        "{said}"
+    );
     for words in ["cat last request", "show last", "head"] {
         assert!(!home.fails(words, 1).contains("Original"));
     }

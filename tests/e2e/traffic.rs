@@ -27,7 +27,8 @@ fn relay(from: &mut Wire, to: &mut Wire, bytes: &[u8], largest: usize, rng: &mut
     let mut rest = bytes;
     while !rest.is_empty() {
         // Heads and trailers are passed on whole.
-        let head = || memchr::memmem::find(rest, b"\r\n\r\n").filter(|_| rest.starts_with(b"HTTP/1.1 ")).map(|at| at + 4);
+        let head =
+            || memchr::memmem::find(rest, b"\r\n\r\n").filter(|_| rest.starts_with(b"HTTP/1.1 ")).map(|at| at + 4);
         let count = head().unwrap_or_else(|| rng.usize(1..=largest));
         let piece = rest.split_off(..if count + 2 >= rest.len() { rest.len() } else { count }).unwrap();
         from.send(piece);
@@ -65,13 +66,27 @@ fn every_fixture_comes_back_exactly_and_reads_as_expected_however_it_was_split()
                 assert!(home.bytes(&format!("cat {id} {side} --wire")) == fixture(name, side), "{name} {side}");
             }
             let shown = home.json(&format!("show {id}"));
-            for key in ["method", "status", "model", "text", "tool_calls", "input_tokens", "output_tokens", "finish_reason", "error"] {
+            for key in [
+                "method",
+                "status",
+                "model",
+                "text",
+                "tool_calls",
+                "input_tokens",
+                "output_tokens",
+                "finish_reason",
+                "error",
+            ] {
                 assert_eq!(shown[key], expected[key], "{name}: {key}");
             }
             assert_eq!(shown["call"]["embeddings"], expected["embeddings"], "{name}");
             let body = format!("sha256:{}", expected["response_body_sha256"].as_str().unwrap());
-            assert_eq!((&listed["response_body"], hash(home.bytes(&format!("cat {id} response")))), (&body.clone().into(), body));
-            let failed = expected["status"].as_u64() >= Some(400) && expected["method"] == "POST" || expected["generation_complete"] == false;
+            assert_eq!(
+                (&listed["response_body"], hash(home.bytes(&format!("cat {id} response")))),
+                (&body.clone().into(), body)
+            );
+            let failed = expected["status"].as_u64() >= Some(400) && expected["method"] == "POST"
+                || expected["generation_complete"] == false;
             assert_eq!(listed["outcome"], if failed { "failed" } else { "complete" }, "{name}");
         }
         home.text("verify --complete");
@@ -83,9 +98,18 @@ fn a_conversation_is_shown_as_text() {
     let home = Home::new();
     record(&home, &["chat-tool-stream"], "", 1 << 16);
     let shown = home.text("show last");
-    for part in ["model smol, 172 tokens in, 29 tokens out", "[user]\n  What is the weather in Paris?", "  get_weather {\"city\":\"Paris\"}"] {
+    for part in [
+        "model smol, 172 tokens in, 29 tokens out",
+        "[user]\n  What is the weather in Paris?",
+        "  get_weather {\"city\":\"Paris\"}",
+    ] {
         assert!(shown.contains(part), "{shown}");
     }
-    let classes: Vec<_> = home.json("show last")["events"].as_array().unwrap().iter().map(|event| event["evidence_class"].clone()).collect();
+    let classes: Vec<_> = home.json("show last")["events"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|event| event["evidence_class"].clone())
+        .collect();
     assert_eq!(classes, ["OBSERVED", "OBSERVED", "DECLARED"]);
 }

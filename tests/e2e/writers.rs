@@ -1,13 +1,20 @@
 //! Several processes on one ledger.
 
-use std::{sync::atomic::{AtomicBool, Ordering::Relaxed}, thread};
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+};
 
-use crate::{crashes::{account_for, load}, support::*};
+use crate::{
+    crashes::{account_for, load},
+    support::*,
+};
 
 #[test]
 fn two_writers_a_compactor_and_readers_share_one_ledger() {
     let (home, origin, done) = (Home::new(), echo_origin(), AtomicBool::new(false));
-    let serves = ["fail-open --max-stall 60s", "fail-closed"].map(|policy| home.serve(origin, &format!("--quiet --seal-at 32KiB --policy {policy}")));
+    let serves = ["fail-open --max-stall 60s", "fail-closed"]
+        .map(|policy| home.serve(origin, &format!("--quiet --seal-at 32KiB --policy {policy}")));
     let count = rounds(150, 3000) as usize;
     let answered: Vec<_> = thread::scope(|scope| {
         for words in ["verify", "log --json", "log", "compact"] {
@@ -16,11 +23,18 @@ fn two_writers_a_compactor_and_readers_share_one_ledger() {
                 while !done.load(Relaxed) {
                     let output = home.output(words);
                     let complaint = text(&output.stderr);
-                    assert!(output.status.success() && !complaint.contains("warning"), "{words}: {}{complaint}", text(&output.stdout));
+                    assert!(
+                        output.status.success() && !complaint.contains("warning"),
+                        "{words}: {}{complaint}",
+                        text(&output.stdout)
+                    );
                 }
             });
         }
-        let clients: Vec<_> = (0..4).map(|n| (n, serves[n as usize % 2].address)).map(|(n, address)| scope.spawn(move || load(address, n, count, 2000))).collect();
+        let clients: Vec<_> = (0..4)
+            .map(|n| (n, serves[n as usize % 2].address))
+            .map(|(n, address)| scope.spawn(move || load(address, n, count, 2000)))
+            .collect();
         let answered = clients.into_iter().flat_map(|client| client.join().unwrap_or_default()).collect();
         done.store(true, Relaxed);
         answered
@@ -37,12 +51,22 @@ fn a_dead_run_is_recovered_and_a_live_one_beside_it_is_left_alone() {
     let (home, silent) = (Home::new(), origin(|mut wire| drop(wire.rest())));
     let [live, dead] = ["live", "dead"].map(|name| home.serve(silent, &format!("--stop-grace 0 --session {name}")));
     let mut clients = [live.connect(), dead.connect()];
-    clients.iter_mut().for_each(|client| drop(client.send(post("/", ""))));
+    for client in &mut clients {
+        client.send(post("/", ""));
+    }
     eventually("both are durable", || home.log().get(1).cloned());
     dead.kill();
     home.serve(silent, "").stop();
-    let outcomes = |session| home.objects(&format!("log --session {session}")).iter().map(|entry| entry["outcome"].clone()).collect::<Vec<_>>();
-    assert_eq!((outcomes("live"), outcomes("dead")), (vec!["open".into()], vec!["failed".into(), serde_json::Value::Null]));
+    let outcomes = |session| {
+        home.objects(&format!("log --session {session}"))
+            .iter()
+            .map(|entry| entry["outcome"].clone())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        (outcomes("live"), outcomes("dead")),
+        (vec!["open".into()], vec!["failed".into(), serde_json::Value::Null])
+    );
     live.stop();
     home.text("verify");
 }
@@ -52,13 +76,18 @@ fn files_are_sealed_in_the_background_and_compact_changes_no_answer() {
     let home = Home::new();
     let serve = home.serve(echo_origin(), "--seal-at 16KiB --policy fail-closed");
     load(serve.address, 1, 30, 2000);
-    let sealed = |folder| files_under(&home.path(folder)).iter().filter(|file| file.extension().unwrap() == "zst").count();
+    let sealed =
+        |folder| files_under(&home.path(folder)).iter().filter(|file| file.extension().unwrap() == "zst").count();
     eventually("files are sealed", || (sealed("ledger/events") > 1 && sealed("ledger/packs") > 1).then_some(()));
     serve.stop();
-    let answers = || ["log --json", "show last~20 --json", "cat last response --wire", "head"].map(|words| home.bytes(words));
+    let answers =
+        || ["log --json", "show last~20 --json", "cat last response --wire", "head"].map(|words| home.bytes(words));
     let before = answers();
     home.text("compact");
-    assert_eq!(sealed("ledger/events") + sealed("ledger/packs"), ["ledger/events", "ledger/packs"].map(|folder| files_under(&home.path(folder)).len()).iter().sum::<usize>());
+    assert_eq!(
+        sealed("ledger/events") + sealed("ledger/packs"),
+        ["ledger/events", "ledger/packs"].map(|folder| files_under(&home.path(folder)).len()).iter().sum::<usize>()
+    );
     assert_eq!(answers(), before);
     home.serve(echo_origin(), "").stop();
     home.text("verify --complete");

@@ -47,8 +47,12 @@ fn request(call: &mut Call, _path: &str, mut request: Value) {
     call.messages.extend((!system.is_null()).then(|| from_blocks("system", system.items())));
     for sent in request.take_member("messages").items() {
         // Tool results travel inside the user's turn.
-        let (results, rest): (Vec<&Value>, Vec<&Value>) = sent["content"].items().iter().partition(|block| block["type"] == "tool_result");
-        let result = |block: &&Value| Message { answers: block.text("tool_use_id"), ..from_blocks("tool", block["content"].items()) };
+        let (results, rest): (Vec<&Value>, Vec<&Value>) =
+            sent["content"].items().iter().partition(|block| block["type"] == "tool_result");
+        let result = |block: &&Value| Message {
+            answers: block.text("tool_use_id"),
+            ..from_blocks("tool", block["content"].items())
+        };
         call.messages.extend(results.iter().map(result));
         call.messages.extend((results.is_empty() || !rest.is_empty()).then(|| from_blocks(sent.str("role"), rest)));
     }
@@ -70,9 +74,13 @@ fn message_or_event(call: &mut Call, event: &Value) -> bool {
             // Ollama only estimates here, and gives the count at the end. Anthropic may give it here alone.
             call.early_input_tokens = event["message"]["usage"]["input_tokens"].as_u64();
         }
-        "content_block_start" if is_tool_use(block) => drop(call.arriving.insert(index, (tool_call(block), String::new()))),
+        "content_block_start" if is_tool_use(block) => {
+            drop(call.arriving.insert(index, (tool_call(block), String::new())))
+        }
         "content_block_start" => add_block(call.answer(), block),
-        "content_block_delta" if delta["partial_json"].is_string() => call.add_to_tool_call(index, None, "", delta.str("partial_json")),
+        "content_block_delta" if delta["partial_json"].is_string() => {
+            call.add_to_tool_call(index, None, "", delta.str("partial_json"))
+        }
         "content_block_delta" => {
             call.answer().text += delta.str("text");
             call.answer().reasoning += delta.str("thinking");

@@ -192,7 +192,7 @@ impl Call {
             fault: None,
             streamed: false,
             plain_answer: None,
-early_input_tokens: None,
+            early_input_tokens: None,
             arriving: BTreeMap::new(),
         }
     }

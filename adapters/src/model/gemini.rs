@@ -14,8 +14,16 @@ const GENERATE: Api = Api {
     path: ":generateContent",
     any_case: false,
     fact_keys: &[
-        "error", "message", "candidates", "index", "finishReason", "promptFeedback", "blockReason", "usageMetadata",
-        "promptTokenCount", "candidatesTokenCount",
+        "error",
+        "message",
+        "candidates",
+        "index",
+        "finishReason",
+        "promptFeedback",
+        "blockReason",
+        "usageMetadata",
+        "promptTokenCount",
+        "candidatesTokenCount",
     ],
     read_request: request,
     read_answer: candidates,
@@ -40,11 +48,17 @@ fn add_part(message: &mut Message, part: &Value) {
         (Some(text), _) if part["thought"] == true => message.reasoning += text,
         (Some(text), _) => message.add_part(text),
         _ if function.is_object() => {
-            message.tool_calls.push(ToolCall { id: function.text("id"), name: function.str("name").into(), arguments: function["args"].clone() });
+            message.tool_calls.push(ToolCall {
+                id: function.text("id"),
+                name: function.str("name").into(),
+                arguments: function["args"].clone(),
+            });
         }
         (None, Some(other)) if !other.starts_with("image/") => message.add_other(other),
         _ if inline.is_object() => message.images.push(Image::inline(media_type.map(Into::into), inline.str("data"))),
-        _ if file.is_object() => message.images.push(Image::at(either(file, "fileUri", "file_uri").as_str().unwrap_or_default())),
+        _ if file.is_object() => {
+            message.images.push(Image::at(either(file, "fileUri", "file_uri").as_str().unwrap_or_default()))
+        }
         _ => message.add_other(part.as_object().and_then(|members| members.keys().next()).map_or("", String::as_str)),
     }
 }
@@ -55,8 +69,12 @@ fn request(call: &mut Call, path: &str, mut request: Value) {
     let role = |content: &Value| if content["role"] == "model" { "assistant" } else { "user" };
     let system = system.iter().flat_map(Value::items).map(|content| ("system", content));
     for (role, content) in system.chain(contents.items().iter().map(|content| (role(content), content))) {
-        let (results, rest): (Vec<&Value>, Vec<&Value>) = content["parts"].items().iter().partition(|part| function_response(part).is_object());
-        let result = |result: &Value| Message { answers: result.text("name"), ..Message::new("tool", plain(&result["response"])) };
+        let (results, rest): (Vec<&Value>, Vec<&Value>) =
+            content["parts"].items().iter().partition(|part| function_response(part).is_object());
+        let result = |result: &Value| Message {
+            answers: result.text("name"),
+            ..Message::new("tool", plain(&result["response"]))
+        };
         call.messages.extend(results.iter().map(|part| result(function_response(part))));
         let mut message = Message::new(role, "");
         rest.iter().for_each(|part| add_part(&mut message, part));

@@ -12,7 +12,7 @@ const GENERATE: Api = Api {
     reader: "tapstone:reader/ollama/v1",
     kind: Kind::Completion,
     path: "/api/generate",
- any_case: true,
+    any_case: true,
     fact_keys: &["model", "error", "done", "done_reason", "prompt_eval_count", "eval_count"],
     read_request: generate_request,
     read_answer: generation,

@@ -15,14 +15,31 @@ const CHAT: Api = Api {
     kind: Kind::Chat,
     path: "/v1/chat/completions",
     any_case: true,
-    fact_keys: &["model", "error", "message", "choices", "index", "delta", "finish_reason", "usage", "prompt_tokens", "completion_tokens"],
+    fact_keys: &[
+        "model",
+        "error",
+        "message",
+        "choices",
+        "index",
+        "delta",
+        "finish_reason",
+        "usage",
+        "prompt_tokens",
+        "completion_tokens",
+    ],
     read_request: chat_request,
     read_answer: choices,
 };
 
 pub(super) const APIS: &[Api] = &[
     CHAT,
-    Api { name: "openai.completions", kind: Kind::Completion, path: "/v1/completions", read_request: prompt_request, ..CHAT },
+    Api {
+        name: "openai.completions",
+        kind: Kind::Completion,
+        path: "/v1/completions",
+        read_request: prompt_request,
+        ..CHAT
+    },
     Api {
         name: "openai.embeddings",
         kind: Kind::Embedding,
@@ -35,7 +52,18 @@ pub(super) const APIS: &[Api] = &[
     Api {
         name: "openai.responses",
         path: "/v1/responses",
-        fact_keys: &["model", "error", "message", "type", "object", "response", "status", "usage", "input_tokens", "output_tokens"],
+        fact_keys: &[
+            "model",
+            "error",
+            "message",
+            "type",
+            "object",
+            "response",
+            "status",
+            "usage",
+            "input_tokens",
+            "output_tokens",
+        ],
         read_request: responses_request,
         read_answer: response_or_event,
         ..CHAT
@@ -59,7 +87,10 @@ fn reasoning(from: &Value) -> &str {
 }
 
 fn tool_call(id: Option<String>, function: &Value) -> ToolCall {
-    let arguments = function["arguments"].as_str().map(parse_or_text).or_else(|| function.get("arguments").or(function.get("input")).cloned());
+    let arguments = function["arguments"]
+        .as_str()
+        .map(parse_or_text)
+        .or_else(|| function.get("arguments").or(function.get("input")).cloned());
     ToolCall { id, name: function.str("name").into(), arguments: arguments.unwrap_or_default() }
 }
 
@@ -67,8 +98,13 @@ fn add_message(message: &mut Message, from: &Value) {
     add_content(message, &from["content"]);
     add_content(message, &from["refusal"]);
     message.reasoning += reasoning(from);
-    let calls = from.list("tool_calls").iter().map(|call| tool_call(call.text("id"), call.get("custom").unwrap_or(&call["function"])));
-    message.tool_calls.extend(calls.chain(from["function_call"].items().iter().map(|function| tool_call(None, function))));
+    let calls = from
+        .list("tool_calls")
+        .iter()
+        .map(|call| tool_call(call.text("id"), call.get("custom").unwrap_or(&call["function"])));
+    message
+        .tool_calls
+        .extend(calls.chain(from["function_call"].items().iter().map(|function| tool_call(None, function))));
 }
 
 fn chat_request(call: &mut Call, _path: &str, mut request: Value) {
@@ -107,9 +143,15 @@ fn choices(call: &mut Call, piece: &Value) -> bool {
         answer.reasoning += reasoning(delta);
         for part in delta.list("tool_calls") {
             // Some servers send whole calls with no index.
-            let next = call.arriving.keys().next_back().map_or(0, |last| last.saturating_add(part["id"].is_string().into()));
+            let next =
+                call.arriving.keys().next_back().map_or(0, |last| last.saturating_add(part["id"].is_string().into()));
             let function = &part["function"];
-            call.add_to_tool_call(part["index"].as_u64().unwrap_or(next), part.text("id"), function.str("name"), function.str("arguments"));
+            call.add_to_tool_call(
+                part["index"].as_u64().unwrap_or(next),
+                part.text("id"),
+                function.str("name"),
+                function.str("arguments"),
+            );
         }
         if let function @ Value::Object(_) = &delta["function_call"] {
             call.add_to_tool_call(0, None, function.str("name"), function.str("arguments"));
@@ -126,7 +168,8 @@ fn vectors(call: &mut Call, answer: &Value) -> bool {
         Some(floats) => floats.trim_end_matches('=').len() * 3 / 4 / size_of::<f32>(),
         None => vector.items().len(),
     };
-    call.embeddings = vectors.first().map(|first| Embeddings { count: vectors.len(), dimensions: dimensions(&first["embedding"]) });
+    call.embeddings =
+        vectors.first().map(|first| Embeddings { count: vectors.len(), dimensions: dimensions(&first["embedding"]) });
     call.count(&answer["usage"]["prompt_tokens"], &Value::Null);
     call.finished = true;
     answer.is_object() && call.model.is_some()
@@ -140,11 +183,17 @@ fn add_item(message: &mut Message, item: &Value) {
             (message.role, message.answers) = ("tool".into(), item.text("call_id"));
             add_content(message, &item["output"]);
         }
-        "reasoning" => message.reasoning.extend(item.list("summary").iter().chain(item.list("content")).map(|part| part.str("text"))),
+        "reasoning" => message
+            .reasoning
+            .extend(item.list("summary").iter().chain(item.list("content")).map(|part| part.str("text"))),
         "image_generation_call" => message.images.push(Image::inline(None, item.str("result"))),
         "message" | "" => add_content(message, &item["content"]),
         // A tool that the server runs itself, such as web search.
-        other => message.tool_calls.push(ToolCall { id: item.text("id"), name: other.into(), arguments: item["action"].clone() }),
+        other => message.tool_calls.push(ToolCall {
+            id: item.text("id"),
+            name: other.into(),
+            arguments: item["action"].clone(),
+        }),
     }
 }
 
@@ -176,13 +225,21 @@ fn response(call: &mut Call, response: &Value) {
 fn response_or_event(call: &mut Call, event: &Value) -> bool {
     let (index, item) = (event["output_index"].as_u64().unwrap_or(0), &event["item"]);
     match event.str("type") {
-        "" if event["object"] == "response" || (event["status"].is_string() && call.model.is_some()) => response(call, event),
+        "" if event["object"] == "response" || (event["status"].is_string() && call.model.is_some()) => {
+            response(call, event)
+        }
         "response.completed" | "response.incomplete" | "response.failed" => response(call, &event["response"]),
         "response.output_text.delta" | "response.refusal.delta" => call.answer().text += event.str("delta"),
-        "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => call.answer().reasoning += event.str("delta"),
-        "response.output_item.added" if item["type"] == "function_call" => call.add_to_tool_call(index, item.text("call_id"), item.str("name"), ""),
+        "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => {
+            call.answer().reasoning += event.str("delta")
+        }
+        "response.output_item.added" if item["type"] == "function_call" => {
+            call.add_to_tool_call(index, item.text("call_id"), item.str("name"), "")
+        }
         "response.function_call_arguments.delta" => call.add_to_tool_call(index, None, "", event.str("delta")),
-        "error" => call.error = call.error.take().or_else(|| Some(event.text("message").unwrap_or_else(|| "error".into()))),
+        "error" => {
+            call.error = call.error.take().or_else(|| Some(event.text("message").unwrap_or_else(|| "error".into())))
+        }
         other => return other.starts_with("response."),
     }
     true

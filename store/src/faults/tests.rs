@@ -27,7 +27,11 @@ fn retried<T>(mut step: impl FnMut() -> Result<T, Error>) -> T {
 }
 
 fn start(root: &Path, clock: Clock) -> Result<Writer, Error> {
-    let started = Item { entry: Draft::new(RUN_STARTED, "test", clock.now()).finish(), contents: Vec::new(), watermark: clock.now().wall };
+    let started = Item {
+        entry: Draft::new(RUN_STARTED, "test", clock.now()).finish(),
+        contents: Vec::new(),
+        watermark: clock.now().wall,
+    };
     Writer::start(&Ledger::create(root)?, WriterOptions { session: None, file_limit: 9000 }, clock, started)
 }
 
@@ -45,7 +49,10 @@ fn whole_run(root: &Path, promised: &Promised) {
             content = Content::Spooled { file: Arc::new(file), len };
         }
         let item = |exchange: usize, ends, contents| {
-            let entry = Draft::new(NOTE, "test", clock.now()).output("body", artifact).finish().within(Tag(exchange as u64), ends);
+            let entry = Draft::new(NOTE, "test", clock.now())
+                .output("body", artifact)
+                .finish()
+                .within(Tag(exchange as u64), ends);
             Item { entry, contents, watermark: clock.now().wall }
         };
         // Each commit ends one exchange and leaves another open.
@@ -61,18 +68,21 @@ fn whole_run(root: &Path, promised: &Promised) {
 
 #[track_caller]
 fn sound(root: &Path, promised: Option<Anchor>, when: &str) -> Report {
-    let report = verify_ledger(root, &Options { expect: promised.into_iter().collect(), ..Options::default() }).unwrap();
+    let report =
+        verify_ledger(root, &Options { expect: promised.into_iter().collect(), ..Options::default() }).unwrap();
     let not_begun = promised.is_none() && report.violations.iter().all(|violation| violation.code == "NO_RECORDS");
     assert!(report.ok || not_begun, "{when}: {:#?}", report.violations);
     report
 }
 
 fn recover(root: &Path, when: &str) {
-    start(root, Clock::start()).and_then(|writer| writer.stop(|stopped| stopped)).unwrap_or_else(|error| panic!("{when}: {error}"));
+    start(root, Clock::start())
+        .and_then(|writer| writer.stop(|stopped| stopped))
+        .unwrap_or_else(|error| panic!("{when}: {error}"));
 }
 
 /// Cuts the power before each step of `work`. With `again`, some of the recoveries are cut in the same way.
-fn cut_everywhere(root: &Path, promised: Promised, seed: u64, again: bool, work: impl FnOnce()) -> usize {
+fn cut_everywhere(root: &Path, promised: Promised, seed: u64, again: bool, work: &dyn Fn()) -> usize {
     let (mut platter, mut rng, cuts) = (Platter::new(root), fastrand::Rng::with_seed(seed), Rc::new(Cell::new(0)));
     let counted = cuts.clone();
     let hook = move |action: &str, path: &Path| {
@@ -82,7 +92,10 @@ fn cut_everywhere(root: &Path, promised: Promised, seed: u64, again: bool, work:
             platter.cut_power(image, *luck, &mut rng);
             let unsettled = image.join("FORMAT").exists() && sound(image, promised.get(), &when).unsettled.len() > 1;
             if again && unsettled && rng.u8(..4) == 0 {
-                counted.set(counted.get() + cut_everywhere(image, promised.clone(), rng.u64(..), false, || recover(image, &when)));
+                counted.set(
+                    counted.get()
+                        + cut_everywhere(image, promised.clone(), rng.u64(..), false, &|| recover(image, &when)),
+                );
             } else {
                 recover(image, &when);
             }
@@ -103,7 +116,7 @@ fn cut_everywhere(root: &Path, promised: Promised, seed: u64, again: bool, work:
 fn a_power_cut_at_any_step_loses_no_commit_and_leaves_no_line_without_its_bytes() {
     for seed in 0..seeds() {
         let (folder, promised) = (tempfile::tempdir().unwrap(), Promised::default());
-        let cuts = cut_everywhere(folder.path(), promised.clone(), seed, true, || whole_run(folder.path(), &promised));
+        let cuts = cut_everywhere(folder.path(), promised.clone(), seed, true, &|| whole_run(folder.path(), &promised));
         println!("seed {seed}: {cuts} power cuts");
         assert!(cuts > 400);
     }
@@ -120,13 +133,19 @@ fn a_failure_at_any_step_is_undone_and_the_retry_is_durable() {
             if action == "write" && path.extension().is_some_and(|kind| kind == "jsonl") && step > failing {
                 let image = tempfile::tempdir().unwrap();
                 seen.borrow_mut().cut_power(image.path(), 0.0, &mut fastrand::Rng::with_seed(0));
-                sound(image.path(), promised_so_far.get(), &format!("a cut at step {step} after a failure at {failing}"));
+                sound(
+                    image.path(),
+                    promised_so_far.get(),
+                    &format!("a cut at step {step} after a failure at {failing}"),
+                );
             }
             match (action, (failing..failing + in_a_row).contains(&step)) {
                 ("sync", false) => return Ok(seen.borrow_mut().sync(path)),
                 (_, false) => return Ok(()),
                 ("sync", true) => seen.borrow_mut().lose_unsynced(path),
-                ("write", true) if path.extension().is_some() => fs::File::options().append(true).open(path)?.write_all(b"a short write")?,
+                ("write", true) if path.extension().is_some() => {
+                    fs::File::options().append(true).open(path)?.write_all(b"a short write")?
+                }
                 _ => {}
             }
             Err(io::ErrorKind::StorageFull.into())

@@ -42,7 +42,11 @@ impl Home {
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).env("TZ", "UTC");
-        command.env("HOME", self.0.path()).env("TAPSTONE_LEDGER", self.ledger()).current_dir(self.0.path()).stdin(Stdio::null());
+        command
+            .env("HOME", self.0.path())
+            .env("TAPSTONE_LEDGER", self.ledger())
+            .current_dir(self.0.path())
+            .stdin(Stdio::null());
         command
     }
 
@@ -96,7 +100,9 @@ impl Home {
     /// Waits until `count` exchanges have ended.
     #[track_caller]
     pub fn ended(&self, count: usize) -> Vec<Value> {
-        let ended = |log: &Vec<Value>| log.iter().filter(|entry| entry["type"] == "exchange" && entry["outcome"] != "open").count();
+        let ended = |log: &Vec<Value>| {
+            log.iter().filter(|entry| entry["type"] == "exchange" && entry["outcome"] != "open").count()
+        };
         eventually("the exchanges end", || Some(self.log()).filter(|log| ended(log) >= count))
     }
 

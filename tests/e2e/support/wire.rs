@@ -13,7 +13,8 @@ pub struct Wire(pub BufReader<TcpStream>);
 
 pub fn post(path: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
     let body = body.as_ref();
-    [format!("POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(), body].concat()
+    [format!("POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(), body]
+        .concat()
 }
 
 pub fn ok(body: impl AsRef<[u8]>) -> Vec<u8> {
@@ -53,7 +54,11 @@ pub fn closed_port() -> (socket2::Socket, SocketAddr) {
 
 impl Wire {
     pub fn new(stream: TcpStream) -> Self {
-        let _ = (stream.set_read_timeout(Some(PATIENCE)), stream.set_write_timeout(Some(PATIENCE)), stream.set_nodelay(true));
+        let _ = (
+            stream.set_read_timeout(Some(PATIENCE)),
+            stream.set_write_timeout(Some(PATIENCE)),
+            stream.set_nodelay(true),
+        );
         Self(BufReader::new(stream))
     }
 

@@ -1,0 +1,49 @@
+import subprocess
+
+import pytest
+from harness import CI, TOOLS, Home, free_port, installed
+
+
+@pytest.fixture
+def tapstone(tmp_path):
+    home = Home(tmp_path)
+    yield home
+    home.close()
+
+
+class Ollama:
+    folder = TOOLS / "ollama"
+    cli = folder / "env/bin/ollama"
+
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def start(self):
+        subprocess.run([CI / "real-ollama.sh", "start", self.folder, str(self.port)], check=True)
+
+    def stop(self):
+        subprocess.run([CI / "real-ollama.sh", "stop", self.folder], check=True)
+
+    def log(self):
+        return (self.folder / "server.log").read_text(errors="replace")
+
+
+@pytest.fixture(scope="session")
+def ollama():
+    server = Ollama()
+    server.stop()
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def python():
+    """Python 3.13 with the model SDKs."""
+    return installed("clients") / "bin/python"
+
+
+@pytest.fixture(scope="session")
+def provtrail():
+    return installed("provtrail") / "bin/provtrail"

@@ -1,0 +1,146 @@
+"""Starting tapstone and the programs around it, with nothing of the caller's environment."""
+
+import functools
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+CI = Path(__file__).resolve().parent.parent
+TOOLS = Path(os.environ.get("TAPSTONE_CI_TOOLS", Path.home() / ".cache/tapstone-ci"))
+PATIENCE = 120
+
+T = TypeVar("T")
+
+
+@functools.cache
+def installed(tool: str) -> Path:
+    subprocess.run([CI / "install", tool], check=True)
+    return TOOLS / tool
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def eventually(what: str, look: Callable[[], T | None]) -> T:
+    deadline = time.monotonic() + PATIENCE
+    while not (found := look()):
+        assert time.monotonic() < deadline, f"never happened: {what}"
+        time.sleep(0.02)
+    return found
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@dataclass
+class Running:
+    process: "subprocess.Popen[bytes]"
+    output: Path
+    port: int = 0
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    def said(self) -> str:
+        return self.output.read_text(errors="replace")
+
+    def wait_for(self, pattern: str) -> re.Match[str]:
+        def look() -> re.Match[str] | None:
+            has_exited, found = self.process.poll() is not None, re.search(pattern, self.said())
+            assert found or not has_exited, self.said()
+            return found
+
+        return eventually(pattern, look)
+
+    def peak_memory(self) -> int:
+        return int(Path(f"/proc/{self.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+
+    def stop(self) -> str:
+        self.process.send_signal(signal.SIGINT)
+        assert self.process.wait(PATIENCE) == 0, self.said()
+        return self.said()
+
+
+class Home:
+    """A home folder with a ledger in it. Calling it runs tapstone there."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.ledger = path, path / "ledger"
+        self.binary = os.environ["TAPSTONE_BINARY"]
+        self.environment = {"PATH": os.environ["PATH"], "HOME": str(path), "TAPSTONE_LEDGER": str(self.ledger)}
+        self.environment |= {"TZ": "UTC", "LANG": "C.UTF-8", "OLLAMA_NO_CLOUD": "1"}
+        self.started: list[Running] = []
+
+    def __call__(self, *words: object, code: int | None = 0, **variables: object) -> "subprocess.CompletedProcess[str]":
+        return self.run(self.binary, *words, code=code, **variables)
+
+    def run(self, *words: object, code: int | None = 0, **variables: object) -> "subprocess.CompletedProcess[str]":
+        done = subprocess.run(
+            list(map(str, words)),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="surrogateescape",
+            timeout=PATIENCE,
+            cwd=self.path,
+            env=self.with_variables(variables),
+        )
+        assert code in (None, done.returncode), f"{words} gave {done.returncode}:\n{done.stdout}{done.stderr}"
+        return done
+
+    def with_variables(self, variables: dict[str, object]) -> dict[str, str]:
+        return self.environment | {name: str(value) for name, value in variables.items()}
+
+    def spawn(self, *words: object, **variables: object) -> Running:
+        output = self.path / f"output-{len(self.started)}"
+        with output.open("ab") as file:
+            process = subprocess.Popen(
+                list(map(str, words)),
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                cwd=self.path,
+                env=self.with_variables(variables),
+                start_new_session=True,
+            )
+        self.started.append(Running(process, output))
+        return self.started[-1]
+
+    def listening(self, *words: object, **variables: object) -> Running:
+        running = self.spawn(*words, **variables)
+        running.port = int(running.wait_for(r"listening on http://127\.0\.0\.1:(\d+)\D")[1])
+        return running
+
+    def serve(self, upstream: object, *flags: object, **variables: object) -> Running:
+        return self.listening(self.binary, "serve", "--listen", ":0", "--upstream", upstream, *flags, **variables)
+
+    def objects(self, *words: object) -> list[Any]:
+        return [json.loads(line) for line in self(*words, "--json").stdout.split("\n") if line]
+
+    def json(self, *words: object) -> Any:
+        return self.objects(*words)[0]
+
+    def ended(self, count: int, *filters: object) -> list[Any]:
+        def look() -> list[Any] | None:
+            log = self.objects("log", *filters)
+            return log if sum(entry.get("outcome") in ("complete", "failed") for entry in log) >= count else None
+
+        return eventually(f"{count} exchanges end", look)
+
+    def close(self) -> None:
+        for running in self.started:
+            if running.process.poll() is None:
+                os.killpg(running.process.pid, signal.SIGKILL)
+                running.process.wait()
