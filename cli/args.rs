@@ -33,6 +33,9 @@ pub enum Command {
     /// Record until Ctrl-C
     #[command(after_help = "Example:\n  tapstone serve\n  OLLAMA_HOST=127.0.0.1:11435 ollama run llama3.2")]
     Serve(Box<record::Flags>),
+    /// Record one command, with no change to it
+    #[command(after_help = "Example:\n  tapstone run -- python app.py")]
+    Run(Box<record::run::Args>),
     /// List exchanges and gaps, oldest first
     #[command(after_help = "Example:\n  tapstone log --since 2h --outcome failed")]
     Log(inspect::log::Args),
@@ -42,6 +45,12 @@ pub enum Command {
     /// Check every hash in a ledger, and name what is damaged
     #[command(after_help = "Example:\n  tapstone verify --expect-file anchors.txt")]
     Verify(evidence::verify::Args),
+    /// Take Ollama's port and run `ollama serve` behind it, to record every local client
+    #[command(after_help = "Example:\n  tapstone ollama")]
+    Ollama(Box<record::Flags>),
+    /// List the runs, with their sessions and commands
+    #[command(after_help = "Example:\n  tapstone sessions --since today")]
+    Sessions(inspect::sessions::Args),
     /// Print the exact bytes of a request or response
     #[command(after_help = "Example:\n  tapstone cat last response | jq .")]
     Cat(inspect::cat::Args),
@@ -50,13 +59,25 @@ pub enum Command {
     Head(evidence::head::Args),
     /// Recover interrupted runs and compress the ledger now
     Compact,
+    /// The local certificate authority for --intercept
+    #[command(
+        after_help = "Example:\n  curl --cacert \"$(tapstone ca path)\" --proxy 127.0.0.1:11435 https://example.com"
+    )]
+    Ca(record::ca::Args),
+    #[command(hide = true)]
+    Tethered {
+        #[arg(required = true)]
+        command: Vec<std::ffi::OsString>,
+    },
 }
 
 impl Cli {
     /// The flags that are settings, as text by setting name. `tapstone_config` reads and checks them.
     pub fn setting_flags(&self) -> BTreeMap<String, Vec<String>> {
         let mut flags = match &self.command {
-            Command::Serve(flags) => serde_json::json!(flags),
+            Command::Serve(flags) | Command::Ollama(flags) => serde_json::json!(flags),
+            Command::Run(args) => serde_json::json!(args.flags),
+            Command::Ca(args) => serde_json::json!(args),
             _ => serde_json::json!({}),
         };
         (flags["ledger"], flags["config"]) = (self.ledger.clone().into(), self.config.clone().into());

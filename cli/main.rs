@@ -25,6 +25,11 @@ fn run(cli: Cli) -> exit::Result {
     settings.warnings.iter().for_each(text::warn);
     match cli.command {
         Command::Serve(_) => record::serve::main(&settings, &sources),
+        Command::Run(args) => record::run::main(settings, &sources, &args),
+        Command::Ollama(_) => record::ollama::main(&settings, &sources),
+        Command::Tethered { command } => Ok(record::ollama::tethered(&command)),
+        Command::Ca(args) => record::ca::main(&settings, &args),
+        Command::Sessions(args) => inspect::sessions::main(&settings, &args),
         Command::Log(args) => inspect::log::main(&settings, &args),
         Command::Show(args) => inspect::show::main(&settings, &args),
         Command::Cat(args) => inspect::cat::main(&settings, &args),

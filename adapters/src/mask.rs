@@ -1,8 +1,8 @@
-//! Takes known credentials out of heads, trailers and URLs before anything else sees them.
+//! Takes known credentials out of heads, trailers, URLs and command lines before anything else sees them.
 //!
 //! A value becomes `***` whatever its length, and nothing derived from it is kept. Bodies are never masked.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::Range};
 
 use percent_encoding::percent_decode;
 
@@ -135,6 +135,45 @@ impl Masker {
         if self.headers == Headers::Exact { text.into() } else { self.nested_urls(text, MAX_NESTING) }
     }
 
+    /// Masks a command line whose arguments each end in NUL. One argument may be a whole shell command.
+    pub fn command_line(&self, line: &[u8]) -> Vec<u8> {
+        if self.headers == Headers::Exact {
+            return line.into();
+        }
+        let line = line.split(|&byte| byte == 0).map(|argument| self.urls(argument)).collect::<Vec<_>>().join(&0);
+        let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
+        let (mut masked, mut rest) = (Vec::new(), &line[..]);
+        while !rest.is_empty() {
+            let (word, after) = rest.split_at(rest.iter().take_while(|byte| is_word(byte)).count().max(1));
+            let secret = self.secret_after(word, after).unwrap_or_default();
+            masked.extend([word, &after[..secret.start], if secret.is_empty() { b"" } else { MASK }].concat());
+            rest = &after[secret.end..];
+        }
+        masked
+    }
+
+    /// Where in `after` the credential is that `word` announces: as `NAME=V`, `Name: V`, `"name": "V"` or `--name V`.
+    fn secret_after(&self, word: &[u8], after: &[u8]) -> Option<Range<usize>> {
+        let is_login_flag = [&b"-u"[..], b"-U", b"--user", b"--proxy-user"].contains(&word);
+        if !is_login_flag && !self.is_secret(&squeeze(word)) && word != b"--oauth2-bearer" && word != b"--pass" {
+            return None;
+        }
+        let (start, mut stops): (usize, &[u8]) = match after {
+            [b'=', ..] => (1, b"\0 \t\n&;\"'"),
+            [b':', ..] => (1, b"\0\r\n\"'"),
+            [b'"' | b'\'', b':', ..] => (2, b"\0\r\n,}"),
+            [0, next, ..] if word.starts_with(b"-") && *next != b'-' => (1, b"\0"),
+            [b' ', next, ..] if word.starts_with(b"-") && *next != b'-' => (1, b"\0 \t\n;"),
+            _ => return None,
+        };
+        let mut start = start + after[start..].iter().take_while(|&&byte| byte == b' ').count();
+        if let Some(&quote @ (b'"' | b'\'')) = after.get(start) {
+            (start, stops) = (start + 1, if quote == b'"' { b"\0\"" } else { b"\0'" });
+        }
+        let value = start..start + after[start..].iter().take_while(|byte| !stops.contains(byte)).count();
+        (!is_login_flag || after[value.clone()].contains(&b':')).then_some(value)
+    }
+
     fn nested_urls<'a>(&self, text: &'a [u8], nesting: u8) -> Cow<'a, [u8]> {
         let span = |from: usize, stops: &[u8]| {
             &text[from..][..text[from..].iter().take_while(|byte| !stops.contains(byte)).count()]
@@ -221,6 +260,22 @@ mod tests {
             "GET http://***@h/?key=*** HTTP/1.1\n\n"
         );
         assert_eq!(masked(Headers::Names, "CONNECT u:S@h:1 HTTP/1.1\nA: b\n\n"), "CONNECT ***@h:1 HTTP/1.1\nA: \n\n");
+    }
+
+    #[test]
+    fn command_lines_are_masked_however_the_credential_is_passed() {
+        for line in [
+            "curl|-H|Authorization: S|-u|S|https://S@h/?key=S&a=b|",
+            "env|OPENAI_API_KEY=S|app|--api-key|S|--token=S|--max-tokens|5|",
+            r#"sh|-c|curl -H 'x-api-key: S' --password "S" --secret S -d '{"api_key": "S", "a": 1}' && TOKEN='S' go|"#,
+            "python|-u|app.py|--auth|--verbose|",
+        ] {
+            let with = |secret| line.replace('|', "\0").replace('S', secret);
+            assert_eq!(
+                String::from_utf8(Masker::default().command_line(with("me:pw").as_bytes())).unwrap(),
+                with("***")
+            );
+        }
     }
 
     #[test]

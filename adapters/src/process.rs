@@ -10,7 +10,7 @@ pub const ACTOR: &str = "tapstone:process/v1";
 
 /// Its artifact `argv` holds each argument followed by a NUL byte.
 pub const STARTED: Operation<Declared> = Operation::new("process.started");
-/// Some bytes of one standard stream, in an artifact whose role is one of [`STREAMS`].
+/// Some bytes of the standard streams, in artifacts whose roles are [`STREAMS`].
 pub const STDIO: Operation<Observed> = Operation::new("process.stdio");
 pub const EXITED: Operation<Observed> = Operation::new("process.exited");
 

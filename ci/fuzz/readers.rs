@@ -3,7 +3,7 @@
 #![no_main]
 
 use tapstone_adapters::{
-    http::{coding::Coding, framing},
+    http::{coding::Coding, framing, websocket},
     model::{Api, Body, Bytes, Depth, Kept},
 };
 
@@ -35,5 +35,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             let _ = Api::find("POST", path).unwrap().read(kept, depth).map(|call| call.problem());
         }
     }
-    let _ = framing::rebuild(b"head", &mut &*input, Some(input), &mut std::io::sink());
+    let mut socket = websocket::Decoder::default();
+socket.feed(input);
+while let Ok(Some(_)) = socket.next_message() {}
+let _ = framing::rebuild(b"head", &mut &*input, Some(input), &mut std::io::sink());
 });

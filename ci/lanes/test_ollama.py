@@ -76,4 +76,6 @@ def test_ctrl_c_stops_generation_and_leaves_the_prefix_with_a_failed_ending(taps
 def test_clients_print_why_the_upstream_cannot_be_reached(tapstone, ollama, python):
     serve = tapstone.serve(f"127.0.0.1:{free_port()}")
     assert "connection refused" in tapstone.run(python, "-c", SDK, code=1, OLLAMA_HOST=serve.url).stderr
-    assert "cannot reach" in tapstone.run(ollama.cli, "list", code=1, OLLAMA_HOST=serve.url).stderr
+    # The CLI starts with HEAD, whose answer has no body to print, so the cause is in our own output.
+    tapstone.run(ollama.cli, "list", code=1, OLLAMA_HOST=serve.url)
+    serve.wait_for("HEAD .* cannot reach")

@@ -19,7 +19,7 @@ def test_every_case_passes_and_is_recorded_once(tapstone, provtrail, mode, cases
     serve = tapstone.serve(f"127.0.0.1:{port}", "--quiet", "--policy", policy)
     flags = f"--mode {mode} --proxy 127.0.0.1:{serve.port} --origin-port {port} --transcript seen --patience 3"
     report = tapstone.run(sys.executable, CI / "wirecheck.py", *flags.split()).stdout
-    assert len(re.findall("^PASS", report, re.MULTILINE)) == cases, report
+    assert len(re.findall("^pass", report, re.MULTILINE)) == cases, report
     serve.stop()
 
     log = tapstone.objects("log")

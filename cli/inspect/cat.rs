@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 
+use tapstone_adapters::process::STREAMS;
 use tapstone_config::Settings;
 use tapstone_query::{Detail, Outcome, Reader, Side};
 
@@ -11,7 +12,7 @@ const MOST_ON_A_TERMINAL: usize = 4 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An id from `tapstone log`, the start of one, or `last`
+    /// An id from `tapstone log` or `tapstone sessions`, the start of one, or `last`
     id: String,
     part: Part,
     /// The whole message as it crossed the socket, not only its body
@@ -23,6 +24,10 @@ pub struct Args {
 enum Part {
     Request,
     Response,
+    /// Of a run recorded with --capture-stdio
+    Stdin,
+    Stdout,
+    Stderr,
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
@@ -49,9 +54,20 @@ fn write(reader: &mut Reader, detail: &Detail, args: &Args, out: &mut dyn Write)
     let side = match args.part {
         Part::Request => Side::Request,
         Part::Response => Side::Response,
+        stream => {
+            let pieces = detail.artifacts(STREAMS[stream as usize - Part::Stdin as usize]);
+            anyhow::ensure!(
+                !pieces.is_empty(),
+                "no standard stream was captured here; give the id of a `run --capture-stdio`, from `tapstone sessions`"
+            );
+            return Ok(reader.write_all(&pieces, out)?);
+        }
     };
     reader.write_message(detail, side, args.wire, out)?;
     let Some(message) = detail.message(side) else { return Ok(()) };
+    if args.wire && message.is_decoded {
+        text::note("this was HTTP/2: the head and trailers are decoded fields, and the frames were not kept");
+    }
     if args.wire && message.masked {
         text::note("header values were masked when this was recorded; `--headers exact` keeps them");
     }

@@ -4,7 +4,9 @@ pub mod cat;
 mod conversation;
 mod filters;
 pub mod log;
+pub mod sessions;
 pub mod show;
+mod stream;
 
 use std::io::{self, BufWriter, Write};
 

@@ -9,7 +9,10 @@ use tapstone_config::Settings;
 use tapstone_core::Record;
 use tapstone_query::{Detail, Entry, Exchange, Message, Reader, Side};
 
-use super::conversation::{self, section};
+use super::{
+    conversation::{self, section},
+    sessions, stream,
+};
 use crate::{exit::Result, text};
 
 /// `cat` has the rest.
@@ -38,6 +41,9 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         if let Entry::Exchange(exchange) = &detail.entry {
             print_summary(out, exchange, problem(reader, &detail, call.as_ref())?)?;
             print_content(reader, out, &detail, call.as_ref(), args.verbose)?;
+            stream::print(reader, out, &detail)?;
+        } else if let Entry::Run(run) = &detail.entry {
+            sessions::print(reader, out, run, &detail)?;
         }
         if args.verbose {
             write!(
@@ -64,6 +70,12 @@ fn problem(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Result<
 }
 
 fn as_json(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Result<Value> {
+    let events = detail.records.iter().map(event_json).collect();
+    if let Entry::Run(_) = detail.entry {
+        let mut object = sessions::as_json(reader, detail)?;
+        object["events"] = events;
+        return Ok(object);
+    }
     let answer = call.and_then(|call| call.answer.as_ref());
     let problem = problem(reader, detail, call)?;
     let we_answered = detail.event(Side::Response).is_some_and(|event| event.facts.text("answered_by").is_some());
@@ -73,7 +85,8 @@ fn as_json(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Result<
     object["error"] = json!(call.and_then(|call| call.error.clone()).or(problem.clone().filter(|_| we_answered)));
     object["problem"] = json!(problem);
     object["call"] = json!(call);
-    object["events"] = detail.records.iter().map(event_json).collect();
+    object["websocket_messages"] = stream::as_json(reader, detail)?;
+    object["events"] = events;
     Ok(object)
 }
 
@@ -150,7 +163,9 @@ fn print_content(
             }
         };
         if verbose || call.is_none() {
-            let heading = format!("{} head{}", side.word(), if message.masked { ", masked" } else { "" });
+            let notes = [(message.is_decoded, ", decoded from HTTP/2"), (message.masked, ", masked")];
+            let heading =
+                format!("{} head{}", side.word(), notes.map(|(holds, note)| if holds { note } else { "" }).concat());
             write!(out, "{}", section(&heading, String::from_utf8_lossy(&reader.content(message.head)?).trim()))?;
         }
         write!(out, "{reading}")?;

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 const KEPT: &str = "What is kept";
+const HTTPS: &str = "HTTPS";
 const REMOTE: &str = "Other machines";
 const LIMITS: &str = "Limits";
 
@@ -23,6 +24,16 @@ pub struct Flags {
     /// Print no line for each exchange
     #[arg(long, short)]
     quiet: bool,
+
+    /// Decrypt and record HTTPS to this host; * matches anything [default: none; for run, well-known model APIs]
+    #[arg(long, value_name = "HOST", help_heading = HTTPS)]
+    intercept: Vec<String>,
+    /// More root certificates to verify servers with, as PEM
+    #[arg(long, value_name = "FILE", help_heading = HTTPS)]
+    upstream_ca: Option<String>,
+    /// Where the local CA is kept [default: tapstone/ca in your data folder]
+    #[arg(long, value_name = "DIR", help_heading = HTTPS)]
+    ca_dir: Option<String>,
 
     /// Header values to keep: masked (all but credentials; default), exact (all) or names (none)
     #[arg(long, value_name = "MODE", help_heading = KEPT)]

@@ -1,11 +1,18 @@
 //! The commands that record.
 
+pub mod ca;
+mod child;
+mod environment;
 mod flags;
 mod listener;
+pub mod ollama;
+mod options;
 mod printer;
 mod recording;
+pub mod run;
 pub mod serve;
 mod signals;
+mod stdio;
 
 pub use flags::Flags;
 pub use recording::describe_recovery;

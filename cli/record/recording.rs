@@ -1,15 +1,13 @@
 //! One run: the proxy and the recorder joined, and what they tell the user.
 
-use std::{io, sync::Arc};
+use std::io;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tapstone_adapters::mask::{Headers, Masker};
-use tapstone_config::{self as config, Settings};
-use tapstone_proxy::{Limits, Origin, Scheme};
-use tapstone_recorder::{Keep, Notice, Policy, Recorder, Rule, Stopped, Summary};
+use tapstone_config::Settings;
+use tapstone_recorder::{Notice, Recorder, Stopped, Summary};
 use tapstone_store::{Ledger, Recovered};
 
-use super::{listener::Listener, printer::Printer, signals};
+use super::{listener::Listener, options, printer::Printer, signals};
 use crate::{exit::Result, text};
 
 /// A connection has two sockets, and may spool both its bodies.
@@ -23,6 +21,7 @@ pub struct Recording {
     /// For stderr.
     pub notes: Printer,
     pub exchanges: Option<Printer>,
+    pub prints_totals: bool,
 }
 
 impl Recording {
@@ -30,10 +29,9 @@ impl Recording {
     pub fn start(
         settings: &Settings,
         listener: Listener,
-        upstreams: &[config::Upstream],
+        proxy: tapstone_proxy::Options,
         exchanges: Option<Printer>,
     ) -> Result<Self> {
-        let proxy = proxy_options(settings, &listener, upstreams);
         signals::survive_file_size_limit()?;
         let notes = Printer::start(io::stderr())?;
         let (to_notes, to_exchanges) = (notes.clone(), exchanges.clone());
@@ -42,20 +40,21 @@ impl Recording {
             Notice::Recovered(recovered) => to_notes.print(text::noted(describe_recovery(&recovered))),
             Notice::Warning(message) => to_notes.print(text::noted(format_args!("warning: {message}"))),
         };
-        let recorder = Recorder::start(Ledger::create(&settings.ledger)?, recorder_options(settings), notify)?;
-        Ok(Self { listener, recorder, proxy, notes, exchanges })
+        let recorder = Recorder::start(Ledger::create(&settings.ledger)?, options::recorder(settings), notify)?;
+        Ok(Self { listener, recorder, proxy, notes, exchanges, prints_totals: true })
     }
 
-    /// Proxies until `stop` completes, then finishes writing and prints the totals and the anchor.
-    pub fn until(mut self, stop: impl Future) -> Result<Stopped> {
+    /// Proxies until `stop` completes, calls `then`, finishes writing, and prints the totals and the anchor.
+    pub fn until(mut self, stop: impl Future, then: impl FnOnce()) -> Result<Stopped> {
         let Listener { runtime, socket, .. } = self.listener;
         let limits = &mut self.proxy.limits;
         limits.max_connections = limits.max_connections.min(connections_allowed());
         let served = runtime.block_on(tapstone_proxy::serve(socket, self.proxy, self.recorder.sink(), stop));
         runtime.shutdown_background();
+        then();
         let stopped = self.recorder.stop();
         self.exchanges.iter().for_each(Printer::flush);
-        if let Ok(stopped) = &stopped {
+        if let (Ok(stopped), true) = (&stopped, self.prints_totals) {
             self.notes.print(text::noted(describe_run(stopped)));
         }
         self.notes.flush();
@@ -73,55 +72,6 @@ fn connections_allowed() -> usize {
     let raised = higher.find(|&files| setrlimit(Resource::Nofile, Rlimit { current: Some(files), maximum }).is_ok());
     let files = raised.or(current).unwrap_or(1 << 20);
     ((files - FILES_FOR_THE_LEDGER.min(files / 2)) / FILES_PER_CONNECTION).max(1) as usize
-}
-
-fn proxy_options(settings: &Settings, listener: &Listener, upstreams: &[config::Upstream]) -> tapstone_proxy::Options {
-    let upstream = |config::Upstream { name, address }: &config::Upstream| {
-        let scheme = if address.https { Scheme::Https } else { Scheme::Http };
-        tapstone_proxy::Upstream {
-            mount: name.as_ref().map(|name| format!("/{name}")).unwrap_or_default(),
-            origin: Arc::new(Origin { scheme, host: address.host.clone(), port: address.port }),
-            prefix: address.prefix.clone(),
-        }
-    };
-    let is_exposed = !listener.address.ip().to_canonical().is_loopback();
-    let new_token = || format!("{}{}", tapstone_store::random_tag(), tapstone_store::random_tag());
-    let machine = rustix::system::uname().nodename().to_string_lossy().to_ascii_lowercase();
-    tapstone_proxy::Options {
-        upstreams: upstreams.iter().map(upstream).collect(),
-        limits: Limits {
-            max_head: settings.max_head as usize,
-            max_connections: settings.max_connections,
-            head_timeout: settings.head_timeout,
-            idle_timeout: settings.idle_timeout,
-            grace: settings.stop_grace,
-        },
-        token: settings.proxy_token.clone().or_else(|| is_exposed.then(new_token)),
-        allowed_hosts: settings.allow_hosts.iter().cloned().chain([machine]).collect(),
-    }
-}
-
-fn recorder_options(settings: &Settings) -> tapstone_recorder::Options {
-    let headers = match settings.headers {
-        config::Headers::Masked => Headers::Masked,
-        config::Headers::Exact => Headers::Exact,
-        config::Headers::Names => Headers::Names,
-    };
-    let rule = |rule: &config::Retention| {
-        Rule::new(&rule.host, &rule.path, if rule.keeps_content { Keep::Content } else { Keep::Digest })
-    };
-    tapstone_recorder::Options {
-        policy: match settings.policy {
-            config::Policy::FailOpen => Policy::FailOpen { max_stall: settings.max_stall },
-            config::Policy::FailClosed => Policy::FailClosed,
-        },
-        masker: Masker::new(headers, &settings.mask),
-        rules: settings.retention.iter().map(rule).collect(),
-        max_body: settings.max_body,
-        memory: settings.memory as usize,
-        seal_at: settings.seal_at,
-        session: settings.session.clone(),
-    }
 }
 
 fn line(summary: &Summary) -> String {

@@ -4,7 +4,7 @@ use std::{io, process::ExitCode};
 
 use tapstone_config::{Listen, Settings, Sources, Upstream};
 
-use super::{listener::Listener, printer::Printer, recording::Recording, signals};
+use super::{listener::Listener, options, printer::Printer, recording::Recording, signals};
 use crate::{exit::Result, text};
 
 const IF_BUSY: &str =
@@ -15,7 +15,8 @@ pub fn main(settings: &Settings, sources: &Sources) -> Result {
     let listener = Listener::bind(settings.listen.unwrap_or(Listen::DEFAULT).0, settings, IF_BUSY)?;
     let upstreams = listener.upstreams(settings, sources)?;
     let out = Printer::start(io::stdout())?;
-    let recording = Recording::start(settings, listener, &upstreams, (!settings.quiet).then(|| out.clone()))?;
+    let proxy = options::proxy(settings, sources, &listener, &upstreams)?;
+    let recording = Recording::start(settings, listener, proxy, (!settings.quiet).then(|| out.clone()))?;
     announce(&recording, settings, &upstreams);
     recording
         .notes
@@ -30,7 +31,14 @@ pub fn main(settings: &Settings, sources: &Sources) -> Result {
     // Brackets are a pattern to the shell.
     let quote = if address.is_ipv6() { "\"" } else { "" };
     out.print(format!("export OLLAMA_HOST={quote}http://{address}{quote}\nexport http_proxy={quote}http://{credentials}{address}{quote}"));
-    recording.until(stop)?;
+    if recording.proxy.interception.is_some() {
+        out.print(format!("export https_proxy={quote}http://{credentials}{address}{quote}"));
+        let certificate = super::ca::open(settings)?;
+        recording
+            .notes
+            .print(text::noted(format!("clients of intercepted hosts must trust {}", certificate.path().display())));
+    }
+    recording.until(stop, || ())?;
     Ok(ExitCode::SUCCESS)
 }
 

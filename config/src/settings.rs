@@ -78,7 +78,9 @@ impl Settings {
             listen: layers.one("listen", str::parse)?,
             upstreams: distinct(layers.list("upstream", str::parse)?.unwrap_or_default())?,
             upstream_ca: layers.path("upstream_ca")?,
-            intercept: layers.list("intercept", host_pattern)?,
+            intercept: layers
+                .list("intercept", host_pattern)?
+                .map(|hosts| hosts.into_iter().filter(|host| host != "none").collect()),
             ca_dir: layers.path("ca_dir")?.or_else(|| in_data_folder("ca")),
             allow_remote: layers.one("allow_remote", flag)?.unwrap_or(false),
             allow_hosts: layers.list("allow_host", host_pattern)?.unwrap_or_default(),

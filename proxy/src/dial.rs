@@ -1,23 +1,52 @@
 //! Connections to origins.
 
-use std::{io::ErrorKind, net::SocketAddr, time::Duration};
+use std::{io::ErrorKind, net::SocketAddr, sync::Arc, time::Duration};
 
 use tokio::net::TcpStream;
 
-use crate::{Category, Failure, Origin, Scheme, Side, peer::Peer};
+use crate::{
+    Category, Direction, Failure, Origin, Parents, Scheme, Side, Trust,
+    http1::{HeadScanner, ResponseHead},
+    parent::Parent,
+    peer::Peer,
+    tls::HTTP1,
+};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// For each step: connecting, asking a parent proxy for a tunnel, and a TLS handshake.
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+const LARGEST_PARENT_HEAD: usize = 64 << 10;
 
 pub(crate) struct Dialer {
     pub listener: SocketAddr,
+    pub trust: Trust,
+    pub parents: Arc<Parents>,
 }
 
 impl Dialer {
+    /// For plain HTTP through a parent proxy, this is the connection to the parent.
     pub async fn connect(&self, origin: &Origin) -> Result<Peer, Failure> {
-        if origin.scheme == Scheme::Https {
-            return Err(unreachable(origin, "HTTPS upstreams are not supported"));
+        let Some(parent) = self.parents.of(origin)? else { return self.direct(origin).await };
+        let blame =
+            |failure: Failure| Failure { detail: format!("the proxy for {origin} failed: {failure}"), ..failure };
+        let mut peer = self.direct(&parent.origin).await.map_err(blame)?;
+        peer.certificate = None;
+        if origin.scheme != Scheme::Http {
+            let asked = tokio::time::timeout(CONNECT_TIMEOUT, ask_for_tunnel(&mut peer, &parent, origin)).await;
+            let refused = |cause| unreachable(origin, format!("the proxy {} {cause}", parent.origin));
+            asked.unwrap_or_else(|_| Err("did not answer".into())).map_err(refused)?;
         }
-        Ok(Peer::new(self.tcp(origin).await?))
+        self.secure(peer, origin).await
+    }
+
+    async fn direct(&self, origin: &Origin) -> Result<Peer, Failure> {
+        self.secure(Peer::new(self.tcp(origin).await?), origin).await
+    }
+
+    async fn secure(&self, peer: Peer, origin: &Origin) -> Result<Peer, Failure> {
+        match origin.scheme {
+            Scheme::Https => Ok(self.trust.connect(peer, &origin.host, vec![HTTP1.into()]).await?.0),
+            Scheme::Http | Scheme::Tcp => Ok(peer),
+        }
     }
 
     async fn tcp(&self, origin: &Origin) -> Result<TcpStream, Failure> {
@@ -41,6 +70,25 @@ impl Dialer {
             return Err(looped(origin));
         }
         Ok(stream)
+    }
+}
+
+async fn ask_for_tunnel(peer: &mut Peer, parent: &Parent, origin: &Origin) -> Result<(), String> {
+    let start = format!("CONNECT {0} HTTP/1.1\r\nHost: {0}\r\n", origin.host_and_port());
+    peer.outbox.extend_from_slice(&[start.as_bytes(), &parent.authorization, b"\r\n"].concat());
+    peer.flush().await;
+    let (mut scanner, invalid) = (HeadScanner::default(), |error| format!("sent an answer that {error}"));
+    loop {
+        match scanner.scan(&peer.inbox, Direction::Response, LARGEST_PARENT_HEAD).map_err(invalid)? {
+            Some(length) => match ResponseHead::parse(&peer.inbox.split_to(length), true).map_err(invalid)?.status {
+                100..200 => {}
+                200..300 => return Ok(()),
+                407 => return Err("wants a login (407); write HTTPS_PROXY as http://USER:PASSWORD@HOST:PORT".into()),
+                status => return Err(format!("refused with status {status}")),
+            },
+            None if peer.ended.is_some() => return Err("closed the connection".into()),
+            None => peer.fill().await,
+        }
     }
 }
 

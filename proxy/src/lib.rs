@@ -1,4 +1,4 @@
-//! Sockets and framing. The proxy passes bytes on as they arrive and reports them to a [`Sink`].
+//! Sockets, TLS and framing. The proxy passes bytes on as they arrive and reports them to a [`Sink`].
 //!
 //! [`serve`] accepts connections. Each is driven by one relay, which uses the sans-I/O machines in [`http1`] only to
 //! find where messages end. Nothing here knows about ledgers or models.
@@ -6,15 +6,21 @@
 mod answer;
 mod dial;
 pub mod http1;
+mod http2;
 mod origin;
+mod parent;
 mod peer;
 mod relay;
 mod route;
 mod server;
 mod sink;
+mod tls;
+mod transport;
 mod tunnel;
 
 pub use origin::{Origin, Scheme};
+pub use parent::Parents;
 pub use route::Upstream;
 pub use server::{Limits, Options, serve};
 pub use sink::*;
+pub use tls::{Authority, Interception, TlsError, Trust};

@@ -47,6 +47,11 @@ impl Origin {
         (1..=253).contains(&host.len()).then(|| Self { scheme, host: host.to_ascii_lowercase(), port })
     }
 
+    /// `host:port`, as `CONNECT` has it.
+    pub(crate) fn host_and_port(&self) -> String {
+        Self { scheme: Scheme::Tcp, ..self.clone() }.authority()
+    }
+
     pub(crate) fn ip(&self) -> Option<IpAddr> {
         self.host.parse::<IpAddr>().ok().map(|ip| ip.to_canonical())
     }

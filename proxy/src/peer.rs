@@ -10,23 +10,15 @@ use std::{
 
 use bytes::{Buf, BytesMut};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite},
-    net::TcpStream,
+use tokio::io::{AsyncReadExt, AsyncWrite};
+
+use crate::{
+    Fingerprint,
+    transport::{Rewound, Transport},
 };
 
 const SMALLEST_READ: usize = 4 << 10;
 pub(crate) const LARGEST_READ: usize = 64 << 10;
-
-pub(crate) trait Transport: AsyncRead + AsyncWrite + Unpin + Send + Sync {
-    fn tcp(&self) -> &TcpStream;
-}
-
-impl Transport for TcpStream {
-    fn tcp(&self) -> &TcpStream {
-        self
-    }
-}
 
 /// How a peer stopped sending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +31,8 @@ pub(crate) enum End {
 
 pub(crate) struct Peer {
     transport: Box<dyn Transport>,
+    /// Of the certificate that this server proved to hold.
+    pub certificate: Option<Fingerprint>,
     pub inbox: BytesMut,
     /// The relay reads nothing for this peer while this holds bytes, so a slow reader slows the sender.
     pub outbox: BytesMut,
@@ -57,6 +51,7 @@ impl Peer {
         let _ = transport.tcp().set_nodelay(true);
         Self {
             transport: Box::new(transport),
+            certificate: None,
             inbox: BytesMut::new(),
             outbox: BytesMut::new(),
             ended: None,
@@ -66,6 +61,11 @@ impl Peer {
             unflushed: false,
             read_size: SMALLEST_READ,
         }
+    }
+
+    /// For another protocol to take over. The outbox must be empty.
+    pub fn into_stream(self) -> Rewound {
+        Rewound { unread: self.inbox, rest: self.transport }
     }
 
     /// Sends a FIN once the outbox is empty.

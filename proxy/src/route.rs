@@ -5,7 +5,7 @@ use std::{net::IpAddr, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::{
-    Category, Edit, Failure, Opening, Origin, Scheme, Side, Via,
+    Category, Edit, Failure, Opening, Origin, Parents, Scheme, Side, Via,
     http1::{RequestHead, is_proxy_field},
 };
 
@@ -23,6 +23,8 @@ pub(crate) struct Router {
     pub upstreams: Vec<Upstream>,
     pub token: Option<String>,
     pub allowed_hosts: Vec<String>,
+    pub is_also_base_url: bool,
+    pub parents: Arc<Parents>,
     pub listener: std::net::SocketAddr,
 }
 
@@ -94,7 +96,15 @@ impl Router {
             }
         };
         opening.edits.extend(request.has_proxy_fields.then_some(Edit::ProxyHeaders));
-        let head = if opening.edits.is_empty() { head.to_vec() } else { edit(head, request, &opening.target, host) };
+        let head = match if origin.scheme == Scheme::Http { self.parents.of(&origin)? } else { None } {
+            Some(parent) => {
+                opening.edits.push(Edit::ParentProxy);
+                let url = [origin.to_string().as_bytes(), &opening.target].concat();
+                edit(head, request, &url, host, &parent.authorization)
+            }
+            None if opening.edits.is_empty() => head.to_vec(),
+            None => edit(head, request, &opening.target, host, b""),
+        };
         Ok(Plan::Forward { origin, head })
     }
 
@@ -107,7 +117,7 @@ impl Router {
         let mounted = || self.mounted_at(target).is_some_and(|upstream| !upstream.mount.is_empty());
         origin.port == self.listener.port()
             && same_host
-            && (target.starts_with(b"/api/") || target.starts_with(b"/v1/") || mounted())
+            && (self.is_also_base_url || target.starts_with(b"/api/") || target.starts_with(b"/v1/") || mounted())
     }
 
     fn mounted_at(&self, target: &[u8]) -> Option<&Upstream> {
@@ -182,7 +192,7 @@ fn fields<'a>(head: &'a [u8], name: &'a str) -> impl Iterator<Item = &'a [u8]> {
 }
 
 /// Splices the edits into the head, so that every other byte stays as it was.
-fn edit(head: &[u8], request: &RequestHead, target: &[u8], host: Option<String>) -> Vec<u8> {
+fn edit(head: &[u8], request: &RequestHead, target: &[u8], host: Option<String>, added: &[u8]) -> Vec<u8> {
     let mut edited = [&head[..request.target.start], target].concat();
     for line in head[request.target.end..].split_inclusive(|&byte| byte == b'\n').filter(|line| !is_proxy_field(line)) {
         match host.as_ref().zip(field_value(line, "host")) {
@@ -190,6 +200,7 @@ fn edit(head: &[u8], request: &RequestHead, target: &[u8], host: Option<String>)
                 let end = line.trim_ascii_end().len();
                 edited.extend([&line[..end - old.len()], host.as_bytes(), &line[end..]].concat());
             }
+            None if line.trim_ascii().is_empty() => edited.extend([added, line].concat()),
             None => edited.extend_from_slice(line),
         }
     }

@@ -1,8 +1,10 @@
 //! The listener: accepting within the limits, and stopping.
 
 use std::{
+    collections::HashSet,
     io,
     pin::pin,
+    sync::Mutex,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
@@ -16,10 +18,13 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{Sink, Upstream, dial::Dialer, peer::Peer, relay::Relay, route::Router};
+use crate::{
+    Interception, Parents, Scheme, Sink, Trust, Upstream, dial::Dialer, peer::Peer, relay::Relay, route::Router,
+};
 
 /// Connections past the limit that are accepted only to be told so.
 const REFUSALS_AT_ONCE: usize = 16;
+const DISTINCT_WARNINGS: usize = 100;
 
 #[derive(Clone, Debug)]
 pub struct Limits {
@@ -40,6 +45,11 @@ pub struct Options {
     pub token: Option<String>,
     /// Lower-case `Host` names to accept, besides local ones, for an upstream that is not on loopback.
     pub allowed_hosts: Vec<String>,
+    /// Clients were given both our base URL and our proxy variables, so asking the proxy for itself is no mistake.
+    pub is_also_base_url: bool,
+    pub trust: Trust,
+    pub parents: Parents,
+    pub interception: Option<Interception>,
 }
 
 /// What all connections share.
@@ -48,14 +58,24 @@ pub(crate) struct Shared<S> {
     pub router: Router,
     pub dialer: Dialer,
     pub limits: Limits,
+    pub interception: Option<Interception>,
     pub stopping: AtomicBool,
+    warned: Mutex<HashSet<String>>,
     busy: Arc<AtomicUsize>,
 }
 
 /// Held while a connection has something under way, which stopping waits for.
 pub(crate) struct Busy(Arc<AtomicUsize>);
 
-impl<S> Shared<S> {
+impl<S: Sink> Shared<S> {
+    /// For what a client will run into again on every retry.
+    pub fn warn_once(&self, message: String) {
+        if self.warned.lock().is_ok_and(|mut warned| warned.len() < DISTINCT_WARNINGS && warned.insert(message.clone()))
+        {
+            self.sink.warn(message);
+        }
+    }
+
     pub fn busy(&self) -> Busy {
         self.busy.fetch_add(1, Relaxed);
         Busy(self.busy.clone())
@@ -71,11 +91,24 @@ impl Drop for Busy {
 /// Proxies until `stop` completes. When this returns, every tap has been dropped.
 pub async fn serve<S: Sink>(listener: TcpListener, options: Options, sink: S, stop: impl Future) -> io::Result<()> {
     let address = listener.local_addr()?;
-    let Options { upstreams, limits, token, allowed_hosts } = options;
+    let Options { upstreams, limits, token, allowed_hosts, is_also_base_url, trust, mut parents, interception } =
+        options;
+    let named = upstreams.iter().map(|upstream| &*upstream.origin);
+    parents.direct.extend(named.filter(|origin| origin.is_loopback() && origin.scheme == Scheme::Http).cloned());
+    let parents = Arc::new(parents);
     let shared = Arc::new(Shared {
         sink,
-        router: Router { upstreams, token, allowed_hosts, listener: address },
-        dialer: Dialer { listener: address },
+        router: Router {
+            upstreams,
+            token,
+            allowed_hosts,
+            is_also_base_url,
+            parents: parents.clone(),
+            listener: address,
+        },
+        dialer: Dialer { listener: address, trust, parents },
+        interception,
+        warned: Mutex::default(),
         limits,
         stopping: AtomicBool::new(false),
         busy: Arc::default(),

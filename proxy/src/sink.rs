@@ -38,10 +38,15 @@ pub struct Opening {
     pub protocol: Protocol,
 }
 
+/// The SHA-256 of a certificate's DER.
+pub type Fingerprint = [u8; 32];
+
 #[derive(Clone, Copy, Debug)]
 pub enum Report<'a> {
     /// One read's worth of a message: `parts` divide `bytes`, in order.
     Arrived { direction: Direction, bytes: &'a [u8], parts: &'a [(Part, usize)] },
+    /// The origin was reached over TLS, and proved to hold this certificate.
+    Secured(Fingerprint),
     /// The message is over. Each direction ends once, in either order.
     Ended { direction: Direction, ending: &'a Ending },
     /// Bytes of a tunnel or an upgraded connection, after a response whose [`Ending::sequel`] announced it.
@@ -60,7 +65,7 @@ pub enum Direction {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
-    /// A whole head.
+    /// A whole head. In HTTP/2, its decoded fields written as lines.
     Head,
     /// A whole 1xx head that is not the answer.
     Interim,
@@ -138,6 +143,12 @@ words! { Side { Client = "client", Upstream = "upstream", Recorder = "recorder" 
 words! {
     Category {
         Unreachable = "unreachable",
+        /// The origin's certificate could not be verified.
+        BadCertificate = "bad-certificate",
+        /// The client did not accept ours.
+        CertificateRejected = "certificate-rejected",
+        /// A TLS handshake failed for any other reason.
+        Handshake = "handshake",
         /// The peer closed before the message was whole.
         Cut = "cut",
         Reset = "reset",
@@ -161,7 +172,7 @@ words! {
 }
 words! {
     /// The only ways in which a forwarded request differs from the one received.
-    Edit { OriginForm = "origin-form", ProxyHeaders = "proxy-headers", PathPrefix = "path-prefix", Host = "host" }
+    Edit { OriginForm = "origin-form", ProxyHeaders = "proxy-headers", PathPrefix = "path-prefix", Host = "host", ParentProxy = "parent-proxy" }
 }
-words! { #[derive(Default)] Protocol { #[default] Http1 = "http/1" } }
-words! { Carried { Opaque = "opaque", Http = "http", Upgraded = "upgraded" } }
+words! { #[derive(Default)] Protocol { #[default] Http1 = "http/1", Http2 = "http/2" } }
+words! { Carried { Opaque = "opaque", Http = "http", Intercepted = "intercepted", Upgraded = "upgraded" } }

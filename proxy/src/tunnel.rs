@@ -3,28 +3,63 @@
 use std::{future::poll_fn, sync::Arc, time::Duration};
 
 use crate::{
-    Carried, Category, Direction, Failure, Origin, Report, Scheme, Side, Tap,
+    Carried, Category, Direction, Failure, Origin, Report, Scheme, Side, Sink, Tap,
     peer::{End, Peer, ready_if},
+    server::Shared,
 };
 
 /// How long bytes that could still become a request line are held, before they pass as something else.
 const SNIFF_TIME: Duration = Duration::from_millis(500);
 const LONGEST_FIRST_LINE: usize = 64 << 10;
 
-/// A tunnel that turned out to carry HTTP/1.
+/// A tunnel that turned out to carry HTTP.
 pub(crate) struct Http {
     pub client: Peer,
     pub far: Peer,
     pub origin: Arc<Origin>,
+    pub is_http2: bool,
 }
 
 /// Serves a new tunnel to its end, unless it carries HTTP.
-pub(crate) async fn open(tap: impl Tap, origin: &Origin, mut client: Peer, mut far: Peer) -> Option<Http> {
+pub(crate) async fn open<S: Sink>(
+    shared: &Shared<S>,
+    tap: S::Tap,
+    origin: &Origin,
+    mut client: Peer,
+    mut far: Peer,
+) -> Option<Http> {
     client.flush().await;
-    poll_fn(|cx| {
-        ready_if(!client.inbox.is_empty() || client.ended.is_some() || client.poll_fill(cx) || far.poll_fill(cx))
-    })
-    .await;
+    first_bytes(&mut client, &mut far).await;
+    let (mut scheme, mut carried, mut is_http2) = (Scheme::Http, Carried::Http, false);
+    if let Some(interception) = &shared.interception
+        && let Some(hello) = interception.hello(origin, &mut client).await
+    {
+        (scheme, carried) = (Scheme::Https, Carried::Intercepted);
+        match interception.open(hello, &shared.dialer.trust, client, far).await {
+            Ok(opened) => (client, far, is_http2) = (opened.client, opened.far, opened.is_http2),
+            Err(failure) => {
+                shared.warn_once(failure.to_string());
+                let _ = tap.report(Report::Closed { carried, failure: Some(&failure) }).await;
+                return None;
+            }
+        }
+        tap.report(Report::Secured(far.certificate?)).await.ok()?;
+    }
+    if !is_http2 && !starts_with_request(&mut client, &mut far).await {
+        pipe(tap, client, far, Carried::Opaque).await;
+        return None;
+    }
+    tap.report(Report::Closed { carried, failure: None }).await.ok()?;
+    Some(Http { client, far, origin: Arc::new(Origin { scheme, ..origin.clone() }), is_http2 })
+}
+
+async fn first_bytes(client: &mut Peer, far: &mut Peer) {
+    let has_spoken = |peer: &Peer| !peer.inbox.is_empty() || peer.ended.is_some();
+    poll_fn(|cx| ready_if(has_spoken(client) || has_spoken(far) || client.poll_fill(cx) || far.poll_fill(cx))).await;
+}
+
+async fn starts_with_request(client: &mut Peer, far: &mut Peer) -> bool {
+    first_bytes(client, far).await;
     let far_spoke_first = !far.inbox.is_empty() || far.ended.is_some();
     let sniff = async {
         loop {
@@ -35,12 +70,7 @@ pub(crate) async fn open(tap: impl Tap, origin: &Origin, mut client: Peer, mut f
             }
         }
     };
-    if tokio::time::timeout(SNIFF_TIME, sniff).await != Ok(true) {
-        pipe(tap, client, far, Carried::Opaque).await;
-        return None;
-    }
-    tap.report(Report::Closed { carried: Carried::Http, failure: None }).await.ok()?;
-    Some(Http { client, far, origin: Arc::new(Origin { scheme: Scheme::Http, ..origin.clone() }) })
+    tokio::time::timeout(SNIFF_TIME, sniff).await == Ok(true)
 }
 
 /// `None` while it is too early to tell.

@@ -38,6 +38,8 @@ pub struct Message {
     pub framing: Option<Artifact>,
     pub codings: Vec<Coding>,
     pub masked: bool,
+    /// The head is HTTP/2's fields written as lines, and not bytes from the wire.
+    pub is_decoded: bool,
     /// Bytes that could not be parsed, of which only the count was kept.
     pub unparsed: u64,
 }
@@ -67,6 +69,7 @@ impl Detail {
             framing: event.artifact("framing"),
             codings: event.facts.texts("coding").map(|word| Coding::from_word(word.as_bytes())).collect(),
             masked: event.facts.flag("masked"),
+            is_decoded: event.facts.text("head_form").is_some(),
             unparsed: event.facts.count("unparsed").unwrap_or(0),
         })
     }

@@ -11,12 +11,14 @@ mod entry;
 mod filter;
 mod index;
 mod reader;
+mod socket;
 mod when;
 
 pub use detail::{Detail, Message, Side};
 pub use entry::{Entry, Exchange, Gap, Outcome, Run};
 pub use filter::{Filter, Pattern, StatusRange};
 pub use reader::{Follower, Progress, Reader};
+pub use socket::SocketMessage;
 use tapstone_core::Id;
 pub use when::Period;
 

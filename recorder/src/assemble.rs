@@ -7,8 +7,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use tapstone_adapters::process;
 use tapstone_core::{
-    Draft, Micros, Moment, Status, Tag,
+    Draft, Id, Micros, Moment, Status, Tag,
     operations::{ACTOR, GAP},
 };
 use tapstone_proxy::{Direction, Ending, Part};
@@ -18,9 +19,9 @@ use crate::{
     backlog::Pending,
     collect::{Contents, Room},
     exchange::{Exchange, Interruption},
-    queue::{Batch, Loss, Message, Serial, Waiter, What},
+    piece::{Growth, PIECE_AGE, Piece},
+    queue::{Batch, Loss, Message, PROCESS, Serial, Waiter, What},
     reading::Job,
-    stream::{Growth, PIECE_AGE},
 };
 
 /// Under fail-open the queue is left to grow for this long, so that the traffic seldom pays for waking this thread.
@@ -46,6 +47,7 @@ struct Assembler<'a> {
     loss: Option<Loss>,
     loss_known: Instant,
     pieces_due: VecDeque<(Instant, Serial)>,
+    stdio: Option<Piece<'a, 3>>,
     ready: Vec<Pending>,
 }
 
@@ -63,6 +65,7 @@ pub(crate) fn work(shared: &Shared, jobs: SyncSender<Job>) {
         loss: None,
         loss_known: Instant::now(),
         pieces_due: VecDeque::new(),
+        stdio: None,
         ready: Vec::new(),
     };
     let mut batch = Batch::default();
@@ -91,7 +94,7 @@ impl Assembler<'_> {
                         (part, next_bytes(if part == Part::Unparsed { 0 } else { length }), length)
                     }))
                 }
-                What::Streamed { len, .. } => split.push((Part::Body, next_bytes(len), len)),
+                What::Streamed { len, .. } | What::Stdio { len, .. } => split.push((Part::Body, next_bytes(len), len)),
                 _ => {}
             }
             self.take_in(message, &split);
@@ -102,6 +105,9 @@ impl Assembler<'_> {
         batch.parts.clear();
         batch.bytes.clear();
         self.write_old_pieces();
+        if !goes_on {
+            self.write_piece(PROCESS, self.shared.clock.now(), None);
+        }
         let lull = new_loss.is_none() || self.loss_known.elapsed() > LONGEST_UNDECLARED;
         if !goes_on || (lull && self.loss.is_some() && !self.shared.queue.is_failing()) {
             self.declare_gap();
@@ -112,31 +118,40 @@ impl Assembler<'_> {
 
     fn take_in(&mut self, Message { serial, at, what, waiter }: Message, parts: &[(Part, &[u8], usize)]) {
         self.seen_until = at.wall;
-        if let What::Began { opening, masked } = what {
-            let exchange = Exchange::new(self.room, &self.shared.options, Tag(self.ids.u64(..)), at, opening, masked);
-            self.exchanges.insert(serial, Box::new(exchange));
-            self.unwritten.insert(serial, at.wall);
-            return;
-        }
-        let Some(exchange) = self.exchanges.get_mut(&serial) else { return };
-        match what {
-            What::Began { .. } => {}
-            What::Arrived { direction, masked, codings, .. } => exchange.arrived(direction, at, parts, masked, codings),
-            What::Ended { direction, ending } => self.end_message(serial, direction, at, Ok(ending), waiter),
-            What::Streamed { direction, .. } => match exchange.streamed(direction, at, parts[0].1) {
-                Growth::Unremarkable => {}
-                Growth::Started => self.pieces_due.push_back((Instant::now() + PIECE_AGE, serial)),
-                Growth::Full => self.write_piece(serial, at, None),
-            },
-            What::HalfClosed => self.write_piece(serial, at, waiter),
-            What::Closed { carried, failure } => {
+        match (what, self.exchanges.get_mut(&serial)) {
+            (What::Began { opening, masked }, _) => {
+                let exchange =
+                    Exchange::new(self.room, &self.shared.options, Tag(self.ids.u64(..)), at, opening, masked);
+                self.exchanges.insert(serial, Box::new(exchange));
+                self.unwritten.insert(serial, at.wall);
+            }
+            (What::Stdio { stream, .. }, _) => {
+                let growth = self.stdio.get_or_insert_with(|| Piece::new(self.room)).push(stream, at.mono, parts[0].1);
+                self.grew(serial, at, growth);
+            }
+            (What::Process(event), _) => {
+                self.write_piece(serial, at, None);
+                self.emit(serial, *event, false);
+            }
+            (_, None) => {}
+            (What::Secured(certificate), Some(exchange)) => exchange.certificate = Some(Id(certificate)),
+            (What::Arrived { direction, masked, codings, .. }, Some(exchange)) => {
+                exchange.arrived(direction, at, parts, masked, codings)
+            }
+            (What::Ended { direction, ending }, _) => self.end_message(serial, direction, at, Ok(ending), waiter),
+            (What::Streamed { direction, .. }, Some(exchange)) => {
+                let growth = exchange.streamed(direction, at, parts[0].1);
+                self.grew(serial, at, growth);
+            }
+            (What::HalfClosed, _) => self.write_piece(serial, at, waiter),
+            (What::Closed { carried, failure }, Some(exchange)) => {
                 for event in [exchange.piece(at), exchange.close(at, Some(carried), Ok(failure))].into_iter().flatten()
                 {
                     self.emit(serial, event, false);
                 }
                 self.wait_on_last(waiter);
             }
-            What::Dropped(reason) => {
+            (What::Dropped(reason), Some(exchange)) => {
                 let detail = "capture was dropped midway, and the traffic went on";
                 let why = Interruption { status: Status::PartiallyRecorded, category: reason.word(), detail };
                 let [request, response] =
@@ -148,7 +163,7 @@ impl Assembler<'_> {
                 events.push(exchange.abandon(at, why));
                 events.into_iter().for_each(|event| self.emit(serial, event, false));
             }
-            What::Gone => {
+            (What::Gone, Some(exchange)) => {
                 let detail = "tapstone was stopped while the exchange was running";
                 let why = Interruption { status: Status::CollectionFailed, category: "recorder-stopped", detail };
                 for event in [exchange.piece(at), exchange.close(at, None, Err(why))].into_iter().flatten() {
@@ -182,8 +197,28 @@ impl Assembler<'_> {
         self.emit(serial, event, direction == Direction::Response);
     }
 
+    fn grew(&mut self, serial: Serial, at: Moment, growth: Growth) {
+        match growth {
+            Growth::Unremarkable => {}
+            Growth::Started => self.pieces_due.push_back((Instant::now() + PIECE_AGE, serial)),
+            Growth::Full => self.write_piece(serial, at, None),
+        }
+    }
+
+    fn stdio_piece(&mut self, at: Moment) -> Option<Pending> {
+        let (piece, mut contents) = (self.stdio.take()?, Contents::default());
+        let draft = piece.add_to(Draft::new(process::STDIO, process::ACTOR, at), process::STREAMS, &mut contents);
+        let status = if contents.lost { Status::PartiallyRecorded } else { Status::Recorded };
+        Some(Pending::new(draft.status(status).finish(), contents))
+    }
+
     fn write_piece(&mut self, serial: Serial, at: Moment, waiter: Option<Waiter>) {
-        match self.exchanges.get_mut(&serial).and_then(|exchange| exchange.piece(at)) {
+        let piece = if serial == PROCESS {
+            self.stdio_piece(at)
+        } else {
+            self.exchanges.get_mut(&serial).and_then(|exchange| exchange.piece(at))
+        };
+        match piece {
             Some(event) => self.emit(serial, Pending { waiter, ..event }, false),
             None => {
                 let _ = waiter.map(|waiter| waiter.send(()));

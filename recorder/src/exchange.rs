@@ -5,10 +5,10 @@ use tapstone_adapters::{
     model::Api,
 };
 use tapstone_core::{
-    Draft, Moment, Observed, Status, Tag,
+    Draft, Id, Moment, Observed, Status, Tag,
     operations::{self, ABANDONED},
 };
-use tapstone_proxy::{Direction, Edit, Ending, Failure, Opening, Part, Sequel, Side};
+use tapstone_proxy::{Direction, Edit, Ending, Failure, Opening, Part, Protocol, Sequel, Side};
 
 use crate::{
     Keep, Options, Summary,
@@ -31,6 +31,7 @@ pub(crate) struct Exchange<'a> {
     pub bodies: [Option<(Collected, Vec<Coding>)>; 2],
     held: Option<Charge<'a>>,
     pub stream: Option<Box<Stream<'a>>>,
+    pub certificate: Option<Id>,
     status: Option<u16>,
     failure: Option<String>,
 }
@@ -102,6 +103,7 @@ impl<'a> Exchange<'a> {
             bodies,
             held: None,
             stream: None,
+            certificate: None,
             status: None,
             failure: None,
         }
@@ -169,6 +171,7 @@ impl<'a> Exchange<'a> {
         };
         let coded = !message.codings.is_empty();
         let mut draft = draft
+            .fact_if("head_form", (self.opening.protocol == Protocol::Http2).then_some("decoded-fields"))
             .fact_if("masked", message.masked.then_some(true))
             .fact_if("unparsed", (message.unparsed > 0).then_some(message.unparsed))
             .fact_if("coding", coded.then(|| message.codings.iter().map(|coding| coding.word()).collect::<Vec<_>>()));
@@ -209,7 +212,8 @@ impl<'a> Exchange<'a> {
             .fact("status", self.status)
             .fact("elapsed", self.since(at))
             .fact("first_byte", message.first_byte)
-            .fact("first_body", message.first_body);
+            .fact("first_body", message.first_body)
+            .fact_if("certificate", self.certificate);
         let Some(ending) = ending else { return draft };
         self.stream = ending.sequel.map(|sequel| {
             Box::new(Stream::new(if sequel == Sequel::Tunnel { Some(Omitted::Tunnel) } else { self.omitted }))
@@ -273,6 +277,7 @@ impl<'a> Exchange<'a> {
                 model: None,
                 input_tokens: None,
                 output_tokens: None,
+                is_unread_tunnel: false,
             })
         });
         event

@@ -15,6 +15,8 @@ mod commit;
 mod exchange;
 mod notice;
 mod options;
+mod piece;
+mod process;
 mod queue;
 mod reading;
 mod stream;
@@ -27,6 +29,7 @@ use std::{
 
 pub use notice::{Notice, Summary, Totals};
 pub use options::{Keep, Options, Policy, Rule};
+pub use process::Process;
 pub use tap::Sink;
 use tapstone_core::Anchor;
 use tapstone_store::{Clock, Ledger, Writer, WriterOptions};
@@ -96,6 +99,10 @@ impl Recorder {
 
     pub fn sink(&self) -> Sink {
         Sink(self.shared.clone())
+    }
+
+    pub fn process(&self) -> Process {
+        Process(self.shared.clone())
     }
 
     /// Writes what is left and ends the run. Every tap must have been dropped.

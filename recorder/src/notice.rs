@@ -29,6 +29,7 @@ pub struct Summary {
     pub model: Option<String>,
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
+    pub is_unread_tunnel: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,11 +39,13 @@ pub struct Totals {
     pub input_tokens: u64,
     pub output_tokens: u64,
     pub gaps: u64,
+    pub unread_tunnels: u64,
 }
 
 impl Totals {
     pub(crate) fn add(&mut self, summary: &Summary) {
         self.exchanges += 1;
+        self.unread_tunnels += u64::from(summary.is_unread_tunnel);
         self.failed += u64::from(summary.failure.is_some());
         self.input_tokens = self.input_tokens.saturating_add(summary.input_tokens.unwrap_or(0));
         self.output_tokens = self.output_tokens.saturating_add(summary.output_tokens.unwrap_or(0));

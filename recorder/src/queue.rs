@@ -5,11 +5,11 @@ use std::{pin::pin, time::Duration};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tapstone_adapters::http::coding::Coding;
 use tapstone_core::{Micros, Moment};
-use tapstone_proxy::{Carried, Direction, Ending, Failure, Opening, Part};
+use tapstone_proxy::{Carried, Direction, Ending, Failure, Fingerprint, Opening, Part};
 use tapstone_store::Clock;
 use tokio::sync::{Notify, oneshot, watch};
 
-use crate::Policy;
+use crate::{Policy, backlog::Pending};
 
 /// What a message costs besides its bytes.
 const MESSAGE_WEIGHT: usize = 256;
@@ -19,6 +19,8 @@ pub(crate) type Waiter = oneshot::Sender<()>;
 
 /// Exchanges are numbered in the order in which they enter the queue.
 pub(crate) type Serial = u64;
+/// Stands for the run's command, which is no exchange.
+pub(crate) const PROCESS: Serial = Serial::MAX;
 
 pub(crate) struct Message {
     pub serial: Serial,
@@ -49,6 +51,7 @@ pub(crate) enum What {
         direction: Direction,
         len: usize,
     },
+    Secured(Fingerprint),
     HalfClosed,
     Closed {
         carried: Carried,
@@ -58,6 +61,13 @@ pub(crate) enum What {
     Dropped(Reason),
     /// The proxy was stopped under it.
     Gone,
+    /// Of a command's standard stream. Takes the batch's next `len` bytes.
+    Stdio {
+        stream: usize,
+        len: usize,
+    },
+    /// A finished event about the command.
+    Process(Box<Pending>),
 }
 
 #[derive(Default)]

@@ -107,6 +107,7 @@ impl Tap {
                 settle(u8::from(ending.sequel.is_none()));
                 (What::Ended { direction, ending: ending.clone() }, true)
             }
+            Report::Secured(certificate) => (What::Secured(certificate), false),
             Report::HalfClosed => (What::HalfClosed, true),
             Report::Closed { carried, failure } => {
                 settle(1);

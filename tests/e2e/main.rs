@@ -8,6 +8,7 @@ mod limits;
 mod overload;
 mod relay;
 mod retention;
+mod run;
 mod secrets;
 mod support;
 mod tampering;

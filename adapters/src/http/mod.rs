@@ -2,12 +2,13 @@
 //!
 //! **Observes** the bytes of each message as the proxy read them, when they arrived, and how the message ended.
 //! **Takes as declared** nothing: a status or a header is recorded as bytes that were sent, not as being true.
-//! **Cannot see** whether the other side received or used them, who the client was, what is inside a tunnel, or any
-//! traffic that went around the proxy.
+//! **Cannot see** whether the other side received or used them, who the client was, what is inside a tunnel that is not
+//! intercepted, the frames of HTTP/2, or any traffic that went around the proxy.
 
 pub mod coding;
 pub mod framing;
 mod head;
+pub mod websocket;
 
 pub use head::Head;
 use tapstone_core::{Observed, Operation};

@@ -75,7 +75,7 @@ enum Exit<T> {
     /// Both sockets are to be reset.
     Abort(Failure),
     Upgraded(T),
-    Connected(T, Arc<Origin>, Peer),
+    Connected(T, Arc<Origin>, Box<Peer>),
 }
 
 type Flow<S> = Result<(), Exit<<S as Sink>::Tap>>;
@@ -131,8 +131,12 @@ impl<S: Sink> Relay<S> {
                     return Box::pin(tunnel::pipe(tap, self.client, link.peer, crate::Carried::Upgraded)).await;
                 }
                 Exit::Connected(tap, origin, far) => {
-                    let opened = Box::pin(tunnel::open(tap, &origin, self.client, far)).await;
-                    let Some(tunnel::Http { client, far, origin }) = opened else { return };
+                    let opened = Box::pin(tunnel::open(&self.shared, tap, &origin, self.client, *far)).await;
+                    let Some(tunnel::Http { client, far, origin, is_http2 }) = opened else { return };
+                    if is_http2 {
+                        self.busy = None;
+                        return Box::pin(crate::http2::relay(self.shared, origin, client, far)).await;
+                    }
                     self = Self::new(self.shared, client, false);
                     self.upstream = Some(Link { origin: origin.clone(), peer: far, doomed: true });
                     self.tunnel = Some(origin);

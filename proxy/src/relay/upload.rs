@@ -169,7 +169,13 @@ impl<S: Sink> Relay<S> {
                 Ok(link) => {
                     link.peer.outbox.extend_from_slice(&head);
                     link.doomed |= request.as_ref().is_some_and(|request| !request.persistent);
-                    self.exchanges.back_mut().into_iter().for_each(|exchange| exchange.forwarded = true);
+                    let certificate = link.peer.certificate;
+                    if let Some(exchange) = self.exchanges.back_mut() {
+                        exchange.forwarded = true;
+                        if let Some(certificate) = certificate {
+                            exchange.tap.report(Report::Secured(certificate)).await?;
+                        }
+                    }
                     let offers_upgrade = request.is_some_and(|request| request.offers_upgrade);
                     self.upload = Upload::Body { body, forward: true, offers_upgrade };
                     return Ok(true);
@@ -225,7 +231,7 @@ impl<S: Sink> Relay<S> {
                 Err(self
                     .exchanges
                     .pop_front()
-                    .map_or(Exit::Done, |exchange| Exit::Connected(exchange.tap, origin, far)))
+                    .map_or(Exit::Done, |exchange| Exit::Connected(exchange.tap, origin, Box::new(far))))
             }
             Err(failure) => {
                 self.answer(failure).await;

@@ -140,7 +140,10 @@ fn a_failure_at_any_step_is_undone_and_the_retry_is_durable() {
                 );
             }
             match (action, (failing..failing + in_a_row).contains(&step)) {
-                ("sync", false) => return Ok(seen.borrow_mut().sync(path)),
+                ("sync", false) => {
+                    seen.borrow_mut().sync(path);
+                    return Ok(());
+                }
                 (_, false) => return Ok(()),
                 ("sync", true) => seen.borrow_mut().lose_unsynced(path),
                 ("write", true) if path.extension().is_some() => {

@@ -1,0 +1,84 @@
+//! `tapstone sessions`, and `show` for a run.
+
+use std::io::Write;
+
+use bytesize::ByteSize;
+use serde_json::{Value, json};
+use tapstone_adapters::process::STREAMS;
+use tapstone_config::Settings;
+use tapstone_query::{Detail, Entry, Reader, Run};
+
+use super::{filters::Filters, show::field};
+use crate::{exit::Result, text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// One JSON object a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+pub fn main(settings: &Settings, args: &Args) -> Result {
+    let filter = args.filters.read()?;
+    super::with_reader(settings, |reader, out| {
+        for entry in reader.gaps_and_runs()?.iter().filter(|entry| filter.covers(entry)) {
+            let Entry::Run(run) = entry else { continue };
+            let detail = reader.detail(entry)?;
+            if args.json {
+                text::json(out, &as_json(reader, &detail)?)?;
+                continue;
+            }
+            let (command, session) =
+                (command_line(reader, &detail)?.unwrap_or_default(), run.session.as_deref().unwrap_or("-"));
+            let line = format!("{session:<14}  {:<24}  {}", outcome(reader, run), text::shortened(&command, 100));
+            writeln!(
+                out,
+                "{}  {}  {}",
+                text::short_id(run.id),
+                text::local_time(run.time),
+                text::inline(line.trim_end())
+            )?;
+        }
+        Ok(())
+    })
+}
+
+pub fn as_json(reader: &mut Reader, detail: &Detail) -> Result<Value> {
+    let mut object = json!(detail.entry.json());
+    object["argv"] = json!(reader.command(detail)?);
+    Ok(object)
+}
+
+pub fn print(reader: &mut Reader, out: &mut dyn Write, run: &Run, detail: &Detail) -> Result<()> {
+    field(out, "run", [Some(run.id.to_string())])?;
+    field(
+        out,
+        "time",
+        [Some(text::local_time(run.time)), run.until.map(|until| format!("until {}", text::local_time(until)))],
+    )?;
+    field(out, "session", [run.session.clone()])?;
+    field(out, "declared", [command_line(reader, detail)?])?;
+    field(out, "outcome", [Some(outcome(reader, run))])?;
+    let size = |stream| {
+        let bytes: u64 = detail.artifacts(stream).iter().map(|artifact| artifact.len).sum();
+        (bytes > 0).then(|| format!("{} of {stream}", ByteSize(bytes)))
+    };
+    field(out, "captured", STREAMS.map(size))
+}
+
+fn command_line(reader: &mut Reader, detail: &Detail) -> Result<Option<String>> {
+    Ok(reader.command(detail)?.map(|argv| argv.iter().map(|word| text::shell_word(word)).collect::<Vec<_>>().join(" ")))
+}
+
+fn outcome(reader: &Reader, run: &Run) -> String {
+    let count = match run.exchanges {
+        Some(count) => text::count(count, "exchange"),
+        None if reader.unsettled_runs().contains(&(run.id, true)) => "recording".into(),
+        None => "interrupted".into(),
+    };
+    let exit =
+        run.exit_code.map(|code| format!(", exit {code}")).or(run.signal.map(|signal| format!(", signal {signal}")));
+    count + &exit.unwrap_or_default()
+}

@@ -1,0 +1,108 @@
+//! Settings, in the terms of the proxy and the recorder.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use tapstone_adapters::mask::{Headers, Masker};
+use tapstone_config::{self as config, Settings, Sources};
+use tapstone_proxy::{Interception, Limits, Origin, Parents, Scheme, Trust};
+use tapstone_recorder::{Keep, Policy, Rule};
+
+use super::{ca, listener::Listener};
+use crate::{
+    exit::{Result, Usage, usage},
+    text,
+};
+
+const MAX_PEM_BYTES: u64 = 16 << 20;
+
+pub fn proxy(
+    settings: &Settings,
+    sources: &Sources,
+    listener: &Listener,
+    upstreams: &[config::Upstream],
+) -> Result<tapstone_proxy::Options> {
+    let upstream = |config::Upstream { name, address }: &config::Upstream| {
+        let scheme = if address.https { Scheme::Https } else { Scheme::Http };
+        tapstone_proxy::Upstream {
+            mount: name.as_ref().map(|name| format!("/{name}")).unwrap_or_default(),
+            origin: Arc::new(Origin { scheme, host: address.host.clone(), port: address.port }),
+            prefix: address.prefix.clone(),
+        }
+    };
+
+    let machine = rustix::system::uname().nodename().to_string_lossy().to_ascii_lowercase();
+    let mut trust = Trust::default();
+    if let Some(path) = &settings.upstream_ca {
+        trust.add_pem(&config::read_text(path, MAX_PEM_BYTES)?, path).map_err(|error| Usage(error.to_string()))?;
+    }
+    let interception = match settings.intercept.as_deref() {
+        None | Some([]) => None,
+        Some(hosts) => Some(Interception::new(ca::open(settings)?, hosts)),
+    };
+    Ok(tapstone_proxy::Options {
+        upstreams: upstreams.iter().map(upstream).collect(),
+        limits: Limits {
+            max_head: settings.max_head as usize,
+            max_connections: settings.max_connections,
+            head_timeout: settings.head_timeout,
+            idle_timeout: settings.idle_timeout,
+            grace: settings.stop_grace,
+        },
+        token: settings.proxy_token.clone().or_else(|| new_token(listener)),
+        allowed_hosts: settings.allow_hosts.iter().cloned().chain([machine]).collect(),
+        is_also_base_url: false,
+        trust,
+        parents: parents(sources, listener.address)?,
+        interception,
+    })
+}
+
+pub fn recorder(settings: &Settings) -> tapstone_recorder::Options {
+    let headers = match settings.headers {
+        config::Headers::Masked => Headers::Masked,
+        config::Headers::Exact => Headers::Exact,
+        config::Headers::Names => Headers::Names,
+    };
+    let rule = |rule: &config::Retention| {
+        Rule::new(&rule.host, &rule.path, if rule.keeps_content { Keep::Content } else { Keep::Digest })
+    };
+    tapstone_recorder::Options {
+        policy: match settings.policy {
+            config::Policy::FailOpen => Policy::FailOpen { max_stall: settings.max_stall },
+            config::Policy::FailClosed => Policy::FailClosed,
+        },
+        masker: Masker::new(headers, &settings.mask),
+        rules: settings.retention.iter().map(rule).collect(),
+        max_body: settings.max_body,
+        memory: settings.memory as usize,
+        seal_at: settings.seal_at,
+        session: settings.session.clone(),
+    }
+}
+
+/// The proxies that our own environment names. One that is ourselves is left out.
+fn parents(sources: &Sources, listener: SocketAddr) -> Result<Parents> {
+    let first = |names: [&'static str; 4]| names.into_iter().find_map(|name| Some((name, sources.variable(name)?)));
+    let usable = |found: Option<(&str, &str)>| {
+        let Some((name, value)) = found else { return Ok(String::new()) };
+        let Some((host, port)) = Parents::address(value) else {
+            return usage(format!(
+                "{name} is not a proxy's URL; write http://HOST:PORT, with any odd characters of a password as %XX, or unset it"
+            ));
+        };
+        if (config::Address { https: false, host, port, prefix: String::new() }).leads_to(listener) {
+            text::note(format!("{name} names tapstone itself, so tapstone does not follow it"));
+            return Ok(String::new());
+        }
+        Ok(value.into())
+    };
+    let http = usable(first(["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]))?;
+    let https = usable(first(["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]))?;
+    Ok(Parents::new(&http, &https, sources.variable("no_proxy").or(sources.variable("NO_PROXY")).unwrap_or_default()))
+}
+
+/// For a listener beyond loopback, which must not proxy for just anyone.
+pub fn new_token(listener: &Listener) -> Option<String> {
+    let is_exposed = !listener.address.ip().to_canonical().is_loopback();
+    is_exposed.then(|| format!("{}{}", tapstone_store::random_tag(), tapstone_store::random_tag()))
+}

@@ -1,0 +1,109 @@
+//! `tapstone run`.
+
+use std::{
+    ffi::OsString,
+    io,
+    net::Ipv4Addr,
+    os::unix::ffi::OsStrExt,
+    process::{Command, ExitCode, Stdio},
+};
+
+use anyhow::Context;
+use tapstone_config::{Policy, Settings, Sources};
+
+use super::{
+    Flags, ca, child, environment, listener::Listener, options, printer::Printer, recording::Recording, stdio::Pumps,
+};
+use crate::{exit::Result, text};
+
+const NOTHING_CAPTURED: &str = "no request came through tapstone. If the command made some, the likely causes are:
+  - it has a fixed address and ignores proxies, as ollama-js does: record Ollama itself with `tapstone ollama`
+  - it sets its own base URL, or clears its environment
+  - the requests come from a container, or from a server that was already running";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also record its stdin, stdout and stderr. They then pass through pipes, not the terminal
+    #[arg(long)]
+    capture_stdio: bool,
+    /// Print a line for each exchange, on stderr
+    #[arg(long, short, conflicts_with = "quiet")]
+    verbose: bool,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
+    let session =
+        settings.session.get_or_insert_with(|| format!("run-{}", text::short_id(tapstone_store::random_tag()))).clone();
+    settings.intercept.get_or_insert_with(|| environment::MODEL_HOSTS.map(Into::into).into());
+    let address = settings.listen.map_or((Ipv4Addr::LOCALHOST, 0).into(), |listen| listen.0);
+    let listener = Listener::bind(address, &settings, "Leave --listen out, and run takes a free port")?;
+    settings.proxy_token = settings.proxy_token.or_else(|| options::new_token(&listener));
+
+    let mut command = Command::new(&args.command[0]);
+    command.args(&args.command[1..]);
+    if args.capture_stdio {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    }
+    let mut upstreams = listener.upstreams(&settings, sources)?;
+    upstreams.extend(environment::steer(
+        &mut command,
+        sources,
+        listener.local_address(),
+        settings.proxy_token.as_deref(),
+    ));
+    let mut proxy = options::proxy(&settings, sources, &listener, &upstreams)?;
+    proxy.is_also_base_url = true;
+    environment::share_roots(&mut proxy.trust, sources);
+    let intercepts = proxy.interception.is_some();
+    let bundles =
+        intercepts.then(|| environment::add_authority(&mut command, sources, &ca::open(&settings)?)).transpose()?;
+
+    let exchanges = args.verbose.then(|| Printer::start(io::stderr())).transpose()?;
+    let mut recording = Recording::start(&settings, listener, proxy, exchanges)?;
+    recording.prints_totals = !settings.quiet;
+    let process = recording.recorder.process();
+    process.started(&args.command.iter().map(|argument| argument.as_bytes().into()).collect::<Vec<_>>());
+    let mut started = match child::start(&mut command) {
+        Ok(started) => started,
+        Err(code) => {
+            process.exited(None);
+            recording.notes.flush();
+            return Ok(recording.recorder.stop().map(|_| code)?);
+        }
+    };
+    let pumps = Pumps::start(&mut started.child, &process)?;
+    let ((has_exited, watcher), mut ended) = (started.watch()?, None);
+    let stopped = recording.until(has_exited, || {
+        ended = watcher.join().ok().and_then(io::Result::ok);
+        pumps.finish();
+        process.exited(ended.map(|ended| ended.status));
+    });
+    drop(bundles);
+
+    let ended = ended.context("lost track of the command")?;
+    match stopped {
+        Ok(stopped) if stopped.totals.exchanges == 0 && stopped.totals.gaps == 0 => text::warn(NOTHING_CAPTURED),
+        Ok(_) if settings.quiet => {}
+        Ok(stopped) => {
+            if let count @ 1.. = stopped.totals.unread_tunnels {
+                text::note(format!(
+                    "{} passed unread; --intercept HOST records the HTTPS inside",
+                    text::count(count, "tunnel")
+                ));
+            }
+            text::note(format!("to list them: tapstone log --session {}", text::shell_word(&session)));
+        }
+        Err(error) => {
+            text::note(error);
+            if settings.policy == Policy::FailClosed && ended.status.success() {
+                return Ok(ExitCode::FAILURE);
+            }
+        }
+    }
+    Ok(ended.mirror())
+}

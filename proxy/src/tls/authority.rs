@@ -1,0 +1,103 @@
+//! The local certificate authority. Nothing trusts it unless it is told to.
+
+use std::{
+    error::Error,
+    fs::{self, DirBuilder, File, Permissions},
+    io::Write,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use jiff::{Timestamp, ToSpan, tz::Offset};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+use rustls::ServerConfig;
+
+use super::TlsError;
+
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    path: PathBuf,
+    pem: String,
+}
+
+impl Authority {
+    /// Reads the key and certificate in `folder`, making them on first use.
+    pub fn open(folder: &Path) -> Result<Self, TlsError> {
+        let advice = "name another folder with --ca-dir, or delete this one to start a new CA";
+        Self::read_or_make(folder)
+            .map_err(|cause| TlsError::new(folder, format!("cannot use the CA here: {cause}; {advice}")))
+    }
+
+    fn read_or_make(folder: &Path) -> Result<Self, Box<dyn Error>> {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let lock = File::open(folder)?;
+        lock.lock()?;
+        let (key_path, path) = (folder.join("ca.key"), std::path::absolute(folder.join("ca.pem"))?);
+        let key = match key_path.exists() {
+            true => KeyPair::from_pem(&fs::read_to_string(&key_path)?)?,
+            false => {
+                let (key, _) = (KeyPair::generate()?, fs::remove_file(&path));
+                publish(&key_path, &key.serialize_pem(), 0o600)?;
+                key
+            }
+        };
+        // Leaves name their issuer from these values, so changing them would break every stored CA.
+        let mut own = CertificateParams::default();
+        let id: String = own.key_identifier(&key).iter().take(4).map(|byte| format!("{byte:02x}")).collect();
+        own.distinguished_name = named(&format!("tapstone local CA {id}"));
+        own.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        own.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        if !path.exists() {
+            publish(&path, &own.self_signed(&key)?.pem(), 0o644)?;
+        }
+        Ok(Self { issuer: Issuer::new(own, key), pem: fs::read_to_string(&path)?, path })
+    }
+
+    /// The file with its certificate.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn pem(&self) -> &str {
+        &self.pem
+    }
+
+    /// Serves one connection as `host`. A new key and certificate cost less than the handshake does.
+    pub(super) fn pose_as(&self, host: &str) -> Result<ServerConfig, Box<dyn Error + Send + Sync>> {
+        let day = |days: i64| {
+            let date = Offset::UTC.to_datetime(Timestamp::now() + (24 * days).hours());
+            rcgen::date_time_ymd(date.year().into(), date.month() as u8, date.day() as u8)
+        };
+        let (key, mut leaf) = (KeyPair::generate()?, CertificateParams::new([host.to_owned()])?);
+        leaf.distinguished_name = named(host.get(..64).unwrap_or(host));
+        (leaf.not_before, leaf.not_after) = (day(-2), day(30));
+        leaf.is_ca = IsCa::ExplicitNoCa;
+        leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        leaf.use_authority_key_identifier_extension = true;
+        let chain = vec![leaf.signed_by(&key, &self.issuer)?.into()];
+        let mut config = ServerConfig::builder_with_provider(super::provider())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, key.into())?;
+        config.send_tls13_tickets = 0;
+        Ok(config)
+    }
+}
+
+fn named(name: &str) -> DistinguishedName {
+    let mut subject = DistinguishedName::new();
+    subject.push(DnType::CommonName, name);
+    subject
+}
+
+fn publish(path: &Path, text: &str, mode: u32) -> std::io::Result<()> {
+    let mut file =
+        tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(path.with_file_name(""))?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
+    Ok(file.persist(path).map(drop)?)
+}

@@ -1,0 +1,146 @@
+use std::{
+    fs,
+    io::Write,
+    process::{Command, Output, Stdio},
+};
+
+use rustix::process::Signal;
+
+use crate::support::{Home, Wire, closed_port, echo_origin, noise, occurrences, ok, origin, post, text};
+
+fn shell(home: &Home, flags: &str, script: &str) -> Command {
+    let mut command = home.command(&format!("run {flags} -- sh -c"));
+    command.arg(script);
+    command
+}
+
+/// Starts `run` on a command that waits, and returns it with the value that it got for `variable`.
+fn waiting(home: &Home, variable: &str, environment: &[(&str, &str)]) -> (crate::support::Running, String) {
+    let mut command = shell(home, "--session s", &format!("echo \"value=${variable}\"; exec sleep 60"));
+    command.envs(environment.iter().copied());
+    let mut running = home.spawn(command);
+    let value = running.wait_for("value=");
+    (running, value)
+}
+
+#[test]
+fn the_exit_code_and_output_are_the_commands_own() {
+    let home = Home::new();
+    for (script, code) in [("echo out", 0), ("echo out; exit 7", 7), ("echo out; kill -9 $$", 137)] {
+        let Output { status, stdout, stderr } = shell(&home, "", script).output().unwrap();
+        assert_eq!((status.code(), text(&stdout)), (Some(code), "out\n".into()));
+        assert!(text(&stderr).contains("no request came through") && text(&stderr).contains("Anchor: "));
+    }
+    assert!(home.fails("run -- no-such-program", 127).contains("no such program"));
+    let endings: Vec<_> =
+        home.objects("sessions").iter().map(|run| (run["exit_code"].as_u64(), run["signal"].as_u64())).collect();
+    assert_eq!(endings, [(Some(0), None), (Some(7), None), (None, Some(9)), (None, None)]);
+    home.text("verify --complete");
+}
+
+#[test]
+fn a_signal_sent_to_tapstone_reaches_the_command() {
+    let home = Home::new();
+    for (signal, name) in [(Signal::TERM, "TERM"), (Signal::INT, "INT"), (Signal::USR1, "USR1")] {
+        let mut running =
+            home.spawn(shell(&home, "", &format!("trap 'exit 42' {name}; echo ready; while sleep 0.02; do :; done")));
+        running.wait_for("ready");
+        running.signal(signal);
+        assert_eq!(running.wait().code(), Some(42));
+    }
+}
+
+#[test]
+fn argv_is_declared_and_masked_and_the_environment_is_never_kept() {
+    let home = Home::new();
+    home.command("run -- true --api-key hunter2 plain").env("PRIVATE", "hunter2").output().unwrap();
+    let run = home.json(&format!("show {}", home.json("sessions")["id"].as_str().unwrap()));
+    assert_eq!(run["argv"], serde_json::json!(["true", "--api-key", "***", "plain"]));
+    let class =
+        |n: usize| format!("{} {}", run["events"][n]["operation"], run["events"][n]["evidence_class"]).replace('"', "");
+    assert_eq!([class(1), class(2)], ["process.started DECLARED", "process.exited OBSERVED"]);
+    assert_eq!(occurrences(&home.ledger(), "hunter2"), 0);
+}
+
+#[test]
+fn standard_streams_pass_as_they_come_and_are_kept_exactly() {
+    let (home, input) = (Home::new(), noise(1, 3 << 20));
+    let mut command = shell(&home, "--capture-stdio --max-stall 60s", "echo first >&2; cat > copy; cat copy");
+    command.stdin(Stdio::piped());
+    let mut running = home.spawn(command);
+    running.wait_for("first");
+    running.child.stdin.take().unwrap().write_all(&input).unwrap();
+    assert!(running.wait().success());
+    let id = home.json("sessions")["id"].as_str().unwrap().to_owned();
+    assert!(home.bytes(&format!("cat {id} stdin")) == input && home.bytes(&format!("cat {id} stdout")) == input);
+    assert_eq!(home.text(&format!("cat {id} stderr")), "first\n");
+    assert!(running.said().contains(&text(&input)));
+}
+
+#[test]
+fn a_base_url_still_leads_where_it_led() {
+    let (home, server) = (
+        Home::new(),
+        origin(|mut wire| {
+            let (head, _) = wire.message();
+            wire.send(ok(head.lines().next().unwrap()));
+        }),
+    );
+    let (mut running, url) =
+        waiting(&home, "OPENAI_BASE_URL", &[("OPENAI_BASE_URL", &format!("http://{server}/gateway/v1"))]);
+    let (address, path) = url["http://".len()..].split_at(url["http://".len()..].find('/').unwrap());
+    assert_ne!(address, server.to_string());
+    let asked = Wire::connect(address.parse().unwrap()).ask(post(&format!("{path}/models"), ""));
+    assert_eq!(asked, (200, "POST /gateway/v1/models HTTP/1.1".into()));
+    running.signal(Signal::TERM);
+    running.wait();
+    assert_eq!(home.json("log --session s")["url"], format!("http://{server}/gateway/v1/models"));
+    assert!(home.objects("log --session other").is_empty());
+}
+
+#[test]
+fn a_cloud_call_never_becomes_a_local_one() {
+    let (home, (asked, heard)) = (Home::new(), std::sync::mpsc::channel());
+    let company = origin(move |mut wire| {
+        asked.send(wire.try_head().unwrap()).unwrap();
+        wire.send("HTTP/1.1 403 No\r\n\r\n");
+    });
+    let environment = [("HTTPS_PROXY", &*format!("http://{company}")), ("OLLAMA_HOST", &echo_origin().to_string())];
+    let (mut running, url) = waiting(&home, "OPENAI_BASE_URL", &environment);
+    let (address, path) = url["http://".len()..].split_at(url["http://".len()..].find('/').unwrap());
+    assert_eq!(Wire::connect(address.parse().unwrap()).ask(post(&format!("{path}/chat/completions"), "{}")).0, 502);
+    assert!(heard.recv().unwrap().starts_with("CONNECT api.openai.com:443 "));
+    running.signal(Signal::TERM);
+    running.wait();
+    assert_eq!(home.json("log")["url"], "https://api.openai.com/v1/chat/completions");
+}
+
+#[test]
+fn a_variable_that_a_dotenv_file_sets_is_left_to_it() {
+    let home = Home::new();
+    fs::write(home.path(".env"), "export OPENAI_BASE_URL=http://localhost:11434/v1\r\n").unwrap();
+    let output = shell(&home, "", "echo ${OPENAI_BASE_URL-unset}").output().unwrap();
+    assert_eq!(text(&output.stdout), "unset\n");
+    assert!(text(&output.stderr).contains("left to .env"));
+}
+
+#[test]
+fn plain_http_goes_through_a_parent_proxy_but_never_through_ourselves() {
+    let home = Home::new();
+    let company = origin(|mut wire| {
+        let (head, _) = wire.message();
+        wire.send(ok(head));
+    });
+    let mut command = home.command("serve --listen :0");
+    command.env("http_proxy", format!("http://me:p%40ss@{company}"));
+    let (_, seen) =
+        home.start(command).connect().ask("GET http://far.invalid/a HTTP/1.1\r\nProxy-Connection: x\r\n\r\n");
+    assert_eq!(seen, "GET http://far.invalid/a HTTP/1.1\r\nProxy-Authorization: Basic bWU6cEBzcw==\r\n\r\n");
+
+    let own = closed_port().1;
+    let mut command = home.command(&format!("serve --listen {own}"));
+    command.env("ALL_PROXY", format!("http://localhost:{}", own.port()));
+    let serve = home.start(command);
+    assert_eq!(serve.connect().ask(post(&format!("http://{}/", echo_origin()), "direct")), (200, "direct".into()));
+    assert!(serve.stop().contains("ALL_PROXY names tapstone itself"));
+}
