@@ -48,6 +48,21 @@ pub enum Command {
     /// Take Ollama's port and run `ollama serve` behind it, to record every local client
     #[command(after_help = "Example:\n  tapstone ollama")]
     Ollama(Box<record::Flags>),
+    /// Find text in prompts, answers and other bodies
+    #[command(after_help = "Example:\n  tapstone search \"connection pool\" --since yesterday")]
+    Search(inspect::search::Args),
+    /// Total the calls, failures and tokens, with speeds
+    #[command(after_help = "Example:\n  tapstone stats --by day")]
+    Stats(inspect::stats::Args),
+    /// Show what changed between two requests
+    #[command(after_help = "Example:\n  tapstone diff last~1 last")]
+    Diff(inspect::diff::Args),
+    /// Verify, then assert what was recorded, as a gate in CI
+    #[command(after_help = "Example:\n  tapstone check --min-calls 1 --no-failures --no-gaps")]
+    Check(evidence::check::Args),
+    /// Serve the recorded answers, with no model present
+    #[command(after_help = "Example:\n  tapstone replay --ledger tests/recordings")]
+    Replay(record::replay::Args),
     /// List the runs, with their sessions and commands
     #[command(after_help = "Example:\n  tapstone sessions --since today")]
     Sessions(inspect::sessions::Args),
@@ -77,6 +92,7 @@ impl Cli {
         let mut flags = match &self.command {
             Command::Serve(flags) | Command::Ollama(flags) => serde_json::json!(flags),
             Command::Run(args) => serde_json::json!(args.flags),
+            Command::Replay(args) => serde_json::json!(args),
             Command::Ca(args) => serde_json::json!(args),
             _ => serde_json::json!({}),
         };

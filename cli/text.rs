@@ -122,9 +122,22 @@ impl Display for ExchangeLine<'_> {
     }
 }
 
-/// One word for a POSIX shell, with exactly this value.
 pub fn shell_word(text: &str) -> String {
-    let is_plain =
-        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./:@%+,".contains(&byte));
-    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    shell_bytes(text.as_bytes())
+}
+
+/// One word for a POSIX shell with exactly this value, and safe to print.
+pub fn shell_bytes(bytes: &[u8]) -> String {
+    if !bytes.is_empty() && bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_./:@%+,".contains(byte)) {
+        return String::from_utf8_lossy(bytes).into_owned();
+    }
+    let printed = |bytes: &[u8]| {
+        format!("'\"$(printf '{}')\"'", bytes.iter().map(|byte| format!("\\{byte:03o}")).collect::<String>())
+    };
+    let quoted = bytes.utf8_chunks().map(|chunk| {
+        let valid =
+            escaped(&chunk.valid().replace('\'', r"'\''"), &['\n'], |letter| printed(letter.to_string().as_bytes()));
+        if chunk.invalid().is_empty() { valid } else { valid + &printed(chunk.invalid()) }
+    });
+    format!("'{}'", quoted.collect::<String>())
 }

@@ -29,7 +29,7 @@ pub struct Filters {
     #[arg(long, value_delimiter = ',')]
     outcome: Vec<Outcome>,
     /// Runs with this --session
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", alias = "session-id")]
     session: Option<String>,
 }
 

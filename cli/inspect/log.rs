@@ -11,7 +11,7 @@ use tapstone_query::{Entry, Exchange, Filter, Follower, Outcome, Reader};
 use super::filters::Filters;
 use crate::{exit::Result, text};
 
-const LAST_PAGE: usize = 50;
+pub const LAST_PAGE: usize = 50;
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]

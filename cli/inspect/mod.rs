@@ -2,14 +2,19 @@
 
 pub mod cat;
 mod conversation;
+mod curl;
+pub mod diff;
 mod filters;
 pub mod log;
+pub mod search;
 pub mod sessions;
 pub mod show;
+pub mod stats;
 mod stream;
 
 use std::io::{self, BufWriter, Write};
 
+pub use filters::Filters;
 use tapstone_config::Settings;
 use tapstone_query::Reader;
 

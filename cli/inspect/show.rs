@@ -25,6 +25,9 @@ pub struct Args {
     /// Also the HTTP heads and the events behind it
     #[arg(long, short)]
     verbose: bool,
+    /// A curl command that repeats the request
+    #[arg(long, conflicts_with_all = ["json", "verbose"])]
+    curl: bool,
     /// One JSON object
     #[arg(long)]
     json: bool,
@@ -34,6 +37,9 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     super::with_reader(settings, |reader, out| {
         let entry = reader.find(&args.id)?;
         let detail = reader.detail(&entry)?;
+        if args.curl {
+            return Ok(writeln!(out, "{}", super::curl::command(reader, &detail, &settings.ledger)?)?);
+        }
         let call = reader.call(&detail)?;
         if args.json {
             return Ok(text::json(out, &as_json(reader, &detail, call.as_ref())?)?);
@@ -130,6 +136,7 @@ fn print_summary(out: &mut dyn Write, exchange: &Exchange, problem: Option<Strin
         Some(exchange.outcome.word().into()),
         exchange.status.map(|status| format!("status {status}")),
         exchange.duration_micros.map(text::duration),
+        exchange.replayed.then(|| "a replay, and not a model's answer".into()),
         first_token.map(|micros| format!("first token after {}", text::duration(micros))),
     ];
     field(out, "outcome", outcome)?;

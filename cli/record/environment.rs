@@ -54,20 +54,43 @@ const BUNDLES: [(&str, Option<&str>); 6] = [
 ];
 const NODE_ROOTS: &str = "NODE_EXTRA_CA_CERTS";
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dotenv {
+    Respect,
+    /// In a replay no call may go where it went before.
+    Override,
+}
+
+/// The start of `path`, if [`steer`] put it there.
+pub fn mount_in(path: &str) -> &str {
+    let first = &path[..path.get(1..).and_then(|rest| rest.find('/')).map_or(0, |slash| slash + 1)];
+    let is_ours = first
+        .strip_prefix("/_")
+        .is_some_and(|mount| BASE_URLS.iter().any(|(name, _)| name.eq_ignore_ascii_case(mount)));
+    if is_ours { first } else { "" }
+}
+
 /// Points the proxy and base-URL variables at `us`. Returns upstreams that take each base URL where it led before.
-pub fn steer(command: &mut Command, sources: &Sources, us: SocketAddr, token: Option<&str>) -> Vec<Upstream> {
+pub fn steer(
+    command: &mut Command,
+    sources: &Sources,
+    us: SocketAddr,
+    token: Option<&str>,
+    dotenv: Dotenv,
+) -> Vec<Upstream> {
+    let is_left_to_dotenv = |name| dotenv == Dotenv::Respect && is_in_dotenv(name, sources);
     let proxy = format!("http://{}{us}", token.map(|token| format!("tapstone:{token}@")).unwrap_or_default());
     command.envs(["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"].map(|name| (name, &proxy)));
     // The user's own exceptions would be traffic that we miss. We apply them on the way out instead.
     command.envs(["no_proxy", "NO_PROXY"].map(|name| (name, us.to_string()))).env("NODE_USE_ENV_PROXY", "1");
-    if !is_left_to_dotenv("OLLAMA_HOST", sources) {
+    if !is_left_to_dotenv("OLLAMA_HOST") {
         command.env("OLLAMA_HOST", format!("http://{us}"));
     }
     // These say where OpenAI's clients go, and a base URL of ours would override or contradict them.
     let has_rival = ["AZURE_OPENAI_ENDPOINT", "OPENAI_API_BASE"].iter().any(|rival| sources.variable(rival).is_some());
     let redirect = |(name, usual): (&'static str, Option<&str>)| {
         let usual = usual.filter(|_| !(has_rival && name == "OPENAI_BASE_URL"));
-        let url = sources.variable(name).or_else(|| usual.filter(|_| !is_left_to_dotenv(name, sources)))?;
+        let url = sources.variable(name).or_else(|| usual.filter(|_| !is_left_to_dotenv(name)))?;
         let Some(mut address) = url.parse::<Address>().ok().filter(|_| url.contains("://")) else {
             text::warn(format!(
                 "{name} is not a plain http or https URL, so only clients that follow a proxy are recorded there"
@@ -82,7 +105,7 @@ pub fn steer(command: &mut Command, sources: &Sources, us: SocketAddr, token: Op
 }
 
 /// A `.env` file does not override what is already set, so setting its variable would change where calls go.
-fn is_left_to_dotenv(name: &str, sources: &Sources) -> bool {
+fn is_in_dotenv(name: &str, sources: &Sources) -> bool {
     let sets_it = |line: &str| {
         let line = line.trim_start().trim_start_matches("export ").trim_start();
         line.strip_prefix(name).is_some_and(|rest| rest.trim_start().starts_with('='))

@@ -1,4 +1,4 @@
-//! The commands that record.
+//! The commands that listen.
 
 pub mod ca;
 mod child;
@@ -9,6 +9,7 @@ pub mod ollama;
 mod options;
 mod printer;
 mod recording;
+pub mod replay;
 pub mod run;
 pub mod serve;
 mod signals;

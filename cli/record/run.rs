@@ -5,6 +5,7 @@ use std::{
     io,
     net::Ipv4Addr,
     os::unix::ffi::OsStrExt,
+    path::PathBuf,
     process::{Command, ExitCode, Stdio},
 };
 
@@ -12,9 +13,13 @@ use anyhow::Context;
 use tapstone_config::{Policy, Settings, Sources};
 
 use super::{
-    Flags, ca, child, environment, listener::Listener, options, printer::Printer, recording::Recording, stdio::Pumps,
+    Flags, ca, child, environment, listener::Listener, options, printer::Printer, recording::Recording, replay,
+    stdio::Pumps,
 };
-use crate::{exit::Result, text};
+use crate::{
+    exit::{Result, usage},
+    text,
+};
 
 const NOTHING_CAPTURED: &str = "no request came through tapstone. If the command made some, the likely causes are:
   - it has a fixed address and ignores proxies, as ollama-js does: record Ollama itself with `tapstone ollama`
@@ -29,23 +34,36 @@ pub struct Args {
     /// Print a line for each exchange, on stderr
     #[arg(long, short, conflicts_with = "quiet")]
     verbose: bool,
+    /// Answer from this ledger, with no model present, and record nothing. --session then chooses among its runs
+    #[arg(long, value_name = "DIR", conflicts_with = "capture_stdio")]
+    replay: Option<PathBuf>,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
     #[command(flatten)]
     pub flags: Flags,
+    #[command(flatten)]
+    matching: replay::Matching,
 }
 
 pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
-    let session =
-        settings.session.get_or_insert_with(|| format!("run-{}", text::short_id(tapstone_store::random_tag()))).clone();
-    settings.intercept.get_or_insert_with(|| environment::MODEL_HOSTS.map(Into::into).into());
     let address = settings.listen.map_or((Ipv4Addr::LOCALHOST, 0).into(), |listen| listen.0);
     let listener = Listener::bind(address, &settings, "Leave --listen out, and run takes a free port")?;
     settings.proxy_token = settings.proxy_token.or_else(|| options::new_token(&listener));
 
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
+    if let Some(ledger) = &args.replay {
+        let mut filter = tapstone_query::Filter::default();
+        filter.session = settings.session.clone();
+        let library = replay::open(ledger, &settings, &args.matching, filter)?;
+        return replay::run(&settings, sources, listener, library, command, args.verbose);
+    } else if args.matching != replay::Matching::default() {
+        return usage("--ignore, --timing and --once are for a replay; add --replay DIR");
+    }
+    let session =
+        settings.session.get_or_insert_with(|| format!("run-{}", text::short_id(tapstone_store::random_tag()))).clone();
+    settings.intercept.get_or_insert_with(|| environment::MODEL_HOSTS.map(Into::into).into());
     if args.capture_stdio {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     }
@@ -55,6 +73,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
         sources,
         listener.local_address(),
         settings.proxy_token.as_deref(),
+        environment::Dotenv::Respect,
     ));
     let mut proxy = options::proxy(&settings, sources, &listener, &upstreams)?;
     proxy.is_also_base_url = true;

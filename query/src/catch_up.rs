@@ -42,6 +42,12 @@ struct Targets {
     bytes: usize,
 }
 
+impl Mark {
+    pub fn head_seq(&self) -> u64 {
+        self.head.map_or(0, |(seq, _)| seq)
+    }
+}
+
 impl Reader {
     /// Runs `step` until it has no more to do, committing now and then. `begin` starts each transaction.
     pub(crate) fn in_turns<T>(
@@ -74,7 +80,7 @@ impl Reader {
         self.snapshot = Snapshot::take(&self.ledger)?;
         let mut state = (self.snapshot.packs(), Targets::default());
         let begin = |reader: &mut Self, (packs, _): &mut (Vec<PackName>, Targets)| {
-            reader.mark = reader.index.values("SELECT value FROM mark", [])?.pop().unwrap_or_default();
+            reader.mark = reader.index.values("SELECT value FROM mark WHERE kind = 1", [])?.pop().unwrap_or_default();
             if !reader.mark_holds() {
                 // Another reader may only have got further than our snapshot.
                 reader.snapshot = Snapshot::take(&reader.ledger)?;
@@ -149,7 +155,7 @@ impl Reader {
         }
         open.values().try_for_each(|row| self.index.put(row))?;
         self.index.db.execute("INSERT OR REPLACE INTO mark VALUES (1, ?)", [index::encode(&self.mark)])?;
-        let done = self.mark.head.map_or(0, |(seq, _)| seq);
+        let done = self.mark.head_seq();
         (self.progress)(Some(Progress {
             stage: "indexing records",
             done,

@@ -115,7 +115,7 @@ impl Reader {
     }
 
     pub(crate) fn read_call(&mut self, detail: &Detail) -> Result<Option<Call>, Error> {
-        let Some(exchange) = detail.entry.as_exchange() else { return Ok(None) };
+        let Some(exchange) = detail.entry.as_exchange().filter(|exchange| !exchange.replayed) else { return Ok(None) };
         let Some(api) = exchange.method.as_deref().and_then(|method| Api::find(method, exchange.path())) else {
             return Ok(None);
         };

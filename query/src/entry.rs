@@ -39,6 +39,10 @@ pub struct Exchange {
     pub finish_reason: Option<String>,
     /// The category of its first failed event.
     pub failure: Option<String>,
+    /// Why a body of it is digest-only, if one is.
+    pub omitted: Option<String>,
+    /// The answer came from `tapstone replay`, and not from a model.
+    pub replayed: bool,
     /// Which model API it is a call to, and of which kind.
     pub api: Option<String>,
     pub kind: Option<String>,
@@ -168,6 +172,8 @@ impl Exchange {
             output_tokens: None,
             finish_reason: None,
             failure: None,
+            omitted: None,
+            replayed: false,
             api: None,
             kind: None,
             streamed: false,
@@ -199,6 +205,8 @@ impl Exchange {
             (self.model, self.finish_reason) = (name(record, "model"), name(record, "finish_reason"));
             (self.input_tokens, self.output_tokens) = (facts.count("input_tokens"), facts.count("output_tokens"));
         }
+        self.omitted = self.omitted.take().or_else(|| name(record, "omitted"));
+        self.replayed |= facts.flag("replayed");
         if !record.is(http::REQUEST) {
             self.duration_micros = facts.count("elapsed").or(self.duration_micros);
         }

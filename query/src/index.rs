@@ -13,11 +13,16 @@ use crate::{Entry, Error};
 const VERSION: u32 = 1;
 
 const TABLES: &str = "
-    CREATE TABLE IF NOT EXISTS mark (only INTEGER PRIMARY KEY, value BLOB NOT NULL);
+    CREATE TABLE IF NOT EXISTS mark (kind INTEGER PRIMARY KEY, value BLOB NOT NULL);
     CREATE TABLE IF NOT EXISTS pack (n INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, goes_on_at INTEGER);
     CREATE TABLE IF NOT EXISTS member (key INTEGER, pack INTEGER, at INTEGER, PRIMARY KEY (key, pack, at)) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS entry (
         seq INTEGER PRIMARY KEY, id BLOB, latest INTEGER NOT NULL, session TEXT, is_exchange INTEGER NOT NULL, value BLOB NOT NULL);
+    CREATE TABLE IF NOT EXISTS passage (hash BLOB PRIMARY KEY, n INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS passage_use (span INTEGER, seq INTEGER, PRIMARY KEY (span, seq)) WITHOUT ROWID;
+    CREATE VIRTUAL TABLE IF NOT EXISTS passage_text
+        USING fts5(text, content = '', detail = none, columnsize = 0, tokenize = 'trigram case_sensitive 1');
+    CREATE VIRTUAL TABLE IF NOT EXISTS trigram USING fts5vocab(passage_text, row);
     CREATE INDEX IF NOT EXISTS entry_id ON entry (id);
     CREATE INDEX IF NOT EXISTS entry_latest ON entry (latest) WHERE is_exchange;
     CREATE INDEX IF NOT EXISTS entry_session ON entry (session) WHERE session IS NOT NULL;
@@ -83,7 +88,10 @@ impl Index {
     }
 
     pub fn clear(&self) -> Result<(), Error> {
-        Ok(self.db.execute_batch("DELETE FROM mark; DELETE FROM pack; DELETE FROM member; DELETE FROM entry;")?)
+        Ok(self.db.execute_batch(
+            "DELETE FROM mark; DELETE FROM pack; DELETE FROM member; DELETE FROM entry; DELETE FROM passage;
+             DELETE FROM passage_use; INSERT INTO passage_text (passage_text) VALUES ('delete-all');",
+        )?)
     }
 
     /// The decoded first column of each row that `sql` selects.

@@ -5,20 +5,30 @@
 //! Content always comes from the ledger, and is hashed again on the way.
 
 mod catch_up;
+mod changes;
+mod check;
 mod content;
 mod detail;
 mod entry;
 mod filter;
 mod index;
+mod passages;
 mod reader;
+mod search;
 mod socket;
+mod stats;
+mod text;
 mod when;
 
+pub use changes::{Change, changes};
+pub use check::{Assertion, Finding, Gate, State};
 pub use detail::{Detail, Message, Side};
 pub use entry::{Entry, Exchange, Gap, Outcome, Run};
 pub use filter::{Filter, Pattern, StatusRange};
 pub use reader::{Follower, Progress, Reader};
+pub use search::{Hit, Terms};
 pub use socket::SocketMessage;
+pub use stats::{Group, GroupBy, Spread, Stats};
 use tapstone_core::Id;
 pub use when::Period;
 

@@ -32,6 +32,7 @@ pub(crate) struct Exchange<'a> {
     held: Option<Charge<'a>>,
     pub stream: Option<Box<Stream<'a>>>,
     pub certificate: Option<Id>,
+    replayed: bool,
     status: Option<u16>,
     failure: Option<String>,
 }
@@ -104,6 +105,7 @@ impl<'a> Exchange<'a> {
             held: None,
             stream: None,
             certificate: None,
+            replayed: false,
             status: None,
             failure: None,
         }
@@ -138,6 +140,9 @@ impl<'a> Exchange<'a> {
                     Part::Head => {
                         line.head();
                         self.status = http::Head(bytes).status().filter(|_| direction == Direction::Response);
+                        if self.status.is_some() && http::Head(bytes).values(http::REPLAY_HEADER).next().is_some() {
+                            (self.replayed, self.api) = (true, None);
+                        }
                         message.head.insert(Collector::beside_body(room)).push(bytes);
                     }
                     Part::Body => {
@@ -213,7 +218,8 @@ impl<'a> Exchange<'a> {
             .fact("elapsed", self.since(at))
             .fact("first_byte", message.first_byte)
             .fact("first_body", message.first_body)
-            .fact_if("certificate", self.certificate);
+            .fact_if("certificate", self.certificate)
+            .fact_if("replayed", self.replayed.then_some(true));
         let Some(ending) = ending else { return draft };
         self.stream = ending.sequel.map(|sequel| {
             Box::new(Stream::new(if sequel == Sequel::Tunnel { Some(Omitted::Tunnel) } else { self.omitted }))

@@ -90,7 +90,10 @@ impl Ledger {
                 if fs::read_dir(root).doing("list", root)?.next().is_none() {
                     // A mounted volume may not be ours to change. Everything in it is private all the same.
                     let _ = fs::set_permissions(root, Permissions::from_mode(0o700));
+                    // Git would otherwise be free to change line ends. This is no evidence, so it needs no sync.
+                    DiskFile::open(root.join(".gitattributes"))?.write_at(b"* -text\n", 0)?;
                 }
+
                 let format = ledger.staging_file("FORMAT")?;
                 format.write_at(format!("{FORMAT_VERSION}\n").as_bytes(), 0)?;
                 format.publish(&ledger.root.join("FORMAT"))?;

@@ -15,6 +15,9 @@ use tapstone_core::{Observed, Operation};
 
 pub const ACTOR: &str = "tapstone:http/v1";
 
+/// Marks an answer from `tapstone replay`, so that no recorder in front of it takes that for a model's.
+pub const REPLAY_HEADER: &str = "tapstone-replay";
+
 pub const REQUEST: Operation<Observed> = Operation::new("http.request");
 pub const RESPONSE: Operation<Observed> = Operation::new("http.response");
 /// Part of an upgraded connection.

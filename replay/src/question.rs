@@ -1,0 +1,96 @@
+//! A request, reduced to what matters for matching.
+
+use serde_json::{Map, Value};
+use tapstone_adapters::{http::as_text, mask::Masker};
+use tapstone_core::Id;
+
+/// A larger body is matched by its hash alone.
+pub(crate) const LARGEST_READ: u64 = 64 << 20;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Question {
+    pub method: String,
+    pub path: String,
+    pub query: Value,
+    /// JSON as itself, other text as a string, and anything else as its hash.
+    pub body: Value,
+}
+
+/// What is left out of a match.
+pub(crate) struct Rules {
+    pub masker: Masker,
+    ignored: Vec<Vec<String>>,
+}
+
+impl Rules {
+    /// Each of `ignored` is a name at any depth, or a path from the top such as `options.seed` or `messages.*.id`.
+    pub fn new(ignored: &[String], masked: &[String]) -> Self {
+        let steps = |path: &String| {
+            path.split(['.', '/', '[', ']']).filter(|step| !["", "$"].contains(step)).map(Into::into).collect()
+        };
+        Self { masker: Masker::new(Default::default(), masked), ignored: ignored.iter().map(steps).collect() }
+    }
+
+    fn ignores(&self, path: &[String]) -> bool {
+        self.ignored.iter().any(|ignored| match &ignored[..] {
+            [name] => path.last() == Some(name),
+            steps => steps.len() == path.len() && steps.iter().zip(path).all(|(step, at)| step == at || step == "*"),
+        })
+    }
+
+    fn normalise(&self, value: &mut Value, path: &mut Vec<String>) {
+        let mut keeps = |step: String, inner: &mut Value| {
+            path.push(step);
+            self.normalise(inner, path);
+            let keeps = !self.ignores(path);
+            path.pop();
+            keeps
+        };
+        match value {
+            Value::Object(members) => {
+                members.retain(|key, inner| keeps(key.clone(), inner));
+                members.sort_keys();
+            }
+            Value::Array(items) => {
+                let mut positions = 0..;
+                items.retain_mut(|inner| keeps(positions.next().unwrap_or(0).to_string(), inner));
+            }
+            // Python writes 1.0 where JavaScript writes 1.
+            Value::Number(number) if number.is_f64() => {
+                if let Some(whole) = number.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < 1e15) {
+                    *value = (whole as i64).into();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// `decoded` is the body without its content coding, if that could be had.
+    pub fn question(&self, method: &str, target: &str, decoded: Option<&[u8]>, hash: Id) -> Question {
+        let target = String::from_utf8_lossy(&self.masker.urls(target.as_bytes())).into_owned();
+        let (path, query) = target.split_once('?').unwrap_or((&target, ""));
+        let mut parameters = Map::new();
+        for (name, value) in
+            query.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "")))
+        {
+            let all = parameters
+                .get(name)
+                .and_then(Value::as_str)
+                .map_or(value.into(), |earlier| format!("{earlier}&{value}"));
+            parameters.insert(name.into(), all.into());
+        }
+        let text = decoded.and_then(|bytes| as_text(bytes).filter(|text| text.len() == bytes.len()));
+        let body = text.map_or(hash.to_string().into(), |text| serde_json::from_str(text).unwrap_or(text.into()));
+        let [query, body] = [parameters.into(), body].map(|mut value: Value| {
+            self.normalise(&mut value, &mut Vec::new());
+            value
+        });
+        Question { method: method.into(), path: path.into(), query, body }
+    }
+}
+
+impl Question {
+    pub fn key(&self) -> Id {
+        Id::of(format!("{} {}\n{}\n{}", self.method, self.path, self.query, self.body).as_bytes())
+    }
+}
