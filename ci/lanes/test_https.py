@@ -127,6 +127,13 @@ def test_a_client_that_rejects_our_certificate_leaves_a_failure_and_a_hint(tapst
     assert stat.S_IMODE(ours.with_name("ca.key").stat().st_mode) == 0o600 and tapstone.ledger not in ours.parents
 
 
+def test_intercepted_https_is_replayed(tapstone, origin, clients):
+    tapstone("run", "--intercept", "localhost", "--upstream-ca", "root.pem", "--", *clients["curl-2"], origin)
+    tapstone.close()
+    for command in clients.values():
+        assert tapstone("run", "--replay", "ledger", "--", *command, origin).stdout == "hello"
+
+
 def test_named_https_upstreams_share_one_listener(tapstone, python, origin, fingerprint):
     own = start_origin(tapstone, python, "own")
     tapstone.run("sh", "-c", "cat root.pem own.pem > both.pem")

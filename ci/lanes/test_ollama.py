@@ -41,7 +41,7 @@ def test_the_cli_the_sdk_and_curl_are_recorded_and_any_changed_byte_is_found(tap
 
     tapstone("verify", "--complete")
     evidence = [path for path in tapstone.ledger.rglob("*") if path.is_file() and "cache" not in path.parts[-2:]]
-    assert len(evidence) == 3
+    assert len(evidence) == 4
     for path in evidence:
         original, middle = path.read_bytes(), path.stat().st_size // 2
         path.write_bytes(original[:middle] + bytes([original[middle] ^ 1]) + original[middle + 1 :])
@@ -76,6 +76,10 @@ def test_ctrl_c_stops_generation_and_leaves_the_prefix_with_a_failed_ending(taps
 def test_clients_print_why_the_upstream_cannot_be_reached(tapstone, ollama, python):
     serve = tapstone.serve(f"127.0.0.1:{free_port()}")
     assert "connection refused" in tapstone.run(python, "-c", SDK, code=1, OLLAMA_HOST=serve.url).stderr
+    for sdk in ["openai.OpenAI", "anthropic.Anthropic"]:
+        url = serve.url + ("/v1" if "openai" in sdk else "")
+        ask = f"import {sdk.split('.')[0]}; {sdk}(base_url='{url}', api_key='x', max_retries=0).models.list()"
+        assert "connection refused" in tapstone.run(python, "-c", ask, code=1).stderr
     # The CLI starts with HEAD, whose answer has no body to print, so the cause is in our own output.
     tapstone.run(ollama.cli, "list", code=1, OLLAMA_HOST=serve.url)
     serve.wait_for("HEAD .* cannot reach")

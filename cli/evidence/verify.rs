@@ -46,7 +46,10 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
 }
 
 pub fn verify(path: &Path, options: &Options) -> Result<Report> {
-    Ok(tapstone_verify::verify_ledger(path, options)?)
+    let mut meter = crate::progress::Meter::default();
+    Ok(tapstone_verify::verify_ledger_with_progress(path, options, &mut |done, total| {
+        meter.update("verifying", done, total)
+    })?)
 }
 
 /// For commands that must not go on with damaged evidence.

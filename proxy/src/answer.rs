@@ -1,6 +1,8 @@
 //! The responses that the proxy makes itself.
 
-use crate::{Category, Failure, Side};
+use serde_json::json;
+
+use crate::{Category, Failure, Opening, Side};
 
 pub(crate) const TUNNEL_OPEN: &[u8] = b"HTTP/1.1 200 Connection established\r\n\r\n";
 
@@ -17,18 +19,38 @@ pub(crate) fn status(failure: &Failure) -> (u16, &'static str) {
     }
 }
 
-/// Ollama's error shape, which its clients print.
-pub(crate) fn body(failure: &Failure) -> String {
-    serde_json::json!({ "error": format!("tapstone: {failure}") }).to_string()
+/// What a refusal must look like for this request's client to print it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Shape {
+    pub is_head: bool,
+    /// The other vendors' SDKs show only `error.message`, and Ollama's own only a plain `error`.
+    nests_message: bool,
 }
 
-pub(crate) fn refusal(failure: &Failure, answers_head: bool) -> String {
-    let ((code, reason), body) = (status(failure), body(failure));
+impl Shape {
+    pub fn of(opening: &Opening) -> Self {
+        let path = opening.target.split(|&byte| byte == b'?').next().unwrap_or_default();
+        Self {
+            is_head: opening.method.as_deref() == Some("HEAD"),
+            nests_message: memchr::memmem::find(path, b"/v1").is_some(),
+        }
+    }
+}
+
+pub(crate) fn body(failure: &Failure, shape: Shape) -> String {
+    let message = format!("tapstone: {failure}");
+    let error =
+        if shape.nests_message { json!({"type": "tapstone_error", "message": message}) } else { message.into() };
+    json!({ "error": error }).to_string()
+}
+
+pub(crate) fn refusal(failure: &Failure, shape: Shape) -> String {
+    let ((code, reason), body) = (status(failure), body(failure, shape));
     let challenge = if code == 407 { "Proxy-Authenticate: Basic realm=\"tapstone\"\r\n" } else { "" };
     format!(
         "HTTP/1.1 {code} {reason}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n{challenge}\
          Connection: close\r\n\r\n{}",
         body.len(),
-        if answers_head { "" } else { &body },
+        if shape.is_head { "" } else { &body },
     )
 }

@@ -13,6 +13,7 @@ use http_body_util::{BodyExt, Either, Full};
 use hyper::{Method, Request, Response, StatusCode, Uri, body::Incoming, header::HeaderValue, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
+use serde_json::json;
 use tapstone_adapters::http::{
     REPLAY_HEADER,
     coding::{self, Coding},
@@ -155,7 +156,11 @@ async fn reply(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, far:
 fn miss(shared: &Shared<impl Hooks>, name: &str, why: &str) -> Reply {
     shared.library.lock().count_miss();
     shared.hooks.served(name, Err(why));
-    let body = serde_json::json!({ "error": format!("tapstone replay has no answer to {name}: {why}") });
+    let message = format!("tapstone replay has no answer to {name}: {why}");
+    // The other vendors' SDKs show only `error.message`, and Ollama's own only a plain `error`.
+    let error =
+        if name.contains("/v1") { json!({"type": "tapstone_miss", "message": message}) } else { message.into() };
+    let body = json!({ "error": error });
     let mut reply = Response::new(Either::Right(Full::from(body.to_string())));
     *reply.status_mut() = StatusCode::UNPROCESSABLE_ENTITY;
     reply.headers_mut().insert("content-type", HeaderValue::from_static("application/json"));

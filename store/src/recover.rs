@@ -168,6 +168,7 @@ fn declare(
         .fact("from", from)
         .fact("until", now.wall)
         .fact("exchanges", None::<u64>)
+        .fact("packs", ledger.list::<PackName>()?.keys().filter(|name| name.run == run).count() as u64)
         .fact("ends_run", true);
     let gap = torn.iter().fold(gap, |gap, artifact| gap.output("torn", *artifact)).finish();
     let entries: Vec<(Entry, Option<Id>)> = trace.open.iter().map(abandon).chain([(gap, None)]).collect();

@@ -29,9 +29,13 @@ fn varied_ledger() -> (Home, Vec<PathBuf>) {
     (home, files)
 }
 
+/// Every ledger that these tests damage also shows that the two verifiers agree.
 fn passes(home: &Home, anchors: &[&str]) -> bool {
     let expect = anchors.iter().map(|anchor| anchor.trim().parse().unwrap()).collect();
-    verify_ledger(&home.ledger(), &Options { expect, ..Options::default() }).unwrap().ok
+    let options = Options { expect, ..Options::default() };
+    let report = verify_ledger(&home.ledger(), &options).unwrap();
+    assert_eq!(report, tapstone_verify::verify_ledger_serially(&home.ledger(), &options).unwrap());
+    report.ok
 }
 
 fn with_changed(file: &PathBuf, bytes: &[u8], check: impl FnOnce()) {
@@ -58,7 +62,7 @@ fn any_changed_added_or_removed_byte_and_any_missing_file_is_caught() {
             with_changed(file, &changed, || assert!(!passes(&home, &[]), "byte {at} of {file:?}"));
         }
         fs::remove_file(file).unwrap();
-        assert!(!passes(&home, &[]), "without {file:?}");
+        assert_eq!(passes(&home, &[]), file.ends_with(".gitattributes"), "without {file:?}");
         fs::write(file, original).unwrap();
     }
     assert!(passes(&home, &[]));
@@ -169,4 +173,30 @@ fn an_endless_line_is_refused_by_its_limit() {
     let home = recorded(&[]);
     fs::write(files_under(&home.path("ledger/events")).remove(0), "[".repeat(3 << 20)).unwrap();
     assert!(home.fails("verify", 1).contains("limit of 1048576 bytes"));
+}
+
+#[test]
+fn both_verifiers_agree_on_many_batches_and_packs_with_much_damage() {
+    let (home, mut rng) = (Home::new(), fastrand::Rng::with_seed(3));
+    let serve = home.serve(echo_origin(), "--quiet --seal-at 1200KiB --max-stall 60s");
+    let mut client = serve.connect();
+    (0..700).for_each(|n| assert_eq!(client.ask(post("/", noise(n, 20_000))).0, 200));
+    home.ended(700);
+    serve.kill();
+    assert!(passes(&home, &[]));
+    let files = [files_under(&home.path("ledger/events")), files_under(&home.path("ledger/packs"))];
+    for round in 0..rounds(8, 100) {
+        let [segment, pack] = files.each_ref().map(|files| rng.choice(files).unwrap());
+        let [lines, members] = [segment, pack].map(|file| {
+            let mut bytes = fs::read(file).unwrap();
+            let at = rng.usize(..bytes.len() / 2);
+            if round.is_multiple_of(3) {
+                bytes.truncate(at)
+            } else {
+                bytes[at] ^= 1
+            }
+            bytes
+        });
+        with_changed(segment, &lines, || with_changed(pack, &members, || assert!(!passes(&home, &[]))));
+    }
 }

@@ -5,10 +5,11 @@ use std::{
     io::{self, BufRead, ErrorKind, Read},
 };
 
-use tapstone_core::{Hasher, Id, Record, Retention};
+use rayon::prelude::*;
+use tapstone_core::{Hasher, Id, Record, Retention, Tag};
 
 use crate::{
-    files::{Files, digest},
+    files::{Files, Series, digest},
     report::{Dimension::Artifacts, Findings, Place},
 };
 
@@ -20,54 +21,74 @@ pub(crate) struct Stored {
     altered: HashSet<Id>,
 }
 
-impl Stored {
-    pub fn read(files: &Files, findings: &mut Findings) -> Self {
-        let mut stored = Self::default();
-        for (&(run, number), series) in &files.packs {
-            let Some(mut pack) = files.open(series, Artifacts, findings) else { continue };
-            // The end of a pack still being filled may be anything. What lines need of it is checked all the same.
-            let growing = files.marked.contains_key(&run) && !files.packs.contains_key(&(run, number + 1));
-            let (mut offset, mut altered) = (0, Vec::new());
-            let outcome = stored.read_pack(&mut pack.bytes, &mut offset, &mut altered);
-            stored.altered.extend(altered.iter().map(|(id, _)| id));
-            if growing && series.plain_len.is_some() {
-                continue;
-            }
-            for (id, at) in altered {
-                let message = format!("artifact {id}, at byte {at}, does not have that hash");
-                findings.fail(Artifacts, "ARTIFACT_ALTERED", Place::File(&pack.name), message);
-            }
-            if let Err(error) = outcome {
-                let problem =
-                    if error.kind() == ErrorKind::UnexpectedEof { "it is cut short".into() } else { error.to_string() };
-                findings.fail(
-                    Artifacts,
-                    "PACK_MALFORMED",
-                    Place::File(&pack.name),
-                    format!("at byte {offset}: {problem}"),
-                );
-            }
+/// What one pack or object turned out to hold.
+#[derive(Default)]
+struct Examined {
+    sound: Vec<(Id, u64)>,
+    /// Each with its offset.
+    altered: Vec<(Id, u64)>,
+    findings: Findings,
+}
+
+enum Source<'a> {
+    Pack((Tag, u64), &'a Series),
+    Object(&'a str, Id),
+}
+
+impl Examined {
+    fn of(files: &Files, source: &Source<'_>) -> Self {
+        let mut examined = Self::default();
+        match *source {
+            Source::Pack(name, series) => examined.pack(files, name, series),
+            Source::Object(name, id) => examined.object(files, name, id),
         }
-        for (name, id) in &files.objects {
-            match files.open_regular(name).and_then(|file| digest(&file)) {
-                Ok(found) if found.id() == *id => drop(stored.lengths.insert(*id, found.count())),
-                Ok(_) => {
-                    stored.altered.insert(*id);
-                    findings.fail(
-                        Artifacts,
-                        "ARTIFACT_ALTERED",
-                        Place::File(name),
-                        format!("artifact {id} does not have that hash"),
-                    );
-                }
-                Err(error) => findings.fail(Artifacts, "UNREADABLE_FILE", Place::File(name), error),
-            }
-        }
-        findings.artifacts = stored.lengths.len() as u64;
-        stored
+        examined
     }
 
-    fn read_pack(&mut self, pack: &mut dyn BufRead, offset: &mut u64, altered: &mut Vec<(Id, u64)>) -> io::Result<()> {
+    fn pack(&mut self, files: &Files, (run, number): (Tag, u64), series: &Series) {
+        let Some(mut pack) = files.open(series, Artifacts, &mut self.findings) else { return };
+        let mut offset = 0;
+        let outcome = self.read_pack(&mut pack.bytes, &mut offset);
+        // The end of a pack still being filled may be anything. What lines need of it is checked all the same.
+        if files.marked.contains_key(&run)
+            && !files.packs.contains_key(&(run, number + 1))
+            && series.plain_len.is_some()
+        {
+            return;
+        }
+        for (id, at) in &self.altered {
+            let message = format!("artifact {id}, at byte {at}, does not have that hash");
+            self.findings.fail(Artifacts, "ARTIFACT_ALTERED", Place::File(&pack.name), message);
+        }
+        if let Err(error) = outcome {
+            let problem =
+                if error.kind() == ErrorKind::UnexpectedEof { "it is cut short".into() } else { error.to_string() };
+            self.findings.fail(
+                Artifacts,
+                "PACK_MALFORMED",
+                Place::File(&pack.name),
+                format!("at byte {offset}: {problem}"),
+            );
+        }
+    }
+
+    fn object(&mut self, files: &Files, name: &str, id: Id) {
+        match files.open_regular(name).and_then(|file| digest(&file)) {
+            Ok(found) if found.id() == id => self.sound.push((id, found.count())),
+            Ok(_) => {
+                self.altered.push((id, 0));
+                self.findings.fail(
+                    Artifacts,
+                    "ARTIFACT_ALTERED",
+                    Place::File(name),
+                    format!("artifact {id} does not have that hash"),
+                );
+            }
+            Err(error) => self.findings.fail(Artifacts, "UNREADABLE_FILE", Place::File(name), error),
+        }
+    }
+
+    fn read_pack(&mut self, pack: &mut dyn BufRead, offset: &mut u64) -> io::Result<()> {
         let mut block = [0; BLOCK];
         loop {
             pack.read_exact(&mut block)?;
@@ -87,9 +108,9 @@ impl Stored {
                 content.consume(count);
             }
             if hasher.id() == id {
-                self.lengths.insert(id, size);
+                self.sound.push((id, size));
             } else {
-                altered.push((id, *offset));
+                self.altered.push((id, *offset));
             }
             let padding = &mut block[..(size.wrapping_neg() % BLOCK as u64) as usize];
             pack.read_exact(padding)?;
@@ -99,8 +120,28 @@ impl Stored {
             *offset += (BLOCK + padding.len()) as u64 + size;
         }
     }
+}
 
-    pub fn check_references(&mut self, record: &Record, findings: &mut Findings) {
+impl Stored {
+    pub fn read(files: &Files, parallel: bool, findings: &mut Findings, finished_file: &mut dyn FnMut()) -> Self {
+        let packs = files.packs.iter().map(|(name, series)| Source::Pack(*name, series));
+        let sources: Vec<_> = packs.chain(files.objects.iter().map(|(name, id)| Source::Object(name, *id))).collect();
+        let (mut stored, examine) = (Self::default(), |source| Examined::of(files, source));
+        for some in sources.chunks(if parallel { 4 * rayon::current_num_threads() } else { 1 }) {
+            let examined: Vec<_> =
+                if parallel { some.par_iter().map(examine).collect() } else { some.iter().map(examine).collect() };
+            for file in examined {
+                stored.lengths.extend(file.sound);
+                stored.altered.extend(file.altered.iter().map(|(id, _)| id));
+                findings.append(file.findings);
+                finished_file();
+            }
+        }
+        findings.artifacts = stored.lengths.len() as u64;
+        stored
+    }
+
+    pub fn check_references(&self, record: &Record, findings: &mut Findings) {
         for (role, artifact) in record.roles().filter(|(_, artifact)| artifact.retention == Retention::Content) {
             let (code, problem) = match self.lengths.get(&artifact.id) {
                 Some(&length) if length == artifact.len => continue,

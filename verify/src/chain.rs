@@ -10,6 +10,7 @@ use tapstone_core::{
 };
 
 use crate::{
+    batches,
     files::Files,
     report::{ChainEnd, Dimension, Findings, Place},
 };
@@ -32,8 +33,10 @@ struct Walk<'a> {
 pub(crate) fn walk(
     files: &Files,
     anchors: &[Anchor],
+    parallel: bool,
     findings: &mut Findings,
-    mut visit: impl FnMut(&Record, &mut Findings),
+    finished_file: &mut dyn FnMut(),
+    mut visit: impl FnMut(&Record, &mut Findings) + Send,
 ) -> ChainEnd {
     let anchored = anchors.iter().map(|anchor| (anchor.seq, None)).collect();
     let mut walk = Walk { findings, count: 0, next_seq: 1, previous: Some(None), head: None, anchored };
@@ -50,7 +53,13 @@ pub(crate) fn walk(
         }
         let is_last = files.segments.keys().next_back() == Some(&first);
         let may_be_torn = is_last && series.plain_len.is_some() && !files.marked.is_empty();
-        if let Err(error) = walk.segment(&segment.name, &mut segment.bytes, may_be_torn, &mut visit) {
+        let mut offset = 0;
+        if parallel {
+            (offset, segment.bytes) =
+                batches::sound_start(segment.bytes, |record| walk.sound(record, &segment.name, &mut visit));
+        }
+        finished_file();
+        if let Err(error) = walk.segment(&segment.name, &mut segment.bytes, offset, may_be_torn, &mut visit) {
             walk.findings.fail(Dimension::Chain, "UNREADABLE_FILE", Place::Line(walk.next_seq, &segment.name), error);
             walk.lose_lines();
         }
@@ -80,10 +89,11 @@ impl Walk<'_> {
         &mut self,
         name: &str,
         bytes: &mut dyn BufRead,
+        mut offset: u64,
         may_be_torn: bool,
         visit: &mut impl FnMut(&Record, &mut Findings),
     ) -> io::Result<()> {
-        let (mut line, mut offset) = (Vec::new(), 0);
+        let mut line = Vec::new();
         loop {
             line.clear();
             if bytes.take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)? == 0 {
@@ -98,16 +108,12 @@ impl Walk<'_> {
                     self.findings.unsettled.push(note);
                     return Ok(());
                 }
-                return self.segment(name, &mut io::Cursor::new(rest).chain(bytes), false, visit);
+                return self.segment(name, &mut io::Cursor::new(rest).chain(bytes), offset, false, visit);
             }
             offset += line.len() as u64;
-            self.count += 1;
+            self.count += u64::from(read.is_err());
             match read {
-                Ok(record) => {
-                    self.link(record.link, name);
-                    self.check_first(&record);
-                    visit(&record, self.findings);
-                }
+                Ok(record) => self.sound(&record, name, visit),
                 Err(_) if line.len() == MAX_LINE_BYTES && !line.ends_with(b"\n") => {
                     let message = format!("the line is longer than the limit of {MAX_LINE_BYTES} bytes");
                     self.unreadable(Dimension::Chain, "LINE_TOO_LONG", name, message);
@@ -116,6 +122,13 @@ impl Walk<'_> {
                 Err(flaw) => self.flawed(&line, flaw, name),
             }
         }
+    }
+
+    fn sound(&mut self, record: &Record, name: &str, visit: &mut impl FnMut(&Record, &mut Findings)) {
+        self.count += 1;
+        self.link(record.link, name);
+        self.check_first(record);
+        visit(record, self.findings);
     }
 
     fn flawed(&mut self, line: &[u8], flaw: Flaw, name: &str) {

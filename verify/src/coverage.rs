@@ -23,7 +23,7 @@ pub(crate) struct Coverage {
 struct Run {
     first_seq: u64,
     ended: bool,
-    /// How many packs it said it wrote, when it stopped.
+    /// How many packs it had written, when it stopped or was recovered.
     packs: u64,
 }
 
@@ -58,7 +58,7 @@ impl Coverage {
             }
             let run = self.runs.entry(tag).or_insert(Run { first_seq: seq, ..Run::default() });
             run.ended |= ends_dead_run || record.is(RUN_STOPPED);
-            if record.is(RUN_STOPPED) {
+            if ends_dead_run || record.is(RUN_STOPPED) {
                 run.packs = record.facts.count("packs").unwrap_or(0);
             }
         }

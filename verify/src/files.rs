@@ -63,6 +63,11 @@ impl Files {
         if let Err(problem) = format.as_ref().map_err(ToString::to_string).and_then(check_format) {
             findings.fail(Dimension::Chain, "UNKNOWN_FORMAT", Place::File("FORMAT"), problem);
         }
+        let attributes = files.open_regular(".gitattributes").and_then(|file| io::read_to_string(file.take(32)));
+        if !attributes.map_or_else(|error| error.kind() == ErrorKind::NotFound, |text| text == "* -text\n") {
+            let message = "it must be the one line `* -text`, or be removed; put other attributes in a folder above";
+            findings.fail(Dimension::Chain, "UNEXPECTED_FILE", Place::File(".gitattributes"), message);
+        }
         // Writers hold this lock while they commit, so the listing falls between commits. A stuck one is not waited for.
         let began = Instant::now();
         while format.as_ref().is_ok_and(is_locked) && began.elapsed() < Duration::from_secs(2) {

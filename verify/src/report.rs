@@ -136,6 +136,14 @@ impl Findings {
         self.list(code, place, message);
     }
 
+    /// Adds the violations of one file that was checked apart.
+    pub fn append(&mut self, file: Self) {
+        let room = MAX_LISTED.saturating_sub(self.violations.len());
+        self.not_listed += file.not_listed + file.violations.len().saturating_sub(room) as u64;
+        self.violations.extend(file.violations.into_iter().take(room));
+        self.failed.iter_mut().zip(file.failed).for_each(|(failed, also)| *failed |= also);
+    }
+
     fn list(&mut self, code: &'static str, place: Place<'_>, message: impl ToString) {
         let (seq_or_line, file) = match place {
             Place::Record(seq) => (Some(seq), None),

@@ -7,7 +7,8 @@ import tls from "node:tls";
 const [role, where] = process.argv.slice(2);
 
 if (role === "serve") {
-  const server = http2.createSecureServer({ key: readFileSync("origin.key"), cert: readFileSync("origin.pem") });
+  const [key, cert] = [readFileSync("origin.key"), readFileSync("origin.pem")];
+  const server = http2.createSecureServer({ key, cert, maxSessionMemory: 200 });
   server.on("stream", (stream, headers, _flags, raw) => {
     stream.on("error", () => {});
     const path = headers[":path"];
@@ -34,7 +35,7 @@ if (role === "serve") {
   });
   server.listen(where, "127.0.0.1");
 } else {
-  const options = {};
+  const options = { maxSessionMemory: 200 };
   if (process.env.https_proxy) {
     const connect = http.request(process.env.https_proxy, { method: "CONNECT", path: new URL(where).host }).end();
     const socket = await new Promise((resolve) => connect.on("connect", (_, socket) => resolve(socket)));

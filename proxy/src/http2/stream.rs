@@ -77,9 +77,10 @@ pub(super) async fn relay<S: Sink>(
         edits: Vec::new(),
         protocol: Protocol::Http2,
     };
+    let shape = answer::Shape::of(&opening);
     let tap = match shared.sink.begin(opening).await {
         Ok(tap) => tap,
-        Err(refusal) => return refuse(&mut respond, &refusal.into()),
+        Err(refusal) => return refuse(&mut respond, &refusal.into(), shape),
     };
     let half = |direction| Half { tap: &tap, direction, status: None, ended: false, out: None };
     let (mut up, mut down) = (half(Direction::Request), half(Direction::Response));
@@ -123,11 +124,11 @@ pub(super) async fn relay<S: Sink>(
     respond.send_reset(reason);
 }
 
-fn refuse(respond: &mut SendResponse<Bytes>, failure: &Failure) {
+fn refuse(respond: &mut SendResponse<Bytes>, failure: &Failure, shape: answer::Shape) {
     let response =
         Response::builder().status(answer::status(failure).0).header("content-type", "application/json").body(());
     if let Ok(Ok(mut out)) = response.map(|response| respond.send_response(response, false)) {
-        let _ = out.send_data(answer::body(failure).into(), true);
+        let _ = out.send_data(answer::body(failure, shape).into(), true);
     }
 }
 

@@ -66,7 +66,7 @@ impl<S: Sink> Relay<S> {
         let mut head_length = 0;
         if let Download::Head(scanner) = &mut self.download {
             let scanned = scanner.scan(inbox, Response, limit);
-            let parse = |length| Ok((length, ResponseHead::parse(&inbox[..length], exchange.is_head)?));
+            let parse = |length| Ok((length, ResponseHead::parse(&inbox[..length], exchange.shape.is_head)?));
             let (length, head) = match scanned.and_then(|length| length.map(parse).transpose()) {
                 Ok(Some(parsed)) => parsed,
                 Ok(None) => return Ok(false),

@@ -62,7 +62,7 @@ struct Link {
 
 struct Exchange<T> {
     tap: T,
-    is_head: bool,
+    shape: answer::Shape,
     /// Indexed by [`Direction`].
     ended: [bool; 2],
     /// The request has gone to the present upstream, which therefore owes an answer.
@@ -279,8 +279,8 @@ impl<S: Sink> Relay<S> {
         if let Some(link) = self.upstream.take() {
             link.peer.reset_on_close(true);
         }
-        let is_head = self.exchanges.front().is_some_and(|exchange| exchange.is_head);
-        self.client.outbox.extend_from_slice(answer::refusal(&failure, is_head).as_bytes());
+        let shape = self.exchanges.front().map(|exchange| exchange.shape).unwrap_or_default();
+        self.client.outbox.extend_from_slice(answer::refusal(&failure, shape).as_bytes());
         if let Some(exchange) = self.exchanges.front_mut() {
             let ending = Ending { status: Some(answer::status(&failure).0), ours: true, ..failure.clone().into() };
             // A refusal is sent even if it cannot be recorded: it is how fail-closed says no.

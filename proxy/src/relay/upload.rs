@@ -103,9 +103,9 @@ impl<S: Sink> Relay<S> {
 
     async fn open(&mut self, opening: Opening, part: Part, length: usize) -> Result<(), NotRecorded> {
         self.busy.get_or_insert_with(|| self.shared.busy());
-        let is_head = opening.method.as_deref() == Some("HEAD");
+        let shape = answer::Shape::of(&opening);
         let tap = self.shared.sink.begin(opening).await?;
-        let exchange = Exchange { tap, is_head, ended: [false; 2], forwarded: false };
+        let exchange = Exchange { tap, shape, ended: [false; 2], forwarded: false };
         let seen = exchange.saw(Request, part, &self.client.inbox[..length]).await;
         self.exchanges.push_back(exchange);
         seen

@@ -1,0 +1,24 @@
+"""Runs the named benchmarks, each in a folder that is removed afterwards."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import ledgers
+import traffic
+from harness import TOOLS, Home
+
+ALL = [traffic.rate, traffic.latency, traffic.streams, traffic.ollama, traffic.large, ledgers.chat, ledgers.scale]
+BY_NAME = {benchmark.__name__: benchmark for benchmark in ALL}
+
+if unknown := set(sys.argv[1:]) - set(BY_NAME):
+    sys.exit(f"no such benchmark: {', '.join(unknown)}; choose from {', '.join(BY_NAME)}")
+for name in sys.argv[1:] or BY_NAME:
+    # Not under /tmp, which may be memory and would make every sync free.
+    with tempfile.TemporaryDirectory(dir=TOOLS) as folder:
+        home = Home(Path(folder))
+        try:
+            for figure in BY_NAME[name](home):
+                print(figure, flush=True)
+        finally:
+            home.close()

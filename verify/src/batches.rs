@@ -1,0 +1,71 @@
+//! Reading lines on every core. This only ever says that lines are sound: anything else is left to the serial walk.
+
+use std::io::{self, BufRead, Cursor, Read};
+
+use rayon::prelude::*;
+use tapstone_core::{MAX_LINE_BYTES, Record};
+
+/// Small enough for its records to be still in the cache when they are visited.
+const BATCH_BYTES: usize = 512 << 10;
+
+type Bytes = Box<dyn BufRead + Send>;
+
+/// Whole lines, unless the input ended or failed first.
+#[derive(Default)]
+struct Batch {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+    error: Option<io::Error>,
+}
+
+/// Fails once, as the input did.
+struct Failing(Option<io::Error>);
+
+impl Batch {
+    fn fill(&mut self, input: &mut Bytes) {
+        self.bytes.clear();
+        self.ends.clear();
+        while self.bytes.len() < BATCH_BYTES {
+            match input.take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut self.bytes) {
+                Ok(0) => break,
+                Ok(_) => self.ends.push(self.bytes.len()),
+                Err(error) => return self.error = Some(error),
+            }
+        }
+    }
+
+    fn records(&self) -> Option<Vec<Record>> {
+        let line = |n: usize| &self.bytes[n.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[n]];
+        (0..self.ends.len()).into_par_iter().with_min_len(8).map(|n| Record::read(line(n)).ok()).collect()
+    }
+
+    fn put_back(self, input: Bytes) -> Bytes {
+        Box::new(Cursor::new(self.bytes).chain(io::BufReader::new(Failing(self.error))).chain(input))
+    }
+}
+
+impl Read for Failing {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        self.0.take().map_or(Ok(0), Err)
+    }
+}
+
+/// Visits records in order, up to the first batch with a flaw. Returns how many bytes that was, and all that follows.
+pub(crate) fn sound_start(mut input: Bytes, mut visit: impl FnMut(&Record) + Send) -> (u64, Bytes) {
+    let (mut batch, mut next, mut unvisited, mut offset) = (Batch::default(), Batch::default(), Vec::new(), 0);
+    rayon::scope(|_| {
+        batch.fill(&mut input);
+        while batch.error.is_none() && !batch.bytes.is_empty() {
+            let serial_part = || {
+                unvisited.drain(..).for_each(|record| visit(&record));
+                next.fill(&mut input);
+            };
+            let ((), Some(records)) = rayon::join(serial_part, || batch.records()) else { return };
+            (unvisited, offset) = (records, offset + batch.bytes.len() as u64);
+            std::mem::swap(&mut batch, &mut next);
+            next.bytes.clear();
+        }
+    });
+    unvisited.iter().for_each(visit);
+    (offset, batch.put_back(next.put_back(input)))
+}
