@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use clap::{Parser, Subcommand};
 use serde_json::Value;
 
-use crate::{evidence, inspect, record};
+use crate::{evidence, inspect, record, share};
 
 /// A flight recorder for Ollama and other HTTP traffic
 ///
@@ -72,6 +72,36 @@ pub enum Command {
     /// Verify, then print the anchor to keep somewhere else
     #[command(after_help = "Example:\n  tapstone head >> anchors.txt")]
     Head(evidence::head::Args),
+    /// List what was exported, erased, transferred or handed in
+    #[command(after_help = "Example:\n  tapstone history --since 7d")]
+    History(inspect::history::Args),
+    /// Write the ledger, or a part of it, in another format
+    #[command(after_help = "Example:\n  tapstone export --format package --id last evidence")]
+    Export(Box<share::export::Args>),
+    /// Sign a package with your OpenSSH key
+    #[command(after_help = "Example:\n  tapstone sign evidence --key ~/.ssh/id_ed25519")]
+    Sign(share::assure::SignArgs),
+    /// Anchor a package in a Git commit
+    #[command(after_help = "Example:\n  tapstone anchor evidence --git-repo ~/anchors")]
+    Anchor(share::assure::AnchorArgs),
+    /// Disclose one body of a package with parts of it masked
+    #[command(after_help = "Example:\n  tapstone redact evidence disclosure --text hunter2")]
+    Redact(share::redact::Args),
+    /// Hand a package over, with a signed offer and receipt
+    #[command(subcommand, after_help = "Example:\n  tapstone transfer send evidence outbox --from lab --to auditor")]
+    Transfer(share::transfer::Action),
+    /// Add a file or value to the ledger, as DECLARED
+    #[command(after_help = "Example:\n  tapstone record --file prompt.txt --operation prompt.approved")]
+    Record(share::record::Args),
+    /// Append the manifest identity of a range of the ledger
+    #[command(after_help = "Example:\n  tapstone finalize --records 1..250")]
+    Finalize(share::export::FinalizeArgs),
+    /// Delete content for good, and keep the record that it existed
+    #[command(after_help = "Example:\n  tapstone erase --containing hunter2 --dry-run")]
+    Erase(evidence::erase::EraseArgs),
+    /// Erase old content, by age or by total size
+    #[command(after_help = "Example:\n  tapstone prune --older-than 30d")]
+    Prune(evidence::erase::PruneArgs),
     /// Recover interrupted runs and compress the ledger now
     Compact,
     /// The local certificate authority for --intercept
@@ -93,6 +123,7 @@ impl Cli {
             Command::Serve(flags) | Command::Ollama(flags) => serde_json::json!(flags),
             Command::Run(args) => serde_json::json!(args.flags),
             Command::Replay(args) => serde_json::json!(args),
+            Command::Record(args) => serde_json::json!(args),
             Command::Ca(args) => serde_json::json!(args),
             _ => serde_json::json!({}),
         };

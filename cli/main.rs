@@ -6,6 +6,7 @@ mod exit;
 mod inspect;
 mod progress;
 mod record;
+mod share;
 mod text;
 
 use std::process::ExitCode;
@@ -14,6 +15,10 @@ use clap::Parser;
 use tapstone_config::{Settings, Sources};
 
 use crate::args::{Cli, Command};
+
+/// Events are made on one thread and freed on another, which the system allocator is slow at.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     run(Cli::parse()).unwrap_or_else(exit::report)
@@ -35,6 +40,16 @@ fn run(cli: Cli) -> exit::Result {
         Command::Diff(args) => inspect::diff::main(&settings, &args),
         Command::Check(args) => evidence::check::main(&settings, &args),
         Command::Replay(args) => record::replay::main(&settings, &args),
+        Command::History(args) => inspect::history::main(&settings, &args),
+        Command::Export(args) => share::export::main(&settings, &args),
+        Command::Sign(args) => share::assure::sign(&args),
+        Command::Anchor(args) => share::assure::anchor(&args),
+        Command::Redact(args) => share::redact::main(&args),
+        Command::Transfer(action) => share::transfer::main(&settings, &action),
+        Command::Record(args) => share::record::main(&settings, &args),
+        Command::Finalize(args) => share::export::finalize(&settings, &args),
+        Command::Erase(args) => evidence::erase::erase(&settings, &args),
+        Command::Prune(args) => evidence::erase::prune(&settings, &args),
         Command::Log(args) => inspect::log::main(&settings, &args),
         Command::Show(args) => inspect::show::main(&settings, &args),
         Command::Cat(args) => inspect::cat::main(&settings, &args),

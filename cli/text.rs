@@ -96,6 +96,7 @@ pub struct ExchangeLine<'a> {
     pub tokens: (Option<u64>, Option<u64>),
     pub failure: Option<&'a str>,
     pub is_open: bool,
+    pub is_erased: bool,
 }
 
 impl Display for ExchangeLine<'_> {
@@ -113,6 +114,9 @@ impl Display for ExchangeLine<'_> {
             (Some(input), None) => write!(f, "  {input} in")?,
             (None, Some(output)) => write!(f, "  {output} out")?,
             (None, None) => {}
+        }
+        if self.is_erased {
+            write!(f, "  (erased)")?;
         }
         match self.failure {
             Some(failure) => write!(f, "  FAILED: {}", field(failure, 300)),

@@ -4,7 +4,7 @@ import json
 import random
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +34,7 @@ class Figure:
         return f"{self.name:<52} {self.value:>8.2f}  {target:<8} {'' if is_met else 'MISSED':<6}  {self.basis}"
 
 
-def alternate(contenders: dict[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, list[float]]:
+def alternate(contenders: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, list[float]]:
     """Each goes first in turn, so that drift favours none."""
     names = list(contenders)
     results: dict[str, list[float]] = {name: [] for name in names}

@@ -7,12 +7,11 @@ use std::{
 };
 
 use tapstone_config::Settings;
-use tapstone_query::{Assertion, Gate, Pattern, Reader, State};
+use tapstone_query::{Assertion, Gate, Pattern, State};
 
 use crate::{
     exit::{self, Result},
     inspect::Filters,
-    progress::Meter,
     text,
 };
 
@@ -73,9 +72,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
 
 fn judge(path: &Path, args: &Args, assertions: &[Assertion]) -> Result<Gate> {
     let filter = args.filters.read()?;
-    super::verify::sound(path)?;
-    // The index in `cache/` is no evidence, so a gate does not rest on it.
-    Ok(Reader::open_uncached(path, Meter::for_index())?.check(&filter, assertions)?)
+    Ok(super::verify::sound_reader(path)?.check(&filter, assertions)?)
 }
 
 fn print(out: &mut dyn Write, gate: &Gate) -> io::Result<()> {

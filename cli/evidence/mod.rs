@@ -3,5 +3,7 @@
 mod anchors;
 pub mod check;
 pub mod compact;
+pub mod erase;
 pub mod head;
+pub mod signers;
 pub mod verify;

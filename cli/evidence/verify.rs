@@ -17,10 +17,11 @@ use crate::{
 
 /// The rest are in `--json`.
 const SHOWN: usize = 20;
+const EXPORTED: &str = "Exported evidence";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What to check [default: the ledger]
+    /// A ledger, bundle, package, disclosure, transfer or receipt [default: the ledger]
     path: Option<PathBuf>,
     /// An anchor from `tapstone head`, which the chain must still hold
     #[arg(long, value_name = "ANCHOR", value_parser = anchors::parse)]
@@ -28,16 +29,43 @@ pub struct Args {
     /// A file of such anchors, one a line
     #[arg(long, value_name = "FILE")]
     expect_file: Vec<PathBuf>,
-    /// Fail on a declared gap, or on a run that has not ended
+    /// Fail on a declared gap, an erasure, a run that has not ended, or an export that is only a part
     #[arg(long)]
     complete: bool,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+    /// Require a signature by this key: a fingerprint, a public key's file or an allowed-signers file
+    #[arg(long, value_name = "KEY", help_heading = EXPORTED)]
+    signer: Vec<String>,
+    /// The package's signature [default: PATH.signature.json, if it is there]
+    #[arg(long, value_name = "FILE", help_heading = EXPORTED)]
+    signature: Option<PathBuf>,
+    /// The package's anchor record [default: PATH.git-anchor.json, if it is there]
+    #[arg(long, value_name = "FILE", help_heading = EXPORTED)]
+    anchor: Option<PathBuf>,
+    /// The repository that must hold the anchoring commit
+    #[arg(long, value_name = "DIR", help_heading = EXPORTED)]
+    git_repo: Option<PathBuf>,
+    /// The package that a disclosure or receipt must be of
+    #[arg(long, value_name = "DIR", help_heading = EXPORTED)]
+    package: Option<PathBuf>,
+    /// The transfer that a receipt must answer
+    #[arg(long, value_name = "DIR", help_heading = EXPORTED)]
+    transfer: Option<PathBuf>,
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
-    let mut options = Options { expect: args.expect.clone(), complete: args.complete };
+    let mut options = Options {
+        expect: args.expect.clone(),
+        complete: args.complete,
+        signers: super::signers::read(&args.signer)?,
+        signature: args.signature.clone(),
+        git_anchor: args.anchor.clone(),
+        git_repo: args.git_repo.clone(),
+        package: args.package.clone(),
+        transfer: args.transfer.clone(),
+    };
     for file in &args.expect_file {
         options.expect.extend(anchors::read_file(file)?);
     }
@@ -47,9 +75,10 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
 
 pub fn verify(path: &Path, options: &Options) -> Result<Report> {
     let mut meter = crate::progress::Meter::default();
-    Ok(tapstone_verify::verify_ledger_with_progress(path, options, &mut |done, total| {
-        meter.update("verifying", done, total)
-    })?)
+    match tapstone_verify::verify_evidence(path, options, &mut |done, total| meter.update("verifying", done, total)) {
+        Err(tapstone_verify::Error::Inapplicable(problem)) => exit::usage(problem),
+        evidence => Ok(evidence?.report),
+    }
 }
 
 /// For commands that must not go on with damaged evidence.
@@ -65,30 +94,34 @@ pub fn sound(path: &Path) -> Result<Report> {
     }
 }
 
-fn describe(Violation { seq_or_line, code, message, file }: &Violation) -> String {
-    let place =
-        [seq_or_line.map(|seq| format!("record {seq}")), file.clone()].into_iter().flatten().collect::<Vec<_>>();
-    text::inline(&format!("{code}{}{}: {message}", if place.is_empty() { "" } else { " at " }, place.join(" in ")))
+fn describe(violation: &Violation) -> String {
+    text::inline(&violation.to_string())
 }
 
 fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let violations = report.violations.len() as u64 + report.violations_not_listed;
     let counts =
         [(report.record_count, "record"), (report.exchange_count, "exchange"), (report.artifact_count, "artifact")];
-    let counts = counts.map(|(count, thing)| text::count(count, thing)).join(", ");
+    let is_ledger = report.kind == "ledger";
+    let counts = counts
+        .iter()
+        .filter(|(_, thing)| is_ledger || *thing != "exchange")
+        .map(|(count, thing)| text::count(*count, thing));
+    let counts = Vec::from_iter((!is_ledger).then(|| report.kind.into()).into_iter().chain(counts)).join(", ");
     match report.ok {
         true => writeln!(out, "OK: {counts}")?,
         false => writeln!(out, "FAILED: {} in {counts}", text::count(violations, "violation"))?,
     }
     for (name, verdict) in report.dimensions.all() {
         let remark = match (name, verdict) {
-            ("anchor", Verdict::NotPresent) => {
+            ("artifacts", Verdict::Partial) if is_ledger => text::count(report.erasures.len() as u64, "erasure"),
+            ("anchor", Verdict::NotPresent) if is_ledger => {
                 "without --expect, a ledger that was cut short or rewritten whole can pass".into()
             }
             ("coverage", _) if !report.gaps.is_empty() => text::count(report.gaps.len() as u64, "declared gap"),
             _ => String::new(),
         };
-        writeln!(out, "{}", format!("  {name:<10} {:<12} {remark}", verdict.word()).trim_end())?;
+        writeln!(out, "{}", format!("  {name:<10} {:<15} {remark}", verdict.word()).trim_end())?;
     }
     for violation in report.violations.iter().take(SHOWN) {
         writeln!(out, "{}", describe(violation))?;
@@ -100,6 +133,34 @@ fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         let [from, until] = [gap.from, gap.until].map(|time| time.map_or("?".into(), text::local_time));
         writeln!(out, "gap at record {}: {from} to {until} ({})", gap.seq, text::inline(&gap.reason))?;
     }
+    for erasure in report.erasures.iter().take(SHOWN) {
+        writeln!(
+            out,
+            "erasure at record {}: {} on {}",
+            erasure.seq,
+            text::count(erasure.artifacts, "artifact"),
+            text::local_time(erasure.time)
+        )?;
+    }
+    for signed in report
+        .signatures
+        .iter()
+        .map(|signed| (&signed.fingerprint, signed.trusted))
+        .collect::<std::collections::BTreeSet<_>>()
+    {
+        match signed {
+            (key, true) => writeln!(out, "signed by {key}, a key that you named")?,
+            (key, false) => writeln!(out, "signed by an unknown key, {key}; --signer names the keys that you trust")?,
+        }
+    }
+    report.notes.iter().take(SHOWN).try_for_each(|note| writeln!(out, "note: {}", text::inline(note)))?;
+    report.identity.filter(|_| report.ok).map_or(Ok(()), |identity| writeln!(out, "identity: {identity}"))?;
     report.unsettled.iter().try_for_each(|note| writeln!(out, "unsettled: {}", text::inline(note)))?;
     report.head.filter(|_| report.ok).map_or(Ok(()), |head| writeln!(out, "head: {head}"))
+}
+
+/// A reader that rests on verified evidence alone, and not on the index in `cache/`.
+pub fn sound_reader(path: &Path) -> Result<tapstone_query::Reader> {
+    sound(path)?;
+    Ok(tapstone_query::Reader::open_uncached(path, crate::progress::Meter::for_index())?)
 }

@@ -4,9 +4,13 @@ use std::io::{self, IsTerminal, Write};
 
 use tapstone_adapters::process::STREAMS;
 use tapstone_config::Settings;
-use tapstone_query::{Detail, Outcome, Reader, Side};
+use tapstone_core::{Artifact, Retention};
+use tapstone_query::{Outcome, Reader, Side};
 
-use crate::{exit::Result, text};
+use crate::{
+    exit::{Result, usage},
+    text,
+};
 
 const MOST_ON_A_TERMINAL: usize = 4 << 20;
 
@@ -14,7 +18,8 @@ const MOST_ON_A_TERMINAL: usize = 4 << 20;
 pub struct Args {
     /// An id from `tapstone log` or `tapstone sessions`, the start of one, or `last`
     id: String,
-    part: Part,
+    /// Left out when ID is a content id, sha256:HEX
+    part: Option<Part>,
     /// The whole message as it crossed the socket, not only its body
     #[arg(long)]
     wire: bool,
@@ -32,13 +37,11 @@ enum Part {
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
     super::with_reader(settings, |reader, out| {
-        let entry = reader.find(&args.id)?;
-        let detail = reader.detail(&entry)?;
         if !io::stdout().is_terminal() {
-            return write(reader, &detail, args, out);
+            return write(reader, args, out);
         }
         let mut bytes = io::Cursor::new(vec![0; MOST_ON_A_TERMINAL].into_boxed_slice());
-        let written = write(reader, &detail, args, &mut bytes);
+        let written = write(reader, args, &mut bytes);
         let bytes = &bytes.get_ref()[..bytes.position() as usize];
         let shown = text::lines(&String::from_utf8_lossy(bytes));
         writeln!(out, "{}", shown.trim_end_matches('\n'))?;
@@ -50,8 +53,17 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     })
 }
 
-fn write(reader: &mut Reader, detail: &Detail, args: &Args, out: &mut dyn Write) -> Result<()> {
-    let side = match args.part {
+fn write(reader: &mut Reader, args: &Args, out: &mut dyn Write) -> Result<()> {
+    let Some(part) = args.part else {
+        let Ok(id) = args.id.parse() else { return usage("say which part: request or response") };
+        return match reader.write_all(&[Artifact { id, len: 0, retention: Retention::Content }], out) {
+            Err(tapstone_query::Error::Missing(_)) => anyhow::bail!("the ledger holds no content with this id"),
+            written => Ok(written?),
+        };
+    };
+    let entry = reader.find(&args.id)?;
+    let detail = &reader.detail(&entry)?;
+    let side = match part {
         Part::Request => Side::Request,
         Part::Response => Side::Response,
         stream => {

@@ -82,7 +82,7 @@ pub fn print(out: &mut dyn Write, entry: &Entry, json: bool) -> io::Result<()> {
             let (from, until) = (text::local_time(gap.time), text::local_time(gap.until));
             writeln!(out, "GAP       {from}  until {until}: {missed} not recorded ({})", text::inline(&gap.reason))
         }
-        Entry::Run(_) => Ok(()),
+        Entry::Run(_) | Entry::Event(_) => Ok(()),
     }
 }
 
@@ -98,5 +98,6 @@ pub fn line(exchange: &Exchange) -> text::ExchangeLine<'_> {
         tokens: (exchange.input_tokens, exchange.output_tokens),
         failure: exchange.failure.as_deref(),
         is_open: exchange.outcome == Outcome::Open,
+        is_erased: exchange.erased.is_some(),
     }
 }

@@ -5,6 +5,7 @@ mod conversation;
 mod curl;
 pub mod diff;
 mod filters;
+pub mod history;
 pub mod log;
 pub mod search;
 pub mod sessions;

@@ -55,7 +55,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
             text::note(format!("these are the newest {found}; --all lists any earlier ones too"));
         }
         let gaps = reader
-            .gaps_and_runs()?
+            .non_exchanges()?
             .iter()
             .filter(|entry| matches!(entry, Entry::Gap(_)) && filter.covers(entry))
             .count();

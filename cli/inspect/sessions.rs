@@ -23,7 +23,7 @@ pub struct Args {
 pub fn main(settings: &Settings, args: &Args) -> Result {
     let filter = args.filters.read()?;
     super::with_reader(settings, |reader, out| {
-        for entry in reader.gaps_and_runs()?.iter().filter(|entry| filter.covers(entry)) {
+        for entry in reader.non_exchanges()?.iter().filter(|entry| filter.covers(entry)) {
             let Entry::Run(run) = entry else { continue };
             let detail = reader.detail(entry)?;
             if args.json {

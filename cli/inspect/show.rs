@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tapstone_adapters::model::{Call, Kind};
 use tapstone_config::Settings;
 use tapstone_core::Record;
-use tapstone_query::{Detail, Entry, Exchange, Message, Reader, Side};
+use tapstone_query::{Detail, Entry, Exchange, Message, Reader, Side, unless_erased};
 
 use super::{
     conversation::{self, section},
@@ -96,7 +96,7 @@ fn as_json(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Result<
     Ok(object)
 }
 
-fn event_json(record: &Record) -> Value {
+pub fn event_json(record: &Record) -> Value {
     let artifact = |(role, artifact): (&str, tapstone_core::Artifact)| json!({"role": role, "content_identity": artifact.id, "byte_count": artifact.len, "retention": artifact.retention});
     let mut event = json!(record.event);
     (event["seq"], event["record_hash"]) = (json!(record.anchor().seq), json!(record.anchor().record_hash));
@@ -147,6 +147,7 @@ fn print_summary(out: &mut dyn Write, exchange: &Exchange, problem: Option<Strin
         exchange.finish_reason.as_ref().map(|reason| format!("finish reason {reason}")),
     ];
     field(out, "declared", declared)?;
+    field(out, "erased", [exchange.erased.map(text::local_time)])?;
     field(out, "problem", [problem])
 }
 
@@ -173,7 +174,8 @@ fn print_content(
             let notes = [(message.is_decoded, ", decoded from HTTP/2"), (message.masked, ", masked")];
             let heading =
                 format!("{} head{}", side.word(), notes.map(|(holds, note)| if holds { note } else { "" }).concat());
-            write!(out, "{}", section(&heading, String::from_utf8_lossy(&reader.content(message.head)?).trim()))?;
+            let head = unless_erased(reader.content(message.head))?.unwrap_or_else(|| b"(erased)".into());
+            write!(out, "{}", section(&heading, String::from_utf8_lossy(&head).trim()))?;
         }
         write!(out, "{reading}")?;
         if !is_read && message.body.len > 0 {
@@ -189,7 +191,9 @@ fn body_text(reader: &mut Reader, detail: &Detail, side: Side, message: &Message
         let why = detail.event(side).and_then(|event| event.facts.text("omitted")).unwrap_or("not kept");
         return Ok(format!("(only its hash was kept, {why}: {})", message.body.id));
     }
-    let start = reader.decoded(message, BODY_SHOWN)?;
+    let Some(start) = unless_erased(reader.decoded(message, BODY_SHOWN))? else {
+        return Ok(format!("(erased; its hash was {})", message.body.id));
+    };
     let id = detail.entry.as_exchange().map(|exchange| text::short_id(exchange.id)).unwrap_or_default();
     let rest = format!("`tapstone cat {id} {}` prints all of it", side.word());
     Ok(match tapstone_adapters::http::as_text(&start) {

@@ -25,6 +25,13 @@ pub struct Flags {
     #[arg(long, short)]
     quiet: bool,
 
+    /// Append the ledger's head to this file, for `verify --expect-file`. Keep it where the ledger's writer cannot rewrite it
+    #[arg(long, value_name = "FILE")]
+    anchor_file: Option<String>,
+    /// How often, besides at the stop [default: 1m]
+    #[arg(long, value_name = "TIME", hide_short_help = true)]
+    anchor_every: Option<String>,
+
     /// Decrypt and record HTTPS to this host; * matches anything [default: none; for run, well-known model APIs]
     #[arg(long, value_name = "HOST", help_heading = HTTPS)]
     intercept: Vec<String>,

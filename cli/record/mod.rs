@@ -1,5 +1,6 @@
 //! The commands that listen.
 
+mod anchoring;
 pub mod ca;
 mod child;
 mod environment;

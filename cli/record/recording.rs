@@ -7,7 +7,7 @@ use tapstone_config::Settings;
 use tapstone_recorder::{Notice, Recorder, Stopped, Summary};
 use tapstone_store::{Ledger, Recovered};
 
-use super::{listener::Listener, options, printer::Printer, signals};
+use super::{anchoring::Anchoring, listener::Listener, options, printer::Printer, signals};
 use crate::{exit::Result, text};
 
 /// A connection has two sockets, and may spool both its bodies.
@@ -22,6 +22,7 @@ pub struct Recording {
     pub notes: Printer,
     pub exchanges: Option<Printer>,
     pub prints_totals: bool,
+    anchoring: Option<std::sync::Arc<Anchoring>>,
 }
 
 impl Recording {
@@ -34,14 +35,16 @@ impl Recording {
     ) -> Result<Self> {
         signals::survive_file_size_limit()?;
         let notes = Printer::start(io::stderr())?;
-        let (to_notes, to_exchanges) = (notes.clone(), exchanges.clone());
+        let anchoring = Anchoring::start(settings, &notes)?;
+        let (to_notes, to_exchanges, to_anchors) = (notes.clone(), exchanges.clone(), anchoring.clone());
         let notify = move |notice| match notice {
             Notice::Exchange(summary) => to_exchanges.iter().for_each(|printer| printer.print(line(&summary))),
+            Notice::Committed(head) => to_anchors.iter().for_each(|anchoring| anchoring.advance(head)),
             Notice::Recovered(recovered) => to_notes.print(text::noted(describe_recovery(&recovered))),
             Notice::Warning(message) => to_notes.print(text::noted(format_args!("warning: {message}"))),
         };
         let recorder = Recorder::start(Ledger::create(&settings.ledger)?, options::recorder(settings), notify)?;
-        Ok(Self { listener, recorder, proxy, notes, exchanges, prints_totals: true })
+        Ok(Self { listener, recorder, proxy, notes, exchanges, prints_totals: true, anchoring })
     }
 
     /// Proxies until `stop` completes, calls `then`, finishes writing, and prints the totals and the anchor.
@@ -53,6 +56,10 @@ impl Recording {
         runtime.shutdown_background();
         then();
         let stopped = self.recorder.stop();
+        if let Some(anchoring) = &self.anchoring {
+            stopped.iter().filter_map(|stopped| stopped.head).for_each(|head| anchoring.advance(head));
+            anchoring.write();
+        }
         self.exchanges.iter().for_each(Printer::flush);
         if let (Ok(stopped), true) = (&stopped, self.prints_totals) {
             self.notes.print(text::noted(describe_run(stopped)));
@@ -87,6 +94,7 @@ fn line(summary: &Summary) -> String {
         tokens: (summary.input_tokens, summary.output_tokens),
         failure: summary.failure.as_deref(),
         is_open: false,
+        is_erased: false,
     };
     line.to_string()
 }

@@ -46,9 +46,13 @@ kinds! {
 /// The fields of a record, without `schema` and `canonicalization`.
 pub trait Core: Serialize + DeserializeOwned {
     const KIND: Kind;
+    /// Further fields that have one possible value.
+    const FIXED: &[(&str, &str)] = &[];
 
     /// The first rule that the field types cannot hold and that this value breaks.
-    fn broken_rule(&self) -> Option<&'static str>;
+    fn broken_rule(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 /// A record's file and its identity.
@@ -113,7 +117,10 @@ impl Kind {
 pub fn seal<T: Core>(core: &T) -> Result<Sealed, Error> {
     match (core.broken_rule(), serde_json::to_value(core)?) {
         (Some(rule), _) => Err(Error::Rule(rule)),
-        (None, Value::Object(fields)) => T::KIND.seal_fields(fields),
+        (None, Value::Object(mut fields)) => {
+            fields.extend(T::FIXED.iter().map(|&(key, value)| (key.into(), value.into())));
+            T::KIND.seal_fields(fields)
+        }
         (None, _) => Err(Error::WrongKeys(T::KIND.schema)),
     }
 }

@@ -2,7 +2,8 @@
 
 use std::{fmt, io, str::FromStr};
 
-use sha2::{Digest, Sha256};
+// On processors without SHA instructions, ring is about twice as fast as the sha2 crate.
+use ring::digest::{Context, Digest, SHA256, digest};
 
 use crate::serial::text_or_compact;
 
@@ -26,7 +27,11 @@ fn lower_hex<const N: usize>(digits: &str) -> Option<[u8; N]> {
 
 impl Id {
     pub fn of(bytes: &[u8]) -> Self {
-        Self(Sha256::digest(bytes).into())
+        Self::from_digest(digest(&SHA256, bytes))
+    }
+
+    fn from_digest(digest: Digest) -> Self {
+        Self(digest.as_ref().try_into().expect("a SHA-256 has 32 bytes"))
     }
 
     pub fn from_hex(digits: &str) -> Option<Self> {
@@ -82,10 +87,16 @@ impl fmt::Display for Tag {
 }
 
 /// Computes an [`Id`] piece by piece, and counts the bytes.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Hasher {
-    state: Sha256,
+    state: Context,
     count: u64,
+}
+
+impl Default for Hasher {
+    fn default() -> Self {
+        Self { state: Context::new(&SHA256), count: 0 }
+    }
 }
 
 impl Hasher {
@@ -100,7 +111,7 @@ impl Hasher {
     }
 
     pub fn id(&self) -> Id {
-        Id(self.state.clone().finalize().into())
+        Id::from_digest(self.state.clone().finish())
     }
 }
 

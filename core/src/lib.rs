@@ -10,6 +10,8 @@ pub mod envelope;
 mod facts;
 mod id;
 pub mod operations;
+pub mod package;
+pub mod portable;
 pub mod provenance;
 mod record;
 mod serial;

@@ -1,6 +1,6 @@
 //! The events that are about the ledger itself.
 
-use crate::{Observed, Operation};
+use crate::{Declared, Observed, Operation};
 
 pub const ACTOR: &str = "tapstone:ledger/v1";
 
@@ -10,3 +10,11 @@ pub const RUN_STOPPED: Operation<Observed> = Operation::new("run.stopped");
 pub const GAP: Operation<Observed> = Operation::new("gap");
 /// Ends an exchange whose real ending the recorder did not see.
 pub const ABANDONED: Operation<Observed> = Operation::new("exchange.abandoned");
+/// Its inputs are about to be deleted. It excuses only earlier references to them.
+pub const ERASURE: Operation<Observed> = Operation::new("erasure");
+pub const EXPORT: Operation<Observed> = Operation::new("export");
+pub const FINALIZE: Operation<Observed> = Operation::new("finalize");
+pub const TRANSFER_SENT: Operation<Observed> = Operation::new("transfer.sent");
+pub const TRANSFER_RECEIVED: Operation<Observed> = Operation::new("transfer.received");
+/// A file or value that somebody handed in.
+pub const RECORD: Operation<Declared> = Operation::new("record");

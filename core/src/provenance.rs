@@ -116,7 +116,7 @@ pub struct Custody {
     pub subject_identity: Id,
 }
 
-fn first_broken<const N: usize>(rules: [(bool, &'static str); N]) -> Option<&'static str> {
+pub(crate) fn first_broken<const N: usize>(rules: [(bool, &'static str); N]) -> Option<&'static str> {
     rules.into_iter().find_map(|(holds, rule)| (!holds).then_some(rule))
 }
 

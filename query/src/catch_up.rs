@@ -9,11 +9,14 @@ use rayon::prelude::*;
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 use tapstone_adapters::http::{self, Head};
-use tapstone_core::{Anchor, Id, Record, Status, Tag, operations::RUN_STARTED};
+use tapstone_core::{
+    Anchor, Id, Record, Status, Tag,
+    operations::{ERASURE, RUN_STARTED},
+};
 use tapstone_store::{PackName, Position, Snapshot};
 
 use crate::{
-    Entry, Error, Exchange, Gap, Progress, Reader, Run,
+    Entry, Error, Event, Exchange, Gap, Progress, Reader, Run,
     content::member_key,
     index::{self, Row},
 };
@@ -43,6 +46,10 @@ struct Targets {
 }
 
 impl Mark {
+    pub fn head(&self) -> Option<Anchor> {
+        self.head.map(|(seq, record_hash)| Anchor { seq, record_hash })
+    }
+
     pub fn head_seq(&self) -> u64 {
         self.head.map_or(0, |(seq, _)| seq)
     }
@@ -144,7 +151,7 @@ impl Reader {
             lines.par_iter().with_min_len(64).map(|(position, line)| (*position, Record::read(line))).collect();
         let mut open = HashMap::new();
         for (position, record) in records {
-            let previous = self.mark.head.map(|(seq, record_hash)| Anchor { seq, record_hash });
+            let previous = self.mark.head();
             if !record.as_ref().is_ok_and(|record| record.link.follows(previous)) {
                 self.mark.first_damage.get_or_insert(previous.map_or(1, |anchor| anchor.seq + 1));
             }
@@ -177,7 +184,16 @@ impl Reader {
         let (id, is_first) = match (record.exchange(), record.run()) {
             (Some(exchange), _) => (exchange, record.event.relationships.is_empty()),
             (None, Some(run)) => (run, record.is(RUN_STARTED)),
-            (None, None) => return Ok(()),
+            (None, None) => {
+                if record.is(ERASURE) {
+                    self.note_erasure(record)?;
+                }
+                return self.index.put(&Row {
+                    entry: Entry::Event(Event::new(record)),
+                    lines: vec![line],
+                    ended: true,
+                });
+            }
         };
         let earlier = match open.remove(&id) {
             None if !is_first => self.index.row(id)?,
@@ -202,12 +218,30 @@ impl Reader {
                 run.add(record);
                 run.until.is_some()
             }
-            Entry::Gap(_) => true,
+            Entry::Gap(_) | Entry::Event(_) => true,
         };
         if row.ended {
             return self.index.put(&row);
         }
         open.insert(id, row);
+        Ok(())
+    }
+
+    fn note_erasure(&self, erasure: &Record) -> Result<(), Error> {
+        for id in &erasure.event.inputs {
+            self.index
+                .db
+                .prepare_cached("INSERT OR REPLACE INTO erased VALUES (?, ?)")?
+                .execute(params![id.0, erasure.time.0])?;
+            self.index.db.prepare_cached("DELETE FROM unexcused WHERE id = ?")?.execute([id.0])?;
+        }
+        for id in erasure.facts.texts("erased_exchanges").filter_map(|id| id.parse().ok()) {
+            let Some(mut row) = self.index.row(id)? else { continue };
+            if let Entry::Exchange(exchange) = &mut row.entry {
+                exchange.erased = Some(erasure.time);
+            }
+            self.index.put(&row)?;
+        }
         Ok(())
     }
 
@@ -221,9 +255,13 @@ impl Reader {
                     Ok(bytes) if edited.is_some() => String::from_utf8_lossy(&bytes).into_owned(),
                     Ok(bytes) => String::from_utf8_lossy(Head(&bytes).path_and_query()).into_owned(),
                     Err(error @ Error::Index(_)) => return Err(error),
+                    // Damage, unless a later erasure accounts for it.
                     Err(_) => {
-                        self.mark.first_damage.get_or_insert(request.anchor().seq);
-                        return Ok(None);
+                        let mut insert =
+                            self.index.db.prepare_cached("INSERT OR IGNORE INTO unexcused VALUES (?, ?)")?;
+                        return Ok(insert
+                            .execute(params![artifact.id.0, request.anchor().seq as i64])
+                            .map(|_| None)?);
                     }
                 },
             };

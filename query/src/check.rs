@@ -155,11 +155,11 @@ impl Reader {
             match entry {
                 Entry::Exchange(exchange) => tally.add(&exchange, &allowed),
                 Entry::Gap(gap) => tally.gaps.add(true, || format!("from {} ({})", gap.time, gap.reason)),
-                Entry::Run(_) => {}
+                Entry::Run(_) | Entry::Event(_) => {}
             }
             Ok::<_, Error>(())
         })?;
-        for entry in self.gaps_and_runs()?.iter().filter(|entry| filter.covers(entry)) {
+        for entry in self.non_exchanges()?.iter().filter(|entry| filter.covers(entry)) {
             let Entry::Run(run) = entry else { continue };
             let is_dead = run.until.is_none() && self.unsettled_runs().contains(&(run.id, false));
             tally.gaps.add(is_dead, || format!("after run {}, which was interrupted", run.id));

@@ -3,7 +3,7 @@
 use std::io::{Cursor, Read};
 
 use tapstone_adapters::http::coding::MAX_DECODED;
-use tapstone_core::{Artifact, Id, Retention};
+use tapstone_core::{Artifact, Id, Micros, Retention};
 use tapstone_store::Location;
 
 use crate::{Error, Reader};
@@ -17,6 +17,15 @@ impl Reader {
     /// Reading starts only once the whole of it has been found to have its hash.
     pub fn open_content(&mut self, artifact: Artifact) -> Result<Box<dyn Read + Send>, Error> {
         self.healing(|reader| reader.stored(artifact))
+    }
+
+    /// Whether its bytes are still to be had.
+    pub fn holds(&mut self, artifact: Artifact) -> Result<bool, Error> {
+        if artifact.retention == Retention::DigestOnly {
+            return Ok(false);
+        }
+        Ok(self.healing(|reader| reader.erased_at(artifact.id))?.is_none()
+            || !matches!(self.open_content(artifact), Err(Error::Erased(_))))
     }
 
     pub fn content(&mut self, artifact: Artifact) -> Result<Vec<u8>, Error> {
@@ -56,6 +65,14 @@ impl Reader {
                 Err(error) => problem = error.into(),
             }
         }
-        Ok(Box::new(self.snapshot.open_object(id)?.ok_or(problem)?))
+        match (self.snapshot.open_object(id)?, problem) {
+            (Some(object), _) => Ok(Box::new(object)),
+            (None, Error::Missing(_)) => Err(self.erased_at(id)?.map_or(Error::Missing(id), Error::Erased)),
+            (None, problem) => Err(problem),
+        }
+    }
+
+    fn erased_at(&self, id: Id) -> Result<Option<Micros>, Error> {
+        Ok(self.index.number("SELECT time FROM erased WHERE id = ?", [id.0])?.map(Micros))
     }
 }

@@ -124,8 +124,12 @@ impl Reader {
         for (body, message) in bodies.iter_mut().zip(&messages) {
             if let Some(Message { body: artifact, codings, .. }) = message.as_ref().filter(|message| message.is_kept())
             {
-                *body = Some(Body { bytes: Bytes::Stream(self.stored(*artifact)?), codings });
+                *body =
+                    unless_erased(self.stored(*artifact))?.map(|bytes| Body { bytes: Bytes::Stream(bytes), codings });
             }
+        }
+        if exchange.erased.is_some() && bodies.iter().any(Option::is_none) {
+            return Ok(None);
         }
         let [request, response] = bodies;
         let status = exchange.status.filter(|_| messages[1].is_some());
@@ -147,12 +151,13 @@ impl Reader {
     /// The recorder's own words on why the exchange failed.
     pub fn failure(&mut self, detail: &Detail) -> Result<Option<String>, Error> {
         let Some(&words) = detail.artifacts("detail").first() else { return Ok(None) };
-        Ok(Some(String::from_utf8_lossy(&self.content(words)?).into_owned()))
+        Ok(unless_erased(self.content(words))?.map(|words| String::from_utf8_lossy(&words).into_owned()))
     }
 
     /// The command that a run started, if it started one.
     pub fn command(&mut self, run: &Detail) -> Result<Option<Vec<String>>, Error> {
-        run.artifacts("argv").first().map(|&argv| Ok(process::decode_argv(&self.content(argv)?))).transpose()
+        let Some(&argv) = run.artifacts("argv").first() else { return Ok(None) };
+        Ok(unless_erased(self.content(argv))?.map(|argv| process::decode_argv(&argv)))
     }
 
     /// Writes a message's exact body or, with `wire`, all of it as it crossed the socket.
@@ -179,5 +184,13 @@ impl Reader {
 impl Message {
     pub fn is_kept(&self) -> bool {
         self.body.retention == Retention::Content
+    }
+}
+
+/// For a view that goes on without what was erased.
+pub fn unless_erased<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
+    match read {
+        Err(Error::Erased(_)) => Ok(None),
+        other => other.map(Some),
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tapstone_adapters::{http, model::MODEL_CALL, process};
 use tapstone_core::{
-    Id, Micros, Record, Status, Tag,
+    EvidenceClass, Id, Micros, Record, Status, Tag,
     operations::{GAP, RUN_STOPPED},
 };
 
@@ -12,6 +12,7 @@ pub enum Entry {
     Exchange(Box<Exchange>),
     Gap(Gap),
     Run(Run),
+    Event(Event),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +42,8 @@ pub struct Exchange {
     pub failure: Option<String>,
     /// Why a body of it is digest-only, if one is.
     pub omitted: Option<String>,
+    /// When content of it was erased.
+    pub erased: Option<Micros>,
     /// The answer came from `tapstone replay`, and not from a model.
     pub replayed: bool,
     /// Which model API it is a call to, and of which kind.
@@ -86,6 +89,30 @@ pub struct Run {
     pub seq: u64,
 }
 
+/// An event outside any run or exchange, such as an export, an erasure or a declared source.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Event {
+    pub time: Micros,
+    pub operation: String,
+    pub evidence_class: EvidenceClass,
+    pub session: Option<String>,
+    pub seq: u64,
+}
+
+impl Event {
+    pub(crate) fn new(record: &Record) -> Self {
+        let (operation, evidence_class) = (record.event.operation.clone(), record.event.evidence_class);
+        Self {
+            time: record.time,
+            operation,
+            evidence_class,
+            session: name(record, "session"),
+            seq: record.anchor().seq,
+        }
+    }
+}
+
 fn name(record: &Record, key: &str) -> Option<String> {
     record.facts.text(key).map(Into::into)
 }
@@ -106,13 +133,14 @@ impl Entry {
             Self::Exchange(exchange) => exchange.seq,
             Self::Gap(gap) => gap.seq,
             Self::Run(run) => run.seq,
+            Self::Event(event) => event.seq,
         }
     }
 
-    pub(crate) fn id(&self) -> Option<Tag> {
+    pub fn id(&self) -> Option<Tag> {
         match self {
             Self::Exchange(exchange) => Some(exchange.id),
-            Self::Gap(_) => None,
+            Self::Gap(_) | Self::Event(_) => None,
             Self::Run(run) => Some(run.id),
         }
     }
@@ -122,14 +150,16 @@ impl Entry {
             Self::Exchange(exchange) => exchange.session.as_deref(),
             Self::Gap(gap) => gap.session.as_deref(),
             Self::Run(run) => run.session.as_deref(),
+            Self::Event(event) => event.session.as_deref(),
         }
     }
 
     /// An exchange counts at the time that it began, a gap or a run for as long as it lasts.
-    pub(crate) fn span(&self) -> (Micros, Micros) {
+    pub fn span(&self) -> (Micros, Micros) {
         match self {
             Self::Exchange(exchange) => (exchange.time, exchange.time),
             Self::Gap(gap) => (gap.time, gap.until),
+            Self::Event(event) => (event.time, event.time),
             Self::Run(run) => (run.time, run.until.unwrap_or(Micros(i64::MAX))),
         }
     }
@@ -146,11 +176,13 @@ impl Entry {
             Exchange(&'a Exchange),
             Gap(&'a Gap),
             Run(&'a Run),
+            Event(&'a Event),
         }
         match self {
             Self::Exchange(exchange) => Typed::Exchange(exchange),
             Self::Gap(gap) => Typed::Gap(gap),
             Self::Run(run) => Typed::Run(run),
+            Self::Event(event) => Typed::Event(event),
         }
     }
 }
@@ -173,6 +205,7 @@ impl Exchange {
             finish_reason: None,
             failure: None,
             omitted: None,
+            erased: None,
             replayed: false,
             api: None,
             kind: None,

@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, str::FromStr};
 
+use tapstone_core::Tag;
 use wildmatch::WildMatchPattern;
 
 use crate::{Entry, Exchange, Outcome, Period};
@@ -25,6 +26,7 @@ pub struct Filter {
     pub paths: Vec<Pattern>,
     pub statuses: Vec<StatusRange>,
     pub outcomes: Vec<Outcome>,
+    pub ids: Vec<Tag>,
 }
 
 impl FromStr for Pattern {
@@ -87,8 +89,22 @@ impl Filter {
             && match entry {
                 Entry::Exchange(exchange) => self.describes(exchange),
                 Entry::Gap(_) => true,
-                Entry::Run(_) => false,
+                Entry::Run(_) | Entry::Event(_) => false,
             }
+    }
+
+    /// Whether it chooses by anything but time and session.
+    pub fn picks_exchanges(&self) -> bool {
+        !(self.models.is_empty()
+            && self.hosts.is_empty()
+            && self.paths.is_empty()
+            && self.statuses.is_empty()
+            && self.outcomes.is_empty()
+            && self.ids.is_empty())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.picks_exchanges() && self.period == Period::default() && self.session.is_none()
     }
 
     /// Whether it lies in the period and the session.
@@ -102,6 +118,7 @@ impl Filter {
             wanted.is_empty() || value.is_some_and(|value| wanted.iter().any(|item| matches(item, value)))
         }
         any(&self.outcomes, Some(exchange.outcome), |wanted, outcome| *wanted == outcome)
+            && any(&self.ids, Some(exchange.id), |wanted, id| *wanted == id)
             && any(&self.statuses, exchange.status, |range, status| (range.0..=range.1).contains(&status))
             && any(&self.models, exchange.model.as_deref(), Pattern::matches_model)
             && any(&self.hosts, exchange.origin.as_deref(), Pattern::matches_origin)

@@ -1,6 +1,11 @@
 //! The SQLite file: its tables, and the rows that hold entries.
 
-use std::{fs, os::unix::fs::OpenOptionsExt, path::PathBuf, time::Duration};
+use std::{
+    fs,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::PathBuf,
+    time::Duration,
+};
 
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -18,6 +23,8 @@ const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS member (key INTEGER, pack INTEGER, at INTEGER, PRIMARY KEY (key, pack, at)) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS entry (
         seq INTEGER PRIMARY KEY, id BLOB, latest INTEGER NOT NULL, session TEXT, is_exchange INTEGER NOT NULL, value BLOB NOT NULL);
+    CREATE TABLE IF NOT EXISTS erased (id BLOB PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS unexcused (id BLOB PRIMARY KEY, seq INTEGER NOT NULL) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS passage (hash BLOB PRIMARY KEY, n INTEGER NOT NULL) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS passage_use (span INTEGER, seq INTEGER, PRIMARY KEY (span, seq)) WITHOUT ROWID;
     CREATE VIRTUAL TABLE IF NOT EXISTS passage_text
@@ -40,8 +47,8 @@ pub(crate) struct Row {
 
 pub(crate) struct Index {
     pub db: Connection,
-    /// Absent for a private one, which vanishes when closed.
-    file: Option<PathBuf>,
+    /// Its path and inode. Absent for a private one, which vanishes when closed.
+    file: Option<(PathBuf, u64)>,
 }
 
 impl Index {
@@ -57,14 +64,15 @@ impl Index {
             }
             fs::OpenOptions::new().append(true).create(true).mode(0o600).open(&file)?;
         }
-        Self::prepare(Connection::open(&file)?, Some(file))
+        let inode = fs::metadata(&file)?.ino();
+        Self::prepare(Connection::open(&file)?, Some((file, inode)))
     }
 
     pub fn private() -> Result<Self, Error> {
         Self::prepare(Connection::open("")?, None)
     }
 
-    fn prepare(mut db: Connection, file: Option<PathBuf>) -> Result<Self, Error> {
+    fn prepare(mut db: Connection, file: Option<(PathBuf, u64)>) -> Result<Self, Error> {
         // SQLite's own handler backs off so far that a reader would never get a turn beside a long catch-up.
         db.busy_handler(Some(|tries| {
             std::thread::sleep(Duration::from_millis(1));
@@ -80,6 +88,11 @@ impl Index {
         self.file.is_some()
     }
 
+    /// As by an erasure, after which what it holds must not be used.
+    pub fn was_deleted(&self) -> bool {
+        self.file.as_ref().is_some_and(|(path, inode)| !fs::metadata(path).is_ok_and(|now| now.ino() == *inode))
+    }
+
     /// Whoever has the old file open goes on using it.
     pub fn delete_shared(ledger: &Ledger) {
         for ending in ["-wal", "-shm", ""] {
@@ -90,7 +103,8 @@ impl Index {
     pub fn clear(&self) -> Result<(), Error> {
         Ok(self.db.execute_batch(
             "DELETE FROM mark; DELETE FROM pack; DELETE FROM member; DELETE FROM entry; DELETE FROM passage;
-             DELETE FROM passage_use; INSERT INTO passage_text (passage_text) VALUES ('delete-all');",
+             DELETE FROM erased; DELETE FROM unexcused; DELETE FROM passage_use;
+             INSERT INTO passage_text (passage_text) VALUES ('delete-all');",
         )?)
     }
 

@@ -10,10 +10,12 @@ mod check;
 mod content;
 mod detail;
 mod entry;
+mod erasing;
 mod filter;
 mod index;
 mod passages;
 mod reader;
+mod scan;
 mod search;
 mod socket;
 mod stats;
@@ -22,8 +24,9 @@ mod when;
 
 pub use changes::{Change, changes};
 pub use check::{Assertion, Finding, Gate, State};
-pub use detail::{Detail, Message, Side};
-pub use entry::{Entry, Exchange, Gap, Outcome, Run};
+pub use detail::{Detail, Message, Side, unless_erased};
+pub use entry::{Entry, Event, Exchange, Gap, Outcome, Run};
+pub use erasing::{Doomed, Plan};
 pub use filter::{Filter, Pattern, StatusRange};
 pub use reader::{Follower, Progress, Reader};
 pub use search::{Hit, Terms};
@@ -43,6 +46,8 @@ pub enum Error {
     Stale,
     #[error("artifact {0} is not in the ledger; run `tapstone verify`")]
     Missing(Id),
+    #[error("this content was erased at {0}")]
+    Erased(tapstone_core::Micros),
     #[error("{0}")]
     NotKept(String),
     #[error("{0}")]

@@ -70,6 +70,10 @@ impl Reader {
 
     /// Takes in what has been committed since.
     pub fn refresh(&mut self) -> Result<(), Error> {
+        if self.index.was_deleted() {
+            self.index = Index::private()?;
+            self.index = Index::shared(&self.ledger).or_else(|_| Index::private())?;
+        }
         self.healing(Self::catch_up)
     }
 
@@ -95,7 +99,16 @@ impl Reader {
 
     /// The first record at which the index found the ledger damaged. Only `verify` looks at everything.
     pub fn first_damage(&self) -> Option<u64> {
-        self.mark.first_damage
+        let unexcused = self.index.number("SELECT min(seq) FROM unexcused", []).ok().flatten();
+        self.mark.first_damage.into_iter().chain(unexcused.map(|seq| seq as u64)).min()
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn head(&self) -> Option<tapstone_core::Anchor> {
+        self.mark.head()
     }
 
     /// Runs that have neither stopped nor been recovered, and whether each is alive.
@@ -156,8 +169,8 @@ impl Reader {
         Ok(found)
     }
 
-    /// Every gap and run, oldest first.
-    pub fn gaps_and_runs(&mut self) -> Result<Vec<Entry>, Error> {
+    /// All that is no exchange, oldest first.
+    pub fn non_exchanges(&mut self) -> Result<Vec<Entry>, Error> {
         let sql = "SELECT value FROM entry INDEXED BY entry_other WHERE NOT is_exchange ORDER BY seq";
         Ok(self.healing(|reader| reader.index.values::<Row>(sql, []))?.into_iter().map(|row| row.entry).collect())
     }

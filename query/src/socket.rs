@@ -23,7 +23,8 @@ impl Reader {
         detail: &Detail,
         mut visit: impl FnMut(SocketMessage) -> Result<(), E>,
     ) -> Result<bool, E> {
-        let Some(response) = detail.message(Side::Response) else { return Ok(false) };
+        let is_erased = detail.entry.as_exchange().is_some_and(|exchange| exchange.erased.is_some());
+        let Some(response) = detail.message(Side::Response).filter(|_| !is_erased) else { return Ok(false) };
         let head = self.content(response.head)?;
         // Under `--headers names` the value is gone.
         let names_it =

@@ -6,7 +6,7 @@ use tapstone_adapters::{
     model::{Call, Kind, Message},
 };
 
-use crate::{Detail, Error, Reader, Side};
+use crate::{Detail, Error, Reader, Side, unless_erased};
 
 /// Of a body that is no model call, and of a WebSocket's messages together.
 const MOST_SEARCHED: u64 = 16 << 20;
@@ -45,7 +45,7 @@ impl Reader {
             let Some(message) = detail.message(side).filter(|message| message.is_kept() && message.body.len > 0) else {
                 continue;
             };
-            let body = self.read_decoded(&message, MOST_SEARCHED)?;
+            let body = unless_erased(self.read_decoded(&message, MOST_SEARCHED))?.unwrap_or_default();
             // In JSON, the text is what the escapes stand for.
             let values: Result<Vec<Value>, _> = serde_json::Deserializer::from_slice(&body).into_iter().collect();
             match values {

@@ -36,7 +36,7 @@ impl Period {
         self.since.zip(self.until).is_some_and(|(since, until)| since > until)
     }
 
-    pub(crate) fn overlaps(&self, (from, to): (Micros, Micros)) -> bool {
+    pub fn overlaps(&self, (from, to): (Micros, Micros)) -> bool {
         self.since.is_none_or(|since| to >= since) && self.until.is_none_or(|until| from <= until)
     }
 }

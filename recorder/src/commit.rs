@@ -35,6 +35,7 @@ impl<'a> Committer<'a> {
         let mut not_before = Instant::now();
         loop {
             self.writer.take_recovered().into_iter().map(Notice::Recovered).for_each(notify);
+            self.writer.head().map(Notice::Committed).into_iter().for_each(notify);
             let events = backlog.take(not_before);
             if events.is_empty() {
                 break;

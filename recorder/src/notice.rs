@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tapstone_core::{Micros, Tag};
+use tapstone_core::{Anchor, Micros, Tag};
 use tapstone_proxy::Origin;
 use tapstone_store::Recovered;
 
@@ -10,6 +10,8 @@ use tapstone_store::Recovered;
 pub enum Notice {
     /// An exchange has ended, and that is durable.
     Exchange(Box<Summary>),
+    /// All up to this head is durable.
+    Committed(Anchor),
     Recovered(Recovered),
     Warning(String),
 }

@@ -63,7 +63,7 @@ impl Library {
     /// Verifies the ledger at `root`, and never writes to it.
     pub fn open(root: &Path, options: Options) -> Result<Self, Error> {
         if let Some(first) = tapstone_verify::verify_ledger(root, &Default::default())?.violations.first() {
-            return Err(Error::Unsound(format!("{}: {}", first.code, first.message)));
+            return Err(Error::Unsound(first.to_string()));
         }
         let (mut reader, rules) = (Reader::open_uncached(root, drop)?, Rules::new(&options.ignore, &options.mask));
         let (mut recordings, mut by_key) = (Vec::new(), HashMap::<Id, Vec<usize>>::new());
@@ -167,7 +167,8 @@ impl Recording {
 fn is_servers_answer(detail: &Detail) -> bool {
     let is_own =
         |event: &tapstone_core::Record| event.facts.text("answered_by").is_some() || event.facts.flag("replayed");
-    let has_status = detail.entry.as_exchange().is_some_and(|exchange| exchange.status >= Some(200));
+    let has_status =
+        detail.entry.as_exchange().is_some_and(|exchange| exchange.status >= Some(200) && exchange.erased.is_none());
     has_status && detail.message(Side::Response).is_some() && !detail.event(Side::Response).is_some_and(is_own)
 }
 

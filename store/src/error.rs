@@ -24,6 +24,8 @@ pub enum Error {
     Damaged { path: PathBuf, problem: String },
     #[error("the stored bytes of {0} no longer have that hash; run `tapstone verify`")]
     Altered(Id),
+    #[error("another tapstone is writing to this ledger, or just did. Nothing was erased: stop it, and run this again")]
+    Busy,
 }
 
 impl Error {

@@ -204,6 +204,12 @@ impl Ledger {
 }
 
 impl Lock {
+    pub fn shared(path: &Path) -> Result<Self, Error> {
+        let file = File::open(path).doing("open", path)?;
+        file.lock_shared().doing("lock", path)?;
+        Ok(Self(file))
+    }
+
     pub fn exclusive(path: &Path) -> Result<Self, Error> {
         let file = File::open(path).doing("open", path)?;
         file.lock().doing("lock", path)?;

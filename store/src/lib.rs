@@ -3,9 +3,11 @@
 //! A [`Ledger`] is a folder. A [`Writer`] is one run appending to it, beside any others. A [`Snapshot`] reads it as
 //! it stood at one moment. [`seal`] compresses the files that are finished.
 
+mod append;
 mod clock;
 mod content;
 mod disk;
+mod erase;
 mod error;
 #[cfg(test)]
 mod faults;
@@ -19,8 +21,10 @@ mod source;
 mod tail;
 mod writer;
 
+pub use append::{Appended, append};
 pub use clock::{Clock, random_tag};
 pub use content::Content;
+pub use erase::{Erasure, erase};
 pub use error::Error;
 pub use ledger::{Ledger, PackName};
 pub use recover::Recovered;

@@ -41,7 +41,7 @@ pub fn seal(ledger: &Ledger, go_on: &dyn Fn() -> bool) -> Result<Sealed, Error> 
         (ledger.list::<SegmentName>()?, ledger.list::<PackName>()?, Marker::list(ledger)?)
     };
     segments.pop_last();
-    let mut sealer = Sealer { ledger, go_on, total: Sealed::default() };
+    let mut sealer = Sealer { ledger, go_on, total: Sealed::default(), holds_lock: false };
     // Writers rely on this order: while their segment is plain, so is the one after it.
     for (name, forms) in &segments {
         sealer.seal(*name, forms, segment_frame_end)?;
@@ -76,10 +76,17 @@ pub fn compact(ledger: &Ledger) -> Result<(Sealed, Vec<Recovered>), Error> {
     Ok((sealed, recovered))
 }
 
+/// For a caller that holds both the sealer's lock and the ledger's.
+pub(crate) fn seal_pack(ledger: &Ledger, name: PackName) -> Result<(), Error> {
+    let mut sealer = Sealer { ledger, go_on: &|| true, total: Sealed::default(), holds_lock: true };
+    sealer.seal(name, &Forms { plain: true, sealed: Vec::new() }, pack_frame_end)
+}
+
 struct Sealer<'a> {
     ledger: &'a Ledger,
     go_on: &'a dyn Fn() -> bool,
     total: Sealed,
+    holds_lock: bool,
 }
 
 type FrameEnd = fn(&mut Source, u64) -> Result<u64, Error>;
@@ -106,25 +113,25 @@ impl Sealer<'_> {
         forms: &Forms,
         frame_end: FrameEnd,
     ) -> Result<(), Error> {
-        let (mut out, mut original) = (Output { file: &staged, hasher: Hasher::default() }, Hasher::default());
+        let mut out = Output { file: &staged, hasher: Hasher::default() };
         let mut start = 0;
         while start < plain.len {
             let end = frame_end(plain, start)?;
             plain.position = start;
-            let whole = write_frame(&mut plain.take(end - start), &mut out, &mut original, self.go_on);
+            let whole = write_frame(&mut plain.take(end - start), &mut out, self.go_on);
             if !whole.doing("seal", &plain.path)? {
                 return Ok(());
             }
             start = end;
         }
-        // The plain file is about to be deleted, so this copy is read back first.
-        if decoded_hash(&staged.path).doing("read back", &staged.path)?.id() != original.id() {
+        // The plain file is about to be deleted, so this copy is read back against each frame's checksum first.
+        if decoded_length(&staged.path).doing("read back", &staged.path)? != plain.len {
             return Err(io::Error::other("it does not decompress to the original")).doing("read back", &staged.path);
         }
         let (target, sealed_bytes) = (self.ledger.sealed(name, out.hasher.id()), out.hasher.count());
         staged.sync()?;
         // Under the lock, a listing never misses a file that is changing its name.
-        let _lock = self.ledger.lock()?;
+        let _lock = (!self.holds_lock).then(|| self.ledger.lock()).transpose()?;
         forms.sealed.iter().try_for_each(|stale| disk::remove(stale))?;
         staged.publish(&target)?;
         disk::remove(&plain.path)?;
@@ -136,12 +143,7 @@ impl Sealer<'_> {
 }
 
 /// Returns false if told to stop midway.
-fn write_frame(
-    from: &mut io::Take<&mut Source>,
-    out: &mut Output<'_>,
-    original: &mut Hasher,
-    go_on: &dyn Fn() -> bool,
-) -> io::Result<bool> {
+fn write_frame(from: &mut io::Take<&mut Source>, out: &mut Output<'_>, go_on: &dyn Fn() -> bool) -> io::Result<bool> {
     let mut encoder = zstd::Encoder::new(out, LEVEL)?;
     encoder.set_pledged_src_size(Some(from.limit()))?;
     encoder.include_checksum(true)?;
@@ -151,19 +153,14 @@ fn write_frame(
     while go_on() {
         match from.read(&mut buffer)? {
             0 => return encoder.finish().map(|_| true),
-            count => {
-                original.update(&buffer[..count]);
-                encoder.write_all(&buffer[..count])?;
-            }
+            count => encoder.write_all(&buffer[..count])?,
         }
     }
     Ok(false)
 }
 
-fn decoded_hash(path: &Path) -> io::Result<Hasher> {
-    let mut hasher = Hasher::default();
-    zstd::stream::copy_decode(File::open(path)?, &mut hasher)?;
-    Ok(hasher)
+fn decoded_length(path: &Path) -> io::Result<u64> {
+    io::copy(&mut zstd::Decoder::new(File::open(path)?)?, &mut io::sink())
 }
 
 fn segment_frame_end(source: &mut Source, start: u64) -> Result<u64, Error> {

@@ -38,6 +38,7 @@ pub struct Location {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Member {
     pub id: Id,
+    pub len: u64,
     pub offset: u64,
 }
 
@@ -145,7 +146,7 @@ impl Snapshot {
             let block = source.bytes_at(offset, BLOCK)?;
             match block.first_chunk().and_then(pack::read_header) {
                 Some((id, size)) if offset + pack::footprint(size) <= source.len => {
-                    members.push(Member { id, offset });
+                    members.push(Member { id, len: size, offset });
                     offset += pack::footprint(size);
                 }
                 _ => {
@@ -169,6 +170,12 @@ impl Snapshot {
         };
         let bytes = source.bytes_at(at.offset + BLOCK, size)?;
         if Id::of(&bytes) == id { Ok(Some(bytes)) } else { Err(Error::Altered(id)) }
+    }
+
+    /// Each artifact that is a file of its own, with its length.
+    pub fn objects(&self) -> Result<Vec<(Id, u64)>, Error> {
+        let ids = self.ledger.names_in("objects/sha256")?.into_iter().filter_map(|name| Id::from_hex(&name));
+        Ok(ids.filter_map(|id| Some((id, self.ledger.object(id).metadata().ok()?.len()))).collect())
     }
 
     /// The file of an artifact that is in no pack, hashed again and ready to read.

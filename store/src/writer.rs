@@ -88,6 +88,11 @@ impl Writer {
         Ok(writer)
     }
 
+    /// As of this run's last commit.
+    pub fn head(&self) -> Option<Anchor> {
+        self.tail.head
+    }
+
     pub fn run(&self) -> Tag {
         self.run
     }

@@ -4,6 +4,8 @@
 
 mod commands;
 mod crashes;
+mod erasure;
+mod exports;
 mod limits;
 mod overload;
 mod questions;

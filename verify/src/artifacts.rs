@@ -3,14 +3,15 @@
 use std::{
     collections::{HashMap, HashSet},
     io::{self, BufRead, ErrorKind, Read},
+    sync::Arc,
 };
 
 use rayon::prelude::*;
-use tapstone_core::{Hasher, Id, Record, Retention, Tag};
+use tapstone_core::{Hasher, Id, Record, Retention, Tag, operations::ERASURE};
 
 use crate::{
     files::{Files, Series, digest},
-    report::{Dimension::Artifacts, Findings, Place},
+    report::{Dimension::Artifacts, Erasure, Findings, Place},
 };
 
 const BLOCK: usize = 512;
@@ -19,6 +20,18 @@ const BLOCK: usize = 512;
 pub(crate) struct Stored {
     lengths: HashMap<Id, u64>,
     altered: HashSet<Id>,
+    /// The first reference to each absent artifact that no erasure has excused yet.
+    absent: HashMap<Id, Reference>,
+    /// Erased by the record with this `seq`, not referred to since, and still here.
+    lingering: HashMap<Id, u64>,
+    names: HashSet<Arc<str>>,
+}
+
+struct Reference {
+    seq: u64,
+    exchange: Option<Tag>,
+    /// Its operation and role, of which there are few.
+    name: Arc<str>,
 }
 
 /// What one pack or object turned out to hold.
@@ -141,18 +154,65 @@ impl Stored {
         stored
     }
 
-    pub fn check_references(&self, record: &Record, findings: &mut Findings) {
-        for (role, artifact) in record.roles().filter(|(_, artifact)| artifact.retention == Retention::Content) {
-            let (code, problem) = match self.lengths.get(&artifact.id) {
-                Some(&length) if length == artifact.len => continue,
-                Some(length) => ("ARTIFACT_LENGTH", format!("has {length} bytes, not {}", artifact.len)),
-                None if self.altered.contains(&artifact.id) => ("ARTIFACT_ALTERED", "has been altered".into()),
-                None => ("ARTIFACT_MISSING", "is in no pack or object".into()),
-            };
-            let whose = record.exchange().map(|exchange| format!(" of exchange {exchange}")).unwrap_or_default();
-            let message = format!("{} {role}{whose}: artifact {} {problem}", record.event.operation, artifact.id);
-            findings.fail(Artifacts, code, Place::Record(record.anchor().seq), message);
+    pub fn check_references(&mut self, record: &Record, findings: &mut Findings) {
+        let seq = record.anchor().seq;
+        if record.is(ERASURE) {
+            findings.erasures.push(Erasure { seq, time: record.time, artifacts: record.event.inputs.len() as u64 });
+            for id in &record.event.inputs {
+                self.absent.remove(id);
+                self.lingering.extend(self.lengths.contains_key(id).then_some((*id, seq)));
+            }
         }
+        for (role, artifact) in record.roles().filter(|(_, artifact)| artifact.retention == Retention::Content) {
+            if !self.lingering.is_empty() {
+                self.lingering.remove(&artifact.id);
+            }
+            let length = self.lengths.get(&artifact.id);
+            if length == Some(&artifact.len) {
+                continue;
+            }
+            let name: Arc<str> = format!("{} {role}", record.event.operation).into();
+            let name = self.names.get(&name).cloned().unwrap_or(name);
+            self.names.insert(name.clone());
+            let reference = Reference { seq, exchange: record.exchange(), name };
+            match length {
+                Some(length) => reference.fail(
+                    artifact.id,
+                    "ARTIFACT_LENGTH",
+                    &format!("has {length} bytes, not {}", artifact.len),
+                    findings,
+                ),
+                None if self.altered.contains(&artifact.id) => {
+                    reference.fail(artifact.id, "ARTIFACT_ALTERED", "has been altered", findings)
+                }
+                None => drop(self.absent.entry(artifact.id).or_insert(reference)),
+            }
+        }
+    }
+
+    pub fn finish(self, findings: &mut Findings) {
+        let mut absent = Vec::from_iter(self.absent);
+        absent.sort_unstable_by_key(|(id, reference)| (reference.seq, *id));
+        for (id, reference) in absent {
+            reference.fail(id, "ARTIFACT_MISSING", "is in no pack or object, and no erasure accounts for it", findings);
+        }
+        if let Some(seq) = self.lingering.values().min() {
+            findings
+                .unsettled
+                .push(format!("the erasure at record {seq} was interrupted; `tapstone erase --finish` completes it"));
+        }
+    }
+}
+
+impl Reference {
+    fn fail(&self, id: Id, code: &'static str, problem: &str, findings: &mut Findings) {
+        let whose = self.exchange.map(|exchange| format!(" of exchange {exchange}")).unwrap_or_default();
+        findings.fail(
+            Artifacts,
+            code,
+            Place::Record(self.seq),
+            format!("{}{whose}: artifact {id} {problem}", self.name),
+        );
     }
 }
 

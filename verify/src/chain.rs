@@ -12,7 +12,7 @@ use tapstone_core::{
 use crate::{
     batches,
     files::Files,
-    report::{ChainEnd, Dimension, Findings, Place},
+    report::{Dimension, Findings, Place},
 };
 
 /// The most that one interrupted commit can leave.
@@ -37,7 +37,7 @@ pub(crate) fn walk(
     findings: &mut Findings,
     finished_file: &mut dyn FnMut(),
     mut visit: impl FnMut(&Record, &mut Findings) + Send,
-) -> ChainEnd {
+) {
     let anchored = anchors.iter().map(|anchor| (anchor.seq, None)).collect();
     let mut walk = Walk { findings, count: 0, next_seq: 1, previous: Some(None), head: None, anchored };
     for (&first, series) in &files.segments {
@@ -77,7 +77,7 @@ pub(crate) fn walk(
         };
         walk.findings.fail(Dimension::Anchor, code, Place::Record(*seq), message);
     }
-    ChainEnd { count: walk.count, head: walk.head }
+    (walk.findings.records, walk.findings.head) = (walk.count, walk.head);
 }
 
 impl Walk<'_> {

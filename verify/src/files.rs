@@ -19,6 +19,10 @@ const READ_BUFFER: usize = 256 << 10;
 pub enum Error {
     #[error("there is no ledger at {}; record one with `tapstone serve`, or name another", .0.display())]
     NoLedger(PathBuf),
+    #[error("{} is not a ledger, bundle, package, disclosure, transfer or receipt; name the folder of one", .0.display())]
+    NotEvidence(PathBuf),
+    #[error("{0}")]
+    Inapplicable(String),
     #[error("cannot read {}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
 }

@@ -1,4 +1,4 @@
-//! Checks a ledger from its format alone, and never writes to it.
+//! Checks evidence from its format alone, and never writes to it.
 //!
 //! This crate shares no reading code with the store, on purpose: a fault in one is then caught by the other.
 
@@ -7,20 +7,33 @@ mod batches;
 mod chain;
 mod coverage;
 mod files;
+mod portable;
 mod report;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use files::Error;
-pub use report::{Dimensions, Gap, Report, Verdict, Violation};
+pub use portable::{Evidence, Kind, Signer, VerifiedPackage, git, sidecar, verify_evidence};
+pub use report::{Dimensions, Erasure, Gap, Report, SignedBy, Verdict, Violation};
 use tapstone_core::Anchor;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// Anchors kept elsewhere, each of which the chain must contain.
     pub expect: Vec<Anchor>,
-    /// Count gaps, and anything unsettled, as violations.
+    /// Count gaps, erasures, and anything unsettled or left out as violations.
     pub complete: bool,
+    /// If there are any, a signature by one of these keys is required.
+    pub signers: Vec<Signer>,
+    /// A package's signature and anchor records, if they are not beside it.
+    pub signature: Option<PathBuf>,
+    pub git_anchor: Option<PathBuf>,
+    /// The repository that must hold the anchoring commit.
+    pub git_repo: Option<PathBuf>,
+    /// The package that a disclosure or a receipt must be of.
+    pub package: Option<PathBuf>,
+    /// The transfer that a receipt must answer.
+    pub transfer: Option<PathBuf>,
 }
 
 /// Told how many of how many files have been checked.
@@ -42,18 +55,24 @@ pub fn verify_ledger_serially(root: &Path, options: &Options) -> Result<Report, 
 
 fn verify(root: &Path, options: &Options, parallel: bool, progress: Progress<'_>) -> Result<Report, Error> {
     let mut findings = report::Findings::default();
+    // An erasure holds this lock while it removes what the records before it still name.
+    let _no_erasure = std::fs::metadata(root.join("events"))
+        .is_ok_and(|events| events.is_dir())
+        .then(|| std::fs::File::open(root.join("events")).inspect(|events| drop(events.lock_shared())));
     let files = files::Files::list(root, &mut findings)?;
     let (mut done, total) = (0, (files.packs.len() + files.objects.len() + files.segments.len()) as u64);
     let mut finished_file = || {
         done += 1;
         progress(done, total);
     };
-    let stored = artifacts::Stored::read(&files, parallel, &mut findings, &mut finished_file);
+    let mut stored = artifacts::Stored::read(&files, parallel, &mut findings, &mut finished_file);
     let mut coverage = coverage::Coverage::default();
-    let end = chain::walk(&files, &options.expect, parallel, &mut findings, &mut finished_file, |record, findings| {
+    chain::walk(&files, &options.expect, parallel, &mut findings, &mut finished_file, |record, findings| {
         stored.check_references(record, findings);
         coverage.add(record, findings);
     });
+    stored.finish(&mut findings);
     coverage.finish(&files, &mut findings);
-    Ok(findings.into_report(end, options))
+    findings.conclude_ledger(options);
+    Ok(findings.into_report("ledger", None, options))
 }

@@ -1,7 +1,7 @@
 //! What verification found, dimension by dimension.
 
 use serde::Serialize;
-use tapstone_core::{Anchor, Micros};
+use tapstone_core::{Anchor, Id, Micros};
 
 use crate::Options;
 
@@ -12,6 +12,10 @@ const MAX_LISTED: usize = 1000;
 #[non_exhaustive]
 pub struct Report {
     pub ok: bool,
+    /// `ledger`, `bundle`, `package`, `packages`, `disclosure`, `transfer` or `receipt`.
+    pub kind: &'static str,
+    /// Of anything but a ledger.
+    pub identity: Option<Id>,
     pub record_count: u64,
     pub violations: Vec<Violation>,
     pub violations_not_listed: u64,
@@ -22,6 +26,24 @@ pub struct Report {
     pub gaps: Vec<Gap>,
     /// What a running or unrecovered recorder has left undecided.
     pub unsettled: Vec<String>,
+    pub erasures: Vec<Erasure>,
+    pub signatures: Vec<SignedBy>,
+    /// What was not established, and why.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Erasure {
+    pub seq: u64,
+    pub time: Micros,
+    pub artifacts: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct SignedBy {
+    pub fingerprint: String,
+    /// The key is one that the caller named.
+    pub trusted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -79,6 +101,8 @@ pub(crate) enum Dimension {
     Artifacts,
     Events,
     Coverage,
+    Custody,
+    Signature,
     Anchor,
 }
 
@@ -86,7 +110,14 @@ pub(crate) enum Dimension {
 pub(crate) struct Findings {
     violations: Vec<Violation>,
     not_listed: u64,
-    failed: [bool; 5],
+    /// By [`Dimension`]: what has been established, unless it has also failed.
+    verdicts: [Option<Verdict>; 7],
+    failed: [bool; 7],
+    pub erasures: Vec<Erasure>,
+    pub signatures: Vec<SignedBy>,
+    pub notes: Vec<String>,
+    pub records: u64,
+    pub head: Option<Anchor>,
     /// Some lines could not be read, so what follows from them is unknown.
     pub lost_lines: bool,
     pub exchanges: u64,
@@ -97,9 +128,15 @@ pub(crate) struct Findings {
     pub unrecovered: bool,
 }
 
-pub(crate) struct ChainEnd {
-    pub count: u64,
-    pub head: Option<Anchor>,
+impl std::fmt::Display for Violation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let place = [self.seq_or_line.map(|seq| format!("record {seq}")), self.file.clone()]
+            .into_iter()
+            .flatten()
+            .filter(|part| !part.is_empty());
+        let place = place.collect::<Vec<_>>().join(" in ");
+        write!(f, "{}{}{place}: {}", self.code, if place.is_empty() { "" } else { " at " }, self.message)
+    }
 }
 
 impl Verdict {
@@ -158,46 +195,83 @@ impl Findings {
         }
     }
 
-    pub fn into_report(mut self, end: ChainEnd, options: &Options) -> Report {
+    /// Of several verdicts on one dimension, the weakest stands.
+    pub fn find(&mut self, dimension: Dimension, verdict: Verdict) {
+        let earlier = &mut self.verdicts[dimension as usize];
+        *earlier = Some(match (*earlier, verdict) {
+            (None, _) => verdict,
+            (Some(earlier), _) if earlier == verdict => verdict,
+            (Some(Verdict::Unknown), _) | (_, Verdict::Unknown) => Verdict::Unknown,
+            _ => Verdict::Partial,
+        });
+    }
+
+    pub fn count(&self) -> u64 {
+        self.violations.len() as u64 + self.not_listed
+    }
+
+    pub fn conclude_ledger(&mut self, options: &Options) {
+        let given_the_lines = |is_partial: bool| match () {
+            () if self.lost_lines => Verdict::Unknown,
+            () if is_partial => Verdict::Partial,
+            () => Verdict::Verified,
+        };
+        let verdicts = [
+            (Dimension::Chain, Verdict::Verified),
+            (Dimension::Artifacts, given_the_lines(!self.erasures.is_empty())),
+            (Dimension::Events, given_the_lines(false)),
+            (
+                Dimension::Coverage,
+                if self.unrecovered { Verdict::Unknown } else { given_the_lines(!self.gaps.is_empty()) },
+            ),
+            (Dimension::Custody, Verdict::NotPresent),
+            (Dimension::Signature, Verdict::NotPresent),
+            (Dimension::Anchor, if options.expect.is_empty() { Verdict::NotPresent } else { Verdict::Verified }),
+        ];
+        verdicts.into_iter().for_each(|(dimension, verdict)| self.find(dimension, verdict));
+    }
+
+    /// A dimension that nothing spoke of does not apply, unless checking stopped before it.
+    pub fn into_report(mut self, kind: &'static str, identity: Option<Id>, options: &Options) -> Report {
+        let stopped = self.count() > 0;
         if options.complete {
             for gap in self.gaps.clone() {
                 self.list("GAP_DECLARED", Place::Record(gap.seq), format!("a gap is declared ({})", gap.reason));
             }
+            for erasure in self.erasures.clone() {
+                self.list("CONTENT_ERASED", Place::Record(erasure.seq), "content was erased");
+            }
             for note in self.unsettled.clone() {
                 self.list("UNSETTLED", Place::Ledger, note);
             }
+            let is_partial = |dimension: Dimension| self.verdicts[dimension as usize] == Some(Verdict::Partial);
+            if kind != "ledger" && (is_partial(Dimension::Artifacts) || is_partial(Dimension::Coverage)) {
+                self.list("INCOMPLETE", Place::Ledger, "it is a part of the record, or lacks some content");
+            }
         }
-        let verdict =
-            |dimension: Dimension, otherwise| if self.failed[dimension as usize] { Verdict::Failed } else { otherwise };
-        let given_the_lines = |verdict| if self.lost_lines { Verdict::Unknown } else { verdict };
-        let coverage = match () {
-            () if self.unrecovered => Verdict::Unknown,
-            () if !self.gaps.is_empty() => Verdict::Partial,
-            () => Verdict::Verified,
-        };
-        let dimensions = Dimensions {
-            chain: verdict(Dimension::Chain, Verdict::Verified),
-            artifacts: verdict(Dimension::Artifacts, given_the_lines(Verdict::Verified)),
-            events: verdict(Dimension::Events, given_the_lines(Verdict::Verified)),
-            coverage: verdict(Dimension::Coverage, given_the_lines(coverage)),
-            custody: Verdict::NotPresent,
-            signature: Verdict::NotPresent,
-            anchor: verdict(
-                Dimension::Anchor,
-                if options.expect.is_empty() { Verdict::NotPresent } else { Verdict::Verified },
-            ),
-        };
+        let [chain, artifacts, events, coverage, custody, signature, anchor] =
+            std::array::from_fn(|n| match self.verdicts[n] {
+                _ if self.failed[n] => Verdict::Failed,
+                Some(verdict) => verdict,
+                None if stopped && n != Dimension::Chain as usize => Verdict::Unknown,
+                None => Verdict::NotApplicable,
+            });
         Report {
             ok: self.violations.is_empty(),
-            record_count: end.count,
+            kind,
+            identity,
+            record_count: self.records,
             violations: self.violations,
             violations_not_listed: self.not_listed,
-            dimensions,
-            head: end.head,
+            dimensions: Dimensions { chain, artifacts, events, coverage, custody, signature, anchor },
+            head: self.head,
             exchange_count: self.exchanges,
             artifact_count: self.artifacts,
             gaps: self.gaps,
             unsettled: self.unsettled,
+            erasures: self.erasures,
+            signatures: self.signatures,
+            notes: self.notes,
         }
     }
 }

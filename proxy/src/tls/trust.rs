@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use ring::digest::{SHA256, digest};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::{
@@ -15,7 +16,6 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
 };
-use sha2::{Digest, Sha256};
 use tokio_rustls::{TlsConnector, TlsStream};
 
 use super::TlsError;
@@ -100,7 +100,10 @@ impl Trust {
         };
         let stream = handshake.await.map_err(|error| explain(host, &error))?;
         let session = stream.get_ref().1;
-        let certificate = session.peer_certificates().and_then(<[_]>::first).map(|der| Sha256::digest(der).into());
+        let certificate = session
+            .peer_certificates()
+            .and_then(<[_]>::first)
+            .and_then(|der| digest(&SHA256, der).as_ref().try_into().ok());
         let protocol = session.alpn_protocol().map(Into::into);
         let mut peer = Peer::new(TlsStream::from(stream));
         peer.certificate = certificate;

@@ -100,7 +100,7 @@ fn cut_everywhere(root: &Path, promised: Promised, seed: u64, again: bool, work:
                 recover(image, &when);
             }
             let report = sound(image, promised.get(), &format!("{when}, recovered"));
-            assert!(report.ok && report.unsettled.is_empty(), "{when}");
+            assert!(report.ok && report.unsettled.iter().all(|note| note.contains("erasure")), "{when}");
             counted.set(counted.get() + 1);
         }
         if action == "sync" {
@@ -165,4 +165,16 @@ fn a_failure_at_any_step_is_undone_and_the_retry_is_durable() {
             break;
         }
     }
+}
+
+#[test]
+fn a_power_cut_at_any_step_of_an_erasure_loses_nothing_else() {
+    let (folder, promised) = (tempfile::tempdir().unwrap(), Promised::default());
+    whole_run(folder.path(), &promised);
+    let ledger = Ledger::open(folder.path()).unwrap();
+    let artifacts = [700, MAX_MEMBER + 1].map(|len| Artifact::of(&vec![b'a' + (len % 23) as u8; len as usize])).into();
+    let erasure = crate::Erasure { planned_at: promised.get(), reason: "erase", artifacts, ..Default::default() };
+    let erase = || promised.set(crate::erase(&ledger, &erasure).unwrap());
+    assert!(cut_everywhere(folder.path(), promised.clone(), 0, true, &erase) > 80);
+    assert!(sound(folder.path(), promised.get(), "erased").unsettled.is_empty());
 }

@@ -1,0 +1,104 @@
+//! `tapstone export` and `tapstone finalize`.
+
+use std::{ops::RangeInclusive, path::PathBuf};
+
+use anyhow::Context;
+use tapstone_config::Settings;
+use tapstone_export::{Form, MAX_PACKAGE_FILES, Selection};
+
+use crate::{
+    evidence::verify::sound_reader,
+    exit::{self, Result, usage},
+    inspect::Filters,
+    text,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, value_enum)]
+    format: Format,
+    /// A new folder or file
+    out: PathBuf,
+    /// Split into packages of at most this many files
+    #[arg(long, value_name = "N", default_value_t = MAX_PACKAGE_FILES)]
+    max_files: usize,
+    #[command(flatten)]
+    filters: Filters,
+    /// Only this exchange
+    #[arg(long, value_delimiter = ',')]
+    id: Vec<String>,
+    /// For a bundle or package: only these records, as `finalize` names them
+    #[arg(long, value_name = "FIRST..LAST", value_parser = records)]
+    records: Option<RangeInclusive<u64>>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// Evidence: events and content
+    Bundle,
+    /// Evidence: a bundle with custody and gaps, to sign, anchor, redact or transfer
+    Package,
+}
+
+#[derive(clap::Args)]
+pub struct FinalizeArgs {
+    /// The range [default: the whole ledger]
+    #[arg(long, value_name = "FIRST..LAST", value_parser = records)]
+    records: Option<RangeInclusive<u64>>,
+    /// Only a whole ledger with no run under way can be closed [default: closed, if it can be]
+    #[arg(long, value_parser = ["open", "closed"])]
+    scope: Option<String>,
+}
+
+fn records(typed: &str) -> std::result::Result<RangeInclusive<u64>, &'static str> {
+    let number = |text: &str, otherwise| if text.is_empty() { Some(otherwise) } else { text.trim().parse().ok() };
+    let range = typed
+        .split_once("..")
+        .or(typed.split_once(['-', ':']))
+        .and_then(|(first, last)| Some(number(first, 1)?..=number(last, u64::MAX)?));
+    range.filter(|range| !range.is_empty()).ok_or("write two record numbers, as in 1..250")
+}
+
+pub fn main(settings: &Settings, args: &Args) -> Result {
+    let (mut filter, mut reader) = (args.filters.read()?, sound_reader(&settings.ledger)?);
+    for id in &args.id {
+        filter.ids.push(
+            reader
+                .find(id)?
+                .as_exchange()
+                .with_context(|| format!("{id} is a run; choose its exchanges with --session"))?
+                .id,
+        );
+    }
+    let form = if args.format == Format::Bundle { Form::Bundle } else { Form::Package { max_files: args.max_files } };
+    let exported =
+        tapstone_export::export(&mut reader, &Selection { filter, records: args.records.clone() }, form, &args.out)?;
+    exported
+        .unrecorded
+        .iter()
+        .for_each(|error| text::warn(format!("the export could not be noted in the ledger: {error}")));
+    let parts =
+        if exported.identities.len() > 1 { format!(", in {} parts", exported.identities.len()) } else { String::new() };
+    text::note(format!(
+        "exported {} to {}{parts}, with scope {}",
+        text::count(exported.exchanges, "exchange"),
+        args.out.display(),
+        exported.scope.word()
+    ));
+    exit::verdict(true, |out| exported.identities.iter().try_for_each(|identity| writeln!(out, "{identity}")))
+}
+
+pub fn finalize(settings: &Settings, args: &FinalizeArgs) -> Result {
+    let mut reader = sound_reader(&settings.ledger)?;
+    let (head, range) = (reader.head().map_or(0, |head| head.seq), args.records.clone().unwrap_or(1..=u64::MAX));
+    if *range.end() > head && *range.end() != u64::MAX {
+        return usage(format!("the ledger ends at record {head}"));
+    }
+    let (first, last, wanted) = (*range.start(), head.min(*range.end()), args.scope.as_deref());
+    let (identity, scope) = tapstone_export::finalize(&mut reader, first, last, wanted == Some("open"))?;
+    if wanted.is_some_and(|wanted| wanted != scope.word()) {
+        text::warn("this is only a part of the record, so its scope is open");
+    }
+    text::note(format!("finalized records {first}..{last}, with scope {}", scope.word()));
+    exit::verdict(true, |out| writeln!(out, "{identity}"))
+}

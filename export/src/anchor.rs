@@ -1,0 +1,75 @@
+//! Anchoring a package in a Git commit. Nothing is pushed.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use tapstone_core::{
+    Id, envelope,
+    portable::{GitAnchor, is_portable_path},
+};
+use tapstone_verify::git;
+
+use crate::{Error, at, refuse, sign::beside, stage::publish_file, verified_package};
+
+/// Commits the package's anchor at `file` in the repository, unless `commit` names one that holds it already.
+/// Returns where the anchor record is, and the commit.
+pub fn anchor(
+    path: &Path,
+    repository: &Path,
+    file: Option<&str>,
+    commit: Option<&str>,
+    output: Option<&Path>,
+) -> Result<(PathBuf, String), Error> {
+    let (package, output) = (verified_package(path)?.identity(), beside(path, "git-anchor", output)?);
+    let (payload, file) =
+        (GitAnchor::payload(package), file.map_or_else(|| format!("{}.provenance", &package.hex()[..16]), Into::into));
+    if !is_portable_path(&file) {
+        return refuse("the path in the repository may hold only letters, digits and . _ - /");
+    }
+    let ask =
+        |arguments: &[&str]| git(repository, arguments).map(|said| said.trim().to_owned()).map_err(at(repository));
+    let commit_oid = publish_file(&output, |out| {
+        let holds = |commit: &str| {
+            git(repository, &["cat-file", "blob", &format!("{commit}:{file}")])
+                .is_ok_and(|held| held.as_bytes() == payload)
+        };
+        if commit.is_none() && !holds("HEAD") {
+            let place = PathBuf::from(ask(&["rev-parse", "--show-toplevel"])?).join(&file);
+            if !fs::read(&place).is_ok_and(|held| held == payload) {
+                publish_file(&place, |out| out.write_all(&payload).map_err(at(&place)))?;
+            }
+            let place = place.to_string_lossy();
+            ask(&["add", "--force", "--", &place])?;
+            ask(&[
+                "commit",
+                "--quiet",
+                "--only",
+                "--message",
+                &format!("Anchor the evidence package {package}"),
+                "--",
+                &place,
+            ])?;
+        }
+        let commit_oid =
+            ask(&["rev-parse", "--verify", "--end-of-options", &format!("{}^{{commit}}", commit.unwrap_or("HEAD"))])?;
+        if !holds(&commit_oid) {
+            return refuse(format!(
+                "the commit {commit_oid} does not hold this package's anchor at {file}; leave --commit out to make one"
+            ));
+        }
+        let git_object_format = ask(&["rev-parse", "--show-object-format"])?;
+        let record = GitAnchor {
+            subject_identity: package,
+            git_object_format,
+            commit_oid,
+            path: file.clone(),
+            payload_content_identity: Id::of(&payload),
+            repository_hint: None,
+        };
+        out.write_all(&envelope::seal(&record)?.bytes).map_err(at(&output))?;
+        Ok(record.commit_oid)
+    })?;
+    Ok((output, commit_oid))
+}

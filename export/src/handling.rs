@@ -1,0 +1,81 @@
+//! Events that say what was done with the evidence, or what somebody handed in.
+
+use std::{
+    io::{self, Read, Write},
+    path::Path,
+    sync::Arc,
+};
+
+use tapstone_core::{
+    Artifact, Draft, Hasher, Id, Observed, Operation, Retention,
+    operations::{ACTOR, EXPORT, RECORD},
+};
+use tapstone_store::{Appended, Clock, Content, Ledger};
+
+use crate::{Error, at};
+
+/// Who says so and what it is, in their own words. Both go into a line, which can never be erased.
+#[derive(Clone, Debug, Default)]
+pub struct Declaration {
+    pub actor: Option<String>,
+    pub operation: Option<String>,
+    /// A file's name.
+    pub name: Option<String>,
+    pub session: Option<String>,
+    pub digest_only: bool,
+}
+
+pub(crate) fn append(
+    root: &Path,
+    operation: Operation<Observed>,
+    destination: &Path,
+    describe: impl FnOnce(Draft<Observed>) -> Draft<Observed>,
+) -> Result<(), Error> {
+    let place = std::path::absolute(destination).map_err(at(destination))?.into_os_string().into_encoded_bytes();
+    let artifact = Artifact::of(&place);
+    let entry = describe(Draft::new(operation, ACTOR, Clock::start().now())).output("destination", artifact).finish();
+    Ok(tapstone_store::append(&Ledger::create(root)?, vec![entry], &[(artifact.id, place.into())], None).map(drop)?)
+}
+
+/// Appends that a view in `format`, which is no evidence itself, was written to `destination`.
+pub fn note(root: &Path, format: &'static str, destination: &Path) -> Result<(), Error> {
+    append(root, EXPORT, destination, |draft| draft.fact("format", format))
+}
+
+/// Hashes `bytes` of any size, spooling them if they are to be kept.
+pub(crate) fn take_in(
+    ledger: &Ledger,
+    mut bytes: impl Read,
+    digest_only: bool,
+) -> Result<(Artifact, Option<(Id, Content)>), Error> {
+    let (mut spool, mut hasher, mut buffer) =
+        ((!digest_only).then(|| ledger.spool()).transpose()?, Hasher::default(), vec![0; 256 << 10]);
+    let mut copy = || -> io::Result<()> {
+        while let count @ 1.. = bytes.read(&mut buffer)? {
+            hasher.update(&buffer[..count]);
+            spool.iter_mut().try_for_each(|spool| spool.write_all(&buffer[..count]))?;
+        }
+        Ok(())
+    };
+    copy().map_err(|cause| Error::Refused(format!("cannot take in the content: {cause}")))?;
+    let (id, len, retention) =
+        (hasher.id(), hasher.count(), if digest_only { Retention::DigestOnly } else { Retention::Content });
+    Ok((Artifact { id, len, retention }, spool.map(|file| (id, Content::Spooled { file: Arc::new(file), len }))))
+}
+
+/// Appends `bytes` as a DECLARED event, and returns it with their identity.
+pub fn record(root: &Path, declaration: &Declaration, bytes: impl Read) -> Result<(Appended, Id), Error> {
+    let Declaration { actor, operation, name, session, digest_only } = declaration.clone();
+    if [&actor, &operation].into_iter().flatten().any(|name| name.is_empty() || name.len() > 255) {
+        return crate::refuse("an actor or operation is a name of 1 to 255 bytes");
+    }
+    let ledger = Ledger::create(root)?;
+    let (content, kept) = take_in(&ledger, bytes, digest_only)?;
+    let name = name.map(|name| (Artifact::of(name.as_bytes()), name.into_bytes()));
+    let draft =
+        Draft::new(RECORD, ACTOR, Clock::start().now()).claim("declared_actor", tapstone_core::Claim::new(actor));
+    let draft = draft.claim("declared_operation", tapstone_core::Claim::new(operation)).output("content", content);
+    let entry = draft.output("name", name.as_ref().map(|(artifact, _)| *artifact)).finish();
+    let contents = Vec::from_iter(kept.into_iter().chain(name.map(|(artifact, bytes)| (artifact.id, bytes.into()))));
+    Ok((tapstone_store::append(&ledger, vec![entry], &contents, session.as_deref())?[0], content.id))
+}

@@ -1,0 +1,69 @@
+//! Evidence that leaves. Whatever is written here is staged, verified as a stranger would, and only then published.
+
+mod anchor;
+mod bundle;
+mod handling;
+mod locate;
+mod redact;
+mod select;
+mod sign;
+mod stage;
+mod transfer;
+
+use std::path::{Path, PathBuf};
+
+pub use anchor::anchor;
+pub use bundle::{Exported, Form, MAX_PACKAGE_FILES, export, finalize};
+pub use handling::{Declaration, note, record};
+pub use redact::{Redacted, Redaction, redact};
+pub use select::Selection;
+pub use sign::{Key, sign};
+use tapstone_verify::{Evidence, Options, VerifiedPackage};
+pub use transfer::{Delivery, receive, send};
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// What was asked cannot be done as it was asked. The text says what would work.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{} fails verification: {problem}. `tapstone verify` lists all that is wrong", path.display())]
+    Unsound { path: PathBuf, problem: String },
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: std::io::Error },
+    #[error(transparent)]
+    Record(#[from] tapstone_core::envelope::Error),
+    #[error(transparent)]
+    Verify(#[from] tapstone_verify::Error),
+    #[error(transparent)]
+    Query(#[from] tapstone_query::Error),
+    #[error(transparent)]
+    Store(#[from] tapstone_store::Error),
+}
+
+fn refuse<T>(why: impl ToString) -> Result<T, Error> {
+    Err(Error::Refused(why.to_string()))
+}
+
+fn at(path: &Path) -> impl Fn(std::io::Error) -> Error {
+    move |cause| Error::File { path: path.into(), cause }
+}
+
+fn verified(path: &Path, options: &Options) -> Result<Evidence, Error> {
+    let evidence = tapstone_verify::verify_evidence(path, options, &mut |_, _| ())?;
+    match evidence.report.violations.first() {
+        Some(first) => Err(Error::Unsound { path: path.into(), problem: first.to_string() }),
+        None => Ok(evidence),
+    }
+}
+
+/// Only the package itself: a stale signature beside it must not stop a new one from being made.
+fn verified_package(path: &Path) -> Result<VerifiedPackage, Error> {
+    if tapstone_verify::Kind::of(path) != Some(tapstone_verify::Kind::Package) {
+        return refuse(format!(
+            "{} is not one package; make one with `tapstone export --format package`",
+            path.display()
+        ));
+    }
+    VerifiedPackage::open(path).map_err(|first| Error::Unsound { path: path.into(), problem: first.to_string() })
+}

@@ -1,0 +1,132 @@
+//! Files that appear under their name all at once, or not at all.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io::{self, BufWriter, Read, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use tapstone_core::{
+    Hasher, Id,
+    envelope::{self, Core},
+    portable::Member,
+};
+use tapstone_verify::VerifiedPackage;
+use tempfile::TempDir;
+
+use crate::{Error, at, refuse};
+
+/// A hidden folder beside its destination, removed unless it is published.
+pub(crate) struct Stage {
+    folder: TempDir,
+    destination: PathBuf,
+    written: Vec<Member>,
+}
+
+fn parent(path: &Path) -> Result<PathBuf, Error> {
+    let parent = std::path::absolute(path).map_err(at(path))?.parent().unwrap_or(path).to_owned();
+    fs::create_dir_all(&parent).map_err(at(&parent))?;
+    if let Some(ledger) =
+        parent.ancestors().find(|folder| folder.join("FORMAT").exists() && folder.join("events").is_dir())
+    {
+        return refuse(format!("{} is inside the ledger {}; choose another place", path.display(), ledger.display()));
+    }
+    Ok(parent)
+}
+
+pub(crate) fn is_taken(path: &Path) -> bool {
+    path.symlink_metadata().is_ok() && !fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
+}
+
+/// Writes one new file. An existing one is never replaced.
+pub(crate) fn publish_file<T>(
+    path: &Path,
+    write: impl FnOnce(&mut (dyn Write + Send)) -> Result<T, Error>,
+) -> Result<T, Error> {
+    if path.symlink_metadata().is_ok() {
+        return refuse(format!("{} already exists; remove it or choose another name", path.display()));
+    }
+    let mut file = tempfile::Builder::new().prefix(".tapstone-").tempfile_in(parent(path)?).map_err(at(path))?;
+    let mut out = BufWriter::new(&mut file);
+    let written = write(&mut out)?;
+    out.into_inner()
+        .map_err(io::IntoInnerError::into_error)
+        .and_then(|file| file.as_file().sync_all())
+        .map_err(at(path))?;
+    file.persist_noclobber(path).map(|_| written).map_err(|error| at(path)(error.error))
+}
+
+impl Stage {
+    pub fn new(destination: &Path) -> Result<Self, Error> {
+        if is_taken(destination) {
+            return refuse(format!("{} already exists; remove it or choose another name", destination.display()));
+        }
+        let folder = tempfile::Builder::new()
+            .prefix(".tapstone-")
+            .permissions(fs::Permissions::from_mode(0o700))
+            .tempdir_in(parent(destination)?);
+        Ok(Self { folder: folder.map_err(at(destination))?, destination: destination.into(), written: Vec::new() })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn make_folder(&self, name: &str) -> Result<(), Error> {
+        DirBuilder::new().recursive(true).mode(0o700).create(self.path(name)).map_err(at(&self.destination))
+    }
+
+    pub fn put(&mut self, name: &str, mut bytes: impl Read) -> Result<Id, Error> {
+        self.make_folder(name.rsplit_once('/').map_or("", |(folder, _)| folder))?;
+        let mut copy = || {
+            let mut file = File::options().write(true).create_new(true).mode(0o600).open(self.path(name))?;
+            let (mut hasher, mut buffer) = (Hasher::default(), [0; 32 << 10]);
+            while let count @ 1.. = bytes.read(&mut buffer)? {
+                hasher.update(&buffer[..count]);
+                file.write_all(&buffer[..count])?;
+            }
+            Ok(hasher)
+        };
+        let hasher = copy().map_err(at(&self.destination))?;
+        self.written.push(Member { byte_count: hasher.count(), content_identity: hasher.id(), path: name.into() });
+        Ok(hasher.id())
+    }
+
+    /// `name` is given the record's identity, which is returned.
+    pub fn put_record(&mut self, name: impl FnOnce(Id) -> String, record: &impl Core) -> Result<Id, Error> {
+        let sealed = envelope::seal(record)?;
+        self.put(&name(sealed.identity), &sealed.bytes[..]).map(|_| sealed.identity)
+    }
+
+    pub fn put_package(&mut self, package: &VerifiedPackage) -> Result<(), Error> {
+        self.make_folder("package/custody/sha256")?;
+        self.put("package/package.json", package.envelope())?;
+        package.members().iter().try_for_each(|Member { path, .. }| {
+            self.put(&format!("package/{path}"), package.open_member(path).map_err(at(Path::new(path)))?).map(drop)
+        })
+    }
+
+    /// The files written since the last call, by their paths after `prefix`.
+    pub fn take_members(&mut self, prefix: &str) -> Vec<Member> {
+        let mut members = std::mem::take(&mut self.written);
+        members.iter_mut().for_each(|member| member.path = member.path[prefix.len()..].into());
+        members.sort_by(|a, b| a.path.cmp(&b.path));
+        members
+    }
+
+    pub fn publish(mut self) -> Result<(), Error> {
+        let parent = parent(&self.destination)?;
+        let mut publish = || {
+            // One call, where a package has up to 70,000 files.
+            #[cfg(target_os = "linux")]
+            rustix::fs::syncfs(File::open(self.folder.path())?)?;
+            #[cfg(not(target_os = "linux"))]
+            rustix::fs::sync();
+            fs::rename(self.folder.path(), &self.destination)?;
+            self.folder.disable_cleanup(true);
+            File::open(&parent)?.sync_all()
+        };
+        publish().map_err(at(&self.destination))
+    }
+}

@@ -1,0 +1,186 @@
+//! Handing a package over: the sender's signed offer, and the receiver's signed receipt. Carrying the folders is up to them.
+
+use std::path::{Path, PathBuf};
+
+use tapstone_core::{
+    Id, Observed, Operation,
+    envelope::{self, Core},
+    operations::{TRANSFER_RECEIVED, TRANSFER_SENT},
+    package::custody_path,
+    portable::{Clock, Offer, Receipt, Route, TRANSFER_NAMESPACE, Transfer, TransferSignature},
+    provenance::{Action, Custody},
+};
+use tapstone_query::{Entry, Reader};
+use tapstone_verify::{Options, Signer};
+
+use crate::{
+    Error, Key, handling, refuse,
+    stage::{Stage, is_taken},
+    verified, verified_package,
+};
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Delivery {
+    /// Of the transfer when sending, and of the receipt when receiving.
+    pub identity: Id,
+    pub folder: PathBuf,
+    /// It had been done before, and nothing changed.
+    pub is_repeat: bool,
+}
+
+fn now() -> Clock {
+    Clock::local(tapstone_store::Clock::start().now().wall)
+}
+
+/// Writes `NAME.json` and `NAME.signature.json`, and returns their identities.
+fn put_signed(
+    stage: &mut Stage,
+    name: &str,
+    record: &impl Core,
+    (role, kind): (&str, &str),
+    key: &Key,
+) -> Result<(Id, Id), Error> {
+    let sealed = envelope::seal(record)?;
+    stage.put(&format!("{name}.json"), &sealed.bytes[..])?;
+    let signed = key.sign(TRANSFER_NAMESPACE, &sealed.bytes)?;
+    let signature =
+        TransferSignature { role: role.into(), subject_kind: kind.into(), subject_identity: sealed.identity, signed };
+    Ok((sealed.identity, stage.put_record(|_| format!("{name}.signature.json"), &signature)?))
+}
+
+pub fn send(
+    ledger: &Path,
+    path: &Path,
+    from: &str,
+    to: &str,
+    key: &Key,
+    destination: &Path,
+) -> Result<Delivery, Error> {
+    let package = verified_package(path)?;
+    let route =
+        Route { subject_identity: package.identity(), source_system: from.into(), destination_system: to.into() };
+    let earlier = verified(destination, &Options::default())
+        .ok()
+        .filter(|earlier| earlier.transfer.as_ref().is_some_and(|sent| sent.route == route));
+    if let Some(identity) = earlier.and_then(|earlier| earlier.report.identity) {
+        return note_once(
+            ledger,
+            TRANSFER_SENT,
+            &route,
+            Delivery { identity, folder: destination.into(), is_repeat: true },
+        );
+    }
+    let (mut stage, evidence_manifest_identity) = (Stage::new(destination)?, package.manifest_identity());
+    let offer = Offer { route: route.clone(), evidence_manifest_identity, offered_at: now() };
+    let (offer_identity, offer_signature_identity) =
+        put_signed(&mut stage, "offer", &offer, TransferSignature::SENDER, key)?;
+    stage.put_package(&package)?;
+    let transfer = Transfer {
+        route,
+        evidence_manifest_identity,
+        offer_identity,
+        offer_signature_identity,
+        members: stage.take_members(""),
+    };
+    let identity = stage.put_record(|_| "transfer.json".into(), &transfer)?;
+    verified(&stage.path(""), &Options::default())?;
+    stage.publish()?;
+    note_once(
+        ledger,
+        TRANSFER_SENT,
+        &transfer.route,
+        Delivery { identity, folder: destination.into(), is_repeat: false },
+    )
+}
+
+/// Makes a folder in `inbox`, named after the transfer, with `package` and `receipt` in it.
+pub fn receive(
+    ledger: &Path,
+    path: &Path,
+    us: &str,
+    senders: Vec<Signer>,
+    key: &Key,
+    inbox: &Path,
+) -> Result<Delivery, Error> {
+    if senders.is_empty() {
+        return refuse("name the sender's key with --signer: anyone can sign an offer");
+    }
+    let offered = verified(path, &Options { signers: senders, ..Options::default() })?;
+    let (Some(transfer), Some(package), Some(transfer_identity)) =
+        (offered.transfer, offered.package, offered.report.identity)
+    else {
+        return refuse(format!(
+            "{} is not a transfer; the sender makes one with `tapstone transfer send`",
+            path.display()
+        ));
+    };
+    let route = transfer.route;
+    if route.destination_system != us {
+        return refuse(format!("this transfer is addressed to {:?}, and not to {us:?}", route.destination_system));
+    }
+    let folder = inbox.join(&transfer_identity.hex()[..16]);
+    let check = |folder: &Path| {
+        let options =
+            Options { transfer: Some(path.into()), package: Some(folder.join("package")), ..Options::default() };
+        verified(&folder.join("receipt"), &options).map(|receipt| receipt.report.identity.unwrap_or(transfer_identity))
+    };
+    if is_taken(&folder) {
+        return note_once(
+            ledger,
+            TRANSFER_RECEIVED,
+            &route,
+            Delivery { identity: check(&folder)?, folder, is_repeat: true },
+        );
+    }
+
+    let mut stage = Stage::new(&folder)?;
+    stage.put_package(&package)?;
+    verified_package(&stage.path("package"))?;
+    let (accepted_at, mut custody) = (now(), Vec::new());
+    for action in [Action::Captured, Action::Stored, Action::Verified] {
+        let record = Custody {
+            action,
+            actor: Some(us.into()),
+            clock_assurance: accepted_at.clock_assurance,
+            clock_source: accepted_at.clock_source.clone(),
+            previous_custody: custody.last().copied(),
+            recorded_at: accepted_at.recorded_at.clone(),
+            related_identity: Some(transfer.offer_identity),
+            source: Some(route.source_system.clone()),
+            subject_identity: route.subject_identity,
+        };
+        custody.push(stage.put_record(|id| custody_path("receipt/receiver_custody", id), &record)?);
+    }
+    let (offer_identity, transfer_bundle_identity) = (transfer.offer_identity, transfer_identity);
+    let receipt =
+        Receipt { route, transfer_bundle_identity, offer_identity, accepted_at, receiver_custody_identities: custody };
+    put_signed(&mut stage, "receipt/receipt", &receipt, TransferSignature::RECEIVER, key)?;
+    let identity = check(&stage.path(""))?;
+    stage.publish()?;
+    note_once(ledger, TRANSFER_RECEIVED, &receipt.route, Delivery { identity, folder, is_repeat: false })
+}
+
+/// A repeat appends only if the first time was interrupted before it could.
+fn note_once(
+    ledger: &Path,
+    operation: Operation<Observed>,
+    route: &Route,
+    delivery: Delivery,
+) -> Result<Delivery, Error> {
+    if let (true, Ok(mut reader)) = (delivery.is_repeat, Reader::open(ledger, drop)) {
+        for entry in reader
+            .non_exchanges()?
+            .iter()
+            .filter(|entry| matches!(entry, Entry::Event(event) if event.operation == operation.name))
+        {
+            if reader.detail(entry)?.records[0].facts.text("identity") == Some(&delivery.identity.to_string()) {
+                return Ok(delivery);
+            }
+        }
+    }
+    handling::append(ledger, operation, &delivery.folder, |draft| {
+        draft.fact("identity", delivery.identity).fact("package", route.subject_identity)
+    })?;
+    Ok(delivery)
+}

@@ -1,0 +1,49 @@
+//! The chain itself, for work that must not rest on the index.
+
+use rayon::prelude::*;
+use tapstone_core::Record;
+use tapstone_store::Position;
+
+use crate::{Error, Progress, Reader};
+
+const BYTES_AT_ONCE: usize = 2 << 20;
+
+impl Reader {
+    /// Visits every record up to [`Self::head`].
+    pub fn each_record<E: From<Error>>(
+        &mut self,
+        mut visit: impl FnMut(&mut Self, Position, Record) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut from, total) = (Position::default(), self.mark.head_seq());
+        loop {
+            let (mut lines, mut bytes) = (Vec::new(), 0);
+            self.snapshot.lines(from, |position, line| {
+                lines.push((position, line.to_vec()));
+                bytes += line.len();
+                Ok::<_, Error>(bytes < BYTES_AT_ONCE)
+            })?;
+            let Some((last, line)) = lines.last() else { break };
+            from = Position { offset: last.offset + line.len() as u64, ..*last };
+            let records: Vec<_> =
+                lines.par_iter().with_min_len(64).map(|(position, line)| (*position, Record::read(line))).collect();
+            for (position, record) in records {
+                let record = record.map_err(|_| Error::Stale)?;
+                (self.progress)(Some(Progress { stage: "reading records", done: record.anchor().seq, total }));
+                if record.anchor().seq <= total {
+                    visit(self, position, record)?;
+                }
+            }
+        }
+        (self.progress)(None);
+        Ok(())
+    }
+
+    /// The random name in its first record.
+    pub fn ledger_id(&mut self) -> Result<String, Error> {
+        self.record_at(Position { segment: 1, offset: 0 })?.facts.text("ledger").map(Into::into).ok_or(Error::Stale)
+    }
+
+    pub fn record_at(&mut self, position: Position) -> Result<Record, Error> {
+        Record::read(&self.snapshot.line_at(position)?).map_err(|_| Error::Stale)
+    }
+}

@@ -1,0 +1,69 @@
+//! Appending a few events that belong to no run, such as an export's or an erasure's.
+
+use tapstone_core::{
+    Anchor, Entry, Id,
+    chain::{Context, Unlinked},
+};
+
+use crate::{
+    Clock, Content, Ledger,
+    error::Error,
+    ledger::{Lock, Name, SegmentName},
+    marker::{Hint, Marker},
+    random_tag,
+    recover::{begin_chain, settle},
+    tail::{OPENING_WINDOW, Tail},
+};
+
+const SEGMENT_LIMIT: u64 = 64 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Appended {
+    pub event: Id,
+    pub head: Anchor,
+}
+
+/// The locked end of the chain.
+pub(crate) struct Appender<'a> {
+    ledger: &'a Ledger,
+    pub tail: Tail,
+    /// Lets the next writer tell that a torn line is torn.
+    marker: Marker,
+    _lock: Lock,
+}
+
+impl<'a> Appender<'a> {
+    pub fn open(ledger: &'a Ledger) -> Result<Self, Error> {
+        let (lock, clock) = (ledger.lock()?, Clock::start());
+        let (mut tail, _) = settle(ledger, OPENING_WINDOW, clock)?;
+        let marker = Marker::create(ledger, random_tag(), Hint { floor: tail.next_seq(), ..Hint::default() })?;
+        begin_chain(ledger, &mut tail, clock)?;
+        Ok(Self { ledger, tail, marker, _lock: lock })
+    }
+
+    pub fn commit(&mut self, entry: Entry, session: Option<&str>) -> Result<Appended, Error> {
+        let line =
+            Unlinked::new(entry, Context { session, watermark: Some(Clock::start().now().wall), ..Context::default() });
+        let event = line.event;
+        self.tail.append(self.ledger, &[line], SEGMENT_LIMIT)?;
+        Ok(Appended { event, head: self.tail.head.expect("a line was just appended") })
+    }
+
+    pub fn close(self) -> Result<(), Error> {
+        self.marker.remove()
+    }
+}
+
+/// Durably appends `entries`, with their `contents` as objects. It costs the same at any size of ledger.
+pub fn append(
+    ledger: &Ledger,
+    entries: Vec<Entry>,
+    contents: &[(Id, Content)],
+    session: Option<&str>,
+) -> Result<Vec<Appended>, Error> {
+    let _no_erasure = Lock::shared(&ledger.root().join(SegmentName::FOLDER))?;
+    contents.iter().try_for_each(|(id, content)| ledger.put_object(*id, content, random_tag()))?;
+    let mut appender = Appender::open(ledger)?;
+    let appended = entries.into_iter().map(|entry| appender.commit(entry, session)).collect::<Result<_, _>>()?;
+    appender.close().map(|()| appended)
+}

@@ -1,0 +1,179 @@
+use std::{
+    fs,
+    io::Write,
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+
+use crate::{
+    questions::{chat, model, record_chats},
+    support::*,
+};
+
+const MARKER: &str = "zebra-7741-quartz";
+
+fn id(entry: &Value) -> &str {
+    entry["id"].as_str().unwrap()
+}
+
+/// A chat whose first turn has the marker, among unrelated calls, in sealed and plain files.
+fn long_chat(turns: usize) -> Home {
+    let home = Home::new();
+    let serve = home.serve(model(), "--seal-at 64KiB --policy fail-closed");
+    let mut history = vec![format!("my password is {MARKER}")];
+    for n in 0..turns {
+        serve.connect().ask(chat("m", &history));
+        serve.connect().ask(chat("other", &[format!("unrelated {n} {}", "padding ".repeat(n))]));
+        history.extend([format!("reply {n}"), format!("question {n}")]);
+    }
+    serve.stop();
+    home
+}
+
+fn bodies_of_others(home: &Home) -> Vec<String> {
+    let both = |entry: &Value| {
+        ["request", "response"].map(|side| home.text(&format!("cat {} {side} --wire", id(entry)))).concat()
+    };
+    home.objects("log --model other").iter().map(both).collect()
+}
+
+#[test]
+fn erasing_by_text_leaves_it_in_no_file_and_everything_else_as_it_was() {
+    let home = long_chat(30);
+    let (others, anchor) = (bodies_of_others(&home), home.text("head"));
+    home.command("run --capture-stdio -- sh -c").arg(format!("echo {MARKER}")).output().unwrap();
+    home.text(&format!("record --value {MARKER}"));
+    let serve = home.serve(echo_origin(), "--policy fail-closed");
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    gzip.write_all(MARKER.repeat(9).as_bytes()).unwrap();
+    let gzip = gzip.finish().unwrap();
+    serve.connect().ask(
+        [
+            format!("PUT / HTTP/1.1\r\nContent-Encoding: gzip\r\nContent-Length: {}\r\n\r\n", gzip.len()).as_bytes(),
+            &gzip,
+        ]
+        .concat(),
+    );
+    serve.connect().ask(post(&format!("/?q={MARKER}"), ""));
+    serve.connect().ask(post("/large", [&noise(1, 9 << 20), MARKER.as_bytes()].concat()));
+    assert!(home.fails(&format!("erase --yes --containing {MARKER}"), 1).contains("another tapstone is writing"));
+    let run = home.objects("sessions").pop().unwrap();
+    serve.kill();
+    fs::File::options()
+        .append(true)
+        .open(home.path(&format!("ledger/packs/{}-00000001.tar", id(&run))))
+        .unwrap()
+        .write_all(MARKER.as_bytes())
+        .unwrap();
+    assert_eq!(home.objects(&format!("search {MARKER}")).len(), 32);
+
+    let before = occurrences(&home.ledger(), MARKER);
+    assert!(home.text(&format!("erase --dry-run --containing {MARKER}")).contains("of 33 exchanges"));
+    assert_eq!(occurrences(&home.ledger(), MARKER), before);
+    assert!(home.fails(&format!("erase --containing {MARKER}"), 2).contains("--yes"));
+    assert!(home.text(&format!("erase --yes --containing {MARKER}")).contains("can be guessed"));
+    assert!(home.objects(&format!("search {MARKER}")).is_empty() && home.output("log").stderr.len() < 100);
+    assert_eq!([occurrences(&home.ledger(), MARKER), occurrences(&home.ledger(), &gzip)], [0, 0]);
+    assert_eq!(bodies_of_others(&home), others);
+
+    let report = home.json(&format!("verify --expect {anchor}"));
+    assert!(report["dimensions"]["artifacts"] == "PARTIAL" && report["unsettled"].as_array().unwrap().is_empty());
+    assert!(home.fails("verify --complete", 1).contains("CONTENT_ERASED"));
+    let first = &home.log()[0];
+    assert!(
+        first["erased"].is_string()
+            && first["input_tokens"] == 1
+            && home.text(&format!("show {}", id(first))).contains("(erased")
+    );
+    assert!(home.fails(&format!("cat {} request", id(first)), 1).contains("was erased at"));
+    home.text("export --format package out");
+    assert!(
+        home.json("verify out")["dimensions"]["artifacts"] == "PARTIAL" && occurrences(&home.path("out"), MARKER) == 0
+    );
+}
+
+#[test]
+fn erasing_one_exchange_names_those_that_share_or_repeat_it() {
+    let home = Home::new();
+    record_chats(
+        &home,
+        "",
+        &[("m", &["secret"]), ("m", &["secret"]), ("m", &["secret", "a", "b"]), ("m", &["public"])],
+    );
+    let (log, said) = (home.log(), home.text("erase --yes last~3"));
+    let order = [&id(&log[0])[..8], "lose them too", &id(&log[1])[..8], "KEEP", &id(&log[2])[..8]]
+        .map(|part| said.find(part).unwrap());
+    assert!(order.is_sorted() && !said.contains(&id(&log[3])[..8]), "{said}");
+    assert_eq!(
+        home.log().iter().map(|entry| entry["erased"].is_string()).collect::<Vec<_>>(),
+        [true, true, false, false]
+    );
+    assert_eq!(home.log()[3], log[3]);
+}
+
+#[test]
+fn an_erasure_excuses_only_earlier_references() {
+    let home = Home::new();
+    home.text("record --value twice");
+    home.text("erase --yes --containing twice");
+    home.text("record --value twice");
+    home.text("erase --finish");
+    assert_eq!(home.text(&format!("cat {}", hash("twice"))), "twice");
+    fs::remove_file(home.path(&format!("ledger/objects/sha256/{}", &hash("twice")[7..]))).unwrap();
+    assert!(home.fails("verify", 1).contains("ARTIFACT_MISSING"));
+    assert!(home.fails("prune --max-content-size 0", 1).contains("fails verification"));
+}
+
+#[test]
+fn pruning_takes_the_oldest_and_spares_what_newer_exchanges_use() {
+    let (home, big) = (Home::new(), |n| noise(n, 10_000));
+    let record = |bodies: &[u64]| {
+        let serve = home.serve(echo_origin(), "");
+        bodies.iter().for_each(|&n| assert_eq!(serve.connect().ask(post("/", big(n))).0, 200));
+        serve.stop();
+    };
+    record(&[0, 1]);
+    record(&[1, 2, 3]);
+    let kept = || [0, 1, 2, 3].map(|n| occurrences(&home.ledger(), big(n)) > 0);
+    assert!(home.text("prune --older-than 1h").contains("Nothing was erased"));
+    home.text(&format!("prune --older-than {}", home.log()[2]["time"].as_str().unwrap()));
+    assert_eq!(kept(), [false, true, true, true]);
+    home.text("prune --max-content-size 21000");
+    assert_eq!(kept(), [false, false, true, true]);
+    assert!(
+        home.bytes("cat last~1 request --wire") == post("/", big(2)) && home.json("verify")["erasures"][1].is_object()
+    );
+}
+
+#[test]
+fn a_kill_during_an_erasure_loses_nothing_else() {
+    let (source, mut rng) = (long_chat(12), fastrand::Rng::with_seed(9));
+    source.text("compact");
+    let (others, mut full_time) = (bodies_of_others(&source), Duration::ZERO);
+    for round in 0..rounds(8, 200) {
+        let home = Home::new();
+        assert!(home.program("cp").arg("-R").args([source.ledger(), home.ledger()]).status().unwrap().success());
+        let segments = || files_under(&home.path("ledger/events")).len();
+        let (before, mut erasing) =
+            (segments(), home.spawn(home.command(&format!("erase --yes --containing {MARKER}"))));
+        eventually("it starts to write", || (segments() > before).then_some(()));
+        let began = Instant::now();
+        if round == 0 {
+            assert!(erasing.wait().success());
+            full_time = began.elapsed();
+        }
+        std::thread::sleep(full_time.mul_f64(rng.f64()));
+        erasing.kill();
+        let report = home.json("verify");
+        assert_eq!(bodies_of_others(&home), others);
+        if report["erasures"][0].is_object() {
+            assert!(occurrences(&home.ledger(), MARKER) == 0 || report["unsettled"][0].is_string());
+            home.text("erase --finish");
+            assert_eq!(
+                (occurrences(&home.ledger(), MARKER), home.json("verify")["unsettled"][0].clone()),
+                (0, Value::Null)
+            );
+        }
+    }
+}

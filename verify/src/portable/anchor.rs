@@ -1,0 +1,65 @@
+//! A package anchored in a Git commit. The `git` program reads the repository.
+
+use std::{
+    io,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use tapstone_core::{Id, portable::GitAnchor};
+
+use crate::{
+    Verdict,
+    report::{Dimension, Findings, Place},
+};
+
+/// Runs `git` in `repository` without the network or replacement objects, and returns what it printed.
+pub fn git(repository: &Path, arguments: &[&str]) -> io::Result<String> {
+    let mut git = Command::new("git");
+    git.arg("-C").arg(repository).args(["--no-replace-objects", "--literal-pathspecs"]).args(arguments);
+    git.env_remove("GIT_DIR")
+        .env_remove("GIT_WORK_TREE")
+        .env_remove("GIT_INDEX_FILE")
+        .env("GIT_ALLOW_PROTOCOL", "none");
+    let output =
+        git.stdin(Stdio::null()).output().map_err(|error| io::Error::other(format!("cannot run git: {error}")))?;
+    let said = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    if output.status.success() {
+        Ok(said(&output.stdout))
+    } else {
+        Err(io::Error::other(format!("git {}: {}", arguments[0], said(&output.stderr).trim())))
+    }
+}
+
+pub(crate) fn check(anchor: &GitAnchor, package: Id, repository: Option<&Path>, file: &str, findings: &mut Findings) {
+    let payload = GitAnchor::payload(package);
+    let problem = match repository {
+        _ if (anchor.subject_identity, anchor.payload_content_identity) != (package, Id::of(&payload)) => {
+            "it anchors another package".into()
+        }
+        None => {
+            findings.notes.push(format!("it names the commit {}; --git-repo DIR checks that", anchor.commit_oid));
+            return findings.find(Dimension::Anchor, Verdict::Unknown);
+        }
+        Some(repository) => match holds(anchor, &payload, repository) {
+            Ok(true) => return findings.find(Dimension::Anchor, Verdict::Verified),
+            Ok(false) => format!("{} is not a commit with this package's anchor at {}", anchor.commit_oid, anchor.path),
+            Err(error) => error.to_string(),
+        },
+    };
+    findings.fail(Dimension::Anchor, "ANCHOR_MISMATCH", Place::File(file), problem);
+}
+
+fn holds(anchor: &GitAnchor, payload: &[u8], repository: &Path) -> io::Result<bool> {
+    let (ask, commit) = (|arguments: &[&str]| git(repository, arguments), &*anchor.commit_oid);
+    let is_commit = ask(&["rev-parse", "--show-object-format"])?.trim() == anchor.git_object_format
+        && ask(&["cat-file", "-t", commit])?.trim() == "commit";
+    match ask(&["ls-tree", "--long", "--full-tree", commit, "--", &anchor.path])?.split_whitespace().collect::<Vec<_>>()
+        [..]
+    {
+        ["100644" | "100755", "blob", blob, size, _] if is_commit && size.parse() == Ok(payload.len()) => {
+            Ok(ask(&["cat-file", "blob", blob])?.as_bytes() == payload)
+        }
+        _ => Ok(false),
+    }
+}
