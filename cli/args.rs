@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use clap::{Parser, Subcommand};
 use serde_json::Value;
 
-use crate::{evidence, inspect, record, share};
+use crate::{agents, evidence, inspect, record, share};
 
 /// A flight recorder for Ollama and other HTTP traffic
 ///
@@ -102,6 +102,18 @@ pub enum Command {
     /// Erase old content, by age or by total size
     #[command(after_help = "Example:\n  tapstone prune --older-than 30d")]
     Prune(evidence::erase::PruneArgs),
+    /// Declare a source, as provtrail does
+    #[command(after_help = "Example:\n  tapstone add --url https://example.com/report --claim \"Sales rose\"")]
+    Add(Box<agents::add::Args>),
+    /// List the declared sources, and whether each was seen being fetched
+    #[command(after_help = "Example:\n  tapstone sources --since today")]
+    Sources(agents::sources::Args),
+    /// Serve the ledger to an agent, over MCP on stdio
+    #[command(after_help = "Example:\n  claude mcp add tapstone -- tapstone mcp")]
+    Mcp(agents::mcp::Args),
+    /// A hook for Claude Code
+    #[command(subcommand, after_help = "Example:\n  echo '{\"session_id\": \"abc\"}' | tapstone hook stop")]
+    Hook(agents::hook::Event),
     /// Recover interrupted runs and compress the ledger now
     Compact,
     /// The local certificate authority for --intercept

@@ -1,5 +1,6 @@
 //! The command line: flags in, text out. Every rule about evidence lives in a library.
 
+mod agents;
 mod args;
 mod evidence;
 mod exit;
@@ -9,7 +10,7 @@ mod record;
 mod share;
 mod text;
 
-use std::process::ExitCode;
+use std::{ffi::OsString, path::Path, process::ExitCode};
 
 use clap::Parser;
 use tapstone_config::{Settings, Sources};
@@ -21,12 +22,28 @@ use crate::args::{Cli, Command};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    run(Cli::parse()).unwrap_or_else(exit::report)
+    run(Cli::parse_from(arguments())).unwrap_or_else(exit::report)
+}
+
+/// A link with the name of one of provtrail's programs does that program's job, so that settings need no change.
+fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+    let command: &[&str] = match arguments.first().and_then(|program| Path::new(program).file_name()?.to_str()) {
+        Some("provtrail-stop-hook") => &["hook", "stop"],
+        Some("provtrail-mcp") => &["mcp"],
+        _ => return arguments,
+    };
+    arguments.splice(1..1, command.iter().map(Into::into));
+    arguments
 }
 
 fn run(cli: Cli) -> exit::Result {
     let sources = Sources::with_flags(cli.setting_flags());
-    let settings = Settings::load(&sources)?;
+    let settings = match cli.command {
+        // It must exit 0 even beside a broken `tapstone.toml`.
+        Command::Hook(_) => return Ok(agents::hook::main()),
+        _ => Settings::load(&sources)?,
+    };
     settings.warnings.iter().for_each(text::warn);
     match cli.command {
         Command::Serve(_) => record::serve::main(&settings, &sources),
@@ -50,6 +67,10 @@ fn run(cli: Cli) -> exit::Result {
         Command::Finalize(args) => share::export::finalize(&settings, &args),
         Command::Erase(args) => evidence::erase::erase(&settings, &args),
         Command::Prune(args) => evidence::erase::prune(&settings, &args),
+        Command::Add(args) => agents::add::main(&settings, &sources, *args),
+        Command::Sources(args) => agents::sources::main(&settings, &args),
+        Command::Mcp(args) => agents::mcp::main(&settings, &sources, args),
+        Command::Hook(_) => unreachable!("handled above"),
         Command::Log(args) => inspect::log::main(&settings, &args),
         Command::Show(args) => inspect::show::main(&settings, &args),
         Command::Cat(args) => inspect::cat::main(&settings, &args),

@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
 
 from harness import CI, TOOLS, Home
@@ -150,3 +151,18 @@ def idling(home: Home, tiny: Path, big: Path) -> Iterator[Figure]:
     yield Figure("idle: ms of CPU in 10 s", (busy() - before) / 1e6, "", at_most=0)
     yield Figure("idle: peak MiB", serve.peak_memory() / MIB, "", at_most=20)
     serve.stop()
+
+
+def add(home: Home) -> Iterator[Figure]:
+    previous, lines = None, []
+    for seq in range(1, 10_001):
+        record = {"schema": "provtrail/v1", "seq": seq, "captured_at": "2026-01-01T00:00:00Z", "kind": "url"}
+        record |= {"source_url": f"https://example.com/{seq}", "claim": " ".join(WORDS[:20]), "prev_hash": previous}
+        previous = "sha256:" + sha256(json.dumps(record, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+        lines.append(json.dumps(record | {"id": f"ev_{previous[7:23]}", "record_hash": previous}) + "\n")
+    (home.path / "sources.jsonl").write_text("".join(lines))
+    programs = {"provtrail": TOOLS / "provtrail/bin/provtrail", "ours": home.binary}
+    adds = {name: partial(took, home, it, "add", "sources.jsonl", "--url", "u") for name, it in programs.items()}
+    yield Figure(
+        "add to 10,000 records: provtrail's time / ours", *ratio(alternate(adds, 15), "provtrail", "ours", "ms"), 5
+    )

@@ -5,7 +5,7 @@ use std::path::Path;
 use tapstone_core::{Anchor, BadId};
 
 use crate::{
-    exit::{Result, Usage, usage},
+    exit::{Result, Usage},
     text,
 };
 
@@ -30,13 +30,5 @@ pub fn read_file(path: &Path) -> Result<Vec<Anchor>> {
         };
         parse(line).map_err(|expected| Usage(problem(expected)).into())
     };
-    let anchors: Vec<Anchor> =
-        lines.enumerate().filter(|(_, line)| !line.is_empty()).map(read).collect::<Result<_>>()?;
-    if anchors.is_empty() {
-        return usage(format!(
-            "{} holds no anchor, so it would check nothing; add one with `tapstone head`",
-            path.display()
-        ));
-    }
-    Ok(anchors)
+    lines.enumerate().filter(|(_, line)| !line.is_empty()).map(read).collect()
 }

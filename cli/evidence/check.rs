@@ -7,9 +7,10 @@ use std::{
 };
 
 use tapstone_config::Settings;
-use tapstone_query::{Assertion, Gate, Pattern, State};
+use tapstone_query::{Assertion, Gate, Pattern, Period, State};
 
 use crate::{
+    agents::plain,
     exit::{self, Result},
     inspect::Filters,
     text,
@@ -19,7 +20,7 @@ const ASSERTIONS: &str = "Assertions (with any of these, exit 1 unless all hold 
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The ledger [default: as --ledger]
+    /// A ledger, or a plain provtrail file [default: as --ledger]
     path: Option<PathBuf>,
     /// Exit 2 if the state is MISSING, as provtrail does
     #[arg(long)]
@@ -27,6 +28,9 @@ pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
+    /// The proxy saw an exchange; declared sources do not count
+    #[arg(long, help_heading = ASSERTIONS)]
+    observed: bool,
     /// At least N model calls
     #[arg(long, value_name = "N", help_heading = ASSERTIONS)]
     min_calls: Option<u64>,
@@ -51,6 +55,7 @@ pub struct Args {
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
     let assertions = [
+        args.observed.then_some(Assertion::Observed),
         args.min_calls.map(Assertion::MinCalls),
         args.max_calls.map(Assertion::MaxCalls),
         (!args.only_model.is_empty()).then(|| Assertion::OnlyModels(args.only_model.clone())),
@@ -71,7 +76,16 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
 }
 
 fn judge(path: &Path, args: &Args, assertions: &[Assertion]) -> Result<Gate> {
-    let filter = args.filters.read()?;
+    if let Some(file) = plain::at(Some(path)) {
+        return plain::check(
+            &file,
+            args.filters.times(),
+            &args.filters.within(Default::default()),
+            !assertions.is_empty(),
+        );
+    }
+    let [since, until] = args.filters.times();
+    let filter = args.filters.within(Period::parse(since, until, &jiff::ZonedDateTime::now()).map_err(exit::Usage)?);
     Ok(super::verify::sound_reader(path)?.check(&filter, assertions)?)
 }
 

@@ -12,7 +12,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The ledger [default: as --ledger]
+    /// A ledger, or a plain provtrail file [default: as --ledger]
     path: Option<PathBuf>,
     /// Print {"seq", "record_hash"}
     #[arg(long)]
@@ -20,8 +20,10 @@ pub struct Args {
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
-    let head = super::verify::sound(args.path.as_ref().unwrap_or(&settings.ledger))?
-        .head
-        .context("the ledger has no records yet")?;
+    let head = match crate::agents::plain::at(args.path.as_deref()) {
+        Some(file) => file.head()?,
+        None => super::verify::sound(args.path.as_ref().unwrap_or(&settings.ledger))?.head,
+    };
+    let head = head.context("the ledger has no records yet")?;
     exit::verdict(true, |out| if args.json { text::json(out, &head) } else { writeln!(out, "{head}") })
 }

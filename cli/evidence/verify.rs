@@ -11,6 +11,7 @@ use tapstone_verify::{Options, Report, Verdict, Violation};
 
 use super::anchors;
 use crate::{
+    agents::plain,
     exit::{self, Result},
     text,
 };
@@ -21,7 +22,7 @@ const EXPORTED: &str = "Exported evidence";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A ledger, bundle, package, disclosure, transfer or receipt [default: the ledger]
+    /// A ledger, provtrail file, bundle, package, disclosure, transfer or receipt [default: the ledger]
     path: Option<PathBuf>,
     /// An anchor from `tapstone head`, which the chain must still hold
     #[arg(long, value_name = "ANCHOR", value_parser = anchors::parse)]
@@ -32,6 +33,9 @@ pub struct Args {
     /// Fail on a declared gap, an erasure, a run that has not ended, or an export that is only a part
     #[arg(long)]
     complete: bool,
+    /// For a provtrail file, also hash the files that it names. Other evidence always has its content checked
+    #[arg(long)]
+    check_files: bool,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -66,8 +70,26 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         package: args.package.clone(),
         transfer: args.transfer.clone(),
     };
+    let plain = plain::at(args.path.as_deref());
     for file in &args.expect_file {
-        options.expect.extend(anchors::read_file(file)?);
+        let anchors = anchors::read_file(file)?;
+        let complaint =
+            format!("{} holds no anchor, so it checks nothing; add one with `tapstone head`", file.display());
+        match (anchors.is_empty(), &plain) {
+            (true, None) => return exit::usage(complaint),
+            // provtrail lets this pass, and scripts may rely on that.
+            (true, Some(_)) => text::warn(complaint),
+            (false, _) => options.expect.extend(anchors),
+        }
+    }
+    if let Some(file) = plain {
+        let others = [&args.signature, &args.anchor, &args.git_repo, &args.package, &args.transfer];
+        if !args.signer.is_empty() || others.iter().any(|given| given.is_some()) {
+            return exit::usage(
+                "this is a file, so it is read as a provtrail ledger, which has no signature; name the package's folder",
+            );
+        }
+        return plain::verify(&file, args.check_files, &options.expect, args.json);
     }
     let report = verify(args.path.as_ref().unwrap_or(&settings.ledger), &options)?;
     exit::verdict(report.ok, |out| if args.json { text::json(out, &report) } else { print(out, &report) })

@@ -40,10 +40,19 @@ impl Filters {
         if period.is_backwards() {
             return usage("--since is later than --until, so nothing could match; swap them");
         }
+        Ok(self.within(period))
+    }
+
+    /// As they were typed.
+    pub fn times(&self) -> [Option<&str>; 2] {
+        [self.since.as_deref(), self.until.as_deref()]
+    }
+
+    pub fn within(&self, period: Period) -> Filter {
         let mut filter = Filter::default();
         (filter.period, filter.session) = (period, self.session.clone());
         (filter.models, filter.hosts, filter.paths) = (self.model.clone(), self.host.clone(), self.path.clone());
         (filter.statuses, filter.outcomes) = (self.status.clone(), self.outcome.clone());
-        Ok(filter)
+        filter
     }
 }

@@ -2,9 +2,9 @@
 
 use tapstone_config::Settings;
 use tapstone_core::{Record, Retention};
-use tapstone_query::{Entry, Reader, unless_erased};
+use tapstone_query::{Entry, Reader, event_json, unless_erased};
 
-use super::{Filters, show::event_json};
+use super::Filters;
 use crate::{exit::Result, text};
 
 #[derive(clap::Args)]

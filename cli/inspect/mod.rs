@@ -22,7 +22,7 @@ use tapstone_query::Reader;
 use crate::{exit::Result, progress::Meter, text};
 
 /// Runs `work` with the ledger open and stdout buffered.
-fn with_reader(settings: &Settings, work: impl FnOnce(&mut Reader, &mut dyn Write) -> Result<()>) -> Result {
+pub fn with_reader(settings: &Settings, work: impl FnOnce(&mut Reader, &mut dyn Write) -> Result<()>) -> Result {
     let mut reader = Reader::open(&settings.ledger, Meter::for_index())?;
     if let Some(seq) = reader.first_damage() {
         text::warn(format!(

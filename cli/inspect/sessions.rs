@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use bytesize::ByteSize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tapstone_adapters::process::STREAMS;
 use tapstone_config::Settings;
 use tapstone_query::{Detail, Entry, Reader, Run};
@@ -27,7 +27,9 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
             let Entry::Run(run) = entry else { continue };
             let detail = reader.detail(entry)?;
             if args.json {
-                text::json(out, &as_json(reader, &detail)?)?;
+                let mut object = json!(entry.json());
+                object["argv"] = json!(reader.command(&detail)?);
+                text::json(out, &object)?;
                 continue;
             }
             let (command, session) =
@@ -43,12 +45,6 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         }
         Ok(())
     })
-}
-
-pub fn as_json(reader: &mut Reader, detail: &Detail) -> Result<Value> {
-    let mut object = json!(detail.entry.json());
-    object["argv"] = json!(reader.command(detail)?);
-    Ok(object)
 }
 
 pub fn print(reader: &mut Reader, out: &mut dyn Write, run: &Run, detail: &Detail) -> Result<()> {

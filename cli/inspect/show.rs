@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use bytesize::ByteSize;
-use serde_json::{Value, json};
+
 use tapstone_adapters::model::{Call, Kind};
 use tapstone_config::Settings;
 use tapstone_core::Record;
@@ -42,10 +42,10 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         }
         let call = reader.call(&detail)?;
         if args.json {
-            return Ok(text::json(out, &as_json(reader, &detail, call.as_ref())?)?);
+            return Ok(text::json(out, &reader.describe(&detail, call.as_ref())?)?);
         }
         if let Entry::Exchange(exchange) = &detail.entry {
-            print_summary(out, exchange, problem(reader, &detail, call.as_ref())?)?;
+            print_summary(out, exchange, reader.problem(&detail, call.as_ref())?)?;
             print_content(reader, out, &detail, call.as_ref(), args.verbose)?;
             stream::print(reader, out, &detail)?;
         } else if let Entry::Run(run) = &detail.entry {
@@ -60,50 +60,6 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         }
         Ok(())
     })
-}
-
-/// Why it failed, in the best words there are.
-fn problem(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Result<Option<String>> {
-    let Some(category) = detail.entry.as_exchange().and_then(|exchange| exchange.failure.clone()) else {
-        return Ok(None);
-    };
-    let died = (category == "recorder-died").then(|| "tapstone was killed while the exchange was running".into());
-    let client_left = detail.event(Side::Response).is_some_and(|event| event.facts.flag("client_closed"));
-    let in_answer = call
-        .and_then(Call::problem)
-        .map(|problem| if client_left { format!("the client hung up, and then: {problem}") } else { problem });
-    Ok(reader.failure(detail)?.or(died).or(in_answer).or(Some(category)))
-}
-
-fn as_json(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Result<Value> {
-    let events = detail.records.iter().map(event_json).collect();
-    if let Entry::Run(_) = detail.entry {
-        let mut object = sessions::as_json(reader, detail)?;
-        object["events"] = events;
-        return Ok(object);
-    }
-    let answer = call.and_then(|call| call.answer.as_ref());
-    let problem = problem(reader, detail, call)?;
-    let we_answered = detail.event(Side::Response).is_some_and(|event| event.facts.text("answered_by").is_some());
-    let mut object = json!(detail.entry.json());
-    object["text"] = json!(answer.map(|answer| &answer.text));
-    object["tool_calls"] = json!(answer.map_or(&[][..], |answer| &answer.tool_calls));
-    object["error"] = json!(call.and_then(|call| call.error.clone()).or(problem.clone().filter(|_| we_answered)));
-    object["problem"] = json!(problem);
-    object["call"] = json!(call);
-    object["websocket_messages"] = stream::as_json(reader, detail)?;
-    object["events"] = events;
-    Ok(object)
-}
-
-pub fn event_json(record: &Record) -> Value {
-    let artifact = |(role, artifact): (&str, tapstone_core::Artifact)| json!({"role": role, "content_identity": artifact.id, "byte_count": artifact.len, "retention": artifact.retention});
-    let mut event = json!(record.event);
-    (event["seq"], event["record_hash"]) = (json!(record.anchor().seq), json!(record.anchor().record_hash));
-    (event["event_identity"], event["time"], event["facts"]) =
-        (json!(record.event_id), json!(record.time), json!(record.facts));
-    event["artifacts"] = record.roles().map(artifact).collect();
-    event
 }
 
 fn event_line(record: &Record) -> String {

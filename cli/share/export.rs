@@ -1,10 +1,15 @@
 //! `tapstone export` and `tapstone finalize`.
 
-use std::{ops::RangeInclusive, path::PathBuf};
+use std::{
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Context;
 use tapstone_config::Settings;
 use tapstone_export::{Form, MAX_PACKAGE_FILES, Selection};
+
+use tapstone_query::{Entry, Filter, Reader};
 
 use crate::{
     evidence::verify::sound_reader,
@@ -38,6 +43,8 @@ enum Format {
     Bundle,
     /// Evidence: a bundle with custody and gaps, to sign, anchor, redact or transfer
     Package,
+    /// A provtrail file of the sources and exchanges, with their content in a folder beside it
+    Provtrail,
 }
 
 #[derive(clap::Args)]
@@ -70,7 +77,12 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
                 .id,
         );
     }
-    let form = if args.format == Format::Bundle { Form::Bundle } else { Form::Package { max_files: args.max_files } };
+    let form = match args.format {
+        Format::Bundle => Form::Bundle,
+        Format::Package => Form::Package { max_files: args.max_files },
+        _ if args.records.is_some() => return usage("--records is for a bundle or a package; use --since and --until"),
+        view => return export_view(&mut reader, &filter, view, &args.out),
+    };
     let exported =
         tapstone_export::export(&mut reader, &Selection { filter, records: args.records.clone() }, form, &args.out)?;
     exported
@@ -86,6 +98,24 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         exported.scope.word()
     ));
     exit::verdict(true, |out| exported.identities.iter().try_for_each(|identity| writeln!(out, "{identity}")))
+}
+
+fn export_view(reader: &mut Reader, filter: &Filter, format: Format, out: &Path) -> Result {
+    let (word, count) = match format {
+        Format::Provtrail => ("provtrail", tapstone_export::export_provtrail(reader, filter, out)?),
+        Format::Bundle | Format::Package => unreachable!("these are no views"),
+    };
+    let gaps =
+        reader.non_exchanges()?.iter().filter(|entry| matches!(entry, Entry::Gap(_)) && filter.covers(entry)).count()
+            as u64;
+    if gaps > 0 {
+        text::warn(format!("the record has {} in this period", text::count(gaps, "gap")));
+    }
+    if let Err(error) = tapstone_export::note(reader.ledger().root(), word, out) {
+        text::warn(format!("the export could not be noted in the ledger: {error}"));
+    }
+    text::note(format!("exported {} to {}", text::count(count, "record"), out.display()));
+    Ok(std::process::ExitCode::SUCCESS)
 }
 
 pub fn finalize(settings: &Settings, args: &FinalizeArgs) -> Result {

@@ -30,7 +30,7 @@ impl FromStr for Anchor {
     fn from_str(text: &str) -> Result<Self, BadId> {
         let read = || {
             let (seq, hash) = text.split_once(':')?;
-            Some(Self { seq: seq.parse().ok().filter(|&seq| seq > 0)?, record_hash: hash.parse().ok()? })
+            Some(Self { seq: seq.parse().ok()?, record_hash: hash.parse().ok()? })
         };
         read().ok_or(BadId("SEQ:sha256:<64 hex digits>, as `tapstone head` prints it"))
     }

@@ -18,3 +18,7 @@ pub const TRANSFER_SENT: Operation<Observed> = Operation::new("transfer.sent");
 pub const TRANSFER_RECEIVED: Operation<Observed> = Operation::new("transfer.received");
 /// A file or value that somebody handed in.
 pub const RECORD: Operation<Declared> = Operation::new("record");
+/// A source that somebody says they used, as provtrail has them.
+pub const SOURCE: Operation<Declared> = Operation::new("source");
+/// The MCP server was handed the declaration that is its input.
+pub const MCP_RECEIVED: Operation<Observed> = Operation::new("provenance.mcp.record.received");

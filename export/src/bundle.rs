@@ -217,12 +217,17 @@ pub fn export(reader: &mut Reader, selection: &Selection, form: Form, destinatio
     })
 }
 
-/// Appends the identity of the manifest that a bundle of these records would have, and returns it with its scope.
-pub fn finalize(reader: &mut Reader, from: u64, to: u64, wants_open: bool) -> Result<(Id, Scope), Error> {
+/// The manifest that a bundle of these records would have.
+pub fn manifest(reader: &mut Reader, from: u64, to: u64, wants_open: bool) -> Result<Manifest, Error> {
     let selected = Selected::of(reader, &Selection { records: Some(from..=to), ..Selection::default() })?;
     let scope = if selected.is_whole && !wants_open { Scope::Closed } else { Scope::Open };
-    let part = Part::read(reader, &selected, &selected.parts(usize::MAX)?.concat(), false)?;
-    let identity = envelope::seal(&part.manifest(scope)?)?.identity;
+    Part::read(reader, &selected, &selected.parts(usize::MAX)?.concat(), false)?.manifest(scope)
+}
+
+/// Appends the identity of that [`manifest`], and returns it with its scope.
+pub fn finalize(reader: &mut Reader, from: u64, to: u64, wants_open: bool) -> Result<(Id, Scope), Error> {
+    let manifest = manifest(reader, from, to, wants_open)?;
+    let (identity, scope) = (envelope::seal(&manifest)?.identity, manifest.scope);
     let draft =
         Draft::new(FINALIZE, ACTOR, Clock::start().now()).fact("identity", identity).fact("scope", scope.word());
     let entry = draft.fact("first_seq", from).fact("last_seq", to).finish();

@@ -6,11 +6,12 @@ use std::{
     sync::Arc,
 };
 
+use serde_json::{Value, json};
 use tapstone_core::{
-    Artifact, Draft, Hasher, Id, Observed, Operation, Retention,
-    operations::{ACTOR, EXPORT, RECORD},
+    Artifact, Draft, Hasher, Id, Observed, Operation, Retention, canonical,
+    operations::{ACTOR, EXPORT, MCP_RECEIVED, RECORD},
 };
-use tapstone_store::{Appended, Clock, Content, Ledger};
+use tapstone_store::{Appended, Clock, Content, Ledger, random_tag};
 
 use crate::{Error, at};
 
@@ -78,4 +79,42 @@ pub fn record(root: &Path, declaration: &Declaration, bytes: impl Read) -> Resul
     let entry = draft.output("name", name.as_ref().map(|(artifact, _)| *artifact)).finish();
     let contents = Vec::from_iter(kept.into_iter().chain(name.map(|(artifact, bytes)| (artifact.id, bytes.into()))));
     Ok((tapstone_store::append(&ledger, vec![entry], &contents, session.as_deref())?[0], content.id))
+}
+
+/// Appends what an MCP caller declared, and that we received it. Returns the declaration's identity and both events.
+pub fn record_for_caller(
+    root: &Path,
+    actor: &str,
+    operation: &str,
+    value: &Value,
+    retains: bool,
+) -> Result<(Id, [Appended; 2]), Error> {
+    let declared =
+        json!({"actor": actor, "operation": operation, "schema": "provenance.mcp-declaration.v1", "value": value});
+    let Ok(bytes) = canonical::encode(&declared) else {
+        return crate::refuse(
+            "value may hold only whole numbers up to 2^53, nested at most 99 deep; write a fraction as a string",
+        );
+    };
+    let declaration = Declaration {
+        actor: Some(actor.into()),
+        operation: Some(operation.into()),
+        digest_only: !retains,
+        ..Declaration::default()
+    };
+    let (declared, id) = record(root, &declaration, &bytes[..])?;
+    let invocation_id = format!("{}{}", random_tag(), random_tag());
+    let receipt = json!({"declaration_identity": id, "interface": "provenance-mcp:stdio/v1", "invocation_id": invocation_id, "schema": "provenance.mcp-receipt.v1"});
+    let receipt = canonical::encode(&receipt).map_err(tapstone_core::envelope::Error::from)?;
+    let (of_receipt, input) =
+        (Artifact::of(&receipt), Artifact { retention: Retention::DigestOnly, ..Artifact::of(&bytes) });
+    let draft = Draft::new(MCP_RECEIVED, ACTOR, Clock::start().now()).fact("declaration", declared.event);
+    let entry = draft.input("declaration", input).output("receipt", of_receipt).finish();
+    Ok((
+        id,
+        [
+            declared,
+            tapstone_store::append(&Ledger::create(root)?, vec![entry], &[(of_receipt.id, receipt.into())], None)?[0],
+        ],
+    ))
 }

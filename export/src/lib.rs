@@ -7,17 +7,19 @@ mod locate;
 mod redact;
 mod select;
 mod sign;
+mod sources;
 mod stage;
 mod transfer;
 
 use std::path::{Path, PathBuf};
 
 pub use anchor::anchor;
-pub use bundle::{Exported, Form, MAX_PACKAGE_FILES, export, finalize};
-pub use handling::{Declaration, note, record};
+pub use bundle::{Exported, Form, MAX_PACKAGE_FILES, export, finalize, manifest};
+pub use handling::{Declaration, note, record, record_for_caller};
 pub use redact::{Redacted, Redaction, redact};
 pub use select::Selection;
 pub use sign::{Key, sign};
+pub use sources::{add_source, export_provtrail};
 use tapstone_verify::{Evidence, Options, VerifiedPackage};
 pub use transfer::{Delivery, receive, send};
 
@@ -33,6 +35,8 @@ pub enum Error {
     File { path: PathBuf, cause: std::io::Error },
     #[error(transparent)]
     Record(#[from] tapstone_core::envelope::Error),
+    #[error(transparent)]
+    Provtrail(#[from] tapstone_provtrail::Error),
     #[error(transparent)]
     Verify(#[from] tapstone_verify::Error),
     #[error(transparent)]

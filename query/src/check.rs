@@ -3,6 +3,8 @@
 use serde::Serialize;
 use tapstone_adapters::model::Api;
 
+use tapstone_core::operations::SOURCE;
+
 use crate::{Entry, Error, Exchange, Filter, Outcome, Pattern, Reader};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -22,6 +24,8 @@ pub enum Assertion {
     NoFailures,
     NoGaps,
     MaxTokens(u64),
+    /// Only what the proxy saw counts as present.
+    Observed,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -128,6 +132,11 @@ impl Tally {
             Assertion::NoFailures => {
                 ("no-failures", self.failed.complaint("exchanges failed or still open"), "none".into())
             }
+            Assertion::Observed => (
+                "observed",
+                (self.exchanges == 0).then(|| "the proxy saw no exchange".into()),
+                self.exchanges.to_string(),
+            ),
             Assertion::NoGaps => ("no-gaps", self.gaps.complaint("gaps"), "none".into()),
             Assertion::MaxTokens(most) => {
                 let uncounted = self
@@ -159,20 +168,31 @@ impl Reader {
             }
             Ok::<_, Error>(())
         })?;
+        let counts_sources =
+            !filter.picks_exchanges() && !assertions.iter().any(|assertion| matches!(assertion, Assertion::Observed));
+        let mut sources = 0;
         for entry in self.non_exchanges()?.iter().filter(|entry| filter.covers(entry)) {
+            if counts_sources && matches!(entry, Entry::Event(event) if event.operation == SOURCE.name) {
+                sources += 1;
+                tally.first_seq = Some(tally.first_seq.unwrap_or(u64::MAX).min(entry.seq()));
+            }
             let Entry::Run(run) = entry else { continue };
             let is_dead = run.until.is_none() && self.unsettled_runs().contains(&(run.id, false));
             tally.gaps.add(is_dead, || format!("after run {}, which was interrupted", run.id));
         }
-        let gate = match (tally.exchanges, tally.gaps.0) {
+        let gate = match (tally.exchanges + sources, tally.gaps.0) {
             (0, 0) => Gate::new(State::Missing, "the ledger verifies, and nothing in it matches", None),
             (0, _) => Gate::new(
                 State::Missing,
                 "the ledger verifies, and nothing in it matches, but it has a gap there",
                 None,
             ),
-            (count, _) => {
-                Gate::new(State::Present, format!("the ledger verifies; matching exchanges: {count}"), tally.first_seq)
+            _ => {
+                let reason = format!(
+                    "the ledger verifies; matching exchanges: {}, declared sources: {sources}",
+                    tally.exchanges
+                );
+                Gate::new(State::Present, reason, tally.first_seq)
             }
         };
         Ok(Gate { assertions: assertions.iter().map(|assertion| tally.judge(assertion)).collect(), ..gate })

@@ -51,6 +51,10 @@ impl Side {
         if self == Self::Request { "request" } else { "response" }
     }
 
+    pub fn sender(self) -> &'static str {
+        if self == Self::Request { "client" } else { "server" }
+    }
+
     fn stream_role(self) -> &'static str {
         if self == Self::Request { "sent" } else { "received" }
     }

@@ -27,6 +27,8 @@ pub struct Filter {
     pub statuses: Vec<StatusRange>,
     pub outcomes: Vec<Outcome>,
     pub ids: Vec<Tag>,
+    /// For paging: only entries whose `seq` is lower.
+    pub before: Option<u64>,
 }
 
 impl FromStr for Pattern {
@@ -109,7 +111,8 @@ impl Filter {
 
     /// Whether it lies in the period and the session.
     pub fn covers(&self, entry: &Entry) -> bool {
-        self.period.overlaps(entry.span())
+        self.before.is_none_or(|before| entry.seq() < before)
+            && self.period.overlaps(entry.span())
             && self.session.as_deref().is_none_or(|session| entry.session() == Some(session))
     }
 

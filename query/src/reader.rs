@@ -158,7 +158,8 @@ impl Reader {
 
     /// The last `count` that [`Self::each`] would visit, oldest first.
     pub fn newest(&mut self, filter: &Filter, count: usize) -> Result<Vec<Entry>, Error> {
-        let (mut found, mut before, floor) = (Vec::new(), i64::MAX, self.floor(filter)?);
+        let (mut found, mut before, floor) =
+            (Vec::new(), filter.before.map_or(i64::MAX, |seq| seq as i64), self.floor(filter)?);
         while found.len() < count && before as u64 > floor {
             let page = self.page("seq < ?1 AND {session} ORDER BY seq DESC", before, filter.session.as_deref())?;
             before = page.last().map_or(0, |row| row.entry.seq() as i64);

@@ -1,7 +1,7 @@
 //! The chain itself, for work that must not rest on the index.
 
 use rayon::prelude::*;
-use tapstone_core::Record;
+use tapstone_core::{Id, Record};
 use tapstone_store::Position;
 
 use crate::{Error, Progress, Reader};
@@ -36,6 +36,17 @@ impl Reader {
         }
         (self.progress)(None);
         Ok(())
+    }
+
+    /// The first record with this event identity, or with an artifact of this content identity. It reads the whole chain.
+    pub fn record_naming(&mut self, id: Id) -> Result<Option<Record>, Error> {
+        let (mut found, named) = (None, format!("_identity\":\"{id}\""));
+        let finder = memchr::memmem::Finder::new(&named);
+        self.snapshot.lines(Position::default(), |_, line| {
+            found = finder.find(line).and_then(|_| Record::read(line).ok());
+            Ok::<_, Error>(found.is_none())
+        })?;
+        Ok(found)
     }
 
     /// The random name in its first record.

@@ -6,9 +6,9 @@ use std::{
 };
 
 use tapstone_core::Status;
-use tapstone_store::Writer;
+use tapstone_store::{Batch, Encoder, Writer};
 
-use crate::{Error, Notice, Policy, Shared, Stopped, Totals, backlog::Pending};
+use crate::{Error, Notice, Policy, Shared, Stopped, Summary, Totals, backlog::Pending, queue::Waiter};
 
 /// Under load, commits are this far apart: each costs two syncs, however much it holds.
 const COMMIT_EVERY: Duration = Duration::from_millis(20);
@@ -25,25 +25,57 @@ pub(crate) struct Committer<'a> {
     totals: Totals,
 }
 
+/// One commit, and who is to hear of it.
+struct Group {
+    batch: Batch,
+    waiters: Vec<Waiter>,
+    #[expect(clippy::vec_box, reason = "each is passed on in its box")]
+    summaries: Vec<Box<Summary>>,
+    gaps: u64,
+}
+
+/// Until the backlog is closed.
+fn groups(shared: &Shared, mut encoder: Encoder) -> impl Iterator<Item = Group> {
+    let mut not_before = Instant::now();
+    std::iter::from_fn(move || {
+        let events = Some(shared.backlog.take(not_before)).filter(|events| !events.is_empty())?;
+        if events.len() >= BUSY_COMMIT && shared.options.policy != Policy::FailClosed {
+            not_before = Instant::now() + COMMIT_EVERY;
+        }
+        let (mut items, mut waiters, mut summaries, mut gaps) =
+            (Vec::with_capacity(events.len()), Vec::new(), Vec::new(), 0);
+        for Pending { item, waiter, summary } in events {
+            gaps += u64::from(item.entry.status() == Status::GapOpened);
+            items.push(item);
+            waiters.extend(waiter);
+            summaries.extend(summary);
+        }
+        Some(Group { batch: encoder.encode(items), waiters, summaries, gaps })
+    })
+}
+
 impl<'a> Committer<'a> {
     pub fn new(shared: &'a Shared, writer: Writer, wake_sealer: SyncSender<()>) -> Self {
         Self { shared, writer, wake_sealer, totals: Totals::default() }
     }
 
     pub fn run(mut self) -> Result<Stopped, Error> {
-        let Shared { backlog, notify, options, .. } = self.shared;
-        let mut not_before = Instant::now();
-        loop {
-            self.writer.take_recovered().into_iter().map(Notice::Recovered).for_each(notify);
-            self.writer.head().map(Notice::Committed).into_iter().for_each(notify);
-            let events = backlog.take(not_before);
-            if events.is_empty() {
-                break;
-            }
-            if events.len() >= BUSY_COMMIT && options.policy != Policy::FailClosed {
-                not_before = Instant::now() + COMMIT_EVERY;
-            }
-            self.commit(events).inspect_err(|_| backlog.close(false))?;
+        let Shared { backlog, options, .. } = self.shared;
+        let groups = groups(self.shared, self.writer.encoder());
+        self.announce();
+        let commit = |group| self.commit(group).inspect_err(|_| backlog.close(false));
+        if options.policy == Policy::FailClosed {
+            // Here a group should be taken as late as possible: its clients are all waiting for it.
+            groups.into_iter().try_for_each(commit)?;
+        } else {
+            let (encoded, ready) = std::sync::mpsc::sync_channel(0);
+            std::thread::scope(|scope| {
+                let encoder = std::thread::Builder::new().name("encoder".into());
+                encoder.spawn_scoped(scope, move || {
+                    groups.into_iter().try_for_each(|group| encoded.send(group).map_err(drop))
+                })?;
+                ready.into_iter().try_for_each(commit)
+            })?;
         }
         if !backlog.is_whole() {
             return Err(Error::Panicked);
@@ -53,19 +85,19 @@ impl<'a> Committer<'a> {
         Ok(Stopped { head, totals })
     }
 
-    fn commit(&mut self, events: Vec<Pending>) -> Result<(), Error> {
-        let (mut items, mut waiters, mut summaries) = (Vec::with_capacity(events.len()), Vec::new(), Vec::new());
-        for Pending { item, waiter, summary } in events {
-            self.totals.gaps += u64::from(item.entry.status() == Status::GapOpened);
-            items.push(item);
-            waiters.extend(waiter);
-            summaries.extend(summary);
-        }
-        self.writer.stage(items);
+    fn announce(&mut self) {
+        let recovered = self.writer.take_recovered().into_iter().map(Notice::Recovered);
+        recovered.chain(self.writer.head().map(Notice::Committed)).for_each(&self.shared.notify);
+    }
+
+    fn commit(&mut self, Group { batch, waiters, summaries, gaps }: Group) -> Result<(), Error> {
+        self.totals.gaps += gaps;
+        self.writer.stage(batch);
         self.write_until_durable()?;
         for waiter in waiters {
             let _ = waiter.send(());
         }
+        self.announce();
         for summary in summaries {
             self.totals.add(&summary);
             (self.shared.notify)(Notice::Exchange(summary));

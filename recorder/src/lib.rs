@@ -1,7 +1,7 @@
 //! The proxy's sink. It hands bytes to a bounded queue and goes on; everything slow happens on other threads.
 //!
 //! ```text
-//! tap (masks) → queue → assembler (hashes, spools) → backlog → committer (writes, syncs) → sealer
+//! tap (masks) → queue → assembler (hashes, spools) → backlog → committer (encodes, writes, syncs) → sealer
 //!                                  └→ reader (large or compressed model calls) ┘
 //! ```
 //!
@@ -83,8 +83,8 @@ impl Recorder {
         let clock = Clock::start();
         let writer_options = WriterOptions { session: options.session.clone(), file_limit: options.seal_at };
         let writer = Writer::start(&ledger, writer_options, clock, options.run_started(clock.now()))?;
-        // The queue and the backlog each exist twice, once filling and once being worked off.
-        let (queue, backlog) = (Queue::new(options.memory / 8, clock), Backlog::new(options.memory / 4));
+        // The queue exists twice, filling and being worked off. The backlog is also being encoded.
+        let (queue, backlog) = (Queue::new(options.memory / 8, clock), Backlog::new(options.memory / 6));
         let shared = Arc::new(Shared { options, ledger, clock, queue, backlog, notify: Box::new(notify) });
         let (jobs, waiting_jobs) = mpsc::sync_channel(reading::WAITING_JOBS);
         let (wake_sealer, finished_files) = mpsc::sync_channel(1);

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 
 use tapstone_core::{
-    Anchor, Draft, Entry, Id, Micros, Observed, Tag,
-    chain::{Context, Unlinked},
+    Anchor, Draft, Id, Observed, Tag,
+    chain::Unlinked,
     operations::{ACTOR, RUN_STOPPED},
 };
 
 use crate::{
-    Clock, Content, Ledger, Recovered,
+    Clock, Content, Item, Ledger, Recovered,
+    encode::{Batch, Encoder},
     error::Error,
     ledger::Lock,
     marker::{Hint, Marker},
@@ -29,15 +30,6 @@ pub struct WriterOptions {
     pub file_limit: u64,
 }
 
-/// An event to write, with the bytes of the artifacts that it is the first to refer to.
-#[derive(Debug)]
-pub struct Item {
-    pub entry: Entry,
-    pub contents: Vec<(Id, Content)>,
-    /// Once this and all earlier items are durable, every exchange begun before this time has a line or a gap.
-    pub watermark: Micros,
-}
-
 /// Dropping a writer without [`Writer::stop`] is a crash: the next writer recovers the run.
 pub struct Writer {
     ledger: Ledger,
@@ -49,8 +41,8 @@ pub struct Writer {
     tail: Tail,
     /// Kept between commits only while a failed one has not been undone.
     lock: Option<Lock>,
-    /// Each open exchange's last event, and a `seq` not after its first.
-    open: HashMap<Tag, (Id, u64)>,
+    /// For each open exchange, a `seq` not after its first.
+    open: HashMap<Tag, u64>,
     /// A floor that holds while the staged lines are not durable.
     floor: u64,
     lines: Vec<Unlinked>,
@@ -83,7 +75,7 @@ impl Writer {
             recovered,
             finished_file: false,
         };
-        writer.stage(vec![started]);
+        writer.stage(writer.encoder().encode(vec![started]));
         writer.commit()?;
         Ok(writer)
     }
@@ -97,25 +89,22 @@ impl Writer {
         self.run
     }
 
-    /// Prepares at most [`MAX_COMMIT_LINES`] items for [`Self::commit`], which must succeed before more are staged.
-    pub fn stage(&mut self, items: Vec<Item>) {
-        let (count, next_seq) = (items.len(), self.tail.next_seq());
-        for (n, Item { entry, contents, watermark }) in items.into_iter().enumerate() {
-            let (exchange, ends) = (entry.exchange(), entry.ends());
-            let earlier = exchange.and_then(|exchange| self.open.remove(&exchange));
-            let context = Context {
-                run: Some(self.run),
-                session: self.options.session.as_deref(),
-                previous: earlier.map(|(event, _)| event),
-                watermark: (n + 1 == count).then_some(watermark),
-            };
-            let line = Unlinked::new(entry, context);
-            if let (Some(exchange), false) = (exchange, ends) {
-                self.open.insert(exchange, (line.event, earlier.map_or(next_seq, |(_, first)| first)));
+    /// For this run's events. The events of one exchange must all go through the same one.
+    pub fn encoder(&self) -> Encoder {
+        Encoder { run: self.run, session: self.options.session.clone(), last_events: HashMap::new() }
+    }
+
+    /// Prepares for [`Self::commit`], which must succeed before more is staged.
+    pub fn stage(&mut self, mut batch: Batch) {
+        for (exchange, ends) in batch.exchanges {
+            if ends {
+                self.open.remove(&exchange);
+            } else {
+                self.open.entry(exchange).or_insert(self.tail.next_seq());
             }
-            self.lines.push(line);
-            self.contents.extend(contents);
         }
+        self.lines.append(&mut batch.lines);
+        self.contents.append(&mut batch.contents);
     }
 
     /// Once this returns `Ok`, what was staged survives a power cut. After an error it stays staged, to try again.
@@ -155,7 +144,7 @@ impl Writer {
         let first = self.tail.next_seq();
         self.finished_file |= self.tail.append(&self.ledger, &self.lines, self.options.file_limit)?;
         self.lines.clear();
-        self.floor = self.open.values().map(|&(_, seq)| seq).fold(first, u64::min);
+        self.floor = self.open.values().copied().fold(first, u64::min);
         Ok(())
     }
 
@@ -175,7 +164,11 @@ impl Writer {
         self.packs.close()?;
         let now = self.clock.now();
         let stopped = Draft::new(RUN_STOPPED, ACTOR, now).fact("packs", u64::from(self.packs.name.number));
-        self.stage(vec![Item { entry: describe(stopped).finish(), contents: Vec::new(), watermark: now.wall }]);
+        self.stage(self.encoder().encode(vec![Item {
+            entry: describe(stopped).finish(),
+            contents: Vec::new(),
+            watermark: now.wall,
+        }]));
         let head = self.commit()?;
         let _lock = self.ledger.lock()?;
         self.marker.remove()?;

@@ -35,7 +35,7 @@ fn bodies_of_others(home: &Home) -> Vec<String> {
     let both = |entry: &Value| {
         ["request", "response"].map(|side| home.text(&format!("cat {} {side} --wire", id(entry)))).concat()
     };
-    home.objects("log --model other").iter().map(both).collect()
+    home.objects("log --model other").iter().filter(|entry| entry["type"] == "exchange").map(both).collect()
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn a_part_has_whole_exchanges_their_runs_and_gaps_and_nothing_of_the_rest() {
     assert_eq!([occurrences(&home.path("model"), "wanted"), occurrences(&home.path("model"), "private")], [1, 0]);
     assert_eq!(home.json("verify one")["dimensions"]["coverage"], "PARTIAL");
     home.fails("verify one --complete", 1);
-    assert!(home.fails("export --format bundle none --model c", 1).contains("nothing in the ledger matches"));
+    assert!(home.fails("export --format bundle none --session c", 1).contains("nothing in the ledger matches"));
     assert!(
         !home.path("none").exists()
             && !fs::read_dir(home.path("")).unwrap().any(|it| it

@@ -38,6 +38,19 @@ struct Frame<'a> {
     end: usize,
 }
 
+impl Message {
+    /// A text message, or a close with its code and reason.
+    pub fn text(&self) -> Option<String> {
+        match (self.kind, self.payload.split_first_chunk()) {
+            ("text", _) => Some(String::from_utf8_lossy(&self.payload).into_owned()),
+            ("close", Some((code, reason))) => {
+                Some(format!("{} {}", u16::from_be_bytes(*code), String::from_utf8_lossy(reason)).trim_end().into())
+            }
+            _ => None,
+        }
+    }
+}
+
 impl Default for Decoder {
     fn default() -> Self {
         Self { buffer: Vec::new(), taken: 0, begun: None, inflater: Decompress::new(false) }

@@ -39,6 +39,7 @@ fn start(root: &Path, clock: Clock) -> Result<Writer, Error> {
 fn whole_run(root: &Path, promised: &Promised) {
     let clock = Clock::start();
     let mut writer = retried(|| start(root, clock));
+    let mut encoder = writer.encoder();
     let ledger = Ledger::open(root).unwrap();
     for (n, len) in [700, 5000, MAX_MEMBER + 1, 6000, MAX_MEMBER + 2, 700].into_iter().enumerate() {
         let bytes = vec![b'a' + (len % 23) as u8; len as usize];
@@ -56,7 +57,8 @@ fn whole_run(root: &Path, promised: &Promised) {
             Item { entry, contents, watermark: clock.now().wall }
         };
         // Each commit ends one exchange and leaves another open.
-        writer.stage(vec![item(n, true, vec![(artifact.id, content)]), item(n + 1, n == 5, Vec::new())]);
+        writer
+            .stage(encoder.encode(vec![item(n, true, vec![(artifact.id, content)]), item(n + 1, n == 5, Vec::new())]));
         promised.set(retried(|| writer.commit()));
         if n == 3 {
             retried(|| seal(&ledger, &|| true));

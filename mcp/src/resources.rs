@@ -1,0 +1,145 @@
+//! `provenance://KIND/IDENTITY`. Each identity is computed again from what is read.
+
+use std::{
+    fs,
+    io::{self, Read},
+};
+
+use serde_json::json;
+use tapstone_core::{
+    Artifact, Id, Record, Retention, canonical,
+    envelope::{self, Kind},
+    operations::FINALIZE,
+    package::custody_path,
+    portable::MAX_RECORD_BYTES,
+};
+use tapstone_query::{Entry, Filter, Reader};
+
+use crate::{Error, Options, refuse};
+
+pub(crate) const KINDS: [&str; 4] = ["event", "artifact", "manifest", "custody"];
+const PAGE_BYTES: u64 = 256 << 10;
+const LISTED: usize = 30;
+
+pub(crate) struct Page {
+    pub bytes: Vec<u8>,
+    /// A whole record, and not a blob or a part of something.
+    pub is_json: bool,
+    pub next_uri: Option<String>,
+}
+
+pub(crate) fn kind_of(options: &Options, reader: &mut Reader, id: Id) -> Result<&'static str, Error> {
+    match reader.record_naming(id)? {
+        Some(record) => Ok(if record.event_id == id { "event" } else { "artifact" }),
+        None if exported(options, Kind::CUSTODY, id).is_some() => Ok("custody"),
+        None => manifest(options, reader, id).map(|_| "manifest"),
+    }
+}
+
+pub(crate) fn read(options: &Options, uri: &str) -> Result<Page, Error> {
+    let (name, offset) = uri.split_once("?offset=").unwrap_or((uri, "0"));
+    let parts = name.strip_prefix("provenance://").and_then(|rest| rest.split_once('/'));
+    let id = parts.and_then(|(_, id)| id.replace("%3A", ":").parse().ok());
+    let (Some((kind, _)), Some(id), Ok(offset)) = (parts, id, offset.parse::<u64>()) else {
+        return refuse(
+            "a resource is provenance://KIND/sha256:HEX, where KIND is event, artifact, manifest or custody",
+        );
+    };
+    let (mut reader, unknown) =
+        (Reader::open(&options.ledger, drop)?, || Error::Refused(format!("there is no {kind} {id}")));
+    let whole = |bytes: Vec<u8>| (Box::new(io::Cursor::new(bytes)) as Box<dyn Read + Send>, true);
+    let (mut bytes, is_json) = match kind {
+        "event" => whole(
+            envelope::seal(
+                &reader.record_naming(id)?.filter(|record| record.event_id == id).ok_or_else(unknown)?.event,
+            )?
+            .bytes,
+        ),
+        "manifest" => whole(manifest(options, &mut reader, id)?),
+        "custody" => whole(exported(options, Kind::CUSTODY, id).ok_or_else(unknown)?),
+        "artifact" => {
+            let record = reader.record_naming(id)?.filter(|record| record.event_id != id).ok_or_else(unknown)?;
+            match record.artifacts.iter().find(|artifact| artifact.id == id) {
+                None => whole(canonical::encode(&record.facts).map_err(envelope::Error::from)?),
+                Some(&artifact) => match reader.open_content(Artifact { retention: Retention::Content, ..artifact }) {
+                    Ok(content) => (content, false),
+                    Err(tapstone_query::Error::Missing(_)) if artifact.retention == Retention::DigestOnly => {
+                        whole(digest_only(artifact))
+                    }
+                    Err(tapstone_query::Error::Erased(_)) => whole(digest_only(artifact)),
+                    Err(error) => return Err(error.into()),
+                },
+            }
+        }
+        _ => return Err(unknown()),
+    };
+    io::copy(&mut bytes.by_ref().take(offset), &mut io::sink())?;
+    let mut page = Vec::new();
+    bytes.by_ref().take(PAGE_BYTES).read_to_end(&mut page)?;
+    let next_uri = (bytes.read(&mut [0])? > 0).then(|| format!("{name}?offset={}", offset + PAGE_BYTES));
+    Ok(Page { bytes: page, is_json: is_json && offset == 0 && next_uri.is_none(), next_uri })
+}
+
+fn digest_only(artifact: Artifact) -> Vec<u8> {
+    json!({"content_identity": artifact.id, "byte_count": artifact.len, "retention": Retention::DigestOnly})
+        .to_string()
+        .into()
+}
+
+/// A manifest or custody record of something in the export folder.
+fn exported(options: &Options, kind: Kind, id: Id) -> Option<Vec<u8>> {
+    let names = if kind == Kind::CUSTODY {
+        vec![custody_path("custody", id)]
+    } else {
+        vec!["manifest.json".into(), "evidence/manifest.json".into()]
+    };
+    let files = fs::read_dir(&options.exports)
+        .ok()?
+        .flatten()
+        .flat_map(|export| names.iter().map(move |name| export.path().join(name)));
+    let small = files.filter(|file| file.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_RECORD_BYTES));
+    small
+        .filter_map(|file| fs::read(file).ok())
+        .find(|bytes| kind.open_fields(bytes).is_ok_and(|(found, _)| found == id))
+}
+
+fn manifest(options: &Options, reader: &mut Reader, id: Id) -> Result<Vec<u8>, Error> {
+    if let Some(bytes) = exported(options, Kind::MANIFEST, id) {
+        return Ok(bytes);
+    }
+    for entry in reader
+        .non_exchanges()?
+        .iter()
+        .filter(|entry| matches!(entry, Entry::Event(event) if event.operation == FINALIZE.name))
+    {
+        let facts = reader.detail(entry)?.records.remove(0).facts;
+        if let (Some(first), Some(last), true) =
+            (facts.count("first_seq"), facts.count("last_seq"), facts.text("identity") == Some(&id.to_string()))
+        {
+            let sealed =
+                envelope::seal(&tapstone_export::manifest(reader, first, last, facts.text("scope") == Some("open"))?)?;
+            return if sealed.identity == id {
+                Ok(sealed.bytes)
+            } else {
+                refuse("content has been erased since, so that manifest cannot be made again")
+            };
+        }
+    }
+    refuse(format!("the ledger knows nothing by the identity {id}"))
+}
+
+/// The events of the newest entries before `cursor`, and the cursor for those before them.
+pub(crate) fn list(options: &Options, cursor: Option<u64>) -> Result<(Vec<Record>, Option<u64>), Error> {
+    let (mut reader, mut filter) = (Reader::open(&options.ledger, drop)?, Filter::default());
+    filter.before = cursor;
+    let mut entries = reader.newest(&filter, LISTED + 1)?;
+    entries.extend(
+        reader.non_exchanges()?.into_iter().filter(|entry| matches!(entry, Entry::Event(_)) && filter.covers(entry)),
+    );
+    entries.sort_by_key(|entry| std::cmp::Reverse(entry.seq()));
+    let (next, mut records) = ((entries.len() > LISTED).then(|| entries[LISTED - 1].seq()), Vec::new());
+    for entry in entries.iter().take(LISTED) {
+        records.extend(reader.detail(entry)?.records.into_iter().take(4));
+    }
+    Ok((records, next))
+}

@@ -1,0 +1,41 @@
+//! `LEDGER.lock`: whoever creates it may append. provtrail does the same.
+
+use std::{
+    fs::{self, File},
+    io::{ErrorKind, Write},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use crate::{Error, at, time};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Lock(PathBuf);
+
+impl Lock {
+    pub fn take(ledger: &Path) -> Result<Self, Error> {
+        let (mut path, began) = (ledger.as_os_str().to_owned(), Instant::now());
+        path.push(".lock");
+        let path = PathBuf::from(path);
+        loop {
+            match File::create_new(&path) {
+                Ok(mut file) => {
+                    // Only for a person who finds it left behind.
+                    let _ =
+                        write!(file, "{}", serde_json::json!({"acquired_at": time::now(), "pid": std::process::id()}));
+                    return Ok(Self(path));
+                }
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(at(ledger)(error)),
+                Err(_) if began.elapsed() > PATIENCE => return Err(Error::Locked(path)),
+                Err(_) => std::thread::sleep(Duration::from_millis(5)),
+            }
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}

@@ -1,0 +1,26 @@
+#![allow(clippy::unwrap_used)]
+
+use std::fs;
+
+use serde_json::json;
+use tapstone_provtrail::{Content, Error, Ledger, Source};
+
+#[test]
+fn content_must_lie_in_its_root_once_links_are_followed() {
+    let folder = tempfile::tempdir().unwrap();
+    let (root, ledger) = (folder.path().join("root"), Ledger::new(folder.path().join("l.jsonl")));
+    fs::create_dir(&root).unwrap();
+    ["root/inside", "outside", "root-twin"].iter().for_each(|name| fs::write(folder.path().join(name), name).unwrap());
+    std::os::unix::fs::symlink("../outside", root.join("link")).unwrap();
+    let add = |name: &str| {
+        let mut source = Source::default();
+        (source.content, source.content_root) = (Some(Content::File(root.join(name))), Some(root.clone()));
+        source.extra = json!({"score": 1e16, "tags": ["é"]}).as_object().cloned();
+        ledger.add(&source)
+    };
+    for name in ["link", "../outside", "../root-twin"] {
+        assert!(matches!(add(name), Err(Error::Rejected(_))), "{name}");
+    }
+    assert_eq!((ledger.head().unwrap(), add("inside").unwrap()["seq"].as_u64()), (None, Some(1)));
+    assert!(ledger.verify(true, &[]).unwrap().ok);
+}

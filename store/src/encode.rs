@@ -1,0 +1,57 @@
+//! Events made into lines. This is most of a commit's work and needs no file, so it can go on during the commit before.
+
+use std::collections::HashMap;
+
+use tapstone_core::{
+    Entry, Id, Micros, Tag,
+    chain::{Context, Unlinked},
+};
+
+use crate::Content;
+
+/// An event to write, with the bytes of the artifacts that it is the first to refer to.
+#[derive(Debug)]
+pub struct Item {
+    pub entry: Entry,
+    pub contents: Vec<(Id, Content)>,
+    /// Once this and all earlier items are durable, every exchange begun before this time has a line or a gap.
+    pub watermark: Micros,
+}
+
+pub struct Encoder {
+    pub(crate) run: Tag,
+    pub(crate) session: Option<String>,
+    /// Of each open exchange.
+    pub(crate) last_events: HashMap<Tag, Id>,
+}
+
+/// One commit.
+#[derive(Default)]
+pub struct Batch {
+    pub(crate) lines: Vec<Unlinked>,
+    pub(crate) contents: Vec<(Id, Content)>,
+    /// For each line of an exchange, whether it is the last.
+    pub(crate) exchanges: Vec<(Tag, bool)>,
+}
+
+impl Encoder {
+    /// Takes at most [`crate::MAX_COMMIT_LINES`] items. Batches must be staged in the order in which they were made.
+    pub fn encode(&mut self, items: Vec<Item>) -> Batch {
+        let (count, mut batch) = (items.len(), Batch::default());
+        for (n, Item { entry, contents, watermark }) in items.into_iter().enumerate() {
+            let (exchange, ends) = (entry.exchange(), entry.ends());
+            let context = Context {
+                run: Some(self.run),
+                session: self.session.as_deref(),
+                previous: exchange.and_then(|exchange| self.last_events.remove(&exchange)),
+                watermark: (n + 1 == count).then_some(watermark),
+            };
+            let line = Unlinked::new(entry, context);
+            self.last_events.extend(exchange.filter(|_| !ends).map(|exchange| (exchange, line.event)));
+            batch.exchanges.extend(exchange.map(|exchange| (exchange, ends)));
+            batch.lines.push(line);
+            batch.contents.extend(contents);
+        }
+        batch
+    }
+}
