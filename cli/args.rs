@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use clap::{Parser, Subcommand};
 use serde_json::Value;
 
-use crate::{agents, evidence, inspect, record, share};
+use crate::{agents, evidence, inspect, record, share, view};
 
 /// A flight recorder for Ollama and other HTTP traffic
 ///
@@ -51,6 +51,12 @@ pub enum Command {
     /// Find text in prompts, answers and other bodies
     #[command(after_help = "Example:\n  tapstone search \"connection pool\" --since yesterday")]
     Search(inspect::search::Args),
+    /// Watch and explore in your browser
+    #[command(after_help = "Example:\n  tapstone ui")]
+    Ui(view::ui::Args),
+    /// Watch and explore in the terminal
+    #[command(after_help = "Example:\n  tapstone tui")]
+    Tui,
     /// Total the calls, failures and tokens, with speeds
     #[command(after_help = "Example:\n  tapstone stats --by day")]
     Stats(inspect::stats::Args),
@@ -114,6 +120,12 @@ pub enum Command {
     /// A hook for Claude Code
     #[command(subcommand, after_help = "Example:\n  echo '{\"session_id\": \"abc\"}' | tapstone hook stop")]
     Hook(agents::hook::Event),
+    /// Copy the ledger to a store, and print its URL there
+    #[command(after_help = "Example:\n  tapstone push s3://evidence/prod")]
+    Push(share::remote::PushArgs),
+    /// Make a read-only copy of a pushed ledger
+    #[command(after_help = "Example:\n  tapstone pull s3://evidence/prod copies")]
+    Pull(share::remote::PullArgs),
     /// Recover interrupted runs and compress the ledger now
     Compact,
     /// The local certificate authority for --intercept

@@ -9,6 +9,7 @@ mod progress;
 mod record;
 mod share;
 mod text;
+mod view;
 
 use std::{ffi::OsString, path::Path, process::ExitCode};
 
@@ -71,6 +72,10 @@ fn run(cli: Cli) -> exit::Result {
         Command::Sources(args) => agents::sources::main(&settings, &args),
         Command::Mcp(args) => agents::mcp::main(&settings, &sources, args),
         Command::Hook(_) => unreachable!("handled above"),
+        Command::Ui(args) => view::ui::main(&settings, &args),
+        Command::Tui => view::tui::main(&settings),
+        Command::Push(args) => share::remote::push(&settings, &args),
+        Command::Pull(args) => share::remote::pull(&settings, &args),
         Command::Log(args) => inspect::log::main(&settings, &args),
         Command::Show(args) => inspect::show::main(&settings, &args),
         Command::Cat(args) => inspect::cat::main(&settings, &args),

@@ -22,7 +22,7 @@ const EXPORTED: &str = "Exported evidence";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A ledger, provtrail file, bundle, package, disclosure, transfer or receipt [default: the ledger]
+    /// A ledger, provtrail file, bundle, package, disclosure, transfer, receipt or store's URL [default: the ledger]
     path: Option<PathBuf>,
     /// An anchor from `tapstone head`, which the chain must still hold
     #[arg(long, value_name = "ANCHOR", value_parser = anchors::parse)]
@@ -70,7 +70,8 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         package: args.package.clone(),
         transfer: args.transfer.clone(),
     };
-    let plain = plain::at(args.path.as_deref());
+    let url = args.path.as_ref().and_then(|path| path.to_str()).filter(|path| tapstone_export::remote::is_url(path));
+    let plain = plain::at(args.path.as_deref()).filter(|_| url.is_none());
     for file in &args.expect_file {
         let anchors = anchors::read_file(file)?;
         let complaint =
@@ -81,6 +82,9 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
             (true, Some(_)) => text::warn(complaint),
             (false, _) => options.expect.extend(anchors),
         }
+    }
+    if let Some(url) = url {
+        return crate::share::remote::verify(url, &options, args.json);
     }
     if let Some(file) = plain {
         let others = [&args.signature, &args.anchor, &args.git_repo, &args.package, &args.transfer];
@@ -120,7 +124,7 @@ fn describe(violation: &Violation) -> String {
     text::inline(&violation.to_string())
 }
 
-fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let violations = report.violations.len() as u64 + report.violations_not_listed;
     let counts =
         [(report.record_count, "record"), (report.exchange_count, "exchange"), (report.artifact_count, "artifact")];

@@ -10,7 +10,7 @@ use tapstone_adapters::{
     model::Kind,
 };
 use tapstone_config::Settings;
-use tapstone_query::{Exchange, Reader, Side, changes};
+use tapstone_query::{Entry, Exchange, Reader, Side, changes};
 
 use super::{conversation, log};
 use crate::{exit::Result, text};
@@ -45,6 +45,15 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         let changes = changes(&before.value, &after.value);
         Ok(text::json(out, &json!({"before": before.exchange.id, "after": after.exchange.id, "changes": changes}))?)
     })
+}
+
+pub fn with_turn_before(reader: &mut Reader, entry: &Entry, out: &mut dyn Write) -> Result<()> {
+    let detail = reader.detail(entry)?;
+    let call = reader.call(&detail)?.context("this is no model call")?;
+    let (before, _) = reader.turn_before(entry, &call)?.context("there is no turn before this one")?;
+    let [before, after] =
+        [&before, entry].map(|entry| read(reader, &entry.id().map(|id| id.to_string()).unwrap_or_default()));
+    print(out, &before?, &after?)
 }
 
 fn read(reader: &mut Reader, id: &str) -> Result<Request> {

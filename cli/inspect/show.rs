@@ -36,30 +36,32 @@ pub struct Args {
 pub fn main(settings: &Settings, args: &Args) -> Result {
     super::with_reader(settings, |reader, out| {
         let entry = reader.find(&args.id)?;
+        if !args.curl && !args.json {
+            return print(reader, &entry, args.verbose, out);
+        }
         let detail = reader.detail(&entry)?;
         if args.curl {
             return Ok(writeln!(out, "{}", super::curl::command(reader, &detail, &settings.ledger)?)?);
         }
         let call = reader.call(&detail)?;
-        if args.json {
-            return Ok(text::json(out, &reader.describe(&detail, call.as_ref())?)?);
-        }
-        if let Entry::Exchange(exchange) = &detail.entry {
-            print_summary(out, exchange, reader.problem(&detail, call.as_ref())?)?;
-            print_content(reader, out, &detail, call.as_ref(), args.verbose)?;
-            stream::print(reader, out, &detail)?;
-        } else if let Entry::Run(run) = &detail.entry {
-            sessions::print(reader, out, run, &detail)?;
-        }
-        if args.verbose {
-            write!(
-                out,
-                "{}",
-                section("events", &detail.records.iter().map(event_line).collect::<Vec<_>>().join("\n"))
-            )?;
-        }
-        Ok(())
+        Ok(text::json(out, &reader.describe(&detail, call.as_ref())?)?)
     })
+}
+
+pub fn print(reader: &mut Reader, entry: &Entry, verbose: bool, out: &mut dyn Write) -> Result<()> {
+    let detail = reader.detail(entry)?;
+    let call = reader.call(&detail)?;
+    if let Entry::Exchange(exchange) = &detail.entry {
+        print_summary(out, exchange, reader.problem(&detail, call.as_ref())?)?;
+        print_content(reader, out, &detail, call.as_ref(), verbose)?;
+        stream::print(reader, out, &detail)?;
+    } else if let Entry::Run(run) = &detail.entry {
+        sessions::print(reader, out, run, &detail)?;
+    }
+    if verbose {
+        write!(out, "{}", section("events", &detail.records.iter().map(event_line).collect::<Vec<_>>().join("\n")))?;
+    }
+    Ok(())
 }
 
 fn event_line(record: &Record) -> String {

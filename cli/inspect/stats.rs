@@ -52,7 +52,7 @@ fn row(name: &str, group: &Group) -> [String; 9] {
     [text::inline(&text::shortened(name, 50)), calls, failures, input, output, first, slow_first, rate, fast_rate]
 }
 
-fn print(out: &mut dyn Write, heading: &str, stats: &Stats) -> io::Result<()> {
+pub fn print(out: &mut dyn Write, heading: &str, stats: &Stats) -> io::Result<()> {
     let mut rows = vec![
         [heading, "calls", "failed", "tokens in", "tokens out", "first token", "p95", "tokens/s", "p95"]
             .map(String::from),

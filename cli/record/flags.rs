@@ -5,6 +5,7 @@ use serde::Serialize;
 const KEPT: &str = "What is kept";
 const HTTPS: &str = "HTTPS";
 const REMOTE: &str = "Other machines";
+const FLEET: &str = "Other systems";
 const LIMITS: &str = "Limits";
 
 #[derive(clap::Args, Serialize)]
@@ -25,6 +26,9 @@ pub struct Flags {
     #[arg(long, short)]
     quiet: bool,
 
+    /// Also start the web viewer, and print its link
+    #[arg(long)]
+    ui: bool,
     /// Append the ledger's head to this file, for `verify --expect-file`. Keep it where the ledger's writer cannot rewrite it
     #[arg(long, value_name = "FILE")]
     anchor_file: Option<String>,
@@ -64,6 +68,22 @@ pub struct Flags {
     /// Another name by which clients may address us, when the upstream is not on loopback
     #[arg(long, value_name = "NAME", help_heading = REMOTE)]
     allow_host: Vec<String>,
+
+    /// Keep a copy in this store: s3://BUCKET/PREFIX or file:///PATH
+    #[arg(long, value_name = "URL", help_heading = FLEET)]
+    push: Option<String>,
+    /// How often, besides at the stop [default: 1m]
+    #[arg(long, value_name = "TIME", help_heading = FLEET)]
+    push_every: Option<String>,
+    /// Send a span for each exchange to this OTLP/HTTP collector
+    #[arg(long, value_name = "URL", help_heading = FLEET)]
+    otlp: Option<String>,
+    /// Put URLs, prompts and answers in the spans
+    #[arg(long, help_heading = FLEET)]
+    otlp_content: bool,
+    /// Serve /metrics and /healthz at this address
+    #[arg(long, value_name = "ADDR", help_heading = FLEET)]
+    metrics: Option<String>,
 
     /// Under fail-open, how long traffic may wait for the recorder [default: 250ms]
     #[arg(long, value_name = "TIME", help_heading = LIMITS, hide_short_help = true)]

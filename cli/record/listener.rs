@@ -28,12 +28,7 @@ pub struct Listener {
 impl Listener {
     /// `if_busy` says what to do about a port that is taken.
     pub fn bind(address: SocketAddr, settings: &Settings, if_busy: &str) -> Result<Self> {
-        if !address.ip().to_canonical().is_loopback() && !settings.allow_remote {
-            return usage(format!(
-                "{address} can be reached from other machines. Add --allow-remote if you mean that, or listen on 127.0.0.1:{}",
-                address.port()
-            ));
-        }
+        refuse_exposure(address, settings)?;
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let listen = || {
             let _within = runtime.enter();
@@ -86,4 +81,14 @@ impl Listener {
             named => Ok(named.unwrap_or_else(Address::ollama)),
         }
     }
+}
+
+pub fn refuse_exposure(address: SocketAddr, settings: &Settings) -> Result<()> {
+    if !address.ip().to_canonical().is_loopback() && !settings.allow_remote {
+        return usage(format!(
+            "{address} can be reached from other machines. Add --allow-remote if you mean that, or listen on 127.0.0.1:{}",
+            address.port()
+        ));
+    }
+    Ok(())
 }

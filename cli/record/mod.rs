@@ -3,9 +3,11 @@
 mod anchoring;
 pub mod ca;
 mod child;
+mod companions;
 mod environment;
 mod flags;
 mod listener;
+mod metrics;
 pub mod ollama;
 mod options;
 mod printer;
@@ -18,3 +20,4 @@ mod stdio;
 
 pub use flags::Flags;
 pub use recording::describe_recovery;
+pub use signals::stop_request;

@@ -41,7 +41,7 @@ pub fn main(settings: &Settings, sources: &Sources) -> Result {
     upstreams.extend(settings.upstreams.clone());
     let proxy = options::proxy(settings, sources, &listener, &upstreams)?;
     let exchanges = (!settings.quiet).then(|| Printer::start(io::stdout())).transpose()?;
-    let recording = Recording::start(settings, listener, proxy, exchanges)?;
+    let recording = Recording::start(settings, sources, listener, proxy, exchanges)?;
 
     let process = recording.recorder.process();
     process.started(&SERVE.map(Into::into));

@@ -3,11 +3,18 @@
 use std::io;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tapstone_config::Settings;
+use tapstone_config::{Settings, Sources};
 use tapstone_recorder::{Notice, Recorder, Stopped, Summary};
 use tapstone_store::{Ledger, Recovered};
 
-use super::{anchoring::Anchoring, listener::Listener, options, printer::Printer, signals};
+use super::{
+    anchoring::Anchoring,
+    companions::{Companions, Planned},
+    listener::Listener,
+    options,
+    printer::Printer,
+    signals,
+};
 use crate::{exit::Result, text};
 
 /// A connection has two sockets, and may spool both its bodies.
@@ -22,6 +29,7 @@ pub struct Recording {
     pub notes: Printer,
     pub exchanges: Option<Printer>,
     pub prints_totals: bool,
+    companions: Companions,
     anchoring: Option<std::sync::Arc<Anchoring>>,
 }
 
@@ -29,10 +37,12 @@ impl Recording {
     /// Returns once the run's start is durable. Each exchange gets a line on `exchanges`.
     pub fn start(
         settings: &Settings,
+        sources: &Sources,
         listener: Listener,
         proxy: tapstone_proxy::Options,
         exchanges: Option<Printer>,
     ) -> Result<Self> {
+        let planned = Planned::new(settings, sources, &proxy.trust)?;
         signals::survive_file_size_limit()?;
         let notes = Printer::start(io::stderr())?;
         let anchoring = Anchoring::start(settings, &notes)?;
@@ -44,7 +54,11 @@ impl Recording {
             Notice::Warning(message) => to_notes.print(text::noted(format_args!("warning: {message}"))),
         };
         let recorder = Recorder::start(Ledger::create(&settings.ledger)?, options::recorder(settings), notify)?;
-        Ok(Self { listener, recorder, proxy, notes, exchanges, prints_totals: true, anchoring })
+        if settings.ui {
+            crate::view::ui::start_beside_recorder(&settings.ledger)?;
+        }
+        let companions = planned.start(settings, &recorder, &notes)?;
+        Ok(Self { companions, listener, recorder, proxy, notes, exchanges, prints_totals: true, anchoring })
     }
 
     /// Proxies until `stop` completes, calls `then`, finishes writing, and prints the totals and the anchor.
@@ -60,6 +74,7 @@ impl Recording {
             stopped.iter().filter_map(|stopped| stopped.head).for_each(|head| anchoring.advance(head));
             anchoring.write();
         }
+        self.companions.finish(&self.notes);
         self.exchanges.iter().for_each(Printer::flush);
         if let (Ok(stopped), true) = (&stopped, self.prints_totals) {
             self.notes.print(text::noted(describe_run(stopped)));

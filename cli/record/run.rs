@@ -83,7 +83,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
         intercepts.then(|| environment::add_authority(&mut command, sources, &ca::open(&settings)?)).transpose()?;
 
     let exchanges = args.verbose.then(|| Printer::start(io::stderr())).transpose()?;
-    let mut recording = Recording::start(&settings, listener, proxy, exchanges)?;
+    let mut recording = Recording::start(&settings, sources, listener, proxy, exchanges)?;
     recording.prints_totals = !settings.quiet;
     let process = recording.recorder.process();
     process.started(&args.command.iter().map(|argument| argument.as_bytes().into()).collect::<Vec<_>>());

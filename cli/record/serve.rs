@@ -16,7 +16,7 @@ pub fn main(settings: &Settings, sources: &Sources) -> Result {
     let upstreams = listener.upstreams(settings, sources)?;
     let out = Printer::start(io::stdout())?;
     let proxy = options::proxy(settings, sources, &listener, &upstreams)?;
-    let recording = Recording::start(settings, listener, proxy, (!settings.quiet).then(|| out.clone()))?;
+    let recording = Recording::start(settings, sources, listener, proxy, (!settings.quiet).then(|| out.clone()))?;
     announce(&recording, settings, &upstreams);
     recording
         .notes

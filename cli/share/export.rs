@@ -24,6 +24,9 @@ pub struct Args {
     format: Format,
     /// A new folder or file
     out: PathBuf,
+    /// For jsonl and parquet: also the messages and the answer
+    #[arg(long)]
+    with_text: bool,
     /// Split into packages of at most this many files
     #[arg(long, value_name = "N", default_value_t = MAX_PACKAGE_FILES)]
     max_files: usize,
@@ -45,6 +48,14 @@ enum Format {
     Package,
     /// A provtrail file of the sources and exchanges, with their content in a folder beside it
     Provtrail,
+    /// One page to read in a browser. A view, not evidence
+    Html,
+    /// A row for each exchange or gap
+    Jsonl,
+    /// The same rows, for DuckDB and the like
+    Parquet,
+    /// For browsers' and proxies' tools
+    Har,
 }
 
 #[derive(clap::Args)]
@@ -81,7 +92,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         Format::Bundle => Form::Bundle,
         Format::Package => Form::Package { max_files: args.max_files },
         _ if args.records.is_some() => return usage("--records is for a bundle or a package; use --since and --until"),
-        view => return export_view(&mut reader, &filter, view, &args.out),
+        view => return export_view(&mut reader, &filter, view, args.with_text, &args.out),
     };
     let exported =
         tapstone_export::export(&mut reader, &Selection { filter, records: args.records.clone() }, form, &args.out)?;
@@ -100,9 +111,13 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     exit::verdict(true, |out| exported.identities.iter().try_for_each(|identity| writeln!(out, "{identity}")))
 }
 
-fn export_view(reader: &mut Reader, filter: &Filter, format: Format, out: &Path) -> Result {
+fn export_view(reader: &mut Reader, filter: &Filter, format: Format, with_text: bool, out: &Path) -> Result {
     let (word, count) = match format {
         Format::Provtrail => ("provtrail", tapstone_export::export_provtrail(reader, filter, out)?),
+        Format::Html => ("html", tapstone_viewer::export_html(reader, filter, out)?),
+        Format::Jsonl => ("jsonl", tapstone_export::export_jsonl(reader, filter, with_text, out)?),
+        Format::Parquet => ("parquet", tapstone_export::export_parquet(reader, filter, with_text, out)?),
+        Format::Har => ("har", tapstone_export::export_har(reader, filter, out)?),
         Format::Bundle | Format::Package => unreachable!("these are no views"),
     };
     let gaps =

@@ -4,6 +4,7 @@ pub mod assure;
 pub mod export;
 pub mod record;
 pub mod redact;
+pub mod remote;
 pub mod transfer;
 
 use std::path::PathBuf;

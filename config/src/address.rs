@@ -115,6 +115,15 @@ impl fmt::Display for Address {
 impl Listen {
     pub const DEFAULT: Self = Self(SocketAddr::new(IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), TAPSTONE_PORT));
 
+    /// For a listener that has no usual port.
+    pub(crate) fn with_port(text: &str) -> Result<Self, String> {
+        if Self::parse(text, 1)? == Self::parse(text, 2)? {
+            Self::parse(text, 0)
+        } else {
+            Err("give a port, as in 127.0.0.1:9464".into())
+        }
+    }
+
     /// Where `ollama serve` would listen, given this value of `OLLAMA_HOST`.
     pub fn as_ollama(text: &str) -> Result<Self, String> {
         Self::parse(text, OLLAMA_PORT)

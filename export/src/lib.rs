@@ -3,12 +3,17 @@
 mod anchor;
 mod bundle;
 mod handling;
+mod har;
+mod import;
 mod locate;
 mod redact;
+pub mod remote;
+mod rows;
 mod select;
 mod sign;
 mod sources;
 mod stage;
+pub mod telemetry;
 mod transfer;
 
 use std::path::{Path, PathBuf};
@@ -16,10 +21,14 @@ use std::path::{Path, PathBuf};
 pub use anchor::anchor;
 pub use bundle::{Exported, Form, MAX_PACKAGE_FILES, export, finalize, manifest};
 pub use handling::{Declaration, note, record, record_for_caller};
+pub use har::export_har;
+pub use import::Imported;
 pub use redact::{Redacted, Redaction, redact};
+pub use rows::{export_jsonl, export_parquet};
 pub use select::Selection;
 pub use sign::{Key, sign};
 pub use sources::{add_source, export_provtrail};
+pub use stage::publish_file;
 use tapstone_verify::{Evidence, Options, VerifiedPackage};
 pub use transfer::{Delivery, receive, send};
 
@@ -29,6 +38,12 @@ pub enum Error {
     /// What was asked cannot be done as it was asked. The text says what would work.
     #[error("{0}")]
     Refused(String),
+    #[error(
+        "this tapstone was built without the `{0}` feature; use a release archive, or `cargo install` with `--features full`"
+    )]
+    NotBuilt(&'static str),
+    #[error("{url}: {problem}")]
+    Remote { url: String, problem: String },
     #[error("{} fails verification: {problem}. `tapstone verify` lists all that is wrong", path.display())]
     Unsound { path: PathBuf, problem: String },
     #[error("{}: {cause}", path.display())]

@@ -40,7 +40,7 @@ pub(crate) fn is_taken(path: &Path) -> bool {
 }
 
 /// Writes one new file. An existing one is never replaced.
-pub(crate) fn publish_file<T>(
+pub fn publish_file<T>(
     path: &Path,
     write: impl FnOnce(&mut (dyn Write + Send)) -> Result<T, Error>,
 ) -> Result<T, Error> {

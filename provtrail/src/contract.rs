@@ -129,14 +129,14 @@ impl Record {
         let has_url = get("source_url").is_some_and(|url| !url.is_empty());
         require(has_url || content_hash.is_some(), "MISSING_SOURCE_LOCATOR", &"it has neither a URL nor content");
         require(
-            get("kind").is_some_and(|kind| KINDS.contains(&&*kind)),
-            "INVALID_KIND",
-            &"its kind is none of url, search, scrape, file and manual",
-        );
-        require(
             content_hash.is_some() || !is_set("content_hash"),
             "INVALID_CONTENT_HASH",
             &"content_hash is not sha256: and 64 lower-case hex digits",
+        );
+        require(
+            get("kind").is_some_and(|kind| KINDS.contains(&&*kind)),
+            "INVALID_KIND",
+            &"its kind is none of url, search, scrape, file and manual",
         );
         let path = get("path").filter(|path| stays_inside(path));
         require(

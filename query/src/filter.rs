@@ -95,6 +95,28 @@ impl Filter {
             }
     }
 
+    /// From the names and values of the command line's filters. An error says what is wrong with one.
+    pub fn from_pairs<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, String> {
+        fn list<T: FromStr<Err: ToString>>(text: &str) -> Result<Vec<T>, String> {
+            text.split(',').map(|item| item.parse().map_err(|error: T::Err| error.to_string())).collect()
+        }
+        let (mut filter, mut since, mut until) = (Self::default(), None, None);
+        for (name, value) in pairs.into_iter().filter(|(_, value)| !value.trim().is_empty()) {
+            match name {
+                "since" => since = Some(value),
+                "until" => until = Some(value),
+                "session" => filter.session = Some(value.into()),
+                "model" => filter.models = list(value)?,
+                "host" => filter.hosts = list(value)?,
+                "path" => filter.paths = list(value)?,
+                "status" => filter.statuses = list(value)?,
+                "outcome" => filter.outcomes = list(value)?,
+                _ => {}
+            }
+        }
+        Ok(Self { period: Period::parse(since, until, &jiff::ZonedDateTime::now())?, ..filter })
+    }
+
     /// Whether it chooses by anything but time and session.
     pub fn picks_exchanges(&self) -> bool {
         !(self.models.is_empty()

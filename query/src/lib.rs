@@ -22,6 +22,7 @@ mod socket;
 mod sources;
 mod stats;
 mod text;
+mod turns;
 mod when;
 
 pub use changes::{Change, changes};

@@ -170,6 +170,16 @@ impl Reader {
         Ok(found)
     }
 
+    /// The entry that starts at this record.
+    pub fn entry_at(&mut self, seq: u64) -> Result<Entry, Error> {
+        let rows: Vec<Row> =
+            self.healing(|reader| reader.index.values("SELECT value FROM entry WHERE seq = ?", [seq as i64]))?;
+        rows.into_iter()
+            .next()
+            .map(|row| row.entry)
+            .ok_or_else(|| Error::NotFound(format!("nothing starts at record {seq}")))
+    }
+
     /// All that is no exchange, oldest first.
     pub fn non_exchanges(&mut self) -> Result<Vec<Entry>, Error> {
         let sql = "SELECT value FROM entry INDEXED BY entry_other WHERE NOT is_exchange ORDER BY seq";

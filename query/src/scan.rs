@@ -1,10 +1,14 @@
 //! The chain itself, for work that must not rest on the index.
 
 use rayon::prelude::*;
-use tapstone_core::{Id, Record};
+use tapstone_core::{
+    Id, Record,
+    chain::Link,
+    operations::{ERASURE, GAP},
+};
 use tapstone_store::Position;
 
-use crate::{Error, Progress, Reader};
+use crate::{Entry, Error, Progress, Reader};
 
 const BYTES_AT_ONCE: usize = 2 << 20;
 
@@ -47,6 +51,39 @@ impl Reader {
             Ok::<_, Error>(found.is_none())
         })?;
         Ok(found)
+    }
+
+    /// The exchanges and gaps that end in the segment starting at this `seq`, and whether it has an erasure.
+    pub fn ended_in(&mut self, segment: u64) -> Result<(Vec<Entry>, bool), Error> {
+        let (mut ends, mut has_erasure) = (Vec::new(), false);
+        self.snapshot.lines(Position { segment, offset: 0 }, |position, line| {
+            let Some(record) =
+                (position.segment == segment).then(|| Record::read(line).map_err(|_| Error::Stale)).transpose()?
+            else {
+                return Ok::<_, Error>(false);
+            };
+            has_erasure |= record.is(ERASURE);
+            ends.extend((record.ends() || record.is(GAP)).then(|| (record.exchange(), record.anchor().seq)));
+            Ok(true)
+        })?;
+        let entry = |(exchange, seq): (Option<_>, u64)| {
+            self.healing(|reader| match exchange {
+                Some(id) => reader.index.row(id)?.ok_or(Error::Stale),
+                None => reader.index.row_at(seq),
+            })
+        };
+        Ok((ends.into_iter().map(entry).map(|row| row.map(|row| row.entry)).collect::<Result<_, _>>()?, has_erasure))
+    }
+
+    /// The hash of the record with the entry's `seq`, computed again.
+    pub fn record_hash(&mut self, entry: &Entry) -> Result<Id, Error> {
+        self.healing(|reader| {
+            let &(segment, offset) = reader.index.row_at(entry.seq())?.lines.first().ok_or(Error::Stale)?;
+            let link = Link::read(&reader.snapshot.line_at(Position { segment, offset })?)
+                .ok()
+                .filter(|link| link.anchor.seq == entry.seq());
+            link.map(|link| link.anchor.record_hash).ok_or(Error::Stale)
+        })
     }
 
     /// The random name in its first record.

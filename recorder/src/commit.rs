@@ -5,10 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use parking_lot::{MappedMutexGuard, MutexGuard};
 use tapstone_core::Status;
 use tapstone_store::{Batch, Encoder, Writer};
 
-use crate::{Error, Notice, Policy, Shared, Stopped, Summary, Totals, backlog::Pending, queue::Waiter};
+use crate::{Error, Notice, Policy, Shared, Stopped, Summary, backlog::Pending, queue::Waiter};
 
 /// Under load, commits are this far apart: each costs two syncs, however much it holds.
 const COMMIT_EVERY: Duration = Duration::from_millis(20);
@@ -20,9 +21,7 @@ const LAST_TRIES: u32 = 5;
 
 pub(crate) struct Committer<'a> {
     shared: &'a Shared,
-    writer: Writer,
     wake_sealer: SyncSender<()>,
-    totals: Totals,
 }
 
 /// One commit, and who is to hear of it.
@@ -55,13 +54,19 @@ fn groups(shared: &Shared, mut encoder: Encoder) -> impl Iterator<Item = Group> 
 }
 
 impl<'a> Committer<'a> {
-    pub fn new(shared: &'a Shared, writer: Writer, wake_sealer: SyncSender<()>) -> Self {
-        Self { shared, writer, wake_sealer, totals: Totals::default() }
+    pub fn new(shared: &'a Shared, wake_sealer: SyncSender<()>) -> Self {
+        Self { shared, wake_sealer }
+    }
+
+    fn writer(&self) -> MappedMutexGuard<'a, Writer> {
+        MutexGuard::map(self.shared.writer.lock(), |writer| {
+            writer.as_mut().expect("only this thread takes the writer, as its last act")
+        })
     }
 
     pub fn run(mut self) -> Result<Stopped, Error> {
         let Shared { backlog, options, .. } = self.shared;
-        let groups = groups(self.shared, self.writer.encoder());
+        let groups = groups(self.shared, self.writer().encoder());
         self.announce();
         let commit = |group| self.commit(group).inspect_err(|_| backlog.close(false));
         if options.policy == Policy::FailClosed {
@@ -80,29 +85,35 @@ impl<'a> Committer<'a> {
         if !backlog.is_whole() {
             return Err(Error::Panicked);
         }
-        let totals = self.totals;
-        let head = self.writer.stop(|stopped| stopped.fact("exchanges", totals.exchanges)).map_err(Error::Unwritten)?;
+        let totals = self.shared.health.lock().totals;
+        let head = self
+            .shared
+            .writer
+            .lock()
+            .take()
+            .ok_or(Error::Panicked)?
+            .stop(|stopped| stopped.fact("exchanges", totals.exchanges))
+            .map_err(Error::Unwritten)?;
         Ok(Stopped { head, totals })
     }
 
     fn announce(&mut self) {
-        let recovered = self.writer.take_recovered().into_iter().map(Notice::Recovered);
-        recovered.chain(self.writer.head().map(Notice::Committed)).for_each(&self.shared.notify);
+        let recovered = self.writer().take_recovered().into_iter().map(Notice::Recovered);
+        let head = self.writer().head();
+        recovered.chain(head.map(Notice::Committed)).for_each(&self.shared.notify);
     }
 
     fn commit(&mut self, Group { batch, waiters, summaries, gaps }: Group) -> Result<(), Error> {
-        self.totals.gaps += gaps;
-        self.writer.stage(batch);
+        let began = Instant::now();
+        self.writer().stage(batch);
         self.write_until_durable()?;
         for waiter in waiters {
             let _ = waiter.send(());
         }
         self.announce();
-        for summary in summaries {
-            self.totals.add(&summary);
-            (self.shared.notify)(Notice::Exchange(summary));
-        }
-        if self.writer.take_finished_file() {
+        self.shared.health.lock().add_commit(began.elapsed(), gaps, &summaries);
+        summaries.into_iter().map(Notice::Exchange).for_each(&self.shared.notify);
+        if self.writer().take_finished_file() {
             let _ = self.wake_sealer.try_send(());
         }
         Ok(())
@@ -111,7 +122,8 @@ impl<'a> Committer<'a> {
     fn write_until_durable(&mut self) -> Result<(), Error> {
         let Shared { queue, notify, options, backlog, .. } = self.shared;
         let mut tries_left = LAST_TRIES;
-        while let Err(error) = self.writer.commit() {
+        let commit = || self.writer().commit();
+        while let Err(error) = commit() {
             if queue.set_failing(true) {
                 let meanwhile = match options.policy {
                     Policy::FailClosed => "Requests get 503 until writing works again",

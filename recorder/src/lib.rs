@@ -27,11 +27,12 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-pub use notice::{Notice, Summary, Totals};
+pub use notice::{Health, Notice, Summary, Totals};
 pub use options::{Keep, Options, Policy, Rule};
+use parking_lot::Mutex;
 pub use process::Process;
 pub use tap::Sink;
-use tapstone_core::Anchor;
+use tapstone_core::{Anchor, Tag};
 use tapstone_store::{Clock, Ledger, Writer, WriterOptions};
 
 use crate::{backlog::Backlog, commit::Committer, queue::Queue};
@@ -55,11 +56,17 @@ struct Shared {
     clock: Clock,
     queue: Queue,
     backlog: Backlog,
+    /// Until the run has stopped.
+    writer: Mutex<Option<Writer>>,
+    health: Mutex<Health>,
     notify: Box<dyn Fn(Notice) + Send + Sync>,
 }
 
 /// One run.
 pub struct Recorder {
+    pub run: Tag,
+    /// Of the run's first record.
+    pub first_seq: u64,
     shared: Arc<Shared>,
     assembler: JoinHandle<()>,
     reader: JoinHandle<()>,
@@ -85,13 +92,18 @@ impl Recorder {
         let writer = Writer::start(&ledger, writer_options, clock, options.run_started(clock.now()))?;
         // The queue exists twice, filling and being worked off. The backlog is also being encoded.
         let (queue, backlog) = (Queue::new(options.memory / 8, clock), Backlog::new(options.memory / 6));
-        let shared = Arc::new(Shared { options, ledger, clock, queue, backlog, notify: Box::new(notify) });
+        let (run, first_seq) = (writer.run(), writer.head().map_or(0, |head| head.seq));
+        let (writer, health) = (Mutex::new(Some(writer)), Mutex::default());
+        let shared =
+            Arc::new(Shared { options, ledger, clock, queue, backlog, writer, health, notify: Box::new(notify) });
         let (jobs, waiting_jobs) = mpsc::sync_channel(reading::WAITING_JOBS);
         let (wake_sealer, finished_files) = mpsc::sync_channel(1);
         Ok(Self {
+            run,
+            first_seq,
             assembler: spawn("assembler", &shared, move |shared| assemble::work(shared, jobs))?,
             reader: spawn("reader", &shared, move |shared| reading::work(shared, waiting_jobs))?,
-            committer: spawn("committer", &shared, move |shared| Committer::new(shared, writer, wake_sealer).run())?,
+            committer: spawn("committer", &shared, move |shared| Committer::new(shared, wake_sealer).run())?,
             sealer: spawn("sealer", &shared, move |shared| commit::seal_when_told(shared, finished_files))?,
             shared,
         })
@@ -99,6 +111,10 @@ impl Recorder {
 
     pub fn sink(&self) -> Sink {
         Sink(self.shared.clone())
+    }
+
+    pub fn handle(&self) -> Handle {
+        Handle(self.shared.clone())
     }
 
     pub fn process(&self) -> Process {
@@ -113,6 +129,22 @@ impl Recorder {
         let stopped = self.committer.join().map_err(|_| Error::Panicked)?;
         self.sealer.join().map_err(|_| Error::Panicked)?;
         stopped
+    }
+}
+
+/// For other threads that work beside a run.
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+impl Handle {
+    pub fn health(&self) -> Health {
+        let ((queue_bytes, queue_limit), is_disk_failing) = (self.0.queue.fill(), self.0.queue.is_failing());
+        Health { queue_bytes, queue_limit, is_disk_failing, ..*self.0.health.lock() }
+    }
+
+    /// Lets all that has been committed so far be sealed.
+    pub fn roll(&self) -> Result<(), Error> {
+        Ok(self.0.writer.lock().as_mut().map_or(Ok(()), Writer::roll)?)
     }
 }
 

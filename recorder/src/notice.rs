@@ -1,6 +1,6 @@
 //! What a run tells the person watching it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tapstone_core::{Anchor, Micros, Tag};
 use tapstone_proxy::Origin;
@@ -51,5 +51,30 @@ impl Totals {
         self.failed += u64::from(summary.failure.is_some());
         self.input_tokens = self.input_tokens.saturating_add(summary.input_tokens.unwrap_or(0));
         self.output_tokens = self.output_tokens.saturating_add(summary.output_tokens.unwrap_or(0));
+    }
+}
+
+/// How a run is doing.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Health {
+    pub totals: Totals,
+    /// How many commits took at most each of [`Self::COMMIT_BOUNDS`], and then how many there were in all.
+    pub commits: [u64; 7],
+    pub commit_time: Duration,
+    pub queue_bytes: usize,
+    pub queue_limit: usize,
+    pub is_disk_failing: bool,
+}
+
+impl Health {
+    /// In seconds.
+    pub const COMMIT_BOUNDS: [f64; 6] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5];
+
+    pub(crate) fn add_commit(&mut self, took: Duration, gaps: u64, summaries: &[Box<Summary>]) {
+        let first = Self::COMMIT_BOUNDS.partition_point(|&bound| bound < took.as_secs_f64());
+        self.commits[first..].iter_mut().for_each(|count| *count += 1);
+        (self.commit_time, self.totals.gaps) = (self.commit_time + took, self.totals.gaps + gaps);
+        summaries.iter().for_each(|summary| self.totals.add(summary));
     }
 }

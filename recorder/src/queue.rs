@@ -240,6 +240,11 @@ impl Queue {
         self.filled.notify_one();
     }
 
+    /// How much it holds, and may.
+    pub fn fill(&self) -> (usize, usize) {
+        (self.state.lock().batch.weight(), self.limit)
+    }
+
     pub fn is_closed(&self) -> bool {
         self.state.lock().closed
     }

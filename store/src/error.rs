@@ -26,6 +26,8 @@ pub enum Error {
     Altered(Id),
     #[error("another tapstone is writing to this ledger, or just did. Nothing was erased: stop it, and run this again")]
     Busy,
+    #[error("{} is a pulled copy, and is read-only; write to the ledger that it came from, or name another with --ledger", .0.display())]
+    ReadOnly(PathBuf),
 }
 
 impl Error {

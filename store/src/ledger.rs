@@ -19,6 +19,8 @@ use crate::{
     error::{Doing, Error},
 };
 
+/// A file of this name makes a ledger a copy, which nothing may append to.
+pub const PULLED: &str = "PULLED";
 /// How long a reader waits for a commit to finish before it reads anyway.
 const READER_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -82,18 +84,22 @@ impl Ledger {
 
     /// Opens the ledger for writing, making it first if there is none.
     pub fn create(root: &Path) -> Result<Self, Error> {
+        if root.join(PULLED).exists() {
+            return Err(Error::ReadOnly(root.into()));
+        }
         disk::make_folder(root)?;
         let _creating = Lock::exclusive(root)?;
         let ledger = match Self::open(root) {
             Err(Error::NoLedger(_)) => {
                 let ledger = Self { root: std::path::absolute(root).doing("find", root)? };
-                if fs::read_dir(root).doing("list", root)?.next().is_none() {
+                if ledger.names_in("")?.iter().all(|name| name == "cache") {
                     // A mounted volume may not be ours to change. Everything in it is private all the same.
                     let _ = fs::set_permissions(root, Permissions::from_mode(0o700));
-                    // Git would otherwise be free to change line ends. This is no evidence, so it needs no sync.
-                    DiskFile::open(root.join(".gitattributes"))?.write_at(b"* -text\n", 0)?;
+                    // Git would otherwise be free to change line ends.
+                    let attributes = ledger.staging_file("attributes")?;
+                    attributes.write_at(b"* -text\n", 0)?;
+                    attributes.publish(&ledger.root.join(".gitattributes"))?;
                 }
-
                 let format = ledger.staging_file("FORMAT")?;
                 format.write_at(format!("{FORMAT_VERSION}\n").as_bytes(), 0)?;
                 format.publish(&ledger.root.join("FORMAT"))?;

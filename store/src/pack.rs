@@ -143,6 +143,11 @@ impl PackWriter {
         Ok(())
     }
 
+    /// Ends the current pack and starts the next at once, since a live run's pack is sealed only when it has a successor.
+    pub fn roll(&mut self) -> Result<(), Error> {
+        if self.len == 0 { Ok(()) } else { self.close().and_then(|()| self.open().map(drop)) }
+    }
+
     /// Durably ends the current pack. The next artifact starts another.
     pub fn close(&mut self) -> Result<(), Error> {
         self.roll_back()?;

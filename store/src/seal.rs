@@ -57,23 +57,25 @@ pub fn seal(ledger: &Ledger, go_on: &dyn Fn() -> bool) -> Result<Sealed, Error> 
 
 /// Recovers dead runs, finishes the last segment, and seals all but the packs that live runs are filling.
 pub fn compact(ledger: &Ledger) -> Result<(Sealed, Vec<Recovered>), Error> {
-    let clock = Clock::start();
-    let recovered = {
-        let _lock = ledger.lock()?;
-        let (mut tail, recovered) = settle(ledger, OPENING_WINDOW, clock)?;
-        if tail.head.is_some() && !tail.is_empty_segment() {
-            tail.start_segment(ledger)?;
-        }
-        recovered
-    };
+    let (_, recovered) = ledger.lock().and_then(|_lock| finish_segment(ledger))?;
     let sealed = seal(ledger, &|| true)?;
+    drop_empty_segment(ledger).map(|()| (sealed, recovered))
+}
+
+/// Returns the `seq` that the next segment starts at. The ledger must be locked.
+pub(crate) fn finish_segment(ledger: &Ledger) -> Result<(u64, Vec<Recovered>), Error> {
+    let (mut tail, recovered) = settle(ledger, OPENING_WINDOW, Clock::start())?;
+    if tail.head.is_some() && !tail.is_empty_segment() {
+        tail.start_segment(ledger)?;
+    }
+    Ok((tail.next_seq(), recovered))
+}
+
+pub(crate) fn drop_empty_segment(ledger: &Ledger) -> Result<(), Error> {
     let _one_sealer = Lock::exclusive(&ledger.root().join(PackName::FOLDER))?;
     let _lock = ledger.lock()?;
-    let (tail, _) = settle(ledger, CATCH_UP_WINDOW, clock)?;
-    if tail.is_empty_segment() {
-        disk::remove(&ledger.plain(SegmentName(tail.next_seq())))?;
-    }
-    Ok((sealed, recovered))
+    let (tail, _) = settle(ledger, CATCH_UP_WINDOW, Clock::start())?;
+    if tail.is_empty_segment() { disk::remove(&ledger.plain(SegmentName(tail.next_seq()))) } else { Ok(()) }
 }
 
 /// For a caller that holds both the sealer's lock and the ledger's.

@@ -148,6 +148,11 @@ impl Writer {
         Ok(())
     }
 
+    /// Lets all that has been committed so far be sealed.
+    pub fn roll(&mut self) -> Result<(), Error> {
+        self.packs.roll()
+    }
+
     /// The dead runs settled since the last call.
     pub fn take_recovered(&mut self) -> Vec<Recovered> {
         std::mem::take(&mut self.recovered)

@@ -10,6 +10,7 @@ mod limits;
 mod overload;
 mod questions;
 mod relay;
+mod remote;
 mod replay;
 mod retention;
 mod run;

@@ -60,7 +60,8 @@ impl Trust {
         found.certs.iter().map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), style)).collect()
     }
 
-    fn make_config(&self) -> Option<ClientConfig> {
+    /// `None` if there are no roots at all.
+    pub fn client_config(&self) -> Option<ClientConfig> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(
             rustls_native_certs::load_native_certs().certs.into_iter().chain(self.added.clone()),
@@ -87,7 +88,7 @@ impl Trust {
         host: &str,
         protocols: Vec<Vec<u8>>,
     ) -> Result<(Peer, Option<Vec<u8>>), Failure> {
-        let config = self.config.get_or_init(|| self.make_config()).clone();
+        let config = self.config.get_or_init(|| self.client_config()).clone();
         let handshake = async {
             let mut config = config.ok_or(io::Error::other(rustls::Error::from(CertificateError::UnknownIssuer)))?;
             config.alpn_protocols = protocols;

@@ -1,0 +1,151 @@
+//! What works beside a run without ever touching its traffic: pushing, spans and metrics.
+
+use std::{
+    net::TcpListener,
+    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    time::Duration,
+};
+
+use anyhow::Context;
+use tapstone_config::{Settings, Sources};
+use tapstone_export::{
+    remote::{self, Store},
+    telemetry::{Collector, Spans},
+};
+use tapstone_proxy::Trust;
+use tapstone_recorder::Recorder;
+
+use super::{listener::refuse_exposure, metrics, printer::Printer};
+use crate::{
+    exit::{Result, Usage},
+    text,
+};
+
+/// How long their last work may hold up a stop. Kubernetes allows 30 s by default.
+const LAST_WORK: Duration = Duration::from_secs(25);
+
+/// Checked before the run starts.
+pub struct Planned {
+    store: Option<Store>,
+    collector: Option<(Collector, String)>,
+    metrics: Option<TcpListener>,
+}
+
+pub struct Companions {
+    /// Dropping these tells the threads to finish.
+    stops: Vec<Sender<()>>,
+    /// Disconnected once they all have.
+    finished: Receiver<()>,
+}
+
+impl Planned {
+    pub fn new(settings: &Settings, sources: &Sources, trust: &Trust) -> Result<Self> {
+        let wrong = |error: tapstone_export::Error| Usage(error.to_string());
+        let (headers, service) = (
+            sources.variable("OTEL_EXPORTER_OTLP_HEADERS"),
+            sources.variable("OTEL_SERVICE_NAME").unwrap_or("tapstone"),
+        );
+        let collector = settings
+            .otlp
+            .as_ref()
+            .map(|url| Collector::new(url, headers.unwrap_or_default(), || trust.client_config()));
+        let listen = |address| {
+            refuse_exposure(address, settings)?;
+            TcpListener::bind(address)
+                .with_context(|| format!("cannot serve metrics on {address}; choose another --metrics"))
+        };
+        Ok(Self {
+            store: settings.push.as_deref().map(Store::open).transpose().map_err(wrong)?,
+            collector: collector.transpose().map_err(wrong)?.map(|collector| (collector, service.into())),
+            metrics: settings.metrics.map(|address| listen(address.0)).transpose()?,
+        })
+    }
+
+    pub fn start(self, settings: &Settings, recorder: &Recorder, notes: &Printer) -> Result<Companions> {
+        let ((working, finished), mut stops) = (mpsc::channel::<()>(), Vec::new());
+        let mut spawn = |name: &str, work: Box<dyn FnOnce(Receiver<()>, Printer) + Send>| {
+            let ((stop, stopped), working, notes) = (mpsc::channel(), working.clone(), notes.clone());
+            stops.push(stop);
+            std::thread::Builder::new().name(name.into()).spawn(move || {
+                let _working = working;
+                // Elsewhere this call would slow the whole process.
+                #[cfg(target_os = "linux")]
+                let _ = rustix::process::setpriority_process(None, 10);
+                work(stopped, notes);
+            })
+        };
+        if let Some(store) = self.store {
+            let (settings, run) = (settings.clone(), recorder.handle());
+            spawn("push", Box::new(move |stop, notes| keep_pushing(&settings, &store, &run, &stop, &notes)))?;
+        }
+        if let Some((collector, service)) = self.collector {
+            let spans = Spans {
+                collector,
+                service,
+                with_content: settings.otlp_content,
+                run: recorder.run,
+                first_seq: recorder.first_seq,
+            };
+            let ledger = settings.ledger.clone();
+            spawn(
+                "spans",
+                Box::new(move |stop, notes| {
+                    let warn = |error: &tapstone_export::Error| {
+                        notes.print(text::noted(format_args!("warning: cannot send spans: {error}")))
+                    };
+                    if let Err(error) = spans.follow(&ledger, &stop, &warn) {
+                        notes.print(text::noted(format_args!("warning: some spans were never sent: {error}")));
+                    }
+                }),
+            )?;
+        }
+        if let Some(listener) = self.metrics {
+            notes.print(text::noted(format_args!("metrics at http://{}/metrics", listener.local_addr()?)));
+            metrics::start(listener, recorder.handle())?;
+        }
+        Ok(Companions { stops, finished })
+    }
+}
+
+impl Companions {
+    /// Once the run has stopped.
+    pub fn finish(self, notes: &Printer) {
+        drop(self.stops);
+        if self.finished.recv_timeout(LAST_WORK) == Err(RecvTimeoutError::Timeout) {
+            notes.print(text::noted(
+                "warning: gave up waiting for the store or the collector; `tapstone push` sends the rest",
+            ));
+        }
+    }
+}
+
+fn keep_pushing(
+    settings: &Settings,
+    store: &Store,
+    run: &tapstone_recorder::Handle,
+    stop: &Receiver<()>,
+    notes: &Printer,
+) {
+    let (mut pushed_at, mut was_working) = (None, None);
+    loop {
+        let is_last = stop.recv_timeout(settings.push_every) != Err(RecvTimeoutError::Timeout);
+        let commits = Some(run.health().commits);
+        if commits == pushed_at && !is_last {
+            continue;
+        }
+        let outcome = run.roll().map_err(anyhow::Error::from).and_then(|()| Ok(remote::push(&settings.ledger, store)?));
+        pushed_at = commits.filter(|_| outcome.is_ok());
+        if was_working.replace(outcome.is_ok()) != Some(outcome.is_ok()) || is_last {
+            notes.print(text::noted(match outcome {
+                Ok(pushed) => format!("pushed to {}", pushed.url),
+                Err(error) if is_last => {
+                    format!("warning: the last push failed, so the store lacks the end; run `tapstone push`. {error}")
+                }
+                Err(error) => format!("warning: cannot push, and will keep trying: {error}"),
+            }));
+        }
+        if is_last {
+            return;
+        }
+    }
+}

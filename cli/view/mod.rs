@@ -1,0 +1,4 @@
+//! The two interfaces for looking around.
+
+pub mod tui;
+pub mod ui;

@@ -1,0 +1,171 @@
+//! `tapstone tui`: what is on the screen, and what each key does to it.
+
+mod draw;
+mod palette;
+
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+    time::Duration,
+};
+
+use ratatui::{
+    DefaultTerminal,
+    crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers},
+    widgets::ListState,
+};
+use tapstone_config::Settings;
+use tapstone_query::{Entry, GroupBy, Hit, Reader};
+
+use self::palette::{Command, Palette};
+use crate::{
+    evidence::verify,
+    exit::{Result, usage},
+    inspect::{diff, log, show, stats},
+    progress::Meter,
+};
+
+const PAGE: usize = 200;
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+
+struct Browser {
+    reader: Reader,
+    /// Newest first.
+    entries: Vec<Entry>,
+    list: ListState,
+    limit: usize,
+    query: String,
+    palette: Option<Palette>,
+    /// What the lower pane shows, if not the selected entry's conversation.
+    command: Option<Command>,
+    detail: String,
+    scroll: usize,
+    problem: Option<String>,
+}
+
+pub fn main(settings: &Settings) -> Result {
+    if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
+        return usage("tui needs a terminal; `tapstone log` prints the same list");
+    }
+    // Once with a progress bar, which must not be drawn over the screen later.
+    drop(Reader::open(&settings.ledger, Meter::for_index())?);
+    let (entries, list, query, palette, command, detail, scroll, problem) = Default::default();
+    let browser = Browser {
+        reader: Reader::open(&settings.ledger, drop)?,
+        entries,
+        list,
+        limit: PAGE,
+        query,
+        palette,
+        command,
+        detail,
+        scroll,
+        problem,
+    };
+    let browsed = browser.run(&mut ratatui::try_init()?);
+    ratatui::restore();
+    browsed.map(|()| ExitCode::SUCCESS)
+}
+
+impl Browser {
+    fn run(mut self, terminal: &mut DefaultTerminal) -> Result<()> {
+        let (mut listed, mut shown) = (None, None);
+        while self.command != Some(Command::Quit) {
+            // While keys are waiting, what they would show is already out of date.
+            if !event::poll(Duration::ZERO)? {
+                self.reader.refresh()?;
+                let wanted = Some((self.reader.head(), self.query.clone(), self.limit));
+                if std::mem::replace(&mut listed, wanted.clone()) != wanted {
+                    self.problem = self.load().err().map(|error| error.to_string());
+                }
+                let wanted = Some((
+                    self.selected().filter(|_| !self.command.is_some_and(Command::is_of_ledger)).cloned(),
+                    self.command,
+                ));
+                if std::mem::replace(&mut shown, wanted.clone()) != wanted {
+                    (self.detail, self.scroll) =
+                        (self.describe().unwrap_or_else(|error| crate::text::lines(&error.to_string())), 0);
+                }
+                terminal.draw(|frame| draw::draw(&mut self, frame))?;
+            }
+            if let Some(Event::Key(key)) =
+                event::poll(LOOK_EVERY)?.then(event::read).transpose()?.filter(Event::is_key_press)
+            {
+                self.press(key, terminal.size()?.height.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn selected(&self) -> Option<&Entry> {
+        self.entries.get(self.list.selected()?)
+    }
+
+    /// The top row follows new exchanges. Any other stays on its own.
+    fn load(&mut self) -> Result<()> {
+        let (followed, (filter, terms)) =
+            (self.selected().filter(|_| self.list.selected() > Some(0)).map(Entry::seq), palette::read(&self.query)?);
+        let mut entries = Vec::new();
+        match terms {
+            None => entries = self.reader.newest(&filter, self.limit)?,
+            Some(terms) => {
+                entries.extend(self.reader.non_exchanges()?.into_iter().filter(|entry| filter.admits(entry)));
+                self.reader.search(&terms, &filter, Some(self.limit), |Hit { entry, .. }| {
+                    entries.push(entry);
+                    Ok::<_, anyhow::Error>(())
+                })?;
+            }
+        }
+        entries.sort_by_key(|entry| std::cmp::Reverse(entry.seq()));
+        self.list.select(entries.iter().position(|entry| Some(entry.seq()) == followed).or(Some(0)));
+        self.entries = entries;
+        Ok(())
+    }
+
+    fn describe(&mut self) -> Result<String> {
+        let (mut out, entry) = (Vec::new(), self.selected().cloned());
+        match (self.command, entry) {
+            (Some(Command::Verify), _) => verify::print(
+                &mut out,
+                &tapstone_verify::verify_ledger(self.reader.ledger().root(), &Default::default())?,
+            )?,
+            (Some(Command::Stats), _) => {
+                stats::print(&mut out, "model", &self.reader.stats(&palette::read(&self.query)?.0, &GroupBy::Model)?)?
+            }
+            (Some(Command::Diff), Some(entry)) => diff::with_turn_before(&mut self.reader, &entry, &mut out)?,
+            (_, Some(gap @ Entry::Gap(_))) => log::print(&mut out, &gap, false)?,
+            (command, Some(entry)) => show::print(&mut self.reader, &entry, command == Some(Command::Heads), &mut out)?,
+            (_, None) => {}
+        }
+        Ok(String::from_utf8_lossy(&out).into_owned())
+    }
+
+    fn press(&mut self, key: KeyEvent, height: usize) {
+        let (at, last) = (self.list.selected().unwrap_or(0), self.entries.len().saturating_sub(1));
+        match (key.code, &mut self.palette) {
+            (KeyCode::Char('c'), _) if key.modifiers == KeyModifiers::CONTROL => self.command = Some(Command::Quit),
+            (code, Some(palette)) => {
+                let done = palette.press(code, &mut self.query);
+                self.palette.take_if(|_| done.is_some());
+                self.command = done.flatten().or(self.command.filter(|command| !command.is_of_ledger()));
+            }
+            (KeyCode::Char('/'), _) => self.palette = Some(Palette::new(&mut self.query)),
+            (KeyCode::Char('q'), _) => self.command = Some(Command::Quit),
+            (KeyCode::Esc, _) if self.command.is_some() => self.command = None,
+            (KeyCode::Esc, _) => self.query.clear(),
+            (KeyCode::Down | KeyCode::Char('j'), _) => self.select((at + 1).min(last)),
+            (KeyCode::Up | KeyCode::Char('k'), _) => self.select(at.saturating_sub(1)),
+            (KeyCode::Home | KeyCode::Char('g'), _) => self.select(0),
+            (KeyCode::End | KeyCode::Char('G'), _) => self.select(last),
+            (KeyCode::PageDown | KeyCode::Char(' '), _) => self.scroll += height / 2,
+            (KeyCode::PageUp | KeyCode::Char('b'), _) => self.scroll = self.scroll.saturating_sub(height / 2),
+            _ => {}
+        }
+    }
+
+    fn select(&mut self, row: usize) {
+        self.list.select(Some(row));
+        self.command.take_if(|command| command.is_of_ledger());
+        self.limit += if row + 1 >= self.limit { PAGE } else { 0 };
+    }
+}

@@ -1,0 +1,52 @@
+//! A store that is a folder.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, DirBuilder, File},
+    io::{self, ErrorKind, Read, Write},
+    os::unix::fs::DirBuilderExt,
+    path::PathBuf,
+};
+
+use super::Backend;
+
+pub(super) struct Folder(pub PathBuf);
+
+impl Backend for Folder {
+    fn list(&self, folder: &str) -> io::Result<BTreeMap<String, u64>> {
+        let (root, mut files, mut unlisted) = (self.0.join(folder), BTreeMap::new(), vec![PathBuf::new()]);
+        while let Some(inner) = unlisted.pop() {
+            let entries = match fs::read_dir(root.join(&inner)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                entries => entries?,
+            };
+            for entry in entries.flatten().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
+                let (name, found) = (inner.join(entry.file_name()), entry.metadata()?);
+                if found.is_dir() {
+                    unlisted.push(name);
+                } else if found.is_file() {
+                    files.insert(name.to_string_lossy().into_owned(), found.len());
+                }
+            }
+        }
+        Ok(files)
+    }
+
+    fn put(&self, name: &str, bytes: &mut dyn Read) -> io::Result<()> {
+        let (path, folder) = (self.0.join(name), self.0.join(name).with_file_name(""));
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+        io::copy(&mut io::BufReader::with_capacity(1 << 20, bytes), &mut file)?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        File::open(folder)?.sync_all()
+    }
+
+    fn get(&self, name: &str, _: u64, out: &mut dyn Write) -> io::Result<()> {
+        io::copy(&mut io::BufReader::with_capacity(1 << 20, File::open(self.0.join(name))?), out).map(drop)
+    }
+
+    fn delete(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.0.join(name))
+    }
+}

@@ -1,0 +1,79 @@
+//! Copies of ledgers in a store. Each has the prefix `<ledger id>/`, and under it the layout that it has on disk.
+
+mod folder;
+mod pull;
+mod push;
+#[cfg(feature = "s3")]
+mod s3;
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Read, Write},
+};
+
+pub use pull::{ledgers_at, pull};
+pub use push::{Pushed, push};
+
+use crate::{Error, refuse};
+
+/// Names are relative to the store's URL.
+trait Backend: Send {
+    /// Every object under `folder`, by its name after that, with its size.
+    fn list(&self, folder: &str) -> io::Result<BTreeMap<String, u64>>;
+    /// The object appears whole, and only if all of `bytes` could be read.
+    fn put(&self, name: &str, bytes: &mut dyn Read) -> io::Result<()>;
+    fn get(&self, name: &str, len: u64, out: &mut dyn Write) -> io::Result<()>;
+    fn delete(&self, name: &str) -> io::Result<()>;
+}
+
+pub struct Store {
+    url: String,
+    backend: Box<dyn Backend>,
+}
+
+/// Whether `text` is meant as a store's URL, and not as a path.
+pub fn is_url(text: &str) -> bool {
+    text.split_once("://").is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+}
+
+impl Store {
+    /// `s3://BUCKET/PREFIX`, with the usual `AWS_*` variables, or `file:///PATH`. Nothing is contacted yet.
+    pub fn open(url: &str) -> Result<Self, Error> {
+        let url = url.trim().trim_end_matches('/');
+        let backend: Box<dyn Backend> = match url.split_once("://") {
+            Some(("file", path)) => Box::new(folder::Folder(
+                percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned().into(),
+            )),
+            #[cfg(feature = "s3")]
+            Some(("s3", place)) => {
+                Box::new(s3::Bucket::open(place).map_err(|problem| Error::Remote { url: url.into(), problem })?)
+            }
+            #[cfg(not(feature = "s3"))]
+            Some(("s3", _)) => return Err(Error::NotBuilt("s3")),
+            _ => {
+                return refuse(
+                    "a store is s3://BUCKET/PREFIX or file:///PATH; for a server other than AWS, set AWS_ENDPOINT_URL too",
+                );
+            }
+        };
+        Ok(Self { url: url.into(), backend })
+    }
+
+    pub fn url_of(&self, folder: &str) -> String {
+        format!("{}/{folder}", self.url).trim_end_matches('/').into()
+    }
+
+    fn failed(&self, name: &str) -> impl Fn(io::Error) -> Error + use<> {
+        let url = self.url_of(name);
+        move |problem| Error::Remote { url: url.clone(), problem: problem.to_string() }
+    }
+}
+
+/// A segment's or pack's name without its hash and extensions.
+fn stem(name: &str) -> &str {
+    name.split('.').next().unwrap_or(name)
+}
+
+fn segments(files: &BTreeMap<String, u64>) -> impl Iterator<Item = &str> {
+    files.keys().map(String::as_str).filter(|name| name.starts_with("events/"))
+}

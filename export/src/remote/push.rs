@@ -1,0 +1,171 @@
+//! Bringing a store's copy up to the ledger. Each step leaves something that the next push can go on from.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::{self, Read},
+    path::Path,
+};
+
+use tapstone_core::{FORMAT_VERSION, Hasher, Id};
+use tapstone_query::Reader;
+use tapstone_store::{Copyable, Ledger, StoredFile};
+
+use super::{Store, segments, stem};
+use crate::{Error, refuse, rows, verified};
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Pushed {
+    /// Of this ledger in the store.
+    pub url: String,
+    pub files: u64,
+    pub bytes: u64,
+}
+
+struct Push<'a> {
+    store: &'a Store,
+    id: String,
+    there: BTreeMap<String, u64>,
+    pushed: Pushed,
+}
+
+/// Fails at its end unless what was read has the hash in its name.
+struct Checked<R>(R, Hasher, Option<Id>);
+
+impl<R: Read> Read for Checked<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        self.1.update(&buffer[..count]);
+        if count == 0 && self.2.is_some_and(|named| named != self.1.id()) {
+            return Err(io::Error::other("the local file does not have the hash in its name; run `tapstone verify`"));
+        }
+        Ok(count)
+    }
+}
+
+/// Artifacts go before the events that name them, and an erasure's record before its deletions.
+pub fn push(root: &Path, store: &Store) -> Result<Pushed, Error> {
+    Ledger::open(root)?;
+    let here = Copyable::take(&Ledger::create(root)?)?;
+    let mut reader = Reader::open(root, drop)?;
+    let id = reader.ledger_id()?;
+    let there = store.backend.list(&id).map_err(store.failed(&id))?;
+    let mut push = Push { store, pushed: Pushed { url: store.url_of(&id), ..Pushed::default() }, id, there };
+    let known = push.continues(&here)?;
+    let outdated = push.outdated(&here, root)?;
+    let (replacing, new): (Vec<_>, Vec<_>) =
+        (here.artifacts.iter().filter(|file| push.there.get(&file.name) != Some(&file.len)))
+            .partition(|file| outdated.iter().any(|old| stem(old) == stem(&file.name)));
+
+    push.put_once("FORMAT", format!("{FORMAT_VERSION}\n").as_bytes())?;
+    // A marker says that its run's story is not all there yet, which is true of any run while it is being pushed.
+    let running: BTreeSet<String> = here.running.iter().map(|run| format!("runs/{run}")).collect();
+    let arriving =
+        new.iter().filter_map(|file| Some(format!("runs/{}", file.name.strip_prefix("packs/")?.split_once('-')?.0)));
+    running.iter().cloned().chain(arriving).try_for_each(|marker| push.put_once(&marker, b""))?;
+    new.into_iter().try_for_each(|file| push.put_file(file))?;
+    for file in here.artifacts.iter().filter(|file| file.name.ends_with(".zst")) {
+        push.delete(&format!("{}.tar", stem(&file.name)))?;
+    }
+
+    push.rows(&mut reader, &here.segments, known)?;
+    here.segments[known..].iter().try_for_each(|file| push.put_file(file))?;
+    replacing.into_iter().try_for_each(|file| push.put_file(file))?;
+    let ended: Vec<String> =
+        push.there.keys().filter(|name| name.starts_with("runs/") && !running.contains(*name)).cloned().collect();
+    outdated.iter().chain(&ended).try_for_each(|name| push.delete(name))?;
+    Ok(push.pushed)
+}
+
+impl Push<'_> {
+    /// How many segments the copy has, if they are our first ones.
+    fn continues(&self, here: &Copyable) -> Result<usize, Error> {
+        let (known, url) = (segments(&self.there).count(), &self.pushed.url);
+        if !segments(&self.there).eq(here.segments.iter().take(known).map(|file| &file.name)) {
+            return refuse(format!(
+                "{url} holds a history that this ledger does not continue, so nothing was pushed. One of the two was cut short, restored or rewritten: compare them with `tapstone pull`"
+            ));
+        }
+        let has_changed = |file: &&StoredFile| {
+            !file.name.ends_with(".tar") && self.there.get(&file.name).is_some_and(|len| *len != file.len)
+        };
+        match here.segments.iter().chain(&here.artifacts).find(has_changed) {
+            Some(file) => refuse(format!(
+                "{url}/{} was changed after it was pushed; delete it there to have it pushed again",
+                file.name
+            )),
+            None => Ok(known),
+        }
+    }
+
+    /// What the copy has and the ledger no longer does. Only a verified erasure may explain that.
+    fn outdated(&self, here: &Copyable, root: &Path) -> Result<Vec<String>, Error> {
+        let current: BTreeSet<&str> = here.artifacts.iter().map(|file| &*file.name).collect();
+        let is_artifact =
+            |name: &&String| name.starts_with("objects/") || (name.starts_with("packs/") && name.ends_with(".zst"));
+        let outdated: Vec<String> =
+            self.there.keys().filter(is_artifact).filter(|name| !current.contains(name.as_str())).cloned().collect();
+        match outdated.first() {
+            Some(name) if verified(root, &Default::default())?.report.erasures.is_empty() => refuse(format!(
+                "{}/{name} is not a file of this ledger, and no erasure explains that, so nothing was pushed",
+                self.pushed.url
+            )),
+            _ => Ok(outdated),
+        }
+    }
+
+    /// Parquet for each segment that has none yet. A row has its URL, so after an erasure all are written again.
+    fn rows(&mut self, reader: &mut Reader, segments: &[StoredFile], known: usize) -> Result<(), Error> {
+        let first_seq = |name: &str| stem(name.rsplit('/').next().unwrap_or(name)).parse::<u64>().unwrap_or(0);
+        let tables: Vec<String> = self.there.keys().filter(|name| name.starts_with("parquet/")).cloned().collect();
+        let (segments, newest) = (
+            Vec::from_iter(segments.iter().map(|file| first_seq(&file.name))),
+            tables.iter().map(|name| first_seq(name)).max(),
+        );
+        let mut from = segments.partition_point(|&seq| Some(seq) <= newest).min(known);
+        for &segment in segments[known..].iter().filter(|_| !tables.is_empty()) {
+            if reader.ended_in(segment)?.1 {
+                tables.iter().try_for_each(|name| self.delete(name))?;
+                from = 0;
+            }
+        }
+        for &segment in segments[from..].iter().filter(|_| cfg!(feature = "parquet")) {
+            let mut days = BTreeMap::<String, Vec<_>>::new();
+            reader
+                .ended_in(segment)?
+                .0
+                .into_iter()
+                .for_each(|entry| days.entry(entry.span().0.to_string()[..10].into()).or_default().push(entry));
+            for (day, entries) in days {
+                let mut table = Vec::new();
+                rows::write_parquet(&mut table, false, &mut |take| {
+                    entries.iter().try_for_each(|entry| take(rows::row(reader, &self.id, entry, false)?))
+                })?;
+                self.put(&format!("parquet/day={day}/{segment:016}.parquet"), table.len() as u64, &mut &table[..])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn put(&mut self, name: &str, len: u64, bytes: &mut dyn Read) -> Result<(), Error> {
+        let path = format!("{}/{name}", self.id);
+        self.store.backend.put(&path, bytes).map_err(self.store.failed(&path))?;
+        self.there.insert(name.into(), len);
+        (self.pushed.files, self.pushed.bytes) = (self.pushed.files + 1, self.pushed.bytes + len);
+        Ok(())
+    }
+
+    fn put_once(&mut self, name: &str, mut bytes: &[u8]) -> Result<(), Error> {
+        if self.there.contains_key(name) { Ok(()) } else { self.put(name, bytes.len() as u64, &mut bytes) }
+    }
+
+    fn put_file(&mut self, file: &StoredFile) -> Result<(), Error> {
+        let named = file.name.split(['.', '/']).find_map(Id::from_hex);
+        self.put(&file.name, file.len, &mut Checked(file.open()?.take(file.len), Hasher::default(), named))
+    }
+
+    fn delete(&mut self, name: &str) -> Result<(), Error> {
+        let path = format!("{}/{name}", self.id);
+        self.there.remove(name).map_or(Ok(()), |_| self.store.backend.delete(&path).map_err(self.store.failed(&path)))
+    }
+}

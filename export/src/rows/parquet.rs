@@ -1,0 +1,89 @@
+//! Rows as Parquet. Every file has every column, so that many can be read as one table.
+
+use std::{io::Write, sync::Arc};
+
+use parquet::{
+    basic::Compression,
+    data_type::{BoolType, ByteArrayType, DataType, Int64Type},
+    errors::ParquetError,
+    file::{
+        properties::WriterProperties,
+        writer::{SerializedColumnWriter, SerializedFileWriter},
+    },
+    schema::parser::parse_message_type,
+};
+use serde_json::Value;
+use tapstone_core::Micros;
+
+use super::Rows;
+use crate::Error;
+
+const COLUMNS: &str = "type id time:time method url origin status:int outcome failure request_body response_body model api kind \
+    streamed:bool input_tokens:int output_tokens:int finish_reason first_token_micros:int duration_micros:int omitted \
+    erased:time replayed:bool session run until:time exchanges:int reason ledger seq:int record_hash";
+const TEXT_COLUMNS: &str = "messages:json text tool_calls:json";
+/// Counted as JSON.
+const GROUP_BYTES: usize = 16 << 20;
+
+pub(crate) fn write(out: &mut (dyn Write + Send), with_text: bool, rows: Rows<'_>) -> Result<(), Error> {
+    let failed = |error: ParquetError| Error::Refused(format!("cannot write Parquet: {error}"));
+    let columns = COLUMNS.split(' ').chain(TEXT_COLUMNS.split(' ').filter(|_| with_text));
+    let columns: Vec<(&str, &str)> = columns.map(|column| column.split_once(':').unwrap_or((column, "text"))).collect();
+    let declare = |(name, kind): &(&str, &str)| match *kind {
+        "int" => format!("optional int64 {name};"),
+        "time" => format!("optional int64 {name} (TIMESTAMP(MICROS,true));"),
+        "bool" => format!("optional boolean {name};"),
+        "json" => format!("optional binary {name} (JSON);"),
+        _ => format!("optional binary {name} (STRING);"),
+    };
+    let schema = parse_message_type(&format!("message row {{ {} }}", columns.iter().map(declare).collect::<String>()))
+        .map_err(failed)?;
+    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+    let (mut file, mut group, mut bytes) =
+        (SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties)).map_err(failed)?, Vec::new(), 0);
+    rows(&mut |row| {
+        bytes += row.to_string().len();
+        group.push(row);
+        if bytes >= GROUP_BYTES {
+            bytes = 0;
+            write_group(&mut file, &columns, &std::mem::take(&mut group)).map_err(failed)?;
+        }
+        Ok(())
+    })?;
+    if !group.is_empty() {
+        write_group(&mut file, &columns, &group).map_err(failed)?;
+    }
+    file.close().map(drop).map_err(failed)
+}
+
+fn write_group(
+    file: &mut SerializedFileWriter<impl Write + Send>,
+    columns: &[(&str, &str)],
+    rows: &[Value],
+) -> Result<(), ParquetError> {
+    let mut group = file.next_row_group()?;
+    for (name, kind) in columns {
+        let Some(mut column) = group.next_column()? else { break };
+        let cells = rows.iter().map(|row| &row[name]);
+        match *kind {
+            "int" => fill::<Int64Type>(&mut column, cells.map(Value::as_i64)),
+            "time" => fill::<Int64Type>(&mut column, cells.map(|cell| Some(Micros::parse(cell.as_str()?)?.0))),
+            "bool" => fill::<BoolType>(&mut column, cells.map(Value::as_bool)),
+            "json" => fill::<ByteArrayType>(
+                &mut column,
+                cells.map(|cell| (!cell.is_null()).then(|| cell.to_string().into_bytes().into())),
+            ),
+            _ => fill::<ByteArrayType>(&mut column, cells.map(|cell| cell.as_str().map(Into::into))),
+        }?;
+        column.close()?;
+    }
+    group.close().map(drop)
+}
+
+fn fill<T: DataType>(
+    column: &mut SerializedColumnWriter<'_>,
+    cells: impl Iterator<Item = Option<T::T>>,
+) -> Result<usize, ParquetError> {
+    let (is_present, cells): (Vec<i16>, Vec<_>) = cells.map(|cell| (i16::from(cell.is_some()), cell)).unzip();
+    column.typed::<T>().write_batch(&Vec::from_iter(cells.into_iter().flatten()), Some(&is_present), None)
+}

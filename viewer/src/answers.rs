@@ -1,0 +1,124 @@
+//! What the page asks for, as JSON.
+
+use std::{
+    collections::HashMap,
+    io::{self, Read},
+};
+
+use jiff::tz::TimeZone;
+use serde_json::{Value, json};
+use tapstone_adapters::http::coding;
+use tapstone_query::{Entry, Filter, GroupBy, Hit, Reader, Side, Terms};
+
+use crate::{Error, Subject};
+
+const PAGE: usize = 100;
+const PREVIEW_LETTERS: usize = 200;
+
+/// A request's query.
+pub(crate) struct Asked(pub HashMap<String, String>);
+
+impl Asked {
+    pub fn text(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+
+    pub fn number(&self, name: &str) -> Option<u64> {
+        self.text(name).parse().ok().filter(|number| *number < 1 << 53)
+    }
+
+    pub fn side(&self) -> Side {
+        if self.text("side") == "request" { Side::Request } else { Side::Response }
+    }
+
+    pub fn filter(&self) -> Result<Filter, Error> {
+        let mut filter =
+            Filter::from_pairs(self.0.iter().map(|(name, value)| (&**name, &**value))).map_err(Error::Refused)?;
+        filter.before = self.number("before");
+        Ok(filter)
+    }
+}
+
+/// Changes whenever the timeline may have.
+pub(crate) fn state(subject: &Subject, reader: &mut Reader) -> Result<Value, Error> {
+    reader.refresh()?;
+    let runs = |alive| reader.unsettled_runs().iter().filter(|run| run.1 == alive).count();
+    Ok(json!({
+        "name": subject.path.to_string_lossy(), "head": reader.head(), "recording": runs(true) > 0, "interrupted": runs(false),
+        "damage": reader.first_damage().filter(|_| subject.imported.is_none()), "exported": subject.imported.is_some(),
+    }))
+}
+
+/// Newest first. A search still shows the gaps, since what it looks for may lie in one.
+pub(crate) fn entries(subject: &Subject, reader: &mut Reader, asked: &Asked) -> Result<Value, Error> {
+    let (filter, terms) = (asked.filter()?, Terms::new(&[asked.text("text").into()]));
+    let mut found: Vec<(Entry, Option<String>)> = Vec::new();
+    match &terms {
+        Some(terms) => reader.search(terms, &filter, Some(PAGE + 1), |Hit { entry, excerpt }| {
+            found.push((entry, Some(excerpt.unwrap_or_else(|problem| problem))));
+            Ok::<_, Error>(())
+        })?,
+        None => found.extend(reader.newest(&filter, PAGE + 1)?.into_iter().map(|entry| (entry, None))),
+    }
+    let lists_events = terms.is_none() && !filter.picks_exchanges();
+    let belongs = |entry: &Entry| match entry {
+        Entry::Gap(_) => terms.is_some(),
+        Entry::Event(event) => {
+            lists_events && (subject.imported.is_some() || event.seq > 1) && event.operation != "ledger.created"
+        }
+        _ => false,
+    };
+    found.extend(
+        reader
+            .non_exchanges()?
+            .into_iter()
+            .filter(|entry| belongs(entry) && filter.covers(entry))
+            .map(|entry| (entry, None)),
+    );
+    found.sort_by_key(|(entry, _)| std::cmp::Reverse(entry.seq()));
+    let row = |(entry, excerpt): &(Entry, Option<String>)| {
+        let mut row = json!(entry.json());
+        row["excerpt"] = json!(excerpt);
+        row
+    };
+    Ok(json!({"entries": found.iter().take(PAGE).map(row).collect::<Vec<_>>(), "more": found.len() > PAGE}))
+}
+
+/// The newest message of a call, and its model, which an open exchange's lines do not have yet.
+pub(crate) fn preview(reader: &mut Reader, entry: &Entry) -> Value {
+    let call = reader.detail(entry).and_then(|detail| reader.call(&detail)).ok().flatten();
+    let text = call
+        .as_ref()
+        .and_then(|call| call.messages.last())
+        .map(|last| String::from_iter(last.text.chars().take(PREVIEW_LETTERS)));
+    json!({"text": text, "model": call.and_then(|call| call.model)})
+}
+
+/// Up to `limit` bytes of a body, as text without its content coding, and as hex with it.
+pub(crate) fn bytes(reader: &mut Reader, entry: &Entry, side: Side, offset: u64, limit: u64) -> Result<Value, Error> {
+    let Some(message) = reader.detail(entry)?.message(side) else { return Ok(Value::Null) };
+    let page = |mut body: Box<dyn Read>| {
+        let mut page = Vec::new();
+        let _ = io::copy(&mut body.by_ref().take(offset), &mut io::sink())
+            .and_then(|_| body.take(limit).read_to_end(&mut page));
+        page
+    };
+    let exact = page(reader.open_content(message.body)?);
+    let plain = coding::decode(reader.open_content(message.body)?, &message.codings).map(page).unwrap_or_default();
+    let hex: String = exact.iter().map(|byte| format!("{byte:02x}")).collect();
+    let more = offset + limit < message.body.len || (!message.codings.is_empty() && plain.len() as u64 == limit);
+    let codings: Vec<_> = message.codings.iter().map(|coding| coding.word()).collect();
+    Ok(
+        json!({"text": String::from_utf8_lossy(&plain), "hex": hex, "length": message.body.len, "codings": codings, "next": more.then_some(offset + limit)}),
+    )
+}
+
+pub(crate) fn stats(reader: &mut Reader, filter: &Filter) -> Result<Value, Error> {
+    Ok(
+        json!({"models": reader.stats(filter, &GroupBy::Model)?, "days": reader.stats(filter, &GroupBy::Day(TimeZone::system()))?.groups}),
+    )
+}
+
+pub(crate) fn verify(subject: &Subject) -> Result<Value, Error> {
+    Ok(json!(tapstone_verify::verify_evidence(&subject.path, &Default::default(), &mut |_, _| ())?.report))
+}
