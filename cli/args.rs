@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use clap::{Parser, Subcommand};
 use serde_json::Value;
 
-use crate::{agents, evidence, inspect, record, share, view};
+use crate::{agents, doctor, evidence, help, inspect, record, share, view};
 
 /// A flight recorder for Ollama and other HTTP traffic
 ///
@@ -15,16 +15,16 @@ use crate::{agents, evidence, inspect, record, share, view};
 #[command(
     version,
     max_term_width = 110,
-    after_help = "Exit status: 0 fine, 1 a failed check or operation, 2 wrong usage."
+    after_help = "`tapstone help COMMAND` has its flags.\nExit status: 0 fine, 1 a failed check or operation, 2 wrong usage."
 )]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
     /// The ledger's folder [default: tapstone/ledger in your data folder]
-    #[arg(long, global = true, value_name = "DIR", help_heading = "Global options")]
+    #[arg(long, global = true, value_name = "DIR", display_order = 900)]
     ledger: Option<String>,
     /// The settings file [default: ./tapstone.toml, else ~/.config/tapstone/tapstone.toml]
-    #[arg(long, global = true, value_name = "FILE", help_heading = "Global options")]
+    #[arg(long, global = true, value_name = "FILE", display_order = 901)]
     config: Option<String>,
 }
 
@@ -43,9 +43,9 @@ pub enum Command {
     #[command(after_help = "Example:\n  tapstone show last")]
     Show(inspect::show::Args),
     /// Check every hash in a ledger, and name what is damaged
-    #[command(after_help = "Example:\n  tapstone verify --expect-file anchors.txt")]
+    #[command(after_help = "Example:\n  tapstone verify\n  tapstone verify --expect-file anchors.txt")]
     Verify(evidence::verify::Args),
-    /// Take Ollama's port and run `ollama serve` behind it, to record every local client
+    /// Run `ollama serve` behind tapstone, to record every local client
     #[command(after_help = "Example:\n  tapstone ollama")]
     Ollama(Box<record::Flags>),
     /// Find text in prompts, answers and other bodies
@@ -127,12 +127,24 @@ pub enum Command {
     #[command(after_help = "Example:\n  tapstone pull s3://evidence/prod copies")]
     Pull(share::remote::PullArgs),
     /// Recover interrupted runs and compress the ledger now
+    #[command(after_help = "Example:\n  tapstone compact")]
     Compact,
     /// The local certificate authority for --intercept
     #[command(
         after_help = "Example:\n  curl --cacert \"$(tapstone ca path)\" --proxy 127.0.0.1:11435 https://example.com"
     )]
     Ca(record::ca::Args),
+    /// Check Ollama, this shell's variables and the ledger
+    #[command(after_help = "Example:\n  tapstone doctor")]
+    Doctor(doctor::Args),
+    /// Print the completion script for a shell
+    #[command(
+        after_help = "Example:\n  tapstone completions bash > ~/.local/share/bash-completion/completions/tapstone"
+    )]
+    Completions(help::CompletionsArgs),
+    /// Write the man pages
+    #[command(after_help = "Example:\n  tapstone man ~/.local/share/man/man1")]
+    Man(help::ManArgs),
     #[command(hide = true)]
     Tethered {
         #[arg(required = true)]
@@ -148,6 +160,7 @@ impl Cli {
             Command::Run(args) => serde_json::json!(args.flags),
             Command::Replay(args) => serde_json::json!(args),
             Command::Record(args) => serde_json::json!(args),
+            Command::Doctor(args) => serde_json::json!(args),
             Command::Ca(args) => serde_json::json!(args),
             _ => serde_json::json!({}),
         };

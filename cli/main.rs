@@ -2,8 +2,10 @@
 
 mod agents;
 mod args;
+mod doctor;
 mod evidence;
 mod exit;
+mod help;
 mod inspect;
 mod progress;
 mod record;
@@ -13,7 +15,7 @@ mod view;
 
 use std::{ffi::OsString, path::Path, process::ExitCode};
 
-use clap::Parser;
+use clap::FromArgMatches;
 use tapstone_config::{Settings, Sources};
 
 use crate::args::{Cli, Command};
@@ -23,7 +25,9 @@ use crate::args::{Cli, Command};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    run(Cli::parse_from(arguments())).unwrap_or_else(exit::report)
+    let cli =
+        Cli::from_arg_matches(&help::command().get_matches_from(arguments())).unwrap_or_else(|error| error.exit());
+    run(cli).unwrap_or_else(exit::report)
 }
 
 /// A link with the name of one of provtrail's programs does that program's job, so that settings need no change.
@@ -40,47 +44,46 @@ fn arguments() -> Vec<OsString> {
 
 fn run(cli: Cli) -> exit::Result {
     let sources = Sources::with_flags(cli.setting_flags());
-    let settings = match cli.command {
-        // It must exit 0 even beside a broken `tapstone.toml`.
-        Command::Hook(_) => return Ok(agents::hook::main()),
-        _ => Settings::load(&sources)?,
-    };
-    settings.warnings.iter().for_each(text::warn);
+    // Loaded only where they are used: the hook must exit 0 even beside a broken `tapstone.toml`.
+    let settings = || Settings::load(&sources).inspect(|settings| settings.warnings.iter().for_each(text::warn));
     match cli.command {
-        Command::Serve(_) => record::serve::main(&settings, &sources),
-        Command::Run(args) => record::run::main(settings, &sources, &args),
-        Command::Ollama(_) => record::ollama::main(&settings, &sources),
+        Command::Serve(_) => record::serve::main(&settings()?, &sources),
+        Command::Run(args) => record::run::main(settings()?, &sources, &args),
+        Command::Ollama(_) => record::ollama::main(&settings()?, &sources),
         Command::Tethered { command } => Ok(record::ollama::tethered(&command)),
-        Command::Ca(args) => record::ca::main(&settings, &args),
-        Command::Sessions(args) => inspect::sessions::main(&settings, &args),
-        Command::Search(args) => inspect::search::main(&settings, &args),
-        Command::Stats(args) => inspect::stats::main(&settings, &args),
-        Command::Diff(args) => inspect::diff::main(&settings, &args),
-        Command::Check(args) => evidence::check::main(&settings, &args),
-        Command::Replay(args) => record::replay::main(&settings, &args),
-        Command::History(args) => inspect::history::main(&settings, &args),
-        Command::Export(args) => share::export::main(&settings, &args),
+        Command::Ca(args) => record::ca::main(&settings()?, &args),
+        Command::Sessions(args) => inspect::sessions::main(&settings()?, &args),
+        Command::Search(args) => inspect::search::main(&settings()?, &args),
+        Command::Stats(args) => inspect::stats::main(&settings()?, &args),
+        Command::Diff(args) => inspect::diff::main(&settings()?, &args),
+        Command::Check(args) => evidence::check::main(&settings()?, &args),
+        Command::Replay(args) => record::replay::main(&settings()?, &args),
+        Command::History(args) => inspect::history::main(&settings()?, &args),
+        Command::Export(args) => share::export::main(&settings()?, &args),
         Command::Sign(args) => share::assure::sign(&args),
         Command::Anchor(args) => share::assure::anchor(&args),
         Command::Redact(args) => share::redact::main(&args),
-        Command::Transfer(action) => share::transfer::main(&settings, &action),
-        Command::Record(args) => share::record::main(&settings, &args),
-        Command::Finalize(args) => share::export::finalize(&settings, &args),
-        Command::Erase(args) => evidence::erase::erase(&settings, &args),
-        Command::Prune(args) => evidence::erase::prune(&settings, &args),
-        Command::Add(args) => agents::add::main(&settings, &sources, *args),
-        Command::Sources(args) => agents::sources::main(&settings, &args),
-        Command::Mcp(args) => agents::mcp::main(&settings, &sources, args),
-        Command::Hook(_) => unreachable!("handled above"),
-        Command::Ui(args) => view::ui::main(&settings, &args),
-        Command::Tui => view::tui::main(&settings),
-        Command::Push(args) => share::remote::push(&settings, &args),
-        Command::Pull(args) => share::remote::pull(&settings, &args),
-        Command::Log(args) => inspect::log::main(&settings, &args),
-        Command::Show(args) => inspect::show::main(&settings, &args),
-        Command::Cat(args) => inspect::cat::main(&settings, &args),
-        Command::Verify(args) => evidence::verify::main(&settings, &args),
-        Command::Head(args) => evidence::head::main(&settings, &args),
-        Command::Compact => evidence::compact::main(&settings),
+        Command::Transfer(action) => share::transfer::main(&settings()?, &action),
+        Command::Record(args) => share::record::main(&settings()?, &args),
+        Command::Finalize(args) => share::export::finalize(&settings()?, &args),
+        Command::Erase(args) => evidence::erase::erase(&settings()?, &args),
+        Command::Prune(args) => evidence::erase::prune(&settings()?, &args),
+        Command::Add(args) => agents::add::main(&settings()?, &sources, *args),
+        Command::Sources(args) => agents::sources::main(&settings()?, &args),
+        Command::Mcp(args) => agents::mcp::main(&settings()?, &sources, args),
+        Command::Hook(_) => Ok(agents::hook::main()),
+        Command::Doctor(args) => doctor::main(&settings()?, &sources, &args),
+        Command::Completions(args) => help::completions(&args),
+        Command::Man(args) => help::man(&args),
+        Command::Ui(args) => view::ui::main(&settings()?, &args),
+        Command::Tui => view::tui::main(&settings()?),
+        Command::Push(args) => share::remote::push(&settings()?, &args),
+        Command::Pull(args) => share::remote::pull(&settings()?, &args),
+        Command::Log(args) => inspect::log::main(&settings()?, &args),
+        Command::Show(args) => inspect::show::main(&settings()?, &args),
+        Command::Cat(args) => inspect::cat::main(&settings()?, &args),
+        Command::Verify(args) => evidence::verify::main(&settings()?, &args),
+        Command::Head(args) => evidence::head::main(&settings()?, &args),
+        Command::Compact => evidence::compact::main(&settings()?),
     }
 }

@@ -34,7 +34,7 @@ pub const MODEL_HOSTS: [&str; 16] = [
 ];
 
 /// Each with where it leads when unset, if clients that ignore proxies need it set all the same.
-const BASE_URLS: [(&str, Option<&str>); 6] = [
+pub const BASE_URLS: [(&str, Option<&str>); 6] = [
     ("OPENAI_BASE_URL", Some("https://api.openai.com/v1")),
     ("ANTHROPIC_BASE_URL", Some("https://api.anthropic.com")),
     ("GOOGLE_GEMINI_BASE_URL", None),

@@ -52,34 +52,34 @@ impl Listener {
             address => address,
         }
     }
+}
 
-    /// The configured upstreams, with Ollama as the default one unless another is named.
-    pub fn upstreams(&self, settings: &Settings, sources: &Sources) -> Result<Vec<Upstream>> {
-        let mut upstreams = settings.upstreams.clone();
-        if upstreams.iter().all(|upstream| upstream.name.is_some()) {
-            upstreams.insert(0, Upstream { name: None, address: self.ollama(sources)? });
-        }
-        match upstreams.iter().find(|upstream| upstream.address.leads_to(self.address)) {
-            None => Ok(upstreams),
-            Some(Upstream { address, .. }) => usage(format!(
-                "the upstream {address} is tapstone's own address, so every request would loop. \
-                 Point --upstream at the real server, or choose another --listen"
-            )),
-        }
+/// The configured upstreams, with Ollama as the default one unless another is named.
+pub fn upstreams(settings: &Settings, sources: &Sources, us: SocketAddr) -> Result<Vec<Upstream>> {
+    let mut upstreams = settings.upstreams.clone();
+    if upstreams.iter().all(|upstream| upstream.name.is_some()) {
+        upstreams.insert(0, Upstream { name: None, address: ollama(sources, us)? });
     }
+    match upstreams.iter().find(|upstream| upstream.address.leads_to(us)) {
+        None => Ok(upstreams),
+        Some(Upstream { address, .. }) => usage(format!(
+            "the upstream {address} is tapstone's own address, so every request would loop. \
+                 Point --upstream at the real server, or choose another --listen"
+        )),
+    }
+}
 
-    pub fn ollama(&self, sources: &Sources) -> Result<Address> {
-        let named = sources.variable("OLLAMA_HOST").map(str::parse::<Address>).transpose();
-        match named.map_err(|problem| Usage(format!("OLLAMA_HOST: {problem}")))? {
-            Some(address) if address.leads_to(self.address) => {
-                text::note(format!(
-                    "OLLAMA_HOST names tapstone itself, so the upstream is Ollama's default, {}",
-                    Address::ollama()
-                ));
-                Ok(Address::ollama())
-            }
-            named => Ok(named.unwrap_or_else(Address::ollama)),
+fn ollama(sources: &Sources, us: SocketAddr) -> Result<Address> {
+    let named = sources.variable("OLLAMA_HOST").map(str::parse::<Address>).transpose();
+    match named.map_err(|problem| Usage(format!("OLLAMA_HOST: {problem}")))? {
+        Some(address) if address.leads_to(us) => {
+            text::note(format!(
+                "OLLAMA_HOST names tapstone itself, so the upstream is Ollama's default, {}",
+                Address::ollama()
+            ));
+            Ok(Address::ollama())
         }
+        named => Ok(named.unwrap_or_else(Address::ollama)),
     }
 }
 

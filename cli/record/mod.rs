@@ -18,6 +18,8 @@ pub mod serve;
 mod signals;
 mod stdio;
 
+pub use environment::BASE_URLS;
 pub use flags::Flags;
+pub use listener::upstreams;
 pub use recording::describe_recovery;
 pub use signals::stop_request;

@@ -67,7 +67,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     if args.capture_stdio {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     }
-    let mut upstreams = listener.upstreams(&settings, sources)?;
+    let mut upstreams = super::upstreams(&settings, sources, listener.address)?;
     upstreams.extend(environment::steer(
         &mut command,
         sources,

@@ -13,7 +13,7 @@ const IF_BUSY: &str =
 pub fn main(settings: &Settings, sources: &Sources) -> Result {
     let stop = signals::stop_request()?;
     let listener = Listener::bind(settings.listen.unwrap_or(Listen::DEFAULT).0, settings, IF_BUSY)?;
-    let upstreams = listener.upstreams(settings, sources)?;
+    let upstreams = super::upstreams(settings, sources, listener.address)?;
     let out = Printer::start(io::stdout())?;
     let proxy = options::proxy(settings, sources, &listener, &upstreams)?;
     let recording = Recording::start(settings, sources, listener, proxy, (!settings.quiet).then(|| out.clone()))?;

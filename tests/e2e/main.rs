@@ -4,8 +4,11 @@
 
 mod commands;
 mod crashes;
+mod doctor;
 mod erasure;
 mod exports;
+mod frozen;
+mod layout;
 mod limits;
 mod overload;
 mod questions;

@@ -1,7 +1,7 @@
 // Verification by dimension, and charts of the calls that the filters admit.
 const DIMENSIONS = {
-  chain: "Each record follows the one before", artifacts: "Stored bytes have their hashes", events: "Events are whole and linked",
-  coverage: "No known gap", custody: "Who handled it", signature: "Who vouches for it", anchor: "Not cut short or replaced",
+  chain: "Does each record follow the last?", artifacts: "Are the bytes there, unaltered?", events: "Are events whole and linked?",
+  coverage: "Is the record free of gaps?", custody: "Who handled it?", signature: "Who vouches for it?", anchor: "Is its head kept elsewhere?",
 };
 
 function verificationOf(report) {
@@ -28,7 +28,7 @@ function chartsOf({ models, days }) {
   if (!models.calls) return quiet("There are no model calls to chart.");
   const groups = models.groups.toSorted((a, b) => b.calls - a.calls).slice(0, 12);
   const calls = [["complete", (it) => it.calls - it.failures], ["failed", (it) => it.failures]];
-  const callsLabel = (it) => number(it.calls) + (it.failures ? `, ${number(it.failures)} failed` : "");
+  const callsLabel = (it) => number(it.calls) + (it.failures ? ` (${number(it.failures)} failed)` : "");
   const wait = (it) => it.first_token_micros;
   return [
     figuresOf([["Calls", number(models.calls)], ["Failed", number(models.failures)], ["Gaps", number(models.gaps)]]),

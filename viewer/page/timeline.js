@@ -25,10 +25,10 @@ function rowOf(entry) {
   }
   const facts = [
     entry.outcome === "open" && h("span.running", "running"),
-    entry.outcome === "failed" && h("span.failure", entry.failure ?? "failed"),
+    entry.outcome === "failed" && h("span.failure", entry.failure === "error-status" ? entry.status : entry.failure ?? "failed"),
     entry.erased && "erased",
     entry.replayed && "replay",
-    entry.status !== 200 && entry.status,
+    entry.status !== 200 && entry.failure !== "error-status" && entry.status,
     entry.duration_micros != null && duration(entry.duration_micros),
   ];
   const row = h(`a.row.${entry.outcome}`, link,

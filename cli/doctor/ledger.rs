@@ -1,0 +1,51 @@
+//! Whether the ledger can be written, and is sound.
+
+use std::path::Path;
+
+use bytesize::ByteSize;
+use rustix::fs::{Access, access, statvfs};
+use tapstone_store::{Error, Ledger, PULLED};
+
+use super::State;
+use crate::{evidence::verify, text};
+
+const LITTLE_SPACE: u64 = 256 << 20;
+
+pub fn check(root: &Path) -> Vec<(State, String)> {
+    let mut found = vec![writable(root)];
+    match Ledger::open(root).map(|_| verify::sound(root)) {
+        Err(Error::NoLedger(_)) => found.push((State::Ok, "there is none yet; the first recording makes it".into())),
+        Err(error) => found.push((State::Failed, error.to_string())),
+        Ok(Err(error)) => found.push((State::Failed, format!("{error:#}"))),
+        Ok(Ok(report)) => {
+            found.push((State::Ok, format!("it verifies, with {}", text::count(report.exchange_count, "exchange"))));
+            let gaps = (!report.gaps.is_empty()).then(|| {
+                format!("it declares {}; see `tapstone verify`", text::count(report.gaps.len() as u64, "gap"))
+            });
+            found.extend(gaps.into_iter().chain(report.unsettled).map(|note| (State::Note, note)));
+        }
+    }
+    found
+}
+
+fn writable(root: &Path) -> (State, String) {
+    let whole = std::path::absolute(root).unwrap_or_else(|_| root.into());
+    let (nearest, shown) = (whole.ancestors().find(|path| path.exists()).unwrap_or(root), root.display());
+    let parts = ["events", "packs", "runs", "objects/sha256", "cache"].map(|part| root.join(part));
+    let folders = parts.iter().map(|part| &**part).filter(|part| part.exists()).chain([nearest]);
+    let refusal = folders.filter_map(|folder| Some((folder, access(folder.join("."), Access::WRITE_OK).err()?))).next();
+    match (refusal, statvfs(nearest).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))) {
+        _ if root.join(PULLED).exists() => (State::Failed, Error::ReadOnly(root.into()).to_string()),
+        (Some((folder, error)), _) => {
+            (State::Failed, format!("cannot write to {}: {error}. Name another folder with --ledger", folder.display()))
+        }
+        (None, 0) => (
+            State::Failed,
+            format!("the disk of {shown} is full; free some space, or name another folder with --ledger"),
+        ),
+        (None, free @ ..LITTLE_SPACE) => {
+            (State::Note, format!("only {} is free for {shown}; see `tapstone prune`", ByteSize(free)))
+        }
+        (None, free) => (State::Ok, format!("{shown} can be written, with {} free", ByteSize(free))),
+    }
+}

@@ -1,0 +1,71 @@
+//! `tapstone doctor`. It changes nothing.
+
+mod ledger;
+mod shell;
+mod upstream;
+
+use serde::Serialize;
+use tapstone_config::{Listen, Settings, Sources};
+
+use crate::{
+    exit::{self, Result},
+    text,
+};
+
+#[derive(clap::Args, Serialize)]
+pub struct Args {
+    /// Where tapstone listens [default: 127.0.0.1:11435]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// The server behind it [default: OLLAMA_HOST, else 127.0.0.1:11434]
+    #[arg(long, value_name = "URL")]
+    upstream: Vec<String>,
+    /// One JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum State {
+    Ok,
+    Note,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    check: &'static str,
+    state: State,
+    detail: String,
+}
+
+pub fn main(settings: &Settings, sources: &Sources, args: &Args) -> Result {
+    let us = settings.listen.unwrap_or(Listen::DEFAULT).0;
+    let checks = [
+        (
+            "settings",
+            Vec::from_iter(settings.file.iter().map(|file| (State::Ok, format!("read from {}", file.display())))),
+        ),
+        ("upstream", upstream::check(settings, sources, us)?),
+        ("proxy", vec![upstream::check_listener(us)]),
+        ("shell", shell::check(sources, us)),
+        ("ledger", ledger::check(&settings.ledger)),
+    ];
+    let findings = checks
+        .into_iter()
+        .flat_map(|(check, found)| found.into_iter().map(move |(state, detail)| Finding { check, state, detail }));
+    let findings: Vec<Finding> = findings.collect();
+    exit::verdict(findings.iter().all(|finding| finding.state != State::Failed), |out| {
+        findings.iter().try_for_each(|finding| match args.json {
+            true => text::json(out, finding),
+            false => writeln!(
+                out,
+                "{:<6}  {:<8}  {}",
+                ["ok", "note", "FAILED"][finding.state as usize],
+                finding.check,
+                text::inline(&finding.detail)
+            ),
+        })
+    })
+}

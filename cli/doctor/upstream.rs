@@ -1,0 +1,57 @@
+//! Whether the servers behind tapstone answer, and whether tapstone's own port is taken.
+
+use std::{
+    net::{SocketAddr, TcpStream},
+    time::Duration,
+};
+
+use http_body_util::{BodyExt, Limited};
+use hyper::Request;
+use hyper_util::rt::TokioIo;
+use tapstone_config::{Address, Settings, Sources, Upstream};
+
+use super::State;
+use crate::{exit::Result, record, text};
+
+const PATIENCE: Duration = Duration::from_secs(3);
+const LARGEST_ANSWER: usize = 4 << 10;
+
+pub fn check(settings: &Settings, sources: &Sources, us: SocketAddr) -> Result<Vec<(State, String)>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let check = |Upstream { address, .. }: &Upstream| match runtime
+        .block_on(async { tokio::time::timeout(PATIENCE, version(address)).await? })
+    {
+        Ok(Some(version)) => (State::Ok, format!("Ollama {} answers at {address}", text::shortened(&version, 40))),
+        Ok(None) if address.https => (State::Ok, format!("{address} accepts connections")),
+        Ok(None) => (State::Note, format!("{address} answers, but not as Ollama does")),
+        Err(error) => (
+            State::Failed,
+            format!(
+                "nothing answers at {address}: {error}. Start `ollama serve`, or name another server with --upstream"
+            ),
+        ),
+    };
+    Ok(record::upstreams(settings, sources, us)?.iter().map(check).collect())
+}
+
+async fn version(address: &Address) -> Result<Option<String>> {
+    let stream = tokio::net::TcpStream::connect((&*address.host, address.port)).await?;
+    if address.https {
+        return Ok(None);
+    }
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let request =
+        Request::get(format!("{}/api/version", address.prefix)).header("host", "localhost").body(String::new())?;
+    let body = Limited::new(sender.send_request(request).await?.into_body(), LARGEST_ANSWER).collect().await;
+    let answer = body.ok().and_then(|body| serde_json::from_slice::<serde_json::Value>(&body.to_bytes()).ok());
+    Ok(answer.and_then(|answer| answer["version"].as_str().map(Into::into)))
+}
+
+/// Only connects, since a request would be recorded.
+pub fn check_listener(us: SocketAddr) -> (State, String) {
+    match TcpStream::connect_timeout(&us, PATIENCE) {
+        Ok(_) => (State::Ok, format!("something listens on {us}")),
+        Err(_) => (State::Note, format!("nothing listens on {us}; `tapstone serve` would")),
+    }
+}

@@ -1,0 +1,120 @@
+//! `--help`, the man pages and shell completions. All three come from the definitions in `args`.
+
+use std::{fmt::Write, io, path::PathBuf};
+
+use anyhow::Context;
+use clap::CommandFactory;
+
+use crate::{
+    args::Cli,
+    exit::{self, Result},
+};
+
+/// Each command of the first group is shown with its example.
+const GROUPS: [(&str, &[&str]); 7] = [
+    ("Start here", &["serve", "run", "log", "show", "verify"]),
+    ("Look around", &["ui", "tui", "search", "stats", "diff", "cat", "sessions", "history"]),
+    ("Test", &["check", "replay"]),
+    ("Hand evidence over", &["head", "export", "sign", "anchor", "redact", "transfer", "record", "finalize"]),
+    ("Keep the ledger", &["erase", "prune", "compact", "push", "pull"]),
+    ("Agents and provtrail", &["add", "sources", "hook", "mcp"]),
+    ("Set up", &["doctor", "ollama", "ca", "completions", "man"]),
+];
+
+#[derive(clap::Args)]
+pub struct CompletionsArgs {
+    shell: clap_complete::Shell,
+}
+
+#[derive(clap::Args)]
+pub struct ManArgs {
+    /// Write a page for each command into this folder [default: print the main page]
+    folder: Option<PathBuf>,
+}
+
+/// The command line, with its commands listed in groups. clap itself has only one list.
+pub fn command() -> clap::Command {
+    let command = Cli::command();
+    let (header, literal, mut list) =
+        (*command.get_styles().get_header(), *command.get_styles().get_literal(), String::new());
+    for (n, (heading, names)) in GROUPS.iter().enumerate() {
+        let _ = writeln!(list, "{header}{heading}:{header:#}");
+        for found in names.iter().filter_map(|name| command.find_subcommand(name)) {
+            let _ = writeln!(
+                list,
+                "  {literal}{:<12}{literal:#} {}",
+                found.get_name(),
+                found.get_about().unwrap_or_default()
+            );
+            list.extend(examples(found).first().filter(|_| n == 0).map(|example| format!("{:17}{example}\n", "")));
+        }
+        list.push('\n');
+    }
+    command.help_template(format!("{{about-with-newline}}\n{{usage-heading}} {{usage}}\n\n{list}{header}Options:{header:#}\n{{options}}{{after-help}}"))
+}
+
+fn examples(command: &clap::Command) -> Vec<String> {
+    command.get_after_help().unwrap_or_default().to_string().lines().skip(1).map(|line| line.trim().into()).collect()
+}
+
+pub fn completions(args: &CompletionsArgs) -> Result {
+    // The generator panics if it cannot write, as to a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut Cli::command(), "tapstone", &mut script);
+    exit::verdict(true, |out| out.write_all(&script))
+}
+
+pub fn man(args: &ManArgs) -> Result {
+    let command = Cli::command().disable_help_subcommand(true);
+    let Some(folder) = &args.folder else {
+        return exit::verdict(true, |out| clap_mangen::Man::new(command).render(out));
+    };
+    let write = || -> io::Result<()> {
+        std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(command, folder))
+    };
+    write().with_context(|| format!("cannot write the pages to {}; name another folder", folder.display()))?;
+    Ok(exit::passed(true))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, path::Path};
+
+    use super::*;
+
+    /// Each `tapstone ...` in a line of shell, up to where the shell would end it.
+    fn calls(line: &str) -> Vec<Vec<String>> {
+        let words = shlex::split(line).unwrap_or_default();
+        let commands = words.split(|word| ["|", "&&", "&", ">", ">>", "<"].contains(&&**word));
+        commands.filter(|command| command.first().is_some_and(|first| first == "tapstone")).map(Into::into).collect()
+    }
+
+    #[test]
+    fn every_command_is_in_one_group_and_has_an_example_that_parses() {
+        let (command, mut grouped) = (command(), GROUPS.map(|(_, names)| names).concat());
+        for found in command.get_subcommands().filter(|found| !found.is_hide_set()) {
+            grouped.remove(grouped.iter().position(|name| *name == found.get_name()).expect(found.get_name()));
+            assert!(examples(found)[0].contains(&format!("tapstone {}", found.get_name())));
+            for call in examples(found).iter().flat_map(|line| calls(line)) {
+                command.clone().try_get_matches_from(call).unwrap();
+            }
+        }
+        assert!(grouped.is_empty(), "{grouped:?}");
+    }
+
+    #[test]
+    fn every_command_in_the_manual_parses() {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let pages =
+            fs::read_dir(root.join("docs")).unwrap().map(|page| page.unwrap().path()).chain([root.join("README.md")]);
+        let text: String = pages.filter_map(|page| fs::read_to_string(page).ok()).collect();
+        let blocks =
+            text.split("```").skip(1).step_by(2).filter(|block| block.starts_with("sh") || block.starts_with("yaml"));
+        let all: Vec<_> =
+            blocks.flat_map(str::lines).flat_map(|line| calls(line.trim().trim_start_matches("- run:"))).collect();
+        assert!(all.len() > 40);
+        all.iter().for_each(|call| {
+            drop(command().try_get_matches_from(call).unwrap_or_else(|error| panic!("{call:?}: {error}")))
+        });
+    }
+}
