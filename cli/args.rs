@@ -71,7 +71,7 @@ pub enum Command {
     Replay(record::replay::Args),
     /// List the runs, with their sessions and commands
     #[command(after_help = "Example:\n  tapstone sessions --since today")]
-    Sessions(inspect::sessions::Args),
+    Sessions(inspect::Listing),
     /// Print the exact bytes of a request or response
     #[command(after_help = "Example:\n  tapstone cat last response | jq .")]
     Cat(inspect::cat::Args),
@@ -80,7 +80,7 @@ pub enum Command {
     Head(evidence::head::Args),
     /// List what was exported, erased, transferred or handed in
     #[command(after_help = "Example:\n  tapstone history --since 7d")]
-    History(inspect::history::Args),
+    History(inspect::Listing),
     /// Write the ledger, or a part of it, in another format
     #[command(after_help = "Example:\n  tapstone export --format package --id last evidence")]
     Export(Box<share::export::Args>),
@@ -113,7 +113,7 @@ pub enum Command {
     Add(Box<agents::add::Args>),
     /// List the declared sources, and whether each was seen being fetched
     #[command(after_help = "Example:\n  tapstone sources --since today")]
-    Sources(agents::sources::Args),
+    Sources(inspect::Listing),
     /// Serve the ledger to an agent, over MCP on stdio
     #[command(after_help = "Example:\n  claude mcp add tapstone -- tapstone mcp")]
     Mcp(agents::mcp::Args),

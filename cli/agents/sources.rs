@@ -5,20 +5,11 @@ use tapstone_query::Fetch;
 
 use crate::{
     exit::Result,
-    inspect::{Filters, with_reader},
+    inspect::{Listing, with_reader},
     text,
 };
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// One JSON object a line
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    filters: Filters,
-}
-
-pub fn main(settings: &Settings, args: &Args) -> Result {
+pub fn main(settings: &Settings, args: &Listing) -> Result {
     let filter = args.filters.read()?;
     with_reader(settings, |reader, out| {
         for source in reader.sources(&filter)? {

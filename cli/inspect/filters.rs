@@ -56,3 +56,13 @@ impl Filters {
         filter
     }
 }
+
+/// The flags of a command that only lists.
+#[derive(clap::Args)]
+pub struct Listing {
+    /// One JSON object a line
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub filters: Filters,
+}

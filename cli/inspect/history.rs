@@ -4,19 +4,10 @@ use tapstone_config::Settings;
 use tapstone_core::{Record, Retention};
 use tapstone_query::{Entry, Reader, event_json, unless_erased};
 
-use super::Filters;
+use super::Listing;
 use crate::{exit::Result, text};
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// Each whole event, as one JSON object a line
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    filters: Filters,
-}
-
-pub fn main(settings: &Settings, args: &Args) -> Result {
+pub fn main(settings: &Settings, args: &Listing) -> Result {
     let filter = args.filters.read()?;
     super::with_reader(settings, |reader, out| {
         for entry in

@@ -15,7 +15,7 @@ mod stream;
 
 use std::io::{self, BufWriter, Write};
 
-pub use filters::Filters;
+pub use filters::{Filters, Listing};
 use tapstone_config::Settings;
 use tapstone_query::Reader;
 

@@ -1,7 +1,7 @@
 //! `tapstone search`.
 
 use tapstone_config::Settings;
-use tapstone_query::{Entry, Hit, Terms};
+use tapstone_query::{Hit, Terms};
 
 use super::{Filters, log};
 use crate::{
@@ -54,11 +54,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         } else if args.limit.is_none() && Some(found) == limit {
             text::note(format!("these are the newest {found}; --all lists any earlier ones too"));
         }
-        let gaps = reader
-            .non_exchanges()?
-            .iter()
-            .filter(|entry| matches!(entry, Entry::Gap(_)) && filter.covers(entry))
-            .count();
+        let gaps = reader.gaps(&filter)?.len();
         if gaps > 0 {
             text::warn(format!("traffic in {} was not recorded, and so not searched", text::count(gaps as u64, "gap")));
         }

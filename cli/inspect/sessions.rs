@@ -8,19 +8,10 @@ use tapstone_adapters::process::STREAMS;
 use tapstone_config::Settings;
 use tapstone_query::{Detail, Entry, Reader, Run};
 
-use super::{filters::Filters, show::field};
+use super::{filters::Listing, show::field};
 use crate::{exit::Result, text};
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// One JSON object a line
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    filters: Filters,
-}
-
-pub fn main(settings: &Settings, args: &Args) -> Result {
+pub fn main(settings: &Settings, args: &Listing) -> Result {
     let filter = args.filters.read()?;
     super::with_reader(settings, |reader, out| {
         for entry in reader.non_exchanges()?.iter().filter(|entry| filter.covers(entry)) {

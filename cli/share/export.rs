@@ -9,7 +9,7 @@ use anyhow::Context;
 use tapstone_config::Settings;
 use tapstone_export::{Form, MAX_PACKAGE_FILES, Selection};
 
-use tapstone_query::{Entry, Filter, Reader};
+use tapstone_query::{Filter, Reader};
 
 use crate::{
     evidence::verify::sound_reader,
@@ -120,9 +120,7 @@ fn export_view(reader: &mut Reader, filter: &Filter, format: Format, with_text: 
         Format::Har => ("har", tapstone_export::export_har(reader, filter, out)?),
         Format::Bundle | Format::Package => unreachable!("these are no views"),
     };
-    let gaps =
-        reader.non_exchanges()?.iter().filter(|entry| matches!(entry, Entry::Gap(_)) && filter.covers(entry)).count()
-            as u64;
+    let gaps = reader.gaps(filter)?.len() as u64;
     if gaps > 0 {
         text::warn(format!("the record has {} in this period", text::count(gaps, "gap")));
     }

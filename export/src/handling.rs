@@ -1,19 +1,19 @@
 //! Events that say what was done with the evidence, or what somebody handed in.
 
 use std::{
-    io::{self, Read, Write},
+    io::{self, Read},
     path::Path,
     sync::Arc,
 };
 
 use serde_json::{Value, json};
 use tapstone_core::{
-    Artifact, Draft, Hasher, Id, Observed, Operation, Retention, canonical,
+    Artifact, Draft, Id, Observed, Operation, Retention, canonical,
     operations::{ACTOR, EXPORT, MCP_RECEIVED, RECORD},
 };
 use tapstone_store::{Appended, Clock, Content, Ledger, random_tag};
 
-use crate::{Error, at};
+use crate::{Error, at, stage::copy_and_hash};
 
 /// Who says so and what it is, in their own words. Both go into a line, which can never be erased.
 #[derive(Clone, Debug, Default)]
@@ -46,19 +46,15 @@ pub fn note(root: &Path, format: &'static str, destination: &Path) -> Result<(),
 /// Hashes `bytes` of any size, spooling them if they are to be kept.
 pub(crate) fn take_in(
     ledger: &Ledger,
-    mut bytes: impl Read,
+    bytes: impl Read,
     digest_only: bool,
 ) -> Result<(Artifact, Option<(Id, Content)>), Error> {
-    let (mut spool, mut hasher, mut buffer) =
-        ((!digest_only).then(|| ledger.spool()).transpose()?, Hasher::default(), vec![0; 256 << 10]);
-    let mut copy = || -> io::Result<()> {
-        while let count @ 1.. = bytes.read(&mut buffer)? {
-            hasher.update(&buffer[..count]);
-            spool.iter_mut().try_for_each(|spool| spool.write_all(&buffer[..count]))?;
-        }
-        Ok(())
+    let mut spool = (!digest_only).then(|| ledger.spool()).transpose()?;
+    let copied = match &mut spool {
+        Some(spool) => copy_and_hash(bytes, spool),
+        None => copy_and_hash(bytes, &mut io::sink()),
     };
-    copy().map_err(|cause| Error::Refused(format!("cannot take in the content: {cause}")))?;
+    let hasher = copied.map_err(|cause| Error::Refused(format!("cannot take in the content: {cause}")))?;
     let (id, len, retention) =
         (hasher.id(), hasher.count(), if digest_only { Retention::DigestOnly } else { Retention::Content });
     Ok((Artifact { id, len, retention }, spool.map(|file| (id, Content::Spooled { file: Arc::new(file), len }))))

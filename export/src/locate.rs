@@ -87,13 +87,9 @@ pub(crate) fn locate(body: &[u8], text: &str) -> [Vec<Range<usize>>; 2] {
             tokens.extend(Some(inside(body, body.len() - value.len())).filter(|range| !range.is_empty()));
         }
     }
-    // A tool call's arguments are JSON inside a JSON string.
-    let json = serde_json::Value::from(text).to_string();
-    let json = &json[1..json.len() - 1];
-    let escape =
-        |unit: u16| char::from_u32(unit.into()).filter(char::is_ascii).map_or(format!("\\u{unit:04x}"), Into::into);
     let mut found = Vec::new();
-    for spelling in [text, json, &json.encode_utf16().map(escape).collect::<String>()] {
+    // A tool call's arguments are JSON inside a JSON string.
+    for spelling in tapstone_query::json_spellings(text) {
         found.extend(occurrences(body, spelling.as_bytes()));
         joined.values().for_each(|joined| joined.find(spelling.as_bytes(), &mut found));
     }

@@ -35,6 +35,15 @@ fn parent(path: &Path) -> Result<PathBuf, Error> {
     Ok(parent)
 }
 
+pub(crate) fn copy_and_hash(mut bytes: impl Read, to: &mut dyn Write) -> io::Result<Hasher> {
+    let (mut hasher, mut buffer) = (Hasher::default(), [0; 32 << 10]);
+    while let count @ 1.. = bytes.read(&mut buffer)? {
+        hasher.update(&buffer[..count]);
+        to.write_all(&buffer[..count])?;
+    }
+    Ok(hasher)
+}
+
 pub(crate) fn is_taken(path: &Path) -> bool {
     path.symlink_metadata().is_ok() && !fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
 }
@@ -77,18 +86,10 @@ impl Stage {
         DirBuilder::new().recursive(true).mode(0o700).create(self.path(name)).map_err(at(&self.destination))
     }
 
-    pub fn put(&mut self, name: &str, mut bytes: impl Read) -> Result<Id, Error> {
+    pub fn put(&mut self, name: &str, bytes: impl Read) -> Result<Id, Error> {
         self.make_folder(name.rsplit_once('/').map_or("", |(folder, _)| folder))?;
-        let mut copy = || {
-            let mut file = File::options().write(true).create_new(true).mode(0o600).open(self.path(name))?;
-            let (mut hasher, mut buffer) = (Hasher::default(), [0; 32 << 10]);
-            while let count @ 1.. = bytes.read(&mut buffer)? {
-                hasher.update(&buffer[..count]);
-                file.write_all(&buffer[..count])?;
-            }
-            Ok(hasher)
-        };
-        let hasher = copy().map_err(at(&self.destination))?;
+        let file = File::options().write(true).create_new(true).mode(0o600).open(self.path(name));
+        let hasher = file.and_then(|mut file| copy_and_hash(bytes, &mut file)).map_err(at(&self.destination))?;
         self.written.push(Member { byte_count: hasher.count(), content_identity: hasher.id(), path: name.into() });
         Ok(hasher.id())
     }

@@ -138,12 +138,6 @@ impl Record {
             "INVALID_KIND",
             &"its kind is none of url, search, scrape, file and manual",
         );
-        let path = get("path").filter(|path| stays_inside(path));
-        require(
-            path.is_some() || !is_set("path"),
-            "INVALID_PATH",
-            &"its path is not a relative one within the ledger's folder",
-        );
 
         let stated_hash = value("record_hash").unwrap_or_default();
         if stated_hash.as_str().and_then(|stated| stated.parse().ok()) != Some(hash) {
@@ -153,6 +147,10 @@ impl Record {
             (get("id").as_deref() != Some(&short_id(hash)))
                 .then(|| ("ID_MISMATCH", "its id does not follow from its hash".into())),
         );
+        let path = get("path").filter(|path| stays_inside(path));
+        if path.is_none() && is_set("path") {
+            after.push(("INVALID_PATH", "its path is not a relative one within the ledger's folder".into()));
+        }
         after.extend(files.zip(path).and_then(|(folder, path)| check_file(folder, &path, content_hash)));
         let (prev_hash, session) = (value("prev_hash").unwrap_or_default(), get("session_id").map(Into::into));
         Some(Self { seq, prev_hash, stated_hash, hash, time, session, flaws: [before, after] })

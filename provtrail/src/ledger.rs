@@ -119,7 +119,7 @@ impl Ledger {
         let checked = self.sound(|seq, record| {
             let in_time = window.since <= record.time && window.until.is_none_or(|until| record.time <= Some(until));
             let in_session = window.session_id.is_none() || window.session_id == record.session;
-            matched = matched.or((in_time && in_session).then_some(seq));
+            matched = (in_time && in_session).then_some(seq).or(matched);
         });
         match (checked, matched) {
             (Err(error), _) => Gate::new(State::Unknown, error, None),

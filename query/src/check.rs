@@ -33,6 +33,7 @@ pub enum Assertion {
 pub struct Gate {
     pub state: State,
     pub reason: String,
+    /// Of the newest match.
     pub matched_seq: Option<u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub assertions: Vec<Finding>,
@@ -53,7 +54,7 @@ struct Offenders(u64, String);
 #[derive(Default)]
 struct Tally {
     exchanges: u64,
-    first_seq: Option<u64>,
+    last_seq: Option<u64>,
     calls: u64,
     tokens: u64,
     failed: Offenders,
@@ -97,7 +98,7 @@ impl Tally {
     fn add(&mut self, exchange: &Exchange, allowed: &[&Pattern]) {
         let (id, is_call) = (&exchange.id.to_string()[..8], exchange.is_model_call());
         self.exchanges += 1;
-        self.first_seq.get_or_insert(exchange.seq);
+        self.last_seq = Some(exchange.seq);
         self.calls += u64::from(is_call);
         self.tokens = [exchange.input_tokens, exchange.output_tokens]
             .into_iter()
@@ -174,7 +175,7 @@ impl Reader {
         for entry in self.non_exchanges()?.iter().filter(|entry| filter.covers(entry)) {
             if counts_sources && matches!(entry, Entry::Event(event) if event.operation == SOURCE.name) {
                 sources += 1;
-                tally.first_seq = Some(tally.first_seq.unwrap_or(u64::MAX).min(entry.seq()));
+                tally.last_seq = tally.last_seq.max(Some(entry.seq()));
             }
             let Entry::Run(run) = entry else { continue };
             let is_dead = run.until.is_none() && self.unsettled_runs().contains(&(run.id, false));
@@ -192,7 +193,7 @@ impl Reader {
                     "the ledger verifies; matching exchanges: {}, declared sources: {sources}",
                     tally.exchanges
                 );
-                Gate::new(State::Present, reason, tally.first_seq)
+                Gate::new(State::Present, reason, tally.last_seq)
             }
         };
         Ok(Gate { assertions: assertions.iter().map(|assertion| tally.judge(assertion)).collect(), ..gate })

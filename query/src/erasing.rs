@@ -61,10 +61,6 @@ struct Needle {
 
 impl Needle {
     fn new(text: &str) -> Self {
-        let json = serde_json::Value::from(text).to_string();
-        let json = &json[1..json.len() - 1];
-        let escape =
-            |unit: u16| char::from_u32(unit.into()).filter(char::is_ascii).map_or(format!("\\u{unit:04x}"), Into::into);
         let in_url = |space| {
             text.bytes()
                 .map(|byte| match byte {
@@ -74,13 +70,7 @@ impl Needle {
                 })
                 .collect()
         };
-        let spellings = BTreeSet::from([
-            text.into(),
-            json.into(),
-            json.encode_utf16().map(escape).collect(),
-            in_url("%20"),
-            in_url("+"),
-        ]);
+        let spellings = BTreeSet::from_iter(crate::json_spellings(text).into_iter().chain(["%20", "+"].map(in_url)));
         Self {
             folded: fold(text),
             spellings: spellings.iter().map(|spelling: &String| spelling.to_ascii_lowercase().into()).collect(),

@@ -38,6 +38,7 @@ pub use socket::SocketMessage;
 pub use sources::{Fetch, Source};
 pub use stats::{Group, GroupBy, Spread, Stats};
 use tapstone_core::Id;
+pub use text::json_spellings;
 pub use when::Period;
 
 #[derive(Debug, thiserror::Error)]

@@ -180,6 +180,11 @@ impl Reader {
             .ok_or_else(|| Error::NotFound(format!("nothing starts at record {seq}")))
     }
 
+    /// The gaps in the filter's period and session.
+    pub fn gaps(&mut self, filter: &Filter) -> Result<Vec<Entry>, Error> {
+        Ok(self.non_exchanges()?.into_iter().filter(|entry| filter.admits(entry)).collect())
+    }
+
     /// All that is no exchange, oldest first.
     pub fn non_exchanges(&mut self) -> Result<Vec<Entry>, Error> {
         let sql = "SELECT value FROM entry INDEXED BY entry_other WHERE NOT is_exchange ORDER BY seq";

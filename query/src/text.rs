@@ -25,6 +25,15 @@ pub(crate) fn fold(text: &str) -> String {
     folded
 }
 
+/// A text as itself, as JSON writes it, and as JSON that keeps to ASCII writes it.
+pub fn json_spellings(text: &str) -> [String; 3] {
+    let json = Value::from(text).to_string();
+    let json = &json[1..json.len() - 1];
+    let escape =
+        |unit: u16| char::from_u32(unit.into()).filter(char::is_ascii).map_or(format!("\\u{unit:04x}"), Into::into);
+    [text.into(), json.into(), json.encode_utf16().map(escape).collect()]
+}
+
 pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|letter: char| letter.is_whitespace() || letter.is_control()).filter(|word| !word.is_empty())
 }

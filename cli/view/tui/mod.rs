@@ -109,7 +109,7 @@ impl Browser {
         match terms {
             None => entries = self.reader.newest(&filter, self.limit)?,
             Some(terms) => {
-                entries.extend(self.reader.non_exchanges()?.into_iter().filter(|entry| filter.admits(entry)));
+                entries.extend(self.reader.gaps(&filter)?);
                 self.reader.search(&terms, &filter, Some(self.limit), |Hit { entry, .. }| {
                     entries.push(entry);
                     Ok::<_, anyhow::Error>(())
