@@ -110,8 +110,11 @@ mod tests {
         let text: String = pages.filter_map(|page| fs::read_to_string(page).ok()).collect();
         let blocks =
             text.split("```").skip(1).step_by(2).filter(|block| block.starts_with("sh") || block.starts_with("yaml"));
-        let all: Vec<_> =
-            blocks.flat_map(str::lines).flat_map(|line| calls(line.trim().trim_start_matches("- run:"))).collect();
+        let all: Vec<_> = blocks
+            .flat_map(str::lines)
+            .filter(|line| !line.contains("$("))
+            .flat_map(|line| calls(line.trim().trim_start_matches("- run:")))
+            .collect();
         assert!(all.len() > 40);
         all.iter().for_each(|call| {
             drop(command().try_get_matches_from(call).unwrap_or_else(|error| panic!("{call:?}: {error}")))

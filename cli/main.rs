@@ -30,12 +30,20 @@ fn main() -> ExitCode {
     run(cli).unwrap_or_else(exit::report)
 }
 
+fn program_name() -> String {
+    Path::new(&std::env::args_os().next().unwrap_or_default())
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
+}
+
 /// A link with the name of one of provtrail's programs does that program's job, so that settings need no change.
 fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
-    let command: &[&str] = match arguments.first().and_then(|program| Path::new(program).file_name()?.to_str()) {
-        Some("provtrail-stop-hook") => &["hook", "stop"],
-        Some("provtrail-mcp") => &["mcp"],
+    let command: &[&str] = match &*program_name() {
+        "provtrail-stop-hook" => &["hook", "stop"],
+        "provtrail-mcp" => &["mcp"],
         _ => return arguments,
     };
     arguments.splice(1..1, command.iter().map(Into::into));

@@ -223,3 +223,51 @@ fn a_path_that_only_looks_like_a_model_api_is_not_a_call() {
         assert_eq!(Api::find("POST", path).unwrap().read(kept, Depth::Facts), None);
     }
 }
+
+#[test]
+fn done_ends_only_the_streams_that_it_belongs_to_and_hides_no_error() {
+    let (request, token) = (json!({"model": "m"}), json!({"choices": [{"delta": {"content": "a"}}]}));
+    for (path, start) in [
+        ("/v1/responses", json!({"type": "response.output_text.delta", "delta": "a"})),
+        ("/v1/messages", json!({"type": "message_start", "message": {}})),
+        ("/v1/models/m:streamGenerateContent", json!({"candidates": [{"content": {"parts": [{"text": "a"}]}}]})),
+    ] {
+        assert_eq!(read(path, &request, &(events(&[start]) + "data: [DONE]\n\n")).fault, Some(Fault::Unfinished));
+    }
+    for (error, words) in [
+        ("event: error\ndata: {\"object\":\"error\",\"message\":\"oom\"}", "oom"),
+        ("event: error\ndata: oom", "oom"),
+        ("error: {\"code\":500,\"message\":\"oom\"}", "oom"),
+        (r#"data: {"choices":[{"delta":{},"finish_reason":"error"}]}"#, "the answer ended in an error"),
+    ] {
+        let call = read("/v1/chat/completions", &request, &format!("data: {token}\n\n{error}\n\ndata: [DONE]\n\n"));
+        assert_eq!((call.fault, call.error.as_deref()), (Some(Fault::Error), Some(words)));
+    }
+}
+
+#[test]
+fn dialects_of_compatible_servers() {
+    let request = json!({"model": "m"});
+    let tool = |id, name| json!({"choices": [{"delta": {"tool_calls": [{"index": 0, "id": id, "function": {"name": name, "arguments": "{}"}}]}}]});
+    let parts = json!({"choices": [{"delta": {"content": [{"type": "text", "text": "hi"}]}}]});
+    let call = read(
+        "/v1/chat/completions",
+        &request,
+        &(events(&[parts, tool("a", "f"), tool("b", "g")]) + "data: [DONE]\n\n"),
+    );
+    assert_eq!(story(&call), ["assistant: hi [f {}] [g {}]"]);
+    let call = read("/v1/models/m:generateContent", &json!({}), r#"{"candidates": [{"finishReason": 1}]}"#);
+    assert_eq!((call.finish_reason.as_deref(), call.fault), (Some("STOP"), None));
+    assert!(read("/v1/embeddings", &request, r#"{"detail": "quota exceeded"}"#).fault.is_some());
+}
+
+#[test]
+fn another_programs_create_or_messages_is_no_call_even_if_it_has_a_name_or_a_model() {
+    for (path, request) in
+        [("/shop/api/create", r#"{"name": "someone"}"#), ("/cars/messages", r#"{"model": "estate"}"#)]
+    {
+        let body = |text: &'static str| Some(Body { bytes: Bytes::Memory(text.as_bytes()), codings: &[] });
+        let kept = Kept { path, status: Some(200), request: body(request), response: body(r#"{"id": 7}"#) };
+        assert_eq!(Api::find("POST", path).unwrap().read(kept, Depth::Facts), None);
+    }
+}

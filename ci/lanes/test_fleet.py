@@ -175,7 +175,7 @@ def test_spans_wait_for_the_collector_and_metrics_parse(tapstone, ollama, tool, 
     assert (good["name"], good["kind"], good["trace"], good["parent"]) == ("chat smol", 3, trace, parent)
     assert (good["gen_ai.provider.name"], good["gen_ai.request.seed"]) == ("ollama", 7)
     assert good["gen_ai.usage.output_tokens"] == logged["output_tokens"] and good["nanos"] > 0
-    assert (failed["status"], failed["error.type"], failed["parent"], other["name"]) == (2, "error-status", "", "GET")
+    assert (failed["status"], failed["error.type"], failed["parent"], other["name"]) == (2, "404", "", "GET")
     assert (b"a private prompt" in (tapstone.path / "spans").read_bytes()) == ("--otlp-content" in flags)
     tapstone("verify", "--expect", f"{good['tapstone.seq']}:{good['tapstone.record_hash']}")
 

@@ -47,6 +47,11 @@ def test_the_terminal_browser(tapstone, ollama):
         shows("filter: HERO", keys=["Escape"])
         shows("recompute every hash", keys=["/", "ve"], but="stats")
         shows("chain      VERIFIED", keys=["Enter"])
+        chat("absent", "漢" * 3000 + "THEEND")
+        shows("about herons", keys=["Escape"], but="chain      VERIFIED")
+        shows("absent", keys=["Escape"])
+        shows("漢漢", keys=["g"])
+        shows("THEEND", keys=["Space"] * 4)
         shows("left with 0", keys=["q"])
     finally:
         tmux("kill-server")

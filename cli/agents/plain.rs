@@ -17,8 +17,15 @@ pub fn at(path: Option<&Path>) -> Option<Ledger> {
     path.filter(|path| !path.is_dir() && (path.exists() || path.extension().is_some())).map(Ledger::new)
 }
 
-pub fn verify(ledger: &Ledger, check_files: bool, expect: &[Anchor], as_json: bool) -> Result {
+pub fn verify(path: &Path, ledger: &Ledger, check_files: bool, expect: &[Anchor], as_json: bool) -> Result {
+    // provtrail passes a file that is not there. A mistyped folder must not pass with it.
+    let is_provtrails =
+        path.extension().is_some_and(|extension| extension == "jsonl") || crate::program_name() == "provtrail";
+    anyhow::ensure!(is_provtrails || path.exists(), "there is nothing at {}; check the name", path.display());
     let report = ledger.verify(check_files, expect)?;
+    if !report.ok && !is_provtrails {
+        text::warn("this is a file, so it was read as a provtrail ledger. All other evidence is a folder: name that");
+    }
     if report.record_count == 0 && report.ok {
         text::warn("the file is empty or is not there");
     }

@@ -9,6 +9,13 @@ use super::State;
 use crate::record::BASE_URLS;
 
 pub fn check(sources: &Sources, us: SocketAddr) -> Vec<(State, String)> {
+    // `run` makes its own address the one exception to its proxy.
+    let inside_run = sources.variable("no_proxy").and_then(|exception| exception.parse::<SocketAddr>().ok());
+    if inside_run
+        .is_some_and(|run| sources.variable("http_proxy").is_some_and(|proxy| proxy.ends_with(&run.to_string())))
+    {
+        return vec![(State::Ok, "this shell is inside `tapstone run`".into())];
+    }
     let is_us = |url: &str| url.parse::<Address>().is_ok_and(|address| address.leads_to(us));
     let is_our_proxy = |name| {
         let address = Parents::address(sources.variable(name)?);
@@ -21,7 +28,7 @@ pub fn check(sources: &Sources, us: SocketAddr) -> Vec<(State, String)> {
         Some(url) if is_us(url) => None,
         Some(_) => Some(format!("OLLAMA_HOST leads Ollama's clients around tapstone; export OLLAMA_HOST=http://{us}")),
         None => Some(format!(
-            "OLLAMA_HOST is not set, so Ollama's clients go around tapstone; export OLLAMA_HOST=http://{us}"
+            "OLLAMA_HOST is not set, so only `tapstone ollama` sees Ollama's clients; for `serve`, export OLLAMA_HOST=http://{us}"
         )),
     });
     let elsewhere = BASE_URLS.iter().filter(|(name, _)| sources.variable(name).is_some_and(|url| !is_us(url)));

@@ -46,7 +46,7 @@ pub struct Args {
     /// No gap, and no interrupted run
     #[arg(long, help_heading = ASSERTIONS)]
     no_gaps: bool,
-    /// At most N tokens in and out, and a count for every call
+    /// At most N tokens in and out, and a count for every call. Cached or thinking tokens listed apart are not added
     #[arg(long, value_name = "N", help_heading = ASSERTIONS)]
     max_tokens: Option<u64>,
     #[command(flatten)]
@@ -71,7 +71,9 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     let may_be_empty = args.min_calls == Some(0) || args.max_calls == Some(0);
     let is_known = gate.state == State::Present || (gate.state == State::Missing && may_be_empty && !args.enforce);
     let passed = assertions.is_empty() || (is_known && gate.assertions.iter().all(|finding| finding.passed));
-    let code = exit::verdict(passed, |out| if args.json { text::json(out, &gate) } else { print(out, &gate) })?;
+    let code = exit::verdict(passed, |out| {
+        if args.json { text::json(out, &gate) } else { print(out, &gate, assertions.is_empty() || is_known) }
+    })?;
     Ok(if assertions.is_empty() && args.enforce && gate.state == State::Missing { ExitCode::from(2) } else { code })
 }
 
@@ -89,8 +91,11 @@ fn judge(path: &Path, args: &Args, assertions: &[Assertion]) -> Result<Gate> {
     Ok(super::verify::sound_reader(path)?.check(&filter, assertions)?)
 }
 
-fn print(out: &mut dyn Write, gate: &Gate) -> io::Result<()> {
+fn print(out: &mut dyn Write, gate: &Gate, is_known: bool) -> io::Result<()> {
     writeln!(out, "{}: {}", gate.state.word(), text::inline(&gate.reason))?;
+    if !is_known {
+        writeln!(out, "  FAIL  state: an assertion needs PRESENT")?;
+    }
     gate.assertions.iter().try_for_each(|finding| {
         writeln!(
             out,

@@ -81,8 +81,7 @@ pub fn prune(settings: &Settings, args: &PruneArgs) -> Result {
 /// An erasure excuses missing content, so it must never be written over a ledger that has lost some.
 fn open(settings: &Settings, care: &Care) -> Result<Reader> {
     let runs = tapstone_store::Snapshot::take(&Ledger::open(&settings.ledger)?)?.unsettled_runs().to_vec();
-    if !care.dry_run && !runs.is_empty() {
-        ensure!(runs.iter().all(|(_, alive)| !alive), tapstone_store::Error::Busy);
+    if !care.dry_run && runs.iter().any(|(_, alive)| !alive) {
         tapstone_store::append(&Ledger::create(&settings.ledger)?, Vec::new(), &[], None)?;
     }
     super::verify::sound_reader(&settings.ledger)
@@ -91,10 +90,12 @@ fn open(settings: &Settings, care: &Care) -> Result<Reader> {
 fn carry_out(reader: Reader, plan: &Plan, care: &Care, asks: bool) -> Result {
     exit::verdict(true, |out| describe(out, plan))?;
     let (erasure, root) = (&plan.erasure, reader.ledger().root().to_owned());
+    let is_idle = reader.unsettled_runs().is_empty();
     drop(reader);
     if care.dry_run || (erasure.artifacts.is_empty() && erasure.lingering.is_empty()) {
         return exit::verdict(true, |out| writeln!(out, "Nothing was erased."));
     }
+    ensure!(is_idle, tapstone_store::Error::Busy);
     if asks && !erasure.artifacts.is_empty() {
         if !io::stdin().is_terminal() {
             return usage("nothing was erased, since there is no terminal to ask; add --yes");

@@ -93,7 +93,13 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
                 "this is a file, so it is read as a provtrail ledger, which has no signature; name the package's folder",
             );
         }
-        return plain::verify(&file, args.check_files, &options.expect, args.json);
+        return plain::verify(
+            args.path.as_deref().unwrap_or(Path::new("")),
+            &file,
+            args.check_files,
+            &options.expect,
+            args.json,
+        );
     }
     let report = verify(args.path.as_ref().unwrap_or(&settings.ledger), &options)?;
     exit::verdict(report.ok, |out| if args.json { text::json(out, &report) } else { print(out, &report) })

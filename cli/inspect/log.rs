@@ -1,10 +1,8 @@
 //! `tapstone log`.
 
-use std::{
-    io::{self, Write},
-    time::Duration,
-};
+use std::io::{self, Write};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tapstone_config::Settings;
 use tapstone_query::{Entry, Exchange, Filter, Follower, Outcome, Reader};
 
@@ -12,7 +10,7 @@ use super::filters::Filters;
 use crate::{exit::Result, text};
 
 pub const LAST_PAGE: usize = 50;
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,7 +43,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         match page {
             _ if args.follow => follow(reader, out, left_out.map_or(0, |entry| entry.seq() + 1), &filter, args.json),
             Some(page) if page.is_empty() && left_out.is_none() && !args.json => {
-                text::note("no exchange matches");
+                text::note(if filter.is_empty() { "no exchange has been recorded yet" } else { "no exchange matches" });
                 Ok(())
             }
             Some(page) => Ok(page.iter().try_for_each(|entry| print(out, entry, args.json))?),
@@ -68,7 +66,11 @@ fn follow(reader: &mut Reader, out: &mut dyn Write, from_seq: u64, filter: &Filt
     loop {
         reader.follow(&mut follower, filter, |entry| Ok::<_, anyhow::Error>(print(out, &entry, json)?))?;
         out.flush()?;
-        std::thread::sleep(LOOK_EVERY);
+        // Wakes early only if nobody reads us any more.
+        if poll(&mut [PollFd::new(&io::stdout(), PollFlags::empty())], Some(&LOOK_EVERY)).is_ok_and(|closed| closed > 0)
+        {
+            return Ok(());
+        }
     }
 }
 

@@ -53,6 +53,7 @@ pub fn print(reader: &mut Reader, entry: &Entry, verbose: bool, out: &mut dyn Wr
     let call = reader.call(&detail)?;
     if let Entry::Exchange(exchange) = &detail.entry {
         print_summary(out, exchange, reader.problem(&detail, call.as_ref())?)?;
+        field(out, "note", oddities(&detail))?;
         print_content(reader, out, &detail, call.as_ref(), verbose)?;
         stream::print(reader, out, &detail)?;
     } else if let Entry::Run(run) = &detail.entry {
@@ -62,6 +63,19 @@ pub fn print(reader: &mut Reader, entry: &Entry, verbose: bool, out: &mut dyn Wr
         write!(out, "{}", section("events", &detail.records.iter().map(event_line).collect::<Vec<_>>().join("\n")))?;
     }
     Ok(())
+}
+
+/// What a response's outcome alone does not tell.
+fn oddities(detail: &Detail) -> [Option<String>; 2] {
+    let facts = detail.event(Side::Response).map(|event| &event.facts);
+    [
+        facts
+            .filter(|facts| facts.flag("client_closed"))
+            .map(|_| "the client closed its side before the response ended".into()),
+        facts
+            .and_then(|facts| facts.count("surplus"))
+            .map(|count| format!("{} after the response were not passed on", text::count(count, "byte"))),
+    ]
 }
 
 fn event_line(record: &Record) -> String {

@@ -7,9 +7,12 @@ use std::{
     thread::JoinHandle,
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::{
+    process::{Pid, Signal, WaitId, WaitIdOptions, getpgrp, kill_process, kill_process_group, waitid},
+    termios::{tcgetpgrp, tcsetpgrp},
+};
 use signal_hook::{
-    consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2},
+    consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2},
     iterator::{SignalsInfo, exfiltrator::WithOrigin},
 };
 use tokio::sync::oneshot;
@@ -25,7 +28,7 @@ pub struct Started {
 #[derive(Clone, Copy)]
 pub struct Ended {
     pub status: ExitStatus,
-    saw_ctrl_c: bool,
+    pub saw_ctrl_c: bool,
 }
 
 /// Says why it could not be started, and returns the code that a shell would give.
@@ -74,7 +77,24 @@ impl Started {
             if let Some(status) = self.child.try_wait()? {
                 return Ok(Ended { status, saw_ctrl_c });
             }
+            self.stop_along();
         }
+    }
+
+    /// A child that suspends itself would leave the terminal to nobody, since the shell waits for us and not for it.
+    fn stop_along(&self) -> Option<()> {
+        let child = Pid::from_child(&self.child);
+        let signal =
+            waitid(WaitId::Pid(child), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG).ok()??.stopping_signal()?;
+        let terminal = std::fs::File::open("/dev/tty").ok()?;
+        let had_terminal = tcgetpgrp(&terminal).ok()? == child;
+        // Any other stop, such as a debugger's, will be ended without a word to us.
+        (had_terminal || signal == SIGTSTP).then_some(())?;
+        signal_hook::low_level::raise(SIGTSTP).ok()?;
+        if had_terminal && tcgetpgrp(&terminal).ok()? == getpgrp() {
+            tcsetpgrp(&terminal, child).ok()?;
+        }
+        if had_terminal { kill_process_group(child, Signal::CONT) } else { kill_process(child, Signal::CONT) }.ok()
     }
 }
 

@@ -65,6 +65,9 @@ pub fn main(settings: &Settings, sources: &Sources) -> Result {
     };
     recording.until(either, || process.exited(end(&mut ollama.borrow_mut())))?;
     match quit {
+        Some(status) if status.code() == Some(127) => bail!(
+            "Ollama is not installed, or not on PATH; install it, or record another server with `tapstone serve --upstream URL`"
+        ),
         Some(status) => {
             bail!("`ollama serve` ended by itself ({status}), so tapstone stopped too; its own messages are above")
         }

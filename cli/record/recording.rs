@@ -1,6 +1,9 @@
 //! One run: the proxy and the recorder joined, and what they tell the user.
 
-use std::io;
+use std::{
+    io,
+    sync::{Arc, OnceLock},
+};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tapstone_config::{Settings, Sources};
@@ -29,8 +32,9 @@ pub struct Recording {
     pub notes: Printer,
     pub exchanges: Option<Printer>,
     pub prints_totals: bool,
+    pub first_failure: Arc<OnceLock<String>>,
     companions: Companions,
-    anchoring: Option<std::sync::Arc<Anchoring>>,
+    anchoring: Option<Arc<Anchoring>>,
 }
 
 impl Recording {
@@ -47,8 +51,13 @@ impl Recording {
         let notes = Printer::start(io::stderr())?;
         let anchoring = Anchoring::start(settings, &notes)?;
         let (to_notes, to_exchanges, to_anchors) = (notes.clone(), exchanges.clone(), anchoring.clone());
+        let first_failure = Arc::<OnceLock<String>>::default();
+        let to_failure = first_failure.clone();
         let notify = move |notice| match notice {
-            Notice::Exchange(summary) => to_exchanges.iter().for_each(|printer| printer.print(line(&summary))),
+            Notice::Exchange(summary) => {
+                to_exchanges.iter().for_each(|printer| printer.print(line(&summary)));
+                let _ = summary.failure.map(|failure| to_failure.set(failure));
+            }
             Notice::Committed(head) => to_anchors.iter().for_each(|anchoring| anchoring.advance(head)),
             Notice::Recovered(recovered) => to_notes.print(text::noted(describe_recovery(&recovered))),
             Notice::Warning(message) => to_notes.print(text::noted(format_args!("warning: {message}"))),
@@ -58,7 +67,17 @@ impl Recording {
             crate::view::ui::start_beside_recorder(&settings.ledger)?;
         }
         let companions = planned.start(settings, &recorder, &notes)?;
-        Ok(Self { companions, listener, recorder, proxy, notes, exchanges, prints_totals: true, anchoring })
+        Ok(Self {
+            companions,
+            listener,
+            recorder,
+            proxy,
+            notes,
+            exchanges,
+            prints_totals: true,
+            first_failure,
+            anchoring,
+        })
     }
 
     /// Proxies until `stop` completes, calls `then`, finishes writing, and prints the totals and the anchor.

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::Context;
-use tapstone_config::{Policy, Settings, Sources};
+use tapstone_config::{Listen, Policy, Settings, Sources};
 
 use super::{
     Flags, ca, child, environment, listener::Listener, options, printer::Printer, recording::Recording, replay,
@@ -68,6 +68,12 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     }
     let mut upstreams = super::upstreams(&settings, sources, listener.address)?;
+    if upstreams.iter().any(|upstream| upstream.address.leads_to(Listen::DEFAULT.0)) {
+        text::warn(format!(
+            "the upstream is {}, where `tapstone serve` listens. To reach Ollama directly and record each call once, unset OLLAMA_HOST",
+            Listen::DEFAULT.0
+        ));
+    }
     upstreams.extend(environment::steer(
         &mut command,
         sources,
@@ -85,7 +91,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     let exchanges = args.verbose.then(|| Printer::start(io::stderr())).transpose()?;
     let mut recording = Recording::start(&settings, sources, listener, proxy, exchanges)?;
     recording.prints_totals = !settings.quiet;
-    let process = recording.recorder.process();
+    let (process, first_failure) = (recording.recorder.process(), recording.first_failure.clone());
     process.started(&args.command.iter().map(|argument| argument.as_bytes().into()).collect::<Vec<_>>());
     let mut started = match child::start(&mut command) {
         Ok(started) => started,
@@ -106,7 +112,11 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
 
     let ended = ended.context("lost track of the command")?;
     match stopped {
-        Ok(stopped) if stopped.totals.exchanges == 0 && stopped.totals.gaps == 0 => text::warn(NOTHING_CAPTURED),
+        Ok(stopped) if stopped.totals.exchanges == 0 && stopped.totals.gaps == 0 => {
+            if !ended.saw_ctrl_c {
+                text::warn(NOTHING_CAPTURED);
+            }
+        }
         Ok(_) if settings.quiet => {}
         Ok(stopped) => {
             if let count @ 1.. = stopped.totals.unread_tunnels {
@@ -115,7 +125,19 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
                     text::count(count, "tunnel")
                 ));
             }
-            text::note(format!("to list them: tapstone log --session {}", text::shell_word(&session)));
+            first_failure.get().iter().for_each(|failure| {
+                text::note(format!("the first failure: {}", text::inline(&text::shortened(failure, 300))))
+            });
+            let ledger = sources
+                .flags
+                .get("ledger")
+                .and_then(|given| given.last())
+                .map(|ledger| format!(" --ledger {}", text::shell_word(ledger)));
+            text::note(format!(
+                "to list them: tapstone log{} --session {}",
+                ledger.unwrap_or_default(),
+                text::shell_word(&session)
+            ));
         }
         Err(error) => {
             text::note(error);

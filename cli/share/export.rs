@@ -78,6 +78,9 @@ fn records(typed: &str) -> std::result::Result<RangeInclusive<u64>, &'static str
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
+    if args.out.as_os_str() == "-" {
+        return usage("an export goes to a new file or folder, not to standard output; name one");
+    }
     let (mut filter, mut reader) = (args.filters.read()?, sound_reader(&settings.ledger)?);
     for id in &args.id {
         filter.ids.push(
@@ -120,6 +123,11 @@ fn export_view(reader: &mut Reader, filter: &Filter, format: Format, with_text: 
         Format::Har => ("har", tapstone_export::export_har(reader, filter, out)?),
         Format::Bundle | Format::Package => unreachable!("these are no views"),
     };
+    let noun = match format {
+        Format::Provtrail => "record",
+        Format::Har => "exchange",
+        _ => "row",
+    };
     let gaps = reader.gaps(filter)?.len() as u64;
     if gaps > 0 {
         text::warn(format!("the record has {} in this period", text::count(gaps, "gap")));
@@ -127,7 +135,7 @@ fn export_view(reader: &mut Reader, filter: &Filter, format: Format, with_text: 
     if let Err(error) = tapstone_export::note(reader.ledger().root(), word, out) {
         text::warn(format!("the export could not be noted in the ledger: {error}"));
     }
-    text::note(format!("exported {} to {}", text::count(count, "record"), out.display()));
+    text::note(format!("exported {} to {}", text::count(count, noun), out.display()));
     Ok(std::process::ExitCode::SUCCESS)
 }
 

@@ -15,7 +15,7 @@ pub struct Args {
     package: PathBuf,
     /// A new folder for the disclosure
     out: PathBuf,
-    /// EXCHANGE:request, EXCHANGE:response or sha256:HEX [default: the one artifact that holds the text]
+    /// request or response, after ID: if the package has several; or sha256:HEX [default: the one artifact that holds the text]
     #[arg(long)]
     source: Option<String>,
     /// Mask this text, also where JSON escapes it or a stream splits it

@@ -1,6 +1,6 @@
 //! `tapstone push`, `tapstone pull`, and `verify` on a URL.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use tapstone_config::Settings;
@@ -27,8 +27,14 @@ pub struct PullArgs {
     folder: Option<PathBuf>,
 }
 
+fn open(url: &str) -> Result<Store> {
+    Store::open(url).or_else(|error| {
+        if matches!(error, tapstone_export::Error::Refused(_)) { exit::usage(error) } else { Err(error.into()) }
+    })
+}
+
 pub fn push(settings: &Settings, args: &PushArgs) -> Result {
-    let store = Store::open(&args.url)?;
+    let store = open(&args.url)?;
     verify::sound(&settings.ledger)?;
     let pushed = remote::push(&settings.ledger, &store)?;
     text::note(format!("pushed {} ({})", text::count(pushed.files, "file"), ByteSize(pushed.bytes)));
@@ -39,28 +45,49 @@ pub fn push(settings: &Settings, args: &PushArgs) -> Result {
 }
 
 pub fn pull(settings: &Settings, args: &PullArgs) -> Result {
-    let (store, root) = (Store::open(&args.url)?, args.folder.as_ref().unwrap_or(&settings.ledger));
+    let (store, root) = (open(&args.url)?, args.folder.as_ref().unwrap_or(&settings.ledger));
+    if root.join("FORMAT").exists() && !root.join(tapstone_store::PULLED).exists() {
+        anyhow::bail!("{} is neither empty nor an earlier pull; name another folder", root.display());
+    }
+    let mut all_ok = true;
     for folder in remote::ledgers_at(&store)? {
         let copy = root.join(&folder).components().collect::<PathBuf>();
-        let files = remote::pull(&store, &folder, &copy)?;
-        let head = verify::sound(&copy)?.head.map_or("none".into(), |head| head.to_string());
-        text::note(format!("pulled {} and verified the copy. Anchor: {head}", text::count(files, "file")));
-        exit::verdict(true, |out| writeln!(out, "{}", copy.display()))?;
+        let pulled = remote::pull(&store, &folder, &copy, &Options::default());
+        match pulled.as_ref().map(|pulled| (pulled, pulled.report.violations.first())) {
+            Ok((pulled, None)) => {
+                let head = pulled.report.head.map_or("none".into(), |head| head.to_string());
+                text::note(format!(
+                    "pulled {} and verified the copy. Anchor: {head}",
+                    text::count(pulled.files, "file")
+                ));
+                exit::verdict(true, |out| writeln!(out, "{}", copy.display()))?;
+                continue;
+            }
+            Ok((_, Some(first))) => text::note(format!(
+                "{} fails verification, and replaced no earlier copy: {first}",
+                store.url_of(&folder)
+            )),
+            Err(error) => text::note(error),
+        }
+        all_ok = false;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(exit::passed(all_ok))
 }
 
 /// Each ledger is copied to a temporary folder in turn, so that nothing is taken on the store's word.
 pub fn verify(url: &str, options: &Options, as_json: bool) -> Result {
-    let (store, mut all_ok) = (Store::open(url)?, true);
+    let (store, mut all_ok) = (open(url)?, true);
+    let of_exports = [&options.signature, &options.git_anchor, &options.git_repo, &options.package, &options.transfer];
+    if !options.signers.is_empty() || of_exports.iter().any(|given| given.is_some()) {
+        return exit::usage("a store holds ledgers, which have no signature or package to check; use --expect");
+    }
     let folders = remote::ledgers_at(&store)?;
     if folders.len() > 1 && !options.expect.is_empty() {
         return exit::usage("an anchor is of one ledger; give that ledger's URL, as `push` printed it");
     }
     for folder in folders {
         let (copy, url) = (tempfile::tempdir()?, store.url_of(&folder));
-        remote::pull(&store, &folder, copy.path())?;
-        let report = verify::verify(copy.path(), options)?;
+        let report = remote::pull(&store, &folder, copy.path(), options)?.report;
         let mut object = serde_json::json!(report);
         (all_ok, object["url"]) = (all_ok && report.ok, url.as_str().into());
         exit::verdict(true, |out| {

@@ -84,23 +84,22 @@ fn choose(package: &VerifiedPackage, redaction: &Redaction) -> Result<Candidate,
         name: record.content_identity.to_string(),
         obstacle: None,
     }));
-    let is_meant = |candidate: &Candidate| match redaction
-        .source
-        .as_deref()
-        .map(|source| source.split_once(':').unwrap_or(("sha256", source)))
-    {
-        Some(("sha256", start)) => candidate.id.hex().starts_with(start),
-        Some((start, side)) => candidate.name.starts_with(start) && candidate.name.ends_with(&format!(":{side}")),
-        None => read(package, candidate.id, LARGEST_SEARCHED)
-            .is_ok_and(|body| redaction.texts.iter().any(|text| !locate(&body, text)[0].is_empty())),
-    };
+    let is_meant =
+        |candidate: &Candidate| match redaction.source.as_deref().map(|source| {
+            source.split_once(':').unwrap_or((if source.starts_with('r') { "" } else { "sha256" }, source))
+        }) {
+            Some(("sha256", start)) => candidate.id.hex().starts_with(start),
+            Some((start, side)) => candidate.name.starts_with(start) && candidate.name.ends_with(&format!(":{side}")),
+            None => read(package, candidate.id, LARGEST_SEARCHED)
+                .is_ok_and(|body| redaction.texts.iter().any(|text| !locate(&body, text)[0].is_empty())),
+        };
     let mut seen = BTreeSet::new();
     all.retain(|candidate| !seen.contains(&candidate.id) && is_meant(candidate) && seen.insert(candidate.id));
     let names = all.iter().take(10).map(|candidate| &*candidate.name).collect::<Vec<_>>().join(", ");
     match all.len() {
         1 => Ok(all.remove(0)),
         0 if redaction.source.is_some() => refuse(
-            "the package holds no such content; give --source as EXCHANGE:request, EXCHANGE:response or sha256:HEX",
+            "the package holds no such content; give --source as request, response, ID:request, ID:response or sha256:HEX",
         ),
         0 => refuse("no uncompressed artifact holds that text; name one with --source"),
         _ => refuse(format!("a disclosure is of one artifact; choose it with --source from {names}")),

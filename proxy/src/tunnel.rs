@@ -77,7 +77,8 @@ async fn starts_with_request(client: &mut Peer, far: &mut Peer) -> bool {
 fn is_request_line(bytes: &[u8]) -> Option<bool> {
     if let Some(end) = memchr::memchr(b'\n', bytes) {
         let line = bytes[..end].trim_ascii_end();
-        return Some(line.ends_with(b" HTTP/1.1") || line.ends_with(b" HTTP/1.0"));
+        // A CONNECT is for another proxy, and what follows it is not HTTP.
+        return Some(!line.starts_with(b"CONNECT ") && (line.ends_with(b" HTTP/1.1") || line.ends_with(b" HTTP/1.0")));
     }
     let method = bytes.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
     let could_be = matches!(bytes[method..], [] | [b' '] | [b' ', b'/' | b'*', ..]) && bytes.first() != Some(&b' ');

@@ -167,6 +167,15 @@ impl Reader {
     /// Writes a message's exact body or, with `wire`, all of it as it crossed the socket.
     pub fn write_message(&mut self, detail: &Detail, side: Side, wire: bool, out: &mut dyn Write) -> Result<(), Error> {
         let Some(message) = detail.message(side) else {
+            // Interim responses may be all that came.
+            if let Some(framing) = detail.event(side).and_then(|event| event.artifact("framing")).filter(|_| wire) {
+                return Ok(framing::rebuild(
+                    b"",
+                    &mut io::empty(),
+                    Some(BufReader::new(self.open_content(framing)?)),
+                    out,
+                )?);
+            }
             let why = self.failure(detail)?.map(|why| format!(": {why}")).unwrap_or_default();
             return Err(Error::NotKept(format!("the ledger holds no {} for this exchange{why}", side.word())));
         };

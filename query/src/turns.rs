@@ -1,6 +1,6 @@
 //! A call's place in its conversation.
 
-use tapstone_adapters::model::{Call, Message};
+use tapstone_adapters::model::{Call, Kind, Message};
 
 use crate::{Entry, Error, Filter, Reader};
 
@@ -28,7 +28,7 @@ impl Reader {
                 .zip(&call.messages)
                 .take_while(|(a, b)| is_same(a, b))
                 .count();
-            if best.as_ref().is_none_or(|(_, most)| shared > *most) {
+            if best.as_ref().map_or(shared > 0 || call.kind != Kind::Chat, |(_, most)| shared > *most) {
                 best = Some((other, shared));
             }
             if shared > before.messages.len() {

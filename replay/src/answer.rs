@@ -50,7 +50,13 @@ impl Answer {
         *head.status_mut() =
             Head(&recorded).status().and_then(|status| status.try_into().ok()).unwrap_or(StatusCode::OK);
         let fields = head.headers_mut();
-        for (name, value) in Head(&recorded).fields().filter(|(_, value)| !value.is_empty() && !value.ends_with(MASK)) {
+        let is_masked = |value: &[u8]| value.rsplit(|&byte| byte == b' ').next() == Some(MASK);
+        for (name, mut value) in Head(&recorded).fields().filter(|(_, value)| !value.is_empty() && !is_masked(value)) {
+            if name.eq_ignore_ascii_case(b"content-length") {
+                // It may be repeated, which hyper does not allow.
+                fields.remove("content-length");
+                value = value.split(|&byte| byte == b',').next().unwrap_or_default().trim_ascii();
+            }
             if let (Ok(name), Ok(value)) = (HeaderName::from_bytes(name), HeaderValue::from_bytes(value))
                 && !OF_THE_CONNECTION.contains(&name.as_str())
             {

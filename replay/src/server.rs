@@ -30,6 +30,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::{Library, Tally, answer::Body, library::remote_host, question::LARGEST_READ};
 
 const MAX_CONNECTIONS: usize = 1024;
+const MAX_HEADERS: usize = 1024;
 const TLS_HANDSHAKE: u8 = 22;
 
 type Reply = Response<Either<Body, Full<Bytes>>>;
@@ -72,6 +73,7 @@ fn connection(
     client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     far: Option<Uri>,
 ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+    let of_connection = shared.clone();
     let service = service_fn(move |request: Request<Incoming>| {
         let (shared, far) = (shared.clone(), far.clone());
         async move {
@@ -90,7 +92,15 @@ fn connection(
             .header_read_timeout(Duration::from_secs(900))
             .auto_date_header(false)
             .title_case_headers(true);
-        let _ = server.half_close(true).serve_connection(TokioIo::new(client), service).with_upgrades().await;
+        let served = server
+            .half_close(true)
+            .max_headers(MAX_HEADERS)
+            .serve_connection(TokioIo::new(client), service)
+            .with_upgrades()
+            .await;
+        if let Some(error) = served.err().filter(hyper::Error::is_parse) {
+            miss(&of_connection, "a request that cannot be parsed", &error.to_string());
+        }
     })
 }
 

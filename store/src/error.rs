@@ -9,7 +9,7 @@ use tapstone_core::{FORMAT_VERSION, Id};
 pub enum Error {
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
-    #[error("there is no ledger at {}; record one with `tapstone serve`, or name another with --ledger DIR", .0.display())]
+    #[error("there is no ledger at {}; record one there with `tapstone serve` or `tapstone run`, or name another with --ledger DIR", .0.display())]
     NoLedger(PathBuf),
     #[error(
         "{} has ledger format {found:?}, and this tapstone knows formats up to {FORMAT_VERSION}; use a newer tapstone",
@@ -26,6 +26,8 @@ pub enum Error {
     Altered(Id),
     #[error("another tapstone is writing to this ledger, or just did. Nothing was erased: stop it, and run this again")]
     Busy,
+    #[error("{} is in the way of a new ledger; give the ledger a folder of its own with --ledger", .0.display())]
+    Occupied(PathBuf),
     #[error("{} is a pulled copy, and is read-only; write to the ledger that it came from, or name another with --ledger", .0.display())]
     ReadOnly(PathBuf),
 }

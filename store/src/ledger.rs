@@ -21,6 +21,7 @@ use crate::{
 
 /// A file of this name makes a ledger a copy, which nothing may append to.
 pub const PULLED: &str = "PULLED";
+const ATTRIBUTES: &[u8] = b"* -text\n";
 /// How long a reader waits for a commit to finish before it reads anyway.
 const READER_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -92,12 +93,13 @@ impl Ledger {
         let ledger = match Self::open(root) {
             Err(Error::NoLedger(_)) => {
                 let ledger = Self { root: std::path::absolute(root).doing("find", root)? };
+                ledger.refuse_others_files()?;
                 if ledger.names_in("")?.iter().all(|name| name == "cache") {
                     // A mounted volume may not be ours to change. Everything in it is private all the same.
                     let _ = fs::set_permissions(root, Permissions::from_mode(0o700));
                     // Git would otherwise be free to change line ends.
                     let attributes = ledger.staging_file("attributes")?;
-                    attributes.write_at(b"* -text\n", 0)?;
+                    attributes.write_at(ATTRIBUTES, 0)?;
                     attributes.publish(&ledger.root.join(".gitattributes"))?;
                 }
                 let format = ledger.staging_file("FORMAT")?;
@@ -115,6 +117,22 @@ impl Ledger {
         disk::sync_folder(&ledger.root.join("objects"))?;
         disk::sync_folder(&ledger.root)?;
         Ok(ledger)
+    }
+
+    /// A ledger made around somebody's own files would fail verification, or delete them as its cache.
+    fn refuse_others_files(&self) -> Result<(), Error> {
+        let mut in_the_way = Vec::from_iter(
+            fs::read(self.root.join(".gitattributes")).is_ok_and(|text| text != ATTRIBUTES).then_some(".gitattributes"),
+        );
+        for folder in ["events", "packs", "objects/sha256", "runs", "cache"] {
+            in_the_way.extend(
+                self.names_in(folder)?
+                    .iter()
+                    .any(|name| name != ".gitignore" && !name.ends_with(".partial"))
+                    .then_some(folder),
+            );
+        }
+        in_the_way.first().map_or(Ok(()), |name| Err(Error::Occupied(self.root.join(name))))
     }
 
     pub fn root(&self) -> &Path {

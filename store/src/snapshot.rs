@@ -172,6 +172,14 @@ impl Snapshot {
         if Id::of(&bytes) == id { Ok(Some(bytes)) } else { Err(Error::Altered(id)) }
     }
 
+    /// Fails unless each member of `pack` has the hash in its name.
+    pub fn check_members(&mut self, pack: PackName) -> Result<(), Error> {
+        self.members(pack, 0)?
+            .0
+            .into_iter()
+            .try_for_each(|Member { id, offset, .. }| self.read_member(id, Location { pack, offset }).map(drop))
+    }
+
     /// Each artifact that is a file of its own, with its length.
     pub fn objects(&self) -> Result<Vec<(Id, u64)>, Error> {
         let ids = self.ledger.names_in("objects/sha256")?.into_iter().filter_map(|name| Id::from_hex(&name));

@@ -145,3 +145,20 @@ fn a_newer_format_is_refused_by_name() {
         assert!(home.fails(words, 1).contains("knows formats up to 1"));
     }
 }
+
+#[test]
+fn a_mistyped_path_never_verifies_and_a_ledger_is_not_made_around_other_files() {
+    let home = Home::new();
+    assert!(home.fails("verify evidence-v1.2", 1).contains("nothing at"));
+    fs::create_dir(home.path("cache")).unwrap();
+    fs::write(home.path("cache/mine"), "").unwrap();
+    assert!(home.fails("record --value x --ledger .", 1).contains("in the way") && !home.path("FORMAT").exists());
+}
+
+#[test]
+fn following_ends_when_nobody_reads() {
+    let home = recorded(&[]);
+    let mut follower = home.command("log --follow").stdout(Stdio::piped()).spawn().unwrap();
+    drop(follower.stdout.take());
+    assert!(eventually("it ends", || follower.try_wait().unwrap()).success());
+}

@@ -323,3 +323,20 @@ async fn an_ordinary_server_gets_the_prefix_of_its_upstream_url() {
     assert!(home.log().iter().all(|entry| entry["url"] == format!("{}/base/v1/x?q=1", server.uri())));
     assert_eq!(home.bytes("cat last request --wire"), post("/named/x?q=1", ""));
 }
+
+#[test]
+fn a_tunnel_to_another_proxy_and_a_response_that_stops_after_its_hints() {
+    let hints = "HTTP/1.1 103 Early Hints\r\n\r\n";
+    let far = origin(move |mut wire| match wire.try_head().unwrap().starts_with("CONNECT") {
+        true => drop(wire.send("HTTP/1.1 200 OK\r\n\r\n").expect("\x16\x03hello").send("secured")),
+        false => drop(wire.send(hints)),
+    });
+    let home = Home::new();
+    let (serve, connect) = (home.serve(far, ""), format!("CONNECT {far} HTTP/1.1\r\n\r\n"));
+    let mut client = serve.connect();
+    assert_eq!([client.ask(&connect).0, client.ask(&connect).0], [200, 200]);
+    client.send("\x16\x03hello").expect("secured").half_close();
+    serve.connect().send(post("/", "")).expect(hints);
+    home.ended(2);
+    assert_eq!(home.text("cat last response --wire"), hints);
+}

@@ -101,3 +101,45 @@ fn a_build_without_a_feature_says_how_to_get_it() {
         [!cfg!(feature = "parquet"); 2]
     );
 }
+
+#[test]
+fn a_damaged_store_never_replaces_a_good_copy_and_a_push_mends_what_is_missing() {
+    let (home, other) = (Home::new(), Home::new());
+    for text in ["one", "two"] {
+        record_chats(&home, "", &[("m", &[text])]);
+        push(&home);
+    }
+    let (url, copy) = push(&home);
+    home.text(&format!("pull {url} pulled"));
+    fs::write(&files_under(&copy.join("packs"))[0], "junk").unwrap();
+    assert!(home.fails(&format!("pull {url} pulled"), 1).contains("replaced no earlier copy"));
+    home.text("verify pulled --complete");
+
+    ["packs", "events"].iter().for_each(|folder| fs::remove_file(&files_under(&copy.join(folder))[0]).unwrap());
+    push(&home);
+    home.text(&format!("verify {url} --complete"));
+
+    record_chats(&other, "", &[("m", &["other"])]);
+    fs::remove_dir_all(&copy).unwrap();
+    fs::rename(push(&other).1, &copy).unwrap();
+    assert!(home.fails(&format!("verify {url}"), 1).contains("WRONG_LEDGER"));
+}
+
+#[test]
+fn a_damaged_pack_is_never_pushed_and_an_erasure_excuses_no_stranger() {
+    let home = Home::new();
+    record_chats(&home, "", &[("m", &["zebra"]), ("m", &["other"])]);
+    home.text("erase --yes --containing zebra");
+    let (url, copy) = push(&home);
+    let stranger = copy.join(format!("packs/{0}-00000001.{0}{0}{0}{0}.tar.zst", "a".repeat(16)));
+    fs::write(&stranger, "").unwrap();
+    assert!(home.fails("push file://store", 1).contains("no erasure explains"));
+    fs::remove_file(stranger).unwrap();
+
+    record_chats(&home, "", &[("m", &["hello"])]);
+    let pack =
+        files_under(&home.ledger().join("packs")).into_iter().find(|pack| pack.extension().unwrap() == "tar").unwrap();
+    fs::write(&pack, text(&fs::read(&pack).unwrap()).replace("hello", "HELLO")).unwrap();
+    assert!(home.serve(echo_origin(), "--push file://store").stop().contains("no longer have that hash"));
+    home.text(&format!("verify {url}"));
+}

@@ -133,3 +133,23 @@ fn a_damaged_ledger_is_not_served() {
         assert!(home.fails(words, 1).contains("ARTIFACT_ALTERED") && !home.path("ran").exists());
     }
 }
+
+#[test]
+fn pages_are_told_apart_a_masked_redirect_still_leads_on_and_an_unparsable_request_is_a_miss() {
+    let home = Home::new();
+    let answer = |mut wire: Wire| {
+        let page = wire.message().0.split([' ', '=']).nth(2).unwrap().to_owned();
+        wire.send(format!("HTTP/1.1 302 Found\r\nLocation: /next?sig=abc\r\nContent-Length: 1, 1\r\n\r\n{page}"));
+    };
+    let serve = home.serve(origin(answer), "");
+    for page in ["A", "B"] {
+        serve.connect().send(post(&format!("/list?pageToken={page}"), "")).try_head().unwrap();
+    }
+    home.ended(2);
+    serve.stop();
+    let mut server = replay(&home, "");
+    let (head, body) = server.connect().send(post("/list?pageToken=B", "")).message();
+    assert!(head.contains("Location: /next?sig=***") && body == b"B", "{head}");
+    assert_eq!(server.connect().ask(post("/never?a=<b>", "")).0, 400);
+    server.wait_for("MISS");
+}

@@ -17,9 +17,9 @@ const READ_BUFFER: usize = 256 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("there is no ledger at {}; record one with `tapstone serve`, or name another", .0.display())]
+    #[error("there is no ledger at {}; record one there with `tapstone serve` or `tapstone run`, or name another", .0.display())]
     NoLedger(PathBuf),
-    #[error("{} is not a ledger, bundle, package, disclosure, transfer or receipt; name the folder of one", .0.display())]
+    #[error("{} is not a ledger, bundle, package, disclosure, transfer or receipt; name the folder of one, which may be inside it", .0.display())]
     NotEvidence(PathBuf),
     #[error("{0}")]
     Inapplicable(String),

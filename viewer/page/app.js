@@ -58,6 +58,8 @@ async function keepUp() {
   try {
     const state = await ask("state");
     if (JSON.stringify(state) !== current.state) {
+      // What was erased must leave the screen too.
+      if ((current.erasures ??= state.erasures) !== state.erasures) return location.reload();
       current.state = JSON.stringify(state);
       drawState(state);
       if (current.shown?.outcome === "open" && route().seq) navigate(true);

@@ -42,7 +42,8 @@ function socketOf(shown) {
     h("h3", message.from, h("span", `${message.kind ?? "unreadable"}, after ${duration(message.after_micros)}`)),
     long(message.text ?? message.problem ?? size(message.byte_count)));
   const [messages, most] = [shown.websocket_messages, 300];
-  return [messages.slice(0, most).map(one), messages.length > most && fold(`${number(messages.length - most)} more`, () => messages.slice(most).map(one))];
+  return [messages.slice(0, most).map(one), messages.length > most && fold(`${number(messages.length - most)} more`, () => messages.slice(most).map(one)),
+    shown.socket_message_count > messages.length && quiet(`These are the first of ${number(shown.socket_message_count)}; tapstone show lists them all.`)];
 }
 
 function changesOf({ before }) {

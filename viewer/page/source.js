@@ -2,10 +2,10 @@
 const saved = JSON.parse($("saved").textContent);
 
 async function ask(question, parameters = {}) {
-  if (saved) return SAVED[question](parameters);
-  const response = await fetch(`${question}?${new URLSearchParams(parameters)}`);
-  const answer = await response.json().catch(() => ({ error: "tapstone was restarted; open its new link" }));
-  if (!response.ok) throw new Error(answer.error);
+  const fetched = async () => (await fetch(`${question}?${new URLSearchParams(parameters)}`)).json()
+    .catch(() => ({ refusal: "tapstone was restarted; open its new link" }));
+  const answer = saved ? SAVED[question](parameters) : await fetched();
+  if (answer?.refusal) throw new Error(answer.refusal);
   return answer;
 }
 

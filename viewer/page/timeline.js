@@ -65,6 +65,9 @@ async function loadTimeline(how) {
     const oldest = page.entries.at(-1)?.seq;
     // Older rows stay only if the new page reaches them. Otherwise the list would hide what came between.
     const older = how === "newer" && timeline.entries[0]?.seq >= oldest ? timeline.entries.filter((entry) => entry.seq < oldest).slice(0, MOST_ROWS) : [];
+    const again = async (entry) => (await ask("entries", { ...filters(), before: entry.seq + 1 })).entries.find((it) => it.seq === entry.seq);
+    for (const entry of older.filter((entry) => entry.outcome === "open").slice(0, 10)) Object.assign(entry, await again(entry));
+    if (turn !== timeline.asked) return;
     timeline.entries = how === "older" ? [...timeline.entries, ...page.entries] : [...page.entries, ...older];
     timeline.more = older.length ? timeline.more || older.length === MOST_ROWS : page.more;
     drawTimeline();

@@ -8,6 +8,7 @@ use std::{
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 use tapstone_adapters::http::coding;
+use tapstone_core::operations::ERASURE;
 use tapstone_query::{Entry, Filter, GroupBy, Hit, Reader, Side, Terms};
 
 use crate::{Error, Subject};
@@ -42,10 +43,12 @@ impl Asked {
 /// Changes whenever the timeline may have.
 pub(crate) fn state(subject: &Subject, reader: &mut Reader) -> Result<Value, Error> {
     reader.refresh()?;
+    let is_erasure = |entry: &&Entry| matches!(entry, Entry::Event(event) if event.operation == ERASURE.name);
+    let erasures = reader.non_exchanges()?.iter().filter(is_erasure).count();
     let runs = |alive| reader.unsettled_runs().iter().filter(|run| run.1 == alive).count();
     Ok(json!({
         "name": subject.path.to_string_lossy(), "head": reader.head(), "recording": runs(true) > 0, "interrupted": runs(false),
-        "damage": reader.first_damage().filter(|_| subject.imported.is_none()), "exported": subject.imported.is_some(),
+        "damage": reader.first_damage().filter(|_| subject.imported.is_none()), "exported": subject.imported.is_some(), "erasures": erasures,
     }))
 }
 
@@ -97,19 +100,24 @@ pub(crate) fn preview(reader: &mut Reader, entry: &Entry) -> Value {
 /// Up to `limit` bytes of a body, as text without its content coding, and as hex with it.
 pub(crate) fn bytes(reader: &mut Reader, entry: &Entry, side: Side, offset: u64, limit: u64) -> Result<Value, Error> {
     let Some(message) = reader.detail(entry)?.message(side) else { return Ok(Value::Null) };
-    let page = |mut body: Box<dyn Read>| {
+    let page = |limit, mut body: Box<dyn Read>| {
         let mut page = Vec::new();
         let _ = io::copy(&mut body.by_ref().take(offset), &mut io::sink())
             .and_then(|_| body.take(limit).read_to_end(&mut page));
         page
     };
-    let exact = page(reader.open_content(message.body)?);
-    let plain = coding::decode(reader.open_content(message.body)?, &message.codings).map(page).unwrap_or_default();
+    let exact = page(limit, reader.open_content(message.body)?);
+    let plain = coding::decode(reader.open_content(message.body)?, &message.codings)
+        .map(|plain| page(limit + 3, plain))
+        .unwrap_or_default();
+    // A character belongs to the page on which it starts.
+    let boundary = |at: usize| at + plain.iter().skip(at).take(3).take_while(|&&byte| byte & 0xc0 == 0x80).count();
+    let text = &plain[if offset > 0 { boundary(0) } else { 0 }..boundary(plain.len().min(limit as usize))];
     let hex: String = exact.iter().map(|byte| format!("{byte:02x}")).collect();
-    let more = offset + limit < message.body.len || (!message.codings.is_empty() && plain.len() as u64 == limit);
+    let more = offset + limit < message.body.len || (!message.codings.is_empty() && plain.len() as u64 > limit);
     let codings: Vec<_> = message.codings.iter().map(|coding| coding.word()).collect();
     Ok(
-        json!({"text": String::from_utf8_lossy(&plain), "hex": hex, "length": message.body.len, "codings": codings, "next": more.then_some(offset + limit)}),
+        json!({"text": String::from_utf8_lossy(text), "hex": hex, "length": message.body.len, "codings": codings, "next": more.then_some(offset + limit)}),
     )
 }
 

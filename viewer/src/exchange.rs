@@ -17,6 +17,8 @@ const MOST_EVENTS: usize = 200;
 const MOST_ARTIFACTS: usize = 50;
 const MOST_ARRIVALS: usize = 20_000;
 const MOST_CHANGES: usize = 200;
+const MOST_SOCKET_MESSAGES: usize = 3000;
+const LETTERS_IN_A_CHANGE: usize = 20_000;
 const LARGEST_COMPARED: u64 = 32 << 20;
 const IMAGE_BYTES: usize = 24 << 20;
 
@@ -28,6 +30,8 @@ pub(crate) fn describe(subject: &Subject, reader: &mut Reader, entry: &Entry) ->
         shown["unreadable"] = error.to_string().into();
         (shown, None)
     });
+    shown["socket_message_count"] = shown["websocket_messages"].as_array().map(Vec::len).into();
+    shown["websocket_messages"].as_array_mut().into_iter().for_each(|all| all.truncate(MOST_SOCKET_MESSAGES));
     shown["event_count"] = detail.records.len().into();
     shown["events"] = detail.records.iter().take(MOST_EVENTS).map(|record| event(subject, reader, record)).collect();
     let head = |side| {
@@ -100,7 +104,16 @@ fn turn_before(reader: &mut Reader, detail: &Detail, call: &Call) -> Result<Valu
     let mut changes = changes(&old, &new);
     let count = changes.len();
     changes.truncate(MOST_CHANGES);
+    changes.iter_mut().flat_map(|change| change.before.iter_mut().chain(&mut change.after)).for_each(shorten);
     Ok(json!({"seq": before.seq(), "id": before.id(), "resent": resent, "changes": changes, "change_count": count}))
+}
+
+/// A changed value may hold whole images.
+fn shorten(value: &mut Value) {
+    let text = value.as_str().map_or_else(|| format!("{value:#}"), Into::into);
+    if let Some((end, _)) = text.char_indices().nth(LETTERS_IN_A_CHANGE) {
+        *value = format!("{}…", &text[..end]).into();
+    }
 }
 
 /// The newest first, as far as the budget goes.

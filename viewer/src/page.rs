@@ -23,6 +23,7 @@ const SCRIPT: &str = concat!(
     include_str!("../page/app.js"),
 );
 const MOST_SAVED: usize = 2000;
+const LARGEST_PAGE: usize = 64 << 20;
 const SAVED_BYTES: u64 = 4 << 10;
 
 /// Only our own script and style run, and nothing is fetched but from `connect`.
@@ -44,11 +45,18 @@ pub(crate) fn html(saved: Option<&Value>) -> String {
 /// Writes the matching exchanges and gaps as one page. Returns how many there are.
 pub fn export_html(reader: &mut Reader, filter: &Filter, file: &Path) -> Result<u64, Error> {
     let (subject, entries) = (Subject::open(reader.ledger().root())?, reader.newest(filter, MOST_SAVED + 1)?);
-    if entries.is_empty() || entries.len() > MOST_SAVED {
-        return Err(Error::Refused(format!(
-            "a page holds 1 to {MOST_SAVED} exchanges; choose them with --since, --session or --id"
-        )));
+    let too_much = || {
+        Error::Refused(format!(
+            "a page holds at most {MOST_SAVED} exchanges and {} MiB; choose fewer with --since, --session or --id",
+            LARGEST_PAGE >> 20
+        ))
+    };
+    if entries.is_empty() {
+        return Err(Error::Refused("no exchange matches; `tapstone log` takes the same filters".into()));
+    } else if entries.len() > MOST_SAVED {
+        return Err(too_much());
     }
+    let mut room = LARGEST_PAGE;
     let (mut rows, mut details, mut messages) = (Vec::new(), Map::new(), HashMap::<u64, Vec<Value>>::new());
     for entry in &entries {
         let mut shown = exchange::describe(&subject, reader, entry)?;
@@ -57,8 +65,12 @@ pub fn export_html(reader: &mut Reader, filter: &Filter, file: &Path) -> Result<
             shown["before"] = Value::Null;
         }
         fold_history(&mut shown, entry, &mut messages);
-        shown["bytes"] = json!(Side::BOTH.map(|side| answers::bytes(reader, entry, side, 0, SAVED_BYTES).ok()));
+        shown["bytes"] = json!(Side::BOTH.map(|side| {
+            answers::bytes(reader, entry, side, 0, SAVED_BYTES)
+                .unwrap_or_else(|error| json!({"refusal": error.to_string()}))
+        }));
         shown["preview"] = answers::preview(reader, entry);
+        room = room.checked_sub(shown.to_string().len()).ok_or_else(too_much)?;
         rows.push(json!(entry.json()));
         details.insert(entry.seq().to_string(), shown);
     }

@@ -134,7 +134,7 @@ impl Viewer {
         });
         let answered = answered.await.map_err(io::Error::from).map_err(Error::from).flatten();
         answered.unwrap_or_else(|error| {
-            reply(StatusCode::BAD_REQUEST, "application/json", json!({"error": error.to_string()}).to_string())
+            reply(StatusCode::BAD_REQUEST, "application/json", json!({"refusal": error.to_string()}).to_string())
         })
     }
 
@@ -166,7 +166,12 @@ impl Viewer {
             (Reader::open(self.subject.ledger(), drop)?, asked.side(), !asked.text("wire").is_empty());
         let entry = reader.entry_at(asked.number("seq").unwrap_or(0))?;
         let (detail, (sender, body)) = (reader.detail(&entry)?, Channel::new(4));
-        detail.message(side).map(|message| reader.open_content(message.body)).transpose()?;
+        // Fails now, while the reason can still be sent.
+        for artifact in
+            detail.message(side).map(|message| message.body).into_iter().chain(detail.stream(side).first().copied())
+        {
+            reader.open_content(artifact)?;
+        }
         let mut pipe = Pipe(sender, Handle::current());
         spawn_blocking(move || {
             reader

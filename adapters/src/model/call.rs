@@ -66,6 +66,9 @@ pub struct Call {
     /// The start of an answer that is not JSON, such as a gateway's error page.
     #[serde(skip)]
     pub(super) plain_answer: Option<String>,
+    /// This API's streams end in `[DONE]`. Gateways add that to others' too, even to cut ones.
+    #[serde(skip)]
+    pub(super) ends_at_done: bool,
     /// A count that holds only if the stream gets far enough to correct it.
     #[serde(skip)]
     pub(super) early_input_tokens: Option<u64>,
@@ -192,6 +195,7 @@ impl Call {
             fault: None,
             streamed: false,
             plain_answer: None,
+            ends_at_done: false,
             early_input_tokens: None,
             arriving: BTreeMap::new(),
         }

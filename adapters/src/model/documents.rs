@@ -128,13 +128,13 @@ fn split(input: &mut impl Input, keys: Keys, visit: Visit<'_>) -> io::Result<()>
 fn events(input: &mut impl BufRead, keys: Keys, visit: Visit<'_>) -> io::Result<()> {
     let mut start = Vec::new();
     input.take(TEXT_SAMPLE).read_to_end(&mut start)?;
-    if ![":", "data", "event", "id:", "retry:"].iter().any(|field| start.starts_with(field.as_bytes())) {
+    if ![":", "data", "event", "error:", "id:", "retry:"].iter().any(|field| start.starts_with(field.as_bytes())) {
         visit(Document::Text(String::from_utf8_lossy(&start).trim()));
         return Err(io::Error::other("it is neither JSON nor server-sent events"));
     }
     visit(Document::EventStream);
     let limit = if keys.is_some() { MAX_EVENT_FOR_FACTS } else { MAX_DECODED };
-    let (mut input, mut lines, mut data) = (start.chain(input), Vec::new(), Vec::new());
+    let (mut input, mut lines, mut data, mut is_error) = (start.chain(input), Vec::new(), Vec::new(), false);
     loop {
         lines.clear();
         let count = input.by_ref().take(limit).read_until(b'\n', &mut lines)?;
@@ -145,11 +145,14 @@ fn events(input: &mut impl BufRead, keys: Keys, visit: Visit<'_>) -> io::Result<
             lines.strip_suffix(b"\n").map_or(&lines[..], |lines| lines.strip_suffix(b"\r").unwrap_or(lines));
         // A lone CR ends a line too.
         for line in unterminated.split(|&byte| byte == b'\r') {
-            if let Some(value) = line.strip_prefix(b"data:") {
+            is_error |= line.starts_with(b"error:")
+                || line.strip_prefix(b"event:").is_some_and(|name| name.trim_ascii() == b"error");
+            if let Some(value) = line.strip_prefix(b"data:").or(line.strip_prefix(b"error:")) {
                 data.extend_from_slice(value);
                 data.push(b'\n');
             } else if line.is_empty() {
                 match data.trim_ascii() {
+                    text if std::mem::take(&mut is_error) => visit(Document::Json(&error_event(text))),
                     b"" => {}
                     b"[DONE]" => visit(Document::Done),
                     mut json => {
@@ -163,6 +166,22 @@ fn events(input: &mut impl BufRead, keys: Keys, visit: Visit<'_>) -> io::Result<
             return Ok(());
         }
     }
+}
+
+/// An event that calls itself an error, with its cause under `error` as in every other one.
+fn error_event(mut text: &[u8]) -> Value {
+    let words = if text.is_empty() {
+        "error".into()
+    } else {
+        String::from_utf8_lossy(&text[..text.len().min(TEXT_SAMPLE as usize)]).into_owned()
+    };
+    let event = text
+        .next_value(Pruned { keys: Some(&["error", "message"]), any_case: false, values: &mut 0 })
+        .unwrap_or_default();
+    let cause = [&event["error"]["message"], &event["error"], &event["message"]]
+        .into_iter()
+        .find_map(|cause| cause.as_str().filter(|cause| !cause.is_empty()));
+    serde_json::json!({"error": cause.unwrap_or(&words)})
 }
 
 /// Visits an array's elements one at a time, so that those before a cut are not lost.

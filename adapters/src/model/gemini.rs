@@ -95,7 +95,11 @@ fn candidates(call: &mut Call, piece: &Value) -> bool {
         }
         let answer = call.answer();
         parts.iter().for_each(|part| add_part(answer, part));
-        call.stop(&candidate["finishReason"]);
+        // Google's own REST clients ask for enums as numbers.
+        let named = |number| {
+            ["", "STOP", "MAX_TOKENS", "SAFETY", "RECITATION"].get(number as usize).copied().unwrap_or("OTHER").into()
+        };
+        call.stop(&candidate["finishReason"].as_u64().map_or_else(|| candidate["finishReason"].clone(), named));
     }
     call.stop(&piece["promptFeedback"]["blockReason"]);
     call.count(&piece["usageMetadata"]["promptTokenCount"], &piece["usageMetadata"]["candidatesTokenCount"]);

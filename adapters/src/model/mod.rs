@@ -93,6 +93,18 @@ impl Api {
         let (recognised, problem) =
             kept.response.map_or((false, None), |body| self.read_answers(&mut call, body, keys));
         call.conclude(recognised);
+        // Other programs have a `/messages` and an `/api/create` too.
+        let is_foreign = !recognised
+            && match self.kind {
+                Kind::Management => kept.path != self.path || !(refused || call.error.is_some()),
+                _ => {
+                    !kept.path.ends_with(self.path)
+                        && answer_kept
+                        && problem.is_none()
+                        && !refused
+                        && call.error.is_none()
+                }
+            };
         call.fault = match problem {
             _ if refused => Some(Fault::Status),
             _ if call.error.is_some() => Some(Fault::Error),
@@ -104,7 +116,7 @@ impl Api {
             _ if !call.finished => Some(Fault::Unfinished),
             _ => None,
         };
-        (call.model.is_some() || recognised || (refused && kept.path == self.path)).then_some(call)
+        (!is_foreign && (call.model.is_some() || recognised || (refused && kept.path == self.path))).then_some(call)
     }
 
     /// The reading to record when [`Self::read`] has panicked.
@@ -124,7 +136,7 @@ impl Api {
                 }
             }
             Document::EventStream => call.streamed = true,
-            Document::Done => call.finished = true,
+            Document::Done => call.finished |= call.ends_at_done,
             Document::Text(text) => call.plain_answer = Some(text.into()),
         });
         (recognised, outcome.err())

@@ -101,7 +101,7 @@ fn embed_request(call: &mut Call, _path: &str, mut request: Value) {
 }
 
 fn management_request(call: &mut Call, _path: &str, request: Value) {
-    let older_name = request.text("name").filter(|name| !name.is_empty());
+    let older_name = request.text("name").filter(|name| !name.is_empty() && !name.contains(char::is_whitespace));
     call.take_rest(request);
     call.model = call.model.take().or(older_name);
 }

@@ -44,7 +44,7 @@ pub(super) const APIS: &[Api] = &[
         name: "openai.embeddings",
         kind: Kind::Embedding,
         path: "/v1/embeddings",
-        fact_keys: &["model", "error", "message", "object", "usage", "prompt_tokens"],
+        fact_keys: &["model", "error", "message", "data", "usage", "prompt_tokens"],
         read_request: prompt_request,
         read_answer: vectors,
         ..CHAT
@@ -129,9 +129,13 @@ fn prompt_request(call: &mut Call, _path: &str, mut request: Value) {
 fn choices(call: &mut Call, piece: &Value) -> bool {
     call.count(&piece["usage"]["prompt_tokens"], &piece["usage"]["completion_tokens"]);
     let Some(choices) = piece["choices"].as_array() else { return false };
+    call.ends_at_done = true;
     for choice in choices {
         let delta = &choice["delta"];
         call.error = call.error.take().or_else(|| error_in(choice));
+        if choice["finish_reason"] == "error" {
+            call.error.get_or_insert_with(|| "the answer ended in an error".into());
+        }
         if let Some(index @ 1..) = choice["index"].as_u64() {
             let text = [choice.str("text"), delta.str("content"), choice["message"].str("content")];
             call.alternatives.entry(index).or_default().extend(text);
@@ -139,19 +143,24 @@ fn choices(call: &mut Call, piece: &Value) -> bool {
         }
         let answer = call.answer();
         add_message(answer, &choice["message"]);
-        answer.text.extend([choice.str("text"), delta.str("content"), delta.str("refusal")]);
+        add_content(answer, &delta["content"]);
+        answer.text.extend([choice.str("text"), delta.str("refusal")]);
         answer.reasoning += reasoning(delta);
         for part in delta.list("tool_calls") {
-            // Some servers send whole calls with no index.
-            let next =
-                call.arriving.keys().next_back().map_or(0, |last| last.saturating_add(part["id"].is_string().into()));
-            let function = &part["function"];
-            call.add_to_tool_call(
-                part["index"].as_u64().unwrap_or(next),
-                part.text("id"),
-                function.str("name"),
-                function.str("arguments"),
+            // Some servers send whole calls with no index, or all with the same one.
+            let (function, id) = (&part["function"], part.text("id").filter(|id| !id.is_empty()));
+            let (last, known) = (
+                call.arriving.keys().next_back().copied(),
+                call.arriving.iter().find(|(_, (call, _))| id.is_some() && call.id == id),
             );
+            let stated = part["index"].as_u64().filter(|index| {
+                id.is_none()
+                    || function.str("name").is_empty()
+                    || call.arriving.get(index).is_none_or(|(call, _)| call.id.is_none())
+            });
+            let index =
+                stated.or(known.map(|(index, _)| *index)).or(last.map(|last| last.saturating_add(id.is_some().into())));
+            call.add_to_tool_call(index.unwrap_or(0), id, function.str("name"), function.str("arguments"));
         }
         if let function @ Value::Object(_) = &delta["function_call"] {
             call.add_to_tool_call(0, None, function.str("name"), function.str("arguments"));
@@ -172,7 +181,7 @@ fn vectors(call: &mut Call, answer: &Value) -> bool {
         vectors.first().map(|first| Embeddings { count: vectors.len(), dimensions: dimensions(&first["embedding"]) });
     call.count(&answer["usage"]["prompt_tokens"], &Value::Null);
     call.finished = true;
-    answer.is_object() && call.model.is_some()
+    ["data", "usage"].iter().any(|key| answer.get(key).is_some()) && call.model.is_some()
 }
 
 /// Adds one item of a responses conversation.

@@ -161,6 +161,18 @@ def test_another_programs_package_shows_its_events_and_custody(home, page):
     expect(page.locator(".artifact")).to_contain_text("captured by")
 
 
+def test_an_erasure_leaves_the_screen(home, page):
+    serve = start(home)
+    chat(serve, "a remarkable prompt")
+    serve.stop()
+    page.goto(link(home.spawn(home.binary, "ui")))
+    page.click(".row")
+    expect(page.locator(".message.user")).to_contain_text("remarkable")
+    home("erase", "--yes", "last")
+    expect(page.locator("#pane")).to_contain_text("was erased")
+    expect(page.locator("main")).not_to_contain_text("remarkable")
+
+
 def test_only_the_link_reads_and_bytes_are_only_downloads(home):
     serve = start(home, "--ui")
     chat(serve, HOSTILE)

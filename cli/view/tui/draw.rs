@@ -5,14 +5,14 @@ use ratatui::{
     layout::{Constraint, Layout},
     style::{Style, Stylize},
     text::Line,
-    widgets::{Block, Borders, List, Paragraph, Wrap},
+    widgets::{Block, Borders, List, Paragraph},
 };
 use tapstone_query::{Entry, Outcome};
 
 use super::{Browser, palette};
 use crate::text;
 
-const KEYS: &str = " j/k move   space/b scroll   / filter and commands   Esc back   q quit";
+const KEYS: &str = " q quit   / filter, commands   j/k move   space/b scroll   Esc back";
 
 fn row(entry: &Entry) -> Line<'static> {
     let time = &text::local_time(entry.span().0)[5..];
@@ -56,30 +56,21 @@ pub fn draw(browser: &mut Browser, frame: &mut Frame<'_>) {
     let list = List::new(browser.entries.iter().map(row)).highlight_style(Style::new().reversed()).block(ruled(title));
     frame.render_stateful_widget(list, top, &mut browser.list);
 
-    // Scrolling counts rows, so that it can stop within a long line.
-    let width = usize::from(middle.width).max(1);
-    let rows = |line: &str| line.chars().count().div_ceil(width).max(1);
-    browser.scroll = browser.scroll.min(browser.detail.lines().map(rows).sum::<usize>().saturating_sub(1));
-    let mut skipped = 0;
-    let visible = browser.detail.lines().skip_while(|line| {
-        skipped + rows(line) <= browser.scroll && {
-            skipped += rows(line);
-            true
-        }
-    });
-    let styled = |line: &str| {
-        if line.starts_with('[') {
-            Line::from(line.to_owned()).cyan().bold()
-        } else {
-            Line::from(line.replace('\t', "    "))
-        }
+    let (width, rows) = &mut browser.wrapped;
+    if std::mem::replace(width, middle.width) != middle.width {
+        let indented = |line: &str| {
+            let indent = if line.starts_with(' ') { "  " } else { "" };
+            let options = textwrap::Options::new(middle.width.into()).subsequent_indent(indent);
+            textwrap::wrap(&line.replace('\t', "    "), options).into_iter().map(String::from).collect::<Vec<_>>()
+        };
+        *rows = browser.detail.lines().flat_map(indented).collect();
+    }
+    browser.scroll = browser.scroll.min(rows.len().saturating_sub(usize::from(middle.height) / 2 + 1));
+    let styled = |row: &String| {
+        if row.starts_with('[') { Line::from(row.clone()).cyan().bold() } else { Line::from(row.clone()) }
     };
-    let lines: Vec<Line<'_>> = visible.take(middle.height.into()).map(styled).collect();
-    let within = u16::try_from(browser.scroll - skipped).unwrap_or(0);
-    frame.render_widget(
-        Paragraph::new(lines).wrap(Wrap { trim: false }).scroll((within, 0)).block(ruled(String::new())),
-        middle,
-    );
+    let lines: Vec<Line<'_>> = rows[browser.scroll..].iter().take(middle.height.into()).map(styled).collect();
+    frame.render_widget(Paragraph::new(lines).block(ruled(String::new())), middle);
 
     let Some(palette) = &browser.palette else { return frame.render_widget(Line::from(KEYS).dim(), bottom) };
     let mut lines = vec![Line::from(format!(" / {}▏", text::inline(&browser.query))).bold()];

@@ -39,6 +39,8 @@ struct Browser {
     /// What the lower pane shows, if not the selected entry's conversation.
     command: Option<Command>,
     detail: String,
+    /// The width that `detail` was last cut into rows for, and those rows.
+    wrapped: (u16, Vec<String>),
     scroll: usize,
     problem: Option<String>,
 }
@@ -49,7 +51,7 @@ pub fn main(settings: &Settings) -> Result {
     }
     // Once with a progress bar, which must not be drawn over the screen later.
     drop(Reader::open(&settings.ledger, Meter::for_index())?);
-    let (entries, list, query, palette, command, detail, scroll, problem) = Default::default();
+    let (entries, list, query, palette, command, detail, wrapped, scroll, problem) = Default::default();
     let browser = Browser {
         reader: Reader::open(&settings.ledger, drop)?,
         entries,
@@ -59,6 +61,7 @@ pub fn main(settings: &Settings) -> Result {
         palette,
         command,
         detail,
+        wrapped,
         scroll,
         problem,
     };
@@ -83,6 +86,7 @@ impl Browser {
                     self.command,
                 ));
                 if std::mem::replace(&mut shown, wanted.clone()) != wanted {
+                    self.wrapped = Default::default();
                     (self.detail, self.scroll) =
                         (self.describe().unwrap_or_else(|error| crate::text::lines(&error.to_string())), 0);
                 }
@@ -144,6 +148,10 @@ impl Browser {
         let (at, last) = (self.list.selected().unwrap_or(0), self.entries.len().saturating_sub(1));
         match (key.code, &mut self.palette) {
             (KeyCode::Char('c'), _) if key.modifiers == KeyModifiers::CONTROL => self.command = Some(Command::Quit),
+            (KeyCode::Char('u'), Some(palette)) if key.modifiers == KeyModifiers::CONTROL => {
+                (self.query, palette.chosen) = Default::default()
+            }
+            (KeyCode::Char(_), _) if key.modifiers == KeyModifiers::CONTROL => {}
             (code, Some(palette)) => {
                 let done = palette.press(code, &mut self.query);
                 self.palette.take_if(|_| done.is_some());

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, DirBuilder, File},
     io::{self, ErrorKind, Read, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::PathBuf,
 };
 
@@ -35,10 +35,14 @@ impl Backend for Folder {
     fn put(&self, name: &str, bytes: &mut dyn Read) -> io::Result<()> {
         let (path, folder) = (self.0.join(name), self.0.join(name).with_file_name(""));
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+        // One name for every unfinished file of a ledger, so that none is left behind to outlive an erasure.
+        let ledger = self.0.join(name.split_once('/').map_or("", |(ledger, _)| ledger));
+        let (one_writer, partial) = (File::open(&ledger)?, ledger.join(".partial"));
+        one_writer.lock()?;
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
         io::copy(&mut io::BufReader::with_capacity(1 << 20, bytes), &mut file)?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
+        file.sync_all()?;
+        fs::rename(partial, path)?;
         File::open(folder)?.sync_all()
     }
 

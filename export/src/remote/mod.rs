@@ -11,7 +11,7 @@ use std::{
     io::{self, Read, Write},
 };
 
-pub use pull::{ledgers_at, pull};
+pub use pull::{Pulled, ledgers_at, pull};
 pub use push::{Pushed, push};
 
 use crate::{Error, refuse};
@@ -50,6 +50,12 @@ impl Store {
             }
             #[cfg(not(feature = "s3"))]
             Some(("s3", _)) => return Err(Error::NotBuilt("s3")),
+            _ if !is_url(url) => {
+                return refuse(format!(
+                    "{url:?} is not a store's URL; write file://{} for a folder, or s3://BUCKET/PREFIX",
+                    std::path::absolute(url).unwrap_or_default().display()
+                ));
+            }
             _ => {
                 return refuse(
                     "a store is s3://BUCKET/PREFIX or file:///PATH; for a server other than AWS, set AWS_ENDPOINT_URL too",

@@ -1,20 +1,25 @@
-//! A read-only copy of a store's ledger. The caller verifies it.
+//! A read-only copy of a store's ledger. What a damaged store holds never replaces an earlier copy.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::{self, DirBuilder},
-    os::unix::fs::DirBuilderExt,
+    fs::{self, DirBuilder, File},
+    io,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
 };
 
-use tapstone_core::portable::is_portable_path;
-use tapstone_store::PULLED;
+use tapstone_core::{Record, portable::is_portable_path};
+use tapstone_store::{Ledger, PULLED, Position, Snapshot};
+use tapstone_verify::{Options, Report, Verdict, Violation};
 
 use super::{Backend, Store, folder::Folder, segments, stem};
 use crate::{Error, at, refuse, stage::is_taken};
 
 /// A push may replace a file between our listing it and asking for it.
 const TRIES: usize = 3;
+const FOLDERS: [&str; 4] = ["events", "packs", "objects/sha256", "runs"];
+/// Where the next state is put together and verified.
+const INCOMING: &str = ".incoming";
 
 /// The folder of each ledger at or under the store's URL. The URL's own is the empty name.
 pub fn ledgers_at(store: &Store) -> Result<Vec<String>, Error> {
@@ -32,32 +37,43 @@ pub fn ledgers_at(store: &Store) -> Result<Vec<String>, Error> {
     }
 }
 
-/// Makes `root` a copy of the ledger in `folder`, or brings an earlier copy up to date. Returns how many files came.
-pub fn pull(store: &Store, folder: &str, root: &Path) -> Result<u64, Error> {
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Pulled {
+    /// How many came.
+    pub files: u64,
+    /// On what the store holds. If it is not ok, an earlier copy has been left as it was.
+    pub report: Report,
+}
+
+/// Makes `root` a copy of the ledger in `folder`, or brings an earlier copy up to date.
+pub fn pull(store: &Store, folder: &str, root: &Path, options: &Options) -> Result<Pulled, Error> {
     if is_taken(root) && !root.join(PULLED).exists() {
         return refuse(format!("{} is neither empty nor an earlier pull; name another folder", root.display()));
     }
-    for part in ["events", "packs", "objects/sha256", "runs"] {
-        DirBuilder::new().recursive(true).mode(0o700).create(root.join(part)).map_err(at(root))?;
-    }
-    Folder(root.into()).put(PULLED, &mut format!("{}\n", store.url_of(folder)).as_bytes()).map_err(at(root))?;
-    let attempt = || copy(store, folder, root);
-    (1..TRIES)
-        .fold(attempt(), |outcome, _| if matches!(outcome, Err(Error::Remote { .. })) { attempt() } else { outcome })
+    make_folders(root)
+        .and_then(|()| fs::write(root.join(PULLED), format!("{}\n", store.url_of(folder))))
+        .map_err(at(root))?;
+    let _one_puller = File::open(root.join(PULLED)).and_then(|file| file.lock().map(|()| file)).map_err(at(root))?;
+    let attempt = || copy(store, folder, root, options);
+    let pulled = (1..TRIES)
+        .fold(attempt(), |outcome, _| if matches!(outcome, Err(Error::Remote { .. })) { attempt() } else { outcome });
+    let _ = fs::remove_dir_all(root.join(INCOMING));
+    pulled
+}
+
+fn make_folders(root: &Path) -> io::Result<()> {
+    FOLDERS.iter().try_for_each(|part| DirBuilder::new().recursive(true).mode(0o700).create(root.join(part)))
 }
 
 fn evidence(mut files: BTreeMap<String, u64>) -> BTreeMap<String, u64> {
-    let is_evidence = |name: &str| {
-        name == "FORMAT"
-            || name
-                .rsplit_once('/')
-                .is_some_and(|(folder, _)| ["events", "packs", "objects/sha256", "runs"].contains(&folder))
-    };
+    let is_evidence =
+        |name: &str| name == "FORMAT" || name.rsplit_once('/').is_some_and(|(folder, _)| FOLDERS.contains(&folder));
     files.retain(|name, _| is_portable_path(name) && is_evidence(name));
     files
 }
 
-fn copy(store: &Store, folder: &str, root: &Path) -> Result<u64, Error> {
+fn copy(store: &Store, folder: &str, root: &Path, options: &Options) -> Result<Pulled, Error> {
     let list =
         |part: &str| store.backend.list(format!("{folder}/{part}").trim_matches('/')).map_err(store.failed(folder));
     // Markers go last when a push ends, and artifacts first when it begins, so they are listed in this order.
@@ -78,20 +94,51 @@ fn copy(store: &Store, folder: &str, root: &Path) -> Result<u64, Error> {
             root.display()
         ));
     }
-    let mut missing: Vec<_> = there.iter().filter(|(name, len)| here.get(*name) != Some(len)).collect();
-    missing.sort_by_key(|(name, _)| name.starts_with("events/"));
-    for &(name, &len) in &missing {
-        let (path, mut file) = (format!("{folder}/{name}"), tempfile::NamedTempFile::new_in(root).map_err(at(root))?);
+    let incoming = root.join(INCOMING);
+    let _ = fs::remove_dir_all(&incoming);
+    make_folders(&incoming).map_err(at(root))?;
+    let mut came = Vec::new();
+    for (name, &len) in &there {
+        if here.get(name) == Some(&len) && fs::hard_link(root.join(name), incoming.join(name)).is_ok() {
+            continue;
+        }
+        let (path, file) = (
+            format!("{folder}/{name}"),
+            File::options().write(true).create_new(true).mode(0o600).open(incoming.join(name)),
+        );
+        let mut file = file.map_err(at(root))?;
         if len > 0 {
             store.backend.get(path.trim_start_matches('/'), len, &mut file).map_err(store.failed(&path))?;
         }
-        file.as_file().sync_all().and_then(|()| Ok(file.persist(root.join(name))?)).map_err(at(root))?;
+        came.push(file.sync_all().map(|()| name).map_err(at(root))?);
     }
-    for name in here.keys().filter(|name| !there.contains_key(*name)) {
+    let mut report = tapstone_verify::verify_ledger(&incoming, options)?;
+    check_name(&incoming, &store.url_of(folder), &mut report);
+    if report.ok || here.is_empty() {
+        let gone = Vec::from_iter(here.keys().filter(|name| !there.contains_key(*name)));
         // The index may hold what was erased.
-        let _ =
-            (name.ends_with(".zst") || name.starts_with("objects/")).then(|| fs::remove_dir_all(root.join("cache")));
-        local.delete(name).map_err(at(root))?;
+        if gone.iter().chain(&came).any(|name| here.contains_key(*name) && !name.starts_with("runs/")) {
+            let _ = fs::remove_dir_all(root.join("cache"));
+        }
+        came.sort_by_key(|name| name.starts_with("events/"));
+        came.iter().try_for_each(|name| fs::rename(incoming.join(name), root.join(name))).map_err(at(root))?;
+        gone.into_iter().try_for_each(|name| local.delete(name)).map_err(at(root))?;
     }
-    Ok(missing.len() as u64)
+    Ok(Pulled { files: came.len() as u64, report })
+}
+
+/// A sound ledger under another's id would hide that the other is gone.
+fn check_name(root: &Path, url: &str, report: &mut Report) {
+    let first =
+        Ledger::open(root).and_then(|ledger| Snapshot::take(&ledger)?.line_at(Position { segment: 1, offset: 0 }));
+    let first = first.ok().and_then(|line| Record::read(&line).ok());
+    let named =
+        url.rsplit('/').next().filter(|name| name.len() == 32 && name.bytes().all(|digit| digit.is_ascii_hexdigit()));
+    if let Some((found, named)) =
+        first.as_ref().and_then(|first| first.facts.text("ledger")).zip(named).filter(|(found, named)| found != named)
+    {
+        let message = format!("this is the ledger {found}, under the id of {named}");
+        report.violations.push(Violation { seq_or_line: Some(1), code: "WRONG_LEDGER", message, file: None });
+        (report.ok, report.dimensions.chain) = (false, Verdict::Failed);
+    }
 }

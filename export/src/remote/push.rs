@@ -6,9 +6,9 @@ use std::{
     path::Path,
 };
 
-use tapstone_core::{FORMAT_VERSION, Hasher, Id};
+use tapstone_core::{Artifact, FORMAT_VERSION, Hasher, Id, Retention};
 use tapstone_query::Reader;
-use tapstone_store::{Copyable, Ledger, StoredFile};
+use tapstone_store::{Copyable, Ledger, Snapshot, StoredFile};
 
 use super::{Store, segments, stem};
 use crate::{Error, refuse, rows, verified};
@@ -51,11 +51,16 @@ pub fn push(root: &Path, store: &Store) -> Result<Pushed, Error> {
     let id = reader.ledger_id()?;
     let there = store.backend.list(&id).map_err(store.failed(&id))?;
     let mut push = Push { store, pushed: Pushed { url: store.url_of(&id), ..Pushed::default() }, id, there };
-    let known = push.continues(&here)?;
-    let outdated = push.outdated(&here, root)?;
+    push.continues(&here)?;
+    let outdated = push.outdated(&here, &mut reader)?;
     let (replacing, new): (Vec<_>, Vec<_>) =
         (here.artifacts.iter().filter(|file| push.there.get(&file.name) != Some(&file.len)))
             .partition(|file| outdated.iter().any(|old| stem(old) == stem(&file.name)));
+
+    // The store's plain form of a pack is about to be replaced, so what replaces it must be sound.
+    let mut snapshot = Snapshot::take(reader.ledger())?;
+    let packs = new.iter().chain(&replacing).filter_map(|file| stem(file.name.strip_prefix("packs/")?).parse().ok());
+    packs.into_iter().try_for_each(|pack| snapshot.check_members(pack))?;
 
     push.put_once("FORMAT", format!("{FORMAT_VERSION}\n").as_bytes())?;
     // A marker says that its run's story is not all there yet, which is true of any run while it is being pushed.
@@ -68,9 +73,9 @@ pub fn push(root: &Path, store: &Store) -> Result<Pushed, Error> {
         push.delete(&format!("{}.tar", stem(&file.name)))?;
     }
 
-    push.rows(&mut reader, &here.segments, known)?;
-    here.segments[known..].iter().try_for_each(|file| push.put_file(file))?;
-    replacing.into_iter().try_for_each(|file| push.put_file(file))?;
+    push.rows(&mut reader, &here.segments)?;
+    let unsent = Vec::from_iter(here.segments.iter().filter(|file| !push.there.contains_key(&file.name)));
+    unsent.into_iter().chain(replacing).try_for_each(|file| push.put_file(file))?;
     let ended: Vec<String> =
         push.there.keys().filter(|name| name.starts_with("runs/") && !running.contains(*name)).cloned().collect();
     outdated.iter().chain(&ended).try_for_each(|name| push.delete(name))?;
@@ -78,10 +83,10 @@ pub fn push(root: &Path, store: &Store) -> Result<Pushed, Error> {
 }
 
 impl Push<'_> {
-    /// How many segments the copy has, if they are our first ones.
-    fn continues(&self, here: &Copyable) -> Result<usize, Error> {
-        let (known, url) = (segments(&self.there).count(), &self.pushed.url);
-        if !segments(&self.there).eq(here.segments.iter().take(known).map(|file| &file.name)) {
+    /// Every segment of the copy must be one of ours.
+    fn continues(&self, here: &Copyable) -> Result<(), Error> {
+        let (ours, url) = (BTreeSet::from_iter(here.segments.iter().map(|file| &*file.name)), &self.pushed.url);
+        if !segments(&self.there).all(|name| ours.contains(name)) {
             return refuse(format!(
                 "{url} holds a history that this ledger does not continue, so nothing was pushed. One of the two was cut short, restored or rewritten: compare them with `tapstone pull`"
             ));
@@ -94,42 +99,54 @@ impl Push<'_> {
                 "{url}/{} was changed after it was pushed; delete it there to have it pushed again",
                 file.name
             )),
-            None => Ok(known),
+            None => Ok(()),
         }
     }
 
     /// What the copy has and the ledger no longer does. Only a verified erasure may explain that.
-    fn outdated(&self, here: &Copyable, root: &Path) -> Result<Vec<String>, Error> {
+    fn outdated(&self, here: &Copyable, reader: &mut Reader) -> Result<Vec<String>, Error> {
         let current: BTreeSet<&str> = here.artifacts.iter().map(|file| &*file.name).collect();
         let is_artifact =
             |name: &&String| name.starts_with("objects/") || (name.starts_with("packs/") && name.ends_with(".zst"));
         let outdated: Vec<String> =
             self.there.keys().filter(is_artifact).filter(|name| !current.contains(name.as_str())).cloned().collect();
-        match outdated.first() {
-            Some(name) if verified(root, &Default::default())?.report.erasures.is_empty() => refuse(format!(
-                "{}/{name} is not a file of this ledger, and no erasure explains that, so nothing was pushed",
-                self.pushed.url
-            )),
-            _ => Ok(outdated),
+        let has_erased =
+            !outdated.is_empty() && !verified(reader.ledger().root(), &Default::default())?.report.erasures.is_empty();
+        for name in &outdated {
+            let is_explained = match name.strip_prefix("objects/sha256/").and_then(Id::from_hex) {
+                Some(id) => !reader.holds(Artifact { id, len: 1, retention: Retention::Content })?,
+                None => here.artifacts.iter().any(|file| stem(&file.name) == stem(name)),
+            };
+            if !has_erased || !is_explained {
+                return refuse(format!(
+                    "{}/{name} is not a file of this ledger, and no erasure explains that, so nothing was pushed",
+                    self.pushed.url
+                ));
+            }
         }
+        Ok(outdated)
     }
 
     /// Parquet for each segment that has none yet. A row has its URL, so after an erasure all are written again.
-    fn rows(&mut self, reader: &mut Reader, segments: &[StoredFile], known: usize) -> Result<(), Error> {
+    fn rows(&mut self, reader: &mut Reader, segments: &[StoredFile]) -> Result<(), Error> {
         let first_seq = |name: &str| stem(name.rsplit('/').next().unwrap_or(name)).parse::<u64>().unwrap_or(0);
         let tables: Vec<String> = self.there.keys().filter(|name| name.starts_with("parquet/")).cloned().collect();
-        let (segments, newest) = (
-            Vec::from_iter(segments.iter().map(|file| first_seq(&file.name))),
-            tables.iter().map(|name| first_seq(name)).max(),
+        let mut done: BTreeSet<u64> = tables.iter().map(|name| first_seq(name)).collect();
+        let unsent = Vec::from_iter(
+            segments.iter().filter(|file| !self.there.contains_key(&file.name)).map(|file| first_seq(&file.name)),
         );
-        let mut from = segments.partition_point(|&seq| Some(seq) <= newest).min(known);
-        for &segment in segments[known..].iter().filter(|_| !tables.is_empty()) {
-            if reader.ended_in(segment)?.1 {
+        for segment in unsent {
+            done.remove(&segment);
+            if !tables.is_empty() && reader.ended_in(segment)?.1 {
                 tables.iter().try_for_each(|name| self.delete(name))?;
-                from = 0;
+                done.clear();
             }
         }
-        for &segment in segments[from..].iter().filter(|_| cfg!(feature = "parquet")) {
+        for segment in segments
+            .iter()
+            .map(|file| first_seq(&file.name))
+            .filter(|seq| cfg!(feature = "parquet") && !done.contains(seq))
+        {
             let mut days = BTreeMap::<String, Vec<_>>::new();
             reader
                 .ended_in(segment)?

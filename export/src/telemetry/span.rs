@@ -92,11 +92,14 @@ pub(super) fn encode(
 ) -> Result<(), Error> {
     let parent = detail.message(Side::Request).and_then(|request| parent(&reader.content(request.head).ok()?));
     let origin = exchange.origin.as_deref().and_then(|origin| origin.parse::<hyper::Uri>().ok()).unwrap_or_default();
-    let error =
-        exchange.failure.clone().or(exchange.status.filter(|status| *status >= 400).map(|status| status.to_string()));
+    let error = exchange
+        .failure
+        .clone()
+        .filter(|failure| failure != "error-status")
+        .or(exchange.status.filter(|status| *status >= 400).map(|status| status.to_string()));
     let mut all = json!({
         "http.request.method": exchange.method, "http.response.status_code": exchange.status, "error.type": error,
-        "server.address": origin.host(), "server.port": origin.port_u16().unwrap_or(if origin.scheme_str() == Some("https") { 443 } else { 80 }),
+        "server.address": origin.host(), "server.port": origin.port_u16().or(origin.scheme_str().map(|scheme| if scheme == "https" { 443 } else { 80 })),
         "url.full": exchange.url.as_ref().filter(|_| with_content),
         "tapstone.ledger": ledger, "tapstone.exchange": exchange.id, "tapstone.session": exchange.session,
         "tapstone.seq": exchange.seq, "tapstone.record_hash": reader.record_hash(&detail.entry)?,

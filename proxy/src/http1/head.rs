@@ -185,7 +185,9 @@ fn declared_framing(fields: &[Header<'_>], minor_version: u8) -> Result<Option<F
     }
     let (mut coded, mut chunked) = (false, false);
     for coding in items(fields, "transfer-encoding") {
-        if chunked {
+        if chunked && coding.is_empty() {
+            continue;
+        } else if chunked {
             return Err(Error::Ambiguous("another transfer coding follows chunked"));
         }
         (coded, chunked) = (true, coding.eq_ignore_ascii_case(b"chunked"));

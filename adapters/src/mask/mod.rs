@@ -2,6 +2,8 @@
 //!
 //! A value becomes `***` whatever its length, and nothing derived from it is kept. Bodies are never masked.
 
+mod command_line;
+
 use std::{borrow::Cow, ops::Range};
 
 use percent_encoding::percent_decode;
@@ -9,12 +11,13 @@ use percent_encoding::percent_decode;
 pub const MASK: &[u8] = b"***";
 
 /// A field or parameter is a credential if its name, without separators, ends in one of these.
-const SECRET_ENDINGS: [&[u8]; 16] = [
+const SECRET_ENDINGS: [&[u8]; 17] = [
     b"authorization",
     b"authentication",
+    b"authenticationinfo",
     b"auth",
     b"cookie",
-    b"cookie2",
+    b"passphrase",
     b"credential",
     b"credentials",
     b"jwt",
@@ -27,12 +30,23 @@ const SECRET_ENDINGS: [&[u8]; 16] = [
     b"signature",
     b"token",
 ];
-/// Names that end like a credential and are none.
-const HARMLESS: [&[u8]; 4] = [b"secwebsocketkey", b"idempotencykey", b"surrogatekey", b"accesscontrolallowcredentials"];
+/// Endings that look like a credential's and are none.
+const HARMLESS: [&[u8]; 8] = [
+    b"secwebsocketkey",
+    b"idempotencykey",
+    b"surrogatekey",
+    b"accesscontrolallowcredentials",
+    b"pagetoken",
+    b"nexttoken",
+    b"continuationtoken",
+    b"paginationtoken",
+];
 /// Credentials in URLs, by their whole name.
 const SECRET_PARAMETERS: [&[u8]; 6] = [b"sig", b"pass", b"pwd", b"code", b"session", b"hmac"];
 /// How many layers of percent-encoding are looked through for a URL inside a URL.
 const MAX_NESTING: u8 = 3;
+/// How far a malformed login, and a name before a colon, are looked for.
+const LONGEST_LOGIN: usize = 256;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Headers {
@@ -58,6 +72,20 @@ fn squeeze(name: &[u8]) -> Vec<u8> {
     squeezed
 }
 
+/// Of a `Bearer ` or `Basic ` at the start of `value`.
+fn scheme_length(value: &[u8]) -> usize {
+    let is_scheme = |scheme: &&[u8]| value.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme));
+    [&b"bearer "[..], b"basic "].into_iter().find(is_scheme).map_or(0, <[u8]>::len)
+}
+
+/// The length of a `user:password` before an `@`, even if the password has a slash. `host:8080/@name` is none.
+fn login_length(text: &[u8]) -> Option<usize> {
+    let text = &text[..text.iter().take(LONGEST_LOGIN).take_while(|byte| !b"\0 \t\r\n\"'".contains(byte)).count()];
+    let (colon, at) = (text.iter().position(|byte| b":/@[?".contains(byte))?, memchr::memrchr(b'@', text)?);
+    let is_port = matches!(text[colon + 1..].iter().find(|byte| !byte.is_ascii_digit()), Some(b'/' | b'?' | b'#'));
+    (text[colon] == b':' && !is_port && !text[at..].starts_with(b"@sha256:")).then_some(at)
+}
+
 impl Masker {
     pub fn new(headers: Headers, extra_names: &[String]) -> Self {
         Self { headers, extra: extra_names.iter().map(|name| squeeze(name.as_bytes())).collect() }
@@ -68,7 +96,10 @@ impl Masker {
     }
 
     fn is_secret(&self, squeezed: &[u8]) -> bool {
-        let known = SECRET_ENDINGS.iter().any(|ending| squeezed.ends_with(ending)) && !HARMLESS.contains(&squeezed);
+        let unnumbered =
+            &squeezed[..squeezed.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |last| last + 1)];
+        let ends_in = |endings: &[&[u8]]| endings.iter().any(|ending| unnumbered.ends_with(ending));
+        let known = ends_in(&SECRET_ENDINGS) && !ends_in(&HARMLESS);
         known || self.extra.iter().any(|name| name == squeezed)
     }
 
@@ -113,10 +144,7 @@ impl Masker {
 
     fn value(&self, name: &[u8], value: &[u8], out: &mut Vec<u8>) {
         if self.is_secret(name) {
-            let is_scheme =
-                |scheme: &&[u8]| value.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme));
-            let kept = [&b"bearer "[..], b"basic "].into_iter().find(is_scheme).map_or(0, <[u8]>::len);
-            out.extend([&value[..kept], MASK].concat());
+            out.extend([&value[..scheme_length(value)], MASK].concat());
         } else if name == b"secwebsocketprotocol" {
             // Browsers cannot set headers on a WebSocket, so APIs take the key as a subprotocol.
             let hints = |item: &[u8]| {
@@ -135,43 +163,16 @@ impl Masker {
         if self.headers == Headers::Exact { text.into() } else { self.nested_urls(text, MAX_NESTING) }
     }
 
-    /// Masks a command line whose arguments each end in NUL. One argument may be a whole shell command.
-    pub fn command_line(&self, line: &[u8]) -> Vec<u8> {
-        if self.headers == Headers::Exact {
-            return line.into();
-        }
-        let line = line.split(|&byte| byte == 0).map(|argument| self.urls(argument)).collect::<Vec<_>>().join(&0);
-        let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
-        let (mut masked, mut rest) = (Vec::new(), &line[..]);
-        while !rest.is_empty() {
-            let (word, after) = rest.split_at(rest.iter().take_while(|byte| is_word(byte)).count().max(1));
-            let secret = self.secret_after(word, after).unwrap_or_default();
-            masked.extend([word, &after[..secret.start], if secret.is_empty() { b"" } else { MASK }].concat());
-            rest = &after[secret.end..];
-        }
-        masked
-    }
-
-    /// Where in `after` the credential is that `word` announces: as `NAME=V`, `Name: V`, `"name": "V"` or `--name V`.
-    fn secret_after(&self, word: &[u8], after: &[u8]) -> Option<Range<usize>> {
-        let is_login_flag = [&b"-u"[..], b"-U", b"--user", b"--proxy-user"].contains(&word);
-        if !is_login_flag && !self.is_secret(&squeeze(word)) && word != b"--oauth2-bearer" && word != b"--pass" {
-            return None;
-        }
-        let (start, mut stops): (usize, &[u8]) = match after {
-            [b'=', ..] => (1, b"\0 \t\n&;\"'"),
-            [b':', ..] => (1, b"\0\r\n\"'"),
-            [b'"' | b'\'', b':', ..] => (2, b"\0\r\n,}"),
-            [0, next, ..] if word.starts_with(b"-") && *next != b'-' => (1, b"\0"),
-            [b' ', next, ..] if word.starts_with(b"-") && *next != b'-' => (1, b"\0 \t\n;"),
-            _ => return None,
-        };
-        let mut start = start + after[start..].iter().take_while(|&&byte| byte == b' ').count();
-        if let Some(&quote @ (b'"' | b'\'')) = after.get(start) {
-            (start, stops) = (start + 1, if quote == b'"' { b"\0\"" } else { b"\0'" });
-        }
-        let value = start..start + after[start..].iter().take_while(|byte| !stops.contains(byte)).count();
-        (!is_login_flag || after[value.clone()].contains(&b':')).then_some(value)
+    /// The string after the `":` at `at`, if that ends a credential's name. The quotes may be escaped.
+    fn json_secret(&self, text: &[u8], at: usize) -> Option<Range<usize>> {
+        let name = text[at.saturating_sub(LONGEST_LOGIN)..at].rsplit(|&byte| byte == b'"').next()?;
+        let quote: &[u8] = if name.ends_with(b"\\") { b"\\\"" } else { b"\"" };
+        let value = text[at + 2..].trim_ascii_start().strip_prefix(quote).filter(|_| self.is_secret(&squeeze(name)))?;
+        let closes = |end: &usize| !value[..*end].ends_with(b"\\");
+        let start = text.len() - value.len();
+        Some(
+            start..start + memchr::memmem::find_iter(value, quote).find(closes).unwrap_or(value.trim_ascii_end().len()),
+        )
     }
 
     fn nested_urls<'a>(&self, text: &'a [u8], nesting: u8) -> Cow<'a, [u8]> {
@@ -183,8 +184,10 @@ impl Masker {
             let secret = match text[at..] {
                 [b'/', b'/', ..] => {
                     let authority = span(at + 2, b"/?# \t\r\n");
-                    authority.iter().rposition(|&byte| byte == b'@').map(|length| at + 2..at + 2 + length)
+                    let length = memchr::memrchr(b'@', authority).or_else(|| login_length(&text[at + 2..]));
+                    length.map(|length| at + 2..at + 2 + length)
                 }
+                [b'"', b':', ..] => self.json_secret(text, at),
                 [b'?' | b'&' | b'#' | b';', ..] => {
                     let name = span(at + 1, b"=?&#; \t\r\n");
                     let start = at + name.len() + 2;
@@ -236,6 +239,9 @@ mod tests {
             ("Set-Cookie : a=S", "Set-Cookie : ***"),
             ("X-Goog-Api-Key:S", "X-Goog-Api-Key:***"),
             ("x_tenant: S", "x_tenant: ***"),
+            ("X-Api-Key-2: S", "X-Api-Key-2: ***"),
+            (r#"X-Config: {"api_key": "S\"S", "n": "1"}"#, r#"X-Config: {"api_key": "***", "n": "1"}"#),
+            ("Referer: http://u:S/S@h/?j=%7B%22token%22:%22S%22%7D", "Referer: http://***@h/?j=***"),
             (
                 "Referer: https://u:p@ss@h/a?b=1&API_KEY=S#access_token=S",
                 "Referer: https://***@h/a?b=1&API_KEY=***#access_token=***",
@@ -263,24 +269,8 @@ mod tests {
     }
 
     #[test]
-    fn command_lines_are_masked_however_the_credential_is_passed() {
-        for line in [
-            "curl|-H|Authorization: S|-u|S|https://S@h/?key=S&a=b|",
-            "env|OPENAI_API_KEY=S|app|--api-key|S|--token=S|--max-tokens|5|",
-            r#"sh|-c|curl -H 'x-api-key: S' --password "S" --secret S -d '{"api_key": "S", "a": 1}' && TOKEN='S' go|"#,
-            "python|-u|app.py|--auth|--verbose|",
-        ] {
-            let with = |secret| line.replace('|', "\0").replace('S', secret);
-            assert_eq!(
-                String::from_utf8(Masker::default().command_line(with("me:pw").as_bytes())).unwrap(),
-                with("***")
-            );
-        }
-    }
-
-    #[test]
     fn look_alikes_are_left_alone() {
-        let head = "GET /a@b?max_tokens=5&key=&x HTTP/1.1\r\nX-RateLimit-Remaining-Tokens: 5\r\nSec-WebSocket-Key: a\r\n\
+        let head = "GET http://h:1/@b?max_tokens=5&pageToken=A&key=&x HTTP/1.1\r\nX-RateLimit-Remaining-Tokens: 5\r\nSec-WebSocket-Key: a\r\n\
                     From: a@b\r\nCookie:\r\nAccept: text/html;q=0.9\r\n\r\n";
         assert_eq!(masked(Headers::Masked, head), head);
     }

@@ -1,0 +1,112 @@
+//! Credentials in a command line. One argument may be a whole shell command.
+
+use std::ops::Range;
+
+use super::{Headers, MASK, Masker, login_length, scheme_length, squeeze};
+
+/// curl's flags, each with a byte that tells its value from another program's.
+const LOGIN_FLAGS: [(&[u8], u8); 5] =
+    [(b"u", b':'), (b"U", b':'), (b"b", b'='), (b"-user", b':'), (b"-proxy-user", b':')];
+const SECRET_FLAGS: [&[u8]; 2] = [b"--oauth2-bearer", b"--pass"];
+
+impl Masker {
+    /// Each argument of `line` ends in NUL.
+    pub fn command_line(&self, line: &[u8]) -> Vec<u8> {
+        if self.headers == Headers::Exact {
+            return line.into();
+        }
+        let line = line.split(|&byte| byte == 0).map(|argument| self.urls(argument)).collect::<Vec<_>>().join(&0);
+        let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
+        let (mut masked, mut rest) = (Vec::new(), &line[..]);
+        while !rest.is_empty() {
+            let (word, after) = rest.split_at(rest.iter().take_while(|byte| is_word(byte)).count().max(1));
+            let before = &line[..line.len() - rest.len()];
+            // After `-c` comes a script, in which spaces and semicolons end a value.
+            let is_whole = before.last().is_none_or(|last| *last == 0) && !before.ends_with(b"-c\0");
+            let named =
+                self.secret_after(word, after, is_whole).map(|value| word.len() + value.start..word.len() + value.end);
+            let starts_word = before.last().is_none_or(|last| b"\0 =\"'".contains(last)) && is_word(&word[0]);
+            let secret =
+                named.or_else(|| starts_word.then(|| bare_login(word, rest))?).unwrap_or(word.len()..word.len());
+            masked.extend([&rest[..secret.start], if secret.is_empty() { b"" } else { MASK }].concat());
+            rest = &rest[secret.end..];
+        }
+        masked
+    }
+
+    /// Where in `after` the credential is that `word` announces: as `NAME=V`, `Name: V`, `'name': 'V'` or `--name V`.
+    fn secret_after(&self, word: &[u8], after: &[u8], is_whole: bool) -> Option<Range<usize>> {
+        // Short flags may be joined, as in `-su`.
+        let names = |flag: &[u8]| {
+            word.strip_prefix(b"-").is_some_and(|name| name == flag || (name.len() <= 4 && name.ends_with(flag)))
+        };
+        let required = LOGIN_FLAGS.iter().find(|(flag, _)| names(flag)).map(|(_, byte)| byte);
+        if required.is_none() && !self.is_secret(&squeeze(word)) && !SECRET_FLAGS.contains(&word) {
+            return None;
+        }
+        let takes = |value: &[u8]| word.starts_with(b"-") && !value.starts_with(b"--");
+        let (start, mut stops): (usize, &[u8]) = match after {
+            [b'=', ..] if is_whole => (1, b"\0"),
+            [b'=', value @ ..] if scheme_length(value) > 0 => (1 + scheme_length(value), b"\0 \t\n&;,\"'"),
+            [b'=', ..] => (1, b"\0 \t\n&;\"'"),
+            [b' ', b'=', b' ', ..] => (2, b"\0 \t\n;"),
+            [b':', ..] => (1, b"\0\r\n\"'"),
+            [b'"' | b'\'', b':', ..] => (2, b"\0\r\n,}"),
+            [0, value @ ..] if takes(value) => (1, b"\0"),
+            [b' ', value @ ..] if takes(value) => (1, b"\0 \t\n;"),
+            _ => return None,
+        };
+        let mut start = start + after[start..].iter().take_while(|&&byte| byte == b' ').count();
+        if let Some(&quote @ (b'"' | b'\'')) = after.get(start).filter(|_| stops != b"\0") {
+            (start, stops) = (start + 1, if quote == b'"' { b"\0\"" } else { b"\0'" });
+        }
+        let value = start..start + after[start..].iter().take_while(|byte| !stops.contains(byte)).count();
+        required.is_none_or(|byte| after[value.clone()].contains(byte)).then_some(value)
+    }
+}
+
+/// `user:password@host` with no scheme, or curl's `-uuser:password`. `rest` starts with `word`.
+fn bare_login(word: &[u8], rest: &[u8]) -> Option<Range<usize>> {
+    match (word, &rest[word.len()..]) {
+        ([b'-', b'u' | b'U', _, ..], [b':', ..]) => {
+            Some(2..rest.iter().take_while(|byte| !b"\0 \t\n".contains(byte)).count())
+        }
+        (_, [b':', ..]) => login_length(rest).map(|length| 0..length),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn masked(line: &str) -> String {
+        String::from_utf8(Masker::default().command_line(line.replace('|', "\0").as_bytes()))
+            .unwrap()
+            .replace('\0', "|")
+    }
+
+    #[test]
+    fn a_credential_is_masked_however_it_is_passed() {
+        for line in [
+            "curl|-H|Authorization: S|-u|S|https://S@h/?key=S&a=b|",
+            "curl|-uS|-su|S|-x|S@proxy:3128|--passphrase|S|",
+            "env|OPENAI_API_KEY=S|app|--api-key|S|--token=S|--max-tokens|5|H=Authorization=Bearer S|",
+            r#"sh|-c|curl -H 'x-api-key: S' --password "S" --secret S -d '{"api_key": "S", "a": 1}' && TOKEN='S' go|"#,
+            r#"sh|-c|TOKEN=S go "{\"api_key\":\"S\"}"; python -c 'api_key = "S"'|"#,
+            "python|-u|app.py|--auth|--verbose|git@host:repo|image:1@sha256:ab|-b|main|",
+        ] {
+            assert_eq!(masked(&line.replace('S', "me:pw")), line.replace('S', "***"));
+        }
+    }
+
+    #[test]
+    fn all_of_an_argument_goes_whatever_it_holds() {
+        for (line, expected) in [
+            ("AUTHORIZATION=Bearer S|--password=a&b c;S|", "AUTHORIZATION=***|--password=***|"),
+            ("-b|sid=S|--api-key|-S|postgres://u:a/S@db/x|", "-b|***|--api-key|***|postgres://***@db/x|"),
+        ] {
+            assert_eq!(masked(line), expected);
+        }
+    }
+}
