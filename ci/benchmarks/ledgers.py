@@ -16,12 +16,12 @@ from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
-from harness import CI, TOOLS, Home
+from harness import CI, TOOLS, Home, installed
 from peers import MIB, WORDS, Figure, alternate, origin, ratio, size_of
 
 
-def chat(home: Home) -> Iterator[Figure]:
-    """An agent that resends its history. Each answer is streamed a word at a time, as Ollama would."""
+def record_chat(home: Home, turns: int) -> tuple[list[dict[str, str]], int]:
+    """An agent that resends its history, and its bytes on the wire. Answers stream a word at a time."""
     rng, wire = random.Random(1), 0
 
     class Model(http.server.BaseHTTPRequestHandler):
@@ -44,7 +44,7 @@ def chat(home: Home) -> Iterator[Figure]:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         serve = home.serve(f":{server.server_port}", "--quiet")
         connection = http.client.HTTPConnection("127.0.0.1", serve.port)
-        for _ in range(200):
+        for _ in range(turns):
             messages.append({"role": "user", "content": " ".join(rng.choices(WORDS, k=260))})
             request = json.dumps({"model": "m", "messages": messages})
             connection.request("POST", "/api/chat", request)
@@ -55,6 +55,11 @@ def chat(home: Home) -> Iterator[Figure]:
         serve.stop()
         server.shutdown()
     home("compact")
+    return messages, wire
+
+
+def chat(home: Home) -> Iterator[Figure]:
+    messages, wire = record_chat(home, 200)
     assert home.json("verify", "--complete")["exchange_count"] == 200
     assert len(home.objects("search", messages[0]["content"][:60])) == 200
     kept, index = size_of(home.ledger, but="cache"), size_of(home.ledger / "cache")
@@ -166,3 +171,19 @@ def add(home: Home) -> Iterator[Figure]:
     yield Figure(
         "add to 10,000 records: provtrail's time / ours", *ratio(alternate(adds, 15), "provtrail", "ours", "ms"), 5
     )
+
+
+def viewer(home: Home) -> Iterator[Figure]:
+    record_chat(home, 280)
+    with origin(home) as upstream:
+        few, many = (fill(home, upstream, count) for count in [100, 100_000])
+    for ledger in (few, many):
+        measure(home, home.binary, "log", "--ledger", ledger)
+    links = [home.spawn(home.binary, "ui", it).wait_for(r"http://\S+/\n")[0] for it in (few, many, home.ledger)]
+    timed = home.run(installed("browser") / "bin/python", CI / "benchmarks/browser.py", *map(str.strip, links))
+    first_page, long_chat = json.loads(timed.stdout)
+    yield Figure("viewer: first page at 100,000 / at 100", *ratio(first_page, "many", "few", "ms"), at_most=1.25)
+    yield from (Figure(f"viewer, 280 turns: ms to {name}", value, "") for name, value in long_chat.items())
+    measure(home, home.binary, "push", "file://store", "--ledger", many)
+    for part in ["events", "packs", "parquet"]:
+        yield Figure(f"pushed bytes an exchange: {part}", size_of(next(home.path.glob(f"store/*/{part}"))) / 1e5, "")

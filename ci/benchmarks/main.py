@@ -9,7 +9,7 @@ import traffic
 from harness import TOOLS, Home
 
 ALL = [traffic.rate, traffic.latency, traffic.streams, traffic.ollama, traffic.large, ledgers.chat]
-ALL += [ledgers.add, ledgers.scale]
+ALL += [ledgers.add, ledgers.viewer, ledgers.scale]
 BY_NAME = {benchmark.__name__: benchmark for benchmark in ALL}
 
 if unknown := set(sys.argv[1:]) - set(BY_NAME):

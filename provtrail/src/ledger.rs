@@ -119,7 +119,10 @@ impl Ledger {
         let checked = self.sound(|seq, record| {
             let in_time = window.since <= record.time && window.until.is_none_or(|until| record.time <= Some(until));
             let in_session = window.session_id.is_none() || window.session_id == record.session;
-            matched = (in_time && in_session).then_some(seq).or(matched);
+            // provtrail names the first match in a period, and otherwise the last.
+            if in_time && in_session && (matched.is_none() || window.since.or(window.until).is_none()) {
+                matched = Some(seq);
+            }
         });
         match (checked, matched) {
             (Err(error), _) => Gate::new(State::Unknown, error, None),

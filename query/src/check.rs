@@ -33,7 +33,7 @@ pub enum Assertion {
 pub struct Gate {
     pub state: State,
     pub reason: String,
-    /// Of the newest match.
+    /// Of one record that matches.
     pub matched_seq: Option<u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub assertions: Vec<Finding>,
