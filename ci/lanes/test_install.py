@@ -4,6 +4,7 @@ The builds are unoptimised and share the checkout's target folder, so that only 
 """
 
 import os
+import shutil
 import subprocess
 import tarfile
 from pathlib import Path
@@ -14,12 +15,20 @@ ROOT = CI.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 
 
-def cargo(folder, *words):
-    subprocess.run(["cargo", *map(str, words)], cwd=folder, env=os.environ | {"CARGO_TARGET_DIR": TARGET}, check=True)
+def cargo(folder, *words, **variables):
+    environment = os.environ | {"CARGO_TARGET_DIR": TARGET} | variables
+    done = subprocess.run(["cargo", *map(str, words)], cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stderr
 
 
 def install(home, *source):
-    cargo(home.path, "install", "--quiet", "--debug", "--features", "full", "--root", "installed", *source)
+    # A wrapper with a new path keeps Cargo from taking the checkout's build of our crates for this one.
+    wrapper = home.path / "env"
+    wrapper.symlink_to(shutil.which("env"))
+    flags = "--debug --features full --root installed".split()
+    said = cargo(home.path, "install", *flags, *source, RUSTC_WORKSPACE_WRAPPER=wrapper)
+    assert said.count("Compiling tapstone") == len(list(ROOT.glob("*/Cargo.toml"))) + 1, said
     return home.path / "installed/bin/tapstone"
 
 
