@@ -3,7 +3,6 @@
 use std::{
     cell::Cell,
     collections::{BTreeMap, HashMap, VecDeque},
-    sync::mpsc::SyncSender,
     time::{Duration, Instant},
 };
 
@@ -21,7 +20,7 @@ use crate::{
     exchange::{Exchange, Interruption},
     piece::{Growth, PIECE_AGE, Piece},
     queue::{Batch, Loss, Message, PROCESS, Serial, Waiter, What},
-    reading::Job,
+    reading::{Job, Jobs},
 };
 
 /// Under fail-open the queue is left to grow for this long, so that the traffic seldom pays for waking this thread.
@@ -36,7 +35,7 @@ const HAND_OVER_AT: usize = 64;
 struct Assembler<'a> {
     shared: &'a Shared,
     room: &'a Room<'a>,
-    jobs: SyncSender<Job>,
+    jobs: Jobs,
     ids: fastrand::Rng,
     exchanges: HashMap<Serial, Box<Exchange<'a>>>,
     /// When each exchange that has no event yet began.
@@ -51,7 +50,7 @@ struct Assembler<'a> {
     ready: Vec<Pending>,
 }
 
-pub(crate) fn work(shared: &Shared, jobs: SyncSender<Job>) {
+pub(crate) fn work(shared: &Shared, jobs: Jobs) {
     let (max_body, limit) = (shared.options.max_body, shared.options.memory / 4);
     let room = Room { ledger: &shared.ledger, max_body, limit, used: Cell::new(0) };
     let mut assembler = Assembler {
@@ -259,7 +258,7 @@ impl Assembler<'_> {
         }
         // The exchange's earlier events must reach the backlog before the reader's do.
         self.shared.backlog.add(self.ready.drain(..));
-        let _ = self.jobs.send(job);
+        self.jobs.add(job);
     }
 
     fn declare_gap(&mut self) {

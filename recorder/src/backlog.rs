@@ -10,7 +10,7 @@ use crate::{Summary, collect::Contents, queue::Waiter};
 
 const ENTRY_WEIGHT: usize = 1 << 10;
 /// A spooled artifact takes no memory, but holds a file descriptor.
-const SPOOL_WEIGHT: usize = 128 << 10;
+const SPOOL_WEIGHT: usize = 32 << 10;
 
 pub(crate) struct Pending {
     pub item: Item,

@@ -96,13 +96,13 @@ impl Recorder {
         let (writer, health) = (Mutex::new(Some(writer)), Mutex::default());
         let shared =
             Arc::new(Shared { options, ledger, clock, queue, backlog, writer, health, notify: Box::new(notify) });
-        let (jobs, waiting_jobs) = mpsc::sync_channel(reading::WAITING_JOBS);
+        let (jobs, read_jobs) = reading::Jobs::new(shared.options.memory / 4);
         let (wake_sealer, finished_files) = mpsc::sync_channel(1);
         Ok(Self {
             run,
             first_seq,
             assembler: spawn("assembler", &shared, move |shared| assemble::work(shared, jobs))?,
-            reader: spawn("reader", &shared, move |shared| reading::work(shared, waiting_jobs))?,
+            reader: spawn("reader", &shared, read_jobs)?,
             committer: spawn("committer", &shared, move |shared| Committer::new(shared, wake_sealer).run())?,
             sealer: spawn("sealer", &shared, move |shared| commit::seal_when_told(shared, finished_files))?,
             shared,

@@ -1,10 +1,12 @@
 //! Reading a finished exchange as a model call. Whatever goes wrong here costs neither traffic nor bytes.
 
 use std::{
+    io::Read,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::mpsc::Receiver,
+    sync::mpsc::{SyncSender, sync_channel},
 };
 
+use rustix::process::{Resource, getrlimit};
 use tapstone_adapters::{
     http::coding::Coding,
     model::{Api, Body, Bytes, Call, Depth, Kept},
@@ -17,8 +19,19 @@ use crate::{
     collect::{Collected, Contents},
 };
 
-/// Each holds at most two bodies' worth of memory or file descriptors.
-pub(crate) const WAITING_JOBS: usize = 8;
+/// A waiting job takes one place, and another for each so many bytes that it holds in memory.
+const PLACE_BYTES: usize = 8 << 10;
+/// A job holds up to three spool files, and must leave most descriptors to the connections.
+const FILES_PER_PLACE: u64 = 16;
+/// Parsing from memory is several times faster than from a file.
+const LARGEST_READ_AT_ONCE: u64 = 1 << 20;
+
+/// The way to the reader's thread. It has room for many streams that end at once, so that they do not stall the queue.
+pub(crate) struct Jobs {
+    jobs: SyncSender<(Job, usize)>,
+    places: SyncSender<()>,
+    place_count: usize,
+}
 
 pub(crate) struct Job {
     pub api: &'static Api,
@@ -29,9 +42,28 @@ pub(crate) struct Job {
     pub last_is_response: bool,
 }
 
-pub(crate) fn work(shared: &Shared, jobs: Receiver<Job>) {
-    for job in jobs {
-        shared.backlog.add(job.run(shared));
+impl Jobs {
+    /// With the work of the reader's thread, which ends when `Self` is dropped.
+    pub fn new(memory: usize) -> (Self, impl FnOnce(&Shared) + Send + 'static) {
+        let files = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
+        let place_count = ((memory / PLACE_BYTES) as u64).min(files / FILES_PER_PLACE).clamp(8, 4096) as usize;
+        let ((jobs, waiting), (places, taken)) = (sync_channel::<(Job, usize)>(place_count), sync_channel(place_count));
+        let work = move |shared: &Shared| {
+            for (job, places) in waiting {
+                shared.backlog.add(job.run(shared));
+                taken.try_iter().take(places).for_each(drop);
+            }
+        };
+        (Self { jobs, places, place_count }, work)
+    }
+
+    /// Waits for room.
+    pub fn add(&self, job: Job) {
+        let bytes: usize = job.bodies.iter().flatten().map(|(body, _)| body.memory()).sum();
+        let places = (1 + bytes / PLACE_BYTES).min(self.place_count);
+        if (0..places).all(|_| self.places.send(()).is_ok()) {
+            let _ = self.jobs.send((job, places));
+        }
     }
 }
 
@@ -47,9 +79,13 @@ impl Job {
     fn read(&self, path: &str, status: Option<u16>) -> Option<Call> {
         #[cfg(test)]
         assert!(!path.contains("/reader-bug/"), "a bug in a reader");
-        let [request, response] = self.bodies.each_ref().map(|body| {
+        let contents = self.bodies.each_ref().map(|body| {
             let (collected, codings) = body.as_ref()?;
-            let bytes = match collected.content.as_ref().ok()? {
+            Some((in_memory_if_small(collected.content.as_ref().ok()?), codings))
+        });
+        let [request, response] = contents.each_ref().map(|body| {
+            let (content, codings) = body.as_ref()?;
+            let bytes = match content {
                 Content::Memory(bytes) => Bytes::Memory(bytes),
                 spooled => Bytes::Stream(spooled.reader()),
             };
@@ -86,6 +122,12 @@ impl Job {
         });
         [self.last].into_iter().chain(event)
     }
+}
+
+fn in_memory_if_small(content: &Content) -> Content {
+    let mut bytes = Vec::new();
+    let is_small = matches!(content, Content::Spooled { len: ..=LARGEST_READ_AT_ONCE, .. });
+    if is_small && content.reader().read_to_end(&mut bytes).is_ok() { bytes.into() } else { content.clone() }
 }
 
 #[cfg(test)]

@@ -120,7 +120,7 @@ impl Sealer<'_> {
         while start < plain.len {
             let end = frame_end(plain, start)?;
             plain.position = start;
-            let whole = write_frame(&mut plain.take(end - start), &mut out, self.go_on);
+            let whole = write_frame(&mut plain.take(end - start), &mut out, N::FOLDER == PackName::FOLDER, self.go_on);
             if !whole.doing("seal", &plain.path)? {
                 return Ok(());
             }
@@ -145,12 +145,17 @@ impl Sealer<'_> {
 }
 
 /// Returns false if told to stop midway.
-fn write_frame(from: &mut io::Take<&mut Source>, out: &mut Output<'_>, go_on: &dyn Fn() -> bool) -> io::Result<bool> {
+fn write_frame(
+    from: &mut io::Take<&mut Source>,
+    out: &mut Output<'_>,
+    repeats_far_apart: bool,
+    go_on: &dyn Fn() -> bool,
+) -> io::Result<bool> {
     let mut encoder = zstd::Encoder::new(out, LEVEL)?;
     encoder.set_pledged_src_size(Some(from.limit()))?;
     encoder.include_checksum(true)?;
     encoder.window_log(23)?;
-    encoder.long_distance_matching(true)?;
+    encoder.long_distance_matching(repeats_far_apart)?;
     let mut buffer = vec![0; 64 << 10];
     while go_on() {
         match from.read(&mut buffer)? {
