@@ -93,8 +93,9 @@ mod tests {
     fn every_command_is_in_one_group_and_has_an_example_that_parses() {
         let (command, mut grouped) = (command(), GROUPS.map(|(_, names)| names).concat());
         for found in command.get_subcommands().filter(|found| !found.is_hide_set()) {
-            grouped.remove(grouped.iter().position(|name| *name == found.get_name()).expect(found.get_name()));
-            assert!(examples(found)[0].contains(&format!("tapstone {}", found.get_name())));
+            let name = found.get_name();
+            grouped.remove(grouped.iter().position(|listed| *listed == name).expect(name));
+            assert!(examples(found)[0].contains(&format!("tapstone {name}")));
             for call in examples(found).iter().flat_map(|line| calls(line)) {
                 command.clone().try_get_matches_from(call).unwrap();
             }
