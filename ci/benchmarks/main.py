@@ -8,8 +8,8 @@ import ledgers
 import traffic
 from harness import TOOLS, Home
 
-ALL = [traffic.rate, traffic.latency, traffic.streams, traffic.ollama, traffic.large, ledgers.chat]
-ALL += [ledgers.add, ledgers.viewer, ledgers.scale]
+ALL = [traffic.fidelity, traffic.rate, traffic.latency, traffic.streams, traffic.ollama, traffic.large]
+ALL += [ledgers.chat, ledgers.add, ledgers.viewer, ledgers.scale]
 BY_NAME = {benchmark.__name__: benchmark for benchmark in ALL}
 
 if unknown := set(sys.argv[1:]) - set(BY_NAME):

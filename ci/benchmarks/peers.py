@@ -92,10 +92,10 @@ def nginx_proxy(home: Home, upstream: int) -> Iterator[int]:
 
 
 @contextmanager
-def mitmdump(home: Home, upstream: int) -> Iterator[int]:
+def mitmdump(home: Home, upstream: int, *settings: str) -> Iterator[int]:
     port = free_port()
     flags = f"-q --mode reverse:http://127.0.0.1:{upstream}@127.0.0.1:{port} -w flows".split()
-    with started(home.spawn(TOOLS / "mitmproxy/bin/mitmdump", *flags), port):
+    with started(home.spawn(TOOLS / "mitmproxy/bin/mitmdump", *flags, *settings), port):
         yield port
 
 

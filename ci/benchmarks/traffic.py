@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -26,6 +27,27 @@ def through_tapstone(home: Home, upstream: int, connections: int, key: str, *fla
     serve.stop()
     require_whole(home, result["count"])
     return float(result[key])
+
+
+def fidelity(home: Home) -> Iterator[Figure]:
+    upstream = free_port()
+
+    def passed(name: str, port: int) -> Figure:
+        flags = f"--mode reverse --proxy 127.0.0.1:{port} --origin-port {upstream} --patience 3 --json".split()
+        report = json.loads(home.run(sys.executable, CI / "wirecheck.py", *flags, code=None).stdout)
+        failed = [case["case"] for case in report["cases"] if not case["passed"]]
+        return Figure(f"wirecheck: {name}", report["passed"], f"of {len(report['cases'])}; failed: {failed}")
+
+    serve = home.serve(f":{upstream}", "--quiet")
+    yield passed("tapstone", serve.port)
+    serve.stop()
+    for name, peer in [
+        ("nginx", nginx_proxy(home, upstream)),
+        ("mitmdump", mitmdump(home, upstream)),
+        ("mitmdump, streaming", mitmdump(home, upstream, "--set", "stream_large_bodies=1", "--set", "keep_host_header")),
+    ]:
+        with peer as port:
+            yield passed(name, port)
 
 
 def rate(home: Home) -> Iterator[Figure]:
