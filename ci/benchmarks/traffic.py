@@ -41,12 +41,9 @@ def fidelity(home: Home) -> Iterator[Figure]:
     serve = home.serve(f":{upstream}", "--quiet")
     yield passed("tapstone", serve.port)
     serve.stop()
-    for name, peer in [
-        ("nginx", nginx_proxy(home, upstream)),
-        ("mitmdump", mitmdump(home, upstream)),
-        ("mitmdump, streaming", mitmdump(home, upstream, "--set", "stream_large_bodies=1", "--set", "keep_host_header")),
-    ]:
-        with peer as port:
+    closest = "--set stream_large_bodies=1 --set keep_host_header"
+    for name, settings in [("mitmdump", ""), ("mitmdump, streaming", closest)]:
+        with mitmdump(home, upstream, *settings.split()) as port:
             yield passed(name, port)
 
 

@@ -24,7 +24,9 @@ use crate::{
 /// many times within each.
 const SEGMENT_FRAME: u64 = 4 << 20;
 const PACK_FRAME: u64 = 16 << 20;
-const LEVEL: i32 = 3;
+/// On lines full of hashes, level 1 is both smaller and twice as fast as level 3.
+const SEGMENT_LEVEL: i32 = 1;
+const PACK_LEVEL: i32 = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sealed {
@@ -148,14 +150,14 @@ impl Sealer<'_> {
 fn write_frame(
     from: &mut io::Take<&mut Source>,
     out: &mut Output<'_>,
-    repeats_far_apart: bool,
+    is_pack: bool,
     go_on: &dyn Fn() -> bool,
 ) -> io::Result<bool> {
-    let mut encoder = zstd::Encoder::new(out, LEVEL)?;
+    let mut encoder = zstd::Encoder::new(out, if is_pack { PACK_LEVEL } else { SEGMENT_LEVEL })?;
     encoder.set_pledged_src_size(Some(from.limit()))?;
     encoder.include_checksum(true)?;
     encoder.window_log(23)?;
-    encoder.long_distance_matching(repeats_far_apart)?;
+    encoder.long_distance_matching(is_pack)?;
     let mut buffer = vec![0; 64 << 10];
     while go_on() {
         match from.read(&mut buffer)? {

@@ -17,7 +17,7 @@ use crate::{
     source::Source,
 };
 
-/// Each open source may hold one decoded frame.
+/// Each open source may hold two decoded frames.
 const OPEN_SOURCES: usize = 4;
 
 /// Where a line starts. Sealing does not change it.

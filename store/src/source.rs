@@ -24,8 +24,15 @@ pub(crate) struct Source {
     frames: Vec<Frame>,
     pub len: u64,
     pub position: u64,
-    window: Vec<u8>,
-    window_start: u64,
+    window: Window,
+    /// Exchanges that overlap in time are read back and forth across the end of a frame.
+    window_before: Window,
+}
+
+#[derive(Default)]
+struct Window {
+    start: u64,
+    bytes: Vec<u8>,
 }
 
 struct Frame {
@@ -55,7 +62,7 @@ impl Source {
             frames = find_frames(&file, len).map_err(|cause| Error::damaged(&path, cause))?;
             len = frames.iter().map(|frame| frame.plain_len).sum();
         }
-        Ok(Self { file, path, frames, len, position: 0, window: Vec::new(), window_start: 0 })
+        Ok(Self { file, path, frames, len, position: 0, window: Window::default(), window_before: Window::default() })
     }
 
     pub fn is_sealed(&self) -> bool {
@@ -78,19 +85,30 @@ impl Source {
     }
 
     fn load(&mut self) -> io::Result<()> {
-        self.window.clear();
+        std::mem::swap(&mut self.window, &mut self.window_before);
+        if self.window.holds(self.position) {
+            return Ok(());
+        }
+        let Window { start, bytes } = &mut self.window;
+        bytes.clear();
         let Some(frame) = self.frames.iter().rfind(|frame| frame.plain_start <= self.position) else {
-            self.window.resize(PLAIN_WINDOW.min((self.len - self.position) as usize), 0);
-            self.window_start = self.position;
-            let count = self.file.read_at(&mut self.window, self.position).inspect_err(|_| self.window.clear())?;
-            self.window.truncate(count);
+            bytes.resize(PLAIN_WINDOW.min((self.len - self.position) as usize), 0);
+            *start = self.position;
+            let count = self.file.read_at(bytes, self.position).inspect_err(|_| bytes.clear())?;
+            bytes.truncate(count);
             return Ok(());
         };
         let mut compressed = vec![0; frame.len as usize];
         self.file.read_exact_at(&mut compressed, frame.start)?;
-        self.window.reserve_exact(frame.plain_len as usize);
-        self.window_start = frame.plain_start;
-        zstd::bulk::Decompressor::new()?.decompress_to_buffer(&compressed, &mut self.window).map(drop)
+        bytes.reserve_exact(frame.plain_len as usize);
+        *start = frame.plain_start;
+        zstd::bulk::Decompressor::new()?.decompress_to_buffer(&compressed, bytes).map(drop)
+    }
+}
+
+impl Window {
+    fn holds(&self, position: u64) -> bool {
+        (self.start..self.start + self.bytes.len() as u64).contains(&position)
     }
 }
 
@@ -103,11 +121,12 @@ impl BufRead for Source {
         if self.position >= self.len {
             return Ok(&[]);
         }
-        if !(self.window_start..self.window_start + self.window.len() as u64).contains(&self.position) {
+        if !self.window.holds(self.position) {
             self.load()?;
         }
-        let end = self.window.len().min((self.len - self.window_start) as usize);
-        Ok(self.window.get((self.position - self.window_start) as usize..end).unwrap_or_default())
+        let Window { start, bytes } = &self.window;
+        let end = bytes.len().min((self.len - start) as usize);
+        Ok(bytes.get((self.position - start) as usize..end).unwrap_or_default())
     }
 
     fn consume(&mut self, count: usize) {
