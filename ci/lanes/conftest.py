@@ -1,7 +1,11 @@
+import signal
 import subprocess
 
 import pytest
 from harness import CI, TOOLS, Home, free_port, installed
+
+# A shell's background job ignores Ctrl-C, and so would the programs under test. A handled signal is not inherited.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

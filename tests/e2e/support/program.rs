@@ -5,10 +5,15 @@ use std::{
     net::SocketAddr,
     path::PathBuf,
     process::{Child, Command, ExitStatus, Output, Stdio},
+    sync::{Arc, Once},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
+use signal_hook::{
+    consts::{SIGINT, SIGQUIT},
+    flag::register_conditional_default,
+};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::{Wire, eventually};
@@ -26,8 +31,19 @@ pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
+/// A shell's background job ignores these, and so would the programs under test. A handled signal is not inherited.
+fn stop_ignoring_interrupts() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        for signal in [SIGINT, SIGQUIT] {
+            register_conditional_default(signal, Arc::new(true.into())).unwrap();
+        }
+    });
+}
+
 impl Home {
     pub fn new() -> Self {
+        stop_ignoring_interrupts();
         Self(tempfile::tempdir().unwrap())
     }
 
