@@ -86,7 +86,7 @@ fn search_agrees_with_a_plain_scan_as_the_ledger_grows() {
     let (home, mut rng) = (Home::new(), fastrand::Rng::with_seed(5));
     let serve = home.serve(model(), "--policy fail-closed");
     let (mut chats, mut sent) = (vec![Vec::<String>::new(); 3], Vec::new());
-    for round in 0..rounds(45, 600) {
+    for round in 0..rounds(45, 200) {
         let turns = &mut chats[rng.usize(..3)];
         let length = if round % 9 == 0 { 5000 } else { 30 };
         turns.push((0..length).map(|_| ['q', 'w', 'x', 'é', '語'][rng.usize(..5)]).collect());

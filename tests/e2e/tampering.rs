@@ -185,6 +185,8 @@ fn both_verifiers_agree_on_many_batches_and_packs_with_much_damage() {
     serve.kill();
     assert!(passes(&home, &[]));
     let files = [files_under(&home.path("ledger/events")), files_under(&home.path("ledger/packs"))];
+    let anchor = home.text("head");
+    assert!(passes(&home, &[&anchor]));
     for round in 0..rounds(8, 100) {
         let [segment, pack] = files.each_ref().map(|files| rng.choice(files).unwrap());
         let [lines, members] = [segment, pack].map(|file| {
@@ -197,6 +199,10 @@ fn both_verifiers_agree_on_many_batches_and_packs_with_much_damage() {
             }
             bytes
         });
-        with_changed(segment, &lines, || with_changed(pack, &members, || assert!(!passes(&home, &[]))));
+        // Cutting the ends off both the chain and the last pack leaves what an earlier kill would have.
+        let cuts_both_ends =
+            round.is_multiple_of(3) && [Some(segment), Some(pack)] == files.each_ref().map(|files| files.last());
+        let anchors = Vec::from_iter(cuts_both_ends.then_some(anchor.as_str()));
+        with_changed(segment, &lines, || with_changed(pack, &members, || assert!(!passes(&home, &anchors))));
     }
 }
