@@ -259,8 +259,9 @@ impl Reader {
         Ok(false)
     }
 
-    fn all_stored(&mut self) -> Result<Vec<(Id, u64)>, Error> {
-        let mut all = self.snapshot.objects()?;
+    fn all_stored(&mut self) -> Result<BTreeMap<Id, u64>, Error> {
+        let mut all = BTreeMap::from_iter(self.snapshot.objects()?);
+        all.extend(self.snapshot.superseded_members()?.into_iter().map(|member| (member.id, member.len)));
         for pack in self.snapshot.packs() {
             all.extend(self.snapshot.members(pack, 0)?.0.into_iter().map(|member| (member.id, member.len)));
         }

@@ -140,22 +140,20 @@ impl Snapshot {
     }
 
     /// The members of `pack` from `offset` on, and the offset to go on from, which is `None` at the pack's end.
-    pub fn members(&mut self, pack: PackName, mut offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
-        let (source, mut members) = (self.pack(pack)?, Vec::new());
-        loop {
-            let block = source.bytes_at(offset, BLOCK)?;
-            match block.first_chunk().and_then(pack::read_header) {
-                Some((id, size)) if offset + pack::footprint(size) <= source.len => {
-                    members.push(Member { id, len: size, offset });
-                    offset += pack::footprint(size);
-                }
-                _ => {
-                    let closed =
-                        source.len.checked_sub(offset) == Some(pack::TRAILER.len() as u64) && block == [0; 512];
-                    return Ok((members, (!closed).then_some(offset)));
-                }
+    pub fn members(&mut self, pack: PackName, offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
+        members_from(self.pack(pack)?, offset)
+    }
+
+    /// The members of sealed packs that a plain one supersedes. An interrupted erasure can leave its bytes there.
+    pub fn superseded_members(&self) -> Result<Vec<Member>, Error> {
+        let mut all = Vec::new();
+        for path in self.packs.values().filter(|forms| forms.plain).flat_map(|forms| &forms.sealed) {
+            match Source::open_path(path.clone()) {
+                Err(error) if error.is_not_found() => {}
+                source => all.extend(members_from(&mut source?, 0)?.0),
             }
         }
+        Ok(all)
     }
 
     /// The bytes of `id`, hashed again. `None` if it is not at that place.
@@ -197,6 +195,23 @@ impl Snapshot {
         io::copy(&mut io::BufReader::with_capacity(256 << 10, file.by_ref()), &mut hasher).doing("read", &path)?;
         file.rewind().doing("read", &path)?;
         if hasher.id() == id { Ok(Some(file)) } else { Err(Error::Altered(id)) }
+    }
+}
+
+fn members_from(source: &mut Source, mut offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
+    let mut members = Vec::new();
+    loop {
+        let block = source.bytes_at(offset, BLOCK)?;
+        match block.first_chunk().and_then(pack::read_header) {
+            Some((id, size)) if offset + pack::footprint(size) <= source.len => {
+                members.push(Member { id, len: size, offset });
+                offset += pack::footprint(size);
+            }
+            _ => {
+                let closed = source.len.checked_sub(offset) == Some(pack::TRAILER.len() as u64) && block == [0; 512];
+                return Ok((members, (!closed).then_some(offset)));
+            }
+        }
     }
 }
 

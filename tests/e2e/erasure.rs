@@ -177,3 +177,26 @@ fn a_kill_during_an_erasure_loses_nothing_else() {
         }
     }
 }
+
+#[test]
+fn an_erasure_cut_off_before_it_removes_the_old_sealed_pack_is_reported_and_finished() {
+    let home = long_chat(3);
+    home.text("compact");
+    let packs = || files_under(&home.path("ledger/packs"));
+    let old: Vec<_> = packs().into_iter().map(|path| (fs::read(&path).unwrap(), path)).collect();
+    let others = bodies_of_others(&home);
+    home.text(&format!("erase --yes --containing {MARKER}"));
+    for new in packs().iter().filter(|new| old.iter().all(|(_, path)| path != *new)) {
+        let plain = new.with_extension("").with_extension("").with_extension("tar");
+        fs::write(plain, zstd::decode_all(fs::File::open(new).unwrap()).unwrap()).unwrap();
+        fs::remove_file(new).unwrap();
+    }
+    old.iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());
+    assert!(occurrences(&home.ledger(), MARKER) > 0);
+
+    assert!(home.text("verify").contains("erase --finish"));
+    home.text("erase --finish");
+    assert_eq!(occurrences(&home.ledger(), MARKER), 0);
+    assert_eq!(home.json("verify")["unsettled"][0], Value::Null);
+    assert_eq!(bodies_of_others(&home), others);
+}

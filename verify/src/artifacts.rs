@@ -20,6 +20,8 @@ const BLOCK: usize = 512;
 pub(crate) struct Stored {
     lengths: HashMap<Id, u64>,
     altered: HashSet<Id>,
+    /// In a sealed pack that no longer counts, as an interrupted erasure can leave one.
+    superseded: HashSet<Id>,
     /// The first reference to each absent artifact that no erasure has excused yet.
     absent: HashMap<Id, Reference>,
     /// Erased by the record with this `seq`, not referred to since, and still here.
@@ -40,6 +42,7 @@ struct Examined {
     sound: Vec<(Id, u64)>,
     /// Each with its offset.
     altered: Vec<(Id, u64)>,
+    superseded: Vec<Id>,
     findings: Findings,
 }
 
@@ -59,6 +62,10 @@ impl Examined {
     }
 
     fn pack(&mut self, files: &Files, (run, number): (Tag, u64), series: &Series) {
+        if let Some(old) = series.superseded() {
+            let members = Self::of(files, &Source::Pack((run, number), &old)).sound;
+            self.superseded = members.into_iter().map(|(id, _)| id).collect();
+        }
         let Some(mut pack) = files.open(series, Artifacts, &mut self.findings) else { return };
         let mut offset = 0;
         let outcome = self.read_pack(&mut pack.bytes, &mut offset);
@@ -146,6 +153,7 @@ impl Stored {
             for file in examined {
                 stored.lengths.extend(file.sound);
                 stored.altered.extend(file.altered.iter().map(|(id, _)| id));
+                stored.superseded.extend(file.superseded);
                 findings.append(file.findings);
                 finished_file();
             }
@@ -160,7 +168,8 @@ impl Stored {
             findings.erasures.push(Erasure { seq, time: record.time, artifacts: record.event.inputs.len() as u64 });
             for id in &record.event.inputs {
                 self.absent.remove(id);
-                self.lingering.extend(self.lengths.contains_key(id).then_some((*id, seq)));
+                let is_still_here = self.lengths.contains_key(id) || self.superseded.contains(id);
+                self.lingering.extend(is_still_here.then_some((*id, seq)));
             }
         }
         for (role, artifact) in record.roles().filter(|(_, artifact)| artifact.retention == Retention::Content) {

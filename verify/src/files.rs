@@ -37,6 +37,13 @@ pub(crate) struct Series {
     sealed: Vec<(String, Id)>,
 }
 
+impl Series {
+    /// Its sealed form alone, if there is one that does not count because a plain one does.
+    pub fn superseded(&self) -> Option<Self> {
+        (self.plain_len.is_some() && !self.sealed.is_empty()).then(|| Self { plain_len: None, ..self.clone() })
+    }
+}
+
 pub(crate) struct Files {
     root: PathBuf,
     /// By the `seq` in their names.

@@ -18,6 +18,14 @@ const NOTE: Operation<Observed> = Operation::new("note");
 /// The newest anchor that a commit has returned.
 type Promised = Rc<Cell<Option<Anchor>>>;
 
+/// The length of the pack member that tests erase.
+const ERASED_MEMBER: u64 = 700;
+
+/// The byte that fills the test artifact of this length.
+fn filler(len: u64) -> u8 {
+    b'a' + (len % 23) as u8
+}
+
 fn seeds() -> u64 {
     if std::env::var_os("TAPSTONE_LONG_TESTS").is_some() { 20 } else { 1 }
 }
@@ -42,7 +50,7 @@ fn whole_run(root: &Path, promised: &Promised) {
     let mut encoder = writer.encoder();
     let ledger = Ledger::open(root).unwrap();
     for (n, len) in [700, 5000, MAX_MEMBER + 1, 6000, MAX_MEMBER + 2, 700].into_iter().enumerate() {
-        let bytes = vec![b'a' + (len % 23) as u8; len as usize];
+        let bytes = vec![filler(len); len as usize];
         let (artifact, mut content) = (Artifact::of(&bytes), Content::from(bytes.clone()));
         if n >= 3 {
             let mut file = retried(|| ledger.spool());
@@ -83,6 +91,16 @@ fn recover(root: &Path, when: &str) {
         .unwrap_or_else(|error| panic!("{when}: {error}"));
 }
 
+/// Looks in every file, whether or not it counts.
+fn holds_erased_bytes(path: &Path) -> bool {
+    if path.is_dir() {
+        return fs::read_dir(path).unwrap().any(|entry| holds_erased_bytes(&entry.unwrap().path()));
+    }
+    let bytes = fs::read(path).unwrap();
+    let bytes = zstd::decode_all(&bytes[..]).unwrap_or(bytes);
+    bytes.chunks(350).any(|chunk| chunk == [filler(ERASED_MEMBER); 350])
+}
+
 /// Cuts the power before each step of `work`. With `again`, some of the recoveries are cut in the same way.
 fn cut_everywhere(root: &Path, promised: Promised, seed: u64, again: bool, work: &dyn Fn()) -> usize {
     let (mut platter, mut rng, cuts) = (Platter::new(root), fastrand::Rng::with_seed(seed), Rc::new(Cell::new(0)));
@@ -103,6 +121,9 @@ fn cut_everywhere(root: &Path, promised: Promised, seed: u64, again: bool, work:
             }
             let report = sound(image, promised.get(), &format!("{when}, recovered"));
             assert!(report.ok && report.unsettled.iter().all(|note| note.contains("erasure")), "{when}");
+            if !report.erasures.is_empty() && report.unsettled.is_empty() {
+                assert!(!holds_erased_bytes(image), "{when}");
+            }
             counted.set(counted.get() + 1);
         }
         if action == "sync" {
@@ -171,12 +192,15 @@ fn a_failure_at_any_step_is_undone_and_the_retry_is_durable() {
 
 #[test]
 fn a_power_cut_at_any_step_of_an_erasure_loses_nothing_else() {
-    let (folder, promised) = (tempfile::tempdir().unwrap(), Promised::default());
-    whole_run(folder.path(), &promised);
-    let ledger = Ledger::open(folder.path()).unwrap();
-    let artifacts = [700, MAX_MEMBER + 1].map(|len| Artifact::of(&vec![b'a' + (len % 23) as u8; len as usize])).into();
-    let erasure = crate::Erasure { planned_at: promised.get(), reason: "erase", artifacts, ..Default::default() };
-    let erase = || promised.set(crate::erase(&ledger, &erasure).unwrap());
-    assert!(cut_everywhere(folder.path(), promised.clone(), 0, true, &erase) > 80);
-    assert!(sound(folder.path(), promised.get(), "erased").unsettled.is_empty());
+    // An object goes last, and until then would hide a member that is left unreported.
+    for lengths in [&[ERASED_MEMBER][..], &[ERASED_MEMBER, MAX_MEMBER + 1]] {
+        let (folder, promised) = (tempfile::tempdir().unwrap(), Promised::default());
+        whole_run(folder.path(), &promised);
+        let ledger = Ledger::open(folder.path()).unwrap();
+        let artifacts = lengths.iter().map(|&len| Artifact::of(&vec![filler(len); len as usize])).collect();
+        let erasure = crate::Erasure { planned_at: promised.get(), reason: "erase", artifacts, ..Default::default() };
+        let erase = || promised.set(crate::erase(&ledger, &erasure).unwrap());
+        assert!(cut_everywhere(folder.path(), promised.clone(), 0, true, &erase) > 80);
+        assert!(sound(folder.path(), promised.get(), "erased").unsettled.is_empty());
+    }
 }
