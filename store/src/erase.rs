@@ -14,7 +14,8 @@ use crate::{
     error::{Doing, Error},
     ledger::{Forms, Lock, Name, SegmentName},
     marker::Marker,
-    pack::{self, BLOCK, TRAILER},
+    pack::{self, TRAILER},
+    snapshot::members_from,
     source::Source,
 };
 
@@ -82,9 +83,9 @@ fn clear_cache(ledger: &Ledger) -> Result<(), Error> {
 /// The new pack is published plain, and so counts at once over a sealed one. It is then sealed as any other.
 fn rewrite(ledger: &Ledger, name: PackName, forms: &Forms, gone: &HashSet<Id>) -> Result<(), Error> {
     let (mut source, mut kept, mut offset) = (Source::open(ledger, name)?, Vec::new(), 0);
-    while let Some((id, size)) = source.bytes_at(offset, BLOCK)?.first_chunk().and_then(pack::read_header) {
-        kept.extend((!gone.contains(&id)).then_some((offset, pack::footprint(size))));
-        offset += pack::footprint(size);
+    for member in members_from(&mut source, 0)?.0 {
+        kept.extend((!gone.contains(&member.id)).then_some((offset, pack::footprint(member.len))));
+        offset += pack::footprint(member.len);
     }
     if source.bytes_at(offset, 2 * TRAILER.len() as u64)? != TRAILER {
         return Err(Error::damaged(&source.path, format!("byte {offset} starts neither an artifact nor the end")));

@@ -24,9 +24,17 @@ use crate::{
 /// many times within each.
 const SEGMENT_FRAME: u64 = 4 << 20;
 const PACK_FRAME: u64 = 16 << 20;
+
+/// How one kind of file is compressed.
+struct Compression {
+    frame_end: fn(&mut Source, u64) -> Result<u64, Error>,
+    level: i32,
+    repeats_far_apart: bool,
+}
+
 /// On lines full of hashes, level 1 is both smaller and twice as fast as level 3.
-const SEGMENT_LEVEL: i32 = 1;
-const PACK_LEVEL: i32 = 3;
+const SEGMENTS: Compression = Compression { frame_end: segment_frame_end, level: 1, repeats_far_apart: false };
+const PACKS: Compression = Compression { frame_end: pack_frame_end, level: 3, repeats_far_apart: true };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sealed {
@@ -46,12 +54,12 @@ pub fn seal(ledger: &Ledger, go_on: &dyn Fn() -> bool) -> Result<Sealed, Error> 
     let mut sealer = Sealer { ledger, go_on, total: Sealed::default(), holds_lock: false };
     // Writers rely on this order: while their segment is plain, so is the one after it.
     for (name, forms) in &segments {
-        sealer.seal(*name, forms, segment_frame_end)?;
+        sealer.seal(*name, forms, &SEGMENTS)?;
     }
     for (name, forms) in &packs {
         let has_successor = packs.contains_key(&PackName { number: name.number.saturating_add(1), ..*name });
         if has_successor || !marked.iter().any(|(run, _)| *run == name.run) {
-            sealer.seal(*name, forms, pack_frame_end)?;
+            sealer.seal(*name, forms, &PACKS)?;
         }
     }
     Ok(sealer.total)
@@ -83,7 +91,7 @@ pub(crate) fn drop_empty_segment(ledger: &Ledger) -> Result<(), Error> {
 /// For a caller that holds both the sealer's lock and the ledger's.
 pub(crate) fn seal_pack(ledger: &Ledger, name: PackName) -> Result<(), Error> {
     let mut sealer = Sealer { ledger, go_on: &|| true, total: Sealed::default(), holds_lock: true };
-    sealer.seal(name, &Forms { plain: true, sealed: Vec::new() }, pack_frame_end)
+    sealer.seal(name, &Forms { plain: true, sealed: Vec::new() }, &PACKS)
 }
 
 struct Sealer<'a> {
@@ -93,17 +101,15 @@ struct Sealer<'a> {
     holds_lock: bool,
 }
 
-type FrameEnd = fn(&mut Source, u64) -> Result<u64, Error>;
-
 impl Sealer<'_> {
-    fn seal<N: Name>(&mut self, name: N, forms: &Forms, frame_end: FrameEnd) -> Result<(), Error> {
+    fn seal<N: Name>(&mut self, name: N, forms: &Forms, compression: &Compression) -> Result<(), Error> {
         if !forms.plain || !(self.go_on)() {
             return Ok(());
         }
         let mut plain = Source::open_path(self.ledger.plain(name))?;
         let staged = self.ledger.staging_file("sealing")?;
         let path = staged.path.clone();
-        let sealed = self.compress(&mut plain, staged, name, forms, frame_end);
+        let sealed = self.compress(&mut plain, staged, name, forms, compression);
         // A partial file must not hold on to space, least of all on a full disk.
         let _ = std::fs::remove_file(path);
         sealed
@@ -115,14 +121,14 @@ impl Sealer<'_> {
         staged: DiskFile,
         name: N,
         forms: &Forms,
-        frame_end: FrameEnd,
+        compression: &Compression,
     ) -> Result<(), Error> {
         let mut out = Output { file: &staged, hasher: Hasher::default() };
         let mut start = 0;
         while start < plain.len {
-            let end = frame_end(plain, start)?;
+            let end = (compression.frame_end)(plain, start)?;
             plain.position = start;
-            let whole = write_frame(&mut plain.take(end - start), &mut out, N::FOLDER == PackName::FOLDER, self.go_on);
+            let whole = write_frame(&mut plain.take(end - start), &mut out, compression, self.go_on);
             if !whole.doing("seal", &plain.path)? {
                 return Ok(());
             }
@@ -150,14 +156,14 @@ impl Sealer<'_> {
 fn write_frame(
     from: &mut io::Take<&mut Source>,
     out: &mut Output<'_>,
-    is_pack: bool,
+    compression: &Compression,
     go_on: &dyn Fn() -> bool,
 ) -> io::Result<bool> {
-    let mut encoder = zstd::Encoder::new(out, if is_pack { PACK_LEVEL } else { SEGMENT_LEVEL })?;
+    let mut encoder = zstd::Encoder::new(out, compression.level)?;
     encoder.set_pledged_src_size(Some(from.limit()))?;
     encoder.include_checksum(true)?;
     encoder.window_log(23)?;
-    encoder.long_distance_matching(is_pack)?;
+    encoder.long_distance_matching(compression.repeats_far_apart)?;
     let mut buffer = vec![0; 64 << 10];
     while go_on() {
         match from.read(&mut buffer)? {

@@ -198,7 +198,7 @@ impl Snapshot {
     }
 }
 
-fn members_from(source: &mut Source, mut offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
+pub(crate) fn members_from(source: &mut Source, mut offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
     let mut members = Vec::new();
     loop {
         let block = source.bytes_at(offset, BLOCK)?;
