@@ -146,17 +146,14 @@ fn pruning_takes_the_oldest_and_spares_what_newer_exchanges_use() {
     );
 }
 
-#[test]
-fn a_kill_during_an_erasure_loses_nothing_else() {
-    let (source, mut rng) = (long_chat(12), fastrand::Rng::with_seed(9));
-    source.text("compact");
-    let (others, mut full_time) = (bodies_of_others(&source), Duration::ZERO);
-    for round in 0..rounds(8, 200) {
+/// Copies of `source` in which `command` was killed at some point of its writing. In the first, it ran to its end.
+fn killed_copies(source: &Home, command: &str) -> impl Iterator<Item = Home> {
+    let (mut rng, mut full_time) = (fastrand::Rng::with_seed(9), Duration::ZERO);
+    (0..rounds(8, 200)).map(move |round| {
         let home = Home::new();
         assert!(home.program("cp").arg("-R").args([source.ledger(), home.ledger()]).status().unwrap().success());
         let segments = || files_under(&home.path("ledger/events")).len();
-        let (before, mut erasing) =
-            (segments(), home.spawn(home.command(&format!("erase --yes --containing {MARKER}"))));
+        let (before, mut erasing) = (segments(), home.spawn(home.command(command)));
         eventually("it starts to write", || (segments() > before).then_some(()));
         let began = Instant::now();
         if round == 0 {
@@ -165,6 +162,16 @@ fn a_kill_during_an_erasure_loses_nothing_else() {
         }
         std::thread::sleep(full_time.mul_f64(rng.f64()));
         erasing.kill();
+        home
+    })
+}
+
+#[test]
+fn a_kill_during_an_erasure_loses_nothing_else() {
+    let source = long_chat(12);
+    source.text("compact");
+    let others = bodies_of_others(&source);
+    for home in killed_copies(&source, &format!("erase --yes --containing {MARKER}")) {
         let report = home.json("verify");
         assert_eq!(bodies_of_others(&home), others);
         if report["erasures"][0].is_object() {
@@ -175,6 +182,25 @@ fn a_kill_during_an_erasure_loses_nothing_else() {
                 (0, Value::Null)
             );
         }
+    }
+}
+
+#[test]
+fn a_kill_during_a_prune_loses_nothing_newer() {
+    let source = long_chat(12);
+    source.text("compact");
+    let newest = |home: &Home| {
+        ["last request", "last response", "last~1 request", "last~1 response"]
+            .map(|message| home.bytes(&format!("cat {message} --wire")))
+    };
+    let kept = newest(&source);
+    for (round, home) in killed_copies(&source, "prune --max-content-size 6KiB").enumerate() {
+        let report = home.json("verify");
+        assert!(round > 0 || report["erasures"][0].is_object());
+        assert_eq!(newest(&home), kept);
+        home.text("erase --finish");
+        assert_eq!(home.json("verify")["unsettled"][0], Value::Null);
+        assert_eq!(newest(&home), kept);
     }
 }
 
