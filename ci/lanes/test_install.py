@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import tarfile
+import tempfile
 from pathlib import Path
 
 from harness import CI, installed
@@ -22,9 +23,14 @@ def cargo(folder, *words, **variables):
     return done.stderr
 
 
+def new_folder(home):
+    """Cargo knows a build by its paths, and pytest gives a test the same path from one run to the next."""
+    return Path(tempfile.mkdtemp(dir=home.path))
+
+
 def install(home, *source):
-    # A wrapper with a new path keeps Cargo from taking the checkout's build of our crates for this one.
-    wrapper = home.path / "env"
+    # A wrapper with a new path keeps Cargo from taking an earlier build of our crates for this one.
+    wrapper = new_folder(home) / "env"
     wrapper.symlink_to(shutil.which("env"))
     flags = "--debug --features full --root installed".split()
     said = cargo(home.path, "install", *flags, *source, RUSTC_WORKSPACE_WRAPPER=wrapper)
@@ -55,10 +61,11 @@ def test_cargo_install_from_git(tapstone, ollama):
 
 def test_the_packaged_crates(tapstone, ollama):
     cargo(ROOT, "package", "--quiet", "--workspace", "--allow-dirty", "--no-verify")
+    crates = new_folder(tapstone)
     for crate in (TARGET / "package").glob("*.crate"):
         with tarfile.open(crate) as archive:
-            archive.extractall(tapstone.path / "crates")
-    folders = {folder.name.rsplit("-", 1)[0]: folder for folder in (tapstone.path / "crates").iterdir()}
+            archive.extractall(crates)
+    folders = {folder.name.rsplit("-", 1)[0]: folder for folder in crates.iterdir()}
     main = folders.pop("tapstone")
     # A registry would supply these.
     patches = [f"--config=patch.crates-io.{name}.path='{folder}'" for name, folder in folders.items()]
