@@ -8,7 +8,8 @@ use std::{fmt, io::Write, str::FromStr};
 use serde::Serialize;
 
 use crate::{
-    Artifact, BadId, Entry, Fact, Hasher, Id, Micros, Retention, Tag, envelope::Kind, facts::write_list, record::Flaw,
+    Artifact, BadId, Entry, Fact, Hasher, Id, Micros, Retention, Tag, canonical::write_text, envelope::Kind,
+    facts::write_list, record::Flaw,
 };
 
 /// A line's position and hash, written `seq:sha256:<hex>`. It commits to that line and all before it.
@@ -69,15 +70,21 @@ impl Unlinked {
 
         put(out, &[r#","event":{"core":"#]);
         let core = out.len();
-        put(out, &[r#"{"actor":""#, entry.actor, r#"","canonicalization":"provenance.canonical-json.v1""#]);
+        put(out, &[r#"{"actor":"#]);
+        write_text(out, entry.actor);
+        put(out, &[r#","canonicalization":"provenance.canonical-json.v1""#]);
         put(out, &[r#","collection_status":""#, entry.status.word(), r#"","evidence_class":""#, entry.class.word()]);
         put(out, &[r#"","inputs":"#]);
         write_list(out, artifacts().take(entry.inputs), |artifact, out| artifact.id.write(out));
-        put(out, &[r#","operation":""#, entry.operation, r#"","outputs":"#]);
+        put(out, &[r#","operation":"#]);
+        write_text(out, entry.operation);
+        put(out, &[r#","outputs":"#]);
         write_list(out, artifacts().skip(entry.inputs), |artifact, out| artifact.id.write(out));
         put(out, &[r#","relationships":"#]);
         write_list(out, context.previous, |target, out| {
-            put(out, &[r#"{"kind":""#, entry.relation, r#"","target":"#]);
+            put(out, &[r#"{"kind":"#]);
+            write_text(out, entry.relation);
+            put(out, &[r#","target":"#]);
             target.write(out);
             out.push(b'}');
         });
@@ -164,6 +171,8 @@ fn write_end(mut hasher: Hasher, seq: u64, previous: Option<Id>, out: &mut Vec<u
 fn encode_facts(entry: &mut Entry, context: Context<'_>) -> Vec<u8> {
     let mut facts = std::mem::take(&mut entry.facts);
     let roles = entry.artifacts.iter().map(|(role, _)| Fact::Word(role)).collect();
+    // The writer's own facts win over any of the same name.
+    facts.retain(|(key, _)| !["time", "mono", "roles"].contains(key));
     facts.extend([("time", entry.at.wall.into()), ("mono", entry.at.mono.into()), ("roles", Fact::List(roles))]);
     facts.extend(context.run.map(|run| ("run", run.into())));
     facts.extend(context.session.map(|session| ("session", session.to_owned().into())));
@@ -175,7 +184,9 @@ fn encode_facts(entry: &mut Entry, context: Context<'_>) -> Vec<u8> {
 
     let mut out = Vec::with_capacity(512);
     for (n, (key, value)) in facts.iter().enumerate() {
-        put(&mut out, &[if n == 0 { "{\"" } else { ",\"" }, key, "\":"]);
+        out.push(if n == 0 { b'{' } else { b',' });
+        write_text(&mut out, key);
+        out.push(b':');
         value.write(&mut out);
     }
     put(&mut out, &["}\n"]);

@@ -82,32 +82,13 @@ impl<T: Into<Fact>> From<Vec<T>> for Fact {
     }
 }
 
-/// The facts of a line that was read. A key that is absent, null or of another type reads as `None`.
+/// The facts of a line that was read, known or not. [`crate::event`] says what the known ones mean.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Facts(pub Map<String, Value>);
 
 impl Facts {
-    pub fn text(&self, key: &str) -> Option<&str> {
-        self.0.get(key)?.as_str()
-    }
-
-    pub fn count(&self, key: &str) -> Option<u64> {
-        self.0.get(key)?.as_u64()
-    }
-
-    pub fn time(&self, key: &str) -> Option<Micros> {
-        self.0.get(key)?.as_i64().map(Micros)
-    }
-
-    pub fn tag(&self, key: &str) -> Option<Tag> {
-        self.text(key)?.parse().ok()
-    }
-
-    pub fn flag(&self, key: &str) -> bool {
-        self.0.get(key) == Some(&Value::Bool(true))
-    }
-
-    pub fn texts(&self, key: &str) -> impl Iterator<Item = &str> {
+    /// The texts in the list under `key`.
+    pub(crate) fn words(&self, key: &str) -> impl Iterator<Item = &str> {
         self.0.get(key).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
     }
 }

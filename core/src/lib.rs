@@ -1,28 +1,32 @@
 //! Evidence as values. No I/O, no HTTP, no vendor.
 //!
-//! Bytes are named by an [`Id`]. Whoever sees something describes it in a [`Draft`], whose evidence class is part of
-//! its type. A draft becomes one line of the hash chain ([`chain`]), and a line is read back as a [`Record`].
+//! Bytes are named by an [`Id`]. Whoever sees something fills in one of the types in [`event`], which gives an
+//! [`Entry`]. That becomes one line of the hash chain ([`chain`]), and a line is read back as a [`Record`].
 
 pub mod canonical;
 pub mod chain;
-mod draft;
+mod entry;
 pub mod envelope;
+pub mod erasure;
+pub mod event;
 mod facts;
 mod id;
-pub mod operations;
 pub mod package;
 pub mod portable;
 pub mod provenance;
 mod record;
+mod released;
 mod serial;
 mod time;
 
 pub use chain::Anchor;
-pub use draft::{Artifact, Claim, Class, Declared, Draft, Entry, Observed, Operation};
+pub use entry::{Artifact, Entry, Relation};
 pub use facts::{Fact, Facts};
 pub use id::{BadId, Hasher, Id, Tag};
 pub use provenance::{EvidenceClass, Retention, Status};
 pub use record::{Flaw, Record};
+#[allow(deprecated)]
+pub use released::{Claim, Class, Declared, Draft, Observed, Operation, operations};
 pub use time::{Micros, Moment};
 
 /// The ledger format that this release writes, and the newest that it reads.

@@ -4,7 +4,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 use crate::{
-    Anchor, Artifact, EvidenceClass, Facts, Hasher, Id, Micros, Operation, Retention, Status, Tag, canonical,
+    Anchor, Artifact, EvidenceClass, Facts, Hasher, Id, Micros, Retention, Status, canonical,
     chain::Link,
     envelope::{Core, Kind},
     provenance::{Event, Relationship},
@@ -124,8 +124,8 @@ impl Record {
         let of_facts = Artifact { id: hasher.id(), len: hasher.count(), retention: Retention::Content };
         let named = !core.outputs.is_empty() && artifacts.pop() == Some(of_facts) && content_hash == of_facts.id;
         require(named, "the facts are not the artifact that the line and its event name")?;
-        require(facts.texts("roles").count() == artifacts.len(), "the roles do not match the artifacts")?;
-        let time = Micros::parse(captured_at).filter(|&time| facts.time("time") == Some(time));
+        require(facts.words("roles").count() == artifacts.len(), "the roles do not match the artifacts")?;
+        let time = Micros::parse(captured_at).filter(|&time| facts.0.get("time") == Some(&time.0.into()));
         let time = time.ok_or(Flaw::Event("captured_at is not the time in the facts"))?;
 
         let EventCore { actor, collection_status, evidence_class, inputs, operation, outputs, relationships, .. } =
@@ -141,28 +141,8 @@ impl Record {
         self.link.anchor
     }
 
-    pub fn is<C>(&self, operation: Operation<C>) -> bool {
-        self.event.operation == operation.name
-    }
-
-    pub fn run(&self) -> Option<Tag> {
-        self.facts.tag("run")
-    }
-
-    pub fn exchange(&self) -> Option<Tag> {
-        self.facts.tag("exchange")
-    }
-
-    /// Whether this is the last event of its exchange.
-    pub fn ends(&self) -> bool {
-        self.facts.flag("ends")
-    }
-
+    /// Each artifact but the facts, with its role as the line spells it.
     pub fn roles(&self) -> impl Iterator<Item = (&str, Artifact)> {
-        self.facts.texts("roles").zip(self.artifacts.iter().copied())
-    }
-
-    pub fn artifact(&self, role: &str) -> Option<Artifact> {
-        self.roles().find_map(|(name, artifact)| (name == role).then_some(artifact))
+        self.facts.words("roles").zip(self.artifacts.iter().copied())
     }
 }

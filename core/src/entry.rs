@@ -1,0 +1,117 @@
+//! An event on its way into the ledger.
+
+use crate::{
+    EvidenceClass, Fact, Id, Moment, Retention, Status, Tag,
+    event::{Failure, Group},
+};
+
+/// Bytes that an event refers to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Artifact {
+    pub id: Id,
+    pub len: u64,
+    pub retention: Retention,
+}
+
+impl Artifact {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self { id: Id::of(bytes), len: bytes.len() as u64, retention: Retention::Content }
+    }
+}
+
+/// An event that is ready to become a line. [`crate::event::Typed::entry`] makes one.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub(crate) class: EvidenceClass,
+    pub(crate) operation: &'static str,
+    pub(crate) actor: &'static str,
+    pub(crate) status: Status,
+    pub(crate) at: Moment,
+    pub(crate) facts: Vec<(&'static str, Fact)>,
+    /// The first `inputs` are the event's inputs, the rest its outputs.
+    pub(crate) artifacts: Vec<(&'static str, Artifact)>,
+    pub(crate) inputs: usize,
+    pub(crate) relation: &'static str,
+    pub(crate) exchange: Option<Tag>,
+    pub(crate) ends: bool,
+}
+
+/// How an event bears on the one before it in its exchange.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Relation {
+    Follows,
+    /// A response, after its request.
+    RespondsTo,
+    /// A model call, after the response that it was read from.
+    DeclaredBy,
+}
+
+impl Entry {
+    pub(crate) fn new(class: EvidenceClass, operation: &'static str, actor: &'static str, at: Moment) -> Self {
+        Self {
+            class,
+            operation,
+            actor,
+            status: Status::Recorded,
+            at,
+            facts: Vec::with_capacity(16),
+            artifacts: Vec::new(),
+            inputs: 0,
+            relation: "follows",
+            exchange: None,
+            ends: false,
+        }
+    }
+
+    pub(crate) fn add_input(&mut self, role: &'static str, artifact: Artifact) {
+        self.artifacts.insert(self.inputs, (role, artifact));
+        self.inputs += 1;
+    }
+
+    /// Makes this an event of `exchange`, and its last if `ends`.
+    #[must_use]
+    pub fn within(self, exchange: Tag, ends: bool) -> Self {
+        Self { exchange: Some(exchange), ends, ..self }
+    }
+
+    /// Names another describer than the usual one, with its version.
+    #[must_use]
+    pub fn by(self, actor: &'static str) -> Self {
+        Self { actor, ..self }
+    }
+
+    #[must_use]
+    pub fn related(self, relation: Relation) -> Self {
+        let relation = match relation {
+            Relation::Follows => "follows",
+            Relation::RespondsTo => "responds_to",
+            Relation::DeclaredBy => "declared_by",
+        };
+        Self { relation, ..self }
+    }
+
+    /// Says that the event was not collected whole, and why.
+    #[must_use]
+    pub fn failed(mut self, status: Status, failure: Failure) -> Self {
+        self.status = status;
+        failure.write(&mut self);
+        self
+    }
+
+    pub fn set_ends(&mut self, ends: bool) {
+        self.ends = ends;
+    }
+
+    pub fn exchange(&self) -> Option<Tag> {
+        self.exchange
+    }
+
+    pub fn ends(&self) -> bool {
+        self.ends
+    }
+
+    pub fn status(&self) -> Status {
+        self.status
+    }
+}

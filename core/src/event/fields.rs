@@ -1,0 +1,251 @@
+//! How the table of events becomes structs, and how each type of field is written and read.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    Artifact, Entry, Fact, Id, Micros, Record, Tag,
+    provenance::{ClockAssurance, Scope},
+};
+
+/// One value in a line.
+pub(crate) trait Scalar: Sized {
+    fn from_json(value: &Value) -> Option<Self>;
+    fn into_fact(self) -> Fact;
+}
+
+/// A field that holds a fact.
+pub(crate) trait Field {
+    fn read(value: Option<&Value>) -> Self;
+    fn into_fact(self) -> Fact;
+    /// An optional fact is left out when this holds.
+    fn is_empty(&self) -> bool;
+}
+
+/// A field that holds the artifacts of one role.
+pub(crate) trait FromArtifacts {
+    fn gather(artifacts: impl Iterator<Item = Artifact>) -> Self;
+}
+
+/// Some facts and roles that are written and read together.
+pub(crate) trait Group {
+    fn write(self, entry: &mut Entry);
+    fn read_fields(record: &Record) -> Self;
+}
+
+macro_rules! scalars {
+    ($($type:ty: $read:expr, $write:expr;)*) => {$(
+        impl Scalar for $type {
+            fn from_json(value: &Value) -> Option<Self> {
+                let read: fn(&Value) -> Option<Self> = $read;
+                read(value)
+            }
+
+            fn into_fact(self) -> Fact {
+                let write: fn(Self) -> Fact = $write;
+                write(self)
+            }
+        }
+    )*};
+}
+
+scalars! {
+    u64: Value::as_u64, Fact::from;
+    u16: |value| value.as_u64()?.try_into().ok(), Fact::from;
+    Micros: |value| value.as_i64().map(Micros), Fact::from;
+    String: |value| value.as_str().map(String::from), Fact::Name;
+    Id: |value| value.as_str()?.parse().ok(), Fact::Id;
+    Tag: |value| value.as_str()?.parse().ok(), Fact::Tag;
+    Scope: |value| Scope::deserialize(value).ok(), |scope| Fact::Word(scope.word());
+    ClockAssurance: |value| ClockAssurance::deserialize(value).ok(), |assurance| Fact::Word(assurance.word());
+}
+
+impl Field for bool {
+    fn read(value: Option<&Value>) -> Self {
+        value == Some(&Value::Bool(true))
+    }
+
+    fn into_fact(self) -> Fact {
+        Fact::Flag(self)
+    }
+
+    fn is_empty(&self) -> bool {
+        !self
+    }
+}
+
+impl<T: Scalar> Field for Option<T> {
+    fn read(value: Option<&Value>) -> Self {
+        T::from_json(value?)
+    }
+
+    fn into_fact(self) -> Fact {
+        self.map_or(Fact::Null, T::into_fact)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.is_none()
+    }
+}
+
+impl<T: Scalar> Field for Vec<T> {
+    fn read(value: Option<&Value>) -> Self {
+        let items = value.and_then(Value::as_array).into_iter().flatten();
+        items.filter_map(T::from_json).collect()
+    }
+
+    fn into_fact(self) -> Fact {
+        Fact::List(self.into_iter().map(T::into_fact).collect())
+    }
+
+    fn is_empty(&self) -> bool {
+        self.as_slice().is_empty()
+    }
+}
+
+impl FromArtifacts for Option<Artifact> {
+    fn gather(mut artifacts: impl Iterator<Item = Artifact>) -> Self {
+        artifacts.next()
+    }
+}
+
+impl FromArtifacts for Vec<Artifact> {
+    fn gather(artifacts: impl Iterator<Item = Artifact>) -> Self {
+        artifacts.collect()
+    }
+}
+
+pub(super) fn with_role<T: FromArtifacts>(record: &Record, wanted: &str) -> T {
+    let matching = record.roles().filter(|(role, _)| *role == wanted);
+    T::gather(matching.map(|(_, artifact)| artifact))
+}
+
+/// A role is named after its field, unless the table gives it another name.
+macro_rules! role_name {
+    ($field:ident) => {
+        stringify!($field)
+    };
+    ($field:ident $name:literal) => {
+        $name
+    };
+}
+
+/// Defines structs, each with its one way to be written and read.
+macro_rules! groups {
+    ($(
+        $(#[$doc:meta])*
+        $name:ident {
+            $(facts { $($(#[$fact_doc:meta])* $fact:ident: $fact_type:ty),* $(,)? })?
+            $(optional { $($(#[$optional_doc:meta])* $optional:ident: $optional_type:ty),* $(,)? })?
+            $(inputs { $($input:ident $(as $input_name:literal)?: $input_type:ty),* $(,)? })?
+            $(outputs { $($(#[$output_doc:meta])* $output:ident: $output_type:ty),* $(,)? })?
+            $(with { $group:ident: $group_type:ty })?
+        }
+    )*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct $name {
+            $($($(#[$fact_doc])* pub $fact: $fact_type,)*)?
+            $($($(#[$optional_doc])* pub $optional: $optional_type,)*)?
+            $($(pub $input: $input_type,)*)?
+            $($($(#[$output_doc])* pub $output: $output_type,)*)?
+            $(pub $group: $group_type,)?
+        }
+
+        #[allow(unused_variables, reason = "an event may have no fields")]
+        impl Group for $name {
+            fn write(self, entry: &mut Entry) {
+                $($(entry.facts.push((stringify!($fact), self.$fact.into_fact()));)*)?
+                $($(if !Field::is_empty(&self.$optional) {
+                    entry.facts.push((stringify!($optional), self.$optional.into_fact()));
+                })*)?
+                $($(self.$input.into_iter().for_each(|artifact| {
+                    entry.add_input(fields::role_name!($input $($input_name)?), artifact);
+                });)*)?
+                $($(entry.artifacts.extend(self.$output.into_iter().map(|it| (stringify!($output), it)));)*)?
+                $(self.$group.write(entry);)?
+            }
+
+            fn read_fields(record: &Record) -> Self {
+                Self {
+                    $($($fact: record.fact(stringify!($fact)),)*)?
+                    $($($optional: record.fact(stringify!($optional)),)*)?
+                    $($($input: fields::with_role(record, fields::role_name!($input $($input_name)?)),)*)?
+                    $($($output: fields::with_role(record, stringify!($output)),)*)?
+                    $($group: <$group_type>::read_fields(record),)?
+                }
+            }
+        }
+
+        #[cfg(test)]
+        impl $name {
+            /// The names of its own facts and roles.
+            #[allow(dead_code, reason = "the format page lists some groups in prose")]
+            const NAMES: (&[&str], &[&str]) = (
+                &[$($(stringify!($fact),)*)? $($(stringify!($optional),)*)?],
+                &[$($(fields::role_name!($input $($input_name)?),)*)? $($(stringify!($output),)*)?],
+            );
+        }
+    )*};
+}
+
+/// Defines a struct for each operation, and the enum of them all.
+macro_rules! events {
+    ($(
+        $(#[$doc:meta])*
+        $name:ident = $operation:literal, $class:ident by $actor:ident $(, $status:ident)? { $($fields:tt)* }
+    )*) => {
+        groups! { $($(#[$doc])* $name { $($fields)* })* }
+
+        $(impl Typed for $name {
+            const OPERATION: &'static str = $operation;
+
+            fn entry(self, at: Moment) -> Entry {
+                let mut entry = Entry::new(EvidenceClass::$class, $operation, $actor, at);
+                $(entry.status = Status::$status;)?
+                self.write(&mut entry);
+                entry
+            }
+
+            fn read(record: &Record) -> Self {
+                Self::read_fields(record)
+            }
+        })*
+
+        /// An event of any kind.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Event {
+            $($name($name),)*
+            /// An operation of a later release, or of another program. The record has all that it says.
+            Unknown,
+        }
+
+        impl Event {
+            /// The event as it is to be written, unless it is unknown.
+            pub fn entry(self, at: Moment) -> Option<Entry> {
+                match self {
+                    $(Self::$name(event) => Some(event.entry(at)),)*
+                    Self::Unknown => None,
+                }
+            }
+        }
+
+        impl Record {
+            /// What this line says.
+            pub fn typed(&self) -> Event {
+                match &*self.event.operation {
+                    $($operation => Event::$name($name::read(self)),)*
+                    _ => Event::Unknown,
+                }
+            }
+        }
+
+        /// Each operation, with the names of its own facts and roles.
+        #[cfg(test)]
+        const TABLE: &[(&str, (&[&str], &[&str]))] = &[$(($operation, $name::NAMES)),*];
+    };
+}
+
+pub(super) use {events, groups, role_name};

@@ -1,0 +1,80 @@
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::chain::{Context, Unlinked};
+
+fn written(entry: Entry) -> Record {
+    let mut line = Vec::new();
+    Unlinked::new(entry, Context::default()).link(None, &mut line);
+    Record::read(&line).unwrap()
+}
+
+fn format_page() -> String {
+    std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/format.md")).unwrap()
+}
+
+fn quoted(cell: &str) -> BTreeSet<&str> {
+    cell.split('`').skip(1).step_by(2).collect()
+}
+
+/// The names in a cell, without the explanations in parentheses.
+fn names(cell: &str) -> BTreeSet<String> {
+    let outside: String = cell.split('(').map(|part| part.rsplit(')').next().unwrap()).collect();
+    quoted(&outside).into_iter().map(String::from).collect()
+}
+
+#[test]
+fn the_types_have_exactly_the_operations_facts_and_roles_of_the_format_page() {
+    let page = format_page();
+    let table = page.split("| Operation | Facts | Roles |").nth(1).unwrap().split("\n\n").next().unwrap();
+    let rows: Vec<Vec<&str>> = table.lines().skip(2).map(|row| row.split('|').skip(1).collect()).collect();
+    assert_eq!(rows.len(), TABLE.len());
+    for (row, (operation, (facts, roles))) in rows.iter().zip(TABLE) {
+        assert_eq!(row[0].split('`').nth(1), Some(*operation));
+        let mut stated = names(row[1]);
+        stated.remove(Category::NotStarted.word());
+        assert_eq!(stated, facts.iter().map(|fact| fact.to_string()).collect(), "{operation}");
+
+        let mut roles = roles.to_vec();
+        if row[1].contains("message facts") {
+            roles.extend(Message::NAMES.1);
+        }
+        assert_eq!(names(row[2]), roles.iter().map(|role| role.to_string()).collect(), "{operation}");
+        assert!(roles.iter().all(|role| !matches!(Role::from_word(role), Role::Other(_))), "{operation}");
+    }
+    let shared = [Message::NAMES.0, Failure::NAMES.0, Failure::NAMES.1].concat();
+    assert!(shared.iter().all(|name| page.contains(&format!("`{name}`"))));
+}
+
+#[test]
+fn every_category_on_the_format_page_is_known() {
+    let page = format_page();
+    let table = page.split("| Of | Categories |").nth(1).unwrap().split("\n\n").next().unwrap();
+    assert!(quoted(table).len() > 20);
+    assert!(quoted(table).iter().all(|word| !matches!(Category::from_word(word), Category::Other(_))));
+}
+
+#[test]
+fn a_later_releases_operation_fact_and_word_are_kept() {
+    let mut entry = Gap { reason: Some(GapReason::from_word("eclipse")), ..Gap::default() }.entry(Moment::default());
+    entry.facts.push(("phase", 3u64.into()));
+    let known = written(entry.clone());
+    assert_eq!(known.get::<Gap>().unwrap().reason.unwrap().word(), "eclipse");
+    assert_eq!(known.facts.0["phase"], 3);
+
+    entry.operation = "gap.later";
+    let unknown = written(entry);
+    assert_eq!(unknown.typed(), Event::Unknown);
+    assert_eq!(unknown.gap(), known.gap());
+    assert_eq!(unknown.facts.0["phase"], 3);
+}
+
+#[test]
+#[allow(deprecated)]
+fn a_callers_words_cannot_break_a_line_or_replace_the_writers_facts() {
+    const ODD: crate::Operation<crate::Observed> = crate::Operation::new("a\"b");
+    let draft = crate::Draft::new(ODD, "c\n", Moment::default()).fact("d\\", true).fact("time", 7u64);
+    let record = written(draft.finish());
+    assert_eq!((&*record.event.operation, &*record.event.actor), ("a\"b", "c\n"));
+    assert_eq!((&record.facts.0["d\\"], record.time), (&true.into(), Micros(0)));
+}

@@ -1,0 +1,158 @@
+//! The fixed words of the format. A word that this release does not know is kept as it is, in `Other`.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use super::fields::Scalar;
+use crate::Fact;
+
+macro_rules! open_words {
+    ($($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),* $(,)? })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($variant,)*
+            Other(String),
+        }
+
+        impl $name {
+            pub fn from_word(word: &str) -> Self {
+                match word {
+                    $($word => Self::$variant,)*
+                    other => Self::Other(other.into()),
+                }
+            }
+
+            pub fn word(&self) -> &str {
+                match self {
+                    $(Self::$variant => $word,)*
+                    Self::Other(word) => word,
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(self.word())
+            }
+        }
+
+        impl Scalar for $name {
+            fn from_json(value: &Value) -> Option<Self> {
+                value.as_str().map(Self::from_word)
+            }
+
+            fn into_fact(self) -> Fact {
+                match self {
+                    $(Self::$variant => Fact::Word($word),)*
+                    Self::Other(word) => Fact::Name(word),
+                }
+            }
+        }
+    )*};
+}
+
+open_words! {
+    /// Whether traffic or the record comes first.
+    Policy { FailOpen = "fail-open", FailClosed = "fail-closed" }
+
+    /// How much of each header a run keeps.
+    Headers { Masked = "masked", Exact = "exact", Names = "names" }
+
+    GapReason { QueueFull = "queue-full", DiskFailing = "disk-failing", RecorderDied = "recorder-died" }
+
+    /// How a request reached the proxy.
+    Via { Reverse = "reverse", Forward = "forward", Tunnel = "tunnel" }
+
+    Protocol { Http1 = "http/1", Http2 = "http/2" }
+
+    /// How a forwarded request differed from the one received.
+    Edit {
+        OriginForm = "origin-form",
+        ProxyHeaders = "proxy-headers",
+        PathPrefix = "path-prefix",
+        Host = "host",
+        ParentProxy = "parent-proxy",
+    }
+
+    /// What a head is, if it is not bytes from the wire.
+    HeadForm { DecodedFields = "decoded-fields" }
+
+    /// Why bytes were hashed and not kept.
+    Omitted {
+        RetentionRule = "retention-rule",
+        TooLarge = "too-large",
+        Tunnel = "tunnel",
+        DiskFailing = "disk-failing",
+    }
+
+    /// What a tunnel or an upgraded connection held.
+    Carried { Opaque = "opaque", Http = "http", Intercepted = "intercepted", Upgraded = "upgraded" }
+
+    CallKind { Chat = "chat", Completion = "completion", Embedding = "embedding", Management = "management" }
+
+    ErasureReason { Erase = "erase", Prune = "prune" }
+
+    /// Who caused a failure.
+    Side { Client = "client", Upstream = "upstream", Recorder = "recorder" }
+
+    /// The kind of a failure.
+    Category {
+        Unreachable = "unreachable",
+        Cut = "cut",
+        Reset = "reset",
+        Aborted = "aborted",
+        Malformed = "malformed",
+        AmbiguousFraming = "ambiguous-framing",
+        BadCertificate = "bad-certificate",
+        CertificateRejected = "certificate-rejected",
+        Handshake = "handshake",
+        HeadTooLarge = "head-too-large",
+        HeadTimeout = "head-timeout",
+        TooManyConnections = "too-many-connections",
+        Loop = "loop",
+        HostRefused = "host-refused",
+        TokenRequired = "token-required",
+        NotRecorded = "not-recorded",
+        QueueFull = "queue-full",
+        DiskFailing = "disk-failing",
+        RecorderStopped = "recorder-stopped",
+        RecorderDied = "recorder-died",
+        ErrorStatus = "error-status",
+        ErrorInAnswer = "error-in-answer",
+        Unreadable = "unreadable",
+        Unfinished = "unfinished",
+        NotKept = "not-kept",
+        ReaderFailed = "reader-failed",
+        NotStarted = "not-started",
+    }
+
+    /// What an artifact is to its event.
+    Role {
+        RetentionRules = "retention_rules",
+        Torn = "torn",
+        Target = "target",
+        Head = "head",
+        Body = "body",
+        Framing = "framing",
+        Detail = "detail",
+        Sent = "sent",
+        Received = "received",
+        Order = "order",
+        RequestBody = "request_body",
+        ResponseBody = "response_body",
+        Argv = "argv",
+        Stdin = "stdin",
+        Stdout = "stdout",
+        Stderr = "stderr",
+        Erased = "erased",
+        Destination = "destination",
+        Content = "content",
+        Name = "name",
+        Fields = "fields",
+        Declaration = "declaration",
+        Receipt = "receipt",
+    }
+}
