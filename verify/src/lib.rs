@@ -9,6 +9,7 @@ mod coverage;
 mod files;
 mod portable;
 mod report;
+mod verified;
 
 use std::path::{Path, PathBuf};
 
@@ -16,6 +17,7 @@ pub use files::Error;
 pub use portable::{Evidence, Kind, Signer, VerifiedPackage, git, sidecar, verify_evidence};
 pub use report::{Dimensions, Erasure, Gap, Report, SignedBy, Verdict, Violation};
 use tapstone_core::Anchor;
+pub use verified::{Unverified, VerifiedLedger};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
