@@ -3,6 +3,8 @@
 //! Each adapter's module says what it observes, what is merely declared to it, and what it cannot see.
 
 pub mod http;
+pub mod json;
 pub mod mask;
 pub mod model;
 pub mod process;
+mod released;

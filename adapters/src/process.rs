@@ -4,18 +4,10 @@
 //! **Takes as declared** the command line: it says what was asked for, not which program answered to that name.
 //! **Cannot see** the process's own children, its files, or what it does with its input. It never reads the environment.
 
-use tapstone_core::{Declared, Observed, Operation};
+#[allow(deprecated)]
+pub use crate::released::process::{ACTOR, EXITED, STARTED, STDIO, STREAMS};
 
-pub const ACTOR: &str = "tapstone:process/v1";
-
-/// Its artifact `argv` holds each argument followed by a NUL byte.
-pub const STARTED: Operation<Declared> = Operation::new("process.started");
-/// Some bytes of the standard streams, in artifacts whose roles are [`STREAMS`].
-pub const STDIO: Operation<Observed> = Operation::new("process.stdio");
-pub const EXITED: Operation<Observed> = Operation::new("process.exited");
-
-pub const STREAMS: [&str; 3] = ["stdin", "stdout", "stderr"];
-
+/// Each argument, followed by a zero byte.
 pub fn encode_argv(arguments: &[Vec<u8>]) -> Vec<u8> {
     arguments.iter().flat_map(|argument| argument.iter().copied().chain([0])).collect()
 }

@@ -7,6 +7,9 @@ use std::io::{self, BufRead, Read, Write};
 
 use serde::Deserialize;
 
+/// A line describes one read, which is far smaller.
+const MAX_LINE_BYTES: u64 = 8 << 20;
+
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(untagged)]
 pub enum Piece {
@@ -51,14 +54,25 @@ impl<'a> Line<'a> {
     }
 }
 
-pub fn arrivals(framing: impl BufRead) -> impl Iterator<Item = io::Result<Arrival>> {
-    framing.split(b'\n').map(|line| {
-        let mut pieces = serde_json::from_slice::<Vec<Piece>>(&line?)?.into_iter();
-        match pieces.next() {
-            Some(Piece::Body(after_micros)) => Ok(Arrival { after_micros, pieces: pieces.collect() }),
-            _ => Err(io::Error::other("a line of the framing does not start with a time")),
+pub fn arrivals(mut framing: impl BufRead) -> impl Iterator<Item = io::Result<Arrival>> {
+    std::iter::from_fn(move || next_arrival(&mut framing).transpose())
+}
+
+fn next_arrival(framing: &mut impl BufRead) -> io::Result<Option<Arrival>> {
+    let mut line = Vec::new();
+    match framing.take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? as u64 {
+        0 => return Ok(None),
+        MAX_LINE_BYTES => {
+            let limit = MAX_LINE_BYTES >> 20;
+            return Err(io::Error::other(format!("a line of the framing is over the limit of {limit} MiB")));
         }
-    })
+        _ => {}
+    }
+    let mut pieces = serde_json::from_slice::<Vec<Piece>>(&line)?.into_iter();
+    match pieces.next() {
+        Some(Piece::Body(after_micros)) => Ok(Some(Arrival { after_micros, pieces: pieces.collect() })),
+        _ => Err(io::Error::other("a line of the framing does not start with a time")),
+    }
 }
 
 impl Arrival {

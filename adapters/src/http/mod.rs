@@ -11,19 +11,13 @@ mod head;
 pub mod websocket;
 
 pub use head::Head;
-use tapstone_core::{Observed, Operation};
 
-pub const ACTOR: &str = "tapstone:http/v1";
+#[allow(deprecated)]
+pub use crate::released::http::{ACTOR, CLOSED, PIECE, REQUEST, RESPONSE};
 
 /// Marks an answer from `tapstone replay`, so that no recorder in front of it takes that for a model's.
+/// Any server can send it, so it is only a claim.
 pub const REPLAY_HEADER: &str = "tapstone-replay";
-
-pub const REQUEST: Operation<Observed> = Operation::new("http.request");
-pub const RESPONSE: Operation<Observed> = Operation::new("http.response");
-/// Part of an upgraded connection.
-pub const PIECE: Operation<Observed> = Operation::new("http.stream.piece");
-/// The end of a tunnel or an upgraded connection.
-pub const CLOSED: Operation<Observed> = Operation::new("http.stream.closed");
 
 /// The start of a body as text, if it is UTF-8. It may stop within a character.
 pub fn as_text(start: &[u8]) -> Option<&str> {

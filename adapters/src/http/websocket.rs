@@ -31,6 +31,14 @@ pub struct Decoder {
     inflater: Decompress,
 }
 
+/// What comes before a frame's payload.
+struct Header {
+    flags: u8,
+    mask: [u8; 4],
+    len: usize,
+    payload_len: u64,
+}
+
 struct Frame<'a> {
     flags: u8,
     mask: [u8; 4],
@@ -72,7 +80,7 @@ impl Decoder {
     pub fn next_message(&mut self) -> Result<Option<Message>, Error> {
         while let Some(Frame { flags, mask, payload, end }) = frame(&self.buffer[self.taken..]).transpose()? {
             self.taken += end;
-            let payload = payload.iter().zip(mask.iter().cycle()).map(|(byte, mask)| byte ^ mask);
+            let payload = unmasked(payload, mask);
             let kind = match (flags & 0x3f, &self.begun) {
                 (0, Some(_)) => "",
                 (1, None) => "text",
@@ -90,17 +98,31 @@ impl Decoder {
                 _ if message.payload.len() > MAX_MESSAGE => return Err(Error::TooLarge),
                 (false, _) => self.begun = Some((message, compressed)),
                 (true, false) => return Ok(Some(message)),
-                (true, true) => return Ok(Some(Message { payload: self.inflate(message.payload)?, ..message })),
+                (true, true) => {
+                    message.payload.extend(BLOCK_END);
+                    return Ok(Some(Message { payload: self.inflate(&message.payload)?, ..message }));
+                }
             }
         }
         Ok(None)
     }
 
-    fn inflate(&mut self, mut packed: Vec<u8>) -> Result<Vec<u8>, Error> {
-        packed.extend(BLOCK_END);
+    /// As much of the message within which the bytes stop as can be read. Nothing can be read afterwards.
+    pub fn take_unfinished(&mut self) -> Result<Vec<u8>, Error> {
+        let rest = self.buffer.split_off(self.taken);
+        let (begun, mut compressed) = self.begun.take().unzip();
+        let mut payload = begun.map(|message| message.payload).unwrap_or_default();
+        if let Some(header) = header(&rest) {
+            compressed.get_or_insert(header.flags & 0x40 != 0);
+            payload.extend(unmasked(&rest[header.len..], header.mask));
+        }
+        if compressed == Some(true) { self.inflate(&payload) } else { Ok(payload) }
+    }
+
+    fn inflate(&mut self, packed: &[u8]) -> Result<Vec<u8>, Error> {
         let (mut plain, start) = (Vec::new(), self.inflater.total_in());
         loop {
-            plain.reserve(packed.len());
+            plain.reserve(packed.len().max(BLOCK_END.len()));
             let rest = &packed[(self.inflater.total_in() - start) as usize..];
             match self.inflater.decompress_vec(rest, &mut plain, FlushDecompress::Sync).map_err(|_| Error::Invalid)? {
                 _ if plain.len() > MAX_MESSAGE => return Err(Error::TooLarge),
@@ -113,18 +135,28 @@ impl Decoder {
     }
 }
 
+fn unmasked(payload: &[u8], mask: [u8; 4]) -> impl Iterator<Item = u8> {
+    payload.iter().zip(mask.into_iter().cycle()).map(|(byte, mask)| byte ^ mask)
+}
+
 /// `None` until all of it is there.
-fn frame(bytes: &[u8]) -> Option<Result<Frame<'_>, Error>> {
+fn header(bytes: &[u8]) -> Option<Header> {
     let (&[flags, second], rest) = bytes.split_first_chunk()?;
-    let (length, rest) = match second & 0x7f {
+    let (payload_len, rest) = match second & 0x7f {
         126 => rest.split_first_chunk().map(|(length, rest)| (u16::from_be_bytes(*length).into(), rest))?,
         127 => rest.split_first_chunk().map(|(length, rest)| (u64::from_be_bytes(*length), rest))?,
         short => (u64::from(short), rest),
     };
-    if length > MAX_MESSAGE as u64 {
+    let (&mask, rest) = if second & 0x80 == 0 { (&[0; 4], rest) } else { rest.split_first_chunk()? };
+    Some(Header { flags, mask, len: bytes.len() - rest.len(), payload_len })
+}
+
+/// `None` until all of it is there.
+fn frame(bytes: &[u8]) -> Option<Result<Frame<'_>, Error>> {
+    let Header { flags, mask, len, payload_len } = header(bytes)?;
+    if payload_len > MAX_MESSAGE as u64 {
         return Some(Err(Error::TooLarge));
     }
-    let (&mask, rest) = if second & 0x80 == 0 { (&[0; 4], rest) } else { rest.split_first_chunk()? };
-    let (payload, after) = rest.split_at_checked(length as usize)?;
-    Some(Ok(Frame { flags, mask, payload, end: bytes.len() - after.len() }))
+    let end = len + payload_len as usize;
+    Some(Ok(Frame { flags, mask, payload: bytes.get(len..end)?, end }))
 }

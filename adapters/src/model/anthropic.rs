@@ -44,7 +44,7 @@ fn from_blocks<'a>(role: &str, blocks: impl IntoIterator<Item = &'a Value>) -> M
 
 fn request(call: &mut Call, _path: &str, mut request: Value) {
     let system = request.take_member("system");
-    call.messages.extend((!system.is_null()).then(|| from_blocks("system", system.items())));
+    call.add_messages((!system.is_null()).then(|| from_blocks("system", system.items())));
     for sent in request.take_member("messages").items() {
         // Tool results travel inside the user's turn.
         let (results, rest): (Vec<&Value>, Vec<&Value>) =
@@ -53,8 +53,8 @@ fn request(call: &mut Call, _path: &str, mut request: Value) {
             answers: block.text("tool_use_id"),
             ..from_blocks("tool", block["content"].items())
         };
-        call.messages.extend(results.iter().map(result));
-        call.messages.extend((results.is_empty() || !rest.is_empty()).then(|| from_blocks(sent.str("role"), rest)));
+        call.add_messages(results.iter().map(result));
+        call.add_messages((results.is_empty() || !rest.is_empty()).then(|| from_blocks(sent.str("role"), rest)));
     }
     call.take_rest(request);
 }

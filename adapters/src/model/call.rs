@@ -6,6 +6,11 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::Api;
+use crate::json::Budget;
+
+/// Each takes far more memory than the few bytes that can stand for it in a request.
+const MAX_MESSAGES: usize = 100_000;
+const MAX_ARGUMENT_STRUCTURE: usize = 32 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -63,6 +68,12 @@ pub struct Call {
     pub fault: Option<Fault>,
     /// The answer came in pieces, as it was generated.
     pub streamed: bool,
+    /// A body was past a limit of reading, which `request_problem` or `fault` names. So this is not the whole call.
+    #[serde(skip)]
+    pub is_over_limit: bool,
+    /// For parsing the tool arguments that come as text. Those that do not fit stay text.
+    #[serde(skip)]
+    pub(super) arguments: Budget,
     /// The start of an answer that is not JSON, such as a gateway's error page.
     #[serde(skip)]
     pub(super) plain_answer: Option<String>,
@@ -194,6 +205,8 @@ impl Call {
             finished: false,
             fault: None,
             streamed: false,
+            is_over_limit: false,
+            arguments: Budget::of(MAX_ARGUMENT_STRUCTURE),
             plain_answer: None,
             ends_at_done: false,
             early_input_tokens: None,
@@ -214,8 +227,29 @@ impl Call {
         self.settings = members;
     }
 
+    pub(super) fn add_messages(&mut self, messages: impl IntoIterator<Item = Message>) {
+        for message in messages {
+            if self.messages.len() == MAX_MESSAGES {
+                self.is_over_limit = true;
+                self.request_problem = Some(format!("it has more than the limit of {MAX_MESSAGES} messages"));
+                return;
+            }
+            self.messages.push(message);
+        }
+    }
+
     pub(super) fn answer(&mut self) -> &mut Message {
-        self.answer.get_or_insert_with(|| Message::new("assistant", ""))
+        self.answer_and_budget().0
+    }
+
+    pub(super) fn answer_and_budget(&mut self) -> (&mut Message, &mut Budget) {
+        (self.answer.get_or_insert_with(|| Message::new("assistant", "")), &mut self.arguments)
+    }
+
+    /// How many parts the answer has besides its text.
+    pub(super) fn part_count(&self) -> usize {
+        let of = |answer: &Message| answer.tool_calls.len() + answer.images.len() + answer.other_parts.len();
+        self.answer.as_ref().map_or(0, of) + self.alternatives.len() + self.arriving.len()
     }
 
     pub(super) fn add_to_tool_call(&mut self, index: u64, id: Option<String>, name: &str, arguments: &str) {
@@ -249,7 +283,7 @@ impl Call {
     pub(super) fn conclude(&mut self, recognised: bool) {
         for (mut call, text) in std::mem::take(&mut self.arriving).into_values() {
             if !text.is_empty() {
-                call.arguments = super::json::parse_or_text(&text);
+                call.arguments = super::json::parse_or_text(&text, &mut self.arguments);
             }
             self.answer().tool_calls.push(call);
         }

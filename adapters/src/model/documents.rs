@@ -14,14 +14,79 @@ use serde::{
 use serde_json::Value;
 
 use super::{
-    Body, Bytes,
-    json::{self, Keys, Pruned, Shortened},
+    Body, Bytes, Depth,
+    json::{self, Shortened},
 };
-use crate::http::coding::{self, MAX_DECODED};
+use crate::{
+    http::coding,
+    json::{Budget, Keys, Pruned, take_value},
+};
 
+/// The most that a call's two bodies together are decoded to, to be read in full. Reading holds several copies.
+pub const MAX_READ_IN_FULL: u64 = 64 << 20;
 /// When reading for facts, this counts an event after its strings are shortened.
 const MAX_EVENT_FOR_FACTS: u64 = 8 << 20;
+const MAX_STRUCTURE_FOR_FACTS: usize = 16 << 20;
 const TEXT_SAMPLE: u64 = 500;
+
+/// What is kept of a call's bodies, and how much more may be.
+pub(super) struct Allowance {
+    pub keys: Keys,
+    bytes_left: u64,
+    /// What the values that the call holds on to have left.
+    budget: Budget,
+    pub is_exceeded: bool,
+}
+
+impl Allowance {
+    pub fn new(depth: Depth, fact_keys: &'static [&'static str]) -> Self {
+        let (keys, budget) = match depth {
+            Depth::Facts => (Some(fact_keys), Budget::of(MAX_STRUCTURE_FOR_FACTS)),
+            Depth::Everything => (None, Budget::default()),
+        };
+        Self { keys, bytes_left: MAX_READ_IN_FULL, budget, is_exceeded: false }
+    }
+
+    /// The whole body as valid text, and whether it could be decoded to its end.
+    fn decode(&mut self, body: Body<'_>) -> io::Result<(Vec<u8>, io::Result<usize>)> {
+        let mut plain = Vec::new();
+        let decoder = coding::decode(body.bytes.into_reader(), body.codings)?;
+        let decoded = decoder.take(self.bytes_left + 1).read_to_end(&mut plain);
+        if plain.len() as u64 <= self.bytes_left {
+            plain = json::repair(plain);
+        }
+        let Some(left) = self.bytes_left.checked_sub(plain.len() as u64) else {
+            self.is_exceeded = true;
+            let limit = MAX_READ_IN_FULL >> 20;
+            return Err(io::Error::other(format!("the call is over the limit of {limit} MiB for reading in full")));
+        };
+        self.bytes_left = left;
+        Ok((plain, decoded))
+    }
+
+    /// Parses one document with `parse`, and charges for it only if `visit` says that it kept a part of it.
+    fn document<E>(
+        &mut self,
+        parse: impl FnOnce(Pruned<'_>) -> Result<Option<Value>, E>,
+        visit: Visit<'_>,
+    ) -> Result<bool, E> {
+        let mut budget = self.budget;
+        let parsed = parse(Pruned { keys: self.keys, any_case: false, budget: &mut budget });
+        self.is_exceeded |= budget.is_exceeded();
+        let Some(value) = parsed? else { return Ok(false) };
+        if visit(Document::Json(&value)) == Holds::APart {
+            self.budget = budget;
+        }
+        Ok(true)
+    }
+}
+
+/// What a visitor holds on to of a document, besides its text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Holds {
+    Nothing,
+    APart,
+}
 
 pub(super) enum Document<'a> {
     Json(&'a Value),
@@ -33,7 +98,7 @@ pub(super) enum Document<'a> {
     Text(&'a str),
 }
 
-type Visit<'a> = &'a mut dyn FnMut(Document<'_>);
+type Visit<'a> = &'a mut dyn FnMut(Document<'_>) -> Holds;
 
 /// Parsing from a slice is several times faster than from a reader, so the two are kept apart.
 trait Input: BufRead {
@@ -47,27 +112,21 @@ impl<R: Read> Input for BufReader<R> {}
 
 impl Input for &[u8] {
     fn next_value<S: for<'de> DeserializeSeed<'de, Value = Value>>(&mut self, seed: S) -> serde_json::Result<Value> {
-        let mut deserializer = serde_json::Deserializer::from_slice(self);
-        let value = seed.deserialize(&mut deserializer)?;
-        *self = &self[deserializer.into_iter::<Value>().byte_offset()..];
-        Ok(value)
+        take_value(self, seed)
     }
 }
 
 /// Runs `$read` with `$input` bound to the decoded body, in the cheapest form that keeps memory bounded.
 macro_rules! with_input {
-    ($body:expr, $keys:expr, |$input:ident| $read:expr) => {
-        match ($body.bytes, $keys) {
+    ($body:expr, $allowance:expr, |$input:ident| $read:expr) => {
+        match ($body.bytes, $allowance.keys) {
             (Bytes::Memory(mut $input), Some(_)) if $body.codings.is_empty() => $read,
             (bytes, Some(_)) => {
                 let mut $input = BufReader::new(Shortened::new(coding::decode(bytes.into_reader(), $body.codings)?));
                 $read
             }
             (bytes, None) => {
-                let mut plain = Vec::new();
-                let decoded =
-                    coding::decode(bytes.into_reader(), $body.codings)?.take(MAX_DECODED).read_to_end(&mut plain);
-                plain = json::repair(&plain);
+                let (plain, decoded) = $allowance.decode(Body { bytes, codings: $body.codings })?;
                 let mut $input = &plain[..];
                 // A body that was cut short is still read as far as it goes.
                 let read = $read;
@@ -87,16 +146,25 @@ impl<'a> Bytes<'a> {
 }
 
 /// A request's document. Servers ignore what follows it, and so does this.
-pub(super) fn first(body: Body<'_>, keys: Keys, any_case: bool) -> io::Result<Option<Value>> {
-    with_input!(body, keys, |input| match first_byte(&mut input)? {
-        Some(_) => input.next_value(Pruned { keys, any_case, values: &mut 0 }).map(Some).map_err(Into::into),
-        None => Ok(None),
-    })
+pub(super) fn first(body: Body<'_>, allowance: &mut Allowance, any_case: bool) -> io::Result<Option<Value>> {
+    with_input!(body, allowance, |input| first_value(&mut input, allowance, any_case))
+}
+
+fn first_value(input: &mut impl Input, allowance: &mut Allowance, any_case: bool) -> io::Result<Option<Value>> {
+    if first_byte(input)?.is_none() {
+        return Ok(None);
+    }
+    let mut budget = allowance.budget;
+    let parsed = input.next_value(Pruned { keys: allowance.keys, any_case, budget: &mut budget });
+    allowance.is_exceeded |= budget.is_exceeded();
+    let request = parsed?;
+    allowance.budget = budget;
+    Ok(Some(request))
 }
 
 /// Visits an answer's documents up to the first that cannot be read.
-pub(super) fn each(body: Body<'_>, keys: Keys, visit: Visit<'_>) -> io::Result<()> {
-    with_input!(body, keys, |input| split(&mut input, keys, visit))
+pub(super) fn each(body: Body<'_>, allowance: &mut Allowance, visit: Visit<'_>) -> io::Result<()> {
+    with_input!(body, allowance, |input| split(&mut input, allowance, visit))
 }
 
 fn first_byte(input: &mut impl BufRead) -> io::Result<Option<u8>> {
@@ -110,22 +178,22 @@ fn first_byte(input: &mut impl BufRead) -> io::Result<Option<u8>> {
     }
 }
 
-fn split(input: &mut impl Input, keys: Keys, visit: Visit<'_>) -> io::Result<()> {
+fn split(input: &mut impl Input, allowance: &mut Allowance, visit: Visit<'_>) -> io::Result<()> {
     let mut any = false;
     loop {
         match first_byte(input)? {
             None if any => return Ok(()),
             None => return Err(io::ErrorKind::UnexpectedEof.into()),
-            Some(b'{') => visit(Document::Json(&input.next_value(Pruned { keys, any_case: false, values: &mut 0 })?)),
-            Some(b'[') => drop(input.next_value(Elements { keys, visit })?),
+            Some(b'{') => drop(allowance.document(|seed| input.next_value(seed).map(Some), visit)?),
+            Some(b'[') => drop(input.next_value(Elements { allowance, visit })?),
             Some(_) if any => return Err(io::Error::other("something that is not JSON follows its JSON")),
-            Some(_) => return events(input, keys, visit),
+            Some(_) => return events(input, allowance, visit),
         }
         any = true;
     }
 }
 
-fn events(input: &mut impl BufRead, keys: Keys, visit: Visit<'_>) -> io::Result<()> {
+fn events(input: &mut impl BufRead, allowance: &mut Allowance, visit: Visit<'_>) -> io::Result<()> {
     let mut start = Vec::new();
     input.take(TEXT_SAMPLE).read_to_end(&mut start)?;
     if ![":", "data", "event", "error:", "id:", "retry:"].iter().any(|field| start.starts_with(field.as_bytes())) {
@@ -133,7 +201,7 @@ fn events(input: &mut impl BufRead, keys: Keys, visit: Visit<'_>) -> io::Result<
         return Err(io::Error::other("it is neither JSON nor server-sent events"));
     }
     visit(Document::EventStream);
-    let limit = if keys.is_some() { MAX_EVENT_FOR_FACTS } else { MAX_DECODED };
+    let limit = if allowance.keys.is_some() { MAX_EVENT_FOR_FACTS } else { u64::MAX };
     let (mut input, mut lines, mut data, mut is_error) = (start.chain(input), Vec::new(), Vec::new(), false);
     loop {
         lines.clear();
@@ -152,12 +220,10 @@ fn events(input: &mut impl BufRead, keys: Keys, visit: Visit<'_>) -> io::Result<
                 data.push(b'\n');
             } else if line.is_empty() {
                 match data.trim_ascii() {
-                    text if std::mem::take(&mut is_error) => visit(Document::Json(&error_event(text))),
+                    text if std::mem::take(&mut is_error) => drop(visit(Document::Json(&error_event(text)))),
                     b"" => {}
-                    b"[DONE]" => visit(Document::Done),
-                    mut json => {
-                        visit(Document::Json(&json.next_value(Pruned { keys, any_case: false, values: &mut 0 })?))
-                    }
+                    b"[DONE]" => drop(visit(Document::Done)),
+                    mut json => drop(allowance.document(|seed| json.next_value(seed).map(Some), visit)?),
                 }
                 data.clear();
             }
@@ -175,9 +241,9 @@ fn error_event(mut text: &[u8]) -> Value {
     } else {
         String::from_utf8_lossy(&text[..text.len().min(TEXT_SAMPLE as usize)]).into_owned()
     };
-    let event = text
-        .next_value(Pruned { keys: Some(&["error", "message"]), any_case: false, values: &mut 0 })
-        .unwrap_or_default();
+    let budget = &mut Budget::of(MAX_STRUCTURE_FOR_FACTS);
+    let seed = Pruned { keys: Some(&["error", "message"]), any_case: false, budget };
+    let event = text.next_value(seed).unwrap_or_default();
     let cause = [&event["error"]["message"], &event["error"], &event["message"]]
         .into_iter()
         .find_map(|cause| cause.as_str().filter(|cause| !cause.is_empty()));
@@ -186,7 +252,7 @@ fn error_event(mut text: &[u8]) -> Value {
 
 /// Visits an array's elements one at a time, so that those before a cut are not lost.
 struct Elements<'a> {
-    keys: Keys,
+    allowance: &'a mut Allowance,
     visit: Visit<'a>,
 }
 
@@ -206,9 +272,7 @@ impl<'de> Visitor<'de> for Elements<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        while let Some(item) = items.next_element_seed(Pruned { keys: self.keys, any_case: false, values: &mut 0 })? {
-            (self.visit)(Document::Json(&item));
-        }
+        while self.allowance.document(|seed| items.next_element_seed(seed), self.visit)? {}
         Ok(Value::Null)
     }
 }

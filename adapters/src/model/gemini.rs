@@ -75,10 +75,10 @@ fn request(call: &mut Call, path: &str, mut request: Value) {
             answers: result.text("name"),
             ..Message::new("tool", plain(&result["response"]))
         };
-        call.messages.extend(results.iter().map(|part| result(function_response(part))));
+        call.add_messages(results.iter().map(|part| result(function_response(part))));
         let mut message = Message::new(role, "");
         rest.iter().for_each(|part| add_part(&mut message, part));
-        call.messages.extend((!rest.is_empty()).then_some(message));
+        call.add_messages((!rest.is_empty()).then_some(message));
     }
     call.take_rest(request);
     let declared = |tool: &Value| either(tool, "functionDeclarations", "function_declarations").as_array().cloned();

@@ -1,23 +1,15 @@
-//! JSON from strangers: parsed within bounds, and looked into without assuming its shape.
+//! Looking into JSON without assuming its shape, and making what servers accept fit to be parsed.
 
-use std::{
-    borrow::Cow,
-    fmt,
-    io::{self, Read},
-};
+use std::io::{self, Read};
 
-use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
+use serde_json::Value;
+
+use crate::json::{Budget, parse_within};
 
 /// serde_json's own limit, which it does not apply to values that it skips.
 const MAX_DEPTH: usize = 128;
-const MAX_VALUES_FOR_FACTS: usize = 100_000;
-const MAX_VALUES: usize = 16_000_000;
 /// Longer than any name that a line will hold.
 const SHORT_STRING: usize = 2048;
-
-/// The only members to keep, or `None` for all.
-pub(super) type Keys = Option<&'static [&'static str]>;
 
 pub(super) trait Json {
     fn text(&self, key: &str) -> Option<String>;
@@ -57,8 +49,9 @@ impl Json for Value {
     }
 }
 
-pub(super) fn parse_or_text(text: &str) -> Value {
-    serde_json::from_str(text).unwrap_or_else(|_| text.into())
+/// What is not JSON, or does not fit in the budget, stays text.
+pub(super) fn parse_or_text(text: &str, budget: &mut Budget) -> Value {
+    parse_within(text.as_bytes(), budget).unwrap_or_else(|_| text.into())
 }
 
 /// A string as itself, and anything else as JSON.
@@ -66,105 +59,10 @@ pub(super) fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), Into::into)
 }
 
-/// Builds a value from only the wanted members.
-pub(super) struct Pruned<'a> {
-    pub keys: Keys,
-    /// Go matches a request's members in any case, and the last one wins. Applies to the top level.
-    pub any_case: bool,
-    pub values: &'a mut usize,
-}
-
-impl Pruned<'_> {
-    fn inner<E: de::Error>(&mut self) -> Result<Pruned<'_>, E> {
-        let limit = if self.keys.is_some() { MAX_VALUES_FOR_FACTS } else { MAX_VALUES };
-        *self.values += 1;
-        if *self.values > limit {
-            return Err(E::custom(format_args!("it has more than the limit of {limit} JSON values")));
-        }
-        Ok(Pruned { keys: self.keys, any_case: false, values: self.values })
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for Pruned<'_> {
-    type Value = Value;
-
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-macro_rules! visit_as_value {
-    ($($method:ident: $kind:ty),*) => {
-        $(fn $method<E>(self, value: $kind) -> Result<Value, E> {
-            Ok(value.into())
-        })*
-    };
-}
-
-impl<'de> Visitor<'de> for Pruned<'_> {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("JSON")
-    }
-
-    visit_as_value!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Value, A::Error> {
-        let mut kept = Vec::new();
-        while let Some(item) = items.next_element_seed(self.inner()?)? {
-            kept.push(item);
-        }
-        Ok(kept.into())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut members: A) -> Result<Value, A::Error> {
-        let mut kept = Map::new();
-        while let Some(key) = members.next_key_seed(Key { keys: self.keys, any_case: self.any_case })? {
-            match key {
-                Some(key) => drop(kept.insert(key, members.next_value_seed(self.inner()?)?)),
-                None => drop(members.next_value::<IgnoredAny>()?),
-            }
-        }
-        Ok(kept.into())
-    }
-}
-
-/// A member's name, if it is wanted.
-struct Key {
-    keys: Keys,
-    any_case: bool,
-}
-
-impl<'de> DeserializeSeed<'de> for Key {
-    type Value = Option<String>;
-
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
-        deserializer.deserialize_str(self)
-    }
-}
-
-impl Visitor<'_> for Key {
-    type Value = Option<String>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a key")
-    }
-
-    fn visit_str<E>(self, key: &str) -> Result<Self::Value, E> {
-        let folds = self.any_case && key.bytes().any(|byte| byte.is_ascii_uppercase());
-        let key = if folds { Cow::Owned(key.to_ascii_lowercase()) } else { Cow::Borrowed(key) };
-        Ok(self.keys.is_none_or(|keys| keys.contains(&&*key)).then(|| key.into_owned()))
-    }
-}
-
 /// Go and JavaScript accept invalid UTF-8 and half a surrogate pair. Like Go, read each as U+FFFD.
-pub(super) fn repair(bytes: &[u8]) -> Vec<u8> {
-    let mut text = String::from_utf8_lossy(bytes).into_owned().into_bytes();
+pub(super) fn repair(bytes: Vec<u8>) -> Vec<u8> {
+    let text = String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+    let mut text = text.into_bytes();
     let unit = |text: &[u8], at: usize| {
         u16::from_str_radix(str::from_utf8(text.get(at..at + 6)?.strip_prefix(b"\\u")?).ok()?, 16).ok()
     };

@@ -11,17 +11,27 @@ mod gemini;
 mod json;
 mod ollama;
 mod openai;
+mod places;
 
 use std::io::{self, Read};
 
 pub use call::{Call, Embeddings, Fault, Image, Kind, Message, ToolCall};
+pub use documents::MAX_READ_IN_FULL;
+pub use places::{Likeness, is_model_origin};
 use serde_json::Value;
-use tapstone_core::{Claim, Declared, Draft, Moment, Operation, Status};
+use tapstone_core::{
+    Artifact, Entry, Moment, Status,
+    event::{CallKind, Category, Failure, ModelCall, Typed},
+};
 
-use self::{documents::Document, json::Json};
+use self::{
+    documents::{Allowance, Document, Holds},
+    json::Json,
+    places::{ends_with, resolved},
+};
 use crate::http::coding::Coding;
-
-pub const MODEL_CALL: Operation<Declared> = Operation::new("model.call");
+#[allow(deprecated)]
+pub use crate::released::MODEL_CALL;
 
 /// The first whose path matches reads the call.
 const VENDORS: &[&[Api]] = &[ollama::APIS, openai::APIS, anthropic::APIS, gemini::APIS];
@@ -70,10 +80,14 @@ pub enum Depth {
 }
 
 impl Api {
-    /// The API that a request to `path`, which has no query, may be a call to.
+    /// The API that a request to `path`, which has no query, may be a call to, however the path is spelt.
     pub fn find(method: &str, path: &str) -> Option<&'static Self> {
+        if method.eq_ignore_ascii_case("POST") { Self::at(&resolved(path)) } else { None }
+    }
+
+    fn at(resolved_path: &str) -> Option<&'static Self> {
         let mut all = VENDORS.iter().copied().flatten();
-        all.find(|api| method == "POST" && path.ends_with(api.path.strip_prefix("/v1").unwrap_or(api.path)))
+        all.find(|api| ends_with(resolved_path, api.path.strip_prefix("/v1").unwrap_or(api.path)))
     }
 
     /// `None` if the path was only a likeness: neither side spoke of a model.
@@ -81,28 +95,28 @@ impl Api {
         if kept.status.is_some_and(|status| (300..400).contains(&status)) {
             return None;
         }
-        let keys = (depth == Depth::Facts).then_some(self.fact_keys);
+        let path = resolved(kept.path);
+        let is_own_path = path.eq_ignore_ascii_case(self.path);
+        let mut allowance = Allowance::new(depth, self.fact_keys);
         let mut call = Call::new(self);
         let mut request = None;
-        let read = kept.request.map(|body| documents::first(body, keys, self.any_case).map(|value| request = value));
+        let read =
+            kept.request.map(|body| documents::first(body, &mut allowance, self.any_case).map(|value| request = value));
         call.request_problem = read.and_then(Result::err).map(|error| error.to_string());
-        (self.read_request)(&mut call, kept.path, request.unwrap_or_default());
+        (self.read_request)(&mut call, &path, request.unwrap_or_default());
 
         let refused = kept.status.is_some_and(|status| status >= 400);
         let answer_kept = kept.response.is_some();
         let (recognised, problem) =
-            kept.response.map_or((false, None), |body| self.read_answers(&mut call, body, keys));
+            kept.response.map_or((false, None), |body| self.read_answers(&mut call, body, &mut allowance));
         call.conclude(recognised);
+        call.is_over_limit |= allowance.is_exceeded;
         // Other programs have a `/messages` and an `/api/create` too.
         let is_foreign = !recognised
             && match self.kind {
-                Kind::Management => kept.path != self.path || !(refused || call.error.is_some()),
+                Kind::Management => !is_own_path || !(refused || call.error.is_some()),
                 _ => {
-                    !kept.path.ends_with(self.path)
-                        && answer_kept
-                        && problem.is_none()
-                        && !refused
-                        && call.error.is_none()
+                    !ends_with(&path, self.path) && answer_kept && problem.is_none() && !refused && call.error.is_none()
                 }
             };
         call.fault = match problem {
@@ -116,7 +130,10 @@ impl Api {
             _ if !call.finished => Some(Fault::Unfinished),
             _ => None,
         };
-        (!is_foreign && (call.model.is_some() || recognised || (refused && kept.path == self.path))).then_some(call)
+        // What was too large to read cannot be said not to speak of a model.
+        let is_unread = call.is_over_limit && depth == Depth::Everything;
+        let speaks_of_model = call.model.is_some() || recognised || (refused && is_own_path) || is_unread;
+        (!is_foreign && speaks_of_model).then_some(call)
     }
 
     /// The reading to record when [`Self::read`] has panicked.
@@ -124,20 +141,25 @@ impl Api {
         Call { fault: Some(Fault::ReaderFailed), ..Call::new(self) }
     }
 
-    fn read_answers(&self, call: &mut Call, body: Body<'_>, keys: json::Keys) -> (bool, Option<io::Error>) {
+    fn read_answers(&self, call: &mut Call, body: Body<'_>, allowance: &mut Allowance) -> (bool, Option<io::Error>) {
+        let wants_only_facts = allowance.keys.is_some();
         let mut recognised = false;
-        let outcome = documents::each(body, keys, &mut |document| match document {
-            Document::Json(value) => {
-                call.error = call.error.take().or_else(|| error_in(value));
-                call.streamed |= recognised;
-                recognised |= (self.read_answer)(call, value);
-                if keys.is_some() {
-                    call.forget_content();
+        let outcome = documents::each(body, allowance, &mut |document| {
+            let parts_before = call.part_count();
+            match document {
+                Document::Json(value) => {
+                    call.error = call.error.take().or_else(|| error_in(value));
+                    call.streamed |= recognised;
+                    recognised |= (self.read_answer)(call, value);
                 }
+                Document::EventStream => call.streamed = true,
+                Document::Done => call.finished |= call.ends_at_done,
+                Document::Text(text) => call.plain_answer = Some(text.into()),
             }
-            Document::EventStream => call.streamed = true,
-            Document::Done => call.finished |= call.ends_at_done,
-            Document::Text(text) => call.plain_answer = Some(text.into()),
+            if wants_only_facts {
+                call.forget_content();
+            }
+            if call.part_count() > parts_before { Holds::APart } else { Holds::Nothing }
         });
         (recognised, outcome.err())
     }
@@ -153,22 +175,21 @@ fn error_in(document: &Value) -> Option<String> {
 }
 
 impl Call {
-    /// The event that says what the parties claimed. Its caller adds the bodies as inputs.
-    pub fn draft(&self, at: Moment) -> Draft<Declared> {
-        let status = match self.fault {
-            None => Status::Recorded,
-            Some(Fault::NotKept) => Status::PartiallyRecorded,
-            Some(_) => Status::CollectionFailed,
-        };
-        Draft::new(MODEL_CALL, self.reader, at)
-            .status(status)
-            .fact("api", self.api)
-            .fact("kind", self.kind.word())
-            .fact_if("streamed", self.streamed.then_some(true))
-            .fact_if("category", self.fault.as_ref().map(Fault::word))
-            .claim("model", Claim::new(self.model.clone()))
-            .claim("input_tokens", Claim::new(self.input_tokens))
-            .claim("output_tokens", Claim::new(self.output_tokens))
-            .claim("finish_reason", Claim::new(self.finish_reason.clone()))
+    /// The event that says what the parties claimed in these two bodies.
+    pub fn entry(&self, at: Moment, request_body: Option<Artifact>, response_body: Option<Artifact>) -> Entry {
+        let mut event = ModelCall::default();
+        event.api = Some(self.api.into());
+        event.kind = Some(CallKind::from_word(self.kind.word()));
+        event.streamed = self.streamed;
+        event.model = self.model.clone();
+        event.input_tokens = self.input_tokens;
+        event.output_tokens = self.output_tokens;
+        event.finish_reason = self.finish_reason.clone();
+        event.request_body = request_body;
+        event.response_body = response_body;
+        let entry = event.entry(at).by(self.reader);
+        let Some(fault) = &self.fault else { return entry };
+        let status = if *fault == Fault::NotKept { Status::PartiallyRecorded } else { Status::CollectionFailed };
+        entry.failed(status, Failure::new(None, Category::from_word(fault.word()), None))
     }
 }

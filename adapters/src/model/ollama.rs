@@ -74,7 +74,7 @@ fn chat_request(call: &mut Call, _path: &str, mut request: Value) {
         let mut message = Message::new(sent.str("role"), "");
         message.answers = sent.text("tool_name").or_else(|| sent.text("tool_call_id"));
         extend(&mut message, &sent);
-        call.messages.push(message);
+        call.add_messages([message]);
     }
     call.take_rest(request);
 }
@@ -82,20 +82,20 @@ fn chat_request(call: &mut Call, _path: &str, mut request: Value) {
 fn generate_request(call: &mut Call, _path: &str, mut request: Value) {
     let (system, prompt, attached) =
         (request.take_member("system"), request.take_member("prompt"), request.take_member("images"));
-    call.messages.extend(system.as_str().filter(|text| !text.is_empty()).map(|text| Message::new("system", text)));
+    call.add_messages(system.as_str().filter(|text| !text.is_empty()).map(|text| Message::new("system", text)));
     let user = Message {
         images: images(attached.items()).collect(),
         ..Message::new("user", prompt.as_str().unwrap_or_default())
     };
     if !user.text.is_empty() || !user.images.is_empty() {
-        call.messages.push(user);
+        call.add_messages([user]);
     }
     call.take_rest(request);
 }
 
 fn embed_request(call: &mut Call, _path: &str, mut request: Value) {
     for key in ["input", "prompt"] {
-        call.messages.extend(request.take_member(key).items().iter().map(|text| Message::new("input", plain(text))));
+        call.add_messages(request.take_member(key).items().iter().map(|text| Message::new("input", plain(text))));
     }
     call.take_rest(request);
 }

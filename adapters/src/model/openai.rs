@@ -8,6 +8,10 @@ use super::{
     Api, Call, Embeddings, Image, Kind, Message, ToolCall, error_in,
     json::{Json, parse_or_text, plain},
 };
+use crate::json::Budget;
+
+/// A fragment that has only an id is looked for among so many of the latest tool calls.
+const CALLS_SEARCHED: usize = 64;
 
 const CHAT: Api = Api {
     name: "openai.chat",
@@ -86,32 +90,32 @@ fn reasoning(from: &Value) -> &str {
     from["reasoning_content"].as_str().unwrap_or(from.str("reasoning"))
 }
 
-fn tool_call(id: Option<String>, function: &Value) -> ToolCall {
+fn tool_call(id: Option<String>, function: &Value, budget: &mut Budget) -> ToolCall {
     let arguments = function["arguments"]
         .as_str()
-        .map(parse_or_text)
+        .map(|text| parse_or_text(text, budget))
         .or_else(|| function.get("arguments").or(function.get("input")).cloned());
     ToolCall { id, name: function.str("name").into(), arguments: arguments.unwrap_or_default() }
 }
 
-fn add_message(message: &mut Message, from: &Value) {
+fn add_message(message: &mut Message, from: &Value, budget: &mut Budget) {
     add_content(message, &from["content"]);
     add_content(message, &from["refusal"]);
     message.reasoning += reasoning(from);
-    let calls = from
-        .list("tool_calls")
-        .iter()
-        .map(|call| tool_call(call.text("id"), call.get("custom").unwrap_or(&call["function"])));
-    message
-        .tool_calls
-        .extend(calls.chain(from["function_call"].items().iter().map(|function| tool_call(None, function))));
+    for call in from.list("tool_calls") {
+        let function = call.get("custom").unwrap_or(&call["function"]);
+        message.tool_calls.push(tool_call(call.text("id"), function, budget));
+    }
+    for function in from["function_call"].items() {
+        message.tool_calls.push(tool_call(None, function, budget));
+    }
 }
 
 fn chat_request(call: &mut Call, _path: &str, mut request: Value) {
     for sent in request.take_member("messages").items() {
         let mut message = Message { answers: sent.text("tool_call_id"), ..Message::new(sent.str("role"), "") };
-        add_message(&mut message, sent);
-        call.messages.push(message);
+        add_message(&mut message, sent, &mut call.arguments);
+        call.add_messages([message]);
     }
     call.take_rest(request);
 }
@@ -121,7 +125,7 @@ fn prompt_request(call: &mut Call, _path: &str, mut request: Value) {
         let prompt = request.take_member(key);
         // A list of numbers is one prompt, given as tokens.
         let prompts = if prompt[0].is_number() { std::slice::from_ref(&prompt) } else { prompt.items() };
-        call.messages.extend(prompts.iter().map(|text| Message::new(role, plain(text))));
+        call.add_messages(prompts.iter().map(|text| Message::new(role, plain(text))));
     }
     call.take_rest(request);
 }
@@ -141,8 +145,8 @@ fn choices(call: &mut Call, piece: &Value) -> bool {
             call.alternatives.entry(index).or_default().extend(text);
             continue;
         }
-        let answer = call.answer();
-        add_message(answer, &choice["message"]);
+        let (answer, budget) = call.answer_and_budget();
+        add_message(answer, &choice["message"], budget);
         add_content(answer, &delta["content"]);
         answer.text.extend([choice.str("text"), delta.str("refusal")]);
         answer.reasoning += reasoning(delta);
@@ -151,7 +155,7 @@ fn choices(call: &mut Call, piece: &Value) -> bool {
             let (function, id) = (&part["function"], part.text("id").filter(|id| !id.is_empty()));
             let (last, known) = (
                 call.arriving.keys().next_back().copied(),
-                call.arriving.iter().find(|(_, (call, _))| id.is_some() && call.id == id),
+                call.arriving.iter().rev().take(CALLS_SEARCHED).find(|(_, (call, _))| id.is_some() && call.id == id),
             );
             let stated = part["index"].as_u64().filter(|index| {
                 id.is_none()
@@ -185,9 +189,9 @@ fn vectors(call: &mut Call, answer: &Value) -> bool {
 }
 
 /// Adds one item of a responses conversation.
-fn add_item(message: &mut Message, item: &Value) {
+fn add_item(message: &mut Message, item: &Value, budget: &mut Budget) {
     match item.str("type") {
-        "function_call" | "custom_tool_call" => message.tool_calls.push(tool_call(item.text("call_id"), item)),
+        "function_call" | "custom_tool_call" => message.tool_calls.push(tool_call(item.text("call_id"), item, budget)),
         "function_call_output" | "custom_tool_call_output" => {
             (message.role, message.answers) = ("tool".into(), item.text("call_id"));
             add_content(message, &item["output"]);
@@ -207,11 +211,11 @@ fn add_item(message: &mut Message, item: &Value) {
 }
 
 fn responses_request(call: &mut Call, _path: &str, mut request: Value) {
-    call.messages.extend(request.take_member("instructions").as_str().map(|text| Message::new("system", text)));
+    call.add_messages(request.take_member("instructions").as_str().map(|text| Message::new("system", text)));
     for item in request.take_member("input").items() {
         let mut message = Message::new(item["role"].as_str().unwrap_or("assistant"), "");
-        add_item(&mut message, item);
-        call.messages.push(item.as_str().map_or(message, |text| Message::new("user", text)));
+        add_item(&mut message, item, &mut call.arguments);
+        call.add_messages([item.as_str().map_or(message, |text| Message::new("user", text))]);
     }
     call.take_rest(request);
 }
@@ -225,7 +229,10 @@ fn response(call: &mut Call, response: &Value) {
     if !response.list("output").is_empty() {
         call.forget_content();
     }
-    response.list("output").iter().for_each(|item| add_item(call.answer(), item));
+    for item in response.list("output") {
+        let (answer, budget) = call.answer_and_budget();
+        add_item(answer, item, budget);
+    }
     call.count(&response["usage"]["input_tokens"], &response["usage"]["output_tokens"]);
     call.stop(&response["status"]);
     call.finished = true;

@@ -1,0 +1,189 @@
+//! Where models are called: paths in any spelling that a server would accept, and the hosts that serve them.
+
+use std::{borrow::Cow, net::IpAddr};
+
+use percent_encoding::percent_decode_str;
+
+use super::{Api, Kind};
+
+/// The ends of paths that run a model, and for which there is no reader.
+const UNREAD_PATHS: &[&str] = &[
+    "/v1/realtime",
+    "/openai/realtime",
+    "/v1/realtime/calls",
+    "/responses/compact",
+    "/v1/batches",
+    "/messages/batches",
+    "/v1/complete",
+    "/images/generations",
+    "/images/edits",
+    "/images/variations",
+    "/audio/speech",
+    "/audio/transcriptions",
+    "/audio/translations",
+    "/v1/chat",
+    "/v2/chat",
+    "/v1/embed",
+    "/v2/embed",
+    "/rerank",
+    "/completion",
+    "/embedding",
+    "/infill",
+    "/generate_stream",
+    "/v1beta/interactions",
+    "/converse",
+    "/converse-stream",
+    "/invoke-with-response-stream",
+    ":predict",
+    ":rawPredict",
+    ":streamRawPredict",
+    ":embedContent",
+    ":batchEmbedContents",
+    ".BidiGenerateContent",
+];
+
+/// A host serves models if it has one of these words in its name.
+const HOST_WORDS: &[&str] = &[
+    "aiplatform",
+    "anthropic",
+    "bedrock",
+    "cerebras",
+    "chatgpt",
+    "claude",
+    "cloudcode",
+    "cognitiveservices",
+    "cohere",
+    "deepinfra",
+    "deepseek",
+    "fireworks",
+    "generativelanguage",
+    "githubcopilot",
+    "groq",
+    "inference",
+    "litellm",
+    "llm",
+    "mistral",
+    "ollama",
+    "openai",
+    "openrouter",
+    "perplexity",
+    "replicate",
+    "together",
+    "vllm",
+];
+/// Or if its name ends like one of these.
+const HOST_ENDINGS: &[&str] = &[".ai", ".ai.azure.com", "router.huggingface.co", ".endpoints.huggingface.cloud"];
+/// People run their own model servers under names like these.
+const PRIVATE_ENDINGS: &[&str] = &[".localhost", ".local", ".internal", ".lan", ".home.arpa", ".ts.net"];
+const OLLAMA_PORT: &str = "11434";
+
+/// How much a path looks like one that runs a model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Likeness {
+    None,
+    /// It ends like one, as `/messages` does, and other programs have such paths too.
+    Loose,
+    Exact,
+}
+
+impl Likeness {
+    /// `path` has no query.
+    pub fn of(path: &str) -> Self {
+        let path = resolved(path);
+        let is_bedrock_call = path.contains("/model/") && ends_with(&path, "/invoke");
+        if is_bedrock_call || UNREAD_PATHS.iter().any(|end| ends_with(&path, end)) {
+            return Self::Exact;
+        }
+        match Api::at(&path) {
+            Some(api) if api.kind == Kind::Management => Self::None,
+            Some(api) if ends_with(&path, api.path) => Self::Exact,
+            Some(_) => Self::Loose,
+            None => Self::None,
+        }
+    }
+}
+
+/// Whether a model may well be served at `origin`, which is a host and port with or without a scheme.
+///
+/// That is so for the vendors, and for any machine on a private network, since nothing says what runs there.
+pub fn is_model_origin(origin: &str) -> bool {
+    let authority = origin.split_once("://").map_or(origin, |(_, authority)| authority);
+    let (host, port) = match authority.rsplit_once(':') {
+        Some((host, port)) if !port.ends_with(']') => (host, port),
+        _ => (authority, ""),
+    };
+    let host = host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
+    // An address names no service at all, so it cannot be ruled out.
+    let is_address = host.parse::<IpAddr>().is_ok();
+    port == OLLAMA_PORT
+        || is_address
+        || !host.contains('.')
+        || host.split(['.', '-']).any(|word| HOST_WORDS.contains(&word))
+        || HOST_ENDINGS.iter().chain(PRIVATE_ENDINGS).any(|ending| host.ends_with(ending))
+}
+
+/// Some routers match in any case.
+pub(super) fn ends_with(path: &str, end: &str) -> bool {
+    let start = path.len().checked_sub(end.len());
+    start.is_some_and(|start| path.as_bytes()[start..].eq_ignore_ascii_case(end.as_bytes()))
+}
+
+/// The path as the most lenient server would route it: without escapes, empty or dot segments, or parameters.
+pub(super) fn resolved(path: &str) -> Cow<'_, str> {
+    let is_plain = !path.contains(['%', ';', '\\']) && !path.contains("//") && !path.contains("/.");
+    if is_plain {
+        return path.trim_end_matches('/').into();
+    }
+    // A gateway and the server behind it may each decode it once.
+    let once = percent_decode_str(path).decode_utf8_lossy();
+    let twice = percent_decode_str(&once).decode_utf8_lossy();
+    let mut segments = Vec::new();
+    for segment in twice.split(['/', '\\']) {
+        match segment.split([';', '?', '#']).next().unwrap_or_default().trim() {
+            "" | "." => {}
+            ".." => drop(segments.pop()),
+            name => segments.push(name),
+        }
+    }
+    format!("/{}", segments.join("/")).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_found_in_any_spelling_that_a_server_takes() {
+        for path in [
+            "/api/chat",
+            "/api/%63hat",
+            "/api%2Fchat",
+            "/api/%2563hat",
+            "//api///chat/",
+            "/api/./x/../chat",
+            "/API/Chat",
+            "/api/chat;v=1",
+            "/api\\chat",
+            "/gateway/api/chat/.",
+        ] {
+            assert_eq!(Api::find("POST", path).map(|api| api.name), Some("ollama.chat"), "{path}");
+            assert_eq!(Likeness::of(path), Likeness::Exact, "{path}");
+        }
+        assert!(Api::find("POST", "/v1/models/m%3AgenerateContent").is_some());
+        assert!(Api::find("POST", "/api/chat/..").is_none() && Api::find("GET", "/api/chat").is_none());
+        let likenesses = ["/api/show", "/rooms/7/messages", "/model/m/invoke", "/"].map(Likeness::of);
+        assert_eq!(likenesses, [Likeness::None, Likeness::Loose, Likeness::Exact, Likeness::None]);
+    }
+
+    #[test]
+    fn vendors_and_private_machines_may_serve_models_and_other_sites_do_not() {
+        for origin in ["https://API.openai.com.", "bedrock-runtime.us-east-1.amazonaws.com:443", "gpu:8443", "[::1]:1"]
+        {
+            assert!(is_model_origin(origin), "{origin}");
+        }
+        for origin in ["https://example.com", "files.example.org:443", "https://mail.example.net"] {
+            assert!(!is_model_origin(origin), "{origin}");
+        }
+    }
+}
