@@ -45,13 +45,18 @@ if (role === "serve") {
   const ask = (path, act, more = {}) =>
     new Promise((resolve) => {
       const [stream, seen] = [session.request({ ":method": "POST", ":path": path, "x-a": "1" }, more), { body: "" }];
-      for (const event of ["headers", "response", "trailers"]) stream.on(event, (fields) => (seen[event] = { ...fields }));
+      for (const event of ["headers", "response", "trailers"])
+        stream.on(event, (fields) => (seen[event] = { ...fields }));
       stream.on("data", (data) => (seen.body += data)).on("error", () => {});
-      stream.on("close", () => resolve({ ...seen, body: seen.body.slice(0, 200), size: seen.body.length, code: stream.rstCode }));
+      stream.on("close", () =>
+        resolve({ ...seen, body: seen.body.slice(0, 200), size: seen.body.length, code: stream.rstCode }),
+      );
       act(stream);
     });
   const answers = await Promise.all([
-    ask("/trailers", (s) => s.on("wantTrailers", () => s.sendTrailers({ "x-sum": "7" })).end("a"), { waitForTrailers: true }),
+    ask("/trailers", (s) => s.on("wantTrailers", () => s.sendTrailers({ "x-sum": "7" })).end("a"), {
+      waitForTrailers: true,
+    }),
     ask("/reset", (s) => s.end()),
     ask("/cancel", (s) => s.end().once("data", () => s.close(http2.constants.NGHTTP2_CANCEL))),
     ask("/early", (s) => s.write("more to come")),
