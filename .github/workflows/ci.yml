@@ -11,6 +11,8 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
+        # The release1 lane builds an earlier commit.
+        with: { fetch-depth: 0 }
       - uses: actions/setup-python@v5
         with: { python-version: "3.11" }
       - uses: mamba-org/setup-micromamba@v2

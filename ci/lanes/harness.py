@@ -126,8 +126,8 @@ class Home:
     def serve(self, upstream: object, *flags: object, **variables: object) -> Running:
         return self.listening(self.binary, "serve", "--listen", ":0", "--upstream", upstream, *flags, **variables)
 
-    def objects(self, *words: object) -> list[Any]:
-        return [json.loads(line) for line in self(*words, "--json").stdout.split("\n") if line]
+    def objects(self, *words: object, code: int = 0) -> list[Any]:
+        return [json.loads(line) for line in self(*words, "--json", code=code).stdout.split("\n") if line]
 
     def json(self, *words: object) -> Any:
         return self.objects(*words)[0]

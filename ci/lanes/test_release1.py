@@ -1,0 +1,224 @@
+"""What worked with release 1 still works: its use of the libraries, and the evidence that it wrote."""
+
+import re
+import shutil
+import subprocess
+import tomllib
+
+import pytest
+import release1
+import varied_ledger
+from harness import PATIENCE, Home, installed
+from release1 import ROOT
+
+LIBRARIES = "adapters config core export mcp provtrail proxy query recorder replay store verify viewer".split()
+
+
+@pytest.fixture(scope="module")
+def old_cli(tmp_path_factory):
+    """Release 1's program as a workspace of its own, which depends on the libraries in the checkout."""
+    folder = release1.extract(tmp_path_factory.mktemp("cli") / "source")
+    manifest = (folder / "Cargo.toml").read_text()
+    assert sorted(tomllib.loads(manifest)["workspace"]["members"]) == LIBRARIES
+    manifest = re.sub(r"(?m)^members = .*", "members = []", manifest)
+    for library in LIBRARIES:
+        shutil.rmtree(folder / library)
+        manifest = manifest.replace(f'path = "{library}", version = "0.1.0"', f'path = "{ROOT / library}"')
+    (folder / "Cargo.toml").write_text(manifest)
+    shutil.copy(ROOT / "Cargo.lock", folder)
+    return folder
+
+
+@pytest.mark.parametrize("features", ["", "full"])
+def test_the_old_program_compiles_against_todays_libraries(old_cli, tmp_path, features):
+    done = release1.cargo(old_cli, tmp_path, "check", "--features", features)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_old_program_does_not_compile_with_an_item_that_is_missing(old_cli, tmp_path):
+    broken = shutil.copytree(old_cli, tmp_path / "broken", symlinks=True)
+    with (broken / "cli/main.rs").open("a") as main:
+        main.write("use tapstone_core::NeverReleased;\n")
+    done = release1.cargo(broken, tmp_path, "check", "--features", "full")
+    assert done.returncode != 0 and "unresolved import `tapstone_core::NeverReleased`" in done.stderr, done.stderr
+
+
+def semver_checks(baseline, current):
+    # A minor release may add and deprecate items, and nothing else.
+    tool = installed("semver") / "bin/cargo-semver-checks"
+    flags = ["--baseline-rustdoc", baseline, "--current-rustdoc", current, "--release-type", "minor", "--color=never"]
+    return subprocess.run([tool, "semver-checks", *flags], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+@pytest.fixture(scope="module")
+def todays_libraries(tmp_path_factory):
+    return release1.describe_libraries(ROOT, tmp_path_factory.mktemp("rustdoc"))
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_no_public_item_is_broken(todays_libraries, library):
+    name = f"tapstone_{library}.json"
+    done = semver_checks(release1.libraries() / name, todays_libraries / name)
+    assert done.returncode == 0 and re.search(r" [1-9]\d* pass", done.stdout), done.stdout
+
+
+def test_semver_checks_allows_a_deprecation_and_finds_a_removal(tmp_path):
+    def describe(name, source):
+        flags = ["--crate-type=lib", "--crate-name=tiny", "--out-dir", tmp_path / name]
+        subprocess.run([release1.RUSTDOC_JSON, *flags, "-"], input=source, text=True, check=True)
+        return tmp_path / name / "tiny.json"
+
+    released = describe("released", "pub fn old() {}")
+    deprecated = semver_checks(released, describe("deprecated", "#[deprecated] pub fn old() {} pub fn new() {}"))
+    assert deprecated.returncode == 0, deprecated.stdout
+    removed = semver_checks(released, describe("removed", "pub fn new() {}"))
+    assert removed.returncode != 0 and "function_missing" in removed.stdout, removed.stdout
+
+
+def home_of_release1(path):
+    home = Home(path)
+    home.binary = release1.binary()
+    return home
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    home = home_of_release1(tmp_path_factory.mktemp("written"))
+    try:
+        varied_ledger.write(home)
+    finally:
+        home.close()
+    kinds = ["events/*.zst", "events/*.jsonl", "packs/*.zst", "packs/*.tar", "objects/sha256/*", "runs/*", "cache/*"]
+    assert [kind for kind in kinds if not any(home.ledger.glob(kind))] == []
+    return home.path
+
+
+@pytest.fixture
+def old(written, tapstone):
+    """Release 1, in the same home as `tapstone`, which holds a new copy of all that release 1 wrote."""
+    # The harness reads a server's port from its output file, so it must not find an earlier one.
+    shutil.copytree(written, tapstone.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("output-*"))
+    return home_of_release1(tapstone.path)
+
+
+def losses(old, new, path=""):
+    """Names each key or value of `old` that `new` lacks. Only an object may gain something."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key, value in old.items():
+            yield from losses(value, new[key], f"{path}/{key}") if key in new else [f"{path}/{key} is gone"]
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, value in enumerate(old):
+            yield from losses(value, new[index], f"{path}/{index}")
+    elif type(old) is not type(new) or old != new:
+        yield f"{path} was {old!r} and is {new!r}"
+
+
+def test_only_an_added_key_is_no_loss():
+    before = [{"count": 1, "model": None, "parts": ["a"]}]
+    assert list(losses(before, [before[0] | {"added": 2}])) == []
+    assert list(losses(before, [{"count": True, "parts": ["a", "b"]}])) == [
+        "/0/count was 1 and is True",
+        "/0/model is gone",
+        "/0/parts was ['a'] and is ['a', 'b']",
+    ]
+
+
+def assert_same_answers(old, tapstone, commands, code=0):
+    # Release 1 answers everything first, so that it never sees what today's program leaves in the cache.
+    before = {command: old.objects(*command.split(), code=code) for command in commands}
+    assert [command for command in commands if not before[command]] == []
+    after = {command: tapstone.objects(*command.split(), code=code) for command in commands}
+    assert not (lost := list(losses(before, after))), "\n".join(lost)
+
+
+def exchanges(home):
+    return [entry for entry in home.objects("log") if entry["type"] == "exchange"]
+
+
+def parts(folder):
+    found = sorted(folder.glob("part-*-of-*/"))
+    assert len(found) > 1
+    return found
+
+
+def test_the_ledger_reads_the_same(old, tapstone):
+    commands = ["log", "log --outcome failed", "log --model smol", "sessions", "history", "sources"]
+    commands += ["stats", "stats --by day", "stats --by session", "search smol", "search pong", "search capital"]
+    commands += ["verify", "verify --expect-file head.txt", "check", "check --min-calls 8 --observed"]
+    commands += ["check --session calls --max-calls 8"]
+    commands += [f"show {exchange['id']}" for exchange in exchanges(old)]
+    assert_same_answers(old, tapstone, commands)
+
+
+def test_what_failed_a_check_still_fails_it(old, tapstone):
+    commands = ["verify --complete", "check --no-gaps", "check --no-failures", "check --session calls --max-calls 7"]
+    commands += ["verify package --signer receiver.pub", "verify call --complete"]
+    assert_same_answers(old, tapstone, commands, code=1)
+
+
+def test_cat_gives_the_same_bytes(old, tapstone):
+    (script,) = [run["id"] for run in old.objects("sessions") if run["session"] == "script"]
+    asked = [(script, "stdout"), (script, "stderr")]
+    for exchange in exchanges(old):
+        asked += [(exchange["id"], side, *form) for side in ["request", "response"] for form in [(), ("--wire",)]]
+
+    def cat(home, words):
+        # Bytes, since reading text would change the line ends.
+        done = subprocess.run([home.binary, "cat", *words], env=home.environment, capture_output=True, timeout=PATIENCE)
+        return done.returncode, done.stdout
+
+    before = {words: cat(old, words) for words in asked}
+    assert {(0, varied_ledger.LARGE_BODY), (0, b"to stderr\n"), (1, b"")} <= set(before.values())
+    assert [words for words in asked if cat(tapstone, words) != before[words]] == []
+
+
+def test_the_exported_evidence_verifies_the_same(old, tapstone):
+    (receipt,) = old.path.glob("inbox/*/receipt")
+    (pushed,) = (old.path / "store").iterdir()
+    commands = [
+        "verify bundle",
+        "verify package --signer sender.pub --git-repo anchors",
+        "verify split",
+        *[f"verify split/{part.name}" for part in parts(old.path / "split")],
+        "verify disclosure --package call",
+        "verify outbox --signer sender.pub",
+        f"verify {receipt.relative_to(old.path)} --transfer outbox --package call --signer receiver.pub",
+        "verify theirs",
+        f"verify {pushed.as_uri()} --expect-file head.txt",
+    ]
+    assert_same_answers(old, tapstone, commands)
+
+
+def test_the_package_can_be_signed_disclosed_and_handed_on(old, tapstone):
+    tapstone("sign", "call", "--key", "receiver")
+    old("verify", "call", "--signer", "receiver.pub")
+    tapstone("redact", "call", "new-disclosure", "--source", "response", "--text", "assistant")
+    old("verify", "new-disclosure", "--package", "call")
+    tapstone(*"transfer send package new-outbox --from lab --to press --key sender".split())
+    receive = "transfer receive new-outbox new-inbox --as press --signer sender.pub --key receiver --ledger theirs"
+    received = tapstone(*receive.split()).stdout.strip()
+    old("verify", f"{received}/receipt", "--transfer", "new-outbox", "--package", "package", "--signer", "receiver.pub")
+    old("verify", "theirs")
+
+
+def test_the_ledger_grows_and_release_1_still_verifies_it(old, tapstone):
+    before = exchanges(old)
+    varied_ledger.record_traffic(tapstone)
+    tapstone("record", "--value", "Reviewed again")
+    tapstone("erase", "--containing", "4417-KESTREL", "--yes")
+    tapstone("erase", before[0]["id"], "--yes")
+    tapstone("compact")
+    tapstone("export", "--format", "package", "new-package")
+    tapstone("sign", "new-package", "--key", "sender")
+    tapstone("export", "--format", "package", "--max-files", 300, "new-split")
+    pushed = tapstone("push", (tapstone.path / "store").as_uri()).stdout.strip()
+
+    assert "erased" in tapstone("cat", before[0]["id"], "request", code=1).stderr
+    assert not any(tapstone.ledger.glob("runs/*")) and not any(tapstone.ledger.glob("packs/*.tar"))
+    for home in [tapstone, old]:
+        for ledger in [home.ledger, pushed]:
+            report = home.json("verify", ledger, "--expect-file", "head.txt")
+            assert report["exchange_count"] == len(before) + varied_ledger.TRAFFIC_EXCHANGES
+        home("verify", "new-package", "--signer", "sender.pub")
+        for part in parts(home.path / "new-split"):
+            home("verify", part)
