@@ -1,6 +1,9 @@
 //! The PROVENANCE v1 vectors, and the chain record against the general encoder.
 #![allow(clippy::unwrap_used)]
 
+// Some of these tests write events of their own, as only the released interface can.
+#![allow(deprecated)]
+
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 use tapstone_core::{

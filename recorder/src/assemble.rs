@@ -2,14 +2,13 @@
 
 use std::{
     cell::Cell,
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
     time::{Duration, Instant},
 };
 
-use tapstone_adapters::process;
 use tapstone_core::{
-    Draft, Id, Micros, Moment, Status, Tag,
-    operations::{ACTOR, GAP},
+    Id, Micros, Moment, Status, Tag,
+    event::{Category, Failure, Gap, ProcessStdio, Side, Typed},
 };
 use tapstone_proxy::{Direction, Ending, Part};
 
@@ -40,6 +39,8 @@ struct Assembler<'a> {
     exchanges: HashMap<Serial, Box<Exchange<'a>>>,
     /// When each exchange that has no event yet began.
     unwritten: BTreeMap<Serial, Micros>,
+    /// Open exchanges that have lost bytes to the disk. Nobody is told that one of these is durable.
+    incomplete: HashSet<Serial>,
     /// Every exchange begun before this has come out of the queue.
     seen_until: Micros,
     /// A gap not yet declared, and since when it has been known.
@@ -60,6 +61,7 @@ pub(crate) fn work(shared: &Shared, jobs: Jobs) {
         ids: fastrand::Rng::with_seed(tapstone_store::random_tag().0),
         exchanges: HashMap::new(),
         unwritten: BTreeMap::new(),
+        incomplete: HashSet::new(),
         seen_until: shared.clock.now().wall,
         loss: None,
         loss_known: Instant::now(),
@@ -144,19 +146,21 @@ impl Assembler<'_> {
             }
             (What::HalfClosed, _) => self.write_piece(serial, at, waiter),
             (What::Closed { carried, failure }, Some(exchange)) => {
-                for event in [exchange.piece(at), exchange.close(at, Some(carried), Ok(failure))].into_iter().flatten()
-                {
+                let piece = exchange.piece(at);
+                let mut closed = exchange.close(at, Some(carried), Ok(failure));
+                if let Some(closed) = &mut closed {
+                    closed.waiter = waiter;
+                }
+                for event in [piece, closed].into_iter().flatten() {
                     self.emit(serial, event, false);
                 }
-                self.wait_on_last(waiter);
             }
             (What::Dropped(reason), Some(exchange)) => {
                 let detail = "capture was dropped midway, and the traffic went on";
-                let why = Interruption { status: Status::PartiallyRecorded, category: reason.word(), detail };
-                let [request, response] =
-                    [Direction::Request, Direction::Response].map(|direction| exchange.end(direction, at, Err(why)));
-                let mut events: Vec<Pending> =
-                    [request, response].into_iter().flatten().map(|(event, _)| event).collect();
+                let why = Interruption { status: Status::PartiallyRecorded, category: reason.category(), detail };
+                let [request, response] = [Direction::Request, Direction::Response]
+                    .map(|direction| exchange.end(direction, at, Err(why.clone())));
+                let mut events: Vec<Pending> = [request, response].into_iter().flatten().collect();
                 events.extend(exchange.piece(at));
                 events.iter_mut().for_each(Pending::not_last);
                 events.push(exchange.abandon(at, why));
@@ -164,11 +168,12 @@ impl Assembler<'_> {
             }
             (What::Gone, Some(exchange)) => {
                 let detail = "tapstone was stopped while the exchange was running";
-                let why = Interruption { status: Status::CollectionFailed, category: "recorder-stopped", detail };
-                for event in [exchange.piece(at), exchange.close(at, None, Err(why))].into_iter().flatten() {
+                let why =
+                    Interruption { status: Status::CollectionFailed, category: Category::RecorderStopped, detail };
+                for event in [exchange.piece(at), exchange.close(at, None, Err(why.clone()))].into_iter().flatten() {
                     self.emit(serial, event, false);
                 }
-                self.end_message(serial, Direction::Request, at, Err(why), None);
+                self.end_message(serial, Direction::Request, at, Err(why.clone()), None);
                 self.end_message(serial, Direction::Response, at, Err(why), None);
             }
         }
@@ -182,18 +187,10 @@ impl Assembler<'_> {
         how: Result<Ending, Interruption>,
         waiter: Option<Waiter>,
     ) {
-        let Some((mut event, lost)) =
-            self.exchanges.get_mut(&serial).and_then(|exchange| exchange.end(direction, at, how))
-        else {
-            return;
-        };
-        if lost {
-            self.warn("a large body could not be spooled to disk, so only its hash is recorded".into());
-            self.shared.queue.door().lose_to_disk(at.wall);
-        } else {
-            event.waiter = waiter;
+        let ended = self.exchanges.get_mut(&serial).and_then(|exchange| exchange.end(direction, at, how));
+        if let Some(event) = ended {
+            self.emit(serial, Pending { waiter, ..event }, direction == Direction::Response);
         }
-        self.emit(serial, event, direction == Direction::Response);
     }
 
     fn grew(&mut self, serial: Serial, at: Moment, growth: Growth) {
@@ -205,10 +202,19 @@ impl Assembler<'_> {
     }
 
     fn stdio_piece(&mut self, at: Moment) -> Option<Pending> {
-        let (piece, mut contents) = (self.stdio.take()?, Contents::default());
-        let draft = piece.add_to(Draft::new(process::STDIO, process::ACTOR, at), process::STREAMS, &mut contents);
-        let status = if contents.lost { Status::PartiallyRecorded } else { Status::Recorded };
-        Some(Pending::new(draft.status(status).finish(), contents))
+        let mut contents = Contents::default();
+        let ([stdin, stdout, stderr], order) = self.stdio.take()?.finish(&mut contents);
+        let mut piece = ProcessStdio::default();
+        piece.stdin = Some(stdin);
+        piece.stdout = Some(stdout);
+        piece.stderr = Some(stderr);
+        piece.order = Some(order);
+        let mut entry = piece.entry(at);
+        if contents.lost {
+            let failure = Failure::new(Some(Side::Recorder), Category::DiskFailing, None);
+            entry = entry.failed(Status::PartiallyRecorded, failure);
+        }
+        Some(Pending::new(entry, contents))
     }
 
     fn write_piece(&mut self, serial: Serial, at: Moment, waiter: Option<Waiter>) {
@@ -219,15 +225,10 @@ impl Assembler<'_> {
         };
         match piece {
             Some(event) => self.emit(serial, Pending { waiter, ..event }, false),
+            None if self.incomplete.contains(&serial) => {}
             None => {
                 let _ = waiter.map(|waiter| waiter.send(()));
             }
-        }
-    }
-
-    fn wait_on_last(&mut self, waiter: Option<Waiter>) {
-        if let Some(last) = self.ready.last_mut() {
-            last.waiter = waiter;
         }
     }
 
@@ -244,6 +245,7 @@ impl Assembler<'_> {
     }
 
     fn emit(&mut self, serial: Serial, mut event: Pending, is_response: bool) {
+        self.note_lost_bytes(serial, &mut event);
         self.unwritten.remove(&serial);
         event.item.watermark = self.watermark();
         let finished = if event.item.entry.ends() { self.exchanges.remove(&serial) } else { None };
@@ -261,22 +263,38 @@ impl Assembler<'_> {
         self.jobs.add(job);
     }
 
+    /// Lost bytes open a gap. Under fail-closed they also stop the exchange, whose waiters are then dropped unanswered.
+    fn note_lost_bytes(&mut self, serial: Serial, event: &mut Pending) {
+        if event.lost_bytes {
+            if self.incomplete.insert(serial) {
+                self.warn("bytes could not be spooled to disk, so only their hash is recorded".into());
+            }
+            let since = self.exchanges.get(&serial).map_or(self.seen_until, |exchange| exchange.began.wall);
+            self.shared.queue.door().lose_to_disk(since);
+        }
+        if self.incomplete.contains(&serial) {
+            event.waiter = None;
+        }
+        if event.item.entry.ends() {
+            self.incomplete.remove(&serial);
+        }
+    }
+
     fn declare_gap(&mut self) {
         let Some(Loss { from, reason, missed, cut }) = self.loss.take() else { return };
         let now = self.shared.clock.now();
-        let draft = Draft::new(GAP, ACTOR, now)
-            .status(Status::GapOpened)
-            .fact("reason", reason.word())
-            .fact("from", from)
-            .fact("until", now.wall)
-            .fact("exchanges", missed)
-            .fact("cut_short", cut);
-        let mut event = Pending::new(draft.finish(), Contents::default());
+        let mut gap = Gap::default();
+        gap.reason = Some(reason.of_gap());
+        gap.from = Some(from);
+        gap.until = Some(now.wall);
+        gap.exchanges = Some(missed);
+        gap.cut_short = Some(cut);
+        let mut event = Pending::new(gap.entry(now), Contents::default());
         event.item.watermark = self.watermark();
         self.ready.push(event);
         self.warn(format!(
             "declared a gap from {from} ({}): {missed} exchanges not recorded, {cut} in part",
-            reason.word()
+            reason.of_gap()
         ));
     }
 

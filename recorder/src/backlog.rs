@@ -16,6 +16,8 @@ pub(crate) struct Pending {
     pub item: Item,
     pub waiter: Option<Waiter>,
     pub summary: Option<Box<Summary>>,
+    /// Bytes that it should hold could not be spooled.
+    pub lost_bytes: bool,
 }
 
 pub(crate) struct Backlog {
@@ -37,7 +39,8 @@ struct State {
 impl Pending {
     /// The watermark is for the assembler to raise.
     pub fn new(entry: Entry, contents: Contents) -> Self {
-        Self { item: Item { entry, contents: contents.kept, watermark: Micros(0) }, waiter: None, summary: None }
+        let item = Item { entry, contents: contents.kept, watermark: Micros(0) };
+        Self { item, waiter: None, summary: None, lost_bytes: contents.lost }
     }
 
     /// For an event that turns out to have another after it.

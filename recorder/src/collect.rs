@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, fs::File, io::Write, sync::Arc};
 
-use tapstone_core::{Artifact, Hasher, Id, Retention};
+use tapstone_core::{Artifact, Hasher, Id, Retention, event::Omitted};
 use tapstone_store::{Content, Ledger};
 
 /// The most that one artifact holds in memory.
@@ -25,15 +25,6 @@ pub(crate) struct Charge<'a> {
     bytes: usize,
 }
 
-/// Why bytes were hashed and not kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Omitted {
-    Rule,
-    TooLarge,
-    Tunnel,
-    DiskFailing,
-}
-
 pub(crate) struct Collector<'a> {
     /// Covers all but `recent`.
     hasher: Hasher,
@@ -48,17 +39,6 @@ pub(crate) struct Collector<'a> {
 pub(crate) struct Collected {
     pub artifact: Artifact,
     pub content: Result<Content, Omitted>,
-}
-
-impl Omitted {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Rule => "retention-rule",
-            Self::TooLarge => "too-large",
-            Self::Tunnel => "tunnel",
-            Self::DiskFailing => "disk-failing",
-        }
-    }
 }
 
 impl<'a> Charge<'a> {
@@ -146,7 +126,7 @@ impl Collected {
     }
 
     pub fn omitted(&self) -> Option<Omitted> {
-        self.content.as_ref().err().copied()
+        self.content.as_ref().err().cloned()
     }
 
     pub fn memory(&self) -> usize {

@@ -43,7 +43,7 @@ fn groups(shared: &Shared, mut encoder: Encoder) -> impl Iterator<Item = Group> 
         }
         let (mut items, mut waiters, mut summaries, mut gaps) =
             (Vec::with_capacity(events.len()), Vec::new(), Vec::new(), 0);
-        for Pending { item, waiter, summary } in events {
+        for Pending { item, waiter, summary, .. } in events {
             gaps += u64::from(item.entry.status() == Status::GapOpened);
             items.push(item);
             waiters.extend(waiter);
@@ -92,7 +92,7 @@ impl<'a> Committer<'a> {
             .lock()
             .take()
             .ok_or(Error::Panicked)?
-            .stop(|stopped| stopped.fact("exchanges", totals.exchanges))
+            .finish(totals.exchanges)
             .map_err(Error::Unwritten)?;
         Ok(Stopped { head, totals })
     }

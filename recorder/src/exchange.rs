@@ -5,17 +5,20 @@ use tapstone_adapters::{
     model::Api,
 };
 use tapstone_core::{
-    Draft, Id, Moment, Observed, Status, Tag,
-    operations::{self, ABANDONED},
+    Entry, Id, Moment, Relation, Status, Tag,
+    event::{self, Abandoned, Category, HeadForm, Omitted, Request, Response, Side, Typed},
 };
-use tapstone_proxy::{Direction, Edit, Ending, Failure, Opening, Part, Protocol, Sequel, Side};
+use tapstone_proxy::{Direction, Edit, Ending, Failure, Opening, Part, Protocol, Sequel};
 
 use crate::{
     Keep, Options, Summary,
     backlog::Pending,
-    collect::{Charge, Collected, Collector, Contents, Omitted, Room},
+    collect::{Charge, Collected, Collector, Contents, Room},
     stream::Stream,
 };
+
+/// A longer method is no method, and may be anybody's text. It stays in the head.
+const LONGEST_METHOD: usize = 32;
 
 pub(crate) struct Exchange<'a> {
     pub room: &'a Room<'a>,
@@ -52,10 +55,10 @@ struct Message<'a> {
 }
 
 /// Why the recorder, and not the traffic, ends a message.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Interruption {
     pub status: Status,
-    pub category: &'static str,
+    pub category: Category,
     pub detail: &'static str,
 }
 
@@ -73,8 +76,8 @@ impl<'a> Exchange<'a> {
         masked: bool,
     ) -> Self {
         let target = String::from_utf8_lossy(&std::mem::take(&mut opening.target)).into_owned();
-        let omitted =
-            (options.keep(opening.origin.as_deref(), path_of(&target)) == Keep::Digest).then_some(Omitted::Rule);
+        let omitted = (options.keep(opening.origin.as_deref(), path_of(&target)) == Keep::Digest)
+            .then_some(Omitted::RetentionRule);
         let api = opening
             .method
             .as_deref()
@@ -82,7 +85,7 @@ impl<'a> Exchange<'a> {
             .filter(|_| omitted.is_none());
         let message = |masked| Message {
             head: None,
-            body: Collector::new(room, omitted),
+            body: Collector::new(room, omitted.clone()),
             framing: Collector::beside_body(room),
             needs_framing: false,
             codings: Vec::new(),
@@ -161,115 +164,124 @@ impl<'a> Exchange<'a> {
         });
     }
 
-    /// The event for a message that has ended, and whether bytes that should be in it were lost.
-    pub fn end(
+    /// The event for a message that has ended.
+    pub fn end(&mut self, direction: Direction, at: Moment, ending: Result<Ending, Interruption>) -> Option<Pending> {
+        let message = self.messages[direction as usize].take()?;
+        let mut contents = Contents::default();
+        let entry = match direction {
+            Direction::Request => {
+                let mut request = self.describe_request(&mut contents);
+                request.message = self.describe_message(direction, at, message, &mut contents);
+                request.entry(at)
+            }
+            Direction::Response => {
+                let mut response = self.describe_response(&message, ending.as_ref().ok());
+                response.message = self.describe_message(direction, at, message, &mut contents);
+                response.entry(at).related(Relation::RespondsTo)
+            }
+        };
+        Some(self.conclude(entry, ending.map(|ending| ending.failure), contents, at))
+    }
+
+    fn describe_message(
         &mut self,
         direction: Direction,
         at: Moment,
-        ending: Result<Ending, Interruption>,
-    ) -> Option<(Pending, bool)> {
-        let message = self.messages[direction as usize].take()?;
-        let mut contents = Contents::default();
-        let draft = match direction {
-            Direction::Request => self.describe_request(at, &mut contents),
-            Direction::Response => self.describe_response(at, &message, ending.as_ref().ok()),
-        };
-        let coded = !message.codings.is_empty();
-        let mut draft = draft
-            .fact_if("head_form", (self.opening.protocol == Protocol::Http2).then_some("decoded-fields"))
-            .fact_if("masked", message.masked.then_some(true))
-            .fact_if("unparsed", (message.unparsed > 0).then_some(message.unparsed))
-            .fact_if("coding", coded.then(|| message.codings.iter().map(|coding| coding.word()).collect::<Vec<_>>()));
+        message: Message<'_>,
+        contents: &mut Contents,
+    ) -> event::Message {
+        let mut described = event::Message::default();
+        described.elapsed = Some(self.since(at));
+        described.head_form = (self.opening.protocol == Protocol::Http2).then_some(HeadForm::DecodedFields);
+        described.masked = message.masked;
+        described.unparsed = Some(message.unparsed).filter(|count| *count > 0);
+        described.coding = message.codings.iter().map(|coding| coding.word().into()).collect();
         if let Some(head) = message.head {
             let body = message.body.finish();
             if self.api.is_some() {
                 self.held = Some(Charge::new(self.room, body.memory()));
                 self.bodies[direction as usize] = Some((body.clone(), message.codings));
             }
-            draft = draft.fact_if("omitted", body.omitted().map(Omitted::word));
-            draft = draft.output("head", contents.add(head.finish())).output("body", contents.add(body));
+            described.omitted = body.omitted();
+            described.head = Some(contents.add(head.finish()));
+            described.body = Some(contents.add(body));
         }
         if message.needs_framing {
-            draft = draft.output("framing", contents.add(message.framing.finish()));
+            described.framing = Some(contents.add(message.framing.finish()));
         }
-        let lost = contents.lost;
-        let draft = self.conclude(draft, ending.map(|ending| ending.failure), &mut contents);
-        Some((self.event(draft, contents, at), lost))
+        described
     }
 
-    fn describe_request(&self, at: Moment, contents: &mut Contents) -> Draft<Observed> {
+    fn describe_request(&self, contents: &mut Contents) -> Request {
         let Opening { method, origin, via, edits, protocol, .. } = &self.opening;
-        Draft::new(http::REQUEST, http::ACTOR, at)
-            .fact("began", self.began.wall)
-            .fact("elapsed", self.since(at))
-            .fact("method", method.clone().filter(|method| method.len() <= 32))
-            .fact("origin", origin.as_ref().map(ToString::to_string))
-            .fact("via", via.word())
-            .fact("protocol", protocol.word())
-            .fact("edits", edits.iter().map(|edit| edit.word()).collect::<Vec<_>>())
-            .output("target", edits.contains(&Edit::PathPrefix).then(|| contents.add_text(&self.target)))
+        let mut request = Request::default();
+        request.began = Some(self.began.wall);
+        request.method = method.clone().filter(|method| method.len() <= LONGEST_METHOD);
+        request.origin = origin.as_ref().map(ToString::to_string);
+        request.via = Some(event::Via::from_word(via.word()));
+        request.protocol = Some(event::Protocol::from_word(protocol.word()));
+        request.edits = edits.iter().map(|edit| event::Edit::from_word(edit.word())).collect();
+        if edits.contains(&Edit::PathPrefix) {
+            request.target = Some(contents.add_text(&self.target));
+        }
+        request
     }
 
-    fn describe_response(&mut self, at: Moment, message: &Message<'_>, ending: Option<&Ending>) -> Draft<Observed> {
+    fn describe_response(&mut self, message: &Message<'_>, ending: Option<&Ending>) -> Response {
         self.status = ending.and_then(|ending| ending.status).or(self.status);
-        let draft = Draft::new(http::RESPONSE, http::ACTOR, at)
-            .relation("responds_to")
-            .fact("status", self.status)
-            .fact("elapsed", self.since(at))
-            .fact("first_byte", message.first_byte)
-            .fact("first_body", message.first_body)
-            .fact_if("certificate", self.certificate)
-            .fact_if("replayed", self.replayed.then_some(true));
-        let Some(ending) = ending else { return draft };
+        let mut response = Response::default();
+        response.status = self.status;
+        response.first_byte = message.first_byte;
+        response.first_body = message.first_body;
+        response.certificate = self.certificate;
+        response.replayed = self.replayed;
+        let Some(ending) = ending else { return response };
         self.stream = ending.sequel.map(|sequel| {
-            Box::new(Stream::new(if sequel == Sequel::Tunnel { Some(Omitted::Tunnel) } else { self.omitted }))
+            Box::new(Stream::new(if sequel == Sequel::Tunnel { Some(Omitted::Tunnel) } else { self.omitted.clone() }))
         });
-        draft
-            .fact_if("answered_by", ending.ours.then_some("tapstone"))
-            .fact_if("client_closed", ending.client_closed.then_some(true))
-            .fact_if("surplus", (ending.surplus > 0).then_some(ending.surplus as u64))
+        response.answered_by = ending.ours.then(|| "tapstone".into());
+        response.client_closed = ending.client_closed;
+        response.surplus = Some(ending.surplus as u64).filter(|count| *count > 0);
+        response
     }
 
-    /// Adds how a message or a stream ended.
+    /// Makes `entry` this exchange's next event, with how its message or stream ended.
     pub fn conclude(
         &mut self,
-        draft: Draft<Observed>,
+        entry: Entry,
         how: Result<Option<Failure>, Interruption>,
-        contents: &mut Contents,
-    ) -> Draft<Observed> {
-        let (status, side, category, detail) = match &how {
-            Ok(Some(failure)) => (Status::CollectionFailed, failure.side, failure.category.word(), &*failure.detail),
-            Err(Interruption { status, category, detail }) => (*status, Side::Recorder, *category, *detail),
-            Ok(None) if contents.lost => {
-                // Only the hash is left, which must not pass for a whole record.
-                (
-                    Status::CollectionFailed,
-                    Side::Recorder,
-                    Omitted::DiskFailing.word(),
-                    "the bytes could not be spooled to disk",
-                )
+        mut contents: Contents,
+        at: Moment,
+    ) -> Pending {
+        let (status, side, category, detail) = match how {
+            Ok(Some(Failure { side, category, detail })) => {
+                (Status::CollectionFailed, Side::from_word(side.word()), Category::from_word(category.word()), detail)
             }
-            Ok(None) => return draft,
+            Err(Interruption { status, category, detail }) => (status, Side::Recorder, category, detail.into()),
+            // Only the hash is left, which must not pass for a whole record.
+            Ok(None) if contents.lost => {
+                let detail = "the bytes could not be spooled to disk".into();
+                (Status::CollectionFailed, Side::Recorder, Category::DiskFailing, detail)
+            }
+            Ok(None) => return self.event(entry, contents, at),
         };
-        self.failure.get_or_insert_with(|| detail.into());
-        draft
-            .status(status)
-            .fact("side", side.word())
-            .fact("category", category)
-            .output("detail", contents.add_text(detail))
+        let failure = event::Failure::new(Some(side), category, Some(contents.add_text(&detail)));
+        self.failure.get_or_insert(detail);
+        self.event(entry.failed(status, failure), contents, at)
     }
 
     /// The last event of an exchange whose traffic went on uncaptured.
     pub fn abandon(&mut self, at: Moment, why: Interruption) -> Pending {
-        (self.messages, self.stream, self.api) = ([None, None], None, None);
-        let (mut contents, why) = (Contents::default(), Interruption { status: Status::CollectionFailed, ..why });
-        let draft = self.conclude(Draft::new(ABANDONED, operations::ACTOR, at), Err(why), &mut contents);
-        self.event(draft, contents, at)
+        self.messages = [None, None];
+        self.stream = None;
+        self.api = None;
+        let why = Interruption { status: Status::CollectionFailed, ..why };
+        self.conclude(Abandoned::default().entry(at), Err(why), Contents::default(), at)
     }
 
-    /// Makes `draft` this exchange's next event, and its last if nothing is open any more.
-    pub fn event(&mut self, draft: Draft<Observed>, contents: Contents, at: Moment) -> Pending {
-        let mut event = Pending::new(draft.finish().within(self.id, self.is_over()), contents);
+    /// The event is the exchange's last if nothing is open any more.
+    fn event(&mut self, entry: Entry, contents: Contents, at: Moment) -> Pending {
+        let mut event = Pending::new(entry.within(self.id, self.is_over()), contents);
         event.summary = self.is_over().then(|| {
             Box::new(Summary {
                 id: self.id,

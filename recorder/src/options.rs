@@ -5,8 +5,8 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use tapstone_adapters::mask::{Headers, Masker};
 use tapstone_core::{
-    Artifact, Draft, Moment, canonical,
-    operations::{ACTOR, RUN_STARTED},
+    Artifact, Moment, canonical,
+    event::{self, RunStarted, Typed},
     provenance::ClockAssurance,
 };
 use tapstone_store::Item;
@@ -75,24 +75,24 @@ impl Options {
         let rules: Vec<std::collections::BTreeMap<_, _>> = rules.map(Into::into).collect();
         let rules = canonical::encode(&rules).expect("strings have a canonical form");
         let artifact = Artifact::of(&rules);
-        let (policy, max_stall) = match self.policy {
-            Policy::FailOpen { max_stall } => ("fail-open", Some(max_stall.as_micros() as u64)),
-            Policy::FailClosed => ("fail-closed", None),
-        };
-        let headers = match self.masker.headers() {
-            Headers::Masked => "masked",
-            Headers::Exact => "exact",
-            Headers::Names => "names",
-        };
-        let draft = Draft::new(RUN_STARTED, ACTOR, at)
-            .fact("version", env!("CARGO_PKG_VERSION"))
-            .fact("policy", policy)
-            .fact("max_stall", max_stall)
-            .fact("headers", headers)
-            .fact("max_body", self.max_body)
-            .fact("clock_source", "system-clock")
-            .fact("clock_assurance", ClockAssurance::Local.word())
-            .output("retention_rules", artifact);
-        Item { entry: draft.finish(), contents: vec![(artifact.id, rules.into())], watermark: at.wall }
+        let mut started = RunStarted::default();
+        started.version = Some(env!("CARGO_PKG_VERSION").into());
+        match self.policy {
+            Policy::FailOpen { max_stall } => {
+                started.policy = Some(event::Policy::FailOpen);
+                started.max_stall = Some(max_stall.as_micros() as u64);
+            }
+            Policy::FailClosed => started.policy = Some(event::Policy::FailClosed),
+        }
+        started.headers = Some(match self.masker.headers() {
+            Headers::Masked => event::Headers::Masked,
+            Headers::Exact => event::Headers::Exact,
+            Headers::Names => event::Headers::Names,
+        });
+        started.max_body = Some(self.max_body);
+        started.clock_source = Some("system-clock".into());
+        started.clock_assurance = Some(ClockAssurance::Local);
+        started.retention_rules = Some(artifact);
+        Item { entry: started.entry(at), contents: vec![(artifact.id, rules.into())], watermark: at.wall }
     }
 }

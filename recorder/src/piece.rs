@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tapstone_core::{Draft, Observed};
+use tapstone_core::Artifact;
 
 use crate::collect::{Collector, Contents, Room};
 
@@ -39,13 +39,9 @@ impl<'a, const STREAMS: usize> Piece<'a, STREAMS> {
         }
     }
 
-    pub fn add_to(
-        self,
-        draft: Draft<Observed>,
-        roles: [&'static str; STREAMS],
-        contents: &mut Contents,
-    ) -> Draft<Observed> {
-        let all = roles.into_iter().zip(self.bytes).chain([("order", self.order)]);
-        all.fold(draft, |draft, (role, bytes)| draft.output(role, contents.add(bytes.finish())))
+    /// The artifact of each stream, and that of their order.
+    pub fn finish(self, contents: &mut Contents) -> ([Artifact; STREAMS], Artifact) {
+        let streams = self.bytes.map(|bytes| contents.add(bytes.finish()));
+        (streams, contents.add(self.order.finish()))
     }
 }

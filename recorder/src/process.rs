@@ -2,8 +2,11 @@
 
 use std::{os::unix::process::ExitStatusExt, process::ExitStatus, sync::Arc};
 
-use tapstone_adapters::process::{self, ACTOR, EXITED, STARTED};
-use tapstone_core::{Draft, Entry, Status};
+use tapstone_adapters::process;
+use tapstone_core::{
+    Entry, Status,
+    event::{Category, Failure, ProcessExited, ProcessStarted, Typed},
+};
 
 use crate::{
     Shared,
@@ -20,8 +23,10 @@ impl Process {
     pub fn started(&self, argv: &[Vec<u8>]) {
         let (typed, mut contents) = (process::encode_argv(argv), Contents::default());
         let kept = self.0.options.masker.command_line(&typed);
-        let draft = Draft::new(STARTED, ACTOR, self.0.clock.now()).fact_if("masked", (kept != typed).then_some(true));
-        self.add(draft.output("argv", contents.add(Collected::of(kept))).finish(), contents);
+        let mut started = ProcessStarted::default();
+        started.masked = kept != typed;
+        started.argv = Some(contents.add(Collected::of(kept)));
+        self.add(started.entry(self.0.clock.now()), contents);
     }
 
     /// Bytes of the stream with this file descriptor. Waits for room as the policy says, and otherwise declares a gap.
@@ -39,12 +44,14 @@ impl Process {
     /// `None` if the command could not be started.
     pub fn exited(&self, status: Option<ExitStatus>) {
         let number = |number: Option<i32>| number.and_then(|number| u64::try_from(number).ok());
-        let draft = Draft::new(EXITED, ACTOR, self.0.clock.now());
-        let draft = match status {
-            Some(status) => draft.fact("code", number(status.code())).fact("signal", number(status.signal())),
-            None => draft.status(Status::CollectionFailed).fact("category", "not-started"),
-        };
-        self.add(draft.finish(), Contents::default());
+        let mut exited = ProcessExited::default();
+        exited.code = number(status.and_then(|status| status.code()));
+        exited.signal = number(status.and_then(|status| status.signal()));
+        let mut entry = exited.entry(self.0.clock.now());
+        if status.is_none() {
+            entry = entry.failed(Status::CollectionFailed, Failure::new(None, Category::NotStarted, None));
+        }
+        self.add(entry, Contents::default());
     }
 
     fn add(&self, entry: Entry, contents: Contents) {

@@ -4,7 +4,10 @@ use std::{pin::pin, time::Duration};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tapstone_adapters::http::coding::Coding;
-use tapstone_core::{Micros, Moment};
+use tapstone_core::{
+    Micros, Moment,
+    event::{Category, GapReason},
+};
 use tapstone_proxy::{Carried, Direction, Ending, Failure, Fingerprint, Opening, Part};
 use tapstone_store::Clock;
 use tokio::sync::{Notify, oneshot, watch};
@@ -123,11 +126,15 @@ pub(crate) struct Door<'a> {
 }
 
 impl Reason {
-    pub fn word(self) -> &'static str {
+    pub fn of_gap(self) -> GapReason {
         match self {
-            Self::QueueFull => "queue-full",
-            Self::DiskFailing => "disk-failing",
+            Self::QueueFull => GapReason::QueueFull,
+            Self::DiskFailing => GapReason::DiskFailing,
         }
+    }
+
+    pub fn category(self) -> Category {
+        Category::from_word(self.of_gap().word())
     }
 }
 

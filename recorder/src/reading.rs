@@ -11,6 +11,7 @@ use tapstone_adapters::{
     http::coding::Coding,
     model::{Api, Body, Bytes, Call, Depth, Kept},
 };
+use tapstone_core::Relation;
 use tapstone_store::Content;
 
 use crate::{
@@ -104,9 +105,8 @@ impl Job {
         });
         let event = call.zip(self.last.summary.as_deref_mut()).map(|(call, summary)| {
             let [request, response] = self.bodies.each_ref().map(|body| body.as_ref().map(|(body, _)| body.artifact));
-            let draft = call.draft(shared.clock.now()).input("request_body", request).input("response_body", response);
-            let entry = draft.relation(if self.last_is_response { "declared_by" } else { "follows" }).finish();
-            let entry = entry.within(summary.id, true);
+            let relation = if self.last_is_response { Relation::DeclaredBy } else { Relation::Follows };
+            let entry = call.entry(shared.clock.now(), request, response).related(relation).within(summary.id, true);
             if entry.status() == tapstone_core::Status::CollectionFailed && summary.failure.is_none() {
                 summary.failure = call.problem();
             }
@@ -134,7 +134,10 @@ fn in_memory_if_small(content: &Content) -> Content {
 mod tests {
     use std::time::Duration;
 
-    use tapstone_core::Record;
+    use tapstone_core::{
+        Record, Retention,
+        event::{Category, Role},
+    };
     use tapstone_proxy::{Direction, Ending, Opening, Part, Report, Sink, Tap};
     use tapstone_store::{Ledger, Position, Snapshot};
 
@@ -168,18 +171,14 @@ mod tests {
             let (mut kept, mut categories) = (Vec::new(), Vec::new());
             let visit = |_, line: &[u8]| {
                 let record = Record::read(line).unwrap();
-                kept.extend(
-                    record
-                        .artifact("body")
-                        .filter(|body| body.retention == tapstone_core::Retention::Content)
-                        .map(|body| body.len),
-                );
-                categories.extend(record.facts.text("category").map(str::to_owned));
+                let bodies = record.artifacts_by_role().filter(|(role, _)| *role == Role::Body);
+                kept.extend(bodies.filter(|(_, body)| body.retention == Retention::Content).map(|(_, body)| body.len));
+                categories.extend(record.failure().category);
                 Ok::<_, tapstone_store::Error>(true)
             };
             Snapshot::take(&ledger).unwrap().lines(Position::default(), visit).unwrap();
             kept.sort_unstable();
-            assert_eq!((kept, categories), (vec![5, 5, 2 << 20, 2 << 20], vec!["reader-failed".to_owned(); 2]));
+            assert_eq!((kept, categories), (vec![5, 5, 2 << 20, 2 << 20], vec![Category::ReaderFailed; 2]));
         }
     }
 }

@@ -1,12 +1,14 @@
 //! What follows a `101` or a `CONNECT`: two directions of bytes with no end in sight.
 
-use tapstone_adapters::http;
-use tapstone_core::{Artifact, Draft, Hasher, Moment, Retention};
+use tapstone_core::{
+    Artifact, Hasher, Moment, Retention,
+    event::{self, Omitted, StreamClosed, StreamPiece, Typed},
+};
 use tapstone_proxy::{Carried, Direction, Failure};
 
 use crate::{
     backlog::Pending,
-    collect::{Contents, Omitted},
+    collect::Contents,
     exchange::{Exchange, Interruption},
     piece::{Growth, Piece},
 };
@@ -37,10 +39,14 @@ impl Exchange<'_> {
 
     /// The event for the bytes since the last piece, if there are any.
     pub fn piece(&mut self, at: Moment) -> Option<Pending> {
-        let (piece, mut contents) = (self.stream.as_mut()?.piece.take()?, Contents::default());
-        let draft = piece.add_to(Draft::new(http::PIECE, http::ACTOR, at), ["sent", "received"], &mut contents);
-        let draft = self.conclude(draft, Ok(None), &mut contents);
-        Some(self.event(draft, contents, at))
+        let piece = self.stream.as_mut()?.piece.take()?;
+        let mut contents = Contents::default();
+        let ([sent, received], order) = piece.finish(&mut contents);
+        let mut event = StreamPiece::default();
+        event.sent = Some(sent);
+        event.received = Some(received);
+        event.order = Some(order);
+        Some(self.conclude(event.entry(at), Ok(None), contents, at))
     }
 
     /// The stream's ending. Any last piece must have been taken.
@@ -53,19 +59,17 @@ impl Exchange<'_> {
         let Stream { omitted, whole, .. } = *self.stream.take()?;
         let carried =
             carried.unwrap_or(if omitted == Some(Omitted::Tunnel) { Carried::Opaque } else { Carried::Upgraded });
-        let mut draft = Draft::new(http::CLOSED, http::ACTOR, at)
-            .fact("carried", carried.word())
-            .fact("elapsed", self.since(at))
-            .fact_if("certificate", self.certificate);
+        let mut closed = StreamClosed::default();
+        closed.carried = Some(event::Carried::from_word(carried.word()));
+        closed.elapsed = Some(self.since(at));
+        closed.certificate = self.certificate;
         if matches!(carried, Carried::Opaque | Carried::Upgraded) {
-            let [sent, received] =
-                whole.map(|all| Artifact { id: all.id(), len: all.count(), retention: Retention::DigestOnly });
-            draft =
-                draft.fact_if("omitted", omitted.map(Omitted::word)).output("sent", sent).output("received", received);
+            let digest =
+                |all: Hasher| Some(Artifact { id: all.id(), len: all.count(), retention: Retention::DigestOnly });
+            [closed.sent, closed.received] = whole.map(digest);
+            closed.omitted = omitted;
         }
-        let mut contents = Contents::default();
-        let draft = self.conclude(draft, how, &mut contents);
-        let mut event = self.event(draft, contents, at);
+        let mut event = self.conclude(closed.entry(at), how, Contents::default(), at);
         event.summary.iter_mut().for_each(|summary| summary.is_unread_tunnel = carried == Carried::Opaque);
         Some(event)
     }

@@ -9,6 +9,7 @@ use crate::{
     error::{Doing, Error},
     ledger::{Forms, Lock, Name, SegmentName},
     marker::Marker,
+    plain,
     seal::{drop_empty_segment, finish_segment, seal},
 };
 
@@ -36,7 +37,7 @@ pub struct Copyable {
 
 impl StoredFile {
     fn at(ledger: &Ledger, path: PathBuf) -> Result<Self, Error> {
-        let file = File::open(&path).doing("open", &path)?;
+        let file = plain::open(&path).doing("open", &path)?;
         let (name, len) = (
             path.strip_prefix(ledger.root()).unwrap_or(&path).to_string_lossy().into_owned(),
             file.metadata().doing("examine", &path)?.len(),
@@ -46,7 +47,7 @@ impl StoredFile {
 
     /// To be read once.
     pub fn open(&self) -> Result<File, Error> {
-        self.held.as_ref().map_or_else(|| File::open(&self.path), File::try_clone).doing("open", &self.path)
+        self.held.as_ref().map_or_else(|| plain::open(&self.path), File::try_clone).doing("open", &self.path)
     }
 }
 
@@ -63,7 +64,8 @@ impl Copyable {
         drop_empty_segment(ledger)?;
 
         let _no_sealer = Lock::exclusive(&ledger.root().join(PackName::FOLDER))?;
-        let path = |plain: PathBuf, mut forms: Forms| forms.sealed.pop().filter(|_| !forms.plain).unwrap_or(plain);
+        let path =
+            |unsealed: PathBuf, mut forms: Forms| forms.sealed.pop().filter(|_| !forms.plain).unwrap_or(unsealed);
         let segments = ledger.list::<SegmentName>()?.into_iter().filter(|(name, _)| name.0 < next_seq);
         let segments = segments.map(|(name, forms)| StoredFile::at(ledger, path(ledger.plain(name), forms)));
         let packs = ledger.list::<PackName>()?.into_iter().filter(|(name, _)| packs.contains_key(name));

@@ -7,7 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::error::{Doing, Error};
+use crate::{
+    error::{Doing, Error},
+    plain,
+};
 
 #[derive(Debug)]
 pub(crate) struct DiskFile {
@@ -25,7 +28,8 @@ impl DiskFile {
     /// Creates the file if need be. Its name survives a power cut only after [`sync_folder`].
     pub fn open(path: PathBuf) -> Result<Self, Error> {
         let mut options = OpenOptions::new();
-        let file = step("open", &path, || options.read(true).write(true).create(true).mode(0o600).open(&path))?;
+        let file =
+            step("open", &path, || plain::open_with(options.read(true).write(true).create(true).mode(0o600), &path))?;
         Ok(Self { file, path })
     }
 

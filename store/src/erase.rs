@@ -1,11 +1,12 @@
 //! Deleting content. The erasure is durable before the first byte goes, and a crash at any step leaves a sound ledger.
 
-use std::{collections::HashSet, fs};
+use std::{collections::HashSet, fs, io::ErrorKind};
 
 use tapstone_core::{
-    Anchor, Artifact, Draft, Id, Retention, Tag,
-    operations::{ACTOR, ERASURE},
+    Anchor, Artifact, Id, Retention, Tag,
+    event::{self, ErasureReason, Typed},
 };
+use tapstone_verify::VerifiedLedger;
 
 use crate::{
     Clock, Ledger, PackName,
@@ -34,29 +35,28 @@ pub struct Erasure {
     pub lingering: Vec<Id>,
 }
 
-/// Returns the new head. A live run may refer again to what it has stored, so this refuses beside one.
-pub fn erase(ledger: &Ledger, erasure: &Erasure) -> Result<Option<Anchor>, Error> {
+/// Declares `erasure` and deletes its artifacts, provided that the ledger still ends where it was verified.
+/// Returns the new head.
+///
+/// An erasure excuses missing content, so it must never be written over a ledger that has lost some. A live run may
+/// refer again to what it has stored, so this refuses beside one. `chosen` are the exchanges that it is meant for.
+pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure, chosen: &[Tag]) -> Result<Option<Anchor>, Error> {
+    let ledger = &Ledger::create(verified.root())?;
     let no_verifier = Lock::exclusive(&ledger.root().join(SegmentName::FOLDER))?;
     let no_sealer = Lock::exclusive(&ledger.root().join(PackName::FOLDER))?;
+    // This comes first, so that a cache that cannot be cleared stops the erasure before anything is declared.
+    clear_cache(ledger)?;
     let mut appender = Appender::open(ledger)?;
-    if Marker::list(ledger)?.len() > 1 || appender.tail.head != erasure.planned_at {
+    let is_unchanged = appender.tail.head == verified.head() && erasure.planned_at == verified.head();
+    if Marker::list(ledger)?.len() > 1 || !is_unchanged {
         return appender.close().and(Err(Error::Busy));
     }
-    let (mut artifacts, mut exchanges) = (erasure.artifacts.chunks(PER_EVENT), erasure.exchanges.chunks(PER_EVENT));
-    while artifacts.len() + exchanges.len() > 0 {
-        let draft = Draft::new(ERASURE, ACTOR, Clock::start().now()).fact("reason", erasure.reason);
-        let draft = draft.fact("erased_exchanges", exchanges.next().unwrap_or_default().to_vec());
-        let digests = artifacts
-            .next()
-            .unwrap_or_default()
-            .iter()
-            .map(|&artifact| Artifact { retention: Retention::DigestOnly, ..artifact });
-        appender.commit(digests.fold(draft, |draft, artifact| draft.input("erased", artifact)).finish(), None)?;
+    for event in events(erasure, chosen) {
+        appender.commit(event.entry(Clock::start().now()), None)?;
     }
 
     let gone: HashSet<Id> =
         erasure.artifacts.iter().map(|artifact| artifact.id).chain(erasure.lingering.iter().copied()).collect();
-    clear_cache(ledger)?;
     ledger.list::<PackName>()?.iter().try_for_each(|(name, forms)| rewrite(ledger, *name, forms, &gone))?;
     gone.iter()
         .map(|&id| ledger.object(id))
@@ -70,12 +70,37 @@ pub fn erase(ledger: &Ledger, erasure: &Erasure) -> Result<Option<Anchor>, Error
     Ok(head)
 }
 
+/// As many events as it takes to name everything.
+fn events(erasure: &Erasure, chosen: &[Tag]) -> Vec<event::Erasure> {
+    fn nth_share<T>(all: &[T], n: usize) -> &[T] {
+        all.chunks(PER_EVENT).nth(n).unwrap_or_default()
+    }
+    let chosen: HashSet<&Tag> = chosen.iter().collect();
+    let digest_only = |artifact: &Artifact| Artifact { retention: Retention::DigestOnly, ..*artifact };
+    let nth_event = |n: usize| {
+        let mut event = event::Erasure::default();
+        event.reason = Some(ErasureReason::from_word(erasure.reason));
+        event.erased = nth_share(&erasure.artifacts, n).iter().map(digest_only).collect();
+        event.erased_exchanges = nth_share(&erasure.exchanges, n).to_vec();
+        event.chosen_exchanges = event.erased_exchanges.iter().copied().filter(|id| chosen.contains(id)).collect();
+        event
+    };
+    let count = erasure.artifacts.len().max(erasure.exchanges.len()).div_ceil(PER_EVENT);
+    (0..count).map(nth_event).collect()
+}
+
+/// The index holds URLs and pieces of text, and a staging file may hold anything.
 fn clear_cache(ledger: &Ledger) -> Result<(), Error> {
     let cache = ledger.cache()?;
     for name in ledger.names_in("cache")?.iter().filter(|name| *name != ".gitignore") {
-        fs::remove_file(cache.join(name))
-            .or_else(|error| if cache.join(name).exists() { Err(error) } else { Ok(()) })
-            .doing("remove", &cache.join(name))?;
+        let path = cache.join(name);
+        let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
+        let removed = if is_folder { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
+        match removed {
+            // A reader may have removed it first.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            removed => removed.doing("remove", &path)?,
+        }
     }
     disk::sync_folder(&cache)
 }

@@ -17,11 +17,15 @@ use crate::{
     Content,
     disk::{self, DiskFile},
     error::{Doing, Error},
+    plain,
 };
 
 /// A file of this name makes a ledger a copy, which nothing may append to.
 pub const PULLED: &str = "PULLED";
 const ATTRIBUTES: &[u8] = b"* -text\n";
+const FOLDERS: [&str; 5] = ["events", "packs", "objects", "objects/sha256", "runs"];
+/// `FORMAT` and `.gitattributes` are shorter than this.
+const SMALL_FILE: u64 = 64;
 /// How long a reader waits for a commit to finish before it reads anyway.
 const READER_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -63,8 +67,13 @@ impl Ledger {
     pub fn open(root: &Path) -> Result<Self, Error> {
         let ledger = Self { root: std::path::absolute(root).doing("find", root)? };
         let path = ledger.root.join("FORMAT");
-        match fs::read(&path) {
-            Ok(text) if text == format!("{FORMAT_VERSION}\n").as_bytes() => Ok(ledger),
+        match plain::read_start(&path, SMALL_FILE) {
+            Ok(text) if text == format!("{FORMAT_VERSION}\n").as_bytes() => {
+                for folder in FOLDERS.map(|name| ledger.root.join(name)) {
+                    plain::require_folder_or_nothing(&folder).doing("open", &folder)?;
+                }
+                Ok(ledger)
+            }
             Ok(text) => match String::from_utf8_lossy(&text).trim() {
                 found if found.parse().is_ok_and(|version: u64| version > FORMAT_VERSION) => {
                     Err(Error::UnknownFormat { path: root.into(), found: found.into() })
@@ -89,7 +98,8 @@ impl Ledger {
             return Err(Error::ReadOnly(root.into()));
         }
         disk::make_folder(root)?;
-        let _creating = Lock::exclusive(root)?;
+        // The ledger's own name may be a link.
+        let _creating = Lock::exclusive(&root.join("."))?;
         let ledger = match Self::open(root) {
             Err(Error::NoLedger(_)) => {
                 let ledger = Self { root: std::path::absolute(root).doing("find", root)? };
@@ -111,7 +121,7 @@ impl Ledger {
             opened => opened?,
         };
         // Git and some archivers drop empty folders.
-        for folder in ["events", "packs", "objects/sha256", "runs"] {
+        for folder in FOLDERS {
             disk::make_folder(&ledger.root.join(folder))?;
         }
         disk::sync_folder(&ledger.root.join("objects"))?;
@@ -122,7 +132,9 @@ impl Ledger {
     /// A ledger made around somebody's own files would fail verification, or delete them as its cache.
     fn refuse_others_files(&self) -> Result<(), Error> {
         let mut in_the_way = Vec::from_iter(
-            fs::read(self.root.join(".gitattributes")).is_ok_and(|text| text != ATTRIBUTES).then_some(".gitattributes"),
+            plain::read_start(&self.root.join(".gitattributes"), SMALL_FILE)
+                .is_ok_and(|text| text != ATTRIBUTES)
+                .then_some(".gitattributes"),
         );
         for folder in ["events", "packs", "objects/sha256", "runs", "cache"] {
             in_the_way.extend(
@@ -142,6 +154,8 @@ impl Ledger {
     /// The folder for disposable files, made if it is not there.
     pub fn cache(&self) -> Result<PathBuf, Error> {
         let cache = self.root.join("cache");
+        // What is in it gets deleted, so a link must not lead us to somebody's files.
+        plain::require_folder_or_nothing(&cache).doing("open", &cache)?;
         if !cache.is_dir() {
             disk::make_folder(&cache)?;
             DiskFile::open(cache.join(".gitignore"))?.write_at(b"*\n", 0)?;
@@ -219,7 +233,7 @@ impl Ledger {
 
     /// Held while a reader notes where the ledger ends. A stuck writer must not stop readers, so this may give up.
     pub(crate) fn lock_for_reading(&self) -> Option<Lock> {
-        let (file, began) = (File::open(self.root.join("FORMAT")).ok()?, Instant::now());
+        let (file, began) = (plain::open(&self.root.join("FORMAT")).ok()?, Instant::now());
         while matches!(file.try_lock_shared(), Err(fs::TryLockError::WouldBlock)) && began.elapsed() < READER_PATIENCE {
             std::thread::sleep(Duration::from_micros(300));
         }
@@ -229,13 +243,13 @@ impl Ledger {
 
 impl Lock {
     pub fn shared(path: &Path) -> Result<Self, Error> {
-        let file = File::open(path).doing("open", path)?;
+        let file = plain::open(path).doing("open", path)?;
         file.lock_shared().doing("lock", path)?;
         Ok(Self(file))
     }
 
     pub fn exclusive(path: &Path) -> Result<Self, Error> {
-        let file = File::open(path).doing("open", path)?;
+        let file = plain::open(path).doing("open", path)?;
         file.lock().doing("lock", path)?;
         Ok(Self(file))
     }

@@ -1,6 +1,6 @@
 //! `runs/<run>`: locked while the run lives. What it holds are hints for recovery, never evidence.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, TryLockError};
 
 use tapstone_core::{Artifact, Id, Retention, Tag};
 
@@ -8,9 +8,12 @@ use crate::{
     Ledger,
     disk::{self, DiskFile},
     error::{Doing, Error},
+    plain,
 };
 
 const HINT_BYTES: usize = 16 + 1 + 8 + 1 + 16 + 1;
+/// Room for the hint, and for the notes of a thousand interrupted recoveries.
+const MOST_READ: u64 = 256 << 10;
 
 pub(crate) struct Marker(DiskFile);
 
@@ -41,7 +44,7 @@ impl Marker {
     /// Every run that has a marker, and whether it is alive.
     pub fn list(ledger: &Ledger) -> Result<Vec<(Tag, bool)>, Error> {
         let probe = |name: String| {
-            let (run, file) = (name.parse().ok()?, File::open(ledger.root().join("runs").join(name)));
+            let (run, file) = (name.parse().ok()?, plain::open(&ledger.root().join("runs").join(name)));
             // A marker that cannot be probed counts as live: recovering a live run would corrupt it.
             let dead = file.is_ok_and(|file| {
                 !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock | TryLockError::Error(_)))
@@ -54,7 +57,7 @@ impl Marker {
     /// A dead run's marker, its hint, and the torn bytes that an interrupted recovery had already moved.
     pub fn reopen(ledger: &Ledger, run: Tag) -> Result<(Self, Hint, Vec<Artifact>), Error> {
         let marker = Self::open(ledger, run)?;
-        let bytes = fs::read(&marker.0.path).doing("read", &marker.0.path)?;
+        let bytes = plain::read_start(&marker.0.path, MOST_READ).doing("read", &marker.0.path)?;
         let (hint, notes) = bytes.split_at(HINT_BYTES.min(bytes.len()));
         let read_hint = || {
             let mut numbers = str::from_utf8(hint).ok()?.strip_suffix('\n')?.split(' ');

@@ -5,9 +5,9 @@
 use std::collections::BTreeMap;
 
 use tapstone_core::{
-    Artifact, Draft, Entry, FORMAT_VERSION, Id, Micros, Record, Status, Tag,
+    Artifact, Entry, FORMAT_VERSION, Id, Micros, Record, Status, Tag,
     chain::{Context, Link, Unlinked},
-    operations::{ABANDONED, ACTOR, GAP, LEDGER_CREATED, RUN_STOPPED},
+    event::{Abandoned, Category, Failure, Gap, GapReason, LedgerCreated, Side, Typed},
 };
 
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
     pack::{self, BLOCK, TRAILER},
     random_tag,
     source::Source,
-    tail::Tail,
+    tail::{OPENING_WINDOW, Tail},
 };
 
 /// What recovery found of one dead run.
@@ -40,6 +40,13 @@ struct Trace {
     open: BTreeMap<Tag, Id>,
     settled: bool,
     kept_torn: Vec<Artifact>,
+}
+
+/// Settles every run that has died, as the next writer would.
+pub fn recover(ledger: &Ledger) -> Result<Vec<Recovered>, Error> {
+    let _lock = ledger.lock()?;
+    let (_, recovered) = settle(ledger, OPENING_WINDOW, Clock::start())?;
+    Ok(recovered)
 }
 
 /// Loads the tail and leaves it fit to append to. The ledger must be locked.
@@ -78,9 +85,11 @@ pub(crate) fn settle(ledger: &Ledger, window: u64, clock: Clock) -> Result<(Tail
 /// Record 1, if the chain has none yet.
 pub(crate) fn begin_chain(ledger: &Ledger, tail: &mut Tail, clock: Clock) -> Result<(), Error> {
     if tail.head.is_none() {
-        let (now, id) = (clock.now(), format!("{}{}", random_tag(), random_tag()));
-        let first = Draft::new(LEDGER_CREATED, ACTOR, now).fact("format", FORMAT_VERSION).fact("ledger", id);
-        let line = Unlinked::new(first.finish(), Context { watermark: Some(now.wall), ..Context::default() });
+        let now = clock.now();
+        let mut first = LedgerCreated::default();
+        first.format = Some(FORMAT_VERSION);
+        first.ledger = Some(format!("{}{}", random_tag(), random_tag()));
+        let line = Unlinked::new(first.entry(now), Context { watermark: Some(now.wall), ..Context::default() });
         tail.append(ledger, &[line], u64::MAX)?;
     }
     Ok(())
@@ -129,11 +138,11 @@ fn trace(ledger: &Ledger, run: Tag, floor: u64, tail: &Tail) -> Result<Trace, Er
 
 impl Trace {
     fn add(&mut self, record: &Record) {
-        self.watermark = record.facts.time("watermark").or(self.watermark).or(Some(record.time));
-        self.session = record.facts.text("session").map(Into::into);
-        self.settled |= record.is(RUN_STOPPED) || (record.is(GAP) && record.facts.flag("ends_run"));
-        if record.is(GAP) {
-            self.kept_torn.extend(&record.artifacts);
+        self.watermark = record.watermark().or(self.watermark).or(Some(record.time));
+        self.session = record.session().map(Into::into);
+        self.settled |= record.ends_run();
+        if let Some(gap) = record.gap() {
+            self.kept_torn.extend(gap.torn);
         }
         match record.exchange() {
             Some(exchange) if record.ends() => self.open.remove(&exchange),
@@ -156,22 +165,18 @@ fn declare(
     let now = tapstone_core::Moment { mono: 0, ..clock.now() };
     let from = trace.watermark.filter(|_| !trace.settled).unwrap_or(now.wall).min(now.wall);
     let abandon = |(&exchange, &previous): (&Tag, &Id)| {
-        let draft = Draft::new(ABANDONED, ACTOR, now).status(Status::CollectionFailed);
-        (
-            draft.fact("side", "recorder").fact("category", "recorder-died").finish().within(exchange, true),
-            Some(previous),
-        )
+        let failure = Failure::new(Some(Side::Recorder), Category::RecorderDied, None);
+        let abandoned = Abandoned::default().entry(now).failed(Status::CollectionFailed, failure);
+        (abandoned.within(exchange, true), Some(previous))
     };
-    let gap = Draft::new(GAP, ACTOR, now)
-        .status(Status::GapOpened)
-        .fact("reason", "recorder-died")
-        .fact("from", from)
-        .fact("until", now.wall)
-        .fact("exchanges", None::<u64>)
-        .fact("packs", ledger.list::<PackName>()?.keys().filter(|name| name.run == run).count() as u64)
-        .fact("ends_run", true);
-    let gap = torn.iter().fold(gap, |gap, artifact| gap.output("torn", *artifact)).finish();
-    let entries: Vec<(Entry, Option<Id>)> = trace.open.iter().map(abandon).chain([(gap, None)]).collect();
+    let mut gap = Gap::default();
+    gap.reason = Some(GapReason::RecorderDied);
+    gap.from = Some(from);
+    gap.until = Some(now.wall);
+    gap.packs = Some(ledger.list::<PackName>()?.keys().filter(|name| name.run == run).count() as u64);
+    gap.ends_run = true;
+    gap.torn = torn.clone();
+    let entries: Vec<(Entry, Option<Id>)> = trace.open.iter().map(abandon).chain([(gap.entry(now), None)]).collect();
     for commit in entries.chunks(MAX_COMMIT_LINES) {
         let encode = |(n, (entry, previous)): (usize, &(Entry, Option<Id>))| {
             let watermark = (n + 1 == commit.len()).then_some(from);

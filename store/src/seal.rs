@@ -53,16 +53,16 @@ pub fn seal(ledger: &Ledger, go_on: &dyn Fn() -> bool) -> Result<Sealed, Error> 
     segments.pop_last();
     let mut sealer = Sealer { ledger, go_on, total: Sealed::default(), holds_lock: false };
     // Writers rely on this order: while their segment is plain, so is the one after it.
-    for (name, forms) in &segments {
-        sealer.seal(*name, forms, &SEGMENTS)?;
-    }
+    let mut outcome = segments.iter().try_for_each(|(name, forms)| sealer.seal(*name, forms, &SEGMENTS));
     for (name, forms) in &packs {
         let has_successor = packs.contains_key(&PackName { number: name.number.saturating_add(1), ..*name });
         if has_successor || !marked.iter().any(|(run, _)| *run == name.run) {
-            sealer.seal(*name, forms, &PACKS)?;
+            // One damaged pack must not keep the others plain. The first failure is reported at the end.
+            let sealed = sealer.seal(*name, forms, &PACKS);
+            outcome = outcome.and(sealed);
         }
     }
-    Ok(sealer.total)
+    outcome.map(|()| sealer.total)
 }
 
 /// Recovers dead runs, finishes the last segment, and seals all but the packs that live runs are filling.

@@ -14,11 +14,16 @@ use crate::{
     ledger::{Forms, Name, SegmentName},
     marker::Marker,
     pack::{self, BLOCK},
+    plain,
     source::Source,
 };
 
 /// Each open source may hold two decoded frames.
 const OPEN_SOURCES: usize = 4;
+/// The most that the sources which are not being read may hold together.
+const IDLE_BYTES: usize = 96 << 20;
+/// A member is read into memory. One of more than 8 MiB belongs in `objects/`.
+const LARGEST_MEMBER_READ: u64 = 64 << 20;
 
 /// Where a line starts. Sealing does not change it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,6 +96,9 @@ impl Snapshot {
             (None, None) => Source::open(&self.ledger, name)?,
         };
         self.sources.truncate(OPEN_SOURCES - 1);
+        while self.sources.iter().map(|(_, idle)| idle.held_bytes()).sum::<usize>() > IDLE_BYTES {
+            self.sources.pop_back();
+        }
         self.sources.push_front((key, source));
         Ok(&mut self.sources[0].1)
     }
@@ -166,8 +174,18 @@ impl Snapshot {
         let Some((_, size)) = header.first_chunk().and_then(pack::read_header).filter(|(found, _)| *found == id) else {
             return Ok(None);
         };
+        if size > LARGEST_MEMBER_READ {
+            let limit = LARGEST_MEMBER_READ >> 20;
+            return Err(Error::damaged(&source.path, format!("{id} is over the limit of {limit} MiB for a member")));
+        }
         let bytes = source.bytes_at(at.offset + BLOCK, size)?;
         if Id::of(&bytes) == id { Ok(Some(bytes)) } else { Err(Error::Altered(id)) }
+    }
+
+    /// The artifact whose header is at that place, if any is.
+    pub fn member_at(&mut self, at: Location) -> Result<Option<Id>, Error> {
+        let header = self.pack(at.pack)?.bytes_at(at.offset, BLOCK)?;
+        Ok(header.first_chunk().and_then(pack::read_header).map(|(id, _)| id))
     }
 
     /// Fails unless each member of `pack` has the hash in its name.
@@ -187,7 +205,7 @@ impl Snapshot {
     /// The file of an artifact that is in no pack, hashed again and ready to read.
     pub fn open_object(&self, id: Id) -> Result<Option<File>, Error> {
         let path = self.ledger.object(id);
-        let mut file = match File::open(&path) {
+        let mut file = match plain::open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             file => file.doing("open", &path)?,
         };

@@ -11,11 +11,16 @@ use crate::{
     Ledger,
     error::{Doing, Error},
     ledger::Name,
+    plain,
 };
 
 const PLAIN_WINDOW: usize = 64 << 10;
 /// No frame that we write comes near this.
 const MAX_FRAME: u64 = 128 << 20;
+/// A frame larger than any that we write is not held beside another.
+const LARGE_FRAME: usize = 32 << 20;
+/// Far more than a file of any size that we write has. Each is listed in memory.
+const MAX_FRAMES: usize = 1 << 20;
 
 pub(crate) struct Source {
     file: File,
@@ -55,7 +60,7 @@ impl Source {
     }
 
     pub fn open_path(path: PathBuf) -> Result<Self, Error> {
-        let file = File::open(&path).doing("open", &path)?;
+        let file = plain::open(&path).doing("open", &path)?;
         let mut len = file.metadata().doing("examine", &path)?.len();
         let mut frames = Vec::new();
         if is_sealed(&path) {
@@ -67,6 +72,11 @@ impl Source {
 
     pub fn is_sealed(&self) -> bool {
         is_sealed(&self.path)
+    }
+
+    /// The memory that its decoded bytes take.
+    pub fn held_bytes(&self) -> usize {
+        self.window.bytes.capacity() + self.window_before.bytes.capacity()
     }
 
     /// Up to `count` bytes from `offset`.
@@ -89,9 +99,13 @@ impl Source {
         if self.window.holds(self.position) {
             return Ok(());
         }
+        if self.window_before.bytes.capacity() > LARGE_FRAME {
+            self.window_before = Window::default();
+        }
         let Window { start, bytes } = &mut self.window;
         bytes.clear();
-        let Some(frame) = self.frames.iter().rfind(|frame| frame.plain_start <= self.position) else {
+        let begun = self.frames.partition_point(|frame| frame.plain_start <= self.position);
+        let Some(frame) = self.frames[..begun].last() else {
             bytes.resize(PLAIN_WINDOW.min((self.len - self.position) as usize), 0);
             *start = self.position;
             let count = self.file.read_at(bytes, self.position).inspect_err(|_| bytes.clear())?;
@@ -163,8 +177,12 @@ fn find_frames(file: &File, len: u64) -> io::Result<Vec<Frame>> {
             }
         }
         at += if descriptor & 4 == 0 { 0 } else { 4 };
-        if at > len || plain_len.max(at - start) > MAX_FRAME {
+        if at > len {
             return Err(invalid());
+        }
+        if plain_len.max(at - start) > MAX_FRAME || frames.len() == MAX_FRAMES {
+            let limit = MAX_FRAME >> 20;
+            return Err(io::Error::other(format!("it is over the limit of {MAX_FRAMES} frames of {limit} MiB")));
         }
         frames.push(Frame { plain_start, plain_len, start, len: at - start });
         plain_start += plain_len;

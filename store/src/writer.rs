@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use tapstone_core::{
-    Anchor, Draft, Id, Observed, Tag,
+    Anchor, Entry, Id, Tag,
     chain::Unlinked,
-    operations::{ACTOR, RUN_STOPPED},
+    event::{RunStopped, Typed},
 };
 
 use crate::{
@@ -30,7 +30,7 @@ pub struct WriterOptions {
     pub file_limit: u64,
 }
 
-/// Dropping a writer without [`Writer::stop`] is a crash: the next writer recovers the run.
+/// Dropping a writer without [`Writer::finish`] is a crash: the next writer recovers the run.
 pub struct Writer {
     ledger: Ledger,
     options: WriterOptions,
@@ -163,17 +163,24 @@ impl Writer {
         std::mem::take(&mut self.finished_file)
     }
 
-    /// Ends the run cleanly. Every exchange must have ended. `describe` may add facts to the last event.
-    pub fn stop(mut self, describe: impl FnOnce(Draft<Observed>) -> Draft<Observed>) -> Result<Option<Anchor>, Error> {
+    /// Ends the run cleanly, after so many exchanges. Every one of them must have ended.
+    pub fn finish(self, exchanges: u64) -> Result<Option<Anchor>, Error> {
+        self.finish_with(Some(exchanges), |stopped| stopped)
+    }
+
+    pub(crate) fn finish_with(
+        mut self,
+        exchanges: Option<u64>,
+        amend: impl FnOnce(Entry) -> Entry,
+    ) -> Result<Option<Anchor>, Error> {
         self.commit()?;
         self.packs.close()?;
         let now = self.clock.now();
-        let stopped = Draft::new(RUN_STOPPED, ACTOR, now).fact("packs", u64::from(self.packs.name.number));
-        self.stage(self.encoder().encode(vec![Item {
-            entry: describe(stopped).finish(),
-            contents: Vec::new(),
-            watermark: now.wall,
-        }]));
+        let mut stopped = RunStopped::default();
+        stopped.packs = Some(self.packs.name.number.into());
+        stopped.exchanges = exchanges;
+        let item = Item { entry: amend(stopped.entry(now)), contents: Vec::new(), watermark: now.wall };
+        self.stage(self.encoder().encode(vec![item]));
         let head = self.commit()?;
         let _lock = self.ledger.lock()?;
         self.marker.remove()?;

@@ -201,7 +201,15 @@ events! {
 
     /// Its inputs are about to be deleted. [`crate::erasure`] has the rule.
     Erasure = "erasure", Observed by LEDGER_ACTOR {
-        facts { reason: Option<ErasureReason>, erased_exchanges: Vec<Tag> }
+        facts {
+            reason: Option<ErasureReason>,
+            /// Those that lose content.
+            erased_exchanges: Vec<Tag>,
+        }
+        optional {
+            /// Those among them that it was meant for. The rest only had the same bytes.
+            chosen_exchanges: Vec<Tag>,
+        }
         inputs { erased: Vec<Artifact> }
     }
 

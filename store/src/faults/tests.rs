@@ -1,3 +1,6 @@
+// These tests write events of their own, as only the released interface can.
+#![allow(deprecated)]
+
 use std::{
     cell::{Cell, RefCell},
     fs,

@@ -1,0 +1,44 @@
+//! Opening a ledger's files for reading. A ledger may come from a stranger, so only plain files and folders count.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+};
+
+use rustix::{fs::OFlags, io::Errno};
+
+fn refusal() -> io::Error {
+    io::Error::other("it is a link or a special file, which no ledger has")
+}
+
+/// Opens a file or a folder. It never follows a link, and never waits on a pipe or a device.
+pub(crate) fn open(path: &Path) -> io::Result<File> {
+    open_with(File::options().read(true), path)
+}
+
+pub(crate) fn open_with(options: &mut fs::OpenOptions, path: &Path) -> io::Result<File> {
+    let file = match options.custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32).open(path) {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => return Err(refusal()),
+        opened => opened?,
+    };
+    let kind = file.metadata()?.file_type();
+    if kind.is_file() || kind.is_dir() { Ok(file) } else { Err(refusal()) }
+}
+
+/// The first `limit` bytes of a file.
+pub(crate) fn read_start(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open(path)?.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Fails if there is anything but a folder at `path`.
+pub(crate) fn require_folder_or_nothing(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_symlink() => Err(refusal()),
+        Ok(found) if !found.is_dir() => Err(io::ErrorKind::NotADirectory.into()),
+        _ => Ok(()),
+    }
+}
