@@ -8,20 +8,26 @@ use std::{
 use rayon::prelude::*;
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
-use tapstone_adapters::http::{self, Head};
+use tapstone_adapters::http::Head;
 use tapstone_core::{
-    Anchor, Id, Record, Status, Tag,
-    operations::{ERASURE, RUN_STARTED},
+    Anchor, Id, Record, Tag,
+    event::{Erasure, ProcessStdio, Request, RunStarted, StreamPiece},
 };
 use tapstone_store::{PackName, Position, Snapshot};
 
 use crate::{
     Entry, Error, Event, Exchange, Gap, Progress, Reader, Run,
     content::member_key,
-    index::{self, Row},
+    index::{self, Line, Row},
+    reader::Reach,
 };
 
-const BYTES_AT_ONCE: usize = 4 << 20;
+/// A line's facts can take eighty times its length in memory.
+const BYTES_AT_ONCE: usize = 1 << 20;
+/// An entry's outline is read into memory. Ordinary ones come nowhere near this.
+const LARGEST_OUTLINE: u32 = 1 << 20;
+/// A longer target is cut short in the index and in listings. The head has all of it.
+const LONGEST_TARGET: usize = 1 << 20;
 /// How long other readers wait for their turn.
 const LONGEST_TRANSACTION: Duration = Duration::from_secs(1);
 /// A writer stores a repeated head once, perhaps many packs back. Remembering it saves decoding that pack again.
@@ -36,6 +42,8 @@ pub(crate) struct Mark {
     head: Option<(u64, Id)>,
     /// The `seq` at which the chain is first unreadable or broken.
     pub first_damage: Option<u64>,
+    /// Until there is one, nobody need ask whether something is erased.
+    pub has_erasures: bool,
 }
 
 /// The request target in each recent head, in two generations.
@@ -64,7 +72,7 @@ impl Reader {
         step: impl Fn(&mut Self, &mut T) -> Result<bool, Error>,
     ) -> Result<(), Error> {
         loop {
-            self.index.db.execute_batch("BEGIN IMMEDIATE")?;
+            let turn = self.index.begin_turn()?;
             let began = Instant::now();
             let more = begin(self, state).and_then(|()| {
                 while step(self, state)? {
@@ -74,8 +82,9 @@ impl Reader {
                 }
                 Ok(false)
             });
-            let ended = self.index.db.execute_batch(if more.is_ok() { "COMMIT" } else { "ROLLBACK" });
-            if !more.and_then(|more| Ok(ended.map(|()| more)?))? {
+            let has_more = more.inspect_err(|_| self.index.roll_back())?;
+            self.index.commit(turn)?;
+            if !has_more {
                 (self.progress)(None);
                 return Ok(());
             }
@@ -84,6 +93,14 @@ impl Reader {
     }
 
     pub(crate) fn catch_up(&mut self) -> Result<(), Error> {
+        match self.extend_index() {
+            // The ledger no longer has the lines that the index was made from.
+            Err(Error::Changed) => self.replace_index().and_then(|()| self.extend_index()),
+            extended => extended,
+        }
+    }
+
+    fn extend_index(&mut self) -> Result<(), Error> {
         self.snapshot = Snapshot::take(&self.ledger)?;
         let mut state = (self.snapshot.packs(), Targets::default());
         let begin = |reader: &mut Self, (packs, _): &mut (Vec<PackName>, Targets)| {
@@ -92,12 +109,8 @@ impl Reader {
                 // Another reader may only have got further than our snapshot.
                 reader.snapshot = Snapshot::take(&reader.ledger)?;
                 *packs = reader.snapshot.packs();
-                if !reader.mark_holds() {
-                    reader.index.clear()?;
-                    reader.mark = Mark::default();
-                }
             }
-            Ok(())
+            if reader.mark_holds() { Ok(()) } else { Err(Error::Changed) }
         };
         self.in_turns(&mut state, begin, |reader, (packs, targets)| match packs.pop() {
             Some(pack) => reader.locate_members(pack, packs.len()).map(|()| true),
@@ -135,83 +148,91 @@ impl Reader {
         Ok(())
     }
 
-    /// Returns whether there were any.
+    /// Indexes the next few lines, and returns whether there were any.
     fn add_lines(&mut self, targets: &mut Targets) -> Result<bool, Error> {
         let from = self.mark.last.map(|(segment, offset, len, _)| Position { segment, offset: offset + len });
-        let (mut lines, mut bytes) = (Vec::new(), 0);
+        let mut wanted = match self.reach {
+            Reach::All => u64::MAX,
+            Reach::Verified(_) if self.mark.first_damage.is_some() => 0,
+            Reach::Verified(head) => head.map_or(0, |head| head.seq).saturating_sub(self.mark.head_seq()),
+        };
+        if wanted == 0 {
+            return Ok(false);
+        }
+        let mut lines = Vec::new();
+        let mut bytes = 0;
         self.snapshot.lines(from.unwrap_or_default(), |position, line| {
             lines.push((position, line.to_vec()));
-            bytes += line.len() + 256;
-            Ok::<_, Error>(bytes < BYTES_AT_ONCE)
+            bytes += line.len() + size_of::<Record>();
+            wanted -= 1;
+            Ok::<_, Error>(bytes < BYTES_AT_ONCE && wanted > 0)
         })?;
         let Some((last, line)) = lines.last() else { return Ok(false) };
         self.mark.last = Some((last.segment, last.offset, line.len() as u64, Id::of(line)));
 
-        let records: Vec<_> =
-            lines.par_iter().with_min_len(64).map(|(position, line)| (*position, Record::read(line))).collect();
+        let records: Vec<_> = lines.par_iter().with_min_len(32).map(|(_, line)| Record::read(line)).collect();
         let mut open = HashMap::new();
-        for (position, record) in records {
+        for ((position, line), record) in lines.iter().zip(records) {
             let previous = self.mark.head();
             if !record.as_ref().is_ok_and(|record| record.link.follows(previous)) {
                 self.mark.first_damage.get_or_insert(previous.map_or(1, |anchor| anchor.seq + 1));
             }
             if let Ok(record) = record {
                 self.mark.head = Some((record.anchor().seq, record.anchor().record_hash));
-                self.add_record(&record, (position.segment, position.offset), &mut open, targets)?;
+                self.add_record(&record, Line::of(&record, *position, line.len()), &mut open, targets)?;
             }
         }
         open.values().try_for_each(|row| self.index.put(row))?;
         self.index.db.execute("INSERT OR REPLACE INTO mark VALUES (1, ?)", [index::encode(&self.mark)])?;
         let done = self.mark.head_seq();
-        (self.progress)(Some(Progress {
-            stage: "indexing records",
-            done,
-            total: self.snapshot.last_segment().max(done),
-        }));
+        let total = self.snapshot.last_segment().max(done);
+        (self.progress)(Some(Progress { stage: "indexing records", done, total }));
         Ok(true)
     }
 
+    /// `open` holds the rows that have changed and are not written yet.
     fn add_record(
         &mut self,
         record: &Record,
-        line: (u64, u64),
+        line: Line,
         open: &mut HashMap<Tag, Row>,
         targets: &mut Targets,
     ) -> Result<(), Error> {
-        if record.event.collection_status == Status::GapOpened {
-            self.index.put(&Row { entry: Entry::Gap(Gap::new(record)), lines: vec![line], ended: true })?;
+        self.note_fates(record)?;
+        if let Some(erasure) = record.get::<Erasure>() {
+            self.mark_erased(&erasure, record, open)?;
+        }
+        let alone = |entry| Row { entry, lines: vec![line], ended: true };
+        let gap = record.gap();
+        if let Some(gap) = &gap {
+            self.index.put(&alone(Entry::Gap(Gap::new(record, gap))))?;
         }
         let (id, is_first) = match (record.exchange(), record.run()) {
             (Some(exchange), _) => (exchange, record.event.relationships.is_empty()),
-            (None, Some(run)) => (run, record.is(RUN_STARTED)),
-            (None, None) => {
-                if record.is(ERASURE) {
-                    self.note_erasure(record)?;
-                }
-                return self.index.put(&Row {
-                    entry: Entry::Event(Event::new(record)),
-                    lines: vec![line],
-                    ended: true,
-                });
-            }
+            (None, Some(run)) => (run, record.is_a::<RunStarted>()),
+            (None, None) if gap.is_some() => return Ok(()),
+            (None, None) => return self.index.put(&alone(Entry::Event(Event::new(record)))),
         };
         let earlier = match open.remove(&id) {
             None if !is_first => self.index.row(id)?,
             row => row,
         };
-        let entry = match (earlier.is_some(), record.exchange()) {
-            (false, Some(_)) => Some(Entry::Exchange(Box::new(Exchange::new(id, record)))),
-            (false, None) if is_first => Some(Entry::Run(Run::new(id, record))),
-            _ => None,
+        let begun = |entry| Row { entry, lines: Vec::new(), ended: false };
+        let mut row = match earlier {
+            Some(row) => row,
+            None if record.exchange().is_some() => begun(Entry::Exchange(Box::new(Exchange::new(id, record)))),
+            None if is_first => begun(Entry::Run(Run::new(id, record))),
+            None => return Ok(()),
         };
-        let Some(mut row) = earlier.or(entry.map(|entry| Row { entry, lines: Vec::new(), ended: false })) else {
-            return Ok(());
-        };
-        row.lines.push(line);
+        self.add_line(&mut row, record, line)?;
         row.ended = match &mut row.entry {
             Entry::Exchange(exchange) => {
-                let target = if record.is(http::REQUEST) { self.target(record, targets)? } else { None };
-                exchange.add(record, target);
+                let event = record.typed();
+                let target = match &event {
+                    tapstone_core::event::Event::Request(request) => self.target(record, request, targets)?,
+                    _ => None,
+                };
+                exchange.add(record, event, target);
                 record.ends()
             }
             Entry::Run(run) => {
@@ -227,41 +248,53 @@ impl Reader {
         Ok(())
     }
 
-    fn note_erasure(&self, erasure: &Record) -> Result<(), Error> {
-        for id in &erasure.event.inputs {
-            self.index
-                .db
-                .prepare_cached("INSERT OR REPLACE INTO erased VALUES (?, ?)")?
-                .execute(params![id.0, erasure.time.0])?;
-            self.index.db.prepare_cached("DELETE FROM unexcused WHERE id = ?")?.execute([id.0])?;
+    /// Whatever an entry can have any number of is kept out of its row.
+    fn add_line(&self, row: &mut Row, record: &Record, line: Line) -> Result<(), Error> {
+        let is_piece = record.is_a::<StreamPiece>() || record.is_a::<ProcessStdio>();
+        let is_passing_gap = record.gap().is_some() && !record.ends_run();
+        let is_full = row.lines.iter().map(|line| line.len).sum::<u32>() > LARGEST_OUTLINE;
+        if !row.lines.is_empty() && (is_piece || is_passing_gap || is_full) {
+            return self.index.put_further_line(&row.entry, record.anchor().seq, line);
         }
-        for id in erasure.facts.texts("erased_exchanges").filter_map(|id| id.parse().ok()) {
-            let Some(mut row) = self.index.row(id)? else { continue };
+        row.lines.push(line);
+        Ok(())
+    }
+
+    fn mark_erased(&self, erasure: &Erasure, record: &Record, open: &mut HashMap<Tag, Row>) -> Result<(), Error> {
+        for id in &erasure.erased_exchanges {
+            let Some(mut row) = open.remove(id).map_or_else(|| self.index.row(*id), |row| Ok(Some(row)))? else {
+                continue;
+            };
             if let Entry::Exchange(exchange) = &mut row.entry {
-                exchange.erased = Some(erasure.time);
+                exchange.erased = Some(record.time);
             }
             self.index.put(&row)?;
         }
         Ok(())
     }
 
-    fn target<'a>(&mut self, request: &Record, targets: &'a mut Targets) -> Result<Option<&'a str>, Error> {
-        let edited = request.artifact("target");
-        let Some(artifact) = edited.or_else(|| request.artifact("head")) else { return Ok(None) };
+    /// The request's path and query, if its head is still there.
+    fn target<'a>(
+        &mut self,
+        record: &Record,
+        request: &Request,
+        targets: &'a mut Targets,
+    ) -> Result<Option<&'a str>, Error> {
+        let Some(artifact) = request.target.or(request.message.head) else { return Ok(None) };
         if !targets.known[0].contains_key(&artifact.id) {
             let target = match targets.known[1].remove(&artifact.id) {
                 Some(target) => target,
                 None => match self.stored_bytes(artifact) {
-                    Ok(bytes) if edited.is_some() => String::from_utf8_lossy(&bytes).into_owned(),
-                    Ok(bytes) => String::from_utf8_lossy(Head(&bytes).path_and_query()).into_owned(),
-                    Err(error @ Error::Index(_)) => return Err(error),
-                    // Damage, unless a later erasure accounts for it.
+                    Ok(bytes) => {
+                        let target = if request.target.is_some() { &bytes } else { Head(&bytes).path_and_query() };
+                        String::from_utf8_lossy(&target[..target.len().min(LONGEST_TARGET)]).into_owned()
+                    }
+                    Err(error) if error.is_of_index() => return Err(error),
+                    // This is damage, unless a later erasure accounts for it.
                     Err(_) => {
-                        let mut insert =
-                            self.index.db.prepare_cached("INSERT OR IGNORE INTO unexcused VALUES (?, ?)")?;
-                        return Ok(insert
-                            .execute(params![artifact.id.0, request.anchor().seq as i64])
-                            .map(|_| None)?);
+                        let mut insert = self.index.db.prepare_cached("INSERT OR IGNORE INTO absent VALUES (?, ?)")?;
+                        insert.execute(params![artifact.id.0, record.anchor().seq as i64])?;
+                        return Ok(None);
                     }
                 },
             };

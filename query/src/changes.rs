@@ -7,6 +7,8 @@ use serde_json::Value;
 
 const LETTERS_SHOWN: usize = 160;
 const LETTERS_BEFORE: usize = 60;
+/// About 100,000 changes.
+const LARGEST_LIST: usize = 12 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Change {
@@ -19,63 +21,86 @@ pub struct Change {
     pub after: Option<Value>,
 }
 
+/// Values that differ in more ways than can be listed are one change of the whole.
 pub fn changes(before: &Value, after: &Value) -> Vec<Change> {
-    let mut found = Vec::new();
-    compare(String::new(), Some(before), Some(after), &mut found);
-    found
+    let mut comparison = Comparison { found: Vec::new(), room: LARGEST_LIST };
+    match comparison.compare(&mut String::new(), Some(before), Some(after)) {
+        Some(()) => comparison.found,
+        None => vec![Change { path: String::new(), before: Some(before.clone()), after: Some(after.clone()) }],
+    }
 }
 
-fn compare(path: String, before: Option<&Value>, after: Option<&Value>, found: &mut Vec<Change>) {
-    match (before, after) {
-        _ if before == after => {}
-        (Some(Value::Object(before)), Some(Value::Object(after))) => {
-            for key in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
-                compare(
-                    format!("{path}{}{key}", if path.is_empty() { "" } else { "." }),
-                    before.get(key),
-                    after.get(key),
-                    found,
-                );
+struct Comparison {
+    found: Vec<Change>,
+    /// How many more bytes the list may take, besides its values.
+    room: usize,
+}
+
+impl Comparison {
+    /// `None` if the list is full.
+    fn compare(&mut self, path: &mut String, before: Option<&Value>, after: Option<&Value>) -> Option<()> {
+        let own_length = path.len();
+        match (before, after) {
+            (Some(Value::Object(before)), Some(Value::Object(after))) => {
+                for key in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
+                    path.extend([if own_length == 0 { "" } else { "." }, key]);
+                    self.compare(path, before.get(key), after.get(key))?;
+                    path.truncate(own_length);
+                }
+            }
+            (Some(Value::Array(before)), Some(Value::Array(after))) => {
+                // Setting the common end aside makes a dropped or inserted turn one change, and not one to all after it.
+                let common_end = before.iter().rev().zip(after.iter().rev()).take_while(|(a, b)| a == b).count();
+                let common_end = if after.starts_with(before) { 0 } else { common_end };
+                let before = &before[..before.len() - common_end];
+                let after = &after[..after.len() - common_end];
+                for n in (0..before.len().max(after.len())).filter(|&n| before.get(n) != after.get(n)) {
+                    path.push_str(&format!("[{n}]"));
+                    self.compare(path, before.get(n), after.get(n))?;
+                    path.truncate(own_length);
+                }
+            }
+            _ if before == after => {}
+            _ => {
+                self.room = self.room.checked_sub(size_of::<Change>() + path.len())?;
+                self.found.push(Change { path: path.clone(), before: before.cloned(), after: after.cloned() });
             }
         }
-        (Some(Value::Array(before)), Some(Value::Array(after))) => {
-            // Setting the common end aside makes a dropped or inserted turn one change, and not a change to all after it.
-            let common_end = before.iter().rev().zip(after.iter().rev()).take_while(|(a, b)| a == b).count();
-            let common_end = if after.starts_with(before) { 0 } else { common_end };
-            let (before, after) = (&before[..before.len() - common_end], &after[..after.len() - common_end]);
-            (0..before.len().max(after.len()))
-                .for_each(|n| compare(format!("{path}[{n}]"), before.get(n), after.get(n), found));
-        }
-        _ => found.push(Change { path, before: before.cloned(), after: after.cloned() }),
+        Some(())
     }
 }
 
 impl Change {
-    fn texts(&self) -> [Vec<char>; 2] {
-        [&self.before, &self.after]
-            .map(|value| value.as_ref().map(|value| value.to_string().chars().collect()).unwrap_or_default())
+    fn texts(&self) -> [String; 2] {
+        [&self.before, &self.after].map(|value| value.as_ref().map(Value::to_string).unwrap_or_default())
     }
 
     /// How many letters differ, leaving out a common start and end.
     pub fn size(&self) -> usize {
         let [before, after] = self.texts();
-        let start = before.iter().zip(&after).take_while(|(a, b)| a == b).count();
-        let end = before[start..].iter().rev().zip(after[start..].iter().rev()).take_while(|(a, b)| a == b).count();
-        before.len() + after.len() - 2 * (start + end)
+        let lengths = [before.chars().count(), after.chars().count()];
+        let start = common_count(before.chars(), after.chars());
+        let end = common_count(before.chars().rev(), after.chars().rev()).min(lengths[0].min(lengths[1]) - start);
+        lengths[0] + lengths[1] - 2 * (start + end)
     }
+}
+
+fn common_count(a: impl Iterator<Item = char>, b: impl Iterator<Item = char>) -> usize {
+    a.zip(b).take_while(|(a, b)| a == b).count()
 }
 
 /// Long values are shown from just before their first difference.
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let texts = self.texts();
-        let same = texts[0].iter().zip(&texts[1]).take_while(|(a, b)| a == b).count();
-        let skipped =
-            if texts.iter().all(|text| text.len() <= LETTERS_SHOWN) { 0 } else { same.saturating_sub(LETTERS_BEFORE) };
+        let same = common_count(texts[0].chars(), texts[1].chars());
+        let are_short = texts.iter().all(|text| text.chars().nth(LETTERS_SHOWN).is_none());
+        let skipped = if are_short { 0 } else { same.saturating_sub(LETTERS_BEFORE) };
         let [before, after] = texts.map(|text| {
             let dots = |is_cut| if is_cut { "…" } else { "" };
-            let shown = String::from_iter(text.iter().skip(skipped).take(LETTERS_SHOWN));
-            format!("{}{shown}{}", dots(skipped > 0), dots(text.len() > skipped + LETTERS_SHOWN))
+            let mut rest = text.chars().skip(skipped);
+            let shown = String::from_iter(rest.by_ref().take(LETTERS_SHOWN));
+            format!("{}{shown}{}", dots(skipped > 0), dots(rest.next().is_some()))
         });
         let path = if self.path.is_empty() { "the body" } else { &self.path };
         match (&self.before, &self.after) {

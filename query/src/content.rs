@@ -2,11 +2,13 @@
 
 use std::io::{Cursor, Read};
 
-use tapstone_adapters::http::coding::MAX_DECODED;
-use tapstone_core::{Artifact, Id, Micros, Retention};
+use tapstone_core::{Artifact, Id, Retention};
 use tapstone_store::Location;
 
 use crate::{Error, Reader};
+
+/// [`Reader::open_content`] has no such limit.
+const LARGEST_IN_MEMORY: u64 = 64 << 20;
 
 /// Only narrows the search: the member's header and hash decide.
 pub(crate) fn member_key(id: Id) -> i64 {
@@ -21,27 +23,29 @@ impl Reader {
 
     /// Whether its bytes are still to be had.
     pub fn holds(&mut self, artifact: Artifact) -> Result<bool, Error> {
-        if artifact.retention == Retention::DigestOnly {
-            return Ok(false);
-        }
-        Ok(self.healing(|reader| reader.erased_at(artifact.id))?.is_none()
-            || !matches!(self.open_content(artifact), Err(Error::Erased(_))))
+        Ok(artifact.retention == Retention::Content && self.erased_at(artifact.id)?.is_none())
     }
 
     pub fn content(&mut self, artifact: Artifact) -> Result<Vec<u8>, Error> {
         self.healing(|reader| reader.stored_bytes(artifact))
     }
 
+    /// The content with this identity, whatever refers to it.
+    pub fn open_content_by_id(&mut self, id: Id) -> Result<Box<dyn Read + Send>, Error> {
+        self.healing(|reader| reader.stored_by_id(id))
+    }
+
     pub(crate) fn stored_bytes(&mut self, artifact: Artifact) -> Result<Vec<u8>, Error> {
-        if artifact.len > MAX_DECODED {
+        let mut bytes = Vec::new();
+        // A damaged line may understate the length.
+        if artifact.len > LARGEST_IN_MEMORY
+            || self.stored(artifact)?.take(LARGEST_IN_MEMORY + 1).read_to_end(&mut bytes)? as u64 > LARGEST_IN_MEMORY
+        {
+            let (id, limit) = (artifact.id, LARGEST_IN_MEMORY >> 20);
             return Err(Error::NotKept(format!(
-                "{} is over the limit of {} MiB for reading",
-                artifact.id,
-                MAX_DECODED >> 20
+                "{id} is over the limit of {limit} MiB; `tapstone cat {id}` prints it"
             )));
         }
-        let mut bytes = Vec::new();
-        self.stored(artifact)?.read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
@@ -50,29 +54,44 @@ impl Reader {
         if retention == Retention::DigestOnly {
             return Err(Error::NotKept(format!("only the hash of these {len} bytes was kept: {id}")));
         }
-        if len == 0 && id == Id::of(b"") {
+        self.stored_by_id(id)
+    }
+
+    fn stored_by_id(&mut self, id: Id) -> Result<Box<dyn Read + Send>, Error> {
+        if id == Id::of(b"") {
             return Ok(Box::new(std::io::empty()));
         }
-        let mut statement =
-            self.index.db.prepare_cached("SELECT name, at FROM member JOIN pack ON pack = n WHERE key = ?")?;
-        let mut places = statement.query([member_key(id)])?;
+        // What an interrupted erasure has yet to delete is erased all the same.
+        if let Some(time) = self.erasure_of(id)? {
+            return Err(Error::Erased(time));
+        }
         let mut problem = Error::Missing(id);
-        while let Some(place) = places.next()? {
-            let pack = place.get::<_, String>(0)?.parse().map_err(|()| Error::Stale)?;
-            match self.snapshot.read_member(id, Location { pack, offset: place.get::<_, i64>(1)? as u64 }) {
+        for place in self.places_of(id)? {
+            match self.snapshot.read_member(id, place) {
                 Ok(Some(bytes)) => return Ok(Box::new(Cursor::new(bytes))),
+                Ok(None) if self.has_moved(id, place) => problem = Error::Stale,
                 Ok(None) => {}
                 Err(error) => problem = error.into(),
             }
         }
-        match (self.snapshot.open_object(id)?, problem) {
-            (Some(object), _) => Ok(Box::new(object)),
-            (None, Error::Missing(_)) => Err(self.erased_at(id)?.map_or(Error::Missing(id), Error::Erased)),
-            (None, problem) => Err(problem),
+        match self.snapshot.open_object(id)? {
+            Some(object) => Ok(Box::new(object)),
+            None => Err(problem),
         }
     }
 
-    fn erased_at(&self, id: Id) -> Result<Option<Micros>, Error> {
-        Ok(self.index.number("SELECT time FROM erased WHERE id = ?", [id.0])?.map(Micros))
+    fn places_of(&self, id: Id) -> Result<Vec<Location>, Error> {
+        let sql = "SELECT name, at FROM member JOIN pack ON pack = n WHERE key = ? LIMIT 1000";
+        let place = |row: &rusqlite::Row<'_>| {
+            let pack = row.get::<_, String>(0)?.parse().map_err(|()| Error::Stale)?;
+            Ok(Location { pack, offset: row.get::<_, i64>(1)? as u64 })
+        };
+        self.index.db.prepare_cached(sql)?.query_and_then([member_key(id)], place)?.collect()
+    }
+
+    /// Whether the pack was rewritten since the index noted `place`. A mistyped id may share its key with what is
+    /// there, and a pack that is gone is no fault of the index.
+    fn has_moved(&mut self, id: Id, place: Location) -> bool {
+        self.snapshot.member_at(place).is_ok_and(|found| found.map(member_key) != Some(member_key(id)))
     }
 }

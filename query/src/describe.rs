@@ -1,10 +1,175 @@
-//! One entry in full, as `show --json` prints it.
+//! Entries and events in full, as the JSON of the command line, the viewer and MCP has them.
 
-use serde_json::{Value, json};
-use tapstone_adapters::model::Call;
-use tapstone_core::{Artifact, Record};
+use std::cell::RefCell;
 
-use crate::{Detail, Entry, Error, Reader, Side, SocketMessage};
+use serde::{
+    Serialize, Serializer,
+    ser::{Error as _, SerializeSeq},
+};
+use tapstone_adapters::model::{Call, ToolCall};
+use tapstone_core::{
+    Artifact, Facts, Id, Micros, Record, Retention,
+    event::{Category, Response},
+    provenance,
+};
+
+use crate::{Detail, Entry, Error, Reader, SocketMessage};
+
+/// One record. `A` is how each of its artifacts is shown.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct EventJson<A = ArtifactJson> {
+    #[serde(flatten)]
+    pub event: provenance::Event,
+    pub seq: Option<u64>,
+    pub record_hash: Option<Id>,
+    pub event_identity: Id,
+    pub time: Micros,
+    pub facts: Facts,
+    pub artifacts: Vec<A>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ArtifactJson {
+    pub role: String,
+    pub content_identity: Id,
+    pub byte_count: u64,
+    pub retention: Retention,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct SocketMessageJson {
+    pub from: &'static str,
+    pub after_micros: u64,
+    pub kind: Option<&'static str>,
+    pub problem: Option<String>,
+    pub text: Option<String>,
+    pub byte_count: Option<usize>,
+}
+
+/// What came of an exchange, in brief.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Reading<'a> {
+    pub text: Option<&'a str>,
+    pub tool_calls: &'a [ToolCall],
+    /// The words of whoever answered.
+    pub error: Option<String>,
+    /// Why it failed.
+    pub problem: Option<String>,
+}
+
+/// All that `show --json` prints. A stream can be of any length, so its lists are read while they are written.
+#[derive(Serialize)]
+struct Description<'a, E> {
+    #[serde(flatten)]
+    entry: E,
+    #[serde(flatten)]
+    about: About<'a>,
+    events: Listed<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum About<'a> {
+    Run {
+        argv: Option<Vec<String>>,
+    },
+    Other {
+        #[serde(flatten)]
+        reading: Reading<'a>,
+        call: Option<&'a Call>,
+        websocket_messages: Option<Listed<'a>>,
+    },
+}
+
+/// A list that is read from the ledger when it is serialized.
+struct Listed<'a> {
+    reader: std::rc::Rc<RefCell<&'a mut Reader>>,
+    detail: &'a Detail,
+    of: Items,
+}
+
+enum Items {
+    Events,
+    SocketMessages,
+}
+
+/// Why a list stopped.
+enum Stop<E> {
+    Reading(Error),
+    Writing(E),
+}
+
+impl<E> From<Error> for Stop<E> {
+    fn from(error: Error) -> Self {
+        Self::Reading(error)
+    }
+}
+
+impl EventJson {
+    pub fn of(record: &Record) -> Self {
+        let artifact = |(role, artifact): (&str, Artifact)| ArtifactJson {
+            role: role.into(),
+            content_identity: artifact.id,
+            byte_count: artifact.len,
+            retention: artifact.retention,
+        };
+        Self {
+            event: record.event.clone(),
+            seq: Some(record.anchor().seq),
+            record_hash: Some(record.anchor().record_hash),
+            event_identity: record.event_id,
+            time: record.time,
+            facts: record.facts.clone(),
+            artifacts: record.roles().map(artifact).collect(),
+        }
+    }
+
+    /// The same event, with its artifacts shown otherwise.
+    pub fn with_artifacts<A>(self, artifacts: Vec<A>) -> EventJson<A> {
+        let Self { event, seq, record_hash, event_identity, time, facts, .. } = self;
+        EventJson { event, seq, record_hash, event_identity, time, facts, artifacts }
+    }
+}
+
+impl From<SocketMessage> for SocketMessageJson {
+    fn from(SocketMessage { side, after_micros, message }: SocketMessage) -> Self {
+        let read = message.as_ref().ok();
+        Self {
+            from: side.sender(),
+            after_micros,
+            kind: read.map(|read| read.kind),
+            text: read.and_then(|read| read.text()),
+            byte_count: read.map(|read| read.payload.len()),
+            problem: message.err(),
+        }
+    }
+}
+
+impl Serialize for Listed<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut reader = self.reader.borrow_mut();
+        let mut list = serializer.serialize_seq(None)?;
+        let listed = match self.of {
+            Items::Events => reader.each_record_of(self.detail, |_, record| {
+                list.serialize_element(&EventJson::of(record)).map_err(Stop::Writing)?;
+                Ok(true)
+            }),
+            Items::SocketMessages => {
+                let add = |message| list.serialize_element(&SocketMessageJson::from(message)).map_err(Stop::Writing);
+                reader.socket_messages(self.detail, add).map(drop)
+            }
+        };
+        match listed {
+            Ok(()) => list.end(),
+            Err(Stop::Reading(error)) => Err(S::Error::custom(error)),
+            Err(Stop::Writing(error)) => Err(error),
+        }
+    }
+}
 
 impl Reader {
     /// Why it failed, in the best words there are.
@@ -12,47 +177,42 @@ impl Reader {
         let Some(category) = detail.entry.as_exchange().and_then(|exchange| exchange.failure.clone()) else {
             return Ok(None);
         };
-        let died = (category == "recorder-died").then(|| "tapstone was killed while the exchange was running".into());
-        let client_left = detail.event(Side::Response).is_some_and(|event| event.facts.flag("client_closed"));
+        let has_died = Category::from_word(&category) == Category::RecorderDied;
+        let died = has_died.then(|| "tapstone was killed while the exchange was running".into());
+        let client_left = detail.get::<Response>().is_some_and(|response| response.client_closed);
         let in_answer = call
             .and_then(Call::problem)
             .map(|problem| if client_left { format!("the client hung up, and then: {problem}") } else { problem });
         Ok(self.failure(detail)?.or(died).or(in_answer).or(Some(category)))
     }
 
-    pub fn describe(&mut self, detail: &Detail, call: Option<&Call>) -> Result<Value, Error> {
-        let mut object = json!(detail.entry.json());
-        object["events"] = detail.records.iter().map(event_json).collect();
-        if let Entry::Run(_) = detail.entry {
-            object["argv"] = json!(self.command(detail)?);
-            return Ok(object);
-        }
-        let (answer, problem) = (call.and_then(|call| call.answer.as_ref()), self.problem(detail, call)?);
-        let we_answered = detail.event(Side::Response).is_some_and(|event| event.facts.text("answered_by").is_some());
-        object["text"] = json!(answer.map(|answer| &answer.text));
-        object["tool_calls"] = json!(answer.map_or(&[][..], |answer| &answer.tool_calls));
-        object["error"] = json!(call.and_then(|call| call.error.clone()).or(problem.clone().filter(|_| we_answered)));
-        (object["problem"], object["call"]) = (json!(problem), json!(call));
-        let mut messages = Vec::new();
-        let is_socket = self.socket_messages(detail, |SocketMessage { side, after_micros, message }| {
-            let (read, problem) = (message.as_ref().ok(), message.as_ref().err());
-            messages.push(json!({
-                "from": side.sender(), "after_micros": after_micros, "kind": read.map(|read| read.kind), "problem": problem,
-                "text": read.and_then(|read| read.text()), "byte_count": read.map(|read| read.payload.len()),
-            }));
-            Ok::<_, Error>(())
-        })?;
-        object["websocket_messages"] = is_socket.then_some(messages).into();
-        Ok(object)
+    pub fn reading<'a>(&mut self, detail: &Detail, call: Option<&'a Call>) -> Result<Reading<'a>, Error> {
+        let answer = call.and_then(|call| call.answer.as_ref());
+        let problem = self.problem(detail, call)?;
+        let we_answered = detail.get::<Response>().is_some_and(|response| response.answered_by.is_some());
+        Ok(Reading {
+            text: answer.map(|answer| &*answer.text),
+            tool_calls: answer.map_or(&[], |answer| &answer.tool_calls),
+            error: call.and_then(|call| call.error.clone()).or(problem.clone().filter(|_| we_answered)),
+            problem,
+        })
     }
-}
 
-pub fn event_json(record: &Record) -> Value {
-    let artifact = |(role, Artifact { id, len, retention })| json!({"role": role, "content_identity": id, "byte_count": len, "retention": retention});
-    let mut event = json!(record.event);
-    (event["seq"], event["record_hash"]) = (json!(record.anchor().seq), json!(record.anchor().record_hash));
-    (event["event_identity"], event["time"], event["facts"]) =
-        (json!(record.event_id), json!(record.time), json!(record.facts));
-    event["artifacts"] = record.roles().map(artifact).collect();
-    event
+    /// The entry as `show --json` prints it. Serializing it reads the ledger, and so can fail.
+    pub fn description<'a>(
+        &'a mut self,
+        detail: &'a Detail,
+        call: Option<&'a Call>,
+    ) -> Result<impl Serialize + 'a, Error> {
+        let argv = self.command(detail)?;
+        let reading = self.reading(detail, call)?;
+        let is_socket = self.is_websocket(detail)?;
+        let reader = std::rc::Rc::new(RefCell::new(self));
+        let listed = |of| Listed { reader: reader.clone(), detail, of };
+        let about = match detail.entry {
+            Entry::Run(_) => About::Run { argv },
+            _ => About::Other { reading, call, websocket_messages: is_socket.then(|| listed(Items::SocketMessages)) },
+        };
+        Ok(Description { entry: detail.entry.json(), about, events: listed(Items::Events) })
+    }
 }

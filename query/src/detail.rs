@@ -4,17 +4,21 @@ use std::io::{self, BufReader, Read, Write};
 
 use tapstone_adapters::{
     http::{
-        self,
         coding::{self, Coding},
         framing,
     },
     model::{Api, Body, Bytes, Call, Depth, Kept},
     process,
 };
-use tapstone_core::{Artifact, Record, Retention};
-use tapstone_store::Position;
+use tapstone_core::{
+    Artifact, Record, Retention,
+    event::{self, Omitted, ProcessStarted, Request, Response, Role, StreamClosed, Typed},
+};
 
-use crate::{Entry, Error, Reader, index::Row};
+use crate::{
+    Entry, Error, Reader,
+    index::{Line, Row},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -25,7 +29,7 @@ pub enum Side {
 #[derive(Clone, Debug)]
 pub struct Detail {
     pub entry: Entry,
-    /// Read from the chain and checked again.
+    /// Read from the chain and checked again. [`Reader::outline`] leaves the pieces of streams out.
     pub records: Vec<Record>,
 }
 
@@ -42,6 +46,8 @@ pub struct Message {
     pub is_decoded: bool,
     /// Bytes that could not be parsed, of which only the count was kept.
     pub unparsed: u64,
+    /// Why only the hash of its body was kept.
+    pub omitted: Option<Omitted>,
 }
 
 impl Side {
@@ -55,84 +61,157 @@ impl Side {
         if self == Self::Request { "client" } else { "server" }
     }
 
-    fn stream_role(self) -> &'static str {
-        if self == Self::Request { "sent" } else { "received" }
+    /// The role of this direction's bytes after a `101` or a `CONNECT`.
+    pub fn stream_role(self) -> Role {
+        if self == Self::Request { Role::Sent } else { Role::Received }
     }
 }
 
 impl Detail {
+    /// Its first record of the kind `T`.
+    pub fn record<T: Typed>(&self) -> Option<&Record> {
+        self.records.iter().find(|record| record.is_a::<T>())
+    }
+
+    /// What that record says.
+    pub fn get<T: Typed>(&self) -> Option<T> {
+        self.record::<T>().map(T::read)
+    }
+
     pub fn event(&self, side: Side) -> Option<&Record> {
-        self.records.iter().find(|record| record.is(if side == Side::Request { http::REQUEST } else { http::RESPONSE }))
+        if side == Side::Request { self.record::<Request>() } else { self.record::<Response>() }
+    }
+
+    fn recorded_message(&self, side: Side) -> Option<event::Message> {
+        Some(if side == Side::Request { self.get::<Request>()?.message } else { self.get::<Response>()?.message })
     }
 
     pub fn message(&self, side: Side) -> Option<Message> {
-        let event = self.event(side)?;
+        let message = self.recorded_message(side)?;
         Some(Message {
-            head: event.artifact("head")?,
-            body: event.artifact("body")?,
-            framing: event.artifact("framing"),
-            codings: event.facts.texts("coding").map(|word| Coding::from_word(word.as_bytes())).collect(),
-            masked: event.facts.flag("masked"),
-            is_decoded: event.facts.text("head_form").is_some(),
-            unparsed: event.facts.count("unparsed").unwrap_or(0),
+            head: message.head?,
+            body: message.body?,
+            framing: message.framing,
+            codings: message.coding.iter().map(|word| Coding::from_word(word.as_bytes())).collect(),
+            masked: message.masked,
+            is_decoded: message.head_form.is_some(),
+            unparsed: message.unparsed.unwrap_or(0),
+            omitted: message.omitted,
         })
-    }
-
-    /// The end of a tunnel or an upgraded connection.
-    pub fn closing(&self) -> Option<&Record> {
-        self.records.iter().find(|record| record.is(http::CLOSED))
-    }
-
-    /// One direction's bytes after a `101` or a `CONNECT`. A stream that was not kept is one digest-only artifact.
-    pub fn stream(&self, side: Side) -> Vec<Artifact> {
-        let holds_bytes = |record: &&Record| {
-            record.is(http::PIECE) || (record.is(http::CLOSED) && record.facts.text("omitted").is_some())
-        };
-        self.records.iter().filter(holds_bytes).filter_map(|record| record.artifact(side.stream_role())).collect()
-    }
-
-    /// Every artifact with this role, in order.
-    pub fn artifacts(&self, role: &str) -> Vec<Artifact> {
-        self.records.iter().filter_map(|record| record.artifact(role)).collect()
     }
 }
 
+pub(crate) fn artifact_as(record: &Record, wanted: &Role) -> Option<Artifact> {
+    record.artifacts_by_role().find(|(role, _)| role == wanted).map(|(_, artifact)| artifact)
+}
+
+/// The bytes that `record` adds to a stream. Its end names the whole of it, which counts only if no piece was kept.
+pub(crate) fn stream_part(record: &Record, role: &Role) -> Option<Artifact> {
+    let repeats_pieces = record.get::<StreamClosed>().is_some_and(|closed| closed.omitted.is_none());
+    artifact_as(record, role).filter(|_| !repeats_pieces)
+}
+
 impl Reader {
-    pub fn detail(&mut self, entry: &Entry) -> Result<Detail, Error> {
+    /// The entry with its records, but for the pieces of its streams, which [`Self::each_record_of`] adds.
+    pub fn outline(&mut self, entry: &Entry) -> Result<Detail, Error> {
         self.healing(|reader| reader.index.row_at(entry.seq()).and_then(|row| reader.read_row(row)))
     }
 
+    /// A row holds only if each line that it was made from is still the same.
     pub(crate) fn read_row(&mut self, row: Row) -> Result<Detail, Error> {
-        let mut records = Vec::new();
-        for (segment, offset) in row.lines {
-            let line = self.snapshot.line_at(Position { segment, offset })?;
-            let belongs =
-                |record: &Record| row.entry.id().is_none_or(|id| record.exchange().or(record.run()) == Some(id));
-            records.push(Record::read(&line).ok().filter(belongs).ok_or(Error::Stale)?);
-        }
+        let records = row.lines.iter().map(|line| self.read_line(*line)).collect::<Result<_, _>>()?;
         Ok(Detail { entry: row.entry, records })
     }
 
-    /// The exchange read as a model call, by this release's readers.
+    pub(crate) fn read_line(&mut self, line: Line) -> Result<Record, Error> {
+        let record = Record::read(&self.snapshot.line_at(line.position())?);
+        record.ok().filter(|record| line.is_of(record)).ok_or(Error::Stale)
+    }
+
+    /// Visits all of an entry's records in order, one at a time, until `visit` returns false.
+    pub fn each_record_of<E: From<Error>>(
+        &mut self,
+        detail: &Detail,
+        mut visit: impl FnMut(&mut Self, &Record) -> Result<bool, E>,
+    ) -> Result<(), E> {
+        let mut known = detail.records.iter().peekable();
+        let mut after = 0;
+        loop {
+            let lines = self.healing(|reader| reader.index.further_lines(&detail.entry, after))?;
+            for line in &lines {
+                let further = self.healing(|reader| reader.read_line(*line))?;
+                after = further.anchor().seq;
+                while let Some(record) = known.next_if(|record| record.anchor().seq < after) {
+                    if !visit(self, record)? {
+                        return Ok(());
+                    }
+                }
+                // The caller's detail may have the pieces already.
+                known.next_if(|record| record.anchor().seq == after);
+                if !visit(self, &further)? {
+                    return Ok(());
+                }
+            }
+            if lines.is_empty() {
+                break;
+            }
+        }
+        for record in known {
+            if !visit(self, record)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Visits the artifacts of one direction of a connection, or of one standard stream, until `visit` returns false.
+    /// A stream that was not kept is one digest-only artifact.
+    pub fn each_part_of_stream<E: From<Error>>(
+        &mut self,
+        detail: &Detail,
+        role: &Role,
+        mut visit: impl FnMut(&mut Self, Artifact) -> Result<bool, E>,
+    ) -> Result<(), E> {
+        self.each_record_of(detail, |reader, record| {
+            stream_part(record, role).map_or(Ok(true), |part| visit(reader, part))
+        })
+    }
+
+    /// Writes all of such a stream, and returns whether there is one.
+    pub fn write_stream(&mut self, detail: &Detail, role: &Role, out: &mut dyn Write) -> Result<bool, Error> {
+        let mut exists = false;
+        self.each_part_of_stream(detail, role, |reader, part| {
+            exists = true;
+            reader.write_all(&[part], out).map(|()| true)
+        })?;
+        Ok(exists)
+    }
+
+    /// The exchange read as a model call, by this release's readers. A replayed answer is no model's.
     pub fn call(&mut self, detail: &Detail) -> Result<Option<Call>, Error> {
         self.healing(|reader| reader.read_call(detail))
     }
 
     pub(crate) fn read_call(&mut self, detail: &Detail) -> Result<Option<Call>, Error> {
-        let Some(exchange) = detail.entry.as_exchange().filter(|exchange| !exchange.replayed) else { return Ok(None) };
+        let is_replayed = detail.entry.as_exchange().is_some_and(|exchange| exchange.replayed);
+        if is_replayed { Ok(None) } else { self.read_bodies_as_call(detail) }
+    }
+
+    /// Reads whichever of the two bodies is still there, whoever answered.
+    pub(crate) fn read_bodies_as_call(&mut self, detail: &Detail) -> Result<Option<Call>, Error> {
+        let Some(exchange) = detail.entry.as_exchange() else { return Ok(None) };
         let Some(api) = exchange.method.as_deref().and_then(|method| Api::find(method, exchange.path())) else {
             return Ok(None);
         };
         let messages = Side::BOTH.map(|side| detail.message(side));
         let mut bodies = [None, None];
         for (body, message) in bodies.iter_mut().zip(&messages) {
-            if let Some(Message { body: artifact, codings, .. }) = message.as_ref().filter(|message| message.is_kept())
-            {
+            if let Some(Message { body: artifact, codings, .. }) = message {
                 *body =
                     unless_erased(self.stored(*artifact))?.map(|bytes| Body { bytes: Bytes::Stream(bytes), codings });
             }
         }
-        if exchange.erased.is_some() && bodies.iter().any(Option::is_none) {
+        if exchange.erased.is_some() && bodies.iter().all(Option::is_none) {
             return Ok(None);
         }
         let [request, response] = bodies;
@@ -154,13 +233,13 @@ impl Reader {
 
     /// The recorder's own words on why the exchange failed.
     pub fn failure(&mut self, detail: &Detail) -> Result<Option<String>, Error> {
-        let Some(&words) = detail.artifacts("detail").first() else { return Ok(None) };
+        let Some(words) = detail.records.iter().find_map(|record| record.failure().detail) else { return Ok(None) };
         Ok(unless_erased(self.content(words))?.map(|words| String::from_utf8_lossy(&words).into_owned()))
     }
 
     /// The command that a run started, if it started one.
     pub fn command(&mut self, run: &Detail) -> Result<Option<Vec<String>>, Error> {
-        let Some(&argv) = run.artifacts("argv").first() else { return Ok(None) };
+        let Some(argv) = run.get::<ProcessStarted>().and_then(|started| started.argv) else { return Ok(None) };
         Ok(unless_erased(self.content(argv))?.map(|argv| process::decode_argv(&argv)))
     }
 
@@ -168,7 +247,7 @@ impl Reader {
     pub fn write_message(&mut self, detail: &Detail, side: Side, wire: bool, out: &mut dyn Write) -> Result<(), Error> {
         let Some(message) = detail.message(side) else {
             // Interim responses may be all that came.
-            if let Some(framing) = detail.event(side).and_then(|event| event.artifact("framing")).filter(|_| wire) {
+            if let Some(framing) = detail.recorded_message(side).and_then(|message| message.framing).filter(|_| wire) {
                 return Ok(framing::rebuild(
                     b"",
                     &mut io::empty(),
@@ -186,7 +265,7 @@ impl Reader {
         } else {
             io::copy(&mut body, out)?;
         }
-        self.write_all(&detail.stream(side), out)
+        self.write_stream(detail, &side.stream_role(), out).map(drop)
     }
 
     pub fn write_all(&mut self, artifacts: &[Artifact], out: &mut dyn Write) -> Result<(), Error> {

@@ -1,10 +1,9 @@
 //! What the lines add up to: exchanges, gaps and runs.
 
 use serde::{Deserialize, Serialize};
-use tapstone_adapters::{http, model::MODEL_CALL, process};
 use tapstone_core::{
     EvidenceClass, Id, Micros, Record, Status, Tag,
-    operations::{GAP, RUN_STOPPED},
+    event::{self, CallKind},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,21 +99,42 @@ pub struct Event {
     pub seq: u64,
 }
 
+/// An entry as `log --json` prints it.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum EntryJson<'a> {
+    Exchange(&'a Exchange),
+    Gap(&'a Gap),
+    Run(&'a Run),
+    Event(&'a Event),
+}
+
+impl<'a> From<&'a Entry> for EntryJson<'a> {
+    fn from(entry: &'a Entry) -> Self {
+        match entry {
+            Entry::Exchange(exchange) => Self::Exchange(exchange),
+            Entry::Gap(gap) => Self::Gap(gap),
+            Entry::Run(run) => Self::Run(run),
+            Entry::Event(event) => Self::Event(event),
+        }
+    }
+}
+
 impl Event {
     pub(crate) fn new(record: &Record) -> Self {
-        let (operation, evidence_class) = (record.event.operation.clone(), record.event.evidence_class);
         Self {
             time: record.time,
-            operation,
-            evidence_class,
-            session: name(record, "session"),
+            operation: record.event.operation.clone(),
+            evidence_class: record.event.evidence_class,
+            session: session(record),
             seq: record.anchor().seq,
         }
     }
 }
 
-fn name(record: &Record, key: &str) -> Option<String> {
-    record.facts.text(key).map(Into::into)
+fn session(record: &Record) -> Option<String> {
+    record.session().map(Into::into)
 }
 
 impl Outcome {
@@ -170,26 +190,14 @@ impl Entry {
 
     /// As `log --json` prints it.
     pub fn json(&self) -> impl Serialize {
-        #[derive(Serialize)]
-        #[serde(tag = "type", rename_all = "lowercase")]
-        enum Typed<'a> {
-            Exchange(&'a Exchange),
-            Gap(&'a Gap),
-            Run(&'a Run),
-            Event(&'a Event),
-        }
-        match self {
-            Self::Exchange(exchange) => Typed::Exchange(exchange),
-            Self::Gap(gap) => Typed::Gap(gap),
-            Self::Run(run) => Typed::Run(run),
-            Self::Event(event) => Typed::Event(event),
-        }
+        EntryJson::from(self)
     }
 }
 
 impl Exchange {
     pub(crate) fn new(id: Tag, first: &Record) -> Self {
-        let elapsed = first.facts.count("elapsed").unwrap_or(0);
+        // A response can end before its request does, and so be the first event.
+        let elapsed = first.get::<event::Response>().and_then(|response| response.message.elapsed).unwrap_or(0);
         Self {
             id,
             time: Micros(first.time.0.saturating_sub_unsigned(elapsed)),
@@ -213,39 +221,56 @@ impl Exchange {
             first_token_micros: None,
             duration_micros: None,
             origin: None,
-            session: name(first, "session"),
+            session: session(first),
             run: first.run(),
             seq: first.anchor().seq,
         }
     }
 
-    /// `target` is the path and query of a request event.
-    pub(crate) fn add(&mut self, record: &Record, target: Option<&str>) {
-        let (facts, id) = (&record.facts, |role| record.artifact(role).map(|artifact| artifact.id));
-        if record.is(http::REQUEST) {
-            self.time = facts.time("began").unwrap_or(self.time);
-            (self.method, self.origin, self.request_body) =
-                (name(record, "method"), name(record, "origin"), id("body"));
-            let url = [self.origin.as_deref(), target].into_iter().flatten().collect::<String>();
-            self.url = Some(url).filter(|url| !url.is_empty());
-        } else if record.is(http::RESPONSE) {
-            self.status = facts.count("status").and_then(|status| status.try_into().ok());
-            (self.response_body, self.first_token_micros) = (id("body"), facts.count("first_body"));
-        } else if record.is(http::CLOSED) && id("sent").is_some() {
-            (self.request_body, self.response_body) = (id("sent"), id("received"));
-        } else if record.is(MODEL_CALL) {
-            (self.api, self.kind, self.streamed) = (name(record, "api"), name(record, "kind"), facts.flag("streamed"));
-            (self.model, self.finish_reason) = (name(record, "model"), name(record, "finish_reason"));
-            (self.input_tokens, self.output_tokens) = (facts.count("input_tokens"), facts.count("output_tokens"));
+    /// `event` is what `record` says, and `target` the path and query if that is a request.
+    pub(crate) fn add(&mut self, record: &Record, event: event::Event, target: Option<&str>) {
+        let mut omitted = None;
+        match event {
+            event::Event::Request(request) => {
+                self.time = request.began.unwrap_or(self.time);
+                self.method = request.method;
+                self.origin = request.origin;
+                self.request_body = request.message.body.map(|body| body.id);
+                let url = [self.origin.as_deref(), target].into_iter().flatten().collect::<String>();
+                self.url = Some(url).filter(|url| !url.is_empty());
+                omitted = request.message.omitted;
+            }
+            event::Event::Response(response) => {
+                self.status = response.status;
+                self.response_body = response.message.body.map(|body| body.id);
+                self.first_token_micros = response.first_body;
+                self.duration_micros = response.message.elapsed.or(self.duration_micros);
+                self.replayed |= response.replayed;
+                omitted = response.message.omitted;
+            }
+            event::Event::StreamClosed(closed) => {
+                if let Some(sent) = closed.sent {
+                    self.request_body = Some(sent.id);
+                    self.response_body = closed.received.map(|received| received.id);
+                }
+                self.duration_micros = closed.elapsed.or(self.duration_micros);
+                omitted = closed.omitted;
+            }
+            event::Event::ModelCall(call) => {
+                self.api = call.api;
+                self.kind = call.kind.map(|kind| kind.to_string());
+                self.streamed = call.streamed;
+                self.model = call.model;
+                self.finish_reason = call.finish_reason;
+                self.input_tokens = call.input_tokens;
+                self.output_tokens = call.output_tokens;
+            }
+            _ => {}
         }
-        self.omitted = self.omitted.take().or_else(|| name(record, "omitted"));
-        self.replayed |= facts.flag("replayed");
-        if !record.is(http::REQUEST) {
-            self.duration_micros = facts.count("elapsed").or(self.duration_micros);
-        }
+        self.omitted = self.omitted.take().or(omitted.map(|why| why.to_string()));
         if record.event.collection_status == Status::CollectionFailed {
             self.outcome = Outcome::Failed;
-            self.failure = self.failure.take().or_else(|| name(record, "category"));
+            self.failure = self.failure.take().or(record.failure().category.map(|category| category.to_string()));
         } else if record.ends() && self.outcome == Outcome::Open {
             self.outcome = Outcome::Complete;
         }
@@ -263,18 +288,18 @@ impl Exchange {
 
     /// Whether it ran a model, or tried to.
     pub fn is_model_call(&self) -> bool {
-        self.kind.as_deref().is_some_and(|kind| kind != "management")
+        self.kind.as_deref().is_some_and(|kind| CallKind::from_word(kind) != CallKind::Management)
     }
 }
 
 impl Gap {
-    pub(crate) fn new(record: &Record) -> Self {
+    pub(crate) fn new(record: &Record, gap: &event::Gap) -> Self {
         Self {
-            time: record.facts.time("from").unwrap_or(record.time),
-            until: record.facts.time("until").unwrap_or(record.time),
-            exchanges: record.facts.count("exchanges"),
-            reason: name(record, "reason").unwrap_or_else(|| "unknown".into()),
-            session: name(record, "session"),
+            time: gap.from.unwrap_or(record.time),
+            until: gap.until.unwrap_or(record.time),
+            exchanges: gap.exchanges,
+            reason: gap.reason.as_ref().map_or("unknown", |reason| reason.word()).into(),
+            session: session(record),
             run: record.run(),
             seq: record.anchor().seq,
         }
@@ -283,17 +308,31 @@ impl Gap {
 
 impl Run {
     pub(crate) fn new(id: Tag, first: &Record) -> Self {
-        let (time, session, seq) = (first.time, name(first, "session"), first.anchor().seq);
-        Self { id, time, until: None, died: false, exchanges: None, exit_code: None, signal: None, session, seq }
+        Self {
+            id,
+            time: first.time,
+            until: None,
+            died: false,
+            exchanges: None,
+            exit_code: None,
+            signal: None,
+            session: session(first),
+            seq: first.anchor().seq,
+        }
     }
 
     pub(crate) fn add(&mut self, record: &Record) {
-        if record.is(RUN_STOPPED) {
-            (self.until, self.exchanges) = (Some(record.time), record.facts.count("exchanges"));
-        } else if record.is(GAP) && record.facts.flag("ends_run") {
-            (self.until, self.died) = (Some(record.time), true);
-        } else if record.is(process::EXITED) {
-            (self.exit_code, self.signal) = (record.facts.count("code"), record.facts.count("signal"));
+        if record.ends_run() {
+            self.until = Some(record.time);
+        }
+        match record.typed() {
+            event::Event::RunStopped(stopped) => self.exchanges = stopped.exchanges,
+            event::Event::Gap(gap) => self.died |= gap.ends_run,
+            event::Event::ProcessExited(exited) => {
+                self.exit_code = exited.code;
+                self.signal = exited.signal;
+            }
+            _ => {}
         }
     }
 }

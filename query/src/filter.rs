@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, str::FromStr};
 
+use tapstone_adapters::model::resolved_path;
 use tapstone_core::Tag;
 use wildmatch::WildMatchPattern;
 
@@ -31,6 +32,31 @@ pub struct Filter {
     pub before: Option<u64>,
 }
 
+/// Why a filter was refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BadFilter {
+    #[error("{0}")]
+    Time(String),
+    #[error("--since is later than --until, so nothing could match; swap them")]
+    Backwards,
+    #[error("--{0} is empty, so nothing could match; give it a value, or leave it out")]
+    Empty(String),
+    #[error("--{name} {value:?}: {advice}")]
+    Value { name: String, value: String, advice: String },
+    #[error("there is no filter {0:?}")]
+    UnknownName(String),
+}
+
+/// Whether a filter chooses an exchange.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Match {
+    No,
+    /// It asks about something that is not known.
+    Perhaps,
+    Yes,
+}
+
 impl FromStr for Pattern {
     type Err = Infallible;
 
@@ -53,14 +79,18 @@ impl Pattern {
             Some((host, port)) if !port.ends_with(']') => (host, port),
             _ => (authority, if scheme == "https" { "443" } else { "80" }),
         };
+        let host = host.trim_end_matches('.');
         let forms = [origin, &format!("{origin}/"), &format!("{host}:{port}"), host, host.trim_matches(['[', ']'])];
         forms.iter().any(|form| self.1.matches(form))
     }
 
-    /// As the start of the path, which need not be typed with its first slash.
-    fn matches_path(&self, path: &str) -> bool {
+    /// As the start of the path, as it was sent or as a server would route it. It need not have its first slash.
+    fn matches_path(&self, target: &str) -> bool {
         let start = WildMatchPattern::<'*', '\0'>::new(&format!("{}*", self.0));
-        start.matches(path) || start.matches(path.trim_start_matches('/'))
+        let routed = resolved_path(target.split(['?', '#']).next().unwrap_or_default());
+        [target, &routed, &routed.to_lowercase()]
+            .iter()
+            .any(|path| start.matches(path) || start.matches(path.trim_start_matches('/')))
     }
 }
 
@@ -89,32 +119,52 @@ impl Filter {
     pub fn admits(&self, entry: &Entry) -> bool {
         self.covers(entry)
             && match entry {
-                Entry::Exchange(exchange) => self.describes(exchange),
+                Entry::Exchange(exchange) => self.judge(exchange, false) == Match::Yes,
                 Entry::Gap(_) => true,
                 Entry::Run(_) | Entry::Event(_) => false,
             }
     }
 
-    /// From the names and values of the command line's filters. An error says what is wrong with one.
-    pub fn from_pairs<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, String> {
-        fn list<T: FromStr<Err: ToString>>(text: &str) -> Result<Vec<T>, String> {
-            text.split(',').map(|item| item.parse().map_err(|error: T::Err| error.to_string())).collect()
-        }
-        let (mut filter, mut since, mut until) = (Self::default(), None, None);
-        for (name, value) in pairs.into_iter().filter(|(_, value)| !value.trim().is_empty()) {
+    /// The names that [`Self::parse`] takes.
+    pub const NAMES: [&str; 8] = ["since", "until", "session", "model", "host", "path", "status", "outcome"];
+
+    /// The one way from what people type to a filter. A name may be repeated, and a list may have commas, as a path may.
+    pub fn parse<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, BadFilter> {
+        let mut filter = Self::default();
+        let mut since = None;
+        let mut until = None;
+        for (name, value) in pairs {
+            let items = || value.split(',');
             match name {
+                _ if value.trim().is_empty() => return Err(BadFilter::Empty(name.into())),
                 "since" => since = Some(value),
                 "until" => until = Some(value),
                 "session" => filter.session = Some(value.into()),
-                "model" => filter.models = list(value)?,
-                "host" => filter.hosts = list(value)?,
-                "path" => filter.paths = list(value)?,
-                "status" => filter.statuses = list(value)?,
-                "outcome" => filter.outcomes = list(value)?,
-                _ => {}
+                "model" => add(&mut filter.models, name, items())?,
+                "host" => add(&mut filter.hosts, name, items())?,
+                "path" => add(&mut filter.paths, name, [value])?,
+                "status" => add(&mut filter.statuses, name, items())?,
+                "outcome" => add(&mut filter.outcomes, name, items())?,
+                _ => return Err(BadFilter::UnknownName(name.into())),
             }
         }
-        Ok(Self { period: Period::parse(since, until, &jiff::ZonedDateTime::now())?, ..filter })
+        filter.period = Period::parse(since, until, &jiff::ZonedDateTime::now()).map_err(BadFilter::Time)?;
+        if filter.period.is_backwards() { Err(BadFilter::Backwards) } else { Ok(filter) }
+    }
+
+    /// From the fields of a form, in which a blank one asks nothing, others are none of ours, and paths come as a list.
+    pub fn from_pairs<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, String> {
+        let mut filled = Vec::new();
+        for (name, value) in pairs.into_iter().filter(|(name, _)| Self::NAMES.contains(name)) {
+            let values = if name == "path" { value.split(',').collect() } else { vec![value] };
+            filled.extend(values.into_iter().filter(|value| !value.trim().is_empty()).map(|value| (name, value)));
+        }
+        Self::parse(filled).map_err(|refusal| refusal.to_string())
+    }
+
+    /// Without all that chooses among exchanges.
+    pub(crate) fn period_and_session(&self) -> Self {
+        Self { period: self.period, session: self.session.clone(), before: self.before, ..Self::default() }
     }
 
     /// Whether it chooses by anything but time and session.
@@ -138,15 +188,41 @@ impl Filter {
             && self.session.as_deref().is_none_or(|session| entry.session() == Some(session))
     }
 
-    fn describes(&self, exchange: &Exchange) -> bool {
-        fn any<T, V: Copy>(wanted: &[T], value: Option<V>, matches: impl Fn(&T, V) -> bool) -> bool {
-            wanted.is_empty() || value.is_some_and(|value| wanted.iter().any(|item| matches(item, value)))
+    /// With `is_a_tunnel`, the question is about the requests inside it, of which only the host is known.
+    pub(crate) fn judge(&self, exchange: &Exchange, is_a_tunnel: bool) -> Match {
+        fn any<T, V: Copy>(wanted: &[T], value: Option<V>, matches: impl Fn(&T, V) -> bool) -> Match {
+            match value {
+                _ if wanted.is_empty() => Match::Yes,
+                Some(value) if wanted.iter().any(|item| matches(item, value)) => Match::Yes,
+                Some(_) => Match::No,
+                None => Match::Perhaps,
+            }
         }
-        any(&self.outcomes, Some(exchange.outcome), |wanted, outcome| *wanted == outcome)
-            && any(&self.ids, Some(exchange.id), |wanted, id| *wanted == id)
-            && any(&self.statuses, exchange.status, |range, status| (range.0..=range.1).contains(&status))
-            && any(&self.models, exchange.model.as_deref(), Pattern::matches_model)
-            && any(&self.hosts, exchange.origin.as_deref(), Pattern::matches_origin)
-            && any(&self.paths, Some(exchange), |pattern, exchange| pattern.matches_path(exchange.target()))
+        let own = Some(exchange).filter(|_| !is_a_tunnel);
+        let target = own.map(Exchange::target).filter(|target| !target.is_empty());
+        let outcome = own.map(|exchange| exchange.outcome);
+        let matches = [
+            any(&self.ids, Some(exchange.id), |wanted, id| *wanted == id),
+            any(&self.hosts, exchange.origin.as_deref(), Pattern::matches_origin),
+            any(&self.paths, target, Pattern::matches_path),
+            any(&self.models, exchange.model.as_deref(), Pattern::matches_model),
+            any(&self.outcomes, outcome, |wanted, outcome| *wanted == outcome),
+            any(&self.statuses, own.and_then(|it| it.status), |range, status| (range.0..=range.1).contains(&status)),
+        ];
+        matches.into_iter().min().unwrap_or(Match::Yes)
     }
+}
+
+/// Adds `items` to the filter's list with this `name`. A stray comma adds nothing.
+fn add<'a, T: FromStr<Err: ToString>>(
+    list: &mut Vec<T>,
+    name: &str,
+    items: impl IntoIterator<Item = &'a str>,
+) -> Result<(), BadFilter> {
+    for item in items.into_iter().filter(|item| !item.trim().is_empty()) {
+        let refuse =
+            |advice: T::Err| BadFilter::Value { name: name.into(), value: item.into(), advice: advice.to_string() };
+        list.push(item.parse().map_err(refuse)?);
+    }
+    if list.is_empty() { Err(BadFilter::Empty(name.into())) } else { Ok(()) }
 }

@@ -1,111 +1,167 @@
 //! The SQLite file: its tables, and the rows that hold entries.
 
 use std::{
-    fs,
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
-use rusqlite::{Connection, OptionalExtension, Params, params};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, params};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tapstone_core::Tag;
-use tapstone_store::Ledger;
+use tapstone_core::{Record, Tag};
+use tapstone_store::{Ledger, Position};
 
-use crate::{Entry, Error};
-
-/// An index of any other version is thrown away. Raise this when a table, a row or a reader's text changes.
-const VERSION: u32 = 1;
+use crate::{
+    Entry, Error,
+    stamp::{PATIENCE, Stamp, State},
+};
 
 const TABLES: &str = "
-    CREATE TABLE IF NOT EXISTS mark (kind INTEGER PRIMARY KEY, value BLOB NOT NULL);
-    CREATE TABLE IF NOT EXISTS pack (n INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, goes_on_at INTEGER);
-    CREATE TABLE IF NOT EXISTS member (key INTEGER, pack INTEGER, at INTEGER, PRIMARY KEY (key, pack, at)) WITHOUT ROWID;
-    CREATE TABLE IF NOT EXISTS entry (
+    CREATE TABLE mark (kind INTEGER PRIMARY KEY, value BLOB NOT NULL);
+    CREATE TABLE pack (n INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, goes_on_at INTEGER);
+    CREATE TABLE member (key INTEGER, pack INTEGER, at INTEGER, PRIMARY KEY (key, pack, at)) WITHOUT ROWID;
+    CREATE TABLE entry (
         seq INTEGER PRIMARY KEY, id BLOB, latest INTEGER NOT NULL, session TEXT, is_exchange INTEGER NOT NULL, value BLOB NOT NULL);
-    CREATE TABLE IF NOT EXISTS erased (id BLOB PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID;
-    CREATE TABLE IF NOT EXISTS unexcused (id BLOB PRIMARY KEY, seq INTEGER NOT NULL) WITHOUT ROWID;
-    CREATE TABLE IF NOT EXISTS passage (hash BLOB PRIMARY KEY, n INTEGER NOT NULL) WITHOUT ROWID;
-    CREATE TABLE IF NOT EXISTS passage_use (span INTEGER, seq INTEGER, PRIMARY KEY (span, seq)) WITHOUT ROWID;
-    CREATE VIRTUAL TABLE IF NOT EXISTS passage_text
+    CREATE TABLE further_line (entry INTEGER, seq INTEGER, value BLOB NOT NULL, PRIMARY KEY (entry, seq)) WITHOUT ROWID;
+    CREATE TABLE erased (id BLOB PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE absent (id BLOB PRIMARY KEY, seq INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE passage (hash BLOB PRIMARY KEY, n INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE passage_use (span INTEGER, seq INTEGER, PRIMARY KEY (span, seq)) WITHOUT ROWID;
+    CREATE VIRTUAL TABLE passage_text
         USING fts5(text, content = '', detail = none, columnsize = 0, tokenize = 'trigram case_sensitive 1');
-    CREATE VIRTUAL TABLE IF NOT EXISTS trigram USING fts5vocab(passage_text, row);
-    CREATE INDEX IF NOT EXISTS entry_id ON entry (id);
-    CREATE INDEX IF NOT EXISTS entry_latest ON entry (latest) WHERE is_exchange;
-    CREATE INDEX IF NOT EXISTS entry_session ON entry (session) WHERE session IS NOT NULL;
-    CREATE INDEX IF NOT EXISTS entry_other ON entry (seq) WHERE NOT is_exchange;
+    CREATE VIRTUAL TABLE trigram USING fts5vocab(passage_text, row);
+    CREATE INDEX entry_id ON entry (id);
+    CREATE INDEX entry_latest ON entry (latest) WHERE is_exchange;
+    CREATE INDEX entry_session ON entry (session) WHERE session IS NOT NULL;
+    CREATE INDEX entry_other ON entry (seq) WHERE NOT is_exchange;
 ";
 
-/// An entry, and where its lines are.
+/// An entry, and where the lines are that it was made from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Row {
     pub entry: Entry,
-    /// Each line's segment and offset.
-    pub lines: Vec<(u64, u64)>,
+    /// Those that outline it. A stream can have any number of pieces, which are in the table `further_line`.
+    pub lines: Vec<Line>,
     pub ended: bool,
+}
+
+/// Where a record is, and enough of its hash to tell that it is still the same.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Line {
+    segment: u64,
+    offset: u64,
+    pub len: u32,
+    hash: [u8; 16],
 }
 
 pub(crate) struct Index {
     pub db: Connection,
-    /// Its path and inode. Absent for a private one, which vanishes when closed.
-    file: Option<(PathBuf, u64)>,
+    /// Absent for a private one, which vanishes when closed.
+    file: Option<PathBuf>,
+}
+
+/// One turn at writing. It keeps other readers from writing until it is ended.
+pub(crate) struct Turn {
+    stamp: Option<Stamp>,
+    changes_before: u64,
+}
+
+impl Line {
+    pub fn of(record: &Record, position: Position, len: usize) -> Self {
+        Self { segment: position.segment, offset: position.offset, len: len as u32, hash: Self::hash_of(record) }
+    }
+
+    pub fn position(self) -> Position {
+        Position { segment: self.segment, offset: self.offset }
+    }
+
+    pub fn is_of(self, record: &Record) -> bool {
+        self.hash == Self::hash_of(record)
+    }
+
+    fn hash_of(record: &Record) -> [u8; 16] {
+        std::array::from_fn(|at| record.anchor().record_hash.0[at])
+    }
 }
 
 impl Index {
-    /// The ledger's own index, which all readers share.
-    pub fn shared(ledger: &Ledger) -> Result<Self, Error> {
-        let file = ledger.cache()?.join(format!("index-{VERSION}.sqlite"));
-        if !file.exists() {
-            for stale in fs::read_dir(ledger.cache()?)?.flatten() {
-                let name = stale.file_name().to_string_lossy().into_owned();
-                if name.starts_with("index-") && !name.starts_with(&format!("index-{VERSION}.")) {
-                    fs::remove_file(stale.path())?;
-                }
-            }
-            fs::OpenOptions::new().append(true).create(true).mode(0o600).open(&file)?;
+    /// The index in the ledger's cache, which all of this user's readers share. One that has no fitting stamp is
+    /// replaced unopened, and so is the one that is `condemned`.
+    pub fn shared(ledger: &Ledger, condemned: Option<&Self>) -> Result<Self, Error> {
+        let stamp = Stamp::lock(&ledger.cache()?)?;
+        let condemned = condemned.and_then(|index| index.file.as_ref());
+        if let Some(path) = stamp.trusted_file().filter(|path| Some(path) != condemned)
+            && let Ok(index) = Self::open(&path)
+        {
+            // Opening it has undone any commit that was interrupted.
+            stamp.vouch_for(&path, State::Settled)?;
+            return Ok(index);
         }
-        let inode = fs::metadata(&file)?.ino();
-        Self::prepare(Connection::open(&file)?, Some((file, inode)))
+        let path = stamp.start_afresh()?;
+        let index = Self::open(&path)?;
+        index.db.execute_batch(&format!("BEGIN; {TABLES} COMMIT;"))?;
+        stamp.vouch_for(&path, State::Settled)?;
+        Ok(index)
     }
 
     pub fn private() -> Result<Self, Error> {
-        Self::prepare(Connection::open("")?, None)
+        let db = Self::prepare(Connection::open("")?)?;
+        db.execute_batch(TABLES)?;
+        Ok(Self { db, file: None })
     }
 
-    fn prepare(mut db: Connection, file: Option<(PathBuf, u64)>) -> Result<Self, Error> {
+    fn open(path: &Path) -> Result<Self, Error> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let db = Self::prepare(Connection::open_with_flags(path, flags)?)?;
+        // The file must change only while a commit holds the stamp. A write-ahead log would change it at other times.
+        db.execute_batch("PRAGMA journal_mode = DELETE; PRAGMA cache_spill = OFF; PRAGMA synchronous = NORMAL;")?;
+        Ok(Self { db, file: Some(path.into()) })
+    }
+
+    fn prepare(mut db: Connection) -> Result<Connection, Error> {
         // SQLite's own handler backs off so far that a reader would never get a turn beside a long catch-up.
         db.busy_handler(Some(|tries| {
             std::thread::sleep(Duration::from_millis(1));
-            tries < 60_000
+            (tries as u128) < PATIENCE.as_millis()
         }))?;
         db.set_prepared_statement_cache_capacity(32);
-        db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -65536;")?;
-        db.execute_batch(TABLES)?;
-        Ok(Self { db, file })
+        db.execute_batch("PRAGMA cache_size = -65536")?;
+        Ok(db)
     }
 
     pub fn is_shared(&self) -> bool {
         self.file.is_some()
     }
 
-    /// As by an erasure, after which what it holds must not be used.
-    pub fn was_deleted(&self) -> bool {
-        self.file.as_ref().is_some_and(|(path, inode)| !fs::metadata(path).is_ok_and(|now| now.ino() == *inode))
-    }
-
-    /// Whoever has the old file open goes on using it.
-    pub fn delete_shared(ledger: &Ledger) {
-        for ending in ["-wal", "-shm", ""] {
-            let _ = fs::remove_file(ledger.root().join(format!("cache/index-{VERSION}.sqlite{ending}")));
+    /// Fails with [`Error::IndexReplaced`] if the file was deleted, as by an erasure, or changed by another program.
+    pub fn begin_turn(&self) -> Result<Turn, Error> {
+        let mut stamp = None;
+        if let Some((path, folder)) = self.file.as_deref().and_then(|path| Some((path, path.parent()?))) {
+            if !path.exists() || stamp.insert(Stamp::lock(folder)?).trusted_file().as_deref() != Some(path) {
+                return Err(Error::IndexReplaced);
+            }
         }
+        self.db.execute_batch("BEGIN IMMEDIATE")?;
+        Ok(Turn { stamp, changes_before: self.db.total_changes() })
     }
 
-    pub fn clear(&self) -> Result<(), Error> {
-        Ok(self.db.execute_batch(
-            "DELETE FROM mark; DELETE FROM pack; DELETE FROM member; DELETE FROM entry; DELETE FROM passage;
-             DELETE FROM erased; DELETE FROM unexcused; DELETE FROM passage_use;
-             INSERT INTO passage_text (passage_text) VALUES ('delete-all');",
-        )?)
+    pub fn commit(&self, turn: Turn) -> Result<(), Error> {
+        let vouch = |state| match (&turn.stamp, &self.file) {
+            (Some(stamp), Some(path)) => stamp.vouch_for(path, state).map_err(|_| Error::IndexReplaced),
+            _ => Ok(()),
+        };
+        if self.db.total_changes() == turn.changes_before {
+            return Ok(self.db.execute_batch("COMMIT")?);
+        }
+        let committed = vouch(State::Committing).and_then(|()| Ok(self.db.execute_batch("COMMIT")?));
+        if committed.is_err() {
+            self.roll_back();
+        }
+        committed.and(vouch(State::Settled))
+    }
+
+    pub fn roll_back(&self) {
+        // After some errors SQLite has rolled back by itself, and then this fails harmlessly.
+        let _ = self.db.execute_batch("ROLLBACK");
     }
 
     /// The decoded first column of each row that `sql` selects.
@@ -119,7 +175,7 @@ impl Index {
     }
 
     pub fn row(&self, id: Tag) -> Result<Option<Row>, Error> {
-        Ok(self.values("SELECT value FROM entry WHERE id = ? ORDER BY seq", [id.0.to_be_bytes()])?.pop())
+        Ok(self.values("SELECT value FROM entry WHERE id = ? ORDER BY seq DESC LIMIT 1", [id.0.to_be_bytes()])?.pop())
     }
 
     pub fn row_at(&self, seq: u64) -> Result<Row, Error> {
@@ -128,14 +184,27 @@ impl Index {
 
     pub fn put(&self, row: &Row) -> Result<(), Error> {
         let Row { entry, .. } = row;
-        let (id, is_exchange) = (entry.id().map(|id| id.0.to_be_bytes()), entry.as_exchange().is_some());
+        let id = entry.id().map(|id| id.0.to_be_bytes());
+        let is_exchange = entry.as_exchange().is_some();
         let values = params![entry.seq() as i64, id, entry.span().1.0, entry.session(), is_exchange, encode(row)];
         self.db.prepare_cached("INSERT OR REPLACE INTO entry VALUES (?, ?, ?, ?, ?, ?)")?.execute(values)?;
         Ok(())
     }
+
+    pub fn put_further_line(&self, entry: &Entry, seq: u64, line: Line) -> Result<(), Error> {
+        let values = params![entry.seq() as i64, seq as i64, encode(&line)];
+        self.db.prepare_cached("INSERT OR REPLACE INTO further_line VALUES (?, ?, ?)")?.execute(values)?;
+        Ok(())
+    }
+
+    /// The next few of an entry's further lines.
+    pub fn further_lines(&self, entry: &Entry, after_seq: u64) -> Result<Vec<Line>, Error> {
+        let sql = "SELECT value FROM further_line WHERE entry = ? AND seq > ? ORDER BY seq LIMIT 512";
+        self.values(sql, [entry.seq() as i64, after_seq as i64])
+    }
 }
 
-/// With a checksum, since SQLite does not notice damage within a value.
+/// With a checksum, since neither SQLite nor the stamp notices a disk that decays.
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = postcard::to_stdvec(value).expect("plain data encodes into a Vec");
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());

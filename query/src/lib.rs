@@ -1,44 +1,52 @@
 //! The one read model behind every interface.
 //!
-//! A [`Reader`] answers from the ledger through an SQLite index in `cache/`. The index only says where things are and
-//! what the lines say; it catches up when it is used, is rebuilt when it is lost or damaged, and is never evidence.
-//! Content always comes from the ledger, and is hashed again on the way.
+//! A [`Reader`] answers from the ledger through an SQLite index in `cache/`. The index catches up when it is used, and
+//! is never evidence: one that this user's tapstone did not leave exactly as it is gets built again, unread. Records
+//! and content always come from the ledger, and are hashed again on the way.
+//!
+//! Whatever decides or destroys something takes a [`VerifiedReader`], which uses no cache at all.
 
 mod catch_up;
 mod changes;
-mod check;
 mod content;
 mod describe;
 mod detail;
 mod entry;
-mod erasing;
+mod erasure;
 mod filter;
+mod gate;
 mod index;
 mod passages;
 mod reader;
+mod released;
 mod scan;
 mod search;
 mod socket;
 mod sources;
+mod stamp;
 mod stats;
 mod text;
 mod turns;
+mod verified;
 mod when;
 
 pub use changes::{Change, changes};
-pub use check::{Assertion, Finding, Gate, State};
-pub use describe::event_json;
+pub use describe::{ArtifactJson, EventJson, Reading, SocketMessageJson};
 pub use detail::{Detail, Message, Side, unless_erased};
-pub use entry::{Entry, Event, Exchange, Gap, Outcome, Run};
-pub use erasing::{Doomed, Plan};
-pub use filter::{Filter, Pattern, StatusRange};
+pub use entry::{Entry, EntryJson, Event, Exchange, Gap, Outcome, Run};
+pub use erasure::{ErasureRequest, Plan, PlannedErasure, settle_for_erasure};
+pub use filter::{BadFilter, Filter, Pattern, StatusRange};
+pub use gate::{Assertion, Demands, Finding, Gate, State, Verdict};
 pub use reader::{Follower, Progress, Reader};
+#[allow(deprecated)]
+pub use released::{Doomed, event_json};
 pub use search::{Hit, Terms};
 pub use socket::SocketMessage;
 pub use sources::{Fetch, Source};
 pub use stats::{Group, GroupBy, Spread, Stats};
 use tapstone_core::Id;
 pub use text::json_spellings;
+pub use verified::VerifiedReader;
 pub use when::Period;
 
 #[derive(Debug, thiserror::Error)]
@@ -60,4 +68,29 @@ pub enum Error {
     NotFound(String),
     #[error(transparent)]
     Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Unverified(#[from] Box<tapstone_verify::Unverified>),
+    #[error("the ledger's records are no longer those that were just verified; run `tapstone verify`")]
+    Changed,
+    #[error("another tapstone has been holding the index for too long")]
+    IndexBusy,
+    #[error("the index was deleted or changed while it was in use; try again")]
+    IndexReplaced,
+    #[error("there is no text to look for; a blank one would be found everywhere")]
+    NothingToLookFor,
+}
+
+impl Error {
+    /// Whether the index failed, and so says nothing about the ledger.
+    fn is_of_index(&self) -> bool {
+        matches!(self, Self::Index(_) | Self::IndexBusy | Self::IndexReplaced)
+    }
+
+    /// Whether the index is sound, and somebody else is keeping it from us.
+    fn is_busy(&self) -> bool {
+        match self {
+            Self::Index(error) => error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy),
+            other => matches!(other, Self::IndexBusy),
+        }
+    }
 }

@@ -3,7 +3,10 @@
 //! A passage is indexed once however often a chat resends it. Passages are numbered as they first appear, so a history
 //! is a range of numbers, and a range is stored as a few aligned *spans* whose lengths are powers of two.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::{Duration, Instant},
+};
 
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
@@ -22,7 +25,8 @@ const PROBE_BYTES: usize = 48;
 /// Lets the last letters of a text start a trigram too. Folded text has no control characters.
 const PADDING: &str = "\u{1}\u{1}";
 const LONGEST_SPAN_LOG: u32 = 15;
-const EXCHANGES_AT_ONCE: usize = 256;
+const EXCHANGES_AT_ONCE: i64 = 64;
+const LONGEST_STEP: Duration = Duration::from_millis(250);
 const REMEMBERED: usize = 200_000;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -82,30 +86,51 @@ impl Reader {
     }
 
     fn index_some(&mut self, state: &mut Indexing) -> Result<bool, Error> {
-        let retried = state.retry.replace(Vec::new()).unwrap_or_default();
-        let mut rows = retried.iter().map(|&seq| self.index.row_at(seq)).collect::<Result<Vec<Row>, _>>()?;
+        let began = Instant::now();
+        if let Some(seq) = state.retry.as_mut().and_then(Vec::pop) {
+            let row = self.index.row_at(seq)?;
+            self.index_row(row, state)?;
+            if !state.mark.unindexed.contains(&seq) {
+                self.save_text_mark(state)?;
+            }
+            return Ok(true);
+        }
         // Another reader may have listed entries that are past the end of our snapshot.
-        let (sql, head) =
-            ("SELECT value FROM entry WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?", self.mark.head_seq());
-        rows.extend(self.index.values(sql, params![state.mark.after as i64, head as i64, EXCHANGES_AT_ONCE as i64])?);
-        let (count, before) = (rows.len() - retried.len(), state.mark.unindexed.len());
+        let sql = "SELECT value FROM entry WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?";
+        let range = params![state.mark.after as i64, self.mark.head_seq() as i64, EXCHANGES_AT_ONCE];
+        let rows: Vec<Row> = self.index.values(sql, range)?;
+        if rows.is_empty() {
+            return Ok(false);
+        }
         for row in rows {
-            let seq = row.entry.seq();
-            state.mark.after = state.mark.after.max(seq);
-            if row.entry.as_exchange().is_none() {
-                continue;
-            }
-            match row.ended.then(|| self.read_row(row).and_then(|detail| self.texts(&detail))) {
-                Some(Ok(texts)) => self.index_exchange(seq, &texts, state)?,
-                Some(Err(error @ Error::Index(_))) => return Err(error),
-                _ => drop(state.mark.unindexed.insert(seq)),
+            state.mark.after = row.entry.seq();
+            self.index_row(row, state)?;
+            // What a turn has indexed is held in memory until it commits.
+            if began.elapsed() > LONGEST_STEP {
+                break;
             }
         }
-        if count > 0 || state.mark.unindexed.len() != before {
-            self.index.db.execute("INSERT OR REPLACE INTO mark VALUES (2, ?)", [index::encode(&state.mark)])?;
-            (self.progress)(Some(Progress { stage: "indexing text", done: state.mark.after, total: head }));
+        self.save_text_mark(state)?;
+        (self.progress)(Some(Progress { stage: "indexing text", done: state.mark.after, total: self.mark.head_seq() }));
+        Ok(true)
+    }
+
+    fn save_text_mark(&self, state: &Indexing) -> Result<(), Error> {
+        self.index.db.execute("INSERT OR REPLACE INTO mark VALUES (2, ?)", [index::encode(&state.mark)])?;
+        Ok(())
+    }
+
+    fn index_row(&mut self, row: Row, state: &mut Indexing) -> Result<(), Error> {
+        let seq = row.entry.seq();
+        if row.entry.as_exchange().is_none() {
+            return Ok(());
         }
-        Ok(count == EXCHANGES_AT_ONCE)
+        match row.ended.then(|| self.read_row(row).and_then(|detail| self.texts(&detail))) {
+            Some(Ok(texts)) => return self.index_exchange(seq, &texts, state),
+            Some(Err(error)) if error.is_of_index() => return Err(error),
+            _ => state.mark.unindexed.insert(seq),
+        };
+        Ok(())
     }
 
     fn index_exchange(&mut self, seq: u64, texts: &[String], state: &mut Indexing) -> Result<(), Error> {

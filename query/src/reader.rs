@@ -3,8 +3,9 @@
 use std::{collections::BTreeSet, path::Path};
 
 use rusqlite::params;
-use tapstone_core::Tag;
+use tapstone_core::{Anchor, Tag};
 use tapstone_store::{Ledger, Snapshot};
+use tapstone_verify::VerifiedLedger;
 
 use crate::{
     Entry, Error, Filter,
@@ -29,7 +30,16 @@ pub struct Reader {
     pub(crate) mark: Mark,
     /// Told `None` when the work is over.
     pub(crate) progress: Box<dyn FnMut(Option<Progress>) + Send>,
-    rebuilt: bool,
+    pub(crate) reach: Reach,
+    has_rebuilt: bool,
+}
+
+/// Which records a reader sees.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    All,
+    /// Exactly those that were verified, which end here.
+    Verified(Option<Anchor>),
 }
 
 /// A place in a growing ledger.
@@ -43,71 +53,98 @@ impl Reader {
     /// Uses the ledger's index and brings it up to date. Where that cannot be written, makes a private one.
     pub fn open(root: &Path, progress: impl FnMut(Option<Progress>) + Send + 'static) -> Result<Self, Error> {
         let ledger = Ledger::open(root)?;
-        let index = Index::shared(&ledger).or_else(|_| Self::new_index(&ledger))?;
-        Self::with_index(ledger, index, Box::new(progress))
+        let index = Index::shared(&ledger, None).or_else(|_| Index::private())?;
+        Self::with_index(ledger, index, Reach::All, Box::new(progress))
     }
 
     /// Trusts nothing in `cache/`, and writes nothing to the ledger.
     pub fn open_uncached(root: &Path, progress: impl FnMut(Option<Progress>) + Send + 'static) -> Result<Self, Error> {
-        Self::with_index(Ledger::open(root)?, Index::private()?, Box::new(progress))
+        Self::with_index(Ledger::open(root)?, Index::private()?, Reach::All, Box::new(progress))
+    }
+
+    pub(crate) fn pinned(
+        verified: &VerifiedLedger,
+        progress: Box<dyn FnMut(Option<Progress>) + Send>,
+    ) -> Result<Self, Error> {
+        let reach = Reach::Verified(verified.head());
+        let reader = Self::with_index(Ledger::open(verified.root())?, Index::private()?, reach, progress)?;
+        // An unbroken chain that ends in the verified hash is the verified chain.
+        if reader.head() == verified.head() && reader.mark.first_damage.is_none() {
+            Ok(reader)
+        } else {
+            Err(Error::Changed)
+        }
     }
 
     fn with_index(
         ledger: Ledger,
         index: Index,
+        reach: Reach,
         progress: Box<dyn FnMut(Option<Progress>) + Send>,
     ) -> Result<Self, Error> {
-        let (snapshot, rebuilt) = (Snapshot::take(&ledger)?, !index.is_shared());
-        let mut reader = Self { ledger, snapshot, index, mark: Mark::default(), progress, rebuilt };
-        reader.refresh()?;
+        let snapshot = Snapshot::take(&ledger)?;
+        let mut reader = Self { ledger, snapshot, index, mark: Mark::default(), progress, reach, has_rebuilt: false };
+        reader.healing(Self::catch_up)?;
         Ok(reader)
-    }
-
-    fn new_index(ledger: &Ledger) -> Result<Index, Error> {
-        Index::delete_shared(ledger);
-        Index::shared(ledger).or_else(|_| Index::private())
     }
 
     /// Takes in what has been committed since.
     pub fn refresh(&mut self) -> Result<(), Error> {
-        if self.index.was_deleted() {
-            self.index = Index::private()?;
-            self.index = Index::shared(&self.ledger).or_else(|_| Index::private())?;
-        }
-        self.healing(Self::catch_up)
+        if self.reach == Reach::All { self.healing(Self::catch_up) } else { Ok(()) }
     }
 
-    /// Runs `work`, and again after each remedy for an index that is behind, damaged or out of space.
+    /// Runs `work`, and again after each remedy for an index that is behind, replaced, damaged or unavailable.
     pub(crate) fn healing<T>(&mut self, mut work: impl FnMut(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
-        let blames_index =
-            |result: &Result<T, Error>| matches!(result, Err(Error::Index(_) | Error::Stale | Error::Missing(_)));
         let mut result = work(self);
-        if blames_index(&result) {
-            result = self.catch_up().and_then(|()| work(self));
+        // Within a turn at the index, the remedy is for whoever began the turn to apply.
+        if !self.index.db.is_autocommit() {
+            return result;
         }
-        if blames_index(&result) && !std::mem::replace(&mut self.rebuilt, true) {
-            self.index = Index::private()?;
-            self.index = Self::new_index(&self.ledger)?;
-            result = self.catch_up().and_then(|()| work(self));
+        if self.reach != Reach::All {
+            return result.map_err(|error| if matches!(error, Error::Stale) { Error::Changed } else { error });
         }
-        if matches!(result, Err(Error::Index(_))) && self.index.is_shared() {
+        let mut again = |reader: &mut Self| reader.catch_up().and_then(|()| work(reader));
+        if matches!(result, Err(Error::Stale | Error::Missing(_))) {
+            result = again(self);
+        }
+        if matches!(result, Err(Error::IndexReplaced | Error::Index(_))) && self.index.is_shared() && !is_busy(&result)
+        {
+            self.index = Index::shared(&self.ledger, None).or_else(|_| Index::private())?;
+            result = again(self);
+        }
+        // An artifact that no pack has is not the index's fault, and neither is another reader's slowness.
+        if matches!(result, Err(Error::Stale | Error::Index(_))) && !is_busy(&result) && !self.has_rebuilt {
+            self.has_rebuilt = true;
+            self.replace_index()?;
+            result = again(self);
+        }
+        if result.as_ref().is_err_and(Error::is_of_index) && self.index.is_shared() {
             self.index = Index::private()?;
-            result = self.catch_up().and_then(|()| work(self));
+            result = again(self);
         }
         result
     }
 
+    /// Starts on an empty index.
+    pub(crate) fn replace_index(&mut self) -> Result<(), Error> {
+        self.index = match self.index.is_shared() {
+            true => Index::shared(&self.ledger, Some(&self.index)).or_else(|_| Index::private())?,
+            false => Index::private()?,
+        };
+        Ok(())
+    }
+
     /// The first record at which the index found the ledger damaged. Only `verify` looks at everything.
     pub fn first_damage(&self) -> Option<u64> {
-        let unexcused = self.index.number("SELECT min(seq) FROM unexcused", []).ok().flatten();
-        self.mark.first_damage.into_iter().chain(unexcused.map(|seq| seq as u64)).min()
+        let absent = self.index.number("SELECT min(seq) FROM absent", []).ok().flatten();
+        self.mark.first_damage.into_iter().chain(absent.map(|seq| seq as u64)).min()
     }
 
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
     }
 
-    pub fn head(&self) -> Option<tapstone_core::Anchor> {
+    pub fn head(&self) -> Option<Anchor> {
         self.mark.head()
     }
 
@@ -252,6 +289,10 @@ impl Reader {
             }
         }
     }
+}
+
+fn is_busy<T>(result: &Result<T, Error>) -> bool {
+    result.as_ref().is_err_and(Error::is_busy)
 }
 
 impl Follower {

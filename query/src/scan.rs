@@ -3,38 +3,46 @@
 use rayon::prelude::*;
 use tapstone_core::{
     Id, Record,
-    chain::Link,
-    operations::{ERASURE, GAP},
+    event::{Erasure, LedgerCreated},
 };
 use tapstone_store::Position;
 
-use crate::{Entry, Error, Progress, Reader};
+use crate::{Entry, Error, Progress, Reader, reader::Reach};
 
-const BYTES_AT_ONCE: usize = 2 << 20;
+/// A line's facts can take eighty times its length in memory.
+const BYTES_AT_ONCE: usize = 1 << 20;
 
 impl Reader {
-    /// Visits every record up to [`Self::head`].
+    /// Visits every record up to [`Self::head`]. It fails unless they are an unbroken chain that ends there.
     pub fn each_record<E: From<Error>>(
         &mut self,
         mut visit: impl FnMut(&mut Self, Position, Record) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (mut from, total) = (Position::default(), self.mark.head_seq());
-        loop {
-            let (mut lines, mut bytes) = (Vec::new(), 0);
+        let head = self.head();
+        let total = self.mark.head_seq();
+        let is_verified = self.reach != Reach::All;
+        let disagreement = || if is_verified { Error::Changed } else { Error::Stale };
+        let mut from = Position::default();
+        let mut previous = None;
+        while previous != head {
+            let mut lines = Vec::new();
+            let mut bytes = 0;
             self.snapshot.lines(from, |position, line| {
                 lines.push((position, line.to_vec()));
-                bytes += line.len();
+                bytes += line.len() + size_of::<Record>();
                 Ok::<_, Error>(bytes < BYTES_AT_ONCE)
             })?;
-            let Some((last, line)) = lines.last() else { break };
+            let (last, line) = lines.last().ok_or_else(disagreement)?;
             from = Position { offset: last.offset + line.len() as u64, ..*last };
-            let records: Vec<_> =
-                lines.par_iter().with_min_len(64).map(|(position, line)| (*position, Record::read(line))).collect();
-            for (position, record) in records {
-                let record = record.map_err(|_| Error::Stale)?;
+            let records: Vec<_> = lines.par_iter().with_min_len(32).map(|(_, line)| Record::read(line)).collect();
+            for ((position, _), record) in lines.iter().zip(records) {
+                let record = record.ok().filter(|record| record.link.follows(previous) && record.anchor().seq <= total);
+                let record = record.ok_or_else(disagreement)?;
+                previous = Some(record.anchor());
                 (self.progress)(Some(Progress { stage: "reading records", done: record.anchor().seq, total }));
-                if record.anchor().seq <= total {
-                    visit(self, position, record)?;
+                visit(self, *position, record)?;
+                if previous == head {
+                    break;
                 }
             }
         }
@@ -62,8 +70,8 @@ impl Reader {
             else {
                 return Ok::<_, Error>(false);
             };
-            has_erasure |= record.is(ERASURE);
-            ends.extend((record.ends() || record.is(GAP)).then(|| (record.exchange(), record.anchor().seq)));
+            has_erasure |= record.is_a::<Erasure>();
+            ends.extend((record.ends() || record.gap().is_some()).then(|| (record.exchange(), record.anchor().seq)));
             Ok(true)
         })?;
         let entry = |(exchange, seq): (Option<_>, u64)| {
@@ -78,17 +86,15 @@ impl Reader {
     /// The hash of the record with the entry's `seq`, computed again.
     pub fn record_hash(&mut self, entry: &Entry) -> Result<Id, Error> {
         self.healing(|reader| {
-            let &(segment, offset) = reader.index.row_at(entry.seq())?.lines.first().ok_or(Error::Stale)?;
-            let link = Link::read(&reader.snapshot.line_at(Position { segment, offset })?)
-                .ok()
-                .filter(|link| link.anchor.seq == entry.seq());
-            link.map(|link| link.anchor.record_hash).ok_or(Error::Stale)
+            let first = *reader.index.row_at(entry.seq())?.lines.first().ok_or(Error::Stale)?;
+            Ok(reader.read_line(first)?.anchor().record_hash)
         })
     }
 
     /// The random name in its first record.
     pub fn ledger_id(&mut self) -> Result<String, Error> {
-        self.record_at(Position { segment: 1, offset: 0 })?.facts.text("ledger").map(Into::into).ok_or(Error::Stale)
+        let first = self.entry_at(1)?;
+        self.outline(&first)?.get::<LedgerCreated>().and_then(|created| created.ledger).ok_or(Error::Stale)
     }
 
     pub fn record_at(&mut self, position: Position) -> Result<Record, Error> {

@@ -30,21 +30,29 @@ impl Terms {
 
     /// From the latest text that has the first phrase, which in a chat is the newest turn.
     fn excerpt(&self, texts: &[String]) -> Option<String> {
-        let folded: Vec<String> = texts.iter().map(|text| fold(text)).collect();
-        self.0.iter().all(|term| folded.iter().any(|text| text.contains(term))).then_some(())?;
-        let (text, start) =
-            texts.iter().zip(&folded).rev().find_map(|(text, folded)| Some((text, folded.find(&self.0[0])?)))?;
-        let (spaced, mut folded_length) = (words(text).collect::<Vec<_>>().join(" "), 0);
-        let before = spaced.chars().take_while(|&letter| {
+        let mut missing: Vec<&String> = self.0.iter().collect();
+        let mut place = None;
+        for text in texts.iter().rev() {
+            let folded = fold(text);
+            missing.retain(|term| !folded.contains(*term));
+            place = place.or_else(|| Some((text, folded.find(&self.0[0])?)));
+        }
+        let (text, start) = place.filter(|_| missing.is_empty())?;
+        let letters = || words(text).flat_map(|word| [" ", word]).skip(1).flat_map(str::chars);
+        let mut folded_length = 0;
+        let mut before = 0;
+        for letter in letters() {
             folded_length += fold_letter(letter).map(char::len_utf8).sum::<usize>();
-            folded_length <= start
-        });
-        let before = before.count();
-        let skipped = before.saturating_sub(LETTERS_AROUND);
-        let shown: String =
-            spaced.chars().skip(skipped).take(before - skipped + self.0[0].chars().count() + LETTERS_AROUND).collect();
+            if folded_length > start {
+                break;
+            }
+            before += 1;
+        }
+        let skipped = usize::saturating_sub(before, LETTERS_AROUND);
+        let mut rest = letters().skip(skipped);
+        let shown: String = rest.by_ref().take(before - skipped + self.0[0].chars().count() + LETTERS_AROUND).collect();
         let dots = |is_cut| if is_cut { "…" } else { "" };
-        Some(format!("{}{shown}{}", dots(skipped > 0), dots(!spaced.ends_with(&shown))))
+        Some(format!("{}{shown}{}", dots(skipped > 0), dots(rest.next().is_some())))
     }
 }
 

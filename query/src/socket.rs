@@ -1,11 +1,12 @@
 //! An upgraded connection, read as WebSocket messages.
 
 use tapstone_adapters::http::{
-    self, Head,
+    Head,
     websocket::{Decoder, Message},
 };
+use tapstone_core::{Artifact, event::StreamPiece};
 
-use crate::{Detail, Error, Reader, Side};
+use crate::{Detail, Error, Reader, Side, unless_erased};
 
 #[derive(Clone, Debug)]
 pub struct SocketMessage {
@@ -16,50 +17,107 @@ pub struct SocketMessage {
     pub message: Result<Message, String>,
 }
 
+/// Both directions of one connection, being read.
+struct Conversation {
+    /// By side. Absent once the rest of that direction cannot be read.
+    decoders: [Option<Decoder>; 2],
+    after_micros: u64,
+}
+
+impl Conversation {
+    /// Takes in one read of one direction, and returns whether `visit` wants more.
+    fn feed<E>(
+        &mut self,
+        direction: usize,
+        bytes: &[u8],
+        visit: &mut impl FnMut(SocketMessage) -> Result<bool, E>,
+    ) -> Result<bool, E> {
+        let Some(decoder) = &mut self.decoders[direction] else { return Ok(true) };
+        decoder.feed(bytes);
+        while let Some(message) = self.decoders[direction].as_mut().and_then(|it| it.next_message().transpose()) {
+            if message.is_err() {
+                self.decoders[direction] = None;
+            }
+            if !visit(self.message(direction, message.map_err(|error| error.to_string())))? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn message(&self, direction: usize, message: Result<Message, String>) -> SocketMessage {
+        SocketMessage { side: Side::BOTH[direction], after_micros: self.after_micros, message }
+    }
+}
+
 impl Reader {
+    /// Whether its messages can be read as a WebSocket's, from the first on.
+    pub fn is_websocket(&mut self, detail: &Detail) -> Result<bool, Error> {
+        let Some(exchange) = detail.entry.as_exchange().filter(|exchange| exchange.status == Some(101)) else {
+            return Ok(false);
+        };
+        let Some(response) = detail.message(Side::Response) else { return Ok(false) };
+        let head = unless_erased(self.content(response.head))?.unwrap_or_default();
+        // Under `--headers names` the value is gone.
+        let names_it = |value: &[u8]| value.is_empty() || value.eq_ignore_ascii_case(b"websocket");
+        let mut is_readable = Head(&head).values("upgrade").any(names_it);
+        if is_readable && exchange.erased.is_some() {
+            is_readable = false;
+            self.each_record_of(detail, |reader, record| {
+                let Some(first) = record.get::<StreamPiece>() else { return Ok::<_, Error>(true) };
+                is_readable = reader.piece_bytes(&first)?.is_some();
+                Ok(false)
+            })?;
+        }
+        Ok(is_readable)
+    }
+
     /// Visits both directions' messages in the order in which they were completed. Returns false if it is no WebSocket.
     pub fn socket_messages<E: From<Error>>(
         &mut self,
         detail: &Detail,
         mut visit: impl FnMut(SocketMessage) -> Result<(), E>,
     ) -> Result<bool, E> {
-        let is_erased = detail.entry.as_exchange().is_some_and(|exchange| exchange.erased.is_some());
-        let Some(response) = detail.message(Side::Response).filter(|_| !is_erased) else { return Ok(false) };
-        let head = self.content(response.head)?;
-        // Under `--headers names` the value is gone.
-        let names_it =
-            Head(&head).values("upgrade").any(|value| value.is_empty() || value.eq_ignore_ascii_case(b"websocket"));
-        if Head(&head).status() != Some(101) || !names_it {
+        self.socket_messages_while(detail, |message| visit(message).map(|()| true))
+    }
+
+    /// As [`Self::socket_messages`], until `visit` returns false.
+    pub fn socket_messages_while<E: From<Error>>(
+        &mut self,
+        detail: &Detail,
+        mut visit: impl FnMut(SocketMessage) -> Result<bool, E>,
+    ) -> Result<bool, E> {
+        if !self.is_websocket(detail)? {
             return Ok(false);
         }
-        let (mut decoders, mut after_micros) = ([Some(Decoder::default()), Some(Decoder::default())], 0);
-        for piece in detail.records.iter().filter(|record| record.is(http::PIECE)) {
-            let mut read = |role| piece.artifact(role).map_or(Ok(Vec::new()), |artifact| self.content(artifact));
-            let (sent, received, order) = (read("sent")?, read("received")?, read("order")?);
+        let mut both = Conversation { decoders: [Some(Decoder::default()), Some(Decoder::default())], after_micros: 0 };
+        let mut goes_on = true;
+        self.each_record_of(detail, |reader, record| {
+            let Some(piece) = record.get::<StreamPiece>() else { return Ok::<_, E>(true) };
+            let Some([sent, received, order]) = reader.piece_bytes(&piece)? else {
+                goes_on = false;
+                return visit(both.message(0, Err("the next bytes were erased, or not kept".into()))).map(|_| false);
+            };
             let mut unread = [&sent[..], &received[..]];
-            for (micros, direction, count) in
-                serde_json::Deserializer::from_slice(&order).into_iter::<(u64, usize, usize)>().map_while(Result::ok)
-            {
-                let Some(Some(decoder)) = decoders.get_mut(direction) else { continue };
-                decoder.feed(unread[direction].split_off(..count).unwrap_or_default());
-                after_micros = micros;
-                while let Some(message) =
-                    decoders[direction].as_mut().and_then(|decoder| decoder.next_message().transpose())
-                {
-                    decoders[direction].take_if(|_| message.is_err());
-                    visit(SocketMessage {
-                        side: Side::BOTH[direction],
-                        after_micros,
-                        message: message.map_err(|error| error.to_string()),
-                    })?;
-                }
+            let reads = serde_json::Deserializer::from_slice(&order).into_iter::<(u64, usize, usize)>();
+            for (micros, direction, count) in reads.map_while(Result::ok).filter(|(_, direction, _)| *direction < 2) {
+                both.after_micros = micros;
+                let bytes = unread[direction].split_off(..count).unwrap_or_default();
+                goes_on = goes_on && both.feed(direction, bytes, &mut visit)?;
+            }
+            Ok(goes_on)
+        })?;
+        for direction in 0..2 {
+            if goes_on && both.decoders[direction].as_ref().is_some_and(Decoder::is_midway) {
+                goes_on = visit(both.message(direction, Err("the bytes stop within a message".into())))?;
             }
         }
-        for (side, _) in
-            Side::BOTH.into_iter().zip(decoders).filter(|(_, decoder)| decoder.as_ref().is_some_and(Decoder::is_midway))
-        {
-            visit(SocketMessage { side, after_micros, message: Err("the bytes stop within a message".into()) })?;
-        }
         Ok(true)
+    }
+
+    /// What was sent, what was received, and their order. `None` if any of them is gone.
+    fn piece_bytes(&mut self, piece: &StreamPiece) -> Result<Option<[Vec<u8>; 3]>, Error> {
+        let mut read = |artifact: Option<Artifact>| artifact.map_or(Ok(Vec::new()), |artifact| self.content(artifact));
+        unless_erased(read(piece.sent).and_then(|sent| Ok([sent, read(piece.received)?, read(piece.order)?])))
     }
 }

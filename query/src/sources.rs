@@ -4,8 +4,11 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
-use tapstone_adapters::{http::coding, mask::Masker};
-use tapstone_core::{Artifact, Hasher, Id, Micros, Tag, operations::SOURCE};
+use tapstone_adapters::{http::coding, json, mask::Masker};
+use tapstone_core::{
+    Artifact, Hasher, Id, Micros, Tag,
+    event::{self, Typed},
+};
 
 use crate::{Entry, Error, Exchange, Filter, Outcome, Reader, Side, unless_erased};
 
@@ -61,17 +64,15 @@ impl Reader {
     pub fn sources(&mut self, filter: &Filter) -> Result<Vec<Source>, Error> {
         let (mut sources, mut by_locator) = (Vec::new(), HashMap::<String, Vec<usize>>::new());
         for entry in self.non_exchanges()?.iter().filter(|entry| {
-            filter.covers(entry) && matches!(entry, Entry::Event(event) if event.operation == SOURCE.name)
+            filter.covers(entry) && matches!(entry, Entry::Event(event) if event.operation == event::Source::OPERATION)
         }) {
-            let detail = self.detail(entry)?;
-            let fields = detail
-                .artifacts("fields")
-                .first()
-                .map(|&fields| unless_erased(self.content(fields)))
-                .transpose()?
-                .flatten();
-            let fields = fields.and_then(|fields| serde_json::from_slice(&fields).ok()).unwrap_or_default();
-            let (seq, time, content) = (entry.seq(), entry.span().0, detail.artifacts("content").pop());
+            let event::Source { fields, content, .. } = self.outline(entry)?.get().unwrap_or_default();
+            let bytes = fields.map(|fields| unless_erased(self.content(fields))).transpose()?.flatten();
+            let fields = match bytes.map(|bytes| json::parse(&bytes)) {
+                Some(Ok(Value::Object(fields))) => fields,
+                _ => Map::new(),
+            };
+            let (seq, time) = (entry.seq(), entry.span().0);
             let source = Source { seq, time, fields, content, observed: false, fetch: Fetch::NotSeen, exchange: None };
             let locator = source.text("source_url").map(normalised).or(content.map(|content| content.id.to_string()));
             by_locator.entry(locator.unwrap_or_default()).or_default().push(sources.len());
@@ -108,7 +109,7 @@ impl Reader {
             return Ok(Fetch::Observed);
         }
         let coded = self
-            .detail(entry)?
+            .outline(entry)?
             .message(Side::Response)
             .filter(|message| message.is_kept() && !message.codings.is_empty());
         let Some(message) = coded else { return Ok(Fetch::OtherContent) };

@@ -3,12 +3,13 @@
 use serde_json::Value;
 use tapstone_adapters::{
     http::as_text,
+    json,
     model::{Call, Kind, Message},
 };
 
 use crate::{Detail, Error, Reader, Side, unless_erased};
 
-/// Of a body that is no model call, and of a WebSocket's messages together.
+/// Of a body that is not read as a model call, and of a WebSocket's messages together.
 const MOST_SEARCHED: u64 = 16 << 20;
 
 /// Lower case, with each run of spaces and control characters as one space.
@@ -35,7 +36,11 @@ pub fn json_spellings(text: &str) -> [String; 3] {
 }
 
 pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|letter: char| letter.is_whitespace() || letter.is_control()).filter(|word| !word.is_empty())
+    text.split(is_space).filter(|word| !word.is_empty())
+}
+
+pub(crate) fn is_space(letter: char) -> bool {
+    letter.is_whitespace() || letter.is_control()
 }
 
 /// A final sigma is a sigma, wherever a query happens to stop.
@@ -46,72 +51,90 @@ pub(crate) fn fold_letter(letter: char) -> impl Iterator<Item = char> {
 impl Reader {
     /// What was not kept has no text.
     pub(crate) fn texts(&mut self, detail: &Detail) -> Result<Vec<String>, Error> {
-        let (mut texts, call) = (Vec::new(), self.read_call(detail)?.filter(|call| call.kind != Kind::Management));
+        let call = self.read_bodies_as_call(detail)?.filter(|call| call.kind != Kind::Management);
+        let mut texts = Vec::new();
         for side in Side::BOTH {
-            if call.as_ref().is_some_and(|call| add_call(call, side, &mut texts)) {
-                continue;
-            }
-            let Some(message) = detail.message(side).filter(|message| message.is_kept() && message.body.len > 0) else {
-                continue;
-            };
-            let body = unless_erased(self.read_decoded(&message, MOST_SEARCHED))?.unwrap_or_default();
-            // In JSON, the text is what the escapes stand for.
-            let values: Result<Vec<Value>, _> = serde_json::Deserializer::from_slice(&body).into_iter().collect();
-            match values {
-                Ok(values) => texts.push(values.iter().map(plain).collect::<Vec<_>>().join("\n")),
-                Err(_) => texts.extend(as_text(&body).map(Into::into)),
+            texts.extend(call.iter().flat_map(|call| texts_of_call(call, side)));
+            if !call.as_ref().is_some_and(|call| is_read(call, side)) {
+                texts.extend(self.body_text(detail, side)?);
             }
         }
-        let mut room = MOST_SEARCHED;
-        if detail.entry.as_exchange().is_some_and(|exchange| exchange.status == Some(101)) {
-            self.socket_messages(detail, |found| {
-                let payload = found
-                    .message
-                    .ok()
-                    .filter(|message| message.kind == "text" && room > 0)
-                    .map(|message| message.payload);
-                room = room.saturating_sub(payload.as_ref().map_or(0, Vec::len) as u64);
-                texts.extend(payload.map(|payload| String::from_utf8_lossy(&payload).into_owned()));
-                Ok::<_, Error>(())
-            })?;
-        }
+        let mut room = MOST_SEARCHED as usize;
+        self.socket_messages_while(detail, |found| {
+            if let Some(message) = found.message.ok().filter(|message| message.kind == "text") {
+                texts.push(String::from_utf8_lossy(&message.payload[..message.payload.len().min(room)]).into_owned());
+                room = room.saturating_sub(message.payload.len() + size_of::<String>());
+            }
+            Ok::<_, Error>(room > 0)
+        })?;
         texts.extend(detail.entry.as_exchange().and_then(|exchange| exchange.url.clone()));
         texts.retain(|text| !text.is_empty());
         Ok(texts)
     }
+
+    fn body_text(&mut self, detail: &Detail, side: Side) -> Result<Option<String>, Error> {
+        let Some(message) = detail.message(side).filter(|message| message.body.len > 0) else { return Ok(None) };
+        let body = unless_erased(self.read_decoded(&message, MOST_SEARCHED))?.unwrap_or_default();
+        // In JSON, the text is what the escapes stand for.
+        Ok(match json::parse_series(&body) {
+            Ok(values) => Some(values.iter().map(plain).collect::<Vec<_>>().join("\n")),
+            Err(_) => as_text(&body).map(Into::into),
+        })
+    }
 }
 
-/// Returns whether that side could be read as a model call's.
-fn add_call(call: &Call, side: Side, texts: &mut Vec<String>) -> bool {
-    let of = |message: &Message| {
-        let calls = message.tool_calls.iter().map(|call| format!("{} {}", call.name, plain(&call.arguments)));
-        [message.text.clone(), message.reasoning.clone()].into_iter().chain(calls).collect::<Vec<_>>()
-    };
-    if side == Side::Request {
-        // Lists of token ids are resent history too, and nobody's text.
-        let is_tokens = |value: &Value| value.as_array().is_some_and(|items| items.iter().all(Value::is_number));
-        let settings = call.settings.iter().filter(|(_, value)| !is_tokens(value));
-        texts.extend(
-            call.model.clone().into_iter().chain(settings.map(|(key, value)| format!("{key}: {}", plain(value)))),
-        );
-        texts.extend(call.tools.iter().map(plain).chain(call.messages.iter().flat_map(of)));
-        return call.request_problem.is_none();
+/// Whether that side could be read as a model call's.
+fn is_read(call: &Call, side: Side) -> bool {
+    match side {
+        Side::Request => call.request_problem.is_none(),
+        Side::Response => call.answer.is_some() || call.embeddings.is_some() || call.error.is_some(),
     }
-    texts.extend(call.answer.iter().flat_map(of).chain(call.alternatives.values().cloned()).chain(call.error.clone()));
-    call.answer.is_some() || call.embeddings.is_some() || call.error.is_some()
+}
+
+pub(crate) fn texts_of_call(call: &Call, side: Side) -> Box<dyn Iterator<Item = String> + '_> {
+    if side == Side::Response {
+        let others = call.alternatives.values().chain(&call.error).cloned();
+        return Box::new(call.answer.iter().flat_map(texts_of_message).chain(others));
+    }
+    // Lists of token ids are resent history too, and nobody's text.
+    let is_tokens = |value: &Value| value.as_array().is_some_and(|items| items.iter().all(Value::is_number));
+    let settings = call.settings.iter().filter(move |(_, value)| !is_tokens(value));
+    let settings = settings.map(|(key, value)| format!("{key}: {}", plain(value)));
+    let messages = call.messages.iter().flat_map(texts_of_message);
+    Box::new(call.model.iter().cloned().chain(settings).chain(call.tools.iter().map(plain)).chain(messages))
+}
+
+fn texts_of_message(message: &Message) -> impl Iterator<Item = String> {
+    let calls = message.tool_calls.iter().map(|call| format!("{} {}", call.name, plain(&call.arguments)));
+    [&message.text, &message.reasoning].into_iter().cloned().chain(calls)
 }
 
 /// JSON without its escapes, so that a word next to a `\n` or written as `\u00e9` is still that word.
 fn plain(value: &Value) -> String {
+    let mut text = String::new();
+    write_plain(value, &mut text);
+    text
+}
+
+fn write_plain(value: &Value, out: &mut String) {
     match value {
-        Value::String(text) => format!("\"{text}\""),
-        Value::Array(items) => format!("[{}]", items.iter().map(plain).collect::<Vec<_>>().join(",")),
-        Value::Object(members) => {
-            format!(
-                "{{{}}}",
-                members.iter().map(|(key, value)| format!("\"{key}\":{}", plain(value))).collect::<Vec<_>>().join(",")
-            )
+        Value::String(text) => out.extend(["\"", text, "\""]),
+        Value::Array(items) => {
+            out.push('[');
+            for (n, item) in items.iter().enumerate() {
+                out.push_str(if n == 0 { "" } else { "," });
+                write_plain(item, out);
+            }
+            out.push(']');
         }
-        other => other.to_string(),
+        Value::Object(members) => {
+            out.push('{');
+            for (n, (key, member)) in members.iter().enumerate() {
+                out.extend([if n == 0 { "\"" } else { ",\"" }, key, "\":"]);
+                write_plain(member, out);
+            }
+            out.push('}');
+        }
+        other => out.push_str(&other.to_string()),
     }
 }

@@ -20,7 +20,7 @@ impl Reader {
         let earlier = self.newest(&Filter { before: Some(entry.seq()), ..Filter::default() }, ENTRIES_BACK)?;
         let same_path = earlier.into_iter().rev().filter(|other| other.as_exchange().map(|other| other.path()) == path);
         for other in same_path.take(CALLS_COMPARED) {
-            let Ok(Some(before)) = self.detail(&other).and_then(|detail| self.call(&detail)) else { continue };
+            let Ok(Some(before)) = self.outline(&other).and_then(|detail| self.call(&detail)) else { continue };
             let shared = before
                 .messages
                 .iter()

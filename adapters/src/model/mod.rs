@@ -17,7 +17,7 @@ use std::io::{self, Read};
 
 pub use call::{Call, Embeddings, Fault, Image, Kind, Message, ToolCall};
 pub use documents::MAX_READ_IN_FULL;
-pub use places::{Likeness, is_model_origin};
+pub use places::{Likeness, is_model_origin, resolved_path};
 use serde_json::Value;
 use tapstone_core::{
     Artifact, Entry, Moment, Status,
@@ -27,7 +27,7 @@ use tapstone_core::{
 use self::{
     documents::{Allowance, Document, Holds},
     json::Json,
-    places::{ends_with, resolved},
+    places::ends_with,
 };
 use crate::http::coding::Coding;
 #[allow(deprecated)]
@@ -82,12 +82,12 @@ pub enum Depth {
 impl Api {
     /// The API that a request to `path`, which has no query, may be a call to, however the path is spelt.
     pub fn find(method: &str, path: &str) -> Option<&'static Self> {
-        if method.eq_ignore_ascii_case("POST") { Self::at(&resolved(path)) } else { None }
+        if method.eq_ignore_ascii_case("POST") { Self::at(&resolved_path(path)) } else { None }
     }
 
-    fn at(resolved_path: &str) -> Option<&'static Self> {
+    fn at(routed: &str) -> Option<&'static Self> {
         let mut all = VENDORS.iter().copied().flatten();
-        all.find(|api| ends_with(resolved_path, api.path.strip_prefix("/v1").unwrap_or(api.path)))
+        all.find(|api| ends_with(routed, api.path.strip_prefix("/v1").unwrap_or(api.path)))
     }
 
     /// `None` if the path was only a likeness: neither side spoke of a model.
@@ -95,7 +95,7 @@ impl Api {
         if kept.status.is_some_and(|status| (300..400).contains(&status)) {
             return None;
         }
-        let path = resolved(kept.path);
+        let path = resolved_path(kept.path);
         let is_own_path = path.eq_ignore_ascii_case(self.path);
         let mut allowance = Allowance::new(depth, self.fact_keys);
         let mut call = Call::new(self);

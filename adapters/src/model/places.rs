@@ -90,7 +90,7 @@ pub enum Likeness {
 impl Likeness {
     /// `path` has no query.
     pub fn of(path: &str) -> Self {
-        let path = resolved(path);
+        let path = resolved_path(path);
         let is_bedrock_call = path.contains("/model/") && ends_with(&path, "/invoke");
         if is_bedrock_call || UNREAD_PATHS.iter().any(|end| ends_with(&path, end)) {
             return Self::Exact;
@@ -130,7 +130,7 @@ pub(super) fn ends_with(path: &str, end: &str) -> bool {
 }
 
 /// The path as the most lenient server would route it: without escapes, empty or dot segments, or parameters.
-pub(super) fn resolved(path: &str) -> Cow<'_, str> {
+pub fn resolved_path(path: &str) -> Cow<'_, str> {
     let is_plain = !path.contains(['%', ';', '\\']) && !path.contains("//") && !path.contains("/.");
     if is_plain {
         return path.trim_end_matches('/').into();

@@ -1,0 +1,259 @@
+//! Counting what the assertions are about, and judging each of them.
+
+use std::collections::{BTreeMap, HashSet};
+
+use tapstone_core::event::CallKind;
+
+use super::{
+    Assertion, Demands, Finding, Gate, State,
+    doubt::{self, Doubt},
+};
+use crate::{Entry, Error, Exchange, Filter, Outcome, Reader, filter::Match};
+
+/// So many far ends of tunnels are told apart. One more is doubted outright.
+const MOST_ORIGINS: usize = 100_000;
+
+/// How many there are of something wrong, and the first of them.
+#[derive(Default)]
+struct Offenders {
+    count: u64,
+    first: String,
+}
+
+#[derive(Default)]
+struct Counts {
+    runs: u64,
+    exchanges: u64,
+    sources: u64,
+    last_seq: Option<u64>,
+    calls: u64,
+    tokens: u64,
+    failed: Offenders,
+    gaps: Offenders,
+    /// The gaps in which whole exchanges were or may have been missed.
+    blind_gaps: Offenders,
+    other_models: Offenders,
+    /// Each may hide model calls.
+    unread: Offenders,
+    uncounted: Offenders,
+    /// Unread tunnels to hosts that are not known to serve models, by host and port.
+    elsewhere: BTreeMap<String, Offenders>,
+    /// The hosts and ports that were seen to serve models.
+    model_origins: HashSet<String>,
+}
+
+pub(super) struct Tally<'a> {
+    filter: &'a Filter,
+    demands: &'a Demands,
+    counts: Counts,
+}
+
+impl Offenders {
+    fn add(&mut self, description: String) {
+        self.absorb(Self { count: 1, first: description });
+    }
+
+    fn absorb(&mut self, others: Self) {
+        if self.count == 0 {
+            self.first = others.first;
+        }
+        self.count += others.count;
+    }
+
+    fn complaint(&self, what: &str) -> Option<String> {
+        (self.count > 0).then(|| format!("{what}: {}, first {}", self.count, self.first))
+    }
+}
+
+fn named(exchange: &Exchange, remark: &str) -> String {
+    format!("{} ({remark})", &exchange.id.to_string()[..8])
+}
+
+/// A tunnel's origin has no scheme, and always has its port.
+fn host_and_port(exchange: &Exchange) -> String {
+    let origin = exchange.origin.as_deref().unwrap_or_default();
+    let authority = origin.split_once("://").map_or(origin, |(_, authority)| authority);
+    authority.strip_suffix(":443").unwrap_or(authority).into()
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(filter: &'a Filter, demands: &'a Demands) -> Self {
+        Self { filter, demands, counts: Counts::default() }
+    }
+
+    pub fn add_run(&mut self) {
+        self.counts.runs += 1;
+    }
+
+    pub fn add_source(&mut self, seq: u64) {
+        let wants_observed = self.demands.assertions.iter().any(|assertion| matches!(assertion, Assertion::Observed));
+        if !self.filter.picks_exchanges() && !wants_observed {
+            self.counts.sources += 1;
+            self.counts.last_seq = self.counts.last_seq.max(Some(seq));
+        }
+    }
+
+    pub fn add_interruption(&mut self, description: String) {
+        self.counts.gaps.add(description.clone());
+        self.counts.blind_gaps.add(description);
+    }
+
+    /// `entry` lies in the filter's period and session.
+    pub fn add(&mut self, reader: &mut Reader, entry: &Entry) -> Result<(), Error> {
+        match entry {
+            Entry::Exchange(exchange) => self.add_exchange(reader, entry, exchange)?,
+            Entry::Gap(gap) => {
+                let description = format!("from {} ({})", gap.time, gap.reason);
+                if gap.exchanges != Some(0) {
+                    self.counts.blind_gaps.add(description.clone());
+                }
+                self.counts.gaps.add(description);
+            }
+            Entry::Run(_) | Entry::Event(_) => {}
+        }
+        Ok(())
+    }
+
+    fn add_exchange(&mut self, reader: &mut Reader, entry: &Entry, exchange: &Exchange) -> Result<(), Error> {
+        let matched = self.filter.judge(exchange, false);
+        if matched == Match::Yes {
+            self.add_match(exchange);
+        }
+        if self.demands.assertions.is_empty() {
+            return Ok(());
+        }
+        if exchange.is_model_call() {
+            if self.counts.model_origins.len() < MOST_ORIGINS {
+                self.counts.model_origins.insert(host_and_port(exchange));
+            }
+            if matched == Match::Perhaps {
+                self.counts.unread.add(named(exchange, "what the filter asks of it is not known"));
+            }
+        } else if exchange.kind.is_none()
+            && let Some(doubt) = doubt::of(reader, entry, exchange)?
+        {
+            self.add_doubt(exchange, doubt);
+        }
+        Ok(())
+    }
+
+    fn add_match(&mut self, exchange: &Exchange) {
+        let counts = &mut self.counts;
+        counts.exchanges += 1;
+        counts.last_seq = Some(exchange.seq);
+        if exchange.outcome != Outcome::Complete {
+            counts.failed.add(named(exchange, exchange.failure.as_deref().unwrap_or(exchange.outcome.word())));
+        }
+        if !exchange.is_model_call() {
+            return;
+        }
+        counts.calls += 1;
+        for tokens in [exchange.input_tokens, exchange.output_tokens].into_iter().flatten() {
+            counts.tokens = counts.tokens.saturating_add(tokens);
+        }
+        let is_allowed_by = |assertion: &Assertion| match (assertion, &exchange.model) {
+            (Assertion::OnlyModels(allowed), Some(model)) => allowed.iter().any(|pattern| pattern.matches_model(model)),
+            _ => false,
+        };
+        if !self.demands.assertions.iter().any(is_allowed_by) {
+            counts.other_models.add(named(exchange, exchange.model.as_deref().unwrap_or("unnamed")));
+        }
+        let generates = exchange.kind.as_deref() != Some(CallKind::Embedding.word());
+        let was_cut = exchange.outcome != Outcome::Complete && exchange.status.is_none_or(|status| status < 400);
+        if exchange.lacks_counts() || (generates && was_cut && exchange.output_tokens.is_none()) {
+            counts.uncounted.add(exchange.id.to_string()[..8].into());
+        }
+    }
+
+    fn add_doubt(&mut self, exchange: &Exchange, doubt: Doubt) {
+        let is_believed = doubt == Doubt::ClaimsReplay && self.demands.allow_replayed;
+        if is_believed || self.filter.judge(exchange, doubt.hides_requests()) == Match::No {
+            return;
+        }
+        let counts = &mut self.counts;
+        let place = host_and_port(exchange);
+        let description = named(exchange, &format!("to {place}: {}", doubt.explanation()));
+        if doubt == Doubt::Elsewhere && counts.elsewhere.len() < MOST_ORIGINS {
+            return counts.elsewhere.entry(place).or_default().add(description);
+        }
+        // A model's error would have made it a failed call, if it had been read as one.
+        let may_have_failed = doubt == Doubt::ClaimsReplay || exchange.status.is_some_and(|status| status >= 400);
+        if may_have_failed && exchange.outcome == Outcome::Complete {
+            counts.failed.add(description.clone());
+        }
+        counts.unread.add(description);
+    }
+
+    pub fn conclude(mut self) -> Gate {
+        let counts = &mut self.counts;
+        for origin in &counts.model_origins {
+            if let Some(tunnels) = counts.elsewhere.remove(origin) {
+                counts.unread.absorb(tunnels);
+            }
+        }
+        let mut gate = if counts.exchanges + counts.sources > 0 {
+            let Counts { exchanges, sources, .. } = counts;
+            let reason = format!("the ledger verifies; matching exchanges: {exchanges}, declared sources: {sources}");
+            Gate::new(State::Present, reason, counts.last_seq)
+        } else {
+            let caveat = if counts.gaps.count > 0 { ", but it has a gap there" } else { "" };
+            Gate::new(State::Missing, format!("the ledger verifies, and nothing in it matches{caveat}"), None)
+        };
+        gate.assertions = self.demands.assertions.iter().map(|assertion| self.counts.judge(assertion)).collect();
+        gate
+    }
+}
+
+impl Counts {
+    /// Why no limit can be said to hold, if that is so.
+    fn blind_spot(&self) -> Option<String> {
+        let was_off = self.runs == 0 && self.exchanges == 0;
+        let never_recorded = was_off.then(|| "no run was recording in this period and session".into());
+        (self.unread.complaint("calls that could not be read"))
+            .or(self.blind_gaps.complaint("gaps that may hide calls"))
+            .or(never_recorded)
+    }
+
+    /// What a limit that holds has passed over.
+    fn caveat(&self) -> String {
+        let count: u64 = self.elsewhere.values().map(|tunnels| tunnels.count).sum();
+        match self.elsewhere.keys().next() {
+            Some(host) => format!("; not counted: {count} unread to hosts not known to serve models, such as {host}"),
+            None => String::new(),
+        }
+    }
+
+    fn judge(&self, assertion: &Assertion) -> Finding {
+        let Self { calls, tokens, .. } = *self;
+        let above = |count: u64, most: u64| (count > most).then(|| format!("{count}, more than {most}"));
+        let limit = |name, complaint: Option<String>, found: String| {
+            finding(name, complaint.or(self.blind_spot()), found + &self.caveat())
+        };
+        match *assertion {
+            Assertion::MinCalls(least) => {
+                let complaint = (calls < least).then(|| format!("{calls}, fewer than {least}"));
+                finding("min-calls", complaint, calls.to_string())
+            }
+            Assertion::MaxCalls(most) => limit("max-calls", above(calls, most), calls.to_string()),
+            Assertion::OnlyModels(_) => {
+                limit("only-model", self.other_models.complaint("calls to other models"), "no other".into())
+            }
+            Assertion::MaxTokens(most) => {
+                let what = "calls with no token count (an OpenAI stream needs stream_options.include_usage)";
+                limit("max-tokens", above(tokens, most).or(self.uncounted.complaint(what)), tokens.to_string())
+            }
+            Assertion::NoFailures => {
+                finding("no-failures", self.failed.complaint("exchanges failed or still open"), "none".into())
+            }
+            Assertion::NoGaps => finding("no-gaps", self.gaps.complaint("gaps"), "none".into()),
+            Assertion::Observed => {
+                let complaint = (self.exchanges == 0).then(|| "the proxy saw no exchange".into());
+                finding("observed", complaint, self.exchanges.to_string())
+            }
+        }
+    }
+}
+
+fn finding(assertion: &'static str, complaint: Option<String>, otherwise: String) -> Finding {
+    Finding { assertion, passed: complaint.is_none(), detail: complaint.unwrap_or(otherwise) }
+}
