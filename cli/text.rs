@@ -36,9 +36,60 @@ pub fn lines(text: &str) -> String {
     escaped(&text.replace("\r\n", "\n"), &['\n', '\t'], |letter| letter.escape_default().to_string())
 }
 
-/// Indented, so that nothing in it can pass for a heading of ours.
-pub fn block(text: &str) -> String {
-    lines(text).lines().map(|line| if line.is_empty() { "\n".into() } else { format!("  {line}\n") }).collect()
+/// Writes `text` indented, so that nothing in it can pass for a heading of ours.
+pub fn block(out: &mut dyn Write, text: &str) -> io::Result<()> {
+    for line in text.lines() {
+        out.write_all(if line.is_empty() { b"" } else { b"  " })?;
+        write_escaped(out, line, &['\t'], |out, letter| write!(out, "{}", letter.escape_default()))?;
+        out.write_all(b"\n")?;
+    }
+    Ok(())
+}
+
+fn write_escaped<W: Write + ?Sized>(
+    out: &mut W,
+    text: &str,
+    allowed: &[char],
+    escape: impl Fn(&mut W, char) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut written = 0;
+    for (at, letter) in text.char_indices().filter(|(_, letter)| is_harmful(*letter) && !allowed.contains(letter)) {
+        out.write_all(&text.as_bytes()[written..at])?;
+        escape(out, letter)?;
+        written = at + letter.len_utf8();
+    }
+    out.write_all(&text.as_bytes()[written..])
+}
+
+/// Keeps the start of what is written to it, and passes over the rest.
+pub struct Capped {
+    bytes: Vec<u8>,
+    limit: usize,
+}
+
+impl Capped {
+    pub fn new(limit: usize) -> Self {
+        Self { bytes: Vec::new(), limit }
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.bytes.len() == self.limit
+    }
+
+    pub fn into_text(self) -> String {
+        String::from_utf8_lossy(&self.bytes).into_owned()
+    }
+}
+
+impl Write for Capped {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.bytes.extend_from_slice(&bytes[..bytes.len().min(self.limit - self.bytes.len())]);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub fn shortened(text: &str, letters: usize) -> String {
@@ -47,7 +98,17 @@ pub fn shortened(text: &str, letters: usize) -> String {
 
 /// One line of JSON. The escapes that it adds change no value.
 pub fn json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
-    writeln!(out, "{}", escaped(&serde_json::to_string(value)?, &[], |letter| format!("\\u{:04x}", u32::from(letter))))
+    value.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, ForTerminal))?;
+    writeln!(out)
+}
+
+/// Compact JSON that also escapes the harmful characters which JSON would let stand.
+struct ForTerminal;
+
+impl serde_json::ser::Formatter for ForTerminal {
+    fn write_string_fragment<W: Write + ?Sized>(&mut self, out: &mut W, fragment: &str) -> io::Result<()> {
+        write_escaped(out, fragment, &[], |out, letter| write!(out, "\\u{:04x}", u32::from(letter)))
+    }
 }
 
 /// For stderr, where a failure to write is of no consequence.

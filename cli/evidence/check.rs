@@ -2,17 +2,18 @@
 
 use std::{
     io::{self, Write},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::ExitCode,
 };
 
 use tapstone_config::Settings;
-use tapstone_query::{Assertion, Gate, Pattern, Period, State};
+use tapstone_query::{Assertion, BadFilter, Demands, Gate, Pattern, State, Verdict, VerifiedReader};
 
 use crate::{
     agents::plain,
     exit::{self, Result},
     inspect::Filters,
+    progress::Meter,
     text,
 };
 
@@ -49,6 +50,9 @@ pub struct Args {
     /// At most N tokens in and out, and a count for every call. Cached or thinking tokens listed apart are not added
     #[arg(long, value_name = "N", help_heading = ASSERTIONS)]
     max_tokens: Option<u64>,
+    /// Believe an answer that says it came from `tapstone replay`, and count it as no model call
+    #[arg(long, help_heading = ASSERTIONS)]
+    allow_replayed: bool,
     #[command(flatten)]
     filters: Filters,
 }
@@ -63,32 +67,36 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         args.no_gaps.then_some(Assertion::NoGaps),
         args.max_tokens.map(Assertion::MaxTokens),
     ];
-    let assertions: Vec<Assertion> = assertions.into_iter().flatten().collect();
-    let gate = judge(args.path.as_ref().unwrap_or(&settings.ledger), args, &assertions);
-    let gate = gate.unwrap_or_else(|error| Gate::new(State::Unknown, error, None));
+    let mut demands = Demands::default();
+    demands.assertions = assertions.into_iter().flatten().collect();
+    demands.allow_replayed = args.allow_replayed;
+    demands.enforce = args.enforce;
 
-    // An empty record passes every "no ..." assertion, so it has to be asked for.
-    let may_be_empty = args.min_calls == Some(0) || args.max_calls == Some(0);
-    let is_known = gate.state == State::Present || (gate.state == State::Missing && may_be_empty && !args.enforce);
-    let passed = assertions.is_empty() || (is_known && gate.assertions.iter().all(|finding| finding.passed));
-    let code = exit::verdict(passed, |out| {
-        if args.json { text::json(out, &gate) } else { print(out, &gate, assertions.is_empty() || is_known) }
+    let gate = look(settings, args, &demands)?;
+    let verdict = demands.verdict(&gate);
+    let is_known = demands.assertions.is_empty() || demands.accepts(gate.state);
+    let code = exit::verdict(matches!(verdict, Verdict::Passed | Verdict::Reported), |out| {
+        if args.json { text::json(out, &gate) } else { print(out, &gate, is_known) }
     })?;
-    Ok(if assertions.is_empty() && args.enforce && gate.state == State::Missing { ExitCode::from(2) } else { code })
+    Ok(if verdict == Verdict::NothingMatches { ExitCode::from(2) } else { code })
 }
 
-fn judge(path: &Path, args: &Args, assertions: &[Assertion]) -> Result<Gate> {
+/// Fails only for wrong usage. Whatever else goes wrong makes the state `UNKNOWN`.
+fn look(settings: &Settings, args: &Args, demands: &Demands) -> Result<Gate> {
+    let unknown = |error: &dyn ToString| Gate::new(State::Unknown, error.to_string(), None);
+    let path = args.path.as_ref().unwrap_or(&settings.ledger);
+    let has_assertions = !demands.assertions.is_empty();
     if let Some(file) = plain::at(Some(path)) {
-        return plain::check(
-            &file,
-            args.filters.times(),
-            &args.filters.within(Default::default()),
-            !assertions.is_empty(),
-        );
+        let (times, filter) = args.filters.with_times_apart()?;
+        return Ok(plain::check(&file, times, &filter, has_assertions).unwrap_or_else(|error| unknown(&error)));
     }
-    let [since, until] = args.filters.times();
-    let filter = args.filters.within(Period::parse(since, until, &jiff::ZonedDateTime::now()).map_err(exit::Usage)?);
-    Ok(super::verify::sound_reader(path)?.check(&filter, assertions)?)
+    // Without assertions this is provtrail's command, whose scripts expect that state for a time that cannot be read.
+    if let (Err(refusal @ BadFilter::Time(_)), false) = (args.filters.parse(), has_assertions) {
+        return Ok(unknown(&refusal));
+    }
+    let filter = args.filters.read()?;
+    let gate = VerifiedReader::open(path, Meter::for_index()).and_then(|mut reader| reader.gate(&filter, demands));
+    Ok(gate.unwrap_or_else(|error| unknown(&error)))
 }
 
 fn print(out: &mut dyn Write, gate: &Gate, is_known: bool) -> io::Result<()> {

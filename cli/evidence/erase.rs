@@ -5,12 +5,12 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use tapstone_config::Settings;
-use tapstone_query::{Doomed, Entry, Period, Plan, Reader};
-use tapstone_store::Ledger;
+use tapstone_query::{Entry, ErasureRequest, Period, Plan, VerifiedReader, settle_for_erasure};
 
 use crate::{
     exit::{self, Result, Usage, usage},
     inspect::log,
+    progress::Meter,
     text,
 };
 
@@ -25,6 +25,9 @@ pub struct EraseArgs {
     /// Everything that holds this text, in any case
     #[arg(long, value_name = "TEXT", group = "what", allow_hyphen_values = true)]
     containing: Vec<String>,
+    /// Spare content that an exchange outside this erasure also uses, unless it holds the text
+    #[arg(long)]
+    keep_shared: bool,
     /// Only complete an erasure that was interrupted
     #[arg(long, group = "what")]
     finish: bool,
@@ -60,61 +63,79 @@ pub fn erase(settings: &Settings, args: &EraseArgs) -> Result {
         return usage("--containing needs some text; an empty one would erase everything");
     }
     let mut reader = open(settings, &args.care)?;
-    let id = |typed: &String| reader.find(typed)?.id().context("that has no content");
-    let exchanges = args.ids.iter().map(id).collect::<Result<_>>()?;
-    let plan = reader.plan_erasure(&Doomed { exchanges, containing: args.containing.clone(), ..Doomed::default() })?;
-    carry_out(reader, &plan, &args.care, !args.care.yes)
+    let mut request = ErasureRequest::default();
+    for typed in &args.ids {
+        request.ids.push(reader.find(typed)?.id().context("that has no content")?);
+    }
+    request.containing = args.containing.clone();
+    request.keep_shared = args.keep_shared;
+    carry_out(reader, &request, &args.care, !args.care.yes)
 }
 
 pub fn prune(settings: &Settings, args: &PruneArgs) -> Result {
-    let unused_since =
-        Period::parse(args.older_than.as_deref(), None, &jiff::ZonedDateTime::now()).map_err(Usage)?.since;
-    let mut reader = open(settings, &args.care)?;
-    let plan = reader.plan_erasure(&Doomed {
-        unused_since,
-        keep_bytes: args.max_content_size.map(|size| size.0),
-        ..Doomed::default()
-    })?;
-    carry_out(reader, &plan, &args.care, false)
+    let period = Period::parse(args.older_than.as_deref(), None, &jiff::ZonedDateTime::now()).map_err(Usage)?;
+    let mut request = ErasureRequest::default();
+    request.unused_since = period.since;
+    request.keep_bytes = args.max_content_size.map(|size| size.0);
+    carry_out(open(settings, &args.care)?, &request, &args.care, false)
 }
 
-/// An erasure excuses missing content, so it must never be written over a ledger that has lost some.
-fn open(settings: &Settings, care: &Care) -> Result<Reader> {
-    let runs = tapstone_store::Snapshot::take(&Ledger::open(&settings.ledger)?)?.unsettled_runs().to_vec();
-    if !care.dry_run && runs.iter().any(|(_, alive)| !alive) {
-        tapstone_store::append(&Ledger::create(&settings.ledger)?, Vec::new(), &[], None)?;
+fn open(settings: &Settings, care: &Care) -> Result<VerifiedReader> {
+    if !care.dry_run {
+        settle_for_erasure(&settings.ledger)?;
     }
-    super::verify::sound_reader(&settings.ledger)
+    Ok(VerifiedReader::open(&settings.ledger, Meter::for_index())?)
 }
 
-fn carry_out(reader: Reader, plan: &Plan, care: &Care, asks: bool) -> Result {
-    exit::verdict(true, |out| describe(out, plan))?;
-    let (erasure, root) = (&plan.erasure, reader.ledger().root().to_owned());
-    let is_idle = reader.unsettled_runs().is_empty();
+fn carry_out(mut reader: VerifiedReader, request: &ErasureRequest, care: &Care, asks: bool) -> Result {
+    let planned = reader.plan_erasure(request)?;
     drop(reader);
-    if care.dry_run || (erasure.artifacts.is_empty() && erasure.lingering.is_empty()) {
-        return exit::verdict(true, |out| writeln!(out, "Nothing was erased."));
-    }
-    ensure!(is_idle, tapstone_store::Error::Busy);
-    if asks && !erasure.artifacts.is_empty() {
-        if !io::stdin().is_terminal() {
-            return usage("nothing was erased, since there is no terminal to ask; add --yes");
+    let plan = planned.plan();
+    exit::verdict(true, |out| describe(out, plan))?;
+    if care.dry_run || plan.is_empty() {
+        exit::verdict(true, |out| writeln!(out, "Nothing was erased."))?;
+    } else {
+        planned.check_ready()?;
+        if asks && !plan.erasure.artifacts.is_empty() {
+            confirm()?;
         }
-        write!(io::stderr(), "Erase this for good? [y/N] ")?;
-        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "nothing was erased");
+        let head = planned.carry_out()?.map(|head| head.to_string()).unwrap_or_default();
+        let caveat =
+            "Hashes and lengths remain, so short content can be guessed. Earlier exports and backups are untouched.";
+        exit::verdict(true, |out| writeln!(out, "Erased. Anchor: {head}\n{caveat}"))?;
     }
-    let head =
-        tapstone_store::erase(&Ledger::create(&root)?, erasure)?.map(|head| head.to_string()).unwrap_or_default();
-    let caveat =
-        "Hashes and lengths remain, so short content can be guessed. Earlier exports and backups are untouched.";
-    exit::verdict(true, |out| writeln!(out, "Erased. Anchor: {head}\n{caveat}"))
+    warn_of_what_is_left(plan);
+    Ok(exit::passed(plan.is_thorough()))
+}
+
+fn confirm() -> Result<()> {
+    if !io::stdin().is_terminal() {
+        return usage("nothing was erased, since there is no terminal to ask; add --yes");
+    }
+    write!(io::stderr(), "Erase this for good? [y/N] ")?;
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "nothing was erased");
+    Ok(())
+}
+
+fn warn_of_what_is_left(plan: &Plan) {
+    for (entry, obstacle) in &plan.unread {
+        let id = entry.id().map(text::short_id).unwrap_or_default();
+        text::note(format!("the text may still be in {id}, since {obstacle}. `tapstone erase {id}` erases it unread"));
+    }
+    if plan.in_lines > 0 {
+        let records = text::count(plan.in_lines, "record");
+        text::note(format!(
+            "the text stays in {records}, in a name such as that of a model, host or session. Records can never be \
+             erased: only deleting the whole ledger removes it"
+        ));
+    }
 }
 
 fn describe(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     for (heading, entries) in [
         ("To be erased:", &plan.chosen),
-        ("These have the same bytes, and lose them too:", &plan.sharing),
+        ("These have the same bytes, and lose them too, unless --keep-shared spares those:", &plan.sharing),
         ("These repeat its messages and KEEP their copies; --containing TEXT takes them too:", &plan.repeating),
     ] {
         if !entries.is_empty() {
@@ -142,7 +163,7 @@ fn describe(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     let notes = [
         (plan.scraps as u64, "of them were left by a crash, and could be a copy of anything"),
         (erasure.lingering.len() as u64, "more are left from an erasure that was interrupted"),
-        (plan.in_lines, "records have the text in a model, host or session name, which cannot be erased"),
+        (plan.spared as u64, "more are spared, since other exchanges use them too"),
     ];
     notes.iter().filter(|(count, _)| *count > 0).try_for_each(|(count, note)| writeln!(out, "{count} {note}"))
 }

@@ -2,10 +2,9 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use tapstone_adapters::process::STREAMS;
 use tapstone_config::Settings;
-use tapstone_core::{Artifact, Retention};
-use tapstone_query::{Outcome, Reader, Side};
+use tapstone_core::event::Role;
+use tapstone_query::{Detail, Outcome, Reader, Side};
 
 use crate::{
     exit::{Result, usage},
@@ -53,27 +52,30 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     })
 }
 
+fn write_standard_stream(reader: &mut Reader, run: &Detail, role: &Role, out: &mut dyn Write) -> Result<()> {
+    anyhow::ensure!(
+        reader.write_stream(run, role, out)?,
+        "no standard stream was captured here; give the id of a `run --capture-stdio`, from `tapstone sessions`"
+    );
+    Ok(())
+}
+
 fn write(reader: &mut Reader, args: &Args, out: &mut dyn Write) -> Result<()> {
     let Some(part) = args.part else {
         let Ok(id) = args.id.parse() else { return usage("say which part: request or response") };
-        return match reader.write_all(&[Artifact { id, len: 0, retention: Retention::Content }], out) {
+        return match reader.open_content_by_id(id) {
             Err(tapstone_query::Error::Missing(_)) => anyhow::bail!("the ledger holds no content with this id"),
-            written => Ok(written?),
+            content => Ok(io::copy(&mut content?, out).map(drop)?),
         };
     };
     let entry = reader.find(&args.id)?;
-    let detail = &reader.detail(&entry)?;
+    let detail = &reader.outline(&entry)?;
     let side = match part {
         Part::Request => Side::Request,
         Part::Response => Side::Response,
-        stream => {
-            let pieces = detail.artifacts(STREAMS[stream as usize - Part::Stdin as usize]);
-            anyhow::ensure!(
-                !pieces.is_empty(),
-                "no standard stream was captured here; give the id of a `run --capture-stdio`, from `tapstone sessions`"
-            );
-            return Ok(reader.write_all(&pieces, out)?);
-        }
+        Part::Stdin => return write_standard_stream(reader, detail, &Role::Stdin, out),
+        Part::Stdout => return write_standard_stream(reader, detail, &Role::Stdout, out),
+        Part::Stderr => return write_standard_stream(reader, detail, &Role::Stderr, out),
     };
     reader.write_message(detail, side, args.wire, out)?;
     let Some(message) = detail.message(side) else { return Ok(()) };

@@ -1,21 +1,28 @@
 //! `tapstone diff`.
 
-use std::io::Write;
+use std::{io::Write, time::Duration};
 
 use anyhow::Context;
+use serde::Serialize;
 use serde_json::{Value, json};
 use similar::TextDiff;
 use tapstone_adapters::{
     http::{Head, as_text},
+    json,
     model::Kind,
 };
 use tapstone_config::Settings;
-use tapstone_query::{Entry, Exchange, Reader, Side, changes};
+use tapstone_core::Tag;
+use tapstone_query::{Change, Detail, Entry, Exchange, Message, Reader, Side, changes};
 
 use super::{conversation, log};
 use crate::{exit::Result, text};
 
-const LARGEST_COMPARED: u64 = 64 << 20;
+/// A larger body is compared by its hash.
+const LARGEST_COMPARED: u64 = 16 << 20;
+/// Past these, the requests are not compared line by line.
+const LARGEST_TEXT: usize = 24 << 20;
+const MOST_LINES: usize = 500_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,94 +35,139 @@ pub struct Args {
     json: bool,
 }
 
+#[derive(Serialize)]
+struct Difference {
+    before: Tag,
+    after: Tag,
+    changes: Vec<Change>,
+}
+
 struct Request {
+    detail: Detail,
     exchange: Exchange,
-    /// Its method, URL, headers and body.
-    value: Value,
-    /// For people: a model call as a conversation.
-    text: String,
+    message: Message,
+    headers: Vec<String>,
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
     super::with_reader(settings, |reader, out| {
-        let (before, after) = (read(reader, &args.before)?, read(reader, &args.after)?);
+        let before = reader.find(&args.before)?;
+        let after = reader.find(&args.after)?;
+        let before = Request::read(reader, &before)?;
+        let after = Request::read(reader, &after)?;
         if !args.json {
-            return print(out, &before, &after);
+            return print(reader, out, &before, &after);
         }
-        let changes = changes(&before.value, &after.value);
-        Ok(text::json(out, &json!({"before": before.exchange.id, "after": after.exchange.id, "changes": changes}))?)
+        let changes = changes(&before.whole(reader)?, &after.whole(reader)?);
+        Ok(text::json(out, &Difference { before: before.exchange.id, after: after.exchange.id, changes })?)
     })
 }
 
 pub fn with_turn_before(reader: &mut Reader, entry: &Entry, out: &mut dyn Write) -> Result<()> {
-    let detail = reader.detail(entry)?;
-    let call = reader.call(&detail)?.context("this is no model call")?;
+    let after = Request::read(reader, entry)?;
+    let call = reader.call(&after.detail)?.context("this is no model call")?;
     let (before, _) = reader.turn_before(entry, &call)?.context("there is no turn before this one")?;
-    let [before, after] =
-        [&before, entry].map(|entry| read(reader, &entry.id().map(|id| id.to_string()).unwrap_or_default()));
-    print(out, &before?, &after?)
+    drop(call);
+    let before = Request::read(reader, &before)?;
+    print(reader, out, &before, &after)
 }
 
-fn read(reader: &mut Reader, id: &str) -> Result<Request> {
-    let entry = reader.find(id)?;
-    let detail = reader.detail(&entry)?;
-    let (exchange, message) = entry
-        .as_exchange()
-        .zip(detail.message(Side::Request))
-        .with_context(|| format!("{id} has no request to compare"))?;
-    let head = reader.content(message.head)?;
-    let fields = Head(&head)
-        .fields()
-        .map(|(name, value)| (String::from_utf8_lossy(name).to_lowercase(), String::from_utf8_lossy(value)));
-    let headers: Vec<String> =
-        fields.filter(|(name, _)| name != "content-length").map(|(name, value)| format!("{name}: {value}")).collect();
-    let decoded = (message.is_kept() && message.body.len <= LARGEST_COMPARED)
-        .then(|| reader.decoded(&message, LARGEST_COMPARED))
-        .transpose()?;
-    let plain = decoded.as_deref().and_then(|bytes| if bytes.is_empty() { Some("") } else { as_text(bytes) });
-    let plain = plain.map_or_else(|| format!("{} bytes, {}", message.body.len, message.body.id), Into::into);
-    let body: Value = serde_json::from_str(&plain).unwrap_or(plain.into());
-    let shown = match (
-        reader.call(&detail)?.filter(|call| call.kind != Kind::Management && call.request_problem.is_none()),
-        &body,
-    ) {
-        (Some(call), _) => {
-            conversation::section("model", call.model.as_deref().unwrap_or_default()) + &conversation::request(&call)
+impl Request {
+    fn read(reader: &mut Reader, entry: &Entry) -> Result<Self> {
+        let detail = reader.outline(entry)?;
+        let name = entry.id().map(text::short_id).unwrap_or_default();
+        let found = entry.as_exchange().cloned().zip(detail.message(Side::Request));
+        let (exchange, message) = found.with_context(|| format!("{name} has no request to compare"))?;
+        let head = reader.content(message.head)?;
+        let mut headers = Vec::new();
+        for (name, value) in Head(&head).fields().filter(|(name, _)| !name.eq_ignore_ascii_case(b"content-length")) {
+            let name = String::from_utf8_lossy(name).to_lowercase();
+            headers.push(format!("{name}: {}", String::from_utf8_lossy(value)));
         }
-        (None, Value::String(plain)) => conversation::section("body", plain),
-        (None, json) => conversation::section("body", &format!("{json:#}")),
-    };
-    let (method, url) = (exchange.method.clone().unwrap_or_default(), exchange.url.clone().unwrap_or_default());
-    let text = text::inline(&format!("{method} {url}"))
-        + "\n"
-        + &conversation::section("headers", &headers.join("\n"))
-        + &shown;
-    Ok(Request {
-        exchange: exchange.clone(),
-        value: json!({"method": method, "url": url, "headers": headers, "body": body}),
-        text,
-    })
+        Ok(Self { detail, exchange, message, headers })
+    }
+
+    /// JSON as itself, other text as a string, and anything else as its length and hash.
+    fn body(&self, reader: &mut Reader) -> Result<Value> {
+        let body = self.message.body;
+        let by_hash = |remark: &str| format!("{} bytes{remark}, {}", body.len, body.id).into();
+        if !self.message.is_kept() {
+            return Ok(by_hash(""));
+        }
+        let decoded = reader.decoded(&self.message, LARGEST_COMPARED + 1)?;
+        if decoded.len() as u64 > LARGEST_COMPARED {
+            return Ok(by_hash(&format!(" (over the limit of {} MiB for comparing)", LARGEST_COMPARED >> 20)));
+        }
+        Ok(match if body.len == 0 { Some("") } else { as_text(&decoded) } {
+            Some(plain) => json::parse(plain.as_bytes()).unwrap_or_else(|_| plain.into()),
+            None => by_hash(""),
+        })
+    }
+
+    /// What the paths of `--json` lead into.
+    fn whole(&self, reader: &mut Reader) -> Result<Value> {
+        let Exchange { method, url, .. } = &self.exchange;
+        let [method, url] = [method, url].map(|text| text.as_deref().unwrap_or_default());
+        let mut whole = json!({"method": method, "url": url, "headers": self.headers});
+        whole["body"] = self.body(reader)?;
+        Ok(whole)
+    }
+
+    /// For people, with a model call as a conversation. `None` if it is too long to compare.
+    fn text(&self, reader: &mut Reader) -> Result<Option<String>> {
+        let mut out = text::Capped::new(LARGEST_TEXT);
+        let Exchange { method, url, .. } = &self.exchange;
+        let [method, url] = [method, url].map(|text| text.as_deref().unwrap_or_default());
+        writeln!(out, "{}", text::inline(&format!("{method} {url}")))?;
+        conversation::section(&mut out, "headers", &self.headers.join("\n"))?;
+        let call = reader.call(&self.detail)?;
+        match call.filter(|call| call.kind != Kind::Management && call.request_problem.is_none()) {
+            Some(call) => {
+                conversation::section(&mut out, "model", call.model.as_deref().unwrap_or_default())?;
+                conversation::request(&mut out, &call)?;
+            }
+            None => match self.body(reader)? {
+                Value::String(plain) => conversation::section(&mut out, "body", &plain)?,
+                value => {
+                    let mut indented = text::Capped::new(LARGEST_TEXT);
+                    serde_json::to_writer_pretty(&mut indented, &value)?;
+                    conversation::section(&mut out, "body", &indented.into_text())?;
+                }
+            },
+        }
+        let is_whole = !out.is_cut();
+        Ok(Some(out.into_text()).filter(|text| is_whole && text.lines().count() <= MOST_LINES))
+    }
 }
 
-fn print(out: &mut dyn Write, before: &Request, after: &Request) -> Result<()> {
+fn print(reader: &mut Reader, out: &mut dyn Write, before: &Request, after: &Request) -> Result<()> {
+    let texts = before.text(reader)?.zip(after.text(reader)?);
     writeln!(out, "--- {}\n+++ {}", log::line(&before.exchange), log::line(&after.exchange))?;
-    let lines = TextDiff::configure().timeout(std::time::Duration::from_secs(2)).diff_lines(&before.text, &after.text);
-    write!(out, "{}", lines.unified_diff().context_radius(2))?;
-    // The conversation leaves out a tool's schema and an image's bytes, so those changes are named by their path.
-    let changes = changes(&before.value["body"], &after.value["body"]);
-    let is_new_turn = |change: &&tapstone_query::Change| {
-        change.before.is_none() && change.path.ends_with(']') && before.text != after.text
-    };
-    for change in changes.iter().filter(|change| !change.path.is_empty() && !is_new_turn(change)) {
-        writeln!(out, "changed {}", text::inline(&change.to_string()))?;
+    match &texts {
+        Some((before, after)) => {
+            let lines = TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(before, after);
+            write!(out, "{}", lines.unified_diff().context_radius(2))?;
+        }
+        None => {
+            let limit = LARGEST_TEXT >> 20;
+            writeln!(out, "over the limit of {limit} MiB or {MOST_LINES} lines for comparing line by line")?;
+        }
     }
-    if changes.is_empty() && before.text == after.text {
-        let same_bytes = before.exchange.request_body == after.exchange.request_body;
-        writeln!(
-            out,
-            "{}",
-            if same_bytes { "the requests are the same" } else { "the bodies are the same JSON, written differently" }
-        )?;
+    let texts_differ = texts.map(|(before, after)| before != after);
+    // The conversation leaves out a tool's schema and an image's bytes, so those changes are named by their path.
+    let changes = changes(&before.body(reader)?, &after.body(reader)?);
+    for change in &changes {
+        let is_new_turn = change.before.is_none() && change.path.ends_with(']');
+        let was_shown = texts_differ == Some(true) && (is_new_turn || change.path.is_empty());
+        if !was_shown {
+            writeln!(out, "changed {}", text::inline(&change.to_string()))?;
+        }
+    }
+    if changes.is_empty() && texts_differ == Some(false) {
+        match before.exchange.request_body == after.exchange.request_body {
+            true => writeln!(out, "the requests are the same")?,
+            false => writeln!(out, "the bodies are the same JSON, written differently")?,
+        }
     }
     Ok(())
 }

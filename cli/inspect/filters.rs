@@ -1,8 +1,8 @@
 //! The flags that choose exchanges, the same for every command.
 
-use tapstone_query::{Filter, Outcome, Pattern, Period, StatusRange};
+use tapstone_query::{BadFilter, Filter};
 
-use crate::exit::{Result, Usage, usage};
+use crate::exit::{Result, Usage};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
@@ -14,20 +14,20 @@ pub struct Filters {
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
     /// Calls to this model; * matches anything
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    model: Vec<Pattern>,
+    #[arg(long, value_name = "NAME")]
+    model: Vec<String>,
     /// Requests to this host, with or without its port
-    #[arg(long, value_delimiter = ',')]
-    host: Vec<Pattern>,
+    #[arg(long)]
+    host: Vec<String>,
     /// Paths that start like this
     #[arg(long = "path", id = "path_filter", value_name = "PATH")]
-    path: Vec<Pattern>,
+    path: Vec<String>,
     /// Such as 404 or 5xx
-    #[arg(long, value_delimiter = ',')]
-    status: Vec<StatusRange>,
+    #[arg(long)]
+    status: Vec<String>,
     /// complete, failed or open
-    #[arg(long, value_delimiter = ',')]
-    outcome: Vec<Outcome>,
+    #[arg(long)]
+    outcome: Vec<String>,
     /// Runs with this --session
     #[arg(long, value_name = "NAME", alias = "session-id")]
     session: Option<String>,
@@ -35,25 +35,31 @@ pub struct Filters {
 
 impl Filters {
     pub fn read(&self) -> Result<Filter> {
-        let period =
-            Period::parse(self.since.as_deref(), self.until.as_deref(), &jiff::ZonedDateTime::now()).map_err(Usage)?;
-        if period.is_backwards() {
-            return usage("--since is later than --until, so nothing could match; swap them");
-        }
-        Ok(self.within(period))
+        Ok(self.parse().map_err(|refusal| Usage(refusal.to_string()))?)
     }
 
-    /// As they were typed.
-    pub fn times(&self) -> [Option<&str>; 2] {
-        [self.since.as_deref(), self.until.as_deref()]
+    pub fn parse(&self) -> std::result::Result<Filter, BadFilter> {
+        Filter::parse(self.typed())
     }
 
-    pub fn within(&self, period: Period) -> Filter {
-        let mut filter = Filter::default();
-        (filter.period, filter.session) = (period, self.session.clone());
-        (filter.models, filter.hosts, filter.paths) = (self.model.clone(), self.host.clone(), self.path.clone());
-        (filter.statuses, filter.outcomes) = (self.status.clone(), self.outcome.clone());
-        filter
+    /// For a provtrail file, whose times have rules of their own: the two as they were typed, and the rest.
+    pub fn with_times_apart(&self) -> Result<([Option<&str>; 2], Filter)> {
+        let rest = Filter::parse(self.typed().filter(|(name, _)| !["since", "until"].contains(name)));
+        Ok(([self.since.as_deref(), self.until.as_deref()], rest.map_err(|refusal| Usage(refusal.to_string()))?))
+    }
+
+    fn typed(&self) -> impl Iterator<Item = (&str, &str)> {
+        let flags = [
+            ("since", self.since.as_slice()),
+            ("until", self.until.as_slice()),
+            ("session", self.session.as_slice()),
+            ("model", &self.model),
+            ("host", &self.host),
+            ("path", &self.path),
+            ("status", &self.status),
+            ("outcome", &self.outcome),
+        ];
+        flags.into_iter().flat_map(|(name, values)| values.iter().map(move |value| (name, &**value)))
     }
 }
 

@@ -1,11 +1,13 @@
 //! `tapstone history`.
 
 use tapstone_config::Settings;
-use tapstone_core::{Record, Retention};
-use tapstone_query::{Entry, Reader, event_json, unless_erased};
+use tapstone_core::{Artifact, Id, Record, Retention, event::Event};
+use tapstone_query::{Entry, EventJson, Reader, unless_erased};
 
 use super::Listing;
 use crate::{exit::Result, text};
+
+const LONGEST_NAME: usize = 4096;
 
 pub fn main(settings: &Settings, args: &Listing) -> Result {
     let filter = args.filters.read()?;
@@ -13,9 +15,9 @@ pub fn main(settings: &Settings, args: &Listing) -> Result {
         for entry in
             reader.non_exchanges()?.iter().filter(|entry| matches!(entry, Entry::Event(_)) && filter.covers(entry))
         {
-            let record = &reader.detail(entry)?.records[0];
+            let record = &reader.outline(entry)?.records[0];
             if args.json {
-                text::json(out, &event_json(record))?;
+                text::json(out, &EventJson::of(record))?;
             } else {
                 let (seq, time, event) = (record.anchor().seq, text::local_time(record.time), &record.event);
                 let line = format!(
@@ -32,26 +34,35 @@ pub fn main(settings: &Settings, args: &Listing) -> Result {
 }
 
 fn details(reader: &mut Reader, record: &Record) -> Result<String> {
-    let named = ["ledger", "format", "reason", "declared_actor", "declared_operation", "identity"];
-    let mut parts: Vec<String> = named.iter().filter_map(|key| record.facts.text(key)).map(Into::into).collect();
-    for (role, artifact) in record.roles() {
-        match role {
-            "destination" | "name" => parts.extend(
-                unless_erased(reader.content(artifact))?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
-            ),
-            "content" => parts.push(format!(
-                "{}{}",
-                artifact.id,
-                if artifact.retention == Retention::Content { "" } else { " (hash only)" }
-            )),
-            _ => {}
+    let id = |id: Option<Id>| id.map(|id| id.to_string());
+    let parts = match record.typed() {
+        Event::LedgerCreated(created) => vec![created.ledger],
+        Event::Export(export) => vec![export.format, id(export.identity), words(reader, export.destination)?],
+        Event::Finalize(finalized) => vec![id(finalized.identity)],
+        Event::TransferSent(sent) => vec![id(sent.identity), words(reader, sent.destination)?],
+        Event::TransferReceived(received) => vec![id(received.identity), words(reader, received.destination)?],
+        Event::Declaration(it) => {
+            vec![it.declared_actor, it.declared_operation, named(it.content), words(reader, it.name)?]
         }
-    }
-    let erased = record.roles().filter(|(role, _)| *role == "erased").count() as u64;
-    let exchanges = record.facts.texts("erased_exchanges").count() as u64;
-    parts.extend(
-        (erased + exchanges > 0)
-            .then(|| format!("{} of {}", text::count(erased, "artifact"), text::count(exchanges, "exchange"))),
-    );
-    Ok(parts.join("  "))
+        Event::Source(source) => vec![named(source.content)],
+        Event::Erasure(erasure) => {
+            let artifacts = text::count(erasure.erased.len() as u64, "artifact");
+            let exchanges = text::count(erasure.erased_exchanges.len() as u64, "exchange");
+            vec![erasure.reason.map(|reason| reason.to_string()), Some(format!("{artifacts} of {exchanges}"))]
+        }
+        _ => Vec::new(),
+    };
+    Ok(parts.into_iter().flatten().collect::<Vec<_>>().join("  "))
+}
+
+/// The text of a small artifact, unless it was erased.
+fn words(reader: &mut Reader, artifact: Option<Artifact>) -> Result<Option<String>> {
+    let Some(artifact) = artifact else { return Ok(None) };
+    let bytes = unless_erased(reader.content(artifact))?;
+    Ok(bytes.map(|bytes| text::shortened(&String::from_utf8_lossy(&bytes), LONGEST_NAME)))
+}
+
+fn named(content: Option<Artifact>) -> Option<String> {
+    let remark = |content: Artifact| if content.retention == Retention::Content { "" } else { " (hash only)" };
+    content.map(|content| format!("{}{}", content.id, remark(content)))
 }

@@ -3,24 +3,29 @@
 use std::io::Write;
 
 use bytesize::ByteSize;
-use serde_json::json;
-use tapstone_adapters::process::STREAMS;
+use serde::Serialize;
 use tapstone_config::Settings;
-use tapstone_query::{Detail, Entry, Reader, Run};
+use tapstone_core::event::ProcessStdio;
+use tapstone_query::{Detail, Entry, EntryJson, Reader, Run};
 
 use super::{filters::Listing, show::field};
 use crate::{exit::Result, text};
+
+#[derive(Serialize)]
+struct Session<'a> {
+    #[serde(flatten)]
+    run: EntryJson<'a>,
+    argv: Option<Vec<String>>,
+}
 
 pub fn main(settings: &Settings, args: &Listing) -> Result {
     let filter = args.filters.read()?;
     super::with_reader(settings, |reader, out| {
         for entry in reader.non_exchanges()?.iter().filter(|entry| filter.covers(entry)) {
             let Entry::Run(run) = entry else { continue };
-            let detail = reader.detail(entry)?;
+            let detail = reader.outline(entry)?;
             if args.json {
-                let mut object = json!(entry.json());
-                object["argv"] = json!(reader.command(&detail)?);
-                text::json(out, &object)?;
+                text::json(out, &Session { run: entry.into(), argv: reader.command(&detail)? })?;
                 continue;
             }
             let (command, session) =
@@ -48,11 +53,15 @@ pub fn print(reader: &mut Reader, out: &mut dyn Write, run: &Run, detail: &Detai
     field(out, "session", [run.session.clone()])?;
     field(out, "declared", [command_line(reader, detail)?])?;
     field(out, "outcome", [Some(outcome(reader, run))])?;
-    let size = |stream| {
-        let bytes: u64 = detail.artifacts(stream).iter().map(|artifact| artifact.len).sum();
-        (bytes > 0).then(|| format!("{} of {stream}", ByteSize(bytes)))
-    };
-    field(out, "captured", STREAMS.map(size))
+    let mut totals = [("stdin", 0), ("stdout", 0), ("stderr", 0)];
+    reader.each_record_of(detail, |_, record| -> Result<bool> {
+        let piece = record.get::<ProcessStdio>().unwrap_or_default();
+        for ((_, total), part) in totals.iter_mut().zip([piece.stdin, piece.stdout, piece.stderr]) {
+            *total = part.map_or(0, |part| part.len).saturating_add(*total);
+        }
+        Ok(true)
+    })?;
+    field(out, "captured", totals.map(|(name, bytes)| (bytes > 0).then(|| format!("{} of {name}", ByteSize(bytes)))))
 }
 
 fn command_line(reader: &mut Reader, detail: &Detail) -> Result<Option<String>> {

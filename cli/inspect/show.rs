@@ -6,11 +6,11 @@ use bytesize::ByteSize;
 
 use tapstone_adapters::model::{Call, Kind};
 use tapstone_config::Settings;
-use tapstone_core::Record;
+use tapstone_core::{Record, event::Response};
 use tapstone_query::{Detail, Entry, Exchange, Message, Reader, Side, unless_erased};
 
 use super::{
-    conversation::{self, section},
+    conversation::{self, heading, section},
     sessions, stream,
 };
 use crate::{exit::Result, text};
@@ -39,17 +39,17 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         if !args.curl && !args.json {
             return print(reader, &entry, args.verbose, out);
         }
-        let detail = reader.detail(&entry)?;
+        let detail = reader.outline(&entry)?;
         if args.curl {
             return Ok(writeln!(out, "{}", super::curl::command(reader, &detail, &settings.ledger)?)?);
         }
         let call = reader.call(&detail)?;
-        Ok(text::json(out, &reader.describe(&detail, call.as_ref())?)?)
+        Ok(text::json(out, &reader.description(&detail, call.as_ref())?)?)
     })
 }
 
 pub fn print(reader: &mut Reader, entry: &Entry, verbose: bool, out: &mut dyn Write) -> Result<()> {
-    let detail = reader.detail(entry)?;
+    let detail = reader.outline(entry)?;
     let call = reader.call(&detail)?;
     if let Entry::Exchange(exchange) = &detail.entry {
         print_summary(out, exchange, reader.problem(&detail, call.as_ref())?)?;
@@ -60,21 +60,21 @@ pub fn print(reader: &mut Reader, entry: &Entry, verbose: bool, out: &mut dyn Wr
         sessions::print(reader, out, run, &detail)?;
     }
     if verbose {
-        write!(out, "{}", section("events", &detail.records.iter().map(event_line).collect::<Vec<_>>().join("\n")))?;
+        heading(out, "events")?;
+        reader.each_record_of(&detail, |_, record| -> Result<bool> {
+            writeln!(out, "  {}", text::inline(&event_line(record)))?;
+            Ok(true)
+        })?;
     }
     Ok(())
 }
 
 /// What a response's outcome alone does not tell.
 fn oddities(detail: &Detail) -> [Option<String>; 2] {
-    let facts = detail.event(Side::Response).map(|event| &event.facts);
+    let response = detail.get::<Response>().unwrap_or_default();
     [
-        facts
-            .filter(|facts| facts.flag("client_closed"))
-            .map(|_| "the client closed its side before the response ended".into()),
-        facts
-            .and_then(|facts| facts.count("surplus"))
-            .map(|count| format!("{} after the response were not passed on", text::count(count, "byte"))),
+        response.client_closed.then(|| "the client closed its side before the response ended".into()),
+        response.surplus.map(|count| format!("{} after the response were not passed on", text::count(count, "byte"))),
     ]
 }
 
@@ -133,26 +133,27 @@ fn print_content(
     let call = call.filter(|call| call.kind != Kind::Management);
     for side in Side::BOTH {
         let Some(message) = detail.message(side) else { continue };
-        let (reading, is_read) = match (call, side) {
-            (None, _) => (String::new(), false),
-            (Some(call), Side::Request) => {
-                (conversation::request(call), call.request_problem.is_none() && message.is_kept())
-            }
-            (Some(call), Side::Response) => {
-                (conversation::answer(call), call.answer.is_some() || call.embeddings.is_some())
-            }
-        };
         if verbose || call.is_none() {
             let notes = [(message.is_decoded, ", decoded from HTTP/2"), (message.masked, ", masked")];
             let heading =
                 format!("{} head{}", side.word(), notes.map(|(holds, note)| if holds { note } else { "" }).concat());
             let head = unless_erased(reader.content(message.head))?.unwrap_or_else(|| b"(erased)".into());
-            write!(out, "{}", section(&heading, String::from_utf8_lossy(&head).trim()))?;
+            section(out, &heading, String::from_utf8_lossy(&head).trim())?;
         }
-        write!(out, "{reading}")?;
+        let is_read = match (call, side) {
+            (None, _) => false,
+            (Some(call), Side::Request) => {
+                conversation::request(out, call)?;
+                call.request_problem.is_none() && reader.holds(message.body)?
+            }
+            (Some(call), Side::Response) => {
+                conversation::answer(out, call)?;
+                call.answer.is_some() || call.embeddings.is_some()
+            }
+        };
         if !is_read && message.body.len > 0 {
             let heading = format!("{} body, {}", side.word(), ByteSize(message.body.len));
-            write!(out, "{}", section(&heading, &body_text(reader, detail, side, &message)?))?;
+            section(out, &heading, &body_text(reader, detail, side, &message)?)?;
         }
     }
     Ok(())
@@ -160,7 +161,7 @@ fn print_content(
 
 fn body_text(reader: &mut Reader, detail: &Detail, side: Side, message: &Message) -> Result<String> {
     if !message.is_kept() {
-        let why = detail.event(side).and_then(|event| event.facts.text("omitted")).unwrap_or("not kept");
+        let why = message.omitted.as_ref().map_or("not kept", |why| why.word());
         return Ok(format!("(only its hash was kept, {why}: {})", message.body.id));
     }
     let Some(start) = unless_erased(reader.decoded(message, BODY_SHOWN))? else {

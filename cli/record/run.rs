@@ -54,8 +54,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
     if let Some(ledger) = &args.replay {
-        let mut filter = tapstone_query::Filter::default();
-        filter.session = settings.session.clone();
+        let filter = tapstone_query::Filter::parse(settings.session.as_deref().map(|name| ("session", name)))?;
         let library = replay::open(ledger, &settings, &args.matching, filter)?;
         return replay::run(&settings, sources, listener, library, command, args.verbose);
     } else if args.matching != replay::Matching::default() {

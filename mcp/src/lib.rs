@@ -1,6 +1,7 @@
 //! An MCP server on stdio. The operator chooses the ledger and the folders; a caller can do neither, and cannot sign,
 //! erase or reach a key. Whatever a caller supplies is DECLARED.
 
+mod answers;
 mod folders;
 mod resources;
 mod server;

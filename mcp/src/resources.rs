@@ -5,17 +5,17 @@ use std::{
     io::{self, Read},
 };
 
-use serde_json::json;
 use tapstone_core::{
     Artifact, Id, Record, Retention, canonical,
     envelope::{self, Kind},
-    operations::FINALIZE,
+    event::{Finalize, Typed},
     package::custody_path,
     portable::MAX_RECORD_BYTES,
+    provenance::Scope,
 };
-use tapstone_query::{Entry, Filter, Reader};
+use tapstone_query::{Entry, Filter, Reader, VerifiedReader};
 
-use crate::{Error, Options, refuse};
+use crate::{Error, Options, answers::DigestOnly, refuse};
 
 pub(crate) const KINDS: [&str; 4] = ["event", "artifact", "manifest", "custody"];
 const PAGE_BYTES: u64 = 256 << 10;
@@ -26,6 +26,10 @@ pub(crate) struct Page {
     /// A whole record, and not a blob or a part of something.
     pub is_json: bool,
     pub next_uri: Option<String>,
+}
+
+pub(crate) fn uri(kind: &str, id: Id) -> String {
+    format!("provenance://{kind}/{id}")
 }
 
 pub(crate) fn kind_of(options: &Options, reader: &mut Reader, id: Id) -> Result<&'static str, Error> {
@@ -61,7 +65,7 @@ pub(crate) fn read(options: &Options, uri: &str) -> Result<Page, Error> {
             let record = reader.record_naming(id)?.filter(|record| record.event_id != id).ok_or_else(unknown)?;
             match record.artifacts.iter().find(|artifact| artifact.id == id) {
                 None => whole(canonical::encode(&record.facts).map_err(envelope::Error::from)?),
-                Some(&artifact) => match reader.open_content(Artifact { retention: Retention::Content, ..artifact }) {
+                Some(&artifact) => match reader.open_content_by_id(id) {
                     Ok(content) => (content, false),
                     Err(tapstone_query::Error::Missing(_)) if artifact.retention == Retention::DigestOnly => {
                         whole(digest_only(artifact))
@@ -81,9 +85,9 @@ pub(crate) fn read(options: &Options, uri: &str) -> Result<Page, Error> {
 }
 
 fn digest_only(artifact: Artifact) -> Vec<u8> {
-    json!({"content_identity": artifact.id, "byte_count": artifact.len, "retention": Retention::DigestOnly})
-        .to_string()
-        .into()
+    let stand_in =
+        DigestOnly { content_identity: artifact.id, byte_count: artifact.len, retention: Retention::DigestOnly };
+    serde_json::to_vec(&stand_in).expect("plain data encodes as JSON")
 }
 
 /// A manifest or custody record of something in the export folder.
@@ -110,14 +114,15 @@ fn manifest(options: &Options, reader: &mut Reader, id: Id) -> Result<Vec<u8>, E
     for entry in reader
         .non_exchanges()?
         .iter()
-        .filter(|entry| matches!(entry, Entry::Event(event) if event.operation == FINALIZE.name))
+        .filter(|entry| matches!(entry, Entry::Event(event) if event.operation == Finalize::OPERATION))
     {
-        let facts = reader.detail(entry)?.records.remove(0).facts;
-        if let (Some(first), Some(last), true) =
-            (facts.count("first_seq"), facts.count("last_seq"), facts.text("identity") == Some(&id.to_string()))
+        let finalized: Finalize = reader.outline(entry)?.get().unwrap_or_default();
+        if let Some((first, last)) =
+            finalized.first_seq.zip(finalized.last_seq).filter(|_| finalized.identity == Some(id))
         {
-            let sealed =
-                envelope::seal(&tapstone_export::manifest(reader, first, last, facts.text("scope") == Some("open"))?)?;
+            let mut verified = VerifiedReader::open(&options.ledger, drop)?;
+            let is_open = finalized.scope == Some(Scope::Open);
+            let sealed = envelope::seal(&tapstone_export::manifest(&mut verified, first, last, is_open)?)?;
             return if sealed.identity == id {
                 Ok(sealed.bytes)
             } else {
@@ -139,7 +144,7 @@ pub(crate) fn list(options: &Options, cursor: Option<u64>) -> Result<(Vec<Record
     entries.sort_by_key(|entry| std::cmp::Reverse(entry.seq()));
     let (next, mut records) = ((entries.len() > LISTED).then(|| entries[LISTED - 1].seq()), Vec::new());
     for entry in entries.iter().take(LISTED) {
-        records.extend(reader.detail(entry)?.records.into_iter().take(4));
+        records.extend(reader.outline(entry)?.records.into_iter().take(4));
     }
     Ok((records, next))
 }

@@ -106,7 +106,7 @@ impl ServerHandler for Server {
         let resource = |record: &tapstone_core::Record| {
             let name =
                 format!("{} {} {}", record.anchor().seq, record.event.evidence_class.word(), record.event.operation);
-            Resource::new(format!("provenance://event/{}", record.event_id), name).with_mime_type("application/json")
+            Resource::new(resources::uri("event", record.event_id), name).with_mime_type("application/json")
         };
         let mut listed = ListResourcesResult::with_all_items(records.iter().map(resource).collect());
         listed.next_cursor = next.map(|seq| seq.to_string());

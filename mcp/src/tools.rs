@@ -1,13 +1,18 @@
 //! The tools: what each takes, and what it does.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use tapstone_core::EvidenceClass;
 use tapstone_export::{Form, MAX_PACKAGE_FILES, Selection};
 use tapstone_provtrail::{Content, Ledger, Source};
-use tapstone_query::{Filter, Hit, Reader, Terms};
+use tapstone_query::{Entry, Filter, GroupBy, Hit, Reader, Terms, VerifiedReader};
 use tapstone_verify::verify_ledger;
 
-use crate::{Error, Options, refuse, resources};
+use crate::{
+    Error, Options,
+    answers::{self, Letters, Shortened},
+    refuse, resources,
+};
 
 const PAGE: usize = 20;
 const LARGEST_PAGE: usize = 100;
@@ -166,11 +171,8 @@ impl Arguments {
     }
 }
 
-fn sound_reader(options: &Options) -> Result<Reader, Error> {
-    match verify_ledger(&options.ledger, &Default::default())?.violations.first() {
-        Some(first) => refuse(format!("the ledger fails verification: {first}")),
-        None => Ok(Reader::open_uncached(&options.ledger, drop)?),
-    }
+fn answer(answer: impl Serialize) -> Result<Value, Error> {
+    Ok(serde_json::to_value(answer).map_err(std::io::Error::from)?)
 }
 
 fn record(options: &Options, arguments: &Arguments) -> Result<Value, Error> {
@@ -178,104 +180,127 @@ fn record(options: &Options, arguments: &Arguments) -> Result<Value, Error> {
         (arguments.text("actor")?, arguments.text("operation")?, arguments.get("retainContent")?.unwrap_or(true));
     let (artifact, [declared, receipt]) =
         tapstone_export::record_for_caller(&options.ledger, actor, operation, &arguments.0["value"], retains)?;
-    Ok(json!({
-        "evidence_class": "DECLARED", "artifact_identity": artifact, "event_identity": declared.event, "receipt_event_identity": receipt.event,
-        "resource_uri": format!("provenance://event/{}", declared.event), "anchor": receipt.head.to_string(),
-    }))
+    answer(answers::Recorded {
+        evidence_class: EvidenceClass::Declared,
+        artifact_identity: artifact,
+        event_identity: declared.event,
+        receipt_event_identity: receipt.event,
+        resource_uri: resources::uri("event", declared.event),
+        anchor: receipt.head.to_string(),
+    })
 }
 
 fn inspect(options: &Options, arguments: &Arguments) -> Result<Value, Error> {
-    let (mut reader, identity) = (Reader::open(&options.ledger, drop)?, arguments.text("identity")?);
+    let mut reader = Reader::open(&options.ledger, drop)?;
+    let identity = arguments.text("identity")?;
     if identity.is_empty() {
-        let stats = reader.stats(&Filter::default(), &tapstone_query::GroupBy::Model)?;
-        return Ok(json!({
-            "record_count": reader.head().map(|head| head.seq), "head": reader.head().map(|head| head.to_string()), "verified": false,
-            "model_calls": stats.total, "other_exchanges": stats.other_exchanges, "gaps": stats.gaps,
-        }));
-    } else if let Ok(id) = identity.parse() {
-        let kind = resources::kind_of(options, &mut reader, id)?;
-        return Ok(json!({"identity": id, "kind": kind, "resource_uri": format!("provenance://{kind}/{id}")}));
+        let stats = reader.stats(&Filter::default(), &GroupBy::Model)?;
+        return answer(answers::Summary {
+            record_count: reader.head().map(|head| head.seq),
+            head: reader.head().map(|head| head.to_string()),
+            verified: false,
+            model_calls: stats.total,
+            other_exchanges: stats.other_exchanges,
+            gaps: stats.gaps,
+        });
+    }
+    if let Ok(identity) = identity.parse() {
+        let kind = resources::kind_of(options, &mut reader, identity)?;
+        return answer(answers::Identified { identity, kind, resource_uri: resources::uri(kind, identity) });
     }
     let entry = reader.find(identity)?;
-    let detail = reader.detail(&entry)?;
+    inspect_entry(&mut reader, &entry, arguments.get("offset")?.unwrap_or(0))
+}
+
+fn inspect_entry(reader: &mut Reader, entry: &Entry, offset: usize) -> Result<Value, Error> {
+    let detail = reader.outline(entry)?;
     let call = reader.call(&detail)?;
-    let described = reader.describe(&detail, call.as_ref())?;
-    let (whole, offset) = (described.to_string(), arguments.get("offset")?.unwrap_or(0usize));
-    let (page, total) = (String::from_iter(whole.chars().skip(offset).take(LETTERS_AT_ONCE)), whole.chars().count());
-    Ok(match offset.saturating_add(LETTERS_AT_ONCE) {
-        end if offset == 0 && end >= total => json!({"kind": "exchange", "exchange": described}),
-        end => {
-            json!({"kind": "exchange", "identity": entry.id(), "json_page": page, "total": total, "next_offset": (end < total).then_some(end)})
-        }
+    let end = offset.saturating_add(LETTERS_AT_ONCE);
+    let mut page = Letters::new(offset..end);
+    serde_json::to_writer(&mut page, &reader.description(&detail, call.as_ref())?).map_err(std::io::Error::from)?;
+    if offset == 0 && end >= page.count {
+        return answer(answers::WholeExchange {
+            exchange: serde_json::from_slice(&page.kept).map_err(std::io::Error::from)?,
+        });
+    }
+    answer(answers::ExchangePage {
+        identity: entry.id(),
+        json_page: String::from_utf8_lossy(&page.kept).into_owned(),
+        total: page.count,
+        next_offset: (end < page.count).then_some(end),
     })
 }
 
 fn search(options: &Options, arguments: &Arguments) -> Result<Value, Error> {
-    let (mut reader, mut filter) = (Reader::open(&options.ledger, drop)?, Filter::default());
-    (filter.session, filter.before) =
-        (arguments.get("session")?, arguments.get::<u64>("cursor")?.map(|seq| seq.min(1 << 53)));
-    filter.models.extend(arguments.get::<&str>("model")?.and_then(|model| model.parse().ok()));
-    let (limit, mut hits) = (arguments.get("limit")?.unwrap_or(PAGE).clamp(1, LARGEST_PAGE), Vec::new());
+    let asked = [("session", arguments.text("session")?), ("model", arguments.text("model")?)];
+    let mut filter = Filter::from_pairs(asked).map_err(Error::Refused)?;
+    filter.before = arguments.get::<u64>("cursor")?.map(|seq| seq.min(1 << 53));
+    let limit = arguments.get("limit")?.unwrap_or(PAGE).clamp(1, LARGEST_PAGE);
+    let mut reader = Reader::open(&options.ledger, drop)?;
+    let mut hits = Vec::new();
     match Terms::new(&[arguments.text("text")?.into()]) {
         Some(terms) => reader.search(&terms, &filter, Some(limit + 1), |Hit { entry, excerpt }| {
-            hits.push((
-                entry,
-                Some(excerpt.unwrap_or_else(|problem| format!("(it could not be searched: {problem})"))),
-            ));
+            let excerpt = excerpt.unwrap_or_else(|problem| format!("(it could not be searched: {problem})"));
+            hits.push((entry, Some(excerpt)));
             Ok::<_, Error>(())
         })?,
         None => hits.extend(reader.newest(&filter, limit + 1)?.into_iter().map(|entry| (entry, None))),
     }
-    let next_cursor = (hits.len() > limit).then(|| hits[1].0.seq());
-    let result = |(entry, excerpt): &(tapstone_query::Entry, Option<String>)| {
-        let mut result = json!(entry.json());
-        result["excerpt"] = json!(excerpt);
-        result
-    };
-    Ok(json!({"results": hits.iter().rev().take(limit).map(result).collect::<Vec<_>>(), "next_cursor": next_cursor}))
+    let newest = hits.iter().rev().take(limit);
+    answer(answers::Results {
+        results: newest
+            .map(|(entry, excerpt)| answers::Found { entry: entry.into(), excerpt: excerpt.as_deref() })
+            .collect(),
+        next_cursor: (hits.len() > limit).then(|| hits[1].0.seq()),
+    })
 }
 
-/// Each list is cut to its first items, with its whole length beside it.
-fn shortened(mut report: Value) -> Value {
-    for key in ["violations", "gaps", "erasures"] {
-        if let Some(list) = report.get_mut(key).and_then(Value::as_array_mut).filter(|list| list.len() > LARGEST_PAGE) {
-            let count = list.len();
-            list.truncate(LARGEST_PAGE);
-            report[format!("{key}_total")] = count.into();
-        }
-    }
-    report
+/// Cuts a long list to its first items, and returns how long it was.
+fn shorten<T>(list: &mut Vec<T>) -> Option<usize> {
+    let total = Some(list.len()).filter(|total| *total > LARGEST_PAGE);
+    list.truncate(LARGEST_PAGE);
+    total
 }
 
 fn verify(options: &Options, _: &Arguments) -> Result<Value, Error> {
-    Ok(shortened(json!(verify_ledger(&options.ledger, &Default::default())?)))
+    let mut report = verify_ledger(&options.ledger, &Default::default())?;
+    answer(Shortened {
+        violations_total: shorten(&mut report.violations),
+        gaps_total: shorten(&mut report.gaps),
+        erasures_total: shorten(&mut report.erasures),
+        report,
+    })
 }
 
 fn verify_sources(options: &Options, arguments: &Arguments) -> Result<Value, Error> {
-    options
-        .provtrail
-        .as_ref()
-        .map_or_else(|| verify(options, arguments), |file| Ok(shortened(json!(Ledger::new(file).verify(false, &[])?))))
+    let Some(file) = &options.provtrail else { return verify(options, arguments) };
+    let mut report = Ledger::new(file).verify(false, &[])?;
+    let violations_total = shorten(&mut report.violations);
+    answer(Shortened { report, violations_total, gaps_total: None, erasures_total: None })
 }
 
 fn finalize(options: &Options, arguments: &Arguments) -> Result<Value, Error> {
-    let (wanted, mut reader) = (arguments.text("scope")?, sound_reader(options)?);
+    let wanted = arguments.text("scope")?;
     if !["", "open", "closed"].contains(&wanted) {
         return refuse("scope is open or closed");
     }
-    let last = reader.head().map_or(0, |head| head.seq);
-    let (identity, scope) = tapstone_export::finalize(&mut reader, 1, last, wanted == "open")?;
-    Ok(
-        json!({"manifest_identity": identity, "scope": scope, "last_seq": last, "resource_uri": format!("provenance://manifest/{identity}")}),
-    )
+    let mut reader = VerifiedReader::open(&options.ledger, drop)?;
+    let last_seq = reader.head().map_or(0, |head| head.seq);
+    let (manifest_identity, scope) = tapstone_export::finalize(&mut reader, 1, last_seq, wanted == "open")?;
+    let resource_uri = resources::uri("manifest", manifest_identity);
+    answer(answers::Finalized { manifest_identity, scope, last_seq, resource_uri })
 }
 
 fn export(options: &Options, arguments: &Arguments, form: Form) -> Result<Value, Error> {
     let destination = options.export_path(arguments.text("destination")?)?;
-    let exported = tapstone_export::export(&mut sound_reader(options)?, &Selection::default(), form, &destination)?;
-    Ok(
-        json!({"destination": destination.to_string_lossy(), "identities": exported.identities, "scope": exported.scope, "exchanges": exported.exchanges}),
-    )
+    let mut reader = VerifiedReader::open(&options.ledger, drop)?;
+    let exported = tapstone_export::export(&mut reader, &Selection::default(), form, &destination)?;
+    answer(answers::Exported {
+        destination: destination.to_string_lossy().into_owned(),
+        identities: exported.identities,
+        scope: exported.scope,
+        exchanges: exported.exchanges,
+    })
 }
 
 fn add(options: &Options, arguments: &Arguments) -> Result<Value, Error> {

@@ -128,7 +128,8 @@ impl Filter {
     /// The names that [`Self::parse`] takes.
     pub const NAMES: [&str; 8] = ["since", "until", "session", "model", "host", "path", "status", "outcome"];
 
-    /// The one way from what people type to a filter. A name may be repeated, and a list may have commas, as a path may.
+    /// The one way from what people type to a filter. A name may be repeated. Commas separate models, hosts,
+    /// statuses and outcomes.
     pub fn parse<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, BadFilter> {
         let mut filter = Self::default();
         let mut since = None;

@@ -18,7 +18,7 @@ use tapstone_adapters::{
     },
     mask::MASK,
 };
-use tapstone_core::Status;
+use tapstone_core::{Status, event};
 use tapstone_query::{Detail, Reader, Side};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -28,6 +28,8 @@ pub(crate) type Body = Channel<Bytes, io::Error>;
 
 /// These describe the recorded connection, and not this one.
 const OF_THE_CONNECTION: [&str; 5] = ["connection", "keep-alive", "trailer", "transfer-encoding", "alt-svc"];
+/// Any further chunks are sent as a part of the last.
+const MOST_CHUNKS: usize = 4_000_000;
 const LARGEST_PIECE: u64 = 8 << 20;
 /// hyper drops what it has not yet written when a body fails.
 const FLUSH_BEFORE_CUT: Duration = Duration::from_millis(50);
@@ -74,19 +76,21 @@ impl Answer {
                 .and_then(|id| Some((HeaderName::from_static(REPLAY_HEADER), id.to_string().parse().ok()?))),
         );
 
-        let micros = |key| Duration::from_micros(event.facts.count(key).unwrap_or(0));
+        let response: event::Response = detail.get().unwrap_or_default();
+        let micros = |count: Option<u64>| Duration::from_micros(count.unwrap_or(0));
         let is_chunked = Head(&recorded).values("transfer-encoding").next().is_some();
         let (mut chunks, mut goes_on) = (Vec::<(Duration, u64)>::new(), false);
         match message.framing {
-            None => chunks.push((micros("elapsed"), message.body.len)),
+            None => chunks.push((micros(response.message.elapsed), message.body.len)),
             Some(framing) => {
                 for arrival in framing::arrivals(BufReader::new(reader.open_content(framing)?)) {
                     let arrival = arrival?;
                     for piece in arrival.pieces {
                         // A chunk that took several reads is still one chunk.
                         if let Piece::Body(count) = piece {
-                            let earlier = chunks.pop_if(|_| goes_on).map_or(0, |(_, count)| count);
-                            chunks.push((Duration::from_micros(arrival.after_micros), earlier + count));
+                            let joins = goes_on || chunks.len() == MOST_CHUNKS;
+                            let earlier = chunks.pop_if(|_| joins).map_or(0, |(_, count)| count);
+                            chunks.push((Duration::from_micros(arrival.after_micros), count.saturating_add(earlier)));
                         }
                         goes_on = is_chunked && matches!(piece, Piece::Body(_));
                     }
@@ -94,7 +98,13 @@ impl Answer {
             }
         }
         let is_cut = event.event.collection_status != Status::Recorded;
-        Ok(Self { head, head_after: micros("first_byte"), chunks, body: reader.open_content(message.body)?, is_cut })
+        Ok(Self {
+            head,
+            head_after: micros(response.first_byte),
+            chunks,
+            body: reader.open_content(message.body)?,
+            is_cut,
+        })
     }
 
     /// With `began`, each part waits for its recorded time after that.

@@ -4,8 +4,9 @@ use std::{collections::HashMap, path::Path};
 
 use hyper::Uri;
 use tapstone_adapters::http::Head;
-use tapstone_core::Id;
-use tapstone_query::{Change, Detail, Entry, Exchange, Filter, Reader, Side, changes};
+use tapstone_core::{Id, event::Response};
+use tapstone_query::{Change, Detail, Entry, Exchange, Filter, Reader, Side, VerifiedReader, changes};
+use tapstone_verify::{Unverified, VerifiedLedger};
 
 use crate::{
     Error,
@@ -38,7 +39,7 @@ pub struct Tally {
 }
 
 pub struct Library {
-    reader: Reader,
+    reader: VerifiedReader,
     pub(crate) rules: Rules,
     pub(crate) options: Options,
     recordings: Vec<Recording>,
@@ -62,13 +63,16 @@ pub(crate) fn remote_host(url: &Uri) -> Option<String> {
 impl Library {
     /// Verifies the ledger at `root`, and never writes to it.
     pub fn open(root: &Path, options: Options) -> Result<Self, Error> {
-        if let Some(first) = tapstone_verify::verify_ledger(root, &Default::default())?.violations.first() {
-            return Err(Error::Unsound(first.to_string()));
-        }
-        let (mut reader, rules) = (Reader::open_uncached(root, drop)?, Rules::new(&options.ignore, &options.mask));
+        let verified = VerifiedLedger::check(root, &mut |_, _| ()).map_err(|problem| match problem {
+            Unverified::Unreadable(error) => Error::Unverifiable(error),
+            Unverified::Unsound { first, .. } => Error::Unsound(first.to_string()),
+            other => Error::Unsound(other.to_string()),
+        })?;
+        let mut reader = VerifiedReader::of(verified, drop)?;
+        let rules = Rules::new(&options.ignore, &options.mask);
         let (mut recordings, mut by_key) = (Vec::new(), HashMap::<Id, Vec<usize>>::new());
         reader.each(&options.filter, |reader, entry| {
-            let detail = reader.detail(&entry)?;
+            let detail = reader.outline(&entry)?;
             if let (Entry::Exchange(exchange), true) = (entry, is_servers_answer(&detail)) {
                 for question in questions(reader, &rules, &detail)? {
                     by_key.entry(question.key()).or_default().push(recordings.len());
@@ -95,7 +99,7 @@ impl Library {
 
     /// Or why there is none. `hash` is that of the body as sent, which is all that a digest-only recording knows.
     pub(crate) fn answer(&mut self, asked: &Question, hash: Id, host: Option<&str>) -> Result<Answer, String> {
-        let keys = [asked.key(), Question { body: hash.to_string().into(), ..asked.clone() }.key()];
+        let keys = [asked.key(), asked.key_by_hash(hash)];
         let same = keys.iter().find_map(|key| self.by_key.get(key)).into_iter().flatten().copied();
         let same: Vec<usize> = same.filter(|&n| self.recordings[n].is_from(host)).collect();
         let chosen = match (same.iter().find(|&&n| !self.recordings[n].is_used), same.last()) {
@@ -115,7 +119,7 @@ impl Library {
     }
 
     fn detail(&mut self, n: usize) -> Result<Detail, Error> {
-        Ok(self.reader.detail(&Entry::Exchange(self.recordings[n].exchange.clone()))?)
+        Ok(self.reader.outline(&Entry::Exchange(self.recordings[n].exchange.clone()))?)
     }
 
     fn nearest(&mut self, asked: &Question, host: Option<&str>) -> Result<String, Error> {
@@ -130,7 +134,7 @@ impl Library {
                     if self.recordings[n].is_from(host) { host.map(Into::into) } else { self.recordings[n].host() };
                 let line = |question: &Question, host| serde_json::json!({"method": question.method, "path": question.path, "query": question.query, "host": host});
                 let in_line = changes(&line(&recorded, recorded_host.as_deref()), &line(asked, host));
-                let in_body = changes(&recorded.body, &asked.body);
+                let in_body = recorded.changes_in_body(asked);
                 let distance = (
                     recorded.path != asked.path,
                     in_line.len(),
@@ -165,11 +169,10 @@ impl Recording {
 
 /// Not our own refusal, an earlier replay, a tunnel or an upgrade.
 fn is_servers_answer(detail: &Detail) -> bool {
-    let is_own =
-        |event: &tapstone_core::Record| event.facts.text("answered_by").is_some() || event.facts.flag("replayed");
+    let is_own = |response: Response| response.answered_by.is_some() || response.replayed;
     let has_status =
         detail.entry.as_exchange().is_some_and(|exchange| exchange.status >= Some(200) && exchange.erased.is_none());
-    has_status && detail.message(Side::Response).is_some() && !detail.event(Side::Response).is_some_and(is_own)
+    has_status && detail.message(Side::Response).is_some() && !detail.get().is_some_and(is_own)
 }
 
 /// By the path that the server got and, if an upstream's prefix made it differ, by the path that the client wrote.

@@ -1,11 +1,16 @@
 //! A request, reduced to what matters for matching.
 
+use std::io::Write;
+
 use serde_json::{Map, Value};
-use tapstone_adapters::{http::as_text, mask::Masker};
-use tapstone_core::Id;
+use tapstone_adapters::{http::as_text, json, mask::Masker};
+use tapstone_core::{Hasher, Id};
+use tapstone_query::{Change, changes};
 
 /// A larger body is matched by its hash alone.
 pub(crate) const LARGEST_READ: u64 = 64 << 20;
+/// A miss does not say where a larger body differs.
+const LARGEST_EXPLAINED: usize = 4 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Question {
@@ -14,6 +19,7 @@ pub(crate) struct Question {
     pub query: Value,
     /// JSON as itself, other text as a string, and anything else as its hash.
     pub body: Value,
+    body_len: usize,
 }
 
 /// What is left out of a match.
@@ -80,17 +86,44 @@ impl Rules {
             parameters.insert(name.into(), all.into());
         }
         let text = decoded.and_then(|bytes| as_text(bytes).filter(|text| text.len() == bytes.len()));
-        let body = text.map_or(hash.to_string().into(), |text| serde_json::from_str(text).unwrap_or(text.into()));
+        let body_len = text.map_or(0, str::len);
+        let body = match text.map(|text| (text, json::parse(text.as_bytes()))) {
+            Some((_, Ok(value))) => value,
+            Some((text, Err(_))) if text.len() <= LARGEST_EXPLAINED => text.into(),
+            Some((text, Err(_))) => Id::of(text.as_bytes()).to_string().into(),
+            None => hash.to_string().into(),
+        };
         let [query, body] = [parameters.into(), body].map(|mut value: Value| {
             self.normalise(&mut value, &mut Vec::new());
             value
         });
-        Question { method: method.into(), path: path.into(), query, body }
+        Question { method: method.into(), path: path.into(), query, body, body_len }
     }
 }
 
 impl Question {
     pub fn key(&self) -> Id {
-        Id::of(format!("{} {}\n{}\n{}", self.method, self.path, self.query, self.body).as_bytes())
+        self.key_with(&self.body)
+    }
+
+    /// The key of a recording of this request that knows only the `hash` of its body.
+    pub fn key_by_hash(&self, hash: Id) -> Id {
+        self.key_with(&hash.to_string().into())
+    }
+
+    fn key_with(&self, body: &Value) -> Id {
+        let mut hasher = Hasher::default();
+        write!(hasher, "{} {}\n{}\n{body}", self.method, self.path, self.query).expect("a hasher takes any bytes");
+        hasher.id()
+    }
+
+    pub fn changes_in_body(&self, asked: &Self) -> Vec<Change> {
+        if self.body_len.max(asked.body_len) <= LARGEST_EXPLAINED || self.body == asked.body {
+            return changes(&self.body, &asked.body);
+        }
+        let limit = LARGEST_EXPLAINED >> 20;
+        let size = |question: &Self| Some(format!("{} bytes", question.body_len).into());
+        let path = format!("the body (over the limit of {limit} MiB for saying where)");
+        vec![Change { path, before: size(self), after: size(asked) }]
     }
 }

@@ -6,15 +6,82 @@ use std::{
 };
 
 use jiff::tz::TimeZone;
-use serde_json::{Value, json};
+use serde::Serialize;
 use tapstone_adapters::http::coding;
-use tapstone_core::operations::ERASURE;
-use tapstone_query::{Entry, Filter, GroupBy, Hit, Reader, Side, Terms};
+use tapstone_core::{
+    Anchor,
+    event::{Erasure, LedgerCreated, Typed},
+};
+use tapstone_query::{Entry, EntryJson, Filter, Group, GroupBy, Hit, Reader, Side, Stats, Terms};
+use tapstone_verify::Report;
 
 use crate::{Error, Subject};
 
 const PAGE: usize = 100;
 const PREVIEW_LETTERS: usize = 200;
+
+#[derive(Serialize)]
+pub(crate) struct State {
+    name: String,
+    head: Option<Anchor>,
+    recording: bool,
+    interrupted: usize,
+    damage: Option<u64>,
+    exported: bool,
+    erasures: usize,
+}
+
+/// A page of the timeline.
+#[derive(Serialize)]
+pub(crate) struct Entries {
+    entries: Vec<Row>,
+    more: bool,
+}
+
+#[derive(Serialize)]
+struct Row {
+    #[serde(flatten, serialize_with = "as_json")]
+    entry: Entry,
+    excerpt: Option<String>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Preview {
+    text: Option<String>,
+    model: Option<String>,
+}
+
+/// A page of a body.
+#[derive(Serialize)]
+pub(crate) struct Bytes {
+    text: String,
+    hex: String,
+    length: u64,
+    codings: Vec<&'static str>,
+    next: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Totals {
+    models: Stats,
+    days: Vec<Group>,
+}
+
+/// Takes the place of an answer that cannot be given.
+#[derive(Serialize)]
+pub(crate) struct Refusal {
+    refusal: String,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self { refusal: error.to_string() }
+    }
+}
+
+pub(crate) fn as_json<S: serde::Serializer>(entry: &Entry, serializer: S) -> Result<S::Ok, S::Error> {
+    EntryJson::from(entry).serialize(serializer)
+}
 
 /// A request's query.
 pub(crate) struct Asked(pub HashMap<String, String>);
@@ -41,19 +108,23 @@ impl Asked {
 }
 
 /// Changes whenever the timeline may have.
-pub(crate) fn state(subject: &Subject, reader: &mut Reader) -> Result<Value, Error> {
-    reader.refresh()?;
-    let is_erasure = |entry: &&Entry| matches!(entry, Entry::Event(event) if event.operation == ERASURE.name);
+pub(crate) fn state(subject: &Subject, reader: &mut Reader) -> Result<State, Error> {
+    let is_erasure = |entry: &&Entry| matches!(entry, Entry::Event(event) if event.operation == Erasure::OPERATION);
     let erasures = reader.non_exchanges()?.iter().filter(is_erasure).count();
     let runs = |alive| reader.unsettled_runs().iter().filter(|run| run.1 == alive).count();
-    Ok(json!({
-        "name": subject.path.to_string_lossy(), "head": reader.head(), "recording": runs(true) > 0, "interrupted": runs(false),
-        "damage": reader.first_damage().filter(|_| subject.imported.is_none()), "exported": subject.imported.is_some(), "erasures": erasures,
-    }))
+    Ok(State {
+        name: subject.path.to_string_lossy().into_owned(),
+        head: reader.head(),
+        recording: runs(true) > 0,
+        interrupted: runs(false),
+        damage: reader.first_damage().filter(|_| subject.imported.is_none()),
+        exported: subject.imported.is_some(),
+        erasures,
+    })
 }
 
 /// Newest first. A search still shows the gaps, since what it looks for may lie in one.
-pub(crate) fn entries(subject: &Subject, reader: &mut Reader, asked: &Asked) -> Result<Value, Error> {
+pub(crate) fn entries(subject: &Subject, reader: &mut Reader, asked: &Asked) -> Result<Entries, Error> {
     let (filter, terms) = (asked.filter()?, Terms::new(&[asked.text("text").into()]));
     let mut found: Vec<(Entry, Option<String>)> = Vec::new();
     match &terms {
@@ -67,7 +138,7 @@ pub(crate) fn entries(subject: &Subject, reader: &mut Reader, asked: &Asked) -> 
     let belongs = |entry: &Entry| match entry {
         Entry::Gap(_) => terms.is_some(),
         Entry::Event(event) => {
-            lists_events && (subject.imported.is_some() || event.seq > 1) && event.operation != "ledger.created"
+            lists_events && (subject.imported.is_some() || event.seq > 1) && event.operation != LedgerCreated::OPERATION
         }
         _ => false,
     };
@@ -79,27 +150,29 @@ pub(crate) fn entries(subject: &Subject, reader: &mut Reader, asked: &Asked) -> 
             .map(|entry| (entry, None)),
     );
     found.sort_by_key(|(entry, _)| std::cmp::Reverse(entry.seq()));
-    let row = |(entry, excerpt): &(Entry, Option<String>)| {
-        let mut row = json!(entry.json());
-        row["excerpt"] = json!(excerpt);
-        row
-    };
-    Ok(json!({"entries": found.iter().take(PAGE).map(row).collect::<Vec<_>>(), "more": found.len() > PAGE}))
+    let more = found.len() > PAGE;
+    Ok(Entries { entries: found.into_iter().take(PAGE).map(|(entry, excerpt)| Row { entry, excerpt }).collect(), more })
 }
 
 /// The newest message of a call, and its model, which an open exchange's lines do not have yet.
-pub(crate) fn preview(reader: &mut Reader, entry: &Entry) -> Value {
-    let call = reader.detail(entry).and_then(|detail| reader.call(&detail)).ok().flatten();
+pub(crate) fn preview(reader: &mut Reader, entry: &Entry) -> Preview {
+    let call = reader.outline(entry).and_then(|detail| reader.call(&detail)).ok().flatten();
     let text = call
         .as_ref()
         .and_then(|call| call.messages.last())
         .map(|last| String::from_iter(last.text.chars().take(PREVIEW_LETTERS)));
-    json!({"text": text, "model": call.and_then(|call| call.model)})
+    Preview { text, model: call.and_then(|call| call.model) }
 }
 
 /// Up to `limit` bytes of a body, as text without its content coding, and as hex with it.
-pub(crate) fn bytes(reader: &mut Reader, entry: &Entry, side: Side, offset: u64, limit: u64) -> Result<Value, Error> {
-    let Some(message) = reader.detail(entry)?.message(side) else { return Ok(Value::Null) };
+pub(crate) fn bytes(
+    reader: &mut Reader,
+    entry: &Entry,
+    side: Side,
+    offset: u64,
+    limit: u64,
+) -> Result<Option<Bytes>, Error> {
+    let Some(message) = reader.outline(entry)?.message(side) else { return Ok(None) };
     let page = |limit, mut body: Box<dyn Read>| {
         let mut page = Vec::new();
         let _ = io::copy(&mut body.by_ref().take(offset), &mut io::sink())
@@ -115,18 +188,20 @@ pub(crate) fn bytes(reader: &mut Reader, entry: &Entry, side: Side, offset: u64,
     let text = &plain[if offset > 0 { boundary(0) } else { 0 }..boundary(plain.len().min(limit as usize))];
     let hex: String = exact.iter().map(|byte| format!("{byte:02x}")).collect();
     let more = offset + limit < message.body.len || (!message.codings.is_empty() && plain.len() as u64 > limit);
-    let codings: Vec<_> = message.codings.iter().map(|coding| coding.word()).collect();
-    Ok(
-        json!({"text": String::from_utf8_lossy(text), "hex": hex, "length": message.body.len, "codings": codings, "next": more.then_some(offset + limit)}),
-    )
+    Ok(Some(Bytes {
+        text: String::from_utf8_lossy(text).into_owned(),
+        hex,
+        length: message.body.len,
+        codings: message.codings.iter().map(|coding| coding.word()).collect(),
+        next: more.then_some(offset + limit),
+    }))
 }
 
-pub(crate) fn stats(reader: &mut Reader, filter: &Filter) -> Result<Value, Error> {
-    Ok(
-        json!({"models": reader.stats(filter, &GroupBy::Model)?, "days": reader.stats(filter, &GroupBy::Day(TimeZone::system()))?.groups}),
-    )
+pub(crate) fn stats(reader: &mut Reader, filter: &Filter) -> Result<Totals, Error> {
+    let models = reader.stats(filter, &GroupBy::Model)?;
+    Ok(Totals { models, days: reader.stats(filter, &GroupBy::Day(TimeZone::system()))?.groups })
 }
 
-pub(crate) fn verify(subject: &Subject) -> Result<Value, Error> {
-    Ok(json!(tapstone_verify::verify_evidence(&subject.path, &Default::default(), &mut |_, _| ())?.report))
+pub(crate) fn verify(subject: &Subject) -> Result<Report, Error> {
+    Ok(tapstone_verify::verify_evidence(&subject.path, &Default::default(), &mut |_, _| ())?.report)
 }

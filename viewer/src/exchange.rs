@@ -2,75 +2,197 @@
 
 use std::io::BufReader;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 use tapstone_adapters::{
     http::framing::{self, Piece},
-    model::{Call, Image, Kind},
+    json,
+    model::{Call, Kind, ToolCall},
 };
-use tapstone_core::{Artifact, Record};
-use tapstone_query::{Detail, Entry, Reader, Side, changes, event_json};
+use tapstone_core::{Artifact, Id, Record, Tag, event::Response, provenance::Custody};
+use tapstone_query::{ArtifactJson, Change, Detail, Entry, EventJson, Reader, Side, SocketMessageJson, changes};
 
-use crate::{Error, Subject};
+use crate::{
+    Error, Subject,
+    answers::as_json,
+    call::{ShownCall, ShownMessage},
+};
 
 const MOST_EVENTS: usize = 200;
 const MOST_ARTIFACTS: usize = 50;
 const MOST_ARRIVALS: usize = 20_000;
 const MOST_CHANGES: usize = 200;
 const MOST_SOCKET_MESSAGES: usize = 3000;
+/// Of all of them together. Those after it are only counted.
+const SOCKET_TEXT_BYTES: usize = 16 << 20;
 const LETTERS_IN_A_CHANGE: usize = 20_000;
-const LARGEST_COMPARED: u64 = 32 << 20;
-const IMAGE_BYTES: usize = 24 << 20;
+const LARGEST_COMPARED: u64 = 8 << 20;
 
-pub(crate) fn describe(subject: &Subject, reader: &mut Reader, entry: &Entry) -> Result<Value, Error> {
-    let detail = reader.detail(entry)?;
-    let read = reader.call(&detail).and_then(|call| Ok((reader.describe(&detail, call.as_ref())?, call)));
-    let (mut shown, call) = read.unwrap_or_else(|error| {
-        let mut shown = json!(entry.json());
-        shown["unreadable"] = error.to_string().into();
-        (shown, None)
-    });
-    shown["socket_message_count"] = shown["websocket_messages"].as_array().map(Vec::len).into();
-    shown["websocket_messages"].as_array_mut().into_iter().for_each(|all| all.truncate(MOST_SOCKET_MESSAGES));
-    shown["event_count"] = detail.records.len().into();
-    shown["events"] = detail.records.iter().take(MOST_EVENTS).map(|record| event(subject, reader, record)).collect();
-    let head = |side| {
-        detail.message(side).map(|message| match reader.content(message.head) {
-            Ok(head) => {
-                json!({"text": String::from_utf8_lossy(&head), "masked": message.masked, "decoded": message.is_decoded})
-            }
-            Err(error) => json!({"problem": error.to_string()}),
-        })
-    };
-    shown["heads"] = json!(Side::BOTH.map(head));
-    shown["arrivals"] = json!(arrivals(reader, &detail));
-    match call.filter(|call| call.kind != Kind::Management) {
-        Some(call) => {
-            add_images(&mut shown["call"], &call);
-            shown["before"] = turn_before(reader, &detail, &call)?;
-        }
-        None => shown["call"] = Value::Null,
-    }
-    Ok(shown)
+#[derive(Serialize)]
+pub(crate) struct Shown {
+    #[serde(flatten, serialize_with = "as_json")]
+    entry: Entry,
+    #[serde(flatten)]
+    content: Content,
+    event_count: usize,
+    events: Vec<ShownEvent>,
+    heads: [Option<ShownHead>; 2],
+    /// When each read of the response came, and how many bytes of its body it brought.
+    arrivals: Option<Vec<(u64, u64)>>,
 }
 
-fn event(subject: &Subject, reader: &mut Reader, record: &Record) -> Value {
-    let (mut shown, imported) = (event_json(record), subject.imported.as_ref());
-    let custody = |id| json!(imported.map(|imported| imported.custody.get(&id).cloned().unwrap_or_default()));
-    let original = imported.and_then(|imported| imported.foreign.get(&record.event_id)).map(|(id, _)| *id);
-    (shown["event_identity"], shown["custody"]) =
-        (json!(original.unwrap_or(record.event_id)), custody(original.unwrap_or(record.event_id)));
-    if imported.is_some() {
-        // The chain that holds it here is only ours.
-        (shown["seq"], shown["record_hash"]) = (Value::Null, Value::Null);
+#[derive(Default, Serialize)]
+struct Content {
+    /// Why the rest of this is empty, if it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unreadable: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    argv: Option<Vec<String>>,
+    text: Option<String>,
+    tool_calls: Vec<ToolCall>,
+    error: Option<String>,
+    problem: Option<String>,
+    call: Option<ShownCall>,
+    before: Option<TurnBefore>,
+    websocket_messages: Option<Vec<SocketMessageJson>>,
+    socket_message_count: Option<usize>,
+}
+
+#[derive(Serialize)]
+struct ShownEvent {
+    #[serde(flatten)]
+    event: EventJson<ShownArtifact>,
+    /// Only an export has any.
+    custody: Option<Vec<Custody>>,
+}
+
+#[derive(Serialize)]
+struct ShownArtifact {
+    #[serde(flatten)]
+    artifact: ArtifactJson,
+    check: &'static str,
+    custody: Option<Vec<Custody>>,
+    is_input: bool,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum ShownHead {
+    Read { text: String, masked: bool, decoded: bool },
+    Unread { problem: String },
+}
+
+#[derive(Serialize)]
+struct TurnBefore {
+    seq: u64,
+    id: Option<Tag>,
+    /// How many of its messages this turn has too.
+    resent: usize,
+    changes: Vec<Change>,
+    change_count: usize,
+}
+
+impl Shown {
+    /// The `seq` of the turn that it is compared with.
+    pub fn turn_before(&self) -> Option<u64> {
+        self.content.before.as_ref().map(|before| before.seq)
     }
-    shown["artifacts"].as_array_mut().into_iter().for_each(|all| all.truncate(MOST_ARTIFACTS));
-    for (n, &artifact) in record.artifacts.iter().take(MOST_ARTIFACTS).enumerate() {
-        let node = &mut shown["artifacts"][n];
-        (node["check"], node["custody"], node["is_input"]) =
-            (check(reader, artifact).into(), custody(artifact.id), (n < record.event.inputs.len()).into());
+
+    pub fn forget_turn_before_unless(&mut self, may_show: impl FnOnce(u64) -> bool) {
+        self.content.before.take_if(|before| !may_show(before.seq));
     }
-    shown
+
+    pub fn messages(&mut self) -> Option<&mut Vec<ShownMessage>> {
+        self.content.call.as_mut().map(|call| &mut call.messages)
+    }
+}
+
+pub(crate) fn describe(subject: &Subject, reader: &mut Reader, entry: &Entry) -> Result<Shown, Error> {
+    let detail = reader.outline(entry)?;
+    let unreadable = |error: Error| Content { unreadable: Some(error.to_string()), ..Content::default() };
+    let content = content(reader, &detail).unwrap_or_else(unreadable);
+    let mut events = Vec::new();
+    let mut event_count = 0;
+    reader.each_record_of(&detail, |reader, record| {
+        event_count += 1;
+        if events.len() < MOST_EVENTS {
+            events.push(event(subject, reader, record));
+        }
+        Ok::<_, Error>(true)
+    })?;
+    let heads = Side::BOTH.map(|side| head(reader, &detail, side));
+    let arrivals = arrivals(reader, &detail);
+    Ok(Shown { entry: detail.entry, content, event_count, events, heads, arrivals })
+}
+
+fn content(reader: &mut Reader, detail: &Detail) -> Result<Content, Error> {
+    let call = reader.call(detail)?;
+    let reading = reader.reading(detail, call.as_ref())?;
+    let mut content = Content {
+        argv: reader.command(detail)?,
+        text: reading.text.map(Into::into),
+        tool_calls: reading.tool_calls.into(),
+        error: reading.error,
+        problem: reading.problem,
+        ..Content::default()
+    };
+    add_socket_messages(reader, detail, &mut content)?;
+    if let Some(call) = call.filter(|call| call.kind != Kind::Management) {
+        content.before = turn_before(reader, detail, &call)?;
+        content.call = Some(call.into());
+    }
+    Ok(content)
+}
+
+fn add_socket_messages(reader: &mut Reader, detail: &Detail, content: &mut Content) -> Result<(), Error> {
+    let mut messages = Vec::new();
+    let mut count = 0;
+    let mut bytes = 0;
+    let is_socket = reader.socket_messages(detail, |found| {
+        count += 1;
+        bytes += found.message.as_ref().ok().filter(|it| it.kind == "text").map_or(0, |it| it.payload.len());
+        if count <= MOST_SOCKET_MESSAGES && bytes <= SOCKET_TEXT_BYTES {
+            messages.push(found.into());
+        }
+        Ok::<_, Error>(())
+    })?;
+    if is_socket {
+        content.websocket_messages = Some(messages);
+        content.socket_message_count = Some(count);
+    }
+    Ok(())
+}
+
+fn head(reader: &mut Reader, detail: &Detail, side: Side) -> Option<ShownHead> {
+    let message = detail.message(side)?;
+    Some(match reader.content(message.head) {
+        Ok(head) => {
+            let text = String::from_utf8_lossy(&head).into_owned();
+            ShownHead::Read { text, masked: message.masked, decoded: message.is_decoded }
+        }
+        Err(error) => ShownHead::Unread { problem: error.to_string() },
+    })
+}
+
+fn event(subject: &Subject, reader: &mut Reader, record: &Record) -> ShownEvent {
+    let imported = subject.imported.as_ref();
+    let custody = |id: Id| imported.map(|imported| imported.custody.get(&id).cloned().unwrap_or_default());
+    let mut event = EventJson::of(record);
+    if let Some(imported) = imported {
+        // The chain that holds it here is only ours, and so is the identity of an event that was given facts.
+        event.seq = None;
+        event.record_hash = None;
+        event.event_identity = imported.foreign.get(&record.event_id).map_or(record.event_id, |(id, _)| *id);
+    }
+    let listed = std::mem::take(&mut event.artifacts).into_iter().zip(&record.artifacts).take(MOST_ARTIFACTS);
+    let show = |(n, (artifact, kept)): (usize, (ArtifactJson, &Artifact))| ShownArtifact {
+        artifact,
+        check: check(reader, *kept),
+        custody: custody(kept.id),
+        is_input: n < record.event.inputs.len(),
+    };
+    let artifacts = listed.enumerate().map(show).collect();
+    ShownEvent { custody: custody(event.event_identity), event: event.with_artifacts(artifacts) }
 }
 
 fn check(reader: &mut Reader, artifact: Artifact) -> &'static str {
@@ -82,11 +204,10 @@ fn check(reader: &mut Reader, artifact: Artifact) -> &'static str {
     }
 }
 
-/// When each read of the response came, and how many bytes of its body it brought.
 fn arrivals(reader: &mut Reader, detail: &Detail) -> Option<Vec<(u64, u64)>> {
     let response = detail.message(Side::Response)?;
     let Some(framing) = response.framing else {
-        return Some(vec![(detail.event(Side::Response)?.facts.count("first_byte")?, response.body.len)]);
+        return Some(vec![(detail.get::<Response>()?.first_byte?, response.body.len)]);
     };
     let reads =
         framing::arrivals(BufReader::new(reader.open_content(framing).ok()?)).map_while(Result::ok).take(MOST_ARRIVALS);
@@ -94,50 +215,30 @@ fn arrivals(reader: &mut Reader, detail: &Detail) -> Option<Vec<(u64, u64)>> {
     Some(reads.map(|read| (read.after_micros, read.pieces.iter().map(count).fold(0, u64::saturating_add))).collect())
 }
 
-fn turn_before(reader: &mut Reader, detail: &Detail, call: &Call) -> Result<Value, Error> {
-    let Some((before, resent)) = reader.turn_before(&detail.entry, call)? else { return Ok(Value::Null) };
-    let earlier = reader.detail(&before)?;
-    let [old, new] = [&earlier, detail].map(|detail| {
-        let body = detail.message(Side::Request).and_then(|request| reader.decoded(&request, LARGEST_COMPARED).ok());
-        body.and_then(|body| serde_json::from_slice(&body).ok()).unwrap_or(Value::Null)
-    });
+fn turn_before(reader: &mut Reader, detail: &Detail, call: &Call) -> Result<Option<TurnBefore>, Error> {
+    let Some((before, resent)) = reader.turn_before(&detail.entry, call)? else { return Ok(None) };
+    let earlier = reader.outline(&before)?;
+    let [old, new] = [&earlier, detail].map(|detail| request_value(reader, detail));
     let mut changes = changes(&old, &new);
-    let count = changes.len();
+    let change_count = changes.len();
     changes.truncate(MOST_CHANGES);
     changes.iter_mut().flat_map(|change| change.before.iter_mut().chain(&mut change.after)).for_each(shorten);
-    Ok(json!({"seq": before.seq(), "id": before.id(), "resent": resent, "changes": changes, "change_count": count}))
+    Ok(Some(TurnBefore { seq: before.seq(), id: before.id(), resent, changes, change_count }))
+}
+
+/// A request that cannot be compared stands as its hash, so that two of them never pass for the same.
+fn request_value(reader: &mut Reader, detail: &Detail) -> Value {
+    let Some(request) = detail.message(Side::Request) else { return Value::Null };
+    let body = reader.decoded(&request, LARGEST_COMPARED).ok();
+    let limit = LARGEST_COMPARED >> 20;
+    let by_hash = || format!("{} (not JSON within the limit of {limit} MiB for comparing)", request.body.id).into();
+    body.and_then(|body| json::parse(&body).ok()).unwrap_or_else(by_hash)
 }
 
 /// A changed value may hold whole images.
 fn shorten(value: &mut Value) {
-    let text = value.as_str().map_or_else(|| format!("{value:#}"), Into::into);
+    let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
     if let Some((end, _)) = text.char_indices().nth(LETTERS_IN_A_CHANGE) {
         *value = format!("{}…", &text[..end]).into();
     }
-}
-
-/// The newest first, as far as the budget goes.
-fn add_images(shown: &mut Value, call: &Call) {
-    let mut room = IMAGE_BYTES;
-    let mut add = |shown: &mut Value, images: &[Image]| {
-        for (n, image) in images.iter().enumerate() {
-            let source = data_url(image).filter(|url| url.len() <= room);
-            room -= source.as_ref().map_or(0, String::len);
-            shown["images"][n]["source"] = json!(source);
-        }
-    };
-    call.answer.iter().for_each(|answer| add(&mut shown["answer"], &answer.images));
-    call.messages.iter().enumerate().rev().for_each(|(n, message)| add(&mut shown["messages"][n], &message.images));
-}
-
-/// Only for formats that can hold no script, and by their bytes, whatever the sender called them.
-fn data_url(image: &Image) -> Option<String> {
-    let kind = match BASE64_STANDARD.decode(image.base64.get(..16)?).ok()?[..] {
-        [0x89, b'P', b'N', b'G', ..] => "png",
-        [0xff, 0xd8, ..] => "jpeg",
-        [b'G', b'I', b'F', ..] => "gif",
-        [b'R', b'I', b'F', b'F', .., b'W', b'E', b'B', b'P'] => "webp",
-        _ => return None,
-    };
-    Some(format!("data:image/{kind};base64,{}", image.base64))
 }

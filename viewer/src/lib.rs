@@ -1,13 +1,17 @@
 //! A read-only web viewer. The page is plain HTML, CSS and JavaScript in `page/`, and asks only this server.
 
 mod answers;
+mod call;
 mod exchange;
 mod page;
+mod released;
 mod server;
 
 use std::path::{Path, PathBuf};
 
-pub use page::export_html;
+pub use page::write_html;
+#[allow(deprecated)]
+pub use released::export_html;
 pub use server::Viewer;
 use tapstone_export::Imported;
 use tapstone_verify::Kind;

@@ -1,13 +1,22 @@
 //! The page itself, served or saved as one file.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::{BTreeMap, HashMap},
+    io,
+    path::Path,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::{Map, Value, json};
-use tapstone_core::Id;
-use tapstone_query::{Entry, Filter, Reader, Side};
+use serde::Serialize;
+use tapstone_core::{Anchor, Id};
+use tapstone_query::{Entry, EntryJson, Filter, Reader, Side, VerifiedReader};
 
-use crate::{Error, Subject, answers, exchange};
+use crate::{
+    Error, Subject,
+    answers::{self, Bytes, Preview, Refusal, Totals},
+    call::ShownMessage,
+    exchange::{self, Shown},
+};
 
 const STYLE: &str = include_str!("../page/style.css");
 const SCRIPT: &str = concat!(
@@ -26,6 +35,41 @@ const MOST_SAVED: usize = 2000;
 const LARGEST_PAGE: usize = 64 << 20;
 const SAVED_BYTES: u64 = 4 << 10;
 
+/// All that a saved page can be asked.
+#[derive(Serialize)]
+pub(crate) struct Saved<'a> {
+    state: SavedState,
+    /// Newest first.
+    entries: Vec<EntryJson<'a>>,
+    /// By `seq`.
+    details: BTreeMap<u64, SavedEntry>,
+    stats: Totals,
+}
+
+#[derive(Serialize)]
+struct SavedState {
+    name: String,
+    head: Option<Anchor>,
+}
+
+#[derive(Serialize)]
+struct SavedEntry {
+    #[serde(flatten)]
+    shown: Shown,
+    /// How many of its messages are left out because the turn before has them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    inherited: Option<usize>,
+    bytes: [SavedBytes; 2],
+    preview: Preview,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum SavedBytes {
+    Read(Option<Bytes>),
+    Refused(Refusal),
+}
+
 /// Only our own script and style run, and nothing is fetched but from `connect`.
 pub(crate) fn policy(connect: &str) -> String {
     let [script, style] = [SCRIPT, STYLE].map(|text| BASE64_STANDARD.encode(Id::of(text.as_bytes()).0));
@@ -36,14 +80,14 @@ pub(crate) fn policy(connect: &str) -> String {
 }
 
 /// With `saved`, the page answers its own questions from that.
-pub(crate) fn html(saved: Option<&Value>) -> String {
+pub(crate) fn html(saved: Option<&Saved<'_>>) -> String {
     let policy = policy(if saved.is_some() { "'none'" } else { "'self'" });
-    let data = saved.unwrap_or(&Value::Null).to_string().replace('<', "\\u003c");
+    let data = serde_json::to_string(&saved).expect("plain data encodes as JSON").replace('<', "\\u003c");
     format!(include_str!("../page/index.html"), policy = policy, style = STYLE, script = SCRIPT, data = data)
 }
 
 /// Writes the matching exchanges and gaps as one page. Returns how many there are.
-pub fn export_html(reader: &mut Reader, filter: &Filter, file: &Path) -> Result<u64, Error> {
+pub fn write_html(reader: &mut VerifiedReader, filter: &Filter, file: &Path) -> Result<u64, Error> {
     let (subject, entries) = (Subject::open(reader.ledger().root())?, reader.newest(filter, MOST_SAVED + 1)?);
     let too_much = || {
         Error::Refused(format!(
@@ -57,37 +101,47 @@ pub fn export_html(reader: &mut Reader, filter: &Filter, file: &Path) -> Result<
         return Err(too_much());
     }
     let mut room = LARGEST_PAGE;
-    let (mut rows, mut details, mut messages) = (Vec::new(), Map::new(), HashMap::<u64, Vec<Value>>::new());
+    let mut details = BTreeMap::new();
+    let mut histories = HashMap::new();
     for entry in &entries {
         let mut shown = exchange::describe(&subject, reader, entry)?;
         // What an exchange that is not on the page said must not show through a comparison with it.
-        if shown["before"]["seq"].as_u64().is_none_or(|seq| !details.contains_key(&seq.to_string())) {
-            shown["before"] = Value::Null;
-        }
-        fold_history(&mut shown, entry, &mut messages);
-        shown["bytes"] = json!(Side::BOTH.map(|side| {
-            answers::bytes(reader, entry, side, 0, SAVED_BYTES)
-                .unwrap_or_else(|error| json!({"refusal": error.to_string()}))
-        }));
-        shown["preview"] = answers::preview(reader, entry);
-        room = room.checked_sub(shown.to_string().len()).ok_or_else(too_much)?;
-        rows.push(json!(entry.json()));
-        details.insert(entry.seq().to_string(), shown);
+        shown.forget_turn_before_unless(|seq| details.contains_key(&seq));
+        let inherited = fold_history(&mut shown, entry, &mut histories);
+        let bytes = Side::BOTH.map(|side| saved_bytes(reader, entry, side));
+        let saved = SavedEntry { shown, inherited, bytes, preview: answers::preview(reader, entry) };
+        let json = serde_json::to_string(&saved).map_err(io::Error::from)?;
+        // The page escapes each of these.
+        room = room.checked_sub(json.len() + 5 * json.matches('<').count()).ok_or_else(too_much)?;
+        details.insert(entry.seq(), saved);
     }
-    rows.reverse();
-    let state = json!({"name": format!("ledger {}", reader.ledger_id()?), "head": reader.head()});
-    let saved = json!({"state": state, "entries": rows, "details": details, "stats": answers::stats(reader, filter)?});
+    let saved = Saved {
+        state: SavedState { name: format!("ledger {}", reader.ledger_id()?), head: reader.head() },
+        entries: entries.iter().rev().map(EntryJson::from).collect(),
+        details,
+        stats: answers::stats(reader, filter)?,
+    };
     let failed = |cause| tapstone_export::Error::File { path: file.into(), cause };
     tapstone_export::publish_file(file, |out| out.write_all(html(Some(&saved)).as_bytes()).map_err(failed))?;
     Ok(entries.len() as u64)
 }
 
+fn saved_bytes(reader: &mut Reader, entry: &Entry, side: Side) -> SavedBytes {
+    match answers::bytes(reader, entry, side, 0, SAVED_BYTES) {
+        Ok(bytes) => SavedBytes::Read(bytes),
+        Err(error) => SavedBytes::Refused(error.into()),
+    }
+}
+
 /// Leaves out the messages that the turn before has too, so that a page does not grow with the square of a chat.
-fn fold_history(shown: &mut Value, entry: &Entry, latest: &mut HashMap<u64, Vec<Value>>) {
-    let earlier = shown["before"]["seq"].as_u64().and_then(|seq| latest.remove(&seq)).unwrap_or_default();
-    let Some(messages) = shown.pointer_mut("/call/messages").and_then(Value::as_array_mut) else { return };
-    let inherited = messages.iter().zip(&earlier).take_while(|(a, b)| a == b).count();
-    latest.insert(entry.seq(), messages.clone());
+/// `histories` has the hash of each message of the latest turns, by their `seq`.
+fn fold_history(shown: &mut Shown, entry: &Entry, histories: &mut HashMap<u64, Vec<Id>>) -> Option<usize> {
+    let earlier = shown.turn_before().and_then(|seq| histories.remove(&seq)).unwrap_or_default();
+    let messages = shown.messages()?;
+    let hash = |message: &ShownMessage| Id::of(&serde_json::to_vec(message).expect("plain data encodes as JSON"));
+    let history: Vec<Id> = messages.iter().map(hash).collect();
+    let inherited = history.iter().zip(&earlier).take_while(|(a, b)| a == b).count();
+    histories.insert(entry.seq(), history);
     messages.drain(..inherited);
-    shown["inherited"] = inherited.into();
+    Some(inherited)
 }

@@ -20,7 +20,7 @@ use hyper::{
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde::Serialize;
 use tapstone_core::Id;
 use tapstone_query::Reader;
 use tapstone_store::random_tag;
@@ -31,7 +31,7 @@ use tokio::{
 
 use crate::{
     Error, Subject,
-    answers::{self, Asked},
+    answers::{self, Asked, Refusal},
     exchange, page,
 };
 
@@ -127,34 +127,34 @@ impl Viewer {
             name.to_owned(),
             Asked(form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).into_owned().collect()),
         );
-        let answered = spawn_blocking(move || match &*name {
+        let outcome = spawn_blocking(move || match &*name {
             "" => Ok(reply(StatusCode::OK, "text/html; charset=utf-8", page::html(None))),
             "download" => self.download(&asked),
-            _ => self.answer(&name, &asked).map(|answer| reply(StatusCode::OK, "application/json", answer.to_string())),
+            _ => self.answer(&name, &asked),
         });
-        let answered = answered.await.map_err(io::Error::from).map_err(Error::from).flatten();
-        answered.unwrap_or_else(|error| {
-            reply(StatusCode::BAD_REQUEST, "application/json", json!({"refusal": error.to_string()}).to_string())
-        })
+        let outcome = outcome.await.map_err(io::Error::from).map_err(Error::from).flatten();
+        outcome.unwrap_or_else(|error| json_reply(StatusCode::BAD_REQUEST, &Refusal::from(error)))
     }
 
-    fn answer(&self, name: &str, asked: &Asked) -> Result<Value, Error> {
+    fn answer(&self, name: &str, asked: &Asked) -> Result<Reply, Error> {
         // These two can be long, and must not hold up the timeline.
         match name {
-            "verify" => return answers::verify(&self.subject),
-            "stats" => return answers::stats(&mut Reader::open(self.subject.ledger(), drop)?, &asked.filter()?),
+            "verify" => return answered(answers::verify(&self.subject)),
+            "stats" => {
+                return answered(answers::stats(&mut Reader::open(self.subject.ledger(), drop)?, &asked.filter()?));
+            }
             _ => {}
         }
         let reader = &mut *self.reader.lock();
+        reader.refresh()?;
         match (name, asked.number("seq").map(|seq| reader.entry_at(seq)).transpose()?) {
-            ("state", _) => answers::state(&self.subject, reader),
-            ("entries", _) => answers::entries(&self.subject, reader, asked),
-            ("preview", Some(entry)) => Ok(answers::preview(reader, &entry)),
-            ("exchange", Some(entry)) => {
-                reader.refresh().map_err(Error::from).and_then(|()| exchange::describe(&self.subject, reader, &entry))
-            }
+            ("state", _) => answered(answers::state(&self.subject, reader)),
+            ("entries", _) => answered(answers::entries(&self.subject, reader, asked)),
+            ("preview", Some(entry)) => answered(Ok(answers::preview(reader, &entry))),
+            ("exchange", Some(entry)) => answered(exchange::describe(&self.subject, reader, &entry)),
             ("bytes", Some(entry)) => {
-                answers::bytes(reader, &entry, asked.side(), asked.number("offset").unwrap_or(0), BYTES_AT_ONCE)
+                let offset = asked.number("offset").unwrap_or(0);
+                answered(answers::bytes(reader, &entry, asked.side(), offset, BYTES_AT_ONCE))
             }
             _ => Err(Error::Refused("there is no such question".into())),
         }
@@ -165,13 +165,14 @@ impl Viewer {
         let (mut reader, side, is_wire) =
             (Reader::open(self.subject.ledger(), drop)?, asked.side(), !asked.text("wire").is_empty());
         let entry = reader.entry_at(asked.number("seq").unwrap_or(0))?;
-        let (detail, (sender, body)) = (reader.detail(&entry)?, Channel::new(4));
+        let (detail, (sender, body)) = (reader.outline(&entry)?, Channel::new(4));
         // Fails now, while the reason can still be sent.
-        for artifact in
-            detail.message(side).map(|message| message.body).into_iter().chain(detail.stream(side).first().copied())
-        {
-            reader.open_content(artifact)?;
+        if let Some(message) = detail.message(side) {
+            reader.open_content(message.body)?;
         }
+        reader.each_part_of_stream(&detail, &side.stream_role(), |reader, first| {
+            reader.open_content(first).map(|_| false)
+        })?;
         let mut pipe = Pipe(sender, Handle::current());
         spawn_blocking(move || {
             reader
@@ -194,6 +195,14 @@ fn reply(status: StatusCode, content_type: &'static str, body: String) -> Reply 
     *reply.status_mut() = status;
     reply.headers_mut().insert("content-type", HeaderValue::from_static(content_type));
     reply
+}
+
+fn json_reply(status: StatusCode, answer: &impl Serialize) -> Reply {
+    reply(status, "application/json", serde_json::to_string(answer).expect("plain data encodes as JSON"))
+}
+
+fn answered(answer: Result<impl Serialize, Error>) -> Result<Reply, Error> {
+    Ok(json_reply(StatusCode::OK, &answer?))
 }
 
 fn guarded(mut reply: Reply) -> Reply {

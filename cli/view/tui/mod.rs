@@ -26,6 +26,7 @@ use crate::{
 };
 
 const PAGE: usize = 200;
+const LARGEST_SHOWN: usize = 4 << 20;
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 struct Browser {
@@ -127,8 +128,8 @@ impl Browser {
     }
 
     fn describe(&mut self) -> Result<String> {
-        let (mut out, entry) = (Vec::new(), self.selected().cloned());
-        match (self.command, entry) {
+        let mut out = crate::text::Capped::new(LARGEST_SHOWN);
+        match (self.command, self.selected().cloned()) {
             (Some(Command::Verify), _) => verify::print(
                 &mut out,
                 &tapstone_verify::verify_ledger(self.reader.ledger().root(), &Default::default())?,
@@ -141,7 +142,9 @@ impl Browser {
             (command, Some(entry)) => show::print(&mut self.reader, &entry, command == Some(Command::Heads), &mut out)?,
             (_, None) => {}
         }
-        Ok(String::from_utf8_lossy(&out).into_owned())
+        let limit = LARGEST_SHOWN >> 20;
+        let rest = format!("\n(over the limit of {limit} MiB for this screen; `tapstone show` prints all of it)");
+        Ok(if out.is_cut() { out.into_text() + &rest } else { out.into_text() })
     }
 
     fn press(&mut self, key: KeyEvent, height: usize) {

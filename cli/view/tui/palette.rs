@@ -5,7 +5,7 @@ use tapstone_query::{Filter, Terms};
 
 use crate::exit::{Result, Usage};
 
-pub const FILTERS: [&str; 8] = ["model", "outcome", "status", "since", "until", "host", "path", "session"];
+pub const FILTERS: [&str; 8] = Filter::NAMES;
 const COMMANDS: [(Command, &str, &str); 5] = [
     (Command::Heads, "heads", "HTTP heads and events"),
     (Command::Diff, "diff", "changes since the turn before"),
