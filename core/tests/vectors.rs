@@ -1,6 +1,5 @@
 //! The PROVENANCE v1 vectors, and the chain record against the general encoder.
 #![allow(clippy::unwrap_used)]
-
 // Some of these tests write events of their own, as only the released interface can.
 #![allow(deprecated)]
 

@@ -63,8 +63,11 @@ impl Snapshot {
     pub fn take(ledger: &Ledger) -> Result<Self, Error> {
         let _lock = ledger.lock_for_reading();
         let segments = ledger.list::<SegmentName>()?;
-        let end =
-            segments.keys().next_back().and_then(|&last| ledger.plain(last).metadata().ok()).map(|file| file.len());
+        let last = segments.keys().next_back().map(|&last| ledger.plain(last));
+        let end = match last.map(|path| plain::open(&path).and_then(|file| file.metadata()).doing("open", &path)) {
+            Some(Err(error)) if error.is_not_found() => None,
+            found => found.transpose()?.map(|file| file.len()),
+        };
         let (packs, marked) = (ledger.list()?, Marker::list(ledger)?);
         Ok(Self { ledger: ledger.clone(), segments, end, packs, marked, sources: VecDeque::new() })
     }

@@ -4,6 +4,10 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 use serde_json::Value;
+use tapstone_core::{
+    Moment, Record,
+    chain::{Context, Unlinked},
+};
 
 use crate::support::*;
 
@@ -56,6 +60,35 @@ fn it_has_every_operation_and_every_kind_of_file_in_the_format() {
         BTreeSet::from_iter(files_under(&ledger).iter().map(|path| kind(path))),
         expected.map(|(name, is_sealed)| (name.into(), is_sealed)).into()
     );
+}
+
+#[test]
+fn each_event_is_read_whole_by_its_type_and_would_be_written_the_same() {
+    let read = |path: &std::path::PathBuf| {
+        let bytes = fs::read(path).unwrap();
+        zstd::decode_all(&bytes[..]).unwrap_or(bytes)
+    };
+    let lines: Vec<u8> = files_under(&Path::new(FROZEN).join("ledger/events")).iter().flat_map(read).collect();
+    let records: Vec<Record> =
+        lines.split_inclusive(|&byte| byte == b'\n').map_while(|line| Record::read(line).ok()).collect();
+    assert_eq!(records.len(), 55);
+    for record in records {
+        let at = Moment { wall: record.time, mono: record.facts.0["mono"].as_u64().unwrap() };
+        let mut entry = record.typed().entry(at).unwrap().failed(record.event.collection_status, record.failure());
+        if let Some(exchange) = record.exchange() {
+            entry = entry.within(exchange, record.ends());
+        }
+        let context =
+            Context { run: record.run(), session: record.session(), previous: None, watermark: record.watermark() };
+        let mut line = Vec::new();
+        Unlinked::new(entry, context).link(None, &mut line);
+        let again = Record::read(&line).unwrap();
+        assert_eq!((&again.facts, &again.artifacts), (&record.facts, &record.artifacts));
+        assert_eq!(
+            (&again.event.inputs, again.event.evidence_class),
+            (&record.event.inputs, record.event.evidence_class)
+        );
+    }
 }
 
 #[test]

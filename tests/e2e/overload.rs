@@ -124,6 +124,29 @@ mod failing_disk {
     }
 
     #[test]
+    fn a_piece_of_a_stream_that_cannot_be_spooled_lies_in_a_gap() {
+        let home = Home::new();
+        let reader = origin(|mut wire| {
+            wire.try_head().unwrap();
+            wire.send(websocket::ACCEPT).rest().ok();
+        });
+        let mut serve = home.serve(reader, "--quiet --policy fail-closed --memory 1MiB");
+        // Spool files are made in the cache.
+        std::fs::remove_dir_all(home.path("ledger/cache")).unwrap();
+        std::fs::write(home.path("ledger/cache"), "").unwrap();
+        let mut clients: Vec<Wire> = (0..4).map(|_| serve.connect()).collect();
+        for client in &mut clients {
+            client.send(websocket::upgrade("/")).try_head().unwrap();
+            client.send(noise(1, 200_000));
+        }
+        serve.wait_for("declared a gap");
+        drop(clients);
+        serve.stop();
+        assert_eq!(home.json("verify")["gaps"][0]["reason"], "disk-failing");
+        assert!(home.log().iter().any(|entry| entry["failure"] == "disk-failing"));
+    }
+
+    #[test]
     fn a_run_that_stops_while_it_cannot_write_says_so_and_the_next_declares_the_gap() {
         let home = Home::new();
         let mut serve = home.serve(echo_origin(), "--quiet");

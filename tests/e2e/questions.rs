@@ -111,8 +111,8 @@ fn losing_or_damaging_the_cache_changes_no_answer() {
     assert!(before.iter().all(|answer| !answer.is_empty()));
     fs::remove_dir_all(home.path("ledger/cache")).unwrap();
     assert_eq!(answers(), before);
-    let index = home.path("ledger/cache/index-1.sqlite");
     for seed in 0..rounds(6, 200) {
+        let index = crate::index::file(&home);
         let mut bytes = fs::read(&index).unwrap();
         let page = fastrand::Rng::with_seed(seed).usize(..bytes.len() / 4096) * usize::from(seed > 0);
         bytes[page * 4096..][..4096].copy_from_slice(&noise(seed, 4096));

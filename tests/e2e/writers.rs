@@ -92,3 +92,16 @@ fn files_are_sealed_in_the_background_and_compact_changes_no_answer() {
     home.serve(echo_origin(), "").stop();
     home.text("verify --complete");
 }
+
+#[test]
+fn one_damaged_pack_does_not_keep_the_others_from_being_sealed() {
+    let home = Home::new();
+    for _ in 0..3 {
+        home.serve(echo_origin(), "").stop();
+    }
+    let damaged = files_under(&home.path("ledger/packs")).remove(0);
+    std::fs::write(&damaged, "not a pack").unwrap();
+    assert!(home.fails("compact", 1).contains("is damaged"));
+    let is_plain = |pack: &std::path::PathBuf| pack.extension().unwrap() == "tar";
+    assert_eq!(files_under(&home.path("ledger/packs")).into_iter().filter(is_plain).collect::<Vec<_>>(), [damaged]);
+}

@@ -1,4 +1,6 @@
 mod program;
+mod script;
+pub mod websocket;
 mod wire;
 
 use std::{
@@ -8,6 +10,7 @@ use std::{
 };
 
 pub use program::{Home, Running, text};
+pub use script::{Script, gzip, message};
 pub use wire::{Wire, chunk, closed_port, echo_origin, ok, origin, post};
 
 /// Only reached when something is broken.

@@ -1,0 +1,253 @@
+//! After `erase --containing` succeeds, the text is gone, however it was sent and whatever was erased before.
+
+use std::fs;
+
+use fastrand::Rng;
+use serde_json::json;
+
+use crate::support::{websocket::*, *};
+
+/// One exchange, and the side that holds the text, if any does.
+struct Sent {
+    script: Script,
+    holder: Option<&'static str>,
+}
+
+fn tokens(rng: &mut Rng, text: &str) -> Vec<String> {
+    let letters: Vec<char> = text.chars().collect();
+    letters.chunks(rng.usize(1..5)).map(String::from_iter).collect()
+}
+
+/// As an encoder that escapes more than it has to.
+fn escaped(rng: &mut Rng, json: String) -> String {
+    let letter = *rng.choice(&['q', 'é', 'z']).unwrap();
+    json.replace(letter, &format!("\\u{:04x}", u32::from(letter)))
+}
+
+/// The path, and an answer that says `text` in the manner of some API.
+fn answer(rng: &mut Rng, text: &str) -> (&'static str, String) {
+    let lines =
+        |pieces: Vec<String>, line: &dyn Fn(&str) -> String| pieces.iter().map(|it| line(it)).collect::<String>();
+    let pieces = tokens(rng, text);
+    match rng.u8(..6) {
+        0 => ("/notes", text.into()),
+        1 => ("/api/chat", escaped(rng, json!({"message": {"content": text}, "done": true}).to_string())),
+        2 => {
+            let token = |it: &str| format!("{}\n", json!({"message": {"content": it}, "done": false}));
+            ("/api/chat", lines(pieces, &token) + r#"{"done":true}"#)
+        }
+        3 => {
+            let token =
+                |it: &str| format!("data: {}\n\n", json!({"choices": [{"index": 0, "delta": {"content": it}}]}));
+            ("/v1/chat/completions", escaped(rng, lines(pieces, &token)) + "data: [DONE]\n\n")
+        }
+        4 => {
+            let arguments = escaped(rng, json!({"note": text}).to_string());
+            let token = |it: &str| {
+                format!(
+                    "data: {}\n\n",
+                    json!({"type": "content_block_delta", "index": 0, "delta": {"partial_json": it}})
+                )
+            };
+            ("/v1/messages", lines(tokens(rng, &arguments), &token))
+        }
+        _ => ("/unknown/vendor", lines(pieces, &|it| format!("{}\n", json!({"piece": it})))),
+    }
+}
+
+fn coded(rng: &mut Rng, start: &str, body: &str) -> Vec<u8> {
+    match rng.u8(..4) {
+        0 => message(&format!("{start}Content-Encoding: gzip\r\n"), gzip(body)),
+        1 => message(&format!("{start}Content-Encoding: zstd\r\n"), zstd::encode_all(body.as_bytes(), 1).unwrap()),
+        2 => {
+            let chunks: String = tokens(rng, body).iter().map(|piece| chunk(piece)).collect();
+            format!("{start}Transfer-Encoding: chunked\r\n\r\n{chunks}0\r\n\r\n").into()
+        }
+        _ => message(start, body),
+    }
+}
+
+fn socket_frames(rng: &mut Rng, text: &str, is_masked: bool) -> Vec<u8> {
+    let (start, end) = text.as_bytes().split_at(text.len() / 2);
+    match rng.u8(..4) {
+        0 => text_frame(&escaped(rng, json!({"text": text}).to_string()), is_masked),
+        1 => deflated_frame(text, is_masked),
+        2 => [frame(0x02, start, is_masked), frame(0x89, b"", is_masked), frame(0x80, end, is_masked)].concat(),
+        _ => tokens(rng, text).iter().flat_map(|it| text_frame(&json!({"delta": it}).to_string(), is_masked)).collect(),
+    }
+}
+
+/// The side without the text is often the same as another exchange's, and so is lost when that one is erased.
+fn exchange(rng: &mut Rng, secret: &str) -> Sent {
+    let holder = *rng.choice(&[None, Some("request"), Some("response"), Some("response")]).unwrap();
+    let mut words = |side| if holder == Some(side) { format!("{} {secret}.", rng.u32(..)) } else { "the same".into() };
+    let (asked, answered) = (words("request"), words("response"));
+    if rng.u8(..4) == 0 {
+        let (sent, received) = (socket_frames(rng, &asked, true), socket_frames(rng, &answered, false));
+        return Sent { script: Script::of(upgrade("/socket"), ACCEPT).then(sent, received), holder };
+    }
+    let (path, body) = answer(rng, &answered);
+    let request = escaped(rng, json!({"model": "m", "messages": [{"role": "user", "content": asked}]}).to_string());
+    let replay = if rng.u8(..4) == 0 { "Tapstone-Replay: 1\r\n" } else { "" };
+    let request = coded(rng, &format!("POST {path} HTTP/1.1\r\nHost: localhost\r\n"), &request);
+    Sent { script: Script::of(request, coded(rng, &format!("HTTP/1.1 200 OK\r\n{replay}"), &body)), holder }
+}
+
+/// All that the commands print or write, whether they succeed or not.
+fn everything_shown(home: &Home, ids: &[String], secret: &str) -> String {
+    let mut commands = ["log", "sessions", "history", "stats"].map(String::from).to_vec();
+    commands.push(format!("search {secret}"));
+    for id in ids {
+        commands.extend([format!("show {id} --verbose"), format!("show {id} --json"), format!("show {id} --curl")]);
+        commands.extend([format!("cat {id} request --wire"), format!("cat {id} response"), format!("diff {id} last")]);
+    }
+    for format in ["har", "html", "jsonl --with-text", "provtrail", "package"] {
+        commands.push(format!("export --format {format} out/{}", &format[..3]));
+    }
+    let printed = commands.iter().map(|words| home.output(words)).map(|it| text(&it.stdout) + &text(&it.stderr));
+    let printed: String = printed.collect();
+    let written: String = files_under(&home.path("out")).iter().map(|file| text(&fs::read(file).unwrap())).collect();
+    fs::remove_dir_all(home.path("out")).unwrap();
+    (printed + &written).to_lowercase()
+}
+
+#[test]
+fn once_erasing_a_text_succeeds_no_command_prints_it() {
+    let mut kinds_of_holder = std::collections::BTreeSet::new();
+    for seed in 0..rounds(4, 150) {
+        let mut rng = Rng::with_seed(seed);
+        let secret = format!("zqé-{}-quiz", rng.u32(..));
+        let sent: Vec<Sent> = (0..10).map(|_| exchange(&mut rng, &secret)).collect();
+        let home = Home::new();
+        let ids = home.play("--seal-at 16KiB", &sent.iter().map(|it| it.script.clone()).collect::<Vec<_>>());
+        let bystander = &home.play("", &[Script::of(post("/other", "a bystander"), ok("its answer"))])[0];
+        for (id, _) in ids.iter().zip(&sent).filter(|(_, sent)| sent.holder.is_none() && rng.bool()) {
+            home.text(&format!("erase --yes {id}"));
+        }
+        let holders = || ids.iter().zip(&sent).filter_map(|(id, sent)| Some((id, sent.holder?)));
+        let printed = |id: &str, side: &str| home.output(&format!("cat {id} {side}")).stdout;
+        assert!(holders().all(|(id, side)| !printed(id, side).is_empty()), "seed {seed}");
+        if seed == 0 {
+            assert!(everything_shown(&home, &ids, "x").contains(&secret));
+        }
+
+        let flags = if rng.bool() { "--keep-shared" } else { "" };
+        home.text(&format!("erase --yes {flags} --containing {}", secret.to_uppercase()));
+        assert!(!everything_shown(&home, &ids, &secret).contains(&secret), "seed {seed}");
+        for (id, side) in holders() {
+            assert_eq!(text(&printed(id, side)), "", "seed {seed}: the {side} of {id} is still there");
+            kinds_of_holder.insert((side, home.json(&format!("show {id}"))["status"].as_u64()));
+        }
+        assert_eq!(home.bytes(&format!("cat {bystander} response --wire")), ok("its answer"));
+        home.text("verify");
+    }
+    assert_eq!(kinds_of_holder.len(), 4, "{kinds_of_holder:?}");
+}
+
+fn streamed(tokens: &[&str]) -> Vec<u8> {
+    let line = |token| format!("{}\n", json!({"message": {"content": token}, "done": false}));
+    ok(tokens.iter().map(line).collect::<String>() + r#"{"done":true}"#)
+}
+
+#[test]
+fn an_answer_is_still_read_when_its_request_went_with_another_exchange() {
+    let home = Home::new();
+    let asked = post("/api/chat", r#"{"model":"m","messages":[]}"#);
+    home.play("", &[Script::of(&asked, streamed(&["no"])), Script::of(&asked, streamed(&["pass", "wo", "rd"]))]);
+    home.text("erase --yes last~1");
+    let shown = home.text("show last");
+    assert!(shown.contains("(erased") && shown.contains("[answer]\n  password"), "{shown}");
+    assert_eq!(home.objects("search password").len(), 1);
+    home.text("erase --yes --containing password");
+    assert!(home.fails("cat last response", 1).contains("was erased"));
+}
+
+#[test]
+fn a_text_is_found_past_every_limit_of_reading() {
+    let filler = json!({"message": {"content": "x".repeat(1 << 20)}, "done": false}).to_string().repeat(17);
+    let tokens = r#"{"message":{"content":"pass"},"done":false}{"message":{"content":"word"},"done":true}"#;
+    let wide = format!(r#"{{"done":false,"a":[{}0]}}"#, r#"{"a":0},"#.repeat(200_000));
+    let home = Home::new();
+    let answer = message("HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\n", gzip(wide + &filler + tokens));
+    home.play("", &[Script::of(post("/api/chat", r#"{"model":"m"}"#), answer)]);
+    assert!(home.text("show last").contains("more than the limit of 96 MiB"));
+    assert!(home.text("erase --yes --containing password").contains("of 1 exchange"));
+}
+
+#[test]
+fn what_cannot_be_read_is_named_and_fails_the_erasure() {
+    let home = Home::new();
+    let unknown = message("HTTP/1.1 200 OK\r\nContent-Encoding: lz4\r\n", "?");
+    let scrambled = Script::of(upgrade("/"), ACCEPT).then(frame(0x83, b"secret", true), text_frame("what?", false));
+    let ids =
+        home.play("", &[Script::of(post("/", "a"), unknown), scrambled, Script::of(post("/", "secret"), ok("b"))]);
+    let said = home.fails("erase --yes --containing secret", 1);
+    assert!(said.contains(&format!("{}, since its response cannot be decoded", &ids[0][..8])), "{said}");
+    assert!(said.contains(&format!("{}, since not all of its WebSocket", &ids[1][..8])), "{said}");
+    assert!(home.fails("cat last request", 1).contains("was erased"));
+    home.text(&format!("erase --yes {} {}", ids[0], ids[1]));
+    home.text("erase --yes --containing secret");
+}
+
+#[test]
+fn a_text_that_a_record_holds_fails_the_erasure() {
+    let home = Home::new();
+    home.play("--session for-alice", &[Script::of(post("/", "dear alice"), ok("hello"))]);
+    assert!(home.fails("erase --yes --containing alice", 1).contains("Records can never be erased"));
+    assert_eq!(occurrences(&home.ledger(), "dear alice"), 0);
+}
+
+#[test]
+fn a_text_is_found_in_a_url_a_trailer_an_unfinished_frame_and_a_runs_rules() {
+    let trailer =
+        format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{}0\r\nNote: größe\r\n\r\n", chunk("a"));
+    let unfinished = &text_frame("größe and more", true)[..16];
+    for script in [
+        Script::of(post("/%47r%C3%B6%C3%9Fe", ""), ok("")),
+        Script::of(post("/", ""), trailer),
+        Script::of(upgrade("/"), ACCEPT).then(unfinished, text_frame("a", false)),
+    ] {
+        let home = Home::new();
+        home.play("", &[script]);
+        assert!(home.text("erase --yes --containing größe").contains("of 1 exchange"));
+    }
+    let home = Home::new();
+    home.play("--digest-only /größe", &[]);
+    home.text("erase --yes --containing größe");
+    assert_eq!(occurrences(&home.ledger(), "größe"), 0);
+}
+
+#[test]
+fn keep_shared_spares_what_another_exchange_uses_until_that_goes_too() {
+    let home = Home::new();
+    let ids = home.play("", &["first", "second"].map(|answer| Script::of(post("/", "in common"), ok(answer))));
+    let said = home.text(&format!("erase --yes --keep-shared {}", ids[0]));
+    assert!(said.contains("1 more are spared") && !said.contains(&ids[1][..8]), "{said}");
+    assert_eq!([occurrences(&home.ledger(), "in common"), occurrences(&home.path("ledger/packs"), "first")], [1, 0]);
+    assert!(home.log()[1]["erased"].is_null() && home.text("cat last request") == "in common");
+    home.text(&format!("erase --yes --keep-shared {}", ids[1]));
+    assert_eq!([occurrences(&home.ledger(), "in common"), occurrences(&home.ledger(), "POST / ")], [0, 0]);
+}
+
+#[test]
+fn a_folder_in_the_cache_does_not_stop_an_erasure() {
+    let home = Home::new();
+    home.text("record --value secret");
+    fs::create_dir_all(home.path("ledger/cache/old/older")).unwrap();
+    fs::write(home.path("ledger/cache/old/older/copy"), "secret").unwrap();
+    home.text("erase --yes --containing secret");
+    assert_eq!(occurrences(&home.ledger(), "secret"), 0);
+}
+
+#[test]
+#[allow(deprecated)]
+fn the_released_function_writes_no_erasure_over_a_damaged_ledger() {
+    let home = Home::new();
+    let id = home.text("record --value lost");
+    let planned_at = Some(home.text("head").trim().parse().unwrap());
+    fs::remove_file(home.path(&format!("ledger/objects/sha256/{}", &id.trim()[7..]))).unwrap();
+    let artifacts = vec![tapstone_core::Artifact::of(b"lost")];
+    let erasure = tapstone_store::Erasure { planned_at, reason: "erase", artifacts, ..Default::default() };
+    assert!(tapstone_store::erase(&tapstone_store::Ledger::open(&home.ledger()).unwrap(), &erasure).is_err());
+    assert!(home.fails("verify", 1).contains("ARTIFACT_MISSING"));
+}

@@ -1,0 +1,150 @@
+//! A limit passes only if nothing unread could have broken it.
+
+use crate::{
+    questions::record_chats,
+    support::{websocket::*, *},
+};
+
+const ASKED: &str = r#"{"model":"big","messages":[{"role":"user","content":"hi"}]}"#;
+const ANSWER: &str = r#"{"message":{"content":"x"},"done":true,"prompt_eval_count":10,"eval_count":5000}"#;
+const LIMITS: [&str; 3] = ["--max-calls 0", "--only-model small", "--max-tokens 100"];
+
+fn played(flags: &str, script: Script) -> Home {
+    let home = Home::new();
+    home.play(flags, &[script]);
+    home
+}
+
+#[track_caller]
+fn every_limit_fails(home: &Home, filters: &str, why: &str) {
+    for limit in LIMITS {
+        let said = home.fails(&format!("check --min-calls 0 {limit} {filters}"), 1);
+        assert!(said.contains(why), "{limit}: {said}");
+    }
+}
+
+#[track_caller]
+fn every_limit_holds(home: &Home, flags: &str) -> String {
+    home.text(&format!("check {} {flags}", LIMITS.join(" ")))
+}
+
+#[test]
+fn an_answer_that_claims_to_be_a_replay_is_believed_only_on_request() {
+    let claimed = message("HTTP/1.1 200 OK\r\nTapstone-Replay: x\r\n", ANSWER);
+    let home = played("", Script::of(post("/api/chat", ASKED), claimed));
+    every_limit_fails(&home, "", "--allow-replayed");
+    every_limit_fails(&home, "--model big", "--allow-replayed");
+    home.fails("check --no-failures", 1);
+    every_limit_holds(&home, "--allow-replayed --no-failures");
+    home.fails("check --allow-replayed --min-calls 1", 1);
+}
+
+#[test]
+fn a_model_path_counts_however_it_is_spelt() {
+    let paths = ["/api/%63hat", "//api//chat/", "/api/x/../chat", "/API/CHAT", "/api/chat;a=b", "/api%2fchat?x=1"];
+    let home = Home::new();
+    home.play("", &paths.map(|path| Script::of(post(path, ASKED), ok(ANSWER))));
+    assert!(home.fails("check --max-calls 5 --path /api/chat", 1).contains("6, more than 5"));
+    assert_eq!(home.json("stats")["output_tokens"], 30_000);
+}
+
+#[test]
+fn a_call_that_has_no_reading_fails_every_limit() {
+    let unknown_coding = |start: &str, body| message(&format!("{start}\r\nContent-Encoding: lz4\r\n"), body);
+    for script in [
+        Script::of(unknown_coding("POST /api/chat HTTP/1.1", "?"), unknown_coding("HTTP/1.1 200 OK", "?")),
+        Script::of(post("/v1/images/generations", ASKED), ok("{}")),
+        Script::of(post("/gateway/chat/completions", ASKED), ok(r#"{"wrapped":{"choices":[]}}"#)),
+    ] {
+        every_limit_fails(&played("", script), "", "no reading of it");
+    }
+    let hidden = played("--digest-only /api", Script::of(post("/api/chat", ASKED), ok(ANSWER)));
+    every_limit_fails(&hidden, "--model big", "not kept");
+    every_limit_holds(&hidden, "--path /elsewhere");
+}
+
+#[test]
+fn what_is_plainly_no_call_fails_no_limit() {
+    let home = Home::new();
+    let live_reload = Script::of(upgrade("/hmr"), ACCEPT).then(text_frame("ping", true), text_frame("pong", false));
+    let redirect = message("HTTP/1.1 307 Moved\r\nLocation: /api/chat\r\n", "");
+    let scripts = [
+        Script::of(post("/rooms/7/messages", r#"{"text":"hi"}"#), ok(r#"{"ok":true}"#)),
+        Script::of(post("/api/show", r#"{"model":"big"}"#), ok("{}")),
+        Script::of(post("/api/chat/", ASKED), redirect),
+        live_reload,
+    ];
+    home.play("", &scripts);
+    every_limit_holds(&home, "--no-failures");
+}
+
+#[test]
+fn a_websocket_to_a_model_fails_every_limit() {
+    for (path, said) in [("/v1/responses", "hello"), ("/v1/realtime", "hello"), ("/socket", ASKED)] {
+        let script = Script::of(upgrade(path), ACCEPT).then(text_frame(said, true), text_frame("done", false));
+        every_limit_fails(&played("", script), "--model big", "WebSocket");
+    }
+}
+
+/// Sends `bytes` through a tunnel to `host`, by way of a parent proxy that leads nowhere.
+fn tunnelled(host: &str, bytes: &'static [u8]) -> Home {
+    let parent = origin(move |mut wire| {
+        wire.try_head().unwrap();
+        wire.send("HTTP/1.1 200 OK\r\n\r\n").expect(bytes).send(bytes);
+    });
+    let home = Home::new();
+    let mut command = home.command("serve --listen :0");
+    command.env("https_proxy", format!("http://{parent}"));
+    let serve = home.start(command);
+    let mut client = serve.connect();
+    client.send(format!("CONNECT {host}:443 HTTP/1.1\r\n\r\n")).try_head().unwrap();
+    client.send(bytes).expect(bytes);
+    drop(client);
+    home.ended(1);
+    serve.stop();
+    home
+}
+
+#[test]
+fn an_unread_tunnel_fails_every_limit_if_a_model_may_be_behind_it() {
+    let home = tunnelled("llm.example", b"\x16\x03\x01 opaque");
+    every_limit_fails(&home, "", "--intercept");
+    every_limit_fails(&home, "--path /v1 --status 500 --model big", "--intercept");
+    every_limit_holds(&home, "--host other.example");
+    let elsewhere = every_limit_holds(&tunnelled("files.example", b"\x16\x03\x01 opaque"), "");
+    assert!(elsewhere.contains("not counted: 1 unread") && elsewhere.contains("files.example"), "{elsewhere}");
+}
+
+#[test]
+fn a_limit_needs_a_recorder_that_was_there_all_the_time() {
+    let home = Home::new();
+    record_chats(&home, "--session kept", &[]);
+    every_limit_holds(&home, "--session kept");
+    every_limit_fails(&home, "--session mistyped", "no run was recording");
+    home.serve(echo_origin(), "--session killed").kill();
+    every_limit_fails(&home, "", "interrupted");
+    home.text("compact");
+    every_limit_fails(&home, "", "gaps that may hide calls");
+    every_limit_holds(&home, "--session kept");
+}
+
+#[test]
+fn an_erased_path_does_not_hide_a_call_from_a_filter() {
+    let home = played("", Script::of(post("/api/chat", ASKED), ok(ANSWER)));
+    home.text("erase --yes last");
+    every_limit_fails(&home, "--path /api/chat", "is not known");
+}
+
+#[test]
+fn every_command_refuses_the_same_filters_in_the_same_words() {
+    let home = Home::new();
+    record_chats(&home, "", &[("m", &["hi"])]);
+    for filter in ["--since 1h --until 2h", "--since never", "--status 4x4", "--outcome fine", "--model=", "--session="]
+    {
+        let refusal = home.fails(&format!("log {filter}"), 2);
+        for command in ["check --max-calls 0", "search hi", "stats", "export --format jsonl out", "replay", "sessions"]
+        {
+            assert_eq!(home.fails(&format!("{command} {filter}"), 2), refusal, "{command}");
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! The index gives speed, and changes no answer.
+
+use std::{fs, path::PathBuf};
+
+use tapstone_query::{Demands, Error, Filter, VerifiedReader};
+use tapstone_verify::VerifiedLedger;
+
+use crate::{questions::record_chats, support::*};
+
+const QUESTIONS: [&str; 7] = [
+    "log --json",
+    "log --session s --since 1h",
+    "show last~1",
+    "stats --json",
+    "search needle",
+    "sessions --json",
+    "history",
+];
+
+fn in_cache(home: &Home, extension: &str) -> PathBuf {
+    let mut files = files_under(&home.path("ledger/cache"));
+    files.retain(|file| file.extension().is_some_and(|found| found == extension));
+    assert_eq!(files.len(), 1, "{files:?}");
+    files.remove(0)
+}
+
+pub fn file(home: &Home) -> PathBuf {
+    in_cache(home, "sqlite")
+}
+
+fn answers(home: &Home) -> [String; 7] {
+    QUESTIONS.map(|words| home.text(words))
+}
+
+fn indexed() -> Home {
+    let home = Home::new();
+    record_chats(
+        &home,
+        "--session s",
+        &[("a", &["gone"]), ("large", &["first"]), ("large", &["a needle"]), ("b", &["x"])],
+    );
+    home.text("erase --yes --containing gone");
+    assert!(answers(&home).iter().all(|answer| !answer.is_empty()));
+    home
+}
+
+#[test]
+fn no_lost_or_edited_row_of_any_table_changes_an_answer() {
+    let home = indexed();
+    let before = answers(&home);
+    for edit in [
+        "DELETE FROM entry WHERE seq = (SELECT max(seq) FROM entry WHERE is_exchange)",
+        "DELETE FROM entry WHERE NOT is_exchange",
+        "UPDATE entry SET session = 'other', latest = 0",
+        "UPDATE entry SET value = (SELECT value FROM entry WHERE is_exchange LIMIT 1) WHERE is_exchange",
+        "DELETE FROM passage_use",
+        "INSERT INTO passage_text (passage_text) VALUES ('delete-all')",
+        "DELETE FROM member",
+        "DELETE FROM erased",
+    ] {
+        let index = rusqlite::Connection::open(file(&home)).unwrap();
+        assert!(index.execute(edit, []).unwrap() > 0, "{edit}");
+        drop(index);
+        assert_eq!(answers(&home), before, "{edit}");
+    }
+}
+
+#[test]
+fn a_cache_that_came_with_a_ledger_or_from_another_user_is_not_used() {
+    let home = indexed();
+    let own = file(&home);
+    answers(&home);
+    assert_eq!(file(&home), own);
+
+    let receiver = Home::new();
+    assert!(home.program("cp").arg("-a").args([home.ledger(), receiver.ledger()]).status().unwrap().success());
+    assert_eq!(answers(&receiver), answers(&home));
+    assert_ne!(file(&receiver).file_name(), own.file_name());
+
+    // On a shared disk the file itself is the same, and only the secret tells who stamped it.
+    receiver.text(&format!("log --ledger {}", home.ledger().display()));
+    assert_ne!(file(&home), own);
+}
+
+#[test]
+fn content_that_is_not_there_does_not_cost_the_index() {
+    let home = indexed();
+    let index = file(&home);
+    let known = home.log()[1]["request_body"].as_str().unwrap().to_owned();
+    let last_digit = if known.ends_with('0') { '1' } else { '0' };
+    for mistyped in [hash("never recorded"), format!("{}{last_digit}", &known[..70])] {
+        assert!(home.fails(&format!("cat {mistyped}"), 1).contains("no content with this id"));
+    }
+    fs::remove_file(&files_under(&home.path("ledger/packs"))[0]).unwrap();
+    assert!(home.fails("cat last request", 1).contains("is not in the ledger"));
+    assert_eq!(file(&home), index);
+}
+
+#[test]
+fn an_index_that_another_reader_holds_is_left_to_it() {
+    let home = indexed();
+    let (index, log) = (file(&home), home.text("log"));
+    let stamp = fs::File::open(in_cache(&home, "stamp")).unwrap();
+    stamp.lock().unwrap();
+    assert_eq!(home.text("log"), log);
+    assert_eq!(file(&home), index);
+}
+
+#[test]
+fn a_verified_reader_sees_the_verified_records_and_no_others() {
+    let (home, other) = (Home::new(), Home::new());
+    record_chats(&home, "", &[("m", &["verified"])]);
+    record_chats(&other, "", &[("m", &["replaced"])]);
+    let verified = VerifiedLedger::check(&home.ledger(), &mut |_, _| ()).unwrap();
+    record_chats(&home, "", &[("m", &["appended"])]);
+    let mut reader = VerifiedReader::of(verified.clone(), drop).unwrap();
+    reader.refresh().unwrap();
+    assert_eq!(reader.head(), verified.head());
+    assert!(reader.gate(&Filter::default(), &Demands::default()).unwrap().reason.contains("exchanges: 1,"));
+
+    let segment = "ledger/events/0000000000000001.jsonl";
+    let mut reader = VerifiedReader::of(verified.clone(), drop).unwrap();
+    let entry = reader.find("last").unwrap();
+    let mut padded = fs::read(other.path(segment)).unwrap();
+    padded.resize(1 << 20, b'\n');
+    fs::write(home.path(segment), padded).unwrap();
+    assert!(matches!(VerifiedReader::of(verified, drop), Err(Error::Changed)));
+    // What it has read already may stay in its memory, but it must never give the other ledger's records.
+    match reader.outline(&entry) {
+        Ok(detail) => assert_eq!(detail.records[0].exchange(), entry.id()),
+        Err(error) => assert!(matches!(error, Error::Changed)),
+    }
+}
+
+#[test]
+fn a_link_or_a_pipe_in_a_ledger_is_refused_and_not_followed() {
+    for name in ["FORMAT", "events/0000000000000001.jsonl", "events", "objects/sha256/OBJECT"] {
+        for is_link in [true, false] {
+            let home = Home::new();
+            let id = home.text("record --value words");
+            let path = home.ledger().join(name.replace("OBJECT", &id.trim()[7..]));
+            fs::rename(&path, home.path("outside")).unwrap();
+            match is_link {
+                true => std::os::unix::fs::symlink(home.path("outside"), &path).unwrap(),
+                false => assert!(home.program("mkfifo").arg(&path).status().unwrap().success()),
+            }
+            let said = home.fails(&format!("cat {id}"), 1);
+            assert!(said.contains("link or a special file") || said.contains("not a directory"), "{name}: {said}");
+        }
+    }
+}
+
+#[test]
+fn a_cache_that_is_a_link_is_neither_written_nor_emptied() {
+    let home = Home::new();
+    home.text("record --value words");
+    fs::remove_dir_all(home.path("ledger/cache")).unwrap();
+    fs::create_dir(home.path("mine")).unwrap();
+    fs::write(home.path("mine/index-of-my-book"), "").unwrap();
+    std::os::unix::fs::symlink(home.path("mine"), home.path("ledger/cache")).unwrap();
+    assert!(home.text("history").contains("record"));
+    assert!(home.fails("erase --yes --containing words", 1).contains("link"));
+    assert_eq!(files_under(&home.path("mine")), [home.path("mine/index-of-my-book")]);
+}
