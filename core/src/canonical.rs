@@ -1,7 +1,9 @@
 //! `provenance.canonical-json.v1`: sorted keys, no spaces, safe integers only, one final LF.
 
+use std::collections::BTreeMap;
+
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 pub const NAME: &str = "provenance.canonical-json.v1";
 pub const MAX_INTEGER: u64 = (1 << 53) - 1;
@@ -19,12 +21,55 @@ pub enum Error {
 
 /// The canonical bytes of `value`. Fails on fractions and on integers beyond ±(2^53 − 1).
 pub fn encode(value: &impl Serialize) -> Result<Vec<u8>, Error> {
-    let mut sorted = serde_json::to_value(value)?;
-    Value::sort_all_objects(&mut sorted);
-    let mut bytes = serde_json::to_vec(&sorted)?;
+    let mut bytes = serde_json::to_vec(value)?;
     bytes.push(b'\n');
-    check(&bytes)?;
-    Ok(bytes)
+    if check(&bytes).is_ok() {
+        return Ok(bytes);
+    }
+    let mut sorted = Vec::with_capacity(bytes.len());
+    write_sorted(serde_json::from_slice(&bytes)?, 0, &mut sorted)?;
+    sorted.push(b'\n');
+    check(&sorted)?;
+    Ok(sorted)
+}
+
+/// An object's members in canonical order, with their values still as text.
+pub(crate) type Members<'a> = BTreeMap<String, &'a RawValue>;
+
+/// Sorts keys in the text itself, since a parsed tree can take eighty times the memory.
+fn write_sorted(value: &RawValue, depth: usize, out: &mut Vec<u8>) -> Result<(), Error> {
+    let text = value.get();
+    match text.as_bytes().first() {
+        Some(b'{' | b'[') if depth == MAX_DEPTH => return Err(Error::TooDeep),
+        Some(b'{') => write_object(&serde_json::from_str(text)?, depth, out)?,
+        Some(b'[') => {
+            let items: Vec<&RawValue> = serde_json::from_str(text)?;
+            out.push(b'[');
+            for (n, item) in items.into_iter().enumerate() {
+                if n > 0 {
+                    out.push(b',');
+                }
+                write_sorted(item, depth + 1, out)?;
+            }
+            out.push(b']');
+        }
+        _ => out.extend_from_slice(text.as_bytes()),
+    }
+    Ok(())
+}
+
+pub(crate) fn write_object(members: &Members<'_>, depth: usize, out: &mut Vec<u8>) -> Result<(), Error> {
+    out.push(b'{');
+    for (n, (key, value)) in members.iter().enumerate() {
+        if n > 0 {
+            out.push(b',');
+        }
+        write_text(out, key);
+        out.push(b':');
+        write_sorted(value, depth + 1, out)?;
+    }
+    out.push(b'}');
+    Ok(())
 }
 
 /// Reads `bytes`, which must be canonical.
@@ -34,10 +79,15 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
 
 /// Succeeds exactly when parsing and encoding `bytes` would give them back, without building the value.
 pub fn check(bytes: &[u8]) -> Result<&str, Error> {
+    check_and_count(bytes).map(|(text, _)| text)
+}
+
+/// As [`check`], and also returns how many values `bytes` hold at any depth.
+pub(crate) fn check_and_count(bytes: &[u8]) -> Result<(&str, usize), Error> {
     let text = str::from_utf8(bytes).map_err(|error| Error::NotCanonical(error.valid_up_to()))?;
-    let mut scan = Scan { bytes, at: 0 };
+    let mut scan = Scan { bytes, at: 0, values: 0 };
     scan.value(0)?;
-    if &bytes[scan.at..] == b"\n" { Ok(text) } else { Err(scan.stuck()) }
+    if &bytes[scan.at..] == b"\n" { Ok((text, scan.values)) } else { Err(scan.stuck()) }
 }
 
 pub(crate) fn write_text(out: &mut Vec<u8>, text: &str) {
@@ -47,6 +97,7 @@ pub(crate) fn write_text(out: &mut Vec<u8>, text: &str) {
 struct Scan<'a> {
     bytes: &'a [u8],
     at: usize,
+    values: usize,
 }
 
 impl<'a> Scan<'a> {
@@ -65,6 +116,7 @@ impl<'a> Scan<'a> {
     }
 
     fn value(&mut self, depth: usize) -> Result<(), Error> {
+        self.values += 1;
         match self.bytes.get(self.at) {
             Some(b'{' | b'[') if depth == MAX_DEPTH => Err(Error::TooDeep),
             Some(b'{') => self.object(depth + 1),

@@ -1,9 +1,18 @@
 //! Record identities, and the three-key envelope in which PROVENANCE stores a record.
+//!
+//! Records come from strangers, so they are read straight into their types and compared as bytes. No tree of JSON
+//! values is built, which would take many times the memory of the file.
 
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value, json};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{
+    Map, Value,
+    value::{RawValue, to_raw_value},
+};
 
 use crate::{Hasher, Id, canonical};
+
+/// No valid record of at most 16 MiB holds more JSON values, unless it is of a kind that is a long list.
+const MAX_VALUES: usize = 600_000;
 
 /// One of the PROVENANCE v1 record types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,52 +91,115 @@ impl Kind {
         Hasher::default().update(self.domain.as_bytes()).update(b"\0").update(core).update(b"\n").id()
     }
 
-    pub fn seal_fields(self, mut fields: Map<String, Value>) -> Result<Sealed, Error> {
-        fields.insert("canonicalization".into(), canonical::NAME.into());
-        fields.insert("schema".into(), self.schema.into());
-        let core = canonical::encode(&fields)?;
-        let identity = self.identity(core.trim_ascii_end());
-        let bytes = match self.field {
-            Some(field) => canonical::encode(&json!({"core": fields, field: identity, "self_hash_exclusion": field}))?,
-            None => core,
-        };
+    /// As [`seal`], for fields that have no type.
+    pub fn seal_fields(self, fields: Map<String, Value>) -> Result<Sealed, Error> {
+        self.enclose(self.canonical_core(&fields, &[])?)
+    }
+
+    /// As [`open`], without a type. The fields take many times the memory of `bytes`.
+    pub fn open_fields(self, bytes: &[u8]) -> Result<(Id, Map<String, Value>), Error> {
+        let (identity, core) = self.unwrap(bytes)?;
+        let mut fields: Map<String, Value> = serde_json::from_str(core)?;
+        fields.remove("canonicalization");
+        fields.remove("schema");
+        self.require_core(core, &fields, &[])?;
+        Ok((identity, fields))
+    }
+
+    /// The canonical JSON of `fields` with those that have one possible value, and without a final LF.
+    fn canonical_core(self, fields: &impl Serialize, fixed: &[(&str, &str)]) -> Result<Vec<u8>, Error> {
+        let mut constants = Vec::new();
+        for (key, value) in [("canonicalization", canonical::NAME), ("schema", self.schema)].iter().chain(fixed) {
+            constants.push((*key, to_raw_value(value)?));
+        }
+        let unsorted = serde_json::to_string(fields)?;
+        let mut members: canonical::Members<'_> =
+            serde_json::from_str(&unsorted).map_err(|_| Error::WrongKeys(self.schema))?;
+        members.extend(constants.iter().map(|(key, value)| (key.to_string(), &**value)));
+        let mut core = Vec::with_capacity(unsorted.len() + 512);
+        canonical::write_object(&members, 0, &mut core)?;
+        Ok(core)
+    }
+
+    /// Encoding the fields again catches what serde forgives: an unknown key, or a null one left out.
+    fn require_core(self, core: &str, fields: &impl Serialize, fixed: &[(&str, &str)]) -> Result<(), Error> {
+        if self.canonical_core(fields, fixed)? == core.as_bytes() { Ok(()) } else { Err(Error::WrongKeys(self.schema)) }
+    }
+
+    /// What a record's file holds before its core, and after it.
+    fn frame(self, identity: Id) -> (String, String) {
+        let Some(field) = self.field else { return (String::new(), "\n".into()) };
+        let stated = format!(r#""{field}":"{identity}""#);
+        let end = format!("\"self_hash_exclusion\":\"{field}\"");
+        if field < "core" {
+            (format!(r#"{{{stated},"core":"#), format!(",{end}}}\n"))
+        } else if field < "self_hash_exclusion" {
+            (r#"{"core":"#.into(), format!(",{stated},{end}}}\n"))
+        } else {
+            (r#"{"core":"#.into(), format!(",{end},{stated}}}\n"))
+        }
+    }
+
+    fn enclose(self, core: Vec<u8>) -> Result<Sealed, Error> {
+        let identity = self.identity(&core);
+        let (before, after) = self.frame(identity);
+        let bytes = [before.as_bytes(), &core, after.as_bytes()].concat();
+        canonical::check(&bytes)?;
         Ok(Sealed { identity, bytes })
     }
 
-    /// Checks a record's file and returns its recomputed identity and its fields.
-    pub fn open_fields(self, bytes: &[u8]) -> Result<(Id, Map<String, Value>), Error> {
-        let file: Map<String, Value> = canonical::decode(bytes)?;
-        let core = if self.field.is_some() { file.get("core").and_then(Value::as_object) } else { Some(&file) };
-        let mut fields = core.cloned().ok_or(Error::WrongKeys(self.schema))?;
-        fields.remove("canonicalization");
-        fields.remove("schema");
-        let sealed = self.seal_fields(fields.clone())?;
-        if sealed.bytes == bytes {
-            return Ok((sealed.identity, fields));
+    /// Checks the envelope, and returns the recomputed identity and the text of the core.
+    fn unwrap(self, bytes: &[u8]) -> Result<(Id, &str), Error> {
+        #[derive(Deserialize)]
+        struct Envelope<'a> {
+            #[serde(borrow)]
+            core: &'a RawValue,
         }
-        match self.field.and_then(|field| file.get(field)?.as_str()) {
-            Some(stated) if stated != sealed.identity.to_string() => {
-                Err(Error::WrongIdentity { stated: stated.into(), found: sealed.identity })
+
+        let (text, values) = canonical::check_and_count(bytes)?;
+        // For a type with a flattened field, serde keeps every unknown member in memory. The long lists have none.
+        let is_long_list = [Self::MANIFEST, Self::REDACTION_SPEC].contains(&self);
+        if values > MAX_VALUES && !is_long_list {
+            return Err(Error::Rule("it holds more than the limit of 600,000 JSON values"));
+        }
+        let core = match self.field {
+            Some(_) => {
+                serde_json::from_str::<Envelope<'_>>(text).map_err(|_| Error::WrongKeys(self.schema))?.core.get()
             }
+            None => text.trim_ascii_end(),
+        };
+        let found = self.identity(core.as_bytes());
+        let (before, after) = self.frame(found);
+        if text.strip_prefix(&before).and_then(|rest| rest.strip_suffix(&after)) == Some(core) {
+            return Ok((found, core));
+        }
+        match self.stated_identity(text) {
+            Some(stated) if stated != found => Err(Error::WrongIdentity { stated: stated.to_string(), found }),
             _ => Err(Error::WrongKeys(self.schema)),
         }
+    }
+
+    /// The identity that a faulty envelope gives, for the message about it.
+    fn stated_identity(self, text: &str) -> Option<Id> {
+        let (_, rest) = text.rsplit_once(&format!(r#""{}":""#, self.field?))?;
+        rest.split('"').next()?.parse().ok()
     }
 }
 
 pub fn seal<T: Core>(core: &T) -> Result<Sealed, Error> {
-    match (core.broken_rule(), serde_json::to_value(core)?) {
-        (Some(rule), _) => Err(Error::Rule(rule)),
-        (None, Value::Object(mut fields)) => {
-            fields.extend(T::FIXED.iter().map(|&(key, value)| (key.into(), value.into())));
-            T::KIND.seal_fields(fields)
-        }
-        (None, _) => Err(Error::WrongKeys(T::KIND.schema)),
+    match core.broken_rule() {
+        Some(rule) => Err(Error::Rule(rule)),
+        None => T::KIND.enclose(T::KIND.canonical_core(core, T::FIXED)?),
     }
 }
 
+/// Checks a record's file, and returns its recomputed identity and its fields.
 pub fn open<T: Core>(bytes: &[u8]) -> Result<(Id, T), Error> {
-    let (identity, fields) = T::KIND.open_fields(bytes)?;
-    let core = serde_json::from_value(Value::Object(fields))?;
-    // Sealing again catches what serde forgives: an unknown key, or a null one left out.
-    if seal(&core)?.identity == identity { Ok((identity, core)) } else { Err(Error::WrongKeys(T::KIND.schema)) }
+    let (identity, text) = T::KIND.unwrap(bytes)?;
+    let core: T = serde_json::from_str(text)?;
+    if let Some(rule) = core.broken_rule() {
+        return Err(Error::Rule(rule));
+    }
+    T::KIND.require_core(text, &core, T::FIXED)?;
+    Ok((identity, core))
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde_json::{Value, json};
 
 use crate::{
-    Id, Status, canonical,
+    Hasher, Id, Status, canonical,
     envelope::Kind,
     provenance::{Custody, Holding, Manifest, Scope},
 };
@@ -32,6 +32,22 @@ pub fn content_path(content: Id) -> String {
 
 pub fn custody_path(folder: &str, custody: Id) -> String {
     format!("{folder}/sha256/{}.json", custody.hex())
+}
+
+/// The folder of one package in an export that is split into `count`. `number` counts from 1.
+pub fn part_name(number: usize, count: usize) -> String {
+    format!("part-{number:04}-of-{count:04}")
+}
+
+/// The identity that ties the parts of a split export together. It commits to each part's manifest, to their order, and
+/// to whether they are the whole record between them. Each part names it in the custody record of its export.
+pub fn set_identity(manifests: &[Id], scope: Scope) -> Id {
+    let mut hasher = Hasher::default();
+    hasher.update(format!("TAPSTONE/PART-SET/v1\0{}\n", scope.word()).as_bytes());
+    for manifest in manifests {
+        hasher.update(format!("{manifest}\n").as_bytes());
+    }
+    hasher.id()
 }
 
 /// Each subject's records, first to last.

@@ -11,6 +11,12 @@ use crate::{
 
 /// No JSON file of a package, disclosure or transfer may be larger.
 pub const MAX_RECORD_BYTES: u64 = 16 << 20;
+/// The format has no limit for the manifest of a bare bundle. This one keeps reading it within bounded memory.
+pub const MAX_MANIFEST_BYTES: u64 = 64 << 20;
+/// The most files and folders in one bundle, package, disclosure, transfer or receipt.
+pub const MAX_FILES: usize = 750_000;
+/// The most that its events, artifact records and custody records may take together.
+pub const MAX_TOTAL_RECORD_BYTES: u64 = 192 << 20;
 pub const PACKAGE_NAMESPACE: &str = "provenance";
 pub const TRANSFER_NAMESPACE: &str = "provenance-transfer";
 
@@ -154,13 +160,15 @@ impl Core for RedactionSpec {
 }
 
 impl RedactionSpec {
-    /// Masks `bytes`, which start at `offset` in the source.
+    /// Masks `bytes`, which start at `offset` in the source. The ranges must be sorted, as in any valid record.
     pub fn apply(&self, bytes: &mut [u8], offset: u64) {
         let length = bytes.len() as u64;
         let within = |at: u64| at.saturating_sub(offset).min(length) as usize;
-        self.ranges
-            .iter()
-            .for_each(|range| bytes[within(range.start)..within(range.end.max(range.start))].fill(self.mask_byte));
+        let first = self.ranges.partition_point(|range| range.end <= offset);
+        let reaching = self.ranges[first..].iter().take_while(|range| within(range.start) < bytes.len()).count();
+        for range in &self.ranges[first..first + reaching] {
+            bytes[within(range.start)..within(range.end.max(range.start))].fill(self.mask_byte);
+        }
     }
 
     pub fn derivation(&self, derivative: Id) -> Event {
