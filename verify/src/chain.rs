@@ -5,84 +5,132 @@ use std::{
     io::{self, BufRead, Read},
 };
 
-use tapstone_core::{
-    Anchor, FORMAT_VERSION, Flaw, Id, MAX_LINE_BYTES, Record, chain::Link, operations::LEDGER_CREATED,
-};
+use tapstone_core::{Anchor, FORMAT_VERSION, Flaw, Id, MAX_LINE_BYTES, Record, chain::Link, event::LedgerCreated};
 
 use crate::{
-    batches,
-    files::Files,
-    report::{Dimension, Findings, Place},
+    Verdict, batches,
+    code::Code,
+    files::{Files, Window},
+    findings::{Dimension, Findings, Goal, Place},
+    ledger::Threads,
 };
 
 /// The most that one interrupted commit can leave.
 const MAX_TORN_BYTES: u64 = 4 << 20;
 const SECTOR: u64 = 512;
 
-struct Walk<'a> {
-    findings: &'a mut Findings,
-    count: u64,
-    next_seq: u64,
-    /// The hash of the line before, unless that line was unreadable.
-    previous: Option<Option<Id>>,
-    head: Option<Anchor>,
-    /// The recomputed hash at each `seq` that an anchor names, once seen.
-    anchored: BTreeMap<u64, Option<Option<Id>>>,
+/// What the next line's `prev_hash` must be.
+#[derive(Clone, Copy)]
+enum Previous {
+    Known(Option<Id>),
+    /// The line before was unreadable.
+    Lost,
 }
 
+/// What stands at a `seq` that an anchor names.
+#[derive(Clone, Copy, PartialEq)]
+enum Anchored {
+    NotReached,
+    Unreadable,
+    Hash(Id),
+}
+
+/// An end of the chain that has the shape of an interrupted commit.
+pub(crate) struct Torn {
+    seq: u64,
+    segment: String,
+    bytes: usize,
+}
+
+struct Walk<'a> {
+    findings: &'a mut Findings,
+    next_seq: u64,
+    previous: Previous,
+    anchored: BTreeMap<u64, Anchored>,
+    torn: Option<Torn>,
+}
+
+/// Visits each sound record. A torn end is returned for the caller to judge.
 pub(crate) fn walk(
     files: &Files,
     anchors: &[Anchor],
-    parallel: bool,
+    threads: Threads,
     findings: &mut Findings,
     finished_file: &mut dyn FnMut(),
     mut visit: impl FnMut(&Record, &mut Findings) + Send,
-) {
-    let anchored = anchors.iter().map(|anchor| (anchor.seq, None)).collect();
-    let mut walk = Walk { findings, count: 0, next_seq: 1, previous: Some(None), head: None, anchored };
+) -> Option<Torn> {
+    let anchored = anchors.iter().map(|anchor| (anchor.seq, Anchored::NotReached)).collect();
+    let mut walk = Walk { findings, next_seq: 1, previous: Previous::Known(None), anchored, torn: None };
     for (&first, series) in &files.segments {
-        let Some(mut segment) = files.open(series, Dimension::Chain, walk.findings) else {
+        let Some(mut segment) = files.open(series, Dimension::Chain, Window::Largest, walk.findings) else {
             walk.lose_lines();
             continue;
         };
         if first != walk.next_seq {
             let message = format!("it starts at record {first}, but record {} comes next", walk.next_seq);
-            walk.findings.fail(Dimension::Chain, "BAD_SEQ", Place::Line(walk.next_seq, &segment.name), message);
+            walk.findings.fail(Dimension::Chain, Code::BadSeq, Place::Line(walk.next_seq, &segment.name), message);
             walk.lose_lines();
             walk.next_seq = first;
         }
         let is_last = files.segments.keys().next_back() == Some(&first);
         let may_be_torn = is_last && series.plain_len.is_some() && !files.marked.is_empty();
         let mut offset = 0;
-        if parallel {
+        if threads == Threads::All {
             (offset, segment.bytes) =
                 batches::sound_start(segment.bytes, |record| walk.sound(record, &segment.name, &mut visit));
         }
         finished_file();
         if let Err(error) = walk.segment(&segment.name, &mut segment.bytes, offset, may_be_torn, &mut visit) {
-            walk.findings.fail(Dimension::Chain, "UNREADABLE_FILE", Place::Line(walk.next_seq, &segment.name), error);
+            let place = Place::Line(walk.next_seq, &segment.name);
+            walk.findings.fail(Dimension::Chain, Code::UnreadableFile, place, error);
             walk.lose_lines();
         }
     }
-    if walk.count == 0 && files.marked.is_empty() {
-        walk.findings.fail(Dimension::Chain, "NO_RECORDS", Place::Ledger, "the ledger has no records");
+    if walk.findings.records == 0 && files.marked.is_empty() {
+        walk.findings.fail(Dimension::Chain, Code::NoRecords, Place::Whole, "the ledger has no records");
     }
-    for Anchor { seq, record_hash } in anchors {
-        let (code, message) = match walk.anchored.get(seq).copied().flatten() {
-            Some(found) if found == Some(*record_hash) => continue,
-            Some(_) => ("ANCHOR_MISMATCH", format!("record {seq} does not have the anchored hash {record_hash}")),
-            None => {
-                ("ANCHOR_MISSING", format!("there is no record {seq}: the ledger was cut short, or is another one"))
-            }
-        };
-        walk.findings.fail(Dimension::Anchor, code, Place::Record(*seq), message);
+    walk.check_anchors(anchors);
+    walk.torn
+}
+
+impl Torn {
+    /// Only a writer that has not ended can have left it.
+    pub fn judge(self, has_unended_writer: bool, findings: &mut Findings) {
+        let Self { seq, segment, bytes } = self;
+        if has_unended_writer {
+            findings.unsettled.push(format!("{segment} ends in {bytes} bytes of an unfinished commit"));
+        } else {
+            let message = format!("the last {bytes} bytes are no record, and no interrupted run explains them");
+            findings.fail(Dimension::Chain, Code::InvalidJson, Place::Line(seq, &segment), message);
+        }
     }
-    (walk.findings.records, walk.findings.head) = (walk.count, walk.head);
 }
 
 impl Walk<'_> {
     fn lose_lines(&mut self) {
-        (self.previous, self.findings.lost_lines) = (None, true);
+        self.previous = Previous::Lost;
+        self.findings.lost_lines = true;
+    }
+
+    fn check_anchors(&mut self, anchors: &[Anchor]) {
+        for &Anchor { seq, record_hash } in anchors {
+            let found = self.anchored[&seq];
+            if found == Anchored::Hash(record_hash) {
+                self.findings.find(Dimension::Anchor, Verdict::Verified);
+                self.findings.establish(Goal::Anchors);
+            } else if found == Anchored::NotReached {
+                let message = format!("there is no record {seq}: the ledger was cut short, or is another one");
+                self.findings.fail(Dimension::Anchor, Code::AnchorMissing, Place::Record(seq), message);
+            } else {
+                let message = format!("record {seq} does not have the anchored hash {record_hash}");
+                self.findings.fail(Dimension::Anchor, Code::AnchorMismatch, Place::Record(seq), message);
+            }
+        }
+        if let Some(&last) = self.anchored.keys().next_back()
+            && self.findings.head.is_some_and(|head| head.seq > last)
+        {
+            self.findings.notes.push(format!("no anchor covers the records after {last}"));
+        }
     }
 
     fn segment(
@@ -104,19 +152,18 @@ impl Walk<'_> {
                 let mut rest = line.clone();
                 bytes.take(MAX_TORN_BYTES).read_to_end(&mut rest)?;
                 if bytes.fill_buf()?.is_empty() && is_torn(&rest, offset) {
-                    let note = format!("{name} ends in {} bytes of an unfinished commit", rest.len());
-                    self.findings.unsettled.push(note);
+                    self.torn = Some(Torn { seq: self.next_seq, segment: name.into(), bytes: rest.len() });
                     return Ok(());
                 }
                 return self.segment(name, &mut io::Cursor::new(rest).chain(bytes), offset, false, visit);
             }
             offset += line.len() as u64;
-            self.count += u64::from(read.is_err());
+            self.findings.records += u64::from(read.is_err());
             match read {
                 Ok(record) => self.sound(&record, name, visit),
                 Err(_) if line.len() == MAX_LINE_BYTES && !line.ends_with(b"\n") => {
                     let message = format!("the line is longer than the limit of {MAX_LINE_BYTES} bytes");
-                    self.unreadable(Dimension::Chain, "LINE_TOO_LONG", name, message);
+                    self.unreadable(Dimension::Chain, Code::LineTooLong, name, message);
                     bytes.skip_until(b'\n')?;
                 }
                 Err(flaw) => self.flawed(&line, flaw, name),
@@ -125,7 +172,7 @@ impl Walk<'_> {
     }
 
     fn sound(&mut self, record: &Record, name: &str, visit: &mut impl FnMut(&Record, &mut Findings)) {
-        self.count += 1;
+        self.findings.records += 1;
         self.link(record.link, name);
         self.check_first(record);
         visit(record, self.findings);
@@ -135,19 +182,19 @@ impl Walk<'_> {
         match (Link::read(line), &flaw) {
             // Hashed rightly, by someone who wrote an event that is wrong in itself.
             (Ok(link), Flaw::Event(_) | Flaw::Shape(_)) => {
-                self.findings.fail(Dimension::Events, "INVALID_EVENT", Place::Line(link.anchor.seq, name), flaw);
+                self.findings.fail(Dimension::Events, Code::InvalidEvent, Place::Line(link.anchor.seq, name), flaw);
                 self.findings.lost_lines = true;
                 self.link(link, name);
             }
-            (_, Flaw::Json(_)) => self.unreadable(Dimension::Chain, "INVALID_JSON", name, flaw),
-            (_, Flaw::Hash) => self.unreadable(Dimension::Chain, "HASH_MISMATCH", name, flaw),
-            _ => self.unreadable(Dimension::Chain, "WRONG_SCHEMA", name, flaw),
+            (_, Flaw::Json(_)) => self.unreadable(Dimension::Chain, Code::InvalidJson, name, flaw),
+            (_, Flaw::Hash) => self.unreadable(Dimension::Chain, Code::HashMismatch, name, flaw),
+            _ => self.unreadable(Dimension::Chain, Code::WrongSchema, name, flaw),
         }
     }
 
-    fn unreadable(&mut self, dimension: Dimension, code: &'static str, name: &str, message: impl ToString) {
+    fn unreadable(&mut self, dimension: Dimension, code: Code, name: &str, message: impl ToString) {
         self.findings.fail(dimension, code, Place::Line(self.next_seq, name), message);
-        self.anchored.entry(self.next_seq).and_modify(|found| *found = Some(None));
+        self.anchored.entry(self.next_seq).and_modify(|found| *found = Anchored::Unreadable);
         self.next_seq += 1;
         self.lose_lines();
     }
@@ -156,23 +203,28 @@ impl Walk<'_> {
         let Anchor { seq, record_hash } = link.anchor;
         if seq != self.next_seq {
             let message = format!("record {seq} stands where record {} should", self.next_seq);
-            self.findings.fail(Dimension::Chain, "BAD_SEQ", Place::Line(seq, name), message);
+            self.findings.fail(Dimension::Chain, Code::BadSeq, Place::Line(seq, name), message);
             self.findings.lost_lines = true;
         }
-        if self.previous.is_some_and(|previous| previous != link.previous) {
+        if matches!(self.previous, Previous::Known(previous) if previous != link.previous) {
             let message = "its prev_hash is not the hash of the line before it";
-            self.findings.fail(Dimension::Chain, "CHAIN_BROKEN", Place::Line(seq, name), message);
+            self.findings.fail(Dimension::Chain, Code::ChainBroken, Place::Line(seq, name), message);
         }
-        self.anchored.entry(seq).and_modify(|found| *found = Some(Some(record_hash)));
-        (self.next_seq, self.previous, self.head) = (seq + 1, Some(Some(record_hash)), Some(link.anchor));
+        self.anchored.entry(seq).and_modify(|found| *found = Anchored::Hash(record_hash));
+        self.next_seq = seq + 1;
+        self.previous = Previous::Known(Some(record_hash));
+        self.findings.head = Some(link.anchor);
     }
 
     fn check_first(&mut self, record: &Record) {
         let seq = record.anchor().seq;
-        let creates = record.is(LEDGER_CREATED);
-        if creates != (seq == 1) || (creates && record.facts.count("format") != Some(FORMAT_VERSION)) {
+        let is_right = match record.get::<LedgerCreated>() {
+            Some(created) => seq == 1 && created.format == Some(FORMAT_VERSION),
+            None => seq != 1,
+        };
+        if !is_right {
             let message = format!("record 1, and no other, must create a ledger of format {FORMAT_VERSION}");
-            self.findings.fail(Dimension::Events, "INVALID_EVENT", Place::Record(seq), message);
+            self.findings.fail(Dimension::Events, Code::InvalidEvent, Place::Record(seq), message);
         }
     }
 }

@@ -1,128 +1,160 @@
 //! The accounting: every run and every exchange that begins also ends, or lies in a declared gap.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tapstone_core::{
-    Id, Record, Status, Tag,
-    operations::{GAP, RUN_STARTED, RUN_STOPPED},
+    Id, Record, Tag,
+    event::{self, RunStarted, RunStopped},
 };
 
 use crate::{
-    Gap,
+    Gap, Verdict,
+    code::Code,
     files::Files,
-    report::{Dimension, Findings, Place},
+    findings::{Dimension, Findings, Place, shortened},
 };
 
 #[derive(Default)]
 pub(crate) struct Coverage {
     runs: BTreeMap<Tag, Run>,
-    open: HashMap<Tag, Open>,
+    open: HashMap<Tag, OpenExchange>,
 }
 
-#[derive(Default)]
 struct Run {
     first_seq: u64,
-    ended: bool,
+    has_ended: bool,
     /// How many packs it had written, when it stopped or was recovered.
     packs: u64,
 }
 
-struct Open {
+struct OpenExchange {
     run: Option<Tag>,
     first_seq: u64,
-    events: Vec<Id>,
+    /// A set, because a WebSocket that stays open for days has an event for each second.
+    events: HashSet<Id>,
 }
 
 impl Coverage {
     pub fn add(&mut self, record: &Record, findings: &mut Findings) {
-        let seq = record.anchor().seq;
-        if record.event.collection_status == Status::GapOpened {
-            let (from, until) = (record.facts.time("from"), record.facts.time("until"));
-            let reason = record.facts.text("reason").unwrap_or("unknown").into();
-            findings.gaps.push(Gap { seq, from, until, exchanges: record.facts.count("exchanges"), reason });
+        if let Some(gap) = record.gap() {
+            let reason = gap.reason.map_or("unknown".into(), |reason| shortened(reason.word()));
+            let seq = record.anchor().seq;
+            findings.gaps.push(Gap { seq, from: gap.from, until: gap.until, exchanges: gap.exchanges, reason });
         }
-        if let Some(tag) = record.run() {
-            let ends_dead_run = record.is(GAP) && record.facts.flag("ends_run");
-            let in_order = match self.runs.get(&tag) {
-                _ if ends_dead_run => true,
-                Some(run) => !run.ended && !record.is(RUN_STARTED),
-                None => record.is(RUN_STARTED),
-            };
-            if !in_order && !findings.lost_lines {
-                findings.fail(
-                    Dimension::Coverage,
-                    "RUN_ORDER",
-                    Place::Record(seq),
-                    format!("it lies outside its run {tag}"),
-                );
-            }
-            let run = self.runs.entry(tag).or_insert(Run { first_seq: seq, ..Run::default() });
-            run.ended |= ends_dead_run || record.is(RUN_STOPPED);
-            if ends_dead_run || record.is(RUN_STOPPED) {
-                run.packs = record.facts.count("packs").unwrap_or(0);
-            }
+        if let Some(run) = record.run() {
+            self.follow_run(run, record, findings);
         }
         self.follow_exchange(record, findings);
     }
 
+    pub fn has_ended(&self, run: Tag) -> bool {
+        self.runs.get(&run).is_some_and(|run| run.has_ended)
+    }
+
+    fn follow_run(&mut self, tag: Tag, record: &Record, findings: &mut Findings) {
+        let seq = record.anchor().seq;
+        // Recovery may declare this gap for a run that never got its first line, or that had stopped.
+        let last_gap = record.get::<event::Gap>().filter(|gap| gap.ends_run);
+        let is_in_order = match self.runs.get(&tag) {
+            _ if last_gap.is_some() => true,
+            Some(run) => !run.has_ended && !record.is_a::<RunStarted>(),
+            None => record.is_a::<RunStarted>(),
+        };
+        if !is_in_order && !findings.lost_lines {
+            let message = format!("it lies outside its run {tag}");
+            findings.fail(Dimension::Coverage, Code::RunOrder, Place::Record(seq), message);
+        }
+        let run = self.runs.entry(tag).or_insert(Run { first_seq: seq, has_ended: false, packs: 0 });
+        if record.ends_run() {
+            let packs = record.get::<RunStopped>().and_then(|stopped| stopped.packs);
+            run.packs = packs.or(last_gap.and_then(|gap| gap.packs)).unwrap_or(0);
+            run.has_ended = true;
+        }
+    }
+
     fn follow_exchange(&mut self, record: &Record, findings: &mut Findings) {
-        let (seq, links) = (record.anchor().seq, &record.event.relationships);
+        let seq = record.anchor().seq;
+        let links = &record.event.relationships;
         let earlier = record.exchange().and_then(|exchange| self.open.remove(&exchange));
-        let linked = match &earlier {
+        let is_linked = match &earlier {
             Some(open) => !links.is_empty() && links.iter().all(|link| open.events.contains(&link.target)),
             None => links.is_empty(),
         };
-        if !linked && !findings.lost_lines {
+        if !is_linked && !findings.lost_lines {
             let message = "its relationships do not lead to the earlier events of its exchange";
-            findings.fail(Dimension::Events, "BAD_RELATIONSHIP", Place::Record(seq), message);
+            findings.fail(Dimension::Events, Code::BadRelationship, Place::Record(seq), message);
         }
         let Some(exchange) = record.exchange() else { return };
         findings.exchanges += u64::from(earlier.is_none());
         if !record.ends() {
-            let mut open = earlier.unwrap_or(Open { run: record.run(), first_seq: seq, events: Vec::new() });
-            open.events.push(record.event_id);
+            let mut open =
+                earlier.unwrap_or(OpenExchange { run: record.run(), first_seq: seq, events: HashSet::new() });
+            open.events.insert(record.event_id);
             self.open.insert(exchange, open);
         }
     }
 
     pub fn finish(self, files: &Files, findings: &mut Findings) {
-        let mut open: Vec<_> = self.open.iter().map(|(exchange, open)| (open.first_seq, *exchange, open.run)).collect();
-        open.sort_unstable();
-        let is_running = |tag: &Tag| files.marked.contains_key(tag) && self.runs.get(tag).is_some_and(|run| !run.ended);
-        for (&tag, &alive) in files.marked.iter().filter(|(tag, _)| is_running(tag)) {
-            let count = open.iter().filter(|(.., run)| *run == Some(tag)).count();
-            findings.unrecovered |= !alive;
-            findings.unsettled.push(match alive {
-                true => format!("run {tag} is still recording (open exchanges: {count})"),
-                false => format!(
-                    "run {tag} was interrupted (open exchanges: {count}); \
-                     the next `tapstone serve` or `tapstone compact` declares its gap"
-                ),
-            });
-        }
+        self.report_markers(files, findings);
         for (tag, run) in &self.runs {
             let present = files.packs.range((*tag, 1)..=(*tag, run.packs.max(1))).count() as u64;
             if present < run.packs {
                 let message = format!("run {tag} wrote {} packs, and {present} of them are here", run.packs);
-                findings.fail(Dimension::Artifacts, "PACK_MISSING", Place::Record(run.first_seq), message);
+                findings.fail(Dimension::Artifacts, Code::PackMissing, Place::Record(run.first_seq), message);
             }
         }
-        if findings.lost_lines {
-            return;
+        if !findings.lost_lines {
+            self.account_for_all(files, findings);
         }
-        for (tag, run) in self.runs.iter().filter(|(tag, run)| !run.ended && !is_running(tag)) {
+    }
+
+    /// Every marker is unsettled. Coverage is known only if each is that of a living run which is open in the chain.
+    fn report_markers(&self, files: &Files, findings: &mut Findings) {
+        const RECOVERY: &str = "the next `tapstone serve` or `tapstone compact`";
+        let mut open_in_run = HashMap::<Tag, u64>::new();
+        for run in self.open.values().filter_map(|open| open.run) {
+            *open_in_run.entry(run).or_default() += 1;
+        }
+        for (tag, &is_alive) in &files.marked {
+            let open = open_in_run.get(tag).copied().unwrap_or(0);
+            let has_ended = self.runs.get(tag).map(|run| run.has_ended);
+            findings.unsettled.push(match (has_ended, is_alive) {
+                (Some(false), true) => format!("run {tag} is still recording (open exchanges: {open})"),
+                (Some(false), false) => {
+                    format!("run {tag} was interrupted (open exchanges: {open}); {RECOVERY} declares its gap")
+                }
+                (Some(true), true) => format!("run {tag} has ended, and is about to remove its marker"),
+                (Some(true), false) => format!("run {tag} has ended, but left its marker; {RECOVERY} removes it"),
+                (None, true) => format!("writer {tag} is at work, and the chain has no run of that name yet"),
+                (None, false) => format!(
+                    "run {tag} has a marker but no record: it was interrupted as it began, a push is under way, \
+                     or its records were removed"
+                ),
+            });
+            if !is_alive || has_ended != Some(false) {
+                findings.find(Dimension::Coverage, Verdict::Unknown);
+            }
+        }
+    }
+
+    fn account_for_all(&self, files: &Files, findings: &mut Findings) {
+        let is_marked = |tag: &Tag| files.marked.contains_key(tag);
+        for (tag, run) in self.runs.iter().filter(|(tag, run)| !run.has_ended && !is_marked(tag)) {
             let message = format!("run {tag} has no stop, no gap and no marker: the end of the ledger is missing");
-            findings.fail(Dimension::Coverage, "RUN_UNACCOUNTED", Place::Record(run.first_seq), message);
+            findings.fail(Dimension::Coverage, Code::RunUnaccounted, Place::Record(run.first_seq), message);
         }
-        for (seq, exchange, _) in open.iter().filter(|(.., run)| !run.as_ref().is_some_and(is_running)) {
+        let is_excused = |open: &OpenExchange| open.run.is_some_and(|run| is_marked(&run) && !self.has_ended(run));
+        let mut unended: Vec<_> = self.open.iter().filter(|(_, open)| !is_excused(open)).collect();
+        unended.sort_unstable_by_key(|(exchange, open)| (open.first_seq, **exchange));
+        for (exchange, open) in unended {
             let message = format!("exchange {exchange} has no ending");
-            findings.fail(Dimension::Coverage, "EXCHANGE_UNENDED", Place::Record(*seq), message);
+            findings.fail(Dimension::Coverage, Code::ExchangeUnended, Place::Record(open.first_seq), message);
         }
-        let unknown = |run: &Tag| !self.runs.contains_key(run) && !files.marked.contains_key(run);
-        for (run, number) in files.packs.keys().filter(|(run, _)| unknown(run)) {
+        // A writer makes its marker and its pack before its first line, and a push sends them before the lines.
+        for (run, number) in files.packs.keys().filter(|(run, _)| !self.runs.contains_key(run) && !is_marked(run)) {
             let message =
                 format!("pack {number} of run {run} is here, but the chain has no such run: records are missing");
-            findings.fail(Dimension::Coverage, "RUN_UNACCOUNTED", Place::Ledger, message);
+            findings.fail(Dimension::Coverage, Code::RunUnaccounted, Place::Whole, message);
         }
     }
 }

@@ -4,15 +4,21 @@ use std::{
     collections::BTreeMap,
     fs::{self, File, TryLockError},
     io::{self, BufRead, BufReader, ErrorKind, Read, Seek},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
+use rustix::fs::OFlags;
 use tapstone_core::{FORMAT_VERSION, Hasher, Id, Tag};
 
-use crate::report::{Dimension, Findings, Place};
+use crate::{
+    code::Code,
+    findings::{Dimension, Findings, Place},
+};
 
-const MAX_WINDOW_LOG: u32 = 27;
+/// The most names that are listed in one of a ledger's folders.
+const MAX_NAMES: usize = 2_000_000;
 const READ_BUFFER: usize = 256 << 10;
 
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +31,15 @@ pub enum Error {
     Inapplicable(String),
     #[error("cannot read {}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
+}
+
+/// The largest zstd window to accept, as a power of two. A decoder takes that much memory.
+#[derive(Clone, Copy)]
+pub(crate) enum Window {
+    /// What tapstone writes.
+    Usual = 23,
+    /// What the format allows.
+    Largest = 27,
 }
 
 /// A segment or a pack.
@@ -62,8 +77,13 @@ pub(crate) struct Opened {
 
 impl Files {
     pub fn list(root: &Path, findings: &mut Findings) -> Result<Self, Error> {
-        let (segments, packs, marked) = Default::default();
-        let mut files = Self { root: root.into(), segments, packs, objects: Vec::new(), marked };
+        let mut files = Self {
+            root: root.into(),
+            segments: BTreeMap::new(),
+            packs: BTreeMap::new(),
+            objects: Vec::new(),
+            marked: BTreeMap::new(),
+        };
         let format = files.open_regular("FORMAT");
         if format.is_err() && !root.join("events").is_dir() {
             return Err(match fs::read_dir(root) {
@@ -72,12 +92,12 @@ impl Files {
             });
         }
         if let Err(problem) = format.as_ref().map_err(ToString::to_string).and_then(check_format) {
-            findings.fail(Dimension::Chain, "UNKNOWN_FORMAT", Place::File("FORMAT"), problem);
+            findings.fail(Dimension::Chain, Code::UnknownFormat, Place::File("FORMAT"), problem);
         }
         let attributes = files.open_regular(".gitattributes").and_then(|file| io::read_to_string(file.take(32)));
         if !attributes.map_or_else(|error| error.kind() == ErrorKind::NotFound, |text| text == "* -text\n") {
             let message = "it must be the one line `* -text`, or be removed; put other attributes in a folder above";
-            findings.fail(Dimension::Chain, "UNEXPECTED_FILE", Place::File(".gitattributes"), message);
+            findings.fail(Dimension::Chain, Code::UnexpectedFile, Place::File(".gitattributes"), message);
         }
         // Writers hold this lock while they commit, so the listing falls between commits. A stuck one is not waited for.
         let began = Instant::now();
@@ -89,11 +109,7 @@ impl Files {
             let (run, n) = stem.split_once('-')?;
             Some((run.parse().ok()?, number(n, 8)?))
         })?;
-        for name in files.names("runs")? {
-            if let (Ok(run), Ok(marker)) = (name.parse(), files.open_regular(&format!("runs/{name}"))) {
-                files.marked.insert(run, is_locked(&marker));
-            }
-        }
+        files.list_markers(findings)?;
         drop(format);
         for name in files.names("objects/sha256")? {
             let path = format!("objects/sha256/{name}");
@@ -105,11 +121,37 @@ impl Files {
         Ok(files)
     }
 
+    fn list_markers(&mut self, findings: &mut Findings) -> Result<(), Error> {
+        for name in self.names("runs")? {
+            let path = format!("runs/{name}");
+            let Ok(run) = name.parse() else {
+                unexpected(&path, Dimension::Coverage, findings);
+                continue;
+            };
+            match self.open_regular(&path) {
+                Ok(marker) => {
+                    self.marked.insert(run, is_locked(&marker));
+                }
+                // Its run has stopped since the folder was listed.
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => findings.fail(Dimension::Coverage, Code::UnreadableFile, Place::File(&path), error),
+            }
+        }
+        Ok(())
+    }
+
     /// Sorted. File managers leave hidden files everywhere, so those are passed over.
     fn names(&self, folder: &str) -> Result<Vec<String>, Error> {
         let path = self.root.join(folder);
         let read = || -> io::Result<Vec<String>> {
-            fs::read_dir(&path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+            let mut names = Vec::new();
+            for entry in fs::read_dir(&path)? {
+                if names.len() == MAX_NAMES {
+                    return Err(io::Error::other(format!("it holds more than the limit of {MAX_NAMES} files")));
+                }
+                names.push(entry?.file_name().to_string_lossy().into_owned());
+            }
+            Ok(names)
         };
         let mut names = match read() {
             Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(Error::Io { path, cause }),
@@ -144,6 +186,12 @@ impl Files {
                 None => series.plain_len = Some(self.root.join(&path).metadata().map_or(0, |file| file.len())),
             }
         }
+        if let Some(series) = all.values().find(|series| series.superseded().is_some()) {
+            findings.unvouched.push(format!(
+                "{} also has a sealed form, which does not count; `tapstone compact` finishes an interrupted sealing",
+                series.plain_name
+            ));
+        }
         Ok(all)
     }
 
@@ -157,11 +205,17 @@ impl Files {
                 return Err(io::Error::other("it is a link or a special file"));
             }
         }
-        File::open(path)
+        open_plain(&path)
     }
 
     /// Checks every sealed name in `series`, and opens the form that counts.
-    pub fn open(&self, series: &Series, dimension: Dimension, findings: &mut Findings) -> Option<Opened> {
+    pub fn open(
+        &self,
+        series: &Series,
+        dimension: Dimension,
+        window: Window,
+        findings: &mut Findings,
+    ) -> Option<Opened> {
         let plain = series.plain_len.map(|len| Ok(self.open_regular(&series.plain_name)?.take(len)));
         let mut sealed = series.sealed.clone();
         let sealed_meanwhile =
@@ -171,14 +225,14 @@ impl Files {
         }
         let mut decoded = None;
         for (name, hash) in &sealed {
-            match self.decode(name, *hash) {
+            match self.decode(name, *hash, window) {
                 Err(error) if error.kind() == ErrorKind::NotFound && plain.is_some() => {}
-                Err(error) => findings.fail(dimension, "UNREADABLE_FILE", Place::File(name), error),
+                Err(error) => findings.fail(dimension, Code::UnreadableFile, Place::File(name), error),
                 Ok((bytes, named_rightly)) => {
                     if !named_rightly {
                         findings.fail(
                             dimension,
-                            "SEALED_NAME_MISMATCH",
+                            Code::SealedNameMismatch,
                             Place::File(name),
                             "its hash is not the one in its name",
                         );
@@ -186,7 +240,7 @@ impl Files {
                     if decoded.is_some() {
                         findings.fail(
                             dimension,
-                            "UNEXPECTED_FILE",
+                            Code::UnexpectedFile,
                             Place::File(name),
                             "it is a second sealed form of one file",
                         );
@@ -204,7 +258,7 @@ impl Files {
                 Some(Opened { name, bytes: Box::new(io::empty()) })
             }
             Some(Err(error)) if !sealed_meanwhile || decoded.is_none() => {
-                findings.fail(dimension, "UNREADABLE_FILE", Place::File(&name), error);
+                findings.fail(dimension, Code::UnreadableFile, Place::File(&name), error);
                 None
             }
             _ => decoded,
@@ -221,14 +275,21 @@ impl Files {
         self.names(folder).unwrap_or_default().into_iter().filter_map(sealed).collect()
     }
 
-    fn decode(&self, name: &str, hash: Id) -> io::Result<(impl BufRead + Send + 'static, bool)> {
+    fn decode(&self, name: &str, hash: Id, window: Window) -> io::Result<(impl BufRead + Send + 'static, bool)> {
         let mut file = self.open_regular(name)?;
         let named_rightly = digest(&file)?.id() == hash;
         file.rewind()?;
         let mut decoder = zstd::Decoder::new(file)?;
-        decoder.window_log_max(MAX_WINDOW_LOG)?;
+        decoder.window_log_max(window as u32)?;
         Ok((BufReader::with_capacity(READ_BUFFER, decoder), named_rightly))
     }
+}
+
+/// Opens a regular file, without following a link in its own name or waiting on a pipe.
+pub(crate) fn open_plain(path: &Path) -> io::Result<File> {
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;
+    let file = File::options().read(true).custom_flags(flags.bits() as i32).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
 }
 
 pub(crate) fn digest(file: &File) -> io::Result<Hasher> {
@@ -261,5 +322,5 @@ fn sealed_hash(rest: &str, extension: &str) -> Option<Id> {
 }
 
 fn unexpected(path: &str, dimension: Dimension, findings: &mut Findings) {
-    findings.fail(dimension, "UNEXPECTED_FILE", Place::File(path), "no file of a ledger has such a name");
+    findings.fail(dimension, Code::UnexpectedFile, Place::File(path), "no file of a ledger has such a name");
 }

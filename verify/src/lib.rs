@@ -5,25 +5,37 @@
 mod artifacts;
 mod batches;
 mod chain;
+mod code;
 mod coverage;
 mod files;
+mod findings;
+mod kind;
+mod ledger;
 mod portable;
 mod report;
+mod signers;
+mod stored;
+mod verdict;
 mod verified;
 
 use std::path::{Path, PathBuf};
 
 pub use files::Error;
-pub use portable::{Evidence, Kind, Signer, VerifiedPackage, git, sidecar, verify_evidence};
+pub use kind::Kind;
+pub use portable::{Evidence, VerifiedPackage, git, part_folders, sidecar, verify_evidence};
 pub use report::{Dimensions, Erasure, Gap, Report, SignedBy, Verdict, Violation};
+pub use signers::{NoSigner, Signer};
 use tapstone_core::Anchor;
 pub use verified::{Unverified, VerifiedLedger};
 
+use crate::ledger::Threads;
+
+/// What to establish besides that the evidence is sound. A report is ok only if all of it was established.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// Anchors kept elsewhere, each of which the chain must contain.
     pub expect: Vec<Anchor>,
-    /// Count gaps, erasures, and anything unsettled or left out as violations.
+    /// Count gaps, erasures, and anything unsettled, left out or not covered by the chain as violations.
     pub complete: bool,
     /// If there are any, a signature by one of these keys is required.
     pub signers: Vec<Signer>,
@@ -47,34 +59,15 @@ pub fn verify_ledger(root: &Path, options: &Options) -> Result<Report, Error> {
 }
 
 pub fn verify_ledger_with_progress(root: &Path, options: &Options, progress: Progress<'_>) -> Result<Report, Error> {
-    verify(root, options, true, progress)
+    ledger::verify(root, options, None, Threads::All, progress)
 }
 
 /// The reference: one file and one line at a time, on this thread. It gives the same report.
 pub fn verify_ledger_serially(root: &Path, options: &Options) -> Result<Report, Error> {
-    verify(root, options, false, &mut |_, _| ())
+    ledger::verify(root, options, None, Threads::One, &mut |_, _| ())
 }
 
-fn verify(root: &Path, options: &Options, parallel: bool, progress: Progress<'_>) -> Result<Report, Error> {
-    let mut findings = report::Findings::default();
-    // An erasure holds this lock while it removes what the records before it still name.
-    let _no_erasure = std::fs::metadata(root.join("events"))
-        .is_ok_and(|events| events.is_dir())
-        .then(|| std::fs::File::open(root.join("events")).inspect(|events| drop(events.lock_shared())));
-    let files = files::Files::list(root, &mut findings)?;
-    let (mut done, total) = (0, (files.packs.len() + files.objects.len() + files.segments.len()) as u64);
-    let mut finished_file = || {
-        done += 1;
-        progress(done, total);
-    };
-    let mut stored = artifacts::Stored::read(&files, parallel, &mut findings, &mut finished_file);
-    let mut coverage = coverage::Coverage::default();
-    chain::walk(&files, &options.expect, parallel, &mut findings, &mut finished_file, |record, findings| {
-        stored.check_references(record, findings);
-        coverage.add(record, findings);
-    });
-    stored.finish(&mut findings);
-    coverage.finish(&files, &mut findings);
-    findings.conclude_ledger(options);
-    Ok(findings.into_report("ledger", None, options))
+/// As [`verify_ledger`], for a copy that is kept under the id `ledger`. Another ledger there would hide that it is gone.
+pub fn verify_copy_of(ledger: &str, root: &Path, options: &Options) -> Result<Report, Error> {
+    ledger::verify(root, options, Some(ledger), Threads::All, &mut |_, _| ())
 }

@@ -10,7 +10,8 @@ use tapstone_core::{Id, portable::GitAnchor};
 
 use crate::{
     Verdict,
-    report::{Dimension, Findings, Place},
+    code::Code,
+    findings::{Dimension, Findings, Goal, Place},
 };
 
 /// Runs `git` in `repository` without the network or replacement objects, and returns what it printed.
@@ -42,16 +43,20 @@ pub(crate) fn check(anchor: &GitAnchor, package: Id, repository: Option<&Path>, 
             return findings.find(Dimension::Anchor, Verdict::Unknown);
         }
         Some(repository) => match holds(anchor, &payload, repository) {
-            Ok(true) => return findings.find(Dimension::Anchor, Verdict::Verified),
+            Ok(true) => {
+                findings.establish(Goal::AnchoringCommit);
+                return findings.find(Dimension::Anchor, Verdict::Verified);
+            }
             Ok(false) => format!("{} is not a commit with this package's anchor at {}", anchor.commit_oid, anchor.path),
             Err(error) => error.to_string(),
         },
     };
-    findings.fail(Dimension::Anchor, "ANCHOR_MISMATCH", Place::File(file), problem);
+    findings.fail(Dimension::Anchor, Code::AnchorMismatch, Place::File(file), problem);
 }
 
 fn holds(anchor: &GitAnchor, payload: &[u8], repository: &Path) -> io::Result<bool> {
-    let (ask, commit) = (|arguments: &[&str]| git(repository, arguments), &*anchor.commit_oid);
+    let ask = |arguments: &[&str]| git(repository, arguments);
+    let commit = &*anchor.commit_oid;
     let is_commit = ask(&["rev-parse", "--show-object-format"])?.trim() == anchor.git_object_format
         && ask(&["cat-file", "-t", commit])?.trim() == "commit";
     match ask(&["ls-tree", "--long", "--full-tree", commit, "--", &anchor.path])?.split_whitespace().collect::<Vec<_>>()

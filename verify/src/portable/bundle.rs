@@ -1,6 +1,6 @@
 //! A bundle: a manifest, and exactly the events and artifacts that it lists.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::BTreeMap;
 
 use tapstone_core::{
     Id, Status,
@@ -12,11 +12,13 @@ use tapstone_core::{
 use super::tree::Tree;
 use crate::{
     Verdict,
-    report::{
+    findings::{
         Dimension::{Artifacts, Coverage, Events},
-        Findings,
+        Findings, Goal,
     },
 };
+
+pub(super) const MANIFEST: &str = "manifest.json";
 
 pub(crate) struct Bundle {
     pub identity: Id,
@@ -26,78 +28,116 @@ pub(crate) struct Bundle {
     pub events: BTreeMap<Id, Event>,
 }
 
+/// How much of the record a bundle, or a set of them, holds.
+pub(crate) struct Extent {
+    pub scope: Scope,
+    pub gaps: usize,
+    pub artifacts_without_content: usize,
+}
+
 impl Bundle {
+    /// Each event that is not `RECORDED`.
     pub fn statuses(&self) -> Vec<(Id, Status)> {
-        self.events
-            .iter()
-            .map(|(id, event)| (*id, event.collection_status))
-            .filter(|(_, status)| *status != Status::Recorded)
-            .collect()
+        let statuses = self.events.iter().map(|(id, event)| (*id, event.collection_status));
+        statuses.filter(|(_, status)| *status != Status::Recorded).collect()
+    }
+
+    pub fn gaps(&self) -> impl Iterator<Item = Id> {
+        self.events.iter().filter(|(_, event)| event.collection_status == Status::GapOpened).map(|(id, _)| *id)
+    }
+
+    pub fn without_content(&self) -> impl Iterator<Item = Id> {
+        let absent = self.manifest.artifacts.iter().filter(|entry| entry.retention != Holding::Content);
+        absent.map(|entry| entry.content_identity)
+    }
+
+    pub fn extent(&self) -> Extent {
+        Extent {
+            scope: self.manifest.scope,
+            gaps: self.gaps().count(),
+            artifacts_without_content: self.without_content().count(),
+        }
     }
 }
 
-pub(crate) fn check(tree: &Tree, findings: &mut Findings) -> Option<Bundle> {
-    let (identity, manifest) = tree.record::<Manifest>("manifest.json", None, Events, findings)?;
-    let retained = || manifest.artifacts.iter().filter(|entry| entry.retention == Holding::Content);
-    let mut expected = BTreeSet::from(["manifest.json".into()]);
-    expected.extend(manifest.events.iter().copied().map(event_path));
-    expected.extend(manifest.artifacts.iter().filter_map(|entry| entry.record_identity).map(record_path));
-    expected.extend(retained().map(|entry| content_path(entry.content_identity)));
-    tree.has_only(&expected, findings)?;
+impl Extent {
+    pub fn judge(&self, findings: &mut Findings) {
+        let lacks_content = self.artifacts_without_content > 0;
+        let lacks_events = self.gaps > 0 || self.scope == Scope::Open;
+        findings.find(Artifacts, if lacks_content { Verdict::Partial } else { Verdict::Verified });
+        findings.find(Coverage, if lacks_events { Verdict::Partial } else { Verdict::Verified });
+        if lacks_content {
+            findings.notes.push(format!("artifacts whose content is not here: {}", self.artifacts_without_content));
+        }
+        if self.gaps > 0 {
+            findings.notes.push(format!("declared gaps: {}", self.gaps));
+        }
+        if self.scope == Scope::Open {
+            findings.notes.push("its scope is open: it does not claim to be the whole record".into());
+        }
+        if !lacks_content && !lacks_events {
+            findings.establish(Goal::Complete);
+        }
+    }
+}
 
-    let (before, mut records, mut contents) = (findings.count(), BTreeMap::new(), Vec::new());
-    for (entry, name) in
-        manifest.artifacts.iter().filter_map(|entry| Some((entry, record_path(entry.record_identity?))))
-    {
+pub(super) fn with_content(manifest: &Manifest) -> impl Iterator<Item = Id> {
+    let retained = manifest.artifacts.iter().filter(|entry| entry.retention == Holding::Content);
+    retained.map(|entry| entry.content_identity)
+}
+
+/// Checks that the bundle is sound. How complete it is, is for [`Extent::judge`].
+pub(crate) fn check(tree: &Tree, manifest_limit: u64, findings: &mut Findings) -> Option<Bundle> {
+    let bytes = tree.read_up_to(manifest_limit, MANIFEST, Events, findings)?;
+    let (identity, manifest) = tree.parse::<Manifest>(&bytes, MANIFEST, None, Events, findings)?;
+    drop(bytes);
+    let event_files = manifest.events.iter().copied().map(event_path);
+    let record_files = manifest.artifacts.iter().filter_map(|entry| entry.record_identity).map(record_path);
+    let content_files = with_content(&manifest).map(content_path);
+    tree.has_only(event_files.chain(record_files).chain(content_files).chain([MANIFEST.into()]), findings)?;
+
+    let before = findings.count();
+    let records = check_artifacts(tree, &manifest, findings);
+    let events = check_events(tree, &manifest, findings);
+    findings.find(Events, Verdict::Verified);
+    findings.records += events.len() as u64;
+    (findings.count() == before).then_some(Bundle { identity, manifest, records, events })
+}
+
+fn check_artifacts(tree: &Tree, manifest: &Manifest, findings: &mut Findings) -> BTreeMap<Id, ArtifactRecord> {
+    let mut records = BTreeMap::new();
+    let mut contents = Vec::new();
+    for entry in &manifest.artifacts {
+        let Some(name) = entry.record_identity.map(record_path) else { continue };
         let Some((_, record)) = tree.record::<ArtifactRecord>(&name, entry.record_identity, Artifacts, findings) else {
             continue;
         };
-        let agrees =
-            record.content_identity == entry.content_identity && record.retention.word() == entry.retention.word();
+        let content_identity = entry.content_identity;
+        let agrees = record.content_identity == content_identity && record.retention.word() == entry.retention.word();
         tree.require(agrees, Artifacts, &name, "it is not the record that the manifest describes", findings);
         if entry.retention == Holding::Content {
-            contents.push(Member {
-                byte_count: record.byte_count,
-                content_identity: entry.content_identity,
-                path: content_path(entry.content_identity),
-            });
+            let path = content_path(content_identity);
+            contents.push(Member { byte_count: record.byte_count, content_identity, path });
         }
-        records.insert(entry.content_identity, record);
+        records.insert(content_identity, record);
     }
     tree.have_their_hashes(&contents, findings);
+    findings.artifacts += contents.len() as u64;
+    records
+}
 
-    let (known, mut events) =
-        (HashSet::<Id>::from_iter(manifest.artifacts.iter().map(|entry| entry.content_identity)), BTreeMap::new());
-    for (id, name) in manifest.events.iter().map(|&id| (id, event_path(id))) {
+fn check_events(tree: &Tree, manifest: &Manifest, findings: &mut Findings) -> BTreeMap<Id, Event> {
+    let is_artifact = |id: &Id| manifest.artifacts.binary_search_by_key(id, |entry| entry.content_identity).is_ok();
+    let is_event = |id: &Id| manifest.events.binary_search(id).is_ok();
+    let mut events = BTreeMap::new();
+    for &id in &manifest.events {
+        let name = event_path(id);
         let Some((_, event)) = tree.record::<Event>(&name, Some(id), Events, findings) else { continue };
-        let has_artifacts = event.inputs.iter().chain(&event.outputs).all(|artifact| known.contains(artifact));
-        let has_targets = event
-            .relationships
-            .iter()
-            .all(|link| known.contains(&link.target) || manifest.events.binary_search(&link.target).is_ok());
-        tree.require(
-            has_artifacts && has_targets,
-            Events,
-            &name,
-            "it refers to something that the manifest does not list",
-            findings,
-        );
+        let has_artifacts = event.inputs.iter().chain(&event.outputs).all(is_artifact);
+        let has_targets = event.relationships.iter().all(|link| is_artifact(&link.target) || is_event(&link.target));
+        let otherwise = "it refers to something that the manifest does not list";
+        tree.require(has_artifacts && has_targets, Events, &name, otherwise, findings);
         events.insert(id, event);
     }
-
-    let without_content = manifest.artifacts.len() - retained().count();
-    let gaps = events.values().filter(|event| event.collection_status == Status::GapOpened).count();
-    let partial_if = |is_partial| if is_partial { Verdict::Partial } else { Verdict::Verified };
-    findings.find(Artifacts, partial_if(without_content > 0));
-    findings.find(Events, Verdict::Verified);
-    findings.find(Coverage, partial_if(gaps > 0 || manifest.scope == Scope::Open));
-    let notes = [
-        (without_content > 0).then(|| format!("artifacts whose content is not here: {without_content}")),
-        (gaps > 0).then(|| format!("declared gaps: {gaps}")),
-        (manifest.scope == Scope::Open).then(|| "its scope is open: it does not claim to be the whole record".into()),
-    ];
-    findings.notes.extend(notes.into_iter().flatten());
-    (findings.records, findings.artifacts) =
-        (findings.records + events.len() as u64, findings.artifacts + contents.len() as u64);
-    (findings.count() == before).then_some(Bundle { identity, manifest, records, events })
+    events
 }

@@ -11,9 +11,9 @@ use tapstone_core::{
 use super::{VerifiedPackage, tree::Tree};
 use crate::{
     Verdict,
-    report::{
+    findings::{
         Dimension::{Artifacts, Events},
-        Findings,
+        Findings, Goal,
     },
 };
 
@@ -67,7 +67,8 @@ pub(crate) fn check(tree: &Tree, package: Option<&VerifiedPackage>, findings: &m
     )?;
 
     findings.find(Events, Verdict::Verified);
-    (findings.records, findings.artifacts) = (1, 1);
+    findings.records = 1;
+    findings.artifacts = 1;
     let Some(package) = package else {
         findings
             .notes
@@ -86,11 +87,15 @@ pub(crate) fn check(tree: &Tree, package: Option<&VerifiedPackage>, findings: &m
         findings,
     )?;
     findings.find(Artifacts, Verdict::Verified);
+    findings.establish(Goal::Package);
+    // With its source at hand, nothing that a disclosure speaks of is missing.
+    findings.establish(Goal::Complete);
     Some(identity)
 }
 
 fn masked_hash(mut bytes: impl Read, spec: &RedactionSpec) -> io::Result<Id> {
-    let (mut hasher, mut buffer) = (Hasher::default(), vec![0; 1 << 20]);
+    let mut hasher = Hasher::default();
+    let mut buffer = vec![0; 1 << 20];
     while let count @ 1.. = bytes.read(&mut buffer)? {
         spec.apply(&mut buffer[..count], hasher.count());
         hasher.update(&buffer[..count]);

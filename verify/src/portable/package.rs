@@ -2,12 +2,11 @@
 
 use std::{collections::BTreeMap, fs::File, io};
 
-use serde_json::Value;
 use tapstone_core::{
     Id, canonical,
     package::{self, Chains, content_path, custody_path},
-    portable::{Member, Package},
-    provenance::{ArtifactRecord, Custody, Event},
+    portable::{MAX_RECORD_BYTES, Member, Package},
+    provenance::{Action, ArtifactRecord, Custody, Event},
 };
 
 use super::{
@@ -15,8 +14,10 @@ use super::{
     tree::Tree,
 };
 use crate::{
-    Verdict, Violation,
-    report::{Dimension, Findings},
+    Kind, Options, Verdict, Violation,
+    code::Code,
+    findings::{Dimension, Findings, Goal},
+    verdict,
 };
 
 /// Only verification makes one.
@@ -24,7 +25,9 @@ pub struct VerifiedPackage {
     identity: Id,
     envelope: Vec<u8>,
     members: Vec<Member>,
-    bundle: Bundle,
+    pub(super) bundle: Bundle,
+    /// The custody record of its export, which ties it to the other parts of a set.
+    pub(super) export: Option<Custody>,
     tree: Tree,
 }
 
@@ -33,7 +36,11 @@ impl VerifiedPackage {
     pub fn open(path: &std::path::Path) -> Result<Self, Violation> {
         let mut findings = Findings::default();
         let package = Tree::list(path, "", &mut findings).and_then(|tree| check(tree, &mut findings));
-        package.ok_or_else(|| findings.into_report("package", None, &Default::default()).violations.remove(0))
+        if package.is_some() {
+            findings.establish(Goal::Checked);
+        }
+        let mut report = verdict::conclude(findings, Kind::Package, None, &Options::default());
+        package.filter(|_| report.ok).ok_or_else(|| report.violations.remove(0))
     }
 
     pub fn identity(&self) -> Id {
@@ -73,10 +80,12 @@ impl VerifiedPackage {
 }
 
 pub(crate) fn check(tree: Tree, findings: &mut Findings) -> Option<VerifiedPackage> {
-    let (identity, core) = tree.record::<Package>("package.json", None, Dimension::Events, findings)?;
+    // These very bytes are what a signature is later checked against.
+    let envelope = tree.read("package.json", Dimension::Events, findings)?;
+    let (identity, core) = tree.parse::<Package>(&envelope, "package.json", None, Dimension::Events, findings)?;
     tree.has_members("package.json", &core.members, findings)?;
     tree.has_no_spare_folder(&["evidence", "custody", "custody/sha256"], findings)?;
-    let bundle = bundle::check(&tree.within("evidence"), findings)?;
+    let bundle = bundle::check(&tree.within("evidence"), MAX_RECORD_BYTES, findings)?;
     let (custody, chains) = check_custody(&tree, "custody", findings)?;
     let agrees = (core.evidence_manifest_identity, core.evidence_scope, core.custody_record_count)
         == (bundle.identity, bundle.manifest.scope, custody.len() as u64);
@@ -95,11 +104,17 @@ pub(crate) fn check(tree: Tree, findings: &mut Findings) -> Option<VerifiedPacka
             || metadata.iter().any(|(known, _)| name == *known)
     };
     if let Some(stray) = core.members.iter().find(|member| !belongs(&member.path)) {
-        return tree.fail(Dimension::Artifacts, "UNEXPECTED_FILE", &stray.path, "a package has no such file", findings);
+        return tree.fail(
+            Dimension::Artifacts,
+            Code::UnexpectedFile,
+            &stray.path,
+            "a package has no such file",
+            findings,
+        );
     }
     for (name, expected) in metadata {
-        let found = canonical::decode::<Value>(&tree.read(name, Dimension::Events, findings)?);
-        let agrees = found.is_ok_and(|found| numeric(found) == numeric(expected));
+        let found = tree.read(name, Dimension::Events, findings)?;
+        let agrees = canonical::encode(&expected).is_ok_and(|expected| numeric(&found) == numeric(&expected));
         tree.require(agrees, Dimension::Events, name, "it is not what follows from the package's contents", findings)?;
     }
     findings.find(
@@ -110,23 +125,14 @@ pub(crate) fn check(tree: Tree, findings: &mut Findings) -> Option<VerifiedPacka
             _ => Verdict::Partial,
         },
     );
-    Some(VerifiedPackage {
-        identity,
-        envelope: tree.read("package.json", Dimension::Events, findings)?,
-        members: core.members,
-        bundle,
-        tree,
-    })
+    let of_manifest = chains.get(&bundle.identity).into_iter().flatten().map(|id| &custody[id]);
+    let export = of_manifest.rev().find(|record| record.action == Action::Exported).cloned();
+    Some(VerifiedPackage { identity, envelope, members: core.members, bundle, export, tree })
 }
 
 /// The format's reference verifier takes 1 for true in these files, so a package that it accepts is accepted here.
-fn numeric(value: Value) -> Value {
-    match value {
-        Value::Bool(flag) => u8::from(flag).into(),
-        Value::Array(items) => items.into_iter().map(numeric).collect(),
-        Value::Object(members) => members.into_iter().map(|(key, value)| (key, numeric(value))).collect(),
-        other => other,
-    }
+fn numeric(json: &[u8]) -> Option<String> {
+    Some(canonical::check(json).ok()?.replace("\":true", "\":1").replace("\":false", "\":0"))
 }
 
 pub(crate) fn check_custody(
@@ -150,7 +156,7 @@ pub(crate) fn check_custody(
         Ok(chains) => Some((records, chains)),
         Err(subject) => tree.fail(
             Dimension::Custody,
-            "CUSTODY_BROKEN",
+            Code::CustodyBroken,
             folder,
             format!("the records of {subject} are not one unbranched chain"),
             findings,

@@ -1,36 +1,26 @@
-//! SSHSIG signatures, and whose keys the caller trusts.
+//! SSHSIG signatures.
 
-use ssh_key::{Algorithm, Fingerprint, HashAlg, PublicKey, SshSig};
+use ssh_key::{Algorithm, HashAlg, PublicKey, SshSig};
 use tapstone_core::{Id, portable::Signed};
 
 use crate::{
-    SignedBy, Verdict,
-    report::{Dimension, Findings, Place},
+    SignedBy, Signer, Verdict,
+    code::Code,
+    findings::{Dimension, Findings, Goal, Place},
 };
 
-/// A key that the caller trusts.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Signer {
-    fingerprint: String,
-    /// If there are any, it is trusted only for these.
-    namespaces: Vec<String>,
+fn is_valid(signed: &Signed, namespace: &str, message: &[u8]) -> bool {
+    let Ok(key) = PublicKey::from_openssh(&signed.public_key) else { return false };
+    let Ok(signature) = SshSig::from_pem(signed.signature.trim_end()) else { return false };
+    let is_bare = key.comment().is_empty() && key.to_openssh().is_ok_and(|text| text == signed.public_key);
+    is_bare
+        && key.algorithm() == Algorithm::Ed25519
+        && key.fingerprint(HashAlg::Sha256).to_string() == signed.key_fingerprint
+        && signed.signed_content_identity == Id::of(message)
+        && key.verify(namespace, message, &signature).is_ok()
 }
 
-impl Signer {
-    /// `text` is a fingerprint such as `SHA256:...`, or a public key with no options before it.
-    pub fn new(text: &str, namespaces: Vec<String>) -> Option<Self> {
-        let of_key = || Some(PublicKey::from_openssh(text).ok()?.fingerprint(HashAlg::Sha256));
-        Some(Self { fingerprint: text.parse::<Fingerprint>().ok().or_else(of_key)?.to_string(), namespaces })
-    }
-
-    fn vouches_for(&self, fingerprint: &str, namespace: &str) -> bool {
-        let allows = |allowed: &String| {
-            allowed.strip_suffix('*').map_or(allowed == namespace, |start| namespace.starts_with(start))
-        };
-        self.fingerprint == fingerprint && (self.namespaces.is_empty() || self.namespaces.iter().any(allows))
-    }
-}
-
+/// `None` if it is not a signature of `message`. A valid one by an untrusted key is reported, and checking goes on.
 pub(crate) fn check(
     signed: &Signed,
     namespace: &str,
@@ -39,36 +29,22 @@ pub(crate) fn check(
     file: &str,
     findings: &mut Findings,
 ) -> Option<()> {
-    let is_good = || {
-        let key =
-            PublicKey::from_openssh(&signed.public_key).ok().filter(|key| key.algorithm() == Algorithm::Ed25519)?;
-        key.verify(namespace, message, &SshSig::from_pem(signed.signature.trim_end()).ok()?).ok()?;
-        let is_bare = key.comment().is_empty() && key.to_openssh().ok()? == signed.public_key;
-        Some(
-            is_bare
-                && key.fingerprint(HashAlg::Sha256).to_string() == signed.key_fingerprint
-                && signed.signed_content_identity == Id::of(message),
-        )
-    };
-    if is_good() != Some(true) {
-        findings.fail(
-            Dimension::Signature,
-            "BAD_SIGNATURE",
-            Place::File(file),
-            "it is not that key's Ed25519 signature of this evidence",
-        );
+    if !is_valid(signed, namespace, message) {
+        let problem = "it is not that key's Ed25519 signature of this evidence";
+        findings.fail(Dimension::Signature, Code::BadSignature, Place::File(file), problem);
         return None;
     }
+    findings.establish(Goal::ValidSignature);
     let fingerprint = signed.key_fingerprint.clone();
     let trusted = signers.iter().any(|signer| signer.vouches_for(&fingerprint, namespace));
-    findings.find(Dimension::Signature, if trusted { Verdict::Verified } else { Verdict::Unknown });
-    if !trusted && !signers.is_empty() {
-        findings.fail(
-            Dimension::Signature,
-            "UNTRUSTED_SIGNER",
-            Place::File(file),
-            format!("it was signed by {fingerprint}, which is not a key that you trust for this"),
-        );
+    if trusted {
+        findings.find(Dimension::Signature, Verdict::Verified);
+        findings.establish(Goal::TrustedSigner);
+    } else if signers.is_empty() {
+        findings.find(Dimension::Signature, Verdict::Unknown);
+    } else {
+        let problem = format!("it was signed by {fingerprint}, which is not a key that you trust for this");
+        findings.fail(Dimension::Signature, Code::UntrustedSigner, Place::File(file), problem);
     }
     findings.signatures.push(SignedBy { fingerprint, trusted });
     Some(())

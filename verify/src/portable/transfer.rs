@@ -2,34 +2,44 @@
 
 use tapstone_core::{
     Id,
+    envelope::Core,
     package::custody_path,
     portable::{Clock, Offer, Receipt, TRANSFER_NAMESPACE, Transfer, TransferSignature},
     provenance::{Action, Custody},
 };
 
-use super::{Signer, VerifiedPackage, package, signature, tree::Tree};
+use super::{VerifiedPackage, package, signature, tree::Tree};
 use crate::{
-    Verdict,
-    report::{Dimension, Findings},
+    Signer, Verdict,
+    findings::{Dimension, Findings, Goal},
 };
 
 const RECEIVER_CUSTODY: &str = "receiver_custody";
 
-/// Checks `NAME.signature.json`, and returns its identity.
-fn check_signed(
+/// A record, its identity, and the identity of its signature.
+struct SignedRecord<T> {
+    identity: Id,
+    core: T,
+    signature: Id,
+}
+
+/// Reads `NAME.json`, and checks `NAME.signature.json` against the same bytes.
+fn read_signed<T: Core>(
     tree: &Tree,
     name: &str,
-    subject: Id,
     role: (&str, &str),
     signers: &[Signer],
     findings: &mut Findings,
-) -> Option<Id> {
-    let (file, signed) =
-        (format!("{name}.signature.json"), tree.read(&format!("{name}.json"), Dimension::Signature, findings)?);
+) -> Option<SignedRecord<T>> {
+    let signed_file = format!("{name}.json");
+    let signed = tree.read(&signed_file, Dimension::Events, findings)?;
+    let (subject, core) = tree.parse(&signed, &signed_file, None, Dimension::Events, findings)?;
+    let file = format!("{name}.signature.json");
     let (identity, record) = tree.record::<TransferSignature>(&file, None, Dimension::Signature, findings)?;
     let is_of_it = (&*record.role, &*record.subject_kind) == role && record.subject_identity == subject;
     tree.require(is_of_it, Dimension::Signature, &file, "it is the signature of something else", findings)?;
-    signature::check(&record.signed, TRANSFER_NAMESPACE, &signed, signers, &file, findings).map(|()| identity)
+    signature::check(&record.signed, TRANSFER_NAMESPACE, &signed, signers, &file, findings)?;
+    Some(SignedRecord { identity: subject, core, signature: identity })
 }
 
 pub(crate) fn check_transfer(
@@ -40,14 +50,14 @@ pub(crate) fn check_transfer(
     let (identity, core) = tree.record::<Transfer>("transfer.json", None, Dimension::Events, findings)?;
     tree.has_members("transfer.json", &core.members, findings)?;
     tree.has_no_spare_folder(&["package/custody", "package/custody/sha256"], findings)?;
-    let (offer_identity, offer) =
-        tree.record::<Offer>("offer.json", Some(core.offer_identity), Dimension::Events, findings)?;
-    let signature = check_signed(tree, "offer", offer_identity, TransferSignature::SENDER, signers, findings)?;
+    let offer = read_signed::<Offer>(tree, "offer", TransferSignature::SENDER, signers, findings)?;
     let package = package::check(tree.within("package"), findings)?;
     let agree = core.members.len() == package.members().len() + 3
-        && (&core.route, core.offer_signature_identity) == (&offer.route, signature)
+        && core.offer_identity == offer.identity
+        && core.offer_signature_identity == offer.signature
+        && core.route == offer.core.route
         && core.route.subject_identity == package.identity()
-        && [core.evidence_manifest_identity, offer.evidence_manifest_identity] == [package.manifest_identity(); 2];
+        && [core.evidence_manifest_identity, offer.core.evidence_manifest_identity] == [package.manifest_identity(); 2];
     tree.require(
         agree,
         Dimension::Events,
@@ -71,12 +81,13 @@ pub(crate) fn check_receipt(
     signers: &[Signer],
     findings: &mut Findings,
 ) -> Option<Id> {
-    let (identity, receipt) = tree.record::<Receipt>("receipt.json", None, Dimension::Events, findings)?;
-    let (route, listed) = (&receipt.route, &receipt.receiver_custody_identities);
+    let SignedRecord { identity, core: receipt, .. } =
+        read_signed::<Receipt>(tree, "receipt", TransferSignature::RECEIVER, signers, findings)?;
+    let route = &receipt.route;
+    let listed = &receipt.receiver_custody_identities;
     let custody_files = listed.iter().map(|&id| custody_path(RECEIVER_CUSTODY, id));
-    tree.has_only(&custody_files.chain(["receipt.json".into(), "receipt.signature.json".into()]).collect(), findings)?;
+    tree.has_only(custody_files.chain(["receipt.json".into(), "receipt.signature.json".into()]), findings)?;
     tree.has_no_spare_folder(&[], findings)?;
-    check_signed(tree, "receipt", identity, TransferSignature::RECEIVER, signers, findings)?;
 
     let (records, chains) = package::check_custody(tree, RECEIVER_CUSTODY, findings)?;
     let is_of_offer = |record: &&Custody| {
@@ -103,24 +114,20 @@ pub(crate) fn check_receipt(
         findings,
     )?;
 
-    let answers = |(id, transfer): (Id, &Transfer)| {
-        (id, transfer.offer_identity, &transfer.route)
-            == (receipt.transfer_bundle_identity, receipt.offer_identity, route)
-    };
-    tree.require(
-        transfer.is_none_or(answers),
-        Dimension::Events,
-        "receipt.json",
-        "it answers another transfer",
-        findings,
-    )?;
-    tree.require(
-        package.is_none_or(|package| package == route.subject_identity),
-        Dimension::Events,
-        "receipt.json",
-        "it is for another package",
-        findings,
-    )?;
+    if let Some((id, transfer)) = transfer {
+        let answers = receipt.transfer_bundle_identity == id
+            && receipt.offer_identity == transfer.offer_identity
+            && *route == transfer.route;
+        tree.require(answers, Dimension::Events, "receipt.json", "it answers another transfer", findings)?;
+        findings.establish(Goal::Transfer);
+    }
+    if let Some(package) = package {
+        let is_for_it = package == route.subject_identity;
+        tree.require(is_for_it, Dimension::Events, "receipt.json", "it is for another package", findings)?;
+        findings.establish(Goal::Package);
+    }
+    // A receipt is its three custody records, and all are here. It says nothing of how much the package holds.
+    findings.establish(Goal::Complete);
     findings.find(Dimension::Events, Verdict::Verified);
     findings.find(Dimension::Custody, Verdict::Verified);
     findings.records = records.len() as u64;

@@ -1,28 +1,27 @@
 //! A folder from a stranger. Only regular files that listing it found are ever opened.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     fs::{self, File},
     io::{self, Read},
-    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
 use rayon::prelude::*;
-use rustix::fs::OFlags;
 use tapstone_core::{
     Id,
     envelope::{self, Core},
-    portable::{MAX_RECORD_BYTES, Member},
+    portable::{MAX_FILES, MAX_RECORD_BYTES, MAX_TOTAL_RECORD_BYTES, Member},
 };
 
 use crate::{
-    files::digest,
-    report::{Dimension, Findings, Place},
+    code::Code,
+    files::{digest, open_plain},
+    findings::{Dimension, Findings, Place},
 };
 
-/// A bare bundle's manifest has no limit in the format.
-const MAX_BARE_RECORD_BYTES: u64 = 4 << 30;
+/// Room for as many paths of the format's length as there may be files.
+const MAX_PATH_BYTES: usize = MAX_FILES * 100;
 const MAX_DEPTH: usize = 16;
 
 pub(crate) struct Tree {
@@ -31,62 +30,85 @@ pub(crate) struct Tree {
     shown_as: String,
     pub files: BTreeMap<String, u64>,
     pub folders: BTreeSet<String>,
-    limit: u64,
 }
 
-pub(crate) fn open_plain(path: &Path) -> io::Result<File> {
-    let file =
-        File::options().read(true).custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32).open(path)?;
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
+/// How much a listing has found, since all of it is held in memory.
+#[derive(Default)]
+struct Tally {
+    entries: usize,
+    path_bytes: usize,
+    record_bytes: u64,
+}
+
+impl Tally {
+    fn broken_limit(&self) -> Option<String> {
+        if self.entries > MAX_FILES || self.path_bytes > MAX_PATH_BYTES {
+            Some(format!("it is over the limit of {MAX_FILES} files, with paths of 100 bytes on average"))
+        } else if self.record_bytes > MAX_TOTAL_RECORD_BYTES {
+            Some(format!("its records are over the limit of {} MiB in all", MAX_TOTAL_RECORD_BYTES >> 20))
+        } else {
+            None
+        }
+    }
 }
 
 pub(crate) fn read_within(file: File, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if file.metadata()?.len() > limit || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::other(format!("it is over the limit of {} MiB for a record", limit >> 20)));
+    let too_large = || io::Error::other(format!("it is over the limit of {} MiB for this record", limit >> 20));
+    let len = file.metadata()?.len();
+    if len > limit {
+        return Err(too_large());
     }
-    Ok(bytes)
+    let mut bytes = Vec::with_capacity(len as usize);
+    file.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(bytes) }
 }
 
 impl Tree {
-    /// `None` if it holds anything but files and folders.
+    /// `None` if it holds anything but files and folders, or too many of them.
     pub fn list(root: &Path, shown_as: &str, findings: &mut Findings) -> Option<Self> {
         // Without a final slash, which would make a link be followed.
         let root = root.components().collect();
-        let mut tree = Self {
-            root,
-            shown_as: shown_as.into(),
-            files: BTreeMap::new(),
-            folders: BTreeSet::new(),
-            limit: MAX_RECORD_BYTES,
-        };
+        let mut tree = Self { root, shown_as: shown_as.into(), files: BTreeMap::new(), folders: BTreeSet::new() };
         let mut unlisted = vec![String::new()];
+        let mut tally = Tally::default();
         while let Some(name) = unlisted.pop() {
-            if let Err(error) = tree.add(&name, &mut unlisted) {
-                return tree.fail(Dimension::Artifacts, "UNEXPECTED_FILE", &name, error, findings);
+            if let Err(error) = tree.add(&name, &mut unlisted, &mut tally) {
+                return tree.fail(Dimension::Artifacts, Code::UnexpectedFile, &name, error, findings);
+            }
+            if let Some(problem) = tally.broken_limit() {
+                return tree.fail(Dimension::Artifacts, Code::OverLimit, "", problem, findings);
             }
         }
         Some(tree)
     }
 
-    fn add(&mut self, name: &str, unlisted: &mut Vec<String>) -> io::Result<()> {
-        let path = if name.is_empty() { self.root.clone() } else { self.root.join(name) };
+    fn add(&mut self, name: &str, unlisted: &mut Vec<String>, tally: &mut Tally) -> io::Result<()> {
+        let is_root = name.is_empty();
+        let path = if is_root { self.root.clone() } else { self.root.join(name) };
         let found = path.symlink_metadata()?;
-        if found.is_file() && !name.is_empty() {
+        if found.is_file() && !is_root {
             self.files.insert(name.into(), found.len());
-        } else if found.is_dir() && name.matches('/').count() < MAX_DEPTH {
-            self.folders.extend((!name.is_empty()).then(|| name.into()));
-            for entry in fs::read_dir(path)? {
-                unlisted.push(Path::new(name).join(entry?.file_name()).to_string_lossy().into_owned());
+            if name.contains("/sha256/") && name.ends_with(".json") {
+                tally.record_bytes += found.len().min(MAX_RECORD_BYTES);
             }
-        } else {
+            return Ok(());
+        }
+        if !found.is_dir() || name.matches('/').count() >= MAX_DEPTH {
             return Err(io::Error::other("it is a link or a special file, or is nested too deeply"));
         }
+        if !is_root {
+            self.folders.insert(name.into());
+        }
+        for entry in fs::read_dir(path)? {
+            let inner = Path::new(name).join(entry?.file_name()).to_string_lossy().into_owned();
+            tally.entries += 1;
+            tally.path_bytes += inner.len();
+            if tally.broken_limit().is_some() {
+                break;
+            }
+            unlisted.push(inner);
+        }
         Ok(())
-    }
-
-    pub fn without_record_limit(self) -> Self {
-        Self { limit: MAX_BARE_RECORD_BYTES, ..self }
     }
 
     pub fn within(&self, folder: &str) -> Self {
@@ -97,7 +119,6 @@ impl Tree {
             shown_as: format!("{}{prefix}", self.shown_as),
             files: self.files.iter().filter_map(|(name, len)| Some((inner(name)?, *len))).collect(),
             folders: self.folders.iter().filter_map(inner).collect(),
-            limit: self.limit,
         }
     }
 
@@ -105,7 +126,7 @@ impl Tree {
     pub fn fail<T>(
         &self,
         dimension: Dimension,
-        code: &'static str,
+        code: Code,
         name: &str,
         problem: impl ToString,
         findings: &mut Findings,
@@ -122,7 +143,7 @@ impl Tree {
         otherwise: &str,
         findings: &mut Findings,
     ) -> Option<()> {
-        if holds { Some(()) } else { self.fail(dimension, "RECORDS_DISAGREE", name, otherwise, findings) }
+        if holds { Some(()) } else { self.fail(dimension, Code::RecordsDisagree, name, otherwise, findings) }
     }
 
     pub fn open(&self, name: &str) -> io::Result<File> {
@@ -134,9 +155,13 @@ impl Tree {
     }
 
     pub fn read(&self, name: &str, dimension: Dimension, findings: &mut Findings) -> Option<Vec<u8>> {
-        match self.open(name).and_then(|file| read_within(file, self.limit)) {
+        self.read_up_to(MAX_RECORD_BYTES, name, dimension, findings)
+    }
+
+    pub fn read_up_to(&self, limit: u64, name: &str, dimension: Dimension, findings: &mut Findings) -> Option<Vec<u8>> {
+        match self.open(name).and_then(|file| read_within(file, limit)) {
             Ok(bytes) => Some(bytes),
-            Err(error) => self.fail(dimension, "UNREADABLE_FILE", name, error, findings),
+            Err(error) => self.fail(dimension, Code::UnreadableFile, name, error, findings),
         }
     }
 
@@ -148,27 +173,50 @@ impl Tree {
         dimension: Dimension,
         findings: &mut Findings,
     ) -> Option<(Id, T)> {
-        match envelope::open(&self.read(name, dimension, findings)?) {
+        self.parse(&self.read(name, dimension, findings)?, name, named, dimension, findings)
+    }
+
+    /// As [`Self::record`], for a file that has been read. Reading it twice could give other bytes.
+    pub fn parse<T: Core>(
+        &self,
+        bytes: &[u8],
+        name: &str,
+        named: Option<Id>,
+        dimension: Dimension,
+        findings: &mut Findings,
+    ) -> Option<(Id, T)> {
+        match envelope::open(bytes) {
             Ok((id, _)) if named.is_some_and(|named| named != id) => self.fail(
                 dimension,
-                "HASH_MISMATCH",
+                Code::HashMismatch,
                 name,
                 format!("its identity is {id}, not the one that it is listed under"),
                 findings,
             ),
             Ok(record) => Some(record),
-            Err(error) => self.fail(dimension, "INVALID_RECORD", name, error, findings),
+            Err(error) => self.fail(dimension, Code::InvalidRecord, name, error, findings),
         }
     }
 
     /// The files must be exactly `expected`.
-    pub fn has_only(&self, expected: &BTreeSet<String>, findings: &mut Findings) -> Option<()> {
+    pub fn has_only(&self, expected: impl IntoIterator<Item = String>, findings: &mut Findings) -> Option<()> {
         let before = findings.count();
-        for name in self.files.keys().filter(|name| !expected.contains(*name)) {
-            self.fail::<()>(Dimension::Artifacts, "UNEXPECTED_FILE", name, "nothing lists it", findings);
+        let mut listed = HashSet::new();
+        for name in expected {
+            if let Some((found, _)) = self.files.get_key_value(&name) {
+                listed.insert(found);
+            } else {
+                self.fail::<()>(
+                    Dimension::Artifacts,
+                    Code::FileMissing,
+                    &name,
+                    "it is listed, and is not here",
+                    findings,
+                );
+            }
         }
-        for name in expected.iter().filter(|name| !self.files.contains_key(*name)) {
-            self.fail::<()>(Dimension::Artifacts, "FILE_MISSING", name, "it is listed, and is not here", findings);
+        for name in self.files.keys().filter(|name| !listed.contains(name)) {
+            self.fail::<()>(Dimension::Artifacts, Code::UnexpectedFile, name, "nothing lists it", findings);
         }
         (findings.count() == before).then_some(())
     }
@@ -176,15 +224,20 @@ impl Tree {
     /// The folders must be exactly those that hold files, and `also` these.
     pub fn has_no_spare_folder(&self, also: &[&str], findings: &mut Findings) -> Option<()> {
         let parents = self.files.keys().flat_map(|name| name.match_indices('/').map(|(at, _)| &name[..at]));
-        let (expected, found): (BTreeSet<&str>, BTreeSet<&str>) =
-            (parents.chain(also.iter().copied()).collect(), self.folders.iter().map(|name| &**name).collect());
+        let mut expected: BTreeSet<&str> = also.iter().copied().collect();
+        expected.extend(parents);
+        let found: BTreeSet<&str> = self.folders.iter().map(String::as_str).collect();
         match expected.symmetric_difference(&found).next() {
             Some(name) if found.contains(name) => {
-                self.fail(Dimension::Artifacts, "UNEXPECTED_FILE", name, "it is an empty folder", findings)
+                self.fail(Dimension::Artifacts, Code::UnexpectedFile, name, "it is an empty folder", findings)
             }
-            Some(name) => {
-                self.fail(Dimension::Artifacts, "FILE_MISSING", name, "this folder must exist, even if empty", findings)
-            }
+            Some(name) => self.fail(
+                Dimension::Artifacts,
+                Code::FileMissing,
+                name,
+                "this folder must exist, even if empty",
+                findings,
+            ),
             None => Some(()),
         }
     }
@@ -201,12 +254,12 @@ impl Tree {
                 Ok(true) => None::<()>,
                 Ok(false) => self.fail(
                     Dimension::Artifacts,
-                    "ARTIFACT_ALTERED",
+                    Code::ArtifactAltered,
                     &member.path,
                     "it does not have its listed hash and length",
                     findings,
                 ),
-                Err(error) => self.fail(Dimension::Artifacts, "UNREADABLE_FILE", &member.path, error, findings),
+                Err(error) => self.fail(Dimension::Artifacts, Code::UnreadableFile, &member.path, error, findings),
             };
         }
         (findings.count() == before).then_some(())
@@ -214,7 +267,7 @@ impl Tree {
 
     /// The files must be `members`, intact, and the `envelope` that lists them.
     pub fn has_members(&self, envelope: &str, members: &[Member], findings: &mut Findings) -> Option<()> {
-        self.has_only(&members.iter().map(|member| member.path.clone()).chain([envelope.into()]).collect(), findings)?;
+        self.has_only(members.iter().map(|member| member.path.clone()).chain([envelope.into()]), findings)?;
         self.have_their_hashes(members, findings)
     }
 }

@@ -1,0 +1,143 @@
+//! What the checks have found so far. Nothing here decides whether that is a pass; `verdict.rs` does.
+
+use tapstone_core::Anchor;
+
+use crate::{Erasure, Gap, SignedBy, Verdict, Violation, code::Code};
+
+/// Evidence can hold any number of faults. Past this many, only the count grows.
+const MAX_LISTED: usize = 1000;
+/// Messages and names may quote a stranger's file, so they are cut to this length.
+const MAX_QUOTED_BYTES: usize = 1000;
+
+/// Where a violation is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Place<'a> {
+    Record(u64),
+    Line(u64, &'a str),
+    File(&'a str),
+    Whole,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dimension {
+    Chain,
+    Artifacts,
+    Events,
+    Coverage,
+    Custody,
+    Signature,
+    Anchor,
+}
+
+/// Something that a caller can ask for. Each is recorded only at the place where its check has succeeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Goal {
+    /// Every check of this kind of evidence ran to its end.
+    Checked,
+    /// The chain holds every expected anchor.
+    Anchors,
+    /// A signature is valid for this evidence, whoever made it.
+    ValidSignature,
+    TrustedSigner,
+    /// The repository holds the anchoring commit.
+    AnchoringCommit,
+    /// The evidence is of the package that was named.
+    Package,
+    /// The receipt answers the transfer that was named.
+    Transfer,
+    /// Nothing is left out.
+    Complete,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Findings {
+    pub violations: Vec<Violation>,
+    pub not_listed: u64,
+    /// By [`Dimension`]: what has been found, unless it has also failed.
+    verdicts: [Option<Verdict>; 7],
+    failed: [bool; 7],
+    established: Vec<Goal>,
+    pub erasures: Vec<Erasure>,
+    pub signatures: Vec<SignedBy>,
+    pub notes: Vec<String>,
+    pub records: u64,
+    pub head: Option<Anchor>,
+    /// Some lines could not be read, so what follows from them is unknown.
+    pub lost_lines: bool,
+    pub exchanges: u64,
+    pub artifacts: u64,
+    pub gaps: Vec<Gap>,
+    pub unsettled: Vec<String>,
+    /// What lies in a ledger's folder and is not covered by its chain.
+    pub unvouched: Vec<String>,
+}
+
+pub(crate) fn shortened(text: &str) -> String {
+    match (MAX_QUOTED_BYTES..text.len()).find(|&at| text.is_char_boundary(at)) {
+        Some(end) => format!("{}...", &text[..end]),
+        None => text.into(),
+    }
+}
+
+impl Findings {
+    pub fn fail(&mut self, dimension: Dimension, code: Code, place: Place<'_>, message: impl ToString) {
+        self.failed[dimension as usize] = true;
+        self.list(code, place, message);
+    }
+
+    /// Adds a violation that is of no one dimension.
+    pub fn list(&mut self, code: Code, place: Place<'_>, message: impl ToString) {
+        if self.violations.len() == MAX_LISTED {
+            self.not_listed += 1;
+            return;
+        }
+        let (seq_or_line, file) = match place {
+            Place::Record(seq) => (Some(seq), None),
+            Place::Line(seq, file) => (Some(seq), Some(file)),
+            Place::File(file) => (None, Some(file)),
+            Place::Whole => (None, None),
+        };
+        let message = shortened(&message.to_string());
+        self.violations.push(Violation { seq_or_line, code: code.word(), message, file: file.map(shortened) });
+    }
+
+    /// Adds the violations of something that was checked apart, and nothing else of it.
+    pub fn append_violations(&mut self, other: Self) {
+        let room = MAX_LISTED - self.violations.len();
+        self.not_listed += other.not_listed + other.violations.len().saturating_sub(room) as u64;
+        self.violations.extend(other.violations.into_iter().take(room));
+        for (failed, also_failed) in self.failed.iter_mut().zip(other.failed) {
+            *failed |= also_failed;
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.violations.len() as u64 + self.not_listed
+    }
+
+    /// Of several verdicts on one dimension, the weakest stands.
+    pub fn find(&mut self, dimension: Dimension, verdict: Verdict) {
+        let earlier = &mut self.verdicts[dimension as usize];
+        *earlier = Some(match (*earlier, verdict) {
+            (None, _) => verdict,
+            (Some(earlier), _) if earlier == verdict => verdict,
+            (Some(Verdict::Unknown), _) | (_, Verdict::Unknown) => Verdict::Unknown,
+            _ => Verdict::Partial,
+        });
+    }
+
+    /// `None` if no check spoke of it.
+    pub fn verdict(&self, dimension: Dimension) -> Option<Verdict> {
+        if self.failed[dimension as usize] { Some(Verdict::Failed) } else { self.verdicts[dimension as usize] }
+    }
+
+    pub fn establish(&mut self, goal: Goal) {
+        if !self.has_established(goal) {
+            self.established.push(goal);
+        }
+    }
+
+    pub fn has_established(&self, goal: Goal) -> bool {
+        self.established.contains(&goal)
+    }
+}

@@ -1,0 +1,55 @@
+//! Telling the kinds of evidence apart by what their folders hold.
+
+use std::path::Path;
+
+use crate::portable::has_parts;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Kind {
+    Ledger,
+    Bundle,
+    Package,
+    /// A folder of `part-N-of-M` packages.
+    Packages,
+    Disclosure,
+    Transfer,
+    Receipt,
+}
+
+/// The names that show each kind. `events` comes last, because a bundle has it too.
+const SIGNS: [(Kind, &[&str]); 7] = [
+    (Kind::Ledger, &["FORMAT", "packs"]),
+    (Kind::Bundle, &["manifest.json", "artifact_records"]),
+    (Kind::Package, &["package.json", "verification.json"]),
+    (Kind::Disclosure, &["disclosure.json", "derivative.bin"]),
+    (Kind::Transfer, &["transfer.json", "offer.json"]),
+    (Kind::Receipt, &["receipt.json", "receiver_custody"]),
+    (Kind::Ledger, &["events"]),
+];
+
+impl Kind {
+    /// By any file that only one kind has, so that evidence with a file missing is still judged as what it is.
+    pub fn of(path: &Path) -> Option<Self> {
+        Self::all_of(path).next()
+    }
+
+    /// Every kind that the folder shows signs of.
+    pub(crate) fn all_of(path: &Path) -> impl Iterator<Item = Self> {
+        let is_there = |name: &&str| path.join(name).symlink_metadata().is_ok();
+        let by_name = SIGNS.into_iter().filter(move |(_, names)| names.iter().any(is_there)).map(|(kind, _)| kind);
+        by_name.chain(std::iter::once(Self::Packages).filter(|_| has_parts(path)))
+    }
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Ledger => "ledger",
+            Self::Bundle => "bundle",
+            Self::Package => "package",
+            Self::Packages => "packages",
+            Self::Disclosure => "disclosure",
+            Self::Transfer => "transfer",
+            Self::Receipt => "receipt",
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The checks of a ledger, in their order, and the verdict that each dimension gets from them.
+
+use std::{fs::File, path::Path};
+
+use tapstone_core::{Record, event::LedgerCreated};
+
+use crate::{
+    Error, Kind, Options, Progress, Report, Verdict,
+    artifacts::References,
+    chain,
+    code::Code,
+    coverage::Coverage,
+    files::Files,
+    findings::{Dimension, Findings, Goal, Place},
+    stored::Stored,
+    verdict,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Threads {
+    One,
+    All,
+}
+
+pub(crate) fn verify(
+    root: &Path,
+    options: &Options,
+    expected_id: Option<&str>,
+    threads: Threads,
+    progress: Progress<'_>,
+) -> Result<Report, Error> {
+    let mut findings = Findings::default();
+    let _no_erasure = hold_off_erasures(root);
+    let files = Files::list(root, &mut findings)?;
+    let total = (files.packs.len() + files.objects.len() + files.segments.len()) as u64;
+    let mut done = 0;
+    let mut finished_file = || {
+        done += 1;
+        progress(done, total);
+    };
+
+    let mut stored = Stored::read(&files, threads, &mut findings, &mut finished_file);
+    let unfinished_packs = std::mem::take(&mut stored.unfinished_packs);
+    let mut references = References::new(stored);
+    let mut coverage = Coverage::default();
+    let torn = chain::walk(&files, &options.expect, threads, &mut findings, &mut finished_file, |record, findings| {
+        check_id(record, expected_id, findings);
+        references.add(record, findings);
+        coverage.add(record, findings);
+    });
+
+    // Only now is it known which markers belong to a run that has ended, and so excuse nothing.
+    for (run, flaws) in unfinished_packs {
+        if coverage.has_ended(run) {
+            findings.append_violations(flaws);
+        }
+    }
+    if let Some(torn) = torn {
+        torn.judge(files.marked.keys().any(|&run| !coverage.has_ended(run)), &mut findings);
+    }
+    references.finish(!files.marked.is_empty(), &mut findings);
+    coverage.finish(&files, &mut findings);
+    for other in Kind::all_of(root).filter(|&kind| kind != Kind::Ledger) {
+        let note = format!("the folder also holds files of the kind \"{}\", which were not checked", other.word());
+        findings.unvouched.push(note);
+    }
+    judge_dimensions(options, &mut findings);
+    findings.establish(Goal::Checked);
+    Ok(verdict::conclude(findings, Kind::Ledger, None, options))
+}
+
+/// An erasure holds this lock alone while it removes what the records before it still name.
+fn hold_off_erasures(root: &Path) -> Option<File> {
+    let events = root.join("events");
+    if !events.is_dir() {
+        return None;
+    }
+    let folder = File::open(events).ok()?;
+    folder.lock_shared().ok()?;
+    Some(folder)
+}
+
+fn check_id(record: &Record, expected: Option<&str>, findings: &mut Findings) {
+    if let Some(expected) = expected
+        && let Some(found) = record.get::<LedgerCreated>().and_then(|created| created.ledger)
+        && found != expected
+    {
+        let message = format!("this is the ledger {found}, under the id of {expected}");
+        findings.fail(Dimension::Chain, Code::WrongLedger, Place::Record(record.anchor().seq), message);
+    }
+}
+
+fn judge_dimensions(options: &Options, findings: &mut Findings) {
+    let of_lines = if findings.lost_lines || findings.records == 0 { Verdict::Unknown } else { Verdict::Verified };
+    findings.find(Dimension::Chain, if findings.records == 0 { Verdict::Unknown } else { Verdict::Verified });
+    for dimension in [Dimension::Artifacts, Dimension::Events, Dimension::Coverage] {
+        findings.find(dimension, of_lines);
+    }
+    if !findings.erasures.is_empty() {
+        findings.find(Dimension::Artifacts, Verdict::Partial);
+    }
+    if !findings.gaps.is_empty() {
+        findings.find(Dimension::Coverage, Verdict::Partial);
+    }
+    findings.find(Dimension::Custody, Verdict::NotPresent);
+    findings.find(Dimension::Signature, Verdict::NotPresent);
+    if options.expect.is_empty() {
+        findings.find(Dimension::Anchor, Verdict::NotPresent);
+    }
+    let is_verified = |dimension| findings.verdict(dimension) == Some(Verdict::Verified);
+    let is_whole = [Dimension::Chain, Dimension::Artifacts, Dimension::Coverage].into_iter().all(is_verified);
+    if is_whole && findings.unsettled.is_empty() && findings.unvouched.is_empty() {
+        findings.establish(Goal::Complete);
+    }
+}

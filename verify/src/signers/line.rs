@@ -1,0 +1,86 @@
+//! One line that names a key: `PRINCIPALS [OPTIONS] KEY`, a bare public key, or a fingerprint.
+
+use jiff::Timestamp;
+
+use super::{Refusal, Signer, list_matches, options::Options};
+
+const KEY_TYPE: &str = "ssh-ed25519";
+const BLANKS: [char; 2] = [' ', '\t'];
+const SPACES: [char; 3] = [' ', '\t', '\r'];
+/// Each principal that is tried is matched against the whole list, so only the first few are tried.
+const MAX_PRINCIPALS_TRIED: usize = 16;
+
+/// `None` for an empty line or a comment.
+pub(super) fn read(line: &str, now: Timestamp) -> Result<Option<Signer>, Refusal> {
+    // ssh-keygen reads a line only as far as its first zero byte.
+    let line = line.split('\0').next().unwrap_or_default().trim_start_matches(SPACES);
+    if line.is_empty() || line.starts_with('#') {
+        return Ok(None);
+    }
+    if let Some(signer) = key_at_start(line).or_else(|| fingerprint(line)) {
+        return Ok(Some(signer));
+    }
+    let (principals, rest) = split_principals(line)?;
+    if !allows_somebody(&principals) {
+        return Err(Refusal::NoPrincipal);
+    }
+    if let Some(signer) = key_at_start(rest) {
+        return Ok(Some(signer));
+    }
+    let (options, rest) = split_options(rest)?;
+    let signer = key_at_start(rest.trim_start_matches(BLANKS)).ok_or(Refusal::NoKey)?;
+    let options = Options::parse(options)?;
+    options.allow_use_at(now)?;
+    Ok(Some(Signer { namespaces: options.namespaces, ..signer }))
+}
+
+/// The key that `text` begins with. Whatever follows it is a comment.
+fn key_at_start(text: &str) -> Option<Signer> {
+    let after_type = text.strip_prefix(KEY_TYPE)?.strip_prefix(BLANKS)?;
+    let encoded = after_type.trim_start_matches(BLANKS).split(SPACES).next()?;
+    Signer::new(&format!("{KEY_TYPE} {encoded}"), Vec::new())
+}
+
+/// A fingerprint, alone or after plain words as `ssh-keygen -l` prints it. Anything that could restrict it is refused.
+fn fingerprint(line: &str) -> Option<Signer> {
+    let has_key = line.split_whitespace().any(|word| word.starts_with("AAAA"));
+    let is_plain = |word: &&str| {
+        !word.contains(['=', '"', '!', '#']) && !word.starts_with('@') && !word.eq_ignore_ascii_case("cert-authority")
+    };
+    let word = line.split_whitespace().take_while(is_plain).find(|word| word.starts_with("SHA256:"))?;
+    if has_key { None } else { Signer::new(word, Vec::new()) }
+}
+
+/// The first field ends at a space, or with the first quoted part of it.
+fn split_principals(line: &str) -> Result<(String, &str), Refusal> {
+    let end = line.find([' ', '\t', '\r', '"']).ok_or(Refusal::NoKey)?;
+    let (bare, rest) = line.split_at(end);
+    let (quoted, rest) = match rest.strip_prefix('"') {
+        Some(inside) => inside.split_once('"').ok_or(Refusal::Unquoted)?,
+        None => ("", rest),
+    };
+    Ok((format!("{bare}{quoted}"), rest.trim_start_matches(SPACES)))
+}
+
+/// tapstone is given no principal, so a line counts if ssh-keygen would accept it for some principal.
+fn allows_somebody(principals: &str) -> bool {
+    // These are markers of known_hosts. ssh-keygen takes them for names, which no signer has.
+    if ["@revoked", "@cert-authority"].iter().any(|marker| principals.eq_ignore_ascii_case(marker)) {
+        return false;
+    }
+    let patterns = principals.split(',').filter(|pattern| !pattern.is_empty() && !pattern.starts_with('!'));
+    patterns.take(MAX_PRINCIPALS_TRIED).any(|pattern| list_matches(principals, &pattern.replace(['*', '?'], "_")))
+}
+
+/// The options end at the first blank that is outside quotation marks.
+fn split_options(text: &str) -> Result<(&str, &str), Refusal> {
+    let mut is_quoted = false;
+    for (at, letter) in text.char_indices() {
+        if letter == '"' && !text[..at].ends_with('\\') {
+            is_quoted = !is_quoted;
+        } else if BLANKS.contains(&letter) && !is_quoted {
+            return Ok(text.split_at(at));
+        }
+    }
+    Err(if is_quoted { Refusal::Unquoted } else { Refusal::NoKey })
+}
