@@ -63,9 +63,15 @@ pub fn main(settings: &Settings, sources: &Sources, args: Args) -> Result {
         (Some(_), Some(_)) => bail!("give --content-file or --content-text, not both"),
         (file, text) => file.map(Content::File).or(text.map(|text| Content::Bytes(text.into()))),
     };
-    (source.source_url, source.kind, source.tool, source.query) = (args.url, args.kind, args.tool, args.query);
-    (source.title, source.claim, source.snippet) = (args.title, args.claim, args.snippet);
-    (source.archived_url, source.path) = (args.archived_url, args.path);
+    source.source_url = args.url;
+    source.kind = args.kind;
+    source.tool = args.tool;
+    source.query = args.query;
+    source.title = args.title;
+    source.claim = args.claim;
+    source.snippet = args.snippet;
+    source.archived_url = args.archived_url;
+    source.path = args.path;
     source.session_id = args.session_id.or(sources.variable(SESSION_VARIABLE).map(Into::into));
     let record = match super::plain::at(args.target.as_deref()) {
         Some(file) => file.add(&source)?,

@@ -19,7 +19,8 @@ pub enum Event {
 pub fn main() -> ExitCode {
     let mut payload = Vec::new();
     let _ = io::stdin().take(MAX_PAYLOAD_BYTES).read_to_end(&mut payload);
-    let _ = tapstone_provtrail::stop_hook(&String::from_utf8_lossy(&payload))
-        .map(|reply| text::json(&mut io::stdout(), &reply));
+    if let Some(reply) = tapstone_provtrail::stop_hook(&String::from_utf8_lossy(&payload)) {
+        let _ = text::json(&mut io::stdout(), &reply);
+    }
     ExitCode::SUCCESS
 }

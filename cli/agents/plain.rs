@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use serde_json::json;
-use tapstone_core::Anchor;
 use tapstone_provtrail::{Ledger, Window};
 use tapstone_query::{Filter, Gate, State};
+use tapstone_verify::Options;
 
 use crate::{
     exit::{self, Result},
@@ -17,39 +16,24 @@ pub fn at(path: Option<&Path>) -> Option<Ledger> {
     path.filter(|path| !path.is_dir() && (path.exists() || path.extension().is_some())).map(Ledger::new)
 }
 
-pub fn verify(path: &Path, ledger: &Ledger, check_files: bool, expect: &[Anchor], as_json: bool) -> Result {
+pub fn verify(path: &Path, ledger: &Ledger, check_files: bool, options: &Options, as_json: bool) -> Result {
     // provtrail passes a file that is not there. A mistyped folder must not pass with it.
     let is_provtrails =
         path.extension().is_some_and(|extension| extension == "jsonl") || crate::program_name() == "provtrail";
     anyhow::ensure!(is_provtrails || path.exists(), "there is nothing at {}; check the name", path.display());
-    let report = ledger.verify(check_files, expect)?;
+    let assessment = ledger.assess(check_files, options)?;
+    let report = &assessment.report;
     if !report.ok && !is_provtrails {
         text::warn("this is a file, so it was read as a provtrail ledger. All other evidence is a folder: name that");
     }
     if report.record_count == 0 && report.ok {
         text::warn("the file is empty or is not there");
     }
-    let verdict = |is_checked: bool, otherwise, is_its: fn(&str) -> bool| match report
-        .violations
-        .iter()
-        .any(|violation| is_its(violation.code))
-    {
-        true => "FAILED",
-        false if is_checked => "VERIFIED",
-        false => otherwise,
-    };
-    let mut object = json!(report);
-    object["dimensions"] = json!({
-        "chain": verdict(report.record_count > 0, "NOT_PRESENT", |code| !code.starts_with("FILE_") && !code.starts_with("ANCHOR_")),
-        "artifacts": verdict(check_files, "UNKNOWN", |code| code.starts_with("FILE_")),
-        "anchor": verdict(!expect.is_empty(), "NOT_PRESENT", |code| code.starts_with("ANCHOR_")),
-        "events": "NOT_APPLICABLE", "coverage": "NOT_APPLICABLE", "custody": "NOT_APPLICABLE", "signature": "NOT_APPLICABLE",
-    });
     exit::verdict(report.ok, |out| {
-        let (records, violations) =
-            (text::count(report.record_count, "record"), text::count(report.violations.len() as u64, "violation"));
+        let records = text::count(report.record_count, "record");
+        let violations = text::count(report.violations.len() as u64 + report.violations_not_listed, "violation");
         match (as_json, report.ok) {
-            (true, _) => return text::json(out, &object),
+            (true, _) => return text::json(out, &assessment),
             (false, true) => writeln!(out, "OK: {records}")?,
             (false, false) => writeln!(out, "FAILED: {violations} in {records}")?,
         }
@@ -71,6 +55,7 @@ pub fn check(
             None,
         ));
     }
-    let (since, until) = (since.map(Window::time).transpose()?, until.map(Window::time).transpose()?);
+    let since = since.map(Window::time).transpose()?;
+    let until = until.map(Window::time).transpose()?;
     Ok(ledger.check(&Window { since, until, session_id: filter.session.clone() }))
 }

@@ -1,13 +1,16 @@
 //! `.provtrail.json` and the `PROVTRAIL_*` variables. A variable wins, and an empty value is none.
 
 use std::{
-    io::ErrorKind,
+    fs::File,
+    io::{self, ErrorKind, Read},
     path::{Path, PathBuf},
 };
 
 use serde_json::{Map, Value};
 
 use crate::{Error, at, contract::is_truthy};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
@@ -27,10 +30,18 @@ pub fn configured_ledger(project: &Path) -> Result<Option<PathBuf>, Error> {
     Ok(Config::read(project)?.ledger)
 }
 
+fn read_small(file: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if File::open(file)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("it is over the limit of {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    Ok(bytes)
+}
+
 impl Config {
     pub fn read(project: &Path) -> Result<Self, Error> {
         let file = project.join(".provtrail.json");
-        let values = match std::fs::read(&file) {
+        let values = match read_small(&file) {
             Err(error) if error.kind() == ErrorKind::NotFound => Map::new(),
             bytes => serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes.map_err(at(&file))?).0)
                 .map_err(|error| Error::Config(format!("{} is not a JSON object: {error}", file.display())))?,

@@ -16,18 +16,23 @@
 mod canonical;
 mod config;
 mod contract;
+mod files;
 mod hook;
 mod ledger;
+mod limits;
 mod lock;
+mod report;
 mod source;
 mod time;
+mod transcript;
+mod walk;
 
 use std::path::PathBuf;
 
 pub use config::configured_ledger;
-pub use contract::Violation;
 pub use hook::stop_hook;
-pub use ledger::{Ledger, Report, Window, seal};
+pub use ledger::{Ledger, Window, seal};
+pub use report::{Assessment, Report, Violation};
 pub use source::{Content, Source};
 
 #[derive(Debug, thiserror::Error)]

@@ -8,7 +8,8 @@ use tapstone_core::Id;
 
 use crate::{
     Error, at,
-    contract::{self, Record, real_path},
+    contract::Record,
+    files::{hash_file, real_path},
     ledger::seal,
     time,
 };
@@ -50,7 +51,7 @@ impl Source {
             (Some(Content::File(file)), Some(root)) if !real_path(file, 0).starts_with(real_path(root, 0)) => {
                 return Err(Error::Rejected(format!("{} is outside {}", file.display(), root.display())));
             }
-            (Some(Content::File(file)), _) => Some(contract::hash_file(file).map_err(at(file))?),
+            (Some(Content::File(file)), _) => Some(hash_file(file).map_err(at(file))?),
             (Some(Content::Bytes(bytes)), _) => Some(Id::of(bytes)),
             (None, _) => None,
         };

@@ -1,0 +1,181 @@
+//! What verifying a file found, and whether that is a pass.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+use tapstone_core::Anchor;
+use tapstone_verify::{Dimensions, Options, Verdict};
+
+/// A file can hold any number of faults. Past this many, only the count grows.
+const MAX_LISTED: usize = 10_000;
+/// A message may quote the file, so it is cut to this many characters.
+const MAX_MESSAGE_CHARS: usize = 1000;
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    pub ok: bool,
+    pub record_count: u64,
+    pub violations: Vec<Violation>,
+    /// provtrail has no such key, so it is written only when needed.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub violations_not_listed: u64,
+    #[serde(skip)]
+    pub head: Option<Anchor>,
+}
+
+/// A report, with the verdict on each dimension that other evidence gets.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Assessment {
+    #[serde(flatten)]
+    pub report: Report,
+    pub dimensions: Dimensions,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Violation {
+    /// The record's `seq`, whatever that is; or its line if it has none.
+    pub seq_or_line: Value,
+    pub code: &'static str,
+    pub message: String,
+}
+
+/// provtrail's violation codes, then two for what only tapstone can be asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Code {
+    UnknownField,
+    InvalidFieldType,
+    WrongSchema,
+    MissingCapturedAt,
+    InvalidCapturedAt,
+    MissingSourceLocator,
+    InvalidContentHash,
+    InvalidKind,
+    HashMismatch,
+    IdMismatch,
+    InvalidPath,
+    InvalidJson,
+    BadSeq,
+    ChainBroken,
+    FileHashMismatch,
+    FileMissing,
+    AnchorMissing,
+    AnchorMismatch,
+    Incomplete,
+    NotEstablished,
+}
+
+#[derive(Default)]
+pub(crate) struct Findings {
+    violations: Vec<Violation>,
+    not_listed: u64,
+    chain_failed: bool,
+    files_failed: bool,
+    anchors_failed: bool,
+    pub records: u64,
+    pub head: Option<Anchor>,
+    /// Each file that a record names was hashed again.
+    pub files_checked: bool,
+    /// How many of the expected anchors the chain holds.
+    pub anchors_held: usize,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.seq_or_line.is_null() {
+            write!(f, "seq/line {}: ", self.seq_or_line)?;
+        }
+        write!(f, "{}: {}", self.code, self.message)
+    }
+}
+
+impl Code {
+    fn word(self) -> &'static str {
+        match self {
+            Self::UnknownField => "UNKNOWN_FIELD",
+            Self::InvalidFieldType => "INVALID_FIELD_TYPE",
+            Self::WrongSchema => "WRONG_SCHEMA",
+            Self::MissingCapturedAt => "MISSING_CAPTURED_AT",
+            Self::InvalidCapturedAt => "INVALID_CAPTURED_AT",
+            Self::MissingSourceLocator => "MISSING_SOURCE_LOCATOR",
+            Self::InvalidContentHash => "INVALID_CONTENT_HASH",
+            Self::InvalidKind => "INVALID_KIND",
+            Self::HashMismatch => "HASH_MISMATCH",
+            Self::IdMismatch => "ID_MISMATCH",
+            Self::InvalidPath => "INVALID_PATH",
+            Self::InvalidJson => "INVALID_JSON",
+            Self::BadSeq => "BAD_SEQ",
+            Self::ChainBroken => "CHAIN_BROKEN",
+            Self::FileHashMismatch => "FILE_HASH_MISMATCH",
+            Self::FileMissing => "FILE_MISSING",
+            Self::AnchorMissing => "ANCHOR_MISSING",
+            Self::AnchorMismatch => "ANCHOR_MISMATCH",
+            Self::Incomplete => "INCOMPLETE",
+            Self::NotEstablished => "NOT_ESTABLISHED",
+        }
+    }
+}
+
+impl Findings {
+    pub fn fail(&mut self, place: &Value, code: Code, message: &str) {
+        match code {
+            Code::FileHashMismatch | Code::FileMissing => self.files_failed = true,
+            Code::AnchorMissing | Code::AnchorMismatch => self.anchors_failed = true,
+            Code::Incomplete | Code::NotEstablished => {}
+            _ => self.chain_failed = true,
+        }
+        if self.violations.len() == MAX_LISTED {
+            self.not_listed += 1;
+            return;
+        }
+        let message = message.chars().take(MAX_MESSAGE_CHARS).collect();
+        self.violations.push(Violation { seq_or_line: place.clone(), code: code.word(), message });
+    }
+
+    /// The one place where a file passes: nothing is wrong, and all that `options` ask for was established.
+    pub fn conclude(mut self, options: &Options) -> Assessment {
+        // Every field is named, so that a new option cannot be ignored here.
+        let Options { expect, complete, signers, signature, git_anchor, git_repo, package, transfer } = options;
+        let verdict = |has_failed, is_established, otherwise| match (has_failed, is_established) {
+            (true, _) => Verdict::Failed,
+            (false, true) => Verdict::Verified,
+            (false, false) => otherwise,
+        };
+        let holds_anchors = self.anchors_held == expect.len();
+        let dimensions = Dimensions {
+            chain: verdict(self.chain_failed, self.records > 0, Verdict::NotPresent),
+            artifacts: verdict(self.files_failed, self.files_checked, Verdict::Unknown),
+            anchor: verdict(self.anchors_failed, holds_anchors && !expect.is_empty(), Verdict::NotPresent),
+            events: Verdict::NotApplicable,
+            coverage: Verdict::NotApplicable,
+            custody: Verdict::NotApplicable,
+            signature: Verdict::NotApplicable,
+        };
+        let names_other_evidence =
+            [signature, git_anchor, git_repo, package, transfer].iter().any(|path| path.is_some());
+        if !signers.is_empty() || names_other_evidence {
+            self.fail(&Value::Null, Code::NotEstablished, "a provtrail file has no signature or package to check");
+        }
+        if self.violations.is_empty() && !holds_anchors {
+            self.fail(&Value::Null, Code::NotEstablished, "not every anchor was checked");
+        }
+        let is_whole = dimensions.chain == Verdict::Verified && dimensions.artifacts == Verdict::Verified;
+        if self.violations.is_empty() && *complete && !is_whole {
+            self.fail(&Value::Null, Code::Incomplete, "the file has no records, or is not there");
+        }
+        let report = Report {
+            ok: self.violations.is_empty(),
+            record_count: self.records,
+            violations: self.violations,
+            violations_not_listed: self.not_listed,
+            head: self.head,
+        };
+        Assessment { report, dimensions }
+    }
+}
