@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use tapstone_core::{Anchor, BadId};
+use tapstone_core::{Anchor, BadId, Id};
 
 use crate::{
     exit::{Result, Usage},
@@ -11,11 +11,17 @@ use crate::{
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
+#[derive(serde::Deserialize)]
+struct Head {
+    seq: u64,
+    record_hash: Id,
+}
+
 /// Also takes what `head --json` prints.
 pub fn parse(typed: &str) -> std::result::Result<Anchor, BadId> {
     let typed = typed.trim().trim_matches(['"', '\'', '`']).to_ascii_lowercase();
-    match serde_json::from_str::<serde_json::Value>(&typed) {
-        Ok(head) => format!("{}:{}", head["seq"], head["record_hash"].as_str().unwrap_or_default()).parse(),
+    match serde_json::from_str(&typed) {
+        Ok(Head { seq, record_hash }) => Ok(Anchor { seq, record_hash }),
         Err(_) => typed.parse(),
     }
 }

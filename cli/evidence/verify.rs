@@ -7,6 +7,7 @@ use std::{
 
 use tapstone_config::Settings;
 use tapstone_core::Anchor;
+use tapstone_query::VerifiedReader;
 use tapstone_verify::{Options, Report, Verdict, Violation};
 
 use super::anchors;
@@ -30,7 +31,7 @@ pub struct Args {
     /// A file of such anchors, one a line
     #[arg(long, value_name = "FILE")]
     expect_file: Vec<PathBuf>,
-    /// Fail on a declared gap, an erasure, a run that has not ended, or an export that is only a part
+    /// Fail on a declared gap, an erasure, a run that has not ended, content that no record names, or an export that is only a part
     #[arg(long)]
     complete: bool,
     /// For a provtrail file, also hash the files that it names. Other evidence always has its content checked
@@ -45,7 +46,7 @@ pub struct Args {
     /// The package's signature [default: PATH.signature.json, if it is there]
     #[arg(long, value_name = "FILE", help_heading = EXPORTED)]
     signature: Option<PathBuf>,
-    /// The package's anchor record [default: PATH.git-anchor.json, if it is there]
+    /// The package's anchor record, to check against --git-repo [default: PATH.git-anchor.json, if it is there]
     #[arg(long, value_name = "FILE", help_heading = EXPORTED)]
     anchor: Option<PathBuf>,
     /// The repository that must hold the anchoring commit
@@ -97,7 +98,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
             args.path.as_deref().unwrap_or(Path::new("")),
             &file,
             args.check_files,
-            &options.expect,
+            &options,
             args.json,
         );
     }
@@ -191,8 +192,7 @@ pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     report.head.filter(|_| report.ok).map_or(Ok(()), |head| writeln!(out, "head: {head}"))
 }
 
-/// A reader that rests on verified evidence alone, and not on the index in `cache/`.
-pub fn sound_reader(path: &Path) -> Result<tapstone_query::Reader> {
-    sound(path)?;
-    Ok(tapstone_query::Reader::open_uncached(path, crate::progress::Meter::for_index())?)
+/// Verifies the ledger, showing progress, and reads only what was verified.
+pub fn sound_reader(path: &Path) -> Result<VerifiedReader> {
+    Ok(VerifiedReader::open(path, crate::progress::Meter::for_index())?)
 }

@@ -1,12 +1,16 @@
 //! `tapstone sign` and `tapstone anchor`.
 
-use std::path::PathBuf;
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use super::KeyFlag;
 use crate::exit::{self, Result};
 
 #[derive(clap::Args)]
 pub struct SignArgs {
+    /// A package, or a folder of parts
     package: PathBuf,
     #[command(flatten)]
     key: KeyFlag,
@@ -17,6 +21,7 @@ pub struct SignArgs {
 
 #[derive(clap::Args)]
 pub struct AnchorArgs {
+    /// A package, or a folder of parts
     package: PathBuf,
     /// The repository to commit one small file to. Nothing is pushed
     #[arg(long, value_name = "DIR")]
@@ -33,19 +38,36 @@ pub struct AnchorArgs {
 }
 
 pub fn sign(args: &SignArgs) -> Result {
-    let (file, fingerprint) = tapstone_export::sign(&args.package, &args.key.read(), args.output.as_deref())?;
-    exit::verdict(true, |out| writeln!(out, "signed by {fingerprint}; send {} along with the package", file.display()))
+    let key = args.key.read();
+    for package in packages(&args.package, args.output.is_some())? {
+        let (file, fingerprint) = tapstone_export::sign(&package, &key, args.output.as_deref())?;
+        let file = file.display();
+        exit::verdict(true, |out| writeln!(out, "signed by {fingerprint}; send {file} along with the package"))?;
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn anchor(args: &AnchorArgs) -> Result {
-    let (file, commit) = tapstone_export::anchor(
-        &args.package,
-        &args.git_repo,
-        args.path.as_deref(),
-        args.commit.as_deref(),
-        args.output.as_deref(),
-    )?;
-    exit::verdict(true, |out| {
-        writeln!(out, "anchored in commit {commit}; push it, and send {} along with the package", file.display())
-    })
+    for package in packages(&args.package, args.output.is_some() || args.path.is_some())? {
+        let (file, commit) = tapstone_export::anchor(
+            &package,
+            &args.git_repo,
+            args.path.as_deref(),
+            args.commit.as_deref(),
+            args.output.as_deref(),
+        )?;
+        let file = file.display();
+        exit::verdict(true, |out| {
+            writeln!(out, "anchored in commit {commit}; push it, and send {file} along with the package")
+        })?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn packages(path: &Path, names_one_file: bool) -> Result<Vec<PathBuf>> {
+    let packages = tapstone_export::packages_at(path)?;
+    if names_one_file && packages.len() > 1 {
+        return exit::usage("each part gets a file of its own; leave --output and --path out, or name one part");
+    }
+    Ok(packages)
 }

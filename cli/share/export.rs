@@ -9,7 +9,7 @@ use anyhow::Context;
 use tapstone_config::Settings;
 use tapstone_export::{Form, MAX_PACKAGE_FILES, Selection};
 
-use tapstone_query::{Filter, Reader};
+use tapstone_query::{Filter, VerifiedReader};
 
 use crate::{
     evidence::verify::sound_reader,
@@ -81,7 +81,8 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     if args.out.as_os_str() == "-" {
         return usage("an export goes to a new file or folder, not to standard output; name one");
     }
-    let (mut filter, mut reader) = (args.filters.read()?, sound_reader(&settings.ledger)?);
+    let mut filter = args.filters.read()?;
+    let mut reader = sound_reader(&settings.ledger)?;
     for id in &args.id {
         filter.ids.push(
             reader
@@ -97,12 +98,15 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         _ if args.records.is_some() => return usage("--records is for a bundle or a package; use --since and --until"),
         view => return export_view(&mut reader, &filter, view, args.with_text, &args.out),
     };
-    let exported =
-        tapstone_export::export(&mut reader, &Selection { filter, records: args.records.clone() }, form, &args.out)?;
-    exported
-        .unrecorded
-        .iter()
-        .for_each(|error| text::warn(format!("the export could not be noted in the ledger: {error}")));
+    let exported = tapstone_export::write_evidence(
+        &mut reader,
+        &Selection { filter, records: args.records.clone() },
+        form,
+        &args.out,
+    )?;
+    if let Some(error) = &exported.unrecorded {
+        text::warn(format!("the export could not be noted in the ledger: {error}"));
+    }
     let parts =
         if exported.identities.len() > 1 { format!(", in {} parts", exported.identities.len()) } else { String::new() };
     text::note(format!(
@@ -114,13 +118,13 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     exit::verdict(true, |out| exported.identities.iter().try_for_each(|identity| writeln!(out, "{identity}")))
 }
 
-fn export_view(reader: &mut Reader, filter: &Filter, format: Format, with_text: bool, out: &Path) -> Result {
+fn export_view(reader: &mut VerifiedReader, filter: &Filter, format: Format, with_text: bool, out: &Path) -> Result {
     let (word, count) = match format {
-        Format::Provtrail => ("provtrail", tapstone_export::export_provtrail(reader, filter, out)?),
-        Format::Html => ("html", tapstone_viewer::export_html(reader, filter, out)?),
-        Format::Jsonl => ("jsonl", tapstone_export::export_jsonl(reader, filter, with_text, out)?),
-        Format::Parquet => ("parquet", tapstone_export::export_parquet(reader, filter, with_text, out)?),
-        Format::Har => ("har", tapstone_export::export_har(reader, filter, out)?),
+        Format::Provtrail => ("provtrail", tapstone_export::write_provtrail(reader, filter, out)?),
+        Format::Html => ("html", tapstone_viewer::write_html(reader, filter, out)?),
+        Format::Jsonl => ("jsonl", tapstone_export::write_jsonl(reader, filter, with_text, out)?),
+        Format::Parquet => ("parquet", tapstone_export::write_parquet(reader, filter, with_text, out)?),
+        Format::Har => ("har", tapstone_export::write_har(reader, filter, out)?),
         Format::Bundle | Format::Package => unreachable!("these are no views"),
     };
     let noun = match format {
@@ -141,12 +145,15 @@ fn export_view(reader: &mut Reader, filter: &Filter, format: Format, with_text: 
 
 pub fn finalize(settings: &Settings, args: &FinalizeArgs) -> Result {
     let mut reader = sound_reader(&settings.ledger)?;
-    let (head, range) = (reader.head().map_or(0, |head| head.seq), args.records.clone().unwrap_or(1..=u64::MAX));
+    let head = reader.head().map_or(0, |head| head.seq);
+    let range = args.records.clone().unwrap_or(1..=u64::MAX);
     if *range.end() > head && *range.end() != u64::MAX {
         return usage(format!("the ledger ends at record {head}"));
     }
-    let (first, last, wanted) = (*range.start(), head.min(*range.end()), args.scope.as_deref());
-    let (identity, scope) = tapstone_export::finalize(&mut reader, first, last, wanted == Some("open"))?;
+    let first = *range.start();
+    let last = head.min(*range.end());
+    let wanted = args.scope.as_deref();
+    let (identity, scope) = tapstone_export::append_manifest(&mut reader, first, last, wanted == Some("open"))?;
     if wanted.is_some_and(|wanted| wanted != scope.word()) {
         text::warn("this is only a part of the record, so its scope is open");
     }

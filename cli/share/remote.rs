@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use tapstone_config::Settings;
 use tapstone_export::remote::{self, Store};
-use tapstone_verify::Options;
+use tapstone_verify::{Options, Report};
 
 use crate::{
     evidence::verify,
@@ -27,6 +27,14 @@ pub struct PullArgs {
     folder: Option<PathBuf>,
 }
 
+/// What `verify URL --json` prints for each ledger.
+#[derive(serde::Serialize)]
+struct StoredReport<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    url: &'a str,
+}
+
 fn open(url: &str) -> Result<Store> {
     Store::open(url).or_else(|error| {
         if matches!(error, tapstone_export::Error::Refused(_)) { exit::usage(error) } else { Err(error.into()) }
@@ -45,7 +53,8 @@ pub fn push(settings: &Settings, args: &PushArgs) -> Result {
 }
 
 pub fn pull(settings: &Settings, args: &PullArgs) -> Result {
-    let (store, root) = (open(&args.url)?, args.folder.as_ref().unwrap_or(&settings.ledger));
+    let store = open(&args.url)?;
+    let root = args.folder.as_ref().unwrap_or(&settings.ledger);
     if root.join("FORMAT").exists() && !root.join(tapstone_store::PULLED).exists() {
         anyhow::bail!("{} is neither empty nor an earlier pull; name another folder", root.display());
     }
@@ -76,7 +85,7 @@ pub fn pull(settings: &Settings, args: &PullArgs) -> Result {
 
 /// Each ledger is copied to a temporary folder in turn, so that nothing is taken on the store's word.
 pub fn verify(url: &str, options: &Options, as_json: bool) -> Result {
-    let (store, mut all_ok) = (open(url)?, true);
+    let store = open(url)?;
     let of_exports = [&options.signature, &options.git_anchor, &options.git_repo, &options.package, &options.transfer];
     if !options.signers.is_empty() || of_exports.iter().any(|given| given.is_some()) {
         return exit::usage("a store holds ledgers, which have no signature or package to check; use --expect");
@@ -85,14 +94,15 @@ pub fn verify(url: &str, options: &Options, as_json: bool) -> Result {
     if folders.len() > 1 && !options.expect.is_empty() {
         return exit::usage("an anchor is of one ledger; give that ledger's URL, as `push` printed it");
     }
+    let mut all_ok = !folders.is_empty();
     for folder in folders {
-        let (copy, url) = (tempfile::tempdir()?, store.url_of(&folder));
+        let copy = tempfile::tempdir()?;
+        let url = store.url_of(&folder);
         let report = remote::pull(&store, &folder, copy.path(), options)?.report;
-        let mut object = serde_json::json!(report);
-        (all_ok, object["url"]) = (all_ok && report.ok, url.as_str().into());
+        all_ok &= report.ok;
         exit::verdict(true, |out| {
             if as_json {
-                text::json(out, &object)
+                text::json(out, &StoredReport { report: &report, url: &url })
             } else {
                 writeln!(out, "{}", text::inline(&url)).and_then(|()| verify::print(out, &report))
             }

@@ -8,8 +8,8 @@ use std::{
 
 use serde_json::{Value, json};
 use tapstone_core::{
-    Artifact, Draft, Id, Observed, Operation, Retention, canonical,
-    operations::{ACTOR, EXPORT, MCP_RECEIVED, RECORD},
+    Artifact, Id, Retention, canonical,
+    event::{self, Export, McpReceived, Typed},
 };
 use tapstone_store::{Appended, Clock, Content, Ledger, random_tag};
 
@@ -26,21 +26,32 @@ pub struct Declaration {
     pub digest_only: bool,
 }
 
-pub(crate) fn append(
+/// Appends the event that `describe` makes from the artifact that holds the path of `destination`.
+pub(crate) fn append<T: Typed>(
     root: &Path,
-    operation: Operation<Observed>,
     destination: &Path,
-    describe: impl FnOnce(Draft<Observed>) -> Draft<Observed>,
+    describe: impl FnOnce(Artifact) -> T,
 ) -> Result<(), Error> {
     let place = std::path::absolute(destination).map_err(at(destination))?.into_os_string().into_encoded_bytes();
     let artifact = Artifact::of(&place);
-    let entry = describe(Draft::new(operation, ACTOR, Clock::start().now())).output("destination", artifact).finish();
-    Ok(tapstone_store::append(&Ledger::create(root)?, vec![entry], &[(artifact.id, place.into())], None).map(drop)?)
+    let entry = describe(artifact).entry(Clock::start().now());
+    tapstone_store::append(&Ledger::create(root)?, vec![entry], &[(artifact.id, place.into())], None)?;
+    Ok(())
+}
+
+pub(crate) fn note_export(root: &Path, format: &str, identity: Option<Id>, destination: &Path) -> Result<(), Error> {
+    append(root, destination, |destination| {
+        let mut event = Export::default();
+        event.format = Some(format.into());
+        event.identity = identity;
+        event.destination = Some(destination);
+        event
+    })
 }
 
 /// Appends that a view in `format`, which is no evidence itself, was written to `destination`.
 pub fn note(root: &Path, format: &'static str, destination: &Path) -> Result<(), Error> {
-    append(root, EXPORT, destination, |draft| draft.fact("format", format))
+    note_export(root, format, None, destination)
 }
 
 /// Hashes `bytes` of any size, spooling them if they are to be kept.
@@ -55,8 +66,9 @@ pub(crate) fn take_in(
         None => copy_and_hash(bytes, &mut io::sink()),
     };
     let hasher = copied.map_err(|cause| Error::Refused(format!("cannot take in the content: {cause}")))?;
-    let (id, len, retention) =
-        (hasher.id(), hasher.count(), if digest_only { Retention::DigestOnly } else { Retention::Content });
+    let id = hasher.id();
+    let len = hasher.count();
+    let retention = if digest_only { Retention::DigestOnly } else { Retention::Content };
     Ok((Artifact { id, len, retention }, spool.map(|file| (id, Content::Spooled { file: Arc::new(file), len }))))
 }
 
@@ -68,12 +80,17 @@ pub fn record(root: &Path, declaration: &Declaration, bytes: impl Read) -> Resul
     }
     let ledger = Ledger::create(root)?;
     let (content, kept) = take_in(&ledger, bytes, digest_only)?;
-    let name = name.map(|name| (Artifact::of(name.as_bytes()), name.into_bytes()));
-    let draft =
-        Draft::new(RECORD, ACTOR, Clock::start().now()).claim("declared_actor", tapstone_core::Claim::new(actor));
-    let draft = draft.claim("declared_operation", tapstone_core::Claim::new(operation)).output("content", content);
-    let entry = draft.output("name", name.as_ref().map(|(artifact, _)| *artifact)).finish();
-    let contents = Vec::from_iter(kept.into_iter().chain(name.map(|(artifact, bytes)| (artifact.id, bytes.into()))));
+    let mut event = event::Declaration::default();
+    event.declared_actor = actor;
+    event.declared_operation = operation;
+    event.content = Some(content);
+    let mut contents = Vec::from_iter(kept);
+    if let Some(name) = name {
+        let artifact = Artifact::of(name.as_bytes());
+        event.name = Some(artifact);
+        contents.push((artifact.id, name.into_bytes().into()));
+    }
+    let entry = event.entry(Clock::start().now());
     Ok((tapstone_store::append(&ledger, vec![entry], &contents, session.as_deref())?[0], content.id))
 }
 
@@ -102,15 +119,13 @@ pub fn record_for_caller(
     let invocation_id = format!("{}{}", random_tag(), random_tag());
     let receipt = json!({"declaration_identity": id, "interface": "provenance-mcp:stdio/v1", "invocation_id": invocation_id, "schema": "provenance.mcp-receipt.v1"});
     let receipt = canonical::encode(&receipt).map_err(tapstone_core::envelope::Error::from)?;
-    let (of_receipt, input) =
-        (Artifact::of(&receipt), Artifact { retention: Retention::DigestOnly, ..Artifact::of(&bytes) });
-    let draft = Draft::new(MCP_RECEIVED, ACTOR, Clock::start().now()).fact("declaration", declared.event);
-    let entry = draft.input("declaration", input).output("receipt", of_receipt).finish();
-    Ok((
-        id,
-        [
-            declared,
-            tapstone_store::append(&Ledger::create(root)?, vec![entry], &[(of_receipt.id, receipt.into())], None)?[0],
-        ],
-    ))
+    let of_receipt = Artifact::of(&receipt);
+    let mut event = McpReceived::default();
+    event.declaration = Some(declared.event);
+    event.declared = Some(Artifact { retention: Retention::DigestOnly, ..Artifact::of(&bytes) });
+    event.receipt = Some(of_receipt);
+    let entry = event.entry(Clock::start().now());
+    let received =
+        tapstone_store::append(&Ledger::create(root)?, vec![entry], &[(of_receipt.id, receipt.into())], None)?;
+    Ok((id, [declared, received[0]]))
 }

@@ -1,120 +1,302 @@
 //! HAR 1.2, for browsers' and proxies' tools. It is lossy, and says where.
 
-use std::{io::Read, path::Path};
+use std::{
+    io::{self, Read, Write},
+    path::Path,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::{Value, json};
+use serde::Serialize;
 use tapstone_adapters::http::{Head, coding};
-use tapstone_core::Status;
-use tapstone_query::{Detail, Entry, Exchange, Filter, Reader, Side, unless_erased};
+use tapstone_core::{
+    Id, Micros, Status, Tag,
+    event::{self, StreamClosed, Typed},
+};
+use tapstone_query::{Detail, Entry, Exchange, Filter, Outcome, Reader, Side, VerifiedReader, unless_erased};
 
 use crate::{Error, at, stage::publish_file};
 
-const LARGEST_BODY: u64 = 16 << 20;
+const LARGEST_BODY: usize = 16 << 20;
+const LARGEST_HEAD: usize = 1 << 20;
+const OPENING: &str = concat!(
+    r#"{"log":{"version":"1.2","creator":{"name":"tapstone","version":""#,
+    env!("CARGO_PKG_VERSION"),
+    r#""},"comment":"A view, not evidence.","entries":["#
+);
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct HarEntry<'a> {
+    started_date_time: Micros,
+    time: f64,
+    request: Request<'a>,
+    response: Response,
+    cache: Cache,
+    timings: Timings,
+    #[serde(rename = "_id")]
+    id: Tag,
+    #[serde(rename = "_seq")]
+    seq: u64,
+    #[serde(rename = "_record_hash")]
+    record_hash: Id,
+    #[serde(rename = "_outcome")]
+    outcome: &'a Outcome,
+    #[serde(rename = "_failure")]
+    failure: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Request<'a> {
+    method: Option<&'a str>,
+    url: String,
+    query_string: Vec<Pair>,
+    #[serde(flatten)]
+    message: Message,
+    #[serde(skip_serializing_if = "Content::is_empty")]
+    post_data: Content,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response {
+    status: u16,
+    status_text: String,
+    #[serde(rename = "redirectURL")]
+    redirect_url: String,
+    #[serde(flatten)]
+    message: Message,
+    content: Content,
+}
+
+/// What a request and a response have in common.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Message {
+    http_version: String,
+    headers: Vec<Pair>,
+    cookies: [Pair; 0],
+    headers_size: i8,
+    body_size: u64,
+    #[serde(rename = "_masked")]
+    is_masked: bool,
+    #[serde(rename = "_truncated")]
+    is_truncated: bool,
+    comment: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Content {
+    size: usize,
+    mime_type: String,
+    text: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    encoding: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+struct Pair {
+    name: String,
+    value: String,
+}
+
+#[derive(Serialize)]
+struct Cache {}
+
+/// In milliseconds.
+#[derive(Serialize)]
+struct Timings {
+    send: u8,
+    wait: f64,
+    receive: f64,
+}
+
+/// As much of one message as a HAR file takes.
+#[derive(Default)]
+struct Captured {
+    head: Vec<u8>,
+    body: Vec<u8>,
+    /// The length of the body as it was sent.
+    sent_len: u64,
+    is_masked: bool,
+    /// Why this is not all of it.
+    truncation: Option<&'static str>,
+}
 
 /// Returns the number of entries. Gaps are listed under `_gaps`.
-pub fn export_har(reader: &mut Reader, filter: &Filter, file: &Path) -> Result<u64, Error> {
+pub fn write_har(reader: &mut VerifiedReader, filter: &Filter, file: &Path) -> Result<u64, Error> {
     publish_file(file, |out| {
-        let (creator, mut count, mut gaps, mut unparsed) =
-            (json!({"name": "tapstone", "version": env!("CARGO_PKG_VERSION")}), 0, Vec::new(), Vec::new());
-        write!(out, r#"{{"log":{{"version":"1.2","creator":{creator},"comment":"A view, not evidence.","entries":["#)
-            .map_err(at(file))?;
+        let mut count = 0;
+        let mut gaps = Vec::new();
+        let mut unparsed = Vec::new();
+        out.write_all(OPENING.as_bytes()).map_err(at(file))?;
         reader.each(filter, |reader, entry| {
-            let detail = reader.detail(&entry)?;
-            let is_carrier = detail.closing().is_some_and(|closing| {
-                closing.artifact("sent").is_none() && closing.event.collection_status == Status::Recorded
-            });
-            match &entry {
-                Entry::Exchange(exchange) if exchange.url.is_some() && !is_carrier => {
+            let Entry::Exchange(exchange) = &entry else {
+                gaps.push(entry);
+                return Ok(());
+            };
+            let detail = reader.outline(&entry)?;
+            match &exchange.url {
+                _ if only_carries_others(&detail) => {}
+                None => unparsed.push(exchange.id),
+                Some(url) => {
+                    let described = describe(reader, exchange, url, &detail)?;
+                    write_after(out, if count == 0 { "" } else { ",\n" }, &described).map_err(at(file))?;
                     count += 1;
-                    writeln!(out, "{}{}", if count > 1 { "," } else { "" }, describe(reader, exchange, &detail)?)
-                        .map_err(at(file))?;
                 }
-                Entry::Exchange(exchange) => unparsed.extend((!is_carrier).then_some(exchange.id)),
-                gap => gaps.push(json!(gap.json())),
             }
             Ok::<_, Error>(())
         })?;
-        writeln!(out, r#"],"_gaps":{},"_unparsed":{}}}}}"#, Value::from(gaps), json!(unparsed))
-            .map(|()| count)
-            .map_err(at(file))
+        write_after(out, r#"],"_gaps":"#, &Vec::from_iter(gaps.iter().map(Entry::json))).map_err(at(file))?;
+        write_after(out, r#","_unparsed":"#, &unparsed).map_err(at(file))?;
+        out.write_all(b"}}\n").map_err(at(file))?;
+        Ok(count)
     })
 }
 
-fn describe(reader: &mut Reader, exchange: &Exchange, detail: &Detail) -> Result<Value, Error> {
-    let ((mut request, sent), (mut response, received)) =
-        (message(reader, detail, Side::Request)?, message(reader, detail, Side::Response)?);
-    let url = exchange.url.clone().unwrap_or_default();
-    let query = form_urlencoded::parse(url.split_once('?').unwrap_or_default().1.as_bytes());
-    request["queryString"] = query.map(|(name, value)| json!({"name": name, "value": value})).collect();
-    (request["method"], request["url"]) =
-        (json!(exchange.method), if url.contains("://") { url } else { format!("https://{url}/") }.into());
-    if sent["size"] != 0 {
-        request["postData"] = sent;
-    }
-    (response["status"], response["content"]) = (exchange.status.unwrap_or(0).into(), received);
-    let millis = |micros: Option<u64>| micros.unwrap_or(0) as f64 / 1e3;
-    let (time, wait) = (
-        millis(exchange.duration_micros),
-        millis(
-            detail.event(Side::Response).and_then(|event| event.facts.count("first_byte")).or(exchange.duration_micros),
-        ),
-    );
-    Ok(json!({
-        "startedDateTime": exchange.time, "time": time, "request": request, "response": response, "cache": {},
-        "timings": {"send": 0, "wait": wait, "receive": (time - wait).max(0.0)},
-        "_id": exchange.id, "_seq": exchange.seq, "_record_hash": reader.record_hash(&detail.entry)?, "_outcome": exchange.outcome, "_failure": exchange.failure,
-    }))
+fn write_after(out: &mut dyn Write, punctuation: &str, value: &impl Serialize) -> io::Result<()> {
+    out.write_all(punctuation.as_bytes())?;
+    Ok(serde_json::to_writer(out, value)?)
 }
 
-/// A request or response without its body, and the body.
-fn message(reader: &mut Reader, detail: &Detail, side: Side) -> Result<(Value, Value), Error> {
-    let kept = detail.message(side);
-    let head = kept.as_ref().map(|kept| unless_erased(reader.content(kept.head))).transpose()?.flatten();
-    let (mut body, mut is_decoded) = (None, true);
-    if let Some(kept) = &kept
-        && let Some(coded) = unless_erased(reader.open_content(kept.body))?
-    {
-        let plain = body.insert(Vec::new());
-        is_decoded = coding::decode(coded, &kept.codings)
-            .and_then(|decoder| decoder.take(LARGEST_BODY + 1).read_to_end(plain))
-            .is_ok();
-    }
-    let (text, length) = (String::from_utf8_lossy, kept.as_ref().map_or(0, |kept| kept.body.len));
-    let is_whole = detail.event(side).is_some_and(|event| event.event.collection_status == Status::Recorded);
-    let truncated = match &body {
-        _ if kept.is_none() => Some("it was not seen"),
-        _ if head.is_none() => Some("its head was erased"),
-        None => Some("its body was erased, or only its hash was kept"),
-        Some(body) if body.len() as u64 > LARGEST_BODY => Some("only the first 16 MiB of its body are here"),
-        _ if !is_whole => Some("it was cut short"),
-        _ if !is_decoded => Some("not all of its body can be decoded"),
-        _ => (side == Side::Response && (detail.closing().is_some() || !detail.stream(side).is_empty()))
-            .then_some("what followed on the connection is not here"),
+/// Whether it is a tunnel whose exchanges are recorded as their own.
+fn only_carries_others(detail: &Detail) -> bool {
+    detail.record::<StreamClosed>().is_some_and(|closing| {
+        let has_no_bytes = StreamClosed::read(closing).sent.is_none();
+        has_no_bytes && closing.event.collection_status == Status::Recorded
+    })
+}
+
+fn describe<'a>(
+    reader: &mut Reader,
+    exchange: &'a Exchange,
+    url: &str,
+    detail: &Detail,
+) -> Result<HarEntry<'a>, Error> {
+    let sent = Captured::read(reader, detail, Side::Request)?;
+    let query = form_urlencoded::parse(url.split_once('?').unwrap_or_default().1.as_bytes());
+    let request = Request {
+        method: exchange.method.as_deref(),
+        url: if url.contains("://") { url.into() } else { format!("https://{url}/") },
+        query_string: query.map(|(name, value)| Pair { name: name.into(), value: value.into() }).collect(),
+        message: sent.message(),
+        post_data: sent.into_content(),
     };
-    let (is_masked, head) = (kept.as_ref().is_some_and(|kept| kept.masked), head.unwrap_or_default());
-    let comment = [is_masked.then_some("credentials were masked"), truncated]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join("; ");
-    let first_line =
-        text(head.trim_ascii_start().split(|&byte| byte == b'\r' || byte == b'\n').next().unwrap_or_default());
-    let mut message = json!({
-        "httpVersion": first_line.split(' ').find(|word| word.starts_with("HTTP/")).unwrap_or("HTTP/1.1"),
-        "headers": Head(&head).fields().map(|(name, value)| json!({"name": text(name), "value": text(value)})).collect::<Vec<_>>(),
-        "cookies": [], "headersSize": -1, "bodySize": length, "_masked": is_masked, "_truncated": truncated.is_some(), "comment": comment,
-    });
-    if side == Side::Response {
-        message["redirectURL"] = text(Head(&head).values("location").next().unwrap_or_default()).into();
-        message["statusText"] = first_line.splitn(3, ' ').nth(2).unwrap_or_default().into();
+    let received = Captured::read(reader, detail, Side::Response)?;
+    let response = Response {
+        status: exchange.status.unwrap_or(0),
+        status_text: received.first_line().splitn(3, ' ').nth(2).unwrap_or_default().into(),
+        redirect_url: received.header("location"),
+        message: received.message(),
+        content: received.into_content(),
+    };
+    let millis = |micros: Option<u64>| micros.unwrap_or(0) as f64 / 1e3;
+    let first_byte = detail.get::<event::Response>().and_then(|response| response.first_byte);
+    let time = millis(exchange.duration_micros);
+    let wait = millis(first_byte.or(exchange.duration_micros));
+    Ok(HarEntry {
+        started_date_time: exchange.time,
+        time,
+        request,
+        response,
+        cache: Cache {},
+        timings: Timings { send: 0, wait, receive: (time - wait).max(0.0) },
+        id: exchange.id,
+        seq: exchange.seq,
+        record_hash: reader.record_hash(&detail.entry)?,
+        outcome: &exchange.outcome,
+        failure: exchange.failure.as_deref(),
+    })
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into()
+}
+
+impl Captured {
+    fn read(reader: &mut Reader, detail: &Detail, side: Side) -> Result<Self, Error> {
+        let Some(kept) = detail.message(side) else {
+            return Ok(Self { truncation: Some("it was not seen"), ..Self::default() });
+        };
+        let mut captured = Self { sent_len: kept.body.len, is_masked: kept.masked, ..Self::default() };
+        let mut has_head = false;
+        if let Some(head) = unless_erased(reader.open_content(kept.head))? {
+            has_head = true;
+            head.take(LARGEST_HEAD as u64 + 1).read_to_end(&mut captured.head).map_err(tapstone_query::Error::Io)?;
+        }
+        let mut has_body = false;
+        let mut is_decoded = true;
+        if let Some(coded) = unless_erased(reader.open_content(kept.body))? {
+            has_body = true;
+            let plain = coding::decode(coded, &kept.codings);
+            is_decoded =
+                plain.and_then(|plain| plain.take(LARGEST_BODY as u64 + 1).read_to_end(&mut captured.body)).is_ok();
+        }
+        let is_whole = detail.event(side).is_some_and(|event| event.event.collection_status == Status::Recorded);
+        let mut has_sequel = false;
+        if side == Side::Response {
+            has_sequel = detail.record::<StreamClosed>().is_some();
+            reader.each_part_of_stream(detail, &side.stream_role(), |_, _| {
+                has_sequel = true;
+                Ok::<_, Error>(false)
+            })?;
+        }
+        let reasons = [
+            (!has_head, "its head was erased"),
+            (!has_body, "its body was erased, or only its hash was kept"),
+            (captured.head.len() > LARGEST_HEAD, "only the first 1 MiB of its head is here"),
+            (captured.body.len() > LARGEST_BODY, "only the first 16 MiB of its body are here"),
+            (!is_whole, "it was cut short"),
+            (!is_decoded, "not all of its body can be decoded"),
+            (has_sequel, "what followed on the connection is not here"),
+        ];
+        captured.truncation = reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
+        captured.head.truncate(LARGEST_HEAD);
+        captured.body.truncate(LARGEST_BODY);
+        Ok(captured)
     }
-    let body = body.as_deref().map_or(&[][..], |body| &body[..body.len().min(LARGEST_BODY as usize)]);
-    let mut content =
-        json!({"size": body.len(), "mimeType": text(Head(&head).values("content-type").next().unwrap_or_default())});
-    match str::from_utf8(body) {
-        Ok(plain) => content["text"] = plain.into(),
-        Err(_) => (content["text"], content["encoding"]) = (BASE64_STANDARD.encode(body).into(), "base64".into()),
+
+    fn first_line(&self) -> String {
+        text(self.head.trim_ascii_start().split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default())
     }
-    Ok((message, content))
+
+    fn header(&self, name: &str) -> String {
+        text(Head(&self.head).values(name).next().unwrap_or_default())
+    }
+
+    fn message(&self) -> Message {
+        let remarks = [self.is_masked.then_some("credentials were masked"), self.truncation];
+        let first_line = self.first_line();
+        Message {
+            http_version: first_line.split(' ').find(|word| word.starts_with("HTTP/")).unwrap_or("HTTP/1.1").into(),
+            headers: Head(&self.head)
+                .fields()
+                .map(|(name, value)| Pair { name: text(name), value: text(value) })
+                .collect(),
+            cookies: [],
+            headers_size: -1,
+            body_size: self.sent_len,
+            is_masked: self.is_masked,
+            is_truncated: self.truncation.is_some(),
+            comment: remarks.into_iter().flatten().collect::<Vec<_>>().join("; "),
+        }
+    }
+
+    fn into_content(self) -> Content {
+        let size = self.body.len();
+        let mime_type = self.header("content-type");
+        match String::from_utf8(self.body) {
+            Ok(text) => Content { size, mime_type, text, encoding: None },
+            Err(binary) => {
+                Content { size, mime_type, text: BASE64_STANDARD.encode(binary.as_bytes()), encoding: Some("base64") }
+            }
+        }
+    }
+}
+
+impl Content {
+    fn is_empty(&self) -> bool {
+        self.size == 0
+    }
 }

@@ -2,24 +2,32 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fs,
-    io::{BufWriter, Write},
+    fs::{self, File},
+    io::{BufWriter, Read, Write},
     path::{Path, PathBuf},
 };
 
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::{Value, value::RawValue};
 use tapstone_core::{
-    Id, Micros, Retention, canonical,
+    Anchor, Artifact, Id, MAX_LINE_BYTES, Micros, Retention, canonical,
     envelope::{self, Core},
     package::content_path,
-    portable::MAX_RECORD_BYTES,
+    portable::{MAX_FILES, MAX_RECORD_BYTES, MAX_TOTAL_RECORD_BYTES},
     provenance::{ArtifactRecord, Custody, Event},
 };
 use tapstone_store::Ledger;
 use tapstone_verify::Kind;
 use tempfile::TempDir;
 
-use crate::{Error, at, refuse};
+use crate::{
+    Error, at,
+    facts::{Facts, MAX_FACTS_BYTES},
+    refuse,
+};
+
+/// An artifact's record takes more than 200 bytes of a line.
+const MAX_ARTIFACTS_A_LINE: usize = MAX_LINE_BYTES / 200;
 
 pub struct Imported {
     folder: TempDir,
@@ -29,21 +37,94 @@ pub struct Imported {
     pub foreign: HashMap<Id, (Id, Event)>,
 }
 
-fn is_plain_file(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|file| file.is_file())
+/// The bundle being read. It may be damaged, so it is not verified first, and gets the verifier's limits here.
+struct Source {
+    bundle: PathBuf,
+    files: usize,
+    record_bytes: u64,
+    facts_bytes: u64,
+    /// The length and retention of each artifact that has a record.
+    artifacts: HashMap<Id, Artifact>,
 }
 
-fn read_small(path: &Path) -> Option<Vec<u8>> {
-    (is_plain_file(path) && path.metadata().ok()?.len() <= MAX_RECORD_BYTES).then(|| fs::read(path).ok())?
+/// An event that has no line yet.
+struct Pending {
+    event: Event,
+    time: i64,
+    /// tapstone's own events end in their facts. Any other is given some.
+    has_facts: bool,
 }
 
-/// Those that cannot be read are left to verification to report.
-fn records<T: Core>(folder: PathBuf) -> impl Iterator<Item = (Id, T)> {
-    fs::read_dir(folder.join("sha256"))
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|file| envelope::open(&read_small(&file.path())?).ok())
+/// A line before it is linked into the chain.
+#[derive(Serialize)]
+struct Line {
+    captured_at: Micros,
+    content_hash: Id,
+    extra: Extra,
+    kind: &'static str,
+}
+
+#[derive(Serialize)]
+struct Extra {
+    artifacts: Vec<Box<RawValue>>,
+    event: Box<RawValue>,
+    facts: Box<RawValue>,
+}
+
+fn read_plain(path: &Path, limit: u64) -> Option<Vec<u8>> {
+    let found = path.symlink_metadata().ok().filter(|found| found.is_file() && found.len() <= limit)?;
+    let mut bytes = Vec::with_capacity(found.len() as usize);
+    File::open(path).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+impl Source {
+    fn require_within_limits(&self) -> Result<(), Error> {
+        if self.files > MAX_FILES || self.record_bytes.max(self.facts_bytes) > MAX_TOTAL_RECORD_BYTES {
+            let folder = self.bundle.display();
+            let mebibytes = MAX_TOTAL_RECORD_BYTES >> 20;
+            return refuse(format!("{folder} is over the limit of {MAX_FILES} files or {mebibytes} MiB of records"));
+        }
+        Ok(())
+    }
+
+    /// Those that cannot be read are left to verification to report.
+    fn each_record<T: Core>(&mut self, folder: &Path, mut take: impl FnMut(Id, T)) -> Result<(), Error> {
+        for file in fs::read_dir(folder.join("sha256")).into_iter().flatten().flatten() {
+            let bytes = read_plain(&file.path(), MAX_RECORD_BYTES).unwrap_or_default();
+            self.files += 1;
+            self.record_bytes += bytes.len() as u64;
+            self.require_within_limits()?;
+            if let Ok((id, record)) = envelope::open(&bytes) {
+                take(id, record);
+            }
+        }
+        Ok(())
+    }
+
+    /// The content of the event's last output, if that is small and has its hash.
+    fn last_output(&self, event: &Event) -> Option<Vec<u8>> {
+        let &id = event.outputs.last()?;
+        read_plain(&self.bundle.join(content_path(id)), MAX_FACTS_BYTES).filter(|bytes| Id::of(bytes) == id)
+    }
+
+    fn line(&self, event: &Event, facts: &[u8], time: i64) -> Result<Line, Error> {
+        let raw = |json: &[u8]| serde_json::from_slice::<Box<RawValue>>(json).map_err(envelope::Error::from);
+        let of_facts = Artifact::of(facts);
+        let mut artifacts = Vec::new();
+        for &id in event.inputs.iter().chain(&event.outputs) {
+            let known = if id == of_facts.id { Some(&of_facts) } else { self.artifacts.get(&id) };
+            let record = ArtifactRecord {
+                byte_count: known.map_or(0, |artifact| artifact.len),
+                content_identity: id,
+                media_type: "application/octet-stream".into(),
+                retention: known.map_or(Retention::DigestOnly, |artifact| artifact.retention),
+            };
+            artifacts.push(raw(&envelope::seal(&record)?.bytes)?);
+        }
+        let extra = Extra { artifacts, event: raw(&envelope::seal(event)?.bytes)?, facts: raw(facts)? };
+        Ok(Line { captured_at: Micros(time), content_hash: of_facts.id, extra, kind: "manual" })
+    }
 }
 
 impl Imported {
@@ -54,96 +135,124 @@ impl Imported {
             Some(Kind::Transfer) => (path.join("package"), path.join("package/evidence")),
             _ => return refuse(format!("{} is not a ledger, a bundle, one package or a transfer", path.display())),
         };
-        let mut imported =
-            Self { folder: tempfile::tempdir().map_err(at(path))?, custody: HashMap::new(), foreign: HashMap::new() };
-        for (_, record) in records::<Custody>(package.join("custody")) {
-            imported.custody.entry(record.subject_identity).or_default().push(record);
-        }
-        imported.custody.values_mut().for_each(|chain| {
-            chain.sort_by_key(|record| (Micros::parse(&record.recorded_at), record.previous_custody.is_some()))
-        });
+        let folder = tempfile::tempdir().map_err(at(path))?;
+        let mut imported = Self { folder, custody: HashMap::new(), foreign: HashMap::new() };
         Ledger::create(imported.root())?;
-        let artifacts: HashMap<Id, _> = records::<ArtifactRecord>(bundle.join("artifact_records"))
-            .map(|(_, it)| (it.content_identity, it))
-            .collect();
-        for &id in artifacts.keys().filter(|&&id| is_plain_file(&bundle.join(content_path(id)))) {
-            let (from, to) = (bundle.join(content_path(id)), imported.root().join("objects/sha256").join(id.hex()));
-            std::path::absolute(&from).and_then(|from| std::os::unix::fs::symlink(from, to)).map_err(at(path))?;
-        }
-
-        let mut events = BTreeMap::new();
-        for (id, event) in records::<Event>(bundle.join("events")) {
-            events.insert(id, imported.with_facts(id, event, &bundle)?);
-        }
-        let mut order: Vec<Id> = events.keys().copied().collect();
-        order.sort_by_key(|id| std::cmp::Reverse(events[id].1["time"].as_i64()));
-        let segment = imported.root().join("events/0000000000000001.jsonl");
-        let (mut out, mut head) = (BufWriter::new(fs::File::create(&segment).map_err(at(path))?), None);
-        while let Some(id) = order.pop() {
-            // An event comes after those that it points at, whatever their clocks say.
-            let Some((event, _)) = events.get(&id) else { continue };
-            if let Some(link) = event.relationships.iter().find(|link| events.contains_key(&link.target)) {
-                order.extend([id, link.target]);
-            } else if let Some((event, facts)) = events.remove(&id) {
-                let (line, anchor) = tapstone_provtrail::seal(line(&event, &facts, &artifacts)?, head)?;
-                out.write_all(&canonical::encode(&line).map_err(envelope::Error::from)?).map_err(at(path))?;
-                head = Some(anchor);
-            }
-        }
-        out.flush().map_err(at(path)).map(|()| imported)
+        let mut source = Source { bundle, files: 0, record_bytes: 0, facts_bytes: 0, artifacts: HashMap::new() };
+        imported.read_custody(&mut source, &package)?;
+        imported.link_artifacts(&mut source)?;
+        let events = imported.read_events(&mut source)?;
+        imported.write_chain(&source, events)?;
+        Ok(imported)
     }
 
     pub fn root(&self) -> &Path {
         self.folder.path()
     }
 
-    /// tapstone's own events end in their facts. Any other is given some.
-    fn with_facts(&mut self, id: Id, event: Event, bundle: &Path) -> Result<(Event, Value), Error> {
-        let bytes = event
-            .outputs
-            .last()
-            .and_then(|&facts| read_small(&bundle.join(content_path(facts))).filter(|bytes| Id::of(bytes) == facts));
-        let facts = bytes.and_then(|bytes| canonical::decode::<Value>(&bytes).ok());
-        if let Some(facts) = facts.filter(|facts| facts["time"].is_i64() && facts["roles"].is_array()) {
-            return Ok((event, facts));
+    fn read_custody(&mut self, source: &mut Source, package: &Path) -> Result<(), Error> {
+        source.each_record(&package.join("custody"), |_, record: Custody| {
+            // Most subjects have one record, and a list would otherwise begin with room for four.
+            self.custody.entry(record.subject_identity).or_insert_with(|| Vec::with_capacity(1)).push(record);
+        })?;
+        for chain in self.custody.values_mut() {
+            chain.sort_by_cached_key(|record| (Micros::parse(&record.recorded_at), record.previous_custody.is_some()));
         }
-        let time = self.custody.get(&id).and_then(|chain| Micros::parse(&chain[0].recorded_at)).unwrap_or_default();
-        let roles = [vec!["input"; event.inputs.len()], vec!["output"; event.outputs.len()]].concat();
-        let (facts, mut stand_in) = (json!({"time": time.0, "roles": roles}), event.clone());
-        stand_in.outputs.push(Id::of(&canonical::encode(&facts).map_err(envelope::Error::from)?));
-        self.foreign.insert(envelope::seal(&stand_in)?.identity, (id, event));
-        Ok((stand_in, facts))
+        Ok(())
     }
-}
 
-fn line(
-    event: &Event,
-    facts: &Value,
-    known: &HashMap<Id, ArtifactRecord>,
-) -> Result<serde_json::Map<String, Value>, Error> {
-    let bytes = canonical::encode(facts).map_err(envelope::Error::from)?;
-    let as_json = |sealed: envelope::Sealed| Ok::<Value, envelope::Error>(serde_json::from_slice(&sealed.bytes)?);
-    let record = |&id: &Id| {
-        let (byte_count, retention) = match known.get(&id) {
-            _ if id == Id::of(&bytes) => (bytes.len() as u64, Retention::Content),
-            Some(record) => (record.byte_count, record.retention),
-            None => (0, Retention::DigestOnly),
+    fn link_artifacts(&self, source: &mut Source) -> Result<(), Error> {
+        let mut artifacts = HashMap::new();
+        source.each_record(&source.bundle.join("artifact_records"), |_, record: ArtifactRecord| {
+            let id = record.content_identity;
+            artifacts.insert(id, Artifact { id, len: record.byte_count, retention: record.retention });
+        })?;
+        let bundle = std::path::absolute(&source.bundle).map_err(at(&source.bundle))?;
+        for &id in artifacts.keys() {
+            let content = bundle.join(content_path(id));
+            if content.symlink_metadata().is_ok_and(|found| found.is_file()) {
+                let object = self.root().join("objects/sha256").join(id.hex());
+                std::os::unix::fs::symlink(&content, object).map_err(at(&content))?;
+            }
+        }
+        source.artifacts = artifacts;
+        Ok(())
+    }
+
+    fn read_events(&self, source: &mut Source) -> Result<BTreeMap<Id, Pending>, Error> {
+        let mut events = BTreeMap::new();
+        source.each_record(&source.bundle.join("events"), |id, event| {
+            events.insert(id, Pending { event, time: 0, has_facts: false });
+        })?;
+        for (id, pending) in &mut events {
+            let bytes = source.last_output(&pending.event).unwrap_or_default();
+            source.facts_bytes += if bytes.starts_with(b"{") { bytes.len() as u64 } else { 0 };
+            source.require_within_limits()?;
+            let stated = Facts::read(&bytes).map(|facts| facts.time);
+            let captured = self.custody.get(id).and_then(|chain| Micros::parse(&chain[0].recorded_at));
+            pending.has_facts = stated.is_some();
+            pending.time = stated.unwrap_or(captured.unwrap_or_default().0);
+        }
+        Ok(events)
+    }
+
+    fn write_chain(&mut self, source: &Source, mut events: BTreeMap<Id, Pending>) -> Result<(), Error> {
+        let segment = self.root().join("events/0000000000000001.jsonl");
+        let mut out = BufWriter::new(File::create(&segment).map_err(at(&segment))?);
+        let mut head = None;
+        // The earliest event is on top.
+        let mut stack: Vec<Id> = events.keys().copied().collect();
+        stack.sort_by_cached_key(|id| std::cmp::Reverse(events[id].time));
+        while let Some(id) = stack.pop() {
+            let Some(pending) = events.remove(&id) else { continue };
+            // An event comes after those that it points at, whatever their clocks say. Identities allow no cycle.
+            let targets = pending.event.relationships.iter().rev().map(|link| link.target);
+            let unwritten: Vec<Id> = targets.filter(|target| events.contains_key(target)).collect();
+            if unwritten.is_empty() {
+                let (line, anchor) = self.encode(source, id, pending, head)?;
+                out.write_all(&line).map_err(at(&segment))?;
+                head = Some(anchor);
+            } else {
+                events.insert(id, pending);
+                stack.push(id);
+                stack.extend(unwritten);
+            }
+        }
+        out.flush().map_err(at(&segment))
+    }
+
+    fn encode(
+        &mut self,
+        source: &Source,
+        id: Id,
+        pending: Pending,
+        head: Option<Anchor>,
+    ) -> Result<(Vec<u8>, Anchor), Error> {
+        let too_large =
+            || refuse(format!("the event {id} is over the limit of 1 MiB for a line, so it cannot be shown"));
+        let Pending { event, time, has_facts } = pending;
+        if event.inputs.len() + event.outputs.len() > MAX_ARTIFACTS_A_LINE {
+            return too_large();
+        }
+        let line = match has_facts.then(|| source.last_output(&event)).flatten() {
+            Some(facts) => source.line(&event, &facts, time)?,
+            None => {
+                let roles =
+                    [vec!["input".into(); event.inputs.len()], vec!["output".into(); event.outputs.len()]].concat();
+                let facts =
+                    canonical::encode(&Facts { time, roles, ..Facts::default() }).map_err(envelope::Error::from)?;
+                let mut stand_in = event.clone();
+                stand_in.outputs.push(Id::of(&facts));
+                self.foreign.insert(envelope::seal(&stand_in)?.identity, (id, event));
+                source.line(&stand_in, &facts, time)?
+            }
         };
-        as_json(envelope::seal(&ArtifactRecord {
-            byte_count,
-            content_identity: id,
-            media_type: "application/octet-stream".into(),
-            retention,
-        })?)
-    };
-    let artifacts = event.inputs.iter().chain(&event.outputs).map(record).collect::<Result<Vec<_>, _>>()?;
-    let extra = json!({"artifacts": artifacts, "event": as_json(envelope::seal(event)?)?, "facts": facts});
-    let time = Micros(facts["time"].as_i64().unwrap_or(0));
-    let fields = [
-        ("captured_at", json!(time)),
-        ("content_hash", json!(Id::of(&bytes))),
-        ("extra", extra),
-        ("kind", "manual".into()),
-    ];
-    Ok(fields.into_iter().map(|(key, value)| (key.into(), value)).collect())
+        let text = serde_json::to_vec(&line).map_err(envelope::Error::from)?;
+        if text.len() > MAX_LINE_BYTES {
+            return too_large();
+        }
+        let Ok(Value::Object(fields)) = tapstone_adapters::json::parse(&text) else { return too_large() };
+        let (linked, anchor) = tapstone_provtrail::seal(fields, head)?;
+        Ok((canonical::encode(&linked).map_err(envelope::Error::from)?, anchor))
+    }
 }

@@ -2,11 +2,15 @@
 
 mod anchor;
 mod bundle;
+mod contents;
+mod facts;
+mod gaps;
 mod handling;
 mod har;
 mod import;
 mod locate;
 mod redact;
+mod released;
 pub mod remote;
 mod rows;
 mod select;
@@ -19,17 +23,19 @@ mod transfer;
 use std::path::{Path, PathBuf};
 
 pub use anchor::anchor;
-pub use bundle::{Exported, Form, MAX_PACKAGE_FILES, export, finalize, manifest};
+pub use bundle::{Exported, Form, MAX_PACKAGE_FILES, append_manifest, manifest_of, write_evidence};
 pub use handling::{Declaration, note, record, record_for_caller};
-pub use har::export_har;
+pub use har::write_har;
 pub use import::Imported;
 pub use redact::{Redacted, Redaction, redact};
-pub use rows::{export_jsonl, export_parquet};
+#[allow(deprecated)]
+pub use released::{export, export_har, export_jsonl, export_parquet, export_provtrail, finalize, manifest};
+pub use rows::{write_jsonl, write_parquet};
 pub use select::Selection;
 pub use sign::{Key, sign};
-pub use sources::{add_source, export_provtrail};
+pub use sources::{add_source, write_provtrail};
 pub use stage::publish_file;
-use tapstone_verify::{Evidence, Options, VerifiedPackage};
+use tapstone_verify::{Evidence, Kind, Options, VerifiedPackage};
 pub use transfer::{Delivery, receive, send};
 
 #[derive(Debug, thiserror::Error)]
@@ -76,9 +82,19 @@ fn verified(path: &Path, options: &Options) -> Result<Evidence, Error> {
     }
 }
 
+/// Each part of the split export at `path`, once they have been verified as a set. Otherwise just `path`.
+pub fn packages_at(path: &Path) -> Result<Vec<PathBuf>, Error> {
+    if Kind::of(path) != Some(Kind::Packages) {
+        return Ok(vec![path.into()]);
+    }
+    verified(path, &Options::default())?;
+    tapstone_verify::part_folders(path)
+        .map_err(|first| Error::Unsound { path: path.into(), problem: first.to_string() })
+}
+
 /// Only the package itself: a stale signature beside it must not stop a new one from being made.
 fn verified_package(path: &Path) -> Result<VerifiedPackage, Error> {
-    if tapstone_verify::Kind::of(path) != Some(tapstone_verify::Kind::Package) {
+    if Kind::of(path) != Some(Kind::Package) {
         return refuse(format!(
             "{} is not one package; make one with `tapstone export --format package`",
             path.display()

@@ -1,20 +1,29 @@
 //! A disclosure: one artifact of a package with some bytes masked. The package is left as it is.
 
-use std::{collections::BTreeSet, io::Read, ops, path::Path};
+use std::{collections::HashSet, io::Read, ops, path::Path};
 
-use serde_json::Value;
 use tapstone_core::{
-    Id, Retention, envelope,
+    Id, Retention,
+    event::{Request, Response, Role, Typed},
     portable::{Disclosure, Range, RedactionSpec},
     provenance::{ArtifactRecord, Event},
 };
 use tapstone_verify::{Options, VerifiedPackage};
 
-use crate::{Error, at, locate::locate, refuse, stage::Stage, verified, verified_package};
+use crate::{
+    Error, at,
+    facts::{Facts, MAX_FACTS_BYTES},
+    locate::{mark_text, mark_tokens},
+    refuse,
+    stage::Stage,
+    verified, verified_package,
+};
 
 const LARGEST_SOURCE: u64 = 256 << 20;
-/// Finding text takes about twenty bytes of memory for each byte of the body.
+/// Finding text takes several bytes of memory for each byte of the body.
 const LARGEST_SEARCHED: u64 = 32 << 20;
+/// Keeps the record that lists them under its limit of 16 MiB.
+const MAX_RANGES: usize = 400_000;
 
 #[derive(Clone, Debug)]
 pub struct Redaction {
@@ -43,95 +52,144 @@ struct Candidate {
     obstacle: Option<&'static str>,
 }
 
-fn read(package: &VerifiedPackage, id: Id, limit: u64) -> Result<Vec<u8>, Error> {
+fn open(package: &VerifiedPackage, id: Id, limit: u64) -> Result<impl Read + use<>, Error> {
     if package.records()[&id].byte_count > limit {
         return refuse(format!("{id} is over the limit of {} MiB for this", limit >> 20));
     }
+    Ok(package.open_content(id).map_err(at(Path::new(&id.hex())))?.take(limit))
+}
+
+fn read(package: &VerifiedPackage, id: Id, limit: u64) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
-    package
-        .open_content(id)
-        .and_then(|file| file.take(limit).read_to_end(&mut bytes))
-        .map_err(at(Path::new(&id.hex())))?;
+    open(package, id, limit)?.read_to_end(&mut bytes).map_err(at(Path::new(&id.hex())))?;
     Ok(bytes)
 }
 
-fn candidates(package: &VerifiedPackage, event: &Event) -> Vec<Candidate> {
-    let is_held = |id: &Id| package.records().get(id).is_some_and(|record| record.retention == Retention::Content);
-    let facts = event.outputs.last().filter(|id| is_held(id)).and_then(|&id| read(package, id, 1 << 20).ok());
-    let facts: Value = facts.and_then(|facts| serde_json::from_slice(&facts).ok()).unwrap_or_default();
-    let outputs = event.outputs.iter().zip(event.inputs.len()..).filter(|(id, _)| is_held(id));
-    let candidate = |(&id, n): (&Id, usize)| {
-        let role = facts["roles"][n].as_str().unwrap_or_default();
-        let (name, obstacle) = match (facts["exchange"].as_str(), event.operation.strip_prefix("http."), role) {
-            (Some(exchange), Some(side), "body") => {
-                (format!("{exchange}:{side}"), facts.get("coding").map(|_| "it is compressed"))
-            }
-            (_, _, "sent" | "received") => {
-                (id.to_string(), Some("it is part of a stream of frames, which may be scrambled or split"))
-            }
-            _ => (id.to_string(), None),
+fn is_held(package: &VerifiedPackage, id: &Id) -> bool {
+    package.records().get(id).is_some_and(|record| record.retention == Retention::Content)
+}
+
+fn holds_any(body: &[u8], texts: &[String]) -> bool {
+    let mut hidden = vec![false; body.len()];
+    texts.iter().any(|text| mark_text(body, text, &mut hidden))
+}
+
+impl Candidate {
+    fn plain(id: Id) -> Self {
+        Self { id, name: id.to_string(), obstacle: None }
+    }
+
+    fn in_role(id: Id, role: &Role, event: &Event, facts: &Facts) -> Self {
+        let side = match &*event.operation {
+            Request::OPERATION => Some("request"),
+            Response::OPERATION => Some("response"),
+            _ => None,
         };
-        Candidate { id, name, obstacle }
-    };
-    outputs.map(candidate).collect()
+        match (role, facts.exchange, side) {
+            (Role::Body, Some(exchange), Some(side)) => {
+                Self { id, name: format!("{exchange}:{side}"), obstacle: facts.coding.map(|_| "it is compressed") }
+            }
+            (Role::Sent | Role::Received, ..) => {
+                let obstacle = Some("it is part of a stream of frames, which may be scrambled or split");
+                Self { obstacle, ..Self::plain(id) }
+            }
+            _ => Self::plain(id),
+        }
+    }
+
+    /// `source` is as in [`Redaction::source`].
+    fn is_named_by(&self, source: &str) -> bool {
+        let without_colon = if source.starts_with('r') { ("", source) } else { ("sha256", source) };
+        match source.split_once(':').unwrap_or(without_colon) {
+            ("sha256", start) => self.id.hex().starts_with(start),
+            (start, side) => self.name.starts_with(start) && self.name.ends_with(&format!(":{side}")),
+        }
+    }
+}
+
+/// Visits each artifact whose content is in the package: as events name it, and then by its hash alone.
+fn each_candidate(package: &VerifiedPackage, mut visit: impl FnMut(Candidate)) {
+    let mut seen_facts = HashSet::new();
+    for event in package.events() {
+        let Some(&last) = event.outputs.last().filter(|id| is_held(package, id)) else { continue };
+        if !seen_facts.insert(last) {
+            continue;
+        }
+        let Some(facts) = read(package, last, MAX_FACTS_BYTES).ok().and_then(|bytes| Facts::read(&bytes)) else {
+            continue;
+        };
+        let roles = facts.roles.iter().skip(event.inputs.len());
+        for (&id, role) in event.outputs.iter().zip(roles).filter(|(id, _)| is_held(package, id)) {
+            visit(Candidate::in_role(id, &Role::from_word(role), event, &facts));
+        }
+    }
+    for &id in package.records().keys().filter(|id| is_held(package, id)) {
+        visit(Candidate::plain(id));
+    }
 }
 
 fn choose(package: &VerifiedPackage, redaction: &Redaction) -> Result<Candidate, Error> {
-    let mut all: Vec<Candidate> = package.events().flat_map(|event| candidates(package, event)).collect();
-    let held = package.records().values().filter(|record| record.retention == Retention::Content);
-    all.extend(held.map(|record| Candidate {
-        id: record.content_identity,
-        name: record.content_identity.to_string(),
-        obstacle: None,
-    }));
-    let is_meant =
-        |candidate: &Candidate| match redaction.source.as_deref().map(|source| {
-            source.split_once(':').unwrap_or((if source.starts_with('r') { "" } else { "sha256" }, source))
-        }) {
-            Some(("sha256", start)) => candidate.id.hex().starts_with(start),
-            Some((start, side)) => candidate.name.starts_with(start) && candidate.name.ends_with(&format!(":{side}")),
-            None => read(package, candidate.id, LARGEST_SEARCHED)
-                .is_ok_and(|body| redaction.texts.iter().any(|text| !locate(&body, text)[0].is_empty())),
+    let mut meant = Vec::new();
+    let mut seen = HashSet::new();
+    each_candidate(package, |candidate| {
+        let id = candidate.id;
+        let is_meant = match &redaction.source {
+            Some(source) => candidate.is_named_by(source) && seen.insert(id),
+            None => {
+                seen.insert(id)
+                    && read(package, id, LARGEST_SEARCHED).is_ok_and(|body| holds_any(&body, &redaction.texts))
+            }
         };
-    let mut seen = BTreeSet::new();
-    all.retain(|candidate| !seen.contains(&candidate.id) && is_meant(candidate) && seen.insert(candidate.id));
-    let names = all.iter().take(10).map(|candidate| &*candidate.name).collect::<Vec<_>>().join(", ");
-    match all.len() {
-        1 => Ok(all.remove(0)),
+        if is_meant {
+            meant.push(candidate);
+        }
+    });
+    let names = meant.iter().take(10).map(|candidate| &*candidate.name).collect::<Vec<_>>().join(", ");
+    match meant.len() {
+        1 => Ok(meant.remove(0)),
         0 if redaction.source.is_some() => refuse(
             "the package holds no such content; give --source as request, response, ID:request, ID:response or sha256:HEX",
         ),
-        0 => refuse("no uncompressed artifact holds that text; name one with --source"),
+        0 => refuse("no uncompressed artifact of up to 32 MiB holds that text; name one with --source"),
         _ => refuse(format!("a disclosure is of one artifact; choose it with --source from {names}")),
     }
 }
 
-pub fn redact(path: &Path, redaction: &Redaction, destination: &Path) -> Result<Redacted, Error> {
-    let (package, mut stage) =
-        (verified_package(path)?, Stage::new(&crate::sign::beside(path, "", Some(destination))?)?);
-    let source = choose(&package, redaction)?;
-    let mut body =
-        read(&package, source.id, if redaction.texts.is_empty() { LARGEST_SOURCE } else { LARGEST_SEARCHED })?;
-    let is_text =
-        body.utf8_chunks().next().is_none_or(|chunk| body.len() - chunk.valid().len() < 4) && !body.contains(&0);
-    if let Some(why) =
-        source.obstacle.or((!is_text).then_some("it is not text")).filter(|_| !redaction.texts.is_empty())
-    {
+/// The ranges that hold `texts`, and whether lists of tokens are among them.
+fn find_texts(body: &[u8], source: &Candidate, texts: &[String]) -> Result<(Vec<ops::Range<u64>>, bool), Error> {
+    // A body that was cut short may end in part of a letter.
+    let is_utf8 = body.utf8_chunks().next().is_none_or(|chunk| body.len() - chunk.valid().len() < 4);
+    let is_text = is_utf8 && !body.contains(&0);
+    if let Some(why) = source.obstacle.or((!is_text).then_some("it is not text")) {
         return refuse(format!(
             "{} cannot be masked safely by text, because {why}. Withhold it, or mask all of it with --range",
             source.name
         ));
     }
-
-    let (mut ranges, mut masked_tokens) = (redaction.ranges.clone(), false);
-    for (n, text) in redaction.texts.iter().enumerate() {
-        let [found, tokens] = locate(&body, text);
-        if found.is_empty() {
-            return refuse(format!("text number {} is not in {}, so nothing was written", n + 1, source.name));
+    let mut hidden = vec![false; body.len()];
+    for (number, text) in (1..).zip(texts) {
+        if !mark_text(body, text, &mut hidden) {
+            return refuse(format!("text number {number} is not in {}, so nothing was written", source.name));
         }
-        masked_tokens |= !tokens.is_empty();
-        ranges.extend(found.into_iter().chain(tokens).map(|range| range.start as u64..range.end as u64));
     }
+    let has_tokens = mark_tokens(body, &mut hidden);
+    let mut ranges = Vec::new();
+    let mut start = 0;
+    for run in hidden.chunk_by(|a, b| a == b) {
+        let end = start + run.len() as u64;
+        if run[0] {
+            ranges.push(start..end);
+        }
+        if ranges.len() > MAX_RANGES {
+            return refuse(format!("the text is in more than the limit of {MAX_RANGES} places; mask it with --range"));
+        }
+        start = end;
+    }
+    Ok((ranges, has_tokens))
+}
+
+/// Sorted, with those that touch or overlap joined.
+fn merged(mut ranges: Vec<ops::Range<u64>>) -> Vec<Range> {
     ranges.sort_by_key(|range| range.start);
     let mut merged = Vec::<Range>::new();
     for range in ranges {
@@ -140,45 +198,59 @@ pub fn redact(path: &Path, redaction: &Redaction, destination: &Path) -> Result<
             _ => merged.push(Range { start: range.start, end: range.end }),
         }
     }
+    merged
+}
 
+pub fn redact(path: &Path, redaction: &Redaction, destination: &Path) -> Result<Redacted, Error> {
+    let package = verified_package(path)?;
+    let mut stage = Stage::new(&crate::sign::beside(path, "", Some(destination))?)?;
+    let source = choose(&package, redaction)?;
     let record = package.records()[&source.id].clone();
+    let source_package_identity = package.identity();
+    let is_by_text = !redaction.texts.is_empty();
+    let mut content = open(&package, source.id, if is_by_text { LARGEST_SEARCHED } else { LARGEST_SOURCE })?;
+    // The package's records and the body are each large enough alone.
+    drop(package);
+    let mut body = Vec::with_capacity(record.byte_count as usize);
+    content.read_to_end(&mut body).map_err(at(path))?;
+
+    let (mut ranges, masked_tokens) =
+        if is_by_text { find_texts(&body, &source, &redaction.texts)? } else { (Vec::new(), false) };
+    ranges.extend_from_slice(&redaction.ranges);
     let spec = RedactionSpec {
         source_content_identity: source.id,
-        source_record_identity: envelope::seal(&record)?.identity,
+        source_record_identity: stage.put_record(|_| "source_artifact_record.json".into(), &record)?,
         source_byte_count: record.byte_count,
         source_media_type: record.media_type.clone(),
-        ranges: merged,
+        ranges: merged(ranges),
         mask_byte: redaction.mask_byte,
     };
     let redaction_spec_identity = stage.put_record(|_| "redaction_spec.json".into(), &spec)?;
     spec.apply(&mut body, 0);
     let derivative = stage.put("derivative.bin", &body[..])?;
-    if derivative == source.id || redaction.texts.iter().any(|text| !locate(&body, text)[0].is_empty()) {
+    if derivative == source.id || (is_by_text && holds_any(&body, &redaction.texts)) {
         return refuse(
             "masking would hide nothing, since those bytes are the mask already; choose another --mask-byte",
         );
     }
+    drop(body);
+
+    let derivative_record = ArtifactRecord { content_identity: derivative, ..record };
+    let derivation = spec.derivation(derivative);
     let disclosure = Disclosure {
-        source_package_identity: package.identity(),
+        source_package_identity,
         source_content_identity: source.id,
-        source_record_identity: stage.put_record(|_| "source_artifact_record.json".into(), &record)?,
+        source_record_identity: spec.source_record_identity,
         derivative_content_identity: derivative,
-        derivative_record_identity: stage.put_record(
-            |_| "derivative_artifact_record.json".into(),
-            &ArtifactRecord { content_identity: derivative, ..record },
-        )?,
-        derivation_event_identity: stage
-            .put_record(|_| "derivation_event.json".into(), &spec.derivation(derivative))?,
+        derivative_record_identity: stage
+            .put_record(|_| "derivative_artifact_record.json".into(), &derivative_record)?,
+        derivation_event_identity: stage.put_record(|_| "derivation_event.json".into(), &derivation)?,
         redaction_spec_identity,
         members: stage.take_members(""),
     };
     let identity = stage.put_record(|_| "disclosure.json".into(), &disclosure)?;
     verified(&stage.path(""), &Options { package: Some(path.into()), ..Options::default() })?;
     stage.publish()?;
-    Ok(Redacted {
-        identity,
-        source: source.id,
-        masked_bytes: spec.ranges.iter().map(|range| range.end - range.start).sum(),
-        masked_tokens,
-    })
+    let masked_bytes = spec.ranges.iter().map(|range| range.end - range.start).sum();
+    Ok(Redacted { identity, source: source.id, masked_bytes, masked_tokens })
 }

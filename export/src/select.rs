@@ -6,13 +6,17 @@ use std::{
 };
 
 use tapstone_core::{
-    Id, Micros, Record, Retention, Tag,
-    operations::{ERASURE, GAP, RUN_STARTED, RUN_STOPPED},
+    Id, Micros, Record, Tag,
+    event::{self, Erasure, Request, RunStarted},
 };
-use tapstone_query::{Entry, Filter, Reader};
+use tapstone_query::{Entry, Filter, VerifiedReader};
 use tapstone_store::Position;
 
-use crate::{Error, refuse};
+use crate::{
+    Error,
+    gaps::{Gap, Gaps},
+    refuse,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
@@ -21,131 +25,182 @@ pub struct Selection {
     pub records: Option<RangeInclusive<u64>>,
 }
 
-/// A line, and at most how many files it becomes in a package.
-type Line = (Position, usize);
+/// A line that the verified scan has seen. Lines sort in the order of the ledger.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Line {
+    position: Position,
+    record_hash: Id,
+    /// At most how many files it becomes in a package.
+    files: usize,
+}
 
 /// What is never split: an exchange, or one other event.
 struct Unit {
     lines: Vec<Line>,
     run: Option<Tag>,
     exchange: Option<Tag>,
-    span: (Micros, Micros),
+    from: Micros,
+    until: Micros,
 }
 
 #[derive(Default)]
 pub(crate) struct Selected {
     units: Vec<Unit>,
+    /// The first and last lines of each run.
     of_runs: HashMap<Tag, Vec<Line>>,
+    /// The erasures that name each exchange.
     erasures: HashMap<Tag, Vec<Line>>,
-    gaps: Vec<(Line, (Micros, Micros))>,
-    /// Erased, and not stored again since.
-    pub gone: HashSet<Id>,
+    gaps: Vec<Gap<Line>>,
     /// Everything from the first record on, with nothing left open.
     pub is_whole: bool,
     pub exchanges: u64,
 }
 
+/// One package that is being filled.
+#[derive(Default)]
+struct Part {
+    lines: BTreeSet<Line>,
+    files: usize,
+    /// The runs and exchanges whose context it has already.
+    runs: HashSet<Tag>,
+    exchanges: HashSet<Tag>,
+}
+
+impl Line {
+    fn of(position: Position, record: &Record) -> Self {
+        // The event and its custody, and for its facts and each artifact the content, its record and its custody.
+        Self { position, record_hash: record.anchor().record_hash, files: 5 + 3 * record.artifacts.len() }
+    }
+
+    /// Reads the line again, and fails if it is no longer the one that was verified.
+    pub fn read(&self, reader: &mut VerifiedReader) -> Result<Record, Error> {
+        let record = reader.record_at(self.position)?;
+        if record.anchor().record_hash != self.record_hash {
+            let problem = format!("record {} changed while it was being exported", record.anchor().seq);
+            return Err(Error::Unsound { path: reader.verified().root().into(), problem });
+        }
+        Ok(record)
+    }
+}
+
+/// The `seq` of each entry of the log that `filter` admits.
+fn matching_entries(reader: &mut VerifiedReader, filter: &Filter) -> Result<HashSet<u64>, Error> {
+    let mut matching = HashSet::new();
+    reader.each(filter, |_, entry| {
+        // A gap that the filter admits may hide what it is looking for, unless it names the exchanges.
+        if filter.ids.is_empty() || matches!(entry, Entry::Exchange(_)) {
+            matching.insert(entry.seq());
+        }
+        Ok::<_, Error>(())
+    })?;
+    Ok(matching)
+}
+
+/// Whether `filter` admits an event that is of no exchange.
+fn admits_alone(filter: &Filter, record: &Record) -> bool {
+    let is_in_session = filter.session.as_deref().is_none_or(|session| record.session() == Some(session));
+    let is_in_period = filter.period.overlaps((record.time, record.time));
+    record.exchange().is_none() && !filter.picks_exchanges() && is_in_session && is_in_period
+}
+
 impl Selected {
-    pub fn of(reader: &mut Reader, selection: &Selection) -> Result<Self, Error> {
-        let (filter, range) = (&selection.filter, selection.records.clone().unwrap_or(1..=u64::MAX));
-        let (mut chosen, mut selected, mut open) = (HashSet::new(), Self::default(), HashMap::new());
-        reader.each(filter, |_, entry| {
-            // A gap that the filter admits may hide what it is looking for, unless it names the exchanges.
-            chosen.extend(
-                (range.contains(&entry.seq()) && (filter.ids.is_empty() || matches!(entry, Entry::Exchange(_))))
-                    .then_some(entry.seq()),
-            );
-            Ok::<_, Error>(())
-        })?;
+    pub fn of(reader: &mut VerifiedReader, selection: &Selection) -> Result<Self, Error> {
+        let filter = &selection.filter;
+        let range = selection.records.clone().unwrap_or(1..=u64::MAX);
+        let matching = matching_entries(reader, filter)?;
+        let mut selected = Self::default();
+        let mut unit_of_exchange = HashMap::<Tag, usize>::new();
         let mut running = HashSet::new();
         reader.each_record(|_, position, record| {
-            let (seq, line) = (record.anchor().seq, (position, 5 + 3 * record.artifacts.len()));
-            selected.note(&record, line, seq <= *range.end());
+            let seq = record.anchor().seq;
+            let line = Line::of(position, &record);
+            // An erasure after the range still explains why content is missing from it.
+            for exchange in record.get::<Erasure>().into_iter().flat_map(|erasure| erasure.erased_exchanges) {
+                selected.erasures.entry(exchange).or_default().push(line);
+            }
             if seq > *range.end() {
                 return Ok(());
             }
-            running.extend(record.run());
-            running
-                .retain(|run| Some(*run) != record.run() || !(record.is(RUN_STOPPED) || record.facts.flag("ends_run")));
-            let in_session =
-                filter.session.as_deref().is_none_or(|session| record.facts.text("session") == Some(session));
-            let stands_alone =
-                record.exchange().is_none() && !filter.picks_exchanges() && in_session && range.contains(&seq);
-            if let Some(&unit) = record.exchange().and_then(|exchange| open.get(&exchange)) {
-                let Unit { lines, span, .. } = &mut selected.units[unit];
-                lines.push(line);
-                span.1 = record.time;
-            } else if chosen.contains(&seq) || (stands_alone && filter.period.overlaps((record.time, record.time))) {
-                open.extend(record.exchange().map(|exchange| (exchange, selected.units.len())));
-                selected.exchanges += u64::from(record.exchange().is_some());
-                let span = (record.facts.time("began").unwrap_or(record.time), record.time);
-                selected.units.push(Unit { lines: vec![line], run: record.run(), exchange: record.exchange(), span });
+            selected.note_context(&record, line);
+            match record.run() {
+                Some(run) if record.ends_run() => running.remove(&run),
+                Some(run) => running.insert(run),
+                None => false,
+            };
+            if let Some(&unit) = record.exchange().and_then(|exchange| unit_of_exchange.get(&exchange)) {
+                selected.units[unit].lines.push(line);
+                selected.units[unit].until = record.time;
+            } else if range.contains(&seq) && (matching.contains(&seq) || admits_alone(filter, &record)) {
+                unit_of_exchange.extend(record.exchange().map(|exchange| (exchange, selected.units.len())));
+                selected.begin_unit(&record, line);
             }
-            if let (Some(exchange), true) = (record.exchange(), record.ends()) {
-                open.remove(&exchange);
+            if let Some(exchange) = record.exchange().filter(|_| record.ends()) {
+                unit_of_exchange.remove(&exchange);
             }
             Ok::<_, Error>(())
         })?;
-        selected.is_whole = filter.is_empty() && *range.start() <= 1 && running.is_empty();
         if selected.units.is_empty() {
-            refuse("nothing in the ledger matches; `tapstone log` takes the same filters")
-        } else {
-            Ok(selected)
+            return refuse("nothing in the ledger matches; `tapstone log` takes the same filters");
         }
+        selected.is_whole = filter.is_empty() && *range.start() <= 1 && running.is_empty();
+        Ok(selected)
     }
 
-    fn note(&mut self, record: &Record, line: Line, is_in_range: bool) {
-        for artifact in record.artifacts.iter().filter(|artifact| artifact.retention == Retention::Content) {
-            self.gone.remove(&artifact.id);
-        }
-        if record.is(ERASURE) {
-            self.gone.extend(&record.event.inputs);
-            let exchanges = record.facts.texts("erased_exchanges").filter_map(|id| id.parse().ok());
-            exchanges.for_each(|exchange| self.erasures.entry(exchange).or_default().push(line));
-        }
-        let is_of_run = record.is(RUN_STARTED) || record.is(RUN_STOPPED) || record.facts.flag("ends_run");
-        if let Some(run) = record.run().filter(|_| is_of_run && is_in_range) {
+    fn begin_unit(&mut self, record: &Record, line: Line) {
+        self.exchanges += u64::from(record.exchange().is_some());
+        self.units.push(Unit {
+            lines: vec![line],
+            run: record.run(),
+            exchange: record.exchange(),
+            from: record.get::<Request>().and_then(|request| request.began).unwrap_or(record.time),
+            until: record.time,
+        });
+    }
+
+    fn note_context(&mut self, record: &Record, line: Line) {
+        if let Some(run) = record.run()
+            && (record.is_a::<RunStarted>() || record.ends_run())
+        {
             self.of_runs.entry(run).or_default().push(line);
         }
-        if let (true, Some(from), Some(until)) =
-            (record.is(GAP) && is_in_range, record.facts.time("from"), record.facts.time("until"))
-        {
-            self.gaps.push((line, (from, until)));
+        if let Some(event::Gap { from: Some(from), until: Some(until), .. }) = record.gap() {
+            self.gaps.push(Gap { from, until, line });
         }
     }
 
     /// Each part stands alone, and has at most `max_files` files as a package.
-    pub fn parts(&self, max_files: usize) -> Result<Vec<Vec<Position>>, Error> {
-        let (mut parts, mut part, mut files) = (Vec::new(), BTreeSet::<Line>::new(), 0);
+    pub fn parts(&self, max_files: usize) -> Result<Vec<Vec<Line>>, Error> {
+        let count_files = |lines: &BTreeSet<Line>| lines.iter().map(|line| line.files).sum::<usize>();
+        let mut gaps = Gaps::new(&self.gaps);
+        let mut parts = Vec::new();
+        let mut part = Part::default();
         for unit in &self.units {
-            let gaps = self
-                .gaps
-                .iter()
-                .filter(|(_, (from, until))| *from <= unit.span.1 && *until >= unit.span.0)
-                .map(|(line, _)| line);
-            let context =
-                [unit.run.and_then(|run| self.of_runs.get(&run)), unit.exchange.and_then(|id| self.erasures.get(&id))];
-            let lines: BTreeSet<Line> =
-                unit.lines.iter().chain(context.into_iter().flatten().flatten()).chain(gaps).copied().collect();
-            let added = |part: &BTreeSet<Line>| {
-                lines.iter().filter(|line| !part.contains(line)).map(|(_, files)| files).sum::<usize>()
-            };
-            if files + added(&part) > max_files && !part.is_empty() {
-                parts.push(std::mem::take(&mut part));
-                files = 0;
+            let mut lines = self.lines_to_add(unit, &part, &mut gaps);
+            if part.files + count_files(&lines) > max_files && !part.lines.is_empty() {
+                parts.push(Vec::from_iter(std::mem::take(&mut part).lines));
+                gaps.put_all_back();
+                lines = self.lines_to_add(unit, &part, &mut gaps);
             }
-            files += added(&part);
-            if files > max_files {
+            part.files += count_files(&lines);
+            if part.files > max_files {
                 return refuse(format!(
                     "one exchange needs more than the {max_files} files of a package; use --format bundle"
                 ));
             }
-            part.extend(lines);
+            part.lines.extend(lines);
+            part.runs.extend(unit.run);
+            part.exchanges.extend(unit.exchange.filter(|exchange| self.erasures.contains_key(exchange)));
         }
-        Ok(parts
-            .into_iter()
-            .chain([part])
-            .map(|part| part.into_iter().map(|(position, _)| position).collect())
-            .collect())
+        parts.push(Vec::from_iter(part.lines));
+        Ok(parts)
+    }
+
+    /// The lines of `unit` and of its context that `part` does not have yet.
+    fn lines_to_add(&self, unit: &Unit, part: &Part, gaps: &mut Gaps<'_, Line>) -> BTreeSet<Line> {
+        let of_run = unit.run.filter(|run| !part.runs.contains(run)).and_then(|run| self.of_runs.get(&run));
+        let erasures = unit.exchange.filter(|id| !part.exchanges.contains(id)).and_then(|id| self.erasures.get(&id));
+        let overlapping = gaps.take_overlapping(unit.from, unit.until);
+        let all = [Some(&unit.lines), of_run, erasures, Some(&overlapping)].into_iter().flatten().flatten();
+        all.filter(|line| !part.lines.contains(line)).copied().collect()
     }
 }

@@ -1,15 +1,15 @@
 //! provtrail's sources, into a tapstone ledger and out of one.
 
-use std::{collections::HashSet, fs::File, path::Path};
+use std::{collections::HashSet, fs::File, io::Write, path::Path};
 
 use serde_json::{Map, Value, json};
 use tapstone_adapters::mask::Masker;
 use tapstone_core::{
-    Artifact, Claim, Draft,
-    operations::{ACTOR, SOURCE},
+    Anchor, Artifact, EvidenceClass, Id,
+    event::{self, Typed},
 };
 use tapstone_provtrail::{Content, Source, seal};
-use tapstone_query::{Entry, Filter, Reader, Side};
+use tapstone_query::{Entry, Filter, Reader, Side, VerifiedReader};
 use tapstone_store::{Clock, Ledger};
 
 use crate::{
@@ -29,7 +29,7 @@ pub fn add_source(root: &Path, source: &Source) -> Result<Map<String, Value>, Er
         return refuse("a session id has at most 255 bytes");
     }
     // Checked before anything is stored. Which hash it has does not matter yet.
-    source.fields_with(source.content.as_ref().map(|_| tapstone_core::Id::of(b"")))?;
+    source.fields_with(source.content.as_ref().map(|_| Id::of(b"")))?;
     let ledger = Ledger::create(root)?;
     let taken = source.content.as_ref().map(|content| match content {
         Content::Bytes(bytes) => take_in(&ledger, &bytes[..], false),
@@ -38,12 +38,15 @@ pub fn add_source(root: &Path, source: &Source) -> Result<Map<String, Value>, Er
     let (content, kept) = taken.transpose()?.unzip();
     let mut fields = source.fields_with(content.map(|content| content.id))?;
     let bytes = Value::from(fields.clone()).to_string().into_bytes();
-    let (of_fields, kind) = (Artifact::of(&bytes), fields["kind"].as_str().map(String::from));
-    let draft = Draft::new(SOURCE, ACTOR, Clock::start().now()).claim("kind", Claim::new(kind));
-    let entry = draft.output("fields", of_fields).output("content", content).finish();
+    let of_fields = Artifact::of(&bytes);
+    let mut event = event::Source::default();
+    event.kind = fields["kind"].as_str().map(String::from);
+    event.fields = Some(of_fields);
+    event.content = content;
+    let entry = event.entry(Clock::start().now());
     let contents = Vec::from_iter(kept.flatten().into_iter().chain([(of_fields.id, bytes.into())]));
     let appended = tapstone_store::append(&ledger, vec![entry], &contents, source.session_id.as_deref())?[0];
-    let (seq, hash) = (appended.head.seq, appended.head.record_hash);
+    let Anchor { seq, record_hash: hash } = appended.head;
     let link = [
         ("seq", json!(seq)),
         ("record_hash", json!(hash)),
@@ -56,53 +59,92 @@ pub fn add_source(root: &Path, source: &Source) -> Result<Map<String, Value>, Er
 
 /// Writes the sources and the answered exchanges to `file`, and their content to the folder `FILE-content` beside it.
 /// Returns how many records that is.
-pub fn export_provtrail(reader: &mut Reader, filter: &Filter, file: &Path) -> Result<u64, Error> {
-    let folder =
-        format!("{}-content", file.file_stem().unwrap_or_default().to_string_lossy().replace([':', '\\'], "-"));
-    let mut sources =
-        if filter.picks_exchanges() { Vec::new() } else { reader.sources(filter)? }.into_iter().peekable();
+pub fn write_provtrail(reader: &mut VerifiedReader, filter: &Filter, file: &Path) -> Result<u64, Error> {
+    let stem = file.file_stem().unwrap_or_default().to_string_lossy();
+    let folder = format!("{}-content", stem.replace([':', '\\'], "-"));
+    let sources = if filter.picks_exchanges() { Vec::new() } else { reader.sources(filter)? };
+    let mut sources = sources.into_iter().peekable();
     publish_file(file, |out| {
-        let (mut stage, mut head, mut written) = (Stage::new(&file.with_file_name(&folder))?, None, HashSet::new());
-        let mut write = |reader: &mut Reader, mut fields: Map<String, Value>, content: Option<Artifact>| {
-            fields.retain(|key, value| key != "path" && !value.is_null());
-            if let Some(content) = content
-                .map(|content| reader.holds(content).map(|is_held| is_held.then_some(content)))
-                .transpose()?
-                .flatten()
-            {
-                if written.insert(content.id) {
-                    stage.put(&content.id.hex(), reader.open_content(content)?)?;
-                }
-                fields.insert("path".into(), format!("{folder}/{}", content.id.hex()).into());
-            }
-            let (record, anchor) = seal(fields, head)?;
-            head = Some(anchor);
-            writeln!(out, "{}", Value::from(record)).map_err(at(file))
-        };
-        let mut write_sources =
-            |reader: &mut Reader, before: u64, write: &mut dyn FnMut(&mut Reader, _, _) -> Result<(), Error>| {
-                while let Some(mut source) = sources.next_if(|source| source.seq < before) {
-                    let extra = source.fields.entry("extra").or_insert(json!({}));
-                    extra["tapstone"] =
-                        json!({"evidence_class": "DECLARED", "seq": source.seq, "observed": source.observed});
-                    if source.fields.contains_key("kind") {
-                        write(reader, source.fields, source.content)?;
-                    }
-                }
-                Ok::<_, Error>(())
-            };
+        let stage = Stage::new(&file.with_file_name(&folder))?;
+        let mut writer = Writer { out, file, folder, stage, head: None, written: HashSet::new() };
         reader.each(filter, |reader, entry| {
-            write_sources(reader, entry.seq(), &mut write)?;
-            let Entry::Exchange(exchange) = &entry else { return Ok(()) };
-            let Some(response) = reader.detail(&entry)?.message(Side::Response).filter(|_| exchange.method.as_deref() != Some("CONNECT")) else { return Ok(()) };
-            let extra = json!({"evidence_class": "OBSERVED", "seq": exchange.seq, "exchange": exchange.id, "method": exchange.method,
-                "status": exchange.status, "outcome": exchange.outcome, "replayed": exchange.replayed});
-            let fields = json!({"captured_at": exchange.time, "kind": "url", "tool": "tapstone", "source_url": exchange.url,
-                "content_hash": response.body.id, "session_id": exchange.session, "extra": {"tapstone": extra}});
-            write(reader, fields.as_object().cloned().unwrap_or_default(), Some(response.body))
+            while let Some(source) = sources.next_if(|source| source.seq < entry.seq()) {
+                writer.source(reader, source)?;
+            }
+            writer.exchange(reader, &entry)
         })?;
-        write_sources(reader, u64::MAX, &mut write)?;
-        let Some(head) = head else { return refuse("no source and no answered exchange matches") };
-        stage.publish().map(|()| head.seq)
+        for source in sources {
+            writer.source(reader, source)?;
+        }
+        let Some(head) = writer.head else { return refuse("no source and no answered exchange matches") };
+        writer.stage.publish()?;
+        Ok(head.seq)
     })
+}
+
+/// A provtrail file that is being written, with the folder of its content.
+struct Writer<'a> {
+    out: &'a mut (dyn Write + Send),
+    file: &'a Path,
+    folder: String,
+    stage: Stage,
+    head: Option<Anchor>,
+    written: HashSet<Id>,
+}
+
+impl Writer<'_> {
+    fn source(&mut self, reader: &mut Reader, mut source: tapstone_query::Source) -> Result<(), Error> {
+        // A source whose fields were erased has nothing left to write.
+        if !source.fields.contains_key("kind") {
+            return Ok(());
+        }
+        let origin = json!({"evidence_class": EvidenceClass::Declared, "seq": source.seq, "observed": source.observed});
+        if let Some(extra) = source.fields.entry("extra").or_insert(json!({})).as_object_mut() {
+            extra.insert("tapstone".into(), origin);
+        }
+        self.record(reader, source.fields, source.content)
+    }
+
+    fn exchange(&mut self, reader: &mut Reader, entry: &Entry) -> Result<(), Error> {
+        let Entry::Exchange(exchange) = entry else { return Ok(()) };
+        let is_tunnel = exchange.method.as_deref() == Some("CONNECT");
+        let Some(response) = reader.outline(entry)?.message(Side::Response).filter(|_| !is_tunnel) else {
+            return Ok(());
+        };
+        let origin = json!({
+            "evidence_class": EvidenceClass::Observed, "seq": exchange.seq, "exchange": exchange.id,
+            "method": exchange.method, "status": exchange.status, "outcome": exchange.outcome,
+            "replayed": exchange.replayed,
+        });
+        let fields = [
+            ("captured_at", json!(exchange.time)),
+            ("kind", json!("url")),
+            ("tool", json!("tapstone")),
+            ("source_url", json!(exchange.url)),
+            ("content_hash", json!(response.body.id)),
+            ("session_id", json!(exchange.session)),
+            ("extra", json!({"tapstone": origin})),
+        ];
+        self.record(reader, fields.into_iter().map(|(key, value)| (key.into(), value)).collect(), Some(response.body))
+    }
+
+    fn record(
+        &mut self,
+        reader: &mut Reader,
+        mut fields: Map<String, Value>,
+        content: Option<Artifact>,
+    ) -> Result<(), Error> {
+        fields.retain(|key, value| key != "path" && !value.is_null());
+        if let Some(content) = content
+            && reader.holds(content)?
+        {
+            if self.written.insert(content.id) {
+                self.stage.put(&content.id.hex(), reader.open_content(content)?)?;
+            }
+            fields.insert("path".into(), format!("{}/{}", self.folder, content.id.hex()).into());
+        }
+        let (record, anchor) = seal(fields, self.head)?;
+        self.head = Some(anchor);
+        writeln!(self.out, "{}", Value::from(record)).map_err(at(self.file))
+    }
 }

@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use tapstone_core::{
-    Id, Observed, Operation,
+    Id,
     envelope::{self, Core},
-    operations::{TRANSFER_RECEIVED, TRANSFER_SENT},
+    event::{TransferReceived, TransferSent, Typed},
     package::custody_path,
     portable::{Clock, Offer, Receipt, Route, TRANSFER_NAMESPACE, Transfer, TransferSignature},
     provenance::{Action, Custody},
 };
-use tapstone_query::{Entry, Reader};
+use tapstone_query::{Entry, VerifiedReader};
 use tapstone_verify::{Options, Signer};
 
 use crate::{
@@ -27,6 +27,12 @@ pub struct Delivery {
     pub folder: PathBuf,
     /// It had been done before, and nothing changed.
     pub is_repeat: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Sent,
+    Received,
 }
 
 fn now() -> Clock {
@@ -66,16 +72,19 @@ pub fn send(
     if let Some(identity) = earlier.and_then(|earlier| earlier.report.identity) {
         return note_once(
             ledger,
-            TRANSFER_SENT,
+            Direction::Sent,
             &route,
             Delivery { identity, folder: destination.into(), is_repeat: true },
         );
     }
-    let (mut stage, evidence_manifest_identity) = (Stage::new(destination)?, package.manifest_identity());
+    let mut stage = Stage::new(destination)?;
+    let evidence_manifest_identity = package.manifest_identity();
     let offer = Offer { route: route.clone(), evidence_manifest_identity, offered_at: now() };
     let (offer_identity, offer_signature_identity) =
         put_signed(&mut stage, "offer", &offer, TransferSignature::SENDER, key)?;
     stage.put_package(&package)?;
+    // The staged copy is verified next, and two packages at once would take twice the memory.
+    drop(package);
     let transfer = Transfer {
         route,
         evidence_manifest_identity,
@@ -88,7 +97,7 @@ pub fn send(
     stage.publish()?;
     note_once(
         ledger,
-        TRANSFER_SENT,
+        Direction::Sent,
         &transfer.route,
         Delivery { identity, folder: destination.into(), is_repeat: false },
     )
@@ -128,7 +137,7 @@ pub fn receive(
     if is_taken(&folder) {
         return note_once(
             ledger,
-            TRANSFER_RECEIVED,
+            Direction::Received,
             &route,
             Delivery { identity: check(&folder)?, folder, is_repeat: true },
         );
@@ -136,8 +145,10 @@ pub fn receive(
 
     let mut stage = Stage::new(&folder)?;
     stage.put_package(&package)?;
+    drop(package);
     verified_package(&stage.path("package"))?;
-    let (accepted_at, mut custody) = (now(), Vec::new());
+    let accepted_at = now();
+    let mut custody = Vec::new();
     for action in [Action::Captured, Action::Stored, Action::Verified] {
         let record = Custody {
             action,
@@ -152,35 +163,60 @@ pub fn receive(
         };
         custody.push(stage.put_record(|id| custody_path("receipt/receiver_custody", id), &record)?);
     }
-    let (offer_identity, transfer_bundle_identity) = (transfer.offer_identity, transfer_identity);
-    let receipt =
-        Receipt { route, transfer_bundle_identity, offer_identity, accepted_at, receiver_custody_identities: custody };
+    let receipt = Receipt {
+        route,
+        transfer_bundle_identity: transfer_identity,
+        offer_identity: transfer.offer_identity,
+        accepted_at,
+        receiver_custody_identities: custody,
+    };
     put_signed(&mut stage, "receipt/receipt", &receipt, TransferSignature::RECEIVER, key)?;
     let identity = check(&stage.path(""))?;
     stage.publish()?;
-    note_once(ledger, TRANSFER_RECEIVED, &receipt.route, Delivery { identity, folder, is_repeat: false })
+    note_once(ledger, Direction::Received, &receipt.route, Delivery { identity, folder, is_repeat: false })
 }
 
 /// A repeat appends only if the first time was interrupted before it could.
-fn note_once(
-    ledger: &Path,
-    operation: Operation<Observed>,
-    route: &Route,
-    delivery: Delivery,
-) -> Result<Delivery, Error> {
-    if let (true, Ok(mut reader)) = (delivery.is_repeat, Reader::open(ledger, drop)) {
-        for entry in reader
-            .non_exchanges()?
-            .iter()
-            .filter(|entry| matches!(entry, Entry::Event(event) if event.operation == operation.name))
-        {
-            if reader.detail(entry)?.records[0].facts.text("identity") == Some(&delivery.identity.to_string()) {
-                return Ok(delivery);
-            }
+fn note_once(ledger: &Path, direction: Direction, route: &Route, delivery: Delivery) -> Result<Delivery, Error> {
+    if delivery.is_repeat && is_noted(ledger, direction, delivery.identity)? {
+        return Ok(delivery);
+    }
+    match direction {
+        Direction::Sent => handling::append(ledger, &delivery.folder, |destination| {
+            let mut event = TransferSent::default();
+            event.identity = Some(delivery.identity);
+            event.package = Some(route.subject_identity);
+            event.destination = Some(destination);
+            event
+        })?,
+        Direction::Received => handling::append(ledger, &delivery.folder, |destination| {
+            let mut event = TransferReceived::default();
+            event.identity = Some(delivery.identity);
+            event.package = Some(route.subject_identity);
+            event.destination = Some(destination);
+            event
+        })?,
+    }
+    Ok(delivery)
+}
+
+fn is_noted(ledger: &Path, direction: Direction, identity: Id) -> Result<bool, Error> {
+    let Ok(mut reader) = VerifiedReader::open(ledger, drop) else { return Ok(false) };
+    let operation = match direction {
+        Direction::Sent => TransferSent::OPERATION,
+        Direction::Received => TransferReceived::OPERATION,
+    };
+    for entry in reader.non_exchanges()? {
+        if !matches!(&entry, Entry::Event(event) if event.operation == operation) {
+            continue;
+        }
+        let noted = reader.outline(&entry)?.records.first().and_then(|record| match direction {
+            Direction::Sent => TransferSent::read(record).identity,
+            Direction::Received => TransferReceived::read(record).identity,
+        });
+        if noted == Some(identity) {
+            return Ok(true);
         }
     }
-    handling::append(ledger, operation, &delivery.folder, |draft| {
-        draft.fact("identity", delivery.identity).fact("package", route.subject_identity)
-    })?;
-    Ok(delivery)
+    Ok(false)
 }

@@ -122,7 +122,7 @@ fn manifest(options: &Options, reader: &mut Reader, id: Id) -> Result<Vec<u8>, E
         {
             let mut verified = VerifiedReader::open(&options.ledger, drop)?;
             let is_open = finalized.scope == Some(Scope::Open);
-            let sealed = envelope::seal(&tapstone_export::manifest(&mut verified, first, last, is_open)?)?;
+            let sealed = envelope::seal(&tapstone_export::manifest_of(&mut verified, first, last, is_open)?)?;
             return if sealed.identity == id {
                 Ok(sealed.bytes)
             } else {

@@ -286,7 +286,7 @@ fn finalize(options: &Options, arguments: &Arguments) -> Result<Value, Error> {
     }
     let mut reader = VerifiedReader::open(&options.ledger, drop)?;
     let last_seq = reader.head().map_or(0, |head| head.seq);
-    let (manifest_identity, scope) = tapstone_export::finalize(&mut reader, 1, last_seq, wanted == "open")?;
+    let (manifest_identity, scope) = tapstone_export::append_manifest(&mut reader, 1, last_seq, wanted == "open")?;
     let resource_uri = resources::uri("manifest", manifest_identity);
     answer(answers::Finalized { manifest_identity, scope, last_seq, resource_uri })
 }
@@ -294,7 +294,7 @@ fn finalize(options: &Options, arguments: &Arguments) -> Result<Value, Error> {
 fn export(options: &Options, arguments: &Arguments, form: Form) -> Result<Value, Error> {
     let destination = options.export_path(arguments.text("destination")?)?;
     let mut reader = VerifiedReader::open(&options.ledger, drop)?;
-    let exported = tapstone_export::export(&mut reader, &Selection::default(), form, &destination)?;
+    let exported = tapstone_export::write_evidence(&mut reader, &Selection::default(), form, &destination)?;
     answer(answers::Exported {
         destination: destination.to_string_lossy().into_owned(),
         identities: exported.identities,

@@ -10,18 +10,28 @@ use std::{
 
 use super::Backend;
 
+/// The most entries that are listed at once, since the listing is held in memory.
+const MAX_ENTRIES: usize = 2_000_000;
+
 pub(super) struct Folder(pub PathBuf);
 
 impl Backend for Folder {
     fn list(&self, folder: &str) -> io::Result<BTreeMap<String, u64>> {
-        let (root, mut files, mut unlisted) = (self.0.join(folder), BTreeMap::new(), vec![PathBuf::new()]);
+        let root = self.0.join(folder);
+        let mut files = BTreeMap::new();
+        let mut unlisted = vec![PathBuf::new()];
         while let Some(inner) = unlisted.pop() {
             let entries = match fs::read_dir(root.join(&inner)) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 entries => entries?,
             };
             for entry in entries.flatten().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
-                let (name, found) = (inner.join(entry.file_name()), entry.metadata()?);
+                if files.len() + unlisted.len() == MAX_ENTRIES {
+                    let problem = format!("it holds more than the limit of {MAX_ENTRIES} files; name one ledger in it");
+                    return Err(io::Error::other(problem));
+                }
+                let name = inner.join(entry.file_name());
+                let found = entry.metadata()?;
                 if found.is_dir() {
                     unlisted.push(name);
                 } else if found.is_file() {

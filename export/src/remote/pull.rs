@@ -8,9 +8,9 @@ use std::{
     path::Path,
 };
 
-use tapstone_core::{Record, portable::is_portable_path};
-use tapstone_store::{Ledger, PULLED, Position, Snapshot};
-use tapstone_verify::{Options, Report, Verdict, Violation};
+use tapstone_core::portable::is_portable_path;
+use tapstone_store::PULLED;
+use tapstone_verify::{Options, Report};
 
 use super::{Backend, Store, folder::Folder, segments, stem};
 use crate::{Error, at, refuse, stage::is_taken};
@@ -112,8 +112,10 @@ fn copy(store: &Store, folder: &str, root: &Path, options: &Options) -> Result<P
         }
         came.push(file.sync_all().map(|()| name).map_err(at(root))?);
     }
-    let mut report = tapstone_verify::verify_ledger(&incoming, options)?;
-    check_name(&incoming, &store.url_of(folder), &mut report);
+    let report = match id_in(&store.url_of(folder)) {
+        Some(id) => tapstone_verify::verify_copy_of(id, &incoming, options)?,
+        None => tapstone_verify::verify_ledger(&incoming, options)?,
+    };
     if report.ok || here.is_empty() {
         let gone = Vec::from_iter(here.keys().filter(|name| !there.contains_key(*name)));
         // The index may hold what was erased.
@@ -127,18 +129,7 @@ fn copy(store: &Store, folder: &str, root: &Path, options: &Options) -> Result<P
     Ok(Pulled { files: came.len() as u64, report })
 }
 
-/// A sound ledger under another's id would hide that the other is gone.
-fn check_name(root: &Path, url: &str, report: &mut Report) {
-    let first =
-        Ledger::open(root).and_then(|ledger| Snapshot::take(&ledger)?.line_at(Position { segment: 1, offset: 0 }));
-    let first = first.ok().and_then(|line| Record::read(&line).ok());
-    let named =
-        url.rsplit('/').next().filter(|name| name.len() == 32 && name.bytes().all(|digit| digit.is_ascii_hexdigit()));
-    if let Some((found, named)) =
-        first.as_ref().and_then(|first| first.facts.text("ledger")).zip(named).filter(|(found, named)| found != named)
-    {
-        let message = format!("this is the ledger {found}, under the id of {named}");
-        report.violations.push(Violation { seq_or_line: Some(1), code: "WRONG_LEDGER", message, file: None });
-        (report.ok, report.dimensions.chain) = (false, Verdict::Failed);
-    }
+/// The ledger's id, if `url` ends in one.
+fn id_in(url: &str) -> Option<&str> {
+    url.rsplit('/').next().filter(|name| name.len() == 32 && name.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }

@@ -6,12 +6,15 @@ use std::{
     path::Path,
 };
 
-use tapstone_core::{Artifact, FORMAT_VERSION, Hasher, Id, Retention};
-use tapstone_query::Reader;
+use tapstone_core::{FORMAT_VERSION, Hasher, Id};
+use tapstone_query::{Reader, VerifiedReader};
 use tapstone_store::{Copyable, Ledger, Snapshot, StoredFile};
 
 use super::{Store, segments, stem};
-use crate::{Error, refuse, rows, verified};
+use crate::{
+    Error, refuse,
+    rows::{Row, encode_parquet},
+};
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -52,10 +55,11 @@ pub fn push(root: &Path, store: &Store) -> Result<Pushed, Error> {
     let there = store.backend.list(&id).map_err(store.failed(&id))?;
     let mut push = Push { store, pushed: Pushed { url: store.url_of(&id), ..Pushed::default() }, id, there };
     push.continues(&here)?;
-    let outdated = push.outdated(&here, &mut reader)?;
+    let outdated = push.outdated(&here, root)?;
+    let outdated_stems: BTreeSet<&str> = outdated.iter().map(|name| stem(name)).collect();
     let (replacing, new): (Vec<_>, Vec<_>) =
         (here.artifacts.iter().filter(|file| push.there.get(&file.name) != Some(&file.len)))
-            .partition(|file| outdated.iter().any(|old| stem(old) == stem(&file.name)));
+            .partition(|file| outdated_stems.contains(stem(&file.name)));
 
     // The store's plain form of a pack is about to be replaced, so what replaces it must be sound.
     let mut snapshot = Snapshot::take(reader.ledger())?;
@@ -104,18 +108,22 @@ impl Push<'_> {
     }
 
     /// What the copy has and the ledger no longer does. Only a verified erasure may explain that.
-    fn outdated(&self, here: &Copyable, reader: &mut Reader) -> Result<Vec<String>, Error> {
+    fn outdated(&self, here: &Copyable, root: &Path) -> Result<Vec<String>, Error> {
         let current: BTreeSet<&str> = here.artifacts.iter().map(|file| &*file.name).collect();
         let is_artifact =
             |name: &&String| name.starts_with("objects/") || (name.starts_with("packs/") && name.ends_with(".zst"));
         let outdated: Vec<String> =
             self.there.keys().filter(is_artifact).filter(|name| !current.contains(name.as_str())).cloned().collect();
-        let has_erased =
-            !outdated.is_empty() && !verified(reader.ledger().root(), &Default::default())?.report.erasures.is_empty();
+        if outdated.is_empty() {
+            return Ok(outdated);
+        }
+        let mut reader = VerifiedReader::open(root, drop)?;
+        let has_erased = !reader.verified().report().erasures.is_empty();
+        let current_stems: BTreeSet<&str> = current.iter().map(|name| stem(name)).collect();
         for name in &outdated {
             let is_explained = match name.strip_prefix("objects/sha256/").and_then(Id::from_hex) {
-                Some(id) => !reader.holds(Artifact { id, len: 1, retention: Retention::Content })?,
-                None => here.artifacts.iter().any(|file| stem(&file.name) == stem(name)),
+                Some(id) => reader.erased_at(id)?.is_some(),
+                None => current_stems.contains(stem(name)),
             };
             if !has_erased || !is_explained {
                 return refuse(format!(
@@ -155,8 +163,8 @@ impl Push<'_> {
                 .for_each(|entry| days.entry(entry.span().0.to_string()[..10].into()).or_default().push(entry));
             for (day, entries) in days {
                 let mut table = Vec::new();
-                rows::write_parquet(&mut table, false, &mut |take| {
-                    entries.iter().try_for_each(|entry| take(rows::row(reader, &self.id, entry, false)?))
+                encode_parquet(&mut table, false, &mut |take| {
+                    entries.iter().try_for_each(|entry| take(Row::of(reader, &self.id, entry, false)?))
                 })?;
                 self.put(&format!("parquet/day={day}/{segment:016}.parquet"), table.len() as u64, &mut &table[..])?;
             }

@@ -5,57 +5,95 @@ mod parquet;
 
 use std::{io::Write, path::Path};
 
-use serde_json::{Value, json};
-use tapstone_query::{Entry, Filter, Reader, unless_erased};
+use serde::{Serialize, Serializer};
+use tapstone_adapters::model::Call;
+use tapstone_core::Id;
+use tapstone_query::{Entry, Filter, Reader, VerifiedReader, unless_erased};
 
 #[cfg(feature = "parquet")]
-pub(crate) use self::parquet::write as write_parquet;
+pub(crate) use self::parquet::write as encode_parquet;
 use crate::{Error, at, stage::publish_file};
 
+#[derive(Serialize)]
+pub(crate) struct Row<'a> {
+    #[serde(flatten, serialize_with = "as_in_log")]
+    entry: &'a Entry,
+    ledger: &'a str,
+    record_hash: Id,
+    #[serde(flatten)]
+    text: Option<Text>,
+}
+
+/// The columns that `--with-text` adds. All are null for what is no model call.
+#[derive(Default, Serialize)]
+struct Text {
+    messages: Option<Vec<tapstone_adapters::model::Message>>,
+    text: Option<String>,
+    tool_calls: Option<Vec<tapstone_adapters::model::ToolCall>>,
+}
+
+pub(crate) type TakeRow<'a> = &'a mut dyn FnMut(Row<'_>) -> Result<(), Error>;
 /// Hands each of its rows to the function that it is given.
-pub(crate) type Rows<'a> = &'a mut dyn FnMut(&mut dyn FnMut(Value) -> Result<(), Error>) -> Result<(), Error>;
+pub(crate) type Rows<'a> = &'a mut dyn FnMut(TakeRow<'_>) -> Result<(), Error>;
 
 #[cfg(not(feature = "parquet"))]
-pub(crate) fn write_parquet(_: &mut (dyn Write + Send), _: bool, _: Rows<'_>) -> Result<(), Error> {
+pub(crate) fn encode_parquet(_: &mut (dyn Write + Send), _: bool, _: Rows<'_>) -> Result<(), Error> {
     Err(Error::NotBuilt("parquet"))
 }
 
-pub(crate) fn row(reader: &mut Reader, ledger: &str, entry: &Entry, with_text: bool) -> Result<Value, Error> {
-    let mut row = json!(entry.json());
-    (row["ledger"], row["record_hash"]) = (ledger.into(), json!(reader.record_hash(entry)?));
-    if with_text {
-        let call = reader.detail(entry).and_then(|detail| unless_erased(reader.call(&detail)))?.flatten();
-        let answer = call.as_ref().and_then(|call| call.answer.as_ref());
-        (row["text"], row["tool_calls"]) =
-            (json!(answer.map(|answer| &answer.text)), json!(answer.map(|answer| &answer.tool_calls)));
-        row["messages"] = json!(call.map(|call| call.messages));
-    }
-    Ok(row)
+fn as_in_log<S: Serializer>(entry: &&Entry, serializer: S) -> Result<S::Ok, S::Error> {
+    entry.json().serialize(serializer)
 }
 
-fn export(
-    reader: &mut Reader,
+impl<'a> Row<'a> {
+    pub fn of(reader: &mut Reader, ledger: &'a str, entry: &'a Entry, with_text: bool) -> Result<Self, Error> {
+        let mut row = Self { entry, ledger, record_hash: reader.record_hash(entry)?, text: None };
+        if with_text {
+            let detail = reader.outline(entry)?;
+            let call = unless_erased(reader.call(&detail))?.flatten();
+            row.text = Some(call.map(Text::of).unwrap_or_default());
+        }
+        Ok(row)
+    }
+}
+
+impl Text {
+    fn of(call: Call) -> Self {
+        let (text, tool_calls) = call.answer.map(|answer| (answer.text, answer.tool_calls)).unzip();
+        Self { messages: Some(call.messages), text, tool_calls }
+    }
+}
+
+fn write_rows(
+    reader: &mut VerifiedReader,
     filter: &Filter,
     with_text: bool,
     file: &Path,
-    write: impl FnOnce(&mut (dyn Write + Send), Rows<'_>) -> Result<(), Error>,
+    encode: impl FnOnce(&mut (dyn Write + Send), Rows<'_>) -> Result<(), Error>,
 ) -> Result<u64, Error> {
-    let (ledger, mut count) = (reader.ledger_id()?, 0);
-    let mut rows = |take: &mut dyn FnMut(Value) -> Result<(), Error>| {
+    let ledger = reader.ledger_id()?;
+    let mut count = 0;
+    let mut rows = |take: TakeRow<'_>| {
         reader.each(filter, |reader, entry| {
             count += 1;
-            take(row(reader, &ledger, &entry, with_text)?)
+            take(Row::of(reader, &ledger, &entry, with_text)?)
         })
     };
-    publish_file(file, |out| write(out, &mut rows))?;
+    publish_file(file, |out| encode(out, &mut rows))?;
     Ok(count)
 }
 
 /// Returns the number of rows.
-pub fn export_jsonl(reader: &mut Reader, filter: &Filter, with_text: bool, file: &Path) -> Result<u64, Error> {
-    export(reader, filter, with_text, file, |out, rows| rows(&mut |row| writeln!(out, "{row}").map_err(at(file))))
+pub fn write_jsonl(reader: &mut VerifiedReader, filter: &Filter, with_text: bool, file: &Path) -> Result<u64, Error> {
+    write_rows(reader, filter, with_text, file, |out, rows| {
+        rows(&mut |row| {
+            serde_json::to_writer(&mut *out, &row).map_err(|error| at(file)(error.into()))?;
+            writeln!(out).map_err(at(file))
+        })
+    })
 }
 
-pub fn export_parquet(reader: &mut Reader, filter: &Filter, with_text: bool, file: &Path) -> Result<u64, Error> {
-    export(reader, filter, with_text, file, |out, rows| write_parquet(out, with_text, rows))
+/// Returns the number of rows.
+pub fn write_parquet(reader: &mut VerifiedReader, filter: &Filter, with_text: bool, file: &Path) -> Result<u64, Error> {
+    write_rows(reader, filter, with_text, file, |out, rows| encode_parquet(out, with_text, rows))
 }

@@ -1,6 +1,6 @@
 //! Rows as Parquet. Every file has every column, so that many can be read as one table.
 
-use std::{io::Write, sync::Arc};
+use std::{collections::HashMap, io::Write, sync::Arc};
 
 use parquet::{
     basic::Compression,
@@ -12,7 +12,8 @@ use parquet::{
     },
     schema::parser::parse_message_type,
 };
-use serde_json::Value;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use tapstone_core::Micros;
 
 use super::Rows;
@@ -24,6 +25,13 @@ const COLUMNS: &str = "type id time:time method url origin status:int outcome fa
 const TEXT_COLUMNS: &str = "messages:json text tool_calls:json";
 /// Counted as JSON.
 const GROUP_BYTES: usize = 16 << 20;
+
+/// A row's cells by column, each still as JSON text: parsed, a list of messages would take many times its size.
+type Cells = HashMap<String, Box<RawValue>>;
+
+fn parse<T: DeserializeOwned>(cell: Option<&str>) -> Option<T> {
+    serde_json::from_str(cell?).ok()
+}
 
 pub(crate) fn write(out: &mut (dyn Write + Send), with_text: bool, rows: Rows<'_>) -> Result<(), Error> {
     let failed = |error: ParquetError| Error::Refused(format!("cannot write Parquet: {error}"));
@@ -39,11 +47,14 @@ pub(crate) fn write(out: &mut (dyn Write + Send), with_text: bool, rows: Rows<'_
     let schema = parse_message_type(&format!("message row {{ {} }}", columns.iter().map(declare).collect::<String>()))
         .map_err(failed)?;
     let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-    let (mut file, mut group, mut bytes) =
-        (SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties)).map_err(failed)?, Vec::new(), 0);
+    let mut file = SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties)).map_err(failed)?;
+    let mut group = Vec::new();
+    let mut bytes = 0;
     rows(&mut |row| {
-        bytes += row.to_string().len();
-        group.push(row);
+        let unwritable = |error: serde_json::Error| failed(ParquetError::External(error.into()));
+        let json = serde_json::to_string(&row).map_err(unwritable)?;
+        bytes += json.len();
+        group.push(serde_json::from_str(&json).map_err(unwritable)?);
         if bytes >= GROUP_BYTES {
             bytes = 0;
             write_group(&mut file, &columns, &std::mem::take(&mut group)).map_err(failed)?;
@@ -59,21 +70,18 @@ pub(crate) fn write(out: &mut (dyn Write + Send), with_text: bool, rows: Rows<'_
 fn write_group(
     file: &mut SerializedFileWriter<impl Write + Send>,
     columns: &[(&str, &str)],
-    rows: &[Value],
+    rows: &[Cells],
 ) -> Result<(), ParquetError> {
     let mut group = file.next_row_group()?;
     for (name, kind) in columns {
         let Some(mut column) = group.next_column()? else { break };
-        let cells = rows.iter().map(|row| &row[name]);
+        let cells = rows.iter().map(|row| row.get(*name).map(|cell| cell.get()).filter(|&cell| cell != "null"));
         match *kind {
-            "int" => fill::<Int64Type>(&mut column, cells.map(Value::as_i64)),
-            "time" => fill::<Int64Type>(&mut column, cells.map(|cell| Some(Micros::parse(cell.as_str()?)?.0))),
-            "bool" => fill::<BoolType>(&mut column, cells.map(Value::as_bool)),
-            "json" => fill::<ByteArrayType>(
-                &mut column,
-                cells.map(|cell| (!cell.is_null()).then(|| cell.to_string().into_bytes().into())),
-            ),
-            _ => fill::<ByteArrayType>(&mut column, cells.map(|cell| cell.as_str().map(Into::into))),
+            "int" => fill::<Int64Type>(&mut column, cells.map(parse)),
+            "time" => fill::<Int64Type>(&mut column, cells.map(|cell| Some(parse::<Micros>(cell)?.0))),
+            "bool" => fill::<BoolType>(&mut column, cells.map(parse)),
+            "json" => fill::<ByteArrayType>(&mut column, cells.map(|cell| cell.map(Into::into))),
+            _ => fill::<ByteArrayType>(&mut column, cells.map(|cell| Some(parse::<String>(cell)?.into_bytes().into()))),
         }?;
         column.close()?;
     }

@@ -57,7 +57,7 @@ impl Spans {
                     details.refresh()?;
                 }
                 if let Some(exchange) = entry.as_exchange().filter(|exchange| exchange.run == Some(self.run)) {
-                    let detail = details.detail(&entry)?;
+                    let detail = details.outline(&entry)?;
                     span::encode(&mut details, &ledger, exchange, &detail, self.with_content, &mut batch)?;
                 }
                 if batch.len() >= BATCH_BYTES { send(&mut batch) } else { Ok(()) }
