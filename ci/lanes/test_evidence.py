@@ -111,3 +111,59 @@ def test_a_transfer_is_signed_both_ways_and_a_repeat_changes_nothing(tapstone, p
         assert openssh_accepts(tapstone, f"{name}.signature.json", f"{name}.json", key, "provenance-transfer")
     assert tapstone.objects("history")[-1]["operation"] == "transfer.sent"
     assert tapstone.objects("history", "--ledger", "theirs")[-1]["operation"] == "transfer.received"
+
+
+def allowed_signers_lines():
+    """Each line has KEY where the key goes. All are about the principal `me`, or about nobody."""
+    principals = ["me", '"me"', 'm"e"', "you,me", "*", "m?", "*,!you", "!me", "me,!me", "*,!*", '"me', '""', ",me"]
+    principals += ["@revoked", "@revoked *", "@revoked me", "@cert-authority me", "#me", " \tme", "# old\rme", "me\0"]
+    patterns = ["provenance", "git", "git,provenance", "git, provenance", "*", "prov*", "*nce", "p*v*e", "pro?enance"]
+    patterns += ["provenance?", "Provenance", "", ",", "!git", "*,!git", "*,!provenance", "!prov*,provenance"]
+    patterns += ["provenance-transfer", "a b,provenance", r"a\",provenance", "[p]rovenance", "provenance,"]
+    patterns += ["provenance," + "x" * length for length in [1022, 1024]]
+    times = ["20200101", "20990101", "202001011200", "20990101120000", "20200101Z", "20990101z", "20990101UTC"]
+    times += ["2020", "2099010112", "2020-01-01", "20201301", "20200231", "20990132", "202001012400", "20200101000061"]
+    times += ["19700101Z", "19691231", "99991231235959Z", "", "Z"]
+    options = [f'namespaces="{pattern}"' for pattern in patterns]
+    options += [f'valid-{end}="{time}"' for end in ["after", "before"] for time in times]
+    good = 'namespaces="provenance"'
+    options += ["namespaces=provenance", "namespaces='provenance'", 'namespaces="provenance', 'namespaces ="*"']
+    options += ["valid-before=20990101", "namespaces", "cert-authority", "CERT-AUTHORITY", "restrict", 'from="*"', ","]
+    options += [good.upper(), 'NameSpaces="provenance"', 'VALID-BEFORE="20200101"', f"x{good}", f"{good}x"]
+    others = [good, 'valid-after="20200101"', 'valid-before="20200101"', "cert-authority", "unknown", ""]
+    options += [f"{first}{between}{good}" for first in others for between in [",", " ", ",,"]]
+    options += [f"{good},", 'valid-after="20200101",valid-after="20210101"']
+    options += ['valid-after="20200101",valid-before="20990101"', 'valid-after="20990101",valid-before="20200101"']
+    lines = [f"{principal} KEY" for principal in principals] + [f"me {option} KEY" for option in options]
+    lines += ["me\tKEY", f"me\t{good}\t KEY", "me KEY\r", 'me KEY namespaces="git"', "me KEYx", "me xKEY"]
+    return [*lines, "me unknown KEY\nme KEY", "@revoked * KEY\nme KEY", 'me namespaces="git" KEY\nme KEY']
+
+
+def test_an_allowed_signers_line_gets_the_verdict_of_ssh_keygen(tapstone, package):
+    tapstone("sign", "p", "--key", "sender")
+    assert openssh_accepts(tapstone, "p.signature.json", "p/package.json", "sender.pub", "provenance")
+    key = " ".join((tapstone.path / "sender.pub").read_text().split()[:2])
+    check = "ssh-keygen -Y verify -f allowed -I me -n provenance -s sig < p/package.json"
+    theirs, ours = {}, {}
+    for line in allowed_signers_lines():
+        (tapstone.path / "allowed").write_text(line.replace("KEY", key) + "\n")
+        theirs[line] = tapstone.run("sh", "-c", check, code=None).returncode == 0
+        ours[line] = tapstone("verify", "p", "--signer", "allowed", code=None).returncode == 0
+    assert ours == theirs
+    assert 40 < sum(theirs.values()) < len(theirs) - 40
+
+
+def test_signing_and_anchoring_a_folder_of_parts_does_each_part(tapstone, package):
+    for value in ["second", "third"]:
+        tapstone("record", "--value", value)
+    count = len(tapstone("export", "--format", "package", "parts", "--max-files", "16").stdout.split())
+    assert count > 2
+    assert "file of its own" in tapstone("sign", "parts", "--key", "sender", "-o", "one.json", code=2).stderr
+    assert len(tapstone("sign", "parts", "--key", "sender").stdout.splitlines()) == count
+    tapstone.run("git", "init", "-q", "r")
+    tapstone("anchor", "parts", "--git-repo", "r", **AUTHOR)
+    verify = "verify parts --complete --signer sender.pub --git-repo r".split()
+    dimensions = tapstone.json(*verify)["dimensions"]
+    assert [dimensions[name] for name in ["coverage", "signature", "anchor"]] == ["VERIFIED"] * 3
+    (tapstone.path / f"parts/part-0002-of-{count:04}.git-anchor.json").unlink()
+    assert "git-anchor is required" in tapstone(*verify, code=1).stdout

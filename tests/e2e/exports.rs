@@ -137,6 +137,25 @@ fn redaction_finds_a_text_that_escapes_and_tokens_have_split() {
 }
 
 #[test]
+fn a_ledger_that_is_replaced_after_verification_is_not_exported() {
+    let home = Home::new();
+    let other = Home::new();
+    // Enough lines that the reader cannot have them all in its buffer, and must meet the new ones.
+    for home in [&home, &other] {
+        let serve = home.serve(echo_origin(), "--quiet --max-stall 60s");
+        let mut client = serve.connect();
+        (0..150).for_each(|_| assert_eq!(client.ask(post("/", "x")).0, 200));
+        serve.stop();
+    }
+    let mut reader = tapstone_query::VerifiedReader::open(&home.ledger(), drop).unwrap();
+    let segment = "ledger/events/0000000000000001.jsonl";
+    fs::write(home.path(segment), fs::read(other.path(segment)).unwrap()).unwrap();
+    let form = tapstone_export::Form::Bundle;
+    assert!(tapstone_export::write_evidence(&mut reader, &Default::default(), form, &home.path("out")).is_err());
+    assert!(!home.path("out").exists());
+}
+
+#[test]
 fn a_compressed_body_is_not_redacted_by_text() {
     let home = Home::new();
     let body = zstd::encode_all(&b"a secret"[..], 1).unwrap();

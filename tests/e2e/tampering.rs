@@ -206,3 +206,59 @@ fn both_verifiers_agree_on_many_batches_and_packs_with_much_damage() {
         with_changed(segment, &lines, || with_changed(pack, &members, || assert!(!passes(&home, &anchors))));
     }
 }
+
+fn plant_marker(home: &Home, name: &str) {
+    fs::write(home.path("ledger/runs").join(name), "").unwrap();
+}
+
+fn first_run(home: &Home) -> String {
+    home.log()[0]["run"].as_str().unwrap().into()
+}
+
+#[test]
+fn every_marker_is_unsettled_and_leaves_coverage_unknown() {
+    let home = recorded(&["x"]);
+    plant_marker(&home, &first_run(&home));
+    plant_marker(&home, "0123456789abcdef");
+    let report = home.json("verify");
+    assert_eq!(report["unsettled"].as_array().unwrap().len(), 2);
+    assert_eq!(report["dimensions"]["coverage"], "UNKNOWN");
+    assert!(home.fails("verify --complete", 1).contains("UNSETTLED"));
+
+    fs::remove_dir_all(home.path("ledger/events")).unwrap();
+    assert_eq!(home.json("verify")["dimensions"]["chain"], "UNKNOWN");
+    assert!(home.fails("verify --complete", 1).contains("has a marker but no record"));
+}
+
+#[test]
+fn the_marker_of_a_run_that_has_ended_excuses_no_torn_bytes() {
+    let home = recorded(&["x"]);
+    plant_marker(&home, &first_run(&home));
+    assert!(passes(&home, &[]));
+    for file in ["events", "packs"].map(|folder| files_under(&home.ledger().join(folder)).remove(0)) {
+        let longer = [fs::read(&file).unwrap(), b"torn".into()].concat();
+        with_changed(&file, &longer, || assert!(!passes(&home, &[]), "{file:?}"));
+    }
+}
+
+#[test]
+fn nothing_but_a_marker_belongs_in_runs() {
+    let home = recorded(&["x"]);
+    plant_marker(&home, "notes");
+    fs::create_dir(home.path("ledger/runs/0123456789abcdef")).unwrap();
+    let said = home.fails("verify", 1);
+    assert!(said.contains("UNEXPECTED_FILE at runs/notes") && said.contains("UNREADABLE_FILE at runs/0123"), "{said}");
+}
+
+#[test]
+fn what_the_chain_does_not_cover_is_noted_and_is_not_complete() {
+    let home = recorded(&["x"]);
+    let object = format!("objects/sha256/{}", &hash("planted")[7..]);
+    for (name, note) in [(&*object, "that no record names"), ("package.json", "which were not checked")] {
+        home.text("verify --complete");
+        fs::write(home.ledger().join(name), "planted").unwrap();
+        assert!(home.text("verify").contains(note));
+        assert!(home.fails("verify --complete", 1).contains("UNVOUCHED_CONTENT"));
+        fs::remove_file(home.ledger().join(name)).unwrap();
+    }
+}
