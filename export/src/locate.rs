@@ -104,7 +104,8 @@ fn mark_joined(body: &[u8], group: &[Piece], finders: &[Finder<'_>], hidden: &mu
 /// Every string that is no key, grouped by the last key before it and, with `by_index`, by the last `index`.
 fn pieces(body: &[u8], by_index: bool) -> Vec<Piece> {
     let hasher = RandomState::new();
-    let mut pieces = Vec::new();
+    // Growing the list would briefly take twice its memory. Room that is never used takes none.
+    let mut pieces = Vec::with_capacity(memchr::memchr_iter(b'"', body).count().div_ceil(2));
     let mut key = 0;
     let mut index = 0;
     let mut at = 0;
