@@ -14,6 +14,9 @@ const MAX_PRINCIPALS_TRIED: usize = 16;
 pub(super) fn read(line: &str, now: Timestamp) -> Result<Option<Signer>, Refusal> {
     // ssh-keygen reads a line only as far as its first zero byte.
     let line = line.split('\0').next().unwrap_or_default().trim_start_matches(SPACES);
+    if line.starts_with('#') && line.trim_end().contains('\r') {
+        return Err(Refusal::LoneCarriageReturn);
+    }
     if line.is_empty() || line.starts_with('#') {
         return Ok(None);
     }

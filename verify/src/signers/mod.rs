@@ -33,6 +33,8 @@ pub struct NoSigner {
 enum Refusal {
     #[error("it has no Ed25519 key where one should be")]
     NoKey,
+    #[error("a lone CR does not end a comment; save the file with LF or CRLF line ends")]
+    LoneCarriageReturn,
     #[error("it allows no principal")]
     NoPrincipal,
     #[error("a quotation mark is missing")]

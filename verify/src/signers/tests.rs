@@ -64,3 +64,9 @@ fn a_text_that_trusts_nobody_names_its_first_faulty_line() {
     let text = format!("# ours\nme namespaces=git {}", key().to_openssh().unwrap());
     assert!(Signer::read_all(&text).unwrap_err().to_string().ends_with("(line 2: a quotation mark is missing)"));
 }
+
+#[test]
+fn a_file_with_only_carriage_returns_is_refused_with_that_cause() {
+    let text = format!("# ours\rme {}\r", key().to_openssh().unwrap());
+    assert!(Signer::read_all(&text).unwrap_err().to_string().contains("LF or CRLF"));
+}
