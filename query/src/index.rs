@@ -135,10 +135,10 @@ impl Index {
     /// Fails with [`Error::IndexReplaced`] if the file was deleted, as by an erasure, or changed by another program.
     pub fn begin_turn(&self) -> Result<Turn, Error> {
         let mut stamp = None;
-        if let Some((path, folder)) = self.file.as_deref().and_then(|path| Some((path, path.parent()?))) {
-            if !path.exists() || stamp.insert(Stamp::lock(folder)?).trusted_file().as_deref() != Some(path) {
-                return Err(Error::IndexReplaced);
-            }
+        if let Some((path, folder)) = self.file.as_deref().and_then(|path| Some((path, path.parent()?)))
+            && (!path.exists() || stamp.insert(Stamp::lock(folder)?).trusted_file().as_deref() != Some(path))
+        {
+            return Err(Error::IndexReplaced);
         }
         self.db.execute_batch("BEGIN IMMEDIATE")?;
         Ok(Turn { stamp, changes_before: self.db.total_changes() })

@@ -175,6 +175,16 @@ fn a_text_is_found_past_every_limit_of_reading() {
 }
 
 #[test]
+fn a_text_is_found_past_the_limit_of_parts() {
+    let calls = format!(r#"[{}{{"function":{{"name":"password"}}}}]"#, "0,".repeat(100_000));
+    let answer = message("HTTP/1.1 200 OK\r\n", format!(r#"{{"done":true,"message":{{"tool_calls":{calls}}}}}"#));
+    let home = Home::new();
+    home.play("", &[Script::of(post("/api/chat", r#"{"model":"m"}"#), answer)]);
+    assert!(home.text("show last").contains("limit of 100000 tool calls"));
+    assert!(home.text("erase --yes --containing password").contains("of 1 exchange"));
+}
+
+#[test]
 fn what_cannot_be_read_is_named_and_fails_the_erasure() {
     let home = Home::new();
     let unknown = message("HTTP/1.1 200 OK\r\nContent-Encoding: lz4\r\n", "?");

@@ -9,13 +9,45 @@ use tapstone_adapters::model::{Call, Embeddings, Image, Kind, Message, ToolCall}
 
 const IMAGE_BYTES: usize = 24 << 20;
 
+/// The keys `text`, `tool_calls` and `call`. The first two repeat the call's answer, which is too large to copy.
+#[derive(Default)]
+pub(crate) struct Said(Option<ShownCall>);
+
+impl Said {
+    pub fn of(call: Option<Call>) -> Self {
+        Self(call.map(ShownCall::from))
+    }
+
+    pub fn messages(&mut self) -> Option<&mut Vec<ShownMessage>> {
+        self.0.as_mut().filter(|call| call.kind != Kind::Management).map(|call| &mut call.messages)
+    }
+}
+
+impl Serialize for Said {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Keys<'a> {
+            text: Option<&'a str>,
+            tool_calls: &'a [ToolCall],
+            call: Option<&'a ShownCall>,
+        }
+        let answer = self.0.as_ref().and_then(|call| call.answer.as_ref());
+        let keys = Keys {
+            text: answer.map(|answer| &*answer.text),
+            tool_calls: answer.map_or(&[], |answer| &answer.tool_calls),
+            call: self.0.as_ref().filter(|call| call.kind != Kind::Management),
+        };
+        keys.serialize(serializer)
+    }
+}
+
 #[derive(Serialize)]
-pub(crate) struct ShownCall {
+struct ShownCall {
     api: &'static str,
     reader: &'static str,
     kind: Kind,
     model: Option<String>,
-    pub messages: Vec<ShownMessage>,
+    messages: Vec<ShownMessage>,
     tools: Vec<Value>,
     settings: Map<String, Value>,
     request_problem: Option<String>,

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tapstone_adapters::{
     http::framing::{self, Piece},
     json,
-    model::{Call, Kind, ToolCall},
+    model::{Call, Kind},
 };
 use tapstone_core::{Artifact, Id, Record, Tag, event::Response, provenance::Custody};
 use tapstone_query::{ArtifactJson, Change, Detail, Entry, EventJson, Reader, Side, SocketMessageJson, changes};
@@ -15,7 +15,7 @@ use tapstone_query::{ArtifactJson, Change, Detail, Entry, EventJson, Reader, Sid
 use crate::{
     Error, Subject,
     answers::as_json,
-    call::{ShownCall, ShownMessage},
+    call::{Said, ShownMessage},
 };
 
 const MOST_EVENTS: usize = 200;
@@ -48,11 +48,10 @@ struct Content {
     unreadable: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     argv: Option<Vec<String>>,
-    text: Option<String>,
-    tool_calls: Vec<ToolCall>,
+    #[serde(flatten)]
+    said: Said,
     error: Option<String>,
     problem: Option<String>,
-    call: Option<ShownCall>,
     before: Option<TurnBefore>,
     websocket_messages: Option<Vec<SocketMessageJson>>,
     socket_message_count: Option<usize>,
@@ -103,7 +102,7 @@ impl Shown {
     }
 
     pub fn messages(&mut self) -> Option<&mut Vec<ShownMessage>> {
-        self.content.call.as_mut().map(|call| &mut call.messages)
+        self.content.said.messages()
     }
 }
 
@@ -128,19 +127,13 @@ pub(crate) fn describe(subject: &Subject, reader: &mut Reader, entry: &Entry) ->
 fn content(reader: &mut Reader, detail: &Detail) -> Result<Content, Error> {
     let call = reader.call(detail)?;
     let reading = reader.reading(detail, call.as_ref())?;
-    let mut content = Content {
-        argv: reader.command(detail)?,
-        text: reading.text.map(Into::into),
-        tool_calls: reading.tool_calls.into(),
-        error: reading.error,
-        problem: reading.problem,
-        ..Content::default()
-    };
+    let mut content =
+        Content { argv: reader.command(detail)?, error: reading.error, problem: reading.problem, ..Content::default() };
     add_socket_messages(reader, detail, &mut content)?;
-    if let Some(call) = call.filter(|call| call.kind != Kind::Management) {
-        content.before = turn_before(reader, detail, &call)?;
-        content.call = Some(call.into());
+    if let Some(call) = call.as_ref().filter(|call| call.kind != Kind::Management) {
+        content.before = turn_before(reader, detail, call)?;
     }
+    content.said = Said::of(call);
     Ok(content)
 }
 

@@ -70,6 +70,22 @@ enum SavedBytes {
     Refused(Refusal),
 }
 
+/// How many more bytes the page takes. Writing to it fails once they are used up.
+struct Room(usize);
+
+impl io::Write for Room {
+    fn write(&mut self, json: &[u8]) -> io::Result<usize> {
+        // The page spells each of these with five bytes more.
+        let escaped = json.iter().filter(|byte| **byte == b'<').count();
+        self.0 = self.0.checked_sub(json.len() + 5 * escaped).ok_or(io::ErrorKind::FileTooLarge)?;
+        Ok(json.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// Only our own script and style run, and nothing is fetched but from `connect`.
 pub(crate) fn policy(connect: &str) -> String {
     let [script, style] = [SCRIPT, STYLE].map(|text| BASE64_STANDARD.encode(Id::of(text.as_bytes()).0));
@@ -100,19 +116,19 @@ pub fn write_html(reader: &mut VerifiedReader, filter: &Filter, file: &Path) -> 
     } else if entries.len() > MOST_SAVED {
         return Err(too_much());
     }
-    let mut room = LARGEST_PAGE;
+    let mut room = Room(LARGEST_PAGE);
     let mut details = BTreeMap::new();
     let mut histories = HashMap::new();
     for entry in &entries {
+        // This reads the call too, so it comes before the call is held in memory.
+        let preview = answers::preview(reader, entry);
         let mut shown = exchange::describe(&subject, reader, entry)?;
         // What an exchange that is not on the page said must not show through a comparison with it.
         shown.forget_turn_before_unless(|seq| details.contains_key(&seq));
         let inherited = fold_history(&mut shown, entry, &mut histories);
         let bytes = Side::BOTH.map(|side| saved_bytes(reader, entry, side));
-        let saved = SavedEntry { shown, inherited, bytes, preview: answers::preview(reader, entry) };
-        let json = serde_json::to_string(&saved).map_err(io::Error::from)?;
-        // The page escapes each of these.
-        room = room.checked_sub(json.len() + 5 * json.matches('<').count()).ok_or_else(too_much)?;
+        let saved = SavedEntry { shown, inherited, bytes, preview };
+        serde_json::to_writer(&mut room, &saved).map_err(|_| too_much())?;
         details.insert(entry.seq(), saved);
     }
     let saved = Saved {

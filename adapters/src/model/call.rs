@@ -1,6 +1,6 @@
 //! A model call in no vendor's terms. Everything in it is as the parties claimed it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, io};
 
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -10,6 +10,7 @@ use crate::json::Budget;
 
 /// Each takes far more memory than the few bytes that can stand for it in a request.
 const MAX_MESSAGES: usize = 100_000;
+const MAX_PARTS: usize = 100_000;
 const MAX_ARGUMENT_STRUCTURE: usize = 32 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -250,6 +251,25 @@ impl Call {
     pub(super) fn part_count(&self) -> usize {
         let of = |answer: &Message| answer.tool_calls.len() + answer.images.len() + answer.other_parts.len();
         self.answer.as_ref().map_or(0, of) + self.alternatives.len() + self.arriving.len()
+    }
+
+    /// Drops the tool calls, images and other parts that are past the limit, and says so if there were any.
+    pub(super) fn limit_parts(&mut self) -> Option<io::Error> {
+        fn keep<T>(parts: &mut Vec<T>, count: &mut usize) {
+            let room = MAX_PARTS.saturating_sub(*count);
+            *count += parts.len();
+            parts.truncate(room);
+            parts.shrink_to_fit();
+        }
+        let mut count = 0;
+        for message in self.answer.iter_mut().chain(&mut self.messages) {
+            keep(&mut message.tool_calls, &mut count);
+            keep(&mut message.images, &mut count);
+            keep(&mut message.other_parts, &mut count);
+        }
+        self.is_over_limit |= count > MAX_PARTS;
+        let problem = format!("the call has more than the limit of {MAX_PARTS} tool calls, images and other parts");
+        (count > MAX_PARTS).then(|| io::Error::other(problem))
     }
 
     pub(super) fn add_to_tool_call(&mut self, index: u64, id: Option<String>, name: &str, arguments: &str) {

@@ -110,6 +110,7 @@ impl Api {
         let (recognised, problem) =
             kept.response.map_or((false, None), |body| self.read_answers(&mut call, body, &mut allowance));
         call.conclude(recognised);
+        let problem = problem.or(if depth == Depth::Everything { call.limit_parts() } else { None });
         call.is_over_limit |= allowance.is_exceeded;
         // Other programs have a `/messages` and an `/api/create` too.
         let is_foreign = !recognised
