@@ -4,12 +4,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import hostile
 import ledgers
 import traffic
 from harness import TOOLS, Home
 
 ALL = [traffic.fidelity, traffic.rate, traffic.latency, traffic.streams, traffic.ollama, traffic.large]
-ALL += [ledgers.chat, ledgers.add, ledgers.viewer, ledgers.scale]
+ALL += [ledgers.chat, ledgers.add, ledgers.viewer, ledgers.scale, hostile.hostile]
 BY_NAME = {benchmark.__name__: benchmark for benchmark in ALL}
 
 if unknown := set(sys.argv[1:]) - set(BY_NAME):
