@@ -1,5 +1,6 @@
 """What worked with release 1 still works: its use of the libraries, and the evidence that it wrote."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -222,3 +223,14 @@ def test_the_ledger_grows_and_release_1_still_verifies_it(old, tapstone):
         home("verify", "new-package", "--signer", "sender.pub")
         for part in parts(home.path / "new-split"):
             home("verify", part)
+
+
+def test_release_1_fails_the_forgery_test():
+    """A test of forgeries that release 1 passed would be too weak to show that its faults are gone."""
+    name = "forgery::tampered_evidence_never_passes_as_the_original"
+    # With --workspace, the features are those of the build that `cargo test --workspace` has made.
+    command = ["cargo", "test", "--workspace", "--test", "e2e", "--", "--exact", name]
+    environment = os.environ | {"TAPSTONE_VERIFIER": release1.binary()}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert f"test {name} ... FAILED" in done.stdout, done.stdout + done.stderr
+    assert "these passed with other content" in done.stdout, done.stdout
