@@ -7,11 +7,11 @@ use std::{
 
 use tapstone_core::{
     Artifact, Id, Record, Retention, canonical,
-    envelope::{self, Kind},
+    envelope::{self, Core, Kind},
     event::{Finalize, Typed},
     package::custody_path,
     portable::MAX_RECORD_BYTES,
-    provenance::Scope,
+    provenance::{Custody, Manifest, Scope},
 };
 use tapstone_query::{Entry, Filter, Reader, VerifiedReader};
 
@@ -35,7 +35,7 @@ pub(crate) fn uri(kind: &str, id: Id) -> String {
 pub(crate) fn kind_of(options: &Options, reader: &mut Reader, id: Id) -> Result<&'static str, Error> {
     match reader.record_naming(id)? {
         Some(record) => Ok(if record.event_id == id { "event" } else { "artifact" }),
-        None if exported(options, Kind::CUSTODY, id).is_some() => Ok("custody"),
+        None if exported::<Custody>(options, id).is_some() => Ok("custody"),
         None => manifest(options, reader, id).map(|_| "manifest"),
     }
 }
@@ -60,7 +60,7 @@ pub(crate) fn read(options: &Options, uri: &str) -> Result<Page, Error> {
             .bytes,
         ),
         "manifest" => whole(manifest(options, &mut reader, id)?),
-        "custody" => whole(exported(options, Kind::CUSTODY, id).ok_or_else(unknown)?),
+        "custody" => whole(exported::<Custody>(options, id).ok_or_else(unknown)?),
         "artifact" => {
             let record = reader.record_naming(id)?.filter(|record| record.event_id != id).ok_or_else(unknown)?;
             match record.artifacts.iter().find(|artifact| artifact.id == id) {
@@ -91,8 +91,8 @@ fn digest_only(artifact: Artifact) -> Vec<u8> {
 }
 
 /// A manifest or custody record of something in the export folder.
-fn exported(options: &Options, kind: Kind, id: Id) -> Option<Vec<u8>> {
-    let names = if kind == Kind::CUSTODY {
+fn exported<T: Core>(options: &Options, id: Id) -> Option<Vec<u8>> {
+    let names = if T::KIND == Kind::CUSTODY {
         vec![custody_path("custody", id)]
     } else {
         vec!["manifest.json".into(), "evidence/manifest.json".into()]
@@ -104,11 +104,11 @@ fn exported(options: &Options, kind: Kind, id: Id) -> Option<Vec<u8>> {
     let small = files.filter(|file| file.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_RECORD_BYTES));
     small
         .filter_map(|file| fs::read(file).ok())
-        .find(|bytes| kind.open_fields(bytes).is_ok_and(|(found, _)| found == id))
+        .find(|bytes| envelope::open::<T>(bytes).is_ok_and(|(found, _)| found == id))
 }
 
 fn manifest(options: &Options, reader: &mut Reader, id: Id) -> Result<Vec<u8>, Error> {
-    if let Some(bytes) = exported(options, Kind::MANIFEST, id) {
+    if let Some(bytes) = exported::<Manifest>(options, id) {
         return Ok(bytes);
     }
     for entry in reader
