@@ -78,7 +78,8 @@ def cases() -> Iterator[tuple[str, Body, Body]]:
         yield f"request of {name}", request, lambda _: ANSWERED
         yield f"answer of {name}", lambda _: ASKED, response
     yield "stream of images", lambda _: ASKED, filled(b"", b'{"done":false,"image":["#","","","",""]}\n', 63, b"")
-    yield "stream of tool calls", lambda _: ASKED, filled(b"", calls + b'{"function":{"arguments":{"a":#}}}]}}\n', 63, b"")
+    one_call = calls + b'{"function":{"arguments":{"a":#}}}]}}\n'
+    yield "stream of tool calls", lambda _: ASKED, filled(b"", one_call, 63, b"")
 
 
 def record_calls(home: Home, request: Body, response: Body) -> None:
