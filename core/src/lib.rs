@@ -11,6 +11,7 @@ pub mod erasure;
 pub mod event;
 mod facts;
 mod id;
+pub mod limits;
 pub mod package;
 pub mod portable;
 pub mod provenance;

@@ -12,6 +12,7 @@ use serde_json::{Value, value::RawValue};
 use tapstone_core::{
     Anchor, Artifact, Id, MAX_LINE_BYTES, Micros, Retention, canonical,
     envelope::{self, Core},
+    limits::{self, HOW_TO_LIFT},
     package::content_path,
     portable::{MAX_FILES, MAX_RECORD_BYTES, MAX_TOTAL_RECORD_BYTES},
     provenance::{ArtifactRecord, Custody, Event},
@@ -80,10 +81,13 @@ fn read_plain(path: &Path, limit: u64) -> Option<Vec<u8>> {
 
 impl Source {
     fn require_within_limits(&self) -> Result<(), Error> {
-        if self.files > MAX_FILES || self.record_bytes.max(self.facts_bytes) > MAX_TOTAL_RECORD_BYTES {
+        let is_over = self.files > MAX_FILES || self.record_bytes.max(self.facts_bytes) > MAX_TOTAL_RECORD_BYTES;
+        if is_over && !limits::are_lifted() {
             let folder = self.bundle.display();
             let mebibytes = MAX_TOTAL_RECORD_BYTES >> 20;
-            return refuse(format!("{folder} is over the limit of {MAX_FILES} files or {mebibytes} MiB of records"));
+            return refuse(format!(
+                "{folder} is over the limit of {MAX_FILES} files or {mebibytes} MiB of records; {HOW_TO_LIFT}"
+            ));
         }
         Ok(())
     }

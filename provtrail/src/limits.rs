@@ -1,18 +1,28 @@
 //! How large and how intricate a line may be, so that hashing it takes bounded memory and linear time.
 
-pub(crate) const MAX_LINE_BYTES: usize = 32 << 20;
+use tapstone_core::limits::{HOW_TO_LIFT, are_lifted};
+
 const MAX_VALUES: usize = 250_000;
 /// Hashing reads a nested value once for each level above it, so long lines must be shallow.
 const LONG_LINE_BYTES: usize = 256 << 10;
 const MAX_LONG_LINE_DEPTH: usize = 32;
 
+pub(crate) fn max_line_bytes() -> usize {
+    if are_lifted() { 256 << 20 } else { 32 << 20 }
+}
+
 /// The limit that `line` is over, in words.
 pub(crate) fn broken_by(line: &[u8]) -> Option<String> {
-    if line.len() <= LONG_LINE_BYTES {
-        return None;
+    let limit = first_broken(line)?;
+    Some(if are_lifted() { limit } else { format!("{limit}; {HOW_TO_LIFT}") })
+}
+
+fn first_broken(line: &[u8]) -> Option<String> {
+    if line.len() > max_line_bytes() {
+        return Some(format!("the limit of {} MiB", max_line_bytes() >> 20));
     }
-    if line.len() > MAX_LINE_BYTES {
-        return Some(format!("the limit of {} MiB", MAX_LINE_BYTES >> 20));
+    if line.len() <= LONG_LINE_BYTES || are_lifted() {
+        return None;
     }
     let mut values = 0;
     let mut depth = 0_usize;

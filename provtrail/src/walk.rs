@@ -14,7 +14,7 @@ use crate::{
     Error, at,
     contract::Record,
     files::Folder,
-    limits::{self, MAX_LINE_BYTES},
+    limits,
     report::{Code, Findings},
 };
 
@@ -68,7 +68,7 @@ fn next_batch(file: &mut impl BufRead) -> io::Result<Vec<Vec<u8>>> {
     let mut bytes = 0;
     while bytes < BATCH_BYTES && batch.len() < BATCH_LINES {
         let mut line = Vec::new();
-        if file.take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+        if file.take(limits::max_line_bytes() as u64 + 1).read_until(b'\n', &mut line)? == 0 {
             break;
         }
         bytes += line.len();

@@ -54,6 +54,25 @@ fn a_record_that_is_too_intricate_or_too_long_is_refused_by_its_limit() {
 }
 
 #[test]
+fn what_release_1_could_write_past_a_limit_opens_when_the_limits_are_lifted() {
+    let home = recorded(&["x"]);
+    let lifted = |words| home.command(words).env("TAPSTONE_UNLIMITED", "1").output().unwrap();
+    home.text("add sources.jsonl --content-text words");
+    let line = fs::read_to_string(home.path("sources.jsonl")).unwrap();
+    let padded = line.replacen('{', &format!("{{{}", " ".repeat(32 << 20)), 1);
+    fs::write(home.path("sources.jsonl"), padded).unwrap();
+    assert!(home.fails("verify sources.jsonl", 1).contains("set TAPSTONE_UNLIMITED=1"));
+    assert!(lifted("verify sources.jsonl").status.success());
+
+    home.text("export --format bundle bundle");
+    File::create(home.path("bundle/manifest.json")).unwrap().set_len((64 << 20) + 1).unwrap();
+    assert!(home.fails("verify bundle", 1).contains("set TAPSTONE_UNLIMITED=1"));
+    let judged = lifted("verify bundle");
+    assert_eq!(judged.status.code(), Some(1));
+    assert!(!String::from_utf8_lossy(&judged.stdout).contains("limit"));
+}
+
+#[test]
 fn past_ten_thousand_violations_of_a_provtrail_file_only_the_count_grows() {
     let home = Home::new();
     fs::write(home.path("sources.jsonl"), "x\n".repeat(10_007)).unwrap();

@@ -95,7 +95,8 @@ impl Checked {
 fn check_bundle(path: &Path, findings: &mut Findings) -> Option<Checked> {
     let tree = Tree::list(path, "", findings)?;
     findings.find(Dimension::Custody, Verdict::NotPresent);
-    let bundle = bundle::check(&tree, MAX_MANIFEST_BYTES, findings)?;
+    let limit = if tapstone_core::limits::are_lifted() { 4 << 30 } else { MAX_MANIFEST_BYTES };
+    let bundle = bundle::check(&tree, limit, findings)?;
     bundle.extent().judge(findings);
     Some(Checked::named(bundle.identity))
 }

@@ -11,7 +11,8 @@ use rayon::prelude::*;
 use tapstone_core::{
     Id,
     envelope::{self, Core},
-    portable::{MAX_FILES, MAX_RECORD_BYTES, MAX_TOTAL_RECORD_BYTES, Member},
+    limits::{self, HOW_TO_LIFT},
+    portable::{MAX_FILES, MAX_MANIFEST_BYTES, MAX_RECORD_BYTES, MAX_TOTAL_RECORD_BYTES, Member},
 };
 
 use crate::{
@@ -42,10 +43,17 @@ struct Tally {
 
 impl Tally {
     fn broken_limit(&self) -> Option<String> {
-        if self.entries > MAX_FILES || self.path_bytes > MAX_PATH_BYTES {
-            Some(format!("it is over the limit of {MAX_FILES} files, with paths of 100 bytes on average"))
+        if limits::are_lifted() {
+            None
+        } else if self.entries > MAX_FILES || self.path_bytes > MAX_PATH_BYTES {
+            Some(format!(
+                "it is over the limit of {MAX_FILES} files, with paths of 100 bytes on average; {HOW_TO_LIFT}"
+            ))
         } else if self.record_bytes > MAX_TOTAL_RECORD_BYTES {
-            Some(format!("its records are over the limit of {} MiB in all", MAX_TOTAL_RECORD_BYTES >> 20))
+            Some(format!(
+                "its records are over the limit of {} MiB in all; {HOW_TO_LIFT}",
+                MAX_TOTAL_RECORD_BYTES >> 20
+            ))
         } else {
             None
         }
@@ -53,7 +61,8 @@ impl Tally {
 }
 
 pub(crate) fn read_within(file: File, limit: u64) -> io::Result<Vec<u8>> {
-    let too_large = || io::Error::other(format!("it is over the limit of {} MiB for this record", limit >> 20));
+    let advice = if limit == MAX_MANIFEST_BYTES { format!("; {HOW_TO_LIFT}") } else { String::new() };
+    let too_large = || io::Error::other(format!("it is over the limit of {} MiB for this record{advice}", limit >> 20));
     let len = file.metadata()?.len();
     if len > limit {
         return Err(too_large());
