@@ -98,7 +98,12 @@ fn parents(sources: &Sources, listener: SocketAddr) -> Result<Parents> {
     };
     let http = usable(first(["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]))?;
     let https = usable(first(["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]))?;
-    Ok(Parents::new(&http, &https, sources.variable("no_proxy").or(sources.variable("NO_PROXY")).unwrap_or_default()))
+    Ok(Parents::new(&http, &https, &no_proxy(sources)))
+}
+
+/// The user's exceptions in both spellings, since Go prefers one and curl the other.
+pub fn no_proxy(sources: &Sources) -> String {
+    ["no_proxy", "NO_PROXY"].map(|name| sources.variable(name).unwrap_or_default()).join(",")
 }
 
 /// For a listener beyond loopback, which must not proxy for just anyone.

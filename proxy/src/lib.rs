@@ -7,6 +7,7 @@ mod answer;
 mod dial;
 pub mod http1;
 mod http2;
+mod no_proxy;
 mod origin;
 mod parent;
 mod peer;
@@ -18,6 +19,7 @@ mod tls;
 mod transport;
 mod tunnel;
 
+pub use no_proxy::NoProxy;
 pub use origin::{Origin, Scheme};
 pub use parent::Parents;
 pub use route::Upstream;

@@ -2,11 +2,12 @@
 
 use hyper_util::client::proxy::matcher::Matcher;
 
-use crate::{Category, Failure, Origin, Scheme, Side};
+use crate::{Category, Failure, NoProxy, Origin, Scheme, Side};
 
 #[derive(Debug)]
 pub struct Parents {
     matcher: Matcher,
+    except: NoProxy,
     /// Local servers that the user named, whose own clients would not ask a proxy for them either.
     pub(crate) direct: Vec<Origin>,
 }
@@ -20,7 +21,8 @@ pub(crate) struct Parent {
 impl Parents {
     /// Takes the values of `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`. Any may be empty.
     pub fn new(http: &str, https: &str, except: &str) -> Self {
-        Self { matcher: Matcher::builder().http(http).https(https).no(except).build(), direct: Vec::new() }
+        let matcher = Matcher::builder().http(http).https(https).build();
+        Self { matcher, except: NoProxy::new(except), direct: Vec::new() }
     }
 
     /// Where a proxy variable's value points, if it is a URL at all.
@@ -31,7 +33,7 @@ impl Parents {
     }
 
     pub(crate) fn of(&self, origin: &Origin) -> Result<Option<Parent>, Failure> {
-        if self.direct.contains(origin) {
+        if self.direct.contains(origin) || self.except.contains(origin) {
             return Ok(None);
         }
         let scheme = if origin.scheme == Scheme::Http { "http" } else { "https" };
