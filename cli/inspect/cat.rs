@@ -97,7 +97,7 @@ fn write(reader: &mut Reader, args: &Args, out: &mut dyn Write) -> Result<()> {
         || detail
             .entry
             .as_exchange()
-            .is_some_and(|exchange| exchange.outcome == Outcome::Open && exchange.status == Some(101))
+            .is_some_and(|exchange| exchange.outcome == Outcome::Open && exchange.is_upgraded())
     {
         text::note(format!("this {} is not whole; these are the bytes that were seen", side.word()));
     }

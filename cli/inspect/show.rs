@@ -6,7 +6,10 @@ use bytesize::ByteSize;
 
 use tapstone_adapters::model::{Call, Kind};
 use tapstone_config::Settings;
-use tapstone_core::{Record, event::Response};
+use tapstone_core::{
+    Record,
+    event::{Request, Response},
+};
 use tapstone_query::{Detail, Entry, Exchange, Message, Reader, Side, unless_erased};
 
 use super::{
@@ -70,9 +73,11 @@ pub fn print(reader: &mut Reader, entry: &Entry, verbose: bool, out: &mut dyn Wr
 }
 
 /// What a response's outcome alone does not tell.
-fn oddities(detail: &Detail) -> [Option<String>; 2] {
+fn oddities(detail: &Detail) -> [Option<String>; 3] {
     let response = detail.get::<Response>().unwrap_or_default();
+    let is_pushed = detail.get::<Request>().is_some_and(|request| request.pushed);
     [
+        is_pushed.then(|| "the client did not ask for this: the server pushed it".into()),
         response.client_closed.then(|| "the client closed its side before the response ended".into()),
         response.surplus.map(|count| format!("{} after the response were not passed on", text::count(count, "byte"))),
     ]

@@ -13,12 +13,34 @@ pub trait Sink: Send + Sync + 'static {
 
     /// Something that the operator should hear and that belongs to no exchange.
     fn warn(&self, message: String);
+
+    /// Bytes of a connection that can no longer be followed are about to pass. They may hold any number of exchanges,
+    /// none of which will be reported. An error ends the connection instead.
+    fn unfollowed(&self) -> Result<(), NotRecorded> {
+        Ok(())
+    }
+
+    /// Whether it matters that a message's ending is reported before its last byte passes. In HTTP/2 that can take a wait.
+    fn holds_last_byte(&self) -> bool {
+        true
+    }
+
+    /// How many bytes all connections together may hold in heads that have not ended.
+    fn memory_for_heads(&self) -> usize {
+        usize::MAX
+    }
 }
 
 /// Receives one exchange. It is dropped without an ending only when the proxy is stopped under it.
 pub trait Tap: Send + Sync + 'static {
     /// The bytes that a report describes are passed on only after it returns. An error stops the exchange.
     fn report(&self, report: Report<'_>) -> impl Future<Output = Result<(), NotRecorded>> + Send;
+
+    /// The rest of the exchange passes unseen, as [`Sink::unfollowed`] allowed. Its endings follow, as failures.
+    fn abandon(&self) {}
+
+    /// The request is the server's own promise of a push, and not the client's.
+    fn pushed(&self) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -6,7 +6,10 @@ use serde::{
     Serialize, Serializer,
     ser::{Error as _, SerializeSeq},
 };
-use tapstone_adapters::model::{Call, ToolCall};
+use tapstone_adapters::{
+    http::grpc,
+    model::{Call, ToolCall},
+};
 use tapstone_core::{
     Artifact, Facts, Id, Micros, Record, Retention,
     event::{Category, Response},
@@ -179,11 +182,12 @@ impl Reader {
         };
         let has_died = Category::from_word(&category) == Category::RecorderDied;
         let died = has_died.then(|| "tapstone was killed while the exchange was running".into());
-        let client_left = detail.get::<Response>().is_some_and(|response| response.client_closed);
+        let response = detail.get::<Response>().unwrap_or_default();
+        let (client_left, grpc_problem) = (response.client_closed, response.grpc_status.and_then(grpc::problem));
         let in_answer = call
             .and_then(Call::problem)
             .map(|problem| if client_left { format!("the client hung up, and then: {problem}") } else { problem });
-        Ok(self.failure(detail)?.or(died).or(in_answer).or(Some(category)))
+        Ok(self.failure(detail)?.or(died).or(in_answer).or(grpc_problem).or(Some(category)))
     }
 
     pub fn reading<'a>(&mut self, detail: &Detail, call: Option<&'a Call>) -> Result<Reading<'a>, Error> {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tapstone_core::{
     EvidenceClass, Id, Micros, Record, Status, Tag,
-    event::{self, CallKind},
+    event::{self, CallKind, Category},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -246,6 +246,10 @@ impl Exchange {
                 self.first_token_micros = response.first_body;
                 self.duration_micros = response.message.elapsed.or(self.duration_micros);
                 self.replayed |= response.replayed;
+                if response.grpc_status.is_some_and(|code| code != 0) {
+                    self.outcome = Outcome::Failed;
+                    self.failure.get_or_insert_with(|| Category::GrpcStatus.to_string());
+                }
                 omitted = response.message.omitted;
             }
             event::Event::StreamClosed(closed) => {
@@ -284,6 +288,13 @@ impl Exchange {
 
     pub fn path(&self) -> &str {
         self.target().split(['?', '#']).next().unwrap_or_default()
+    }
+
+    /// Whether it went on as a stream of bytes: after a `101`, or after a `CONNECT` within HTTP/2.
+    pub fn is_upgraded(&self) -> bool {
+        let is_connect = self.method.as_deref() == Some("CONNECT");
+        let is_within_http = self.origin.as_deref().is_some_and(|origin| origin.contains("://"));
+        self.status == Some(101) || (is_connect && is_within_http && matches!(self.status, Some(200..300)))
     }
 
     /// Whether it ran a model, or tried to.

@@ -51,16 +51,23 @@ impl Conversation {
 }
 
 impl Reader {
+    /// The protocols that an upgrade names, in lower case. Under `--headers names` each is empty.
+    pub(crate) fn upgrades(&mut self, detail: &Detail) -> Result<Vec<Vec<u8>>, Error> {
+        let is_http2 = detail.entry.as_exchange().is_some_and(|exchange| exchange.status != Some(101));
+        // The line `:protocol: websocket` reads as a field with no name.
+        let (side, field) = if is_http2 { (Side::Request, "") } else { (Side::Response, "upgrade") };
+        let Some(message) = detail.message(side) else { return Ok(Vec::new()) };
+        let head = unless_erased(self.content(message.head))?.unwrap_or_default();
+        let name = |value: &[u8]| value.strip_prefix(b"protocol: ").unwrap_or(value).to_ascii_lowercase();
+        Ok(Head(&head).values(field).map(name).collect())
+    }
+
     /// Whether its messages can be read as a WebSocket's, from the first on.
     pub fn is_websocket(&mut self, detail: &Detail) -> Result<bool, Error> {
-        let Some(exchange) = detail.entry.as_exchange().filter(|exchange| exchange.status == Some(101)) else {
+        let Some(exchange) = detail.entry.as_exchange().filter(|exchange| exchange.is_upgraded()) else {
             return Ok(false);
         };
-        let Some(response) = detail.message(Side::Response) else { return Ok(false) };
-        let head = unless_erased(self.content(response.head))?.unwrap_or_default();
-        // Under `--headers names` the value is gone.
-        let names_it = |value: &[u8]| value.is_empty() || value.eq_ignore_ascii_case(b"websocket");
-        let mut is_readable = Head(&head).values("upgrade").any(names_it);
+        let mut is_readable = self.upgrades(detail)?.iter().any(|name| name.is_empty() || name == b"websocket");
         if is_readable && exchange.erased.is_some() {
             is_readable = false;
             self.each_record_of(detail, |reader, record| {

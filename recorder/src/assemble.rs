@@ -18,7 +18,7 @@ use crate::{
     collect::{Contents, Room},
     exchange::{Exchange, Interruption},
     piece::{Growth, PIECE_AGE, Piece},
-    queue::{Batch, Loss, Message, PROCESS, Serial, Waiter, What},
+    queue::{Batch, Loss, Message, PROCESS, Reason, Serial, Waiter, What},
     reading::{Job, Jobs},
 };
 
@@ -109,7 +109,9 @@ impl Assembler<'_> {
         if !goes_on {
             self.write_piece(PROCESS, self.shared.clock.now(), None);
         }
-        let lull = new_loss.is_none() || self.loss_known.elapsed() > LONGEST_UNDECLARED;
+        // A connection that cannot be followed may trickle for hours, and must not give a gap for each read.
+        let has_paused = new_loss.is_none() && self.loss.is_some_and(|loss| loss.reason != Reason::Unfollowed);
+        let lull = has_paused || self.loss_known.elapsed() > LONGEST_UNDECLARED;
         if !goes_on || (lull && self.loss.is_some() && !self.shared.queue.is_failing()) {
             self.declare_gap();
         }
@@ -136,7 +138,9 @@ impl Assembler<'_> {
             }
             (_, None) => {}
             (What::Secured(certificate), Some(exchange)) => exchange.certificate = Some(Id(certificate)),
-            (What::Arrived { direction, masked, codings, .. }, Some(exchange)) => {
+            (What::Pushed, Some(exchange)) => exchange.is_pushed = true,
+            (What::Arrived { direction, masked, codings, grpc_status, .. }, Some(exchange)) => {
+                exchange.grpc_status = grpc_status.or(exchange.grpc_status);
                 exchange.arrived(direction, at, parts, masked, codings)
             }
             (What::Ended { direction, ending }, _) => self.end_message(serial, direction, at, Ok(ending), waiter),
@@ -281,17 +285,18 @@ impl Assembler<'_> {
     }
 
     fn declare_gap(&mut self) {
-        let Some(Loss { from, reason, missed, cut }) = self.loss.take() else { return };
+        let Some(Loss { from, reason, missed, cut, is_uncounted }) = self.loss.take() else { return };
         let now = self.shared.clock.now();
         let mut gap = Gap::default();
         gap.reason = Some(reason.of_gap());
         gap.from = Some(from);
         gap.until = Some(now.wall);
-        gap.exchanges = Some(missed);
+        gap.exchanges = Some(missed).filter(|_| !is_uncounted);
         gap.cut_short = Some(cut);
         let mut event = Pending::new(gap.entry(now), Contents::default());
         event.item.watermark = self.watermark();
         self.ready.push(event);
+        let missed = if is_uncounted { "an unknown number of".into() } else { missed.to_string() };
         self.warn(format!(
             "declared a gap from {from} ({}): {missed} exchanges not recorded, {cut} in part",
             reason.of_gap()

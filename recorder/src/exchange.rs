@@ -35,6 +35,8 @@ pub(crate) struct Exchange<'a> {
     held: Option<Charge<'a>>,
     pub stream: Option<Box<Stream<'a>>>,
     pub certificate: Option<Id>,
+    pub is_pushed: bool,
+    pub grpc_status: Option<u64>,
     replayed: bool,
     status: Option<u16>,
     failure: Option<String>,
@@ -48,6 +50,8 @@ struct Message<'a> {
     needs_framing: bool,
     codings: Vec<Coding>,
     masked: bool,
+    /// The answer to an HTTP/1 request is in HTTP/2 too, if the request asked for that upgrade.
+    is_http2: bool,
     unparsed: u64,
     /// Microseconds after the exchange began.
     first_byte: Option<u64>,
@@ -90,6 +94,7 @@ impl<'a> Exchange<'a> {
             needs_framing: false,
             codings: Vec::new(),
             masked,
+            is_http2: opening.protocol == Protocol::Http2,
             unparsed: 0,
             first_byte: None,
             first_body: None,
@@ -108,6 +113,8 @@ impl<'a> Exchange<'a> {
             held: None,
             stream: None,
             certificate: None,
+            is_pushed: false,
+            grpc_status: None,
             replayed: false,
             status: None,
             failure: None,
@@ -142,6 +149,7 @@ impl<'a> Exchange<'a> {
                 match part {
                     Part::Head => {
                         line.head();
+                        message.is_http2 |= bytes.starts_with(b"HTTP/2 ");
                         self.status = http::Head(bytes).status().filter(|_| direction == Direction::Response);
                         if self.status.is_some() && http::Head(bytes).values(http::REPLAY_HEADER).next().is_some() {
                             (self.replayed, self.api) = (true, None);
@@ -192,7 +200,7 @@ impl<'a> Exchange<'a> {
     ) -> event::Message {
         let mut described = event::Message::default();
         described.elapsed = Some(self.since(at));
-        described.head_form = (self.opening.protocol == Protocol::Http2).then_some(HeadForm::DecodedFields);
+        described.head_form = message.is_http2.then_some(HeadForm::DecodedFields);
         described.masked = message.masked;
         described.unparsed = Some(message.unparsed).filter(|count| *count > 0);
         described.coding = message.codings.iter().map(|coding| coding.word().into()).collect();
@@ -221,6 +229,7 @@ impl<'a> Exchange<'a> {
         request.via = Some(event::Via::from_word(via.word()));
         request.protocol = Some(event::Protocol::from_word(protocol.word()));
         request.edits = edits.iter().map(|edit| event::Edit::from_word(edit.word())).collect();
+        request.pushed = self.is_pushed;
         if edits.contains(&Edit::PathPrefix) {
             request.target = Some(contents.add_text(&self.target));
         }
@@ -235,6 +244,7 @@ impl<'a> Exchange<'a> {
         response.first_body = message.first_body;
         response.certificate = self.certificate;
         response.replayed = self.replayed;
+        response.grpc_status = self.grpc_status;
         let Some(ending) = ending else { return response };
         self.stream = ending.sequel.map(|sequel| {
             Box::new(Stream::new(if sequel == Sequel::Tunnel { Some(Omitted::Tunnel) } else { self.omitted.clone() }))
@@ -291,7 +301,7 @@ impl<'a> Exchange<'a> {
                 origin: self.opening.origin.clone(),
                 target: self.target.clone(),
                 status: self.status,
-                failure: self.failure.clone(),
+                failure: self.failure.clone().or_else(|| self.grpc_status.and_then(http::grpc::problem)),
                 model: None,
                 input_tokens: None,
                 output_tokens: None,

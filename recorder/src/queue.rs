@@ -44,6 +44,8 @@ pub(crate) enum What {
         parts: usize,
         masked: bool,
         codings: Vec<Coding>,
+        /// Read before masking, which can take every value away.
+        grpc_status: Option<u64>,
     },
     Ended {
         direction: Direction,
@@ -55,6 +57,7 @@ pub(crate) enum What {
         len: usize,
     },
     Secured(Fingerprint),
+    Pushed,
     HalfClosed,
     Closed {
         carried: Carried,
@@ -81,8 +84,10 @@ pub(crate) struct Batch {
     pub bytes: Vec<u8>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A gap with several reasons is given the last of them in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reason {
+    Unfollowed,
     QueueFull,
     DiskFailing,
 }
@@ -92,8 +97,10 @@ pub(crate) enum Reason {
 pub(crate) struct Loss {
     pub from: Micros,
     pub reason: Reason,
-    /// Exchanges of which nothing was recorded.
+    /// Exchanges of which nothing was recorded, as far as they were seen.
     pub missed: u64,
+    /// Bytes passed that may hold any number more.
+    pub is_uncounted: bool,
     /// Exchanges of which only the start was.
     pub cut: u64,
 }
@@ -128,6 +135,7 @@ pub(crate) struct Door<'a> {
 impl Reason {
     pub fn of_gap(self) -> GapReason {
         match self {
+            Self::Unfollowed => GapReason::Unfollowed,
             Self::QueueFull => GapReason::QueueFull,
             Self::DiskFailing => GapReason::DiskFailing,
         }
@@ -149,9 +157,8 @@ impl Loss {
         let loss = into.get_or_insert(Self { missed: 0, cut: 0, ..later });
         (loss.from, loss.missed, loss.cut) =
             (loss.from.min(later.from), loss.missed + later.missed, loss.cut + later.cut);
-        if later.reason == Reason::DiskFailing {
-            loss.reason = later.reason;
-        }
+        loss.reason = loss.reason.max(later.reason);
+        loss.is_uncounted |= later.is_uncounted;
     }
 }
 
@@ -167,12 +174,16 @@ impl Door<'_> {
 
     pub fn lose(&mut self, from: Micros, missed: u64, cut: u64) -> Reason {
         let reason = if self.queue.is_failing() { Reason::DiskFailing } else { Reason::QueueFull };
-        self.note(Loss { from, reason, missed, cut });
+        self.note(Loss { from, reason, missed, cut, is_uncounted: false });
         reason
     }
 
     pub fn lose_to_disk(&mut self, from: Micros) {
-        self.note(Loss { from, reason: Reason::DiskFailing, missed: 0, cut: 1 });
+        self.note(Loss { from, reason: Reason::DiskFailing, missed: 0, cut: 1, is_uncounted: false });
+    }
+
+    pub fn lose_track(&mut self, from: Micros, cut: u64) {
+        self.note(Loss { from, reason: Reason::Unfollowed, missed: 0, cut, is_uncounted: true });
     }
 
     fn note(&mut self, loss: Loss) {

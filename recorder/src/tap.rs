@@ -9,14 +9,14 @@ use std::{
     },
 };
 
-use tapstone_adapters::http::{Head, coding::Coding};
+use tapstone_adapters::http::{Head, coding::Coding, grpc};
 use tapstone_core::Micros;
-use tapstone_proxy::{Direction, NotRecorded, Opening, Part, Report};
+use tapstone_proxy::{Direction, NotRecorded, Opening, Part, Protocol, Report};
 use tokio::sync::oneshot;
 
 use crate::{
     Notice, Policy, Shared,
-    queue::{Batch, Serial, What},
+    queue::{Batch, Reason, Serial, What},
 };
 
 #[derive(Clone)]
@@ -26,6 +26,7 @@ pub struct Tap {
     shared: Arc<Shared>,
     serial: Serial,
     began: Micros,
+    may_be_grpc: bool,
     /// How many endings are still to come. Zero once the exchange is over, or no longer captured.
     owed: AtomicU8,
 }
@@ -43,6 +44,7 @@ impl tapstone_proxy::Sink for Sink {
         });
         let masked = masked_target.unwrap_or(Some(Vec::new())).map(|target| opening.target = target).is_some();
 
+        let may_be_grpc = opening.protocol == Protocol::Http2;
         let mut door = queue.door();
         let (serial, began) = (door.state.next_serial, door.now.wall);
         if admitted {
@@ -54,11 +56,29 @@ impl tapstone_proxy::Sink for Sink {
         if fail_closed && !admitted {
             return Err(NotRecorded);
         }
-        Ok(Tap { shared: self.0.clone(), serial, began, owed: AtomicU8::new(if admitted { 2 } else { 0 }) })
+        let owed = AtomicU8::new(if admitted { 2 } else { 0 });
+        Ok(Tap { shared: self.0.clone(), serial, began, may_be_grpc, owed })
     }
 
     fn warn(&self, message: String) {
         (self.0.notify)(Notice::Warning(message));
+    }
+
+    fn unfollowed(&self) -> Result<(), NotRecorded> {
+        if self.0.options.policy == Policy::FailClosed {
+            return Err(NotRecorded);
+        }
+        let mut door = self.0.queue.door();
+        door.lose_track(door.now.wall, 0);
+        Ok(())
+    }
+
+    fn holds_last_byte(&self) -> bool {
+        self.0.options.policy == Policy::FailClosed
+    }
+
+    fn memory_for_heads(&self) -> usize {
+        self.0.options.memory / 4
     }
 }
 
@@ -86,6 +106,20 @@ impl tapstone_proxy::Tap for Tap {
                 durable = durable => durable.map_err(|_| NotRecorded),
                 () = queue.until_failing() => Err(NotRecorded),
             },
+        }
+    }
+
+    fn abandon(&self) {
+        if self.owed.swap(0, Relaxed) > 0 {
+            let mut door = self.shared.queue.door();
+            door.lose_track(self.began, 1);
+            door.push(self.serial, What::Dropped(Reason::Unfollowed), None);
+        }
+    }
+
+    fn pushed(&self) {
+        if self.owed.load(Relaxed) > 0 {
+            self.shared.queue.door().push(self.serial, What::Pushed, None);
         }
     }
 }
@@ -123,8 +157,12 @@ impl Tap {
     fn copy(&self, direction: Direction, mut bytes: &[u8], parts: &[(Part, usize)], batch: &mut Batch) -> What {
         let masker = &self.shared.options.masker;
         let (mut masked, mut codings) = (false, Vec::new());
+        let mut grpc_status = None;
         for &(part, length) in parts {
             let (raw, before) = (bytes.split_off(..length).unwrap_or_default(), batch.bytes.len());
+            if self.may_be_grpc && direction == Direction::Response && matches!(part, Part::Head | Part::Trailers) {
+                grpc_status = grpc::status(raw);
+            }
             let copied = catch_unwind(AssertUnwindSafe(|| match part {
                 Part::Body | Part::Framing => batch.bytes.extend_from_slice(raw),
                 Part::Head => (masked, codings) = (masker.head(raw, &mut batch.bytes), Coding::of(Head(raw))),
@@ -140,7 +178,7 @@ impl Tap {
                 batch.parts.push((part, batch.bytes.len() - before));
             }
         }
-        What::Arrived { direction, parts: parts.len(), masked, codings }
+        What::Arrived { direction, parts: parts.len(), masked, codings, grpc_status }
     }
 }
 

@@ -7,6 +7,7 @@
 
 pub mod coding;
 pub mod framing;
+pub mod grpc;
 mod head;
 pub mod websocket;
 

@@ -126,6 +126,10 @@ events! {
             protocol: Option<Protocol>,
             edits: Vec<Edit>,
         }
+        optional {
+            /// The server made up this request, to push its answer.
+            pushed: bool,
+        }
         outputs {
             /// The path and query that the origin got, if an upstream's prefix made them differ from the head's.
             target: Option<Artifact>,
@@ -144,6 +148,8 @@ events! {
             client_closed: bool,
             /// How many bytes the server sent after its response.
             surplus: Option<u64>,
+            /// The code with which the server ended a gRPC call. Only 0 is success.
+            grpc_status: Option<u64>,
         }
         with { message: Message }
     }

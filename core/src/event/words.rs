@@ -61,7 +61,7 @@ open_words! {
     /// How much of each header a run keeps.
     Headers { Masked = "masked", Exact = "exact", Names = "names" }
 
-    GapReason { QueueFull = "queue-full", DiskFailing = "disk-failing", RecorderDied = "recorder-died" }
+    GapReason { QueueFull = "queue-full", DiskFailing = "disk-failing", RecorderDied = "recorder-died", Unfollowed = "unfollowed" }
 
     /// How a request reached the proxy.
     Via { Reverse = "reverse", Forward = "forward", Tunnel = "tunnel" }
@@ -120,6 +120,8 @@ open_words! {
         DiskFailing = "disk-failing",
         RecorderStopped = "recorder-stopped",
         RecorderDied = "recorder-died",
+        Unfollowed = "unfollowed",
+        GrpcStatus = "grpc-status",
         ErrorStatus = "error-status",
         ErrorInAnswer = "error-in-answer",
         Unreadable = "unreadable",

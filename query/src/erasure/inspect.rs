@@ -9,7 +9,7 @@ use std::{
 };
 
 use tapstone_adapters::http::{
-    Head, coding,
+    coding,
     framing::{self, Piece},
     websocket::{self, Decoder},
 };
@@ -198,12 +198,10 @@ fn is_stored(artifact: &Artifact) -> bool {
 
 /// It is taken for one unless its response names another protocol, since the head may have been erased.
 fn may_be_websocket(reader: &mut Reader, detail: &Detail) -> Result<bool, Error> {
-    if detail.entry.as_exchange().is_none_or(|exchange| exchange.status != Some(101)) {
+    if detail.entry.as_exchange().is_none_or(|exchange| !exchange.is_upgraded()) {
         return Ok(false);
     }
-    let Some(response) = detail.message(Side::Response) else { return Ok(true) };
-    let head = unless_erased(reader.content(response.head))?.unwrap_or_default();
-    Ok(Head(&head).values("upgrade").all(|value| value.is_empty() || value.eq_ignore_ascii_case(b"websocket")))
+    Ok(reader.upgrades(detail)?.iter().all(|name| name.is_empty() || name == b"websocket"))
 }
 
 impl<'a> Stream<'a> {

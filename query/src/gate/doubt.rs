@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use tapstone_adapters::{
-    http::{Head, coding},
+    http::coding,
     model::{Kind, Likeness, is_model_origin},
 };
 use tapstone_core::event::{Carried, Response, StreamClosed};
@@ -53,10 +53,10 @@ pub(super) fn of(reader: &mut Reader, entry: &Entry, exchange: &Exchange) -> Res
     // Its head was erased, or never arrived.
     let has_no_path = exchange.target().is_empty();
     match method.as_deref() {
-        Some("CONNECT") => return Ok(of_tunnel(&reader.outline(entry)?, exchange)),
-        _ if exchange.status == Some(101) => {
+        _ if exchange.is_upgraded() => {
             return of_socket(reader, entry, exchange, likeness != Likeness::None || has_no_path);
         }
+        Some("CONNECT") => return Ok(of_tunnel(&reader.outline(entry)?, exchange)),
         Some("POST") if likeness != Likeness::None => {}
         Some("POST") | None if has_no_path && (!is_whole || exchange.omitted.is_some() || exchange.replayed) => {}
         _ => return Ok(None),
@@ -101,16 +101,12 @@ fn of_socket(
     has_model_path: bool,
 ) -> Result<Option<Doubt>, Error> {
     let detail = reader.outline(entry)?;
-    let head = match detail.message(Side::Response) {
-        Some(response) => unless_erased(reader.content(response.head))?.unwrap_or_default(),
-        None => Vec::new(),
-    };
-    let is_websocket = Head(&head).values("upgrade").any(|value| value.eq_ignore_ascii_case(b"websocket"));
+    let is_websocket = reader.upgrades(&detail)?.iter().any(|name| name == b"websocket");
     let is_kept = exchange.omitted.is_none() && exchange.erased.is_none();
     if has_model_path {
         return Ok(Some(Doubt::Socket));
     }
-    // Another protocol, such as HTTP/2, carries requests of its own, as a tunnel does.
+    // Another protocol, such as SPDY, carries requests of its own, as a tunnel does.
     if !is_websocket || !is_kept {
         let may_serve_models = exchange.origin.as_deref().is_none_or(is_model_origin);
         return Ok(Some(if may_serve_models { Doubt::Tunnel } else { Doubt::Elsewhere }));
