@@ -1,14 +1,16 @@
 //! Sockets, TLS and framing. The proxy passes bytes on as they arrive and reports them to a [`Sink`].
 //!
-//! [`serve`] accepts connections. Each is driven by one relay, which uses the sans-I/O machines in [`http1`] only to
+//! [`serve`] accepts connections. Each is driven by one relay, which uses a sans-I/O machine, such as [`http1`], only to
 //! find where messages end. Nothing here knows about ledgers or models.
 
 mod answer;
+mod budget;
 mod dial;
 pub mod http1;
 mod http2;
 mod no_proxy;
 mod origin;
+mod pair;
 mod parent;
 mod peer;
 mod relay;

@@ -158,6 +158,12 @@ impl Peer {
         self.inbox.advance(count);
     }
 
+    /// Drops what has been read, and the memory that held it. Later reads start small again.
+    pub fn discard(&mut self) {
+        self.inbox = BytesMut::new();
+        self.read_size = SMALLEST_READ;
+    }
+
     /// Gives back the memory that a large message left behind.
     pub fn shrink(&mut self) {
         if self.outbox.is_empty() && self.outbox.try_reclaim(4 * SMALLEST_READ) {

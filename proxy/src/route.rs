@@ -120,6 +120,19 @@ impl Router {
             && (self.is_also_base_url || target.starts_with(b"/api/") || target.starts_with(b"/v1/") || mounted())
     }
 
+    /// Where a client's HTTP/2 goes when it takes us for the server. Its frames cannot be edited, or sent different ways.
+    pub fn sole_origin(&self) -> Result<Arc<Origin>, Failure> {
+        match &self.upstreams[..] {
+            [Upstream { mount, origin, prefix }] if mount == prefix && origin.scheme == Scheme::Http => {
+                Ok(origin.clone())
+            }
+            _ => Err(malformed(
+                "HTTP/2 sent straight to tapstone needs a single upstream, with http:// and no path; \
+                 use HTTP/1.1, or use tapstone as the client's proxy",
+            )),
+        }
+    }
+
     fn mounted_at(&self, target: &[u8]) -> Option<&Upstream> {
         let serves = |upstream: &&Upstream| {
             let rest = target.strip_prefix(upstream.mount.as_bytes());
@@ -187,7 +200,7 @@ fn field_value<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
     rest.strip_prefix(b":").filter(|_| start.eq_ignore_ascii_case(name.as_bytes())).map(<[u8]>::trim_ascii)
 }
 
-fn fields<'a>(head: &'a [u8], name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+pub(crate) fn fields<'a>(head: &'a [u8], name: &'a str) -> impl Iterator<Item = &'a [u8]> {
     head.split(|&byte| byte == b'\n').filter_map(move |line| field_value(line, name))
 }
 

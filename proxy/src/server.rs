@@ -19,11 +19,16 @@ use tokio::{
 };
 
 use crate::{
-    Interception, Parents, Scheme, Sink, Trust, Upstream, dial::Dialer, peer::Peer, relay::Relay, route::Router,
+    Interception, Parents, Scheme, Sink, Trust, Upstream, budget::Budget, dial::Dialer, peer::Peer, relay::Relay,
+    route::Router,
 };
 
 /// Connections past the limit that are accepted only to be told so.
-const REFUSALS_AT_ONCE: usize = 16;
+const REFUSALS_AT_ONCE: usize = 80;
+/// The first few may take their time to send a request, which is then recorded. The rest must soon make room.
+const PATIENT_REFUSALS: usize = 16;
+const PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE_IN_A_CROWD: Duration = Duration::from_millis(20);
 const DISTINCT_WARNINGS: usize = 100;
 
 #[derive(Clone, Debug)]
@@ -59,6 +64,7 @@ pub(crate) struct Shared<S> {
     pub dialer: Dialer,
     pub limits: Limits,
     pub interception: Option<Interception>,
+    pub heads: Arc<Budget>,
     pub stopping: AtomicBool,
     warned: Mutex<HashSet<String>>,
     busy: Arc<AtomicUsize>,
@@ -97,6 +103,8 @@ pub async fn serve<S: Sink>(listener: TcpListener, options: Options, sink: S, st
     parents.direct.extend(named.filter(|origin| origin.is_loopback() && origin.scheme == Scheme::Http).cloned());
     let parents = Arc::new(parents);
     let shared = Arc::new(Shared {
+        // One head within `max_head` always fits, in each direction.
+        heads: Budget::new(sink.memory_for_heads().max(limits.max_head.saturating_mul(2))),
         sink,
         router: Router {
             upstreams,
@@ -114,16 +122,20 @@ pub async fn serve<S: Sink>(listener: TcpListener, options: Options, sink: S, st
         busy: Arc::default(),
     });
     let (mut connections, mut stop, mut warned) = (JoinSet::new(), pin!(stop), false);
+    let mut refusals = JoinSet::new();
     loop {
-        let room = connections.len() < shared.limits.max_connections + REFUSALS_AT_ONCE;
+        let has_room = connections.len() < shared.limits.max_connections;
         tokio::select! {
             biased;
             _ = &mut stop => break,
             Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if room => match accepted {
+            Some(_) = refusals.join_next() => {}
+            accepted = listener.accept(), if has_room || refusals.len() < REFUSALS_AT_ONCE => match accepted {
                 Ok((client, _)) => {
-                    let over_limit = connections.len() >= shared.limits.max_connections;
-                    connections.spawn(Relay::new(shared.clone(), Peer::new(client), over_limit).run());
+                    let patience = if refusals.len() < PATIENT_REFUSALS { PATIENCE } else { PATIENCE_IN_A_CROWD };
+                    let (tasks, over_limit) =
+                        if has_room { (&mut connections, None) } else { (&mut refusals, Some(patience)) };
+                    tasks.spawn(Relay::new(shared.clone(), Peer::new(client), over_limit).run());
                     warned = false;
                 }
                 // Usually no file descriptors are left. The client waits in the backlog until some are.
@@ -147,5 +159,6 @@ pub async fn serve<S: Sink>(listener: TcpListener, options: Options, sink: S, st
         }
     }
     connections.shutdown().await;
+    refusals.shutdown().await;
     Ok(())
 }

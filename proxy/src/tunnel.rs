@@ -3,13 +3,17 @@
 use std::{future::poll_fn, sync::Arc, time::Duration};
 
 use crate::{
-    Carried, Category, Direction, Failure, Origin, Report, Scheme, Side, Sink, Tap,
-    peer::{End, Peer, ready_if},
+    Carried, Direction, Failure, Origin, Protocol, Report, Scheme, Sink, Tap,
+    http2::PREFACE,
+    pair::{Pair, Standing},
+    peer::{Peer, ready_if},
     server::Shared,
 };
 
 /// How long bytes that could still become a request line are held, before they pass as something else.
 const SNIFF_TIME: Duration = Duration::from_millis(500);
+/// An HTTP/2 server may greet first, and its client is then all but certain to follow.
+const SNIFF_TIME_AFTER_SETTINGS: Duration = Duration::from_secs(5);
 const LONGEST_FIRST_LINE: usize = 64 << 10;
 
 /// A tunnel that turned out to carry HTTP.
@@ -17,7 +21,7 @@ pub(crate) struct Http {
     pub client: Peer,
     pub far: Peer,
     pub origin: Arc<Origin>,
-    pub is_http2: bool,
+    pub protocol: Protocol,
 }
 
 /// Serves a new tunnel to its end, unless it carries HTTP.
@@ -45,12 +49,13 @@ pub(crate) async fn open<S: Sink>(
         }
         tap.report(Report::Secured(far.certificate?)).await.ok()?;
     }
-    if !is_http2 && !starts_with_request(&mut client, &mut far).await {
-        pipe(tap, client, far, Carried::Opaque).await;
+    let protocol = if is_http2 { Some(Protocol::Http2) } else { sniff(&mut client, &mut far).await };
+    let Some(protocol) = protocol else {
+        pipe(tap, Pair { client, far }, Carried::Opaque).await;
         return None;
-    }
+    };
     tap.report(Report::Closed { carried, failure: None }).await.ok()?;
-    Some(Http { client, far, origin: Arc::new(Origin { scheme, ..origin.clone() }), is_http2 })
+    Some(Http { client, far, origin: Arc::new(Origin { scheme, ..origin.clone() }), protocol })
 }
 
 async fn first_bytes(client: &mut Peer, far: &mut Peer) {
@@ -58,19 +63,23 @@ async fn first_bytes(client: &mut Peer, far: &mut Peer) {
     poll_fn(|cx| ready_if(has_spoken(client) || has_spoken(far) || client.poll_fill(cx) || far.poll_fill(cx))).await;
 }
 
-async fn starts_with_request(client: &mut Peer, far: &mut Peer) -> bool {
+/// The version of HTTP that the client starts with, if any.
+async fn sniff(client: &mut Peer, far: &mut Peer) -> Option<Protocol> {
     first_bytes(client, far).await;
-    let far_spoke_first = !far.inbox.is_empty() || far.ended.is_some();
-    let sniff = async {
+    let greets_with_settings = matches!(far.inbox[..], [0, _, _, 4, 0, 0, 0, 0, 0, ..]);
+    let far_spoke_first = (!far.inbox.is_empty() && !greets_with_settings) || far.ended.is_some();
+    let look = async {
         loop {
             match is_request_line(&client.inbox) {
-                Some(verdict) => break verdict,
-                None if far_spoke_first || client.ended.is_some() => break false,
-                None => client.fill().await,
+                _ if client.inbox.starts_with(PREFACE) => break Some(Protocol::Http2),
+                Some(is_request) if !PREFACE.starts_with(&client.inbox) => break is_request.then_some(Protocol::Http1),
+                _ if far_spoke_first || client.ended.is_some() => break None,
+                _ => client.fill().await,
             }
         }
     };
-    tokio::time::timeout(SNIFF_TIME, sniff).await == Ok(true)
+    let patience = if greets_with_settings { SNIFF_TIME_AFTER_SETTINGS } else { SNIFF_TIME };
+    tokio::time::timeout(patience, look).await.ok()?
 }
 
 /// `None` while it is too early to tell.
@@ -86,56 +95,34 @@ fn is_request_line(bytes: &[u8]) -> Option<bool> {
 }
 
 /// Copies bytes both ways until both have ended.
-pub(crate) async fn pipe(tap: impl Tap, client: Peer, far: Peer, carried: Carried) {
-    let mut peers = [client, far];
+pub(crate) async fn pipe(tap: impl Tap, mut pair: Pair, carried: Carried) {
     // If this process stops, neither side may take that for the other's clean end.
-    peers.iter().for_each(|peer| peer.reset_on_close(true));
-    let failure = copy(&tap, &mut peers).await.err();
-    let recorded = tap.report(Report::Closed { carried, failure: failure.as_ref() }).await.is_ok();
-    let ends = [peers[1].ended, peers[0].ended];
-    for (peer, end) in peers.iter_mut().zip(ends) {
-        if let Some(end) = end.filter(|_| recorded) {
-            // What a peer sent before its reset is still delivered.
-            peer.reset_on_close(end == End::Reset);
-            peer.finish(end);
-            peer.flush().await;
-        }
+    pair.client.reset_on_close(true);
+    pair.far.reset_on_close(true);
+    let failure = copy(&tap, &mut pair).await.err();
+    if tap.report(Report::Closed { carried, failure: failure.as_ref() }).await.is_ok() {
+        pair.close().await;
     }
 }
 
-async fn copy(tap: &impl Tap, peers: &mut [Peer; 2]) -> Result<(), Failure> {
+async fn copy(tap: &impl Tap, pair: &mut Pair) -> Result<(), Failure> {
     loop {
         for direction in [Direction::Request, Direction::Response] {
-            let [client, far] = &mut *peers;
-            let (from, to, side) = match direction {
-                Direction::Request => (client, far, Side::Client),
-                Direction::Response => (far, client, Side::Upstream),
-            };
+            let (from, to) = pair.ends(direction);
             if !from.inbox.is_empty() {
                 tap.report(Report::Streamed { direction, bytes: &from.inbox }).await?;
                 from.pass(from.inbox.len(), to);
             }
-            match from.ended {
-                Some(end) if end == End::Reset || from.write_error.is_some() && to.ended.is_none() => {
-                    return Err(Failure::new(
-                        side,
-                        Category::Reset,
-                        format!("the {} reset the connection", side.word()),
-                    ));
-                }
-                Some(_) if to.ended.is_some_and(|end| end != End::Reset) && to.inbox.is_empty() => return Ok(()),
-                Some(end) if !to.is_finishing() => {
+            match pair.standing(direction) {
+                Standing::Unchanged => {}
+                Standing::Stopped(end) => {
                     tap.report(Report::HalfClosed).await?;
-                    to.finish(end);
+                    pair.ends(direction).1.finish(end);
                 }
-                _ => {}
+                Standing::BothStopped => return Ok(()),
+                Standing::Broken(failure) => return Err(failure),
             }
         }
-        let [client, far] = &mut *peers;
-        poll_fn(|cx| {
-            let wrote = client.poll_drain(cx) | far.poll_drain(cx);
-            ready_if(wrote | (far.is_flushed() && client.poll_fill(cx)) | (client.is_flushed() && far.poll_fill(cx)))
-        })
-        .await;
+        pair.wait().await;
     }
 }

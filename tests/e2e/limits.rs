@@ -44,6 +44,43 @@ fn a_connection_past_the_limit_is_told_so() {
     eventually("there is room again", || (serve.connect().ask(post("/", "")).0 == 200).then_some(()));
 }
 
+#[test]
+fn a_crowd_past_the_limit_is_told_so_without_having_to_ask() {
+    let home = Home::new();
+    let serve = home.serve(echo_origin(), "--max-connections 2");
+    let mut crowd: Vec<Wire> = (0..200).map(|_| serve.connect()).collect();
+    assert_eq!(serve.connect().ask(post("/", "")).0, 503);
+    for silent in &mut crowd[2..] {
+        assert!(silent.try_head().unwrap().starts_with("HTTP/1.1 503"));
+    }
+    assert_eq!(crowd[1].ask(post("/", "")).0, 200);
+}
+
+#[test]
+fn unfinished_heads_share_a_limit_that_ordinary_requests_do_not_meet() {
+    let home = Home::new();
+    let serve = home.serve(echo_origin(), "--memory 4MiB");
+    let large = format!("GET / HTTP/1.1\r\nX: {}", "a".repeat(400_000));
+    let mut slow: Vec<Wire> = (0..6).map(|_| serve.connect()).collect();
+    for client in &mut slow {
+        client.send(&large);
+    }
+    // A quarter of the memory holds two of them.
+    assert!(home.ended(4).iter().all(|entry| entry["failure"] == "head-too-large" && entry["status"] == 503));
+    assert!(home.text("show last").contains("`memory`"));
+    assert_eq!(serve.connect().ask(post("/", "")).0, 200);
+    drop(slow);
+    eventually("the memory is free", || (serve.connect().ask(format!("{large}\r\n\r\n")).0 == 200).then_some(()));
+
+    let trailers = format!("POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nX: {}", "a".repeat(400_000));
+    let mut slow: Vec<Wire> = (0..3).map(|_| serve.connect()).collect();
+    for client in &mut slow {
+        client.try_send(&trailers).ok();
+    }
+    let is_refused = |entry: &serde_json::Value| entry["method"] == "POST" && entry["failure"] == "head-too-large";
+    eventually("trailers count too", || home.log().into_iter().find(is_refused));
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn running_out_of_file_descriptors_is_survived() {

@@ -11,6 +11,8 @@ mod forgery;
 mod forgetting;
 mod frozen;
 mod gate;
+mod http2;
+mod http2_generated;
 mod index;
 mod layout;
 mod limits;

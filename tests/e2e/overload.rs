@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// While this is held, no writer can commit: a disk that has stalled.
-fn stall(home: &Home) -> File {
+pub fn stall(home: &Home) -> File {
     let lock = File::open(home.path("ledger/FORMAT")).unwrap();
     lock.lock().unwrap();
     lock
@@ -80,13 +80,13 @@ fn a_client_that_does_not_read_stops_its_upstream() {
 }
 
 #[cfg(target_os = "linux")]
-mod failing_disk {
+pub mod failing_disk {
     use rustix::process::{Resource, Rlimit, prlimit};
 
     use super::*;
 
     /// Every write past this offset fails. The files that hold the run's own output are shorter.
-    fn limit_file_size(serve: &Running, bytes: Option<u64>) {
+    pub fn limit_file_size(serve: &Running, bytes: Option<u64>) {
         prlimit(Some(serve.pid()), Resource::Fsize, Rlimit { current: bytes, maximum: None }).unwrap();
     }
 

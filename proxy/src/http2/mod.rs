@@ -1,72 +1,281 @@
-//! HTTP/2 inside an intercepted tunnel: one connection to the origin for the client's one, and a stream for each stream.
+//! One connection speaking HTTP/2. Its frames pass untouched and in order, while [`watch`] reads along.
 //!
-//! This uses h2, the engine inside hyper, directly: hyper would drop interim responses and reset codes.
+//! Bytes are only written while the loop waits, so whatever the taps are told first has not yet left.
 
-mod stream;
-mod text;
+mod farewell;
+mod outlet;
+mod taps;
+mod watch;
 
-use std::{future::poll_fn, pin::pin, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use h2::Reason;
-use tokio::{
-    task::JoinSet,
-    time::{sleep, timeout},
+use tokio::time::sleep_until;
+
+pub(crate) use self::{farewell::refuse_connection, watch::frames::PREFACE};
+use self::{
+    outlet::Outlet,
+    taps::{Refusal, Taps},
+    watch::{Event, Lost, Step, Watcher},
+};
+use crate::{
+    Category,
+    Direction::{self, Request, Response},
+    Failure, NotRecorded, Origin, Side, Sink, Via,
+    budget::Share,
+    pair::{Pair, Standing},
+    server::{Busy, Shared},
 };
 
-use crate::{Origin, Sink, peer::Peer, server::Shared};
+/// A connection that has turned out to speak HTTP/2.
+pub(crate) struct Connection<T> {
+    pub pair: Pair,
+    pub origin: Arc<Origin>,
+    pub via: Via,
+    /// The HTTP/1 exchange that asked for the upgrade, and whether its method was `HEAD`. Stream 1 answers it.
+    pub upgraded: Option<(T, bool)>,
+}
 
-/// With the windows below, these bound what one connection can buffer.
-const MAX_STREAMS: u32 = 256;
-const STREAM_WINDOW: u32 = 1 << 20;
-const CONNECTION_WINDOW: u32 = 8 << 20;
-const SEND_BUFFER: usize = 64 << 10;
-const LONGEST_GOODBYE: Duration = Duration::from_secs(5);
+struct Relay<S: Sink> {
+    shared: Arc<Shared<S>>,
+    pair: Pair,
+    /// Absent once the connection cannot be followed. The rest of it then passes within a gap.
+    watcher: Option<Watcher>,
+    taps: Taps<S>,
+    /// Indexed by [`Direction`].
+    outlets: [Outlet; 2],
+    unfinished: [Share; 2],
+    /// Why streams that are open at the end will not be whole.
+    first_end: Option<Failure>,
+    busy: Option<Busy>,
+}
 
-pub(crate) async fn relay<S: Sink>(shared: Arc<Shared<S>>, origin: Arc<Origin>, client: Peer, far: Peer) {
-    let (certificate, max_head) = (far.certificate, u32::try_from(shared.limits.max_head).unwrap_or(u32::MAX));
-    let (mut as_client, mut as_server) = (h2::client::Builder::new(), h2::server::Builder::new());
-    as_client.initial_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
-    as_client.max_header_list_size(max_head).max_send_buffer_size(SEND_BUFFER).enable_push(false);
-    as_server.initial_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
-    as_server.max_header_list_size(max_head).max_send_buffer_size(SEND_BUFFER).max_concurrent_streams(MAX_STREAMS);
-    let handshakes =
-        async { tokio::try_join!(as_client.handshake(far.into_stream()), as_server.handshake(client.into_stream())) };
-    let Ok(Ok(((sender, upstream), mut downstream))) = timeout(shared.limits.head_timeout, handshakes).await else {
-        return;
+/// Why the loop ends.
+enum Exit {
+    /// The peers ended the connection.
+    Over,
+    /// The sink lets no more pass.
+    Refused(Refusal),
+}
+
+impl From<Refusal> for Exit {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<NotRecorded> for Exit {
+    fn from(refusal: NotRecorded) -> Self {
+        Self::Refused(refusal.into())
+    }
+}
+
+pub(crate) async fn relay<S: Sink>(shared: Arc<Shared<S>>, connection: Connection<S::Tap>) {
+    let Connection { pair, origin, via, upgraded } = connection;
+    let mut watcher = Watcher::new(shared.limits.max_head);
+    let mut taps = Taps::new(shared.clone(), origin, via, pair.far.certificate);
+    if let Some((tap, is_head_request)) = upgraded {
+        watcher.expect_first_answer(is_head_request);
+        taps.adopt(1, tap);
+    }
+    let mut relay = Relay {
+        pair,
+        watcher: Some(watcher),
+        taps,
+        outlets: Default::default(),
+        unfinished: [shared.heads.share(), shared.heads.share()],
+        first_end: None,
+        busy: None,
+        shared,
     };
-
-    let (mut streams, mut upstream, mut upstream_open, mut closing) = (JoinSet::new(), pin!(upstream), true, false);
     loop {
-        tokio::select! {
-            accepted = downstream.accept() => match accepted {
-                Some(Ok((request, respond))) => {
-                    let route = stream::Route { origin: origin.clone(), certificate, sender: sender.clone() };
-                    streams.spawn(stream::relay(shared.clone(), route, request, respond));
-                }
-                _ => break,
-            },
-            _ = &mut upstream, if upstream_open => upstream_open = false,
-            Some(_) = streams.join_next() => {}
-            () = sleep(if closing { LONGEST_GOODBYE } else { shared.limits.idle_timeout }), if streams.is_empty() => {
-                downstream.abrupt_shutdown(Reason::NO_ERROR);
-                let _ = timeout(LONGEST_GOODBYE, poll_fn(|cx| downstream.poll_closed(cx))).await;
-                break;
-            }
+        match relay.turn().await {
+            Ok(()) => {}
+            Err(Exit::Over) => return relay.close().await,
+            Err(Exit::Refused(refusal)) => return relay.refuse(refusal).await,
         }
-        // The client learns that the origin will take no more requests, and opens another connection.
-        if !closing && (!upstream_open || sender.clone().ready().await.is_err()) {
-            closing = true;
-            downstream.graceful_shutdown();
+    }
+}
+
+impl<S: Sink> Relay<S> {
+    async fn turn(&mut self) -> Result<(), Exit> {
+        for direction in [Request, Response] {
+            self.advance(direction).await?;
+        }
+        for direction in [Request, Response] {
+            self.pass_end(direction)?;
+        }
+        let is_idle = self.taps.is_empty() && self.pair.client.is_flushed() && self.pair.far.is_flushed();
+        if !is_idle {
+            self.busy.get_or_insert_with(|| self.shared.busy());
+        } else if self.busy.take().is_some() {
+            self.pair.client.shrink();
+            self.pair.far.shrink();
+        }
+        self.wait().await
+    }
+
+    async fn wait(&mut self) -> Result<(), Exit> {
+        // While a receiver is behind nothing is read for it, so the awaited frame may well have been sent.
+        let holds = [Request, Response].map(|direction| {
+            let due = self.outlets[direction as usize].due();
+            due.filter(|_| self.pair.ends(direction).1.is_flushed()).map(|due| (due, direction))
+        });
+        let Some((due, direction)) = holds.into_iter().flatten().min_by_key(|(due, _)| *due) else {
+            self.pair.wait().await;
+            return Ok(());
+        };
+        tokio::select! {
+            biased;
+            () = self.pair.wait() => Ok(()),
+            () = sleep_until(due) => Ok(self.end_filled(direction).await?),
         }
     }
 
-    // Each stream now finds its client gone, records that, and resets its twin, which the origin must still get to hear.
-    drop((downstream, sender));
-    let ended = async { while streams.join_next().await.is_some() {} };
-    let told = async {
-        if upstream_open {
-            let _ = timeout(LONGEST_GOODBYE, upstream).await;
+    /// Records what has arrived in one direction, and passes on what may leave.
+    async fn advance(&mut self, direction: Direction) -> Result<(), Exit> {
+        if self.pair.ends(direction).0.inbox.is_empty() {
+            return Ok(());
         }
-    };
-    tokio::join!(ended, told);
+        if self.watcher.is_some() {
+            self.busy.get_or_insert_with(|| self.shared.busy());
+            let lost = self.follow(direction).await?;
+            let is_last = lost.is_some() || self.pair.ends(direction).0.ended.is_some();
+            while self.outlets[direction as usize].must_let_go(is_last) {
+                self.end_filled(direction).await?;
+            }
+            self.taps.until_durable().await?;
+            self.pass(direction);
+            let waiting = self.pair.ends(direction).0.inbox.len() - self.outlets[direction as usize].seen();
+            match lost.or_else(|| self.unfinished[direction as usize].hold(waiting).err()) {
+                Some(failure) => self.lose(failure, waiting).await?,
+                None => return Ok(()),
+            }
+        }
+        self.pass_unfollowed()
+    }
+
+    /// Reports all that can be read of the inbox. Returns why the rest cannot be followed, if so.
+    async fn follow(&mut self, direction: Direction) -> Result<Option<Failure>, Refusal> {
+        let Some(watcher) = &mut self.watcher else { return Ok(None) };
+        let from = self.pair.ends(direction).0;
+        loop {
+            let unseen = &from.inbox[self.outlets[direction as usize].seen()..];
+            let (taken, step) = match watcher.read(direction, unseen, from.ended.is_some()) {
+                Ok(Some(read)) => read,
+                Ok(None) => return Ok(None),
+                Err(lost) => return Ok(Some(blame(lost, direction))),
+            };
+            update_holds(&mut self.outlets, &step, self.shared.sink.holds_last_byte());
+            self.outlets[direction as usize].saw(taken);
+            self.taps.report(step).await?;
+        }
+    }
+
+    /// Gives up waiting for the flag that ends the oldest held message.
+    async fn end_filled(&mut self, direction: Direction) -> Result<(), Refusal> {
+        if let (Some(stream), Some(watcher)) = (self.outlets[direction as usize].let_go(), &mut self.watcher) {
+            self.taps.report(watcher.end_filled(direction, stream)).await?;
+        }
+        Ok(())
+    }
+
+    fn pass(&mut self, direction: Direction) {
+        let is_between_frames = self.watcher.as_ref().is_some_and(|watcher| watcher.is_between_frames(direction));
+        let count = self.outlets[direction as usize].take_passable(is_between_frames);
+        let (from, to) = self.pair.ends(direction);
+        from.pass(count, to);
+    }
+
+    /// From here on nothing can be said of the connection: HPACK's state is gone, or its frames cannot be told apart.
+    async fn lose(&mut self, failure: Failure, unread: usize) -> Result<(), Exit> {
+        let verdict = self.shared.sink.unfollowed();
+        let consequence = if verdict.is_ok() { "the rest of it passes within a gap" } else { "it was closed" };
+        let origin = self.taps.origin();
+        let detail = format!("cannot follow an HTTP/2 connection to {origin}, so {consequence}: {failure}");
+        let failure = Failure { detail, ..failure };
+        self.shared.warn_once(failure.to_string());
+        self.taps.report_unreadable(&failure, unread).await;
+        if verdict.is_err() {
+            return Err(Exit::Refused(Refusal { failure, request: None }));
+        }
+        self.taps.abandon_all();
+        let _ = self.interrupt_all(&failure).await;
+        self.watcher = None;
+        self.outlets = Default::default();
+        self.unfinished = [self.shared.heads.share(), self.shared.heads.share()];
+        Ok(())
+    }
+
+    fn pass_unfollowed(&mut self) -> Result<(), Exit> {
+        self.shared.sink.unfollowed()?;
+        for direction in [Request, Response] {
+            let (from, to) = self.pair.ends(direction);
+            from.pass(from.inbox.len(), to);
+        }
+        Ok(())
+    }
+
+    fn pass_end(&mut self, direction: Direction) -> Result<(), Exit> {
+        match self.pair.standing(direction) {
+            Standing::Unchanged => Ok(()),
+            Standing::Stopped(end) => {
+                self.first_end.get_or_insert_with(|| left_early(direction));
+                self.pair.ends(direction).1.finish(end);
+                Ok(())
+            }
+            Standing::BothStopped => {
+                self.first_end.get_or_insert_with(|| left_early(direction));
+                Err(Exit::Over)
+            }
+            Standing::Broken(failure) => {
+                self.first_end.get_or_insert(if direction == Request { left_early(Request) } else { failure });
+                Err(Exit::Over)
+            }
+        }
+    }
+
+    async fn interrupt_all(&mut self, failure: &Failure) -> Result<(), NotRecorded> {
+        let mut recorded = Ok(());
+        for step in self.watcher.iter_mut().flat_map(|watcher| watcher.interrupt_all(failure)) {
+            recorded = recorded.and(self.taps.report(step).await.map_err(|_| NotRecorded));
+        }
+        recorded.and(self.taps.until_durable().await)
+    }
+
+    async fn close(mut self) {
+        let complaint = self.watcher.as_ref().and_then(Watcher::complaint).cloned();
+        if let Some(failure) = complaint.or(self.first_end.take()) {
+            let _ = self.interrupt_all(&failure).await;
+        }
+        self.pair.close().await;
+    }
+
+    async fn refuse(mut self, refusal: Refusal) {
+        let _ = self.interrupt_all(&refusal.failure).await;
+        self.busy = None;
+        farewell::say(self.pair, &self.outlets[Response as usize], &refusal).await;
+    }
+}
+
+/// A reset ends both messages of its stream, so a step in one direction can free bytes in the other.
+fn update_holds(outlets: &mut [Outlet; 2], step: &Step<'_>, holds_last_byte: bool) {
+    for event in &step.events {
+        match event {
+            Event::Filled(direction) if holds_last_byte => outlets[*direction as usize].hold(step.stream),
+            Event::Ended { direction, .. } => outlets[*direction as usize].release(step.stream),
+            _ => {}
+        }
+    }
+}
+
+fn blame(lost: Lost, direction: Direction) -> Failure {
+    let side = if direction == Request { Side::Client } else { Side::Upstream };
+    let category = if matches!(lost, Lost::HeadTooLarge(_)) { Category::HeadTooLarge } else { Category::Malformed };
+    Failure::new(side, category, lost.to_string())
+}
+
+fn left_early(direction: Direction) -> Failure {
+    let (side, category) =
+        if direction == Request { (Side::Client, Category::Aborted) } else { (Side::Upstream, Category::Cut) };
+    Failure::new(side, category, format!("the {} closed the connection before the exchange was over", side.word()))
 }

@@ -7,6 +7,7 @@ use crate::{
     Ending, Failure, Part, Report, Sequel, Side, Sink, Tap,
     http1::{Body, HeadScanner, ResponseHead},
     peer::End,
+    route::fields,
 };
 
 pub(super) enum Download {
@@ -28,6 +29,10 @@ impl Download {
             Self::Body { status, .. } => Some(*status),
         }
     }
+}
+
+fn switches_to_http2(head: &[u8]) -> bool {
+    fields(head, "upgrade").any(|protocol| protocol.eq_ignore_ascii_case(b"h2c"))
 }
 
 impl<S: Sink> Relay<S> {
@@ -81,6 +86,9 @@ impl<S: Sink> Relay<S> {
                     exchange.saw(Response, Part::Interim, &inbox[..length]).await?;
                     link.peer.pass(length, &mut self.client);
                     return Ok(true);
+                }
+                Ok(_) if head.status == 101 && switches_to_http2(&inbox[..length]) => {
+                    return Box::pin(self.upgrade_to_http2(length)).await;
                 }
                 Ok(framing) => self.download = Download::Body { body: Body::new(framing, limit), status: head.status },
                 Err(error) => {

@@ -5,6 +5,7 @@
 //! has not yet left.
 
 mod download;
+mod switch;
 mod upload;
 
 use std::{
@@ -19,8 +20,11 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use self::{download::Download, upload::Upload};
 use crate::{
-    Category, Direction, Ending, Failure, NotRecorded, Origin, Part, Report, Side, Sink, Tap, answer,
+    Category, Direction, Ending, Failure, NotRecorded, Origin, Part, Protocol, Report, Side, Sink, Tap, Via, answer,
+    budget::Share,
     http1::HeadScanner,
+    http2,
+    pair::Pair,
     peer::{End, LARGEST_READ, Peer, ready_if},
     server::{Busy, Shared},
     tunnel,
@@ -45,7 +49,9 @@ pub(crate) struct Relay<S: Sink> {
     upload: Upload,
     download: Download,
     parts: Vec<(Part, usize)>,
-    over_limit: bool,
+    /// Set if the connection is past the limit, and is only here to be told so: how long it may stay silent.
+    over_limit: Option<Duration>,
+    unfinished: Share,
     busy: Option<Busy>,
     /// When the present wait began: for a request, for the rest of a head, or for the client to close.
     since: Instant,
@@ -63,6 +69,7 @@ struct Link {
 struct Exchange<T> {
     tap: T,
     shape: answer::Shape,
+    via: Via,
     /// Indexed by [`Direction`].
     ended: [bool; 2],
     /// The request has gone to the present upstream, which therefore owes an answer.
@@ -76,6 +83,8 @@ enum Exit<T> {
     Abort(Failure),
     Upgraded(T),
     Connected(T, Arc<Origin>, Box<Peer>),
+    /// With the exchange that asked for the upgrade, if one did.
+    Http2(Arc<Origin>, Via, Box<Peer>, Option<(T, bool)>),
 }
 
 type Flow<S> = Result<(), Exit<<S as Sink>::Tap>>;
@@ -103,8 +112,9 @@ impl<T: Tap> Exchange<T> {
 }
 
 impl<S: Sink> Relay<S> {
-    pub fn new(shared: Arc<Shared<S>>, client: Peer, over_limit: bool) -> Self {
+    pub fn new(shared: Arc<Shared<S>>, client: Peer, over_limit: Option<Duration>) -> Self {
         Self {
+            unfinished: shared.heads.share(),
             shared,
             client,
             upstream: None,
@@ -128,21 +138,30 @@ impl<S: Sink> Relay<S> {
                 Exit::Abort(failure) => return Box::pin(self.abort(failure)).await,
                 Exit::Upgraded(tap) => {
                     let Some(link) = self.upstream else { return };
-                    return Box::pin(tunnel::pipe(tap, self.client, link.peer, crate::Carried::Upgraded)).await;
+                    let pair = Pair { client: self.client, far: link.peer };
+                    return Box::pin(tunnel::pipe(tap, pair, crate::Carried::Upgraded)).await;
                 }
                 Exit::Connected(tap, origin, far) => {
                     let opened = Box::pin(tunnel::open(&self.shared, tap, &origin, self.client, *far)).await;
-                    let Some(tunnel::Http { client, far, origin, is_http2 }) = opened else { return };
-                    if is_http2 {
-                        self.busy = None;
-                        return Box::pin(crate::http2::relay(self.shared, origin, client, far)).await;
+                    let Some(tunnel::Http { client, far, origin, protocol }) = opened else { return };
+                    self = Self::new(self.shared, client, None);
+                    if protocol == Protocol::Http2 {
+                        return self.go_on_in_http2(origin, Via::Tunnel, far, None).await;
                     }
-                    self = Self::new(self.shared, client, false);
                     self.upstream = Some(Link { origin: origin.clone(), peer: far, doomed: true });
                     self.tunnel = Some(origin);
                 }
+                Exit::Http2(origin, via, far, upgraded) => {
+                    return self.go_on_in_http2(origin, via, *far, upgraded).await;
+                }
             }
         }
+    }
+
+    async fn go_on_in_http2(self, origin: Arc<Origin>, via: Via, far: Peer, upgraded: Option<(S::Tap, bool)>) {
+        drop((self.busy, self.unfinished, self.parked));
+        let connection = http2::Connection { pair: Pair { client: self.client, far }, origin, via, upgraded };
+        Box::pin(http2::relay(self.shared, connection)).await;
     }
 
     async fn relay(&mut self) -> Exit<S::Tap> {
@@ -157,6 +176,9 @@ impl<S: Sink> Relay<S> {
     async fn turn(&mut self, mut timer: Pin<&mut Sleep>) -> Flow<S> {
         self.download().await?;
         self.upload().await?;
+        if let Err(failure) = self.unfinished.hold(self.unfinished_len()) {
+            Box::pin(self.run_out_of_memory(failure)).await?;
+        }
         self.retire()?;
 
         // The timer is only ever moved earlier: moving it costs more than letting it ring and looking again.
@@ -179,6 +201,32 @@ impl<S: Sink> Relay<S> {
             timer.reset(self.deadline().unwrap_or(now + self.shared.limits.idle_timeout));
         }
         Ok(())
+    }
+
+    /// What is left in an inbox is a head or a trailer section, unless requests are waiting their turn.
+    fn unfinished_len(&self) -> usize {
+        let is_reading = matches!(self.upload, Upload::Head { .. } | Upload::Body { .. });
+        let of_request = if is_reading { self.client.inbox.len() } else { 0 };
+        of_request + self.upstream.as_ref().map_or(0, |link| link.peer.inbox.len())
+    }
+
+    async fn run_out_of_memory(&mut self, failure: Failure) -> Flow<S> {
+        if self.exchanges.is_empty() && matches!(self.upload, Upload::Head { .. }) {
+            return self.refuse_unparsed(failure).await;
+        }
+        Err(Exit::Abort(failure))
+    }
+
+    fn require_room(&self) -> Result<(), Failure> {
+        if self.over_limit.is_none() {
+            return Ok(());
+        }
+        let limit = self.shared.limits.max_connections;
+        let detail = format!(
+            "over the limit of {limit} connections (max_connections, or the limit on open files); \
+             if nothing should be this busy, check that the upstream does not lead back here"
+        );
+        Err(Failure::new(Side::Recorder, Category::TooManyConnections, detail))
     }
 
     fn poll_sockets(&mut self, cx: &mut std::task::Context<'_>) -> bool {
@@ -243,12 +291,14 @@ impl<S: Sink> Relay<S> {
     }
 
     fn deadline(&self) -> Option<Instant> {
+        if let Some(patience) = self.over_limit {
+            return Some(self.since + patience);
+        }
         let limits = &self.shared.limits;
         let wait = match self.upload {
             _ if self.client.fin_sent && !self.is_uploading() => LINGER,
             _ if self.client.ended.is_some() => PROBE_EVERY,
             _ if !self.exchanges.is_empty() || !self.client.is_flushed() => return None,
-            _ if self.over_limit => Duration::from_secs(1),
             Upload::Head { begun: true, .. } => limits.head_timeout,
             _ => limits.idle_timeout,
         };
@@ -257,8 +307,16 @@ impl<S: Sink> Relay<S> {
 
     async fn time_out(&mut self) -> Flow<S> {
         self.since = Instant::now();
+        if let (Err(failure), false) = (self.require_room(), self.client.is_finishing()) {
+            // A request that is still to come finds its answer waiting.
+            if self.client.inbox.is_empty() {
+                self.answer(failure).await;
+                return Ok(());
+            }
+            return self.refuse_unparsed(failure).await;
+        }
         match self.upload {
-            _ if self.client.fin_sent => {
+            _ if self.client.fin_sent || self.over_limit.is_some() => {
                 let failure = Failure::new(Side::Client, Category::Cut, "the client stopped sending its request");
                 self.end_all(&failure).await;
                 Err(Exit::Done)

@@ -62,7 +62,7 @@ impl<S: Sink> Relay<S> {
             Upload::Crowded if unanswered < MAX_PIPELINED => self.expect_request(),
             Upload::AwaitingUpgrade | Upload::Crowded => return Ok(false),
             Upload::Discarding => {
-                self.client.inbox.clear();
+                self.client.discard();
                 return Ok(false);
             }
         }
@@ -82,6 +82,9 @@ impl<S: Sink> Relay<S> {
             return Ok(false);
         };
         let inbox = &self.client.inbox;
+        if inbox.starts_with(b"PRI * HTTP/2") && self.exchanges.is_empty() && self.upstream.is_none() {
+            return Box::pin(self.start_http2()).await.map(|()| true);
+        }
         let scanned = scanner.scan(inbox, Request, self.shared.limits.max_head);
         let parsed = scanned.and_then(|length| length.map(|n| Ok((n, RequestHead::parse(&inbox[..n])?))).transpose());
         let failure = match parsed {
@@ -101,11 +104,11 @@ impl<S: Sink> Relay<S> {
         self.refuse_unparsed(failure).await.map(|()| false)
     }
 
-    async fn open(&mut self, opening: Opening, part: Part, length: usize) -> Result<(), NotRecorded> {
+    pub(super) async fn open(&mut self, opening: Opening, part: Part, length: usize) -> Result<(), NotRecorded> {
         self.busy.get_or_insert_with(|| self.shared.busy());
-        let shape = answer::Shape::of(&opening);
+        let (shape, via) = (answer::Shape::of(&opening), opening.via);
         let tap = self.shared.sink.begin(opening).await?;
-        let exchange = Exchange { tap, shape, ended: [false; 2], forwarded: false };
+        let exchange = Exchange { tap, shape, via, ended: [false; 2], forwarded: false };
         let seen = exchange.saw(Request, part, &self.client.inbox[..length]).await;
         self.exchanges.push_back(exchange);
         seen
@@ -116,13 +119,8 @@ impl<S: Sink> Relay<S> {
             self.shared.router.route(&self.client.inbox[..length], &request, self.tunnel.as_ref());
         if let Err(error) = request.framing {
             plan = Plan::Refuse(error.blaming(Side::Client));
-        } else if self.over_limit {
-            let limit = self.shared.limits.max_connections;
-            let detail = format!(
-                "over the limit of {limit} connections (max_connections, or the limit on open files); \
-                 if nothing should be this busy, check that the upstream does not lead back here"
-            );
-            plan = Plan::Refuse(Failure::new(Side::Recorder, Category::TooManyConnections, detail));
+        } else if let Err(failure) = self.require_room() {
+            plan = Plan::Refuse(failure);
         }
         self.upload = match self.open(opening, Part::Head, length).await {
             Ok(()) => Upload::Held(plan, Some(request)),
@@ -136,7 +134,7 @@ impl<S: Sink> Relay<S> {
         let via = if self.tunnel.is_some() { Via::Tunnel } else { Via::Reverse };
         let opening = Opening { origin: self.tunnel.clone(), via, ..Opening::default() };
         let _ = self.open(opening, Part::Unparsed, self.client.inbox.len()).await;
-        self.client.inbox.clear();
+        self.client.discard();
     }
 
     pub(super) async fn refuse_unparsed(&mut self, failure: Failure) -> Flow<S> {

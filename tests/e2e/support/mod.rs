@@ -1,3 +1,4 @@
+pub mod frames;
 mod program;
 mod script;
 pub mod websocket;

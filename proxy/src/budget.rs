@@ -1,0 +1,64 @@
+//! The memory that all connections together may hold in heads that have not ended.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use crate::{Category, Failure, Side};
+
+/// A head of the usual size is never refused, so that a few large ones cannot lock everybody out.
+const ALWAYS_ALLOWED: usize = 8 << 10;
+
+pub(crate) struct Budget {
+    limit: usize,
+    used: AtomicUsize,
+}
+
+/// One connection's part of the budget, given back when dropped.
+pub(crate) struct Share {
+    budget: Arc<Budget>,
+    held: usize,
+}
+
+impl Budget {
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, used: AtomicUsize::new(0) })
+    }
+
+    pub fn share(self: &Arc<Self>) -> Share {
+        Share { budget: self.clone(), held: 0 }
+    }
+}
+
+impl Share {
+    /// Holds `bytes` in place of what it held. After an error it holds nothing, and the bytes must be let go.
+    pub fn hold(&mut self, bytes: usize) -> Result<(), Failure> {
+        let before = std::mem::replace(&mut self.held, bytes);
+        if bytes <= before {
+            self.give_back(before - bytes);
+            return Ok(());
+        }
+        let Budget { limit, used } = &*self.budget;
+        let total = used.fetch_add(bytes - before, Relaxed) + bytes - before;
+        if total <= *limit || bytes <= ALWAYS_ALLOWED {
+            return Ok(());
+        }
+        let detail = format!("unfinished heads together are over the limit of {limit} bytes (their part of `memory`)");
+        self.held = 0;
+        self.give_back(bytes);
+        Err(Failure::new(Side::Recorder, Category::HeadTooLarge, detail))
+    }
+
+    fn give_back(&self, bytes: usize) {
+        if bytes > 0 {
+            self.budget.used.fetch_sub(bytes, Relaxed);
+        }
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.give_back(self.held);
+    }
+}

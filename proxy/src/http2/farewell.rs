@@ -1,0 +1,74 @@
+//! The only frames that we write ourselves: the last ones of a connection that we refuse to go on with.
+//!
+//! One stream cannot be refused alone. Withholding its header block would leave the server's HPACK table behind.
+
+use std::time::Duration;
+
+use super::{
+    outlet::Outlet,
+    taps::Refusal,
+    watch::frames::{DATA, END_HEADERS, END_STREAM, GOAWAY, HEADERS, SETTINGS, StreamId},
+};
+use crate::{
+    Failure, answer,
+    pair::Pair,
+    peer::{End, Peer},
+};
+
+/// How long the client has to read them. Closing on unread input would reset them away.
+const LINGER: Duration = Duration::from_secs(1);
+const INTERNAL_ERROR: u32 = 2;
+/// Names no stream as safe to repeat, since the server may have acted on any.
+const LAST_POSSIBLE_STREAM: StreamId = 0x7fff_ffff;
+
+/// For a client that has been sent nothing yet, and none of whose requests has gone anywhere.
+pub(crate) fn refuse_connection(failure: &Failure) -> Vec<u8> {
+    [frame(SETTINGS, 0, 0, &[]), go_away(0, INTERNAL_ERROR, failure)].concat()
+}
+
+/// `to_client` is what the client has been passed so far.
+pub(super) async fn say(pair: Pair, to_client: &Outlet, refusal: &Refusal) {
+    let Pair { mut client, far } = pair;
+    far.reset_on_close(true);
+    drop(far);
+    if !to_client.is_within_frame() {
+        if !to_client.has_passed_any() {
+            client.outbox.extend(frame(SETTINGS, 0, 0, &[]));
+        }
+        client.outbox.extend(last_frames(refusal));
+    }
+    client.finish(End::Fin);
+    let _ = tokio::time::timeout(LINGER, linger(&mut client)).await;
+}
+
+async fn linger(client: &mut Peer) {
+    client.flush().await;
+    while client.ended.is_none() {
+        client.discard();
+        client.fill().await;
+    }
+}
+
+fn last_frames(Refusal { failure, request }: &Refusal) -> Vec<u8> {
+    let Some((stream, shape)) = *request else { return go_away(LAST_POSSIBLE_STREAM, INTERNAL_ERROR, failure) };
+    let status = answer::status(failure).0.to_string();
+    // In HPACK: empty the table, then `:status` and `content-type` by their fixed numbers, with literal values.
+    let head = [b"\x20\x08\x03", status.as_bytes(), b"\x0f\x10\x10application/json"].concat();
+    let body = if shape.is_head { String::new() } else { answer::body(failure, shape) };
+    [
+        frame(HEADERS, END_HEADERS, stream, &head),
+        frame(DATA, END_STREAM, stream, body.as_bytes()),
+        go_away(stream, 0, failure),
+    ]
+    .concat()
+}
+
+fn go_away(last_stream: StreamId, code: u32, failure: &Failure) -> Vec<u8> {
+    let reason = format!("tapstone: {failure}");
+    frame(GOAWAY, 0, 0, &[&last_stream.to_be_bytes(), &code.to_be_bytes(), reason.as_bytes()].concat())
+}
+
+fn frame(kind: u8, flags: u8, stream: StreamId, payload: &[u8]) -> Vec<u8> {
+    let length = (payload.len() as u32).to_be_bytes();
+    [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
+}

@@ -1,0 +1,252 @@
+//! Finds the frames in one direction of a connection. The caller owns the buffer.
+
+use super::{
+    Lost,
+    fields::{Decoder, Fields},
+};
+use crate::Direction;
+
+pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+
+pub const DATA: u8 = 0;
+pub const HEADERS: u8 = 1;
+const RST_STREAM: u8 = 3;
+pub const SETTINGS: u8 = 4;
+const PUSH_PROMISE: u8 = 5;
+pub const GOAWAY: u8 = 7;
+const CONTINUATION: u8 = 9;
+
+pub const END_STREAM: u8 = 0x1;
+pub const END_HEADERS: u8 = 0x4;
+const PADDED: u8 = 0x8;
+const HAS_PRIORITY: u8 = 0x20;
+
+const HEADER_LEN: usize = 9;
+const PRIORITY_LEN: usize = 5;
+
+pub type StreamId = u32;
+
+/// What some bytes turned out to be.
+pub(super) enum Frame<'a> {
+    /// Of no concern to the record: a setting, a ping, a window, padding, or the start of a frame.
+    Other,
+    /// As much of a `DATA` frame as has arrived.
+    Data {
+        stream: StreamId,
+        bytes: &'a [u8],
+        ends: bool,
+    },
+    Headers {
+        stream: StreamId,
+        fields: Fields,
+        ends: bool,
+    },
+    Promise {
+        stream: StreamId,
+        fields: Fields,
+    },
+    Reset {
+        stream: StreamId,
+        code: u32,
+    },
+    GoAway {
+        code: u32,
+    },
+}
+
+pub(super) struct Reader {
+    state: State,
+    decoder: Decoder,
+    max_head: usize,
+    /// How far the unfinished header block at the start of the input is known to be whole frames.
+    scanned: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Preface,
+    /// A server must start with its settings, which tells it from one that speaks something else.
+    FirstFrame,
+    Between,
+    Data {
+        stream: StreamId,
+        left: usize,
+        padding: usize,
+        ends: bool,
+    },
+    Skipping(usize),
+}
+
+#[derive(Clone, Copy)]
+struct Header {
+    length: usize,
+    kind: u8,
+    flags: u8,
+    stream: StreamId,
+}
+
+impl Header {
+    fn parse(input: &[u8]) -> Option<Self> {
+        let &[high, middle, low, kind, flags, ref stream @ ..] = input.first_chunk::<HEADER_LEN>()?;
+        let length = u32::from_be_bytes([0, high, middle, low]) as usize;
+        Some(Self { length, kind, flags, stream: stream_id(*stream) })
+    }
+
+    fn has(self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+
+    fn frame_len(self) -> usize {
+        HEADER_LEN + self.length
+    }
+}
+
+/// The first bit is reserved, and receivers ignore it.
+fn stream_id(bytes: [u8; 4]) -> StreamId {
+    u32::from_be_bytes(bytes) & 0x7fff_ffff
+}
+
+fn word_at(input: &[u8], offset: usize) -> Option<u32> {
+    input.get(offset..)?.first_chunk().copied().map(u32::from_be_bytes)
+}
+
+impl Reader {
+    pub fn new(direction: Direction, max_head: usize) -> Self {
+        let state = if direction == Direction::Request { State::Preface } else { State::FirstFrame };
+        Self { state, decoder: Decoder::default(), max_head, scanned: 0 }
+    }
+
+    pub fn is_between_frames(&self) -> bool {
+        matches!(self.state, State::FirstFrame | State::Between)
+    }
+
+    /// Whether `rest`, which [`Self::read`] did not take, is the start of a header block.
+    pub fn is_unfinished_head(&self, rest: &[u8]) -> bool {
+        Header::parse(rest).is_some_and(|header| matches!(header.kind, HEADERS | PUSH_PROMISE))
+    }
+
+    /// Reads from the start of `input`, and says how many bytes that took. `None` asks for more.
+    pub fn read<'a>(&mut self, input: &'a [u8]) -> Result<Option<(usize, Frame<'a>)>, Lost> {
+        if input.is_empty() {
+            return Ok(None);
+        }
+        match self.state {
+            State::Preface if input.starts_with(PREFACE) => {
+                self.state = State::Between;
+                Ok(Some((PREFACE.len(), Frame::Other)))
+            }
+            State::Preface if PREFACE.starts_with(input) => Ok(None),
+            State::Preface => Err(Lost::Invalid("the client does not start with the HTTP/2 preface")),
+            State::FirstFrame | State::Between => self.read_frame(input),
+            State::Data { stream, left, padding, ends } => {
+                let bytes = &input[..left.min(input.len())];
+                let left = left - bytes.len();
+                self.state = if left == 0 { skipping(padding) } else { State::Data { stream, left, padding, ends } };
+                Ok(Some((bytes.len(), Frame::Data { stream, bytes, ends: ends && left == 0 })))
+            }
+            State::Skipping(left) => {
+                let taken = left.min(input.len());
+                self.state = skipping(left - taken);
+                Ok(Some((taken, Frame::Other)))
+            }
+        }
+    }
+
+    fn read_frame<'a>(&mut self, input: &'a [u8]) -> Result<Option<(usize, Frame<'a>)>, Lost> {
+        let Some(header) = Header::parse(input) else { return Ok(None) };
+        if self.state == State::FirstFrame && header.kind != SETTINGS {
+            return Err(Lost::Invalid("the server does not start with its settings"));
+        }
+        let (taken, frame) = match header.kind {
+            DATA => return self.start_data(header, input),
+            HEADERS | PUSH_PROMISE => return self.read_block(header, input),
+            CONTINUATION => return Err(Lost::Invalid("a CONTINUATION frame continues nothing")),
+            RST_STREAM if header.length == 4 => {
+                let Some(code) = word_at(input, HEADER_LEN) else { return Ok(None) };
+                (HEADER_LEN + 4, Frame::Reset { stream: header.stream, code })
+            }
+            GOAWAY if header.length >= 8 => {
+                let Some(code) = word_at(input, HEADER_LEN + 4) else { return Ok(None) };
+                (HEADER_LEN + 8, Frame::GoAway { code })
+            }
+            _ => (HEADER_LEN, Frame::Other),
+        };
+        self.state = skipping(header.frame_len() - taken);
+        Ok(Some((taken, frame)))
+    }
+
+    fn start_data<'a>(&mut self, header: Header, input: &'a [u8]) -> Result<Option<(usize, Frame<'a>)>, Lost> {
+        let (taken, padding) = match (header.has(PADDED), input.get(HEADER_LEN)) {
+            (false, _) => (HEADER_LEN, 0),
+            (true, _) if header.length == 0 => return Err(BAD_PADDING),
+            (true, Some(&padding)) => (HEADER_LEN + 1, usize::from(padding)),
+            (true, None) => return Ok(None),
+        };
+        let left = (header.frame_len() - taken).checked_sub(padding).ok_or(BAD_PADDING)?;
+        let (stream, ends) = (header.stream, header.has(END_STREAM));
+        if left == 0 {
+            self.state = skipping(padding);
+            return Ok(Some((taken, Frame::Data { stream, bytes: &[], ends })));
+        }
+        self.state = State::Data { stream, left, padding, ends };
+        Ok(Some((taken, Frame::Other)))
+    }
+
+    /// A header block is taken whole, with its `CONTINUATION` frames, so that it is recorded before any of it passes.
+    fn read_block<'a>(&mut self, first: Header, input: &[u8]) -> Result<Option<(usize, Frame<'a>)>, Lost> {
+        let Some(length) = self.block_len(first, input)? else { return Ok(None) };
+        let (promised, fragment) = first_fragment(first, &input[HEADER_LEN..first.frame_len()]).ok_or(BAD_PADDING)?;
+        let mut block = fragment.to_vec();
+        let mut rest = &input[first.frame_len()..length];
+        while let Some(header) = Header::parse(rest) {
+            block.extend_from_slice(&rest[HEADER_LEN..header.frame_len()]);
+            rest = &rest[header.frame_len()..];
+        }
+        let fields = self.decoder.decode(&block, self.max_head)?;
+        let frame = match promised {
+            Some(stream) => Frame::Promise { stream, fields },
+            None => Frame::Headers { stream: first.stream, fields, ends: first.has(END_STREAM) },
+        };
+        Ok(Some((length, frame)))
+    }
+
+    fn block_len(&mut self, first: Header, input: &[u8]) -> Result<Option<usize>, Lost> {
+        while let Some(header) = input.get(self.scanned..).and_then(Header::parse) {
+            if self.scanned > 0 && (header.kind != CONTINUATION || header.stream != first.stream) {
+                return Err(Lost::Invalid("another frame interrupts a header block"));
+            }
+            let end = self.scanned + header.frame_len();
+            if end > self.max_head {
+                return Err(Lost::HeadTooLarge(self.max_head));
+            }
+            if end > input.len() {
+                break;
+            }
+            if header.has(END_HEADERS) {
+                self.scanned = 0;
+                return Ok(Some(end));
+            }
+            self.scanned = end;
+        }
+        Ok(None)
+    }
+}
+
+const BAD_PADDING: Lost = Lost::Invalid("a frame is shorter than its padding and fixed fields");
+
+fn skipping(count: usize) -> State {
+    if count == 0 { State::Between } else { State::Skipping(count) }
+}
+
+/// The promised stream, if any, and the part of the payload that belongs to the header block.
+fn first_fragment(header: Header, mut payload: &[u8]) -> Option<(Option<StreamId>, &[u8])> {
+    let padding = if header.has(PADDED) { *payload.split_off_first()? } else { 0 };
+    let mut promised = None;
+    if header.kind == PUSH_PROMISE {
+        promised = Some(stream_id(*payload.split_off(..4)?.first_chunk()?));
+    } else if header.has(HAS_PRIORITY) {
+        payload.split_off(..PRIORITY_LEN)?;
+    }
+    let length = payload.len().checked_sub(padding.into())?;
+    Some((promised, &payload[..length]))
+}

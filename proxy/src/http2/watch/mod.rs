@@ -1,0 +1,266 @@
+//! Watches both directions of an HTTP/2 connection, and says which exchanges they carry. It does no I/O.
+//!
+//! It is no endpoint, and judges only what the record depends on. Windows, settings, pings and priorities are between
+//! the client and the server. Apart from how bodies are divided, the result is the same however the input was split.
+
+mod fields;
+pub mod frames;
+mod stream;
+
+use std::collections::BTreeMap;
+
+use self::{
+    fields::Fields,
+    frames::{Frame, Reader, StreamId},
+    stream::Stream,
+};
+use crate::{
+    Carried, Category,
+    Direction::{self, Request, Response},
+    Ending, Failure, Part, Side,
+};
+
+const MAX_STREAMS: usize = 10_000;
+/// RFC 9113, section 7.
+const ERROR_NAMES: [&str; 14] = [
+    "NO_ERROR",
+    "PROTOCOL_ERROR",
+    "INTERNAL_ERROR",
+    "FLOW_CONTROL_ERROR",
+    "SETTINGS_TIMEOUT",
+    "STREAM_CLOSED",
+    "FRAME_SIZE_ERROR",
+    "REFUSED_STREAM",
+    "CANCEL",
+    "COMPRESSION_ERROR",
+    "CONNECT_ERROR",
+    "ENHANCE_YOUR_CALM",
+    "INADEQUATE_SECURITY",
+    "HTTP_1_1_REQUIRED",
+];
+
+/// Why the rest of a connection cannot be followed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Lost {
+    #[error("{0}")]
+    Invalid(&'static str),
+    #[error("a head is over the limit of {0} bytes (max_head)")]
+    HeadTooLarge(usize),
+    #[error("over {MAX_STREAMS} streams are open at once")]
+    TooManyStreams,
+}
+
+/// Something that happened on one stream.
+#[derive(Debug)]
+pub enum Event<'a> {
+    Began {
+        method: Option<String>,
+        target: Vec<u8>,
+        head: Vec<u8>,
+        /// The server made up this request, to push its answer.
+        is_pushed: bool,
+    },
+    Fields {
+        direction: Direction,
+        part: Part,
+        text: Vec<u8>,
+    },
+    Body {
+        direction: Direction,
+        bytes: &'a [u8],
+    },
+    /// The body has its declared length, so its receiver could take it for whole. Trailers may yet follow.
+    Filled(Direction),
+    Ended {
+        direction: Direction,
+        ending: Ending,
+    },
+    /// Bytes of a granted `CONNECT`.
+    Streamed {
+        direction: Direction,
+        bytes: &'a [u8],
+    },
+    HalfClosed,
+    Closed {
+        carried: Carried,
+        failure: Option<Failure>,
+    },
+    /// Nothing more will be said of this stream.
+    Forgotten,
+}
+
+/// What one piece of input meant.
+#[derive(Debug)]
+pub struct Step<'a> {
+    pub stream: StreamId,
+    pub events: Vec<Event<'a>>,
+}
+
+pub struct Watcher {
+    /// Indexed by [`Direction`].
+    readers: [Reader; 2],
+    streams: BTreeMap<StreamId, Stream>,
+    /// The highest stream opened so far, of the even and of the odd ones.
+    highest: [StreamId; 2],
+    /// Why the connection is about to close, if either side has given an error as the reason.
+    complaint: Option<Failure>,
+}
+
+impl Watcher {
+    pub fn new(max_head: usize) -> Self {
+        let readers = [Request, Response].map(|direction| Reader::new(direction, max_head));
+        Self { readers, streams: BTreeMap::new(), highest: [0; 2], complaint: None }
+    }
+
+    /// After an upgrade from HTTP/1, stream 1 brings the answer to the request that asked for it.
+    pub fn expect_first_answer(&mut self, is_head_request: bool) {
+        self.streams.insert(1, Stream::upgraded(is_head_request));
+        self.highest[1] = 1;
+    }
+
+    pub fn is_between_frames(&self, direction: Direction) -> bool {
+        self.readers[direction as usize].is_between_frames()
+    }
+
+    /// Reads from the start of `input`, and says how many bytes that took. `None` asks for more, unless `is_last`.
+    ///
+    /// After an error, only [`Self::interrupt_all`] may be called.
+    pub fn read<'a>(
+        &mut self,
+        direction: Direction,
+        input: &'a [u8],
+        is_last: bool,
+    ) -> Result<Option<(usize, Step<'a>)>, Lost> {
+        let reader = &mut self.readers[direction as usize];
+        let (taken, frame) = match reader.read(input)? {
+            Some(read) => read,
+            None if !is_last || input.is_empty() => return Ok(None),
+            None if reader.is_unfinished_head(input) => return Err(Lost::Invalid("it ends within a header block")),
+            None => (input.len(), Frame::Other),
+        };
+        let mut events = Vec::new();
+        let stream = self.follow(direction, frame, &mut events)?;
+        if self.streams.get(&stream).is_some_and(Stream::is_over) {
+            self.streams.remove(&stream);
+            events.push(Event::Forgotten);
+        }
+        Ok(Some((taken, Step { stream, events })))
+    }
+
+    /// Returns the stream that the events are about.
+    fn follow<'a>(
+        &mut self,
+        direction: Direction,
+        frame: Frame<'a>,
+        events: &mut Vec<Event<'a>>,
+    ) -> Result<StreamId, Lost> {
+        match frame {
+            Frame::Other => Ok(0),
+            Frame::Headers { stream, fields, ends } if self.opens(direction, stream, &fields) => {
+                self.open(stream, &fields, false, events)?.conclude_frame(Request, ends, events);
+                Ok(stream)
+            }
+            Frame::Promise { stream, fields } if direction == Response && !self.was_opened(stream) => {
+                self.open(stream, &fields, true, events)?.conclude_frame(Request, true, events);
+                Ok(stream)
+            }
+            Frame::Promise { .. } => Err(Lost::Invalid("a push is promised by the client, or on a used stream")),
+            Frame::Headers { stream: id, fields, ends } => {
+                if let Some(stream) = self.open_stream(id)? {
+                    stream.headers(direction, &fields, ends, events)?;
+                    stream.conclude_frame(direction, ends, events);
+                }
+                Ok(id)
+            }
+            Frame::Data { stream: id, bytes, ends } => {
+                if let Some(stream) = self.open_stream(id)? {
+                    stream.data(direction, bytes, events)?;
+                    stream.conclude_frame(direction, ends, events);
+                }
+                Ok(id)
+            }
+            Frame::Reset { stream: id, code } => {
+                if let Some(stream) = self.streams.remove(&id) {
+                    stream.interrupt(&ended_early(direction, "reset the stream", code), events);
+                    events.push(Event::Forgotten);
+                }
+                Ok(id)
+            }
+            Frame::GoAway { code } => {
+                if code != 0 {
+                    self.complaint.get_or_insert_with(|| ended_early(direction, "ended the connection", code));
+                }
+                Ok(0)
+            }
+        }
+    }
+
+    /// A request on a stream that was used before is an error, but a lenient server might answer it.
+    fn opens(&self, direction: Direction, id: StreamId, fields: &Fields) -> bool {
+        let is_request = fields.get(":method").is_some() || !self.was_opened(id);
+        direction == Request && is_request && !self.streams.contains_key(&id)
+    }
+
+    fn was_opened(&self, id: StreamId) -> bool {
+        (1..=self.highest[id as usize % 2]).contains(&id)
+    }
+
+    fn open(
+        &mut self,
+        id: StreamId,
+        fields: &Fields,
+        is_pushed: bool,
+        events: &mut Vec<Event<'_>>,
+    ) -> Result<&mut Stream, Lost> {
+        if id == 0 {
+            return Err(Lost::Invalid("a request is on stream 0"));
+        }
+        if self.streams.len() >= MAX_STREAMS {
+            return Err(Lost::TooManyStreams);
+        }
+        let stream = Stream::begin(fields, is_pushed, events)?;
+        let highest = &mut self.highest[id as usize % 2];
+        *highest = id.max(*highest);
+        Ok(self.streams.entry(id).or_insert(stream))
+    }
+
+    /// `None` for a stream that is over. Frames that crossed its reset still arrive, and their receiver drops them.
+    fn open_stream(&mut self, id: StreamId) -> Result<Option<&mut Stream>, Lost> {
+        if !self.was_opened(id) {
+            return Err(Lost::Invalid("a frame is on a stream that was never opened"));
+        }
+        Ok(self.streams.get_mut(&id))
+    }
+
+    /// Ends a [`Event::Filled`] message without waiting for its sender to.
+    pub fn end_filled(&mut self, direction: Direction, id: StreamId) -> Step<'static> {
+        let mut events = Vec::new();
+        if let Some(stream) = self.streams.get_mut(&id) {
+            stream.end_as_sent(direction, &mut events);
+        }
+        Step { stream: id, events }
+    }
+
+    /// The error that either side gave for ending the connection.
+    pub fn complaint(&self) -> Option<&Failure> {
+        self.complaint.as_ref()
+    }
+
+    /// Ends every open stream.
+    pub fn interrupt_all(&mut self, failure: &Failure) -> Vec<Step<'static>> {
+        let interrupt = |(id, stream): (StreamId, Stream)| {
+            let mut events = Vec::new();
+            stream.interrupt(failure, &mut events);
+            events.push(Event::Forgotten);
+            Step { stream: id, events }
+        };
+        std::mem::take(&mut self.streams).into_iter().map(interrupt).collect()
+    }
+}
+
+fn ended_early(direction: Direction, deed: &str, code: u32) -> Failure {
+    let (side, category) =
+        if direction == Request { (Side::Client, Category::Aborted) } else { (Side::Upstream, Category::Reset) };
+    let name = ERROR_NAMES.get(code as usize).map_or_else(|| format!("code {code}"), |name| (*name).into());
+    Failure::new(side, category, format!("the {} {deed} with {name}", side.word()))
+}

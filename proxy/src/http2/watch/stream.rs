@@ -1,0 +1,192 @@
+//! One stream, which is one exchange.
+
+use super::{Event, Lost, fields::Fields};
+use crate::{
+    Carried, Category,
+    Direction::{self, Request, Response},
+    Ending, Failure, Part, Sequel, Side,
+};
+
+const AFTER_THE_END: Lost = Lost::Invalid("a stream goes on after its end");
+
+#[derive(Default)]
+pub(super) struct Stream {
+    /// Indexed by [`Direction`].
+    messages: [Message; 2],
+    status: Option<u16>,
+    is_head_request: bool,
+    /// What a `CONNECT` request asks for.
+    asks_for: Option<Sequel>,
+    /// Set once that is granted. The messages are then over, and `DATA` frames carry a stream of bytes.
+    carries: Option<Carried>,
+}
+
+#[derive(Default)]
+struct Message {
+    has_head: bool,
+    is_grpc: bool,
+    has_grpc_status: bool,
+    declared_len: Option<u64>,
+    len: u64,
+    /// The record has its ending. That can come before the sender's flag.
+    has_ending: bool,
+    is_closed: bool,
+}
+
+fn sender(direction: Direction) -> Side {
+    if direction == Request { Side::Client } else { Side::Upstream }
+}
+
+impl Stream {
+    /// The request was made in HTTP/1, before an upgrade to HTTP/2.
+    pub fn upgraded(is_head_request: bool) -> Self {
+        let request = Message { has_head: true, has_ending: true, is_closed: true, ..Message::default() };
+        Self { messages: [request, Message::default()], is_head_request, ..Self::default() }
+    }
+
+    pub fn begin(fields: &Fields, is_pushed: bool, events: &mut Vec<Event<'_>>) -> Result<Self, Lost> {
+        let head = fields.request_head()?;
+        let method = fields.get(":method").map(|_| String::from_utf8_lossy(&fields.word(":method")).into_owned());
+        let mut stream = Self { is_head_request: method.as_deref() == Some("HEAD"), ..Self::default() };
+        if method.as_deref() == Some("CONNECT") {
+            stream.asks_for = Some(if fields.get(":protocol").is_some() { Sequel::Upgrade } else { Sequel::Tunnel });
+        }
+        stream.messages[Request as usize].take_head(fields);
+        events.push(Event::Began { method, target: fields.word(":path"), head, is_pushed });
+        Ok(stream)
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.messages.iter().all(|message| message.is_closed)
+    }
+
+    /// A header block other than the request's head.
+    pub fn headers(
+        &mut self,
+        direction: Direction,
+        fields: &Fields,
+        ends: bool,
+        events: &mut Vec<Event<'_>>,
+    ) -> Result<(), Lost> {
+        let message = &mut self.messages[direction as usize];
+        if message.has_ending {
+            return Err(AFTER_THE_END);
+        }
+        if message.has_head {
+            if !ends {
+                return Err(Lost::Invalid("trailers do not end their stream"));
+            }
+            message.has_grpc_status |= fields.get("grpc-status").is_some();
+            events.push(Event::Fields { direction, part: Part::Trailers, text: fields.trailers()? });
+            return Ok(());
+        }
+        let text = fields.response_head()?;
+        let status = fields.number(":status");
+        if matches!(status, Some(100..200)) && !ends {
+            events.push(Event::Fields { direction, part: Part::Interim, text });
+            return Ok(());
+        }
+        message.take_head(fields);
+        if self.is_head_request || matches!(status, Some(204 | 304)) {
+            message.declared_len = None;
+        }
+        self.status = status;
+        events.push(Event::Fields { direction, part: Part::Head, text });
+        if let (Some(sequel), Some(200..300)) = (self.asks_for, status) {
+            self.grant(sequel, events);
+        }
+        Ok(())
+    }
+
+    fn grant(&mut self, sequel: Sequel, events: &mut Vec<Event<'_>>) {
+        self.carries = Some(if sequel == Sequel::Tunnel { Carried::Opaque } else { Carried::Upgraded });
+        self.end(Request, Ending::default(), events);
+        self.end(Response, Ending { sequel: Some(sequel), ..Ending::default() }, events);
+    }
+
+    pub fn data<'a>(&mut self, direction: Direction, bytes: &'a [u8], events: &mut Vec<Event<'a>>) -> Result<(), Lost> {
+        let message = &mut self.messages[direction as usize];
+        if !message.has_head {
+            return Err(Lost::Invalid("a response has data before its head"));
+        }
+        if message.is_closed || (message.has_ending && self.carries.is_none() && !bytes.is_empty()) {
+            return Err(AFTER_THE_END);
+        }
+        message.len += bytes.len() as u64;
+        match self.carries {
+            _ if bytes.is_empty() => {}
+            Some(_) => events.push(Event::Streamed { direction, bytes }),
+            None => events.push(Event::Body { direction, bytes }),
+        }
+        Ok(())
+    }
+
+    /// Follows each frame of the stream. `ends` is the sender's flag.
+    pub fn conclude_frame(&mut self, direction: Direction, ends: bool, events: &mut Vec<Event<'_>>) {
+        let message = &mut self.messages[direction as usize];
+        if !ends {
+            if !message.has_ending && message.declared_len == Some(message.len) {
+                events.push(Event::Filled(direction));
+            }
+            return;
+        }
+        message.is_closed = true;
+        match self.carries {
+            None => self.end_as_sent(direction, events),
+            Some(carried) if self.is_over() => events.push(Event::Closed { carried, failure: None }),
+            Some(_) => events.push(Event::HalfClosed),
+        }
+    }
+
+    /// The sender has said that the message is over, which does not make it whole.
+    pub fn end_as_sent(&mut self, direction: Direction, events: &mut Vec<Event<'_>>) {
+        let message = &self.messages[direction as usize];
+        let (len, is_response) = (message.len, direction == Response);
+        let fault = match message.declared_len {
+            Some(declared) if declared != len => {
+                Some(format!("the body has {len} bytes, and its content-length says {declared}"))
+            }
+            _ if is_response && self.status.is_none_or(|status| status < 200) => {
+                Some("the response has no final status".into())
+            }
+            _ if is_response && message.is_grpc && !message.has_grpc_status => {
+                Some("the gRPC response ended without a grpc-status".into())
+            }
+            _ => None,
+        };
+        let failure = fault.map(|detail| Failure::new(sender(direction), Category::Malformed, detail));
+        self.end(direction, Ending { failure, ..Ending::default() }, events);
+    }
+
+    /// The stream was reset, or its connection has ended.
+    pub fn interrupt(mut self, failure: &Failure, events: &mut Vec<Event<'_>>) {
+        if let Some(carried) = self.carries {
+            return events.push(Event::Closed { carried, failure: Some(failure.clone()) });
+        }
+        // A gRPC call is over once the server has given its status, however much the client might still have sent.
+        let [request, response] = &self.messages;
+        if request.is_grpc && response.is_closed && response.has_grpc_status {
+            self.end(Request, Ending::default(), events);
+        }
+        for direction in [Request, Response] {
+            self.end(direction, failure.clone().into(), events);
+        }
+    }
+
+    fn end(&mut self, direction: Direction, mut ending: Ending, events: &mut Vec<Event<'_>>) {
+        if std::mem::replace(&mut self.messages[direction as usize].has_ending, true) {
+            return;
+        }
+        ending.status = self.status.filter(|_| direction == Response);
+        events.push(Event::Ended { direction, ending });
+    }
+}
+
+impl Message {
+    fn take_head(&mut self, fields: &Fields) {
+        self.has_head = true;
+        self.is_grpc = fields.is_grpc();
+        self.has_grpc_status = fields.get("grpc-status").is_some();
+        self.declared_len = fields.number("content-length");
+    }
+}

@@ -1,0 +1,49 @@
+//! The two ways in which a connection without TLS turns to HTTP/2: from its first byte, or by an upgrade.
+
+use super::{Exit, Flow, Relay};
+use crate::{
+    Category,
+    Direction::{Request, Response},
+    Failure, Opening, Origin, Part, Protocol, Scheme, Side, Sink, Via, http2,
+    peer::End,
+};
+
+impl<S: Sink> Relay<S> {
+    /// The client has begun with HTTP/2's preface, taking us for the server.
+    pub(super) async fn start_http2(&mut self) -> Flow<S> {
+        let dialled = async {
+            self.require_room()?;
+            let origin = self.shared.router.sole_origin()?;
+            // A parent proxy, which would take plain HTTP as HTTP/1, must give us a tunnel.
+            let far = self.shared.dialer.connect(&Origin { scheme: Scheme::Tcp, ..(*origin).clone() }).await?;
+            Ok::<_, Failure>((origin, far))
+        };
+        let failure = match dialled.await {
+            Ok((origin, far)) => return Err(Exit::Http2(origin, Via::Reverse, Box::new(far), None)),
+            Err(failure) => failure,
+        };
+        // Few clients show why a connection was refused.
+        self.shared.warn_once(failure.to_string());
+        let opening = Opening { protocol: Protocol::Http2, ..Opening::default() };
+        let _ = self.open(opening, Part::Unparsed, self.client.inbox.len()).await;
+        self.client.outbox.extend(http2::refuse_connection(&failure));
+        self.close(End::Fin, &failure).await;
+        Ok(())
+    }
+
+    /// The origin has answered `101` to `Upgrade: h2c`, in `length` bytes. The real answer is still to come.
+    pub(super) async fn upgrade_to_http2(&mut self, length: usize) -> Result<bool, Exit<S::Tap>> {
+        let (Some(link), Some(exchange)) = (&mut self.upstream, self.exchanges.front_mut()) else { return Ok(false) };
+        if !exchange.ended[Request as usize] {
+            // The request ends in HTTP/1 all the same, and the client sends its preface only after that.
+            return Ok(false);
+        }
+        exchange.saw(Response, Part::Interim, &link.peer.inbox[..length]).await?;
+        link.peer.pass(length, &mut self.client);
+        let (Some(link), Some(exchange)) = (self.upstream.take(), self.exchanges.pop_front()) else { return Ok(false) };
+        let failure = Failure::new(Side::Upstream, Category::Cut, "the connection was upgraded before this request");
+        self.end_all(&failure).await;
+        let upgraded = Some((exchange.tap, exchange.shape.is_head));
+        Err(Exit::Http2(link.origin, exchange.via, Box::new(link.peer), upgraded))
+    }
+}
