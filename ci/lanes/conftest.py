@@ -2,7 +2,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import CI, TOOLS, Home, free_port, installed
+from harness import CI, TOOLS, Home, free_port, installed, sha256
 
 # A shell's background job ignores Ctrl-C, and so would the programs under test. A handled signal is not inherited.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -51,3 +51,15 @@ def python():
 @pytest.fixture(scope="session")
 def provtrail():
     return installed("provtrail") / "bin/provtrail"
+
+
+@pytest.fixture
+def fingerprint(tapstone):
+    """Makes root.pem, and origin.pem under it."""
+    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split()
+    tapstone.run(*new, *"-subj /CN=root -addext keyUsage=keyCertSign -keyout root.key -out root.pem".split())
+    leaf = "-subj /CN=origin -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE"
+    tapstone.run(*new, *leaf.split(), *"-CA root.pem -CAkey root.key -keyout origin.key -out origin.pem".split())
+    tapstone.run(*new, *"-subj /CN=own -addext subjectAltName=DNS:localhost -keyout own.key -out own.pem".split())
+    tapstone.run(*"openssl x509 -in origin.pem -outform DER -out origin.der".split())
+    return sha256((tapstone.path / "origin.der").read_bytes())

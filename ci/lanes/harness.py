@@ -1,6 +1,7 @@
 """Starting tapstone and the programs around it, with nothing of the caller's environment."""
 
 import functools
+import hashlib
 import json
 import os
 import re
@@ -24,6 +25,10 @@ T = TypeVar("T")
 def installed(tool: str) -> Path:
     subprocess.run([CI / "install", tool], check=True)
     return TOOLS / tool
+
+
+def sha256(content: str | bytes) -> str:
+    return "sha256:" + hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()
 
 
 def free_port() -> int:

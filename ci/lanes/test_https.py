@@ -1,6 +1,5 @@
 """HTTPS, HTTP/2 and WebSocket, with real clients and servers on loopback."""
 
-import hashlib
 import json
 import stat
 import urllib.request
@@ -8,7 +7,7 @@ from pathlib import Path
 from ssl import create_default_context
 
 import pytest
-from harness import TOOLS, eventually, free_port, is_listening
+from harness import TOOLS, eventually, free_port, is_listening, sha256
 
 PROGRAMS = Path(__file__).parent / "programs"
 STREAMED = "piece 0\npiece 1\npiece 2\nhello"
@@ -25,24 +24,8 @@ tunnel.on("connect", (_, socket) => require("https")
 """
 
 
-def sha256(content):
-    return "sha256:" + hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()
-
-
 def exchanges(tapstone):
     return [entry for entry in tapstone.objects("log") if entry["method"] != "CONNECT"]
-
-
-@pytest.fixture
-def fingerprint(tapstone):
-    """Makes root.pem, and origin.pem under it."""
-    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split()
-    tapstone.run(*new, *"-subj /CN=root -addext keyUsage=keyCertSign -keyout root.key -out root.pem".split())
-    leaf = "-subj /CN=origin -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE"
-    tapstone.run(*new, *leaf.split(), *"-CA root.pem -CAkey root.key -keyout origin.key -out origin.pem".split())
-    tapstone.run(*new, *"-subj /CN=own -addext subjectAltName=DNS:localhost -keyout own.key -out own.pem".split())
-    tapstone.run(*"openssl x509 -in origin.pem -outform DER -out origin.der".split())
-    return sha256((tapstone.path / "origin.der").read_bytes())
 
 
 def start_origin(tapstone, python, name):
