@@ -13,26 +13,6 @@ use tempfile::TempDir;
 
 use crate::{exit::Result, text};
 
-/// Intercepted unless the user lists others.
-pub const MODEL_HOSTS: [&str; 16] = [
-    "api.openai.com",
-    "*.openai.azure.com",
-    "api.anthropic.com",
-    "generativelanguage.googleapis.com",
-    "ollama.com",
-    "api.mistral.ai",
-    "api.groq.com",
-    "api.deepseek.com",
-    "api.x.ai",
-    "api.cohere.com",
-    "api.together.xyz",
-    "api.fireworks.ai",
-    "api.perplexity.ai",
-    "api.cerebras.ai",
-    "openrouter.ai",
-    "router.huggingface.co",
-];
-
 /// Each with where it leads when unset, if clients that ignore proxies need it set all the same.
 pub const BASE_URLS: [(&str, Option<&str>); 6] = [
     ("OPENAI_BASE_URL", Some("https://api.openai.com/v1")),

@@ -62,7 +62,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     }
     let session =
         settings.session.get_or_insert_with(|| format!("run-{}", text::short_id(tapstone_store::random_tag()))).clone();
-    settings.intercept.get_or_insert_with(|| environment::MODEL_HOSTS.map(Into::into).into());
+    settings.intercept.get_or_insert_with(tapstone_adapters::model::vendor_hosts);
     if args.capture_stdio {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     }

@@ -8,6 +8,7 @@ mod anthropic;
 mod call;
 mod documents;
 mod gemini;
+mod hosts;
 mod json;
 mod ollama;
 mod openai;
@@ -17,6 +18,7 @@ use std::io::{self, Read};
 
 pub use call::{Call, Embeddings, Fault, Image, Kind, Message, ToolCall};
 pub use documents::MAX_READ_IN_FULL;
+pub use hosts::vendor_hosts;
 pub use places::{Likeness, is_model_origin, resolved_path};
 use serde_json::Value;
 use tapstone_core::{

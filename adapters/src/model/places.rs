@@ -4,7 +4,7 @@ use std::{borrow::Cow, net::IpAddr};
 
 use percent_encoding::percent_decode_str;
 
-use super::{Api, Kind};
+use super::{Api, Kind, hosts::is_vendor_host};
 
 /// The ends of paths that run a model, and for which there is no reader.
 const UNREAD_PATHS: &[&str] = &[
@@ -34,12 +34,26 @@ const UNREAD_PATHS: &[&str] = &[
     "/converse",
     "/converse-stream",
     "/invoke-with-response-stream",
+    "/invoke-with-bidirectional-stream",
+    "/backend-api/conversation",
+    "/backend-api/f/conversation",
     ":predict",
+    ":predictLongRunning",
+    ":serverStreamingPredict",
     ":rawPredict",
     ":streamRawPredict",
     ":embedContent",
     ":batchEmbedContents",
     ".BidiGenerateContent",
+    "Service/BidiGenerateContent",
+    "Service/GenerateContent",
+    "Service/StreamGenerateContent",
+    "Service/EmbedContent",
+    "Service/BatchEmbedContents",
+    "Service/Predict",
+    "Service/RawPredict",
+    "Service/StreamRawPredict",
+    "Service/ServerStreamingPredict",
 ];
 
 /// A host serves models if it has one of these words in its name.
@@ -118,6 +132,7 @@ pub fn is_model_origin(origin: &str) -> bool {
     let is_address = host.parse::<IpAddr>().is_ok();
     port == OLLAMA_PORT
         || is_address
+        || is_vendor_host(&host)
         || !host.contains('.')
         || host.split(['.', '-']).any(|word| HOST_WORDS.contains(&word))
         || HOST_ENDINGS.iter().chain(PRIVATE_ENDINGS).any(|ending| host.ends_with(ending))
