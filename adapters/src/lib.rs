@@ -2,6 +2,7 @@
 //!
 //! Each adapter's module says what it observes, what is merely declared to it, and what it cannot see.
 
+pub mod credentials;
 pub mod http;
 pub mod json;
 pub mod mask;

@@ -8,7 +8,7 @@ use tapstone_adapters::model::{Call, Kind};
 use tapstone_config::Settings;
 use tapstone_core::{
     Record,
-    event::{Request, Response},
+    event::{Omitted, Request, Response},
 };
 use tapstone_query::{Detail, Entry, Exchange, Message, Reader, Side, unless_erased};
 
@@ -20,6 +20,7 @@ use crate::{exit::Result, text};
 
 /// `cat` has the rest.
 const BODY_SHOWN: u64 = 8 << 10;
+const KEEPING_CREDENTIALS: &str = "; a [[retention]] rule with keep = \"content\" would keep such a body";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -167,7 +168,8 @@ fn print_content(
 fn body_text(reader: &mut Reader, detail: &Detail, side: Side, message: &Message) -> Result<String> {
     if !message.is_kept() {
         let why = message.omitted.as_ref().map_or("not kept", |why| why.word());
-        return Ok(format!("(only its hash was kept, {why}: {})", message.body.id));
+        let advice = if message.omitted == Some(Omitted::Credentials) { KEEPING_CREDENTIALS } else { "" };
+        return Ok(format!("(only its hash was kept, {why}: {}{advice})", message.body.id));
     }
     let Some(start) = unless_erased(reader.decoded(message, BODY_SHOWN))? else {
         return Ok(format!("(erased; its hash was {})", message.body.id));

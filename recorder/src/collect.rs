@@ -1,7 +1,14 @@
 //! Gathering one artifact's bytes: in memory while the budget lasts, then in an unnamed file, or only as a hash.
 
-use std::{cell::Cell, fs::File, io::Write, sync::Arc};
+use std::{
+    cell::Cell,
+    fs::File,
+    io::Write,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
+use tapstone_adapters::{credentials, http::coding::Coding};
 use tapstone_core::{Artifact, Hasher, Id, Retention, event::Omitted};
 use tapstone_store::{Content, Ledger};
 
@@ -127,6 +134,18 @@ impl Collected {
 
     pub fn omitted(&self) -> Option<Omitted> {
         self.content.as_ref().err().cloned()
+    }
+
+    pub fn holds_credentials(&self, codings: &[Coding]) -> bool {
+        let is_small = (1..=credentials::LARGEST_BODY).contains(&self.artifact.len);
+        let look =
+            |content: &Content| catch_unwind(AssertUnwindSafe(|| credentials::are_in(content.reader(), codings)));
+        // A decoder that panics must cost neither the recorder nor the bytes.
+        is_small && self.content.as_ref().is_ok_and(|content| look(content).unwrap_or(false))
+    }
+
+    pub fn into_digest(self, why: Omitted) -> Self {
+        Self { artifact: Artifact { retention: Retention::DigestOnly, ..self.artifact }, content: Err(why) }
     }
 
     pub fn memory(&self) -> usize {

@@ -11,9 +11,10 @@ use tapstone_core::{
 use tapstone_proxy::{Direction, Edit, Ending, Failure, Opening, Part, Protocol, Sequel};
 
 use crate::{
-    Keep, Options, Summary,
+    Options, Summary,
     backlog::Pending,
     collect::{Charge, Collected, Collector, Contents, Room},
+    options::Keeping,
     stream::Stream,
 };
 
@@ -26,6 +27,7 @@ pub(crate) struct Exchange<'a> {
     pub began: Moment,
     opening: Opening,
     target: String,
+    keeping: Keeping,
     pub omitted: Option<Omitted>,
     pub api: Option<&'static Api>,
     /// By [`Direction`]. Taken when the message ends.
@@ -80,8 +82,8 @@ impl<'a> Exchange<'a> {
         masked: bool,
     ) -> Self {
         let target = String::from_utf8_lossy(&std::mem::take(&mut opening.target)).into_owned();
-        let omitted = (options.keep(opening.origin.as_deref(), path_of(&target)) == Keep::Digest)
-            .then_some(Omitted::RetentionRule);
+        let keeping = options.keeping(opening.origin.as_deref(), path_of(&target));
+        let omitted = keeping.omitted();
         let api = opening
             .method
             .as_deref()
@@ -106,6 +108,7 @@ impl<'a> Exchange<'a> {
             began,
             opening,
             target,
+            keeping,
             omitted,
             api,
             messages,
@@ -205,7 +208,7 @@ impl<'a> Exchange<'a> {
         described.unparsed = Some(message.unparsed).filter(|count| *count > 0);
         described.coding = message.codings.iter().map(|coding| coding.word().into()).collect();
         if let Some(head) = message.head {
-            let body = message.body.finish();
+            let body = self.without_credentials(message.body.finish(), &message.codings);
             if self.api.is_some() {
                 self.held = Some(Charge::new(self.room, body.memory()));
                 self.bodies[direction as usize] = Some((body.clone(), message.codings));
@@ -218,6 +221,17 @@ impl<'a> Exchange<'a> {
             described.framing = Some(contents.add(message.framing.finish()));
         }
         described
+    }
+
+    /// The answer to a request with credentials is taken to hold some too.
+    fn without_credentials(&mut self, body: Collected, codings: &[Coding]) -> Collected {
+        if self.keeping == Keeping::UnlessCredentials && body.holds_credentials(codings) {
+            self.keeping = Keeping::Digest(Omitted::Credentials);
+        }
+        match self.keeping.omitted() {
+            Some(why) => body.into_digest(why),
+            None => body,
+        }
     }
 
     fn describe_request(&self, contents: &mut Contents) -> Request {

@@ -1,12 +1,15 @@
 //! How a run records, and the event that says so.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use percent_encoding::percent_decode_str;
-use tapstone_adapters::mask::{Headers, Masker};
+use tapstone_adapters::{
+    credentials::Endpoint,
+    mask::{Headers, Masker},
+};
 use tapstone_core::{
     Artifact, Moment, canonical,
-    event::{self, RunStarted, Typed},
+    event::{self, Omitted, RunStarted, Typed},
     provenance::ClockAssurance,
 };
 use tapstone_store::Item;
@@ -48,6 +51,21 @@ pub struct Options {
     pub session: Option<String>,
 }
 
+/// What becomes of one exchange's bodies.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Keeping {
+    Content,
+    /// Each body is looked at when it has ended.
+    UnlessCredentials,
+    Digest(Omitted),
+}
+
+impl Keeping {
+    pub fn omitted(&self) -> Option<Omitted> {
+        if let Self::Digest(why) = self { Some(why.clone()) } else { None }
+    }
+}
+
 impl Rule {
     /// `*` matches anything. `host` is matched with and without its port, `path` as a prefix.
     pub fn new(host: &str, path: &str, keep: Keep) -> Self {
@@ -56,14 +74,23 @@ impl Rule {
 }
 
 impl Options {
-    pub(crate) fn keep(&self, origin: Option<&tapstone_proxy::Origin>, path: &str) -> Keep {
-        let path = percent_decode_str(path).decode_utf8_lossy();
+    /// The user's rules come first, and then ours for weights and credentials.
+    pub(crate) fn keeping(&self, origin: Option<&tapstone_proxy::Origin>, path: &str) -> Keeping {
+        let decoded = percent_decode_str(path).decode_utf8_lossy();
         let (host, port) = origin.map_or(("", 0), |origin| (&origin.host, origin.port));
         let applies = |rule: &&Rule| {
-            rule.path.matches(&path) && (rule.host.matches(host) || rule.host.matches(&format!("{host}:{port}")))
+            rule.path.matches(&decoded) && (rule.host.matches(host) || rule.host.matches(&format!("{host}:{port}")))
         };
-        let is_weights = path.contains("/api/blobs/") || path.ends_with("/api/blobs");
-        self.rules.iter().find(applies).map_or(if is_weights { Keep::Digest } else { Keep::Content }, |rule| rule.keep)
+        let is_weights = decoded.contains("/api/blobs/") || decoded.ends_with("/api/blobs");
+        match self.rules.iter().find(applies).map(|rule| rule.keep).or(is_weights.then_some(Keep::Digest)) {
+            Some(Keep::Content) => Keeping::Content,
+            Some(Keep::Digest) => Keeping::Digest(Omitted::RetentionRule),
+            None => match Endpoint::at(path) {
+                Endpoint::Credentials => Keeping::Digest(Omitted::Credentials),
+                Endpoint::Model => Keeping::Content,
+                _ => Keeping::UnlessCredentials,
+            },
+        }
     }
 
     pub(crate) fn run_started(&self, at: Moment) -> Item {
@@ -72,7 +99,9 @@ impl Options {
         };
         let rules = self.rules.iter().map(|rule| describe(rule.host.to_string(), rule.path.to_string(), rule.keep));
         let rules = rules.chain([describe("*".into(), "*/api/blobs/*".into(), Keep::Digest)]);
-        let rules: Vec<std::collections::BTreeMap<_, _>> = rules.map(Into::into).collect();
+        let mut rules: Vec<BTreeMap<_, _>> = rules.map(Into::into).collect();
+        let credentials = describe("*".into(), "*".into(), Keep::Digest);
+        rules.push(credentials.into_iter().chain([("if", Omitted::Credentials.to_string())]).collect());
         let rules = canonical::encode(&rules).expect("strings have a canonical form");
         let artifact = Artifact::of(&rules);
         let mut started = RunStarted::default();

@@ -83,6 +83,7 @@ open_words! {
     /// Why bytes were hashed and not kept.
     Omitted {
         RetentionRule = "retention-rule",
+        Credentials = "credentials",
         TooLarge = "too-large",
         Tunnel = "tunnel",
         DiskFailing = "disk-failing",
