@@ -125,6 +125,7 @@ pub fn add_authority(command: &mut Command, sources: &Sources, authority: &Autho
 
 /// We verify servers in the command's place, so we must know the roots that it was given.
 pub fn share_roots(trust: &mut Trust, sources: &Sources) {
+    trust.keep_platform_roots();
     for path in ["CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", NODE_ROOTS].iter().filter_map(|name| sources.variable(name)) {
         let _ = trust.add_pem(&Trust::bundle(Some(Path::new(path))), Path::new(path));
     }

@@ -1,8 +1,11 @@
 //! TLS: towards origins always verified, and towards clients only for hosts that the user listed.
 
 mod authority;
+mod certificate;
 mod intercept;
+mod roots;
 mod trust;
+mod verifier;
 
 use std::path::{Path, PathBuf};
 

@@ -8,32 +8,31 @@ use std::{
 
 use ring::digest::{SHA256, digest};
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::{
-        Resumption, WebPkiServerVerifier,
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    },
-    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
-    server::ParsedCertificate,
+    AlertDescription::{HandshakeFailure, InsufficientSecurity, ProtocolVersion},
+    CertificateError, ClientConfig, Error, OtherError, RootCertStore,
+    client::Resumption,
+    pki_types::{CertificateDer, ServerName, pem::PemObject},
 };
 use tokio_rustls::{TlsConnector, TlsStream};
 
-use super::TlsError;
+use super::{
+    TlsError,
+    roots::{self, Roots},
+    verifier::{Homemade, Verifier},
+};
 use crate::{Category, Failure, Side, dial::CONNECT_TIMEOUT, peer::Peer};
+
+/// What ring and rustls can do.
+const ABILITIES: &str = "the server may need more than tapstone speaks: TLS 1.2 or 1.3, keys of RSA from 2048 bits, P-256, \
+    P-384 or Ed25519, and SHA-2. P-521 and SHA-1 are not among them; leave such a host out of --intercept";
 
 /// The platform's roots, and any that the user adds.
 #[derive(Debug, Default)]
 pub struct Trust {
-    added: Vec<CertificateDer<'static>>,
+    added: Roots,
+    keeps_platform_roots: bool,
     /// Made on first use: most runs never speak TLS.
     config: OnceLock<Option<ClientConfig>>,
-}
-
-/// The usual checks. A certificate that the user added may also be the server's own, as `openssl req -x509` makes them.
-#[derive(Debug)]
-struct Verifier {
-    usual: Arc<WebPkiServerVerifier>,
-    added: Vec<CertificateDer<'static>>,
 }
 
 impl Trust {
@@ -49,27 +48,23 @@ impl Trust {
         Ok(())
     }
 
-    /// As PEM: the roots in the file or folder `source`, or else the platform's.
+    /// Believes the platform's roots even if `SSL_CERT_FILE` or `SSL_CERT_DIR` replaces them, as many clients do.
+    pub fn keep_platform_roots(&mut self) {
+        self.keeps_platform_roots = true;
+    }
+
+    /// As PEM: the roots in the file or folder `source`. Without one, the platform's together with those that
+    /// `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
     pub fn bundle(source: Option<&Path>) -> String {
-        let found = match source {
-            Some(folder) if folder.is_dir() => rustls_native_certs::load_certs_from_paths(None, source),
-            Some(_) => rustls_native_certs::load_certs_from_paths(source, None),
-            None => rustls_native_certs::load_native_certs(),
-        };
+        let found = source.map_or_else(roots::of_any_client, roots::at);
         let style = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-        found.certs.iter().map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), style)).collect()
+        found.iter().map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), style)).collect()
     }
 
     /// `None` if there are no roots at all.
     pub fn client_config(&self) -> Option<ClientConfig> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(
-            rustls_native_certs::load_native_certs().certs.into_iter().chain(self.added.clone()),
-        );
-        let verifier = Verifier {
-            usual: WebPkiServerVerifier::builder_with_provider(roots.into(), super::provider()).build().ok()?,
-            added: self.added.clone(),
-        };
+        let usual = if self.keeps_platform_roots { roots::of_any_client() } else { roots::configured() };
+        let verifier = Verifier::new([usual, self.added.clone()].concat())?;
         let mut config = ClientConfig::builder_with_provider(super::provider())
             .with_safe_default_protocol_versions()
             .ok()?
@@ -90,7 +85,7 @@ impl Trust {
     ) -> Result<(Peer, Option<Vec<u8>>), Failure> {
         let config = self.config.get_or_init(|| self.client_config()).clone();
         let handshake = async {
-            let mut config = config.ok_or(io::Error::other(rustls::Error::from(CertificateError::UnknownIssuer)))?;
+            let mut config = config.ok_or(io::Error::other(Error::from(CertificateError::UnknownIssuer)))?;
             config.alpn_protocols = protocols;
             let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
             tokio::time::timeout(
@@ -114,61 +109,39 @@ impl Trust {
 
 fn explain(host: &str, error: &io::Error) -> Failure {
     let (category, detail) = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::Other(_))) => (
-            Category::BadCertificate,
-            format!(
-                "the certificate of {host} has no trusted issuer; if the issuer is yours, name it with --upstream-ca FILE"
-            ),
-        ),
-        Some(rustls::Error::InvalidCertificate(cause)) => {
-            (Category::BadCertificate, format!("the certificate of {host} is refused: {cause}"))
+        Some(Error::InvalidCertificate(cause)) => {
+            (Category::BadCertificate, format!("the certificate of {host} {}", explain_refusal(cause)))
         }
-        Some(rustls::Error::InvalidMessage(_)) => {
+        Some(Error::InvalidMessage(_)) => {
             (Category::Handshake, format!("{host} does not speak TLS on this port; try http://"))
         }
+        Some(
+            Error::PeerIncompatible(_)
+            | Error::AlertReceived(HandshakeFailure | InsufficientSecurity | ProtocolVersion),
+        ) => (
+            Category::Handshake,
+            format!("the TLS handshake with {host} failed: {error}. If it needs no client certificate, {ABILITIES}"),
+        ),
         _ => (Category::Handshake, format!("the TLS handshake with {host} failed: {error}")),
     };
     Failure::new(Side::Upstream, category, detail)
 }
 
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        match self.usual.verify_server_cert(leaf, chain, name, ocsp, now) {
-            // "It is a CA" comes as `Other`, after the dates were checked and before the name is.
-            Err(rustls::Error::InvalidCertificate(CertificateError::Other(_))) if self.added.contains(leaf) => {
-                rustls::client::verify_server_name(&ParsedCertificate::try_from(leaf)?, name)
-                    .map(|()| ServerCertVerified::assertion())
-            }
-            verdict => verdict,
+fn explain_refusal(cause: &CertificateError) -> String {
+    match cause {
+        CertificateError::UnknownIssuer => {
+            "has no trusted issuer; if the issuer is yours, name it with --upstream-ca FILE".into()
         }
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.usual.verify_tls12_signature(message, leaf, signed)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.usual.verify_tls13_signature(message, leaf, signed)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        CertificateError::Other(OtherError(cause)) if cause.is::<Homemade>() => cause.to_string(),
+        CertificateError::Expired => "has expired; renew it".into(),
+        CertificateError::NotValidYet => "is not valid yet; check both machines' clocks".into(),
+        // A root of the same name with another key fails just as a key that ring cannot use does.
+        CertificateError::BadSignature
+        | CertificateError::UnsupportedSignatureAlgorithmContext { .. }
+        | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => format!(
+            "has a signature that does not verify. The trusted certificate with its issuer's name may be an old or \
+             another one: name the right one with --upstream-ca FILE. If it is the right one, {ABILITIES}"
+        ),
+        _ => format!("is refused: {cause}"),
     }
 }

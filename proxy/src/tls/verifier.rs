@@ -1,0 +1,199 @@
+//! Whether a server's certificate is good.
+//!
+//! webpki judges first. It refuses what `openssl req -x509` and `openssl x509 -req` make by default, which curl,
+//! Python and Node accept: version 1, a name only in the subject, or a server that is marked as a CA. Such a homemade
+//! certificate passes if it is a root itself, or a root without name constraints signed it. No public CA signs a
+//! server's certificate with its root, so this adds nothing to what those can vouch for.
+
+use std::sync::Arc;
+
+use rustls::{
+    CertificateError, DigitallySignedStruct, Error, OtherError, RootCertStore, SignatureScheme,
+    client::{
+        WebPkiServerVerifier,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_name,
+    },
+    crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key},
+    pki_types::{
+        CertificateDer, ServerName, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer, TrustAnchor, UnixTime,
+    },
+    server::ParsedCertificate,
+};
+
+use super::{
+    certificate::{Certificate, Fields},
+    roots::Roots,
+};
+
+#[derive(Debug)]
+pub(super) struct Verifier {
+    usual: Arc<WebPkiServerVerifier>,
+    roots: Roots,
+    anchors: Arc<RootCertStore>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+/// Why a homemade certificate is refused, where rustls has no word for it.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Homemade {
+    #[error(
+        "has no trusted issuer that may sign it: it {0}, so it must be trusted itself, or be signed directly by a \
+         trusted CA that has no name constraints; name it or that CA with --upstream-ca FILE"
+    )]
+    NotVouchedFor(&'static str),
+    #[error("is not valid for name {0:?}: it has no subjectAltName, and its CN is another name")]
+    OtherName(String),
+}
+
+impl Verifier {
+    /// `None` if no root is usable.
+    pub fn new(roots: Roots) -> Option<Self> {
+        let mut anchors = RootCertStore::empty();
+        anchors.add_parsable_certificates(roots.iter().cloned());
+        let anchors = Arc::new(anchors);
+        let provider = super::provider();
+        let algorithms = provider.signature_verification_algorithms;
+        let usual = WebPkiServerVerifier::builder_with_provider(anchors.clone(), provider).build().ok()?;
+        Some(Self { usual, roots, anchors, algorithms })
+    }
+
+    fn check_issuer(&self, leaf: &CertificateDer<'_>, read: &Certificate, oddity: &'static str) -> Result<(), Error> {
+        if self.roots.contains(leaf) {
+            return Ok(());
+        }
+        let may_have_signed =
+            |anchor: &&TrustAnchor<'_>| *anchor.subject == *read.fields.issuer && anchor.name_constraints.is_none();
+        let has_signed = |anchor: &TrustAnchor<'_>| {
+            let named = self.algorithms.all.iter().filter(|one| *one.signature_alg_id() == *read.algorithm);
+            is_signed(&webpki::spki_for_anchor(anchor), named, &read.signed, &read.signature)
+        };
+        let mut issuers = self.anchors.roots.iter().filter(may_have_signed).peekable();
+        if issuers.peek().is_none() {
+            return Err(Homemade::NotVouchedFor(oddity).into());
+        }
+        if issuers.any(has_signed) { Ok(()) } else { Err(CertificateError::BadSignature.into()) }
+    }
+}
+
+fn is_signed<'a>(
+    key: &SubjectPublicKeyInfoDer<'_>,
+    mut algorithms: impl Iterator<Item = &'a &'static dyn SignatureVerificationAlgorithm>,
+    message: &[u8],
+    signature: &[u8],
+) -> bool {
+    let Ok(key) = webpki::RawPublicKeyEntity::try_from(key) else { return false };
+    algorithms.any(|algorithm| key.verify_signature(*algorithm, message, signature).is_ok())
+}
+
+/// What is homemade about a certificate, if that may be why webpki gave `refusal`.
+fn oddity(refusal: &CertificateError, fields: &Fields) -> Option<&'static str> {
+    match refusal {
+        CertificateError::Other(OtherError(cause)) => match cause.downcast_ref()? {
+            webpki::Error::UnsupportedCertVersion if fields.is_version_1 => Some("is X.509 version 1"),
+            webpki::Error::CaUsedAsEndEntity => Some("is marked as a CA"),
+            _ => None,
+        },
+        CertificateError::NotValidForNameContext { .. } if !fields.has_alternative_names => {
+            Some("has no subjectAltName")
+        }
+        _ => None,
+    }
+}
+
+/// All that webpki would check but the issuer.
+fn check_use(leaf: &CertificateDer<'_>, fields: &Fields, name: &ServerName<'_>, now: UnixTime) -> Result<(), Error> {
+    // This refuses critical extensions that nobody here understands.
+    let parsed = (!fields.is_version_1).then(|| ParsedCertificate::try_from(leaf)).transpose()?;
+    let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
+    if now < fields.not_before {
+        return Err(CertificateError::NotValidYet.into());
+    }
+    if now > fields.not_after {
+        return Err(CertificateError::Expired.into());
+    }
+    if !fields.may_serve {
+        return Err(CertificateError::InvalidPurpose.into());
+    }
+    match parsed.filter(|_| fields.has_alternative_names) {
+        Some(parsed) => verify_server_name(&parsed, name),
+        None if fields.common_names.iter().any(|common| is_named(common, name)) => Ok(()),
+        None => Err(Homemade::OtherName(name.to_str().into()).into()),
+    }
+}
+
+/// A `*` stands for the first label of a name, and never for part of an address.
+fn is_named(common_name: &str, name: &ServerName<'_>) -> bool {
+    let host = name.to_str().trim_end_matches('.').to_ascii_lowercase();
+    match common_name.strip_prefix("*.") {
+        Some(domain) if domain.contains('.') && matches!(name, ServerName::DnsName(_)) => {
+            host.split_once('.').is_some_and(|(_, rest)| rest == domain)
+        }
+        _ => common_name == host,
+    }
+}
+
+fn version_1_key(leaf: &CertificateDer<'_>) -> Option<SubjectPublicKeyInfoDer<'static>> {
+    Certificate::parse(leaf).filter(|read| read.fields.is_version_1).map(|read| read.fields.key)
+}
+
+impl From<Homemade> for Error {
+    fn from(refusal: Homemade) -> Self {
+        CertificateError::Other(OtherError(Arc::new(refusal))).into()
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let refusal = match self.usual.verify_server_cert(leaf, chain, name, ocsp, now) {
+            Err(Error::InvalidCertificate(refusal)) => refusal,
+            verdict => return verdict,
+        };
+        let Some(read) = Certificate::parse(leaf) else { return Err(refusal.into()) };
+        match oddity(&refusal, &read.fields) {
+            Some(oddity) => self.check_issuer(leaf, &read, oddity)?,
+            // The user trusts this very certificate, whoever issued it.
+            None if self.roots.contains(leaf) => {}
+            None => return Err(refusal.into()),
+        }
+        check_use(leaf, &read.fields, name, now).map(|()| ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let Some(key) = version_1_key(leaf) else { return self.usual.verify_tls12_signature(message, leaf, signed) };
+        let of_scheme = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+        if is_signed(&key, of_scheme.flat_map(|(_, algorithms)| *algorithms), message, signed.signature()) {
+            Ok(HandshakeSignatureValid::assertion())
+        } else {
+            Err(CertificateError::BadSignature.into())
+        }
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        match version_1_key(leaf) {
+            Some(key) => verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms),
+            None => self.usual.verify_tls13_signature(message, leaf, signed),
+        }
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.usual.supported_verify_schemes()
+    }
+}
