@@ -45,10 +45,10 @@ impl Planned {
             sources.variable("OTEL_EXPORTER_OTLP_HEADERS"),
             sources.variable("OTEL_SERVICE_NAME").unwrap_or("tapstone"),
         );
-        let collector = settings
-            .otlp
-            .as_ref()
-            .map(|url| Collector::new(url, headers.unwrap_or_default(), || trust.client_config()));
+        let collector = settings.otlp.as_ref().map(|url| {
+            let collector = Collector::new(url, headers.unwrap_or_default(), || trust.client_config())?;
+            Ok(collector.connecting_with(|host, port| Box::pin(tapstone_proxy::connect(host, port))))
+        });
         let listen = |address| {
             refuse_exposure(address, settings)?;
             TcpListener::bind(address)

@@ -87,7 +87,7 @@ fn parents(sources: &Sources, listener: SocketAddr) -> Result<Parents> {
         let Some((name, value)) = found else { return Ok(String::new()) };
         let Some((host, port)) = Parents::address(value) else {
             return usage(format!(
-                "{name} is not a proxy's URL; write http://HOST:PORT, with any odd characters of a password as %XX, or unset it"
+                "{name} is not a proxy's URL; write http://HOST:PORT or socks5://HOST:PORT, with any odd characters of a password as %XX, or unset it"
             ));
         };
         if (config::Address { https: false, host, port, prefix: String::new() }).leads_to(listener) {

@@ -6,8 +6,9 @@ use tokio::net::TcpStream;
 
 use crate::{
     Category, Direction, Failure, Origin, Parents, Scheme, Side, Trust,
+    connect::connect,
     http1::{HeadScanner, ResponseHead},
-    parent::Parent,
+    parent::Speaks,
     peer::Peer,
     tls::HTTP1,
 };
@@ -23,18 +24,27 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    /// For plain HTTP through a parent proxy, this is the connection to the parent.
+    /// For plain HTTP through an HTTP proxy, this is the connection to the parent.
     pub async fn connect(&self, origin: &Origin) -> Result<Peer, Failure> {
         let Some(parent) = self.parents.of(origin)? else { return self.direct(origin).await };
         let blame =
             |failure: Failure| Failure { detail: format!("the proxy for {origin} failed: {failure}"), ..failure };
-        let mut peer = self.direct(&parent.origin).await.map_err(blame)?;
-        peer.certificate = None;
-        if origin.scheme != Scheme::Http {
-            let asked = tokio::time::timeout(CONNECT_TIMEOUT, ask_for_tunnel(&mut peer, &parent, origin)).await;
-            let refused = |cause| unreachable(origin, format!("the proxy {} {cause}", parent.origin));
-            asked.unwrap_or_else(|_| Err("did not answer".into())).map_err(refused)?;
-        }
+        let refused = |cause| unreachable(origin, format!("the proxy {} {cause}", parent.origin));
+        let peer = match &parent.speaks {
+            Speaks::Http { authorization } => {
+                let mut peer = self.direct(&parent.origin).await.map_err(blame)?;
+                peer.certificate = None;
+                if origin.scheme != Scheme::Http {
+                    in_time(ask_for_tunnel(&mut peer, authorization, origin)).await.map_err(refused)?;
+                }
+                peer
+            }
+            Speaks::Socks(socks) => {
+                let mut stream = self.tcp(&parent.origin).await.map_err(blame)?;
+                in_time(socks.open(&mut stream, origin)).await.map_err(refused)?;
+                Peer::new(stream)
+            }
+        };
         self.secure(peer, origin).await
     }
 
@@ -50,8 +60,7 @@ impl Dialer {
     }
 
     async fn tcp(&self, origin: &Origin) -> Result<TcpStream, Failure> {
-        let stream = match tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect((&*origin.host, origin.port))).await
-        {
+        let stream = match tokio::time::timeout(CONNECT_TIMEOUT, connect(&origin.host, origin.port)).await {
             Ok(Ok(stream)) => stream,
             Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => {
                 return Err(unreachable(origin, "connection refused. Is the server running?"));
@@ -73,9 +82,13 @@ impl Dialer {
     }
 }
 
-async fn ask_for_tunnel(peer: &mut Peer, parent: &Parent, origin: &Origin) -> Result<(), String> {
+async fn in_time(asking: impl Future<Output = Result<(), String>>) -> Result<(), String> {
+    tokio::time::timeout(CONNECT_TIMEOUT, asking).await.unwrap_or_else(|_| Err("did not answer".into()))
+}
+
+async fn ask_for_tunnel(peer: &mut Peer, authorization: &[u8], origin: &Origin) -> Result<(), String> {
     let start = format!("CONNECT {0} HTTP/1.1\r\nHost: {0}\r\n", origin.host_and_port());
-    peer.outbox.extend_from_slice(&[start.as_bytes(), &parent.authorization, b"\r\n"].concat());
+    peer.outbox.extend_from_slice(&[start.as_bytes(), authorization, b"\r\n"].concat());
     peer.flush().await;
     let (mut scanner, invalid) = (HeadScanner::default(), |error| format!("sent an answer that {error}"));
     loop {

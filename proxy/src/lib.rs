@@ -5,6 +5,7 @@
 
 mod answer;
 mod budget;
+mod connect;
 mod dial;
 pub mod http1;
 mod http2;
@@ -17,10 +18,12 @@ mod relay;
 mod route;
 mod server;
 mod sink;
+mod socks;
 mod tls;
 mod transport;
 mod tunnel;
 
+pub use connect::connect;
 pub use no_proxy::NoProxy;
 pub use origin::{Origin, Scheme};
 pub use parent::Parents;

@@ -58,13 +58,27 @@ impl Origin {
 
     /// Judged by name alone. Connecting to the unspecified address reaches loopback too.
     pub fn is_loopback(&self) -> bool {
-        self.host == "localhost" || self.ip().is_some_and(|ip| ip.is_loopback() || ip.is_unspecified())
+        self.host == "localhost"
+            || is_under_localhost(&self.host)
+            || self.ip().is_some_and(|ip| ip.is_loopback() || ip.is_unspecified())
     }
 
     /// `host[:port]`, as a `Host` header has it.
     pub fn authority(&self) -> String {
         let host = if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };
         if self.scheme.default_port() == Some(self.port) { host } else { format!("{host}:{}", self.port) }
+    }
+}
+
+/// RFC 6761 gives these names to loopback, but many resolvers do not know them.
+pub(crate) fn is_under_localhost(host: &str) -> bool {
+    host == "localhost." || host.trim_end_matches('.').ends_with(".localhost")
+}
+
+pub(crate) fn is_private(ip: IpAddr) -> bool {
+    match ip {
+        IpAddr::V4(ip) => ip.is_private(),
+        IpAddr::V6(ip) => ip.is_unique_local(),
     }
 }
 

@@ -1,8 +1,10 @@
 //! The proxy that this machine's own traffic must go through, such as a company's.
 
-use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 
-use crate::{Category, Failure, NoProxy, Origin, Scheme, Side};
+use crate::{Category, Failure, NoProxy, Origin, Scheme, Side, socks::Socks};
+
+const SOCKS_PORT: u16 = 1080;
 
 #[derive(Debug)]
 pub struct Parents {
@@ -14,22 +16,29 @@ pub struct Parents {
 
 pub(crate) struct Parent {
     pub origin: Origin,
-    /// A whole header line, or nothing.
-    pub authorization: Vec<u8>,
+    pub speaks: Speaks,
+}
+
+pub(crate) enum Speaks {
+    /// `authorization` is a whole header line, or nothing.
+    Http {
+        authorization: Vec<u8>,
+    },
+    Socks(Socks),
 }
 
 impl Parents {
     /// Takes the values of `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`. Any may be empty.
     pub fn new(http: &str, https: &str, except: &str) -> Self {
-        let matcher = Matcher::builder().http(http).https(https).build();
+        let matcher = Matcher::builder().http(with_known_scheme(http)).https(with_known_scheme(https)).build();
         Self { matcher, except: NoProxy::new(except), direct: Vec::new() }
     }
 
     /// Where a proxy variable's value points, if it is a URL at all.
     pub fn address(value: &str) -> Option<(String, u16)> {
         let found = Self::new(value, "", "").matcher.intercept(&http::Uri::from_static("http://example.invalid"))?;
-        let origin = Origin::parse(Scheme::Http, found.uri().authority()?.as_str().as_bytes())?;
-        Some((origin.host, origin.port))
+        let Origin { host, port, .. } = Parent::read(&found)?.origin;
+        Some((host, port))
     }
 
     pub(crate) fn of(&self, origin: &Origin) -> Result<Option<Parent>, Failure> {
@@ -39,21 +48,48 @@ impl Parents {
         let scheme = if origin.scheme == Scheme::Http { "http" } else { "https" };
         let url = format!("{scheme}://{}/", origin.host_and_port()).parse();
         let Some(found) = url.ok().and_then(|url| self.matcher.intercept(&url)) else { return Ok(None) };
-        let (scheme, authority) = (found.uri().scheme_str(), found.uri().authority().map_or("", |name| name.as_str()));
-        let parent =
-            Origin::parse(if scheme == Some("https") { Scheme::Https } else { Scheme::Http }, authority.as_bytes());
-        // Another machine's loopback is not ours.
-        if origin.is_loopback() && !parent.as_ref().is_some_and(Origin::is_loopback) {
+        let parent = Parent::read(&found);
+        if origin.is_loopback() && !parent.as_ref().is_some_and(Parent::shares_our_loopback) {
             return Ok(None);
         }
-        let (Some(parent), Some("http" | "https")) = (parent, scheme) else {
-            let detail = format!(
-                "cannot reach {origin} through {}: only HTTP and HTTPS proxies are supported; add the host to NO_PROXY",
-                found.uri()
-            );
-            return Err(Failure::new(Side::Upstream, Category::Unreachable, detail));
-        };
+        parent.map(Some).ok_or_else(|| {
+            let detail = format!("cannot reach {origin}: the proxy {} has no host and port; correct it", found.uri());
+            Failure::new(Side::Upstream, Category::Unreachable, detail)
+        })
+    }
+}
+
+impl Parent {
+    fn read(found: &Intercept) -> Option<Self> {
+        let url = found.uri();
         let line = |value: &http::HeaderValue| [b"Proxy-Authorization: ", value.as_bytes(), b"\r\n"].concat();
-        Ok(Some(Parent { origin: parent, authorization: found.basic_auth().map(line).unwrap_or_default() }))
+        let http = || Speaks::Http { authorization: found.basic_auth().map(line).unwrap_or_default() };
+        let login = found.raw_auth().map(|(user, password)| (user.into(), password.into()));
+        let (scheme, speaks) = match url.scheme_str()? {
+            "http" => (Scheme::Http, http()),
+            "https" => (Scheme::Https, http()),
+            "socks4" => (Scheme::Tcp, Speaks::Socks(Socks::V4)),
+            "socks4a" => (Scheme::Tcp, Speaks::Socks(Socks::V4a)),
+            _ => (Scheme::Tcp, Speaks::Socks(Socks::V5 { login })),
+        };
+        let mut authority = url.authority()?.to_string();
+        if scheme == Scheme::Tcp && authority == url.host()? {
+            authority += &format!(":{SOCKS_PORT}");
+        }
+        Some(Self { origin: Origin::parse(scheme, authority.as_bytes())?, speaks })
+    }
+
+    /// A SOCKS port on this machine is usually one end of `ssh -D`, whose loopback is the other machine's.
+    fn shares_our_loopback(&self) -> bool {
+        self.origin.is_loopback() && matches!(self.speaks, Speaks::Http { .. })
+    }
+}
+
+/// GNOME writes `socks://`, which names no version.
+fn with_known_scheme(url: &str) -> String {
+    match url.split_once("://") {
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("socks") => format!("socks5://{rest}"),
+        Some((scheme, rest)) => format!("{}://{rest}", scheme.to_ascii_lowercase()),
+        None => url.into(),
     }
 }

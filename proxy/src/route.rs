@@ -7,6 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use crate::{
     Category, Edit, Failure, Opening, Origin, Parents, Scheme, Side, Via,
     http1::{RequestHead, is_proxy_field},
+    parent::{Parent, Speaks},
 };
 
 /// A server for requests that name no origin themselves.
@@ -97,13 +98,13 @@ impl Router {
         };
         opening.edits.extend(request.has_proxy_fields.then_some(Edit::ProxyHeaders));
         let head = match if origin.scheme == Scheme::Http { self.parents.of(&origin)? } else { None } {
-            Some(parent) => {
+            Some(Parent { speaks: Speaks::Http { authorization }, .. }) => {
                 opening.edits.push(Edit::ParentProxy);
                 let url = [origin.to_string().as_bytes(), &opening.target].concat();
-                edit(head, request, &url, host, &parent.authorization)
+                edit(head, request, &url, host, &authorization)
             }
-            None if opening.edits.is_empty() => head.to_vec(),
-            None => edit(head, request, &opening.target, host, b""),
+            _ if opening.edits.is_empty() => head.to_vec(),
+            _ => edit(head, request, &opening.target, host, b""),
         };
         Ok(Plan::Forward { origin, head })
     }

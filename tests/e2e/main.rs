@@ -18,6 +18,7 @@ mod index;
 mod layout;
 mod limits;
 mod overload;
+mod parents;
 mod parts;
 mod questions;
 mod relay;

@@ -1,6 +1,6 @@
 //! OTLP over HTTP, with protobuf bodies.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, pin::Pin, sync::Arc, time::Duration};
 
 use http_body_util::Full;
 use hyper::{
@@ -19,7 +19,11 @@ use crate::{Error, refuse};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// Opens a socket to a host and port.
+pub type Connect = for<'a> fn(&'a str, u16) -> Pin<Box<dyn Future<Output = io::Result<TcpStream>> + 'a>>;
+
 pub struct Collector {
+    connect: Connect,
     url: Uri,
     headers: HeaderMap,
     /// For an https URL.
@@ -58,15 +62,26 @@ impl Collector {
             Some(None) => {
                 refuse("there are no root certificates to verify the collector with; name some with --upstream-ca")
             }
-            tls => Ok(Self { url, headers, tls: tls.flatten().map(Arc::new) }),
+            tls => Ok(Self {
+                connect: |host, port| Box::pin(TcpStream::connect((host, port))),
+                url,
+                headers,
+                tls: tls.flatten().map(Arc::new),
+            }),
         }
+    }
+
+    /// Without this, a name's addresses are tried one by one, and the first can use up all the time.
+    #[must_use]
+    pub fn connecting_with(self, connect: Connect) -> Self {
+        Self { connect, ..self }
     }
 
     /// An error comes with whether the same request may work later.
     pub(super) fn send(&self, body: &[u8]) -> Result<(), (Error, bool)> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let (problem, may_retry) = match runtime
-            .and_then(|runtime| runtime.block_on(async { tokio::time::timeout(PATIENCE, self.connect(body)).await? }))
+            .and_then(|runtime| runtime.block_on(async { tokio::time::timeout(PATIENCE, self.deliver(body)).await? }))
         {
             Ok(200..300) => return Ok(()),
             Ok(status @ (429 | 502..=504)) => (format!("it answered {status}; the spans wait in the ledger"), true),
@@ -76,11 +91,10 @@ impl Collector {
         Err((Error::Remote { url: self.url.to_string(), problem }, may_retry))
     }
 
-    async fn connect(&self, body: &[u8]) -> io::Result<u16> {
+    async fn deliver(&self, body: &[u8]) -> io::Result<u16> {
         let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
-        let stream =
-            TcpStream::connect((host, self.url.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 })))
-                .await?;
+        let port = self.url.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
+        let stream = (self.connect)(host, port).await?;
         let Some(tls) = &self.tls else { return self.post(stream, body).await };
         let name = host.to_owned().try_into().map_err(io::Error::other)?;
         self.post(tokio_rustls::TlsConnector::from(tls.clone()).connect(name, stream).await?, body).await

@@ -1,0 +1,99 @@
+//! From a host's name to an open socket, as patient clients do it.
+
+use std::{
+    collections::VecDeque,
+    io::{self, ErrorKind},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::{
+    net::{TcpStream, lookup_host},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+use crate::origin::{is_private, is_under_localhost};
+
+/// How long one address has to itself before the next is tried beside it, as RFC 8305 advises.
+const HEAD_START: Duration = Duration::from_millis(250);
+const MOST_ADDRESSES: usize = 32;
+/// A name under `localhost` has an answer without the resolver, so a slow one is not waited for.
+const LOCAL_LOOKUP: Duration = Duration::from_secs(1);
+/// Well below the idle timeouts of routers and load balancers, which a long model call would otherwise meet.
+const PROBE_AFTER: Duration = Duration::from_secs(30);
+
+/// Connects to the first of `host`'s addresses that answers, with TCP keepalive on. The caller limits the time.
+pub async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
+    let stream = race(in_turns(resolve(host, port).await?)).await?;
+    // Failure means that the socket is dead, as the next read shows.
+    let _ = SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_AFTER));
+    Ok(stream)
+}
+
+pub(crate) async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    if !is_under_localhost(host) {
+        return Ok(lookup_host((host, port)).await?.take(MOST_ADDRESSES).collect());
+    }
+    // Containers get such names from their network, but an address on the internet is never the right answer.
+    let found = timeout(LOCAL_LOOKUP, lookup_host((host, port))).await.into_iter().flatten().flatten();
+    let is_near = |address: &SocketAddr| address.ip().is_loopback() || is_private(address.ip());
+    let near: Vec<_> = found.filter(is_near).take(MOST_ADDRESSES).collect();
+    let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
+    Ok(if near.is_empty() { loopback.map(|ip| (ip, port).into()).into() } else { near })
+}
+
+/// Keeps the resolver's order within each family, and lets the families take turns.
+fn in_turns(addresses: Vec<SocketAddr>) -> VecDeque<SocketAddr> {
+    let prefers_v4 = addresses.first().is_some_and(SocketAddr::is_ipv4);
+    let (preferred, others): (Vec<_>, Vec<_>) =
+        addresses.into_iter().partition(|address| address.is_ipv4() == prefers_v4);
+    let mut others = others.into_iter();
+    let mut ordered = VecDeque::new();
+    for address in preferred {
+        ordered.push_back(address);
+        ordered.extend(others.next());
+    }
+    ordered.extend(others);
+    ordered
+}
+
+/// The attempts that lose are closed when this returns.
+async fn race(mut waiting: VecDeque<SocketAddr>) -> io::Result<TcpStream> {
+    let mut attempts = JoinSet::new();
+    let mut failure = io::Error::new(ErrorKind::NotFound, "the name has no address");
+    loop {
+        if let Some(address) = waiting.pop_front() {
+            attempts.spawn(TcpStream::connect(address));
+        }
+        let ended = tokio::select! {
+            biased;
+            ended = attempts.join_next() => ended,
+            () = sleep(HEAD_START), if !waiting.is_empty() => continue,
+        };
+        match ended.transpose()? {
+            Some(Ok(stream)) => return Ok(stream),
+            // A refusal says more than that the other family has no route.
+            Some(Err(_)) if failure.kind() == ErrorKind::ConnectionRefused => {}
+            Some(Err(error)) => failure = error,
+            None => return Err(failure),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_families_take_turns_and_no_address_is_lost() {
+        let parse = |list: &str| list.split(' ').map(|address| address.parse().unwrap()).collect::<Vec<_>>();
+        for (found, tried) in [
+            ("[::1]:1 [::1]:2 [::1]:3 127.0.0.1:4", "[::1]:1 127.0.0.1:4 [::1]:2 [::1]:3"),
+            ("127.0.0.1:1 [::1]:2 [::1]:3", "127.0.0.1:1 [::1]:2 [::1]:3"),
+        ] {
+            assert_eq!(in_turns(parse(found)), parse(tried));
+        }
+    }
+}
