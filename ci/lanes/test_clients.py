@@ -73,7 +73,8 @@ def test_curl_with_a_fixed_address(run, ollama):
 def in_front(tapstone, ollama):
     """ollama-js knows no address but Ollama's usual one, so that port must be free on this machine."""
     path = f"{ollama.cli.parent}:{os.environ['PATH']}"
-    running = tapstone.listening(tapstone.binary, "ollama", PATH=path, OLLAMA_MODELS=ollama.folder / "models")
+    command = [tapstone.binary, "ollama", "--allow-host", "gpu-box"]
+    running = tapstone.listening(*command, PATH=path, OLLAMA_MODELS=ollama.folder / "models")
     assert running.port == 11434
     return running, int(running.wait_for(r" for http://127\.0\.0\.1:(\d+)\D")[1])
 
@@ -86,6 +87,23 @@ def test_ollama_js_under_tapstone_ollama(tapstone, in_front, python):
     assert tapstone.json("show", "last")["text"] + "\n" == printed
     assert tapstone.json("sessions")["argv"] == ["ollama", "serve"] and not is_listening(private)
     tapstone("verify", "--complete")
+
+
+def test_a_team_reaches_it_by_an_allowed_name_and_doctor_knows_the_set_up(tapstone, in_front):
+    running, private = in_front
+
+    def ask(host, port):
+        return tapstone.run("curl", "-s", "-w%{http_code}", "-H", f"Host: {host}", f"127.0.0.1:{port}/").stdout
+
+    assert ask("gpu-box", private) == "403"
+    assert ask("gpu-box", running.port) == ask("localhost:11434", running.port) == "Ollama is running200"
+    assert "--allow-host" in ask("other-box", running.port)
+    findings = tapstone.objects("doctor")
+    assert {finding["state"] for finding in findings if finding["check"] != "ledger"} == {"ok"}, findings
+    assert "in front of Ollama" in str(findings) and "11435" not in str(findings)
+    running.stop()
+    urls = [entry["url"] for entry in tapstone.objects("log")]
+    assert urls == ["http://gpu-box/", "http://localhost:11434/", "http://127.0.0.1:11434/"]
 
 
 def test_ollama_does_not_outlive_a_killed_tapstone(in_front):

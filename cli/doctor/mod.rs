@@ -1,5 +1,6 @@
 //! `tapstone doctor`. It changes nothing.
 
+mod front;
 mod ledger;
 mod shell;
 mod upstream;
@@ -9,12 +10,12 @@ use tapstone_config::{Listen, Settings, Sources};
 
 use crate::{
     exit::{self, Result},
-    text,
+    record, text,
 };
 
 #[derive(clap::Args, Serialize)]
 pub struct Args {
-    /// Where tapstone listens [default: 127.0.0.1:11435]
+    /// Where tapstone listens [default: where `tapstone ollama` does, else 127.0.0.1:11435]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
     /// The server behind it [default: OLLAMA_HOST, else 127.0.0.1:11434]
@@ -41,15 +42,21 @@ struct Finding {
 }
 
 pub fn main(settings: &Settings, sources: &Sources, args: &Args) -> Result {
-    let us = settings.listen.unwrap_or(Listen::DEFAULT).0;
+    let (us, upstreams, proxy, is_in_front) = match front::find(settings, sources) {
+        Some(found) => (found.local_address(), found.upstreams(settings), front::check(&found, settings), true),
+        None => {
+            let us = settings.listen.unwrap_or(Listen::DEFAULT).0;
+            (us, record::upstreams(settings, sources, us)?, vec![upstream::check_listener(us)], false)
+        }
+    };
     let checks = [
         (
             "settings",
             Vec::from_iter(settings.file.iter().map(|file| (State::Ok, format!("read from {}", file.display())))),
         ),
-        ("upstream", upstream::check(settings, sources, us)?),
-        ("proxy", vec![upstream::check_listener(us)]),
-        ("shell", shell::check(sources, us)),
+        ("upstream", upstream::check(&upstreams)?),
+        ("proxy", proxy),
+        ("shell", shell::check(sources, us, is_in_front)),
         ("ledger", ledger::check(&settings.ledger)),
     ];
     let findings = checks

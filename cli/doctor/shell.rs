@@ -8,7 +8,8 @@ use tapstone_proxy::Parents;
 use super::State;
 use crate::record::BASE_URLS;
 
-pub fn check(sources: &Sources, us: SocketAddr) -> Vec<(State, String)> {
+/// `is_in_front` says that `us` is the address of `tapstone ollama`.
+pub fn check(sources: &Sources, us: SocketAddr, is_in_front: bool) -> Vec<(State, String)> {
     // `run` makes its own address the one exception to its proxy.
     let inside_run = sources.variable("no_proxy").and_then(|exception| exception.parse::<SocketAddr>().ok());
     if inside_run
@@ -27,6 +28,10 @@ pub fn check(sources: &Sources, us: SocketAddr) -> Vec<(State, String)> {
     let mut notes = Vec::from_iter(match sources.variable("OLLAMA_HOST") {
         Some(url) if is_us(url) => None,
         Some(_) => Some(format!("OLLAMA_HOST leads Ollama's clients around tapstone; export OLLAMA_HOST=http://{us}")),
+        None if Address::ollama().leads_to(us) => None,
+        None if is_in_front => Some(format!(
+            "OLLAMA_HOST is not set, so Ollama's clients go around tapstone; export OLLAMA_HOST=http://{us}"
+        )),
         None => Some(format!(
             "OLLAMA_HOST is not set, so only `tapstone ollama` sees Ollama's clients; for `serve`, export OLLAMA_HOST=http://{us}"
         )),

@@ -8,15 +8,15 @@ use std::{
 use http_body_util::{BodyExt, Limited};
 use hyper::Request;
 use hyper_util::rt::TokioIo;
-use tapstone_config::{Address, Settings, Sources, Upstream};
+use tapstone_config::{Address, Upstream};
 
 use super::State;
-use crate::{exit::Result, record, text};
+use crate::{exit::Result, text};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 const LARGEST_ANSWER: usize = 4 << 10;
 
-pub fn check(settings: &Settings, sources: &Sources, us: SocketAddr) -> Result<Vec<(State, String)>> {
+pub fn check(upstreams: &[Upstream]) -> Result<Vec<(State, String)>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let check = |Upstream { address, .. }: &Upstream| match runtime
         .block_on(async { tokio::time::timeout(PATIENCE, version(address)).await? })
@@ -31,11 +31,11 @@ pub fn check(settings: &Settings, sources: &Sources, us: SocketAddr) -> Result<V
             ),
         ),
     };
-    Ok(record::upstreams(settings, sources, us)?.iter().map(check).collect())
+    Ok(upstreams.iter().map(check).collect())
 }
 
 async fn version(address: &Address) -> Result<Option<String>> {
-    let stream = tokio::net::TcpStream::connect((&*address.host, address.port)).await?;
+    let stream = tapstone_proxy::connect(&address.host, address.port).await?;
     if address.https {
         return Ok(None);
     }
@@ -48,10 +48,15 @@ async fn version(address: &Address) -> Result<Option<String>> {
     Ok(answer.and_then(|answer| answer["version"].as_str().map(Into::into)))
 }
 
-/// Only connects, since a request would be recorded.
 pub fn check_listener(us: SocketAddr) -> (State, String) {
-    match TcpStream::connect_timeout(&us, PATIENCE) {
-        Ok(_) => (State::Ok, format!("something listens on {us}")),
-        Err(_) => (State::Note, format!("nothing listens on {us}; `tapstone serve` would")),
+    if is_listening(us) {
+        (State::Ok, format!("something listens on {us}"))
+    } else {
+        (State::Note, format!("nothing listens on {us}; `tapstone serve` would"))
     }
+}
+
+/// Only connects, since a request would be recorded.
+pub fn is_listening(address: SocketAddr) -> bool {
+    TcpStream::connect_timeout(&address, PATIENCE).is_ok()
 }

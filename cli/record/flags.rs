@@ -65,7 +65,7 @@ pub struct Flags {
     /// The proxy token; prefer TAPSTONE_PROXY_TOKEN [default: a new one each time]
     #[arg(long, value_name = "TOKEN", help_heading = REMOTE)]
     proxy_token: Option<String>,
-    /// Another name by which clients may address us, when the upstream is not on loopback
+    /// Another name by which clients may address us, besides local ones; * matches anything
     #[arg(long, value_name = "NAME", help_heading = REMOTE)]
     allow_host: Vec<String>,
 

@@ -46,11 +46,16 @@ impl Listener {
 
     /// As a client on this machine would write it.
     pub fn local_address(&self) -> SocketAddr {
-        match self.address {
-            SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
-            SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, any.port()).into(),
-            address => address,
-        }
+        on_this_machine(self.address)
+    }
+}
+
+/// How a client on this machine reaches a listener at `address`.
+pub fn on_this_machine(address: SocketAddr) -> SocketAddr {
+    match address {
+        SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
+        SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, any.port()).into(),
+        address => address,
     }
 }
 

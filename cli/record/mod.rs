@@ -6,6 +6,7 @@ mod child;
 mod companions;
 mod environment;
 mod flags;
+pub mod front;
 mod listener;
 mod metrics;
 pub mod ollama;

@@ -9,13 +9,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use signal_hook::{consts::SIGCHLD, iterator::Signals};
-use tapstone_config::{Listen, Settings, Sources, Upstream};
+use tapstone_config::{Listen, Settings, Sources};
 use tokio::sync::mpsc;
 
-use super::{child, listener::Listener, options, printer::Printer, recording::Recording, serve, signals};
+use super::{child, front::Front, listener::Listener, options, printer::Printer, recording::Recording, serve, signals};
 use crate::exit::{Result, Usage, usage};
 
 const SERVE: [&str; 2] = ["ollama", "serve"];
@@ -36,12 +36,12 @@ pub fn main(settings: &Settings, sources: &Sources) -> Result {
     let stop = signals::stop_request()?;
     let listener = Listener::bind(settings.listen.map_or_else(usual, Ok)?.0, settings, IF_BUSY)?;
     let private = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-    let mut upstreams =
-        vec![Upstream { name: None, address: private.to_string().parse().map_err(|problem| anyhow!("{problem}"))? }];
-    upstreams.extend(settings.upstreams.clone());
+    let front = Front::new(listener.address, private.port(), &settings.ledger);
+    let upstreams = front.upstreams(settings);
     let proxy = options::proxy(settings, sources, &listener, &upstreams)?;
     let exchanges = (!settings.quiet).then(|| Printer::start(io::stdout())).transpose()?;
-    let recording = Recording::start(settings, sources, listener, proxy, exchanges)?;
+    let mut recording = Recording::start(settings, sources, listener, proxy, exchanges)?;
+    recording.is_in_front = true;
 
     let process = recording.recorder.process();
     process.started(&SERVE.map(Into::into));
@@ -52,6 +52,7 @@ pub fn main(settings: &Settings, sources: &Sources) -> Result {
         std::thread::sleep(Duration::from_millis(20));
     }
     if ollama.try_wait()?.is_none() {
+        front.answer_questions();
         serve::announce(&recording, settings, &upstreams);
     }
 

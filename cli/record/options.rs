@@ -30,7 +30,6 @@ pub fn proxy(
         }
     };
 
-    let machine = rustix::system::uname().nodename().to_string_lossy().to_ascii_lowercase();
     let mut trust = Trust::default();
     if let Some(path) = &settings.upstream_ca {
         trust.add_pem(&config::read_text(path, MAX_PEM_BYTES)?, path).map_err(|error| Usage(error.to_string()))?;
@@ -49,7 +48,7 @@ pub fn proxy(
             grace: settings.stop_grace,
         },
         token: settings.proxy_token.clone().or_else(|| new_token(listener)),
-        allowed_hosts: settings.allow_hosts.iter().cloned().chain([machine]).collect(),
+        allowed_hosts: settings.allow_hosts.clone(),
         is_also_base_url: false,
         trust,
         parents: parents(sources, listener.address)?,

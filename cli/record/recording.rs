@@ -32,6 +32,8 @@ pub struct Recording {
     pub notes: Printer,
     pub exchanges: Option<Printer>,
     pub prints_totals: bool,
+    /// Clients take us for the default upstream, as under `tapstone ollama`.
+    pub is_in_front: bool,
     pub first_failure: Arc<OnceLock<String>>,
     companions: Companions,
     anchoring: Option<Arc<Anchoring>>,
@@ -75,6 +77,7 @@ impl Recording {
             notes,
             exchanges,
             prints_totals: true,
+            is_in_front: false,
             first_failure,
             anchoring,
         })
@@ -85,7 +88,11 @@ impl Recording {
         let Listener { runtime, socket, .. } = self.listener;
         let limits = &mut self.proxy.limits;
         limits.max_connections = limits.max_connections.min(connections_allowed());
-        let served = runtime.block_on(tapstone_proxy::serve(socket, self.proxy, self.recorder.sink(), stop));
+        let served = if self.is_in_front {
+            runtime.block_on(tapstone_proxy::serve_in_front(socket, self.proxy, self.recorder.sink(), stop))
+        } else {
+            runtime.block_on(tapstone_proxy::serve(socket, self.proxy, self.recorder.sink(), stop))
+        };
         runtime.shutdown_background();
         then();
         let stopped = self.recorder.stop();

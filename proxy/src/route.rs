@@ -1,12 +1,14 @@
 //! Where a request goes, whether it may, and the few edits that it needs on the way.
 
-use std::{net::IpAddr, sync::Arc};
+use std::sync::Arc;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::{
     Category, Edit, Failure, Opening, Origin, Parents, Scheme, Side, Via,
+    host::{self, HostGuard, Standing},
     http1::{RequestHead, is_proxy_field},
+    origin::is_under_localhost,
     parent::{Parent, Speaks},
 };
 
@@ -23,7 +25,9 @@ pub struct Upstream {
 pub(crate) struct Router {
     pub upstreams: Vec<Upstream>,
     pub token: Option<String>,
-    pub allowed_hosts: Vec<String>,
+    pub hosts: HostGuard,
+    /// Clients take us for the default upstream, whose own address nobody else knows.
+    pub is_in_front: bool,
     pub is_also_base_url: bool,
     pub parents: Arc<Parents>,
     pub listener: std::net::SocketAddr,
@@ -80,7 +84,9 @@ impl Router {
                 opening.via = Via::Reverse;
                 let upstream =
                     self.mounted_at(&opening.target).ok_or_else(|| malformed("no upstream serves this path"))?;
-                opening.origin = Some(upstream.origin.clone());
+                let is_hidden = self.is_in_front && upstream.mount.is_empty();
+                opening.origin =
+                    Some(if is_hidden { Arc::new(self.as_addressed(head)) } else { upstream.origin.clone() });
                 if upstream.mount != upstream.prefix && opening.target != b"*" {
                     opening.target.splice(..upstream.mount.len(), upstream.prefix.bytes());
                     if !opening.target.starts_with(b"/") {
@@ -88,8 +94,7 @@ impl Router {
                     }
                     opening.edits.push(Edit::PathPrefix);
                 }
-                if !upstream.origin.is_loopback() && fields(head, "host").next().is_some() {
-                    fields(head, "host").try_for_each(|name| self.check_host(name))?;
+                if self.must_set_host(head, &upstream.origin, is_hidden)? {
                     host = Some(upstream.origin.authority());
                     opening.edits.push(Edit::Host);
                 }
@@ -161,17 +166,29 @@ impl Router {
         Err(Failure::new(Side::Client, Category::TokenRequired, detail))
     }
 
-    /// Ollama's guard against DNS rebinding. Rewriting `Host` would hide an attacker's domain from it.
-    fn check_host(&self, value: &[u8]) -> Result<(), Failure> {
-        let local = Origin::parse(Scheme::Http, value).is_some_and(|named| match named.ip() {
-            _ if named.is_loopback() || self.allowed_hosts.contains(&named.host) => true,
-            Some(IpAddr::V4(ip)) => ip.is_private(),
-            Some(IpAddr::V6(ip)) => ip.is_unique_local(),
-            None => [".localhost", ".local", ".internal"].iter().any(|suffix| named.host.ends_with(suffix)),
-        });
-        let detail = "the Host header is not a local name, as in a DNS rebinding attack; \
-                      if the name is yours, start tapstone with --allow-host NAME";
-        if local { Ok(()) } else { Err(Failure::new(Side::Client, Category::HostRefused, detail)) }
+    /// A server on loopback keeps the client's `Host`, unless it would refuse one that the user wants served.
+    fn must_set_host(&self, head: &[u8], upstream: &Origin, is_hidden: bool) -> Result<bool, Failure> {
+        // Names under `localhost` tell the sites behind one local port apart.
+        let needs_its_name = !upstream.is_loopback() || is_under_localhost(&upstream.host);
+        // The least trusted decides, since servers differ on which of several they read.
+        match fields(head, "host").map(|value| self.hosts.judge(value)).max() {
+            None => Ok(false),
+            Some(Standing::Local) => Ok(needs_its_name),
+            Some(Standing::Allowed) => Ok(true),
+            Some(Standing::Address) if is_hidden => Ok(true),
+            Some(_) if is_hidden || needs_its_name => Err(host::refusal()),
+            Some(_) => Ok(false),
+        }
+    }
+
+    /// Our address as the client wrote it. A name that we refuse stays out of the ledger's lines.
+    fn as_addressed(&self, head: &[u8]) -> Origin {
+        let value = fields(head, "host").next().filter(|value| self.hosts.judge(value) != Standing::Foreign);
+        value.and_then(|value| Origin::parse(Scheme::Http, value)).unwrap_or_else(|| Origin {
+            scheme: Scheme::Http,
+            host: self.listener.ip().to_string(),
+            port: self.listener.port(),
+        })
     }
 }
 

@@ -19,8 +19,8 @@ use tokio::{
 };
 
 use crate::{
-    Interception, Parents, Scheme, Sink, Trust, Upstream, budget::Budget, dial::Dialer, peer::Peer, relay::Relay,
-    route::Router,
+    Interception, Parents, Scheme, Sink, Trust, Upstream, budget::Budget, dial::Dialer, host::HostGuard, peer::Peer,
+    relay::Relay, route::Router,
 };
 
 /// Connections past the limit that are accepted only to be told so.
@@ -48,7 +48,7 @@ pub struct Options {
     pub limits: Limits,
     /// If set, forward proxying needs it.
     pub token: Option<String>,
-    /// Lower-case `Host` names to accept, besides local ones, for an upstream that is not on loopback.
+    /// Lower-case `Host` names to accept, besides local ones. Each may hold `*`.
     pub allowed_hosts: Vec<String>,
     /// Clients were given both our base URL and our proxy variables, so asking the proxy for itself is no mistake.
     pub is_also_base_url: bool,
@@ -96,6 +96,28 @@ impl Drop for Busy {
 
 /// Proxies until `stop` completes. When this returns, every tap has been dropped.
 pub async fn serve<S: Sink>(listener: TcpListener, options: Options, sink: S, stop: impl Future) -> io::Result<()> {
+    accept(listener, options, false, sink, stop).await
+}
+
+/// Like [`serve`], in the place of a default upstream that listens on a private port.
+///
+/// Its exchanges are reported under the address that each client used, and we guard it against DNS rebinding.
+pub async fn serve_in_front<S: Sink>(
+    listener: TcpListener,
+    options: Options,
+    sink: S,
+    stop: impl Future,
+) -> io::Result<()> {
+    accept(listener, options, true, sink, stop).await
+}
+
+async fn accept<S: Sink>(
+    listener: TcpListener,
+    options: Options,
+    is_in_front: bool,
+    sink: S,
+    stop: impl Future,
+) -> io::Result<()> {
     let address = listener.local_addr()?;
     let Options { upstreams, limits, token, allowed_hosts, is_also_base_url, trust, mut parents, interception } =
         options;
@@ -109,7 +131,8 @@ pub async fn serve<S: Sink>(listener: TcpListener, options: Options, sink: S, st
         router: Router {
             upstreams,
             token,
-            allowed_hosts,
+            hosts: HostGuard::new(&allowed_hosts),
+            is_in_front,
             is_also_base_url,
             parents: parents.clone(),
             listener: address,

@@ -10,6 +10,7 @@ mod erasure;
 mod exports;
 mod forgery;
 mod forgetting;
+mod front;
 mod frozen;
 mod gate;
 mod http2;

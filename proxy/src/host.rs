@@ -1,0 +1,61 @@
+//! The `Host` of a request for a configured upstream, and Ollama's guard against DNS rebinding.
+//!
+//! An Ollama on loopback refuses names that are not local. Rewriting `Host` hides an attacker's domain from it, so
+//! whenever we rewrite, we apply the guard ourselves.
+
+use wildmatch::WildMatch;
+
+use crate::{Category, Failure, Origin, Scheme, Side, origin::is_private};
+
+const LOCAL_ENDINGS: [&str; 3] = [".localhost", ".local", ".internal"];
+
+pub(crate) struct HostGuard {
+    machine: String,
+    allowed: Vec<WildMatch>,
+}
+
+/// From the most trusted to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Standing {
+    /// Ollama would take it as it is.
+    Local,
+    Allowed,
+    /// Not local, but with no name in it that an attacker could rebind.
+    Address,
+    Foreign,
+}
+
+impl HostGuard {
+    /// Each of `allowed` may hold `*`, and is matched with and without the port.
+    pub fn new(allowed: &[String]) -> Self {
+        Self {
+            machine: rustix::system::uname().nodename().to_string_lossy().to_ascii_lowercase(),
+            allowed: allowed.iter().map(|name| WildMatch::new(name)).collect(),
+        }
+    }
+
+    pub fn judge(&self, value: &[u8]) -> Standing {
+        let Some(named) = Origin::parse(Scheme::Http, value) else { return Standing::Foreign };
+        let Origin { host, port, .. } = &named;
+        let is_local = named.is_loopback()
+            || named.ip().is_some_and(is_private)
+            || *host == self.machine
+            || LOCAL_ENDINGS.iter().any(|ending| host.ends_with(ending));
+        let lists = |pattern: &WildMatch| pattern.matches(host) || pattern.matches(&format!("{host}:{port}"));
+        if is_local {
+            Standing::Local
+        } else if self.allowed.iter().any(lists) {
+            Standing::Allowed
+        } else if named.ip().is_some() {
+            Standing::Address
+        } else {
+            Standing::Foreign
+        }
+    }
+}
+
+pub(crate) fn refusal() -> Failure {
+    let detail = "the Host header is not a local name, as in a DNS rebinding attack; \
+                  if the name is yours, start tapstone with --allow-host NAME";
+    Failure::new(Side::Client, Category::HostRefused, detail)
+}
