@@ -1,7 +1,7 @@
-//! The threads that touch the ledger: the committer and the sealer.
+//! The thread that writes the ledger.
 
 use std::{
-    sync::mpsc::{Receiver, SyncSender},
+    sync::mpsc::SyncSender,
     time::{Duration, Instant},
 };
 
@@ -143,16 +143,5 @@ impl<'a> Committer<'a> {
             notify(Notice::Warning("the ledger can be written again".into()));
         }
         Ok(())
-    }
-}
-
-pub(crate) fn seal_when_told(shared: &Shared, finished_files: Receiver<()>) {
-    // Compressing can wait for idle time; traffic cannot. Elsewhere this call would slow the whole process.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::process::setpriority_process(None, 19);
-    for () in finished_files {
-        if let Err(error) = tapstone_store::seal(&shared.ledger, &|| !shared.queue.is_closed()) {
-            (shared.notify)(Notice::Warning(format!("{error}. The file stays uncompressed for now")));
-        }
     }
 }

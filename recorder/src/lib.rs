@@ -21,6 +21,7 @@ mod queue;
 mod reading;
 mod stream;
 mod tap;
+mod upkeep;
 
 use std::{
     sync::{Arc, mpsc},
@@ -104,7 +105,7 @@ impl Recorder {
             assembler: spawn("assembler", &shared, move |shared| assemble::work(shared, jobs))?,
             reader: spawn("reader", &shared, read_jobs)?,
             committer: spawn("committer", &shared, move |shared| Committer::new(shared, wake_sealer).run())?,
-            sealer: spawn("sealer", &shared, move |shared| commit::seal_when_told(shared, finished_files))?,
+            sealer: spawn("sealer", &shared, move |shared| upkeep::seal_when_told(shared, finished_files))?,
             shared,
         })
     }
