@@ -179,6 +179,23 @@ fn gemini_as_events_or_as_one_array() {
 }
 
 #[test]
+fn code_assist_is_gemini_in_a_wrapper() {
+    let request = json!({"model": "m", "project": "p", "request": {"contents": [{"parts": [{"text": "Hi"}]}]}});
+    let stream = [
+        json!({"response": {"candidates": [{"content": {"parts": [{"text": "Hello"}]}}]}}),
+        json!({"response": {"candidates": [{"finishReason": "STOP"}], "usageMetadata": {"promptTokenCount": 7, "candidatesTokenCount": 3}}}),
+        json!({"traceId": "t"}),
+    ];
+    let call = read("/v1internal:streamGenerateContent", &request, &events(&stream));
+    assert_eq!(story(&call), ["user: Hi", "assistant: Hello"]);
+    assert_eq!((call.model.as_deref(), call.input_tokens, call.output_tokens), (Some("m"), Some(7), Some(3)));
+    assert_eq!(call.fault, None);
+    assert_eq!(read("/v1internal:generateContent", &request, &stream[0].to_string()).fault, Some(Fault::Unfinished));
+    let plain = read("/v1/models/our-internal:generateContent", &json!({}), &stream[1]["response"].to_string());
+    assert_eq!((plain.model.as_deref(), plain.fault), (Some("our-internal"), None));
+}
+
+#[test]
 fn ollama_thinking_images_and_tools() {
     let request = json!({"Model": "m", "messages": [
         {"role": "system", "content": "Be brief"},

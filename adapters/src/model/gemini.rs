@@ -7,7 +7,7 @@ use super::{
     json::{Json, plain},
 };
 
-const GENERATE: Api = Api {
+pub(super) const GENERATE: Api = Api {
     name: "gemini.generate",
     reader: "tapstone:reader/gemini/v1",
     kind: Kind::Chat,
@@ -63,7 +63,7 @@ fn add_part(message: &mut Message, part: &Value) {
     }
 }
 
-fn request(call: &mut Call, path: &str, mut request: Value) {
+pub(super) fn request(call: &mut Call, path: &str, mut request: Value) {
     let system = ["systemInstruction", "system_instruction"].map(|key| request.take_member(key));
     let contents = request.take_member("contents");
     let role = |content: &Value| if content["role"] == "model" { "assistant" } else { "user" };
@@ -86,7 +86,7 @@ fn request(call: &mut Call, path: &str, mut request: Value) {
     call.model = path.rsplit('/').next().and_then(|last| last.rsplit_once(':')).map(|(model, _)| model.into());
 }
 
-fn candidates(call: &mut Call, piece: &Value) -> bool {
+pub(super) fn candidates(call: &mut Call, piece: &Value) -> bool {
     for candidate in piece.list("candidates") {
         let parts = candidate["content"].list("parts");
         if let Some(index @ 1..) = candidate["index"].as_u64() {

@@ -6,6 +6,7 @@
 
 mod anthropic;
 mod call;
+mod code_assist;
 mod documents;
 mod gemini;
 mod hosts;
@@ -36,7 +37,7 @@ use crate::http::coding::Coding;
 pub use crate::released::MODEL_CALL;
 
 /// The first whose path matches reads the call.
-const VENDORS: &[&[Api]] = &[ollama::APIS, openai::APIS, anthropic::APIS, gemini::APIS];
+const VENDORS: &[&[Api]] = &[ollama::APIS, openai::APIS, anthropic::APIS, code_assist::APIS, gemini::APIS];
 
 /// One endpoint of one vendor.
 pub struct Api {

@@ -1,0 +1,38 @@
+//! Google's Code Assist, which Gemini's agents call under a Google login. It wraps Gemini's request and each answer.
+
+use serde_json::Value;
+
+use super::{
+    Api, Call,
+    gemini::{self, GENERATE},
+    json::Json,
+};
+
+const WRAPPED: Api = Api {
+    reader: "tapstone:reader/code-assist/v1",
+    path: "v1internal:generateContent",
+    fact_keys: &[
+        "model",
+        "response",
+        "error",
+        "message",
+        "candidates",
+        "index",
+        "finishReason",
+        "promptFeedback",
+        "blockReason",
+        "usageMetadata",
+        "promptTokenCount",
+        "candidatesTokenCount",
+    ],
+    read_request: request,
+    read_answer: |call, piece| piece.get("response").is_some_and(|inner| gemini::candidates(call, inner)),
+    ..GENERATE
+};
+
+pub(super) const APIS: &[Api] = &[WRAPPED, Api { path: "v1internal:streamGenerateContent", ..WRAPPED }];
+
+fn request(call: &mut Call, path: &str, mut wrapper: Value) {
+    gemini::request(call, path, wrapper.take_member("request"));
+    call.model = wrapper.text("model").filter(|model| !model.is_empty());
+}
