@@ -78,16 +78,16 @@ def test_the_hosts_of_agents_are_intercepted_by_default_and_their_neighbours_are
     "call",
     [
         "bedrock-runtime.us-east-1.amazonaws.com/model/m/converse",
-        "cloudcode-pa.googleapis.com/v1internal:streamGenerateContent",
+        "us-central1-aiplatform.googleapis.com/v1/publishers/anthropic/models/m:streamRawPredict",
         "us-central1-aiplatform.googleapis.com/google.cloud.aiplatform.v1.PredictionService/GenerateContent",
-        "chatgpt.com/backend-api/codex/responses",
+        "chatgpt.com/backend-api/f/conversation",
     ],
 )
 def test_an_intercepted_call_that_was_not_read_does_not_pass_the_gate(tapstone, isolated, call):
     isolated(f"""$T run -- curl -sS -d '{{"model": "m"}}' https://{call}""")
+    assert call in tapstone("log").stdout
     refused = tapstone("check", "--max-tokens", 100, code=1).stdout
-    assert "no reading of it" in refused or "count" in refused, refused
-    assert "a tunnel" not in refused, refused
+    assert "tapstone has no reading of it" in refused, refused
 
 
 def test_ssl_cert_file_takes_no_root_from_a_client_that_ignores_it(isolated):

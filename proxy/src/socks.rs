@@ -50,3 +50,35 @@ fn explain(error: Error) -> String {
         other => format!("failed: {other}"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpListener,
+    };
+
+    use super::*;
+    use crate::{Parents, Scheme};
+
+    #[tokio::test]
+    async fn socks4_gets_an_address_and_its_refusal_is_a_failure() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (mut far, _) = listener.accept().await.unwrap();
+        let origin = Origin { scheme: Scheme::Http, host: "localhost".into(), port: 80 };
+        for (reply, is_granted) in [(90, true), (91, false)] {
+            far.write_all(&[0, reply, 0, 0, 0, 0, 0, 0]).await.unwrap();
+            assert_eq!(Socks::V4.open(&mut near, &origin).await.is_ok(), is_granted);
+            let mut asked = [0; 9];
+            far.read_exact(&mut asked).await.unwrap();
+            assert_eq!(asked, [4, 1, 0, 80, 127, 0, 0, 1, 0]);
+        }
+    }
+
+    #[test]
+    fn a_url_without_a_port_means_the_usual_one() {
+        assert_eq!(Parents::address("socks://[fd00::1]/"), Some(("fd00::1".into(), 1080)));
+        assert_eq!(Parents::address("socks5h://me:word@proxy:9050"), Some(("proxy".into(), 9050)));
+    }
+}

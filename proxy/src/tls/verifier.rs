@@ -197,3 +197,89 @@ impl ServerCertVerifier for Verifier {
         self.usual.supported_verify_schemes()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{KeyPair, PublicKeyData};
+    use rustls::{
+        ClientConfig, ServerConfig, SupportedProtocolVersion,
+        sign::{CertifiedKey, SingleCertAndKey},
+    };
+    use tokio_rustls::{TlsAcceptor, TlsConnector};
+    use yasna::{
+        DERWriter,
+        models::{ObjectIdentifier, UTCTime},
+    };
+
+    use super::*;
+    use crate::tls::provider;
+
+    /// Its own signature is empty, since nobody checks that of a root.
+    fn version_1(key: &KeyPair) -> CertificateDer<'static> {
+        let name = |out: DERWriter<'_>| {
+            out.write_sequence(|groups| {
+                groups.next().write_set(|group| {
+                    group.next().write_sequence(|attribute| {
+                        attribute.next().write_oid(&ObjectIdentifier::from_slice(&[2, 5, 4, 3]));
+                        attribute.next().write_utf8_string("*.corp.test");
+                    })
+                })
+            })
+        };
+        let fields = |fields: &mut yasna::DERWriterSeq<'_>| {
+            fields.next().write_u8(1);
+            fields.next().write_sequence(|_| ());
+            name(fields.next());
+            fields.next().write_sequence(|ends| {
+                for end in [b"200101000000Z", b"491231000000Z"] {
+                    ends.next().write_utctime(&UTCTime::parse(end).unwrap());
+                }
+            });
+            name(fields.next());
+            fields.next().write_der(&key.subject_public_key_info());
+        };
+        let whole = |parts: &mut yasna::DERWriterSeq<'_>| {
+            parts.next().write_sequence(fields);
+            parts.next().write_sequence(|_| ());
+            parts.next().write_bitvec_bytes(&[], 0);
+        };
+        yasna::construct_der(|out| out.write_sequence(whole)).into()
+    }
+
+    /// The client trusts `leaf`, and the server shows it and signs with `key`.
+    async fn shakes_hands(
+        leaf: &CertificateDer<'static>,
+        key: &KeyPair,
+        host: &'static str,
+        version: &'static SupportedProtocolVersion,
+    ) -> bool {
+        let key = provider().key_provider.load_private_key(key.serialize_der().try_into().unwrap()).unwrap();
+        let server = ServerConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[version])
+            .unwrap()
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(vec![leaf.clone()], key))));
+        let client = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(Verifier::new(vec![leaf.clone()]).unwrap()))
+            .with_no_client_auth();
+        let (near, far) = tokio::io::duplex(16 << 10);
+        let connecting = TlsConnector::from(Arc::new(client)).connect(host.try_into().unwrap(), near);
+        tokio::join!(connecting, TlsAcceptor::from(Arc::new(server)).accept(far)).0.is_ok()
+    }
+
+    #[tokio::test]
+    async fn version_1_serves_only_the_holder_of_its_key_and_a_wildcard_only_one_label() {
+        let (key, stolen_with) = (KeyPair::generate().unwrap(), KeyPair::generate().unwrap());
+        let leaf = version_1(&key);
+        for version in rustls::ALL_VERSIONS {
+            assert!(shakes_hands(&leaf, &key, "GPU.corp.test", version).await);
+            assert!(!shakes_hands(&leaf, &stolen_with, "gpu.corp.test", version).await);
+            for host in ["corp.test", "a.gpu.corp.test", "gpu.notcorp.test"] {
+                assert!(!shakes_hands(&leaf, &key, host, version).await, "{host}");
+            }
+        }
+    }
+}
