@@ -78,22 +78,21 @@ fn write(reader: &mut Reader, args: &Args, out: &mut dyn Write) -> Result<()> {
         Part::Stderr => return write_standard_stream(reader, detail, &Role::Stderr, out),
     };
     reader.write_message(detail, side, args.wire, out)?;
-    let Some(message) = detail.message(side) else { return Ok(()) };
+    let Some(message) = reader.parts(detail, side)? else { return Ok(()) };
+    let unparsed = detail.message(side).map_or(0, |message| message.unparsed);
     if args.wire && message.is_decoded {
         text::note("this was HTTP/2: the head and trailers are decoded fields, and the frames were not kept");
     }
     if args.wire && message.masked {
         text::note("header values were masked when this was recorded; `--headers exact` keeps them");
     }
-    if args.wire && message.unparsed > 0 {
-        text::note(format!(
-            "{} that could not be parsed followed, and were not kept",
-            text::count(message.unparsed, "byte")
-        ));
+    if args.wire && unparsed > 0 {
+        text::note(format!("{} that could not be parsed followed, and were not kept", text::count(unparsed, "byte")));
     }
     let is_cut =
         detail.event(side).is_some_and(|event| event.event.collection_status != tapstone_core::Status::Recorded);
     if is_cut
+        || message.is_unfinished
         || detail
             .entry
             .as_exchange()

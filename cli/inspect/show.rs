@@ -7,10 +7,10 @@ use bytesize::ByteSize;
 use tapstone_adapters::model::{Call, Kind};
 use tapstone_config::Settings;
 use tapstone_core::{
-    Record,
+    Record, Retention,
     event::{Omitted, Request, Response},
 };
-use tapstone_query::{Detail, Entry, Exchange, Message, Reader, Side, unless_erased};
+use tapstone_query::{Detail, Entry, Exchange, Outcome, Parts, Reader, Side, unless_erased};
 
 use super::{
     conversation::{self, heading, section},
@@ -138,7 +138,7 @@ fn print_content(
 ) -> Result<()> {
     let call = call.filter(|call| call.kind != Kind::Management);
     for side in Side::BOTH {
-        let Some(message) = detail.message(side) else { continue };
+        let Some(message) = reader.parts(detail, side)? else { continue };
         if verbose || call.is_none() {
             let notes = [(message.is_decoded, ", decoded from HTTP/2"), (message.masked, ", masked")];
             let heading =
@@ -150,29 +150,36 @@ fn print_content(
             (None, _) => false,
             (Some(call), Side::Request) => {
                 conversation::request(out, call)?;
-                call.request_problem.is_none() && reader.holds(message.body)?
+                let is_held = message.body.first().map_or(Ok(false), |body| reader.holds(*body))?;
+                call.request_problem.is_none() && is_held
             }
             (Some(call), Side::Response) => {
                 conversation::answer(out, call)?;
                 call.answer.is_some() || call.embeddings.is_some()
             }
         };
-        if !is_read && message.body.len > 0 {
-            let heading = format!("{} body, {}", side.word(), ByteSize(message.body.len));
+        if !is_read && message.body_len() > 0 {
+            let heading = format!("{} body, {}", side.word(), ByteSize(message.body_len()));
             section(out, &heading, &body_text(reader, detail, side, &message)?)?;
+        }
+        if message.is_unfinished {
+            let is_open = detail.entry.as_exchange().is_some_and(|exchange| exchange.outcome == Outcome::Open);
+            let why = if is_open { "has not ended; this is what has arrived" } else { "is not whole; this was kept" };
+            section(out, "unfinished", &format!("The {} {why}.", side.word()))?;
         }
     }
     Ok(())
 }
 
-fn body_text(reader: &mut Reader, detail: &Detail, side: Side, message: &Message) -> Result<String> {
-    if !message.is_kept() {
+fn body_text(reader: &mut Reader, detail: &Detail, side: Side, message: &Parts) -> Result<String> {
+    let whole = message.body.first().filter(|_| !message.is_unfinished);
+    if let Some(body) = whole.filter(|body| body.retention != Retention::Content) {
         let why = message.omitted.as_ref().map_or("not kept", |why| why.word());
         let advice = if message.omitted == Some(Omitted::Credentials) { KEEPING_CREDENTIALS } else { "" };
-        return Ok(format!("(only its hash was kept, {why}: {}{advice})", message.body.id));
+        return Ok(format!("(only its hash was kept, {why}: {}{advice})", body.id));
     }
-    let Some(start) = unless_erased(reader.decoded(message, BODY_SHOWN))? else {
-        return Ok(format!("(erased; its hash was {})", message.body.id));
+    let Some(start) = unless_erased(reader.decoded_parts(message, BODY_SHOWN))? else {
+        return Ok(whole.map_or("(erased)".into(), |body| format!("(erased; its hash was {})", body.id)));
     };
     let id = detail.entry.as_exchange().map(|exchange| text::short_id(exchange.id)).unwrap_or_default();
     let rest = format!("`tapstone cat {id} {}` prints all of it", side.word());

@@ -216,10 +216,10 @@ fn text(bytes: &[u8]) -> String {
 
 impl Captured {
     fn read(reader: &mut Reader, detail: &Detail, side: Side) -> Result<Self, Error> {
-        let Some(kept) = detail.message(side) else {
+        let Some(kept) = reader.parts(detail, side)? else {
             return Ok(Self { truncation: Some("it was not seen"), ..Self::default() });
         };
-        let mut captured = Self { sent_len: kept.body.len, is_masked: kept.masked, ..Self::default() };
+        let mut captured = Self { sent_len: kept.body_len(), is_masked: kept.masked, ..Self::default() };
         let mut has_head = false;
         if let Some(head) = unless_erased(reader.open_content(kept.head))? {
             has_head = true;
@@ -227,7 +227,7 @@ impl Captured {
         }
         let mut has_body = false;
         let mut is_decoded = true;
-        if let Some(coded) = unless_erased(reader.open_content(kept.body))? {
+        if let Some(coded) = unless_erased(reader.open_joined(&kept.body))? {
             has_body = true;
             let plain = coding::decode(coded, &kept.codings);
             is_decoded =

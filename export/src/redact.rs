@@ -50,6 +50,8 @@ struct Candidate {
     name: String,
     /// Why a text cannot be told from its bytes.
     obstacle: Option<&'static str>,
+    /// It is only a piece of a message, which has all of it again if it ended.
+    is_piece: bool,
 }
 
 fn open(package: &VerifiedPackage, id: Id, limit: u64) -> Result<impl Read + use<>, Error> {
@@ -76,7 +78,7 @@ fn holds_any(body: &[u8], texts: &[String]) -> bool {
 
 impl Candidate {
     fn plain(id: Id) -> Self {
-        Self { id, name: id.to_string(), obstacle: None }
+        Self { id, name: id.to_string(), obstacle: None, is_piece: false }
     }
 
     fn in_role(id: Id, role: &Role, event: &Event, facts: &Facts) -> Self {
@@ -85,10 +87,12 @@ impl Candidate {
             Response::OPERATION => Some("response"),
             _ => None,
         };
+        let compressed = facts.coding.map(|_| "it is compressed");
         match (role, facts.exchange, side) {
             (Role::Body, Some(exchange), Some(side)) => {
-                Self { id, name: format!("{exchange}:{side}"), obstacle: facts.coding.map(|_| "it is compressed") }
+                Self { name: format!("{exchange}:{side}"), obstacle: compressed, ..Self::plain(id) }
             }
+            (Role::Body, ..) => Self { obstacle: compressed, is_piece: side.is_none(), ..Self::plain(id) },
             (Role::Sent | Role::Received, ..) => {
                 let obstacle = Some("it is part of a stream of frames, which may be scrambled or split");
                 Self { obstacle, ..Self::plain(id) }
@@ -110,6 +114,7 @@ impl Candidate {
 /// Visits each artifact whose content is in the package: as events name it, and then by its hash alone.
 fn each_candidate(package: &VerifiedPackage, mut visit: impl FnMut(Candidate)) {
     let mut seen_facts = HashSet::new();
+    let mut pieces = Vec::new();
     for event in package.events() {
         let Some(&last) = event.outputs.last().filter(|id| is_held(package, id)) else { continue };
         if !seen_facts.insert(last) {
@@ -120,9 +125,12 @@ fn each_candidate(package: &VerifiedPackage, mut visit: impl FnMut(Candidate)) {
         };
         let roles = facts.roles.iter().skip(event.inputs.len());
         for (&id, role) in event.outputs.iter().zip(roles).filter(|(id, _)| is_held(package, id)) {
-            visit(Candidate::in_role(id, &Role::from_word(role), event, &facts));
+            let candidate = Candidate::in_role(id, &Role::from_word(role), event, &facts);
+            if candidate.is_piece { pieces.push(candidate) } else { visit(candidate) }
         }
     }
+    // A piece may be all of its message, whose name is the better one.
+    pieces.into_iter().for_each(&mut visit);
     for &id in package.records().keys().filter(|id| is_held(package, id)) {
         visit(Candidate::plain(id));
     }
@@ -144,6 +152,9 @@ fn choose(package: &VerifiedPackage, redaction: &Redaction) -> Result<Candidate,
             meant.push(candidate);
         }
     });
+    if meant.iter().any(|candidate| !candidate.is_piece) {
+        meant.retain(|candidate| !candidate.is_piece);
+    }
     let names = meant.iter().take(10).map(|candidate| &*candidate.name).collect::<Vec<_>>().join(", ");
     match meant.len() {
         1 => Ok(meant.remove(0)),

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tapstone_adapters::http::Head;
 use tapstone_core::{
     Anchor, Id, Record, Tag,
-    event::{Erasure, ProcessStdio, Request, RunStarted, StreamPiece},
+    event::{Erasure, Request, RunStarted},
 };
 use tapstone_store::{PackName, Position, Snapshot};
 
@@ -230,6 +230,7 @@ impl Reader {
                 let event = record.typed();
                 let target = match &event {
                     tapstone_core::event::Event::Request(request) => self.target(record, request, targets)?,
+                    tapstone_core::event::Event::RequestPiece(piece) => self.target(record, &piece.request, targets)?,
                     _ => None,
                 };
                 exchange.add(record, event, target);
@@ -250,10 +251,9 @@ impl Reader {
 
     /// Whatever an entry can have any number of is kept out of its row.
     fn add_line(&self, row: &mut Row, record: &Record, line: Line) -> Result<(), Error> {
-        let is_piece = record.is_a::<StreamPiece>() || record.is_a::<ProcessStdio>();
         let is_passing_gap = record.gap().is_some() && !record.ends_run();
         let is_full = row.lines.iter().map(|line| line.len).sum::<u32>() > LARGEST_OUTLINE;
-        if !row.lines.is_empty() && (is_piece || is_passing_gap || is_full) {
+        if !row.lines.is_empty() && (record.is_piece() || is_passing_gap || is_full) {
             return self.index.put_further_line(&row.entry, record.anchor().seq, line);
         }
         row.lines.push(line);

@@ -16,7 +16,7 @@ use tapstone_core::{
 };
 
 use crate::{
-    Entry, Error, Reader,
+    Entry, Error, Parts, Reader,
     index::{Line, Row},
 };
 
@@ -87,18 +87,14 @@ impl Detail {
     }
 
     pub fn message(&self, side: Side) -> Option<Message> {
-        let message = self.recorded_message(side)?;
-        Some(Message {
-            head: message.head?,
-            body: message.body?,
-            framing: message.framing,
-            codings: message.coding.iter().map(|word| Coding::from_word(word.as_bytes())).collect(),
-            masked: message.masked,
-            is_decoded: message.head_form.is_some(),
-            unparsed: message.unparsed.unwrap_or(0),
-            omitted: message.omitted,
-        })
+        self.recorded_message(side).and_then(Message::of)
     }
+}
+
+pub(crate) fn decoded_start(body: Box<dyn Read + '_>, codings: &[Coding], limit: u64) -> Vec<u8> {
+    let mut plain = Vec::new();
+    let _ = coding::decode(body, codings).and_then(|body| body.take(limit).read_to_end(&mut plain));
+    plain
 }
 
 pub(crate) fn artifact_as(record: &Record, wanted: &Role) -> Option<Artifact> {
@@ -203,12 +199,11 @@ impl Reader {
         let Some(api) = exchange.method.as_deref().and_then(|method| Api::find(method, exchange.path())) else {
             return Ok(None);
         };
-        let messages = Side::BOTH.map(|side| detail.message(side));
+        let messages = [self.parts(detail, Side::Request)?, self.parts(detail, Side::Response)?];
         let mut bodies = [None, None];
         for (body, message) in bodies.iter_mut().zip(&messages) {
-            if let Some(Message { body: artifact, codings, .. }) = message {
-                *body =
-                    unless_erased(self.stored(*artifact))?.map(|bytes| Body { bytes: Bytes::Stream(bytes), codings });
+            if let Some(parts @ Parts { codings, .. }) = message {
+                *body = unless_erased(self.stored_body(parts))?.map(|it| Body { bytes: Bytes::Stream(it), codings });
             }
         }
         if exchange.erased.is_some() && bodies.iter().all(Option::is_none) {
@@ -221,14 +216,7 @@ impl Reader {
 
     /// Up to `limit` bytes of a body without its content coding, as far as it can be decoded.
     pub fn decoded(&mut self, message: &Message, limit: u64) -> Result<Vec<u8>, Error> {
-        self.healing(|reader| reader.read_decoded(message, limit))
-    }
-
-    pub(crate) fn read_decoded(&mut self, message: &Message, limit: u64) -> Result<Vec<u8>, Error> {
-        let mut plain = Vec::new();
-        let _ = coding::decode(self.stored(message.body)?, &message.codings)
-            .and_then(|body| body.take(limit).read_to_end(&mut plain));
-        Ok(plain)
+        Ok(decoded_start(self.open_content(message.body)?, &message.codings, limit))
     }
 
     /// The recorder's own words on why the exchange failed.
@@ -246,6 +234,9 @@ impl Reader {
     /// Writes a message's exact body or, with `wire`, all of it as it crossed the socket.
     pub fn write_message(&mut self, detail: &Detail, side: Side, wire: bool, out: &mut dyn Write) -> Result<(), Error> {
         let Some(message) = detail.message(side) else {
+            if let Some(pieces) = self.parts(detail, side)? {
+                return self.write_pieces(&pieces, wire, out);
+            }
             // Interim responses may be all that came.
             if let Some(framing) = detail.recorded_message(side).and_then(|message| message.framing).filter(|_| wire) {
                 return Ok(framing::rebuild(
@@ -274,6 +265,19 @@ impl Reader {
 }
 
 impl Message {
+    pub(crate) fn of(message: event::Message) -> Option<Self> {
+        Some(Self {
+            head: message.head?,
+            body: message.body?,
+            framing: message.framing,
+            codings: message.coding.iter().map(|word| Coding::from_word(word.as_bytes())).collect(),
+            masked: message.masked,
+            is_decoded: message.head_form.is_some(),
+            unparsed: message.unparsed.unwrap_or(0),
+            omitted: message.omitted,
+        })
+    }
+
     pub fn is_kept(&self) -> bool {
         self.body.retention == Retention::Content
     }

@@ -197,7 +197,8 @@ impl Entry {
 impl Exchange {
     pub(crate) fn new(id: Tag, first: &Record) -> Self {
         // A response can end before its request does, and so be the first event.
-        let elapsed = first.get::<event::Response>().and_then(|response| response.message.elapsed).unwrap_or(0);
+        let response = first.get().or_else(|| first.get::<event::ResponsePiece>().map(|piece| piece.response));
+        let elapsed = response.and_then(|response| response.message.elapsed).unwrap_or(0);
         Self {
             id,
             time: Micros(first.time.0.saturating_sub_unsigned(elapsed)),
@@ -230,16 +231,23 @@ impl Exchange {
     /// `event` is what `record` says, and `target` the path and query if that is a request.
     pub(crate) fn add(&mut self, record: &Record, event: event::Event, target: Option<&str>) {
         let mut omitted = None;
+        let is_message = matches!(event, event::Event::Request(_) | event::Event::Response(_));
         match event {
             event::Event::Request(request) => {
-                self.time = request.began.unwrap_or(self.time);
-                self.method = request.method;
-                self.origin = request.origin;
                 self.request_body = request.message.body.map(|body| body.id);
-                let url = [self.origin.as_deref(), target].into_iter().flatten().collect::<String>();
-                self.url = Some(url).filter(|url| !url.is_empty());
-                omitted = request.message.omitted;
+                omitted = request.message.omitted.clone();
+                self.add_request(request, target);
             }
+            event::Event::RequestPiece(piece) if piece.request.message.head.is_some() => {
+                self.add_request(piece.request, target);
+            }
+            event::Event::ResponsePiece(piece) => {
+                self.status = piece.response.status;
+                self.first_token_micros = piece.response.first_body;
+                self.replayed |= piece.response.replayed;
+            }
+            // Only its reading as a model call was still to come.
+            event::Event::Abandoned(_) if self.has_all_its_traffic(record) => return self.outcome = Outcome::Complete,
             event::Event::Response(response) => {
                 self.status = response.status;
                 self.response_body = response.message.body.map(|body| body.id);
@@ -272,12 +280,29 @@ impl Exchange {
             _ => {}
         }
         self.omitted = self.omitted.take().or(omitted.map(|why| why.to_string()));
-        if record.event.collection_status == Status::CollectionFailed {
+        let status = record.event.collection_status;
+        if status == Status::CollectionFailed || (is_message && status == Status::PartiallyRecorded) {
             self.outcome = Outcome::Failed;
             self.failure = self.failure.take().or(record.failure().category.map(|category| category.to_string()));
         } else if record.ends() && self.outcome == Outcome::Open {
             self.outcome = Outcome::Complete;
         }
+    }
+
+    fn add_request(&mut self, request: event::Request, target: Option<&str>) {
+        self.time = request.began.unwrap_or(self.time);
+        self.method = request.method;
+        self.origin = request.origin;
+        let url = [self.origin.as_deref(), target].into_iter().flatten().collect::<String>();
+        self.url = Some(url).filter(|url| !url.is_empty());
+    }
+
+    /// Whether both messages were recorded whole, with no stream to follow, before the recorder died.
+    fn has_all_its_traffic(&self, abandoned: &Record) -> bool {
+        let has_both = self.request_body.is_some() && self.response_body.is_some() && self.failure.is_none();
+        let has_stream = self.status == Some(101) || self.method.as_deref() == Some("CONNECT");
+        let was_killed = abandoned.failure().category == Some(Category::RecorderDied);
+        has_both && !has_stream && was_killed
     }
 
     /// The URL without its origin.

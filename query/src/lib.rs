@@ -16,6 +16,7 @@ mod erasure;
 mod filter;
 mod gate;
 mod index;
+mod parts;
 mod passages;
 mod reader;
 mod released;
@@ -37,6 +38,7 @@ pub use entry::{Entry, EntryJson, Event, Exchange, Gap, Outcome, Run};
 pub use erasure::{ErasureRequest, Plan, PlannedErasure, settle_for_erasure};
 pub use filter::{BadFilter, Filter, Pattern, StatusRange};
 pub use gate::{Assertion, Demands, Finding, Gate, State, Verdict};
+pub use parts::Parts;
 pub use reader::{Follower, Progress, Reader};
 #[allow(deprecated)]
 pub use released::{Doomed, event_json};

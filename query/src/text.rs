@@ -7,7 +7,7 @@ use tapstone_adapters::{
     model::{Call, Kind, Message},
 };
 
-use crate::{Detail, Error, Reader, Side, unless_erased};
+use crate::{Detail, Error, Reader, Side, detail::decoded_start, unless_erased};
 
 /// Of a body that is not read as a model call, and of a WebSocket's messages together.
 const MOST_SEARCHED: u64 = 16 << 20;
@@ -73,8 +73,9 @@ impl Reader {
     }
 
     fn body_text(&mut self, detail: &Detail, side: Side) -> Result<Option<String>, Error> {
-        let Some(message) = detail.message(side).filter(|message| message.body.len > 0) else { return Ok(None) };
-        let body = unless_erased(self.read_decoded(&message, MOST_SEARCHED))?.unwrap_or_default();
+        let Some(parts) = self.parts(detail, side)?.filter(|parts| parts.body_len() > 0) else { return Ok(None) };
+        let Some(body) = unless_erased(self.stored_body(&parts))? else { return Ok(None) };
+        let body = decoded_start(body, &parts.codings, MOST_SEARCHED);
         // In JSON, the text is what the escapes stand for.
         Ok(match json::parse_series(&body) {
             Ok(values) => Some(values.iter().map(plain).collect::<Vec<_>>().join("\n")),

@@ -37,7 +37,8 @@ fn holds(now: &Value, then: &Value) -> bool {
 fn it_has_every_operation_and_every_kind_of_file_in_the_format() {
     let (ledger, format) = (Path::new(FROZEN).join("ledger"), include_str!("../../docs/format.md"));
     let table = format.split("| Operation | Facts | Roles |").nth(1).unwrap().split("\n\n").next().unwrap();
-    let operations: Vec<&str> = table.lines().filter_map(|row| row.split('`').nth(1)).collect();
+    let operations: Vec<&str> =
+        table.lines().filter(|row| !row.contains('†')).filter_map(|row| row.split('`').nth(1)).collect();
     assert!(operations.len() >= 21);
     operations.iter().for_each(|name| {
         assert!(occurrences(&ledger.join("events"), format!(r#""operation":"{name}""#)) > 0, "{name}")

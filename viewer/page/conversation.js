@@ -58,7 +58,7 @@ function conversationOf(shown, call) {
     answer && messageOf(answer, true),
     Object.entries(alternatives).map(([n, text]) => fold(`Choice ${n}`, () => long(text))),
     embeddings && quiet(`The answer is ${count(embeddings.count, "vector")} of ${embeddings.dimensions} dimensions.`),
-    isOpen(shown) && quiet("The answer is still arriving. It appears here when it ends."),
+    isOpen(shown) && quiet("The answer is still arriving."),
   ];
 }
 

@@ -172,26 +172,27 @@ pub(crate) fn bytes(
     offset: u64,
     limit: u64,
 ) -> Result<Option<Bytes>, Error> {
-    let Some(message) = reader.outline(entry)?.message(side) else { return Ok(None) };
-    let page = |limit, mut body: Box<dyn Read>| {
+    let detail = reader.outline(entry)?;
+    let Some(message) = reader.parts(&detail, side)? else { return Ok(None) };
+    let page = |limit, mut body: Box<dyn Read + '_>| {
         let mut page = Vec::new();
         let _ = io::copy(&mut body.by_ref().take(offset), &mut io::sink())
             .and_then(|_| body.take(limit).read_to_end(&mut page));
         page
     };
-    let exact = page(limit, reader.open_content(message.body)?);
-    let plain = coding::decode(reader.open_content(message.body)?, &message.codings)
+    let exact = page(limit, reader.open_joined(&message.body)?);
+    let plain = coding::decode(reader.open_joined(&message.body)?, &message.codings)
         .map(|plain| page(limit + 3, plain))
         .unwrap_or_default();
     // A character belongs to the page on which it starts.
     let boundary = |at: usize| at + plain.iter().skip(at).take(3).take_while(|&&byte| byte & 0xc0 == 0x80).count();
     let text = &plain[if offset > 0 { boundary(0) } else { 0 }..boundary(plain.len().min(limit as usize))];
     let hex: String = exact.iter().map(|byte| format!("{byte:02x}")).collect();
-    let more = offset + limit < message.body.len || (!message.codings.is_empty() && plain.len() as u64 > limit);
+    let more = offset + limit < message.body_len() || (!message.codings.is_empty() && plain.len() as u64 > limit);
     Ok(Some(Bytes {
         text: String::from_utf8_lossy(text).into_owned(),
         hex,
-        length: message.body.len,
+        length: message.body_len(),
         codings: message.codings.iter().map(|coding| coding.word()).collect(),
         next: more.then_some(offset + limit),
     }))

@@ -157,7 +157,7 @@ fn add_socket_messages(reader: &mut Reader, detail: &Detail, content: &mut Conte
 }
 
 fn head(reader: &mut Reader, detail: &Detail, side: Side) -> Option<ShownHead> {
-    let message = detail.message(side)?;
+    let message = reader.parts(detail, side).ok()??;
     Some(match reader.content(message.head) {
         Ok(head) => {
             let text = String::from_utf8_lossy(&head).into_owned();
@@ -198,12 +198,12 @@ fn check(reader: &mut Reader, artifact: Artifact) -> &'static str {
 }
 
 fn arrivals(reader: &mut Reader, detail: &Detail) -> Option<Vec<(u64, u64)>> {
-    let response = detail.message(Side::Response)?;
-    let Some(framing) = response.framing else {
-        return Some(vec![(detail.get::<Response>()?.first_byte?, response.body.len)]);
-    };
-    let reads =
-        framing::arrivals(BufReader::new(reader.open_content(framing).ok()?)).map_while(Result::ok).take(MOST_ARRIVALS);
+    let response = reader.parts(detail, Side::Response).ok()??;
+    if response.framing.is_empty() {
+        return Some(vec![(detail.get::<Response>()?.first_byte?, response.body_len())]);
+    }
+    let framing = BufReader::new(reader.open_joined(&response.framing).ok()?);
+    let reads = framing::arrivals(framing).map_while(Result::ok).take(MOST_ARRIVALS);
     let count = |piece: &Piece| if let Piece::Body(count) = piece { *count } else { 0 };
     Some(reads.map(|read| (read.after_micros, read.pieces.iter().map(count).fold(0, u64::saturating_add))).collect())
 }

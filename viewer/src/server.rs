@@ -167,8 +167,8 @@ impl Viewer {
         let entry = reader.entry_at(asked.number("seq").unwrap_or(0))?;
         let (detail, (sender, body)) = (reader.outline(&entry)?, Channel::new(4));
         // Fails now, while the reason can still be sent.
-        if let Some(message) = detail.message(side) {
-            reader.open_content(message.body)?;
+        if let Some(message) = reader.parts(&detail, side)? {
+            reader.open_joined(&message.body)?;
         }
         reader.each_part_of_stream(&detail, &side.stream_role(), |reader, first| {
             reader.open_content(first).map(|_| false)

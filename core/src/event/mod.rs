@@ -154,6 +154,16 @@ events! {
         with { message: Message }
     }
 
+    /// What has arrived of a long request since its last piece. Only the first has the head and the target.
+    RequestPiece = "http.request.piece", Observed by HTTP_ACTOR {
+        with { request: Request }
+    }
+
+    /// The same for a long response. If the message ends, its own event has all of it again.
+    ResponsePiece = "http.response.piece", Observed by HTTP_ACTOR {
+        with { response: Response }
+    }
+
     /// Part of an upgraded connection.
     StreamPiece = "http.stream.piece", Observed by HTTP_ACTOR {
         outputs { sent: Option<Artifact>, received: Option<Artifact>, order: Option<Artifact> }
@@ -200,6 +210,14 @@ events! {
 
     ProcessExited = "process.exited", Observed by PROCESS_ACTOR {
         facts { code: Option<u64>, signal: Option<u64> }
+    }
+
+    /// Ends an exchange that was left open for a `model.call`, and gets none.
+    Ended = "exchange.ended", Observed by LEDGER_ACTOR {
+        optional {
+            /// No reader had time for it, so it may be a call all the same.
+            unread: bool,
+        }
     }
 
     /// Ends an exchange whose real ending the recorder did not see.
@@ -332,6 +350,13 @@ impl Record {
     /// Whether this is the last event of its run: a clean stop, or the gap after its death.
     pub fn ends_run(&self) -> bool {
         self.is_a::<RunStopped>() || self.get::<Gap>().is_some_and(|gap| gap.ends_run)
+    }
+
+    /// Whether it is one of the pieces of a message or a stream, of which there can be any number.
+    pub fn is_piece(&self) -> bool {
+        let pieces =
+            [RequestPiece::OPERATION, ResponsePiece::OPERATION, StreamPiece::OPERATION, ProcessStdio::OPERATION];
+        pieces.contains(&&*self.event.operation)
     }
 
     /// Each artifact but the facts, with its role.

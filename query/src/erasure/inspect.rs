@@ -15,11 +15,11 @@ use tapstone_adapters::http::{
 };
 use tapstone_core::{
     Artifact, Id, Retention, Status,
-    event::{Request, Role},
+    event::{Request, RequestPiece, Role},
 };
 
 use super::{join::JoiningScan, scan::Needles};
-use crate::{Detail, Error, Message, Reader, Side, text::texts_of_call, unless_erased};
+use crate::{Detail, Error, Parts, Reader, Side, text::texts_of_call, unless_erased};
 
 /// Many exchanges have the same head, which is then looked at once.
 const MOST_REMEMBERED: usize = 100_000;
@@ -68,10 +68,12 @@ impl<'a> Inspector<'a> {
         if self.needles.is_empty() {
             return Ok(sighting);
         }
-        self.look_at_artifacts(reader, detail, &mut sighting)?;
-        for side in Side::BOTH {
-            if let Some(message) = detail.message(side) {
-                self.look_at_body(reader, detail, side, &message, &mut sighting)?;
+        let pieces = self.look_at_artifacts(reader, detail, &mut sighting)?;
+        for (side, pieces) in Side::BOTH.into_iter().zip(pieces) {
+            // Pieces may be all that is left of a message that has ended, too.
+            let whole = detail.message(side).map(|message| Parts::of(message, false));
+            for parts in whole.into_iter().chain(pieces) {
+                self.look_at_body(reader, detail, side, parts, &mut sighting)?;
             }
         }
         self.look_at_call(reader, detail, &mut sighting)?;
@@ -79,16 +81,18 @@ impl<'a> Inspector<'a> {
         Ok(sighting)
     }
 
-    /// The bytes as `cat` prints them, with the pieces of each stream joined.
+    /// The bytes as `cat` prints them, with the pieces of each stream joined. Returns those of each message.
     fn look_at_artifacts(
         &mut self,
         reader: &mut Reader,
         detail: &Detail,
         sighting: &mut Sighting,
-    ) -> Result<(), Error> {
+    ) -> Result<[Option<Parts>; 2], Error> {
+        let mut pieces = [None, None];
         let may_be_websocket = may_be_websocket(reader, detail)?;
         let mut streams = HashMap::new();
         reader.each_record_of(detail, |reader, record| {
+            Side::BOTH.into_iter().zip(&mut pieces).for_each(|(side, pieces)| Parts::add_piece(pieces, record, side));
             for (role, artifact) in record.artifacts_by_role().filter(|(_, artifact)| is_stored(artifact)) {
                 match role {
                     Role::Sent | Role::Received | Role::Stdin | Role::Stdout | Role::Stderr => {
@@ -106,7 +110,7 @@ impl<'a> Inspector<'a> {
         for stream in streams.into_values() {
             stream.finish(sighting);
         }
-        Ok(())
+        Ok(pieces)
     }
 
     fn holds_text(&mut self, reader: &mut Reader, role: &Role, artifact: Artifact) -> Result<bool, Error> {
@@ -138,16 +142,20 @@ impl<'a> Inspector<'a> {
         reader: &mut Reader,
         detail: &Detail,
         side: Side,
-        message: &Message,
+        parts: Parts,
         sighting: &mut Sighting,
     ) -> Result<(), Error> {
-        if !is_stored(&message.body) || (side == Side::Request && message.codings.is_empty()) {
+        let mut held = Vec::new();
+        for part in parts.body.into_iter().filter(is_stored) {
+            held.extend(reader.holds(part)?.then_some(part));
+        }
+        if held.is_empty() || (side == Side::Request && parts.codings.is_empty() && held.len() == 1) {
             return Ok(());
         }
-        let Some(body) = unless_erased(reader.open_content(message.body))? else { return Ok(()) };
+        let body = reader.open_joined(&held)?;
         let mut scan = JoiningScan::new(self.needles);
         let mut decoded_len = 0;
-        let decoded = coding::decode(body, &message.codings).and_then(|mut plain| {
+        let decoded = coding::decode(body, &parts.codings).and_then(|mut plain| {
             let mut buffer = [0; 32 << 10];
             while let count @ 1.. = plain.read(&mut buffer)? {
                 scan.push(&buffer[..count]);
@@ -156,11 +164,12 @@ impl<'a> Inspector<'a> {
             Ok(())
         });
         if scan.finish() {
-            sighting.holders.push(message.body.id);
+            sighting.holders.extend(held.iter().map(|part| part.id));
         }
         if let Err(error) = decoded {
             // A body that was cut short has been read as far as it goes.
-            let was_cut = detail.event(side).is_some_and(|record| record.event.collection_status != Status::Recorded);
+            let has_failed = detail.event(side).is_some_and(|it| it.event.collection_status != Status::Recorded);
+            let was_cut = has_failed || parts.is_unfinished;
             let is_at_its_end = error.kind() == ErrorKind::UnexpectedEof
                 || (was_cut && decoded_len > 0 && decoded_len < coding::MAX_DECODED / 2);
             if !is_at_its_end {
@@ -175,7 +184,8 @@ impl<'a> Inspector<'a> {
         let Some(call) = reader.read_bodies_as_call(detail)? else { return Ok(()) };
         for side in Side::BOTH {
             if texts_of_call(&call, side).any(|text| self.needles.are_in(text.as_bytes())) {
-                sighting.holders.extend(detail.message(side).map(|message| message.body.id));
+                let body = reader.parts(detail, side)?.into_iter().flat_map(|parts| parts.body);
+                sighting.holders.extend(body.map(|part| part.id));
             }
         }
         Ok(())
@@ -186,7 +196,8 @@ impl<'a> Inspector<'a> {
         let Some(exchange) = detail.entry.as_exchange() else { return };
         let is_in = |text: &Option<String>| text.as_ref().is_some_and(|text| self.needles.are_in(text.as_bytes()));
         if is_in(&exchange.url) && !is_in(&exchange.origin) {
-            let request = detail.get::<Request>().unwrap_or_default();
+            let first_piece = || detail.get::<RequestPiece>().map(|piece| piece.request);
+            let request = detail.get::<Request>().or_else(first_piece).unwrap_or_default();
             sighting.holders.extend([request.target, request.message.head].into_iter().flatten().map(|it| it.id));
         }
     }

@@ -190,6 +190,7 @@ fn chosen_before(reader: &mut Reader) -> Result<HashSet<Tag>, Error> {
 fn names(record: &Record) -> Vec<String> {
     let of_event = match record.typed() {
         Event::Request(request) => vec![request.method, request.origin],
+        Event::RequestPiece(piece) => vec![piece.request.method, piece.request.origin],
         Event::ModelCall(call) => vec![call.model, call.finish_reason],
         Event::Declaration(declared) => vec![declared.declared_actor, declared.declared_operation],
         Event::Unknown => record.facts.0.values().map(|fact| fact.as_str().map(String::from)).collect(),

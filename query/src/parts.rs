@@ -1,0 +1,136 @@
+//! What there is of a message: all of it, or the pieces of one that is still arriving or whose recorder was killed.
+
+use std::io::{self, BufReader, Cursor, Read, Write};
+
+use tapstone_adapters::{
+    http::{coding::Coding, framing},
+    model::MAX_READ_IN_FULL,
+};
+use tapstone_core::{
+    Artifact, Record,
+    event::{self, Omitted, RequestPiece, ResponsePiece},
+};
+
+use crate::{Detail, Error, Message, Reader, Side, detail::decoded_start};
+
+/// The artifacts that make up a message, as far as it was kept.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Parts {
+    pub head: Artifact,
+    /// In order. A message that has ended has one.
+    pub body: Vec<Artifact>,
+    /// One for each part of the body, or none.
+    pub framing: Vec<Artifact>,
+    pub codings: Vec<Coding>,
+    pub masked: bool,
+    /// The head is HTTP/2's fields written as lines, and not bytes from the wire.
+    pub is_decoded: bool,
+    /// Why only the hash of its body was kept.
+    pub omitted: Option<Omitted>,
+    /// It has no event of its own, so more of it may have passed or may yet come.
+    pub is_unfinished: bool,
+}
+
+/// Several artifacts as one, each opened when it is reached.
+struct Joined<'a> {
+    reader: &'a mut Reader,
+    current: Box<dyn Read + Send>,
+    rest: std::slice::Iter<'a, Artifact>,
+}
+
+impl Parts {
+    pub fn body_len(&self) -> u64 {
+        self.body.iter().map(|part| part.len).fold(0, u64::saturating_add)
+    }
+
+    pub(crate) fn of(message: Message, is_unfinished: bool) -> Self {
+        let Message { head, body, framing, codings, masked, is_decoded, omitted, .. } = message;
+        let framing = Vec::from_iter(framing);
+        Self { head, body: vec![body], framing, codings, masked, is_decoded, omitted, is_unfinished }
+    }
+
+    /// Adds `record` to the pieces of that side's message, if it is one of them.
+    pub(crate) fn add_piece(pieces: &mut Option<Self>, record: &Record, side: Side) {
+        let piece: Option<event::Message> = match side {
+            Side::Request => record.get::<RequestPiece>().map(|piece| piece.request.message),
+            Side::Response => record.get::<ResponsePiece>().map(|piece| piece.response.message),
+        };
+        match (piece, pieces.as_mut()) {
+            (Some(piece), Some(pieces)) => {
+                pieces.body.extend(piece.body);
+                pieces.framing.extend(piece.framing);
+            }
+            (Some(first), None) => *pieces = Message::of(first).map(|first| Self::of(first, true)),
+            (None, _) => {}
+        }
+    }
+}
+
+impl Reader {
+    /// `None` if not even the head of that message was kept.
+    pub fn parts(&mut self, detail: &Detail, side: Side) -> Result<Option<Parts>, Error> {
+        if detail.event(side).is_some() || detail.entry.as_exchange().is_none() {
+            return Ok(detail.message(side).map(|message| Parts::of(message, false)));
+        }
+        let mut pieces = None;
+        self.each_record_of(detail, |_, record| {
+            Parts::add_piece(&mut pieces, record, side);
+            Ok::<_, Error>(true)
+        })?;
+        Ok(pieces)
+    }
+
+    /// The artifacts one after another. It fails at once if any is erased or damaged, so that no hole goes unseen.
+    pub fn open_joined<'a>(&'a mut self, artifacts: &'a [Artifact]) -> Result<Box<dyn Read + 'a>, Error> {
+        if let [only] = artifacts {
+            return Ok(self.open_content(*only)?);
+        }
+        artifacts.iter().try_for_each(|artifact| self.open_content(*artifact).map(drop))?;
+        Ok(Box::new(Joined { reader: self, current: Box::new(io::empty()), rest: artifacts.iter() }))
+    }
+
+    /// Up to `limit` bytes of a body without its content coding, as far as it can be decoded.
+    pub fn decoded_parts(&mut self, parts: &Parts, limit: u64) -> Result<Vec<u8>, Error> {
+        Ok(decoded_start(self.open_joined(&parts.body)?, &parts.codings, limit))
+    }
+
+    /// A body to be read as a model call's. Pieces are joined only until they are over the limit for that.
+    pub(crate) fn stored_body(&mut self, parts: &Parts) -> Result<Box<dyn Read + Send>, Error> {
+        if let [only] = parts.body[..] {
+            return self.stored(only);
+        }
+        let mut joined = Vec::new();
+        for piece in &parts.body {
+            let room = (MAX_READ_IN_FULL + 1).saturating_sub(joined.len() as u64);
+            self.stored(*piece)?.take(room).read_to_end(&mut joined)?;
+        }
+        Ok(Box::new(Cursor::new(joined)))
+    }
+
+    /// Writes the exact body of an unfinished message or, with `wire`, all that was kept of it.
+    pub(crate) fn write_pieces(&mut self, pieces: &Parts, wire: bool, out: &mut dyn Write) -> Result<(), Error> {
+        if !wire {
+            return self.write_all(&pieces.body, out);
+        }
+        let head = self.content(pieces.head)?;
+        for (body, framing) in pieces.body.iter().zip(&pieces.framing) {
+            let framing = BufReader::new(self.open_content(*framing)?);
+            framing::rebuild(&head, &mut self.open_content(*body)?, Some(framing), out)?;
+        }
+        Ok(())
+    }
+}
+
+impl Read for Joined<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let count = self.current.read(buffer)?;
+            if count > 0 || buffer.is_empty() {
+                return Ok(count);
+            }
+            let Some(next) = self.rest.next() else { return Ok(0) };
+            self.current = self.reader.open_content(*next).map_err(io::Error::other)?;
+        }
+    }
+}
