@@ -75,17 +75,40 @@ impl Endpoint {
 
 /// Whether `body` is a form or a JSON object with a credential at its top level. It may be cut short.
 pub fn are_in(body: Box<dyn Read + '_>, codings: &[Coding]) -> bool {
+    look(body, codings) == Sight::Found
+}
+
+/// Whether a body that starts like this has such a credential, or is a form or an object that may yet get one.
+pub fn may_be_in(start: Box<dyn Read + '_>, codings: &[Coding]) -> bool {
+    look(start, codings) != Sight::None
+}
+
+#[derive(PartialEq, Eq)]
+enum Sight {
+    Found,
+    NoneSoFar,
+    None,
+}
+
+fn look(body: Box<dyn Read + '_>, codings: &[Coding]) -> Sight {
     let mut start = Vec::new();
     // What was read before an error still counts.
     let _ = coding::decode(body, codings).and_then(|body| body.take(LARGEST_BODY).read_to_end(&mut start));
     let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start).trim_ascii_start();
-    if start.starts_with(b"{") {
-        let mut found = false;
-        let _ = serde_json::Deserializer::from_slice(start).deserialize_map(Search(&mut found));
-        return found;
+    let mut is_found = false;
+    let may_go_on = if start.starts_with(b"{") {
+        let read = serde_json::Deserializer::from_slice(start).deserialize_map(Search(&mut is_found));
+        read.is_err_and(|error| error.is_eof())
+    } else {
+        let mut names = start.split(|&byte| byte == b'&').filter_map(|pair| pair.get(..memchr::memchr(b'=', pair)?));
+        is_found = names.any(|name| str::from_utf8(name).is_ok_and(is_listed));
+        start.iter().all(u8::is_ascii_graphic)
+    };
+    match (is_found, may_go_on) {
+        (true, _) => Sight::Found,
+        (false, true) => Sight::NoneSoFar,
+        (false, false) => Sight::None,
     }
-    let mut names = start.split(|&byte| byte == b'&').filter_map(|field| field.get(..memchr::memchr(b'=', field)?));
-    names.any(|name| str::from_utf8(name).is_ok_and(is_listed))
 }
 
 /// `access_token`, `access-token` and `AccessToken` are one name.

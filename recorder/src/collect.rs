@@ -1,45 +1,49 @@
-//! Gathering one artifact's bytes: in memory while the budget lasts, then in an unnamed file, or only as a hash.
+//! Gathering one artifact's bytes: in memory while the budget lasts, then in an unnamed file, or not at all.
 
 use std::{
     cell::Cell,
     fs::File,
-    io::Write,
-    panic::{AssertUnwindSafe, catch_unwind},
+    io::{self, Read, Write},
+    os::unix::fs::FileExt,
     sync::Arc,
 };
 
-use tapstone_adapters::{credentials, http::coding::Coding};
 use tapstone_core::{Artifact, Hasher, Id, Retention, event::Omitted};
 use tapstone_store::{Content, Ledger};
 
+use crate::budget::{Budget, Pressure};
+
 /// The most that one artifact holds in memory.
 const LARGEST_IN_MEMORY: usize = 1 << 20;
-/// Past the budget, an artifact still gathers this much between writes.
+/// Under pressure, an artifact still gathers this much between writes. A smaller one is not worth a file.
 const SMALLEST_SPILL: usize = 4 << 10;
 const LARGEST_FRAMING: u64 = 256 << 20;
+const COPY_AT_ONCE: usize = 256 << 10;
 
-/// The budget that all unfinished artifacts share.
+/// The builder's side of the budget: what the open exchanges hold.
 pub(crate) struct Room<'a> {
     pub ledger: &'a Ledger,
+    pub budget: &'a Budget,
     pub max_body: u64,
-    pub limit: usize,
-    pub used: Cell<usize>,
+    pub held: Cell<usize>,
 }
 
-/// Memory counted against the budget until dropped.
+/// Memory counted as held until dropped.
 pub(crate) struct Charge<'a> {
     room: &'a Room<'a>,
     bytes: usize,
 }
 
 pub(crate) struct Collector<'a> {
-    /// Covers all but `recent`.
-    hasher: Hasher,
     spool: Option<File>,
+    /// How many bytes came before `recent`.
+    spilled: u64,
+    /// Covers those, unless this is a body, which the tap has hashed.
+    hasher: Option<Box<Hasher>>,
+    is_body: bool,
     recent: Vec<u8>,
     charge: Charge<'a>,
     omitted: Option<Omitted>,
-    max: u64,
 }
 
 #[derive(Clone)]
@@ -50,34 +54,54 @@ pub(crate) struct Collected {
 
 impl<'a> Charge<'a> {
     pub fn new(room: &'a Room<'a>, bytes: usize) -> Self {
-        room.used.set(room.used.get() + bytes);
+        room.held.set(room.held.get() + bytes);
         Self { room, bytes }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn set(&mut self, bytes: usize) {
+        self.room.held.set(self.room.held.get() + bytes - self.bytes);
+        self.bytes = bytes;
     }
 }
 
 impl Drop for Charge<'_> {
     fn drop(&mut self) {
-        self.room.used.set(self.room.used.get() - self.bytes);
+        self.set(0);
     }
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(room: &'a Room<'a>, omitted: Option<Omitted>) -> Self {
+    /// For what is kept however low the limit on bodies is set.
+    pub fn new(room: &'a Room<'a>) -> Self {
         let charge = Charge::new(room, 0);
-        Self { hasher: Hasher::default(), spool: None, recent: Vec::new(), charge, omitted, max: room.max_body }
+        Self { spool: None, spilled: 0, hasher: None, is_body: false, recent: Vec::new(), charge, omitted: None }
     }
 
-    /// For what is kept however low the limit on bodies is set.
-    pub fn beside_body(room: &'a Room<'a>) -> Self {
-        Self { max: room.max_body.max(LARGEST_FRAMING), ..Self::new(room, None) }
+    /// It must be ended with [`Self::finish_as`].
+    pub fn for_body(room: &'a Room<'a>, omitted: Option<Omitted>) -> Self {
+        Self { is_body: true, omitted, ..Self::new(room) }
     }
 
     pub fn count(&self) -> u64 {
-        self.hasher.count() + self.recent.len() as u64
+        self.spilled + self.recent.len() as u64
+    }
+
+    pub fn is_kept(&self) -> bool {
+        self.omitted.is_none()
+    }
+
+    fn max(&self) -> u64 {
+        let max_body = self.charge.room.max_body;
+        if self.is_body { max_body } else { max_body.max(LARGEST_FRAMING) }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
-        if self.omitted.is_some() || (self.spool.is_some() && self.recent.is_empty() && bytes.len() >= SMALLEST_SPILL) {
+        if self.omitted.is_some() || (self.spool.is_some() && bytes.len() >= SMALLEST_SPILL) {
+            self.spill_recent();
             self.spill(bytes);
         } else {
             self.write_with(|recent| recent.extend_from_slice(bytes));
@@ -85,45 +109,98 @@ impl<'a> Collector<'a> {
     }
 
     pub fn write_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        let room = self.charge.room;
         write(&mut self.recent);
-        self.charge = Charge::new(room, self.recent.capacity());
-        let crowded = room.used.get() > room.limit || self.spool.is_some() || self.omitted.is_some();
-        if self.recent.len() >= if crowded { SMALLEST_SPILL } else { LARGEST_IN_MEMORY } || self.count() > self.max {
+        self.charge.set(self.recent.capacity());
+        let room = self.charge.room;
+        let most = match room.budget.pressure(room.held.get()) {
+            Pressure::Low if self.spilled == 0 => LARGEST_IN_MEMORY,
+            Pressure::Severe if self.spilled > 0 => 0,
+            _ => SMALLEST_SPILL,
+        };
+        if self.recent.len() >= most || self.count() > self.max() {
             self.spill_recent();
         }
     }
 
     fn spill_recent(&mut self) {
         let recent = std::mem::take(&mut self.recent);
-        self.charge = Charge::new(self.charge.room, 0);
+        self.charge.set(0);
         self.spill(&recent);
     }
 
     fn spill(&mut self, bytes: &[u8]) {
-        let room = self.charge.room;
-        if self.hasher.update(bytes).count() > self.max {
+        self.spilled += bytes.len() as u64;
+        if !self.is_body {
+            self.hasher.get_or_insert_default().update(bytes);
+        }
+        if self.spilled > self.max() {
             self.omitted.get_or_insert(Omitted::TooLarge);
         }
         let spool = self.spool.take();
         if self.omitted.is_none() {
-            self.spool = spool.or_else(|| room.ledger.spool().ok()).filter(|mut file| file.write_all(bytes).is_ok());
+            let spool = spool.or_else(|| self.charge.room.ledger.spool().ok());
+            self.spool = spool.filter(|mut file| file.write_all(bytes).is_ok());
             self.omitted = self.spool.is_none().then_some(Omitted::DiskFailing);
         }
     }
 
+    /// Reads what has been gathered so far, from `offset` on. It must be kept.
+    pub fn read_from(&self, offset: u64) -> impl Read {
+        SoFar { collector: self, offset }
+    }
+
+    /// What has been gathered from `offset` on, as an artifact of its own, unless the disk fails.
+    pub fn copy_from(&self, offset: u64) -> Option<Collected> {
+        let (mut copy, mut rest) = (Self::new(self.charge.room), self.read_from(offset));
+        let mut buffer = vec![0; (self.count() - offset).min(COPY_AT_ONCE as u64) as usize];
+        while let count @ 1.. = rest.read(&mut buffer).ok()? {
+            copy.push(&buffer[..count]);
+        }
+        Some(copy.finish()).filter(|copy| copy.content.is_ok() && copy.artifact.len == self.count() - offset)
+    }
+
     pub fn finish(mut self) -> Collected {
-        if self.spool.is_none() && self.omitted.is_none() {
-            return Collected::of(self.recent);
-        }
-        self.spill_recent();
-        let (id, len) = (self.hasher.id(), self.hasher.count());
-        let spooled = self.spool.map(|file| Content::Spooled { file: Arc::new(file), len });
-        let retention = if spooled.is_some() { Retention::Content } else { Retention::DigestOnly };
-        Collected {
-            artifact: Artifact { id, len, retention },
-            content: spooled.ok_or(self.omitted.unwrap_or(Omitted::DiskFailing)),
-        }
+        let id = match self.hasher.take() {
+            Some(mut hasher) => hasher.update(&self.recent).id(),
+            None => Id::of(&self.recent),
+        };
+        self.finish_as(id)
+    }
+
+    /// `id` is the hash of all that was pushed.
+    pub fn finish_as(mut self, id: Id) -> Collected {
+        let len = self.count();
+        let content = if self.spool.is_none() && self.omitted.is_none() {
+            debug_assert_eq!(id, Id::of(&self.recent));
+            if self.recent.capacity() - self.recent.len() > SMALLEST_SPILL {
+                self.recent.shrink_to_fit();
+            }
+            Ok(self.recent.into())
+        } else {
+            self.spill_recent();
+            let spooled = self.spool.map(|file| Content::Spooled { file: Arc::new(file), len });
+            spooled.ok_or(self.omitted.unwrap_or(Omitted::DiskFailing))
+        };
+        let retention = if content.is_ok() { Retention::Content } else { Retention::DigestOnly };
+        Collected { artifact: Artifact { id, len, retention }, content }
+    }
+}
+
+struct SoFar<'a> {
+    collector: &'a Collector<'a>,
+    offset: u64,
+}
+
+impl Read for SoFar<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Collector { spool, spilled, recent, .. } = self.collector;
+        let count = match (self.offset.checked_sub(*spilled), spool) {
+            (Some(within), _) => recent.get(within as usize..).unwrap_or_default().read(buffer)?,
+            (None, Some(file)) => file.read_at(buffer, self.offset)?,
+            (None, None) => return Err(io::ErrorKind::NotFound.into()),
+        };
+        self.offset += count as u64;
+        Ok(count)
     }
 }
 
@@ -136,20 +213,22 @@ impl Collected {
         self.content.as_ref().err().cloned()
     }
 
-    pub fn holds_credentials(&self, codings: &[Coding]) -> bool {
-        let is_small = (1..=credentials::LARGEST_BODY).contains(&self.artifact.len);
-        let look =
-            |content: &Content| catch_unwind(AssertUnwindSafe(|| credentials::are_in(content.reader(), codings)));
-        // A decoder that panics must cost neither the recorder nor the bytes.
-        is_small && self.content.as_ref().is_ok_and(|content| look(content).unwrap_or(false))
-    }
-
     pub fn into_digest(self, why: Omitted) -> Self {
         Self { artifact: Artifact { retention: Retention::DigestOnly, ..self.artifact }, content: Err(why) }
     }
 
     pub fn memory(&self) -> usize {
         if let Ok(Content::Memory(bytes)) = &self.content { bytes.len() } else { 0 }
+    }
+
+    /// Moves its bytes out of memory, if they are worth a file and the disk takes them.
+    pub fn spool(&mut self, ledger: &Ledger) {
+        if let Ok(Content::Memory(bytes)) = &self.content
+            && bytes.len() >= SMALLEST_SPILL
+            && let Some(file) = ledger.spool().ok().filter(|mut file| file.write_all(bytes).is_ok())
+        {
+            self.content = Ok(Content::Spooled { file: Arc::new(file), len: self.artifact.len });
+        }
     }
 }
 

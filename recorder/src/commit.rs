@@ -1,4 +1,4 @@
-//! The thread that writes the ledger.
+//! The second stage: the thread that writes and syncs what the builder has encoded.
 
 use std::{
     sync::mpsc::SyncSender,
@@ -6,10 +6,9 @@ use std::{
 };
 
 use parking_lot::{MappedMutexGuard, MutexGuard};
-use tapstone_core::Status;
-use tapstone_store::{Batch, Encoder, Writer};
+use tapstone_store::Writer;
 
-use crate::{Error, Notice, Policy, Shared, Stopped, Summary, backlog::Pending, queue::Waiter};
+use crate::{Error, Notice, Policy, Shared, Stopped, outbox::Group};
 
 /// Under load, commits are this far apart: each costs two syncs, however much it holds.
 const COMMIT_EVERY: Duration = Duration::from_millis(20);
@@ -24,35 +23,6 @@ pub(crate) struct Committer<'a> {
     wake_sealer: SyncSender<()>,
 }
 
-/// One commit, and who is to hear of it.
-struct Group {
-    batch: Batch,
-    waiters: Vec<Waiter>,
-    #[expect(clippy::vec_box, reason = "each is passed on in its box")]
-    summaries: Vec<Box<Summary>>,
-    gaps: u64,
-}
-
-/// Until the backlog is closed.
-fn groups(shared: &Shared, mut encoder: Encoder) -> impl Iterator<Item = Group> {
-    let mut not_before = Instant::now();
-    std::iter::from_fn(move || {
-        let events = Some(shared.backlog.take(not_before)).filter(|events| !events.is_empty())?;
-        if events.len() >= BUSY_COMMIT && shared.options.policy != Policy::FailClosed {
-            not_before = Instant::now() + COMMIT_EVERY;
-        }
-        let (mut items, mut waiters, mut summaries, mut gaps) =
-            (Vec::with_capacity(events.len()), Vec::new(), Vec::new(), 0);
-        for Pending { item, waiter, summary, .. } in events {
-            gaps += u64::from(item.entry.status() == Status::GapOpened);
-            items.push(item);
-            waiters.extend(waiter);
-            summaries.extend(summary);
-        }
-        Some(Group { batch: encoder.encode(items), waiters, summaries, gaps })
-    })
-}
-
 impl<'a> Committer<'a> {
     pub fn new(shared: &'a Shared, wake_sealer: SyncSender<()>) -> Self {
         Self { shared, wake_sealer }
@@ -65,24 +35,17 @@ impl<'a> Committer<'a> {
     }
 
     pub fn run(mut self) -> Result<Stopped, Error> {
-        let Shared { backlog, options, .. } = self.shared;
-        let groups = groups(self.shared, self.writer().encoder());
+        let Shared { outbox, options, .. } = self.shared;
         self.announce();
-        let commit = |group| self.commit(group).inspect_err(|_| backlog.close(false));
-        if options.policy == Policy::FailClosed {
-            // Here a group should be taken as late as possible: its clients are all waiting for it.
-            groups.into_iter().try_for_each(commit)?;
-        } else {
-            let (encoded, ready) = std::sync::mpsc::sync_channel(0);
-            std::thread::scope(|scope| {
-                let encoder = std::thread::Builder::new().name("encoder".into());
-                encoder.spawn_scoped(scope, move || {
-                    groups.into_iter().try_for_each(|group| encoded.send(group).map_err(drop))
-                })?;
-                ready.into_iter().try_for_each(commit)
-            })?;
+        let mut not_before = Instant::now();
+        while let Some(group) = outbox.take(not_before) {
+            // Under fail-closed its clients are all waiting for the next.
+            if group.lines >= BUSY_COMMIT && options.policy != Policy::FailClosed {
+                not_before = Instant::now() + COMMIT_EVERY;
+            }
+            self.commit(group).inspect_err(|_| outbox.close(false))?;
         }
-        if !backlog.is_whole() {
+        if !outbox.is_whole() {
             return Err(Error::Panicked);
         }
         let totals = self.shared.health.lock().totals;
@@ -103,10 +66,11 @@ impl<'a> Committer<'a> {
         recovered.chain(head.map(Notice::Committed)).for_each(&self.shared.notify);
     }
 
-    fn commit(&mut self, Group { batch, waiters, summaries, gaps }: Group) -> Result<(), Error> {
+    fn commit(&mut self, Group { batch, waiters, summaries, gaps, weight, .. }: Group) -> Result<(), Error> {
         let began = Instant::now();
         self.writer().stage(batch);
         self.write_until_durable()?;
+        self.shared.queue.release(weight);
         for waiter in waiters {
             let _ = waiter.send(());
         }
@@ -120,7 +84,7 @@ impl<'a> Committer<'a> {
     }
 
     fn write_until_durable(&mut self) -> Result<(), Error> {
-        let Shared { queue, notify, options, backlog, .. } = self.shared;
+        let Shared { queue, notify, options, outbox, .. } = self.shared;
         let mut tries_left = LAST_TRIES;
         let commit = || self.writer().commit();
         while let Err(error) = commit() {
@@ -139,7 +103,7 @@ impl<'a> Committer<'a> {
             }
             std::thread::sleep(RETRY_EVERY);
         }
-        if queue.is_failing() && backlog.is_whole() && queue.set_failing(false) {
+        if queue.is_failing() && outbox.is_whole() && queue.set_failing(false) {
             notify(Notice::Warning("the ledger can be written again".into()));
         }
         Ok(())

@@ -1,63 +1,64 @@
 //! One exchange being put together, and the events that it gives.
 
 use tapstone_adapters::{
-    http::{self, coding::Coding, framing::Line},
+    http::{self, Head},
     model::Api,
 };
 use tapstone_core::{
     Entry, Id, Moment, Relation, Status, Tag,
-    event::{self, Abandoned, Category, HeadForm, Omitted, Request, Response, Side, Typed},
+    event::{self, Abandoned, Category, Omitted, Request, RequestPiece, Response, ResponsePiece, Side, Typed},
 };
 use tapstone_proxy::{Direction, Edit, Ending, Failure, Opening, Part, Protocol, Sequel};
 
 use crate::{
     Options, Summary,
-    backlog::Pending,
-    collect::{Charge, Collected, Collector, Contents, Room},
+    budget::EXCHANGE_WEIGHT,
+    collect::{Charge, Collector, Contents, Room},
+    message::{Arrival, Message, holds_credentials},
     options::Keeping,
+    outbox::Pending,
+    reading::Bodies,
+    report::Said,
     stream::Stream,
 };
 
 /// A longer method is no method, and may be anybody's text. It stays in the head.
 const LONGEST_METHOD: usize = 32;
+/// Of a longer target only the start is held, to be printed. The head has all of it.
+const LONGEST_TARGET: usize = 2 << 10;
+
+pub(crate) const BOTH: [Direction; 2] = [Direction::Request, Direction::Response];
 
 pub(crate) struct Exchange<'a> {
     pub room: &'a Room<'a>,
     pub id: Tag,
     pub began: Moment,
     opening: Opening,
-    target: String,
+    pub target: String,
+    /// All of the target, if it differs from the head's.
+    edited_target: Option<Collector<'a>>,
     keeping: Keeping,
     pub omitted: Option<Omitted>,
+    /// Set while it is to be read as a model call.
     pub api: Option<&'static Api>,
     /// By [`Direction`]. Taken when the message ends.
     messages: [Option<Message<'a>>; 2],
-    /// Held until both are there to be read as a model call.
-    pub bodies: [Option<(Collected, Vec<Coding>)>; 2],
-    held: Option<Charge<'a>>,
+    /// Held until both are there to be read.
+    pub bodies: Bodies,
+    /// For itself and `bodies`.
+    pub charge: Charge<'a>,
     pub stream: Option<Box<Stream<'a>>>,
     pub certificate: Option<Id>,
     pub is_pushed: bool,
-    pub grpc_status: Option<u64>,
+    pub is_unread_tunnel: bool,
+    /// Whether the response was the later of the two messages to end.
+    pub ended_with_response: bool,
+    grpc_status: Option<u64>,
     replayed: bool,
-    status: Option<u16>,
+    pub status: Option<u16>,
     failure: Option<String>,
-}
-
-struct Message<'a> {
-    head: Option<Collector<'a>>,
-    body: Collector<'a>,
-    framing: Collector<'a>,
-    /// Head and body alone would not give back the bytes, or their pace.
-    needs_framing: bool,
-    codings: Vec<Coding>,
-    masked: bool,
-    /// The answer to an HTTP/1 request is in HTTP/2 too, if the request asked for that upgrade.
-    is_http2: bool,
-    unparsed: u64,
-    /// Microseconds after the exchange began.
-    first_byte: Option<u64>,
-    first_body: Option<u64>,
+    /// Microseconds from its beginning to its latest event.
+    elapsed: u64,
 }
 
 /// Why the recorder, and not the traffic, ends a message.
@@ -81,46 +82,44 @@ impl<'a> Exchange<'a> {
         mut opening: Opening,
         masked: bool,
     ) -> Self {
-        let target = String::from_utf8_lossy(&std::mem::take(&mut opening.target)).into_owned();
+        let mut target = String::from_utf8(std::mem::take(&mut opening.target))
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
         let keeping = options.keeping(opening.origin.as_deref(), path_of(&target));
         let omitted = keeping.omitted();
-        let api = opening
-            .method
-            .as_deref()
-            .and_then(|method| Api::find(method, path_of(&target)))
-            .filter(|_| omitted.is_none());
-        let message = |masked| Message {
-            head: None,
-            body: Collector::new(room, omitted.clone()),
-            framing: Collector::beside_body(room),
-            needs_framing: false,
-            codings: Vec::new(),
-            masked,
-            is_http2: opening.protocol == Protocol::Http2,
-            unparsed: 0,
-            first_byte: None,
-            first_body: None,
-        };
-        let (messages, bodies) = ([Some(message(masked)), Some(message(false))], [None, None]);
+        opening.method.take_if(|method| method.len() > LONGEST_METHOD);
+        let method = opening.method.as_deref().filter(|_| omitted.is_none());
+        let api = method.and_then(|method| Api::find(method, path_of(&target)));
+        let mut edited_target = opening.edits.contains(&Edit::PathPrefix).then(|| Collector::new(room));
+        edited_target.iter_mut().for_each(|all| all.push(target.as_bytes()));
+        // A reader needs all of the path.
+        let most = LONGEST_TARGET.max(if api.is_some() { path_of(&target).len() } else { 0 });
+        if let Some(end) = (most..target.len()).find(|&end| target.is_char_boundary(end)) {
+            target = target[..end].into();
+        }
+        let message = |masked| Some(Message::new(room, omitted.clone(), masked, opening.protocol == Protocol::Http2));
         Self {
             room,
             id,
             began,
+            messages: [message(masked), message(false)],
+            charge: Charge::new(room, EXCHANGE_WEIGHT + target.len()),
             opening,
             target,
+            edited_target,
             keeping,
             omitted,
             api,
-            messages,
-            bodies,
-            held: None,
+            bodies: Bodies::default(),
             stream: None,
             certificate: None,
             is_pushed: false,
+            is_unread_tunnel: false,
+            ended_with_response: false,
             grpc_status: None,
             replayed: false,
             status: None,
             failure: None,
+            elapsed: 0,
         }
     }
 
@@ -128,90 +127,114 @@ impl<'a> Exchange<'a> {
         at.mono.saturating_sub(self.began.mono)
     }
 
+    /// Whether its traffic has ended.
     pub fn is_over(&self) -> bool {
         self.messages.iter().all(Option::is_none) && self.stream.is_none()
     }
 
-    pub fn arrived(
+    pub fn charge_for_bodies(&mut self) {
+        self.charge.set(EXCHANGE_WEIGHT + self.target.len() + self.bodies.memory());
+    }
+
+    pub fn arrived(&mut self, direction: Direction, at: Moment, parts: &[Arrival<'_>], said: Said) {
+        let since = self.since(at);
+        let Some(message) = &mut self.messages[direction as usize] else { return };
+        self.grpc_status = said.grpc_status.or(self.grpc_status);
+        message.arrived(self.room, direction, since, parts, said);
+        if direction == Direction::Response
+            && let Some(&(_, _, head)) = parts.iter().find(|(part, ..)| *part == Part::Head)
+        {
+            self.status = Head(head).status();
+            if self.status.is_some() && Head(head).values(http::REPLAY_HEADER).next().is_some() {
+                self.replayed = true;
+                self.api = None;
+            }
+        }
+    }
+
+    /// The monotonic time at which the next piece of a message or of its stream is due.
+    pub fn piece_due(&self) -> Option<u64> {
+        let of_messages = self.messages.iter().flatten().filter_map(|message| message.piece_due);
+        let of_stream = self.stream.as_ref().and_then(|stream| stream.piece_due());
+        of_messages.map(|since| self.began.mono + since).chain(of_stream).min()
+    }
+
+    /// The event for what has arrived of a message since its last piece, if that is due and may be kept.
+    pub fn message_piece(&mut self, direction: Direction, at: Moment) -> Option<Pending> {
+        let since = self.since(at);
+        self.messages[direction as usize].as_mut()?.piece_due.take_if(|due| *due <= since)?;
+        let may_keep = match self.keeping {
+            Keeping::Content => true,
+            Keeping::UnlessCredentials => !self.messages.iter().flatten().any(Message::may_hold_credentials),
+            Keeping::Digest(_) => false,
+        };
+        let mut contents = Contents::default();
+        let message = self.messages[direction as usize].as_mut().filter(|_| may_keep)?;
+        let described = message.piece(since, &mut contents)?;
+        let entry = if direction == Direction::Request {
+            let mut piece = RequestPiece::default();
+            piece.request = self.describe_request();
+            let target = self.edited_target.as_ref().filter(|_| described.head.is_some());
+            piece.request.target = target.and_then(|all| all.copy_from(0)).map(|all| contents.add(all));
+            piece.request.message = described;
+            piece.entry(at)
+        } else {
+            let mut piece = ResponsePiece::default();
+            piece.response = self.describe_response(self.messages[direction as usize].as_ref()?);
+            piece.response.message = described;
+            piece.entry(at)
+        };
+        Some(Pending::new(entry, contents))
+    }
+
+    /// The event for a message that has ended. `body` is the hash of all of its body that was queued.
+    pub fn end(
         &mut self,
         direction: Direction,
         at: Moment,
-        parts: &[(Part, &[u8], usize)],
-        masked: bool,
-        codings: Vec<Coding>,
-    ) {
-        let (since, room) = (self.since(at), self.room);
-        let Some(message) = &mut self.messages[direction as usize] else { return };
-        message.masked |= masked;
-        message.codings.extend(codings);
-        message.needs_framing |= direction == Direction::Response && message.first_byte.is_some();
-        message.first_byte.get_or_insert(since);
-        message.framing.write_with(|out| {
-            let mut line = Line::begin(out, since);
-            for &(part, bytes, length) in parts {
-                match part {
-                    Part::Head => {
-                        line.head();
-                        message.is_http2 |= bytes.starts_with(b"HTTP/2 ");
-                        self.status = http::Head(bytes).status().filter(|_| direction == Direction::Response);
-                        if self.status.is_some() && http::Head(bytes).values(http::REPLAY_HEADER).next().is_some() {
-                            (self.replayed, self.api) = (true, None);
-                        }
-                        message.head.insert(Collector::beside_body(room)).push(bytes);
-                    }
-                    Part::Body => {
-                        line.body(length);
-                        message.body.push(bytes);
-                        message.first_body.get_or_insert(since);
-                    }
-                    Part::Interim | Part::Framing | Part::Trailers => {
-                        line.literal(bytes);
-                        message.needs_framing = true;
-                    }
-                    Part::Unparsed => message.unparsed += length as u64,
-                }
-            }
-            line.end();
-        });
-    }
-
-    /// The event for a message that has ended.
-    pub fn end(&mut self, direction: Direction, at: Moment, ending: Result<Ending, Interruption>) -> Option<Pending> {
+        body: Id,
+        ending: Result<Ending, Interruption>,
+    ) -> Option<Pending> {
         let message = self.messages[direction as usize].take()?;
         let mut contents = Contents::default();
-        let entry = match direction {
-            Direction::Request => {
-                let mut request = self.describe_request(&mut contents);
-                request.message = self.describe_message(direction, at, message, &mut contents);
-                request.entry(at)
+        self.ended_with_response = direction == Direction::Response;
+        let entry = if direction == Direction::Request {
+            let mut request = self.describe_request();
+            request.target = self.edited_target.take().map(|all| contents.add(all.finish()));
+            request.message = self.finish_message(direction, at, message, body, &mut contents);
+            request.entry(at)
+        } else {
+            let mut response = self.describe_response(&message);
+            if let Ok(ending) = &ending {
+                self.add_ending(&mut response, ending);
             }
-            Direction::Response => {
-                let mut response = self.describe_response(&message, ending.as_ref().ok());
-                response.message = self.describe_message(direction, at, message, &mut contents);
-                response.entry(at).related(Relation::RespondsTo)
-            }
+            response.message = self.finish_message(direction, at, message, body, &mut contents);
+            response.entry(at).related(Relation::RespondsTo)
         };
         Some(self.conclude(entry, ending.map(|ending| ending.failure), contents, at))
     }
 
-    fn describe_message(
+    fn finish_message(
         &mut self,
         direction: Direction,
         at: Moment,
         message: Message<'_>,
+        body: Id,
         contents: &mut Contents,
     ) -> event::Message {
-        let mut described = event::Message::default();
-        described.elapsed = Some(self.since(at));
-        described.head_form = message.is_http2.then_some(HeadForm::DecodedFields);
-        described.masked = message.masked;
-        described.unparsed = Some(message.unparsed).filter(|count| *count > 0);
-        described.coding = message.codings.iter().map(|coding| coding.word().into()).collect();
+        let mut described = message.describe(self.since(at));
         if let Some(head) = message.head {
-            let body = self.without_credentials(message.body.finish(), &message.codings);
+            let mut body = message.body.finish_as(body);
+            // The answer to a request with credentials is taken to hold some too.
+            if self.keeping == Keeping::UnlessCredentials && holds_credentials(&body, &message.codings) {
+                self.keeping = Keeping::Digest(Omitted::Credentials);
+            }
+            if let Some(why) = self.keeping.omitted() {
+                body = body.into_digest(why);
+            }
             if self.api.is_some() {
-                self.held = Some(Charge::new(self.room, body.memory()));
-                self.bodies[direction as usize] = Some((body.clone(), message.codings));
+                self.bodies.0[direction as usize] = Some((body.clone(), message.codings));
+                self.charge_for_bodies();
             }
             described.omitted = body.omitted();
             described.head = Some(contents.add(head.finish()));
@@ -223,35 +246,20 @@ impl<'a> Exchange<'a> {
         described
     }
 
-    /// The answer to a request with credentials is taken to hold some too.
-    fn without_credentials(&mut self, body: Collected, codings: &[Coding]) -> Collected {
-        if self.keeping == Keeping::UnlessCredentials && body.holds_credentials(codings) {
-            self.keeping = Keeping::Digest(Omitted::Credentials);
-        }
-        match self.keeping.omitted() {
-            Some(why) => body.into_digest(why),
-            None => body,
-        }
-    }
-
-    fn describe_request(&self, contents: &mut Contents) -> Request {
+    fn describe_request(&self) -> Request {
         let Opening { method, origin, via, edits, protocol, .. } = &self.opening;
         let mut request = Request::default();
         request.began = Some(self.began.wall);
-        request.method = method.clone().filter(|method| method.len() <= LONGEST_METHOD);
+        request.method = method.clone();
         request.origin = origin.as_ref().map(ToString::to_string);
         request.via = Some(event::Via::from_word(via.word()));
         request.protocol = Some(event::Protocol::from_word(protocol.word()));
         request.edits = edits.iter().map(|edit| event::Edit::from_word(edit.word())).collect();
         request.pushed = self.is_pushed;
-        if edits.contains(&Edit::PathPrefix) {
-            request.target = Some(contents.add_text(&self.target));
-        }
         request
     }
 
-    fn describe_response(&mut self, message: &Message<'_>, ending: Option<&Ending>) -> Response {
-        self.status = ending.and_then(|ending| ending.status).or(self.status);
+    fn describe_response(&self, message: &Message<'_>) -> Response {
         let mut response = Response::default();
         response.status = self.status;
         response.first_byte = message.first_byte;
@@ -259,14 +267,18 @@ impl<'a> Exchange<'a> {
         response.certificate = self.certificate;
         response.replayed = self.replayed;
         response.grpc_status = self.grpc_status;
-        let Some(ending) = ending else { return response };
+        response
+    }
+
+    fn add_ending(&mut self, response: &mut Response, ending: &Ending) {
+        self.status = ending.status.or(self.status);
         self.stream = ending.sequel.map(|sequel| {
             Box::new(Stream::new(if sequel == Sequel::Tunnel { Some(Omitted::Tunnel) } else { self.omitted.clone() }))
         });
+        response.status = self.status;
         response.answered_by = ending.ours.then(|| "tapstone".into());
         response.client_closed = ending.client_closed;
         response.surplus = Some(ending.surplus as u64).filter(|count| *count > 0);
-        response
     }
 
     /// Makes `entry` this exchange's next event, with how its message or stream ended.
@@ -277,6 +289,7 @@ impl<'a> Exchange<'a> {
         mut contents: Contents,
         at: Moment,
     ) -> Pending {
+        self.elapsed = self.since(at);
         let (status, side, category, detail) = match how {
             Ok(Some(Failure { side, category, detail })) => {
                 (Status::CollectionFailed, Side::from_word(side.word()), Category::from_word(category.word()), detail)
@@ -287,11 +300,11 @@ impl<'a> Exchange<'a> {
                 let detail = "the bytes could not be spooled to disk".into();
                 (Status::CollectionFailed, Side::Recorder, Category::DiskFailing, detail)
             }
-            Ok(None) => return self.event(entry, contents, at),
+            Ok(None) => return Pending::new(entry, contents),
         };
         let failure = event::Failure::new(Some(side), category, Some(contents.add_text(&detail)));
         self.failure.get_or_insert(detail);
-        self.event(entry.failed(status, failure), contents, at)
+        Pending::new(entry.failed(status, failure), contents)
     }
 
     /// The last event of an exchange whose traffic went on uncaptured.
@@ -303,25 +316,21 @@ impl<'a> Exchange<'a> {
         self.conclude(Abandoned::default().entry(at), Err(why), Contents::default(), at)
     }
 
-    /// The event is the exchange's last if nothing is open any more.
-    fn event(&mut self, entry: Entry, contents: Contents, at: Moment) -> Pending {
-        let mut event = Pending::new(entry.within(self.id, self.is_over()), contents);
-        event.summary = self.is_over().then(|| {
-            Box::new(Summary {
-                id: self.id,
-                began: self.began.wall,
-                elapsed_micros: self.since(at),
-                method: self.opening.method.clone(),
-                origin: self.opening.origin.clone(),
-                target: self.target.clone(),
-                status: self.status,
-                failure: self.failure.clone().or_else(|| self.grpc_status.and_then(http::grpc::problem)),
-                model: None,
-                input_tokens: None,
-                output_tokens: None,
-                is_unread_tunnel: false,
-            })
-        });
-        event
+    /// What to tell the person watching, but for what a model call adds.
+    pub fn into_summary(self) -> Box<Summary> {
+        Box::new(Summary {
+            id: self.id,
+            began: self.began.wall,
+            elapsed_micros: self.elapsed,
+            method: self.opening.method,
+            origin: self.opening.origin,
+            target: self.target,
+            status: self.status,
+            failure: self.failure.or_else(|| self.grpc_status.and_then(http::grpc::problem)),
+            model: None,
+            input_tokens: None,
+            output_tokens: None,
+            is_unread_tunnel: self.is_unread_tunnel,
+        })
     }
 }

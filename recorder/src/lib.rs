@@ -1,24 +1,28 @@
-//! The proxy's sink. It hands bytes to a bounded queue and goes on; everything slow happens on other threads.
+//! The proxy's sink. It hands bytes to a queue and goes on; all that touches the disk happens on other threads.
 //!
 //! ```text
-//! tap (masks) → queue → assembler (hashes, spools) → backlog → committer (encodes, writes, syncs) → sealer
-//!                                  └→ reader (large or compressed model calls) ┘
+//! tap (masks, hashes) → queue → builder (spools, encodes) → outbox → committer (writes, syncs) → upkeep
+//!                         └─ reader ←┘ (large or compressed model calls)
 //! ```
 //!
-//! A failing disk stops the committer, which fills the backlog and then the queue. So bytes are only ever dropped in
-//! one place, at the queue's door, and that is where gaps are counted.
+//! All of these share one budget of memory. A slow or failing disk fills it, and then the queue's door applies the
+//! policy. What is lost there, or cannot be spooled, is told to the accounts, which make the gaps and the watermark.
 
-mod assemble;
-mod backlog;
+mod accounts;
+mod budget;
+mod builder;
 mod collect;
 mod commit;
 mod exchange;
+mod message;
 mod notice;
 mod options;
+mod outbox;
 mod piece;
 mod process;
 mod queue;
 mod reading;
+mod report;
 mod stream;
 mod tap;
 mod upkeep;
@@ -36,7 +40,7 @@ pub use tap::Sink;
 use tapstone_core::{Anchor, Tag};
 use tapstone_store::{Clock, Ledger, Writer, WriterOptions};
 
-use crate::{backlog::Backlog, commit::Committer, queue::Queue};
+use crate::{budget::Budget, commit::Committer, outbox::Outbox, queue::Queue, reading::Desk};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -56,7 +60,7 @@ struct Shared {
     ledger: Ledger,
     clock: Clock,
     queue: Queue,
-    backlog: Backlog,
+    outbox: Outbox,
     /// Until the run has stopped.
     writer: Mutex<Option<Writer>>,
     health: Mutex<Health>,
@@ -69,7 +73,7 @@ pub struct Recorder {
     /// Of the run's first record.
     pub first_seq: u64,
     shared: Arc<Shared>,
-    assembler: JoinHandle<()>,
+    builder: JoinHandle<bool>,
     reader: JoinHandle<()>,
     committer: JoinHandle<Result<Stopped, Error>>,
     sealer: JoinHandle<()>,
@@ -91,18 +95,18 @@ impl Recorder {
         let clock = Clock::start();
         let writer_options = WriterOptions { session: options.session.clone(), file_limit: options.seal_at };
         let writer = Writer::start(&ledger, writer_options, clock, options.run_started(clock.now()))?;
-        // The queue exists twice, filling and being worked off. The backlog is also being encoded.
-        let (queue, backlog) = (Queue::new(options.memory / 8, clock), Backlog::new(options.memory / 6));
+        let queue = Queue::new(Budget::new(options.memory), clock);
+        let outbox = Outbox::new(writer.encoder(), &queue.budget);
         let (run, first_seq) = (writer.run(), writer.head().map_or(0, |head| head.seq));
         let (writer, health) = (Mutex::new(Some(writer)), Mutex::default());
         let shared =
-            Arc::new(Shared { options, ledger, clock, queue, backlog, writer, health, notify: Box::new(notify) });
-        let (jobs, read_jobs) = reading::Jobs::new(shared.options.memory / 4);
+            Arc::new(Shared { options, ledger, clock, queue, outbox, writer, health, notify: Box::new(notify) });
+        let (desk, read_jobs) = Desk::new();
         let (wake_sealer, finished_files) = mpsc::sync_channel(1);
         Ok(Self {
             run,
             first_seq,
-            assembler: spawn("assembler", &shared, move |shared| assemble::work(shared, jobs))?,
+            builder: spawn("builder", &shared, move |shared| builder::work(shared, desk))?,
             reader: spawn("reader", &shared, read_jobs)?,
             committer: spawn("committer", &shared, move |shared| Committer::new(shared, wake_sealer).run())?,
             sealer: spawn("sealer", &shared, move |shared| upkeep::seal_when_told(shared, finished_files))?,
@@ -125,8 +129,8 @@ impl Recorder {
     /// Writes what is left and ends the run. Every tap must have been dropped.
     pub fn stop(self) -> Result<Stopped, Error> {
         self.shared.queue.close();
-        let sound = self.assembler.join().is_ok() & self.reader.join().is_ok();
-        self.shared.backlog.close(sound);
+        let sound = self.builder.join().unwrap_or(false) & self.reader.join().is_ok();
+        self.shared.outbox.close(sound);
         let stopped = self.committer.join().map_err(|_| Error::Panicked)?;
         self.sealer.join().map_err(|_| Error::Panicked)?;
         stopped
@@ -139,7 +143,8 @@ pub struct Handle(Arc<Shared>);
 
 impl Handle {
     pub fn health(&self) -> Health {
-        let ((queue_bytes, queue_limit), is_disk_failing) = (self.0.queue.fill(), self.0.queue.is_failing());
+        let queue = &self.0.queue;
+        let (queue_bytes, queue_limit, is_disk_failing) = (queue.budget.used(), queue.budget.limit, queue.is_failing());
         Health { queue_bytes, queue_limit, is_disk_failing, ..*self.0.health.lock() }
     }
 
@@ -159,7 +164,7 @@ fn spawn<T: Send + 'static>(
     impl Drop for OnPanic {
         fn drop(&mut self) {
             if thread::panicking() {
-                self.0.backlog.close(false);
+                self.0.outbox.close(false);
                 self.0.queue.set_failing(true);
             }
         }

@@ -1,42 +1,34 @@
 //! Some bytes of streams that have no end in sight, with the order in which they came.
 
-use std::time::Duration;
-
-use tapstone_core::Artifact;
+use tapstone_core::{Artifact, Moment};
 
 use crate::collect::{Collector, Contents, Room};
 
-/// A piece is written when it is this large, or this old.
+/// A piece is written when it is this large, or so many microseconds old.
 const PIECE_BYTES: u64 = 256 << 10;
-pub(crate) const PIECE_AGE: Duration = Duration::from_secs(1);
+const PIECE_AGE: u64 = 1_000_000;
 
 pub(crate) struct Piece<'a, const STREAMS: usize> {
+    /// A monotonic time.
+    pub due: u64,
     bytes: [Collector<'a>; STREAMS],
     /// A line for each read: `[microseconds, stream, byte count]`.
     order: Collector<'a>,
 }
 
-/// What adding bytes did to the unwritten piece.
-pub(crate) enum Growth {
-    Unremarkable,
-    Started,
-    Full,
-}
-
 impl<'a, const STREAMS: usize> Piece<'a, STREAMS> {
-    pub fn new(room: &'a Room<'a>) -> Self {
-        Self { bytes: std::array::from_fn(|_| Collector::beside_body(room)), order: Collector::beside_body(room) }
+    pub fn new(room: &'a Room<'a>, at: Moment) -> Self {
+        let bytes = std::array::from_fn(|_| Collector::new(room));
+        Self { due: at.mono + PIECE_AGE, bytes, order: Collector::new(room) }
     }
 
-    pub fn push(&mut self, stream: usize, micros: u64, bytes: &[u8]) -> Growth {
-        let is_new = self.order.count() == 0;
+    pub fn push(&mut self, stream: usize, micros: u64, bytes: &[u8]) {
         self.bytes[stream].push(bytes);
         self.order.push(format!("[{micros},{stream},{}]\n", bytes.len()).as_bytes());
-        match self.bytes.iter().chain([&self.order]).map(Collector::count).sum() {
-            PIECE_BYTES.. => Growth::Full,
-            _ if is_new => Growth::Started,
-            _ => Growth::Unremarkable,
-        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes.iter().chain([&self.order]).map(Collector::count).sum::<u64>() >= PIECE_BYTES
     }
 
     /// The artifact of each stream, and that of their order.

@@ -1,18 +1,20 @@
 //! Recording the command that a run starts.
 
-use std::{os::unix::process::ExitStatusExt, process::ExitStatus, sync::Arc};
+use std::{os::unix::process::ExitStatusExt, process::ExitStatus, sync::Arc, time::Duration};
 
 use tapstone_adapters::process;
 use tapstone_core::{
-    Entry, Status,
-    event::{Category, Failure, ProcessExited, ProcessStarted, Typed},
+    Entry, Moment, Status,
+    event::{Category, Failure, ProcessExited, ProcessStarted, ProcessStdio, Side, Typed},
 };
+use tapstone_proxy::Part;
 
 use crate::{
     Shared,
-    backlog::Pending,
     collect::{Collected, Contents},
-    queue::{PROCESS, What},
+    outbox::Pending,
+    piece::Piece,
+    report::{PROCESS, What},
 };
 
 #[derive(Clone)]
@@ -31,11 +33,12 @@ impl Process {
 
     /// Bytes of the stream with this file descriptor. Waits for room as the policy says, and otherwise declares a gap.
     pub async fn stdio(&self, stream: usize, bytes: &[u8]) {
-        let has_room = self.0.queue.wait_for_room(self.0.options.policy).await;
+        let (has_room, _) = self.0.queue.wait_for_room(self.0.options.policy, Duration::ZERO).await;
         let mut door = self.0.queue.door();
         if has_room {
-            door.state.batch.bytes.extend_from_slice(bytes);
-            door.push(PROCESS, What::Stdio { stream, len: bytes.len() }, None);
+            door.expect(bytes.len());
+            door.add_part(Part::Body, bytes.len(), bytes);
+            door.push(PROCESS, What::Stdio(stream), None);
         } else {
             door.lose(door.now.wall, 0, 0);
         }
@@ -57,4 +60,20 @@ impl Process {
     fn add(&self, entry: Entry, contents: Contents) {
         self.0.queue.door().push(PROCESS, What::Process(Box::new(Pending::new(entry, contents))), None);
     }
+}
+
+pub(crate) fn stdio_event(piece: Piece<'_, 3>, at: Moment) -> Pending {
+    let mut contents = Contents::default();
+    let ([stdin, stdout, stderr], order) = piece.finish(&mut contents);
+    let mut event = ProcessStdio::default();
+    event.stdin = Some(stdin);
+    event.stdout = Some(stdout);
+    event.stderr = Some(stderr);
+    event.order = Some(order);
+    let mut entry = event.entry(at);
+    if contents.lost {
+        let failure = Failure::new(Some(Side::Recorder), Category::DiskFailing, None);
+        entry = entry.failed(Status::PartiallyRecorded, failure);
+    }
+    Pending::new(entry, contents)
 }

@@ -1,270 +1,236 @@
-//! The bounded queue between the traffic and the rest, and the count of what did not get in.
+//! The queue between the traffic and the builder, and the count of what did not get in.
 
-use std::{pin::pin, time::Duration};
+use std::{
+    pin::pin,
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    time::{Duration, Instant},
+};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use tapstone_adapters::http::coding::Coding;
-use tapstone_core::{
-    Micros, Moment,
-    event::{Category, GapReason},
-};
-use tapstone_proxy::{Carried, Direction, Ending, Failure, Fingerprint, Opening, Part};
+use tapstone_core::{Micros, Moment};
+use tapstone_proxy::Part;
 use tapstone_store::Clock;
-use tokio::sync::{Notify, oneshot, watch};
+use tokio::sync::{Notify, watch};
 
-use crate::{Policy, backlog::Pending};
+use crate::{
+    Policy,
+    accounts::{Loss, Losses, Reason, Serial},
+    budget::Budget,
+    report::{Report, Waiter, What},
+};
 
-/// What a message costs besides its bytes.
-const MESSAGE_WEIGHT: usize = 256;
-
-/// Told when the events that a message gives rise to are durable. Dropped if they never will be.
-pub(crate) type Waiter = oneshot::Sender<()>;
-
-/// Exchanges are numbered in the order in which they enter the queue.
-pub(crate) type Serial = u64;
-/// Stands for the run's command, which is no exchange.
-pub(crate) const PROCESS: Serial = Serial::MAX;
-
-pub(crate) struct Message {
-    pub serial: Serial,
-    pub at: Moment,
-    pub what: What,
-    pub waiter: Option<Waiter>,
-}
-
-pub(crate) enum What {
-    /// `target` is already masked.
-    Began {
-        opening: Opening,
-        masked: bool,
-    },
-    /// Takes the batch's next `parts`, and their bytes.
-    Arrived {
-        direction: Direction,
-        parts: usize,
-        masked: bool,
-        codings: Vec<Coding>,
-        /// Read before masking, which can take every value away.
-        grpc_status: Option<u64>,
-    },
-    Ended {
-        direction: Direction,
-        ending: Ending,
-    },
-    /// Takes the batch's next `len` bytes.
-    Streamed {
-        direction: Direction,
-        len: usize,
-    },
-    Secured(Fingerprint),
-    Pushed,
-    HalfClosed,
-    Closed {
-        carried: Carried,
-        failure: Option<Failure>,
-    },
-    /// The traffic went on without us.
-    Dropped(Reason),
-    /// The proxy was stopped under it.
-    Gone,
-    /// Of a command's standard stream. Takes the batch's next `len` bytes.
-    Stdio {
-        stream: usize,
-        len: usize,
-    },
-    /// A finished event about the command.
-    Process(Box<Pending>),
-}
+/// The queue is a list of blocks of about this many bytes, so that its memory is freed as it is worked off.
+const BLOCK_BYTES: usize = 64 << 10;
+/// The builder's nap ends early when so much of the budget waits for it, or a quarter of the budget if that is less.
+const PRESSING_WEIGHT: usize = 1 << 20;
 
 #[derive(Default)]
-pub(crate) struct Batch {
-    pub messages: Vec<Message>,
+pub(crate) struct Block {
+    pub reports: Vec<Report>,
     /// A [`Part::Unparsed`] has a length here, and no bytes.
     pub parts: Vec<(Part, usize)>,
     pub bytes: Vec<u8>,
-}
-
-/// A gap with several reasons is given the last of them in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Reason {
-    Unfollowed,
-    QueueFull,
-    DiskFailing,
-}
-
-/// A stretch of time in which not everything could be recorded.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Loss {
-    pub from: Micros,
-    pub reason: Reason,
-    /// Exchanges of which nothing was recorded, as far as they were seen.
-    pub missed: u64,
-    /// Bytes passed that may hold any number more.
-    pub is_uncounted: bool,
-    /// Exchanges of which only the start was.
-    pub cut: u64,
+    /// What it has charged to the budget.
+    pub weight: usize,
 }
 
 pub(crate) struct Queue {
+    pub budget: Budget,
     state: Mutex<State>,
-    limit: usize,
     clock: Clock,
     filled: Condvar,
-    drained: Notify,
+    freed: Notify,
+    /// Somebody waited all of `max_stall` in vain, so nobody else waits until there is room again.
+    is_stuck: AtomicBool,
     failing: watch::Sender<bool>,
 }
 
 #[derive(Default)]
-pub(crate) struct State {
-    pub batch: Batch,
-    pub next_serial: Serial,
-    loss: Option<Loss>,
-    /// Somebody already waited in vain, so nobody else does until the queue moves.
-    stuck: bool,
-    consumer_asleep: bool,
-    closed: bool,
+struct State {
+    full_blocks: Vec<Block>,
+    block: Block,
+    weight: usize,
+    next_serial: Serial,
+    losses: Option<Losses>,
+    is_builder_asleep: bool,
+    is_closed: bool,
 }
 
 /// The queue, locked, with the time. Times are read under the lock, so they never run against the queue's order.
 pub(crate) struct Door<'a> {
-    pub state: MutexGuard<'a, State>,
     pub now: Moment,
+    state: MutexGuard<'a, State>,
+    /// The weight of the bytes that were added for the next report.
+    added: usize,
     queue: &'a Queue,
 }
 
-impl Reason {
-    pub fn of_gap(self) -> GapReason {
-        match self {
-            Self::Unfollowed => GapReason::Unfollowed,
-            Self::QueueFull => GapReason::QueueFull,
-            Self::DiskFailing => GapReason::DiskFailing,
-        }
-    }
-
-    pub fn category(self) -> Category {
-        Category::from_word(self.of_gap().word())
-    }
-}
-
-impl Batch {
-    fn weight(&self) -> usize {
-        self.bytes.len() + self.parts.len() * size_of::<(Part, usize)>() + self.messages.len() * MESSAGE_WEIGHT
-    }
-}
-
-impl Loss {
-    pub fn merge(into: &mut Option<Self>, later: Self) {
-        let loss = into.get_or_insert(Self { missed: 0, cut: 0, ..later });
-        (loss.from, loss.missed, loss.cut) =
-            (loss.from.min(later.from), loss.missed + later.missed, loss.cut + later.cut);
-        loss.reason = loss.reason.max(later.reason);
-        loss.is_uncounted |= later.is_uncounted;
-    }
+/// All that was in the queue at one moment.
+pub(crate) struct Taken {
+    pub at: Moment,
+    pub blocks: Vec<Block>,
+    pub losses: Option<Losses>,
+    /// No more traffic will come.
+    pub is_closed: bool,
 }
 
 impl Door<'_> {
+    pub fn new_serial(&mut self) -> Serial {
+        self.state.next_serial += 1;
+        self.state.next_serial
+    }
+
+    /// For the next report. Of a [`Part::Unparsed`] only the length is given.
+    pub fn add_part(&mut self, part: Part, length: usize, bytes: &[u8]) {
+        if self.state.block.bytes.capacity() == 0 {
+            self.state.block.bytes.reserve(BLOCK_BYTES);
+        }
+        self.state.block.parts.push((part, length));
+        self.state.block.bytes.extend_from_slice(bytes);
+        self.added += bytes.len() + size_of::<(Part, usize)>();
+    }
+
+    /// Makes room for a report of about so many bytes. It must come before the report's first part.
+    pub fn expect(&mut self, bytes: usize) {
+        let State { block, full_blocks, .. } = &mut *self.state;
+        if block.bytes.len() + bytes > BLOCK_BYTES {
+            let next = Block { bytes: Vec::with_capacity(bytes.max(BLOCK_BYTES)), ..Block::default() };
+            let mut full = std::mem::replace(block, next);
+            // Slack is not charged, so there must be little of it.
+            if full.bytes.len() < full.bytes.capacity() / 2 {
+                full.bytes.shrink_to_fit();
+            }
+            full_blocks.push(full);
+        }
+    }
+
     pub fn push(&mut self, serial: Serial, what: What, waiter: Option<Waiter>) {
-        let urgent = waiter.is_some();
-        self.state.batch.messages.push(Message { serial, at: self.now, what, waiter });
-        if std::mem::take(&mut self.state.consumer_asleep) || urgent || self.state.batch.weight() > self.queue.limit / 2
-        {
+        let weight = std::mem::take(&mut self.added) + what.weight();
+        let was_pressing = self.queue.is_pressing(&self.state);
+        let is_urgent = waiter.is_some();
+        self.queue.budget.charge(weight);
+        self.state.weight += weight;
+        self.state.block.weight += weight;
+        self.state.block.reports.push(Report { serial, at: self.now, what, waiter });
+        let has_become_pressing = !was_pressing && self.queue.is_pressing(&self.state);
+        if std::mem::take(&mut self.state.is_builder_asleep) || is_urgent || has_become_pressing {
             self.queue.filled.notify_one();
         }
     }
 
+    /// Counts exchanges for which there was no room.
     pub fn lose(&mut self, from: Micros, missed: u64, cut: u64) -> Reason {
         let reason = if self.queue.is_failing() { Reason::DiskFailing } else { Reason::QueueFull };
-        self.note(Loss { from, reason, missed, cut, is_uncounted: false });
+        self.note(Loss { from, reason, missed, cut });
         reason
     }
 
-    pub fn lose_to_disk(&mut self, from: Micros) {
-        self.note(Loss { from, reason: Reason::DiskFailing, missed: 0, cut: 1, is_uncounted: false });
-    }
-
     pub fn lose_track(&mut self, from: Micros, cut: u64) {
-        self.note(Loss { from, reason: Reason::Unfollowed, missed: 0, cut, is_uncounted: true });
+        self.note(Loss { from, reason: Reason::Unfollowed, missed: 0, cut });
     }
 
     fn note(&mut self, loss: Loss) {
-        Loss::merge(&mut self.state.loss, loss);
-        self.queue.filled.notify_one();
+        match &mut self.state.losses {
+            Some(losses) => losses.add(Losses::of(loss)),
+            None => self.state.losses = Some(Losses::of(loss)),
+        }
+        if std::mem::take(&mut self.state.is_builder_asleep) {
+            self.queue.filled.notify_one();
+        }
     }
 }
 
 impl Queue {
-    pub fn new(limit: usize, clock: Clock) -> Self {
-        let (state, filled, drained) = Default::default();
-        Self { state, limit, clock, filled, drained, failing: watch::Sender::new(false) }
+    pub fn new(budget: Budget, clock: Clock) -> Self {
+        let (state, filled, freed, is_stuck) = Default::default();
+        Self { budget, state, clock, filled, freed, is_stuck, failing: watch::Sender::new(false) }
     }
 
-    /// Enters without regard to the limit. Only for an exchange's endings, of which there are few.
+    /// Enters without regard to the budget. Only for an exchange's endings, of which there are few.
     pub fn door(&self) -> Door<'_> {
         let state = self.state.lock();
-        Door { state, now: self.clock.now(), queue: self }
+        Door { state, now: self.clock.now(), added: 0, queue: self }
     }
 
-    /// Waits for room as long as `policy` allows, and returns whether there is any. One message may then overfill it.
-    pub async fn wait_for_room(&self, policy: Policy) -> bool {
-        let has_room = || self.state.lock().batch.weight() < self.limit;
-        if has_room() {
-            return true;
+    /// Returns whether there is room, and how long that took. `waited` is what the same exchange has waited before.
+    pub async fn wait_for_room(&self, policy: Policy, waited: Duration) -> (bool, Duration) {
+        if self.budget.has_room() {
+            return (true, Duration::ZERO);
         }
-        let room = async {
-            loop {
-                let mut drained = pin!(self.drained.notified());
-                drained.as_mut().enable();
-                if has_room() || self.is_failing() {
-                    return has_room();
-                }
-                drained.await;
+        let Policy::FailOpen { max_stall } = policy else { return (self.until_room().await, Duration::ZERO) };
+        let patience = max_stall.saturating_sub(waited);
+        if patience.is_zero() || self.is_stuck.load(SeqCst) {
+            return (false, Duration::ZERO);
+        }
+        let began = Instant::now();
+        let has_room = tokio::time::timeout(patience, self.until_room()).await.unwrap_or_else(|_| {
+            self.is_stuck.fetch_or(waited.is_zero(), SeqCst);
+            self.check_for_room()
+        });
+        (has_room, began.elapsed())
+    }
+
+    async fn until_room(&self) -> bool {
+        loop {
+            let mut freed = pin!(self.freed.notified());
+            freed.as_mut().enable();
+            if self.budget.has_room() {
+                return true;
+            } else if self.is_failing() {
+                return false;
             }
-        };
-        match policy {
-            Policy::FailClosed => room.await,
-            Policy::FailOpen { max_stall } if max_stall.is_zero() || self.state.lock().stuck => false,
-            Policy::FailOpen { max_stall } => tokio::time::timeout(max_stall, room).await.unwrap_or_else(|_| {
-                let mut state = self.state.lock();
-                state.stuck = state.batch.weight() >= self.limit;
-                !state.stuck
-            }),
+            freed.await;
         }
     }
 
-    /// Swaps the empty `batch` for the queued one, after a `nap` that lets it grow, and then after at most `patience`.
-    /// Returns any new loss, and whether more may come.
-    pub fn take(&self, batch: &mut Batch, nap: Duration, patience: Option<Duration>) -> (Option<Loss>, bool) {
+    fn check_for_room(&self) -> bool {
+        let has_room = self.budget.has_room();
+        if has_room {
+            self.is_stuck.store(false, SeqCst);
+            self.freed.notify_waiters();
+        }
+        has_room
+    }
+
+    /// Gives bytes back to the budget, and lets the traffic that waits for them go on.
+    pub fn release(&self, weight: usize) {
+        self.budget.release(weight);
+        self.check_for_room();
+    }
+
+    fn is_pressing(&self, state: &State) -> bool {
+        state.weight >= PRESSING_WEIGHT.min(self.budget.limit / 4)
+    }
+
+    /// Empties the queue, after a `nap` that lets it grow. If it is empty, waits for at most `patience`.
+    /// The first call after [`Self::close`] does not wait.
+    pub fn take(&self, nap: Duration, patience: Option<Duration>, knows_of_close: bool) -> Taken {
         let mut state = self.state.lock();
-        if !nap.is_zero() && state.batch.weight() <= self.limit / 2 && !state.closed {
+        let has_news = |state: &State| state.is_closed && !knows_of_close;
+        if !nap.is_zero() && !self.is_pressing(&state) && !state.is_closed {
             self.filled.wait_for(&mut state, nap);
         }
-        if state.batch.messages.is_empty() && state.loss.is_none() && !state.closed {
-            state.consumer_asleep = true;
+        if state.weight == 0 && state.losses.is_none() && !has_news(&state) {
+            state.is_builder_asleep = true;
             match patience {
                 Some(patience) => drop(self.filled.wait_for(&mut state, patience)),
                 None => self.filled.wait(&mut state),
             }
         }
-        std::mem::swap(batch, &mut state.batch);
-        (state.stuck, state.consumer_asleep) = (false, false);
-        let taken = (state.loss.take(), !state.closed);
-        drop(state);
-        self.drained.notify_waiters();
-        taken
+        let mut blocks = std::mem::take(&mut state.full_blocks);
+        blocks.push(std::mem::take(&mut state.block));
+        state.weight = 0;
+        state.is_builder_asleep = false;
+        Taken { at: self.clock.now(), blocks, losses: state.losses.take(), is_closed: state.is_closed }
     }
 
     pub fn close(&self) {
-        self.state.lock().closed = true;
+        self.state.lock().is_closed = true;
         self.filled.notify_one();
     }
 
-    /// How much it holds, and may.
-    pub fn fill(&self) -> (usize, usize) {
-        (self.state.lock().batch.weight(), self.limit)
-    }
-
     pub fn is_closed(&self) -> bool {
-        self.state.lock().closed
+        self.state.lock().is_closed
     }
 
     pub fn is_failing(&self) -> bool {
@@ -277,12 +243,29 @@ impl Queue {
         if changed && failing {
             let mut door = self.door();
             door.lose(door.now.wall, 0, 0);
-            self.drained.notify_waiters();
+            self.freed.notify_waiters();
         }
         changed
     }
 
     pub async fn until_failing(&self) {
         let _ = self.failing.subscribe().wait_for(|&failing| failing).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_exchange_that_has_used_up_its_own_wait_takes_none_from_the_others() {
+        let max_stall = Duration::from_secs(3600);
+        let (policy, queue) = (Policy::FailOpen { max_stall }, Queue::new(Budget::new(1 << 20), Clock::start()));
+        queue.budget.charge(1 << 20);
+        assert_eq!(queue.wait_for_room(policy, max_stall).await, (false, Duration::ZERO));
+        assert!(!queue.wait_for_room(policy, max_stall - Duration::from_millis(1)).await.0);
+        let free = async { queue.release(1 << 20) };
+        let ((has_room, _), ()) = tokio::join!(biased; queue.wait_for_room(policy, Duration::ZERO), free);
+        assert!(has_room);
     }
 }

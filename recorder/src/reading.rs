@@ -1,9 +1,14 @@
 //! Reading a finished exchange as a model call. Whatever goes wrong here costs neither traffic nor bytes.
+//!
+//! A small call is read at once, which usually costs less than encoding it. Any other goes to the reader's thread after
+//! its messages have gone to the disk. If that thread has no room for it, the exchange ends unread.
 
 use std::{
-    io::Read,
+    collections::HashMap,
+    io::{self, Read},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::mpsc::{SyncSender, sync_channel},
+    time::{Duration, Instant},
 };
 
 use rustix::process::{Resource, getrlimit};
@@ -11,122 +16,202 @@ use tapstone_adapters::{
     http::coding::Coding,
     model::{Api, Body, Bytes, Call, Depth, Kept},
 };
-use tapstone_core::Relation;
+use tapstone_core::{
+    Entry, Moment, Relation, Status,
+    event::{Ended, Typed},
+};
 use tapstone_store::Content;
 
 use crate::{
-    Shared,
-    backlog::Pending,
-    collect::{Collected, Contents},
+    Shared, Summary,
+    accounts::Serial,
+    collect::Collected,
+    exchange::{Exchange, path_of},
+    report::What,
 };
 
-/// A waiting job takes one place, and another for each so many bytes that it holds in memory.
-const PLACE_BYTES: usize = 8 << 10;
-/// A job holds up to three spool files, and must leave most descriptors to the connections.
-const FILES_PER_PLACE: u64 = 16;
+/// Of both bodies together.
+const LARGEST_READ_AT_ONCE: usize = 64 << 10;
+/// Small calls can be slow too. Once they have taken this long, the rest of the builder's round leaves them to the reader.
+const LONGEST_READ_IN_A_ROUND: Duration = Duration::from_millis(20);
 /// Parsing from memory is several times faster than from a file.
-const LARGEST_READ_AT_ONCE: u64 = 1 << 20;
+const LARGEST_LOADED: u64 = 1 << 20;
+/// A job holds two spool files, and must leave most descriptors to the connections.
+const FILES_PER_JOB: u64 = 16;
+const MOST_JOBS: u64 = 4096;
+/// How long the reader goes on once the run is stopping.
+const GRACE: Duration = Duration::from_secs(10);
 
-/// The way to the reader's thread. It has room for many streams that end at once, so that they do not stall the queue.
-pub(crate) struct Jobs {
-    jobs: SyncSender<(Job, usize)>,
-    places: SyncSender<()>,
-    place_count: usize,
+/// The request's, then the response's.
+#[derive(Clone, Default)]
+pub(crate) struct Bodies(pub [Option<(Collected, Vec<Coding>)>; 2]);
+
+pub(crate) enum Reading {
+    Call(Box<Call>),
+    NoCall,
+    /// It may be a call, and nothing has looked.
+    Unread,
 }
 
-pub(crate) struct Job {
-    pub api: &'static Api,
-    /// The request's, then the response's.
-    pub bodies: [Option<(Collected, Vec<Coding>)>; 2],
-    /// The exchange's last HTTP event, with its summary and its waiter. It ends the exchange if this is no model call.
-    pub last: Pending,
-    pub last_is_response: bool,
+/// The builder's way to the reader's thread.
+pub(crate) struct Desk {
+    jobs: SyncSender<Job>,
+    /// What each exchange that waits for the reader holds of the budget, and their sum.
+    waiting: HashMap<Serial, usize>,
+    weight: usize,
+    has_left_unread: bool,
+    read_in_round: Duration,
 }
 
-impl Jobs {
+struct Job {
+    serial: Serial,
+    api: &'static Api,
+    path: String,
+    status: Option<u16>,
+    bodies: Bodies,
+}
+
+/// A body that fails once the reader's time is up.
+struct Hurried<'a> {
+    bytes: Box<dyn Read + Send>,
+    is_late: &'a dyn Fn() -> bool,
+}
+
+impl Desk {
     /// With the work of the reader's thread, which ends when `Self` is dropped.
-    pub fn new(memory: usize) -> (Self, impl FnOnce(&Shared) + Send + 'static) {
+    pub fn new() -> (Self, impl FnOnce(&Shared) + Send + 'static) {
         let files = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
-        let place_count = ((memory / PLACE_BYTES) as u64).min(files / FILES_PER_PLACE).clamp(8, 4096) as usize;
-        let ((jobs, waiting), (places, taken)) = (sync_channel::<(Job, usize)>(place_count), sync_channel(place_count));
+        let (jobs, waiting) = sync_channel::<Job>((files / FILES_PER_JOB).clamp(8, MOST_JOBS) as usize);
         let work = move |shared: &Shared| {
-            for (job, places) in waiting {
-                shared.backlog.add(job.run(shared));
-                taken.try_iter().take(places).for_each(drop);
+            let deadline = std::cell::OnceCell::new();
+            let is_late =
+                || shared.queue.is_closed() && *deadline.get_or_init(|| Instant::now() + GRACE) < Instant::now();
+            for Job { serial, api, path, status, bodies } in waiting {
+                let reading = (!is_late()).then(|| bodies.read(api, &path, status, Some(&is_late)));
+                // What was cut off must not pass for an answer that cannot be read.
+                let reading = reading.filter(|_| !is_late()).unwrap_or(Reading::Unread);
+                drop(bodies);
+                shared.queue.door().push(serial, What::Read(Box::new(reading)), None);
             }
         };
-        (Self { jobs, places, place_count }, work)
+        (Self { jobs, waiting: HashMap::new(), weight: 0, has_left_unread: false, read_in_round: Duration::ZERO }, work)
     }
 
-    /// Waits for room.
-    pub fn add(&self, job: Job) {
-        let bytes: usize = job.bodies.iter().flatten().map(|(body, _)| body.memory()).sum();
-        let places = (1 + bytes / PLACE_BYTES).min(self.place_count);
-        if (0..places).all(|_| self.places.send(()).is_ok()) {
-            let _ = self.jobs.send((job, places));
+    /// Never waits. `None` means that the reading will come through the queue.
+    pub fn read(&mut self, serial: Serial, exchange: &mut Exchange<'_>) -> Option<Reading> {
+        let Some(api) = exchange.api else { return Some(Reading::NoCall) };
+        if exchange.bodies.are_quick_to_read() && self.read_in_round < LONGEST_READ_IN_A_ROUND {
+            let began = Instant::now();
+            let reading = exchange.bodies.read(api, path_of(&exchange.target), exchange.status, None);
+            self.read_in_round += began.elapsed();
+            return Some(reading);
         }
+        let most = exchange.room.budget.for_reading();
+        // Half of the room is left for jobs that hold files, and next to no memory.
+        if self.weight + exchange.charge.bytes() > most / 2 {
+            exchange.bodies.0.iter_mut().flatten().for_each(|(body, _)| body.spool(exchange.room.ledger));
+            exchange.charge_for_bodies();
+        }
+        let (path, bodies) = (path_of(&exchange.target).to_owned(), exchange.bodies.clone());
+        let weight = exchange.charge.bytes() + path.len();
+        if self.weight + weight > most
+            || self.jobs.try_send(Job { serial, api, path, status: exchange.status, bodies }).is_err()
+        {
+            return Some(Reading::Unread);
+        }
+        exchange.charge.set(weight);
+        self.waiting.insert(serial, weight);
+        self.weight += weight;
+        None
+    }
+
+    /// The builder has emptied the queue once more.
+    pub fn begin_round(&mut self) {
+        self.read_in_round = Duration::ZERO;
+    }
+
+    pub fn finished(&mut self, serial: Serial) {
+        self.weight -= self.waiting.remove(&serial).unwrap_or(0);
+    }
+
+    pub fn is_reading(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// True for the first call that is left unread.
+    pub fn is_news_of_unread(&mut self) -> bool {
+        !std::mem::replace(&mut self.has_left_unread, true)
     }
 }
 
-impl Job {
-    /// Quick jobs are not worth a trip to another thread. Others could hold up the queue for seconds.
-    pub fn is_quick(&self) -> bool {
-        let plain_in_memory = |(body, codings): &(Collected, Vec<Coding>)| {
+impl Bodies {
+    pub fn memory(&self) -> usize {
+        self.0.iter().flatten().map(|(body, _)| body.memory()).sum()
+    }
+
+    fn are_quick_to_read(&self) -> bool {
+        let is_plain_in_memory = |(body, codings): &(Collected, Vec<Coding>)| {
             codings.is_empty() && !matches!(body.content, Ok(Content::Spooled { .. }))
         };
-        self.bodies.iter().flatten().all(plain_in_memory)
+        self.memory() <= LARGEST_READ_AT_ONCE && self.0.iter().flatten().all(is_plain_in_memory)
     }
 
-    fn read(&self, path: &str, status: Option<u16>) -> Option<Call> {
-        #[cfg(test)]
-        assert!(!path.contains("/reader-bug/"), "a bug in a reader");
-        let contents = self.bodies.each_ref().map(|body| {
-            let (collected, codings) = body.as_ref()?;
-            Some((in_memory_if_small(collected.content.as_ref().ok()?), codings))
-        });
-        let [request, response] = contents.each_ref().map(|body| {
-            let (content, codings) = body.as_ref()?;
-            let bytes = match content {
-                Content::Memory(bytes) => Bytes::Memory(bytes),
-                spooled => Bytes::Stream(spooled.reader()),
-            };
-            Some(Body { bytes, codings })
-        });
-        let status = status.filter(|_| self.bodies[1].is_some());
-        self.api.read(Kept { path, status, request, response }, Depth::Facts)
+    fn read(&self, api: &'static Api, path: &str, status: Option<u16>, is_late: Option<&dyn Fn() -> bool>) -> Reading {
+        let read = || {
+            #[cfg(test)]
+            assert!(!path.contains("/reader-bug/"), "a bug in a reader");
+            let contents = self.0.each_ref().map(|body| {
+                let (collected, codings) = body.as_ref()?;
+                Some((in_memory_if_small(collected.content.as_ref().ok()?), codings))
+            });
+            let [request, response] = contents.each_ref().map(|body| {
+                let (content, codings) = body.as_ref()?;
+                let bytes = match (content, is_late) {
+                    (Content::Memory(bytes), _) if codings.is_empty() => Bytes::Memory(bytes),
+                    (_, Some(is_late)) => Bytes::Stream(Box::new(Hurried { bytes: content.reader(), is_late })),
+                    (_, None) => Bytes::Stream(content.reader()),
+                };
+                Some(Body { bytes, codings })
+            });
+            let status = status.filter(|_| self.0[1].is_some());
+            api.read(Kept { path, status, request, response }, Depth::Facts)
+        };
+        let call = catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Some(api.crashed()));
+        call.map_or(Reading::NoCall, |call| Reading::Call(Box::new(call)))
     }
+}
 
-    /// The last HTTP event, and after it the model call if there is one.
-    pub fn run(mut self, shared: &Shared) -> impl Iterator<Item = Pending> + use<> {
-        let call = self.last.summary.as_ref().and_then(|summary| {
-            let read =
-                catch_unwind(AssertUnwindSafe(|| self.read(crate::exchange::path_of(&summary.target), summary.status)));
-            read.unwrap_or_else(|_| Some(self.api.crashed()))
-        });
-        let event = call.zip(self.last.summary.as_deref_mut()).map(|(call, summary)| {
-            let [request, response] = self.bodies.each_ref().map(|body| body.as_ref().map(|(body, _)| body.artifact));
-            let relation = if self.last_is_response { Relation::DeclaredBy } else { Relation::Follows };
-            let entry = call.entry(shared.clock.now(), request, response).related(relation).within(summary.id, true);
-            if entry.status() == tapstone_core::Status::CollectionFailed && summary.failure.is_none() {
-                summary.failure = call.problem();
-            }
-            (summary.model, summary.input_tokens, summary.output_tokens) =
-                (call.model, call.input_tokens, call.output_tokens);
-            Pending::new(entry, Contents::default())
-        });
-        let event = event.map(|mut event| {
-            self.last.item.entry.set_ends(false);
-            (event.waiter, event.summary) = (self.last.waiter.take(), self.last.summary.take());
-            event.item.watermark = self.last.item.watermark;
-            event
-        });
-        [self.last].into_iter().chain(event)
+impl Reading {
+    /// The exchange's summary and, if a time is given for one, the event that ends it.
+    pub fn conclude(self, exchange: Exchange<'_>, at: Option<Moment>) -> (Option<Entry>, Box<Summary>) {
+        let Self::Call(call) = self else {
+            let mut ended = Ended::default();
+            ended.unread = matches!(self, Self::Unread);
+            return (at.map(|at| ended.entry(at)), exchange.into_summary());
+        };
+        let [request, response] = exchange.bodies.0.each_ref().map(|body| Some(body.as_ref()?.0.artifact));
+        let relation = if exchange.ended_with_response { Relation::DeclaredBy } else { Relation::Follows };
+        let entry = at.map(|at| call.entry(at, request, response).related(relation));
+        let mut summary = exchange.into_summary();
+        if summary.failure.is_none() && entry.as_ref().is_some_and(|entry| entry.status() == Status::CollectionFailed) {
+            summary.failure = call.problem();
+        }
+        summary.model = call.model;
+        summary.input_tokens = call.input_tokens;
+        summary.output_tokens = call.output_tokens;
+        (entry, summary)
+    }
+}
+
+impl Read for Hurried<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if (self.is_late)() { Err(io::ErrorKind::TimedOut.into()) } else { self.bytes.read(buffer) }
     }
 }
 
 fn in_memory_if_small(content: &Content) -> Content {
     let mut bytes = Vec::new();
-    let is_small = matches!(content, Content::Spooled { len: ..=LARGEST_READ_AT_ONCE, .. });
+    let is_small = matches!(content, Content::Spooled { len: ..=LARGEST_LOADED, .. });
     if is_small && content.reader().read_to_end(&mut bytes).is_ok() { bytes.into() } else { content.clone() }
 }
 
@@ -152,7 +237,7 @@ mod tests {
             let options =
                 Options { policy, masker, rules, max_body: 1 << 30, memory: 1 << 20, seal_at: 1 << 30, session: None };
             let recorder = Recorder::start(ledger.clone(), options, drop).unwrap();
-            // The larger body is read on the reader's thread, the smaller on the assembler's.
+            // The larger body is read on the reader's thread, the smaller on the builder's.
             for body in [vec![b'x'; 2 << 20], b"small".to_vec()] {
                 let opening = Opening {
                     method: Some("POST".into()),

@@ -1,22 +1,26 @@
-//! The part that runs on the traffic's own thread: mask, copy into the queue, and apply the policy.
+//! The part that runs on the traffic's own threads: apply the policy, mask, hash, and copy into the queue.
+//!
+//! Bodies are hashed here because that is the costly part of keeping a large one. Each connection thus pays for its
+//! own, on any core, and the builder is left with less work than the proxy and does not fall behind it.
 
 use std::{
     borrow::Cow,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{
-        Arc,
-        atomic::{AtomicU8, Ordering::Relaxed},
-    },
+    sync::Arc,
+    time::Duration,
 };
 
+use parking_lot::Mutex;
 use tapstone_adapters::http::{Head, coding::Coding, grpc};
-use tapstone_core::Micros;
+use tapstone_core::{Artifact, Hasher, Micros, Retention};
 use tapstone_proxy::{Direction, NotRecorded, Opening, Part, Protocol, Report};
 use tokio::sync::oneshot;
 
 use crate::{
     Notice, Policy, Shared,
-    queue::{Batch, Reason, Serial, What},
+    accounts::{Reason, Serial},
+    queue::Door,
+    report::{Digests, Said, What},
 };
 
 #[derive(Clone)]
@@ -27,8 +31,28 @@ pub struct Tap {
     serial: Serial,
     began: Micros,
     may_be_grpc: bool,
+    /// Locked from hashing to queueing, so that a hash is always that of the bytes queued.
+    state: Box<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
     /// How many endings are still to come. Zero once the exchange is over, or no longer captured.
-    owed: AtomicU8,
+    owed: u8,
+    /// For room in the queue, in all.
+    waited: Duration,
+    /// By [`Direction`].
+    bodies: [Hasher; 2],
+    /// From the response that announces a stream.
+    streams: Option<Box<[Hasher; 2]>>,
+}
+
+/// The heads and trailers of one read, without their credentials.
+#[derive(Default)]
+struct Masked {
+    bytes: Vec<u8>,
+    /// The length of each. What could not be masked has none.
+    lengths: Vec<Option<usize>>,
 }
 
 impl tapstone_proxy::Sink for Sink {
@@ -37,27 +61,31 @@ impl tapstone_proxy::Sink for Sink {
     async fn begin(&self, mut opening: Opening) -> Result<Tap, NotRecorded> {
         let Shared { queue, options, .. } = &*self.0;
         let fail_closed = options.policy == Policy::FailClosed;
-        let admitted = !(fail_closed && queue.is_failing()) && queue.wait_for_room(options.policy).await;
+        let (has_room, waited) = match fail_closed && queue.is_failing() {
+            true => (false, Duration::ZERO),
+            false => queue.wait_for_room(options.policy, Duration::ZERO).await,
+        };
+        let admitted = has_room && queue.budget.admits_an_exchange();
         let masked_target = catch_unwind(|| match options.masker.urls(&opening.target) {
             Cow::Owned(masked) => Some(masked),
             Cow::Borrowed(_) => None,
         });
         let masked = masked_target.unwrap_or(Some(Vec::new())).map(|target| opening.target = target).is_some();
-
         let may_be_grpc = opening.protocol == Protocol::Http2;
+
         let mut door = queue.door();
-        let (serial, began) = (door.state.next_serial, door.now.wall);
+        let (serial, began) = (door.new_serial(), door.now.wall);
         if admitted {
-            door.state.next_serial += 1;
             door.push(serial, What::Began { opening, masked }, None);
         } else {
             door.lose(began, 1, 0);
         }
+        drop(door);
         if fail_closed && !admitted {
             return Err(NotRecorded);
         }
-        let owed = AtomicU8::new(if admitted { 2 } else { 0 });
-        Ok(Tap { shared: self.0.clone(), serial, began, may_be_grpc, owed })
+        let state = Box::new(Mutex::new(State { owed: if admitted { 2 } else { 0 }, waited, ..State::default() }));
+        Ok(Tap { shared: self.0.clone(), serial, began, may_be_grpc, state })
     }
 
     fn warn(&self, message: String) {
@@ -78,114 +106,172 @@ impl tapstone_proxy::Sink for Sink {
     }
 
     fn memory_for_heads(&self) -> usize {
-        self.0.options.memory / 4
+        self.0.queue.budget.for_heads
     }
 }
 
 impl tapstone_proxy::Tap for Tap {
     async fn report(&self, report: Report<'_>) -> Result<(), NotRecorded> {
-        let Shared { queue, options, .. } = &*self.shared;
-        let uncaptured = if options.policy == Policy::FailClosed { Err(NotRecorded) } else { Ok(()) };
-        if self.owed.load(Relaxed) == 0 {
-            return uncaptured;
+        let queue = &self.shared.queue;
+        if matches!(report, Report::Arrived { .. } | Report::Streamed { .. }) && !queue.budget.has_room() {
+            Box::pin(self.wait_or_give_up()).await;
         }
-        if matches!(report, Report::Arrived { .. } | Report::Streamed { .. })
-            && !queue.wait_for_room(options.policy).await
-        {
-            if self.owed.swap(0, Relaxed) > 0 {
-                let mut door = queue.door();
-                let reason = door.lose(self.began, 0, 1);
-                door.push(self.serial, What::Dropped(reason), None);
-            }
-            return uncaptured;
-        }
-        match self.enqueue(report) {
-            None => Ok(()),
-            Some(durable) => tokio::select! {
-                biased;
-                durable = durable => durable.map_err(|_| NotRecorded),
-                () = queue.until_failing() => Err(NotRecorded),
-            },
+        let Some(durable) = self.enqueue(report)? else { return Ok(()) };
+        tokio::select! {
+            biased;
+            durable = durable => durable.map_err(|_| NotRecorded),
+            () = Box::pin(queue.until_failing()) => Err(NotRecorded),
         }
     }
 
     fn abandon(&self) {
-        if self.owed.swap(0, Relaxed) > 0 {
-            let mut door = self.shared.queue.door();
+        self.give_up(|door, digests| {
             door.lose_track(self.began, 1);
-            door.push(self.serial, What::Dropped(Reason::Unfollowed), None);
-        }
+            What::Dropped(Reason::Unfollowed, digests)
+        });
     }
 
     fn pushed(&self) {
-        if self.owed.load(Relaxed) > 0 {
+        if self.state.lock().owed > 0 {
             self.shared.queue.door().push(self.serial, What::Pushed, None);
         }
     }
 }
 
 impl Tap {
-    /// Returns what to wait for, if the traffic must not go on until this is durable.
-    fn enqueue(&self, report: Report<'_>) -> Option<oneshot::Receiver<()>> {
-        let mut door = self.shared.queue.door();
-        let settle = |endings: u8| self.owed.store(self.owed.load(Relaxed).saturating_sub(endings), Relaxed);
-        let (what, completes) = match report {
-            Report::Arrived { direction, bytes, parts } => {
-                (self.copy(direction, bytes, parts, &mut door.state.batch), false)
-            }
-            Report::Streamed { direction, bytes } => {
-                door.state.batch.bytes.extend_from_slice(bytes);
-                (What::Streamed { direction, len: bytes.len() }, false)
-            }
-            Report::Ended { direction, ending } => {
-                settle(u8::from(ending.sequel.is_none()));
-                (What::Ended { direction, ending: ending.clone() }, true)
-            }
-            Report::Secured(certificate) => (What::Secured(certificate), false),
-            Report::HalfClosed => (What::HalfClosed, true),
-            Report::Closed { carried, failure } => {
-                settle(1);
-                (What::Closed { carried, failure: failure.cloned() }, true)
-            }
+    async fn wait_or_give_up(&self) {
+        let Some(waited) = Some(self.state.lock()).filter(|state| state.owed > 0).map(|state| state.waited) else {
+            return;
         };
-        let (waiter, durable) =
-            (completes && self.shared.options.policy == Policy::FailClosed).then(oneshot::channel).unzip();
-        door.push(self.serial, what, waiter);
-        durable
+        let (has_room, took) = self.shared.queue.wait_for_room(self.shared.options.policy, waited).await;
+        self.state.lock().waited += took;
+        if !has_room {
+            self.give_up(|door, digests| What::Dropped(door.lose(self.began, 0, 1), digests));
+        }
     }
 
-    fn copy(&self, direction: Direction, mut bytes: &[u8], parts: &[(Part, usize)], batch: &mut Batch) -> What {
-        let masker = &self.shared.options.masker;
-        let (mut masked, mut codings) = (false, Vec::new());
-        let mut grpc_status = None;
-        for &(part, length) in parts {
-            let (raw, before) = (bytes.split_off(..length).unwrap_or_default(), batch.bytes.len());
-            if self.may_be_grpc && direction == Direction::Response && matches!(part, Part::Head | Part::Trailers) {
-                grpc_status = grpc::status(raw);
+    /// Ends the capture with a last report, unless it has ended.
+    fn give_up(&self, last: impl FnOnce(&mut Door<'_>, Box<Digests>) -> What) {
+        let mut state = self.state.lock();
+        if std::mem::take(&mut state.owed) > 0 {
+            let digests = state.digests();
+            let mut door = self.shared.queue.door();
+            let what = last(&mut door, digests);
+            door.push(self.serial, what, None);
+        }
+    }
+
+    /// Returns what to wait for, if the traffic must not go on until this is durable.
+    fn enqueue(&self, report: Report<'_>) -> Result<Option<oneshot::Receiver<()>>, NotRecorded> {
+        let fail_closed = self.shared.options.policy == Policy::FailClosed;
+        let mut state = self.state.lock();
+        if state.owed == 0 {
+            return if fail_closed { Err(NotRecorded) } else { Ok(None) };
+        }
+        let what = match report {
+            Report::Arrived { direction, bytes, parts } => {
+                self.arrived(&mut state, direction, bytes, parts);
+                return Ok(None);
             }
-            let copied = catch_unwind(AssertUnwindSafe(|| match part {
-                Part::Body | Part::Framing => batch.bytes.extend_from_slice(raw),
-                Part::Head => (masked, codings) = (masker.head(raw, &mut batch.bytes), Coding::of(Head(raw))),
-                Part::Interim => masked |= masker.head(raw, &mut batch.bytes),
-                Part::Trailers => masked |= masker.fields(raw, &mut batch.bytes),
-                Part::Unparsed => {}
-            }));
-            // What could not be masked keeps only its length.
-            if copied.is_err() || part == Part::Unparsed {
-                batch.bytes.truncate(before);
-                batch.parts.push((Part::Unparsed, length));
-            } else {
-                batch.parts.push((part, batch.bytes.len() - before));
+            Report::Streamed { direction, bytes } => {
+                self.streamed(&mut state, direction, bytes);
+                return Ok(None);
+            }
+            Report::Secured(certificate) => {
+                self.shared.queue.door().push(self.serial, What::Secured(certificate), None);
+                return Ok(None);
+            }
+            Report::Ended { direction, ending } => {
+                match ending.sequel {
+                    Some(_) => state.streams = Some(Box::default()),
+                    None => state.owed -= 1,
+                }
+                What::Ended { direction, ending: ending.clone(), body: state.bodies[direction as usize].id() }
+            }
+            Report::HalfClosed => What::HalfClosed,
+            Report::Closed { carried, failure } => {
+                state.owed -= 1;
+                What::Closed { carried, failure: failure.cloned(), digests: state.digests() }
+            }
+        };
+        let (waiter, durable) = fail_closed.then(oneshot::channel).unzip();
+        self.shared.queue.door().push(self.serial, what, waiter);
+        Ok(durable)
+    }
+
+    fn streamed(&self, state: &mut State, direction: Direction, bytes: &[u8]) {
+        let Some(streams) = &mut state.streams else { return };
+        streams[direction as usize].update(bytes);
+        let mut door = self.shared.queue.door();
+        door.expect(bytes.len());
+        door.add_part(Part::Body, bytes.len(), bytes);
+        door.push(self.serial, What::Streamed(direction), None);
+    }
+
+    fn arrived(&self, state: &mut State, direction: Direction, bytes: &[u8], parts: &[(Part, usize)]) {
+        let (mut said, mut masked) = (Said::default(), Masked::default());
+        for (part, raw) in split(bytes, parts) {
+            match part {
+                Part::Body => drop(state.bodies[direction as usize].update(raw)),
+                Part::Head | Part::Interim | Part::Trailers => self.mask(direction, part, raw, &mut said, &mut masked),
+                Part::Framing | Part::Unparsed => {}
             }
         }
-        What::Arrived { direction, parts: parts.len(), masked, codings, grpc_status }
+        let (mut safe_bytes, mut safe_lengths) = (&masked.bytes[..], masked.lengths.into_iter());
+        let mut door = self.shared.queue.door();
+        door.expect(bytes.len());
+        for (part, raw) in split(bytes, parts) {
+            let safe = match part {
+                Part::Body | Part::Framing => Some(raw),
+                Part::Unparsed => None,
+                _ => safe_lengths.next().flatten().and_then(|length| safe_bytes.split_off(..length)),
+            };
+            match safe {
+                Some(safe) => door.add_part(part, safe.len(), safe),
+                // What could not be masked keeps only its length.
+                None => door.add_part(Part::Unparsed, raw.len(), &[]),
+            }
+        }
+        door.push(self.serial, What::Arrived { direction, parts: parts.len(), said }, None);
+    }
+
+    fn mask(&self, direction: Direction, part: Part, raw: &[u8], said: &mut Said, masked: &mut Masked) {
+        let (masker, before) = (&self.shared.options.masker, masked.bytes.len());
+        masked.bytes.reserve(raw.len());
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            if self.may_be_grpc && direction == Direction::Response && part != Part::Interim {
+                said.grpc_status = grpc::status(raw);
+            }
+            if part == Part::Head {
+                said.codings = Coding::of(Head(raw));
+            }
+            said.masked |= match part {
+                Part::Trailers => masker.fields(raw, &mut masked.bytes),
+                _ => masker.head(raw, &mut masked.bytes),
+            };
+        }));
+        if outcome.is_err() {
+            masked.bytes.truncate(before);
+        }
+        masked.lengths.push(outcome.ok().map(|()| masked.bytes.len() - before));
+    }
+}
+
+impl State {
+    fn digests(&self) -> Box<Digests> {
+        let nothing = Default::default();
+        let digest = |all: &Hasher| Artifact { id: all.id(), len: all.count(), retention: Retention::DigestOnly };
+        let streams = self.streams.as_deref().unwrap_or(&nothing).each_ref().map(digest);
+        Box::new(Digests { bodies: self.bodies.each_ref().map(Hasher::id), streams })
     }
 }
 
 impl Drop for Tap {
     fn drop(&mut self) {
-        if *self.owed.get_mut() > 0 {
-            self.shared.queue.door().push(self.serial, What::Gone, None);
-        }
+        self.give_up(|_, digests| What::Gone(digests));
     }
+}
+
+fn split<'a>(mut bytes: &'a [u8], parts: &'a [(Part, usize)]) -> impl Iterator<Item = (Part, &'a [u8])> {
+    parts.iter().map(move |&(part, length)| (part, bytes.split_off(..length).unwrap_or_default()))
 }

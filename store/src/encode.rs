@@ -38,20 +38,25 @@ impl Encoder {
     /// Takes at most [`crate::MAX_COMMIT_LINES`] items. Batches must be staged in the order in which they were made.
     pub fn encode(&mut self, items: Vec<Item>) -> Batch {
         let (count, mut batch) = (items.len(), Batch::default());
-        for (n, Item { entry, contents, watermark }) in items.into_iter().enumerate() {
-            let (exchange, ends) = (entry.exchange(), entry.ends());
-            let context = Context {
-                run: Some(self.run),
-                session: self.session.as_deref(),
-                previous: exchange.and_then(|exchange| self.last_events.remove(&exchange)),
-                watermark: (n + 1 == count).then_some(watermark),
-            };
-            let line = Unlinked::new(entry, context);
-            self.last_events.extend(exchange.filter(|_| !ends).map(|exchange| (exchange, line.event)));
-            batch.exchanges.extend(exchange.map(|exchange| (exchange, ends)));
-            batch.lines.push(line);
-            batch.contents.extend(contents);
+        for (n, item) in items.into_iter().enumerate() {
+            self.add(&mut batch, item, n + 1 == count);
         }
         batch
+    }
+
+    /// As [`Self::encode`], one item at a time. A batch is whole once it has its last, which carries the watermark.
+    pub fn add(&mut self, batch: &mut Batch, Item { entry, contents, watermark }: Item, is_last: bool) {
+        let (exchange, ends) = (entry.exchange(), entry.ends());
+        let context = Context {
+            run: Some(self.run),
+            session: self.session.as_deref(),
+            previous: exchange.and_then(|exchange| self.last_events.remove(&exchange)),
+            watermark: is_last.then_some(watermark),
+        };
+        let line = Unlinked::new(entry, context);
+        self.last_events.extend(exchange.filter(|_| !ends).map(|exchange| (exchange, line.event)));
+        batch.exchanges.extend(exchange.map(|exchange| (exchange, ends)));
+        batch.lines.push(line);
+        batch.contents.extend(contents);
     }
 }

@@ -21,6 +21,7 @@ mod limits;
 mod overload;
 mod parents;
 mod parts;
+mod pieces;
 mod questions;
 mod relay;
 mod remote;

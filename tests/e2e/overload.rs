@@ -33,6 +33,75 @@ fn under_fail_open_a_full_queue_lets_traffic_pass_and_the_gap_counts_it() {
 }
 
 #[test]
+fn once_max_stall_has_passed_in_vain_nobody_waits_until_there_is_room_again() {
+    let home = Home::new();
+    let mut serve = home.serve(echo_origin(), "--quiet --memory 1MiB --max-stall 1s");
+    let stalled = stall(&home);
+    // A second for each of these would be far past anybody's patience.
+    let began = std::time::Instant::now();
+    let answered = load(serve.address, 1, 300, 40_000);
+    assert!(answered.len() == 300 && began.elapsed() < PATIENCE);
+    drop(stalled);
+    serve.wait_for("declared a gap");
+    let later = load(serve.address, 2, 5, 40_000);
+    serve.stop();
+    let log = home.log();
+    assert!(account_for(&log, &answered) > 0 && later.len() == 5 && account_for(&log, &later) == 0);
+}
+
+#[test]
+fn answers_that_are_slow_to_read_cost_no_other_exchange_its_record() {
+    let heavy = message("HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\n", gzip(vec![b' '; 1 << 20]).repeat(30));
+    let origin = origin(move |mut wire| {
+        while let Ok((head, body)) = wire.try_message() {
+            wire.send(if head.contains("/api/chat") { heavy.clone() } else { ok(body) });
+        }
+    });
+    let home = Home::new();
+    let serve = home.serve(origin, "--quiet --memory 4MiB --policy fail-closed");
+    let mut client = serve.connect();
+    for _ in 0..40 {
+        client.ask(post("/api/chat", r#"{"model":"m"}"#));
+    }
+    let answered = load(serve.address, 1, 20, 100);
+    // Under fail-closed all that was answered is durable by now, however far the reader is.
+    serve.kill();
+    home.text("compact");
+    let log = home.log();
+    assert!(answered.len() == 20 && account_for(&log, &answered) == 0);
+    let chats: Vec<_> =
+        log.iter().filter(|entry| entry["url"].as_str().is_some_and(|url| url.ends_with("chat"))).collect();
+    assert!(chats.len() == 40 && chats.iter().all(|chat| chat["response_body"].is_string()));
+    assert!(chats.iter().all(|chat| chat["failure"] != "recorder-died"));
+    assert!(chats.last().unwrap()["api"].is_null(), "the traffic waited for the reader");
+}
+
+#[test]
+fn uploads_far_larger_than_the_memory_are_all_kept_and_read() {
+    let origin = origin(|mut wire| {
+        while wire.try_message().is_ok() {
+            wire.send(ok(r#"{"done":true,"eval_count":7}"#));
+        }
+    });
+    let home = Home::new();
+    let serve = home.serve(origin, "--quiet --memory 2MiB --max-stall 60s");
+    let upload = |n: usize| format!(r#"{{"images":["{}"],"model":"m{n}"}}"#, "A".repeat(1_500_000));
+    thread::scope(|scope| {
+        for client in 0..6 {
+            let mut wire = serve.connect();
+            scope.spawn(move || (0..3).for_each(|n| drop(wire.ask(post("/api/chat", upload(client * 3 + n))))));
+        }
+    });
+    let log = home.ended(18);
+    for n in 0..18 {
+        let entry = log.iter().find(|entry| entry["model"] == format!("m{n}")).unwrap();
+        assert!(entry["request_body"] == hash(upload(n)) && entry["output_tokens"] == 7);
+    }
+    serve.stop();
+    home.text("verify --complete");
+}
+
+#[test]
 fn under_fail_closed_the_last_byte_waits_until_its_event_is_durable() {
     let (go, wait) = mpsc::channel();
     let (asked, was_asked) = mpsc::channel();

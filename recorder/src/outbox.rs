@@ -1,0 +1,138 @@
+//! Events made into lines, waiting for the committer. The budget bounds them, so the builder never waits for the disk.
+
+use std::{collections::VecDeque, time::Instant};
+
+use parking_lot::{Condvar, Mutex};
+use tapstone_core::{Entry, Micros, Status};
+use tapstone_store::{Batch, Content, Encoder, Item, MAX_COMMIT_LINES};
+
+use crate::{
+    Summary,
+    budget::{Budget, LINE_WEIGHT, SPOOL_WEIGHT},
+    collect::Contents,
+    report::Waiter,
+};
+
+/// One event, and who is to hear of it.
+pub(crate) struct Pending {
+    pub item: Item,
+    pub waiter: Option<Waiter>,
+    pub summary: Option<Box<Summary>>,
+    /// Bytes that it should hold could not be spooled.
+    pub lost_bytes: bool,
+}
+
+/// One commit, and who is to hear of it.
+#[derive(Default)]
+pub(crate) struct Group {
+    pub batch: Batch,
+    pub lines: usize,
+    pub gaps: u64,
+    pub waiters: Vec<Waiter>,
+    #[expect(clippy::vec_box, reason = "each is passed on in its box")]
+    pub summaries: Vec<Box<Summary>>,
+    /// What it has charged to the budget.
+    pub weight: usize,
+}
+
+pub(crate) struct Outbox {
+    state: Mutex<State>,
+    added: Condvar,
+    /// A group of this weight is full, so that the next can grow while it is written.
+    heaviest: usize,
+}
+
+struct State {
+    encoder: Encoder,
+    full: VecDeque<Group>,
+    growing: Group,
+    /// The growing group's newest event. It is encoded once it is known whether it carries the commit's watermark.
+    newest: Option<Item>,
+    /// Set when nothing more will be added: whether everything that should have been added was.
+    closed: Option<bool>,
+    is_committer_asleep: bool,
+}
+
+impl Pending {
+    /// The watermark is for the builder to raise.
+    pub fn new(entry: Entry, contents: Contents) -> Self {
+        let item = Item { entry, contents: contents.kept, watermark: Micros(0) };
+        Self { item, waiter: None, summary: None, lost_bytes: contents.lost }
+    }
+
+    pub fn weight(&self) -> usize {
+        let of =
+            |(_, content): &(_, Content)| if let Content::Memory(bytes) = content { bytes.len() } else { SPOOL_WEIGHT };
+        LINE_WEIGHT + self.item.contents.iter().map(of).sum::<usize>()
+    }
+}
+
+impl State {
+    fn add(&mut self, event: Pending) {
+        let group = &mut self.growing;
+        group.weight += event.weight();
+        group.lines += 1;
+        group.gaps += u64::from(event.item.entry.status() == Status::GapOpened);
+        group.waiters.extend(event.waiter);
+        group.summaries.extend(event.summary);
+        if let Some(earlier) = self.newest.replace(event.item) {
+            self.encoder.add(&mut group.batch, earlier, false);
+        }
+    }
+
+    fn end_group(&mut self) -> Option<Group> {
+        self.encoder.add(&mut self.growing.batch, self.newest.take()?, true);
+        Some(std::mem::take(&mut self.growing))
+    }
+}
+
+impl Outbox {
+    pub fn new(encoder: Encoder, budget: &Budget) -> Self {
+        let (full, growing) = Default::default();
+        let state = State { encoder, full, growing, newest: None, closed: None, is_committer_asleep: false };
+        Self { state: Mutex::new(state), added: Condvar::new(), heaviest: budget.limit / 4 }
+    }
+
+    /// Encodes `events`, and charges them to `budget` until the committer releases them.
+    pub fn add(&self, events: impl IntoIterator<Item = Pending>, budget: &Budget) {
+        let mut state = self.state.lock();
+        if state.closed.is_some() {
+            return;
+        }
+        for event in events {
+            budget.charge(event.weight());
+            state.add(event);
+            if state.growing.lines == MAX_COMMIT_LINES || state.growing.weight >= self.heaviest {
+                let full = state.end_group();
+                state.full.extend(full);
+            }
+        }
+        if !state.full.is_empty() || (state.is_committer_asleep && state.newest.is_some()) {
+            self.added.notify_one();
+        }
+    }
+
+    /// The next commit, which grows until `not_before` unless it is full sooner. `None` only when closed.
+    pub fn take(&self, not_before: Instant) -> Option<Group> {
+        let mut state = self.state.lock();
+        if state.full.is_empty() && state.closed.is_none() && Instant::now() < not_before {
+            self.added.wait_until(&mut state, not_before);
+        }
+        while state.full.is_empty() && state.newest.is_none() && state.closed.is_none() {
+            state.is_committer_asleep = true;
+            self.added.wait(&mut state);
+        }
+        state.is_committer_asleep = false;
+        state.full.pop_front().or_else(|| state.end_group())
+    }
+
+    pub fn close(&self, whole: bool) {
+        self.state.lock().closed.get_or_insert(whole);
+        self.added.notify_one();
+    }
+
+    /// False once a thread has failed, and events have been or will be lost.
+    pub fn is_whole(&self) -> bool {
+        self.state.lock().closed != Some(false)
+    }
+}
