@@ -29,7 +29,7 @@ impl Listener {
     /// `if_busy` says what to do about a port that is taken.
     pub fn bind(address: SocketAddr, settings: &Settings, if_busy: &str) -> Result<Self> {
         refuse_exposure(address, settings)?;
-        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let runtime = Builder::new_multi_thread().thread_name("proxy").enable_all().build()?;
         let listen = || {
             let _within = runtime.enter();
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
