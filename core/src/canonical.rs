@@ -91,7 +91,13 @@ pub(crate) fn check_and_count(bytes: &[u8]) -> Result<(&str, usize), Error> {
 }
 
 pub(crate) fn write_text(out: &mut Vec<u8>, text: &str) {
-    serde_json::to_writer(out, text).expect("a string encodes into a Vec");
+    let needs_escape = text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\'));
+    if needs_escape {
+        return serde_json::to_writer(out, text).expect("a string encodes into a Vec");
+    }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
 }
 
 struct Scan<'a> {

@@ -68,8 +68,13 @@ pub struct Masker {
 /// Lower case with no separators, so that `X-Api-Key`, `api_key` and `apiKey` end alike.
 fn squeeze(name: &[u8]) -> Vec<u8> {
     let mut squeezed = Vec::with_capacity(name.len());
-    squeezed.extend(name.iter().filter(|byte| byte.is_ascii_alphanumeric()).map(u8::to_ascii_lowercase));
+    squeeze_into(name, &mut squeezed);
     squeezed
+}
+
+fn squeeze_into(name: &[u8], squeezed: &mut Vec<u8>) {
+    squeezed.clear();
+    squeezed.extend(name.iter().filter(|byte| byte.is_ascii_alphanumeric()).map(u8::to_ascii_lowercase));
 }
 
 /// Of a `Bearer ` or `Basic ` at the start of `value`.
@@ -98,7 +103,9 @@ impl Masker {
     fn is_secret(&self, squeezed: &[u8]) -> bool {
         let unnumbered =
             &squeezed[..squeezed.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |last| last + 1)];
-        let ends_in = |endings: &[&[u8]]| endings.iter().any(|ending| unnumbered.ends_with(ending));
+        // The last letter alone rules out nearly every ending.
+        let has_ending = |ending: &&[u8]| ending.last() == unnumbered.last() && unnumbered.ends_with(ending);
+        let ends_in = |endings: &[&[u8]]| endings.iter().any(has_ending);
         let known = ends_in(&SECRET_ENDINGS) && !ends_in(&HARMLESS);
         known || self.extra.iter().any(|name| name == squeezed)
     }
@@ -121,12 +128,12 @@ impl Masker {
 
     /// As [`Self::head`], for lines with no first line before them, such as trailers.
     pub fn fields(&self, fields: &[u8], out: &mut Vec<u8>) -> bool {
-        let (before, mut name) = (out.len(), Vec::new());
+        let (before, mut name) = (out.len(), Vec::with_capacity(64));
         for line in fields.split_inclusive(|&byte| byte == b'\n') {
             let folded = matches!(line, [b' ' | b'\t', ..]);
             let value_start = if folded { 0 } else { memchr::memchr(b':', line).map_or(line.len(), |colon| colon + 1) };
             if !folded {
-                name = squeeze(&line[..value_start]);
+                squeeze_into(&line[..value_start], &mut name);
             }
             let value = line[value_start..].trim_ascii();
             let value_end = if value.is_empty() { line.len() } else { line.trim_ascii_end().len() };
@@ -144,7 +151,8 @@ impl Masker {
 
     fn value(&self, name: &[u8], value: &[u8], out: &mut Vec<u8>) {
         if self.is_secret(name) {
-            out.extend([&value[..scheme_length(value)], MASK].concat());
+            out.extend_from_slice(&value[..scheme_length(value)]);
+            out.extend_from_slice(MASK);
         } else if name == b"secwebsocketprotocol" {
             // Browsers cannot set headers on a WebSocket, so APIs take the key as a subprotocol.
             let hints = |item: &[u8]| {
