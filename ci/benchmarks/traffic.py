@@ -4,6 +4,7 @@ import hashlib
 import http.client
 import json
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -47,18 +48,47 @@ def fidelity(home: Home) -> Iterator[Figure]:
             yield passed(name, port)
 
 
+def children_micros() -> float:
+    """The processor time of all the children that have been waited for."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return (usage.ru_utime + usage.ru_stime) * 1e6
+
+
 def rate(home: Home) -> Iterator[Figure]:
+    costs: dict[str, list[float]] = {"nginx": [], "default": [], "sealed": []}
+
+    def through_nginx(upstream: int) -> float:
+        with nginx_proxy(home, upstream) as port:
+            result = wrk(home, port, 32)
+            before = children_micros()
+        costs["nginx"].append((children_micros() - before) / result["count"])
+        return float(result["rate"])
+
+    def ours(upstream: int) -> float:
+        serve = home.serve(f":{upstream}", "--quiet")
+        result = wrk(home, serve.port, 32)
+        before = children_micros()
+        serve.stop()
+        costs["default"].append((children_micros() - before) / result["count"])
+        # Sealing yields to the traffic, so much of it is still to be done.
+        home("compact")
+        costs["sealed"].append((children_micros() - before) / result["count"])
+        require_whole(home, result["count"])
+        return float(result["rate"])
+
     with origin(home) as upstream:
         results = alternate(
             {
-                "nginx": lambda: through_peer(home, nginx_proxy(home, upstream), 32, "rate"),
-                "default": lambda: through_tapstone(home, upstream, 32, "rate"),
+                "nginx": lambda: through_nginx(upstream),
+                "default": lambda: ours(upstream),
                 "mitmdump": lambda: through_peer(home, mitmdump(home, upstream), 32, "rate"),
                 "closed": lambda: through_tapstone(home, upstream, 32, "rate", "--policy", "fail-closed"),
             }
         )
     yield Figure("32 connections: rate / nginx's", *ratio(results, "default", "nginx", "a second"), at_least=0.7)
     yield Figure("32 connections: rate / mitmdump's", *ratio(results, "default", "mitmdump", "a second"), at_least=25)
+    yield Figure("32 connections: processor time / nginx's", *ratio(costs, "default", "nginx", "us"), at_most=3)
+    yield Figure("the same, once all is sealed", *ratio(costs, "sealed", "nginx", "us"))
     yield Figure("fail-closed: rate / mitmdump's", *ratio(results, "closed", "mitmdump", "a second"), at_least=3)
 
 
