@@ -35,6 +35,11 @@ impl NoProxy {
         Self(entries.filter_map(|entry| Entry::parse(&entry.to_ascii_lowercase())).collect())
     }
 
+    /// Whether no entry could be read.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The far end of a tunnel counts as HTTPS.
     pub fn contains(&self, origin: &Origin) -> bool {
         self.0.iter().any(|entry| entry.matches(origin))

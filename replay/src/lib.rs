@@ -1,14 +1,20 @@
-//! Serves recorded answers. Nothing here can open a connection, so a miss never reaches a live server.
+//! Serves recorded answers. A miss never reaches a live server.
 //!
-//! A [`Library`] is a verified ledger's exchanges by what they asked. [`serve`] answers from it.
+//! A [`Library`] is a verified ledger's exchanges by what they asked. [`serve`] answers everything from it.
+//! [`serve_within`] lets the application's own traffic through to an [`Outside`], and never a model call.
 
 mod answer;
+mod forward;
 mod library;
+mod outside;
+mod passage;
 mod question;
+mod received;
 mod server;
 
 pub use library::{Library, Options, Tally};
-pub use server::{Hooks, serve};
+pub use outside::{Connecting, Listing, Outside, Server, Stream};
+pub use server::{Hooks, serve, serve_within};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

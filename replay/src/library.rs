@@ -1,15 +1,23 @@
 //! The recordings, found by what they asked.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+    path::Path,
+};
 
-use hyper::Uri;
 use tapstone_adapters::http::Head;
-use tapstone_core::{Id, event::Response};
-use tapstone_query::{Change, Detail, Entry, Exchange, Filter, Reader, Side, VerifiedReader, changes};
+use tapstone_core::{
+    Id,
+    event::{Omitted, Request, Response, Via},
+};
+use tapstone_query::{
+    Change, Detail, Entry, Exchange, Filter, Message, Outcome, Reader, Side, VerifiedReader, changes,
+};
 use tapstone_verify::{Unverified, VerifiedLedger};
 
 use crate::{
-    Error,
+    Error, Server,
     answer::Answer,
     question::{LARGEST_READ, Question, Rules},
 };
@@ -44,20 +52,48 @@ pub struct Library {
     pub(crate) options: Options,
     recordings: Vec<Recording>,
     by_key: HashMap<Id, Vec<usize>>,
+    pub(crate) model_servers: ModelServers,
     tally: Tally,
 }
 
 struct Recording {
     exchange: Box<Exchange>,
+    /// `None` for this machine.
+    host: Option<String>,
+    /// The client was given the address, as a base URL or as that of a local server.
+    was_redirected: bool,
     is_used: bool,
 }
 
+/// The servers that answered a model call, were behind a base URL, or were intercepted.
+#[derive(Clone, Default)]
+pub(crate) struct ModelServers(HashSet<(Option<String>, u16)>);
+
+/// Whose answers a client may get.
+#[derive(Clone, Copy)]
+pub(crate) enum Source<'a> {
+    Any,
+    /// A client that names another machine gets only that machine's.
+    Host(&'a str),
+    /// It names a vendor for want of a base URL, which it may have had when recording.
+    DefaultHost(&'a str),
+}
+
 /// `None` for this machine, whose name and port change from run to run.
-pub(crate) fn remote_host(url: &Uri) -> Option<String> {
-    let host = url.host()?.trim_matches(['[', ']']).to_ascii_lowercase();
-    let is_local =
-        host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified());
+pub(crate) fn remote_host(host: &str) -> Option<&str> {
+    let is_local_address = |ip: IpAddr| ip.to_canonical().is_loopback() || ip.is_unspecified();
+    let is_local = host.rsplit('.').next() == Some("localhost") || host.parse().is_ok_and(is_local_address);
     (!is_local).then_some(host)
+}
+
+impl ModelServers {
+    pub fn contains(&self, server: &Server) -> bool {
+        self.0.contains(&Self::key(server))
+    }
+
+    fn key(server: &Server) -> (Option<String>, u16) {
+        (remote_host(&server.host).map(Into::into), server.port)
+    }
 }
 
 impl Library {
@@ -71,13 +107,22 @@ impl Library {
         let mut reader = VerifiedReader::of(verified, drop)?;
         let rules = Rules::new(&options.ignore, &options.mask);
         let (mut recordings, mut by_key) = (Vec::new(), HashMap::<Id, Vec<usize>>::new());
+        let mut model_servers = ModelServers::default();
         reader.each(&options.filter, |reader, entry| {
             let detail = reader.outline(&entry)?;
             if let (Entry::Exchange(exchange), true) = (entry, is_servers_answer(&detail)) {
                 for question in questions(reader, &rules, &detail)? {
                     by_key.entry(question.key()).or_default().push(recordings.len());
                 }
-                recordings.push(Recording { exchange, is_used: false });
+                let server = exchange.origin.as_ref().and_then(|origin| Server::of(&origin.parse().ok()?));
+                let had_base_url = detail.get::<Request>().is_some_and(|request| request.via == Some(Via::Reverse));
+                // An application's own `/api/chat` may be read as a call too, but then its answer is not understood.
+                let is_call = exchange.api.is_some() && exchange.outcome == Outcome::Complete;
+                let serves_models = |server: &&Server| is_call || had_base_url || server.https;
+                model_servers.0.extend(server.iter().filter(serves_models).map(ModelServers::key));
+                let host = server.and_then(|server| remote_host(&server.host).map(String::from));
+                let was_redirected = had_base_url || host.is_none();
+                recordings.push(Recording { exchange, host, was_redirected, is_used: false });
             }
             Ok::<_, Error>(())
         })?;
@@ -85,7 +130,7 @@ impl Library {
         if recordings.is_empty() {
             Err(Error::Empty)
         } else {
-            Ok(Self { reader, rules, options, recordings, by_key, tally })
+            Ok(Self { reader, rules, options, recordings, by_key, model_servers, tally })
         }
     }
 
@@ -98,19 +143,20 @@ impl Library {
     }
 
     /// Or why there is none. `hash` is that of the body as sent, which is all that a digest-only recording knows.
-    pub(crate) fn answer(&mut self, asked: &Question, hash: Id, host: Option<&str>) -> Result<Answer, String> {
-        let keys = [asked.key(), asked.key_by_hash(hash)];
-        let same = keys.iter().find_map(|key| self.by_key.get(key)).into_iter().flatten().copied();
-        let same: Vec<usize> = same.filter(|&n| self.recordings[n].is_from(host)).collect();
+    pub(crate) fn answer(&mut self, asked: &Question, hash: Id, source: Source<'_>) -> Result<Answer, String> {
+        let same = self.matches(asked, hash, source);
         let chosen = match (same.iter().find(|&&n| !self.recordings[n].is_used), same.last()) {
             (Some(&unused), _) => unused,
             (None, Some(&last)) if !self.options.once => last,
             (None, Some(_)) => {
                 return Err(format!("its recorded answers ({}) are used up, and --once allows no repeat", same.len()));
             }
-            (None, None) => return Err(self.nearest(asked, host).unwrap_or_else(|error| error.to_string())),
+            (None, None) => return Err(self.nearest(asked, source).unwrap_or_else(|error| error.to_string())),
         };
         let detail = self.detail(chosen).map_err(|error| error.to_string())?;
+        if let Some(why) = detail.message(Side::Response).as_ref().and_then(why_not_kept) {
+            return Err(format!("its answer was recorded as digest-only, so there is nothing to send. {why}"));
+        }
         let answer =
             Answer::load(&mut self.reader, &detail).map_err(|error| format!("its answer cannot be read: {error}"))?;
         self.tally.unused -= u64::from(!std::mem::replace(&mut self.recordings[chosen].is_used, true));
@@ -118,11 +164,31 @@ impl Library {
         Ok(answer)
     }
 
+    /// In recorded order. Those of the very host that was named leave no room for others.
+    fn matches(&self, asked: &Question, hash: Id, source: Source<'_>) -> Vec<usize> {
+        let among = |keys: &[Id], source: Source<'_>| -> Vec<usize> {
+            let same = keys.iter().find_map(|key| self.by_key.get(key)).into_iter().flatten().copied();
+            same.filter(|&n| self.recordings[n].is_from(source)).collect()
+        };
+        let keys = [asked.key(), asked.key_by_hash(hash)];
+        let Source::DefaultHost(host) = source else { return among(&keys, source) };
+        let mut same = among(&keys, Source::Host(host));
+        if same.is_empty() {
+            same = among(&keys, source);
+        }
+        if same.is_empty() {
+            same = among(asked.key_behind_base_url().as_slice(), source);
+            same.retain(|&n| self.recordings[n].was_redirected);
+        }
+        same
+    }
+
     fn detail(&mut self, n: usize) -> Result<Detail, Error> {
         Ok(self.reader.outline(&Entry::Exchange(self.recordings[n].exchange.clone()))?)
     }
 
-    fn nearest(&mut self, asked: &Question, host: Option<&str>) -> Result<String, Error> {
+    fn nearest(&mut self, asked: &Question, source: Source<'_>) -> Result<String, Error> {
+        let host = source.host();
         let mut order: Vec<usize> = (0..self.recordings.len()).collect();
         order
             .sort_by_key(|&n| (!self.recordings[n].exchange.path().ends_with(&asked.path), self.recordings[n].is_used));
@@ -130,10 +196,10 @@ impl Library {
         for n in order.into_iter().take(MOST_COMPARED) {
             let detail = self.detail(n)?;
             for recorded in questions(&mut self.reader, &self.rules, &detail)? {
-                let recorded_host =
-                    if self.recordings[n].is_from(host) { host.map(Into::into) } else { self.recordings[n].host() };
+                let recording = &self.recordings[n];
+                let recorded_host = if recording.is_from(source) { host } else { recording.host.as_deref() };
                 let line = |question: &Question, host| serde_json::json!({"method": question.method, "path": question.path, "query": question.query, "host": host});
-                let in_line = changes(&line(&recorded, recorded_host.as_deref()), &line(asked, host));
+                let in_line = changes(&line(&recorded, recorded_host), &line(asked, host));
                 let in_body = recorded.changes_in_body(asked);
                 let distance = (
                     recorded.path != asked.path,
@@ -145,10 +211,14 @@ impl Library {
                 }
             }
         }
-        let (_, n, changes) = nearest.ok_or(Error::Empty)?;
+        let ((is_elsewhere, ..), n, changes) = nearest.ok_or(Error::Empty)?;
+        let id = self.recordings[n].exchange.id.to_string()[..8].to_owned();
+        let request = self.detail(n)?.message(Side::Request).filter(|_| !is_elsewhere);
+        if let Some(why) = request.as_ref().and_then(why_not_kept) {
+            return Ok(format!("the nearest recording, {id}, is digest-only, and this request differs from it. {why}"));
+        }
         let mut lines: Vec<String> = changes.iter().take(CHANGES_SHOWN).map(ToString::to_string).collect();
         lines.extend((changes.len() > CHANGES_SHOWN).then(|| format!("and {} more", changes.len() - CHANGES_SHOWN)));
-        let id = &self.recordings[n].exchange.id.to_string()[..8];
         Ok(format!(
             "the nearest recording, {id}, differs in\n  {}\nRecord again, or --ignore a field that may vary",
             lines.join("\n  ")
@@ -157,14 +227,36 @@ impl Library {
 }
 
 impl Recording {
-    fn host(&self) -> Option<String> {
-        remote_host(&self.exchange.origin.as_ref()?.parse().ok()?)
+    fn is_from(&self, source: Source<'_>) -> bool {
+        match source {
+            Source::Any => true,
+            Source::Host(host) => self.host.as_deref() == Some(host),
+            Source::DefaultHost(host) => self.host.as_deref() == Some(host) || self.was_redirected,
+        }
     }
+}
 
-    /// A client that names another machine gets only that machine's answers.
-    fn is_from(&self, host: Option<&str>) -> bool {
-        host.is_none() || self.host().as_deref() == host
+impl<'a> Source<'a> {
+    fn host(self) -> Option<&'a str> {
+        match self {
+            Self::Any => None,
+            Self::Host(host) | Self::DefaultHost(host) => Some(host),
+        }
     }
+}
+
+/// The cause and the fix, if only the hash of its body is there.
+fn why_not_kept(message: &Message) -> Option<&'static str> {
+    let why = match message.omitted {
+        Some(Omitted::TooLarge) => "The body was over the limit; record again with a larger --max-body",
+        Some(Omitted::DiskFailing) => "The disk was failing at the time; record again",
+        Some(Omitted::Credentials) => {
+            "A token endpoint's bodies hold credentials, so only their hashes are kept. Give the client a fixed token, \
+             let the host through with `run --pass HOST`, or record again with a [[retention]] rule that keeps content"
+        }
+        _ => "Record again without the --digest-only or [[retention]] rule that names it, or use `run --pass HOST`",
+    };
+    (!message.is_kept() && message.body.len > 0).then_some(why)
 }
 
 /// Not our own refusal, an earlier replay, a tunnel or an upgrade.

@@ -9,6 +9,7 @@ use tapstone_query::{Change, changes};
 
 /// A larger body is matched by its hash alone.
 pub(crate) const LARGEST_READ: u64 = 64 << 20;
+const STREAM_OPTIONS: &str = "stream_options";
 /// A miss does not say where a larger body differs.
 const LARGEST_EXPLAINED: usize = 4 << 20;
 
@@ -109,6 +110,13 @@ impl Question {
     /// The key of a recording of this request that knows only the `hash` of its body.
     pub fn key_by_hash(&self, hash: Id) -> Id {
         self.key_with(&hash.to_string().into())
+    }
+
+    /// The key that it had behind a base URL, where LangChain does not ask for a stream's token counts.
+    pub fn key_behind_base_url(&self) -> Option<Id> {
+        let mut members = self.body.get(STREAM_OPTIONS).and(self.body.as_object())?.clone();
+        members.retain(|key, _| key != STREAM_OPTIONS);
+        Some(self.key_with(&members.into()))
     }
 
     fn key_with(&self, body: &Value) -> Id {

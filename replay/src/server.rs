@@ -1,39 +1,45 @@
 //! The listener. It stands in for a server, for a proxy, and for whatever is at the end of a tunnel.
 
 use std::{
-    convert::Infallible,
-    io::{self, Read},
+    io,
+    net::SocketAddr,
     pin::{Pin, pin},
     sync::Arc,
     time::Duration,
 };
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Either, Full};
-use hyper::{Method, Request, Response, StatusCode, Uri, body::Incoming, header::HeaderValue, service::service_fn};
+use http_body_util::{Either, Full};
+use hyper::{
+    Method, Request, Response, StatusCode, body::Incoming, header::HeaderValue, http::request::Parts,
+    service::service_fn,
+};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use serde_json::json;
-use tapstone_adapters::http::{
-    REPLAY_HEADER,
-    coding::{self, Coding},
-};
-use tapstone_core::Hasher;
+use tapstone_adapters::http::REPLAY_HEADER;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader},
-    net::TcpListener,
-    task::JoinSet,
+    io::{AsyncBufReadExt, BufReader},
+    net::{TcpListener, TcpStream},
+    task::{JoinSet, spawn_blocking},
     time::Instant,
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Library, Tally, answer::Body, library::remote_host, question::LARGEST_READ};
+use crate::{
+    Library, Outside, Server, Stream, Tally,
+    answer::Body,
+    forward,
+    library::{ModelServers, Source, remote_host},
+    passage::{Passage, Way, names_a_model},
+    received::Received,
+};
 
 const MAX_CONNECTIONS: usize = 1024;
-const MAX_HEADERS: usize = 1024;
+pub(crate) const MAX_HEADERS: usize = 1024;
 const TLS_HANDSHAKE: u8 = 22;
 
-type Reply = Response<Either<Body, Full<Bytes>>>;
+type Reply = Response<Either<Either<Body, Incoming>, Full<Bytes>>>;
 
 pub trait Hooks: Send + Sync + 'static {
     /// How to serve TLS as `host`.
@@ -46,12 +52,46 @@ pub trait Hooks: Send + Sync + 'static {
 
 struct Shared<H> {
     library: Mutex<Library>,
+    model_servers: ModelServers,
     hooks: H,
+    outside: Option<Arc<dyn Outside>>,
 }
 
+/// How a client came to us.
+#[derive(Clone)]
+struct Arrival {
+    /// The address at which it found us, if it is on this machine. No other client gets anything through.
+    local: Option<SocketAddr>,
+    /// The other end of the tunnel that it is in.
+    far: Option<Server>,
+}
+
+/// Answers every request from the library.
 pub async fn serve(listener: TcpListener, library: Library, hooks: impl Hooks, stop: impl Future) -> Tally {
-    let (shared, mut connections, mut stop) =
-        (Arc::new(Shared { library: Mutex::new(library), hooks }), JoinSet::new(), pin!(stop));
+    accept(None, listener, library, hooks, stop).await
+}
+
+/// Like [`serve`], but what is meant for the application under test, or for a listed host, goes there.
+pub async fn serve_within(
+    outside: impl Outside,
+    listener: TcpListener,
+    library: Library,
+    hooks: impl Hooks,
+    stop: impl Future,
+) -> Tally {
+    accept(Some(Arc::new(outside)), listener, library, hooks, stop).await
+}
+
+async fn accept(
+    outside: Option<Arc<dyn Outside>>,
+    listener: TcpListener,
+    library: Library,
+    hooks: impl Hooks,
+    stop: impl Future,
+) -> Tally {
+    let model_servers = library.model_servers.clone();
+    let shared = Arc::new(Shared { library: Mutex::new(library), model_servers, hooks, outside });
+    let (mut connections, mut stop) = (JoinSet::new(), pin!(stop));
     loop {
         tokio::select! {
             _ = &mut stop => return shared.library.lock().tally(),
@@ -59,7 +99,8 @@ pub async fn serve(listener: TcpListener, library: Library, hooks: impl Hooks, s
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                 Ok((client, _)) => {
                     let _ = client.set_nodelay(true);
-                    connections.spawn(connection(shared.clone(), client, None));
+                    let arrival = Arrival { local: local_end(&client), far: None };
+                    connections.spawn(connection(shared.clone(), client, arrival));
                 }
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
             },
@@ -67,22 +108,42 @@ pub async fn serve(listener: TcpListener, library: Library, hooks: impl Hooks, s
     }
 }
 
-/// `far` is the other end of the tunnel that this connection is in.
+fn local_end(client: &TcpStream) -> Option<SocketAddr> {
+    let (ours, theirs) = (client.local_addr().ok()?, client.peer_addr().ok()?.ip());
+    (theirs == ours.ip() || theirs.to_canonical().is_loopback()).then_some(ours)
+}
+
+impl<H: Hooks> Shared<H> {
+    /// Asks `question` of the passage to `server`, if there is one for this client.
+    async fn judge<T: Send + 'static>(
+        &self,
+        arrival: &Arrival,
+        server: &Server,
+        question: impl FnOnce(Passage<'_>) -> T + Send + 'static,
+    ) -> Option<T> {
+        let us = arrival.local?;
+        let is_us = server.port == us.port() && (server.is_local() || server.host == us.ip().to_string());
+        let outside = self.outside.clone().filter(|_| !is_us)?;
+        let (served_models, server) = (self.model_servers.contains(server), server.clone());
+        spawn_blocking(move || question(Passage { outside: &*outside, server: &server, served_models })).await.ok()
+    }
+}
+
 fn connection(
     shared: Arc<Shared<impl Hooks>>,
-    client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    far: Option<Uri>,
+    client: impl Stream + 'static,
+    arrival: Arrival,
 ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
     let of_connection = shared.clone();
     let service = service_fn(move |request: Request<Incoming>| {
-        let (shared, far) = (shared.clone(), far.clone());
+        let (shared, arrival) = (shared.clone(), arrival.clone());
         async move {
-            Ok::<_, Infallible>(if request.method() == Method::CONNECT && far.is_none() {
-                tokio::spawn(tunnel(shared, request));
-                Response::new(Either::Right(Full::default()))
+            if request.method() == Method::CONNECT && arrival.far.is_none() {
+                tokio::spawn(tunnel(shared, request, arrival));
+                Ok(Response::new(Either::Right(Full::default())))
             } else {
-                reply(shared, request, far).await
-            })
+                reply(shared, request, arrival).await
+            }
         }
     });
     Box::pin(async move {
@@ -91,6 +152,7 @@ fn connection(
             .timer(TokioTimer::new())
             .header_read_timeout(Duration::from_secs(900))
             .auto_date_header(false)
+            .preserve_header_case(true)
             .title_case_headers(true);
         let served = server
             .half_close(true)
@@ -104,16 +166,23 @@ fn connection(
     })
 }
 
-async fn tunnel(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>) -> Option<()> {
-    let far = request.uri().clone();
+async fn tunnel(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arrival: Arrival) -> Option<()> {
+    let far = Server::of(request.uri())?;
     let mut client = BufReader::new(TokioIo::new(hyper::upgrade::on(request).await.ok()?));
-    if client.fill_buf().await.ok()?.first()? != &TLS_HANDSHAKE {
-        connection(shared, client, Some(far)).await;
+    let start = client.fill_buf().await.ok()?;
+    let is_tls = *start.first()? == TLS_HANDSHAKE;
+    if !may_be_http1(start) && shared.judge(&arrival, &far, move |way| way.passes_unread(is_tls)).await == Some(true) {
+        forward::tunnel(shared.outside.as_deref()?, &far, client).await;
         return Some(());
     }
-    let config = shared.hooks.pose_as(far.host()?.trim_matches(['[', ']']));
-    match TlsAcceptor::from(Arc::new(config?)).accept(client).await {
-        Ok(client) => connection(shared, client, Some(far)).await,
+    let arrival = Arrival { far: Some(Server { https: is_tls, ..far.clone() }), ..arrival };
+    if !is_tls {
+        connection(shared, client, arrival).await;
+        return Some(());
+    }
+    let config = shared.hooks.pose_as(&far.host)?;
+    match TlsAcceptor::from(Arc::new(config)).accept(client).await {
+        Ok(client) => connection(shared, client, arrival).await,
         Err(error) => drop(miss(
             &shared,
             &format!("CONNECT {far}"),
@@ -123,42 +192,71 @@ async fn tunnel(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>) -> 
     Some(())
 }
 
-async fn reply(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, far: Option<Uri>) -> Reply {
-    let (began, (head, mut incoming)) = (Instant::now(), request.into_parts());
+/// Whether these first bytes could begin a method and a space. `PRI` begins HTTP/2.
+fn may_be_http1(start: &[u8]) -> bool {
+    let start = start.trim_ascii_start();
+    let after_method = start.iter().find(|byte| !byte.is_ascii_alphabetic());
+    after_method.is_none_or(|&byte| byte == b' ') && !start.starts_with(b"PRI ")
+}
+
+/// An error closes the connection, which is as near as a proxy gets to a server that is not there.
+async fn reply(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arrival: Arrival) -> io::Result<Reply> {
+    let (began, (head, incoming)) = (Instant::now(), request.into_parts());
+    let server = arrival.far.clone().or_else(|| Server::of(&head.uri));
+    let (Some(server), Some(outside)) = (&server, shared.outside.as_deref()) else {
+        return Ok(replay(&shared, head, Received::read(incoming).await, server, began).await);
+    };
+    let name = format!("{} {}", head.method, head.uri.path());
+    let asked = head.clone();
+    let way = shared.judge(&arrival, server, move |passage| passage.way(&asked)).await.unwrap_or(Way::Replay);
+    let passed = if way == Way::Pass {
+        forward::request(outside, server, Request::from_parts(head, incoming)).await
+    } else {
+        let body = Received::read(incoming).await;
+        if way == Way::Withhold {
+            outside.withheld(&name, server);
+        }
+        if way != Way::PassUnlessItNamesAModel
+            || !body.is_whole
+            || names_a_model(body.decoded(&head.headers).as_deref())
+        {
+            return Ok(replay(&shared, head, body, Some(server.clone()), began).await);
+        }
+        forward::request(outside, server, Request::from_parts(head, Full::from(body.bytes))).await
+    };
+    outside.passed(&name, server, passed.as_ref().map(drop).map_err(String::as_str));
+    Ok(passed.map_err(io::Error::other)?.map(|body| Either::Left(Either::Right(body))))
+}
+
+async fn replay(
+    shared: &Arc<Shared<impl Hooks>>,
+    head: Parts,
+    body: Received,
+    server: Option<Server>,
+    began: Instant,
+) -> Reply {
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
     let target = target[shared.hooks.mount(target).len()..].to_owned();
     let name = format!("{} {}", head.method, target.split('?').next().unwrap_or_default());
-    let (mut body, mut hasher) = (Vec::new(), Hasher::default());
-    while let Some(Ok(frame)) = incoming.frame().await {
-        let data = frame.into_data().unwrap_or_default();
-        if hasher.update(&data).count() <= LARGEST_READ {
-            body.extend_from_slice(&data);
-        }
-    }
     let for_lookup = shared.clone();
-    let found = tokio::task::spawn_blocking(move || {
-        let codings = head
-            .headers
-            .get_all("content-encoding")
-            .iter()
-            .flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
-        let codings: Vec<Coding> =
-            codings.map(<[u8]>::trim_ascii).filter(|word| word != b"identity").map(Coding::from_word).take(4).collect();
-        let mut decoded = Vec::new();
-        let read = coding::decode(Box::new(&body[..]), &codings)
-            .and_then(|plain| plain.take(LARGEST_READ + 1).read_to_end(&mut decoded));
-        let decoded = read.is_ok_and(|count| hasher.count().max(count as u64) <= LARGEST_READ).then_some(&decoded[..]);
+    let found = spawn_blocking(move || {
+        let is_default = |host| for_lookup.outside.as_ref().is_some_and(|outside| outside.is_default_host(host));
+        let source = match server.as_ref().and_then(|server| remote_host(&server.host)) {
+            None => Source::Any,
+            Some(host) if is_default(host) => Source::DefaultHost(host),
+            Some(host) => Source::Host(host),
+        };
+        let (decoded, hash) = (body.decoded(&head.headers), body.hasher.id());
         let mut library = for_lookup.library.lock();
-        let asked = library.rules.question(head.method.as_str(), &target, decoded, hasher.id());
-        let answer = library.answer(&asked, hasher.id(), remote_host(far.as_ref().unwrap_or(&head.uri)).as_deref())?;
-        Ok((answer, library.options.recorded_timing))
+        let asked = library.rules.question(head.method.as_str(), &target, decoded.as_deref(), hash);
+        Ok((library.answer(&asked, hash, source)?, library.options.recorded_timing))
     });
     match found.await.map_err(io::Error::from).unwrap_or_else(|error| Err(error.to_string())) {
         Ok((answer, is_timed)) => {
             shared.hooks.served(&name, Ok(()));
-            answer.send(is_timed.then_some(began)).await.map(Either::Left)
+            answer.send(is_timed.then_some(began)).await.map(|body| Either::Left(Either::Left(body)))
         }
-        Err(why) => miss(&shared, &name, &why),
+        Err(why) => miss(shared, &name, &why),
     }
 }
 

@@ -1,0 +1,65 @@
+//! Passing a request, or a whole tunnel, on to its server.
+
+use bytes::Bytes;
+use hyper::{
+    Request, Response, StatusCode,
+    body::{Body, Incoming},
+    client::conn::http1,
+    header::{HOST, PROXY_AUTHORIZATION},
+    upgrade,
+};
+use hyper_util::rt::TokioIo;
+use tokio::io::copy_bidirectional;
+
+use crate::{Outside, Server, Stream, server::MAX_HEADERS};
+
+/// Returns as soon as the answer's head is there. After a `101`, the two connections stay joined.
+pub(crate) async fn request<B>(
+    outside: &dyn Outside,
+    server: &Server,
+    mut request: Request<B>,
+) -> Result<Response<Incoming>, String>
+where
+    B: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
+{
+    let failed = |error: hyper::Error| format!("{server} gave no answer: {error}");
+    let far = TokioIo::new(outside.connect(server).await?);
+    let mut client = http1::Builder::new();
+    client.preserve_header_case(true).max_headers(MAX_HEADERS);
+    let (mut sender, connection) = client.handshake(far).await.map_err(failed)?;
+    tokio::spawn(connection.with_upgrades());
+
+    // The server must not see that the client spoke to a proxy.
+    if let Some(target) = request.uri().path_and_query() {
+        *request.uri_mut() = target.clone().into();
+    }
+    let fields = request.headers_mut();
+    fields.remove(PROXY_AUTHORIZATION);
+    fields.remove("proxy-connection");
+    if let Ok(host) = server.to_string().try_into() {
+        fields.entry(HOST).or_insert(host);
+    }
+
+    let near = upgrade::on(&mut request);
+    let mut response = sender.send_request(request).await.map_err(failed)?;
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        let far = upgrade::on(&mut response);
+        tokio::spawn(async move {
+            if let (Ok(near), Ok(far)) = tokio::join!(near, far) {
+                let _ = copy_bidirectional(&mut TokioIo::new(near), &mut TokioIo::new(far)).await;
+            }
+        });
+    }
+    Ok(response)
+}
+
+/// Copies bytes both ways until both have ended.
+pub(crate) async fn tunnel(outside: &dyn Outside, server: &Server, mut client: impl Stream) {
+    match outside.connect(server).await {
+        Ok(mut far) => {
+            outside.passed("a tunnel", server, Ok(()));
+            let _ = copy_bidirectional(&mut client, &mut far).await;
+        }
+        Err(why) => outside.passed("a tunnel", server, Err(&why)),
+    }
+}

@@ -1,0 +1,112 @@
+//! Which requests go to their server instead of being answered from the ledger. No model call does.
+
+use hyper::{Method, header::UPGRADE, http::request::Parts};
+use tapstone_adapters::{
+    json,
+    model::{Likeness, resolved_path},
+};
+
+use crate::{Listing, Outside, Server};
+
+const OLLAMA_PORT: u16 = 11434;
+/// Applications have routes that end like these too. The model APIs that do all need a model's name in the body.
+const COMMON_ENDINGS: [&str; 6] = ["/chat", "/messages", "/generate", "/embed", "/api/completion", "/api/embeddings"];
+/// What Ollama serves under `/api/` besides calls to a model.
+const OLLAMA_CATALOGUE: [&str; 10] =
+    ["blobs", "copy", "create", "delete", "ps", "pull", "push", "show", "tags", "version"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Way {
+    Replay,
+    /// A replay, although the application itself was asked.
+    Withhold,
+    Pass,
+    PassUnlessItNamesAModel,
+}
+
+/// What a request's head says about whether it runs a model.
+#[derive(Clone, Copy, PartialEq)]
+enum Call {
+    No,
+    IfItNamesAModel,
+    Yes,
+}
+
+/// One server, and all that is known of it.
+pub(crate) struct Passage<'a> {
+    pub outside: &'a dyn Outside,
+    pub server: &'a Server,
+    /// The ledger knows it as a model's.
+    pub served_models: bool,
+}
+
+impl Passage<'_> {
+    /// This may block.
+    pub fn way(&self, head: &Parts) -> Way {
+        let path = resolved_path(head.uri.path()).to_ascii_lowercase();
+        match call(head, &path) {
+            Call::No if self.is_open_to(&path) || self.is_applications() => Way::Pass,
+            Call::No => Way::Replay,
+            // A chat application sends its own server the model that the user chose.
+            Call::IfItNamesAModel if path != "/v1/messages" && self.is_applications() => Way::Pass,
+            Call::IfItNamesAModel if self.is_open_to(&path) && !self.served_models => Way::PassUnlessItNamesAModel,
+            _ if self.is_applications() => Way::Withhold,
+            _ => Way::Replay,
+        }
+    }
+
+    /// Whether a tunnel may go through unread. TLS can be read, so it does only for the application. This may block.
+    pub fn passes_unread(&self, is_tls: bool) -> bool {
+        let is_passed = !is_tls && self.outside.listing(self.server) == Listing::Passed;
+        !self.served_models && (is_passed || self.is_applications())
+    }
+
+    fn is_open_to(&self, path: &str) -> bool {
+        match self.outside.listing(self.server) {
+            Listing::Passed => true,
+            _ if self.server.port == OLLAMA_PORT => false,
+            Listing::Exempt => !(self.served_models && is_catalogue(path)),
+            Listing::Unlisted => self.server.is_local() && !self.served_models,
+        }
+    }
+
+    fn is_applications(&self) -> bool {
+        self.server.is_local() && self.server.port != OLLAMA_PORT && self.outside.is_applications(self.server.port)
+    }
+}
+
+fn call(head: &Parts, path: &str) -> Call {
+    let is_post = head.method.as_str().eq_ignore_ascii_case(Method::POST.as_str());
+    let is_common = COMMON_ENDINGS.iter().any(|ending| path.ends_with(ending));
+    let likeness = Likeness::of(path);
+    // A WebSocket has no body to judge by.
+    let is_model_socket = likeness == Likeness::Exact && !is_common || path.ends_with("/responses");
+    match likeness {
+        Likeness::None => Call::No,
+        _ if head.headers.contains_key(UPGRADE) && is_model_socket => Call::Yes,
+        _ if !is_post => Call::No,
+        _ if is_common => Call::IfItNamesAModel,
+        Likeness::Loose if path.ends_with("/responses") => Call::IfItNamesAModel,
+        _ => Call::Yes,
+    }
+}
+
+/// Whether it lists or manages models.
+fn is_catalogue(path: &str) -> bool {
+    let steps: Vec<&str> = path.split('/').collect();
+    steps.contains(&"models") || steps.windows(2).any(|pair| pair[0] == "api" && OLLAMA_CATALOGUE.contains(&pair[1]))
+}
+
+/// A body that could not be read may name one.
+pub(crate) fn names_a_model(decoded: Option<&[u8]>) -> bool {
+    const KEY: &str = "model";
+    let Some(body) = decoded else { return true };
+    match json::parse(body) {
+        Ok(value) => value.as_object().is_some_and(|members| members.keys().any(|key| key.eq_ignore_ascii_case(KEY))),
+        // Ollama takes JSON that has other bytes after it.
+        Err(_) => {
+            body.trim_ascii_start().starts_with(b"{")
+                && body.windows(KEY.len()).any(|word| word.eq_ignore_ascii_case(KEY.as_bytes()))
+        }
+    }
+}
