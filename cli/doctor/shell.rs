@@ -6,15 +6,11 @@ use tapstone_config::{Address, Sources};
 use tapstone_proxy::Parents;
 
 use super::State;
-use crate::record::BASE_URLS;
+use crate::record::{BASE_URLS, is_inside_run};
 
 /// `is_in_front` says that `us` is the address of `tapstone ollama`.
 pub fn check(sources: &Sources, us: SocketAddr, is_in_front: bool) -> Vec<(State, String)> {
-    // `run` makes its own address the one exception to its proxy.
-    let inside_run = sources.variable("no_proxy").and_then(|exception| exception.parse::<SocketAddr>().ok());
-    if inside_run
-        .is_some_and(|run| sources.variable("http_proxy").is_some_and(|proxy| proxy.ends_with(&run.to_string())))
-    {
+    if is_inside_run(sources) {
         return vec![(State::Ok, "this shell is inside `tapstone run`".into())];
     }
     let is_us = |url: &str| url.parse::<Address>().is_ok_and(|address| address.leads_to(us));

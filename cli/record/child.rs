@@ -5,24 +5,35 @@ use std::{
     os::unix::process::ExitStatusExt,
     process::{Child, Command, ExitCode, ExitStatus},
     thread::JoinHandle,
+    time::Duration,
 };
 
 use rustix::{
-    process::{Pid, Signal, WaitId, WaitIdOptions, getpgrp, kill_process, kill_process_group, waitid},
+    process::{
+        Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpgid, getpgrp, kill_process, kill_process_group, wait,
+        waitid,
+    },
     termios::{tcgetpgrp, tcsetpgrp},
 };
 use signal_hook::{
     consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2},
     iterator::{SignalsInfo, exfiltrator::WithOrigin},
+    low_level::siginfo::Origin,
 };
 use tokio::sync::oneshot;
 
-use super::signals::is_ignored;
+use super::{signals::is_ignored, witness::Witness};
 use crate::text;
+
+/// `timeout` and systemd signal us first, and the rest of the group a moment later.
+const TIME_FOR_THE_GROUP: Duration = Duration::from_millis(25);
+/// A flood of signals must not keep us from passing any on.
+const MOST_QUESTIONS: usize = 4;
 
 pub struct Started {
     pub child: Child,
     signals: SignalsInfo<WithOrigin>,
+    witness: Option<Witness>,
 }
 
 #[derive(Clone, Copy)]
@@ -34,12 +45,21 @@ pub struct Ended {
 /// Says why it could not be started, and returns the code that a shell would give.
 pub fn start(command: &mut Command) -> Result<Started, ExitCode> {
     // A handler here would undo, for the child, an ignore that it should inherit.
-    let passed = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]
-        .into_iter()
-        .filter(|&signal| is_ignored(signal) != Some(true));
-    let started =
-        SignalsInfo::new(passed.chain([SIGCHLD])).and_then(|signals| Ok(Started { child: command.spawn()?, signals }));
-    started.map_err(|error| cannot_start(command, &error))
+    let mut passed = vec![SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+    passed.retain(|&signal| is_ignored(signal) != Some(true));
+    let mut start = || {
+        let signals = SignalsInfo::new(passed.iter().chain(&[SIGCHLD]))?;
+        let mut witness = Witness::start(&passed);
+        // It is ready once it answers.
+        witness.take_if(|witness| witness.heard().is_none());
+        Ok(Started { child: command.spawn()?, signals, witness })
+    };
+    start().map_err(|error| cannot_start(command, &error))
+}
+
+/// Whether the terminal sent it, which it does to a whole group.
+fn is_typed(origin: &Origin) -> bool {
+    matches!(origin.signal, SIGINT | SIGQUIT) && origin.process.is_none_or(|sender| sender.pid == 0)
 }
 
 pub fn cannot_start(command: &Command, error: &io::Error) -> ExitCode {
@@ -63,22 +83,58 @@ impl Started {
     fn wait(mut self) -> io::Result<Ended> {
         let mut saw_ctrl_c = false;
         loop {
-            for origin in self.signals.wait() {
-                // The terminal sends these to the child too. Twice would read as "stop now".
-                let is_typed =
-                    matches!(origin.signal, SIGINT | SIGQUIT) && origin.process.is_none_or(|sender| sender.pid == 0);
-                saw_ctrl_c |= is_typed && origin.signal == SIGINT;
-                if let Some(signal) =
-                    Signal::from_named_raw(origin.signal).filter(|_| !is_typed && origin.signal != SIGCHLD)
-                {
-                    let _ = kill_process(Pid::from_child(&self.child), signal);
+            let mut received: Vec<Origin> = self.signals.wait().filter(|origin| origin.signal != SIGCHLD).collect();
+            if !received.is_empty() {
+                let to_group = self.sent_to_group(&mut received);
+                for origin in &received {
+                    saw_ctrl_c |= is_typed(origin) && origin.signal == SIGINT;
+                    self.pass_on(origin.signal, is_typed(origin) || to_group.contains(&origin.signal));
                 }
             }
-            if let Some(status) = self.child.try_wait()? {
+            if let Some(status) = self.collect()? {
                 return Ok(Ended { status, saw_ctrl_c });
             }
             self.stop_along();
         }
+    }
+
+    /// The signals that our whole group got. Those that reach us meanwhile are added to `received`.
+    fn sent_to_group(&mut self, received: &mut Vec<Origin>) -> Vec<i32> {
+        std::thread::sleep(TIME_FOR_THE_GROUP);
+        let mut to_group = Vec::new();
+        for _ in 0..MOST_QUESTIONS {
+            match self.witness.as_mut().and_then(Witness::heard) {
+                Some(heard) => to_group.extend(heard),
+                None => self.witness = None,
+            }
+            let known = received.len();
+            received.extend(self.signals.pending().filter(|origin| origin.signal != SIGCHLD));
+            if received.len() == known {
+                break;
+            }
+        }
+        to_group
+    }
+
+    /// A child in our group has already had what the group got, and twice would read as "stop now".
+    fn pass_on(&self, signal: i32, was_to_group: bool) -> Option<()> {
+        let child = Pid::from_child(&self.child);
+        let signal = Signal::from_named_raw(signal)?;
+        match getpgid(Some(child)) {
+            Ok(group) if was_to_group && group == getpgrp() => None,
+            Ok(group) if was_to_group && group == child => kill_process_group(group, signal).ok(),
+            _ => kill_process(child, signal).ok(),
+        }
+    }
+
+    /// Collects the orphans that have ended, and the child if it has.
+    fn collect(&self) -> io::Result<Option<ExitStatus>> {
+        while let Some((ended, status)) = wait(WaitOptions::NOHANG)? {
+            if ended == Pid::from_child(&self.child) {
+                return Ok(Some(ExitStatus::from_raw(status.as_raw())));
+            }
+        }
+        Ok(None)
     }
 
     /// A child that suspends itself would leave the terminal to nobody, since the shell waits for us and not for it.

@@ -1,19 +1,12 @@
 //! The variables that lead each kind of client to us. `docs/capture.md` says which client reads which.
 
-use std::{
-    fs,
-    net::SocketAddr,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{net::SocketAddr, path::Path, process::Command};
 
 use tapstone_config::{Address, Sources, Upstream, read_text};
-use tapstone_proxy::{Authority, Trust};
-use tempfile::TempDir;
 
-use crate::{exit::Result, text};
+use crate::text;
 
-/// Each with where it leads when unset, if clients that ignore proxies need it set all the same.
+/// Each with where it leads when unset, if `--set-base-urls` sets it.
 pub const BASE_URLS: [(&str, Option<&str>); 6] = [
     ("OPENAI_BASE_URL", Some("https://api.openai.com/v1")),
     ("ANTHROPIC_BASE_URL", Some("https://api.anthropic.com")),
@@ -23,25 +16,22 @@ pub const BASE_URLS: [(&str, Option<&str>); 6] = [
     ("OLLAMA_BASE_URL", None),
 ];
 
-/// Each takes the place of a client's roots. The second is what that client would read otherwise.
-const BUNDLES: [(&str, Option<&str>); 6] = [
-    ("SSL_CERT_FILE", None),
-    ("CURL_CA_BUNDLE", None),
-    ("REQUESTS_CA_BUNDLE", Some("CURL_CA_BUNDLE")),
-    ("GIT_SSL_CAINFO", None),
-    ("AWS_CA_BUNDLE", Some("REQUESTS_CA_BUNDLE")),
-    ("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", None),
-];
-const NODE_ROOTS: &str = "NODE_EXTRA_CA_CERTS";
+/// These tell `node.cjs` where we are, and whether this is a replay.
+const NODE_PROXY: &str = "NODE_TAPSTONE_PROXY";
+const NODE_REPLAY: &str = "NODE_TAPSTONE_REPLAY";
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Dotenv {
-    Respect,
-    /// In a replay no call may go where it went before.
-    Override,
+pub struct Steering<'a> {
+    pub us: SocketAddr,
+    pub token: Option<&'a str>,
+    /// Also those that are unset or name their vendor. Libraries may then send elsewhere, or send something else.
+    pub sets_base_urls: bool,
+    /// Whether we read the vendors' HTTPS, so that a base URL which names one can stay as it is.
+    pub intercepts_vendors: bool,
+    /// In a replay no call may go where it went before, whatever a `.env` file says.
+    pub is_replay: bool,
 }
 
-/// The start of `path`, if [`steer`] put it there.
+/// The start of `path`, if [`Steering`] put it there.
 pub fn mount_in(path: &str) -> &str {
     let first = &path[..path.get(1..).and_then(|rest| rest.find('/')).map_or(0, |slash| slash + 1)];
     let is_ours = first
@@ -50,38 +40,91 @@ pub fn mount_in(path: &str) -> &str {
     if is_ours { first } else { "" }
 }
 
-/// Points the proxy and base-URL variables at `us`. Returns upstreams that take each base URL where it led before.
-pub fn steer(
-    command: &mut Command,
-    sources: &Sources,
-    us: SocketAddr,
-    token: Option<&str>,
-    dotenv: Dotenv,
-) -> Vec<Upstream> {
-    let is_left_to_dotenv = |name| dotenv == Dotenv::Respect && is_in_dotenv(name, sources);
-    let proxy = format!("http://{}{us}", token.map(|token| format!("tapstone:{token}@")).unwrap_or_default());
-    command.envs(["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"].map(|name| (name, &proxy)));
-    // The user's own exceptions would be traffic that we miss. We apply them on the way out instead.
-    command.envs(["no_proxy", "NO_PROXY"].map(|name| (name, us.to_string()))).env("NODE_USE_ENV_PROXY", "1");
-    if !is_left_to_dotenv("OLLAMA_HOST") {
-        command.env("OLLAMA_HOST", format!("http://{us}"));
+pub fn is_inside_run(sources: &Sources) -> bool {
+    sources.variable(NODE_PROXY).is_some_and(|proxy| sources.variable("http_proxy") == Some(proxy))
+}
+
+/// The vendors' hosts to which SDKs will go, since no base URL leads them elsewhere.
+pub fn default_hosts(sources: &Sources) -> Vec<String> {
+    let host = |(name, usual): (&str, Option<&str>)| {
+        let usual = usual?;
+        let is_default = sources.variable(name).is_none_or(|url| is_same_server(url, usual));
+        Some(usual.parse::<Address>().ok().filter(|_| is_default)?.host)
+    };
+    BASE_URLS.into_iter().filter_map(host).collect()
+}
+
+fn is_same_server(one: &str, other: &str) -> bool {
+    let server = |url: &str| url.parse::<Address>().ok().map(|Address { https, host, port, .. }| (https, host, port));
+    server(one) == server(other)
+}
+
+impl Steering<'_> {
+    /// Points the proxy and base-URL variables at us. Returns upstreams that take each base URL where it led before.
+    pub fn apply(&self, command: &mut Command, sources: &Sources) -> Vec<Upstream> {
+        self.set_proxy(command);
+        // Ollama's own client never asks a proxy for a local server.
+        if !self.is_left_to_dotenv("OLLAMA_HOST", sources) {
+            command.env("OLLAMA_HOST", format!("http://{}", self.us));
+        }
+        let redirect = |(name, usual): (&str, Option<&'static str>)| {
+            let url = sources.variable(name).or_else(|| self.default_of(name, usual?, sources))?;
+            // Libraries know their vendor's address, and treat any other as a gateway's.
+            let names_vendor = usual.is_some_and(|usual| is_same_server(url, usual));
+            if names_vendor && self.intercepts_vendors && !self.sets_base_urls {
+                return None;
+            }
+            self.redirect(command, name, url)
+        };
+        BASE_URLS.into_iter().filter_map(redirect).collect()
     }
-    // These say where OpenAI's clients go, and a base URL of ours would override or contradict them.
-    let has_rival = ["AZURE_OPENAI_ENDPOINT", "OPENAI_API_BASE"].iter().any(|rival| sources.variable(rival).is_some());
-    let redirect = |(name, usual): (&'static str, Option<&str>)| {
-        let usual = usual.filter(|_| !(has_rival && name == "OPENAI_BASE_URL"));
-        let url = sources.variable(name).or_else(|| usual.filter(|_| !is_left_to_dotenv(name)))?;
+
+    fn set_proxy(&self, command: &mut Command) {
+        let login = self.token.map(|token| format!("tapstone:{token}@")).unwrap_or_default();
+        for name in ["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", NODE_PROXY] {
+            command.env(name, format!("http://{login}{}", self.us));
+        }
+        // The user's own exceptions would be traffic that we miss. We apply them on the way out instead.
+        let ours =
+            [("no_proxy", self.us.to_string()), ("NO_PROXY", self.us.to_string()), ("NODE_USE_ENV_PROXY", "1".into())];
+        for (name, value) in ours {
+            // httpx fails on an IPv6 address with a port. Without that exception, Node would tunnel from us to us.
+            if self.us.is_ipv4() {
+                command.env(name, value)
+            } else {
+                command.env_remove(name)
+            };
+        }
+        if self.is_replay {
+            command.env(NODE_REPLAY, "1");
+        }
+    }
+
+    /// What an unset base URL is taken to be, if it is to be set at all.
+    fn default_of(&self, name: &str, usual: &'static str, sources: &Sources) -> Option<&'static str> {
+        // These say where OpenAI's clients go, and a base URL of ours would override or contradict them.
+        let rivals = ["AZURE_OPENAI_ENDPOINT", "OPENAI_API_BASE"];
+        let has_rival = name == "OPENAI_BASE_URL" && rivals.iter().any(|rival| sources.variable(rival).is_some());
+        (self.sets_base_urls && !has_rival && !self.is_left_to_dotenv(name, sources)).then_some(usual)
+    }
+
+    fn redirect(&self, command: &mut Command, name: &str, url: &str) -> Option<Upstream> {
         let Some(mut address) = url.parse::<Address>().ok().filter(|_| url.contains("://")) else {
             text::warn(format!(
                 "{name} is not a plain http or https URL, so only clients that follow a proxy are recorded there"
             ));
             return None;
         };
-        let (mount, path) = (format!("_{}", name.to_ascii_lowercase()), std::mem::take(&mut address.prefix));
-        command.env(name, format!("http://{us}/{mount}{path}{}", if url.ends_with('/') { "/" } else { "" }));
+        let mount = format!("_{}", name.to_ascii_lowercase());
+        let path = std::mem::take(&mut address.prefix);
+        let slash = if url.ends_with('/') { "/" } else { "" };
+        command.env(name, format!("http://{}/{mount}{path}{slash}", self.us));
         Some(Upstream { name: Some(mount), address })
-    };
-    BASE_URLS.into_iter().filter_map(redirect).collect()
+    }
+
+    fn is_left_to_dotenv(&self, name: &str, sources: &Sources) -> bool {
+        !self.is_replay && is_in_dotenv(name, sources)
+    }
 }
 
 /// A `.env` file does not override what is already set, so setting its variable would change where calls go.
@@ -97,36 +140,4 @@ fn is_in_dotenv(name: &str, sources: &Sources) -> bool {
     found
         .inspect(|file| text::note(format!("{name} is left to {file}; export it too if its calls are not recorded")))
         .is_some()
-}
-
-/// Gives each client our CA besides the roots that it had. The files last as long as the folder returned.
-pub fn add_authority(command: &mut Command, sources: &Sources, authority: &Authority) -> Result<TempDir> {
-    let folder = tempfile::Builder::new().prefix("tapstone-").tempdir()?;
-    let write = |name: &str, roots: String| {
-        let path = folder.path().join(name).with_extension("pem");
-        fs::write(&path, roots + authority.pem()).map(|()| path)
-    };
-    let own = |name: &str| sources.variable(name).map(|path| Trust::bundle(Some(Path::new(path))));
-    let platform = Trust::bundle(None);
-    if platform.is_empty() {
-        text::warn(
-            "this machine has no root certificates, so HTTPS will fail; install ca-certificates or set SSL_CERT_FILE",
-        );
-    }
-    let platform = write("roots", platform)?;
-    for (name, otherwise) in BUNDLES {
-        let bundle: Option<PathBuf> =
-            own(name).or_else(|| own(otherwise?)).map(|roots| write(name, roots)).transpose()?;
-        command.env(name, bundle.as_ref().unwrap_or(&platform));
-    }
-    command.env(NODE_ROOTS, write(NODE_ROOTS, own(NODE_ROOTS).unwrap_or_default())?);
-    Ok(folder)
-}
-
-/// We verify servers in the command's place, so we must know the roots that it was given.
-pub fn share_roots(trust: &mut Trust, sources: &Sources) {
-    trust.keep_platform_roots();
-    for path in ["CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", NODE_ROOTS].iter().filter_map(|name| sources.variable(name)) {
-        let _ = trust.add_pem(&Trust::bundle(Some(Path::new(path))), Path::new(path));
-    }
 }

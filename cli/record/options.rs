@@ -30,10 +30,7 @@ pub fn proxy(
         }
     };
 
-    let mut trust = Trust::default();
-    if let Some(path) = &settings.upstream_ca {
-        trust.add_pem(&config::read_text(path, MAX_PEM_BYTES)?, path).map_err(|error| Usage(error.to_string()))?;
-    }
+    let trust = trust(settings)?;
     let interception = match settings.intercept.as_deref() {
         None | Some([]) => None,
         Some(hosts) => Some(Interception::new(ca::open(settings)?, hosts)),
@@ -54,6 +51,14 @@ pub fn proxy(
         parents: parents(sources, listener.address)?,
         interception,
     })
+}
+
+pub fn trust(settings: &Settings) -> Result<Trust> {
+    let mut trust = Trust::default();
+    if let Some(path) = &settings.upstream_ca {
+        trust.add_pem(&config::read_text(path, MAX_PEM_BYTES)?, path).map_err(|error| Usage(error.to_string()))?;
+    }
+    Ok(trust)
 }
 
 pub fn recorder(settings: &Settings) -> tapstone_recorder::Options {
@@ -80,7 +85,7 @@ pub fn recorder(settings: &Settings) -> tapstone_recorder::Options {
 }
 
 /// The proxies that our own environment names. One that is ourselves is left out.
-fn parents(sources: &Sources, listener: SocketAddr) -> Result<Parents> {
+pub fn parents(sources: &Sources, listener: SocketAddr) -> Result<Parents> {
     let first = |names: [&'static str; 4]| names.into_iter().find_map(|name| Some((name, sources.variable(name)?)));
     let usable = |found: Option<(&str, &str)>| {
         let Some((name, value)) = found else { return Ok(String::new()) };

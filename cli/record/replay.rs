@@ -14,10 +14,21 @@ use tapstone_proxy::Authority;
 use tapstone_query::Filter;
 use tapstone_replay::{Hooks, Library, Options, Tally};
 
-use super::{ca, child, environment, listener::Listener, printer::Printer, signals};
+use super::{
+    ca, child,
+    environment::{self, Steering},
+    family::Family,
+    listener::Listener,
+    node::Preload,
+    outside::{Notes, Surroundings},
+    printer::Printer,
+    roots, signals,
+};
 use crate::{exit::Result, inspect::Filters, text};
 
 const MATCHING: &str = "Replay";
+const NOTHING_ASKED: &str = "nothing was asked of the replay, so the command may have used a live model. \
+    If its client ignores proxies, add --set-base-urls or set the client's base URL";
 
 #[derive(clap::Args, Serialize)]
 pub struct Args {
@@ -61,12 +72,25 @@ enum Timing {
     Recorded,
 }
 
+/// What the flags of `run` ask of its replay.
+pub struct Wishes<'a> {
+    pub passed: &'a [String],
+    pub sets_base_urls: bool,
+    pub is_verbose: bool,
+}
+
 struct Reporter {
     settings: Settings,
     /// Made only if a client asks for TLS.
     authority: OnceLock<Option<Authority>>,
     notes: Printer,
     prints_hits: bool,
+}
+
+impl Reporter {
+    fn new(settings: &Settings, notes: &Printer, prints_hits: bool) -> Self {
+        Self { settings: settings.clone(), authority: OnceLock::new(), notes: notes.clone(), prints_hits }
+    }
 }
 
 impl Hooks for Reporter {
@@ -96,7 +120,10 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     let count = text::count(library.tally().recordings, "recorded answer");
     text::note(format!("listening on http://{} with {count}", listener.address));
     Printer::start(io::stdout())?.print(format!("export OLLAMA_HOST=http://{}", listener.local_address()));
-    serve(listener, library, settings, !settings.quiet, stop)?;
+    let notes = Printer::start(io::stderr())?;
+    let hooks = Reporter::new(settings, &notes, !settings.quiet);
+    let tally = listener.runtime.block_on(tapstone_replay::serve(listener.socket, library, hooks, stop));
+    sum_up(tally, &notes);
     Ok(ExitCode::SUCCESS)
 }
 
@@ -107,17 +134,39 @@ pub fn run(
     listener: Listener,
     library: Library,
     mut command: Command,
-    verbose: bool,
+    wishes: &Wishes<'_>,
 ) -> Result {
-    environment::steer(&mut command, sources, listener.local_address(), None, environment::Dotenv::Override);
-    let bundles = environment::add_authority(&mut command, sources, &ca::open(settings)?)?;
+    let steering = Steering {
+        us: listener.local_address(),
+        token: None,
+        sets_base_urls: wishes.sets_base_urls,
+        intercepts_vendors: true,
+        is_replay: true,
+    };
+    steering.apply(&mut command, sources);
+    let preload = Preload::add_to(&mut command);
+    let bundles = roots::add_authority(&mut command, sources, &ca::open(settings)?)?;
+
+    let family = Family::adopt();
+    let printer = Printer::start(io::stderr())?;
+    let hooks = Reporter::new(settings, &printer, wishes.is_verbose);
+    let notes = Notes::new(printer.clone(), wishes.is_verbose);
+    let outside = Surroundings::new(settings, sources, listener.address, wishes.passed, family.clone(), notes)?;
     let (has_exited, watcher) = match child::start(&mut command) {
         Ok(started) => started.watch()?,
         Err(code) => return Ok(code),
     };
-    let tally = serve(listener, library, settings, verbose, has_exited)?;
+    let Listener { runtime, socket, .. } = listener;
+    let tally = runtime.block_on(tapstone_replay::serve_within(outside, socket, library, hooks, has_exited));
+    runtime.shutdown_background();
+    sum_up(tally, &printer);
     drop(bundles);
+
     let ended = watcher.join().ok().context("lost track of the command")??;
+    preload.finish(family.report_survivors());
+    if tally.answered == 0 && tally.missed == 0 && !ended.saw_ctrl_c {
+        text::warn(NOTHING_ASKED);
+    }
     Ok(if tally.missed > 0 && ended.status.success() { ExitCode::FAILURE } else { ended.mirror() })
 }
 
@@ -127,21 +176,10 @@ pub fn open(ledger: &Path, settings: &Settings, matching: &Matching, filter: Fil
     Ok(Library::open(ledger, Options { filter, ignore, mask, once: matching.once, recorded_timing })?)
 }
 
-fn serve(
-    listener: Listener,
-    library: Library,
-    settings: &Settings,
-    prints_hits: bool,
-    stop: impl Future,
-) -> Result<Tally> {
-    let notes = Printer::start(io::stderr())?;
-    let hooks = Reporter { settings: settings.clone(), authority: OnceLock::new(), notes: notes.clone(), prints_hits };
-    let tally = listener.runtime.block_on(tapstone_replay::serve(listener.socket, library, hooks, stop));
-    let Tally { answered, missed, unused, .. } = tally;
+fn sum_up(Tally { answered, missed, unused, .. }: Tally, notes: &Printer) {
     notes.print(text::noted(format_args!(
         "replayed {}; {missed} missed, {unused} never asked for",
         text::count(answered, "answer")
     )));
     notes.flush();
-    Ok(tally)
 }

@@ -13,8 +13,8 @@ use anyhow::Context;
 use tapstone_config::{Listen, Policy, Settings, Sources};
 
 use super::{
-    Flags, ca, child, environment, listener::Listener, options, printer::Printer, recording::Recording, replay,
-    stdio::Pumps,
+    Flags, ca, child, environment::Steering, family::Family, listener::Listener, node::Preload, options, outside,
+    printer::Printer, recording::Recording, replay, roots, stdio::Pumps,
 };
 use crate::{
     exit::{Result, usage},
@@ -22,8 +22,8 @@ use crate::{
 };
 
 const NOTHING_CAPTURED: &str = "no request came through tapstone. If the command made some, the likely causes are:
-  - it has a fixed address and ignores proxies, as ollama-js does: record Ollama itself with `tapstone ollama`
-  - it sets its own base URL, or clears its environment
+  - its client ignores proxies, as Java's do: try --set-base-urls, or record Ollama itself with `tapstone ollama`
+  - it clears its environment, or replaces NODE_OPTIONS
   - the requests come from a container, or from a server that was already running";
 
 #[derive(clap::Args)]
@@ -37,6 +37,12 @@ pub struct Args {
     /// Answer from this ledger, with no model present, and record nothing. --session then chooses among its runs
     #[arg(long, value_name = "DIR", conflicts_with = "capture_stdio")]
     replay: Option<PathBuf>,
+    /// Under --replay, let requests to this host through, except model calls. Written as in no_proxy
+    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = outside::host)]
+    pass: Vec<String>,
+    /// Set OPENAI_BASE_URL and ANTHROPIC_BASE_URL to tapstone even if they are unset, for clients that ignore proxies
+    #[arg(long)]
+    set_base_urls: bool,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -56,12 +62,15 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     if let Some(ledger) = &args.replay {
         let filter = tapstone_query::Filter::parse(settings.session.as_deref().map(|name| ("session", name)))?;
         let library = replay::open(ledger, &settings, &args.matching, filter)?;
-        return replay::run(&settings, sources, listener, library, command, args.verbose);
-    } else if args.matching != replay::Matching::default() {
-        return usage("--ignore, --timing and --once are for a replay; add --replay DIR");
+        let wishes =
+            replay::Wishes { passed: &args.pass, sets_base_urls: args.set_base_urls, is_verbose: args.verbose };
+        return replay::run(&settings, sources, listener, library, command, &wishes);
+    } else if args.matching != replay::Matching::default() || !args.pass.is_empty() {
+        return usage("--pass, --ignore, --timing and --once are for a replay; add --replay DIR");
     }
     let session =
         settings.session.get_or_insert_with(|| format!("run-{}", text::short_id(tapstone_store::random_tag()))).clone();
+    let intercepts_vendors = settings.intercept.is_none();
     settings.intercept.get_or_insert_with(tapstone_adapters::model::vendor_hosts);
     if args.capture_stdio {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -73,25 +82,27 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
             Listen::DEFAULT.0
         ));
     }
-    upstreams.extend(environment::steer(
-        &mut command,
-        sources,
-        listener.local_address(),
-        settings.proxy_token.as_deref(),
-        environment::Dotenv::Respect,
-    ));
+    let steering = Steering {
+        us: listener.local_address(),
+        token: settings.proxy_token.as_deref(),
+        sets_base_urls: args.set_base_urls,
+        intercepts_vendors,
+        is_replay: false,
+    };
+    upstreams.extend(steering.apply(&mut command, sources));
+    let preload = Preload::add_to(&mut command);
     let mut proxy = options::proxy(&settings, sources, &listener, &upstreams)?;
     proxy.is_also_base_url = true;
-    environment::share_roots(&mut proxy.trust, sources);
+    roots::share(&mut proxy.trust, sources);
     let intercepts = proxy.interception.is_some();
-    let bundles =
-        intercepts.then(|| environment::add_authority(&mut command, sources, &ca::open(&settings)?)).transpose()?;
+    let bundles = intercepts.then(|| roots::add_authority(&mut command, sources, &ca::open(&settings)?)).transpose()?;
 
     let exchanges = args.verbose.then(|| Printer::start(io::stderr())).transpose()?;
     let mut recording = Recording::start(&settings, sources, listener, proxy, exchanges)?;
     recording.prints_totals = !settings.quiet;
     let (process, first_failure) = (recording.recorder.process(), recording.first_failure.clone());
     process.started(&args.command.iter().map(|argument| argument.as_bytes().into()).collect::<Vec<_>>());
+    let family = Family::adopt();
     let mut started = match child::start(&mut command) {
         Ok(started) => started,
         Err(code) => {
@@ -108,6 +119,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
         process.exited(ended.map(|ended| ended.status));
     });
     drop(bundles);
+    preload.finish(family.report_survivors());
 
     let ended = ended.context("lost track of the command")?;
     match stopped {

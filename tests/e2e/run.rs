@@ -6,17 +6,19 @@ use std::{
 
 use rustix::process::Signal;
 
-use crate::support::{Home, Wire, closed_port, echo_origin, noise, occurrences, ok, origin, post, text};
+use crate::support::{
+    Home, Running, Script, Wire, closed_port, echo_origin, noise, occurrences, ok, origin, post, text,
+};
 
-fn shell(home: &Home, flags: &str, script: &str) -> Command {
+pub fn shell(home: &Home, flags: &str, script: &str) -> Command {
     let mut command = home.command(&format!("run {flags} -- sh -c"));
     command.arg(script);
     command
 }
 
 /// Starts `run` on a command that waits, and returns it with the value that it got for `variable`.
-fn waiting(home: &Home, variable: &str, environment: &[(&str, &str)]) -> (crate::support::Running, String) {
-    let mut command = shell(home, "--session s", &format!("echo \"value=${variable}\"; exec sleep 60"));
+pub fn waiting(home: &Home, flags: &str, variable: &str, environment: &[(&str, &str)]) -> (Running, String) {
+    let mut command = shell(home, flags, &format!("echo \"value=${variable}\"; exec sleep 60"));
     command.envs(environment.iter().copied());
     let mut running = home.spawn(command);
     let value = running.wait_for("value=");
@@ -86,8 +88,12 @@ fn a_base_url_still_leads_where_it_led() {
             wire.send(ok(head.lines().next().unwrap()));
         }),
     );
-    let (mut running, url) =
-        waiting(&home, "OPENAI_BASE_URL", &[("OPENAI_BASE_URL", &format!("http://{server}/gateway/v1"))]);
+    let (mut running, url) = waiting(
+        &home,
+        "--session s",
+        "OPENAI_BASE_URL",
+        &[("OPENAI_BASE_URL", &format!("http://{server}/gateway/v1"))],
+    );
     let (address, path) = url["http://".len()..].split_at(url["http://".len()..].find('/').unwrap());
     assert_ne!(address, server.to_string());
     let asked = Wire::connect(address.parse().unwrap()).ask(post(&format!("{path}/models"), ""));
@@ -99,6 +105,59 @@ fn a_base_url_still_leads_where_it_led() {
 }
 
 #[test]
+fn a_base_url_that_was_unset_stays_unset_unless_the_user_asks() {
+    let home = Home::new();
+    home.play("", &[Script::of(post("/", ""), ok(""))]);
+    for flags in ["", "--replay ledger"] {
+        let set = |flags: &str| text(&shell(&home, flags, "env | grep -c _BASE").output().unwrap().stdout);
+        assert_eq!([set(flags), set(&format!("{flags} --set-base-urls"))], ["0\n", "2\n"]);
+    }
+}
+
+#[test]
+fn a_base_url_that_names_its_vendor_stays_as_it_is_if_interception_covers_it() {
+    let (home, vendor) = (Home::new(), "https://api.anthropic.com/");
+    for (flags, stays) in [("", true), ("--intercept none", false), ("--set-base-urls", false)] {
+        let output = shell(&home, flags, "printf %s $ANTHROPIC_BASE_URL").env("ANTHROPIC_BASE_URL", vendor).output();
+        let seen = text(&output.unwrap().stdout);
+        assert!(if stays { seen == vendor } else { seen.starts_with("http://127.0.0.1:") }, "{flags}: {seen}");
+    }
+}
+
+#[test]
+fn each_client_keeps_the_roots_that_its_own_variable_names_and_gains_ours() {
+    const NAMES: [&str; 7] = [
+        "SSL_CERT_FILE",
+        "CURL_CA_BUNDLE",
+        "REQUESTS_CA_BUNDLE",
+        "NODE_EXTRA_CA_CERTS",
+        "GIT_SSL_CAINFO",
+        "AWS_CA_BUNDLE",
+        "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    ];
+    let home = Home::new();
+    let [own, ours] = ["--ca-dir own", ""].map(|flags| home.text(&format!("ca path {flags}")).trim().to_owned());
+    let both = [&own, &ours].map(|path| fs::read_to_string(home.path(path)).unwrap()).concat();
+    for name in NAMES {
+        let output = shell(&home, "", &format!("cat \"${name}\"")).env(name, &own).output().unwrap();
+        assert_eq!(text(&output.stdout), both, "{name}");
+    }
+}
+
+#[test]
+fn node_keeps_the_users_options_and_no_file_is_left_behind() {
+    let home = Home::new();
+    let folder = home.path("with space");
+    fs::create_dir(&folder).unwrap();
+    let mut command = shell(&home, "", r#"echo "$NODE_OPTIONS"; cat "$TMPDIR"/*.cjs"#);
+    let printed = text(&command.env("NODE_OPTIONS", "--no-warnings").env("TMPDIR", &folder).output().unwrap().stdout);
+    let (options, script) = printed.split_once('\n').unwrap();
+    assert!(options.starts_with(&format!("--require \"{}/", folder.display())), "{options}");
+    assert!(options.ends_with(".cjs\" --no-warnings") && script.contains("CONNECT"), "{options}");
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+}
+
+#[test]
 fn a_cloud_call_never_becomes_a_local_one() {
     let (home, (asked, heard)) = (Home::new(), std::sync::mpsc::channel());
     let company = origin(move |mut wire| {
@@ -106,7 +165,7 @@ fn a_cloud_call_never_becomes_a_local_one() {
         wire.send("HTTP/1.1 403 No\r\n\r\n");
     });
     let environment = [("HTTPS_PROXY", &*format!("http://{company}")), ("OLLAMA_HOST", &echo_origin().to_string())];
-    let (mut running, url) = waiting(&home, "OPENAI_BASE_URL", &environment);
+    let (mut running, url) = waiting(&home, "--set-base-urls", "OPENAI_BASE_URL", &environment);
     let (address, path) = url["http://".len()..].split_at(url["http://".len()..].find('/').unwrap());
     assert_eq!(Wire::connect(address.parse().unwrap()).ask(post(&format!("{path}/chat/completions"), "{}")).0, 502);
     assert!(heard.recv().unwrap().starts_with("CONNECT api.openai.com:443 "));
@@ -119,7 +178,7 @@ fn a_cloud_call_never_becomes_a_local_one() {
 fn a_variable_that_a_dotenv_file_sets_is_left_to_it() {
     let home = Home::new();
     fs::write(home.path(".env"), "export OPENAI_BASE_URL=http://localhost:11434/v1\r\n").unwrap();
-    let output = shell(&home, "", "echo ${OPENAI_BASE_URL-unset}").output().unwrap();
+    let output = shell(&home, "--set-base-urls", "echo ${OPENAI_BASE_URL-unset}").output().unwrap();
     assert_eq!(text(&output.stdout), "unset\n");
     assert!(text(&output.stderr).contains("left to .env"));
 }

@@ -1,0 +1,54 @@
+//! The script that leads Node programs to us, since most of them follow no proxy variable.
+
+use std::{ffi::OsString, fs::Permissions, io::Write, os::unix::fs::PermissionsExt, path::Path, process::Command};
+
+use tempfile::NamedTempFile;
+
+use crate::text;
+
+const SCRIPT: &str = include_str!("node.cjs");
+const OPTIONS: &str = "NODE_OPTIONS";
+
+/// The script's file, which is deleted when this is dropped.
+pub struct Preload(Option<NamedTempFile>);
+
+impl Preload {
+    /// Has every Node program under `command` load the script first, and then whatever the user's own options name.
+    pub fn add_to(command: &mut Command) -> Self {
+        let warn = |error: &_| {
+            text::warn(format!("Node programs may go around tapstone: {error}. Set TMPDIR to a writable folder"));
+        };
+        let Ok(file) = write().inspect_err(warn) else { return Self(None) };
+        let mut options = OsString::from(format!("--require {}", quoted(file.path())));
+        if let Some(own) = std::env::var_os(OPTIONS).filter(|own| !own.is_empty()) {
+            options.push(" ");
+            options.push(own);
+        }
+        command.env(OPTIONS, options);
+        Self(Some(file))
+    }
+
+    /// Leaves the file to any processes that outlive us, since Node refuses to start if it is missing.
+    pub fn finish(self, has_survivors: bool) {
+        if let Some(file) = self.0.filter(|_| has_survivors) {
+            let _ = file.keep();
+        }
+    }
+}
+
+fn write() -> std::io::Result<NamedTempFile> {
+    let mut file = tempfile::Builder::new().prefix("tapstone-").suffix(".cjs").tempfile()?;
+    file.write_all(SCRIPT.as_bytes())?;
+    // The command may go on as another user, and the script holds no secret.
+    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    Ok(file)
+}
+
+/// Quotes are used only where Node needs them, since some programs split the options at spaces and pass them on.
+fn quoted(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    if !path.contains([' ', '"']) {
+        return path.into_owned();
+    }
+    format!("\"{}\"", path.replace('\\', "\\\\").replace('"', "\\\""))
+}
