@@ -2,6 +2,7 @@
 
 use bytesize::ByteSize;
 use tapstone_config::Settings;
+use tapstone_core::NEWEST_FORMAT;
 use tapstone_store::Ledger;
 
 use crate::{
@@ -10,9 +11,25 @@ use crate::{
     text,
 };
 
-pub fn main(settings: &Settings) -> Result {
+#[derive(clap::Args)]
+pub struct Args {
+    /// First raise the ledger to the newest format, which stores resent history once. Release 1 cannot open it
+    #[arg(long)]
+    upgrade: bool,
+}
+
+pub fn main(settings: &Settings, args: &Args) -> Result {
     Ledger::open(&settings.ledger)?;
-    let (sealed, recovered) = tapstone_store::compact(&Ledger::create(&settings.ledger)?)?;
+    let mut ledger = Ledger::create(&settings.ledger)?;
+    if ledger.format() < NEWEST_FORMAT {
+        if args.upgrade {
+            ledger = tapstone_store::upgrade(&ledger)?;
+            text::note(format!("the ledger now has format {NEWEST_FORMAT}"));
+        } else {
+            text::note("this ledger has format 1; after `tapstone compact --upgrade` it stores resent history once");
+        }
+    }
+    let (sealed, recovered) = tapstone_store::compact(&ledger)?;
     recovered.iter().map(describe_recovery).for_each(text::note);
     let (before, after) = (ByteSize(sealed.plain_bytes), ByteSize(sealed.sealed_bytes));
     exit::verdict(true, |out| match sealed.files {

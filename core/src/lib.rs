@@ -10,11 +10,13 @@ pub mod envelope;
 pub mod erasure;
 pub mod event;
 mod facts;
+pub mod frames;
 mod id;
 pub mod limits;
 pub mod package;
 pub mod portable;
 pub mod provenance;
+pub mod recipe;
 mod record;
 mod released;
 mod serial;
@@ -30,8 +32,11 @@ pub use record::{Flaw, Record};
 pub use released::{Claim, Class, Declared, Draft, Observed, Operation, operations};
 pub use time::{Micros, Moment};
 
-/// The ledger format that this release writes, and the newest that it reads.
+/// The first ledger format, which every release opens and extends.
 pub const FORMAT_VERSION: u64 = 1;
+
+/// The format of a new ledger, and the newest that this release reads.
+pub const NEWEST_FORMAT: u64 = 2;
 
 /// The longest line of a ledger, LF included.
 pub const MAX_LINE_BYTES: usize = 1 << 20;

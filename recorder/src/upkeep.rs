@@ -1,16 +1,37 @@
-//! The thread that seals finished files.
+//! The thread that seals finished files and gathers small ones, those of earlier runs too.
 
-use std::sync::mpsc::Receiver;
+use std::{
+    cell::OnceCell,
+    sync::mpsc::{Receiver, RecvTimeoutError},
+    time::{Duration, Instant},
+};
 
 use crate::{Notice, Shared};
+
+/// How long a stop waits for the work that was due at the start. Without this, short runs would never get it done.
+const GRACE: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(5);
 
 pub(crate) fn seal_when_told(shared: &Shared, finished_files: Receiver<()>) {
     // Compressing can wait for idle time; traffic cannot. Elsewhere this call would slow the whole process.
     #[cfg(target_os = "linux")]
     let _ = rustix::process::setpriority_process(None, 19);
-    for () in finished_files {
-        if let Err(error) = tapstone_store::seal(&shared.ledger, &|| !shared.queue.is_closed()) {
-            (shared.notify)(Notice::Warning(format!("{error}. The file stays uncompressed for now")));
+    let mut grace = GRACE;
+    loop {
+        let is_done = tidy(shared, std::mem::take(&mut grace));
+        let wait = if is_done { Duration::MAX } else { RETRY };
+        if finished_files.recv_timeout(wait) == Err(RecvTimeoutError::Disconnected) {
+            return;
         }
     }
+}
+
+/// Returns false if another process was in the way.
+fn tidy(shared: &Shared, grace: Duration) -> bool {
+    let stopped = OnceCell::new();
+    let go_on = || !shared.queue.is_closed() || stopped.get_or_init(Instant::now).elapsed() < grace;
+    tapstone_store::tidy(&shared.ledger, shared.options.seal_at, &go_on).unwrap_or_else(|error| {
+        (shared.notify)(Notice::Warning(format!("{error}. The file stays uncompressed for now")));
+        true
+    })
 }

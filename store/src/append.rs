@@ -1,14 +1,14 @@
 //! Appending a few events that belong to no run, such as an export's or an erasure's.
 
 use tapstone_core::{
-    Anchor, Entry, Id,
+    Anchor, Entry, Id, Tag,
     chain::{Context, Unlinked},
 };
 
 use crate::{
     Clock, Content, Ledger,
     error::Error,
-    ledger::{Lock, Name, SegmentName},
+    locks::Lock,
     marker::{Hint, Marker},
     random_tag,
     recover::{begin_chain, settle},
@@ -29,16 +29,24 @@ pub(crate) struct Appender<'a> {
     pub tail: Tail,
     /// Lets the next writer tell that a torn line is torn.
     marker: Marker,
+    name: Tag,
+    /// Whether a dead run had to be settled first.
+    pub has_recovered: bool,
     _lock: Lock,
 }
 
 impl<'a> Appender<'a> {
     pub fn open(ledger: &'a Ledger) -> Result<Self, Error> {
         let (lock, clock) = (ledger.lock()?, Clock::start());
-        let (mut tail, _) = settle(ledger, OPENING_WINDOW, clock)?;
-        let marker = Marker::create(ledger, random_tag(), Hint { floor: tail.next_seq(), ..Hint::default() })?;
+        let (mut tail, recovered) = settle(ledger, OPENING_WINDOW, clock)?;
+        let name = random_tag();
+        let marker = Marker::create(ledger, name, Hint { floor: tail.next_seq(), ..Hint::default() })?;
         begin_chain(ledger, &mut tail, clock)?;
-        Ok(Self { ledger, tail, marker, _lock: lock })
+        Ok(Self { ledger, tail, marker, name, has_recovered: !recovered.is_empty(), _lock: lock })
+    }
+
+    pub fn other_writers(&self) -> Result<Vec<Tag>, Error> {
+        Ok(Marker::list(self.ledger)?.into_iter().map(|(run, _)| run).filter(|run| *run != self.name).collect())
     }
 
     pub fn commit(&mut self, entry: Entry, session: Option<&str>) -> Result<Appended, Error> {
@@ -61,7 +69,7 @@ pub fn append(
     contents: &[(Id, Content)],
     session: Option<&str>,
 ) -> Result<Vec<Appended>, Error> {
-    let _no_erasure = Lock::shared(&ledger.root().join(SegmentName::FOLDER))?;
+    let _no_erasure = ledger.lock_against_removing()?;
     contents.iter().try_for_each(|(id, content)| ledger.put_object(*id, content, random_tag()))?;
     let mut appender = Appender::open(ledger)?;
     let appended = entries.into_iter().map(|entry| appender.commit(entry, session)).collect::<Result<_, _>>()?;

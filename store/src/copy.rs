@@ -1,18 +1,29 @@
-//! A set of a ledger's files that is a sound ledger by itself, even while runs go on.
+//! The files of a ledger at one moment, which are a sound ledger by themselves, even while runs go on.
+//!
+//! Taking them needs only read access.
 
-use std::{collections::BTreeSet, fs::File, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    io::{self, Read, Seek, Write},
+    path::PathBuf,
+};
 
-use tapstone_core::Tag;
+use tapstone_core::{Anchor, Hasher, Id, Record, Tag};
 
 use crate::{
     Ledger, PackName,
+    compress::Compression,
     error::{Doing, Error},
-    ledger::{Forms, Lock, Name, SegmentName},
+    ledger::{Forms, Name, SegmentName},
+    locks::Lock,
     marker::Marker,
+    pack::{self, Kind, TRAILER},
     plain,
-    seal::{drop_empty_segment, finish_segment, seal},
+    source::Source,
 };
 
+/// A file that no longer changes.
 #[derive(Debug)]
 pub struct StoredFile {
     /// From the ledger's folder.
@@ -23,26 +34,68 @@ pub struct StoredFile {
     held: Option<File>,
 }
 
-/// Holds off erasures and other copiers until dropped.
+/// Holds off erasures, gatherings and other copiers until dropped.
 #[derive(Debug)]
-pub struct Copyable {
-    /// All sealed, oldest first.
-    pub segments: Vec<StoredFile>,
-    /// Packs and objects.
-    pub artifacts: Vec<StoredFile>,
+#[non_exhaustive]
+pub struct Listing {
+    /// Oldest first.
+    pub segments: Vec<Listed>,
+    pub packs: Vec<Listed>,
+    pub objects: Vec<StoredFile>,
     /// Runs that the segments show no end of.
     pub running: BTreeSet<Tag>,
-    _locks: [Lock; 2],
+    pub(crate) locks: [Lock; 2],
+}
+
+/// A segment or a pack. Its plain bytes can be read even if it has been sealed since.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Listed {
+    /// Its folder and name, without hash and extensions.
+    pub stem: String,
+    /// `None` while it is plain.
+    pub sealed: Option<StoredFile>,
+    ledger: Ledger,
+    which: Which,
+    plain_len: u64,
+    /// A run has died, and recovery may yet cut off the end of this segment.
+    may_be_torn: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Which {
+    Segment(SegmentName),
+    Pack(PackName),
+}
+
+/// Whole lines or members of one file, by their plain offsets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Extent {
+    pub start: u64,
+    /// Where the last of them starts.
+    pub last: u64,
+    pub end: u64,
+    /// It takes in the end of a pack.
+    pub is_closed: bool,
+}
+
+/// An extent as a sealed file of its own.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Excerpt {
+    /// What it is called in a copy of the ledger.
+    pub name: String,
+    pub len: u64,
+    pub file: File,
 }
 
 impl StoredFile {
-    fn at(ledger: &Ledger, path: PathBuf) -> Result<Self, Error> {
-        let file = plain::open(&path).doing("open", &path)?;
-        let (name, len) = (
-            path.strip_prefix(ledger.root()).unwrap_or(&path).to_string_lossy().into_owned(),
-            file.metadata().doing("examine", &path)?.len(),
-        );
-        Ok(Self { held: name.ends_with(PackName::EXTENSION).then_some(file), name, len, path })
+    pub(crate) fn at(ledger: &Ledger, path: PathBuf) -> Result<Self, Error> {
+        let name = path.strip_prefix(ledger.root()).unwrap_or(&path).to_string_lossy().into_owned();
+        let held = name.ends_with(PackName::EXTENSION).then(|| plain::open(&path)).transpose().doing("open", &path)?;
+        let len = path.symlink_metadata().doing("examine", &path)?.len();
+        Ok(Self { held, name, len, path })
     }
 
     /// To be read once.
@@ -51,33 +104,161 @@ impl StoredFile {
     }
 }
 
-impl Copyable {
-    /// Seals all that has been committed.
+impl Listing {
     pub fn take(ledger: &Ledger) -> Result<Self, Error> {
-        let locks =
-            [Lock::shared(&ledger.root().join(SegmentName::FOLDER))?, Lock::exclusive(&ledger.root().join("objects"))?];
-        let (next_seq, packs, running) = {
-            let _lock = ledger.lock()?;
-            (finish_segment(ledger)?.0, ledger.list::<PackName>()?, Marker::list(ledger)?)
-        };
-        seal(ledger, &|| true)?;
-        drop_empty_segment(ledger)?;
+        let locks = [ledger.lock_against_removing()?, ledger.lock_for_copying()?];
+        let between_commits = ledger.lock_against_commits()?;
+        let (segments, packs, markers) = (ledger.list()?, ledger.list()?, Marker::list(ledger)?);
+        let mut segments = Listed::all(ledger, segments, Which::Segment)?;
+        let packs = Listed::all(ledger, packs, Which::Pack)?;
+        drop(between_commits);
+        if let Some(last) = segments.last_mut() {
+            last.may_be_torn = markers.iter().any(|(_, is_alive)| !is_alive);
+        }
+        let objects = ledger.objects()?.into_iter().map(|(id, _)| StoredFile::at(ledger, ledger.object(id)));
+        let running = markers.into_iter().map(|(run, _)| run).collect();
+        Ok(Self { segments, packs, objects: objects.collect::<Result<_, _>>()?, running, locks })
+    }
+}
 
-        let _no_sealer = Lock::exclusive(&ledger.root().join(PackName::FOLDER))?;
-        let path =
-            |unsealed: PathBuf, mut forms: Forms| forms.sealed.pop().filter(|_| !forms.plain).unwrap_or(unsealed);
-        let segments = ledger.list::<SegmentName>()?.into_iter().filter(|(name, _)| name.0 < next_seq);
-        let segments = segments.map(|(name, forms)| StoredFile::at(ledger, path(ledger.plain(name), forms)));
-        let packs = ledger.list::<PackName>()?.into_iter().filter(|(name, _)| packs.contains_key(name));
-        let objects =
-            ledger.names_in("objects/sha256")?.into_iter().filter_map(|name| tapstone_core::Id::from_hex(&name));
-        let artifacts =
-            packs.map(|(name, forms)| path(ledger.plain(name), forms)).chain(objects.map(|id| ledger.object(id)));
-        Ok(Self {
-            segments: segments.collect::<Result<_, _>>()?,
-            artifacts: artifacts.map(|path| StoredFile::at(ledger, path)).collect::<Result<_, _>>()?,
-            running: running.into_iter().map(|(run, _)| run).collect(),
-            _locks: locks,
+impl Listed {
+    fn all<N: Name>(
+        ledger: &Ledger,
+        files: impl IntoIterator<Item = (N, Forms)>,
+        which: fn(N) -> Which,
+    ) -> Result<Vec<Self>, Error> {
+        let one = |(name, forms): (N, Forms)| {
+            let path = forms.path(ledger, name);
+            let (sealed, plain_len) = match forms.plain {
+                true => (None, path.symlink_metadata().doing("examine", &path)?.len()),
+                false => (Some(StoredFile::at(ledger, path)?), u64::MAX),
+            };
+            let stem = format!("{}/{name}", N::FOLDER);
+            Ok(Self { stem, sealed, ledger: ledger.clone(), which: which(name), plain_len, may_be_torn: false })
+        };
+        files.into_iter().map(one).collect()
+    }
+
+    fn source(&self) -> Result<Source, Error> {
+        let mut source = match (&self.sealed, self.which) {
+            (Some(sealed), _) => Source::open_path(sealed.path.clone())?,
+            (None, Which::Segment(name)) => Source::open(&self.ledger, name)?,
+            (None, Which::Pack(name)) => Source::open(&self.ledger, name)?,
+        };
+        source.len = source.len.min(self.plain_len);
+        Ok(source)
+    }
+
+    /// What it holds from `start` on, if anything. It fails on a member that does not have the hash in its name.
+    pub fn extent_from(&self, start: u64) -> Result<Option<Extent>, Error> {
+        let mut extent = Extent { start, last: start, end: start, is_closed: false };
+        if start < self.plain_len {
+            let mut source = self.source()?;
+            match self.which {
+                Which::Segment(_) => extend_by_lines(&mut extent, &mut source, self.may_be_torn)?,
+                Which::Pack(_) => extend_by_members(&mut extent, &mut source)?,
+            }
+        }
+        Ok((extent.end > start).then_some(extent))
+    }
+
+    /// The hash of what now lies where the extent has its last line or member. A line's hash covers all before it.
+    pub fn fingerprint(&self, extent: Extent) -> Result<Id, Error> {
+        let (mut source, mut hasher) = (self.source()?, Hasher::default());
+        let copied = io::copy(&mut source.part(extent.last, extent.end.saturating_sub(extent.last)), &mut hasher);
+        copied.doing("read", &source.path).map(|_| hasher.id())
+    }
+
+    pub fn plain_bytes(&self, extent: Extent) -> Result<impl Read + use<>, Error> {
+        let mut source = self.source()?;
+        source.position = extent.start;
+        Ok(source.take(extent.end - extent.start))
+    }
+
+    /// The record whose line starts at `offset` of this segment.
+    pub fn record_at(&self, offset: u64) -> Result<Record, Error> {
+        let (mut source, mut line) = (self.source()?, Vec::new());
+        source.position = offset;
+        source.next_line(&mut line)?;
+        Record::read(&line).map_err(|_| Error::damaged(&source.path, format!("byte {offset} starts no sound record")))
+    }
+
+    /// Lines become a segment, and a closed pack must be taken whole. Other members become a gathered pack, which only
+    /// format 2 allows.
+    pub fn excerpt(&self, extent: Extent) -> Result<Excerpt, Error> {
+        let temporary = std::env::temp_dir();
+        let mut file = self.ledger.spool().or_else(|_| tempfile::tempfile().doing("make a file in", &temporary))?;
+        let mut source = self.source()?;
+        source.len = extent.end;
+        let compression = match self.which {
+            Which::Segment(_) => Compression::SEGMENTS,
+            Which::Pack(_) if extent.is_closed => Compression::packs_of(&self.ledger),
+            Which::Pack(_) => Compression::MEMBERS,
+        };
+        compression.write(&mut source, extent.start, &mut file, &|| true)?;
+        if matches!(self.which, Which::Pack(_)) && !extent.is_closed {
+            close_as_gathered(&mut file).doing("seal", &source.path)?;
+        }
+        let mut hasher = Hasher::default();
+        let hashed = file.rewind().and_then(|()| io::copy(&mut file, &mut hasher)).and_then(|_| file.rewind());
+        hashed.doing("seal", &source.path)?;
+        let extension =
+            if matches!(self.which, Which::Segment(_)) { SegmentName::EXTENSION } else { PackName::EXTENSION };
+        let name = format!("{}.{}.{extension}.zst", self.stem_of(extent)?, hasher.id().hex());
+        Ok(Excerpt { name, len: hasher.count(), file })
+    }
+
+    /// The stem of the extent's excerpt.
+    pub fn stem_of(&self, extent: Extent) -> Result<String, Error> {
+        Ok(match self.which {
+            Which::Segment(_) if extent.start > 0 => {
+                format!("{}/{}", SegmentName::FOLDER, SegmentName(self.record_at(extent.start)?.anchor().seq))
+            }
+            Which::Pack(name) if !extent.is_closed => {
+                let hash = Id::of(format!("{name} {} {}", extent.start, extent.end).as_bytes());
+                let run = Tag(u64::from_be_bytes(std::array::from_fn(|at| hash.0[at])));
+                format!("{}/{}", PackName::FOLDER, PackName { run, number: 0 })
+            }
+            _ => self.stem.clone(),
         })
     }
+}
+
+impl Extent {
+    pub fn new(start: u64, last: u64, end: u64, is_closed: bool) -> Self {
+        Self { start, last, end, is_closed }
+    }
+}
+
+fn extend_by_lines(extent: &mut Extent, source: &mut Source, may_be_torn: bool) -> Result<(), Error> {
+    let (mut line, mut head) = (Vec::new(), None::<Anchor>);
+    source.position = extent.start;
+    while source.next_line(&mut line)? {
+        if may_be_torn {
+            let record = Record::read(&line).ok().filter(|record| head.is_none() || record.link.follows(head));
+            let Some(record) = record else { break };
+            head = Some(record.anchor());
+        }
+        (extent.last, extent.end) = (extent.end, source.position);
+    }
+    Ok(())
+}
+
+fn extend_by_members(extent: &mut Extent, source: &mut Source) -> Result<(), Error> {
+    extent.end = source.each_member(extent.start, |source, member| {
+        extent.last = member.offset;
+        source.sound_content_of(member).map(drop)
+    })?;
+    if source.ends_at(extent.end)? {
+        (extent.end, extent.is_closed) = (source.len, true);
+    }
+    Ok(())
+}
+
+/// Adds an empty list of merged packs, and the end of the archive.
+fn close_as_gathered(out: &mut dyn Write) -> io::Result<()> {
+    let mut end = Vec::new();
+    pack::add_member(&mut end, Kind::Merged, Id::of(b""), b"");
+    end.extend(TRAILER);
+    Compression::MEMBERS.write_frame(&mut &end[..], end.len() as u64, out, &|| true).map(drop)
 }

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File, OpenOptions},
     io::{self, Read},
-    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, fchown},
     path::{Path, PathBuf},
 };
 
@@ -30,7 +30,12 @@ impl DiskFile {
         let mut options = OpenOptions::new();
         let file =
             step("open", &path, || plain::open_with(options.read(true).write(true).create(true).mode(0o600), &path))?;
+        give_to_owner_of(path.parent().unwrap_or(&path), &file).doing("hand over", &path)?;
         Ok(Self { file, path })
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        is_at(&self.file, &self.path)
     }
 
     pub fn size(&self) -> Result<u64, Error> {
@@ -73,6 +78,64 @@ impl DiskFile {
     }
 }
 
+/// Writes a new file from its start, a megabyte at a time.
+pub(crate) struct Appending {
+    file: DiskFile,
+    written: u64,
+    buffer: Vec<u8>,
+}
+
+impl Appending {
+    const AT_ONCE: usize = 1 << 20;
+
+    pub fn to(file: DiskFile) -> Self {
+        Self { file, written: 0, buffer: Vec::new() }
+    }
+
+    pub fn write_with(&mut self, add: impl FnOnce(&mut Vec<u8>)) -> Result<(), Error> {
+        add(&mut self.buffer);
+        if self.buffer.len() >= Self::AT_ONCE { self.flush() } else { Ok(()) }
+    }
+
+    pub fn copy(&mut self, mut from: impl Read) -> Result<(), Error> {
+        while (&mut from).take(Self::AT_ONCE as u64).read_to_end(&mut self.buffer).doing("fill", &self.file.path)? > 0 {
+            self.write_with(|_| ())?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<(), Error> {
+        self.file.write_at(&self.buffer, self.written)?;
+        self.written += self.buffer.len() as u64;
+        self.buffer.clear();
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<DiskFile, Error> {
+        self.flush().map(|()| self.file)
+    }
+}
+
+/// Whether `path` names the very file that is open.
+pub(crate) fn is_at(file: &File, path: &Path) -> bool {
+    let identity = |found: fs::Metadata| (found.dev(), found.ino());
+    matches!((file.metadata().map(identity), path.metadata().map(identity)), (Ok(open), Ok(named)) if open == named)
+}
+
+/// What root makes in a service's ledger must be the service's, or the service could neither read nor extend it.
+pub(crate) fn give_to_owner_of(folder: &Path, new: &File) -> io::Result<()> {
+    if !rustix::process::geteuid().is_root() {
+        return Ok(());
+    }
+    let (folder, found) = (folder.metadata()?, new.metadata()?);
+    // The folder's owner could have put a link to one of root's own files there.
+    let is_new = found.is_dir() || (found.len() == 0 && found.nlink() <= 1);
+    if is_new && found.uid() == 0 && folder.uid() != 0 {
+        fchown(new, Some(folder.uid()), Some(folder.gid()))?;
+    }
+    Ok(())
+}
+
 /// Gives an unnamed file a name without copying it, which only Linux can do. Returns whether `to` now exists.
 pub(crate) fn link(file: &File, to: &Path) -> Result<bool, Error> {
     use std::os::fd::AsRawFd;
@@ -89,12 +152,26 @@ pub(crate) fn link(file: &File, to: &Path) -> Result<bool, Error> {
 }
 
 pub(crate) fn remove(path: &Path) -> Result<(), Error> {
-    step("remove", path, || fs::remove_file(path))?;
+    unlink(path)?;
     sync_parent(path)
+}
+
+/// The name may come back after a power cut, until its folder is synced.
+pub(crate) fn unlink(path: &Path) -> Result<(), Error> {
+    step("remove", path, || fs::remove_file(path))
 }
 
 pub(crate) fn make_folder(path: &Path) -> Result<(), Error> {
     step("create", path, || DirBuilder::new().recursive(true).mode(0o700).create(path))
+}
+
+/// A folder within a ledger, if it is not there yet. A ledger that has been removed is not brought back for it.
+pub(crate) fn make_subfolder(path: &Path) -> Result<(), Error> {
+    step("create", path, || match DirBuilder::new().mode(0o700).create(path) {
+        Ok(()) => give_to_owner_of(path.parent().unwrap_or(path), &plain::open(path)?),
+        Err(_) if path.is_dir() => Ok(()),
+        Err(error) => Err(error),
+    })
 }
 
 pub(crate) fn sync_folder(path: &Path) -> Result<(), Error> {

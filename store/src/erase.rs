@@ -3,21 +3,21 @@
 use std::{collections::HashSet, fs, io::ErrorKind};
 
 use tapstone_core::{
-    Anchor, Artifact, Id, Retention, Tag,
+    Anchor, Artifact, Id, Record, Retention, Tag,
+    erasure::{Fate, fates},
     event::{self, ErasureReason, Typed},
 };
 use tapstone_verify::VerifiedLedger;
 
 use crate::{
-    Clock, Ledger, PackName,
+    Clock, Ledger,
     append::Appender,
     disk,
     error::{Doing, Error},
-    ledger::{Forms, Lock, Name, SegmentName},
+    ledger::SegmentName,
     marker::Marker,
-    pack::{self, TRAILER},
-    snapshot::members_from,
     source::Source,
+    sweep::Sweep,
 };
 
 /// Keeps a line well under its limit.
@@ -35,39 +35,129 @@ pub struct Erasure {
     pub lingering: Vec<Id>,
 }
 
-/// Declares `erasure` and deletes its artifacts, provided that the ledger still ends where it was verified.
-/// Returns the new head.
+/// The exchanges that an erasure bears on.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Losers {
+    /// Those that it is meant for.
+    pub chosen: Vec<Tag>,
+    /// Each use that an exchange makes of one of [`Erasure::artifacts`], by its place there.
+    pub uses: Vec<(Tag, u32)>,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Deleted {
+    pub head: Option<Anchor>,
+    /// Artifacts that stay, because a record that was appended since the verification keeps the same bytes.
+    pub recorded_again: HashSet<Id>,
+    /// Whether any record was appended between the verification and the erasure.
+    pub has_grown: bool,
+}
+
+/// Declares `erasure` and deletes its artifacts. Runs go on recording meanwhile, and wait only for the declaration.
 ///
-/// An erasure excuses missing content, so it must never be written over a ledger that has lost some. A live run may
-/// refer again to what it has stored, so this refuses beside one. `chosen` are the exchanges that it is meant for.
-pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure, chosen: &[Tag]) -> Result<Option<Anchor>, Error> {
+/// An erasure excuses missing content, so it must never be written over a ledger that has lost some. It must name no
+/// artifact of an exchange that is open, whose next event may refer to it without bringing its bytes again.
+pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure, losers: &Losers) -> Result<Deleted, Error> {
     let ledger = &Ledger::create(verified.root())?;
-    let no_verifier = Lock::exclusive(&ledger.root().join(SegmentName::FOLDER))?;
-    let no_sealer = Lock::exclusive(&ledger.root().join(PackName::FOLDER))?;
+    if erasure.planned_at != verified.head() {
+        return Err(Error::Busy);
+    }
+    let _no_verifier = ledger.lock_for_removing()?;
+    let _no_sealer = ledger.lock_for_sealing()?;
     // This comes first, so that a cache that cannot be cleared stops the erasure before anything is declared.
     clear_cache(ledger)?;
+    let gone = erasure.artifacts.iter().map(|artifact| artifact.id).chain(erasure.lingering.iter().copied()).collect();
+    let mut since = Since { head: verified.head(), place: None, gone, recorded_again: HashSet::new() };
+    // Most of what is new is read before the writers are held up.
+    since.read_on(ledger)?;
+
     let mut appender = Appender::open(ledger)?;
-    let is_unchanged = appender.tail.head == verified.head() && erasure.planned_at == verified.head();
-    if Marker::list(ledger)?.len() > 1 || !is_unchanged {
+    let live = appender.other_writers()?;
+    let markers: Vec<Marker> = live.iter().map(|run| Marker::open(ledger, *run)).collect::<Result<_, _>>()?;
+    since.read_on(ledger)?;
+    let all_heed = markers.iter().all(|marker| marker.heeds_erasures().unwrap_or(false));
+    // A run that has died since the plan may have left torn bytes, which the plan does not name.
+    if !all_heed || appender.has_recovered || since.head != appender.tail.head {
         return appender.close().and(Err(Error::Busy));
     }
-    for event in events(erasure, chosen) {
+    markers.iter().try_for_each(Marker::announce_erasure)?;
+    let has_grown = since.head != verified.head();
+    let Since { gone, recorded_again, .. } = since;
+    for event in events(&without(erasure, losers, &recorded_again), &losers.chosen) {
         appender.commit(event.entry(Clock::start().now()), None)?;
     }
-
-    let gone: HashSet<Id> =
-        erasure.artifacts.iter().map(|artifact| artifact.id).chain(erasure.lingering.iter().copied()).collect();
-    ledger.list::<PackName>()?.iter().try_for_each(|(name, forms)| rewrite(ledger, *name, forms, &gone))?;
-    gone.iter()
-        .map(|&id| ledger.object(id))
-        .filter(|object| object.exists())
-        .try_for_each(|object| disk::remove(&object))?;
-    // A reader may have built a new index meanwhile.
-    clear_cache(ledger)?;
+    // A writer could store an object again under the same name, so objects go while the writers wait.
+    for (id, _) in ledger.objects()?.into_iter().filter(|(id, _)| gone.contains(id)) {
+        disk::unlink(&ledger.object(id))?;
+    }
+    disk::sync_folder(&ledger.root().join("objects/sha256"))?;
+    let sweep = Sweep { ledger, packs: ledger.list()?, live: live.into_iter().collect(), gone };
     let head = appender.tail.head;
     appender.close()?;
-    drop((no_sealer, no_verifier));
-    Ok(head)
+
+    sweep.run()?;
+    // A reader may have built a new index meanwhile.
+    clear_cache(ledger)?;
+    Ok(Deleted { head, recorded_again, has_grown })
+}
+
+/// What has been appended since the verification.
+struct Since {
+    head: Option<Anchor>,
+    /// Where the line after `head` starts, once that is known.
+    place: Option<(SegmentName, u64)>,
+    gone: HashSet<Id>,
+    recorded_again: HashSet<Id>,
+}
+
+impl Since {
+    /// Reads as far as the lines are whole and follow each other. A commit may be under way behind them.
+    fn read_on(&mut self, ledger: &Ledger) -> Result<(), Error> {
+        let segments: Vec<SegmentName> = ledger.list()?.into_keys().collect();
+        let next_seq = self.head.map_or(1, |head| head.seq + 1);
+        let first = segments.iter().rposition(|name| name.0 <= next_seq).unwrap_or(0);
+        let mut line = Vec::new();
+        for &name in &segments[first..] {
+            let mut source = Source::open(ledger, name)?;
+            match self.place {
+                Some((known, offset)) if known == name => source.position = offset,
+                _ => (name.0..next_seq).try_for_each(|_| source.next_line(&mut line).map(drop))?,
+            }
+            self.place = Some((name, source.position));
+            while source.next_line(&mut line)? {
+                let record = Record::read(&line).ok().filter(|record| record.link.follows(self.head));
+                let Some(record) = record else { return Ok(()) };
+                self.add(&record);
+                self.place = Some((name, source.position));
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, record: &Record) {
+        self.head = Some(record.anchor());
+        for fate in fates(record) {
+            if let Fate::Kept(artifact) = fate
+                && self.gone.remove(&artifact.id)
+            {
+                self.recorded_again.insert(artifact.id);
+            }
+        }
+    }
+}
+
+/// `erasure` without the artifacts that stay, and without the exchanges that would have lost only those.
+fn without(erasure: &Erasure, losers: &Losers, staying: &HashSet<Id>) -> Erasure {
+    let mut narrowed = erasure.clone();
+    if !staying.is_empty() {
+        let goes = |place: u32| erasure.artifacts.get(place as usize).is_some_and(|it| !staying.contains(&it.id));
+        let losing: HashSet<Tag> = losers.uses.iter().filter(|(_, place)| goes(*place)).map(|(id, _)| *id).collect();
+        narrowed.artifacts.retain(|artifact| !staying.contains(&artifact.id));
+        narrowed.exchanges.retain(|exchange| losing.contains(exchange));
+    }
+    narrowed
 }
 
 /// As many events as it takes to name everything.
@@ -103,30 +193,4 @@ fn clear_cache(ledger: &Ledger) -> Result<(), Error> {
         }
     }
     disk::sync_folder(&cache)
-}
-
-/// The new pack is published plain, and so counts at once over a sealed one. It is then sealed as any other.
-fn rewrite(ledger: &Ledger, name: PackName, forms: &Forms, gone: &HashSet<Id>) -> Result<(), Error> {
-    let (mut source, mut kept, mut offset) = (Source::open(ledger, name)?, Vec::new(), 0);
-    for member in members_from(&mut source, 0)?.0 {
-        kept.extend((!gone.contains(&member.id)).then_some((offset, pack::footprint(member.len))));
-        offset += pack::footprint(member.len);
-    }
-    if source.bytes_at(offset, 2 * TRAILER.len() as u64)? != TRAILER {
-        return Err(Error::damaged(&source.path, format!("byte {offset} starts neither an artifact nor the end")));
-    }
-    let is_changed = kept.iter().map(|(_, length)| length).sum::<u64>() < offset;
-    if is_changed {
-        let (staged, mut end, mut buffer) = (ledger.staging_file("erasing")?, 0, Vec::new());
-        for (offset, length) in kept {
-            buffer.extend(source.bytes_at(offset, length)?);
-            if buffer.len() >= 1 << 20 {
-                end = staged.copy_at(&std::mem::take(&mut buffer)[..], end)?;
-            }
-        }
-        staged.write_at(&[&buffer, &TRAILER[..]].concat(), end)?;
-        staged.publish(&ledger.plain(name))?;
-    }
-    forms.sealed.iter().filter(|_| is_changed || forms.plain).try_for_each(|stale| disk::remove(stale))?;
-    if is_changed && !forms.plain { crate::seal::seal_pack(ledger, name) } else { Ok(()) }
 }

@@ -3,7 +3,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tapstone_core::{FORMAT_VERSION, Id};
+use tapstone_core::{Id, NEWEST_FORMAT};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -12,7 +12,7 @@ pub enum Error {
     #[error("there is no ledger at {}; record one there with `tapstone serve` or `tapstone run`, or name another with --ledger DIR", .0.display())]
     NoLedger(PathBuf),
     #[error(
-        "{} has ledger format {found:?}, and this tapstone knows formats up to {FORMAT_VERSION}; use a newer tapstone",
+        "{} has ledger format {found:?}, and this tapstone knows formats up to {NEWEST_FORMAT}; use a newer tapstone",
         path.display()
     )]
     UnknownFormat { path: PathBuf, found: String },
@@ -24,7 +24,9 @@ pub enum Error {
     Damaged { path: PathBuf, problem: String },
     #[error("the stored bytes of {0} no longer have that hash; run `tapstone verify`")]
     Altered(Id),
-    #[error("another tapstone is writing to this ledger, or just did. Nothing was erased: stop it, and run this again")]
+    #[error(
+        "the ledger has changed in a way that this erasure did not foresee, or release 1 of tapstone is writing to it. Nothing was erased: stop any such writer, and run this again"
+    )]
     Busy,
     #[error("{} is in the way of a new ledger; give the ledger a folder of its own with --ledger", .0.display())]
     Occupied(PathBuf),
@@ -35,6 +37,11 @@ pub enum Error {
 impl Error {
     pub(crate) fn damaged(path: &Path, problem: impl ToString) -> Self {
         Self::Damaged { path: path.into(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn lost(path: &Path, consequence: &str) -> Self {
+        let cause = io::Error::other(format!("it was removed or replaced while tapstone was using it; {consequence}"));
+        Self::Io { action: "write to", path: path.into(), cause }
     }
 
     pub fn is_not_found(&self) -> bool {

@@ -1,22 +1,23 @@
-//! The folder: its names, its format version and its lock.
+//! The folder: its names and its format version.
 
 use std::{
     collections::BTreeMap,
     fmt,
     fs::{self, File, Permissions},
-    io::ErrorKind,
+    io::{ErrorKind, Read},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     str::FromStr,
-    time::{Duration, Instant},
+    sync::Arc,
 };
 
-use tapstone_core::{FORMAT_VERSION, Id, Tag};
+use tapstone_core::{Id, NEWEST_FORMAT, Tag};
 
 use crate::{
     Content,
     disk::{self, DiskFile},
     error::{Doing, Error},
+    locks::Lock,
     plain,
 };
 
@@ -26,12 +27,13 @@ const ATTRIBUTES: &[u8] = b"* -text\n";
 const FOLDERS: [&str; 5] = ["events", "packs", "objects", "objects/sha256", "runs"];
 /// `FORMAT` and `.gitattributes` are shorter than this.
 const SMALL_FILE: u64 = 64;
-/// How long a reader waits for a commit to finish before it reads anyway.
-const READER_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct Ledger {
     root: PathBuf,
+    format: u64,
+    /// `FORMAT` as it was opened, which tells this ledger from a later one in the same place.
+    identity: Option<Arc<File>>,
 }
 
 /// A run's `number`th pack, counting from 1.
@@ -58,28 +60,37 @@ pub(crate) struct Forms {
     pub sealed: Vec<PathBuf>,
 }
 
-/// Holds a file lock until dropped.
-#[derive(Debug)]
-pub(crate) struct Lock(#[expect(dead_code, reason = "closing it releases the lock")] File);
+impl Forms {
+    /// Of the form that counts.
+    pub fn path<N: Name>(&self, ledger: &Ledger, name: N) -> PathBuf {
+        self.sealed.first().filter(|_| !self.plain).cloned().unwrap_or_else(|| ledger.plain(name))
+    }
+
+    /// The form that counts comes last, so that removing them in this order never brings back another.
+    pub fn paths<N: Name>(&self, ledger: &Ledger, name: N) -> impl Iterator<Item = PathBuf> {
+        self.sealed.iter().cloned().chain(self.plain.then(|| ledger.plain(name)))
+    }
+}
 
 impl Ledger {
+    fn unopened(root: &Path) -> Result<Self, Error> {
+        Ok(Self { root: std::path::absolute(root).doing("find", root)?, format: NEWEST_FORMAT, identity: None })
+    }
+
     /// Opens an existing ledger, and writes nothing.
     pub fn open(root: &Path) -> Result<Self, Error> {
-        let ledger = Self { root: std::path::absolute(root).doing("find", root)? };
+        let mut ledger = Self::unopened(root)?;
         let path = ledger.root.join("FORMAT");
-        match plain::read_start(&path, SMALL_FILE) {
-            Ok(text) if text == format!("{FORMAT_VERSION}\n").as_bytes() => {
+        let mut text = Vec::new();
+        match plain::open(&path).and_then(|file| (&file).take(SMALL_FILE).read_to_end(&mut text).map(|_| file)) {
+            Ok(file) => {
+                ledger.format = known_format(&text, root)?;
+                ledger.identity = Some(Arc::new(file));
                 for folder in FOLDERS.map(|name| ledger.root.join(name)) {
                     plain::require_folder_or_nothing(&folder).doing("open", &folder)?;
                 }
                 Ok(ledger)
             }
-            Ok(text) => match String::from_utf8_lossy(&text).trim() {
-                found if found.parse().is_ok_and(|version: u64| version > FORMAT_VERSION) => {
-                    Err(Error::UnknownFormat { path: root.into(), found: found.into() })
-                }
-                _ => Err(Error::damaged(&path, "it does not hold a format version")),
-            },
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
                 match ledger.list::<SegmentName>() {
                     Ok(segments) if !segments.is_empty() && !path.exists() => {
@@ -102,7 +113,7 @@ impl Ledger {
         let _creating = Lock::exclusive(&root.join("."))?;
         let ledger = match Self::open(root) {
             Err(Error::NoLedger(_)) => {
-                let ledger = Self { root: std::path::absolute(root).doing("find", root)? };
+                let ledger = Self::unopened(root)?;
                 ledger.refuse_others_files()?;
                 if ledger.names_in("")?.iter().all(|name| name == "cache") {
                     // A mounted volume may not be ours to change. Everything in it is private all the same.
@@ -113,16 +124,16 @@ impl Ledger {
                     attributes.publish(&ledger.root.join(".gitattributes"))?;
                 }
                 let format = ledger.staging_file("FORMAT")?;
-                format.write_at(format!("{FORMAT_VERSION}\n").as_bytes(), 0)?;
+                format.write_at(format!("{NEWEST_FORMAT}\n").as_bytes(), 0)?;
                 format.publish(&ledger.root.join("FORMAT"))?;
                 disk::sync_parent(&ledger.root)?;
-                ledger
+                Self::open(root)?
             }
             opened => opened?,
         };
         // Git and some archivers drop empty folders.
         for folder in FOLDERS {
-            disk::make_folder(&ledger.root.join(folder))?;
+            disk::make_subfolder(&ledger.root.join(folder))?;
         }
         disk::sync_folder(&ledger.root.join("objects"))?;
         disk::sync_folder(&ledger.root)?;
@@ -151,13 +162,37 @@ impl Ledger {
         &self.root
     }
 
+    /// As it was when the ledger was opened.
+    pub fn format(&self) -> u64 {
+        self.format
+    }
+
+    /// Fails if the folder no longer holds the ledger that was opened.
+    pub(crate) fn require_same(&self) -> Result<(), Error> {
+        match &self.identity {
+            Some(opened) if !disk::is_at(opened, &self.root.join("FORMAT")) => {
+                Err(Error::lost(&self.root, "put it back, or start tapstone again to record into a new one"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What its evidence takes on the disk: the records, and the content.
+    pub fn bytes_on_disk(&self) -> Result<(u64, u64), Error> {
+        let of = |folder: &str| -> Result<u64, Error> {
+            let size = |name: &String| self.root.join(folder).join(name).metadata().map_or(0, |file| file.len());
+            Ok(self.names_in(folder)?.iter().map(size).sum())
+        };
+        Ok((of("events")?, of("packs")? + of("objects/sha256")?))
+    }
+
     /// The folder for disposable files, made if it is not there.
     pub fn cache(&self) -> Result<PathBuf, Error> {
         let cache = self.root.join("cache");
         // What is in it gets deleted, so a link must not lead us to somebody's files.
         plain::require_folder_or_nothing(&cache).doing("open", &cache)?;
         if !cache.is_dir() {
-            disk::make_folder(&cache)?;
+            disk::make_subfolder(&cache)?;
             DiskFile::open(cache.join(".gitignore"))?.write_at(b"*\n", 0)?;
         }
         Ok(cache)
@@ -165,7 +200,9 @@ impl Ledger {
 
     /// An unnamed file on the ledger's file system. It vanishes with the process unless it becomes an artifact.
     pub fn spool(&self) -> Result<File, Error> {
+        self.require_same()?;
         let file = tempfile::tempfile_in(self.cache()?).doing("spool to", &self.root)?;
+        disk::give_to_owner_of(&self.root, &file).doing("spool to", &self.root)?;
         file.set_permissions(Permissions::from_mode(0o600)).doing("spool to", &self.root)?;
         Ok(file)
     }
@@ -177,8 +214,21 @@ impl Ledger {
         Ok(file)
     }
 
+    /// Frees what an unfinished staging file takes.
+    pub(crate) fn remove_staging_file(&self, name: &str) {
+        if self.require_same().is_ok() {
+            let _ = fs::remove_file(self.root.join(format!("cache/{name}.partial")));
+        }
+    }
+
     pub(crate) fn object(&self, id: Id) -> PathBuf {
         self.root.join("objects/sha256").join(id.hex())
+    }
+
+    /// Each with its length.
+    pub(crate) fn objects(&self) -> Result<Vec<(Id, u64)>, Error> {
+        let ids = self.names_in("objects/sha256")?.into_iter().filter_map(|name| Id::from_hex(&name));
+        Ok(ids.filter_map(|id| Some((id, self.object(id).metadata().ok()?.len()))).collect())
     }
 
     /// Durably stores `content` as a file of its own. `run` keeps concurrent writers' staging files apart.
@@ -225,33 +275,17 @@ impl Ledger {
         }
         Ok(files)
     }
-
-    /// Held for each commit, and whenever a segment or pack changes its name.
-    pub(crate) fn lock(&self) -> Result<Lock, Error> {
-        Lock::exclusive(&self.root.join("FORMAT"))
-    }
-
-    /// Held while a reader notes where the ledger ends. A stuck writer must not stop readers, so this may give up.
-    pub(crate) fn lock_for_reading(&self) -> Option<Lock> {
-        let (file, began) = (plain::open(&self.root.join("FORMAT")).ok()?, Instant::now());
-        while matches!(file.try_lock_shared(), Err(fs::TryLockError::WouldBlock)) && began.elapsed() < READER_PATIENCE {
-            std::thread::sleep(Duration::from_micros(300));
-        }
-        Some(Lock(file))
-    }
 }
 
-impl Lock {
-    pub fn shared(path: &Path) -> Result<Self, Error> {
-        let file = plain::open(path).doing("open", path)?;
-        file.lock_shared().doing("lock", path)?;
-        Ok(Self(file))
+fn known_format(text: &[u8], root: &Path) -> Result<u64, Error> {
+    if let Some(format) = (1..=NEWEST_FORMAT).find(|format| text == format!("{format}\n").as_bytes()) {
+        return Ok(format);
     }
-
-    pub fn exclusive(path: &Path) -> Result<Self, Error> {
-        let file = plain::open(path).doing("open", path)?;
-        file.lock().doing("lock", path)?;
-        Ok(Self(file))
+    match String::from_utf8_lossy(text).trim() {
+        found if found.parse().is_ok_and(|version: u64| version > NEWEST_FORMAT) => {
+            Err(Error::UnknownFormat { path: root.into(), found: found.into() })
+        }
+        _ => Err(Error::damaged(&root.join("FORMAT"), "it does not hold a format version")),
     }
 }
 

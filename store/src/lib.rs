@@ -5,6 +5,7 @@
 
 mod append;
 mod clock;
+mod compress;
 mod content;
 mod copy;
 mod disk;
@@ -13,29 +14,40 @@ mod erase;
 mod error;
 #[cfg(test)]
 mod faults;
+mod gather;
+mod holdings;
+mod join;
 mod ledger;
+mod locks;
 mod marker;
 mod pack;
+mod pack_writer;
 mod plain;
 mod recover;
 mod released;
 mod seal;
 mod snapshot;
 mod source;
+mod sweep;
 mod tail;
+mod upgrade;
 mod writer;
 
 pub use append::{Appended, append};
 pub use clock::{Clock, random_tag};
 pub use content::Content;
-pub use copy::{Copyable, StoredFile};
+pub use copy::{Excerpt, Extent, Listed, Listing, StoredFile};
 pub use encode::{Batch, Encoder, Item};
-pub use erase::{Erasure, delete_content};
+pub use erase::{Deleted, Erasure, Losers, delete_content};
 pub use error::Error;
+pub use holdings::Holding;
+pub use join::Locate;
 pub use ledger::{Ledger, PULLED, PackName};
+pub use pack_writer::LARGEST_UNCUT;
 pub use recover::{Recovered, recover};
 #[allow(deprecated)]
-pub use released::erase;
-pub use seal::{Sealed, compact, seal};
+pub use released::{Copyable, erase};
+pub use seal::{Sealed, compact, seal, tidy};
 pub use snapshot::{Location, Member, Position, Snapshot};
+pub use upgrade::upgrade;
 pub use writer::{MAX_COMMIT_LINES, Writer, WriterOptions};

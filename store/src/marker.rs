@@ -14,6 +14,10 @@ use crate::{
 const HINT_BYTES: usize = 16 + 1 + 8 + 1 + 16 + 1;
 /// Room for the hint, and for the notes of a thousand interrupted recoveries.
 const MOST_READ: u64 = 256 << 10;
+/// Follows the hint. Release 1 does not write it, and would go on referring to what an erasure has deleted.
+const HEEDS_ERASURES: &[u8] = b"heeds erasures\n";
+/// A living run's marker is longer than this only while it has yet to hear of an erasure.
+const USUAL_LEN: u64 = (HINT_BYTES + HEEDS_ERASURES.len()) as u64;
 
 pub(crate) struct Marker(DiskFile);
 
@@ -28,7 +32,7 @@ pub(crate) struct Hint {
 }
 
 impl Marker {
-    fn open(ledger: &Ledger, run: Tag) -> Result<Self, Error> {
+    pub fn open(ledger: &Ledger, run: Tag) -> Result<Self, Error> {
         DiskFile::open(ledger.root().join(format!("runs/{run}"))).map(Self)
     }
 
@@ -37,6 +41,7 @@ impl Marker {
         let marker = Self::open(ledger, run)?;
         marker.0.file.lock().doing("lock", &marker.0.path)?;
         marker.set_hint(hint)?;
+        marker.0.write_at(HEEDS_ERASURES, HINT_BYTES as u64)?;
         disk::sync_parent(&marker.0.path)?;
         Ok(marker)
     }
@@ -74,6 +79,32 @@ impl Marker {
 
     pub fn set_hint(&self, hint: Hint) -> Result<(), Error> {
         self.0.write_at(format!("{:016} {:08} {:016}\n", hint.floor, hint.pack, hint.pack_len).as_bytes(), 0)
+    }
+
+    pub fn require_in_place(&self) -> Result<(), Error> {
+        if self.0.is_in_place() { Ok(()) } else { Err(Error::lost(&self.0.path, "start tapstone again")) }
+    }
+
+    pub fn heeds_erasures(&self) -> Result<bool, Error> {
+        let start = plain::read_start(&self.0.path, USUAL_LEN).doing("read", &self.0.path)?;
+        Ok(start.ends_with(HEEDS_ERASURES))
+    }
+
+    /// Tells a living run that its packs are about to be rewritten, and takes back what its hint says of them.
+    /// The ledger must be locked, as it is when the run looks.
+    pub fn announce_erasure(&self) -> Result<(), Error> {
+        const NO_PACK: &[u8] = b"00000000 0000000000000000\n";
+        self.0.write_at(NO_PACK, (HINT_BYTES - NO_PACK.len()) as u64)?;
+        self.0.write_at(b"\n", USUAL_LEN)?;
+        self.0.sync()
+    }
+
+    pub fn has_news_of_erasure(&self) -> Result<bool, Error> {
+        Ok(self.0.size()? > USUAL_LEN)
+    }
+
+    pub fn clear_news(&self) -> Result<(), Error> {
+        self.0.cut(USUAL_LEN)
     }
 
     /// Durably notes where torn bytes went, before they are cut from their file.

@@ -1,163 +1,170 @@
-//! Packs: ustar files whose members are artifacts.
+//! Packs: ustar files whose members are artifacts, or in format 2 the parts of artifacts.
 
-use std::collections::HashSet;
-
-use tapstone_core::{Id, Tag};
-
-use crate::{
-    Content, Ledger, PackName,
-    disk::{self, DiskFile},
-    error::Error,
+use tapstone_core::{
+    Id,
+    recipe::{MAX_RECIPE_BYTES, Recipe},
 };
+
+use crate::{error::Error, source::Source};
 
 pub(crate) const BLOCK: u64 = 512;
 pub(crate) const TRAILER: [u8; 1024] = [0; 1024];
-/// Larger artifacts are files of their own.
-pub(crate) const MAX_MEMBER: u64 = if cfg!(test) { 8 << 10 } else { 8 << 20 };
-/// Between this many and twice as many recent artifacts are remembered, so as not to store them again.
-const REMEMBERED: usize = 14_000;
-const WRITE_AT_ONCE: usize = 1 << 20;
+/// A member is read into memory. We write none that comes near this.
+const LARGEST_READ: u64 = 64 << 20;
 
-pub(crate) fn header(id: Id, size: u64) -> [u8; BLOCK as usize] {
-    fn octal(field: &mut [u8], value: u64) {
-        field.iter_mut().rev().enumerate().for_each(|(n, digit)| *digit = b'0' + (value >> (3 * n) & 7) as u8);
-    }
-    let mut block = [0; BLOCK as usize];
-    block[..7].copy_from_slice(b"sha256/");
-    block[7..71].copy_from_slice(const_hex::Buffer::<32>::new().format(&id.0).as_bytes());
-    block[100..157].copy_from_slice(b"0000600\x000000000\x000000000\x0000000000000\x0000000000000\0        0");
-    block[257..265].copy_from_slice(b"ustar\x0000");
-    octal(&mut block[124..135], size);
-    let checksum = block[..265].iter().map(|&byte| u32::from(byte)).sum::<u32>();
-    octal(&mut block[148..155], checksum.into());
-    block[155] = 0;
-    block
+/// What a member is. The first part of its name says so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    Artifact,
+    Chunk,
+    /// Named by the hash of the artifact that it describes, and so the only kind that does not have its own hash.
+    Recipe,
+    /// The names of the packs that were gathered into this one.
+    Merged,
 }
 
-/// The member that `block` announces, if it is exactly a header of ours.
-pub(crate) fn read_header(block: &[u8; BLOCK as usize]) -> Option<(Id, u64)> {
-    let id = Id::from_hex(str::from_utf8(&block[7..71]).ok()?)?;
-    let size = u64::from_str_radix(str::from_utf8(&block[124..135]).ok()?, 8).ok()?;
-    (header(id, size) == *block).then_some((id, size))
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Header {
+    pub kind: Kind,
+    pub id: Id,
+    pub size: u64,
 }
 
-/// The bytes that a member takes up, header and padding included.
-pub(crate) fn footprint(size: u64) -> u64 {
-    BLOCK + size.next_multiple_of(BLOCK)
+/// A member of a pack.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Placed {
+    pub header: Header,
+    /// Where its header starts.
+    pub offset: u64,
 }
 
-/// Stores one run's artifacts.
-pub(crate) struct PackWriter {
-    ledger: Ledger,
-    pub name: PackName,
-    file: Option<DiskFile>,
-    /// How much of the current pack is durable.
-    pub len: u64,
-    /// There may be bytes past `len`.
-    dirty: bool,
-    /// Durable artifacts: the recent ones, and the generation before.
-    stored: [HashSet<Id>; 2],
-    buffer: Vec<u8>,
+impl Kind {
+    const ALL: [Self; 4] = [Self::Artifact, Self::Chunk, Self::Recipe, Self::Merged];
+
+    fn folder(self) -> &'static [u8; 7] {
+        match self {
+            Self::Artifact => b"sha256/",
+            Self::Chunk => b"chunks/",
+            Self::Recipe => b"recipe/",
+            Self::Merged => b"merged/",
+        }
+    }
 }
 
-impl PackWriter {
-    pub fn new(ledger: Ledger, run: Tag) -> Self {
-        let name = PackName { run, number: 0 };
-        Self { ledger, name, file: None, len: 0, dirty: false, stored: Default::default(), buffer: Vec::new() }
+impl Header {
+    pub fn encode(self) -> [u8; BLOCK as usize] {
+        fn octal(field: &mut [u8], value: u64) {
+            field.iter_mut().rev().enumerate().for_each(|(n, digit)| *digit = b'0' + (value >> (3 * n) & 7) as u8);
+        }
+        let mut block = [0; BLOCK as usize];
+        block[..7].copy_from_slice(self.kind.folder());
+        block[7..71].copy_from_slice(const_hex::Buffer::<32>::new().format(&self.id.0).as_bytes());
+        block[100..157].copy_from_slice(b"0000600\x000000000\x000000000\x0000000000000\x0000000000000\0        0");
+        block[257..265].copy_from_slice(b"ustar\x0000");
+        octal(&mut block[124..135], self.size);
+        let checksum = block[..265].iter().map(|&byte| u32::from(byte)).sum::<u32>();
+        octal(&mut block[148..155], checksum.into());
+        block[155] = 0;
+        block
     }
 
-    /// Once this returns `Ok`, all of `contents` survive a power cut. After an error it can be called again.
-    pub fn store<'a>(&mut self, contents: impl Iterator<Item = &'a (Id, Content)>) -> Result<(), Error> {
-        self.roll_back()?;
-        let (mut seen, mut end) = (HashSet::new(), self.len);
-        self.buffer.clear();
-        for (id, content) in contents {
-            if self.stored[0].contains(id) || !seen.insert(*id) || self.stored[1].contains(id) {
-                continue;
-            }
-            if content.size() > MAX_MEMBER {
-                self.ledger.put_object(*id, content, self.name.run)?;
-                continue;
-            }
-            self.buffer.extend_from_slice(&header(*id, content.size()));
-            match content {
-                Content::Memory(bytes) => self.buffer.extend_from_slice(bytes),
-                Content::Spooled { .. } => {
-                    end = self.write_buffer(end)?;
-                    end = self.open()?.copy_at(content.reader(), end)?;
-                }
-            }
-            self.buffer.resize(self.buffer.len() + (content.size().wrapping_neg() % BLOCK) as usize, 0);
-            if self.buffer.len() >= WRITE_AT_ONCE {
-                end = self.write_buffer(end)?;
-            }
-        }
-        end = self.write_buffer(end)?;
-        if self.dirty {
-            let is_new = self.len == 0;
-            let file = self.open()?;
-            file.sync()?;
-            if is_new {
-                disk::sync_parent(&file.path)?;
-            }
-            (self.len, self.dirty) = (end, false);
-        }
-        if self.stored[0].len() + seen.len() > REMEMBERED {
-            self.stored.swap(0, 1);
-            self.stored[0].clear();
-        }
-        self.stored[0].extend(seen);
-        Ok(())
+    /// `None` unless `block` is exactly a header of ours.
+    fn decode(block: &[u8; BLOCK as usize]) -> Option<Self> {
+        let kind = Kind::ALL.into_iter().find(|kind| block.starts_with(kind.folder()))?;
+        let id = Id::from_hex(str::from_utf8(&block[7..71]).ok()?)?;
+        let size = u64::from_str_radix(str::from_utf8(&block[124..135]).ok()?, 8).ok()?;
+        Some(Self { kind, id, size }).filter(|header| header.encode() == *block)
     }
 
-    fn write_buffer(&mut self, at: u64) -> Result<u64, Error> {
-        let buffer = std::mem::take(&mut self.buffer);
-        if !buffer.is_empty() {
-            self.open()?.write_at(&buffer, at)?;
+    /// The bytes that the member takes up, header and padding included.
+    pub fn footprint(self) -> u64 {
+        BLOCK + self.size.next_multiple_of(BLOCK)
+    }
+
+    pub fn padding(self) -> &'static [u8] {
+        &TRAILER[..(self.size.wrapping_neg() % BLOCK) as usize]
+    }
+
+    /// Whether `content` is what this header promises, as far as it alone can tell.
+    pub fn fits(self, content: &[u8]) -> bool {
+        if self.kind == Kind::Recipe { Recipe::read(content).is_some() } else { Id::of(content) == self.id }
+    }
+}
+
+impl Placed {
+    pub fn end(self) -> u64 {
+        self.offset + self.header.footprint()
+    }
+}
+
+/// Appends a whole member to `pack`.
+pub(crate) fn add_member(pack: &mut Vec<u8>, kind: Kind, id: Id, content: &[u8]) {
+    let header = Header { kind, id, size: content.len() as u64 };
+    pack.extend_from_slice(&header.encode());
+    pack.extend_from_slice(content);
+    pack.extend_from_slice(header.padding());
+}
+
+/// Reading a source as a pack.
+impl Source {
+    /// The member that starts at `offset`, if one does and all of it is there.
+    pub fn member_at(&mut self, offset: u64) -> Result<Option<Placed>, Error> {
+        let header = self.bytes_at(offset, BLOCK)?.first_chunk().and_then(Header::decode);
+        Ok(header.map(|header| Placed { header, offset }).filter(|member| member.end() <= self.len))
+    }
+
+    /// Shows `visit` each member from `offset` on, and returns the offset after the last.
+    pub fn each_member(
+        &mut self,
+        mut offset: u64,
+        mut visit: impl FnMut(&mut Self, Placed) -> Result<(), Error>,
+    ) -> Result<u64, Error> {
+        while let Some(member) = self.member_at(offset)? {
+            visit(self, member)?;
+            offset = member.end();
         }
-        let end = at + buffer.len() as u64;
-        self.buffer = buffer;
-        self.buffer.clear();
-        Ok(end)
+        Ok(offset)
     }
 
-    fn open(&mut self) -> Result<&DiskFile, Error> {
-        let file = match self.file.take() {
-            Some(file) => file,
-            None => {
-                let name = PackName { number: self.name.number + 1, ..self.name };
-                let file = DiskFile::open(self.ledger.plain(name))?;
-                self.name = name;
-                file
-            }
-        };
-        self.dirty = true;
-        Ok(self.file.insert(file))
+    /// Whether the pack is closed at `offset`.
+    pub fn ends_at(&mut self, offset: u64) -> Result<bool, Error> {
+        Ok(self.bytes_at(offset, 2 * TRAILER.len() as u64)? == TRAILER)
     }
 
-    fn roll_back(&mut self) -> Result<(), Error> {
-        if let (Some(file), true) = (&self.file, self.dirty) {
-            file.cut(self.len)?;
+    pub fn require_end_at(&mut self, offset: u64) -> Result<(), Error> {
+        if self.ends_at(offset)? {
+            return Ok(());
         }
-        self.dirty = false;
-        Ok(())
+        Err(Error::damaged(&self.path, format!("byte {offset} starts neither an artifact nor the end")))
     }
 
-    /// Ends the current pack and starts the next at once, since a live run's pack is sealed only when it has a successor.
-    pub fn roll(&mut self) -> Result<(), Error> {
-        if self.len == 0 { Ok(()) } else { self.close().and_then(|()| self.open().map(drop)) }
-    }
-
-    /// Durably ends the current pack. The next artifact starts another.
-    pub fn close(&mut self) -> Result<(), Error> {
-        self.roll_back()?;
-        if let Some(file) = &self.file {
-            self.dirty = true;
-            file.write_at(&TRAILER, self.len)?;
-            file.sync()?;
-            disk::sync_parent(&file.path)?;
+    /// Not checked against its name.
+    pub fn content_of(&mut self, Placed { header, offset }: Placed) -> Result<Vec<u8>, Error> {
+        let limit = if header.kind == Kind::Recipe { MAX_RECIPE_BYTES } else { LARGEST_READ };
+        if header.size > limit {
+            let problem = format!("{} is over the limit of {} MiB for a member", header.id, limit >> 20);
+            return Err(Error::damaged(&self.path, problem));
         }
-        (self.file, self.len, self.dirty) = (None, 0, false);
-        Ok(())
+        self.bytes_at(offset + BLOCK, header.size)
+    }
+
+    pub fn sound_content_of(&mut self, member: Placed) -> Result<Vec<u8>, Error> {
+        let content = self.content_of(member)?;
+        if member.header.fits(&content) { Ok(content) } else { Err(Error::Altered(member.header.id)) }
+    }
+
+    pub fn recipe(&mut self, member: Placed) -> Result<Recipe, Error> {
+        Recipe::read(&self.content_of(member)?).ok_or(Error::Altered(member.header.id))
+    }
+
+    /// The length of what `member` holds or describes.
+    pub fn artifact_len(&mut self, member: Placed) -> Result<u64, Error> {
+        if member.header.kind != Kind::Recipe {
+            return Ok(member.header.size);
+        }
+        let start = self.bytes_at(member.offset + BLOCK, 20)?;
+        let first_line = start.split(|&byte| byte == b'\n').next().unwrap_or_default();
+        // Damage is reported when somebody reads the artifact.
+        Ok(String::from_utf8_lossy(first_line).parse().unwrap_or(member.header.size))
     }
 }

@@ -2,21 +2,21 @@
 //!
 //! Each step can be repeated, and the marker goes last, so a crash during recovery only leaves it for the next writer.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, io, sync::Arc};
 
 use tapstone_core::{
-    Artifact, Entry, FORMAT_VERSION, Id, Micros, Record, Status, Tag,
+    Artifact, Entry, Hasher, Id, Micros, Record, Retention, Status, Tag,
     chain::{Context, Link, Unlinked},
     event::{Abandoned, Category, Failure, Gap, GapReason, LedgerCreated, Side, Typed},
 };
 
 use crate::{
-    Clock, Ledger, MAX_COMMIT_LINES, PackName,
+    Clock, Content, Ledger, MAX_COMMIT_LINES, PackName,
     disk::{self, DiskFile},
-    error::Error,
+    error::{Doing, Error},
     ledger::SegmentName,
     marker::{Hint, Marker},
-    pack::{self, BLOCK, TRAILER},
+    pack::{BLOCK, Kind, TRAILER},
     random_tag,
     source::Source,
     tail::{OPENING_WINDOW, Tail},
@@ -63,14 +63,14 @@ pub(crate) fn settle(ledger: &Ledger, window: u64, clock: Clock) -> Result<(Tail
             let problem = format!("record {} is incomplete, and no interrupted run explains it", tail.next_seq());
             return Err(Error::damaged(&ledger.root().join("events"), problem));
         };
-        keep(ledger, *run, marker, tail.torn.clone(), torn)?;
+        keep(ledger, *run, marker, &tail.torn.clone().into(), torn)?;
         tail.cut()?;
     }
     let mut recovered = Vec::new();
     for (run, marker, mut torn, trace, pack_end) in dead {
         let left_something = trace.watermark.is_some() || pack_end.is_some();
         if let Some(end) = pack_end {
-            keep(ledger, run, &marker, end.torn.clone(), &mut torn)?;
+            keep(ledger, run, &marker, &end.torn(ledger)?, &mut torn)?;
             end.close(ledger)?;
         }
         torn.retain(|artifact| !trace.kept_torn.contains(artifact));
@@ -87,7 +87,7 @@ pub(crate) fn begin_chain(ledger: &Ledger, tail: &mut Tail, clock: Clock) -> Res
     if tail.head.is_none() {
         let now = clock.now();
         let mut first = LedgerCreated::default();
-        first.format = Some(FORMAT_VERSION);
+        first.format = Some(ledger.format());
         first.ledger = Some(format!("{}{}", random_tag(), random_tag()));
         let line = Unlinked::new(first.entry(now), Context { watermark: Some(now.wall), ..Context::default() });
         tail.append(ledger, &[line], u64::MAX)?;
@@ -95,10 +95,12 @@ pub(crate) fn begin_chain(ledger: &Ledger, tail: &mut Tail, clock: Clock) -> Res
     Ok(())
 }
 
-fn keep(ledger: &Ledger, run: Tag, marker: &Marker, bytes: Vec<u8>, kept: &mut Vec<Artifact>) -> Result<(), Error> {
-    let artifact = Artifact::of(&bytes);
-    if !bytes.is_empty() && !kept.contains(&artifact) {
-        ledger.put_object(artifact.id, &bytes.into(), run)?;
+fn keep(ledger: &Ledger, run: Tag, marker: &Marker, bytes: &Content, kept: &mut Vec<Artifact>) -> Result<(), Error> {
+    let mut hasher = Hasher::default();
+    io::copy(&mut bytes.reader(), &mut hasher).doing("read what was spooled to", ledger.root())?;
+    let artifact = Artifact { id: hasher.id(), len: hasher.count(), retention: Retention::Content };
+    if artifact.len > 0 && !kept.contains(&artifact) {
+        ledger.put_object(artifact.id, bytes, run)?;
         marker.note_torn(artifact.id)?;
         kept.push(artifact);
     }
@@ -173,7 +175,8 @@ fn declare(
     gap.reason = Some(GapReason::RecorderDied);
     gap.from = Some(from);
     gap.until = Some(now.wall);
-    gap.packs = Some(ledger.list::<PackName>()?.keys().filter(|name| name.run == run).count() as u64);
+    gap.packs =
+        Some(ledger.list::<PackName>()?.keys().rfind(|name| name.run == run).map_or(0, |last| last.number.into()));
     gap.ends_run = true;
     gap.torn = torn.clone();
     let entries: Vec<(Entry, Option<Id>)> = trace.open.iter().map(abandon).chain([(gap.entry(now), None)]).collect();
@@ -193,7 +196,6 @@ fn declare(
 struct PackEnd {
     name: PackName,
     sound: u64,
-    torn: Vec<u8>,
 }
 
 impl PackEnd {
@@ -203,15 +205,18 @@ impl PackEnd {
             return Err(Error::damaged(&ledger.plain(PackName { run, number: hint.pack }), "it is missing"));
         }
         let Some((name, _)) = last.filter(|(_, forms)| forms.plain) else { return Ok(None) };
-        let (mut source, mut sound) = (Source::open(ledger, name)?, 0);
-        while let Some((id, size)) = source.bytes_at(sound, BLOCK)?.first_chunk().and_then(pack::read_header) {
-            let padded = source.bytes_at(sound + BLOCK, pack::footprint(size) - BLOCK)?;
-            let whole = padded.len() as u64 == pack::footprint(size) - BLOCK;
-            if !whole || Id::of(&padded[..size as usize]) != id || padded[size as usize..].iter().any(|&byte| byte != 0)
-            {
+        let (mut source, mut sound, mut next) = (Source::open(ledger, name)?, 0, 0);
+        while let Some(member) = source.member_at(next)? {
+            let header = member.header;
+            let padded = source.bytes_at(next + BLOCK, header.footprint() - BLOCK)?;
+            if !padded.strip_suffix(header.padding()).is_some_and(|content| header.fits(content)) {
                 break;
             }
-            sound += pack::footprint(size);
+            next = member.end();
+            // Chunks count only with the recipe after them. Without it they are torn bytes, which a record then names.
+            if header.kind != Kind::Chunk {
+                sound = next;
+            }
         }
         if name.number == hint.pack && sound < hint.pack_len {
             return Err(Error::damaged(
@@ -219,8 +224,18 @@ impl PackEnd {
                 format!("the committed artifact at byte {sound} is altered or cut"),
             ));
         }
-        let torn = source.bytes_at(sound, u64::MAX)?;
-        Ok(Some(Self { name, sound, torn: if TRAILER.starts_with(&torn) { Vec::new() } else { torn } }))
+        Ok(Some(Self { name, sound }))
+    }
+
+    /// A commit can hold bodies of any size, so these go through a file.
+    fn torn(&self, ledger: &Ledger) -> Result<Content, Error> {
+        let mut source = Source::open(ledger, self.name)?;
+        if TRAILER.starts_with(&source.bytes_at(self.sound, 2 * TRAILER.len() as u64)?) {
+            return Ok(Vec::new().into());
+        }
+        let mut file = ledger.spool()?;
+        let len = io::copy(&mut source.part(self.sound, u64::MAX), &mut file).doing("spool to", ledger.root())?;
+        Ok(Content::Spooled { file: Arc::new(file), len })
     }
 
     fn close(&self, ledger: &Ledger) -> Result<(), Error> {

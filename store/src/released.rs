@@ -2,16 +2,59 @@
 
 #![allow(deprecated)]
 
-use tapstone_core::{Anchor, Draft, Observed};
+use std::collections::BTreeSet;
+
+use tapstone_core::{Anchor, Draft, Observed, Tag};
 use tapstone_verify::VerifiedLedger;
 
-use crate::{Erasure, Error, Ledger, Writer};
+use crate::{Erasure, Error, Ledger, Listed, Listing, Losers, StoredFile, Writer, locks::Lock, marker::Marker};
 
-/// Verifies the ledger, and then does as [`crate::delete_content`].
+/// Holds off erasures and other copiers until dropped.
+#[deprecated(note = "use `Listing`, which needs no write access")]
+#[derive(Debug)]
+pub struct Copyable {
+    /// All sealed, oldest first.
+    pub segments: Vec<StoredFile>,
+    /// Packs and objects.
+    pub artifacts: Vec<StoredFile>,
+    /// Runs that the segments show no end of.
+    pub running: BTreeSet<Tag>,
+    _locks: [Lock; 2],
+}
+
+impl Copyable {
+    /// Seals all that has been committed.
+    pub fn take(ledger: &Ledger) -> Result<Self, Error> {
+        // A run that ends after the sealing has no end in the sealed segments.
+        let marked =
+            ledger.lock().and_then(|_lock| crate::seal::finish_segment(ledger).and_then(|_| Marker::list(ledger)))?;
+        crate::seal(ledger, &|| true)?;
+        crate::seal::drop_empty_segment(ledger)?;
+        let Listing { segments, packs, objects, mut running, locks } = Listing::take(ledger)?;
+        running.extend(marked.into_iter().map(|(run, _)| run));
+        let _no_sealer = ledger.lock_for_sealing()?;
+        let as_file = |pack: Listed| pack.sealed.map_or_else(|| pack_as_it_is(ledger, &pack.stem), Ok);
+        let artifacts = packs.into_iter().map(as_file).chain(objects.into_iter().map(Ok)).collect::<Result<_, _>>()?;
+        let segments = segments.into_iter().map_while(|segment| segment.sealed).collect();
+        Ok(Self { segments, artifacts, running, _locks: locks })
+    }
+}
+
+fn pack_as_it_is(ledger: &Ledger, stem: &str) -> Result<StoredFile, Error> {
+    let name = stem.trim_start_matches("packs/").parse().map_err(|()| Error::Busy)?;
+    StoredFile::at(ledger, crate::source::Source::open::<crate::PackName>(ledger, name)?.path)
+}
+
+/// Verifies the ledger, and then does as [`crate::delete_content`], unless a run is recording.
 #[deprecated(note = "use `tapstone_query::Erasing`")]
 pub fn erase(ledger: &Ledger, erasure: &Erasure) -> Result<Option<Anchor>, Error> {
     let verified = VerifiedLedger::check(ledger.root(), &mut |_, _| ());
-    crate::delete_content(&verified.map_err(|problem| Error::damaged(ledger.root(), problem))?, erasure, &[])
+    let verified = verified.map_err(|problem| Error::damaged(ledger.root(), problem))?;
+    if Marker::list(ledger)?.iter().any(|(_, is_alive)| *is_alive) {
+        return Err(Error::Busy);
+    }
+    let deleted = crate::delete_content(&verified, erasure, &Losers::default())?;
+    if deleted.recorded_again.is_empty() { Ok(deleted.head) } else { Err(Error::Busy) }
 }
 
 impl Writer {

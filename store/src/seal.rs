@@ -1,40 +1,29 @@
 //! Compressing finished segments and packs.
 
 use std::{
+    collections::HashSet,
     fs::File,
-    io::{self, Read, Write},
+    io::{self, Write},
     path::Path,
 };
 
-use tapstone_core::Hasher;
+use tapstone_core::{Hasher, Id};
 
 use crate::{
     Clock, Ledger, PackName, Recovered,
+    compress::Compression,
     disk::{self, DiskFile},
     error::{Doing, Error},
-    ledger::{Forms, Lock, Name, SegmentName},
+    gather::{ENOUGH_PACKS, gather},
+    ledger::{Forms, Name, SegmentName},
     marker::Marker,
-    pack::{self, BLOCK},
     recover::settle,
     source::Source,
     tail::{CATCH_UP_WINDOW, OPENING_WINDOW},
 };
 
-/// Reading one line or artifact costs one frame. A pack's frames are larger, so that a chat's resent history repeats
-/// many times within each.
-const SEGMENT_FRAME: u64 = 4 << 20;
-const PACK_FRAME: u64 = 16 << 20;
-
-/// How one kind of file is compressed.
-struct Compression {
-    frame_end: fn(&mut Source, u64) -> Result<u64, Error>,
-    level: i32,
-    repeats_far_apart: bool,
-}
-
-/// On lines full of hashes, level 1 is both smaller and twice as fast as level 3.
-const SEGMENTS: Compression = Compression { frame_end: segment_frame_end, level: 1, repeats_far_apart: false };
-const PACKS: Compression = Compression { frame_end: pack_frame_end, level: 3, repeats_far_apart: true };
+/// A finished run's last pack waits for company if it is smaller than this.
+const WORTH_SEALING_ALONE: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sealed {
@@ -43,32 +32,63 @@ pub struct Sealed {
     pub sealed_bytes: u64,
 }
 
-/// Seals every finished file, oldest first, unless `go_on` says to stop. Safe beside writers and readers.
-pub fn seal(ledger: &Ledger, go_on: &dyn Fn() -> bool) -> Result<Sealed, Error> {
-    let _one_sealer = Lock::exclusive(&ledger.root().join(PackName::FOLDER))?;
-    let (mut segments, packs, marked) = {
-        let _lock = ledger.lock()?;
-        (ledger.list::<SegmentName>()?, ledger.list::<PackName>()?, Marker::list(ledger)?)
-    };
-    segments.pop_last();
-    let mut sealer = Sealer { ledger, go_on, total: Sealed::default(), holds_lock: false };
-    // Writers rely on this order: while their segment is plain, so is the one after it.
-    let mut outcome = segments.iter().try_for_each(|(name, forms)| sealer.seal(*name, forms, &SEGMENTS));
-    for (name, forms) in &packs {
-        let has_successor = packs.contains_key(&PackName { number: name.number.saturating_add(1), ..*name });
-        if has_successor || !marked.iter().any(|(run, _)| *run == name.run) {
-            // One damaged pack must not keep the others plain. The first failure is reported at the end.
-            let sealed = sealer.seal(*name, forms, &PACKS);
-            outcome = outcome.and(sealed);
+impl Sealed {
+    pub(crate) fn add(&mut self, more: Self) {
+        self.files += more.files;
+        self.plain_bytes += more.plain_bytes;
+        self.sealed_bytes += more.sealed_bytes;
+    }
+}
+
+/// A pack that nobody will append to.
+pub(crate) struct FinishedPack {
+    pub name: PackName,
+    pub forms: Forms,
+    /// Its run has none after it.
+    pub is_last: bool,
+}
+
+pub(crate) fn finished_packs(ledger: &Ledger) -> Result<Vec<FinishedPack>, Error> {
+    let lock = ledger.lock()?;
+    let (packs, marked) = (ledger.list::<PackName>()?, Marker::list(ledger)?);
+    drop(lock);
+    let marked: HashSet<_> = marked.into_iter().map(|(run, _)| run).collect();
+    let (mut packs, mut finished) = (packs.into_iter().peekable(), Vec::new());
+    while let Some((name, forms)) = packs.next() {
+        let is_last = packs.peek().is_none_or(|(next, _)| next.run != name.run);
+        if !is_last || !marked.contains(&name.run) {
+            finished.push(FinishedPack { name, forms, is_last });
         }
     }
-    outcome.map(|()| sealer.total)
+    Ok(finished)
+}
+
+/// Seals every finished file, oldest first, unless `go_on` says to stop. Safe beside writers and readers.
+pub fn seal(ledger: &Ledger, go_on: &dyn Fn() -> bool) -> Result<Sealed, Error> {
+    let _one_sealer = ledger.lock_for_sealing()?;
+    Sealer::new(ledger, go_on).seal_all(&finished_packs(ledger)?)
+}
+
+/// What a run does beside its work: it gathers small packs once there are enough, and seals what is worth it.
+///
+/// `file_limit` is the run's own. Returns false if another process was in the way, so that work is left.
+pub fn tidy(ledger: &Ledger, file_limit: u64, go_on: &dyn Fn() -> bool) -> Result<bool, Error> {
+    let Some(_one_sealer) = ledger.try_lock_for_sealing()? else { return Ok(false) };
+    let gathered = gather(ledger, file_limit / 4, go_on);
+    let mut packs = finished_packs(ledger)?;
+    packs.retain(|pack| pack.forms.plain);
+    let is_large = |name| ledger.plain(name).metadata().is_ok_and(|file| file.len() >= WORTH_SEALING_ALONE);
+    if packs.len() < ENOUGH_PACKS {
+        packs.retain(|pack| !pack.is_last || is_large(pack.name));
+    }
+    Sealer::new(ledger, go_on).seal_all(&packs).and(gathered).map(|gathered| !gathered.was_held_off)
 }
 
 /// Recovers dead runs, finishes the last segment, and seals all but the packs that live runs are filling.
 pub fn compact(ledger: &Ledger) -> Result<(Sealed, Vec<Recovered>), Error> {
     let (_, recovered) = ledger.lock().and_then(|_lock| finish_segment(ledger))?;
-    let sealed = seal(ledger, &|| true)?;
+    let mut sealed = ledger.lock_for_sealing().and_then(|_one_sealer| gather(ledger, 0, &|| true))?.sealed;
+    sealed.add(seal(ledger, &|| true)?);
     drop_empty_segment(ledger).map(|()| (sealed, recovered))
 }
 
@@ -82,120 +102,104 @@ pub(crate) fn finish_segment(ledger: &Ledger) -> Result<(u64, Vec<Recovered>), E
 }
 
 pub(crate) fn drop_empty_segment(ledger: &Ledger) -> Result<(), Error> {
-    let _one_sealer = Lock::exclusive(&ledger.root().join(PackName::FOLDER))?;
+    let _one_sealer = ledger.lock_for_sealing()?;
     let _lock = ledger.lock()?;
     let (tail, _) = settle(ledger, CATCH_UP_WINDOW, Clock::start())?;
     if tail.is_empty_segment() { disk::remove(&ledger.plain(SegmentName(tail.next_seq()))) } else { Ok(()) }
 }
 
-/// For a caller that holds both the sealer's lock and the ledger's.
-pub(crate) fn seal_pack(ledger: &Ledger, name: PackName) -> Result<(), Error> {
-    let mut sealer = Sealer { ledger, go_on: &|| true, total: Sealed::default(), holds_lock: true };
-    sealer.seal(name, &Forms { plain: true, sealed: Vec::new() }, &PACKS)
-}
-
-struct Sealer<'a> {
+/// Whoever uses one must hold the lock for sealing.
+pub(crate) struct Sealer<'a> {
     ledger: &'a Ledger,
     go_on: &'a dyn Fn() -> bool,
     total: Sealed,
-    holds_lock: bool,
 }
 
-impl Sealer<'_> {
+/// A sealed form that has no name in the ledger yet. Dropping it frees its space, which a full disk needs most.
+pub(crate) struct Compressed<'a> {
+    ledger: &'a Ledger,
+    hash: Id,
+    staged: Option<DiskFile>,
+}
+
+impl<'a> Sealer<'a> {
+    pub fn new(ledger: &'a Ledger, go_on: &'a dyn Fn() -> bool) -> Self {
+        Self { ledger, go_on, total: Sealed::default() }
+    }
+
+    /// Seals the finished segments, and these packs.
+    fn seal_all(mut self, packs: &[FinishedPack]) -> Result<Sealed, Error> {
+        let mut segments = self.ledger.lock().and_then(|_lock| self.ledger.list::<SegmentName>())?;
+        segments.pop_last();
+        // Writers rely on this order: while their segment is plain, so is the one after it.
+        let mut outcome = segments.iter().try_for_each(|(name, forms)| self.seal(*name, forms, &Compression::SEGMENTS));
+        for pack in packs {
+            // One damaged pack must not keep the others plain. The first failure is reported at the end.
+            outcome = outcome.and(self.seal_pack(pack.name, &pack.forms));
+        }
+        outcome.map(|()| self.total)
+    }
+
+    pub fn seal_pack(&mut self, name: PackName, forms: &Forms) -> Result<(), Error> {
+        self.seal(name, forms, &Compression::packs_of(self.ledger))
+    }
+
+    pub fn compress_pack(&self, plain: &mut Source) -> Result<Option<Compressed<'a>>, Error> {
+        self.compress(plain, &Compression::packs_of(self.ledger))
+    }
+
     fn seal<N: Name>(&mut self, name: N, forms: &Forms, compression: &Compression) -> Result<(), Error> {
         if !forms.plain || !(self.go_on)() {
             return Ok(());
         }
         let mut plain = Source::open_path(self.ledger.plain(name))?;
-        let staged = self.ledger.staging_file("sealing")?;
-        let path = staged.path.clone();
-        let sealed = self.compress(&mut plain, staged, name, forms, compression);
-        // A partial file must not hold on to space, least of all on a full disk.
-        let _ = std::fs::remove_file(path);
-        sealed
+        let Some(compressed) = self.compress(&mut plain, compression)? else { return Ok(()) };
+        forms.sealed.iter().try_for_each(|stale| disk::remove(stale))?;
+        let sealed_bytes = compressed.publish(name)?;
+        // Under the lock, a listing never misses both forms. Commits wait for no more than this one quick call:
+        // the file is still open, so its blocks are freed later.
+        self.ledger.lock().and_then(|_lock| disk::unlink(&plain.path))?;
+        disk::sync_parent(&plain.path)?;
+        self.total.add(Sealed { files: 1, plain_bytes: plain.len, sealed_bytes });
+        Ok(())
     }
 
-    fn compress<N: Name>(
-        &mut self,
-        plain: &mut Source,
-        staged: DiskFile,
-        name: N,
-        forms: &Forms,
-        compression: &Compression,
-    ) -> Result<(), Error> {
+    /// `None` if told to stop midway.
+    fn compress(&self, plain: &mut Source, compression: &Compression) -> Result<Option<Compressed<'a>>, Error> {
+        let mut compressed = Compressed { ledger: self.ledger, hash: Id::of(b""), staged: None };
+        let staged = self.ledger.staging_file("sealing")?;
         let mut out = Output { file: &staged, hasher: Hasher::default() };
-        let mut start = 0;
-        while start < plain.len {
-            let end = (compression.frame_end)(plain, start)?;
-            plain.position = start;
-            let whole = write_frame(&mut plain.take(end - start), &mut out, compression, self.go_on);
-            if !whole.doing("seal", &plain.path)? {
-                return Ok(());
-            }
-            start = end;
+        if !compression.write(plain, 0, &mut out, self.go_on)? {
+            return Ok(None);
         }
         // The plain file is about to be deleted, so this copy is read back against each frame's checksum first.
         if decoded_length(&staged.path).doing("read back", &staged.path)? != plain.len {
             return Err(io::Error::other("it does not decompress to the original")).doing("read back", &staged.path);
         }
-        let (target, sealed_bytes) = (self.ledger.sealed(name, out.hasher.id()), out.hasher.count());
-        staged.sync()?;
-        // Under the lock, a listing never misses a file that is changing its name.
-        let _lock = (!self.holds_lock).then(|| self.ledger.lock()).transpose()?;
-        forms.sealed.iter().try_for_each(|stale| disk::remove(stale))?;
-        staged.publish(&target)?;
-        disk::remove(&plain.path)?;
-        self.total.files += 1;
-        self.total.plain_bytes += plain.len;
-        self.total.sealed_bytes += sealed_bytes;
-        Ok(())
+        compressed.hash = out.hasher.id();
+        compressed.staged = Some(staged);
+        Ok(Some(compressed))
     }
 }
 
-/// Returns false if told to stop midway.
-fn write_frame(
-    from: &mut io::Take<&mut Source>,
-    out: &mut Output<'_>,
-    compression: &Compression,
-    go_on: &dyn Fn() -> bool,
-) -> io::Result<bool> {
-    let mut encoder = zstd::Encoder::new(out, compression.level)?;
-    encoder.set_pledged_src_size(Some(from.limit()))?;
-    encoder.include_checksum(true)?;
-    encoder.window_log(23)?;
-    encoder.long_distance_matching(compression.repeats_far_apart)?;
-    let mut buffer = vec![0; 64 << 10];
-    while go_on() {
-        match from.read(&mut buffer)? {
-            0 => return encoder.finish().map(|_| true),
-            count => encoder.write_all(&buffer[..count])?,
-        }
+impl Compressed<'_> {
+    /// Durably makes it the sealed form of `name`, and returns its length.
+    pub fn publish<N: Name>(mut self, name: N) -> Result<u64, Error> {
+        let Some(staged) = self.staged.take() else { return Ok(0) };
+        let len = staged.size()?;
+        self.ledger.require_same()?;
+        staged.publish(&self.ledger.sealed(name, self.hash)).map(|()| len)
     }
-    Ok(false)
+}
+
+impl Drop for Compressed<'_> {
+    fn drop(&mut self) {
+        self.ledger.remove_staging_file("sealing");
+    }
 }
 
 fn decoded_length(path: &Path) -> io::Result<u64> {
     io::copy(&mut zstd::Decoder::new(File::open(path)?)?, &mut io::sink())
-}
-
-fn segment_frame_end(source: &mut Source, start: u64) -> Result<u64, Error> {
-    source.position = source.len.min(start + SEGMENT_FRAME);
-    source.next_line(&mut Vec::new())?;
-    Ok(source.position)
-}
-
-fn pack_frame_end(source: &mut Source, start: u64) -> Result<u64, Error> {
-    let mut end = start;
-    while end < start + PACK_FRAME {
-        match source.bytes_at(end, BLOCK)?.first_chunk().and_then(pack::read_header) {
-            Some((_, size)) if end + pack::footprint(size) <= source.len => end += pack::footprint(size),
-            _ if source.bytes_at(end, 2 * pack::TRAILER.len() as u64)? == pack::TRAILER => return Ok(source.len),
-            _ => {
-                return Err(Error::damaged(&source.path, format!("byte {end} starts neither an artifact nor the end")));
-            }
-        }
-    }
-    Ok(end)
 }
 
 /// Appends to a file and hashes what it appends.

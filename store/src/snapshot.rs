@@ -1,9 +1,10 @@
 //! Reading a ledger while others may be writing and sealing it.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     fs::File,
     io::{self, Read, Seek},
+    sync::Arc,
 };
 
 use tapstone_core::{Hasher, Id, Tag};
@@ -11,9 +12,10 @@ use tapstone_core::{Hasher, Id, Tag};
 use crate::{
     Ledger, PackName,
     error::{Doing, Error},
+    join::ChunkCache,
     ledger::{Forms, Name, SegmentName},
     marker::Marker,
-    pack::{self, BLOCK},
+    pack::Kind,
     plain,
     source::Source,
 };
@@ -22,8 +24,6 @@ use crate::{
 const OPEN_SOURCES: usize = 4;
 /// The most that the sources which are not being read may hold together.
 const IDLE_BYTES: usize = 96 << 20;
-/// A member is read into memory. One of more than 8 MiB belongs in `objects/`.
-const LARGEST_MEMBER_READ: u64 = 64 << 20;
 
 /// Where a line starts. Sealing does not change it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +57,9 @@ pub struct Snapshot {
     marked: Vec<(Tag, bool)>,
     /// By plain file name, most recently used first.
     sources: VecDeque<(String, Source)>,
+    has_lost_a_pack: bool,
+    pub(crate) chunk_cache: ChunkCache,
+    pub(crate) chunk_places: Option<Arc<HashMap<Id, Location>>>,
 }
 
 impl Snapshot {
@@ -69,7 +72,17 @@ impl Snapshot {
             found => found.transpose()?.map(|file| file.len()),
         };
         let (packs, marked) = (ledger.list()?, Marker::list(ledger)?);
-        Ok(Self { ledger: ledger.clone(), segments, end, packs, marked, sources: VecDeque::new() })
+        Ok(Self {
+            ledger: ledger.clone(),
+            segments,
+            end,
+            packs,
+            marked,
+            sources: VecDeque::new(),
+            has_lost_a_pack: false,
+            chunk_cache: ChunkCache::default(),
+            chunk_places: None,
+        })
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -113,8 +126,20 @@ impl Snapshot {
         Ok(source)
     }
 
-    fn pack(&mut self, name: PackName) -> Result<&mut Source, Error> {
-        self.source(name, self.packs.get(&name).and_then(Forms::only_sealed))
+    pub(crate) fn pack(&mut self, name: PackName) -> Result<&mut Source, Error> {
+        let Some(forms) = self.packs.get(&name) else {
+            return Err(io::Error::from(io::ErrorKind::NotFound)).doing("open", &self.ledger.plain(name));
+        };
+        if let Err(error) = self.source(name, forms.only_sealed()) {
+            self.has_lost_a_pack |= error.is_not_found();
+            return Err(error);
+        }
+        Ok(&mut self.sources[0].1)
+    }
+
+    /// Whether a pack turned out to have been gathered or rewritten since. A new snapshot finds its content.
+    pub fn is_outdated(&self) -> bool {
+        self.has_lost_a_pack
     }
 
     /// Calls `visit` with each whole line from `from` on, until it returns false. Lines are not checked here.
@@ -150,59 +175,36 @@ impl Snapshot {
         Ok(line)
     }
 
-    /// The members of `pack` from `offset` on, and the offset to go on from, which is `None` at the pack's end.
+    /// The artifacts of `pack` from `offset` on, and the offset to go on from, which is `None` at the pack's end.
     pub fn members(&mut self, pack: PackName, offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
-        members_from(self.pack(pack)?, offset)
+        members_from(self.pack(pack)?, offset, &[Kind::Artifact, Kind::Recipe])
     }
 
-    /// The members of sealed packs that a plain one supersedes. An interrupted erasure can leave its bytes there.
-    pub fn superseded_members(&self) -> Result<Vec<Member>, Error> {
-        let mut all = Vec::new();
-        for path in self.packs.values().filter(|forms| forms.plain).flat_map(|forms| &forms.sealed) {
-            match Source::open_path(path.clone()) {
-                Err(error) if error.is_not_found() => {}
-                source => all.extend(members_from(&mut source?, 0)?.0),
-            }
-        }
-        Ok(all)
+    /// As [`Self::members`], with the chunks that [`Self::open_member`] will ask for.
+    pub fn members_and_chunks(&mut self, pack: PackName, offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
+        members_from(self.pack(pack)?, offset, &[Kind::Artifact, Kind::Recipe, Kind::Chunk])
     }
 
-    /// The bytes of `id`, hashed again. `None` if it is not at that place.
-    pub fn read_member(&mut self, id: Id, at: Location) -> Result<Option<Vec<u8>>, Error> {
-        let source = match self.pack(at.pack) {
-            Err(error) if error.is_not_found() => return Ok(None),
-            source => source?,
-        };
-        let header = source.bytes_at(at.offset, BLOCK)?;
-        let Some((_, size)) = header.first_chunk().and_then(pack::read_header).filter(|(found, _)| *found == id) else {
-            return Ok(None);
-        };
-        if size > LARGEST_MEMBER_READ {
-            let limit = LARGEST_MEMBER_READ >> 20;
-            return Err(Error::damaged(&source.path, format!("{id} is over the limit of {limit} MiB for a member")));
-        }
-        let bytes = source.bytes_at(at.offset + BLOCK, size)?;
-        if Id::of(&bytes) == id { Ok(Some(bytes)) } else { Err(Error::Altered(id)) }
+    /// The sealed packs that a plain one supersedes.
+    pub(crate) fn superseded_packs(&self) -> Result<Vec<Source>, Error> {
+        let paths = self.packs.values().filter(|forms| forms.plain).flat_map(|forms| &forms.sealed);
+        let opened = paths.map(|path| Source::open_path(path.clone()));
+        opened.filter(|source| !source.as_ref().is_err_and(Error::is_not_found)).collect()
     }
 
-    /// The artifact whose header is at that place, if any is.
+    /// The artifact or chunk whose header is at that place, if any is.
     pub fn member_at(&mut self, at: Location) -> Result<Option<Id>, Error> {
-        let header = self.pack(at.pack)?.bytes_at(at.offset, BLOCK)?;
-        Ok(header.first_chunk().and_then(pack::read_header).map(|(id, _)| id))
+        Ok(self.pack(at.pack)?.member_at(at.offset)?.map(|member| member.header.id))
     }
 
-    /// Fails unless each member of `pack` has the hash in its name.
+    /// Fails unless each member of `pack` has the hash in its name, or is a well-formed recipe.
     pub fn check_members(&mut self, pack: PackName) -> Result<(), Error> {
-        self.members(pack, 0)?
-            .0
-            .into_iter()
-            .try_for_each(|Member { id, offset, .. }| self.read_member(id, Location { pack, offset }).map(drop))
+        self.pack(pack)?.each_member(0, |source, member| source.sound_content_of(member).map(drop)).map(drop)
     }
 
     /// Each artifact that is a file of its own, with its length.
     pub fn objects(&self) -> Result<Vec<(Id, u64)>, Error> {
-        let ids = self.ledger.names_in("objects/sha256")?.into_iter().filter_map(|name| Id::from_hex(&name));
-        Ok(ids.filter_map(|id| Some((id, self.ledger.object(id).metadata().ok()?.len()))).collect())
+        self.ledger.objects()
     }
 
     /// The file of an artifact that is in no pack, hashed again and ready to read.
@@ -219,21 +221,15 @@ impl Snapshot {
     }
 }
 
-pub(crate) fn members_from(source: &mut Source, mut offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
+fn members_from(source: &mut Source, offset: u64, kinds: &[Kind]) -> Result<(Vec<Member>, Option<u64>), Error> {
     let mut members = Vec::new();
-    loop {
-        let block = source.bytes_at(offset, BLOCK)?;
-        match block.first_chunk().and_then(pack::read_header) {
-            Some((id, size)) if offset + pack::footprint(size) <= source.len => {
-                members.push(Member { id, len: size, offset });
-                offset += pack::footprint(size);
-            }
-            _ => {
-                let closed = source.len.checked_sub(offset) == Some(pack::TRAILER.len() as u64) && block == [0; 512];
-                return Ok((members, (!closed).then_some(offset)));
-            }
+    let end = source.each_member(offset, |source, member| {
+        if kinds.contains(&member.header.kind) {
+            members.push(Member { id: member.header.id, len: source.artifact_len(member)?, offset: member.offset });
         }
-    }
+        Ok(())
+    })?;
+    Ok((members, (!source.ends_at(end)?).then_some(end)))
 }
 
 impl Forms {

@@ -2,10 +2,12 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, ErrorKind, Read},
+    io::{self, BufRead, Read},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
+
+use tapstone_core::frames::{self, Frame};
 
 use crate::{
     Ledger,
@@ -15,12 +17,8 @@ use crate::{
 };
 
 const PLAIN_WINDOW: usize = 64 << 10;
-/// No frame that we write comes near this.
-const MAX_FRAME: u64 = 128 << 20;
 /// A frame larger than any that we write is not held beside another.
 const LARGE_FRAME: usize = 32 << 20;
-/// Far more than a file of any size that we write has. Each is listed in memory.
-const MAX_FRAMES: usize = 1 << 20;
 
 pub(crate) struct Source {
     file: File,
@@ -40,13 +38,6 @@ struct Window {
     bytes: Vec<u8>,
 }
 
-struct Frame {
-    plain_start: u64,
-    plain_len: u64,
-    start: u64,
-    len: u64,
-}
-
 impl Source {
     /// Follows a file that is sealed between being listed and being opened.
     pub fn open<N: Name>(ledger: &Ledger, name: N) -> Result<Self, Error> {
@@ -64,7 +55,8 @@ impl Source {
         let mut len = file.metadata().doing("examine", &path)?.len();
         let mut frames = Vec::new();
         if is_sealed(&path) {
-            frames = find_frames(&file, len).map_err(|cause| Error::damaged(&path, cause))?;
+            frames = frames::find(len, |bytes, at| file.read_exact_at(bytes, at))
+                .map_err(|cause| Error::damaged(&path, cause))?;
             len = frames.iter().map(|frame| frame.plain_len).sum();
         }
         Ok(Self { file, path, frames, len, position: 0, window: Window::default(), window_before: Window::default() })
@@ -87,6 +79,11 @@ impl Source {
         Ok(bytes)
     }
 
+    pub fn part(&mut self, offset: u64, count: u64) -> impl Read {
+        self.position = offset;
+        self.take(count)
+    }
+
     /// The next line with its LF, or less if the file or the line limit ends first.
     pub fn next_line(&mut self, line: &mut Vec<u8>) -> Result<bool, Error> {
         line.clear();
@@ -104,8 +101,7 @@ impl Source {
         }
         let Window { start, bytes } = &mut self.window;
         bytes.clear();
-        let begun = self.frames.partition_point(|frame| frame.plain_start <= self.position);
-        let Some(frame) = self.frames[..begun].last() else {
+        let Some(frame) = frames::holding(&self.frames, self.position) else {
             bytes.resize(PLAIN_WINDOW.min((self.len - self.position) as usize), 0);
             *start = self.position;
             let count = self.file.read_at(bytes, self.position).inspect_err(|_| bytes.clear())?;
@@ -154,38 +150,4 @@ impl Read for Source {
         self.consume(count);
         Ok(count)
     }
-}
-
-/// Hops over frame and block headers (RFC 8878, section 3.1.1), so that any frame is reached without decoding others.
-fn find_frames(file: &File, len: u64) -> io::Result<Vec<Frame>> {
-    let invalid = || io::Error::new(ErrorKind::InvalidData, "it is not a series of zstd frames of stated size");
-    let (mut frames, mut at, mut plain_start) = (Vec::new(), 0, 0);
-    while at < len {
-        let (start, mut header) = (at, [0; 18]);
-        file.read_at(&mut header, at)?;
-        let plain_len = zstd::zstd_safe::get_frame_content_size(&header).ok().flatten().ok_or_else(invalid)?;
-        let (descriptor, single_segment) = (usize::from(header[4]), u64::from(header[4] >> 5 & 1));
-        at += 6 - single_segment + [0, 1, 2, 4][descriptor & 3] + [single_segment, 2, 4, 8][descriptor >> 6];
-        loop {
-            let mut block = [0; 4];
-            file.read_exact_at(&mut block[..3], at)?;
-            let block = u64::from(u32::from_le_bytes(block));
-            let is_run = block >> 1 & 3 == 1;
-            at += 3 + if is_run { 1 } else { block >> 3 };
-            if block & 1 == 1 {
-                break;
-            }
-        }
-        at += if descriptor & 4 == 0 { 0 } else { 4 };
-        if at > len {
-            return Err(invalid());
-        }
-        if plain_len.max(at - start) > MAX_FRAME || frames.len() == MAX_FRAMES {
-            let limit = MAX_FRAME >> 20;
-            return Err(io::Error::other(format!("it is over the limit of {MAX_FRAMES} frames of {limit} MiB")));
-        }
-        frames.push(Frame { plain_start, plain_len, start, len: at - start });
-        plain_start += plain_len;
-    }
-    Ok(frames)
 }

@@ -1,7 +1,5 @@
 //! The end of the chain: finding it, judging it, and appending there. Everything here needs the ledger's lock.
 
-use std::os::unix::fs::MetadataExt;
-
 use tapstone_core::{
     Anchor,
     chain::{Link, Unlinked},
@@ -10,7 +8,7 @@ use tapstone_core::{
 use crate::{
     Ledger,
     disk::{self, DiskFile},
-    error::{Doing, Error},
+    error::Error,
     ledger::SegmentName,
     source::Source,
 };
@@ -24,6 +22,7 @@ const SECTOR: usize = 512;
 pub(crate) struct Tail {
     /// Absent if the last segment is sealed, or there is none.
     file: Option<DiskFile>,
+    name: Option<SegmentName>,
     /// Where the last sound line ends in `file`.
     len: u64,
     pub head: Option<Anchor>,
@@ -40,6 +39,7 @@ impl Tail {
     pub fn load(ledger: &Ledger, window: u64) -> Result<Self, Error> {
         let mut tail = Self {
             file: None,
+            name: None,
             len: 0,
             head: None,
             torn: Vec::new(),
@@ -61,6 +61,7 @@ impl Tail {
         }
         if !source.is_sealed() {
             tail.file = Some(DiskFile::open(source.path)?);
+            tail.name = Some(name);
         } else if !tail.torn.is_empty() {
             return Err(Error::damaged(&source.path, "its last line is incomplete"));
         }
@@ -78,9 +79,25 @@ impl Tail {
     /// Whether nobody else has appended, started a segment or sealed ours since we last held the lock.
     pub fn is_current(&self, ledger: &Ledger) -> Result<bool, Error> {
         let Some(file) = &self.file else { return Ok(false) };
-        let now = file.file.metadata().doing("examine", &file.path)?;
         let has_successor = self.len > 0 && ledger.plain(SegmentName(self.next_seq())).exists();
-        Ok(now.len() == self.len && now.nlink() > 0 && !has_successor)
+        Ok(file.size()? == self.len && file.is_in_place() && !has_successor)
+    }
+
+    /// Fails unless the ledger still has our last line where we left it, sealed since or not.
+    pub fn require_still_there(&self, ledger: &Ledger) -> Result<(), Error> {
+        let (Some(file), Some(name), 1..) = (&self.file, self.name, self.len) else { return Ok(()) };
+        if file.is_in_place() && file.size()? >= self.len {
+            return Ok(());
+        }
+        let last_line = Source::open(ledger, name).and_then(|mut source| {
+            source.len = source.len.min(self.len);
+            read_end(&mut source, name, CATCH_UP_WINDOW)
+        });
+        match last_line {
+            Ok((head, ..)) if head == self.head => Ok(()),
+            Err(error) if matches!(error, Error::Io { .. }) && !error.is_not_found() => Err(error),
+            _ => Err(Error::lost(&file.path, "put it back, or start a new ledger with --ledger")),
+        }
     }
 
     /// Durably removes whatever follows the last sound line.
@@ -97,7 +114,9 @@ impl Tail {
             old.sync()?;
             disk::sync_parent(&old.path)?;
         }
-        self.file = Some(DiskFile::open(ledger.plain(SegmentName(self.next_seq())))?);
+        let name = SegmentName(self.next_seq());
+        self.file = Some(DiskFile::open(ledger.plain(name))?);
+        self.name = Some(name);
         (self.len, self.folder_synced) = (0, false);
         Ok(())
     }

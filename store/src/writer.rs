@@ -1,6 +1,9 @@
 //! One run appending to a ledger.
 
-use std::collections::HashMap;
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::SystemTime,
+};
 
 use tapstone_core::{
     Anchor, Entry, Id, Tag,
@@ -9,12 +12,12 @@ use tapstone_core::{
 };
 
 use crate::{
-    Clock, Content, Item, Ledger, Recovered,
+    Clock, Content, Item, Ledger, PackName, Recovered,
     encode::{Batch, Encoder},
     error::Error,
-    ledger::Lock,
+    locks::Lock,
     marker::{Hint, Marker},
-    pack::PackWriter,
+    pack_writer::PackWriter,
     random_tag,
     recover::{begin_chain, settle},
     tail::{CATCH_UP_WINDOW, OPENING_WINDOW, Tail},
@@ -38,6 +41,8 @@ pub struct Writer {
     run: Tag,
     marker: Marker,
     packs: PackWriter,
+    /// When the folder of packs had last changed, as we found all of ours in it.
+    packs_seen: Option<SystemTime>,
     tail: Tail,
     /// Kept between commits only while a failed one has not been undone.
     lock: Option<Lock>,
@@ -66,6 +71,7 @@ impl Writer {
             run,
             marker,
             packs: PackWriter::new(ledger.clone(), run),
+            packs_seen: None,
             tail,
             lock: Some(lock),
             open: HashMap::new(),
@@ -121,19 +127,11 @@ impl Writer {
     }
 
     fn append(&mut self) -> Result<(), Error> {
-        if self.packs.len >= self.options.file_limit {
-            self.packs.close()?;
-            self.finished_file = true;
-        }
         // A crash may strand an artifact, but must never leave a line pointing at nothing.
-        self.packs.store(self.contents.iter())?;
-        self.contents.clear();
+        self.store_and_lock()?;
         self.marker.set_hint(Hint { floor: self.floor, pack: self.packs.name.number, pack_len: self.packs.len })?;
-
-        if self.lock.is_none() {
-            self.lock = Some(self.ledger.lock()?);
-        }
         if !self.tail.is_current(&self.ledger)? {
+            self.tail.require_still_there(&self.ledger)?;
             let (tail, recovered) = settle(&self.ledger, CATCH_UP_WINDOW, self.clock)?;
             if tail.next_seq() < self.tail.next_seq() {
                 return Err(Error::damaged(self.ledger.root(), "records that this run wrote have been removed"));
@@ -144,8 +142,53 @@ impl Writer {
         let first = self.tail.next_seq();
         self.finished_file |= self.tail.append(&self.ledger, &self.lines, self.options.file_limit)?;
         self.lines.clear();
+        self.contents.clear();
         self.floor = self.open.values().copied().fold(first, u64::min);
         Ok(())
+    }
+
+    /// Returns with the ledger locked, and with every staged artifact durable in a file that is still the ledger's.
+    fn store_and_lock(&mut self) -> Result<(), Error> {
+        loop {
+            self.ledger.require_same()?;
+            if self.packs.must_close(self.options.file_limit) {
+                self.packs.close()?;
+                self.finished_file = true;
+            }
+            self.packs.store(&self.contents)?;
+            if self.lock.is_none() {
+                self.lock = Some(self.ledger.lock()?);
+            }
+            self.marker.require_in_place()?;
+            if !self.marker.has_news_of_erasure()? {
+                return self.require_packs();
+            }
+            // The eraser may delete any of what we have stored, even for this very commit.
+            self.packs.forget();
+            self.marker.clear_news()?;
+            self.lock = None;
+        }
+    }
+
+    /// Fails once if somebody has taken away a pack that we rely on. The next try stores everything again.
+    fn require_packs(&mut self) -> Result<(), Error> {
+        let lost = if self.packs.is_in_place() { self.missing_pack()? } else { Some(self.packs.name) };
+        let Some(name) = lost else { return Ok(()) };
+        self.packs.forget();
+        Err(Error::lost(&self.ledger.plain(name), "what it held is lost, and recording goes on in a new pack"))
+    }
+
+    fn missing_pack(&mut self) -> Result<Option<PackName>, Error> {
+        let changed = self.ledger.root().join("packs").metadata().and_then(|folder| folder.modified()).ok();
+        let mut closed = self.packs.relied_on().map(|number| PackName { run: self.run, number }).peekable();
+        if changed == self.packs_seen || closed.peek().is_none() {
+            return Ok(None);
+        }
+        let present = self.ledger.list::<PackName>()?;
+        let missing: BTreeSet<PackName> = closed.filter(|name| !present.contains_key(name)).collect();
+        let gathered = self.ledger.gathered_among(missing.clone())?;
+        self.packs_seen = changed;
+        Ok(missing.difference(&gathered).last().copied())
     }
 
     /// Lets all that has been committed so far be sealed.

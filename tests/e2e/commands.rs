@@ -140,9 +140,9 @@ fn a_closed_pipe_is_no_error_and_hides_no_failure() {
 #[test]
 fn a_newer_format_is_refused_by_name() {
     let home = recorded(&[]);
-    fs::write(home.path("ledger/FORMAT"), "2\n").unwrap();
+    fs::write(home.path("ledger/FORMAT"), "3\n").unwrap();
     for words in ["log", "serve --listen :0", "verify"] {
-        assert!(home.fails(words, 1).contains("knows formats up to 1"));
+        assert!(home.fails(words, 1).contains("knows formats up to 2"));
     }
 }
 

@@ -1,5 +1,5 @@
-//! A ledger that the first release wrote. Every later release must open it whole, and go on writing it.
-//! Nothing under `tests/format-1` may ever change.
+//! A ledger of each format. Every later release must open them whole, and go on writing them.
+//! Nothing under `tests/format-1` or `tests/format-2` may ever change.
 
 use std::{collections::BTreeSet, fs, path::Path};
 
@@ -12,11 +12,14 @@ use tapstone_core::{
 use crate::support::*;
 
 const FROZEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1");
-const ANCHOR: &str = "55:sha256:062bf4be3a2e237c6787c366e7060af7747adce2fe49279fe6da32aa279cf01c";
+const ANCHORS: [(u64, &str); 2] = [
+    (1, "55:sha256:062bf4be3a2e237c6787c366e7060af7747adce2fe49279fe6da32aa279cf01c"),
+    (2, "182:sha256:911bfa1812c19799a8cc585fa6ff61aafd115f1879e68372b336dede0bf105e4"),
+];
 
-fn thawed() -> Home {
-    let home = Home::new();
-    assert!(home.program("cp").args(["-R", &format!("{FROZEN}/ledger"), "ledger"]).status().unwrap().success());
+pub fn thawed(format: u64) -> Home {
+    let (home, frozen) = (Home::new(), format!("{}/tests/format-{format}/ledger", env!("CARGO_MANIFEST_DIR")));
+    assert!(home.program("cp").args(["-R", &frozen, "ledger"]).status().unwrap().success());
     home
 }
 
@@ -93,37 +96,52 @@ fn each_event_is_read_whole_by_its_type_and_would_be_written_the_same() {
 }
 
 #[test]
-fn it_verifies_and_every_command_still_gives_the_answers_that_it_gave() {
-    let home = thawed();
-    home.text(&format!("verify --expect {ANCHOR}"));
-    for line in fs::read_to_string(format!("{FROZEN}/answers.jsonl")).unwrap().lines() {
-        let (command, then): (String, Value) = serde_json::from_str(line).unwrap();
-        let now = Value::from(home.objects(&command));
-        assert!(holds(&now, &then), "{command} gives {now}");
-    }
-    let is_whole = |entry: &&Value| {
-        entry["type"] == "exchange"
-            && entry["outcome"] == "complete"
-            && entry["erased"].is_null()
-            && entry["omitted"].is_null()
-    };
-    for entry in home.log().iter().filter(is_whole) {
-        assert_eq!(
-            hash(home.bytes(&format!("cat {} response", entry["id"].as_str().unwrap()))),
-            entry["response_body"]
-        );
+fn format_2_has_every_kind_of_member() {
+    let home = thawed(2);
+    for kind in ["sha256/", "chunks/", "recipe/", "merged/"] {
+        assert!(occurrences(&home.path("ledger/packs"), kind) > 0, "{kind}");
     }
 }
 
 #[test]
-fn it_can_be_recovered_extended_sealed_and_exported() {
-    let (home, before) = (thawed(), thawed().log().len());
-    let serve = home.serve(echo_origin(), "");
-    serve.connect().ask(post("/later", "a later release"));
-    assert!(serve.stop().contains("did not stop cleanly"));
-    home.text("compact");
-    home.text(&format!("verify --expect {ANCHOR}"));
-    assert_eq!((home.log().len(), home.text("cat last response")), (before + 2, "a later release".into()));
-    home.text("export --format package package");
-    home.text("verify package");
+fn each_verifies_and_every_command_still_gives_the_answers_that_it_gave() {
+    for (format, anchor) in ANCHORS {
+        let home = thawed(format);
+        home.text(&format!("verify --expect {anchor}"));
+        let answers = format!("{}/tests/format-{format}/answers.jsonl", env!("CARGO_MANIFEST_DIR"));
+        for line in fs::read_to_string(answers).unwrap().lines() {
+            let (command, then): (String, Value) = serde_json::from_str(line).unwrap();
+            let now = Value::from(home.objects(&command));
+            assert!(holds(&now, &then), "{command} gives {now}");
+        }
+        let is_whole = |entry: &&Value| {
+            entry["type"] == "exchange"
+                && entry["outcome"] == "complete"
+                && entry["erased"].is_null()
+                && entry["omitted"].is_null()
+        };
+        for entry in home.log().iter().filter(is_whole) {
+            for side in ["request", "response"] {
+                let body = home.bytes(&format!("cat {} {side}", entry["id"].as_str().unwrap()));
+                assert_eq!(hash(body), entry[format!("{side}_body")]);
+            }
+        }
+    }
+}
+
+#[test]
+fn each_can_be_recovered_extended_sealed_and_exported() {
+    for (format, anchor) in ANCHORS {
+        let (home, before) = (thawed(format), thawed(format).log().len());
+        let serve = home.serve(echo_origin(), "");
+        serve.connect().ask(post("/later", "a later release"));
+        // Only the first was frozen with a dead run, whose gap is now declared.
+        let gaps = usize::from(format == 1);
+        assert_eq!(serve.stop().matches("did not stop cleanly").count(), gaps);
+        home.text("compact");
+        home.text(&format!("verify --expect {anchor}"));
+        assert_eq!((home.log().len(), home.text("cat last response")), (before + 1 + gaps, "a later release".into()));
+        home.text("export --format package package");
+        home.text("verify package");
+    }
 }

@@ -20,6 +20,7 @@ fn varied_ledger() -> (Home, Vec<PathBuf>) {
     serve.connect().ask(post("/small", "small"));
     serve.connect().ask(post("/large", noise(1, 9 << 20)));
     serve.stop();
+    home.text("record --value outside-any-run");
     let files: Vec<PathBuf> =
         files_under(&home.ledger()).into_iter().filter(|file| !file.parent().unwrap().ends_with("cache")).collect();
     for kind in ["FORMAT", ".jsonl.zst", ".tar.zst", "1.tar", "objects/"] {

@@ -61,7 +61,8 @@ impl References {
 
     fn erase(&mut self, id: Id, seq: u64) {
         self.absent.remove(&id);
-        if self.mark_as_named(id).is_some() || self.stored.superseded.contains(&id) {
+        let is_fragment = self.stored.fragments.contains(&id);
+        if self.mark_as_named(id).is_some() || self.stored.superseded.contains(&id) || is_fragment {
             self.lingering.insert(id, seq);
         }
     }
@@ -121,6 +122,14 @@ impl References {
                 "stored artifacts that no record names: {}, among them {first}; a crash left them, or they were added",
                 unnamed.count()
             ));
+        }
+        if let Some(first) = self.stored.fragments.iter().min()
+            && !has_markers
+        {
+            let count = self.stored.fragments.len();
+            findings
+                .unvouched
+                .push(format!("chunks and recipes that make up no artifact: {count}, among them {first}"));
         }
     }
 }

@@ -5,7 +5,11 @@ use std::{
     io::{self, BufRead, Read},
 };
 
-use tapstone_core::{Anchor, FORMAT_VERSION, Flaw, Id, MAX_LINE_BYTES, Record, chain::Link, event::LedgerCreated};
+use tapstone_core::{
+    Anchor, Flaw, Id, MAX_LINE_BYTES, NEWEST_FORMAT, Record,
+    chain::Link,
+    event::{LedgerCreated, LedgerUpgraded},
+};
 
 use crate::{
     Verdict, batches,
@@ -48,6 +52,8 @@ struct Walk<'a> {
     previous: Previous,
     anchored: BTreeMap<u64, Anchored>,
     torn: Option<Torn>,
+    /// The format that record 1 gives, and the highest that any record allows.
+    formats: Option<(u64, u64)>,
 }
 
 /// Visits each sound record. A torn end is returned for the caller to judge.
@@ -60,7 +66,7 @@ pub(crate) fn walk(
     mut visit: impl FnMut(&Record, &mut Findings) + Send,
 ) -> Option<Torn> {
     let anchored = anchors.iter().map(|anchor| (anchor.seq, Anchored::NotReached)).collect();
-    let mut walk = Walk { findings, next_seq: 1, previous: Previous::Known(None), anchored, torn: None };
+    let mut walk = Walk { findings, next_seq: 1, previous: Previous::Known(None), anchored, torn: None, formats: None };
     for (&first, series) in &files.segments {
         let Some(mut segment) = files.open(series, Dimension::Chain, Window::Largest, walk.findings) else {
             walk.lose_lines();
@@ -88,6 +94,13 @@ pub(crate) fn walk(
     }
     if walk.findings.records == 0 && files.marked.is_empty() {
         walk.findings.fail(Dimension::Chain, Code::NoRecords, Place::Whole, "the ledger has no records");
+    }
+    if let (Some(format), Some((first, highest))) = (files.format, walk.formats)
+        && !(first..=highest).contains(&format)
+        && !walk.findings.lost_lines
+    {
+        let message = format!("it gives the ledger format as {format}, and the records as {highest}");
+        walk.findings.fail(Dimension::Chain, Code::UnknownFormat, Place::File("FORMAT"), message);
     }
     walk.check_anchors(anchors);
     walk.torn
@@ -218,12 +231,19 @@ impl Walk<'_> {
 
     fn check_first(&mut self, record: &Record) {
         let seq = record.anchor().seq;
+        if let (Some(upgraded), Some((_, highest))) = (record.get::<LedgerUpgraded>(), &mut self.formats) {
+            *highest = upgraded.format.unwrap_or(0).max(*highest);
+        }
         let is_right = match record.get::<LedgerCreated>() {
-            Some(created) => seq == 1 && created.format == Some(FORMAT_VERSION),
+            Some(LedgerCreated { format: Some(format @ 1..=NEWEST_FORMAT), .. }) if seq == 1 => {
+                self.formats = Some((format, format));
+                true
+            }
+            Some(_) => false,
             None => seq != 1,
         };
         if !is_right {
-            let message = format!("record 1, and no other, must create a ledger of format {FORMAT_VERSION}");
+            let message = format!("record 1, and no other, must create a ledger of format 1 to {NEWEST_FORMAT}");
             self.findings.fail(Dimension::Events, Code::InvalidEvent, Place::Record(seq), message);
         }
     }

@@ -1,6 +1,6 @@
 //! The accounting: every run and every exchange that begins also ends, or lies in a declared gap.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use tapstone_core::{
     Id, Record, Tag,
@@ -10,7 +10,7 @@ use tapstone_core::{
 use crate::{
     Gap, Verdict,
     code::Code,
-    files::Files,
+    files::{Files, PackKey},
     findings::{Dimension, Findings, Place, shortened},
 };
 
@@ -94,17 +94,23 @@ impl Coverage {
         }
     }
 
-    pub fn finish(self, files: &Files, findings: &mut Findings) {
+    /// `gathered` has the gathered packs and those that went into them, which count as being there.
+    pub fn finish(self, files: &Files, gathered: BTreeSet<PackKey>, findings: &mut Findings) {
         self.report_markers(files, findings);
+        let is_gathering_marked = gathered.iter().any(|(tag, number)| *number == 0 && files.marked.contains_key(tag));
+        let own = files.packs.keys().filter(|pack| !gathered.contains(pack));
+        let packs: BTreeSet<PackKey> = gathered.iter().filter(|(_, number)| *number > 0).chain(own).copied().collect();
         for (tag, run) in &self.runs {
-            let present = files.packs.range((*tag, 1)..=(*tag, run.packs.max(1))).count() as u64;
+            let present = packs.range((*tag, 1)..=(*tag, run.packs.max(1))).count() as u64;
             if present < run.packs {
                 let message = format!("run {tag} wrote {} packs, and {present} of them are here", run.packs);
                 findings.fail(Dimension::Artifacts, Code::PackMissing, Place::Record(run.first_seq), message);
             }
         }
         if !findings.lost_lines {
-            self.account_for_all(files, findings);
+            // A push marks a gathered pack until the lines of its runs have followed.
+            let due = packs.iter().filter(|pack| !(is_gathering_marked && gathered.contains(pack))).copied().collect();
+            self.account_for_all(files, &due, findings);
         }
     }
 
@@ -137,7 +143,7 @@ impl Coverage {
         }
     }
 
-    fn account_for_all(&self, files: &Files, findings: &mut Findings) {
+    fn account_for_all(&self, files: &Files, packs: &BTreeSet<PackKey>, findings: &mut Findings) {
         let is_marked = |tag: &Tag| files.marked.contains_key(tag);
         for (tag, run) in self.runs.iter().filter(|(tag, run)| !run.has_ended && !is_marked(tag)) {
             let message = format!("run {tag} has no stop, no gap and no marker: the end of the ledger is missing");
@@ -151,7 +157,7 @@ impl Coverage {
             findings.fail(Dimension::Coverage, Code::ExchangeUnended, Place::Record(open.first_seq), message);
         }
         // A writer makes its marker and its pack before its first line, and a push sends them before the lines.
-        for (run, number) in files.packs.keys().filter(|(run, _)| !self.runs.contains_key(run) && !is_marked(run)) {
+        for (run, number) in packs.iter().filter(|(run, _)| !self.runs.contains_key(run) && !is_marked(run)) {
             let message =
                 format!("pack {number} of run {run} is here, but the chain has no such run: records are missing");
             findings.fail(Dimension::Coverage, Code::RunUnaccounted, Place::Whole, message);

@@ -10,7 +10,7 @@ use std::{
 };
 
 use rustix::fs::OFlags;
-use tapstone_core::{FORMAT_VERSION, Hasher, Id, Tag};
+use tapstone_core::{Hasher, Id, NEWEST_FORMAT, Tag};
 
 use crate::{
     code::Code,
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The most names that are listed in one of a ledger's folders.
-const MAX_NAMES: usize = 2_000_000;
+pub(crate) const MAX_NAMES: usize = 2_000_000;
 const READ_BUFFER: usize = 256 << 10;
 
 #[derive(Debug, thiserror::Error)]
@@ -46,7 +46,7 @@ pub(crate) enum Window {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Series {
     /// Its name while plain, relative to the ledger.
-    plain_name: String,
+    pub plain_name: String,
     /// Its length when listed, if it was plain then.
     pub plain_len: Option<u64>,
     sealed: Vec<(String, Id)>,
@@ -59,11 +59,16 @@ impl Series {
     }
 }
 
+/// A pack's run and number.
+pub(crate) type PackKey = (Tag, u64);
+
 pub(crate) struct Files {
     root: PathBuf,
+    /// Absent if `FORMAT` gives none that we know.
+    pub format: Option<u64>,
     /// By the `seq` in their names.
     pub segments: BTreeMap<u64, Series>,
-    pub packs: BTreeMap<(Tag, u64), Series>,
+    pub packs: BTreeMap<PackKey, Series>,
     pub objects: Vec<(String, Id)>,
     /// Runs with a marker, and whether it is locked.
     pub marked: BTreeMap<Tag, bool>,
@@ -79,6 +84,7 @@ impl Files {
     pub fn list(root: &Path, findings: &mut Findings) -> Result<Self, Error> {
         let mut files = Self {
             root: root.into(),
+            format: None,
             segments: BTreeMap::new(),
             packs: BTreeMap::new(),
             objects: Vec::new(),
@@ -91,8 +97,9 @@ impl Files {
                 _ => Error::NoLedger(root.into()),
             });
         }
-        if let Err(problem) = format.as_ref().map_err(ToString::to_string).and_then(check_format) {
-            findings.fail(Dimension::Chain, Code::UnknownFormat, Place::File("FORMAT"), problem);
+        match format.as_ref().map_err(ToString::to_string).and_then(read_format) {
+            Ok(format) => files.format = Some(format),
+            Err(problem) => findings.fail(Dimension::Chain, Code::UnknownFormat, Place::File("FORMAT"), problem),
         }
         let attributes = files.open_regular(".gitattributes").and_then(|file| io::read_to_string(file.take(32)));
         if !attributes.map_or_else(|error| error.kind() == ErrorKind::NotFound, |text| text == "* -text\n") {
@@ -105,10 +112,7 @@ impl Files {
             std::thread::sleep(Duration::from_micros(300));
         }
         files.segments = files.list_series("events", "jsonl", Dimension::Chain, findings, |stem| number(stem, 16))?;
-        files.packs = files.list_series("packs", "tar", Dimension::Artifacts, findings, |stem| {
-            let (run, n) = stem.split_once('-')?;
-            Some((run.parse().ok()?, number(n, 8)?))
-        })?;
+        files.packs = files.list_series("packs", "tar", Dimension::Artifacts, findings, pack_key)?;
         files.list_markers(findings)?;
         drop(format);
         for name in files.names("objects/sha256")? {
@@ -265,6 +269,18 @@ impl Files {
         }
     }
 
+    /// The form of a listed pack that counts now, and whether it is sealed.
+    pub fn open_pack_file(&self, pack: PackKey) -> io::Result<(File, bool)> {
+        let series = self.packs.get(&pack).ok_or(ErrorKind::NotFound)?;
+        let sealed = match series.plain_len.map(|_| self.open_regular(&series.plain_name)) {
+            None => series.sealed.clone(),
+            Some(Err(error)) if error.kind() == ErrorKind::NotFound => self.sealed_forms(&series.plain_name),
+            Some(plain) => return Ok((plain?, false)),
+        };
+        let (name, _) = sealed.last().ok_or(ErrorKind::NotFound)?;
+        Ok((self.open_regular(name)?, true))
+    }
+
     fn sealed_forms(&self, plain_name: &str) -> Vec<(String, Id)> {
         let (folder, file) = plain_name.split_once('/').unwrap_or_default();
         let (stem, extension) = file.split_once('.').unwrap_or_default();
@@ -298,18 +314,23 @@ pub(crate) fn digest(file: &File) -> io::Result<Hasher> {
     Ok(hasher)
 }
 
-fn check_format(file: &File) -> Result<(), String> {
+fn read_format(file: &File) -> Result<u64, String> {
     let mut bytes = Vec::new();
     file.take(32).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
-    if bytes == format!("{FORMAT_VERSION}\n").as_bytes() {
-        return Ok(());
+    if let Some(format) = (1..=NEWEST_FORMAT).find(|format| bytes == format!("{format}\n").as_bytes()) {
+        return Ok(format);
     }
     let found = String::from_utf8_lossy(&bytes);
-    Err(format!("it gives the ledger format as {found:?}, and this tapstone knows formats up to {FORMAT_VERSION}"))
+    Err(format!("it gives the ledger format as {found:?}, and this tapstone knows formats up to {NEWEST_FORMAT}"))
 }
 
 fn is_locked(file: &File) -> bool {
     matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
+}
+
+pub(crate) fn pack_key(name: &str) -> Option<PackKey> {
+    let (run, n) = name.split_once('-')?;
+    Some((run.parse().ok()?, number(n, 8)?))
 }
 
 fn number(text: &str, width: usize) -> Option<u64> {

@@ -13,7 +13,7 @@ use crate::{
     files::Files,
     findings::{Dimension, Findings, Goal, Place},
     stored::Stored,
-    verdict,
+    verdict, waiting,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,6 +41,7 @@ pub(crate) fn verify(
 
     let mut stored = Stored::read(&files, threads, &mut findings, &mut finished_file);
     let unfinished_packs = std::mem::take(&mut stored.unfinished_packs);
+    let gathered = std::mem::take(&mut stored.gathered);
     let mut references = References::new(stored);
     let mut coverage = Coverage::default();
     let torn = chain::walk(&files, &options.expect, threads, &mut findings, &mut finished_file, |record, findings| {
@@ -59,7 +60,7 @@ pub(crate) fn verify(
         torn.judge(files.marked.keys().any(|&run| !coverage.has_ended(run)), &mut findings);
     }
     references.finish(!files.marked.is_empty(), &mut findings);
-    coverage.finish(&files, &mut findings);
+    coverage.finish(&files, gathered, &mut findings);
     for other in Kind::all_of(root).filter(|&kind| kind != Kind::Ledger) {
         let note = format!("the folder also holds files of the kind \"{}\", which were not checked", other.word());
         findings.unvouched.push(note);
@@ -69,14 +70,14 @@ pub(crate) fn verify(
     Ok(verdict::conclude(findings, Kind::Ledger, None, options))
 }
 
-/// An erasure holds this lock alone while it removes what the records before it still name.
+/// Whoever erases or gathers holds this lock alone while taking away files that a listing has.
 fn hold_off_erasures(root: &Path) -> Option<File> {
     let events = root.join("events");
     if !events.is_dir() {
         return None;
     }
-    let folder = File::open(events).ok()?;
-    folder.lock_shared().ok()?;
+    let folder = File::open(&events).ok()?;
+    waiting::lock_shared(&folder, &events).ok()?;
     Some(folder)
 }
 

@@ -1,6 +1,6 @@
 //! Checks evidence from its format alone, and never writes to it.
 //!
-//! This crate shares no reading code with the store, on purpose: a fault in one is then caught by the other.
+//! This crate has its own reader of the files, apart from the store's: a fault in one is then caught by the other.
 
 mod artifacts;
 mod batches;
@@ -9,6 +9,7 @@ mod code;
 mod coverage;
 mod files;
 mod findings;
+mod joined;
 mod kind;
 mod ledger;
 mod portable;
@@ -17,6 +18,7 @@ mod signers;
 mod stored;
 mod verdict;
 mod verified;
+pub mod waiting;
 
 use std::path::{Path, PathBuf};
 

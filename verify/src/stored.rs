@@ -1,21 +1,31 @@
 //! Stored bytes: each pack member and each object must be what its name says.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     io::{self, BufRead, ErrorKind, Read},
 };
 
 use rayon::prelude::*;
-use tapstone_core::{Hasher, Id, Tag};
+use tapstone_core::{
+    Hasher, Id, Tag,
+    recipe::{MAX_CHUNK_BYTES, MAX_RECIPE_BYTES, Recipe},
+};
 
 use crate::{
     code::Code,
-    files::{Files, Series, Window, digest},
+    files::{Files, MAX_NAMES, PackKey, Series, Window, digest, pack_key},
     findings::{Dimension::Artifacts, Findings, Place},
+    joined::{Chunks, Joined, Listed, Span},
     ledger::Threads,
 };
 
 const BLOCK: usize = 512;
+/// How the names of members start. Format 1 has only the first kind.
+const ARTIFACT: &[u8] = b"sha256/";
+const CHUNK: &[u8] = b"chunks/";
+const RECIPE: &[u8] = b"recipe/";
+const MERGED: &[u8] = b"merged/";
+const MAX_MERGED_BYTES: u64 = 32 << 20;
 /// A small sealed file can unpack to any number of false members, so a pack is read no further than this many.
 const MAX_ALTERED_MEMBERS: usize = 1000;
 
@@ -25,6 +35,10 @@ pub(crate) struct Stored {
     pub altered: HashSet<Id>,
     /// In a sealed pack that no longer counts, as an interrupted erasure can leave one.
     pub superseded: HashSet<Id>,
+    /// Recipes that lack a chunk, and chunks that no recipe lists.
+    pub fragments: HashSet<Id>,
+    /// Each gathered pack, and each pack that went into one.
+    pub gathered: BTreeSet<PackKey>,
     /// The flaws in the last pack of each marked run. They are violations if the chain says that the run has ended.
     pub unfinished_packs: Vec<(Tag, Findings)>,
 }
@@ -36,7 +50,7 @@ pub(crate) struct Held {
 }
 
 enum Source<'a> {
-    Pack((Tag, u64), &'a Series),
+    Pack(PackKey, &'a Series),
     Object(&'a str, Id),
 }
 
@@ -47,6 +61,9 @@ struct Examined {
     /// Each with its offset.
     altered: Vec<(Id, u64)>,
     superseded: Vec<Id>,
+    chunks: Vec<(Id, Span)>,
+    recipes: Vec<Listed>,
+    gathered: Vec<PackKey>,
     findings: Findings,
     unfinished: Option<(Tag, Findings)>,
 }
@@ -56,25 +73,51 @@ impl Stored {
         let packs = files.packs.iter().map(|(name, series)| Source::Pack(*name, series));
         let objects = files.objects.iter().map(|(name, id)| Source::Object(name, *id));
         let sources: Vec<_> = packs.chain(objects).collect();
-        let mut stored = Self::default();
+        let (mut stored, mut chunks, mut recipes) = (Self::default(), Chunks::default(), Vec::new());
         for batch in sources.chunks(4 * rayon::current_num_threads()) {
             let quickly: Vec<_> = match threads {
                 Threads::All => batch.par_iter().map(|source| Examined::if_plainly_sound(files, source)).collect(),
                 Threads::One => batch.iter().map(|_| None).collect(),
             };
             for (source, examined) in batch.iter().zip(quickly) {
-                stored.add(examined.unwrap_or_else(|| Examined::of(files, source, Window::Largest)), findings);
+                let mut examined = examined.unwrap_or_else(|| Examined::of(files, source, Window::Largest));
+                examined.chunks.drain(..).for_each(|(id, span)| chunks.add(id, span));
+                recipes.append(&mut examined.recipes);
+                stored.add(examined, findings);
                 finished_file();
             }
         }
+        for (recipe, joined) in chunks.join_all(files, recipes, threads) {
+            stored.add_joined(&recipe, joined, &files.packs[&recipe.span.pack], findings);
+        }
+        stored.fragments.extend(chunks.loose());
         findings.artifacts = stored.sound.len() as u64;
         stored
+    }
+
+    fn add_joined(&mut self, &Listed { id, .. }: &Listed, joined: Joined, pack: &Series, findings: &mut Findings) {
+        let place = Place::File(&pack.plain_name);
+        match joined {
+            Joined::Sound(len) => drop(self.sound.insert(id, Held { len, is_named: false })),
+            // The chunk's own pack has been blamed for this.
+            Joined::Lacks(chunk) if self.altered.contains(&chunk) => drop(self.altered.insert(id)),
+            Joined::Lacks(_) => drop(self.fragments.insert(id)),
+            Joined::Altered => {
+                self.altered.insert(id);
+                let message = format!("the chunks that the recipe of {id} lists do not have that hash and length");
+                findings.fail(Artifacts, Code::ArtifactAltered, place, message);
+            }
+            Joined::Unreadable(error) => {
+                findings.fail(Artifacts, Code::UnreadableFile, place, format!("cannot join {id}: {error}"));
+            }
+        }
     }
 
     fn add(&mut self, file: Examined, findings: &mut Findings) {
         self.sound.extend(file.sound.into_iter().map(|(id, len)| (id, Held { len, is_named: false })));
         self.altered.extend(file.altered.iter().map(|(id, _)| id));
         self.superseded.extend(file.superseded);
+        self.gathered.extend(file.gathered.into_iter().take(MAX_NAMES.saturating_sub(self.gathered.len())));
         self.unfinished_packs.extend(file.unfinished);
         findings.append_violations(file.findings);
     }
@@ -101,11 +144,14 @@ impl Examined {
 
     fn pack(&mut self, files: &Files, (run, number): (Tag, u64), series: &Series, window: Window) {
         if let Some(old) = series.superseded() {
-            self.superseded = Self::of(files, &Source::Pack((run, number), &old), window).sound.into_keys().collect();
+            let old = Self::of(files, &Source::Pack((run, number), &old), window);
+            self.superseded.extend(old.sound.into_keys());
+            self.superseded.extend(old.recipes.iter().map(|recipe| recipe.id));
+            self.superseded.extend(old.chunks.iter().map(|(id, _)| id));
         }
         let Some(mut pack) = files.open(series, Artifacts, window, &mut self.findings) else { return };
         let mut offset = 0;
-        let outcome = self.read_pack(&mut pack.bytes, &mut offset);
+        let outcome = self.read_pack(&mut pack.bytes, (run, number), files.format, &mut offset);
 
         let mut flaws = Findings::default();
         let place = Place::File(&pack.name);
@@ -119,7 +165,7 @@ impl Examined {
             flaws.fail(Artifacts, Code::PackMalformed, place, format!("at byte {offset}: {problem}"));
         }
         // The end of a pack still being filled may be anything. What lines need of it is checked all the same.
-        let is_last = !files.packs.contains_key(&(run, number + 1));
+        let is_last = files.packs.range((run, number + 1)..=(run, u64::MAX)).next().is_none();
         let may_be_unfinished = is_last && series.plain_len.is_some() && files.marked.contains_key(&run);
         if may_be_unfinished && flaws.count() > 0 {
             self.unfinished = Some((run, flaws));
@@ -142,7 +188,13 @@ impl Examined {
         }
     }
 
-    fn read_pack(&mut self, pack: &mut dyn BufRead, offset: &mut u64) -> io::Result<()> {
+    fn read_pack(
+        &mut self,
+        pack: &mut dyn BufRead,
+        name: PackKey,
+        format: Option<u64>,
+        offset: &mut u64,
+    ) -> io::Result<()> {
         let mut block = [0; BLOCK];
         while self.altered.len() < MAX_ALTERED_MEMBERS {
             pack.read_exact(&mut block)?;
@@ -151,10 +203,10 @@ impl Examined {
                 let ends = block == [0; BLOCK] && pack.fill_buf()?.is_empty();
                 return if ends { Ok(()) } else { Err(io::Error::other("something follows the end of the archive")) };
             }
-            let (id, size) = member(&block).ok_or_else(|| io::Error::other("this is not an artifact's header"))?;
-            if hash_next(pack, size)? == id {
-                self.sound.insert(id, size);
-            } else {
+            let member = member(&block).filter(|(folder, ..)| *folder == ARTIFACT || format != Some(1));
+            let (folder, id, size) = member.ok_or_else(|| io::Error::other("this is not an artifact's header"))?;
+            let span = Span { pack: name, offset: *offset + BLOCK as u64, len: size as u32 };
+            if !self.read_member(pack, folder, id, size, span)? {
                 self.altered.push((id, *offset));
             }
             let padding = &mut block[..(size.wrapping_neg() % BLOCK as u64) as usize];
@@ -166,6 +218,49 @@ impl Examined {
         }
         Err(io::Error::other(format!("{MAX_ALTERED_MEMBERS} members are altered, so the rest was not read")))
     }
+
+    /// Returns whether it is what its name says, as far as it alone can tell.
+    fn read_member(
+        &mut self,
+        pack: &mut dyn BufRead,
+        folder: &[u8],
+        id: Id,
+        size: u64,
+        span: Span,
+    ) -> io::Result<bool> {
+        match folder {
+            ARTIFACT if hash_next(pack, size)? == id => drop(self.sound.insert(id, size)),
+            CHUNK if Id::of(&read_next(pack, size, MAX_CHUNK_BYTES)?) == id => self.chunks.push((id, span)),
+            RECIPE => {
+                let recipe = Recipe::read(&read_next(pack, size, MAX_RECIPE_BYTES)?);
+                let Some(family) = recipe.and_then(|recipe| recipe.chunks.into_iter().min()) else { return Ok(false) };
+                self.recipes.push(Listed { id, span, family });
+            }
+            MERGED => return self.read_merged(&read_next(pack, size, MAX_MERGED_BYTES)?, id, span.pack),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn read_merged(&mut self, list: &[u8], id: Id, pack: PackKey) -> io::Result<bool> {
+        if Id::of(list) != id {
+            return Ok(false);
+        }
+        let names: Option<Vec<PackKey>> = String::from_utf8_lossy(list).lines().map(pack_key).collect();
+        let is_in_place = pack.1 == 0 && self.gathered.is_empty();
+        let problem = "only a gathered pack has a list of packs, and it has one, with a name on each line";
+        self.gathered = names.filter(|_| is_in_place).ok_or_else(|| io::Error::other(problem))?;
+        self.gathered.push(pack);
+        Ok(true)
+    }
+}
+
+fn read_next(pack: &mut dyn BufRead, size: u64, limit: u64) -> io::Result<Vec<u8>> {
+    if size > limit {
+        return Err(io::Error::other(format!("a member of this kind is over the limit of {limit} bytes")));
+    }
+    let mut content = vec![0; size as usize];
+    pack.read_exact(&mut content).map(|()| content)
 }
 
 fn hash_next(pack: &mut dyn BufRead, size: u64) -> io::Result<Id> {
@@ -183,17 +278,18 @@ fn hash_next(pack: &mut dyn BufRead, size: u64) -> io::Result<Id> {
     Ok(hasher.id())
 }
 
-/// The artifact that `block` announces, if every byte of it is as the format fixes it.
-fn member(block: &[u8; BLOCK]) -> Option<(Id, u64)> {
+/// The member that `block` announces, if every byte of it is as the format fixes it.
+fn member(block: &[u8; BLOCK]) -> Option<(&'static [u8], Id, u64)> {
+    let folder = [ARTIFACT, CHUNK, RECIPE, MERGED].into_iter().find(|folder| block.starts_with(folder))?;
     let found = tar::Header::from_byte_slice(block);
     let (id, size) = (Id::from_hex(str::from_utf8(&block[7..71]).ok()?)?, found.entry_size().ok()?);
     let mut expected = tar::Header::new_ustar();
-    expected.as_old_mut().name[..71].copy_from_slice(&[b"sha256/", &block[7..71]].concat());
+    expected.as_old_mut().name[..71].copy_from_slice(&block[..71]);
     expected.set_mode(0o600);
     expected.set_uid(0);
     expected.set_gid(0);
     expected.set_size(size);
     expected.set_entry_type(tar::EntryType::Regular);
     expected.set_cksum();
-    (expected.as_bytes() == block).then_some((id, size))
+    (expected.as_bytes() == block).then_some((folder, id, size))
 }

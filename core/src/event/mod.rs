@@ -77,6 +77,11 @@ events! {
         }
     }
 
+    /// The files may use this format from here on.
+    LedgerUpgraded = "ledger.upgraded", Observed by LEDGER_ACTOR {
+        facts { format: Option<u64> }
+    }
+
     RunStarted = "run.started", Observed by LEDGER_ACTOR {
         facts {
             version: Option<String>,

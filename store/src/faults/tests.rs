@@ -14,7 +14,10 @@ use tapstone_core::{Anchor, Artifact, Draft, Observed, Operation, Tag, operation
 use tapstone_verify::{Options, Report, verify_ledger};
 
 use super::{platter::Platter, with_hook};
-use crate::{Clock, Content, Error, Item, Ledger, Writer, WriterOptions, compact, pack::MAX_MEMBER, seal};
+use crate::{
+    Clock, Content, Error, Item, Ledger, Writer, WriterOptions, compact, gather::ENOUGH_PACKS, pack_writer::MAX_MEMBER,
+    seal,
+};
 
 const NOTE: Operation<Observed> = Operation::new("note");
 
@@ -23,6 +26,9 @@ type Promised = Rc<Cell<Option<Anchor>>>;
 
 /// The length of the pack member that tests erase.
 const ERASED_MEMBER: u64 = 700;
+
+/// The length of one that is cut into chunks, and has the same filler.
+const ERASED_IN_CHUNKS: u64 = ERASED_MEMBER + 23 * 3000;
 
 /// The byte that fills the test artifact of this length.
 fn filler(len: u64) -> u8 {
@@ -46,13 +52,31 @@ fn start(root: &Path, clock: Clock) -> Result<Writer, Error> {
     Writer::start(&Ledger::create(root)?, WriterOptions { session: None, file_limit: 9000 }, clock, started)
 }
 
-/// A run that takes every kind of step: packs, objects copied and linked, new files, sealing, and a clean stop.
+/// An empty folder, or one in which release 1 has just begun a ledger.
+fn folder_for(format: u64) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    if format == 1 {
+        fs::write(folder.path().join("FORMAT"), "1\n").unwrap();
+    }
+    folder
+}
+
+fn commit_note(writer: &mut Writer, clock: Clock, exchange: u64, bytes: Vec<u8>) -> Option<Anchor> {
+    let artifact = Artifact::of(&bytes);
+    let entry = Draft::new(NOTE, "test", clock.now()).output("body", artifact).finish().within(Tag(exchange), true);
+    let item = Item { entry, contents: vec![(artifact.id, bytes.into())], watermark: clock.now().wall };
+    writer.stage(writer.encoder().encode(vec![item]));
+    writer.commit().unwrap()
+}
+
+/// A run that takes every kind of step: packs, chunks or objects, new files, sealing, and a clean stop.
 fn whole_run(root: &Path, promised: &Promised) {
     let clock = Clock::start();
     let mut writer = retried(|| start(root, clock));
     let mut encoder = writer.encoder();
     let ledger = Ledger::open(root).unwrap();
-    for (n, len) in [700, 5000, MAX_MEMBER + 1, 6000, MAX_MEMBER + 2, 700].into_iter().enumerate() {
+    let large = if ledger.format() == 1 { MAX_MEMBER + 1 } else { ERASED_IN_CHUNKS };
+    for (n, len) in [700, 5000, large, 6000, large + 1, 700].into_iter().enumerate() {
         let bytes = vec![filler(len); len as usize];
         let (artifact, mut content) = (Artifact::of(&bytes), Content::from(bytes.clone()));
         if n >= 3 {
@@ -140,8 +164,8 @@ fn cut_everywhere(root: &Path, promised: Promised, seed: u64, again: bool, work:
 
 #[test]
 fn a_power_cut_at_any_step_loses_no_commit_and_leaves_no_line_without_its_bytes() {
-    for seed in 0..seeds() {
-        let (folder, promised) = (tempfile::tempdir().unwrap(), Promised::default());
+    for (seed, format) in (0..2 * seeds()).zip([1, 2].into_iter().cycle()) {
+        let (folder, promised) = (folder_for(format), Promised::default());
         let cuts = cut_everywhere(folder.path(), promised.clone(), seed, true, &|| whole_run(folder.path(), &promised));
         println!("seed {seed}: {cuts} power cuts");
         assert!(cuts > 400);
@@ -150,8 +174,12 @@ fn a_power_cut_at_any_step_loses_no_commit_and_leaves_no_line_without_its_bytes(
 
 #[test]
 fn a_failure_at_any_step_is_undone_and_the_retry_is_durable() {
+    [1, 2].into_iter().for_each(fail_everywhere);
+}
+
+fn fail_everywhere(format: u64) {
     for (failing, in_a_row) in (0..).flat_map(|step| [(step, 1), (step, 3)]) {
-        let (folder, promised, steps) = (tempfile::tempdir().unwrap(), Promised::default(), Rc::new(Cell::new(0)));
+        let (folder, promised, steps) = (folder_for(format), Promised::default(), Rc::new(Cell::new(0)));
         let platter = Rc::new(RefCell::new(Platter::new(folder.path())));
         let (seen, counted, promised_so_far) = (platter.clone(), steps.clone(), promised.clone());
         let hook = move |action: &str, path: &Path| {
@@ -196,14 +224,63 @@ fn a_failure_at_any_step_is_undone_and_the_retry_is_durable() {
 #[test]
 fn a_power_cut_at_any_step_of_an_erasure_loses_nothing_else() {
     // An object goes last, and until then would hide a member that is left unreported.
-    for lengths in [&[ERASED_MEMBER][..], &[ERASED_MEMBER, MAX_MEMBER + 1]] {
-        let (folder, promised) = (tempfile::tempdir().unwrap(), Promised::default());
+    let cases =
+        [(1, &[ERASED_MEMBER][..]), (1, &[ERASED_MEMBER, MAX_MEMBER + 1]), (2, &[ERASED_MEMBER, ERASED_IN_CHUNKS])];
+    for (format, lengths) in cases {
+        let (folder, promised) = (folder_for(format), Promised::default());
         whole_run(folder.path(), &promised);
         let ledger = Ledger::open(folder.path()).unwrap();
-        let artifacts = lengths.iter().map(|&len| Artifact::of(&vec![filler(len); len as usize])).collect();
-        let erasure = crate::Erasure { planned_at: promised.get(), reason: "erase", artifacts, ..Default::default() };
+        let erasure = erasure_of(lengths, promised.get());
         let erase = || promised.set(crate::erase(&ledger, &erasure).unwrap());
         assert!(cut_everywhere(folder.path(), promised.clone(), 0, true, &erase) > 80);
         assert!(sound(folder.path(), promised.get(), "erased").unsettled.is_empty());
+        assert!(!holds_erased_bytes(folder.path()));
     }
+}
+
+fn erasure_of(lengths: &[u64], planned_at: Option<Anchor>) -> crate::Erasure {
+    let artifacts = lengths.iter().map(|&len| Artifact::of(&vec![filler(len); len as usize])).collect();
+    crate::Erasure { planned_at, reason: "erase", artifacts, ..Default::default() }
+}
+
+#[test]
+fn a_power_cut_at_any_step_of_an_erasure_beside_a_writer_loses_nothing_else() {
+    let (folder, promised, clock) = (folder_for(2), Promised::default(), Clock::start());
+    let mut writer = start(folder.path(), clock).unwrap();
+    for len in [ERASED_IN_CHUNKS, 5000, ERASED_MEMBER] {
+        promised.set(commit_note(&mut writer, clock, len, vec![filler(len); len as usize]));
+    }
+    let verified = tapstone_verify::VerifiedLedger::check(folder.path(), &mut |_, _| ()).unwrap();
+    let (erasure, writer) = (erasure_of(&[ERASED_MEMBER, ERASED_IN_CHUNKS], promised.get()), RefCell::new(writer));
+    let erase_and_go_on = || {
+        promised.set(crate::delete_content(&verified, &erasure, &Default::default()).unwrap().head);
+        // The writer had stored these bytes in a pack that has been rewritten since.
+        promised.set(commit_note(&mut writer.borrow_mut(), clock, 1, vec![filler(5000); 5000]));
+    };
+    assert!(cut_everywhere(folder.path(), promised.clone(), 0, true, &erase_and_go_on) > 80);
+    writer.into_inner().finish(4).unwrap();
+    assert!(sound(folder.path(), promised.get(), "erased").unsettled.is_empty());
+    assert!(!holds_erased_bytes(folder.path()));
+}
+
+#[test]
+fn a_power_cut_at_any_step_of_gathering_loses_nothing() {
+    let (folder, promised, clock) = (folder_for(2), Promised::default(), Clock::start());
+    for run in 0..ENOUGH_PACKS as u64 {
+        let mut writer = start(folder.path(), clock).unwrap();
+        commit_note(&mut writer, clock, run, run.to_string().into_bytes());
+        promised.set(writer.finish(1).unwrap());
+    }
+    let ledger = Ledger::open(folder.path()).unwrap();
+    let gather = || assert!(crate::gather::gather(&ledger, 0, &|| true).unwrap().sealed.files > 0);
+    assert!(cut_everywhere(folder.path(), promised.clone(), 0, false, &gather) > ENOUGH_PACKS);
+    assert_eq!(fs::read_dir(folder.path().join("packs")).unwrap().count(), 1);
+}
+
+#[test]
+fn a_power_cut_at_any_step_of_an_upgrade_leaves_one_format_or_the_other() {
+    let (folder, promised) = (folder_for(1), Promised::default());
+    whole_run(folder.path(), &promised);
+    let upgrade = || assert_eq!(crate::upgrade(&Ledger::open(folder.path()).unwrap()).unwrap().format(), 2);
+    assert!(cut_everywhere(folder.path(), promised.clone(), 0, true, &upgrade) > 20);
 }

@@ -1,0 +1,195 @@
+//! Gathering many small packs into one, so that short runs do not leave a file each. Only format 2 allows it.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    fs,
+    time::SystemTime,
+};
+
+use tapstone_core::Id;
+
+use crate::{
+    Ledger, PackName, Sealed,
+    disk::{self, Appending},
+    error::{Doing, Error},
+    ledger::Forms,
+    pack::{self, Kind, TRAILER},
+    random_tag,
+    seal::{FinishedPack, Sealer, finished_packs},
+    source::Source,
+};
+
+/// Fewer are not worth the work.
+pub(crate) const ENOUGH_PACKS: usize = 32;
+const SMALL_PACK: u64 = 16 << 20;
+/// These bound one gathering, which may have to be given up.
+const MOST_PACKS: usize = 512;
+const MOST_BYTES: u64 = 64 << 20;
+/// The number of every gathered pack. The tag in its name is no run's.
+const GATHERED: u32 = 0;
+
+#[derive(Default)]
+pub(crate) struct Gathered {
+    pub sealed: Sealed,
+    pub was_held_off: bool,
+}
+
+struct Small {
+    name: PackName,
+    forms: Forms,
+    len: u64,
+    modified: SystemTime,
+}
+
+/// A pack that its run closed before the end is taken only if it has less than `cut_short_below` bytes. The others were
+/// full, as their run counted. The caller must hold the lock for sealing.
+pub(crate) fn gather(ledger: &Ledger, cut_short_below: u64, go_on: &dyn Fn() -> bool) -> Result<Gathered, Error> {
+    let mut total = Gathered::default();
+    if ledger.format() < 2 {
+        return Ok(total);
+    }
+    let mut damaged = BTreeSet::new();
+    while go_on() {
+        let mut finished = finished_packs(ledger)?;
+        finished.retain(|pack| !damaged.contains(&pack.name));
+        let chosen = choose(ledger, finished, cut_short_below);
+        if chosen.len() < ENOUGH_PACKS {
+            break;
+        }
+        // A long verification would otherwise have us do the work again and again for nothing.
+        if ledger.try_lock_for_removing()?.is_none() {
+            total.was_held_off = true;
+            break;
+        }
+        let outcome = gather_once(ledger, &chosen, &mut damaged, go_on);
+        ledger.remove_staging_file("gathering");
+        let Some(sealed) = outcome? else {
+            total.was_held_off = true;
+            break;
+        };
+        total.sealed.add(sealed);
+    }
+    Ok(total)
+}
+
+fn choose(ledger: &Ledger, finished: Vec<FinishedPack>, cut_short_below: u64) -> Vec<Small> {
+    if finished.len() < ENOUGH_PACKS {
+        return Vec::new();
+    }
+    let as_small = |FinishedPack { name, forms, is_last }| {
+        let limit = if is_last { SMALL_PACK } else { cut_short_below.min(SMALL_PACK) };
+        let path = forms.path(ledger, name);
+        let file = fs::metadata(&path).ok().filter(|file| file.len() < limit)?;
+        let len = Source::open_path(path).ok()?.len;
+        Some(Small { name, forms, len, modified: file.modified().ok()? }).filter(|_| len < limit)
+    };
+    let mut small: Vec<Small> = finished.into_iter().filter_map(as_small).collect();
+    small.sort_by_key(|pack| pack.len);
+    // A pack is copied again only together with a fair amount of others, so that the work stays near linear.
+    let (mut count, mut sum) = (0, 0);
+    for (place, pack) in small.iter().enumerate().take(MOST_PACKS) {
+        if sum + pack.len > MOST_BYTES && place >= ENOUGH_PACKS {
+            break;
+        }
+        if pack.len <= 4 * sum + (1 << 20) {
+            count = place + 1;
+        }
+        sum += pack.len;
+    }
+    small.truncate(count);
+    small.sort_by_key(|pack| pack.modified);
+    small
+}
+
+/// `None` if it was told to stop, or if a verifier needs the packs to stay.
+fn gather_once(
+    ledger: &Ledger,
+    chosen: &[Small],
+    damaged: &mut BTreeSet<PackName>,
+    go_on: &dyn Fn() -> bool,
+) -> Result<Option<Sealed>, Error> {
+    let mut out = Appending::to(ledger.staging_file("gathering")?);
+    let (mut names, mut seen, mut taken) = (BTreeSet::new(), HashSet::new(), Vec::new());
+    for pack in chosen {
+        if !go_on() {
+            return Ok(None);
+        }
+        // A damaged pack stays as it was found, for `verify` to report.
+        let Ok(members) = sound_members(ledger, pack) else {
+            damaged.insert(pack.name);
+            continue;
+        };
+        for (kind, id, content) in members {
+            if kind == Kind::Merged {
+                names.extend(read_names(&content));
+            } else if seen.insert((kind, if kind == Kind::Recipe { Id::of(&content) } else { id })) {
+                out.write_with(|buffer| pack::add_member(buffer, kind, id, &content))?;
+            }
+        }
+        names.insert(pack.name);
+        taken.push(pack);
+    }
+    if taken.len() < 2 {
+        return Ok(Some(Sealed::default()));
+    }
+    let list: String = names.iter().map(|name| format!("{name}\n")).collect();
+    out.write_with(|buffer| pack::add_member(buffer, Kind::Merged, Id::of(list.as_bytes()), list.as_bytes()))?;
+    out.write_with(|buffer| buffer.extend(TRAILER))?;
+    let mut plain = Source::open_path(out.finish()?.path)?;
+    let Some(compressed) = Sealer::new(ledger, go_on).compress_pack(&mut plain)? else { return Ok(None) };
+
+    let Some(_no_verifier) = ledger.try_lock_for_removing()? else { return Ok(None) };
+    let sealed_bytes = compressed.publish(PackName { run: random_tag(), number: GATHERED })?;
+    // A crash from here on leaves some artifacts twice, until the next gathering.
+    let lock = ledger.lock()?;
+    for pack in &taken {
+        pack.forms.paths(ledger, pack.name).try_for_each(|path| disk::unlink(&path))?;
+    }
+    drop(lock);
+    disk::sync_folder(&ledger.root().join("packs"))?;
+    let plain = taken.iter().filter(|pack| pack.forms.plain);
+    Ok(Some(Sealed { files: taken.len() as u64, plain_bytes: plain.map(|pack| pack.len).sum(), sealed_bytes }))
+}
+
+fn sound_members(ledger: &Ledger, pack: &Small) -> Result<Vec<(Kind, Id, Vec<u8>)>, Error> {
+    let path = pack.forms.path(ledger, pack.name);
+    let named = path.file_name().and_then(|name| Id::from_hex(name.to_str()?.split('.').nth(1)?));
+    if let Some(named) = named
+        && Id::of(&crate::plain::read_start(&path, SMALL_PACK).doing("read", &path)?) != named
+    {
+        return Err(Error::Altered(named));
+    }
+    let (mut source, mut members) = (Source::open_path(path)?, Vec::new());
+    let end = source.each_member(0, |source, member| {
+        members.push((member.header.kind, member.header.id, source.sound_content_of(member)?));
+        Ok(())
+    })?;
+    source.require_end_at(end).map(|()| members)
+}
+
+fn read_names(list: &[u8]) -> Vec<PackName> {
+    String::from_utf8_lossy(list).lines().filter_map(|line| line.parse().ok()).collect()
+}
+
+impl Ledger {
+    /// Those of `packs` whose members now lie in a gathered pack. The newest gatherings are looked at first.
+    pub fn gathered_among(&self, mut packs: BTreeSet<PackName>) -> Result<BTreeSet<PackName>, Error> {
+        let mut found = BTreeSet::new();
+        if packs.is_empty() {
+            return Ok(found);
+        }
+        let gathered = self.list::<PackName>()?.into_iter().filter(|(name, _)| name.number == GATHERED);
+        let mut paths: Vec<_> = gathered.map(|(name, forms)| forms.path(self, name)).collect();
+        paths.sort_by_cached_key(|path| fs::metadata(path).and_then(|file| file.modified()).ok());
+        while let Some(path) = paths.pop().filter(|_| !packs.is_empty()) {
+            Source::open_path(path)?.each_member(0, |source, member| {
+                if member.header.kind == Kind::Merged {
+                    let names = read_names(&source.sound_content_of(member)?);
+                    found.extend(names.into_iter().filter(|name| packs.remove(name)));
+                }
+                Ok(())
+            })?;
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,73 @@
+//! All that the ledger's files hold, whether or not a record names it.
+
+use std::collections::{BTreeMap, HashSet};
+
+use tapstone_core::Id;
+
+use crate::{
+    Snapshot,
+    error::Error,
+    pack::{Kind, Placed},
+    source::Source,
+};
+
+/// An artifact, or a chunk that no recipe lists.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Holding {
+    pub len: u64,
+    /// Only runs that are recording have it, so its record may be yet to come.
+    pub is_of_live_run: bool,
+}
+
+#[derive(Default)]
+struct Census {
+    artifacts: BTreeMap<Id, Holding>,
+    chunks: BTreeMap<Id, Holding>,
+    listed_chunks: HashSet<Id>,
+}
+
+impl Census {
+    fn add_pack(&mut self, source: &mut Source, is_of_live_run: bool) -> Result<(), Error> {
+        source.each_member(0, |source, member| self.add(source, member, is_of_live_run)).map(drop)
+    }
+
+    fn add(&mut self, source: &mut Source, member: Placed, is_of_live_run: bool) -> Result<(), Error> {
+        let (holdings, len) = match member.header.kind {
+            Kind::Artifact => (&mut self.artifacts, member.header.size),
+            Kind::Chunk => (&mut self.chunks, member.header.size),
+            Kind::Recipe => {
+                let recipe = source.recipe(member)?;
+                self.listed_chunks.extend(recipe.chunks);
+                (&mut self.artifacts, recipe.len)
+            }
+            Kind::Merged => return Ok(()),
+        };
+        holdings.entry(member.header.id).or_insert(Holding { len, is_of_live_run }).is_of_live_run &= is_of_live_run;
+        Ok(())
+    }
+}
+
+impl Snapshot {
+    /// It includes sealed packs that a plain one supersedes, where an interrupted erasure can leave its bytes.
+    pub fn holdings(&mut self) -> Result<BTreeMap<Id, Holding>, Error> {
+        // Packs may have been gathered since this snapshot was taken, but not while the lock is held.
+        let _stay = self.ledger().lock_against_removing()?;
+        let mut now = Self::take(self.ledger())?;
+        let mut census = Census::default();
+        for (id, len) in now.objects()? {
+            census.artifacts.insert(id, Holding { len, is_of_live_run: false });
+        }
+        for mut source in now.superseded_packs()? {
+            census.add_pack(&mut source, false)?;
+        }
+        for pack in now.packs() {
+            let is_live = now.unsettled_runs().contains(&(pack.run, true));
+            census.add_pack(now.pack(pack)?, is_live)?;
+        }
+        let Census { artifacts, mut chunks, listed_chunks } = census;
+        chunks.retain(|id, _| !listed_chunks.contains(id));
+        chunks.extend(artifacts);
+        Ok(chunks)
+    }
+}

@@ -1,0 +1,154 @@
+//! Reading an artifact from a pack, where it lies whole or as a recipe for chunks in any pack.
+
+use std::{
+    collections::HashMap,
+    io::{Cursor, Read, Seek, Write},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use lru::LruCache;
+use tapstone_core::{
+    Hasher, Id,
+    recipe::{MAX_CHUNK_BYTES, Recipe},
+};
+use tempfile::SpooledTempFile;
+
+use crate::{
+    Location, Snapshot,
+    error::{Doing, Error},
+    pack::{Kind, Placed},
+};
+
+/// The next turn of a conversation needs nearly the same chunks, which lie in many frames.
+const CACHED_BYTES: usize = 80 << 20;
+const OVERHEAD: usize = 128;
+/// A larger artifact is joined in an unnamed temporary file.
+const JOINED_IN_MEMORY: usize = 16 << 20;
+
+/// Says where a chunk may be. A wrong place does no harm.
+pub type Locate<'a, E> = &'a mut dyn FnMut(Id) -> Result<Vec<Location>, E>;
+
+/// Chunks that were found to have their hash.
+pub(crate) struct ChunkCache {
+    chunks: LruCache<Id, Bytes>,
+    bytes: usize,
+}
+
+impl Default for ChunkCache {
+    fn default() -> Self {
+        Self { chunks: LruCache::unbounded(), bytes: 0 }
+    }
+}
+
+impl ChunkCache {
+    fn add(&mut self, id: Id, chunk: Bytes) {
+        self.bytes += chunk.len() + OVERHEAD;
+        self.chunks.put(id, chunk);
+        while self.bytes > CACHED_BYTES
+            && let Some((_, oldest)) = self.chunks.pop_lru()
+        {
+            self.bytes -= oldest.len() + OVERHEAD;
+        }
+    }
+}
+
+impl Snapshot {
+    /// The artifact `id`, hashed again and ready to read. `None` if it is not at that place, or lacks a chunk.
+    pub fn open_member<E: From<Error>>(
+        &mut self,
+        id: Id,
+        at: Location,
+        locate: Locate<'_, E>,
+    ) -> Result<Option<Box<dyn Read + Send>>, E> {
+        let Some(member) = self.member_named(id, at)? else { return Ok(None) };
+        match member.header.kind {
+            Kind::Artifact => Ok(Some(Box::new(Cursor::new(self.pack(at.pack)?.sound_content_of(member)?)))),
+            Kind::Recipe => {
+                let recipe = self.pack(at.pack)?.recipe(member)?;
+                self.join(id, &recipe, locate)
+            }
+            Kind::Chunk | Kind::Merged => Ok(None),
+        }
+    }
+
+    /// The bytes of `id`, hashed again. `None` if it is not at that place.
+    ///
+    /// The first time that it needs a chunk, it looks through every pack. [`Self::open_member`] can use an index.
+    pub fn read_member(&mut self, id: Id, at: Location) -> Result<Option<Vec<u8>>, Error> {
+        let is_recipe = self.member_named(id, at)?.is_some_and(|member| member.header.kind == Kind::Recipe);
+        let places = if is_recipe { self.chunk_places()? } else { Default::default() };
+        let locate = &mut |chunk| Ok::<_, Error>(places.get(&chunk).into_iter().copied().collect());
+        let Some(mut content) = self.open_member(id, at, locate)? else { return Ok(None) };
+        let mut bytes = Vec::new();
+        content.read_to_end(&mut bytes).doing("read", self.ledger().root())?;
+        Ok(Some(bytes))
+    }
+
+    /// The recipe for `id`, if one is at that place.
+    pub fn recipe_at(&mut self, id: Id, at: Location) -> Result<Option<Recipe>, Error> {
+        let member = self.member_named(id, at)?.filter(|member| member.header.kind == Kind::Recipe);
+        member.map(|member| self.pack(at.pack)?.recipe(member)).transpose()
+    }
+
+    fn chunk_places(&mut self) -> Result<Arc<HashMap<Id, Location>>, Error> {
+        if let Some(places) = &self.chunk_places {
+            return Ok(places.clone());
+        }
+        let mut places = HashMap::new();
+        for pack in self.packs() {
+            self.pack(pack)?.each_member(0, |_, Placed { header, offset }| {
+                places.extend((header.kind == Kind::Chunk).then_some((header.id, Location { pack, offset })));
+                Ok(())
+            })?;
+        }
+        Ok(self.chunk_places.insert(places.into()).clone())
+    }
+
+    fn member_named(&mut self, id: Id, at: Location) -> Result<Option<Placed>, Error> {
+        match self.pack(at.pack) {
+            Err(error) if error.is_not_found() => Ok(None),
+            source => Ok(source?.member_at(at.offset)?.filter(|member| member.header.id == id)),
+        }
+    }
+
+    fn join<E: From<Error>>(
+        &mut self,
+        id: Id,
+        recipe: &Recipe,
+        locate: Locate<'_, E>,
+    ) -> Result<Option<Box<dyn Read + Send>>, E> {
+        let (mut joined, mut hasher) = (SpooledTempFile::new(JOINED_IN_MEMORY), Hasher::default());
+        let temporary = std::env::temp_dir();
+        for &chunk_id in &recipe.chunks {
+            let Some(chunk) = self.chunk(chunk_id, locate)? else { return Ok(None) };
+            if hasher.update(&chunk).count() > recipe.len {
+                break;
+            }
+            joined.write_all(&chunk).doing("join an artifact in", &temporary)?;
+        }
+        if hasher.id() != id || hasher.count() != recipe.len {
+            return Err(Error::Altered(id).into());
+        }
+        joined.rewind().doing("join an artifact in", &temporary)?;
+        Ok(Some(Box::new(joined)))
+    }
+
+    /// The chunk `id`, hashed again.
+    pub fn chunk<E: From<Error>>(&mut self, id: Id, locate: Locate<'_, E>) -> Result<Option<Bytes>, E> {
+        if let Some(chunk) = self.chunk_cache.chunks.get(&id) {
+            return Ok(Some(chunk.clone()));
+        }
+        let mut outcome = Ok(None);
+        for at in locate(id)? {
+            let is_chunk = |member: &Placed| member.header.kind == Kind::Chunk && member.header.size <= MAX_CHUNK_BYTES;
+            let Some(member) = self.member_named(id, at)?.filter(is_chunk) else { continue };
+            outcome = self.pack(at.pack)?.sound_content_of(member).map(|chunk| Some(Bytes::from(chunk)));
+            if let Ok(Some(chunk)) = &outcome {
+                self.chunk_cache.add(id, chunk.clone());
+                break;
+            }
+        }
+        Ok(outcome?)
+    }
+}

@@ -1,0 +1,231 @@
+//! Storing one run's artifacts, each about once.
+
+use std::{collections::HashSet, io::BufReader, ops::RangeInclusive};
+
+use fastcdc::v2020::StreamCDC;
+use tapstone_core::{
+    Id, Tag,
+    recipe::{MAX_CHUNK_BYTES, MAX_JOINED_BYTES, Recipe},
+};
+
+use crate::{
+    Content, Ledger, PackName,
+    disk::{self, DiskFile},
+    error::{Doing, Error},
+    pack::{self, Header, Kind, TRAILER},
+};
+
+/// In format 1, larger artifacts are files of their own.
+pub(crate) const MAX_MEMBER: u64 = if cfg!(test) { 8 << 10 } else { 8 << 20 };
+/// In format 2, larger artifacts are cut into chunks. Smaller ones repeat within a frame, where zstd finds them.
+pub const LARGEST_UNCUT: u64 = 32 << 10;
+/// Each turn of a conversation costs a new last chunk and a line for every chunk, so neither extreme is cheap.
+const SMALLEST_CHUNK: usize = 8 << 10;
+const USUAL_CHUNK: usize = 16 << 10;
+/// These fill their hash tables exactly.
+const REMEMBERED_ARTIFACTS: usize = 14_000;
+const REMEMBERED_CHUNKS: usize = 57_000;
+const WRITE_AT_ONCE: usize = 1 << 20;
+
+pub(crate) struct PackWriter {
+    ledger: Ledger,
+    pub name: PackName,
+    file: Option<DiskFile>,
+    /// How much of the current pack is durable.
+    pub len: u64,
+    /// Where `buffer` goes. Past `len` only within [`Self::store`], or after it has failed.
+    written: u64,
+    buffer: Vec<u8>,
+    /// There may be bytes past `len`.
+    dirty: bool,
+    artifacts: Remembered,
+    chunks: Remembered,
+    /// Nothing that is remembered lies in a pack before this one.
+    first_relied_on: u32,
+}
+
+/// What was stored lately, and so need not be stored again. It holds between `limit` and twice as many.
+struct Remembered {
+    limit: usize,
+    recent: HashSet<Id>,
+    older: HashSet<Id>,
+    /// Not yet durable, or about to be recent again.
+    pending: HashSet<Id>,
+}
+
+impl Remembered {
+    fn new(limit: usize) -> Self {
+        Self { limit, recent: HashSet::new(), older: HashSet::new(), pending: HashSet::new() }
+    }
+
+    /// Returns whether the caller must store it.
+    fn note(&mut self, id: Id) -> bool {
+        !self.recent.contains(&id) && self.pending.insert(id) && !self.older.contains(&id)
+    }
+
+    fn confirm(&mut self) {
+        if self.recent.len() + self.pending.len() > self.limit {
+            std::mem::swap(&mut self.recent, &mut self.older);
+            self.recent.clear();
+        }
+        self.recent.extend(self.pending.drain());
+    }
+}
+
+impl PackWriter {
+    pub fn new(ledger: Ledger, run: Tag) -> Self {
+        Self {
+            ledger,
+            name: PackName { run, number: 0 },
+            file: None,
+            len: 0,
+            written: 0,
+            buffer: Vec::new(),
+            dirty: false,
+            artifacts: Remembered::new(REMEMBERED_ARTIFACTS),
+            chunks: Remembered::new(REMEMBERED_CHUNKS),
+            first_relied_on: 1,
+        }
+    }
+
+    /// Once this returns `Ok`, all of `contents` survive a power cut. After an error it can be called again.
+    pub fn store(&mut self, contents: &[(Id, Content)]) -> Result<(), Error> {
+        self.roll_back()?;
+        for (id, content) in contents {
+            self.add(*id, content)?;
+        }
+        self.write_buffer()?;
+        if self.dirty {
+            let is_new = self.len == 0;
+            let file = self.open()?;
+            file.sync()?;
+            if is_new {
+                disk::sync_parent(&file.path)?;
+            }
+            (self.len, self.dirty) = (self.written, false);
+        }
+        self.artifacts.confirm();
+        self.chunks.confirm();
+        Ok(())
+    }
+
+    fn add(&mut self, id: Id, content: &Content) -> Result<(), Error> {
+        let (size, may_cut) = (content.size(), self.ledger.format() >= 2);
+        if size > if may_cut { MAX_JOINED_BYTES } else { MAX_MEMBER } {
+            return self.ledger.put_object(id, content, self.name.run);
+        }
+        if !self.artifacts.note(id) {
+            return Ok(());
+        }
+        match content {
+            _ if may_cut && size > LARGEST_UNCUT => self.add_in_chunks(id, content),
+            Content::Memory(bytes) => self.add_member(Kind::Artifact, id, bytes),
+            Content::Spooled { .. } => {
+                let header = Header { kind: Kind::Artifact, id, size };
+                self.buffer.extend_from_slice(&header.encode());
+                self.write_buffer()?;
+                let at = self.written;
+                self.written = self.open()?.copy_at(content.reader(), at)?;
+                self.buffer.extend_from_slice(header.padding());
+                Ok(())
+            }
+        }
+    }
+
+    /// The content decides where the cuts fall, so a resent history is cut as before, wherever in the body it lies.
+    fn add_in_chunks(&mut self, id: Id, content: &Content) -> Result<(), Error> {
+        let mut recipe = Recipe::default();
+        let reader = BufReader::with_capacity(256 << 10, content.reader());
+        for chunk in StreamCDC::new(reader, SMALLEST_CHUNK, USUAL_CHUNK, MAX_CHUNK_BYTES as usize) {
+            let bytes = chunk.map_err(std::io::Error::from).doing("read what was spooled to", self.ledger.root())?.data;
+            let chunk_id = Id::of(&bytes);
+            recipe.len += bytes.len() as u64;
+            recipe.chunks.push(chunk_id);
+            if self.chunks.note(chunk_id) {
+                self.add_member(Kind::Chunk, chunk_id, &bytes)?;
+            }
+        }
+        self.add_member(Kind::Recipe, id, &recipe.encode())
+    }
+
+    fn add_member(&mut self, kind: Kind, id: Id, content: &[u8]) -> Result<(), Error> {
+        pack::add_member(&mut self.buffer, kind, id, content);
+        if self.buffer.len() >= WRITE_AT_ONCE { self.write_buffer() } else { Ok(()) }
+    }
+
+    fn write_buffer(&mut self) -> Result<(), Error> {
+        if self.buffer.is_empty() {
+            return Ok(());
+        }
+        let (mut buffer, at) = (std::mem::take(&mut self.buffer), self.written);
+        self.open()?.write_at(&buffer, at)?;
+        self.written += buffer.len() as u64;
+        buffer.clear();
+        self.buffer = buffer;
+        Ok(())
+    }
+
+    fn open(&mut self) -> Result<&DiskFile, Error> {
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => {
+                let name = PackName { number: self.name.number + 1, ..self.name };
+                let file = DiskFile::open(self.ledger.plain(name))?;
+                self.name = name;
+                file
+            }
+        };
+        self.dirty = true;
+        Ok(self.file.insert(file))
+    }
+
+    fn roll_back(&mut self) -> Result<(), Error> {
+        if let (Some(file), true) = (&self.file, self.dirty) {
+            file.cut(self.len)?;
+        }
+        (self.written, self.dirty) = (self.len, false);
+        self.buffer.clear();
+        self.artifacts.pending.clear();
+        self.chunks.pending.clear();
+        Ok(())
+    }
+
+    /// Ends the current pack and starts the next at once, since a live run's pack is sealed only when it has a successor.
+    pub fn roll(&mut self) -> Result<(), Error> {
+        if self.len == 0 { Ok(()) } else { self.close().and_then(|()| self.open().map(drop)) }
+    }
+
+    /// Durably ends the current pack. The next artifact starts another.
+    pub fn close(&mut self) -> Result<(), Error> {
+        self.roll_back()?;
+        if let Some(file) = &self.file {
+            self.dirty = true;
+            file.write_at(&TRAILER, self.len)?;
+            file.sync()?;
+            disk::sync_parent(&file.path)?;
+        }
+        (self.file, self.len, self.written, self.dirty) = (None, 0, 0, false);
+        Ok(())
+    }
+
+    /// Relies on nothing that has been stored so far. The current pack must then be closed before more is stored.
+    pub fn forget(&mut self) {
+        self.artifacts = Remembered::new(REMEMBERED_ARTIFACTS);
+        self.chunks = Remembered::new(REMEMBERED_CHUNKS);
+        self.first_relied_on = self.name.number + 1;
+    }
+
+    pub fn must_close(&self, limit: u64) -> bool {
+        self.file.is_some() && (self.len >= limit || self.name.number < self.first_relied_on)
+    }
+
+    /// The numbers of the packs in which something remembered may lie.
+    pub fn relied_on(&self) -> RangeInclusive<u32> {
+        self.first_relied_on..=self.name.number
+    }
+
+    /// Whether the open pack, if any, is still the file of that name.
+    pub fn is_in_place(&self) -> bool {
+        self.file.as_ref().is_none_or(DiskFile::is_in_place)
+    }
+}

@@ -1,0 +1,140 @@
+//! Resent history is stored once, and is still whole to every reader.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const ANSWER: &str = r#"{"model":"m","message":{"role":"assistant","content":"ok"},"done":true}"#;
+
+fn letters(seed: u64, len: usize) -> String {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    (0..len).map(|n| if n % 9 == 8 { ' ' } else { rng.lowercase() }).collect()
+}
+
+/// The requests of two chats that take turns. Turn N of chat C brings the word `wordC-N-`.
+fn interleaved(turns: u64) -> Vec<String> {
+    let mut histories: [Vec<Value>; 2] = Default::default();
+    let mut requests = Vec::new();
+    for turn in 0..turns {
+        for (chat, history) in (0..).zip(&mut histories) {
+            let text = format!("{} word{chat}-{turn}- café\n{}", letters(chat * 999 + turn, 9000), letters(7, 500));
+            history.push(json!({"role": "user", "content": text}));
+            requests.push(json!({"model": "m", "messages": history, "stream": false}).to_string());
+        }
+    }
+    requests
+}
+
+fn record(home: &Home, requests: &[String]) -> Vec<String> {
+    let scripts: Vec<Script> = requests.iter().map(|body| Script::of(post("/api/chat", body), ok(ANSWER))).collect();
+    home.play("", &scripts)
+}
+
+fn pack_bytes(home: &Home) -> u64 {
+    files_under(&home.path("ledger/packs")).iter().map(|file| file.metadata().unwrap().len()).sum()
+}
+
+#[test]
+fn interleaved_chats_take_little_room_and_every_turn_comes_back_and_is_found() {
+    let (home, requests) = (Home::new(), interleaved(30));
+    let ids = record(&home, &requests);
+    let wire: usize = requests.iter().map(String::len).sum();
+    assert!(pack_bytes(&home) * 3 < wire as u64);
+    for sealed in [false, true] {
+        for (id, request) in ids.iter().zip(&requests).step_by(7) {
+            assert_eq!(&home.text(&format!("cat {id} request")), request, "sealed: {sealed}");
+        }
+        for turn in [0, 3, 17, 29] {
+            let hits = home.objects(&format!("search word1-{turn}- CAFÉ"));
+            let hits: Vec<&str> = hits.iter().map(|hit| hit["id"].as_str().unwrap()).collect();
+            assert_eq!(hits, Vec::from_iter(ids.iter().skip(turn * 2 + 1).step_by(2)));
+        }
+        home.text("verify --complete");
+        home.text("compact");
+    }
+    assert!(pack_bytes(&home) * 15 < wire as u64);
+}
+
+#[test]
+fn a_changed_or_reordered_chunk_is_caught_by_verify_and_by_every_reader() {
+    let changes: [fn(&mut Vec<u8>); 2] = [
+        |pack| {
+            let at = memchr::memmem::find(pack, b"word0-5-").unwrap();
+            pack[at] = b'W';
+        },
+        |pack| {
+            let last = memchr::memmem::rfind(pack, b"\nchunks/").unwrap();
+            pack[last - 72..last + 72].rotate_left(72);
+        },
+    ];
+    for change in changes {
+        let home = Home::new();
+        record(&home, &interleaved(6)[10..11]);
+        let file = files_under(&home.path("ledger/packs")).remove(0);
+        let mut pack = fs::read(&file).unwrap();
+        change(&mut pack);
+        fs::write(&file, pack).unwrap();
+        assert!(home.fails("verify", 1).contains("ARTIFACT_ALTERED"));
+        assert!(home.output("cat last request").stdout.is_empty());
+        assert!(text(&home.output("search word0-0-").stderr).contains("verify"));
+    }
+}
+
+#[test]
+fn erasing_a_turn_takes_its_chunks_and_leaves_those_that_earlier_turns_need() {
+    let (home, requests) = (Home::new(), interleaved(12));
+    let ids = record(&home, &requests);
+    home.text("compact");
+    home.text("erase --yes --containing word0-9-");
+    assert_eq!(["word0-9-", "word0-10-"].map(|word| occurrences(&home.ledger(), word)), [0, 0]);
+    assert_eq!(home.text(&format!("cat {} request", ids[16])), requests[16]);
+    assert_eq!(home.json("verify")["unsettled"], json!([]));
+}
+
+#[test]
+fn a_ledger_of_format_1_keeps_its_format_until_it_is_upgraded() {
+    let (home, requests) = (crate::frozen::thawed(1), interleaved(6));
+    let first = record(&home, &requests).remove(10);
+    home.text("compact");
+    let format = || fs::read_to_string(home.path("ledger/FORMAT")).unwrap();
+    assert_eq!((format(), occurrences(&home.path("ledger/packs"), "chunks/")), ("1\n".into(), 0));
+
+    let serve = home.serve(echo_origin(), "");
+    assert!(home.fails("compact --upgrade", 1).contains("stop that first"));
+    serve.stop();
+    let anchor = home.text("head");
+    home.text("compact --upgrade");
+    let later = record(&home, &interleaved(7)[12..]).remove(0);
+    assert!(format() == "2\n" && occurrences(&home.path("ledger/packs"), "chunks/") > 0);
+    assert_eq!(home.text(&format!("cat {first} request")), requests[10]);
+    assert_eq!(home.text(&format!("cat {later} request")), interleaved(7)[12]);
+    home.text(&format!("verify --expect {anchor}"));
+}
+
+#[test]
+fn a_format_number_that_the_chain_does_not_state_fails() {
+    let (old, new) = (crate::frozen::thawed(1), Home::new());
+    record(&new, &interleaved(1));
+    for (home, format) in [(old, "2\n"), (new, "1\n")] {
+        fs::write(home.path("ledger/FORMAT"), format).unwrap();
+        home.fails("verify", 1);
+    }
+}
+
+#[test]
+fn short_runs_are_gathered_without_compact_and_a_lost_gathering_is_noticed() {
+    let (home, origin) = (Home::new(), echo_origin());
+    for run in 0..40 {
+        let serve = home.serve(origin, "--quiet");
+        serve.connect().ask(post("/", format!("run {run}")));
+        serve.stop();
+    }
+    let packs = files_under(&home.path("ledger/packs"));
+    assert!(packs.len() < 12, "{packs:?}");
+    assert_eq!(home.text("cat last~39 response"), "run 0");
+    home.text("verify --complete");
+    fs::remove_file(packs.iter().find(|pack| pack.to_str().unwrap().contains("-00000000.")).unwrap()).unwrap();
+    assert!(home.fails("verify --json", 1).contains("PACK_MISSING"));
+}

@@ -1,0 +1,182 @@
+//! Artifacts that are stored as chunks: each recipe's chunks, joined, must have the hash in its name.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io,
+    os::unix::fs::FileExt,
+    rc::Rc,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use lru::LruCache;
+use rayon::prelude::*;
+use tapstone_core::{
+    Hasher, Id,
+    frames::{self, Frame},
+    recipe::Recipe,
+};
+
+use crate::{
+    files::{Files, PackKey},
+    ledger::Threads,
+};
+
+/// Each worker holds this much of chunks, and a frame.
+const CACHED_BYTES: usize = 32 << 20;
+const MOST_WORKERS: usize = 4;
+/// The format's limit for a frame that holds a chunk or a recipe.
+const MAX_FRAME: u64 = 32 << 20;
+const OPEN_PACKS: usize = 8;
+
+/// The content of a member.
+#[derive(Clone, Copy)]
+pub(crate) struct Span {
+    pub pack: PackKey,
+    pub offset: u64,
+    pub len: u32,
+}
+
+pub(crate) struct Listed {
+    /// Of the artifact.
+    pub id: Id,
+    pub span: Span,
+    /// The least id among its chunks, which the turns of one conversation mostly have in common.
+    pub family: Id,
+}
+
+pub(crate) enum Joined {
+    /// With its length.
+    Sound(u64),
+    Altered,
+    /// This chunk is in no pack.
+    Lacks(Id),
+    Unreadable(io::Error),
+}
+
+/// The chunks that have the hash in their name.
+#[derive(Default)]
+pub(crate) struct Chunks(HashMap<Id, (Span, AtomicBool)>);
+
+impl Chunks {
+    pub fn add(&mut self, id: Id, span: Span) {
+        self.0.entry(id).or_insert((span, AtomicBool::new(false)));
+    }
+
+    /// After [`Self::join_all`], those that no recipe lists.
+    pub fn loose(&self) -> impl Iterator<Item = Id> {
+        self.0.iter().filter(|(_, (_, is_listed))| !is_listed.load(Relaxed)).map(|(id, _)| *id)
+    }
+
+    pub fn join_all(&self, files: &Files, mut recipes: Vec<Listed>, threads: Threads) -> Vec<(Listed, Joined)> {
+        // A small cache then serves, however many conversations were interleaved.
+        recipes.sort_by_key(|recipe| recipe.family);
+        let workers = if threads == Threads::All { rayon::current_num_threads().min(MOST_WORKERS) } else { 1 };
+        let work = |share: &[Listed]| {
+            let mut reader = Reader::new(files);
+            share.iter().map(|recipe| self.join(recipe, &mut reader).unwrap_or_else(Joined::Unreadable)).collect()
+        };
+        let outcomes: Vec<Vec<Joined>> = recipes.par_chunks(recipes.len().div_ceil(workers).max(1)).map(work).collect();
+        recipes.into_iter().zip(outcomes.into_iter().flatten()).collect()
+    }
+
+    fn join(&self, listed: &Listed, reader: &mut Reader<'_>) -> io::Result<Joined> {
+        let recipe = Recipe::read(&reader.read(listed.span)?).ok_or_else(|| io::Error::other("it has changed"))?;
+        let mut spans = Vec::with_capacity(recipe.chunks.len());
+        let mut lacking = None;
+        for id in &recipe.chunks {
+            match self.0.get(id) {
+                Some((span, is_listed)) => {
+                    is_listed.store(true, Relaxed);
+                    spans.push((*id, *span));
+                }
+                None => lacking = Some(*id),
+            }
+        }
+        if let Some(id) = lacking {
+            return Ok(Joined::Lacks(id));
+        }
+        if spans.iter().map(|(_, span)| u64::from(span.len)).sum::<u64>() != recipe.len {
+            return Ok(Joined::Altered);
+        }
+        let mut hasher = Hasher::default();
+        for (id, span) in spans {
+            hasher.update(&reader.chunk(id, span)?);
+        }
+        Ok(if hasher.id() == listed.id { Joined::Sound(recipe.len) } else { Joined::Altered })
+    }
+}
+
+/// Reads members in any order.
+struct Reader<'a> {
+    files: &'a Files,
+    /// With the frames of a sealed one.
+    packs: LruCache<PackKey, Rc<(File, Vec<Frame>)>>,
+    /// The last frame that was decoded: its pack, its plain offset and its bytes.
+    frame: Option<(PackKey, u64, Vec<u8>)>,
+    chunks: LruCache<Id, Rc<[u8]>>,
+    chunk_bytes: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn new(files: &'a Files) -> Self {
+        Self { files, packs: LruCache::unbounded(), frame: None, chunks: LruCache::unbounded(), chunk_bytes: 0 }
+    }
+
+    fn chunk(&mut self, id: Id, span: Span) -> io::Result<Rc<[u8]>> {
+        const OVERHEAD: usize = 128;
+        if let Some(bytes) = self.chunks.get(&id) {
+            return Ok(bytes.clone());
+        }
+        let bytes: Rc<[u8]> = self.read(span)?.into();
+        self.chunk_bytes += bytes.len() + OVERHEAD;
+        self.chunks.put(id, bytes.clone());
+        while self.chunk_bytes > CACHED_BYTES
+            && let Some((_, oldest)) = self.chunks.pop_lru()
+        {
+            self.chunk_bytes -= oldest.len() + OVERHEAD;
+        }
+        Ok(bytes)
+    }
+
+    fn read(&mut self, Span { pack, offset, len }: Span) -> io::Result<Vec<u8>> {
+        let opened = self.open(pack)?;
+        let (file, frames) = &*opened;
+        let Some(frame) = frames::holding(frames, offset) else {
+            let mut bytes = vec![0; len as usize];
+            return file.read_exact_at(&mut bytes, offset).map(|()| bytes);
+        };
+        let decoded = match self.frame.take() {
+            Some((known, start, decoded)) if (known, start) == (pack, frame.plain_start) => decoded,
+            _ => decode(file, frame)?,
+        };
+        let start = (offset - frame.plain_start) as usize;
+        let bytes = decoded.get(start..start + len as usize).map(Vec::from);
+        self.frame = Some((pack, frame.plain_start, decoded));
+        bytes.ok_or_else(|| io::Error::other("a frame ends within a member"))
+    }
+
+    fn open(&mut self, pack: PackKey) -> io::Result<Rc<(File, Vec<Frame>)>> {
+        if let Some(opened) = self.packs.get(&pack) {
+            return Ok(opened.clone());
+        }
+        let (file, is_sealed) = self.files.open_pack_file(pack)?;
+        let mut frames = Vec::new();
+        if is_sealed {
+            frames = frames::find(file.metadata()?.len(), |bytes, at| file.read_exact_at(bytes, at))?;
+        }
+        if self.packs.len() == OPEN_PACKS {
+            self.packs.pop_lru();
+        }
+        Ok(self.packs.get_or_insert(pack, || Rc::new((file, frames))).clone())
+    }
+}
+
+fn decode(file: &File, frame: Frame) -> io::Result<Vec<u8>> {
+    if frame.plain_len.max(frame.len) > MAX_FRAME {
+        return Err(io::Error::other(format!("a frame with chunks is over the limit of {} MiB", MAX_FRAME >> 20)));
+    }
+    let mut compressed = vec![0; frame.len as usize];
+    file.read_exact_at(&mut compressed, frame.start)?;
+    zstd::bulk::decompress(&compressed, frame.plain_len as usize)
+}

@@ -1,0 +1,75 @@
+//! Taking a file lock without hanging silently. Its holder may have been suspended.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    os::unix::fs::MetadataExt,
+    path::Path,
+    sync::{
+        OnceLock,
+        mpsc::{self, RecvTimeoutError},
+    },
+    time::Duration,
+};
+
+const SILENT_WAIT: Duration = Duration::from_secs(3);
+
+static TELL: OnceLock<fn(&str)> = OnceLock::new();
+
+/// Has every long wait of this process explained to `tell`, once each.
+pub fn explain_to(tell: fn(&str)) {
+    let _ = TELL.set(tell);
+}
+
+/// `path` is that of `file`.
+pub fn lock_exclusive(file: &File, path: &Path) -> io::Result<()> {
+    wait(file, path, file.try_lock(), File::lock)
+}
+
+pub fn lock_shared(file: &File, path: &Path) -> io::Result<()> {
+    wait(file, path, file.try_lock_shared(), File::lock_shared)
+}
+
+fn wait(
+    file: &File,
+    path: &Path,
+    tried: Result<(), TryLockError>,
+    lock: fn(&File) -> io::Result<()>,
+) -> io::Result<()> {
+    let tell = match (tried, TELL.get()) {
+        (Ok(()), _) => return Ok(()),
+        (Err(TryLockError::Error(error)), _) => return Err(error),
+        (Err(TryLockError::WouldBlock), None) => return lock(file),
+        (Err(TryLockError::WouldBlock), Some(tell)) => tell,
+    };
+    let (waiting, has_ended) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        // Without a thread to spare, the lock is still worth having.
+        let _ = std::thread::Builder::new().name("waiting".into()).spawn_scoped(scope, move || {
+            if has_ended.recv_timeout(SILENT_WAIT) == Err(RecvTimeoutError::Timeout) {
+                let holder = holder(file).unwrap_or("another process, which may be suspended".into());
+                tell(&format!("waiting for the lock on {}, held by {holder}", path.display()));
+            }
+        });
+        let locked = lock(file);
+        drop(waiting);
+        locked
+    })
+}
+
+/// Only Linux says who holds a lock, and only within our own process namespace.
+fn holder(file: &File) -> Option<String> {
+    let file = file.metadata().ok()?;
+    let device = file.dev() as rustix::fs::Dev;
+    let place = format!("{:02x}:{:02x}:{}", rustix::fs::major(device), rustix::fs::minor(device), file.ino());
+    let locks = fs::read_to_string("/proc/locks").ok()?;
+    let pid = locks.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, "FLOCK", _, _, pid, locked, ..] if locked == place => Some(pid),
+        _ => None,
+    })?;
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let is_suspended = status.lines().any(|line| line.starts_with("State:") && line.contains("stop"));
+    let advice =
+        if is_suspended { format!(", which is suspended; `kill -CONT {pid}` resumes it") } else { String::new() };
+    Some(format!("process {pid}{advice}"))
+}
