@@ -64,12 +64,14 @@ impl Mark {
 }
 
 impl Reader {
-    /// Runs `step` until it has no more to do, committing now and then. `begin` starts each transaction.
+    /// Runs `step` until it has no more to do, committing now and then. `begin` starts each transaction, and
+    /// `end` finishes it.
     pub(crate) fn in_turns<T>(
         &mut self,
         state: &mut T,
         begin: impl Fn(&mut Self, &mut T) -> Result<(), Error>,
         step: impl Fn(&mut Self, &mut T) -> Result<bool, Error>,
+        end: impl Fn(&mut Self, &mut T) -> Result<(), Error>,
     ) -> Result<(), Error> {
         loop {
             let turn = self.index.begin_turn()?;
@@ -82,6 +84,7 @@ impl Reader {
                 }
                 Ok(false)
             });
+            let more = more.and_then(|has_more| end(self, state).map(|()| has_more));
             let has_more = more.inspect_err(|_| self.index.roll_back())?;
             self.index.commit(turn)?;
             if !has_more {
@@ -110,12 +113,15 @@ impl Reader {
                 reader.snapshot = Snapshot::take(&reader.ledger)?;
                 *packs = reader.snapshot.packs();
             }
+            let located = reader.index.located_packs()?;
+            packs.retain(|pack| !located.contains(&pack.to_string()));
             if reader.mark_holds() { Ok(()) } else { Err(Error::Changed) }
         };
-        self.in_turns(&mut state, begin, |reader, (packs, targets)| match packs.pop() {
+        let step = |reader: &mut Self, (packs, targets): &mut (Vec<PackName>, Targets)| match packs.pop() {
             Some(pack) => reader.locate_members(pack, packs.len()).map(|()| true),
             None => reader.add_lines(targets),
-        })
+        };
+        self.in_turns(&mut state, begin, step, |reader, _| reader.index.put_mark(1, &index::encode(&reader.mark)))
     }
 
     fn mark_holds(&mut self) -> bool {
@@ -134,7 +140,7 @@ impl Reader {
             return Ok(());
         };
         // What cannot be read of a damaged pack is reported when somebody asks for it.
-        let Ok((mut members, goes_on_at)) = self.snapshot.members(pack, from as u64) else { return Ok(()) };
+        let Ok((mut members, goes_on_at)) = self.snapshot.members_and_chunks(pack, from as u64) else { return Ok(()) };
         members.sort_unstable_by_key(|member| member_key(member.id));
         let mut insert = db.prepare_cached("INSERT OR IGNORE INTO member VALUES (?, ?, ?)")?;
         for member in members {
@@ -183,7 +189,6 @@ impl Reader {
             }
         }
         open.values().try_for_each(|row| self.index.put(row))?;
-        self.index.db.execute("INSERT OR REPLACE INTO mark VALUES (1, ?)", [index::encode(&self.mark)])?;
         let done = self.mark.head_seq();
         let total = self.snapshot.last_segment().max(done);
         (self.progress)(Some(Progress { stage: "indexing records", done, total }));

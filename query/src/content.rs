@@ -1,11 +1,12 @@
 //! Artifacts, found through the index and hashed again.
 
-use std::io::{Cursor, Read};
+use std::io::Read;
 
+use bytes::Bytes;
 use tapstone_core::{Artifact, Id, Retention};
-use tapstone_store::Location;
+use tapstone_store::{LARGEST_UNCUT, Location};
 
-use crate::{Error, Reader};
+use crate::{Error, Reader, index::Index};
 
 /// [`Reader::open_content`] has no such limit.
 const LARGEST_IN_MEMORY: u64 = 64 << 20;
@@ -66,32 +67,53 @@ impl Reader {
             return Err(Error::Erased(time));
         }
         let mut problem = Error::Missing(id);
-        for place in self.places_of(id)? {
-            match self.snapshot.read_member(id, place) {
-                Ok(Some(bytes)) => return Ok(Box::new(Cursor::new(bytes))),
+        for place in self.index.places_of(id)? {
+            match self.snapshot.open_member(id, place, &mut |chunk| self.index.places_of(chunk)) {
+                Ok(Some(content)) => return Ok(content),
                 Ok(None) if self.has_moved(id, place) => problem = Error::Stale,
                 Ok(None) => {}
-                Err(error) => problem = error.into(),
+                Err(error) => problem = error,
             }
         }
         match self.snapshot.open_object(id)? {
             Some(object) => Ok(Box::new(object)),
+            None if self.snapshot.is_outdated() => Err(Error::Stale),
             None => Err(problem),
         }
     }
 
-    fn places_of(&self, id: Id) -> Result<Vec<Location>, Error> {
-        let sql = "SELECT name, at FROM member JOIN pack ON pack = n WHERE key = ? LIMIT 1000";
-        let place = |row: &rusqlite::Row<'_>| {
-            let pack = row.get::<_, String>(0)?.parse().map_err(|()| Error::Stale)?;
-            Ok(Location { pack, offset: row.get::<_, i64>(1)? as u64 })
-        };
-        self.index.db.prepare_cached(sql)?.query_and_then([member_key(id)], place)?.collect()
+    /// The chunks that a recipe says `artifact` is made of. Only their joined hash shows that to be true.
+    pub(crate) fn chunks_of(&mut self, artifact: Artifact) -> Result<Option<Vec<Id>>, Error> {
+        if artifact.len <= LARGEST_UNCUT || !self.holds(artifact)? {
+            return Ok(None);
+        }
+        let places = self.index.places_of(artifact.id)?;
+        let recipe = places.into_iter().find_map(|place| self.snapshot.recipe_at(artifact.id, place).ok()?);
+        Ok(recipe.map(|recipe| recipe.chunks))
+    }
+
+    /// `None` if it is missing or damaged.
+    pub(crate) fn chunk(&mut self, id: Id) -> Result<Option<Bytes>, Error> {
+        match self.snapshot.chunk(id, &mut |chunk| self.index.places_of(chunk)) {
+            Err(Error::Store(_)) => Ok(None),
+            found => found,
+        }
     }
 
     /// Whether the pack was rewritten since the index noted `place`. A mistyped id may share its key with what is
     /// there, and a pack that is gone is no fault of the index.
     fn has_moved(&mut self, id: Id, place: Location) -> bool {
         self.snapshot.member_at(place).is_ok_and(|found| found.map(member_key) != Some(member_key(id)))
+    }
+}
+
+impl Index {
+    fn places_of(&self, id: Id) -> Result<Vec<Location>, Error> {
+        let sql = "SELECT name, at FROM member JOIN pack ON pack = n WHERE key = ? LIMIT 1000";
+        let place = |row: &rusqlite::Row<'_>| {
+            let pack = row.get::<_, String>(0)?.parse().map_err(|()| Error::Stale)?;
+            Ok(Location { pack, offset: row.get::<_, i64>(1)? as u64 })
+        };
+        self.db.prepare_cached(sql)?.query_and_then([member_key(id)], place)?.collect()
     }
 }

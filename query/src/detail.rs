@@ -7,7 +7,7 @@ use tapstone_adapters::{
         coding::{self, Coding},
         framing,
     },
-    model::{Api, Body, Bytes, Call, Depth, Kept},
+    model::{Body, Bytes, Call, Depth, Kept},
     process,
 };
 use tapstone_core::{
@@ -195,14 +195,17 @@ impl Reader {
 
     /// Reads whichever of the two bodies is still there, whoever answered.
     pub(crate) fn read_bodies_as_call(&mut self, detail: &Detail) -> Result<Option<Call>, Error> {
+        self.read_as_call(detail, None)
+    }
+
+    /// `request` takes the place of the request's body.
+    pub(crate) fn read_as_call(&mut self, detail: &Detail, request: Option<&[u8]>) -> Result<Option<Call>, Error> {
         let Some(exchange) = detail.entry.as_exchange() else { return Ok(None) };
-        let Some(api) = exchange.method.as_deref().and_then(|method| Api::find(method, exchange.path())) else {
-            return Ok(None);
-        };
+        let Some(api) = exchange.readable_api() else { return Ok(None) };
         let messages = [self.parts(detail, Side::Request)?, self.parts(detail, Side::Response)?];
-        let mut bodies = [None, None];
+        let mut bodies = [request.map(|bytes| Body { bytes: Bytes::Memory(bytes), codings: &[] }), None];
         for (body, message) in bodies.iter_mut().zip(&messages) {
-            if let Some(parts @ Parts { codings, .. }) = message {
+            if let (None, Some(parts @ Parts { codings, .. })) = (&body, message) {
                 *body = unless_erased(self.stored_body(parts))?.map(|it| Body { bytes: Bytes::Stream(it), codings });
             }
         }

@@ -1,6 +1,7 @@
 //! What the lines add up to: exchanges, gaps and runs.
 
 use serde::{Deserialize, Serialize};
+use tapstone_adapters::model::Api;
 use tapstone_core::{
     EvidenceClass, Id, Micros, Record, Status, Tag,
     event::{self, CallKind, Category},
@@ -313,6 +314,11 @@ impl Exchange {
 
     pub fn path(&self) -> &str {
         self.target().split(['?', '#']).next().unwrap_or_default()
+    }
+
+    /// The API that it may be a call to, going by its method and path.
+    pub(crate) fn readable_api(&self) -> Option<&'static Api> {
+        Api::find(self.method.as_deref()?, self.path())
     }
 
     /// Whether it went on as a stream of bytes: after a `101`, or after a `CONNECT` within HTTP/2.

@@ -1,6 +1,7 @@
 //! The SQLite file: its tables, and the rows that hold entries.
 
 use std::{
+    collections::HashSet,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -25,10 +26,8 @@ const TABLES: &str = "
     CREATE TABLE erased (id BLOB PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID;
     CREATE TABLE absent (id BLOB PRIMARY KEY, seq INTEGER NOT NULL) WITHOUT ROWID;
     CREATE TABLE passage (hash BLOB PRIMARY KEY, n INTEGER NOT NULL) WITHOUT ROWID;
-    CREATE TABLE passage_use (span INTEGER, seq INTEGER, PRIMARY KEY (span, seq)) WITHOUT ROWID;
-    CREATE VIRTUAL TABLE passage_text
-        USING fts5(text, content = '', detail = none, columnsize = 0, tokenize = 'trigram case_sensitive 1');
-    CREATE VIRTUAL TABLE trigram USING fts5vocab(passage_text, row);
+    CREATE TABLE passage_use (span INTEGER, user INTEGER, PRIMARY KEY (span, user)) WITHOUT ROWID;
+    CREATE TABLE trigram (key INTEGER PRIMARY KEY, list BLOB NOT NULL);
     CREATE INDEX entry_id ON entry (id);
     CREATE INDEX entry_latest ON entry (latest) WHERE is_exchange;
     CREATE INDEX entry_session ON entry (session) WHERE session IS NOT NULL;
@@ -101,6 +100,12 @@ impl Index {
         index.db.execute_batch(&format!("BEGIN; {TABLES} COMMIT;"))?;
         stamp.vouch_for(&path, State::Settled)?;
         Ok(index)
+    }
+
+    /// The names of the packs that are closed, and all of whose members are listed.
+    pub fn located_packs(&self) -> Result<HashSet<String>, Error> {
+        let mut names = self.db.prepare_cached("SELECT name FROM pack WHERE goes_on_at IS NULL")?;
+        Ok(names.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
     }
 
     pub fn private() -> Result<Self, Error> {
@@ -188,6 +193,13 @@ impl Index {
         let is_exchange = entry.as_exchange().is_some();
         let values = params![entry.seq() as i64, id, entry.span().1.0, entry.session(), is_exchange, encode(row)];
         self.db.prepare_cached("INSERT OR REPLACE INTO entry VALUES (?, ?, ?, ?, ?, ?)")?.execute(values)?;
+        Ok(())
+    }
+
+    /// Changes nothing if it is the same, so that a reader with nothing to add writes nothing.
+    pub fn put_mark(&self, kind: u8, value: &[u8]) -> Result<(), Error> {
+        let sql = "INSERT INTO mark VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE value != ?2";
+        self.db.prepare_cached(sql)?.execute(params![kind, value])?;
         Ok(())
     }
 

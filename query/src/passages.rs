@@ -1,7 +1,8 @@
 //! The full-text index. It holds no text, only which trigrams each *passage* has and which exchanges use it.
 //!
 //! A passage is indexed once however often a chat resends it. Passages are numbered as they first appear, so a history
-//! is a range of numbers, and a range is stored as a few aligned *spans* whose lengths are powers of two.
+//! is often a range of numbers, and a range is stored as a few aligned *spans* whose lengths are powers of two. The
+//! start of a long history becomes a *bundle*: a passage with no text, which uses other passages as an exchange does.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -10,22 +11,25 @@ use std::{
 
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
+use tapstone_adapters::model::Message;
 use tapstone_core::Id;
 
 use crate::{
     Error, Progress, Reader,
-    index::{self, Row},
-    text::fold,
+    index::{self, Index, Row},
+    resent::Resent,
+    text::{fold, texts_of_message},
+    trigrams::Batch,
 };
 
 /// Cutting from the start makes a prompt that grows share all but its last passage with the one before.
 const PASSAGE_BYTES: usize = 2048;
 /// A passage runs on this far into the next, so that no probe falls between two.
 const PROBE_BYTES: usize = 48;
-/// Lets the last letters of a text start a trigram too. Folded text has no control characters.
-const PADDING: &str = "\u{1}\u{1}";
+/// An exchange with less text is one passage. Looking for its parts among the others would cost more than it saves.
+const SMALL_EXCHANGE: usize = 4096;
 const LONGEST_SPAN_LOG: u32 = 15;
-const EXCHANGES_AT_ONCE: i64 = 64;
+const EXCHANGES_AT_ONCE: i64 = 256;
 const LONGEST_STEP: Duration = Duration::from_millis(250);
 const REMEMBERED: usize = 200_000;
 
@@ -39,9 +43,17 @@ struct TextMark {
 
 #[derive(Default)]
 struct Indexing {
-    mark: TextMark,
+    passages: Passages,
     retry: Option<Vec<u64>>,
+    /// The number of the bundle for each.
+    histories: Resent<Option<i64>>,
+}
+
+#[derive(Default)]
+struct Passages {
+    mark: TextMark,
     numbers: HashMap<[u8; 12], i64>,
+    batch: Batch,
 }
 
 fn span(first: i64, length_log: u32) -> i64 {
@@ -59,12 +71,68 @@ fn spans(numbers: &BTreeSet<i64>) -> Vec<i64> {
     spans
 }
 
-fn boundary(text: &str, at: usize) -> usize {
-    (at.min(text.len())..=text.len()).find(|&at| text.is_char_boundary(at)).unwrap_or(text.len())
+impl Passages {
+    fn add(&mut self, index: &Index, text: &[u8]) -> Result<i64, Error> {
+        self.batch.add(index, self.mark.passages, text)?;
+        self.mark.passages += 1;
+        Ok(self.mark.passages - 1)
+    }
+
+    fn find_or_add(&mut self, index: &Index, text: &[u8]) -> Result<i64, Error> {
+        let id = Id::of(text);
+        let hash: [u8; 12] = std::array::from_fn(|at| id.0[at]);
+        if let Some(&number) = self.numbers.get(&hash) {
+            return Ok(number);
+        }
+        let mut insert = index.db.prepare_cached("INSERT OR IGNORE INTO passage VALUES (?, ?)")?;
+        let number = match insert.execute(params![hash, self.mark.passages])? {
+            1 => self.add(index, text)?,
+            _ => index.number("SELECT n FROM passage WHERE hash = ?", [hash])?.ok_or(Error::Stale)?,
+        };
+        if self.numbers.len() >= REMEMBERED {
+            self.numbers.clear();
+        }
+        self.numbers.insert(hash, number);
+        Ok(number)
+    }
+
+    fn cut(&mut self, index: &Index, texts: impl Iterator<Item = String>) -> Result<BTreeSet<i64>, Error> {
+        let mut used = BTreeSet::new();
+        for text in texts {
+            let folded = fold(&text).into_bytes();
+            for start in (0..folded.len()).step_by(PASSAGE_BYTES) {
+                let end = folded.len().min(start + PASSAGE_BYTES + PROBE_BYTES);
+                used.insert(self.find_or_add(index, &folded[start..end])?);
+            }
+        }
+        Ok(used)
+    }
+
+    fn add_exchange(&mut self, index: &Index, seq: u64, history: Option<i64>, texts: Vec<String>) -> Result<(), Error> {
+        let mut used = match texts.iter().map(String::len).sum::<usize>() {
+            ..SMALL_EXCHANGE => BTreeSet::from([self.add(index, fold(&texts.join(" ")).as_bytes())?]),
+            _ => self.cut(index, texts.into_iter())?,
+        };
+        used.extend(history);
+        self.mark.unindexed.remove(&seq);
+        note_uses(index, seq as i64, &used)
+    }
+
+    fn add_bundle(&mut self, index: &Index, earlier: Option<i64>, messages: &[Message]) -> Result<i64, Error> {
+        let mut used = self.cut(index, messages.iter().flat_map(texts_of_message))?;
+        used.extend(earlier);
+        let bundle = self.add(index, b"")?;
+        note_uses(index, !bundle, &used).map(|()| bundle)
+    }
 }
 
-fn quoted(trigram: &str) -> String {
-    format!("\"{}\"", trigram.replace('"', "\"\""))
+/// `user` is an exchange's `seq`, or the complement of a bundle's number.
+fn note_uses(index: &Index, user: i64, passages: &BTreeSet<i64>) -> Result<(), Error> {
+    let mut insert = index.db.prepare_cached("INSERT OR IGNORE INTO passage_use VALUES (?, ?)")?;
+    for span in spans(passages) {
+        insert.execute([span, user])?;
+    }
+    Ok(())
 }
 
 impl Reader {
@@ -74,50 +142,42 @@ impl Reader {
         let begin = |reader: &mut Self, state: &mut Indexing| {
             let mark: TextMark =
                 reader.index.values("SELECT value FROM mark WHERE kind = 2", [])?.pop().unwrap_or_default();
-            if mark.passages != state.mark.passages {
-                state.numbers.clear();
-            }
             state.retry.get_or_insert_with(|| mark.unindexed.iter().copied().collect());
-            state.mark = mark;
+            state.passages.mark = mark;
             Ok(())
         };
-        self.in_turns(&mut state, begin, Self::index_some)?;
-        Ok(state.mark.unindexed)
+        let end = |reader: &mut Self, state: &mut Indexing| {
+            state.passages.batch.write(&reader.index)?;
+            reader.index.put_mark(2, &index::encode(&state.passages.mark))
+        };
+        self.in_turns(&mut state, begin, Self::index_some, end)?;
+        Ok(state.passages.mark.unindexed)
     }
 
     fn index_some(&mut self, state: &mut Indexing) -> Result<bool, Error> {
         let began = Instant::now();
         if let Some(seq) = state.retry.as_mut().and_then(Vec::pop) {
             let row = self.index.row_at(seq)?;
-            self.index_row(row, state)?;
-            if !state.mark.unindexed.contains(&seq) {
-                self.save_text_mark(state)?;
-            }
-            return Ok(true);
+            return self.index_row(row, state).map(|()| true);
         }
         // Another reader may have listed entries that are past the end of our snapshot.
         let sql = "SELECT value FROM entry WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?";
-        let range = params![state.mark.after as i64, self.mark.head_seq() as i64, EXCHANGES_AT_ONCE];
+        let range = params![state.passages.mark.after as i64, self.mark.head_seq() as i64, EXCHANGES_AT_ONCE];
         let rows: Vec<Row> = self.index.values(sql, range)?;
         if rows.is_empty() {
             return Ok(false);
         }
         for row in rows {
-            state.mark.after = row.entry.seq();
+            state.passages.mark.after = row.entry.seq();
             self.index_row(row, state)?;
             // What a turn has indexed is held in memory until it commits.
             if began.elapsed() > LONGEST_STEP {
                 break;
             }
         }
-        self.save_text_mark(state)?;
-        (self.progress)(Some(Progress { stage: "indexing text", done: state.mark.after, total: self.mark.head_seq() }));
+        let done = state.passages.mark.after;
+        (self.progress)(Some(Progress { stage: "indexing text", done, total: self.mark.head_seq() }));
         Ok(true)
-    }
-
-    fn save_text_mark(&self, state: &Indexing) -> Result<(), Error> {
-        self.index.db.execute("INSERT OR REPLACE INTO mark VALUES (2, ?)", [index::encode(&state.mark)])?;
-        Ok(())
     }
 
     fn index_row(&mut self, row: Row, state: &mut Indexing) -> Result<(), Error> {
@@ -125,76 +185,42 @@ impl Reader {
         if row.entry.as_exchange().is_none() {
             return Ok(());
         }
-        match row.ended.then(|| self.read_row(row).and_then(|detail| self.texts(&detail))) {
-            Some(Ok(texts)) => return self.index_exchange(seq, &texts, state),
+        match row.ended.then(|| self.new_texts(row, state)) {
+            Some(Ok((history, texts))) => return state.passages.add_exchange(&self.index, seq, history, texts),
             Some(Err(error)) if error.is_of_index() => return Err(error),
-            _ => state.mark.unindexed.insert(seq),
+            _ => state.passages.mark.unindexed.insert(seq),
         };
         Ok(())
     }
 
-    fn index_exchange(&mut self, seq: u64, texts: &[String], state: &mut Indexing) -> Result<(), Error> {
-        let mut used = BTreeSet::new();
-        for text in texts.iter().map(|text| fold(text) + PADDING) {
-            for start in (0..text.len() - PADDING.len()).step_by(PASSAGE_BYTES) {
-                let passage = &text[boundary(&text, start)..boundary(&text, start + PASSAGE_BYTES + PROBE_BYTES + 16)];
-                used.insert(self.passage_number(passage, state)?);
-            }
-        }
-        let mut insert = self.index.db.prepare_cached("INSERT OR IGNORE INTO passage_use VALUES (?, ?)")?;
-        spans(&used).into_iter().try_for_each(|span| insert.execute([span, seq as i64]).map(drop))?;
-        state.mark.unindexed.remove(&seq);
-        Ok(())
-    }
-
-    fn passage_number(&self, passage: &str, state: &mut Indexing) -> Result<i64, Error> {
-        let hash: [u8; 12] = std::array::from_fn({
-            let id = Id::of(passage.as_bytes());
-            move |at| id.0[at]
-        });
-        if let Some(&number) = state.numbers.get(&hash) {
-            return Ok(number);
-        }
-        let (db, mut number) = (&self.index.db, state.mark.passages);
-        if db.prepare_cached("INSERT OR IGNORE INTO passage VALUES (?, ?)")?.execute(params![hash, number])? == 1 {
-            db.prepare_cached("INSERT INTO passage_text (rowid, text) VALUES (?, ?)")?
-                .execute(params![number, passage])?;
-            state.mark.passages += 1;
-        } else {
-            number = self.index.number("SELECT n FROM passage WHERE hash = ?", [hash])?.ok_or(Error::Stale)?;
-        }
-        if state.numbers.len() >= REMEMBERED {
-            state.numbers.clear();
-        }
-        state.numbers.insert(hash, number);
-        Ok(number)
+    /// The bundle that stands for the start of its history, and its other texts.
+    fn new_texts(&mut self, row: Row, state: &mut Indexing) -> Result<(Option<i64>, Vec<String>), Error> {
+        let detail = self.read_row(row)?;
+        let bundle = |reader: &mut Self, earlier, messages: &[Message]| {
+            state.passages.add_bundle(&reader.index, earlier, messages).map(Some)
+        };
+        let (history, call) = self.read_what_is_new(&detail, &mut state.histories, bundle)?;
+        Ok((history, self.texts_with(&detail, call)?))
     }
 
     /// Every indexed exchange that holds the folded `term`, and perhaps some that do not.
     pub(crate) fn may_hold(&self, term: &str) -> Result<BTreeSet<u64>, Error> {
-        let letters: Vec<char> = term[..boundary(term, PROBE_BYTES)].chars().collect();
-        let queries: Vec<String> = if letters.len() >= 3 {
-            let trigrams: BTreeSet<String> =
-                letters.windows(3).map(|three| quoted(&String::from_iter(three))).collect();
-            vec![Vec::from_iter(trigrams).join(" AND ")]
-        } else {
-            let mut starting =
-                self.index.db.prepare_cached("SELECT term FROM trigram WHERE term >= ? AND term <= ?")?;
-            let last = format!("{term}{0}{0}", char::MAX);
-            starting.query_map([term, &last], |row| Ok(quoted(&row.get::<_, String>(0)?)))?.collect::<Result<_, _>>()?
-        };
-        let mut holding = self.index.db.prepare_cached("SELECT rowid FROM passage_text WHERE passage_text MATCH ?")?;
-        let (mut spans, mut exchanges) = (BTreeSet::new(), BTreeSet::new());
-        for query in queries {
-            for number in holding.query_map([query], |row| row.get(0))? {
-                let number = number?;
-                spans.extend((0..=LONGEST_SPAN_LOG).map(|log| span(number, log)));
-            }
-        }
-        let mut using = self.index.db.prepare_cached("SELECT seq FROM passage_use WHERE span = ?")?;
-        for span in spans {
-            for seq in using.query_map([span], |row| row.get::<_, i64>(0))? {
-                exchanges.insert(seq? as u64);
+        let probe = &term.as_bytes()[..term.len().min(PROBE_BYTES)];
+        let mut passages = Vec::from_iter(self.index.passages_with(probe)?);
+        let mut using = self.index.db.prepare_cached("SELECT user FROM passage_use WHERE span = ?")?;
+        let mut spans_seen = BTreeSet::new();
+        let mut exchanges = BTreeSet::new();
+        while let Some(number) = passages.pop() {
+            for span in (0..=LONGEST_SPAN_LOG).map(|log| span(number, log)) {
+                if !spans_seen.insert(span) {
+                    break;
+                }
+                for user in using.query_map([span], |row| row.get::<_, i64>(0))? {
+                    match user? {
+                        bundle @ ..0 => passages.push(!bundle),
+                        seq => drop(exchanges.insert(seq as u64)),
+                    }
+                }
             }
         }
         Ok(exchanges)

@@ -100,10 +100,15 @@ impl Reader {
         if !self.index.db.is_autocommit() {
             return result;
         }
+        let mut again = |reader: &mut Self| reader.catch_up().and_then(|()| work(reader));
         if self.reach != Reach::All {
+            // The same content may have been moved to another pack. The lines stay those that were verified.
+            if matches!(result, Err(Error::Stale)) {
+                self.index.db.execute_batch("DELETE FROM member; DELETE FROM pack")?;
+                result = again(self);
+            }
             return result.map_err(|error| if matches!(error, Error::Stale) { Error::Changed } else { error });
         }
-        let mut again = |reader: &mut Self| reader.catch_up().and_then(|()| work(reader));
         if matches!(result, Err(Error::Stale | Error::Missing(_))) {
             result = again(self);
         }

@@ -43,7 +43,8 @@ impl Reader {
     #[deprecated(note = "use `VerifiedReader::plan_erasure`")]
     pub fn plan_erasure(&mut self, doomed: &Doomed) -> Result<Plan, Error> {
         let Doomed { exchanges: ids, containing, unused_since, keep_bytes } = doomed.clone();
-        let request = ErasureRequest { ids, containing, unused_since, keep_bytes, keep_shared: false };
+        let request =
+            ErasureRequest { keep_on_disk: None, ids, containing, unused_since, keep_bytes, keep_shared: false };
         Ok(VerifiedReader::open(self.ledger().root(), drop)?.plan_erasure(&request)?.plan().clone())
     }
 

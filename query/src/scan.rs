@@ -1,5 +1,7 @@
 //! The chain itself, for work that must not rest on the index.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 use tapstone_core::{
     Id, Record,
@@ -63,13 +65,17 @@ impl Reader {
 
     /// The exchanges and gaps that end in the segment starting at this `seq`, and whether it has an erasure.
     pub fn ended_in(&mut self, segment: u64) -> Result<(Vec<Entry>, bool), Error> {
+        self.ended_within(segment, 0..u64::MAX)
+    }
+
+    /// As [`Self::ended_in`], for the lines that start at these offsets of the segment.
+    pub fn ended_within(&mut self, segment: u64, offsets: Range<u64>) -> Result<(Vec<Entry>, bool), Error> {
         let (mut ends, mut has_erasure) = (Vec::new(), false);
-        self.snapshot.lines(Position { segment, offset: 0 }, |position, line| {
-            let Some(record) =
-                (position.segment == segment).then(|| Record::read(line).map_err(|_| Error::Stale)).transpose()?
-            else {
+        self.snapshot.lines(Position { segment, offset: offsets.start }, |position, line| {
+            if position.segment != segment || !offsets.contains(&position.offset) {
                 return Ok::<_, Error>(false);
-            };
+            }
+            let record = Record::read(line).map_err(|_| Error::Stale)?;
             has_erasure |= record.is_a::<Erasure>();
             ends.extend((record.ends() || record.gap().is_some()).then(|| (record.exchange(), record.anchor().seq)));
             Ok(true)

@@ -14,6 +14,9 @@ const MOST_SEARCHED: u64 = 16 << 20;
 
 /// Lower case, with each run of spaces and control characters as one space.
 pub(crate) fn fold(text: &str) -> String {
+    if text.is_ascii() {
+        return fold_ascii(text);
+    }
     let mut folded = String::with_capacity(text.len());
     for word in words(text) {
         folded.extend((!folded.is_empty()).then_some(' '));
@@ -24,6 +27,21 @@ pub(crate) fn fold(text: &str) -> String {
     }
     folded.make_ascii_lowercase();
     folded
+}
+
+/// Several times faster, since it takes no branch for a word.
+fn fold_ascii(text: &str) -> String {
+    let mut folded = vec![0; text.len()];
+    let mut length = 0;
+    let mut follows_space = true;
+    for byte in text.bytes() {
+        let is_space = byte <= b' ' || byte == 0x7f;
+        folded[length] = if is_space { b' ' } else { byte.to_ascii_lowercase() };
+        length += usize::from(!(is_space && follows_space));
+        follows_space = is_space;
+    }
+    folded.truncate(length.saturating_sub(follows_space.into()));
+    String::from_utf8(folded).unwrap_or_default()
 }
 
 /// A text as itself, as JSON writes it, and as JSON that keeps to ASCII writes it.
@@ -51,7 +69,13 @@ pub(crate) fn fold_letter(letter: char) -> impl Iterator<Item = char> {
 impl Reader {
     /// What was not kept has no text.
     pub(crate) fn texts(&mut self, detail: &Detail) -> Result<Vec<String>, Error> {
-        let call = self.read_bodies_as_call(detail)?.filter(|call| call.kind != Kind::Management);
+        let call = self.read_bodies_as_call(detail)?;
+        self.texts_with(detail, call)
+    }
+
+    /// `call` is how the exchange reads as one.
+    pub(crate) fn texts_with(&mut self, detail: &Detail, call: Option<Call>) -> Result<Vec<String>, Error> {
+        let call = call.filter(|call| call.kind != Kind::Management);
         let mut texts = Vec::new();
         for side in Side::BOTH {
             texts.extend(call.iter().flat_map(|call| texts_of_call(call, side)));
@@ -105,7 +129,7 @@ pub(crate) fn texts_of_call(call: &Call, side: Side) -> Box<dyn Iterator<Item = 
     Box::new(call.model.iter().cloned().chain(settings).chain(call.tools.iter().map(plain)).chain(messages))
 }
 
-fn texts_of_message(message: &Message) -> impl Iterator<Item = String> {
+pub(crate) fn texts_of_message(message: &Message) -> impl Iterator<Item = String> {
     let calls = message.tool_calls.iter().map(|call| format!("{} {}", call.name, plain(&call.arguments)));
     [&message.text, &message.reasoning].into_iter().cloned().chain(calls)
 }

@@ -54,7 +54,7 @@ fn no_lost_or_edited_row_of_any_table_changes_an_answer() {
         "UPDATE entry SET session = 'other', latest = 0",
         "UPDATE entry SET value = (SELECT value FROM entry WHERE is_exchange LIMIT 1) WHERE is_exchange",
         "DELETE FROM passage_use",
-        "INSERT INTO passage_text (passage_text) VALUES ('delete-all')",
+        "DELETE FROM trigram",
         "DELETE FROM member",
         "DELETE FROM erased",
     ] {

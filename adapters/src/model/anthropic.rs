@@ -11,6 +11,7 @@ pub(super) const APIS: &[Api] = &[Api {
     path: "/v1/messages",
     any_case: true,
     fact_keys: &["model", "error", "type", "message", "delta", "stop_reason", "usage", "input_tokens", "output_tokens"],
+    history: Some("messages"),
     read_request: request,
     read_answer: message_or_event,
 }];

@@ -9,7 +9,7 @@ use super::Api;
 use crate::json::Budget;
 
 /// Each takes far more memory than the few bytes that can stand for it in a request.
-const MAX_MESSAGES: usize = 100_000;
+pub(super) const MAX_MESSAGES: usize = 100_000;
 const MAX_PARTS: usize = 100_000;
 const MAX_ARGUMENT_STRUCTURE: usize = 32 << 20;
 

@@ -25,6 +25,7 @@ const WRAPPED: Api = Api {
         "promptTokenCount",
         "candidatesTokenCount",
     ],
+    history: None,
     read_request: request,
     read_answer: |call, piece| piece.get("response").is_some_and(|inner| gemini::candidates(call, inner)),
     ..GENERATE

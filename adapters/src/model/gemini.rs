@@ -25,6 +25,7 @@ pub(super) const GENERATE: Api = Api {
         "promptTokenCount",
         "candidatesTokenCount",
     ],
+    history: Some("contents"),
     read_request: request,
     read_answer: candidates,
 };

@@ -9,6 +9,7 @@ mod call;
 mod code_assist;
 mod documents;
 mod gemini;
+mod history;
 mod hosts;
 mod json;
 mod ollama;
@@ -51,6 +52,8 @@ pub struct Api {
     any_case: bool,
     /// The members, at any depth, from which the facts in a line come.
     fact_keys: &'static [&'static str],
+    /// The member of a request that lists the conversation so far.
+    history: Option<&'static str>,
     read_request: fn(&mut Call, &str, Value),
     /// Called for each JSON document of the answer. Returns whether it looked like one of this API's.
     read_answer: fn(&mut Call, &Value) -> bool,
@@ -86,6 +89,10 @@ impl Api {
     /// The API that a request to `path`, which has no query, may be a call to, however the path is spelt.
     pub fn find(method: &str, path: &str) -> Option<&'static Self> {
         if method.eq_ignore_ascii_case("POST") { Self::at(&resolved_path(path)) } else { None }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.name
     }
 
     fn at(routed: &str) -> Option<&'static Self> {

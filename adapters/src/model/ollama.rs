@@ -14,6 +14,7 @@ const GENERATE: Api = Api {
     path: "/api/generate",
     any_case: true,
     fact_keys: &["model", "error", "done", "done_reason", "prompt_eval_count", "eval_count"],
+    history: None,
     read_request: generate_request,
     read_answer: generation,
 };
@@ -37,7 +38,14 @@ const PULL: Api = Api {
 
 pub(super) const APIS: &[Api] = &[
     GENERATE,
-    Api { name: "ollama.chat", kind: Kind::Chat, path: "/api/chat", read_request: chat_request, ..GENERATE },
+    Api {
+        name: "ollama.chat",
+        kind: Kind::Chat,
+        path: "/api/chat",
+        history: Some("messages"),
+        read_request: chat_request,
+        ..GENERATE
+    },
     EMBED,
     Api { name: "ollama.embeddings", path: "/api/embeddings", ..EMBED },
     PULL,

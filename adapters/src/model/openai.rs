@@ -31,6 +31,7 @@ const CHAT: Api = Api {
         "prompt_tokens",
         "completion_tokens",
     ],
+    history: Some("messages"),
     read_request: chat_request,
     read_answer: choices,
 };
@@ -41,6 +42,7 @@ pub(super) const APIS: &[Api] = &[
         name: "openai.completions",
         kind: Kind::Completion,
         path: "/v1/completions",
+        history: None,
         read_request: prompt_request,
         ..CHAT
     },
@@ -49,6 +51,7 @@ pub(super) const APIS: &[Api] = &[
         kind: Kind::Embedding,
         path: "/v1/embeddings",
         fact_keys: &["model", "error", "message", "data", "usage", "prompt_tokens"],
+        history: None,
         read_request: prompt_request,
         read_answer: vectors,
         ..CHAT
@@ -68,6 +71,7 @@ pub(super) const APIS: &[Api] = &[
             "input_tokens",
             "output_tokens",
         ],
+        history: Some("input"),
         read_request: responses_request,
         read_answer: response_or_event,
         ..CHAT
