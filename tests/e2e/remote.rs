@@ -34,6 +34,29 @@ fn a_push_is_incremental_and_its_pull_is_the_same_ledger_read_only() {
 }
 
 #[test]
+fn a_push_writes_nothing_to_the_ledger_and_many_pushes_leave_few_files() {
+    let home = Home::new();
+    let serve = home.serve(echo_origin(), "--policy fail-closed");
+    let evidence = || {
+        let files = files_under(&home.ledger()).into_iter().filter(|file| !file.starts_with(home.path("ledger/cache")));
+        files.map(|file| (fs::read(&file).unwrap(), file)).collect::<Vec<_>>()
+    };
+    for n in 0..40 {
+        serve.connect().ask(post("/", format!("exchange {n}")));
+        home.ended(n + 1);
+        let before = evidence();
+        push(&home);
+        assert!(evidence() == before);
+    }
+    serve.stop();
+    let (url, copy) = push(&home);
+    assert!(files_under(&copy.join("events")).len() < 20 && files_under(&copy.join("packs")).len() < 20);
+    home.text(&format!("verify {url} --complete --expect {}", home.text("head")));
+    home.text(&format!("pull {url} pulled"));
+    assert_eq!(home.text("cat last~39 response --ledger pulled"), "exchange 0");
+}
+
+#[test]
 fn another_history_is_refused_and_a_changed_object_is_caught() {
     let home = Home::new();
     record_chats(&home, "", &[("m", &["one"])]);
@@ -137,9 +160,10 @@ fn a_damaged_pack_is_never_pushed_and_an_erasure_excuses_no_stranger() {
     fs::remove_file(stranger).unwrap();
 
     record_chats(&home, "", &[("m", &["hello"])]);
-    let pack =
-        files_under(&home.ledger().join("packs")).into_iter().find(|pack| pack.extension().unwrap() == "tar").unwrap();
+    let has_hello = |pack: &std::path::PathBuf| text(&fs::read(pack).unwrap()).contains("hello");
+    let pack = files_under(&home.ledger().join("packs")).into_iter().find(has_hello).unwrap();
     fs::write(&pack, text(&fs::read(&pack).unwrap()).replace("hello", "HELLO")).unwrap();
-    assert!(home.serve(echo_origin(), "--push file://store").stop().contains("no longer have that hash"));
+    let said = home.serve(echo_origin(), "--push file://store").stop();
+    assert!(said.contains("no longer have that hash"), "{said}");
     home.text(&format!("verify {url}"));
 }

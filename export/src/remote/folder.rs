@@ -8,6 +8,8 @@ use std::{
     path::PathBuf,
 };
 
+use tapstone_verify::waiting;
+
 use super::Backend;
 
 /// The most entries that are listed at once, since the listing is held in memory.
@@ -31,7 +33,11 @@ impl Backend for Folder {
                     return Err(io::Error::other(problem));
                 }
                 let name = inner.join(entry.file_name());
-                let found = entry.metadata()?;
+                let found = match entry.metadata() {
+                    // A push has replaced it.
+                    Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                    found => found?,
+                };
                 if found.is_dir() {
                     unlisted.push(name);
                 } else if found.is_file() {
@@ -48,7 +54,7 @@ impl Backend for Folder {
         // One name for every unfinished file of a ledger, so that none is left behind to outlive an erasure.
         let ledger = self.0.join(name.split_once('/').map_or("", |(ledger, _)| ledger));
         let (one_writer, partial) = (File::open(&ledger)?, ledger.join(".partial"));
-        one_writer.lock()?;
+        waiting::lock_exclusive(&one_writer, &ledger)?;
         let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
         io::copy(&mut io::BufReader::with_capacity(1 << 20, bytes), &mut file)?;
         file.sync_all()?;

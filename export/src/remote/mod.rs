@@ -1,6 +1,8 @@
 //! Copies of ledgers in a store. Each has the prefix `<ledger id>/`, and under it the layout that it has on disk.
 
 mod folder;
+mod pieces;
+mod plan;
 mod pull;
 mod push;
 #[cfg(feature = "s3")]
@@ -78,6 +80,10 @@ impl Store {
 /// A segment's or pack's name without its hash and extensions.
 fn stem(name: &str) -> &str {
     name.split('.').next().unwrap_or(name)
+}
+
+fn is_ledger_id(name: &str) -> bool {
+    name.len() == 32 && name.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
 fn segments(files: &BTreeMap<String, u64>) -> impl Iterator<Item = &str> {

@@ -9,10 +9,10 @@ use std::{
 };
 
 use tapstone_core::portable::is_portable_path;
-use tapstone_store::PULLED;
-use tapstone_verify::{Options, Report};
+use tapstone_store::{Ledger, PULLED, Position, Snapshot};
+use tapstone_verify::{Options, Report, waiting};
 
-use super::{Backend, Store, folder::Folder, segments, stem};
+use super::{Backend, Store, folder::Folder, is_ledger_id, pieces, plan::first_seq, segments, stem};
 use crate::{Error, at, refuse, stage::is_taken};
 
 /// A push may replace a file between our listing it and asking for it.
@@ -20,6 +20,9 @@ const TRIES: usize = 3;
 const FOLDERS: [&str; 4] = ["events", "packs", "objects/sha256", "runs"];
 /// Where the next state is put together and verified.
 const INCOMING: &str = ".incoming";
+
+/// By name, with their lengths.
+type Files = BTreeMap<String, u64>;
 
 /// The folder of each ledger at or under the store's URL. The URL's own is the empty name.
 pub fn ledgers_at(store: &Store) -> Result<Vec<String>, Error> {
@@ -54,7 +57,8 @@ pub fn pull(store: &Store, folder: &str, root: &Path, options: &Options) -> Resu
     make_folders(root)
         .and_then(|()| fs::write(root.join(PULLED), format!("{}\n", store.url_of(folder))))
         .map_err(at(root))?;
-    let _one_puller = File::open(root.join(PULLED)).and_then(|file| file.lock().map(|()| file)).map_err(at(root))?;
+    let one_puller = File::open(root.join(PULLED)).map_err(at(root))?;
+    waiting::lock_exclusive(&one_puller, &root.join(PULLED)).map_err(at(root))?;
     let attempt = || copy(store, folder, root, options);
     let pulled = (1..TRIES)
         .fold(attempt(), |outcome, _| if matches!(outcome, Err(Error::Remote { .. })) { attempt() } else { outcome });
@@ -66,56 +70,52 @@ fn make_folders(root: &Path) -> io::Result<()> {
     FOLDERS.iter().try_for_each(|part| DirBuilder::new().recursive(true).mode(0o700).create(root.join(part)))
 }
 
-fn evidence(mut files: BTreeMap<String, u64>) -> BTreeMap<String, u64> {
+fn evidence(mut files: Files) -> Files {
     let is_evidence =
         |name: &str| name == "FORMAT" || name.rsplit_once('/').is_some_and(|(folder, _)| FOLDERS.contains(&folder));
     files.retain(|name, _| is_portable_path(name) && is_evidence(name));
     files
 }
 
-fn copy(store: &Store, folder: &str, root: &Path, options: &Options) -> Result<Pulled, Error> {
-    let list =
-        |part: &str| store.backend.list(format!("{folder}/{part}").trim_matches('/')).map_err(store.failed(folder));
-    // Markers go last when a push ends, and artifacts first when it begins, so they are listed in this order.
-    let (markers, known) = (list("runs")?, list("events")?);
-    let (mut there, local) = (evidence(list("")?), Folder(root.into()));
-    there.retain(|name, _| name.strip_prefix("events/").is_none_or(|name| known.contains_key(name)));
-    there.extend(evidence(markers.into_keys().map(|run| (format!("runs/{run}"), 0)).collect()));
-    // Beside its sealed form, a plain pack is only what was pushed while it was being filled.
-    let sealed: BTreeSet<String> =
-        there.keys().filter(|name| name.ends_with(".tar.zst")).map(|name| format!("{}.tar", stem(name))).collect();
-    there.retain(|name, _| !sealed.contains(name));
+fn list(store: &Store, folder: &str, part: &str) -> Result<Files, Error> {
+    store.backend.list(format!("{folder}/{part}").trim_matches('/')).map_err(store.failed(folder))
+}
 
+/// The files of the store that make up the ledger whose segments were `known`, and which had these `markers`.
+fn wanted(mut there: Files, markers: Files, known: &Files) -> Files {
+    there.retain(|name, _| name.strip_prefix("events/").is_none_or(|name| known.contains_key(name)));
+    there.extend(markers.into_keys().map(|run| (format!("runs/{run}"), 0)));
+    let mut replaced: BTreeSet<String> = pieces::overtaken(&there).into_iter().collect();
+    // Beside its sealed form, a plain pack is only what was pushed while it was being filled.
+    replaced.extend(there.keys().filter(|name| name.ends_with(".tar.zst")).map(|name| format!("{}.tar", stem(name))));
+    there.retain(|name, _| !replaced.contains(name));
+    evidence(there)
+}
+
+fn copy(store: &Store, folder: &str, root: &Path, options: &Options) -> Result<Pulled, Error> {
+    // Markers go last when a push ends, and artifacts first when it begins, so they are listed in this order.
+    let (markers, known) = (list(store, folder, "runs")?, list(store, folder, "events")?);
+    let there = wanted(list(store, folder, "")?, markers, &known);
+    let local = Folder(root.into());
     let here = evidence(local.list("").map_err(at(root))?);
-    if !segments(&here).eq(segments(&there).take(segments(&here).count())) {
+    let incoming = root.join(INCOMING);
+    let mut came = fetch(store, folder, &there, &here, root)?;
+
+    let report = match id_in(&store.url_of(folder)) {
+        Some(id) => tapstone_verify::verify_copy_of(id, &incoming, options)?,
+        None => tapstone_verify::verify_ledger(&incoming, options)?,
+    };
+    let continues = continues(&incoming, &there, root, &here);
+    if (!report.ok || !continues) && list(store, folder, "events")? != known {
+        return Err(store.failed(folder)(io::Error::other("a push keeps changing it; try again")));
+    }
+    if !continues {
         return refuse(format!(
             "{} does not continue the history in {}; pull into a new folder and compare them",
             store.url_of(folder),
             root.display()
         ));
     }
-    let incoming = root.join(INCOMING);
-    let _ = fs::remove_dir_all(&incoming);
-    make_folders(&incoming).map_err(at(root))?;
-    let mut came = Vec::new();
-    for (name, &len) in &there {
-        if here.get(name) == Some(&len) && fs::hard_link(root.join(name), incoming.join(name)).is_ok() {
-            continue;
-        }
-        let (path, file) = (
-            format!("{folder}/{name}"),
-            File::options().write(true).create_new(true).mode(0o600).open(incoming.join(name)),
-        );
-        let mut file = file.map_err(at(root))?;
-        if len > 0 {
-            store.backend.get(path.trim_start_matches('/'), len, &mut file).map_err(store.failed(&path))?;
-        }
-        came.push(file.sync_all().map(|()| name).map_err(at(root))?);
-    }
-    let report = match id_in(&store.url_of(folder)) {
-        Some(id) => tapstone_verify::verify_copy_of(id, &incoming, options)?,
-        None => tapstone_verify::verify_ledger(&incoming, options)?,
-    };
     if report.ok || here.is_empty() {
         let gone = Vec::from_iter(here.keys().filter(|name| !there.contains_key(*name)));
         // The index may hold what was erased.
@@ -129,7 +129,62 @@ fn copy(store: &Store, folder: &str, root: &Path, options: &Options) -> Result<P
     Ok(Pulled { files: came.len() as u64, report })
 }
 
+/// Puts all of `there` together in [`INCOMING`], and returns the names of those that are new.
+fn fetch<'a>(
+    store: &Store,
+    folder: &str,
+    there: &'a Files,
+    here: &Files,
+    root: &Path,
+) -> Result<Vec<&'a String>, Error> {
+    let incoming = root.join(INCOMING);
+    let _ = fs::remove_dir_all(&incoming);
+    make_folders(&incoming).map_err(at(root))?;
+    let mut came = Vec::new();
+    for (name, &len) in there {
+        // An upgrade changes `FORMAT` and not its length.
+        let is_here = here.get(name) == Some(&len);
+        if is_here && name != "FORMAT" && fs::hard_link(root.join(name), incoming.join(name)).is_ok() {
+            continue;
+        }
+        let path = format!("{folder}/{name}");
+        let file = File::options().write(true).create_new(true).mode(0o600).open(incoming.join(name));
+        let mut file = file.map_err(at(root))?;
+        if len > 0 {
+            store.backend.get(path.trim_start_matches('/'), len, &mut file).map_err(store.failed(&path))?;
+        }
+        file.sync_all().map_err(at(root))?;
+        let format_in = |root: &Path| Ledger::open(root).ok().map(|ledger| ledger.format());
+        if name != "FORMAT" || !is_here || format_in(root) != format_in(&incoming) {
+            came.push(name);
+        }
+    }
+    Ok(came)
+}
+
+/// Whether the new copy has the last line of the old one. A push may have joined the segments since.
+fn continues(new: &Path, new_files: &Files, old: &Path, old_files: &Files) -> bool {
+    if segments(old_files).eq(segments(new_files).take(segments(old_files).count())) {
+        return true;
+    }
+    let last = line_up_to(old, old_files, u64::MAX);
+    last.is_some_and(|(seq, line)| line_up_to(new, new_files, seq) == Some((seq, line)))
+}
+
+/// The line with this `seq`, or the last if there are fewer.
+fn line_up_to(root: &Path, files: &Files, seq: u64) -> Option<(u64, Vec<u8>)> {
+    let segment = segments(files).map(first_seq).filter(|first| *first <= seq).max()?;
+    let mut snapshot = Snapshot::take(&Ledger::open(root).ok()?).ok()?;
+    let mut found: Option<(u64, Vec<u8>)> = None;
+    let read = snapshot.lines(Position { segment, offset: 0 }, |_, line| {
+        let next = found.as_ref().map_or(segment, |(seq, _)| seq + 1);
+        found = Some((next, line.to_vec()));
+        Ok::<_, tapstone_store::Error>(next < seq)
+    });
+    read.ok().and(found)
+}
+
 /// The ledger's id, if `url` ends in one.
 fn id_in(url: &str) -> Option<&str> {
-    url.rsplit('/').next().filter(|name| name.len() == 32 && name.bytes().all(|digit| digit.is_ascii_hexdigit()))
+    url.rsplit('/').next().filter(|name| is_ledger_id(name))
 }

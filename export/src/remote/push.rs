@@ -6,11 +6,15 @@ use std::{
     path::Path,
 };
 
-use tapstone_core::{FORMAT_VERSION, Hasher, Id};
-use tapstone_query::{Reader, VerifiedReader};
-use tapstone_store::{Copyable, Ledger, Snapshot, StoredFile};
+use tapstone_core::{Hasher, Id, event::LedgerCreated};
+use tapstone_query::Reader;
+use tapstone_store::{Ledger, Listing, Snapshot};
 
-use super::{Store, segments, stem};
+use super::{
+    Store, is_ledger_id,
+    pieces::{self, NOTES, Piece},
+    plan::{Plan, Segment, Upload, first_seq},
+};
 use crate::{
     Error, refuse,
     rows::{Row, encode_parquet},
@@ -29,6 +33,8 @@ struct Push<'a> {
     store: &'a Store,
     id: String,
     there: BTreeMap<String, u64>,
+    /// What this push has put. It may have the name of something that it was meant to replace.
+    sent: BTreeSet<String>,
     pushed: Pushed,
 }
 
@@ -46,127 +52,134 @@ impl<R: Read> Read for Checked<R> {
     }
 }
 
-/// Artifacts go before the events that name them, and an erasure's record before its deletions.
+/// It needs only read access to the ledger. Artifacts go before the events that name them, and an erasure's record
+/// before its deletions.
 pub fn push(root: &Path, store: &Store) -> Result<Pushed, Error> {
-    Ledger::open(root)?;
-    let here = Copyable::take(&Ledger::create(root)?)?;
-    let mut reader = Reader::open(root, drop)?;
-    let id = reader.ledger_id()?;
+    let ledger = Ledger::open(root)?;
+    // Where we may not write, a dead run is copied as it was left.
+    let _ = tapstone_query::settle_for_erasure(root);
+    let here = Listing::take(&ledger)?;
+    let first = here.segments.first().map(|segment| segment.record_at(0)).transpose()?;
+    let created = first.and_then(|record| record.get::<LedgerCreated>()).unwrap_or_default();
+    let Some(id) = created.ledger.filter(|id| is_ledger_id(id)) else {
+        return refuse(format!(
+            "{} does not start with the record that names it; run `tapstone verify`",
+            root.display()
+        ));
+    };
     let there = store.backend.list(&id).map_err(store.failed(&id))?;
-    let mut push = Push { store, pushed: Pushed { url: store.url_of(&id), ..Pushed::default() }, id, there };
-    push.continues(&here)?;
-    let outdated = push.outdated(&here, root)?;
-    let outdated_stems: BTreeSet<&str> = outdated.iter().map(|name| stem(name)).collect();
-    let (replacing, new): (Vec<_>, Vec<_>) =
-        (here.artifacts.iter().filter(|file| push.there.get(&file.name) != Some(&file.len)))
-            .partition(|file| outdated_stems.contains(stem(&file.name)));
+    let pushed = Pushed { url: store.url_of(&id), ..Pushed::default() };
+    let plan = Plan::new(&ledger, &here, &pushed.url, &there)?;
+    check_sealed_packs(&ledger, &plan)?;
 
-    // The store's plain form of a pack is about to be replaced, so what replaces it must be sound.
-    let mut snapshot = Snapshot::take(reader.ledger())?;
-    let packs = new.iter().chain(&replacing).filter_map(|file| stem(file.name.strip_prefix("packs/")?).parse().ok());
-    packs.into_iter().try_for_each(|pack| snapshot.check_members(pack))?;
-
-    push.put_once("FORMAT", format!("{FORMAT_VERSION}\n").as_bytes())?;
+    let mut push = Push { store, id, there, sent: BTreeSet::new(), pushed };
+    let format = format!("{}\n", ledger.format());
+    push.put_once("FORMAT", format.as_bytes())?;
     // A marker says that its run's story is not all there yet, which is true of any run while it is being pushed.
     let running: BTreeSet<String> = here.running.iter().map(|run| format!("runs/{run}")).collect();
-    let arriving =
-        new.iter().filter_map(|file| Some(format!("runs/{}", file.name.strip_prefix("packs/")?.split_once('-')?.0)));
-    running.iter().cloned().chain(arriving).try_for_each(|marker| push.put_once(&marker, b""))?;
-    new.into_iter().try_for_each(|file| push.put_file(file))?;
-    for file in here.artifacts.iter().filter(|file| file.name.ends_with(".zst")) {
-        push.delete(&format!("{}.tar", stem(&file.name)))?;
+    let marker_of =
+        |pack: &Upload<'_>| Some(format!("runs/{}", pack.stem().strip_prefix("packs/")?.split_once('-')?.0));
+    for marker in running.iter().cloned().chain(plan.artifacts.iter().filter_map(marker_of)) {
+        push.put_once(&marker, b"")?;
     }
+    plan.artifacts.iter().try_for_each(|upload| push.upload(upload))?;
+    push.delete_plain_forms()?;
 
-    push.rows(&mut reader, &here.segments)?;
-    let unsent = Vec::from_iter(here.segments.iter().filter(|file| !push.there.contains_key(&file.name)));
-    unsent.into_iter().chain(replacing).try_for_each(|file| push.put_file(file))?;
-    let ended: Vec<String> =
-        push.there.keys().filter(|name| name.starts_with("runs/") && !running.contains(*name)).cloned().collect();
-    outdated.iter().chain(&ended).try_for_each(|name| push.delete(name))?;
+    push.rows(root, &plan.segments)?;
+    plan.segments.iter().flat_map(|segment| &segment.upload).try_for_each(|upload| push.upload(upload))?;
+    if created.format != Some(ledger.format()) {
+        push.announce_upgrade(&format)?;
+    }
+    plan.rewritten.iter().try_for_each(|upload| push.upload(upload))?;
+    push.delete_plain_forms()?;
+    let ended = push.there.keys().filter(|name| name.starts_with("runs/") && !running.contains(*name));
+    let outdated = plan.outdated.iter().filter(|name| !push.sent.contains(*name));
+    let unwanted: Vec<String> = outdated.chain(ended).cloned().collect();
+    unwanted.iter().try_for_each(|name| push.delete(name))?;
     Ok(push.pushed)
 }
 
-impl Push<'_> {
-    /// Every segment of the copy must be one of ours.
-    fn continues(&self, here: &Copyable) -> Result<(), Error> {
-        let (ours, url) = (BTreeSet::from_iter(here.segments.iter().map(|file| &*file.name)), &self.pushed.url);
-        if !segments(&self.there).all(|name| ours.contains(name)) {
-            return refuse(format!(
-                "{url} holds a history that this ledger does not continue, so nothing was pushed. One of the two was cut short, restored or rewritten: compare them with `tapstone pull`"
-            ));
-        }
-        let has_changed = |file: &&StoredFile| {
-            !file.name.ends_with(".tar") && self.there.get(&file.name).is_some_and(|len| *len != file.len)
-        };
-        match here.segments.iter().chain(&here.artifacts).find(has_changed) {
-            Some(file) => refuse(format!(
-                "{url}/{} was changed after it was pushed; delete it there to have it pushed again",
-                file.name
-            )),
-            None => Ok(()),
-        }
+/// They may replace what the store has, so they must be sound. Pieces were checked as they were measured.
+fn check_sealed_packs(ledger: &Ledger, plan: &Plan<'_>) -> Result<(), Error> {
+    let mut snapshot = Snapshot::take(ledger)?;
+    let sealed = plan.artifacts.iter().chain(&plan.rewritten).filter(|upload| matches!(upload, Upload::Whole(_)));
+    for pack in sealed.filter_map(|upload| upload.stem().strip_prefix("packs/")?.parse().ok()) {
+        snapshot.check_members(pack)?;
     }
+    Ok(())
+}
 
-    /// What the copy has and the ledger no longer does. Only a verified erasure may explain that.
-    fn outdated(&self, here: &Copyable, root: &Path) -> Result<Vec<String>, Error> {
-        let current: BTreeSet<&str> = here.artifacts.iter().map(|file| &*file.name).collect();
-        let is_artifact =
-            |name: &&String| name.starts_with("objects/") || (name.starts_with("packs/") && name.ends_with(".zst"));
-        let outdated: Vec<String> =
-            self.there.keys().filter(is_artifact).filter(|name| !current.contains(name.as_str())).cloned().collect();
-        if outdated.is_empty() {
-            return Ok(outdated);
-        }
-        let mut reader = VerifiedReader::open(root, drop)?;
-        let has_erased = !reader.verified().report().erasures.is_empty();
-        let current_stems: BTreeSet<&str> = current.iter().map(|name| stem(name)).collect();
-        for name in &outdated {
-            let is_explained = match name.strip_prefix("objects/sha256/").and_then(Id::from_hex) {
-                Some(id) => reader.erased_at(id)?.is_some(),
-                None => current_stems.contains(stem(name)),
-            };
-            if !has_erased || !is_explained {
-                return refuse(format!(
-                    "{}/{name} is not a file of this ledger, and no erasure explains that, so nothing was pushed",
-                    self.pushed.url
-                ));
+impl Push<'_> {
+    fn upload(&mut self, upload: &Upload<'_>) -> Result<(), Error> {
+        match *upload {
+            Upload::Whole(file) => {
+                let named = file.name.split(['.', '/']).find_map(Id::from_hex);
+                self.put(&file.name, file.len, &mut Checked(file.open()?.take(file.len), Hasher::default(), named))
+            }
+            Upload::Plain(file, extent) => {
+                self.put(&format!("{}.tar", file.stem), extent.end, &mut file.plain_bytes(extent)?)
+            }
+            Upload::Piece(file, extent) => {
+                let mut excerpt = file.excerpt(extent)?;
+                let fingerprint = pieces::shortened(file.fingerprint(extent)?);
+                let piece =
+                    Piece { name: excerpt.name, len: excerpt.len, source: file.stem.clone(), extent, fingerprint };
+                self.put(&piece.note(), 0, &mut io::empty())?;
+                self.put(&piece.name, piece.len, &mut excerpt.file)
             }
         }
-        Ok(outdated)
     }
 
-    /// Parquet for each segment that has none yet. A row has its URL, so after an erasure all are written again.
-    fn rows(&mut self, reader: &mut Reader, segments: &[StoredFile]) -> Result<(), Error> {
-        let first_seq = |name: &str| stem(name.rsplit('/').next().unwrap_or(name)).parse::<u64>().unwrap_or(0);
+    /// A plain pack counts over its sealed form, and has only what was there while it was being filled.
+    fn delete_plain_forms(&mut self) -> Result<(), Error> {
+        let sealed = self.there.keys().filter(|name| name.starts_with("packs/") && name.ends_with(".zst"));
+        let plain: Vec<String> = sealed.map(|name| format!("{}.tar", super::stem(name))).collect();
+        plain.iter().try_for_each(|name| self.delete(name))
+    }
+
+    /// A listing does not show which number `FORMAT` holds, so a note does.
+    fn announce_upgrade(&mut self, format: &str) -> Result<(), Error> {
+        let note = format!("{NOTES}format-{}", format.trim());
+        if !self.there.contains_key(&note) && !self.sent.contains("FORMAT") {
+            self.put("FORMAT", format.len() as u64, &mut format.as_bytes())?;
+        }
+        self.put_once(&note, b"")
+    }
+
+    /// Parquet for each segment of the copy. A row has its URL, so after an erasure all are written again.
+    fn rows(&mut self, root: &Path, segments: &[Segment<'_>]) -> Result<(), Error> {
         let tables: Vec<String> = self.there.keys().filter(|name| name.starts_with("parquet/")).cloned().collect();
+        let unsent = || segments.iter().filter(|segment| segment.upload.is_some());
+        let is_idle = unsent().next().is_none() && !tables.is_empty();
+        if is_idle || (tables.is_empty() && !cfg!(feature = "parquet")) {
+            return Ok(());
+        }
+        let mut reader = Reader::open(root, drop)?;
+        let ended = |reader: &mut Reader, segment: &Segment<'_>| {
+            reader.ended_within(first_seq(&segment.file.stem), segment.start..segment.end)
+        };
         let mut done: BTreeSet<u64> = tables.iter().map(|name| first_seq(name)).collect();
-        let unsent = Vec::from_iter(
-            segments.iter().filter(|file| !self.there.contains_key(&file.name)).map(|file| first_seq(&file.name)),
-        );
-        for segment in unsent {
-            done.remove(&segment);
-            if !tables.is_empty() && reader.ended_in(segment)?.1 {
-                tables.iter().try_for_each(|name| self.delete(name))?;
+        let sent: BTreeSet<u64> = segments.iter().filter(|it| it.upload.is_none()).map(|it| it.first_seq).collect();
+        done.retain(|seq| sent.contains(seq));
+        for segment in unsent() {
+            if !done.is_empty() && ended(&mut reader, segment)?.1 {
                 done.clear();
             }
         }
-        for segment in segments
-            .iter()
-            .map(|file| first_seq(&file.name))
-            .filter(|seq| cfg!(feature = "parquet") && !done.contains(seq))
-        {
+        tables.iter().filter(|name| !done.contains(&first_seq(name))).try_for_each(|name| self.delete(name))?;
+
+        for segment in segments.iter().filter(|it| cfg!(feature = "parquet") && !done.contains(&it.first_seq)) {
             let mut days = BTreeMap::<String, Vec<_>>::new();
-            reader
-                .ended_in(segment)?
-                .0
-                .into_iter()
-                .for_each(|entry| days.entry(entry.span().0.to_string()[..10].into()).or_default().push(entry));
+            for entry in ended(&mut reader, segment)?.0 {
+                days.entry(entry.span().0.to_string()[..10].into()).or_default().push(entry);
+            }
             for (day, entries) in days {
                 let mut table = Vec::new();
                 encode_parquet(&mut table, false, &mut |take| {
-                    entries.iter().try_for_each(|entry| take(Row::of(reader, &self.id, entry, false)?))
+                    entries.iter().try_for_each(|entry| take(Row::of(&mut reader, &self.id, entry, false)?))
                 })?;
-                self.put(&format!("parquet/day={day}/{segment:016}.parquet"), table.len() as u64, &mut &table[..])?;
+                let name = format!("parquet/day={day}/{:016}.parquet", segment.first_seq);
+                self.put(&name, table.len() as u64, &mut &table[..])?;
             }
         }
         Ok(())
@@ -176,17 +189,14 @@ impl Push<'_> {
         let path = format!("{}/{name}", self.id);
         self.store.backend.put(&path, bytes).map_err(self.store.failed(&path))?;
         self.there.insert(name.into(), len);
-        (self.pushed.files, self.pushed.bytes) = (self.pushed.files + 1, self.pushed.bytes + len);
+        self.sent.insert(name.into());
+        self.pushed.files += u64::from(!name.starts_with(NOTES));
+        self.pushed.bytes += len;
         Ok(())
     }
 
     fn put_once(&mut self, name: &str, mut bytes: &[u8]) -> Result<(), Error> {
         if self.there.contains_key(name) { Ok(()) } else { self.put(name, bytes.len() as u64, &mut bytes) }
-    }
-
-    fn put_file(&mut self, file: &StoredFile) -> Result<(), Error> {
-        let named = file.name.split(['.', '/']).find_map(Id::from_hex);
-        self.put(&file.name, file.len, &mut Checked(file.open()?.take(file.len), Hasher::default(), named))
     }
 
     fn delete(&mut self, name: &str) -> Result<(), Error> {
