@@ -32,7 +32,7 @@ pub struct Cli {
 pub enum Command {
     /// Record until Ctrl-C
     #[command(after_help = "Example:\n  tapstone serve\n  OLLAMA_HOST=127.0.0.1:11435 ollama run llama3.2")]
-    Serve(Box<record::Flags>),
+    Serve(Box<record::ServiceFlags>),
     /// Record one command, with no change to it
     #[command(after_help = "Example:\n  tapstone run -- python app.py")]
     Run(Box<record::run::Args>),
@@ -47,7 +47,7 @@ pub enum Command {
     Verify(evidence::verify::Args),
     /// Run `ollama serve` behind tapstone, to record every local client
     #[command(after_help = "Example:\n  tapstone ollama")]
-    Ollama(Box<record::Flags>),
+    Ollama(Box<record::ServiceFlags>),
     /// Find text in prompts, answers and other bodies
     #[command(after_help = "Example:\n  tapstone search \"connection pool\" --since yesterday")]
     Search(inspect::search::Args),
@@ -128,7 +128,7 @@ pub enum Command {
     Pull(share::remote::PullArgs),
     /// Recover interrupted runs and compress the ledger now
     #[command(after_help = "Example:\n  tapstone compact")]
-    Compact,
+    Compact(evidence::compact::Args),
     /// The local certificate authority for --intercept
     #[command(
         after_help = "Example:\n  curl --cacert \"$(tapstone ca path)\" --proxy 127.0.0.1:11435 https://example.com"

@@ -54,6 +54,7 @@ fn run(cli: Cli) -> exit::Result {
     if std::env::var_os("TAPSTONE_UNLIMITED").is_some_and(|value| value == "1") {
         tapstone_core::limits::lift();
     }
+    tapstone_verify::waiting::explain_to(|message| text::note(message));
     let sources = Sources::with_flags(cli.setting_flags());
     // Loaded only where they are used: the hook must exit 0 even beside a broken `tapstone.toml`.
     let settings = || Settings::load(&sources).inspect(|settings| settings.warnings.iter().for_each(text::warn));
@@ -95,6 +96,6 @@ fn run(cli: Cli) -> exit::Result {
         Command::Cat(args) => inspect::cat::main(&settings()?, &args),
         Command::Verify(args) => evidence::verify::main(&settings()?, &args),
         Command::Head(args) => evidence::head::main(&settings()?, &args),
-        Command::Compact => evidence::compact::main(&settings()?),
+        Command::Compact(args) => evidence::compact::main(&settings()?, &args),
     }
 }

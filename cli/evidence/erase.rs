@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use tapstone_config::Settings;
-use tapstone_query::{Entry, ErasureRequest, Period, Plan, VerifiedReader, settle_for_erasure};
+use tapstone_query::{Entry, Erased, ErasureRequest, Period, Plan, VerifiedReader, settle_for_erasure};
 
 use crate::{
     exit::{self, Result, Usage, usage},
@@ -44,6 +44,9 @@ pub struct PruneArgs {
     /// The oldest content, until at most this much is left, counted uncompressed
     #[arg(long, value_name = "SIZE", group = "what")]
     max_content_size: Option<ByteSize>,
+    /// The oldest content, until the ledger takes about this much on the disk
+    #[arg(long, value_name = "SIZE", group = "what")]
+    max_ledger_size: Option<ByteSize>,
     #[command(flatten)]
     care: Care,
 }
@@ -77,6 +80,7 @@ pub fn prune(settings: &Settings, args: &PruneArgs) -> Result {
     let mut request = ErasureRequest::default();
     request.unused_since = period.since;
     request.keep_bytes = args.max_content_size.map(|size| size.0);
+    request.keep_on_disk = args.max_ledger_size.map(|size| size.0);
     carry_out(open(settings, &args.care)?, &request, &args.care, false)
 }
 
@@ -92,20 +96,23 @@ fn carry_out(mut reader: VerifiedReader, request: &ErasureRequest, care: &Care, 
     drop(reader);
     let plan = planned.plan();
     exit::verdict(true, |out| describe(out, plan))?;
+    let mut is_thorough = plan.is_thorough();
     if care.dry_run || plan.is_empty() {
         exit::verdict(true, |out| writeln!(out, "Nothing was erased."))?;
     } else {
-        planned.check_ready()?;
         if asks && !plan.erasure.artifacts.is_empty() {
             confirm()?;
         }
-        let head = planned.carry_out()?.map(|head| head.to_string()).unwrap_or_default();
+        let erased = planned.carry_out()?;
+        let head = erased.head.map(|head| head.to_string()).unwrap_or_default();
         let caveat =
             "Hashes and lengths remain, so short content can be guessed. Earlier exports and backups are untouched.";
         exit::verdict(true, |out| writeln!(out, "Erased. Anchor: {head}\n{caveat}"))?;
+        warn_of_what_came_since(&erased);
+        is_thorough &= erased.is_thorough();
     }
     warn_of_what_is_left(plan);
-    Ok(exit::passed(plan.is_thorough()))
+    Ok(exit::passed(is_thorough))
 }
 
 fn confirm() -> Result<()> {
@@ -118,7 +125,21 @@ fn confirm() -> Result<()> {
     Ok(())
 }
 
+fn warn_of_what_came_since(erased: &Erased) {
+    if erased.recorded_again > 0 {
+        let artifacts = text::count(erased.recorded_again as u64, "artifact");
+        text::note(format!("the bytes of {artifacts} were recorded again meanwhile, and stay; run this again"));
+    }
+    for id in erased.newer_holders.iter().filter_map(Entry::id).take(LISTED).map(text::short_id) {
+        text::note(format!("the text may be in {id}, which was recorded meanwhile; run this again"));
+    }
+}
+
 fn warn_of_what_is_left(plan: &Plan) {
+    if plan.in_use > 0 {
+        let artifacts = text::count(plan.in_use as u64, "artifact");
+        text::note(format!("an exchange that is still running has {artifacts} of these; run this again once it ends"));
+    }
     for (entry, obstacle) in &plan.unread {
         let id = entry.id().map(text::short_id).unwrap_or_default();
         text::note(format!("the text may still be in {id}, since {obstacle}. `tapstone erase {id}` erases it unread"));

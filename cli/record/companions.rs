@@ -1,6 +1,7 @@
-//! What works beside a run without ever touching its traffic: pushing, spans and metrics.
+//! What works beside a run without ever touching its traffic: pushing, pruning, spans and metrics.
 
 use std::{
+    io,
     net::TcpListener,
     sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
     time::Duration,
@@ -14,8 +15,9 @@ use tapstone_export::{
 };
 use tapstone_proxy::Trust;
 use tapstone_recorder::Recorder;
+use tapstone_store::Ledger;
 
-use super::{listener::refuse_exposure, metrics, printer::Printer};
+use super::{keeping::Keeping, listener::refuse_exposure, metrics, printer::Printer};
 use crate::{
     exit::{Result, Usage},
     text,
@@ -34,9 +36,12 @@ pub struct Planned {
 pub struct Companions {
     /// Dropping these tells the threads to finish.
     stops: Vec<Sender<()>>,
-    /// Disconnected once they all have.
+    /// Each thread has a copy, so that `finished` is disconnected once they all have.
+    working: Sender<()>,
     finished: Receiver<()>,
 }
+
+type Work = Box<dyn FnOnce(Receiver<()>, Printer) + Send>;
 
 impl Planned {
     pub fn new(settings: &Settings, sources: &Sources, trust: &Trust) -> Result<Self> {
@@ -62,18 +67,9 @@ impl Planned {
     }
 
     pub fn start(self, settings: &Settings, recorder: &Recorder, notes: &Printer) -> Result<Companions> {
-        let ((working, finished), mut stops) = (mpsc::channel::<()>(), Vec::new());
-        let mut spawn = |name: &str, work: Box<dyn FnOnce(Receiver<()>, Printer) + Send>| {
-            let ((stop, stopped), working, notes) = (mpsc::channel(), working.clone(), notes.clone());
-            stops.push(stop);
-            std::thread::Builder::new().name(name.into()).spawn(move || {
-                let _working = working;
-                // Elsewhere this call would slow the whole process.
-                #[cfg(target_os = "linux")]
-                let _ = rustix::process::setpriority_process(None, 10);
-                work(stopped, notes);
-            })
-        };
+        let (working, finished) = mpsc::channel();
+        let mut companions = Companions { stops: Vec::new(), working, finished };
+        let mut spawn = |name: &str, work: Work| companions.spawn(name, notes, work);
         if let Some(store) = self.store {
             let (settings, run) = (settings.clone(), recorder.handle());
             spawn("push", Box::new(move |stop, notes| keep_pushing(&settings, &store, &run, &stop, &notes)))?;
@@ -103,14 +99,33 @@ impl Planned {
             notes.print(text::noted(format_args!("metrics at http://{}/metrics", listener.local_addr()?)));
             metrics::start(listener, recorder.handle())?;
         }
-        Ok(Companions { stops, finished })
+        Ok(companions)
     }
 }
 
 impl Companions {
+    fn spawn(&mut self, name: &str, notes: &Printer, work: Work) -> io::Result<()> {
+        let (stop, stopped) = mpsc::channel();
+        let (working, notes) = (self.working.clone(), notes.clone());
+        self.stops.push(stop);
+        let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
+            let _working = working;
+            // Elsewhere this call would slow the whole process.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::process::setpriority_process(None, 10);
+            work(stopped, notes);
+        });
+        thread.map(drop)
+    }
+
+    pub fn start_pruning(&mut self, settings: &Settings, notes: &Printer) -> io::Result<()> {
+        let Some(keeping) = Keeping::new(settings) else { return Ok(()) };
+        self.spawn("prune", notes, Box::new(move |stop, notes| keeping.work(&stop, &notes)))
+    }
+
     /// Once the run has stopped.
     pub fn finish(self, notes: &Printer) {
-        drop(self.stops);
+        drop((self.stops, self.working));
         if self.finished.recv_timeout(LAST_WORK) == Err(RecvTimeoutError::Timeout) {
             notes.print(text::noted(
                 "warning: gave up waiting for the store or the collector; `tapstone push` sends the rest",
@@ -133,7 +148,7 @@ fn keep_pushing(
         if commits == pushed_at && !is_last {
             continue;
         }
-        let outcome = run.roll().map_err(anyhow::Error::from).and_then(|()| Ok(remote::push(&settings.ledger, store)?));
+        let outcome = push(settings, store, run);
         pushed_at = commits.filter(|_| outcome.is_ok());
         if was_working.replace(outcome.is_ok()) != Some(outcome.is_ok()) || is_last {
             notes.print(text::noted(match outcome {
@@ -148,4 +163,12 @@ fn keep_pushing(
             return;
         }
     }
+}
+
+fn push(settings: &Settings, store: &Store, run: &tapstone_recorder::Handle) -> Result<remote::Pushed> {
+    // In format 1, an open pack can only be sent whole, again and again.
+    if Ledger::open(&settings.ledger)?.format() == 1 {
+        run.roll()?;
+    }
+    Ok(remote::push(&settings.ledger, store)?)
 }

@@ -8,6 +8,20 @@ const REMOTE: &str = "Other machines";
 const FLEET: &str = "Other systems";
 const LIMITS: &str = "Limits";
 
+/// Those of the commands that go on for months.
+#[derive(clap::Args, Serialize)]
+pub struct ServiceFlags {
+    #[command(flatten)]
+    #[serde(flatten)]
+    flags: Flags,
+    /// Erase content once it is this old, as in 30d. The records stay
+    #[arg(long, value_name = "TIME", help_heading = KEPT)]
+    keep_for: Option<String>,
+    /// Erase the oldest content when the ledger takes more than this on the disk
+    #[arg(long, value_name = "SIZE", help_heading = KEPT)]
+    keep_at_most: Option<String>,
+}
+
 #[derive(clap::Args, Serialize)]
 pub struct Flags {
     /// Where to listen [default for serve: 127.0.0.1:11435]

@@ -8,6 +8,7 @@ mod environment;
 mod family;
 mod flags;
 pub mod front;
+mod keeping;
 mod listener;
 mod metrics;
 mod node;
@@ -25,7 +26,7 @@ mod stdio;
 mod witness;
 
 pub use environment::{BASE_URLS, is_inside_run};
-pub use flags::Flags;
+pub use flags::{Flags, ServiceFlags};
 pub use listener::upstreams;
 pub use recording::describe_recovery;
 pub use signals::stop_request;

@@ -41,6 +41,7 @@ pub fn main(settings: &Settings, sources: &Sources) -> Result {
     let proxy = options::proxy(settings, sources, &listener, &upstreams)?;
     let exchanges = (!settings.quiet).then(|| Printer::start(io::stdout())).transpose()?;
     let mut recording = Recording::start(settings, sources, listener, proxy, exchanges)?;
+    recording.start_pruning(settings)?;
     recording.is_in_front = true;
 
     let process = recording.recorder.process();

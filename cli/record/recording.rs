@@ -83,6 +83,11 @@ impl Recording {
         })
     }
 
+    /// Applies `keep_for` and `keep_at_most` from now on.
+    pub fn start_pruning(&mut self, settings: &Settings) -> Result<()> {
+        Ok(self.companions.start_pruning(settings, &self.notes)?)
+    }
+
     /// Proxies until `stop` completes, calls `then`, finishes writing, and prints the totals and the anchor.
     pub fn until(mut self, stop: impl Future, then: impl FnOnce()) -> Result<Stopped> {
         let Listener { runtime, socket, .. } = self.listener;

@@ -16,7 +16,8 @@ pub fn main(settings: &Settings, sources: &Sources) -> Result {
     let upstreams = super::upstreams(settings, sources, listener.address)?;
     let out = Printer::start(io::stdout())?;
     let proxy = options::proxy(settings, sources, &listener, &upstreams)?;
-    let recording = Recording::start(settings, sources, listener, proxy, (!settings.quiet).then(|| out.clone()))?;
+    let mut recording = Recording::start(settings, sources, listener, proxy, (!settings.quiet).then(|| out.clone()))?;
+    recording.start_pruning(settings)?;
     announce(&recording, settings, &upstreams);
     recording
         .notes

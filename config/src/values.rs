@@ -16,6 +16,23 @@ pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|limit| !limit.is_zero()).ok_or("it must be more than 0; try 60s".into())
 }
 
+/// A day is 24 hours, a month 30 days and a year 365. A bare `m` could be taken for months, and would erase too soon.
+pub(crate) fn age(text: &str) -> Result<Duration, String> {
+    let read = || {
+        let span: jiff::Span = text.parse().ok()?;
+        let days = i64::from(span.get_years()) * 365 + i64::from(span.get_months()) * 30 + i64::from(span.get_days());
+        let in_days = span.years(0).months(0).try_days(days).ok()?;
+        Duration::try_from(in_days.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?).ok()
+    };
+    if let Some(number) = text.strip_suffix(['m', 'M']).filter(|number| number.trim().parse::<u32>().is_ok()) {
+        return Err(format!("{text:?} could be minutes or months; write {0}min or {0}mo", number.trim()));
+    }
+    let is_sensible = |age: &Duration| (1..=100 * 365 * 24 * 3600).contains(&age.as_secs());
+    read()
+        .filter(is_sensible)
+        .ok_or_else(|| format!("{text:?} is not a time from 1s to 100y; write it as in 12h, 30d or 1y"))
+}
+
 pub(crate) fn size(at_least: u64, at_most: u64) -> impl Fn(&str) -> Result<u64, String> {
     move |text| match text.parse() {
         Ok(ByteSize(size)) if (at_least..=at_most).contains(&size) => Ok(size),

@@ -113,6 +113,41 @@ fn under_fail_open_whatever_kill_9_loses_lies_in_a_declared_gap() {
     kill_rounds("fail-open");
 }
 
+#[test]
+fn killing_an_eraser_and_the_writer_beside_it_loses_only_what_the_erasure_names() {
+    const ROUNDS_PER_LEDGER: u64 = 10;
+    let (origin, mut rng, mut interrupted) = (echo_origin(), fastrand::Rng::with_seed(5), 0);
+    for ledger in 0..rounds(1, 400) {
+        let (home, mut answered) = (Home::new(), Vec::new());
+        for round in ledger * ROUNDS_PER_LEDGER..(ledger + 1) * ROUNDS_PER_LEDGER {
+            let serve = home.serve(origin, "--quiet --policy fail-closed --seal-at 64KiB");
+            let address = serve.address;
+            serve.connect().ask(post("/", format!("doomed-{round}-{}", "y".repeat(40_000))));
+            let client = thread::spawn(move || load(address, round, 12, 50_000));
+            let mut eraser = home.spawn(home.command(&format!("erase --yes --containing doomed-{round}-")));
+            // How long the eraser plans depends on the machine, so the kills are timed from the end of that.
+            eventually("it has a plan", || (!eraser.said().is_empty()).then_some(()));
+            thread::sleep(Duration::from_micros(rng.u64(..25_000)));
+            interrupted += u64::from(eraser.child.try_wait().unwrap().is_none());
+            let mut victims = [serve, eraser];
+            victims.rotate_left(rng.usize(..2));
+            drop(victims);
+            answered.extend(client.join().unwrap());
+        }
+        home.text("verify");
+        home.text("erase --yes --containing doomed-");
+        assert_eq!(home.json("verify")["unsettled"], serde_json::json!([]));
+        assert_eq!(occurrences(&home.ledger(), "doomed-"), 0);
+        let log = home.log();
+        assert_eq!(account_for(&log, &answered), 0);
+        for exchange in answered.iter().step_by(5) {
+            assert_eq!(hash(home.bytes(&format!("cat {}", exchange.body))), exchange.body);
+        }
+    }
+    println!("{interrupted} erasers were killed midway");
+    assert!(interrupted > 0);
+}
+
 fn append(file: &std::path::Path, bytes: &str) {
     fs::File::options().append(true).open(file).unwrap().write_all(bytes.as_bytes()).unwrap();
 }

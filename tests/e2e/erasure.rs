@@ -57,7 +57,6 @@ fn erasing_by_text_leaves_it_in_no_file_and_everything_else_as_it_was() {
     );
     serve.connect().ask(post(&format!("/?q={MARKER}"), ""));
     serve.connect().ask(post("/large", [&noise(1, 9 << 20), MARKER.as_bytes()].concat()));
-    assert!(home.fails(&format!("erase --yes --containing {MARKER}"), 1).contains("another tapstone is writing"));
     let run = home.objects("sessions").pop().unwrap();
     serve.kill();
     fs::File::options()

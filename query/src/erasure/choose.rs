@@ -1,6 +1,6 @@
 //! Which entries an erasure is meant for, and which others it bears on.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use tapstone_core::{Id, Record, Tag};
 
@@ -22,6 +22,8 @@ pub(super) struct Chosen {
     pub holders: HashSet<Id>,
     /// Exchanges and runs with a text somewhere in their streams, all pieces of which are then holders.
     pub streams: HashSet<Tag>,
+    /// The `seq` of each entry that has not ended, chosen or not. A text may yet turn up in it.
+    pub growing: BTreeSet<u64>,
 }
 
 /// The exchange that a record belongs to, or else its run.
@@ -63,6 +65,7 @@ pub(super) fn entries(reader: &mut Reader, ids: &[Tag], needles: &Needles, plan:
     let ids: HashSet<&Tag> = ids.iter().collect();
     let mut inspector = Inspector::new(needles);
     reader.rows(0, &Filter::default(), |reader, row| {
+        chosen.growing.extend((!row.ended).then(|| row.entry.seq()));
         let detail = reader.read_row(row)?;
         let sighting = inspector.inspect(reader, &detail)?;
         let is_named = detail.entry.id().is_some_and(|id| ids.contains(&id));

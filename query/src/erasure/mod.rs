@@ -10,7 +10,10 @@ mod join;
 mod scan;
 mod uses;
 
-use std::path::Path;
+use std::{
+    collections::{BTreeSet, HashSet},
+    path::Path,
+};
 
 use rusqlite::params;
 use tapstone_core::{
@@ -18,11 +21,11 @@ use tapstone_core::{
     erasure::{Fate, fates},
     event::ErasureReason,
 };
-use tapstone_store::{Erasure, Ledger, Snapshot};
+use tapstone_store::{Erasure, Ledger, Losers, Snapshot};
 use tapstone_verify::VerifiedLedger;
 
-use self::{scan::Needles, uses::Uses};
-use crate::{Entry, Error, Reader, VerifiedReader};
+use self::{inspect::Inspector, scan::Needles, uses::Uses};
+use crate::{Entry, Error, Filter, Reader, VerifiedReader};
 
 /// What is to go.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +39,8 @@ pub struct ErasureRequest {
     pub unused_since: Option<Micros>,
     /// The oldest content, until no more than this is left.
     pub keep_bytes: Option<u64>,
+    /// The oldest content, until the ledger is likely to take no more than this on the disk.
+    pub keep_on_disk: Option<u64>,
     /// Spare content that something outside the erasure also uses, unless it holds one of the texts.
     pub keep_shared: bool,
 }
@@ -53,6 +58,10 @@ pub struct Plan {
     pub scraps: usize,
     /// How many artifacts of the chosen entries stay because of `keep_shared`.
     pub spared: usize,
+    /// How many artifacts should go and cannot yet, because an exchange that has them is still running.
+    pub in_use: usize,
+    /// The artifacts that go because they were asked for, and not for their age or as scraps.
+    meant: HashSet<Id>,
     /// How many records have a text in their facts, which cannot be erased.
     pub in_lines: u64,
     /// Entries in which a text could not be looked for everywhere, each with the reason.
@@ -63,7 +72,20 @@ pub struct Plan {
 pub struct PlannedErasure {
     plan: Plan,
     verified: VerifiedLedger,
-    has_writer: bool,
+    losers: Losers,
+    needles: Needles,
+    /// The `seq` of each entry that had not ended.
+    growing: BTreeSet<u64>,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Erased {
+    pub head: Option<Anchor>,
+    /// How many artifacts that were asked for stay, because the same bytes were recorded again meanwhile.
+    pub recorded_again: usize,
+    /// Entries that were recorded, or went on, after the plan was made, and may hold one of the texts.
+    pub newer_holders: Vec<Entry>,
 }
 
 impl Plan {
@@ -74,7 +96,13 @@ impl Plan {
 
     /// Whether the texts are known to be gone from the whole ledger once it has been carried out.
     pub fn is_thorough(&self) -> bool {
-        self.in_lines == 0 && self.unread.is_empty()
+        self.in_lines == 0 && self.in_use == 0 && self.unread.is_empty()
+    }
+}
+
+impl Erased {
+    pub fn is_thorough(&self) -> bool {
+        self.recorded_again == 0 && self.newer_holders.is_empty()
     }
 }
 
@@ -83,16 +111,30 @@ impl PlannedErasure {
         &self.plan
     }
 
-    /// Fails if it cannot be carried out now, so that nobody is asked in vain.
-    pub fn check_ready(&self) -> Result<(), Error> {
-        if self.has_writer { Err(tapstone_store::Error::Busy.into()) } else { Ok(()) }
+    /// Runs may go on recording meanwhile.
+    pub fn carry_out(&self) -> Result<Erased, Error> {
+        let deleted = tapstone_store::delete_content(&self.verified, &self.plan.erasure, &self.losers)?;
+        let recorded_again = deleted.recorded_again.intersection(&self.plan.meant).count();
+        let may_be_newer = deleted.has_grown && !self.needles.is_empty();
+        let newer_holders = if may_be_newer { self.newer_holders()? } else { Vec::new() };
+        Ok(Erased { head: deleted.head, recorded_again, newer_holders })
     }
 
-    /// Returns the new head. It refuses if anything has been appended since the verification.
-    pub fn carry_out(&self) -> Result<Option<Anchor>, Error> {
-        self.check_ready()?;
-        let chosen: Vec<Tag> = self.plan.chosen.iter().filter_map(Entry::id).collect();
-        Ok(tapstone_store::delete_content(&self.verified, &self.plan.erasure, &chosen)?)
+    fn newer_holders(&self) -> Result<Vec<Entry>, Error> {
+        let mut holders = Vec::new();
+        let mut reader = Reader::open(self.verified.root(), drop)?;
+        let planned_at = self.verified.head().map_or(0, |head| head.seq);
+        let mut inspector = Inspector::new(&self.needles);
+        let first = self.growing.first().map_or(planned_at, |seq| seq - 1);
+        reader.rows(first, &Filter::default(), |reader, row| {
+            if row.entry.seq() > planned_at || self.growing.contains(&row.entry.seq()) {
+                let detail = reader.read_row(row)?;
+                let sighting = inspector.inspect(reader, &detail)?;
+                holders.extend((sighting.is_found() || sighting.obstacle.is_some()).then_some(detail.entry));
+            }
+            Ok::<_, Error>(())
+        })?;
+        Ok(holders)
     }
 }
 
@@ -110,18 +152,21 @@ impl VerifiedReader {
         let needles = Needles::new(&request.containing).ok_or(Error::NothingToLookFor)?;
         let mut plan = Plan::default();
         let chosen = choose::entries(self, &request.ids, &needles, &mut plan)?;
-        let is_pruning = request.unused_since.is_some() || request.keep_bytes.is_some();
+        let is_pruning = request.unused_since.is_some() || request.keep_bytes.or(request.keep_on_disk).is_some();
 
         let uses = Uses::gather(self, request, &chosen, &needles)?;
         plan.in_lines = uses.lines_with_text;
         uses.decide(self, request, &mut plan)?;
-        plan.erasure.exchanges = uses::losers(self, &plan.erasure.artifacts)?;
+        let mut losers = Losers::default();
+        losers.chosen = plan.chosen.iter().filter_map(Entry::id).collect();
+        losers.uses = uses::losses(self, &plan.erasure.artifacts)?;
+        plan.erasure.exchanges = BTreeSet::from_iter(losers.uses.iter().map(|(id, _)| *id)).into_iter().collect();
         if !is_pruning {
             plan.sharing = choose::others_among(self, &plan.erasure.exchanges, &chosen)?;
         }
         plan.erasure.planned_at = self.head();
         plan.erasure.reason = if is_pruning { ErasureReason::Prune.word() } else { ErasureReason::Erase.word() };
-        Ok(PlannedErasure { plan, verified: self.verified().clone(), has_writer: !self.unsettled_runs().is_empty() })
+        Ok(PlannedErasure { plan, verified: self.verified().clone(), losers, needles, growing: chosen.growing })
     }
 }
 

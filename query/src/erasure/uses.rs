@@ -1,6 +1,6 @@
 //! Which artifacts go, given who uses each. Equal bytes are stored once, so one artifact can have many users.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tapstone_core::{
     Artifact, Id, Micros, Record, Retention, Tag,
@@ -29,6 +29,8 @@ struct Use {
     /// Something that is not being erased has it as a head or the like, which many exchanges have in common.
     by_others_as_common: bool,
     by_others: bool,
+    /// An exchange that has it is still running, and may yet refer to it again.
+    is_in_use: bool,
     /// A crash left it.
     is_torn: bool,
     /// It says what a run kept, and is nobody's content.
@@ -61,7 +63,9 @@ impl Uses {
         reader.each_record(|_, _, record| {
             let mut age = (record.time, record.anchor().seq);
             if let Some(exchange) = record.exchange() {
-                age = *open.entry(exchange).or_insert(age);
+                let (began, artifacts) = open.entry(exchange).or_insert((age, Vec::new()));
+                age = *began;
+                artifacts.extend(record.artifacts.iter().filter(|it| is_erasable(it)).map(|it| it.id));
                 if record.ends() {
                     open.remove(&exchange);
                 }
@@ -71,6 +75,9 @@ impl Uses {
             uses.lines_with_text += u64::from(names(&record).iter().any(|name| needles.are_in(name.as_bytes())));
             Ok::<_, Error>(())
         })?;
+        for id in open.into_values().flat_map(|(_, artifacts)| artifacts) {
+            uses.by_id.entry(id).and_modify(|found| found.is_in_use = true);
+        }
         Ok(uses)
     }
 
@@ -103,14 +110,19 @@ impl Uses {
     /// Fills in the plan's artifacts, and the counts that explain them.
     pub fn decide(&self, reader: &mut Reader, request: &ErasureRequest, plan: &mut Plan) -> Result<(), Error> {
         let by_time = request.unused_since.map(|time| (time, 0));
-        let oldest_kept = by_time.max(request.keep_bytes.and_then(|bytes| self.oldest_that_fits(bytes)));
+        let keep_bytes = [request.keep_bytes, self.content_that_fits(reader, request.keep_on_disk)?];
+        let oldest_kept = by_time.max(keep_bytes.into_iter().flatten().min().and_then(|it| self.oldest_that_fits(it)));
         let mut gone = BTreeMap::new();
         for (id, found) in &self.by_id {
             let is_scrap = found.is_torn && self.takes_scraps;
             let is_wanted = found.by_chosen && !found.by_others_as_common;
             let is_spared = is_wanted && found.by_others && request.keep_shared;
             let is_too_old = Some(found.age) < oldest_kept;
-            if found.holds_text || (!found.is_rules && (is_scrap || is_too_old || (is_wanted && !is_spared))) {
+            let is_meant = found.holds_text || (!found.is_rules && is_wanted && !is_spared);
+            if found.is_in_use {
+                plan.in_use += usize::from(is_meant);
+            } else if is_meant || (!found.is_rules && (is_scrap || is_too_old)) {
+                plan.meant.extend(is_meant.then_some(*id));
                 gone.insert(*id, found.len);
                 plan.scraps += usize::from(found.is_torn);
             } else {
@@ -118,17 +130,27 @@ impl Uses {
             }
         }
         let takes_scraps = self.takes_scraps || !gone.is_empty();
-        for (id, len) in all_stored(reader)?.into_iter().filter(|(id, len)| *len > 0 && !self.by_id.contains_key(id)) {
+        let holdings = reader.snapshot.holdings()?.into_iter();
+        for (id, held) in holdings.filter(|(id, held)| held.len > 0 && !self.by_id.contains_key(id)) {
             if reader.erased_at(id)?.is_some() {
                 plan.erasure.lingering.push(id);
-            } else if takes_scraps {
-                gone.insert(id, len);
+            } else if takes_scraps && !held.is_of_live_run {
+                gone.insert(id, held.len);
                 plan.scraps += 1;
             }
         }
         let as_artifact = |(id, len)| Artifact { id, len, retention: Retention::Content };
         plan.erasure.artifacts = gone.into_iter().map(as_artifact).collect();
         Ok(())
+    }
+
+    /// How much content, counted uncompressed, is likely to bring the ledger to `limit` bytes on the disk.
+    fn content_that_fits(&self, reader: &Reader, limit: Option<u64>) -> Result<Option<u64>, Error> {
+        let Some(limit) = limit else { return Ok(None) };
+        let (records, content) = reader.ledger().bytes_on_disk()?;
+        let room = limit.saturating_sub(records);
+        let uncompressed: u128 = self.by_id.values().map(|found| u128::from(found.len)).sum();
+        Ok((content > room).then(|| (uncompressed * u128::from(room) / u128::from(content)) as u64))
     }
 
     /// The age from which on everything fits in `bytes`. `None` if all of it does.
@@ -156,23 +178,25 @@ impl Use {
             holds_text: false,
             by_others_as_common: false,
             by_others: false,
+            is_in_use: false,
             is_torn: false,
             is_rules: false,
         }
     }
 }
 
-/// The exchanges that have any of these artifacts.
-pub(super) fn losers(reader: &mut Reader, artifacts: &[Artifact]) -> Result<Vec<Tag>, Error> {
-    let gone: HashSet<Id> = artifacts.iter().map(|artifact| artifact.id).collect();
-    let mut losers = BTreeSet::new();
+/// Each use that an exchange makes of one of these artifacts, by its place among them.
+pub(super) fn losses(reader: &mut Reader, artifacts: &[Artifact]) -> Result<Vec<(Tag, u32)>, Error> {
+    let places: HashMap<Id, u32> = artifacts.iter().map(|artifact| artifact.id).zip(0..).collect();
+    let mut losses = Vec::new();
     reader.each_record(|_, _, record| {
-        if record.artifacts.iter().any(|artifact| is_erasable(artifact) && gone.contains(&artifact.id)) {
-            losers.extend(record.exchange());
+        if let Some(exchange) = record.exchange() {
+            let lost = record.artifacts.iter().filter(|it| is_erasable(it)).filter_map(|it| places.get(&it.id));
+            losses.extend(lost.map(|place| (exchange, *place)));
         }
         Ok::<_, Error>(())
     })?;
-    Ok(losers.into_iter().collect())
+    Ok(losses)
 }
 
 /// The exchanges that earlier erasures were meant for.
@@ -197,16 +221,4 @@ fn names(record: &Record) -> Vec<String> {
         _ => Vec::new(),
     };
     of_event.into_iter().flatten().chain(record.session().map(String::from)).collect()
-}
-
-/// Every artifact in the ledger's files, whether or not a record names it.
-fn all_stored(reader: &mut Reader) -> Result<BTreeMap<Id, u64>, Error> {
-    let snapshot = &mut reader.snapshot;
-    let mut all = BTreeMap::from_iter(snapshot.objects()?);
-    all.extend(snapshot.superseded_members()?.into_iter().map(|member| (member.id, member.len)));
-    for pack in snapshot.packs() {
-        let (members, _) = snapshot.members(pack, 0)?;
-        all.extend(members.into_iter().map(|member| (member.id, member.len)));
-    }
-    Ok(all)
 }
