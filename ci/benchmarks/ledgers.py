@@ -108,7 +108,8 @@ def scale(home: Home) -> Iterator[Figure]:
     yield from verifying(home, middle, big)
     for name, words in [("log", ["log"]), ("search", ["search", "quetzalcoatl"])]:
         seconds = [took(home, home.binary, *words, "--ledger", ledger) / 1000 for ledger in (small, big)][1]
-        yield Figure(f"first {name} at {most:,}: seconds", seconds, f"cache/ is {size_of(big / 'cache') // MIB} MiB")
+        basis = f"cache/ is {size_of(big / 'cache') // MIB} MiB"
+        yield Figure(f"first {name} at {most:,}: seconds", seconds, basis, at_most=120 if name == "search" else None)
     rare = {ledger: home.json("search", "quetzalcoatl", "--ledger", ledger)["id"] for ledger in (small, big)}
     for name in ["log", "show", "search"]:
         ask = {}

@@ -4,13 +4,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+import agents
 import hostile
 import ledgers
 import traffic
 from harness import TOOLS, Home
 
 ALL = [traffic.fidelity, traffic.rate, traffic.latency, traffic.streams, traffic.ollama, traffic.large]
-ALL += [ledgers.chat, ledgers.add, ledgers.viewer, ledgers.scale, hostile.hostile]
+ALL += [ledgers.chat, agents.agents, ledgers.add, ledgers.viewer, ledgers.scale, hostile.hostile]
 BY_NAME = {benchmark.__name__: benchmark for benchmark in ALL}
 
 if unknown := set(sys.argv[1:]) - set(BY_NAME):
