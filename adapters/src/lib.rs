@@ -9,3 +9,4 @@ pub mod mask;
 pub mod model;
 pub mod process;
 mod released;
+pub mod secrets;

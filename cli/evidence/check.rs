@@ -12,7 +12,7 @@ use tapstone_query::{Assertion, BadFilter, Demands, Gate, Pattern, State, Verdic
 use crate::{
     agents::plain,
     exit::{self, Result},
-    inspect::Filters,
+    inspect::{Filters, secrets::Secrets},
     progress::Meter,
     text,
 };
@@ -50,6 +50,11 @@ pub struct Args {
     /// At most N tokens in and out, and a count for every call. Cached or thinking tokens listed apart are not added
     #[arg(long, value_name = "N", help_heading = ASSERTIONS)]
     max_tokens: Option<u64>,
+    /// No key or password of a known shape went to a model, and every call could be searched
+    #[arg(long, help_heading = ASSERTIONS)]
+    no_secrets: bool,
+    #[command(flatten)]
+    secrets: Secrets,
     /// Believe an answer that says it came from `tapstone replay`, and count it as no model call
     #[arg(long, help_heading = ASSERTIONS)]
     allow_replayed: bool,
@@ -66,6 +71,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         args.no_failures.then_some(Assertion::NoFailures),
         args.no_gaps.then_some(Assertion::NoGaps),
         args.max_tokens.map(Assertion::MaxTokens),
+        args.secrets.scanner("--no-secrets", args.no_secrets)?.map(Assertion::NoSecrets),
     ];
     let mut demands = Demands::default();
     demands.assertions = assertions.into_iter().flatten().collect();

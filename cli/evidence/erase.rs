@@ -5,11 +5,11 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use tapstone_config::Settings;
-use tapstone_query::{Entry, Erased, ErasureRequest, Period, Plan, VerifiedReader, settle_for_erasure};
+use tapstone_query::{Entry, Erased, ErasureRequest, Filter, Period, Plan, VerifiedReader, settle_for_erasure};
 
 use crate::{
     exit::{self, Result, Usage, usage},
-    inspect::log,
+    inspect::{log, secrets},
     progress::Meter,
     text,
 };
@@ -25,6 +25,11 @@ pub struct EraseArgs {
     /// Everything that holds this text, in any case
     #[arg(long, value_name = "TEXT", group = "what", allow_hyphen_values = true)]
     containing: Vec<String>,
+    /// Everything that holds a secret which `search --secrets` lists
+    #[arg(long, group = "what")]
+    secrets: bool,
+    #[command(flatten)]
+    rules: secrets::Secrets,
     /// Spare content that an exchange outside this erasure also uses, unless it holds the text
     #[arg(long)]
     keep_shared: bool,
@@ -65,12 +70,23 @@ pub fn erase(settings: &Settings, args: &EraseArgs) -> Result {
     if args.containing.iter().any(|text| text.trim().is_empty()) {
         return usage("--containing needs some text; an empty one would erase everything");
     }
+    if args.rules.names_a_file() && !args.secrets {
+        return usage("--secrets-from needs --secrets, which also erases keys of a known shape");
+    }
+    let scanner = args.rules.scanner("--secrets", args.secrets)?;
     let mut reader = open(settings, &args.care)?;
     let mut request = ErasureRequest::default();
     for typed in &args.ids {
         request.ids.push(reader.find(typed)?.id().context("that has no content")?);
     }
     request.containing = args.containing.clone();
+    if let Some(scanner) = &scanner {
+        let leaks = reader.leaks(scanner, &Filter::default())?;
+        leaks.found.iter().for_each(|leak| text::note(format!("found {}", secrets::heading(leak))));
+        secrets::unread(&leaks).iter().for_each(text::warn);
+        request.containing.extend(leaks.found.iter().map(|leak| leak.secret.value().into()));
+        request.containing.extend(scanner.values());
+    }
     request.keep_shared = args.keep_shared;
     carry_out(reader, &request, &args.care, !args.care.yes)
 }

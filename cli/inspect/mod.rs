@@ -8,6 +8,7 @@ mod filters;
 pub mod history;
 pub mod log;
 pub mod search;
+pub mod secrets;
 pub mod sessions;
 pub mod show;
 pub mod stats;

@@ -3,7 +3,7 @@
 use tapstone_config::Settings;
 use tapstone_query::{Hit, Terms};
 
-use super::{Filters, log};
+use super::{Filters, log, secrets};
 use crate::{
     exit::{Result, usage},
     text,
@@ -12,8 +12,14 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// Each must occur, in any case. It is plain text: no character has a special meaning
-    #[arg(required = true, value_name = "TEXT")]
+    #[arg(required_unless_present_any = ["secrets", "secrets_from"], value_name = "TEXT")]
+    #[arg(conflicts_with_all = ["secrets", "secrets_from"])]
     phrases: Vec<String>,
+    /// Instead, list the keys and passwords that went to a model, masked
+    #[arg(long)]
+    secrets: bool,
+    #[command(flatten)]
+    rules: secrets::Secrets,
     /// Only the newest N [default: 50; with --json, all]
     #[arg(long, short = 'n', value_name = "N")]
     limit: Option<usize>,
@@ -28,6 +34,9 @@ pub struct Args {
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
+    if let Some(scanner) = args.rules.scanner("--secrets", args.secrets)? {
+        return secrets::search(settings, &scanner, &args.filters.read()?, args.limit, args.json);
+    }
     let Some(terms) = Terms::new(&args.phrases) else { return usage("there is nothing to look for; give some text") };
     let (filter, limit) = (args.filters.read()?, args.limit.or((!args.all && !args.json).then_some(log::LAST_PAGE)));
     super::with_reader(settings, |reader, out| {

@@ -9,6 +9,7 @@ mod family;
 mod flags;
 pub mod front;
 mod keeping;
+mod leaks;
 mod listener;
 mod metrics;
 mod node;

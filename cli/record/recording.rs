@@ -2,7 +2,10 @@
 
 use std::{
     io,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -35,6 +38,8 @@ pub struct Recording {
     /// Clients take us for the default upstream, as under `tapstone ollama`.
     pub is_in_front: bool,
     pub first_failure: Arc<OnceLock<String>>,
+    /// Whether any exchange named a model.
+    pub saw_model: Arc<AtomicBool>,
     companions: Companions,
     anchoring: Option<Arc<Anchoring>>,
 }
@@ -55,9 +60,12 @@ impl Recording {
         let (to_notes, to_exchanges, to_anchors) = (notes.clone(), exchanges.clone(), anchoring.clone());
         let first_failure = Arc::<OnceLock<String>>::default();
         let to_failure = first_failure.clone();
+        let saw_model = Arc::<AtomicBool>::default();
+        let to_model = saw_model.clone();
         let notify = move |notice| match notice {
             Notice::Exchange(summary) => {
                 to_exchanges.iter().for_each(|printer| printer.print(line(&summary)));
+                to_model.fetch_or(summary.model.is_some(), Relaxed);
                 let _ = summary.failure.map(|failure| to_failure.set(failure));
             }
             Notice::Committed(head) => to_anchors.iter().for_each(|anchoring| anchoring.advance(head)),
@@ -79,6 +87,7 @@ impl Recording {
             prints_totals: true,
             is_in_front: false,
             first_failure,
+            saw_model,
             anchoring,
         })
     }

@@ -7,14 +7,15 @@ use std::{
     os::unix::ffi::OsStrExt,
     path::PathBuf,
     process::{Command, ExitCode, Stdio},
+    sync::atomic::Ordering::Relaxed,
 };
 
 use anyhow::Context;
 use tapstone_config::{Listen, Policy, Settings, Sources};
 
 use super::{
-    Flags, ca, child, environment::Steering, family::Family, listener::Listener, node::Preload, options, outside,
-    printer::Printer, recording::Recording, replay, roots, stdio::Pumps,
+    Flags, ca, child, environment::Steering, family::Family, leaks, listener::Listener, node::Preload, options,
+    outside, printer::Printer, recording::Recording, replay, roots, stdio::Pumps,
 };
 use crate::{
     exit::{Result, usage},
@@ -101,6 +102,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     let mut recording = Recording::start(&settings, sources, listener, proxy, exchanges)?;
     recording.prints_totals = !settings.quiet;
     let (process, first_failure) = (recording.recorder.process(), recording.first_failure.clone());
+    let saw_model = recording.saw_model.clone();
     process.started(&args.command.iter().map(|argument| argument.as_bytes().into()).collect::<Vec<_>>());
     let family = Family::adopt();
     let mut started = match child::start(&mut command) {
@@ -144,11 +146,11 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
                 .get("ledger")
                 .and_then(|given| given.last())
                 .map(|ledger| format!(" --ledger {}", text::shell_word(ledger)));
-            text::note(format!(
-                "to list them: tapstone log{} --session {}",
-                ledger.unwrap_or_default(),
-                text::shell_word(&session)
-            ));
+            let choice = format!("{} --session {}", ledger.unwrap_or_default(), text::shell_word(&session));
+            if saw_model.load(Relaxed) {
+                leaks::mention(&settings.ledger, &session, &choice);
+            }
+            text::note(format!("to list them: tapstone log{choice}"));
         }
         Err(error) => {
             text::note(error);

@@ -16,6 +16,7 @@ mod erasure;
 mod filter;
 mod gate;
 mod index;
+mod leaks;
 mod parts;
 mod passages;
 mod reader;
@@ -40,6 +41,7 @@ pub use entry::{Entry, EntryJson, Event, Exchange, Gap, Outcome, Run};
 pub use erasure::{Erased, ErasureRequest, Plan, PlannedErasure, settle_for_erasure};
 pub use filter::{BadFilter, Filter, Pattern, StatusRange};
 pub use gate::{Assertion, Demands, Finding, Gate, State, Verdict};
+pub use leaks::{Leak, Leaks};
 pub use parts::Parts;
 pub use reader::{Follower, Progress, Reader};
 #[allow(deprecated)]

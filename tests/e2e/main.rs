@@ -20,6 +20,7 @@ mod http2_generated;
 mod index;
 mod keeping;
 mod layout;
+mod leaks;
 mod limits;
 mod overload;
 mod parents;

@@ -4,6 +4,7 @@ mod doubt;
 mod tally;
 
 use serde::Serialize;
+use tapstone_adapters::secrets::Scanner;
 use tapstone_core::event::{Source, Typed};
 use tapstone_verify::Verdict as Coverage;
 
@@ -29,6 +30,7 @@ pub enum Assertion {
     MaxTokens(u64),
     /// Only what the proxy saw counts as present.
     Observed,
+    NoSecrets(Scanner),
 }
 
 /// What is asked of the record.
@@ -127,6 +129,11 @@ impl VerifiedReader {
         }
         for interruption in self.interruptions(&others, filter) {
             tally.add_interruption(interruption);
+        }
+        for assertion in &demands.assertions {
+            if let Assertion::NoSecrets(scanner) = assertion {
+                tally.add_leaks(&self.leaks(scanner, filter)?);
+            }
         }
         Ok(tally.conclude())
     }

@@ -8,7 +8,7 @@ use super::{
     Assertion, Demands, Finding, Gate, State,
     doubt::{self, Doubt},
 };
-use crate::{Entry, Error, Exchange, Filter, Outcome, Reader, filter::Match};
+use crate::{Entry, Error, Exchange, Filter, Leaks, Outcome, Reader, filter::Match};
 
 /// So many far ends of tunnels are told apart. One more is doubted outright.
 const MOST_ORIGINS: usize = 100_000;
@@ -36,6 +36,9 @@ struct Counts {
     /// Each may hide model calls.
     unread: Offenders,
     uncounted: Offenders,
+    secrets: Offenders,
+    /// Calls whose requests could not be searched for secrets.
+    unsearched: Offenders,
     /// Unread tunnels to hosts that are not known to serve models, by host and port.
     elsewhere: BTreeMap<String, Offenders>,
     /// The hosts and ports that were seen to serve models.
@@ -96,6 +99,15 @@ impl<'a> Tally<'a> {
     pub fn add_interruption(&mut self, description: String) {
         self.counts.gaps.add(description.clone());
         self.counts.blind_gaps.add(description);
+    }
+
+    pub fn add_leaks(&mut self, leaks: &Leaks) {
+        for leak in &leaks.found {
+            self.counts.secrets.add(named(&leak.first, &format!("{} {}", leak.secret.name(), leak.secret)));
+        }
+        if let Some((exchange, why)) = &leaks.first_unread {
+            self.counts.unsearched.absorb(Offenders { count: leaks.unread, first: named(exchange, why) });
+        }
     }
 
     /// `entry` lies in the filter's period and session.
@@ -241,6 +253,11 @@ impl Counts {
             Assertion::MaxTokens(most) => {
                 let what = "calls with no token count (an OpenAI stream needs stream_options.include_usage)";
                 limit("max-tokens", above(tokens, most).or(self.uncounted.complaint(what)), tokens.to_string())
+            }
+            Assertion::NoSecrets(_) => {
+                let found = self.secrets.complaint("secrets sent to a model, which `tapstone search --secrets` lists");
+                let unsearched = self.unsearched.complaint("calls that could not be searched");
+                limit("no-secrets", found.or(unsearched), "none found".into())
             }
             Assertion::NoFailures => {
                 finding("no-failures", self.failed.complaint("exchanges failed or still open"), "none".into())

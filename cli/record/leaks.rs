@@ -1,0 +1,36 @@
+//! The secrets in the summary of `tapstone run`.
+
+use std::{path::Path, sync::mpsc, time::Duration};
+
+use tapstone_adapters::secrets::Scanner;
+use tapstone_query::{Filter, Leaks, Reader};
+
+use crate::{inspect::secrets::heading, text};
+
+/// A large ledger may have no index yet, and the user is waiting for the prompt.
+const PATIENCE: Duration = Duration::from_secs(10);
+const MOST_NAMED: usize = 3;
+
+/// `choice` is the flags that choose the `session` of this `ledger`.
+pub fn mention(ledger: &Path, session: &str, choice: &str) {
+    let command = format!("tapstone search --secrets{choice}");
+    let found = match look(ledger, session) {
+        Ok(leaks) if leaks.found.is_empty() => return,
+        Ok(leaks) => leaks.found,
+        Err(why) => return text::note(format!("the calls were not searched for secrets ({why}); try: {command}")),
+    };
+    let mut names: Vec<String> = found.iter().take(MOST_NAMED).map(heading).collect();
+    names.extend((found.len() > MOST_NAMED).then(|| "and more".into()));
+    let count = text::count(found.len() as u64, "secret");
+    text::warn(format!("{count} went to a model: {}. To see how: {command}", names.join(", ")));
+}
+
+fn look(ledger: &Path, session: &str) -> Result<Leaks, String> {
+    let mut filter = Filter::default();
+    filter.session = Some(session.into());
+    let ledger = ledger.to_owned();
+    let (sender, outcome) = mpsc::sync_channel(1);
+    let search = move || Reader::open(&ledger, drop)?.leaks(&Scanner::default(), &filter);
+    std::thread::Builder::new().spawn(move || sender.send(search()).is_ok()).map_err(|error| error.to_string())?;
+    outcome.recv_timeout(PATIENCE).map_err(|_| "it was taking too long")?.map_err(|error| error.to_string())
+}
