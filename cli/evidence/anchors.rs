@@ -3,13 +3,15 @@
 use std::path::Path;
 
 use tapstone_core::{Anchor, BadId, Id};
+use tapstone_verify::tlog::Published;
 
 use crate::{
     exit::{Result, Usage},
     text,
 };
 
-const MAX_FILE_BYTES: u64 = 64 << 20;
+/// More than a year of anchors and checkpoints, at one a minute.
+pub const MAX_FILE_BYTES: u64 = 256 << 20;
 
 #[derive(serde::Deserialize)]
 struct Head {
@@ -26,15 +28,18 @@ pub fn parse(typed: &str) -> std::result::Result<Anchor, BadId> {
     }
 }
 
-/// One anchor a line. `#` starts a comment.
+/// One anchor a line. `#` starts a comment, and checkpoints are left to `--checkpoint`.
 pub fn read_file(path: &Path) -> Result<Vec<Anchor>> {
-    let saved = tapstone_config::read_text(path, MAX_FILE_BYTES)?.replace("\r\n", "\n");
-    let lines = saved.split(['\n', '\r']).map(|line| line.split('#').next().unwrap_or_default().trim());
+    read_lines(path, &Published::split(&tapstone_config::read_text(path, MAX_FILE_BYTES)?).1)
+}
+
+pub fn read_lines(path: &Path, numbered: &[(usize, &str)]) -> Result<Vec<Anchor>> {
+    let lines = numbered.iter().map(|(n, line)| (*n, line.split('#').next().unwrap_or_default().trim()));
     let read = |(n, line): (usize, &str)| {
         let problem = |expected| {
-            format!("{}, line {}: {:?} is not an anchor; {expected}", path.display(), n + 1, text::shortened(line, 100))
+            format!("{}, line {}: {:?} is not an anchor; {expected}", path.display(), n, text::shortened(line, 100))
         };
         parse(line).map_err(|expected| Usage(problem(expected)).into())
     };
-    lines.enumerate().filter(|(_, line)| !line.is_empty()).map(read).collect()
+    lines.filter(|(_, line)| !line.is_empty()).map(read).collect()
 }

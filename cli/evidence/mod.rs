@@ -2,6 +2,7 @@
 
 mod anchors;
 pub mod check;
+pub mod checkpoints;
 pub mod compact;
 pub mod erase;
 pub mod head;

@@ -8,7 +8,7 @@ use std::{
 use tapstone_config::Settings;
 use tapstone_core::Anchor;
 use tapstone_query::VerifiedReader;
-use tapstone_verify::{Options, Report, Verdict, Violation};
+use tapstone_verify::{Options, Report, Verdict, Violation, tlog::Published};
 
 use super::anchors;
 use crate::{
@@ -23,7 +23,7 @@ const EXPORTED: &str = "Exported evidence";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A ledger, provtrail file, bundle, package, disclosure, transfer, receipt or store's URL [default: the ledger]
+    /// A ledger, provtrail file, bundle, package, disclosure, transfer, receipt, proof or store's URL [default: the ledger]
     path: Option<PathBuf>,
     /// An anchor from `tapstone head`, which the chain must still hold
     #[arg(long, value_name = "ANCHOR", value_parser = anchors::parse)]
@@ -31,6 +31,9 @@ pub struct Args {
     /// A file of such anchors, one a line
     #[arg(long, value_name = "FILE")]
     expect_file: Vec<PathBuf>,
+    /// A file of checkpoints from `head --checkpoint`. A ledger must hold them all, and a proof must be for one
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Vec<PathBuf>,
     /// Fail on a declared gap, an erasure, a run that has not ended, content that no record names, or an export that is only a part
     #[arg(long)]
     complete: bool,
@@ -84,12 +87,13 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
             (false, _) => options.expect.extend(anchors),
         }
     }
+    let published = super::checkpoints::read(&args.checkpoint)?;
     if let Some(url) = url {
-        return crate::share::remote::verify(url, &options, args.json);
+        return crate::share::remote::verify(url, &options, &published, args.json);
     }
     if let Some(file) = plain {
         let others = [&args.signature, &args.anchor, &args.git_repo, &args.package, &args.transfer];
-        if !args.signer.is_empty() || others.iter().any(|given| given.is_some()) {
+        if !args.signer.is_empty() || !published.is_empty() || others.iter().any(|given| given.is_some()) {
             return exit::usage(
                 "this is a file, so it is read as a provtrail ledger, which has no signature; name the package's folder",
             );
@@ -102,13 +106,19 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
             args.json,
         );
     }
-    let report = verify(args.path.as_ref().unwrap_or(&settings.ledger), &options)?;
+    let report = verify_against(args.path.as_ref().unwrap_or(&settings.ledger), &options, &published)?;
     exit::verdict(report.ok, |out| if args.json { text::json(out, &report) } else { print(out, &report) })
 }
 
 pub fn verify(path: &Path, options: &Options) -> Result<Report> {
+    verify_against(path, options, &[])
+}
+
+pub fn verify_against(path: &Path, options: &Options, published: &[Published]) -> Result<Report> {
     let mut meter = crate::progress::Meter::default();
-    match tapstone_verify::verify_evidence(path, options, &mut |done, total| meter.update("verifying", done, total)) {
+    match tapstone_verify::verify_against(path, options, published, &mut |done, total| {
+        meter.update("verifying", done, total)
+    }) {
         Err(tapstone_verify::Error::Inapplicable(problem)) => exit::usage(problem),
         evidence => Ok(evidence?.report),
     }
@@ -139,6 +149,7 @@ pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let counts = counts
         .iter()
         .filter(|(_, thing)| is_ledger || *thing != "exchange")
+        .filter(|(_, thing)| report.kind != "consistency" || *thing == "record")
         .map(|(count, thing)| text::count(*count, thing));
     let counts = Vec::from_iter((!is_ledger).then(|| report.kind.into()).into_iter().chain(counts)).join(", ");
     match report.ok {

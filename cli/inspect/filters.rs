@@ -38,6 +38,10 @@ impl Filters {
         Ok(self.parse().map_err(|refusal| Usage(refusal.to_string()))?)
     }
 
+    pub fn is_given(&self) -> bool {
+        self.typed().next().is_some()
+    }
+
     pub fn parse(&self) -> std::result::Result<Filter, BadFilter> {
         Filter::parse(self.typed())
     }

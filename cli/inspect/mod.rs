@@ -14,18 +14,29 @@ pub mod show;
 pub mod stats;
 mod stream;
 
-use std::io::{self, BufWriter, Write};
+use std::{
+    io::{self, BufWriter, Write},
+    path::Path,
+};
 
 pub use filters::{Filters, Listing};
 use tapstone_config::Settings;
+use tapstone_export::Imported;
 use tapstone_query::Reader;
+use tapstone_verify::Kind;
 
 use crate::{exit::Result, progress::Meter, text};
 
 /// Runs `work` with the ledger open and stdout buffered.
 pub fn with_reader(settings: &Settings, work: impl FnOnce(&mut Reader, &mut dyn Write) -> Result<()>) -> Result {
-    let mut reader = Reader::open(&settings.ledger, Meter::for_index())?;
-    if let Some(seq) = reader.first_damage() {
+    with_reader_at(&settings.ledger, work)
+}
+
+/// As [`with_reader`], for a ledger or for exported evidence.
+pub fn with_reader_at(path: &Path, work: impl FnOnce(&mut Reader, &mut dyn Write) -> Result<()>) -> Result {
+    let imported = import(path)?;
+    let mut reader = Reader::open(imported.as_ref().map_or(path, Imported::root), Meter::for_index())?;
+    if let Some(seq) = reader.first_damage().filter(|_| imported.is_none()) {
         text::warn(format!(
             "the ledger is damaged at record {seq}, so this answer may be incomplete; run `tapstone verify`"
         ));
@@ -34,4 +45,13 @@ pub fn with_reader(settings: &Settings, work: impl FnOnce(&mut Reader, &mut dyn 
     let worked = work(&mut reader, &mut out);
     out.flush()?;
     worked.map(|()| std::process::ExitCode::SUCCESS)
+}
+
+/// `None` for a ledger. Evidence that fails verification is not shown, lest a forgery be read as a record.
+fn import(path: &Path) -> Result<Option<Imported>> {
+    if Kind::of(path).is_none_or(|kind| kind == Kind::Ledger) {
+        return Ok(None);
+    }
+    crate::evidence::verify::sound(path)?;
+    Ok(Some(Imported::open(path)?))
 }

@@ -1,6 +1,6 @@
 //! `tapstone show`.
 
-use std::io::Write;
+use std::{io::Write, path::Path};
 
 use bytesize::ByteSize;
 
@@ -24,7 +24,7 @@ const KEEPING_CREDENTIALS: &str = "; a [[retention]] rule with keep = \"content\
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An id from `tapstone log`, the start of one, `last`, or `last~1` for the one before
+    /// An id from `tapstone log`, the start of one, `last`, `last~1` for the one before, or the folder of a proof or package
     id: String,
     /// Also the HTTP heads and the events behind it
     #[arg(long, short)]
@@ -38,14 +38,25 @@ pub struct Args {
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
-    super::with_reader(settings, |reader, out| {
-        let entry = reader.find(&args.id)?;
+    let folder = Path::new(&args.id);
+    // A folder that happens to be named like an id does not hide that exchange. `./NAME` then means the folder.
+    let is_id = args.id.starts_with("last") || args.id.chars().all(|letter| letter.is_ascii_hexdigit());
+    let is_folder = !is_id && tapstone_verify::Kind::of(folder).is_some();
+    let (path, id) = if is_folder { (folder, "last") } else { (&*settings.ledger, &*args.id) };
+    super::with_reader_at(path, |reader, out| {
+        let entry = reader.find(id)?;
+        if is_folder && reader.find("last~1").is_ok() {
+            text::note(format!(
+                "this is the last of its exchanges; `tapstone log --ledger {}` lists them",
+                text::shell_word(&args.id)
+            ));
+        }
         if !args.curl && !args.json {
             return print(reader, &entry, args.verbose, out);
         }
         let detail = reader.outline(&entry)?;
         if args.curl {
-            return Ok(writeln!(out, "{}", super::curl::command(reader, &detail, &settings.ledger)?)?);
+            return Ok(writeln!(out, "{}", super::curl::command(reader, &detail, path)?)?);
         }
         let call = reader.call(&detail)?;
         Ok(text::json(out, &reader.description(&detail, call.as_ref())?)?)

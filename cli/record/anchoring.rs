@@ -1,4 +1,4 @@
-//! `--anchor-file`: the head, appended somewhere outside the ledger.
+//! `--anchor-file`: the head, and perhaps a signed checkpoint, appended somewhere outside the ledger.
 
 use std::{
     fs::File,
@@ -12,6 +12,8 @@ use anyhow::Context;
 use parking_lot::Mutex;
 use tapstone_config::Settings;
 use tapstone_core::Anchor;
+use tapstone_export::{CheckpointSigner, Key};
+use tapstone_query::Reader;
 
 use super::printer::Printer;
 use crate::{
@@ -23,19 +25,32 @@ pub struct Anchoring {
     path: PathBuf,
     head: Mutex<Option<Anchor>>,
     written: Mutex<Option<Anchor>>,
+    ledger: PathBuf,
+    signer: Option<Mutex<CheckpointSigner>>,
     notes: Printer,
 }
 
 impl Anchoring {
     /// Fails now, and not a minute into the run, if the file cannot be written.
     pub fn start(settings: &Settings, notes: &Printer) -> Result<Option<Arc<Self>>> {
-        let Some(path) = settings.anchor_file.clone() else { return Ok(None) };
+        let path = match (&settings.anchor_file, &settings.checkpoint_key) {
+            (Some(path), _) => path.clone(),
+            (None, Some(_)) => return usage("checkpoints go where the anchors go; add --anchor-file FILE"),
+            (None, None) => return Ok(None),
+        };
+        let signer = settings.checkpoint_key.clone().map(|key| CheckpointSigner::open(&Key(key))).transpose()?;
         if std::path::absolute(&path)?.starts_with(std::path::absolute(&settings.ledger)?) {
             return usage("an anchor inside the ledger would be rewritten along with it; put --anchor-file elsewhere");
         }
         open(&path).with_context(|| format!("cannot append to {}", path.display()))?;
-        let anchoring =
-            Arc::new(Self { path, head: Mutex::default(), written: Mutex::default(), notes: notes.clone() });
+        let anchoring = Arc::new(Self {
+            path,
+            head: Mutex::default(),
+            written: Mutex::default(),
+            ledger: settings.ledger.clone(),
+            signer: signer.map(Mutex::new),
+            notes: notes.clone(),
+        });
         let (shared, every) = (anchoring.clone(), settings.anchor_every);
         std::thread::Builder::new().name("anchors".into()).spawn(move || {
             loop {
@@ -54,12 +69,24 @@ impl Anchoring {
     pub fn write(&self) {
         let mut written = self.written.lock();
         let Some(head) = self.head.lock().filter(|head| Some(*head) != *written) else { return };
-        match append(&self.path, head) {
-            Ok(()) => *written = Some(head),
-            Err(error) => self
-                .notes
-                .print(text::noted(format_args!("warning: cannot append to {}: {error}", self.path.display()))),
+        // The anchor goes first and alone, since it must not wait for a tree that may have much to catch up with.
+        if let Err(error) = append(&self.path, &format!("{head}\n")) {
+            return self.warn(format_args!("cannot append to {}: {error}", self.path.display()));
         }
+        *written = Some(head);
+        if let Err(error) = self.append_checkpoint(head) {
+            self.warn(format_args!("no checkpoint was appended to {}: {error}", self.path.display()));
+        }
+    }
+
+    fn append_checkpoint(&self, head: Anchor) -> Result<()> {
+        let Some(signer) = &self.signer else { return Ok(()) };
+        let checkpoint = signer.lock().sign(&mut Reader::open(&self.ledger, drop)?, head)?;
+        Ok(append(&self.path, checkpoint.note())?)
+    }
+
+    fn warn(&self, message: impl std::fmt::Display) {
+        self.notes.print(text::noted(format_args!("warning: {message}")));
     }
 }
 
@@ -68,9 +95,9 @@ fn open(path: &Path) -> io::Result<File> {
     File::options().read(true).append(true).create(true).open(path)
 }
 
-fn append(path: &Path, head: Anchor) -> io::Result<()> {
+fn append(path: &Path, lines: &str) -> io::Result<()> {
     let (mut file, mut last) = (open(path)?, [b'\n']);
     file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
-    file.write_all(format!("{}{head}\n", if last == [b'\n'] { "" } else { "\n" }).as_bytes())?;
+    file.write_all(format!("{}{lines}", if last == [b'\n'] { "" } else { "\n" }).as_bytes())?;
     file.sync_data()
 }

@@ -49,6 +49,9 @@ pub struct Flags {
     /// How often, besides at the stop [default: 1m]
     #[arg(long, value_name = "TIME", hide_short_help = true)]
     anchor_every: Option<String>,
+    /// With each anchor, append a checkpoint signed by this OpenSSH Ed25519 key
+    #[arg(long, value_name = "FILE")]
+    checkpoint_key: Option<String>,
 
     /// Decrypt and record HTTPS to this host; * matches anything [default: none; for run, well-known model APIs]
     #[arg(long, value_name = "HOST", help_heading = HTTPS)]

@@ -38,6 +38,9 @@ pub struct Args {
     /// For a bundle or package: only these records, as `finalize` names them
     #[arg(long, value_name = "FIRST..LAST", value_parser = records)]
     records: Option<RangeInclusive<u64>>,
+    /// For a proof: a file of checkpoints, from `head --checkpoint`. For consistency: the older and the newer
+    #[arg(long, value_name = "FILE", required_if_eq_any = [("format", "proof"), ("format", "consistency")])]
+    checkpoint: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -46,6 +49,10 @@ enum Format {
     Bundle,
     /// Evidence: a bundle with custody and gaps, to sign, anchor, redact or transfer
     Package,
+    /// Evidence: that one exchange is in a checkpoint, with nothing of any other
+    Proof,
+    /// Evidence: that one checkpoint extends another, with nothing of any record
+    Consistency,
     /// A provtrail file of the sources and exchanges, with their content in a folder beside it
     Provtrail,
     /// One page to read in a browser. A view, not evidence
@@ -82,6 +89,18 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         return usage("an export goes to a new file or folder, not to standard output; name one");
     }
     let mut filter = args.filters.read()?;
+    let is_filtered = args.filters.is_given() || args.records.is_some();
+    match args.format {
+        Format::Proof | Format::Consistency if is_filtered => {
+            return usage(
+                "a proof takes no filter and no --records; find the exchange with `tapstone log`, and give --id",
+            );
+        }
+        Format::Proof => return super::proof::inclusion(settings, &args.id, &args.checkpoint, &args.out),
+        Format::Consistency => return super::proof::consistency(settings, &args.id, &args.checkpoint, &args.out),
+        _ if !args.checkpoint.is_empty() => return usage("--checkpoint is for the formats proof and consistency"),
+        _ => {}
+    }
     let mut reader = sound_reader(&settings.ledger)?;
     for id in &args.id {
         filter.ids.push(
@@ -125,7 +144,7 @@ fn export_view(reader: &mut VerifiedReader, filter: &Filter, format: Format, wit
         Format::Jsonl => ("jsonl", tapstone_export::write_jsonl(reader, filter, with_text, out)?),
         Format::Parquet => ("parquet", tapstone_export::write_parquet(reader, filter, with_text, out)?),
         Format::Har => ("har", tapstone_export::write_har(reader, filter, out)?),
-        Format::Bundle | Format::Package => unreachable!("these are no views"),
+        Format::Bundle | Format::Package | Format::Proof | Format::Consistency => unreachable!("these are no views"),
     };
     let noun = match format {
         Format::Provtrail => "record",
@@ -136,11 +155,15 @@ fn export_view(reader: &mut VerifiedReader, filter: &Filter, format: Format, wit
     if gaps > 0 {
         text::warn(format!("the record has {} in this period", text::count(gaps, "gap")));
     }
-    if let Err(error) = tapstone_export::note(reader.ledger().root(), word, out) {
-        text::warn(format!("the export could not be noted in the ledger: {error}"));
-    }
+    note_in_ledger(reader.ledger().root(), word, out);
     text::note(format!("exported {} to {}", text::count(count, noun), out.display()));
     Ok(std::process::ExitCode::SUCCESS)
+}
+
+pub(super) fn note_in_ledger(ledger: &Path, format: &'static str, out: &Path) {
+    if let Err(error) = tapstone_export::note(ledger, format, out) {
+        text::warn(format!("the export could not be noted in the ledger: {error}"));
+    }
 }
 
 pub fn finalize(settings: &Settings, args: &FinalizeArgs) -> Result {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use tapstone_config::Settings;
 use tapstone_export::remote::{self, Store};
-use tapstone_verify::{Options, Report};
+use tapstone_verify::{Options, Report, tlog::Published};
 
 use crate::{
     evidence::verify,
@@ -84,21 +84,25 @@ pub fn pull(settings: &Settings, args: &PullArgs) -> Result {
 }
 
 /// Each ledger is copied to a temporary folder in turn, so that nothing is taken on the store's word.
-pub fn verify(url: &str, options: &Options, as_json: bool) -> Result {
+pub fn verify(url: &str, options: &Options, published: &[Published], as_json: bool) -> Result {
     let store = open(url)?;
     let of_exports = [&options.signature, &options.git_anchor, &options.git_repo, &options.package, &options.transfer];
-    if !options.signers.is_empty() || of_exports.iter().any(|given| given.is_some()) {
+    if (!options.signers.is_empty() && published.is_empty()) || of_exports.iter().any(|given| given.is_some()) {
         return exit::usage("a store holds ledgers, which have no signature or package to check; use --expect");
     }
     let folders = remote::ledgers_at(&store)?;
-    if folders.len() > 1 && !options.expect.is_empty() {
-        return exit::usage("an anchor is of one ledger; give that ledger's URL, as `push` printed it");
+    if folders.len() > 1 && !(options.expect.is_empty() && published.is_empty()) {
+        return exit::usage("an anchor or a checkpoint is of one ledger; give that ledger's URL, as `push` printed it");
     }
     let mut all_ok = !folders.is_empty();
     for folder in folders {
         let copy = tempfile::tempdir()?;
         let url = store.url_of(&folder);
-        let report = remote::pull(&store, &folder, copy.path(), options)?.report;
+        let unsigned = Options { signers: Vec::new(), ..options.clone() };
+        let mut report = remote::pull(&store, &folder, copy.path(), &unsigned)?.report;
+        if report.ok && !published.is_empty() {
+            report = verify::verify_against(copy.path(), options, published)?;
+        }
         all_ok &= report.ok;
         exit::verdict(true, |out| {
             if as_json {

@@ -19,7 +19,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A ledger, bundle or package [default: as --ledger]
+    /// A ledger, bundle, package or proof [default: as --ledger]
     path: Option<PathBuf>,
     /// A loopback address [default: a free port]
     #[arg(long, value_name = "ADDR")]

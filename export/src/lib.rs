@@ -1,7 +1,9 @@
 //! Evidence that leaves. Whatever is written here is staged, verified as a stranger would, and only then published.
 
+mod agent;
 mod anchor;
 mod bundle;
+mod checkpoint;
 mod contents;
 mod facts;
 mod gaps;
@@ -9,6 +11,7 @@ mod handling;
 mod har;
 mod import;
 mod locate;
+mod proof;
 mod redact;
 mod released;
 pub mod remote;
@@ -24,9 +27,11 @@ use std::path::{Path, PathBuf};
 
 pub use anchor::anchor;
 pub use bundle::{Exported, Form, MAX_PACKAGE_FILES, append_manifest, manifest_of, write_evidence};
+pub use checkpoint::CheckpointSigner;
 pub use handling::{Declaration, note, record, record_for_caller};
 pub use har::write_har;
 pub use import::Imported;
+pub use proof::{Proved, write_consistency, write_proof};
 pub use redact::{Redacted, Redaction, redact};
 #[allow(deprecated)]
 pub use released::{export, export_har, export_jsonl, export_parquet, export_provtrail, finalize, manifest};

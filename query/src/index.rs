@@ -28,6 +28,7 @@ const TABLES: &str = "
     CREATE TABLE passage (hash BLOB PRIMARY KEY, n INTEGER NOT NULL) WITHOUT ROWID;
     CREATE TABLE passage_use (span INTEGER, user INTEGER, PRIMARY KEY (span, user)) WITHOUT ROWID;
     CREATE TABLE trigram (key INTEGER PRIMARY KEY, list BLOB NOT NULL);
+    CREATE TABLE tile (level INTEGER, n INTEGER, value BLOB NOT NULL, PRIMARY KEY (level, n));
     CREATE INDEX entry_id ON entry (id);
     CREATE INDEX entry_latest ON entry (latest) WHERE is_exchange;
     CREATE INDEX entry_session ON entry (session) WHERE session IS NOT NULL;

@@ -29,6 +29,7 @@ mod sources;
 mod stamp;
 mod stats;
 mod text;
+mod tree;
 mod trigrams;
 mod turns;
 mod verified;
@@ -78,6 +79,8 @@ pub enum Error {
     Unverified(#[from] Box<tapstone_verify::Unverified>),
     #[error("the ledger's records are no longer those that were just verified; run `tapstone verify`")]
     Changed,
+    #[error("the chain is broken at record {0}; run `tapstone verify`")]
+    ChainBroken(u64),
     #[error("another tapstone has been holding the index for too long")]
     IndexBusy,
     #[error("the index was deleted or changed while it was in use; try again")]

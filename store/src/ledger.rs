@@ -142,6 +142,13 @@ impl Ledger {
 
     /// A ledger made around somebody's own files would fail verification, or delete them as its cache.
     fn refuse_others_files(&self) -> Result<(), Error> {
+        // Commands that read take exported evidence as --ledger, so one that writes may be given it by mistake.
+        let is_exported =
+            tapstone_verify::Kind::of(&self.root).is_some_and(|kind| kind != tapstone_verify::Kind::Ledger);
+        let verified = || tapstone_verify::verify_evidence(&self.root, &Default::default(), &mut |_, _| ());
+        if is_exported && verified().is_ok_and(|evidence| evidence.report.ok) {
+            return Err(Error::Occupied(self.root.clone()));
+        }
         let mut in_the_way = Vec::from_iter(
             plain::read_start(&self.root.join(".gitattributes"), SMALL_FILE)
                 .is_ok_and(|text| text != ATTRIBUTES)

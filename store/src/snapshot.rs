@@ -94,6 +94,11 @@ impl Snapshot {
         self.segments.keys().next_back().map_or(0, |name| name.0)
     }
 
+    /// The `seq` at which the segment starts that should hold record `seq`.
+    pub fn segment_of(&self, seq: u64) -> u64 {
+        self.segments.range(..=SegmentName(seq)).next_back().map_or(0, |(name, _)| name.0)
+    }
+
     /// Runs that have not stopped cleanly and have not been recovered, and whether each is alive.
     pub fn unsettled_runs(&self) -> &[(Tag, bool)] {
         &self.marked

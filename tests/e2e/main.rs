@@ -27,6 +27,7 @@ mod parents;
 mod parts;
 mod passing;
 mod pieces;
+mod proofs;
 mod questions;
 mod relay;
 mod remote;

@@ -44,6 +44,12 @@ impl Key {
         Self(Ed25519Keypair::from_seed(&[seed; 32]).into())
     }
 
+    /// Writes the private key at `path`, and the public one beside it.
+    pub fn save(&self, path: &Path) {
+        fs::write(path, self.0.to_openssh(LineEnding::LF).unwrap()).unwrap();
+        fs::write(path.with_extension("pub"), self.0.public_key().to_openssh().unwrap()).unwrap();
+    }
+
     pub fn fingerprint(&self) -> String {
         self.0.fingerprint(HashAlg::Sha256).to_string()
     }

@@ -3,12 +3,27 @@
 use std::io::{self, BufRead, Cursor, Read};
 
 use rayon::prelude::*;
-use tapstone_core::{MAX_LINE_BYTES, Record};
+use tapstone_core::{Flaw, Id, MAX_LINE_BYTES, Record};
+
+use crate::tlog::leaf_hash;
 
 /// Small enough for its records to be still in the cache when they are visited.
 const BATCH_BYTES: usize = 512 << 10;
 
 type Bytes = Box<dyn BufRead + Send>;
+
+/// A line that is sound in itself.
+pub(crate) struct Sound {
+    pub record: Record,
+    /// Its hash in the tree, if that was asked for.
+    pub leaf: Option<Id>,
+}
+
+impl Sound {
+    pub fn read(line: &[u8], wants_leaf: bool) -> Result<Self, Flaw> {
+        Ok(Self { record: Record::read(line)?, leaf: wants_leaf.then(|| leaf_hash(line)) })
+    }
+}
 
 /// Whole lines, unless the input ended or failed first.
 #[derive(Default)]
@@ -34,9 +49,9 @@ impl Batch {
         }
     }
 
-    fn records(&self) -> Option<Vec<Record>> {
+    fn records(&self, wants_leaves: bool) -> Option<Vec<Sound>> {
         let line = |n: usize| &self.bytes[n.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[n]];
-        (0..self.ends.len()).into_par_iter().with_min_len(8).map(|n| Record::read(line(n)).ok()).collect()
+        (0..self.ends.len()).into_par_iter().with_min_len(8).map(|n| Sound::read(line(n), wants_leaves).ok()).collect()
     }
 
     fn put_back(self, input: Bytes) -> Bytes {
@@ -51,7 +66,7 @@ impl Read for Failing {
 }
 
 /// Visits records in order, up to the first batch with a flaw. Returns how many bytes that was, and all that follows.
-pub(crate) fn sound_start(mut input: Bytes, mut visit: impl FnMut(&Record) + Send) -> (u64, Bytes) {
+pub(crate) fn sound_start(mut input: Bytes, wants_leaves: bool, mut visit: impl FnMut(&Sound) + Send) -> (u64, Bytes) {
     let (mut batch, mut next, mut unvisited, mut offset) = (Batch::default(), Batch::default(), Vec::new(), 0);
     rayon::scope(|_| {
         batch.fill(&mut input);
@@ -60,7 +75,7 @@ pub(crate) fn sound_start(mut input: Bytes, mut visit: impl FnMut(&Record) + Sen
                 unvisited.drain(..).for_each(|record| visit(&record));
                 next.fill(&mut input);
             };
-            let ((), Some(records)) = rayon::join(serial_part, || batch.records()) else { return };
+            let ((), Some(records)) = rayon::join(serial_part, || batch.records(wants_leaves)) else { return };
             (unvisited, offset) = (records, offset + batch.bytes.len() as u64);
             std::mem::swap(&mut batch, &mut next);
             next.bytes.clear();

@@ -12,11 +12,13 @@ use tapstone_core::{
 };
 
 use crate::{
-    Verdict, batches,
+    Verdict,
+    batches::{self, Sound},
     code::Code,
     files::{Files, Window},
     findings::{Dimension, Findings, Goal, Place},
     ledger::Threads,
+    tlog::Witness,
 };
 
 /// The most that one interrupted commit can leave.
@@ -46,8 +48,9 @@ pub(crate) struct Torn {
     bytes: usize,
 }
 
-struct Walk<'a> {
+struct Walk<'a, 'b> {
     findings: &'a mut Findings,
+    witness: &'a mut Witness<'b>,
     next_seq: u64,
     previous: Previous,
     anchored: BTreeMap<u64, Anchored>,
@@ -60,13 +63,15 @@ struct Walk<'a> {
 pub(crate) fn walk(
     files: &Files,
     anchors: &[Anchor],
+    witness: &mut Witness<'_>,
     threads: Threads,
     findings: &mut Findings,
     finished_file: &mut dyn FnMut(),
     mut visit: impl FnMut(&Record, &mut Findings) + Send,
 ) -> Option<Torn> {
     let anchored = anchors.iter().map(|anchor| (anchor.seq, Anchored::NotReached)).collect();
-    let mut walk = Walk { findings, next_seq: 1, previous: Previous::Known(None), anchored, torn: None, formats: None };
+    let mut walk =
+        Walk { findings, witness, next_seq: 1, previous: Previous::Known(None), anchored, torn: None, formats: None };
     for (&first, series) in &files.segments {
         let Some(mut segment) = files.open(series, Dimension::Chain, Window::Largest, walk.findings) else {
             walk.lose_lines();
@@ -82,8 +87,9 @@ pub(crate) fn walk(
         let may_be_torn = is_last && series.plain_len.is_some() && !files.marked.is_empty();
         let mut offset = 0;
         if threads == Threads::All {
-            (offset, segment.bytes) =
-                batches::sound_start(segment.bytes, |record| walk.sound(record, &segment.name, &mut visit));
+            let wants_leaves = walk.witness.wants_leaves();
+            let sound = |read: &Sound| walk.sound(read, &segment.name, &mut visit);
+            (offset, segment.bytes) = batches::sound_start(segment.bytes, wants_leaves, sound);
         }
         finished_file();
         if let Err(error) = walk.segment(&segment.name, &mut segment.bytes, offset, may_be_torn, &mut visit) {
@@ -119,7 +125,7 @@ impl Torn {
     }
 }
 
-impl Walk<'_> {
+impl Walk<'_, '_> {
     fn lose_lines(&mut self) {
         self.previous = Previous::Lost;
         self.findings.lost_lines = true;
@@ -160,7 +166,7 @@ impl Walk<'_> {
             if bytes.take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)? == 0 {
                 return Ok(());
             }
-            let read = Record::read(&line);
+            let read = Sound::read(&line, self.witness.wants_leaves());
             if read.is_err() && may_be_torn {
                 let mut rest = line.clone();
                 bytes.take(MAX_TORN_BYTES).read_to_end(&mut rest)?;
@@ -184,10 +190,13 @@ impl Walk<'_> {
         }
     }
 
-    fn sound(&mut self, record: &Record, name: &str, visit: &mut impl FnMut(&Record, &mut Findings)) {
+    fn sound(&mut self, Sound { record, leaf }: &Sound, name: &str, visit: &mut impl FnMut(&Record, &mut Findings)) {
         self.findings.records += 1;
         self.link(record.link, name);
         self.check_first(record);
+        if let Some(leaf) = *leaf {
+            self.witness.add(record, leaf);
+        }
         visit(record, self.findings);
     }
 

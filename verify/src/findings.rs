@@ -36,6 +36,8 @@ pub(crate) enum Goal {
     Checked,
     /// The chain holds every expected anchor.
     Anchors,
+    /// The evidence agrees with the checkpoints that were given.
+    Checkpoints,
     /// A signature is valid for this evidence, whoever made it.
     ValidSignature,
     TrustedSigner,

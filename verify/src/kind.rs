@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::portable::has_parts;
+use crate::{portable::has_parts, tlog};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -15,16 +15,22 @@ pub enum Kind {
     Disclosure,
     Transfer,
     Receipt,
+    /// That one exchange is in a checkpoint.
+    Proof,
+    /// That one checkpoint extends another.
+    Consistency,
 }
 
 /// The names that show each kind. `events` comes last, because a bundle has it too.
-const SIGNS: [(Kind, &[&str]); 7] = [
+const SIGNS: [(Kind, &[&str]); 9] = [
     (Kind::Ledger, &["FORMAT", "packs"]),
     (Kind::Bundle, &["manifest.json", "artifact_records"]),
     (Kind::Package, &["package.json", "verification.json"]),
     (Kind::Disclosure, &["disclosure.json", "derivative.bin"]),
     (Kind::Transfer, &["transfer.json", "offer.json"]),
     (Kind::Receipt, &["receipt.json", "receiver_custody"]),
+    (Kind::Proof, &[tlog::CHECKPOINT, tlog::LINES]),
+    (Kind::Consistency, &[tlog::CONSISTENCY, tlog::OLDER]),
     (Kind::Ledger, &["events"]),
 ];
 
@@ -50,6 +56,8 @@ impl Kind {
             Self::Disclosure => "disclosure",
             Self::Transfer => "transfer",
             Self::Receipt => "receipt",
+            Self::Proof => "proof",
+            Self::Consistency => "consistency",
         }
     }
 }

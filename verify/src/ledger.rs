@@ -13,6 +13,7 @@ use crate::{
     files::Files,
     findings::{Dimension, Findings, Goal, Place},
     stored::Stored,
+    tlog::{Published, Witness},
     verdict, waiting,
 };
 
@@ -25,6 +26,7 @@ pub(crate) enum Threads {
 pub(crate) fn verify(
     root: &Path,
     options: &Options,
+    published: &[Published],
     expected_id: Option<&str>,
     threads: Threads,
     progress: Progress<'_>,
@@ -44,11 +46,20 @@ pub(crate) fn verify(
     let gathered = std::mem::take(&mut stored.gathered);
     let mut references = References::new(stored);
     let mut coverage = Coverage::default();
-    let torn = chain::walk(&files, &options.expect, threads, &mut findings, &mut finished_file, |record, findings| {
-        check_id(record, expected_id, findings);
-        references.add(record, findings);
-        coverage.add(record, findings);
-    });
+    let mut witness = Witness::new(published);
+    let torn = chain::walk(
+        &files,
+        &options.expect,
+        &mut witness,
+        threads,
+        &mut findings,
+        &mut finished_file,
+        |record, findings| {
+            check_id(record, expected_id, findings);
+            references.add(record, findings);
+            coverage.add(record, findings);
+        },
+    );
 
     // Only now is it known which markers belong to a run that has ended, and so excuse nothing.
     for (run, flaws) in unfinished_packs {
@@ -65,9 +76,10 @@ pub(crate) fn verify(
         let note = format!("the folder also holds files of the kind \"{}\", which were not checked", other.word());
         findings.unvouched.push(note);
     }
-    judge_dimensions(options, &mut findings);
+    witness.finish(&options.signers, &mut findings);
+    judge_dimensions(&mut findings);
     findings.establish(Goal::Checked);
-    Ok(verdict::conclude(findings, Kind::Ledger, None, options))
+    Ok(verdict::conclude(findings, Kind::Ledger, None, options, published))
 }
 
 /// Whoever erases or gathers holds this lock alone while taking away files that a listing has.
@@ -91,7 +103,7 @@ fn check_id(record: &Record, expected: Option<&str>, findings: &mut Findings) {
     }
 }
 
-fn judge_dimensions(options: &Options, findings: &mut Findings) {
+fn judge_dimensions(findings: &mut Findings) {
     let of_lines = if findings.lost_lines || findings.records == 0 { Verdict::Unknown } else { Verdict::Verified };
     findings.find(Dimension::Chain, if findings.records == 0 { Verdict::Unknown } else { Verdict::Verified });
     for dimension in [Dimension::Artifacts, Dimension::Events, Dimension::Coverage] {
@@ -104,9 +116,10 @@ fn judge_dimensions(options: &Options, findings: &mut Findings) {
         findings.find(Dimension::Coverage, Verdict::Partial);
     }
     findings.find(Dimension::Custody, Verdict::NotPresent);
-    findings.find(Dimension::Signature, Verdict::NotPresent);
-    if options.expect.is_empty() {
-        findings.find(Dimension::Anchor, Verdict::NotPresent);
+    for dimension in [Dimension::Signature, Dimension::Anchor] {
+        if findings.verdict(dimension).is_none() {
+            findings.find(dimension, Verdict::NotPresent);
+        }
     }
     let is_verified = |dimension| findings.verdict(dimension) == Some(Verdict::Verified);
     let is_whole = [Dimension::Chain, Dimension::Artifacts, Dimension::Coverage].into_iter().all(is_verified);

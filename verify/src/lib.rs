@@ -16,6 +16,7 @@ mod portable;
 mod report;
 mod signers;
 mod stored;
+pub mod tlog;
 mod verdict;
 mod verified;
 pub mod waiting;
@@ -24,7 +25,7 @@ use std::path::{Path, PathBuf};
 
 pub use files::Error;
 pub use kind::Kind;
-pub use portable::{Evidence, VerifiedPackage, git, part_folders, sidecar, verify_evidence};
+pub use portable::{Evidence, VerifiedPackage, git, part_folders, sidecar, verify_against, verify_evidence};
 pub use report::{Dimensions, Erasure, Gap, Report, SignedBy, Verdict, Violation};
 pub use signers::{NoSigner, Signer};
 use tapstone_core::Anchor;
@@ -61,15 +62,15 @@ pub fn verify_ledger(root: &Path, options: &Options) -> Result<Report, Error> {
 }
 
 pub fn verify_ledger_with_progress(root: &Path, options: &Options, progress: Progress<'_>) -> Result<Report, Error> {
-    ledger::verify(root, options, None, Threads::All, progress)
+    ledger::verify(root, options, &[], None, Threads::All, progress)
 }
 
 /// The reference: one file and one line at a time, on this thread. It gives the same report.
 pub fn verify_ledger_serially(root: &Path, options: &Options) -> Result<Report, Error> {
-    ledger::verify(root, options, None, Threads::One, &mut |_, _| ())
+    ledger::verify(root, options, &[], None, Threads::One, &mut |_, _| ())
 }
 
 /// As [`verify_ledger`], for a copy that is kept under the id `ledger`. Another ledger there would hide that it is gone.
 pub fn verify_copy_of(ledger: &str, root: &Path, options: &Options) -> Result<Report, Error> {
-    ledger::verify(root, options, Some(ledger), Threads::All, &mut |_, _| ())
+    ledger::verify(root, options, &[], Some(ledger), Threads::All, &mut |_, _| ())
 }

@@ -8,7 +8,7 @@ use tapstone_core::{Anchor, Id, Micros};
 pub struct Report {
     /// Nothing is wrong, and each thing that the options asked for was established.
     pub ok: bool,
-    /// `ledger`, `bundle`, `package`, `packages`, `disclosure`, `transfer` or `receipt`.
+    /// `ledger`, `bundle`, `package`, `packages`, `disclosure`, `transfer`, `receipt`, `proof` or `consistency`.
     pub kind: &'static str,
     /// Of anything but a ledger, or parts that are not tied together.
     pub identity: Option<Id>,

@@ -9,16 +9,18 @@ use crate::{
     Dimensions, Kind, Options, Report, Verdict,
     code::Code,
     findings::{Dimension, Findings, Goal, Place},
+    tlog::Published,
 };
 
 /// What `options` ask for, each with what to say if it was not established.
-fn goals(options: &Options) -> impl Iterator<Item = (Goal, &'static str)> {
+fn goals(options: &Options, published: &[Published]) -> impl Iterator<Item = (Goal, &'static str)> {
     // Every field is named, so that a new option cannot be left out of this list.
     let Options { expect, complete, signers, signature, git_anchor, git_repo, package, transfer } = options;
     let no_commit = "no anchoring commit was checked; a package's anchor needs the repository, given with --git-repo";
     let all = [
         (true, Goal::Checked, "the evidence was not checked to its end"),
         (!expect.is_empty(), Goal::Anchors, "no chain was checked against the anchors of --expect"),
+        (!published.is_empty(), Goal::Checkpoints, "nothing was checked against the checkpoints of --checkpoint"),
         (!signers.is_empty(), Goal::TrustedSigner, "no signature by a key of --signer was checked"),
         (signature.is_some(), Goal::ValidSignature, "the signature of --signature was not checked"),
         (git_anchor.is_some() || git_repo.is_some(), Goal::AnchoringCommit, no_commit),
@@ -34,7 +36,7 @@ fn is_met(goal: Goal, findings: &Findings) -> bool {
     let is_verified = |dimension| findings.verdict(dimension) == Some(Verdict::Verified);
     let holds_throughout = match goal {
         Goal::TrustedSigner => is_verified(Dimension::Signature),
-        Goal::Anchors | Goal::AnchoringCommit => is_verified(Dimension::Anchor),
+        Goal::Anchors | Goal::Checkpoints | Goal::AnchoringCommit => is_verified(Dimension::Anchor),
         Goal::Checked | Goal::ValidSignature | Goal::Package | Goal::Transfer | Goal::Complete => true,
     };
     holds_throughout && findings.has_established(goal)
@@ -72,14 +74,20 @@ fn dimensions(findings: &Findings) -> Dimensions {
 }
 
 /// A report that is not ok always lists a violation.
-pub(crate) fn conclude(mut findings: Findings, kind: Kind, identity: Option<Id>, options: &Options) -> Report {
+pub(crate) fn conclude(
+    mut findings: Findings,
+    kind: Kind,
+    identity: Option<Id>,
+    options: &Options,
+    published: &[Published],
+) -> Report {
     let dimensions = dimensions(&findings);
     if options.complete {
         list_omissions(&mut findings);
     }
     // A violation already explains why a goal was missed.
     if findings.count() == 0 {
-        for (goal, otherwise) in goals(options) {
+        for (goal, otherwise) in goals(options, published) {
             if !is_met(goal, &findings) {
                 let code = if goal == Goal::Complete { Code::Incomplete } else { Code::NotEstablished };
                 findings.list(code, Place::Whole, otherwise);
@@ -110,7 +118,7 @@ mod tests {
     use super::*;
 
     fn codes(findings: Findings, options: &Options) -> Vec<&'static str> {
-        let report = conclude(findings, Kind::Packages, None, options);
+        let report = conclude(findings, Kind::Packages, None, options, &[]);
         assert_eq!(report.ok, report.violations.is_empty());
         report.violations.iter().map(|violation| violation.code).collect()
     }

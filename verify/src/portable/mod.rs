@@ -5,6 +5,7 @@ mod bundle;
 mod disclosure;
 mod package;
 mod parts;
+mod proof;
 mod sidecars;
 mod signature;
 mod transfer;
@@ -17,6 +18,7 @@ pub use package::VerifiedPackage;
 pub(crate) use parts::has_parts;
 pub use parts::part_folders;
 pub use sidecars::sidecar;
+pub(crate) use signature::judge_signer;
 use tapstone_core::{
     Id,
     portable::{MAX_MANIFEST_BYTES, Transfer},
@@ -26,6 +28,8 @@ use self::tree::Tree;
 use crate::{
     Error, Kind, Options, Progress, Report, Verdict,
     findings::{Dimension, Findings, Goal},
+    ledger::{self, Threads},
+    tlog::Published,
     verdict,
 };
 
@@ -47,15 +51,25 @@ struct Checked {
 
 /// Checks whatever kind of evidence is at `path`. An option that cannot apply to it is an error, never ignored.
 pub fn verify_evidence(path: &Path, options: &Options, progress: Progress<'_>) -> Result<Evidence, Error> {
+    verify_against(path, options, &[], progress)
+}
+
+/// As [`verify_evidence`]. A ledger must also hold every checkpoint, and a proof must be for one in each file.
+pub fn verify_against(
+    path: &Path,
+    options: &Options,
+    published: &[Published],
+    progress: Progress<'_>,
+) -> Result<Evidence, Error> {
     let unknown = || if path.exists() { Error::NotEvidence(path.into()) } else { Error::NoLedger(path.into()) };
     let kind = Kind::of(path).ok_or_else(unknown)?;
-    if let Some(flag) = inapplicable_flag(kind, options) {
+    if let Some(flag) = inapplicable_flag(kind, options, published) {
         return Err(Error::Inapplicable(format!("{} is a {}, which {flag} cannot check", path.display(), kind.word())));
     }
     let mut findings = Findings::default();
     let checked = match kind {
         Kind::Ledger => {
-            let report = crate::verify_ledger_with_progress(path, options, progress)?;
+            let report = ledger::verify(path, options, published, None, Threads::All, progress)?;
             return Ok(Evidence { report, package: None, transfer: None });
         }
         Kind::Bundle => check_bundle(path, &mut findings),
@@ -64,20 +78,28 @@ pub fn verify_evidence(path: &Path, options: &Options, progress: Progress<'_>) -
         Kind::Disclosure => check_disclosure(path, options, &mut findings),
         Kind::Transfer => check_transfer(path, options, &mut findings),
         Kind::Receipt => check_receipt(path, options, &mut findings),
+        Kind::Proof | Kind::Consistency => {
+            let check = if kind == Kind::Proof { proof::check_inclusion } else { proof::check_consistency };
+            let tree = Tree::list(path, "", &mut findings);
+            tree.and_then(|tree| check(&tree, published, &options.signers, &mut findings)).map(|()| Checked::default())
+        }
     };
     if checked.is_some() {
         findings.establish(Goal::Checked);
     }
     let Checked { identity, package, transfer } = checked.unwrap_or_default();
-    let report = verdict::conclude(findings, kind, identity, options);
+    let report = verdict::conclude(findings, kind, identity, options, published);
     Ok(Evidence { package: package.filter(|_| report.ok), transfer: transfer.filter(|_| report.ok), report })
 }
 
 /// This only gives a better message: the verdict would fail an option that no check established.
-fn inapplicable_flag(kind: Kind, options: &Options) -> Option<&'static str> {
-    let applies: [(&str, bool, &[Kind]); 6] = [
+fn inapplicable_flag(kind: Kind, options: &Options, published: &[Published]) -> Option<&'static str> {
+    const SIGNED: &[Kind] =
+        &[Kind::Package, Kind::Packages, Kind::Transfer, Kind::Receipt, Kind::Proof, Kind::Consistency];
+    let applies: [(&str, bool, &[Kind]); 7] = [
+        ("--checkpoint", !published.is_empty(), &[Kind::Ledger, Kind::Proof, Kind::Consistency]),
         ("--expect", !options.expect.is_empty(), &[Kind::Ledger]),
-        ("--signer", !options.signers.is_empty(), &[Kind::Package, Kind::Packages, Kind::Transfer, Kind::Receipt]),
+        ("--signer", !options.signers.is_empty() && published.is_empty(), SIGNED),
         ("--signature or --anchor", options.signature.is_some() || options.git_anchor.is_some(), &[Kind::Package]),
         ("--git-repo", options.git_repo.is_some(), &[Kind::Package, Kind::Packages]),
         ("--package", options.package.is_some(), &[Kind::Disclosure, Kind::Receipt]),

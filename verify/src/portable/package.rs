@@ -39,7 +39,7 @@ impl VerifiedPackage {
         if package.is_some() {
             findings.establish(Goal::Checked);
         }
-        let mut report = verdict::conclude(findings, Kind::Package, None, &Options::default());
+        let mut report = verdict::conclude(findings, Kind::Package, None, &Options::default(), &[]);
         package.filter(|_| report.ok).ok_or_else(|| report.violations.remove(0))
     }
 

@@ -35,7 +35,18 @@ pub(crate) fn check(
         return None;
     }
     findings.establish(Goal::ValidSignature);
-    let fingerprint = signed.key_fingerprint.clone();
+    judge_signer(signed.key_fingerprint.clone(), namespace, signers, Place::File(file), findings);
+    Some(())
+}
+
+/// Reports whether the key of a valid signature is one that the caller trusts.
+pub(crate) fn judge_signer(
+    fingerprint: String,
+    namespace: &str,
+    signers: &[Signer],
+    place: Place<'_>,
+    findings: &mut Findings,
+) {
     let trusted = signers.iter().any(|signer| signer.vouches_for(&fingerprint, namespace));
     if trusted {
         findings.find(Dimension::Signature, Verdict::Verified);
@@ -44,8 +55,7 @@ pub(crate) fn check(
         findings.find(Dimension::Signature, Verdict::Unknown);
     } else {
         let problem = format!("it was signed by {fingerprint}, which is not a key that you trust for this");
-        findings.fail(Dimension::Signature, Code::UntrustedSigner, Place::File(file), problem);
+        findings.fail(Dimension::Signature, Code::UntrustedSigner, place, problem);
     }
     findings.signatures.push(SignedBy { fingerprint, trusted });
-    Some(())
 }

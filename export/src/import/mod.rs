@@ -1,5 +1,7 @@
 //! A bundle or package, laid out as a temporary ledger so that the read model can show it. It is a view, and not evidence.
 
+mod proof;
+
 use std::{
     collections::{BTreeMap, HashMap},
     fs::{self, File},
@@ -29,6 +31,8 @@ use crate::{
 
 /// An artifact's record takes more than 200 bytes of a line.
 const MAX_ARTIFACTS_A_LINE: usize = MAX_LINE_BYTES / 200;
+
+const FIRST_SEGMENT: &str = "events/0000000000000001.jsonl";
 
 pub struct Imported {
     folder: TempDir,
@@ -133,15 +137,21 @@ impl Source {
 
 impl Imported {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let (package, bundle) = match Kind::of(path) {
-            Some(Kind::Bundle) => (path.to_owned(), path.to_owned()),
-            Some(Kind::Package) => (path.to_owned(), path.join("evidence")),
-            Some(Kind::Transfer) => (path.join("package"), path.join("package/evidence")),
-            _ => return refuse(format!("{} is not a ledger, a bundle, one package or a transfer", path.display())),
-        };
         let folder = tempfile::tempdir().map_err(at(path))?;
         let mut imported = Self { folder, custody: HashMap::new(), foreign: HashMap::new() };
         Ledger::create(imported.root())?;
+        let (package, bundle) = match Kind::of(path) {
+            Some(Kind::Proof) => return imported.read_proof(path).map(|()| imported),
+            Some(Kind::Bundle) => (path.to_owned(), path.to_owned()),
+            Some(Kind::Package) => (path.to_owned(), path.join("evidence")),
+            Some(Kind::Transfer) => (path.join("package"), path.join("package/evidence")),
+            _ => {
+                return refuse(format!(
+                    "{} is not a ledger, a bundle, one package, a transfer or a proof of an exchange",
+                    path.display()
+                ));
+            }
+        };
         let mut source = Source { bundle, files: 0, record_bytes: 0, facts_bytes: 0, artifacts: HashMap::new() };
         imported.read_custody(&mut source, &package)?;
         imported.link_artifacts(&mut source)?;
@@ -171,16 +181,21 @@ impl Imported {
             let id = record.content_identity;
             artifacts.insert(id, Artifact { id, len: record.byte_count, retention: record.retention });
         })?;
-        let bundle = std::path::absolute(&source.bundle).map_err(at(&source.bundle))?;
         for &id in artifacts.keys() {
-            let content = bundle.join(content_path(id));
-            if content.symlink_metadata().is_ok_and(|found| found.is_file()) {
-                let object = self.root().join("objects/sha256").join(id.hex());
-                std::os::unix::fs::symlink(&content, object).map_err(at(&content))?;
-            }
+            self.take_content(&source.bundle.join(content_path(id)), id)?;
         }
         source.artifacts = artifacts;
         Ok(())
+    }
+
+    /// Returns whether there is such a file. A ledger may hold no symbolic link, so it is linked hard or else copied.
+    fn take_content(&self, file: &Path, id: Id) -> Result<bool, Error> {
+        let exists = file.symlink_metadata().is_ok_and(|found| found.is_file());
+        let object = self.root().join("objects/sha256").join(id.hex());
+        if exists && fs::hard_link(file, &object).is_err() {
+            fs::copy(file, &object).map_err(at(file))?;
+        }
+        Ok(exists)
     }
 
     fn read_events(&self, source: &mut Source) -> Result<BTreeMap<Id, Pending>, Error> {
@@ -201,7 +216,7 @@ impl Imported {
     }
 
     fn write_chain(&mut self, source: &Source, mut events: BTreeMap<Id, Pending>) -> Result<(), Error> {
-        let segment = self.root().join("events/0000000000000001.jsonl");
+        let segment = self.root().join(FIRST_SEGMENT);
         let mut out = BufWriter::new(File::create(&segment).map_err(at(&segment))?);
         let mut head = None;
         // The earliest event is on top.

@@ -1,0 +1,25 @@
+//! The files that `--checkpoint` names.
+
+use std::path::{Path, PathBuf};
+
+use tapstone_verify::tlog::{BadCheckpoint, Published};
+
+use super::anchors;
+use crate::exit::{Result, usage};
+
+pub fn read(files: &[PathBuf]) -> Result<Vec<Published>> {
+    files.iter().map(|path| read_file(path)).collect()
+}
+
+fn read_file(path: &Path) -> Result<Published> {
+    let saved = tapstone_config::read_text(path, anchors::MAX_FILE_BYTES)?;
+    let (notes, others) = Published::split(&saved);
+    let published = match Published::read(&notes) {
+        Ok(published) => published,
+        Err(bad) if bad.problem == BadCheckpoint::Forged => anyhow::bail!("{}, {bad}", path.display()),
+        Err(bad) => return usage(format!("{}, {bad}", path.display())),
+    };
+    // A checkpoint whose first line is damaged must not be passed over as if it were not there.
+    anchors::read_lines(path, &others)?;
+    Ok(published)
+}

@@ -1,0 +1,105 @@
+//! Proofs against a checkpoint.
+//!
+//! These take a plain [`Reader`], since verifying the whole ledger would cost far more than the proof. Nothing rests on
+//! its index: the proof is verified against the signed checkpoint before it is published.
+
+use std::path::Path;
+
+use tapstone_core::Record;
+use tapstone_query::{Entry, Reader, unless_erased};
+use tapstone_verify::{
+    Options,
+    tlog::{self, Checkpoint, ContentNames, Published},
+};
+
+use crate::{Error, checkpoint::require_held, refuse, stage::Stage};
+
+/// What went into a proof.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Proved {
+    pub checkpoint: Checkpoint,
+    /// How many of the exchange's artifacts had been erased.
+    pub withheld: usize,
+}
+
+/// The checkpoints that are of this ledger, from the smallest to the largest. One file may serve several ledgers.
+fn of_ledger<'a>(reader: &mut Reader, published: &'a [Published]) -> Result<Vec<&'a Checkpoint>, Error> {
+    let id = reader.ledger_id()?;
+    let all = published.iter().flat_map(Published::checkpoints);
+    let mut own: Vec<_> = all.clone().filter(|checkpoint| checkpoint.ledger() == id).collect();
+    if let (None, Some(other)) = (own.first(), all.clone().next()) {
+        require_held(reader, other)?;
+    }
+    own.sort_by_key(|checkpoint| checkpoint.size());
+    Ok(own)
+}
+
+/// Proves `exchange` against the earliest checkpoint that covers all of it, which dates it best.
+pub fn write_proof(
+    reader: &mut Reader,
+    exchange: &Entry,
+    published: &[Published],
+    out: &Path,
+) -> Result<Proved, Error> {
+    let detail = reader.outline(exchange)?;
+    let lines = reader.lines_of(&detail)?;
+    let ending = lines.last().filter(|(_, line)| Record::read(line).is_ok_and(|record| record.ends()));
+    let Some(&(last, _)) = ending else {
+        return refuse("the exchange has not ended; wait for it, or run `tapstone compact` if its recorder died");
+    };
+    let Some(checkpoint) = of_ledger(reader, published)?.into_iter().find(|it| it.size() >= last) else {
+        return refuse(format!(
+            "the exchange ends at record {last}, after every checkpoint given; make one with `tapstone head --checkpoint`"
+        ));
+    };
+    require_held(reader, checkpoint)?;
+
+    let mut stage = Stage::new(out)?;
+    let (mut names, mut paths, mut withheld) = (ContentNames::default(), Vec::new(), Vec::new());
+    for (seq, line) in &lines {
+        stage.put(&tlog::line_name(*seq), &line[..])?;
+        paths.push((*seq, reader.subtree_roots(&tlog::inclusion_path(checkpoint, *seq).unwrap_or_default())?));
+        for (name, artifact) in Record::read(line).map(|record| names.new_in(&record)).unwrap_or_default() {
+            match unless_erased(reader.open_content(artifact))? {
+                Some(content) => drop(stage.put(&name, content)?),
+                None => withheld.push(format!("{}\n", artifact.id)),
+            }
+        }
+    }
+    for (name, text) in tlog::proof_files(checkpoint, &paths) {
+        stage.put(&name, text.as_bytes())?;
+    }
+    if !withheld.is_empty() {
+        stage.put(tlog::WITHHELD, withheld.concat().as_bytes())?;
+    }
+    publish(stage, checkpoint, out)?;
+    Ok(Proved { checkpoint: checkpoint.clone(), withheld: withheld.len() })
+}
+
+/// Proves that the largest of the checkpoints extends the smallest, and returns both sizes.
+pub fn write_consistency(reader: &mut Reader, published: &[Published], out: &Path) -> Result<(u64, u64), Error> {
+    let [older, .., newer] = of_ledger(reader, published)?[..] else {
+        return refuse(
+            "a consistency proof needs two checkpoints of this ledger; give --checkpoint OLD --checkpoint NEW",
+        );
+    };
+    require_held(reader, older)?;
+    require_held(reader, newer)?;
+    let path = reader.subtree_roots(&tlog::consistency_path(older, newer).unwrap_or_default())?;
+    let mut stage = Stage::new(out)?;
+    for (name, text) in tlog::consistency_files(older, newer, &path) {
+        stage.put(name, text.as_bytes())?;
+    }
+    publish(stage, older, out)?;
+    Ok((older.size(), newer.size()))
+}
+
+fn publish(stage: Stage, checkpoint: &Checkpoint, out: &Path) -> Result<(), Error> {
+    let published = [checkpoint.clone().into()];
+    let evidence = tapstone_verify::verify_against(&stage.path(""), &Options::default(), &published, &mut |_, _| ())?;
+    match evidence.report.violations.first() {
+        Some(first) => Err(Error::Unsound { path: out.into(), problem: first.to_string() }),
+        None => stage.publish(),
+    }
+}

@@ -1,0 +1,88 @@
+//! The files of a proof. `docs/proofs.md` describes them.
+
+use std::collections::HashSet;
+
+use tapstone_core::{Artifact, Id, Record, Retention};
+
+use super::{
+    Checkpoint,
+    checkpoint::{read_hash, read_number, write_hash},
+};
+
+pub(crate) const CHECKPOINT: &str = "checkpoint";
+pub const LINES: &str = "lines";
+/// Lists the content that was erased before the proof was made.
+pub const WITHHELD: &str = "withheld";
+pub(crate) const OLDER: &str = "older.checkpoint";
+pub(crate) const CONSISTENCY: &str = "consistency";
+
+/// What stands before the number in C2SP's tlog-proof, and in the request to a witness of C2SP's tlog-witness.
+const INCLUSION_START: &str = "c2sp.org/tlog-proof@v1\nindex ";
+const CONSISTENCY_START: &str = "old ";
+
+pub fn line_name(seq: u64) -> String {
+    format!("{LINES}/{seq}.json")
+}
+
+pub(crate) fn proof_name(line_name: &str) -> String {
+    format!("{line_name}.tlog-proof")
+}
+
+/// Names each artifact of an exchange after the first line that keeps it.
+#[derive(Default)]
+pub struct ContentNames(HashSet<Id>);
+
+impl ContentNames {
+    /// The content that `record` is the first to keep.
+    pub fn new_in(&mut self, record: &Record) -> Vec<(String, Artifact)> {
+        let named = |(role, artifact): (&str, Artifact)| {
+            let name = format!("{}-{}-{role}", record.anchor().seq, record.event.operation);
+            (format!("content/{}", name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-")), artifact)
+        };
+        let is_new =
+            |(_, artifact): &(&str, Artifact)| artifact.retention == Retention::Content && self.0.insert(artifact.id);
+        record.roles().filter(is_new).map(named).collect()
+    }
+}
+
+/// Either kind of proof: a number, hashes, a blank line and a checkpoint.
+pub(crate) struct ProofFile<'a> {
+    pub number: u64,
+    pub path: Vec<Id>,
+    pub note: &'a str,
+}
+
+impl<'a> ProofFile<'a> {
+    pub fn inclusion(bytes: &'a [u8]) -> Option<Self> {
+        Self::read(INCLUSION_START, bytes)
+    }
+
+    pub fn consistency(bytes: &'a [u8]) -> Option<Self> {
+        Self::read(CONSISTENCY_START, bytes)
+    }
+
+    fn read(start: &str, bytes: &'a [u8]) -> Option<Self> {
+        let (proof, note) = str::from_utf8(bytes).ok()?.strip_prefix(start)?.split_once("\n\n")?;
+        let mut lines = proof.split('\n');
+        let number = read_number(lines.next()?)?;
+        Some(Self { number, path: lines.map(read_hash).collect::<Option<_>>()?, note })
+    }
+}
+
+fn write(start: &str, number: u64, path: &[Id], checkpoint: &Checkpoint) -> String {
+    let hashes: String = path.iter().map(|&hash| write_hash(hash) + "\n").collect();
+    format!("{start}{number}\n{hashes}\n{}", checkpoint.note())
+}
+
+/// The name and text of the checkpoint's file, then of the proof of each record, from its `seq` and its path.
+pub fn proof_files(checkpoint: &Checkpoint, paths: &[(u64, Vec<Id>)]) -> impl Iterator<Item = (String, String)> {
+    let proof = |(seq, path): &(u64, Vec<Id>)| {
+        (proof_name(&line_name(*seq)), write(INCLUSION_START, seq.saturating_sub(1), path, checkpoint))
+    };
+    std::iter::once((CHECKPOINT.into(), checkpoint.note().into())).chain(paths.iter().map(proof))
+}
+
+/// The name and text of each file of a consistency proof.
+pub fn consistency_files(older: &Checkpoint, newer: &Checkpoint, path: &[Id]) -> [(&'static str, String); 2] {
+    [(OLDER, older.note().into()), (CONSISTENCY, write(CONSISTENCY_START, older.size(), path, newer))]
+}
