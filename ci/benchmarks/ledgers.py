@@ -117,7 +117,28 @@ def scale(home: Home) -> Iterator[Figure]:
             arguments = {"log": [], "show": [rare[ledger]], "search": ["quetzalcoatl"]}[name]
             ask[ledger.name] = partial(took, home, home.binary, name, *arguments, "--ledger", ledger)
         yield Figure(f"{name} at {most:,} / at 10,000", *ratio(alternate(ask, 15), big.name, small.name, "ms"), None, 2)
+    yield from proving(home, small, big, rare[big])
     yield from idling(home, tiny, big)
+
+
+def proving(home: Home, small: Path, big: Path, exchange: str) -> Iterator[Figure]:
+    home.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key")
+    sign = [home.binary, "head", "--checkpoint", "--key", "key", "--ledger"]
+    seconds = [took(home, *sign, ledger) / 1000 for ledger in (small, big)][1]
+    yield Figure(f"first checkpoint of {big.name}: seconds", seconds, "with a current index")
+
+    def next_checkpoint(ledger: Path) -> float:
+        home("record", "--value", "new", "--ledger", ledger)
+        return took(home, *sign, ledger)
+
+    results = alternate({"small": partial(next_checkpoint, small), "big": partial(next_checkpoint, big)}, 15)
+    yield Figure(f"next checkpoint of {big.name} / of 10,000", *ratio(results, "big", "small", "ms"), at_most=2)
+    (home.path / "published").write_text(home.run(*sign, big).stdout)
+    prove = [home.binary, "export", "--format", "proof", "--id", exchange, "--checkpoint", "published", "--ledger", big]
+    times = [took(home, *prove, f"proof-{n}") for n in range(15)]
+    home("verify", "proof-0", "--checkpoint", "published", "--signer", "key.pub", "--complete")
+    yield Figure("proof: ms to make, the slowest of 15", max(times), f"the fastest took {min(times):.0f}", at_most=1000)
+    yield Figure("proof: KB beside its content", size_of(home.path / "proof-0", but="content") / 1000, "", at_most=20)
 
 
 def verifying(home: Home, middle: Path, big: Path) -> Iterator[Figure]:

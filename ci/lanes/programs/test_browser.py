@@ -161,6 +161,20 @@ def test_another_programs_package_shows_its_events_and_custody(home, page):
     expect(page.locator(".artifact")).to_contain_text("captured by")
 
 
+def test_a_proof_shows_its_one_exchange(home, page):
+    serve = start(home)
+    chat(serve, "of another")
+    chat(serve, "the one to prove")
+    serve.stop()
+    home.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key")
+    (home.path / "published").write_text(home("head", "--checkpoint", "--key", "key").stdout)
+    home("export", "--format", "proof", "--id", "last", "--checkpoint", "published", "proof")
+    page.goto(link(home.spawn(home.binary, "ui", "proof")))
+    expect(page.locator(".row")).to_have_count(1)
+    page.click(".row")
+    expect(page.locator(".tab.conversation")).to_contain_text("the one to prove")
+
+
 def test_an_erasure_leaves_the_screen(home, page):
     serve = start(home)
     chat(serve, "a remarkable prompt")
