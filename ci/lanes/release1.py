@@ -28,15 +28,20 @@ def extract(folder: Path) -> Path:
     return folder
 
 
+@functools.cache
+def new_wrapper(workspace: Path) -> Path:
+    """The path of a wrapper is part of the name of what Cargo builds, and this one is new for each copy."""
+    wrapper = Path(tempfile.mkdtemp(dir=workspace)) / "env"
+    wrapper.symlink_to("/usr/bin/env")
+    return wrapper
+
+
 def cargo(workspace: Path, output: Path, *words: str, **variables: Path) -> "subprocess.CompletedProcess[str]":
     """Runs Cargo with the checkout's compiled dependencies. What it makes goes to `output`, never to the checkout."""
     environment = os.environ | {"CARGO_BUILD_BUILD_DIR": TARGET, "CARGO_TARGET_DIR": output} | variables
     if workspace != ROOT:
         # Cargo names a crate's files by its place in its workspace, so a copy would overwrite the checkout's.
-        # The path of a wrapper is part of that name too, and this one is new each time.
-        wrapper = Path(tempfile.mkdtemp(dir=workspace)) / "env"
-        wrapper.symlink_to("/usr/bin/env")
-        environment["RUSTC_WORKSPACE_WRAPPER"] = wrapper
+        environment["RUSTC_WORKSPACE_WRAPPER"] = new_wrapper(workspace)
     return subprocess.run(["cargo", *words], cwd=workspace, env=environment, capture_output=True, text=True)
 
 

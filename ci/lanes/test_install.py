@@ -34,7 +34,7 @@ def install(home, *source):
     wrapper.symlink_to(shutil.which("env"))
     flags = "--debug --features full --root installed".split()
     said = cargo(home.path, "install", *flags, *source, RUSTC_WORKSPACE_WRAPPER=wrapper)
-    assert said.count("Compiling tapstone") == len(list(ROOT.glob("*/Cargo.toml"))) + 1, said
+    assert said.count("Compiling tapstone") == len(list(ROOT.glob("*/src/lib.rs"))) + 1, said
     return home.path / "installed/bin/tapstone"
 
 
@@ -60,7 +60,7 @@ def test_cargo_install_from_git(tapstone, ollama):
 
 
 def test_the_packaged_crates(tapstone, ollama):
-    cargo(ROOT, "package", "--quiet", "--workspace", "--allow-dirty", "--no-verify")
+    cargo(ROOT, "package", "--quiet", "--workspace", "--exclude=tapstone-formal", "--allow-dirty", "--no-verify")
     crates = new_folder(tapstone)
     for crate in (TARGET / "package").glob("*.crate"):
         with tarfile.open(crate) as archive:

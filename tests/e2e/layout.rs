@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 /// Each crate may use only the crates named beside it, which all come before it.
-const LAYERS: [(&str, &str); 13] = [
+const LAYERS: [(&str, &str); 14] = [
     ("core", ""),
     ("proxy", ""),
     ("config", ""),
@@ -17,6 +17,7 @@ const LAYERS: [(&str, &str); 13] = [
     ("export", "core adapters store verify query provtrail"),
     ("mcp", "core verify query provtrail export"),
     ("viewer", "core adapters store verify query export"),
+    ("formal", "core store verify"),
 ];
 
 fn manifest(folder: &str) -> toml::Table {
