@@ -8,6 +8,11 @@ use std::{borrow::Cow, ops::Range};
 
 use percent_encoding::percent_decode;
 
+use crate::{
+    http::Head,
+    model::{Likeness, SESSION_HEADERS},
+};
+
 pub const MASK: &[u8] = b"***";
 
 /// A field or parameter is a credential if its name, without separators, ends in one of these.
@@ -41,8 +46,42 @@ const HARMLESS: [&[u8]; 8] = [
     b"continuationtoken",
     b"paginationtoken",
 ];
+/// The same, by their whole name, since a credential's name can end like one of these.
+const ORDINARY: &[&[u8]] = &[
+    b"sortkey",
+    b"orderkey",
+    b"groupkey",
+    b"partitionkey",
+    b"rowkey",
+    b"primarykey",
+    b"foreignkey",
+    b"startkey",
+    b"endkey",
+    b"objectkey",
+    b"routingkey",
+    b"cachekey",
+    b"xcachekey",
+    b"promptcachekey",
+    b"projectkey",
+    b"issuekey",
+    b"hotkey",
+    b"monkey",
+    b"turkey",
+    b"hockey",
+    b"maxtoken",
+    b"skiptoken",
+    b"synctoken",
+    b"nextsynctoken",
+    b"deltatoken",
+];
+/// Headers that are credentials under names that do not say so.
+const SECRET_HEADERS: &[&[u8]] = &[b"xbfvk", b"xhoneycombteam"];
 /// Credentials in URLs, by their whole name.
-const SECRET_PARAMETERS: [&[u8]; 6] = [b"sig", b"pass", b"pwd", b"code", b"session", b"hmac"];
+const SECRET_PARAMETERS: [&[u8]; 7] = [b"sig", b"pass", b"pwd", b"code", b"session", b"hmac", b"appid"];
+/// No credential under one of those names is this short, as the code of a country or a currency is.
+const LONGEST_ORDINARY_CODE: usize = 3;
+/// Web applications keep their login under this name too, so it is spared only on a request to a model.
+const SHARED_SESSION_HEADER: &[u8] = b"xsessionid";
 /// How many layers of percent-encoding are looked through for a URL inside a URL.
 const MAX_NESTING: u8 = 3;
 /// How far a malformed login, and a name before a colon, are looked for.
@@ -63,6 +102,10 @@ pub struct Masker {
     headers: Headers,
     /// Further secret names, in the form that `squeeze` gives.
     extra: Vec<Vec<u8>>,
+    /// The headers that are never masked, in the same form.
+    kept: Vec<Vec<u8>>,
+    /// The headers in which agents name a session, which only look like credentials.
+    sessions: Vec<Vec<u8>>,
 }
 
 /// Lower case with no separators, so that `X-Api-Key`, `api_key` and `apiKey` end alike.
@@ -91,9 +134,46 @@ fn login_length(text: &[u8]) -> Option<usize> {
     (text[colon] == b':' && !is_port && !text[at..].starts_with(b"@sha256:")).then_some(at)
 }
 
+fn is_bearer(value: &[u8]) -> bool {
+    value
+        .split_first_chunk::<7>()
+        .is_some_and(|(scheme, rest)| scheme.eq_ignore_ascii_case(b"bearer ") && !rest.is_empty())
+}
+
+/// The token after a `Bearer` at the start of `text`, within a URL or a longer value. A plain word is no token.
+fn bearer_token(text: &[u8]) -> Option<Range<usize>> {
+    const LONGEST_WORD: usize = 15;
+    let (scheme, rest) = text.split_first_chunk::<6>().filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer"))?;
+    let token = [&b" "[..], b"+", b"%20"].into_iter().find_map(|space| rest.strip_prefix(space))?;
+    let length = token.iter().take_while(|byte| !b" \t\r\n&#,;\"'\\".contains(byte)).count();
+    let is_word = |word: &[u8]| {
+        word.len() <= LONGEST_WORD && word.iter().all(|byte| byte.is_ascii_lowercase() || b"_=".contains(byte))
+    };
+    let start = scheme.len() + rest.len() - token.len();
+    (!token[..length].split(|&byte| byte == b'+').all(is_word)).then_some(start..start + length)
+}
+
+/// The secret part of a Telegram bot's `/bot123:SECRET` at the start of `text`.
+fn bot_token(text: &[u8]) -> Option<Range<usize>> {
+    let rest = text.strip_prefix(b"/bot")?;
+    let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let token = rest[digits..].strip_prefix(b":").or(rest[digits..].strip_prefix(b"%3A")).filter(|_| digits > 0)?;
+    let start = text.len() - token.len();
+    Some(start..start + token.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte)).count())
+}
+
 impl Masker {
     pub fn new(headers: Headers, extra_names: &[String]) -> Self {
-        Self { headers, extra: extra_names.iter().map(|name| squeeze(name.as_bytes())).collect() }
+        let extra: Vec<_> = extra_names.iter().map(|name| squeeze(name.as_bytes())).collect();
+        let of_sessions = SESSION_HEADERS.iter().map(|name| squeeze(name.as_bytes()));
+        let sessions = of_sessions.filter(|name| name.ends_with(b"sessionid") && !extra.contains(name)).collect();
+        Self { headers, extra, kept: Vec::new(), sessions }
+    }
+
+    /// Spares these headers, whatever their names and values look like.
+    pub fn keeping(mut self, names: &[String]) -> Self {
+        self.kept.extend(names.iter().map(|name| squeeze(name.as_bytes())));
+        self
     }
 
     pub fn headers(&self) -> Headers {
@@ -106,7 +186,7 @@ impl Masker {
         // The last letter alone rules out nearly every ending.
         let has_ending = |ending: &&[u8]| ending.last() == unnumbered.last() && unnumbered.ends_with(ending);
         let ends_in = |endings: &[&[u8]]| endings.iter().any(has_ending);
-        let known = ends_in(&SECRET_ENDINGS) && !ends_in(&HARMLESS);
+        let known = ends_in(&SECRET_ENDINGS) && !ends_in(&HARMLESS) && !ORDINARY.contains(&squeezed);
         known || self.extra.iter().any(|name| name == squeezed)
     }
 
@@ -122,12 +202,21 @@ impl Masker {
             }
             _ => out.extend_from_slice(&self.urls(first)),
         }
-        self.fields(fields, out);
+        let is_for_a_model = || {
+            let target = String::from_utf8_lossy(Head(head).path_and_query());
+            Likeness::of(target.split('?').next().unwrap_or_default()) != Likeness::None
+        };
+        self.mask_fields(fields, &is_for_a_model, out);
         out[before..] != *head
     }
 
     /// As [`Self::head`], for lines with no first line before them, such as trailers.
     pub fn fields(&self, fields: &[u8], out: &mut Vec<u8>) -> bool {
+        self.mask_fields(fields, &|| false, out)
+    }
+
+    fn mask_fields(&self, fields: &[u8], is_for_a_model: &dyn Fn() -> bool, out: &mut Vec<u8>) -> bool {
+        let mut may_keep_session = None;
         let (before, mut name) = (out.len(), Vec::with_capacity(64));
         for line in fields.split_inclusive(|&byte| byte == b'\n') {
             let folded = matches!(line, [b' ' | b'\t', ..]);
@@ -138,7 +227,11 @@ impl Masker {
             let value = line[value_start..].trim_ascii();
             let value_end = if value.is_empty() { line.len() } else { line.trim_ascii_end().len() };
             out.extend_from_slice(&line[..value_end - value.len()]);
+            let is_session = self.sessions.contains(&name)
+                && (name != SHARED_SESSION_HEADER || *may_keep_session.get_or_insert_with(is_for_a_model));
             match self.headers {
+                _ if self.kept.contains(&name) => out.extend_from_slice(value),
+                Headers::Masked if is_session && !is_bearer(value) => out.extend_from_slice(value),
                 Headers::Names => {}
                 Headers::Masked if value.is_empty() => {}
                 Headers::Masked => self.value(&name, value, out),
@@ -150,7 +243,9 @@ impl Masker {
     }
 
     fn value(&self, name: &[u8], value: &[u8], out: &mut Vec<u8>) {
-        if self.is_secret(name) {
+        // A challenge names the scheme that it wants, and holds no credential.
+        let is_challenge = name.ends_with(b"authenticate");
+        if self.is_secret(name) || SECRET_HEADERS.contains(&name) || (is_bearer(value) && !is_challenge) {
             out.extend_from_slice(&value[..scheme_length(value)]);
             out.extend_from_slice(MASK);
         } else if name == b"secwebsocketprotocol" {
@@ -189,19 +284,25 @@ impl Masker {
         };
         let (mut masked, mut copied, mut at, mut searched) = (Vec::new(), 0, 0, 0);
         while at < text.len() {
+            let from_here = |found: Range<usize>| at + found.start..at + found.end;
             let secret = match text[at..] {
                 [b'/', b'/', ..] => {
                     let authority = span(at + 2, b"/?# \t\r\n");
                     let length = memchr::memrchr(b'@', authority).or_else(|| login_length(&text[at + 2..]));
                     length.map(|length| at + 2..at + 2 + length)
                 }
+                [b'/', b'b', ..] => bot_token(&text[at..]).map(from_here),
+                [b'B' | b'b', b'e' | b'E', ..] => bearer_token(&text[at..]).map(from_here),
                 [b'"', b':', ..] => self.json_secret(text, at),
                 [b'?' | b'&' | b'#' | b';', ..] => {
                     let name = span(at + 1, b"=?&#; \t\r\n");
                     let start = at + name.len() + 2;
                     let value = || span(start, b"&# \t\r\n>");
                     let squeezed = || squeeze(&Cow::from(percent_decode(name)));
-                    let is_secret = |name: Vec<u8>| self.is_secret(&name) || SECRET_PARAMETERS.contains(&&*name);
+                    let is_short_code = |name: &[u8]| name == b"code" && value().len() <= LONGEST_ORDINARY_CODE;
+                    let is_secret = |name: Vec<u8>| {
+                        self.is_secret(&name) || (SECRET_PARAMETERS.contains(&&*name) && !is_short_code(&name))
+                    };
                     // A value is searched once, however many separators it holds.
                     let mut hides_one = || {
                         start > searched && nesting > 0 && {
@@ -259,6 +360,16 @@ mod tests {
                 "Location: /?%6Bey=S&next=http%3A%2F%2Fh%2F%3Ftoken%3DS&q=a%20b",
                 "Location: /?%6Bey=***&next=***&q=a%20b",
             ),
+            ("X-Anything: Bearer S", "X-Anything: Bearer ***"),
+            ("Session_Id: Bearer S", "Session_Id: Bearer ***"),
+            ("X-Session-Id: S", "X-Session-Id: ***"),
+            ("X-Common-Key: S", "X-Common-Key: ***"),
+            ("x-bf-vk: S", "x-bf-vk: ***"),
+            (r#"X-Config: {"h": "Bearer S1", "n": 1}"#, r#"X-Config: {"h": "Bearer ***", "n": 1}"#),
+            (
+                "Referer: /bot12:S-1/getMe?h=Bearer%20S&appid=S&code=SSSS",
+                "Referer: /bot12:***/getMe?h=***&appid=***&code=***",
+            ),
             ("Sec-WebSocket-Protocol: realtime, openai-insecure-api-key.S", "Sec-WebSocket-Protocol: ***"),
         ] {
             let head = |line| format!("\r\nGET / HTTP/1.1\r\n{line}\r\nHost: h\r\n\r\n");
@@ -274,6 +385,17 @@ mod tests {
             "GET http://***@h/?key=*** HTTP/1.1\n\n"
         );
         assert_eq!(masked(Headers::Names, "CONNECT u:S@h:1 HTTP/1.1\nA: b\n\n"), "CONNECT ***@h:1 HTTP/1.1\nA: \n\n");
+    }
+
+    #[test]
+    fn sessions_of_agents_and_ordinary_parameters_stay_unless_they_are_named() {
+        let head = "POST /v1/messages?sort_key=a&code=US&q=bearer+bonds HTTP/1.1\r\nX-Session-Id: a\r\nsession_id: b\r\n\
+                    X-Claude-Code-Session-Id: c\r\nWWW-Authenticate: Bearer realm=\"r\"\r\nX-Tenant: d\r\nX-Api-Key: e\r\n\r\n";
+        let mut out = Vec::new();
+        Masker::new(Headers::Masked, &["Session-Id".into()])
+            .keeping(&["x-api-key".into()])
+            .head(head.as_bytes(), &mut out);
+        assert_eq!(String::from_utf8(out).unwrap(), head.replace("session_id: b", "session_id: ***"));
     }
 
     #[test]
