@@ -85,6 +85,18 @@ impl Budget {
 /// The only members to keep, or `None` for all.
 pub(crate) type Keys = Option<&'static [&'static str]>;
 
+/// Vendors list their counts and times under these, with ever new names. If one is wanted, all of it is.
+const KEPT_WHOLE: &[&str] = &[
+    "usage",
+    "usageMetadata",
+    "timings",
+    "time_info",
+    "stats",
+    "statistics",
+    "meta",
+    "amazon-bedrock-invocationMetrics",
+];
+
 /// Builds a value from only the wanted members.
 pub(crate) struct Pruned<'a> {
     pub keys: Keys,
@@ -149,7 +161,8 @@ impl<'de> Visitor<'de> for Pruned<'_> {
                 continue;
             };
             self.budget.spend(if kept.is_empty() { OBJECT_COST } else { MEMBER_COST })?;
-            kept.insert(key, members.next_value_seed(self.inner())?);
+            let seed = if KEPT_WHOLE.contains(&&*key) { Pruned::whole(self.budget) } else { self.inner() };
+            kept.insert(key, members.next_value_seed(seed)?);
         }
         Ok(kept.into())
     }

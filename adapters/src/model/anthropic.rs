@@ -2,94 +2,141 @@
 
 use serde_json::Value;
 
-use super::{Api, Call, Image, Kind, Message, ToolCall, json::Json};
+use super::{
+    Api, Call, Image, Kind,
+    json::Json,
+    message::Draft,
+    places::Place,
+    usage::{Usage, first, number},
+};
 
-pub(super) const APIS: &[Api] = &[Api {
+pub(super) const MESSAGES: Api = Api {
     name: "anthropic.messages",
-    reader: "tapstone:reader/anthropic/v1",
+    reader: "tapstone:reader/anthropic/v2",
     kind: Kind::Chat,
     path: "/v1/messages",
+    place: Place::Own,
     any_case: true,
-    fact_keys: &["model", "error", "type", "message", "delta", "stop_reason", "usage", "input_tokens", "output_tokens"],
+    fact_keys: &["model", "error", "type", "message", "delta", "stop_reason", "usage"],
     history: Some("messages"),
     read_request: request,
     read_answer: message_or_event,
-}];
+};
+
+pub(super) const APIS: &[Api] = &[MESSAGES];
 
 fn is_tool_use(block: &Value) -> bool {
     block.str("type").ends_with("tool_use")
 }
 
-fn tool_call(block: &Value) -> ToolCall {
-    ToolCall { id: block.text("id"), name: block.str("name").into(), arguments: block["input"].clone() }
-}
-
-fn add_block(message: &mut Message, block: &Value) {
+fn add_block(message: &mut Draft, block: &Value) {
     let source = &block["source"];
     match (block.str("type"), block.as_str().or(block["text"].as_str())) {
-        (_, Some(text)) => message.add_part(text),
+        (_, Some(text)) => {
+            message.add_part(text);
+            message.add_member("citations", &block["citations"]);
+        }
         ("thinking", _) => message.reasoning += block.str("thinking"),
         ("image", _) if source["url"].is_string() => message.images.push(Image::at(source.str("url"))),
         ("image", _) => message.images.push(Image::inline(source.text("media_type"), source.str("data"))),
         ("document", _) if source["type"] == "text" => message.add_part(source.str("data")),
-        _ if is_tool_use(block) => message.tool_calls.push(tool_call(block)),
-        (other, _) => message.add_other(other),
+        _ if is_tool_use(block) => message.add_tool_call(block.text("id"), block.str("name"), block["input"].clone()),
+        (kind, _) if kind.ends_with("_tool_result") => {
+            let content = &block["content"];
+            let has_failed = content.str("type").ends_with("_error") || number(&content["return_code"]) > Some(0);
+            message.add_tool_result(block.text("tool_use_id"), has_failed || block["is_error"] == true, content);
+        }
+        (other, _) => message.add_other(other, block),
     }
 }
 
-fn from_blocks<'a>(role: &str, blocks: impl IntoIterator<Item = &'a Value>) -> Message {
-    let mut message = Message::new(role, "");
+fn with_blocks<'a>(mut message: Draft, blocks: impl IntoIterator<Item = &'a Value>) -> Draft {
     blocks.into_iter().for_each(|block| add_block(&mut message, block));
     message
 }
 
-fn request(call: &mut Call, _path: &str, mut request: Value) {
+pub(super) fn request(call: &mut Call, _path: &str, mut request: Value) {
     let system = request.take_member("system");
-    call.add_messages((!system.is_null()).then(|| from_blocks("system", system.items())));
+    call.add_messages((!system.is_null()).then(|| with_blocks(Draft::new("system", ""), system.items())));
     for sent in request.take_member("messages").items() {
         // Tool results travel inside the user's turn.
         let (results, rest): (Vec<&Value>, Vec<&Value>) =
             sent["content"].items().iter().partition(|block| block["type"] == "tool_result");
-        let result = |block: &&Value| Message {
-            answers: block.text("tool_use_id"),
-            ..from_blocks("tool", block["content"].items())
-        };
-        call.add_messages(results.iter().map(result));
-        call.add_messages((results.is_empty() || !rest.is_empty()).then(|| from_blocks(sent.str("role"), rest)));
+        call.add_messages(results.iter().map(|block| {
+            let result = Draft::result_of(block.text("tool_use_id"), block["is_error"] == true);
+            with_blocks(result, block["content"].items())
+        }));
+        if results.is_empty() || !rest.is_empty() {
+            call.add_messages([with_blocks(Draft::new(sent.str("role"), ""), rest)]);
+        }
     }
     call.take_rest(request);
 }
 
-fn message_or_event(call: &mut Call, event: &Value) -> bool {
-    let (index, delta, block) = (event["index"].as_u64().unwrap_or(0), &event["delta"], &event["content_block"]);
-    let usage = &event["usage"];
+/// Its input is still without the cache.
+fn usage_of(usage: &Value) -> Usage {
+    let details = &usage["output_tokens_details"];
+    Usage {
+        cached: number(&usage["cache_read_input_tokens"]),
+        written: number(&usage["cache_creation_input_tokens"]),
+        written_for_long: number(&usage["cache_creation"]["ephemeral_1h_input_tokens"]),
+        reasoning: first(&[&details["thinking_tokens"], &details["reasoning_tokens"]]),
+        ..Usage::of(&usage["input_tokens"], &usage["output_tokens"])
+    }
+}
+
+fn count(call: &mut Call, usage: &Value) {
+    call.work.usage.update(usage_of(usage));
+    // The counts at the top leave out the turns in which the model summed up the history, or an advisor spoke.
+    let is_apart = |turn: &&Value| matches!(turn.str("type"), "compaction" | "advisor_message");
+    let apart = usage.list("iterations").iter().filter(is_apart).map(usage_of);
+    call.count(apart.fold(call.work.usage, Usage::plus).with_cache_added());
+}
+
+fn add_delta(call: &mut Call, index: u64, delta: &Value) {
+    if let Some(arguments) = delta["partial_json"].as_str() {
+        return call.add_to_tool_call(index, None, "", arguments);
+    }
+    let answer = call.answer();
+    answer.text += delta.str("text");
+    answer.reasoning += delta.str("thinking");
+    match delta.str("type") {
+        "" | "text_delta" | "thinking_delta" | "signature_delta" => {}
+        other => answer.add_other(other, delta),
+    }
+}
+
+pub(super) fn message_or_event(call: &mut Call, event: &Value) -> bool {
+    let index = event["index"].as_u64().unwrap_or(0);
+    let block = &event["content_block"];
     match event.str("type") {
         "message" => {
-            call.answer = Some(from_blocks("assistant", event.list("content")));
-            call.count(&usage["input_tokens"], &usage["output_tokens"]);
+            call.work.answer = Some(with_blocks(Draft::new("assistant", ""), event.list("content")));
+            call.answered_by(&event["model"]);
+            count(call, &event["usage"]);
             call.stop(&event["stop_reason"]);
             call.finished = true;
         }
         "message_start" => {
             call.answer();
-            // Ollama only estimates here, and gives the count at the end. Anthropic may give it here alone.
-            call.early_input_tokens = event["message"]["usage"]["input_tokens"].as_u64();
+            call.answered_by(&event["message"]["model"]);
+            // Ollama only estimates here, so this counts only if the stream gets far enough to correct it.
+            call.work.usage = Usage { output: None, ..usage_of(&event["message"]["usage"]) };
         }
         "content_block_start" if is_tool_use(block) => {
-            drop(call.arriving.insert(index, (tool_call(block), String::new())))
+            call.add_to_tool_call(index, block.text("id"), block.str("name"), "");
+            call.work.arriving.entry(index).and_modify(|(tool, _)| tool.arguments = block["input"].clone());
         }
-        "content_block_start" => add_block(call.answer(), block),
-        "content_block_delta" if delta["partial_json"].is_string() => {
-            call.add_to_tool_call(index, None, "", delta.str("partial_json"))
+        "content_block_start" => {
+            if block["tool_use_id"].is_string() {
+                call.end_tool_calls();
+            }
+            add_block(call.answer(), block);
         }
-        "content_block_delta" => {
-            call.answer().text += delta.str("text");
-            call.answer().reasoning += delta.str("thinking");
-        }
+        "content_block_delta" => add_delta(call, index, &event["delta"]),
         "message_delta" => {
-            call.input_tokens = call.input_tokens.or(call.early_input_tokens);
-            call.count(&usage["input_tokens"], &usage["output_tokens"]);
-            call.stop(&delta["stop_reason"]);
+            count(call, &event["usage"]);
+            call.stop(&event["delta"]["stop_reason"]);
         }
         "message_stop" => call.finished = true,
         other => return matches!(other, "content_block_stop" | "ping"),

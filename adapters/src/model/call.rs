@@ -2,16 +2,23 @@
 
 use std::{collections::BTreeMap, io};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer, ser::SerializeStruct};
 use serde_json::{Map, Value};
 
-use super::Api;
+use super::{
+    Api, Extras, Message, Said, Timing, ToolCall,
+    message::{Draft, NO_EXTRAS},
+    places::Place,
+    usage::Usage,
+};
 use crate::json::Budget;
 
 /// Each takes far more memory than the few bytes that can stand for it in a request.
 pub(super) const MAX_MESSAGES: usize = 100_000;
 const MAX_PARTS: usize = 100_000;
 const MAX_ARGUMENT_STRUCTURE: usize = 32 << 20;
+/// How far back the call that a result answers is looked for.
+const CALLS_SEARCHED: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -40,7 +47,7 @@ pub enum Fault {
     ReaderFailed,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Call {
     pub api: &'static str,
@@ -48,78 +55,73 @@ pub struct Call {
     pub kind: Kind,
     /// As requested.
     pub model: Option<String>,
+    /// As the answer names it.
+    pub answered_model: Option<String>,
+    /// [`Self::sent`] has them with their extras.
     pub messages: Vec<Message>,
     /// The tools on offer, as the request defines them.
     pub tools: Vec<Value>,
     /// Every other member of the request.
     pub settings: Map<String, Value>,
     pub request_problem: Option<String>,
-    /// Absent if the server generated nothing, not even an empty text.
+    /// Absent if the server generated nothing, not even an empty text. [`Self::answered`] has it with its extras.
     pub answer: Option<Message>,
     /// The text of further choices, by their index.
     pub alternatives: BTreeMap<u64, String>,
     pub embeddings: Option<Embeddings>,
+    /// All input, whether cached or not.
     pub input_tokens: Option<u64>,
+    /// All output, with reasoning.
     pub output_tokens: Option<u64>,
+    /// The part of the input that was read from a cache.
+    pub cached_input_tokens: Option<u64>,
+    /// The part of the input that was written to a cache.
+    pub cache_write_tokens: Option<u64>,
+    /// The part of that which stays for an hour or more.
+    pub long_cache_write_tokens: Option<u64>,
+    pub reasoning_tokens: Option<u64>,
+    pub timing: Timing,
     pub finish_reason: Option<String>,
     pub error: Option<String>,
     /// The answer's final message arrived.
     pub finished: bool,
-    #[serde(skip)]
     pub fault: Option<Fault>,
     /// The answer came in pieces, as it was generated.
     pub streamed: bool,
     /// A body was past a limit of reading, which `request_problem` or `fault` names. So this is not the whole call.
-    #[serde(skip)]
     pub is_over_limit: bool,
+    /// The names under which a later request can refer to this answer without sending it again.
+    pub answer_ids: Vec<String>,
+    /// Such a name of the answer that this request goes on from.
+    pub continues: Option<String>,
+    /// It only fetches the answer to an earlier call, which the server is working on or has stored.
+    pub is_poll: bool,
+    /// An answer in OpenAI's form says that Ollama gave it.
+    pub is_from_ollama: bool,
+    /// By their place in `messages`. Most messages have none.
+    pub(super) extras: BTreeMap<usize, Extras>,
+    pub(super) answer_extras: Extras,
+    pub(super) work: Work,
+}
+
+/// What a reader keeps between the documents of an answer.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Work {
+    pub answer: Option<Draft>,
     /// For parsing the tool arguments that come as text. Those that do not fit stay text.
-    #[serde(skip)]
-    pub(super) arguments: Budget,
+    pub arguments: Budget,
     /// The start of an answer that is not JSON, such as a gateway's error page.
-    #[serde(skip)]
-    pub(super) plain_answer: Option<String>,
+    pub plain_answer: Option<String>,
     /// This API's streams end in `[DONE]`. Gateways add that to others' too, even to cut ones.
-    #[serde(skip)]
-    pub(super) ends_at_done: bool,
-    /// A count that holds only if the stream gets far enough to correct it.
-    #[serde(skip)]
-    pub(super) early_input_tokens: Option<u64>,
+    pub ends_at_done: bool,
+    /// Counts as the vendor means them, for a stream that gives them piece by piece.
+    pub usage: Usage,
     /// Tool calls whose arguments are still arriving as text, by the vendor's index.
-    #[serde(skip)]
-    pub(super) arriving: BTreeMap<u64, (ToolCall, String)>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Message {
-    pub role: String,
-    pub text: String,
-    pub reasoning: String,
-    pub images: Vec<Image>,
-    pub tool_calls: Vec<ToolCall>,
-    /// The vendor's word for each part that is none of these, such as audio or a file.
-    pub other_parts: Vec<String>,
-    /// For a tool's result: the id or name of the call that it answers.
-    pub answers: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct ToolCall {
-    /// Only for matching a result to its call when displaying them.
-    #[serde(skip)]
-    pub id: Option<String>,
-    pub name: String,
-    /// Text, if the model's arguments are not JSON.
-    pub arguments: Value,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Image {
-    pub media_type: Option<String>,
-    pub url: Option<String>,
-    /// The size of an inline image.
-    pub bytes: Option<u64>,
-    #[serde(skip)]
-    pub base64: String,
+    pub arriving: BTreeMap<u64, (ToolCall, String)>,
+    /// The items of the answer that a stream has given whole.
+    pub items: Option<Draft>,
+    /// The request has members that only a web application's own page sends.
+    pub is_from_a_page: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -152,39 +154,6 @@ impl Fault {
     }
 }
 
-impl Message {
-    pub(super) fn new(role: &str, text: impl Into<String>) -> Self {
-        Self { role: role.into(), text: text.into(), ..Self::default() }
-    }
-
-    /// An answer's parts run on, as SDKs join them. A prompt's parts are each a text of their own.
-    pub(super) fn add_part(&mut self, text: &str) {
-        if self.role != "assistant" && !self.text.is_empty() && !self.text.ends_with('\n') {
-            self.text.push('\n');
-        }
-        self.text += text;
-    }
-
-    pub(super) fn add_other(&mut self, kind: &str) {
-        self.other_parts.push(kind.into());
-    }
-}
-
-impl Image {
-    /// `url` may be a `data:` URL.
-    pub(super) fn at(url: &str) -> Self {
-        match url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
-            Some((media_type, base64)) => Self::inline(Some(media_type.into()), base64),
-            None => Self { url: Some(url.into()), ..Self::default() },
-        }
-    }
-
-    pub(super) fn inline(media_type: Option<String>, base64: &str) -> Self {
-        let bytes = Some(base64.trim_end_matches('=').len() as u64 * 3 / 4);
-        Self { media_type, url: None, bytes, base64: base64.into() }
-    }
-}
-
 impl Call {
     pub(super) fn new(api: &Api) -> Self {
         Self {
@@ -192,6 +161,7 @@ impl Call {
             reader: api.reader,
             kind: api.kind,
             model: None,
+            answered_model: None,
             messages: Vec::new(),
             tools: Vec::new(),
             settings: Map::new(),
@@ -201,18 +171,45 @@ impl Call {
             embeddings: None,
             input_tokens: None,
             output_tokens: None,
+            cached_input_tokens: None,
+            cache_write_tokens: None,
+            long_cache_write_tokens: None,
+            reasoning_tokens: None,
+            timing: Timing::default(),
             finish_reason: None,
             error: None,
             finished: false,
             fault: None,
             streamed: false,
             is_over_limit: false,
-            arguments: Budget::of(MAX_ARGUMENT_STRUCTURE),
-            plain_answer: None,
-            ends_at_done: false,
-            early_input_tokens: None,
-            arriving: BTreeMap::new(),
+            answer_ids: Vec::new(),
+            continues: None,
+            is_poll: api.place == Place::Stored,
+            is_from_ollama: false,
+            extras: BTreeMap::new(),
+            answer_extras: Extras::default(),
+            work: Work { arguments: Budget::of(MAX_ARGUMENT_STRUCTURE), ..Work::default() },
         }
+    }
+
+    /// The request's messages.
+    pub fn sent(&self) -> impl DoubleEndedIterator<Item = Said<'_>> + ExactSizeIterator + Clone {
+        let with_extras = |(place, message)| Said { message, extras: self.extras.get(&place).unwrap_or(&NO_EXTRAS) };
+        self.messages.iter().enumerate().map(with_extras)
+    }
+
+    pub fn answered(&self) -> Option<Said<'_>> {
+        self.answer.as_ref().map(|message| Said { message, extras: &self.answer_extras })
+    }
+
+    /// The `num_ctx` in its options, which only Ollama's own API heeds.
+    pub fn asked_window(&self) -> Option<u64> {
+        super::usage::number(&self.settings.get("options")?["num_ctx"]).filter(|window| *window > 0)
+    }
+
+    /// Whether the server has only taken the call on, and its answer has to be fetched later.
+    pub fn is_queued(&self) -> bool {
+        matches!(self.finish_reason.as_deref(), Some("queued" | "in_progress"))
     }
 
     /// Takes the model and tools from a request whose conversation has been taken out, and keeps the rest as settings.
@@ -228,29 +225,47 @@ impl Call {
         self.settings = members;
     }
 
-    pub(super) fn add_messages(&mut self, messages: impl IntoIterator<Item = Message>) {
-        for message in messages {
+    pub(super) fn add_messages(&mut self, drafts: impl IntoIterator<Item = Draft>) {
+        for Draft { message, mut extras } in drafts {
             if self.messages.len() == MAX_MESSAGES {
                 self.is_over_limit = true;
                 self.request_problem = Some(format!("it has more than the limit of {MAX_MESSAGES} messages"));
                 return;
             }
+            if message.is_tool_result() {
+                extras.is_error.get_or_insert(false);
+                extras.tool_name = self.tool_with_id(message.answers.as_deref()).or(extras.tool_name);
+            }
+            if extras != NO_EXTRAS {
+                self.extras.insert(self.messages.len(), extras);
+            }
             self.messages.push(message);
         }
     }
 
-    pub(super) fn answer(&mut self) -> &mut Message {
+    /// The name of the tool that an earlier message called under this id.
+    fn tool_with_id(&self, id: Option<&str>) -> Option<String> {
+        let id = id?;
+        let latest = self.messages.iter().rev().take(CALLS_SEARCHED);
+        let mut calls = latest.flat_map(|message| message.tool_calls.iter().rev()).take(CALLS_SEARCHED);
+        calls.find(|call| call.id.as_deref() == Some(id)).map(|call| call.name.clone())
+    }
+
+    pub(super) fn answer(&mut self) -> &mut Draft {
         self.answer_and_budget().0
     }
 
-    pub(super) fn answer_and_budget(&mut self) -> (&mut Message, &mut Budget) {
-        (self.answer.get_or_insert_with(|| Message::new("assistant", "")), &mut self.arguments)
+    pub(super) fn answer_and_budget(&mut self) -> (&mut Draft, &mut Budget) {
+        (self.work.answer.get_or_insert_with(|| Draft::new("assistant", "")), &mut self.work.arguments)
     }
 
     /// How many parts the answer has besides its text.
     pub(super) fn part_count(&self) -> usize {
-        let of = |answer: &Message| answer.tool_calls.len() + answer.images.len() + answer.other_parts.len();
-        self.answer.as_ref().map_or(0, of) + self.alternatives.len() + self.arriving.len()
+        let of = |draft: &Draft| {
+            draft.tool_calls.len() + draft.images.len() + draft.other_parts.len() + draft.extras.tool_results.len()
+        };
+        let drafts = self.work.answer.iter().chain(&self.work.items);
+        drafts.map(of).sum::<usize>() + self.alternatives.len() + self.work.arriving.len()
     }
 
     /// Drops the tool calls, images and other parts that are past the limit, and says so if there were any.
@@ -267,13 +282,19 @@ impl Call {
             keep(&mut message.images, &mut count);
             keep(&mut message.other_parts, &mut count);
         }
-        self.is_over_limit |= count > MAX_PARTS;
+        let mut extra_count = 0;
+        for extras in std::iter::once(&mut self.answer_extras).chain(self.extras.values_mut()) {
+            keep(&mut extras.other, &mut extra_count);
+            keep(&mut extras.tool_results, &mut extra_count);
+        }
+        let is_over = count.max(extra_count) > MAX_PARTS;
+        self.is_over_limit |= is_over;
         let problem = format!("the call has more than the limit of {MAX_PARTS} tool calls, images and other parts");
-        (count > MAX_PARTS).then(|| io::Error::other(problem))
+        is_over.then(|| io::Error::other(problem))
     }
 
     pub(super) fn add_to_tool_call(&mut self, index: u64, id: Option<String>, name: &str, arguments: &str) {
-        let (call, text) = self.arriving.entry(index).or_default();
+        let (call, text) = self.work.arriving.entry(index).or_default();
         call.id = call.id.take().or(id);
         if call.name.is_empty() {
             call.name = name.into();
@@ -281,10 +302,14 @@ impl Call {
         *text += arguments;
     }
 
-    /// Later counts replace earlier ones; an absent one changes nothing.
-    pub(super) fn count(&mut self, input: &Value, output: &Value) {
-        self.input_tokens = input.as_u64().or(self.input_tokens);
-        self.output_tokens = output.as_u64().or(self.output_tokens);
+    /// Moves the tool calls that were arriving into the answer.
+    pub(super) fn end_tool_calls(&mut self) {
+        for (mut call, text) in std::mem::take(&mut self.work.arriving).into_values() {
+            if !text.is_empty() {
+                call.arguments = super::json::parse_or_text(&text, &mut self.work.arguments);
+            }
+            self.answer().tool_calls.push(call);
+        }
     }
 
     pub(super) fn stop(&mut self, reason: &Value) {
@@ -293,26 +318,74 @@ impl Call {
         }
     }
 
+    pub(super) fn answered_by(&mut self, model: &Value) {
+        let is_news = |model: &&str| !model.is_empty() && self.answered_model.as_deref() != Some(model);
+        if let Some(model) = model.as_str().filter(is_news) {
+            self.answered_model = Some(model.into());
+        }
+    }
+
+    pub(super) fn name_answer(&mut self, id: &Value) {
+        const MOST_IDS: usize = 8;
+        let is_news = |id: &&str| !id.is_empty() && !self.answer_ids.iter().any(|known| known == id);
+        if let Some(id) = id.as_str().filter(is_news) {
+            // The first id is the whole answer's, and a later request ends with the last of its items.
+            self.answer_ids.truncate(MOST_IDS - 1);
+            self.answer_ids.push(id.into());
+        }
+    }
+
     /// Keeps memory flat while a long stream is read only for its facts.
     pub(super) fn forget_content(&mut self) {
-        self.answer = None;
+        self.work.answer = None;
+        self.work.items = None;
+        self.work.arriving.clear();
         self.alternatives.clear();
-        self.arriving.clear();
     }
 
     pub(super) fn conclude(&mut self, recognised: bool) {
-        for (mut call, text) in std::mem::take(&mut self.arriving).into_values() {
-            if !text.is_empty() {
-                call.arguments = super::json::parse_or_text(&text, &mut self.arguments);
-            }
-            self.answer().tool_calls.push(call);
+        self.end_tool_calls();
+        self.work.items = None;
+        if let Some(Draft { message, extras }) = self.work.answer.take() {
+            self.answer = Some(message);
+            self.answer_extras = extras;
         }
         self.finished &= recognised;
     }
 
     /// What to tell a person about a failed call: the server's own words if there are any.
     pub fn problem(&self) -> Option<String> {
-        let page = self.plain_answer.clone().filter(|_| self.fault == Some(Fault::Status));
+        let page = self.work.plain_answer.clone().filter(|_| self.fault == Some(Fault::Status));
         self.error.clone().or(page).or_else(|| self.fault.as_ref().map(Fault::to_string))
+    }
+}
+
+/// Each message is written as one object with its extras.
+impl Serialize for Call {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut call = serializer.serialize_struct("Call", 22)?;
+        call.serialize_field("api", self.api)?;
+        call.serialize_field("reader", self.reader)?;
+        call.serialize_field("kind", &self.kind)?;
+        call.serialize_field("model", &self.model)?;
+        call.serialize_field("answered_model", &self.answered_model)?;
+        call.serialize_field("messages", &self.sent().collect::<Vec<_>>())?;
+        call.serialize_field("tools", &self.tools)?;
+        call.serialize_field("settings", &self.settings)?;
+        call.serialize_field("request_problem", &self.request_problem)?;
+        call.serialize_field("answer", &self.answered())?;
+        call.serialize_field("alternatives", &self.alternatives)?;
+        call.serialize_field("embeddings", &self.embeddings)?;
+        call.serialize_field("input_tokens", &self.input_tokens)?;
+        call.serialize_field("output_tokens", &self.output_tokens)?;
+        call.serialize_field("cached_input_tokens", &self.cached_input_tokens)?;
+        call.serialize_field("cache_write_tokens", &self.cache_write_tokens)?;
+        call.serialize_field("reasoning_tokens", &self.reasoning_tokens)?;
+        call.serialize_field("timing", &self.timing)?;
+        call.serialize_field("finish_reason", &self.finish_reason)?;
+        call.serialize_field("error", &self.error)?;
+        call.serialize_field("finished", &self.finished)?;
+        call.serialize_field("streamed", &self.streamed)?;
+        call.end()
     }
 }

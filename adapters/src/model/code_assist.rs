@@ -9,22 +9,8 @@ use super::{
 };
 
 const WRAPPED: Api = Api {
-    reader: "tapstone:reader/code-assist/v1",
+    reader: "tapstone:reader/code-assist/v2",
     path: "v1internal:generateContent",
-    fact_keys: &[
-        "model",
-        "response",
-        "error",
-        "message",
-        "candidates",
-        "index",
-        "finishReason",
-        "promptFeedback",
-        "blockReason",
-        "usageMetadata",
-        "promptTokenCount",
-        "candidatesTokenCount",
-    ],
     history: None,
     read_request: request,
     read_answer: |call, piece| piece.get("response").is_some_and(|inner| gemini::candidates(call, inner)),

@@ -137,7 +137,7 @@ macro_rules! with_input {
 }
 
 impl<'a> Bytes<'a> {
-    fn into_reader(self) -> Box<dyn Read + 'a> {
+    pub(super) fn into_reader(self) -> Box<dyn Read + 'a> {
         match self {
             Self::Memory(bytes) => Box::new(bytes),
             Self::Stream(reader) => reader,
@@ -203,6 +203,7 @@ fn events(input: &mut impl BufRead, allowance: &mut Allowance, visit: Visit<'_>)
     visit(Document::EventStream);
     let limit = if allowance.keys.is_some() { MAX_EVENT_FOR_FACTS } else { u64::MAX };
     let (mut input, mut lines, mut data, mut is_error) = (start.chain(input), Vec::new(), Vec::new(), false);
+    let mut is_bare = false;
     loop {
         lines.clear();
         let count = input.by_ref().take(limit).read_until(b'\n', &mut lines)?;
@@ -218,7 +219,12 @@ fn events(input: &mut impl BufRead, allowance: &mut Allowance, visit: Visit<'_>)
             if let Some(value) = line.strip_prefix(b"data:").or(line.strip_prefix(b"error:")) {
                 data.extend_from_slice(value);
                 data.push(b'\n');
+            } else if line.starts_with(b"{") || (is_bare && !line.is_empty()) {
+                // Gemini ends a stream with an error as bare JSON, on several lines.
+                is_bare = true;
+                data.extend_from_slice(line);
             } else if line.is_empty() {
+                is_bare = false;
                 match data.trim_ascii() {
                     text if std::mem::take(&mut is_error) => drop(visit(Document::Json(&error_event(text)))),
                     b"" => {}

@@ -8,7 +8,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::{Api, Call, Message, call::MAX_MESSAGES};
+use super::{Api, Call, call::MAX_MESSAGES};
 
 impl Api {
     /// Where each item of the history lies in `body`. `None` unless the body is valid JSON with exactly one such list.
@@ -22,13 +22,13 @@ impl Api {
         Some(items.0.iter().map(place).collect())
     }
 
-    /// The messages in some consecutive items of a history, given with the commas between them.
-    pub fn read_history(&self, items: &[u8]) -> Option<Vec<Message>> {
+    /// A call with only the messages in some consecutive items of a history, given with the commas between them.
+    pub fn read_history(&self, items: &[u8]) -> Option<Call> {
         let request = [b"{\"", self.history?.as_bytes(), b"\":[", items, b"]}"].concat();
         let request = crate::json::parse(&super::json::repair(request)).ok()?;
         let mut call = Call::new(self);
         (self.read_request)(&mut call, "", request);
-        call.request_problem.is_none().then_some(call.messages)
+        call.request_problem.is_none().then_some(call)
     }
 }
 

@@ -21,6 +21,8 @@ pub(super) trait Json {
     fn take_member(&mut self, key: &str) -> Value;
     /// The items of an array, nothing for null, and any other value as the only item.
     fn items(&self) -> &[Value];
+    /// The name of an object's first member, by which some vendors tell what kind of part it is.
+    fn first_key(&self) -> &str;
 }
 
 impl Json for Value {
@@ -46,6 +48,10 @@ impl Json for Value {
             Self::Null => &[],
             other => std::slice::from_ref(other),
         }
+    }
+
+    fn first_key(&self) -> &str {
+        self.as_object().and_then(|members| members.keys().next()).map_or("", String::as_str)
     }
 }
 

@@ -5,49 +5,82 @@
 //! which weights really ran, the prompt after the server's template, or reasoning that the server did not send.
 
 mod anthropic;
+mod bedrock;
 mod call;
+mod caller;
 mod code_assist;
+mod cohere;
 mod documents;
+mod event_stream;
 mod gemini;
 mod history;
 mod hosts;
+mod interactions;
 mod json;
+mod llama_cpp;
+mod lm_studio;
+mod loaded;
+mod message;
 mod ollama;
 mod openai;
 mod places;
+mod responses;
+mod socket;
+mod usage;
+mod vertex;
 
 use std::io::{self, Read};
 
-pub use call::{Call, Embeddings, Fault, Image, Kind, Message, ToolCall};
+pub use call::{Call, Embeddings, Fault, Kind};
+pub use caller::Caller;
+pub(crate) use caller::SESSION_HEADERS;
 pub use documents::MAX_READ_IN_FULL;
 pub use hosts::vendor_hosts;
-pub use places::{Likeness, is_model_origin, resolved_path};
+pub use loaded::Loaded;
+pub use message::{Extras, Image, Message, Said, ToolCall, ToolResult};
+pub use places::{Likeness, is_model_origin, is_private_origin, resolved_path};
 use serde_json::Value;
+pub use socket::{SocketCall, SocketCalls};
 use tapstone_core::{
     Artifact, Entry, Moment, Status,
     event::{CallKind, Category, Failure, ModelCall, Typed},
 };
+pub use usage::Timing;
 
 use self::{
     documents::{Allowance, Document, Holds},
     json::Json,
-    places::ends_with,
+    places::{Place, ends_with},
 };
 use crate::http::coding::Coding;
 #[allow(deprecated)]
 pub use crate::released::MODEL_CALL;
 
 /// The first whose path matches reads the call.
-const VENDORS: &[&[Api]] = &[ollama::APIS, openai::APIS, anthropic::APIS, code_assist::APIS, gemini::APIS];
+const VENDORS: &[&[Api]] = &[
+    ollama::APIS,
+    openai::APIS,
+    responses::APIS,
+    anthropic::APIS,
+    code_assist::APIS,
+    gemini::APIS,
+    interactions::APIS,
+    vertex::APIS,
+    bedrock::APIS,
+    lm_studio::APIS,
+    cohere::APIS,
+    llama_cpp::APIS,
+];
 
 /// One endpoint of one vendor.
 pub struct Api {
     name: &'static str,
-    /// The reader's name and version. Change the version whenever the same bytes would give other facts.
+    /// The reader's name and version. Change the version whenever the same bytes would give a fact another value.
     reader: &'static str,
     kind: Kind,
     /// Where the vendor serves it. Gateways put it under other prefixes, so only the end has to match.
     path: &'static str,
+    place: Place,
     /// Whether a server may match the request's members in any case, as Ollama does.
     any_case: bool,
     /// The members, at any depth, from which the facts in a line come.
@@ -88,7 +121,16 @@ pub enum Depth {
 impl Api {
     /// The API that a request to `path`, which has no query, may be a call to, however the path is spelt.
     pub fn find(method: &str, path: &str) -> Option<&'static Self> {
-        if method.eq_ignore_ascii_case("POST") { Self::at(&resolved_path(path)) } else { None }
+        let is_post = method.eq_ignore_ascii_case("POST");
+        if !is_post && !method.eq_ignore_ascii_case("GET") {
+            return None;
+        }
+        let routed = resolved_path(path);
+        let called = if is_post { Self::at(&routed) } else { None };
+        let polled = if is_post { routed.strip_suffix("/cancel") } else { Some(&*routed) };
+        called.or_else(|| {
+            [&responses::POLL, &interactions::POLL].into_iter().find(|api| polled.is_some_and(|path| api.is_at(path)))
+        })
     }
 
     pub fn name(&self) -> &'static str {
@@ -96,8 +138,7 @@ impl Api {
     }
 
     fn at(routed: &str) -> Option<&'static Self> {
-        let mut all = VENDORS.iter().copied().flatten();
-        all.find(|api| ends_with(routed, api.path.strip_prefix("/v1").unwrap_or(api.path)))
+        VENDORS.iter().copied().flatten().find(|api| api.is_at(routed))
     }
 
     /// `None` if the path was only a likeness: neither side spoke of a model.
@@ -106,7 +147,6 @@ impl Api {
             return None;
         }
         let path = resolved_path(kept.path);
-        let is_own_path = path.eq_ignore_ascii_case(self.path);
         let mut allowance = Allowance::new(depth, self.fact_keys);
         let mut call = Call::new(self);
         let mut request = None;
@@ -115,36 +155,38 @@ impl Api {
         call.request_problem = read.and_then(Result::err).map(|error| error.to_string());
         (self.read_request)(&mut call, &path, request.unwrap_or_default());
 
-        let refused = kept.status.is_some_and(|status| status >= 400);
-        let answer_kept = kept.response.is_some();
-        let (recognised, problem) =
-            kept.response.map_or((false, None), |body| self.read_answers(&mut call, body, &mut allowance));
-        call.conclude(recognised);
-        let problem = problem.or(if depth == Depth::Everything { call.limit_parts() } else { None });
+        let mut answer = Answer { is_refusal: kept.status.is_some_and(|status| status >= 400), ..Answer::default() };
+        if let Some(body) = kept.response {
+            answer.is_kept = true;
+            answer.problem = self.read_answers(&mut call, body, &mut allowance, &mut answer).err();
+        }
+        call.conclude(answer.is_recognised);
+        answer.problem = answer.problem.or(if depth == Depth::Everything { call.limit_parts() } else { None });
         call.is_over_limit |= allowance.is_exceeded;
-        // Other programs have a `/messages` and an `/api/create` too.
-        let is_foreign = !recognised
-            && match self.kind {
-                Kind::Management => !is_own_path || !(refused || call.error.is_some()),
-                _ => {
-                    !ends_with(&path, self.path) && answer_kept && problem.is_none() && !refused && call.error.is_none()
-                }
-            };
-        call.fault = match problem {
-            _ if refused => Some(Fault::Status),
-            _ if call.error.is_some() => Some(Fault::Error),
-            _ if !answer_kept && kept.status.is_some() => Some(Fault::NotKept),
-            Some(error) if error.kind() != io::ErrorKind::UnexpectedEof => Some(Fault::Unreadable(error.to_string())),
-            None if !recognised && kept.status.is_some() => {
-                Some(Fault::Unreadable("it is not this API's answer".into()))
-            }
-            _ if !call.finished => Some(Fault::Unfinished),
-            _ => None,
-        };
         // What was too large to read cannot be said not to speak of a model.
         let is_unread = call.is_over_limit && depth == Depth::Everything;
-        let speaks_of_model = call.model.is_some() || recognised || (refused && is_own_path) || is_unread;
-        (!is_foreign && speaks_of_model).then_some(call)
+        let is_own_refusal = answer.is_refusal && self.place == Place::Own && path.eq_ignore_ascii_case(self.path);
+        let speaks_of_model = call.model.is_some() || answer.is_recognised || is_own_refusal || is_unread;
+        let is_call = speaks_of_model && !self.is_foreign(&call, &path, &answer);
+        call.fault = answer.fault(&call, kept.status.is_some());
+        is_call.then_some(call)
+    }
+
+    /// Other programs have a `/messages`, an `/api/chat` and an `/api/create` too.
+    fn is_foreign(&self, call: &Call, path: &str, answer: &Answer) -> bool {
+        if answer.is_recognised {
+            return false;
+        }
+        let is_failure = answer.is_refusal || call.error.is_some();
+        let is_of_another_form = answer.is_kept && answer.problem.is_none() && !is_failure;
+        match self.place {
+            _ if self.kind == Kind::Management => !path.eq_ignore_ascii_case(self.path) || !is_failure,
+            _ if call.work.is_from_a_page && answer.is_kept => true,
+            Place::Stored => true,
+            Place::Own if ends_with(path, self.path) => is_of_another_form && self.name.starts_with("ollama."),
+            Place::Own | Place::Shared => is_of_another_form,
+            Place::Bedrock => false,
+        }
     }
 
     /// The reading to record when [`Self::read`] has panicked.
@@ -152,33 +194,74 @@ impl Api {
         Call { fault: Some(Fault::ReaderFailed), ..Call::new(self) }
     }
 
-    fn read_answers(&self, call: &mut Call, body: Body<'_>, allowance: &mut Allowance) -> (bool, Option<io::Error>) {
+    fn read_answers(
+        &self,
+        call: &mut Call,
+        mut body: Body<'_>,
+        allowance: &mut Allowance,
+        answer: &mut Answer,
+    ) -> io::Result<()> {
+        if self.place == Place::Bedrock {
+            body = event_stream::unframed(body)?;
+        }
         let wants_only_facts = allowance.keys.is_some();
-        let mut recognised = false;
-        let outcome = documents::each(body, allowance, &mut |document| {
+        documents::each(body, allowance, &mut |document| {
             let parts_before = call.part_count();
             match document {
                 Document::Json(value) => {
                     call.error = call.error.take().or_else(|| error_in(value));
-                    call.streamed |= recognised;
-                    recognised |= (self.read_answer)(call, value);
+                    call.error = call.error.take().or_else(|| answer.is_refusal.then(|| refusal_in(value))?);
+                    call.streamed |= answer.is_recognised;
+                    answer.is_recognised |= (self.read_answer)(call, value);
                 }
                 Document::EventStream => call.streamed = true,
-                Document::Done => call.finished |= call.ends_at_done,
-                Document::Text(text) => call.plain_answer = Some(text.into()),
+                Document::Done => call.finished |= call.work.ends_at_done,
+                Document::Text(text) => call.work.plain_answer = Some(text.into()),
             }
             if wants_only_facts {
                 call.forget_content();
             }
             if call.part_count() > parts_before { Holds::APart } else { Holds::Nothing }
-        });
-        (recognised, outcome.err())
+        })
+    }
+}
+
+/// What came of reading a response.
+#[derive(Default)]
+struct Answer {
+    is_refusal: bool,
+    is_kept: bool,
+    /// Some document in it looked like one of the API's.
+    is_recognised: bool,
+    problem: Option<io::Error>,
+}
+
+impl Answer {
+    fn fault(&self, call: &Call, has_begun: bool) -> Option<Fault> {
+        match &self.problem {
+            _ if self.is_refusal => Some(Fault::Status),
+            _ if call.error.is_some() => Some(Fault::Error),
+            _ if !self.is_kept && has_begun => Some(Fault::NotKept),
+            Some(error) if error.kind() != io::ErrorKind::UnexpectedEof => Some(Fault::Unreadable(error.to_string())),
+            None if !self.is_recognised && has_begun => Some(Fault::Unreadable("it is not this API's answer".into())),
+            _ if !call.finished => Some(Fault::Unfinished),
+            _ => None,
+        }
     }
 }
 
 /// Every vendor reports errors under this key, as text or as an object with a message.
 fn error_in(document: &Value) -> Option<String> {
-    match &document["error"] {
+    words_of(&document["error"])
+}
+
+/// FastAPI servers, AWS and Cohere use these keys, which mean an error only under a status that says so.
+fn refusal_in(document: &Value) -> Option<String> {
+    ["detail", "message", "Message"].iter().find_map(|key| words_of(&document[key]))
+}
+
+fn words_of(error: &Value) -> Option<String> {
+    match error {
         Value::Null | Value::Bool(false) => None,
         Value::String(text) => Some(text.clone()).filter(|text| !text.is_empty()),
         other => Some(other.text("message").unwrap_or_else(|| other.to_string())),
@@ -186,16 +269,33 @@ fn error_in(document: &Value) -> Option<String> {
 }
 
 impl Call {
-    /// The event that says what the parties claimed in these two bodies.
-    pub fn entry(&self, at: Moment, request_body: Option<Artifact>, response_body: Option<Artifact>) -> Entry {
+    /// The facts of its line.
+    pub fn event(&self) -> ModelCall {
         let mut event = ModelCall::default();
         event.api = Some(self.api.into());
-        event.kind = Some(CallKind::from_word(self.kind.word()));
+        // Asking whether an answer is ready runs no model.
+        let kind = if self.is_poll && self.is_queued() { Kind::Management } else { self.kind };
+        event.kind = Some(CallKind::from_word(kind.word()));
         event.streamed = self.streamed;
         event.model = self.model.clone();
         event.input_tokens = self.input_tokens;
         event.output_tokens = self.output_tokens;
+        event.answered_model = self.answered_model.clone();
+        event.cached_input_tokens = self.cached_input_tokens;
+        event.cache_write_tokens = self.cache_write_tokens;
+        event.long_cache_write_tokens = self.long_cache_write_tokens;
+        event.reasoning_tokens = self.reasoning_tokens;
+        event.waited = self.timing.waited_micros;
+        event.load = self.timing.load_micros;
+        event.prompt = self.timing.prompt_micros;
+        event.generation = self.timing.generation_micros;
         event.finish_reason = self.finish_reason.clone();
+        event
+    }
+
+    /// The event that says what the parties claimed in these two bodies.
+    pub fn entry(&self, at: Moment, request_body: Option<Artifact>, response_body: Option<Artifact>) -> Entry {
+        let mut event = self.event();
         event.request_body = request_body;
         event.response_body = response_body;
         let entry = event.entry(at).by(self.reader);

@@ -1,19 +1,46 @@
 //! Ollama's native API. A stream is a JSON object a line, and an error can be its last line under status 200.
 
 use serde_json::Value;
+use tapstone_core::Id;
 
 use super::{
-    Api, Call, Embeddings, Image, Kind, Message, ToolCall,
+    Api, Call, Embeddings, Image, Kind, Timing,
     json::{Json, plain},
+    message::Draft,
+    places::Place,
+    usage::{Usage, micros, sum},
 };
+
+/// What chat pages send to their own server's `/api/chat`, and Ollama's clients do not.
+const PAGE_MEMBERS: &[&str] = &["id", "trigger", "chatid", "chat_id", "conversationid", "conversation_id"];
 
 const GENERATE: Api = Api {
     name: "ollama.generate",
     reader: "tapstone:reader/ollama/v1",
     kind: Kind::Completion,
     path: "/api/generate",
+    place: Place::Own,
     any_case: true,
-    fact_keys: &["model", "error", "done", "done_reason", "prompt_eval_count", "eval_count"],
+    fact_keys: &[
+        "model",
+        "error",
+        "done",
+        "done_reason",
+        "prompt_eval_count",
+        "eval_count",
+        "total_duration",
+        "load_duration",
+        "prompt_eval_duration",
+        "eval_duration",
+        "options",
+        "num_ctx",
+        "id",
+        "trigger",
+        "chatid",
+        "chat_id",
+        "conversationid",
+        "conversation_id",
+    ],
     history: None,
     read_request: generate_request,
     read_answer: generation,
@@ -59,18 +86,28 @@ fn images(list: &[Value]) -> impl Iterator<Item = Image> {
 }
 
 /// Adds a whole message, or one piece of a streamed one.
-fn extend(message: &mut Message, from: &Value) {
+fn extend(message: &mut Draft, from: &Value) {
     message.text += from.str("content");
     message.reasoning += from.str("thinking");
     message.images.extend(images(from.list("images")));
-    message.tool_calls.extend(from.list("tool_calls").iter().map(|call| ToolCall {
-        id: call.text("id"),
-        name: call["function"].str("name").into(),
-        arguments: call["function"]["arguments"].clone(),
-    }));
+    add_tool_calls(message, from);
+    message.add_unknown_members(from, &["images", "tool_calls"]);
+}
+
+fn add_tool_calls(message: &mut Draft, from: &Value) {
+    for call in from.list("tool_calls") {
+        let function = &call["function"];
+        message.add_tool_call(call.text("id"), function.str("name"), function["arguments"].clone());
+    }
+}
+
+/// `/api/generate` hands out the conversation as tokens, and takes them back.
+fn name_of_context(context: &Value) -> Option<String> {
+    context.as_array().filter(|tokens| !tokens.is_empty()).map(|_| Id::of(context.to_string().as_bytes()).to_string())
 }
 
 fn chat_request(call: &mut Call, _path: &str, mut request: Value) {
+    call.work.is_from_a_page = PAGE_MEMBERS.iter().any(|key| request.get(key).is_some());
     for sent in request.take_member("messages").items() {
         // Ollama matches these members in any case.
         let sent = sent
@@ -79,8 +116,10 @@ fn chat_request(call: &mut Call, _path: &str, mut request: Value) {
             .flatten()
             .map(|(key, value)| (key.to_lowercase(), value.clone()))
             .collect::<Value>();
-        let mut message = Message::new(sent.str("role"), "");
+        let mut message = Draft::new(sent.str("role"), "");
         message.answers = sent.text("tool_name").or_else(|| sent.text("tool_call_id"));
+        message.extras.tool_name = sent.text("tool_name");
+        message.extras.is_error = sent["is_error"].as_bool();
         extend(&mut message, &sent);
         call.add_messages([message]);
     }
@@ -90,11 +129,10 @@ fn chat_request(call: &mut Call, _path: &str, mut request: Value) {
 fn generate_request(call: &mut Call, _path: &str, mut request: Value) {
     let (system, prompt, attached) =
         (request.take_member("system"), request.take_member("prompt"), request.take_member("images"));
-    call.add_messages(system.as_str().filter(|text| !text.is_empty()).map(|text| Message::new("system", text)));
-    let user = Message {
-        images: images(attached.items()).collect(),
-        ..Message::new("user", prompt.as_str().unwrap_or_default())
-    };
+    call.add_messages(system.as_str().filter(|text| !text.is_empty()).map(|text| Draft::new("system", text)));
+    let mut user = Draft::new("user", prompt.as_str().unwrap_or_default());
+    user.images.extend(images(attached.items()));
+    call.continues = name_of_context(&request["context"]);
     if !user.text.is_empty() || !user.images.is_empty() {
         call.add_messages([user]);
     }
@@ -103,7 +141,7 @@ fn generate_request(call: &mut Call, _path: &str, mut request: Value) {
 
 fn embed_request(call: &mut Call, _path: &str, mut request: Value) {
     for key in ["input", "prompt"] {
-        call.add_messages(request.take_member(key).items().iter().map(|text| Message::new("input", plain(text))));
+        call.add_messages(request.take_member(key).items().iter().map(|text| Draft::new("input", plain(text))));
     }
     call.take_rest(request);
 }
@@ -121,7 +159,9 @@ fn generation(call: &mut Call, piece: &Value) -> bool {
     answer.text += piece.str("response");
     answer.reasoning += piece.str("thinking");
     answer.images.extend(images(piece["image"].items()));
-    call.count(&piece["prompt_eval_count"], &piece["eval_count"]);
+    add_tool_calls(answer, piece);
+    call.answer_ids.extend(name_of_context(&piece["context"]).filter(|_| call.answer_ids.is_empty()));
+    add_figures(call, piece);
     call.stop(&piece["done_reason"]);
     call.finished = done;
     true
@@ -130,8 +170,20 @@ fn generation(call: &mut Call, piece: &Value) -> bool {
 fn vectors(call: &mut Call, answer: &Value) -> bool {
     let vectors = answer.get("embedding").map_or(answer.list("embeddings"), std::slice::from_ref);
     call.embeddings = vectors.first().map(|first| Embeddings { count: vectors.len(), dimensions: first.items().len() });
-    call.count(&answer["prompt_eval_count"], &Value::Null);
+    add_figures(call, answer);
     description(call, answer)
+}
+
+fn add_figures(call: &mut Call, piece: &Value) {
+    call.answered_by(&piece["model"]);
+    call.count(Usage::of(&piece["prompt_eval_count"], &piece["eval_count"]));
+    let [total, load_micros, prompt_micros, generation_micros] =
+        ["total_duration", "load_duration", "prompt_eval_duration", "eval_duration"]
+            .map(|key| micros(&piece[key], 1e-3));
+    // What is in none of the three parts was spent in the queue. An embedding has no such parts to tell it by.
+    let worked = generation_micros.and(sum([load_micros, prompt_micros, generation_micros]));
+    let waited_micros = total.zip(worked).map(|(total, worked)| total.saturating_sub(worked));
+    call.time(Timing { waited_micros, load_micros, prompt_micros, generation_micros });
 }
 
 /// An answer that is one object, whose members are too bulky to look at for facts.

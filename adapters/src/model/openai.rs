@@ -1,23 +1,39 @@
-//! OpenAI's chat completions, completions, responses and embeddings, which many other servers speak too.
+//! OpenAI's chat completions, completions, embeddings and images, in the dialects of the many servers that speak them.
 //!
-//! A completion stream is whole only at `[DONE]`, and a responses stream at its terminal event.
+//! A completion stream is whole only at `[DONE]`.
 
 use serde_json::Value;
 
 use super::{
-    Api, Call, Embeddings, Image, Kind, Message, ToolCall, error_in,
+    Api, Call, Embeddings, Image, Kind, Timing, ToolCall, error_in,
     json::{Json, parse_or_text, plain},
+    llama_cpp, lm_studio,
+    message::Draft,
+    places::Place,
+    usage::{Usage, first, micros, number, sum},
 };
 use crate::json::Budget;
 
 /// A fragment that has only an id is looked for among so many of the latest tool calls.
 const CALLS_SEARCHED: usize = 64;
+/// The members of a message that are read, or that say nothing of the conversation.
+const KNOWN_MEMBERS: &[&str] = &[
+    "content",
+    "tool_calls",
+    "function_call",
+    "images",
+    "audio",
+    "reasoning_details",
+    "executed_tools",
+    "cache_control",
+];
 
-const CHAT: Api = Api {
+pub(super) const CHAT: Api = Api {
     name: "openai.chat",
-    reader: "tapstone:reader/openai/v1",
+    reader: "tapstone:reader/openai/v2",
     kind: Kind::Chat,
     path: "/v1/chat/completions",
+    place: Place::Own,
     any_case: true,
     fact_keys: &[
         "model",
@@ -28,73 +44,66 @@ const CHAT: Api = Api {
         "delta",
         "finish_reason",
         "usage",
-        "prompt_tokens",
-        "completion_tokens",
+        "x_groq",
+        "timings",
+        "time_info",
+        "stats",
     ],
     history: Some("messages"),
     read_request: chat_request,
     read_answer: choices,
 };
+const COMPLETIONS: Api = Api {
+    name: "openai.completions",
+    kind: Kind::Completion,
+    path: "/v1/completions",
+    history: None,
+    read_request: prompt_request,
+    ..CHAT
+};
 
 pub(super) const APIS: &[Api] = &[
     CHAT,
-    Api {
-        name: "openai.completions",
-        kind: Kind::Completion,
-        path: "/v1/completions",
-        history: None,
-        read_request: prompt_request,
-        ..CHAT
-    },
+    COMPLETIONS,
     Api {
         name: "openai.embeddings",
         kind: Kind::Embedding,
         path: "/v1/embeddings",
-        fact_keys: &["model", "error", "message", "data", "usage", "prompt_tokens"],
-        history: None,
-        read_request: prompt_request,
+        fact_keys: &["model", "error", "message", "data", "usage"],
         read_answer: vectors,
-        ..CHAT
+        ..COMPLETIONS
     },
     Api {
-        name: "openai.responses",
-        path: "/v1/responses",
-        fact_keys: &[
-            "model",
-            "error",
-            "message",
-            "type",
-            "object",
-            "response",
-            "status",
-            "usage",
-            "input_tokens",
-            "output_tokens",
-        ],
-        history: Some("input"),
-        read_request: responses_request,
-        read_answer: response_or_event,
-        ..CHAT
+        name: "openai.images",
+        path: "/images/generations",
+        place: Place::Shared,
+        fact_keys: &["model", "error", "message", "data", "type", "usage"],
+        read_answer: pictures,
+        ..COMPLETIONS
     },
 ];
 
 /// Content is text, or a list of typed parts.
-fn add_content(message: &mut Message, content: &Value) {
+pub(super) fn add_content(message: &mut Draft, content: &Value) {
     for part in content.items() {
         let image = part["image_url"].as_str().or(part["image_url"]["url"].as_str());
         match (part.as_str().or(part["text"].as_str()).or(part["refusal"].as_str()), image) {
-            (Some(text), _) => message.add_part(text),
+            (Some(text), _) => {
+                message.add_part(text);
+                message.add_member("annotations", &part["annotations"]);
+            }
             (None, Some(url)) => message.images.push(Image::at(url)),
-            (None, None) => message.add_other(part.str("type")),
+            // Mistral's is a list of parts, and Cohere's is text.
+            (None, None) if !part["thinking"].is_null() => {
+                let thoughts = part["thinking"].items().iter();
+                message.reasoning.extend(thoughts.map(|thought| thought.as_str().unwrap_or(thought.str("text"))));
+            }
+            (None, None) => message.add_other(part.str("type"), part),
         }
     }
 }
 
-fn reasoning(from: &Value) -> &str {
-    from["reasoning_content"].as_str().unwrap_or(from.str("reasoning"))
-}
-
-fn tool_call(id: Option<String>, function: &Value, budget: &mut Budget) -> ToolCall {
+pub(super) fn tool_call(id: Option<String>, function: &Value, budget: &mut Budget) -> ToolCall {
     let arguments = function["arguments"]
         .as_str()
         .map(|text| parse_or_text(text, budget))
@@ -102,12 +111,31 @@ fn tool_call(id: Option<String>, function: &Value, budget: &mut Budget) -> ToolC
     ToolCall { id, name: function.str("name").into(), arguments: arguments.unwrap_or_default() }
 }
 
-fn add_message(message: &mut Message, from: &Value, budget: &mut Budget) {
+/// Adds all of a message or of a streamed piece of one, but for its tool calls.
+fn add_words(message: &mut Draft, from: &Value, budget: &mut Budget) {
     add_content(message, &from["content"]);
     add_content(message, &from["refusal"]);
-    message.reasoning += reasoning(from);
+    add_content(message, &from["images"]);
+    message.text += from["audio"].str("transcript");
+    match from["reasoning_content"].as_str().or(from["reasoning"].as_str()).filter(|text| !text.is_empty()) {
+        Some(reasoning) => message.reasoning += reasoning,
+        None => {
+            let details = from.list("reasoning_details").iter();
+            message.reasoning.extend(details.flat_map(|detail| [detail.str("text"), detail.str("summary")]));
+        }
+    }
+    // A stream of Groq's names each tool that it runs twice, the second time with its output.
+    for tool in from.list("executed_tools").iter().filter(|tool| !tool["output"].is_null()) {
+        message.add_tool_call(None, tool.str("type"), parse_or_text(tool.str("arguments"), budget));
+        message.add_tool_result(None, false, &tool["output"]);
+    }
+    message.add_unknown_members(from, KNOWN_MEMBERS);
+}
+
+pub(super) fn add_message(message: &mut Draft, from: &Value, budget: &mut Budget) {
+    add_words(message, from, budget);
     for call in from.list("tool_calls") {
-        let function = call.get("custom").unwrap_or(&call["function"]);
+        let function = call.get("custom").filter(|custom| custom.is_object()).unwrap_or(&call["function"]);
         message.tool_calls.push(tool_call(call.text("id"), function, budget));
     }
     for function in from["function_call"].items() {
@@ -115,67 +143,157 @@ fn add_message(message: &mut Message, from: &Value, budget: &mut Budget) {
     }
 }
 
-fn chat_request(call: &mut Call, _path: &str, mut request: Value) {
+pub(super) fn chat_request(call: &mut Call, path: &str, mut request: Value) {
     for sent in request.take_member("messages").items() {
-        let mut message = Message { answers: sent.text("tool_call_id"), ..Message::new(sent.str("role"), "") };
-        add_message(&mut message, sent, &mut call.arguments);
+        let mut message = Draft::new(sent.str("role"), "");
+        message.answers = sent.text("tool_call_id");
+        if message.is_tool_result() {
+            message.extras.tool_name = sent.text("name");
+            message.extras.is_error = Some(sent["is_error"] == true || sent["status"] == "error");
+        }
+        // Cohere's models say what they are about to do.
+        message.reasoning += sent.str("tool_plan");
+        add_message(&mut message, sent, &mut call.work.arguments);
         call.add_messages([message]);
     }
-    call.take_rest(request);
+    take_rest(call, path, request);
 }
 
-fn prompt_request(call: &mut Call, _path: &str, mut request: Value) {
+pub(super) fn prompt_request(call: &mut Call, path: &str, mut request: Value) {
     for (key, role) in [("prompt", "user"), ("input", "input")] {
         let prompt = request.take_member(key);
         // A list of numbers is one prompt, given as tokens.
         let prompts = if prompt[0].is_number() { std::slice::from_ref(&prompt) } else { prompt.items() };
-        call.add_messages(prompts.iter().map(|text| Message::new(role, plain(text))));
+        call.add_messages(prompts.iter().map(|text| Draft::new(role, plain(text))));
     }
-    call.take_rest(request);
+    take_rest(call, path, request);
 }
 
-fn choices(call: &mut Call, piece: &Value) -> bool {
-    call.count(&piece["usage"]["prompt_tokens"], &piece["usage"]["completion_tokens"]);
+/// On Azure a deployment in the path stands for the model.
+pub(super) fn take_rest(call: &mut Call, path: &str, request: Value) {
+    call.take_rest(request);
+    let deployment = path.split_once("/openai/deployments/").and_then(|(_, rest)| rest.split('/').next());
+    call.model = call.model.take().or(deployment.map(Into::into));
+}
+
+/// Reads the counts of a chat completion, or those of a response, which has other names for them.
+pub(super) fn count(call: &mut Call, usage: &Value) {
+    if !usage.is_object() {
+        return;
+    }
+    let either = |chat: &str, response: &str| usage.get(chat).filter(|it| !it.is_null()).unwrap_or(&usage[response]);
+    let of_input = either("prompt_tokens_details", "input_tokens_details");
+    let of_output = either("completion_tokens_details", "output_tokens_details");
+    let mut counted = Usage {
+        cached: first(&[
+            &of_input["cached_tokens"],
+            &usage["prompt_cache_hit_tokens"],
+            &usage["cache_read_input_tokens"],
+            &usage["cached_tokens"],
+            &usage["num_cached_tokens"],
+        ]),
+        written: first(&[&of_input["cache_write_tokens"], &usage["cache_creation_input_tokens"]]),
+        reasoning: first(&[&of_output["reasoning_tokens"], &usage["reasoning_tokens"]]),
+        ..Usage::of(either("prompt_tokens", "input_tokens"), either("completion_tokens", "output_tokens"))
+    };
+    // xAI, Perplexity and Google count reasoning beside the output. Google shows it only in the total.
+    let beyond = number(&usage["total_tokens"]).zip(sum([counted.input, counted.output]));
+    let beyond = beyond.and_then(|(total, parts)| total.checked_sub(parts)).filter(|count| *count > 0);
+    if call.model.as_deref().is_some_and(|model| model.contains("gemini")) && counted.output.is_some() {
+        counted.reasoning = counted.reasoning.or(beyond);
+    }
+    let is_perplexity = !usage["citation_tokens"].is_null();
+    if counted.reasoning == beyond || counted.reasoning > counted.output || is_perplexity {
+        counted = counted.with_reasoning_added();
+    }
+    call.count(counted);
+}
+
+/// Groq gives these beside its counts, and Cerebras under `time_info`.
+fn time(call: &mut Call, times: &Value) {
+    let [waited_micros, prompt_micros, generation_micros] =
+        ["queue_time", "prompt_time", "completion_time"].map(|key| micros(&times[key], 1e6));
+    call.time(Timing { waited_micros, load_micros: None, prompt_micros, generation_micros });
+}
+
+fn add_figures(call: &mut Call, piece: &Value) {
+    llama_cpp::add_timings(call, &piece["timings"]);
+    for usage in [&piece["x_groq"]["usage"], &piece["usage"]].into_iter().filter(|usage| usage.is_object()) {
+        count(call, usage);
+        time(call, usage);
+    }
+    time(call, &piece["time_info"]);
+    lm_studio::add_times(call, &piece["stats"]);
+    call.error = call.error.take().or_else(|| error_in(&piece["x_groq"]));
+}
+
+fn add_tool_fragment(call: &mut Call, part: &Value) {
+    let function = part.get("custom").filter(|custom| custom.is_object()).unwrap_or(&part["function"]);
+    let id = part.text("id").filter(|id| !id.is_empty());
+    let arriving = &call.work.arriving;
+    // Some servers send whole calls with no index, or all with the same one.
+    let stated = part["index"].as_u64().filter(|index| {
+        id.is_none() || function.str("name").is_empty() || arriving.get(index).is_none_or(|(call, _)| call.id.is_none())
+    });
+    let known = arriving.iter().rev().take(CALLS_SEARCHED).find(|(_, (call, _))| id.is_some() && call.id == id);
+    let next = arriving.keys().next_back().map(|last| last.saturating_add(id.is_some().into()));
+    let index = stated.or(known.map(|(index, _)| *index)).or(next).unwrap_or(0);
+    let arguments = function.get("arguments").filter(|it| !it.is_null()).or(function.get("input"));
+    let arguments = arguments.filter(|it| !it.is_null()).map(plain).unwrap_or_default();
+    call.add_to_tool_call(index, id, function.str("name"), &arguments);
+}
+
+fn add_choice(call: &mut Call, choice: &Value, is_whole: bool) {
+    let delta = &choice["delta"];
+    let (answer, budget) = call.answer_and_budget();
+    // Perplexity's pieces repeat the whole message so far beside the delta, and Together's repeat the delta as text.
+    if is_whole || !delta.is_object() {
+        add_message(answer, &choice["message"], budget);
+        if !choice["message"]["content"].is_string() {
+            answer.text += choice.str("text");
+        }
+        return;
+    }
+    add_words(answer, delta, budget);
+    if delta["content"].as_str().is_none_or(str::is_empty) && delta.list("tool_calls").is_empty() {
+        answer.text += choice.str("text");
+    }
+    if answer.text.is_empty() && choice["finish_reason"].is_string() {
+        answer.text += choice["message"].str("content");
+    }
+    delta.list("tool_calls").iter().for_each(|part| add_tool_fragment(call, part));
+    if let function @ Value::Object(_) = &delta["function_call"] {
+        call.add_to_tool_call(0, None, function.str("name"), function.str("arguments"));
+    }
+}
+
+pub(super) fn choices(call: &mut Call, piece: &Value) -> bool {
+    add_figures(call, piece);
     let Some(choices) = piece["choices"].as_array() else { return false };
-    call.ends_at_done = true;
+    call.work.ends_at_done = true;
+    call.answered_by(&piece["model"]);
+    call.is_from_ollama |= piece["system_fingerprint"] == "fp_ollama";
+    let is_whole = !call.streamed && choices.iter().all(|it| it["delta"].is_null() || it["message"].is_object());
     for choice in choices {
-        let delta = &choice["delta"];
         call.error = call.error.take().or_else(|| error_in(choice));
         if choice["finish_reason"] == "error" {
             call.error.get_or_insert_with(|| "the answer ended in an error".into());
         }
         if let Some(index @ 1..) = choice["index"].as_u64() {
-            let text = [choice.str("text"), delta.str("content"), choice["message"].str("content")];
-            call.alternatives.entry(index).or_default().extend(text);
+            let texts = [choice["delta"].str("content"), choice["message"].str("content"), choice.str("text")];
+            call.alternatives.entry(index).or_default().extend(texts.into_iter().find(|text| !text.is_empty()));
             continue;
         }
-        let (answer, budget) = call.answer_and_budget();
-        add_message(answer, &choice["message"], budget);
-        add_content(answer, &delta["content"]);
-        answer.text.extend([choice.str("text"), delta.str("refusal")]);
-        answer.reasoning += reasoning(delta);
-        for part in delta.list("tool_calls") {
-            // Some servers send whole calls with no index, or all with the same one.
-            let (function, id) = (&part["function"], part.text("id").filter(|id| !id.is_empty()));
-            let (last, known) = (
-                call.arriving.keys().next_back().copied(),
-                call.arriving.iter().rev().take(CALLS_SEARCHED).find(|(_, (call, _))| id.is_some() && call.id == id),
-            );
-            let stated = part["index"].as_u64().filter(|index| {
-                id.is_none()
-                    || function.str("name").is_empty()
-                    || call.arriving.get(index).is_none_or(|(call, _)| call.id.is_none())
-            });
-            let index =
-                stated.or(known.map(|(index, _)| *index)).or(last.map(|last| last.saturating_add(id.is_some().into())));
-            call.add_to_tool_call(index.unwrap_or(0), id, function.str("name"), function.str("arguments"));
-        }
-        if let function @ Value::Object(_) = &delta["function_call"] {
-            call.add_to_tool_call(0, None, function.str("name"), function.str("arguments"));
-        }
+        add_choice(call, choice, is_whole);
         call.stop(&choice["finish_reason"]);
+        // Perplexity ends a stream with the whole message, and may send no `[DONE]`.
+        call.finished |=
+            choice["finish_reason"].is_string() && choice["message"].is_object() && choice["delta"].is_object();
     }
-    call.finished |= !call.streamed && choices.iter().all(|choice| choice["delta"].is_null());
+    for key in ["citations", "search_results", "images"].into_iter().filter(|key| piece.get(key).is_some()) {
+        call.answer().add_member(key, &piece[key]);
+    }
+    call.finished |= is_whole;
     true
 }
 
@@ -187,80 +305,26 @@ fn vectors(call: &mut Call, answer: &Value) -> bool {
     };
     call.embeddings =
         vectors.first().map(|first| Embeddings { count: vectors.len(), dimensions: dimensions(&first["embedding"]) });
-    call.count(&answer["usage"]["prompt_tokens"], &Value::Null);
+    call.answered_by(&answer["model"]);
+    let usage = &answer["usage"];
+    call.count(Usage { input: first(&[&usage["prompt_tokens"], &usage["total_tokens"]]), ..Usage::default() });
     call.finished = true;
     ["data", "usage"].iter().any(|key| answer.get(key).is_some()) && call.model.is_some()
 }
 
-/// Adds one item of a responses conversation.
-fn add_item(message: &mut Message, item: &Value, budget: &mut Budget) {
-    match item.str("type") {
-        "function_call" | "custom_tool_call" => message.tool_calls.push(tool_call(item.text("call_id"), item, budget)),
-        "function_call_output" | "custom_tool_call_output" => {
-            (message.role, message.answers) = ("tool".into(), item.text("call_id"));
-            add_content(message, &item["output"]);
-        }
-        "reasoning" => message
-            .reasoning
-            .extend(item.list("summary").iter().chain(item.list("content")).map(|part| part.str("text"))),
-        "image_generation_call" => message.images.push(Image::inline(None, item.str("result"))),
-        "message" | "" => add_content(message, &item["content"]),
-        // A tool that the server runs itself, such as web search.
-        other => message.tool_calls.push(ToolCall {
-            id: item.text("id"),
-            name: other.into(),
-            arguments: item["action"].clone(),
-        }),
+fn pictures(call: &mut Call, answer: &Value) -> bool {
+    let pictures = match answer.str("type") {
+        "image_generation.partial_image" => return true,
+        "image_generation.completed" => std::slice::from_ref(answer),
+        _ => answer.list("data"),
+    };
+    for picture in pictures {
+        let media_type = answer.text("output_format").map(|format| format!("image/{format}"));
+        let inline = picture["b64_json"].as_str().map(|base64| Image::inline(media_type, base64));
+        call.answer().images.push(inline.unwrap_or_else(|| Image::at(picture.str("url"))));
+        call.answer().text += picture.str("revised_prompt");
     }
-}
-
-fn responses_request(call: &mut Call, _path: &str, mut request: Value) {
-    call.add_messages(request.take_member("instructions").as_str().map(|text| Message::new("system", text)));
-    for item in request.take_member("input").items() {
-        let mut message = Message::new(item["role"].as_str().unwrap_or("assistant"), "");
-        add_item(&mut message, item, &mut call.arguments);
-        call.add_messages([item.as_str().map_or(message, |text| Message::new("user", text))]);
-    }
-    call.take_rest(request);
-}
-
-fn response(call: &mut Call, response: &Value) {
-    call.error = call.error.take().or_else(|| error_in(response));
-    if response["status"] == "failed" {
-        call.error.get_or_insert_with(|| "the response failed".into());
-    }
-    // The events before repeat it piece by piece. Some servers leave it out here.
-    if !response.list("output").is_empty() {
-        call.forget_content();
-    }
-    for item in response.list("output") {
-        let (answer, budget) = call.answer_and_budget();
-        add_item(answer, item, budget);
-    }
-    call.count(&response["usage"]["input_tokens"], &response["usage"]["output_tokens"]);
-    call.stop(&response["status"]);
+    count(call, &answer["usage"]);
     call.finished = true;
-}
-
-fn response_or_event(call: &mut Call, event: &Value) -> bool {
-    let (index, item) = (event["output_index"].as_u64().unwrap_or(0), &event["item"]);
-    match event.str("type") {
-        "" if event["object"] == "response" || (event["status"].is_string() && call.model.is_some()) => {
-            response(call, event)
-        }
-        "response.completed" | "response.incomplete" | "response.failed" => response(call, &event["response"]),
-        "response.output_text.delta" | "response.refusal.delta" => call.answer().text += event.str("delta"),
-        "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => {
-            call.answer().reasoning += event.str("delta")
-        }
-        "response.output_item.added" if item["type"] == "function_call" => {
-            call.add_to_tool_call(index, item.text("call_id"), item.str("name"), "")
-        }
-        "response.function_call_arguments.delta" => call.add_to_tool_call(index, None, "", event.str("delta")),
-        "error" => {
-            call.error = call.error.take().or_else(|| Some(event.text("message").unwrap_or_else(|| "error".into())))
-        }
-        other => return other.starts_with("response."),
-    }
-    true
+    !pictures.is_empty()
 }

@@ -11,39 +11,24 @@ const UNREAD_PATHS: &[&str] = &[
     "/v1/realtime",
     "/openai/realtime",
     "/v1/realtime/calls",
-    "/responses/compact",
     "/v1/batches",
     "/messages/batches",
     "/v1/complete",
-    "/images/generations",
     "/images/edits",
     "/images/variations",
     "/audio/speech",
     "/audio/transcriptions",
     "/audio/translations",
-    "/v1/chat",
-    "/v2/chat",
-    "/v1/embed",
-    "/v2/embed",
     "/rerank",
-    "/completion",
-    "/embedding",
-    "/infill",
     "/generate_stream",
-    "/v1beta/interactions",
     "/converse",
     "/converse-stream",
     "/invoke-with-response-stream",
     "/invoke-with-bidirectional-stream",
     "/backend-api/conversation",
     "/backend-api/f/conversation",
-    ":predict",
     ":predictLongRunning",
     ":serverStreamingPredict",
-    ":rawPredict",
-    ":streamRawPredict",
-    ":embedContent",
-    ":batchEmbedContents",
     ".BidiGenerateContent",
     "Service/BidiGenerateContent",
     "Service/GenerateContent",
@@ -91,6 +76,35 @@ const HOST_ENDINGS: &[&str] = &[".ai", ".ai.azure.com", "router.huggingface.co",
 const PRIVATE_ENDINGS: &[&str] = &[".localhost", ".local", ".internal", ".lan", ".home.arpa", ".ts.net"];
 const OLLAMA_PORT: &str = "11434";
 
+/// How an API's path is told from others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Place {
+    /// It is known for this API. Gateways also serve it without its `/v1`.
+    Own,
+    /// Other programs or vendors have it too, so it takes an answer in the API's form, or a model's name and a failure.
+    Shared,
+    /// It follows `/model/` and a model's name.
+    Bedrock,
+    /// The id of a stored answer follows it.
+    Stored,
+}
+
+impl Api {
+    pub(super) fn is_at(&self, routed: &str) -> bool {
+        match self.place {
+            Place::Own => ends_with(routed, self.path.strip_prefix("/v1").unwrap_or(self.path)),
+            Place::Shared => ends_with(routed, self.path),
+            Place::Bedrock => ends_with(routed, self.path) && routed.contains("/model/"),
+            Place::Stored => routed.rsplit_once('/').is_some_and(|(folder, _)| ends_with(folder, self.path)),
+        }
+    }
+}
+
+/// The model that a path such as `/models/NAME:verb` names.
+pub(super) fn model_before_verb(path: &str) -> Option<String> {
+    Some(path.rsplit('/').next()?.rsplit_once(':')?.0.into())
+}
+
 /// How much a path looks like one that runs a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -105,8 +119,7 @@ impl Likeness {
     /// `path` has no query.
     pub fn of(path: &str) -> Self {
         let path = resolved_path(path);
-        let is_bedrock_call = path.contains("/model/") && ends_with(&path, "/invoke");
-        if is_bedrock_call || UNREAD_PATHS.iter().any(|end| ends_with(&path, end)) {
+        if UNREAD_PATHS.iter().any(|end| ends_with(&path, end)) {
             return Self::Exact;
         }
         match Api::at(&path) {
@@ -122,20 +135,29 @@ impl Likeness {
 ///
 /// That is so for the vendors, and for any machine on a private network, since nothing says what runs there.
 pub fn is_model_origin(origin: &str) -> bool {
+    let host = host_and_port(origin).0;
+    is_private_origin(origin)
+        || is_vendor_host(&host)
+        || host.split(['.', '-']).any(|word| HOST_WORDS.contains(&word))
+        || HOST_ENDINGS.iter().any(|ending| host.ends_with(ending))
+}
+
+/// Whether `origin` may be somebody's own machine. An address names no service at all, so it cannot be ruled out.
+pub fn is_private_origin(origin: &str) -> bool {
+    let (host, port) = host_and_port(origin);
+    port == OLLAMA_PORT
+        || host.parse::<IpAddr>().is_ok()
+        || !host.contains('.')
+        || PRIVATE_ENDINGS.iter().any(|ending| host.ends_with(ending))
+}
+
+fn host_and_port(origin: &str) -> (String, &str) {
     let authority = origin.split_once("://").map_or(origin, |(_, authority)| authority);
     let (host, port) = match authority.rsplit_once(':') {
         Some((host, port)) if !port.ends_with(']') => (host, port),
         _ => (authority, ""),
     };
-    let host = host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
-    // An address names no service at all, so it cannot be ruled out.
-    let is_address = host.parse::<IpAddr>().is_ok();
-    port == OLLAMA_PORT
-        || is_address
-        || is_vendor_host(&host)
-        || !host.contains('.')
-        || host.split(['.', '-']).any(|word| HOST_WORDS.contains(&word))
-        || HOST_ENDINGS.iter().chain(PRIVATE_ENDINGS).any(|ending| host.ends_with(ending))
+    (host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase(), port)
 }
 
 /// Some routers match in any case.

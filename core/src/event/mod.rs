@@ -92,6 +92,10 @@ events! {
             clock_source: Option<String>,
             clock_assurance: Option<ClockAssurance>,
         }
+        optional {
+            /// The header that names the user of a request.
+            user_header: Option<String>,
+        }
         outputs { retention_rules: Option<Artifact> }
     }
 
@@ -138,6 +142,8 @@ events! {
         outputs {
             /// The path and query that the origin got, if an upstream's prefix made them differ from the head's.
             target: Option<Artifact>,
+            /// The address that it came from, and a random word that keeps the hash from giving the address away.
+            client: Option<Artifact>,
         }
         with { message: Message }
     }
@@ -191,8 +197,26 @@ events! {
             output_tokens: Option<u64>,
             finish_reason: Option<String>,
         }
-        optional { streamed: bool }
+        optional {
+            streamed: bool,
+            answered_model: Option<String>,
+            cached_input_tokens: Option<u64>,
+            cache_write_tokens: Option<u64>,
+            long_cache_write_tokens: Option<u64>,
+            reasoning_tokens: Option<u64>,
+            /// The microseconds that the server says it spent on this and on each of the next three.
+            waited: Option<u64>,
+            load: Option<u64>,
+            prompt: Option<u64>,
+            generation: Option<u64>,
+        }
         inputs { request_body: Option<Artifact>, response_body: Option<Artifact> }
+    }
+
+    /// The answer to `GET /api/ps`, which tapstone itself asked of an Ollama. It is no exchange of the application's.
+    Asked = "ollama.asked", Observed by HTTP_ACTOR {
+        facts { began: Option<Micros>, origin: Option<String>, status: Option<u16> }
+        outputs { body: Option<Artifact> }
     }
 
     ProcessStarted = "process.started", Declared by PROCESS_ACTOR {

@@ -137,6 +137,7 @@ open_words! {
         RetentionRules = "retention_rules",
         Torn = "torn",
         Target = "target",
+        Client = "client",
         Head = "head",
         Body = "body",
         Framing = "framing",

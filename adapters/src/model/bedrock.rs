@@ -1,0 +1,223 @@
+//! Amazon Bedrock. `converse` has one form for all models, and `invoke` carries each vendor's own.
+
+use serde_json::Value;
+
+use super::{
+    Api, Call, Embeddings, Image, Kind, anthropic,
+    json::{Json, plain},
+    message::Draft,
+    openai,
+    places::Place,
+    usage::{Usage, first, number, sum},
+};
+
+const CONVERSE: Api = Api {
+    name: "bedrock.converse",
+    reader: "tapstone:reader/bedrock/v1",
+    kind: Kind::Chat,
+    path: "/converse",
+    place: Place::Bedrock,
+    any_case: false,
+    // `invoke` needs those of every form that it can carry.
+    fact_keys: &[
+        "model",
+        "error",
+        "message",
+        "usage",
+        "output",
+        "stopReason",
+        "messageStart",
+        "messageStop",
+        "metadata",
+        "type",
+        "delta",
+        "stop_reason",
+        "choices",
+        "index",
+        "finish_reason",
+        "generation",
+        "prompt_token_count",
+        "generation_token_count",
+        "results",
+        "outputs",
+        "outputText",
+        "completionReason",
+        "inputTextTokenCount",
+        "tokenCount",
+        "embeddings",
+        "amazon-bedrock-invocationMetrics",
+    ],
+    history: Some("messages"),
+    read_request: converse_request,
+    read_answer: converse_answer,
+};
+const INVOKE: Api = Api {
+    name: "bedrock.invoke",
+    path: "/invoke",
+    // The form of the messages is told from the rest of the request.
+    history: None,
+    read_request: invoke_request,
+    read_answer: invoke_answer,
+    ..CONVERSE
+};
+
+pub(super) const APIS: &[Api] = &[
+    CONVERSE,
+    Api { path: "/converse-stream", ..CONVERSE },
+    INVOKE,
+    Api { path: "/invoke-with-response-stream", ..INVOKE },
+];
+
+/// It may be an ARN, with slashes of its own.
+fn model_in(path: &str) -> Option<String> {
+    Some(path.split_once("/model/")?.1.rsplit_once('/')?.0.into())
+}
+
+fn add_block(message: &mut Draft, block: &Value) {
+    let tool = &block["toolUse"];
+    let image = &block["image"];
+    let result = &block["toolResult"];
+    if let Some(text) = block["text"].as_str() {
+        message.add_part(text);
+    } else if let Some(json) = block.get("json") {
+        message.add_part(&plain(json));
+    } else if tool.is_object() {
+        message.add_tool_call(tool.text("toolUseId"), tool.str("name"), tool["input"].clone());
+    } else if !result.is_null() {
+        message.add_tool_result(
+            result.text("toolUseId"),
+            result["status"] == "error",
+            result.get("content").unwrap_or(result),
+        );
+    } else if let Some(reasoning) = block.get("reasoningContent") {
+        message.reasoning.extend([reasoning["reasoningText"].str("text"), reasoning.str("text")]);
+    } else if let Some(base64) = image["source"]["bytes"].as_str() {
+        message.images.push(Image::inline(image.text("format").map(|format| format!("image/{format}")), base64));
+    } else if let Some(cited) = block.get("citationsContent") {
+        cited.list("content").iter().for_each(|part| message.add_part(part.str("text")));
+        message.add_member("citations", &cited["citations"]);
+    } else if block.get("cachePoint").is_none() {
+        message.add_other(block.first_key(), block);
+    }
+}
+
+fn with_blocks<'a>(mut message: Draft, blocks: impl IntoIterator<Item = &'a Value>) -> Draft {
+    blocks.into_iter().for_each(|block| add_block(&mut message, block));
+    message
+}
+
+fn converse_request(call: &mut Call, path: &str, mut request: Value) {
+    let system = request.take_member("system");
+    call.add_messages((!system.items().is_empty()).then(|| with_blocks(Draft::new("system", ""), system.items())));
+    for sent in request.take_member("messages").items() {
+        let (results, rest): (Vec<&Value>, Vec<&Value>) =
+            sent.list("content").iter().partition(|block| sent["role"] == "user" && block["toolResult"].is_object());
+        call.add_messages(results.iter().map(|block| &block["toolResult"]).map(|result| {
+            with_blocks(Draft::result_of(result.text("toolUseId"), result["status"] == "error"), result.list("content"))
+        }));
+        if rest.iter().any(|block| block.get("cachePoint").is_none()) {
+            call.add_messages([with_blocks(Draft::new(sent.str("role"), ""), rest)]);
+        }
+    }
+    let tools = request.get_mut("toolConfig").map(|config| config.take_member("tools")).unwrap_or_default();
+    call.take_rest(request);
+    call.tools = tools.items().iter().map(|tool| tool.get("toolSpec").unwrap_or(tool).clone()).collect();
+    call.model = model_in(path);
+}
+
+/// Bedrock's input leaves the cache out. Its last event of `invoke` has the same counts under longer names.
+fn count(call: &mut Call, usage: &Value) {
+    let either = |short: &str, long: &str| first(&[&usage[short], &usage[long]]);
+    let for_an_hour = usage.list("cacheDetails").iter().filter(|detail| detail["ttl"] == "1h");
+    let counted = Usage {
+        input: either("inputTokens", "inputTokenCount"),
+        output: either("outputTokens", "outputTokenCount"),
+        cached: either("cacheReadInputTokens", "cacheReadInputTokenCount"),
+        written: either("cacheWriteInputTokens", "cacheWriteInputTokenCount"),
+        written_for_long: sum(for_an_hour.map(|detail| number(&detail["inputTokens"]))),
+        reasoning: None,
+    };
+    call.count(counted.with_cache_added());
+}
+
+fn converse_answer(call: &mut Call, event: &Value) -> bool {
+    if event["output"]["message"].is_object() {
+        call.work.answer = Some(with_blocks(Draft::new("assistant", ""), event["output"]["message"].list("content")));
+        count(call, &event["usage"]);
+        call.stop(&event["stopReason"]);
+        call.finished = true;
+    } else if let Some(piece) = event.get("contentBlockStart").or(event.get("contentBlockDelta")) {
+        let part = piece.get("start").unwrap_or(&piece["delta"]);
+        let index = piece["contentBlockIndex"].as_u64().unwrap_or(0);
+        match part.get("toolUse") {
+            Some(tool) => call.add_to_tool_call(index, tool.text("toolUseId"), tool.str("name"), tool.str("input")),
+            None if part.first_key().is_empty() => {}
+            None => add_block(call.answer(), part),
+        }
+    } else if let Some(stop) = event.get("messageStop") {
+        call.stop(&stop["stopReason"]);
+        call.finished = true;
+    } else if let Some(metadata) = event.get("metadata") {
+        count(call, &metadata["usage"]);
+    } else {
+        return event.get("messageStart").is_some() || event.get("contentBlockStop").is_some();
+    }
+    true
+}
+
+fn invoke_request(call: &mut Call, path: &str, mut request: Value) {
+    let model = model_in(path);
+    let first_block = &request["messages"][0]["content"][0];
+    if request["anthropic_version"].is_string() {
+        anthropic::request(call, path, request);
+    } else if first_block.is_object() && first_block["type"].is_null() {
+        converse_request(call, path, request);
+    } else {
+        for key in ["prompt", "inputText", "texts"] {
+            call.add_messages(request.take_member(key).items().iter().map(|text| Draft::new("user", plain(text))));
+        }
+        openai::chat_request(call, path, request);
+    }
+    if model.as_deref().is_some_and(|model| model.contains("embed")) {
+        call.kind = Kind::Embedding;
+    }
+    call.model = model;
+}
+
+/// The plain texts of Llama, Titan and Mistral.
+fn text_answer(call: &mut Call, piece: &Value) -> bool {
+    let output = piece.list("results").first().or(piece.list("outputs").first()).unwrap_or(piece);
+    if std::ptr::eq(output, piece) && piece.get("generation").or(piece.get("outputText")).is_none() {
+        return false;
+    }
+    call.answer().text.extend(["generation", "outputText", "text"].map(|key| output.str(key)));
+    let input = first(&[&piece["prompt_token_count"], &piece["inputTextTokenCount"]]);
+    let generated = first(&[&piece["generation_token_count"], &output["tokenCount"]]);
+    call.count(Usage { input, output: generated, ..Usage::default() });
+    call.stop(output.get("completionReason").unwrap_or(&output["stop_reason"]));
+    call.finished = call.finish_reason.is_some();
+    true
+}
+
+fn vectors(call: &mut Call, answer: &Value) -> bool {
+    let vectors = answer.get("embedding").map_or(answer.list("embeddings"), std::slice::from_ref);
+    call.embeddings = vectors.first().map(|first| Embeddings { count: vectors.len(), dimensions: first.items().len() });
+    call.count(Usage::of(&answer["inputTextTokenCount"], &Value::Null));
+    call.finished = true;
+    answer.is_object()
+}
+
+fn invoke_answer(call: &mut Call, piece: &Value) -> bool {
+    let forms = [anthropic::message_or_event, converse_answer, openai::choices, text_answer];
+    let is_recognised = match call.kind {
+        Kind::Embedding => vectors(call, piece),
+        _ => forms.iter().any(|read| read(call, piece)),
+    };
+    let Some(metrics) = piece.get("amazon-bedrock-invocationMetrics") else { return is_recognised };
+    // Anthropic's own counts have been read by now, and say more.
+    if call.work.usage.input.is_none() {
+        count(call, metrics);
+    }
+    call.finished = true;
+    true
+}

@@ -1,0 +1,120 @@
+//! Who made a request, as the request itself declares it.
+
+use std::net::IpAddr;
+
+use serde_json::{Map, Value};
+use tapstone_core::{Id, Tag};
+
+use super::{Call, json::Json};
+use crate::{http::Head, mask::MASK};
+
+/// The headers in which agents and gateways name a session, the narrowest first. They grant nothing.
+pub(crate) const SESSION_HEADERS: &[&str] = &[
+    "thread-id",
+    "x-thread-id",
+    "x-claude-code-session-id",
+    "session_id",
+    "session-id",
+    "conversation_id",
+    "x-conversation-id",
+    "x-openwebui-chat-id",
+    "x-opencode-session",
+    "x-session-affinity",
+    "x-session-id",
+    "x-litellm-session-id",
+    "helicone-session-id",
+    "x-grok-conv-id",
+];
+/// A sub-agent that shares its parent's session is told by this one.
+const AGENT_HEADER: &str = "x-claude-code-agent-id";
+const USER_HEADERS: &[&str] = &["x-openwebui-user-email", "x-openwebui-user-name", "x-openwebui-user-id"];
+const SESSION_MEMBERS: &[&str] =
+    &["thread_id", "session_id", "conversation_id", "chat_id", "litellm_session_id", "conversation"];
+const USER_MEMBERS: &[&str] = &["user", "user_id", "safety_identifier"];
+/// The members of a request that hold the client's own labels.
+const LABELS: &[&str] = &["metadata", "requestMetadata", "labels"];
+/// A longer name is cut, in characters.
+const LONGEST_NAME: usize = 200;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Caller {
+    /// Its `User-Agent`.
+    pub app: Option<String>,
+    pub user: Option<String>,
+    /// The client's own name for the conversation.
+    pub session: Option<String>,
+    /// The client says that it has sent this request before.
+    pub is_retry: bool,
+}
+
+impl Caller {
+    /// The content of a `client` artifact. Without its salt, the hash in a line would give an erased address away.
+    /// Each address has its own, made from a secret `key`, so that those which are kept tell nothing of it.
+    pub fn address_artifact(address: IpAddr, key: Tag) -> String {
+        let address = address.to_canonical();
+        let salt = Id::of(format!("{key} {address}").as_bytes()).hex();
+        format!("{address} {}\n", &salt[..32])
+    }
+
+    pub fn address_in(artifact: &[u8]) -> Option<String> {
+        let address = str::from_utf8(artifact).ok()?.split_whitespace().next()?;
+        Some(address.parse::<IpAddr>().ok()?.to_string())
+    }
+
+    /// The header that the settings name comes first, since a gateway vouches for it. Open WebUI's come next.
+    pub fn of(head: Head<'_>, call: Option<&Call>, user_header: Option<&str>) -> Self {
+        let fields: Vec<_> = head.fields().filter(|(_, value)| !value.is_empty() && *value != MASK).collect();
+        let header = |wanted: &str| {
+            let (_, value) = fields.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes()))?;
+            name_of(&String::from_utf8_lossy(value))
+        };
+        let (body_user, body_session) = call.map(|call| in_body(&call.settings)).unwrap_or_default();
+        // Open WebUI escapes a name that is not ASCII.
+        let unescaped = |name: String| percent_encoding::percent_decode_str(&name).decode_utf8_lossy().into_owned();
+        let of_open_webui = || USER_HEADERS.iter().find_map(|name| header(name)).map(unescaped);
+        let session = SESSION_HEADERS.iter().find_map(|name| header(name)).or(body_session);
+        let is_later_attempt = |attempt: String| attempt.starts_with("attempt=") && !attempt.starts_with("attempt=1");
+        Self {
+            app: header("user-agent"),
+            user: user_header.and_then(header).or_else(of_open_webui).or(body_user),
+            session: session.map(|session| session + &header(AGENT_HEADER).unwrap_or_default()),
+            is_retry: header("x-stainless-retry-count").is_some_and(|count| count != "0")
+                || header("amz-sdk-request").is_some_and(is_later_attempt),
+        }
+    }
+}
+
+fn name_of(text: &str) -> Option<String> {
+    Some(text.trim().chars().take(LONGEST_NAME).collect::<String>()).filter(|name| !name.is_empty())
+}
+
+/// The user and the session.
+fn in_body(settings: &Map<String, Value>) -> (Option<String>, Option<String>) {
+    let labels = LABELS.iter().filter_map(|key| settings.get(*key)?.as_object());
+    let places: Vec<_> = std::iter::once(settings).chain(labels).collect();
+    let find = |keys: &[&str]| {
+        let mut values = keys.iter().flat_map(|key| places.iter().filter_map(|place| place.get(*key)));
+        values.find_map(|value| match value.get("id").unwrap_or(value) {
+            Value::String(text) if !text.trim().is_empty() => Some(text.clone()),
+            Value::Number(number) => Some(number.to_string()),
+            _ => None,
+        })
+    };
+    let (user, packed_session) = find(USER_MEMBERS).map(unpack).unwrap_or_default();
+    (name_of(&user), find(SESSION_MEMBERS).or(packed_session).as_deref().and_then(name_of))
+}
+
+/// Claude Code packs its session into the user's id, as JSON or with underscores.
+fn unpack(user: String) -> (String, Option<String>) {
+    const LONGEST_PACKED: usize = 4096;
+    let packed = (user.starts_with('{') && user.len() <= LONGEST_PACKED).then(|| user.parse::<Value>().ok());
+    if let Some(packed) = packed.flatten().filter(|packed| packed["session_id"].is_string()) {
+        let account = packed.text("account_uuid").filter(|account| !account.is_empty());
+        return (account.or(packed.text("device_id")).unwrap_or_default(), packed.text("session_id"));
+    }
+    match user.rsplit_once("_session_").filter(|(before, _)| before.contains("_account_")) {
+        Some((user, session)) => (user.into(), Some(session.into())),
+        None => (user, None),
+    }
+}

@@ -1,0 +1,162 @@
+//! Cohere's chat and embeddings, in both versions of its API.
+
+use serde_json::Value;
+
+use super::{
+    Api, Call, Embeddings, Kind,
+    json::{Json, plain},
+    message::Draft,
+    openai,
+    places::Place,
+    usage::{Usage, first, number},
+};
+
+const CHAT: Api = Api {
+    name: "cohere.chat",
+    reader: "tapstone:reader/cohere/v1",
+    kind: Kind::Chat,
+    path: "/v2/chat",
+    place: Place::Shared,
+    any_case: false,
+    fact_keys: &[
+        "model",
+        "error",
+        "message",
+        "type",
+        "event_type",
+        "delta",
+        "response",
+        "finish_reason",
+        "usage",
+        "meta",
+    ],
+    history: Some("messages"),
+    read_request: openai::chat_request,
+    read_answer: message_or_event,
+};
+const EMBED: Api = Api {
+    name: "cohere.embed",
+    kind: Kind::Embedding,
+    path: "/v2/embed",
+    fact_keys: &["model", "error", "message", "meta"],
+    history: None,
+    read_request: embed_request,
+    read_answer: vectors,
+    ..CHAT
+};
+
+pub(super) const APIS: &[Api] = &[
+    CHAT,
+    Api { path: "/v1/chat", history: None, read_request: older_request, read_answer: older_answer, ..CHAT },
+    EMBED,
+    Api { path: "/v1/embed", ..EMBED },
+];
+
+/// `tokens` is what the model read and wrote. The billed units leave out Cohere's own preamble.
+fn count(call: &mut Call, usage: &Value) {
+    let of = |key: &str| first(&[&usage["tokens"][key], &usage["billed_units"][key]]);
+    let cached = number(&usage["cached_tokens"]);
+    call.count(Usage { input: of("input_tokens"), output: of("output_tokens"), cached, ..Usage::default() });
+}
+
+fn end(call: &mut Call, reason: &Value, usage: &Value) {
+    if reason == "ERROR" {
+        call.error.get_or_insert_with(|| "the answer ended in an error".into());
+    }
+    count(call, usage);
+    call.stop(reason);
+    call.finished = true;
+}
+
+fn message_or_event(call: &mut Call, event: &Value) -> bool {
+    let delta = &event["delta"];
+    let piece = &delta["message"];
+    match event.str("type") {
+        "" if event["finish_reason"].is_string() => {
+            let (answer, budget) = call.answer_and_budget();
+            answer.reasoning += event["message"].str("tool_plan");
+            openai::add_message(answer, &event["message"], budget);
+            end(call, &event["finish_reason"], &event["usage"]);
+        }
+        "content-start" | "content-delta" | "tool-plan-delta" | "citation-start" => {
+            let answer = call.answer();
+            answer.text += piece["content"].str("text");
+            answer.reasoning.extend([piece["content"].str("thinking"), piece.str("tool_plan")]);
+            answer.add_member("citations", &piece["citations"]);
+        }
+        "tool-call-start" | "tool-call-delta" => {
+            let tool = &piece["tool_calls"];
+            let function = &tool["function"];
+            let index = event["index"].as_u64().unwrap_or(0);
+            call.add_to_tool_call(index, tool.text("id"), function.str("name"), function.str("arguments"));
+        }
+        "message-end" => {
+            call.error = call.error.take().or_else(|| super::error_in(delta));
+            end(call, &delta["finish_reason"], &delta["usage"]);
+        }
+        other => return matches!(other, "message-start" | "content-end" | "tool-call-end" | "citation-end"),
+    }
+    true
+}
+
+fn add_older_parts(message: &mut Draft, from: &Value) {
+    for tool in from.list("tool_calls") {
+        message.add_tool_call(None, tool.str("name"), tool["parameters"].clone());
+    }
+    message.add_member("citations", &from["citations"]);
+}
+
+fn older_results(from: &Value) -> impl Iterator<Item = Draft> {
+    from.items().iter().map(|sent| {
+        let mut result = Draft::result_of(sent["call"].text("name"), false);
+        result.extras.tool_name = result.answers.clone();
+        result.text = plain(&sent["outputs"]);
+        result
+    })
+}
+
+fn older_request(call: &mut Call, _path: &str, mut request: Value) {
+    call.add_messages(request.take_member("preamble").as_str().map(|text| Draft::new("system", text)));
+    for sent in request.take_member("chat_history").items() {
+        let role = sent.str("role").to_lowercase().replace("chatbot", "assistant");
+        let mut message = Draft::new(&role, sent.str("message"));
+        add_older_parts(&mut message, sent);
+        call.add_messages((role != "tool").then_some(message).into_iter().chain(older_results(&sent["tool_results"])));
+    }
+    let text = request.take_member("message");
+    call.add_messages(text.as_str().filter(|text| !text.is_empty()).map(|text| Draft::new("user", text)));
+    call.add_messages(older_results(&request.take_member("tool_results")));
+    call.take_rest(request);
+}
+
+fn older_answer(call: &mut Call, event: &Value) -> bool {
+    let whole = event.get("response").unwrap_or(event);
+    match event.str("event_type") {
+        "text-generation" => call.answer().text += event.str("text"),
+        "" | "stream-end" if event["finish_reason"].is_string() => {
+            if let Some(text) = whole.text("text") {
+                call.answer().text = text;
+            }
+            add_older_parts(call.answer(), whole);
+            end(call, &event["finish_reason"], &whole["meta"]);
+        }
+        other => return other == "stream-start",
+    }
+    true
+}
+
+fn embed_request(call: &mut Call, _path: &str, mut request: Value) {
+    call.add_messages(request.take_member("texts").items().iter().map(|text| Draft::new("input", plain(text))));
+    call.take_rest(request);
+}
+
+fn vectors(call: &mut Call, answer: &Value) -> bool {
+    // They are one list, or one for each type of number.
+    let embeddings = &answer["embeddings"];
+    let of_a_type = embeddings.as_object().and_then(|types| types.values().find(|list| list.is_array()));
+    let vectors = of_a_type.unwrap_or(embeddings).items();
+    call.embeddings = vectors.first().map(|first| Embeddings { count: vectors.len(), dimensions: first.items().len() });
+    count(call, &answer["meta"]);
+    call.finished = true;
+    answer["meta"].is_object() && call.model.is_some()
+}

@@ -1,0 +1,85 @@
+//! LM Studio's own chat. A stream ends with the whole answer.
+
+use serde_json::Value;
+
+use super::{
+    Api, Call, Image, Kind, Timing,
+    json::Json,
+    message::Draft,
+    places::Place,
+    usage::{Usage, micros, number},
+};
+
+pub(super) const APIS: &[Api] = &[Api {
+    name: "lmstudio.chat",
+    reader: "tapstone:reader/lm-studio/v1",
+    kind: Kind::Chat,
+    path: "/api/v1/chat",
+    place: Place::Shared,
+    any_case: false,
+    fact_keys: &["model", "error", "message", "type", "result", "model_instance_id", "stats"],
+    history: None,
+    read_request: request,
+    read_answer: answer_or_event,
+}];
+
+fn request(call: &mut Call, _path: &str, mut request: Value) {
+    call.add_messages(request.take_member("system_prompt").as_str().map(|text| Draft::new("system", text)));
+    let mut user = Draft::new("user", "");
+    for part in request.take_member("input").items() {
+        match (part.as_str().or(part["content"].as_str()), part["data_url"].as_str()) {
+            (Some(text), _) => user.add_part(text),
+            (None, Some(url)) => user.images.push(Image::at(url)),
+            (None, None) => user.add_other(part.str("type"), part),
+        }
+    }
+    call.add_messages([user]);
+    call.continues = request.text("previous_response_id");
+    call.take_rest(request);
+}
+
+/// It gives these on OpenAI's endpoints too. The counts must have been read first.
+pub(super) fn add_times(call: &mut Call, stats: &Value) {
+    let Some(rate) = stats["tokens_per_second"].as_f64().filter(|rate| *rate > 0.0) else { return };
+    let first_token = stats.get("time_to_first_token_seconds").unwrap_or(&stats["time_to_first_token"]);
+    call.time(Timing {
+        waited_micros: None,
+        load_micros: micros(&stats["model_load_time_seconds"], 1e6),
+        prompt_micros: micros(first_token, 1e6),
+        generation_micros: call.output_tokens.map(|tokens| (tokens as f64 * 1e6 / rate) as u64),
+    });
+}
+
+fn conclude(call: &mut Call, whole: &Value) {
+    call.forget_content();
+    let answer = call.answer();
+    for item in whole.list("output") {
+        match item.str("type") {
+            "message" => answer.text += item.str("content"),
+            "reasoning" => answer.reasoning += item.str("content"),
+            "tool_call" => {
+                answer.add_tool_call(None, item.str("tool"), item["arguments"].clone());
+                answer.add_tool_result(None, false, &item["output"]);
+            }
+            other => answer.add_other(other, item),
+        }
+    }
+    let stats = &whole["stats"];
+    let reasoning = number(&stats["reasoning_output_tokens"]);
+    call.count(Usage { reasoning, ..Usage::of(&stats["input_tokens"], &stats["total_output_tokens"]) });
+    add_times(call, stats);
+    call.answered_by(&whole["model_instance_id"]);
+    call.name_answer(&whole["response_id"]);
+    call.finished = true;
+}
+
+fn answer_or_event(call: &mut Call, event: &Value) -> bool {
+    match event.str("type") {
+        "" if event["model_instance_id"].is_string() => conclude(call, event),
+        "chat.end" => conclude(call, &event["result"]),
+        "message.delta" => call.answer().text += event.str("content"),
+        "reasoning.delta" => call.answer().reasoning += event.str("content"),
+        other => return other == "chat.start",
+    }
+    true
+}

@@ -1,0 +1,220 @@
+//! One message of a conversation, in no vendor's terms.
+
+use std::ops::{Deref, DerefMut};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+/// A longer string without a space is data, such as base64, and no text.
+const LONGEST_WORD: usize = 2048;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Message {
+    pub role: String,
+    pub text: String,
+    pub reasoning: String,
+    pub images: Vec<Image>,
+    pub tool_calls: Vec<ToolCall>,
+    /// The vendor's word for each part that is none of these, such as audio or a file. [`Extras`] has the parts.
+    pub other_parts: Vec<String>,
+    /// For a tool's result: the id or name of the call that it answers.
+    pub answers: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct ToolCall {
+    /// Only for matching a result to its call when displaying them.
+    #[serde(skip)]
+    pub id: Option<String>,
+    pub name: String,
+    /// Text, if the model's arguments are not JSON.
+    pub arguments: Value,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Image {
+    pub media_type: Option<String>,
+    pub url: Option<String>,
+    /// The size of an inline image.
+    pub bytes: Option<u64>,
+    #[serde(skip)]
+    pub base64: String,
+}
+
+/// What a message holds beyond the fields of [`Message`], to which none can be added without breaking its users.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Extras {
+    /// For a tool's result: the name of the tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_name: Option<String>,
+    /// For a tool's result: whether the client says that the tool failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub is_error: Option<bool>,
+    /// What came of the tools that the server ran itself.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tool_results: Vec<ToolResult>,
+    /// Each of [`Message::other_parts`] as it came, but for long runs of data.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other: Vec<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ToolResult {
+    /// The id of the call, if it has one.
+    pub answers: Option<String>,
+    pub tool_name: Option<String>,
+    pub is_error: bool,
+    pub content: Value,
+}
+
+/// A message with its extras.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Said<'a> {
+    #[serde(flatten)]
+    pub message: &'a Message,
+    #[serde(flatten)]
+    pub extras: &'a Extras,
+}
+
+/// A message while a reader puts it together.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Draft {
+    pub message: Message,
+    pub extras: Extras,
+}
+
+pub(super) static NO_EXTRAS: Extras =
+    Extras { tool_name: None, is_error: None, tool_results: Vec::new(), other: Vec::new() };
+
+impl Deref for Said<'_> {
+    type Target = Message;
+
+    fn deref(&self) -> &Message {
+        self.message
+    }
+}
+
+impl Deref for Draft {
+    type Target = Message;
+
+    fn deref(&self) -> &Message {
+        &self.message
+    }
+}
+
+impl DerefMut for Draft {
+    fn deref_mut(&mut self) -> &mut Message {
+        &mut self.message
+    }
+}
+
+impl Message {
+    /// Whether it instructs the model, and is no turn of the conversation.
+    pub fn is_system(&self) -> bool {
+        matches!(&*self.role, "system" | "developer")
+    }
+
+    pub fn is_assistant(&self) -> bool {
+        self.role == "assistant"
+    }
+
+    pub fn is_tool_result(&self) -> bool {
+        matches!(&*self.role, "tool" | "function")
+    }
+}
+
+impl Draft {
+    pub fn new(role: &str, text: impl Into<String>) -> Self {
+        let message = Message { role: role.into(), text: text.into(), ..Message::default() };
+        Self { message, extras: Extras::default() }
+    }
+
+    /// The result of the call with this id or name.
+    pub fn result_of(call: Option<String>, is_error: bool) -> Self {
+        let mut draft = Self::new("tool", "");
+        draft.answers = call;
+        draft.extras.is_error = Some(is_error);
+        draft
+    }
+
+    /// An answer's parts run on, as SDKs join them. A prompt's parts are each a text of their own.
+    pub fn add_part(&mut self, text: &str) {
+        if !self.is_assistant() && !self.text.is_empty() && !self.text.ends_with('\n') {
+            self.text.push('\n');
+        }
+        self.text += text;
+    }
+
+    pub fn add_tool_call(&mut self, id: Option<String>, name: &str, arguments: Value) {
+        self.tool_calls.push(ToolCall { id, name: name.into(), arguments });
+    }
+
+    /// Without an id, it belongs to the latest call.
+    pub fn add_tool_result(&mut self, answers: Option<String>, is_error: bool, content: &Value) {
+        const CALLS_SEARCHED: usize = 64;
+        let mut latest = self.tool_calls.iter().rev().take(CALLS_SEARCHED);
+        let tool_name = latest.find(|call| answers.is_none() || call.id == answers).map(|call| call.name.clone());
+        self.extras.tool_results.push(ToolResult { answers, tool_name, is_error, content: without_data(content) });
+    }
+
+    pub fn add_other(&mut self, kind: &str, part: &Value) {
+        self.other_parts.push(kind.into());
+        self.extras.other.push(without_data(part));
+    }
+
+    /// Adds a member that holds something, unless it only repeats what a stream has just said.
+    pub fn add_member(&mut self, key: &str, value: &Value) {
+        const PARTS_SEARCHED: usize = 8;
+        let holds_something = match value {
+            Value::Array(items) => !items.is_empty(),
+            Value::Object(members) => !members.is_empty(),
+            _ => false,
+        };
+        if !holds_something {
+            return;
+        }
+        let part = json!({key: without_data(value)});
+        if !self.extras.other.iter().rev().take(PARTS_SEARCHED).any(|known| *known == part) {
+            self.other_parts.push(key.into());
+            self.extras.other.push(part);
+        }
+    }
+
+    /// Adds those of an object's members that are not `known`.
+    pub fn add_unknown_members(&mut self, from: &Value, known: &[&str]) {
+        for (key, value) in from.as_object().into_iter().flatten() {
+            if !known.contains(&&**key) {
+                self.add_member(key, value);
+            }
+        }
+    }
+}
+
+fn without_data(value: &Value) -> Value {
+    match value {
+        Value::String(text) if text.len() > LONGEST_WORD && text.bytes().all(|byte| byte.is_ascii_graphic()) => {
+            format!("{}… ({} characters)", &text[..64], text.len()).into()
+        }
+        Value::Array(items) => items.iter().map(without_data).collect(),
+        Value::Object(members) => members.iter().map(|(key, member)| (key.clone(), without_data(member))).collect(),
+        other => other.clone(),
+    }
+}
+
+impl Image {
+    /// `url` may be a `data:` URL.
+    pub(super) fn at(url: &str) -> Self {
+        match url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
+            Some((media_type, base64)) => Self::inline(Some(media_type.into()), base64),
+            None => Self { url: Some(url.into()), ..Self::default() },
+        }
+    }
+
+    pub(super) fn inline(media_type: Option<String>, base64: &str) -> Self {
+        let bytes = Some(base64.trim_end_matches('=').len() as u64 * 3 / 4);
+        Self { media_type, url: None, bytes, base64: base64.into() }
+    }
+}

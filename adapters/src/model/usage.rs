@@ -1,0 +1,111 @@
+//! Token counts and times, with one meaning whichever vendor gave them.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Call;
+
+/// What one document of an answer declares.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Usage {
+    /// All input, whether cached or not.
+    pub input: Option<u64>,
+    /// All output, with reasoning.
+    pub output: Option<u64>,
+    pub cached: Option<u64>,
+    pub written: Option<u64>,
+    /// Those among `written` that stay in the cache for an hour or more, which costs more.
+    pub written_for_long: Option<u64>,
+    pub reasoning: Option<u64>,
+}
+
+/// How long the server says that it took.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Timing {
+    pub waited_micros: Option<u64>,
+    pub load_micros: Option<u64>,
+    pub prompt_micros: Option<u64>,
+    pub generation_micros: Option<u64>,
+}
+
+/// Some servers write a count as `9.0`.
+pub(super) fn number(value: &Value) -> Option<u64> {
+    value.as_u64().or_else(|| value.as_f64().filter(|count| *count >= 0.0).map(|count| count as u64))
+}
+
+/// The first of these that is a count.
+pub(super) fn first(values: &[&Value]) -> Option<u64> {
+    values.iter().find_map(|value| number(value))
+}
+
+/// `None` only if no part is known.
+pub(super) fn sum(parts: impl IntoIterator<Item = Option<u64>>) -> Option<u64> {
+    parts.into_iter().flatten().reduce(u64::saturating_add)
+}
+
+/// A time that is given in units of so many microseconds.
+pub(super) fn micros(value: &Value, unit: f64) -> Option<u64> {
+    value.as_f64().filter(|time| *time >= 0.0).map(|time| (time * unit).round() as u64)
+}
+
+/// A later count replaces an earlier one. A zero does not, since gateways fill their last event with zeros.
+pub(super) fn update(count: &mut Option<u64>, later: Option<u64>) {
+    if later.is_some_and(|later| later > 0) || count.is_none() {
+        *count = later;
+    }
+}
+
+impl Usage {
+    pub fn of(input: &Value, output: &Value) -> Self {
+        Self { input: number(input), output: number(output), ..Self::default() }
+    }
+
+    pub fn update(&mut self, later: Self) {
+        update(&mut self.input, later.input);
+        update(&mut self.output, later.output);
+        update(&mut self.cached, later.cached);
+        update(&mut self.written, later.written);
+        update(&mut self.written_for_long, later.written_for_long);
+        update(&mut self.reasoning, later.reasoning);
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            input: sum([self.input, other.input]),
+            output: sum([self.output, other.output]),
+            cached: sum([self.cached, other.cached]),
+            written: sum([self.written, other.written]),
+            written_for_long: sum([self.written_for_long, other.written_for_long]),
+            reasoning: sum([self.reasoning, other.reasoning]),
+        }
+    }
+
+    /// For a vendor whose input leaves out what was read from its cache and written to it.
+    pub fn with_cache_added(self) -> Self {
+        Self { input: sum([self.input, self.cached, self.written]), ..self }
+    }
+
+    /// For a vendor whose output leaves out the reasoning.
+    pub fn with_reasoning_added(self) -> Self {
+        Self { output: sum([self.output, self.reasoning]), ..self }
+    }
+}
+
+impl Call {
+    pub(super) fn count(&mut self, later: Usage) {
+        update(&mut self.input_tokens, later.input);
+        update(&mut self.output_tokens, later.output);
+        update(&mut self.cached_input_tokens, later.cached);
+        update(&mut self.cache_write_tokens, later.written);
+        update(&mut self.long_cache_write_tokens, later.written_for_long);
+        update(&mut self.reasoning_tokens, later.reasoning);
+    }
+
+    pub(super) fn time(&mut self, later: Timing) {
+        update(&mut self.timing.waited_micros, later.waited_micros);
+        update(&mut self.timing.load_micros, later.load_micros);
+        update(&mut self.timing.prompt_micros, later.prompt_micros);
+        update(&mut self.timing.generation_micros, later.generation_micros);
+    }
+}
