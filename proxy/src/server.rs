@@ -154,11 +154,11 @@ async fn accept<S: Sink>(
             Some(_) = connections.join_next() => {}
             Some(_) = refusals.join_next() => {}
             accepted = listener.accept(), if has_room || refusals.len() < REFUSALS_AT_ONCE => match accepted {
-                Ok((client, _)) => {
+                Ok((client, from)) => {
                     let patience = if refusals.len() < PATIENT_REFUSALS { PATIENCE } else { PATIENCE_IN_A_CROWD };
                     let (tasks, over_limit) =
                         if has_room { (&mut connections, None) } else { (&mut refusals, Some(patience)) };
-                    tasks.spawn(Relay::new(shared.clone(), Peer::new(client), over_limit).run());
+                    tasks.spawn(Relay::new(shared.clone(), Peer::new(client), from.ip(), over_limit).run());
                     warned = false;
                 }
                 // Usually no file descriptors are left. The client waits in the backlog until some are.

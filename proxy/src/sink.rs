@@ -1,6 +1,6 @@
 //! What the proxy tells its observer.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use crate::Origin;
 
@@ -10,6 +10,15 @@ pub trait Sink: Send + Sync + 'static {
 
     /// A request head has been read. An error refuses the request with 503.
     fn begin(&self, opening: Opening) -> impl Future<Output = Result<Self::Tap, NotRecorded>> + Send;
+
+    /// As [`Self::begin`], with the address of the client. This is the one that the proxy calls.
+    fn begin_from(
+        &self,
+        _client: IpAddr,
+        opening: Opening,
+    ) -> impl Future<Output = Result<Self::Tap, NotRecorded>> + Send {
+        self.begin(opening)
+    }
 
     /// Something that the operator should hear and that belongs to no exchange.
     fn warn(&self, message: String);

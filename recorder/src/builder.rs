@@ -11,6 +11,7 @@ use tapstone_proxy::Part;
 use crate::{
     Notice, Policy, Shared,
     accounts::{Accounts, Reason, Serial},
+    clients::Clients,
     collect::{Contents, Room},
     exchange::{BOTH, Exchange, Interruption},
     message::Arrival,
@@ -35,6 +36,7 @@ struct Builder<'a> {
     accounts: Accounts,
     desk: Desk,
     ids: fastrand::Rng,
+    clients: Clients,
     exchanges: HashMap<Serial, Box<Exchange<'a>>>,
     stdio: Option<Piece<'a, 3>>,
     /// A monotonic time before which no piece is due.
@@ -52,6 +54,7 @@ pub(crate) fn work(shared: &Shared, desk: Desk) -> bool {
         accounts: Accounts::new(clock.now().wall),
         desk,
         ids: fastrand::Rng::with_seed(tapstone_store::random_tag().0),
+        clients: Clients::new(),
         exchanges: HashMap::new(),
         stdio: None,
         next_sweep: None,
@@ -132,9 +135,10 @@ impl Builder<'_> {
         self.accounts.saw(at.wall);
         let bytes = parts.first().map_or(&[][..], |(_, _, bytes)| bytes);
         match (what, self.exchanges.get_mut(&serial)) {
-            (What::Began { opening, masked }, _) => {
-                let exchange =
+            (What::Began { opening, client, masked }, _) => {
+                let mut exchange =
                     Exchange::new(self.room, &self.shared.options, Tag(self.ids.u64(..)), at, opening, masked);
+                exchange.client = client.map(|address| self.clients.artifact_of(address));
                 self.exchanges.insert(serial, Box::new(exchange));
                 self.accounts.began(serial, at.wall);
             }
@@ -215,7 +219,8 @@ impl Builder<'_> {
             );
         }
         let needs_event = unwritten.is_none() || !matches!(reading, Reading::NoCall);
-        let (entry, summary) = reading.conclude(*exchange, needs_event.then(|| self.shared.clock.now()));
+        let (entry, summary) =
+            reading.conclude(*exchange, needs_event.then(|| self.shared.clock.now()), &self.shared.additions);
         let mut last = entry.map(|entry| Pending::new(entry, Contents::default()));
         match (unwritten, &mut last) {
             (Some(mut event), Some(last)) => {

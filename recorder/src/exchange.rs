@@ -13,7 +13,7 @@ use tapstone_proxy::{Direction, Edit, Ending, Failure, Opening, Part, Protocol, 
 use crate::{
     Options, Summary,
     budget::EXCHANGE_WEIGHT,
-    collect::{Charge, Collector, Contents, Room},
+    collect::{Charge, Collected, Collector, Contents, Room},
     message::{Arrival, Message, holds_credentials},
     options::Keeping,
     outbox::Pending,
@@ -34,6 +34,7 @@ pub(crate) struct Exchange<'a> {
     pub id: Tag,
     pub began: Moment,
     opening: Opening,
+    pub client: Option<Collected>,
     pub target: String,
     /// All of the target, if it differs from the head's.
     edited_target: Option<Collector<'a>>,
@@ -57,6 +58,8 @@ pub(crate) struct Exchange<'a> {
     replayed: bool,
     pub status: Option<u16>,
     failure: Option<String>,
+    /// The client broke off while it was being answered, and nothing else went wrong before that.
+    pub was_left: bool,
     /// Microseconds from its beginning to its latest event.
     elapsed: u64,
 }
@@ -104,6 +107,7 @@ impl<'a> Exchange<'a> {
             messages: [message(masked), message(false)],
             charge: Charge::new(room, EXCHANGE_WEIGHT + target.len()),
             opening,
+            client: None,
             target,
             edited_target,
             keeping,
@@ -119,6 +123,7 @@ impl<'a> Exchange<'a> {
             replayed: false,
             status: None,
             failure: None,
+            was_left: false,
             elapsed: 0,
         }
     }
@@ -176,6 +181,8 @@ impl<'a> Exchange<'a> {
             piece.request = self.describe_request();
             let target = self.edited_target.as_ref().filter(|_| described.head.is_some());
             piece.request.target = target.and_then(|all| all.copy_from(0)).map(|all| contents.add(all));
+            let client = self.client.clone().filter(|_| described.head.is_some());
+            piece.request.client = client.map(|client| contents.add(client));
             piece.request.message = described;
             piece.entry(at)
         } else {
@@ -201,12 +208,15 @@ impl<'a> Exchange<'a> {
         let entry = if direction == Direction::Request {
             let mut request = self.describe_request();
             request.target = self.edited_target.take().map(|all| contents.add(all.finish()));
+            request.client = self.client.take().map(|client| contents.add(client));
             request.message = self.finish_message(direction, at, message, body, &mut contents);
             request.entry(at)
         } else {
             let mut response = self.describe_response(&message);
             if let Ok(ending) = &ending {
                 self.add_ending(&mut response, ending);
+                let by_client = ending.failure.as_ref().map(|failure| failure.side.word() == Side::Client.word());
+                self.was_left = self.failure.is_none() && by_client.unwrap_or(ending.client_closed);
             }
             response.message = self.finish_message(direction, at, message, body, &mut contents);
             response.entry(at).related(Relation::RespondsTo)

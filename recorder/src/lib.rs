@@ -11,6 +11,7 @@
 mod accounts;
 mod budget;
 mod builder;
+mod clients;
 mod collect;
 mod commit;
 mod exchange;
@@ -33,14 +34,24 @@ use std::{
 };
 
 pub use notice::{Health, Notice, Summary, Totals};
-pub use options::{Keep, Options, Policy, Rule};
+pub use options::{Additions, CallObserver, Keep, Options, Policy, Rule};
 use parking_lot::Mutex;
 pub use process::Process;
 pub use tap::Sink;
-use tapstone_core::{Anchor, Tag};
+use tapstone_core::{
+    Anchor, Micros, Tag,
+    event::{Asked, Typed},
+};
 use tapstone_store::{Clock, Ledger, Writer, WriterOptions};
 
-use crate::{budget::Budget, commit::Committer, outbox::Outbox, queue::Queue, reading::Desk};
+use crate::{
+    budget::Budget,
+    collect::{Collected, Contents},
+    commit::Committer,
+    outbox::Outbox,
+    queue::Queue,
+    reading::Desk,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -57,6 +68,7 @@ pub enum Error {
 /// What the threads share.
 struct Shared {
     options: Options,
+    additions: Additions,
     ledger: Ledger,
     clock: Clock,
     queue: Queue,
@@ -92,15 +104,33 @@ impl Recorder {
         options: Options,
         notify: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
+        Self::start_with(ledger, options, Additions::default(), notify)
+    }
+
+    pub fn start_with(
+        ledger: Ledger,
+        options: Options,
+        additions: Additions,
+        notify: impl Fn(Notice) + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
         let clock = Clock::start();
         let writer_options = WriterOptions { session: options.session.clone(), file_limit: options.seal_at };
-        let writer = Writer::start(&ledger, writer_options, clock, options.run_started(clock.now()))?;
+        let writer = Writer::start(&ledger, writer_options, clock, options.run_started(&additions, clock.now()))?;
         let queue = Queue::new(Budget::new(options.memory), clock);
         let outbox = Outbox::new(writer.encoder(), &queue.budget);
         let (run, first_seq) = (writer.run(), writer.head().map_or(0, |head| head.seq));
         let (writer, health) = (Mutex::new(Some(writer)), Mutex::default());
-        let shared =
-            Arc::new(Shared { options, ledger, clock, queue, outbox, writer, health, notify: Box::new(notify) });
+        let shared = Arc::new(Shared {
+            options,
+            additions,
+            ledger,
+            clock,
+            queue,
+            outbox,
+            writer,
+            health,
+            notify: Box::new(notify),
+        });
         let (desk, read_jobs) = Desk::new();
         let (wake_sealer, finished_files) = mpsc::sync_channel(1);
         Ok(Self {
@@ -142,6 +172,24 @@ impl Recorder {
 pub struct Handle(Arc<Shared>);
 
 impl Handle {
+    /// Records what an Ollama answered when we ourselves asked it, at `began`, which models it has loaded.
+    pub fn record_question(&self, origin: &str, began: Micros, status: u16, body: Vec<u8>) {
+        let mut contents = Contents::default();
+        let mut asked = Asked::default();
+        asked.origin = Some(origin.into());
+        asked.began = Some(began);
+        asked.status = Some(status);
+        asked.body = Some(contents.add(Collected::of(body)));
+        // It is no part of the traffic, so it is dropped rather than let the queue grow.
+        if self.0.queue.budget.has_room() {
+            Process(self.0.clone()).add(asked.entry(self.0.clock.now()), contents);
+        }
+    }
+
+    pub fn now(&self) -> Micros {
+        self.0.clock.now().wall
+    }
+
     pub fn health(&self) -> Health {
         let queue = &self.0.queue;
         let (queue_bytes, queue_limit, is_disk_failing) = (queue.budget.used(), queue.budget.limit, queue.is_failing());

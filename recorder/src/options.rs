@@ -6,6 +6,7 @@ use percent_encoding::percent_decode_str;
 use tapstone_adapters::{
     credentials::Endpoint,
     mask::{Headers, Masker},
+    model::Call,
 };
 use tapstone_core::{
     Artifact, Moment, canonical,
@@ -14,6 +15,8 @@ use tapstone_core::{
 };
 use tapstone_store::Item;
 use wildmatch::WildMatch;
+
+use crate::Summary;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Policy {
@@ -50,6 +53,18 @@ pub struct Options {
     pub seal_at: u64,
     pub session: Option<String>,
 }
+
+/// Further options, which [`Options`] cannot take without breaking those who fill it in.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Additions {
+    /// The header that names the user of a request.
+    pub user_header: Option<String>,
+    /// Is given the facts of each model call as soon as they are read. It must not block.
+    pub observe_call: Option<CallObserver>,
+}
+
+pub type CallObserver = Box<dyn Fn(&Summary, &Call) + Send + Sync>;
 
 /// What becomes of one exchange's bodies.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,7 +108,7 @@ impl Options {
         }
     }
 
-    pub(crate) fn run_started(&self, at: Moment) -> Item {
+    pub(crate) fn run_started(&self, additions: &Additions, at: Moment) -> Item {
         let describe = |host: String, path: String, keep| {
             [("host", host), ("path", path), ("keep", if keep == Keep::Content { "content" } else { "digest" }.into())]
         };
@@ -118,6 +133,7 @@ impl Options {
             Headers::Exact => event::Headers::Exact,
             Headers::Names => event::Headers::Names,
         });
+        started.user_header = additions.user_header.clone();
         started.max_body = Some(self.max_body);
         started.clock_source = Some("system-clock".into());
         started.clock_assurance = Some(ClockAssurance::Local);

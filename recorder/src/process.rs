@@ -57,7 +57,7 @@ impl Process {
         self.add(entry, Contents::default());
     }
 
-    fn add(&self, entry: Entry, contents: Contents) {
+    pub(crate) fn add(&self, entry: Entry, contents: Contents) {
         self.0.queue.door().push(PROCESS, What::Process(Box::new(Pending::new(entry, contents))), None);
     }
 }

@@ -14,7 +14,7 @@ use std::{
 use rustix::process::{Resource, getrlimit};
 use tapstone_adapters::{
     http::coding::Coding,
-    model::{Api, Body, Bytes, Call, Depth, Kept},
+    model::{Api, Body, Bytes, Call, Depth, Fault, Kept},
 };
 use tapstone_core::{
     Entry, Moment, Relation, Status,
@@ -23,7 +23,7 @@ use tapstone_core::{
 use tapstone_store::Content;
 
 use crate::{
-    Shared, Summary,
+    Additions, Shared, Summary,
     accounts::Serial,
     collect::Collected,
     exchange::{Exchange, path_of},
@@ -183,7 +183,12 @@ impl Bodies {
 
 impl Reading {
     /// The exchange's summary and, if a time is given for one, the event that ends it.
-    pub fn conclude(self, exchange: Exchange<'_>, at: Option<Moment>) -> (Option<Entry>, Box<Summary>) {
+    pub fn conclude(
+        self,
+        exchange: Exchange<'_>,
+        at: Option<Moment>,
+        additions: &Additions,
+    ) -> (Option<Entry>, Box<Summary>) {
         let Self::Call(call) = self else {
             let mut ended = Ended::default();
             ended.unread = matches!(self, Self::Unread);
@@ -192,13 +197,23 @@ impl Reading {
         let [request, response] = exchange.bodies.0.each_ref().map(|body| Some(body.as_ref()?.0.artifact));
         let relation = if exchange.ended_with_response { Relation::DeclaredBy } else { Relation::Follows };
         let entry = at.map(|at| call.entry(at, request, response).related(relation));
+        let was_left = exchange.was_left;
         let mut summary = exchange.into_summary();
+        match &call.fault {
+            // The client had the whole answer, and did not wait for HTTP's own ending.
+            None if was_left => summary.failure = None,
+            Some(Fault::Unfinished) if was_left => drop(summary.failure.get_or_insert("the client stopped it".into())),
+            _ => {}
+        }
         if summary.failure.is_none() && entry.as_ref().is_some_and(|entry| entry.status() == Status::CollectionFailed) {
             summary.failure = call.problem();
         }
-        summary.model = call.model;
+        summary.model = call.model.clone();
         summary.input_tokens = call.input_tokens;
         summary.output_tokens = call.output_tokens;
+        if let Some(observe) = &additions.observe_call {
+            observe(&summary, &call);
+        }
         (entry, summary)
     }
 }

@@ -29,6 +29,7 @@ pub(crate) enum What {
     /// `target` is already masked.
     Began {
         opening: Opening,
+        client: Option<std::net::IpAddr>,
         masked: bool,
     },
     /// Takes its block's next `parts`.

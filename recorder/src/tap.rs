@@ -5,6 +5,7 @@
 
 use std::{
     borrow::Cow,
+    net::IpAddr,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     time::Duration,
@@ -55,10 +56,8 @@ struct Masked {
     lengths: Vec<Option<usize>>,
 }
 
-impl tapstone_proxy::Sink for Sink {
-    type Tap = Tap;
-
-    async fn begin(&self, mut opening: Opening) -> Result<Tap, NotRecorded> {
+impl Sink {
+    async fn admit(&self, client: Option<IpAddr>, mut opening: Opening) -> Result<Tap, NotRecorded> {
         let Shared { queue, options, .. } = &*self.0;
         let fail_closed = options.policy == Policy::FailClosed;
         let (has_room, waited) = match fail_closed && queue.is_failing() {
@@ -76,7 +75,7 @@ impl tapstone_proxy::Sink for Sink {
         let mut door = queue.door();
         let (serial, began) = (door.new_serial(), door.now.wall);
         if admitted {
-            door.push(serial, What::Began { opening, masked }, None);
+            door.push(serial, What::Began { opening, client, masked }, None);
         } else {
             door.lose(began, 1, 0);
         }
@@ -86,6 +85,18 @@ impl tapstone_proxy::Sink for Sink {
         }
         let state = Box::new(Mutex::new(State { owed: if admitted { 2 } else { 0 }, waited, ..State::default() }));
         Ok(Tap { shared: self.0.clone(), serial, began, may_be_grpc, state })
+    }
+}
+
+impl tapstone_proxy::Sink for Sink {
+    type Tap = Tap;
+
+    async fn begin(&self, opening: Opening) -> Result<Tap, NotRecorded> {
+        self.admit(None, opening).await
+    }
+
+    async fn begin_from(&self, client: IpAddr, opening: Opening) -> Result<Tap, NotRecorded> {
+        self.admit(Some(client), opening).await
     }
 
     fn warn(&self, message: String) {

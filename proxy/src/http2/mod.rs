@@ -7,7 +7,7 @@ mod outlet;
 mod taps;
 mod watch;
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use tokio::time::sleep_until;
 
@@ -29,6 +29,7 @@ use crate::{
 /// A connection that has turned out to speak HTTP/2.
 pub(crate) struct Connection<T> {
     pub pair: Pair,
+    pub from: IpAddr,
     pub origin: Arc<Origin>,
     pub via: Via,
     /// The HTTP/1 exchange that asked for the upgrade, and whether its method was `HEAD`. Stream 1 answers it.
@@ -70,9 +71,9 @@ impl From<NotRecorded> for Exit {
 }
 
 pub(crate) async fn relay<S: Sink>(shared: Arc<Shared<S>>, connection: Connection<S::Tap>) {
-    let Connection { pair, origin, via, upgraded } = connection;
+    let Connection { pair, from, origin, via, upgraded } = connection;
     let mut watcher = Watcher::new(shared.limits.max_head);
-    let mut taps = Taps::new(shared.clone(), origin, via, pair.far.certificate);
+    let mut taps = Taps::new(shared.clone(), from, origin, via, pair.far.certificate);
     if let Some((tap, is_head_request)) = upgraded {
         watcher.expect_first_answer(is_head_request);
         taps.adopt(1, tap);

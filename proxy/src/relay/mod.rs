@@ -11,6 +11,7 @@ mod upload;
 use std::{
     collections::VecDeque,
     future::poll_fn,
+    net::IpAddr,
     pin::{Pin, pin},
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
@@ -39,6 +40,7 @@ const PROBE_EVERY: Duration = Duration::from_secs(10);
 pub(crate) struct Relay<S: Sink> {
     shared: Arc<Shared<S>>,
     client: Peer,
+    from: IpAddr,
     upstream: Option<Link>,
     /// Idle connections to other origins that this client has used.
     parked: VecDeque<Link>,
@@ -112,11 +114,12 @@ impl<T: Tap> Exchange<T> {
 }
 
 impl<S: Sink> Relay<S> {
-    pub fn new(shared: Arc<Shared<S>>, client: Peer, over_limit: Option<Duration>) -> Self {
+    pub fn new(shared: Arc<Shared<S>>, client: Peer, from: IpAddr, over_limit: Option<Duration>) -> Self {
         Self {
             unfinished: shared.heads.share(),
             shared,
             client,
+            from,
             upstream: None,
             parked: VecDeque::new(),
             tunnel: None,
@@ -144,7 +147,7 @@ impl<S: Sink> Relay<S> {
                 Exit::Connected(tap, origin, far) => {
                     let opened = Box::pin(tunnel::open(&self.shared, tap, &origin, self.client, *far)).await;
                     let Some(tunnel::Http { client, far, origin, protocol }) = opened else { return };
-                    self = Self::new(self.shared, client, None);
+                    self = Self::new(self.shared, client, self.from, None);
                     if protocol == Protocol::Http2 {
                         return self.go_on_in_http2(origin, Via::Tunnel, far, None).await;
                     }
@@ -160,7 +163,8 @@ impl<S: Sink> Relay<S> {
 
     async fn go_on_in_http2(self, origin: Arc<Origin>, via: Via, far: Peer, upgraded: Option<(S::Tap, bool)>) {
         drop((self.busy, self.unfinished, self.parked));
-        let connection = http2::Connection { pair: Pair { client: self.client, far }, origin, via, upgraded };
+        let connection =
+            http2::Connection { pair: Pair { client: self.client, far }, from: self.from, origin, via, upgraded };
         Box::pin(http2::relay(self.shared, connection)).await;
     }
 
