@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tapstone_adapters::http::Head;
 use tapstone_core::{
     Anchor, Id, Record, Tag,
-    event::{Erasure, Request, RunStarted},
+    event::{Asked, Erasure, Request, RunStarted},
 };
 use tapstone_store::{PackName, Position, Snapshot};
 
@@ -20,6 +20,7 @@ use crate::{
     content::member_key,
     index::{self, Line, Row},
     reader::Reach,
+    readings::Readings,
 };
 
 /// A line's facts can take eighty times its length in memory.
@@ -44,6 +45,14 @@ pub(crate) struct Mark {
     pub first_damage: Option<u64>,
     /// Until there is one, nobody need ask whether something is erased.
     pub has_erasures: bool,
+}
+
+#[derive(Default)]
+struct CatchingUp {
+    /// Those whose members are still to be located.
+    packs: Vec<PackName>,
+    targets: Targets,
+    readings: Readings,
 }
 
 /// The request target in each recent head, in two generations.
@@ -105,23 +114,52 @@ impl Reader {
 
     fn extend_index(&mut self) -> Result<(), Error> {
         self.snapshot = Snapshot::take(&self.ledger)?;
-        let mut state = (self.snapshot.packs(), Targets::default());
-        let begin = |reader: &mut Self, (packs, _): &mut (Vec<PackName>, Targets)| {
+        let mut state = CatchingUp { packs: self.packs_in_reach(), ..CatchingUp::default() };
+        let begin = |reader: &mut Self, state: &mut CatchingUp| {
             reader.mark = reader.index.values("SELECT value FROM mark WHERE kind = 1", [])?.pop().unwrap_or_default();
             if !reader.mark_holds() {
                 // Another reader may only have got further than our snapshot.
                 reader.snapshot = Snapshot::take(&reader.ledger)?;
-                *packs = reader.snapshot.packs();
+                state.packs = reader.packs_in_reach();
             }
             let located = reader.index.located_packs()?;
-            packs.retain(|pack| !located.contains(&pack.to_string()));
+            state.readings.begin_turn(reader)?;
+            state.packs.retain(|pack| !located.contains(&pack.to_string()));
             if reader.mark_holds() { Ok(()) } else { Err(Error::Changed) }
         };
-        let step = |reader: &mut Self, (packs, targets): &mut (Vec<PackName>, Targets)| match packs.pop() {
-            Some(pack) => reader.locate_members(pack, packs.len()).map(|()| true),
-            None => reader.add_lines(targets),
+        let step = |reader: &mut Self, state: &mut CatchingUp| match state.packs.pop() {
+            Some(pack) => reader.locate_members(pack, state.packs.len()).map(|()| true),
+            None => Ok(reader.add_lines(&mut state.targets)? || (reader.reads_calls && state.readings.step(reader)?)),
         };
-        self.in_turns(&mut state, begin, step, |reader, _| reader.index.put_mark(1, &index::encode(&reader.mark)))
+        let end = |reader: &mut Self, state: &mut CatchingUp| {
+            state.readings.end_turn(reader)?;
+            reader.index.put_mark(1, &index::encode(&reader.mark))
+        };
+        self.in_turns(&mut state, begin, step, end)
+    }
+
+    fn packs_in_reach(&self) -> Vec<PackName> {
+        let mut packs = self.snapshot.packs();
+        if let Reach::Run { run } = self.reach {
+            packs.retain(|pack| pack.to_string().starts_with(&run.to_string()));
+        }
+        packs
+    }
+
+    /// Makes the index start after the line before this one.
+    pub(crate) fn skip_to(&mut self, first_seq: u64) -> Result<(), Error> {
+        let segment = self.snapshot.segment_of(first_seq - 1);
+        let mut mark = Mark::default();
+        let mut seq = segment;
+        self.snapshot.lines(Position { segment, offset: 0 }, |position, line| {
+            seq += 1;
+            if seq >= first_seq {
+                mark.last = Some((position.segment, position.offset, line.len() as u64, Id::of(line)));
+            }
+            Ok::<_, Error>(seq < first_seq)
+        })?;
+        mark.last.ok_or(Error::Stale)?;
+        self.index.put_mark(1, &index::encode(&mark))
     }
 
     fn mark_holds(&mut self) -> bool {
@@ -158,7 +196,7 @@ impl Reader {
     fn add_lines(&mut self, targets: &mut Targets) -> Result<bool, Error> {
         let from = self.mark.last.map(|(segment, offset, len, _)| Position { segment, offset: offset + len });
         let mut wanted = match self.reach {
-            Reach::All => u64::MAX,
+            Reach::All | Reach::Run { .. } => u64::MAX,
             Reach::Verified(_) if self.mark.first_damage.is_some() => 0,
             Reach::Verified(head) => head.map_or(0, |head| head.seq).saturating_sub(self.mark.head_seq()),
         };
@@ -204,6 +242,12 @@ impl Reader {
         targets: &mut Targets,
     ) -> Result<(), Error> {
         self.note_fates(record)?;
+        if matches!(self.reach, Reach::Run { run } if record.run() != Some(run)) {
+            return Ok(());
+        }
+        if record.is_a::<Asked>() {
+            self.index.put_question(record.anchor().seq, line)?;
+        }
         if let Some(erasure) = record.get::<Erasure>() {
             self.mark_erased(&erasure, record, open)?;
         }
@@ -258,7 +302,7 @@ impl Reader {
     fn add_line(&self, row: &mut Row, record: &Record, line: Line) -> Result<(), Error> {
         let is_passing_gap = record.gap().is_some() && !record.ends_run();
         let is_full = row.lines.iter().map(|line| line.len).sum::<u32>() > LARGEST_OUTLINE;
-        if !row.lines.is_empty() && (record.is_piece() || is_passing_gap || is_full) {
+        if !row.lines.is_empty() && (record.is_piece() || record.is_a::<Asked>() || is_passing_gap || is_full) {
             return self.index.put_further_line(&row.entry, record.anchor().seq, line);
         }
         row.lines.push(line);
@@ -272,6 +316,7 @@ impl Reader {
             };
             if let Entry::Exchange(exchange) = &mut row.entry {
                 exchange.erased = Some(record.time);
+                exchange.forget_content();
             }
             self.index.put(&row)?;
         }

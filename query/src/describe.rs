@@ -16,7 +16,7 @@ use tapstone_core::{
     provenance,
 };
 
-use crate::{Detail, Entry, Error, Reader, SocketMessage};
+use crate::{Detail, Entry, Error, Exchange, Reader, SocketMessage, Warning};
 
 /// One record. `A` is how each of its artifacts is shown.
 #[derive(Clone, Debug, Serialize)]
@@ -83,6 +83,8 @@ enum About<'a> {
     Other {
         #[serde(flatten)]
         reading: Reading<'a>,
+        warning_details: &'a [Warning],
+        tokens_per_second: Option<f64>,
         call: Option<&'a Call>,
         websocket_messages: Option<Listed<'a>>,
     },
@@ -215,7 +217,13 @@ impl Reader {
         let listed = |of| Listed { reader: reader.clone(), detail, of };
         let about = match detail.entry {
             Entry::Run(_) => About::Run { argv },
-            _ => About::Other { reading, call, websocket_messages: is_socket.then(|| listed(Items::SocketMessages)) },
+            _ => About::Other {
+                reading,
+                warning_details: detail.entry.as_exchange().map_or(&[], Exchange::warning_details),
+                tokens_per_second: detail.entry.as_exchange().and_then(Exchange::tokens_per_second),
+                call,
+                websocket_messages: is_socket.then(|| listed(Items::SocketMessages)),
+            },
         };
         Ok(Description { entry: detail.entry.json(), about, events: listed(Items::Events) })
     }

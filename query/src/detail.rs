@@ -114,7 +114,12 @@ impl Reader {
     }
 
     /// A row holds only if each line that it was made from is still the same.
-    pub(crate) fn read_row(&mut self, row: Row) -> Result<Detail, Error> {
+    pub(crate) fn read_row(&mut self, mut row: Row) -> Result<Detail, Error> {
+        self.price(&mut row);
+        self.read_unpriced_row(row)
+    }
+
+    pub(crate) fn read_unpriced_row(&mut self, row: Row) -> Result<Detail, Error> {
         let records = row.lines.iter().map(|line| self.read_line(*line)).collect::<Result<_, _>>()?;
         Ok(Detail { entry: row.entry, records })
     }

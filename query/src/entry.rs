@@ -1,11 +1,13 @@
 //! What the lines add up to: exchanges, gaps and runs.
 
 use serde::{Deserialize, Serialize};
-use tapstone_adapters::model::Api;
+use tapstone_adapters::model::{Api, SocketCalls};
 use tapstone_core::{
     EvidenceClass, Id, Micros, Record, Status, Tag,
-    event::{self, CallKind, Category},
+    event::{self, CallKind, Category, Side},
 };
+
+use crate::{Usd, WarningKind, readings::Notes};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Entry {
@@ -58,6 +60,35 @@ pub struct Exchange {
     pub run: Option<Tag>,
     /// Of its first event.
     pub seq: u64,
+    /// The id of the first call of its conversation, and of the call that it goes on from. Both are DERIVED.
+    pub conversation: Option<Tag>,
+    pub previous: Option<Tag>,
+    /// The address that it came from.
+    pub client: Option<String>,
+    /// Its `User-Agent`, and the user that it names.
+    pub app: Option<String>,
+    pub user: Option<String>,
+    pub answered_model: Option<String>,
+    /// Parts of `input_tokens` and of `output_tokens`.
+    pub cached_input_tokens: Option<u64>,
+    pub cache_write_tokens: Option<u64>,
+    pub reasoning_tokens: Option<u64>,
+    /// At the reader's prices.
+    pub cost_usd: Option<Usd>,
+    /// How many calls its WebSocket carried. The counts are their sums.
+    pub socket_calls: Option<u64>,
+    pub warnings: Vec<WarningKind>,
+    /// As Ollama listed the model around that time.
+    pub model_digest: Option<String>,
+    pub context_window: Option<u64>,
+    pub gpu_percent: Option<u8>,
+    /// Where the server says that the time went.
+    pub waited_micros: Option<u64>,
+    pub load_micros: Option<u64>,
+    pub prompt_micros: Option<u64>,
+    pub generation_micros: Option<u64>,
+    #[serde(skip)]
+    pub(crate) notes: Notes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -226,12 +257,33 @@ impl Exchange {
             session: session(first),
             run: first.run(),
             seq: first.anchor().seq,
+            conversation: None,
+            previous: None,
+            client: None,
+            app: None,
+            user: None,
+            answered_model: None,
+            cached_input_tokens: None,
+            cache_write_tokens: None,
+            reasoning_tokens: None,
+            cost_usd: None,
+            socket_calls: None,
+            warnings: Vec::new(),
+            model_digest: None,
+            context_window: None,
+            gpu_percent: None,
+            waited_micros: None,
+            load_micros: None,
+            prompt_micros: None,
+            generation_micros: None,
+            notes: Notes::default(),
         }
     }
 
     /// `event` is what `record` says, and `target` the path and query if that is a request.
     pub(crate) fn add(&mut self, record: &Record, event: event::Event, target: Option<&str>) {
         let mut omitted = None;
+        let is_answer = matches!(event, event::Event::Response(_) | event::Event::StreamClosed(_));
         let is_message = matches!(event, event::Event::Request(_) | event::Event::Response(_));
         match event {
             event::Event::Request(request) => {
@@ -255,9 +307,9 @@ impl Exchange {
                 self.first_token_micros = response.first_body;
                 self.duration_micros = response.message.elapsed.or(self.duration_micros);
                 self.replayed |= response.replayed;
+                self.notes.client_left |= response.client_closed && self.failure.is_none();
                 if response.grpc_status.is_some_and(|code| code != 0) {
-                    self.outcome = Outcome::Failed;
-                    self.failure.get_or_insert_with(|| Category::GrpcStatus.to_string());
+                    self.fail(Some(Category::GrpcStatus));
                 }
                 omitted = response.message.omitted;
             }
@@ -270,24 +322,31 @@ impl Exchange {
                 omitted = closed.omitted;
             }
             event::Event::ModelCall(call) => {
-                self.api = call.api;
-                self.kind = call.kind.map(|kind| kind.to_string());
-                self.streamed = call.streamed;
-                self.model = call.model;
-                self.finish_reason = call.finish_reason;
-                self.input_tokens = call.input_tokens;
-                self.output_tokens = call.output_tokens;
+                self.take_line(call);
+                self.notes.has_call_line = true;
+                let is_recorded = record.event.collection_status == Status::Recorded;
+                let fault = record.failure().category.unwrap_or(Category::Unreadable);
+                return self.conclude_call((!is_recorded).then(|| fault.word()), false);
             }
             _ => {}
         }
         self.omitted = self.omitted.take().or(omitted.map(|why| why.to_string()));
         let status = record.event.collection_status;
         if status == Status::CollectionFailed || (is_message && status == Status::PartiallyRecorded) {
-            self.outcome = Outcome::Failed;
-            self.failure = self.failure.take().or(record.failure().category.map(|category| category.to_string()));
+            let failure = record.failure();
+            if self.failure.is_none() {
+                self.notes.client_left = is_answer && failure.side == Some(Side::Client);
+            }
+            self.fail(failure.category);
         } else if record.ends() && self.outcome == Outcome::Open {
             self.outcome = Outcome::Complete;
         }
+    }
+
+    fn fail(&mut self, category: Option<Category>) {
+        self.outcome = Outcome::Failed;
+        self.failure = self.failure.take().or(category.map(|category| category.to_string()));
+        self.notes.traffic_failure.get_or_insert_with(|| self.failure.clone().unwrap_or_else(|| "failed".into()));
     }
 
     fn add_request(&mut self, request: event::Request, target: Option<&str>) {
@@ -319,6 +378,15 @@ impl Exchange {
     /// The API that it may be a call to, going by its method and path.
     pub(crate) fn readable_api(&self) -> Option<&'static Api> {
         Api::find(self.method.as_deref()?, self.path())
+    }
+
+    pub(crate) fn may_be_model_socket(&self) -> bool {
+        SocketCalls::at(self.path()).is_some()
+    }
+
+    /// When it ended, or began if it has not.
+    pub fn ended(&self) -> Micros {
+        Micros(self.time.0.saturating_add_unsigned(self.duration_micros.unwrap_or(0)))
     }
 
     /// Whether it went on as a stream of bytes: after a `101`, or after a `CONNECT` within HTTP/2.

@@ -6,7 +6,7 @@ use tapstone_adapters::model::resolved_path;
 use tapstone_core::Tag;
 use wildmatch::WildMatchPattern;
 
-use crate::{Entry, Exchange, Outcome, Period};
+use crate::{Entry, Exchange, Outcome, Period, WarningKind};
 
 /// Text in which `*` stands for anything.
 #[derive(Clone, Debug)]
@@ -15,6 +15,13 @@ pub struct Pattern(String, WildMatchPattern<'*', '\0'>);
 /// A status such as `404`, or a class such as `5xx`.
 #[derive(Clone, Copy, Debug)]
 pub struct StatusRange(u16, u16);
+
+/// The ids that start with some digits.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct IdStart {
+    pub first: Tag,
+    pub last: Tag,
+}
 
 /// An empty list admits everything; otherwise any one of its items must match.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +35,13 @@ pub struct Filter {
     pub statuses: Vec<StatusRange>,
     pub outcomes: Vec<Outcome>,
     pub ids: Vec<Tag>,
+    pub(crate) conversations: Vec<IdStart>,
+    pub(crate) users: Vec<Pattern>,
+    pub(crate) apps: Vec<Pattern>,
+    pub(crate) clients: Vec<Pattern>,
+    pub(crate) warnings: Vec<WarningKind>,
+    /// Only model calls.
+    pub(crate) only_calls: bool,
     /// For paging: only entries whose `seq` is lower.
     pub before: Option<u64>,
 }
@@ -72,6 +86,13 @@ impl Pattern {
         self.1.matches(bare) || self.1.matches(&format!("{bare}:latest"))
     }
 
+    /// A `User-Agent` by all of it, or by the name of one of its products, as `codex` for `codex_cli_rs/0.5 (Linux)`.
+    fn matches_app(&self, app: &str) -> bool {
+        let products = app.split_whitespace().flat_map(|word| [word, word.split('/').next().unwrap_or(word)]);
+        let family = app.split(|letter: char| !letter.is_alphanumeric()).next();
+        products.chain([app, app_name(app)]).chain(family).any(|name| self.1.matches(name))
+    }
+
     /// With or without the scheme and the port.
     fn matches_origin(&self, origin: &str) -> bool {
         let (scheme, authority) = origin.split_once("://").unwrap_or(("", origin));
@@ -91,6 +112,28 @@ impl Pattern {
         [target, &routed, &routed.to_lowercase()]
             .iter()
             .any(|path| start.matches(path) || start.matches(path.trim_start_matches('/')))
+    }
+}
+
+/// A `User-Agent` without its versions and remarks.
+pub(crate) fn app_name(app: &str) -> &str {
+    let is_version = |at: &usize| {
+        app[at + 1..].trim_start_matches('v').starts_with(|letter: char| letter.is_ascii_digit() || letter == '(')
+    };
+    let end = app.match_indices(['/', ' ']).map(|(at, _)| at).find(is_version);
+    end.map_or(app, |end| &app[..end])
+}
+
+impl FromStr for IdStart {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const SHORTEST: usize = 4;
+        let digits = text.trim().to_ascii_lowercase();
+        let filled =
+            |digit: &str| format!("{digits}{}", digit.repeat(16usize.saturating_sub(digits.len()))).parse().ok();
+        let range = filled("0").zip(filled("f")).filter(|_| digits.len() >= SHORTEST);
+        range.map(|(first, last)| Self { first, last }).ok_or("use an id from `tapstone conversations`")
     }
 }
 
@@ -125,11 +168,13 @@ impl Filter {
             }
     }
 
-    /// The names that [`Self::parse`] takes.
+    /// Some of the names that [`Self::parse`] takes. Its length is part of its type, so it can get no more.
     pub const NAMES: [&str; 8] = ["since", "until", "session", "model", "host", "path", "status", "outcome"];
+    /// The others.
+    pub const FURTHER_NAMES: &[&str] = &["conversation", "user", "app", "client", "warning", "calls"];
 
     /// The one way from what people type to a filter. A name may be repeated. Commas separate models, hosts,
-    /// statuses and outcomes.
+    /// statuses, outcomes, conversations, clients and warnings.
     pub fn parse<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, BadFilter> {
         let mut filter = Self::default();
         let mut since = None;
@@ -146,6 +191,13 @@ impl Filter {
                 "path" => add(&mut filter.paths, name, [value])?,
                 "status" => add(&mut filter.statuses, name, items())?,
                 "outcome" => add(&mut filter.outcomes, name, items())?,
+                "conversation" => add(&mut filter.conversations, name, items())?,
+                "user" => add(&mut filter.users, name, [value])?,
+                "app" => add(&mut filter.apps, name, [value])?,
+                "client" => add(&mut filter.clients, name, items())?,
+                "warning" if value.trim().eq_ignore_ascii_case("any") => filter.warnings.extend(WarningKind::ALL),
+                "warning" => add(&mut filter.warnings, name, items())?,
+                "calls" => filter.only_calls = !["false", "0", "no"].contains(&value.trim()),
                 _ => return Err(BadFilter::UnknownName(name.into())),
             }
         }
@@ -156,7 +208,8 @@ impl Filter {
     /// From the fields of a form, in which a blank one asks nothing, others are none of ours, and paths come as a list.
     pub fn from_pairs<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, String> {
         let mut filled = Vec::new();
-        for (name, value) in pairs.into_iter().filter(|(name, _)| Self::NAMES.contains(name)) {
+        let is_ours = |name: &str| Self::NAMES.contains(&name) || Self::FURTHER_NAMES.contains(&name);
+        for (name, value) in pairs.into_iter().filter(|(name, _)| is_ours(name)) {
             let values = if name == "path" { value.split(',').collect() } else { vec![value] };
             filled.extend(values.into_iter().filter(|value| !value.trim().is_empty()).map(|value| (name, value)));
         }
@@ -170,12 +223,15 @@ impl Filter {
 
     /// Whether it chooses by anything but time and session.
     pub fn picks_exchanges(&self) -> bool {
-        !(self.models.is_empty()
-            && self.hosts.is_empty()
-            && self.paths.is_empty()
-            && self.statuses.is_empty()
-            && self.outcomes.is_empty()
-            && self.ids.is_empty())
+        let lists = [self.hosts.len(), self.paths.len(), self.statuses.len(), self.ids.len()];
+        self.needs_readings() || lists.iter().any(|count| *count > 0)
+    }
+
+    /// Whether it asks about something that the bodies decide.
+    pub(crate) fn needs_readings(&self) -> bool {
+        let of_callers = [self.users.len(), self.apps.len(), self.clients.len()];
+        let of_calls = [self.models.len(), self.outcomes.len(), self.conversations.len(), self.warnings.len()];
+        self.only_calls || of_callers.iter().chain(&of_calls).any(|count| *count > 0)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -202,11 +258,35 @@ impl Filter {
         let own = Some(exchange).filter(|_| !is_a_tunnel);
         let target = own.map(Exchange::target).filter(|target| !target.is_empty());
         let outcome = own.map(|exchange| exchange.outcome);
+        // What a request does not name is known to be absent, if all of the request was there to be read.
+        let is_read =
+            !is_a_tunnel && exchange.erased.is_none() && exchange.omitted.is_none() && exchange.is_model_call();
+        let declared = |found: Match| if found == Match::Perhaps && is_read { Match::No } else { found };
+        let is_in = |start: &IdStart, id: Tag| (start.first..=start.last).contains(&id);
+        let warnings = Some(&exchange.warnings).filter(|_| is_read || !exchange.warnings.is_empty());
+        let models = exchange
+            .notes
+            .socket_calls
+            .iter()
+            .map(|bill| &bill.model)
+            .chain([&exchange.model, &exchange.answered_model]);
+        let of_model = |model: &Option<String>| any(&self.models, model.as_deref(), Pattern::matches_model);
+        let is_named = models.into_iter().any(|model| of_model(model) == Match::Yes);
         let matches = [
+            declared(any(&self.conversations, exchange.conversation, is_in)),
+            declared(any(&self.users, exchange.user.as_deref(), |wanted, user| wanted.1.matches(user))),
+            declared(any(&self.apps, exchange.app.as_deref(), Pattern::matches_app)),
+            any(&self.clients, exchange.client.as_deref(), |wanted, client| wanted.1.matches(client)),
+            any(&self.warnings, warnings, |wanted, warnings| warnings.contains(wanted)),
+            match exchange.is_model_call() {
+                false if self.only_calls && exchange.kind.is_some() => Match::No,
+                false if self.only_calls => Match::Perhaps,
+                _ => Match::Yes,
+            },
             any(&self.ids, Some(exchange.id), |wanted, id| *wanted == id),
             any(&self.hosts, exchange.origin.as_deref(), Pattern::matches_origin),
             any(&self.paths, target, Pattern::matches_path),
-            any(&self.models, exchange.model.as_deref(), Pattern::matches_model),
+            if is_named { Match::Yes } else { of_model(&exchange.model) },
             any(&self.outcomes, outcome, |wanted, outcome| *wanted == outcome),
             any(&self.statuses, own.and_then(|it| it.status), |range, status| (range.0..=range.1).contains(&status)),
         ];

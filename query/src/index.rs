@@ -7,12 +7,13 @@ use std::{
 };
 
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, params};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 use tapstone_core::{Record, Tag};
 use tapstone_store::{Ledger, Position};
 
 use crate::{
-    Entry, Error,
+    Entry, Error, Exchange,
+    readings::Notes,
     stamp::{PATIENCE, Stamp, State},
 };
 
@@ -21,7 +22,8 @@ const TABLES: &str = "
     CREATE TABLE pack (n INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, goes_on_at INTEGER);
     CREATE TABLE member (key INTEGER, pack INTEGER, at INTEGER, PRIMARY KEY (key, pack, at)) WITHOUT ROWID;
     CREATE TABLE entry (
-        seq INTEGER PRIMARY KEY, id BLOB, latest INTEGER NOT NULL, session TEXT, is_exchange INTEGER NOT NULL, value BLOB NOT NULL);
+        seq INTEGER PRIMARY KEY, id BLOB, latest INTEGER NOT NULL, session TEXT, is_exchange INTEGER NOT NULL,
+        conversation BLOB, value BLOB NOT NULL);
     CREATE TABLE further_line (entry INTEGER, seq INTEGER, value BLOB NOT NULL, PRIMARY KEY (entry, seq)) WITHOUT ROWID;
     CREATE TABLE erased (id BLOB PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID;
     CREATE TABLE absent (id BLOB PRIMARY KEY, seq INTEGER NOT NULL) WITHOUT ROWID;
@@ -29,6 +31,12 @@ const TABLES: &str = "
     CREATE TABLE passage_use (span INTEGER, user INTEGER, PRIMARY KEY (span, user)) WITHOUT ROWID;
     CREATE TABLE trigram (key INTEGER PRIMARY KEY, list BLOB NOT NULL);
     CREATE TABLE tile (level INTEGER, n INTEGER, value BLOB NOT NULL, PRIMARY KEY (level, n));
+    CREATE TABLE clue (key INTEGER, context INTEGER, seq INTEGER, PRIMARY KEY (key, context, seq)) WITHOUT ROWID;
+    CREATE TABLE summary (seq INTEGER PRIMARY KEY, probe TEXT NOT NULL);
+    CREATE TABLE asked (seq INTEGER PRIMARY KEY, value BLOB NOT NULL);
+    CREATE TABLE server (key INTEGER PRIMARY KEY, value BLOB NOT NULL);
+    CREATE INDEX entry_conversation ON entry (conversation) WHERE conversation IS NOT NULL;
+    CREATE INDEX entry_call ON entry (seq) WHERE conversation IS NOT NULL;
     CREATE INDEX entry_id ON entry (id);
     CREATE INDEX entry_latest ON entry (latest) WHERE is_exchange;
     CREATE INDEX entry_session ON entry (session) WHERE session IS NOT NULL;
@@ -36,7 +44,7 @@ const TABLES: &str = "
 ";
 
 /// An entry, and where the lines are that it was made from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Row {
     pub entry: Entry,
     /// Those that outline it. A stream can have any number of pieces, which are in the table `further_line`.
@@ -63,6 +71,31 @@ pub(crate) struct Index {
 pub(crate) struct Turn {
     stamp: Option<Stamp>,
     changes_before: u64,
+}
+
+impl Row {
+    pub fn exchange_mut(&mut self) -> Option<&mut Exchange> {
+        if let Entry::Exchange(exchange) = &mut self.entry { Some(exchange) } else { None }
+    }
+}
+
+/// An exchange leaves its notes out when it is serialized, since that is also its JSON.
+impl Serialize for Row {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let notes = self.entry.as_exchange().map(|exchange| &exchange.notes);
+        (&self.entry, &self.lines, self.ended, notes).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Row {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (entry, lines, ended, notes): (_, _, _, Option<Notes>) = Deserialize::deserialize(deserializer)?;
+        let mut row = Self { entry, lines, ended };
+        if let Some((exchange, notes)) = row.exchange_mut().zip(notes) {
+            exchange.notes = notes;
+        }
+        Ok(row)
+    }
 }
 
 impl Line {
@@ -129,7 +162,7 @@ impl Index {
             std::thread::sleep(Duration::from_millis(1));
             (tries as u128) < PATIENCE.as_millis()
         }))?;
-        db.set_prepared_statement_cache_capacity(32);
+        db.set_prepared_statement_cache_capacity(64);
         db.execute_batch("PRAGMA cache_size = -65536")?;
         Ok(db)
     }
@@ -176,6 +209,22 @@ impl Index {
         statement.query_and_then(params, |row| decode(row.get_ref(0)?.as_blob().map_err(|_| Error::Stale)?))?.collect()
     }
 
+    /// The exchanges among the rows that `sql` selects.
+    pub fn exchanges(&self, sql: &str, params: impl Params) -> Result<Vec<Exchange>, Error> {
+        let exchange = |row: Row| if let Entry::Exchange(exchange) = row.entry { Some(*exchange) } else { None };
+        Ok(self.values(sql, params)?.into_iter().filter_map(exchange).collect())
+    }
+
+    /// The `seq` of a conversation's latest call before this one.
+    pub fn latest_in(&self, conversation: Option<Tag>, before: u64) -> Result<Option<u64>, Error> {
+        let values = params![conversation.map(|id| id.0.to_be_bytes()), before as i64];
+        Ok(self.number("SELECT max(seq) FROM entry WHERE conversation = ? AND seq < ?", values)?.map(|seq| seq as u64))
+    }
+
+    pub fn numbers(&self, sql: &str, params: impl Params) -> Result<Vec<i64>, Error> {
+        Ok(self.db.prepare_cached(sql)?.query_map(params, |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+
     pub fn number(&self, sql: &str, params: impl Params) -> Result<Option<i64>, Error> {
         Ok(self.db.prepare_cached(sql)?.query_row(params, |row| row.get(0)).optional()?.flatten())
     }
@@ -192,8 +241,22 @@ impl Index {
         let Row { entry, .. } = row;
         let id = entry.id().map(|id| id.0.to_be_bytes());
         let is_exchange = entry.as_exchange().is_some();
-        let values = params![entry.seq() as i64, id, entry.span().1.0, entry.session(), is_exchange, encode(row)];
-        self.db.prepare_cached("INSERT OR REPLACE INTO entry VALUES (?, ?, ?, ?, ?, ?)")?.execute(values)?;
+        let (seq, latest) = (entry.seq() as i64, entry.span().1.0);
+        let values = params![seq, id, latest, entry.session(), is_exchange, conversation_of(row), encode(row)];
+        self.db.prepare_cached("INSERT OR REPLACE INTO entry VALUES (?, ?, ?, ?, ?, ?, ?)")?.execute(values)?;
+        Ok(())
+    }
+
+    /// For a row that is there, and has only been read since. It leaves most of the table's indexes alone.
+    pub fn put_reading(&self, row: &Row) -> Result<(), Error> {
+        let values = params![conversation_of(row), encode(row), row.entry.seq() as i64];
+        self.db.prepare_cached("UPDATE entry SET conversation = ?, value = ? WHERE seq = ?")?.execute(values)?;
+        Ok(())
+    }
+
+    pub fn put_question(&self, seq: u64, line: Line) -> Result<(), Error> {
+        let values = params![seq as i64, encode(&line)];
+        self.db.prepare_cached("INSERT OR REPLACE INTO asked VALUES (?, ?)")?.execute(values)?;
         Ok(())
     }
 
@@ -215,6 +278,10 @@ impl Index {
         let sql = "SELECT value FROM further_line WHERE entry = ? AND seq > ? ORDER BY seq LIMIT 512";
         self.values(sql, [entry.seq() as i64, after_seq as i64])
     }
+}
+
+fn conversation_of(row: &Row) -> Option<[u8; 8]> {
+    Some(row.entry.as_exchange()?.conversation?.0.to_be_bytes())
 }
 
 /// With a checksum, since neither SQLite nor the stamp notices a disk that decays.

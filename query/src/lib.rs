@@ -6,9 +6,11 @@
 //!
 //! Whatever decides or destroys something takes a [`VerifiedReader`], which uses no cache at all.
 
+mod activity;
 mod catch_up;
 mod changes;
 mod content;
+mod conversations;
 mod describe;
 mod detail;
 mod entry;
@@ -19,7 +21,9 @@ mod index;
 mod leaks;
 mod parts;
 mod passages;
+mod prices;
 mod reader;
+mod readings;
 mod released;
 mod resent;
 mod scan;
@@ -29,13 +33,17 @@ mod sources;
 mod stamp;
 mod stats;
 mod text;
+mod transcript;
 mod tree;
 mod trigrams;
 mod turns;
 mod verified;
+mod warning;
 mod when;
 
+pub use activity::{Activity, FailedTool};
 pub use changes::{Change, changes};
+pub use conversations::Conversation;
 pub use describe::{ArtifactJson, EventJson, Reading, SocketMessageJson};
 pub use detail::{Detail, Message, Side, unless_erased};
 pub use entry::{Entry, EntryJson, Event, Exchange, Gap, Outcome, Run};
@@ -44,16 +52,20 @@ pub use filter::{BadFilter, Filter, Pattern, StatusRange};
 pub use gate::{Assertion, Demands, Finding, Gate, State, Verdict};
 pub use leaks::{Leak, Leaks};
 pub use parts::Parts;
+use prices::Bill;
+pub use prices::{BadPrices, Prices, Rates, Usd};
 pub use reader::{Follower, Progress, Reader};
 #[allow(deprecated)]
 pub use released::{Doomed, event_json};
 pub use search::{Hit, Terms};
 pub use socket::SocketMessage;
 pub use sources::{Fetch, Source};
-pub use stats::{Group, GroupBy, Spread, Stats};
+pub use stats::{Group, GroupBy, Grouping, Spread, Stats};
 use tapstone_core::Id;
 pub use text::json_spellings;
+pub use transcript::{Relation, Shown, Turn};
 pub use verified::VerifiedReader;
+pub use warning::{Warning, WarningKind};
 pub use when::Period;
 
 #[derive(Debug, thiserror::Error)]

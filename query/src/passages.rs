@@ -11,7 +11,7 @@ use std::{
 
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
-use tapstone_adapters::model::Message;
+use tapstone_adapters::model::Call;
 use tapstone_core::Id;
 
 use crate::{
@@ -118,8 +118,8 @@ impl Passages {
         note_uses(index, seq as i64, &used)
     }
 
-    fn add_bundle(&mut self, index: &Index, earlier: Option<i64>, messages: &[Message]) -> Result<i64, Error> {
-        let mut used = self.cut(index, messages.iter().flat_map(texts_of_message))?;
+    fn add_bundle(&mut self, index: &Index, earlier: Option<i64>, settled: &Call) -> Result<i64, Error> {
+        let mut used = self.cut(index, settled.sent().flat_map(texts_of_message))?;
         used.extend(earlier);
         let bundle = self.add(index, b"")?;
         note_uses(index, !bundle, &used).map(|()| bundle)
@@ -196,8 +196,8 @@ impl Reader {
     /// The bundle that stands for the start of its history, and its other texts.
     fn new_texts(&mut self, row: Row, state: &mut Indexing) -> Result<(Option<i64>, Vec<String>), Error> {
         let detail = self.read_row(row)?;
-        let bundle = |reader: &mut Self, earlier, messages: &[Message]| {
-            state.passages.add_bundle(&reader.index, earlier, messages).map(Some)
+        let bundle = |reader: &mut Self, earlier, settled: &Call| {
+            state.passages.add_bundle(&reader.index, earlier, settled).map(Some)
         };
         let (history, call) = self.read_what_is_new(&detail, &mut state.histories, bundle)?;
         Ok((history, self.texts_with(&detail, call)?))

@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use rusqlite::params;
+use rusqlite::{ToSql, params};
 use tapstone_core::{Anchor, Tag};
 use tapstone_store::{Ledger, Snapshot};
 use tapstone_verify::VerifiedLedger;
 
 use crate::{
-    Entry, Error, Filter,
+    Entry, Error, Filter, Prices,
     catch_up::Mark,
     index::{Index, Row},
 };
@@ -31,6 +31,11 @@ pub struct Reader {
     /// Told `None` when the work is over.
     pub(crate) progress: Box<dyn FnMut(Option<Progress>) + Send>,
     pub(crate) reach: Reach,
+    /// Whether catching up reads the bodies too.
+    pub(crate) reads_calls: bool,
+    /// Its user has no need for what the bodies say.
+    skips_calls: bool,
+    pub(crate) prices: &'static Prices,
     has_rebuilt: bool,
 }
 
@@ -40,6 +45,10 @@ pub(crate) enum Reach {
     All,
     /// Exactly those that were verified, which end here.
     Verified(Option<Anchor>),
+    /// Those of one run, from some record on.
+    Run {
+        run: Tag,
+    },
 }
 
 /// A place in a growing ledger.
@@ -82,15 +91,74 @@ impl Reader {
         reach: Reach,
         progress: Box<dyn FnMut(Option<Progress>) + Send>,
     ) -> Result<Self, Error> {
-        let snapshot = Snapshot::take(&ledger)?;
-        let mut reader = Self { ledger, snapshot, index, mark: Mark::default(), progress, reach, has_rebuilt: false };
+        let mut reader = Self::unread(ledger, index, reach, progress)?;
         reader.healing(Self::catch_up)?;
         Ok(reader)
     }
 
+    fn unread(
+        ledger: Ledger,
+        index: Index,
+        reach: Reach,
+        progress: Box<dyn FnMut(Option<Progress>) + Send>,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            snapshot: Snapshot::take(&ledger)?,
+            ledger,
+            index,
+            mark: Mark::default(),
+            progress,
+            reach,
+            // Much of what needs a verified ledger never lists its entries.
+            reads_calls: !matches!(reach, Reach::Verified(_)),
+            skips_calls: false,
+            prices: Prices::current(),
+            has_rebuilt: false,
+        })
+    }
+
+    /// Sees only what one run records after the record `after`. Its cost does not depend on the size of the ledger.
+    pub fn open_run(root: &Path, run: Tag, after: u64) -> Result<Self, Error> {
+        let mut reader = Self::unread(Ledger::open(root)?, Index::private()?, Reach::Run { run }, Box::new(drop))?;
+        reader.index.db.execute_batch("PRAGMA cache_size = -4096")?;
+        reader.skip_to(after + 1)?;
+        reader.healing(Self::catch_up)?;
+        Ok(reader)
+    }
+
+    pub fn has_prices(&self) -> bool {
+        !self.prices.is_empty()
+    }
+
+    /// Lets a verified reader list entries as their lines have them, unless a filter needs more. That is much quicker.
+    pub fn skip_reading_calls(&mut self) {
+        self.skips_calls = true;
+    }
+
+    pub(crate) fn read_calls(&mut self) -> Result<(), Error> {
+        if !self.reads_calls {
+            self.reads_calls = true;
+            self.healing(Self::catch_up)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn price(&self, row: &mut Row) {
+        row.exchange_mut().into_iter().for_each(|exchange| self.prices.apply_to(exchange));
+    }
+
+    pub(crate) fn priced_rows(&mut self, sql: &str, params: &[&dyn ToSql]) -> Result<Vec<Row>, Error> {
+        if !self.skips_calls {
+            self.read_calls()?;
+        }
+        let mut rows: Vec<Row> = self.healing(|reader| reader.index.values(sql, params))?;
+        rows.iter_mut().for_each(|row| self.price(row));
+        Ok(rows)
+    }
+
     /// Takes in what has been committed since.
     pub fn refresh(&mut self) -> Result<(), Error> {
-        if self.reach == Reach::All { self.healing(Self::catch_up) } else { Ok(()) }
+        if matches!(self.reach, Reach::Verified(_)) { Ok(()) } else { self.healing(Self::catch_up) }
     }
 
     /// Runs `work`, and again after each remedy for an index that is behind, replaced, damaged or unavailable.
@@ -158,15 +226,31 @@ impl Reader {
         self.snapshot.unsettled_runs()
     }
 
-    fn page(&mut self, sql: &str, seq: i64, session: Option<&str>) -> Result<Vec<Row>, Error> {
-        let sql = sql.replace("{session}", if session.is_some() { "session = ?2" } else { "?2 IS NULL" });
-        self.healing(|reader| {
-            reader.index.values(&format!("SELECT value FROM entry WHERE {sql} LIMIT {PAGE}"), params![seq, session])
-        })
+    fn page(&mut self, sql: &str, seq: i64, filter: &Filter) -> Result<Vec<Row>, Error> {
+        if filter.needs_readings() {
+            self.read_calls()?;
+        }
+        let of_session = if filter.session.is_some() { "session = ?2" } else { "?2 IS NULL" };
+        let mut conversation = None;
+        if let [only] = &filter.conversations[..] {
+            let sql = "SELECT DISTINCT conversation FROM entry WHERE conversation BETWEEN ? AND ? LIMIT 2";
+            let range = [only.first.0.to_be_bytes(), only.last.0.to_be_bytes()];
+            let found = self.healing(|reader| {
+                let mut ids = reader.index.db.prepare_cached(sql)?;
+                Ok(ids.query_map(range, |row| row.get::<_, [u8; 8]>(0))?.collect::<Result<Vec<_>, _>>()?)
+            })?;
+            conversation = found.first().copied().filter(|_| found.len() == 1);
+        }
+        let of_conversation = if conversation.is_some() { "conversation = ?3" } else { "?3 IS NULL" };
+        let sql = sql.replace("{chosen}", &format!("{of_session} AND {of_conversation}"));
+        self.priced_rows(
+            &format!("SELECT value FROM entry WHERE {sql} LIMIT {PAGE}"),
+            params![seq, filter.session, conversation],
+        )
     }
 
     /// A `seq` before which no exchange or gap can match.
-    fn floor(&mut self, filter: &Filter) -> Result<u64, Error> {
+    pub(crate) fn floor(&mut self, filter: &Filter) -> Result<u64, Error> {
         let Some(since) = filter.period.since else { return Ok(0) };
         let sql = "SELECT min(first) FROM (
             SELECT min(+seq) AS first FROM entry INDEXED BY entry_latest WHERE is_exchange AND latest >= ?1
@@ -182,7 +266,7 @@ impl Reader {
     ) -> Result<(), E> {
         after = after.max(self.floor(filter)?.saturating_sub(1));
         loop {
-            let page = self.page("seq > ?1 AND {session} ORDER BY seq", after as i64, filter.session.as_deref())?;
+            let page = self.page("seq > ?1 AND {chosen} ORDER BY seq", after as i64, filter)?;
             let Some(last) = page.last() else { return Ok(()) };
             after = last.entry.seq();
             page.into_iter().try_for_each(|row| visit(self, row))?;
@@ -203,7 +287,7 @@ impl Reader {
         let (mut found, mut before, floor) =
             (Vec::new(), filter.before.map_or(i64::MAX, |seq| seq as i64), self.floor(filter)?);
         while found.len() < count && before as u64 > floor {
-            let page = self.page("seq < ?1 AND {session} ORDER BY seq DESC", before, filter.session.as_deref())?;
+            let page = self.page("seq < ?1 AND {chosen} ORDER BY seq DESC", before, filter)?;
             before = page.last().map_or(0, |row| row.entry.seq() as i64);
             found.extend(page.into_iter().map(|row| row.entry).filter(|entry| filter.admits(entry)));
         }
@@ -214,8 +298,7 @@ impl Reader {
 
     /// The entry that starts at this record.
     pub fn entry_at(&mut self, seq: u64) -> Result<Entry, Error> {
-        let rows: Vec<Row> =
-            self.healing(|reader| reader.index.values("SELECT value FROM entry WHERE seq = ?", [seq as i64]))?;
+        let rows = self.priced_rows("SELECT value FROM entry WHERE seq = ?", params![seq as i64])?;
         rows.into_iter()
             .next()
             .map(|row| row.entry)
@@ -250,7 +333,8 @@ impl Reader {
             if row.ended && filter.admits(&row.entry) { visit(row.entry) } else { Ok(()) }
         };
         for seq in waiting {
-            consider(self.healing(|reader| reader.index.row_at(seq))?)?;
+            let rows = self.priced_rows("SELECT value FROM entry WHERE seq = ?", params![seq as i64])?;
+            rows.into_iter().try_for_each(&mut consider)?;
         }
         self.rows(after, filter, |_, row| consider(row))
     }
@@ -265,11 +349,11 @@ impl Reader {
         let mut found: Vec<Row> = match (back, bound("0").zip(bound("f")).filter(|_| !typed.is_empty())) {
             (Some(back), _) => {
                 let sql = "SELECT value FROM entry WHERE +is_exchange ORDER BY seq DESC LIMIT 1 OFFSET ?";
-                self.healing(|reader| reader.index.values(sql, [back]))?
+                self.priced_rows(sql, params![back])?
             }
             (None, Some((low, high))) => {
                 let sql = "SELECT value FROM entry WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 6";
-                self.healing(|reader| reader.index.values(sql, [low.0.to_be_bytes(), high.0.to_be_bytes()]))?
+                self.priced_rows(sql, params![low.0.to_be_bytes(), high.0.to_be_bytes()])?
             }
             (None, None) => {
                 return Err(Error::NotFound(format!("{id:?} is not an id; use one from `tapstone log`, or `last`")));

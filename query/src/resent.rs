@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use tapstone_adapters::model::{Api, Call, Message};
+use tapstone_adapters::model::{Api, Call};
 use tapstone_core::{Artifact, Hasher, Id};
 
 use crate::{Detail, Error, Reader, Side};
@@ -43,7 +43,7 @@ struct Chunked {
 struct Shortened {
     body: Vec<u8>,
     /// The messages that have been left out beyond the bookmark, and the new bookmark after them.
-    settled: Option<(Vec<Message>, Bookmark)>,
+    settled: Option<(Call, Bookmark)>,
 }
 
 impl<T> Resent<T> {
@@ -62,13 +62,13 @@ impl<T> Resent<T> {
 }
 
 impl Reader {
-    /// The exchange as a call, perhaps without its earliest messages, and the summary of those. `sum_up` adds messages
-    /// to a summary.
+    /// The exchange as a call, perhaps without its earliest messages, and the summary of those. `sum_up` adds the
+    /// messages of a call to a summary.
     pub(crate) fn read_what_is_new<T: Clone + Default>(
         &mut self,
         detail: &Detail,
         resent: &mut Resent<T>,
-        sum_up: impl FnOnce(&mut Self, T, &[Message]) -> Result<T, Error>,
+        sum_up: impl FnOnce(&mut Self, T, &Call) -> Result<T, Error>,
     ) -> Result<(T, Option<Call>), Error> {
         let Some(Chunked { api, body, chunks }) = self.request_in_chunks(detail)? else {
             return Ok((T::default(), self.read_bodies_as_call(detail)?));

@@ -9,7 +9,7 @@ use tapstone_core::{
 };
 use tapstone_store::Position;
 
-use crate::{Entry, Error, Progress, Reader, reader::Reach};
+use crate::{Entry, Error, Progress, Reader, index::Row, reader::Reach};
 
 /// A line's facts can take eighty times its length in memory.
 const BYTES_AT_ONCE: usize = 1 << 20;
@@ -86,7 +86,9 @@ impl Reader {
                 None => reader.index.row_at(seq),
             })
         };
-        Ok((ends.into_iter().map(entry).map(|row| row.map(|row| row.entry)).collect::<Result<_, _>>()?, has_erasure))
+        let mut rows: Vec<Row> = ends.into_iter().map(entry).collect::<Result<_, _>>()?;
+        rows.iter_mut().for_each(|row| self.price(row));
+        Ok((rows.into_iter().map(|row| row.entry).collect(), has_erasure))
     }
 
     /// The hash of the record with the entry's `seq`, computed again.

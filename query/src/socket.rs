@@ -1,8 +1,11 @@
 //! An upgraded connection, read as WebSocket messages.
 
-use tapstone_adapters::http::{
-    Head,
-    websocket::{Decoder, Message},
+use tapstone_adapters::{
+    http::{
+        Head,
+        websocket::{Decoder, Message},
+    },
+    model::{SocketCall, SocketCalls},
 };
 use tapstone_core::{Artifact, event::StreamPiece};
 
@@ -18,13 +21,13 @@ pub struct SocketMessage {
 }
 
 /// Both directions of one connection, being read.
-struct Conversation {
+struct Connection {
     /// By side. Absent once the rest of that direction cannot be read.
     decoders: [Option<Decoder>; 2],
     after_micros: u64,
 }
 
-impl Conversation {
+impl Connection {
     /// Takes in one read of one direction, and returns whether `visit` wants more.
     fn feed<E>(
         &mut self,
@@ -94,29 +97,62 @@ impl Reader {
         detail: &Detail,
         mut visit: impl FnMut(SocketMessage) -> Result<bool, E>,
     ) -> Result<bool, E> {
+        self.each_socket_message(detail, |_, message| visit(message))
+    }
+
+    /// Visits the model calls that a WebSocket carries. Returns whether all of its messages were read as such.
+    pub fn socket_calls<E: From<Error>>(
+        &mut self,
+        detail: &Detail,
+        mut visit: impl FnMut(&mut Self, SocketCall) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        let Some(mut calls) = detail.entry.as_exchange().and_then(|exchange| SocketCalls::at(exchange.path())) else {
+            return Ok(false);
+        };
+        let is_socket = self.each_socket_message(detail, |reader, SocketMessage { side, after_micros, message }| {
+            match (message, side) {
+                (Ok(Message { kind: "close" | "ping" | "pong", .. }), _) => {}
+                (Ok(message), Side::Request) => calls.sent(message.payload, after_micros),
+                (Ok(message), Side::Response) => {
+                    calls.received(message.payload, after_micros).map_or(Ok(()), |call| visit(reader, call))?;
+                }
+                (Err(_), _) => calls.miss(),
+            }
+            Ok::<_, E>(true)
+        })?;
+        calls.unfinished().try_for_each(|call| visit(self, call))?;
+        Ok(is_socket && !calls.has_unread())
+    }
+
+    fn each_socket_message<E: From<Error>>(
+        &mut self,
+        detail: &Detail,
+        mut visit: impl FnMut(&mut Self, SocketMessage) -> Result<bool, E>,
+    ) -> Result<bool, E> {
         if !self.is_websocket(detail)? {
             return Ok(false);
         }
-        let mut both = Conversation { decoders: [Some(Decoder::default()), Some(Decoder::default())], after_micros: 0 };
+        let mut both = Connection { decoders: [Some(Decoder::default()), Some(Decoder::default())], after_micros: 0 };
         let mut goes_on = true;
         self.each_record_of(detail, |reader, record| {
             let Some(piece) = record.get::<StreamPiece>() else { return Ok::<_, E>(true) };
             let Some([sent, received, order]) = reader.piece_bytes(&piece)? else {
                 goes_on = false;
-                return visit(both.message(0, Err("the next bytes were erased, or not kept".into()))).map(|_| false);
+                return visit(reader, both.message(0, Err("the next bytes were erased, or not kept".into())))
+                    .map(|_| false);
             };
             let mut unread = [&sent[..], &received[..]];
             let reads = serde_json::Deserializer::from_slice(&order).into_iter::<(u64, usize, usize)>();
             for (micros, direction, count) in reads.map_while(Result::ok).filter(|(_, direction, _)| *direction < 2) {
                 both.after_micros = micros;
                 let bytes = unread[direction].split_off(..count).unwrap_or_default();
-                goes_on = goes_on && both.feed(direction, bytes, &mut visit)?;
+                goes_on = goes_on && both.feed(direction, bytes, &mut |message| visit(reader, message))?;
             }
             Ok(goes_on)
         })?;
         for direction in 0..2 {
             if goes_on && both.decoders[direction].as_ref().is_some_and(Decoder::is_midway) {
-                goes_on = visit(both.message(direction, Err("the bytes stop within a message".into())))?;
+                goes_on = visit(self, both.message(direction, Err("the bytes stop within a message".into())))?;
             }
         }
         Ok(true)

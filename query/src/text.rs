@@ -4,7 +4,7 @@ use serde_json::Value;
 use tapstone_adapters::{
     http::as_text,
     json,
-    model::{Call, Kind, Message},
+    model::{Call, Kind, Said},
 };
 
 use crate::{Detail, Error, Reader, Side, detail::decoded_start, unless_erased};
@@ -119,19 +119,21 @@ fn is_read(call: &Call, side: Side) -> bool {
 pub(crate) fn texts_of_call(call: &Call, side: Side) -> Box<dyn Iterator<Item = String> + '_> {
     if side == Side::Response {
         let others = call.alternatives.values().chain(&call.error).cloned();
-        return Box::new(call.answer.iter().flat_map(texts_of_message).chain(others));
+        return Box::new(call.answered().into_iter().flat_map(texts_of_message).chain(others));
     }
     // Lists of token ids are resent history too, and nobody's text.
     let is_tokens = |value: &Value| value.as_array().is_some_and(|items| items.iter().all(Value::is_number));
     let settings = call.settings.iter().filter(move |(_, value)| !is_tokens(value));
     let settings = settings.map(|(key, value)| format!("{key}: {}", plain(value)));
-    let messages = call.messages.iter().flat_map(texts_of_message);
+    let messages = call.sent().flat_map(texts_of_message);
     Box::new(call.model.iter().cloned().chain(settings).chain(call.tools.iter().map(plain)).chain(messages))
 }
 
-pub(crate) fn texts_of_message(message: &Message) -> impl Iterator<Item = String> {
+pub(crate) fn texts_of_message(said: Said<'_>) -> impl Iterator<Item = String> {
+    let Said { message, extras, .. } = said;
+    let other_parts = extras.tool_results.iter().map(|result| &result.content).chain(&extras.other).map(plain);
     let calls = message.tool_calls.iter().map(|call| format!("{} {}", call.name, plain(&call.arguments)));
-    [&message.text, &message.reasoning].into_iter().cloned().chain(calls)
+    [&message.text, &message.reasoning].into_iter().cloned().chain(calls).chain(other_parts)
 }
 
 /// JSON without its escapes, so that a word next to a `\n` or written as `\u00e9` is still that word.

@@ -105,6 +105,7 @@ impl Library {
             other => Error::Unsound(other.to_string()),
         })?;
         let mut reader = VerifiedReader::of(verified, drop)?;
+        reader.skip_reading_calls();
         let rules = Rules::new(&options.ignore, &options.mask);
         let (mut recordings, mut by_key) = (Vec::new(), HashMap::<Id, Vec<usize>>::new());
         let mut model_servers = ModelServers::default();

@@ -23,6 +23,27 @@ pub fn thawed(format: u64) -> Home {
     home
 }
 
+/// Where release 1's answers were wrong, and what is right: the command, a place in its output, and the value.
+fn corrections() -> Vec<(&'static str, String, Value)> {
+    let mut all = Vec::new();
+    // A call whose recorder was killed is a call, and its request names the model.
+    for (command, row) in [("log", 9), ("show 6411a3eba3ccff7f", 0)] {
+        for (key, value) in [("model", "smol"), ("api", "ollama.chat"), ("kind", "chat")] {
+            all.push((command, format!("/{row}/{key}"), value.into()));
+        }
+    }
+    all.push(("stats", "/0/other_exchanges".into(), 5.into()));
+    for (group, calls, failures) in [("/0", 7, 2), ("/0/groups/1", 6, 1)] {
+        all.push(("stats", format!("{group}/calls"), calls.into()));
+        all.push(("stats", format!("{group}/failures"), failures.into()));
+        all.push(("stats", format!("{group}/calls_without_counts"), 1.into()));
+        // The server's own clock gives the speed: 6 tokens in 306,773 µs.
+        all.push(("stats", format!("{group}/tokens_per_second/p95"), (6e6 / 306_773.0).into()));
+    }
+    all.push(("show df2c8b6cea5585c6", "/0/call/reader".into(), "tapstone:reader/openai/v2".into()));
+    all
+}
+
 /// Later releases may add keys, at any depth.
 fn holds(now: &Value, then: &Value) -> bool {
     match (now, then) {
@@ -110,7 +131,10 @@ fn each_verifies_and_every_command_still_gives_the_answers_that_it_gave() {
         home.text(&format!("verify --expect {anchor}"));
         let answers = format!("{}/tests/format-{format}/answers.jsonl", env!("CARGO_MANIFEST_DIR"));
         for line in fs::read_to_string(answers).unwrap().lines() {
-            let (command, then): (String, Value) = serde_json::from_str(line).unwrap();
+            let (command, mut then): (String, Value) = serde_json::from_str(line).unwrap();
+            for (_, place, right) in corrections().into_iter().filter(|(of, ..)| format == 1 && *of == command) {
+                *then.pointer_mut(&place).unwrap() = right;
+            }
             let now = Value::from(home.objects(&command));
             assert!(holds(&now, &then), "{command} gives {now}");
         }

@@ -73,7 +73,8 @@ fn answers_that_are_slow_to_read_cost_no_other_exchange_its_record() {
         log.iter().filter(|entry| entry["url"].as_str().is_some_and(|url| url.ends_with("chat"))).collect();
     assert!(chats.len() == 40 && chats.iter().all(|chat| chat["response_body"].is_string()));
     assert!(chats.iter().all(|chat| chat["failure"] != "recorder-died"));
-    assert!(chats.last().unwrap()["api"].is_null(), "the traffic waited for the reader");
+    let read = occurrences(&home.path("ledger/events"), r#""operation":"model.call""#);
+    assert!(read < 40, "the traffic waited for the reader");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::{collections::HashMap, io::Write, sync::Arc};
 
 use parquet::{
     basic::Compression,
-    data_type::{BoolType, ByteArrayType, DataType, Int64Type},
+    data_type::{BoolType, ByteArrayType, DataType, DoubleType, Int64Type},
     errors::ParquetError,
     file::{
         properties::WriterProperties,
@@ -21,7 +21,10 @@ use crate::Error;
 
 const COLUMNS: &str = "type id time:time method url origin status:int outcome failure request_body response_body model api kind \
     streamed:bool input_tokens:int output_tokens:int finish_reason first_token_micros:int duration_micros:int omitted \
-    erased:time replayed:bool session run until:time exchanges:int reason ledger seq:int record_hash";
+    erased:time replayed:bool session run until:time exchanges:int reason ledger seq:int record_hash \
+    conversation previous client app user answered_model cached_input_tokens:int cache_write_tokens:int reasoning_tokens:int \
+    cost_usd:double socket_calls:int warnings:json model_digest context_window:int gpu_percent:int waited_micros:int load_micros:int \
+    prompt_micros:int generation_micros:int";
 const TEXT_COLUMNS: &str = "messages:json text tool_calls:json";
 /// Counted as JSON.
 const GROUP_BYTES: usize = 16 << 20;
@@ -40,6 +43,7 @@ pub(crate) fn write(out: &mut (dyn Write + Send), with_text: bool, rows: Rows<'_
     let declare = |(name, kind): &(&str, &str)| match *kind {
         "int" => format!("optional int64 {name};"),
         "time" => format!("optional int64 {name} (TIMESTAMP(MICROS,true));"),
+        "double" => format!("optional double {name};"),
         "bool" => format!("optional boolean {name};"),
         "json" => format!("optional binary {name} (JSON);"),
         _ => format!("optional binary {name} (STRING);"),
@@ -79,6 +83,7 @@ fn write_group(
         match *kind {
             "int" => fill::<Int64Type>(&mut column, cells.map(parse)),
             "time" => fill::<Int64Type>(&mut column, cells.map(|cell| Some(parse::<Micros>(cell)?.0))),
+            "double" => fill::<DoubleType>(&mut column, cells.map(parse)),
             "bool" => fill::<BoolType>(&mut column, cells.map(parse)),
             "json" => fill::<ByteArrayType>(&mut column, cells.map(|cell| cell.map(Into::into))),
             _ => fill::<ByteArrayType>(&mut column, cells.map(|cell| Some(parse::<String>(cell)?.into_bytes().into()))),

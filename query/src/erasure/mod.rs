@@ -150,6 +150,7 @@ pub fn settle_for_erasure(root: &Path) -> Result<(), Error> {
 impl VerifiedReader {
     pub fn plan_erasure(&mut self, request: &ErasureRequest) -> Result<PlannedErasure, Error> {
         let needles = Needles::new(&request.containing).ok_or(Error::NothingToLookFor)?;
+        self.skip_reading_calls();
         let mut plan = Plan::default();
         let chosen = choose::entries(self, &request.ids, &needles, &mut plan)?;
         let is_pruning = request.unused_since.is_some() || request.keep_bytes.or(request.keep_on_disk).is_some();

@@ -93,7 +93,7 @@ impl Uses {
         for (role, artifact) in record.artifacts_by_role().filter(|(_, artifact)| is_erasable(artifact)) {
             let found = self.by_id.entry(artifact.id).or_insert_with(|| Use::new(artifact.len, age));
             let is_piece = matches!(role, Role::Sent | Role::Received | Role::Stdin | Role::Stdout | Role::Stderr);
-            let is_common = matches!(role, Role::Head | Role::Target | Role::Detail | Role::Framing);
+            let is_common = matches!(role, Role::Head | Role::Client | Role::Target | Role::Detail | Role::Framing);
             found.age = found.age.max(age);
             found.holds_text |= chosen.holders.contains(&artifact.id) || (is_piece && has_text_in_stream);
             found.is_torn |= role == Role::Torn;
@@ -215,7 +215,8 @@ fn names(record: &Record) -> Vec<String> {
     let of_event = match record.typed() {
         Event::Request(request) => vec![request.method, request.origin],
         Event::RequestPiece(piece) => vec![piece.request.method, piece.request.origin],
-        Event::ModelCall(call) => vec![call.model, call.finish_reason],
+        Event::ModelCall(call) => vec![call.model, call.answered_model, call.finish_reason],
+        Event::Asked(asked) => vec![asked.origin],
         Event::Declaration(declared) => vec![declared.declared_actor, declared.declared_operation],
         Event::Unknown => record.facts.0.values().map(|fact| fact.as_str().map(String::from)).collect(),
         _ => Vec::new(),

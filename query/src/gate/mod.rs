@@ -9,7 +9,7 @@ use tapstone_core::event::{Source, Typed};
 use tapstone_verify::Verdict as Coverage;
 
 use self::tally::Tally;
-use crate::{Entry, Error, Filter, Pattern, VerifiedReader};
+use crate::{Entry, Error, Filter, Pattern, Usd, VerifiedReader};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "UPPERCASE")]
@@ -28,6 +28,10 @@ pub enum Assertion {
     NoFailures,
     NoGaps,
     MaxTokens(u64),
+    /// At the reader's prices, with a price for every call.
+    MaxCost(Usd),
+    /// No call lost input, and none is in doubt.
+    NoTruncation,
     /// Only what the proxy saw counts as present.
     Observed,
     NoSecrets(Scanner),
@@ -115,6 +119,7 @@ impl Demands {
 
 impl VerifiedReader {
     pub fn gate(&mut self, filter: &Filter, demands: &Demands) -> Result<Gate, Error> {
+        self.read_calls()?;
         let mut tally = Tally::new(filter, demands);
         // What could not be read has no model or path to be chosen by, so the tally applies the rest of the filter.
         self.each(&filter.period_and_session(), |reader, entry| tally.add(reader, &entry))?;

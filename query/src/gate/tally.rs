@@ -2,13 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use tapstone_core::event::CallKind;
-
 use super::{
     Assertion, Demands, Finding, Gate, State,
     doubt::{self, Doubt},
 };
-use crate::{Entry, Error, Exchange, Filter, Leaks, Outcome, Reader, filter::Match};
+use crate::{Entry, Error, Exchange, Filter, Leaks, Outcome, Prices, Reader, Usd, filter::Match};
 
 /// So many far ends of tunnels are told apart. One more is doubted outright.
 const MOST_ORIGINS: usize = 100_000;
@@ -28,6 +26,11 @@ struct Counts {
     last_seq: Option<u64>,
     calls: u64,
     tokens: u64,
+    cost: Usd,
+    unpriced: Offenders,
+    truncated: Offenders,
+    /// Calls of which it cannot be told whether they lost input.
+    unchecked: Offenders,
     failed: Offenders,
     gaps: Offenders,
     /// The gaps in which whole exchanges were or may have been missed.
@@ -129,7 +132,7 @@ impl<'a> Tally<'a> {
     fn add_exchange(&mut self, reader: &mut Reader, entry: &Entry, exchange: &Exchange) -> Result<(), Error> {
         let matched = self.filter.judge(exchange, false);
         if matched == Match::Yes {
-            self.add_match(exchange);
+            self.add_match(exchange, reader.prices);
         }
         if self.demands.assertions.is_empty() {
             return Ok(());
@@ -141,6 +144,11 @@ impl<'a> Tally<'a> {
             if matched == Match::Perhaps {
                 self.counts.unread.add(named(exchange, "what the filter asks of it is not known"));
             }
+            let was_cut = exchange.notes.traffic_failure.is_some() && !exchange.notes.client_left;
+            let may_have_more = exchange.notes.has_unread_messages || was_cut || exchange.outcome == Outcome::Open;
+            if exchange.socket_calls.is_some() && may_have_more {
+                self.add_doubt(exchange, Doubt::Socket);
+            }
         } else if exchange.kind.is_none()
             && let Some(doubt) = doubt::of(reader, entry, exchange)?
         {
@@ -149,7 +157,7 @@ impl<'a> Tally<'a> {
         Ok(())
     }
 
-    fn add_match(&mut self, exchange: &Exchange) {
+    fn add_match(&mut self, exchange: &Exchange, prices: &Prices) {
         let counts = &mut self.counts;
         counts.exchanges += 1;
         counts.last_seq = Some(exchange.seq);
@@ -159,21 +167,34 @@ impl<'a> Tally<'a> {
         if !exchange.is_model_call() {
             return;
         }
-        counts.calls += 1;
-        for tokens in [exchange.input_tokens, exchange.output_tokens].into_iter().flatten() {
-            counts.tokens = counts.tokens.saturating_add(tokens);
+        let id = || exchange.id.to_string()[..8].to_owned();
+        if let Some(warning) = exchange.warning_details().iter().find(|found| found.warning.is_truncation()) {
+            counts.truncated.add(named(exchange, &format!("{}: {}", warning.warning, warning.message)));
+        } else if !exchange.notes.is_input_checked && exchange.status.is_none_or(|status| status < 400) {
+            counts.unchecked.add(id());
         }
-        let is_allowed_by = |assertion: &Assertion| match (assertion, &exchange.model) {
-            (Assertion::OnlyModels(allowed), Some(model)) => allowed.iter().any(|pattern| pattern.matches_model(model)),
-            _ => false,
-        };
-        if !self.demands.assertions.iter().any(is_allowed_by) {
-            counts.other_models.add(named(exchange, exchange.model.as_deref().unwrap_or("unnamed")));
-        }
-        let generates = exchange.kind.as_deref() != Some(CallKind::Embedding.word());
-        let was_cut = exchange.outcome != Outcome::Complete && exchange.status.is_none_or(|status| status < 400);
-        if exchange.lacks_counts() || (generates && was_cut && exchange.output_tokens.is_none()) {
-            counts.uncounted.add(exchange.id.to_string()[..8].into());
+        for bill in exchange.bills() {
+            let model = bill.model.as_deref().unwrap_or("unnamed");
+            counts.calls += 1;
+            for tokens in [bill.input, bill.output].into_iter().flatten() {
+                counts.tokens = counts.tokens.saturating_add(tokens);
+            }
+            let is_allowed_by = |assertion: &Assertion| match (assertion, &bill.model) {
+                (Assertion::OnlyModels(allowed), Some(model)) => {
+                    allowed.iter().any(|pattern| pattern.matches_model(model))
+                }
+                _ => false,
+            };
+            if !self.demands.assertions.iter().any(is_allowed_by) {
+                counts.other_models.add(named(exchange, model));
+            }
+            if bill.may_be_undercounted() {
+                counts.uncounted.add(id());
+            }
+            match prices.cost(exchange, &bill) {
+                Some(cost) => counts.cost = counts.cost + cost,
+                None => counts.unpriced.add(named(exchange, model)),
+            }
         }
     }
 
@@ -258,6 +279,18 @@ impl Counts {
                 let found = self.secrets.complaint("secrets sent to a model, which `tapstone search --secrets` lists");
                 let unsearched = self.unsearched.complaint("calls that could not be searched");
                 limit("no-secrets", found.or(unsearched), "none found".into())
+            }
+            Assertion::MaxCost(most) => {
+                let cost = self.cost;
+                let is_above = (cost > most).then(|| format!("{cost}, more than {most}"));
+                let what = "calls with no price or no token count (see --prices and [[price]])";
+                limit("max-cost", is_above.or(self.unpriced.complaint(what)), cost.to_string())
+            }
+            Assertion::NoTruncation => {
+                let what =
+                    "calls of which it cannot be told (that takes the request, and a token count or --ask-ollama)";
+                let complaint = self.truncated.complaint("calls that lost input").or(self.unchecked.complaint(what));
+                limit("no-truncation", complaint, format!("no sign of it in {calls} calls"))
             }
             Assertion::NoFailures => {
                 finding("no-failures", self.failed.complaint("exchanges failed or still open"), "none".into())

@@ -1,0 +1,244 @@
+//! Conversations, as the calls that the index has linked. A conversation has the id of its first call.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use rusqlite::params;
+use serde::Serialize;
+use tapstone_core::{Micros, Tag};
+
+use crate::{Entry, Error, Exchange, Filter, Outcome, Prices, Reader, Usd, WarningKind, index::Row};
+
+const PAGE: i64 = 256;
+/// So many models and tools of a conversation are named.
+const MOST_NAMES: usize = 256;
+
+/// The totals of all of a conversation, whichever of its calls a filter chose.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Conversation {
+    pub id: Tag,
+    /// When its first call began and its last one ended.
+    pub time: Micros,
+    pub until: Micros,
+    /// The start of the first thing that a person asked in its main thread.
+    pub question: Option<String>,
+    /// Its model calls.
+    pub turns: u64,
+    pub models: Vec<String>,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub cached_input_tokens: u64,
+    pub calls_without_counts: u64,
+    /// Of the calls that could be priced.
+    pub cost_usd: Option<Usd>,
+    pub unpriced_calls: u64,
+    /// How often each tool was called.
+    pub tools: BTreeMap<String, u64>,
+    pub failed_tools: u64,
+    pub failures: u64,
+    /// How many calls have each warning.
+    pub warnings: BTreeMap<WarningKind, u64>,
+    pub is_running: bool,
+    pub user: Option<String>,
+    pub app: Option<String>,
+    pub client: Option<String>,
+    pub session: Option<String>,
+    /// Its latest call.
+    pub last: Tag,
+    /// The `seq` of its latest call that the filter chose, for paging.
+    pub last_seq: u64,
+}
+
+/// The calls that follow each other from one first call. A side call or a sub-agent is a thread of its own.
+#[derive(Default)]
+struct Threads {
+    /// For each call, the place of its thread in `all`.
+    of_call: HashMap<Tag, usize>,
+    /// How many turns and tool calls each has, and its first question.
+    all: Vec<(u64, Option<String>)>,
+}
+
+impl Threads {
+    const MOST_CALLS: usize = 100_000;
+
+    fn add(&mut self, call: &Exchange) {
+        if self.of_call.len() == Self::MOST_CALLS {
+            return;
+        }
+        let thread = call.previous.and_then(|previous| self.of_call.get(&previous).copied()).unwrap_or(self.all.len());
+        if thread == self.all.len() {
+            self.all.push((0, None));
+        }
+        self.of_call.insert(call.id, thread);
+        let (weight, question) = &mut self.all[thread];
+        // A sub-agent can have more turns than the one that started it, but only the main thread hears a person twice.
+        *weight +=
+            1 + call.notes.tools_called.len() as u64 + if call.asks() && call.previous.is_some() { 1000 } else { 0 };
+        *question = question.take().or_else(|| call.notes.first_question.clone());
+    }
+
+    /// The first thread that is more than a single side call, such as one for a title.
+    fn question(self) -> Option<String> {
+        let heaviest = self.all.iter().map(|(weight, _)| *weight).max().unwrap_or(0);
+        let least = if heaviest >= 1000 { 1000 } else { heaviest.min(2) };
+        let mut threads = self.all.into_iter().filter(|(_, question)| question.is_some());
+        threads.clone().find(|(weight, _)| *weight >= least && least > 1).or(threads.next_back())?.1
+    }
+}
+
+impl Conversation {
+    fn new(id: Tag, first: &Exchange) -> Self {
+        Self {
+            id,
+            time: first.time,
+            until: first.time,
+            question: None,
+            turns: 0,
+            models: Vec::new(),
+            input_tokens: 0,
+            output_tokens: 0,
+            cached_input_tokens: 0,
+            calls_without_counts: 0,
+            cost_usd: None,
+            unpriced_calls: 0,
+            tools: BTreeMap::new(),
+            failed_tools: 0,
+            failures: 0,
+            warnings: BTreeMap::new(),
+            is_running: false,
+            user: None,
+            app: first.app.clone(),
+            client: first.client.clone(),
+            session: first.session.clone(),
+            last: first.id,
+            last_seq: first.seq,
+        }
+    }
+
+    fn add(&mut self, call: &Exchange, prices: &Prices) {
+        self.until = self.until.max(call.ended());
+        (self.last, self.last_seq) = (call.id, call.seq);
+        self.user = self.user.take().or_else(|| call.user.clone());
+        self.is_running |= call.outcome == Outcome::Open;
+        self.failed_tools += u64::from(call.notes.failed_tools);
+        for bill in call.bills() {
+            self.turns += 1;
+            self.failures += u64::from(bill.has_failed && call.outcome != Outcome::Open);
+            self.input_tokens = self.input_tokens.saturating_add(bill.input.unwrap_or(0));
+            self.output_tokens = self.output_tokens.saturating_add(bill.output.unwrap_or(0));
+            self.cached_input_tokens = self.cached_input_tokens.saturating_add(bill.cached.unwrap_or(0));
+            self.calls_without_counts += u64::from(bill.lacks_counts());
+            match prices.cost(call, &bill) {
+                Some(cost) => self.cost_usd = Some(self.cost_usd.unwrap_or_default() + cost),
+                None => self.unpriced_calls += 1,
+            }
+            let is_news = |model: &String| self.models.len() < MOST_NAMES && !self.models.contains(model);
+            let model = bill.model.filter(is_news);
+            self.models.extend(model);
+        }
+        for tool in &call.notes.tools_called {
+            if self.tools.len() < MOST_NAMES || self.tools.contains_key(tool) {
+                *self.tools.entry(tool.clone()).or_default() += 1;
+            }
+        }
+        for warning in &call.warnings {
+            *self.warnings.entry(*warning).or_default() += 1;
+        }
+    }
+}
+
+impl Reader {
+    /// Visits the conversations that have a call which `filter` chooses, the most recently active first, until `visit`
+    /// returns false. With `filter.before`, one that went on after it is left out, so that pages do not repeat it.
+    pub fn conversations<E: From<Error>>(
+        &mut self,
+        filter: &Filter,
+        mut visit: impl FnMut(Conversation) -> Result<bool, E>,
+    ) -> Result<(), E> {
+        self.read_calls()?;
+        let floor = self.floor(filter)?;
+        let mut before = filter.before.map_or(i64::MAX, |seq| seq as i64);
+        let mut seen = HashSet::new();
+        while before as u64 > floor {
+            let sql = "SELECT value FROM entry INDEXED BY entry_call WHERE conversation IS NOT NULL AND seq < ? ORDER BY seq DESC LIMIT ?";
+            let calls = self.healing(|reader| reader.index.exchanges(sql, [before, PAGE]))?;
+            before = calls.last().map_or(0, |call| call.seq as i64);
+            for call in calls {
+                let Some(id) = call.conversation.filter(|id| !seen.contains(id)) else { continue };
+                let last_seq = call.seq;
+                if !filter.admits(&Entry::Exchange(Box::new(call))) {
+                    continue;
+                }
+                seen.insert(id);
+                if self.was_on_earlier_page(id, filter)? {
+                    continue;
+                }
+                if !visit(Conversation { last_seq, ..self.conversation(id)? })? {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn was_on_earlier_page(&mut self, id: Tag, filter: &Filter) -> Result<bool, Error> {
+        let Some(before) = filter.before else { return Ok(false) };
+        let unpaged = Filter { before: None, ..filter.clone() };
+        let mut is_found = false;
+        self.calls_after(id, before.saturating_sub(1), |_, call| {
+            is_found = unpaged.admits(&Entry::Exchange(Box::new(call)));
+            Ok::<_, Error>(!is_found)
+        })?;
+        Ok(is_found)
+    }
+
+    /// The conversation of the exchange that [`Self::find`] finds. `last` is that of the latest call.
+    pub fn find_conversation(&mut self, id: &str) -> Result<Conversation, Error> {
+        if id.trim().eq_ignore_ascii_case("last") {
+            let mut latest = None;
+            self.conversations(&Filter::default(), |found| Ok::<_, Error>(latest.replace(found).is_some()))?;
+            return latest.ok_or_else(|| Error::NotFound("no conversation has been recorded yet".into()));
+        }
+        let found = self.find(id)?.as_exchange().and_then(|exchange| exchange.conversation);
+        let advice = || Error::NotFound(format!("{} is in no conversation; see `tapstone conversations`", id.trim()));
+        self.conversation(found.ok_or_else(advice)?)
+    }
+
+    pub fn conversation(&mut self, id: Tag) -> Result<Conversation, Error> {
+        let mut totals = None;
+        let mut threads = Threads::default();
+        self.calls_after(id, 0, |reader, call| {
+            totals.get_or_insert_with(|| Conversation::new(id, &call)).add(&call, reader.prices);
+            threads.add(&call);
+            Ok::<_, Error>(true)
+        })?;
+        let totals = totals.ok_or_else(|| Error::NotFound(format!("there is no conversation {id}")))?;
+        Ok(Conversation { question: threads.question(), ..totals })
+    }
+
+    /// Visits a conversation's exchanges after this `seq`, oldest first, until `visit` returns false.
+    pub(crate) fn calls_after<E: From<Error>>(
+        &mut self,
+        id: Tag,
+        mut after: u64,
+        mut visit: impl FnMut(&mut Self, Exchange) -> Result<bool, E>,
+    ) -> Result<(), E> {
+        self.read_calls()?;
+        loop {
+            let sql = "SELECT value FROM entry WHERE conversation = ? AND seq > ? ORDER BY seq LIMIT ?";
+            let page: Vec<Row> = self.priced_rows(sql, params![id.0.to_be_bytes(), after as i64, PAGE])?;
+            let is_last = page.len() < PAGE as usize;
+            for row in page {
+                after = row.entry.seq();
+                if let Entry::Exchange(call) = row.entry
+                    && !visit(self, *call)?
+                {
+                    return Ok(());
+                }
+            }
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+}

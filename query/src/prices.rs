@@ -1,0 +1,320 @@
+//! What calls cost, at the user's own prices. A call that cannot be priced has no cost, which is not a cost of zero.
+
+use std::{
+    collections::HashMap,
+    fmt,
+    ops::Add,
+    str::FromStr,
+    sync::{LazyLock, OnceLock},
+};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Map, Value};
+use tapstone_adapters::model::Call;
+use tapstone_core::event::CallKind;
+
+use crate::{Exchange, Outcome, Pattern};
+
+const UNITS_IN_A_DOLLAR: f64 = 1e15;
+/// LiteLLM puts a provider before some names. Each is told by a word in the host or in the name of the API.
+const PROVIDERS: &[(&str, &str)] = &[
+    ("azure", "azure"),
+    ("aiplatform", "vertex_ai"),
+    ("vertex", "vertex_ai"),
+    ("gemini", "gemini"),
+    ("generativelanguage", "gemini"),
+    ("bedrock", "bedrock"),
+    ("openrouter", "openrouter"),
+    ("groq", "groq"),
+    ("mistral", "mistral"),
+    ("deepseek", "deepseek"),
+    ("together", "together_ai"),
+    ("fireworks", "fireworks_ai"),
+    ("perplexity", "perplexity"),
+    ("cerebras", "cerebras"),
+    ("cohere", "cohere"),
+    ("api.x.ai", "xai"),
+    ("ollama", "ollama"),
+    (":11434", "ollama"),
+];
+
+static ADOPTED: OnceLock<Prices> = OnceLock::new();
+
+/// An amount of US dollars. It is a whole number inside, so that sums are exact.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Usd(u128);
+
+/// What one token costs. A missing rate for a part of the input or output is the rate for the rest of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rates {
+    pub input: Option<Usd>,
+    pub output: Option<Usd>,
+    pub cached_input: Option<Usd>,
+    pub cache_write: Option<Usd>,
+    pub long_cache_write: Option<Usd>,
+    pub reasoning: Option<Usd>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Prices {
+    /// The first that matches applies, before any in `listed`.
+    own: Vec<(Pattern, Rates)>,
+    /// By name in lower case. Each of the rates applies above its count of input tokens, the highest first.
+    listed: HashMap<String, Vec<(u64, Rates)>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BadPrices {
+    #[error("it is not a JSON object with an entry for each model, as LiteLLM's price file is: {0}")]
+    Form(#[from] serde_json::Error),
+    #[error("{key} of {model} is {value}; write a number of dollars that is not negative")]
+    Rate { model: String, key: String, value: String },
+    #[error("no model in it has an input_cost_per_token or an output_cost_per_token")]
+    Empty,
+}
+
+/// The counts of one model call.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Bill {
+    pub model: Option<String>,
+    pub answered_model: Option<String>,
+    pub input: Option<u64>,
+    pub output: Option<u64>,
+    pub cached: Option<u64>,
+    pub written: Option<u64>,
+    pub written_for_long: Option<u64>,
+    pub reasoning: Option<u64>,
+    pub has_failed: bool,
+    /// The server refused it, or only loaded the model.
+    pub has_not_run: bool,
+    pub is_embedding: bool,
+}
+
+impl Usd {
+    /// `None` if it is negative, or no sum that anybody pays.
+    pub fn new(dollars: f64) -> Option<Self> {
+        (0.0..1e15).contains(&dollars).then(|| Self((dollars * UNITS_IN_A_DOLLAR).round() as u128))
+    }
+
+    pub fn dollars(self) -> f64 {
+        self.0 as f64 / UNITS_IN_A_DOLLAR
+    }
+
+    fn times(self, count: u64) -> Self {
+        Self(self.0.saturating_mul(count.into()))
+    }
+}
+
+impl Add for Usd {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+/// With enough digits that a small sum does not look like none.
+impl fmt::Display for Usd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let dollars = self.dollars();
+        let digits = if dollars == 0.0 || dollars >= 1.0 { 2 } else { (2.0 - dollars.log10().floor()) as usize };
+        write!(f, "${dollars:.digits$}")
+    }
+}
+
+impl FromStr for Usd {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let number = text.trim().trim_start_matches('$').parse().ok();
+        number.and_then(Self::new).ok_or("write US dollars with a point, as in 0.50")
+    }
+}
+
+impl Serialize for Usd {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_f64(self.dollars())
+    }
+}
+
+impl<'de> Deserialize<'de> for Usd {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::new(f64::deserialize(deserializer)?).ok_or_else(|| serde::de::Error::custom("it is no amount of dollars"))
+    }
+}
+
+impl Bill {
+    pub fn of_call(call: &Call) -> Self {
+        Self {
+            model: call.model.clone(),
+            answered_model: call.answered_model.clone(),
+            input: call.input_tokens,
+            output: call.output_tokens,
+            cached: call.cached_input_tokens,
+            written: call.cache_write_tokens,
+            written_for_long: call.long_cache_write_tokens,
+            reasoning: call.reasoning_tokens,
+            has_failed: call.fault.is_some(),
+            has_not_run: call.error.is_some() && call.answer.is_none() && call.input_tokens.is_none(),
+            is_embedding: false,
+        }
+    }
+
+    /// A model may have run, and nobody said on how many tokens.
+    pub fn lacks_counts(&self) -> bool {
+        self.input.is_none() && self.output.is_none() && !self.has_not_run
+    }
+
+    /// An answer that was cut off may have run on for any number of tokens.
+    pub fn may_be_undercounted(&self) -> bool {
+        self.lacks_counts() || (self.has_failed && !self.has_not_run && !self.is_embedding && self.output.is_none())
+    }
+}
+
+impl Exchange {
+    /// One for each model call in it.
+    pub(crate) fn bills(&self) -> Vec<Bill> {
+        if self.socket_calls.is_some() || !self.is_model_call() {
+            return self.notes.socket_calls.clone();
+        }
+        let only_loaded = matches!(self.finish_reason.as_deref(), Some("load" | "unload"));
+        vec![Bill {
+            model: self.model.clone(),
+            answered_model: self.answered_model.clone(),
+            input: self.input_tokens,
+            output: self.output_tokens,
+            cached: self.cached_input_tokens,
+            written: self.cache_write_tokens,
+            written_for_long: self.notes.long_cache_write_tokens,
+            reasoning: self.reasoning_tokens,
+            has_failed: self.outcome != Outcome::Complete,
+            has_not_run: only_loaded || self.status.is_some_and(|status| status >= 400 && status != 499),
+            is_embedding: self.kind.as_deref() == Some(CallKind::Embedding.word()),
+        }]
+    }
+}
+
+impl Rates {
+    fn cost(&self, bill: &Bill) -> Option<Usd> {
+        let [input, output, cached, written, for_long, reasoning] =
+            [bill.input, bill.output, bill.cached, bill.written, bill.written_for_long, bill.reasoning]
+                .map(Option::unwrap_or_default);
+        let cache_write = self.cache_write.or(self.input);
+        let parts = [
+            (input.saturating_sub(cached).saturating_sub(written), self.input),
+            (cached, self.cached_input.or(self.input)),
+            (written.saturating_sub(for_long), cache_write),
+            (for_long, self.long_cache_write.or(cache_write)),
+            (output.saturating_sub(reasoning), self.output),
+            (reasoning, self.reasoning.or(self.output)),
+        ];
+        let mut used = parts.into_iter().filter(|(count, _)| *count > 0);
+        used.try_fold(Usd::default(), |total, (count, rate)| Some(total + rate?.times(count)))
+    }
+
+    /// Those of a LiteLLM entry whose keys end in `ending`, and `self` for the others.
+    fn with_listed(self, model: &str, entry: &Map<String, Value>, ending: &str) -> Result<Self, BadPrices> {
+        let rate = |key: &str, otherwise: Option<Usd>| {
+            let key = format!("{key}{ending}");
+            let Some(value) = entry.get(&key).filter(|value| !value.is_null()) else { return Ok(otherwise) };
+            let dollars = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+            let refusal = || BadPrices::Rate { model: model.into(), key, value: value.to_string() };
+            dollars.and_then(Usd::new).map(Some).ok_or_else(refusal)
+        };
+        Ok(Self {
+            input: rate("input_cost_per_token", self.input)?,
+            output: rate("output_cost_per_token", self.output)?,
+            cached_input: rate(
+                "cache_read_input_token_cost",
+                rate("input_cost_per_token_cache_hit", self.cached_input)?,
+            )?,
+            cache_write: rate("cache_creation_input_token_cost", self.cache_write)?,
+            long_cache_write: rate("cache_creation_input_token_cost_above_1hr", self.long_cache_write)?,
+            reasoning: rate("output_cost_per_reasoning_token", self.reasoning)?,
+        })
+    }
+}
+
+impl Prices {
+    /// Makes these the prices of every reader that this program opens from now on. Only the first call counts.
+    pub fn adopt(self) {
+        let _ = ADOPTED.set(self);
+    }
+
+    pub(crate) fn current() -> &'static Self {
+        static NONE: LazyLock<Prices> = LazyLock::new(Prices::default);
+        ADOPTED.get().unwrap_or(&NONE)
+    }
+
+    pub fn add(&mut self, models: Pattern, rates: Rates) {
+        self.own.push((models, rates));
+    }
+
+    /// Adds the text of a file in the form of LiteLLM's `model_prices_and_context_window.json`.
+    pub fn add_listed(&mut self, json: &str) -> Result<(), BadPrices> {
+        let entries: Map<String, Value> = serde_json::from_str(json)?;
+        // Its sample has words in the place of numbers.
+        for (model, entry) in entries.iter().filter(|(model, _)| *model != "sample_spec") {
+            let Some(entry) = entry.as_object() else { continue };
+            let base = Rates::default().with_listed(model, entry, "")?;
+            if base.input.is_none() && base.output.is_none() {
+                continue;
+            }
+            let threshold = |key: &String| {
+                key.strip_prefix("input_cost_per_token_above_")?.strip_suffix("k_tokens")?.parse::<u32>().ok()
+            };
+            let mut tiers = vec![(0, base)];
+            for thousands in entry.keys().filter_map(threshold) {
+                let rates = base.with_listed(model, entry, &format!("_above_{thousands}k_tokens"))?;
+                tiers.push((u64::from(thousands) * 1000, rates));
+            }
+            tiers.sort_by_key(|(above, _)| u64::MAX - above);
+            self.listed.insert(model.to_lowercase(), tiers);
+        }
+        if self.listed.is_empty() { Err(BadPrices::Empty) } else { Ok(()) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.own.is_empty() && self.listed.is_empty()
+    }
+
+    /// The model that answered decides, if it has a price.
+    fn rates(&self, exchange: &Exchange, bill: &Bill) -> Option<Rates> {
+        let names = || bill.answered_model.iter().chain(&bill.model);
+        let own = names().find_map(|name| self.own.iter().find(|(models, _)| models.matches_model(name)));
+        if let Some((_, rates)) = own {
+            return Some(*rates);
+        }
+        let place = [&exchange.origin, &exchange.api].map(|text| text.as_deref().unwrap_or_default()).join(" ");
+        let provider = PROVIDERS.iter().find(|(word, _)| place.contains(word)).map(|(_, provider)| provider);
+        let tiers = names().find_map(|name| {
+            let name = name.trim_end_matches(":latest").to_lowercase();
+            provider.and_then(|provider| self.listed.get(&format!("{provider}/{name}"))).or(self.listed.get(&name))
+        })?;
+        tiers.iter().find(|(above, _)| *above == 0 || bill.input > Some(*above)).map(|(_, rates)| *rates)
+    }
+
+    /// `None` if it has no price, or its counts are not all there. A call that ran no model costs nothing.
+    pub(crate) fn cost(&self, exchange: &Exchange, bill: &Bill) -> Option<Usd> {
+        if self.is_empty() {
+            return None;
+        }
+        let rates = self.rates(exchange, bill);
+        let is_free = rates.is_some_and(|rates| [rates.input, rates.output] == [Some(Usd::default()); 2]);
+        let is_counted = bill.input.is_some() && (bill.output.is_some() || bill.is_embedding);
+        match rates {
+            _ if bill.has_not_run && bill.input.is_none() => Some(Usd::default()),
+            Some(rates) if is_counted || is_free => rates.cost(bill),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn apply_to(&self, exchange: &mut Exchange) {
+        if !self.is_empty() && exchange.is_model_call() {
+            let costs: Option<Vec<Usd>> = exchange.bills().iter().map(|bill| self.cost(exchange, bill)).collect();
+            exchange.cost_usd = costs.and_then(|costs| costs.into_iter().reduce(Add::add));
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! Whether Ollama left out part of a prompt. It says nothing when it does, but its count of input tokens shows it.
+//!
+//! It first drops the oldest messages, but for the system's, until the rest fits its window. If the last message alone
+//! is too long, it cuts tokens from the front: down to the window, or in later versions to just over half of it.
+
+use serde::{Deserialize, Serialize};
+
+use super::size::{Estimate, Gauge, Size};
+use crate::{Warning, WarningKind};
+
+/// No window that was not asked for is taken to be smaller.
+const SMALLEST_WINDOW: u64 = 128;
+/// Later versions keep half the window and a few tokens from the start.
+const BEYOND_HALF: std::ops::RangeInclusive<u64> = 1..=5;
+
+/// What is kept of a request, to judge it again once its window is known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Prompt {
+    pub size: Size,
+    /// Of what is never dropped whole. For an embedding, of its longest input.
+    pub core: Size,
+    pub is_embedding: bool,
+    /// It has messages that can be dropped.
+    pub has_history: bool,
+    /// Its tokens are not only those of its text.
+    pub has_images: bool,
+    /// Its `num_ctx`.
+    pub asked_window: Option<u64>,
+    /// The call whose whole history it has.
+    pub earlier: Option<Earlier>,
+    /// Otherwise the server only may be Ollama, and nothing but a count that fills a window is held against it.
+    pub is_ollama: bool,
+    /// How many tokens it has in all, as counted or as estimated.
+    pub tokens: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Earlier {
+    pub size: Size,
+    /// As the server counted them.
+    pub counted: u64,
+    pub tokens: u64,
+    /// It lost input, in a window that was no smaller.
+    pub was_too_long: bool,
+}
+
+/// What the calls to one model have shown of its window.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Seen {
+    /// The largest count among the calls that named no window, and the estimate of the prompt that had it.
+    pub largest: (u64, u64),
+    /// The window of such calls, if one of them filled it.
+    pub filled: Option<u64>,
+}
+
+pub(super) struct Case<'a> {
+    pub prompt: &'a Prompt,
+    pub counted: Option<u64>,
+    /// As the server reported it or the request named it.
+    pub window: Option<u64>,
+    pub gauge: &'a Gauge,
+    pub seen: Seen,
+    /// Whether the request can name a window.
+    pub is_native: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Judgement {
+    pub warnings: Vec<Warning>,
+    /// There was enough to go by.
+    pub is_judged: bool,
+    pub tokens: u64,
+    /// The window that the count shows, if the prompt was cut to it.
+    pub filled: Option<u64>,
+}
+
+fn is_round(count: u64) -> bool {
+    count >= SMALLEST_WINDOW && (count.is_power_of_two() || count.is_multiple_of(1024) || count.is_multiple_of(1000))
+}
+
+/// Two digits are all that an estimate is good for.
+fn about(tokens: u64) -> u64 {
+    let unit = 10u64.pow(tokens.max(10).ilog10() - 1);
+    tokens.saturating_add(unit / 2) / unit * unit
+}
+
+impl Case<'_> {
+    /// Of the whole prompt. The count of the turn before leaves only the new messages to be guessed.
+    fn estimate(&self) -> Estimate {
+        let of_text = self.gauge.estimate(self.prompt.size);
+        let Some(earlier) = self.prompt.earlier else { return of_text };
+        let new = self.gauge.estimate(self.prompt.size - earlier.size);
+        let from_earlier = Estimate { tokens: earlier.tokens as f64 + new.tokens, ..new.after(earlier.counted as f64) };
+        let is_sharper = earlier.tokens == earlier.counted && from_earlier.at_least() >= of_text.at_least();
+        if is_sharper || (earlier.was_too_long && from_earlier.tokens > of_text.tokens) {
+            from_earlier
+        } else {
+            of_text
+        }
+    }
+
+    fn window(&self) -> Option<u64> {
+        self.window.or(self.seen.filled)
+    }
+
+    /// The window to which the last message was cut, if it was.
+    fn cut_to(&self, counted: u64) -> Option<u64> {
+        let core = self.gauge.estimate(self.prompt.core);
+        let exceeds = |window: u64| core.at_least() > window as f64;
+        let likely_exceeds = |window: u64| core.tokens - core.spread > window as f64;
+        let may_exceed = |window: u64| self.prompt.has_images || core.at_most() * 1.5 > window as f64;
+        let halves = BEYOND_HALF.filter_map(|beyond| counted.checked_sub(beyond)?.checked_mul(2));
+        // Only a count that is far too low tells half a window from a prompt that happens to be that long.
+        let is_halved = |window: &u64| exceeds(counted) && may_exceed(*window);
+        if let Some(window) = self.window() {
+            let fills = counted == window || (self.prompt.is_embedding && counted + 2 >= window && counted < window);
+            // With a history that happens to fill the window, the last message alone is much shorter than that.
+            let is_last_alone = !self.prompt.has_history || core.tokens + core.spread > 0.8 * window as f64;
+            let is_half = halves.clone().any(|doubled| doubled == window / 2 * 2) && is_halved(&window);
+            if (fills && may_exceed(window) && is_last_alone) || is_half {
+                return Some(window);
+            }
+        }
+        // The server allows no larger window than the model has, whatever is asked for.
+        let is_possible = |window: &u64| self.prompt.asked_window.is_none_or(|asked| *window < asked);
+        let (largest, its_estimate) = self.seen.largest;
+        let is_ceiling = counted == largest && core.tokens > 1.1 * its_estimate as f64 && counted >= SMALLEST_WINDOW;
+        let could_be_window = counted >= largest && (is_round(counted) || is_ceiling);
+        let whole = Some(counted).filter(|_| could_be_window && (likely_exceeds(counted) || is_ceiling));
+        let of_embedding = (counted..counted + 3).find(|window| is_round(*window) && exceeds(counted));
+        let half = halves.clone().find(|window| is_round(*window) && *window >= largest && is_halved(window));
+        whole.or(if self.prompt.is_embedding { of_embedding } else { half }).filter(is_possible)
+    }
+
+    fn has_dropped(&self, whole: Estimate, counted: u64) -> bool {
+        let least_window = self.seen.largest.0.max(counted).max(SMALLEST_WINDOW);
+        let window = self.window().filter(|_| self.prompt.asked_window.is_none() || self.window.is_some());
+        let may_exceed = whole.tokens + 2.0 * whole.spread
+            > window.unwrap_or(least_window).min(self.prompt_limit(least_window)) as f64;
+        let was_too_long = self.prompt.earlier.is_some_and(|earlier| earlier.was_too_long);
+        // Old versions leave cached tokens out, and then count less than what is never dropped.
+        let is_whole_count = counted as f64 >= self.gauge.estimate(self.prompt.core).least;
+        is_whole_count && (was_too_long || (may_exceed && whole.at_least() > counted as f64))
+    }
+
+    /// The window may be smaller than the one asked for, if the model's own is.
+    fn prompt_limit(&self, least_window: u64) -> u64 {
+        const SMALLEST_OWN_WINDOW: u64 = 512;
+        let is_only_asked = self.prompt.asked_window.is_some() && self.window == self.prompt.asked_window;
+        if is_only_asked { least_window.max(SMALLEST_OWN_WINDOW) } else { u64::MAX }
+    }
+
+    pub fn judge(&self) -> Judgement {
+        let whole = self.estimate();
+        let Some(counted) = self.counted.filter(|counted| *counted > 0) else { return self.judge_without_count(whole) };
+        let is_single = !self.prompt.is_embedding || self.prompt.size.message_count() == 1;
+        let filled = self.cut_to(counted).filter(|_| is_single);
+        let (is_cut, has_dropped) = match self.prompt {
+            Prompt { is_ollama: false, .. } => (filled.is_some(), filled.is_some() && self.prompt.has_history),
+            Prompt { is_embedding: true, .. } => {
+                let longest = self.gauge.estimate(self.prompt.core).at_least();
+                let is_too_long = self.window().is_some_and(|window| longest > window as f64);
+                let is_too_few = counted >= SMALLEST_WINDOW && whole.at_least() > counted as f64;
+                (filled.is_some() || is_too_long || is_too_few, false)
+            }
+            _ => (filled.is_some(), self.prompt.has_history && (filled.is_some() || self.has_dropped(whole, counted))),
+        };
+        let window = filled.or(self.window());
+        let tokens = match is_cut || has_dropped {
+            true => (whole.tokens as u64).max(window.unwrap_or(counted).max(counted) + 1),
+            false => counted,
+        };
+        let evidence = format!("the server counted {counted} tokens of about {}", about(tokens).max(counted + 1));
+        let warnings = self.warnings([is_cut, has_dropped], &evidence, tokens, counted, window);
+        Judgement { warnings, is_judged: true, tokens, filled }
+    }
+
+    fn judge_without_count(&self, whole: Estimate) -> Judgement {
+        let tokens = whole.tokens as u64;
+        let Some(window) = self.window() else {
+            let is_tiny = !self.prompt.has_images && whole.at_most() < SMALLEST_WINDOW as f64;
+            return Judgement { is_judged: is_tiny || !self.prompt.is_ollama, tokens, ..Judgement::default() };
+        };
+        let core = self.gauge.estimate(self.prompt.core);
+        let is_cut = core.at_least() > window as f64;
+        let has_dropped = self.prompt.has_history && whole.at_least() > window as f64;
+        let fits =
+            !self.prompt.has_images && if self.prompt.is_embedding { core } else { whole }.at_most() < window as f64;
+        let evidence = format!("the server gave no count, but the prompt has about {} tokens", about(tokens));
+        let warnings = self.warnings([is_cut, has_dropped], &evidence, tokens, window, Some(window));
+        Judgement { warnings, is_judged: is_cut || has_dropped || fits, tokens, filled: None }
+    }
+
+    fn warnings(
+        &self,
+        [is_cut, has_dropped]: [bool; 2],
+        evidence: &str,
+        tokens: u64,
+        read: u64,
+        window: Option<u64>,
+    ) -> Vec<Warning> {
+        let lost = about(tokens.saturating_sub(read).max(1));
+        let to_fit =
+            if self.prompt.is_embedding { self.gauge.estimate(self.prompt.core).tokens as u64 } else { tokens };
+        // The estimate may be low, and the answer needs room too.
+        let needed =
+            to_fit.max(window.unwrap_or(0)).saturating_add(to_fit / 4).checked_next_power_of_two().unwrap_or(u64::MAX);
+        let within = window.map(|window| format!(" in a window of {window}")).unwrap_or_default();
+        let remedy = match self.is_native {
+            true => format!("set num_ctx to {needed}"),
+            false => format!("this endpoint ignores num_ctx, so start Ollama with OLLAMA_CONTEXT_LENGTH={needed}"),
+        };
+        let warning = |kind, what: &str, remedy: &str| Warning {
+            lost_tokens: Some(lost),
+            needed_window: Some(needed),
+            ..Warning::new(
+                kind,
+                format!("{what} ({evidence}{within}, so about {lost} were lost); {remedy}, if the model allows that."),
+            )
+        };
+        let mut warnings = Vec::new();
+        if is_cut && self.prompt.is_embedding {
+            warnings.push(warning(
+                WarningKind::EmbeddingCut,
+                "The end of an input was cut off",
+                &format!("split it, or {remedy}"),
+            ));
+        } else if is_cut {
+            warnings.push(warning(WarningKind::PromptCut, "The start of the prompt was cut off", &remedy));
+        }
+        if has_dropped {
+            warnings.push(warning(WarningKind::HistoryDropped, "The oldest messages were left out", &remedy));
+        }
+        warnings
+    }
+
+    /// What the gauge may learn from a call that lost nothing: a size, and its tokens.
+    pub fn lesson(&self) -> Option<(Size, f64)> {
+        let counted = self.counted.filter(|_| !self.prompt.has_images)? as f64;
+        let whole = self.estimate();
+        // A count that is too low for its text comes from a cache, or from a loss that could not be shown.
+        let is_doubtful = self.prompt.has_history && counted < whole.tokens - 2.0 * whole.spread;
+        if counted < whole.least || is_doubtful {
+            return None;
+        }
+        match self.prompt.earlier.filter(|earlier| earlier.tokens == earlier.counted) {
+            Some(earlier) => Some((self.prompt.size - earlier.size, counted - earlier.counted as f64)),
+            None => Some((self.prompt.size, counted)),
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! How many tokens a prompt has, for a tokenizer that we do not have.
+//!
+//! Text is reduced to counts of the things that tokenizers charge for. A [`Gauge`] starts with what they usually charge
+//! and learns one model's rates from the counts that the server declares. Each estimate says how far off it may be.
+
+use std::ops::{AddAssign, Sub};
+
+use serde::{Deserialize, Serialize};
+use tapstone_adapters::model::{Call, Message};
+
+/// What is counted. Each has its place in a [`Size`].
+#[derive(Clone, Copy)]
+enum Part {
+    Prompt,
+    /// Templates put a system prompt of their own in the place of a missing one.
+    NoSystem,
+    Message,
+    /// Words, short runs of digits and runs of signs. No tokenizer in use joins two of these.
+    Unit,
+    /// The letters of a word after its fourth.
+    LongWord,
+    /// A capital within a word, or a word with no space before it.
+    Seam,
+    /// One sign before a word, which some tokenizers join to it.
+    Prefix,
+    FurtherSign,
+    FurtherDigit,
+    /// The same space or sign again.
+    Repeat,
+    /// A line break, or a run of spaces.
+    Gap,
+    Kana,
+    Ideograph,
+    /// A byte of any other letter or sign outside ASCII.
+    OtherByte,
+    /// The remaining parts are in units. A template may render them in any way, or not at all.
+    HasTools,
+    ToolDefinition,
+    ToolCall,
+    /// On top of its text's own parts.
+    ToolResult,
+    Reasoning,
+}
+
+const PARTS: usize = Part::Reasoning as usize + 1;
+
+/// Tokens for each part among common tokenizers and templates, and how much that varies between them.
+const USUAL: [(f64, f64); PARTS] = [
+    (4.0, 8.0),
+    (8.0, 14.0),
+    (4.5, 1.2),
+    (1.0, 0.02),
+    (0.07, 0.05),
+    (0.3, 0.2),
+    (0.6, 0.3),
+    (0.35, 0.2),
+    (0.6, 0.45),
+    (0.04, 0.03),
+    (0.8, 0.3),
+    (0.9, 0.45),
+    (1.3, 0.7),
+    (0.35, 0.22),
+    (50.0, 45.0),
+    (1.2, 0.5),
+    (1.4, 0.6),
+    (0.0, 0.3),
+    (0.3, 0.5),
+];
+/// How much the tokens beyond the units vary between texts of one model, and how much all tokens do.
+const SPREAD_OF_EXCESS: f64 = 0.2;
+const SPREAD_OF_ALL: f64 = 0.015;
+/// A text such as base64 has far more tokens than its parts suggest, and must not raise the rates for all others.
+const LARGEST_SURPRISE: f64 = 2.5;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Size([u32; PARTS]);
+
+/// A Kalman filter over the rates of the parts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Gauge {
+    rates: [f64; PARTS],
+    covariance: [[f64; PARTS]; PARTS],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Estimate {
+    pub tokens: f64,
+    /// One standard deviation.
+    pub spread: f64,
+    /// No tokenizer gives fewer.
+    pub least: f64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Class {
+    Letter,
+    Digit,
+    Space,
+    Sign,
+    Kana,
+    Ideograph,
+}
+
+impl Class {
+    fn of(letter: char) -> Self {
+        match letter {
+            'a'..='z' | 'A'..='Z' => Self::Letter,
+            ' ' | '\n' | '\t' | '\r' => Self::Space,
+            '0'..='9' => Self::Digit,
+            '\0'..='\x7f' => Self::Sign,
+            '\u{3000}'..='\u{30ff}' | '\u{ff00}'..='\u{ffef}' => Self::Kana,
+            '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' => Self::Ideograph,
+            _ if letter.is_alphabetic() || matches!(letter, '\u{300}'..='\u{1dff}') => Self::Letter,
+            _ => Self::Sign,
+        }
+    }
+}
+
+impl AddAssign for Size {
+    fn add_assign(&mut self, other: Self) {
+        self.0 = std::array::from_fn(|part| self.0[part].saturating_add(other.0[part]));
+    }
+}
+
+impl Sub for Size {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(std::array::from_fn(|part| self.0[part].saturating_sub(other.0[part])))
+    }
+}
+
+impl Size {
+    fn add(&mut self, part: Part, count: u32) {
+        self.0[part as usize] = self.0[part as usize].saturating_add(count);
+    }
+
+    fn get(&self, part: Part) -> u32 {
+        self.0[part as usize]
+    }
+
+    fn of_text(text: &str) -> Self {
+        let mut size = Self::default();
+        let mut last = (' ', Class::Space);
+        let mut run = 0u32;
+        for letter in text.chars() {
+            let class = Class::of(letter);
+            let last_run = run;
+            run = if class == last.1 { run.saturating_add(1) } else { 1 };
+            let part = match (class, run) {
+                (Class::Letter, 1) if last.1 == Class::Sign && last_run == 1 => Some(Part::Prefix),
+                (Class::Letter, 1) if last.1 == Class::Kana || last.1 == Class::Ideograph => Some(Part::Seam),
+                (Class::Letter | Class::Sign, 1) => Some(Part::Unit),
+                (Class::Letter, _) if letter.is_ascii_uppercase() => Some(Part::Seam),
+                (Class::Letter, 5..) if letter.is_ascii() => Some(Part::LongWord),
+                (Class::Letter, _) => None,
+                (Class::Digit, _) => Some(if run % 3 == 1 { Part::Unit } else { Part::FurtherDigit }),
+                (Class::Space, 1) if letter == ' ' => None,
+                (Class::Space, 1) => Some(Part::Gap),
+                (Class::Space, 2) if last.0 == ' ' => Some(Part::Gap),
+                (Class::Space, _) => Some(Part::Repeat),
+                (Class::Sign, _) => Some(if letter == last.0 { Part::Repeat } else { Part::FurtherSign }),
+                (Class::Kana, _) => Some(Part::Kana),
+                (Class::Ideograph, _) => Some(Part::Ideograph),
+            };
+            if let Some(part) = part {
+                size.add(part, 1);
+            }
+            if !letter.is_ascii() && matches!(class, Class::Letter | Class::Sign) && letter != last.0 {
+                size.add(Part::OtherByte, letter.len_utf8() as u32);
+            }
+            last = (letter, class);
+        }
+        size
+    }
+
+    fn units(&self) -> u32 {
+        let in_other_scripts = self.get(Part::Kana).saturating_add(self.get(Part::Ideograph)) / 3;
+        self.get(Part::Unit).saturating_add(in_other_scripts)
+    }
+
+    pub fn of_message(message: &Message) -> Self {
+        let mut size = Self::of_text(&message.text);
+        size.add(Part::Message, 1);
+        if message.is_tool_result() {
+            size.add(Part::ToolResult, size.units());
+        }
+        for call in &message.tool_calls {
+            size.add(Part::ToolCall, Self::of_text(&call.arguments.to_string()).units().saturating_add(8));
+        }
+        size.add(Part::Reasoning, Self::of_text(&message.reasoning).units());
+        size
+    }
+
+    /// What a request has besides its messages.
+    pub fn of_frame(call: &Call, has_system: bool) -> Self {
+        let mut size = Self::default();
+        size.add(Part::Prompt, 1);
+        size.add(Part::NoSystem, (!has_system).into());
+        size.add(Part::HasTools, (!call.tools.is_empty()).into());
+        for tool in &call.tools {
+            size.add(Part::ToolDefinition, Self::of_text(&tool.to_string()).units());
+        }
+        let context = call.settings.get("context").and_then(|tokens| tokens.as_array());
+        size.add(Part::Unit, context.map_or(0, Vec::len) as u32);
+        size
+    }
+
+    pub fn has_reasoning(&self) -> bool {
+        self.get(Part::Reasoning) > 0
+    }
+
+    pub fn message_count(&self) -> u32 {
+        self.get(Part::Message)
+    }
+
+    /// Its tokens at the usual rates.
+    pub fn usual_tokens(&self) -> f64 {
+        self.0.iter().zip(USUAL).map(|(count, (rate, _))| f64::from(*count) * rate).sum()
+    }
+}
+
+impl Default for Gauge {
+    fn default() -> Self {
+        let variance = |row: usize, column: usize| if row == column { USUAL[row].1.powi(2) } else { 0.0 };
+        Self {
+            rates: USUAL.map(|(rate, _)| rate),
+            covariance: std::array::from_fn(|row| std::array::from_fn(|column| variance(row, column))),
+        }
+    }
+}
+
+fn dot(a: &[f64; PARTS], b: &[f64; PARTS]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+impl Gauge {
+    pub fn estimate(&self, size: Size) -> Estimate {
+        let counts = size.0.map(f64::from);
+        let sure_units = f64::from(size.units().saturating_sub(size.get(Part::ToolResult)));
+        let least = 0.95 * sure_units;
+        let tokens = dot(&self.rates, &counts).max(least);
+        let of_rates = dot(&self.covariance.map(|row| dot(&row, &counts)), &counts).max(0.0);
+        let excess = (tokens
+            - f64::from(size.get(Part::Unit))
+            - f64::from(size.get(Part::Message)) * USUAL[Part::Message as usize].0)
+            .max(0.0);
+        let of_text = (SPREAD_OF_EXCESS * excess).powi(2) + (SPREAD_OF_ALL * tokens).powi(2) + 1.0;
+        Estimate { tokens, spread: (of_rates + of_text).sqrt(), least }
+    }
+
+    /// Takes in that the server counted `tokens` for all of a text of this size.
+    pub fn learn(&mut self, size: Size, tokens: f64) {
+        let estimate = self.estimate(size);
+        let counts = size.0.map(f64::from);
+        let gains = self.covariance.map(|row| dot(&row, &counts));
+        let surprise = (tokens - estimate.tokens).min(LARGEST_SURPRISE * estimate.spread);
+        let variance = estimate.spread.powi(2);
+        for (row, gain) in gains.iter().enumerate() {
+            self.rates[row] += gain * surprise / variance;
+            for (cell, other_gain) in self.covariance[row].iter_mut().zip(gains) {
+                *cell -= gain * other_gain / variance;
+            }
+            // Rates that were learnt from one kind of text never become certain for another.
+            self.covariance[row][row] = self.covariance[row][row].max((0.15 * USUAL[row].1).powi(2));
+        }
+    }
+}
+
+impl Estimate {
+    /// How many standard deviations a count must be below an estimate to show that something is missing.
+    const CERTAINTY: f64 = 3.0;
+
+    /// The text all but surely has at least so many tokens.
+    pub fn at_least(self) -> f64 {
+        (self.tokens - Self::CERTAINTY * self.spread).max(self.least)
+    }
+
+    pub fn at_most(self) -> f64 {
+        self.tokens + Self::CERTAINTY * self.spread
+    }
+
+    pub fn after(self, known: f64) -> Self {
+        Self { tokens: known + self.tokens, least: known + self.least, ..self }
+    }
+}

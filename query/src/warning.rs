@@ -1,0 +1,106 @@
+//! What the server did not say about a call. Every warning is DERIVED.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Exchange;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum WarningKind {
+    PromptCut,
+    HistoryDropped,
+    EmbeddingCut,
+    EmptyAnswer,
+    LengthLimit,
+    ModelReloaded,
+    LongWait,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Warning {
+    pub warning: WarningKind,
+    /// One sentence, with the evidence and the remedy.
+    pub message: String,
+    /// An estimate, as is the `num_ctx` that would have been enough.
+    pub lost_tokens: Option<u64>,
+    pub needed_window: Option<u64>,
+}
+
+impl WarningKind {
+    pub const ALL: &[Self] = &[
+        Self::PromptCut,
+        Self::HistoryDropped,
+        Self::EmbeddingCut,
+        Self::EmptyAnswer,
+        Self::LengthLimit,
+        Self::ModelReloaded,
+        Self::LongWait,
+    ];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::PromptCut => "prompt-cut",
+            Self::HistoryDropped => "history-dropped",
+            Self::EmbeddingCut => "embedding-cut",
+            Self::EmptyAnswer => "empty-answer",
+            Self::LengthLimit => "length-limit",
+            Self::ModelReloaded => "model-reloaded",
+            Self::LongWait => "long-wait",
+        }
+    }
+
+    /// Whether it means that the model did not get all of its input.
+    pub fn is_truncation(self) -> bool {
+        matches!(self, Self::PromptCut | Self::HistoryDropped | Self::EmbeddingCut)
+    }
+}
+
+impl fmt::Display for WarningKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.word())
+    }
+}
+
+impl FromStr for WarningKind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let word = text.trim().replace('_', "-");
+        let words = || Self::ALL.iter().map(|kind| kind.word()).collect::<Vec<_>>().join(", ");
+        let found = Self::ALL.iter().find(|kind| word.eq_ignore_ascii_case(kind.word()));
+        found.copied().ok_or_else(|| format!("use any, or one of {}", words()))
+    }
+}
+
+impl Warning {
+    pub(crate) fn new(warning: WarningKind, message: String) -> Self {
+        Self { warning, message, lost_tokens: None, needed_window: None }
+    }
+}
+
+impl Exchange {
+    /// One for each of [`Self::warnings`].
+    pub fn warning_details(&self) -> &[Warning] {
+        &self.notes.warnings
+    }
+
+    pub fn has_lost_input(&self) -> bool {
+        self.warnings.iter().any(|kind| kind.is_truncation())
+    }
+
+    pub(crate) fn add_warnings(&mut self, warnings: impl IntoIterator<Item = Warning>) {
+        self.notes.warnings.extend(warnings);
+        self.notes.warnings.sort_by_key(|found| found.warning);
+        self.notes.warnings.dedup_by_key(|found| found.warning);
+        self.warnings = self.notes.warnings.iter().map(|found| found.warning).collect();
+    }
+
+    pub(crate) fn remove_warnings(&mut self, is_gone: impl Fn(WarningKind) -> bool) {
+        self.notes.warnings.retain(|found| !is_gone(found.warning));
+        self.warnings.retain(|kind| !is_gone(*kind));
+    }
+}
