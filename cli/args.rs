@@ -26,6 +26,9 @@ pub struct Cli {
     /// The settings file [default: ./tapstone.toml, else ~/.config/tapstone/tapstone.toml]
     #[arg(long, global = true, value_name = "FILE", display_order = 901)]
     config: Option<String>,
+    /// Prices for the cost of calls, in the form of LiteLLM's price file
+    #[arg(long, global = true, value_name = "FILE", display_order = 902, hide_short_help = true)]
+    prices: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -39,8 +42,11 @@ pub enum Command {
     /// List exchanges and gaps, oldest first
     #[command(after_help = "Example:\n  tapstone log --since 2h --outcome failed")]
     Log(inspect::log::Args),
-    /// Show one exchange as a conversation
-    #[command(after_help = "Example:\n  tapstone show last")]
+    /// List conversations by their first question, with turns, tokens, cost and tools
+    #[command(after_help = "Example:\n  tapstone conversations --since today")]
+    Conversations(inspect::conversations::Args),
+    /// Show one exchange, or a whole conversation
+    #[command(after_help = "Example:\n  tapstone show last\n  tapstone show --conversation last")]
     Show(inspect::show::Args),
     /// Check every hash in a ledger, and name what is damaged
     #[command(after_help = "Example:\n  tapstone verify\n  tapstone verify --expect-file anchors.txt")]
@@ -57,11 +63,11 @@ pub enum Command {
     /// Watch and explore in the terminal
     #[command(after_help = "Example:\n  tapstone tui")]
     Tui,
-    /// Total the calls, failures and tokens, with speeds
+    /// Total the calls, failures, tokens and cost, with speeds
     #[command(after_help = "Example:\n  tapstone stats --by day")]
     Stats(inspect::stats::Args),
     /// Show what changed between two requests
-    #[command(after_help = "Example:\n  tapstone diff last~1 last")]
+    #[command(after_help = "Example:\n  tapstone diff last\n  tapstone diff last~1 last")]
     Diff(inspect::diff::Args),
     /// Verify, then assert what was recorded, as a gate in CI
     #[command(after_help = "Example:\n  tapstone check --min-calls 1 --no-failures --no-gaps")]
@@ -165,6 +171,7 @@ impl Cli {
             _ => serde_json::json!({}),
         };
         (flags["ledger"], flags["config"]) = (self.ledger.clone().into(), self.config.clone().into());
+        flags["prices"] = self.prices.clone().into();
         let texts = |value: &Value| match value {
             Value::Bool(true) => vec!["true".into()],
             Value::Array(items) => items.iter().filter_map(Value::as_str).map(Into::into).collect(),

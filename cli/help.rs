@@ -13,7 +13,7 @@ use crate::{
 /// Each command of the first group is shown with its example.
 const GROUPS: [(&str, &[&str]); 7] = [
     ("Start here", &["serve", "run", "log", "show", "verify"]),
-    ("Look around", &["ui", "tui", "search", "stats", "diff", "cat", "sessions", "history"]),
+    ("Look around", &["conversations", "ui", "tui", "search", "stats", "diff", "cat", "sessions", "history"]),
     ("Test", &["check", "replay"]),
     ("Hand evidence over", &["head", "export", "sign", "anchor", "redact", "transfer", "record", "finalize"]),
     ("Keep the ledger", &["erase", "prune", "compact", "push", "pull"]),

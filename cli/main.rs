@@ -5,8 +5,10 @@ mod args;
 mod doctor;
 mod evidence;
 mod exit;
+mod fetch;
 mod help;
 mod inspect;
+mod prices;
 mod progress;
 mod record;
 mod share;
@@ -50,6 +52,13 @@ fn arguments() -> Vec<OsString> {
     arguments
 }
 
+fn load_settings(sources: &Sources) -> exit::Result<Settings> {
+    let settings = Settings::load(sources)?;
+    settings.warnings.iter().for_each(text::warn);
+    prices::adopt(&settings)?;
+    Ok(settings)
+}
+
 fn run(cli: Cli) -> exit::Result {
     if std::env::var_os("TAPSTONE_UNLIMITED").is_some_and(|value| value == "1") {
         tapstone_core::limits::lift();
@@ -57,7 +66,7 @@ fn run(cli: Cli) -> exit::Result {
     tapstone_verify::waiting::explain_to(|message| text::note(message));
     let sources = Sources::with_flags(cli.setting_flags());
     // Loaded only where they are used: the hook must exit 0 even beside a broken `tapstone.toml`.
-    let settings = || Settings::load(&sources).inspect(|settings| settings.warnings.iter().for_each(text::warn));
+    let settings = || load_settings(&sources);
     match cli.command {
         Command::Serve(_) => record::serve::main(&settings()?, &sources),
         Command::Run(args) => record::run::main(settings()?, &sources, &args),
@@ -92,6 +101,7 @@ fn run(cli: Cli) -> exit::Result {
         Command::Push(args) => share::remote::push(&settings()?, &args),
         Command::Pull(args) => share::remote::pull(&settings()?, &args),
         Command::Log(args) => inspect::log::main(&settings()?, &args),
+        Command::Conversations(args) => inspect::conversations::main(&settings()?, &args),
         Command::Show(args) => inspect::show::main(&settings()?, &args),
         Command::Cat(args) => inspect::cat::main(&settings()?, &args),
         Command::Verify(args) => evidence::verify::main(&settings()?, &args),

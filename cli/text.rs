@@ -9,6 +9,7 @@ use std::{
 use jiff::tz::TimeZone;
 use serde::Serialize;
 use tapstone_core::{Micros, Tag};
+use tapstone_query::WarningKind;
 
 static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
 
@@ -98,8 +99,12 @@ pub fn shortened(text: &str, letters: usize) -> String {
 
 /// One line of JSON. The escapes that it adds change no value.
 pub fn json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
-    value.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, ForTerminal))?;
+    json_within_line(out, value)?;
     writeln!(out)
+}
+
+pub fn json_within_line(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, ForTerminal))?)
 }
 
 /// Compact JSON that also escapes the harmful characters which JSON would let stand.
@@ -145,6 +150,21 @@ pub fn count(count: u64, thing: &str) -> String {
     format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
+/// Writes rows with their columns lined up. The first column and any of `left` are set to the left.
+pub fn table(out: &mut dyn Write, rows: &[Vec<String>], left: &[usize]) -> io::Result<()> {
+    let columns = rows.first().map_or(0, Vec::len);
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..columns).map(width).collect();
+    for row in rows {
+        let cell = |(column, (cell, width)): (usize, (&String, &usize))| match column == 0 || left.contains(&column) {
+            true => format!("{cell:<width$}"),
+            false => format!("{cell:>width$}"),
+        };
+        writeln!(out, "{}", row.iter().zip(&widths).enumerate().map(cell).collect::<Vec<_>>().join("  ").trim_end())?;
+    }
+    Ok(())
+}
+
 /// What `serve` and `log` say about an exchange.
 pub struct ExchangeLine<'a> {
     pub id: Tag,
@@ -158,6 +178,10 @@ pub struct ExchangeLine<'a> {
     pub failure: Option<&'a str>,
     pub is_open: bool,
     pub is_erased: bool,
+    pub was_stopped: bool,
+    pub warnings: &'a [WarningKind],
+    /// The start of its prompt, or the tool that it calls.
+    pub gist: Option<String>,
 }
 
 impl Display for ExchangeLine<'_> {
@@ -179,7 +203,14 @@ impl Display for ExchangeLine<'_> {
         if self.is_erased {
             write!(f, "  (erased)")?;
         }
+        if let Some(gist) = &self.gist {
+            write!(f, "  {}", inline(gist))?;
+        }
+        if !self.warnings.is_empty() {
+            write!(f, "  WARNING: {}", Vec::from_iter(self.warnings.iter().map(|kind| kind.word())).join(", "))?;
+        }
         match self.failure {
+            Some(failure) if self.was_stopped => write!(f, "  STOPPED by the client: {}", field(failure, 300)),
             Some(failure) => write!(f, "  FAILED: {}", field(failure, 300)),
             None if self.is_open => write!(f, "  (open)"),
             None => Ok(()),

@@ -5,9 +5,6 @@ use std::{
     time::Duration,
 };
 
-use http_body_util::{BodyExt, Limited};
-use hyper::Request;
-use hyper_util::rt::TokioIo;
 use tapstone_config::{Address, Upstream};
 
 use super::State;
@@ -35,16 +32,11 @@ pub fn check(upstreams: &[Upstream]) -> Result<Vec<(State, String)>> {
 }
 
 async fn version(address: &Address) -> Result<Option<String>> {
-    let stream = tapstone_proxy::connect(&address.host, address.port).await?;
     if address.https {
-        return Ok(None);
+        return Ok(tapstone_proxy::connect(&address.host, address.port).await.map(|_| None)?);
     }
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    let request =
-        Request::get(format!("{}/api/version", address.prefix)).header("host", "localhost").body(String::new())?;
-    let body = Limited::new(sender.send_request(request).await?.into_body(), LARGEST_ANSWER).collect().await;
-    let answer = body.ok().and_then(|body| serde_json::from_slice::<serde_json::Value>(&body.to_bytes()).ok());
+    let (_, body) = crate::fetch::get(address, "/api/version", LARGEST_ANSWER).await?;
+    let answer = body.and_then(|body| serde_json::from_slice::<serde_json::Value>(&body).ok());
     Ok(answer.and_then(|answer| answer["version"].as_str().map(Into::into)))
 }
 

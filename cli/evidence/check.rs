@@ -7,7 +7,7 @@ use std::{
 };
 
 use tapstone_config::Settings;
-use tapstone_query::{Assertion, BadFilter, Demands, Gate, Pattern, State, Verdict, VerifiedReader};
+use tapstone_query::{Assertion, BadFilter, Demands, Gate, Pattern, State, Usd, Verdict, VerifiedReader};
 
 use crate::{
     agents::plain,
@@ -47,7 +47,7 @@ pub struct Args {
     /// No gap, and no interrupted run
     #[arg(long, help_heading = ASSERTIONS)]
     no_gaps: bool,
-    /// At most N tokens in and out, and a count for every call. Cached or thinking tokens listed apart are not added
+    /// At most N tokens in and out, cached and thinking ones included, and a count for every call
     #[arg(long, value_name = "N", help_heading = ASSERTIONS)]
     max_tokens: Option<u64>,
     /// No key or password of a known shape went to a model, and every call could be searched
@@ -55,6 +55,12 @@ pub struct Args {
     no_secrets: bool,
     #[command(flatten)]
     secrets: Secrets,
+    /// At most so many US dollars, and a price for every call
+    #[arg(long, value_name = "USD", help_heading = ASSERTIONS)]
+    max_cost: Option<Usd>,
+    /// Ollama left out no part of any prompt
+    #[arg(long, help_heading = ASSERTIONS)]
+    no_truncation: bool,
     /// Believe an answer that says it came from `tapstone replay`, and count it as no model call
     #[arg(long, help_heading = ASSERTIONS)]
     allow_replayed: bool,
@@ -72,6 +78,8 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         args.no_gaps.then_some(Assertion::NoGaps),
         args.max_tokens.map(Assertion::MaxTokens),
         args.secrets.scanner("--no-secrets", args.no_secrets)?.map(Assertion::NoSecrets),
+        args.max_cost.map(Assertion::MaxCost),
+        args.no_truncation.then_some(Assertion::NoTruncation),
     ];
     let mut demands = Demands::default();
     demands.assertions = assertions.into_iter().flatten().collect();

@@ -9,7 +9,7 @@ use tapstone_query::{Entry, Erased, ErasureRequest, Filter, Period, Plan, Verifi
 
 use crate::{
     exit::{self, Result, Usage, usage},
-    inspect::{log, secrets},
+    inspect::{Callers, log, secrets},
     progress::Meter,
     text,
 };
@@ -17,7 +17,7 @@ use crate::{
 const LISTED: usize = 50;
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(["conversation", "user", "app", "client"]))]
 pub struct EraseArgs {
     /// Exchanges, or runs for their command line and standard streams
     #[arg(value_name = "ID", group = "what")]
@@ -36,6 +36,8 @@ pub struct EraseArgs {
     /// Only complete an erasure that was interrupted
     #[arg(long, group = "what")]
     finish: bool,
+    #[command(flatten)]
+    callers: Callers,
     #[command(flatten)]
     care: Care,
 }
@@ -74,8 +76,21 @@ pub fn erase(settings: &Settings, args: &EraseArgs) -> Result {
         return usage("--secrets-from needs --secrets, which also erases keys of a known shape");
     }
     let scanner = args.rules.scanner("--secrets", args.secrets)?;
+    let filter = args.callers.read()?;
     let mut reader = open(settings, &args.care)?;
     let mut request = ErasureRequest::default();
+    if filter.is_empty() {
+        reader.skip_reading_calls();
+    } else {
+        reader.each(&filter, |_, entry| {
+            request.ids.extend(entry.as_exchange().map(|exchange| exchange.id));
+            Ok::<_, anyhow::Error>(())
+        })?;
+        ensure!(
+            !request.ids.is_empty(),
+            "no exchange matches, so nothing was erased; `tapstone stats --by user` lists the users"
+        );
+    }
     for typed in &args.ids {
         request.ids.push(reader.find(typed)?.id().context("that has no content")?);
     }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use bytesize::ByteSize;
 use serde_json::Value;
-use tapstone_adapters::model::{Call, Image, Message};
+use tapstone_adapters::model::{Call, Extras, Image, Message};
 
 use crate::text;
 
@@ -18,7 +18,8 @@ pub fn request(out: &mut dyn Write, call: &Call) -> io::Result<()> {
     let setting = |(key, value): (&String, &Value)| format!("{key}: {}", text::shortened(&value.to_string(), 2000));
     section(out, "settings", &call.settings.iter().map(setting).collect::<Vec<_>>().join("\n"))?;
     section(out, "tools", &call.tools.iter().map(tool).collect::<Vec<_>>().join("\n"))?;
-    call.messages.iter().try_for_each(|sent| message(out, &sent.role, sent))
+    call.sent()
+        .try_for_each(|sent| message(out, &sent.role, sent.message, sent.extras, sent.extras.is_error == Some(true)))
 }
 
 fn tool(tool: &Value) -> String {
@@ -33,8 +34,8 @@ fn tool(tool: &Value) -> String {
 
 /// All that came back.
 pub fn answer(out: &mut dyn Write, call: &Call) -> io::Result<()> {
-    if let Some(answer) = &call.answer {
-        message(out, "answer", answer)?;
+    if let Some(answer) = call.answered() {
+        message(out, "answer", answer.message, answer.extras, false)?;
     }
     for (index, text) in &call.alternatives {
         section(out, &format!("answer, choice {index}"), text)?;
@@ -49,15 +50,17 @@ pub fn answer(out: &mut dyn Write, call: &Call) -> io::Result<()> {
     }
 }
 
-fn message(out: &mut dyn Write, role: &str, message: &Message) -> io::Result<()> {
+pub fn message(
+    out: &mut dyn Write,
+    role: &str,
+    message: &Message,
+    extras: &Extras,
+    has_failed: bool,
+) -> io::Result<()> {
     let role = text::shortened(role, LONGEST_HEADING);
-    let role = match &message.answers {
-        Some(call) => format!("{role}, result of {}", text::shortened(call, LONGEST_HEADING)),
-        None => role,
-    };
-    let other_parts = message.other_parts.join(", ");
-    let has_no_text = [&message.reasoning, &message.text, &other_parts].iter().all(|text| text.is_empty());
-    if has_no_text && message.images.is_empty() && message.tool_calls.is_empty() {
+    let role = result_heading(role, extras.tool_name.as_deref(), message.answers.as_deref(), has_failed);
+    let part_count = message.images.len() + message.tool_calls.len() + extras.other.len() + extras.tool_results.len();
+    if message.reasoning.is_empty() && message.text.is_empty() && part_count == 0 {
         return section(out, &role, "(empty)");
     }
     section(out, &format!("{role}, reasoning"), &message.reasoning)?;
@@ -65,12 +68,32 @@ fn message(out: &mut dyn Write, role: &str, message: &Message) -> io::Result<()>
     for image in &message.images {
         section(out, &format!("{role}, image"), &describe(image))?;
     }
-    section(out, &format!("{role}, other parts"), &other_parts)?;
+    for (kind, part) in message.other_parts.iter().zip(&extras.other) {
+        section(out, &format!("{role}, {kind}"), &part.to_string())?;
+    }
     for call in &message.tool_calls {
         let id = call.id.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
         section(out, &format!("{role}, tool call{id}"), &format!("{} {}", call.name, call.arguments))?;
     }
+    for result in &extras.tool_results {
+        let heading =
+            result_heading(role.clone(), result.tool_name.as_deref(), result.answers.as_deref(), result.is_error);
+        section(out, &heading, &result.content.as_str().map_or_else(|| result.content.to_string(), Into::into))?;
+    }
     Ok(())
+}
+
+/// Names the call that a result answers, if it is a result.
+fn result_heading(role: String, tool: Option<&str>, id: Option<&str>, has_failed: bool) -> String {
+    const LONGEST_NAME: usize = 48;
+    let names = tool.into_iter().chain(id.filter(|id| Some(*id) != tool));
+    let call: Vec<String> = names.map(|name| text::shortened(name, LONGEST_NAME)).collect();
+    match (call.is_empty(), has_failed) {
+        (true, false) => role,
+        (true, true) => format!("{role}, FAILED"),
+        (false, false) => format!("{role}, result of {}", call.join(" ")),
+        (false, true) => format!("{role}, FAILED result of {}", call.join(" ")),
+    }
 }
 
 fn describe(image: &Image) -> String {

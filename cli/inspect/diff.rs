@@ -28,8 +28,8 @@ const MOST_LINES: usize = 500_000;
 pub struct Args {
     /// The earlier exchange: an id, `last~1` or the like
     before: String,
-    /// The later one
-    after: String,
+    /// The later one. Without it, the first is compared with the turn before it
+    after: Option<String>,
     /// The changes as JSON, each with its path
     #[arg(long)]
     json: bool,
@@ -51,8 +51,11 @@ struct Request {
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
     super::with_reader(settings, |reader, out| {
-        let before = reader.find(&args.before)?;
-        let after = reader.find(&args.after)?;
+        let first = reader.find(&args.before)?;
+        let (before, after) = match &args.after {
+            Some(after) => (first, reader.find(after)?),
+            None => (turn_before(reader, &first)?, first),
+        };
         let before = Request::read(reader, &before)?;
         let after = Request::read(reader, &after)?;
         if !args.json {
@@ -63,12 +66,17 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     })
 }
 
+fn turn_before(reader: &mut Reader, entry: &Entry) -> Result<Entry> {
+    let name = entry.id().map(text::short_id).unwrap_or_default();
+    reader
+        .previous(entry)?
+        .with_context(|| format!("no turn is known to come before {name}; name two exchanges to compare"))
+}
+
 pub fn with_turn_before(reader: &mut Reader, entry: &Entry, out: &mut dyn Write) -> Result<()> {
-    let after = Request::read(reader, entry)?;
-    let call = reader.call(&after.detail)?.context("this is no model call")?;
-    let (before, _) = reader.turn_before(entry, &call)?.context("there is no turn before this one")?;
-    drop(call);
+    let before = turn_before(reader, entry)?;
     let before = Request::read(reader, &before)?;
+    let after = Request::read(reader, entry)?;
     print(reader, out, &before, &after)
 }
 

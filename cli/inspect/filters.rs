@@ -31,6 +31,43 @@ pub struct Filters {
     /// Runs with this --session
     #[arg(long, value_name = "NAME", alias = "session-id")]
     session: Option<String>,
+    /// Only model calls
+    #[arg(long)]
+    calls: bool,
+    /// Calls with this warning, such as prompt-cut, or with any
+    #[arg(long, value_name = "WORD")]
+    warning: Vec<String>,
+    #[command(flatten)]
+    callers: Callers,
+}
+
+/// The filters that `erase` has too.
+#[derive(clap::Args)]
+pub struct Callers {
+    /// The calls of a conversation, by its id from `tapstone conversations`
+    #[arg(long, value_name = "ID")]
+    conversation: Vec<String>,
+    /// Requests that name this user; * matches anything
+    #[arg(long, value_name = "NAME")]
+    user: Vec<String>,
+    /// Requests with this User-Agent, or a product in it; * matches anything
+    #[arg(long, value_name = "NAME")]
+    app: Vec<String>,
+    /// Requests from this address; * matches anything
+    #[arg(long, value_name = "ADDR")]
+    client: Vec<String>,
+}
+
+impl Callers {
+    pub fn read(&self) -> Result<Filter> {
+        Ok(Filter::parse(self.typed()).map_err(|refusal| Usage(refusal.to_string()))?)
+    }
+
+    fn typed(&self) -> impl Iterator<Item = (&str, &str)> {
+        let flags =
+            [("conversation", &self.conversation), ("user", &self.user), ("app", &self.app), ("client", &self.client)];
+        flags.into_iter().flat_map(|(name, values)| values.iter().map(move |value| (name, &**value)))
+    }
 }
 
 impl Filters {
@@ -62,8 +99,10 @@ impl Filters {
             ("path", &self.path),
             ("status", &self.status),
             ("outcome", &self.outcome),
+            ("warning", &self.warning),
         ];
-        flags.into_iter().flat_map(|(name, values)| values.iter().map(move |value| (name, &**value)))
+        let own = flags.into_iter().flat_map(|(name, values)| values.iter().map(move |value| (name, &**value)));
+        own.chain(self.callers.typed()).chain(self.calls.then_some(("calls", "true")))
     }
 }
 

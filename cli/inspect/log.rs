@@ -77,7 +77,7 @@ fn follow(reader: &mut Reader, out: &mut dyn Write, from_seq: u64, filter: &Filt
 pub fn print(out: &mut dyn Write, entry: &Entry, json: bool) -> io::Result<()> {
     match entry {
         _ if json => text::json(out, &entry.json()),
-        Entry::Exchange(exchange) => writeln!(out, "{}", line(exchange)),
+        Entry::Exchange(exchange) => writeln!(out, "{}", text::ExchangeLine { gist: gist(exchange), ..line(exchange) }),
         Entry::Gap(gap) => {
             let missed =
                 gap.exchanges.map_or("an unknown number of exchanges".into(), |count| text::count(count, "exchange"));
@@ -101,5 +101,19 @@ pub fn line(exchange: &Exchange) -> text::ExchangeLine<'_> {
         failure: exchange.failure.as_deref(),
         is_open: exchange.outcome == Outcome::Open,
         is_erased: exchange.erased.is_some(),
+        was_stopped: exchange.was_stopped(),
+        warnings: &exchange.warnings,
+        gist: None,
+    }
+}
+
+/// The question in quotes, or an arrow and the tool that is called.
+fn gist(exchange: &Exchange) -> Option<String> {
+    const LETTERS: usize = 60;
+    let question = exchange.question().map(|question| format!("\"{}\"", text::shortened(question, LETTERS)));
+    let tool = exchange.tool_call().map(|call| format!("→ {}", text::shortened(call, LETTERS)));
+    match (question, tool) {
+        (Some(question), Some(tool)) if exchange.asks() => Some(format!("{question} {tool}")),
+        (question, tool) => tool.or(question),
     }
 }

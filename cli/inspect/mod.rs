@@ -2,6 +2,7 @@
 
 pub mod cat;
 mod conversation;
+pub mod conversations;
 mod curl;
 pub mod diff;
 mod filters;
@@ -13,13 +14,14 @@ pub mod sessions;
 pub mod show;
 pub mod stats;
 mod stream;
+mod transcript;
 
 use std::{
     io::{self, BufWriter, Write},
     path::Path,
 };
 
-pub use filters::{Filters, Listing};
+pub use filters::{Callers, Filters, Listing};
 use tapstone_config::Settings;
 use tapstone_export::Imported;
 use tapstone_query::Reader;

@@ -14,7 +14,7 @@ use tapstone_query::{Detail, Entry, Exchange, Outcome, Parts, Reader, Side, unle
 
 use super::{
     conversation::{self, heading, section},
-    sessions, stream,
+    sessions, stats, stream, transcript,
 };
 use crate::{exit::Result, text};
 
@@ -26,7 +26,10 @@ const KEEPING_CREDENTIALS: &str = "; a [[retention]] rule with keep = \"content\
 pub struct Args {
     /// An id from `tapstone log`, the start of one, `last`, `last~1` for the one before, or the folder of a proof or package
     id: String,
-    /// Also the HTTP heads and the events behind it
+    /// The whole conversation that the exchange is in, from start to end
+    #[arg(long, short, conflicts_with = "curl")]
+    conversation: bool,
+    /// Also the HTTP heads and the events behind it; for a conversation, nothing folded
     #[arg(long, short)]
     verbose: bool,
     /// A curl command that repeats the request
@@ -44,13 +47,20 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     let is_folder = !is_id && tapstone_verify::Kind::of(folder).is_some();
     let (path, id) = if is_folder { (folder, "last") } else { (&*settings.ledger, &*args.id) };
     super::with_reader_at(path, |reader, out| {
-        let entry = reader.find(id)?;
         if is_folder && reader.find("last~1").is_ok() {
             text::note(format!(
                 "this is the last of its exchanges; `tapstone log --ledger {}` lists them",
                 text::shell_word(&args.id)
             ));
         }
+        if args.conversation {
+            let conversation = reader.find_conversation(id)?;
+            return match args.json {
+                true => transcript::print_json(reader, out, &conversation),
+                false => transcript::print(reader, out, &conversation, args.verbose),
+            };
+        }
+        let entry = reader.find(id)?;
         if !args.curl && !args.json {
             return print(reader, &entry, args.verbose, out);
         }
@@ -70,7 +80,12 @@ pub fn print(reader: &mut Reader, entry: &Entry, verbose: bool, out: &mut dyn Wr
         print_summary(out, exchange, reader.problem(&detail, call.as_ref())?)?;
         field(out, "note", oddities(&detail))?;
         print_content(reader, out, &detail, call.as_ref(), verbose)?;
-        stream::print(reader, out, &detail)?;
+        if exchange.socket_calls.is_some() {
+            print_socket_calls(reader, out, &detail)?;
+        }
+        if exchange.socket_calls.is_none() || verbose {
+            stream::print(reader, out, &detail)?;
+        }
     } else if let Entry::Run(run) = &detail.entry {
         sessions::print(reader, out, run, &detail)?;
     }
@@ -82,6 +97,22 @@ pub fn print(reader: &mut Reader, entry: &Entry, verbose: bool, out: &mut dyn Wr
         })?;
     }
     Ok(())
+}
+
+fn print_socket_calls(reader: &mut Reader, out: &mut dyn Write, detail: &Detail) -> Result<()> {
+    let mut number = 0;
+    let is_whole = reader.socket_calls(detail, |_, found| -> Result<()> {
+        number += 1;
+        let model = found.call.model.as_deref().unwrap_or("no model named");
+        let title =
+            format!("call {number}, after {}, {}", text::duration(found.began_micros), text::shortened(model, 60));
+        writeln!(out, "\n== {} ==", text::inline(&title))?;
+        conversation::request(out, &found.call)?;
+        conversation::answer(out, &found.call)?;
+        Ok(section(out, "failed", &found.call.problem().unwrap_or_default())?)
+    })?;
+    let rest = if is_whole { "" } else { "Some messages are no part of these calls; --verbose prints them all." };
+    Ok(section(out, "connection", rest)?)
 }
 
 /// What a response's outcome alone does not tell.
@@ -129,15 +160,61 @@ fn print_summary(out: &mut dyn Write, exchange: &Exchange, problem: Option<Strin
         first_token.map(|micros| format!("first token after {}", text::duration(micros))),
     ];
     field(out, "outcome", outcome)?;
+    let cache_parts = [(exchange.cached_input_tokens, "cached"), (exchange.cache_write_tokens, "written to the cache")];
     let declared = [
         exchange.model.as_ref().map(|model| format!("model {model}")),
-        exchange.input_tokens.map(|count| text::count(count, "token") + " in"),
-        exchange.output_tokens.map(|count| text::count(count, "token") + " out"),
+        exchange
+            .answered_model
+            .as_ref()
+            .filter(|name| exchange.model.as_ref() != Some(name))
+            .map(|name| format!("answered by {name}")),
+        exchange.socket_calls.map(|count| text::count(count, "call")),
+        exchange.input_tokens.map(|count| text::count(count, "token") + " in" + &among(&cache_parts)),
+        exchange
+            .output_tokens
+            .map(|count| text::count(count, "token") + " out" + &among(&[(exchange.reasoning_tokens, "reasoning")])),
         exchange.finish_reason.as_ref().map(|reason| format!("finish reason {reason}")),
     ];
     field(out, "declared", declared)?;
+    print_readings(out, exchange)?;
     field(out, "erased", [exchange.erased.map(text::local_time)])?;
     field(out, "problem", [problem])
+}
+
+/// The parts of a count, in brackets.
+fn among(parts: &[(Option<u64>, &str)]) -> String {
+    let named =
+        |(count, word): &(Option<u64>, &str)| count.filter(|count| *count > 0).map(|count| format!("{count} {word}"));
+    let parts: Vec<String> = parts.iter().filter_map(named).collect();
+    if parts.is_empty() { String::new() } else { format!(" ({})", parts.join(", ")) }
+}
+
+fn print_readings(out: &mut dyn Write, exchange: &Exchange) -> Result<()> {
+    let times = [
+        ("waiting", exchange.waited_micros),
+        ("loading", exchange.load_micros),
+        ("reading the prompt", exchange.prompt_micros),
+        ("generating", exchange.generation_micros),
+    ];
+    let speed = exchange.tokens_per_second().map(|rate| format!("{rate:.1} tokens/s"));
+    let times = times.map(|(word, micros)| micros.map(|micros| format!("{} {word}", text::duration(micros))));
+    field(out, "timing", times.into_iter().chain([speed]))?;
+    let weights = [
+        exchange.model_digest.as_deref().map(|digest| format!("digest {}", stats::short_digest(digest))),
+        exchange.context_window.map(|window| format!("a window of {window} tokens")),
+        exchange.gpu_percent.map(|percent| format!("{percent}% on the GPU")),
+    ];
+    field(out, "weights", weights)?;
+    let caller = [("user ", &exchange.user), ("app ", &exchange.app), ("from ", &exchange.client)];
+    field(out, "caller", caller.map(|(word, name)| name.as_ref().map(|name| format!("{word}{name}"))))?;
+    let derived = [
+        exchange.conversation.map(|id| format!("conversation {}", text::short_id(id))),
+        exchange.previous.map(|id| format!("after {}", text::short_id(id))),
+        exchange.cost_usd.map(|cost| format!("cost {cost}")),
+    ];
+    field(out, "derived", derived)?;
+    let mut warnings = exchange.warning_details().iter();
+    warnings.try_for_each(|found| field(out, "warning", [Some(format!("{}: {}", found.warning, found.message))]))
 }
 
 fn print_content(

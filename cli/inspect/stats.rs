@@ -4,10 +4,12 @@ use std::io::{self, Write};
 
 use jiff::tz::TimeZone;
 use tapstone_config::Settings;
-use tapstone_query::{Group, GroupBy, Spread, Stats};
+use tapstone_query::{Group, Grouping, Spread, Stats};
 
 use super::Filters;
 use crate::{exit::Result, text};
+
+const DIGEST_LETTERS: usize = 12;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,53 +28,101 @@ enum By {
     Model,
     Day,
     Session,
+    User,
+    App,
+    Client,
+    Conversation,
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
     let (by, heading) = match args.by {
-        By::Model => (GroupBy::Model, "model"),
-        By::Day => (GroupBy::Day(TimeZone::system()), "day"),
-        By::Session => (GroupBy::Session, "session"),
+        By::Model => (Grouping::Model, "model"),
+        By::Day => (Grouping::Day(TimeZone::system()), "day"),
+        By::Session => (Grouping::Session, "session"),
+        By::User => (Grouping::User, "user"),
+        By::App => (Grouping::App, "app"),
+        By::Client => (Grouping::Client, "client"),
+        By::Conversation => (Grouping::Conversation, "conversation"),
     };
     let filter = args.filters.read()?;
     super::with_reader(settings, |reader, out| {
-        let stats = reader.stats(&filter, &by)?;
-        Ok(if args.json { text::json(out, &stats) } else { print(out, heading, &stats) }?)
+        let stats = reader.stats_by(&filter, &by)?;
+        Ok(if args.json { text::json(out, &stats) } else { print(out, heading, &stats, reader.has_prices()) }?)
     })
 }
 
-fn row(name: &str, group: &Group) -> [String; 9] {
+/// As `ollama list` shows it.
+pub fn short_digest(digest: &str) -> String {
+    digest.trim_start_matches("sha256:").chars().take(DIGEST_LETTERS).collect()
+}
+
+fn name(group: &Group) -> String {
+    let name = text::shortened(group.name.as_deref().unwrap_or("(none)"), 50);
+    let digest = group.model_digest.as_deref().map(|digest| format!(" ({})", short_digest(digest)));
+    text::inline(&(name + &digest.unwrap_or_default()))
+}
+
+fn counts(name: String, group: &Group, has_prices: bool) -> Vec<String> {
     let both = |spread: Option<Spread>, show: fn(f64) -> String| {
         spread.map_or(["-".into(), "-".into()], |it| [it.median, it.p95].map(show))
     };
-    let [calls, failures, input, output] =
-        [group.calls, group.failures, group.input_tokens, group.output_tokens].map(|n| n.to_string());
-    let [first, slow_first] = both(group.first_token_micros, |micros| text::duration(micros as u64));
-    let [rate, fast_rate] = both(group.tokens_per_second, |rate| format!("{rate:.1}"));
-    [text::inline(&text::shortened(name, 50)), calls, failures, input, output, first, slow_first, rate, fast_rate]
+    let mut row = vec![name];
+    row.extend([group.calls, group.failures, group.input_tokens, group.output_tokens].map(|n| n.to_string()));
+    row.extend(both(group.first_token_micros, |micros| text::duration(micros as u64)));
+    row.extend(both(group.tokens_per_second, |rate| format!("{rate:.1}")));
+    row.extend(has_prices.then(|| super::conversations::cost(group.cost_usd, group.unpriced_calls)));
+    row
 }
 
-pub fn print(out: &mut dyn Write, heading: &str, stats: &Stats) -> io::Result<()> {
-    let mut rows = vec![
-        [heading, "calls", "failed", "tokens in", "tokens out", "first token", "p95", "tokens/s", "p95"]
-            .map(String::from),
-    ];
-    rows.extend(stats.groups.iter().map(|group| row(group.name.as_deref().unwrap_or("(none)"), group)));
-    rows.extend((stats.groups.len() != 1).then(|| row("total", &stats.total)));
-    let widths: [usize; 9] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    for row in &rows {
-        let numbers: String = row.iter().zip(widths).skip(1).map(|(cell, width)| format!("  {cell:>width$}")).collect();
-        writeln!(out, "{:<1$}{numbers}", row[0], widths[0])?;
+fn times(group: &Group) -> [Option<u64>; 4] {
+    [group.waited_micros, group.load_micros, group.prompt_micros, group.generation_micros]
+}
+
+pub fn print(out: &mut dyn Write, heading: &str, stats: &Stats, has_prices: bool) -> io::Result<()> {
+    let total = &stats.total;
+    let mut named: Vec<(String, &Group)> = stats.groups.iter().map(|group| (name(group), group)).collect();
+    named.extend((stats.groups.len() != 1).then(|| ("total".into(), total)));
+    let headings = [heading, "calls", "failed", "tokens in", "tokens out", "first token", "p95", "tokens/s", "p95"];
+    let mut rows = vec![headings.into_iter().chain(has_prices.then_some("cost")).map(String::from).collect()];
+    rows.extend(named.iter().map(|(name, group)| counts(name.clone(), group, has_prices)));
+    text::table(out, &rows, &[])?;
+
+    named.retain(|(_, group)| times(group).iter().any(Option::is_some));
+    if !named.is_empty() {
+        let mut rows = vec![["time in all", "waiting", "loading", "prompt", "generating"].map(String::from).into()];
+        for (name, group) in named {
+            let cells = times(group).map(|micros| micros.map_or("-".into(), text::duration));
+            rows.push(std::iter::once(name).chain(cells).collect());
+        }
+        writeln!(out)?;
+        text::table(out, &rows, &[])?;
     }
-    let notes = [
-        (stats.total.calls_without_counts, "call", "with no token count"),
-        (stats.other_exchanges, "other exchange", "with no model"),
-        (stats.gaps, "gap", "in the record"),
+    let warnings = total.warnings.iter().map(|(kind, count)| (*count, "call", format!("with {kind}")));
+    let parts = [
+        (total.cached_input_tokens, "input token", "read from a cache".into()),
+        (total.cache_write_tokens, "input token", "written to a cache".into()),
+        (total.reasoning_tokens, "output token", "of reasoning".into()),
+        (total.stopped, "failed call", "stopped by the client".into()),
     ];
-    let notes = notes
-        .iter()
-        .filter(|(count, ..)| *count > 0)
-        .map(|(count, thing, rest)| format!("{} {rest}", text::count(*count, thing)));
-    notes.reduce(|all, note| format!("{all}, {note}")).map_or(Ok(()), |notes| writeln!(out, "\nNot counted: {notes}."))
+    let left_out = [
+        (total.calls_without_counts, "call", "with no token count".into()),
+        (if has_prices { total.unpriced_calls } else { 0 }, "call", "with no price".into()),
+        (stats.other_exchanges, "other exchange", "with no model".into()),
+        (stats.gaps, "gap", "in the record".into()),
+    ];
+    note(out, "Among them", parts)?;
+    note(out, "Warnings", warnings)?;
+    note(out, "Not counted", left_out)
+}
+
+/// Lists those that have a count.
+fn note(
+    out: &mut dyn Write,
+    title: &str,
+    items: impl IntoIterator<Item = (u64, &'static str, String)>,
+) -> io::Result<()> {
+    let counted = items.into_iter().filter(|(count, ..)| *count > 0);
+    let phrases: Vec<String> =
+        counted.map(|(count, thing, rest)| format!("{} {rest}", text::count(count, thing))).collect();
+    if phrases.is_empty() { Ok(()) } else { writeln!(out, "\n{title}: {}.", phrases.join(", ")) }
 }

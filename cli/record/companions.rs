@@ -1,4 +1,4 @@
-//! What works beside a run without ever touching its traffic: pushing, pruning, spans and metrics.
+//! What works beside a run without ever touching its traffic: pushing, pruning, warnings, spans and metrics.
 
 use std::{
     io,
@@ -17,7 +17,7 @@ use tapstone_proxy::Trust;
 use tapstone_recorder::Recorder;
 use tapstone_store::Ledger;
 
-use super::{keeping::Keeping, listener::refuse_exposure, metrics, printer::Printer};
+use super::{keeping::Keeping, listener::refuse_exposure, metrics, printer::Printer, watching::Watcher};
 use crate::{
     exit::{Result, Usage},
     text,
@@ -121,6 +121,10 @@ impl Companions {
     pub fn start_pruning(&mut self, settings: &Settings, notes: &Printer) -> io::Result<()> {
         let Some(keeping) = Keeping::new(settings) else { return Ok(()) };
         self.spawn("prune", notes, Box::new(move |stop, notes| keeping.work(&stop, &notes)))
+    }
+
+    pub fn start_watching(&mut self, watcher: Watcher, notes: &Printer) -> io::Result<()> {
+        self.spawn("watch", notes, Box::new(move |stop, notes| watcher.work(&stop, &notes)))
     }
 
     /// Once the run has stopped.

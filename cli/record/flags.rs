@@ -40,6 +40,13 @@ pub struct Flags {
     #[arg(long, short)]
     quiet: bool,
 
+    /// Ask Ollama which weights and window it has loaded, and record the answer [default: only under `tapstone ollama`]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    ask_ollama: Option<String>,
+    /// The header that names the user of a request, as a gateway in front sets it
+    #[arg(long, value_name = "NAME", hide_short_help = true)]
+    user_header: Option<String>,
+
     /// Also start the web viewer, and print its link
     #[arg(long)]
     ui: bool,
@@ -69,6 +76,9 @@ pub struct Flags {
     /// Another header or URL parameter to mask
     #[arg(long, value_name = "NAME", help_heading = KEPT)]
     mask: Vec<String>,
+    /// A header not to mask
+    #[arg(long, value_name = "NAME", help_heading = KEPT)]
+    keep_header: Vec<String>,
     /// Keep only the hashes of bodies for this host or path; * matches anything
     #[arg(long, value_name = "HOST/PATH", help_heading = KEPT)]
     digest_only: Vec<String>,

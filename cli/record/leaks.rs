@@ -3,18 +3,19 @@
 use std::{path::Path, sync::mpsc, time::Duration};
 
 use tapstone_adapters::secrets::Scanner;
+use tapstone_core::Tag;
 use tapstone_query::{Filter, Leaks, Reader};
 
 use crate::{inspect::secrets::heading, text};
 
-/// A large ledger may have no index yet, and the user is waiting for the prompt.
+/// The user is waiting for the prompt.
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_NAMED: usize = 3;
 
-/// `choice` is the flags that choose the `session` of this `ledger`.
-pub fn mention(ledger: &Path, session: &str, choice: &str) {
+/// `choice` is the flags that choose the session of this `run`, which began at the record `first_seq`.
+pub fn mention(ledger: &Path, run: Tag, first_seq: u64, choice: &str) {
     let command = format!("tapstone search --secrets{choice}");
-    let found = match look(ledger, session) {
+    let found = match look(ledger, run, first_seq) {
         Ok(leaks) if leaks.found.is_empty() => return,
         Ok(leaks) => leaks.found,
         Err(why) => return text::note(format!("the calls were not searched for secrets ({why}); try: {command}")),
@@ -25,12 +26,10 @@ pub fn mention(ledger: &Path, session: &str, choice: &str) {
     text::warn(format!("{count} went to a model: {}. To see how: {command}", names.join(", ")));
 }
 
-fn look(ledger: &Path, session: &str) -> Result<Leaks, String> {
-    let mut filter = Filter::default();
-    filter.session = Some(session.into());
+fn look(ledger: &Path, run: Tag, first_seq: u64) -> Result<Leaks, String> {
     let ledger = ledger.to_owned();
     let (sender, outcome) = mpsc::sync_channel(1);
-    let search = move || Reader::open(&ledger, drop)?.leaks(&Scanner::default(), &filter);
+    let search = move || Reader::open_run(&ledger, run, first_seq)?.leaks(&Scanner::default(), &Filter::default());
     std::thread::Builder::new().spawn(move || sender.send(search()).is_ok()).map_err(|error| error.to_string())?;
     outcome.recv_timeout(PATIENCE).map_err(|_| "it was taking too long")?.map_err(|error| error.to_string())
 }

@@ -1,6 +1,7 @@
 //! The commands that listen.
 
 mod anchoring;
+mod asking;
 pub mod ca;
 mod child;
 mod companions;
@@ -24,6 +25,7 @@ pub mod run;
 pub mod serve;
 mod signals;
 mod stdio;
+mod watching;
 mod witness;
 
 pub use environment::{BASE_URLS, is_inside_run};

@@ -29,6 +29,9 @@ pub fn main(settings: &Settings, sources: &Sources) -> Result {
     if settings.upstreams.iter().any(|upstream| upstream.name.is_none()) {
         return usage("this command starts its own upstream; leave --upstream out, or use `tapstone serve`");
     }
+    let mut settings = settings.clone();
+    settings.ask_ollama.get_or_insert(true);
+    let settings = &settings;
     let usual = || {
         Listen::as_ollama(sources.variable("OLLAMA_HOST").unwrap_or_default())
             .map_err(|problem| Usage(format!("OLLAMA_HOST: {problem}")))

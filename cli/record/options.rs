@@ -75,7 +75,7 @@ pub fn recorder(settings: &Settings) -> tapstone_recorder::Options {
             config::Policy::FailOpen => Policy::FailOpen { max_stall: settings.max_stall },
             config::Policy::FailClosed => Policy::FailClosed,
         },
-        masker: Masker::new(headers, &settings.mask),
+        masker: Masker::new(headers, &settings.mask).keeping(&settings.keep_headers),
         rules: settings.retention.iter().map(rule).collect(),
         max_body: settings.max_body,
         memory: settings.memory as usize,

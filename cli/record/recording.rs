@@ -10,16 +10,18 @@ use std::{
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tapstone_config::{Settings, Sources};
-use tapstone_recorder::{Notice, Recorder, Stopped, Summary};
+use tapstone_recorder::{Additions, Notice, Recorder, Stopped, Summary};
 use tapstone_store::{Ledger, Recovered};
 
 use super::{
     anchoring::Anchoring,
+    asking::{Asker, Asking},
     companions::{Companions, Planned},
     listener::Listener,
     options,
     printer::Printer,
     signals,
+    watching::{Watch, Watcher},
 };
 use crate::{exit::Result, text};
 
@@ -42,6 +44,8 @@ pub struct Recording {
     pub saw_model: Arc<AtomicBool>,
     companions: Companions,
     anchoring: Option<Arc<Anchoring>>,
+    asking: Option<Asking>,
+    watch: Arc<Watch>,
 }
 
 impl Recording {
@@ -62,22 +66,44 @@ impl Recording {
         let to_failure = first_failure.clone();
         let saw_model = Arc::<AtomicBool>::default();
         let to_model = saw_model.clone();
+        let watch = Arc::<Watch>::default();
+        let to_watch = watch.clone();
         let notify = move |notice| match notice {
             Notice::Exchange(summary) => {
+                if summary.model.is_some() || summary.status == Some(101) {
+                    to_watch.note_call();
+                }
                 to_exchanges.iter().for_each(|printer| printer.print(line(&summary)));
                 to_model.fetch_or(summary.model.is_some(), Relaxed);
                 let _ = summary.failure.map(|failure| to_failure.set(failure));
             }
-            Notice::Committed(head) => to_anchors.iter().for_each(|anchoring| anchoring.advance(head)),
+            Notice::Committed(head) => {
+                to_watch.note_commit(head.seq);
+                to_anchors.iter().for_each(|anchoring| anchoring.advance(head));
+            }
             Notice::Recovered(recovered) => to_notes.print(text::noted(describe_recovery(&recovered))),
             Notice::Warning(message) => to_notes.print(text::noted(format_args!("warning: {message}"))),
         };
-        let recorder = Recorder::start(Ledger::create(&settings.ledger)?, options::recorder(settings), notify)?;
+        let asker = (settings.ask_ollama == Some(true)).then(|| Asker::new(&proxy.upstreams, &notes));
+        let mut additions = Additions::default();
+        additions.user_header = settings.user_header.clone();
+        additions.observe_call = asker.as_ref().map(Asker::observer);
+        let ledger = Ledger::create(&settings.ledger)?;
+        let recorder = Recorder::start_with(ledger, options::recorder(settings), additions, notify)?;
+        let asking = asker.map(|asker| asker.start(recorder.handle(), notes.clone())).transpose()?;
         if settings.ui {
             crate::view::ui::start_beside_recorder(&settings.ledger)?;
         }
-        let companions = planned.start(settings, &recorder, &notes)?;
+        let mut companions = planned.start(settings, &recorder, &notes)?;
+        if !settings.quiet {
+            let (ledger, prints_each) = (settings.ledger.clone(), exchanges.is_some());
+            let watcher =
+                Watcher { watch: watch.clone(), ledger, run: recorder.run, start: recorder.first_seq, prints_each };
+            companions.start_watching(watcher, &notes)?;
+        }
         Ok(Self {
+            asking,
+            watch,
             companions,
             listener,
             recorder,
@@ -108,6 +134,7 @@ impl Recording {
             runtime.block_on(tapstone_proxy::serve(socket, self.proxy, self.recorder.sink(), stop))
         };
         runtime.shutdown_background();
+        self.asking.into_iter().for_each(Asking::finish);
         then();
         let stopped = self.recorder.stop();
         if let Some(anchoring) = &self.anchoring {
@@ -117,6 +144,7 @@ impl Recording {
         self.companions.finish(&self.notes);
         self.exchanges.iter().for_each(Printer::flush);
         if let (Ok(stopped), true) = (&stopped, self.prints_totals) {
+            self.watch.summary(self.exchanges.is_some()).iter().for_each(|line| self.notes.print(text::noted(line)));
             self.notes.print(text::noted(describe_run(stopped)));
         }
         self.notes.flush();
@@ -150,6 +178,9 @@ fn line(summary: &Summary) -> String {
         failure: summary.failure.as_deref(),
         is_open: false,
         is_erased: false,
+        was_stopped: false,
+        warnings: &[],
+        gist: None,
     };
     line.to_string()
 }

@@ -102,6 +102,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     let mut recording = Recording::start(&settings, sources, listener, proxy, exchanges)?;
     recording.prints_totals = !settings.quiet;
     let (process, first_failure) = (recording.recorder.process(), recording.first_failure.clone());
+    let (run, first_seq) = (recording.recorder.run, recording.recorder.first_seq);
     let saw_model = recording.saw_model.clone();
     process.started(&args.command.iter().map(|argument| argument.as_bytes().into()).collect::<Vec<_>>());
     let family = Family::adopt();
@@ -148,7 +149,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
                 .map(|ledger| format!(" --ledger {}", text::shell_word(ledger)));
             let choice = format!("{} --session {}", ledger.unwrap_or_default(), text::shell_word(&session));
             if saw_model.load(Relaxed) {
-                leaks::mention(&settings.ledger, &session, &choice);
+                leaks::mention(&settings.ledger, run, first_seq, &choice);
             }
             text::note(format!("to list them: tapstone log{choice}"));
         }

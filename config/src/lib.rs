@@ -4,12 +4,14 @@
 
 mod address;
 mod layers;
+mod price;
 mod settings;
 mod text;
 mod values;
 
 pub use address::{Address, Listen, Upstream};
 pub use layers::Sources;
+pub use price::Price;
 pub use settings::{Headers, Policy, Retention, Settings};
 pub use text::read_text;
 

@@ -6,7 +6,7 @@ use bytesize::{GIB, KIB, MIB, PIB};
 use toml::Value;
 
 use crate::{
-    Error, Listen, Sources, Upstream,
+    Error, Listen, Price, Sources, Upstream,
     layers::Layers,
     values::{self, count, duration, flag, host_pattern, one_of, size, timeout},
 };
@@ -52,6 +52,12 @@ pub struct Settings {
     pub max_stall: Duration,
     pub headers: Headers,
     pub mask: Vec<String>,
+    pub keep_headers: Vec<String>,
+    pub user_header: Option<String>,
+    pub ask_ollama: Option<bool>,
+    /// A file in LiteLLM's form, and the settings file's own prices, which come first.
+    pub price_file: Option<PathBuf>,
+    pub prices: Vec<Price>,
     pub retention: Vec<Retention>,
     pub keep_for: Option<Duration>,
     pub keep_at_most: Option<u64>,
@@ -100,6 +106,11 @@ impl Settings {
             max_stall: layers.one("max_stall", duration)?.unwrap_or(Duration::from_millis(250)),
             headers: layers.one("headers", |text| one_of(&headers, text))?.unwrap_or(Headers::Masked),
             mask: layers.list("mask", |name| Ok(name.to_owned()))?.unwrap_or_default(),
+            keep_headers: layers.list("keep_header", header_name)?.unwrap_or_default(),
+            user_header: layers.one("user_header", header_name)?,
+            ask_ollama: layers.one("ask_ollama", flag)?,
+            price_file: layers.path("prices")?,
+            prices: tables(&mut layers, "price", "price", crate::price::price)?,
             retention: retention(&mut layers)?,
             keep_for: layers.one("keep_for", values::age)?,
             keep_at_most: layers.one("keep_at_most", size(MIB, PIB))?,
@@ -128,6 +139,17 @@ impl Settings {
     }
 }
 
+fn header_name(text: &str) -> Result<String, String> {
+    const LONGEST: usize = 128;
+    let name = text.trim_end_matches(':');
+    let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    if is_name && (1..=LONGEST).contains(&name.len()) {
+        Ok(name.into())
+    } else {
+        Err(format!("{text:?} is no header's name; write one such as X-Forwarded-User"))
+    }
+}
+
 fn distinct(upstreams: Vec<Upstream>) -> Result<Vec<Upstream>, Error> {
     let repeats = |at: &usize| upstreams[..*at].iter().any(|earlier| earlier.name == upstreams[*at].name);
     match (0..upstreams.len()).find(repeats) {
@@ -145,15 +167,25 @@ fn retention(layers: &mut Layers<'_>) -> Result<Vec<Retention>, Error> {
         Ok(Retention { host, path: path.into(), keeps_content: false })
     };
     let mut rules = layers.list("digest_only", digest_only)?.unwrap_or_default();
-    let tables = match layers.take_from_file("retention") {
+    rules.extend(tables(layers, "retention", "retention rule", rule)?);
+    Ok(rules)
+}
+
+/// The file's `[[key]]` tables. A message calls each by `name` and its number.
+fn tables<T>(
+    layers: &mut Layers<'_>,
+    key: &'static str,
+    name: &str,
+    read: fn(&Value) -> Result<T, String>,
+) -> Result<Vec<T>, Error> {
+    let tables = match layers.take_from_file(key) {
         Some(Value::Array(tables)) => tables,
         single => single.into_iter().collect(),
     };
-    for (n, table) in tables.iter().enumerate() {
-        let place = layers.place_in_file(&format!("retention rule {}", n + 1));
-        rules.push(rule(table).map_err(|problem| Error::new(place, problem))?);
-    }
-    Ok(rules)
+    let read_one = |(n, table): (usize, &Value)| {
+        read(table).map_err(|problem| Error::new(layers.place_in_file(&format!("{name} {}", n + 1)), problem))
+    };
+    tables.iter().enumerate().map(read_one).collect()
 }
 
 fn rule(table: &Value) -> Result<Retention, String> {

@@ -2,10 +2,15 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod callers;
 mod commands;
+mod conversations;
+mod conversations_generated;
+mod cost;
 mod crashes;
 mod credentials;
 mod doctor;
+mod endings;
 mod erasure;
 mod exports;
 mod family;
@@ -40,4 +45,5 @@ mod strangers;
 mod support;
 mod tampering;
 mod traffic;
+mod warnings;
 mod writers;

@@ -135,7 +135,8 @@ impl Browser {
                 &tapstone_verify::verify_ledger(self.reader.ledger().root(), &Default::default())?,
             )?,
             (Some(Command::Stats), _) => {
-                stats::print(&mut out, "model", &self.reader.stats(&palette::read(&self.query)?.0, &GroupBy::Model)?)?
+                let totals = self.reader.stats(&palette::read(&self.query)?.0, &GroupBy::Model)?;
+                stats::print(&mut out, "model", &totals, self.reader.has_prices())?
             }
             (Some(Command::Diff), Some(entry)) => diff::with_turn_before(&mut self.reader, &entry, &mut out)?,
             (_, Some(gap @ Entry::Gap(_))) => log::print(&mut out, &gap, false)?,

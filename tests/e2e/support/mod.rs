@@ -1,6 +1,7 @@
 pub mod frames;
 mod program;
 mod script;
+mod stand_in;
 pub mod websocket;
 mod wire;
 
@@ -12,6 +13,7 @@ use std::{
 
 pub use program::{Home, Running, text};
 pub use script::{Script, gzip, message};
+pub use stand_in::StandIn;
 pub use wire::{Wire, chunk, closed_port, echo_origin, ok, origin, post};
 
 /// Only reached when something is broken.

@@ -1,0 +1,57 @@
+//! The `[[price]]` tables of the settings file.
+
+use toml::Value;
+
+use crate::values;
+
+const TOKENS_PER_PRICE: f64 = 1e6;
+const RATES: [&str; 4] = ["input", "output", "cached_input", "cache_write"];
+/// The same four as LiteLLM names them, for one token.
+const RATES_PER_TOKEN: [&str; 4] =
+    ["input_cost_per_token", "output_cost_per_token", "cache_read_input_token_cost", "cache_creation_input_token_cost"];
+
+/// What one token of some models costs, in US dollars.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Price {
+    /// `*` matches anything.
+    pub model: String,
+    pub input: Option<f64>,
+    pub output: Option<f64>,
+    pub cached_input: Option<f64>,
+    pub cache_write: Option<f64>,
+}
+
+/// No rate is NaN.
+impl Eq for Price {}
+
+pub(crate) fn price(table: &Value) -> Result<Price, String> {
+    let table = table.as_table().ok_or("write it as a [[price]] table with model, input and output")?;
+    let keys = [&["model"][..], &RATES, &RATES_PER_TOKEN].concat();
+    if let Some(key) = table.keys().find(|key| !keys.contains(&&*key.replace('-', "_"))) {
+        let fix = values::suggest(key, &keys);
+        return Err(format!("unknown key {key:?}; {fix} (other settings go above the first [[price]])"));
+    }
+    let dollars = |key: &str| {
+        let Some(value) = table.get(key).or(table.get(&key.replace('_', "-"))) else { return Ok(None) };
+        let number = match value {
+            Value::Integer(whole) => Some(*whole as f64),
+            Value::String(text) => text.trim().trim_start_matches('$').parse().ok(),
+            other => other.as_float(),
+        };
+        let sound = number.filter(|dollars| (0.0..1e9).contains(dollars));
+        sound.map(Some).ok_or(format!("{key} is {value}; write US dollars with a point, as in {key} = 2.50"))
+    };
+    let rate = |place: usize| {
+        let of_a_million = dollars(RATES[place])?.map(|dollars| dollars / TOKENS_PER_PRICE);
+        Ok::<_, String>(of_a_million.or(dollars(RATES_PER_TOKEN[place])?))
+    };
+    let model = table.get("model").and_then(Value::as_str).map(str::trim).filter(|model| !model.is_empty());
+    Ok(Price {
+        model: model.ok_or("add model = \"NAME\", in which * matches anything")?.into(),
+        input: Some(rate(0)?.ok_or("add input = DOLLARS, for a million tokens")?),
+        output: rate(1)?,
+        cached_input: rate(2)?,
+        cache_write: rate(3)?,
+    })
+}

@@ -1,0 +1,42 @@
+//! A server whose every answer the test chooses just before it asks.
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, Mutex},
+};
+
+use serde_json::Value;
+
+use super::*;
+
+pub struct StandIn {
+    pub address: SocketAddr,
+    next: Arc<Mutex<Vec<u8>>>,
+    /// The answer to `/api/ps`, and how often it was asked for.
+    pub loaded: Arc<Mutex<(Value, usize)>>,
+}
+
+impl StandIn {
+    pub fn new() -> Self {
+        let (next, loaded) = (Arc::<Mutex<Vec<u8>>>::default(), Arc::<Mutex<(Value, usize)>>::default());
+        let (answer, list) = (next.clone(), loaded.clone());
+        let address = origin(move |mut wire| {
+            while let Ok((head, _)) = wire.try_message() {
+                let mut list = list.lock().unwrap();
+                let is_list = head.starts_with("GET /api/ps ");
+                list.1 += usize::from(is_list);
+                let _ = wire.try_send(if is_list { ok(list.0.to_string()) } else { answer.lock().unwrap().clone() });
+            }
+        });
+        Self { address, next, loaded }
+    }
+
+    /// `start` is the method and the path, then any headers on lines of their own.
+    pub fn call(&self, wire: &mut Wire, start: &str, request: &Value, status: u16, answer: &Value) {
+        *self.next.lock().unwrap() = message(&format!("HTTP/1.1 {status} X\r\n"), answer.to_string());
+        let (line, headers) = start.split_once('\n').unwrap_or((start, "Accept: */*"));
+        let head = format!("{line} HTTP/1.1\r\nHost: localhost\r\n{}\r\n", headers.replace('\n', "\r\n"));
+        let body = if request.is_null() { String::new() } else { request.to_string() };
+        assert_eq!(wire.ask(message(&head, body)).0, status);
+    }
+}
