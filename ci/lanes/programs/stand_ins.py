@@ -46,11 +46,11 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(reply.encode())
 
 
-def main() -> None:
+def main(handler: type[BaseHTTPRequestHandler] = Handler) -> None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain("origin.pem", "origin.key")
     for port in [TLS_PORT, *PLAIN_PORTS]:
-        server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
+        server = ThreadingHTTPServer(("127.0.0.1", port), handler)
         if port == TLS_PORT:
             server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
         threading.Thread(target=server.serve_forever).start()

@@ -1,0 +1,87 @@
+"""Poses as a model that calls tools. `requests.jsonl` gets each request, who truly sent it, and the declared counts."""
+
+import json
+import random
+import threading
+import time
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+import stand_ins
+
+# What the coding agent is told to run, one after the other, for each task.
+COMMANDS = ["cat notes.txt", "ls missing-folder", "echo done > result.txt"]
+WORDS = "river stone lamp train paper cloud field glass bread chair north seven".split()
+LOG = threading.Lock()
+
+
+def sentence() -> str:
+    return " ".join(random.choices(WORDS, k=10))
+
+
+def call_id() -> str:
+    return f"call_{random.getrandbits(64):016x}"
+
+
+def chat_events(request: dict[str, Any], counts: dict[str, int]) -> list[Any]:
+    """A tool call for each question, and an answer for each result."""
+    delta: dict[str, Any] = {"role": "assistant", "content": sentence()}
+    if request["messages"][-1]["role"] == "user":
+        function = {"name": "weather", "arguments": '{"city": "Oslo"}'}
+        delta = {
+            "role": "assistant",
+            "tool_calls": [{"index": 0, "id": call_id(), "type": "function", "function": function}],
+        }
+    usage = {"prompt_tokens": counts["input"], "completion_tokens": counts["output"]}
+    usage |= {"total_tokens": counts["input"] + counts["output"]}
+    details = {"prompt_tokens_details": {"cached_tokens": counts["cached"]}}
+    common = {"id": "1", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+    choice = {"index": 0, "delta": delta, "finish_reason": "stop"}
+    return [common | {"choices": [choice]}, common | {"choices": [], "usage": usage | details}, "[DONE]"]
+
+
+def response_events(request: dict[str, Any], counts: dict[str, int]) -> list[Any]:
+    last_question = max(at for at, item in enumerate(request["input"]) if item.get("role") == "user")
+    step = sum(item.get("type") == "function_call_output" for item in request["input"][last_question:])
+    item: dict[str, Any] = {"type": "message", "role": "assistant", "id": f"msg_{call_id()}"}
+    item["content"] = [{"type": "output_text", "text": sentence()}]
+    if step < len(COMMANDS):
+        item = {"type": "function_call", "call_id": call_id(), "name": "exec_command"}
+        item["arguments"] = json.dumps({"cmd": COMMANDS[step]})
+    usage: dict[str, Any] = {"input_tokens": counts["input"], "output_tokens": counts["output"]}
+    usage |= {"total_tokens": counts["input"] + counts["output"]}
+    usage |= {"input_tokens_details": {"cached_tokens": counts["cached"]}}
+    response = {"id": f"resp_{call_id()}", "model": "m"}
+    return [
+        {"type": "response.created", "response": response},
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": "response.completed", "response": response | {"status": "completed", "usage": usage}},
+    ]
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        counts = {"input": len(body) // 4, "output": random.randrange(5, 50), "cached": len(body) // 8}
+        with LOG, open("requests.jsonl", "a") as log:
+            log.write(json.dumps({"body": body, "sender": self.headers["X-Truth"], **counts}) + "\n")
+        make = response_events if self.path.endswith("/responses") else chat_events
+        events = [event if isinstance(event, str) else json.dumps(event) for event in make(json.loads(body), counts)]
+        # The users' calls then overlap.
+        time.sleep(random.random() / 20)
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        for event in events:
+            data = f"data: {event}\n\n".encode()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+        # Clients hang up after the last event, and do not wait for this.
+        time.sleep(0.05)
+        self.wfile.write(b"0\r\n\r\n")
+
+
+if __name__ == "__main__":
+    stand_ins.main(Handler)
