@@ -73,7 +73,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  tapstone check --min-calls 1 --no-failures --no-gaps")]
     Check(evidence::check::Args),
     /// Serve the recorded answers, with no model present
-    #[command(after_help = "Example:\n  tapstone replay --ledger tests/recordings")]
+    #[command(after_help = "Example:\n  tapstone replay tests/recordings")]
     Replay(record::replay::Args),
     /// List the runs, with their sessions and commands
     #[command(after_help = "Example:\n  tapstone sessions --since today")]
@@ -151,6 +151,8 @@ pub enum Command {
     /// Write the man pages
     #[command(after_help = "Example:\n  tapstone man ~/.local/share/man/man1")]
     Man(help::ManArgs),
+    #[command(hide = true)]
+    Fixture(record::fixture::Args),
     #[command(hide = true)]
     Tethered {
         #[arg(required = true)]

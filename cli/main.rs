@@ -71,6 +71,7 @@ fn run(cli: Cli) -> exit::Result {
         Command::Serve(_) => record::serve::main(&settings()?, &sources),
         Command::Run(args) => record::run::main(settings()?, &sources, &args),
         Command::Ollama(_) => record::ollama::main(&settings()?, &sources),
+        Command::Fixture(args) => record::fixture::main(&settings()?, &sources, &args),
         Command::Tethered { command } => Ok(record::ollama::tethered(&command)),
         Command::Ca(args) => record::ca::main(&settings()?, &args),
         Command::Sessions(args) => inspect::sessions::main(&settings()?, &args),

@@ -19,6 +19,8 @@ const LISTENING: &str = "0A";
 pub struct Family {
     /// Children that we had before the command, such as those of a shell that became us by `exec`.
     strangers: HashSet<u32>,
+    /// The members are the descendants of this process and, unless it is we, itself.
+    head: u32,
 }
 
 struct Process {
@@ -33,8 +35,14 @@ impl Family {
     pub fn adopt() -> Self {
         #[cfg(target_os = "linux")]
         let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
-        let earlier = Self { strangers: HashSet::new() }.members().unwrap_or_default();
-        Self { strangers: earlier.iter().map(|process| process.id).collect() }
+        let head = std::process::id();
+        let earlier = Self { strangers: HashSet::new(), head }.members().unwrap_or_default();
+        Self { strangers: earlier.iter().map(|process| process.id).collect(), head }
+    }
+
+    /// The test runner that started us, and all else that it starts.
+    pub fn of_parent() -> Self {
+        Self { strangers: HashSet::from([std::process::id()]), head: std::os::unix::process::parent_id() }
     }
 
     /// Warns of those that are still running. Returns whether there may be any.
@@ -82,8 +90,8 @@ impl Family {
         fs::read_link("/proc/self").ok().filter(|id| id.as_os_str() == us.to_string().as_str())?;
         let ids = fs::read_dir("/proc").ok()?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         let mut others: Vec<Process> = ids.filter(|id| !self.strangers.contains(id)).filter_map(running).collect();
-        let mut members = Vec::new();
-        let mut parents = vec![us];
+        let mut members = Vec::from_iter(running(self.head).filter(|_| self.head != us));
+        let mut parents = vec![self.head];
         while let Some(parent) = parents.pop() {
             for child in others.extract_if(.., |process| process.parent == parent) {
                 parents.push(child.id);

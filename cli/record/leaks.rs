@@ -13,9 +13,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_NAMED: usize = 3;
 
 /// `choice` is the flags that choose the session of this `run`, which began at the record `first_seq`.
-pub fn mention(ledger: &Path, run: Tag, first_seq: u64, choice: &str) {
+pub fn mention(ledger: &Path, scanner: Scanner, run: Tag, first_seq: u64, choice: &str) {
     let command = format!("tapstone search --secrets{choice}");
-    let found = match look(ledger, run, first_seq) {
+    let found = match look(ledger, scanner, run, first_seq) {
         Ok(leaks) if leaks.found.is_empty() => return,
         Ok(leaks) => leaks.found,
         Err(why) => return text::note(format!("the calls were not searched for secrets ({why}); try: {command}")),
@@ -26,10 +26,10 @@ pub fn mention(ledger: &Path, run: Tag, first_seq: u64, choice: &str) {
     text::warn(format!("{count} went to a model: {}. To see how: {command}", names.join(", ")));
 }
 
-fn look(ledger: &Path, run: Tag, first_seq: u64) -> Result<Leaks, String> {
+fn look(ledger: &Path, scanner: Scanner, run: Tag, first_seq: u64) -> Result<Leaks, String> {
     let ledger = ledger.to_owned();
     let (sender, outcome) = mpsc::sync_channel(1);
-    let search = move || Reader::open_run(&ledger, run, first_seq)?.leaks(&Scanner::default(), &Filter::default());
+    let search = move || Reader::open_run(&ledger, run, first_seq)?.leaks(&scanner, &Filter::default());
     std::thread::Builder::new().spawn(move || sender.send(search()).is_ok()).map_err(|error| error.to_string())?;
     outcome.recv_timeout(PATIENCE).map_err(|_| "it was taking too long")?.map_err(|error| error.to_string())
 }

@@ -11,6 +11,8 @@ const LONGEST_REPLY = 64 * 1024;
 /** With these a program chooses its own route or whom to trust, which tapstone cannot do in its place. */
 const OWN_WAYS = ["ca", "cert", "pfx", "secureContext", "lookup", "localAddress"];
 const INSTALLED = Symbol.for("tapstone.installed");
+/** Set by a test runner that loads this after its start, when Node no longer reads NODE_EXTRA_CA_CERTS. */
+const LATE = Symbol.for("tapstone.late");
 
 /** @param {URL} proxy @param {boolean} isReplay */
 function install(proxy, isReplay) {
@@ -110,7 +112,8 @@ function install(proxy, isReplay) {
   /** A program's own roots take the place of those that hold tapstone's CA. @param {Options} options */
   function ownRoots(options) {
     const file = process.env.NODE_EXTRA_CA_CERTS;
-    return options.ca && file && fs.existsSync(file) ? { ca: [options.ca, fs.readFileSync(file)].flat() } : {};
+    const ca = options.ca || (LATE in process ? [] : undefined);
+    return ca && file && fs.existsSync(file) ? { ca: [ca, fs.readFileSync(file)].flat() } : {};
   }
 
   net.Socket.prototype.connect = function (/** @type {any[]} */ ...given) {

@@ -28,6 +28,10 @@ impl Preload {
         Self(Some(file))
     }
 
+    pub fn path(&self) -> Option<&Path> {
+        self.0.as_ref().map(NamedTempFile::path)
+    }
+
     /// Leaves the file to any processes that outlive us, since Node refuses to start if it is missing.
     pub fn finish(self, has_survivors: bool) {
         if let Some(file) = self.0.filter(|_| has_survivors) {

@@ -1,12 +1,12 @@
 //! What lies around a command under `run --replay`: its own servers, and the hosts that the user lets through.
 
-use std::{collections::HashSet, net::SocketAddr};
+use std::{collections::HashSet, net::SocketAddr, path::PathBuf};
 
 use parking_lot::Mutex;
 use tapstone_adapters::model::vendor_hosts;
-use tapstone_config::{Settings, Sources};
+use tapstone_config::{Address, Settings, Sources, Upstream};
 use tapstone_proxy::{NoProxy, Origin, Outbound, Parents, Scheme};
-use tapstone_replay::{Connecting, Listing, Outside, Server, Stream};
+use tapstone_replay::{Connecting, Folder, Listing, Outside, Server, Stream};
 use wildmatch::WildMatch;
 
 use super::{environment, family::Family, options, printer::Printer, roots};
@@ -20,6 +20,8 @@ pub struct Surroundings {
     /// No exemption from proxies lets these through, since much that they serve runs a model or costs money.
     model_hosts: Vec<WildMatch>,
     default_hosts: Vec<String>,
+    /// Where base URLs lead. There are none unless requests are being recorded.
+    upstreams: Vec<Upstream>,
     family: Family,
     outbound: Outbound,
     notes: Notes,
@@ -28,6 +30,8 @@ pub struct Surroundings {
 pub struct Notes {
     printer: Printer,
     is_verbose: bool,
+    /// That of a folder which is being recorded into.
+    settings_file: Option<PathBuf>,
     warned: Mutex<HashSet<String>>,
 }
 
@@ -45,19 +49,25 @@ impl Surroundings {
         sources: &Sources,
         us: SocketAddr,
         passed: &[String],
+        upstreams: Option<Vec<Upstream>>,
         family: Family,
         notes: Notes,
     ) -> Result<Self> {
         let mut trust = options::trust(settings)?;
         roots::share(&mut trust, sources);
-        // Only what `--pass` names can be behind a proxy, so without it a broken proxy variable is no obstacle.
-        let parents = if passed.is_empty() { Parents::new("", "", "") } else { options::parents(sources, us)? };
+        // While nothing leaves this machine, a broken proxy variable is no obstacle.
+        let parents = if passed.is_empty() && upstreams.is_none() {
+            Parents::new("", "", "")
+        } else {
+            options::parents(sources, us)?
+        };
         let intercepted = settings.intercept.iter().flatten().cloned();
         Ok(Self {
             passed: NoProxy::new(&passed.join(",")),
             exempt: NoProxy::new(&options::no_proxy(sources)),
             model_hosts: intercepted.chain(vendor_hosts()).map(|host| WildMatch::new(&host)).collect(),
             default_hosts: environment::default_hosts(sources),
+            upstreams: upstreams.unwrap_or_default(),
             family,
             outbound: Outbound::new(trust, parents, us),
             notes,
@@ -87,6 +97,18 @@ impl Outside for Surroundings {
         self.default_hosts.iter().any(|default| default == host)
     }
 
+    fn upstream(&self, target: &str) -> Option<(Server, String)> {
+        let under = |upstream: &Upstream| {
+            let rest = target.strip_prefix('/')?.strip_prefix(upstream.name.as_deref()?)?;
+            (rest.is_empty() || rest.starts_with(['/', '?'])).then_some(rest)
+        };
+        let named = self.upstreams.iter().find_map(|upstream| Some((upstream, under(upstream)?)));
+        let default = || Some((self.upstreams.iter().find(|upstream| upstream.name.is_none())?, target));
+        let (Upstream { address, .. }, rest) = named.or_else(default)?;
+        let target = format!("{}{rest}", address.prefix);
+        Some((server(address), if target.starts_with('/') { target } else { format!("/{target}") }))
+    }
+
     fn connect<'a>(&'a self, server: &'a Server) -> Connecting<'a> {
         Box::pin(async move {
             let stream = self.outbound.connect(&origin(server)).await.map_err(|failure| failure.to_string())?;
@@ -99,7 +121,18 @@ impl Outside for Surroundings {
             Ok(()) if self.notes.is_verbose => {
                 self.notes.printer.print(text::noted(format_args!("passed {request} to {server}")));
             }
-            Ok(()) => {}
+            Ok(()) => {
+                let is_unlisted = self.listing(server) == Listing::Unlisted;
+                if let Some(file) = self.notes.settings_file.as_ref().filter(|_| is_unlisted)
+                    && !self.is_applications(server.port)
+                {
+                    self.notes.warn_once(format!(
+                        "requests to {server} go through and are not recorded, since it may be the application under \
+                         test. If it is not, add servers = [\"{server}\"] to {}",
+                        file.display()
+                    ));
+                }
+            }
             Err(why) => {
                 self.notes.warn_once(format!("what is asked of {server} goes through and is not replayed, but {why}"))
             }
@@ -115,8 +148,8 @@ impl Outside for Surroundings {
 }
 
 impl Notes {
-    pub fn new(printer: Printer, is_verbose: bool) -> Self {
-        Self { printer, is_verbose, warned: Mutex::default() }
+    pub fn new(printer: Printer, is_verbose: bool, recorded: Option<&Folder>) -> Self {
+        Self { printer, is_verbose, settings_file: recorded.map(Folder::settings_file), warned: Mutex::default() }
     }
 
     /// A test that waits for its server asks many times.
@@ -126,6 +159,10 @@ impl Notes {
             self.printer.print(text::noted(format_args!("warning: {message}")));
         }
     }
+}
+
+pub fn server(address: &Address) -> Server {
+    Server::new(address.https, &address.host, address.port)
 }
 
 fn origin(server: &Server) -> Origin {

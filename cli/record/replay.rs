@@ -12,7 +12,8 @@ use serde::Serialize;
 use tapstone_config::{Listen, Settings, Sources};
 use tapstone_proxy::Authority;
 use tapstone_query::Filter;
-use tapstone_replay::{Hooks, Library, Options, Tally};
+use tapstone_replay::{Folder, Hooks, Library, Options, Setup, Tally};
+use tempfile::TempDir;
 
 use super::{
     ca, child,
@@ -20,11 +21,15 @@ use super::{
     family::Family,
     listener::Listener,
     node::Preload,
-    outside::{Notes, Surroundings},
+    outside::{self, Notes, Surroundings},
     printer::Printer,
-    roots, signals,
+    recordings, roots, signals,
 };
-use crate::{exit::Result, inspect::Filters, text};
+use crate::{
+    exit::{Result, Usage},
+    inspect::Filters,
+    text,
+};
 
 const MATCHING: &str = "Replay";
 const NOTHING_ASKED: &str = "nothing was asked of the replay, so the command may have used a live model. \
@@ -32,7 +37,7 @@ const NOTHING_ASKED: &str = "nothing was asked of the replay, so the command may
 
 #[derive(clap::Args, Serialize)]
 pub struct Args {
-    /// The ledger [default: as --ledger]
+    /// A ledger, or a folder of recordings [default: as --ledger]
     #[serde(skip)]
     path: Option<PathBuf>,
     /// Where to listen [default: 127.0.0.1:11435]
@@ -54,9 +59,12 @@ pub struct Args {
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct Matching {
-    /// A JSON field or query parameter that may differ: a name at any depth, or a path such as options.seed
+    /// A field or query parameter that may differ: a name at any depth, or a path such as options.seed
     #[arg(long, value_name = "FIELD", value_delimiter = ',', help_heading = MATCHING)]
     ignore: Vec<String>,
+    /// Text that may differ within any value, such as a time in a prompt
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true, help_heading = MATCHING)]
+    ignore_pattern: Vec<String>,
     /// When the chunks are sent
     #[arg(long, value_enum, default_value_t, help_heading = MATCHING)]
     timing: Timing,
@@ -77,19 +85,37 @@ pub struct Wishes<'a> {
     pub passed: &'a [String],
     pub sets_base_urls: bool,
     pub is_verbose: bool,
+    /// Set if the answers come from one.
+    pub folder: Option<&'a Folder>,
+    pub drops_unused: bool,
 }
 
-struct Reporter {
+/// What leads a command to a replay, and what lies around it.
+pub struct Stage {
+    pub outside: Surroundings,
+    pub preload: Preload,
+    /// The files of root certificates, which last as long as this.
+    pub bundles: TempDir,
+}
+
+pub struct Reporter {
     settings: Settings,
     /// Made only if a client asks for TLS.
     authority: OnceLock<Option<Authority>>,
     notes: Printer,
     prints_hits: bool,
+    pub prints_misses: bool,
 }
 
 impl Reporter {
-    fn new(settings: &Settings, notes: &Printer, prints_hits: bool) -> Self {
-        Self { settings: settings.clone(), authority: OnceLock::new(), notes: notes.clone(), prints_hits }
+    pub fn new(settings: &Settings, notes: &Printer, prints_hits: bool) -> Self {
+        Self {
+            settings: settings.clone(),
+            authority: OnceLock::new(),
+            notes: notes.clone(),
+            prints_hits,
+            prints_misses: true,
+        }
     }
 }
 
@@ -106,9 +132,13 @@ impl Hooks for Reporter {
     fn served(&self, request: &str, outcome: std::result::Result<(), &str>) {
         match outcome {
             Ok(()) if self.prints_hits => self.notes.print(text::noted(format_args!("replayed {request}"))),
-            Ok(()) => {}
-            Err(why) => self.notes.print(text::noted(format_args!("MISS {request}: {why}"))),
+            Err(why) if self.prints_misses => self.notes.print(text::noted(format_args!("MISS {request}: {why}"))),
+            _ => {}
         }
+    }
+
+    fn warn(&self, warning: &str) {
+        self.notes.print(text::noted(format_args!("warning: {warning}")));
     }
 }
 
@@ -127,6 +157,43 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     Ok(ExitCode::SUCCESS)
 }
 
+impl Stage {
+    /// Sets the variables of `command`. `family` is the processes whose own servers are not replayed.
+    pub fn set(
+        settings: &Settings,
+        sources: &Sources,
+        listener: &Listener,
+        command: &mut Command,
+        wishes: &Wishes<'_>,
+        family: Family,
+        printer: &Printer,
+    ) -> Result<Self> {
+        let steering = Steering {
+            us: listener.local_address(),
+            token: None,
+            sets_base_urls: wishes.sets_base_urls,
+            intercepts_vendors: true,
+            is_replay: true,
+        };
+        let mut upstreams = steering.apply(command, sources);
+        let preload = Preload::add_to(command);
+        let bundles = roots::add_authority(command, sources, &ca::open(settings)?)?;
+
+        let records = wishes.folder.is_some_and(Folder::records);
+        let mut passed = wishes.passed.to_vec();
+        if let Some(folder) = wishes.folder {
+            let configured = super::upstreams(settings, sources, listener.address);
+            upstreams.extend(if records { configured? } else { configured.unwrap_or_default() });
+            upstreams.iter().for_each(|upstream| folder.add_server(outside::server(&upstream.address)));
+            passed.extend_from_slice(folder.passed());
+        }
+        let notes = Notes::new(printer.clone(), wishes.is_verbose, wishes.folder.filter(|_| records));
+        let upstreams = records.then_some(upstreams);
+        let outside = Surroundings::new(settings, sources, listener.address, &passed, upstreams, family, notes)?;
+        Ok(Self { outside, preload, bundles })
+    }
+}
+
 /// A miss fails the run even if the command swallowed the error.
 pub fn run(
     settings: &Settings,
@@ -136,44 +203,65 @@ pub fn run(
     mut command: Command,
     wishes: &Wishes<'_>,
 ) -> Result {
-    let steering = Steering {
-        us: listener.local_address(),
-        token: None,
-        sets_base_urls: wishes.sets_base_urls,
-        intercepts_vendors: true,
-        is_replay: true,
-    };
-    steering.apply(&mut command, sources);
-    let preload = Preload::add_to(&mut command);
-    let bundles = roots::add_authority(&mut command, sources, &ca::open(settings)?)?;
-
     let family = Family::adopt();
     let printer = Printer::start(io::stderr())?;
+    let Stage { outside, preload, bundles } =
+        Stage::set(settings, sources, &listener, &mut command, wishes, family.clone(), &printer)?;
     let hooks = Reporter::new(settings, &printer, wishes.is_verbose);
-    let notes = Notes::new(printer.clone(), wishes.is_verbose);
-    let outside = Surroundings::new(settings, sources, listener.address, wishes.passed, family.clone(), notes)?;
     let (has_exited, watcher) = match child::start(&mut command) {
         Ok(started) => started.watch()?,
         Err(code) => return Ok(code),
     };
     let Listener { runtime, socket, .. } = listener;
     let tally = runtime.block_on(tapstone_replay::serve_within(outside, socket, library, hooks, has_exited));
+    let ended = watcher.join().ok().context("lost track of the command")??;
+    let has_passed = ended.status.success() && !ended.saw_ctrl_c;
+    let (was_asked, is_sound) = match wishes.folder {
+        Some(folder) => {
+            let report = runtime.block_on(folder.finish(has_passed));
+            printer.flush();
+            recordings::sum_up(folder, &report, has_passed, wishes)?
+        }
+        None => {
+            sum_up(tally, &printer);
+            (tally.answered + tally.missed > 0, tally.missed == 0)
+        }
+    };
     runtime.shutdown_background();
-    sum_up(tally, &printer);
     drop(bundles);
 
-    let ended = watcher.join().ok().context("lost track of the command")??;
     preload.finish(family.report_survivors());
-    if tally.answered == 0 && tally.missed == 0 && !ended.saw_ctrl_c {
+    if !was_asked && !ended.saw_ctrl_c {
         text::warn(NOTHING_ASKED);
     }
-    Ok(if tally.missed > 0 && ended.status.success() { ExitCode::FAILURE } else { ended.mirror() })
+    Ok(if !is_sound && ended.status.success() { ExitCode::FAILURE } else { ended.mirror() })
 }
 
-pub fn open(ledger: &Path, settings: &Settings, matching: &Matching, filter: Filter) -> Result<Library> {
-    let (ignore, mask, recorded_timing) =
-        (matching.ignore.clone(), settings.mask.clone(), matching.timing == Timing::Recorded);
-    Ok(Library::open(ledger, Options { filter, ignore, mask, once: matching.once, recorded_timing })?)
+impl Matching {
+    pub fn setup(&self, settings: &Settings, filter: Filter) -> Setup {
+        let mut setup = Setup::default();
+        setup.options = Options {
+            filter,
+            ignore: self.ignore.clone(),
+            mask: settings.mask.clone(),
+            once: self.once,
+            recorded_timing: self.timing == Timing::Recorded,
+        };
+        setup.ignore_patterns = self.ignore_pattern.clone();
+        setup
+    }
+}
+
+pub fn open(path: &Path, settings: &Settings, matching: &Matching, filter: Filter) -> Result<Library> {
+    Library::open_with(path, matching.setup(settings, filter)).map_err(as_usage)
+}
+
+/// A wrong flag or setting is wrong usage.
+pub fn as_usage(error: tapstone_replay::Error) -> anyhow::Error {
+    match error {
+        tapstone_replay::Error::Setup(problem) => Usage(problem).into(),
+        other => other.into(),
+    }
 }
 
 fn sum_up(Tally { answered, missed, unused, .. }: Tally, notes: &Printer) {

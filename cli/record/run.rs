@@ -11,14 +11,18 @@ use std::{
 };
 
 use anyhow::Context;
+use tapstone_adapters::secrets::Scanner;
 use tapstone_config::{Listen, Policy, Settings, Sources};
+use tapstone_query::Filter;
+use tapstone_replay::{Folder, Library};
 
 use super::{
     Flags, ca, child, environment::Steering, family::Family, leaks, listener::Listener, node::Preload, options,
-    outside, printer::Printer, recording::Recording, replay, roots, stdio::Pumps,
+    outside, printer::Printer, recording::Recording, recordings, replay, roots, stdio::Pumps,
 };
 use crate::{
     exit::{Result, usage},
+    inspect::secrets::Secrets,
     text,
 };
 
@@ -35,10 +39,21 @@ pub struct Args {
     /// Print a line for each exchange, on stderr
     #[arg(long, short, conflicts_with = "quiet")]
     verbose: bool,
-    /// Answer from this ledger, with no model present, and record nothing. --session then chooses among its runs
+    /// Answer from this ledger or folder of recordings, with no model present. --session chooses among a ledger's runs
     #[arg(long, value_name = "DIR", conflicts_with = "capture_stdio")]
     replay: Option<PathBuf>,
-    /// Under --replay, let requests to this host through, except model calls. Written as in no_proxy
+    /// Answer from this folder of text files, and record into it what it lacks. No ledger is written
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["capture_stdio", "replay"])]
+    recordings: Option<PathBuf>,
+    /// What goes to its server and into --recordings [default: missing; none if CI is set]
+    #[arg(long, value_enum, value_name = "WHICH")]
+    record: Option<recordings::Mode>,
+    /// After a successful run, delete the files of --recordings that it did not use
+    #[arg(long)]
+    drop_unused: bool,
+    #[command(flatten)]
+    secrets: Secrets,
+    /// In a replay, let requests to this host through, except model calls. Written as in no_proxy
     #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = outside::host)]
     pass: Vec<String>,
     /// Set OPENAI_BASE_URL and ANTHROPIC_BASE_URL to tapstone even if they are unset, for clients that ignore proxies
@@ -60,14 +75,22 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
 
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
-    if let Some(ledger) = &args.replay {
-        let filter = tapstone_query::Filter::parse(settings.session.as_deref().map(|name| ("session", name)))?;
-        let library = replay::open(ledger, &settings, &args.matching, filter)?;
-        let wishes =
-            replay::Wishes { passed: &args.pass, sets_base_urls: args.set_base_urls, is_verbose: args.verbose };
+    let scanner = args.secrets.scanner("", true)?.unwrap_or_default();
+    if args.recordings.is_none() && (args.record.is_some() || args.drop_unused) {
+        return usage("--record and --drop-unused are for a folder of recordings; add --recordings DIR");
+    }
+    if let Some(library) = open_library(&settings, sources, args, &scanner)? {
+        let folder = library.folder().cloned();
+        let wishes = replay::Wishes {
+            passed: &args.pass,
+            sets_base_urls: args.set_base_urls,
+            is_verbose: args.verbose,
+            folder: folder.as_ref(),
+            drops_unused: args.drop_unused,
+        };
         return replay::run(&settings, sources, listener, library, command, &wishes);
     } else if args.matching != replay::Matching::default() || !args.pass.is_empty() {
-        return usage("--pass, --ignore, --timing and --once are for a replay; add --replay DIR");
+        return usage("--pass, --ignore, --timing and --once are for a replay; add --replay DIR or --recordings DIR");
     }
     let session =
         settings.session.get_or_insert_with(|| format!("run-{}", text::short_id(tapstone_store::random_tag()))).clone();
@@ -149,7 +172,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
                 .map(|ledger| format!(" --ledger {}", text::shell_word(ledger)));
             let choice = format!("{} --session {}", ledger.unwrap_or_default(), text::shell_word(&session));
             if saw_model.load(Relaxed) {
-                leaks::mention(&settings.ledger, run, first_seq, &choice);
+                leaks::mention(&settings.ledger, scanner, run, first_seq, &choice);
             }
             text::note(format!("to list them: tapstone log{choice}"));
         }
@@ -161,4 +184,17 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
         }
     }
     Ok(ended.mirror())
+}
+
+/// `None` if the command is to be recorded into a ledger.
+fn open_library(settings: &Settings, sources: &Sources, args: &Args, scanner: &Scanner) -> Result<Option<Library>> {
+    if let Some(path) = &args.replay {
+        let filter = Filter::parse(settings.session.as_deref().map(|name| ("session", name)))?;
+        return replay::open(path, settings, &args.matching, filter).map(Some);
+    }
+    let Some(root) = &args.recordings else { return Ok(None) };
+    let mut setup = args.matching.setup(settings, Filter::default());
+    setup.record = recordings::mode(args.record, sources);
+    setup.scanner = scanner.clone();
+    Ok(Some(Folder::open(root, setup).map_err(replay::as_usage)?.into()))
 }

@@ -15,6 +15,7 @@ use crate::{
     evidence::verify::sound_reader,
     exit::{self, Result, usage},
     inspect::Filters,
+    record::replay,
     text,
 };
 
@@ -63,6 +64,8 @@ enum Format {
     Parquet,
     /// For browsers' and proxies' tools
     Har,
+    /// A folder of text files to replay and to commit
+    Recordings,
 }
 
 #[derive(clap::Args)]
@@ -115,6 +118,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         Format::Bundle => Form::Bundle,
         Format::Package => Form::Package { max_files: args.max_files },
         _ if args.records.is_some() => return usage("--records is for a bundle or a package; use --since and --until"),
+        Format::Recordings => return export_recordings(&mut reader, &filter, settings, &args.out),
         view => return export_view(&mut reader, &filter, view, args.with_text, &args.out),
     };
     let exported = tapstone_export::write_evidence(
@@ -137,6 +141,15 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     exit::verdict(true, |out| exported.identities.iter().try_for_each(|identity| writeln!(out, "{identity}")))
 }
 
+fn export_recordings(reader: &mut VerifiedReader, filter: &Filter, settings: &Settings, out: &Path) -> Result {
+    let setup = replay::Matching::default().setup(settings, Filter::default());
+    let exported = tapstone_replay::export(reader, filter, out, setup).map_err(replay::as_usage)?;
+    for (id, why) in &exported.left_out {
+        text::warn(format!("{} is left out, since {why}", text::short_id(*id)));
+    }
+    conclude(reader, filter, "recordings", text::count(exported.files, "recording"), out)
+}
+
 fn export_view(reader: &mut VerifiedReader, filter: &Filter, format: Format, with_text: bool, out: &Path) -> Result {
     let (word, count) = match format {
         Format::Provtrail => ("provtrail", tapstone_export::write_provtrail(reader, filter, out)?),
@@ -144,19 +157,26 @@ fn export_view(reader: &mut VerifiedReader, filter: &Filter, format: Format, wit
         Format::Jsonl => ("jsonl", tapstone_export::write_jsonl(reader, filter, with_text, out)?),
         Format::Parquet => ("parquet", tapstone_export::write_parquet(reader, filter, with_text, out)?),
         Format::Har => ("har", tapstone_export::write_har(reader, filter, out)?),
-        Format::Bundle | Format::Package | Format::Proof | Format::Consistency => unreachable!("these are no views"),
+        Format::Bundle | Format::Package | Format::Proof | Format::Consistency | Format::Recordings => {
+            unreachable!("these are no views")
+        }
     };
     let noun = match format {
         Format::Provtrail => "record",
         Format::Har => "exchange",
         _ => "row",
     };
+    conclude(reader, filter, word, text::count(count, noun), out)
+}
+
+/// `word` is the format's name, and `what` says how much was written.
+fn conclude(reader: &mut VerifiedReader, filter: &Filter, word: &'static str, what: String, out: &Path) -> Result {
     let gaps = reader.gaps(filter)?.len() as u64;
     if gaps > 0 {
         text::warn(format!("the record has {} in this period", text::count(gaps, "gap")));
     }
     note_in_ledger(reader.ledger().root(), word, out);
-    text::note(format!("exported {} to {}", text::count(count, noun), out.display()));
+    text::note(format!("exported {what} to {}", out.display()));
     Ok(std::process::ExitCode::SUCCESS)
 }
 

@@ -27,23 +27,61 @@ use crate::Error;
 pub(crate) type Body = Channel<Bytes, io::Error>;
 
 /// These describe the recorded connection, and not this one.
-const OF_THE_CONNECTION: [&str; 5] = ["connection", "keep-alive", "trailer", "transfer-encoding", "alt-svc"];
+pub(crate) const OF_THE_CONNECTION: [&str; 5] = ["connection", "keep-alive", "trailer", "transfer-encoding", "alt-svc"];
 /// Any further chunks are sent as a part of the last.
 const MOST_CHUNKS: usize = 4_000_000;
 const LARGEST_PIECE: u64 = 8 << 20;
+const LARGEST_AT_ONCE: u64 = 1 << 20;
 /// hyper drops what it has not yet written when a body fails.
-const FLUSH_BEFORE_CUT: Duration = Duration::from_millis(50);
+pub(crate) const FLUSH_BEFORE_CUT: Duration = Duration::from_millis(50);
+/// Each value that takes the place of a credential holds this.
+pub(crate) const STAND_IN: &str = "stand-in";
+
+/// The answer to a request, and what must be said about it.
+pub(crate) struct Found {
+    pub answer: Answer,
+    pub is_timed: bool,
+    pub warnings: Vec<String>,
+}
 
 pub(crate) struct Answer {
-    head: Response<()>,
+    pub head: Response<()>,
     head_after: Duration,
     /// When each chunk was whole, and its length.
-    chunks: Vec<(Duration, u64)>,
-    body: Box<dyn Read + Send>,
-    is_cut: bool,
+    pub chunks: Vec<(Duration, u64)>,
+    pub body: Box<dyn Read + Send>,
+    pub is_cut: bool,
 }
 
 impl Answer {
+    /// `name` says what it was recorded as. Each of `chunks` is milliseconds since the request, and a length.
+    pub fn new<'a>(
+        status: u16,
+        fields: impl Iterator<Item = (&'a str, &'a str)>,
+        name: &'a str,
+        chunks: &[(u64, usize)],
+        body: Box<dyn Read + Send>,
+        is_cut: bool,
+    ) -> Self {
+        let mut head = Response::new(());
+        *head.status_mut() = status.try_into().unwrap_or(StatusCode::OK);
+        for (name, value) in fields.filter(|(name, _)| !OF_THE_CONNECTION.contains(name)).chain([(REPLAY_HEADER, name)])
+        {
+            if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::from_bytes(value.as_bytes())) {
+                let _ = head.headers_mut().try_append(name, value);
+            }
+        }
+        let chunks: Vec<_> =
+            chunks.iter().map(|&(millis, length)| (Duration::from_millis(millis), length as u64)).collect();
+        Self { head, head_after: chunks.first().map(|&(after, _)| after).unwrap_or_default(), chunks, body, is_cut }
+    }
+
+    /// For an answer that has just come from its server.
+    pub fn unmarked(mut self) -> Self {
+        self.head.headers_mut().remove(REPLAY_HEADER);
+        self
+    }
+
     pub fn load(reader: &mut Reader, detail: &Detail) -> Result<Self, Error> {
         let (Some(event), Some(message)) = (detail.event(Side::Response), detail.message(Side::Response)) else {
             return Err(Error::Empty);
@@ -54,6 +92,8 @@ impl Answer {
         let fields = head.headers_mut();
         let is_masked = |value: &[u8]| value.rsplit(|&byte| byte == b' ').next() == Some(MASK);
         for (name, mut value) in Head(&recorded).fields().filter(|(_, value)| !value.is_empty() && !is_masked(value)) {
+            let cookie = name.eq_ignore_ascii_case(b"set-cookie").then(|| with_stand_in(value)).flatten();
+            value = cookie.as_ref().map_or(value, String::as_bytes);
             if name.eq_ignore_ascii_case(b"content-length") {
                 // It may be repeated, which hyper does not allow.
                 fields.remove("content-length");
@@ -110,8 +150,16 @@ impl Answer {
     /// With `began`, each part waits for its recorded time after that.
     pub async fn send(mut self, began: Option<Instant>) -> Response<Body> {
         wait(began, self.head_after).await;
-        let ((sender, body), head) = (Channel::new(1), std::mem::take(&mut self.head));
-        tokio::spawn(self.feed(sender, began));
+        let head = std::mem::take(&mut self.head);
+        let length = self.chunks.iter().map(|&(_, length)| length).fold(0, u64::saturating_add);
+        // Chunks that are all there at once go out in a few writes, and stay chunks all the same.
+        let is_at_once = began.is_none() && !self.is_cut && length <= LARGEST_AT_ONCE;
+        let (sender, body) = Channel::new(if is_at_once { self.chunks.len() + 1 } else { 1 });
+        if is_at_once {
+            self.feed(sender, began).await;
+        } else {
+            tokio::spawn(self.feed(sender, began));
+        }
         head.map(|()| body)
     }
 
@@ -132,6 +180,20 @@ impl Answer {
             sender.abort(io::Error::other("the recorded answer was cut here"));
         }
     }
+}
+
+/// A cookie whose value was masked, for a client that looks for it.
+fn with_stand_in(cookie: &[u8]) -> Option<String> {
+    let cookie = str::from_utf8(cookie).ok()?;
+    let (pair, attributes) = cookie.split_once(';').unwrap_or((cookie, ""));
+    let (name, _) = pair.split_once('=').filter(|(_, value)| value.as_bytes() == MASK)?;
+    Some(format!("{name}={STAND_IN}{}", lasting_attributes(attributes)))
+}
+
+/// Each after its semicolon. A date of expiry is left out, since a recording outlives it.
+pub(crate) fn lasting_attributes(attributes: &str) -> String {
+    let lasts = |attribute: &&str| !attribute.is_empty() && !attribute.to_ascii_lowercase().starts_with("expires");
+    attributes.split(';').map(str::trim).filter(lasts).flat_map(|attribute| ["; ", attribute]).collect()
 }
 
 async fn wait(began: Option<Instant>, after: Duration) {

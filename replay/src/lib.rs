@@ -1,18 +1,25 @@
-//! Serves recorded answers. A miss never reaches a live server.
+//! Serves recorded answers. A miss never reaches a live server, unless a [`Folder`] was told to record it.
 //!
-//! A [`Library`] is a verified ledger's exchanges by what they asked. [`serve`] answers everything from it.
+//! A [`Library`] is a verified ledger's exchanges, or a folder's, by what they asked. [`serve`] answers from it.
 //! [`serve_within`] lets the application's own traffic through to an [`Outside`], and never a model call.
 
 mod answer;
+mod folder;
 mod forward;
+mod ledger;
 mod library;
+mod masked;
+mod media;
+mod nearest;
 mod outside;
 mod passage;
 mod question;
 mod received;
 mod server;
+mod source;
 
-pub use library::{Library, Options, Tally};
+pub use folder::{Exported, Folder, Record, Report, export};
+pub use library::{Library, Options, Setup, Tally};
 pub use outside::{Connecting, Listing, Outside, Server, Stream};
 pub use server::{Hooks, serve, serve_within};
 
@@ -29,4 +36,11 @@ pub enum Error {
     Query(#[from] tapstone_query::Error),
     #[error(transparent)]
     Io(#[from] std::io::Error),
+    /// A flag or a setting is wrong.
+    #[error("{0}")]
+    Setup(String),
+    #[error("a recording cannot be read. Mend it, delete it, or use --record all.\n{0}")]
+    Unreadable(String),
+    #[error("nothing was written: {0}")]
+    Secret(String),
 }

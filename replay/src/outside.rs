@@ -5,7 +5,7 @@ use std::{fmt, pin::Pin};
 use hyper::Uri;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::library::remote_host;
+use crate::source::remote_host;
 
 /// A server that a client asked us to reach for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +42,8 @@ pub trait Outside: Send + Sync + 'static {
     fn is_applications(&self, port: u16) -> bool;
     /// Whether clients go to `host` by default, with no base URL that leads elsewhere.
     fn is_default_host(&self, host: &str) -> bool;
+    /// Where a request goes that was sent to us as a base URL, and its path and query there.
+    fn upstream(&self, target: &str) -> Option<(Server, String)>;
     /// With TLS if the server has it.
     fn connect<'a>(&'a self, server: &'a Server) -> Connecting<'a>;
     /// `request` is a method and a path. An error says why it did not get there.
@@ -51,6 +53,10 @@ pub trait Outside: Send + Sync + 'static {
 }
 
 impl Server {
+    pub fn new(https: bool, host: &str, port: u16) -> Self {
+        Self { https, host: host.to_ascii_lowercase(), port }
+    }
+
     /// `None` if `url` names no host.
     pub(crate) fn of(url: &Uri) -> Option<Self> {
         let https = matches!(url.scheme_str(), Some("https" | "wss"));
@@ -58,7 +64,22 @@ impl Server {
         Some(Self { https, host, port: url.port_u16().unwrap_or(if https { 443 } else { 80 }) })
     }
 
-    pub(crate) fn is_local(&self) -> bool {
+    /// The same for each name of this machine.
+    pub(crate) fn identity(&self) -> (Option<String>, u16) {
+        (remote_host(&self.host).map(Into::into), self.port)
+    }
+
+    /// As a `Host` header has it.
+    pub(crate) fn authority(&self) -> String {
+        let full = self.to_string();
+        full.strip_suffix(if self.https { ":443" } else { ":80" }).unwrap_or(&full).into()
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("{}://{}", if self.https { "https" } else { "http" }, self.authority())
+    }
+
+    pub fn is_local(&self) -> bool {
         remote_host(&self.host).is_none()
     }
 }

@@ -97,6 +97,11 @@ fn is_catalogue(path: &str) -> bool {
     steps.contains(&"models") || steps.windows(2).any(|pair| pair[0] == "api" && OLLAMA_CATALOGUE.contains(&pair[1]))
 }
 
+/// Whether it is where a model server lists or describes its models. Applications seldom have these very paths.
+pub(crate) fn lists_models(path: &str) -> bool {
+    ["/api/tags", "/api/show", "/api/ps", "/v1/models"].contains(&path) || path.starts_with("/v1/models/")
+}
+
 /// A body that could not be read may name one.
 pub(crate) fn names_a_model(decoded: Option<&[u8]>) -> bool {
     const KEY: &str = "model";

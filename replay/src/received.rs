@@ -1,15 +1,36 @@
-//! A request's body, read as far as matching needs it.
+//! A request, read as far as matching needs it.
 
 use std::io::Read;
 
 use http_body_util::BodyExt;
-use hyper::{HeaderMap, body::Incoming, header::CONTENT_ENCODING};
+use hyper::{
+    HeaderMap,
+    body::Incoming,
+    header::{CONTENT_ENCODING, CONTENT_TYPE},
+    http::request::Parts,
+};
 use tapstone_adapters::http::coding::{self, Coding};
 use tapstone_core::Hasher;
 
-use crate::question::LARGEST_READ;
+use crate::{
+    Server,
+    media::Content,
+    question::LARGEST_READ,
+    source::{Source, remote_host},
+};
 
 const MOST_CODINGS: usize = 4;
+
+pub(crate) struct Asking {
+    pub head: Parts,
+    pub body: Received,
+    /// The path and query, without the start that only led the client to us.
+    pub target: String,
+    /// The server that the client named, unless that is us.
+    pub server: Option<Server>,
+    /// It is a vendor's, to which the client goes for want of a base URL.
+    pub is_default_host: bool,
+}
 
 pub(crate) struct Received {
     /// Only the start of a body that is over the limit.
@@ -17,6 +38,33 @@ pub(crate) struct Received {
     pub hasher: Hasher,
     /// The client did not break off.
     pub is_whole: bool,
+}
+
+impl Asking {
+    pub fn path(&self) -> &str {
+        self.target.split('?').next().unwrap_or_default()
+    }
+
+    pub fn source(&self) -> Source<'_> {
+        match self.server.as_ref().and_then(|server| remote_host(&server.host)) {
+            None => Source::Any,
+            Some(host) if self.is_default_host => Source::DefaultHost(host),
+            Some(host) => Source::Host(host),
+        }
+    }
+
+    pub fn decoded(&self) -> Option<Vec<u8>> {
+        self.body.decoded(&self.head.headers)
+    }
+
+    /// `decoded` is the body without its content coding, if that could be had.
+    pub fn content(&self, decoded: Option<&[u8]>) -> Content {
+        let content_type = self.head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        match decoded {
+            Some(body) => Content::read(content_type.unwrap_or_default(), body),
+            None => Content::of_hash(self.body.hasher.id()),
+        }
+    }
 }
 
 impl Received {

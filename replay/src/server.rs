@@ -15,7 +15,6 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
-use parking_lot::Mutex;
 use serde_json::json;
 use tapstone_adapters::http::REPLAY_HEADER;
 use tokio::{
@@ -29,10 +28,11 @@ use tokio_rustls::TlsAcceptor;
 use crate::{
     Library, Outside, Server, Stream, Tally,
     answer::Body,
+    folder::Served,
     forward,
-    library::{ModelServers, Source, remote_host},
+    library::Shelf,
     passage::{Passage, Way, names_a_model},
-    received::Received,
+    received::{Asking, Received},
 };
 
 const MAX_CONNECTIONS: usize = 1024;
@@ -48,11 +48,12 @@ pub trait Hooks: Send + Sync + 'static {
     fn mount<'a>(&self, path: &'a str) -> &'a str;
     /// `request` is a method and a masked path. An error says why it was a miss.
     fn served(&self, request: &str, outcome: Result<(), &str>);
+    /// An answer is being sent, but may not be the one that the client should get.
+    fn warn(&self, _warning: &str) {}
 }
 
 struct Shared<H> {
-    library: Mutex<Library>,
-    model_servers: ModelServers,
+    library: Library,
     hooks: H,
     outside: Option<Arc<dyn Outside>>,
 }
@@ -89,12 +90,11 @@ async fn accept(
     hooks: impl Hooks,
     stop: impl Future,
 ) -> Tally {
-    let model_servers = library.model_servers.clone();
-    let shared = Arc::new(Shared { library: Mutex::new(library), model_servers, hooks, outside });
+    let shared = Arc::new(Shared { library, hooks, outside });
     let (mut connections, mut stop) = (JoinSet::new(), pin!(stop));
     loop {
         tokio::select! {
-            _ = &mut stop => return shared.library.lock().tally(),
+            _ = &mut stop => return shared.library.tally(),
             Some(_) = connections.join_next() => {}
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                 Ok((client, _)) => {
@@ -113,19 +113,33 @@ fn local_end(client: &TcpStream) -> Option<SocketAddr> {
     (theirs == ours.ip() || theirs.to_canonical().is_loopback()).then_some(ours)
 }
 
+impl Arrival {
+    fn server_of(&self, head: &Parts) -> Option<Server> {
+        self.far.clone().or_else(|| Server::of(&head.uri))
+    }
+
+    fn is_us(&self, server: &Server) -> bool {
+        self.local
+            .is_some_and(|us| server.port == us.port() && (server.is_local() || server.host == us.ip().to_string()))
+    }
+}
+
 impl<H: Hooks> Shared<H> {
     /// Asks `question` of the passage to `server`, if there is one for this client.
     async fn judge<T: Send + 'static>(
-        &self,
+        self: &Arc<Self>,
         arrival: &Arrival,
         server: &Server,
+        path: &str,
         question: impl FnOnce(Passage<'_>) -> T + Send + 'static,
     ) -> Option<T> {
-        let us = arrival.local?;
-        let is_us = server.port == us.port() && (server.is_local() || server.host == us.ip().to_string());
-        let outside = self.outside.clone().filter(|_| !is_us)?;
-        let (served_models, server) = (self.model_servers.contains(server), server.clone());
-        spawn_blocking(move || question(Passage { outside: &*outside, server: &server, served_models })).await.ok()
+        let outside = self.outside.clone().filter(|_| arrival.local.is_some() && !arrival.is_us(server))?;
+        let (shared, server, path) = (self.clone(), server.clone(), path.to_owned());
+        let ask = move || {
+            let served_models = shared.library.knows(&server, &path);
+            question(Passage { outside: &*outside, server: &server, served_models })
+        };
+        spawn_blocking(ask).await.ok()
     }
 }
 
@@ -171,7 +185,9 @@ async fn tunnel(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arr
     let mut client = BufReader::new(TokioIo::new(hyper::upgrade::on(request).await.ok()?));
     let start = client.fill_buf().await.ok()?;
     let is_tls = *start.first()? == TLS_HANDSHAKE;
-    if !may_be_http1(start) && shared.judge(&arrival, &far, move |way| way.passes_unread(is_tls)).await == Some(true) {
+    if !may_be_http1(start)
+        && shared.judge(&arrival, &far, "", move |way| way.passes_unread(is_tls)).await == Some(true)
+    {
         forward::tunnel(shared.outside.as_deref()?, &far, client).await;
         return Some(());
     }
@@ -202,13 +218,16 @@ fn may_be_http1(start: &[u8]) -> bool {
 /// An error closes the connection, which is as near as a proxy gets to a server that is not there.
 async fn reply(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arrival: Arrival) -> io::Result<Reply> {
     let (began, (head, incoming)) = (Instant::now(), request.into_parts());
-    let server = arrival.far.clone().or_else(|| Server::of(&head.uri));
+    let server = arrival.server_of(&head);
     let (Some(server), Some(outside)) = (&server, shared.outside.as_deref()) else {
-        return Ok(replay(&shared, head, Received::read(incoming).await, server, began).await);
+        return Ok(replay(&shared, &arrival, head, Received::read(incoming).await, began).await);
     };
     let name = format!("{} {}", head.method, head.uri.path());
     let asked = head.clone();
-    let way = shared.judge(&arrival, server, move |passage| passage.way(&asked)).await.unwrap_or(Way::Replay);
+    let way = shared
+        .judge(&arrival, server, head.uri.path(), move |passage| passage.way(&asked))
+        .await
+        .unwrap_or(Way::Replay);
     let passed = if way == Way::Pass {
         forward::request(outside, server, Request::from_parts(head, incoming)).await
     } else {
@@ -220,7 +239,7 @@ async fn reply(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arri
             || !body.is_whole
             || names_a_model(body.decoded(&head.headers).as_deref())
         {
-            return Ok(replay(&shared, head, body, Some(server.clone()), began).await);
+            return Ok(replay(&shared, &arrival, head, body, began).await);
         }
         forward::request(outside, server, Request::from_parts(head, Full::from(body.bytes))).await
     };
@@ -230,39 +249,42 @@ async fn reply(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arri
 
 async fn replay(
     shared: &Arc<Shared<impl Hooks>>,
+    arrival: &Arrival,
     head: Parts,
     body: Received,
-    server: Option<Server>,
     began: Instant,
 ) -> Reply {
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
     let target = target[shared.hooks.mount(target).len()..].to_owned();
-    let name = format!("{} {}", head.method, target.split('?').next().unwrap_or_default());
-    let for_lookup = shared.clone();
-    let found = spawn_blocking(move || {
-        let is_default = |host| for_lookup.outside.as_ref().is_some_and(|outside| outside.is_default_host(host));
-        let source = match server.as_ref().and_then(|server| remote_host(&server.host)) {
-            None => Source::Any,
-            Some(host) if is_default(host) => Source::DefaultHost(host),
-            Some(host) => Source::Host(host),
-        };
-        let (decoded, hash) = (body.decoded(&head.headers), body.hasher.id());
-        let mut library = for_lookup.library.lock();
-        let asked = library.rules.question(head.method.as_str(), &target, decoded.as_deref(), hash);
-        Ok((library.answer(&asked, hash, source)?, library.options.recorded_timing))
-    });
-    match found.await.map_err(io::Error::from).unwrap_or_else(|error| Err(error.to_string())) {
-        Ok((answer, is_timed)) => {
+    let server = arrival.server_of(&head).filter(|server| !arrival.is_us(server));
+    let is_default =
+        |server: &Server| shared.outside.as_ref().is_some_and(|outside| outside.is_default_host(&server.host));
+    let asking = Asking { is_default_host: server.as_ref().is_some_and(is_default), head, body, target, server };
+    let name = format!("{} {}", asking.head.method, asking.path());
+    let response = match find(shared, asking, arrival.local.is_some()).await {
+        Ok(Served::Replayed(found)) => {
             shared.hooks.served(&name, Ok(()));
-            answer.send(is_timed.then_some(began)).await.map(|body| Either::Left(Either::Left(body)))
+            found.warnings.iter().for_each(|warning| shared.hooks.warn(warning));
+            found.answer.send(found.is_timed.then_some(began)).await
         }
-        Err(why) => miss(shared, &name, &why),
-    }
+        Ok(Served::Live(response)) => response,
+        Err(why) => return miss(shared, &name, &why),
+    };
+    response.map(|body| Either::Left(Either::Left(body)))
+}
+
+async fn find(shared: &Shared<impl Hooks>, asking: Asking, is_local: bool) -> Result<Served, String> {
+    let ledger = match &shared.library.0 {
+        Shelf::Folder(folder) => return folder.serve(asking, shared.outside.clone().filter(|_| is_local)).await,
+        Shelf::Ledger(ledger) => ledger.clone(),
+    };
+    let look_up = move || ledger.lock().answer(&asking).map(Served::Replayed);
+    spawn_blocking(look_up).await.unwrap_or_else(|error| Err(error.to_string()))
 }
 
 /// A status that no SDK retries, and that none takes for a model to be pulled.
 fn miss(shared: &Shared<impl Hooks>, name: &str, why: &str) -> Reply {
-    shared.library.lock().count_miss();
+    shared.library.count_miss(name, why);
     shared.hooks.served(name, Err(why));
     let message = format!("tapstone replay has no answer to {name}: {why}");
     // The other vendors' SDKs show only `error.message`, and Ollama's own only a plain `error`.

@@ -10,12 +10,12 @@ use crate::{
     traffic,
 };
 
-fn replay(home: &Home, flags: &str) -> Running {
+pub fn replay(home: &Home, flags: &str) -> Running {
     home.start(home.command(&format!("replay --listen :0 {flags}")))
 }
 
 /// Answers each request with how many there have been.
-fn record_counted(home: &Home, flags: &str, requests: &[Vec<u8>]) {
+pub fn record_counted(home: &Home, flags: &str, requests: &[Vec<u8>]) {
     let count = AtomicU64::new(0);
     let serve = home.serve(
         origin(move |mut wire| {

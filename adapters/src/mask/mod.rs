@@ -3,6 +3,7 @@
 //! A value becomes `***` whatever its length, and nothing derived from it is kept. Bodies are never masked.
 
 mod command_line;
+mod cookie;
 
 use std::{borrow::Cow, ops::Range};
 
@@ -180,6 +181,12 @@ impl Masker {
         self.headers
     }
 
+    /// Whether a header with this name holds a credential.
+    pub fn hides(&self, name: &str) -> bool {
+        let name = squeeze(name.as_bytes());
+        self.is_secret(&name) || SECRET_HEADERS.contains(&&*name)
+    }
+
     fn is_secret(&self, squeezed: &[u8]) -> bool {
         let unnumbered =
             &squeezed[..squeezed.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |last| last + 1)];
@@ -245,7 +252,9 @@ impl Masker {
     fn value(&self, name: &[u8], value: &[u8], out: &mut Vec<u8>) {
         // A challenge names the scheme that it wants, and holds no credential.
         let is_challenge = name.ends_with(b"authenticate");
-        if self.is_secret(name) || SECRET_HEADERS.contains(&name) || (is_bearer(value) && !is_challenge) {
+        if let Some(cookie) = (name == b"setcookie").then(|| cookie::masked(value)).flatten() {
+            out.extend_from_slice(cookie.as_bytes());
+        } else if self.is_secret(name) || SECRET_HEADERS.contains(&name) || (is_bearer(value) && !is_challenge) {
             out.extend_from_slice(&value[..scheme_length(value)]);
             out.extend_from_slice(MASK);
         } else if name == b"secwebsocketprotocol" {
@@ -345,7 +354,11 @@ mod tests {
             ("authorization:  bearer S \t", "authorization:  bearer *** \t"),
             ("Authorization: AWS4-HMAC-SHA256 Credential=S", "Authorization: ***"),
             ("Cookie: a=S;\r\n b=S", "Cookie: ***\r\n ***"),
-            ("Set-Cookie : a=S", "Set-Cookie : ***"),
+            ("Set-Cookie : a=S", "Set-Cookie : a=***"),
+            ("Set-Cookie: a=\"S;S\"; path=/x; S=S; Secure", "Set-Cookie: a=***; path=/x; Secure"),
+            ("Set-Cookie: a=S; Path=/, b=S; Max-Age=0", "Set-Cookie: a=***; Max-Age=0"),
+            ("Set-Cookie: SSSS==; Path=/", "Set-Cookie: ***"),
+            ("Set-Cookie: SSS=", "Set-Cookie: ***"),
             ("X-Goog-Api-Key:S", "X-Goog-Api-Key:***"),
             ("x_tenant: S", "x_tenant: ***"),
             ("X-Api-Key-2: S", "X-Api-Key-2: ***"),

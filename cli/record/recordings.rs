@@ -1,0 +1,69 @@
+//! `tapstone run --recordings`: what it records, and its summary.
+
+use anyhow::Context;
+use tapstone_config::Sources;
+use tapstone_replay::{Folder, Record, Report};
+
+use super::replay::Wishes;
+use crate::{exit::Result, text};
+
+const MOST_NAMED: usize = 50;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Mode {
+    /// Requests that have no recording
+    Missing,
+    /// Every request. A file whose answer is the same stays as it is
+    All,
+    /// Nothing, so a request with no recording fails
+    None,
+}
+
+pub fn mode(wanted: Option<Mode>, sources: &Sources) -> Record {
+    let is_ci = sources.variable("CI").is_some_and(|value| !["0", "false"].contains(&&*value.to_ascii_lowercase()));
+    match wanted {
+        Some(Mode::All) => Record::All,
+        Some(Mode::None) => Record::None,
+        None if is_ci => Record::None,
+        Some(Mode::Missing) | None => Record::Missing,
+    }
+}
+
+/// Prints the summary, and drops what is unused if it may. Returns whether anything was asked, and whether all went well.
+pub fn sum_up(folder: &Folder, report: &Report, has_passed: bool, wishes: &Wishes<'_>) -> Result<(bool, bool)> {
+    let was_asked = !report.used.is_empty() || report.missed > 0;
+    let is_sound = report.missed == 0 && report.failures.is_empty();
+    let drops = wishes.drops_unused && has_passed && is_sound && was_asked;
+    if drops {
+        for path in &report.unused {
+            folder.remove(path).with_context(|| format!("cannot delete {}", path.display()))?;
+        }
+    }
+    let fate = if drops { "dropped" } else { "unused" };
+    report.warnings.iter().for_each(text::warn);
+    name("recorded", report.recorded.iter().cloned());
+    name("missed", report.misses.iter().map(|(request, _)| request.clone()));
+    name(fate, report.unused.iter().map(|path| path.display().to_string()));
+    report.failures.iter().for_each(|failure| text::note(format!("FAILED: {failure}")));
+
+    let unchanged = if report.unchanged > 0 { format!(" and {} unchanged", report.unchanged) } else { String::new() };
+    text::note(format!(
+        "replayed {}; {} recorded{unchanged}, {} missed, {} {fate}",
+        text::count(report.replayed, "answer"),
+        report.recorded.len(),
+        report.missed,
+        report.unused.len(),
+    ));
+    if wishes.drops_unused && !drops && !report.unused.is_empty() {
+        text::note("nothing was dropped, since only a run that succeeds and asks for something shows what is unused");
+    }
+    Ok((was_asked, is_sound))
+}
+
+fn name(what: &str, items: impl ExactSizeIterator<Item = String>) {
+    let more = items.len().saturating_sub(MOST_NAMED);
+    items.take(MOST_NAMED).for_each(|item| text::note(format!("{what} {}", text::inline(&item))));
+    if more > 0 {
+        text::note(format!("{what} {more} more"));
+    }
+}

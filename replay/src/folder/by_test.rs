@@ -1,0 +1,78 @@
+//! Which folder holds a test's recordings, and which folders belong to no test any more.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    fs, io,
+    path::{Component, Path, PathBuf},
+};
+
+use super::{file, layout::digits};
+
+/// For calls that belong to no one test, such as those of a fixture that several share.
+pub(super) const SHARED: &str = "_shared";
+const LONGEST_NAME: usize = 60;
+/// Windows has no folder with one of these names.
+const DEVICES: [&str; 4] = ["con", "prn", "aux", "nul"];
+
+/// `file` is the test's source, from the top of its project.
+pub(super) fn folder(file: &str, test: &str) -> PathBuf {
+    of_file(file).join(of_test(test))
+}
+
+/// Without its extension, or a test runner might take the folder for a test.
+fn of_file(file: &str) -> PathBuf {
+    let step = |part: Component<'_>| match part {
+        Component::Normal(name) => Some(name.to_owned()),
+        Component::ParentDir => Some("_up".into()),
+        _ => None,
+    };
+    let path: PathBuf = Path::new(file).with_extension("").components().filter_map(step).collect();
+    if path.as_os_str().is_empty() { "_".into() } else { path }
+}
+
+/// A name that had to be changed gets a hash, so that no two tests share a folder, even where case is not told apart.
+fn of_test(test: &str) -> String {
+    let spaced = test.replace(' ', "-").replace("::", ".");
+    let is_plain = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || "_-".contains(letter);
+    let words = spaced.split(|letter: char| !is_plain(letter.to_ascii_lowercase()) || letter == '-');
+    let mut name = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-").to_ascii_lowercase();
+    name.truncate(LONGEST_NAME);
+    let is_faithful = name == spaced && !test.contains('-') && !name.is_empty() && !DEVICES.contains(&&*name);
+    if is_faithful { name } else { format!("{name}-{}", digits(test.as_bytes(), 6)) }
+}
+
+/// The recordings under `root` whose test is gone. `tests` has all the tests of some of the files under `project`.
+pub(super) fn strays(root: &Path, project: &Path, tests: &BTreeMap<String, Vec<String>>) -> io::Result<Vec<PathBuf>> {
+    let files: HashSet<PathBuf> = tests.keys().map(|file| of_file(file)).collect();
+    let folders: HashSet<PathBuf> =
+        tests.iter().flat_map(|(file, tests)| tests.iter().map(move |test| folder(file, test))).collect();
+    let is_stray = |path: &Path| {
+        let of_test = path.strip_prefix(root).ok()?.parent()?;
+        let of_file = of_test.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.starts_with("_up"))?;
+        Some(if files.contains(of_file) { !folders.contains(of_test) } else { !has_source(&project.join(of_file)) })
+    };
+    Ok(file::list(root, true)?.into_iter().filter(|path| is_stray(path) == Some(true)).collect())
+}
+
+/// Whether there is a file at `path` with any extension. What cannot be looked at may be there.
+fn has_source(path: &Path) -> bool {
+    match path.parent().map(fs::read_dir) {
+        Some(Ok(entries)) => entries.flatten().any(|entry| entry.path().file_stem() == path.file_name()),
+        Some(Err(error)) => error.kind() != io::ErrorKind::NotFound,
+        None => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_tests_share_a_folder_and_none_leaves_the_root() {
+        let names = ["test_a", "test_A", "test_a[x/y]", "test_a[x-y]", "a b", "a-b", "", "..", "日本", "語", "nul"];
+        let folders: HashSet<PathBuf> = names.iter().map(|name| folder("/../tests/test_app.py", name)).collect();
+        assert_eq!(folders.len(), names.len());
+        assert!(folders.iter().all(|folder| folder.parent() == Some(Path::new("_up/tests/test_app"))));
+        assert_eq!(folder("app.test.js", "names a fish"), Path::new("app.test/names-a-fish"));
+    }
+}

@@ -1,0 +1,326 @@
+//! A recordings file on the disk. `docs/recordings.md` shows one.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde::Deserialize;
+use tapstone_adapters::json;
+use tapstone_core::Id;
+
+use super::{
+    layout, reading,
+    reply::{LARGEST_ANSWER, Reply},
+};
+use crate::{
+    Server,
+    media::{Content, Media},
+    question::{IGNORED, Question},
+    source::Place,
+};
+
+pub(super) const ENDING: &str = ".http.toml";
+const LARGEST_FILE: u64 = 256 << 20;
+const LONGEST_SLUG: usize = 48;
+const MOST_FILES: usize = 1_000_000;
+const DEEPEST_FOLDER: usize = 32;
+/// Git would take a body with no zero byte for text, and change its line ends.
+const ATTRIBUTES: &str = "*.bin binary\n";
+
+/// One request, and its answers in order.
+#[derive(Clone)]
+pub(super) struct Recording {
+    /// If the client named it, and did not go through a base URL.
+    pub server: Option<Server>,
+    /// As it was asked, without its credentials.
+    pub request: Question,
+    pub replies: Vec<Arc<Reply>>,
+}
+
+/// What somebody changed since it was written.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Edit {
+    Nothing,
+    OnlyComments,
+    Content,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Stored {
+    #[serde(default)]
+    written: String,
+    request: StoredRequest,
+    answer: Vec<StoredReply>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredRequest {
+    method: String,
+    server: Option<String>,
+    path: String,
+    query: Option<String>,
+    #[serde(rename = "type")]
+    media: Option<Media>,
+    #[serde(default)]
+    body: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+struct StoredReply {
+    status: u16,
+    headers: Vec<String>,
+    after_ms: u64,
+    body: Option<String>,
+    file: Option<String>,
+    each_ends_with: String,
+    chunks: Option<Vec<StoredChunk>>,
+    cut: bool,
+    other_caller: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a chunk is [milliseconds, text]")]
+enum StoredChunk {
+    /// It ended this many bytes into the next one's first character.
+    Split(u64, String, usize),
+    Text(u64, String),
+    /// So many bytes of the file beside it.
+    Length(u64, usize),
+}
+
+impl Recording {
+    pub fn place(&self) -> Place {
+        Place::new(self.server.as_ref(), false)
+    }
+
+    /// An error names the cause.
+    pub fn load(path: &Path) -> Result<(Self, Edit), String> {
+        let text = read_text(path)?;
+        if text.lines().any(|line| line.starts_with("<<<<<<< ")) {
+            return Err("it has a merge conflict; keep either side whole, or delete it and record again".into());
+        }
+        let stored: Stored = toml::from_str(&text).map_err(|error| error.to_string())?;
+        let mut binaries = Vec::new();
+        let replies = stored.answer.into_iter().map(|reply| reply.read(path, &mut binaries).map(Arc::new));
+        let replies: Vec<_> = replies.collect::<Result<_, _>>()?;
+        if replies.is_empty() {
+            return Err("it has no [[answer]]".into());
+        }
+        let [comments, content] = layout::checks(&text, &binaries);
+        let edit = match stored.written.split_once('-') {
+            Some(written) if written == (&comments, &content) => Edit::Nothing,
+            Some((_, written)) if written == content => Edit::OnlyComments,
+            _ => Edit::Content,
+        };
+        let (server, request) = stored.request.read()?;
+        Ok((Self { server, request, replies }, edit))
+    }
+
+    /// Each file appears whole or not at all, its binary bodies first.
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        let folder = path.parent().unwrap_or(Path::new("."));
+        fs::create_dir_all(folder)?;
+        let (text, binaries) = layout::write(self, stem(path));
+        if !binaries.is_empty() && !folder.join(".gitattributes").exists() {
+            replace(&folder.join(".gitattributes"), ATTRIBUTES.as_bytes())?;
+        }
+        for (name, bytes) in &binaries {
+            replace(&folder.join(name), bytes)?;
+        }
+        let earlier = binaries_of(path);
+        replace(path, text.as_bytes())?;
+        let is_stale = |old: &PathBuf| binaries.iter().all(|(name, _)| !old.ends_with(name));
+        earlier.into_iter().filter(is_stale).try_for_each(fs::remove_file)
+    }
+}
+
+impl StoredRequest {
+    fn read(self) -> Result<(Option<Server>, Question), String> {
+        let parse = |key: &str, text: &str| {
+            json::parse(text.as_bytes()).map_err(|error| format!("the request's {key} is not JSON: {error}"))
+        };
+        let media = self.media.unwrap_or(Media::Text);
+        let value = match media {
+            Media::Text | Media::Bytes => self.body.clone().into(),
+            _ => parse("body", &self.body)?,
+        };
+        let query = parse("query", self.query.as_deref().unwrap_or("{}"))?;
+        let server =
+            self.server.map(|url| url.parse().ok().as_ref().and_then(Server::of).ok_or("its server is no URL"));
+        let body = Content { media, value, len: self.body.len() };
+        Ok((server.transpose()?, Question { method: self.method, path: self.path, query, body }))
+    }
+}
+
+impl StoredReply {
+    fn read(self, path: &Path, binaries: &mut Vec<Id>) -> Result<Reply, String> {
+        if !(200..1000).contains(&self.status) {
+            return Err("each answer needs a status from 200 to 999".into());
+        }
+        let field = |line: &String| match line.split_once(':') {
+            Some((name, value)) => Ok((name.trim().to_ascii_lowercase(), value.trim().to_owned())),
+            None => Err(format!("the header {line:?} has no colon")),
+        };
+        let mut body = self.body.map(String::into_bytes).unwrap_or_default();
+        if let Some(name) = &self.file {
+            body = read_beside(path, name)?;
+            binaries.push(Id::of(&body));
+        }
+        let is_chunked = self.chunks.is_some();
+        let mut ends = Vec::new();
+        for chunk in self.chunks.into_iter().flatten() {
+            let (millis, text, ahead) = match chunk {
+                StoredChunk::Split(millis, text, ahead) => (millis, text, ahead),
+                StoredChunk::Text(millis, text) => (millis, text, 0),
+                StoredChunk::Length(millis, length) => {
+                    ends.push((millis, ends.last().map_or(0, |&(_, end): &(u64, usize)| end).saturating_add(length)));
+                    continue;
+                }
+            };
+            body.extend(text.bytes().chain(self.each_ends_with.bytes()));
+            if body.len() > LARGEST_ANSWER {
+                return Err(format!("an answer is over the limit of {} MiB", LARGEST_ANSWER >> 20));
+            }
+            ends.push((millis, body.len().saturating_add(ahead)));
+        }
+        // After an edit the lengths may not add up, and all of the body must still be sent.
+        let last = ends.pop().map_or(self.after_ms, |(millis, _)| millis);
+        let mut sent = 0;
+        let to_length = |(millis, end): (u64, usize)| {
+            let length = end.clamp(sent, body.len()) - sent;
+            sent += length;
+            (millis, length)
+        };
+        let chunks = ends.into_iter().chain([(last, body.len())]).map(to_length).collect();
+        Ok(Reply {
+            status: self.status,
+            headers: self.headers.iter().map(field).collect::<Result<_, _>>()?,
+            body: body.into(),
+            chunks,
+            is_chunked,
+            is_cut: self.cut,
+            has_other_caller: self.other_caller,
+        })
+    }
+}
+
+/// Recognisable by its start, and the same on every machine for the same `question`.
+pub(super) fn name(question: &Question, place: &Place) -> String {
+    let words = match reading::prompt(question) {
+        Some(prompt) => format!("{} {prompt}", question.path.rsplit(['/', ':']).next().unwrap_or_default()),
+        None => question.name(),
+    };
+    let words = words.replace(IGNORED, " ").to_ascii_lowercase();
+    let mut slug = String::new();
+    for word in words.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty()) {
+        if slug.len() + word.len() > LONGEST_SLUG {
+            break;
+        }
+        slug.extend([word, "-"]);
+    }
+    let host = place.host.as_deref().unwrap_or_default();
+    format!("{slug}{}", layout::digits(format!("{host} {}", question.key()).as_bytes(), 10))
+}
+
+pub(super) fn stem(path: &Path) -> &str {
+    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    name.strip_suffix(ENDING).unwrap_or(name)
+}
+
+/// The recordings in `folder`, in order of their paths. A folder that is not there has none.
+pub(super) fn list(folder: &Path, is_deep: bool) -> io::Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    let mut folders = vec![(folder.to_owned(), 0)];
+    while let Some((folder, depth)) = folders.pop() {
+        let entries = match fs::read_dir(folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            entries => entries?,
+        };
+        for entry in entries {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                folders.extend((is_deep && depth < DEEPEST_FOLDER).then(|| (entry.path(), depth + 1)));
+            } else if entry.file_name().to_str().is_some_and(|name| name.ends_with(ENDING) && !name.starts_with('.')) {
+                found.push(entry.path());
+            }
+            if found.len() + folders.len() > MOST_FILES {
+                return Err(io::Error::other(format!("it has more than the limit of {MOST_FILES} files")));
+            }
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+/// With its binary bodies, and each folder below `root` that this leaves empty.
+pub(super) fn remove(path: &Path, root: &Path) -> io::Result<()> {
+    let binaries = binaries_of(path);
+    fs::remove_file(path)?;
+    binaries.into_iter().try_for_each(fs::remove_file)?;
+    for folder in path.ancestors().skip(1).take_while(|folder| *folder != root) {
+        let attributes = folder.join(".gitattributes");
+        if fs::read_dir(folder)?.count() == 1 && read_text(&attributes).is_ok_and(|text| text == ATTRIBUTES) {
+            fs::remove_file(attributes)?;
+        }
+        if fs::remove_dir(folder).is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Those that the file at `path` names and that are named after it. A copy of a file shares the original's.
+fn binaries_of(path: &Path) -> Vec<PathBuf> {
+    let stored = read_text(path).ok().and_then(|text| toml::from_str::<Stored>(&text).ok());
+    let names = stored.into_iter().flat_map(|stored| stored.answer).filter_map(|reply| reply.file);
+    let is_own = |name: &String| is_plain_binary(name) && name.starts_with(&format!("{}.", stem(path)));
+    names.filter(is_own).map(|name| path.with_file_name(name)).filter(|binary| binary.exists()).collect()
+}
+
+fn is_plain_binary(name: &str) -> bool {
+    name.ends_with(".bin") && !name.contains(['/', '\\', ':'])
+}
+
+/// A recording comes with a pull request, so it must not be able to serve other files of this machine.
+fn read_beside(path: &Path, name: &str) -> Result<Vec<u8>, String> {
+    let beside = path.with_file_name(name);
+    if !is_plain_binary(name) || beside.is_symlink() {
+        return Err(format!("{name:?} must be a .bin file in the same folder, and no link"));
+    }
+    read(&beside).map_err(|problem| format!("{name}: {problem}"))
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    if !fs::metadata(path).map_err(|error| error.to_string())?.is_file() {
+        return Err("it is not a regular file".into());
+    }
+    match File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)) {
+        Ok(count) if count as u64 > LARGEST_FILE => Err(format!("it is over the limit of {} MiB", LARGEST_FILE >> 20)),
+        Ok(_) => Ok(bytes),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+/// In UTF-8 or whatever its byte order mark says, with any line ends.
+pub(super) fn read_text(path: &Path) -> Result<String, String> {
+    match encoding_rs::UTF_8.decode(&read(path)?) {
+        (text, _, false) if !text.contains('\0') => Ok(text.replace("\r\n", "\n")),
+        _ => Err("it is not UTF-8 text; save it as UTF-8".into()),
+    }
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    // A plain `create` gives it the permissions of any other new file.
+    let create = |path: &Path| File::options().write(true).create_new(true).open(path);
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let mut file = tempfile::Builder::new().prefix(".tapstone-").make_in(folder, create)?;
+    file.write_all(bytes)?;
+    file.persist(path).map(drop).map_err(|error| error.error)
+}

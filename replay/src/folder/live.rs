@@ -1,0 +1,247 @@
+//! Sending a request to its server, and keeping the answer while the client gets it.
+
+use std::{io, pin::pin, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited, channel::Channel};
+use hyper::{
+    Request, Response,
+    body::{Body as _, Incoming},
+    header::{
+        ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, EXPECT, HOST, HeaderValue, TRANSFER_ENCODING, UPGRADE,
+    },
+    http::response::Parts,
+};
+use tapstone_adapters::credentials::Endpoint;
+use tokio::{
+    sync::oneshot,
+    task::spawn_blocking,
+    time::{Instant, sleep},
+};
+
+use super::{
+    GRACE, Shared,
+    keep::Keeper,
+    reply::{LARGEST_ANSWER, Reply},
+    stand_ins::{Login, in_json, in_url},
+};
+use crate::{
+    Outside,
+    answer::{Body, FLUSH_BEFORE_CUT, STAND_IN},
+    forward,
+    question::LARGEST_READ,
+    received::Asking,
+};
+
+/// The client may be slower than the server, which must not wait for it while other workers wait for the file.
+const MOST_CHUNKS: usize = 1 << 20;
+/// A login may need the cookie of an earlier page, which may need another.
+const LONGEST_LOGIN: usize = 8;
+const TICK: Duration = Duration::from_millis(100);
+
+type Sender = http_body_util::channel::Sender<Bytes, io::Error>;
+type Outcome = Result<Response<Body>, String>;
+
+/// How the reading of an answer ended.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ending {
+    Whole,
+    ServerLeft,
+    ClientLeft,
+    TooLarge,
+}
+
+/// The work goes on in a task of its own, so that the answer is kept even if the client goes away.
+pub(super) async fn record(outside: Arc<dyn Outside>, keeper: Keeper) -> Outcome {
+    let (respond, response) = oneshot::channel();
+    tokio::spawn(async move {
+        let began = Instant::now();
+        let sent = tokio::select! {
+            sent = send_logged_in(&*outside, &keeper) => sent,
+            () = keeper.abandoned() => {
+                // As a miss, it would count against whichever test is running by then.
+                keeper.fail("the test ended before its server answered");
+                return drop(respond.send(Ok(broken_off())));
+            }
+        };
+        match sent {
+            Ok(live) => relay(live, keeper, respond, began).await,
+            Err(why) => drop(respond.send(Err(format!("it cannot be recorded: {why}")))),
+        }
+    });
+    response.await.unwrap_or_else(|_| Err("recording it failed".into()))
+}
+
+fn broken_off() -> Response<Body> {
+    let (sender, body) = Channel::new(1);
+    sender.abort(io::Error::other("it was not recorded"));
+    Response::new(body)
+}
+
+/// First sends each replayed login whose stand-ins the request carries, since no server takes those.
+async fn send_logged_in(outside: &dyn Outside, keeper: &Keeper) -> Result<Response<Incoming>, String> {
+    let (shared, asking) = (&*keeper.shared, &keeper.asked.asking);
+    let one_at_a_time = shared.logging_in.lock().await;
+    let mut logins = Vec::new();
+    loop {
+        let waiting = logins.last().map_or(asking, |login: &Arc<Login>| &login.asking);
+        let needed = if logins.len() < LONGEST_LOGIN { shared.stand_ins.lock().login_behind(waiting) } else { None };
+        if let Some(needed) = needed {
+            logins.push(needed);
+            continue;
+        }
+        let Some(login) = logins.pop() else { break };
+        let (head, body) = send(outside, shared, &login.asking).await?.into_parts();
+        let body = Limited::new(body, LARGEST_ANSWER).collect().await.map_err(|error| error.to_string())?;
+        let (method, path) = (login.asking.head.method.as_str(), login.asking.path());
+        let mut reply = Reply { body: body.to_bytes(), ..reply_to(&head) }.tidied(method);
+        let issued = shared.names().replace(&mut reply, path, "");
+        if issued.is_empty() {
+            return Err(format!(
+                "{method} {path} was sent for real credentials, and gave none (status {})",
+                head.status
+            ));
+        }
+        for (real, _) in issued {
+            let stand_in = login.stand_ins.iter().find(|stand_in| stand_in.field == real.field);
+            stand_in
+                .into_iter()
+                .for_each(|found| shared.stand_ins.lock().learn(found.value.clone(), real.value.clone()));
+        }
+        keeper
+            .warn(format!("{method} {path} was also sent to its server, since a new request needed real credentials"));
+    }
+    drop(one_at_a_time);
+    send(outside, shared, asking).await
+}
+
+async fn send(outside: &dyn Outside, shared: &Shared, asking: &Asking) -> Result<Response<Incoming>, String> {
+    if asking.head.headers.get(UPGRADE).is_some_and(|protocol| protocol != "h2c") {
+        return Err("WebSockets are not replayed; let its host through with --pass".into());
+    }
+    if !asking.body.is_whole || asking.body.hasher.count() > LARGEST_READ {
+        return Err(format!("its body broke off, or is over the limit of {} MiB", LARGEST_READ >> 20));
+    }
+    let written = asking.head.uri.path_and_query().map_or("/", |target| target.as_str());
+    let (server, target) = match &asking.server {
+        Some(server) => (server.clone(), written.into()),
+        None => outside.upstream(written).ok_or("no upstream is set for its path")?,
+    };
+    let mut request = with_real_credentials(shared, asking, &target).ok_or("a credential does not fit in it")?;
+    let fields = request.headers_mut();
+    if let (None, Ok(host)) = (&asking.server, server.authority().try_into()) {
+        fields.insert(HOST, host);
+    }
+    // A compressed stream has no chunks that could be read in a file.
+    fields.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    for name in [EXPECT, TRANSFER_ENCODING, UPGRADE] {
+        fields.remove(name);
+    }
+    forward::request(outside, &server, request).await
+}
+
+fn with_real_credentials(shared: &Shared, asking: &Asking, target: &str) -> Option<Request<Full<Bytes>>> {
+    let stand_ins = shared.stand_ins.lock();
+    let mut head = asking.head.clone();
+    head.uri = stand_ins.restore(target.as_bytes(), in_url).try_into().ok()?;
+    for (name, value) in &mut head.headers {
+        let mut real = stand_ins.restore(value.as_bytes(), str::to_owned);
+        // A cookie that came with a model's answer is not worth repeating that call for.
+        if name == COOKIE {
+            let cookies = String::from_utf8_lossy(&real).into_owned();
+            let kept = cookies.split(';').map(str::trim).filter(|cookie| !cookie.contains(STAND_IN));
+            real = if cookies.contains(STAND_IN) { Vec::from_iter(kept).join("; ").into() } else { real };
+        }
+        *value = real.try_into().ok()?;
+    }
+    let is_form =
+        head.headers.get(CONTENT_TYPE).is_some_and(|media| media.as_bytes().starts_with(b"application/x-www"));
+    let body = match Endpoint::at(asking.path()) {
+        Endpoint::Model => asking.body.bytes.clone(),
+        _ => stand_ins.restore(&asking.body.bytes, if is_form { in_url } else { in_json }),
+    };
+    if head.headers.contains_key(CONTENT_LENGTH) {
+        head.headers.insert(CONTENT_LENGTH, body.len().into());
+    }
+    Some(Request::from_parts(head, body.into()))
+}
+
+fn reply_to(head: &Parts) -> Reply {
+    let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+    let headers = head.headers.iter().map(|(name, value)| (name.to_string(), text(value))).collect();
+    Reply { status: head.status.as_u16(), headers, ..Reply::default() }
+}
+
+async fn relay(live: Response<Incoming>, keeper: Keeper, respond: oneshot::Sender<Outcome>, began: Instant) {
+    let (head, incoming) = live.into_parts();
+    let mut reply = reply_to(&head);
+    // If the file keeps its earlier answer, the client must get that one's ids, which its next request will hold.
+    // And an answer with no body is complete as soon as its head is sent, by when it must have been kept.
+    if keeper.may_keep_earlier_ids() || incoming.is_end_stream() {
+        let (ending, _) = read(incoming, &mut reply, None, &keeper, began).await;
+        let answer = spawn_blocking(move || keeper.keep(reply, ending)).await.ok().flatten();
+        let _ = match answer {
+            Some(answer) => respond.send(Ok(answer.send(None).await)),
+            None => respond.send(Ok(broken_off())),
+        };
+        return;
+    }
+    let (mut sender, body) = Channel::new(MOST_CHUNKS);
+    let _ = respond.send(Ok(Response::from_parts(head, body)));
+    let (ending, last) = read(incoming, &mut reply, Some(&mut sender), &keeper, began).await;
+    // The client's next request may carry a credential from this answer, so it is kept before its end is sent.
+    let _ = spawn_blocking(move || keeper.keep(reply, ending)).await;
+    if let Some(last) = last {
+        let _ = sender.send_data(last).await;
+    }
+    if ending != Ending::Whole {
+        sleep(FLUSH_BEFORE_CUT).await;
+        sender.abort(io::Error::other("the answer was cut here"));
+    }
+}
+
+/// Passes each chunk on, except for one that completes a body of known length, which it returns.
+async fn read(
+    mut incoming: Incoming,
+    reply: &mut Reply,
+    mut client: Option<&mut Sender>,
+    keeper: &Keeper,
+    began: Instant,
+) -> (Ending, Option<Bytes>) {
+    let mut body = Vec::new();
+    let mut last = None;
+    let mut left_at = None::<Instant>;
+    let mut abandoned = pin!(keeper.abandoned());
+    let ending = loop {
+        // Clients hang up on seeing the final event, just before the stream ends.
+        if left_at.is_some_and(|time| time.elapsed() > GRACE) {
+            break Ending::ClientLeft;
+        }
+        let frame = tokio::select! {
+            frame = incoming.frame() => frame,
+            () = sleep(TICK), if left_at.is_some() => continue,
+            () = &mut abandoned => break Ending::ClientLeft,
+        };
+        let data = match frame.map(|frame| frame.map(|frame| frame.into_data().unwrap_or_default())) {
+            None => break Ending::Whole,
+            Some(Err(_)) => break Ending::ServerLeft,
+            Some(Ok(data)) if data.is_empty() => continue,
+            Some(Ok(data)) => data,
+        };
+        if body.len() + data.len() > LARGEST_ANSWER || reply.chunks.len() + 1 == MOST_CHUNKS {
+            break Ending::TooLarge;
+        }
+        body.extend_from_slice(&data);
+        reply.chunks.push((began.elapsed().as_millis() as u64, data.len()));
+        if incoming.is_end_stream() {
+            last = Some(data);
+        } else if let Some(client) = &mut client
+            && client.send_data(data).await.is_err()
+        {
+            left_at.get_or_insert_with(Instant::now);
+        }
+    };
+    reply.body = body.into();
+    reply.is_cut = ending != Ending::Whole;
+    (ending, last)
+}

@@ -1,0 +1,135 @@
+//! One answer in a recordings file, and when another is the same.
+
+use std::io::{Cursor, Read};
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+use tapstone_adapters::{
+    credentials::Endpoint,
+    http::coding::{self, Coding},
+    json,
+    model::{self, Api, Body, Call, Depth, Kept, Kind},
+};
+
+use crate::{
+    answer::{Answer, OF_THE_CONNECTION},
+    question::Question,
+};
+
+/// A larger answer is no fixture.
+pub(super) const LARGEST_ANSWER: usize = 64 << 20;
+/// These say when it was recorded, or by whom.
+const OF_THE_OCCASION: [&str; 5] =
+    ["date", "openai-organization", "openai-project", "anthropic-organization-id", "tapstone-replay"];
+/// Members that a model server fills in anew for each answer.
+const OF_THE_MOMENT: [&str; 6] = ["id", "created", "created_at", "total_duration", "load_duration", "expires_at"];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Reply {
+    pub status: u16,
+    /// With names in lower case.
+    pub headers: Vec<(String, String)>,
+    pub body: Bytes,
+    /// For each chunk, the milliseconds since the request and its length. A body that was sent whole has one.
+    pub chunks: Vec<(u64, usize)>,
+    pub is_chunked: bool,
+    pub is_cut: bool,
+    /// It answered a request whose masked values were not those of an earlier one.
+    pub has_other_caller: bool,
+}
+
+impl Reply {
+    /// Without what belongs to the connection or the occasion, and without its content coding, so that it can be read.
+    pub fn tidied(mut self, method: &str) -> Self {
+        self.is_chunked = self.header("content-length").is_none() && !self.body.is_empty();
+        let words = self.values("content-encoding").flat_map(|value| value.split(',')).map(str::trim);
+        let codings: Vec<Coding> =
+            words.filter(|word| *word != "identity").map(|word| Coding::from_word(word.as_bytes())).take(4).collect();
+        let mut plain = Vec::new();
+        let decode = |body: Box<dyn Read + '_>| body.take(LARGEST_ANSWER as u64 + 1).read_to_end(&mut plain);
+        if !codings.is_empty()
+            && coding::decode(Box::new(&self.body[..]), &codings)
+                .and_then(decode)
+                .is_ok_and(|len| len <= LARGEST_ANSWER)
+        {
+            self.headers.retain(|(name, _)| name != "content-encoding");
+            self.set_body(plain);
+        }
+        let is_kept = |name: &str| !OF_THE_CONNECTION.contains(&name) && !OF_THE_OCCASION.contains(&name);
+        self.headers.retain(|(name, _)| is_kept(name) && (name != "content-length" || method == "HEAD"));
+        if !self.is_chunked {
+            self.chunks = vec![(self.last_millis(), self.body.len())];
+        }
+        self
+    }
+
+    /// As one chunk.
+    pub fn set_body(&mut self, body: Vec<u8>) {
+        self.chunks = vec![(self.last_millis(), body.len())];
+        self.body = body.into();
+    }
+
+    pub fn last_millis(&self) -> u64 {
+        self.chunks.last().map_or(0, |&(millis, _)| millis)
+    }
+
+    pub fn values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.headers.iter().filter(move |(found, _)| found == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn header<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        self.values(name).next()
+    }
+
+    /// With `request`, read as a call to a model.
+    pub fn call(&self, request: &Question) -> Option<Call> {
+        let sent = request.body.value.to_string();
+        let body = |bytes| Some(Body { bytes: model::Bytes::Memory(bytes), codings: &[] });
+        let (path, status) = (&*request.path, Some(self.status));
+        let kept = Kept { path, status, request: body(sent.as_bytes()), response: body(&self.body) };
+        Api::find(&request.method, path)?.read(kept, Depth::Everything).filter(|call| call.kind != Kind::Management)
+    }
+
+    /// Whether a client may send an id of this answer back, so that it matters which of two like answers it got.
+    pub fn has_ids(&self, request: &Question) -> bool {
+        let calls_tools = |call: Call| call.answer.is_some_and(|answer| !answer.tool_calls.is_empty());
+        request.path.ends_with("/responses") || self.call(request).is_some_and(calls_tools)
+    }
+
+    /// Whether the two differ only in ids, times and chunking.
+    pub fn is_like(&self, other: &Self, request: &Question) -> bool {
+        let facts = |reply: &Self| (reply.status, reply.is_cut, reply.has_other_caller);
+        facts(self) == facts(other) && self.meaning(request) == other.meaning(request)
+    }
+
+    fn meaning(&self, request: &Question) -> (Value, &[u8]) {
+        let is_call = Endpoint::at(&request.path) == Endpoint::Model;
+        if let Some(call) = self.call(request).filter(|call| call.fault.is_none() && call.answer.is_some()) {
+            let parts = call.answer.iter().map(|answer| answer.images.len() + answer.other_parts.len());
+            // The reading leaves out what images and other parts hold.
+            if parts.sum::<usize>() == 0 {
+                return (json!([call.answer, call.alternatives, call.finish_reason, call.streamed]), b"");
+            }
+        }
+        let cookies = self.values("set-cookie").filter(|_| !is_call).map(|cookie| cookie.split('=').next());
+        let head = json!([self.header("content-type"), self.header("location"), Vec::from_iter(cookies)]);
+        match json::parse(&self.body) {
+            Ok(Value::Object(mut members)) if is_call && request.method == "POST" => {
+                members.retain(|name, _| !OF_THE_MOMENT.contains(&name.as_str()));
+                (json!([head, members]), b"")
+            }
+            _ => (head, &self.body),
+        }
+    }
+
+    /// `name` is that of its file.
+    pub fn to_answer(&self, name: &str) -> Answer {
+        let length = self.body.len().to_string();
+        let has_length = self.header("content-length").is_some() && self.body.is_empty();
+        let adds_length = !self.is_chunked && !self.is_cut && !has_length && ![204, 304].contains(&self.status);
+        let own = self.headers.iter().filter(|(name, _)| name != "content-length" || has_length);
+        let fields = own.map(|(name, value)| (name.as_str(), value.as_str()));
+        let fields = fields.chain(adds_length.then_some(("content-length", length.as_str())));
+        Answer::new(self.status, fields, name, &self.chunks, Box::new(Cursor::new(self.body.clone())), self.is_cut)
+    }
+}

@@ -1,0 +1,96 @@
+//! One file during a run: what it holds, how often it was asked for, and what is being recorded into it.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{
+    file::{Edit, Recording},
+    reply::Reply,
+};
+use crate::{
+    question::{Question, Rules},
+    source::Place,
+};
+
+#[derive(Clone)]
+pub(super) struct Slot {
+    pub path: PathBuf,
+    /// As it is on the disk. It has no reply until the first is written.
+    pub recording: Recording,
+    /// Its request, reduced.
+    pub question: Arc<Question>,
+    pub place: Place,
+    pub edit: Edit,
+    pub times_asked: usize,
+    /// It lies at the top of the folder, for any test to use.
+    pub is_borrowed: bool,
+    /// Another worker recorded it in this run.
+    pub is_current: bool,
+    /// This run's answers, in the order of their requests.
+    pub takes: Vec<Take>,
+    /// Its replies before the first take.
+    pub earlier: Vec<Arc<Reply>>,
+    pub was_written: bool,
+    /// It would hold a secret, so nothing more is written.
+    pub is_refused: bool,
+}
+
+#[derive(Clone)]
+pub(super) enum Take {
+    Pending,
+    Failed,
+    /// The client left before the end. That may be what the test does, or Ctrl-C.
+    Left(Arc<Reply>),
+    Done(Arc<Reply>),
+}
+
+impl Slot {
+    pub fn new(path: PathBuf, recording: Recording, edit: Edit, rules: &Rules) -> Self {
+        Self {
+            question: Arc::new(rules.reduce(recording.request.clone())),
+            place: recording.place(),
+            earlier: recording.replies.clone(),
+            path,
+            recording,
+            edit,
+            times_asked: 0,
+            is_borrowed: false,
+            is_current: false,
+            takes: Vec::new(),
+            was_written: false,
+            is_refused: false,
+        }
+    }
+
+    pub fn load(path: &Path, rules: &Rules) -> Result<Self, String> {
+        let (recording, edit) = Recording::load(path)?;
+        Ok(Self::new(path.into(), recording, edit, rules))
+    }
+
+    /// What the file should hold now. Earlier answers beyond this run's stay, unless the run `has_passed`.
+    pub fn replies(&self, has_passed: bool, keeps_repeats: bool) -> Vec<Arc<Reply>> {
+        let mut replies = Vec::new();
+        for take in &self.takes {
+            match take {
+                Take::Done(reply) => replies.push(reply.clone()),
+                Take::Left(reply) if has_passed => replies.push(reply.clone()),
+                Take::Failed => {}
+                Take::Pending | Take::Left(_) => break,
+            }
+        }
+        if !has_passed || replies.is_empty() {
+            replies.extend(self.earlier.iter().skip(replies.len()).cloned());
+        }
+        // A replay repeats the last answer anyway.
+        let request = &self.recording.request;
+        while let [.., before, last] = &replies[..]
+            && !keeps_repeats
+            && (before == last || (before.is_like(last, request) && !last.has_ids(request)))
+        {
+            replies.pop();
+        }
+        replies
+    }
+}

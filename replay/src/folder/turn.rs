@@ -1,0 +1,50 @@
+//! Parallel workers take turns at recording one file, so that all of them go on from the same answer.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use super::layout::digits;
+
+/// It lasts until it is dropped. The lock lies outside the recordings, where it would be committed.
+pub(super) struct Turn {
+    /// `None` where nothing can be locked. Each file is still written whole.
+    lock: Option<File>,
+    /// Set if the lock's file is ours to delete.
+    path: Option<PathBuf>,
+}
+
+impl Turn {
+    /// `None` while another process is recording the file at `path`. `shared` is the folder of this run's workers.
+    pub fn take(path: &Path, shared: Option<&Path>) -> Option<Self> {
+        let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        let name = format!("tapstone-{}.lock", digits(absolute.as_os_str().as_encoded_bytes(), 24));
+        let path = shared.map_or_else(std::env::temp_dir, Into::into).join(name);
+        let lock = File::options().append(true).create(true).open(&path).ok();
+        if let Some(Err(TryLockError::WouldBlock)) = lock.as_ref().map(File::try_lock) {
+            return None;
+        }
+        Some(Self { lock, path: shared.is_none().then_some(path) })
+    }
+
+    /// Whether a worker of this run has already recorded the file.
+    pub fn was_used(&self) -> bool {
+        self.path.is_none() && self.lock.as_ref().is_some_and(|lock| lock.metadata().is_ok_and(|it| it.len() > 0))
+    }
+
+    pub fn mark_used(&mut self) {
+        if let (Some(lock), None) = (&mut self.lock, &self.path) {
+            let _ = lock.write_all(b"recorded\n");
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        if let Some(path) = &self.path {
+            let _ = fs::remove_file(path);
+        }
+    }
+}

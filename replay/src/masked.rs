@@ -1,0 +1,97 @@
+//! Requests that differ only in a masked value. No recording holds anything of one, so they look alike.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use hyper::{HeaderMap, header::COOKIE};
+use tapstone_adapters::{credentials::Endpoint, mask::Masker};
+use tapstone_core::Id;
+
+use crate::{media, question::Question};
+
+const MOST_REMEMBERED: usize = 100_000;
+const MOST_WARNINGS: usize = 100;
+
+/// What a match leaves out of a request that is being asked. It stays in memory.
+#[derive(Clone, Default)]
+pub(crate) struct Masked {
+    /// Of parameters and fields. Headers are never matched, so nobody expects theirs to count.
+    pub names: BTreeSet<String>,
+    pub values: BTreeSet<String>,
+}
+
+/// The masked values with which each request has been asked.
+#[derive(Default)]
+pub(crate) struct Askers {
+    seen: HashMap<Id, HashSet<Id>>,
+    count: usize,
+    told: HashSet<String>,
+}
+
+impl Masked {
+    /// `asked` is how `target` was read.
+    pub fn of(masker: &Masker, target: &str, fields: &HeaderMap, asked: &Question) -> Self {
+        let mut masked = Self::default();
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        if path != asked.path {
+            masked.add("a token in the path", path.into());
+        }
+        let query = media::form(query);
+        for (name, value) in query.as_object().into_iter().flatten() {
+            if asked.query.get(name) != Some(value) {
+                masked.add(name, value.as_str().map_or_else(|| value.to_string(), Into::into));
+            }
+        }
+        // The cookies of a vendor's firewall come and go, and change no answer.
+        let is_call = Endpoint::at(&asked.path) == Endpoint::Model;
+        for (name, value) in fields {
+            if masker.hides(name.as_str()) && !(is_call && name == COOKIE) && name != "proxy-authorization" {
+                masked.values.insert(String::from_utf8_lossy(value.as_bytes()).into_owned());
+            }
+        }
+        masked
+    }
+
+    pub fn add(&mut self, name: &str, value: String) {
+        self.names.insert(name.into());
+        self.values.insert(value);
+    }
+}
+
+impl Askers {
+    /// Whether the request with this `key` has been asked before, but never with these values.
+    pub fn is_another(&self, key: Id, masked: &Masked) -> bool {
+        self.seen.get(&key).is_some_and(|seen| !seen.contains(&identity(masked)))
+    }
+
+    pub fn add(&mut self, key: Id, masked: &Masked) {
+        if self.count < MOST_REMEMBERED {
+            self.count += usize::from(self.seen.entry(key).or_default().insert(identity(masked)));
+        }
+    }
+
+    /// Notes a request that gets a recorded answer, and returns what must be said about that. If `is_mixed`, its
+    /// answers were or may have been recorded with different values.
+    pub fn warning(&mut self, asked: &Question, masked: &Masked, is_mixed: bool) -> Option<String> {
+        let key = asked.key();
+        let is_doubtful = is_mixed || self.is_another(key, masked);
+        self.add(key, masked);
+        let names = Vec::from_iter(masked.names.iter().map(String::as_str)).join(", ");
+        let warning = if is_doubtful {
+            let which = if names.is_empty() { "a credential in a header" } else { &names };
+            format!(
+                "requests for {} may differ only in a masked value ({which}), so they are answered in recorded order \
+                 and one may get another's answer. Make them differ in something else",
+                asked.name()
+            )
+        } else if names.is_empty() {
+            return None;
+        } else {
+            format!("the value of {names} is masked, so a request with any other value gets the same answer")
+        };
+        (self.told.len() < MOST_WARNINGS && self.told.insert(warning.clone())).then_some(warning)
+    }
+}
+
+fn identity(masked: &Masked) -> Id {
+    Id::of(format!("{:?}", masked.values).as_bytes())
+}

@@ -1,0 +1,230 @@
+//! A request's body as what it means, by its media type.
+
+use std::borrow::Cow;
+
+use memchr::memmem;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use tapstone_adapters::{
+    http::{Head, as_text},
+    json,
+};
+use tapstone_core::Id;
+
+/// Of a larger text, a miss does not say where it differs.
+pub(crate) const LARGEST_EXPLAINED: usize = 4 << 20;
+/// Longer base64 is an image or a sound, which its hash stands for.
+const LONGEST_BASE64: usize = 4096;
+const MOST_FIELDS: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Media {
+    Json,
+    Form,
+    Multipart,
+    Text,
+    /// Known only by its hash.
+    Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Content {
+    pub media: Media,
+    pub value: Value,
+    pub len: usize,
+}
+
+impl Media {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Json => "json",
+            Self::Form => "form",
+            Self::Multipart => "multipart",
+            Self::Text => "text",
+            Self::Bytes => "bytes",
+        }
+    }
+}
+
+impl Content {
+    pub fn of_hash(hash: Id) -> Self {
+        Self { media: Media::Bytes, value: hash.to_string().into(), len: 0 }
+    }
+
+    /// JSON is JSON under any type, since `curl -d` calls it a form and servers take it all the same.
+    pub fn read(content_type: &str, body: &[u8]) -> Self {
+        let with = |media, value| Self { media, value, len: body.len() };
+        if let Some(parts) = multipart(content_type, body) {
+            return with(Media::Multipart, parts);
+        }
+        if let Some(mut value) = lenient_json(body) {
+            hash_base64(&mut value);
+            return with(Media::Json, value);
+        }
+        let is_form = content_type.to_ascii_lowercase().contains("x-www-form-urlencoded");
+        match whole_text(body).filter(|text| text.len() <= LARGEST_EXPLAINED) {
+            Some(text) if is_form && text.contains('=') => with(Media::Form, form(text)),
+            Some(text) => with(Media::Text, text.into()),
+            None => with(Media::Bytes, Id::of(body).to_string().into()),
+        }
+    }
+}
+
+pub(crate) fn whole_text(bytes: &[u8]) -> Option<&str> {
+    if bytes.is_empty() { Some("") } else { as_text(bytes).filter(|text| text.len() == bytes.len()) }
+}
+
+/// A form or a query, by name. A name that repeats has a list.
+pub(crate) fn form(text: &str) -> Value {
+    // Bytes that are not UTF-8 stay escaped, or different ones would read alike.
+    let decoded = |raw: &str| {
+        let spaced = raw.replace('+', " ");
+        percent_encoding::percent_decode_str(&spaced).decode_utf8().map_or_else(|_| raw.into(), String::from)
+    };
+    let pairs = text.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    by_name(pairs.map(|(name, value)| (decoded(name), decoded(value).into())))
+}
+
+fn by_name(fields: impl IntoIterator<Item = (String, Value)>) -> Value {
+    let mut named = Map::new();
+    for (name, value) in fields {
+        match named.get_mut(&name) {
+            None => drop(named.insert(name, value)),
+            Some(Value::Array(earlier)) => earlier.push(value),
+            Some(first) => *first = Value::Array(vec![first.take(), value]),
+        }
+    }
+    named.into()
+}
+
+/// Also with a byte order mark, as one document on each line, and with what only Python and JavaScript write.
+fn lenient_json(body: &[u8]) -> Option<Value> {
+    if let Ok(value) = json::parse(body) {
+        return Some(value);
+    }
+    let text = match encoding_rs::Encoding::for_bom(body) {
+        Some((encoding, mark)) => encoding.decode_without_bom_handling_and_without_replacement(&body[mark..])?,
+        None => Cow::from(str::from_utf8(body).ok()?),
+    };
+    if !text.trim_start().starts_with(['{', '[']) {
+        return None;
+    }
+    let mut documents = json::parse_series(strict(&text).as_bytes()).ok()?;
+    if documents.len() == 1 { documents.pop() } else { Some(json!({ "(lines)": documents })) }
+}
+
+/// Turns `NaN`, `Infinity` and half a surrogate pair into text, which a strict parser takes.
+fn strict(mut text: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let mut strict = String::with_capacity(text.len());
+    let mut is_in_string = false;
+    while let Some(letter) = text.chars().next() {
+        let word = ["NaN", "Infinity", "-Infinity"].into_iter().find(|word| !is_in_string && text.starts_with(word));
+        let length = match (word, unit(text), letter) {
+            (Some(word), ..) => word.len(),
+            (_, Some(0xd800..0xdc00), _) if matches!(unit(&text[6..]), Some(0xdc00..0xe000)) => 12,
+            (_, Some(0xd800..0xe000), _) => {
+                strict.push('\\');
+                6
+            }
+            (.., '\\') => 1 + text[1..].chars().next().map_or(0, char::len_utf8),
+            _ => letter.len_utf8(),
+        };
+        is_in_string ^= letter == '"';
+        let (open, close) = if word.is_some() { ("\"(", ")\"") } else { ("", "") };
+        strict.extend([open, &text[..length], close]);
+        text = &text[length..];
+    }
+    strict
+}
+
+fn hash_base64(value: &mut Value) {
+    match value {
+        Value::Object(members) => members.values_mut().for_each(hash_base64),
+        Value::Array(items) => items.iter_mut().for_each(hash_base64),
+        Value::String(text) if text.len() > LONGEST_BASE64 => {
+            let start = text.strip_prefix("data:").and(text.find(";base64,")).map_or(0, |at| at + ";base64,".len());
+            let data = &text.as_bytes()[start..];
+            let has_both_cases = data.iter().any(u8::is_ascii_uppercase) && data.iter().any(u8::is_ascii_lowercase);
+            if has_both_cases && data.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte)) {
+                *text = format!("{}({})", &text[..start], Id::of(data));
+            }
+        }
+        _ => {}
+    }
+}
+
+/// The value of `name` in a header such as `form-data; name="file"`.
+fn parameter<'a>(header: &'a str, name: &str) -> Option<&'a str> {
+    let mut starts = header.match_indices(';').map(|(at, _)| header[at + 1..].trim_start());
+    let value = starts.find_map(|rest| {
+        rest.split_once('=').filter(|(found, _)| found.trim().eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    })?;
+    match value.strip_prefix('"') {
+        Some(quoted) => quoted.split('"').next(),
+        None => value.split(';').next().map(str::trim),
+    }
+}
+
+/// The parts by name. With no type, as in a ledger that kept only the names of headers, the first line is the boundary.
+fn multipart(content_type: &str, body: &[u8]) -> Option<Value> {
+    let boundary = match content_type {
+        "" => body.strip_prefix(b"--")?.split(|&byte| byte == b'\r').next()?,
+        _ if content_type.to_ascii_lowercase().starts_with("multipart/") => {
+            parameter(content_type, "boundary")?.as_bytes()
+        }
+        _ => return None,
+    };
+    let delimiter = [b"\r\n--", boundary].concat();
+    let first = &delimiter[2..];
+    let mut rest = &body[memmem::find(body, first)? + first.len()..];
+    let mut fields = Vec::new();
+    while !rest.starts_with(b"--") {
+        let end = memmem::find(rest, &delimiter).filter(|_| fields.len() < MOST_FIELDS)?;
+        fields.push(part(&rest[..end], fields.len())?);
+        rest = &rest[end + delimiter.len()..];
+    }
+    Some(by_name(fields))
+}
+
+/// `bytes` start with the end of the boundary's line.
+fn part(bytes: &[u8], position: usize) -> Option<(String, Value)> {
+    let (head, body) = bytes.split_at(memmem::find(bytes, b"\r\n\r\n")? + 4);
+    let head = [b"part", head].concat();
+    let header = |name| Head(&head).values(name).next().map(String::from_utf8_lossy).unwrap_or_default();
+    let (disposition, content_type) = (header("content-disposition"), header("content-type"));
+    let name = parameter(&disposition, "name").map_or_else(|| position.to_string(), Into::into);
+    let as_json = Some(body).filter(|_| content_type.contains("json")).and_then(lenient_json);
+    let text = whole_text(body).filter(|text| text.len() <= LARGEST_EXPLAINED);
+    let content = as_json.unwrap_or_else(|| text.map_or_else(|| Id::of(body).to_string(), Into::into).into());
+    // A file's type is left out, since clients guess it from a table that differs between machines.
+    match parameter(&disposition, "filename") {
+        Some(filename) => Some((name, json!({"filename": filename, "content": content}))),
+        None => Some((name, content)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_that_only_some_clients_write_is_read_and_stays_distinct() {
+        let read = |text: &str| Content::read("", text.as_bytes());
+        assert_eq!(read("\u{feff}{\"a\": 1}").value, json!({"a": 1}));
+        assert_eq!(read(r#"{"a": -Infinity, "b": "NaN \" \\"}"#).value, json!({"a": "(-Infinity)", "b": "NaN \" \\"}));
+        assert_eq!(read(r#"["\ud83d", "\ud83d\ude00"]"#).value, json!(["\\ud83d", "😀"]));
+        assert_ne!(read("{}\n{}").value, read("[{},{}]").value);
+        assert_eq!([r#"{"a": "\"#, "[\"\\ué", "1 2"].map(|text| read(text).media), [Media::Text; 3]);
+    }
+
+    #[test]
+    fn a_multipart_body_that_is_cut_anywhere_is_not_taken_for_a_whole_one() {
+        let body =
+            b"--x\r\nContent-Disposition: form-data; filename=\"a;b\"; name=f\r\n\r\none\r\n--x\r\n\r\ntwo\r\n--x--";
+        let read = |bytes| Content::read("multipart/form-data; boundary=\"x\"", bytes);
+        assert_eq!(read(body).value, json!({"f": {"filename": "a;b", "content": "one"}, "1": "two"}));
+        assert!((0..body.len()).all(|end| read(&body[..end]).media == Media::Text));
+    }
+}

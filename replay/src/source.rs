@@ -1,0 +1,79 @@
+//! Which server a recording is of, and whose recordings a client may get.
+
+use std::net::IpAddr;
+
+use tapstone_core::Id;
+
+use crate::{Server, question::Question};
+
+/// Whose answers a client may get.
+#[derive(Clone, Copy)]
+pub(crate) enum Source<'a> {
+    Any,
+    /// A client that names another machine gets only that machine's.
+    Host(&'a str),
+    /// It names a vendor for want of a base URL, which it may have had when recording.
+    DefaultHost(&'a str),
+}
+
+/// Where a recording was made.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Place {
+    /// `None` for this machine.
+    pub host: Option<String>,
+    /// The client was given the address, as a base URL or as that of a local server.
+    pub was_redirected: bool,
+}
+
+/// `None` for this machine, whose name and port change from run to run.
+pub(crate) fn remote_host(host: &str) -> Option<&str> {
+    let is_local_address = |ip: IpAddr| ip.to_canonical().is_loopback() || ip.is_unspecified();
+    let is_local = host.rsplit('.').next() == Some("localhost") || host.parse().is_ok_and(is_local_address);
+    (!is_local).then_some(host)
+}
+
+impl Place {
+    pub fn new(server: Option<&Server>, had_base_url: bool) -> Self {
+        let host = server.and_then(|server| remote_host(&server.host)).map(String::from);
+        Self { was_redirected: had_base_url || host.is_none(), host }
+    }
+
+    pub fn is_for(&self, source: Source<'_>) -> bool {
+        match source {
+            Source::Any => true,
+            Source::Host(host) => self.host.as_deref() == Some(host),
+            Source::DefaultHost(host) => self.host.as_deref() == Some(host) || self.was_redirected,
+        }
+    }
+}
+
+impl<'a> Source<'a> {
+    pub fn host(self) -> Option<&'a str> {
+        match self {
+            Self::Any => None,
+            Self::Host(host) | Self::DefaultHost(host) => Some(host),
+        }
+    }
+
+    /// Chooses among the recordings that have the request's key. Those of the very host that was named leave no room
+    /// for others. `with_key` gives those that have another.
+    pub fn choose<'p>(
+        self,
+        asked: &Question,
+        same: &[usize],
+        with_key: impl Fn(Id) -> Vec<usize>,
+        place_of: impl Fn(usize) -> &'p Place,
+    ) -> Vec<usize> {
+        let among = |source| Vec::from_iter(same.iter().copied().filter(|&n| place_of(n).is_for(source)));
+        let Self::DefaultHost(host) = self else { return among(self) };
+        let mut chosen = among(Self::Host(host));
+        if chosen.is_empty() {
+            chosen = among(self);
+        }
+        if chosen.is_empty() {
+            chosen = asked.key_behind_base_url().map(with_key).unwrap_or_default();
+            chosen.retain(|&n| place_of(n).was_redirected);
+        }
+        chosen
+    }
+}
