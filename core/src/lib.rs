@@ -10,6 +10,7 @@ pub mod envelope;
 pub mod erasure;
 pub mod event;
 mod facts;
+pub mod fork;
 pub mod frames;
 mod id;
 pub mod limits;

@@ -131,6 +131,7 @@ impl Ledger {
             }
             opened => opened?,
         };
+        crate::fork::refuse(&ledger)?;
         // Git and some archivers drop empty folders.
         for folder in FOLDERS {
             disk::make_subfolder(&ledger.root.join(folder))?;

@@ -14,6 +14,7 @@ mod erase;
 mod error;
 #[cfg(test)]
 mod faults;
+mod fork;
 mod gather;
 mod holdings;
 mod join;

@@ -3,6 +3,7 @@
 use tapstone_core::{
     Anchor,
     chain::{Link, Unlinked},
+    fork::{FORKED, is_conflict_mark},
 };
 
 use crate::{
@@ -155,6 +156,8 @@ fn read_end(source: &mut Source, name: SegmentName, window: u64) -> Result<(Opti
                 (head, at) = (Some(link.anchor), end);
                 continue;
             }
+            Ok(link) if head.is_some_and(|head| link.anchor.seq <= head.seq && link.anchor != head) => FORKED.into(),
+            Err(_) if is_conflict_mark(&bytes[at..]) => FORKED.into(),
             Ok(_) => "it does not follow the line before it".into(),
             Err(_) if is_unwritten(&bytes[at..], start as usize + at) => break,
             Err(flaw) => flaw.to_string(),

@@ -16,6 +16,7 @@ mod exports;
 mod family;
 mod forgery;
 mod forgetting;
+mod forks;
 mod front;
 mod frozen;
 mod gate;

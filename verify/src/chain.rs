@@ -9,6 +9,7 @@ use tapstone_core::{
     Anchor, Flaw, Id, MAX_LINE_BYTES, NEWEST_FORMAT, Record,
     chain::Link,
     event::{LedgerCreated, LedgerUpgraded},
+    fork::{FORKED, is_conflict_mark},
 };
 
 use crate::{
@@ -73,6 +74,10 @@ pub(crate) fn walk(
     let mut walk =
         Walk { findings, witness, next_seq: 1, previous: Previous::Known(None), anchored, torn: None, formats: None };
     for (&first, series) in &files.segments {
+        if files.is_forked(series) {
+            let message = format!("its sealed form has other records: {FORKED}");
+            walk.findings.fail(Dimension::Chain, Code::ChainBroken, Place::File(&series.plain_name), message);
+        }
         let Some(mut segment) = files.open(series, Dimension::Chain, Window::Largest, walk.findings) else {
             walk.lose_lines();
             continue;
@@ -208,6 +213,7 @@ impl Walk<'_, '_> {
                 self.findings.lost_lines = true;
                 self.link(link, name);
             }
+            _ if is_conflict_mark(line) => self.unreadable(Dimension::Chain, Code::InvalidJson, name, FORKED),
             (_, Flaw::Json(_)) => self.unreadable(Dimension::Chain, Code::InvalidJson, name, flaw),
             (_, Flaw::Hash) => self.unreadable(Dimension::Chain, Code::HashMismatch, name, flaw),
             _ => self.unreadable(Dimension::Chain, Code::WrongSchema, name, flaw),
@@ -224,7 +230,10 @@ impl Walk<'_, '_> {
     fn link(&mut self, link: Link, name: &str) {
         let Anchor { seq, record_hash } = link.anchor;
         if seq != self.next_seq {
-            let message = format!("record {seq} stands where record {} should", self.next_seq);
+            let mut message = format!("record {seq} stands where record {} should", self.next_seq);
+            if seq < self.next_seq && !self.findings.lost_lines && self.findings.head != Some(link.anchor) {
+                message += &format!(". Unless lines were copied, {FORKED}");
+            }
             self.findings.fail(Dimension::Chain, Code::BadSeq, Place::Line(seq, name), message);
             self.findings.lost_lines = true;
         }

@@ -10,7 +10,10 @@ use std::{
 };
 
 use rustix::fs::OFlags;
-use tapstone_core::{Hasher, Id, NEWEST_FORMAT, Tag};
+use tapstone_core::{
+    Hasher, Id, NEWEST_FORMAT, Tag,
+    fork::{FORKED, diverge},
+};
 
 use crate::{
     code::Code,
@@ -212,6 +215,15 @@ impl Files {
         open_plain(&path)
     }
 
+    /// Whether a segment's sealed form has other records than its plain one.
+    pub fn is_forked(&self, series: &Series) -> bool {
+        let differs = |(name, hash): &(String, Id)| {
+            let plain = BufReader::new(self.open_regular(&series.plain_name).ok()?);
+            Some(diverge(plain, self.decode(name, *hash, Window::Largest).ok()?.0))
+        };
+        series.plain_len.is_some() && series.sealed.iter().any(|sealed| differs(sealed) == Some(true))
+    }
+
     /// Checks every sealed name in `series`, and opens the form that counts.
     pub fn open(
         &self,
@@ -242,12 +254,10 @@ impl Files {
                         );
                     }
                     if decoded.is_some() {
-                        findings.fail(
-                            dimension,
-                            Code::UnexpectedFile,
-                            Place::File(name),
-                            "it is a second sealed form of one file",
-                        );
+                        let cause =
+                            if matches!(dimension, Dimension::Chain) { format!(": {FORKED}") } else { String::new() };
+                        let message = format!("it is a second sealed form of one file{cause}");
+                        findings.fail(dimension, Code::UnexpectedFile, Place::File(name), message);
                     }
                     let bytes = Box::new(bytes.take(series.plain_len.unwrap_or(u64::MAX)));
                     decoded = Some(Opened { name: name.clone(), bytes });
