@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import agents
+import fixtures
 import hostile
 import ledgers
 import traffic
@@ -12,6 +13,7 @@ from harness import TOOLS, Home
 
 ALL = [traffic.fidelity, traffic.rate, traffic.latency, traffic.streams, traffic.ollama, traffic.large]
 ALL += [ledgers.chat, agents.agents, ledgers.add, ledgers.viewer, ledgers.scale, hostile.hostile]
+ALL += [fixtures.replay]
 BY_NAME = {benchmark.__name__: benchmark for benchmark in ALL}
 
 if unknown := set(sys.argv[1:]) - set(BY_NAME):

@@ -27,6 +27,15 @@ def installed(tool: str) -> Path:
     return TOOLS / tool
 
 
+def install_plugin(tool: str, folder: Path) -> Path:
+    """Installs python/ into `folder`, as pip would for a user of the tool's Python."""
+    flags = "-q --no-index --no-build-isolation --disable-pip-version-check --root-user-action=ignore".split()
+    subprocess.run(
+        [installed(tool) / "bin/pip", "install", *flags, "--target", folder, CI.parent / "python"], check=True
+    )
+    return folder
+
+
 def sha256(content: str | bytes) -> str:
     return "sha256:" + hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()
 

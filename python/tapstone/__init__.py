@@ -1,0 +1,5 @@
+"""Replays model calls from tapstone's recordings under pytest. `docs/recordings.md` is its manual."""
+
+from ._calls import Call, Calls
+
+__all__ = ["Call", "Calls"]
