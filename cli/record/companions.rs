@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::TcpListener,
+    net::{SocketAddr, TcpListener},
     sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
     time::Duration,
 };
@@ -13,11 +13,10 @@ use tapstone_export::{
     remote::{self, Store},
     telemetry::{Collector, Spans},
 };
-use tapstone_proxy::Trust;
 use tapstone_recorder::Recorder;
 use tapstone_store::Ledger;
 
-use super::{keeping::Keeping, listener::refuse_exposure, metrics, printer::Printer, watching::Watcher};
+use super::{keeping::Keeping, listener::refuse_exposure, metrics, printer::Printer, spans, watching::Watcher};
 use crate::{
     exit::{Result, Usage},
     text,
@@ -44,16 +43,8 @@ pub struct Companions {
 type Work = Box<dyn FnOnce(Receiver<()>, Printer) + Send>;
 
 impl Planned {
-    pub fn new(settings: &Settings, sources: &Sources, trust: &Trust) -> Result<Self> {
+    pub fn new(settings: &Settings, sources: &Sources, listener: SocketAddr) -> Result<Self> {
         let wrong = |error: tapstone_export::Error| Usage(error.to_string());
-        let (headers, service) = (
-            sources.variable("OTEL_EXPORTER_OTLP_HEADERS"),
-            sources.variable("OTEL_SERVICE_NAME").unwrap_or("tapstone"),
-        );
-        let collector = settings.otlp.as_ref().map(|url| {
-            let collector = Collector::new(url, headers.unwrap_or_default(), || trust.client_config())?;
-            Ok(collector.connecting_with(|host, port| Box::pin(tapstone_proxy::connect(host, port))))
-        });
         let listen = |address| {
             refuse_exposure(address, settings)?;
             TcpListener::bind(address)
@@ -61,7 +52,7 @@ impl Planned {
         };
         Ok(Self {
             store: settings.push.as_deref().map(Store::open).transpose().map_err(wrong)?,
-            collector: collector.transpose().map_err(wrong)?.map(|collector| (collector, service.into())),
+            collector: spans::collector(settings, sources, listener)?,
             metrics: settings.metrics.map(|address| listen(address.0)).transpose()?,
         })
     }
@@ -90,7 +81,9 @@ impl Planned {
                         notes.print(text::noted(format_args!("warning: cannot send spans: {error}")))
                     };
                     if let Err(error) = spans.follow(&ledger, &stop, &warn) {
-                        notes.print(text::noted(format_args!("warning: some spans were never sent: {error}")));
+                        notes.print(text::noted(format_args!(
+                            "warning: some spans did not reach the collector: {error}"
+                        )));
                     }
                 }),
             )?;

@@ -102,7 +102,7 @@ pub struct Flags {
     /// How often, besides at the stop [default: 1m]
     #[arg(long, value_name = "TIME", help_heading = FLEET)]
     push_every: Option<String>,
-    /// Send a span for each exchange to this OTLP/HTTP collector
+    /// Send a span for each exchange to this OTLP/HTTP collector, or with `env` to the one in OTEL_EXPORTER_OTLP_ENDPOINT
     #[arg(long, value_name = "URL", help_heading = FLEET)]
     otlp: Option<String>,
     /// Put URLs, prompts and answers in the spans

@@ -26,6 +26,7 @@ mod roots;
 pub mod run;
 pub mod serve;
 mod signals;
+mod spans;
 mod stdio;
 mod watching;
 mod witness;

@@ -31,6 +31,7 @@ pub fn main(settings: &Settings, sources: &Sources) -> Result {
     }
     let mut settings = settings.clone();
     settings.ask_ollama.get_or_insert(true);
+    super::spans::heed_variables(&mut settings, sources);
     let settings = &settings;
     let usual = || {
         Listen::as_ollama(sources.variable("OLLAMA_HOST").unwrap_or_default())

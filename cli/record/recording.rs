@@ -57,7 +57,7 @@ impl Recording {
         proxy: tapstone_proxy::Options,
         exchanges: Option<Printer>,
     ) -> Result<Self> {
-        let planned = Planned::new(settings, sources, &proxy.trust)?;
+        let planned = Planned::new(settings, sources, listener.address)?;
         signals::survive_file_size_limit()?;
         let notes = Printer::start(io::stderr())?;
         let anchoring = Anchoring::start(settings, &notes)?;

@@ -11,6 +11,9 @@ const IF_BUSY: &str =
     "If that is another tapstone, use it or stop it; or choose another port, as in --listen 127.0.0.1:11436";
 
 pub fn main(settings: &Settings, sources: &Sources) -> Result {
+    let mut settings = settings.clone();
+    super::spans::heed_variables(&mut settings, sources);
+    let settings = &settings;
     let stop = signals::stop_request()?;
     let listener = Listener::bind(settings.listen.unwrap_or(Listen::DEFAULT).0, settings, IF_BUSY)?;
     let upstreams = super::upstreams(settings, sources, listener.address)?;

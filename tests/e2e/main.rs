@@ -44,6 +44,7 @@ mod retention;
 mod run;
 mod secrets;
 mod signing;
+mod spans;
 mod strangers;
 mod support;
 mod tampering;

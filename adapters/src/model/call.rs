@@ -90,6 +90,8 @@ pub struct Call {
     pub streamed: bool,
     /// A body was past a limit of reading, which `request_problem` or `fault` names. So this is not the whole call.
     pub is_over_limit: bool,
+    /// The server's id for its answer.
+    pub response_id: Option<String>,
     /// The names under which a later request can refer to this answer without sending it again.
     pub answer_ids: Vec<String>,
     /// Such a name of the answer that this request goes on from.
@@ -182,6 +184,7 @@ impl Call {
             fault: None,
             streamed: false,
             is_over_limit: false,
+            response_id: None,
             answer_ids: Vec::new(),
             continues: None,
             is_poll: api.place == Place::Stored,

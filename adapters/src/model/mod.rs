@@ -213,6 +213,9 @@ impl Api {
                     call.error = call.error.take().or_else(|| answer.is_refusal.then(|| refusal_in(value))?);
                     call.streamed |= answer.is_recognised;
                     answer.is_recognised |= (self.read_answer)(call, value);
+                    if !wants_only_facts && call.response_id.is_none() {
+                        call.response_id = id_in(value);
+                    }
                 }
                 Document::EventStream => call.streamed = true,
                 Document::Done => call.finished |= call.work.ends_at_done,
@@ -248,6 +251,12 @@ impl Answer {
             _ => None,
         }
     }
+}
+
+/// A stream's first event has the whole answer's id, at its top or within the answer that it opens.
+fn id_in(document: &Value) -> Option<String> {
+    let places = [&document["response"], &document["message"], &document["interaction"], document];
+    places.iter().find_map(|place| ["id", "responseId", "response_id"].iter().find_map(|key| place.text(key)))
 }
 
 /// Every vendor reports errors under this key, as text or as an object with a message.

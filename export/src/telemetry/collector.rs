@@ -1,114 +1,183 @@
 //! OTLP over HTTP, with protobuf bodies.
 
-use std::{io, pin::Pin, sync::Arc, time::Duration};
+use std::{
+    io,
+    pin::Pin,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::{
-    HeaderMap, Request, Uri,
+    HeaderMap, Request, Response, Uri,
     body::Bytes,
-    header::{HeaderName, HeaderValue},
+    header::{HeaderName, HeaderValue, RETRY_AFTER},
 };
 use hyper_util::rt::TokioIo;
-use percent_encoding::percent_decode_str;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
+use prost::Message;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
 };
 
+use super::variables::{Variables, pairs};
 use crate::{Error, refuse};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const LARGEST_ANSWER: usize = 64 << 10;
+const LONGEST_REASON: usize = 300;
 
-/// Opens a socket to a host and port.
-pub type Connect = for<'a> fn(&'a str, u16) -> Pin<Box<dyn Future<Output = io::Result<TcpStream>> + 'a>>;
+/// A connection to a collector, decrypted if it has HTTPS.
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
+/// Connects to a host and port, with TLS if the flag is set.
+pub type Dial =
+    Box<dyn Fn(String, u16, bool) -> Pin<Box<dyn Future<Output = io::Result<Box<dyn Stream>>>>> + Send + Sync>;
 
 pub struct Collector {
-    connect: Connect,
+    dial: Option<Dial>,
     url: Uri,
     headers: HeaderMap,
     /// For an https URL.
     tls: Option<Arc<rustls::ClientConfig>>,
+    timeout: Duration,
+    /// The attributes of every span's resource, but for its service's name.
+    pub(super) resource: Vec<(String, String)>,
+}
+
+/// What came of one request.
+pub(super) enum Delivery {
+    Taken,
+    /// These spans are not to be sent again: so many, or else all.
+    Refused {
+        count: Option<u64>,
+        problem: String,
+    },
+    /// The same request may work later, and the collector may say when.
+    Postponed {
+        after: Option<Duration>,
+        problem: String,
+    },
 }
 
 impl Collector {
     /// `headers` is as in `OTEL_EXPORTER_OTLP_HEADERS`. `/v1/traces` is added unless the URL ends so.
     pub fn new(url: &str, headers: &str, tls: impl FnOnce() -> Option<rustls::ClientConfig>) -> Result<Self, Error> {
-        let url = format!(
-            "{}{}/v1/traces",
-            if url.contains("://") { "" } else { "http://" },
-            url.trim_end_matches('/').trim_end_matches("/v1/traces")
-        );
+        let variables = Variables { headers: headers.into(), ..Variables::read(|_| None)? };
+        Self::at(&Self::traces_url(url), &variables, tls)
+    }
+
+    /// The URL for traces under a collector's address.
+    pub fn traces_url(address: &str) -> String {
+        format!("{}/v1/traces", address.trim_end_matches('/').trim_end_matches("/v1/traces"))
+    }
+
+    /// Sends to exactly this URL.
+    pub fn at(
+        url: &str,
+        variables: &Variables,
+        tls: impl FnOnce() -> Option<rustls::ClientConfig>,
+    ) -> Result<Self, Error> {
+        let url = if url.contains("://") { url.into() } else { format!("http://{url}") };
         let is_usable = |parsed: &Uri| {
-            matches!(parsed.scheme_str(), Some("http" | "https"))
-                && parsed.host().is_some()
-                && !url.contains(['@', '?'])
+            let has_scheme = matches!(parsed.scheme_str(), Some("http" | "https"));
+            has_scheme && parsed.host().is_some() && !url.contains(['@', '?'])
         };
         let Some(url) = url.parse().ok().filter(is_usable) else {
             return refuse(
                 "--otlp is a collector's HTTP address, such as http://127.0.0.1:4318; a login goes in OTEL_EXPORTER_OTLP_HEADERS",
             );
         };
-        let field = |pair: &str| {
-            let (name, value) = pair.split_once('=')?;
-            Some((
-                name.trim().parse::<HeaderName>().ok()?,
-                HeaderValue::from_bytes(&Vec::from_iter(percent_decode_str(value.trim()))).ok()?,
-            ))
-        };
-        let Some(headers) = headers.split(',').filter(|pair| !pair.trim().is_empty()).map(field).collect() else {
+        let field =
+            |(name, value): (String, String)| name.parse::<HeaderName>().ok().zip(HeaderValue::try_from(value).ok());
+        let Some(headers) = pairs(&variables.headers).and_then(|pairs| pairs.into_iter().map(field).collect()) else {
             return refuse("OTEL_EXPORTER_OTLP_HEADERS must be NAME=VALUE pairs with commas between them");
         };
-        match (url.scheme_str() == Some("https")).then(tls) {
-            Some(None) => {
-                refuse("there are no root certificates to verify the collector with; name some with --upstream-ca")
+        let is_https = url.scheme_str() == Some("https");
+        let tls = if is_https { tls().map(Arc::new) } else { None };
+        if is_https && tls.is_none() {
+            return refuse("there are no root certificates to verify the collector with; name some with --upstream-ca");
+        }
+        Ok(Self { dial: None, url, headers, tls, timeout: variables.timeout, resource: variables.resource.clone() })
+    }
+
+    /// Without this it uses no proxy, and tries a name's addresses one by one.
+    #[must_use]
+    pub fn dialling_with(self, dial: Dial) -> Self {
+        Self { dial: Some(dial), ..self }
+    }
+
+    pub fn url(&self) -> String {
+        self.url.to_string()
+    }
+
+    pub(super) fn send(&self, body: &[u8]) -> Delivery {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let in_time = async { tokio::time::timeout(self.timeout, self.post(body)).await? };
+        let answer = match runtime.and_then(|runtime| runtime.block_on(in_time)) {
+            Ok(answer) => answer,
+            Err(error) => {
+                return Delivery::Postponed { after: None, problem: format!("{error}; is this its OTLP/HTTP port?") };
             }
-            tls => Ok(Self {
-                connect: |host, port| Box::pin(TcpStream::connect((host, port))),
-                url,
-                headers,
-                tls: tls.flatten().map(Arc::new),
-            }),
+        };
+        match answer.status().as_u16() {
+            200..300 => taken(answer.body()),
+            status @ (429 | 502..=504) => {
+                Delivery::Postponed { after: retry_after(answer.headers()), problem: format!("it answered {status}.") }
+            }
+            status => Delivery::Refused { count: None, problem: format!("it answered {status}") },
         }
     }
 
-    /// Without this, a name's addresses are tried one by one, and the first can use up all the time.
-    #[must_use]
-    pub fn connecting_with(self, connect: Connect) -> Self {
-        Self { connect, ..self }
-    }
-
-    /// An error comes with whether the same request may work later.
-    pub(super) fn send(&self, body: &[u8]) -> Result<(), (Error, bool)> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let (problem, may_retry) = match runtime
-            .and_then(|runtime| runtime.block_on(async { tokio::time::timeout(PATIENCE, self.deliver(body)).await? }))
-        {
-            Ok(200..300) => return Ok(()),
-            Ok(status @ (429 | 502..=504)) => (format!("it answered {status}; the spans wait in the ledger"), true),
-            Ok(status) => (format!("it refused spans with status {status}, and they are not sent again"), false),
-            Err(error) => (format!("{error}; is this its OTLP/HTTP port? The spans wait in the ledger"), true),
-        };
-        Err((Error::Remote { url: self.url.to_string(), problem }, may_retry))
-    }
-
-    async fn deliver(&self, body: &[u8]) -> io::Result<u16> {
+    async fn connect(&self) -> io::Result<Box<dyn Stream>> {
         let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
         let port = self.url.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
-        let stream = (self.connect)(host, port).await?;
-        let Some(tls) = &self.tls else { return self.post(stream, body).await };
+        if let Some(dial) = &self.dial {
+            return dial(host.to_ascii_lowercase(), port, self.tls.is_some()).await;
+        }
+        let stream = TcpStream::connect((host, port)).await?;
+        let Some(tls) = &self.tls else { return Ok(Box::new(stream)) };
         let name = host.to_owned().try_into().map_err(io::Error::other)?;
-        self.post(tokio_rustls::TlsConnector::from(tls.clone()).connect(name, stream).await?, body).await
+        Ok(Box::new(tokio_rustls::TlsConnector::from(tls.clone()).connect(name, stream).await?))
     }
 
-    async fn post(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, body: &[u8]) -> io::Result<u16> {
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+    async fn post(&self, body: &[u8]) -> io::Result<Response<Bytes>> {
+        let stream = TokioIo::new(self.connect().await?);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.map_err(io::Error::other)?;
         tokio::spawn(connection);
         let request = Request::post(self.url.path())
             .header("host", self.url.authority().map_or("", |it| it.as_str()))
+            .header("user-agent", concat!("tapstone/", env!("CARGO_PKG_VERSION")))
             .header("content-type", "application/x-protobuf");
         let mut request = request.body(Full::new(Bytes::copy_from_slice(body))).map_err(io::Error::other)?;
         request.headers_mut().extend(self.headers.clone());
-        Ok(sender.send_request(request).await.map_err(io::Error::other)?.status().as_u16())
+        let (head, answer) = sender.send_request(request).await.map_err(io::Error::other)?.into_parts();
+        // The status has said what became of the spans, even if the body then fails.
+        let answer = Limited::new(answer, LARGEST_ANSWER).collect().await.map(|all| all.to_bytes());
+        Ok(Response::from_parts(head, answer.unwrap_or_default()))
     }
+}
+
+/// A success may still say that some spans were rejected.
+fn taken(answer: &[u8]) -> Delivery {
+    let partial = ExportTraceServiceResponse::decode(answer).ok().and_then(|answer| answer.partial_success);
+    match partial.filter(|partial| partial.rejected_spans > 0) {
+        Some(partial) => {
+            let reason: String = partial.error_message.chars().take(LONGEST_REASON).collect();
+            Delivery::Refused {
+                count: Some(partial.rejected_spans.unsigned_abs()),
+                problem: format!("it said {reason:?}"),
+            }
+        }
+        None => Delivery::Taken,
+    }
+}
+
+/// It is a number of seconds, or a date.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    let until_date = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
+    value.parse().ok().map(Duration::from_secs).or_else(until_date)
 }
