@@ -12,12 +12,19 @@ use crate::exit::Result;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The one folder whose files callers may record [default: a provtrail file's folder, else the working folder]
+    /// The one folder whose files callers may record [default: a provtrail file's folder, else the working folder, but never / or your home folder]
     #[arg(long, value_name = "DIR")]
     allow_dir: Option<PathBuf>,
-    /// The one folder that callers may export to
-    #[arg(long, value_name = "DIR", default_value = "tapstone-exports")]
-    export_dir: PathBuf,
+    /// The one folder that callers may export to [default: tapstone-exports; if started in /, in your data folder]
+    #[arg(long, value_name = "DIR")]
+    export_dir: Option<PathBuf>,
+}
+
+/// Desktop clients start a server in `/` or in the home folder, and nobody has then chosen to share all of that.
+fn holds_home(folder: &Path) -> bool {
+    let Ok(folder) = folder.canonicalize() else { return true };
+    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+    folder.parent().is_none() || home.is_some_and(|home| home.starts_with(folder))
 }
 
 pub fn main(settings: &Settings, sources: &Sources, args: Args) -> Result {
@@ -28,12 +35,15 @@ pub fn main(settings: &Settings, sources: &Sources, args: Args) -> Result {
     if matches!(Ledger::open(&ledger), Err(tapstone_store::Error::NoLedger(_))) {
         tapstone_store::append(&Ledger::create(&ledger)?, Vec::new(), &[], None)?;
     }
+    let usual = plain.as_ref().map_or(Path::new("."), |file| file.folder());
+    let is_in_root = std::env::current_dir().is_ok_and(|folder| folder.parent().is_none());
+    let beside_data = sources.data_folder.as_ref().filter(|_| is_in_root).map(|folder| folder.join("exports"));
     tapstone_mcp::serve(tapstone_mcp::Options {
         ledger,
-        allowed: args.allow_dir.unwrap_or_else(|| plain.as_ref().map_or(Path::new("."), |file| file.folder()).into()),
+        allowed: args.allow_dir.unwrap_or_else(|| if holds_home(usual) { PathBuf::new() } else { usual.into() }),
         provtrail: configured.filter(|_| plain.is_some()),
         forbidden: [&settings.ca_dir, &settings.file].into_iter().flatten().cloned().collect(),
-        exports: args.export_dir,
+        exports: args.export_dir.or(beside_data).unwrap_or("tapstone-exports".into()),
         session: sources.variable(super::add::SESSION_VARIABLE).map(Into::into),
     })?;
     Ok(ExitCode::SUCCESS)

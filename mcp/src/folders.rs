@@ -17,6 +17,11 @@ fn is_plain(path: &Path) -> bool {
 impl Options {
     /// A file's bytes, and its path from the allowed folder.
     pub(crate) fn read_content(&self, named: &str) -> Result<(Vec<u8>, String), Error> {
+        if self.allowed.as_os_str().is_empty() {
+            return refuse(
+                "no folder is allowed, so give the text as content; whoever starts this server can name one with --allow-dir",
+            );
+        }
         let folder = self.allowed.canonicalize()?;
         let is_forbidden = |file: &Path| {
             self.forbidden

@@ -18,7 +18,10 @@ use tapstone_query::{Entry, Filter, Reader, VerifiedReader};
 use crate::{Error, Options, answers::DigestOnly, refuse};
 
 pub(crate) const KINDS: [&str; 4] = ["event", "artifact", "manifest", "custody"];
-const PAGE_BYTES: u64 = 256 << 10;
+/// In base64 this is about as much as a client passes on to its model.
+const PAGE_BYTES: u64 = 24 << 10;
+/// A record is of no use in parts, so it comes whole up to this size.
+const LARGEST_WHOLE_RECORD: u64 = 256 << 10;
 const LISTED: usize = 30;
 
 pub(crate) struct Page {
@@ -79,8 +82,9 @@ pub(crate) fn read(options: &Options, uri: &str) -> Result<Page, Error> {
     };
     io::copy(&mut bytes.by_ref().take(offset), &mut io::sink())?;
     let mut page = Vec::new();
-    bytes.by_ref().take(PAGE_BYTES).read_to_end(&mut page)?;
-    let next_uri = (bytes.read(&mut [0])? > 0).then(|| format!("{name}?offset={}", offset + PAGE_BYTES));
+    let length = if is_json { LARGEST_WHOLE_RECORD } else { PAGE_BYTES };
+    bytes.by_ref().take(length).read_to_end(&mut page)?;
+    let next_uri = (bytes.read(&mut [0])? > 0).then(|| format!("{name}?offset={}", offset.saturating_add(length)));
     Ok(Page { bytes: page, is_json: is_json && offset == 0 && next_uri.is_none(), next_uri })
 }
 

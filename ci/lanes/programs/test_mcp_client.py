@@ -5,6 +5,7 @@ import base64
 import hashlib
 import json
 import os
+import re
 import urllib.request
 from pathlib import Path
 
@@ -12,9 +13,10 @@ import pytest
 from mcp import ClientSession, StdioServerParameters, stdio_client, types
 
 
-def with_server(use, **variables):
+def with_server(use, cwd=None, **variables):
     async def run():
-        server = StdioServerParameters(command=os.environ["BINARY"], args=["mcp"], env=os.environ | variables)
+        environment = os.environ | {"HOME": str(Path("../home").resolve())} | variables
+        server = StdioServerParameters(command=os.environ["BINARY"], args=["mcp"], env=environment, cwd=cwd)
         async with stdio_client(server) as streams, ClientSession(*streams) as session:
             await session.initialize()
 
@@ -22,7 +24,8 @@ def with_server(use, **variables):
                 urllib.request.urlopen(f"{os.environ['PROXY']}/api/version").read()
                 result = await session.call_tool(name, arguments)
                 assert result.is_error == fails, result
-                called.add(name)
+                assert len(result.content[0].text) < 40_000
+                called.add(name.replace(".", "_"))
                 return result.content[0].text if fails else result.structured_content
 
             called = set()
@@ -56,7 +59,7 @@ def test_every_tool_and_resource():
         while uri:
             page = await read(uri)
             uri, pages = (page.meta or {}).get("next_uri"), [*pages, base64.b64decode(page.blob)]
-        assert b"".join(pages) == content and len(pages) == 3
+        assert b"".join(pages) == content and len(pages) == 29
 
         ids, cursor = [], None
         for _ in range(2):
@@ -74,10 +77,28 @@ def test_every_tool_and_resource():
         custody = next((package / "custody/sha256").iterdir())
         assert (await read(f"provenance://custody/sha256:{custody.stem}")).text == custody.read_text()
 
-        assert {tool.name for tool in (await session.list_tools()).tools} == called and len(called) == 9
+        request = {"model": "smol", "stream": False, "options": {"num_ctx": 128, "num_predict": 2}}
+        request["messages"] = [{"role": "user", "content": "Count the stones. " * 5000}]
+        urllib.request.urlopen(f"{os.environ['PROXY']}/api/chat", json.dumps(request).encode()).read()
+        while not (warned := (await call("provenance_search", warning="prompt-cut"))["results"]):
+            await asyncio.sleep(0.1)
+        assert "num_ctx" in warned[0]["warning_details"][0]["message"]
+        (listed,) = (await call("provenance_conversations"))["results"]
+        (turn,) = (await call("provenance_transcript", id=listed["id"]))["turns"]
+        assert listed["question"].startswith("Count the") and turn["messages"][0]["text"].endswith("has all of it)")
+        assert (await call("provenance_inspect", identity=listed["id"]))["next_offset"]
+
+        tools = (await session.list_tools()).tools
+        assert {tool.name for tool in tools} == called and len(called) == 11
+        for tool in tools:
+            assert re.fullmatch("[a-zA-Z0-9_-]{1,64}", tool.name) and tool.description
+            assert all(argument["type"] and argument["description"] for argument in tool.input_schema["properties"].values())
         assert len((await session.list_resource_templates()).resource_templates) == 4
-        for _ in range(30):
+        for _ in range(60):
             await call("provenance.search", limit=1)
+        page = await call("provenance_search", limit=100)
+        rest = await call("provenance_search", limit=1, cursor=page["next_cursor"])
+        assert 20 < len(page["results"]) < 60 and rest["results"][0]["seq"] < page["results"][-1]["seq"]
         first = await session.list_resources()
         second = await session.list_resources(params=types.PaginatedRequestParams(cursor=first.next_cursor))
         assert not {it.uri for it in first.resources} & {it.uri for it in second.resources}
@@ -112,3 +133,15 @@ def test_a_configured_provtrail_file_gets_the_sources():
         assert (await call("provtrail_verify"))["record_count"] == 1
 
     with_server(use, PROVTRAIL_LEDGER="plain.jsonl", CLAUDE_CODE_SESSION_ID="now")
+
+
+@pytest.mark.parametrize("folder", ["/", "../home", ".."])
+def test_the_root_and_the_home_folder_are_never_allowed_by_default(folder):
+    (private := Path("../home/notes.txt").resolve()).parent.mkdir(exist_ok=True)
+    private.write_text("private")
+
+    async def use(_, call, __):
+        assert "--allow-dir" in await call("provtrail_add", fails=True, content_path=str(private))
+        await call("provtrail_add", content="public")
+
+    with_server(use, cwd=folder)
