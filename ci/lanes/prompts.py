@@ -1,6 +1,8 @@
 """Seeded requests of many kinds and lengths, around the size of a small window."""
 
+import functools
 import random
+import subprocess
 from typing import Any
 
 from harness import CI
@@ -17,12 +19,18 @@ KINDS = ["prose", "code", "table", "japanese"]
 CHARACTERS = {"prose": 3.8, "code": 3.2, "table": 6.0, "japanese": 0.55}
 
 
+@functools.cache
+def released(folder: str) -> str:
+    """The text of a folder as release 1 had it, so that a seed always gives the same prompts."""
+    lines = ["git", "grep", "-hI", "", "1aec90a", "--", folder]
+    return subprocess.run(lines, cwd=CI.parent, capture_output=True, text=True, check=True).stdout
+
+
 class Prompts:
     def __init__(self, seed: int) -> None:
         self.random = random.Random(seed)
-        pages = (path.read_text() for path in sorted((CI.parent / "docs").glob("*.md")))
-        self.prose = " ".join(line for page in pages for line in page.splitlines() if line[:1].isalpha())
-        self.code = "".join(path.read_text() for path in sorted((CI.parent / "store/src").glob("*.rs")))
+        self.prose = " ".join(line for line in released("docs").splitlines() if line[:1].isalpha())
+        self.code = released("store/src")
 
     def text(self, kind: str, tokens: float) -> str:
         length = max(2, int(tokens * CHARACTERS[kind]))

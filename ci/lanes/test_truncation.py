@@ -6,17 +6,14 @@ import random
 import urllib.request
 
 import pytest
+import shallow_model
 from prompts import KINDS, Prompts
+from shallow_model import post
 
 WINDOW = 256
 LARGE = 2048
 SEED = int(os.environ.get("TAPSTONE_SEED", "1"))
 TRUNCATION = {"prompt-cut", "history-dropped"}
-
-
-def post(url, body):
-    with urllib.request.urlopen(url, json.dumps(body).encode(), timeout=300) as answer:
-        return json.load(answer)
 
 
 def native(url, request, window):
@@ -32,10 +29,7 @@ def compatible(url, request, _):
 
 @pytest.fixture(scope="module")
 def narrow(ollama):
-    post(
-        f"{ollama.url}/api/create",
-        {"model": "narrow", "from": "smol", "parameters": {"num_ctx": WINDOW}, "stream": False},
-    )
+    shallow_model.create(ollama.url, ollama.folder / "downloads", "narrow", WINDOW)
 
 
 def send_all(prompts, send):
@@ -56,10 +50,9 @@ def send_all(prompts, send):
 
 def test_nine_in_ten_calls_that_lost_input_are_marked_and_no_other(tapstone, ollama, narrow):
     sent, marked = [], []
-    # Each way has a ledger of its own, so that none learns from another.
-    for n, (endpoint, window, flags) in enumerate(
-        [(native, WINDOW, []), (compatible, None, []), (compatible, None, ["--ask-ollama"])]
-    ):
+    ways = [(native, WINDOW, []), (compatible, None, []), (compatible, None, ["--ask-ollama"])]
+    # Each round has a ledger of its own, so that none learns from another.
+    for n, (endpoint, window, flags) in enumerate(ways * 2):
         ledger = tapstone.path / f"ledger-{n}"
         serve = tapstone.serve(ollama.url, *flags, TAPSTONE_LEDGER=ledger)
         sent += send_all(
@@ -68,9 +61,6 @@ def test_nine_in_ten_calls_that_lost_input_are_marked_and_no_other(tapstone, oll
         serve.stop()
         marked += [bool(TRUNCATION & set(row["warnings"])) for row in tapstone.objects("log", "--ledger", ledger)]
     whole = [native(ollama.url, request, LARGE)[0] for request, _ in sent]
-    (tapstone.path / "calls.json").write_text(
-        json.dumps([[*call, all_of_it] for call, all_of_it in zip(sent, whole, strict=True)])
-    )
 
     lost = [all_of_it > count for (_, count), all_of_it in zip(sent, whole, strict=True)]
     found = sum(is_marked and has_lost for is_marked, has_lost in zip(marked, lost, strict=True))

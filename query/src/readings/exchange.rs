@@ -279,6 +279,7 @@ impl Reader {
         let mut prompt = Prompt {
             size: outline.size,
             core: outline.last_size,
+            largest: outline.largest_size,
             is_embedding: call.kind == Kind::Embedding,
             has_images: outline.has_images,
             asked_window,

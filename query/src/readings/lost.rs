@@ -5,11 +5,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::size::{Estimate, Gauge, Size};
+use super::size::{Estimate, Gauge, Lesson, Size};
 use crate::{Warning, WarningKind};
 
 /// No window that was not asked for is taken to be smaller.
 const SMALLEST_WINDOW: u64 = 128;
+/// No model's own window is taken to be smaller.
+const SMALLEST_OWN_WINDOW: u64 = 512;
 /// Later versions keep half the window and a few tokens from the start.
 const BEYOND_HALF: std::ops::RangeInclusive<u64> = 1..=5;
 
@@ -19,6 +21,8 @@ pub(crate) struct Prompt {
     pub size: Size,
     /// Of what is never dropped whole. For an embedding, of its longest input.
     pub core: Size,
+    /// Of the largest message that can be dropped.
+    pub largest: Size,
     pub is_embedding: bool,
     /// It has messages that can be dropped.
     pub has_history: bool,
@@ -69,6 +73,8 @@ pub(super) struct Judgement {
     pub warnings: Vec<Warning>,
     /// There was enough to go by.
     pub is_judged: bool,
+    /// It may have lost input, which could show once more is known of the model.
+    pub is_doubtful: bool,
     pub tokens: u64,
     /// The window that the count shows, if the prompt was cut to it.
     pub filled: Option<u64>,
@@ -115,7 +121,7 @@ impl Case<'_> {
         if let Some(window) = self.window() {
             let fills = counted == window || (self.prompt.is_embedding && counted + 2 >= window && counted < window);
             // With a history that happens to fill the window, the last message alone is much shorter than that.
-            let is_last_alone = !self.prompt.has_history || core.tokens + core.spread > 0.8 * window as f64;
+            let is_last_alone = !self.prompt.has_history || core.at_most() > window as f64;
             let is_half = halves.clone().any(|doubled| doubled == window / 2 * 2) && is_halved(&window);
             if (fills && may_exceed(window) && is_last_alone) || is_half {
                 return Some(window);
@@ -124,7 +130,7 @@ impl Case<'_> {
         // The server allows no larger window than the model has, whatever is asked for.
         let is_possible = |window: &u64| self.prompt.asked_window.is_none_or(|asked| *window < asked);
         let (largest, its_estimate) = self.seen.largest;
-        let is_ceiling = counted == largest && core.tokens > 1.1 * its_estimate as f64 && counted >= SMALLEST_WINDOW;
+        let is_ceiling = counted == largest && exceeds(its_estimate) && counted >= SMALLEST_WINDOW;
         let could_be_window = counted >= largest && (is_round(counted) || is_ceiling);
         let whole = Some(counted).filter(|_| could_be_window && (likely_exceeds(counted) || is_ceiling));
         let of_embedding = (counted..counted + 3).find(|window| is_round(*window) && exceeds(counted));
@@ -133,21 +139,40 @@ impl Case<'_> {
     }
 
     fn has_dropped(&self, whole: Estimate, counted: u64) -> bool {
-        let least_window = self.seen.largest.0.max(counted).max(SMALLEST_WINDOW);
-        let window = self.window().filter(|_| self.prompt.asked_window.is_none() || self.window.is_some());
-        let may_exceed = whole.tokens + 2.0 * whole.spread
-            > window.unwrap_or(least_window).min(self.prompt_limit(least_window)) as f64;
+        let may_exceed = whole.tokens + 2.0 * whole.spread > self.least_window(counted);
         let was_too_long = self.prompt.earlier.is_some_and(|earlier| earlier.was_too_long);
         // Old versions leave cached tokens out, and then count less than what is never dropped.
         let is_whole_count = counted as f64 >= self.gauge.estimate(self.prompt.core).least;
-        is_whole_count && (was_too_long || (may_exceed && whole.at_least() > counted as f64))
+        let is_too_few = may_exceed && !self.has_room(counted) && whole.at_least() > counted as f64;
+        is_whole_count && (was_too_long || is_too_few)
     }
 
-    /// The window may be smaller than the one asked for, if the model's own is.
-    fn prompt_limit(&self, least_window: u64) -> u64 {
-        const SMALLEST_OWN_WINDOW: u64 = 512;
+    /// The window is no smaller than this.
+    fn least_window(&self, counted: u64) -> f64 {
+        let shown = self.seen.largest.0.max(counted).max(SMALLEST_WINDOW);
         let is_only_asked = self.prompt.asked_window.is_some() && self.window == self.prompt.asked_window;
-        if is_only_asked { least_window.max(SMALLEST_OWN_WINDOW) } else { u64::MAX }
+        let least = match self.window() {
+            // A model's own window may be smaller than the one asked for.
+            Some(window) if is_only_asked => window.min(shown.max(SMALLEST_OWN_WINDOW)),
+            Some(window) => window,
+            None => shown,
+        };
+        least as f64
+    }
+
+    /// Whether any one message more would have fitted, so that none can have been dropped.
+    fn has_room(&self, counted: u64) -> bool {
+        let largest = self.gauge.estimate(self.prompt.largest).at_most();
+        !self.prompt.has_images && counted as f64 + largest < self.least_window(counted)
+    }
+
+    /// Whether a message could be missing although the count is not low enough to show it.
+    fn may_hide_a_loss(&self, whole: Estimate, counted: u64) -> bool {
+        let history = self.prompt.size - self.prompt.core;
+        let message = self.gauge.estimate(history).tokens / f64::from(history.message_count().max(1));
+        let is_sharp = 4.0 * whole.spread < message;
+        let is_low = (counted as f64) < whole.tokens - 1.5 * whole.spread;
+        self.prompt.has_history && !self.has_room(counted) && (is_low || !is_sharp)
     }
 
     pub fn judge(&self) -> Judgement {
@@ -172,7 +197,8 @@ impl Case<'_> {
         };
         let evidence = format!("the server counted {counted} tokens of about {}", about(tokens).max(counted + 1));
         let warnings = self.warnings([is_cut, has_dropped], &evidence, tokens, counted, window);
-        Judgement { warnings, is_judged: true, tokens, filled }
+        let is_doubtful = warnings.is_empty() && (is_round(counted) || self.may_hide_a_loss(whole, counted));
+        Judgement { warnings, is_judged: true, is_doubtful, tokens, filled }
     }
 
     fn judge_without_count(&self, whole: Estimate) -> Judgement {
@@ -188,7 +214,7 @@ impl Case<'_> {
             !self.prompt.has_images && if self.prompt.is_embedding { core } else { whole }.at_most() < window as f64;
         let evidence = format!("the server gave no count, but the prompt has about {} tokens", about(tokens));
         let warnings = self.warnings([is_cut, has_dropped], &evidence, tokens, window, Some(window));
-        Judgement { warnings, is_judged: is_cut || has_dropped || fits, tokens, filled: None }
+        Judgement { warnings, is_judged: is_cut || has_dropped || fits, tokens, ..Judgement::default() }
     }
 
     fn warnings(
@@ -234,18 +260,27 @@ impl Case<'_> {
         warnings
     }
 
-    /// What the gauge may learn from a call that lost nothing: a size, and its tokens.
-    pub fn lesson(&self) -> Option<(Size, f64)> {
-        let counted = self.counted.filter(|_| !self.prompt.has_images)? as f64;
-        let whole = self.estimate();
-        // A count that is too low for its text comes from a cache, or from a loss that could not be shown.
-        let is_doubtful = self.prompt.has_history && counted < whole.tokens - 2.0 * whole.spread;
-        if counted < whole.least || is_doubtful {
+    /// What the gauge may learn from the call.
+    pub fn lesson(&self, judgement: &Judgement) -> Option<Lesson> {
+        let counted = self.counted.filter(|_| !self.prompt.has_images)?;
+        let at_least = |size, tokens: u64| Some(Lesson { size, tokens: tokens as f64, is_exact: false });
+        if let Some(window) = judgement.filled {
+            return at_least(self.prompt.core, window);
+        }
+        if !judgement.warnings.is_empty() {
             return None;
         }
-        match self.prompt.earlier.filter(|earlier| earlier.tokens == earlier.counted) {
-            Some(earlier) => Some((self.prompt.size - earlier.size, counted - earlier.counted as f64)),
-            None => Some((self.prompt.size, counted)),
+        // A count that is too low for any tokenizer comes from a cache.
+        if (counted as f64) < self.estimate().least {
+            return None;
+        }
+        let is_exact = !judgement.is_doubtful;
+        match self.prompt.earlier.filter(|earlier| earlier.tokens == earlier.counted && is_exact) {
+            Some(earlier) => {
+                let tokens = counted as f64 - earlier.counted as f64;
+                Some(Lesson { size: self.prompt.size - earlier.size, tokens, is_exact })
+            }
+            None => Some(Lesson { size: self.prompt.size, tokens: counted as f64, is_exact }),
         }
     }
 }

@@ -45,6 +45,8 @@ pub(crate) struct Outline {
     /// Of what a server keeps whatever else it drops: the system's messages, and the last one.
     pub system_size: Size,
     pub last_size: Size,
+    /// Of the largest message that a server may drop.
+    pub largest_size: Size,
     pub has_images: bool,
     /// The first and the latest thing that a person asked.
     pub first_question: Option<String>,
@@ -141,6 +143,9 @@ impl Outline {
             self.system = self.system.wrapping_add(Print::without_digits(&said.text).0);
             self.system_size += size;
             return;
+        }
+        if self.last_size.usual_tokens() > self.largest_size.usual_tokens() {
+            self.largest_size = self.last_size;
         }
         self.last_size = size;
         if let Some(question) = gist::question_in(&said) {

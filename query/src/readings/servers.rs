@@ -20,6 +20,9 @@ use crate::{
 };
 
 const MOST_UNSIGHTED: usize = 256;
+/// So many doubtful calls are judged again, each after so many of the calls that follow it.
+const MOST_DOUBTFUL: usize = 16;
+const MOST_RETRIALS: u8 = 48;
 const MOST_HELD: usize = 256;
 /// A server takes at least this long, in microseconds, to put another model in the place of one.
 const SWAP: i64 = 20_000;
@@ -51,6 +54,7 @@ struct Model {
     /// The window of the calls that name none.
     usual_window: Option<u64>,
     unsighted: Vec<Unsighted>,
+    doubtful: Vec<Doubtful>,
     before: Option<Before>,
     seen: Seen,
     gauge: Gauge,
@@ -70,6 +74,13 @@ struct Unsighted {
     ended: i64,
     from: i64,
     until: i64,
+}
+
+/// A call that may have lost input, of a kind of text whose rates were not known well enough.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Doubtful {
+    seq: u64,
+    retrials: u8,
 }
 
 fn origin_key(origin: Option<&str>) -> u64 {
@@ -191,7 +202,12 @@ impl Servers {
                 model.judge(exchange);
             }
         }
-        model.learn(exchange);
+        let is_doubtful = model.learn(exchange);
+        model.judge_doubtful(index, exchange.seq)?;
+        if is_doubtful {
+            model.doubtful.drain(..model.doubtful.len().saturating_sub(MOST_DOUBTFUL - 1));
+            model.doubtful.push(Doubtful { seq: exchange.seq, retrials: 0 });
+        }
         exchange.add_warnings(model.before.and_then(|before| warnings::of_loading(exchange, asked_window, before)));
         model.before = Some(Before::after(model.before, exchange, asked_window));
         Ok(())
@@ -231,7 +247,7 @@ impl Model {
     }
 
     fn judge(&mut self, exchange: &mut Exchange) {
-        let Some(Judgement { warnings, is_judged, tokens, filled }) = self.case(exchange).map(|case| case.judge())
+        let Some(Judgement { warnings, is_judged, tokens, filled, .. }) = self.case(exchange).map(|case| case.judge())
         else {
             return;
         };
@@ -247,10 +263,29 @@ impl Model {
         }
     }
 
-    fn learn(&mut self, exchange: &Exchange) {
-        let Some(prompt) = &exchange.notes.prompt else { return };
+    /// Judges earlier calls again by what has been learnt since, but for the one at `current`.
+    fn judge_doubtful(&mut self, index: &Index, current: u64) -> Result<(), Error> {
+        for Doubtful { seq, retrials } in std::mem::take(&mut self.doubtful) {
+            let mut row = index.row_at(seq)?;
+            let Some(exchange) = row.exchange_mut().filter(|_| seq != current) else { continue };
+            let judgement = self.case(exchange).map(|case| case.judge()).unwrap_or_default();
+            if !judgement.warnings.is_empty() {
+                self.judge(exchange);
+                index.put_reading(&row)?;
+            } else if judgement.is_doubtful && retrials < MOST_RETRIALS {
+                self.doubtful.push(Doubtful { seq, retrials: retrials + 1 });
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the call is doubtful.
+    fn learn(&mut self, exchange: &Exchange) -> bool {
+        let Some(case) = self.case(exchange) else { return false };
+        let judgement = case.judge();
+        let lesson = case.lesson(&judgement);
+        let Some(prompt) = &exchange.notes.prompt else { return false };
         let is_one_prompt = !prompt.is_embedding || prompt.size.message_count() == 1;
-        let lesson = self.case(exchange).and_then(|case| case.lesson()).filter(|_| !exchange.has_lost_input());
         if let Some(counted) = exchange.input_tokens.filter(|_| prompt.asked_window.is_none() && is_one_prompt) {
             if counted > self.seen.largest.0 {
                 let estimate = self.gauge.estimate(prompt.core).tokens as u64;
@@ -259,8 +294,9 @@ impl Model {
             self.seen.filled.take_if(|window| counted > *window);
             self.usual_window.take_if(|window| counted > *window);
         }
-        if let Some((size, tokens)) = lesson {
-            self.gauge.learn(size, tokens);
+        if let Some(lesson) = lesson {
+            self.gauge.learn(lesson);
         }
+        judgement.is_doubtful
     }
 }

@@ -42,6 +42,8 @@ enum Part {
     Reasoning,
 }
 
+/// A tokenizer that knows one of these well knows the other too, and their rates vary little between texts.
+const SCRIPTS: [Part; 2] = [Part::Kana, Part::Ideograph];
 const PARTS: usize = Part::Reasoning as usize + 1;
 
 /// Tokens for each part among common tokenizers and templates, and how much that varies between them.
@@ -67,8 +69,12 @@ const USUAL: [(f64, f64); PARTS] = [
     (0.3, 0.5),
 ];
 /// How much the tokens beyond the units vary between texts of one model, and how much all tokens do.
-const SPREAD_OF_EXCESS: f64 = 0.2;
+const SPREAD_OF_EXCESS: f64 = 0.14;
 const SPREAD_OF_ALL: f64 = 0.015;
+const SPREAD_OF_SCRIPTS: f64 = 0.06;
+const CORRELATION_OF_SCRIPTS: f64 = 0.8;
+/// Each word and letter costs a little more or less than its rate, which matters in a short text.
+const VARIANCE_OF_A_TOKEN: f64 = 0.2;
 /// A text such as base64 has far more tokens than its parts suggest, and must not raise the rates for all others.
 const LARGEST_SURPRISE: f64 = 2.5;
 
@@ -89,6 +95,15 @@ pub(super) struct Estimate {
     pub spread: f64,
     /// No tokenizer gives fewer.
     pub least: f64,
+}
+
+/// A text of this size has so many tokens.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lesson {
+    pub size: Size,
+    pub tokens: f64,
+    /// Otherwise it has at least so many.
+    pub is_exact: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -222,7 +237,15 @@ impl Size {
 
 impl Default for Gauge {
     fn default() -> Self {
-        let variance = |row: usize, column: usize| if row == column { USUAL[row].1.powi(2) } else { 0.0 };
+        let variance = |row: usize, column: usize| {
+            let are_scripts = SCRIPTS.iter().filter(|part| [row, column].contains(&(**part as usize))).count() == 2;
+            let correlation = match (row == column, are_scripts) {
+                (true, _) => 1.0,
+                (false, true) => CORRELATION_OF_SCRIPTS,
+                (false, false) => 0.0,
+            };
+            correlation * USUAL[row].1 * USUAL[column].1
+        };
         Self {
             rates: USUAL.map(|(rate, _)| rate),
             covariance: std::array::from_fn(|row| std::array::from_fn(|column| variance(row, column))),
@@ -241,28 +264,36 @@ impl Gauge {
         let least = 0.95 * sure_units;
         let tokens = dot(&self.rates, &counts).max(least);
         let of_rates = dot(&self.covariance.map(|row| dot(&row, &counts)), &counts).max(0.0);
-        let excess = (tokens
-            - f64::from(size.get(Part::Unit))
-            - f64::from(size.get(Part::Message)) * USUAL[Part::Message as usize].0)
-            .max(0.0);
-        let of_text = (SPREAD_OF_EXCESS * excess).powi(2) + (SPREAD_OF_ALL * tokens).powi(2) + 1.0;
+        let tokens_of = |part: Part| self.rates[part as usize] * counts[part as usize];
+        let in_scripts: f64 = SCRIPTS.map(tokens_of).iter().sum();
+        let fixed = [Part::Prompt, Part::NoSystem, Part::Message, Part::Unit, Part::HasTools];
+        let in_fixed: f64 = fixed.map(tokens_of).iter().sum();
+        let excess = (tokens - in_fixed - in_scripts).max(0.0);
+        let spreads = [SPREAD_OF_EXCESS * excess, SPREAD_OF_SCRIPTS * in_scripts, SPREAD_OF_ALL * tokens];
+        let of_chance = VARIANCE_OF_A_TOKEN * (excess + in_scripts.max(0.0));
+        let of_text = spreads.map(|spread| spread.powi(2)).iter().sum::<f64>() + of_chance + 1.0;
         Estimate { tokens, spread: (of_rates + of_text).sqrt(), least }
     }
 
-    /// Takes in that the server counted `tokens` for all of a text of this size.
-    pub fn learn(&mut self, size: Size, tokens: f64) {
+    pub fn learn(&mut self, Lesson { size, tokens, is_exact }: Lesson) {
         let estimate = self.estimate(size);
         let counts = size.0.map(f64::from);
         let gains = self.covariance.map(|row| dot(&row, &counts));
         let surprise = (tokens - estimate.tokens).min(LARGEST_SURPRISE * estimate.spread);
         let variance = estimate.spread.powi(2);
+        if !is_exact && surprise < 0.0 {
+            return;
+        }
         for (row, gain) in gains.iter().enumerate() {
             self.rates[row] += gain * surprise / variance;
+            if !is_exact {
+                continue;
+            }
             for (cell, other_gain) in self.covariance[row].iter_mut().zip(gains) {
                 *cell -= gain * other_gain / variance;
             }
             // Rates that were learnt from one kind of text never become certain for another.
-            self.covariance[row][row] = self.covariance[row][row].max((0.15 * USUAL[row].1).powi(2));
+            self.covariance[row][row] = self.covariance[row][row].max((0.1 * USUAL[row].1).powi(2));
         }
     }
 }
