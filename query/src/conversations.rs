@@ -13,7 +13,7 @@ const PAGE: i64 = 256;
 const MOST_NAMES: usize = 256;
 
 /// The totals of all of a conversation, whichever of its calls a filter chose.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Conversation {
     pub id: Tag,
@@ -179,6 +179,12 @@ impl Reader {
             }
         }
         Ok(())
+    }
+
+    pub fn has_conversations(&mut self) -> Result<bool, Error> {
+        self.read_calls()?;
+        let sql = "SELECT max(seq) FROM entry INDEXED BY entry_call WHERE conversation IS NOT NULL";
+        Ok(self.healing(|reader| reader.index.number(sql, []))?.is_some())
     }
 
     fn was_on_earlier_page(&mut self, id: Tag, filter: &Filter) -> Result<bool, Error> {

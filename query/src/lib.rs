@@ -19,6 +19,7 @@ mod filter;
 mod gate;
 mod index;
 mod leaks;
+mod pairs;
 mod parts;
 mod passages;
 mod prices;
@@ -51,6 +52,7 @@ pub use erasure::{Erased, ErasureRequest, Plan, PlannedErasure, settle_for_erasu
 pub use filter::{BadFilter, Filter, Pattern, StatusRange};
 pub use gate::{Assertion, Demands, Finding, Gate, State, Verdict};
 pub use leaks::{Leak, Leaks};
+pub use pairs::Pair;
 pub use parts::Parts;
 use prices::Bill;
 pub use prices::{BadPrices, Prices, Rates, Usd};

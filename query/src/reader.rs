@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, path::Path};
 
 use rusqlite::{ToSql, params};
-use tapstone_core::{Anchor, Tag};
-use tapstone_store::{Ledger, Snapshot};
+use tapstone_core::{Anchor, Record, Tag};
+use tapstone_store::{Ledger, Position, Snapshot};
 use tapstone_verify::VerifiedLedger;
 
 use crate::{
@@ -296,6 +296,11 @@ impl Reader {
         Ok(found)
     }
 
+    pub fn has_exchanges(&mut self) -> Result<bool, Error> {
+        let sql = "SELECT max(latest) FROM entry INDEXED BY entry_latest WHERE is_exchange";
+        Ok(self.healing(|reader| reader.index.number(sql, []))?.is_some())
+    }
+
     /// The entry that starts at this record.
     pub fn entry_at(&mut self, seq: u64) -> Result<Entry, Error> {
         let rows = self.priced_rows("SELECT value FROM entry WHERE seq = ?", params![seq as i64])?;
@@ -303,6 +308,21 @@ impl Reader {
             .next()
             .map(|row| row.entry)
             .ok_or_else(|| Error::NotFound(format!("nothing starts at record {seq}")))
+    }
+
+    /// The entry that this record is a part of. If the record cannot be read, only one that starts there is found.
+    pub fn entry_with_record(&mut self, seq: u64) -> Result<Entry, Error> {
+        let mut owner = None;
+        let start = Position { segment: self.snapshot.segment_of(seq), offset: 0 };
+        let mut at = start.segment;
+        self.snapshot.lines(start, |_, line| {
+            if at == seq {
+                owner = Record::read(line).ok().and_then(|record| record.exchange().or(record.run()));
+            }
+            at += 1;
+            Ok::<_, Error>(at <= seq)
+        })?;
+        self.entry_at(seq).or_else(|unfound| self.find(&owner.ok_or(unfound)?.to_string()))
     }
 
     /// The gaps in the filter's period and session.

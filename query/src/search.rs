@@ -1,6 +1,6 @@
 //! Finding text. The index only narrows the search: each hit is confirmed in the ledger's own bytes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use crate::{
     Entry, Error, Filter, Reader,
@@ -65,12 +65,7 @@ impl Reader {
         newest: Option<usize>,
         mut visit: impl FnMut(Hit) -> Result<(), E>,
     ) -> Result<(), E> {
-        let candidates = self.healing(|reader| {
-            let unindexed = reader.index_text()?;
-            let each: Vec<BTreeSet<u64>> =
-                terms.0.iter().map(|term| reader.may_hold(term)).collect::<Result<_, _>>()?;
-            Ok(&each.into_iter().reduce(|some, others| &some & &others).unwrap_or_default() | &unindexed)
-        })?;
+        let candidates = self.may_match(terms)?;
         let confirm = |seq| self.confirm(seq, terms, filter).transpose();
         let Some(count) = newest else {
             return candidates.into_iter().filter_map(confirm).try_for_each(|hit| visit(hit?));
@@ -79,8 +74,38 @@ impl Reader {
         hits.into_iter().rev().try_for_each(visit)
     }
 
+    /// The newest match in each of the `count` conversations that matched last, newest first.
+    pub fn search_conversations(&mut self, terms: &Terms, filter: &Filter, count: usize) -> Result<Vec<Hit>, Error> {
+        let mut found = HashSet::new();
+        let mut hits = Vec::new();
+        for seq in self.may_match(terms)?.into_iter().rev() {
+            if hits.len() == count {
+                break;
+            }
+            let conversation = self.entry_at(seq)?.as_exchange().and_then(|exchange| exchange.conversation);
+            if let Some(id) = conversation.filter(|id| !found.contains(id))
+                && let Some(hit) = self.confirm(seq, terms, filter)?
+            {
+                found.insert(id);
+                hits.push(hit);
+            }
+        }
+        Ok(hits)
+    }
+
+    /// Every exchange that matches, and perhaps some that do not.
+    fn may_match(&mut self, terms: &Terms) -> Result<BTreeSet<u64>, Error> {
+        self.healing(|reader| {
+            let unindexed = reader.index_text()?;
+            let each: Vec<BTreeSet<u64>> =
+                terms.0.iter().map(|term| reader.may_hold(term)).collect::<Result<_, _>>()?;
+            Ok(&each.into_iter().reduce(|some, others| &some & &others).unwrap_or_default() | &unindexed)
+        })
+    }
+
     fn confirm(&mut self, seq: u64, terms: &Terms, filter: &Filter) -> Result<Option<Hit>, Error> {
-        let row = self.healing(|reader| reader.index.row_at(seq))?;
+        let mut row = self.healing(|reader| reader.index.row_at(seq))?;
+        self.price(&mut row);
         if !filter.admits(&row.entry) {
             return Ok(None);
         }

@@ -67,8 +67,8 @@ pub(crate) fn fold_letter(letter: char) -> impl Iterator<Item = char> {
 }
 
 impl Reader {
-    /// What was not kept has no text.
-    pub(crate) fn texts(&mut self, detail: &Detail) -> Result<Vec<String>, Error> {
+    /// The texts that a search looks in. What was not kept has none.
+    pub fn texts(&mut self, detail: &Detail) -> Result<Vec<String>, Error> {
         let call = self.read_bodies_as_call(detail)?;
         self.texts_with(detail, call)
     }

@@ -245,6 +245,13 @@ impl Teller {
     }
 }
 
+impl Exchange {
+    /// As [`Turn::unseen_messages`] and [`Turn::unseen_characters`], for this exchange read as `call`.
+    pub fn unseen(&self, call: &Call) -> (u64, u64) {
+        if self.has_lost_input() { unseen(self, call) } else { (0, 0) }
+    }
+}
+
 /// How many of the oldest messages, and how many characters of the last, did not fit in what the server counted.
 fn unseen(exchange: &Exchange, call: &Call) -> (u64, u64) {
     let lost = exchange.warning_details().iter().find_map(|warning| warning.lost_tokens).unwrap_or(0) as f64;
