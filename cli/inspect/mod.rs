@@ -14,7 +14,7 @@ pub mod sessions;
 pub mod show;
 pub mod stats;
 mod stream;
-mod transcript;
+pub mod transcript;
 
 use std::{
     io::{self, BufWriter, Write},

@@ -7,14 +7,40 @@ use ratatui::{
     text::Line,
     widgets::{Block, Borders, List, Paragraph},
 };
-use tapstone_query::{Entry, Outcome};
+use tapstone_query::{Conversation, Entry, Outcome};
 
-use super::{Browser, palette};
-use crate::text;
+use super::{Browser, palette, rows::Row};
+use crate::{inspect::conversations, text};
 
-const KEYS: &str = " q quit   / filter, commands   j/k move   space/b scroll   Esc back";
+const KEYS: &str = " q quit  / filter, commands  c conversations  j/k move  space/b scroll  Esc back";
 
-fn row(entry: &Entry) -> Line<'static> {
+fn row(row: &Row) -> Line<'static> {
+    match row {
+        Row::Entry(entry) => entry_row(entry),
+        Row::Conversation(conversation) => conversation_row(conversation),
+    }
+}
+
+/// What went wrong comes before the question, which may be cut off.
+fn conversation_row(conversation: &Conversation) -> Line<'static> {
+    let time = &text::local_time(conversation.until)[5..];
+    let turns = text::count(conversation.turns, "turn");
+    let troubles = conversations::troubles(conversation).into_iter().flatten().map(|words| format!("[{words}] "));
+    let question = text::inline(conversation.question.as_deref().unwrap_or("(no question)"));
+    let id = text::short_id(conversation.id);
+    let line = Line::from(format!(" {time}  {id}  {turns:>9}  {}{question}", String::from_iter(troubles)));
+    coloured(line, conversation.failures + conversation.failed_tools > 0, !conversation.warnings.is_empty())
+}
+
+fn coloured(line: Line<'static>, has_failed: bool, has_warnings: bool) -> Line<'static> {
+    match (has_failed, has_warnings) {
+        (true, _) => line.red(),
+        (false, true) => line.yellow(),
+        (false, false) => line,
+    }
+}
+
+fn entry_row(entry: &Entry) -> Line<'static> {
     let time = &text::local_time(entry.span().0)[5..];
     let Entry::Exchange(exchange) = entry else {
         return Line::from(format!(" {time}  GAP: traffic here was not recorded ")).yellow().bold();
@@ -25,10 +51,12 @@ fn row(entry: &Entry) -> Line<'static> {
     );
     let what =
         [exchange.method.as_deref(), Some(exchange.target()), exchange.model.as_deref(), exchange.failure.as_deref()];
-    let what = what.into_iter().flatten().map(|part| text::shortened(part, 60)).collect::<Vec<_>>().join("  ");
+    let warnings = exchange.warnings.iter().map(|warning| warning.word());
+    let what =
+        what.into_iter().flatten().chain(warnings).map(|part| text::shortened(part, 60)).collect::<Vec<_>>().join("  ");
     let line =
         Line::from(format!(" {time}  {}  {status:>3} {took:>7}  {}", text::short_id(exchange.id), text::inline(&what)));
-    if exchange.outcome == Outcome::Failed { line.red() } else { line }
+    coloured(line, exchange.outcome == Outcome::Failed, !exchange.warnings.is_empty())
 }
 
 pub fn draw(browser: &mut Browser, frame: &mut Frame<'_>) {
@@ -43,17 +71,18 @@ pub fn draw(browser: &mut Browser, frame: &mut Frame<'_>) {
 
     let runs = browser.reader.unsettled_runs();
     let notes = [
+        Some(if browser.lists_conversations { "conversations" } else { "exchanges" }.into()),
         runs.iter().any(|run| run.1).then(|| "recording".into()),
         runs.iter().any(|run| !run.1).then(|| "a run was interrupted".into()),
         browser.reader.first_damage().map(|seq| format!("DAMAGED at record {seq}")),
         browser.problem.clone().or((!browser.query.is_empty()).then(|| format!("filter: {}", browser.query))),
-        browser.entries.is_empty().then(|| "nothing to show".into()),
+        browser.rows.is_empty().then(|| "nothing to show".into()),
     ];
     let title = notes
         .into_iter()
         .flatten()
         .fold(" tapstone ".into(), |title: String, note| format!("{title}· {} ", text::inline(&note)));
-    let list = List::new(browser.entries.iter().map(row)).highlight_style(Style::new().reversed()).block(ruled(title));
+    let list = List::new(browser.rows.iter().map(row)).highlight_style(Style::new().reversed()).block(ruled(title));
     frame.render_stateful_widget(list, top, &mut browser.list);
 
     let (width, rows) = &mut browser.wrapped;
@@ -72,12 +101,13 @@ pub fn draw(browser: &mut Browser, frame: &mut Frame<'_>) {
     let lines: Vec<Line<'_>> = rows[browser.scroll..].iter().take(middle.height.into()).map(styled).collect();
     frame.render_widget(Paragraph::new(lines).block(ruled(String::new())), middle);
 
-    let Some(palette) = &browser.palette else { return frame.render_widget(Line::from(KEYS).dim(), bottom) };
+    let keys = if browser.lists_conversations { KEYS.replace("conversations", "exchanges") } else { KEYS.into() };
+    let Some(palette) = &browser.palette else { return frame.render_widget(Line::from(keys).dim(), bottom) };
     let mut lines = vec![Line::from(format!(" / {}▏", text::inline(&browser.query))).bold()];
     lines.extend(choices.iter().enumerate().map(|(n, (_, name, does))| {
         let line = Line::from(format!("   {name:<8} {does} "));
         if n == palette.chosen { line.reversed() } else { line }
     }));
-    lines.push(Line::from(format!(" type text, or {}:", palette::FILTERS.join(": "))).dim());
+    lines.push(Line::from(format!(" text, or {}:", Vec::from_iter(palette::filters()).join(": "))).dim());
     frame.render_widget(Paragraph::new(lines).block(ruled(String::new())), bottom);
 }

@@ -2,6 +2,7 @@
 
 mod draw;
 mod palette;
+mod rows;
 
 use std::{
     io::{self, IsTerminal},
@@ -15,13 +16,16 @@ use ratatui::{
     widgets::ListState,
 };
 use tapstone_config::Settings;
-use tapstone_query::{Entry, GroupBy, Hit, Reader};
+use tapstone_query::{Entry, GroupBy, Reader};
 
-use self::palette::{Command, Palette};
+use self::{
+    palette::{Command, Palette},
+    rows::Row,
+};
 use crate::{
     evidence::verify,
     exit::{Result, usage},
-    inspect::{diff, log, show, stats},
+    inspect::{diff, log, show, stats, transcript},
     progress::Meter,
 };
 
@@ -32,7 +36,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 struct Browser {
     reader: Reader,
     /// Newest first.
-    entries: Vec<Entry>,
+    rows: Vec<Row>,
+    lists_conversations: bool,
     list: ListState,
     limit: usize,
     query: String,
@@ -52,10 +57,11 @@ pub fn main(settings: &Settings) -> Result {
     }
     // Once with a progress bar, which must not be drawn over the screen later.
     drop(Reader::open(&settings.ledger, Meter::for_index())?);
-    let (entries, list, query, palette, command, detail, wrapped, scroll, problem) = Default::default();
+    let (rows, list, query, palette, command, detail, wrapped, scroll, problem) = Default::default();
     let browser = Browser {
         reader: Reader::open(&settings.ledger, drop)?,
-        entries,
+        rows,
+        lists_conversations: false,
         list,
         limit: PAGE,
         query,
@@ -78,18 +84,21 @@ impl Browser {
             // While keys are waiting, what they would show is already out of date.
             if !event::poll(Duration::ZERO)? {
                 self.reader.refresh()?;
-                let wanted = Some((self.reader.head(), self.query.clone(), self.limit));
+                let wanted = Some((self.reader.head(), self.query.clone(), self.limit, self.lists_conversations));
                 if std::mem::replace(&mut listed, wanted.clone()) != wanted {
                     self.problem = self.load().err().map(|error| error.to_string());
                 }
-                let wanted = Some((
-                    self.selected().filter(|_| !self.command.is_some_and(Command::is_of_ledger)).cloned(),
-                    self.command,
-                ));
-                if std::mem::replace(&mut shown, wanted.clone()) != wanted {
+                let subject = self.selected().filter(|_| !self.command.is_some_and(Command::is_of_ledger));
+                let wanted = (subject.cloned(), self.command);
+                if shown.as_ref() != Some(&wanted) {
+                    // What is being read stays in view while it grows.
+                    let place = |(row, command): &(Option<Row>, _)| (row.as_ref().map(Row::key), *command);
+                    if shown.as_ref().map(place) != Some(place(&wanted)) {
+                        self.scroll = 0;
+                    }
                     self.wrapped = Default::default();
-                    (self.detail, self.scroll) =
-                        (self.describe().unwrap_or_else(|error| crate::text::lines(&error.to_string())), 0);
+                    self.detail = self.describe().unwrap_or_else(|error| crate::text::lines(&error.to_string()));
+                    shown = Some(wanted);
                 }
                 terminal.draw(|frame| draw::draw(&mut self, frame))?;
             }
@@ -102,28 +111,18 @@ impl Browser {
         Ok(())
     }
 
-    fn selected(&self) -> Option<&Entry> {
-        self.entries.get(self.list.selected()?)
+    fn selected(&self) -> Option<&Row> {
+        self.rows.get(self.list.selected()?)
     }
 
-    /// The top row follows new exchanges. Any other stays on its own.
+    /// The top row follows what is new. Any other stays on its own.
     fn load(&mut self) -> Result<()> {
-        let (followed, (filter, terms)) =
-            (self.selected().filter(|_| self.list.selected() > Some(0)).map(Entry::seq), palette::read(&self.query)?);
-        let mut entries = Vec::new();
-        match terms {
-            None => entries = self.reader.newest(&filter, self.limit)?,
-            Some(terms) => {
-                entries.extend(self.reader.gaps(&filter)?);
-                self.reader.search(&terms, &filter, Some(self.limit), |Hit { entry, .. }| {
-                    entries.push(entry);
-                    Ok::<_, anyhow::Error>(())
-                })?;
-            }
-        }
-        entries.sort_by_key(|entry| std::cmp::Reverse(entry.seq()));
-        self.list.select(entries.iter().position(|entry| Some(entry.seq()) == followed).or(Some(0)));
-        self.entries = entries;
+        let followed = self.selected().filter(|_| self.list.selected() > Some(0)).map(Row::key);
+        let (filter, terms) = palette::read(&self.query)?;
+        let read = if self.lists_conversations { rows::conversations } else { rows::exchanges };
+        self.rows = read(&mut self.reader, &filter, terms.as_ref(), self.limit)?;
+        self.rows.sort_by_key(|row| std::cmp::Reverse(row.seq()));
+        self.list.select(self.rows.iter().position(|row| Some(row.key()) == followed).or(Some(0)));
         Ok(())
     }
 
@@ -138,9 +137,17 @@ impl Browser {
                 let totals = self.reader.stats(&palette::read(&self.query)?.0, &GroupBy::Model)?;
                 stats::print(&mut out, "model", &totals, self.reader.has_prices())?
             }
-            (Some(Command::Diff), Some(entry)) => diff::with_turn_before(&mut self.reader, &entry, &mut out)?,
-            (_, Some(gap @ Entry::Gap(_))) => log::print(&mut out, &gap, false)?,
-            (command, Some(entry)) => show::print(&mut self.reader, &entry, command == Some(Command::Heads), &mut out)?,
+            (None, Some(Row::Conversation(conversation))) => {
+                transcript::print(&mut self.reader, &mut out, &conversation, false)?
+            }
+            (_, Some(Row::Conversation(_))) => return Ok("That is about one exchange; `c` lists those.".into()),
+            (Some(Command::Diff), Some(Row::Entry(entry))) => {
+                diff::with_turn_before(&mut self.reader, &entry, &mut out)?
+            }
+            (_, Some(Row::Entry(gap @ Entry::Gap(_)))) => log::print(&mut out, &gap, false)?,
+            (command, Some(Row::Entry(entry))) => {
+                show::print(&mut self.reader, &entry, command == Some(Command::Heads), &mut out)?
+            }
             (_, None) => {}
         }
         let limit = LARGEST_SHOWN >> 20;
@@ -149,7 +156,7 @@ impl Browser {
     }
 
     fn press(&mut self, key: KeyEvent, height: usize) {
-        let (at, last) = (self.list.selected().unwrap_or(0), self.entries.len().saturating_sub(1));
+        let (at, last) = (self.list.selected().unwrap_or(0), self.rows.len().saturating_sub(1));
         match (key.code, &mut self.palette) {
             (KeyCode::Char('c'), _) if key.modifiers == KeyModifiers::CONTROL => self.command = Some(Command::Quit),
             (KeyCode::Char('u'), Some(palette)) if key.modifiers == KeyModifiers::CONTROL => {
@@ -162,6 +169,10 @@ impl Browser {
                 self.command = done.flatten().or(self.command.filter(|command| !command.is_of_ledger()));
             }
             (KeyCode::Char('/'), _) => self.palette = Some(Palette::new(&mut self.query)),
+            (KeyCode::Char('c') | KeyCode::Tab, _) => {
+                self.lists_conversations = !self.lists_conversations;
+                self.command = None;
+            }
             (KeyCode::Char('q'), _) => self.command = Some(Command::Quit),
             (KeyCode::Esc, _) if self.command.is_some() => self.command = None,
             (KeyCode::Esc, _) => self.query.clear(),

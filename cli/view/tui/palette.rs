@@ -5,7 +5,6 @@ use tapstone_query::{Filter, Terms};
 
 use crate::exit::{Result, Usage};
 
-pub const FILTERS: [&str; 8] = Filter::NAMES;
 const COMMANDS: [(Command, &str, &str); 5] = [
     (Command::Heads, "heads", "HTTP heads and events"),
     (Command::Diff, "diff", "changes since the turn before"),
@@ -36,9 +35,13 @@ impl Command {
     }
 }
 
+pub fn filters() -> impl Iterator<Item = &'static str> {
+    Filter::NAMES.iter().chain(Filter::FURTHER_NAMES).copied()
+}
+
 /// Words such as `model:smol` are filters. The rest is one phrase to search for.
 pub fn read(query: &str) -> Result<(Filter, Option<Terms>)> {
-    let as_filter = |word| str::split_once(word, ':').filter(|(name, _)| FILTERS.contains(name));
+    let as_filter = |word| str::split_once(word, ':').filter(|(name, _)| filters().any(|known| known == *name));
     let phrase = query.split_whitespace().filter(|word| as_filter(word).is_none()).collect::<Vec<_>>().join(" ");
     Ok((Filter::from_pairs(query.split_whitespace().filter_map(as_filter)).map_err(Usage)?, Terms::new(&[phrase])))
 }
