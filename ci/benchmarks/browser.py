@@ -8,21 +8,26 @@ import time
 from playwright.sync_api import Page, sync_playwright
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-# From an action to the frame after the one that shows its result.
-TIMED = """async ([click, until]) => {
+# From a click to the frame after the one that shows each result.
+TIMED = """async ([click, ...results]) => {
   const [began, frame] = [performance.now(), () => new Promise(requestAnimationFrame)];
   document.querySelector(click).click();
-  while (!document.querySelector(until)) await frame();
-  await frame();
-  return performance.now() - began;
+  const times = [];
+  for (const result of results) {
+    while (!document.querySelector(result)) await frame();
+    await frame();
+    times.push(performance.now() - began);
+  }
+  return times;
 }"""
-SCROLL = """async () => {
+# The 95th percentile of the time between 600 frames.
+SCROLL = """async (id) => {
   const frames = [await new Promise(requestAnimationFrame)];
-  for (let n = 0; n < 120; n++) {
-    document.getElementById("pane").scrollTop += 300;
+  for (let n = 0; n < 600; n++) {
+    document.getElementById(id).scrollTop += 150;
     frames.push(await new Promise(requestAnimationFrame));
   }
-  return frames.slice(1).map((time, n) => time - frames[n]).sort((a, b) => a - b)[113];
+  return frames.slice(1).map((time, n) => time - frames[n]).sort((a, b) => a - b)[569];
 }"""
 
 
@@ -35,13 +40,12 @@ def first_page(page: Page, link: str) -> float:
 
 
 with sync_playwright() as playwright:
-    few, many, chat = sys.argv[1:]
+    few, many, chat, turns = sys.argv[1:]
     page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_page(bypass_csp=True)
     rounds = [[first_page(page, link) for link in (few, many)] for _ in range(15)]
+    first_page(page, f"{many}#exchanges")
+    times = {"list frame": page.evaluate(SCROLL, "scroller")}
     first_page(page, chat)
-    long_chat = {
-        "open the last turn": page.evaluate(TIMED, [".row", ".message.answer"]),
-        "unfold its history": page.evaluate(TIMED, [".history summary", ".history .message"]),
-        "draw a frame of it (p95)": page.evaluate(SCROLL),
-    }
-    print(json.dumps([{"few": [pair[0] for pair in rounds], "many": [pair[1] for pair in rounds]}, long_chat]))
+    times["first turns"], times["all turns"] = page.evaluate(TIMED, [".row", ".answer", f".turn[data-turn='{turns}']"])
+    times["transcript frame"] = page.evaluate(SCROLL, "pane")
+    print(json.dumps([{"few": [pair[0] for pair in rounds], "many": [pair[1] for pair in rounds]}, times]))

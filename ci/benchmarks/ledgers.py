@@ -20,7 +20,7 @@ from harness import CI, TOOLS, Home, installed
 from peers import MIB, WORDS, Figure, alternate, origin, ratio, size_of
 
 
-def record_chat(home: Home, turns: int) -> tuple[list[dict[str, str]], int]:
+def record_chat(home: Home, turns: int, words: int = 260) -> tuple[list[dict[str, str]], int]:
     """An agent that resends its history, and its bytes on the wire. Answers stream a word at a time."""
     rng, wire = random.Random(1), 0
 
@@ -45,7 +45,7 @@ def record_chat(home: Home, turns: int) -> tuple[list[dict[str, str]], int]:
         serve = home.serve(f":{server.server_port}", "--quiet")
         connection = http.client.HTTPConnection("127.0.0.1", serve.port)
         for _ in range(turns):
-            messages.append({"role": "user", "content": " ".join(rng.choices(WORDS, k=260))})
+            messages.append({"role": "user", "content": " ".join(rng.choices(WORDS, k=words))})
             request = json.dumps({"model": "m", "messages": messages})
             connection.request("POST", "/api/chat", request)
             lines = connection.getresponse().read().splitlines()
@@ -196,16 +196,20 @@ def add(home: Home) -> Iterator[Figure]:
 
 
 def viewer(home: Home) -> Iterator[Figure]:
-    record_chat(home, 280)
+    messages, _ = record_chat(home, 300, words=2500)
     with origin(home) as upstream:
         few, many = (fill(home, upstream, count) for count in [100, 100_000])
-    for ledger in (few, many):
+    for ledger in (few, many, home.ledger):
         measure(home, home.binary, "log", "--ledger", ledger)
     links = [home.spawn(home.binary, "ui", it).wait_for(r"http://\S+/\n")[0] for it in (few, many, home.ledger)]
-    timed = home.run(installed("browser") / "bin/python", CI / "benchmarks/browser.py", *map(str.strip, links))
-    first_page, long_chat = json.loads(timed.stdout)
+    timed = home.run(installed("browser") / "bin/python", CI / "benchmarks/browser.py", *map(str.strip, links), 300)
+    first_page, times = json.loads(timed.stdout)
     yield Figure("viewer: first page at 100,000 / at 100", *ratio(first_page, "many", "few", "ms"), at_most=1.25)
-    yield from (Figure(f"viewer, 280 turns: ms to {name}", value, "") for name, value in long_chat.items())
+    yield Figure("viewer: ms a frame (p95), scrolling among 100,000", times["list frame"], "")
+    size = f"{len(json.dumps(messages)) / 1e6:.1f} MB"
+    yield Figure("viewer, 300 turns: ms to the first turns", times["first turns"], size, at_most=1000)
+    yield Figure("viewer, 300 turns: ms to all of them", times["all turns"], size, at_most=1000)
+    yield Figure("viewer, 300 turns: ms a frame (p95)", times["transcript frame"], "")
     measure(home, home.binary, "push", "file://store", "--ledger", many)
     for part in ["events", "packs", "parquet"]:
         yield Figure(f"pushed bytes an exchange: {part}", size_of(next(home.path.glob(f"store/*/{part}"))) / 1e5, "")

@@ -17,7 +17,7 @@ use super::{
     anchoring::Anchoring,
     asking::{Asker, Asking},
     companions::{Companions, Planned},
-    listener::Listener,
+    listener::{Listener, on_this_machine},
     options,
     printer::Printer,
     signals,
@@ -92,7 +92,7 @@ impl Recording {
         let recorder = Recorder::start_with(ledger, options::recorder(settings), additions, notify)?;
         let asking = asker.map(|asker| asker.start(recorder.handle(), notes.clone())).transpose()?;
         if settings.ui {
-            crate::view::ui::start_beside_recorder(&settings.ledger)?;
+            crate::view::ui::start_beside_recorder(&settings.ledger, on_this_machine(listener.address))?;
         }
         let mut companions = planned.start(settings, &recorder, &notes)?;
         if !settings.quiet {

@@ -1,7 +1,7 @@
 //! `tapstone ui`, and `--ui`.
 
 use std::{
-    net::{Ipv4Addr, TcpListener},
+    net::{Ipv4Addr, SocketAddr, TcpListener},
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -42,10 +42,10 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
 }
 
 /// On a thread of its own, so that catching up with a large ledger does not delay recording.
-pub fn start_beside_recorder(ledger: &Path) -> Result<()> {
+pub fn start_beside_recorder(ledger: &Path, recorder: SocketAddr) -> Result<()> {
     let (ledger, listener) = (ledger.to_owned(), TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
     let view = move || -> Result<()> {
-        let viewer = Viewer::open(&ledger, drop)?;
+        let viewer = Viewer::open(&ledger, drop)?.beside_recorder(recorder);
         text::note(format!("watch at {}", viewer.link(&listener)?));
         Ok(viewer.serve(listener, std::future::pending::<()>())?)
     };

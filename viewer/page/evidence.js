@@ -1,13 +1,21 @@
 // Events down a spine, each with its artifacts. Observed is solid; declared is dashed and in another colour.
+import { artifactContentOf } from "./body.js";
+import { h } from "./dom.js";
+import { count, moment, size } from "./format.js";
+import { saved, state } from "./state.js";
+import { badge, copyButton, evidenceClass, fold, pairs, quiet, titledCode, verdict } from "./widgets.js";
 
 /** @param {string} identity */
-const shortId = (identity) => h("code", { title: identity }, identity.slice(0, 19));
-/** @param {[string, Child][]} rows */
-const pairs = (rows) =>
-  h(
-    "dl.pairs",
-    rows.filter(([, value]) => value != null).map(([name, value]) => [h("dt", name), h("dd", value)]),
-  );
+const shortHash = (identity) => h("code", { title: identity }, identity.slice(0, 19));
+
+/**
+ * A hash that fits proves little in an export that fails as a whole, so there it is not shown as a pass.
+ * @param {string} check
+ */
+function checkBadge(check) {
+  const isDoubtful = state.ledger?.exported && !state.verification?.ok;
+  return check === "VERIFIED" && isDoubtful ? badge("hash fits") : verdict(check);
+}
 
 /**
  * @param {Custody[] | null} custody
@@ -15,8 +23,7 @@ const pairs = (rows) =>
  */
 function custodyOf(custody, event) {
   if (!custody) return `kept in this ledger, from record ${event.seq}`;
-  /** @param {Custody} record */
-  const step = (record) =>
+  const step = (/** @type {Custody} */ record) =>
     `${record.action.toLowerCase()} by ${record.actor ?? "someone unknown"}, ${moment(record.recorded_at)}`;
   return custody.map(step).join("; ") || "none recorded";
 }
@@ -26,24 +33,24 @@ function custodyOf(custody, event) {
  * @param {LedgerEvent} event
  */
 function artifactOf(artifact, event) {
+  const { content_identity: identity } = artifact;
   const summary = [
     h("strong", artifact.role.replaceAll("_", " ")),
     h("span.quiet", `${artifact.is_input ? "input, " : ""}${size(artifact.byte_count)}`),
-    shortId(artifact.content_identity),
-    verdict(artifact.check),
+    shortHash(identity),
+    checkBadge(artifact.check),
   ];
-  return fold(
-    summary,
-    () =>
-      pairs([
-        ["Identity", h("code", artifact.content_identity)],
-        ["Class", [evidenceClass(event.evidence_class), " as its event"]],
-        ["Who", event.actor],
-        ["When", moment(event.time)],
-        ["Custody", custodyOf(artifact.custody, event)],
-      ]),
-    "artifact",
-  );
+  const about = () => [
+    pairs([
+      ["Identity", [h("code", identity), " ", copyButton("identity", () => identity)]],
+      ["Class", [evidenceClass(event.evidence_class), " as its event"]],
+      ["Who", event.actor],
+      ["When", moment(event.time)],
+      ["Custody", custodyOf(artifact.custody, event)],
+    ]),
+    !saved && artifact.check === "VERIFIED" && artifact.byte_count > 0 && artifactContentOf(artifact),
+  ];
+  return fold(summary, about, "artifact");
 }
 
 /**
@@ -51,30 +58,24 @@ function artifactOf(artifact, event) {
  * @param {LedgerEvent[]} events
  */
 function eventOf(event, events) {
-  /** @param {string} identity */
-  const nameOf = (identity) =>
+  const nameOf = (/** @type {string} */ identity) =>
     events.find((other) => other.event_identity === identity)?.operation ?? identity.slice(0, 19);
-  const links = event.relationships.map((link) =>
-    h("p.link", `↑ ${link.kind.replaceAll("_", " ")} ${nameOf(link.target)}`),
-  );
-  const status =
-    event.collection_status !== "RECORDED" &&
-    h("span.badge.bad", event.collection_status.replaceAll("_", " ").toLowerCase());
+  const status = event.collection_status.replaceAll("_", " ").toLowerCase();
   return h(
     `li.${event.evidence_class === "OBSERVED" ? "observed" : "declared"}`,
-    links,
+    event.relationships.map((link) => h("p.link", `↑ ${link.kind.replaceAll("_", " ")} ${nameOf(link.target)}`)),
     h(
       "div.node",
       h(
         "div.event-node",
-        h("h3", event.operation, evidenceClass(event.evidence_class), status),
+        h("h3", event.operation, evidenceClass(event.evidence_class), status !== "recorded" && badge(status, "bad")),
         pairs([
-          ["Identity", [shortId(event.event_identity), " ", verdict("VERIFIED")]],
+          ["Identity", [shortHash(event.event_identity), " ", checkBadge("VERIFIED")]],
           ["Who", event.actor],
           ["When", moment(event.time)],
           ["Custody", custodyOf(event.custody, event)],
         ]),
-        fold("Facts", () => long(pretty(event.facts), "pre")),
+        fold("Facts", () => titledCode("As JSON", "facts", event.facts_json), "event-facts"),
       ),
       event.artifacts.length > 0 &&
         h(
@@ -86,7 +87,7 @@ function eventOf(event, events) {
 }
 
 /** @param {Shown} shown */
-function evidenceOf({ events, event_count }) {
+export function evidenceOf({ events, event_count }) {
   return [
     h(
       "ol.graph",
@@ -96,7 +97,29 @@ function evidenceOf({ events, event_count }) {
     quiet(
       saved
         ? "These hashes were checked when this page was made. The page itself proves nothing."
-        : "Each hash here was computed again just now. Overview verifies the record as a whole.",
+        : "Each hash here was computed again when this was opened. Overview verifies the record as a whole.",
     ),
   ];
+}
+
+/**
+ * What an event outside any exchange holds, such as a record that somebody declared.
+ * @param {Shown} shown
+ */
+export function eventContentOf({ events }) {
+  const content = (/** @type {Artifact} */ artifact) =>
+    h(
+      "section",
+      h("h3.role", artifact.role.replaceAll("_", " "), h("span", size(artifact.byte_count))),
+      artifact.check === "VERIFIED" ? artifactContentOf(artifact) : h("p", verdict(artifact.check)),
+    );
+  return events.map((event) => [
+    h(
+      "p.facts",
+      evidenceClass(event.evidence_class),
+      h("span", "by ", h("span", event.facts.declared_actor ?? event.actor)),
+    ),
+    event.artifacts.filter((artifact) => artifact.role !== "facts").map(content),
+    titledCode("Facts", "facts", event.facts_json),
+  ]);
 }

@@ -1,78 +1,165 @@
-// The pane for one entry: what it is, then its tabs.
+// One entry: what it is, then its tabs.
+import { linkTo, linkWith } from "./address.js";
+import { bodiesOf } from "./body.js";
+import { callOf, socketOf } from "./call.js";
+import { diffOf } from "./diff.js";
+import { fill, h } from "./dom.js";
+import { eventContentOf, evidenceOf } from "./evidence.js";
+import { count, dollars, duration, moment, number, period, requestLine, timeBetween, tokens } from "./format.js";
+import { highlighted } from "./phrase.js";
+import { ask } from "./source.js";
+import { saved, state } from "./state.js";
+import { timingOf } from "./timing.js";
+import { warningOf } from "./turn.js";
+import {
+  copyButton,
+  evidenceClass,
+  exchangeBadge,
+  facts,
+  keepFolds,
+  notice,
+  problem,
+  quiet,
+  titledCode,
+} from "./widgets.js";
 
 /** @param {Shown} shown */
-function tabsFor(shown) {
-  const { call, websocket_messages, arrivals, before } = shown;
-  /** @type {[string, () => Child][]} */
+const isStillRunning = (shown) => shown.type === "exchange" && shown.outcome === "open" && !shown.is_interrupted;
+
+/** @param {Shown} shown */
+function headsOf(shown) {
+  return shown.heads.map((head, at) => {
+    const side = at === 0 ? "Request" : "Response";
+    if (!head) return null;
+    if (head.problem != null) return h("section", h("h3", side), problem(head.problem));
+    const remarks = [head.masked && h("span", "credentials masked"), head.decoded && h("span", "decoded from HTTP/2")];
+    return titledCode([side, remarks], `${side.toLowerCase()} head`, head.text);
+  });
+}
+
+/** @param {Shown} shown */
+function tabsOf(shown) {
+  const { call, websocket_messages: messages, arrivals } = shown;
+  /** @type {[name: string, label: string, build: () => Child][]} */
   const tabs = [];
-  if (call) tabs.push(["conversation", () => conversationOf(shown, call)]);
-  if (websocket_messages) tabs.push(["messages", () => socketOf(websocket_messages, shown.socket_message_count ?? 0)]);
+  if (call) tabs.push(["conversation", "Messages", () => callOf(shown, call, isStillRunning(shown))]);
+  if (messages) tabs.push(["messages", "Messages", () => socketOf(messages, shown.socket_message_count ?? 0)]);
+  if (shown.type === "event") tabs.push(["content", "Content", () => eventContentOf(shown)]);
   if (shown.type === "exchange") {
-    tabs.push(["bytes", () => bytesOf(shown)], ["heads", () => headsOf(shown)]);
-    if (arrivals?.length) tabs.push(["timing", () => timingOf(arrivals, shown.duration_micros)]);
+    tabs.push(["bytes", "Bodies", () => bodiesOf(shown)], ["heads", "Heads", () => headsOf(shown)]);
+    if (arrivals?.length) tabs.push(["timing", "Timing", () => timingOf(shown, arrivals)]);
   }
-  if (before) tabs.push(["diff", () => changesOf(before)]);
-  tabs.push(["evidence", () => evidenceOf(shown)]);
+  if (call) tabs.push(["diff", "Diff", () => diffOf(shown)]);
+  tabs.push(["evidence", "Evidence", () => evidenceOf(shown)]);
   return tabs;
+}
+
+/** @param {Exchange & Detail} shown */
+function valuesOf(shown) {
+  const observed = [
+    shown.status && `status ${shown.status}`,
+    shown.duration_micros != null && duration(shown.duration_micros),
+    shown.streamed && shown.first_token_micros != null && `first token ${duration(shown.first_token_micros)}`,
+    shown.client && `from ${shown.client}`,
+  ];
+  const declared = [
+    shown.model && highlighted(h("span", shown.model)),
+    tokens(shown) && `tokens: ${tokens(shown)}`,
+    shown.cached_input_tokens && `${number(shown.cached_input_tokens)} cached`,
+    shown.cost_usd != null && dollars(shown.cost_usd),
+    shown.finish_reason && ["ended by ", h("span", shown.finish_reason)],
+    shown.user && ["user ", h("span", shown.user)],
+  ];
+  /** @type {(word: string, parts: Child[]) => Child} */
+  const line = (word, parts) =>
+    parts.some(Boolean) && h("p.values", evidenceClass(word), h("span.facts", facts(parts)));
+  return [line("OBSERVED", observed), line("DECLARED", declared)];
 }
 
 /** @param {Shown} shown */
 function summaryOf(shown) {
-  if (shown.type === "gap")
-    return [
-      h("h2", "Gap in the record"),
-      quiet(`Traffic from ${moment(shown.time)} to ${moment(shown.until)} may be missing: ${shown.reason}.`),
-    ];
+  if (shown.type === "gap") {
+    const missed =
+      shown.exchanges == null ? "Traffic may be missing" : `${count(shown.exchanges, "exchange")} went unrecorded`;
+    const when = `${period(shown.time, shown.until)} (${timeBetween(shown.time, shown.until)})`;
+    return [h("h2", "Gap in the record"), notice(`${missed} from ${when}: ${shown.reason}.`)];
+  }
   if (shown.type !== "exchange") return [h("h2", shown.operation ?? "A run"), quiet(moment(shown.time))];
-  const firstToken =
-    shown.streamed && shown.first_token_micros != null && `first token ${duration(shown.first_token_micros)}`;
-  const observed = [
-    shown.status && `status ${shown.status}`,
-    shown.duration_micros != null && duration(shown.duration_micros),
-    firstToken,
-  ];
-  const declared = [
-    shown.model ?? shown.call?.model,
-    shown.input_tokens != null && `${count(shown.input_tokens, "token")} in`,
-    shown.output_tokens != null && `${number(shown.output_tokens)} out`,
-    shown.finish_reason && `ended by ${shown.finish_reason}`,
-  ];
-  /** @type {(word: string, parts: Child[]) => Child} */
-  const line = (word, parts) =>
-    parts.some(Boolean) &&
-    h(
-      `p.values.${word.toLowerCase()}`,
-      evidenceClass(word),
-      parts.filter(Boolean).map((part) => h("span", part)),
-    );
+  const { id, conversation } = shown;
   const trouble = shown.unreadable ?? shown.problem;
   const isDamaged = shown.events.some((event) => event.artifacts.some((artifact) => artifact.check === "FAILED"));
+  const hasTranscript = conversation && (!saved || conversation in saved.transcripts);
   return [
-    h("h2", `${shown.method ?? "(unparsed)"} ${target(shown).slice(0, 300)}`),
-    quiet([moment(shown.time), shown.origin, shown.session, shown.id.slice(0, 8)].filter(Boolean).join(" · ")),
-    line("OBSERVED", observed),
-    line("DECLARED", declared),
+    highlighted(h("h2", requestLine(shown))),
+    h(
+      "div.bar",
+      h(
+        "p.facts",
+        facts([
+          moment(shown.time),
+          shown.origin && highlighted(h("span", shown.origin)),
+          shown.session,
+          id.slice(0, 8),
+        ]),
+        exchangeBadge(shown, shown),
+      ),
+      h(
+        "span.actions",
+        hasTranscript &&
+          h("a.small", { href: linkTo({ view: "conversations", open: conversation, call: id }) }, "Conversation"),
+        copyButton("id", () => id, "Copy id"),
+      ),
+    ),
+    valuesOf(shown),
+    shown.warning_details.map(warningOf),
     isDamaged && problem("Verification failed: stored bytes of this exchange are altered or missing. See Evidence."),
     !isDamaged && trouble != null && problem(trouble),
+    shown.is_interrupted && notice("The record of this exchange stops before its end."),
     shown.erased && quiet(`Its content was erased on ${moment(shown.erased)}.`),
     shown.replayed && quiet("This is a replay, and not a model's answer."),
   ];
 }
 
-/** @param {Shown} shown */
-function drawExchange(shown) {
-  const tabs = tabsFor(shown);
-  const [chosen, build] = tabs.find(([name]) => name === route().tab) ?? tabs[0];
-  /** @param {[string, unknown]} tab */
-  const tab = ([name]) => h("a", { href: `#${shown.seq}/${name}`, "aria-current": name === chosen }, name);
-  fill(
-    $("pane"),
-    h(
-      "div.sheet",
-      h("a.back", { href: "#" }, "← Timeline"),
-      summaryOf(shown),
-      h("nav.tabs", tabs.map(tab)),
-      h(`div.tab.${chosen}`, build()),
-    ),
-  );
+/** @implements {PaneScreen} */
+export class ExchangeScreen {
+  element = h("div.sheet");
+  /** @type {Shown | null} */
+  shown = null;
+
+  /** @param {string} seq */
+  constructor(seq) {
+    this.seq = seq;
+  }
+
+  async load() {
+    this.shown = await ask("exchange", { seq: this.seq });
+    this.draw(this.shown);
+  }
+
+  async update() {
+    const before = this.shown;
+    if (before?.type !== "exchange" || before.outcome !== "open") return;
+    const shown = await ask("exchange", { seq: this.seq });
+    this.shown = shown;
+    if (shown.event_count !== before.event_count || isStillRunning(shown) !== isStillRunning(before)) this.draw(shown);
+  }
+
+  /** Another tab of the same exchange needs no new answer. */
+  follow() {
+    if (this.shown) this.draw(this.shown);
+  }
+
+  /** @param {Shown} shown */
+  draw(shown) {
+    const tabs = tabsOf(shown);
+    const [chosen, , build] = tabs.find(([name]) => name === state.address.tab) ?? tabs[0];
+    const links = tabs.map(([name, label]) =>
+      h("a", { href: linkWith({ tab: name }), "aria-current": name === chosen, "data-tab": name }, label),
+    );
+    const content = h(`div.tab.${chosen}`, build());
+    const hadFocus = this.element.querySelector(".tabs :focus");
+    keepFolds(this.element, content);
+    fill(this.element, summaryOf(shown), h("nav.tabs", { "aria-label": "Parts of this entry" }, links), content);
+    if (hadFocus) links.find((link) => link.dataset.tab === chosen)?.focus();
+  }
 }

@@ -1,137 +1,106 @@
-// Verification by dimension, and charts of the calls that the filters admit.
-const DIMENSIONS = {
-  chain: "Does each record follow the last?",
-  artifacts: "Are the bytes there, unaltered?",
-  events: "Are events whole and linked?",
-  coverage: "Is the record free of gaps?",
-  custody: "Who handled it?",
-  signature: "Who vouches for it?",
-  anchor: "Is its head kept elsewhere?",
-};
+// Totals and charts of the calls that the filters admit, and the verdict on the record. The totals are live.
+import { activeFilters, linkWith } from "./address.js";
+import { barChartOf, groupTableOf, legendOf } from "./charts.js";
+import { fill, h } from "./dom.js";
+import { briefNumber, count, dollars, number, reasonOf } from "./format.js";
+import { ask } from "./source.js";
+import { saved, state } from "./state.js";
+import { findingsOf, verdictLine } from "./verification.js";
+import { figures, problem, quiet } from "./widgets.js";
 
-/** @param {Verification} report */
-function verificationOf(report) {
-  /** @param {Violation} it */
-  const violation = (it) =>
-    problem(
-      `${it.code}${it.seq_or_line ? ` at record ${it.seq_or_line}` : ""}${it.file ? ` in ${it.file}` : ""}: ${it.message}`,
-    );
-  const notes = [
-    ...report.unsettled,
-    ...report.notes,
-    ...report.signatures.map((it) => `Signed by an unknown key, ${it.fingerprint}`),
-  ];
+/** @param {Overview["models"]} all */
+function totalsOf(all) {
+  const warnings = Object.entries(all.warnings).map(([warning, calls]) => `${number(calls)} ${warning}`);
+  const uncounted = all.calls_without_counts > 0 && `${count(all.calls_without_counts, "call")} with no count`;
+  const unpriced = all.unpriced_calls > 0 && `${count(all.unpriced_calls, "call")} unpriced`;
+  return figures([
+    ["Calls", number(all.calls), all.other_exchanges > 0 && `and ${count(all.other_exchanges, "other exchange")}`],
+    ["Failed", number(all.failures), all.stopped > 0 && `${number(all.stopped)} stopped by the client`],
+    ["Tokens in", number(all.input_tokens), uncounted],
+    ["Tokens out", number(all.output_tokens)],
+    ["Cost", state.ledger?.has_prices && (all.cost_usd == null ? "–" : dollars(all.cost_usd)), unpriced],
+    ["Warnings", number(Object.values(all.warnings).reduce((sum, calls) => sum + calls, 0)), warnings.join(", ")],
+    ["Gaps", number(all.gaps)],
+  ]);
+}
+
+/** @param {Overview} overview */
+function usageOf(overview) {
+  const { models, users } = overview;
+  if (!models.calls) return [totalsOf(models), quiet("There are no model calls to chart.")];
+  const by = state.address.by === "user" ? "user" : "model";
+  const chart = by === "user" ? overview.by_user : overview.by_model;
+  const choice = (/** @type {string} */ name) =>
+    h("a", { href: linkWith({ by: name }), "aria-current": name === by }, `by ${name}`);
   return [
-    quiet(
-      `${report.ok ? "No violation" : "Violations"} in ${count(report.record_count, "record")} and ${count(report.artifact_count, "artifact")}.`,
-    ),
+    totalsOf(models),
+    state.address.text && quiet("The filters apply here, but the search does not."),
+    h("div.bar", h("h2", "Over time"), h("span.actions", h("span.switch", choice("model"), choice("user")))),
+    legendOf(chart),
     h(
-      "div.dimensions",
-      Object.entries(DIMENSIONS).map(([name, meaning]) =>
-        h("div", { "data-dimension": name }, h("strong", name), verdict(report.dimensions[name]), h("span", meaning)),
-      ),
+      "div.charts",
+      barChartOf(overview, chart, "calls", number),
+      barChartOf(overview, chart, "tokens", briefNumber),
+      models.cost_usd != null && barChartOf(overview, chart, "cost", dollars),
     ),
-    report.violations.slice(0, 20).map(violation),
-    notes.map(quiet),
+    h("h2", count(models.groups.length, "model")),
+    groupTableOf("model", models.groups),
+    users.some((user) => user.name) && [h("h2", "Users"), groupTableOf("user", users)],
+    quiet("Tokens are as the servers declared them. Times and speeds are medians."),
   ];
 }
 
-/**
- * `series` has a legend's word and a value for each part of a bar. The label gives the same numbers as text.
- * @param {string} title
- * @param {Group[]} groups
- * @param {[string, (group: Group) => number][]} series
- * @param {(group: Group) => string} label
- */
-function chartOf(title, groups, series, label) {
-  /** @param {Group} group */
-  const total = (group) => series.reduce((sum, [, value]) => sum + value(group), 0);
-  const most = Math.max(1, ...groups.map(total));
-  /** @param {Group} group */
-  const bar = (group) =>
-    series.map(
-      ([name, value], n) =>
-        value(group) > 0 &&
-        h(`i.part-${name === "failed" ? "bad" : n}`, { style: { width: `${(100 * value(group)) / most}%` } }),
-    );
-  return h(
-    "figure.chart",
-    h(
-      "figcaption",
-      h("h3", title),
-      series.map(([name], n) => h("span.legend", h(`i.part-${name === "failed" ? "bad" : n}`), name)),
-    ),
-    groups.map((group) =>
-      h(
-        "div",
-        h("span.name", { title: group.name }, group.name ?? "(unnamed)"),
-        h("span.track", bar(group)),
-        h("span.value", label(group)),
-      ),
-    ),
-  );
-}
+/** @implements {PaneScreen} */
+export class OverviewScreen {
+  usage = h("section.usage", quiet("Counting…"));
+  verdict = h("p.verdict", { role: "status" });
+  findings = h("div.stack");
+  again = h("button.small", { onclick: () => this.verify() }, "Verify again");
+  isVerifying = false;
+  /** @type {Overview | null} */
+  overview = null;
 
-/** @param {Stats} stats */
-function chartsOf({ models, days }) {
-  if (!models.calls) return quiet("There are no model calls to chart.");
-  const groups = models.groups.toSorted((a, b) => b.calls - a.calls).slice(0, 12);
-  /** @type {[string, (group: Group) => number][]} */
-  const calls = [
-    ["complete", (it) => it.calls - it.failures],
-    ["failed", (it) => it.failures],
-  ];
-  /** @param {Group} it */
-  const callsLabel = (it) => number(it.calls) + (it.failures ? ` (${number(it.failures)} failed)` : "");
-  /** @param {Group} it */
-  const wait = (it) => it.first_token_micros ?? { median: 0, p95: 0 };
-  return [
-    figuresOf([
-      ["Calls", number(models.calls)],
-      ["Failed", number(models.failures)],
-      ["Gaps", number(models.gaps)],
-    ]),
-    chartOf("Calls", groups, calls, callsLabel),
-    chartOf(
-      "Tokens, as declared",
-      groups,
-      [
-        ["in", (it) => it.input_tokens],
-        ["out", (it) => it.output_tokens],
-      ],
-      (it) => `${number(it.input_tokens)} / ${number(it.output_tokens)}`,
-    ),
-    chartOf(
-      "Time to first token",
-      groups.filter((it) => it.first_token_micros),
-      [
-        ["median", (it) => wait(it).median],
-        ["to p95", (it) => wait(it).p95 - wait(it).median],
-      ],
-      (it) => `${duration(wait(it).median)} / ${duration(wait(it).p95)}`,
-    ),
-    days.length > 1 && chartOf("Calls by day", days.slice(-14), calls, callsLabel),
-  ];
-}
+  constructor() {
+    const verification = h("section", h("div.bar", h("h2", "Verification"), this.again), this.verdict, this.findings);
+    this.element = h("div.sheet.overview", this.usage, !saved && verification);
+  }
 
-function drawOverview() {
-  /** @type {<Q extends keyof Answers>(question: Q, build: (answer: Answers[Q]) => Child, waiting: string) => Child} */
-  const later = (question, build, waiting) => {
-    const section = h("section", quiet(waiting));
-    ask(question, filters()).then(
-      (answer) => fill(section, build(answer)),
-      (error) => fill(section, problem(error.message)),
-    );
-    return section;
-  };
-  fill(
-    $("pane"),
-    h(
-      "div.sheet",
-      h("a.back", { href: "#" }, "← Timeline"),
-      !saved && [h("h2", "Verification"), later("verify", verificationOf, "Recomputing every hash…")],
-      h("h2", "By model"),
-      later("stats", chartsOf, "Counting…"),
-    ),
-  );
+  async load() {
+    if (!saved) this.verify();
+    await this.update();
+  }
+
+  async update() {
+    if (state.verification && !this.isVerifying) fill(this.verdict, verdictLine(state.verification));
+    try {
+      const overview = await ask("overview", activeFilters());
+      if (JSON.stringify(overview) === JSON.stringify(this.overview)) return;
+      this.overview = overview;
+      this.follow();
+    } catch (error) {
+      this.overview = null;
+      fill(this.usage, problem(reasonOf(error)));
+    }
+  }
+
+  follow() {
+    if (this.overview) fill(this.usage, usageOf(this.overview));
+  }
+
+  async verify() {
+    if (this.isVerifying) return;
+    this.isVerifying = true;
+    fill(this.verdict, "Recomputing every hash…");
+    fill(this.findings);
+    try {
+      state.verification = await ask("verify");
+      fill(this.verdict, verdictLine(state.verification));
+      fill(this.findings, findingsOf(state.verification));
+    } catch (error) {
+      state.verification = null;
+      fill(this.verdict, h("strong.failure", "It could not be verified: "), reasonOf(error));
+    }
+    this.isVerifying = false;
+    dispatchEvent(new Event("verified"));
+  }
 }

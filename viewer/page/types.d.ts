@@ -29,6 +29,43 @@ interface Exchange extends EntryBase {
   erased: string | null;
   replayed: boolean;
   excerpt?: string | null;
+  conversation: string | null;
+  gist: string | null;
+  client: string | null;
+  user: string | null;
+  cached_input_tokens: number | null;
+  cost_usd: number | null;
+  socket_calls: number | null;
+  warnings: string[];
+  waited_micros: number | null;
+  load_micros: number | null;
+  prompt_micros: number | null;
+  generation_micros: number | null;
+  is_interrupted: boolean;
+  was_stopped: boolean;
+}
+
+interface Conversation extends EntryBase {
+  type: "conversation";
+  id: string;
+  until: string;
+  question: string | null;
+  turns: number;
+  models: string[];
+  input_tokens: number;
+  output_tokens: number;
+  calls_without_counts: number;
+  cost_usd: number | null;
+  unpriced_calls: number;
+  failed_tools: number;
+  failures: number;
+  warnings: Record<string, number>;
+  is_running: boolean;
+  is_interrupted: boolean;
+  user: string | null;
+  app: string | null;
+  session: string | null;
+  excerpt?: string | null;
 }
 
 interface Gap extends EntryBase {
@@ -45,6 +82,55 @@ interface OtherEvent extends EntryBase {
 }
 
 type Entry = Exchange | Gap | OtherEvent;
+type Row = Entry | Conversation;
+
+interface Page {
+  entries: Row[];
+  more: boolean;
+}
+
+interface Found {
+  seq: number;
+}
+
+interface Warning {
+  warning: string;
+  message: string;
+}
+
+interface Turn {
+  number: number;
+  exchange: Exchange;
+  thread: number;
+  relation: string;
+  messages: Message[];
+  answer: Message | null;
+  input_tokens: number | null;
+  output_tokens: number | null;
+  duration_micros: number | null;
+  warnings: Warning[];
+  unseen_messages: number;
+  unseen_characters: number;
+  problem: string | null;
+  tool_call: string | null;
+  question: string | null;
+  is_interrupted: boolean;
+  was_stopped: boolean;
+}
+
+interface Activity {
+  commands: string[];
+  files_changed: string[];
+  files_read: string[];
+  is_cut: boolean;
+}
+
+interface Transcript {
+  conversation: Conversation;
+  turns: Turn[];
+  more: boolean;
+  activity: Activity;
+}
 
 /** An entry with all that its tabs show. */
 type Shown = Entry & Detail;
@@ -61,6 +147,10 @@ interface Detail {
   socket_message_count: number | null;
   problem?: string | null;
   unreadable?: string;
+  warning_details: Warning[];
+  tokens_per_second: number | null;
+  unseen_messages: number;
+  unseen_characters: number;
 }
 
 type Head = { problem: string } | { problem?: undefined; text: string; masked: boolean; decoded: boolean };
@@ -69,8 +159,8 @@ interface Call {
   model: string | null;
   messages: Message[];
   answer: Message | null;
-  tools: unknown[];
-  settings: Record<string, unknown>;
+  listed_tools: ListedTool[];
+  listed_settings: Field[];
   alternatives: Record<string, string>;
   embeddings: { count: number; dimensions: number } | null;
   request_problem: string | null;
@@ -82,8 +172,47 @@ interface Message {
   reasoning: string;
   answers: string | null;
   images: MessageImage[];
-  tool_calls: { name: string; arguments: unknown }[];
+  markdown: MarkdownNode[] | null;
+  tool_calls: ToolCall[];
+  tool_results: (ToolResult & { tool_name: string | null })[];
+  tool_name: string | null;
+  has_failed: boolean;
+  /** The turn and the place of the call that it answers. */
+  result_of?: [number, number] | null;
   other_parts: string[];
+  other: string[];
+}
+
+interface MessageOptions {
+  isAnswer?: boolean;
+  isRunning?: boolean;
+  isUnseen?: boolean;
+  unseenLetters?: number;
+  resultsOf?: (place: number) => Message[];
+}
+
+type MarkdownNode = string | { kind: string; detail?: string; children: MarkdownNode[] };
+
+interface Field {
+  name: string;
+  text: string;
+}
+
+interface ListedTool {
+  name: string;
+  description: string;
+  json: string;
+}
+
+interface ToolCall {
+  name: string;
+  fields: Field[];
+  json: string;
+}
+
+interface ToolResult {
+  text: string;
+  has_failed: boolean;
 }
 
 interface MessageImage {
@@ -104,16 +233,54 @@ interface SocketMessage {
 
 interface TurnBefore {
   seq: number;
-  id: string;
   resent: number;
-  changes: Change[];
+}
+
+interface Piece {
+  kind: "same" | "removed" | "added" | "note";
+  text: string;
+}
+
+interface Diff {
+  seq: number;
+  id: string;
+  is_turn_before: boolean;
+  changes: { path: string; pieces: Piece[] }[];
   change_count: number;
 }
 
-interface Change {
-  path: string;
-  before?: unknown;
-  after?: unknown;
+interface Run {
+  totals: Group;
+  turns: Turn[];
+  is_cut: boolean;
+}
+
+interface Pair {
+  places: (number | null)[];
+  is_same_answer: boolean | null;
+  pieces: Piece[];
+}
+
+interface Comparison {
+  runs: Run[];
+  pairs: Pair[];
+}
+
+interface Pause {
+  at_micros: number;
+  micros: number;
+  bytes: number;
+  is_last: boolean;
+  text: string;
+}
+
+interface Timing {
+  reads: number;
+  median_micros: number | null;
+  longest_micros: number | null;
+  pause_count: number;
+  pauses: Pause[];
+  rest: string;
 }
 
 interface LedgerEvent {
@@ -124,7 +291,8 @@ interface LedgerEvent {
   actor: string;
   evidence_class: string;
   collection_status: string;
-  facts: unknown;
+  facts: { declared_actor?: string | null };
+  facts_json: string;
   relationships: { kind: string; target: string }[];
   artifacts: Artifact[];
   custody: Custody[] | null;
@@ -153,19 +321,42 @@ interface BodyPage {
   next: number | null;
 }
 
-interface Preview {
-  text: string | null;
-  model: string | null;
+interface ReadableBody {
+  form: string;
+  text: string;
+  length: number;
+  decoded_from: string[];
+  problem: string | null;
+  is_cut: boolean;
+}
+
+/** The start of a body, in the form in which it is drawn. */
+interface BodyText {
+  body: ReadableBody;
+  form: string;
+  text: string;
+  isCut: boolean;
 }
 
 interface State {
   name: string;
-  head: { seq: number; record_hash: string };
+  head: { seq: number; record_hash: string } | null;
+  has_conversations: boolean;
+  has_prices: boolean;
+  is_empty?: boolean;
+  listening?: string | null;
   recording?: boolean;
   exported?: boolean;
   interrupted?: number;
   damage?: number | null;
   erasures?: number;
+}
+
+interface ReportedGap {
+  seq: number;
+  from: string | null;
+  until: string | null;
+  reason: string;
 }
 
 interface Verification {
@@ -174,6 +365,11 @@ interface Verification {
   artifact_count: number;
   dimensions: Record<string, string>;
   violations: Violation[];
+  violations_not_listed: number;
+  checked_at: string;
+  head: { seq: number } | null;
+  gaps: ReportedGap[];
+  erasures: unknown[];
   unsettled: string[];
   notes: string[];
   signatures: { fingerprint: string }[];
@@ -188,35 +384,103 @@ interface Violation {
 
 interface Group {
   name: string | null;
+  model_digest: string | null;
   calls: number;
   failures: number;
+  stopped: number;
   input_tokens: number;
   output_tokens: number;
-  first_token_micros: { median: number; p95: number } | null;
+  calls_without_counts: number;
+  cost_usd: number | null;
+  unpriced_calls: number;
+  warnings: Record<string, number>;
+  first_token_micros: { median: number } | null;
+  tokens_per_second: { median: number } | null;
 }
 
-interface Stats {
-  models: { calls: number; failures: number; gaps: number; groups: Group[] };
-  days: Group[];
+type ChartPart = Record<"calls" | "tokens" | "cost", number>;
+
+interface Chart {
+  names: (string | null)[];
+  bars: ChartPart[][];
+}
+
+interface Overview {
+  models: Group & { gaps: number; other_exchanges: number; groups: Group[] };
+  users: Group[];
+  step: string;
+  starts: string[];
+  by_model: Chart;
+  by_user: Chart;
 }
 
 /** The answer to each question that `ask` takes. */
 interface Answers {
   state: State;
-  stats: Stats;
+  overview: Overview;
   verify: Verification;
-  entries: { entries: Entry[]; more?: boolean };
+  entries: Page;
+  conversations: Page;
+  conversation: Conversation;
+  transcript: Transcript;
+  answer: Message | null;
+  sessions: string[];
+  comparison: Comparison;
+  find: Found;
   exchange: Shown;
-  preview: Preview;
+  timing: Timing;
+  diff: Diff | null;
+  body: ReadableBody | null;
   bytes: BodyPage | null;
+  artifact: ReadableBody;
 }
 
 type Query = Record<string, string>;
 
+type SavedEntry = Shown & {
+  inherited?: number;
+  bytes: (BodyPage | null)[];
+  bodies: (ReadableBody | null)[];
+  timing: Timing;
+  diff: Diff | null;
+};
+
 /** The data inside a saved page. */
 interface Saved {
   state: State;
-  stats: Stats;
+  overview: Overview;
   entries: Entry[];
-  details: Record<string, Shown & { inherited?: number; preview: Preview; bytes: (BodyPage | null)[] }>;
+  details: Record<string, SavedEntry>;
+  transcripts: Record<string, Transcript[]>;
+  search: { texts: string[]; ranges: Record<string, [number, number][]> };
+}
+
+/** The view, the filters by their names, and what is open. */
+interface Address {
+  view: string;
+  [name: string]: string | undefined;
+}
+
+/** What fills the pane. */
+interface PaneScreen {
+  element: HTMLElement;
+  load(): Promise<void>;
+  /** The ledger has changed. */
+  update?(): Promise<void>;
+  /** The address has changed, and still asks for this screen. */
+  follow?(): void;
+}
+
+interface PageState {
+  address: Address;
+  ledger: State | null;
+  /** The latest verdict on the whole record. */
+  verification: Verification | null;
+  list: import("./list.js").List | null;
+  screen: { key: string; content: PaneScreen; loaded: Promise<unknown> } | null;
+  /** Set while something typed is not yet in the address. */
+  typingTimer: number | undefined;
+  scrollTimer: number | undefined;
+  /** Which occurrence of the phrase is in view, or -1. */
+  match: number;
 }

@@ -1,23 +1,15 @@
-//! What the page asks for, as JSON.
+//! The page's small questions, and what all answers share.
 
-use std::{
-    collections::HashMap,
-    io::{self, Read},
-};
-
-use jiff::tz::TimeZone;
 use serde::Serialize;
-use tapstone_adapters::http::coding;
 use tapstone_core::{
-    Anchor,
-    event::{Erasure, LedgerCreated, Typed},
+    Anchor, Id, Micros, Tag,
+    event::{Erasure, Typed},
 };
-use tapstone_query::{Entry, EntryJson, Filter, Group, GroupBy, Hit, Reader, Side, Stats, Terms};
+use tapstone_query::{Entry, EntryJson, Exchange, Filter, Outcome, Reader};
 use tapstone_verify::Report;
 
-use crate::{Error, Subject};
+use crate::{Error, Subject, asked::Asked, lists::is_listed_event};
 
-const PAGE: usize = 100;
 const PREVIEW_LETTERS: usize = 200;
 
 #[derive(Serialize)]
@@ -29,20 +21,12 @@ pub(crate) struct State {
     damage: Option<u64>,
     exported: bool,
     erasures: usize,
-}
-
-/// A page of the timeline.
-#[derive(Serialize)]
-pub(crate) struct Entries {
-    entries: Vec<Row>,
-    more: bool,
-}
-
-#[derive(Serialize)]
-struct Row {
-    #[serde(flatten, serialize_with = "as_json")]
-    entry: Entry,
-    excerpt: Option<String>,
+    has_conversations: bool,
+    has_prices: bool,
+    /// It has nothing to list.
+    is_empty: bool,
+    /// The URL of the recorder that started this viewer.
+    listening: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -51,20 +35,18 @@ pub(crate) struct Preview {
     model: Option<String>,
 }
 
-/// A page of a body.
 #[derive(Serialize)]
-pub(crate) struct Bytes {
-    text: String,
-    hex: String,
-    length: u64,
-    codings: Vec<&'static str>,
-    next: Option<u64>,
+pub(crate) struct Found {
+    seq: u64,
+    id: Option<Tag>,
 }
 
 #[derive(Serialize)]
-pub(crate) struct Totals {
-    models: Stats,
-    days: Vec<Group>,
+pub(crate) struct Verification {
+    #[serde(flatten)]
+    report: Report,
+    /// When it began, since nothing is known of what happened after that.
+    checked_at: Micros,
 }
 
 /// Takes the place of an answer that cannot be given.
@@ -73,9 +55,23 @@ pub(crate) struct Refusal {
     refusal: String,
 }
 
+/// An answer, or why there is none.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(crate) enum OrRefusal<T> {
+    Given(T),
+    Refused(Refusal),
+}
+
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         Self { refusal: error.to_string() }
+    }
+}
+
+impl<T> From<Result<T, Error>> for OrRefusal<T> {
+    fn from(answer: Result<T, Error>) -> Self {
+        answer.map_or_else(|error| Self::Refused(error.into()), Self::Given)
     }
 }
 
@@ -83,78 +79,34 @@ pub(crate) fn as_json<S: serde::Serializer>(entry: &Entry, serializer: S) -> Res
     EntryJson::from(entry).serialize(serializer)
 }
 
-/// A request's query.
-pub(crate) struct Asked(pub HashMap<String, String>);
-
-impl Asked {
-    pub fn text(&self, name: &str) -> &str {
-        self.0.get(name).map_or("", String::as_str)
-    }
-
-    pub fn number(&self, name: &str) -> Option<u64> {
-        self.text(name).parse().ok().filter(|number| *number < 1 << 53)
-    }
-
-    pub fn side(&self) -> Side {
-        if self.text("side") == "request" { Side::Request } else { Side::Response }
-    }
-
-    pub fn filter(&self) -> Result<Filter, Error> {
-        let mut filter =
-            Filter::from_pairs(self.0.iter().map(|(name, value)| (&**name, &**value))).map_err(Error::Refused)?;
-        filter.before = self.number("before");
-        Ok(filter)
-    }
+/// Whether it has not ended and never will, because its recorder is gone.
+pub(crate) fn is_interrupted(reader: &Reader, exchange: &Exchange) -> bool {
+    let is_its_recorder = |(run, is_alive): &(Tag, bool)| *is_alive && Some(*run) == exchange.run;
+    exchange.outcome == Outcome::Open && !reader.unsettled_runs().iter().any(is_its_recorder)
 }
 
-/// Changes whenever the timeline may have.
+/// Changes whenever anything on the page may have.
 pub(crate) fn state(subject: &Subject, reader: &mut Reader) -> Result<State, Error> {
     let is_erasure = |entry: &&Entry| matches!(entry, Entry::Event(event) if event.operation == Erasure::OPERATION);
-    let erasures = reader.non_exchanges()?.iter().filter(is_erasure).count();
-    let runs = |alive| reader.unsettled_runs().iter().filter(|run| run.1 == alive).count();
+    let others = reader.non_exchanges()?;
+    let has_events = others.iter().any(|entry| is_listed_event(subject, entry));
+    let alive = reader.unsettled_runs().iter().filter(|(_, is_alive)| *is_alive).count();
     Ok(State {
         name: subject.path.to_string_lossy().into_owned(),
         head: reader.head(),
-        recording: runs(true) > 0,
-        interrupted: runs(false),
+        recording: alive > 0,
+        interrupted: reader.unsettled_runs().len() - alive,
         damage: reader.first_damage().filter(|_| subject.imported.is_none()),
         exported: subject.imported.is_some(),
-        erasures,
+        erasures: others.iter().filter(is_erasure).count(),
+        has_conversations: reader.has_conversations()?,
+        has_prices: reader.has_prices(),
+        is_empty: !has_events && !reader.has_exchanges()? && !others.iter().any(|it| matches!(it, Entry::Gap(_))),
+        listening: subject.recorder.map(|address| format!("http://{address}")),
     })
 }
 
-/// Newest first. A search still shows the gaps, since what it looks for may lie in one.
-pub(crate) fn entries(subject: &Subject, reader: &mut Reader, asked: &Asked) -> Result<Entries, Error> {
-    let (filter, terms) = (asked.filter()?, Terms::new(&[asked.text("text").into()]));
-    let mut found: Vec<(Entry, Option<String>)> = Vec::new();
-    match &terms {
-        Some(terms) => reader.search(terms, &filter, Some(PAGE + 1), |Hit { entry, excerpt }| {
-            found.push((entry, Some(excerpt.unwrap_or_else(|problem| problem))));
-            Ok::<_, Error>(())
-        })?,
-        None => found.extend(reader.newest(&filter, PAGE + 1)?.into_iter().map(|entry| (entry, None))),
-    }
-    let lists_events = terms.is_none() && !filter.picks_exchanges();
-    let belongs = |entry: &Entry| match entry {
-        Entry::Gap(_) => terms.is_some(),
-        Entry::Event(event) => {
-            lists_events && (subject.imported.is_some() || event.seq > 1) && event.operation != LedgerCreated::OPERATION
-        }
-        _ => false,
-    };
-    found.extend(
-        reader
-            .non_exchanges()?
-            .into_iter()
-            .filter(|entry| belongs(entry) && filter.covers(entry))
-            .map(|entry| (entry, None)),
-    );
-    found.sort_by_key(|(entry, _)| std::cmp::Reverse(entry.seq()));
-    let more = found.len() > PAGE;
-    Ok(Entries { entries: found.into_iter().take(PAGE).map(|(entry, excerpt)| Row { entry, excerpt }).collect(), more })
-}
-
-/// The newest message of a call, and its model, which an open exchange's lines do not have yet.
+/// The newest message of a call, and its model.
 pub(crate) fn preview(reader: &mut Reader, entry: &Entry) -> Preview {
     let call = reader.outline(entry).and_then(|detail| reader.call(&detail)).ok().flatten();
     let text = call
@@ -164,45 +116,30 @@ pub(crate) fn preview(reader: &mut Reader, entry: &Entry) -> Preview {
     Preview { text, model: call.and_then(|call| call.model) }
 }
 
-/// Up to `limit` bytes of a body, as text without its content coding, and as hex with it.
-pub(crate) fn bytes(
-    reader: &mut Reader,
-    entry: &Entry,
-    side: Side,
-    offset: u64,
-    limit: u64,
-) -> Result<Option<Bytes>, Error> {
-    let detail = reader.outline(entry)?;
-    let Some(message) = reader.parts(&detail, side)? else { return Ok(None) };
-    let page = |limit, mut body: Box<dyn Read + '_>| {
-        let mut page = Vec::new();
-        let _ = io::copy(&mut body.by_ref().take(offset), &mut io::sink())
-            .and_then(|_| body.take(limit).read_to_end(&mut page));
-        page
+/// The entry that has a `record`, or an `id`: its own, or the hash of one of its bodies.
+pub(crate) fn find(reader: &mut Reader, asked: &Asked) -> Result<Found, Error> {
+    let id = asked.text("id").trim();
+    let entry = match (asked.number("record"), id.parse::<Id>()) {
+        (Some(seq), _) => reader.entry_with_record(seq)?,
+        (None, Ok(hash)) => with_body(reader, hash)?,
+        (None, Err(_)) => reader.find(id)?,
     };
-    let exact = page(limit, reader.open_joined(&message.body)?);
-    let plain = coding::decode(reader.open_joined(&message.body)?, &message.codings)
-        .map(|plain| page(limit + 3, plain))
-        .unwrap_or_default();
-    // A character belongs to the page on which it starts.
-    let boundary = |at: usize| at + plain.iter().skip(at).take(3).take_while(|&&byte| byte & 0xc0 == 0x80).count();
-    let text = &plain[if offset > 0 { boundary(0) } else { 0 }..boundary(plain.len().min(limit as usize))];
-    let hex: String = exact.iter().map(|byte| format!("{byte:02x}")).collect();
-    let more = offset + limit < message.body_len() || (!message.codings.is_empty() && plain.len() as u64 > limit);
-    Ok(Some(Bytes {
-        text: String::from_utf8_lossy(text).into_owned(),
-        hex,
-        length: message.body_len(),
-        codings: message.codings.iter().map(|coding| coding.word()).collect(),
-        next: more.then_some(offset + limit),
-    }))
+    Ok(Found { seq: entry.seq(), id: entry.id() })
 }
 
-pub(crate) fn stats(reader: &mut Reader, filter: &Filter) -> Result<Totals, Error> {
-    let models = reader.stats(filter, &GroupBy::Model)?;
-    Ok(Totals { models, days: reader.stats(filter, &GroupBy::Day(TimeZone::system()))?.groups })
+fn with_body(reader: &mut Reader, hash: Id) -> Result<Entry, Error> {
+    let mut found = None;
+    reader.each(&Filter::default(), |_, entry| {
+        if entry.as_exchange().is_some_and(|it| [it.request_body, it.response_body].contains(&Some(hash))) {
+            found = Some(entry);
+        }
+        Ok::<_, Error>(())
+    })?;
+    found.ok_or_else(|| Error::Refused(format!("no exchange has {hash} as a body")))
 }
 
-pub(crate) fn verify(subject: &Subject) -> Result<Report, Error> {
-    Ok(tapstone_verify::verify_evidence(&subject.path, &Default::default(), &mut |_, _| ())?.report)
+pub(crate) fn verify(subject: &Subject) -> Result<Verification, Error> {
+    let checked_at = jiff::Timestamp::now().into();
+    let report = tapstone_verify::verify_evidence(&subject.path, &Default::default(), &mut |_, _| ())?.report;
+    Ok(Verification { report, checked_at })
 }

@@ -1,45 +1,31 @@
-//! A model call as the page gets it: as `show --json` has it, and with the images that can be drawn.
+//! A model call as the page gets it: as `show --json` has it, and with all that is needed to draw it.
 
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 use serde_json::{Map, Value};
-use tapstone_adapters::model::{Call, Embeddings, Image, Kind, Message, ToolCall};
+use tapstone_adapters::model::{Call, Embeddings, Extras, Image, Kind, Message, ToolCall};
+
+use crate::{
+    fields::{self, Field},
+    markdown::{self, Node},
+};
 
 const IMAGE_BYTES: usize = 24 << 20;
+const MARKDOWN_BYTES: usize = 4 << 20;
+const LONGEST_MARKDOWN: usize = 256 << 10;
+const MOST_LISTED_TOOLS: usize = 1000;
+
+/// How many more bytes of an answer may be images, and how many may be read as Markdown.
+pub(crate) struct Room {
+    images: usize,
+    markdown: usize,
+}
 
 /// The keys `text`, `tool_calls` and `call`. The first two repeat the call's answer, which is too large to copy.
 #[derive(Default)]
 pub(crate) struct Said(Option<ShownCall>);
-
-impl Said {
-    pub fn of(call: Option<Call>) -> Self {
-        Self(call.map(ShownCall::from))
-    }
-
-    pub fn messages(&mut self) -> Option<&mut Vec<ShownMessage>> {
-        self.0.as_mut().filter(|call| call.kind != Kind::Management).map(|call| &mut call.messages)
-    }
-}
-
-impl Serialize for Said {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Keys<'a> {
-            text: Option<&'a str>,
-            tool_calls: &'a [ToolCall],
-            call: Option<&'a ShownCall>,
-        }
-        let answer = self.0.as_ref().and_then(|call| call.answer.as_ref());
-        let keys = Keys {
-            text: answer.map(|answer| &*answer.text),
-            tool_calls: answer.map_or(&[], |answer| &answer.tool_calls),
-            call: self.0.as_ref().filter(|call| call.kind != Kind::Management),
-        };
-        keys.serialize(serializer)
-    }
-}
 
 #[derive(Serialize)]
 struct ShownCall {
@@ -49,7 +35,9 @@ struct ShownCall {
     model: Option<String>,
     messages: Vec<ShownMessage>,
     tools: Vec<Value>,
+    listed_tools: Vec<ListedTool>,
     settings: Map<String, Value>,
+    listed_settings: Vec<Field>,
     request_problem: Option<String>,
     answer: Option<ShownMessage>,
     alternatives: BTreeMap<u64, String>,
@@ -63,14 +51,43 @@ struct ShownCall {
 }
 
 #[derive(Serialize)]
+struct ListedTool {
+    name: String,
+    description: String,
+    json: String,
+}
+
+#[derive(Serialize)]
 pub(crate) struct ShownMessage {
     role: String,
     text: String,
+    markdown: Option<Vec<Node>>,
     reasoning: String,
     images: Vec<ShownImage>,
-    tool_calls: Vec<ToolCall>,
+    tool_calls: Vec<ShownToolCall>,
     other_parts: Vec<String>,
+    /// Each of the other parts as JSON.
+    other: Vec<String>,
     answers: Option<String>,
+    tool_name: Option<String>,
+    pub has_failed: bool,
+    /// What came of the tools that the server ran itself.
+    tool_results: Vec<ServerResult>,
+}
+
+#[derive(Serialize)]
+struct ShownToolCall {
+    #[serde(flatten)]
+    call: ToolCall,
+    fields: Vec<Field>,
+    json: String,
+}
+
+#[derive(Serialize)]
+struct ServerResult {
+    tool_name: Option<String>,
+    has_failed: bool,
+    text: String,
 }
 
 #[derive(Serialize)]
@@ -81,13 +98,83 @@ struct ShownImage {
     source: Option<String>,
 }
 
+impl Default for Room {
+    fn default() -> Self {
+        Self { images: IMAGE_BYTES, markdown: MARKDOWN_BYTES }
+    }
+}
+
+impl Room {
+    /// A model writes Markdown. What others write is taken for it only if it has a block of code.
+    fn markdown_of(&mut self, message: &Message) -> Option<Vec<Node>> {
+        let is_markdown = message.is_assistant() || (!message.is_tool_result() && message.text.contains("```"));
+        if !is_markdown || message.text.len() > LONGEST_MARKDOWN.min(self.markdown) {
+            return None;
+        }
+        self.markdown -= message.text.len();
+        markdown::parse(&message.text)
+    }
+
+    fn image(&mut self, mut image: Image) -> ShownImage {
+        let source = data_url(&std::mem::take(&mut image.base64)).filter(|url| url.len() <= self.images);
+        self.images -= source.as_ref().map_or(0, String::len);
+        ShownImage { image, source }
+    }
+}
+
+impl Said {
+    pub fn of(call: Option<Call>) -> Self {
+        Self(call.map(ShownCall::from))
+    }
+
+    pub fn messages(&mut self) -> Option<&mut Vec<ShownMessage>> {
+        self.0.as_mut().filter(|call| call.kind != Kind::Management).map(|call| &mut call.messages)
+    }
+
+    /// Leaves out what the page reads in another form.
+    pub fn keep_only_what_is_drawn(&mut self) {
+        if let Some(call) = &mut self.0 {
+            call.tools.clear();
+            call.settings.clear();
+        }
+    }
+}
+
+impl Serialize for Said {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Keys<'a> {
+            text: Option<&'a str>,
+            tool_calls: Vec<&'a ToolCall>,
+            call: Option<&'a ShownCall>,
+        }
+        let answer = self.0.as_ref().and_then(|call| call.answer.as_ref());
+        let keys = Keys {
+            text: answer.map(|answer| &*answer.text),
+            tool_calls: answer.iter().flat_map(|answer| &answer.tool_calls).map(|shown| &shown.call).collect(),
+            call: self.0.as_ref().filter(|call| call.kind != Kind::Management),
+        };
+        keys.serialize(serializer)
+    }
+}
+
 impl From<Call> for ShownCall {
-    /// The newest images get a source, as far as the budget goes.
+    /// The room goes to the newest messages first.
     fn from(call: Call) -> Self {
-        let mut room = IMAGE_BYTES;
-        let answer = call.answer.map(|answer| ShownMessage::new(answer, &mut room));
-        let mut messages: Vec<_> = call.messages.into_iter().rev().map(|it| ShownMessage::new(it, &mut room)).collect();
+        let mut room = Room::default();
+        let answer_extras = call.answered().map(|said| said.extras.clone()).unwrap_or_default();
+        let extras: Vec<Extras> = call.sent().map(|said| said.extras.clone()).collect();
+        let answer = call.answer.map(|answer| ShownMessage::new(answer, answer_extras, &mut room));
+        let newest_first = call.messages.into_iter().zip(extras).rev();
+        let mut messages: Vec<_> = newest_first.map(|(it, extras)| ShownMessage::new(it, extras, &mut room)).collect();
         messages.reverse();
+        // Gemini wraps its tools in groups.
+        let tools = call.tools.iter().flat_map(|tool| match tool["functionDeclarations"].as_array() {
+            Some(group) => &group[..],
+            None => std::slice::from_ref(tool),
+        });
+        let listed_tools = tools.take(MOST_LISTED_TOOLS).map(ListedTool::of).collect();
+        let settings = Value::Object(call.settings);
         Self {
             api: call.api,
             reader: call.reader,
@@ -95,7 +182,9 @@ impl From<Call> for ShownCall {
             model: call.model,
             messages,
             tools: call.tools,
-            settings: call.settings,
+            listed_tools,
+            listed_settings: fields::of(&settings),
+            settings: if let Value::Object(members) = settings { members } else { Map::new() },
             request_problem: call.request_problem,
             answer,
             alternatives: call.alternatives,
@@ -110,21 +199,60 @@ impl From<Call> for ShownCall {
     }
 }
 
-impl ShownMessage {
-    fn new(message: Message, room: &mut usize) -> Self {
-        let Message { role, text, reasoning, images: sent, tool_calls, other_parts, answers } = message;
-        let mut images = Vec::new();
-        for mut image in sent {
-            let source = data_url(&std::mem::take(&mut image.base64)).filter(|url| url.len() <= *room);
-            *room -= source.as_ref().map_or(0, String::len);
-            images.push(ShownImage { image, source });
+impl ListedTool {
+    fn of(tool: &Value) -> Self {
+        let within = [&tool["function"], &tool["toolSpec"], &tool["custom"], tool];
+        let member = |key: &str| within.iter().find_map(|it| it[key].as_str());
+        let first_key = || tool.as_object()?.keys().next().map(String::as_str);
+        Self {
+            name: member("name").or(member("type")).or_else(first_key).unwrap_or("(unnamed)").into(),
+            description: member("description").unwrap_or_default().into(),
+            json: fields::spelt(tool),
         }
-        Self { role, text, reasoning, images, tool_calls, other_parts, answers }
+    }
+}
+
+impl ShownMessage {
+    pub fn new(message: Message, extras: Extras, room: &mut Room) -> Self {
+        let markdown = room.markdown_of(&message);
+        let Message { role, text, reasoning, images, tool_calls, other_parts, answers } = message;
+        let show_call = |call: ToolCall| ShownToolCall {
+            fields: fields::of(&call.arguments),
+            json: call.arguments.to_string(),
+            call,
+        };
+        let tool_results = extras.tool_results.into_iter().map(|result| ServerResult {
+            text: result.content.as_str().map_or_else(|| fields::spelt(&result.content), Into::into),
+            tool_name: result.tool_name,
+            has_failed: result.is_error,
+        });
+        Self {
+            role,
+            text,
+            markdown,
+            reasoning,
+            images: images.into_iter().map(|image| room.image(image)).collect(),
+            tool_calls: tool_calls.into_iter().map(show_call).collect(),
+            other_parts,
+            other: extras.other.iter().map(fields::spelt).collect(),
+            answers,
+            tool_name: extras.tool_name,
+            has_failed: extras.is_error == Some(true),
+            tool_results: tool_results.collect(),
+        }
+    }
+
+    /// About how many bytes it takes.
+    pub fn size(&self) -> usize {
+        let images = self.images.iter().filter_map(|image| image.source.as_ref());
+        let texts = [&self.text, &self.reasoning].into_iter().chain(images).chain(&self.other);
+        let calls = self.tool_calls.iter().map(|call| 3 * call.json.len() + size_of::<ShownToolCall>());
+        size_of::<Self>() + texts.map(String::len).chain(calls).sum::<usize>()
     }
 }
 
 /// Only for formats that can hold no script, and by their bytes, whatever the sender called them.
-fn data_url(base64: &str) -> Option<String> {
+pub(crate) fn data_url(base64: &str) -> Option<String> {
     let kind = match BASE64_STANDARD.decode(base64.get(..16)?).ok()?[..] {
         [0x89, b'P', b'N', b'G', ..] => "png",
         [0xff, 0xd8, ..] => "jpeg",

@@ -1,37 +1,36 @@
 //! One entry with all that its tabs show. Damage to one artifact must not hide the rest.
 
-use std::io::BufReader;
-
 use serde::Serialize;
 use serde_json::Value;
-use tapstone_adapters::{
-    http::framing::{self, Piece},
-    json,
-    model::{Call, Kind},
+use tapstone_adapters::model::{Call, Kind};
+use tapstone_core::{Artifact, Id, Record, Tag, provenance::Custody};
+use tapstone_query::{
+    ArtifactJson, Change, Detail, Entry, EventJson, Exchange, Reader, Side, SocketMessageJson, Warning, changes,
 };
-use tapstone_core::{Artifact, Id, Record, Tag, event::Response, provenance::Custody};
-use tapstone_query::{ArtifactJson, Change, Detail, Entry, EventJson, Reader, Side, SocketMessageJson, changes};
 
 use crate::{
     Error, Subject,
-    answers::as_json,
     call::{Said, ShownMessage},
+    diff::{MOST_CHANGES, request_value},
+    fields,
+    lists::EntryRow,
+    timing::arrivals,
 };
 
 const MOST_EVENTS: usize = 200;
 const MOST_ARTIFACTS: usize = 50;
 const MOST_ARRIVALS: usize = 20_000;
-const MOST_CHANGES: usize = 200;
 const MOST_SOCKET_MESSAGES: usize = 3000;
 /// Of all of them together. Those after it are only counted.
 const SOCKET_TEXT_BYTES: usize = 16 << 20;
 const LETTERS_IN_A_CHANGE: usize = 20_000;
-const LARGEST_COMPARED: u64 = 8 << 20;
 
 #[derive(Serialize)]
 pub(crate) struct Shown {
-    #[serde(flatten, serialize_with = "as_json")]
-    entry: Entry,
+    #[serde(flatten)]
+    row: EntryRow,
+    warning_details: Vec<Warning>,
+    tokens_per_second: Option<f64>,
     #[serde(flatten)]
     content: Content,
     event_count: usize,
@@ -52,6 +51,9 @@ struct Content {
     said: Said,
     error: Option<String>,
     problem: Option<String>,
+    /// About how many of its oldest messages, and how many characters of its last, the model never saw.
+    unseen_messages: u64,
+    unseen_characters: u64,
     before: Option<TurnBefore>,
     websocket_messages: Option<Vec<SocketMessageJson>>,
     socket_message_count: Option<usize>,
@@ -61,6 +63,7 @@ struct Content {
 struct ShownEvent {
     #[serde(flatten)]
     event: EventJson<ShownArtifact>,
+    facts_json: String,
     /// Only an export has any.
     custody: Option<Vec<Custody>>,
 }
@@ -97,8 +100,11 @@ impl Shown {
         self.content.before.as_ref().map(|before| before.seq)
     }
 
-    pub fn forget_turn_before_unless(&mut self, may_show: impl FnOnce(u64) -> bool) {
-        self.content.before.take_if(|before| !may_show(before.seq));
+    /// For a saved page, which may name the turn before only if it `has` that too.
+    pub fn keep_only_what_is_drawn(&mut self, has: impl FnOnce(u64) -> bool) {
+        self.content.before.take_if(|before| !has(before.seq));
+        self.content.before.iter_mut().for_each(|before| before.changes.clear());
+        self.content.said.keep_only_what_is_drawn();
     }
 
     pub fn messages(&mut self) -> Option<&mut Vec<ShownMessage>> {
@@ -120,8 +126,18 @@ pub(crate) fn describe(subject: &Subject, reader: &mut Reader, entry: &Entry) ->
         Ok::<_, Error>(true)
     })?;
     let heads = Side::BOTH.map(|side| head(reader, &detail, side));
-    let arrivals = arrivals(reader, &detail);
-    Ok(Shown { entry: detail.entry, content, event_count, events, heads, arrivals })
+    let arrivals = arrivals(reader, &detail, MOST_ARRIVALS);
+    let exchange = detail.entry.as_exchange();
+    Ok(Shown {
+        warning_details: exchange.map(Exchange::warning_details).unwrap_or_default().into(),
+        tokens_per_second: exchange.and_then(Exchange::tokens_per_second),
+        row: EntryRow::new(reader, detail.entry, None),
+        content,
+        event_count,
+        events,
+        heads,
+        arrivals,
+    })
 }
 
 fn content(reader: &mut Reader, detail: &Detail) -> Result<Content, Error> {
@@ -132,6 +148,8 @@ fn content(reader: &mut Reader, detail: &Detail) -> Result<Content, Error> {
     add_socket_messages(reader, detail, &mut content)?;
     if let Some(call) = call.as_ref().filter(|call| call.kind != Kind::Management) {
         content.before = turn_before(reader, detail, call)?;
+        let unseen = detail.entry.as_exchange().map(|exchange| exchange.unseen(call));
+        (content.unseen_messages, content.unseen_characters) = unseen.unwrap_or_default();
     }
     content.said = Said::of(call);
     Ok(content)
@@ -185,27 +203,19 @@ fn event(subject: &Subject, reader: &mut Reader, record: &Record) -> ShownEvent 
         is_input: n < record.event.inputs.len(),
     };
     let artifacts = listed.enumerate().map(show).collect();
-    ShownEvent { custody: custody(event.event_identity), event: event.with_artifacts(artifacts) }
+    let facts_json = fields::indented(&serde_json::to_string(&event.facts).unwrap_or_default());
+    ShownEvent { facts_json, custody: custody(event.event_identity), event: event.with_artifacts(artifacts) }
 }
 
 fn check(reader: &mut Reader, artifact: Artifact) -> &'static str {
     match reader.open_content(artifact) {
         Ok(_) => "VERIFIED",
+        // An export has only the hash of what was erased, beside the record of the erasure.
+        Err(tapstone_query::Error::NotKept(_)) if matches!(reader.erased_at(artifact.id), Ok(Some(_))) => "ERASED",
         Err(tapstone_query::Error::NotKept(_)) => "HASH ONLY",
         Err(tapstone_query::Error::Erased(_)) => "ERASED",
         Err(_) => "FAILED",
     }
-}
-
-fn arrivals(reader: &mut Reader, detail: &Detail) -> Option<Vec<(u64, u64)>> {
-    let response = reader.parts(detail, Side::Response).ok()??;
-    if response.framing.is_empty() {
-        return Some(vec![(detail.get::<Response>()?.first_byte?, response.body_len())]);
-    }
-    let framing = BufReader::new(reader.open_joined(&response.framing).ok()?);
-    let reads = framing::arrivals(framing).map_while(Result::ok).take(MOST_ARRIVALS);
-    let count = |piece: &Piece| if let Piece::Body(count) = piece { *count } else { 0 };
-    Some(reads.map(|read| (read.after_micros, read.pieces.iter().map(count).fold(0, u64::saturating_add))).collect())
 }
 
 fn turn_before(reader: &mut Reader, detail: &Detail, call: &Call) -> Result<Option<TurnBefore>, Error> {
@@ -217,15 +227,6 @@ fn turn_before(reader: &mut Reader, detail: &Detail, call: &Call) -> Result<Opti
     changes.truncate(MOST_CHANGES);
     changes.iter_mut().flat_map(|change| change.before.iter_mut().chain(&mut change.after)).for_each(shorten);
     Ok(Some(TurnBefore { seq: before.seq(), id: before.id(), resent, changes, change_count }))
-}
-
-/// A request that cannot be compared stands as its hash, so that two of them never pass for the same.
-fn request_value(reader: &mut Reader, detail: &Detail) -> Value {
-    let Some(request) = detail.message(Side::Request) else { return Value::Null };
-    let body = reader.decoded(&request, LARGEST_COMPARED).ok();
-    let limit = LARGEST_COMPARED >> 20;
-    let by_hash = || format!("{} (not JSON within the limit of {limit} MiB for comparing)", request.body.id).into();
-    body.and_then(|body| json::parse(&body).ok()).unwrap_or_else(by_hash)
 }
 
 /// A changed value may hold whole images.

@@ -1,17 +1,31 @@
 //! A read-only web viewer. The page is plain HTML, CSS and JavaScript in `page/`, and asks only this server.
 
 mod answers;
+mod asked;
+mod body;
 mod call;
+mod comparison;
+mod diff;
 mod exchange;
+mod fields;
+mod lists;
+mod markdown;
+mod overview;
 mod page;
 mod released;
+mod saved;
 mod server;
+mod timing;
+mod transcript;
 
-use std::path::{Path, PathBuf};
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
 
-pub use page::write_html;
 #[allow(deprecated)]
 pub use released::export_html;
+pub use saved::write_html;
 pub use server::Viewer;
 use tapstone_export::Imported;
 use tapstone_verify::Kind;
@@ -36,12 +50,14 @@ struct Subject {
     path: PathBuf,
     /// Absent for a ledger.
     imported: Option<Imported>,
+    /// Where a client reaches the recorder that writes it, if that is known.
+    recorder: Option<SocketAddr>,
 }
 
 impl Subject {
     fn open(path: &Path) -> Result<Self, Error> {
         let is_exported = Kind::of(path).is_some_and(|kind| kind != Kind::Ledger);
-        Ok(Self { path: path.into(), imported: is_exported.then(|| Imported::open(path)).transpose()? })
+        Ok(Self { path: path.into(), imported: is_exported.then(|| Imported::open(path)).transpose()?, recorder: None })
     }
 
     fn ledger(&self) -> &Path {

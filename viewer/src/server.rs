@@ -1,44 +1,48 @@
 //! The listener. Only a request that has the link's token, and names this machine, gets anything.
 
 use std::{
-    convert::Infallible,
     io::{self, Write},
-    net::{IpAddr, TcpListener},
+    net::{IpAddr, SocketAddr, TcpListener},
     path::Path,
     sync::Arc,
     time::Duration,
 };
 
+use axum::{
+    Router,
+    body::Body,
+    extract::{self, RawQuery, Request, State},
+    http::{HeaderName, Method, StatusCode, header, uri::Authority},
+    middleware::{self, Next},
+    response::{Html, IntoResponse, Response},
+    routing::get,
+};
 use bytes::Bytes;
-use http_body_util::{
-    Either, Full,
-    channel::{Channel, Sender},
+use http_body_util::channel::{Channel, Sender};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
 };
-use hyper::{
-    Method, Request, Response, StatusCode, body::Incoming, header::HeaderValue, http::uri::Authority,
-    service::service_fn,
-};
-use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tapstone_core::Id;
 use tapstone_query::Reader;
 use tapstone_store::random_tag;
 use tokio::{
+    net::TcpStream,
     runtime::Handle,
     task::{JoinSet, spawn_blocking},
 };
 
 use crate::{
     Error, Subject,
-    answers::{self, Asked, Refusal},
-    exchange, page,
+    answers::{self, Refusal},
+    asked::Asked,
+    body, comparison, diff, exchange, lists, overview, page, timing, transcript,
 };
 
 const MAX_CONNECTIONS: usize = 128;
 const BYTES_AT_ONCE: u64 = 32 << 10;
-
-type Reply = Response<Either<Full<Bytes>, Channel<Bytes, io::Error>>>;
 
 pub struct Viewer {
     subject: Subject,
@@ -71,26 +75,37 @@ impl Viewer {
         Ok(Self { subject, token: format!("{}{}", random_tag(), random_tag()), reader })
     }
 
+    /// Lets the page say where to point a client while nothing is recorded yet.
+    pub fn beside_recorder(mut self, address: SocketAddr) -> Self {
+        self.subject.recorder = Some(address);
+        self
+    }
+
     pub fn link(&self, listener: &TcpListener) -> io::Result<String> {
         Ok(format!("http://{}/{}/", listener.local_addr()?, self.token))
     }
 
     /// Blocks until `stop` completes.
     pub fn serve(self, listener: TcpListener, stop: impl Future) -> io::Result<()> {
-        let (viewer, runtime) = (
-            Arc::new(self),
-            tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?,
-        );
+        let viewer = Arc::new(self);
+        let router = Router::new()
+            .route("/{token}/", get(async || Html(page::html(None))))
+            .route("/{token}/{question}", get(question))
+            .layer(middleware::from_fn_with_state(viewer.clone(), guard))
+            .with_state(viewer);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?;
         listener.set_nonblocking(true)?;
         runtime.block_on(async {
-            let (listener, mut connections, mut stop) =
-                (tokio::net::TcpListener::from_std(listener)?, JoinSet::new(), std::pin::pin!(stop));
+            // `axum::serve` would take any number of connections.
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            let mut connections = JoinSet::new();
+            let mut stop = std::pin::pin!(stop);
             loop {
                 tokio::select! {
                     _ = &mut stop => return Ok(()),
                     Some(_) = connections.join_next() => {}
                     accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                        Ok((client, _)) => drop(connections.spawn(viewer.clone().connection(client))),
+                        Ok((client, _)) => drop(connections.spawn(connection(client, router.clone()))),
                         Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
                     },
                 }
@@ -98,74 +113,58 @@ impl Viewer {
         })
     }
 
-    async fn connection(self: Arc<Self>, client: tokio::net::TcpStream) {
-        let service = service_fn(|request| {
-            let viewer = self.clone();
-            async move { Ok::<_, Infallible>(guarded(viewer.route(request).await)) }
-        });
-        let _ = client.set_nodelay(true);
-        let _ = hyper::server::conn::http1::Builder::new()
-            .timer(TokioTimer::new())
-            .serve_connection(TokioIo::new(client), service)
-            .await;
-    }
-
-    async fn route(self: Arc<Self>, request: Request<Incoming>) -> Reply {
-        let host = request.headers().get("host").and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    fn admits(&self, request: &Request) -> bool {
+        let host = request.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
         let is_local = |name: &str| {
             name == "localhost" || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
         };
-        let (token, name) = request.uri().path().trim_start_matches('/').split_once('/').unwrap_or_default();
+        let (token, _) = request.uri().path().trim_start_matches('/').split_once('/').unwrap_or_default();
         // Hashes are compared, so that the time taken says nothing about the token.
-        if !host.is_some_and(|host| is_local(host.host())) || Id::of(token.as_bytes()) != Id::of(self.token.as_bytes())
-        {
-            return reply(StatusCode::FORBIDDEN, "text/plain", "Open the whole link that tapstone printed.\n".into());
-        } else if request.method() != Method::GET {
-            return reply(StatusCode::METHOD_NOT_ALLOWED, "text/plain", "This viewer only reads.\n".into());
-        }
-        let (name, asked) = (
-            name.to_owned(),
-            Asked(form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).into_owned().collect()),
-        );
-        let outcome = spawn_blocking(move || match &*name {
-            "" => Ok(reply(StatusCode::OK, "text/html; charset=utf-8", page::html(None))),
-            "download" => self.download(&asked),
-            _ => self.answer(&name, &asked),
-        });
-        let outcome = outcome.await.map_err(io::Error::from).map_err(Error::from).flatten();
-        outcome.unwrap_or_else(|error| json_reply(StatusCode::BAD_REQUEST, &Refusal::from(error)))
+        host.is_some_and(|host| is_local(host.host())) && Id::of(token.as_bytes()) == Id::of(self.token.as_bytes())
     }
 
-    fn answer(&self, name: &str, asked: &Asked) -> Result<Reply, Error> {
-        // These two can be long, and must not hold up the timeline.
-        match name {
-            "verify" => return answered(answers::verify(&self.subject)),
-            "stats" => {
-                return answered(answers::stats(&mut Reader::open(self.subject.ledger(), drop)?, &asked.filter()?));
-            }
-            _ => {}
+    /// The questions that can take long each get a reader of their own, so that they do not hold up the lists.
+    fn answer(&self, question: &str, asked: &Asked) -> Result<Response, Error> {
+        let own_reader = || Reader::open(self.subject.ledger(), drop);
+        match question {
+            "download" => self.download(own_reader()?, asked),
+            "verify" => answered(answers::verify(&self.subject)),
+            "stats" => answered(overview::stats(&mut own_reader()?, &asked.filter()?, asked.zone())),
+            "overview" => answered(overview::describe(&mut own_reader()?, &asked.filter()?, asked.zone())),
+            "comparison" => answered(comparison::compare(&mut own_reader()?, [asked.text("a"), asked.text("b")])),
+            _ => self.answer_quickly(&mut self.reader.lock(), question, asked),
         }
-        let reader = &mut *self.reader.lock();
+    }
+
+    fn answer_quickly(&self, reader: &mut Reader, question: &str, asked: &Asked) -> Result<Response, Error> {
         reader.refresh()?;
-        match (name, asked.number("seq").map(|seq| reader.entry_at(seq)).transpose()?) {
+        let (id, offset, limit) = (asked.text("id"), asked.number("offset").unwrap_or(0), asked.number("limit"));
+        let byte_limit = limit.unwrap_or(BYTES_AT_ONCE).min(body::LARGEST_READ);
+        match (question, asked.number("seq").map(|seq| reader.entry_at(seq)).transpose()?) {
             ("state", _) => answered(answers::state(&self.subject, reader)),
-            ("entries", _) => answered(answers::entries(&self.subject, reader, asked)),
+            ("entries", _) => answered(lists::entries(&self.subject, reader, asked)),
+            ("conversations", _) => answered(lists::conversations(reader, asked)),
+            ("conversation", _) => answered(transcript::totals(reader, id)),
+            ("transcript", _) => answered(transcript::page(reader, id, offset, limit)),
+            ("sessions", _) => answered(comparison::sessions(reader)),
+            ("find", _) => answered(answers::find(reader, asked)),
+            ("artifact", _) => answered(body::artifact(reader, id, byte_limit)),
             ("preview", Some(entry)) => answered(Ok(answers::preview(reader, &entry))),
             ("exchange", Some(entry)) => answered(exchange::describe(&self.subject, reader, &entry)),
-            ("bytes", Some(entry)) => {
-                let offset = asked.number("offset").unwrap_or(0);
-                answered(answers::bytes(reader, &entry, asked.side(), offset, BYTES_AT_ONCE))
-            }
+            ("answer", Some(entry)) => answered(transcript::answer(reader, &entry)),
+            ("timing", Some(entry)) => answered(timing::describe(reader, &entry)),
+            ("diff", Some(entry)) => answered(diff::with_earlier(reader, &entry)),
+            ("body", Some(entry)) => answered(body::readable(reader, &entry, asked.side(), byte_limit)),
+            ("bytes", Some(entry)) => answered(body::bytes(reader, &entry, asked.side(), offset, byte_limit)),
             _ => Err(Error::Refused("there is no such question".into())),
         }
     }
 
     /// Recorded bytes are only ever served as this: an attachment of no type.
-    fn download(&self, asked: &Asked) -> Result<Reply, Error> {
-        let (mut reader, side, is_wire) =
-            (Reader::open(self.subject.ledger(), drop)?, asked.side(), !asked.text("wire").is_empty());
+    fn download(&self, mut reader: Reader, asked: &Asked) -> Result<Response, Error> {
+        let (side, is_wire) = (asked.side(), !asked.text("wire").is_empty());
         let entry = reader.entry_at(asked.number("seq").unwrap_or(0))?;
-        let (detail, (sender, body)) = (reader.outline(&entry)?, Channel::new(4));
+        let detail = reader.outline(&entry)?;
         // Fails now, while the reason can still be sent.
         if let Some(message) = reader.parts(&detail, side)? {
             reader.open_joined(&message.body)?;
@@ -173,52 +172,64 @@ impl Viewer {
         reader.each_part_of_stream(&detail, &side.stream_role(), |reader, first| {
             reader.open_content(first).map(|_| false)
         })?;
+        let (sender, body) = Channel::new(4);
         let mut pipe = Pipe(sender, Handle::current());
         spawn_blocking(move || {
             reader
                 .write_message(&detail, side, is_wire, &mut pipe)
                 .map_err(|error| pipe.0.abort(io::Error::other(error)))
         });
-        let mut reply = reply(StatusCode::OK, "application/octet-stream", String::new()).map(|_| Either::Right(body));
-        let name = format!(
-            "attachment; filename={}-{}.bin",
-            entry.id().map(|id| id.to_string()).unwrap_or_default(),
-            side.word()
-        );
-        reply.headers_mut().insert("content-disposition", name.parse().map_err(io::Error::other)?);
-        Ok(reply)
+        let id = entry.id().map(|id| id.to_string()).unwrap_or_default();
+        let name = format!("attachment; filename={id}-{}.bin", side.word());
+        let fields = [(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_DISPOSITION, &*name)];
+        Ok((fields, Body::new(body)).into_response())
     }
 }
 
-fn reply(status: StatusCode, content_type: &'static str, body: String) -> Reply {
-    let mut reply = Response::new(Either::Left(body.into()));
-    *reply.status_mut() = status;
-    reply.headers_mut().insert("content-type", HeaderValue::from_static(content_type));
-    reply
+async fn connection(client: TcpStream, router: Router) {
+    let _ = client.set_nodelay(true);
+    let _ = hyper::server::conn::http1::Builder::new()
+        .timer(TokioTimer::new())
+        .serve_connection(TokioIo::new(client), TowerToHyperService::new(router))
+        .await;
 }
 
-fn json_reply(status: StatusCode, answer: &impl Serialize) -> Reply {
-    reply(status, "application/json", serde_json::to_string(answer).expect("plain data encodes as JSON"))
-}
-
-fn answered(answer: Result<impl Serialize, Error>) -> Result<Reply, Error> {
-    Ok(json_reply(StatusCode::OK, &answer?))
-}
-
-fn guarded(mut reply: Reply) -> Reply {
+async fn guard(State(viewer): State<Arc<Viewer>>, request: Request, next: Next) -> Response {
+    let reply = if !viewer.admits(&request) {
+        (StatusCode::FORBIDDEN, "Open the whole link that tapstone printed.\n").into_response()
+    } else if request.method() != Method::GET {
+        (StatusCode::METHOD_NOT_ALLOWED, "This viewer only reads.\n").into_response()
+    } else {
+        next.run(request).await
+    };
     let policy = page::policy("'self'") + "; frame-ancestors 'none'";
     let fields = [
-        ("content-security-policy", &*policy),
-        ("x-content-type-options", "nosniff"),
-        ("referrer-policy", "no-referrer"),
-        ("cross-origin-resource-policy", "same-origin"),
-        ("cross-origin-opener-policy", "same-origin"),
-        ("cache-control", "no-store"),
+        (header::CONTENT_SECURITY_POLICY, &*policy),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "no-referrer"),
+        (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+        (HeaderName::from_static("cross-origin-opener-policy"), "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
     ];
-    reply.headers_mut().extend(
-        fields
-            .into_iter()
-            .filter_map(|(name, value)| Some((name.parse::<hyper::header::HeaderName>().ok()?, value.parse().ok()?))),
-    );
-    reply
+    (fields, reply).into_response()
+}
+
+async fn question(
+    State(viewer): State<Arc<Viewer>>,
+    extract::Path((_token, question)): extract::Path<(String, String)>,
+    RawQuery(query): RawQuery,
+) -> Response {
+    let asked = Asked::parse(&query.unwrap_or_default());
+    let answer = spawn_blocking(move || viewer.answer(&question, &asked)).await;
+    let answer = answer.map_err(io::Error::from).map_err(Error::from).flatten();
+    answer.unwrap_or_else(|error| json_reply(StatusCode::BAD_REQUEST, &Refusal::from(error)))
+}
+
+fn json_reply(status: StatusCode, answer: &impl Serialize) -> Response {
+    let json = serde_json::to_string(answer).expect("plain data encodes as JSON");
+    (status, [(header::CONTENT_TYPE, "application/json")], json).into_response()
+}
+
+fn answered(answer: Result<impl Serialize, Error>) -> Result<Response, Error> {
+    Ok(json_reply(StatusCode::OK, &answer?))
 }

@@ -92,7 +92,9 @@ def test_every_tool_and_resource():
         assert {tool.name for tool in tools} == called and len(called) == 11
         for tool in tools:
             assert re.fullmatch("[a-zA-Z0-9_-]{1,64}", tool.name) and tool.description
-            assert all(argument["type"] and argument["description"] for argument in tool.input_schema["properties"].values())
+            assert all(
+                argument["type"] and argument["description"] for argument in tool.input_schema["properties"].values()
+            )
         assert len((await session.list_resource_templates()).resource_templates) == 4
         for _ in range(60):
             await call("provenance.search", limit=1)

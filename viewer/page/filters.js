@@ -1,0 +1,67 @@
+// The search and the filters. The form only ever mirrors the address.
+import { activeFilters, linkTo, linkWith, looksLikeId, moveTo } from "./address.js";
+import { byId, fill, h } from "./dom.js";
+import { placeOf } from "./rows.js";
+import { ask } from "./source.js";
+import { saved, state } from "./state.js";
+
+const TYPING_PAUSE = 150;
+const filterForm = /** @type {HTMLFormElement} */ (byId("filters"));
+const filterFields = /** @type {HTMLInputElement[]} */ ([...filterForm.querySelectorAll("[name]")]);
+
+function applyTyped() {
+  clearTimeout(state.typingTimer);
+  state.typingTimer = undefined;
+  moveTo(linkWith({ ...Object.fromEntries(filterFields.map(({ name, value }) => [name, value])), at: "" }));
+}
+
+/** Opens the exchange with the id that was typed, or else the first hit of what was typed, once that is known. */
+async function openFirstHit() {
+  applyTyped();
+  const text = state.address.text ?? "";
+  const found = looksLikeId(text) && (await ask("find", { id: text }).catch(() => null));
+  const { list } = state;
+  await list?.ready;
+  if ((state.address.text ?? "") !== text) return;
+  const first = list?.view === state.address.view && list.rows.find((row) => row.type !== "gap");
+  if (found) location.hash = linkTo({ view: "exchanges", seq: String(found.seq), text: "" });
+  else if (first) location.hash = linkTo(placeOf(first));
+  if (found || first) byId("pane").focus();
+}
+
+export function drawFilters() {
+  const filters = activeFilters();
+  if (state.typingTimer === undefined) {
+    for (const field of filterFields) {
+      const value = state.address[field.name] ?? "";
+      if (field.value !== value) field.value = value;
+    }
+  }
+  const chip = (/** @type {[string, string]} */ [name, value]) =>
+    h(
+      "a.chip",
+      { href: linkWith({ [name]: "", at: "" }), "aria-label": `${name}: ${value}. Remove this filter` },
+      `${name}: `,
+      h("span", value),
+    );
+  fill(
+    byId("chips"),
+    Object.entries(filters)
+      .filter(([name]) => name !== "text")
+      .map(chip),
+  );
+}
+
+export function watchFilters() {
+  const toggle = byId("more-filters");
+  toggle.hidden = Boolean(saved);
+  toggle.onclick = () => toggle.setAttribute("aria-expanded", String(!byId("fields").toggleAttribute("hidden")));
+  filterForm.onsubmit = (event) => event.preventDefault();
+  filterForm.oninput = () => {
+    clearTimeout(state.typingTimer);
+    state.typingTimer = setTimeout(applyTyped, TYPING_PAUSE);
+  };
+  byId("search").onkeydown = (event) => {
+    if (event.key === "Enter" && !event.isComposing) openFirstHit();
+  };
+}

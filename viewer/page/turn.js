@@ -1,0 +1,82 @@
+// One turn of a conversation: what was new in its request, and its answer.
+import { linkTo } from "./address.js";
+import { h } from "./dom.js";
+import { count, dollars, duration, tokens } from "./format.js";
+import { greying, messageOf } from "./message.js";
+import { ask } from "./source.js";
+import { awaited, exchangeBadge, facts, fold, problem, quiet } from "./widgets.js";
+
+/** @type {Record<string, string>} */
+const RELATIONS = {
+  repeats: "asks the same again",
+  branches: "goes on from an earlier turn",
+  restarts: "starts from a new history",
+};
+
+/** @param {Turn} turn */
+export const isRunningTurn = (turn) => turn.exchange.outcome === "open" && !turn.is_interrupted;
+
+/** @param {Warning} warning */
+export const warningOf = ({ warning, message }) => h("p.notice.warning", h("strong", warning), " ", message);
+
+/**
+ * The messages that a turn lost were shown with earlier turns, where the model did see them.
+ * @param {Turn} turn
+ */
+function lostHistoryOf({ exchange, unseen_messages }) {
+  const lost = (/** @type {Shown} */ shown) => {
+    const messages = shown.call?.messages ?? [];
+    return greying(messages, shown).map((options, place) => options.isUnseen && messageOf(messages[place], options));
+  };
+  const summary = `About ${count(unseen_messages, "earlier message")} that the model never saw in this turn`;
+  return fold(summary, () => awaited(ask("exchange", { seq: String(exchange.seq) }), lost), "history");
+}
+
+/**
+ * @param {Turn} turn
+ * @param {string} link Leads to its exchange.
+ */
+function turnLineOf(turn, link) {
+  const { exchange } = turn;
+  const price = exchange.socket_calls == null && exchange.cost_usd != null && dollars(exchange.cost_usd);
+  return h(
+    "div.turn-line",
+    h("a", { href: link, title: "Open its exchange" }, `Turn ${turn.number}`),
+    facts([
+      turn.thread > 0 && `thread ${turn.thread + 1}`,
+      RELATIONS[turn.relation],
+      exchange.model,
+      tokens(turn),
+      price,
+      turn.duration_micros != null && duration(turn.duration_micros),
+      exchange.replayed && "replay",
+    ]),
+    exchangeBadge(exchange, turn),
+  );
+}
+
+/**
+ * Without `results`, each result is drawn where it was sent, and not beside its call.
+ * @param {Turn} turn
+ * @param {Map<string, Message[]>} [results] By the turn and the place of the call that they answer.
+ */
+export function turnOf(turn, results) {
+  const { exchange, messages, answer } = turn;
+  const isWholeRequest = messages.length > turn.unseen_messages && ["starts", "restarts"].includes(turn.relation);
+  const options = greying(messages, isWholeRequest ? turn : { unseen_characters: turn.unseen_characters });
+  const resultsOf = (/** @type {number} */ place) => results?.get(`${turn.number},${place}`) ?? [];
+  const place = results ? { open: exchange.conversation ?? "", call: exchange.id } : { view: "exchanges" };
+  const isBesideItsCall = (/** @type {number} */ at) => results && messages[at].result_of && !options[at].unseenLetters;
+  return h(
+    turn.thread > 0 ? "section.turn.aside" : "section.turn",
+    { "data-turn": turn.number },
+    messages.map((message, at) => !isBesideItsCall(at) && messageOf(message, options[at])),
+    turnLineOf(turn, linkTo({ ...place, seq: String(exchange.seq) })),
+    turn.warnings.map(warningOf),
+    turn.unseen_messages > 0 && !isWholeRequest && lostHistoryOf(turn),
+    answer && messageOf(answer, { isAnswer: true, isRunning: isRunningTurn(turn), resultsOf }),
+    turn.problem && (turn.was_stopped ? quiet : problem)(turn.problem),
+    turn.is_interrupted && quiet("The record ends here, before the answer did."),
+    exchange.erased && quiet("Its content was erased."),
+  );
+}
