@@ -8,6 +8,7 @@ mod exit;
 mod fetch;
 mod help;
 mod inspect;
+mod platform;
 mod prices;
 mod progress;
 mod record;
@@ -27,6 +28,10 @@ use crate::args::{Cli, Command};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    platform::with_room_on_the_stack(parse_and_run)
+}
+
+fn parse_and_run() -> ExitCode {
     let cli =
         Cli::from_arg_matches(&help::command().get_matches_from(arguments())).unwrap_or_else(|error| error.exit());
     run(cli).unwrap_or_else(exit::report)
@@ -37,7 +42,8 @@ fn program_name() -> String {
         .file_name()
         .unwrap_or_default()
         .to_string_lossy()
-        .into_owned()
+        .trim_end_matches(std::env::consts::EXE_SUFFIX)
+        .to_owned()
 }
 
 /// A link with the name of one of provtrail's programs does that program's job, so that settings need no change.
@@ -67,12 +73,23 @@ fn run(cli: Cli) -> exit::Result {
     let sources = Sources::with_flags(cli.setting_flags());
     // Loaded only where they are used: the hook must exit 0 even beside a broken `tapstone.toml`.
     let settings = || load_settings(&sources);
+    if !matches!(
+        cli.command,
+        Command::Serve(_)
+            | Command::Run(_)
+            | Command::Ollama(_)
+            | Command::Replay(_)
+            | Command::Ui(_)
+            | Command::Fixture(_)
+    ) {
+        platform::signals::obey_as_init();
+    }
     match cli.command {
         Command::Serve(_) => record::serve::main(&settings()?, &sources),
         Command::Run(args) => record::run::main(settings()?, &sources, &args),
         Command::Ollama(_) => record::ollama::main(&settings()?, &sources),
         Command::Fixture(args) => record::fixture::main(&settings()?, &sources, &args),
-        Command::Tethered { command } => Ok(record::ollama::tethered(&command)),
+        Command::Tethered { command } => Ok(platform::tether::run(&command)),
         Command::Ca(args) => record::ca::main(&settings()?, &args),
         Command::Sessions(args) => inspect::sessions::main(&settings()?, &args),
         Command::Search(args) => inspect::search::main(&settings()?, &args),

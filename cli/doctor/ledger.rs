@@ -3,11 +3,10 @@
 use std::path::Path;
 
 use bytesize::ByteSize;
-use rustix::fs::{Access, access, statvfs};
 use tapstone_store::{Error, Ledger, PULLED};
 
 use super::State;
-use crate::{evidence::verify, text};
+use crate::{evidence::verify, platform, text};
 
 const LITTLE_SPACE: u64 = 256 << 20;
 
@@ -33,8 +32,8 @@ fn writable(root: &Path) -> (State, String) {
     let (nearest, shown) = (whole.ancestors().find(|path| path.exists()).unwrap_or(root), root.display());
     let parts = ["events", "packs", "runs", "objects/sha256", "cache"].map(|part| root.join(part));
     let folders = parts.iter().map(|part| &**part).filter(|part| part.exists()).chain([nearest]);
-    let refusal = folders.filter_map(|folder| Some((folder, access(folder.join("."), Access::WRITE_OK).err()?))).next();
-    match (refusal, statvfs(nearest).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))) {
+    let refusal = folders.filter_map(|folder| Some((folder, platform::require_writable(folder).err()?))).next();
+    match (refusal, platform::free_space(nearest).unwrap_or(u64::MAX)) {
         _ if root.join(PULLED).exists() => (State::Failed, Error::ReadOnly(root.into()).to_string()),
         (Some((folder, error)), _) => {
             (State::Failed, format!("cannot write to {}: {error}. Name another folder with --ledger", folder.display()))

@@ -21,15 +21,16 @@ pub fn check(sources: &Sources, us: SocketAddr, is_in_front: bool) -> Vec<(State
                 .is_some_and(|(host, port)| Address { https: false, host, port, prefix: String::new() }.leads_to(us)),
         )
     };
+    let set_it = crate::platform::assignment("OLLAMA_HOST", &format!("http://{us}"));
     let mut notes = Vec::from_iter(match sources.variable("OLLAMA_HOST") {
         Some(url) if is_us(url) => None,
-        Some(_) => Some(format!("OLLAMA_HOST leads Ollama's clients around tapstone; export OLLAMA_HOST=http://{us}")),
+        Some(_) => Some(format!("OLLAMA_HOST leads Ollama's clients around tapstone; {set_it}")),
         None if Address::ollama().leads_to(us) => None,
-        None if is_in_front => Some(format!(
-            "OLLAMA_HOST is not set, so Ollama's clients go around tapstone; export OLLAMA_HOST=http://{us}"
-        )),
+        None if is_in_front => {
+            Some(format!("OLLAMA_HOST is not set, so Ollama's clients go around tapstone; {set_it}"))
+        }
         None => Some(format!(
-            "OLLAMA_HOST is not set, so only `tapstone ollama` sees Ollama's clients; for `serve`, export OLLAMA_HOST=http://{us}"
+            "OLLAMA_HOST is not set, so only `tapstone ollama` sees Ollama's clients; for `serve`, {set_it}"
         )),
     });
     let elsewhere = BASE_URLS.iter().filter(|(name, _)| sources.variable(name).is_some_and(|url| !is_us(url)));

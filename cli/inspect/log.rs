@@ -1,8 +1,10 @@
 //! `tapstone log`.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tapstone_config::Settings;
 use tapstone_query::{Entry, Exchange, Filter, Follower, Outcome, Reader};
 
@@ -10,7 +12,7 @@ use super::filters::Filters;
 use crate::{exit::Result, text};
 
 pub const LAST_PAGE: usize = 50;
-const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -66,9 +68,7 @@ fn follow(reader: &mut Reader, out: &mut dyn Write, from_seq: u64, filter: &Filt
     loop {
         reader.follow(&mut follower, filter, |entry| Ok::<_, anyhow::Error>(print(out, &entry, json)?))?;
         out.flush()?;
-        // Wakes early only if nobody reads us any more.
-        if poll(&mut [PollFd::new(&io::stdout(), PollFlags::empty())], Some(&LOOK_EVERY)).is_ok_and(|closed| closed > 0)
-        {
+        if crate::platform::sleep_unless_unread(LOOK_EVERY) {
             return Ok(());
         }
     }

@@ -3,7 +3,6 @@
 use std::{
     fs::File,
     io::{self, Write},
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -14,6 +13,7 @@ use tapstone_config::Settings;
 use tapstone_core::Anchor;
 use tapstone_export::{CheckpointSigner, Key};
 use tapstone_query::Reader;
+use tapstone_store::platform::FileExt;
 
 use super::printer::Printer;
 use crate::{

@@ -103,9 +103,7 @@ impl Companions {
         self.stops.push(stop);
         let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
             let _working = working;
-            // Elsewhere this call would slow the whole process.
-            #[cfg(target_os = "linux")]
-            let _ = rustix::process::setpriority_process(None, 10);
+            crate::platform::yield_to_traffic();
             work(stopped, notes);
         });
         thread.map(drop)

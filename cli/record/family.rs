@@ -33,8 +33,7 @@ impl Family {
     /// Call this before the command starts. Its orphans then become our children, so they can be found and must be
     /// collected.
     pub fn adopt() -> Self {
-        #[cfg(target_os = "linux")]
-        let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+        crate::platform::adopt_orphans();
         let head = std::process::id();
         let earlier = Self { strangers: HashSet::new(), head }.members().unwrap_or_default();
         Self { strangers: earlier.iter().map(|process| process.id).collect(), head }
@@ -42,7 +41,7 @@ impl Family {
 
     /// The test runner that started us, and all else that it starts.
     pub fn of_parent() -> Self {
-        Self { strangers: HashSet::from([std::process::id()]), head: std::os::unix::process::parent_id() }
+        Self { strangers: HashSet::from([std::process::id()]), head: crate::platform::parent_id() }
     }
 
     /// Warns of those that are still running. Returns whether there may be any.

@@ -2,7 +2,8 @@
 
 use std::{
     io::ErrorKind,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream},
+    time::Duration,
 };
 
 use anyhow::bail;
@@ -14,10 +15,12 @@ use tokio::{
 
 use crate::{
     exit::{Result, Usage, usage},
-    text,
+    platform, text,
 };
 
 const BACKLOG: u32 = 4096;
+/// A listener on this machine answers at once, while Windows takes seconds to say that there is none.
+const TIME_TO_ANSWER: Duration = Duration::from_millis(100);
 
 pub struct Listener {
     pub runtime: Runtime,
@@ -31,9 +34,12 @@ impl Listener {
         refuse_exposure(address, settings)?;
         let runtime = Builder::new_multi_thread().thread_name("proxy").enable_all().build()?;
         let listen = || {
+            if is_taken_unseen(address) {
+                return Err(ErrorKind::AddrInUse.into());
+            }
             let _within = runtime.enter();
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(true)?;
+            socket.set_reuseaddr(platform::REUSES_ADDRESSES)?;
             socket.bind(address)?;
             socket.listen(BACKLOG)
         };
@@ -48,6 +54,12 @@ impl Listener {
     pub fn local_address(&self) -> SocketAddr {
         on_this_machine(self.address)
     }
+}
+
+/// Whether another program listens there, though binding might succeed. Its other clients would then go unrecorded.
+fn is_taken_unseen(address: SocketAddr) -> bool {
+    let answers = || TcpStream::connect_timeout(&on_this_machine(address), TIME_TO_ANSWER).is_ok();
+    platform::BINDS_BESIDE_A_WILDCARD && address.port() != 0 && answers()
 }
 
 /// How a client on this machine reaches a listener at `address`.

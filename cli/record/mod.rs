@@ -3,13 +3,13 @@
 mod anchoring;
 mod asking;
 pub mod ca;
-mod child;
 mod companions;
 mod environment;
 mod family;
 pub mod fixture;
 mod flags;
 pub mod front;
+mod go;
 mod keeping;
 mod leaks;
 mod listener;
@@ -25,14 +25,14 @@ pub mod replay;
 mod roots;
 pub mod run;
 pub mod serve;
-mod signals;
 mod spans;
 mod stdio;
 mod watching;
-mod witness;
 
 pub use environment::{BASE_URLS, is_inside_run};
 pub use flags::{Flags, ServiceFlags};
 pub use listener::upstreams;
 pub use recording::describe_recovery;
 pub use signals::stop_request;
+
+use crate::platform::{child, signals};

@@ -1,10 +1,13 @@
 //! The script that leads Node programs to us, since most of them follow no proxy variable.
 
-use std::{ffi::OsString, fs::Permissions, io::Write, os::unix::fs::PermissionsExt, path::Path, process::Command};
+use std::{ffi::OsString, io::Write, path::Path, process::Command};
 
 use tempfile::NamedTempFile;
 
-use crate::text;
+use crate::{
+    platform::{self, TEMPORARY_FOLDER},
+    text,
+};
 
 const SCRIPT: &str = include_str!("node.cjs");
 const OPTIONS: &str = "NODE_OPTIONS";
@@ -16,7 +19,9 @@ impl Preload {
     /// Has every Node program under `command` load the script first, and then whatever the user's own options name.
     pub fn add_to(command: &mut Command) -> Self {
         let warn = |error: &_| {
-            text::warn(format!("Node programs may go around tapstone: {error}. Set TMPDIR to a writable folder"));
+            text::warn(format!(
+                "Node programs may go around tapstone: {error}. Set {TEMPORARY_FOLDER} to a writable folder"
+            ));
         };
         let Ok(file) = write().inspect_err(warn) else { return Self(None) };
         let mut options = OsString::from(format!("--require {}", quoted(file.path())));
@@ -44,7 +49,7 @@ fn write() -> std::io::Result<NamedTempFile> {
     let mut file = tempfile::Builder::new().prefix("tapstone-").suffix(".cjs").tempfile()?;
     file.write_all(SCRIPT.as_bytes())?;
     // The command may go on as another user, and the script holds no secret.
-    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    platform::let_anyone_read(file.as_file())?;
     Ok(file)
 }
 

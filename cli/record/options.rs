@@ -10,6 +10,7 @@ use tapstone_recorder::{Keep, Policy, Rule};
 use super::{ca, listener::Listener};
 use crate::{
     exit::{Result, Usage, usage},
+    platform::{SystemProxy, system_proxy},
     text,
 };
 
@@ -84,7 +85,7 @@ pub fn recorder(settings: &Settings) -> tapstone_recorder::Options {
     }
 }
 
-/// The proxies that our own environment names. One that is ourselves is left out.
+/// The proxies that our own environment names, or else the system's settings. One that is ourselves is left out.
 pub fn parents(sources: &Sources, listener: SocketAddr) -> Result<Parents> {
     let first = |names: [&'static str; 4]| names.into_iter().find_map(|name| Some((name, sources.variable(name)?)));
     let usable = |found: Option<(&str, &str)>| {
@@ -100,9 +101,18 @@ pub fn parents(sources: &Sources, listener: SocketAddr) -> Result<Parents> {
         }
         Ok(value.into())
     };
-    let http = usable(first(["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]))?;
-    let https = usable(first(["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]))?;
-    Ok(Parents::new(&http, &https, &no_proxy(sources)))
+    let http = first(["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]);
+    let https = first(["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]);
+    if http.is_some() || https.is_some() {
+        return Ok(Parents::new(&usable(http)?, &usable(https)?, &no_proxy(sources)));
+    }
+    let SystemProxy { http, https, exceptions } = system_proxy();
+    let of_system = |url: &str| usable((!url.is_empty()).then_some(("the system's proxy", url)));
+    Ok(Parents::new(
+        &of_system(&http)?,
+        &of_system(&https)?,
+        &format!("{},{}", no_proxy(sources), exceptions.join(",")),
+    ))
 }
 
 /// The user's exceptions in both spellings, since Go prefers one and curl the other.

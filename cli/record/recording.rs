@@ -8,7 +8,6 @@ use std::{
     },
 };
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tapstone_config::{Settings, Sources};
 use tapstone_recorder::{Additions, Notice, Recorder, Stopped, Summary};
 use tapstone_store::{Ledger, Recovered};
@@ -128,11 +127,8 @@ impl Recording {
         let Listener { runtime, socket, .. } = self.listener;
         let limits = &mut self.proxy.limits;
         limits.max_connections = limits.max_connections.min(connections_allowed());
-        let served = if self.is_in_front {
-            runtime.block_on(tapstone_proxy::serve_in_front(socket, self.proxy, self.recorder.sink(), stop))
-        } else {
-            runtime.block_on(tapstone_proxy::serve(socket, self.proxy, self.recorder.sink(), stop))
-        };
+        let stop = Box::pin(async { drop(stop.await) });
+        let served = runtime.block_on(self.recorder.sink().serve(socket, self.proxy, self.is_in_front, stop));
         runtime.shutdown_background();
         self.asking.into_iter().for_each(Asking::finish);
         then();
@@ -155,12 +151,7 @@ impl Recording {
 
 /// Raises the limit on open files as far as it goes, and leaves enough of it for the ledger.
 fn connections_allowed() -> usize {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    // macOS refuses a soft limit above 10240 on older systems, whatever the hard limit says.
-    let mut higher =
-        [maximum.unwrap_or(u64::MAX).min(1 << 20), 10240].into_iter().filter(|&files| Some(files) > current);
-    let raised = higher.find(|&files| setrlimit(Resource::Nofile, Rlimit { current: Some(files), maximum }).is_ok());
-    let files = raised.or(current).unwrap_or(1 << 20);
+    let files = crate::platform::raise_file_limit();
     ((files - FILES_FOR_THE_LEDGER.min(files / 2)) / FILES_PER_CONNECTION).max(1) as usize
 }
 

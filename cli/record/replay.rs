@@ -149,7 +149,8 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         Listener::bind(settings.listen.unwrap_or(Listen::DEFAULT).0, settings, "Choose another with --listen")?;
     let count = text::count(library.tally().recordings, "recorded answer");
     text::note(format!("listening on http://{} with {count}", listener.address));
-    Printer::start(io::stdout())?.print(format!("export OLLAMA_HOST=http://{}", listener.local_address()));
+    Printer::start(io::stdout())?
+        .print(crate::platform::assignment("OLLAMA_HOST", &format!("http://{}", listener.local_address())));
     let notes = Printer::start(io::stderr())?;
     let hooks = Reporter::new(settings, &notes, !settings.quiet);
     let tally = listener.runtime.block_on(tapstone_replay::serve(listener.socket, library, hooks, stop));

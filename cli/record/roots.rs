@@ -1,6 +1,10 @@
 //! The root certificates of a command's clients: each keeps its own, and gains our CA.
 
-use std::{fs, path::Path, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use tapstone_config::Sources;
 use tapstone_proxy::{Authority, Trust};
@@ -42,6 +46,7 @@ pub fn add_authority(command: &mut Command, sources: &Sources, authority: &Autho
         };
     }
     command.env(NODE_ROOTS, write(NODE_ROOTS, named_by(NODE_ROOTS).unwrap_or_default())?);
+    super::go::ask_to_read_root_files(command, sources);
     Ok(folder)
 }
 
@@ -49,9 +54,9 @@ pub fn add_authority(command: &mut Command, sources: &Sources, authority: &Autho
 pub fn share(trust: &mut Trust, sources: &Sources) {
     trust.keep_platform_roots();
     let names = BUNDLES.iter().map(|(name, _)| *name).chain([NODE_ROOTS, "GIT_SSL_CAPATH"]);
-    let folders = sources.variable("SSL_CERT_DIR").into_iter().flat_map(|folders| folders.split(':'));
-    for path in names.filter_map(|name| sources.variable(name)).chain(folders).map(Path::new) {
+    let folders = sources.variable("SSL_CERT_DIR").into_iter().flat_map(std::env::split_paths);
+    for path in names.filter_map(|name| sources.variable(name)).map(PathBuf::from).chain(folders) {
         // A file without certificates gives the client none either, and the client will say so.
-        let _ = trust.add_pem(&Trust::bundle(Some(path)), path);
+        let _ = trust.add_pem(&Trust::bundle(Some(&path)), &path);
     }
 }

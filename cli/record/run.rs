@@ -4,9 +4,8 @@ use std::{
     ffi::OsString,
     io,
     net::Ipv4Addr,
-    os::unix::ffi::OsStrExt,
     path::PathBuf,
-    process::{Command, ExitCode, Stdio},
+    process::{ExitCode, Stdio},
     sync::atomic::Ordering::Relaxed,
 };
 
@@ -73,7 +72,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     let listener = Listener::bind(address, &settings, "Leave --listen out, and run takes a free port")?;
     settings.proxy_token = settings.proxy_token.or_else(|| options::new_token(&listener));
 
-    let mut command = Command::new(&args.command[0]);
+    let mut command = crate::platform::command(&args.command[0]);
     command.args(&args.command[1..]);
     let scanner = args.secrets.scanner("", true)?.unwrap_or_default();
     if args.recordings.is_none() && (args.record.is_some() || args.drop_unused) {
@@ -94,6 +93,9 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     }
     let session =
         settings.session.get_or_insert_with(|| format!("run-{}", text::short_id(tapstone_store::random_tag()))).clone();
+    if settings.intercept.is_none() && super::go::would_refuse_our_authority(&args.command[0]) {
+        settings.intercept = Some(Vec::new());
+    }
     let intercepts_vendors = settings.intercept.is_none();
     settings.intercept.get_or_insert_with(tapstone_adapters::model::vendor_hosts);
     if args.capture_stdio {
@@ -127,7 +129,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     let (process, first_failure) = (recording.recorder.process(), recording.first_failure.clone());
     let (run, first_seq) = (recording.recorder.run, recording.recorder.first_seq);
     let saw_model = recording.saw_model.clone();
-    process.started(&args.command.iter().map(|argument| argument.as_bytes().into()).collect::<Vec<_>>());
+    process.started(&args.command.iter().map(|argument| argument.as_encoded_bytes().into()).collect::<Vec<_>>());
     let family = Family::adopt();
     let mut started = match child::start(&mut command) {
         Ok(started) => started,

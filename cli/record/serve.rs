@@ -5,7 +5,11 @@ use std::{io, process::ExitCode};
 use tapstone_config::{Listen, Settings, Sources, Upstream};
 
 use super::{listener::Listener, options, printer::Printer, recording::Recording, signals};
-use crate::{exit::Result, text};
+use crate::{
+    exit::Result,
+    platform::{assignment, variable},
+    text,
+};
 
 const IF_BUSY: &str =
     "If that is another tapstone, use it or stop it; or choose another port, as in --listen 127.0.0.1:11436";
@@ -29,14 +33,17 @@ pub fn main(settings: &Settings, sources: &Sources) -> Result {
 
     let address = recording.listener.local_address();
     let credentials = match (&recording.proxy.token, &settings.proxy_token) {
-        (_, Some(_)) => "tapstone:$TAPSTONE_PROXY_TOKEN@".into(),
+        (_, Some(_)) => format!("tapstone:{}@", variable("TAPSTONE_PROXY_TOKEN")),
         (new, None) => new.as_ref().map(|token| format!("tapstone:{token}@")).unwrap_or_default(),
     };
-    // Brackets are a pattern to the shell.
-    let quote = if address.is_ipv6() { "\"" } else { "" };
-    out.print(format!("export OLLAMA_HOST={quote}http://{address}{quote}\nexport http_proxy={quote}http://{credentials}{address}{quote}"));
+    let proxy = format!("http://{credentials}{address}");
+    out.print(format!(
+        "{}\n{}",
+        assignment("OLLAMA_HOST", &format!("http://{address}")),
+        assignment("http_proxy", &proxy)
+    ));
     if recording.proxy.interception.is_some() {
-        out.print(format!("export https_proxy={quote}http://{credentials}{address}{quote}"));
+        out.print(assignment("https_proxy", &proxy));
         let certificate = super::ca::open(settings)?;
         recording
             .notes

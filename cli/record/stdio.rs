@@ -2,21 +2,22 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Write},
-    os::fd::{AsFd, OwnedFd},
+    io::{self, Write},
     process::Child,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread::JoinHandle,
+    time::Duration,
 };
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tapstone_recorder::Process;
 
+use crate::platform::{Input, as_file};
+
 /// How long a pipe that the command left open in another process may be silent before we stop reading it.
-const SILENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+const SILENCE: Duration = Duration::from_millis(200);
 
 pub struct Pumps {
     outputs: Vec<JoinHandle<()>>,
@@ -27,18 +28,17 @@ impl Pumps {
     /// For each stream of `child` that is a pipe.
     pub fn start(child: &mut Child, process: &Process) -> io::Result<Self> {
         let exited = Arc::new(AtomicBool::new(false));
-        let pump = |stream, from: OwnedFd, to: OwnedFd| {
+        let pump = |stream, from: File, to: File| {
             let (process, exited) = (process.clone(), exited.clone());
             std::thread::Builder::new().name("stdio".into()).spawn(move || {
                 // Whichever side has closed, closing the other tells it so.
-                let _ = copy(stream, from.into(), to.into(), &process, &exited);
+                let _ = copy(stream, from, to, &process, &exited);
             })
         };
-        let ours = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned();
         let (mut outputs, Child { stdin, stdout, stderr, .. }) = (Vec::new(), child);
-        stdin.take().map(|pipe| pump(0, ours(&io::stdin())?, pipe.into())).transpose()?;
-        outputs.extend(stdout.take().map(|pipe| pump(1, pipe.into(), ours(&io::stdout())?)).transpose()?);
-        outputs.extend(stderr.take().map(|pipe| pump(2, pipe.into(), ours(&io::stderr())?)).transpose()?);
+        stdin.take().map(|pipe| pump(0, as_file(io::stdin())?, as_file(pipe)?)).transpose()?;
+        outputs.extend(stdout.take().map(|pipe| pump(1, as_file(pipe)?, as_file(io::stdout())?)).transpose()?);
+        outputs.extend(stderr.take().map(|pipe| pump(2, as_file(pipe)?, as_file(io::stderr())?)).transpose()?);
         Ok(Self { outputs, exited })
     }
 
@@ -49,21 +49,18 @@ impl Pumps {
     }
 }
 
-fn copy(stream: usize, mut from: File, mut to: File, process: &Process, exited: &AtomicBool) -> io::Result<()> {
-    let (timers, mut buffer) =
-        (tokio::runtime::Builder::new_current_thread().enable_time().build()?, vec![0; 64 << 10]);
+fn copy(stream: usize, from: File, mut to: File, process: &Process, exited: &AtomicBool) -> io::Result<()> {
+    let timers = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+    let (mut from, mut buffer) = (Input::new(from)?, Vec::new());
     loop {
         let had_exited = exited.load(Relaxed);
-        match poll(&mut [PollFd::new(&from, PollFlags::IN)], Some(&SILENCE)) {
-            Ok(0) if had_exited => return Ok(()),
-            Ok(0) | Err(rustix::io::Errno::INTR) => continue,
-            _ => {}
+        match from.read(&mut buffer, SILENCE)? {
+            None if !had_exited => {}
+            None | Some([]) => return Ok(()),
+            Some(bytes) => {
+                timers.block_on(process.stdio(stream, bytes));
+                to.write_all(bytes)?;
+            }
         }
-        let count = from.read(&mut buffer)?;
-        if count == 0 {
-            return Ok(());
-        }
-        timers.block_on(process.stdio(stream, &buffer[..count]));
-        to.write_all(&buffer[..count])?;
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use toml::{Table, Value};
 
-use crate::{Error, read_text, values};
+use crate::{Error, platform, read_text, values};
 
 const FILE_NAME: &str = "tapstone.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -45,19 +45,20 @@ impl Sources {
     pub fn with_flags(flags: BTreeMap<String, Vec<String>>) -> Self {
         use etcetera::BaseStrategy;
         let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-        let folders = etcetera::base_strategy::choose_native_strategy().ok();
         Self {
             flags,
             environment: std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect(),
             working_folder: PathBuf::new(),
             config_folder: etcetera::choose_base_strategy().ok().map(|folders| folders.config_dir().join("tapstone")),
-            data_folder: folders.map(|folders| folders.data_dir().join("tapstone")),
+            data_folder: platform::data_folder().map(|folder| folder.join("tapstone")),
         }
     }
 
     /// An empty variable counts as unset, as CI templates leave them.
     pub fn variable(&self, name: &str) -> Option<&str> {
-        self.environment.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+        let in_any_case = || self.environment.iter().find(|(other, _)| other.eq_ignore_ascii_case(name));
+        let found = if platform::VARIABLES_IGNORE_CASE { in_any_case() } else { self.environment.get_key_value(name) };
+        found.map(|(_, value)| value.trim()).filter(|value| !value.is_empty())
     }
 }
 
@@ -144,8 +145,11 @@ impl<'a> Layers<'a> {
     }
 
     pub fn path(&mut self, key: &'static str) -> Result<Option<PathBuf>, Error> {
-        let home = self.sources.variable("HOME");
-        let parse = |text: &str, folder: &Path| match (text.strip_prefix("~/"), home) {
+        let home = self.sources.variable(platform::HOME);
+        let parse = |text: &str, folder: &Path| match (
+            text.strip_prefix('~').and_then(|rest| rest.strip_prefix(std::path::is_separator)),
+            home,
+        ) {
             _ if text.is_empty() => Err("it is empty; give a path".into()),
             (Some(rest), Some(home)) => Ok(Path::new(home).join(rest)),
             _ => Ok(folder.join(text)),

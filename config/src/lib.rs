@@ -4,6 +4,7 @@
 
 mod address;
 mod layers;
+mod platform;
 mod price;
 mod settings;
 mod text;

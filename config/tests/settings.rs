@@ -28,7 +28,8 @@ fn a_flag_beats_a_variable_which_beats_the_file() {
 
 #[test]
 fn a_path_in_the_file_starts_from_the_file() {
-    let settings = load(b"ledger = 'evidence'\nca_dir = '~/ca'", &[("HOME", "/me")], &[]).unwrap();
+    let settings =
+        load(b"ledger = 'evidence'\nca_dir = '~/ca'", &[("HOME", "/me"), ("USERPROFILE", "/me")], &[]).unwrap();
     assert_eq!(settings.ledger, settings.file.unwrap().with_file_name("evidence"));
     assert_eq!(settings.ca_dir.unwrap().to_str(), Some("/me/ca"));
 }

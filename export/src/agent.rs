@@ -1,10 +1,8 @@
 //! The two questions that we ask of an SSH agent.
 
-use std::{
-    io::{self, Read, Write},
-    os::unix::net::UnixStream,
-    time::Duration,
-};
+use std::io::{self, Read, Write};
+
+use crate::platform::connect_to_agent;
 
 const LIST_KEYS: u8 = 11;
 const KEYS: u8 = 12;
@@ -13,15 +11,6 @@ const SIGNATURE: u8 = 14;
 const ALGORITHM: &[u8] = b"ssh-ed25519";
 /// OpenSSH's own limit.
 const MAX_ANSWER_BYTES: u32 = 256 << 10;
-/// An agent may ask its user first.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-fn connect() -> io::Result<impl Read + Write> {
-    let socket = std::env::var_os("SSH_AUTH_SOCK").ok_or_else(|| io::Error::other("SSH_AUTH_SOCK is not set"))?;
-    let agent = UnixStream::connect(socket)?;
-    agent.set_read_timeout(Some(PATIENCE))?;
-    Ok(agent)
-}
 
 /// Each with its length before it.
 fn strings(parts: &[&[u8]]) -> Vec<u8> {
@@ -29,7 +18,7 @@ fn strings(parts: &[&[u8]]) -> Vec<u8> {
 }
 
 fn ask(question: u8, arguments: &[u8], expected: u8) -> io::Result<Vec<u8>> {
-    let mut agent = connect()?;
+    let mut agent = connect_to_agent()?;
     agent.write_all(&strings(&[&[&[question], arguments].concat()]))?;
     let mut length = [0; 4];
     agent.read_exact(&mut length)?;

@@ -11,6 +11,7 @@ mod handling;
 mod har;
 mod import;
 mod locate;
+mod platform;
 mod proof;
 mod redact;
 mod released;

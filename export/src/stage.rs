@@ -1,9 +1,8 @@
 //! Files that appear under their name all at once, or not at all.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs,
     io::{self, BufWriter, Read, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -12,6 +11,7 @@ use tapstone_core::{
     envelope::{self, Core},
     portable::Member,
 };
+use tapstone_store::platform;
 use tapstone_verify::VerifiedPackage;
 use tempfile::TempDir;
 
@@ -44,6 +44,11 @@ pub(crate) fn copy_and_hash(mut bytes: impl Read, to: &mut dyn Write) -> io::Res
     Ok(hasher)
 }
 
+/// It is still empty. Not every file system can do this, and an export to a memory stick must work.
+fn keep_private(path: &Path) {
+    let _ = platform::make_private(path);
+}
+
 pub(crate) fn is_taken(path: &Path) -> bool {
     path.symlink_metadata().is_ok() && !fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
 }
@@ -57,6 +62,7 @@ pub fn publish_file<T>(
         return refuse(format!("{} already exists; remove it or choose another name", path.display()));
     }
     let mut file = tempfile::Builder::new().prefix(".tapstone-").tempfile_in(parent(path)?).map_err(at(path))?;
+    keep_private(file.path());
     let mut out = BufWriter::new(&mut file);
     let written = write(&mut out)?;
     out.into_inner()
@@ -71,11 +77,10 @@ impl Stage {
         if is_taken(destination) {
             return refuse(format!("{} already exists; remove it or choose another name", destination.display()));
         }
-        let folder = tempfile::Builder::new()
-            .prefix(".tapstone-")
-            .permissions(fs::Permissions::from_mode(0o700))
-            .tempdir_in(parent(destination)?);
-        Ok(Self { folder: folder.map_err(at(destination))?, destination: destination.into(), written: Vec::new() })
+        let folder = tempfile::Builder::new().prefix(".tapstone-").tempdir_in(parent(destination)?);
+        let folder = folder.map_err(at(destination))?;
+        keep_private(folder.path());
+        Ok(Self { folder, destination: destination.into(), written: Vec::new() })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -83,12 +88,12 @@ impl Stage {
     }
 
     pub fn make_folder(&self, name: &str) -> Result<(), Error> {
-        DirBuilder::new().recursive(true).mode(0o700).create(self.path(name)).map_err(at(&self.destination))
+        platform::make_private_folder(&self.path(name)).map_err(at(&self.destination))
     }
 
     pub fn put(&mut self, name: &str, bytes: impl Read) -> Result<Id, Error> {
         self.make_folder(name.rsplit_once('/').map_or("", |(folder, _)| folder))?;
-        let file = File::options().write(true).create_new(true).mode(0o600).open(self.path(name));
+        let file = platform::private_file().write(true).create_new(true).open(self.path(name));
         let hasher = file.and_then(|mut file| copy_and_hash(bytes, &mut file)).map_err(at(&self.destination))?;
         self.written.push(Member { byte_count: hasher.count(), content_identity: hasher.id(), path: name.into() });
         Ok(hasher.id())
@@ -119,14 +124,9 @@ impl Stage {
     pub fn publish(mut self) -> Result<(), Error> {
         let parent = parent(&self.destination)?;
         let mut publish = || {
-            // One call, where a package has up to 70,000 files.
-            #[cfg(target_os = "linux")]
-            rustix::fs::syncfs(File::open(self.folder.path())?)?;
-            #[cfg(not(target_os = "linux"))]
-            rustix::fs::sync();
-            fs::rename(self.folder.path(), &self.destination)?;
+            platform::publish_folder(self.folder.path(), &self.destination)?;
             self.folder.disable_cleanup(true);
-            File::open(&parent)?.sync_all()
+            platform::sync_folder(&parent)
         };
         publish().map_err(at(&self.destination))
     }

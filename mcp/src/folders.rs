@@ -44,7 +44,7 @@ impl Options {
         } else if memchr::memmem::find(&bytes, b"PRIVATE KEY-----").is_some() {
             return refuse("the file holds a private key, so it is not recorded");
         }
-        Ok((bytes, inside.to_string_lossy().into_owned()))
+        Ok((bytes, inside.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/")))
     }
 
     pub(crate) fn export_path(&self, named: &str) -> Result<PathBuf, Error> {

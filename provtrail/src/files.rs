@@ -4,7 +4,6 @@ use std::{
     collections::HashMap,
     fs::File,
     io,
-    os::unix::fs::MetadataExt,
     path::{Component, Path, PathBuf},
     sync::{Arc, Mutex, OnceLock, PoisonError},
 };
@@ -51,9 +50,9 @@ impl<'a> Folder<'a> {
     }
 
     fn hash(&self, file: &Path) -> Option<Id> {
-        let found = file.metadata().ok().filter(|found| found.is_file())?;
+        let identity = file.is_file().then(|| tapstone_verify::platform::identity_at(file).ok())??;
         let mut hashes = self.hashes.lock().unwrap_or_else(PoisonError::into_inner);
-        let hash = hashes.entry((found.dev(), found.ino())).or_default().clone();
+        let hash = hashes.entry(identity).or_default().clone();
         drop(hashes);
         *hash.get_or_init(|| hash_file(file).ok())
     }

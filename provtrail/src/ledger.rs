@@ -4,7 +4,6 @@ use std::{
     collections::HashMap,
     fs::File,
     io::Write,
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
@@ -12,6 +11,7 @@ use serde_json::{Map, Value};
 use tapstone_core::{Anchor, Micros};
 use tapstone_query::{Gate, State};
 use tapstone_verify::Options;
+use tapstone_verify::platform::FileExt;
 
 use crate::{
     Assessment, Error, Report, Source, at,

@@ -1,6 +1,10 @@
 #![allow(clippy::unwrap_used)]
 
 use std::fs;
+#[cfg(unix)]
+use std::os::unix::fs::symlink;
+#[cfg(windows)]
+use std::os::windows::fs::symlink_file as symlink;
 
 use serde_json::json;
 use tapstone_provtrail::{Content, Error, Ledger, Source};
@@ -11,7 +15,7 @@ fn content_must_lie_in_its_root_once_links_are_followed() {
     let (root, ledger) = (folder.path().join("root"), Ledger::new(folder.path().join("l.jsonl")));
     fs::create_dir(&root).unwrap();
     ["root/inside", "outside", "root-twin"].iter().for_each(|name| fs::write(folder.path().join(name), name).unwrap());
-    std::os::unix::fs::symlink("../outside", root.join("link")).unwrap();
+    symlink(std::path::Path::new("..").join("outside"), root.join("link")).unwrap();
     let add = |name: &str| {
         let mut source = Source::default();
         (source.content, source.content_root) = (Some(Content::File(root.join(name))), Some(root.clone()));

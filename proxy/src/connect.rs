@@ -24,11 +24,16 @@ const LOCAL_LOOKUP: Duration = Duration::from_secs(1);
 /// Well below the idle timeouts of routers and load balancers, which a long model call would otherwise meet.
 const PROBE_AFTER: Duration = Duration::from_secs(30);
 
+/// The interval is Linux's own. Windows would take a missing one for zero, and send all its probes at once.
+pub(crate) fn probing_after(silence: Duration) -> TcpKeepalive {
+    TcpKeepalive::new().with_time(silence).with_interval(Duration::from_secs(75))
+}
+
 /// Connects to the first of `host`'s addresses that answers, with TCP keepalive on. The caller limits the time.
 pub async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
     let stream = race(in_turns(resolve(host, port).await?)).await?;
     // Failure means that the socket is dead, as the next read shows.
-    let _ = SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_AFTER));
+    let _ = SockRef::from(&stream).set_tcp_keepalive(&probing_after(PROBE_AFTER));
     Ok(stream)
 }
 

@@ -29,7 +29,7 @@ impl HostGuard {
     /// Each of `allowed` may hold `*`, and is matched with and without the port.
     pub fn new(allowed: &[String]) -> Self {
         Self {
-            machine: rustix::system::uname().nodename().to_string_lossy().to_ascii_lowercase(),
+            machine: crate::platform::machine_name().to_ascii_lowercase(),
             allowed: allowed.iter().map(|name| WildMatch::new(name)).collect(),
         }
     }

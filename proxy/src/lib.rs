@@ -16,6 +16,7 @@ mod outbound;
 mod pair;
 mod parent;
 mod peer;
+mod platform;
 mod relay;
 mod route;
 mod server;

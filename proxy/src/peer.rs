@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::{Buf, BytesMut};
-use socket2::{SockRef, TcpKeepalive};
+use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 
 use crate::{
@@ -89,7 +89,7 @@ impl Peer {
     /// After a FIN, only probing tells a peer that still listens from one that has gone.
     pub fn has_vanished(&self) -> bool {
         let socket = SockRef::from(self.transport.tcp());
-        let _ = socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(15)));
+        let _ = socket.set_tcp_keepalive(&crate::connect::probing_after(Duration::from_secs(15)));
         !matches!(socket.take_error(), Ok(None))
     }
 

@@ -22,6 +22,7 @@ mod leaks;
 mod pairs;
 mod parts;
 mod passages;
+mod platform;
 mod prices;
 mod reader;
 mod readings;

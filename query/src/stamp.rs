@@ -5,20 +5,22 @@
 //! change by another program, no longer fits the stamp, and nobody else can make one that does.
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
+    fs::{self, File, TryLockError},
     io::{self, Read, Write},
-    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::LazyLock,
     time::{Duration, Instant},
 };
 
 use etcetera::BaseStrategy;
-use rustix::fs::OFlags;
 use tapstone_core::Id;
-use tapstone_store::random_tag;
+use tapstone_store::{
+    platform::{FileExt, make_private_folder, private_file},
+    random_tag,
+};
+use tapstone_verify::platform::{identity_at, open_unfollowed};
 
-use crate::Error;
+use crate::{Error, platform};
 
 /// An index of any other version is thrown away. Raise this when a table, a row or a reader's text changes.
 const VERSION: u32 = 4;
@@ -49,7 +51,7 @@ fn secret() -> io::Result<String> {
     let folder = etcetera::choose_base_strategy().map_err(io::Error::other)?.cache_dir().join("tapstone");
     let path = folder.join("index-key");
     if !path.exists() {
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        make_private_folder(&folder)?;
         let mut fresh = tempfile::NamedTempFile::new_in(&folder)?;
         write!(fresh, "{}{}", random_tag(), random_tag())?;
         // Another process may have been first, and then its secret is the one to use.
@@ -60,11 +62,9 @@ fn secret() -> io::Result<String> {
 
 impl Stamp {
     pub fn lock(folder: &Path) -> Result<Self, Error> {
-        let stem = format!("index-{VERSION}-{}", rustix::process::geteuid().as_raw());
-        let mut options = File::options();
-        options.read(true).write(true).create(true).mode(0o600);
-        options.custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32);
-        let file = options.open(folder.join(format!("{stem}.stamp")))?;
+        let stem = format!("index-{VERSION}-{}", platform::user());
+        let path = folder.join(format!("{stem}.stamp"));
+        let file = open_unfollowed(private_file().read(true).write(true).create(true), &path)?;
         let began = Instant::now();
         loop {
             match file.try_lock() {
@@ -98,7 +98,7 @@ impl Stamp {
             }
         }
         let path = self.path_of(random_tag());
-        File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+        private_file().write(true).create_new(true).open(&path)?;
         Ok(path)
     }
 
@@ -112,13 +112,16 @@ impl Stamp {
 
     fn text(&self, path: &Path, state: State) -> io::Result<String> {
         let found = path.symlink_metadata()?;
+        if !found.is_file() {
+            return Err(tapstone_verify::platform::link_refusal());
+        }
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         let generation = name.rsplit('-').next().unwrap_or_default();
         let change = match state {
-            State::Settled => format!("{} {}.{}", found.len(), found.ctime(), found.ctime_nsec()),
+            State::Settled => format!("{} {}", found.len(), platform::changed(&found)),
             State::Committing => format!("born {:?}", found.created().ok()),
         };
-        let facts = format!("{} {name} {} {} {change}\n", *SECRET, found.uid(), found.ino());
+        let facts = format!("{} {name} {} {} {change}\n", *SECRET, platform::owner(&found), identity_at(path)?.1);
         Ok(format!("{generation} {}", Id::of(facts.as_bytes()).hex()))
     }
 }

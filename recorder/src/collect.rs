@@ -4,11 +4,11 @@ use std::{
     cell::Cell,
     fs::File,
     io::{self, Read, Write},
-    os::unix::fs::FileExt,
     sync::Arc,
 };
 
 use tapstone_core::{Artifact, Hasher, Id, Retention, event::Omitted};
+use tapstone_store::platform::FileExt;
 use tapstone_store::{Content, Ledger};
 
 use crate::budget::{Budget, Pressure};
@@ -139,7 +139,7 @@ impl<'a> Collector<'a> {
         let spool = self.spool.take();
         if self.omitted.is_none() {
             let spool = spool.or_else(|| self.charge.room.ledger.spool().ok());
-            self.spool = spool.filter(|mut file| file.write_all(bytes).is_ok());
+            self.spool = spool.filter(|file| file.write_all_at(bytes, self.spilled - bytes.len() as u64).is_ok());
             self.omitted = self.spool.is_none().then_some(Omitted::DiskFailing);
         }
     }

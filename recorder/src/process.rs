@@ -1,6 +1,6 @@
 //! Recording the command that a run starts.
 
-use std::{os::unix::process::ExitStatusExt, process::ExitStatus, sync::Arc, time::Duration};
+use std::{process::ExitStatus, sync::Arc, time::Duration};
 
 use tapstone_adapters::process;
 use tapstone_core::{
@@ -46,10 +46,10 @@ impl Process {
 
     /// `None` if the command could not be started.
     pub fn exited(&self, status: Option<ExitStatus>) {
-        let number = |number: Option<i32>| number.and_then(|number| u64::try_from(number).ok());
+        let number = |number: Option<i32>| number.map(|number| u64::from(number.cast_unsigned()));
         let mut exited = ProcessExited::default();
         exited.code = number(status.and_then(|status| status.code()));
-        exited.signal = number(status.and_then(|status| status.signal()));
+        exited.signal = number(status.and_then(crate::platform::fatal_signal));
         let mut entry = exited.entry(self.0.clock.now());
         if status.is_none() {
             entry = entry.failed(Status::CollectionFailed, Failure::new(None, Category::NotStarted, None));

@@ -11,7 +11,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::process::{Resource, getrlimit};
 use tapstone_adapters::{
     http::coding::Coding,
     model::{Api, Body, Bytes, Call, Depth, Fault, Kept},
@@ -80,7 +79,7 @@ struct Hurried<'a> {
 impl Desk {
     /// With the work of the reader's thread, which ends when `Self` is dropped.
     pub fn new() -> (Self, impl FnOnce(&Shared) + Send + 'static) {
-        let files = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
+        let files = crate::platform::most_open_files();
         let (jobs, waiting) = sync_channel::<Job>((files / FILES_PER_JOB).clamp(8, MOST_JOBS) as usize);
         let work = move |shared: &Shared| {
             let deadline = std::cell::OnceCell::new();

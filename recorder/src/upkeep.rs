@@ -13,9 +13,8 @@ const GRACE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(5);
 
 pub(crate) fn seal_when_told(shared: &Shared, finished_files: Receiver<()>) {
-    // Compressing can wait for idle time; traffic cannot. Elsewhere this call would slow the whole process.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::process::setpriority_process(None, 19);
+    // Compressing can wait for idle time; traffic cannot.
+    crate::platform::yield_to_traffic();
     let mut grace = GRACE;
     loop {
         let is_done = tidy(shared, std::mem::take(&mut grace));

@@ -3,11 +3,12 @@
 use std::{
     fs::File,
     io::{self, Read},
-    os::unix::fs::FileExt,
     sync::Arc,
 };
 
 use bytes::{Buf, Bytes};
+
+use crate::platform::FileExt;
 
 /// Cheap to clone.
 #[derive(Clone, Debug)]

@@ -92,7 +92,7 @@ pub struct Excerpt {
 
 impl StoredFile {
     pub(crate) fn at(ledger: &Ledger, path: PathBuf) -> Result<Self, Error> {
-        let name = path.strip_prefix(ledger.root()).unwrap_or(&path).to_string_lossy().into_owned();
+        let name = crate::platform::with_slashes(path.strip_prefix(ledger.root()).unwrap_or(&path));
         let held = name.ends_with(PackName::EXTENSION).then(|| plain::open(&path)).transpose().doing("open", &path)?;
         let len = path.symlink_metadata().doing("examine", &path)?.len();
         Ok(Self { held, name, len, path })

@@ -1,15 +1,17 @@
 //! Every change to a ledger's files goes through here, so that tests can fail each step or cut the power at it.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions},
+    fs::{self, File},
     io::{self, Read},
-    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, fchown},
     path::{Path, PathBuf},
 };
+
+use tapstone_verify::platform::{identity, identity_at};
 
 use crate::{
     error::{Doing, Error},
     plain,
+    platform::{self, FileExt, give_to_owner_of},
 };
 
 #[derive(Debug)]
@@ -27,9 +29,8 @@ fn step<T>(action: &'static str, path: &Path, act: impl FnOnce() -> io::Result<T
 impl DiskFile {
     /// Creates the file if need be. Its name survives a power cut only after [`sync_folder`].
     pub fn open(path: PathBuf) -> Result<Self, Error> {
-        let mut options = OpenOptions::new();
-        let file =
-            step("open", &path, || plain::open_with(options.read(true).write(true).create(true).mode(0o600), &path))?;
+        let mut options = platform::private_file();
+        let file = step("open", &path, || plain::open_with(options.read(true).write(true).create(true), &path))?;
         give_to_owner_of(path.parent().unwrap_or(&path), &file).doing("hand over", &path)?;
         Ok(Self { file, path })
     }
@@ -118,33 +119,13 @@ impl Appending {
 
 /// Whether `path` names the very file that is open.
 pub(crate) fn is_at(file: &File, path: &Path) -> bool {
-    let identity = |found: fs::Metadata| (found.dev(), found.ino());
-    matches!((file.metadata().map(identity), path.metadata().map(identity)), (Ok(open), Ok(named)) if open == named)
+    matches!((identity(file), identity_at(path)), (Ok(open), Ok(named)) if open == named)
 }
 
-/// What root makes in a service's ledger must be the service's, or the service could neither read nor extend it.
-pub(crate) fn give_to_owner_of(folder: &Path, new: &File) -> io::Result<()> {
-    if !rustix::process::geteuid().is_root() {
-        return Ok(());
-    }
-    let (folder, found) = (folder.metadata()?, new.metadata()?);
-    // The folder's owner could have put a link to one of root's own files there.
-    let is_new = found.is_dir() || (found.len() == 0 && found.nlink() <= 1);
-    if is_new && found.uid() == 0 && folder.uid() != 0 {
-        fchown(new, Some(folder.uid()), Some(folder.gid()))?;
-    }
-    Ok(())
-}
-
-/// Gives an unnamed file a name without copying it, which only Linux can do. Returns whether `to` now exists.
+/// Gives an unnamed file a name without copying it, where the system can. Returns whether `to` now exists.
 pub(crate) fn link(file: &File, to: &Path) -> Result<bool, Error> {
-    use std::os::fd::AsRawFd;
-
-    use rustix::fs::{AtFlags, CWD, linkat};
-
     step("sync", to, || file.sync_data())?;
-    let linked = linkat(CWD, format!("/proc/self/fd/{}", file.as_raw_fd()), CWD, to, AtFlags::SYMLINK_FOLLOW);
-    let exists = matches!(linked, Ok(()) | Err(rustix::io::Errno::EXIST));
+    let exists = platform::link(file, to);
     if exists {
         sync_parent(to)?;
     }
@@ -162,20 +143,19 @@ pub(crate) fn unlink(path: &Path) -> Result<(), Error> {
 }
 
 pub(crate) fn make_folder(path: &Path) -> Result<(), Error> {
-    step("create", path, || DirBuilder::new().recursive(true).mode(0o700).create(path))
+    step("create", path, || platform::make_private_folder(path))
 }
 
 /// A folder within a ledger, if it is not there yet. A ledger that has been removed is not brought back for it.
 pub(crate) fn make_subfolder(path: &Path) -> Result<(), Error> {
-    step("create", path, || match DirBuilder::new().mode(0o700).create(path) {
-        Ok(()) => give_to_owner_of(path.parent().unwrap_or(path), &plain::open(path)?),
-        Err(_) if path.is_dir() => Ok(()),
-        Err(error) => Err(error),
+    step("create", path, || match platform::make_subfolder(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.is_dir() => Ok(()),
+        made => made,
     })
 }
 
 pub(crate) fn sync_folder(path: &Path) -> Result<(), Error> {
-    step("sync", path, || File::open(path)?.sync_all())
+    step("sync", path, || platform::sync_folder(path))
 }
 
 pub(crate) fn sync_parent(path: &Path) -> Result<(), Error> {

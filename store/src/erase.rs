@@ -1,6 +1,6 @@
 //! Deleting content. The erasure is durable before the first byte goes, and a crash at any step leaves a sound ledger.
 
-use std::{collections::HashSet, fs, io::ErrorKind};
+use std::collections::HashSet;
 
 use tapstone_core::{
     Anchor, Artifact, Id, Record, Retention, Tag,
@@ -182,15 +182,6 @@ fn events(erasure: &Erasure, chosen: &[Tag]) -> Vec<event::Erasure> {
 /// The index holds URLs and pieces of text, and a staging file may hold anything.
 fn clear_cache(ledger: &Ledger) -> Result<(), Error> {
     let cache = ledger.cache()?;
-    for name in ledger.names_in("cache")?.iter().filter(|name| *name != ".gitignore") {
-        let path = cache.join(name);
-        let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
-        let removed = if is_folder { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
-        match removed {
-            // A reader may have removed it first.
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            removed => removed.doing("remove", &path)?,
-        }
-    }
+    crate::platform::clear_cache(&cache).doing("clear", &cache)?;
     disk::sync_folder(&cache)
 }

@@ -3,9 +3,8 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    fs::{self, File, Permissions},
+    fs::{self, File},
     io::{ErrorKind, Read},
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     str::FromStr,
     sync::Arc,
@@ -18,7 +17,7 @@ use crate::{
     disk::{self, DiskFile},
     error::{Doing, Error},
     locks::Lock,
-    plain,
+    plain, platform,
 };
 
 /// A file of this name makes a ledger a copy, which nothing may append to.
@@ -110,14 +109,14 @@ impl Ledger {
         }
         disk::make_folder(root)?;
         // The ledger's own name may be a link.
-        let _creating = Lock::exclusive(&root.join("."))?;
+        let _creating = Lock::exclusive(root, ".")?;
         let ledger = match Self::open(root) {
             Err(Error::NoLedger(_)) => {
                 let ledger = Self::unopened(root)?;
                 ledger.refuse_others_files()?;
-                if ledger.names_in("")?.iter().all(|name| name == "cache") {
+                if ledger.names_in("")?.iter().all(|name| name == "cache" || name == ".lock") {
                     // A mounted volume may not be ours to change. Everything in it is private all the same.
-                    let _ = fs::set_permissions(root, Permissions::from_mode(0o700));
+                    let _ = platform::make_private(root);
                     // Git would otherwise be free to change line ends.
                     let attributes = ledger.staging_file("attributes")?;
                     attributes.write_at(ATTRIBUTES, 0)?;
@@ -136,6 +135,7 @@ impl Ledger {
         for folder in FOLDERS {
             disk::make_subfolder(&ledger.root.join(folder))?;
         }
+        ledger.prepare_locks()?;
         disk::sync_folder(&ledger.root.join("objects"))?;
         disk::sync_folder(&ledger.root)?;
         Ok(ledger)
@@ -209,9 +209,8 @@ impl Ledger {
     /// An unnamed file on the ledger's file system. It vanishes with the process unless it becomes an artifact.
     pub fn spool(&self) -> Result<File, Error> {
         self.require_same()?;
-        let file = tempfile::tempfile_in(self.cache()?).doing("spool to", &self.root)?;
-        disk::give_to_owner_of(&self.root, &file).doing("spool to", &self.root)?;
-        file.set_permissions(Permissions::from_mode(0o600)).doing("spool to", &self.root)?;
+        let file = platform::spool_in(&self.cache()?).doing("spool to", &self.root)?;
+        platform::give_to_owner_of(&self.root, &file).doing("spool to", &self.root)?;
         Ok(file)
     }
 

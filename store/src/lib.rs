@@ -24,6 +24,8 @@ mod marker;
 mod pack;
 mod pack_writer;
 mod plain;
+#[doc(hidden)]
+pub mod platform;
 mod recover;
 mod released;
 mod seal;

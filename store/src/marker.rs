@@ -1,13 +1,15 @@
 //! `runs/<run>`: locked while the run lives. What it holds are hints for recovery, never evidence.
 
-use std::fs::{self, TryLockError};
+use std::{fs, path::Path};
 
 use tapstone_core::{Artifact, Id, Retention, Tag};
+use tapstone_verify::platform::{Access, open_lock, remove_lock};
 
 use crate::{
     Ledger,
     disk::{self, DiskFile},
     error::{Doing, Error},
+    locks::Lock,
     plain,
 };
 
@@ -19,7 +21,7 @@ const HEEDS_ERASURES: &[u8] = b"heeds erasures\n";
 /// A living run's marker is longer than this only while it has yet to hear of an erasure.
 const USUAL_LEN: u64 = (HINT_BYTES + HEEDS_ERASURES.len()) as u64;
 
-pub(crate) struct Marker(DiskFile);
+pub(crate) struct Marker(DiskFile, Option<Lock>);
 
 /// Never synced. An older hint, or none, only makes recovery read more.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,13 +35,13 @@ pub(crate) struct Hint {
 
 impl Marker {
     pub fn open(ledger: &Ledger, run: Tag) -> Result<Self, Error> {
-        DiskFile::open(ledger.root().join(format!("runs/{run}"))).map(Self)
+        DiskFile::open(ledger.root().join(format!("runs/{run}"))).map(|file| Self(file, None))
     }
 
     /// The ledger must be locked, so that nobody sees the marker before it is locked too.
     pub fn create(ledger: &Ledger, run: Tag, hint: Hint) -> Result<Self, Error> {
-        let marker = Self::open(ledger, run)?;
-        marker.0.file.lock().doing("lock", &marker.0.path)?;
+        let mut marker = Self::open(ledger, run)?;
+        marker.1 = Some(Lock::exclusive(&ledger.root().join("runs"), &run.to_string())?);
         marker.set_hint(hint)?;
         marker.0.write_at(HEEDS_ERASURES, HINT_BYTES as u64)?;
         disk::sync_parent(&marker.0.path)?;
@@ -49,11 +51,9 @@ impl Marker {
     /// Every run that has a marker, and whether it is alive.
     pub fn list(ledger: &Ledger) -> Result<Vec<(Tag, bool)>, Error> {
         let probe = |name: String| {
-            let (run, file) = (name.parse().ok()?, plain::open(&ledger.root().join("runs").join(name)));
+            let (run, file) = (name.parse().ok()?, open_lock(&ledger.root().join("runs"), &name, Access::Read));
             // A marker that cannot be probed counts as live: recovering a live run would corrupt it.
-            let dead = file.is_ok_and(|file| {
-                !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock | TryLockError::Error(_)))
-            });
+            let dead = file.is_ok_and(|file| file.is_none_or(|file| file.try_lock_shared().is_ok()));
             Some((run, !dead))
         };
         Ok(ledger.names_in("runs")?.into_iter().filter_map(probe).collect())
@@ -114,6 +114,9 @@ impl Marker {
     }
 
     pub fn remove(&self) -> Result<(), Error> {
-        disk::remove(&self.0.path)
+        let path = &self.0.path;
+        disk::remove(path)?;
+        remove_lock(path.parent().unwrap_or(Path::new("")), &path.file_name().unwrap_or_default().to_string_lossy());
+        Ok(())
     }
 }

@@ -3,15 +3,10 @@
 use std::{
     fs::{self, File},
     io::{self, Read},
-    os::unix::fs::OpenOptionsExt,
     path::Path,
 };
 
-use rustix::{fs::OFlags, io::Errno};
-
-fn refusal() -> io::Error {
-    io::Error::other("it is a link or a special file, which no ledger has")
-}
+use tapstone_verify::platform::{link_refusal as refusal, open_unfollowed};
 
 /// Opens a file or a folder. It never follows a link, and never waits on a pipe or a device.
 pub(crate) fn open(path: &Path) -> io::Result<File> {
@@ -19,10 +14,7 @@ pub(crate) fn open(path: &Path) -> io::Result<File> {
 }
 
 pub(crate) fn open_with(options: &mut fs::OpenOptions, path: &Path) -> io::Result<File> {
-    let file = match options.custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32).open(path) {
-        Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => return Err(refusal()),
-        opened => opened?,
-    };
+    let file = open_unfollowed(options, path)?;
     let kind = file.metadata()?.file_type();
     if kind.is_file() || kind.is_dir() { Ok(file) } else { Err(refusal()) }
 }

@@ -3,7 +3,6 @@
 use std::{
     fs::File,
     io::{self, BufRead, Read},
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
@@ -14,6 +13,7 @@ use crate::{
     error::{Doing, Error},
     ledger::Name,
     plain,
+    platform::FileExt,
 };
 
 const PLAIN_WINDOW: usize = 64 << 10;

@@ -1,6 +1,6 @@
 //! The command line as a person meets it.
 
-use std::{fs, net::TcpListener, os::unix::fs::PermissionsExt, process::Stdio};
+use std::{fs, net::TcpListener, process::Stdio};
 
 use crate::support::*;
 
@@ -102,8 +102,11 @@ fn wrong_usage_is_2_and_a_missing_ledger_is_1() {
     assert!(home.fails("log", 2).contains("tapstone.toml: lissen: unknown key; did you mean listen?"));
 }
 
+#[cfg(unix)]
 #[test]
 fn the_default_ledger_is_in_the_data_folder_and_private() {
+    use std::os::unix::fs::PermissionsExt;
+
     let home = Home::new();
     let without_ledger = |words: &str| {
         let mut command = home.command(words);

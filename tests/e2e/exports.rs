@@ -192,3 +192,13 @@ fn the_anchor_file_follows_the_head_and_catches_a_cut_or_a_rewrite() {
     record_chats(&home, "", &[("m", &["a"]), ("m", &["b"])]);
     assert!(home.fails("verify --expect-file anchors", 1).contains("ANCHOR_MISMATCH"));
 }
+
+#[test]
+fn a_file_that_finder_left_fails_a_package_and_the_message_says_what_to_do() {
+    let home = Home::new();
+    home.text("record --value words");
+    home.text("export --format package package");
+    std::fs::write(home.path("package/evidence/.DS_Store"), "").unwrap();
+    let said = home.fails("verify package", 1);
+    assert!(said.contains("evidence/.DS_Store: Finder") && said.contains("delete it"), "{said}");
+}

@@ -1,10 +1,16 @@
 //! The command under `run` as a process: its signals, and what it leaves behind.
 
-use std::{fs, os::unix::process::CommandExt, path::Path};
+use std::os::unix::process::CommandExt;
+#[cfg(target_os = "linux")]
+use std::{fs, path::Path};
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+#[cfg(target_os = "linux")]
+use rustix::process::{Pid, kill_process};
+use rustix::process::{Signal, kill_process_group};
 
-use crate::{run::shell, support::*};
+#[cfg(target_os = "linux")]
+use crate::run::shell;
+use crate::support::*;
 
 /// Reports each delivery at once, since `wait` gives way to a trap. USR2 marks how far it has got.
 const COUNTER: &str = r#"

@@ -94,3 +94,18 @@ fn doctor_recognises_it_without_being_recorded_and_does_not_take_ollama_for_it()
     assert!(!doctor(&format!("--listen {bare} --upstream {}", host_echo()), bare).contains("in front of"));
     assert!(front.stop().contains("recorded 0 exchanges"));
 }
+
+#[test]
+fn the_server_and_its_runners_end_when_tapstone_is_killed() {
+    let home = Home::new();
+    let runner = "trap 'echo ended >runner; exit' TERM; echo started >runner; for n in $(seq 600); do sleep 0.1; done";
+    fs::write(home.path("ollama"), format!("#!/bin/sh\n({runner}) &\nwait")).unwrap();
+    fs::set_permissions(home.path("ollama"), fs::Permissions::from_mode(0o755)).unwrap();
+    let mut command = home.command("ollama --listen :0");
+    command.env("PATH", format!("{}:/usr/bin:/bin", home.path("").display()));
+    let running = home.spawn(command);
+    let says = |word: &str| fs::read_to_string(home.path("runner")).ok().filter(|said| said.trim() == word);
+    eventually("the runner starts", || says("started"));
+    running.kill();
+    eventually("the runner ends", || says("ended"));
+}

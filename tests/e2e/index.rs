@@ -132,6 +132,7 @@ fn a_verified_reader_sees_the_verified_records_and_no_others() {
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn a_link_or_a_pipe_in_a_ledger_is_refused_and_not_followed() {
     for name in ["FORMAT", "events/0000000000000001.jsonl", "events", "objects/sha256/OBJECT"] {
@@ -150,6 +151,7 @@ fn a_link_or_a_pipe_in_a_ledger_is_refused_and_not_followed() {
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn a_cache_that_is_a_link_is_neither_written_nor_emptied() {
     let home = Home::new();

@@ -99,7 +99,7 @@ fn a_lost_pack_is_reported_and_later_exchanges_do_not_rely_on_it() {
 fn a_run_that_waits_for_a_lock_says_so_and_goes_on_afterwards() {
     let home = Home::new();
     home.serve(echo_origin(), "").stop();
-    let held = fs::File::open(home.path("ledger/FORMAT")).unwrap();
+    let held = lock_file(&home, "FORMAT");
     held.lock().unwrap();
     let mut waiting = home.spawn(home.command("run --intercept none -- true"));
     waiting.wait_for("waiting for");

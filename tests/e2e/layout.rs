@@ -29,7 +29,8 @@ fn verify_depends_on_core_alone_and_no_crate_reaches_upwards() {
     assert_eq!(manifest("")["workspace"]["members"].as_array().unwrap().len(), LAYERS.len());
     for (folder, allowed) in LAYERS {
         let manifest = manifest(folder);
-        assert!(!manifest.contains_key("target") && !manifest.contains_key("build-dependencies"));
+        assert!(!manifest.contains_key("build-dependencies"));
+        assert!(!manifest.get("target").is_some_and(|by_system| by_system.to_string().contains("tapstone-")));
         for ours in
             manifest["dependencies"].as_table().unwrap().keys().filter_map(|name| name.strip_prefix("tapstone-"))
         {

@@ -13,10 +13,12 @@ mod doctor;
 mod endings;
 mod erasure;
 mod exports;
+#[cfg(unix)]
 mod family;
 mod forgery;
 mod forgetting;
 mod forks;
+#[cfg(unix)]
 mod front;
 mod frozen;
 mod gate;
@@ -32,6 +34,7 @@ mod matching;
 mod overload;
 mod parents;
 mod parts;
+#[cfg(unix)]
 mod passing;
 mod pieces;
 mod proofs;
@@ -41,6 +44,7 @@ mod relay;
 mod remote;
 mod replay;
 mod retention;
+#[cfg(unix)]
 mod run;
 mod secrets;
 mod signing;

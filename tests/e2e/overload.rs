@@ -9,7 +9,7 @@ use crate::{
 
 /// While this is held, no writer can commit: a disk that has stalled.
 pub fn stall(home: &Home) -> File {
-    let lock = File::open(home.path("ledger/FORMAT")).unwrap();
+    let lock = lock_file(home, "FORMAT");
     lock.lock().unwrap();
     lock
 }

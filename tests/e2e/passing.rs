@@ -7,10 +7,7 @@ use std::{
 
 use rustix::process::Signal;
 
-use crate::{
-    run::{shell, waiting},
-    support::*,
-};
+use crate::{run::waiting, support::*};
 
 const CHAT: &str = r#"{"model":"m","messages":[]}"#;
 const ANSWER: &str = r#"{"model":"m","message":{"role":"assistant","content":"recorded"},"done":true}"#;
@@ -228,7 +225,7 @@ fn a_server_that_the_command_started_gets_its_chat_route_but_no_model_call() {
     // Another tapstone plays the application.
     let serve = format!("serve --ledger own --listen :0 --upstream {}", app.address);
     let script = format!(r#"echo "proxy=$http_proxy"; exec env -i {} {serve}"#, env!("CARGO_BIN_EXE_tapstone"));
-    let mut running = home.spawn(shell(&home, "--replay ledger", &script));
+    let mut running = home.spawn(crate::run::shell(&home, "--replay ledger", &script));
     let own = running.wait_for("export OLLAMA_HOST=http://");
     running.address = running.wait_for("proxy=http://").parse().unwrap();
     let run = Run(running);

@@ -4,12 +4,10 @@ use std::{
     collections::BTreeMap,
     fs::{self, File, TryLockError},
     io::{self, BufRead, BufReader, ErrorKind, Read, Seek},
-    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
-use rustix::fs::OFlags;
 use tapstone_core::{
     Hasher, Id, NEWEST_FORMAT, Tag,
     fork::{FORKED, diverge},
@@ -18,6 +16,7 @@ use tapstone_core::{
 use crate::{
     code::Code,
     findings::{Dimension, Findings, Place},
+    platform::{self, Access},
 };
 
 /// The most names that are listed in one of a ledger's folders.
@@ -28,7 +27,7 @@ const READ_BUFFER: usize = 256 << 10;
 pub enum Error {
     #[error("there is no ledger at {}; record one there with `tapstone serve` or `tapstone run`, or name another", .0.display())]
     NoLedger(PathBuf),
-    #[error("{} is not a ledger, bundle, package, disclosure, transfer or receipt; name the folder of one, which may be inside it", .0.display())]
+    #[error("{} is not a ledger, bundle, package, disclosure, transfer, receipt or proof; name the folder of one, which may be inside it", .0.display())]
     NotEvidence(PathBuf),
     #[error("{0}")]
     Inapplicable(String),
@@ -111,13 +110,14 @@ impl Files {
         }
         // Writers hold this lock while they commit, so the listing falls between commits. A stuck one is not waited for.
         let began = Instant::now();
-        while format.as_ref().is_ok_and(is_locked) && began.elapsed() < Duration::from_secs(2) {
+        let commits = platform::open_lock(root, "FORMAT", Access::Read).ok().flatten();
+        while commits.as_ref().is_some_and(is_locked) && began.elapsed() < Duration::from_secs(2) {
             std::thread::sleep(Duration::from_micros(300));
         }
         files.segments = files.list_series("events", "jsonl", Dimension::Chain, findings, |stem| number(stem, 16))?;
         files.packs = files.list_series("packs", "tar", Dimension::Artifacts, findings, pack_key)?;
         files.list_markers(findings)?;
-        drop(format);
+        drop(commits);
         for name in files.names("objects/sha256")? {
             let path = format!("objects/sha256/{name}");
             match Id::from_hex(&name) {
@@ -135,9 +135,10 @@ impl Files {
                 unexpected(&path, Dimension::Coverage, findings);
                 continue;
             };
-            match self.open_regular(&path) {
-                Ok(marker) => {
-                    self.marked.insert(run, is_locked(&marker));
+            let lock = || platform::open_lock(&self.root.join("runs"), &name, Access::Read);
+            match self.open_regular(&path).and_then(|_| lock()) {
+                Ok(lock) => {
+                    self.marked.insert(run, lock.as_ref().is_some_and(is_locked));
                 }
                 // Its run has stopped since the folder was listed.
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -313,8 +314,7 @@ impl Files {
 
 /// Opens a regular file, without following a link in its own name or waiting on a pipe.
 pub(crate) fn open_plain(path: &Path) -> io::Result<File> {
-    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;
-    let file = File::options().read(true).custom_flags(flags.bits() as i32).open(path)?;
+    let file = platform::open_unfollowed(File::options().read(true), path)?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
 }
 

@@ -4,7 +4,6 @@ use std::{
     collections::HashMap,
     fs::File,
     io,
-    os::unix::fs::FileExt,
     rc::Rc,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
@@ -20,6 +19,7 @@ use tapstone_core::{
 use crate::{
     files::{Files, PackKey},
     ledger::Threads,
+    platform::FileExt,
 };
 
 /// Each worker holds this much of chunks, and a frame.

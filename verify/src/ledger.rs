@@ -12,6 +12,7 @@ use crate::{
     coverage::Coverage,
     files::Files,
     findings::{Dimension, Findings, Goal, Place},
+    platform::{self, Access},
     stored::Stored,
     tlog::{Published, Witness},
     verdict, waiting,
@@ -88,7 +89,7 @@ fn hold_off_erasures(root: &Path) -> Option<File> {
     if !events.is_dir() {
         return None;
     }
-    let folder = File::open(&events).ok()?;
+    let folder = platform::open_lock(root, "events", Access::Read).ok()??;
     waiting::lock_shared(&folder, &events).ok()?;
     Some(folder)
 }

@@ -12,6 +12,8 @@ mod findings;
 mod joined;
 mod kind;
 mod ledger;
+#[doc(hidden)]
+pub mod platform;
 mod portable;
 mod report;
 mod signers;

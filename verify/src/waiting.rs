@@ -1,9 +1,8 @@
 //! Taking a file lock without hanging silently. Its holder may have been suspended.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::{File, TryLockError},
     io,
-    os::unix::fs::MetadataExt,
     path::Path,
     sync::{
         OnceLock,
@@ -47,7 +46,8 @@ fn wait(
         // Without a thread to spare, the lock is still worth having.
         let _ = std::thread::Builder::new().name("waiting".into()).spawn_scoped(scope, move || {
             if has_ended.recv_timeout(SILENT_WAIT) == Err(RecvTimeoutError::Timeout) {
-                let holder = holder(file).unwrap_or("another process, which may be suspended".into());
+                let holder =
+                    crate::platform::lock_holder(file).unwrap_or("another process, which may be suspended".into());
                 tell(&format!("waiting for the lock on {}, held by {holder}", path.display()));
             }
         });
@@ -55,21 +55,4 @@ fn wait(
         drop(waiting);
         locked
     })
-}
-
-/// Only Linux says who holds a lock, and only within our own process namespace.
-fn holder(file: &File) -> Option<String> {
-    let file = file.metadata().ok()?;
-    let device = file.dev() as rustix::fs::Dev;
-    let place = format!("{:02x}:{:02x}:{}", rustix::fs::major(device), rustix::fs::minor(device), file.ino());
-    let locks = fs::read_to_string("/proc/locks").ok()?;
-    let pid = locks.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, "FLOCK", _, _, pid, locked, ..] if locked == place => Some(pid),
-        _ => None,
-    })?;
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let is_suspended = status.lines().any(|line| line.starts_with("State:") && line.contains("stop"));
-    let advice =
-        if is_suspended { format!(", which is suspended; `kill -CONT {pid}` resumes it") } else { String::new() };
-    Some(format!("process {pid}{advice}"))
 }

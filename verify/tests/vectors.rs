@@ -2,6 +2,10 @@
 
 #![allow(clippy::unwrap_used)]
 
+#[cfg(unix)]
+use std::os::unix::fs::symlink;
+#[cfg(windows)]
+use std::os::windows::fs::symlink_file as symlink;
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -50,7 +54,7 @@ fn apply(root: &Path, op: &Value) {
         }
         "write" => fs::write(path, text("text")),
         "rename" => fs::rename(path, root.join(text("to"))),
-        "symlink" => std::os::unix::fs::symlink(text("to"), path),
+        "symlink" => symlink(text("to"), path),
         "delete" => fs::remove_file(path),
         "mkdir" => fs::create_dir_all(path),
         "rmdir" => fs::remove_dir(path),
@@ -65,6 +69,10 @@ fn every_mutation_gets_the_recorded_verdict() {
     let mutations = json("mutations.json");
     assert_eq!(mutations.as_array().unwrap().len(), 115);
     for mutation in mutations.as_array().unwrap() {
+        // Windows has no pipes among its files.
+        if cfg!(windows) && mutation["ops"].as_array().unwrap().iter().any(|op| op["op"] == "fifo") {
+            continue;
+        }
         let (_folder, root) = copy(mutation["base"].as_str().unwrap());
         mutation["ops"].as_array().unwrap().iter().for_each(|op| apply(&root, op));
         let report = verify(&root, &Options::default());
@@ -111,7 +119,7 @@ fn a_changed_missing_or_linked_file_fails_any_kind() {
             let (original, outside) = (fs::read(&file).unwrap(), folder.path().join("outside"));
             fs::rename(&file, &outside).unwrap();
             assert!(!verify(&root, &Options::default()).ok, "without {file:?}");
-            std::os::unix::fs::symlink(&outside, &file).unwrap();
+            symlink(&outside, &file).unwrap();
             assert!(!verify(&root, &Options::default()).ok, "{file:?} as a link");
             fs::rename(&outside, &file).unwrap();
             for at in (0..original.len()).step_by(original.len() / 3 + 1) {

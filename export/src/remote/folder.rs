@@ -2,13 +2,16 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, DirBuilder, File},
+    fs::{self, File},
     io::{self, ErrorKind, Read, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::PathBuf,
 };
 
-use tapstone_verify::waiting;
+use tapstone_store::platform;
+use tapstone_verify::{
+    platform::{Access, open_lock},
+    waiting,
+};
 
 use super::Backend;
 
@@ -41,7 +44,7 @@ impl Backend for Folder {
                 if found.is_dir() {
                     unlisted.push(name);
                 } else if found.is_file() {
-                    files.insert(name.to_string_lossy().into_owned(), found.len());
+                    files.insert(platform::with_slashes(&name), found.len());
                 }
             }
         }
@@ -50,16 +53,17 @@ impl Backend for Folder {
 
     fn put(&self, name: &str, bytes: &mut dyn Read) -> io::Result<()> {
         let (path, folder) = (self.0.join(name), self.0.join(name).with_file_name(""));
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         // One name for every unfinished file of a ledger, so that none is left behind to outlive an erasure.
         let ledger = self.0.join(name.split_once('/').map_or("", |(ledger, _)| ledger));
-        let (one_writer, partial) = (File::open(&ledger)?, ledger.join(".partial"));
-        waiting::lock_exclusive(&one_writer, &ledger)?;
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
+        platform::make_private_folder(&ledger)?;
+        platform::make_private_folder(&folder)?;
+        let (one_writer, partial) = (open_lock(&ledger, ".", Access::Write)?, ledger.join(".partial"));
+        one_writer.iter().try_for_each(|file| waiting::lock_exclusive(file, &ledger))?;
+        let mut file = platform::private_file().write(true).create(true).truncate(true).open(&partial)?;
         io::copy(&mut io::BufReader::with_capacity(1 << 20, bytes), &mut file)?;
         file.sync_all()?;
         fs::rename(partial, path)?;
-        File::open(folder)?.sync_all()
+        platform::sync_folder(&folder)
     }
 
     fn get(&self, name: &str, _: u64, out: &mut dyn Write) -> io::Result<()> {

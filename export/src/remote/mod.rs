@@ -44,7 +44,7 @@ impl Store {
         let url = url.trim().trim_end_matches('/');
         let backend: Box<dyn Backend> = match url.split_once("://") {
             Some(("file", path)) => Box::new(folder::Folder(
-                percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned().into(),
+                crate::platform::path_in_url(&percent_encoding::percent_decode_str(path).decode_utf8_lossy()).into(),
             )),
             #[cfg(feature = "s3")]
             Some(("s3", place)) => {

@@ -2,15 +2,17 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::{self, DirBuilder, File},
-    io,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    fs, io,
     path::Path,
 };
 
 use tapstone_core::portable::is_portable_path;
-use tapstone_store::{Ledger, PULLED, Position, Snapshot};
-use tapstone_verify::{Options, Report, waiting};
+use tapstone_store::{Ledger, PULLED, Position, Snapshot, platform};
+use tapstone_verify::{
+    Options, Report,
+    platform::{Access, open_lock},
+    waiting,
+};
 
 use super::{Backend, Store, folder::Folder, is_ledger_id, pieces, plan::first_seq, segments, stem};
 use crate::{Error, at, refuse, stage::is_taken};
@@ -57,8 +59,8 @@ pub fn pull(store: &Store, folder: &str, root: &Path, options: &Options) -> Resu
     make_folders(root)
         .and_then(|()| fs::write(root.join(PULLED), format!("{}\n", store.url_of(folder))))
         .map_err(at(root))?;
-    let one_puller = File::open(root.join(PULLED)).map_err(at(root))?;
-    waiting::lock_exclusive(&one_puller, &root.join(PULLED)).map_err(at(root))?;
+    let one_puller = open_lock(root, PULLED, Access::Write).map_err(at(root))?;
+    one_puller.iter().try_for_each(|file| waiting::lock_exclusive(file, &root.join(PULLED))).map_err(at(root))?;
     let attempt = || copy(store, folder, root, options);
     let pulled = (1..TRIES)
         .fold(attempt(), |outcome, _| if matches!(outcome, Err(Error::Remote { .. })) { attempt() } else { outcome });
@@ -67,7 +69,8 @@ pub fn pull(store: &Store, folder: &str, root: &Path, options: &Options) -> Resu
 }
 
 fn make_folders(root: &Path) -> io::Result<()> {
-    FOLDERS.iter().try_for_each(|part| DirBuilder::new().recursive(true).mode(0o700).create(root.join(part)))
+    platform::make_private_folder(root)?;
+    FOLDERS.iter().try_for_each(|part| platform::make_private_folder(&root.join(part)))
 }
 
 fn evidence(mut files: Files) -> Files {
@@ -119,8 +122,10 @@ fn copy(store: &Store, folder: &str, root: &Path, options: &Options) -> Result<P
     if report.ok || here.is_empty() {
         let gone = Vec::from_iter(here.keys().filter(|name| !there.contains_key(*name)));
         // The index may hold what was erased.
-        if gone.iter().chain(&came).any(|name| here.contains_key(*name) && !name.starts_with("runs/")) {
-            let _ = fs::remove_dir_all(root.join("cache"));
+        if gone.iter().chain(&came).any(|name| here.contains_key(*name) && !name.starts_with("runs/"))
+            && root.join("cache").symlink_metadata().is_ok_and(|found| found.is_dir())
+        {
+            platform::clear_cache(&root.join("cache")).map_err(at(root))?;
         }
         came.sort_by_key(|name| name.starts_with("events/"));
         came.iter().try_for_each(|name| fs::rename(incoming.join(name), root.join(name))).map_err(at(root))?;
@@ -148,7 +153,7 @@ fn fetch<'a>(
             continue;
         }
         let path = format!("{folder}/{name}");
-        let file = File::options().write(true).create_new(true).mode(0o600).open(incoming.join(name));
+        let file = platform::private_file().write(true).create_new(true).open(incoming.join(name));
         let mut file = file.map_err(at(root))?;
         if len > 0 {
             store.backend.get(path.trim_start_matches('/'), len, &mut file).map_err(store.failed(&path))?;

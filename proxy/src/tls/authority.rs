@@ -2,9 +2,8 @@
 
 use std::{
     error::Error,
-    fs::{self, DirBuilder, File, Permissions},
+    fs,
     io::Write,
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -16,6 +15,7 @@ use rcgen::{
 use rustls::ServerConfig;
 
 use super::TlsError;
+use crate::platform::{self, Readers};
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
@@ -32,15 +32,14 @@ impl Authority {
     }
 
     fn read_or_make(folder: &Path) -> Result<Self, Box<dyn Error>> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let lock = File::open(folder)?;
+        let lock = platform::open_folder(folder)?;
         lock.lock()?;
         let (key_path, path) = (folder.join("ca.key"), std::path::absolute(folder.join("ca.pem"))?);
         let key = match key_path.exists() {
             true => KeyPair::from_pem(&fs::read_to_string(&key_path)?)?,
             false => {
                 let (key, _) = (KeyPair::generate()?, fs::remove_file(&path));
-                publish(&key_path, &key.serialize_pem(), 0o600)?;
+                publish(&key_path, &key.serialize_pem(), Readers::Owner)?;
                 key
             }
         };
@@ -51,7 +50,7 @@ impl Authority {
         own.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         own.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         if !path.exists() {
-            publish(&path, &own.self_signed(&key)?.pem(), 0o644)?;
+            publish(&path, &own.self_signed(&key)?.pem(), Readers::Anyone)?;
         }
         Ok(Self { issuer: Issuer::new(own, key), pem: fs::read_to_string(&path)?, path })
     }
@@ -94,9 +93,8 @@ fn named(name: &str) -> DistinguishedName {
     subject
 }
 
-fn publish(path: &Path, text: &str, mode: u32) -> std::io::Result<()> {
-    let mut file =
-        tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(path.with_file_name(""))?;
+fn publish(path: &Path, text: &str, readers: Readers) -> std::io::Result<()> {
+    let mut file = platform::new_file_in(&path.with_file_name(""), readers)?;
     file.write_all(text.as_bytes())?;
     file.as_file().sync_all()?;
     Ok(file.persist(path).map(drop)?)

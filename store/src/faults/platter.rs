@@ -3,9 +3,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, File},
-    os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
 };
+
+use tapstone_verify::platform::{FileExt, identity};
 
 const FOLDERS: [&str; 5] = ["", "events", "packs", "objects/sha256", "runs"];
 const SECTOR: usize = 512;
@@ -37,7 +38,7 @@ impl Platter {
 
     fn inode(&mut self, path: &Path) -> u64 {
         let file = File::open(path).unwrap();
-        let inode = file.metadata().unwrap().ino();
+        let inode = identity(&file).unwrap().1;
         let synced = if self.linking.remove(path) { content(&file) } else { Vec::new() };
         self.files.entry(inode).or_insert((file, synced));
         inode

@@ -1,4 +1,5 @@
 pub mod frames;
+mod platform;
 mod program;
 mod script;
 mod stand_in;
@@ -11,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use program::{Home, Running, text};
+pub use program::{Home, Running, lock_file, text};
 pub use script::{Script, gzip, message};
 pub use stand_in::StandIn;
 pub use wire::{Wire, chunk, closed_port, echo_origin, ok, origin, post};

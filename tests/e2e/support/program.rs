@@ -4,19 +4,16 @@ use std::{
     fs::{self, File},
     net::SocketAddr,
     path::PathBuf,
-    process::{Child, Command, ExitStatus, Output, Stdio},
-    sync::{Arc, Once},
+    process::{Command, ExitStatus, Output, Stdio},
 };
 
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use signal_hook::{
-    consts::{SIGINT, SIGQUIT},
-    flag::register_conditional_default,
-};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{Wire, eventually};
+use super::{
+    Wire, eventually,
+    platform::{self, Child, INHERITED, stop_ignoring_interrupts},
+};
 
 pub struct Home(TempDir);
 
@@ -31,14 +28,15 @@ pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
-/// A shell's background job ignores these, and so would the programs under test. A handled signal is not inherited.
-fn stop_ignoring_interrupts() {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        for signal in [SIGINT, SIGQUIT] {
-            register_conditional_default(signal, Arc::new(true.into())).unwrap();
-        }
-    });
+/// `TAPSTONE_TESTED` names another, such as a script that runs the Windows build under Wine.
+fn tested_program() -> String {
+    std::env::var("TAPSTONE_TESTED").unwrap_or(env!("CARGO_BIN_EXE_tapstone").into())
+}
+
+/// The file that stands for one of the ledger's locks, in whichever build is tested.
+pub fn lock_file(home: &Home, name: &str) -> File {
+    let stand_in = File::open(home.ledger().join(format!(".{name}.lock")));
+    stand_in.or_else(|_| File::open(home.ledger().join(name))).unwrap()
 }
 
 impl Home {
@@ -57,9 +55,14 @@ impl Home {
 
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).env("TZ", "UTC");
         command
-            .env("HOME", self.0.path())
+            .env_clear()
+            .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .env("TZ", "UTC");
+        // With this, the Windows build prints the same lines to paste as any other.
+        command.env("MSYSTEM", "MINGW64");
+        command
+            .envs(["HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA"].map(|name| (name, self.0.path())))
             .env("TAPSTONE_LEDGER", self.ledger())
             .current_dir(self.0.path())
             .stdin(Stdio::null());
@@ -68,7 +71,7 @@ impl Home {
 
     /// `words` are split at spaces.
     pub fn command(&self, words: &str) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_tapstone"));
+        let mut command = self.program(&tested_program());
         command.args(words.split_whitespace());
         command
     }
@@ -130,7 +133,7 @@ impl Home {
     pub fn spawn(&self, mut command: Command) -> Running {
         let output = NamedTempFile::new_in(self.0.path()).unwrap();
         let appending = || File::options().append(true).open(output.path()).unwrap();
-        let child = command.stdout(appending()).stderr(appending()).spawn().unwrap();
+        let child = platform::spawn(command.stdout(appending()).stderr(appending()));
         Running { child, address: ([0, 0, 0, 0], 0).into(), output }
     }
 
@@ -162,14 +165,6 @@ impl Running {
         })
     }
 
-    pub fn pid(&self) -> Pid {
-        Pid::from_child(&self.child)
-    }
-
-    pub fn signal(&self, signal: Signal) {
-        kill_process(self.pid(), signal).unwrap();
-    }
-
     pub fn wait(&mut self) -> ExitStatus {
         eventually("it exits", || self.child.try_wait().unwrap())
     }
@@ -177,7 +172,7 @@ impl Running {
     /// Stops it cleanly, and returns all that it said.
     #[track_caller]
     pub fn stop(mut self) -> String {
-        self.signal(Signal::INT);
+        self.interrupt();
         assert!(self.wait().success(), "{}", self.said());
         self.said()
     }

@@ -95,7 +95,12 @@ fn list(folder: &Path, findings: &mut Findings) -> Option<Vec<String>> {
     }
     for name in &unclaimed {
         let problem = "only the parts, their signatures and their anchor records belong in this folder";
-        findings.fail(Dimension::Artifacts, Code::UnexpectedFile, Place::File(name), problem);
+        findings.fail(
+            Dimension::Artifacts,
+            Code::UnexpectedFile,
+            Place::File(name),
+            super::tree::unlisted(name, problem),
+        );
     }
     unclaimed.is_empty().then_some(parts)
 }

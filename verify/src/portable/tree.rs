@@ -72,6 +72,15 @@ pub(crate) fn read_within(file: File, limit: u64) -> io::Result<Vec<u8>> {
     if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(bytes) }
 }
 
+/// Why `name` may not be there. The format allows no other file, not even one that browsing the folder leaves behind.
+pub(crate) fn unlisted(name: &str, otherwise: &'static str) -> &'static str {
+    let file = name.rsplit('/').next().unwrap_or(name);
+    if [".DS_Store", "Thumbs.db", "desktop.ini"].contains(&file) || file.starts_with("._") {
+        return "Finder or Explorer left this hidden file, which is no part of the evidence; delete it and verify again";
+    }
+    otherwise
+}
+
 impl Tree {
     /// `None` if it holds anything but files and folders, or too many of them.
     pub fn list(root: &Path, shown_as: &str, findings: &mut Findings) -> Option<Self> {
@@ -109,7 +118,7 @@ impl Tree {
             self.folders.insert(name.into());
         }
         for entry in fs::read_dir(path)? {
-            let inner = Path::new(name).join(entry?.file_name()).to_string_lossy().into_owned();
+            let inner = format!("{name}{}{}", if is_root { "" } else { "/" }, entry?.file_name().display());
             tally.entries += 1;
             tally.path_bytes += inner.len();
             if tally.broken_limit().is_some() {
@@ -225,7 +234,13 @@ impl Tree {
             }
         }
         for name in self.files.keys().filter(|name| !listed.contains(name)) {
-            self.fail::<()>(Dimension::Artifacts, Code::UnexpectedFile, name, "nothing lists it", findings);
+            self.fail::<()>(
+                Dimension::Artifacts,
+                Code::UnexpectedFile,
+                name,
+                unlisted(name, "nothing lists it"),
+                findings,
+            );
         }
         (findings.count() == before).then_some(())
     }

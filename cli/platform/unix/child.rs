@@ -1,7 +1,7 @@
 //! A command that behaves as if we were not between it and its terminal.
 
 use std::{
-    io::{self, ErrorKind},
+    io,
     os::unix::process::ExitStatusExt,
     process::{Child, Command, ExitCode, ExitStatus},
     thread::JoinHandle,
@@ -23,7 +23,7 @@ use signal_hook::{
 use tokio::sync::oneshot;
 
 use super::{signals::is_ignored, witness::Witness};
-use crate::text;
+use crate::platform::{Ended, cannot_start};
 
 /// `timeout` and systemd signal us first, and the rest of the group a moment later.
 const TIME_FOR_THE_GROUP: Duration = Duration::from_millis(25);
@@ -36,17 +36,11 @@ pub struct Started {
     witness: Option<Witness>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Ended {
-    pub status: ExitStatus,
-    pub saw_ctrl_c: bool,
-}
-
 /// Says why it could not be started, and returns the code that a shell would give.
 pub fn start(command: &mut Command) -> Result<Started, ExitCode> {
     // A handler here would undo, for the child, an ignore that it should inherit.
     let mut passed = vec![SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
-    passed.retain(|&signal| is_ignored(signal) != Some(true));
+    passed.retain(|&signal| !is_ignored(signal));
     let mut start = || {
         let signals = SignalsInfo::new(passed.iter().chain(&[SIGCHLD]))?;
         let mut witness = Witness::start(&passed);
@@ -57,16 +51,16 @@ pub fn start(command: &mut Command) -> Result<Started, ExitCode> {
     start().map_err(|error| cannot_start(command, &error))
 }
 
-/// Whether the terminal sent it, which it does to a whole group.
-fn is_typed(origin: &Origin) -> bool {
-    matches!(origin.signal, SIGINT | SIGQUIT) && origin.process.is_none_or(|sender| sender.pid == 0)
+fn is_in_the_foreground() -> bool {
+    std::fs::File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()))
 }
 
-pub fn cannot_start(command: &Command, error: &io::Error) -> ExitCode {
-    let is_missing = error.kind() == ErrorKind::NotFound;
-    let cause = if is_missing { "there is no such program; check its name and PATH".into() } else { error.to_string() };
-    text::note(format!("cannot run {}: {cause}", command.get_program().display()));
-    ExitCode::from(if is_missing { 127 } else { 126 })
+/// Whether the terminal sent it, which it does to a whole group.
+fn is_typed(origin: &Origin, may_be_to_group: bool) -> bool {
+    let has_no_sender = origin.process.is_none_or(|sender| sender.pid == 0);
+    // macOS names the terminal's own process as the sender.
+    let looks_typed = !cfg!(target_os = "linux") && may_be_to_group && is_in_the_foreground();
+    matches!(origin.signal, SIGINT | SIGQUIT) && (has_no_sender || looks_typed)
 }
 
 impl Started {
@@ -87,8 +81,10 @@ impl Started {
             if !received.is_empty() {
                 let to_group = self.sent_to_group(&mut received);
                 for origin in &received {
-                    saw_ctrl_c |= is_typed(origin) && origin.signal == SIGINT;
-                    self.pass_on(origin.signal, is_typed(origin) || to_group.contains(&origin.signal));
+                    let was_to_group = to_group.contains(&origin.signal);
+                    let is_typed = is_typed(origin, was_to_group || self.witness.is_none());
+                    saw_ctrl_c |= is_typed && origin.signal == SIGINT;
+                    self.pass_on(origin.signal, is_typed || was_to_group);
                 }
             }
             if let Some(status) = self.collect()? {

@@ -1,0 +1,57 @@
+//! Signals, turned into a request to stop.
+
+use std::{
+    io,
+    process::Command,
+    sync::{Arc, atomic::AtomicBool},
+};
+
+use signal_hook::{
+    consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ},
+    iterator::Signals,
+};
+use tokio::sync::oneshot;
+
+/// Whether whoever started us, such as `nohup`, has us ignore `signal`. We must not have a handler for it yet.
+pub fn is_ignored(signal: i32) -> bool {
+    let by_linux = || {
+        let status = std::fs::read_to_string("/proc/self/status").ok()?;
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?;
+        Some(u64::from_str_radix(mask.trim(), 16).ok()? >> (signal - 1) & 1 == 1)
+    };
+    // A shell inherits what we ignore, and cannot trap that.
+    let by_a_shell = || {
+        let script = format!("trap 'exit 1' {signal}; kill -{signal} $$; exit 0");
+        Command::new("/bin/sh").args(["-c", &script]).env_clear().output().is_ok_and(|done| done.status.success())
+    };
+    by_linux().unwrap_or_else(by_a_shell)
+}
+
+/// The first process of a container is spared every signal that it has no handler for.
+pub fn obey_as_init() {
+    for signal in [SIGINT, SIGTERM].into_iter().filter(|_| std::process::id() == 1) {
+        let _ = signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, Arc::new(true.into()));
+    }
+}
+
+/// A limit on file size then fails the write, like a full disk, instead of killing the process.
+pub fn survive_file_size_limit() -> io::Result<()> {
+    signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false))).map(drop)
+}
+
+/// Completes at the first SIGINT, SIGTERM or SIGHUP. A later SIGINT ends the process at once.
+pub fn stop_request() -> io::Result<oneshot::Receiver<()>> {
+    let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
+    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hangup))?;
+    let (stop, stopped) = oneshot::channel();
+    std::thread::Builder::new().name("signals".into()).spawn(move || {
+        signals.forever().next();
+        let _ = stop.send(());
+        // `timeout` and some supervisors send one signal twice: to the process, and to its group.
+        let asked = std::time::Instant::now();
+        if signals.forever().any(|signal| signal == SIGINT && asked.elapsed().as_millis() > 100) {
+            crate::platform::give_up();
+        }
+    })?;
+    Ok(stopped)
+}

@@ -1,0 +1,70 @@
+//! A server that we started, and that ends when we do, even if we are killed.
+
+use std::{
+    ffi::OsString,
+    io,
+    os::unix::process::CommandExt,
+    process::{Child, Command, ExitCode, ExitStatus, Stdio},
+    time::{Duration, Instant},
+};
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use signal_hook::{consts::SIGCHLD, iterator::Signals};
+use tokio::sync::mpsc;
+
+const LONGEST_STOP: Duration = Duration::from_secs(10);
+/// Its input ends only when we do.
+const WATCH: &str = r#"read -r line; kill -s TERM -- "-$1""#;
+
+pub struct Server {
+    pub child: Child,
+    /// A shell that ends the server's group if we cannot. Only Linux tells a process that its parent has died.
+    watcher: Option<Child>,
+}
+
+/// Gets a message whenever a child may have ended.
+pub fn child_exits() -> io::Result<mpsc::Receiver<()>> {
+    let (mut signals, (exited, exits)) = (Signals::new([SIGCHLD])?, mpsc::channel(1));
+    std::thread::Builder::new().name("child".into()).spawn(move || {
+        for _ in signals.forever() {
+            let _ = exited.try_send(());
+        }
+    })?;
+    Ok(exits)
+}
+
+impl Server {
+    /// In a process group of its own, so that Ctrl-C lets running answers finish before it hears of it.
+    pub fn start(command: &mut Command) -> io::Result<Self> {
+        let child = command.process_group(0).spawn()?;
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", WATCH, "server-watcher", &child.id().to_string()]).env_clear().current_dir("/");
+        shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        Ok(Self { child, watcher: shell.spawn().ok() })
+    }
+
+    pub fn end(&mut self) -> Option<ExitStatus> {
+        let (pid, asked) = (Pid::from_child(&self.child), Instant::now());
+        if self.child.try_wait().ok()?.is_none() {
+            let _ = kill_process(pid, Signal::TERM);
+        }
+        while self.child.try_wait().ok()?.is_none() && asked.elapsed() < LONGEST_STOP {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        // Its model runners too, which hold the memory.
+        let _ = kill_process_group(pid, Signal::KILL);
+        if let Some(mut watcher) = self.watcher.take() {
+            let _ = watcher.kill().and_then(|()| watcher.wait());
+        }
+        self.child.wait().ok()
+    }
+}
+
+/// Becomes `command`, which on Linux then ends with its parent even on a machine without a shell.
+pub fn run(command: &[OsString]) -> ExitCode {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::set_parent_process_death_signal(Some(Signal::TERM));
+    let mut program = Command::new(&command[0]);
+    let error = program.args(&command[1..]).exec();
+    crate::platform::cannot_start(&program, &error)
+}

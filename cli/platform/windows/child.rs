@@ -1,0 +1,67 @@
+//! A command that behaves as if we were not between it and its console.
+//!
+//! The console gives Ctrl-C to both of us, so nothing is passed on. All else that stops us is a kill, which a job
+//! extends to the command.
+
+use std::{
+    io,
+    process::{Child, Command, ExitCode},
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    thread::JoinHandle,
+};
+
+use tokio::sync::oneshot;
+use win32job::{ExtendedLimitInfo, Job};
+
+use super::signals::{self, Event};
+use crate::platform::{Ended, cannot_start};
+
+static SAW_CTRL_C: AtomicBool = AtomicBool::new(false);
+
+pub struct Started {
+    pub child: Child,
+    _bond: Option<Bond>,
+}
+
+/// Until this is dropped, whatever we start dies with us. We join the job ourselves, so no child can start outside it.
+struct Bond(Job);
+
+impl Drop for Bond {
+    fn drop(&mut self) {
+        let _ = self.0.set_extended_limit_info(ExtendedLimitInfo::new().limit_breakaway_ok());
+    }
+}
+
+/// Says why it could not be started, and returns the code that a shell would give.
+pub fn start(command: &mut Command) -> Result<Started, ExitCode> {
+    let mut start = || {
+        signals::listen(|event| _ = SAW_CTRL_C.fetch_or(event == Event::Typed, SeqCst))?;
+        let bond = super::mortal_job().filter(|job| job.assign_current_process().is_ok()).map(Bond);
+        Ok(Started { child: command.spawn()?, _bond: bond })
+    };
+    start().map_err(|error| cannot_start(command, &error))
+}
+
+impl Started {
+    /// The receiver completes when it exits.
+    pub fn watch(self) -> io::Result<(oneshot::Receiver<()>, JoinHandle<io::Result<Ended>>)> {
+        let (exited, has_exited) = oneshot::channel::<()>();
+        let watcher = std::thread::Builder::new().name("child".into()).spawn(move || {
+            let _dropped_last = exited;
+            self.wait()
+        })?;
+        Ok((has_exited, watcher))
+    }
+
+    fn wait(mut self) -> io::Result<Ended> {
+        Ok(Ended { status: self.child.wait()?, saw_ctrl_c: SAW_CTRL_C.load(SeqCst) })
+    }
+}
+
+impl Ended {
+    /// Its code. One that needs more than 8 bits can only be given by exiting here.
+    pub fn mirror(self) -> ExitCode {
+        let code = self.status.code().unwrap_or(1);
+        u8::try_from(code).map_or_else(|_| std::process::exit(code), ExitCode::from)
+    }
+}

@@ -1,0 +1,59 @@
+//! A server that we started, and that ends when we do, even if we are killed.
+
+use std::{
+    ffi::OsString,
+    io,
+    os::windows::{io::AsRawHandle, process::CommandExt},
+    process::{Child, Command, ExitCode, ExitStatus},
+    time::Duration,
+};
+
+use tokio::sync::mpsc;
+use win32job::Job;
+
+use crate::platform::{Ended, cannot_start};
+
+const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+pub struct Server {
+    pub child: Child,
+    _job: Option<Job>,
+}
+
+/// Gets a message whenever a child may have ended. Nothing announces that here, so it is a clock.
+pub fn child_exits() -> io::Result<mpsc::Receiver<()>> {
+    let (exited, exits) = mpsc::channel(1);
+    std::thread::Builder::new().name("child".into()).spawn(move || {
+        while exited.blocking_send(()).is_ok() {
+            std::thread::sleep(LOOK_EVERY);
+        }
+    })?;
+    Ok(exits)
+}
+
+impl Server {
+    /// In a process group of its own, which gets no Ctrl-C, so that running answers can finish.
+    pub fn start(command: &mut Command) -> io::Result<Self> {
+        let child = command.creation_flags(CREATE_NEW_PROCESS_GROUP).spawn()?;
+        let job = super::mortal_job().filter(|job| job.assign_process(child.as_raw_handle() as isize).is_ok());
+        Ok(Self { child, _job: job })
+    }
+
+    /// Windows has no request to stop that a server without a window would get.
+    pub fn end(&mut self) -> Option<ExitStatus> {
+        let _ = self.child.kill();
+        self.child.wait().ok()
+    }
+}
+
+/// Runs `command`, which then ends with this process, and so do its model runners.
+pub fn run(command: &[OsString]) -> ExitCode {
+    // The handle stays open until we exit, since closing it would kill us too.
+    let _ = super::mortal_job().filter(|job| job.assign_current_process().is_ok()).map(Job::into_handle);
+    let mut program = super::command(&command[0]);
+    match program.args(&command[1..]).status() {
+        Ok(status) => Ended { status, saw_ctrl_c: false }.mirror(),
+        Err(error) => cannot_start(&program, &error),
+    }
+}

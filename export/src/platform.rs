@@ -1,0 +1,44 @@
+//! Reaching the SSH agent, and reading a `file:` URL, where systems differ.
+
+#[cfg(unix)]
+pub(crate) use unix::*;
+#[cfg(windows)]
+pub(crate) use windows::*;
+
+#[cfg(unix)]
+mod unix {
+    use std::{io, os::unix::net::UnixStream, time::Duration};
+
+    /// An agent may ask its user first.
+    const PATIENCE: Duration = Duration::from_secs(60);
+
+    pub fn connect_to_agent() -> io::Result<UnixStream> {
+        let socket = std::env::var_os("SSH_AUTH_SOCK").ok_or_else(|| io::Error::other("SSH_AUTH_SOCK is not set"))?;
+        let agent = UnixStream::connect(socket)?;
+        agent.set_read_timeout(Some(PATIENCE))?;
+        Ok(agent)
+    }
+
+    /// `rest` is what follows `file://`.
+    pub fn path_in_url(rest: &str) -> &str {
+        rest
+    }
+}
+
+#[cfg(windows)]
+mod windows {
+    use std::{fs::File, io};
+
+    const PIPES: &str = r"\\.\pipe\";
+
+    /// Git Bash sets the variable to a kind of socket that only its own programs can use.
+    pub fn connect_to_agent() -> io::Result<File> {
+        let named = std::env::var("SSH_AUTH_SOCK").ok().filter(|name| name.starts_with(PIPES));
+        File::options().read(true).write(true).open(named.unwrap_or_else(|| format!("{PIPES}openssh-ssh-agent")))
+    }
+
+    /// `rest` is what follows `file://`, such as `/C:/evidence`.
+    pub fn path_in_url(rest: &str) -> &str {
+        if matches!(rest.as_bytes(), [b'/', _, b':', ..]) { &rest[1..] } else { rest }
+    }
+}

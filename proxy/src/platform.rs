@@ -1,0 +1,84 @@
+//! The machine's name and the CA's files, where systems differ.
+
+#[cfg(unix)]
+pub(crate) use unix::*;
+#[cfg(windows)]
+pub(crate) use windows::*;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Readers {
+    Owner,
+    /// Whoever can get into its folder.
+    Anyone,
+}
+
+#[cfg(unix)]
+mod unix {
+    use std::{
+        fs::{DirBuilder, File, Permissions},
+        io,
+        os::unix::fs::{DirBuilderExt, PermissionsExt},
+        path::Path,
+    };
+
+    use tempfile::NamedTempFile;
+
+    use super::Readers;
+
+    pub fn machine_name() -> String {
+        rustix::system::uname().nodename().to_string_lossy().into_owned()
+    }
+
+    /// Makes the folder if need be, and returns what to lock for it.
+    pub fn open_folder(folder: &Path) -> io::Result<File> {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        File::open(folder)
+    }
+
+    pub fn new_file_in(folder: &Path, readers: Readers) -> io::Result<NamedTempFile> {
+        let mode = if readers == Readers::Owner { 0o600 } else { 0o644 };
+        tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)
+    }
+}
+
+#[cfg(windows)]
+mod windows {
+    use std::{
+        fs::{self, File},
+        io,
+        path::Path,
+    };
+
+    use tempfile::NamedTempFile;
+    use winapi_util::sysinfo::{ComputerNameKind, get_computer_name};
+    use windows_permissions::{
+        LocalBox, SecurityDescriptor,
+        constants::{SeObjectType, SecurityInformation},
+        utilities::current_process_sid,
+        wrappers::SetNamedSecurityInfo,
+    };
+
+    use super::Readers;
+
+    pub fn machine_name() -> String {
+        get_computer_name(ComputerNameKind::PhysicalDnsHostname).unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// Makes the folder if need be, and returns what to lock for it. Windows locks no folder.
+    pub fn open_folder(folder: &Path) -> io::Result<File> {
+        fs::create_dir_all(folder)?;
+        let lock = folder.join(".lock");
+        File::open(&lock).or_else(|_| File::options().write(true).create(true).truncate(false).open(&lock))
+    }
+
+    /// A key gets an access list of its own before anything is written, so it fails on a file system that has none.
+    pub fn new_file_in(folder: &Path, readers: Readers) -> io::Result<NamedTempFile> {
+        let file = NamedTempFile::new_in(folder)?;
+        if readers == Readers::Owner {
+            let only_us: LocalBox<SecurityDescriptor> = format!("D:P(A;;FA;;;{})", &*current_process_sid()?).parse()?;
+            let what = SecurityInformation::Dacl | SecurityInformation::ProtectedDacl;
+            SetNamedSecurityInfo(file.path(), SeObjectType::SE_FILE_OBJECT, what, None, None, only_us.dacl(), None)?;
+        }
+        Ok(file)
+    }
+}

@@ -1,0 +1,31 @@
+//! The proxy, joined to the recorder.
+//!
+//! Generic code is compiled where it is used, and the program's own crate is optimised less than this one. So nothing
+//! here is generic.
+
+use std::{io, pin::Pin};
+
+use tapstone_proxy::Options;
+use tokio::net::TcpListener;
+
+use crate::Sink;
+
+type Task<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
+
+impl Sink {
+    /// [`tapstone_proxy::serve`] with this sink, or [`tapstone_proxy::serve_in_front`] if it `is_in_front`.
+    #[inline(never)]
+    pub fn serve<'a>(
+        self,
+        listener: TcpListener,
+        options: Options,
+        is_in_front: bool,
+        stop: Task<'a, ()>,
+    ) -> Task<'a, io::Result<()>> {
+        if is_in_front {
+            Box::pin(tapstone_proxy::serve_in_front(listener, options, self, stop))
+        } else {
+            Box::pin(tapstone_proxy::serve(listener, options, self, stop))
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Making, syncing and removing private files, where systems differ. It is public for tapstone's other crates alone.
+
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
+
+use std::{
+    fs,
+    io::{self, ErrorKind},
+    path::Path,
+};
+
+pub use tapstone_verify::platform::FileExt;
+#[cfg(unix)]
+pub use unix::*;
+#[cfg(windows)]
+pub use windows::*;
+
+/// As names are written in a ledger, a package or a store.
+pub fn with_slashes(relative: &Path) -> String {
+    relative.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/")
+}
+
+/// Deletes what a ledger's `cache/` holds, though other processes may be using it.
+pub fn clear_cache(cache: &Path) -> io::Result<()> {
+    let paths: Vec<_> = fs::read_dir(cache)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+    let _no_commits = hold_off_indexing(&paths)?;
+    for path in paths.iter().filter(|path| !path.ends_with(".gitignore")) {
+        let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
+        match if is_folder { fs::remove_dir_all(path) } else { remove_cached(path) } {
+            // A reader may have removed it first.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            removed => removed?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,85 @@
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions, Permissions},
+    io,
+    os::{
+        fd::AsRawFd,
+        unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
+    },
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{AtFlags, CWD, linkat};
+
+/// Options under which a new file is for its owner alone.
+pub fn private_file() -> OpenOptions {
+    let mut options = File::options();
+    options.mode(0o600);
+    options
+}
+
+/// With any folders above it. One that exists is left as it is.
+pub fn make_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// A new folder within a private one, with the same owner.
+pub(crate) fn make_subfolder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(path)?;
+    give_to_owner_of(path.parent().unwrap_or(path), &crate::plain::open(path)?)
+}
+
+/// Leaves a file or folder to its owner alone.
+pub fn make_private(path: &Path) -> io::Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(if path.is_dir() { 0o700 } else { 0o600 }))
+}
+
+/// An unnamed file in a private folder.
+pub(crate) fn spool_in(folder: &Path) -> io::Result<File> {
+    let file = tempfile::tempfile_in(folder)?;
+    file.set_permissions(Permissions::from_mode(0o600))?;
+    Ok(file)
+}
+
+/// What root makes in a service's ledger must be the service's, or the service could neither read nor extend it.
+pub(crate) fn give_to_owner_of(folder: &Path, new: &File) -> io::Result<()> {
+    if !rustix::process::geteuid().is_root() {
+        return Ok(());
+    }
+    let (folder, found) = (folder.metadata()?, new.metadata()?);
+    // The folder's owner could have put a link to one of root's own files there.
+    let is_new = found.is_dir() || (found.len() == 0 && found.nlink() <= 1);
+    if is_new && found.uid() == 0 && folder.uid() != 0 {
+        fchown(new, Some(folder.uid()), Some(folder.gid()))?;
+    }
+    Ok(())
+}
+
+/// Gives an unnamed file a name without copying it, which only Linux can do. Returns whether `to` now exists.
+pub(crate) fn link(file: &File, to: &Path) -> bool {
+    let linked = linkat(CWD, format!("/proc/self/fd/{}", file.as_raw_fd()), CWD, to, AtFlags::SYMLINK_FOLLOW);
+    matches!(linked, Ok(()) | Err(rustix::io::Errno::EXIST))
+}
+
+/// Once this returns, the names in the folder survive a power cut.
+pub fn sync_folder(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// Syncs all that is under `folder` and moves it to `to`, where there may be an empty folder.
+pub fn publish_folder(folder: &Path, to: &Path) -> io::Result<()> {
+    // One call, where a package has up to 70,000 files.
+    #[cfg(target_os = "linux")]
+    rustix::fs::syncfs(File::open(folder)?)?;
+    #[cfg(not(target_os = "linux"))]
+    rustix::fs::sync();
+    fs::rename(folder, to)
+}
+
+/// There is no need: a commit to an index that has lost its name leaves nothing behind.
+pub(super) fn hold_off_indexing(_: &[PathBuf]) -> io::Result<Vec<File>> {
+    Ok(Vec::new())
+}
+
+pub(super) fn remove_cached(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+}

@@ -1,0 +1,55 @@
+pub use std::os::unix::fs::FileExt;
+use std::{
+    fs::{self, File, OpenOptions},
+    io,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::Path,
+};
+
+use rustix::{fs::OFlags, io::Errno};
+
+use super::{Access, link_refusal};
+
+/// It never follows a link in the last name, and never waits on a pipe or a device.
+pub fn open_unfollowed(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
+    match options.custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32).open(path) {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => Err(link_refusal()),
+        opened => opened,
+    }
+}
+
+/// The file to lock for `name` in `folder`. Here that is the named file or folder itself, as in release 1.
+pub fn open_lock(folder: &Path, name: &str, _: Access) -> io::Result<Option<File>> {
+    let file = open_unfollowed(File::options().read(true), &folder.join(name))?;
+    let kind = file.metadata()?.file_type();
+    if kind.is_file() || kind.is_dir() { Ok(Some(file)) } else { Err(link_refusal()) }
+}
+
+/// For a lock whose file has been removed.
+pub fn remove_lock(_folder: &Path, _name: &str) {}
+
+/// The device and the file's number on it.
+pub fn identity(file: &File) -> io::Result<(u64, u64)> {
+    file.metadata().map(|found| (found.dev(), found.ino()))
+}
+
+pub fn identity_at(path: &Path) -> io::Result<(u64, u64)> {
+    path.metadata().map(|found| (found.dev(), found.ino()))
+}
+
+/// Only Linux says who holds a lock, and only within our own process namespace.
+pub(crate) fn lock_holder(file: &File) -> Option<String> {
+    let file = file.metadata().ok()?;
+    let device = file.dev() as rustix::fs::Dev;
+    let place = format!("{:02x}:{:02x}:{}", rustix::fs::major(device), rustix::fs::minor(device), file.ino());
+    let locks = fs::read_to_string("/proc/locks").ok()?;
+    let pid = locks.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, "FLOCK", _, _, pid, locked, ..] if locked == place => Some(pid),
+        _ => None,
+    })?;
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let is_suspended = status.lines().any(|line| line.starts_with("State:") && line.contains("stop"));
+    let advice =
+        if is_suspended { format!(", which is suspended; `kill -CONT {pid}` resumes it") } else { String::new() };
+    Some(format!("process {pid}{advice}"))
+}
