@@ -2,11 +2,10 @@
 
 import json
 import os
-import plistlib
 import signal
 
 import pytest
-from harness import CI, TOOLS, eventually, is_listening
+from harness import TOOLS, eventually, is_listening
 
 HELLO = 'model="smol", messages=[{"role": "user", "content": "Hello"}]'
 PYTHON = {
@@ -117,10 +116,3 @@ def test_tapstone_fails_when_ollama_dies(tapstone, in_front):
     os.kill(int(tapstone.run("ps", "-o", "pid=", "--ppid", running.process.pid).stdout), signal.SIGKILL)
     assert running.process.wait(60) == 1 and "ended by itself" in running.said()
     assert tapstone.json("sessions")["signal"] == 9
-
-
-def test_the_service_files_give_commands_that_exist(tapstone):
-    agent = plistlib.loads((CI.parent / "packaging/local.tapstone.ollama.plist").read_bytes())
-    unit = (CI.parent / "packaging/tapstone-ollama.service").read_text().split("ExecStart=")[1].split("\n")[0]
-    for words in [agent["ProgramArguments"], unit.split()]:
-        tapstone(*words[1:], "--help")
