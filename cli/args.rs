@@ -66,8 +66,10 @@ pub enum Command {
     /// Total the calls, failures, tokens and cost, with speeds
     #[command(after_help = "Example:\n  tapstone stats --by day")]
     Stats(inspect::stats::Args),
-    /// Show what changed between two requests
-    #[command(after_help = "Example:\n  tapstone diff last\n  tapstone diff last~1 last")]
+    /// Show what changed between two exchanges, or two sessions
+    #[command(
+        after_help = "Example:\n  tapstone diff last\n  tapstone diff last~1 last\n  tapstone diff --session before --session after"
+    )]
     Diff(inspect::diff::Args),
     /// Verify, then assert what was recorded, as a gate in CI
     #[command(after_help = "Example:\n  tapstone check --min-calls 1 --no-failures --no-gaps")]
@@ -75,6 +77,9 @@ pub enum Command {
     /// Serve the recorded answers, with no model present
     #[command(after_help = "Example:\n  tapstone replay tests/recordings")]
     Replay(record::replay::Args),
+    /// Send recorded model calls again, as a new session
+    #[command(after_help = "Example:\n  tapstone resend --session before --model qwen3 --as after")]
+    Resend(Box<record::resend::Args>),
     /// List the runs, with their sessions and commands
     #[command(after_help = "Example:\n  tapstone sessions --since today")]
     Sessions(inspect::Listing),
@@ -167,6 +172,7 @@ impl Cli {
             Command::Serve(flags) | Command::Ollama(flags) => serde_json::json!(flags),
             Command::Run(args) => serde_json::json!(args.flags),
             Command::Replay(args) => serde_json::json!(args),
+            Command::Resend(args) => serde_json::json!(args),
             Command::Record(args) => serde_json::json!(args),
             Command::Doctor(args) => serde_json::json!(args),
             Command::Ca(args) => serde_json::json!(args),

@@ -94,6 +94,7 @@ fn run(cli: Cli) -> exit::Result {
         Command::Sessions(args) => inspect::sessions::main(&settings()?, &args),
         Command::Search(args) => inspect::search::main(&settings()?, &args),
         Command::Stats(args) => inspect::stats::main(&settings()?, &args),
+        Command::Resend(args) => record::resend::main(settings()?, &sources, &args),
         Command::Diff(args) => inspect::diff::main(&settings()?, &args),
         Command::Check(args) => evidence::check::main(&settings()?, &args),
         Command::Replay(args) => record::replay::main(&settings()?, &args),

@@ -90,3 +90,20 @@ def test_the_curl_command_repeats_the_request_whatever_it_holds(tapstone):
             tapstone.run("sh", "-c", script, HEADER_AUTHORIZATION="hush")
             assert seen.pop() == seen.pop() and not (tapstone.path / "owned").exists()
         server.shutdown()
+
+
+def test_twenty_calls_are_sent_again_with_another_setting_and_compared(tapstone, ollama, python):
+    program = """
+import ollama
+for n in range(20):
+    messages = [{"role": "user", "content": f"What is {n} plus 2?"}]
+    ollama.chat("smol", messages, options={"temperature": 0, "num_predict": 1, "num_thread": 1})
+"""
+    tapstone("run", "--session", "before", "--", python, "-c", program, OLLAMA_HOST=ollama.url)
+    resend = ["resend", "--session", "before", "--set", "options.num_predict=2", "--as", "after"]
+    assert f"sending 20 calls to {ollama.url}" in tapstone(*resend, OLLAMA_HOST=ollama.url).stderr
+    *pairs, summary = tapstone.objects("diff", "--session", "before", "--session", "after")
+    change = {"path": "settings.options.num_predict", "before": 1, "after": 2}
+    assert len(pairs) == 20 and all(pair["request_changes"] == [change] for pair in pairs)
+    assert summary["answers_changed"] == 20 and summary["prompts_changed"] == 0
+    assert [summary[side]["output_tokens"] for side in ["before", "after"]] == [20, 40]

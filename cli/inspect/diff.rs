@@ -15,8 +15,11 @@ use tapstone_config::Settings;
 use tapstone_core::Tag;
 use tapstone_query::{Change, Detail, Entry, Exchange, Message, Reader, Side, changes};
 
-use super::{conversation, log};
-use crate::{exit::Result, text};
+use super::{answers, compare, conversation, log};
+use crate::{
+    exit::{Result, usage},
+    text,
+};
 
 /// A larger body is compared by its hash.
 const LARGEST_COMPARED: u64 = 16 << 20;
@@ -27,9 +30,13 @@ const MOST_LINES: usize = 500_000;
 #[derive(clap::Args)]
 pub struct Args {
     /// The earlier exchange: an id, `last~1` or the like
-    before: String,
+    #[arg(required_unless_present = "session")]
+    before: Option<String>,
     /// The later one. Without it, the first is compared with the turn before it
     after: Option<String>,
+    /// Instead, pair and compare the model calls of two sessions. Give it twice
+    #[arg(long, value_name = "NAME", conflicts_with = "before")]
+    session: Vec<String>,
     /// The changes as JSON, each with its path
     #[arg(long)]
     json: bool,
@@ -40,6 +47,8 @@ struct Difference {
     before: Tag,
     after: Tag,
     changes: Vec<Change>,
+    /// `None` if an answer was erased or not kept.
+    answer_changes: Option<Vec<Change>>,
 }
 
 struct Request {
@@ -50,20 +59,40 @@ struct Request {
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
+    let first = match (&args.before, &args.session[..]) {
+        (Some(first), _) => first,
+        (None, [before, after]) => return compare::main(settings, [before, after], args.json),
+        (None, _) => return usage("name two sessions, as in --session before --session after"),
+    };
     super::with_reader(settings, |reader, out| {
-        let first = reader.find(&args.before)?;
+        let first = reader.find(first)?;
         let (before, after) = match &args.after {
             Some(after) => (first, reader.find(after)?),
             None => (turn_before(reader, &first)?, first),
         };
         let before = Request::read(reader, &before)?;
         let after = Request::read(reader, &after)?;
+        let answer_changes = answers::compare(reader, &before.detail, &after.detail)?;
         if !args.json {
-            return print(reader, out, &before, &after);
+            print(reader, out, &before, &after)?;
+            // One turn's answer is no variant of the last one's.
+            return if args.after.is_some() { print_answers(out, answer_changes.as_deref()) } else { Ok(()) };
         }
         let changes = changes(&before.whole(reader)?, &after.whole(reader)?);
-        Ok(text::json(out, &Difference { before: before.exchange.id, after: after.exchange.id, changes })?)
+        Ok(text::json(
+            out,
+            &Difference { before: before.exchange.id, after: after.exchange.id, changes, answer_changes },
+        )?)
     })
+}
+
+fn print_answers(out: &mut dyn Write, changes: Option<&[Change]>) -> Result<()> {
+    match changes {
+        None => writeln!(out, "the answers cannot be compared, since one was erased or not kept")?,
+        Some([]) => writeln!(out, "the answers are the same")?,
+        Some(changes) => answers::print(out, "", changes)?,
+    }
+    Ok(())
 }
 
 fn turn_before(reader: &mut Reader, entry: &Entry) -> Result<Entry> {

@@ -1,6 +1,8 @@
 //! The commands that answer questions from the ledger.
 
+mod answers;
 pub mod cat;
+mod compare;
 mod conversation;
 pub mod conversations;
 mod curl;

@@ -22,6 +22,7 @@ mod printer;
 mod recording;
 mod recordings;
 pub mod replay;
+pub mod resend;
 mod roots;
 pub mod run;
 pub mod serve;

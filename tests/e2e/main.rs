@@ -43,6 +43,7 @@ mod recordings;
 mod relay;
 mod remote;
 mod replay;
+mod resend;
 mod retention;
 #[cfg(unix)]
 mod run;

@@ -149,14 +149,15 @@ fn diff_shows_the_new_turn_and_not_the_history() {
     );
     let shown = home.text("diff last~1 last");
     assert!(
-        shown.ends_with("+[assistant]\n+  reply\n+\n+[user]\n+  new \\u{1b}[2J\n") && !shown.contains("old 1"),
+        shown.contains("+[assistant]\n+  reply\n+\n+[user]\n+  new \\u{1b}[2J\nanswer text:")
+            && !shown.contains("old 1"),
         "{shown}"
     );
     assert_eq!(
         home.json("diff last~1 last")["changes"][0],
         json!({"path": "body.messages[3]", "after": {"role": "assistant", "content": "reply"}})
     );
-    assert!(home.text("diff last last").ends_with("the requests are the same\n"));
+    assert!(home.text("diff last last").ends_with("the requests are the same\nthe answers are the same\n"));
 }
 
 #[test]

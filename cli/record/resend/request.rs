@@ -1,0 +1,74 @@
+//! A recorded call as the request that is sent again. Nothing of where it went before is in it.
+
+use anyhow::{Context, ensure};
+use http_body_util::Full;
+use hyper::{Request, body::Bytes, header::HeaderValue};
+use tapstone_adapters::{http::Head, mask::MASK};
+use tapstone_query::{Entry, Reader, Side};
+
+use super::edit::Edit;
+use crate::exit::Result;
+
+const LARGEST_BODY: u64 = 64 << 20;
+/// The others describe the first client, its connection or its account.
+const KEPT_HEADERS: [&str; 5] = ["content-type", "accept", "anthropic-version", "anthropic-beta", "openai-beta"];
+/// Where vendors take a key that is not a bearer's.
+const KEY_HEADERS: [&str; 3] = ["x-api-key", "api-key", "x-goog-api-key"];
+
+pub struct Changes<'a> {
+    pub model: Option<&'a str>,
+    pub edits: &'a [Edit],
+    pub key: Option<&'a str>,
+    /// The upstream's own path, which the proxy puts before each request's.
+    pub prefix: &'a str,
+}
+
+pub fn build(reader: &mut Reader, entry: &Entry, changes: &Changes<'_>) -> Result<Request<Full<Bytes>>> {
+    let detail = reader.outline(entry)?;
+    let exchange = entry.as_exchange().filter(|exchange| !exchange.is_upgraded()).context("it is a WebSocket")?;
+    let message = detail.message(Side::Request).context("its request is not in the ledger")?;
+    let head = reader.content(message.head)?;
+    let mut body = reader.decoded(&message, LARGEST_BODY + 1)?;
+    ensure!(body.len() as u64 <= LARGEST_BODY, "its body is over the limit of {} MiB", LARGEST_BODY >> 20);
+
+    let written = String::from_utf8_lossy(Head(&head).path_and_query()).into_owned();
+    let target = if written.ends_with(exchange.target()) { exchange.target() } else { &written };
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let mut path = path.strip_prefix(changes.prefix).filter(|rest| rest.starts_with('/')).unwrap_or(path).to_owned();
+    ensure!(exchange.method.as_deref() == Some("POST") && path.starts_with('/'), "it is no POST to a path");
+
+    let mut edits = changes.edits.to_vec();
+    if let Some(model) = changes.model {
+        // Gemini and Azure name the model in the path.
+        let names_it = tapstone_adapters::json::parse(&body).is_ok_and(|body| body.get("model").is_some());
+        let in_path = exchange.model.as_deref().map(|old| format!("/{old}")).filter(|old| path.contains(old));
+        ensure!(names_it || in_path.is_some(), "it names its model in no way that --model can change");
+        edits.extend(names_it.then(|| Edit::model(model)));
+        if let Some(old) = in_path.filter(|_| !names_it || path.contains("/deployments/")) {
+            path = path.replacen(&old, &format!("/{model}"), 1);
+        }
+    }
+    for edit in &edits {
+        let json = str::from_utf8(&body).context("its body is not JSON")?;
+        body = edit.apply(json).context("its body cannot be changed so")?.into_bytes();
+    }
+
+    let is_masked = |parameter: &&str| parameter.as_bytes().ends_with(MASK);
+    let had_key_in_url = query.split('&').any(|parameter| parameter.starts_with("key=") && is_masked(&parameter));
+    let query = Vec::from_iter(query.split('&').filter(|parameter| !is_masked(parameter))).join("&");
+    let mut request = Request::post(if query.is_empty() { path } else { format!("{path}?{query}") })
+        .header("user-agent", concat!("tapstone-resend/", env!("CARGO_PKG_VERSION")));
+    for name in KEPT_HEADERS {
+        for value in Head(&head).values(name).filter(|value| !value.is_empty()) {
+            request = request.header(name, value);
+        }
+    }
+    if let Some(key) = changes.key {
+        let own = KEY_HEADERS.into_iter().find(|name| Head(&head).values(name).next().is_some());
+        request = match own.or(had_key_in_url.then_some("x-goog-api-key")) {
+            Some(name) => request.header(name, HeaderValue::from_str(key)?),
+            None => request.header("authorization", format!("Bearer {key}")),
+        };
+    }
+    Ok(request.body(body.into())?)
+}
