@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 
 use crate::{Error, at, contract::is_truthy};
 
+const FILE: &str = ".provtrail.json";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,6 +31,14 @@ pub fn configured_ledger(project: &Path) -> Result<Option<PathBuf>, Error> {
     Ok(Config::read(project)?.ledger)
 }
 
+/// The folder whose settings the hook follows. `working` follows the agent's shell, so a `cd` must not change it.
+pub(crate) fn project_of(working: &Path) -> PathBuf {
+    let named = std::env::var_os("CLAUDE_PROJECT_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let mut folders = named.as_deref().into_iter().chain(working.ancestors());
+    let configured = folders.find(|folder| folder.join(FILE).symlink_metadata().is_ok());
+    configured.or(named.as_deref()).unwrap_or(working).into()
+}
+
 fn read_small(file: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if File::open(file)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
@@ -40,7 +49,7 @@ fn read_small(file: &Path) -> io::Result<Vec<u8>> {
 
 impl Config {
     pub fn read(project: &Path) -> Result<Self, Error> {
-        let file = project.join(".provtrail.json");
+        let file = project.join(FILE);
         let values = match read_small(&file) {
             Err(error) if error.kind() == ErrorKind::NotFound => Map::new(),
             bytes => serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes.map_err(at(&file))?).0)

@@ -10,7 +10,7 @@ use tapstone_verify::Kind;
 
 use crate::{
     Error, Ledger, Window,
-    config::{Config, Mode},
+    config::{Config, Mode, project_of},
     contract::{is_truthy, small_value},
     transcript,
 };
@@ -48,7 +48,7 @@ fn decide(payload: &str, errors_block: &mut bool) -> Result<Option<Value>, Error
     let payload = if payload.trim().is_empty() { "{}" } else { payload };
     let payload: Payload<'_> = transcript::object(payload.as_bytes())
         .ok_or_else(|| Error::Config("its input is not a JSON object with each key once".into()))?;
-    let config = Config::read(Path::new(&string(payload.cwd).unwrap_or_default()))?;
+    let config = Config::read(&project_of(Path::new(&string(payload.cwd).unwrap_or_default())))?;
     let configured = config.mode()?;
     // Blocking a second time would loop.
     let has_blocked = payload.stop_hook_active.is_some_and(|active| active.get() == "true");
@@ -56,8 +56,7 @@ fn decide(payload: &str, errors_block: &mut bool) -> Result<Option<Value>, Error
     *errors_block = mode == Mode::Strict;
     let Some(ledger) = &config.ledger else { return Ok(None) };
     let is_turn = config.is_turn_scope()?;
-    let gate = window(&payload, is_turn)
-        .map_or_else(|why| Gate::new(State::Unknown, why, None), |window| check(ledger, window));
+    let gate = look(ledger, &payload, is_turn).unwrap_or_else(|why| Gate::new(State::Unknown, why, None));
     let blocks = match gate.state {
         State::Present => return Ok(None),
         State::Missing => mode != Mode::Report,
@@ -71,11 +70,24 @@ fn decide(payload: &str, errors_block: &mut bool) -> Result<Option<Value>, Error
     Ok(Some(reply(blocks, format!("The sources of this {scope} are {state}: {reason}. {advice}"))))
 }
 
-fn window(payload: &Payload<'_>, is_turn: bool) -> Result<Window, String> {
+fn look(ledger: &Path, payload: &Payload<'_>, is_turn: bool) -> Result<Gate, String> {
+    let transcript = transcript::read(&string(payload.transcript_path).unwrap_or_default(), is_turn, false)?;
+    let own = window(payload, transcript.opening, is_turn)?;
+    let (since, until) = (own.since, own.until);
+    let gate = check(ledger, own);
+    if gate.state != State::Missing || since.is_none() {
+        return Ok(gate);
+    }
+    // An MCP server keeps the session id that it was started with, also after `/clear`.
+    let transcript = transcript::read(&string(payload.transcript_path).unwrap_or_default(), is_turn, true)?;
+    let under = |session_id| check(ledger, Window { since, until, session_id: Some(session_id) });
+    Ok(transcript.added_under.into_iter().map(under).find(|other| other.state == State::Present).unwrap_or(gate))
+}
+
+fn window(payload: &Payload<'_>, opening: Option<Value>, is_turn: bool) -> Result<Window, String> {
     let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
     let session_id = string(payload.session_id).map(Value::from).or(payload.session_id.map(small_value));
     let session_id = session_id.filter(is_truthy).map(text);
-    let opening = transcript::opening_time(&string(payload.transcript_path).unwrap_or_default(), is_turn)?;
     if opening.is_none() && is_turn {
         return Err("the transcript shows no prompt at which this turn began".into());
     } else if opening.is_none() && session_id.is_none() {

@@ -1,9 +1,10 @@
-//! When a session or a turn began, by Claude Code's transcript.
+//! When a session or a turn began, and which sources it added over MCP, by Claude Code's transcript.
 //!
 //! Claude Code does not document this file, so lines that do not fit are passed over. A line may hold whole images, so
 //! only the few members that matter are parsed.
 
 use std::{
+    collections::BTreeSet,
     fmt,
     fs::File,
     io::{BufRead, BufReader, Read},
@@ -18,6 +19,10 @@ use serde_json::{Value, value::RawValue};
 use crate::contract::{is_truthy, small_value};
 
 const MAX_LINE_BYTES: u64 = 128 << 20;
+const ADDING_TOOL: &str = "provtrail_add";
+/// A larger message is not parsed whole.
+const LARGEST_CALL: usize = 1 << 20;
+const MOST_IDS: usize = 64;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,6 +31,7 @@ struct Entry<'a> {
     timestamp: Option<&'a RawValue>,
     r#type: Option<&'a RawValue>,
     is_meta: Option<&'a RawValue>,
+    is_compact_summary: Option<&'a RawValue>,
     is_sidechain: Option<&'a RawValue>,
     message: Option<&'a RawValue>,
 }
@@ -42,12 +48,22 @@ struct Block<'a> {
     r#type: &'a RawValue,
 }
 
-/// The first timestamp of the transcript, or with `is_turn` that of its last prompt. Fails with the reason in words.
-pub(crate) fn opening_time(path: &str, is_turn: bool) -> Result<Option<Value>, String> {
-    let Ok(mut file) = File::open(path).map(BufReader::new) else { return Ok(None) };
-    let mut opening = None;
+#[derive(Default)]
+pub(crate) struct Transcript {
+    /// Its first timestamp, or that of the turn's prompt.
+    pub opening: Option<Value>,
+    /// The session ids of the records that the MCP tool has made since.
+    pub added_under: BTreeSet<String>,
+    /// The ids of the calls to that tool whose results are still to come.
+    awaited: BTreeSet<String>,
+}
+
+/// Reads no further than the opening, unless it `wants_additions`. Fails with the reason in words.
+pub(crate) fn read(path: &str, is_turn: bool, wants_additions: bool) -> Result<Transcript, String> {
+    let mut transcript = Transcript::default();
+    let Ok(mut file) = File::open(path).map(BufReader::new) else { return Ok(transcript) };
     let mut line = Vec::new();
-    while opening.is_none() || is_turn {
+    while transcript.opening.is_none() || is_turn || wants_additions {
         line.clear();
         match file.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line) {
             Ok(0) | Err(_) => break,
@@ -57,14 +73,35 @@ pub(crate) fn opening_time(path: &str, is_turn: bool) -> Result<Option<Value>, S
             }
             Ok(_) => {}
         }
-        if let Some(entry) = object::<Entry<'_>>(&line)
-            && let Some(time) = entry.timestamp.map(small_value).filter(is_truthy)
-            && (!is_turn || entry.is_prompt())
+        let Some(entry) = object::<Entry<'_>>(&line) else { continue };
+        if let Some(time) = entry.timestamp.map(small_value).filter(is_truthy)
+            && if is_turn { entry.is_prompt() } else { transcript.opening.is_none() }
         {
-            opening = Some(time);
+            transcript = Transcript { opening: Some(time), ..Transcript::default() };
+        }
+        if let Some(message) = entry.message.filter(|message| wants_additions && message.get().len() <= LARGEST_CALL) {
+            transcript.note_additions(&serde_json::from_str(message.get()).unwrap_or_default());
         }
     }
-    Ok(opening)
+    Ok(transcript)
+}
+
+impl Transcript {
+    /// Only the tool's own result counts, since any other text may quote a record of another session.
+    fn note_additions(&mut self, message: &Value) {
+        for block in message["content"].as_array().into_iter().flatten() {
+            let is_addition = block["name"].as_str().is_some_and(|name| name.ends_with(ADDING_TOOL));
+            if block["type"] == "tool_use" && is_addition && self.awaited.len() < MOST_IDS {
+                self.awaited.extend(block["id"].as_str().map(Into::into));
+            }
+            if block["tool_use_id"].as_str().is_some_and(|id| self.awaited.remove(id)) && block["is_error"] != true {
+                let text = block["content"].as_str().or(block["content"][0]["text"].as_str());
+                let record: Value = serde_json::from_str(text.unwrap_or_default()).unwrap_or_default();
+                let session_id = record["session_id"].as_str().filter(|_| self.added_under.len() < MOST_IDS);
+                self.added_under.extend(session_id.map(Into::into));
+            }
+        }
+    }
 }
 
 /// serde would also fill a struct from an array.
@@ -73,11 +110,12 @@ pub(crate) fn object<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Option<T> {
 }
 
 impl Entry<'_> {
-    /// A tool's result and a hook's feedback are "user" entries too.
+    /// A tool's result and a hook's feedback and a compaction's summary are "user" entries too.
     fn is_prompt(&self) -> bool {
         let is_set = |flag: Option<&RawValue>| flag.is_some_and(|flag| flag.get() == "true");
         let is_of_user = self.r#type.is_some_and(|kind| small_value(kind) == "user");
-        is_of_user && !is_set(self.is_meta) && !is_set(self.is_sidechain) && self.message.is_some_and(was_typed)
+        let is_aside = [self.is_meta, self.is_sidechain, self.is_compact_summary].into_iter().any(is_set);
+        is_of_user && !is_aside && self.message.is_some_and(was_typed)
     }
 }
 

@@ -23,6 +23,7 @@ mod front;
 mod frozen;
 mod gate;
 mod history;
+mod hook;
 mod http2;
 mod http2_generated;
 mod index;
