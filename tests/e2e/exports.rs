@@ -202,3 +202,31 @@ fn a_file_that_finder_left_fails_a_package_and_the_message_says_what_to_do() {
     let said = home.fails("verify package", 1);
     assert!(said.contains("evidence/.DS_Store: Finder") && said.contains("delete it"), "{said}");
 }
+
+#[cfg(unix)]
+#[test]
+fn what_git_does_to_evidence_is_named_and_the_advice_mends_it() {
+    for format in ["package", "bundle"] {
+        let home = Home::new();
+        home.play("", &[Script::of(post("/", "one\ntwo\n"), ok("three\r\n"))]);
+        home.text(&format!("export --format {format} repo/out"));
+        let shell = |script: &str| {
+            let git = "git() { command git -c user.name=test -c user.email=test@example.invalid \"$@\"; }";
+            let output = home.program("sh").arg("-ec").arg(format!("{git}; {script}")).output().unwrap();
+            assert!(output.status.success(), "{}", text(&output.stderr));
+        };
+
+        // Windows converts on the way out too, and macOS's usual setting only on the way in.
+        for setting in ["true", "input"] {
+            let convert = format!("git -c core.autocrlf={setting}");
+            let round_trip = format!(
+                "rm -rf clone repo/.git; cd repo; git init -q; {convert} add .; git commit -qm.; {convert} clone -q . ../clone"
+            );
+            shell(&format!("rm -f repo/.gitattributes; {round_trip}"));
+            let said = home.fails("verify clone/out", 1);
+            assert!(said.contains("core.autocrlf"), "{format} {setting}: {said}");
+            shell(&format!("echo 'out/** -text' >repo/.gitattributes; {round_trip}"));
+            home.text("verify clone/out");
+        }
+    }
+}

@@ -3,6 +3,7 @@
 mod anchor;
 mod bundle;
 mod disclosure;
+mod mishaps;
 mod package;
 mod parts;
 mod proof;

@@ -15,6 +15,7 @@ use tapstone_core::{
     portable::{MAX_FILES, MAX_MANIFEST_BYTES, MAX_RECORD_BYTES, MAX_TOTAL_RECORD_BYTES, Member},
 };
 
+use super::mishaps;
 use crate::{
     code::Code,
     files::{digest, open_plain},
@@ -212,6 +213,9 @@ impl Tree {
                 findings,
             ),
             Ok(record) => Some(record),
+            Err(_) if mishaps::is_converted_record(bytes) => {
+                self.fail(dimension, Code::InvalidRecord, name, mishaps::LINE_ENDS, findings)
+            }
             Err(error) => self.fail(dimension, Code::InvalidRecord, name, error, findings),
         }
     }
@@ -255,13 +259,7 @@ impl Tree {
             Some(name) if found.contains(name) => {
                 self.fail(Dimension::Artifacts, Code::UnexpectedFile, name, "it is an empty folder", findings)
             }
-            Some(name) => self.fail(
-                Dimension::Artifacts,
-                Code::FileMissing,
-                name,
-                "this folder must exist, even if empty",
-                findings,
-            ),
+            Some(name) => self.fail(Dimension::Artifacts, Code::FileMissing, name, mishaps::EMPTY_FOLDER, findings),
             None => Some(()),
         }
     }
@@ -276,6 +274,9 @@ impl Tree {
         for (member, intact) in members.iter().zip(members.par_iter().map(is_intact).collect::<Vec<_>>()) {
             match intact {
                 Ok(true) => None::<()>,
+                Ok(false) if self.open(&member.path).is_ok_and(|file| mishaps::is_converted(file, member)) => {
+                    self.fail(Dimension::Artifacts, Code::ArtifactAltered, &member.path, mishaps::LINE_ENDS, findings)
+                }
                 Ok(false) => self.fail(
                     Dimension::Artifacts,
                     Code::ArtifactAltered,
