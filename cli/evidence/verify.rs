@@ -89,7 +89,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     }
     let published = super::checkpoints::read(&args.checkpoint)?;
     if let Some(url) = url {
-        return crate::share::remote::verify(url, &options, &published, args.json);
+        return crate::share::remote::verify(settings, url, &options, &published, args.json);
     }
     if let Some(file) = plain {
         let others = [&args.signature, &args.anchor, &args.git_repo, &args.package, &args.transfer];

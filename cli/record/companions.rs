@@ -3,6 +3,7 @@
 use std::{
     io,
     net::{SocketAddr, TcpListener},
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
     time::Duration,
 };
@@ -16,7 +17,15 @@ use tapstone_export::{
 use tapstone_recorder::Recorder;
 use tapstone_store::Ledger;
 
-use super::{keeping::Keeping, listener::refuse_exposure, metrics, printer::Printer, spans, watching::Watcher};
+use super::{
+    keeping::Keeping,
+    listener::refuse_exposure,
+    metrics,
+    printer::Printer,
+    spans,
+    troubles::{State, Troubles},
+    watching::Watcher,
+};
 use crate::{
     exit::{Result, Usage},
     text,
@@ -38,6 +47,7 @@ pub struct Companions {
     /// Each thread has a copy, so that `finished` is disconnected once they all have.
     working: Sender<()>,
     finished: Receiver<()>,
+    troubles: Troubles,
 }
 
 type Work = Box<dyn FnOnce(Receiver<()>, Printer) + Send>;
@@ -50,20 +60,26 @@ impl Planned {
             TcpListener::bind(address)
                 .with_context(|| format!("cannot serve metrics on {address}; choose another --metrics"))
         };
+        let open = |url| -> Result<Store> {
+            Ok(Store::open_with(url, &crate::share::remote::access(url, settings, Some(listener))?).map_err(wrong)?)
+        };
         Ok(Self {
-            store: settings.push.as_deref().map(Store::open).transpose().map_err(wrong)?,
+            store: settings.push.as_deref().map(open).transpose()?,
             collector: spans::collector(settings, sources, listener)?,
             metrics: settings.metrics.map(|address| listen(address.0)).transpose()?,
         })
     }
 
     pub fn start(self, settings: &Settings, recorder: &Recorder, notes: &Printer) -> Result<Companions> {
-        let (working, finished) = mpsc::channel();
-        let mut companions = Companions { stops: Vec::new(), working, finished };
-        let mut spawn = |name: &str, work: Work| companions.spawn(name, notes, work);
+        let mut companions = Companions::new();
+        let troubles = companions.troubles.clone();
+        let mut spawn = |name: &'static str, work: Work| companions.spawn(name, notes, work);
         if let Some(store) = self.store {
-            let (settings, run) = (settings.clone(), recorder.handle());
-            spawn("push", Box::new(move |stop, notes| keep_pushing(&settings, &store, &run, &stop, &notes)))?;
+            let (settings, run, troubles) = (settings.clone(), recorder.handle(), troubles.clone());
+            spawn(
+                "push",
+                Box::new(move |stop, notes| keep_pushing(&settings, &store, &run, &stop, &notes, &troubles)),
+            )?;
         }
         if let Some((collector, service)) = self.collector {
             let spans = Spans {
@@ -73,7 +89,7 @@ impl Planned {
                 run: recorder.run,
                 first_seq: recorder.first_seq,
             };
-            let ledger = settings.ledger.clone();
+            let (ledger, troubles) = (settings.ledger.clone(), troubles.clone());
             spawn(
                 "spans",
                 Box::new(move |stop, notes| {
@@ -81,6 +97,9 @@ impl Planned {
                         notes.print(text::noted(format_args!("warning: cannot send spans: {error}")))
                     };
                     if let Err(error) = spans.follow(&ledger, &stop, &warn) {
+                        if stop.try_recv() == Err(mpsc::TryRecvError::Empty) {
+                            troubles.set("spans", State::Dead);
+                        }
                         notes.print(text::noted(format_args!(
                             "warning: some spans did not reach the collector: {error}"
                         )));
@@ -90,41 +109,55 @@ impl Planned {
         }
         if let Some(listener) = self.metrics {
             notes.print(text::noted(format_args!("metrics at http://{}/metrics", listener.local_addr()?)));
-            metrics::start(listener, recorder.handle())?;
+            metrics::start(listener, recorder.handle(), troubles)?;
         }
         Ok(companions)
     }
 }
 
 impl Companions {
-    fn spawn(&mut self, name: &str, notes: &Printer, work: Work) -> io::Result<()> {
+    fn new() -> Self {
+        let (working, finished) = mpsc::channel();
+        Self { stops: Vec::new(), working, finished, troubles: Troubles::default() }
+    }
+
+    fn spawn(&mut self, name: &'static str, notes: &Printer, work: Work) -> io::Result<()> {
         let (stop, stopped) = mpsc::channel();
         let (working, notes) = (self.working.clone(), notes.clone());
+        let troubles = self.troubles.clone();
         self.stops.push(stop);
         let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
             let _working = working;
             crate::platform::yield_to_traffic();
-            work(stopped, notes);
+            if catch_unwind(AssertUnwindSafe(|| work(stopped, notes.clone()))).is_err() {
+                troubles.set(name, State::Dead);
+                notes.print(text::noted(format_args!("warning: {name} has stopped for good, by a fault in tapstone")));
+            }
         });
         thread.map(drop)
     }
 
     pub fn start_pruning(&mut self, settings: &Settings, notes: &Printer) -> io::Result<()> {
         let Some(keeping) = Keeping::new(settings) else { return Ok(()) };
-        self.spawn("prune", notes, Box::new(move |stop, notes| keeping.work(&stop, &notes)))
+        let troubles = self.troubles.clone();
+        self.spawn("prune", notes, Box::new(move |stop, notes| keeping.work(&stop, &notes, &troubles)))
     }
 
     pub fn start_watching(&mut self, watcher: Watcher, notes: &Printer) -> io::Result<()> {
         self.spawn("watch", notes, Box::new(move |stop, notes| watcher.work(&stop, &notes)))
     }
 
-    /// Once the run has stopped.
-    pub fn finish(self, notes: &Printer) {
+    /// Once the run has stopped. Fails if any of them died.
+    pub fn finish(self, notes: &Printer) -> Result<()> {
         drop((self.stops, self.working));
         if self.finished.recv_timeout(LAST_WORK) == Err(RecvTimeoutError::Timeout) {
             notes.print(text::noted(
                 "warning: gave up waiting for the store or the collector; `tapstone push` sends the rest",
             ));
+        }
+        match self.troubles.first_in(State::Dead) {
+            Some(name) => anyhow::bail!("{name} stopped during the run, so its work is not done"),
+            None => Ok(()),
         }
     }
 }
@@ -135,6 +168,7 @@ fn keep_pushing(
     run: &tapstone_recorder::Handle,
     stop: &Receiver<()>,
     notes: &Printer,
+    troubles: &Troubles,
 ) {
     let (mut pushed_at, mut was_working) = (None, None);
     loop {
@@ -144,6 +178,7 @@ fn keep_pushing(
             continue;
         }
         let outcome = push(settings, store, run);
+        troubles.set("push", if outcome.is_ok() { State::Working } else { State::Failing });
         pushed_at = commits.filter(|_| outcome.is_ok());
         if was_working.replace(outcome.is_ok()) != Some(outcome.is_ok()) || is_last {
             notes.print(text::noted(match outcome {
@@ -166,4 +201,20 @@ fn push(settings: &Settings, store: &Store, run: &tapstone_recorder::Handle) -> 
         run.roll()?;
     }
     Ok(remote::push(&settings.ledger, store)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_that_dies_is_known_and_fails_the_run() -> io::Result<()> {
+        let (mut companions, notes) = (Companions::new(), Printer::start(io::sink())?);
+        companions.spawn("prune", &notes, Box::new(|stop, _| assert!(stop.recv().is_err())))?;
+        companions.spawn("push", &notes, Box::new(|_, _| panic!("as a library might")))?;
+        let troubles = companions.troubles.clone();
+        assert!(companions.finish(&notes).is_err());
+        assert_eq!(troubles.all(), [("push", State::Dead)].into());
+        Ok(())
+    }
 }

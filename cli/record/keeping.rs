@@ -14,7 +14,10 @@ use bytesize::ByteSize;
 use tapstone_config::Settings;
 use tapstone_store::Ledger;
 
-use super::printer::Printer;
+use super::{
+    printer::Printer,
+    troubles::{State, Troubles},
+};
 use crate::{exit::Result, text};
 
 const SIZE_CHECKED_EVERY: Duration = Duration::from_secs(2);
@@ -45,10 +48,12 @@ impl Keeping {
         })
     }
 
-    pub fn work(mut self, stop: &Receiver<()>, notes: &Printer) {
+    pub fn work(mut self, stop: &Receiver<()>, notes: &Printer, troubles: &Troubles) {
         loop {
             let mut pause = self.time.map_or(SIZE_CHECKED_EVERY, |time| interval(time).min(SIZE_CHECKED_EVERY));
-            if let Err(error) = self.prune_if_due(stop, notes) {
+            let outcome = self.prune_if_due(stop, notes);
+            troubles.set("prune", if outcome.is_ok() { State::Working } else { State::Failing });
+            if let Err(error) = outcome {
                 notes.print(text::noted(format_args!("warning: cannot prune, and will keep trying: {error:#}")));
                 pause = self.time.map_or(RETRY, |time| interval(time).min(RETRY));
             }

@@ -7,16 +7,21 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tapstone_recorder::{Handle, Health};
 use tokio::task::JoinSet;
 
+use super::troubles::{State, Troubles};
+
 const MAX_CONNECTIONS: usize = 64;
 
-pub fn start(listener: TcpListener, run: Handle) -> io::Result<()> {
+pub fn start(listener: TcpListener, run: Handle, troubles: Troubles) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     listener.set_nonblocking(true)?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-    std::thread::Builder::new().name("metrics".into()).spawn(move || runtime.block_on(serve(listener, run))).map(drop)
+    std::thread::Builder::new()
+        .name("metrics".into())
+        .spawn(move || runtime.block_on(serve(listener, run, troubles)))
+        .map(drop)
 }
 
-async fn serve(listener: tokio::net::TcpListener, run: Handle) {
+async fn serve(listener: tokio::net::TcpListener, run: Handle, troubles: Troubles) {
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some()
@@ -26,8 +31,10 @@ async fn serve(listener: tokio::net::TcpListener, run: Handle) {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let service =
-            service_fn(move |request| std::future::ready(Ok::<_, Infallible>(answer(&request, &run.health()))));
+        let troubles = troubles.clone();
+        let service = service_fn(move |request| {
+            std::future::ready(Ok::<_, Infallible>(answer(&request, &run.health(), &troubles)))
+        });
         connections.spawn(
             hyper::server::conn::http1::Builder::new()
                 .timer(TokioTimer::new())
@@ -36,11 +43,16 @@ async fn serve(listener: tokio::net::TcpListener, run: Handle) {
     }
 }
 
-fn answer<B>(request: &Request<B>, health: &Health) -> Response<String> {
+fn answer<B>(request: &Request<B>, health: &Health, troubles: &Troubles) -> Response<String> {
     let (status, body) = match request.uri().path() {
-        "/metrics" => (200, metrics(health)),
+        "/metrics" => (200, metrics(health, troubles)),
         "/healthz" if health.is_disk_failing => (503, "the ledger cannot be written\n".into()),
-        "/healthz" => (200, "ok\n".into()),
+        "/healthz" => match (troubles.first_in(State::Dead), troubles.first_in(State::Failing)) {
+            (Some(work), _) => (503, format!("{work} has stopped; restart tapstone\n")),
+            // A restart would not bring a store back, and would cut the traffic.
+            (_, Some(work)) => (200, format!("recording, but {work} is failing\n")),
+            _ => (200, "ok\n".into()),
+        },
         _ => (404, "try /metrics or /healthz\n".into()),
     };
     Response::builder()
@@ -50,7 +62,7 @@ fn answer<B>(request: &Request<B>, health: &Health) -> Response<String> {
         .unwrap_or_default()
 }
 
-fn metrics(health: &Health) -> String {
+fn metrics(health: &Health, troubles: &Troubles) -> String {
     let declare =
         |name: &str, kind: &str, help: &str| format!("# HELP tapstone_{name} {help}\n# TYPE tapstone_{name} {kind}\n");
     let (totals, mut text) = (health.totals, String::new());
@@ -68,6 +80,10 @@ fn metrics(health: &Health) -> String {
             "{}tapstone_{name} {value}\n",
             declare(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help)
         );
+    }
+    text += &declare("background_failing", "gauge", "1 while work beside the run is failing, or has stopped.");
+    for (work, state) in troubles.all() {
+        text += &format!("tapstone_background_failing{{work=\"{work}\"}} {}\n", u8::from(state != State::Working));
     }
     text += &declare("commit_seconds", "histogram", "Writing and syncing one group of events.");
     for (bound, count) in Health::COMMIT_BOUNDS.iter().map(f64::to_string).chain(["+Inf".into()]).zip(health.commits) {

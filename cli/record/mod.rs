@@ -28,6 +28,7 @@ pub mod run;
 pub mod serve;
 mod spans;
 mod stdio;
+mod troubles;
 mod watching;
 
 pub use environment::{BASE_URLS, is_inside_run};

@@ -137,7 +137,7 @@ impl Recording {
             stopped.iter().filter_map(|stopped| stopped.head).for_each(|head| anchoring.advance(head));
             anchoring.write();
         }
-        self.companions.finish(&self.notes);
+        let companions = self.companions.finish(&self.notes);
         self.exchanges.iter().for_each(Printer::flush);
         if let (Ok(stopped), true) = (&stopped, self.prints_totals) {
             self.watch.summary(self.exchanges.is_some()).iter().for_each(|line| self.notes.print(text::noted(line)));
@@ -145,6 +145,7 @@ impl Recording {
         }
         self.notes.flush();
         served?;
+        companions?;
         Ok(stopped?)
     }
 }

@@ -1,10 +1,11 @@
 //! `tapstone push`, `tapstone pull`, and `verify` on a URL.
 
-use std::path::PathBuf;
+use std::{net::SocketAddr, path::PathBuf};
 
 use bytesize::ByteSize;
-use tapstone_config::Settings;
-use tapstone_export::remote::{self, Store};
+use tapstone_config::{Address, Listen, Settings, read_text};
+use tapstone_export::remote::{self, Access, Store};
+use tapstone_proxy::Parents;
 use tapstone_verify::{Options, Report, tlog::Published};
 
 use crate::{
@@ -35,14 +36,36 @@ struct StoredReport<'a> {
     url: &'a str,
 }
 
-fn open(url: &str) -> Result<Store> {
-    Store::open(url).or_else(|error| {
+/// `us` is where this process listens, if it does. Another tapstone is known by the configured or the usual address.
+pub fn access(url: &str, settings: &Settings, us: Option<SocketAddr>) -> Result<Access> {
+    const LARGEST_PEM: u64 = 16 << 20;
+    let mut access = Access::default();
+    if !url.trim().starts_with("s3://") {
+        return Ok(access);
+    }
+    let variable = |name: &str| Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty());
+    for path in variable("AWS_CA_BUNDLE").map(PathBuf::from).iter().chain(&settings.upstream_ca) {
+        access.roots.push((path.display().to_string(), read_text(path, LARGEST_PEM)?));
+    }
+    let ours = [us, Some(settings.listen.unwrap_or(Listen::DEFAULT).0)];
+    let is_ours = |name: &str| {
+        let Some((host, port)) = variable(name).and_then(|proxy| Parents::address(&proxy)) else { return false };
+        let proxy = Address { https: false, host, port, prefix: String::new() };
+        ours.iter().flatten().any(|&address| proxy.leads_to(address))
+    };
+    access.is_http_proxy_ours = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"].into_iter().any(is_ours);
+    access.is_https_proxy_ours = ["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"].into_iter().any(is_ours);
+    Ok(access)
+}
+
+fn open(url: &str, settings: &Settings) -> Result<Store> {
+    Store::open_with(url, &access(url, settings, None)?).or_else(|error| {
         if matches!(error, tapstone_export::Error::Refused(_)) { exit::usage(error) } else { Err(error.into()) }
     })
 }
 
 pub fn push(settings: &Settings, args: &PushArgs) -> Result {
-    let store = open(&args.url)?;
+    let store = open(&args.url, settings)?;
     verify::sound(&settings.ledger)?;
     let pushed = remote::push(&settings.ledger, &store)?;
     text::note(format!("pushed {} ({})", text::count(pushed.files, "file"), ByteSize(pushed.bytes)));
@@ -53,7 +76,7 @@ pub fn push(settings: &Settings, args: &PushArgs) -> Result {
 }
 
 pub fn pull(settings: &Settings, args: &PullArgs) -> Result {
-    let store = open(&args.url)?;
+    let store = open(&args.url, settings)?;
     let root = args.folder.as_ref().unwrap_or(&settings.ledger);
     if root.join("FORMAT").exists() && !root.join(tapstone_store::PULLED).exists() {
         anyhow::bail!("{} is neither empty nor an earlier pull; name another folder", root.display());
@@ -84,8 +107,8 @@ pub fn pull(settings: &Settings, args: &PullArgs) -> Result {
 }
 
 /// Each ledger is copied to a temporary folder in turn, so that nothing is taken on the store's word.
-pub fn verify(url: &str, options: &Options, published: &[Published], as_json: bool) -> Result {
-    let store = open(url)?;
+pub fn verify(settings: &Settings, url: &str, options: &Options, published: &[Published], as_json: bool) -> Result {
+    let store = open(url, settings)?;
     let of_exports = [&options.signature, &options.git_anchor, &options.git_repo, &options.package, &options.transfer];
     if (!options.signers.is_empty() && published.is_empty()) || of_exports.iter().any(|given| given.is_some()) {
         return exit::usage("a store holds ledgers, which have no signature or package to check; use --expect");

@@ -7,6 +7,8 @@ mod pull;
 mod push;
 #[cfg(feature = "s3")]
 mod s3;
+#[cfg(feature = "s3")]
+mod s3_client;
 
 use std::{
     collections::BTreeMap,
@@ -33,6 +35,17 @@ pub struct Store {
     backend: Box<dyn Backend>,
 }
 
+/// How a store is reached, beyond what the `AWS_*` variables say.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Access {
+    /// More root certificates as PEM, each after the name of its file.
+    pub roots: Vec<(String, String)>,
+    /// The environment's proxy is tapstone itself, which would record each push and then have more to push.
+    pub is_http_proxy_ours: bool,
+    pub is_https_proxy_ours: bool,
+}
+
 /// Whether `text` is meant as a store's URL, and not as a path.
 pub fn is_url(text: &str) -> bool {
     text.split_once("://").is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()))
@@ -41,6 +54,11 @@ pub fn is_url(text: &str) -> bool {
 impl Store {
     /// `s3://BUCKET/PREFIX`, with the usual `AWS_*` variables, or `file:///PATH`. Nothing is contacted yet.
     pub fn open(url: &str) -> Result<Self, Error> {
+        Self::open_with(url, &Access::default())
+    }
+
+    #[cfg_attr(not(feature = "s3"), expect(unused_variables))]
+    pub fn open_with(url: &str, access: &Access) -> Result<Self, Error> {
         let url = url.trim().trim_end_matches('/');
         let backend: Box<dyn Backend> = match url.split_once("://") {
             Some(("file", path)) => Box::new(folder::Folder(
@@ -48,7 +66,7 @@ impl Store {
             )),
             #[cfg(feature = "s3")]
             Some(("s3", place)) => {
-                Box::new(s3::Bucket::open(place).map_err(|problem| Error::Remote { url: url.into(), problem })?)
+                Box::new(s3::Bucket::open(place, access).map_err(|problem| Error::Remote { url: url.into(), problem })?)
             }
             #[cfg(not(feature = "s3"))]
             Some(("s3", _)) => return Err(Error::NotBuilt("s3")),

@@ -1,65 +1,117 @@
 //! A store that speaks S3.
 
 use std::{
+    cell::{Cell, OnceCell},
     collections::BTreeMap,
+    error::Error,
     io::{self, Read, Write},
-    time::Duration,
 };
 
 use futures_util::TryStreamExt;
 use object_store::{
-    ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig,
-    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey},
+    MultipartUpload, ObjectStore, ObjectStoreExt, PutPayload,
+    aws::{AmazonS3, Checksum},
     path::Path,
 };
 use tokio::runtime::Runtime;
 
-use super::Backend;
+use super::{Access, Backend, s3_client::Variables};
 
 /// What one request carries, and so what is held in memory. S3 allows 10,000 parts.
 const PART_BYTES: u64 = 16 << 20;
 
 pub(super) struct Bucket {
-    client: AmazonS3,
-    prefix: String,
+    plain: AmazonS3,
+    /// A bucket with Object Lock takes nothing without a checksum, and some stores take nothing with one.
+    with_checksums: AmazonS3,
+    needs_checksums: Cell<bool>,
+    /// As it was typed, and as release 1 wrote it, with some characters escaped.
+    prefixes: [Path; 2],
+    chosen_prefix: OnceCell<Path>,
+    advice: Option<&'static str>,
     runtime: Runtime,
 }
 
 impl Bucket {
     #[expect(deprecated, reason = "the one TLS provider that the whole program uses")]
-    pub fn open(place: &str) -> Result<Self, String> {
+    pub fn open(place: &str, access: &Access) -> Result<Self, String> {
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let ((bucket, prefix), builder) = (place.split_once('/').unwrap_or((place, "")), AmazonS3Builder::from_env());
-        // Whoever writes an http:// endpoint means it.
-        let endpoints =
-            [AmazonS3ConfigKey::Endpoint, AmazonS3ConfigKey::S3Endpoint].map(|key| builder.get_config_value(&key));
-        let is_plain = endpoints.iter().flatten().any(|url| url.starts_with("http://"));
-        let options = ClientOptions::new().with_allow_http(is_plain).with_timeout(Duration::from_secs(120));
-        let retry = RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() };
-        let client = builder
-            .with_bucket_name(bucket)
-            .with_client_options(options)
-            .with_retry(retry)
-            .build()
-            .map_err(|error| error.to_string())?;
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| error.to_string())?;
-        Ok(Self { client, prefix: prefix.into(), runtime })
+        let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
+        let variables = Variables::of_environment();
+        let builder = variables.builder(bucket, access)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        Ok(Self {
+            plain: builder.clone().build().map_err(|error| with_causes(&error))?,
+            with_checksums: builder
+                .with_checksum_algorithm(Checksum::SHA256)
+                .build()
+                .map_err(|error| with_causes(&error))?,
+            needs_checksums: Cell::new(false),
+            prefixes: [Path::parse(prefix).unwrap_or_else(|_| prefix.into()), prefix.into()],
+            chosen_prefix: OnceCell::new(),
+            advice: variables.advice(),
+            runtime: runtime.map_err(|error| error.to_string())?,
+        })
     }
 
-    fn path(&self, name: &str) -> Path {
-        format!("{}/{name}", self.prefix).into()
+    fn client(&self) -> &AmazonS3 {
+        if self.needs_checksums.get() { &self.with_checksums } else { &self.plain }
+    }
+
+    /// The escaped one only if release 1 has already put something there.
+    fn prefix(&self) -> io::Result<&Path> {
+        if let Some(chosen) = self.chosen_prefix.get() {
+            return Ok(chosen);
+        }
+        let [typed, escaped] = &self.prefixes;
+        let is_used =
+            typed != escaped && self.wait(async { self.plain.list(Some(escaped)).try_next().await })?.is_some();
+        Ok(self.chosen_prefix.get_or_init(|| if is_used { escaped } else { typed }.clone()))
+    }
+
+    fn path(&self, name: &str) -> io::Result<Path> {
+        Ok(self.prefix()?.parts().chain(Path::from(name).parts()).collect())
     }
 
     fn wait<T>(&self, work: impl Future<Output = object_store::Result<T>>) -> io::Result<T> {
-        Ok(self.runtime.block_on(work)?)
+        self.runtime.block_on(work).map_err(|error| {
+            let advice = self.advice.map(|advice| format!(". {advice}")).unwrap_or_default();
+            let message = format!("{}{advice}", with_causes(&error));
+            io::Error::new(io::Error::from(error).kind(), message)
+        })
     }
+
+    /// Sends the `first` part of an object. Returns the upload if more is to follow.
+    fn begin(&self, path: &Path, first: PutPayload) -> io::Result<Option<Box<dyn MultipartUpload>>> {
+        if (first.content_length() as u64) < PART_BYTES {
+            return self.wait(self.client().put(path, first)).map(|_| None);
+        }
+        let mut upload = self.wait(self.client().put_multipart(path))?;
+        self.wait(upload.put_part(first)).inspect_err(|_| drop(self.wait(upload.abort())))?;
+        Ok(Some(upload))
+    }
+}
+
+/// The client's own words stop at "error sending request".
+fn with_causes(error: &dyn Error) -> String {
+    let mut words = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
+        if !words.contains(&cause) {
+            words = format!("{words}: {cause}");
+        }
+    }
+    if words.contains("UnknownIssuer") { format!("{words}. Name its CA in AWS_CA_BUNDLE") } else { words }
+}
+
+fn asks_for_checksum(error: &io::Error) -> bool {
+    let words = error.to_string().to_ascii_lowercase();
+    words.contains("content-md5") || words.contains("x-amz-checksum")
 }
 
 impl Backend for Bucket {
     fn list(&self, folder: &str) -> io::Result<BTreeMap<String, u64>> {
-        let root = self.path(folder);
-        let objects: Vec<_> = self.wait(async { self.client.list(Some(&root)).try_collect().await })?;
+        let root = self.path(folder)?;
+        let objects: Vec<_> = self.wait(async { self.client().list(Some(&root)).try_collect().await })?;
         let name = |path: &Path| {
             Some(path.prefix_match(&root)?.map(|part| part.as_ref().to_owned()).collect::<Vec<_>>().join("/"))
         };
@@ -69,31 +121,32 @@ impl Backend for Bucket {
     fn put(&self, name: &str, bytes: &mut dyn Read) -> io::Result<()> {
         let mut next_part = || {
             let mut part = Vec::new();
-            bytes.take(PART_BYTES).read_to_end(&mut part).map(|_| part)
+            bytes.take(PART_BYTES).read_to_end(&mut part).map(|_| PutPayload::from(part))
         };
-        let (path, mut part) = (self.path(name), next_part()?);
-        if (part.len() as u64) < PART_BYTES {
-            return self.wait(self.client.put(&path, part.into())).map(drop);
+        let (path, first) = (self.path(name)?, next_part()?);
+        let mut begun = self.begin(&path, first.clone());
+        if begun.as_ref().is_err_and(asks_for_checksum) && !self.needs_checksums.replace(true) {
+            begun = self.begin(&path, first.clone());
         }
-        let mut upload = self.wait(self.client.put_multipart(&path))?;
-        let mut send = || {
-            while !part.is_empty() {
-                self.wait(upload.put_part(std::mem::take(&mut part).into()))?;
-                part = next_part()?;
+        drop(first);
+        let Some(mut upload) = begun? else { return Ok(()) };
+        let mut send_rest = || loop {
+            match next_part()? {
+                part if part.content_length() == 0 => return self.wait(upload.complete()).map(drop),
+                part => self.wait(upload.put_part(part))?,
             }
-            self.wait(upload.complete()).map(drop)
         };
-        send().inspect_err(|_| drop(self.wait(upload.abort())))
+        send_rest().inspect_err(|_| drop(self.wait(upload.abort())))
     }
 
     fn get(&self, name: &str, len: u64, out: &mut dyn Write) -> io::Result<()> {
         let mut starts = (0..len).step_by(PART_BYTES as usize);
         starts.try_for_each(|start| {
-            out.write_all(&self.wait(self.client.get_range(&self.path(name), start..len.min(start + PART_BYTES)))?)
+            out.write_all(&self.wait(self.client().get_range(&self.path(name)?, start..len.min(start + PART_BYTES)))?)
         })
     }
 
     fn delete(&self, name: &str) -> io::Result<()> {
-        self.wait(self.client.delete(&self.path(name)))
+        self.wait(self.client().delete(&self.path(name)?))
     }
 }

@@ -1,0 +1,32 @@
+//! How the work beside a run is going, for `/healthz`, `/metrics` and the exit code.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Working,
+    /// Its last try failed, and it will try again.
+    Failing,
+    /// Its thread has ended before its time.
+    Dead,
+}
+
+/// By the name of the work. Its clones are the same list.
+#[derive(Clone, Default)]
+pub struct Troubles(Arc<Mutex<BTreeMap<&'static str, State>>>);
+
+impl Troubles {
+    pub fn set(&self, work: &'static str, state: State) {
+        self.0.lock().insert(work, state);
+    }
+
+    pub fn all(&self) -> BTreeMap<&'static str, State> {
+        self.0.lock().clone()
+    }
+
+    pub fn first_in(&self, state: State) -> Option<&'static str> {
+        self.all().into_iter().find(|(_, found)| *found == state).map(|(work, _)| work)
+    }
+}
