@@ -1,4 +1,4 @@
-"""SmolLM2 with only its first layer. It talks nonsense, but has the same tokenizer and reads a prompt 30 times as fast."""
+"""SmolLM2 cut to one layer. It talks nonsense, but has the same tokenizer and reads a prompt 30 times as fast."""
 
 import hashlib
 import json
