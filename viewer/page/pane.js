@@ -118,7 +118,10 @@ export async function showPane() {
   const isTyping = document.activeElement?.closest("form");
   if (!isTyping && (isListHidden || (isChosen && document.activeElement === document.body)))
     pane.focus({ focusVisible: false });
-  const loaded = content.load().catch((error) => fill(content.element, problem(reasonOf(error))));
+  // One damaged call makes a transcript unreadable, but not the other calls.
+  const calls =
+    open && !seq && h("a", { href: linkTo({ view: "exchanges", conversation: open }) }, "Open its exchanges");
+  const loaded = content.load().catch((error) => fill(content.element, problem(reasonOf(error), " ", calls)));
   state.screen = { key, content, loaded };
   await loaded;
   if (state.screen.content === content) drawMatches();

@@ -115,6 +115,9 @@ def test_an_open_exchange_a_gap_and_a_tampered_artifact(home, page):
     expect(page.locator("#pane .problem").first).to_contain_text("Verification failed")
     open_tab(page, "evidence")
     expect(page.locator(".artifact:has(.bad)").first).to_contain_text("body")
+    page.click("#pane a:text-is('Conversation')")
+    page.click("text=Open its exchanges")
+    expect(page.locator(".row.complete")).to_have_count(1)
     page.keyboard.press("o")
     expect(page.locator("[data-dimension=artifacts]")).to_contain_text("failed")
     assert evidence == {path: path.read_bytes() for path in home.ledger.glob("[!c]*/*") if path.is_file()}
