@@ -10,3 +10,4 @@ pub mod model;
 pub mod process;
 mod released;
 pub mod secrets;
+mod session_headers;

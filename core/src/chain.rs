@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::{
     Artifact, BadId, Entry, Fact, Hasher, Id, Micros, Retention, Tag, canonical::write_text, envelope::Kind,
-    facts::write_list, record::Flaw,
+    facts::write_list,
 };
 
 /// A line's position and hash, written `seq:sha256:<hex>`. It commits to that line and all before it.
@@ -206,4 +206,17 @@ fn put(out: &mut Vec<u8>, parts: &[&str]) {
     for part in parts {
         out.extend_from_slice(part.as_bytes());
     }
+}
+
+/// Why a line is not a sound record.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Flaw {
+    #[error("{0}")]
+    Json(String),
+    #[error("{0}")]
+    Shape(String),
+    #[error("its hash or id does not match its content")]
+    Hash,
+    #[error("{0}")]
+    Event(&'static str),
 }

@@ -1,23 +1,6 @@
 //! An event on its way into the ledger.
 
-use crate::{
-    EvidenceClass, Fact, Id, Moment, Retention, Status, Tag,
-    event::{Failure, Group},
-};
-
-/// Bytes that an event refers to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Artifact {
-    pub id: Id,
-    pub len: u64,
-    pub retention: Retention,
-}
-
-impl Artifact {
-    pub fn of(bytes: &[u8]) -> Self {
-        Self { id: Id::of(bytes), len: bytes.len() as u64, retention: Retention::Content }
-    }
-}
+use crate::{EvidenceClass, Fact, Moment, Status, Tag, artifact::Artifact};
 
 /// An event that is ready to become a line. [`crate::event::Typed::entry`] makes one.
 #[derive(Clone, Debug)]
@@ -89,14 +72,6 @@ impl Entry {
             Relation::DeclaredBy => "declared_by",
         };
         Self { relation, ..self }
-    }
-
-    /// Says that the event was not collected whole, and why.
-    #[must_use]
-    pub fn failed(mut self, status: Status, failure: Failure) -> Self {
-        self.status = status;
-        failure.write(&mut self);
-        self
     }
 
     pub fn set_ends(&mut self, ends: bool) {

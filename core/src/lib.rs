@@ -3,6 +3,7 @@
 //! Bytes are named by an [`Id`]. Whoever sees something fills in one of the types in [`event`], which gives an
 //! [`Entry`]. That becomes one line of the hash chain ([`chain`]), and a line is read back as a [`Record`].
 
+mod artifact;
 pub mod canonical;
 pub mod chain;
 mod entry;
@@ -23,12 +24,14 @@ mod released;
 mod serial;
 mod time;
 
+pub use artifact::Artifact;
 pub use chain::Anchor;
-pub use entry::{Artifact, Entry, Relation};
+pub use chain::Flaw;
+pub use entry::{Entry, Relation};
 pub use facts::{Fact, Facts};
 pub use id::{BadId, Hasher, Id, Tag};
 pub use provenance::{EvidenceClass, Retention, Status};
-pub use record::{Flaw, Record};
+pub use record::Record;
 #[allow(deprecated)]
 pub use released::{Claim, Class, Declared, Draft, Observed, Operation, operations};
 pub use time::{Micros, Moment};

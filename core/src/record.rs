@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 
 use crate::{
     Anchor, Artifact, EvidenceClass, Facts, Hasher, Id, Micros, Retention, Status, canonical,
-    chain::Link,
+    chain::{Flaw, Link},
     envelope::{Core, Kind},
     provenance::{Event, Relationship},
 };
@@ -20,19 +20,6 @@ pub struct Record {
     pub artifacts: Vec<Artifact>,
     pub facts: Facts,
     pub time: Micros,
-}
-
-/// Why a line is not a sound record.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Flaw {
-    #[error("{0}")]
-    Json(String),
-    #[error("{0}")]
-    Shape(String),
-    #[error("its hash or id does not match its content")]
-    Hash,
-    #[error("{0}")]
-    Event(&'static str),
 }
 
 #[derive(Deserialize)]

@@ -2,12 +2,16 @@
 
 use std::{borrow::Cow, fmt};
 
-use serde_json::{Value, value::RawValue};
-use tapstone_core::{Id, Micros};
+use serde_json::{Map, Value, value::RawValue};
+use tapstone_core::{Anchor, Id, Micros};
 
 use crate::{
+    Error,
     canonical::{self, Key, Members},
+    contract,
     files::{Folder, stays_inside},
+    flaw::Flaw,
+    limits,
     report::Code,
     time,
 };
@@ -19,8 +23,6 @@ const TEXTS: [&str; 9] =
 const OTHERS: [&str; 9] =
     ["schema", "seq", "id", "captured_at", "content_hash", "kind", "extra", "prev_hash", "record_hash"];
 const MAX_SMALL_VALUE_BYTES: usize = 256;
-
-pub(crate) type Flaw = (Code, String);
 
 pub(crate) struct Record {
     pub seq: Option<Value>,
@@ -159,4 +161,28 @@ impl Record {
         let session = get("session_id").map(Into::into);
         Some(Self { seq, prev_hash, stated_hash, hash, time, session, flaws: [before, after] })
     }
+}
+
+/// Makes `fields` the record after `previous`.
+pub fn seal(mut fields: Map<String, Value>, previous: Option<Anchor>) -> Result<(Map<String, Value>, Anchor), Error> {
+    let seq = previous.map_or(1, |previous| previous.seq + 1);
+    let link = [
+        ("schema", SCHEMA.into()),
+        ("seq", seq.into()),
+        ("prev_hash", previous.map(|it| it.record_hash.to_string()).into()),
+    ];
+    fields.extend(link.map(|(key, value): (&str, Value)| (key.into(), value)));
+    let text = serde_json::to_string(&fields).map_err(|error| Error::Rejected(error.to_string()))?;
+    // With these two keys still to come, a line at a limit is refused here rather than by every later reader.
+    let longest = format!("{text},,{:128}", "");
+    if let Some(limit) = limits::broken_by(longest.as_bytes()) {
+        return Err(Error::Rejected(format!("the record would be over {limit}")));
+    }
+    let record_hash = serde_json::from_str(&text).ok().and_then(|members| contract::hash(&members));
+    let record_hash = record_hash.ok_or_else(|| Error::Rejected("extra is nested too deeply".into()))?;
+    fields.extend([
+        ("id".into(), contract::short_id(record_hash).into()),
+        ("record_hash".into(), record_hash.to_string().into()),
+    ]);
+    Ok((fields, Anchor { seq, record_hash }))
 }

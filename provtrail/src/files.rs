@@ -10,7 +10,7 @@ use std::{
 
 use tapstone_core::{Hasher, Id};
 
-use crate::{contract::Flaw, report::Code};
+use crate::{flaw::Flaw, report::Code};
 
 const MAX_LINKS: usize = 40;
 /// No system opens a longer path.

@@ -10,14 +10,12 @@ use std::{
 use serde_json::{Map, Value};
 use tapstone_core::{Anchor, Micros};
 use tapstone_query::{Gate, State};
-use tapstone_verify::Options;
-use tapstone_verify::platform::FileExt;
+use tapstone_verify::{Options, platform::FileExt};
 
 use crate::{
     Assessment, Error, Report, Source, at,
-    contract::{self, Record, SCHEMA},
+    contract::{self, Record, seal},
     files::Folder,
-    limits,
     lock::Lock,
     report::Code,
     time,
@@ -41,30 +39,6 @@ impl Window {
         time::parse(text)
             .ok_or_else(|| Error::Rejected(format!("{text:?} is not an RFC 3339 time such as 2026-01-31T09:00:00Z")))
     }
-}
-
-/// Makes `fields` the record after `previous`.
-pub fn seal(mut fields: Map<String, Value>, previous: Option<Anchor>) -> Result<(Map<String, Value>, Anchor), Error> {
-    let seq = previous.map_or(1, |previous| previous.seq + 1);
-    let link = [
-        ("schema", SCHEMA.into()),
-        ("seq", seq.into()),
-        ("prev_hash", previous.map(|it| it.record_hash.to_string()).into()),
-    ];
-    fields.extend(link.map(|(key, value): (&str, Value)| (key.into(), value)));
-    let text = serde_json::to_string(&fields).map_err(|error| Error::Rejected(error.to_string()))?;
-    // With these two keys still to come, a line at a limit is refused here rather than by every later reader.
-    let longest = format!("{text},,{:128}", "");
-    if let Some(limit) = limits::broken_by(longest.as_bytes()) {
-        return Err(Error::Rejected(format!("the record would be over {limit}")));
-    }
-    let record_hash = serde_json::from_str(&text).ok().and_then(|members| contract::hash(&members));
-    let record_hash = record_hash.ok_or_else(|| Error::Rejected("extra is nested too deeply".into()))?;
-    fields.extend([
-        ("id".into(), contract::short_id(record_hash).into()),
-        ("record_hash".into(), record_hash.to_string().into()),
-    ]);
-    Ok((fields, Anchor { seq, record_hash }))
 }
 
 impl Ledger {

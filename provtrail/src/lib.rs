@@ -17,6 +17,7 @@ mod canonical;
 mod config;
 mod contract;
 mod files;
+mod flaw;
 mod hook;
 mod ledger;
 mod limits;
@@ -30,8 +31,9 @@ mod walk;
 use std::path::PathBuf;
 
 pub use config::configured_ledger;
+pub use contract::seal;
 pub use hook::stop_hook;
-pub use ledger::{Ledger, Window, seal};
+pub use ledger::{Ledger, Window};
 pub use report::{Assessment, Report, Violation};
 pub use source::{Content, Source};
 

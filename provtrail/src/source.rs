@@ -8,9 +8,8 @@ use tapstone_core::Id;
 
 use crate::{
     Error, at,
-    contract::Record,
+    contract::{Record, seal},
     files::{hash_file, real_path},
-    ledger::seal,
     time,
 };
 

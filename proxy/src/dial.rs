@@ -1,6 +1,6 @@
 //! Connections to origins.
 
-use std::{io::ErrorKind, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io::ErrorKind, net::SocketAddr, sync::Arc};
 
 use tokio::net::TcpStream;
 
@@ -8,13 +8,12 @@ use crate::{
     Category, Direction, Failure, Origin, Parents, Scheme, Side, Trust,
     connect::connect,
     http1::{HeadScanner, ResponseHead},
+    limits::CONNECT_TIMEOUT,
     parent::Speaks,
     peer::Peer,
     tls::HTTP1,
 };
 
-/// For each step: connecting, asking a parent proxy for a tunnel, and a TLS handshake.
-pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const LARGEST_PARENT_HEAD: usize = 64 << 10;
 
 pub(crate) struct Dialer {

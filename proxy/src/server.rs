@@ -1,13 +1,11 @@
 //! The listener: accepting within the limits, and stopping.
 
 use std::{
-    collections::HashSet,
     io,
     pin::pin,
-    sync::Mutex,
     sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -19,8 +17,8 @@ use tokio::{
 };
 
 use crate::{
-    Interception, Parents, Scheme, Sink, Trust, Upstream, budget::Budget, dial::Dialer, host::HostGuard, peer::Peer,
-    relay::Relay, route::Router,
+    Interception, Parents, Scheme, Sink, Trust, Upstream, budget::Budget, dial::Dialer, host::HostGuard,
+    limits::Limits, peer::Peer, relay::Relay, route::Router, shared::Shared,
 };
 
 /// Connections past the limit that are accepted only to be told so.
@@ -29,19 +27,6 @@ const REFUSALS_AT_ONCE: usize = 80;
 const PATIENT_REFUSALS: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(1);
 const PATIENCE_IN_A_CROWD: Duration = Duration::from_millis(20);
-const DISTINCT_WARNINGS: usize = 100;
-
-#[derive(Clone, Debug)]
-pub struct Limits {
-    pub max_head: usize,
-    pub max_connections: usize,
-    /// From a head's first byte to its last.
-    pub head_timeout: Duration,
-    /// Between exchanges. A running exchange has no timeout.
-    pub idle_timeout: Duration,
-    /// How long running exchanges may go on once the proxy is told to stop.
-    pub grace: Duration,
-}
 
 pub struct Options {
     pub upstreams: Vec<Upstream>,
@@ -55,43 +40,6 @@ pub struct Options {
     pub trust: Trust,
     pub parents: Parents,
     pub interception: Option<Interception>,
-}
-
-/// What all connections share.
-pub(crate) struct Shared<S> {
-    pub sink: S,
-    pub router: Router,
-    pub dialer: Dialer,
-    pub limits: Limits,
-    pub interception: Option<Interception>,
-    pub heads: Arc<Budget>,
-    pub stopping: AtomicBool,
-    warned: Mutex<HashSet<String>>,
-    busy: Arc<AtomicUsize>,
-}
-
-/// Held while a connection has something under way, which stopping waits for.
-pub(crate) struct Busy(Arc<AtomicUsize>);
-
-impl<S: Sink> Shared<S> {
-    /// For what a client will run into again on every retry.
-    pub fn warn_once(&self, message: String) {
-        if self.warned.lock().is_ok_and(|mut warned| warned.len() < DISTINCT_WARNINGS && warned.insert(message.clone()))
-        {
-            self.sink.warn(message);
-        }
-    }
-
-    pub fn busy(&self) -> Busy {
-        self.busy.fetch_add(1, Relaxed);
-        Busy(self.busy.clone())
-    }
-}
-
-impl Drop for Busy {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
 }
 
 /// Proxies until `stop` completes. When this returns, every tap has been dropped.

@@ -7,7 +7,7 @@ use crate::{
     http2::PREFACE,
     pair::{Pair, Standing},
     peer::{Peer, ready_if},
-    server::Shared,
+    shared::Shared,
 };
 
 /// How long bytes that could still become a request line are held, before they pass as something else.

@@ -9,18 +9,20 @@ use tapstone_core::{
 use tapstone_proxy::Part;
 
 use crate::{
-    Notice, Policy, Shared,
+    Notice, Policy,
     accounts::{Accounts, Reason, Serial},
+    bodies::Reading,
     clients::Clients,
     collect::{Contents, Room},
     exchange::{BOTH, Exchange, Interruption},
     message::Arrival,
-    outbox::Pending,
+    outbox::{Pending, Waiter},
     piece::Piece,
     process,
     queue::Block,
-    reading::{Desk, Reading},
-    report::{Digests, PROCESS, Report, Waiter, What},
+    reading::Desk,
+    report::{Digests, PROCESS, Report, What},
+    shared::Shared,
 };
 
 /// Under fail-open the queue is left to grow for this long, so that the traffic seldom pays for waking this thread.

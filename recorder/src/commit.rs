@@ -8,7 +8,7 @@ use std::{
 use parking_lot::{MappedMutexGuard, MutexGuard};
 use tapstone_store::Writer;
 
-use crate::{Error, Notice, Policy, Shared, Stopped, outbox::Group};
+use crate::{Error, Notice, Policy, Stopped, outbox::Group, shared::Shared};
 
 /// Under load, commits are this far apart: each costs two syncs, however much it holds.
 const COMMIT_EVERY: Duration = Duration::from_millis(20);

@@ -12,14 +12,14 @@ use tapstone_proxy::{Direction, Edit, Ending, Failure, Opening, Part, Protocol, 
 
 use crate::{
     Options, Summary,
+    bodies::Bodies,
     budget::EXCHANGE_WEIGHT,
     collect::{Charge, Collected, Collector, Contents, Room},
     message::{Arrival, Message, holds_credentials},
     options::Keeping,
     outbox::Pending,
-    reading::Bodies,
+    piece::Stream,
     report::Said,
-    stream::Stream,
 };
 
 /// A longer method is no method, and may be anybody's text. It stays in the head.

@@ -9,11 +9,13 @@
 //! policy. What is lost there, or cannot be spooled, is told to the accounts, which make the gaps and the watermark.
 
 mod accounts;
+mod bodies;
 mod budget;
 mod builder;
 mod clients;
 mod collect;
 mod commit;
+mod error;
 mod exchange;
 mod message;
 mod notice;
@@ -26,22 +28,21 @@ mod queue;
 mod reading;
 mod report;
 mod serving;
+mod shared;
 mod stream;
 mod tap;
 mod upkeep;
 
+pub use error::Error;
+pub use notice::Stopped;
 use std::{
     sync::{Arc, mpsc},
     thread::{self, JoinHandle},
 };
 
-pub use notice::{Health, Notice, Summary, Totals};
-pub use options::{Additions, CallObserver, Keep, Options, Policy, Rule};
 use parking_lot::Mutex;
-pub use process::Process;
-pub use tap::Sink;
 use tapstone_core::{
-    Anchor, Micros, Tag,
+    Micros, Tag,
     event::{Asked, Typed},
 };
 use tapstone_store::{Clock, Ledger, Writer, WriterOptions};
@@ -53,33 +54,13 @@ use crate::{
     outbox::Outbox,
     queue::Queue,
     reading::Desk,
+    shared::Shared,
 };
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Store(#[from] tapstone_store::Error),
-    #[error("{0}. What could not be written is lost; the next run declares it as a gap")]
-    Unwritten(tapstone_store::Error),
-    #[error("cannot start a thread: {0}")]
-    Thread(#[from] std::io::Error),
-    #[error("the recorder failed because of a bug in tapstone; the next run declares the gap")]
-    Panicked,
-}
-
-/// What the threads share.
-struct Shared {
-    options: Options,
-    additions: Additions,
-    ledger: Ledger,
-    clock: Clock,
-    queue: Queue,
-    outbox: Outbox,
-    /// Until the run has stopped.
-    writer: Mutex<Option<Writer>>,
-    health: Mutex<Health>,
-    notify: Box<dyn Fn(Notice) + Send + Sync>,
-}
+pub use notice::{Health, Notice, Summary, Totals};
+pub use options::{Additions, CallObserver, Keep, Options, Policy, Rule};
+pub use process::Process;
+pub use tap::Sink;
 
 /// One run.
 pub struct Recorder {
@@ -91,12 +72,6 @@ pub struct Recorder {
     reader: JoinHandle<()>,
     committer: JoinHandle<Result<Stopped, Error>>,
     sealer: JoinHandle<()>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Stopped {
-    pub head: Option<Anchor>,
-    pub totals: Totals,
 }
 
 impl Recorder {

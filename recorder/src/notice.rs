@@ -78,3 +78,9 @@ impl Health {
         summaries.iter().for_each(|summary| self.totals.add(summary));
     }
 }
+
+#[derive(Clone, Debug)]
+pub struct Stopped {
+    pub head: Option<Anchor>,
+    pub totals: Totals,
+}

@@ -5,12 +5,12 @@ use std::{collections::VecDeque, time::Instant};
 use parking_lot::{Condvar, Mutex};
 use tapstone_core::{Entry, Micros, Status};
 use tapstone_store::{Batch, Content, Encoder, Item, MAX_COMMIT_LINES};
+use tokio::sync::oneshot;
 
 use crate::{
     Summary,
     budget::{Budget, LINE_WEIGHT, SPOOL_WEIGHT},
     collect::Contents,
-    report::Waiter,
 };
 
 /// One event, and who is to hear of it.
@@ -136,3 +136,6 @@ impl Outbox {
         self.state.lock().closed != Some(false)
     }
 }
+
+/// Told when the events that a report gives rise to are durable. Dropped if they never will be.
+pub(crate) type Waiter = oneshot::Sender<()>;

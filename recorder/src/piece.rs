@@ -1,6 +1,6 @@
 //! Some bytes of streams that have no end in sight, with the order in which they came.
 
-use tapstone_core::{Artifact, Moment};
+use tapstone_core::{Artifact, Moment, event::Omitted};
 
 use crate::collect::{Collector, Contents, Room};
 
@@ -35,5 +35,20 @@ impl<'a, const STREAMS: usize> Piece<'a, STREAMS> {
     pub fn finish(self, contents: &mut Contents) -> ([Artifact; STREAMS], Artifact) {
         let streams = self.bytes.map(|bytes| contents.add(bytes.finish()));
         (streams, contents.add(self.order.finish()))
+    }
+}
+
+pub(crate) struct Stream<'a> {
+    pub omitted: Option<Omitted>,
+    pub piece: Option<Piece<'a, 2>>,
+}
+
+impl Stream<'_> {
+    pub fn new(omitted: Option<Omitted>) -> Self {
+        Self { omitted, piece: None }
+    }
+
+    pub fn piece_due(&self) -> Option<u64> {
+        self.piece.as_ref().map(|piece| piece.due)
     }
 }

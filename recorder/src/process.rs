@@ -10,11 +10,11 @@ use tapstone_core::{
 use tapstone_proxy::Part;
 
 use crate::{
-    Shared,
     collect::{Collected, Contents},
     outbox::Pending,
     piece::Piece,
     report::{PROCESS, What},
+    shared::Shared,
 };
 
 #[derive(Clone)]

@@ -16,7 +16,8 @@ use crate::{
     Policy,
     accounts::{Loss, Losses, Reason, Serial},
     budget::Budget,
-    report::{Report, Waiter, What},
+    outbox::Waiter,
+    report::{Report, What},
 };
 
 /// The queue is a list of blocks of about this many bytes, so that its memory is freed as it is worked off.

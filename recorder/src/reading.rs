@@ -1,56 +1,37 @@
-//! Reading a finished exchange as a model call. Whatever goes wrong here costs neither traffic nor bytes.
+//! Deciding when and on which thread a call is read. Whatever goes wrong here costs neither traffic nor bytes.
 //!
 //! A small call is read at once, which usually costs less than encoding it. Any other goes to the reader's thread after
 //! its messages have gone to the disk. If that thread has no room for it, the exchange ends unread.
 
 use std::{
     collections::HashMap,
-    io::{self, Read},
-    panic::{AssertUnwindSafe, catch_unwind},
+    io,
     sync::mpsc::{SyncSender, sync_channel},
     time::{Duration, Instant},
 };
 
-use tapstone_adapters::{
-    http::coding::Coding,
-    model::{Api, Body, Bytes, Call, Depth, Fault, Kept},
-};
+use tapstone_adapters::model::{Api, Fault};
 use tapstone_core::{
     Entry, Moment, Relation, Status,
     event::{Ended, Typed},
 };
-use tapstone_store::Content;
 
 use crate::{
-    Additions, Shared, Summary,
+    Additions, Summary,
     accounts::Serial,
-    collect::Collected,
+    bodies::{Bodies, Reading},
     exchange::{Exchange, path_of},
     report::What,
+    shared::Shared,
 };
 
-/// Of both bodies together.
-const LARGEST_READ_AT_ONCE: usize = 64 << 10;
 /// Small calls can be slow too. Once they have taken this long, the rest of the builder's round leaves them to the reader.
 const LONGEST_READ_IN_A_ROUND: Duration = Duration::from_millis(20);
-/// Parsing from memory is several times faster than from a file.
-const LARGEST_LOADED: u64 = 1 << 20;
 /// A job holds two spool files, and must leave most descriptors to the connections.
 const FILES_PER_JOB: u64 = 16;
 const MOST_JOBS: u64 = 4096;
 /// How long the reader goes on once the run is stopping.
 const GRACE: Duration = Duration::from_secs(10);
-
-/// The request's, then the response's.
-#[derive(Clone, Default)]
-pub(crate) struct Bodies(pub [Option<(Collected, Vec<Coding>)>; 2]);
-
-pub(crate) enum Reading {
-    Call(Box<Call>),
-    NoCall,
-    /// It may be a call, and nothing has looked.
-    Unread,
-}
 
 /// The builder's way to the reader's thread.
 pub(crate) struct Desk {
@@ -70,14 +51,8 @@ struct Job {
     bodies: Bodies,
 }
 
-/// A body that fails once the reader's time is up.
-struct Hurried<'a> {
-    bytes: Box<dyn Read + Send>,
-    is_late: &'a dyn Fn() -> bool,
-}
-
 impl Desk {
-    /// With the work of the reader's thread, which ends when `Self` is dropped.
+    /// Also returns the work of the reader's thread, which ends when `Self` is dropped.
     pub fn new() -> (Self, impl FnOnce(&Shared) + Send + 'static) {
         let files = crate::platform::most_open_files();
         let (jobs, waiting) = sync_channel::<Job>((files / FILES_PER_JOB).clamp(8, MOST_JOBS) as usize);
@@ -143,43 +118,6 @@ impl Desk {
     }
 }
 
-impl Bodies {
-    pub fn memory(&self) -> usize {
-        self.0.iter().flatten().map(|(body, _)| body.memory()).sum()
-    }
-
-    fn are_quick_to_read(&self) -> bool {
-        let is_plain_in_memory = |(body, codings): &(Collected, Vec<Coding>)| {
-            codings.is_empty() && !matches!(body.content, Ok(Content::Spooled { .. }))
-        };
-        self.memory() <= LARGEST_READ_AT_ONCE && self.0.iter().flatten().all(is_plain_in_memory)
-    }
-
-    fn read(&self, api: &'static Api, path: &str, status: Option<u16>, is_late: Option<&dyn Fn() -> bool>) -> Reading {
-        let read = || {
-            #[cfg(test)]
-            assert!(!path.contains("/reader-bug/"), "a bug in a reader");
-            let contents = self.0.each_ref().map(|body| {
-                let (collected, codings) = body.as_ref()?;
-                Some((in_memory_if_small(collected.content.as_ref().ok()?), codings))
-            });
-            let [request, response] = contents.each_ref().map(|body| {
-                let (content, codings) = body.as_ref()?;
-                let bytes = match (content, is_late) {
-                    (Content::Memory(bytes), _) if codings.is_empty() => Bytes::Memory(bytes),
-                    (_, Some(is_late)) => Bytes::Stream(Box::new(Hurried { bytes: content.reader(), is_late })),
-                    (_, None) => Bytes::Stream(content.reader()),
-                };
-                Some(Body { bytes, codings })
-            });
-            let status = status.filter(|_| self.0[1].is_some());
-            api.read(Kept { path, status, request, response }, Depth::Facts)
-        };
-        let call = catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Some(api.crashed()));
-        call.map_or(Reading::NoCall, |call| Reading::Call(Box::new(call)))
-    }
-}
-
 impl Reading {
     /// The exchange's summary and, if a time is given for one, the event that ends it.
     pub fn conclude(
@@ -215,18 +153,6 @@ impl Reading {
         }
         (entry, summary)
     }
-}
-
-impl Read for Hurried<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if (self.is_late)() { Err(io::ErrorKind::TimedOut.into()) } else { self.bytes.read(buffer) }
-    }
-}
-
-fn in_memory_if_small(content: &Content) -> Content {
-    let mut bytes = Vec::new();
-    let is_small = matches!(content, Content::Spooled { len: ..=LARGEST_LOADED, .. });
-    if is_small && content.reader().read_to_end(&mut bytes).is_ok() { bytes.into() } else { content.clone() }
 }
 
 #[cfg(test)]

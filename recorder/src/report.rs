@@ -3,20 +3,16 @@
 use tapstone_adapters::http::coding::Coding;
 use tapstone_core::{Artifact, Id, Moment};
 use tapstone_proxy::{Carried, Direction, Ending, Failure, Fingerprint, Opening};
-use tokio::sync::oneshot;
 
 use crate::{
     accounts::{Reason, Serial},
+    bodies::Reading,
     budget::{EXCHANGE_WEIGHT, LINE_WEIGHT},
-    outbox::Pending,
-    reading::Reading,
+    outbox::{Pending, Waiter},
 };
 
 /// Stands for the run's command, which is no exchange.
 pub(crate) const PROCESS: Serial = Serial::MAX;
-
-/// Told when the events that a report gives rise to are durable. Dropped if they never will be.
-pub(crate) type Waiter = oneshot::Sender<()>;
 
 pub(crate) struct Report {
     pub serial: Serial,

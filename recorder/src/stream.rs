@@ -13,21 +13,6 @@ use crate::{
     piece::Piece,
 };
 
-pub(crate) struct Stream<'a> {
-    omitted: Option<Omitted>,
-    piece: Option<Piece<'a, 2>>,
-}
-
-impl Stream<'_> {
-    pub fn new(omitted: Option<Omitted>) -> Self {
-        Self { omitted, piece: None }
-    }
-
-    pub fn piece_due(&self) -> Option<u64> {
-        self.piece.as_ref().map(|piece| piece.due)
-    }
-}
-
 impl Exchange<'_> {
     /// Returns the event for the piece that these bytes have filled, if they have.
     pub fn streamed(&mut self, direction: Direction, at: Moment, bytes: &[u8]) -> Option<Pending> {

@@ -18,10 +18,11 @@ use tapstone_proxy::{Direction, NotRecorded, Opening, Part, Protocol, Report};
 use tokio::sync::oneshot;
 
 use crate::{
-    Notice, Policy, Shared,
+    Notice, Policy,
     accounts::{Reason, Serial},
     queue::Door,
     report::{Digests, Said, What},
+    shared::Shared,
 };
 
 #[derive(Clone)]

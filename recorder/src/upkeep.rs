@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Notice, Shared};
+use crate::{Notice, shared::Shared};
 
 /// How long a stop waits for the work that was due at the start. Without this, short runs would never get it done.
 const GRACE: Duration = Duration::from_secs(1);

@@ -11,7 +11,7 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use tokio::io::copy_bidirectional;
 
-use crate::{Outside, Server, Stream, server::MAX_HEADERS};
+use crate::{Outside, Server, Stream};
 
 /// Returns as soon as the answer's head is there. After a `101`, the two connections stay joined.
 pub(crate) async fn request<B>(
@@ -63,3 +63,5 @@ pub(crate) async fn tunnel(outside: &dyn Outside, server: &Server, mut client: i
         Err(why) => outside.passed("a tunnel", server, Err(&why)),
     }
 }
+
+pub(crate) const MAX_HEADERS: usize = 1024;

@@ -16,12 +16,15 @@ mod passage;
 mod question;
 mod received;
 mod server;
+mod setup;
 mod source;
 
-pub use folder::{Exported, Folder, Record, Report, export};
-pub use library::{Library, Options, Setup, Tally};
+pub use folder::{Exported, Folder, Report, export};
+pub use library::Library;
 pub use outside::{Connecting, Listing, Outside, Server, Stream};
 pub use server::{Hooks, serve, serve_within};
+pub use setup::Record;
+pub use setup::{Options, Setup, Tally};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

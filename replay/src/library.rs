@@ -1,52 +1,14 @@
 //! What a replay answers from: a ledger, or a folder of recordings.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{path::Path, sync::Arc};
 
 use parking_lot::Mutex;
-use tapstone_adapters::secrets::Scanner;
-use tapstone_query::Filter;
 
-use crate::{Error, Folder, Record, Server, folder, ledger::Ledger};
-
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub filter: Filter,
-    /// Fields and query parameters that a match disregards.
-    pub ignore: Vec<String>,
-    /// The further parameter names that were masked when recording.
-    pub mask: Vec<String>,
-    /// Asking more often than was recorded is a miss. Otherwise the last answer is repeated.
-    pub once: bool,
-    pub recorded_timing: bool,
-}
-
-/// [`Options`], and all else that can be asked of a replay.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Setup {
-    pub options: Options,
-    /// Regular expressions for the text that a match disregards.
-    pub ignore_patterns: Vec<String>,
-    /// The rest is for a folder.
-    pub record: Record,
-    /// What it finds stops a file from being written.
-    pub scanner: Scanner,
-    /// Each test has a folder of its own, which [`Folder::enter`] chooses.
-    pub is_by_test: bool,
-    /// An empty folder that the workers of one run share, so that only one of them records a request again.
-    pub turns: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
-    pub recordings: u64,
-    pub unused: u64,
-    pub answered: u64,
-    pub missed: u64,
-}
+use crate::{
+    Error, Folder, Record, Server, folder,
+    ledger::Ledger,
+    setup::{Options, Setup, Tally},
+};
 
 pub struct Library(pub(crate) Shelf);
 

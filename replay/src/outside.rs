@@ -1,11 +1,9 @@
 //! What a replay needs from its caller in order to let requests through. This crate opens no connection itself.
 
-use std::{fmt, pin::Pin};
+use std::{fmt, net::IpAddr, pin::Pin};
 
 use hyper::Uri;
 use tokio::io::{AsyncRead, AsyncWrite};
-
-use crate::source::remote_host;
 
 /// A server that a client asked us to reach for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,4 +87,11 @@ impl fmt::Display for Server {
         let (open, close) = if self.host.contains(':') { ("[", "]") } else { ("", "") };
         write!(f, "{open}{}{close}:{}", self.host, self.port)
     }
+}
+
+/// `None` for this machine, whose name and port change from run to run.
+pub(crate) fn remote_host(host: &str) -> Option<&str> {
+    let is_local_address = |ip: IpAddr| ip.to_canonical().is_loopback() || ip.is_unspecified();
+    let is_local = host.rsplit('.').next() == Some("localhost") || host.parse().is_ok_and(is_local_address);
+    (!is_local).then_some(host)
 }

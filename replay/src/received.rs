@@ -12,12 +12,7 @@ use hyper::{
 use tapstone_adapters::http::coding::{self, Coding};
 use tapstone_core::Hasher;
 
-use crate::{
-    Server,
-    media::Content,
-    question::LARGEST_READ,
-    source::{Source, remote_host},
-};
+use crate::{Server, media::Content, outside::remote_host, question::LARGEST_READ, source::Source};
 
 const MOST_CODINGS: usize = 4;
 

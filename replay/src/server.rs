@@ -29,14 +29,13 @@ use crate::{
     Library, Outside, Server, Stream, Tally,
     answer::Body,
     folder::Served,
-    forward,
+    forward::{self, MAX_HEADERS},
     library::Shelf,
     passage::{Passage, Way, names_a_model},
     received::{Asking, Received},
 };
 
 const MAX_CONNECTIONS: usize = 1024;
-pub(crate) const MAX_HEADERS: usize = 1024;
 const TLS_HANDSHAKE: u8 = 22;
 
 type Reply = Response<Either<Either<Body, Incoming>, Full<Bytes>>>;

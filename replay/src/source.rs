@@ -1,10 +1,8 @@
 //! Which server a recording is of, and whose recordings a client may get.
 
-use std::net::IpAddr;
-
 use tapstone_core::Id;
 
-use crate::{Server, question::Question};
+use crate::{Server, outside::remote_host, question::Question};
 
 /// Whose answers a client may get.
 #[derive(Clone, Copy)]
@@ -23,13 +21,6 @@ pub(crate) struct Place {
     pub host: Option<String>,
     /// The client was given the address, as a base URL or as that of a local server.
     pub was_redirected: bool,
-}
-
-/// `None` for this machine, whose name and port change from run to run.
-pub(crate) fn remote_host(host: &str) -> Option<&str> {
-    let is_local_address = |ip: IpAddr| ip.to_canonical().is_loopback() || ip.is_unspecified();
-    let is_local = host.rsplit('.').next() == Some("localhost") || host.parse().is_ok_and(is_local_address);
-    (!is_local).then_some(host)
 }
 
 impl Place {

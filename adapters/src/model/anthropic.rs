@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    Api, Call, Image, Kind,
+    Call, Image, Kind,
+    api::Api,
     json::Json,
     message::Draft,
     places::Place,

@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    Api, Call, Embeddings, Image, Kind, anthropic,
+    Call, Embeddings, Image, Kind, anthropic,
+    api::Api,
     json::{Json, plain},
     message::Draft,
     openai,

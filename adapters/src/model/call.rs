@@ -6,10 +6,9 @@ use serde::{Serialize, Serializer, ser::SerializeStruct};
 use serde_json::{Map, Value};
 
 use super::{
-    Api, Extras, Message, Said, Timing, ToolCall,
+    Extras, Message, Said, Timing, ToolCall,
     message::{Draft, NO_EXTRAS},
-    places::Place,
-    usage::Usage,
+    usage::{Usage, update},
 };
 use crate::json::Budget;
 
@@ -157,11 +156,11 @@ impl Fault {
 }
 
 impl Call {
-    pub(super) fn new(api: &Api) -> Self {
+    pub(super) fn new(api: &'static str, reader: &'static str, kind: Kind) -> Self {
         Self {
-            api: api.name,
-            reader: api.reader,
-            kind: api.kind,
+            api,
+            reader,
+            kind,
             model: None,
             answered_model: None,
             messages: Vec::new(),
@@ -187,7 +186,7 @@ impl Call {
             response_id: None,
             answer_ids: Vec::new(),
             continues: None,
-            is_poll: api.place == Place::Stored,
+            is_poll: false,
             is_from_ollama: false,
             extras: BTreeMap::new(),
             answer_extras: Extras::default(),
@@ -390,5 +389,23 @@ impl Serialize for Call {
         call.serialize_field("finished", &self.finished)?;
         call.serialize_field("streamed", &self.streamed)?;
         call.end()
+    }
+}
+
+impl Call {
+    pub(super) fn count(&mut self, later: Usage) {
+        update(&mut self.input_tokens, later.input);
+        update(&mut self.output_tokens, later.output);
+        update(&mut self.cached_input_tokens, later.cached);
+        update(&mut self.cache_write_tokens, later.written);
+        update(&mut self.long_cache_write_tokens, later.written_for_long);
+        update(&mut self.reasoning_tokens, later.reasoning);
+    }
+
+    pub(super) fn time(&mut self, later: Timing) {
+        update(&mut self.timing.waited_micros, later.waited_micros);
+        update(&mut self.timing.load_micros, later.load_micros);
+        update(&mut self.timing.prompt_micros, later.prompt_micros);
+        update(&mut self.timing.generation_micros, later.generation_micros);
     }
 }

@@ -6,25 +6,8 @@ use serde_json::{Map, Value};
 use tapstone_core::{Id, Tag};
 
 use super::{Call, json::Json};
-use crate::{http::Head, mask::MASK};
+use crate::{http::Head, mask::MASK, session_headers::SESSION_HEADERS};
 
-/// The headers in which agents and gateways name a session, the narrowest first. They grant nothing.
-pub(crate) const SESSION_HEADERS: &[&str] = &[
-    "thread-id",
-    "x-thread-id",
-    "x-claude-code-session-id",
-    "session_id",
-    "session-id",
-    "conversation_id",
-    "x-conversation-id",
-    "x-openwebui-chat-id",
-    "x-opencode-session",
-    "x-session-affinity",
-    "x-session-id",
-    "x-litellm-session-id",
-    "helicone-session-id",
-    "x-grok-conv-id",
-];
 /// A sub-agent that shares its parent's session is told by this one.
 const AGENT_HEADER: &str = "x-claude-code-agent-id";
 const USER_HEADERS: &[&str] = &["x-openwebui-user-email", "x-openwebui-user-name", "x-openwebui-user-id"];

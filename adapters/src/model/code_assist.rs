@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    Api, Call,
+    Call,
+    api::Api,
     gemini::{self, GENERATE},
     json::Json,
 };

@@ -14,7 +14,7 @@ use serde::{
 use serde_json::Value;
 
 use super::{
-    Body, Bytes, Depth,
+    body::{Body, Bytes, Depth},
     json::{self, Shortened},
 };
 use crate::{

@@ -8,7 +8,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Body, Bytes};
+use super::body::{Body, Bytes};
 use crate::http::coding;
 
 const PRELUDE: usize = 12;

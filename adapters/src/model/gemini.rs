@@ -4,7 +4,8 @@
 use serde_json::Value;
 
 use super::{
-    Api, Call, Embeddings, Image, Kind,
+    Call, Embeddings, Image, Kind,
+    api::Api,
     json::{Json, plain},
     message::Draft,
     places::{Place, model_before_verb},

@@ -8,7 +8,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::{Api, Call, call::MAX_MESSAGES};
+use super::{Call, api::Api, call::MAX_MESSAGES};
 
 impl Api {
     /// Where each item of the history lies in `body`. `None` unless the body is valid JSON with exactly one such list.
@@ -26,7 +26,7 @@ impl Api {
     pub fn read_history(&self, items: &[u8]) -> Option<Call> {
         let request = [b"{\"", self.history?.as_bytes(), b"\":[", items, b"]}"].concat();
         let request = crate::json::parse(&super::json::repair(request)).ok()?;
-        let mut call = Call::new(self);
+        let mut call = self.empty_call();
         (self.read_request)(&mut call, "", request);
         call.request_problem.is_none().then_some(call)
     }

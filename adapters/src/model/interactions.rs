@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    Api, Call, Image,
+    Call, Image,
+    api::Api,
     gemini::GENERATE,
     json::{Json, plain},
     message::Draft,

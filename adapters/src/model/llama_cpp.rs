@@ -3,12 +3,14 @@
 use serde_json::Value;
 
 use super::{
-    Api, Call, Embeddings, Kind, Timing,
+    Call, Embeddings, Kind,
+    api::Api,
     json::{Json, plain},
     message::Draft,
     openai,
     places::Place,
-    usage::{Usage, micros, number, sum},
+    timings::add_llama_cpp_times,
+    usage::Usage,
 };
 
 const COMPLETION: Api = Api {
@@ -47,18 +49,6 @@ fn request(call: &mut Call, path: &str, mut request: Value) {
     openai::prompt_request(call, path, request);
 }
 
-/// It adds these to the last piece of every answer, on OpenAI's endpoints too.
-pub(super) fn add_timings(call: &mut Call, timings: &Value) {
-    if !timings.is_object() {
-        return;
-    }
-    let cached = number(&timings["cache_n"]);
-    let input = sum([cached, number(&timings["prompt_n"])]);
-    call.count(Usage { input, cached, output: number(&timings["predicted_n"]), ..Usage::default() });
-    let [prompt_micros, generation_micros] = ["prompt_ms", "predicted_ms"].map(|key| micros(&timings[key], 1e3));
-    call.time(Timing { prompt_micros, generation_micros, ..Timing::default() });
-}
-
 fn completion(call: &mut Call, piece: &Value) -> bool {
     let Some(is_last) = piece["stop"].as_bool() else { return false };
     if let Some(index @ 1..) = piece["index"].as_u64() {
@@ -66,7 +56,7 @@ fn completion(call: &mut Call, piece: &Value) -> bool {
         return true;
     }
     call.answer().text += piece.str("content");
-    add_timings(call, &piece["timings"]);
+    add_llama_cpp_times(call, &piece["timings"]);
     call.count(Usage::of(&piece["tokens_evaluated"], &piece["tokens_predicted"]));
     call.answered_by(&piece["model"]);
     call.model = call.model.take().or_else(|| piece.text("model"));

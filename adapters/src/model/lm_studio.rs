@@ -3,11 +3,13 @@
 use serde_json::Value;
 
 use super::{
-    Api, Call, Image, Kind, Timing,
+    Call, Image, Kind,
+    api::Api,
     json::Json,
     message::Draft,
     places::Place,
-    usage::{Usage, micros, number},
+    timings::add_lm_studio_times,
+    usage::{Usage, number},
 };
 
 pub(super) const APIS: &[Api] = &[Api {
@@ -38,18 +40,6 @@ fn request(call: &mut Call, _path: &str, mut request: Value) {
     call.take_rest(request);
 }
 
-/// It gives these on OpenAI's endpoints too. The counts must have been read first.
-pub(super) fn add_times(call: &mut Call, stats: &Value) {
-    let Some(rate) = stats["tokens_per_second"].as_f64().filter(|rate| *rate > 0.0) else { return };
-    let first_token = stats.get("time_to_first_token_seconds").unwrap_or(&stats["time_to_first_token"]);
-    call.time(Timing {
-        waited_micros: None,
-        load_micros: micros(&stats["model_load_time_seconds"], 1e6),
-        prompt_micros: micros(first_token, 1e6),
-        generation_micros: call.output_tokens.map(|tokens| (tokens as f64 * 1e6 / rate) as u64),
-    });
-}
-
 fn conclude(call: &mut Call, whole: &Value) {
     call.forget_content();
     let answer = call.answer();
@@ -67,7 +57,7 @@ fn conclude(call: &mut Call, whole: &Value) {
     let stats = &whole["stats"];
     let reasoning = number(&stats["reasoning_output_tokens"]);
     call.count(Usage { reasoning, ..Usage::of(&stats["input_tokens"], &stats["total_output_tokens"]) });
-    add_times(call, stats);
+    add_lm_studio_times(call, stats);
     call.answered_by(&whole["model_instance_id"]);
     call.name_answer(&whole["response_id"]);
     call.finished = true;

@@ -4,7 +4,8 @@ use serde_json::Value;
 use tapstone_core::Id;
 
 use super::{
-    Api, Call, Embeddings, Image, Kind, Timing,
+    Call, Embeddings, Image, Kind, Timing,
+    api::Api,
     json::{Json, plain},
     message::Draft,
     places::Place,

@@ -5,11 +5,13 @@
 use serde_json::Value;
 
 use super::{
-    Api, Call, Embeddings, Image, Kind, Timing, ToolCall, error_in,
+    Call, Embeddings, Image, Kind, Timing, ToolCall,
+    api::Api,
+    errors::error_in,
     json::{Json, parse_or_text, plain},
-    llama_cpp, lm_studio,
     message::Draft,
     places::Place,
+    timings,
     usage::{Usage, first, micros, number, sum},
 };
 use crate::json::Budget;
@@ -217,13 +219,13 @@ fn time(call: &mut Call, times: &Value) {
 }
 
 fn add_figures(call: &mut Call, piece: &Value) {
-    llama_cpp::add_timings(call, &piece["timings"]);
+    timings::add_llama_cpp_times(call, &piece["timings"]);
     for usage in [&piece["x_groq"]["usage"], &piece["usage"]].into_iter().filter(|usage| usage.is_object()) {
         count(call, usage);
         time(call, usage);
     }
     time(call, &piece["time_info"]);
-    lm_studio::add_times(call, &piece["stats"]);
+    timings::add_lm_studio_times(call, &piece["stats"]);
     call.error = call.error.take().or_else(|| error_in(&piece["x_groq"]));
 }
 

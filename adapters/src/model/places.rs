@@ -4,42 +4,7 @@ use std::{borrow::Cow, net::IpAddr};
 
 use percent_encoding::percent_decode_str;
 
-use super::{Api, Kind, hosts::is_vendor_host};
-
-/// The ends of paths that run a model, and for which there is no reader.
-const UNREAD_PATHS: &[&str] = &[
-    "/v1/realtime",
-    "/openai/realtime",
-    "/v1/realtime/calls",
-    "/v1/batches",
-    "/messages/batches",
-    "/v1/complete",
-    "/images/edits",
-    "/images/variations",
-    "/audio/speech",
-    "/audio/transcriptions",
-    "/audio/translations",
-    "/rerank",
-    "/generate_stream",
-    "/converse",
-    "/converse-stream",
-    "/invoke-with-response-stream",
-    "/invoke-with-bidirectional-stream",
-    "/backend-api/conversation",
-    "/backend-api/f/conversation",
-    ":predictLongRunning",
-    ":serverStreamingPredict",
-    ".BidiGenerateContent",
-    "Service/BidiGenerateContent",
-    "Service/GenerateContent",
-    "Service/StreamGenerateContent",
-    "Service/EmbedContent",
-    "Service/BatchEmbedContents",
-    "Service/Predict",
-    "Service/RawPredict",
-    "Service/StreamRawPredict",
-    "Service/ServerStreamingPredict",
-];
+use super::hosts::is_vendor_host;
 
 /// A host serves models if it has one of these words in its name.
 const HOST_WORDS: &[&str] = &[
@@ -89,46 +54,9 @@ pub(super) enum Place {
     Stored,
 }
 
-impl Api {
-    pub(super) fn is_at(&self, routed: &str) -> bool {
-        match self.place {
-            Place::Own => ends_with(routed, self.path.strip_prefix("/v1").unwrap_or(self.path)),
-            Place::Shared => ends_with(routed, self.path),
-            Place::Bedrock => ends_with(routed, self.path) && routed.contains("/model/"),
-            Place::Stored => routed.rsplit_once('/').is_some_and(|(folder, _)| ends_with(folder, self.path)),
-        }
-    }
-}
-
 /// The model that a path such as `/models/NAME:verb` names.
 pub(super) fn model_before_verb(path: &str) -> Option<String> {
     Some(path.rsplit('/').next()?.rsplit_once(':')?.0.into())
-}
-
-/// How much a path looks like one that runs a model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Likeness {
-    None,
-    /// It ends like one, as `/messages` does, and other programs have such paths too.
-    Loose,
-    Exact,
-}
-
-impl Likeness {
-    /// `path` has no query.
-    pub fn of(path: &str) -> Self {
-        let path = resolved_path(path);
-        if UNREAD_PATHS.iter().any(|end| ends_with(&path, end)) {
-            return Self::Exact;
-        }
-        match Api::at(&path) {
-            Some(api) if api.kind == Kind::Management => Self::None,
-            Some(api) if ends_with(&path, api.path) => Self::Exact,
-            Some(_) => Self::Loose,
-            None => Self::None,
-        }
-    }
 }
 
 /// Whether a model may well be served at `origin`, which is a host and port with or without a scheme.
@@ -189,6 +117,7 @@ pub fn resolved_path(path: &str) -> Cow<'_, str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::{Api, Likeness};
 
     #[test]
     fn a_path_is_found_in_any_spelling_that_a_server_takes() {

@@ -3,7 +3,9 @@
 use serde_json::Value;
 
 use super::{
-    Api, Call, Image, error_in,
+    Call, Image,
+    api::Api,
+    errors::error_in,
     json::{Json, plain},
     message::Draft,
     openai::{self, CHAT, add_content, tool_call},

@@ -5,7 +5,9 @@ use std::collections::VecDeque;
 use serde_json::Value;
 
 use super::{
-    Api, Call, Fault, error_in,
+    Call, Fault,
+    api::Api,
+    errors::error_in,
     json::{Json, repair},
     responses::{RESPONSES, response_or_event},
 };
@@ -59,7 +61,7 @@ impl SocketCalls {
         let Some(mut request) = request.filter(|_| self.waiting.len() < MOST_WAITING) else { return self.miss() };
         request.take_member("type");
         let lane = request["stream_id"].clone();
-        let mut call = Call::new(&RESPONSES);
+        let mut call = RESPONSES.empty_call();
         (RESPONSES.read_request)(&mut call, "", request);
         call.streamed = true;
         let call = SocketCall { call, began_micros: micros, ended_micros: micros };

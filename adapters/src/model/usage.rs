@@ -3,8 +3,6 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Call;
-
 /// What one document of an answer declares.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Usage {
@@ -89,23 +87,5 @@ impl Usage {
     /// For a vendor whose output leaves out the reasoning.
     pub fn with_reasoning_added(self) -> Self {
         Self { output: sum([self.output, self.reasoning]), ..self }
-    }
-}
-
-impl Call {
-    pub(super) fn count(&mut self, later: Usage) {
-        update(&mut self.input_tokens, later.input);
-        update(&mut self.output_tokens, later.output);
-        update(&mut self.cached_input_tokens, later.cached);
-        update(&mut self.cache_write_tokens, later.written);
-        update(&mut self.long_cache_write_tokens, later.written_for_long);
-        update(&mut self.reasoning_tokens, later.reasoning);
-    }
-
-    pub(super) fn time(&mut self, later: Timing) {
-        update(&mut self.timing.waited_micros, later.waited_micros);
-        update(&mut self.timing.load_micros, later.load_micros);
-        update(&mut self.timing.prompt_micros, later.prompt_micros);
-        update(&mut self.timing.generation_micros, later.generation_micros);
     }
 }

@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    Api, Call, Embeddings, Kind, anthropic,
+    Call, Embeddings, Kind, anthropic,
+    api::Api,
     json::{Json, plain},
     message::Draft,
     openai,

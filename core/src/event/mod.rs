@@ -7,11 +7,23 @@
 //! An OBSERVED event has no field for what a party merely claims, so a claim cannot be written into one.
 
 mod fields;
+
+impl Entry {
+    /// Says that the event was not collected whole, and why.
+    #[must_use]
+    pub fn failed(mut self, status: Status, failure: Failure) -> Self {
+        self.status = status;
+        failure.write(&mut self);
+        self
+    }
+}
+
 #[cfg(test)]
 mod tests;
 mod words;
 
 pub(crate) use self::fields::{Field, Group};
+
 use self::fields::{events, groups};
 pub use self::words::{
     CallKind, Carried, Category, Edit, ErasureReason, GapReason, HeadForm, Headers, Omitted, Policy, Protocol, Role,

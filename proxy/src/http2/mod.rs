@@ -11,7 +11,6 @@ use std::{net::IpAddr, sync::Arc};
 
 use tokio::time::sleep_until;
 
-pub(crate) use self::{farewell::refuse_connection, watch::frames::PREFACE};
 use self::{
     outlet::Outlet,
     taps::{Refusal, Taps},
@@ -23,8 +22,10 @@ use crate::{
     Failure, NotRecorded, Origin, Side, Sink, Via,
     budget::Share,
     pair::{Pair, Standing},
-    server::{Busy, Shared},
+    shared::{Busy, Shared},
 };
+
+pub(crate) use self::{farewell::refuse_connection, watch::frames::PREFACE};
 
 /// A connection that has turned out to speak HTTP/2.
 pub(crate) struct Connection<T> {

@@ -7,7 +7,7 @@ use futures_util::future::{BoxFuture, FutureExt, join_all, poll_immediate};
 use super::watch::{Event, Step, frames::StreamId};
 use crate::{
     Direction, Ending, Failure, Fingerprint, NotRecorded, Opening, Origin, Part, Protocol, Report, Sink, Tap, Via,
-    answer::Shape, server::Shared,
+    answer::Shape, shared::Shared,
 };
 
 /// Why we end a connection ourselves.

@@ -1,35 +1,17 @@
 //! From the origin to the client.
 
-use super::{Exit, Flow, Relay, Upload};
+use super::{
+    Upload,
+    state::{Download, Exit, Flow, Relay},
+};
 use crate::{
     Category,
     Direction::{Request, Response},
     Ending, Failure, Part, Report, Sequel, Side, Sink, Tap,
-    http1::{Body, HeadScanner, ResponseHead},
+    http1::{Body, ResponseHead},
     peer::End,
     route::fields,
 };
-
-pub(super) enum Download {
-    Head(HeadScanner),
-    Body { body: Body, status: u16 },
-}
-
-impl Default for Download {
-    fn default() -> Self {
-        Self::Head(HeadScanner::default())
-    }
-}
-
-impl Download {
-    /// The status of the response under way.
-    pub fn status(&self) -> Option<u16> {
-        match self {
-            Self::Head(_) => None,
-            Self::Body { status, .. } => Some(*status),
-        }
-    }
-}
 
 fn switches_to_http2(head: &[u8]) -> bool {
     fields(head, "upgrade").any(|protocol| protocol.eq_ignore_ascii_case(b"h2c"))
@@ -97,7 +79,7 @@ impl<S: Sink> Relay<S> {
                     return Ok(false);
                 }
             }
-            link.doomed |= !head.persistent;
+            link.is_closing |= !head.persistent;
             self.parts.push((Part::Head, length));
             head_length = length;
         }
@@ -194,7 +176,7 @@ impl<S: Sink> Relay<S> {
     async fn idle_upstream_quit(&mut self) {
         let Some(link) = &self.upstream else { return };
         let uploading = matches!(self.upload, Upload::Body { .. });
-        let visible = link.doomed || uploading;
+        let visible = link.is_closing || uploading;
         // After its FIN an origin may still be reading the upload that it answered early.
         if !(uploading && link.peer.ended == Some(End::Fin)) {
             self.upstream = None;

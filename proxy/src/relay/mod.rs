@@ -4,10 +4,13 @@
 //! ([`upload`]), then wait for a socket. Bytes are only written in that last step, so whatever the tap is told first
 //! has not yet left.
 
+mod closing;
 mod download;
+mod state;
 mod switch;
 mod upload;
 
+pub(crate) use state::Relay;
 use std::{
     collections::VecDeque,
     future::poll_fn,
@@ -19,15 +22,14 @@ use std::{
 
 use tokio::time::{Instant, Sleep, sleep};
 
-use self::{download::Download, upload::Upload};
+use self::state::{Download, Exit, Flow, Upload, Upstream};
 use crate::{
-    Category, Direction, Ending, Failure, NotRecorded, Origin, Part, Protocol, Report, Side, Sink, Tap, Via, answer,
-    budget::Share,
+    Category, Failure, Origin, Protocol, Side, Sink, Via,
     http1::HeadScanner,
     http2,
     pair::Pair,
     peer::{End, LARGEST_READ, Peer, ready_if},
-    server::{Busy, Shared},
+    shared::Shared,
     tunnel,
 };
 
@@ -36,82 +38,6 @@ const LINGER: Duration = Duration::from_secs(5);
 /// How long we read input that goes nowhere.
 const LONGEST_LINGER: Duration = Duration::from_secs(30);
 const PROBE_EVERY: Duration = Duration::from_secs(10);
-
-pub(crate) struct Relay<S: Sink> {
-    shared: Arc<Shared<S>>,
-    client: Peer,
-    from: IpAddr,
-    upstream: Option<Link>,
-    /// Idle connections to other origins that this client has used.
-    parked: VecDeque<Link>,
-    /// The far end, if this connection runs inside a tunnel.
-    tunnel: Option<Arc<Origin>>,
-    /// Oldest first. The request being read is the last one's, the response being read the first one's.
-    exchanges: VecDeque<Exchange<S::Tap>>,
-    upload: Upload,
-    download: Download,
-    parts: Vec<(Part, usize)>,
-    /// Set if the connection is past the limit, and is only here to be told so: how long it may stay silent.
-    over_limit: Option<Duration>,
-    unfinished: Share,
-    busy: Option<Busy>,
-    /// When the present wait began: for a request, for the rest of a head, or for the client to close.
-    since: Instant,
-    /// Set once the client is to get no more: when to stop reading what it sends into the void.
-    give_up: Option<Instant>,
-}
-
-struct Link {
-    origin: Arc<Origin>,
-    peer: Peer,
-    /// A message on it said `Connection: close`, so the client expects to see it end.
-    doomed: bool,
-}
-
-struct Exchange<T> {
-    tap: T,
-    shape: answer::Shape,
-    via: Via,
-    /// Indexed by [`Direction`].
-    ended: [bool; 2],
-    /// The request has gone to the present upstream, which therefore owes an answer.
-    forwarded: bool,
-}
-
-/// Why the loop ends.
-enum Exit<T> {
-    Done,
-    /// Both sockets are to be reset.
-    Abort(Failure),
-    Upgraded(T),
-    Connected(T, Arc<Origin>, Box<Peer>),
-    /// With the exchange that asked for the upgrade, if one did.
-    Http2(Arc<Origin>, Via, Box<Peer>, Option<(T, bool)>),
-}
-
-type Flow<S> = Result<(), Exit<<S as Sink>::Tap>>;
-
-impl<T> From<NotRecorded> for Exit<T> {
-    fn from(refusal: NotRecorded) -> Self {
-        Self::Abort(refusal.into())
-    }
-}
-
-impl<T: Tap> Exchange<T> {
-    async fn end(&mut self, direction: Direction, ending: Ending) -> Result<(), NotRecorded> {
-        if std::mem::replace(&mut self.ended[direction as usize], true) {
-            return Ok(());
-        }
-        self.tap.report(Report::Ended { direction, ending: &ending }).await
-    }
-
-    async fn saw(&self, direction: Direction, part: Part, bytes: &[u8]) -> Result<(), NotRecorded> {
-        if bytes.is_empty() {
-            return Ok(());
-        }
-        self.tap.report(Report::Arrived { direction, bytes, parts: &[(part, bytes.len())] }).await
-    }
-}
 
 impl<S: Sink> Relay<S> {
     pub fn new(shared: Arc<Shared<S>>, client: Peer, from: IpAddr, over_limit: Option<Duration>) -> Self {
@@ -151,7 +77,7 @@ impl<S: Sink> Relay<S> {
                     if protocol == Protocol::Http2 {
                         return self.go_on_in_http2(origin, Via::Tunnel, far, None).await;
                     }
-                    self.upstream = Some(Link { origin: origin.clone(), peer: far, doomed: true });
+                    self.upstream = Some(Upstream { origin: origin.clone(), peer: far, is_closing: true });
                     self.tunnel = Some(origin);
                 }
                 Exit::Http2(origin, via, far, upgraded) => {
@@ -236,16 +162,16 @@ impl<S: Sink> Relay<S> {
     fn poll_sockets(&mut self, cx: &mut std::task::Context<'_>) -> bool {
         let mut moved = self.client.poll_drain(cx);
         let mut room = true;
-        if let Some(Link { peer, .. }) = &mut self.upstream {
+        if let Some(Upstream { peer, .. }) = &mut self.upstream {
             moved |= peer.poll_drain(cx);
             moved |= self.client.is_flushed() && peer.poll_fill(cx);
             room = peer.is_flushed();
         }
-        let waiting = matches!(self.upload, Upload::Held(..) | Upload::AwaitingUpgrade | Upload::Crowded);
+        let waiting = matches!(self.upload, Upload::Held(..) | Upload::AwaitingUpgrade | Upload::BetweenRequests);
         if room && !(waiting && self.client.inbox.len() >= LARGEST_READ) && self.client.poll_fill(cx) {
             moved = true;
             if self.client.fin_sent {
-                self.client_stirred();
+                self.note_input_after_fin();
             }
         }
         // Anything from a parked connection, be it a FIN or bytes that nobody asked for, ends it.
@@ -253,7 +179,7 @@ impl<S: Sink> Relay<S> {
         moved
     }
 
-    fn client_stirred(&mut self) {
+    fn note_input_after_fin(&mut self) {
         let now = Instant::now();
         if !self.is_uploading() && now > *self.give_up.get_or_insert(now + LONGEST_LINGER) {
             self.client.ended = Some(End::Fin);
@@ -334,60 +260,5 @@ impl<S: Sink> Relay<S> {
             }
             _ => Err(Exit::Done),
         }
-    }
-
-    /// Answers the first exchange in the origin's place, and closes. Nothing of another answer may have been sent.
-    async fn answer(&mut self, failure: Failure) {
-        if let Some(link) = self.upstream.take() {
-            link.peer.reset_on_close(true);
-        }
-        let shape = self.exchanges.front().map(|exchange| exchange.shape).unwrap_or_default();
-        self.client.outbox.extend_from_slice(answer::refusal(&failure, shape).as_bytes());
-        if let Some(exchange) = self.exchanges.front_mut() {
-            let ending = Ending { status: Some(answer::status(&failure).0), ours: true, ..failure.clone().into() };
-            // A refusal is sent even if it cannot be recorded: it is how fail-closed says no.
-            let _ = exchange.end(Direction::Response, ending).await;
-        }
-        self.close(End::Fin, &failure).await;
-    }
-
-    /// No more responses will come. A request being read is still read, and recorded, to its end.
-    async fn close(&mut self, how: End, failure: &Failure) {
-        self.client.finish(how);
-        self.since = Instant::now();
-        let reading = matches!(self.upload, Upload::Body { .. });
-        self.end_responses(failure).await;
-        if !reading {
-            self.end_all(failure).await;
-            self.upload = Upload::Discarding;
-        }
-    }
-
-    async fn end_responses(&mut self, failure: &Failure) {
-        let mut status = std::mem::take(&mut self.download).status();
-        for exchange in &mut self.exchanges {
-            let client_closed = self.client.ended.is_some();
-            let ending = Ending { status: status.take(), client_closed, ..failure.clone().into() };
-            let _ = exchange.end(Direction::Response, ending).await;
-        }
-    }
-
-    async fn end_all(&mut self, failure: &Failure) {
-        for exchange in &mut self.exchanges {
-            let _ = exchange.end(Direction::Request, failure.clone().into()).await;
-        }
-        self.end_responses(failure).await;
-        self.exchanges.clear();
-    }
-
-    async fn abort(mut self, failure: Failure) {
-        self.client.reset_on_close(true);
-        if let Some(link) = self.upstream.take() {
-            link.peer.reset_on_close(true);
-        }
-        if matches!(self.upload, Upload::Head { begun: true, .. }) {
-            self.begin_unparsed().await;
-        }
-        self.end_all(&failure).await;
     }
 }

@@ -1,6 +1,6 @@
 //! The two ways in which a connection without TLS turns to HTTP/2: from its first byte, or by an upgrade.
 
-use super::{Exit, Flow, Relay};
+use super::state::{Exit, Flow, Relay};
 use crate::{
     Category,
     Direction::{Request, Response},

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Buf;
 use tokio::time::Instant;
 
-use super::{Exchange, Exit, Flow, Link, Relay};
+use super::state::{Exchange, Exit, Flow, Relay, Upload, Upstream};
 use crate::{
     Category,
     Direction::{Request, Response},
@@ -17,26 +17,6 @@ use crate::{
 
 const MAX_PIPELINED: usize = 128;
 const MAX_PARKED: usize = 8;
-
-pub(super) enum Upload {
-    Head {
-        scanner: HeadScanner,
-        begun: bool,
-    },
-    /// The head is read, and waits for earlier answers before it is acted on.
-    Held(Plan, Option<RequestHead>),
-    Body {
-        body: Body,
-        forward: bool,
-        offers_upgrade: bool,
-    },
-    /// What follows is HTTP only if the origin declines.
-    AwaitingUpgrade,
-    /// Too many requests await answers.
-    Crowded,
-    /// No further request will be served.
-    Discarding,
-}
 
 impl<S: Sink> Relay<S> {
     pub(super) async fn upload(&mut self) -> Flow<S> {
@@ -59,8 +39,8 @@ impl<S: Sink> Relay<S> {
             Upload::Held(..) => return self.release(unanswered).await,
             Upload::Body { .. } => return self.read_body().await,
             Upload::AwaitingUpgrade if unanswered == 0 => self.expect_request(),
-            Upload::Crowded if unanswered < MAX_PIPELINED => self.expect_request(),
-            Upload::AwaitingUpgrade | Upload::Crowded => return Ok(false),
+            Upload::BetweenRequests if unanswered < MAX_PIPELINED => self.expect_request(),
+            Upload::AwaitingUpgrade | Upload::BetweenRequests => return Ok(false),
             Upload::Discarding => {
                 self.client.discard();
                 return Ok(false);
@@ -154,7 +134,7 @@ impl<S: Sink> Relay<S> {
         if !joins && (owed || !self.client.is_flushed()) {
             return Ok(false);
         }
-        let Upload::Held(plan, request) = std::mem::replace(&mut self.upload, Upload::Crowded) else {
+        let Upload::Held(plan, request) = std::mem::replace(&mut self.upload, Upload::BetweenRequests) else {
             return Ok(false);
         };
         self.exchanges.drain(..self.exchanges.len() - unanswered);
@@ -166,7 +146,7 @@ impl<S: Sink> Relay<S> {
             Plan::Forward { origin, head } => match self.link_to(origin, joins).await {
                 Ok(link) => {
                     link.peer.outbox.extend_from_slice(&head);
-                    link.doomed |= request.as_ref().is_some_and(|request| !request.persistent);
+                    link.is_closing |= request.as_ref().is_some_and(|request| !request.persistent);
                     let certificate = link.peer.certificate;
                     if let Some(exchange) = self.exchanges.back_mut() {
                         exchange.forwarded = true;
@@ -194,17 +174,21 @@ impl<S: Sink> Relay<S> {
         Ok(true)
     }
 
-    async fn link_to(&mut self, origin: Arc<Origin>, is_current: bool) -> Result<&mut Link, Failure> {
+    async fn link_to(&mut self, origin: Arc<Origin>, is_current: bool) -> Result<&mut Upstream, Failure> {
         let link = match self.upstream.take() {
             Some(link) if is_current => link,
             other => {
                 let parked =
                     self.parked.iter().position(|link| link.origin == origin).and_then(|at| self.parked.remove(at));
-                self.parked.extend(other.filter(|link| !link.doomed));
+                self.parked.extend(other.filter(|link| !link.is_closing));
                 self.parked.drain(..self.parked.len().saturating_sub(MAX_PARKED));
                 match parked {
                     Some(link) => link,
-                    None => Link { peer: Box::pin(self.shared.dialer.connect(&origin)).await?, origin, doomed: false },
+                    None => Upstream {
+                        peer: Box::pin(self.shared.dialer.connect(&origin)).await?,
+                        origin,
+                        is_closing: false,
+                    },
                 }
             }
         };
@@ -261,7 +245,7 @@ impl<S: Sink> Relay<S> {
                 match exchange.end(Request, Ending::default()).await {
                     Err(refusal) if *forward => refusal.into(),
                     _ => {
-                        self.upload = if offers_upgrade { Upload::AwaitingUpgrade } else { Upload::Crowded };
+                        self.upload = if offers_upgrade { Upload::AwaitingUpgrade } else { Upload::BetweenRequests };
                         return Ok(true);
                     }
                 }
@@ -289,7 +273,7 @@ impl<S: Sink> Relay<S> {
             _ if can_answer && !self.exchanges[0].ended[Response as usize] => self.answer(failure).await,
             (Category::NotRecorded, _) => return Err(Exit::Abort(failure)),
             (_, Some(link)) => {
-                link.doomed = true;
+                link.is_closing = true;
                 link.peer.finish(End::Fin);
             }
             (_, None) => self.client.finish(End::Fin),

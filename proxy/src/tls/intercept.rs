@@ -10,7 +10,7 @@ use wildmatch::WildMatch;
 use super::{Authority, HTTP1, HTTP2, Trust};
 use crate::{
     Category, Failure, Origin, Side,
-    dial::CONNECT_TIMEOUT,
+    limits::CONNECT_TIMEOUT,
     peer::{End, Peer},
 };
 

@@ -20,7 +20,7 @@ use super::{
     roots::{self, Roots},
     verifier::{Homemade, Verifier},
 };
-use crate::{Category, Failure, Side, dial::CONNECT_TIMEOUT, peer::Peer};
+use crate::{Category, Failure, Side, limits::CONNECT_TIMEOUT, peer::Peer};
 
 /// What ring and rustls can do.
 const ABILITIES: &str = "the server may need more than tapstone speaks: TLS 1.2 or 1.3, keys of RSA from 2048 bits, P-256, \

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tapstone_core::Id;
 
-use super::{Shared, file::Recording};
+use super::{recording::Recording, shared::Shared};
 use crate::{masked::Masked, question::Question, received::Asking};
 
 pub(super) struct Asked {

@@ -6,10 +6,12 @@ use tapstone_core::Tag;
 use tapstone_query::{Detail, Exchange, Filter, Reader, Side, VerifiedReader};
 
 use super::{
-    Folder, Shared,
-    file::{self, ENDING, Edit, Recording},
+    Folder,
+    file::{self, ENDING, Edit},
     guard,
+    recording::Recording,
     reply::{LARGEST_ANSWER, Reply},
+    shared::Shared,
     slot::{Slot, Take},
 };
 use crate::{
@@ -35,7 +37,7 @@ pub fn export(reader: &mut VerifiedReader, filter: &Filter, out: &Path, setup: S
     if !file::list(out, true)?.is_empty() {
         return Err(Error::Setup(format!("{} already has recordings; choose a new folder", out.display())));
     }
-    let Folder(shared) = Folder::open(out, setup)?;
+    let shared = Folder::open(out, setup)?.shared;
     let mut exported = Exported::default();
     let mut slots = BTreeMap::<String, (Option<Tag>, Slot)>::new();
     reader.each(filter, |reader, entry| {

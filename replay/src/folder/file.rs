@@ -13,6 +13,7 @@ use tapstone_core::Id;
 
 use super::{
     layout, reading,
+    recording::Recording,
     reply::{LARGEST_ANSWER, Reply},
 };
 use crate::{
@@ -29,16 +30,6 @@ const MOST_FILES: usize = 1_000_000;
 const DEEPEST_FOLDER: usize = 32;
 /// Git would take a body with no zero byte for text, and change its line ends.
 const ATTRIBUTES: &str = "*.bin binary\n";
-
-/// One request, and its answers in order.
-#[derive(Clone)]
-pub(super) struct Recording {
-    /// If the client named it, and did not go through a base URL.
-    pub server: Option<Server>,
-    /// As it was asked, without its credentials.
-    pub request: Question,
-    pub replies: Vec<Arc<Reply>>,
-}
 
 /// What somebody changed since it was written.
 #[derive(Clone, Copy, PartialEq)]

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tapstone_adapters::secrets::{Scanner, Secret};
 
-use super::{Shared, reading, reply::Reply};
+use super::{reading, reply::Reply, shared::Shared};
 use crate::{answer::STAND_IN, question::Question};
 
 /// Why a file with this request and answer must not be written. `credentials` are values that are known to be ones.

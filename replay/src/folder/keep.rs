@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::{
-    Open, Shared,
     asked::Asked,
     credentials::looks_random,
     file::stem,
     guard,
-    live::Ending,
+    open::Open,
     reply::{LARGEST_ANSWER, Reply},
     scope::Ticket,
+    shared::Shared,
     slot::{Slot, Take},
 };
 use crate::answer::{Answer, STAND_IN};
@@ -58,7 +58,7 @@ impl Keeper {
         let earlier = self.ticket.earlier.clone().filter(|earlier| earlier.is_like(&reply, request));
         let for_client = earlier.clone().filter(|earlier| earlier.has_ids(request)).unwrap_or_else(|| Arc::new(live));
         let reply = earlier.unwrap_or_else(|| Arc::new(reply));
-        self.shared.note_call(&self.open, &self.asked, &reply, true);
+        self.open.note_call(&self.shared, &self.asked, &reply, true);
 
         let mut scope = self.open.scope.lock();
         let slot = &mut scope.slots[self.ticket.slot];
@@ -122,4 +122,13 @@ pub(super) fn save(shared: &Shared, slot: &mut Slot, has_passed: bool) -> Result
     }
     slot.was_written = true;
     Ok(())
+}
+
+/// How the reading of an answer ended.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ending {
+    Whole,
+    ServerLeft,
+    ClientLeft,
+    TooLarge,
 }

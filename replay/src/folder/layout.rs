@@ -3,7 +3,11 @@
 use bytes::Bytes;
 use tapstone_core::Id;
 
-use super::{file::Recording, reading, reply::Reply};
+use super::{
+    reading::{self, is_unprintable},
+    recording::Recording,
+    reply::Reply,
+};
 use crate::media::{Media, whole_text};
 
 const CHECK: &str = "written = ";
@@ -93,11 +97,6 @@ fn chunks(reply: &Reply, text: &str) -> Vec<String> {
 fn list(key: &str, items: impl Iterator<Item = String>) -> Option<String> {
     let items: String = items.map(|item| format!("  {item},\n")).collect();
     (!items.is_empty()).then(|| format!("{key} = [\n{items}]"))
-}
-
-/// Control characters, and those that reorder or break a line.
-pub(super) fn is_unprintable(letter: char) -> bool {
-    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
 }
 
 /// A TOML string that shows `text` as it is, unless a tool that trims lines or looks for conflicts would mind that.

@@ -20,9 +20,10 @@ use tokio::{
 };
 
 use super::{
-    GRACE, Shared,
-    keep::Keeper,
+    keep::{Ending, Keeper},
+    open::GRACE,
     reply::{LARGEST_ANSWER, Reply},
+    shared::Shared,
     stand_ins::{Login, in_json, in_url},
 };
 use crate::{
@@ -41,15 +42,6 @@ const TICK: Duration = Duration::from_millis(100);
 
 type Sender = http_body_util::channel::Sender<Bytes, io::Error>;
 type Outcome = Result<Response<Body>, String>;
-
-/// How the reading of an answer ended.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Ending {
-    Whole,
-    ServerLeft,
-    ClientLeft,
-    TooLarge,
-}
 
 /// The work goes on in a task of its own, so that the answer is kept even if the client goes away.
 pub(super) async fn record(outside: Arc<dyn Outside>, keeper: Keeper) -> Outcome {

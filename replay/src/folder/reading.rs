@@ -2,7 +2,7 @@
 
 use tapstone_adapters::model::{Call, Message};
 
-use super::{file::Recording, layout::is_unprintable, reply::Reply};
+use super::{recording::Recording, reply::Reply};
 use crate::{media::whole_text, question::Question};
 
 /// A conversation's earlier turns have files of their own.
@@ -89,4 +89,9 @@ fn wrap(line: &str) -> impl Iterator<Item = &str> {
         rest = Some(more);
         Some(shown)
     })
+}
+
+/// Control characters, and those that reorder or break a line.
+pub(super) fn is_unprintable(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
 }

@@ -10,16 +10,18 @@ use tapstone_adapters::credentials::Endpoint;
 use tapstone_core::Id;
 
 use super::{
-    Record, Report, Shared,
+    Report,
     asked::Asked,
     file::{self, ENDING, Edit},
     reply::Reply,
+    shared::Shared,
     slot::{Slot, Take},
     turn::Turn,
 };
 use crate::{
     masked::Askers,
     nearest::{MOST_COMPARED, Nearest},
+    setup::Record,
     source::Source,
 };
 

@@ -5,10 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{
-    file::{Edit, Recording},
-    reply::Reply,
-};
+use super::{file::Edit, recording::Recording, reply::Reply};
 use crate::{
     question::{Question, Rules},
     source::Place,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use loona_hpack::decoder::DecoderError;
 
-use super::Lost;
+use super::event::Lost;
 
 /// Browsers, which ask for the most, ask for this much.
 const LARGEST_TABLE: usize = 64 << 10;

@@ -1,7 +1,7 @@
 //! Finds the frames in one direction of a connection. The caller owns the buffer.
 
 use super::{
-    Lost,
+    event::Lost,
     fields::{Decoder, Fields},
 };
 use crate::Direction;

@@ -3,24 +3,26 @@
 //! It is no endpoint, and judges only what the record depends on. Windows, settings, pings and priorities are between
 //! the client and the server. Apart from how bodies are divided, the result is the same however the input was split.
 
+mod event;
 mod fields;
 pub mod frames;
 mod stream;
 
+pub use event::{Event, Lost};
 use std::collections::BTreeMap;
 
 use self::{
+    event::MAX_STREAMS,
     fields::Fields,
     frames::{Frame, Reader, StreamId},
     stream::Stream,
 };
 use crate::{
-    Carried, Category,
+    Category,
     Direction::{self, Request, Response},
-    Ending, Failure, Part, Side,
+    Failure, Side,
 };
 
-const MAX_STREAMS: usize = 10_000;
 /// RFC 9113, section 7.
 const ERROR_NAMES: [&str; 14] = [
     "NO_ERROR",
@@ -38,56 +40,6 @@ const ERROR_NAMES: [&str; 14] = [
     "INADEQUATE_SECURITY",
     "HTTP_1_1_REQUIRED",
 ];
-
-/// Why the rest of a connection cannot be followed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Lost {
-    #[error("{0}")]
-    Invalid(&'static str),
-    #[error("a head is over the limit of {0} bytes (max_head)")]
-    HeadTooLarge(usize),
-    #[error("over {MAX_STREAMS} streams are open at once")]
-    TooManyStreams,
-}
-
-/// Something that happened on one stream.
-#[derive(Debug)]
-pub enum Event<'a> {
-    Began {
-        method: Option<String>,
-        target: Vec<u8>,
-        head: Vec<u8>,
-        /// The server made up this request, to push its answer.
-        is_pushed: bool,
-    },
-    Fields {
-        direction: Direction,
-        part: Part,
-        text: Vec<u8>,
-    },
-    Body {
-        direction: Direction,
-        bytes: &'a [u8],
-    },
-    /// The body has its declared length, so its receiver could take it for whole. Trailers may yet follow.
-    Filled(Direction),
-    Ended {
-        direction: Direction,
-        ending: Ending,
-    },
-    /// Bytes of a granted `CONNECT`.
-    Streamed {
-        direction: Direction,
-        bytes: &'a [u8],
-    },
-    HalfClosed,
-    Closed {
-        carried: Carried,
-        failure: Option<Failure>,
-    },
-    /// Nothing more will be said of this stream.
-    Forgotten,
-}
 
 /// What one piece of input meant.
 #[derive(Debug)]

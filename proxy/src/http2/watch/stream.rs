@@ -1,6 +1,9 @@
 //! One stream, which is one exchange.
 
-use super::{Event, Lost, fields::Fields};
+use super::{
+    event::{Event, Lost},
+    fields::Fields,
+};
 use crate::{
     Carried, Category,
     Direction::{self, Request, Response},

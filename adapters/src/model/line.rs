@@ -1,0 +1,45 @@
+//! The `model.call` event that stands for a call in the ledger.
+
+use tapstone_core::{
+    Artifact, Entry, Moment, Status,
+    event::{CallKind, Category, Failure, ModelCall, Typed},
+};
+
+use super::call::{Call, Fault, Kind};
+
+impl Call {
+    /// The facts of its line.
+    pub fn event(&self) -> ModelCall {
+        let mut event = ModelCall::default();
+        event.api = Some(self.api.into());
+        // Asking whether an answer is ready runs no model.
+        let kind = if self.is_poll && self.is_queued() { Kind::Management } else { self.kind };
+        event.kind = Some(CallKind::from_word(kind.word()));
+        event.streamed = self.streamed;
+        event.model = self.model.clone();
+        event.input_tokens = self.input_tokens;
+        event.output_tokens = self.output_tokens;
+        event.answered_model = self.answered_model.clone();
+        event.cached_input_tokens = self.cached_input_tokens;
+        event.cache_write_tokens = self.cache_write_tokens;
+        event.long_cache_write_tokens = self.long_cache_write_tokens;
+        event.reasoning_tokens = self.reasoning_tokens;
+        event.waited = self.timing.waited_micros;
+        event.load = self.timing.load_micros;
+        event.prompt = self.timing.prompt_micros;
+        event.generation = self.timing.generation_micros;
+        event.finish_reason = self.finish_reason.clone();
+        event
+    }
+
+    /// The event that says what the parties claimed in these two bodies.
+    pub fn entry(&self, at: Moment, request_body: Option<Artifact>, response_body: Option<Artifact>) -> Entry {
+        let mut event = self.event();
+        event.request_body = request_body;
+        event.response_body = response_body;
+        let entry = event.entry(at).by(self.reader);
+        let Some(fault) = &self.fault else { return entry };
+        let status = if *fault == Fault::NotKept { Status::PartiallyRecorded } else { Status::CollectionFailed };
+        entry.failed(status, Failure::new(None, Category::from_word(fault.word()), None))
+    }
+}

@@ -1,0 +1,106 @@
+//! Which vendor's reader a path belongs to.
+
+use super::{
+    Kind, anthropic,
+    api::Api,
+    bedrock, code_assist, cohere, gemini, interactions, llama_cpp, lm_studio, ollama, openai,
+    places::{ends_with, resolved_path},
+    responses, vertex,
+};
+
+impl Api {
+    /// The API that a request to `path`, which has no query, may be a call to, however the path is spelt.
+    pub fn find(method: &str, path: &str) -> Option<&'static Self> {
+        let is_post = method.eq_ignore_ascii_case("POST");
+        if !is_post && !method.eq_ignore_ascii_case("GET") {
+            return None;
+        }
+        let routed = resolved_path(path);
+        let called = if is_post { Self::at(&routed) } else { None };
+        let polled = if is_post { routed.strip_suffix("/cancel") } else { Some(&*routed) };
+        called.or_else(|| {
+            [&responses::POLL, &interactions::POLL].into_iter().find(|api| polled.is_some_and(|path| api.is_at(path)))
+        })
+    }
+
+    pub(super) fn at(routed: &str) -> Option<&'static Self> {
+        VENDORS.iter().copied().flatten().find(|api| api.is_at(routed))
+    }
+}
+
+/// The first whose path matches reads the call.
+const VENDORS: &[&[Api]] = &[
+    ollama::APIS,
+    openai::APIS,
+    responses::APIS,
+    anthropic::APIS,
+    code_assist::APIS,
+    gemini::APIS,
+    interactions::APIS,
+    vertex::APIS,
+    bedrock::APIS,
+    lm_studio::APIS,
+    cohere::APIS,
+    llama_cpp::APIS,
+];
+
+/// The ends of paths that run a model, and for which there is no reader.
+const UNREAD_PATHS: &[&str] = &[
+    "/v1/realtime",
+    "/openai/realtime",
+    "/v1/realtime/calls",
+    "/v1/batches",
+    "/messages/batches",
+    "/v1/complete",
+    "/images/edits",
+    "/images/variations",
+    "/audio/speech",
+    "/audio/transcriptions",
+    "/audio/translations",
+    "/rerank",
+    "/generate_stream",
+    "/converse",
+    "/converse-stream",
+    "/invoke-with-response-stream",
+    "/invoke-with-bidirectional-stream",
+    "/backend-api/conversation",
+    "/backend-api/f/conversation",
+    ":predictLongRunning",
+    ":serverStreamingPredict",
+    ".BidiGenerateContent",
+    "Service/BidiGenerateContent",
+    "Service/GenerateContent",
+    "Service/StreamGenerateContent",
+    "Service/EmbedContent",
+    "Service/BatchEmbedContents",
+    "Service/Predict",
+    "Service/RawPredict",
+    "Service/StreamRawPredict",
+    "Service/ServerStreamingPredict",
+];
+
+/// How much a path looks like one that runs a model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Likeness {
+    None,
+    /// It ends like one, as `/messages` does, and other programs have such paths too.
+    Loose,
+    Exact,
+}
+
+impl Likeness {
+    /// `path` has no query.
+    pub fn of(path: &str) -> Self {
+        let path = resolved_path(path);
+        if UNREAD_PATHS.iter().any(|end| ends_with(&path, end)) {
+            return Self::Exact;
+        }
+        match Api::at(&path) {
+            Some(api) if api.kind == Kind::Management => Self::None,
+            Some(api) if ends_with(&path, api.path) => Self::Exact,
+            Some(_) => Self::Loose,
+            None => Self::None,
+        }
+    }
+}

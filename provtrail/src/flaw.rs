@@ -1,0 +1,5 @@
+//! What is wrong with one record.
+
+use crate::report::Code;
+
+pub(crate) type Flaw = (Code, String);

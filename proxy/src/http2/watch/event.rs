@@ -1,0 +1,55 @@
+//! What the watcher reports.
+
+use crate::{Carried, Direction, Ending, Failure, Part};
+
+/// Why the rest of a connection cannot be followed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Lost {
+    #[error("{0}")]
+    Invalid(&'static str),
+    #[error("a head is over the limit of {0} bytes (max_head)")]
+    HeadTooLarge(usize),
+    #[error("over {MAX_STREAMS} streams are open at once")]
+    TooManyStreams,
+}
+
+/// Something that happened on one stream.
+#[derive(Debug)]
+pub enum Event<'a> {
+    Began {
+        method: Option<String>,
+        target: Vec<u8>,
+        head: Vec<u8>,
+        /// The server made up this request, to push its answer.
+        is_pushed: bool,
+    },
+    Fields {
+        direction: Direction,
+        part: Part,
+        text: Vec<u8>,
+    },
+    Body {
+        direction: Direction,
+        bytes: &'a [u8],
+    },
+    /// The body has its declared length, so its receiver could take it for whole. Trailers may yet follow.
+    Filled(Direction),
+    Ended {
+        direction: Direction,
+        ending: Ending,
+    },
+    /// Bytes of a granted `CONNECT`.
+    Streamed {
+        direction: Direction,
+        bytes: &'a [u8],
+    },
+    HalfClosed,
+    Closed {
+        carried: Carried,
+        failure: Option<Failure>,
+    },
+    /// Nothing more will be said of this stream.
+    Forgotten,
+}
+
+pub(super) const MAX_STREAMS: usize = 10_000;

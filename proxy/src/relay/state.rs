@@ -1,0 +1,131 @@
+//! All that one HTTP/1 connection remembers.
+
+use std::{collections::VecDeque, net::IpAddr, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::{
+    Direction, Ending, Failure, NotRecorded, Origin, Part, Report, Sink, Tap, Via, answer,
+    budget::Share,
+    http1::{Body, HeadScanner, RequestHead},
+    peer::Peer,
+    route::Plan,
+    shared::{Busy, Shared},
+};
+
+pub(crate) struct Relay<S: Sink> {
+    pub(super) shared: Arc<Shared<S>>,
+    pub(super) client: Peer,
+    pub(super) from: IpAddr,
+    pub(super) upstream: Option<Upstream>,
+    /// Idle connections to other origins that this client has used.
+    pub(super) parked: VecDeque<Upstream>,
+    /// The far end, if this connection runs inside a tunnel.
+    pub(super) tunnel: Option<Arc<Origin>>,
+    /// Oldest first. The request being read is the last one's, the response being read the first one's.
+    pub(super) exchanges: VecDeque<Exchange<S::Tap>>,
+    pub(super) upload: Upload,
+    pub(super) download: Download,
+    pub(super) parts: Vec<(Part, usize)>,
+    /// Set if the connection is past the limit, and is only here to be told so: how long it may stay silent.
+    pub(super) over_limit: Option<Duration>,
+    pub(super) unfinished: Share,
+    pub(super) busy: Option<Busy>,
+    /// When the present wait began: for a request, for the rest of a head, or for the client to close.
+    pub(super) since: Instant,
+    /// Set once the client is to get no more: when to stop reading what it sends into the void.
+    pub(super) give_up: Option<Instant>,
+}
+
+pub(super) struct Upstream {
+    pub(super) origin: Arc<Origin>,
+    pub(super) peer: Peer,
+    /// A message on it said `Connection: close`, so the client expects to see it end.
+    pub(super) is_closing: bool,
+}
+
+pub(super) struct Exchange<T> {
+    pub(super) tap: T,
+    pub(super) shape: answer::Shape,
+    pub(super) via: Via,
+    /// Indexed by [`Direction`].
+    pub(super) ended: [bool; 2],
+    /// The request has gone to the present upstream, which therefore owes an answer.
+    pub(super) forwarded: bool,
+}
+
+/// Why the loop ends.
+pub(super) enum Exit<T> {
+    Done,
+    /// Both sockets are to be reset.
+    Abort(Failure),
+    Upgraded(T),
+    Connected(T, Arc<Origin>, Box<Peer>),
+    /// With the exchange that asked for the upgrade, if one did.
+    Http2(Arc<Origin>, Via, Box<Peer>, Option<(T, bool)>),
+}
+
+pub(super) type Flow<S> = Result<(), Exit<<S as Sink>::Tap>>;
+
+impl<T> From<NotRecorded> for Exit<T> {
+    fn from(refusal: NotRecorded) -> Self {
+        Self::Abort(refusal.into())
+    }
+}
+
+impl<T: Tap> Exchange<T> {
+    pub(super) async fn end(&mut self, direction: Direction, ending: Ending) -> Result<(), NotRecorded> {
+        if std::mem::replace(&mut self.ended[direction as usize], true) {
+            return Ok(());
+        }
+        self.tap.report(Report::Ended { direction, ending: &ending }).await
+    }
+
+    pub(super) async fn saw(&self, direction: Direction, part: Part, bytes: &[u8]) -> Result<(), NotRecorded> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.tap.report(Report::Arrived { direction, bytes, parts: &[(part, bytes.len())] }).await
+    }
+}
+
+pub(super) enum Upload {
+    Head {
+        scanner: HeadScanner,
+        begun: bool,
+    },
+    /// The head is read, and waits for earlier answers before it is acted on.
+    Held(Plan, Option<RequestHead>),
+    Body {
+        body: Body,
+        forward: bool,
+        offers_upgrade: bool,
+    },
+    /// What follows is HTTP only if the origin declines.
+    AwaitingUpgrade,
+    /// A request has been read. The next is read once few enough await their answers.
+    BetweenRequests,
+    /// No further request will be served.
+    Discarding,
+}
+
+pub(super) enum Download {
+    Head(HeadScanner),
+    Body { body: Body, status: u16 },
+}
+
+impl Default for Download {
+    fn default() -> Self {
+        Self::Head(HeadScanner::default())
+    }
+}
+
+impl Download {
+    /// The status of the response under way.
+    pub fn status(&self) -> Option<u16> {
+        match self {
+            Self::Head(_) => None,
+            Self::Body { status, .. } => Some(*status),
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! What the recorder's threads share.
+
+use parking_lot::Mutex;
+use tapstone_store::{Clock, Ledger, Writer};
+
+use crate::{
+    notice::{Health, Notice},
+    options::{Additions, Options},
+    outbox::Outbox,
+    queue::Queue,
+};
+
+/// What the threads share.
+pub(crate) struct Shared {
+    pub options: Options,
+    pub additions: Additions,
+    pub ledger: Ledger,
+    pub clock: Clock,
+    pub queue: Queue,
+    pub outbox: Outbox,
+    /// Until the run has stopped.
+    pub writer: Mutex<Option<Writer>>,
+    pub health: Mutex<Health>,
+    pub notify: Box<dyn Fn(Notice) + Send + Sync>,
+}

@@ -1,0 +1,16 @@
+//! What one recordings file holds.
+
+use std::sync::Arc;
+
+use super::reply::Reply;
+use crate::{Server, question::Question};
+
+/// One request, and its answers in order.
+#[derive(Clone)]
+pub(super) struct Recording {
+    /// If the client named it, and did not go through a base URL.
+    pub server: Option<Server>,
+    /// As it was asked, without its credentials.
+    pub request: Question,
+    pub replies: Vec<Arc<Reply>>,
+}

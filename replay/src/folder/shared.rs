@@ -1,0 +1,33 @@
+//! What holds for a whole folder: its settings, its rules for matching, and its stand-ins.
+
+use std::path::PathBuf;
+
+use parking_lot::Mutex;
+
+use super::{
+    credentials::Names,
+    settings::{self, Settings},
+    stand_ins::StandIns,
+};
+use crate::{Server, Setup, question::Rules};
+
+pub(super) struct Shared {
+    pub root: PathBuf,
+    pub setup: Setup,
+    pub rules: Rules,
+    pub settings: Settings,
+    /// Those on this machine that are recorded all the same.
+    pub servers: Mutex<Vec<Server>>,
+    pub stand_ins: Mutex<StandIns>,
+    pub logging_in: tokio::sync::Mutex<()>,
+}
+
+impl Shared {
+    pub(super) fn settings_file(&self) -> PathBuf {
+        self.root.join(settings::NAME)
+    }
+
+    pub(super) fn names(&self) -> Names<'_> {
+        Names { masker: &self.rules.masker, extra: &self.setup.options.mask }
+    }
+}
