@@ -12,7 +12,7 @@ use crate::{
 pub fn main(settings: &Settings, args: &Listing) -> Result {
     let filter = args.filters.read()?;
     with_reader(settings, |reader, out| {
-        for source in reader.sources(&filter)? {
+        for source in tapstone_query::sources(reader, &filter)? {
             if args.json {
                 text::json(out, &source)?;
                 continue;

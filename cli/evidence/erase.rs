@@ -96,7 +96,7 @@ pub fn erase(settings: &Settings, args: &EraseArgs) -> Result {
     }
     request.containing = args.containing.clone();
     if let Some(scanner) = &scanner {
-        let leaks = reader.leaks(scanner, &Filter::default())?;
+        let leaks = tapstone_query::leaks(&mut reader, scanner, &Filter::default())?;
         leaks.found.iter().for_each(|leak| text::note(format!("found {}", secrets::heading(leak))));
         secrets::unread(&leaks).iter().for_each(text::warn);
         request.containing.extend(leaks.found.iter().map(|leak| leak.secret.value().into()));

@@ -31,7 +31,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     super::with_reader(settings, |reader, out| {
         let mut found = Vec::new();
         let mut has_more = false;
-        reader.conversations(&filter, |conversation| {
+        tapstone_query::conversations(reader, &filter, |conversation| {
             has_more = found.len() == limit;
             found.extend((!has_more).then_some(conversation));
             Ok::<_, anyhow::Error>(!has_more)

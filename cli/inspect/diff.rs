@@ -97,8 +97,7 @@ fn print_answers(out: &mut dyn Write, changes: Option<&[Change]>) -> Result<()> 
 
 fn turn_before(reader: &mut Reader, entry: &Entry) -> Result<Entry> {
     let name = entry.id().map(text::short_id).unwrap_or_default();
-    reader
-        .previous(entry)?
+    tapstone_query::previous(reader, entry)?
         .with_context(|| format!("no turn is known to come before {name}; name two exchanges to compare"))
 }
 

@@ -41,7 +41,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     let (filter, limit) = (args.filters.read()?, args.limit.or((!args.all && !args.json).then_some(log::LAST_PAGE)));
     super::with_reader(settings, |reader, out| {
         let (mut found, mut unreadable) = (0, 0);
-        reader.search(&terms, &filter, limit, |Hit { entry, excerpt }| {
+        tapstone_query::search(reader, &terms, &filter, limit, |Hit { entry, excerpt }| {
             match excerpt {
                 Ok(excerpt) => {
                     found += 1;

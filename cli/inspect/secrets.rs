@@ -61,7 +61,7 @@ impl Secrets {
 
 pub fn search(settings: &Settings, scanner: &Scanner, filter: &Filter, limit: Option<usize>, as_json: bool) -> Result {
     super::with_reader(settings, |reader, out| {
-        let leaks = reader.leaks(scanner, filter)?;
+        let leaks = tapstone_query::leaks(reader, scanner, filter)?;
         let skipped = leaks.found.len().saturating_sub(limit.unwrap_or(usize::MAX));
         for leak in &leaks.found[skipped..] {
             if as_json { text::json(out, &to_json(leak))? } else { print(out, leak)? }

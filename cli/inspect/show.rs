@@ -54,7 +54,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
             ));
         }
         if args.conversation {
-            let conversation = reader.find_conversation(id)?;
+            let conversation = tapstone_query::find_conversation(reader, id)?;
             return match args.json {
                 true => transcript::print_json(reader, out, &conversation),
                 false => transcript::print(reader, out, &conversation, args.verbose),
@@ -69,7 +69,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
             return Ok(writeln!(out, "{}", super::curl::command(reader, &detail, path)?)?);
         }
         let call = reader.call(&detail)?;
-        Ok(text::json(out, &reader.description(&detail, call.as_ref())?)?)
+        Ok(text::json(out, &tapstone_query::description(reader, &detail, call.as_ref())?)?)
     })
 }
 
@@ -77,7 +77,7 @@ pub fn print(reader: &mut Reader, entry: &Entry, verbose: bool, out: &mut dyn Wr
     let detail = reader.outline(entry)?;
     let call = reader.call(&detail)?;
     if let Entry::Exchange(exchange) = &detail.entry {
-        print_summary(out, exchange, reader.problem(&detail, call.as_ref())?)?;
+        print_summary(out, exchange, tapstone_query::problem(reader, &detail, call.as_ref())?)?;
         field(out, "note", oddities(&detail))?;
         print_content(reader, out, &detail, call.as_ref(), verbose)?;
         if exchange.socket_calls.is_some() {
@@ -101,7 +101,7 @@ pub fn print(reader: &mut Reader, entry: &Entry, verbose: bool, out: &mut dyn Wr
 
 fn print_socket_calls(reader: &mut Reader, out: &mut dyn Write, detail: &Detail) -> Result<()> {
     let mut number = 0;
-    let is_whole = reader.socket_calls(detail, |_, found| -> Result<()> {
+    let is_whole = tapstone_query::socket_calls(reader, detail, |_, found| -> Result<()> {
         number += 1;
         let model = found.call.model.as_deref().unwrap_or("no model named");
         let title =

@@ -12,18 +12,19 @@ use crate::{exit::Result, text};
 const LETTERS_SHOWN: usize = 8000;
 
 pub fn print(reader: &mut Reader, out: &mut dyn Write, detail: &Detail) -> Result<()> {
-    let is_socket = reader.socket_messages(detail, |SocketMessage { side, after_micros, message }| {
-        let (kind, body) = match message {
-            Ok(mut message) => {
-                let size = format!("({})", ByteSize(message.payload.len() as u64));
-                message.payload.truncate(4 * (LETTERS_SHOWN + 1));
-                (message.kind, message.text().filter(|text| !text.is_empty()).unwrap_or(size))
-            }
-            Err(problem) => ("unreadable", problem),
-        };
-        let heading = format!("{}, {kind}, after {}", side.sender(), text::duration(after_micros));
-        Ok::<_, anyhow::Error>(section(out, &heading, &text::shortened(&body, LETTERS_SHOWN))?)
-    })?;
+    let is_socket =
+        tapstone_query::socket_messages(reader, detail, |SocketMessage { side, after_micros, message }| {
+            let (kind, body) = match message {
+                Ok(mut message) => {
+                    let size = format!("({})", ByteSize(message.payload.len() as u64));
+                    message.payload.truncate(4 * (LETTERS_SHOWN + 1));
+                    (message.kind, message.text().filter(|text| !text.is_empty()).unwrap_or(size))
+                }
+                Err(problem) => ("unreadable", problem),
+            };
+            let heading = format!("{}, {kind}, after {}", side.sender(), text::duration(after_micros));
+            Ok::<_, anyhow::Error>(section(out, &heading, &text::shortened(&body, LETTERS_SHOWN))?)
+        })?;
     let Some(closed) = detail.get::<StreamClosed>() else { return Ok(()) };
     let [sent, received] = [closed.sent, closed.received].map(|all| ByteSize(all.map_or(0, |all| all.len)));
     let words = match (closed.carried, closed.omitted) {

@@ -26,10 +26,10 @@ pub fn print(reader: &mut Reader, out: &mut dyn Write, conversation: &Conversati
     field(out, "tools", [conversations::tools(conversation, usize::MAX)])?;
     field(out, "note", conversations::troubles(conversation))?;
     if !conversation.tools.is_empty() || conversation.failed_tools > 0 {
-        let activity = reader.each_turn(conversation.id, |_| Ok::<_, anyhow::Error>(true))?;
+        let activity = tapstone_query::each_turn(reader, conversation.id, |_| Ok::<_, anyhow::Error>(true))?;
         print_activity(out, &activity, if is_whole { usize::MAX } else { ITEMS_LISTED })?;
     }
-    reader.each_turn(conversation.id, |turn| print_turn(out, turn, is_whole).map(|()| true))?;
+    tapstone_query::each_turn(reader, conversation.id, |turn| print_turn(out, turn, is_whole).map(|()| true))?;
     Ok(())
 }
 
@@ -39,7 +39,7 @@ pub fn print_json(reader: &mut Reader, out: &mut dyn Write, conversation: &Conve
     text::json(&mut totals, conversation)?;
     out.write_all(totals.trim_ascii_end().strip_suffix(b"}").unwrap_or_default())?;
     out.write_all(b",\"transcript\":[")?;
-    let activity = reader.each_turn(conversation.id, |turn| -> Result<bool> {
+    let activity = tapstone_query::each_turn(reader, conversation.id, |turn| -> Result<bool> {
         out.write_all(if turn.number > 1 { b"," } else { b"" })?;
         Ok(text::json_within_line(out, &turn).map(|()| true)?)
     })?;

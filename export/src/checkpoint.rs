@@ -26,7 +26,7 @@ pub struct CheckpointSigner {
 }
 
 fn root_at(reader: &mut Reader, size: u64) -> Result<Id, Error> {
-    Ok(reader.subtree_roots(&[Range { start: 0, end: size }])?[0])
+    Ok(tapstone_query::subtree_roots(reader, &[Range { start: 0, end: size }])?[0])
 }
 
 /// Fails unless the ledger still begins with the records of `checkpoint`.
@@ -84,7 +84,7 @@ impl CheckpointSigner {
             require_held(reader, last)?;
         }
         let size = head.seq;
-        let root = reader.root_up_to(head)?;
+        let root = tapstone_query::root_up_to(reader, head)?;
         let Some(unsigned) = Unsigned::new(&reader.ledger_id()?, self.public, size, root) else {
             return refuse("the first record does not name the ledger; run `tapstone verify`");
         };

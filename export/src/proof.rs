@@ -43,7 +43,7 @@ pub fn write_proof(
     out: &Path,
 ) -> Result<Proved, Error> {
     let detail = reader.outline(exchange)?;
-    let lines = reader.lines_of(&detail)?;
+    let lines = tapstone_query::lines_of(reader, &detail)?;
     let ending = lines.last().filter(|(_, line)| Record::read(line).is_ok_and(|record| record.ends()));
     let Some(&(last, _)) = ending else {
         return refuse("the exchange has not ended; wait for it, or run `tapstone compact` if its recorder died");
@@ -59,7 +59,10 @@ pub fn write_proof(
     let (mut names, mut paths, mut withheld) = (ContentNames::default(), Vec::new(), Vec::new());
     for (seq, line) in &lines {
         stage.put(&tlog::line_name(*seq), &line[..])?;
-        paths.push((*seq, reader.subtree_roots(&tlog::inclusion_path(checkpoint, *seq).unwrap_or_default())?));
+        paths.push((
+            *seq,
+            tapstone_query::subtree_roots(reader, &tlog::inclusion_path(checkpoint, *seq).unwrap_or_default())?,
+        ));
         for (name, artifact) in Record::read(line).map(|record| names.new_in(&record)).unwrap_or_default() {
             match unless_erased(reader.open_content(artifact))? {
                 Some(content) => drop(stage.put(&name, content)?),
@@ -86,7 +89,7 @@ pub fn write_consistency(reader: &mut Reader, published: &[Published], out: &Pat
     };
     require_held(reader, older)?;
     require_held(reader, newer)?;
-    let path = reader.subtree_roots(&tlog::consistency_path(older, newer).unwrap_or_default())?;
+    let path = tapstone_query::subtree_roots(reader, &tlog::consistency_path(older, newer).unwrap_or_default())?;
     let mut stage = Stage::new(out)?;
     for (name, text) in tlog::consistency_files(older, newer, &path) {
         stage.put(name, text.as_bytes())?;

@@ -62,7 +62,7 @@ pub fn add_source(root: &Path, source: &Source) -> Result<Map<String, Value>, Er
 pub fn write_provtrail(reader: &mut VerifiedReader, filter: &Filter, file: &Path) -> Result<u64, Error> {
     let stem = file.file_stem().unwrap_or_default().to_string_lossy();
     let folder = format!("{}-content", stem.replace([':', '\\'], "-"));
-    let sources = if filter.picks_exchanges() { Vec::new() } else { reader.sources(filter)? };
+    let sources = if filter.picks_exchanges() { Vec::new() } else { tapstone_query::sources(reader, filter)? };
     let mut sources = sources.into_iter().peekable();
     publish_file(file, |out| {
         let stage = Stage::new(&file.with_file_name(&folder))?;

@@ -21,7 +21,7 @@ pub(crate) fn inspect(options: &Options, asked: arguments::Inspect) -> Result<Va
     let mut reader = Reader::open(&options.ledger, drop)?;
     let identity = asked.identity.unwrap_or_default();
     if identity.is_empty() {
-        let stats = reader.stats(&Filter::default(), &GroupBy::Model)?;
+        let stats = tapstone_query::stats(&mut reader, &Filter::default(), &GroupBy::Model)?;
         return answer(answers::Summary {
             record_count: reader.head().map(|head| head.seq),
             head: reader.head().map(|head| head.to_string()),
@@ -46,7 +46,8 @@ fn inspect_entry(reader: &mut Reader, entry: &Entry, offset: usize) -> Result<Va
     // A whole one needs no escapes, and so can be longer than a page.
     let longest_whole = if offset == 0 { 2 * LETTERS_AT_ONCE } else { end };
     let mut page = Letters::new(offset..longest_whole);
-    serde_json::to_writer(&mut page, &reader.description(&detail, call.as_ref())?).map_err(std::io::Error::from)?;
+    serde_json::to_writer(&mut page, &tapstone_query::description(reader, &detail, call.as_ref())?)
+        .map_err(std::io::Error::from)?;
     if offset == 0 && page.count <= longest_whole && page.kept.len() <= Page::LARGEST {
         return answer(answers::WholeExchange {
             exchange: serde_json::from_slice(&page.kept).map_err(std::io::Error::from)?,
@@ -88,11 +89,13 @@ pub(crate) fn search(options: &Options, asked: arguments::Search) -> Result<Valu
     let mut reader = Reader::open(&options.ledger, drop)?;
     let mut hits = Vec::new();
     match Terms::new(&[asked.text.unwrap_or_default()]) {
-        Some(terms) => reader.search(&terms, &filter, Some(limit + 1), |Hit { entry, excerpt }| {
-            let excerpt = excerpt.unwrap_or_else(|problem| format!("(it could not be searched: {problem})"));
-            hits.push((entry, Some(excerpt)));
-            Ok::<_, Error>(())
-        })?,
+        Some(terms) => {
+            tapstone_query::search(&mut reader, &terms, &filter, Some(limit + 1), |Hit { entry, excerpt }| {
+                let excerpt = excerpt.unwrap_or_else(|problem| format!("(it could not be searched: {problem})"));
+                hits.push((entry, Some(excerpt)));
+                Ok::<_, Error>(())
+            })?
+        }
         None => hits.extend(reader.newest(&filter, limit + 1)?.into_iter().map(|entry| (entry, None))),
     }
     let mut page = Page::new(limit);
@@ -108,16 +111,16 @@ pub(crate) fn search(options: &Options, asked: arguments::Search) -> Result<Valu
 
 pub(crate) fn conversations(options: &Options, asked: arguments::List) -> Result<Value, Error> {
     let mut page = Page::new(asked.limit());
-    Reader::open(&options.ledger, drop)?
-        .conversations(&asked.filter(None)?, |found| page.add(found.last_seq, found))?;
+    let mut reader = Reader::open(&options.ledger, drop)?;
+    tapstone_query::conversations(&mut reader, &asked.filter(None)?, |found| page.add(found.last_seq, found))?;
     answer(answers::Results { next_cursor: page.goes_on_after(), results: page.items })
 }
 
 pub(crate) fn transcript(options: &Options, asked: arguments::Transcript) -> Result<Value, Error> {
     let mut reader = Reader::open(&options.ledger, drop)?;
-    let conversation = reader.find_conversation(&asked.id)?;
+    let conversation = tapstone_query::find_conversation(&mut reader, &asked.id)?;
     let mut page = Page::new(HIGHEST_LIMIT);
-    reader.each_turn(conversation.id, |turn| match Some(turn.number) < asked.from_turn {
+    tapstone_query::each_turn(&mut reader, conversation.id, |turn| match Some(turn.number) < asked.from_turn {
         true => Ok(true),
         false => page.add(turn.number, answers::Turn::of(&turn)),
     })?;

@@ -147,104 +147,102 @@ impl Conversation {
     }
 }
 
-impl Reader {
-    /// Visits the conversations that have a call which `filter` chooses, the most recently active first, until `visit`
-    /// returns false. With `filter.before`, one that went on after it is left out, so that pages do not repeat it.
-    pub fn conversations<E: From<Error>>(
-        &mut self,
-        filter: &Filter,
-        mut visit: impl FnMut(Conversation) -> Result<bool, E>,
-    ) -> Result<(), E> {
-        self.read_calls()?;
-        let floor = self.floor(filter)?;
-        let mut before = filter.before.map_or(i64::MAX, |seq| seq as i64);
-        let mut seen = HashSet::new();
-        while before as u64 > floor {
-            let sql = "SELECT value FROM entry INDEXED BY entry_call WHERE conversation IS NOT NULL AND seq < ? ORDER BY seq DESC LIMIT ?";
-            let calls = self.healing(|reader| reader.index.exchanges(sql, [before, PAGE]))?;
-            before = calls.last().map_or(0, |call| call.seq as i64);
-            for call in calls {
-                let Some(id) = call.conversation.filter(|id| !seen.contains(id)) else { continue };
-                let last_seq = call.seq;
-                if !filter.admits(&Entry::Exchange(Box::new(call))) {
-                    continue;
-                }
-                seen.insert(id);
-                if self.was_on_earlier_page(id, filter)? {
-                    continue;
-                }
-                if !visit(Conversation { last_seq, ..self.conversation(id)? })? {
-                    return Ok(());
-                }
+/// Visits the conversations that have a call which `filter` chooses, the most recently active first, until `visit`
+/// returns false. With `filter.before`, one that went on after it is left out, so that pages do not repeat it.
+pub fn conversations<E: From<Error>>(
+    reader: &mut Reader,
+    filter: &Filter,
+    mut visit: impl FnMut(Conversation) -> Result<bool, E>,
+) -> Result<(), E> {
+    reader.read_calls()?;
+    let floor = reader.floor(filter)?;
+    let mut before = filter.before.map_or(i64::MAX, |seq| seq as i64);
+    let mut seen = HashSet::new();
+    while before as u64 > floor {
+        let sql = "SELECT value FROM entry INDEXED BY entry_call WHERE conversation IS NOT NULL AND seq < ? ORDER BY seq DESC LIMIT ?";
+        let calls = reader.with_recovery(|reader| reader.index.exchanges(sql, [before, PAGE]))?;
+        before = calls.last().map_or(0, |call| call.seq as i64);
+        for call in calls {
+            let Some(id) = call.conversation.filter(|id| !seen.contains(id)) else { continue };
+            let last_seq = call.seq;
+            if !filter.admits(&Entry::Exchange(Box::new(call))) {
+                continue;
             }
-        }
-        Ok(())
-    }
-
-    pub fn has_conversations(&mut self) -> Result<bool, Error> {
-        self.read_calls()?;
-        let sql = "SELECT max(seq) FROM entry INDEXED BY entry_call WHERE conversation IS NOT NULL";
-        Ok(self.healing(|reader| reader.index.number(sql, []))?.is_some())
-    }
-
-    fn was_on_earlier_page(&mut self, id: Tag, filter: &Filter) -> Result<bool, Error> {
-        let Some(before) = filter.before else { return Ok(false) };
-        let unpaged = Filter { before: None, ..filter.clone() };
-        let mut is_found = false;
-        self.calls_after(id, before.saturating_sub(1), |_, call| {
-            is_found = unpaged.admits(&Entry::Exchange(Box::new(call)));
-            Ok::<_, Error>(!is_found)
-        })?;
-        Ok(is_found)
-    }
-
-    /// The conversation of the exchange that [`Self::find`] finds. `last` is that of the latest call.
-    pub fn find_conversation(&mut self, id: &str) -> Result<Conversation, Error> {
-        if id.trim().eq_ignore_ascii_case("last") {
-            let mut latest = None;
-            self.conversations(&Filter::default(), |found| Ok::<_, Error>(latest.replace(found).is_some()))?;
-            return latest.ok_or_else(|| Error::NotFound("no conversation has been recorded yet".into()));
-        }
-        let found = self.find(id)?.as_exchange().and_then(|exchange| exchange.conversation);
-        let advice = || Error::NotFound(format!("{} is in no conversation; see `tapstone conversations`", id.trim()));
-        self.conversation(found.ok_or_else(advice)?)
-    }
-
-    pub fn conversation(&mut self, id: Tag) -> Result<Conversation, Error> {
-        let mut totals = None;
-        let mut threads = Threads::default();
-        self.calls_after(id, 0, |reader, call| {
-            totals.get_or_insert_with(|| Conversation::new(id, &call)).add(&call, reader.prices);
-            threads.add(&call);
-            Ok::<_, Error>(true)
-        })?;
-        let totals = totals.ok_or_else(|| Error::NotFound(format!("there is no conversation {id}")))?;
-        Ok(Conversation { question: threads.question(), ..totals })
-    }
-
-    /// Visits a conversation's exchanges after this `seq`, oldest first, until `visit` returns false.
-    pub(crate) fn calls_after<E: From<Error>>(
-        &mut self,
-        id: Tag,
-        mut after: u64,
-        mut visit: impl FnMut(&mut Self, Exchange) -> Result<bool, E>,
-    ) -> Result<(), E> {
-        self.read_calls()?;
-        loop {
-            let sql = "SELECT value FROM entry WHERE conversation = ? AND seq > ? ORDER BY seq LIMIT ?";
-            let page: Vec<Row> = self.priced_rows(sql, params![id.0.to_be_bytes(), after as i64, PAGE])?;
-            let is_last = page.len() < PAGE as usize;
-            for row in page {
-                after = row.entry.seq();
-                if let Entry::Exchange(call) = row.entry
-                    && !visit(self, *call)?
-                {
-                    return Ok(());
-                }
+            seen.insert(id);
+            if was_on_earlier_page(reader, id, filter)? {
+                continue;
             }
-            if is_last {
+            if !visit(Conversation { last_seq, ..conversation(reader, id)? })? {
                 return Ok(());
             }
+        }
+    }
+    Ok(())
+}
+
+pub fn has_conversations(reader: &mut Reader) -> Result<bool, Error> {
+    reader.read_calls()?;
+    let sql = "SELECT max(seq) FROM entry INDEXED BY entry_call WHERE conversation IS NOT NULL";
+    Ok(reader.with_recovery(|reader| reader.index.number(sql, []))?.is_some())
+}
+
+fn was_on_earlier_page(reader: &mut Reader, id: Tag, filter: &Filter) -> Result<bool, Error> {
+    let Some(before) = filter.before else { return Ok(false) };
+    let unpaged = Filter { before: None, ..filter.clone() };
+    let mut is_found = false;
+    calls_after(reader, id, before.saturating_sub(1), |_, call| {
+        is_found = unpaged.admits(&Entry::Exchange(Box::new(call)));
+        Ok::<_, Error>(!is_found)
+    })?;
+    Ok(is_found)
+}
+
+/// The conversation of the exchange that [`find`] finds. `last` is that of the latest call.
+pub fn find_conversation(reader: &mut Reader, id: &str) -> Result<Conversation, Error> {
+    if id.trim().eq_ignore_ascii_case("last") {
+        let mut latest = None;
+        conversations(reader, &Filter::default(), |found| Ok::<_, Error>(latest.replace(found).is_some()))?;
+        return latest.ok_or_else(|| Error::NotFound("no conversation has been recorded yet".into()));
+    }
+    let found = reader.find(id)?.as_exchange().and_then(|exchange| exchange.conversation);
+    let advice = || Error::NotFound(format!("{} is in no conversation; see `tapstone conversations`", id.trim()));
+    conversation(reader, found.ok_or_else(advice)?)
+}
+
+pub fn conversation(reader: &mut Reader, id: Tag) -> Result<Conversation, Error> {
+    let mut totals = None;
+    let mut threads = Threads::default();
+    calls_after(reader, id, 0, |reader, call| {
+        totals.get_or_insert_with(|| Conversation::new(id, &call)).add(&call, reader.prices);
+        threads.add(&call);
+        Ok::<_, Error>(true)
+    })?;
+    let totals = totals.ok_or_else(|| Error::NotFound(format!("there is no conversation {id}")))?;
+    Ok(Conversation { question: threads.question(), ..totals })
+}
+
+/// Visits a conversation's exchanges after this `seq`, oldest first, until `visit` returns false.
+pub(crate) fn calls_after<E: From<Error>>(
+    reader: &mut Reader,
+    id: Tag,
+    mut after: u64,
+    mut visit: impl FnMut(&mut Reader, Exchange) -> Result<bool, E>,
+) -> Result<(), E> {
+    reader.read_calls()?;
+    loop {
+        let sql = "SELECT value FROM entry WHERE conversation = ? AND seq > ? ORDER BY seq LIMIT ?";
+        let page: Vec<Row> = reader.priced_rows(sql, params![id.0.to_be_bytes(), after as i64, PAGE])?;
+        let is_last = page.len() < PAGE as usize;
+        for row in page {
+            after = row.entry.seq();
+            if let Entry::Exchange(call) = row.entry
+                && !visit(reader, *call)?
+            {
+                return Ok(());
+            }
+        }
+        if is_last {
+            return Ok(());
         }
     }
 }

@@ -16,7 +16,7 @@ use tapstone_core::{
     provenance,
 };
 
-use crate::{Detail, Entry, Error, Exchange, Reader, SocketMessage, Warning};
+use crate::{Detail, Entry, Error, Exchange, Reader, SocketMessage, Warning, socket};
 
 /// One record. `A` is how each of its artifacts is shown.
 #[derive(Clone, Debug, Serialize)]
@@ -165,7 +165,7 @@ impl Serialize for Listed<'_> {
             }),
             Items::SocketMessages => {
                 let add = |message| list.serialize_element(&SocketMessageJson::from(message)).map_err(Stop::Writing);
-                reader.socket_messages(self.detail, add).map(drop)
+                socket::socket_messages(&mut reader, self.detail, add).map(drop)
             }
         };
         match listed {
@@ -176,55 +176,53 @@ impl Serialize for Listed<'_> {
     }
 }
 
-impl Reader {
-    /// Why it failed, in the best words there are.
-    pub fn problem(&mut self, detail: &Detail, call: Option<&Call>) -> Result<Option<String>, Error> {
-        let Some(category) = detail.entry.as_exchange().and_then(|exchange| exchange.failure.clone()) else {
-            return Ok(None);
-        };
-        let has_died = Category::from_word(&category) == Category::RecorderDied;
-        let died = has_died.then(|| "tapstone was killed while the exchange was running".into());
-        let response = detail.get::<Response>().unwrap_or_default();
-        let (client_left, grpc_problem) = (response.client_closed, response.grpc_status.and_then(grpc::problem));
-        let in_answer = call
-            .and_then(Call::problem)
-            .map(|problem| if client_left { format!("the client hung up, and then: {problem}") } else { problem });
-        Ok(self.failure(detail)?.or(died).or(in_answer).or(grpc_problem).or(Some(category)))
-    }
+/// Why it failed, in the best words there are.
+pub fn problem(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Result<Option<String>, Error> {
+    let Some(category) = detail.entry.as_exchange().and_then(|exchange| exchange.failure.clone()) else {
+        return Ok(None);
+    };
+    let has_died = Category::from_word(&category) == Category::RecorderDied;
+    let died = has_died.then(|| "tapstone was killed while the exchange was running".into());
+    let response = detail.get::<Response>().unwrap_or_default();
+    let (client_left, grpc_problem) = (response.client_closed, response.grpc_status.and_then(grpc::problem));
+    let in_answer = call
+        .and_then(Call::problem)
+        .map(|problem| if client_left { format!("the client hung up, and then: {problem}") } else { problem });
+    Ok(reader.failure(detail)?.or(died).or(in_answer).or(grpc_problem).or(Some(category)))
+}
 
-    pub fn reading<'a>(&mut self, detail: &Detail, call: Option<&'a Call>) -> Result<Reading<'a>, Error> {
-        let answer = call.and_then(|call| call.answer.as_ref());
-        let problem = self.problem(detail, call)?;
-        let we_answered = detail.get::<Response>().is_some_and(|response| response.answered_by.is_some());
-        Ok(Reading {
-            text: answer.map(|answer| &*answer.text),
-            tool_calls: answer.map_or(&[], |answer| &answer.tool_calls),
-            error: call.and_then(|call| call.error.clone()).or(problem.clone().filter(|_| we_answered)),
-            problem,
-        })
-    }
+pub fn reading<'a>(reader: &mut Reader, detail: &Detail, call: Option<&'a Call>) -> Result<Reading<'a>, Error> {
+    let answer = call.and_then(|call| call.answer.as_ref());
+    let problem = problem(reader, detail, call)?;
+    let we_answered = detail.get::<Response>().is_some_and(|response| response.answered_by.is_some());
+    Ok(Reading {
+        text: answer.map(|answer| &*answer.text),
+        tool_calls: answer.map_or(&[], |answer| &answer.tool_calls),
+        error: call.and_then(|call| call.error.clone()).or(problem.clone().filter(|_| we_answered)),
+        problem,
+    })
+}
 
-    /// The entry as `show --json` prints it. Serializing it reads the ledger, and so can fail.
-    pub fn description<'a>(
-        &'a mut self,
-        detail: &'a Detail,
-        call: Option<&'a Call>,
-    ) -> Result<impl Serialize + 'a, Error> {
-        let argv = self.command(detail)?;
-        let reading = self.reading(detail, call)?;
-        let is_socket = self.is_websocket(detail)?;
-        let reader = std::rc::Rc::new(RefCell::new(self));
-        let listed = |of| Listed { reader: reader.clone(), detail, of };
-        let about = match detail.entry {
-            Entry::Run(_) => About::Run { argv },
-            _ => About::Other {
-                reading,
-                warning_details: detail.entry.as_exchange().map_or(&[], Exchange::warning_details),
-                tokens_per_second: detail.entry.as_exchange().and_then(Exchange::tokens_per_second),
-                call,
-                websocket_messages: is_socket.then(|| listed(Items::SocketMessages)),
-            },
-        };
-        Ok(Description { entry: detail.entry.json(), about, events: listed(Items::Events) })
-    }
+/// The entry as `show --json` prints it. Serializing it reads the ledger, and so can fail.
+pub fn description<'a>(
+    reader: &'a mut Reader,
+    detail: &'a Detail,
+    call: Option<&'a Call>,
+) -> Result<impl Serialize + 'a, Error> {
+    let argv = reader.command(detail)?;
+    let reading = reading(reader, detail, call)?;
+    let is_socket = socket::is_websocket(reader, detail)?;
+    let reader = std::rc::Rc::new(RefCell::new(reader));
+    let listed = |of| Listed { reader: reader.clone(), detail, of };
+    let about = match detail.entry {
+        Entry::Run(_) => About::Run { argv },
+        _ => About::Other {
+            reading,
+            warning_details: detail.entry.as_exchange().map_or(&[], Exchange::warning_details),
+            tokens_per_second: detail.entry.as_exchange().and_then(Exchange::tokens_per_second),
+            call,
+            websocket_messages: is_socket.then(|| listed(Items::SocketMessages)),
+        },
+    };
+    Ok(Description { entry: detail.entry.json(), about, events: listed(Items::Events) })
 }

@@ -12,7 +12,7 @@ use tapstone_adapters::{
 };
 use tapstone_core::Id;
 
-use crate::{Detail, Entry, Error, Exchange, Filter, Parts, Reader, Side};
+use crate::{Detail, Entry, Error, Exchange, Filter, Parts, Reader, Side, socket};
 
 /// A body is looked through in parts, each running on this far into the next. No key is longer.
 const OVERLAP: usize = 8 << 10;
@@ -61,24 +61,22 @@ struct Search<'a> {
     is_full: bool,
 }
 
-impl Reader {
-    /// Looks through the requests that match and that went, or may have gone, to a model.
-    pub fn leaks(&mut self, scanner: &Scanner, filter: &Filter) -> Result<Leaks, Error> {
-        let mut search = Search {
-            scanner,
-            leaks: Leaks::default(),
-            secrets: Vec::new(),
-            numbers: HashMap::new(),
-            reported: HashMap::new(),
-            in_chunks: HashMap::new(),
-            is_full: false,
-        };
-        self.each(filter, |reader, entry| match entry.as_exchange() {
-            Some(exchange) if may_reach_a_model(exchange) => search.add(reader, &entry, exchange),
-            _ => Ok(()),
-        })?;
-        Ok(search.leaks)
-    }
+/// Looks through the requests that match and that went, or may have gone, to a model.
+pub fn leaks(reader: &mut Reader, scanner: &Scanner, filter: &Filter) -> Result<Leaks, Error> {
+    let mut search = Search {
+        scanner,
+        leaks: Leaks::default(),
+        secrets: Vec::new(),
+        numbers: HashMap::new(),
+        reported: HashMap::new(),
+        in_chunks: HashMap::new(),
+        is_full: false,
+    };
+    reader.each(filter, |reader, entry| match entry.as_exchange() {
+        Some(exchange) if may_reach_a_model(exchange) => search.add(reader, &entry, exchange),
+        _ => Ok(()),
+    })?;
+    Ok(search.leaks)
 }
 
 fn may_reach_a_model(exchange: &Exchange) -> bool {
@@ -91,7 +89,7 @@ impl Search<'_> {
     fn add(&mut self, reader: &mut Reader, entry: &Entry, exchange: &Exchange) -> Result<(), Error> {
         let detail = reader.outline(entry)?;
         let mut held = BTreeSet::new();
-        let obstacle = match reader.healing(|reader| self.read(reader, &detail, &mut held)) {
+        let obstacle = match reader.with_recovery(|reader| self.read(reader, &detail, &mut held)) {
             Ok(()) => self.is_full.then(|| format!("no more than {MOST_LEAKS} secrets are listed")),
             Err(Error::Erased(_)) => Some("it was erased".into()),
             Err(error @ (Error::NotKept(_) | Error::Io(_))) => Some(error.to_string()),
@@ -105,7 +103,7 @@ impl Search<'_> {
             }
         }
         let is_news = held.iter().any(|number| !self.reported.contains_key(number));
-        let call = if is_news { reader.healing(|reader| reader.read_bodies_as_call(&detail))? } else { None };
+        let call = if is_news { reader.with_recovery(|reader| reader.read_bodies_as_call(&detail))? } else { None };
         for &number in &held {
             if !self.reported.contains_key(&number) {
                 let leak = self.trace(reader, exchange, call.as_ref(), number, &held)?;
@@ -128,7 +126,7 @@ impl Search<'_> {
         if !self.read_chunks(reader, &parts, held)? {
             self.read_stream(coding::decode(reader.open_joined(&parts.body)?, &parts.codings)?, held)?;
         }
-        reader.socket_messages(detail, |sent| {
+        socket::socket_messages(reader, detail, |sent| {
             if sent.side == Side::Request {
                 held.extend(self.numbers_in(&sent.message.map_err(Error::NotKept)?.payload, false));
             }

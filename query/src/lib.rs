@@ -7,20 +7,20 @@
 //! Whatever decides or destroys something takes a [`VerifiedReader`], which uses no cache at all.
 
 mod activity;
-mod catch_up;
 mod changes;
-mod content;
 mod conversations;
 mod describe;
 mod detail;
 mod entry;
 mod erasure;
+mod error;
 mod filter;
 mod gate;
 mod index;
 mod leaks;
+mod mark;
+mod money;
 mod pairs;
-mod parts;
 mod passages;
 mod platform;
 mod prices;
@@ -28,7 +28,6 @@ mod reader;
 mod readings;
 mod released;
 mod resent;
-mod scan;
 mod search;
 mod socket;
 mod sources;
@@ -42,79 +41,34 @@ mod turns;
 mod verified;
 mod warning;
 mod when;
+mod words;
 
 pub use activity::{Activity, FailedTool};
 pub use changes::{Change, changes};
-pub use conversations::Conversation;
-pub use describe::{ArtifactJson, EventJson, Reading, SocketMessageJson};
+pub use conversations::{Conversation, conversation, conversations, find_conversation, has_conversations};
+pub use describe::{ArtifactJson, EventJson, Reading, SocketMessageJson, description, problem, reading};
 pub use detail::{Detail, Message, Side, unless_erased};
 pub use entry::{Entry, EntryJson, Event, Exchange, Gap, Outcome, Run};
 pub use erasure::{Erased, ErasureRequest, Plan, PlannedErasure, settle_for_erasure};
+pub use error::Error;
 pub use filter::{BadFilter, Filter, Pattern, StatusRange};
 pub use gate::{Assertion, Demands, Finding, Gate, State, Verdict};
-pub use leaks::{Leak, Leaks};
+pub use leaks::{Leak, Leaks, leaks};
 pub use pairs::Pair;
-pub use parts::Parts;
-use prices::Bill;
-pub use prices::{BadPrices, Prices, Rates, Usd};
-pub use reader::{Follower, Progress, Reader};
+pub use reader::{Follower, Parts, Progress, Reader};
+pub use search::{Hit, Terms, search, search_conversations};
+pub use socket::{SocketMessage, is_websocket, socket_calls, socket_messages, socket_messages_while};
+pub use sources::{Fetch, Source, sources};
+pub use stats::{Group, GroupBy, Grouping, Spread, Stats, stats, stats_by};
+pub use text::{json_spellings, texts};
+pub use transcript::{Relation, Shown, Turn, each_turn};
+pub use tree::{lines_of, root_up_to, subtree_roots};
+pub use turns::{previous, turn_before};
+
+pub use money::Usd;
+pub use prices::{BadPrices, Prices, Rates};
 #[allow(deprecated)]
 pub use released::{Doomed, event_json};
-pub use search::{Hit, Terms};
-pub use socket::SocketMessage;
-pub use sources::{Fetch, Source};
-pub use stats::{Group, GroupBy, Grouping, Spread, Stats};
-use tapstone_core::Id;
-pub use text::json_spellings;
-pub use transcript::{Relation, Shown, Turn};
 pub use verified::VerifiedReader;
 pub use warning::{Warning, WarningKind};
 pub use when::Period;
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    #[error(transparent)]
-    Store(#[from] tapstone_store::Error),
-    #[error("the index failed: {0}. It is disposable: delete the ledger's cache folder and try again")]
-    Index(#[from] rusqlite::Error),
-    #[error("the index does not agree with the ledger; run `tapstone verify`")]
-    Stale,
-    #[error("artifact {0} is not in the ledger; run `tapstone verify`")]
-    Missing(Id),
-    #[error("this content was erased at {0}")]
-    Erased(tapstone_core::Micros),
-    #[error("{0}")]
-    NotKept(String),
-    #[error("{0}")]
-    NotFound(String),
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
-    #[error(transparent)]
-    Unverified(#[from] Box<tapstone_verify::Unverified>),
-    #[error("the ledger's records are no longer those that were just verified; run `tapstone verify`")]
-    Changed,
-    #[error("the chain is broken at record {0}; run `tapstone verify`")]
-    ChainBroken(u64),
-    #[error("another tapstone has been holding the index for too long")]
-    IndexBusy,
-    #[error("the index was deleted or changed while it was in use; try again")]
-    IndexReplaced,
-    #[error("there is no text to look for; a blank one would be found everywhere")]
-    NothingToLookFor,
-}
-
-impl Error {
-    /// Whether the index failed, and so says nothing about the ledger.
-    fn is_of_index(&self) -> bool {
-        matches!(self, Self::Index(_) | Self::IndexBusy | Self::IndexReplaced)
-    }
-
-    /// Whether the index is sound, and somebody else is keeping it from us.
-    fn is_busy(&self) -> bool {
-        match self {
-            Self::Index(error) => error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy),
-            other => matches!(other, Self::IndexBusy),
-        }
-    }
-}

@@ -17,9 +17,10 @@ use tapstone_core::Id;
 use crate::{
     Error, Progress, Reader,
     index::{self, Index, Row},
-    resent::Resent,
-    text::{fold, texts_of_message},
+    resent::{self, Resent},
+    text::{self, texts_of_message},
     trigrams::Batch,
+    words::fold,
 };
 
 /// Cutting from the start makes a prompt that grows share all but its last passage with the one before.
@@ -135,94 +136,92 @@ fn note_uses(index: &Index, user: i64, passages: &BTreeSet<i64>) -> Result<(), E
     Ok(())
 }
 
-impl Reader {
-    /// Returns the exchanges that the index does not cover.
-    pub(crate) fn index_text(&mut self) -> Result<BTreeSet<u64>, Error> {
-        let mut state = Indexing::default();
-        let begin = |reader: &mut Self, state: &mut Indexing| {
-            let mark: TextMark =
-                reader.index.values("SELECT value FROM mark WHERE kind = 2", [])?.pop().unwrap_or_default();
-            state.retry.get_or_insert_with(|| mark.unindexed.iter().copied().collect());
-            state.passages.mark = mark;
-            Ok(())
-        };
-        let end = |reader: &mut Self, state: &mut Indexing| {
-            state.passages.batch.write(&reader.index)?;
-            reader.index.put_mark(2, &index::encode(&state.passages.mark))
-        };
-        self.in_turns(&mut state, begin, Self::index_some, end)?;
-        Ok(state.passages.mark.unindexed)
-    }
+/// Returns the exchanges that the index does not cover.
+pub(crate) fn index_text(reader: &mut Reader) -> Result<BTreeSet<u64>, Error> {
+    let mut state = Indexing::default();
+    let begin = |reader: &mut Reader, state: &mut Indexing| {
+        let mark: TextMark =
+            reader.index.values("SELECT value FROM mark WHERE kind = 2", [])?.pop().unwrap_or_default();
+        state.retry.get_or_insert_with(|| mark.unindexed.iter().copied().collect());
+        state.passages.mark = mark;
+        Ok(())
+    };
+    let end = |reader: &mut Reader, state: &mut Indexing| {
+        state.passages.batch.write(&reader.index)?;
+        reader.index.put_mark(2, &index::encode(&state.passages.mark))
+    };
+    reader.in_transactions(&mut state, begin, index_some, end)?;
+    Ok(state.passages.mark.unindexed)
+}
 
-    fn index_some(&mut self, state: &mut Indexing) -> Result<bool, Error> {
-        let began = Instant::now();
-        if let Some(seq) = state.retry.as_mut().and_then(Vec::pop) {
-            let row = self.index.row_at(seq)?;
-            return self.index_row(row, state).map(|()| true);
+fn index_some(reader: &mut Reader, state: &mut Indexing) -> Result<bool, Error> {
+    let began = Instant::now();
+    if let Some(seq) = state.retry.as_mut().and_then(Vec::pop) {
+        let row = reader.index.row_at(seq)?;
+        return index_row(reader, row, state).map(|()| true);
+    }
+    // Another reader may have listed entries that are past the end of our snapshot.
+    let sql = "SELECT value FROM entry WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?";
+    let range = params![state.passages.mark.after as i64, reader.mark.head_seq() as i64, EXCHANGES_AT_ONCE];
+    let rows: Vec<Row> = reader.index.values(sql, range)?;
+    if rows.is_empty() {
+        return Ok(false);
+    }
+    for row in rows {
+        state.passages.mark.after = row.entry.seq();
+        index_row(reader, row, state)?;
+        // What a turn has indexed is held in memory until it commits.
+        if began.elapsed() > LONGEST_STEP {
+            break;
         }
-        // Another reader may have listed entries that are past the end of our snapshot.
-        let sql = "SELECT value FROM entry WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?";
-        let range = params![state.passages.mark.after as i64, self.mark.head_seq() as i64, EXCHANGES_AT_ONCE];
-        let rows: Vec<Row> = self.index.values(sql, range)?;
-        if rows.is_empty() {
-            return Ok(false);
-        }
-        for row in rows {
-            state.passages.mark.after = row.entry.seq();
-            self.index_row(row, state)?;
-            // What a turn has indexed is held in memory until it commits.
-            if began.elapsed() > LONGEST_STEP {
+    }
+    let done = state.passages.mark.after;
+    (reader.progress)(Some(Progress { stage: "indexing text", done, total: reader.mark.head_seq() }));
+    Ok(true)
+}
+
+fn index_row(reader: &mut Reader, row: Row, state: &mut Indexing) -> Result<(), Error> {
+    let seq = row.entry.seq();
+    if row.entry.as_exchange().is_none() {
+        return Ok(());
+    }
+    match row.ended.then(|| new_texts(reader, row, state)) {
+        Some(Ok((history, texts))) => return state.passages.add_exchange(&reader.index, seq, history, texts),
+        Some(Err(error)) if error.is_of_index() => return Err(error),
+        _ => state.passages.mark.unindexed.insert(seq),
+    };
+    Ok(())
+}
+
+/// The bundle that stands for the start of its history, and its other texts.
+fn new_texts(reader: &mut Reader, row: Row, state: &mut Indexing) -> Result<(Option<i64>, Vec<String>), Error> {
+    let detail = reader.read_row(row)?;
+    let bundle = |reader: &mut Reader, earlier, settled: &Call| {
+        state.passages.add_bundle(&reader.index, earlier, settled).map(Some)
+    };
+    let (history, call) = resent::read_what_is_new(reader, &detail, &mut state.histories, bundle)?;
+    Ok((history, text::texts_with(reader, &detail, call)?))
+}
+
+/// Every indexed exchange that holds the folded `term`, and perhaps some that do not.
+pub(crate) fn may_hold(reader: &Reader, term: &str) -> Result<BTreeSet<u64>, Error> {
+    let probe = &term.as_bytes()[..term.len().min(PROBE_BYTES)];
+    let mut passages = Vec::from_iter(reader.index.passages_with(probe)?);
+    let mut using = reader.index.db.prepare_cached("SELECT user FROM passage_use WHERE span = ?")?;
+    let mut spans_seen = BTreeSet::new();
+    let mut exchanges = BTreeSet::new();
+    while let Some(number) = passages.pop() {
+        for span in (0..=LONGEST_SPAN_LOG).map(|log| span(number, log)) {
+            if !spans_seen.insert(span) {
                 break;
             }
-        }
-        let done = state.passages.mark.after;
-        (self.progress)(Some(Progress { stage: "indexing text", done, total: self.mark.head_seq() }));
-        Ok(true)
-    }
-
-    fn index_row(&mut self, row: Row, state: &mut Indexing) -> Result<(), Error> {
-        let seq = row.entry.seq();
-        if row.entry.as_exchange().is_none() {
-            return Ok(());
-        }
-        match row.ended.then(|| self.new_texts(row, state)) {
-            Some(Ok((history, texts))) => return state.passages.add_exchange(&self.index, seq, history, texts),
-            Some(Err(error)) if error.is_of_index() => return Err(error),
-            _ => state.passages.mark.unindexed.insert(seq),
-        };
-        Ok(())
-    }
-
-    /// The bundle that stands for the start of its history, and its other texts.
-    fn new_texts(&mut self, row: Row, state: &mut Indexing) -> Result<(Option<i64>, Vec<String>), Error> {
-        let detail = self.read_row(row)?;
-        let bundle = |reader: &mut Self, earlier, settled: &Call| {
-            state.passages.add_bundle(&reader.index, earlier, settled).map(Some)
-        };
-        let (history, call) = self.read_what_is_new(&detail, &mut state.histories, bundle)?;
-        Ok((history, self.texts_with(&detail, call)?))
-    }
-
-    /// Every indexed exchange that holds the folded `term`, and perhaps some that do not.
-    pub(crate) fn may_hold(&self, term: &str) -> Result<BTreeSet<u64>, Error> {
-        let probe = &term.as_bytes()[..term.len().min(PROBE_BYTES)];
-        let mut passages = Vec::from_iter(self.index.passages_with(probe)?);
-        let mut using = self.index.db.prepare_cached("SELECT user FROM passage_use WHERE span = ?")?;
-        let mut spans_seen = BTreeSet::new();
-        let mut exchanges = BTreeSet::new();
-        while let Some(number) = passages.pop() {
-            for span in (0..=LONGEST_SPAN_LOG).map(|log| span(number, log)) {
-                if !spans_seen.insert(span) {
-                    break;
-                }
-                for user in using.query_map([span], |row| row.get::<_, i64>(0))? {
-                    match user? {
-                        bundle @ ..0 => passages.push(!bundle),
-                        seq => drop(exchanges.insert(seq as u64)),
-                    }
+            for user in using.query_map([span], |row| row.get::<_, i64>(0))? {
+                match user? {
+                    bundle @ ..0 => passages.push(!bundle),
+                    seq => drop(exchanges.insert(seq as u64)),
                 }
             }
         }
-        Ok(exchanges)
     }
+    Ok(exchanges)
 }

@@ -12,8 +12,8 @@ use tapstone_core::{
 };
 
 use crate::{
-    Assertion, Demands, Detail, Entry, ErasureRequest, Error, EventJson, Filter, Gate, Plan, Reader, Side,
-    VerifiedReader, detail::stream_part,
+    Assertion, Demands, Detail, Entry, ErasureRequest, Error, EventJson, Filter, Gate, GroupBy, Hit, Plan, Reader,
+    Side, SocketMessage, Source, Stats, Terms, VerifiedReader, describe, detail::stream_part,
 };
 
 /// What is to go.
@@ -60,9 +60,49 @@ impl Reader {
         Ok(Detail { records, ..outline })
     }
 
-    #[deprecated(note = "use `Reader::description`")]
+    #[deprecated(note = "use the function `search`")]
+    pub fn search<E: From<Error>>(
+        &mut self,
+        terms: &Terms,
+        filter: &Filter,
+        newest: Option<usize>,
+        visit: impl FnMut(Hit) -> Result<(), E>,
+    ) -> Result<(), E> {
+        crate::search(self, terms, filter, newest, visit)
+    }
+
+    #[deprecated(note = "use the function `socket_messages`")]
+    pub fn socket_messages<E: From<Error>>(
+        &mut self,
+        detail: &Detail,
+        visit: impl FnMut(SocketMessage) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        crate::socket_messages(self, detail, visit)
+    }
+
+    #[deprecated(note = "use the function `sources`")]
+    pub fn sources(&mut self, filter: &Filter) -> Result<Vec<Source>, Error> {
+        crate::sources(self, filter)
+    }
+
+    #[deprecated(note = "use the function `stats`")]
+    pub fn stats(&mut self, filter: &Filter, by: &GroupBy) -> Result<Stats, Error> {
+        crate::stats(self, filter, by)
+    }
+
+    #[deprecated(note = "use the function `turn_before`")]
+    pub fn turn_before(&mut self, entry: &Entry, call: &Call) -> Result<Option<(Entry, usize)>, Error> {
+        crate::turn_before(self, entry, call)
+    }
+
+    #[deprecated(note = "use the function `problem`")]
+    pub fn problem(&mut self, detail: &Detail, call: Option<&Call>) -> Result<Option<String>, Error> {
+        crate::problem(self, detail, call)
+    }
+
+    #[deprecated(note = "use the function `description`")]
     pub fn describe(&mut self, detail: &Detail, call: Option<&Call>) -> Result<Value, Error> {
-        Ok(serde_json::to_value(self.description(detail, call)?).map_err(io::Error::from)?)
+        Ok(serde_json::to_value(describe::description(self, detail, call)?).map_err(io::Error::from)?)
     }
 }
 

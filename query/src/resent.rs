@@ -61,74 +61,72 @@ impl<T> Resent<T> {
     }
 }
 
-impl Reader {
-    /// The exchange as a call, perhaps without its earliest messages, and the summary of those. `sum_up` adds the
-    /// messages of a call to a summary.
-    pub(crate) fn read_what_is_new<T: Clone + Default>(
-        &mut self,
-        detail: &Detail,
-        resent: &mut Resent<T>,
-        sum_up: impl FnOnce(&mut Self, T, &Call) -> Result<T, Error>,
-    ) -> Result<(T, Option<Call>), Error> {
-        let Some(Chunked { api, body, chunks }) = self.request_in_chunks(detail)? else {
-            return Ok((T::default(), self.read_bodies_as_call(detail)?));
-        };
-        let known = resent.longest_start(api, &chunks);
-        let (bookmark, mut summary) = known.map(|at| resent.0[at].clone()).unwrap_or_default();
-        let Some(shortened) = self.shorten(api, body, &chunks, bookmark)? else {
-            return Ok((T::default(), self.read_bodies_as_call(detail)?));
-        };
-        if let Some((messages, bookmark)) = shortened.settled {
-            summary = sum_up(self, summary, &messages)?;
-            known.and_then(|at| resent.0.remove(at));
-            resent.add(bookmark, summary.clone());
-        }
-        Ok((summary, self.read_as_call(detail, Some(&shortened.body))?))
+/// The exchange as a call, perhaps without its earliest messages, and the summary of those. `sum_up` adds the
+/// messages of a call to a summary.
+pub(crate) fn read_what_is_new<T: Clone + Default>(
+    reader: &mut Reader,
+    detail: &Detail,
+    resent: &mut Resent<T>,
+    sum_up: impl FnOnce(&mut Reader, T, &Call) -> Result<T, Error>,
+) -> Result<(T, Option<Call>), Error> {
+    let Some(Chunked { api, body, chunks }) = request_in_chunks(reader, detail)? else {
+        return Ok((T::default(), reader.read_bodies_as_call(detail)?));
+    };
+    let known = resent.longest_start(api, &chunks);
+    let (bookmark, mut summary) = known.map(|at| resent.0[at].clone()).unwrap_or_default();
+    let Some(shortened) = shorten(reader, api, body, &chunks, bookmark)? else {
+        return Ok((T::default(), reader.read_bodies_as_call(detail)?));
+    };
+    if let Some((messages, bookmark)) = shortened.settled {
+        summary = sum_up(reader, summary, &messages)?;
+        known.and_then(|at| resent.0.remove(at));
+        resent.add(bookmark, summary.clone());
     }
+    Ok((summary, reader.read_as_call(detail, Some(&shortened.body))?))
+}
 
-    fn request_in_chunks(&mut self, detail: &Detail) -> Result<Option<Chunked>, Error> {
-        let api = detail.entry.as_exchange().and_then(|exchange| exchange.readable_api());
-        let request = detail.message(Side::Request).filter(|request| request.codings.is_empty());
-        let Some((api, request)) = api.zip(request).filter(|(_, request)| request.body.len <= LARGEST_BODY) else {
-            return Ok(None);
-        };
-        Ok(self.chunks_of(request.body)?.map(|chunks| Chunked { api, body: request.body, chunks }))
+fn request_in_chunks(reader: &mut Reader, detail: &Detail) -> Result<Option<Chunked>, Error> {
+    let api = detail.entry.as_exchange().and_then(|exchange| exchange.readable_api());
+    let request = detail.message(Side::Request).filter(|request| request.codings.is_empty());
+    let Some((api, request)) = api.zip(request).filter(|(_, request)| request.body.len <= LARGEST_BODY) else {
+        return Ok(None);
+    };
+    Ok(reader.chunks_of(request.body)?.map(|chunks| Chunked { api, body: request.body, chunks }))
+}
+
+/// `None` if anything is amiss, which reading the whole body will then report.
+fn shorten(
+    reader: &mut Reader,
+    api: &Api,
+    body: Artifact,
+    chunks: &[Id],
+    from: Bookmark,
+) -> Result<Option<Shortened>, Error> {
+    let Bookmark { mut hasher, mut text, .. } = from;
+    // For each chunk that is read: how many there are with it, where it ends in `text`, and the hash so far.
+    let mut ends = Vec::new();
+    for (count, id) in (1..).zip(chunks).skip(from.chunks.len()) {
+        let Some(chunk) = reader.chunk(*id)?.filter(|_| hasher.count() < body.len) else { return Ok(None) };
+        text.extend_from_slice(&chunk);
+        ends.push((count, text.len(), hasher.update(&chunk).clone()));
     }
+    let Some(items) = api.history_in(&text).filter(|_| hasher.id() == body.id) else { return Ok(None) };
 
-    /// `None` if anything is amiss, which reading the whole body will then report.
-    fn shorten(
-        &mut self,
-        api: &Api,
-        body: Artifact,
-        chunks: &[Id],
-        from: Bookmark,
-    ) -> Result<Option<Shortened>, Error> {
-        let Bookmark { mut hasher, mut text, .. } = from;
-        // For each chunk that is read: how many there are with it, where it ends in `text`, and the hash so far.
-        let mut ends = Vec::new();
-        for (count, id) in (1..).zip(chunks).skip(from.chunks.len()) {
-            let Some(chunk) = self.chunk(*id)?.filter(|_| hasher.count() < body.len) else { return Ok(None) };
-            text.extend_from_slice(&chunk);
-            ends.push((count, text.len(), hasher.update(&chunk).clone()));
-        }
-        let Some(items) = api.history_in(&text).filter(|_| hasher.id() == body.id) else { return Ok(None) };
-
-        let unsettled = items.iter().rev().nth(UNSETTLED_ITEMS - 1).map_or(0, |item| item.start);
-        let last_shared = ends.into_iter().rfind(|(_, end, _)| *end <= unsettled);
-        let cut = last_shared.and_then(|(count, end, hasher)| {
-            let first_kept = items.iter().rposition(|item| item.start <= end).filter(|&place| place > 0)?;
-            Some((first_kept, count, end, hasher))
-        });
-        let Some((first_kept, count, end, hasher)) = cut else {
-            return Ok(Some(Shortened { body: text, settled: None }));
-        };
-        let Some(messages) = api.read_history(&text[items[0].start..items[first_kept - 1].end]) else {
-            return Ok(None);
-        };
-        let left_out = items[0].start..items[first_kept].start;
-        text.drain(left_out.clone());
-        let shared = text[..end - left_out.len()].to_vec();
-        let bookmark = Bookmark { api: Some(api.name()), chunks: chunks[..count].to_vec(), hasher, text: shared };
-        Ok(Some(Shortened { body: text, settled: Some((messages, bookmark)) }))
-    }
+    let unsettled = items.iter().rev().nth(UNSETTLED_ITEMS - 1).map_or(0, |item| item.start);
+    let last_shared = ends.into_iter().rfind(|(_, end, _)| *end <= unsettled);
+    let cut = last_shared.and_then(|(count, end, hasher)| {
+        let first_kept = items.iter().rposition(|item| item.start <= end).filter(|&place| place > 0)?;
+        Some((first_kept, count, end, hasher))
+    });
+    let Some((first_kept, count, end, hasher)) = cut else {
+        return Ok(Some(Shortened { body: text, settled: None }));
+    };
+    let Some(messages) = api.read_history(&text[items[0].start..items[first_kept - 1].end]) else {
+        return Ok(None);
+    };
+    let left_out = items[0].start..items[first_kept].start;
+    text.drain(left_out.clone());
+    let shared = text[..end - left_out.len()].to_vec();
+    let bookmark = Bookmark { api: Some(api.name()), chunks: chunks[..count].to_vec(), hasher, text: shared };
+    Ok(Some(Shortened { body: text, settled: Some((messages, bookmark)) }))
 }

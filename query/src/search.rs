@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashSet};
 
 use crate::{
-    Entry, Error, Filter, Reader,
-    text::{fold, fold_letter, words},
+    Entry, Error, Filter, Reader, passages, text,
+    words::{fold, fold_letter, words},
 };
 
 const LETTERS_AROUND: usize = 50;
@@ -56,61 +56,65 @@ impl Terms {
     }
 }
 
-impl Reader {
-    /// Visits the exchanges that match, oldest first: all of them, or the `newest` so many.
-    pub fn search<E: From<Error>>(
-        &mut self,
-        terms: &Terms,
-        filter: &Filter,
-        newest: Option<usize>,
-        mut visit: impl FnMut(Hit) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let candidates = self.may_match(terms)?;
-        let confirm = |seq| self.confirm(seq, terms, filter).transpose();
-        let Some(count) = newest else {
-            return candidates.into_iter().filter_map(confirm).try_for_each(|hit| visit(hit?));
-        };
-        let hits: Vec<Hit> = candidates.into_iter().rev().filter_map(confirm).take(count).collect::<Result<_, _>>()?;
-        hits.into_iter().rev().try_for_each(visit)
-    }
+/// Visits the exchanges that match, oldest first: all of them, or the `newest` so many.
+pub fn search<E: From<Error>>(
+    reader: &mut Reader,
+    terms: &Terms,
+    filter: &Filter,
+    newest: Option<usize>,
+    mut visit: impl FnMut(Hit) -> Result<(), E>,
+) -> Result<(), E> {
+    let candidates = may_match(reader, terms)?;
+    let confirm = |seq| confirm(reader, seq, terms, filter).transpose();
+    let Some(count) = newest else {
+        return candidates.into_iter().filter_map(confirm).try_for_each(|hit| visit(hit?));
+    };
+    let hits: Vec<Hit> = candidates.into_iter().rev().filter_map(confirm).take(count).collect::<Result<_, _>>()?;
+    hits.into_iter().rev().try_for_each(visit)
+}
 
-    /// The newest match in each of the `count` conversations that matched last, newest first.
-    pub fn search_conversations(&mut self, terms: &Terms, filter: &Filter, count: usize) -> Result<Vec<Hit>, Error> {
-        let mut found = HashSet::new();
-        let mut hits = Vec::new();
-        for seq in self.may_match(terms)?.into_iter().rev() {
-            if hits.len() == count {
-                break;
-            }
-            let conversation = self.entry_at(seq)?.as_exchange().and_then(|exchange| exchange.conversation);
-            if let Some(id) = conversation.filter(|id| !found.contains(id))
-                && let Some(hit) = self.confirm(seq, terms, filter)?
-            {
-                found.insert(id);
-                hits.push(hit);
-            }
+/// The newest match in each of the `count` conversations that matched last, newest first.
+pub fn search_conversations(
+    reader: &mut Reader,
+    terms: &Terms,
+    filter: &Filter,
+    count: usize,
+) -> Result<Vec<Hit>, Error> {
+    let mut found = HashSet::new();
+    let mut hits = Vec::new();
+    for seq in may_match(reader, terms)?.into_iter().rev() {
+        if hits.len() == count {
+            break;
         }
-        Ok(hits)
-    }
-
-    /// Every exchange that matches, and perhaps some that do not.
-    fn may_match(&mut self, terms: &Terms) -> Result<BTreeSet<u64>, Error> {
-        self.healing(|reader| {
-            let unindexed = reader.index_text()?;
-            let each: Vec<BTreeSet<u64>> =
-                terms.0.iter().map(|term| reader.may_hold(term)).collect::<Result<_, _>>()?;
-            Ok(&each.into_iter().reduce(|some, others| &some & &others).unwrap_or_default() | &unindexed)
-        })
-    }
-
-    fn confirm(&mut self, seq: u64, terms: &Terms, filter: &Filter) -> Result<Option<Hit>, Error> {
-        let mut row = self.healing(|reader| reader.index.row_at(seq))?;
-        self.price(&mut row);
-        if !filter.admits(&row.entry) {
-            return Ok(None);
+        let conversation = reader.entry_at(seq)?.as_exchange().and_then(|exchange| exchange.conversation);
+        if let Some(id) = conversation.filter(|id| !found.contains(id))
+            && let Some(hit) = confirm(reader, seq, terms, filter)?
+        {
+            found.insert(id);
+            hits.push(hit);
         }
-        let texts = self.healing(|reader| reader.read_row(row.clone()).and_then(|detail| reader.texts(&detail)));
-        let excerpt = texts.map(|texts| terms.excerpt(&texts)).map_err(|error| error.to_string());
-        Ok(excerpt.transpose().map(|excerpt| Hit { entry: row.entry, excerpt }))
     }
+    Ok(hits)
+}
+
+/// Every exchange that matches, and perhaps some that do not.
+fn may_match(reader: &mut Reader, terms: &Terms) -> Result<BTreeSet<u64>, Error> {
+    reader.with_recovery(|reader| {
+        let unindexed = passages::index_text(reader)?;
+        let each: Vec<BTreeSet<u64>> =
+            terms.0.iter().map(|term| passages::may_hold(reader, term)).collect::<Result<_, _>>()?;
+        Ok(&each.into_iter().reduce(|some, others| &some & &others).unwrap_or_default() | &unindexed)
+    })
+}
+
+fn confirm(reader: &mut Reader, seq: u64, terms: &Terms, filter: &Filter) -> Result<Option<Hit>, Error> {
+    let mut row = reader.with_recovery(|reader| reader.index.row_at(seq))?;
+    reader.price(&mut row);
+    if !filter.admits(&row.entry) {
+        return Ok(None);
+    }
+    let texts =
+        reader.with_recovery(|reader| reader.read_row(row.clone()).and_then(|detail| text::texts(reader, &detail)));
+    let excerpt = texts.map(|texts| terms.excerpt(&texts)).map_err(|error| error.to_string());
+    Ok(excerpt.transpose().map(|excerpt| Hit { entry: row.entry, excerpt }))
 }

@@ -53,114 +53,112 @@ impl Connection {
     }
 }
 
-impl Reader {
-    /// The protocols that an upgrade names, in lower case. Under `--headers names` each is empty.
-    pub(crate) fn upgrades(&mut self, detail: &Detail) -> Result<Vec<Vec<u8>>, Error> {
-        let is_http2 = detail.entry.as_exchange().is_some_and(|exchange| exchange.status != Some(101));
-        // The line `:protocol: websocket` reads as a field with no name.
-        let (side, field) = if is_http2 { (Side::Request, "") } else { (Side::Response, "upgrade") };
-        let Some(message) = detail.message(side) else { return Ok(Vec::new()) };
-        let head = unless_erased(self.content(message.head))?.unwrap_or_default();
-        let name = |value: &[u8]| value.strip_prefix(b"protocol: ").unwrap_or(value).to_ascii_lowercase();
-        Ok(Head(&head).values(field).map(name).collect())
-    }
+/// The protocols that an upgrade names, in lower case. Under `--headers names` each is empty.
+pub(crate) fn upgrades(reader: &mut Reader, detail: &Detail) -> Result<Vec<Vec<u8>>, Error> {
+    let is_http2 = detail.entry.as_exchange().is_some_and(|exchange| exchange.status != Some(101));
+    // The line `:protocol: websocket` reads as a field with no name.
+    let (side, field) = if is_http2 { (Side::Request, "") } else { (Side::Response, "upgrade") };
+    let Some(message) = detail.message(side) else { return Ok(Vec::new()) };
+    let head = unless_erased(reader.content(message.head))?.unwrap_or_default();
+    let name = |value: &[u8]| value.strip_prefix(b"protocol: ").unwrap_or(value).to_ascii_lowercase();
+    Ok(Head(&head).values(field).map(name).collect())
+}
 
-    /// Whether its messages can be read as a WebSocket's, from the first on.
-    pub fn is_websocket(&mut self, detail: &Detail) -> Result<bool, Error> {
-        let Some(exchange) = detail.entry.as_exchange().filter(|exchange| exchange.is_upgraded()) else {
-            return Ok(false);
-        };
-        let mut is_readable = self.upgrades(detail)?.iter().any(|name| name.is_empty() || name == b"websocket");
-        if is_readable && exchange.erased.is_some() {
-            is_readable = false;
-            self.each_record_of(detail, |reader, record| {
-                let Some(first) = record.get::<StreamPiece>() else { return Ok::<_, Error>(true) };
-                is_readable = reader.piece_bytes(&first)?.is_some();
-                Ok(false)
-            })?;
-        }
-        Ok(is_readable)
-    }
-
-    /// Visits both directions' messages in the order in which they were completed. Returns false if it is no WebSocket.
-    pub fn socket_messages<E: From<Error>>(
-        &mut self,
-        detail: &Detail,
-        mut visit: impl FnMut(SocketMessage) -> Result<(), E>,
-    ) -> Result<bool, E> {
-        self.socket_messages_while(detail, |message| visit(message).map(|()| true))
-    }
-
-    /// As [`Self::socket_messages`], until `visit` returns false.
-    pub fn socket_messages_while<E: From<Error>>(
-        &mut self,
-        detail: &Detail,
-        mut visit: impl FnMut(SocketMessage) -> Result<bool, E>,
-    ) -> Result<bool, E> {
-        self.each_socket_message(detail, |_, message| visit(message))
-    }
-
-    /// Visits the model calls that a WebSocket carries. Returns whether all of its messages were read as such.
-    pub fn socket_calls<E: From<Error>>(
-        &mut self,
-        detail: &Detail,
-        mut visit: impl FnMut(&mut Self, SocketCall) -> Result<(), E>,
-    ) -> Result<bool, E> {
-        let Some(mut calls) = detail.entry.as_exchange().and_then(|exchange| SocketCalls::at(exchange.path())) else {
-            return Ok(false);
-        };
-        let is_socket = self.each_socket_message(detail, |reader, SocketMessage { side, after_micros, message }| {
-            match (message, side) {
-                (Ok(Message { kind: "close" | "ping" | "pong", .. }), _) => {}
-                (Ok(message), Side::Request) => calls.sent(message.payload, after_micros),
-                (Ok(message), Side::Response) => {
-                    calls.received(message.payload, after_micros).map_or(Ok(()), |call| visit(reader, call))?;
-                }
-                (Err(_), _) => calls.miss(),
-            }
-            Ok::<_, E>(true)
+/// Whether its messages can be read as a WebSocket's, from the first on.
+pub fn is_websocket(reader: &mut Reader, detail: &Detail) -> Result<bool, Error> {
+    let Some(exchange) = detail.entry.as_exchange().filter(|exchange| exchange.is_upgraded()) else {
+        return Ok(false);
+    };
+    let mut is_readable = upgrades(reader, detail)?.iter().any(|name| name.is_empty() || name == b"websocket");
+    if is_readable && exchange.erased.is_some() {
+        is_readable = false;
+        reader.each_record_of(detail, |reader, record| {
+            let Some(first) = record.get::<StreamPiece>() else { return Ok::<_, Error>(true) };
+            is_readable = piece_bytes(reader, &first)?.is_some();
+            Ok(false)
         })?;
-        calls.unfinished().try_for_each(|call| visit(self, call))?;
-        Ok(is_socket && !calls.has_unread())
     }
+    Ok(is_readable)
+}
 
-    fn each_socket_message<E: From<Error>>(
-        &mut self,
-        detail: &Detail,
-        mut visit: impl FnMut(&mut Self, SocketMessage) -> Result<bool, E>,
-    ) -> Result<bool, E> {
-        if !self.is_websocket(detail)? {
-            return Ok(false);
-        }
-        let mut both = Connection { decoders: [Some(Decoder::default()), Some(Decoder::default())], after_micros: 0 };
-        let mut goes_on = true;
-        self.each_record_of(detail, |reader, record| {
-            let Some(piece) = record.get::<StreamPiece>() else { return Ok::<_, E>(true) };
-            let Some([sent, received, order]) = reader.piece_bytes(&piece)? else {
-                goes_on = false;
-                return visit(reader, both.message(0, Err("the next bytes were erased, or not kept".into())))
-                    .map(|_| false);
-            };
-            let mut unread = [&sent[..], &received[..]];
-            let reads = serde_json::Deserializer::from_slice(&order).into_iter::<(u64, usize, usize)>();
-            for (micros, direction, count) in reads.map_while(Result::ok).filter(|(_, direction, _)| *direction < 2) {
-                both.after_micros = micros;
-                let bytes = unread[direction].split_off(..count).unwrap_or_default();
-                goes_on = goes_on && both.feed(direction, bytes, &mut |message| visit(reader, message))?;
-            }
-            Ok(goes_on)
-        })?;
-        for direction in 0..2 {
-            if goes_on && both.decoders[direction].as_ref().is_some_and(Decoder::is_midway) {
-                goes_on = visit(self, both.message(direction, Err("the bytes stop within a message".into())))?;
-            }
-        }
-        Ok(true)
-    }
+/// Visits both directions' messages in the order in which they were completed. Returns false if it is no WebSocket.
+pub fn socket_messages<E: From<Error>>(
+    reader: &mut Reader,
+    detail: &Detail,
+    mut visit: impl FnMut(SocketMessage) -> Result<(), E>,
+) -> Result<bool, E> {
+    socket_messages_while(reader, detail, |message| visit(message).map(|()| true))
+}
 
-    /// What was sent, what was received, and their order. `None` if any of them is gone.
-    fn piece_bytes(&mut self, piece: &StreamPiece) -> Result<Option<[Vec<u8>; 3]>, Error> {
-        let mut read = |artifact: Option<Artifact>| artifact.map_or(Ok(Vec::new()), |artifact| self.content(artifact));
-        unless_erased(read(piece.sent).and_then(|sent| Ok([sent, read(piece.received)?, read(piece.order)?])))
+/// As [`socket_messages`], until `visit` returns false.
+pub fn socket_messages_while<E: From<Error>>(
+    reader: &mut Reader,
+    detail: &Detail,
+    mut visit: impl FnMut(SocketMessage) -> Result<bool, E>,
+) -> Result<bool, E> {
+    each_socket_message(reader, detail, |_, message| visit(message))
+}
+
+/// Visits the model calls that a WebSocket carries. Returns whether all of its messages were read as such.
+pub fn socket_calls<E: From<Error>>(
+    reader: &mut Reader,
+    detail: &Detail,
+    mut visit: impl FnMut(&mut Reader, SocketCall) -> Result<(), E>,
+) -> Result<bool, E> {
+    let Some(mut calls) = detail.entry.as_exchange().and_then(|exchange| SocketCalls::at(exchange.path())) else {
+        return Ok(false);
+    };
+    let is_socket = each_socket_message(reader, detail, |reader, SocketMessage { side, after_micros, message }| {
+        match (message, side) {
+            (Ok(Message { kind: "close" | "ping" | "pong", .. }), _) => {}
+            (Ok(message), Side::Request) => calls.sent(message.payload, after_micros),
+            (Ok(message), Side::Response) => {
+                calls.received(message.payload, after_micros).map_or(Ok(()), |call| visit(reader, call))?;
+            }
+            (Err(_), _) => calls.miss(),
+        }
+        Ok::<_, E>(true)
+    })?;
+    calls.unfinished().try_for_each(|call| visit(reader, call))?;
+    Ok(is_socket && !calls.has_unread())
+}
+
+fn each_socket_message<E: From<Error>>(
+    reader: &mut Reader,
+    detail: &Detail,
+    mut visit: impl FnMut(&mut Reader, SocketMessage) -> Result<bool, E>,
+) -> Result<bool, E> {
+    if !is_websocket(reader, detail)? {
+        return Ok(false);
     }
+    let mut both = Connection { decoders: [Some(Decoder::default()), Some(Decoder::default())], after_micros: 0 };
+    let mut goes_on = true;
+    reader.each_record_of(detail, |reader, record| {
+        let Some(piece) = record.get::<StreamPiece>() else { return Ok::<_, E>(true) };
+        let Some([sent, received, order]) = piece_bytes(reader, &piece)? else {
+            goes_on = false;
+            return visit(reader, both.message(0, Err("the next bytes were erased, or not kept".into())))
+                .map(|_| false);
+        };
+        let mut unread = [&sent[..], &received[..]];
+        let reads = serde_json::Deserializer::from_slice(&order).into_iter::<(u64, usize, usize)>();
+        for (micros, direction, count) in reads.map_while(Result::ok).filter(|(_, direction, _)| *direction < 2) {
+            both.after_micros = micros;
+            let bytes = unread[direction].split_off(..count).unwrap_or_default();
+            goes_on = goes_on && both.feed(direction, bytes, &mut |message| visit(reader, message))?;
+        }
+        Ok(goes_on)
+    })?;
+    for direction in 0..2 {
+        if goes_on && both.decoders[direction].as_ref().is_some_and(Decoder::is_midway) {
+            goes_on = visit(reader, both.message(direction, Err("the bytes stop within a message".into())))?;
+        }
+    }
+    Ok(true)
+}
+
+/// What was sent, what was received, and their order. `None` if any of them is gone.
+fn piece_bytes(reader: &mut Reader, piece: &StreamPiece) -> Result<Option<[Vec<u8>; 3]>, Error> {
+    let mut read = |artifact: Option<Artifact>| artifact.map_or(Ok(Vec::new()), |artifact| reader.content(artifact));
+    unless_erased(read(piece.sent).and_then(|sent| Ok([sent, read(piece.received)?, read(piece.order)?])))
 }

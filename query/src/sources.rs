@@ -59,64 +59,59 @@ impl Source {
     }
 }
 
-impl Reader {
-    /// Oldest first. The filter chooses sources; their fetches may be anywhere in the ledger.
-    pub fn sources(&mut self, filter: &Filter) -> Result<Vec<Source>, Error> {
-        let (mut sources, mut by_locator) = (Vec::new(), HashMap::<String, Vec<usize>>::new());
-        for entry in self.non_exchanges()?.iter().filter(|entry| {
-            filter.covers(entry) && matches!(entry, Entry::Event(event) if event.operation == event::Source::OPERATION)
-        }) {
-            let event::Source { fields, content, .. } = self.outline(entry)?.get().unwrap_or_default();
-            let bytes = fields.map(|fields| unless_erased(self.content(fields))).transpose()?.flatten();
-            let fields = match bytes.map(|bytes| json::parse(&bytes)) {
-                Some(Ok(Value::Object(fields))) => fields,
-                _ => Map::new(),
-            };
-            let (seq, time) = (entry.seq(), entry.span().0);
-            let source = Source { seq, time, fields, content, observed: false, fetch: Fetch::NotSeen, exchange: None };
-            let locator = source.text("source_url").map(normalised).or(content.map(|content| content.id.to_string()));
-            by_locator.entry(locator.unwrap_or_default()).or_default().push(sources.len());
-            sources.push(source);
-        }
-        self.each(&Filter::default(), |reader, entry| {
-            let Some(exchange) = entry
-                .as_exchange()
-                .filter(|exchange| !exchange.replayed && exchange.method.as_deref() != Some("CONNECT"))
-            else {
-                return Ok(());
-            };
-            let locators =
-                [exchange.url.as_deref().map(normalised), exchange.response_body.map(|body| body.to_string())];
-            for &n in locators.iter().flatten().filter_map(|locator| by_locator.get(locator)).flatten() {
-                let source: &mut Source = &mut sources[n];
-                let fetch = reader.judge_fetch(&entry, exchange, source.content.map(|content| content.id))?;
-                if fetch > source.fetch {
-                    (source.fetch, source.observed, source.exchange) =
-                        (fetch, fetch == Fetch::Observed, Some(exchange.id));
-                }
+/// Oldest first. The filter chooses sources; their fetches may be anywhere in the ledger.
+pub fn sources(reader: &mut Reader, filter: &Filter) -> Result<Vec<Source>, Error> {
+    let (mut sources, mut by_locator) = (Vec::new(), HashMap::<String, Vec<usize>>::new());
+    for entry in reader.non_exchanges()?.iter().filter(|entry| {
+        filter.covers(entry) && matches!(entry, Entry::Event(event) if event.operation == event::Source::OPERATION)
+    }) {
+        let event::Source { fields, content, .. } = reader.outline(entry)?.get().unwrap_or_default();
+        let bytes = fields.map(|fields| unless_erased(reader.content(fields))).transpose()?.flatten();
+        let fields = match bytes.map(|bytes| json::parse(&bytes)) {
+            Some(Ok(Value::Object(fields))) => fields,
+            _ => Map::new(),
+        };
+        let (seq, time) = (entry.seq(), entry.span().0);
+        let source = Source { seq, time, fields, content, observed: false, fetch: Fetch::NotSeen, exchange: None };
+        let locator = source.text("source_url").map(normalised).or(content.map(|content| content.id.to_string()));
+        by_locator.entry(locator.unwrap_or_default()).or_default().push(sources.len());
+        sources.push(source);
+    }
+    reader.each(&Filter::default(), |reader, entry| {
+        let Some(exchange) =
+            entry.as_exchange().filter(|exchange| !exchange.replayed && exchange.method.as_deref() != Some("CONNECT"))
+        else {
+            return Ok(());
+        };
+        let locators = [exchange.url.as_deref().map(normalised), exchange.response_body.map(|body| body.to_string())];
+        for &n in locators.iter().flatten().filter_map(|locator| by_locator.get(locator)).flatten() {
+            let source: &mut Source = &mut sources[n];
+            let fetch = judge_fetch(reader, &entry, exchange, source.content.map(|content| content.id))?;
+            if fetch > source.fetch {
+                (source.fetch, source.observed, source.exchange) = (fetch, fetch == Fetch::Observed, Some(exchange.id));
             }
-            Ok::<_, Error>(())
-        })?;
-        Ok(sources)
-    }
-
-    /// A client sees a body without its content coding, so that hash counts too.
-    fn judge_fetch(&mut self, entry: &Entry, exchange: &Exchange, content: Option<Id>) -> Result<Fetch, Error> {
-        let brought_it = exchange.method.as_deref() != Some("HEAD") && matches!(exchange.status, Some(200..300 | 304));
-        if exchange.outcome != Outcome::Complete || !brought_it {
-            return Ok(Fetch::Failed);
-        } else if content.is_none() || content == exchange.response_body {
-            return Ok(Fetch::Observed);
         }
-        let coded = self
-            .outline(entry)?
-            .message(Side::Response)
-            .filter(|message| message.is_kept() && !message.codings.is_empty());
-        let Some(message) = coded else { return Ok(Fetch::OtherContent) };
-        let (body, mut hasher) = (unless_erased(self.open_content(message.body))?, Hasher::default());
-        let is_read = body.is_some_and(|body| {
-            coding::decode(body, &message.codings).and_then(|mut plain| std::io::copy(&mut plain, &mut hasher)).is_ok()
-        });
-        Ok(if is_read && Some(hasher.id()) == content { Fetch::Observed } else { Fetch::OtherContent })
+        Ok::<_, Error>(())
+    })?;
+    Ok(sources)
+}
+
+/// A client sees a body without its content coding, so that hash counts too.
+fn judge_fetch(reader: &mut Reader, entry: &Entry, exchange: &Exchange, content: Option<Id>) -> Result<Fetch, Error> {
+    let brought_it = exchange.method.as_deref() != Some("HEAD") && matches!(exchange.status, Some(200..300 | 304));
+    if exchange.outcome != Outcome::Complete || !brought_it {
+        return Ok(Fetch::Failed);
+    } else if content.is_none() || content == exchange.response_body {
+        return Ok(Fetch::Observed);
     }
+    let coded = reader
+        .outline(entry)?
+        .message(Side::Response)
+        .filter(|message| message.is_kept() && !message.codings.is_empty());
+    let Some(message) = coded else { return Ok(Fetch::OtherContent) };
+    let (body, mut hasher) = (unless_erased(reader.open_content(message.body))?, Hasher::default());
+    let is_read = body.is_some_and(|body| {
+        coding::decode(body, &message.codings).and_then(|mut plain| std::io::copy(&mut plain, &mut hasher)).is_ok()
+    });
+    Ok(if is_read && Some(hasher.id()) == content { Fetch::Observed } else { Fetch::OtherContent })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use crate::{Bill, Entry, Error, Exchange, Filter, Outcome, Reader, Usd, WarningKind, filter::app_name};
+use crate::{Entry, Error, Exchange, Filter, Outcome, Reader, Usd, WarningKind, filter::app_name, money::Bill};
 
 /// Tokens that arrive within a shorter time, in microseconds, show the network's pace and not the model's.
 const SHORTEST_WINDOW: u64 = 20_000;
@@ -180,32 +180,30 @@ impl Group {
     }
 }
 
-impl Reader {
-    pub fn stats(&mut self, filter: &Filter, by: &GroupBy) -> Result<Stats, Error> {
-        self.stats_by(filter, &by.into())
-    }
+pub fn stats(reader: &mut Reader, filter: &Filter, by: &GroupBy) -> Result<Stats, Error> {
+    stats_by(reader, filter, &by.into())
+}
 
-    pub fn stats_by(&mut self, filter: &Filter, by: &Grouping) -> Result<Stats, Error> {
-        let mut stats = Stats::default();
-        let mut groups = BTreeMap::<_, Group>::new();
-        self.each(filter, |reader, entry| {
-            let Entry::Exchange(call) = entry else {
-                stats.gaps += 1;
-                return Ok::<_, Error>(());
-            };
-            stats.other_exchanges += u64::from(!call.is_model_call());
-            for (place, bill) in call.bills().iter().enumerate() {
-                let cost = reader.prices.cost(&call, bill);
-                for group in [groups.entry(by.key(&call, bill)).or_default(), &mut stats.total] {
-                    group.add_bill(&call, bill, cost);
-                    if place == 0 {
-                        group.add_times_and_warnings(&call);
-                    }
+pub fn stats_by(reader: &mut Reader, filter: &Filter, by: &Grouping) -> Result<Stats, Error> {
+    let mut stats = Stats::default();
+    let mut groups = BTreeMap::<_, Group>::new();
+    reader.each(filter, |reader, entry| {
+        let Entry::Exchange(call) = entry else {
+            stats.gaps += 1;
+            return Ok::<_, Error>(());
+        };
+        stats.other_exchanges += u64::from(!call.is_model_call());
+        for (place, bill) in call.bills().iter().enumerate() {
+            let cost = reader.prices.cost(&call, bill);
+            for group in [groups.entry(by.key(&call, bill)).or_default(), &mut stats.total] {
+                group.add_bill(&call, bill, cost);
+                if place == 0 {
+                    group.add_times_and_warnings(&call);
                 }
             }
-            Ok(())
-        })?;
-        let groups = groups.into_iter().map(|(key, group)| group.finish(key)).collect();
-        Ok(Stats { total: stats.total.finish((None, None)), groups, ..stats })
-    }
+        }
+        Ok(())
+    })?;
+    let groups = groups.into_iter().map(|(key, group)| group.finish(key)).collect();
+    Ok(Stats { total: stats.total.finish((None, None)), groups, ..stats })
 }

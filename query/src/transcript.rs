@@ -9,8 +9,10 @@ use tapstone_core::Tag;
 use crate::{
     Activity, Detail, Entry, Error, Exchange, Reader, Warning, WarningKind,
     activity::has_failed,
+    conversations, describe,
     readings::{Print, Size, gist},
-    resent::Resent,
+    resent::{self, Resent},
+    socket,
 };
 
 /// So many messages and tool calls are remembered. Past that, a message may be shown twice.
@@ -277,57 +279,55 @@ fn unseen(exchange: &Exchange, call: &Call) -> (u64, u64) {
     (count, 0)
 }
 
-impl Reader {
-    /// Visits the turns of a conversation in order, until `visit` returns false. Returns what was done in those.
-    pub fn each_turn<E: From<Error>>(
-        &mut self,
-        id: Tag,
-        mut visit: impl FnMut(Turn) -> Result<bool, E>,
-    ) -> Result<Activity, E> {
-        let mut teller = Teller::default();
-        self.calls_after(id, 0, |reader, exchange| {
-            let detail = reader.outline(&Entry::Exchange(Box::new(exchange.clone())))?;
-            if exchange.socket_calls.is_none() {
-                return visit(reader.healing(|reader| reader.turn(&detail, &exchange, &mut teller))?);
-            }
-            let mut is_first = true;
-            let mut goes_on = true;
-            reader.socket_calls(&detail, |_, found| {
-                let call = &found.call;
-                let mut turn = teller.tell(&exchange, Some(call), call.sent().map(Shown::of).collect(), is_first);
-                turn.input_tokens = call.input_tokens;
-                turn.output_tokens = call.output_tokens;
-                turn.duration_micros = found.ended_micros.checked_sub(found.began_micros);
-                turn.problem = call.problem();
-                is_first = false;
-                goes_on = goes_on && visit(turn)?;
-                Ok::<_, E>(())
-            })?;
-            Ok(goes_on)
-        })?;
-        Ok(teller.activity)
-    }
-
-    fn turn(&mut self, detail: &Detail, exchange: &Exchange, teller: &mut Teller) -> Result<Turn, Error> {
-        let mut messages = Vec::new();
-        let call = if exchange.has_lost_input() {
-            self.read_bodies_as_call(detail)?
-        } else {
-            let collect = |_: &mut Self, (), settled: &Call| {
-                messages.extend(settled.sent().map(Shown::of));
-                Ok(())
-            };
-            self.read_what_is_new(detail, &mut teller.histories, collect)?.1
-        };
-        let mut rest = call.iter().flat_map(Call::sent).map(Shown::of).peekable();
-        // Some APIs keep the system's messages outside the history, so they come with its end.
-        let system: Vec<Shown> = std::iter::from_fn(|| rest.next_if(|shown| shown.message.is_system())).collect();
-        let messages = system.into_iter().chain(messages).chain(rest).collect();
-        let problem = self.problem(detail, call.as_ref())?;
-        let mut turn = Turn { problem, ..teller.tell(exchange, call.as_ref(), messages, true) };
-        if let Some(call) = call.as_ref().filter(|_| exchange.has_lost_input()) {
-            (turn.unseen_messages, turn.unseen_characters) = unseen(exchange, call);
+/// Visits the turns of a conversation in order, until `visit` returns false. Returns what was done in those.
+pub fn each_turn<E: From<Error>>(
+    reader: &mut Reader,
+    id: Tag,
+    mut visit: impl FnMut(Turn) -> Result<bool, E>,
+) -> Result<Activity, E> {
+    let mut teller = Teller::default();
+    conversations::calls_after(reader, id, 0, |reader, exchange| {
+        let detail = reader.outline(&Entry::Exchange(Box::new(exchange.clone())))?;
+        if exchange.socket_calls.is_none() {
+            return visit(reader.with_recovery(|reader| turn(reader, &detail, &exchange, &mut teller))?);
         }
-        Ok(turn)
+        let mut is_first = true;
+        let mut goes_on = true;
+        socket::socket_calls(reader, &detail, |_, found| {
+            let call = &found.call;
+            let mut turn = teller.tell(&exchange, Some(call), call.sent().map(Shown::of).collect(), is_first);
+            turn.input_tokens = call.input_tokens;
+            turn.output_tokens = call.output_tokens;
+            turn.duration_micros = found.ended_micros.checked_sub(found.began_micros);
+            turn.problem = call.problem();
+            is_first = false;
+            goes_on = goes_on && visit(turn)?;
+            Ok::<_, E>(())
+        })?;
+        Ok(goes_on)
+    })?;
+    Ok(teller.activity)
+}
+
+fn turn(reader: &mut Reader, detail: &Detail, exchange: &Exchange, teller: &mut Teller) -> Result<Turn, Error> {
+    let mut messages = Vec::new();
+    let call = if exchange.has_lost_input() {
+        reader.read_bodies_as_call(detail)?
+    } else {
+        let collect = |_: &mut Reader, (), settled: &Call| {
+            messages.extend(settled.sent().map(Shown::of));
+            Ok(())
+        };
+        resent::read_what_is_new(reader, detail, &mut teller.histories, collect)?.1
+    };
+    let mut rest = call.iter().flat_map(Call::sent).map(Shown::of).peekable();
+    // Some APIs keep the system's messages outside the history, so they come with its end.
+    let system: Vec<Shown> = std::iter::from_fn(|| rest.next_if(|shown| shown.message.is_system())).collect();
+    let messages = system.into_iter().chain(messages).chain(rest).collect();
+    let problem = describe::problem(reader, detail, call.as_ref())?;
+    let mut turn = Turn { problem, ..teller.tell(exchange, call.as_ref(), messages, true) };
+    if let Some(call) = call.as_ref().filter(|_| exchange.has_lost_input()) {
+        (turn.unseen_messages, turn.unseen_characters) = unseen(exchange, call);
     }
+    Ok(turn)
 }

@@ -38,114 +38,112 @@ impl Grown {
     }
 }
 
-impl Reader {
-    /// The root of each of these subtrees. Only the lines that the tree has not seen yet are read.
-    pub fn subtree_roots(&mut self, subtrees: &[Range<u64>]) -> Result<Vec<Id>, Error> {
-        let size = subtrees.iter().map(|leaves| leaves.end).max().unwrap_or(0);
-        if size > self.mark.head_seq() {
-            return Err(Error::NotFound(format!("the ledger has {} records, and not {size}", self.mark.head_seq())));
-        }
-        self.healing(|reader| {
-            reader.grow_tree(size)?;
-            subtrees.iter().map(|leaves| reader.index.subtree_root(leaves.clone())).collect()
-        })
+/// The root of each of these subtrees. Only the lines that the tree has not seen yet are read.
+pub fn subtree_roots(reader: &mut Reader, subtrees: &[Range<u64>]) -> Result<Vec<Id>, Error> {
+    let size = subtrees.iter().map(|leaves| leaves.end).max().unwrap_or(0);
+    if size > reader.mark.head_seq() {
+        return Err(Error::NotFound(format!("the ledger has {} records, and not {size}", reader.mark.head_seq())));
     }
+    reader.with_recovery(|reader| {
+        grow_tree(reader, size)?;
+        subtrees.iter().map(|leaves| reader.index.subtree_root(leaves.clone())).collect()
+    })
+}
 
-    /// The root over the records up to `head`. It fails unless their chain ends in exactly that.
-    pub fn root_up_to(&mut self, head: Anchor) -> Result<Id, Error> {
-        let root = self.subtree_roots(&[Range { start: 0, end: head.seq }])?[0];
-        let mut grown = self.healing(|reader| reader.index.grown())?;
-        // Another process may have grown the tree further, and then the line itself must be looked for.
-        if grown.size() > head.seq {
-            grown.head = self.find_leaf(head.seq)?;
-        }
-        if grown.head == Some((head.seq, head.record_hash)) { Ok(root) } else { Err(Error::ChainBroken(head.seq)) }
+/// The root over the records up to `head`. It fails unless their chain ends in exactly that.
+pub fn root_up_to(reader: &mut Reader, head: Anchor) -> Result<Id, Error> {
+    let root = subtree_roots(reader, &[Range { start: 0, end: head.seq }])?[0];
+    let mut grown = reader.with_recovery(|reader| reader.index.grown())?;
+    // Another process may have grown the tree further, and then the line itself must be looked for.
+    if grown.size() > head.seq {
+        grown.head = find_leaf(reader, head.seq)?;
     }
+    if grown.head == Some((head.seq, head.record_hash)) { Ok(root) } else { Err(Error::ChainBroken(head.seq)) }
+}
 
-    /// The `seq` and `record_hash` of the line that is in the tree as record `seq`.
-    fn find_leaf(&mut self, seq: u64) -> Result<Option<(u64, Id)>, Error> {
-        let leaf = self.subtree_roots(&[Range { start: seq.saturating_sub(1), end: seq }])?[0];
-        let (segment, mut found) = (self.snapshot.segment_of(seq), None);
-        let mut next = segment;
-        self.snapshot.lines(Position { segment, offset: 0 }, |_, line| {
-            if next == seq && leaf_hash(line) == leaf {
-                found = Link::read(line).ok().map(|link| (link.anchor.seq, link.anchor.record_hash));
+/// The `seq` and `record_hash` of the line that is in the tree as record `seq`.
+fn find_leaf(reader: &mut Reader, seq: u64) -> Result<Option<(u64, Id)>, Error> {
+    let leaf = subtree_roots(reader, &[Range { start: seq.saturating_sub(1), end: seq }])?[0];
+    let (segment, mut found) = (reader.snapshot.segment_of(seq), None);
+    let mut next = segment;
+    reader.snapshot.lines(Position { segment, offset: 0 }, |_, line| {
+        if next == seq && leaf_hash(line) == leaf {
+            found = Link::read(line).ok().map(|link| (link.anchor.seq, link.anchor.record_hash));
+        }
+        next += 1;
+        Ok::<_, Error>(next <= seq)
+    })?;
+    Ok(found)
+}
+
+/// The `seq` of each of an entry's records, in order, with its line exactly as the ledger has it.
+pub fn lines_of(reader: &mut Reader, detail: &Detail) -> Result<Vec<(u64, Vec<u8>)>, Error> {
+    reader.with_recovery(|reader| {
+        let mut lines = Vec::new();
+        for line in reader.index.row_at(detail.entry.seq())?.lines {
+            lines.push(exact_line(reader, line)?);
+        }
+        let mut after = 0;
+        while let further @ [_, ..] = &reader.index.further_lines(&detail.entry, after)?[..] {
+            for &line in further {
+                let (seq, bytes) = exact_line(reader, line)?;
+                after = seq;
+                lines.push((seq, bytes));
             }
-            next += 1;
-            Ok::<_, Error>(next <= seq)
-        })?;
-        Ok(found)
-    }
-
-    /// The `seq` of each of an entry's records, in order, with its line exactly as the ledger has it.
-    pub fn lines_of(&mut self, detail: &Detail) -> Result<Vec<(u64, Vec<u8>)>, Error> {
-        self.healing(|reader| {
-            let mut lines = Vec::new();
-            for line in reader.index.row_at(detail.entry.seq())?.lines {
-                lines.push(reader.exact_line(line)?);
+            if lines.len() > tapstone_core::portable::MAX_FILES {
+                return Err(Error::NotKept("it has more lines than a folder of evidence may hold".into()));
             }
-            let mut after = 0;
-            while let further @ [_, ..] = &reader.index.further_lines(&detail.entry, after)?[..] {
-                for &line in further {
-                    let (seq, bytes) = reader.exact_line(line)?;
-                    after = seq;
-                    lines.push((seq, bytes));
-                }
-                if lines.len() > tapstone_core::portable::MAX_FILES {
-                    return Err(Error::NotKept("it has more lines than a folder of evidence may hold".into()));
-                }
-            }
-            lines.sort_unstable();
-            Ok(lines)
-        })
-    }
+        }
+        lines.sort_unstable();
+        Ok(lines)
+    })
+}
 
-    fn exact_line(&mut self, line: Line) -> Result<(u64, Vec<u8>), Error> {
-        let bytes = self.snapshot.line_at(line.position())?;
-        let record = Record::read(&bytes).ok().filter(|record| line.is_of(record)).ok_or(Error::Stale)?;
-        Ok((record.anchor().seq, bytes))
-    }
+fn exact_line(reader: &mut Reader, line: Line) -> Result<(u64, Vec<u8>), Error> {
+    let bytes = reader.snapshot.line_at(line.position())?;
+    let record = Record::read(&bytes).ok().filter(|record| line.is_of(record)).ok_or(Error::Stale)?;
+    Ok((record.anchor().seq, bytes))
+}
 
-    fn grow_tree(&mut self, size: u64) -> Result<(), Error> {
-        if self.index.grown()?.size() >= size {
-            return Ok(());
-        }
-        self.in_turns(
-            &mut Grown::default(),
-            |reader, grown| reader.index.grown().map(|found| *grown = found),
-            |reader, grown| reader.add_leaves(grown, size),
-            |reader, grown| reader.index.put_mark(MARK, &index::encode(grown)),
-        )
+fn grow_tree(reader: &mut Reader, size: u64) -> Result<(), Error> {
+    if reader.index.grown()?.size() >= size {
+        return Ok(());
     }
+    reader.in_transactions(
+        &mut Grown::default(),
+        |reader, grown| reader.index.grown().map(|found| *grown = found),
+        |reader, grown| add_leaves(reader, grown, size),
+        |reader, grown| reader.index.put_mark(MARK, &index::encode(grown)),
+    )
+}
 
-    /// Adds the next few lines, and returns whether more are needed.
-    fn add_leaves(&mut self, grown: &mut Grown, size: u64) -> Result<bool, Error> {
-        let before = grown.size();
-        if before >= size {
-            return Ok(false);
-        }
-        let (mut lines, mut bytes) = (Vec::new(), 0);
-        let (segment, offset) = grown.next;
-        self.snapshot.lines(Position { segment, offset }, |position, line| {
-            grown.next = (position.segment, position.offset + line.len() as u64);
-            lines.push(line.to_vec());
-            bytes += line.len();
-            Ok::<_, Error>(bytes < BYTES_AT_ONCE && before + (lines.len() as u64) < size)
-        })?;
-        let hashed = lines.par_iter().with_min_len(32).map(|line| (Link::read(line), leaf_hash(line)));
-        let (links, leaves): (Vec<_>, Vec<_>) = hashed.unzip();
-        if links.is_empty() {
-            return Err(Error::ChainBroken(before + 1));
-        }
-        for link in links {
-            let previous = grown.head.map(|(seq, record_hash)| Anchor { seq, record_hash });
-            let link = link.ok().filter(|link| link.follows(previous)).ok_or(Error::ChainBroken(grown.size() + 1))?;
-            grown.head = Some((link.anchor.seq, link.anchor.record_hash));
-        }
-        self.index.append_hashes(0, before, &leaves)?;
-        (self.progress)(Some(Progress { stage: "hashing the tree", done: grown.size(), total: size }));
-        Ok(true)
+/// Adds the next few lines, and returns whether more are needed.
+fn add_leaves(reader: &mut Reader, grown: &mut Grown, size: u64) -> Result<bool, Error> {
+    let before = grown.size();
+    if before >= size {
+        return Ok(false);
     }
+    let (mut lines, mut bytes) = (Vec::new(), 0);
+    let (segment, offset) = grown.next;
+    reader.snapshot.lines(Position { segment, offset }, |position, line| {
+        grown.next = (position.segment, position.offset + line.len() as u64);
+        lines.push(line.to_vec());
+        bytes += line.len();
+        Ok::<_, Error>(bytes < BYTES_AT_ONCE && before + (lines.len() as u64) < size)
+    })?;
+    let hashed = lines.par_iter().with_min_len(32).map(|line| (Link::read(line), leaf_hash(line)));
+    let (links, leaves): (Vec<_>, Vec<_>) = hashed.unzip();
+    if links.is_empty() {
+        return Err(Error::ChainBroken(before + 1));
+    }
+    for link in links {
+        let previous = grown.head.map(|(seq, record_hash)| Anchor { seq, record_hash });
+        let link = link.ok().filter(|link| link.follows(previous)).ok_or(Error::ChainBroken(grown.size() + 1))?;
+        grown.head = Some((link.anchor.seq, link.anchor.record_hash));
+    }
+    reader.index.append_hashes(0, before, &leaves)?;
+    (reader.progress)(Some(Progress { stage: "hashing the tree", done: grown.size(), total: size }));
+    Ok(true)
 }
 
 impl Index {

@@ -9,21 +9,19 @@ fn is_same(a: &Message, b: &Message) -> bool {
     a.role == b.role && a.text.trim() == b.text.trim() && a.images == b.images && names(a) == names(b)
 }
 
-impl Reader {
-    /// The call that `entry` goes on from.
-    pub fn previous(&mut self, entry: &Entry) -> Result<Option<Entry>, Error> {
-        let previous = self.entry_at(entry.seq())?.as_exchange().and_then(|exchange| exchange.previous);
-        previous.map(|id| self.find(&id.to_string())).transpose()
-    }
+/// The call that `entry` goes on from.
+pub fn previous(reader: &mut Reader, entry: &Entry) -> Result<Option<Entry>, Error> {
+    let previous = reader.entry_at(entry.seq())?.as_exchange().and_then(|exchange| exchange.previous);
+    previous.map(|id| reader.find(&id.to_string())).transpose()
+}
 
-    /// As [`Self::previous`], with how many of the first messages of `call` are resent unchanged.
-    pub fn turn_before(&mut self, entry: &Entry, call: &Call) -> Result<Option<(Entry, usize)>, Error> {
-        let Some(previous) = self.previous(entry)? else { return Ok(None) };
-        let detail = self.outline(&previous)?;
-        let shared = self.call(&detail)?.map_or(0, |before| {
-            let earlier = before.messages.iter().chain(&before.answer);
-            earlier.zip(&call.messages).take_while(|(a, b)| is_same(a, b)).count()
-        });
-        Ok(Some((previous, shared)))
-    }
+/// As [`previous`], with how many of the first messages of `call` are resent unchanged.
+pub fn turn_before(reader: &mut Reader, entry: &Entry, call: &Call) -> Result<Option<(Entry, usize)>, Error> {
+    let Some(previous) = previous(reader, entry)? else { return Ok(None) };
+    let detail = reader.outline(&previous)?;
+    let shared = reader.call(&detail)?.map_or(0, |before| {
+        let earlier = before.messages.iter().chain(&before.answer);
+        earlier.zip(&call.messages).take_while(|(a, b)| is_same(a, b)).count()
+    });
+    Ok(Some((previous, shared)))
 }

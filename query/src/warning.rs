@@ -4,8 +4,6 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Exchange;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -79,28 +77,5 @@ impl FromStr for WarningKind {
 impl Warning {
     pub(crate) fn new(warning: WarningKind, message: String) -> Self {
         Self { warning, message, lost_tokens: None, needed_window: None }
-    }
-}
-
-impl Exchange {
-    /// One for each of [`Self::warnings`].
-    pub fn warning_details(&self) -> &[Warning] {
-        &self.notes.warnings
-    }
-
-    pub fn has_lost_input(&self) -> bool {
-        self.warnings.iter().any(|kind| kind.is_truncation())
-    }
-
-    pub(crate) fn add_warnings(&mut self, warnings: impl IntoIterator<Item = Warning>) {
-        self.notes.warnings.extend(warnings);
-        self.notes.warnings.sort_by_key(|found| found.warning);
-        self.notes.warnings.dedup_by_key(|found| found.warning);
-        self.warnings = self.notes.warnings.iter().map(|found| found.warning).collect();
-    }
-
-    pub(crate) fn remove_warnings(&mut self, is_gone: impl Fn(WarningKind) -> bool) {
-        self.notes.warnings.retain(|found| !is_gone(found.warning));
-        self.warnings.retain(|kind| !is_gone(*kind));
     }
 }

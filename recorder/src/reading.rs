@@ -5,7 +5,6 @@
 
 use std::{
     collections::HashMap,
-    io,
     sync::mpsc::{SyncSender, sync_channel},
     time::{Duration, Instant},
 };

@@ -99,7 +99,7 @@ pub(crate) fn state(subject: &Subject, reader: &mut Reader) -> Result<State, Err
         damage: reader.first_damage().filter(|_| subject.imported.is_none()),
         exported: subject.imported.is_some(),
         erasures: others.iter().filter(is_erasure).count(),
-        has_conversations: reader.has_conversations()?,
+        has_conversations: tapstone_query::has_conversations(reader)?,
         has_prices: reader.has_prices(),
         is_empty: !has_events && !reader.has_exchanges()? && !others.iter().any(|it| matches!(it, Entry::Gap(_))),
         listening: subject.recorder.map(|address| format!("http://{address}")),

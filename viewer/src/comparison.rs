@@ -86,10 +86,10 @@ impl Run {
     fn read(reader: &mut Reader, name: &str) -> Result<Self, Error> {
         let (key, value) = match name.strip_prefix("session:") {
             Some(session) => ("session", session.to_owned()),
-            None => ("conversation", reader.find_conversation(name)?.id.to_string()),
+            None => ("conversation", tapstone_query::find_conversation(reader, name)?.id.to_string()),
         };
         let mut filter = Filter::parse([(key, &*value)]).map_err(|refusal| Error::Refused(refusal.to_string()))?;
-        let totals = reader.stats_by(&filter, &Grouping::Model)?.total;
+        let totals = tapstone_query::stats_by(reader, &filter, &Grouping::Model)?.total;
         let mut calls = HashSet::new();
         let mut conversations = BTreeSet::new();
         reader.each(&filter, |_, entry| {
@@ -102,7 +102,7 @@ impl Run {
         let mut turns = Vec::new();
         let mut bytes = 0;
         for id in conversations {
-            reader.each_turn(id, |turn| {
+            tapstone_query::each_turn(reader, id, |turn| {
                 if calls.contains(&turn.exchange.seq) {
                     let answer = answer_text(&turn);
                     let shown = ShownTurn::new(turn);

@@ -51,7 +51,7 @@ pub(crate) enum Piece {
 
 /// `None` if there is no earlier call to compare it with.
 pub(crate) fn with_earlier(reader: &mut Reader, entry: &Entry) -> Result<Option<Diff>, Error> {
-    let previous = reader.previous(entry)?;
+    let previous = tapstone_query::previous(reader, entry)?;
     let is_turn_before = previous.is_some();
     let Some(earlier) = previous.map_or_else(|| call_before(reader, entry), |it| Ok(Some(it)))? else {
         return Ok(None);

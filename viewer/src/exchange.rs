@@ -142,7 +142,7 @@ pub(crate) fn describe(subject: &Subject, reader: &mut Reader, entry: &Entry) ->
 
 fn content(reader: &mut Reader, detail: &Detail) -> Result<Content, Error> {
     let call = reader.call(detail)?;
-    let reading = reader.reading(detail, call.as_ref())?;
+    let reading = tapstone_query::reading(reader, detail, call.as_ref())?;
     let mut content =
         Content { argv: reader.command(detail)?, error: reading.error, problem: reading.problem, ..Content::default() };
     add_socket_messages(reader, detail, &mut content)?;
@@ -159,7 +159,7 @@ fn add_socket_messages(reader: &mut Reader, detail: &Detail, content: &mut Conte
     let mut messages = Vec::new();
     let mut count = 0;
     let mut bytes = 0;
-    let is_socket = reader.socket_messages(detail, |found| {
+    let is_socket = tapstone_query::socket_messages(reader, detail, |found| {
         count += 1;
         bytes += found.message.as_ref().ok().filter(|it| it.kind == "text").map_or(0, |it| it.payload.len());
         if count <= MOST_SOCKET_MESSAGES && bytes <= SOCKET_TEXT_BYTES {
@@ -219,7 +219,7 @@ fn check(reader: &mut Reader, artifact: Artifact) -> &'static str {
 }
 
 fn turn_before(reader: &mut Reader, detail: &Detail, call: &Call) -> Result<Option<TurnBefore>, Error> {
-    let Some((before, resent)) = reader.turn_before(&detail.entry, call)? else { return Ok(None) };
+    let Some((before, resent)) = tapstone_query::turn_before(reader, &detail.entry, call)? else { return Ok(None) };
     let earlier = reader.outline(&before)?;
     let [old, new] = [&earlier, detail].map(|detail| request_value(reader, detail));
     let mut changes = changes(&old, &new);

@@ -109,7 +109,7 @@ pub(crate) fn entries(subject: &Subject, reader: &mut Reader, asked: &Asked) -> 
     let (filter, terms, limit) = (asked.filter()?, asked.terms(), limit(asked));
     let mut found: Vec<(Option<String>, Entry)> = Vec::new();
     match &terms {
-        Some(terms) => reader.search(terms, &filter, Some(limit + 1), |hit| {
+        Some(terms) => tapstone_query::search(reader, terms, &filter, Some(limit + 1), |hit| {
             found.push((excerpt(&hit), hit.entry));
             Ok::<_, Error>(())
         })?,
@@ -130,15 +130,15 @@ pub(crate) fn conversations(reader: &mut Reader, asked: &Asked) -> Result<Page, 
     let (filter, limit) = (asked.filter()?, limit(asked));
     let mut rows = Vec::new();
     if let Some(terms) = asked.terms() {
-        for hit in reader.search_conversations(&terms, &filter, limit + 1)? {
+        for hit in tapstone_query::search_conversations(reader, &terms, &filter, limit + 1)? {
             let Some(id) = hit.entry.as_exchange().and_then(|exchange| exchange.conversation) else { continue };
-            let conversation = reader.conversation(id)?;
+            let conversation = tapstone_query::conversation(reader, id)?;
             let row = ConversationRow::new(reader, conversation)?;
             rows.push(ConversationRow { seq: hit.entry.seq(), excerpt: excerpt(&hit), ..row });
         }
     } else {
         let mut found = Vec::new();
-        reader.conversations(&filter, |conversation| {
+        tapstone_query::conversations(reader, &filter, |conversation| {
             found.push(conversation);
             Ok::<_, Error>(found.len() <= limit)
         })?;

@@ -151,7 +151,7 @@ impl Search {
         const BYTES_A_RANGE: usize = 16;
         let detail = reader.outline(entry)?;
         let mut ranges: Vec<(usize, usize)> = Vec::new();
-        for text in reader.texts(&detail)? {
+        for text in tapstone_query::texts(reader, &detail)? {
             let hash = Id::of(text.as_bytes());
             if !self.places.contains_key(&hash) {
                 self.texts.push(packer.pack(&text)?);

@@ -93,18 +93,18 @@ impl ShownTurn {
 
 /// `id` is that of any of its calls.
 pub(crate) fn totals(reader: &mut Reader, id: &str) -> Result<ConversationRow, Error> {
-    let conversation = reader.find_conversation(id)?;
+    let conversation = tapstone_query::find_conversation(reader, id)?;
     ConversationRow::new(reader, conversation)
 }
 
 /// Up to `limit` turns after the first `skipped`.
 pub(crate) fn page(reader: &mut Reader, id: &str, skipped: u64, limit: Option<u64>) -> Result<Transcript, Error> {
-    let conversation = reader.find_conversation(id)?;
+    let conversation = tapstone_query::find_conversation(reader, id)?;
     let id = conversation.id;
     let mut turns = Vec::new();
     let mut bytes = 0;
     let mut more = false;
-    let activity = reader.each_turn(id, |turn| {
+    let activity = tapstone_query::each_turn(reader, id, |turn| {
         more = bytes > PAGE_BYTES || limit == Some(turns.len() as u64);
         if turn.number > skipped && !more {
             let shown = ShownTurn::new(turn);

@@ -38,7 +38,6 @@ mod vertex;
 
 pub use api::Api;
 pub use body::{Body, Bytes, Depth, Kept};
-use std::io;
 
 use self::errors::error_in;
 

@@ -134,7 +134,7 @@ impl Browser {
                 &tapstone_verify::verify_ledger(self.reader.ledger().root(), &Default::default())?,
             )?,
             (Some(Command::Stats), _) => {
-                let totals = self.reader.stats(&palette::read(&self.query)?.0, &GroupBy::Model)?;
+                let totals = tapstone_query::stats(&mut self.reader, &palette::read(&self.query)?.0, &GroupBy::Model)?;
                 stats::print(&mut out, "model", &totals, self.reader.has_prices())?
             }
             (None, Some(Row::Conversation(conversation))) => {

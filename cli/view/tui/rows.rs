@@ -35,7 +35,7 @@ impl Row {
 pub fn exchanges(reader: &mut Reader, filter: &Filter, terms: Option<&Terms>, limit: usize) -> Result<Vec<Row>, Error> {
     let Some(terms) = terms else { return Ok(reader.newest(filter, limit)?.into_iter().map(Row::Entry).collect()) };
     let mut rows = gaps(reader, filter)?;
-    reader.search(terms, filter, Some(limit), |hit| {
+    tapstone_query::search(reader, terms, filter, Some(limit), |hit| {
         rows.push(Row::Entry(hit.entry));
         Ok::<_, Error>(())
     })?;
@@ -51,12 +51,12 @@ pub fn conversations(
     let mut found = Vec::new();
     match terms {
         Some(terms) => {
-            let hits = reader.search_conversations(terms, filter, limit)?;
+            let hits = tapstone_query::search_conversations(reader, terms, filter, limit)?;
             for id in hits.iter().filter_map(|hit| hit.entry.as_exchange()?.conversation) {
-                found.push(reader.conversation(id)?);
+                found.push(tapstone_query::conversation(reader, id)?);
             }
         }
-        None => reader.conversations(filter, |conversation| {
+        None => tapstone_query::conversations(reader, filter, |conversation| {
             found.push(conversation);
             Ok::<_, Error>(found.len() < limit)
         })?,

@@ -5,11 +5,11 @@ use std::collections::{BTreeSet, HashSet};
 use tapstone_core::{Id, Record, Tag};
 
 use super::{
-    Plan,
     inspect::{Inspector, Sighting},
+    plan::Plan,
     scan::Needles,
 };
-use crate::{Detail, Entry, Error, Filter, Reader, text::fold};
+use crate::{Detail, Entry, Error, Filter, Reader, words::fold};
 
 /// The entries that an erasure is meant for.
 #[derive(Default)]

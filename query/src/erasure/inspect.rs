@@ -19,7 +19,7 @@ use tapstone_core::{
 };
 
 use super::{join::JoiningScan, scan::Needles};
-use crate::{Detail, Error, Parts, Reader, Side, text::texts_of_call, unless_erased};
+use crate::{Detail, Error, Parts, Reader, Side, socket, text::texts_of_call, unless_erased};
 
 /// Many exchanges have the same head, which is then looked at once.
 const MOST_REMEMBERED: usize = 100_000;
@@ -212,7 +212,7 @@ fn may_be_websocket(reader: &mut Reader, detail: &Detail) -> Result<bool, Error>
     if detail.entry.as_exchange().is_none_or(|exchange| !exchange.is_upgraded()) {
         return Ok(false);
     }
-    Ok(reader.upgrades(detail)?.iter().all(|name| name.is_empty() || name == b"websocket"))
+    Ok(socket::upgrades(reader, detail)?.iter().all(|name| name.is_empty() || name == b"websocket"))
 }
 
 impl<'a> Stream<'a> {

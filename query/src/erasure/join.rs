@@ -139,10 +139,14 @@ mod tests {
         };
         let plain =
             "data: {\"id\":\"1\",\"t\" : \"pa\\\"\"}\n\ndata: {\"id\":\"1\",\"t\":\"\\u00df wo\"}\n{\"t\":\"rd\"}";
-        let in_turns = r#"{"index":0,"t":"pa\""}{"index":12,"t":"x"}{"index":0,"t":"ß word"}"#;
+        let in_transactions = r#"{"index":0,"t":"pa\""}{"index":12,"t":"x"}{"index":0,"t":"ß word"}"#;
         let apart = r#"{"t":"pa\""}{"u":"ß word"}"#;
         for step in 1..40 {
-            assert_eq!([plain, in_turns, apart].map(|stream| found(stream, step)), [true, true, false], "{step}");
+            assert_eq!(
+                [plain, in_transactions, apart].map(|stream| found(stream, step)),
+                [true, true, false],
+                "{step}"
+            );
         }
     }
 }

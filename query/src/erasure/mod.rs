@@ -1,4 +1,4 @@
-//! Erasing content: what must hold first, what goes, and the one answer to whether something is erased.
+//! Erasing content: what must hold first, and what goes.
 //!
 //! [`VerifiedReader::plan_erasure`] chooses entries (`choose`), looking for texts in every form in which a command
 //! could show them (`inspect`, `scan`, `join`), and works out which artifacts go with them (`uses`). Only a plan of a
@@ -7,66 +7,19 @@
 mod choose;
 mod inspect;
 mod join;
+mod plan;
 mod scan;
 mod uses;
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    path::Path,
-};
+pub use plan::{ErasureRequest, Plan};
+use std::{collections::BTreeSet, path::Path};
 
-use rusqlite::params;
-use tapstone_core::{
-    Anchor, Id, Micros, Record, Tag,
-    erasure::{Fate, fates},
-    event::ErasureReason,
-};
-use tapstone_store::{Erasure, Ledger, Losers, Snapshot};
+use tapstone_core::{Anchor, event::ErasureReason};
+use tapstone_store::{Ledger, Losers, Snapshot};
 use tapstone_verify::VerifiedLedger;
 
 use self::{inspect::Inspector, scan::Needles, uses::Uses};
 use crate::{Entry, Error, Filter, Reader, VerifiedReader};
-
-/// What is to go.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct ErasureRequest {
-    /// Exchanges, and runs for their command line and standard streams.
-    pub ids: Vec<Tag>,
-    /// Everything that holds one of these texts.
-    pub containing: Vec<String>,
-    /// Content that nothing has referred to since.
-    pub unused_since: Option<Micros>,
-    /// The oldest content, until no more than this is left.
-    pub keep_bytes: Option<u64>,
-    /// The oldest content, until the ledger is likely to take no more than this on the disk.
-    pub keep_on_disk: Option<u64>,
-    /// Spare content that something outside the erasure also uses, unless it holds one of the texts.
-    pub keep_shared: bool,
-}
-
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Plan {
-    pub erasure: Erasure,
-    pub chosen: Vec<Entry>,
-    /// Not chosen, but they have the very same bytes, and so lose them.
-    pub sharing: Vec<Entry>,
-    /// Not chosen, and they keep their own copy of a chosen message.
-    pub repeating: Vec<Entry>,
-    /// How many artifacts a crash left, which belong to no exchange and could be a copy of any.
-    pub scraps: usize,
-    /// How many artifacts of the chosen entries stay because of `keep_shared`.
-    pub spared: usize,
-    /// How many artifacts should go and cannot yet, because an exchange that has them is still running.
-    pub in_use: usize,
-    /// The artifacts that go because they were asked for, and not for their age or as scraps.
-    meant: HashSet<Id>,
-    /// How many records have a text in their facts, which cannot be erased.
-    pub in_lines: u64,
-    /// Entries in which a text could not be looked for everywhere, each with the reason.
-    pub unread: Vec<(Entry, String)>,
-}
 
 /// A plan that was worked out from a verified ledger, and can be carried out on that and no other.
 pub struct PlannedErasure {
@@ -86,18 +39,6 @@ pub struct Erased {
     pub recorded_again: usize,
     /// Entries that were recorded, or went on, after the plan was made, and may hold one of the texts.
     pub newer_holders: Vec<Entry>,
-}
-
-impl Plan {
-    /// Whether carrying it out would delete nothing.
-    pub fn is_empty(&self) -> bool {
-        self.erasure.artifacts.is_empty() && self.erasure.lingering.is_empty()
-    }
-
-    /// Whether the texts are known to be gone from the whole ledger once it has been carried out.
-    pub fn is_thorough(&self) -> bool {
-        self.in_lines == 0 && self.in_use == 0 && self.unread.is_empty()
-    }
 }
 
 impl Erased {
@@ -168,39 +109,5 @@ impl VerifiedReader {
         plan.erasure.planned_at = self.head();
         plan.erasure.reason = if is_pruning { ErasureReason::Prune.word() } else { ErasureReason::Erase.word() };
         Ok(PlannedErasure { plan, verified: self.verified().clone(), losers, needles, growing: chosen.growing })
-    }
-}
-
-impl Reader {
-    /// When the artifact was erased, if it was and has not been recorded again since.
-    pub fn erased_at(&mut self, id: Id) -> Result<Option<Micros>, Error> {
-        self.healing(|reader| reader.erasure_of(id))
-    }
-
-    pub(crate) fn erasure_of(&self, id: Id) -> Result<Option<Micros>, Error> {
-        if !self.mark.has_erasures {
-            return Ok(None);
-        }
-        Ok(self.index.number("SELECT time FROM erased WHERE id = ?", [id.0])?.map(Micros))
-    }
-
-    /// Takes what `record` says into that answer. Records must come in the order of the chain.
-    pub(crate) fn note_fates(&mut self, record: &Record) -> Result<(), Error> {
-        for fate in fates(record) {
-            let db = &self.index.db;
-            match fate {
-                Fate::Erased(id) => {
-                    self.mark.has_erasures = true;
-                    db.prepare_cached("INSERT OR REPLACE INTO erased VALUES (?, ?)")?
-                        .execute(params![id.0, record.time.0])?;
-                    db.prepare_cached("DELETE FROM absent WHERE id = ?")?.execute([id.0])?;
-                }
-                Fate::Kept(artifact) if self.mark.has_erasures => {
-                    db.prepare_cached("DELETE FROM erased WHERE id = ?")?.execute([artifact.id.0])?;
-                }
-                _ => {}
-            }
-        }
-        Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use memchr::memmem::Finder;
 
-use crate::text::{fold, fold_letter, is_space};
+use crate::words::{fold, fold_letter, is_space};
 
 /// How many bytes are folded at once.
 const STEP: usize = 64 << 10;

@@ -9,8 +9,8 @@ use tapstone_core::{
 };
 
 use super::{
-    ErasureRequest, Plan,
     choose::{Chosen, owner},
+    plan::{ErasureRequest, Plan},
     scan::Needles,
 };
 use crate::{Entry, Error, Reader};

@@ -8,7 +8,7 @@ use tapstone_adapters::{
 };
 use tapstone_core::event::{Carried, Response, StreamClosed};
 
-use crate::{Detail, Entry, Error, Exchange, Outcome, Reader, Side, unless_erased};
+use crate::{Detail, Entry, Error, Exchange, Outcome, Reader, Side, socket, unless_erased};
 
 /// A request names its model in a few bytes, but not always at its start.
 const MOST_SEARCHED: u64 = 64 << 20;
@@ -101,7 +101,7 @@ fn of_socket(
     has_model_path: bool,
 ) -> Result<Option<Doubt>, Error> {
     let detail = reader.outline(entry)?;
-    let is_websocket = reader.upgrades(&detail)?.iter().any(|name| name == b"websocket");
+    let is_websocket = socket::upgrades(reader, &detail)?.iter().any(|name| name == b"websocket");
     let is_kept = exchange.omitted.is_none() && exchange.erased.is_none();
     if has_model_path {
         return Ok(Some(Doubt::Socket));
@@ -112,7 +112,7 @@ fn of_socket(
         return Ok(Some(if may_serve_models { Doubt::Tunnel } else { Doubt::Elsewhere }));
     }
     let mut is_doubtful = names_a_model(exchange.target().as_bytes());
-    reader.socket_messages_while(&detail, |found| {
+    socket::socket_messages_while(reader, &detail, |found| {
         is_doubtful |= found.message.map_or(true, |message| names_a_model(&message.payload));
         Ok::<_, Error>(!is_doubtful)
     })?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::{
-    Assertion, Demands, Finding, Gate, State,
+    demands::{Assertion, Demands, Finding, Gate, State},
     doubt::{self, Doubt},
 };
 use crate::{Entry, Error, Exchange, Filter, Leaks, Outcome, Prices, Reader, Usd, filter::Match};

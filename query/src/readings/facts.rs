@@ -1,47 +1,13 @@
 //! Putting what a call's bodies say into its row, in the place of what its line says.
 
-use serde::{Deserialize, Serialize};
 use tapstone_adapters::model::{Call, Fault, Kind, SocketCall};
 use tapstone_core::event::{Category, ModelCall};
 
-use super::{gist, link::Trace, lost::Prompt};
-use crate::{Bill, Exchange, Outcome, Warning, activity::has_failed};
+use super::{gist, notes::Notes};
+use crate::{Exchange, Outcome, activity::has_failed, money::Bill};
 
 /// So many names of tools are kept for a call.
 const MOST_TOOLS: usize = 256;
-
-/// What the index knows of an exchange, and `log --json` does not print. Some of it is content.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Notes {
-    /// The category of the first event that failed, but for the reading as a call.
-    pub traffic_failure: Option<String>,
-    /// The client closed its side, or broke off, before the response or the stream had ended.
-    pub client_left: bool,
-    /// A `model.call` event says that it is a call.
-    pub has_call_line: bool,
-    /// Its counts come from a later poll, so its own duration is not that of the work.
-    pub was_polled: bool,
-    pub long_cache_write_tokens: Option<u64>,
-    /// The first and the latest thing that a person asked in its request.
-    pub first_question: Option<String>,
-    pub last_question: Option<String>,
-    /// Its request ends with a question, and not with the results of tools.
-    pub asks: bool,
-    pub first_tool_call: Option<String>,
-    pub tools_called: Vec<String>,
-    /// Among the results that are new in its request.
-    pub failed_tools: u32,
-    /// How many of its last messages come after the answer that it carries.
-    pub new_messages: Option<u32>,
-    pub warnings: Vec<Warning>,
-    /// There was enough to tell whether the model got all of its input.
-    pub is_input_checked: bool,
-    pub socket_calls: Vec<Bill>,
-    /// Its WebSocket has messages that were not read as calls.
-    pub has_unread_messages: bool,
-    pub trace: Trace,
-    pub prompt: Option<Box<Prompt>>,
-}
 
 impl Exchange {
     /// What it is about: the start of the question that it asks, or else the first tool that its answer calls.

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use tapstone_adapters::model::{Message, ToolCall};
 
-use crate::text::words;
+use crate::words::words;
 
 const LETTERS: usize = 200;
 /// Agents put their own notes into a user's turn, between tags like these.

@@ -4,11 +4,14 @@
 //! what it carries, and the candidates are then told apart by the rest of their history and by who sent them.
 
 use rusqlite::params;
-use serde::{Deserialize, Serialize};
 use tapstone_adapters::model::{Call, Caller};
 use tapstone_core::Tag;
 
-use super::outline::{Outline, Print, Turn, as_resent};
+use super::{
+    notes::Trace,
+    outline::{Outline, Turn, as_resent},
+    print::Print,
+};
 use crate::{Error, Exchange, Outcome, index::Index};
 
 /// With more candidates than this, the true one may not be among those that were looked at.
@@ -29,21 +32,6 @@ const PROBE_BYTES: std::ops::RangeInclusive<usize> = 20..=96;
 const RETRY_WITHIN: i64 = 600_000_000;
 /// A candidate that is this much older than the newest, and ten times as old, has been given up.
 const STALE: i64 = 1_800_000_000;
-
-/// What is kept of a call, to tell whether a later one goes on from it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Trace {
-    /// The last turns of its request, the latest first.
-    latest: Vec<Print>,
-    whole: Option<Print>,
-    turn_count: u32,
-    system: u64,
-    session: Option<Print>,
-    /// Of the latest tool call's id in its history or its answer.
-    call_id: Option<Print>,
-    /// Its answer calls tools, so the next turn must carry it.
-    awaits_results: bool,
-}
 
 /// A call's place among the others.
 #[derive(Default)]

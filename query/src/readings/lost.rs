@@ -5,7 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::size::{Estimate, Gauge, Lesson, Size};
+use super::{
+    notes::Prompt,
+    size::{Estimate, Gauge, Lesson},
+};
 use crate::{Warning, WarningKind};
 
 /// No window that was not asked for is taken to be smaller.
@@ -14,39 +17,6 @@ const SMALLEST_WINDOW: u64 = 128;
 const SMALLEST_OWN_WINDOW: u64 = 512;
 /// Later versions keep half the window and a few tokens from the start.
 const BEYOND_HALF: std::ops::RangeInclusive<u64> = 1..=5;
-
-/// What is kept of a request, to judge it again once its window is known.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Prompt {
-    pub size: Size,
-    /// Of what is never dropped whole. For an embedding, of its longest input.
-    pub core: Size,
-    /// Of the largest message that can be dropped.
-    pub largest: Size,
-    pub is_embedding: bool,
-    /// It has messages that can be dropped.
-    pub has_history: bool,
-    /// Its tokens are not only those of its text.
-    pub has_images: bool,
-    /// Its `num_ctx`.
-    pub asked_window: Option<u64>,
-    /// The call whose whole history it has.
-    pub earlier: Option<Earlier>,
-    /// Otherwise the server only may be Ollama, and nothing but a count that fills a window is held against it.
-    pub is_ollama: bool,
-    /// How many tokens it has in all, as counted or as estimated.
-    pub tokens: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Earlier {
-    pub size: Size,
-    /// As the server counted them.
-    pub counted: u64,
-    pub tokens: u64,
-    /// It lost input, in a window that was no smaller.
-    pub was_too_long: bool,
-}
 
 /// What the calls to one model have shown of its window.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -2,21 +2,16 @@
 //!
 //! It is the same whether the messages are added at once or a few at a time.
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tapstone_adapters::model::{Call, Message, Said};
 
-use super::{gist, size::Size};
+use super::{gist, print::Print, size::Size};
 
 /// How many of the latest turns are remembered.
 const TURNS_KEPT: usize = 24;
 /// How much of the start of a history is searched for a summary.
 const OPENING_BYTES: usize = 64 << 10;
 const OPENING_TURNS: u32 = 6;
-
-/// FNV-1a, which can be continued. Nothing is trusted for its sake.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Print(#[serde(with = "postcard::fixint::le")] pub u64);
 
 /// A message, or the consecutive messages that are one answer.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,31 +48,6 @@ pub(crate) struct Outline {
     pub last_question: Option<String>,
     /// The text of the first few messages, without spaces.
     pub opening: std::sync::Arc<String>,
-}
-
-impl Default for Print {
-    fn default() -> Self {
-        Self(0xcbf2_9ce4_8422_2325)
-    }
-}
-
-impl Print {
-    pub fn of(kind: &str, text: &str) -> Self {
-        Self::default().with(kind.bytes()).with(text.bytes())
-    }
-
-    pub fn with(self, bytes: impl IntoIterator<Item = u8>) -> Self {
-        Self(bytes.into_iter().fold(self.0, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)))
-    }
-
-    pub fn and(self, other: u64) -> Self {
-        self.with(other.to_le_bytes())
-    }
-
-    /// Of a system's message, whatever its clock says.
-    pub fn without_digits(text: &str) -> Self {
-        Self::default().with(text.bytes().filter(|byte| !byte.is_ascii_digit()))
-    }
 }
 
 /// Clients trim an answer, and leave out the thinking that a model wrote into it.

@@ -10,7 +10,7 @@ use tapstone_core::Micros;
 
 use super::{
     lost::{Case, Judgement, Seen},
-    outline::Print,
+    print::Print,
     size::Gauge,
     warnings::{self, Before},
 };

@@ -119,3 +119,26 @@ pub(super) fn of_loading(exchange: &Exchange, asked_window: Option<u64>, before:
     let message = format!("The model was loaded again, which took {}, {cause}.", seconds(load));
     Some(Warning::new(WarningKind::ModelReloaded, message))
 }
+
+impl Exchange {
+    /// One for each of [`Self::warnings`].
+    pub fn warning_details(&self) -> &[Warning] {
+        &self.notes.warnings
+    }
+
+    pub fn has_lost_input(&self) -> bool {
+        self.warnings.iter().any(|kind| kind.is_truncation())
+    }
+
+    pub(crate) fn add_warnings(&mut self, warnings: impl IntoIterator<Item = Warning>) {
+        self.notes.warnings.extend(warnings);
+        self.notes.warnings.sort_by_key(|found| found.warning);
+        self.notes.warnings.dedup_by_key(|found| found.warning);
+        self.warnings = self.notes.warnings.iter().map(|found| found.warning).collect();
+    }
+
+    pub(crate) fn remove_warnings(&mut self, is_gone: impl Fn(WarningKind) -> bool) {
+        self.notes.warnings.retain(|found| !is_gone(found.warning));
+        self.warnings.retain(|kind| !is_gone(*kind));
+    }
+}

@@ -7,19 +7,18 @@ use std::{
 
 use rayon::prelude::*;
 use rusqlite::params;
-use serde::{Deserialize, Serialize};
 use tapstone_adapters::http::Head;
 use tapstone_core::{
-    Anchor, Id, Record, Tag,
+    Id, Record, Tag,
     event::{Asked, Erasure, Request, RunStarted},
 };
 use tapstone_store::{PackName, Position, Snapshot};
 
+use super::{Reach, content::member_key};
 use crate::{
     Entry, Error, Event, Exchange, Gap, Progress, Reader, Run,
-    content::member_key,
     index::{self, Line, Row},
-    reader::Reach,
+    mark::Mark,
     readings::Readings,
 };
 
@@ -33,19 +32,6 @@ const LONGEST_TARGET: usize = 1 << 20;
 const LONGEST_TRANSACTION: Duration = Duration::from_secs(1);
 /// A writer stores a repeated head once, perhaps many packs back. Remembering it saves decoding that pack again.
 const REMEMBERED_TARGET_BYTES: usize = 8 << 20;
-
-/// How far the index has got.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Mark {
-    /// The last line's segment, offset, length and hash.
-    last: Option<(u64, u64, u64, Id)>,
-    /// The last sound record's `seq` and hash.
-    head: Option<(u64, Id)>,
-    /// The `seq` at which the chain is first unreadable or broken.
-    pub first_damage: Option<u64>,
-    /// Until there is one, nobody need ask whether something is erased.
-    pub has_erasures: bool,
-}
 
 #[derive(Default)]
 struct CatchingUp {
@@ -62,20 +48,10 @@ struct Targets {
     bytes: usize,
 }
 
-impl Mark {
-    pub fn head(&self) -> Option<Anchor> {
-        self.head.map(|(seq, record_hash)| Anchor { seq, record_hash })
-    }
-
-    pub fn head_seq(&self) -> u64 {
-        self.head.map_or(0, |(seq, _)| seq)
-    }
-}
-
 impl Reader {
     /// Runs `step` until it has no more to do, committing now and then. `begin` starts each transaction, and
     /// `end` finishes it.
-    pub(crate) fn in_turns<T>(
+    pub(crate) fn in_transactions<T>(
         &mut self,
         state: &mut T,
         begin: impl Fn(&mut Self, &mut T) -> Result<(), Error>,
@@ -135,7 +111,7 @@ impl Reader {
             state.readings.end_turn(reader)?;
             reader.index.put_mark(1, &index::encode(&reader.mark))
         };
-        self.in_turns(&mut state, begin, step, end)
+        self.in_transactions(&mut state, begin, step, end)
     }
 
     fn packs_in_reach(&self) -> Vec<PackName> {

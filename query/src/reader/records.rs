@@ -9,7 +9,8 @@ use tapstone_core::{
 };
 use tapstone_store::Position;
 
-use crate::{Entry, Error, Progress, Reader, index::Row, reader::Reach};
+use super::Reach;
+use crate::{Entry, Error, Progress, Reader, index::Row};
 
 /// A line's facts can take eighty times its length in memory.
 const BYTES_AT_ONCE: usize = 1 << 20;
@@ -81,7 +82,7 @@ impl Reader {
             Ok(true)
         })?;
         let entry = |(exchange, seq): (Option<_>, u64)| {
-            self.healing(|reader| match exchange {
+            self.with_recovery(|reader| match exchange {
                 Some(id) => reader.index.row(id)?.ok_or(Error::Stale),
                 None => reader.index.row_at(seq),
             })
@@ -93,7 +94,7 @@ impl Reader {
 
     /// The hash of the record with the entry's `seq`, computed again.
     pub fn record_hash(&mut self, entry: &Entry) -> Result<Id, Error> {
-        self.healing(|reader| {
+        self.with_recovery(|reader| {
             let first = *reader.index.row_at(entry.seq())?.lines.first().ok_or(Error::Stale)?;
             Ok(reader.read_line(first)?.anchor().record_hash)
         })

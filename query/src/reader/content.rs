@@ -19,7 +19,7 @@ pub(crate) fn member_key(id: Id) -> i64 {
 impl Reader {
     /// Reading starts only once the whole of it has been found to have its hash.
     pub fn open_content(&mut self, artifact: Artifact) -> Result<Box<dyn Read + Send>, Error> {
-        self.healing(|reader| reader.stored(artifact))
+        self.with_recovery(|reader| reader.stored(artifact))
     }
 
     /// Whether its bytes are still to be had.
@@ -28,12 +28,12 @@ impl Reader {
     }
 
     pub fn content(&mut self, artifact: Artifact) -> Result<Vec<u8>, Error> {
-        self.healing(|reader| reader.stored_bytes(artifact))
+        self.with_recovery(|reader| reader.stored_bytes(artifact))
     }
 
     /// The content with this identity, whatever refers to it.
     pub fn open_content_by_id(&mut self, id: Id) -> Result<Box<dyn Read + Send>, Error> {
-        self.healing(|reader| reader.stored_by_id(id))
+        self.with_recovery(|reader| reader.stored_by_id(id))
     }
 
     pub(crate) fn stored_bytes(&mut self, artifact: Artifact) -> Result<Vec<u8>, Error> {

@@ -1,0 +1,51 @@
+//! Why a question could not be answered.
+
+use tapstone_core::Id;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] tapstone_store::Error),
+    #[error("the index failed: {0}. It is disposable: delete the ledger's cache folder and try again")]
+    Index(#[from] rusqlite::Error),
+    #[error("the index does not agree with the ledger; run `tapstone verify`")]
+    Stale,
+    #[error("artifact {0} is not in the ledger; run `tapstone verify`")]
+    Missing(Id),
+    #[error("this content was erased at {0}")]
+    Erased(tapstone_core::Micros),
+    #[error("{0}")]
+    NotKept(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Unverified(#[from] Box<tapstone_verify::Unverified>),
+    #[error("the ledger's records are no longer those that were just verified; run `tapstone verify`")]
+    Changed,
+    #[error("the chain is broken at record {0}; run `tapstone verify`")]
+    ChainBroken(u64),
+    #[error("another tapstone has been holding the index for too long")]
+    IndexBusy,
+    #[error("the index was deleted or changed while it was in use; try again")]
+    IndexReplaced,
+    #[error("there is no text to look for; a blank one would be found everywhere")]
+    NothingToLookFor,
+}
+
+impl Error {
+    /// Whether the index failed, and so says nothing about the ledger.
+    pub(crate) fn is_of_index(&self) -> bool {
+        matches!(self, Self::Index(_) | Self::IndexBusy | Self::IndexReplaced)
+    }
+
+    /// Whether the index is sound, and somebody else is keeping it from us.
+    pub(crate) fn is_busy(&self) -> bool {
+        match self {
+            Self::Index(error) => error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy),
+            other => matches!(other, Self::IndexBusy),
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! How far into the ledger the index has got.
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use tapstone_core::{Anchor, Id};
+
+/// How far the index has got.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    /// The last line's segment, offset, length and hash.
+    pub last: Option<(u64, u64, u64, Id)>,
+    /// The last sound record's `seq` and hash.
+    pub head: Option<(u64, Id)>,
+    /// The `seq` at which the chain is first unreadable or broken.
+    pub first_damage: Option<u64>,
+    /// Until there is one, nobody need ask whether something is erased.
+    pub has_erasures: bool,
+}
+
+impl Mark {
+    pub fn head(&self) -> Option<Anchor> {
+        self.head.map(|(seq, record_hash)| Anchor { seq, record_hash })
+    }
+
+    pub fn head_seq(&self) -> u64 {
+        self.head.map_or(0, |(seq, _)| seq)
+    }
+}

@@ -1,0 +1,32 @@
+//! A short hash that stands for a text while calls are linked.
+
+use serde::{Deserialize, Serialize};
+
+/// FNV-1a, which can be continued. Nothing is trusted for its sake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Print(#[serde(with = "postcard::fixint::le")] pub u64);
+
+impl Default for Print {
+    fn default() -> Self {
+        Self(0xcbf2_9ce4_8422_2325)
+    }
+}
+
+impl Print {
+    pub fn of(kind: &str, text: &str) -> Self {
+        Self::default().with(kind.bytes()).with(text.bytes())
+    }
+
+    pub fn with(self, bytes: impl IntoIterator<Item = u8>) -> Self {
+        Self(bytes.into_iter().fold(self.0, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)))
+    }
+
+    pub fn and(self, other: u64) -> Self {
+        self.with(other.to_le_bytes())
+    }
+
+    /// Of a system's message, whatever its clock says.
+    pub fn without_digits(text: &str) -> Self {
+        Self::default().with(text.bytes().filter(|byte| !byte.is_ascii_digit()))
+    }
+}
