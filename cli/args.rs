@@ -1,11 +1,11 @@
 //! The commands. Each one's own flags are beside its code.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use clap::{Parser, Subcommand};
 use serde_json::Value;
 
-use crate::{agents, doctor, evidence, help, inspect, record, share, view};
+use crate::{agents, args, doctor, evidence, inspect, record, share, view};
 
 /// A flight recorder for Ollama and other HTTP traffic
 ///
@@ -152,10 +152,10 @@ pub enum Command {
     #[command(
         after_help = "Example:\n  tapstone completions bash > ~/.local/share/bash-completion/completions/tapstone"
     )]
-    Completions(help::CompletionsArgs),
+    Completions(args::CompletionsArgs),
     /// Write the man pages
     #[command(after_help = "Example:\n  tapstone man ~/.local/share/man/man1")]
-    Man(help::ManArgs),
+    Man(args::ManArgs),
     #[command(hide = true)]
     Fixture(record::fixture::Args),
     #[command(hide = true)]
@@ -187,4 +187,15 @@ impl Cli {
         };
         flags.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), texts(value))).collect()
     }
+}
+
+#[derive(clap::Args)]
+pub struct CompletionsArgs {
+    pub(crate) shell: clap_complete::Shell,
+}
+
+#[derive(clap::Args)]
+pub struct ManArgs {
+    /// Write a page for each command into this folder [default: print the main page]
+    pub(crate) folder: Option<PathBuf>,
 }

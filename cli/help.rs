@@ -1,12 +1,12 @@
 //! `--help`, the man pages and shell completions. All three come from the definitions in `args`.
 
-use std::{fmt::Write, io, path::PathBuf};
+use std::{fmt::Write, io};
 
 use anyhow::Context;
 use clap::CommandFactory;
 
 use crate::{
-    args::Cli,
+    args::{Cli, CompletionsArgs, ManArgs},
     exit::{self, Result},
 };
 
@@ -20,17 +20,6 @@ const GROUPS: [(&str, &[&str]); 7] = [
     ("Agents and provtrail", &["add", "sources", "hook", "mcp"]),
     ("Set up", &["doctor", "ollama", "ca", "completions", "man"]),
 ];
-
-#[derive(clap::Args)]
-pub struct CompletionsArgs {
-    shell: clap_complete::Shell,
-}
-
-#[derive(clap::Args)]
-pub struct ManArgs {
-    /// Write a page for each command into this folder [default: print the main page]
-    folder: Option<PathBuf>,
-}
 
 /// The command line, with its commands listed in groups. clap itself has only one list.
 pub fn command() -> clap::Command {

@@ -8,20 +8,25 @@ mod exit;
 mod fetch;
 mod help;
 mod inspect;
+mod invocation;
 mod platform;
 mod prices;
 mod progress;
 mod record;
 mod share;
 mod text;
+mod verifying;
 mod view;
 
-use std::{ffi::OsString, path::Path, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::FromArgMatches;
 use tapstone_config::{Settings, Sources};
 
-use crate::args::{Cli, Command};
+use crate::{
+    args::{Cli, Command},
+    invocation::arguments,
+};
 
 /// Events are made on one thread and freed on another, which the system allocator is slow at.
 #[global_allocator]
@@ -35,27 +40,6 @@ fn parse_and_run() -> ExitCode {
     let cli =
         Cli::from_arg_matches(&help::command().get_matches_from(arguments())).unwrap_or_else(|error| error.exit());
     run(cli).unwrap_or_else(exit::report)
-}
-
-fn program_name() -> String {
-    Path::new(&std::env::args_os().next().unwrap_or_default())
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .trim_end_matches(std::env::consts::EXE_SUFFIX)
-        .to_owned()
-}
-
-/// A link with the name of one of provtrail's programs does that program's job, so that settings need no change.
-fn arguments() -> Vec<OsString> {
-    let mut arguments: Vec<OsString> = std::env::args_os().collect();
-    let command: &[&str] = match &*program_name() {
-        "provtrail-stop-hook" => &["hook", "stop"],
-        "provtrail-mcp" => &["mcp"],
-        _ => return arguments,
-    };
-    arguments.splice(1..1, command.iter().map(Into::into));
-    arguments
 }
 
 fn load_settings(sources: &Sources) -> exit::Result<Settings> {

@@ -11,6 +11,8 @@ use serde::Serialize;
 use tapstone_core::{Micros, Tag};
 use tapstone_query::WarningKind;
 
+use crate::text;
+
 static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
 
 /// Control characters, and those that reorder or break a line.
@@ -236,4 +238,12 @@ pub fn shell_bytes(bytes: &[u8]) -> String {
         if chunk.invalid().is_empty() { valid } else { valid + &printed(chunk.invalid()) }
     });
     format!("'{}'", quoted.collect::<String>())
+}
+
+pub fn field(out: &mut dyn Write, name: &str, parts: impl IntoIterator<Item = Option<String>>) -> anyhow::Result<()> {
+    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    if !parts.is_empty() {
+        writeln!(out, "{name:<9} {}", text::inline(&parts.join(", ")))?;
+    }
+    Ok(())
 }

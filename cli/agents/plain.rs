@@ -18,8 +18,8 @@ pub fn at(path: Option<&Path>) -> Option<Ledger> {
 
 pub fn verify(path: &Path, ledger: &Ledger, check_files: bool, options: &Options, as_json: bool) -> Result {
     // provtrail passes a file that is not there. A mistyped folder must not pass with it.
-    let is_provtrails =
-        path.extension().is_some_and(|extension| extension == "jsonl") || crate::program_name() == "provtrail";
+    let is_provtrails = path.extension().is_some_and(|extension| extension == "jsonl")
+        || crate::invocation::program_name() == "provtrail";
     anyhow::ensure!(is_provtrails || path.exists(), "there is nothing at {}; check the name", path.display());
     let assessment = ledger.assess(check_files, options)?;
     let report = &assessment.report;

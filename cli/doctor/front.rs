@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tapstone_config::{Address, Listen, Settings, Sources};
 
-use super::State;
+use super::finding::State;
 use crate::{record::front::Front, text};
 
 pub fn find(settings: &Settings, sources: &Sources) -> Option<Front> {

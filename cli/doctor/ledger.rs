@@ -5,14 +5,14 @@ use std::path::Path;
 use bytesize::ByteSize;
 use tapstone_store::{Error, Ledger, PULLED};
 
-use super::State;
-use crate::{evidence::verify, platform, text};
+use super::finding::State;
+use crate::{platform, text, verifying};
 
 const LITTLE_SPACE: u64 = 256 << 20;
 
 pub fn check(root: &Path) -> Vec<(State, String)> {
     let mut found = vec![writable(root)];
-    match Ledger::open(root).map(|_| verify::sound(root)) {
+    match Ledger::open(root).map(|_| verifying::sound(root)) {
         Err(Error::NoLedger(_)) => found.push((State::Ok, "there is none yet; the first recording makes it".into())),
         Err(error) => found.push((State::Failed, error.to_string())),
         Ok(Err(error)) => found.push((State::Failed, format!("{error:#}"))),

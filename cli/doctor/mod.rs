@@ -1,5 +1,6 @@
 //! `tapstone doctor`. It changes nothing.
 
+mod finding;
 mod front;
 mod ledger;
 mod shell;
@@ -8,6 +9,7 @@ mod upstream;
 use serde::Serialize;
 use tapstone_config::{Listen, Settings, Sources};
 
+use self::finding::State;
 use crate::{
     exit::{self, Result},
     record, text,
@@ -24,14 +26,6 @@ pub struct Args {
     /// One JSON object a line
     #[arg(long)]
     json: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum State {
-    Ok,
-    Note,
-    Failed,
 }
 
 #[derive(Serialize)]

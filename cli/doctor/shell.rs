@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use tapstone_config::{Address, Sources};
 use tapstone_proxy::Parents;
 
-use super::State;
+use super::finding::State;
 use crate::record::{BASE_URLS, is_inside_run};
 
 /// `is_in_front` says that `us` is the address of `tapstone ollama`.

@@ -7,7 +7,7 @@ use std::{
 
 use tapstone_config::{Address, Upstream};
 
-use super::State;
+use super::finding::State;
 use crate::{exit::Result, text};
 
 const PATIENCE: Duration = Duration::from_secs(3);

@@ -11,7 +11,7 @@ use crate::{
     exit::{self, Result},
     progress::Meter,
     share::KeyFlag,
-    text,
+    text, verifying,
 };
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     }
     let head = match crate::agents::plain::at(args.path.as_deref()) {
         Some(file) => file.head()?,
-        None => super::verify::sound(args.path.as_ref().unwrap_or(&settings.ledger))?.head,
+        None => verifying::sound(args.path.as_ref().unwrap_or(&settings.ledger))?.head,
     };
     let head = head.context("the ledger has no records yet")?;
     exit::verdict(true, |out| if args.json { text::json(out, &head) } else { writeln!(out, "{head}") })

@@ -8,8 +8,11 @@ use tapstone_config::Settings;
 use tapstone_core::event::ProcessStdio;
 use tapstone_query::{Detail, Entry, EntryJson, Reader, Run};
 
-use super::{filters::Listing, show::field};
-use crate::{exit::Result, text};
+use super::filters::Listing;
+use crate::{
+    exit::Result,
+    text::{self, field},
+};
 
 #[derive(Serialize)]
 struct Session<'a> {

@@ -3,7 +3,6 @@
 use std::{io::Write, path::Path};
 
 use bytesize::ByteSize;
-
 use tapstone_adapters::model::{Call, Kind};
 use tapstone_config::Settings;
 use tapstone_core::{
@@ -16,7 +15,10 @@ use super::{
     conversation::{self, heading, section},
     sessions, stats, stream, transcript,
 };
-use crate::{exit::Result, text};
+use crate::{
+    exit::Result,
+    text::{self, field},
+};
 
 /// `cat` has the rest.
 const BODY_SHOWN: u64 = 8 << 10;
@@ -135,14 +137,6 @@ fn event_line(record: &Record) -> String {
         event.operation,
         event.collection_status.word()
     )
-}
-
-pub fn field(out: &mut dyn Write, name: &str, parts: impl IntoIterator<Item = Option<String>>) -> Result<()> {
-    let parts: Vec<String> = parts.into_iter().flatten().collect();
-    if !parts.is_empty() {
-        writeln!(out, "{name:<9} {}", text::inline(&parts.join(", ")))?;
-    }
-    Ok(())
 }
 
 fn print_summary(out: &mut dyn Write, exchange: &Exchange, problem: Option<String>) -> Result<()> {

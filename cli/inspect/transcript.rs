@@ -7,9 +7,11 @@ use tapstone_query::{Activity, Conversation, Reader, Relation, Shown, Turn};
 use super::{
     conversation::{self, section},
     conversations,
-    show::field,
 };
-use crate::{exit::Result, text};
+use crate::{
+    exit::Result,
+    text::{self, field},
+};
 
 /// A longer system prompt is folded to this many letters.
 const SYSTEM_LETTERS: usize = 400;

@@ -22,8 +22,8 @@ use super::{
     family::Family,
     listener::Listener,
     printer::Printer,
-    recordings::{self, Mode},
-    replay::{Matching, Reporter, Stage, Wishes, as_usage},
+    recordings::{self, Mode, Wishes},
+    replay::{Matching, Reporter, Stage, as_usage},
 };
 use crate::{exit::Result, text};
 

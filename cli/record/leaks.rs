@@ -29,7 +29,8 @@ pub fn mention(ledger: &Path, scanner: Scanner, run: Tag, first_seq: u64, choice
 fn look(ledger: &Path, scanner: Scanner, run: Tag, first_seq: u64) -> Result<Leaks, String> {
     let ledger = ledger.to_owned();
     let (sender, outcome) = mpsc::sync_channel(1);
-    let search = move || Reader::open_run(&ledger, run, first_seq)?.leaks(&scanner, &Filter::default());
+    let search =
+        move || tapstone_query::leaks(&mut Reader::open_run(&ledger, run, first_seq)?, &scanner, &Filter::default());
     std::thread::Builder::new().spawn(move || sender.send(search()).is_ok()).map_err(|error| error.to_string())?;
     outcome.recv_timeout(PATIENCE).map_err(|_| "it was taking too long")?.map_err(|error| error.to_string())
 }

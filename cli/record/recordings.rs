@@ -4,7 +4,6 @@ use anyhow::Context;
 use tapstone_config::Sources;
 use tapstone_replay::{Folder, Record, Report};
 
-use super::replay::Wishes;
 use crate::{exit::Result, text};
 
 const MOST_NAMED: usize = 50;
@@ -66,4 +65,14 @@ fn name(what: &str, items: impl ExactSizeIterator<Item = String>) {
     if more > 0 {
         text::note(format!("{what} {more} more"));
     }
+}
+
+/// What the flags of `run` ask of its replay.
+pub struct Wishes<'a> {
+    pub passed: &'a [String],
+    pub sets_base_urls: bool,
+    pub is_verbose: bool,
+    /// Set if the answers come from one.
+    pub folder: Option<&'a Folder>,
+    pub drops_unused: bool,
 }

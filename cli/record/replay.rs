@@ -23,7 +23,8 @@ use super::{
     node::Preload,
     outside::{self, Notes, Surroundings},
     printer::Printer,
-    recordings, roots, signals,
+    recordings::{self, Wishes},
+    roots, signals,
 };
 use crate::{
     exit::{Result, Usage},
@@ -78,16 +79,6 @@ enum Timing {
     #[default]
     Instant,
     Recorded,
-}
-
-/// What the flags of `run` ask of its replay.
-pub struct Wishes<'a> {
-    pub passed: &'a [String],
-    pub sets_base_urls: bool,
-    pub is_verbose: bool,
-    /// Set if the answers come from one.
-    pub folder: Option<&'a Folder>,
-    pub drops_unused: bool,
 }
 
 /// What leads a command to a replay, and what lies around it.

@@ -80,7 +80,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     }
     if let Some(library) = open_library(&settings, sources, args, &scanner)? {
         let folder = library.folder().cloned();
-        let wishes = replay::Wishes {
+        let wishes = recordings::Wishes {
             passed: &args.pass,
             sets_base_urls: args.set_base_urls,
             is_verbose: args.verbose,

@@ -8,15 +8,15 @@ use std::{
 use anyhow::Context;
 use tapstone_config::Settings;
 use tapstone_export::{Form, MAX_PACKAGE_FILES, Selection};
-
 use tapstone_query::{Filter, VerifiedReader};
 
+use super::handling::note_in_ledger;
 use crate::{
-    evidence::verify::sound_reader,
     exit::{self, Result, usage},
     inspect::Filters,
     record::replay,
     text,
+    verifying::sound_reader,
 };
 
 #[derive(clap::Args)]
@@ -178,12 +178,6 @@ fn conclude(reader: &mut VerifiedReader, filter: &Filter, word: &'static str, wh
     note_in_ledger(reader.ledger().root(), word, out);
     text::note(format!("exported {what} to {}", out.display()));
     Ok(std::process::ExitCode::SUCCESS)
-}
-
-pub(super) fn note_in_ledger(ledger: &Path, format: &'static str, out: &Path) {
-    if let Err(error) = tapstone_export::note(ledger, format, out) {
-        text::warn(format!("the export could not be noted in the ledger: {error}"));
-    }
 }
 
 pub fn finalize(settings: &Settings, args: &FinalizeArgs) -> Result {

@@ -2,6 +2,7 @@
 
 pub mod assure;
 pub mod export;
+mod handling;
 mod proof;
 pub mod record;
 pub mod redact;

@@ -8,7 +8,7 @@ use std::{
 use tapstone_config::Settings;
 use tapstone_query::Reader;
 
-use super::export::note_in_ledger;
+use super::handling::note_in_ledger;
 use crate::{
     evidence::checkpoints,
     exit::{Result, usage},

@@ -9,9 +9,8 @@ use tapstone_proxy::Parents;
 use tapstone_verify::{Options, Report, tlog::Published};
 
 use crate::{
-    evidence::verify,
     exit::{self, Result},
-    text,
+    text, verifying,
 };
 
 #[derive(clap::Args)]
@@ -66,7 +65,7 @@ fn open(url: &str, settings: &Settings) -> Result<Store> {
 
 pub fn push(settings: &Settings, args: &PushArgs) -> Result {
     let store = open(&args.url, settings)?;
-    verify::sound(&settings.ledger)?;
+    verifying::sound(&settings.ledger)?;
     let pushed = remote::push(&settings.ledger, &store)?;
     text::note(format!("pushed {} ({})", text::count(pushed.files, "file"), ByteSize(pushed.bytes)));
     if !cfg!(feature = "parquet") {
@@ -124,14 +123,14 @@ pub fn verify(settings: &Settings, url: &str, options: &Options, published: &[Pu
         let unsigned = Options { signers: Vec::new(), ..options.clone() };
         let mut report = remote::pull(&store, &folder, copy.path(), &unsigned)?.report;
         if report.ok && !published.is_empty() {
-            report = verify::verify_against(copy.path(), options, published)?;
+            report = verifying::verify_against(copy.path(), options, published)?;
         }
         all_ok &= report.ok;
         exit::verdict(true, |out| {
             if as_json {
                 text::json(out, &StoredReport { report: &report, url: &url })
             } else {
-                writeln!(out, "{}", text::inline(&url)).and_then(|()| verify::print(out, &report))
+                writeln!(out, "{}", text::inline(&url)).and_then(|()| verifying::print(out, &report))
             }
         })?;
     }

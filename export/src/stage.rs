@@ -15,7 +15,10 @@ use tapstone_store::platform;
 use tapstone_verify::VerifiedPackage;
 use tempfile::TempDir;
 
-use crate::{Error, at, refuse};
+use crate::{
+    Error,
+    error::{at, refuse},
+};
 
 /// A hidden folder beside its destination, removed unless it is published.
 pub(crate) struct Stage {

@@ -156,11 +156,11 @@ pub fn case(rng: &mut Rng, folder: &Path) -> Result<(String, String)> {
     let commits = commit_and_die(&ledger, items, rng)?;
     recover(&ledger)?;
     let (mut abandoned, mut last) = (BTreeSet::new(), None);
-    Snapshot::take(&ledger)?.lines(Position::default(), |_, line| -> Result<bool> {
-        let record = last.insert(Record::read(line)?);
+    for found in Snapshot::take(&ledger)?.lines_from(Position::default()) {
+        let (_, line) = found?;
+        let record = last.insert(Record::read(&line)?);
         abandoned.extend(record.exchange().filter(|_| record.is_a::<Abandoned>() && record.ends()));
-        Ok(true)
-    })?;
+    }
     let since = last.and_then(|record| record.gap()?.from).context("recovery declared no gap")?;
     let abandoned: Vec<String> = abandoned.iter().map(|tag| tag.0.to_string()).collect();
     let answer = format!("built {} abandoned {} gap {}", built.join(" "), abandoned.join(" "), since.0);

@@ -64,16 +64,9 @@ pub fn root_up_to(reader: &mut Reader, head: Anchor) -> Result<Id, Error> {
 /// The `seq` and `record_hash` of the line that is in the tree as record `seq`.
 fn find_leaf(reader: &mut Reader, seq: u64) -> Result<Option<(u64, Id)>, Error> {
     let leaf = subtree_roots(reader, &[Range { start: seq.saturating_sub(1), end: seq }])?[0];
-    let (segment, mut found) = (reader.snapshot.segment_of(seq), None);
-    let mut next = segment;
-    reader.snapshot.lines(Position { segment, offset: 0 }, |_, line| {
-        if next == seq && leaf_hash(line) == leaf {
-            found = Link::read(line).ok().map(|link| (link.anchor.seq, link.anchor.record_hash));
-        }
-        next += 1;
-        Ok::<_, Error>(next <= seq)
-    })?;
-    Ok(found)
+    let line = reader.snapshot.line_of(seq)?.filter(|(_, line)| leaf_hash(line) == leaf);
+    let link = line.and_then(|(_, line)| Link::read(&line).ok());
+    Ok(link.map(|link| (link.anchor.seq, link.anchor.record_hash)))
 }
 
 /// The `seq` of each of an entry's records, in order, with its line exactly as the ledger has it.
@@ -123,15 +116,12 @@ fn add_leaves(reader: &mut Reader, grown: &mut Grown, size: u64) -> Result<bool,
     if before >= size {
         return Ok(false);
     }
-    let (mut lines, mut bytes) = (Vec::new(), 0);
     let (segment, offset) = grown.next;
-    reader.snapshot.lines(Position { segment, offset }, |position, line| {
-        grown.next = (position.segment, position.offset + line.len() as u64);
-        lines.push(line.to_vec());
-        bytes += line.len();
-        Ok::<_, Error>(bytes < BYTES_AT_ONCE && before + (lines.len() as u64) < size)
-    })?;
-    let hashed = lines.par_iter().with_min_len(32).map(|line| (Link::read(line), leaf_hash(line)));
+    let lines = reader.snapshot.lines_from(Position { segment, offset }).batch(size - before, BYTES_AT_ONCE, 0)?;
+    if let Some((last, line)) = lines.last() {
+        grown.next = (last.segment, last.offset + line.len() as u64);
+    }
+    let hashed = lines.par_iter().with_min_len(32).map(|(_, line)| (Link::read(line), leaf_hash(line)));
     let (links, leaves): (Vec<_>, Vec<_>) = hashed.unzip();
     if links.is_empty() {
         return Err(Error::ChainBroken(before + 1));

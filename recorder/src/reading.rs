@@ -193,14 +193,12 @@ mod tests {
             assert_eq!(recorder.stop().unwrap().totals.exchanges, 2);
             assert!(tapstone_verify::verify_ledger(folder.path(), &Default::default()).unwrap().ok);
             let (mut kept, mut categories) = (Vec::new(), Vec::new());
-            let visit = |_, line: &[u8]| {
-                let record = Record::read(line).unwrap();
+            for found in Snapshot::take(&ledger).unwrap().lines_from(Position::default()) {
+                let record = Record::read(&found.unwrap().1).unwrap();
                 let bodies = record.artifacts_by_role().filter(|(role, _)| *role == Role::Body);
                 kept.extend(bodies.filter(|(_, body)| body.retention == Retention::Content).map(|(_, body)| body.len));
                 categories.extend(record.failure().category);
-                Ok::<_, tapstone_store::Error>(true)
-            };
-            Snapshot::take(&ledger).unwrap().lines(Position::default(), visit).unwrap();
+            }
             kept.sort_unstable();
             assert_eq!((kept, categories), (vec![5, 5, 2 << 20, 2 << 20], vec![Category::ReaderFailed; 2]));
         }

@@ -8,7 +8,7 @@ use tapstone_core::{
 use crate::{
     Clock, Content, Ledger,
     error::Error,
-    locks::Lock,
+    locks::{CommitLock, NoRemovalLock},
     marker::{Hint, Marker},
     random_tag,
     recover::{begin_chain, settle},
@@ -32,12 +32,12 @@ pub(crate) struct Appender<'a> {
     name: Tag,
     /// Whether a dead run had to be settled first.
     pub has_recovered: bool,
-    _lock: Lock,
+    _lock: CommitLock,
 }
 
 impl<'a> Appender<'a> {
     pub fn open(ledger: &'a Ledger) -> Result<Self, Error> {
-        let (lock, clock) = (ledger.lock()?, Clock::start());
+        let (lock, clock) = (CommitLock::take(ledger)?, Clock::start());
         let (mut tail, recovered) = settle(ledger, OPENING_WINDOW, clock)?;
         let name = random_tag();
         let marker = Marker::create(ledger, name, Hint { floor: tail.next_seq(), ..Hint::default() })?;
@@ -69,7 +69,7 @@ pub fn append(
     contents: &[(Id, Content)],
     session: Option<&str>,
 ) -> Result<Vec<Appended>, Error> {
-    let _no_erasure = ledger.lock_against_removing()?;
+    let _no_erasure = NoRemovalLock::take(ledger)?;
     contents.iter().try_for_each(|(id, content)| ledger.put_object(*id, content, random_tag()))?;
     let mut appender = Appender::open(ledger)?;
     let appended = entries.into_iter().map(|entry| appender.commit(entry, session)).collect::<Result<_, _>>()?;

@@ -16,7 +16,7 @@ use crate::{
     compress::Compression,
     error::{Doing, Error},
     ledger::{Forms, Name, SegmentName},
-    locks::Lock,
+    locks::{CopyLock, NoCommitLock, NoRemovalLock},
     marker::Marker,
     pack::{self, Kind, TRAILER},
     plain,
@@ -44,7 +44,7 @@ pub struct Listing {
     pub objects: Vec<StoredFile>,
     /// Runs that the segments show no end of.
     pub running: BTreeSet<Tag>,
-    pub(crate) locks: [Lock; 2],
+    pub(crate) locks: (NoRemovalLock, CopyLock),
 }
 
 /// A segment or a pack. Its plain bytes can be read even if it has been sealed since.
@@ -106,8 +106,9 @@ impl StoredFile {
 
 impl Listing {
     pub fn take(ledger: &Ledger) -> Result<Self, Error> {
-        let locks = [ledger.lock_against_removing()?, ledger.lock_for_copying()?];
-        let between_commits = ledger.lock_against_commits()?;
+        let no_removal = NoRemovalLock::take(ledger)?;
+        let locks = (no_removal, CopyLock::take(ledger)?);
+        let between_commits = NoCommitLock::take(ledger)?;
         let (segments, packs, markers) = (ledger.list()?, ledger.list()?, Marker::list(ledger)?);
         let mut segments = Listed::all(ledger, segments, Which::Segment)?;
         let packs = Listed::all(ledger, packs, Which::Pack)?;

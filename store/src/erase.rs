@@ -15,6 +15,7 @@ use crate::{
     disk,
     error::{Doing, Error},
     ledger::SegmentName,
+    locks::{RemovalLock, SealLock},
     marker::Marker,
     source::Source,
     sweep::Sweep,
@@ -64,8 +65,8 @@ pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure, losers: &Los
     if erasure.planned_at != verified.head() {
         return Err(Error::Busy);
     }
-    let _no_verifier = ledger.lock_for_removing()?;
-    let _no_sealer = ledger.lock_for_sealing()?;
+    let _no_verifier = RemovalLock::take(ledger)?;
+    let _no_sealer = SealLock::take(ledger)?;
     // This comes first, so that a cache that cannot be cleared stops the erasure before anything is declared.
     clear_cache(ledger)?;
     let gone = erasure.artifacts.iter().map(|artifact| artifact.id).chain(erasure.lingering.iter().copied()).collect();

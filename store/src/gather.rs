@@ -13,9 +13,10 @@ use crate::{
     disk::{self, Appending},
     error::{Doing, Error},
     ledger::Forms,
+    locks::{CommitLock, RemovalLock},
     pack::{self, Kind, TRAILER},
     random_tag,
-    seal::{FinishedPack, Sealer, finished_packs},
+    sealer::{FinishedPack, Sealer, finished_packs},
     source::Source,
 };
 
@@ -57,7 +58,7 @@ pub(crate) fn gather(ledger: &Ledger, cut_short_below: u64, go_on: &dyn Fn() -> 
             break;
         }
         // A long verification would otherwise have us do the work again and again for nothing.
-        if ledger.try_lock_for_removing()?.is_none() {
+        if RemovalLock::take_if_free(ledger)?.is_none() {
             total.was_held_off = true;
             break;
         }
@@ -138,10 +139,10 @@ fn gather_once(
     let mut plain = Source::open_path(out.finish()?.path)?;
     let Some(compressed) = Sealer::new(ledger, go_on).compress_pack(&mut plain)? else { return Ok(None) };
 
-    let Some(_no_verifier) = ledger.try_lock_for_removing()? else { return Ok(None) };
+    let Some(_no_verifier) = RemovalLock::take_if_free(ledger)? else { return Ok(None) };
     let sealed_bytes = compressed.publish(PackName { run: random_tag(), number: GATHERED })?;
     // A crash from here on leaves some artifacts twice, until the next gathering.
-    let lock = ledger.lock()?;
+    let lock = CommitLock::take(ledger)?;
     for pack in &taken {
         pack.forms.paths(ledger, pack.name).try_for_each(|path| disk::unlink(&path))?;
     }

@@ -7,6 +7,7 @@ use tapstone_core::Id;
 use crate::{
     Snapshot,
     error::Error,
+    locks::NoRemovalLock,
     pack::{Kind, Placed},
     source::Source,
 };
@@ -52,7 +53,7 @@ impl Snapshot {
     /// It includes sealed packs that a plain one supersedes, where an interrupted erasure can leave its bytes.
     pub fn holdings(&mut self) -> Result<BTreeMap<Id, Holding>, Error> {
         // Packs may have been gathered since this snapshot was taken, but not while the lock is held.
-        let _stay = self.ledger().lock_against_removing()?;
+        let _stay = NoRemovalLock::take(self.ledger())?;
         let mut now = Self::take(self.ledger())?;
         let mut census = Census::default();
         for (id, len) in now.objects()? {

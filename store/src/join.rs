@@ -7,7 +7,6 @@ use std::{
 };
 
 use bytes::Bytes;
-use lru::LruCache;
 use tapstone_core::{
     Hasher, Id,
     recipe::{MAX_CHUNK_BYTES, Recipe},
@@ -20,38 +19,11 @@ use crate::{
     pack::{Kind, Placed},
 };
 
-/// The next turn of a conversation needs nearly the same chunks, which lie in many frames.
-const CACHED_BYTES: usize = 80 << 20;
-const OVERHEAD: usize = 128;
 /// A larger artifact is joined in an unnamed temporary file.
 const JOINED_IN_MEMORY: usize = 16 << 20;
 
 /// Says where a chunk may be. A wrong place does no harm.
 pub type Locate<'a, E> = &'a mut dyn FnMut(Id) -> Result<Vec<Location>, E>;
-
-/// Chunks that were found to have their hash.
-pub(crate) struct ChunkCache {
-    chunks: LruCache<Id, Bytes>,
-    bytes: usize,
-}
-
-impl Default for ChunkCache {
-    fn default() -> Self {
-        Self { chunks: LruCache::unbounded(), bytes: 0 }
-    }
-}
-
-impl ChunkCache {
-    fn add(&mut self, id: Id, chunk: Bytes) {
-        self.bytes += chunk.len() + OVERHEAD;
-        self.chunks.put(id, chunk);
-        while self.bytes > CACHED_BYTES
-            && let Some((_, oldest)) = self.chunks.pop_lru()
-        {
-            self.bytes -= oldest.len() + OVERHEAD;
-        }
-    }
-}
 
 impl Snapshot {
     /// The artifact `id`, hashed again and ready to read. `None` if it is not at that place, or lacks a chunk.

@@ -16,21 +16,19 @@ use crate::{
     Content,
     disk::{self, DiskFile},
     error::{Doing, Error},
-    locks::Lock,
     plain, platform,
 };
 
 /// A file of this name makes a ledger a copy, which nothing may append to.
 pub const PULLED: &str = "PULLED";
-const ATTRIBUTES: &[u8] = b"* -text\n";
-const FOLDERS: [&str; 5] = ["events", "packs", "objects", "objects/sha256", "runs"];
+pub(crate) const FOLDERS: [&str; 5] = ["events", "packs", "objects", "objects/sha256", "runs"];
 /// `FORMAT` and `.gitattributes` are shorter than this.
-const SMALL_FILE: u64 = 64;
+pub(crate) const SMALL_FILE: u64 = 64;
 
 #[derive(Clone, Debug)]
 pub struct Ledger {
-    root: PathBuf,
-    format: u64,
+    pub(crate) root: PathBuf,
+    pub(crate) format: u64,
     /// `FORMAT` as it was opened, which tells this ledger from a later one in the same place.
     identity: Option<Arc<File>>,
 }
@@ -72,7 +70,7 @@ impl Forms {
 }
 
 impl Ledger {
-    fn unopened(root: &Path) -> Result<Self, Error> {
+    pub(crate) fn unopened(root: &Path) -> Result<Self, Error> {
         Ok(Self { root: std::path::absolute(root).doing("find", root)?, format: NEWEST_FORMAT, identity: None })
     }
 
@@ -100,70 +98,6 @@ impl Ledger {
             }
             Err(error) => Err(error).doing("read", &path),
         }
-    }
-
-    /// Opens the ledger for writing, making it first if there is none.
-    pub fn create(root: &Path) -> Result<Self, Error> {
-        if root.join(PULLED).exists() {
-            return Err(Error::ReadOnly(root.into()));
-        }
-        disk::make_folder(root)?;
-        // The ledger's own name may be a link.
-        let _creating = Lock::exclusive(root, ".")?;
-        let ledger = match Self::open(root) {
-            Err(Error::NoLedger(_)) => {
-                let ledger = Self::unopened(root)?;
-                ledger.refuse_others_files()?;
-                if ledger.names_in("")?.iter().all(|name| name == "cache" || name == ".lock") {
-                    // A mounted volume may not be ours to change. Everything in it is private all the same.
-                    let _ = platform::make_private(root);
-                    // Git would otherwise be free to change line ends.
-                    let attributes = ledger.staging_file("attributes")?;
-                    attributes.write_at(ATTRIBUTES, 0)?;
-                    attributes.publish(&ledger.root.join(".gitattributes"))?;
-                }
-                let format = ledger.staging_file("FORMAT")?;
-                format.write_at(format!("{NEWEST_FORMAT}\n").as_bytes(), 0)?;
-                format.publish(&ledger.root.join("FORMAT"))?;
-                disk::sync_parent(&ledger.root)?;
-                Self::open(root)?
-            }
-            opened => opened?,
-        };
-        crate::fork::refuse(&ledger)?;
-        // Git and some archivers drop empty folders.
-        for folder in FOLDERS {
-            disk::make_subfolder(&ledger.root.join(folder))?;
-        }
-        ledger.prepare_locks()?;
-        disk::sync_folder(&ledger.root.join("objects"))?;
-        disk::sync_folder(&ledger.root)?;
-        Ok(ledger)
-    }
-
-    /// A ledger made around somebody's own files would fail verification, or delete them as its cache.
-    fn refuse_others_files(&self) -> Result<(), Error> {
-        // Commands that read take exported evidence as --ledger, so one that writes may be given it by mistake.
-        let is_exported =
-            tapstone_verify::Kind::of(&self.root).is_some_and(|kind| kind != tapstone_verify::Kind::Ledger);
-        let verified = || tapstone_verify::verify_evidence(&self.root, &Default::default(), &mut |_, _| ());
-        if is_exported && verified().is_ok_and(|evidence| evidence.report.ok) {
-            return Err(Error::Occupied(self.root.clone()));
-        }
-        let mut in_the_way = Vec::from_iter(
-            plain::read_start(&self.root.join(".gitattributes"), SMALL_FILE)
-                .is_ok_and(|text| text != ATTRIBUTES)
-                .then_some(".gitattributes"),
-        );
-        for folder in ["events", "packs", "objects/sha256", "runs", "cache"] {
-            in_the_way.extend(
-                self.names_in(folder)?
-                    .iter()
-                    .any(|name| name != ".gitignore" && !name.ends_with(".partial"))
-                    .then_some(folder),
-            );
-        }
-        in_the_way.first().map_or(Ok(()), |name| Err(Error::Occupied(self.root.join(name))))
     }
 
     pub fn root(&self) -> &Path {

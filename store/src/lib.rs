@@ -4,10 +4,12 @@
 //! it stood at one moment. [`seal`] compresses the files that are finished.
 
 mod append;
+mod chunk_cache;
 mod clock;
 mod compress;
 mod content;
 mod copy;
+mod create;
 mod disk;
 mod encode;
 mod erase;
@@ -19,6 +21,7 @@ mod gather;
 mod holdings;
 mod join;
 mod ledger;
+mod lines;
 mod locks;
 mod marker;
 mod pack;
@@ -29,6 +32,7 @@ pub mod platform;
 mod recover;
 mod released;
 mod seal;
+mod sealer;
 mod snapshot;
 mod source;
 mod sweep;
@@ -46,11 +50,14 @@ pub use error::Error;
 pub use holdings::Holding;
 pub use join::Locate;
 pub use ledger::{Ledger, PULLED, PackName};
+pub use lines::Lines;
 pub use pack_writer::LARGEST_UNCUT;
 pub use recover::{Recovered, recover};
 #[allow(deprecated)]
 pub use released::{Copyable, erase};
-pub use seal::{Sealed, compact, seal, tidy};
+pub use seal::{compact, seal, tidy};
+pub use sealer::Sealed;
 pub use snapshot::{Location, Member, Position, Snapshot};
+pub use tail::MAX_COMMIT_LINES;
 pub use upgrade::upgrade;
-pub use writer::{MAX_COMMIT_LINES, Writer, WriterOptions};
+pub use writer::{Writer, WriterOptions};

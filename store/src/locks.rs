@@ -57,56 +57,103 @@ impl Ledger {
         let prepare = |name| open_lock(self.root(), name, Access::Write).map(drop);
         ["events", "FORMAT"].into_iter().try_for_each(prepare).doing("open", self.root())
     }
+}
 
-    /// Held while stored content is removed or moved to another pack.
-    pub(crate) fn lock_for_removing(&self) -> Result<Lock, Error> {
-        Lock::exclusive(self.root(), "events")
+/// Held while stored content is removed or moved to another pack.
+#[derive(Debug)]
+pub(crate) struct RemovalLock {
+    _held: Lock,
+}
+
+impl RemovalLock {
+    pub fn take(ledger: &Ledger) -> Result<Self, Error> {
+        Ok(Self { _held: Lock::exclusive(ledger.root(), "events")? })
     }
 
-    pub(crate) fn try_lock_for_removing(&self) -> Result<Option<Lock>, Error> {
-        Lock::exclusive_if_free(self.root(), "events")
+    pub fn take_if_free(ledger: &Ledger) -> Result<Option<Self>, Error> {
+        Ok(Lock::exclusive_if_free(ledger.root(), "events")?.map(|_held| Self { _held }))
     }
+}
 
-    /// Held by those who need all content to stay where it is, as the verifier does.
-    pub(crate) fn lock_against_removing(&self) -> Result<Lock, Error> {
-        Lock::shared(self.root(), "events")
+/// Held by those who need all content to stay where it is, as the verifier does.
+#[derive(Debug)]
+pub(crate) struct NoRemovalLock {
+    _held: Lock,
+}
+
+impl NoRemovalLock {
+    pub fn take(ledger: &Ledger) -> Result<Self, Error> {
+        Ok(Self { _held: Lock::shared(ledger.root(), "events")? })
     }
+}
 
-    /// Held by the one process that is copying the ledger to a store.
-    pub(crate) fn lock_for_copying(&self) -> Result<Lock, Error> {
-        let objects = self.root().join("objects");
+/// Held by the one process that is copying the ledger to a store.
+#[derive(Debug)]
+pub(crate) struct CopyLock {
+    _held: Lock,
+}
+
+impl CopyLock {
+    pub fn take(ledger: &Ledger) -> Result<Self, Error> {
         // Git and some archivers drop empty folders, and a reader cannot make them again.
-        if objects.exists() { Lock::exclusive(self.root(), "objects") } else { self.lock_against_removing() }
+        let has_objects = ledger.root().join("objects").exists();
+        let held =
+            if has_objects { Lock::exclusive(ledger.root(), "objects") } else { Lock::shared(ledger.root(), "events") };
+        Ok(Self { _held: held? })
+    }
+}
+
+/// Held by the one process that is compressing or rewriting finished files.
+#[derive(Debug)]
+pub(crate) struct SealLock {
+    _held: Lock,
+}
+
+impl SealLock {
+    pub fn take(ledger: &Ledger) -> Result<Self, Error> {
+        ledger.require_same()?;
+        Ok(Self { _held: Lock::exclusive(ledger.root(), "packs")? })
     }
 
-    /// Held by the one process that is compressing or rewriting finished files.
-    pub(crate) fn lock_for_sealing(&self) -> Result<Lock, Error> {
-        self.require_same()?;
-        Lock::exclusive(self.root(), "packs")
+    pub fn take_if_free(ledger: &Ledger) -> Result<Option<Self>, Error> {
+        ledger.require_same()?;
+        Ok(Lock::exclusive_if_free(ledger.root(), "packs")?.map(|_held| Self { _held }))
+    }
+}
+
+/// Held for each commit, and whenever a segment or pack loses a name.
+#[derive(Debug)]
+pub(crate) struct CommitLock {
+    _held: Lock,
+}
+
+impl CommitLock {
+    pub fn take(ledger: &Ledger) -> Result<Self, Error> {
+        let held = Lock::exclusive(ledger.root(), "FORMAT");
+        // A ledger that has gone is the better explanation of a lock that cannot be taken.
+        ledger.require_same()?;
+        Ok(Self { _held: held? })
+    }
+}
+
+/// Held while somebody notes where the files end.
+#[derive(Debug)]
+pub(crate) struct NoCommitLock {
+    _held: Lock,
+}
+
+impl NoCommitLock {
+    /// What a copier copies must never be taken back, so it waits.
+    pub fn take(ledger: &Ledger) -> Result<Self, Error> {
+        Ok(Self { _held: Lock::shared(ledger.root(), "FORMAT")? })
     }
 
-    pub(crate) fn try_lock_for_sealing(&self) -> Result<Option<Lock>, Error> {
-        self.require_same()?;
-        Lock::exclusive_if_free(self.root(), "packs")
-    }
-
-    /// Held for each commit, and whenever a segment or pack loses a name.
-    pub(crate) fn lock(&self) -> Result<Lock, Error> {
-        let lock = Lock::exclusive(self.root(), "FORMAT");
-        self.require_same().and(lock)
-    }
-
-    /// Held while a copier notes where the files end. What it copies must never be taken back, so it waits.
-    pub(crate) fn lock_against_commits(&self) -> Result<Lock, Error> {
-        Lock::shared(self.root(), "FORMAT")
-    }
-
-    /// Held while a reader notes where the ledger ends. A stuck writer must not stop readers, so this may give up.
-    pub(crate) fn lock_for_reading(&self) -> Option<Lock> {
-        let (file, began) = (open_lock(self.root(), "FORMAT", Access::Read).ok()??, Instant::now());
+    /// A stuck writer must not stop readers, so this may give up.
+    pub fn take_briefly(ledger: &Ledger) -> Option<Self> {
+        let (file, began) = (open_lock(ledger.root(), "FORMAT", Access::Read).ok()??, Instant::now());
         while matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) && began.elapsed() < READER_PATIENCE {
             std::thread::sleep(Duration::from_micros(300));
         }
-        Some(Lock(Some(file)))
+        Some(Self { _held: Lock(Some(file)) })
     }
 }

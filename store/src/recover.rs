@@ -11,10 +11,11 @@ use tapstone_core::{
 };
 
 use crate::{
-    Clock, Content, Ledger, MAX_COMMIT_LINES, PackName,
+    Clock, Content, Ledger, MAX_COMMIT_LINES, PackName, Position, Snapshot,
     disk::{self, DiskFile},
     error::{Doing, Error},
     ledger::SegmentName,
+    locks::CommitLock,
     marker::{Hint, Marker},
     pack::{BLOCK, Kind, TRAILER},
     random_tag,
@@ -44,7 +45,7 @@ struct Trace {
 
 /// Settles every run that has died, as the next writer would.
 pub fn recover(ledger: &Ledger) -> Result<Vec<Recovered>, Error> {
-    let _lock = ledger.lock()?;
+    let _lock = CommitLock::take(ledger)?;
     let (_, recovered) = settle(ledger, OPENING_WINDOW, Clock::start())?;
     Ok(recovered)
 }
@@ -111,28 +112,31 @@ fn trace(ledger: &Ledger, run: Tag, floor: u64, tail: &Tail) -> Result<Trace, Er
     if floor > tail.next_seq() {
         return Err(Error::damaged(ledger.root(), format!("run {run} had committed records that are no longer there")));
     }
-    let names: Vec<SegmentName> = ledger.list()?.into_keys().collect();
-    let first = names.iter().rposition(|name| name.0 <= floor).unwrap_or(0);
-    let (mut trace, mut line, mut previous) = (Trace::default(), Vec::new(), None);
+    let mut snapshot = Snapshot::take_while_locked(ledger)?;
+    let first = Position { segment: snapshot.segment_of(floor), offset: 0 };
     let mentions_run = memchr::memmem::Finder::new(&format!(r#""run":"{run}""#)).into_owned();
-    for &name in &names[first..] {
-        let mut source = Source::open(ledger, name)?;
-        for seq in name.0..tail.next_seq() {
-            if !source.next_line(&mut line)? {
-                break;
-            } else if seq < floor {
-                continue;
-            }
-            let damaged =
-                |problem: &dyn std::fmt::Display| Error::damaged(&source.path, format!("record {seq}: {problem}"));
-            let link = Link::read(&line).map_err(|flaw| damaged(&flaw))?;
-            if previous.is_some() && !link.follows(previous) {
-                return Err(damaged(&"it does not follow the line before it"));
-            }
-            previous = Some(link.anchor);
-            if mentions_run.find(&line).is_some() {
-                trace.add(&Record::read(&line).map_err(|flaw| damaged(&flaw))?);
-            }
+    let mut trace = Trace::default();
+    let mut previous = None;
+    let mut seq = 0;
+    for found in snapshot.lines_from(first) {
+        let (position, line) = found?;
+        seq = if position.offset == 0 { position.segment } else { seq + 1 };
+        if seq >= tail.next_seq() {
+            break;
+        }
+        if seq < floor {
+            continue;
+        }
+        let damaged = |problem: &dyn std::fmt::Display| {
+            Error::damaged(&ledger.plain(SegmentName(position.segment)), format!("record {seq}: {problem}"))
+        };
+        let link = Link::read(&line).map_err(|flaw| damaged(&flaw))?;
+        if previous.is_some() && !link.follows(previous) {
+            return Err(damaged(&"it does not follow the line before it"));
+        }
+        previous = Some(link.anchor);
+        if mentions_run.find(&line).is_some() {
+            trace.add(&Record::read(&line).map_err(|flaw| damaged(&flaw))?);
         }
     }
     Ok(trace)

@@ -7,7 +7,11 @@ use std::collections::BTreeSet;
 use tapstone_core::{Anchor, Draft, Observed, Tag};
 use tapstone_verify::VerifiedLedger;
 
-use crate::{Erasure, Error, Ledger, Listed, Listing, Losers, StoredFile, Writer, locks::Lock, marker::Marker};
+use crate::{
+    Erasure, Error, Ledger, Listed, Listing, Losers, Position, StoredFile, Writer,
+    locks::{CommitLock, CopyLock, NoRemovalLock, SealLock},
+    marker::Marker,
+};
 
 /// Holds off erasures and other copiers until dropped.
 #[deprecated(note = "use `Listing`, which needs no write access")]
@@ -19,20 +23,20 @@ pub struct Copyable {
     pub artifacts: Vec<StoredFile>,
     /// Runs that the segments show no end of.
     pub running: BTreeSet<Tag>,
-    _locks: [Lock; 2],
+    _locks: (NoRemovalLock, CopyLock),
 }
 
 impl Copyable {
     /// Seals all that has been committed.
     pub fn take(ledger: &Ledger) -> Result<Self, Error> {
         // A run that ends after the sealing has no end in the sealed segments.
-        let marked =
-            ledger.lock().and_then(|_lock| crate::seal::finish_segment(ledger).and_then(|_| Marker::list(ledger)))?;
+        let marked = CommitLock::take(ledger)
+            .and_then(|_lock| crate::seal::finish_segment(ledger).and_then(|_| Marker::list(ledger)))?;
         crate::seal(ledger, &|| true)?;
         crate::seal::drop_empty_segment(ledger)?;
         let Listing { segments, packs, objects, mut running, locks } = Listing::take(ledger)?;
         running.extend(marked.into_iter().map(|(run, _)| run));
-        let _no_sealer = ledger.lock_for_sealing()?;
+        let _no_sealer = SealLock::take(ledger)?;
         let as_file = |pack: Listed| pack.sealed.map_or_else(|| pack_as_it_is(ledger, &pack.stem), Ok);
         let artifacts = packs.into_iter().map(as_file).chain(objects.into_iter().map(Ok)).collect::<Result<_, _>>()?;
         let segments = segments.into_iter().map_while(|segment| segment.sealed).collect();
@@ -62,5 +66,23 @@ impl Writer {
     #[deprecated(note = "use `Writer::finish`")]
     pub fn stop(self, describe: impl FnOnce(Draft<Observed>) -> Draft<Observed>) -> Result<Option<Anchor>, Error> {
         self.finish_with(None, |stopped| describe(Draft::of(stopped)).finish())
+    }
+}
+
+impl crate::Snapshot {
+    /// Calls `visit` with each whole line from `from` on, until it returns false. Lines are not checked here.
+    #[deprecated(note = "use `Snapshot::lines_from`")]
+    pub fn lines<E: From<Error>>(
+        &mut self,
+        from: Position,
+        mut visit: impl FnMut(Position, &[u8]) -> Result<bool, E>,
+    ) -> Result<(), E> {
+        for found in self.lines_from(from) {
+            let (position, line) = found?;
+            if !visit(position, &line)? {
+                break;
+            }
+        }
+        Ok(())
     }
 }

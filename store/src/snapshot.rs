@@ -11,9 +11,10 @@ use tapstone_core::{Hasher, Id, Tag};
 
 use crate::{
     Ledger, PackName,
+    chunk_cache::ChunkCache,
     error::{Doing, Error},
-    join::ChunkCache,
     ledger::{Forms, Name, SegmentName},
+    locks::NoCommitLock,
     marker::Marker,
     pack::Kind,
     plain,
@@ -50,9 +51,9 @@ pub struct Member {
 /// The lines that were committed at one moment, and at least the artifacts that they refer to.
 pub struct Snapshot {
     ledger: Ledger,
-    segments: BTreeMap<SegmentName, Forms>,
+    pub(crate) segments: BTreeMap<SegmentName, Forms>,
     /// The length of the last segment, if it is plain.
-    end: Option<u64>,
+    pub(crate) end: Option<u64>,
     packs: BTreeMap<PackName, Forms>,
     marked: Vec<(Tag, bool)>,
     /// By plain file name, most recently used first.
@@ -64,7 +65,12 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn take(ledger: &Ledger) -> Result<Self, Error> {
-        let _lock = ledger.lock_for_reading();
+        let _lock = NoCommitLock::take_briefly(ledger);
+        Self::take_while_locked(ledger)
+    }
+
+    /// The caller holds the lock that keeps other processes from committing.
+    pub(crate) fn take_while_locked(ledger: &Ledger) -> Result<Self, Error> {
         let segments = ledger.list::<SegmentName>()?;
         let last = segments.keys().next_back().map(|&last| ledger.plain(last));
         let end = match last.map(|path| plain::open(&path).and_then(|file| file.metadata()).doing("open", &path)) {
@@ -124,7 +130,7 @@ impl Snapshot {
         Ok(&mut self.sources[0].1)
     }
 
-    fn segment(&mut self, name: SegmentName) -> Result<&mut Source, Error> {
+    pub(crate) fn segment(&mut self, name: SegmentName) -> Result<&mut Source, Error> {
         let end = self.end.filter(|_| self.segments.keys().next_back() == Some(&name));
         let source = self.source(name, self.segments.get(&name).and_then(Forms::only_sealed))?;
         source.len = source.len.min(end.unwrap_or(u64::MAX));
@@ -145,32 +151,6 @@ impl Snapshot {
     /// Whether a pack turned out to have been gathered or rewritten since. A new snapshot finds its content.
     pub fn is_outdated(&self) -> bool {
         self.has_lost_a_pack
-    }
-
-    /// Calls `visit` with each whole line from `from` on, until it returns false. Lines are not checked here.
-    pub fn lines<E: From<Error>>(
-        &mut self,
-        from: Position,
-        mut visit: impl FnMut(Position, &[u8]) -> Result<bool, E>,
-    ) -> Result<(), E> {
-        let names: Vec<SegmentName> = self.segments.range(SegmentName(from.segment)..).map(|(name, _)| *name).collect();
-        let mut line = Vec::new();
-        for &name in &names {
-            let is_last = Some(&name) == names.last();
-            if is_last && self.end == Some(0) {
-                break;
-            }
-            let source = self.segment(name)?;
-            source.position = if name.0 == from.segment { from.offset } else { 0 };
-            while source.next_line(&mut line)? {
-                let position = Position { segment: name.0, offset: source.position - line.len() as u64 };
-                let unfinished = is_last && source.position == source.len && !line.ends_with(b"\n");
-                if unfinished || !visit(position, &line)? {
-                    return Ok(());
-                }
-            }
-        }
-        Ok(())
     }
 
     pub fn line_at(&mut self, position: Position) -> Result<Vec<u8>, Error> {

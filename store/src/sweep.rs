@@ -9,8 +9,9 @@ use crate::{
     disk::{self, Appending, DiskFile},
     error::Error,
     ledger::Forms,
+    locks::CommitLock,
     pack::{Header, Kind, TRAILER},
-    seal::Sealer,
+    sealer::Sealer,
     source::Source,
 };
 
@@ -95,7 +96,7 @@ impl Sweep<'_> {
         // An idle writer would keep the old file, and so its bytes, on the disk.
         replaced.map_or(Ok(()), |old| old.cut(0))?;
         for stale in &forms.sealed {
-            self.ledger.lock().and_then(|_lock| disk::unlink(stale))?;
+            CommitLock::take(&self.ledger).and_then(|_lock| disk::unlink(stale))?;
         }
         disk::sync_parent(&plain)?;
         if forms.plain {

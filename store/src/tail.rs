@@ -183,3 +183,6 @@ fn is_unwritten(rest: &[u8], offset: usize) -> bool {
         memchr::memmem::find(rest, br#""watermark":"#).and_then(|at| Some(at + memchr::memchr(b'\n', &rest[at..])?));
     (hole == 0 || aligned(hole)) && aligned(hole_end) && commit_end.is_none_or(|end| end + 1 == rest.len())
 }
+
+/// Keeps a commit within the window in which a torn one is recognised.
+pub const MAX_COMMIT_LINES: usize = 1024;

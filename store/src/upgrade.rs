@@ -12,6 +12,7 @@ use crate::{
     append::Appender,
     disk::DiskFile,
     error::{Doing, Error},
+    locks::RemovalLock,
 };
 
 /// Returns the ledger in its new format. Release 1 can no longer open it.
@@ -19,7 +20,7 @@ pub fn upgrade(ledger: &Ledger) -> Result<Ledger, Error> {
     if ledger.format() == NEWEST_FORMAT {
         return Ok(ledger.clone());
     }
-    let _no_verifier = ledger.lock_for_removing()?;
+    let _no_verifier = RemovalLock::take(ledger)?;
     let mut appender = Appender::open(ledger)?;
     if !appender.other_writers()?.is_empty() {
         appender.close()?;

@@ -15,16 +15,13 @@ use crate::{
     Clock, Content, Item, Ledger, PackName, Recovered,
     encode::{Batch, Encoder},
     error::Error,
-    locks::Lock,
+    locks::CommitLock,
     marker::{Hint, Marker},
     pack_writer::PackWriter,
     random_tag,
     recover::{begin_chain, settle},
     tail::{CATCH_UP_WINDOW, OPENING_WINDOW, Tail},
 };
-
-/// Keeps a commit within the window in which a torn one is recognised.
-pub const MAX_COMMIT_LINES: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub struct WriterOptions {
@@ -45,7 +42,7 @@ pub struct Writer {
     packs_seen: Option<SystemTime>,
     tail: Tail,
     /// Kept between commits only while a failed one has not been undone.
-    lock: Option<Lock>,
+    lock: Option<CommitLock>,
     /// For each open exchange, a `seq` not after its first.
     open: HashMap<Tag, u64>,
     /// A floor that holds while the staged lines are not durable.
@@ -59,7 +56,7 @@ pub struct Writer {
 impl Writer {
     /// Recovers any dead runs, then commits `started` as the first event of a new run.
     pub fn start(ledger: &Ledger, options: WriterOptions, clock: Clock, started: Item) -> Result<Self, Error> {
-        let (lock, run) = (ledger.lock()?, random_tag());
+        let (lock, run) = (CommitLock::take(ledger)?, random_tag());
         let (mut tail, recovered) = settle(ledger, OPENING_WINDOW, clock)?;
         let floor = tail.next_seq();
         let marker = Marker::create(ledger, run, Hint { floor, ..Hint::default() })?;
@@ -157,7 +154,7 @@ impl Writer {
             }
             self.packs.store(&self.contents)?;
             if self.lock.is_none() {
-                self.lock = Some(self.ledger.lock()?);
+                self.lock = Some(CommitLock::take(&self.ledger)?);
             }
             self.marker.require_in_place()?;
             if !self.marker.has_news_of_erasure()? {
@@ -225,7 +222,7 @@ impl Writer {
         let item = Item { entry: amend(stopped.entry(now)), contents: Vec::new(), watermark: now.wall };
         self.stage(self.encoder().encode(vec![item]));
         let head = self.commit()?;
-        let _lock = self.ledger.lock()?;
+        let _lock = CommitLock::take(&self.ledger)?;
         self.marker.remove()?;
         Ok(head)
     }

@@ -18,7 +18,7 @@ use crate::{
     code::Code,
     files::{Files, Window},
     findings::{Dimension, Findings, Goal, Place},
-    ledger::Threads,
+    threads::Threads,
     tlog::Witness,
 };
 

@@ -18,8 +18,8 @@ use tapstone_core::{
 
 use crate::{
     files::{Files, PackKey},
-    ledger::Threads,
     platform::FileExt,
+    threads::Threads,
 };
 
 /// Each worker holds this much of chunks, and a frame.

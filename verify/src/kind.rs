@@ -1,8 +1,10 @@
 //! Telling the kinds of evidence apart by what their folders hold.
 
-use std::path::Path;
+use std::{fs, path::Path};
 
-use crate::{portable::has_parts, tlog};
+use tapstone_core::portable::MAX_FILES;
+
+use crate::tlog;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -60,4 +62,14 @@ impl Kind {
             Self::Consistency => "consistency",
         }
     }
+}
+
+/// The M in a name that begins `part-N-of-M`.
+pub(crate) fn stated_count(name: &str) -> Option<usize> {
+    name.strip_prefix("part-")?.split_once("-of-")?.1.split('.').next()?.parse().ok()
+}
+
+pub(crate) fn has_parts(folder: &Path) -> bool {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.take(MAX_FILES).any(|entry| entry.file_name().to_str().and_then(stated_count).is_some())
 }

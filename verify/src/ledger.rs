@@ -14,15 +14,10 @@ use crate::{
     findings::{Dimension, Findings, Goal, Place},
     platform::{self, Access},
     stored::Stored,
+    threads::Threads,
     tlog::{Published, Witness},
     verdict, waiting,
 };
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Threads {
-    One,
-    All,
-}
 
 pub(crate) fn verify(
     root: &Path,

@@ -12,51 +12,30 @@ mod findings;
 mod joined;
 mod kind;
 mod ledger;
+mod options;
 #[doc(hidden)]
 pub mod platform;
 mod portable;
 mod report;
 mod signers;
 mod stored;
+mod threads;
 pub mod tlog;
 mod verdict;
 mod verified;
 pub mod waiting;
 
-use std::path::{Path, PathBuf};
+pub use options::{Options, Progress};
+use std::path::Path;
+
+use crate::threads::Threads;
 
 pub use files::Error;
 pub use kind::Kind;
 pub use portable::{Evidence, VerifiedPackage, git, part_folders, sidecar, verify_against, verify_evidence};
 pub use report::{Dimensions, Erasure, Gap, Report, SignedBy, Verdict, Violation};
 pub use signers::{NoSigner, Signer};
-use tapstone_core::Anchor;
 pub use verified::{Unverified, VerifiedLedger};
-
-use crate::ledger::Threads;
-
-/// What to establish besides that the evidence is sound. A report is ok only if all of it was established.
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// Anchors kept elsewhere, each of which the chain must contain.
-    pub expect: Vec<Anchor>,
-    /// Count gaps, erasures, and anything unsettled, left out or not covered by the chain as violations.
-    pub complete: bool,
-    /// If there are any, a signature by one of these keys is required.
-    pub signers: Vec<Signer>,
-    /// A package's signature and anchor records, if they are not beside it.
-    pub signature: Option<PathBuf>,
-    pub git_anchor: Option<PathBuf>,
-    /// The repository that must hold the anchoring commit.
-    pub git_repo: Option<PathBuf>,
-    /// The package that a disclosure or a receipt must be of.
-    pub package: Option<PathBuf>,
-    /// The transfer that a receipt must answer.
-    pub transfer: Option<PathBuf>,
-}
-
-/// Told how many of how many files have been checked.
-pub type Progress<'a> = &'a mut (dyn FnMut(u64, u64) + Send);
 
 /// Recomputes every hash in the ledger at `root`, on every core. An error means that there is nothing here to judge.
 pub fn verify_ledger(root: &Path, options: &Options) -> Result<Report, Error> {

@@ -16,7 +16,7 @@ use crate::{
     files::{Files, MAX_NAMES, PackKey, Series, Window, digest, pack_key},
     findings::{Dimension::Artifacts, Findings, Place},
     joined::{Chunks, Joined, Listed, Span},
-    ledger::Threads,
+    threads::Threads,
 };
 
 const BLOCK: usize = 512;

@@ -20,10 +20,10 @@ use tapstone_query::{Entry, VerifiedReader};
 use self::{edit::Edit, request::Changes};
 use super::{listener::Listener, options, printer::Printer, recording::Recording, signals};
 use crate::{
-    evidence::verify::sound_reader,
     exit::{self, Result, usage},
     inspect::Filters,
     text,
+    verifying::sound_reader,
 };
 
 /// So many failures at the start mean a wrong server, model or key, and not a bad call.

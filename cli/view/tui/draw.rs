@@ -9,7 +9,7 @@ use ratatui::{
 };
 use tapstone_query::{Conversation, Entry, Outcome};
 
-use super::{Browser, palette, rows::Row};
+use super::{browser::Browser, palette, rows::Row};
 use crate::{inspect::conversations, text};
 
 const KEYS: &str = " q quit  / filter, commands  c conversations  j/k move  space/b scroll  Esc back";

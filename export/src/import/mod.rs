@@ -24,9 +24,9 @@ use tapstone_verify::Kind;
 use tempfile::TempDir;
 
 use crate::{
-    Error, at,
-    facts::{Facts, MAX_FACTS_BYTES},
-    refuse,
+    Error,
+    error::{at, refuse},
+    evidence::facts::{Facts, MAX_FACTS_BYTES},
 };
 
 /// An artifact's record takes more than 200 bytes of a line.

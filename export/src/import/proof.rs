@@ -12,7 +12,7 @@ use tapstone_core::{Anchor, Id, MAX_LINE_BYTES, Record, Retention, canonical, po
 use tapstone_verify::tlog::{ContentNames, LINES, line_name};
 
 use super::{FIRST_SEGMENT, Imported, read_plain};
-use crate::{Error, at};
+use crate::{Error, error::at};
 
 impl Imported {
     /// What cannot be read is left to verification to report.

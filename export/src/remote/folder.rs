@@ -13,7 +13,7 @@ use tapstone_verify::{
     waiting,
 };
 
-use super::Backend;
+use super::backend::Backend;
 
 /// The most entries that are listed at once, since the listing is held in memory.
 const MAX_ENTRIES: usize = 2_000_000;

@@ -1,5 +1,6 @@
 //! Copies of ledgers in a store. Each has the prefix `<ledger id>/`, and under it the layout that it has on disk.
 
+mod backend;
 mod folder;
 mod pieces;
 mod plan;
@@ -10,25 +11,13 @@ mod s3;
 #[cfg(feature = "s3")]
 mod s3_client;
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Read, Write},
-};
+use std::{collections::BTreeMap, io};
+
+use self::backend::Backend;
+use crate::{Error, error::refuse};
 
 pub use pull::{Pulled, ledgers_at, pull};
 pub use push::{Pushed, push};
-
-use crate::{Error, refuse};
-
-/// Names are relative to the store's URL.
-trait Backend: Send {
-    /// Every object under `folder`, by its name after that, with its size.
-    fn list(&self, folder: &str) -> io::Result<BTreeMap<String, u64>>;
-    /// The object appears whole, and only if all of `bytes` could be read.
-    fn put(&self, name: &str, bytes: &mut dyn Read) -> io::Result<()>;
-    fn get(&self, name: &str, len: u64, out: &mut dyn Write) -> io::Result<()>;
-    fn delete(&self, name: &str) -> io::Result<()>;
-}
 
 pub struct Store {
     url: String,

@@ -10,7 +10,7 @@ use super::{
     pieces::{self, Piece},
     segments, stem,
 };
-use crate::{Error, refuse};
+use crate::{Error, error::refuse};
 
 #[derive(Clone, Copy)]
 pub(super) enum Upload<'a> {

@@ -14,8 +14,12 @@ use tapstone_verify::{
     waiting,
 };
 
-use super::{Backend, Store, folder::Folder, is_ledger_id, pieces, plan::first_seq, segments, stem};
-use crate::{Error, at, refuse, stage::is_taken};
+use super::{Store, backend::Backend, folder::Folder, is_ledger_id, pieces, plan::first_seq, segments, stem};
+use crate::{
+    Error,
+    error::{at, refuse},
+    stage::is_taken,
+};
 
 /// A push may replace a file between our listing it and asking for it.
 const TRIES: usize = 3;
@@ -180,13 +184,10 @@ fn continues(new: &Path, new_files: &Files, old: &Path, old_files: &Files) -> bo
 fn line_up_to(root: &Path, files: &Files, seq: u64) -> Option<(u64, Vec<u8>)> {
     let segment = segments(files).map(first_seq).filter(|first| *first <= seq).max()?;
     let mut snapshot = Snapshot::take(&Ledger::open(root).ok()?).ok()?;
-    let mut found: Option<(u64, Vec<u8>)> = None;
-    let read = snapshot.lines(Position { segment, offset: 0 }, |_, line| {
-        let next = found.as_ref().map_or(segment, |(seq, _)| seq + 1);
-        found = Some((next, line.to_vec()));
-        Ok::<_, tapstone_store::Error>(next < seq)
-    });
-    read.ok().and(found)
+    let lines = (segment..=seq.max(segment)).zip(snapshot.lines_from(Position { segment, offset: 0 }));
+    let (reached, found) = lines.last()?;
+    let (_, line) = found.ok()?;
+    Some((reached, line))
 }
 
 /// The ledger's id, if `url` ends in one.

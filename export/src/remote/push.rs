@@ -16,8 +16,9 @@ use super::{
     plan::{Plan, Segment, Upload, first_seq},
 };
 use crate::{
-    Error, refuse,
-    rows::{Row, encode_parquet},
+    Error,
+    error::refuse,
+    views::rows::{Row, encode_parquet},
 };
 
 #[derive(Clone, Debug, Default)]

@@ -15,7 +15,7 @@ use object_store::{
 };
 use tokio::runtime::Runtime;
 
-use super::{Access, Backend, s3_client::Variables};
+use super::{Access, backend::Backend, s3_client::Variables};
 
 /// What one request carries, and so what is held in memory. S3 allows 10,000 parts.
 const PART_BYTES: u64 = 16 << 20;

@@ -22,7 +22,7 @@ use tokio::{
 };
 
 use super::variables::{Variables, pairs};
-use crate::{Error, refuse};
+use crate::{Error, error::refuse};
 
 const LARGEST_ANSWER: usize = 64 << 10;
 const LONGEST_REASON: usize = 300;

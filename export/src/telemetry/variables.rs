@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use percent_encoding::percent_decode_str;
 
-use crate::{Error, refuse};
+use crate::{Error, error::refuse};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(10);
 

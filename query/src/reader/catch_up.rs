@@ -124,17 +124,9 @@ impl Reader {
 
     /// Makes the index start after the line before this one.
     pub(crate) fn skip_to(&mut self, first_seq: u64) -> Result<(), Error> {
-        let segment = self.snapshot.segment_of(first_seq - 1);
-        let mut mark = Mark::default();
-        let mut seq = segment;
-        self.snapshot.lines(Position { segment, offset: 0 }, |position, line| {
-            seq += 1;
-            if seq >= first_seq {
-                mark.last = Some((position.segment, position.offset, line.len() as u64, Id::of(line)));
-            }
-            Ok::<_, Error>(seq < first_seq)
-        })?;
-        mark.last.ok_or(Error::Stale)?;
+        let (position, line) = self.snapshot.line_of(first_seq - 1)?.ok_or(Error::Stale)?;
+        let last = Some((position.segment, position.offset, line.len() as u64, Id::of(&line)));
+        let mark = Mark { last, ..Mark::default() };
         self.index.put_mark(1, &index::encode(&mark))
     }
 
@@ -171,22 +163,13 @@ impl Reader {
     /// Indexes the next few lines, and returns whether there were any.
     fn add_lines(&mut self, targets: &mut Targets) -> Result<bool, Error> {
         let from = self.mark.last.map(|(segment, offset, len, _)| Position { segment, offset: offset + len });
-        let mut wanted = match self.reach {
+        let wanted = match self.reach {
             Reach::All | Reach::Run { .. } => u64::MAX,
             Reach::Verified(_) if self.mark.first_damage.is_some() => 0,
             Reach::Verified(head) => head.map_or(0, |head| head.seq).saturating_sub(self.mark.head_seq()),
         };
-        if wanted == 0 {
-            return Ok(false);
-        }
-        let mut lines = Vec::new();
-        let mut bytes = 0;
-        self.snapshot.lines(from.unwrap_or_default(), |position, line| {
-            lines.push((position, line.to_vec()));
-            bytes += line.len() + size_of::<Record>();
-            wanted -= 1;
-            Ok::<_, Error>(bytes < BYTES_AT_ONCE && wanted > 0)
-        })?;
+        let lines = self.snapshot.lines_from(from.unwrap_or_default());
+        let lines = lines.batch(wanted, BYTES_AT_ONCE, size_of::<Record>())?;
         let Some((last, line)) = lines.last() else { return Ok(false) };
         self.mark.last = Some((last.segment, last.offset, line.len() as u64, Id::of(line)));
 

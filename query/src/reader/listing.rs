@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use rusqlite::params;
 use tapstone_core::{Record, Tag};
-use tapstone_store::Position;
 
 use super::Reader;
 use crate::{Entry, Error, Filter, index::Row};
@@ -96,16 +95,8 @@ impl Reader {
 
     /// The entry that this record is a part of. If the record cannot be read, only one that starts there is found.
     pub fn entry_with_record(&mut self, seq: u64) -> Result<Entry, Error> {
-        let mut owner = None;
-        let start = Position { segment: self.snapshot.segment_of(seq), offset: 0 };
-        let mut at = start.segment;
-        self.snapshot.lines(start, |_, line| {
-            if at == seq {
-                owner = Record::read(line).ok().and_then(|record| record.exchange().or(record.run()));
-            }
-            at += 1;
-            Ok::<_, Error>(at <= seq)
-        })?;
+        let record = self.snapshot.line_of(seq)?.and_then(|(_, line)| Record::read(&line).ok());
+        let owner = record.and_then(|record| record.exchange().or(record.run()));
         self.entry_at(seq).or_else(|unfound| self.find(&owner.ok_or(unfound)?.to_string()))
     }
 

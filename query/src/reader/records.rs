@@ -28,13 +28,8 @@ impl Reader {
         let mut from = Position::default();
         let mut previous = None;
         while previous != head {
-            let mut lines = Vec::new();
-            let mut bytes = 0;
-            self.snapshot.lines(from, |position, line| {
-                lines.push((position, line.to_vec()));
-                bytes += line.len() + size_of::<Record>();
-                Ok::<_, Error>(bytes < BYTES_AT_ONCE)
-            })?;
+            let lines = self.snapshot.lines_from(from).batch(u64::MAX, BYTES_AT_ONCE, size_of::<Record>());
+            let lines = lines.map_err(Error::from)?;
             let (last, line) = lines.last().ok_or_else(disagreement)?;
             from = Position { offset: last.offset + line.len() as u64, ..*last };
             let records: Vec<_> = lines.par_iter().with_min_len(32).map(|(_, line)| Record::read(line)).collect();
@@ -55,13 +50,15 @@ impl Reader {
 
     /// The first record with this event identity, or with an artifact of this content identity. It reads the whole chain.
     pub fn record_naming(&mut self, id: Id) -> Result<Option<Record>, Error> {
-        let (mut found, named) = (None, format!("_identity\":\"{id}\""));
+        let named = format!("_identity\":\"{id}\"");
         let finder = memchr::memmem::Finder::new(&named);
-        self.snapshot.lines(Position::default(), |_, line| {
-            found = finder.find(line).and_then(|_| Record::read(line).ok());
-            Ok::<_, Error>(found.is_none())
-        })?;
-        Ok(found)
+        for found in self.snapshot.lines_from(Position::default()) {
+            let (_, line) = found?;
+            if let Some(record) = finder.find(&line).and_then(|_| Record::read(&line).ok()) {
+                return Ok(Some(record));
+            }
+        }
+        Ok(None)
     }
 
     /// The exchanges and gaps that end in the segment starting at this `seq`, and whether it has an erasure.
@@ -72,15 +69,17 @@ impl Reader {
     /// As [`Self::ended_in`], for the lines that start at these offsets of the segment.
     pub fn ended_within(&mut self, segment: u64, offsets: Range<u64>) -> Result<(Vec<Entry>, bool), Error> {
         let (mut ends, mut has_erasure) = (Vec::new(), false);
-        self.snapshot.lines(Position { segment, offset: offsets.start }, |position, line| {
+        for found in self.snapshot.lines_from(Position { segment, offset: offsets.start }) {
+            let (position, line) = found?;
             if position.segment != segment || !offsets.contains(&position.offset) {
-                return Ok::<_, Error>(false);
+                break;
             }
-            let record = Record::read(line).map_err(|_| Error::Stale)?;
+            let record = Record::read(&line).map_err(|_| Error::Stale)?;
             has_erasure |= record.is_a::<Erasure>();
-            ends.extend((record.ends() || record.gap().is_some()).then(|| (record.exchange(), record.anchor().seq)));
-            Ok(true)
-        })?;
+            if record.ends() || record.gap().is_some() {
+                ends.push((record.exchange(), record.anchor().seq));
+            }
+        }
         let entry = |(exchange, seq): (Option<_>, u64)| {
             self.with_recovery(|reader| match exchange {
                 Some(id) => reader.index.row(id)?.ok_or(Error::Stale),

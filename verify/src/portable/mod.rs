@@ -14,12 +14,6 @@ mod tree;
 
 use std::path::Path;
 
-pub use anchor::git;
-pub use package::VerifiedPackage;
-pub(crate) use parts::has_parts;
-pub use parts::part_folders;
-pub use sidecars::sidecar;
-pub(crate) use signature::judge_signer;
 use tapstone_core::{
     Id,
     portable::{MAX_MANIFEST_BYTES, Transfer},
@@ -29,10 +23,18 @@ use self::tree::Tree;
 use crate::{
     Error, Kind, Options, Progress, Report, Verdict,
     findings::{Dimension, Findings, Goal},
-    ledger::{self, Threads},
+    ledger,
+    threads::Threads,
     tlog::Published,
     verdict,
 };
+
+pub(crate) use crate::kind::has_parts;
+pub use anchor::git;
+pub use package::VerifiedPackage;
+pub use parts::part_folders;
+pub use sidecars::sidecar;
+pub(crate) use signature::judge_signer;
 
 /// A report, and what a sound package or transfer holds.
 #[non_exhaustive]

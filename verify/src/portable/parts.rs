@@ -24,6 +24,7 @@ use crate::{
     code::Code,
     files::open_plain,
     findings::{Dimension, Findings, Goal, Place},
+    kind::stated_count,
 };
 
 /// What is remembered of one part, so that only one package is in memory at a time.
@@ -35,16 +36,6 @@ struct Part {
     tie: Option<Id>,
     /// A hash of the name of the ledger that it came from.
     source: Option<Id>,
-}
-
-/// The M in a name that begins `part-N-of-M`.
-fn stated_count(name: &str) -> Option<usize> {
-    name.strip_prefix("part-")?.split_once("-of-")?.1.split('.').next()?.parse().ok()
-}
-
-pub(crate) fn has_parts(folder: &Path) -> bool {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.take(MAX_FILES).any(|entry| entry.file_name().to_str().and_then(stated_count).is_some())
 }
 
 /// The folder of each part, in order. Fails unless `folder` holds just the parts of one set and their sidecars.

@@ -2,7 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::{Refusal, Signer, list_matches, options::Options};
+use super::{
+    options::Options,
+    signer::{Refusal, Signer, list_matches},
+};
 
 const KEY_TYPE: &str = "ssh-ed25519";
 const BLANKS: [char; 2] = [' ', '\t'];

@@ -2,7 +2,7 @@
 
 use jiff::{Span, Timestamp, civil::Date, tz::TimeZone};
 
-use super::Refusal;
+use super::signer::Refusal;
 
 #[derive(Default)]
 pub(super) struct Options {

@@ -2,7 +2,7 @@
 
 use ssh_key::{HashAlg, PublicKey, private::Ed25519Keypair};
 
-use super::Signer;
+use super::signer::Signer;
 
 fn key() -> PublicKey {
     Ed25519Keypair::from_seed(&[7; 32]).public.into()

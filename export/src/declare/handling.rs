@@ -13,7 +13,7 @@ use tapstone_core::{
 };
 use tapstone_store::{Appended, Clock, Content, Ledger, random_tag};
 
-use crate::{Error, at, stage::copy_and_hash};
+use crate::{Error, error::at, stage::copy_and_hash};
 
 /// Who says so and what it is, in their own words. Both go into a line, which can never be erased.
 #[derive(Clone, Debug, Default)]

@@ -13,10 +13,12 @@ use tapstone_core::{
 use tapstone_query::{Entry, VerifiedReader};
 use tapstone_verify::{Options, Signer};
 
+use super::packages::{verified, verified_package};
 use crate::{
-    Error, Key, handling, refuse,
+    Error, Key,
+    declare::handling,
+    error::refuse,
     stage::{Stage, is_taken},
-    verified, verified_package,
 };
 
 #[derive(Debug)]

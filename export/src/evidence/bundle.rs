@@ -13,14 +13,12 @@ use tapstone_query::VerifiedReader;
 use tapstone_store::{Clock, Ledger};
 use tapstone_verify::Options;
 
-use crate::{
-    Error, Selection,
+use super::{
     contents::Contents,
-    handling, refuse,
+    packages::verified,
     select::{Line, Selected},
-    stage::Stage,
-    verified,
 };
+use crate::{Error, Selection, declare::handling, error::refuse, stage::Stage};
 
 /// Keeps `package.json`, which lists them, under its limit of 16 MiB.
 pub const MAX_PACKAGE_FILES: usize = 70_000;

@@ -12,7 +12,8 @@ use tapstone_verify::{
     tlog::{self, Checkpoint, ContentNames, Published},
 };
 
-use crate::{Error, checkpoint::require_held, refuse, stage::Stage};
+use super::checkpoint::require_held;
+use crate::{Error, error::refuse, stage::Stage};
 
 /// What went into a proof.
 #[derive(Clone, Debug)]

@@ -11,7 +11,12 @@ use tapstone_core::{
 };
 use tapstone_verify::git;
 
-use crate::{Error, at, refuse, sign::beside, stage::publish_file, verified_package};
+use super::{packages::verified_package, sign::beside};
+use crate::{
+    Error,
+    error::{at, refuse},
+    stage::publish_file,
+};
 
 /// Commits the package's anchor at `file` in the repository, unless `commit` names one that holds it already.
 /// Returns where the anchor record is, and the commit.

@@ -10,7 +10,8 @@ use tapstone_core::{
 };
 use tapstone_query::VerifiedReader;
 
-use crate::{Error, select::Line, stage::Stage};
+use super::select::Line;
+use crate::{Error, stage::Stage};
 
 /// Only what a manifest and custody need is held. The bytes are read again when they are written.
 pub(crate) struct Contents<'a> {

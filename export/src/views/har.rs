@@ -14,7 +14,7 @@ use tapstone_core::{
 };
 use tapstone_query::{Detail, Entry, Exchange, Filter, Outcome, Reader, Side, VerifiedReader, unless_erased};
 
-use crate::{Error, at, stage::publish_file};
+use crate::{Error, error::at, stage::publish_file};
 
 const LARGEST_BODY: usize = 16 << 20;
 const LARGEST_HEAD: usize = 1 << 20;

@@ -10,13 +10,15 @@ use tapstone_core::{
 };
 use tapstone_verify::{Options, VerifiedPackage};
 
-use crate::{
-    Error, at,
+use super::{
     facts::{Facts, MAX_FACTS_BYTES},
     locate::{mark_text, mark_tokens},
-    refuse,
+    packages::{verified, verified_package},
+};
+use crate::{
+    Error,
+    error::{at, refuse},
     stage::Stage,
-    verified, verified_package,
 };
 
 const LARGEST_SOURCE: u64 = 256 << 20;
@@ -214,7 +216,7 @@ fn merged(mut ranges: Vec<ops::Range<u64>>) -> Vec<Range> {
 
 pub fn redact(path: &Path, redaction: &Redaction, destination: &Path) -> Result<Redacted, Error> {
     let package = verified_package(path)?;
-    let mut stage = Stage::new(&crate::sign::beside(path, "", Some(destination))?)?;
+    let mut stage = Stage::new(&super::sign::beside(path, "", Some(destination))?)?;
     let source = choose(&package, redaction)?;
     let record = package.records()[&source.id].clone();
     let source_package_identity = package.identity();

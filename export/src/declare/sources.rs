@@ -12,10 +12,10 @@ use tapstone_provtrail::{Content, Source, seal};
 use tapstone_query::{Entry, Filter, Reader, Side, VerifiedReader};
 use tapstone_store::{Clock, Ledger};
 
+use super::handling::take_in;
 use crate::{
-    Error, at,
-    handling::take_in,
-    refuse,
+    Error,
+    error::{at, refuse},
     stage::{Stage, publish_file},
 };
 

@@ -13,7 +13,12 @@ use tapstone_core::{
 };
 use tapstone_verify::sidecar;
 
-use crate::{Error, at, refuse, stage::publish_file, verified_package};
+use super::packages::verified_package;
+use crate::{
+    Error,
+    error::{at, refuse},
+    stage::publish_file,
+};
 
 /// A private key's file, or a public key's if an agent holds the private one.
 #[derive(Clone, Debug)]

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tapstone_core::Micros;
 
-use super::Rows;
+use super::rows::Rows;
 use crate::Error;
 
 const COLUMNS: &str = "type id time:time method url origin status:int outcome failure request_body response_body model api kind \

@@ -1,8 +1,5 @@
 //! One row for each exchange or gap: the keys of `log --json`, and what leads back to its evidence.
 
-#[cfg(feature = "parquet")]
-mod parquet;
-
 use std::{io::Write, path::Path};
 
 use serde::{Serialize, Serializer};
@@ -10,9 +7,10 @@ use tapstone_adapters::model::Call;
 use tapstone_core::Id;
 use tapstone_query::{Entry, Filter, Reader, VerifiedReader, unless_erased};
 
+use crate::{Error, error::at, stage::publish_file};
+
 #[cfg(feature = "parquet")]
-pub(crate) use self::parquet::write as encode_parquet;
-use crate::{Error, at, stage::publish_file};
+pub(crate) use crate::views::rows::parquet::write as encode_parquet;
 
 #[derive(Serialize)]
 pub(crate) struct Row<'a> {

@@ -12,11 +12,8 @@ use tapstone_core::{
 use tapstone_query::{Entry, Filter, VerifiedReader};
 use tapstone_store::Position;
 
-use crate::{
-    Error,
-    gaps::{Gap, Gaps},
-    refuse,
-};
+use super::gaps::{Gap, Gaps};
+use crate::{Error, error::refuse};
 
 #[derive(Clone, Debug, Default)]
 pub struct Selection {

@@ -11,7 +11,11 @@ use tapstone_core::{Anchor, Id};
 use tapstone_query::Reader;
 use tapstone_verify::tlog::{Checkpoint, Unsigned};
 
-use crate::{Error, Key, agent, at, refuse};
+use super::ssh_agent;
+use crate::{
+    Error, Key,
+    error::{at, refuse},
+};
 
 const MAX_KEY_BYTES: u64 = 64 << 10;
 
@@ -66,7 +70,7 @@ impl CheckpointSigner {
         let private = seed.and_then(|seed| Ed25519KeyPair::from_seed_and_public_key(seed, &public).ok());
         let signer = Self { path: path.clone(), public, private, last: None };
         if signer.private.is_none() {
-            agent::require_key(&public).or_else(|error| signer.no_agent(&error))?;
+            ssh_agent::require_key(&public).or_else(|error| signer.no_agent(&error))?;
         }
         Ok(signer)
     }
@@ -91,7 +95,7 @@ impl CheckpointSigner {
         let text = unsigned.text();
         let signature = match &self.private {
             Some(key) => key.sign(text.as_bytes()).as_ref().to_vec(),
-            None => agent::sign(&self.public, text.as_bytes()).or_else(|error| self.no_agent(&error))?,
+            None => ssh_agent::sign(&self.public, text.as_bytes()).or_else(|error| self.no_agent(&error))?,
         };
         let checkpoint =
             unsigned.signed(signature).or_else(|_| refuse("the key gave a signature that is not valid"))?;

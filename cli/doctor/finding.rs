@@ -1,0 +1,11 @@
+//! How one check came out.
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum State {
+    Ok,
+    Note,
+    Failed,
+}

@@ -1,0 +1,24 @@
+//! The name and the words that this program was started with.
+
+use std::{ffi::OsString, path::Path};
+
+pub(crate) fn program_name() -> String {
+    Path::new(&std::env::args_os().next().unwrap_or_default())
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .trim_end_matches(std::env::consts::EXE_SUFFIX)
+        .to_owned()
+}
+
+/// A link with the name of one of provtrail's programs does that program's job, so that settings need no change.
+pub(crate) fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+    let command: &[&str] = match &*program_name() {
+        "provtrail-stop-hook" => &["hook", "stop"],
+        "provtrail-mcp" => &["mcp"],
+        _ => return arguments,
+    };
+    arguments.splice(1..1, command.iter().map(Into::into));
+    arguments
+}

@@ -1,0 +1,11 @@
+//! Noting in the ledger that something was exported.
+
+use std::path::Path;
+
+use crate::text;
+
+pub(super) fn note_in_ledger(ledger: &Path, format: &'static str, out: &Path) {
+    if let Err(error) = tapstone_export::note(ledger, format, out) {
+        text::warn(format!("the export could not be noted in the ledger: {error}"));
+    }
+}

@@ -1,0 +1,39 @@
+//! Why something could not be written or sent.
+
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// What was asked cannot be done as it was asked. The text says what would work.
+    #[error("{0}")]
+    Refused(String),
+    #[error(
+        "this tapstone was built without the `{0}` feature; use a release archive, or `cargo install` with `--features full`"
+    )]
+    NotBuilt(&'static str),
+    #[error("{url}: {problem}")]
+    Remote { url: String, problem: String },
+    #[error("{} fails verification: {problem}. `tapstone verify` lists all that is wrong", path.display())]
+    Unsound { path: PathBuf, problem: String },
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: std::io::Error },
+    #[error(transparent)]
+    Record(#[from] tapstone_core::envelope::Error),
+    #[error(transparent)]
+    Provtrail(#[from] tapstone_provtrail::Error),
+    #[error(transparent)]
+    Verify(#[from] tapstone_verify::Error),
+    #[error(transparent)]
+    Query(#[from] tapstone_query::Error),
+    #[error(transparent)]
+    Store(#[from] tapstone_store::Error),
+}
+
+pub(crate) fn refuse<T>(why: impl ToString) -> Result<T, Error> {
+    Err(Error::Refused(why.to_string()))
+}
+
+pub(crate) fn at(path: &Path) -> impl Fn(std::io::Error) -> Error {
+    move |cause| Error::File { path: path.into(), cause }
+}

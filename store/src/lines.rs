@@ -1,0 +1,85 @@
+//! The one way in which the store goes through a ledger's lines.
+
+use std::ops::Bound;
+
+use crate::{Position, Snapshot, error::Error, ledger::SegmentName};
+
+/// Each whole line of a [`Snapshot`] with its place, in order. Lines are not checked here. It ends after an error.
+pub struct Lines<'a> {
+    snapshot: &'a mut Snapshot,
+    next: Option<Position>,
+}
+
+impl Snapshot {
+    pub fn lines_from(&mut self, from: Position) -> Lines<'_> {
+        let is_there = self.segments.contains_key(&SegmentName(from.segment));
+        let next = if is_there { Some(from) } else { self.start_of_segment_after(from.segment) };
+        Lines { snapshot: self, next }
+    }
+
+    /// The line in the place of record `seq`, whatever it says itself.
+    pub fn line_of(&mut self, seq: u64) -> Result<Option<(Position, Vec<u8>)>, Error> {
+        let segment = self.segment_of(seq);
+        for (place, found) in (segment..).zip(self.lines_from(Position { segment, offset: 0 })) {
+            let found = found?;
+            if place == seq {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    fn start_of_segment_after(&self, segment: u64) -> Option<Position> {
+        let later = (Bound::Excluded(SegmentName(segment)), Bound::Unbounded);
+        let (name, _) = self.segments.range(later).next()?;
+        Some(Position { segment: name.0, offset: 0 })
+    }
+}
+
+impl Lines<'_> {
+    /// The next lines, until they have `most_bytes` together or number `most_lines`. Each counts for `overhead` more.
+    pub fn batch(self, most_lines: u64, most_bytes: usize, overhead: usize) -> Result<Vec<(Position, Vec<u8>)>, Error> {
+        let mut lines = Vec::new();
+        let mut bytes = 0;
+        for found in self.take(usize::try_from(most_lines).unwrap_or(usize::MAX)) {
+            let (position, line) = found?;
+            bytes += line.len() + overhead;
+            lines.push((position, line));
+            if bytes >= most_bytes {
+                break;
+            }
+        }
+        Ok(lines)
+    }
+
+    fn read(&mut self) -> Result<Option<(Position, Vec<u8>)>, Error> {
+        while let Some(position) = self.next.take() {
+            let is_last = position.segment == self.snapshot.last_segment();
+            if is_last && self.snapshot.end == Some(0) {
+                break;
+            }
+            let source = self.snapshot.segment(SegmentName(position.segment))?;
+            source.position = position.offset;
+            let mut line = Vec::new();
+            if !source.next_line(&mut line)? {
+                self.next = self.snapshot.start_of_segment_after(position.segment);
+                continue;
+            }
+            let is_being_written = is_last && source.position == source.len && !line.ends_with(b"\n");
+            if is_being_written {
+                break;
+            }
+            self.next = Some(Position { offset: source.position, ..position });
+            return Ok(Some((position, line)));
+        }
+        Ok(None)
+    }
+}
+
+impl Iterator for Lines<'_> {
+    type Item = Result<(Position, Vec<u8>), Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read().transpose()
+    }
+}

@@ -1,0 +1,30 @@
+//! What a caller asks to be established.
+
+use std::path::PathBuf;
+
+use tapstone_core::Anchor;
+
+use crate::signers::Signer;
+
+/// What to establish besides that the evidence is sound. A report is ok only if all of it was established.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Anchors kept elsewhere, each of which the chain must contain.
+    pub expect: Vec<Anchor>,
+    /// Count gaps, erasures, and anything unsettled, left out or not covered by the chain as violations.
+    pub complete: bool,
+    /// If there are any, a signature by one of these keys is required.
+    pub signers: Vec<Signer>,
+    /// A package's signature and anchor records, if they are not beside it.
+    pub signature: Option<PathBuf>,
+    pub git_anchor: Option<PathBuf>,
+    /// The repository that must hold the anchoring commit.
+    pub git_repo: Option<PathBuf>,
+    /// The package that a disclosure or a receipt must be of.
+    pub package: Option<PathBuf>,
+    /// The transfer that a receipt must answer.
+    pub transfer: Option<PathBuf>,
+}
+
+/// Told how many of how many files have been checked.
+pub type Progress<'a> = &'a mut (dyn FnMut(u64, u64) + Send);
