@@ -39,7 +39,7 @@ pub struct EraseArgs {
     #[command(flatten)]
     callers: Callers,
     #[command(flatten)]
-    care: Care,
+    confirmation: Confirmation,
 }
 
 #[derive(clap::Args)]
@@ -55,11 +55,11 @@ pub struct PruneArgs {
     #[arg(long, value_name = "SIZE", group = "what")]
     max_ledger_size: Option<ByteSize>,
     #[command(flatten)]
-    care: Care,
+    confirmation: Confirmation,
 }
 
 #[derive(clap::Args)]
-struct Care {
+struct Confirmation {
     /// Say what would go, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -77,7 +77,7 @@ pub fn erase(settings: &Settings, args: &EraseArgs) -> Result {
     }
     let scanner = args.rules.scanner("--secrets", args.secrets)?;
     let filter = args.callers.read()?;
-    let mut reader = open(settings, &args.care)?;
+    let mut reader = open(settings, &args.confirmation)?;
     let mut request = ErasureRequest::default();
     if filter.is_empty() {
         reader.skip_reading_calls();
@@ -103,7 +103,7 @@ pub fn erase(settings: &Settings, args: &EraseArgs) -> Result {
         request.containing.extend(scanner.values());
     }
     request.keep_shared = args.keep_shared;
-    carry_out(reader, &request, &args.care, !args.care.yes)
+    carry_out(reader, &request, &args.confirmation, !args.confirmation.yes)
 }
 
 pub fn prune(settings: &Settings, args: &PruneArgs) -> Result {
@@ -112,23 +112,23 @@ pub fn prune(settings: &Settings, args: &PruneArgs) -> Result {
     request.unused_since = period.since;
     request.keep_bytes = args.max_content_size.map(|size| size.0);
     request.keep_on_disk = args.max_ledger_size.map(|size| size.0);
-    carry_out(open(settings, &args.care)?, &request, &args.care, false)
+    carry_out(open(settings, &args.confirmation)?, &request, &args.confirmation, false)
 }
 
-fn open(settings: &Settings, care: &Care) -> Result<VerifiedReader> {
-    if !care.dry_run {
+fn open(settings: &Settings, confirmation: &Confirmation) -> Result<VerifiedReader> {
+    if !confirmation.dry_run {
         settle_for_erasure(&settings.ledger)?;
     }
     Ok(VerifiedReader::open(&settings.ledger, Meter::for_index())?)
 }
 
-fn carry_out(mut reader: VerifiedReader, request: &ErasureRequest, care: &Care, asks: bool) -> Result {
+fn carry_out(mut reader: VerifiedReader, request: &ErasureRequest, confirmation: &Confirmation, asks: bool) -> Result {
     let planned = reader.plan_erasure(request)?;
     drop(reader);
     let plan = planned.plan();
     exit::verdict(true, |out| describe(out, plan))?;
     let mut is_thorough = plan.is_thorough();
-    if care.dry_run || plan.is_empty() {
+    if confirmation.dry_run || plan.is_empty() {
         exit::verdict(true, |out| writeln!(out, "Nothing was erased."))?;
     } else {
         if asks && !plan.erasure.artifacts.is_empty() {

@@ -22,7 +22,7 @@ use super::{
     family::Family,
     listener::Listener,
     printer::Printer,
-    recordings::{self, Mode, Wishes},
+    recordings::{self, Mode, ReplayRequest},
     replay::{Matching, Reporter, Stage, as_usage},
 };
 use crate::{exit::Result, text};
@@ -69,12 +69,17 @@ pub fn main(settings: &Settings, sources: &Sources, args: &Args) -> Result {
 
     let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), settings, "No port is free")?;
     let printer = Printer::start(io::stderr())?;
-    let wishes =
-        Wishes { passed: &[], sets_base_urls: false, is_verbose: false, folder: Some(&folder), drops_unused: false };
+    let request = ReplayRequest {
+        passed: &[],
+        sets_base_urls: false,
+        is_verbose: false,
+        folder: Some(&folder),
+        drops_unused: false,
+    };
     // It is never started, and only collects the variables.
     let mut runner = Command::new("");
     let Stage { outside, preload, bundles: _bundles } =
-        Stage::set(settings, sources, &listener, &mut runner, &wishes, Family::of_parent(), &printer)?;
+        Stage::set(settings, sources, &listener, &mut runner, &request, Family::of_parent(), &printer)?;
     let mut hooks = Reporter::new(settings, &printer, false);
     hooks.prints_misses = false;
     let Listener { runtime, socket, .. } = listener;

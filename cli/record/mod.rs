@@ -2,8 +2,8 @@
 
 mod anchoring;
 mod asking;
+mod background;
 pub mod ca;
-mod companions;
 mod environment;
 mod family;
 pub mod fixture;

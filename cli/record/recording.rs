@@ -15,7 +15,7 @@ use tapstone_store::{Ledger, Recovered};
 use super::{
     anchoring::Anchoring,
     asking::{Asker, Asking},
-    companions::{Companions, Planned},
+    background::{BackgroundWork, Planned},
     listener::{Listener, on_this_machine},
     options,
     printer::Printer,
@@ -41,7 +41,7 @@ pub struct Recording {
     pub first_failure: Arc<OnceLock<String>>,
     /// Whether any exchange named a model.
     pub saw_model: Arc<AtomicBool>,
-    companions: Companions,
+    background: BackgroundWork,
     anchoring: Option<Arc<Anchoring>>,
     asking: Option<Asking>,
     watch: Arc<Watch>,
@@ -93,17 +93,17 @@ impl Recording {
         if settings.ui {
             crate::view::ui::start_beside_recorder(&settings.ledger, on_this_machine(listener.address))?;
         }
-        let mut companions = planned.start(settings, &recorder, &notes)?;
+        let mut background = planned.start(settings, &recorder, &notes)?;
         if !settings.quiet {
             let (ledger, prints_each) = (settings.ledger.clone(), exchanges.is_some());
             let watcher =
                 Watcher { watch: watch.clone(), ledger, run: recorder.run, start: recorder.first_seq, prints_each };
-            companions.start_watching(watcher, &notes)?;
+            background.start_watching(watcher, &notes)?;
         }
         Ok(Self {
             asking,
             watch,
-            companions,
+            background,
             listener,
             recorder,
             proxy,
@@ -119,7 +119,7 @@ impl Recording {
 
     /// Applies `keep_for` and `keep_at_most` from now on.
     pub fn start_pruning(&mut self, settings: &Settings) -> Result<()> {
-        Ok(self.companions.start_pruning(settings, &self.notes)?)
+        Ok(self.background.start_pruning(settings, &self.notes)?)
     }
 
     /// Proxies until `stop` completes, calls `then`, finishes writing, and prints the totals and the anchor.
@@ -137,7 +137,7 @@ impl Recording {
             stopped.iter().filter_map(|stopped| stopped.head).for_each(|head| anchoring.advance(head));
             anchoring.write();
         }
-        let companions = self.companions.finish(&self.notes);
+        let background = self.background.finish(&self.notes);
         self.exchanges.iter().for_each(Printer::flush);
         if let (Ok(stopped), true) = (&stopped, self.prints_totals) {
             self.watch.summary(self.exchanges.is_some()).iter().for_each(|line| self.notes.print(text::noted(line)));
@@ -145,7 +145,7 @@ impl Recording {
         }
         self.notes.flush();
         served?;
-        companions?;
+        background?;
         Ok(stopped?)
     }
 }

@@ -29,10 +29,10 @@ pub fn mode(wanted: Option<Mode>, sources: &Sources) -> Record {
 }
 
 /// Prints the summary, and drops what is unused if it may. Returns whether anything was asked, and whether all went well.
-pub fn sum_up(folder: &Folder, report: &Report, has_passed: bool, wishes: &Wishes<'_>) -> Result<(bool, bool)> {
+pub fn sum_up(folder: &Folder, report: &Report, has_passed: bool, request: &ReplayRequest<'_>) -> Result<(bool, bool)> {
     let was_asked = !report.used.is_empty() || report.missed > 0;
     let is_sound = report.missed == 0 && report.failures.is_empty();
-    let drops = wishes.drops_unused && has_passed && is_sound && was_asked;
+    let drops = request.drops_unused && has_passed && is_sound && was_asked;
     if drops {
         for path in &report.unused {
             folder.remove(path).with_context(|| format!("cannot delete {}", path.display()))?;
@@ -53,7 +53,7 @@ pub fn sum_up(folder: &Folder, report: &Report, has_passed: bool, wishes: &Wishe
         report.missed,
         report.unused.len(),
     ));
-    if wishes.drops_unused && !drops && !report.unused.is_empty() {
+    if request.drops_unused && !drops && !report.unused.is_empty() {
         text::note("nothing was dropped, since only a run that succeeds and asks for something shows what is unused");
     }
     Ok((was_asked, is_sound))
@@ -68,7 +68,7 @@ fn name(what: &str, items: impl ExactSizeIterator<Item = String>) {
 }
 
 /// What the flags of `run` ask of its replay.
-pub struct Wishes<'a> {
+pub struct ReplayRequest<'a> {
     pub passed: &'a [String],
     pub sets_base_urls: bool,
     pub is_verbose: bool,

@@ -23,7 +23,7 @@ use super::{
     node::Preload,
     outside::{self, Notes, Surroundings},
     printer::Printer,
-    recordings::{self, Wishes},
+    recordings::{self, ReplayRequest},
     roots, signals,
 };
 use crate::{
@@ -156,14 +156,14 @@ impl Stage {
         sources: &Sources,
         listener: &Listener,
         command: &mut Command,
-        wishes: &Wishes<'_>,
+        request: &ReplayRequest<'_>,
         family: Family,
         printer: &Printer,
     ) -> Result<Self> {
         let steering = Steering {
             us: listener.local_address(),
             token: None,
-            sets_base_urls: wishes.sets_base_urls,
+            sets_base_urls: request.sets_base_urls,
             intercepts_vendors: true,
             is_replay: true,
         };
@@ -171,15 +171,15 @@ impl Stage {
         let preload = Preload::add_to(command);
         let bundles = roots::add_authority(command, sources, &ca::open(settings)?)?;
 
-        let records = wishes.folder.is_some_and(Folder::records);
-        let mut passed = wishes.passed.to_vec();
-        if let Some(folder) = wishes.folder {
+        let records = request.folder.is_some_and(Folder::records);
+        let mut passed = request.passed.to_vec();
+        if let Some(folder) = request.folder {
             let configured = super::upstreams(settings, sources, listener.address);
             upstreams.extend(if records { configured? } else { configured.unwrap_or_default() });
             upstreams.iter().for_each(|upstream| folder.add_server(outside::server(&upstream.address)));
             passed.extend_from_slice(folder.passed());
         }
-        let notes = Notes::new(printer.clone(), wishes.is_verbose, wishes.folder.filter(|_| records));
+        let notes = Notes::new(printer.clone(), request.is_verbose, request.folder.filter(|_| records));
         let upstreams = records.then_some(upstreams);
         let outside = Surroundings::new(settings, sources, listener.address, &passed, upstreams, family, notes)?;
         Ok(Self { outside, preload, bundles })
@@ -193,13 +193,13 @@ pub fn run(
     listener: Listener,
     library: Library,
     mut command: Command,
-    wishes: &Wishes<'_>,
+    request: &ReplayRequest<'_>,
 ) -> Result {
     let family = Family::adopt();
     let printer = Printer::start(io::stderr())?;
     let Stage { outside, preload, bundles } =
-        Stage::set(settings, sources, &listener, &mut command, wishes, family.clone(), &printer)?;
-    let hooks = Reporter::new(settings, &printer, wishes.is_verbose);
+        Stage::set(settings, sources, &listener, &mut command, request, family.clone(), &printer)?;
+    let hooks = Reporter::new(settings, &printer, request.is_verbose);
     let (has_exited, watcher) = match child::start(&mut command) {
         Ok(started) => started.watch()?,
         Err(code) => return Ok(code),
@@ -208,11 +208,11 @@ pub fn run(
     let tally = runtime.block_on(tapstone_replay::serve_within(outside, socket, library, hooks, has_exited));
     let ended = watcher.join().ok().context("lost track of the command")??;
     let has_passed = ended.status.success() && !ended.saw_ctrl_c;
-    let (was_asked, is_sound) = match wishes.folder {
+    let (was_asked, is_sound) = match request.folder {
         Some(folder) => {
             let report = runtime.block_on(folder.finish(has_passed));
             printer.flush();
-            recordings::sum_up(folder, &report, has_passed, wishes)?
+            recordings::sum_up(folder, &report, has_passed, request)?
         }
         None => {
             sum_up(tally, &printer);

@@ -80,14 +80,14 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     }
     if let Some(library) = open_library(&settings, sources, args, &scanner)? {
         let folder = library.folder().cloned();
-        let wishes = recordings::Wishes {
+        let request = recordings::ReplayRequest {
             passed: &args.pass,
             sets_base_urls: args.set_base_urls,
             is_verbose: args.verbose,
             folder: folder.as_ref(),
             drops_unused: args.drop_unused,
         };
-        return replay::run(&settings, sources, listener, library, command, &wishes);
+        return replay::run(&settings, sources, listener, library, command, &request);
     } else if args.matching != replay::Matching::default() || !args.pass.is_empty() {
         return usage("--pass, --ignore, --timing and --once are for a replay; add --replay DIR or --recordings DIR");
     }

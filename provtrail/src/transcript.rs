@@ -26,7 +26,7 @@ const MOST_IDS: usize = 64;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Entry<'a> {
+struct TranscriptLine<'a> {
     #[serde(borrow)]
     timestamp: Option<&'a RawValue>,
     r#type: Option<&'a RawValue>,
@@ -37,7 +37,7 @@ struct Entry<'a> {
 }
 
 #[derive(Deserialize)]
-struct Message<'a> {
+struct TranscriptMessage<'a> {
     #[serde(borrow)]
     content: &'a RawValue,
 }
@@ -73,7 +73,7 @@ pub(crate) fn read(path: &str, is_turn: bool, wants_additions: bool) -> Result<T
             }
             Ok(_) => {}
         }
-        let Some(entry) = object::<Entry<'_>>(&line) else { continue };
+        let Some(entry) = object::<TranscriptLine<'_>>(&line) else { continue };
         if let Some(time) = entry.timestamp.map(small_value).filter(is_truthy)
             && if is_turn { entry.is_prompt() } else { transcript.opening.is_none() }
         {
@@ -109,7 +109,7 @@ pub(crate) fn object<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Option<T> {
     json.trim_ascii_start().starts_with(b"{").then(|| serde_json::from_slice(json).ok())?
 }
 
-impl Entry<'_> {
+impl TranscriptLine<'_> {
     /// A tool's result and a hook's feedback and a compaction's summary are "user" entries too.
     fn is_prompt(&self) -> bool {
         let is_set = |flag: Option<&RawValue>| flag.is_some_and(|flag| flag.get() == "true");
@@ -120,7 +120,7 @@ impl Entry<'_> {
 }
 
 fn was_typed(message: &RawValue) -> bool {
-    let Some(Message { content }) = object(message.get().as_bytes()) else { return false };
+    let Some(TranscriptMessage { content }) = object(message.get().as_bytes()) else { return false };
     content.get().starts_with('"') || content.deserialize_seq(HasToolResult).is_ok_and(|has_one| !has_one)
 }
 

@@ -10,10 +10,10 @@ use crate::{Origin, Scheme};
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct NoProxy(Vec<Entry>);
+pub struct NoProxy(Vec<Exemption>);
 
 #[derive(Clone, Debug)]
-struct Entry {
+struct Exemption {
     /// Only httpx reads a scheme.
     scheme: Option<Scheme>,
     hosts: Hosts,
@@ -32,7 +32,7 @@ impl NoProxy {
     /// Entries are divided by commas or spaces. One that no client could read is skipped, as the clients skip it.
     pub fn new(list: &str) -> Self {
         let entries = list.split(|letter: char| letter == ',' || letter.is_whitespace());
-        Self(entries.filter_map(|entry| Entry::parse(&entry.to_ascii_lowercase())).collect())
+        Self(entries.filter_map(|entry| Exemption::parse(&entry.to_ascii_lowercase())).collect())
     }
 
     /// Whether no entry could be read.
@@ -46,7 +46,7 @@ impl NoProxy {
     }
 }
 
-impl Entry {
+impl Exemption {
     fn parse(text: &str) -> Option<Self> {
         let (scheme, rest) = match text.split_once("://") {
             None if text.is_empty() => return None,

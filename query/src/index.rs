@@ -68,7 +68,7 @@ pub(crate) struct Index {
 }
 
 /// One turn at writing. It keeps other readers from writing until it is ended.
-pub(crate) struct Turn {
+pub(crate) struct Transaction {
     stamp: Option<Stamp>,
     changes_before: u64,
 }
@@ -172,7 +172,7 @@ impl Index {
     }
 
     /// Fails with [`Error::IndexReplaced`] if the file was deleted, as by an erasure, or changed by another program.
-    pub fn begin_turn(&self) -> Result<Turn, Error> {
+    pub fn begin_turn(&self) -> Result<Transaction, Error> {
         let mut stamp = None;
         if let Some((path, folder)) = self.file.as_deref().and_then(|path| Some((path, path.parent()?)))
             && (!path.exists() || stamp.insert(Stamp::lock(folder)?).trusted_file().as_deref() != Some(path))
@@ -180,10 +180,10 @@ impl Index {
             return Err(Error::IndexReplaced);
         }
         self.db.execute_batch("BEGIN IMMEDIATE")?;
-        Ok(Turn { stamp, changes_before: self.db.total_changes() })
+        Ok(Transaction { stamp, changes_before: self.db.total_changes() })
     }
 
-    pub fn commit(&self, turn: Turn) -> Result<(), Error> {
+    pub fn commit(&self, turn: Transaction) -> Result<(), Error> {
         let vouch = |state| match (&turn.stamp, &self.file) {
             (Some(stamp), Some(path)) => stamp.vouch_for(path, state).map_err(|_| Error::IndexReplaced),
             _ => Ok(()),

@@ -19,7 +19,7 @@ use crate::{
     index::{self, Index, Row},
     resent::{self, Resent},
     text::{self, texts_of_message},
-    trigrams::Batch,
+    trigrams::Postings,
     words::fold,
 };
 
@@ -54,7 +54,7 @@ struct Indexing {
 struct Passages {
     mark: TextMark,
     numbers: HashMap<[u8; 12], i64>,
-    batch: Batch,
+    batch: Postings,
 }
 
 fn span(first: i64, length_log: u32) -> i64 {

@@ -10,7 +10,7 @@ use crate::{
     Activity, Detail, Entry, Error, Exchange, Reader, Warning, WarningKind,
     activity::has_failed,
     conversations, describe,
-    readings::{Print, Size, gist},
+    readings::{Fingerprint, Size, gist},
     resent::{self, Resent},
     socket,
 };
@@ -83,7 +83,7 @@ struct Awaited {
 
 /// What has been shown so far.
 #[derive(Default)]
-struct Teller {
+struct Transcript {
     number: u64,
     histories: Resent<()>,
     shown: HashSet<u64>,
@@ -110,14 +110,14 @@ impl Shown {
     fn print(&self) -> u64 {
         let message = &self.message;
         if message.is_system() {
-            return Print::without_digits(&message.text).0;
+            return Fingerprint::without_digits(&message.text).0;
         }
         let names = message.tool_calls.iter().flat_map(|call| call.name.bytes());
-        Print::of(&message.role, message.text.trim()).with(names).and(message.images.len() as u64).0
+        Fingerprint::of(&message.role, message.text.trim()).with(names).and(message.images.len() as u64).0
     }
 }
 
-impl Teller {
+impl Transcript {
     fn remember(&mut self, shown: &Shown) {
         if self.shown.len() < MOST_REMEMBERED {
             self.shown.insert(shown.print());
@@ -285,7 +285,7 @@ pub fn each_turn<E: From<Error>>(
     id: Tag,
     mut visit: impl FnMut(Turn) -> Result<bool, E>,
 ) -> Result<Activity, E> {
-    let mut teller = Teller::default();
+    let mut teller = Transcript::default();
     conversations::calls_after(reader, id, 0, |reader, exchange| {
         let detail = reader.outline(&Entry::Exchange(Box::new(exchange.clone())))?;
         if exchange.socket_calls.is_none() {
@@ -309,7 +309,7 @@ pub fn each_turn<E: From<Error>>(
     Ok(teller.activity)
 }
 
-fn turn(reader: &mut Reader, detail: &Detail, exchange: &Exchange, teller: &mut Teller) -> Result<Turn, Error> {
+fn turn(reader: &mut Reader, detail: &Detail, exchange: &Exchange, teller: &mut Transcript) -> Result<Turn, Error> {
     let mut messages = Vec::new();
     let call = if exchange.has_lost_input() {
         reader.read_bodies_as_call(detail)?

@@ -22,7 +22,7 @@ const MOST_LISTS: usize = 1 << 18;
 
 /// The passages since the last one that was written.
 #[derive(Default)]
-pub(crate) struct Batch {
+pub(crate) struct Postings {
     first: Option<i64>,
     /// For each trigram, one more than its place in `lists`.
     places: Vec<u32>,
@@ -47,7 +47,7 @@ fn push(trigram: u32, byte: u8) -> u32 {
     (trigram << BITS_A_BYTE | u32::from(byte & 0x7f)) & ((1 << TRIGRAM_BITS) - 1)
 }
 
-impl Batch {
+impl Postings {
     /// Numbers must rise. `text` is followed by two zeros, so that its last bytes start a trigram too.
     pub fn add(&mut self, index: &Index, number: i64, text: &[u8]) -> Result<(), Error> {
         let is_far = self.first.is_some_and(|first| number - first >= i64::from(u16::MAX));

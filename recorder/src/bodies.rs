@@ -31,7 +31,7 @@ pub(crate) enum Reading {
 }
 
 /// A body that fails once the reader's time is up.
-struct Hurried<'a> {
+struct TimeLimited<'a> {
     pub bytes: Box<dyn Read + Send>,
     pub is_late: &'a dyn Fn() -> bool,
 }
@@ -66,7 +66,7 @@ impl Bodies {
                 let (content, codings) = body.as_ref()?;
                 let bytes = match (content, is_late) {
                     (Content::Memory(bytes), _) if codings.is_empty() => Bytes::Memory(bytes),
-                    (_, Some(is_late)) => Bytes::Stream(Box::new(Hurried { bytes: content.reader(), is_late })),
+                    (_, Some(is_late)) => Bytes::Stream(Box::new(TimeLimited { bytes: content.reader(), is_late })),
                     (_, None) => Bytes::Stream(content.reader()),
                 };
                 Some(Body { bytes, codings })
@@ -79,7 +79,7 @@ impl Bodies {
     }
 }
 
-impl Read for Hurried<'_> {
+impl Read for TimeLimited<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if (self.is_late)() { Err(io::ErrorKind::TimedOut.into()) } else { self.bytes.read(buffer) }
     }

@@ -1,4 +1,4 @@
-//! The one budget of memory. A byte is charged to it from the queue's door until it is durable or spooled.
+//! The one budget of memory. A byte is charged to it from the queue's intake until it is durable or spooled.
 //!
 //! What open exchanges *hold* is freed only by more traffic, and what is *flowing* to the disk is freed by the disk.
 //! So the first may never take all of the budget, or the traffic would wait for itself.

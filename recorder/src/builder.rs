@@ -13,15 +13,15 @@ use crate::{
     accounts::{Accounts, Reason, Serial},
     bodies::Reading,
     clients::Clients,
-    collect::{Contents, Room},
-    exchange::{BOTH, Exchange, Interruption},
+    collect::{BodyMemory, Contents},
+    exchange::{BOTH, Interruption, OpenExchange},
     message::Arrival,
     outbox::{Pending, Waiter},
     piece::Piece,
     process,
     queue::Block,
-    reading::Desk,
-    report::{Digests, PROCESS, Report, What},
+    reading::CallReader,
+    report::{Digests, Occurrence, PROCESS, Report},
     shared::Shared,
 };
 
@@ -34,12 +34,12 @@ const HAND_OVER_AT: usize = 32;
 
 struct Builder<'a> {
     shared: &'a Shared,
-    room: &'a Room<'a>,
+    room: &'a BodyMemory<'a>,
     accounts: Accounts,
-    desk: Desk,
+    call_reader: CallReader,
     ids: fastrand::Rng,
     clients: Clients,
-    exchanges: HashMap<Serial, Box<Exchange<'a>>>,
+    exchanges: HashMap<Serial, Box<OpenExchange<'a>>>,
     stdio: Option<Piece<'a, 3>>,
     /// A monotonic time before which no piece is due.
     next_sweep: Option<u64>,
@@ -47,14 +47,14 @@ struct Builder<'a> {
 }
 
 /// Returns, once the queue is closed, whether everything is accounted for.
-pub(crate) fn work(shared: &Shared, desk: Desk) -> bool {
+pub(crate) fn work(shared: &Shared, call_reader: CallReader) -> bool {
     let Shared { ledger, queue, options, clock, .. } = shared;
-    let room = Room { ledger, budget: &queue.budget, max_body: options.max_body, held: Cell::new(0) };
+    let room = BodyMemory { ledger, budget: &queue.budget, max_body: options.max_body, held: Cell::new(0) };
     let mut builder = Builder {
         shared,
         room: &room,
         accounts: Accounts::new(clock.now().wall),
-        desk,
+        call_reader,
         ids: fastrand::Rng::with_seed(tapstone_store::random_tag().0),
         clients: Clients::new(),
         exchanges: HashMap::new(),
@@ -63,21 +63,21 @@ pub(crate) fn work(shared: &Shared, desk: Desk) -> bool {
         ready: Vec::new(),
     };
     let mut is_closed = false;
-    while !is_closed || (builder.desk.is_reading() && shared.outbox.is_whole()) {
-        is_closed = builder.work_off(is_closed);
+    while !is_closed || (builder.call_reader.is_reading() && shared.outbox.is_whole()) {
+        is_closed = builder.empty_queue(is_closed);
     }
     builder.accounts.is_settled()
 }
 
 impl Builder<'_> {
     /// Returns whether the queue is closed.
-    fn work_off(&mut self, was_closed: bool) -> bool {
+    fn empty_queue(&mut self, was_closed: bool) -> bool {
         let Shared { queue, options, clock, .. } = self.shared;
         let nap = if options.policy == Policy::FailClosed { Duration::ZERO } else { NAP };
         let due = [self.next_sweep, self.accounts.gap_due(), was_closed.then_some(0)].into_iter().flatten().min();
         let patience = due.map(|due| Duration::from_micros(due.saturating_sub(clock.now().mono).max(TICK)));
         let taken = queue.take(nap, patience, was_closed);
-        self.desk.begin_round();
+        self.call_reader.begin_round();
         if let Some(losses) = taken.losses {
             self.accounts.lost(losses, taken.at);
         }
@@ -120,8 +120,8 @@ impl Builder<'_> {
         let mut of_report = Vec::new();
         for report in block.reports {
             let count = match report.what {
-                What::Arrived { parts, .. } => parts,
-                What::Streamed(_) | What::Stdio(_) => 1,
+                Occurrence::Arrived { parts, .. } => parts,
+                Occurrence::Streamed(_) | Occurrence::Stdio(_) => 1,
                 _ => 0,
             };
             of_report.clear();
@@ -137,55 +137,55 @@ impl Builder<'_> {
         self.accounts.saw(at.wall);
         let bytes = parts.first().map_or(&[][..], |(_, _, bytes)| bytes);
         match (what, self.exchanges.get_mut(&serial)) {
-            (What::Began { opening, client, masked }, _) => {
+            (Occurrence::Began { opening, client, masked }, _) => {
                 let mut exchange =
-                    Exchange::new(self.room, &self.shared.options, Tag(self.ids.u64(..)), at, opening, masked);
+                    OpenExchange::new(self.room, &self.shared.options, Tag(self.ids.u64(..)), at, opening, masked);
                 exchange.client = client.map(|address| self.clients.artifact_of(address));
                 self.exchanges.insert(serial, Box::new(exchange));
                 self.accounts.began(serial, at.wall);
             }
-            (What::Stdio(stream), _) => self.add_stdio(stream, at, bytes),
-            (What::Process(event), _) => {
+            (Occurrence::Stdio(stream), _) => self.add_stdio(stream, at, bytes),
+            (Occurrence::Process(event), _) => {
                 self.write_stdio(at);
                 self.write(PROCESS, *event);
             }
             (_, None) => {}
-            (What::Read(reading), _) => {
-                self.desk.finished(serial);
+            (Occurrence::Read(reading), _) => {
+                self.call_reader.finished(serial);
                 self.end_with(serial, *reading, None);
             }
             // Its traffic has ended, and it only waits to be read.
             (_, Some(exchange)) if exchange.is_over() => {}
-            (What::Secured(certificate), Some(exchange)) => exchange.certificate = Some(Id(certificate)),
-            (What::Pushed, Some(exchange)) => exchange.is_pushed = true,
-            (What::Arrived { direction, said, .. }, Some(exchange)) => {
+            (Occurrence::Secured(certificate), Some(exchange)) => exchange.certificate = Some(Id(certificate)),
+            (Occurrence::Pushed, Some(exchange)) => exchange.is_pushed = true,
+            (Occurrence::Arrived { direction, said, .. }, Some(exchange)) => {
                 exchange.arrived(direction, at, parts, said);
                 self.next_sweep = earlier(self.next_sweep, exchange.piece_due());
             }
-            (What::Ended { direction, ending, body }, Some(exchange)) => {
+            (Occurrence::Ended { direction, ending, body }, Some(exchange)) => {
                 let event = exchange.end(direction, at, body, Ok(ending));
                 self.emit(serial, [event], waiter);
             }
-            (What::Streamed(direction), Some(exchange)) => {
+            (Occurrence::Streamed(direction), Some(exchange)) => {
                 let piece = exchange.streamed(direction, at, bytes);
                 self.next_sweep = earlier(self.next_sweep, exchange.piece_due());
                 self.emit(serial, [piece], None);
             }
-            (What::HalfClosed, Some(exchange)) => match exchange.stream_piece(at) {
+            (Occurrence::HalfClosed, Some(exchange)) => match exchange.stream_piece(at) {
                 Some(piece) => self.emit(serial, [Some(piece)], waiter),
                 None if self.accounts.has_lost_bytes(serial) => {}
                 None => drop(waiter.map(|waiter| waiter.send(()))),
             },
-            (What::Closed { carried, failure, digests }, Some(exchange)) => {
+            (Occurrence::Closed { carried, failure, digests }, Some(exchange)) => {
                 let piece = exchange.stream_piece(at);
                 let closed = exchange.close(at, Some(carried), digests.streams, Ok(failure));
                 self.emit(serial, [piece, closed], waiter);
             }
-            (What::Dropped(reason, digests), Some(exchange)) => {
+            (Occurrence::Dropped(reason, digests), Some(exchange)) => {
                 let events = dropped(exchange, at, reason, &digests);
                 self.emit(serial, events, None);
             }
-            (What::Gone(digests), Some(exchange)) => {
+            (Occurrence::Gone(digests), Some(exchange)) => {
                 let events = stopped(exchange, at, &digests);
                 self.emit(serial, events, None);
             }
@@ -205,7 +205,7 @@ impl Builder<'_> {
             return self.write_within(serial, id, false, last);
         }
         let Some(exchange) = self.exchanges.get_mut(&serial) else { return };
-        match self.desk.read(serial, exchange) {
+        match self.call_reader.read(serial, exchange) {
             Some(reading) => self.end_with(serial, reading, Some(last)),
             None => self.write_within(serial, id, false, last),
         }
@@ -215,7 +215,7 @@ impl Builder<'_> {
     fn end_with(&mut self, serial: Serial, reading: Reading, unwritten: Option<Pending>) {
         let Some(exchange) = self.exchanges.remove(&serial) else { return };
         let id = exchange.id;
-        if matches!(reading, Reading::Unread) && self.desk.is_news_of_unread() {
+        if matches!(reading, Reading::Unread) && self.call_reader.is_news_of_unread() {
             self.warn(
                 "model calls came faster than they could be read; those left unread are kept all the same".into(),
             );
@@ -309,7 +309,7 @@ fn earlier(one: Option<u64>, other: Option<u64>) -> Option<u64> {
 }
 
 /// The events that end an exchange whose traffic went on uncaptured.
-fn dropped(exchange: &mut Exchange<'_>, at: Moment, reason: Reason, digests: &Digests) -> [Option<Pending>; 4] {
+fn dropped(exchange: &mut OpenExchange<'_>, at: Moment, reason: Reason, digests: &Digests) -> [Option<Pending>; 4] {
     let detail = "capture was dropped midway, and the traffic went on";
     let why = Interruption { status: Status::PartiallyRecorded, category: reason.category(), detail };
     let [request, response] = BOTH.map(|way| exchange.end(way, at, digests.bodies[way as usize], Err(why.clone())));
@@ -317,7 +317,7 @@ fn dropped(exchange: &mut Exchange<'_>, at: Moment, reason: Reason, digests: &Di
 }
 
 /// The events that end an exchange under which the proxy was stopped.
-fn stopped(exchange: &mut Exchange<'_>, at: Moment, digests: &Digests) -> [Option<Pending>; 4] {
+fn stopped(exchange: &mut OpenExchange<'_>, at: Moment, digests: &Digests) -> [Option<Pending>; 4] {
     let detail = "tapstone was stopped while the exchange was running";
     let why = Interruption { status: Status::CollectionFailed, category: Category::RecorderStopped, detail };
     let piece = exchange.stream_piece(at);

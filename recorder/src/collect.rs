@@ -21,7 +21,7 @@ const LARGEST_FRAMING: u64 = 256 << 20;
 const COPY_AT_ONCE: usize = 256 << 10;
 
 /// The builder's side of the budget: what the open exchanges hold.
-pub(crate) struct Room<'a> {
+pub(crate) struct BodyMemory<'a> {
     pub ledger: &'a Ledger,
     pub budget: &'a Budget,
     pub max_body: u64,
@@ -29,8 +29,8 @@ pub(crate) struct Room<'a> {
 }
 
 /// Memory counted as held until dropped.
-pub(crate) struct Charge<'a> {
-    room: &'a Room<'a>,
+pub(crate) struct Reservation<'a> {
+    room: &'a BodyMemory<'a>,
     bytes: usize,
 }
 
@@ -42,7 +42,7 @@ pub(crate) struct Collector<'a> {
     hasher: Option<Box<Hasher>>,
     is_body: bool,
     recent: Vec<u8>,
-    charge: Charge<'a>,
+    charge: Reservation<'a>,
     omitted: Option<Omitted>,
 }
 
@@ -52,8 +52,8 @@ pub(crate) struct Collected {
     pub content: Result<Content, Omitted>,
 }
 
-impl<'a> Charge<'a> {
-    pub fn new(room: &'a Room<'a>, bytes: usize) -> Self {
+impl<'a> Reservation<'a> {
+    pub fn new(room: &'a BodyMemory<'a>, bytes: usize) -> Self {
         room.held.set(room.held.get() + bytes);
         Self { room, bytes }
     }
@@ -68,7 +68,7 @@ impl<'a> Charge<'a> {
     }
 }
 
-impl Drop for Charge<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         self.set(0);
     }
@@ -76,13 +76,13 @@ impl Drop for Charge<'_> {
 
 impl<'a> Collector<'a> {
     /// For what is kept however low the limit on bodies is set.
-    pub fn new(room: &'a Room<'a>) -> Self {
-        let charge = Charge::new(room, 0);
+    pub fn new(room: &'a BodyMemory<'a>) -> Self {
+        let charge = Reservation::new(room, 0);
         Self { spool: None, spilled: 0, hasher: None, is_body: false, recent: Vec::new(), charge, omitted: None }
     }
 
     /// It must be ended with [`Self::finish_as`].
-    pub fn for_body(room: &'a Room<'a>, omitted: Option<Omitted>) -> Self {
+    pub fn for_body(room: &'a BodyMemory<'a>, omitted: Option<Omitted>) -> Self {
         Self { is_body: true, omitted, ..Self::new(room) }
     }
 

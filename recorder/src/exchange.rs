@@ -14,12 +14,12 @@ use crate::{
     Options, Summary,
     bodies::Bodies,
     budget::EXCHANGE_WEIGHT,
-    collect::{Charge, Collected, Collector, Contents, Room},
-    message::{Arrival, Message, holds_credentials},
+    collect::{BodyMemory, Collected, Collector, Contents, Reservation},
+    message::{Arrival, OpenMessage, holds_credentials},
     options::Keeping,
     outbox::Pending,
     piece::Stream,
-    report::Said,
+    report::HeadFacts,
 };
 
 /// A longer method is no method, and may be anybody's text. It stays in the head.
@@ -29,8 +29,8 @@ const LONGEST_TARGET: usize = 2 << 10;
 
 pub(crate) const BOTH: [Direction; 2] = [Direction::Request, Direction::Response];
 
-pub(crate) struct Exchange<'a> {
-    pub room: &'a Room<'a>,
+pub(crate) struct OpenExchange<'a> {
+    pub room: &'a BodyMemory<'a>,
     pub id: Tag,
     pub began: Moment,
     opening: Opening,
@@ -43,11 +43,11 @@ pub(crate) struct Exchange<'a> {
     /// Set while it is to be read as a model call.
     pub api: Option<&'static Api>,
     /// By [`Direction`]. Taken when the message ends.
-    messages: [Option<Message<'a>>; 2],
+    messages: [Option<OpenMessage<'a>>; 2],
     /// Held until both are there to be read.
     pub bodies: Bodies,
     /// For itself and `bodies`.
-    pub charge: Charge<'a>,
+    pub charge: Reservation<'a>,
     pub stream: Option<Box<Stream<'a>>>,
     pub certificate: Option<Id>,
     pub is_pushed: bool,
@@ -76,9 +76,9 @@ pub(crate) fn path_of(target: &str) -> &str {
     target.split(['?', '#']).next().unwrap_or_default()
 }
 
-impl<'a> Exchange<'a> {
+impl<'a> OpenExchange<'a> {
     pub fn new(
-        room: &'a Room<'a>,
+        room: &'a BodyMemory<'a>,
         options: &Options,
         id: Tag,
         began: Moment,
@@ -99,13 +99,14 @@ impl<'a> Exchange<'a> {
         if let Some(end) = (most..target.len()).find(|&end| target.is_char_boundary(end)) {
             target = target[..end].into();
         }
-        let message = |masked| Some(Message::new(room, omitted.clone(), masked, opening.protocol == Protocol::Http2));
+        let message =
+            |masked| Some(OpenMessage::new(room, omitted.clone(), masked, opening.protocol == Protocol::Http2));
         Self {
             room,
             id,
             began,
             messages: [message(masked), message(false)],
-            charge: Charge::new(room, EXCHANGE_WEIGHT + target.len()),
+            charge: Reservation::new(room, EXCHANGE_WEIGHT + target.len()),
             opening,
             client: None,
             target,
@@ -141,7 +142,7 @@ impl<'a> Exchange<'a> {
         self.charge.set(EXCHANGE_WEIGHT + self.target.len() + self.bodies.memory());
     }
 
-    pub fn arrived(&mut self, direction: Direction, at: Moment, parts: &[Arrival<'_>], said: Said) {
+    pub fn arrived(&mut self, direction: Direction, at: Moment, parts: &[Arrival<'_>], said: HeadFacts) {
         let since = self.since(at);
         let Some(message) = &mut self.messages[direction as usize] else { return };
         self.grpc_status = said.grpc_status.or(self.grpc_status);
@@ -170,7 +171,7 @@ impl<'a> Exchange<'a> {
         self.messages[direction as usize].as_mut()?.piece_due.take_if(|due| *due <= since)?;
         let may_keep = match self.keeping {
             Keeping::Content => true,
-            Keeping::UnlessCredentials => !self.messages.iter().flatten().any(Message::may_hold_credentials),
+            Keeping::UnlessCredentials => !self.messages.iter().flatten().any(OpenMessage::may_hold_credentials),
             Keeping::Digest(_) => false,
         };
         let mut contents = Contents::default();
@@ -228,7 +229,7 @@ impl<'a> Exchange<'a> {
         &mut self,
         direction: Direction,
         at: Moment,
-        message: Message<'_>,
+        message: OpenMessage<'_>,
         body: Id,
         contents: &mut Contents,
     ) -> event::Message {
@@ -269,7 +270,7 @@ impl<'a> Exchange<'a> {
         request
     }
 
-    fn describe_response(&self, message: &Message<'_>) -> Response {
+    fn describe_response(&self, message: &OpenMessage<'_>) -> Response {
         let mut response = Response::default();
         response.status = self.status;
         response.first_byte = message.first_byte;

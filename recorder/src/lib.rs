@@ -5,7 +5,7 @@
 //!                         └─ reader ←┘ (large or compressed model calls)
 //! ```
 //!
-//! All of these share one budget of memory. A slow or failing disk fills it, and then the queue's door applies the
+//! All of these share one budget of memory. A slow or failing disk fills it, and then the queue's intake applies the
 //! policy. What is lost there, or cannot be spooled, is told to the accounts, which make the gaps and the watermark.
 
 mod accounts;
@@ -53,7 +53,7 @@ use crate::{
     commit::Committer,
     outbox::Outbox,
     queue::Queue,
-    reading::Desk,
+    reading::CallReader,
     shared::Shared,
 };
 
@@ -108,12 +108,12 @@ impl Recorder {
             health,
             notify: Box::new(notify),
         });
-        let (desk, read_jobs) = Desk::new();
+        let (call_reader, read_jobs) = CallReader::new();
         let (wake_sealer, finished_files) = mpsc::sync_channel(1);
         Ok(Self {
             run,
             first_seq,
-            builder: spawn("builder", &shared, move |shared| builder::work(shared, desk))?,
+            builder: spawn("builder", &shared, move |shared| builder::work(shared, call_reader))?,
             reader: spawn("reader", &shared, read_jobs)?,
             committer: spawn("committer", &shared, move |shared| Committer::new(shared, wake_sealer).run())?,
             sealer: spawn("sealer", &shared, move |shared| upkeep::seal_when_told(shared, finished_files))?,

@@ -10,8 +10,8 @@ use tapstone_core::event::{self, HeadForm};
 use tapstone_proxy::{Direction, Part};
 
 use crate::{
-    collect::{Collected, Collector, Contents, Room},
-    report::Said,
+    collect::{BodyMemory, Collected, Collector, Contents},
+    report::HeadFacts,
 };
 
 /// A message gets a piece once bytes of it are so many microseconds old. Writing the piece takes the rest of two seconds.
@@ -24,7 +24,7 @@ const LARGEST_PIECE: u64 = 8 << 20;
 /// One part of a read: its kind, its length, and its bytes unless it is [`Part::Unparsed`].
 pub(crate) type Arrival<'a> = (Part, usize, &'a [u8]);
 
-pub(crate) struct Message<'a> {
+pub(crate) struct OpenMessage<'a> {
     pub head: Option<Collector<'a>>,
     pub body: Collector<'a>,
     pub framing: Collector<'a>,
@@ -45,8 +45,8 @@ pub(crate) struct Message<'a> {
     in_pieces: Option<[u64; 2]>,
 }
 
-impl<'a> Message<'a> {
-    pub fn new(room: &'a Room<'a>, omitted: Option<event::Omitted>, masked: bool, is_http2: bool) -> Self {
+impl<'a> OpenMessage<'a> {
+    pub fn new(room: &'a BodyMemory<'a>, omitted: Option<event::Omitted>, masked: bool, is_http2: bool) -> Self {
         Self {
             head: None,
             body: Collector::for_body(room, omitted),
@@ -65,7 +65,14 @@ impl<'a> Message<'a> {
     }
 
     /// Takes in one read, which came `since` microseconds after the exchange began.
-    pub fn arrived(&mut self, room: &'a Room<'a>, direction: Direction, since: u64, parts: &[Arrival<'_>], said: Said) {
+    pub fn arrived(
+        &mut self,
+        room: &'a BodyMemory<'a>,
+        direction: Direction,
+        since: u64,
+        parts: &[Arrival<'_>],
+        said: HeadFacts,
+    ) {
         self.masked |= said.masked;
         self.codings.extend(said.codings);
         self.needs_framing |= direction == Direction::Response && self.first_byte.is_some();

@@ -2,7 +2,7 @@
 
 use tapstone_core::{Artifact, Moment, event::Omitted};
 
-use crate::collect::{Collector, Contents, Room};
+use crate::collect::{BodyMemory, Collector, Contents};
 
 /// A piece is written when it is this large, or so many microseconds old.
 const PIECE_BYTES: u64 = 256 << 10;
@@ -17,7 +17,7 @@ pub(crate) struct Piece<'a, const STREAMS: usize> {
 }
 
 impl<'a, const STREAMS: usize> Piece<'a, STREAMS> {
-    pub fn new(room: &'a Room<'a>, at: Moment) -> Self {
+    pub fn new(room: &'a BodyMemory<'a>, at: Moment) -> Self {
         let bytes = std::array::from_fn(|_| Collector::new(room));
         Self { due: at.mono + PIECE_AGE, bytes, order: Collector::new(room) }
     }

@@ -13,7 +13,7 @@ use crate::{
     collect::{Collected, Contents},
     outbox::Pending,
     piece::Piece,
-    report::{PROCESS, What},
+    report::{Occurrence, PROCESS},
     shared::Shared,
 };
 
@@ -34,13 +34,13 @@ impl Process {
     /// Bytes of the stream with this file descriptor. Waits for room as the policy says, and otherwise declares a gap.
     pub async fn stdio(&self, stream: usize, bytes: &[u8]) {
         let (has_room, _) = self.0.queue.wait_for_room(self.0.options.policy, Duration::ZERO).await;
-        let mut door = self.0.queue.door();
+        let mut intake = self.0.queue.intake();
         if has_room {
-            door.expect(bytes.len());
-            door.add_part(Part::Body, bytes.len(), bytes);
-            door.push(PROCESS, What::Stdio(stream), None);
+            intake.expect(bytes.len());
+            intake.add_part(Part::Body, bytes.len(), bytes);
+            intake.push(PROCESS, Occurrence::Stdio(stream), None);
         } else {
-            door.lose(door.now.wall, 0, 0);
+            intake.lose(intake.now.wall, 0, 0);
         }
     }
 
@@ -58,7 +58,7 @@ impl Process {
     }
 
     pub(crate) fn add(&self, entry: Entry, contents: Contents) {
-        self.0.queue.door().push(PROCESS, What::Process(Box::new(Pending::new(entry, contents))), None);
+        self.0.queue.intake().push(PROCESS, Occurrence::Process(Box::new(Pending::new(entry, contents))), None);
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{
     accounts::{Loss, Losses, Reason, Serial},
     budget::Budget,
     outbox::Waiter,
-    report::{Report, What},
+    report::{Occurrence, Report},
 };
 
 /// The queue is a list of blocks of about this many bytes, so that its memory is freed as it is worked off.
@@ -58,7 +58,7 @@ struct State {
 }
 
 /// The queue, locked, with the time. Times are read under the lock, so they never run against the queue's order.
-pub(crate) struct Door<'a> {
+pub(crate) struct Intake<'a> {
     pub now: Moment,
     state: MutexGuard<'a, State>,
     /// The weight of the bytes that were added for the next report.
@@ -75,7 +75,7 @@ pub(crate) struct Taken {
     pub is_closed: bool,
 }
 
-impl Door<'_> {
+impl Intake<'_> {
     pub fn new_serial(&mut self) -> Serial {
         self.state.next_serial += 1;
         self.state.next_serial
@@ -105,7 +105,7 @@ impl Door<'_> {
         }
     }
 
-    pub fn push(&mut self, serial: Serial, what: What, waiter: Option<Waiter>) {
+    pub fn push(&mut self, serial: Serial, what: Occurrence, waiter: Option<Waiter>) {
         let weight = std::mem::take(&mut self.added) + what.weight();
         let was_pressing = self.queue.is_pressing(&self.state);
         let is_urgent = waiter.is_some();
@@ -148,9 +148,9 @@ impl Queue {
     }
 
     /// Enters without regard to the budget. Only for an exchange's endings, of which there are few.
-    pub fn door(&self) -> Door<'_> {
+    pub fn intake(&self) -> Intake<'_> {
         let state = self.state.lock();
-        Door { state, now: self.clock.now(), added: 0, queue: self }
+        Intake { state, now: self.clock.now(), added: 0, queue: self }
     }
 
     /// Returns whether there is room, and how long that took. `waited` is what the same exchange has waited before.
@@ -242,8 +242,8 @@ impl Queue {
     pub fn set_failing(&self, failing: bool) -> bool {
         let changed = self.failing.send_if_modified(|state| std::mem::replace(state, failing) != failing);
         if changed && failing {
-            let mut door = self.door();
-            door.lose(door.now.wall, 0, 0);
+            let mut intake = self.intake();
+            intake.lose(intake.now.wall, 0, 0);
             self.freed.notify_waiters();
         }
         changed

@@ -19,8 +19,8 @@ use crate::{
     Additions, Summary,
     accounts::Serial,
     bodies::{Bodies, Reading},
-    exchange::{Exchange, path_of},
-    report::What,
+    exchange::{OpenExchange, path_of},
+    report::Occurrence,
     shared::Shared,
 };
 
@@ -33,7 +33,7 @@ const MOST_JOBS: u64 = 4096;
 const GRACE: Duration = Duration::from_secs(10);
 
 /// The builder's way to the reader's thread.
-pub(crate) struct Desk {
+pub(crate) struct CallReader {
     jobs: SyncSender<Job>,
     /// What each exchange that waits for the reader holds of the budget, and their sum.
     waiting: HashMap<Serial, usize>,
@@ -50,7 +50,7 @@ struct Job {
     bodies: Bodies,
 }
 
-impl Desk {
+impl CallReader {
     /// Also returns the work of the reader's thread, which ends when `Self` is dropped.
     pub fn new() -> (Self, impl FnOnce(&Shared) + Send + 'static) {
         let files = crate::platform::most_open_files();
@@ -64,14 +64,14 @@ impl Desk {
                 // What was cut off must not pass for an answer that cannot be read.
                 let reading = reading.filter(|_| !is_late()).unwrap_or(Reading::Unread);
                 drop(bodies);
-                shared.queue.door().push(serial, What::Read(Box::new(reading)), None);
+                shared.queue.intake().push(serial, Occurrence::Read(Box::new(reading)), None);
             }
         };
         (Self { jobs, waiting: HashMap::new(), weight: 0, has_left_unread: false, read_in_round: Duration::ZERO }, work)
     }
 
     /// Never waits. `None` means that the reading will come through the queue.
-    pub fn read(&mut self, serial: Serial, exchange: &mut Exchange<'_>) -> Option<Reading> {
+    pub fn read(&mut self, serial: Serial, exchange: &mut OpenExchange<'_>) -> Option<Reading> {
         let Some(api) = exchange.api else { return Some(Reading::NoCall) };
         if exchange.bodies.are_quick_to_read() && self.read_in_round < LONGEST_READ_IN_A_ROUND {
             let began = Instant::now();
@@ -121,7 +121,7 @@ impl Reading {
     /// The exchange's summary and, if a time is given for one, the event that ends it.
     pub fn conclude(
         self,
-        exchange: Exchange<'_>,
+        exchange: OpenExchange<'_>,
         at: Option<Moment>,
         additions: &Additions,
     ) -> (Option<Entry>, Box<Summary>) {

@@ -17,11 +17,11 @@ pub(crate) const PROCESS: Serial = Serial::MAX;
 pub(crate) struct Report {
     pub serial: Serial,
     pub at: Moment,
-    pub what: What,
+    pub what: Occurrence,
     pub waiter: Option<Waiter>,
 }
 
-pub(crate) enum What {
+pub(crate) enum Occurrence {
     /// `target` is already masked.
     Began {
         opening: Opening,
@@ -32,7 +32,7 @@ pub(crate) enum What {
     Arrived {
         direction: Direction,
         parts: usize,
-        said: Said,
+        said: HeadFacts,
     },
     Ended {
         direction: Direction,
@@ -63,7 +63,7 @@ pub(crate) enum What {
 
 /// What is known of a head or trailers only before masking, which can take every value away.
 #[derive(Default)]
-pub(crate) struct Said {
+pub(crate) struct HeadFacts {
     pub masked: bool,
     pub codings: Vec<Coding>,
     pub grpc_status: Option<u64>,
@@ -75,7 +75,7 @@ pub(crate) struct Digests {
     pub streams: [Artifact; 2],
 }
 
-impl What {
+impl Occurrence {
     /// The memory that it takes, or will take once built, besides its parts.
     pub fn weight(&self) -> usize {
         size_of::<Report>()

@@ -8,12 +8,12 @@ use tapstone_proxy::{Carried, Direction, Failure};
 
 use crate::{
     collect::Contents,
-    exchange::{Exchange, Interruption},
+    exchange::{Interruption, OpenExchange},
     outbox::Pending,
     piece::Piece,
 };
 
-impl Exchange<'_> {
+impl OpenExchange<'_> {
     /// Returns the event for the piece that these bytes have filled, if they have.
     pub fn streamed(&mut self, direction: Direction, at: Moment, bytes: &[u8]) -> Option<Pending> {
         let (since, room) = (self.since(at), self.room);

@@ -20,8 +20,8 @@ use tokio::sync::oneshot;
 use crate::{
     Notice, Policy,
     accounts::{Reason, Serial},
-    queue::Door,
-    report::{Digests, Said, What},
+    queue::Intake,
+    report::{Digests, HeadFacts, Occurrence},
     shared::Shared,
 };
 
@@ -73,14 +73,14 @@ impl Sink {
         let masked = masked_target.unwrap_or(Some(Vec::new())).map(|target| opening.target = target).is_some();
         let may_be_grpc = opening.protocol == Protocol::Http2;
 
-        let mut door = queue.door();
-        let (serial, began) = (door.new_serial(), door.now.wall);
+        let mut intake = queue.intake();
+        let (serial, began) = (intake.new_serial(), intake.now.wall);
         if admitted {
-            door.push(serial, What::Began { opening, client, masked }, None);
+            intake.push(serial, Occurrence::Began { opening, client, masked }, None);
         } else {
-            door.lose(began, 1, 0);
+            intake.lose(began, 1, 0);
         }
-        drop(door);
+        drop(intake);
         if fail_closed && !admitted {
             return Err(NotRecorded);
         }
@@ -108,8 +108,8 @@ impl tapstone_proxy::Sink for Sink {
         if self.0.options.policy == Policy::FailClosed {
             return Err(NotRecorded);
         }
-        let mut door = self.0.queue.door();
-        door.lose_track(door.now.wall, 0);
+        let mut intake = self.0.queue.intake();
+        intake.lose_track(intake.now.wall, 0);
         Ok(())
     }
 
@@ -137,15 +137,15 @@ impl tapstone_proxy::Tap for Tap {
     }
 
     fn abandon(&self) {
-        self.give_up(|door, digests| {
-            door.lose_track(self.began, 1);
-            What::Dropped(Reason::Unfollowed, digests)
+        self.give_up(|intake, digests| {
+            intake.lose_track(self.began, 1);
+            Occurrence::Dropped(Reason::Unfollowed, digests)
         });
     }
 
     fn pushed(&self) {
         if self.state.lock().owed > 0 {
-            self.shared.queue.door().push(self.serial, What::Pushed, None);
+            self.shared.queue.intake().push(self.serial, Occurrence::Pushed, None);
         }
     }
 }
@@ -158,18 +158,18 @@ impl Tap {
         let (has_room, took) = self.shared.queue.wait_for_room(self.shared.options.policy, waited).await;
         self.state.lock().waited += took;
         if !has_room {
-            self.give_up(|door, digests| What::Dropped(door.lose(self.began, 0, 1), digests));
+            self.give_up(|intake, digests| Occurrence::Dropped(intake.lose(self.began, 0, 1), digests));
         }
     }
 
     /// Ends the capture with a last report, unless it has ended.
-    fn give_up(&self, last: impl FnOnce(&mut Door<'_>, Box<Digests>) -> What) {
+    fn give_up(&self, last: impl FnOnce(&mut Intake<'_>, Box<Digests>) -> Occurrence) {
         let mut state = self.state.lock();
         if std::mem::take(&mut state.owed) > 0 {
             let digests = state.digests();
-            let mut door = self.shared.queue.door();
-            let what = last(&mut door, digests);
-            door.push(self.serial, what, None);
+            let mut intake = self.shared.queue.intake();
+            let what = last(&mut intake, digests);
+            intake.push(self.serial, what, None);
         }
     }
 
@@ -190,7 +190,7 @@ impl Tap {
                 return Ok(None);
             }
             Report::Secured(certificate) => {
-                self.shared.queue.door().push(self.serial, What::Secured(certificate), None);
+                self.shared.queue.intake().push(self.serial, Occurrence::Secured(certificate), None);
                 return Ok(None);
             }
             Report::Ended { direction, ending } => {
@@ -198,30 +198,30 @@ impl Tap {
                     Some(_) => state.streams = Some(Box::default()),
                     None => state.owed -= 1,
                 }
-                What::Ended { direction, ending: ending.clone(), body: state.bodies[direction as usize].id() }
+                Occurrence::Ended { direction, ending: ending.clone(), body: state.bodies[direction as usize].id() }
             }
-            Report::HalfClosed => What::HalfClosed,
+            Report::HalfClosed => Occurrence::HalfClosed,
             Report::Closed { carried, failure } => {
                 state.owed -= 1;
-                What::Closed { carried, failure: failure.cloned(), digests: state.digests() }
+                Occurrence::Closed { carried, failure: failure.cloned(), digests: state.digests() }
             }
         };
         let (waiter, durable) = fail_closed.then(oneshot::channel).unzip();
-        self.shared.queue.door().push(self.serial, what, waiter);
+        self.shared.queue.intake().push(self.serial, what, waiter);
         Ok(durable)
     }
 
     fn streamed(&self, state: &mut State, direction: Direction, bytes: &[u8]) {
         let Some(streams) = &mut state.streams else { return };
         streams[direction as usize].update(bytes);
-        let mut door = self.shared.queue.door();
-        door.expect(bytes.len());
-        door.add_part(Part::Body, bytes.len(), bytes);
-        door.push(self.serial, What::Streamed(direction), None);
+        let mut intake = self.shared.queue.intake();
+        intake.expect(bytes.len());
+        intake.add_part(Part::Body, bytes.len(), bytes);
+        intake.push(self.serial, Occurrence::Streamed(direction), None);
     }
 
     fn arrived(&self, state: &mut State, direction: Direction, bytes: &[u8], parts: &[(Part, usize)]) {
-        let (mut said, mut masked) = (Said::default(), Masked::default());
+        let (mut said, mut masked) = (HeadFacts::default(), Masked::default());
         for (part, raw) in split(bytes, parts) {
             match part {
                 Part::Body => drop(state.bodies[direction as usize].update(raw)),
@@ -230,8 +230,8 @@ impl Tap {
             }
         }
         let (mut safe_bytes, mut safe_lengths) = (&masked.bytes[..], masked.lengths.into_iter());
-        let mut door = self.shared.queue.door();
-        door.expect(bytes.len());
+        let mut intake = self.shared.queue.intake();
+        intake.expect(bytes.len());
         for (part, raw) in split(bytes, parts) {
             let safe = match part {
                 Part::Body | Part::Framing => Some(raw),
@@ -239,15 +239,15 @@ impl Tap {
                 _ => safe_lengths.next().flatten().and_then(|length| safe_bytes.split_off(..length)),
             };
             match safe {
-                Some(safe) => door.add_part(part, safe.len(), safe),
+                Some(safe) => intake.add_part(part, safe.len(), safe),
                 // What could not be masked keeps only its length.
-                None => door.add_part(Part::Unparsed, raw.len(), &[]),
+                None => intake.add_part(Part::Unparsed, raw.len(), &[]),
             }
         }
-        door.push(self.serial, What::Arrived { direction, parts: parts.len(), said }, None);
+        intake.push(self.serial, Occurrence::Arrived { direction, parts: parts.len(), said }, None);
     }
 
-    fn mask(&self, direction: Direction, part: Part, raw: &[u8], said: &mut Said, masked: &mut Masked) {
+    fn mask(&self, direction: Direction, part: Part, raw: &[u8], said: &mut HeadFacts, masked: &mut Masked) {
         let (masker, before) = (&self.shared.options.masker, masked.bytes.len());
         masked.bytes.reserve(raw.len());
         let outcome = catch_unwind(AssertUnwindSafe(|| {
@@ -280,7 +280,7 @@ impl State {
 
 impl Drop for Tap {
     fn drop(&mut self) {
-        self.give_up(|_, digests| What::Gone(digests));
+        self.give_up(|_, digests| Occurrence::Gone(digests));
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{
     nearest::{MOST_COMPARED, Nearest},
     question::{LARGEST_READ, Question, Rules},
     received::Asking,
-    source::{Place, Source},
+    source::{Audience, Place},
 };
 
 const FORM: &str = "application/x-www-form-urlencoded";
@@ -118,7 +118,7 @@ impl Ledger {
     }
 
     /// Those of the newest run that has the request, in recorded order, and then those of other runs.
-    fn matches(&self, asked: &Question, hash: Id, source: Source<'_>) -> (Vec<usize>, Vec<usize>) {
+    fn matches(&self, asked: &Question, hash: Id, source: Audience<'_>) -> (Vec<usize>, Vec<usize>) {
         let with_key = |key| self.by_key.get(&key).cloned().unwrap_or_default();
         let mut same = [with_key(asked.key()), with_key(asked.key_by_hash(hash))].concat();
         same.sort_unstable();
@@ -141,7 +141,7 @@ impl Ledger {
         Ok(self.reader.outline(&Entry::Exchange(self.recordings[n].exchange.clone()))?)
     }
 
-    fn nearest(&mut self, asked: &Question, source: Source<'_>) -> Result<String, Error> {
+    fn nearest(&mut self, asked: &Question, source: Audience<'_>) -> Result<String, Error> {
         let mut order: Vec<usize> = (0..self.recordings.len()).collect();
         order
             .sort_by_key(|&n| (!self.recordings[n].exchange.path().ends_with(&asked.path), self.recordings[n].is_used));

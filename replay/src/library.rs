@@ -10,9 +10,9 @@ use crate::{
     setup::{Options, Setup, Tally},
 };
 
-pub struct Library(pub(crate) Shelf);
+pub struct Library(pub(crate) Backing);
 
-pub(crate) enum Shelf {
+pub(crate) enum Backing {
     Ledger(Arc<Mutex<Ledger>>),
     Folder(Folder),
 }
@@ -28,39 +28,39 @@ impl Library {
         if folder::is_at(root) {
             return Ok(Folder::open(root, Setup { record: Record::None, ..setup })?.into());
         }
-        Ok(Self(Shelf::Ledger(Arc::new(Mutex::new(Ledger::open(root, setup)?)))))
+        Ok(Self(Backing::Ledger(Arc::new(Mutex::new(Ledger::open(root, setup)?)))))
     }
 
     /// The folder that it answers from, if it is no ledger.
     pub fn folder(&self) -> Option<&Folder> {
-        if let Shelf::Folder(folder) = &self.0 { Some(folder) } else { None }
+        if let Backing::Folder(folder) = &self.0 { Some(folder) } else { None }
     }
 
     pub fn tally(&self) -> Tally {
         match &self.0 {
-            Shelf::Ledger(ledger) => ledger.lock().tally,
-            Shelf::Folder(folder) => folder.tally(),
+            Backing::Ledger(ledger) => ledger.lock().tally,
+            Backing::Folder(folder) => folder.tally(),
         }
     }
 
     pub(crate) fn count_miss(&self, request: &str, why: &str) {
         match &self.0 {
-            Shelf::Ledger(ledger) => ledger.lock().tally.missed += 1,
-            Shelf::Folder(folder) => folder.count_miss(request, why),
+            Backing::Ledger(ledger) => ledger.lock().tally.missed += 1,
+            Backing::Folder(folder) => folder.count_miss(request, why),
         }
     }
 
     /// Whether `server`, when it is asked for `path`, is to be taken for a model's. This may block.
     pub(crate) fn knows(&self, server: &Server, path: &str) -> bool {
         match &self.0 {
-            Shelf::Ledger(ledger) => ledger.lock().serves_models(server),
-            Shelf::Folder(folder) => folder.is_for(server, path),
+            Backing::Ledger(ledger) => ledger.lock().serves_models(server),
+            Backing::Folder(folder) => folder.is_for(server, path),
         }
     }
 }
 
 impl From<Folder> for Library {
     fn from(folder: Folder) -> Self {
-        Self(Shelf::Folder(folder))
+        Self(Backing::Folder(folder))
     }
 }

@@ -5,7 +5,7 @@ use tapstone_query::{Change, changes};
 
 use crate::{
     question::Question,
-    source::{Place, Source},
+    source::{Audience, Place},
 };
 
 /// Bounds the time that explaining a miss takes.
@@ -14,7 +14,7 @@ const CHANGES_SHOWN: usize = 8;
 
 pub(crate) struct Nearest<'a> {
     asked: &'a Question,
-    source: Source<'a>,
+    source: Audience<'a>,
     best: Option<Candidate>,
 }
 
@@ -28,7 +28,7 @@ pub(crate) struct Candidate {
 }
 
 impl<'a> Nearest<'a> {
-    pub fn to(asked: &'a Question, source: Source<'a>) -> Self {
+    pub fn to(asked: &'a Question, source: Audience<'a>) -> Self {
         Self { asked, source, best: None }
     }
 

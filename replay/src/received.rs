@@ -12,7 +12,7 @@ use hyper::{
 use tapstone_adapters::http::coding::{self, Coding};
 use tapstone_core::Hasher;
 
-use crate::{Server, media::Content, outside::remote_host, question::LARGEST_READ, source::Source};
+use crate::{Server, media::Content, outside::remote_host, question::LARGEST_READ, source::Audience};
 
 const MOST_CODINGS: usize = 4;
 
@@ -40,11 +40,11 @@ impl Asking {
         self.target.split('?').next().unwrap_or_default()
     }
 
-    pub fn source(&self) -> Source<'_> {
+    pub fn source(&self) -> Audience<'_> {
         match self.server.as_ref().and_then(|server| remote_host(&server.host)) {
-            None => Source::Any,
-            Some(host) if self.is_default_host => Source::DefaultHost(host),
-            Some(host) => Source::Host(host),
+            None => Audience::Any,
+            Some(host) if self.is_default_host => Audience::DefaultHost(host),
+            Some(host) => Audience::Host(host),
         }
     }
 

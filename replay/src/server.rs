@@ -30,7 +30,7 @@ use crate::{
     answer::Body,
     folder::Served,
     forward::{self, MAX_HEADERS},
-    library::Shelf,
+    library::Backing,
     passage::{Passage, Way, names_a_model},
     received::{Asking, Received},
 };
@@ -274,8 +274,8 @@ async fn replay(
 
 async fn find(shared: &Shared<impl Hooks>, asking: Asking, is_local: bool) -> Result<Served, String> {
     let ledger = match &shared.library.0 {
-        Shelf::Folder(folder) => return folder.serve(asking, shared.outside.clone().filter(|_| is_local)).await,
-        Shelf::Ledger(ledger) => ledger.clone(),
+        Backing::Folder(folder) => return folder.serve(asking, shared.outside.clone().filter(|_| is_local)).await,
+        Backing::Ledger(ledger) => ledger.clone(),
     };
     let look_up = move || ledger.lock().answer(&asking).map(Served::Replayed);
     spawn_blocking(look_up).await.unwrap_or_else(|error| Err(error.to_string()))

@@ -6,7 +6,7 @@ use crate::{Server, outside::remote_host, question::Question};
 
 /// Whose answers a client may get.
 #[derive(Clone, Copy)]
-pub(crate) enum Source<'a> {
+pub(crate) enum Audience<'a> {
     Any,
     /// A client that names another machine gets only that machine's.
     Host(&'a str),
@@ -29,16 +29,16 @@ impl Place {
         Self { was_redirected: had_base_url || host.is_none(), host }
     }
 
-    pub fn is_for(&self, source: Source<'_>) -> bool {
+    pub fn is_for(&self, source: Audience<'_>) -> bool {
         match source {
-            Source::Any => true,
-            Source::Host(host) => self.host.as_deref() == Some(host),
-            Source::DefaultHost(host) => self.host.as_deref() == Some(host) || self.was_redirected,
+            Audience::Any => true,
+            Audience::Host(host) => self.host.as_deref() == Some(host),
+            Audience::DefaultHost(host) => self.host.as_deref() == Some(host) || self.was_redirected,
         }
     }
 }
 
-impl<'a> Source<'a> {
+impl<'a> Audience<'a> {
     pub fn host(self) -> Option<&'a str> {
         match self {
             Self::Any => None,

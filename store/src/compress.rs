@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use crate::{
     Ledger,
     error::{Doing, Error},
-    source::Source,
+    file_reader::FileReader,
 };
 
 /// Reading one line or artifact costs one frame.
@@ -16,7 +16,7 @@ const FORMAT_1_PACK_FRAME: u64 = 16 << 20;
 /// How one kind of file is compressed.
 #[derive(Clone, Copy)]
 pub(crate) struct Compression {
-    frame_end: fn(&mut Source, u64, u64) -> Result<u64, Error>,
+    frame_end: fn(&mut FileReader, u64, u64) -> Result<u64, Error>,
     frame_len: u64,
     level: i32,
     repeats_far_apart: bool,
@@ -36,7 +36,7 @@ impl Compression {
     /// Compresses `plain` from `start` on. Returns false if told to stop midway.
     pub fn write(
         &self,
-        plain: &mut Source,
+        plain: &mut FileReader,
         mut start: u64,
         out: &mut dyn Write,
         go_on: &dyn Fn() -> bool,
@@ -75,17 +75,17 @@ impl Compression {
     }
 }
 
-fn after_line(source: &mut Source, _start: u64, goal: u64) -> Result<u64, Error> {
+fn after_line(source: &mut FileReader, _start: u64, goal: u64) -> Result<u64, Error> {
     source.position = source.len.min(goal);
     source.next_line(&mut Vec::new())?;
     Ok(source.position)
 }
 
-fn after_member(source: &mut Source, start: u64, goal: u64) -> Result<u64, Error> {
+fn after_member(source: &mut FileReader, start: u64, goal: u64) -> Result<u64, Error> {
     after_member_or_end(source, start, goal.min(source.len))
 }
 
-fn after_member_or_end(source: &mut Source, start: u64, goal: u64) -> Result<u64, Error> {
+fn after_member_or_end(source: &mut FileReader, start: u64, goal: u64) -> Result<u64, Error> {
     let mut end = start;
     while end < goal {
         match source.member_at(end)? {

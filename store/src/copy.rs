@@ -15,12 +15,12 @@ use crate::{
     Ledger, PackName,
     compress::Compression,
     error::{Doing, Error},
-    ledger::{Forms, Name, SegmentName},
+    file_reader::FileReader,
+    ledger::{Files, Name, SegmentName},
     locks::{CopyLock, NoCommitLock, NoRemovalLock},
     marker::Marker,
-    pack::{self, Kind, TRAILER},
+    pack::{self, MemberKind, TRAILER},
     plain,
-    source::Source,
 };
 
 /// A file that no longer changes.
@@ -125,10 +125,10 @@ impl Listing {
 impl Listed {
     fn all<N: Name>(
         ledger: &Ledger,
-        files: impl IntoIterator<Item = (N, Forms)>,
+        files: impl IntoIterator<Item = (N, Files)>,
         which: fn(N) -> Which,
     ) -> Result<Vec<Self>, Error> {
-        let one = |(name, forms): (N, Forms)| {
+        let one = |(name, forms): (N, Files)| {
             let path = forms.path(ledger, name);
             let (sealed, plain_len) = match forms.plain {
                 true => (None, path.symlink_metadata().doing("examine", &path)?.len()),
@@ -140,11 +140,11 @@ impl Listed {
         files.into_iter().map(one).collect()
     }
 
-    fn source(&self) -> Result<Source, Error> {
+    fn source(&self) -> Result<FileReader, Error> {
         let mut source = match (&self.sealed, self.which) {
-            (Some(sealed), _) => Source::open_path(sealed.path.clone())?,
-            (None, Which::Segment(name)) => Source::open(&self.ledger, name)?,
-            (None, Which::Pack(name)) => Source::open(&self.ledger, name)?,
+            (Some(sealed), _) => FileReader::open_path(sealed.path.clone())?,
+            (None, Which::Segment(name)) => FileReader::open(&self.ledger, name)?,
+            (None, Which::Pack(name)) => FileReader::open(&self.ledger, name)?,
         };
         source.len = source.len.min(self.plain_len);
         Ok(source)
@@ -231,7 +231,7 @@ impl Extent {
     }
 }
 
-fn extend_by_lines(extent: &mut Extent, source: &mut Source, may_be_torn: bool) -> Result<(), Error> {
+fn extend_by_lines(extent: &mut Extent, source: &mut FileReader, may_be_torn: bool) -> Result<(), Error> {
     let (mut line, mut head) = (Vec::new(), None::<Anchor>);
     source.position = extent.start;
     while source.next_line(&mut line)? {
@@ -245,7 +245,7 @@ fn extend_by_lines(extent: &mut Extent, source: &mut Source, may_be_torn: bool) 
     Ok(())
 }
 
-fn extend_by_members(extent: &mut Extent, source: &mut Source) -> Result<(), Error> {
+fn extend_by_members(extent: &mut Extent, source: &mut FileReader) -> Result<(), Error> {
     extent.end = source.each_member(extent.start, |source, member| {
         extent.last = member.offset;
         source.sound_content_of(member).map(drop)
@@ -259,7 +259,7 @@ fn extend_by_members(extent: &mut Extent, source: &mut Source) -> Result<(), Err
 /// Adds an empty list of merged packs, and the end of the archive.
 fn close_as_gathered(out: &mut dyn Write) -> io::Result<()> {
     let mut end = Vec::new();
-    pack::add_member(&mut end, Kind::Merged, Id::of(b""), b"");
+    pack::add_member(&mut end, MemberKind::Merged, Id::of(b""), b"");
     end.extend(TRAILER);
     Compression::MEMBERS.write_frame(&mut &end[..], end.len() as u64, out, &|| true).map(drop)
 }

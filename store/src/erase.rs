@@ -14,10 +14,10 @@ use crate::{
     append::Appender,
     disk,
     error::{Doing, Error},
+    file_reader::FileReader,
     ledger::SegmentName,
     locks::{RemovalLock, SealLock},
     marker::Marker,
-    source::Source,
     sweep::Sweep,
 };
 
@@ -121,7 +121,7 @@ impl Since {
         let first = segments.iter().rposition(|name| name.0 <= next_seq).unwrap_or(0);
         let mut line = Vec::new();
         for &name in &segments[first..] {
-            let mut source = Source::open(ledger, name)?;
+            let mut source = FileReader::open(ledger, name)?;
             match self.place {
                 Some((known, offset)) if known == name => source.position = offset,
                 _ => (name.0..next_seq).try_for_each(|_| source.next_line(&mut line).map(drop))?,

@@ -4,13 +4,13 @@ use std::io::BufReader;
 
 use tapstone_core::fork::{FORKED, diverge};
 
-use crate::{Ledger, error::Error, ledger::SegmentName, source::Source};
+use crate::{Ledger, error::Error, file_reader::FileReader, ledger::SegmentName};
 
 /// Needs no lock. A form that is being sealed or removed meanwhile is the same chain, or cannot be opened.
 pub(crate) fn refuse(ledger: &Ledger) -> Result<(), Error> {
     for (name, forms) in ledger.list::<SegmentName>()? {
         let Some(sealed) = forms.sealed.first() else { continue };
-        let open = |path| Source::open_path(path).ok().map(BufReader::new);
+        let open = |path| FileReader::open_path(path).ok().map(BufReader::new);
         let plain_differs = || Some(diverge(open(ledger.plain(name))?, open(sealed.clone())?));
         let has_two_sealed = forms.sealed.len() > 1 && forms.sealed.iter().all(|path| path.exists());
         if has_two_sealed || (forms.plain && plain_differs() == Some(true)) {

@@ -12,12 +12,12 @@ use crate::{
     Ledger, PackName, Sealed,
     disk::{self, Appending},
     error::{Doing, Error},
-    ledger::Forms,
+    file_reader::FileReader,
+    ledger::Files,
     locks::{CommitLock, RemovalLock},
-    pack::{self, Kind, TRAILER},
+    pack::{self, MemberKind, TRAILER},
     random_tag,
     sealer::{FinishedPack, Sealer, finished_packs},
-    source::Source,
 };
 
 /// Fewer are not worth the work.
@@ -37,7 +37,7 @@ pub(crate) struct Gathered {
 
 struct Small {
     name: PackName,
-    forms: Forms,
+    forms: Files,
     len: u64,
     modified: SystemTime,
 }
@@ -81,7 +81,7 @@ fn choose(ledger: &Ledger, finished: Vec<FinishedPack>, cut_short_below: u64) ->
         let limit = if is_last { SMALL_PACK } else { cut_short_below.min(SMALL_PACK) };
         let path = forms.path(ledger, name);
         let file = fs::metadata(&path).ok().filter(|file| file.len() < limit)?;
-        let len = Source::open_path(path).ok()?.len;
+        let len = FileReader::open_path(path).ok()?.len;
         Some(Small { name, forms, len, modified: file.modified().ok()? }).filter(|_| len < limit)
     };
     let mut small: Vec<Small> = finished.into_iter().filter_map(as_small).collect();
@@ -121,9 +121,9 @@ fn gather_once(
             continue;
         };
         for (kind, id, content) in members {
-            if kind == Kind::Merged {
+            if kind == MemberKind::Merged {
                 names.extend(read_names(&content));
-            } else if seen.insert((kind, if kind == Kind::Recipe { Id::of(&content) } else { id })) {
+            } else if seen.insert((kind, if kind == MemberKind::Recipe { Id::of(&content) } else { id })) {
                 out.write_with(|buffer| pack::add_member(buffer, kind, id, &content))?;
             }
         }
@@ -134,9 +134,9 @@ fn gather_once(
         return Ok(Some(Sealed::default()));
     }
     let list: String = names.iter().map(|name| format!("{name}\n")).collect();
-    out.write_with(|buffer| pack::add_member(buffer, Kind::Merged, Id::of(list.as_bytes()), list.as_bytes()))?;
+    out.write_with(|buffer| pack::add_member(buffer, MemberKind::Merged, Id::of(list.as_bytes()), list.as_bytes()))?;
     out.write_with(|buffer| buffer.extend(TRAILER))?;
-    let mut plain = Source::open_path(out.finish()?.path)?;
+    let mut plain = FileReader::open_path(out.finish()?.path)?;
     let Some(compressed) = Sealer::new(ledger, go_on).compress_pack(&mut plain)? else { return Ok(None) };
 
     let Some(_no_verifier) = RemovalLock::take_if_free(ledger)? else { return Ok(None) };
@@ -152,7 +152,7 @@ fn gather_once(
     Ok(Some(Sealed { files: taken.len() as u64, plain_bytes: plain.map(|pack| pack.len).sum(), sealed_bytes }))
 }
 
-fn sound_members(ledger: &Ledger, pack: &Small) -> Result<Vec<(Kind, Id, Vec<u8>)>, Error> {
+fn sound_members(ledger: &Ledger, pack: &Small) -> Result<Vec<(MemberKind, Id, Vec<u8>)>, Error> {
     let path = pack.forms.path(ledger, pack.name);
     let named = path.file_name().and_then(|name| Id::from_hex(name.to_str()?.split('.').nth(1)?));
     if let Some(named) = named
@@ -160,7 +160,7 @@ fn sound_members(ledger: &Ledger, pack: &Small) -> Result<Vec<(Kind, Id, Vec<u8>
     {
         return Err(Error::Altered(named));
     }
-    let (mut source, mut members) = (Source::open_path(path)?, Vec::new());
+    let (mut source, mut members) = (FileReader::open_path(path)?, Vec::new());
     let end = source.each_member(0, |source, member| {
         members.push((member.header.kind, member.header.id, source.sound_content_of(member)?));
         Ok(())
@@ -183,8 +183,8 @@ impl Ledger {
         let mut paths: Vec<_> = gathered.map(|(name, forms)| forms.path(self, name)).collect();
         paths.sort_by_cached_key(|path| fs::metadata(path).and_then(|file| file.modified()).ok());
         while let Some(path) = paths.pop().filter(|_| !packs.is_empty()) {
-            Source::open_path(path)?.each_member(0, |source, member| {
-                if member.header.kind == Kind::Merged {
+            FileReader::open_path(path)?.each_member(0, |source, member| {
+                if member.header.kind == MemberKind::Merged {
                     let names = read_names(&source.sound_content_of(member)?);
                     found.extend(names.into_iter().filter(|name| packs.remove(name)));
                 }

@@ -7,9 +7,9 @@ use tapstone_core::Id;
 use crate::{
     Snapshot,
     error::Error,
+    file_reader::FileReader,
     locks::NoRemovalLock,
-    pack::{Kind, Placed},
-    source::Source,
+    pack::{MemberKind, Placed},
 };
 
 /// An artifact, or a chunk that no recipe lists.
@@ -29,20 +29,20 @@ struct Census {
 }
 
 impl Census {
-    fn add_pack(&mut self, source: &mut Source, is_of_live_run: bool) -> Result<(), Error> {
+    fn add_pack(&mut self, source: &mut FileReader, is_of_live_run: bool) -> Result<(), Error> {
         source.each_member(0, |source, member| self.add(source, member, is_of_live_run)).map(drop)
     }
 
-    fn add(&mut self, source: &mut Source, member: Placed, is_of_live_run: bool) -> Result<(), Error> {
+    fn add(&mut self, source: &mut FileReader, member: Placed, is_of_live_run: bool) -> Result<(), Error> {
         let (holdings, len) = match member.header.kind {
-            Kind::Artifact => (&mut self.artifacts, member.header.size),
-            Kind::Chunk => (&mut self.chunks, member.header.size),
-            Kind::Recipe => {
+            MemberKind::Artifact => (&mut self.artifacts, member.header.size),
+            MemberKind::Chunk => (&mut self.chunks, member.header.size),
+            MemberKind::Recipe => {
                 let recipe = source.recipe(member)?;
                 self.listed_chunks.extend(recipe.chunks);
                 (&mut self.artifacts, recipe.len)
             }
-            Kind::Merged => return Ok(()),
+            MemberKind::Merged => return Ok(()),
         };
         holdings.entry(member.header.id).or_insert(Holding { len, is_of_live_run }).is_of_live_run &= is_of_live_run;
         Ok(())

@@ -16,7 +16,7 @@ use tempfile::SpooledTempFile;
 use crate::{
     Location, Snapshot,
     error::{Doing, Error},
-    pack::{Kind, Placed},
+    pack::{MemberKind, Placed},
 };
 
 /// A larger artifact is joined in an unnamed temporary file.
@@ -35,12 +35,12 @@ impl Snapshot {
     ) -> Result<Option<Box<dyn Read + Send>>, E> {
         let Some(member) = self.member_named(id, at)? else { return Ok(None) };
         match member.header.kind {
-            Kind::Artifact => Ok(Some(Box::new(Cursor::new(self.pack(at.pack)?.sound_content_of(member)?)))),
-            Kind::Recipe => {
+            MemberKind::Artifact => Ok(Some(Box::new(Cursor::new(self.pack(at.pack)?.sound_content_of(member)?)))),
+            MemberKind::Recipe => {
                 let recipe = self.pack(at.pack)?.recipe(member)?;
                 self.join(id, &recipe, locate)
             }
-            Kind::Chunk | Kind::Merged => Ok(None),
+            MemberKind::Chunk | MemberKind::Merged => Ok(None),
         }
     }
 
@@ -48,7 +48,7 @@ impl Snapshot {
     ///
     /// The first time that it needs a chunk, it looks through every pack. [`Self::open_member`] can use an index.
     pub fn read_member(&mut self, id: Id, at: Location) -> Result<Option<Vec<u8>>, Error> {
-        let is_recipe = self.member_named(id, at)?.is_some_and(|member| member.header.kind == Kind::Recipe);
+        let is_recipe = self.member_named(id, at)?.is_some_and(|member| member.header.kind == MemberKind::Recipe);
         let places = if is_recipe { self.chunk_places()? } else { Default::default() };
         let locate = &mut |chunk| Ok::<_, Error>(places.get(&chunk).into_iter().copied().collect());
         let Some(mut content) = self.open_member(id, at, locate)? else { return Ok(None) };
@@ -59,7 +59,7 @@ impl Snapshot {
 
     /// The recipe for `id`, if one is at that place.
     pub fn recipe_at(&mut self, id: Id, at: Location) -> Result<Option<Recipe>, Error> {
-        let member = self.member_named(id, at)?.filter(|member| member.header.kind == Kind::Recipe);
+        let member = self.member_named(id, at)?.filter(|member| member.header.kind == MemberKind::Recipe);
         member.map(|member| self.pack(at.pack)?.recipe(member)).transpose()
     }
 
@@ -70,7 +70,7 @@ impl Snapshot {
         let mut places = HashMap::new();
         for pack in self.packs() {
             self.pack(pack)?.each_member(0, |_, Placed { header, offset }| {
-                places.extend((header.kind == Kind::Chunk).then_some((header.id, Location { pack, offset })));
+                places.extend((header.kind == MemberKind::Chunk).then_some((header.id, Location { pack, offset })));
                 Ok(())
             })?;
         }
@@ -113,7 +113,8 @@ impl Snapshot {
         }
         let mut outcome = Ok(None);
         for at in locate(id)? {
-            let is_chunk = |member: &Placed| member.header.kind == Kind::Chunk && member.header.size <= MAX_CHUNK_BYTES;
+            let is_chunk =
+                |member: &Placed| member.header.kind == MemberKind::Chunk && member.header.size <= MAX_CHUNK_BYTES;
             let Some(member) = self.member_named(id, at)?.filter(is_chunk) else { continue };
             outcome = self.pack(at.pack)?.sound_content_of(member).map(|chunk| Some(Bytes::from(chunk)));
             if let Ok(Some(chunk)) = &outcome {

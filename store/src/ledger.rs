@@ -52,12 +52,12 @@ pub(crate) trait Name: Copy + Ord + FromStr + fmt::Display {
 
 /// The files that go by one name. If there is a plain one, it counts.
 #[derive(Debug, Default)]
-pub(crate) struct Forms {
+pub(crate) struct Files {
     pub plain: bool,
     pub sealed: Vec<PathBuf>,
 }
 
-impl Forms {
+impl Files {
     /// Of the form that counts.
     pub fn path<N: Name>(&self, ledger: &Ledger, name: N) -> PathBuf {
         self.sealed.first().filter(|_| !self.plain).cloned().unwrap_or_else(|| ledger.plain(name))
@@ -202,8 +202,8 @@ impl Ledger {
         names.collect::<std::io::Result<_>>().doing("list", &folder)
     }
 
-    pub(crate) fn list<N: Name>(&self) -> Result<BTreeMap<N, Forms>, Error> {
-        let mut files = BTreeMap::<N, Forms>::new();
+    pub(crate) fn list<N: Name>(&self) -> Result<BTreeMap<N, Files>, Error> {
+        let mut files = BTreeMap::<N, Files>::new();
         for file in self.names_in(N::FOLDER)? {
             let Some((Ok(name), rest)) = file.split_once('.').map(|(name, rest)| (name.parse(), rest)) else {
                 continue;

@@ -16,6 +16,7 @@ mod erase;
 mod error;
 #[cfg(test)]
 mod faults;
+mod file_reader;
 mod fork;
 mod gather;
 mod holdings;
@@ -34,7 +35,6 @@ mod released;
 mod seal;
 mod sealer;
 mod snapshot;
-mod source;
 mod sweep;
 mod tail;
 mod upgrade;

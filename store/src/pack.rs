@@ -5,7 +5,7 @@ use tapstone_core::{
     recipe::{MAX_RECIPE_BYTES, Recipe},
 };
 
-use crate::{error::Error, source::Source};
+use crate::{error::Error, file_reader::FileReader};
 
 pub(crate) const BLOCK: u64 = 512;
 pub(crate) const TRAILER: [u8; 1024] = [0; 1024];
@@ -14,7 +14,7 @@ const LARGEST_READ: u64 = 64 << 20;
 
 /// What a member is. The first part of its name says so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
+pub(crate) enum MemberKind {
     Artifact,
     Chunk,
     /// Named by the hash of the artifact that it describes, and so the only kind that does not have its own hash.
@@ -25,7 +25,7 @@ pub(crate) enum Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
-    pub kind: Kind,
+    pub kind: MemberKind,
     pub id: Id,
     pub size: u64,
 }
@@ -38,7 +38,7 @@ pub(crate) struct Placed {
     pub offset: u64,
 }
 
-impl Kind {
+impl MemberKind {
     const ALL: [Self; 4] = [Self::Artifact, Self::Chunk, Self::Recipe, Self::Merged];
 
     fn folder(self) -> &'static [u8; 7] {
@@ -70,7 +70,7 @@ impl Header {
 
     /// `None` unless `block` is exactly a header of ours.
     fn decode(block: &[u8; BLOCK as usize]) -> Option<Self> {
-        let kind = Kind::ALL.into_iter().find(|kind| block.starts_with(kind.folder()))?;
+        let kind = MemberKind::ALL.into_iter().find(|kind| block.starts_with(kind.folder()))?;
         let id = Id::from_hex(str::from_utf8(&block[7..71]).ok()?)?;
         let size = u64::from_str_radix(str::from_utf8(&block[124..135]).ok()?, 8).ok()?;
         Some(Self { kind, id, size }).filter(|header| header.encode() == *block)
@@ -87,7 +87,7 @@ impl Header {
 
     /// Whether `content` is what this header promises, as far as it alone can tell.
     pub fn fits(self, content: &[u8]) -> bool {
-        if self.kind == Kind::Recipe { Recipe::read(content).is_some() } else { Id::of(content) == self.id }
+        if self.kind == MemberKind::Recipe { Recipe::read(content).is_some() } else { Id::of(content) == self.id }
     }
 }
 
@@ -98,7 +98,7 @@ impl Placed {
 }
 
 /// Appends a whole member to `pack`.
-pub(crate) fn add_member(pack: &mut Vec<u8>, kind: Kind, id: Id, content: &[u8]) {
+pub(crate) fn add_member(pack: &mut Vec<u8>, kind: MemberKind, id: Id, content: &[u8]) {
     let header = Header { kind, id, size: content.len() as u64 };
     pack.extend_from_slice(&header.encode());
     pack.extend_from_slice(content);
@@ -106,7 +106,7 @@ pub(crate) fn add_member(pack: &mut Vec<u8>, kind: Kind, id: Id, content: &[u8])
 }
 
 /// Reading a source as a pack.
-impl Source {
+impl FileReader {
     /// The member that starts at `offset`, if one does and all of it is there.
     pub fn member_at(&mut self, offset: u64) -> Result<Option<Placed>, Error> {
         let header = self.bytes_at(offset, BLOCK)?.first_chunk().and_then(Header::decode);
@@ -140,7 +140,7 @@ impl Source {
 
     /// Not checked against its name.
     pub fn content_of(&mut self, Placed { header, offset }: Placed) -> Result<Vec<u8>, Error> {
-        let limit = if header.kind == Kind::Recipe { MAX_RECIPE_BYTES } else { LARGEST_READ };
+        let limit = if header.kind == MemberKind::Recipe { MAX_RECIPE_BYTES } else { LARGEST_READ };
         if header.size > limit {
             let problem = format!("{} is over the limit of {} MiB for a member", header.id, limit >> 20);
             return Err(Error::damaged(&self.path, problem));
@@ -159,7 +159,7 @@ impl Source {
 
     /// The length of what `member` holds or describes.
     pub fn artifact_len(&mut self, member: Placed) -> Result<u64, Error> {
-        if member.header.kind != Kind::Recipe {
+        if member.header.kind != MemberKind::Recipe {
             return Ok(member.header.size);
         }
         let start = self.bytes_at(member.offset + BLOCK, 20)?;

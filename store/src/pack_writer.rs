@@ -12,7 +12,7 @@ use crate::{
     Content, Ledger, PackName,
     disk::{self, DiskFile},
     error::{Doing, Error},
-    pack::{self, Header, Kind, TRAILER},
+    pack::{self, Header, MemberKind, TRAILER},
 };
 
 /// In format 1, larger artifacts are files of their own.
@@ -119,9 +119,9 @@ impl PackWriter {
         }
         match content {
             _ if may_cut && size > LARGEST_UNCUT => self.add_in_chunks(id, content),
-            Content::Memory(bytes) => self.add_member(Kind::Artifact, id, bytes),
+            Content::Memory(bytes) => self.add_member(MemberKind::Artifact, id, bytes),
             Content::Spooled { .. } => {
-                let header = Header { kind: Kind::Artifact, id, size };
+                let header = Header { kind: MemberKind::Artifact, id, size };
                 self.buffer.extend_from_slice(&header.encode());
                 self.write_buffer()?;
                 let at = self.written;
@@ -142,13 +142,13 @@ impl PackWriter {
             recipe.len += bytes.len() as u64;
             recipe.chunks.push(chunk_id);
             if self.chunks.note(chunk_id) {
-                self.add_member(Kind::Chunk, chunk_id, &bytes)?;
+                self.add_member(MemberKind::Chunk, chunk_id, &bytes)?;
             }
         }
-        self.add_member(Kind::Recipe, id, &recipe.encode())
+        self.add_member(MemberKind::Recipe, id, &recipe.encode())
     }
 
-    fn add_member(&mut self, kind: Kind, id: Id, content: &[u8]) -> Result<(), Error> {
+    fn add_member(&mut self, kind: MemberKind, id: Id, content: &[u8]) -> Result<(), Error> {
         pack::add_member(&mut self.buffer, kind, id, content);
         if self.buffer.len() >= WRITE_AT_ONCE { self.write_buffer() } else { Ok(()) }
     }

@@ -14,12 +14,12 @@ use crate::{
     Clock, Content, Ledger, MAX_COMMIT_LINES, PackName, Position, Snapshot,
     disk::{self, DiskFile},
     error::{Doing, Error},
+    file_reader::FileReader,
     ledger::SegmentName,
     locks::CommitLock,
     marker::{Hint, Marker},
-    pack::{BLOCK, Kind, TRAILER},
+    pack::{BLOCK, MemberKind, TRAILER},
     random_tag,
-    source::Source,
     tail::{OPENING_WINDOW, Tail},
 };
 
@@ -209,7 +209,7 @@ impl PackEnd {
             return Err(Error::damaged(&ledger.plain(PackName { run, number: hint.pack }), "it is missing"));
         }
         let Some((name, _)) = last.filter(|(_, forms)| forms.plain) else { return Ok(None) };
-        let (mut source, mut sound, mut next) = (Source::open(ledger, name)?, 0, 0);
+        let (mut source, mut sound, mut next) = (FileReader::open(ledger, name)?, 0, 0);
         while let Some(member) = source.member_at(next)? {
             let header = member.header;
             let padded = source.bytes_at(next + BLOCK, header.footprint() - BLOCK)?;
@@ -218,7 +218,7 @@ impl PackEnd {
             }
             next = member.end();
             // Chunks count only with the recipe after them. Without it they are torn bytes, which a record then names.
-            if header.kind != Kind::Chunk {
+            if header.kind != MemberKind::Chunk {
                 sound = next;
             }
         }
@@ -233,7 +233,7 @@ impl PackEnd {
 
     /// A commit can hold bodies of any size, so these go through a file.
     fn torn(&self, ledger: &Ledger) -> Result<Content, Error> {
-        let mut source = Source::open(ledger, self.name)?;
+        let mut source = FileReader::open(ledger, self.name)?;
         if TRAILER.starts_with(&source.bytes_at(self.sound, 2 * TRAILER.len() as u64)?) {
             return Ok(Vec::new().into());
         }

@@ -46,7 +46,7 @@ impl Copyable {
 
 fn pack_as_it_is(ledger: &Ledger, stem: &str) -> Result<StoredFile, Error> {
     let name = stem.trim_start_matches("packs/").parse().map_err(|()| Error::Busy)?;
-    StoredFile::at(ledger, crate::source::Source::open::<crate::PackName>(ledger, name)?.path)
+    StoredFile::at(ledger, crate::file_reader::FileReader::open::<crate::PackName>(ledger, name)?.path)
 }
 
 /// Verifies the ledger, and then does as [`crate::delete_content`], unless a run is recording.

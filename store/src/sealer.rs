@@ -14,10 +14,10 @@ use crate::{
     compress::Compression,
     disk::{self, DiskFile},
     error::{Doing, Error},
-    ledger::{Forms, Name, SegmentName},
+    file_reader::FileReader,
+    ledger::{Files, Name, SegmentName},
     locks::CommitLock,
     marker::Marker,
-    source::Source,
 };
 
 /// A finished run's last pack waits for company if it is smaller than this.
@@ -41,7 +41,7 @@ impl Sealed {
 /// A pack that nobody will append to.
 pub(crate) struct FinishedPack {
     pub name: PackName,
-    pub forms: Forms,
+    pub forms: Files,
     /// Its run has none after it.
     pub is_last: bool,
 }
@@ -93,19 +93,19 @@ impl<'a> Sealer<'a> {
         outcome.map(|()| self.total)
     }
 
-    pub fn seal_pack(&mut self, name: PackName, forms: &Forms) -> Result<(), Error> {
+    pub fn seal_pack(&mut self, name: PackName, forms: &Files) -> Result<(), Error> {
         self.seal(name, forms, &Compression::packs_of(self.ledger))
     }
 
-    pub fn compress_pack(&self, plain: &mut Source) -> Result<Option<Compressed<'a>>, Error> {
+    pub fn compress_pack(&self, plain: &mut FileReader) -> Result<Option<Compressed<'a>>, Error> {
         self.compress(plain, &Compression::packs_of(self.ledger))
     }
 
-    fn seal<N: Name>(&mut self, name: N, forms: &Forms, compression: &Compression) -> Result<(), Error> {
+    fn seal<N: Name>(&mut self, name: N, forms: &Files, compression: &Compression) -> Result<(), Error> {
         if !forms.plain || !(self.go_on)() {
             return Ok(());
         }
-        let mut plain = Source::open_path(self.ledger.plain(name))?;
+        let mut plain = FileReader::open_path(self.ledger.plain(name))?;
         let Some(compressed) = self.compress(&mut plain, compression)? else { return Ok(()) };
         forms.sealed.iter().try_for_each(|stale| disk::remove(stale))?;
         let sealed_bytes = compressed.publish(name)?;
@@ -118,7 +118,7 @@ impl<'a> Sealer<'a> {
     }
 
     /// `None` if told to stop midway.
-    fn compress(&self, plain: &mut Source, compression: &Compression) -> Result<Option<Compressed<'a>>, Error> {
+    fn compress(&self, plain: &mut FileReader, compression: &Compression) -> Result<Option<Compressed<'a>>, Error> {
         let mut compressed = Compressed { ledger: self.ledger, hash: Id::of(b""), staged: None };
         let staged = self.ledger.staging_file("sealing")?;
         let mut out = Output { file: &staged, hasher: Hasher::default() };

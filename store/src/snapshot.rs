@@ -13,12 +13,12 @@ use crate::{
     Ledger, PackName,
     chunk_cache::ChunkCache,
     error::{Doing, Error},
-    ledger::{Forms, Name, SegmentName},
+    file_reader::FileReader,
+    ledger::{Files, Name, SegmentName},
     locks::NoCommitLock,
     marker::Marker,
-    pack::Kind,
+    pack::MemberKind,
     plain,
-    source::Source,
 };
 
 /// Each open source may hold two decoded frames.
@@ -51,13 +51,13 @@ pub struct Member {
 /// The lines that were committed at one moment, and at least the artifacts that they refer to.
 pub struct Snapshot {
     ledger: Ledger,
-    pub(crate) segments: BTreeMap<SegmentName, Forms>,
+    pub(crate) segments: BTreeMap<SegmentName, Files>,
     /// The length of the last segment, if it is plain.
     pub(crate) end: Option<u64>,
-    packs: BTreeMap<PackName, Forms>,
+    packs: BTreeMap<PackName, Files>,
     marked: Vec<(Tag, bool)>,
     /// By plain file name, most recently used first.
-    sources: VecDeque<(String, Source)>,
+    sources: VecDeque<(String, FileReader)>,
     has_lost_a_pack: bool,
     pub(crate) chunk_cache: ChunkCache,
     pub(crate) chunk_places: Option<Arc<HashMap<Id, Location>>>,
@@ -114,13 +114,13 @@ impl Snapshot {
         self.packs.keys().copied().collect()
     }
 
-    fn source<N: Name>(&mut self, name: N, sealed: Option<std::path::PathBuf>) -> Result<&mut Source, Error> {
+    fn source<N: Name>(&mut self, name: N, sealed: Option<std::path::PathBuf>) -> Result<&mut FileReader, Error> {
         let key = name.to_string();
         let known = self.sources.iter().position(|(other, _)| *other == key).and_then(|at| self.sources.remove(at));
         let source = match (known, sealed) {
             (Some((_, source)), _) => source,
-            (None, Some(sealed)) => Source::open_path(sealed)?,
-            (None, None) => Source::open(&self.ledger, name)?,
+            (None, Some(sealed)) => FileReader::open_path(sealed)?,
+            (None, None) => FileReader::open(&self.ledger, name)?,
         };
         self.sources.truncate(OPEN_SOURCES - 1);
         while self.sources.iter().map(|(_, idle)| idle.held_bytes()).sum::<usize>() > IDLE_BYTES {
@@ -130,14 +130,14 @@ impl Snapshot {
         Ok(&mut self.sources[0].1)
     }
 
-    pub(crate) fn segment(&mut self, name: SegmentName) -> Result<&mut Source, Error> {
+    pub(crate) fn segment(&mut self, name: SegmentName) -> Result<&mut FileReader, Error> {
         let end = self.end.filter(|_| self.segments.keys().next_back() == Some(&name));
-        let source = self.source(name, self.segments.get(&name).and_then(Forms::only_sealed))?;
+        let source = self.source(name, self.segments.get(&name).and_then(Files::only_sealed))?;
         source.len = source.len.min(end.unwrap_or(u64::MAX));
         Ok(source)
     }
 
-    pub(crate) fn pack(&mut self, name: PackName) -> Result<&mut Source, Error> {
+    pub(crate) fn pack(&mut self, name: PackName) -> Result<&mut FileReader, Error> {
         let Some(forms) = self.packs.get(&name) else {
             return Err(io::Error::from(io::ErrorKind::NotFound)).doing("open", &self.ledger.plain(name));
         };
@@ -162,18 +162,18 @@ impl Snapshot {
 
     /// The artifacts of `pack` from `offset` on, and the offset to go on from, which is `None` at the pack's end.
     pub fn members(&mut self, pack: PackName, offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
-        members_from(self.pack(pack)?, offset, &[Kind::Artifact, Kind::Recipe])
+        members_from(self.pack(pack)?, offset, &[MemberKind::Artifact, MemberKind::Recipe])
     }
 
     /// As [`Self::members`], with the chunks that [`Self::open_member`] will ask for.
     pub fn members_and_chunks(&mut self, pack: PackName, offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
-        members_from(self.pack(pack)?, offset, &[Kind::Artifact, Kind::Recipe, Kind::Chunk])
+        members_from(self.pack(pack)?, offset, &[MemberKind::Artifact, MemberKind::Recipe, MemberKind::Chunk])
     }
 
     /// The sealed packs that a plain one supersedes.
-    pub(crate) fn superseded_packs(&self) -> Result<Vec<Source>, Error> {
+    pub(crate) fn superseded_packs(&self) -> Result<Vec<FileReader>, Error> {
         let paths = self.packs.values().filter(|forms| forms.plain).flat_map(|forms| &forms.sealed);
-        let opened = paths.map(|path| Source::open_path(path.clone()));
+        let opened = paths.map(|path| FileReader::open_path(path.clone()));
         opened.filter(|source| !source.as_ref().is_err_and(Error::is_not_found)).collect()
     }
 
@@ -206,7 +206,11 @@ impl Snapshot {
     }
 }
 
-fn members_from(source: &mut Source, offset: u64, kinds: &[Kind]) -> Result<(Vec<Member>, Option<u64>), Error> {
+fn members_from(
+    source: &mut FileReader,
+    offset: u64,
+    kinds: &[MemberKind],
+) -> Result<(Vec<Member>, Option<u64>), Error> {
     let mut members = Vec::new();
     let end = source.each_member(offset, |source, member| {
         if kinds.contains(&member.header.kind) {
@@ -217,7 +221,7 @@ fn members_from(source: &mut Source, offset: u64, kinds: &[Kind]) -> Result<(Vec
     Ok((members, (!source.ends_at(end)?).then_some(end)))
 }
 
-impl Forms {
+impl Files {
     fn only_sealed(&self) -> Option<std::path::PathBuf> {
         self.sealed.first().filter(|_| !self.plain).cloned()
     }

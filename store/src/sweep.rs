@@ -8,17 +8,17 @@ use crate::{
     Ledger, PackName,
     disk::{self, Appending, DiskFile},
     error::Error,
-    ledger::Forms,
+    file_reader::FileReader,
+    ledger::Files,
     locks::CommitLock,
-    pack::{Header, Kind, TRAILER},
+    pack::{Header, MemberKind, TRAILER},
     sealer::Sealer,
-    source::Source,
 };
 
 pub(crate) struct Sweep<'a> {
     pub ledger: &'a Ledger,
     /// As they were listed when the erasure was declared. Later ones are not touched.
-    pub packs: BTreeMap<PackName, Forms>,
+    pub packs: BTreeMap<PackName, Files>,
     /// The runs that were recording then. Each starts a new pack, and stores again whatever it still needs.
     pub live: HashSet<Tag>,
     pub gone: HashSet<Id>,
@@ -58,17 +58,17 @@ impl Sweep<'_> {
         self.live.contains(&name.run) && next.is_none_or(|(next, _)| next.run != name.run)
     }
 
-    fn survey(&self, name: PackName, forms: &Forms, needed: &mut HashSet<Id>) -> Result<Survey, Error> {
+    fn survey(&self, name: PackName, forms: &Files, needed: &mut HashSet<Id>) -> Result<Survey, Error> {
         let mut survey = Survey::default();
-        let mut source = Source::open_path(forms.path(self.ledger, name))?;
+        let mut source = FileReader::open_path(forms.path(self.ledger, name))?;
         let end = source.each_member(0, |source, member| {
             let Header { kind, id, .. } = member.header;
             match (kind, self.gone.contains(&id)) {
-                (Kind::Chunk, _) => survey.chunks.push(id),
-                (Kind::Artifact, true) => survey.loses_artifact = true,
-                (Kind::Recipe, true) => survey.loses_recipe = true,
-                (Kind::Recipe, false) => needed.extend(source.recipe(member)?.chunks),
-                (Kind::Artifact | Kind::Merged, _) => {}
+                (MemberKind::Chunk, _) => survey.chunks.push(id),
+                (MemberKind::Artifact, true) => survey.loses_artifact = true,
+                (MemberKind::Recipe, true) => survey.loses_recipe = true,
+                (MemberKind::Recipe, false) => needed.extend(source.recipe(member)?.chunks),
+                (MemberKind::Artifact | MemberKind::Merged, _) => {}
             }
             Ok(())
         })?;
@@ -79,13 +79,13 @@ impl Sweep<'_> {
     }
 
     /// The new pack is published plain, and so counts at once over a sealed one. It is then sealed as any other.
-    fn rewrite(&self, name: PackName, forms: &Forms, needed: &HashSet<Id>) -> Result<(), Error> {
+    fn rewrite(&self, name: PackName, forms: &Files, needed: &HashSet<Id>) -> Result<(), Error> {
         let mut out = Appending::to(self.ledger.staging_file("erasing")?);
-        Source::open_path(forms.path(self.ledger, name))?.each_member(0, |source, member| {
+        FileReader::open_path(forms.path(self.ledger, name))?.each_member(0, |source, member| {
             let stays = match member.header.kind {
-                Kind::Chunk => needed.contains(&member.header.id),
-                Kind::Artifact | Kind::Recipe => !self.gone.contains(&member.header.id),
-                Kind::Merged => true,
+                MemberKind::Chunk => needed.contains(&member.header.id),
+                MemberKind::Artifact | MemberKind::Recipe => !self.gone.contains(&member.header.id),
+                MemberKind::Merged => true,
             };
             if stays { out.copy(source.part(member.offset, member.header.footprint())) } else { Ok(()) }
         })?;
@@ -102,6 +102,6 @@ impl Sweep<'_> {
         if forms.plain {
             return Ok(());
         }
-        Sealer::new(self.ledger, &|| true).seal_pack(name, &Forms { plain: true, sealed: Vec::new() })
+        Sealer::new(self.ledger, &|| true).seal_pack(name, &Files { plain: true, sealed: Vec::new() })
     }
 }

@@ -10,8 +10,8 @@ use crate::{
     Ledger,
     disk::{self, DiskFile},
     error::Error,
+    file_reader::FileReader,
     ledger::SegmentName,
-    source::Source,
 };
 
 /// How much of the chain's end a writer checks when it opens the ledger. No commit is larger.
@@ -50,11 +50,11 @@ impl Tail {
         };
         let mut names = ledger.list::<SegmentName>()?.into_keys();
         let Some(name) = names.next_back() else { return Ok(tail) };
-        let mut source = Source::open(ledger, name)?;
+        let mut source = FileReader::open(ledger, name)?;
         (tail.head, tail.len, tail.torn) = read_end(&mut source, name, window)?;
         if tail.head.is_none() {
             if let Some(earlier) = names.next_back() {
-                tail.head = read_end(&mut Source::open(ledger, earlier)?, earlier, window)?.0;
+                tail.head = read_end(&mut FileReader::open(ledger, earlier)?, earlier, window)?.0;
             }
             if name.0 != tail.next_seq() {
                 return Err(Error::damaged(&source.path, "the records before it are missing"));
@@ -90,7 +90,7 @@ impl Tail {
         if file.is_in_place() && file.size()? >= self.len {
             return Ok(());
         }
-        let last_line = Source::open(ledger, name).and_then(|mut source| {
+        let last_line = FileReader::open(ledger, name).and_then(|mut source| {
             source.len = source.len.min(self.len);
             read_end(&mut source, name, CATCH_UP_WINDOW)
         });
@@ -145,7 +145,7 @@ impl Tail {
 }
 
 /// The segment's last sound line, the offset after it, and any torn bytes from there on.
-fn read_end(source: &mut Source, name: SegmentName, window: u64) -> Result<(Option<Anchor>, u64, Vec<u8>), Error> {
+fn read_end(source: &mut FileReader, name: SegmentName, window: u64) -> Result<(Option<Anchor>, u64, Vec<u8>), Error> {
     let start = source.len.saturating_sub(window);
     let bytes = source.bytes_at(start, window)?;
     let mut at = if start == 0 { 0 } else { memchr::memchr(b'\n', &bytes).map_or(bytes.len(), |end| end + 1) };

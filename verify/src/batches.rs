@@ -66,7 +66,11 @@ impl Read for Failing {
 }
 
 /// Visits records in order, up to the first batch with a flaw. Returns how many bytes that was, and all that follows.
-pub(crate) fn sound_start(mut input: Bytes, wants_leaves: bool, mut visit: impl FnMut(&Sound) + Send) -> (u64, Bytes) {
+pub(crate) fn visit_sound_records(
+    mut input: Bytes,
+    wants_leaves: bool,
+    mut visit: impl FnMut(&Sound) + Send,
+) -> (u64, Bytes) {
     let (mut batch, mut next, mut unvisited, mut offset) = (Batch::default(), Batch::default(), Vec::new(), 0);
     rayon::scope(|_| {
         batch.fill(&mut input);

@@ -94,7 +94,7 @@ pub(crate) fn walk(
         if threads == Threads::All {
             let wants_leaves = walk.witness.wants_leaves();
             let sound = |read: &Sound| walk.sound(read, &segment.name, &mut visit);
-            (offset, segment.bytes) = batches::sound_start(segment.bytes, wants_leaves, sound);
+            (offset, segment.bytes) = batches::visit_sound_records(segment.bytes, wants_leaves, sound);
         }
         finished_file();
         if let Err(error) = walk.segment(&segment.name, &mut segment.bytes, offset, may_be_torn, &mut visit) {

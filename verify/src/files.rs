@@ -46,7 +46,7 @@ pub(crate) enum Window {
 
 /// A segment or a pack.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Series {
+pub(crate) struct FileKind {
     /// Its name while plain, relative to the ledger.
     pub plain_name: String,
     /// Its length when listed, if it was plain then.
@@ -54,7 +54,7 @@ pub(crate) struct Series {
     sealed: Vec<(String, Id)>,
 }
 
-impl Series {
+impl FileKind {
     /// Its sealed form alone, if there is one that does not count because a plain one does.
     pub fn superseded(&self) -> Option<Self> {
         (self.plain_len.is_some() && !self.sealed.is_empty()).then(|| Self { plain_len: None, ..self.clone() })
@@ -69,8 +69,8 @@ pub(crate) struct Files {
     /// Absent if `FORMAT` gives none that we know.
     pub format: Option<u64>,
     /// By the `seq` in their names.
-    pub segments: BTreeMap<u64, Series>,
-    pub packs: BTreeMap<PackKey, Series>,
+    pub segments: BTreeMap<u64, FileKind>,
+    pub packs: BTreeMap<PackKey, FileKind>,
     pub objects: Vec<(String, Id)>,
     /// Runs with a marker, and whether it is locked.
     pub marked: BTreeMap<Tag, bool>,
@@ -177,8 +177,8 @@ impl Files {
         dimension: Dimension,
         findings: &mut Findings,
         key: impl Fn(&str) -> Option<K>,
-    ) -> Result<BTreeMap<K, Series>, Error> {
-        let mut all = BTreeMap::<K, Series>::new();
+    ) -> Result<BTreeMap<K, FileKind>, Error> {
+        let mut all = BTreeMap::<K, FileKind>::new();
         for name in self.names(folder)? {
             let path = format!("{folder}/{name}");
             let (stem, rest) = name.split_once('.').unwrap_or_default();
@@ -217,7 +217,7 @@ impl Files {
     }
 
     /// Whether a segment's sealed form has other records than its plain one.
-    pub fn is_forked(&self, series: &Series) -> bool {
+    pub fn is_forked(&self, series: &FileKind) -> bool {
         let differs = |(name, hash): &(String, Id)| {
             let plain = BufReader::new(self.open_regular(&series.plain_name).ok()?);
             Some(diverge(plain, self.decode(name, *hash, Window::Largest).ok()?.0))
@@ -228,7 +228,7 @@ impl Files {
     /// Checks every sealed name in `series`, and opens the form that counts.
     pub fn open(
         &self,
-        series: &Series,
+        series: &FileKind,
         dimension: Dimension,
         window: Window,
         findings: &mut Findings,

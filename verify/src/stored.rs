@@ -13,7 +13,7 @@ use tapstone_core::{
 
 use crate::{
     code::Code,
-    files::{Files, MAX_NAMES, PackKey, Series, Window, digest, pack_key},
+    files::{FileKind, Files, MAX_NAMES, PackKey, Window, digest, pack_key},
     findings::{Dimension::Artifacts, Findings, Place},
     joined::{Chunks, Joined, Listed, Span},
     threads::Threads,
@@ -49,8 +49,8 @@ pub(crate) struct Held {
     pub is_named: bool,
 }
 
-enum Source<'a> {
-    Pack(PackKey, &'a Series),
+enum StoredFile<'a> {
+    Pack(PackKey, &'a FileKind),
     Object(&'a str, Id),
 }
 
@@ -70,8 +70,8 @@ struct Examined {
 
 impl Stored {
     pub fn read(files: &Files, threads: Threads, findings: &mut Findings, finished_file: &mut dyn FnMut()) -> Self {
-        let packs = files.packs.iter().map(|(name, series)| Source::Pack(*name, series));
-        let objects = files.objects.iter().map(|(name, id)| Source::Object(name, *id));
+        let packs = files.packs.iter().map(|(name, series)| StoredFile::Pack(*name, series));
+        let objects = files.objects.iter().map(|(name, id)| StoredFile::Object(name, *id));
         let sources: Vec<_> = packs.chain(objects).collect();
         let (mut stored, mut chunks, mut recipes) = (Self::default(), Chunks::default(), Vec::new());
         for batch in sources.chunks(4 * rayon::current_num_threads()) {
@@ -95,7 +95,7 @@ impl Stored {
         stored
     }
 
-    fn add_joined(&mut self, &Listed { id, .. }: &Listed, joined: Joined, pack: &Series, findings: &mut Findings) {
+    fn add_joined(&mut self, &Listed { id, .. }: &Listed, joined: Joined, pack: &FileKind, findings: &mut Findings) {
         let place = Place::File(&pack.plain_name);
         match joined {
             Joined::Sound(len) => drop(self.sound.insert(id, Held { len, is_named: false })),
@@ -125,26 +125,26 @@ impl Stored {
 
 impl Examined {
     /// Many threads with the largest zstd window would take too much memory. Whatever may need it is read alone.
-    fn if_plainly_sound(files: &Files, source: &Source<'_>) -> Option<Self> {
-        if matches!(source, Source::Pack(_, series) if series.superseded().is_some()) {
+    fn if_plainly_sound(files: &Files, source: &StoredFile<'_>) -> Option<Self> {
+        if matches!(source, StoredFile::Pack(_, series) if series.superseded().is_some()) {
             return None;
         }
         let examined = Self::of(files, source, Window::Usual);
         (examined.findings.count() == 0 && examined.unfinished.is_none()).then_some(examined)
     }
 
-    fn of(files: &Files, source: &Source<'_>, window: Window) -> Self {
+    fn of(files: &Files, source: &StoredFile<'_>, window: Window) -> Self {
         let mut examined = Self::default();
         match *source {
-            Source::Pack(name, series) => examined.pack(files, name, series, window),
-            Source::Object(name, id) => examined.object(files, name, id),
+            StoredFile::Pack(name, series) => examined.pack(files, name, series, window),
+            StoredFile::Object(name, id) => examined.object(files, name, id),
         }
         examined
     }
 
-    fn pack(&mut self, files: &Files, (run, number): (Tag, u64), series: &Series, window: Window) {
+    fn pack(&mut self, files: &Files, (run, number): (Tag, u64), series: &FileKind, window: Window) {
         if let Some(old) = series.superseded() {
-            let old = Self::of(files, &Source::Pack((run, number), &old), window);
+            let old = Self::of(files, &StoredFile::Pack((run, number), &old), window);
             self.superseded.extend(old.sound.into_keys());
             self.superseded.extend(old.recipes.iter().map(|recipe| recipe.id));
             self.superseded.extend(old.chunks.iter().map(|(id, _)| id));

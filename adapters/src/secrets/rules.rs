@@ -32,7 +32,7 @@ pub(super) struct RuleSet {
 }
 
 #[derive(Deserialize)]
-struct Source {
+struct RuleText {
     allowlist: Allowlist,
     rules: Vec<Rule>,
 }
@@ -69,7 +69,7 @@ struct Pattern {
 }
 
 /// Where a rule matched, and the secret within that.
-struct Place<'a> {
+struct Match<'a> {
     text: &'a [u8],
     whole: Range<usize>,
     secret: Range<usize>,
@@ -80,7 +80,7 @@ impl RuleSet {
         let mut rules = Vec::new();
         let mut everywhere = Vec::new();
         for text in SOURCES {
-            let source: Source = toml::from_str(text).expect("a test reads the built-in rules");
+            let source: RuleText = toml::from_str(text).expect("a test reads the built-in rules");
             rules.extend(source.rules.into_iter().filter(|rule| rule.path.is_none()));
             everywhere.push(source.allowlist);
         }
@@ -113,7 +113,7 @@ impl RuleSet {
 }
 
 impl Rule {
-    fn places<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Place<'a>> {
+    fn places<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Match<'a>> {
         self.regex.compiled().captures_iter(text).filter_map(move |groups| {
             let whole = groups.get(0)?;
             let first_filled = || groups.iter().skip(1).flatten().find(|group| !group.is_empty());
@@ -122,13 +122,13 @@ impl Rule {
             secret.end -= text[secret.clone()].iter().rev().take_while(|&&byte| byte == b'.').count();
             let is_of_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_.-".contains(byte);
             let name = text[..whole.start()].iter().rev().take(LONGEST_NAME).take_while(is_of_name).count();
-            Some(Place { text, whole: whole.start() - name..whole.end(), secret })
+            Some(Match { text, whole: whole.start() - name..whole.end(), secret })
         })
     }
 }
 
 impl Allowlist {
-    fn allows(&self, place: &Place<'_>) -> bool {
+    fn allows(&self, place: &Match<'_>) -> bool {
         if self.condition == "AND" {
             return false;
         }
@@ -144,7 +144,7 @@ impl Allowlist {
     }
 }
 
-impl Place<'_> {
+impl Match<'_> {
     fn line(&self) -> &[u8] {
         let is_within = |byte: &&u8| **byte != b'\n';
         let before = self.text[..self.secret.start].iter().rev().take(LONGEST_LINE).take_while(is_within).count();

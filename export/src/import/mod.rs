@@ -43,7 +43,7 @@ pub struct Imported {
 }
 
 /// The bundle being read. It may be damaged, so it is not verified first, and gets the verifier's limits here.
-struct Source {
+struct BundleFolder {
     bundle: PathBuf,
     files: usize,
     record_bytes: u64,
@@ -83,7 +83,7 @@ fn read_plain(path: &Path, limit: u64) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-impl Source {
+impl BundleFolder {
     fn require_within_limits(&self) -> Result<(), Error> {
         let is_over = self.files > MAX_FILES || self.record_bytes.max(self.facts_bytes) > MAX_TOTAL_RECORD_BYTES;
         if is_over && !limits::are_lifted() {
@@ -152,7 +152,7 @@ impl Imported {
                 ));
             }
         };
-        let mut source = Source { bundle, files: 0, record_bytes: 0, facts_bytes: 0, artifacts: HashMap::new() };
+        let mut source = BundleFolder { bundle, files: 0, record_bytes: 0, facts_bytes: 0, artifacts: HashMap::new() };
         imported.read_custody(&mut source, &package)?;
         imported.link_artifacts(&mut source)?;
         let events = imported.read_events(&mut source)?;
@@ -164,7 +164,7 @@ impl Imported {
         self.folder.path()
     }
 
-    fn read_custody(&mut self, source: &mut Source, package: &Path) -> Result<(), Error> {
+    fn read_custody(&mut self, source: &mut BundleFolder, package: &Path) -> Result<(), Error> {
         source.each_record(&package.join("custody"), |_, record: Custody| {
             // Most subjects have one record, and a list would otherwise begin with room for four.
             self.custody.entry(record.subject_identity).or_insert_with(|| Vec::with_capacity(1)).push(record);
@@ -175,7 +175,7 @@ impl Imported {
         Ok(())
     }
 
-    fn link_artifacts(&self, source: &mut Source) -> Result<(), Error> {
+    fn link_artifacts(&self, source: &mut BundleFolder) -> Result<(), Error> {
         let mut artifacts = HashMap::new();
         source.each_record(&source.bundle.join("artifact_records"), |_, record: ArtifactRecord| {
             let id = record.content_identity;
@@ -198,7 +198,7 @@ impl Imported {
         Ok(exists)
     }
 
-    fn read_events(&self, source: &mut Source) -> Result<BTreeMap<Id, Pending>, Error> {
+    fn read_events(&self, source: &mut BundleFolder) -> Result<BTreeMap<Id, Pending>, Error> {
         let mut events = BTreeMap::new();
         source.each_record(&source.bundle.join("events"), |id, event| {
             events.insert(id, Pending { event, time: 0, has_facts: false });
@@ -215,7 +215,7 @@ impl Imported {
         Ok(events)
     }
 
-    fn write_chain(&mut self, source: &Source, mut events: BTreeMap<Id, Pending>) -> Result<(), Error> {
+    fn write_chain(&mut self, source: &BundleFolder, mut events: BTreeMap<Id, Pending>) -> Result<(), Error> {
         let segment = self.root().join(FIRST_SEGMENT);
         let mut out = BufWriter::new(File::create(&segment).map_err(at(&segment))?);
         let mut head = None;
@@ -242,7 +242,7 @@ impl Imported {
 
     fn encode(
         &mut self,
-        source: &Source,
+        source: &BundleFolder,
         id: Id,
         pending: Pending,
         head: Option<Anchor>,

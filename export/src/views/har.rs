@@ -52,9 +52,9 @@ struct Request<'a> {
     url: String,
     query_string: Vec<Pair>,
     #[serde(flatten)]
-    message: Message,
-    #[serde(skip_serializing_if = "Content::is_empty")]
-    post_data: Content,
+    message: HarMessage,
+    #[serde(skip_serializing_if = "HarContent::is_empty")]
+    post_data: HarContent,
 }
 
 #[derive(Serialize)]
@@ -65,14 +65,14 @@ struct Response {
     #[serde(rename = "redirectURL")]
     redirect_url: String,
     #[serde(flatten)]
-    message: Message,
-    content: Content,
+    message: HarMessage,
+    content: HarContent,
 }
 
 /// What a request and a response have in common.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Message {
+struct HarMessage {
     http_version: String,
     headers: Vec<Pair>,
     cookies: [Pair; 0],
@@ -87,7 +87,7 @@ struct Message {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Content {
+struct HarContent {
     size: usize,
     mime_type: String,
     text: String,
@@ -265,10 +265,10 @@ impl Captured {
         text(Head(&self.head).values(name).next().unwrap_or_default())
     }
 
-    fn message(&self) -> Message {
+    fn message(&self) -> HarMessage {
         let remarks = [self.is_masked.then_some("credentials were masked"), self.truncation];
         let first_line = self.first_line();
-        Message {
+        HarMessage {
             http_version: first_line.split(' ').find(|word| word.starts_with("HTTP/")).unwrap_or("HTTP/1.1").into(),
             headers: Head(&self.head)
                 .fields()
@@ -283,19 +283,22 @@ impl Captured {
         }
     }
 
-    fn into_content(self) -> Content {
+    fn into_content(self) -> HarContent {
         let size = self.body.len();
         let mime_type = self.header("content-type");
         match String::from_utf8(self.body) {
-            Ok(text) => Content { size, mime_type, text, encoding: None },
-            Err(binary) => {
-                Content { size, mime_type, text: BASE64_STANDARD.encode(binary.as_bytes()), encoding: Some("base64") }
-            }
+            Ok(text) => HarContent { size, mime_type, text, encoding: None },
+            Err(binary) => HarContent {
+                size,
+                mime_type,
+                text: BASE64_STANDARD.encode(binary.as_bytes()),
+                encoding: Some("base64"),
+            },
         }
     }
 }
 
-impl Content {
+impl HarContent {
     fn is_empty(&self) -> bool {
         self.size == 0
     }

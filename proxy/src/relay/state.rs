@@ -23,7 +23,7 @@ pub(crate) struct Relay<S: Sink> {
     /// The far end, if this connection runs inside a tunnel.
     pub(super) tunnel: Option<Arc<Origin>>,
     /// Oldest first. The request being read is the last one's, the response being read the first one's.
-    pub(super) exchanges: VecDeque<Exchange<S::Tap>>,
+    pub(super) exchanges: VecDeque<InFlight<S::Tap>>,
     pub(super) upload: Upload,
     pub(super) download: Download,
     pub(super) parts: Vec<(Part, usize)>,
@@ -44,7 +44,7 @@ pub(super) struct Upstream {
     pub(super) is_closing: bool,
 }
 
-pub(super) struct Exchange<T> {
+pub(super) struct InFlight<T> {
     pub(super) tap: T,
     pub(super) shape: answer::Shape,
     pub(super) via: Via,
@@ -73,7 +73,7 @@ impl<T> From<NotRecorded> for Exit<T> {
     }
 }
 
-impl<T: Tap> Exchange<T> {
+impl<T: Tap> InFlight<T> {
     pub(super) async fn end(&mut self, direction: Direction, ending: Ending) -> Result<(), NotRecorded> {
         if std::mem::replace(&mut self.ended[direction as usize], true) {
             return Ok(());

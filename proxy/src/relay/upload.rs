@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Buf;
 use tokio::time::Instant;
 
-use super::state::{Exchange, Exit, Flow, Relay, Upload, Upstream};
+use super::state::{Exit, Flow, InFlight, Relay, Upload, Upstream};
 use crate::{
     Category,
     Direction::{Request, Response},
@@ -88,7 +88,7 @@ impl<S: Sink> Relay<S> {
         self.busy.get_or_insert_with(|| self.shared.busy());
         let (shape, via) = (answer::Shape::of(&opening), opening.via);
         let tap = self.shared.sink.begin_from(self.from, opening).await?;
-        let exchange = Exchange { tap, shape, via, ended: [false; 2], forwarded: false };
+        let exchange = InFlight { tap, shape, via, ended: [false; 2], forwarded: false };
         let seen = exchange.saw(Request, part, &self.client.inbox[..length]).await;
         self.exchanges.push_back(exchange);
         seen

@@ -40,7 +40,7 @@ struct Use {
 pub(super) struct Uses {
     by_id: HashMap<Id, Use>,
     /// Bytes that belong to no exchange could be a copy of any, so they go whenever something is chosen.
-    takes_scraps: bool,
+    takes_leftovers: bool,
     pub lines_with_text: u64,
 }
 
@@ -57,8 +57,8 @@ impl Uses {
         needles: &Needles,
     ) -> Result<Self, Error> {
         let erased_before = chosen_before(reader)?;
-        let takes_scraps = !chosen.is_empty() || !request.containing.is_empty();
-        let mut uses = Self { by_id: HashMap::new(), takes_scraps, lines_with_text: 0 };
+        let takes_leftovers = !chosen.is_empty() || !request.containing.is_empty();
+        let mut uses = Self { by_id: HashMap::new(), takes_leftovers, lines_with_text: 0 };
         let mut open = HashMap::new();
         reader.each_record(|_, _, record| {
             let mut age = (record.time, record.anchor().seq);
@@ -114,14 +114,14 @@ impl Uses {
         let oldest_kept = by_time.max(keep_bytes.into_iter().flatten().min().and_then(|it| self.oldest_that_fits(it)));
         let mut gone = BTreeMap::new();
         for (id, found) in &self.by_id {
-            let is_scrap = found.is_torn && self.takes_scraps;
+            let is_leftover = found.is_torn && self.takes_leftovers;
             let is_wanted = found.by_chosen && !found.by_others_as_common;
             let is_spared = is_wanted && found.by_others && request.keep_shared;
             let is_too_old = Some(found.age) < oldest_kept;
             let is_meant = found.holds_text || (!found.is_rules && is_wanted && !is_spared);
             if found.is_in_use {
                 plan.in_use += usize::from(is_meant);
-            } else if is_meant || (!found.is_rules && (is_scrap || is_too_old)) {
+            } else if is_meant || (!found.is_rules && (is_leftover || is_too_old)) {
                 plan.meant.extend(is_meant.then_some(*id));
                 gone.insert(*id, found.len);
                 plan.scraps += usize::from(found.is_torn);
@@ -129,12 +129,12 @@ impl Uses {
                 plan.spared += usize::from(is_spared && !found.is_rules);
             }
         }
-        let takes_scraps = self.takes_scraps || !gone.is_empty();
+        let takes_leftovers = self.takes_leftovers || !gone.is_empty();
         let holdings = reader.snapshot.holdings()?.into_iter();
         for (id, held) in holdings.filter(|(id, held)| held.len > 0 && !self.by_id.contains_key(id)) {
             if reader.erased_at(id)?.is_some() {
                 plan.erasure.lingering.push(id);
-            } else if takes_scraps && !held.is_of_live_run {
+            } else if takes_leftovers && !held.is_of_live_run {
                 gone.insert(id, held.len);
                 plan.scraps += 1;
             }

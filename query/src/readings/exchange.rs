@@ -13,7 +13,7 @@ use tapstone_core::{
 
 use super::{
     gist,
-    link::{Link, Seeker, id_key},
+    link::{Link, Unplaced, id_key},
     notes::{Earlier, Prompt},
     outline::Outline,
     servers::Servers,
@@ -180,7 +180,7 @@ fn place(
     outline: &Outline,
     caller: &Caller,
 ) -> Result<Link, Error> {
-    let seeker = Seeker { index: &reader.index, exchange, call, outline, caller };
+    let seeker = Unplaced { index: &reader.index, exchange, call, outline, caller };
     let link = seeker.link()?;
     exchange.notes.trace = seeker.leave_clues(&link)?;
     exchange.conversation = Some(link.conversation.unwrap_or(exchange.id));
@@ -240,7 +240,7 @@ fn read_socket(
             let link = place(reader, exchange, call, &outline, &caller)?;
             read = Read { is_orphan: link.is_orphan, previous: link.previous.map(|previous| previous.seq) };
         } else {
-            let seeker = Seeker { index: &reader.index, exchange, call, outline: &outline, caller: &caller };
+            let seeker = Unplaced { index: &reader.index, exchange, call, outline: &outline, caller: &caller };
             exchange.notes.trace = seeker.leave_clues(&Link::default())?;
         }
         if exchange.notes.first_question.is_none() {

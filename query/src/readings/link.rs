@@ -8,9 +8,9 @@ use tapstone_adapters::model::{Call, Caller};
 use tapstone_core::Tag;
 
 use super::{
+    fingerprint::Fingerprint,
     notes::Trace,
     outline::{Outline, Turn, as_resent},
-    print::Print,
 };
 use crate::{Error, Exchange, Outcome, index::Index};
 
@@ -47,7 +47,7 @@ pub(super) struct Link {
 }
 
 /// A call whose place is looked for.
-pub(super) struct Seeker<'a> {
+pub(super) struct Unplaced<'a> {
     pub index: &'a Index,
     pub exchange: &'a Exchange,
     pub call: &'a Call,
@@ -68,12 +68,12 @@ struct Fit {
     same_run: bool,
 }
 
-fn next_key(previous: u64) -> Print {
-    Print::of("next", "").and(previous)
+fn next_key(previous: u64) -> Fingerprint {
+    Fingerprint::of("next", "").and(previous)
 }
 
-pub(super) fn id_key(id: &str) -> Print {
-    Print::of("id", id)
+pub(super) fn id_key(id: &str) -> Fingerprint {
+    Fingerprint::of("id", id)
 }
 
 fn differ<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
@@ -85,7 +85,7 @@ fn agree<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
 }
 
 impl Index {
-    fn leave_clue(&self, key: Print, context: Option<Print>, seq: u64) -> Result<(), Error> {
+    fn leave_clue(&self, key: Fingerprint, context: Option<Fingerprint>, seq: u64) -> Result<(), Error> {
         let values = params![key.0 as i64, context.map_or(0, |context| context.0 as i32), seq as i64];
         self.db.prepare_cached("INSERT OR IGNORE INTO clue VALUES (?, ?, ?)")?.execute(values)?;
         Ok(())
@@ -94,8 +94,8 @@ impl Index {
     /// The newest calls before `before` that left this clue, the newest first.
     pub(super) fn with_clue(
         &self,
-        key: Print,
-        context: Option<Print>,
+        key: Fingerprint,
+        context: Option<Fingerprint>,
         before: u64,
         most: usize,
     ) -> Result<Vec<Exchange>, Error> {
@@ -105,18 +105,18 @@ impl Index {
         self.exchanges(sql, params![key.0 as i64, context, before as i64, most as i64])
     }
 
-    fn with_clue_in_any_context(&self, key: Print, before: u64) -> Result<Vec<Exchange>, Error> {
+    fn with_clue_in_any_context(&self, key: Fingerprint, before: u64) -> Result<Vec<Exchange>, Error> {
         let sql = "SELECT value FROM clue JOIN entry USING (seq) WHERE key = ? AND clue.seq < ? LIMIT ?";
         self.exchanges(sql, params![key.0 as i64, before as i64, MOST_CANDIDATES as i64])
     }
 }
 
-impl Seeker<'_> {
-    fn session(&self) -> Option<Print> {
-        self.caller.session.as_deref().map(|session| Print::of("session", session))
+impl Unplaced<'_> {
+    fn session(&self) -> Option<Fingerprint> {
+        self.caller.session.as_deref().map(|session| Fingerprint::of("session", session))
     }
 
-    fn earlier(&self, key: Print, context: Option<Print>, most: usize) -> Result<Vec<Exchange>, Error> {
+    fn earlier(&self, key: Fingerprint, context: Option<Fingerprint>, most: usize) -> Result<Vec<Exchange>, Error> {
         let mut found = self.index.with_clue(key, context, self.exchange.seq, most)?;
         found.retain(|other| !differ(&other.user, &self.exchange.user));
         Ok(found)
@@ -333,8 +333,8 @@ impl Seeker<'_> {
         Ok(unanswered.pop().filter(|_| unanswered.is_empty()))
     }
 
-    fn failure_key(&self) -> Print {
-        Print::of("failed", "").and(self.outline.whole().0).and(self.outline.system)
+    fn failure_key(&self) -> Fingerprint {
+        Fingerprint::of("failed", "").and(self.outline.whole().0).and(self.outline.system)
     }
 
     /// Leaves the clues by which later calls find this one.
@@ -348,7 +348,7 @@ impl Seeker<'_> {
         }
         let last_call = self.call.answer.iter().flat_map(|answer| &answer.tool_calls).next_back();
         if let Some(id) = last_call.and_then(|call| call.id.as_deref()).filter(|id| id.len() >= SHORTEST_CALL_ID) {
-            index.leave_clue(Print::of("call", id), None, seq)?;
+            index.leave_clue(Fingerprint::of("call", id), None, seq)?;
         }
         for id in &self.call.answer_ids {
             index.leave_clue(id_key(id), None, seq)?;

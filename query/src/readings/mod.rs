@@ -5,19 +5,19 @@
 
 mod exchange;
 mod facts;
+mod fingerprint;
 pub(crate) mod gist;
 mod link;
 mod lost;
 mod notes;
 mod outline;
 mod pass;
-mod print;
 mod servers;
 mod size;
 mod warnings;
 
 pub(crate) use pass::Readings;
 
+pub(crate) use crate::readings::fingerprint::Fingerprint;
 pub(crate) use notes::Notes;
-pub(crate) use print::Print;
 pub(crate) use size::Size;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{print::Print, size::Size};
+use super::{fingerprint::Fingerprint, size::Size};
 use crate::{Warning, money::Bill};
 
 /// What the index knows of an exchange, and `log --json` does not print. Some of it is content.
@@ -42,13 +42,13 @@ pub(crate) struct Notes {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Trace {
     /// The last turns of its request, the latest first.
-    pub latest: Vec<Print>,
-    pub whole: Option<Print>,
+    pub latest: Vec<Fingerprint>,
+    pub whole: Option<Fingerprint>,
     pub turn_count: u32,
     pub system: u64,
-    pub session: Option<Print>,
+    pub session: Option<Fingerprint>,
     /// Of the latest tool call's id in its history or its answer.
-    pub call_id: Option<Print>,
+    pub call_id: Option<Fingerprint>,
     /// Its answer calls tools, so the next turn must carry it.
     pub awaits_results: bool,
 }

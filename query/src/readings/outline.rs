@@ -5,7 +5,7 @@
 use serde_json::Value;
 use tapstone_adapters::model::{Call, Message, Said};
 
-use super::{gist, print::Print, size::Size};
+use super::{fingerprint::Fingerprint, gist, size::Size};
 
 /// How many of the latest turns are remembered.
 const TURNS_KEPT: usize = 24;
@@ -17,17 +17,17 @@ const OPENING_TURNS: u32 = 6;
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Turn {
     pub is_answer: bool,
-    text: Print,
+    text: Fingerprint,
     /// Clients list an answer's tool calls before or after its text.
     tools: u64,
     /// How many bytes went into the hashes.
     pub weight: u32,
     /// Of the latest tool call's id, up to and with this turn.
-    pub call_id: Option<Print>,
+    pub call_id: Option<Fingerprint>,
     /// How many messages there are up to and with this turn, but for those of the system.
     pub messages: u32,
     /// Of all the turns before it.
-    pub before: Print,
+    pub before: Fingerprint,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -74,9 +74,9 @@ impl Turn {
                 Value::String(text) => text.trim().into(),
                 other => other.to_string(),
             };
-            self.tools = self.tools.wrapping_add(Print::of(&call.name, &arguments).0);
+            self.tools = self.tools.wrapping_add(Fingerprint::of(&call.name, &arguments).0);
             weight += call.name.len() + arguments.len();
-            self.call_id = call.id.as_deref().map(|id| Print::of("call", id)).or(self.call_id);
+            self.call_id = call.id.as_deref().map(|id| Fingerprint::of("call", id)).or(self.call_id);
         }
         if !self.is_answer {
             for image in &message.images {
@@ -86,7 +86,7 @@ impl Turn {
         self.weight = self.weight.saturating_add(weight as u32);
     }
 
-    pub fn print(&self) -> Print {
+    pub fn print(&self) -> Fingerprint {
         self.text.and(self.tools).with([u8::from(self.is_answer)])
     }
 
@@ -110,7 +110,7 @@ impl Outline {
             std::sync::Arc::make_mut(&mut self.opening).extend(letters.take(OPENING_BYTES / 2));
         }
         if said.is_system() {
-            self.system = self.system.wrapping_add(Print::without_digits(&said.text).0);
+            self.system = self.system.wrapping_add(Fingerprint::without_digits(&said.text).0);
             self.system_size += size;
             return;
         }
@@ -124,7 +124,7 @@ impl Outline {
         }
         let last = self.turns.last().copied().unwrap_or_default();
         if !(last.is_answer && said.is_assistant()) {
-            let before = if self.turns.is_empty() { Print::default() } else { last.before.and(last.print().0) };
+            let before = if self.turns.is_empty() { Fingerprint::default() } else { last.before.and(last.print().0) };
             if self.turns.len() == TURNS_KEPT {
                 self.turns.remove(0);
             }
@@ -139,8 +139,8 @@ impl Outline {
     }
 
     /// Of all its turns.
-    pub fn whole(&self) -> Print {
-        self.turns.last().map_or_else(Print::default, |last| last.before.and(last.print().0))
+    pub fn whole(&self) -> Fingerprint {
+        self.turns.last().map_or_else(Fingerprint::default, |last| last.before.and(last.print().0))
     }
 
     pub fn message_count(&self) -> u32 {

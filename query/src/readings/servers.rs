@@ -9,8 +9,8 @@ use tapstone_adapters::model::Loaded;
 use tapstone_core::Micros;
 
 use super::{
+    fingerprint::Fingerprint,
     lost::{Case, Judgement, Seen},
-    print::Print,
     size::Gauge,
     warnings::{self, Before},
 };
@@ -84,11 +84,11 @@ struct Doubtful {
 }
 
 fn origin_key(origin: Option<&str>) -> u64 {
-    Print::of("origin", origin.unwrap_or_default()).0
+    Fingerprint::of("origin", origin.unwrap_or_default()).0
 }
 
 fn model_key(origin: Option<&str>, name: &str) -> u64 {
-    Print::of(origin.unwrap_or_default(), &name.trim_end_matches(":latest").to_lowercase()).0
+    Fingerprint::of(origin.unwrap_or_default(), &name.trim_end_matches(":latest").to_lowercase()).0
 }
 
 fn held<'a, T: Default + serde::de::DeserializeOwned>(

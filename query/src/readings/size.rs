@@ -10,7 +10,7 @@ use tapstone_adapters::model::{Call, Message};
 
 /// What is counted. Each has its place in a [`Size`].
 #[derive(Clone, Copy)]
-enum Part {
+enum Feature {
     Prompt,
     /// Templates put a system prompt of their own in the place of a missing one.
     NoSystem,
@@ -43,8 +43,8 @@ enum Part {
 }
 
 /// A tokenizer that knows one of these well knows the other too, and their rates vary little between texts.
-const SCRIPTS: [Part; 2] = [Part::Kana, Part::Ideograph];
-const PARTS: usize = Part::Reasoning as usize + 1;
+const SCRIPTS: [Feature; 2] = [Feature::Kana, Feature::Ideograph];
+const PARTS: usize = Feature::Reasoning as usize + 1;
 
 /// Tokens for each part among common tokenizers and templates, and how much that varies between them.
 const USUAL: [(f64, f64); PARTS] = [
@@ -146,11 +146,11 @@ impl Sub for Size {
 }
 
 impl Size {
-    fn add(&mut self, part: Part, count: u32) {
+    fn add(&mut self, part: Feature, count: u32) {
         self.0[part as usize] = self.0[part as usize].saturating_add(count);
     }
 
-    fn get(&self, part: Part) -> u32 {
+    fn get(&self, part: Feature) -> u32 {
         self.0[part as usize]
     }
 
@@ -163,26 +163,26 @@ impl Size {
             let last_run = run;
             run = if class == last.1 { run.saturating_add(1) } else { 1 };
             let part = match (class, run) {
-                (Class::Letter, 1) if last.1 == Class::Sign && last_run == 1 => Some(Part::Prefix),
-                (Class::Letter, 1) if last.1 == Class::Kana || last.1 == Class::Ideograph => Some(Part::Seam),
-                (Class::Letter | Class::Sign, 1) => Some(Part::Unit),
-                (Class::Letter, _) if letter.is_ascii_uppercase() => Some(Part::Seam),
-                (Class::Letter, 5..) if letter.is_ascii() => Some(Part::LongWord),
+                (Class::Letter, 1) if last.1 == Class::Sign && last_run == 1 => Some(Feature::Prefix),
+                (Class::Letter, 1) if last.1 == Class::Kana || last.1 == Class::Ideograph => Some(Feature::Seam),
+                (Class::Letter | Class::Sign, 1) => Some(Feature::Unit),
+                (Class::Letter, _) if letter.is_ascii_uppercase() => Some(Feature::Seam),
+                (Class::Letter, 5..) if letter.is_ascii() => Some(Feature::LongWord),
                 (Class::Letter, _) => None,
-                (Class::Digit, _) => Some(if run % 3 == 1 { Part::Unit } else { Part::FurtherDigit }),
+                (Class::Digit, _) => Some(if run % 3 == 1 { Feature::Unit } else { Feature::FurtherDigit }),
                 (Class::Space, 1) if letter == ' ' => None,
-                (Class::Space, 1) => Some(Part::Gap),
-                (Class::Space, 2) if last.0 == ' ' => Some(Part::Gap),
-                (Class::Space, _) => Some(Part::Repeat),
-                (Class::Sign, _) => Some(if letter == last.0 { Part::Repeat } else { Part::FurtherSign }),
-                (Class::Kana, _) => Some(Part::Kana),
-                (Class::Ideograph, _) => Some(Part::Ideograph),
+                (Class::Space, 1) => Some(Feature::Gap),
+                (Class::Space, 2) if last.0 == ' ' => Some(Feature::Gap),
+                (Class::Space, _) => Some(Feature::Repeat),
+                (Class::Sign, _) => Some(if letter == last.0 { Feature::Repeat } else { Feature::FurtherSign }),
+                (Class::Kana, _) => Some(Feature::Kana),
+                (Class::Ideograph, _) => Some(Feature::Ideograph),
             };
             if let Some(part) = part {
                 size.add(part, 1);
             }
             if !letter.is_ascii() && matches!(class, Class::Letter | Class::Sign) && letter != last.0 {
-                size.add(Part::OtherByte, letter.len_utf8() as u32);
+                size.add(Feature::OtherByte, letter.len_utf8() as u32);
             }
             last = (letter, class);
         }
@@ -190,43 +190,43 @@ impl Size {
     }
 
     fn units(&self) -> u32 {
-        let in_other_scripts = self.get(Part::Kana).saturating_add(self.get(Part::Ideograph)) / 3;
-        self.get(Part::Unit).saturating_add(in_other_scripts)
+        let in_other_scripts = self.get(Feature::Kana).saturating_add(self.get(Feature::Ideograph)) / 3;
+        self.get(Feature::Unit).saturating_add(in_other_scripts)
     }
 
     pub fn of_message(message: &Message) -> Self {
         let mut size = Self::of_text(&message.text);
-        size.add(Part::Message, 1);
+        size.add(Feature::Message, 1);
         if message.is_tool_result() {
-            size.add(Part::ToolResult, size.units());
+            size.add(Feature::ToolResult, size.units());
         }
         for call in &message.tool_calls {
-            size.add(Part::ToolCall, Self::of_text(&call.arguments.to_string()).units().saturating_add(8));
+            size.add(Feature::ToolCall, Self::of_text(&call.arguments.to_string()).units().saturating_add(8));
         }
-        size.add(Part::Reasoning, Self::of_text(&message.reasoning).units());
+        size.add(Feature::Reasoning, Self::of_text(&message.reasoning).units());
         size
     }
 
     /// What a request has besides its messages.
     pub fn of_frame(call: &Call, has_system: bool) -> Self {
         let mut size = Self::default();
-        size.add(Part::Prompt, 1);
-        size.add(Part::NoSystem, (!has_system).into());
-        size.add(Part::HasTools, (!call.tools.is_empty()).into());
+        size.add(Feature::Prompt, 1);
+        size.add(Feature::NoSystem, (!has_system).into());
+        size.add(Feature::HasTools, (!call.tools.is_empty()).into());
         for tool in &call.tools {
-            size.add(Part::ToolDefinition, Self::of_text(&tool.to_string()).units());
+            size.add(Feature::ToolDefinition, Self::of_text(&tool.to_string()).units());
         }
         let context = call.settings.get("context").and_then(|tokens| tokens.as_array());
-        size.add(Part::Unit, context.map_or(0, Vec::len) as u32);
+        size.add(Feature::Unit, context.map_or(0, Vec::len) as u32);
         size
     }
 
     pub fn has_reasoning(&self) -> bool {
-        self.get(Part::Reasoning) > 0
+        self.get(Feature::Reasoning) > 0
     }
 
     pub fn message_count(&self) -> u32 {
-        self.get(Part::Message)
+        self.get(Feature::Message)
     }
 
     /// Its tokens at the usual rates.
@@ -260,13 +260,13 @@ fn dot(a: &[f64; PARTS], b: &[f64; PARTS]) -> f64 {
 impl Gauge {
     pub fn estimate(&self, size: Size) -> Estimate {
         let counts = size.0.map(f64::from);
-        let sure_units = f64::from(size.units().saturating_sub(size.get(Part::ToolResult)));
+        let sure_units = f64::from(size.units().saturating_sub(size.get(Feature::ToolResult)));
         let least = 0.95 * sure_units;
         let tokens = dot(&self.rates, &counts).max(least);
         let of_rates = dot(&self.covariance.map(|row| dot(&row, &counts)), &counts).max(0.0);
-        let tokens_of = |part: Part| self.rates[part as usize] * counts[part as usize];
+        let tokens_of = |part: Feature| self.rates[part as usize] * counts[part as usize];
         let in_scripts: f64 = SCRIPTS.map(tokens_of).iter().sum();
-        let fixed = [Part::Prompt, Part::NoSystem, Part::Message, Part::Unit, Part::HasTools];
+        let fixed = [Feature::Prompt, Feature::NoSystem, Feature::Message, Feature::Unit, Feature::HasTools];
         let in_fixed: f64 = fixed.map(tokens_of).iter().sum();
         let excess = (tokens - in_fixed - in_scripts).max(0.0);
         let spreads = [SPREAD_OF_EXCESS * excess, SPREAD_OF_SCRIPTS * in_scripts, SPREAD_OF_ALL * tokens];

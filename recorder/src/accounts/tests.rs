@@ -12,7 +12,7 @@ enum Queued {
 #[derive(Default)]
 struct World {
     clock: u64,
-    /// When each exchange began. Those that the door turned away have no serial.
+    /// When each exchange began. Those that the intake turned away have no serial.
     begun: Vec<(Micros, Option<Serial>)>,
     running: Vec<(Serial, Micros)>,
     /// When each exchange that lost a part began, and when it lost it.

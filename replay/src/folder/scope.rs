@@ -22,7 +22,7 @@ use crate::{
     masked::Askers,
     nearest::{MOST_COMPARED, Nearest},
     setup::Record,
-    source::Source,
+    source::Audience,
 };
 
 const MOST_TAKES: usize = 10_000;
@@ -203,7 +203,7 @@ impl Scope {
     fn explain(&self, shared: &Shared, common: Option<&Self>, asked: &Asked) -> String {
         let mut slots: Vec<&Slot> = self.slots.iter().chain(common.iter().flat_map(|common| &common.slots)).collect();
         slots.sort_by_key(|slot| (slot.question.path != asked.question.path, slot.times_asked));
-        let source: Source<'_> = asked.asking.source();
+        let source: Audience<'_> = asked.asking.source();
         let mut nearest = Nearest::to(&asked.question, source);
         for (n, slot) in slots.iter().enumerate().take(MOST_COMPARED) {
             nearest.consider(n, &slot.question, &slot.place);

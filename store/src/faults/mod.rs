@@ -1,6 +1,6 @@
 //! For tests: fails any step that [`crate::disk`] takes, and shows what a power cut before it could leave.
 
-mod platter;
+mod simulated_disk;
 mod tests;
 
 use std::{cell::RefCell, io, path::Path};

@@ -13,7 +13,7 @@ use std::{
 use tapstone_core::{Anchor, Artifact, Draft, Observed, Operation, Tag, operations::RUN_STARTED};
 use tapstone_verify::{Options, Report, verify_ledger};
 
-use super::{platter::Platter, with_hook};
+use super::{simulated_disk::SimulatedDisk, with_hook};
 use crate::{
     Clock, Content, Error, Item, Ledger, Writer, WriterOptions, compact, gather::ENOUGH_PACKS, pack_writer::MAX_MEMBER,
     seal,
@@ -130,13 +130,14 @@ fn holds_erased_bytes(path: &Path) -> bool {
 
 /// Cuts the power before each step of `work`. With `again`, some of the recoveries are cut in the same way.
 fn cut_everywhere(root: &Path, promised: Promised, seed: u64, again: bool, work: &dyn Fn()) -> usize {
-    let (mut platter, mut rng, cuts) = (Platter::new(root), fastrand::Rng::with_seed(seed), Rc::new(Cell::new(0)));
+    let (mut simulated_disk, mut rng, cuts) =
+        (SimulatedDisk::new(root), fastrand::Rng::with_seed(seed), Rc::new(Cell::new(0)));
     let counted = cuts.clone();
     let hook = move |action: &str, path: &Path| {
         for luck in if again { &[0.0, 0.5, 0.8, 1.0][..] } else { &[0.6] } {
             let image = tempfile::tempdir().unwrap();
             let (image, when) = (image.path(), format!("seed {seed}, luck {luck}, before {action} {path:?}"));
-            platter.cut_power(image, *luck, &mut rng);
+            simulated_disk.cut_power(image, *luck, &mut rng);
             let unsettled = image.join("FORMAT").exists() && sound(image, promised.get(), &when).unsettled.len() > 1;
             if again && unsettled && rng.u8(..4) == 0 {
                 counted.set(
@@ -154,7 +155,7 @@ fn cut_everywhere(root: &Path, promised: Promised, seed: u64, again: bool, work:
             counted.set(counted.get() + 1);
         }
         if action == "sync" {
-            platter.sync(path);
+            simulated_disk.sync(path);
         }
         Ok(())
     };
@@ -180,8 +181,8 @@ fn a_failure_at_any_step_is_undone_and_the_retry_is_durable() {
 fn fail_everywhere(format: u64) {
     for (failing, in_a_row) in (0..).flat_map(|step| [(step, 1), (step, 3)]) {
         let (folder, promised, steps) = (folder_for(format), Promised::default(), Rc::new(Cell::new(0)));
-        let platter = Rc::new(RefCell::new(Platter::new(folder.path())));
-        let (seen, counted, promised_so_far) = (platter.clone(), steps.clone(), promised.clone());
+        let simulated_disk = Rc::new(RefCell::new(SimulatedDisk::new(folder.path())));
+        let (seen, counted, promised_so_far) = (simulated_disk.clone(), steps.clone(), promised.clone());
         let hook = move |action: &str, path: &Path| {
             let step = counted.replace(counted.get() + 1);
             if action == "write" && path.extension().is_some_and(|kind| kind == "jsonl") && step > failing {
@@ -209,7 +210,7 @@ fn fail_everywhere(format: u64) {
         };
         with_hook(hook, || whole_run(folder.path(), &promised));
         let (image, when) = (tempfile::tempdir().unwrap(), format!("{in_a_row} failures from step {failing}"));
-        platter.borrow_mut().cut_power(image.path(), 0.0, &mut fastrand::Rng::with_seed(0));
+        simulated_disk.borrow_mut().cut_power(image.path(), 0.0, &mut fastrand::Rng::with_seed(0));
         for root in [folder.path(), image.path()] {
             assert_eq!(sound(root, promised.get(), &when).exchange_count, 7, "{when}");
         }

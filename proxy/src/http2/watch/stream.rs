@@ -15,7 +15,7 @@ const AFTER_THE_END: Lost = Lost::Invalid("a stream goes on after its end");
 #[derive(Default)]
 pub(super) struct Stream {
     /// Indexed by [`Direction`].
-    messages: [Message; 2],
+    messages: [Half; 2],
     status: Option<u16>,
     is_head_request: bool,
     /// What a `CONNECT` request asks for.
@@ -25,7 +25,7 @@ pub(super) struct Stream {
 }
 
 #[derive(Default)]
-struct Message {
+struct Half {
     has_head: bool,
     is_grpc: bool,
     has_grpc_status: bool,
@@ -43,8 +43,8 @@ fn sender(direction: Direction) -> Side {
 impl Stream {
     /// The request was made in HTTP/1, before an upgrade to HTTP/2.
     pub fn upgraded(is_head_request: bool) -> Self {
-        let request = Message { has_head: true, has_ending: true, is_closed: true, ..Message::default() };
-        Self { messages: [request, Message::default()], is_head_request, ..Self::default() }
+        let request = Half { has_head: true, has_ending: true, is_closed: true, ..Half::default() };
+        Self { messages: [request, Half::default()], is_head_request, ..Self::default() }
     }
 
     pub fn begin(fields: &Fields, is_pushed: bool, events: &mut Vec<Event<'_>>) -> Result<Self, Lost> {
@@ -185,7 +185,7 @@ impl Stream {
     }
 }
 
-impl Message {
+impl Half {
     fn take_head(&mut self, fields: &Fields) {
         self.has_head = true;
         self.is_grpc = fields.is_grpc();

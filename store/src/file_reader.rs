@@ -20,7 +20,7 @@ const PLAIN_WINDOW: usize = 64 << 10;
 /// A frame larger than any that we write is not held beside another.
 const LARGE_FRAME: usize = 32 << 20;
 
-pub(crate) struct Source {
+pub(crate) struct FileReader {
     file: File,
     pub path: PathBuf,
     /// Empty for a plain file.
@@ -38,7 +38,7 @@ struct Window {
     bytes: Vec<u8>,
 }
 
-impl Source {
+impl FileReader {
     /// Follows a file that is sealed between being listed and being opened.
     pub fn open<N: Name>(ledger: &Ledger, name: N) -> Result<Self, Error> {
         match Self::open_path(ledger.plain(name)) {
@@ -126,7 +126,7 @@ fn is_sealed(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "zst")
 }
 
-impl BufRead for Source {
+impl BufRead for FileReader {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         if self.position >= self.len {
             return Ok(&[]);
@@ -144,7 +144,7 @@ impl BufRead for Source {
     }
 }
 
-impl Read for Source {
+impl Read for FileReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.fill_buf()?.read(buffer)?;
         self.consume(count);

@@ -4,15 +4,15 @@ use serde::{Deserialize, Serialize};
 
 /// FNV-1a, which can be continued. Nothing is trusted for its sake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Print(#[serde(with = "postcard::fixint::le")] pub u64);
+pub(crate) struct Fingerprint(#[serde(with = "postcard::fixint::le")] pub u64);
 
-impl Default for Print {
+impl Default for Fingerprint {
     fn default() -> Self {
         Self(0xcbf2_9ce4_8422_2325)
     }
 }
 
-impl Print {
+impl Fingerprint {
     pub fn of(kind: &str, text: &str) -> Self {
         Self::default().with(kind.bytes()).with(text.bytes())
     }

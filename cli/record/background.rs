@@ -41,7 +41,7 @@ pub struct Planned {
     metrics: Option<TcpListener>,
 }
 
-pub struct Companions {
+pub struct BackgroundWork {
     /// Dropping these tells the threads to finish.
     stops: Vec<Sender<()>>,
     /// Each thread has a copy, so that `finished` is disconnected once they all have.
@@ -70,10 +70,10 @@ impl Planned {
         })
     }
 
-    pub fn start(self, settings: &Settings, recorder: &Recorder, notes: &Printer) -> Result<Companions> {
-        let mut companions = Companions::new();
-        let troubles = companions.troubles.clone();
-        let mut spawn = |name: &'static str, work: Work| companions.spawn(name, notes, work);
+    pub fn start(self, settings: &Settings, recorder: &Recorder, notes: &Printer) -> Result<BackgroundWork> {
+        let mut background = BackgroundWork::new();
+        let troubles = background.troubles.clone();
+        let mut spawn = |name: &'static str, work: Work| background.spawn(name, notes, work);
         if let Some(store) = self.store {
             let (settings, run, troubles) = (settings.clone(), recorder.handle(), troubles.clone());
             spawn(
@@ -111,11 +111,11 @@ impl Planned {
             notes.print(text::noted(format_args!("metrics at http://{}/metrics", listener.local_addr()?)));
             metrics::start(listener, recorder.handle(), troubles)?;
         }
-        Ok(companions)
+        Ok(background)
     }
 }
 
-impl Companions {
+impl BackgroundWork {
     fn new() -> Self {
         let (working, finished) = mpsc::channel();
         Self { stops: Vec::new(), working, finished, troubles: Troubles::default() }
@@ -209,11 +209,11 @@ mod tests {
 
     #[test]
     fn a_thread_that_dies_is_known_and_fails_the_run() -> io::Result<()> {
-        let (mut companions, notes) = (Companions::new(), Printer::start(io::sink())?);
-        companions.spawn("prune", &notes, Box::new(|stop, _| assert!(stop.recv().is_err())))?;
-        companions.spawn("push", &notes, Box::new(|_, _| panic!("as a library might")))?;
-        let troubles = companions.troubles.clone();
-        assert!(companions.finish(&notes).is_err());
+        let (mut background, notes) = (BackgroundWork::new(), Printer::start(io::sink())?);
+        background.spawn("prune", &notes, Box::new(|stop, _| assert!(stop.recv().is_err())))?;
+        background.spawn("push", &notes, Box::new(|_, _| panic!("as a library might")))?;
+        let troubles = background.troubles.clone();
+        assert!(background.finish(&notes).is_err());
         assert_eq!(troubles.all(), [("push", State::Dead)].into());
         Ok(())
     }

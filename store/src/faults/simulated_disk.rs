@@ -12,7 +12,7 @@ const FOLDERS: [&str; 5] = ["", "events", "packs", "objects/sha256", "runs"];
 const SECTOR: usize = 512;
 
 #[derive(Default)]
-pub struct Platter {
+pub struct SimulatedDisk {
     root: PathBuf,
     /// By inode: the file, held open so that its number is not used again, and its synced content.
     files: BTreeMap<u64, (File, Vec<u8>)>,
@@ -27,13 +27,13 @@ fn content(file: &File) -> Vec<u8> {
     bytes
 }
 
-impl Platter {
+impl SimulatedDisk {
     /// What is at `root` already counts as durable.
     pub fn new(root: &Path) -> Self {
-        let mut platter = Self { root: root.into(), ..Self::default() };
-        platter.names = platter.present();
-        platter.files.values_mut().for_each(|(file, synced)| *synced = content(file));
-        platter
+        let mut simulated_disk = Self { root: root.into(), ..Self::default() };
+        simulated_disk.names = simulated_disk.present();
+        simulated_disk.files.values_mut().for_each(|(file, synced)| *synced = content(file));
+        simulated_disk
     }
 
     fn inode(&mut self, path: &Path) -> u64 {
