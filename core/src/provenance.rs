@@ -1,65 +1,135 @@
 //! The four core records of PROVENANCE v1.
 
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use crate::{
     Id, Micros,
     envelope::{Core, Kind},
 };
 
-/// An enum of fixed words, each with its one spelling.
-macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),* $(,)? }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        pub enum $name { $(#[serde(rename = $word)] $variant),* }
-
-        impl $name {
-            pub const fn word(self) -> &'static str {
-                match self { $(Self::$variant => $word),* }
-            }
-        }
-    };
+/// How the recorder came to know something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE", const_into_str)]
+pub enum EvidenceClass {
+    Observed,
+    Declared,
+    Derived,
 }
 
-words! {
-    /// How the recorder came to know something.
-    EvidenceClass { Observed = "OBSERVED", Declared = "DECLARED", Derived = "DERIVED" }
-}
-words! {
-    /// How well an event was collected.
-    Status {
-        Recorded = "RECORDED",
-        PartiallyRecorded = "PARTIALLY_RECORDED",
-        CollectionFailed = "COLLECTION_FAILED",
-        GapOpened = "EVIDENCE_GAP_OPENED",
+impl EvidenceClass {
+    /// Its spelling in the ledger, which never changes.
+    pub const fn word(self) -> &'static str {
+        self.into_str()
     }
 }
-words! {
-    /// Whether an artifact's bytes were kept.
-    Retention { Content = "CONTENT_RETAINED", DigestOnly = "DIGEST_ONLY" }
+
+/// How well an event was collected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE", const_into_str)]
+pub enum Status {
+    Recorded,
+    PartiallyRecorded,
+    CollectionFailed,
+    #[serde(rename = "EVIDENCE_GAP_OPENED")]
+    #[strum(serialize = "EVIDENCE_GAP_OPENED")]
+    GapOpened,
 }
-words! {
-    /// What a manifest holds of an artifact.
-    Holding { Content = "CONTENT_RETAINED", DigestOnly = "DIGEST_ONLY", Missing = "MISSING" }
-}
-words! { Scope { Open = "open", Closed = "closed" } }
-words! {
-    Action {
-        Captured = "CAPTURED",
-        Stored = "STORED",
-        Verified = "VERIFIED",
-        Exported = "EXPORTED",
-        Transferred = "TRANSFERRED",
-        Superseded = "SUPERSEDED",
+
+impl Status {
+    /// Its spelling in the ledger, which never changes.
+    pub const fn word(self) -> &'static str {
+        self.into_str()
     }
 }
-words! {
-    ClockAssurance {
-        Local = "LOCAL",
-        Network = "NETWORK",
-        AuthenticatedNetwork = "AUTHENTICATED_NETWORK",
-        SignedAttestation = "SIGNED_ATTESTATION",
+
+/// Whether an artifact's bytes were kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE", const_into_str)]
+pub enum Retention {
+    #[serde(rename = "CONTENT_RETAINED")]
+    #[strum(serialize = "CONTENT_RETAINED")]
+    Content,
+    DigestOnly,
+}
+
+impl Retention {
+    /// Its spelling in the ledger, which never changes.
+    pub const fn word(self) -> &'static str {
+        self.into_str()
+    }
+}
+
+/// What a manifest holds of an artifact.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE", const_into_str)]
+pub enum Holding {
+    #[serde(rename = "CONTENT_RETAINED")]
+    #[strum(serialize = "CONTENT_RETAINED")]
+    Content,
+    DigestOnly,
+    Missing,
+}
+
+impl Holding {
+    /// Its spelling in the ledger, which never changes.
+    pub const fn word(self) -> &'static str {
+        self.into_str()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Scope {
+    Open,
+    Closed,
+}
+
+impl Scope {
+    /// Its spelling in the ledger, which never changes.
+    pub const fn word(self) -> &'static str {
+        self.into_str()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE", const_into_str)]
+pub enum Action {
+    Captured,
+    Stored,
+    Verified,
+    Exported,
+    Transferred,
+    Superseded,
+}
+
+impl Action {
+    /// Its spelling in the ledger, which never changes.
+    pub const fn word(self) -> &'static str {
+        self.into_str()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE", const_into_str)]
+pub enum ClockAssurance {
+    Local,
+    Network,
+    AuthenticatedNetwork,
+    SignedAttestation,
+}
+
+impl ClockAssurance {
+    /// Its spelling in the ledger, which never changes.
+    pub const fn word(self) -> &'static str {
+        self.into_str()
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 use serde_json::Value;
+use strum::IntoStaticStr;
 use tapstone_core::Anchor;
 use tapstone_verify::{Dimensions, Options, Verdict};
 
@@ -43,7 +44,8 @@ pub struct Violation {
 }
 
 /// provtrail's violation codes, then two for what only tapstone can be asked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub(crate) enum Code {
     UnknownField,
     InvalidFieldType,
@@ -97,28 +99,7 @@ impl fmt::Display for Violation {
 
 impl Code {
     fn word(self) -> &'static str {
-        match self {
-            Self::UnknownField => "UNKNOWN_FIELD",
-            Self::InvalidFieldType => "INVALID_FIELD_TYPE",
-            Self::WrongSchema => "WRONG_SCHEMA",
-            Self::MissingCapturedAt => "MISSING_CAPTURED_AT",
-            Self::InvalidCapturedAt => "INVALID_CAPTURED_AT",
-            Self::MissingSourceLocator => "MISSING_SOURCE_LOCATOR",
-            Self::InvalidContentHash => "INVALID_CONTENT_HASH",
-            Self::InvalidKind => "INVALID_KIND",
-            Self::HashMismatch => "HASH_MISMATCH",
-            Self::IdMismatch => "ID_MISMATCH",
-            Self::InvalidPath => "INVALID_PATH",
-            Self::InvalidJson => "INVALID_JSON",
-            Self::BadSeq => "BAD_SEQ",
-            Self::ChainBroken => "CHAIN_BROKEN",
-            Self::FileHashMismatch => "FILE_HASH_MISMATCH",
-            Self::FileMissing => "FILE_MISSING",
-            Self::AnchorMissing => "ANCHOR_MISSING",
-            Self::AnchorMismatch => "ANCHOR_MISMATCH",
-            Self::Incomplete => "INCOMPLETE",
-            Self::NotEstablished => "NOT_ESTABLISHED",
-        }
+        self.into()
     }
 }
 

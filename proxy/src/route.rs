@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use subtle::ConstantTimeEq;
 
 use crate::{
     Category, Edit, Failure, Opening, Origin, Parents, Scheme, Side, Via,
@@ -149,10 +150,8 @@ impl Router {
 
     fn check_token(&self, head: &[u8]) -> Result<(), Failure> {
         let Some(token) = self.token.as_deref().map(str::as_bytes) else { return Ok(()) };
-        let is_token = |given: &[u8]| {
-            // No early exit, so the time taken does not tell how much of a guess was right.
-            given.len() == token.len() && given.iter().zip(token).fold(0, |differs, (a, b)| differs | (a ^ b)) == 0
-        };
+        // The time taken must not tell how much of a guess was right.
+        let is_token = |given: &[u8]| bool::from(given.ct_eq(token));
         let presents = |value: &[u8]| {
             let credentials = value.rsplit(|&byte| byte == b' ').next().unwrap_or_default();
             let basic = BASE64_STANDARD.decode(credentials).unwrap_or_default();

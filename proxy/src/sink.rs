@@ -2,6 +2,8 @@
 
 use std::{net::IpAddr, sync::Arc};
 
+use strum::IntoStaticStr;
+
 use crate::Origin;
 
 /// Receives every exchange. While one of its futures is pending, that connection's bytes wait.
@@ -155,55 +157,118 @@ impl From<Failure> for Ending {
     }
 }
 
-/// An enum whose words go into the ledger, and so never change.
-macro_rules! words {
-    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal),* $(,)? }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        $(#[$meta])*
-        pub enum $name { $($(#[$doc])* $variant),* }
-
-        impl $name {
-            pub const fn word(self) -> &'static str {
-                match self { $(Self::$variant => $word),* }
-            }
-        }
-    };
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Side {
+    Client,
+    Upstream,
+    Recorder,
 }
 
-words! { Side { Client = "client", Upstream = "upstream", Recorder = "recorder" } }
-words! {
-    Category {
-        Unreachable = "unreachable",
-        /// The origin's certificate could not be verified.
-        BadCertificate = "bad-certificate",
-        /// The client did not accept ours.
-        CertificateRejected = "certificate-rejected",
-        /// A TLS handshake failed for any other reason.
-        Handshake = "handshake",
-        /// The peer closed before the message was whole.
-        Cut = "cut",
-        Reset = "reset",
-        /// The client left before it had its answer.
-        Aborted = "aborted",
-        Malformed = "malformed",
-        AmbiguousFraming = "ambiguous-framing",
-        HeadTooLarge = "head-too-large",
-        HeadTimeout = "head-timeout",
-        TooManyConnections = "too-many-connections",
-        Loop = "loop",
-        HostRefused = "host-refused",
-        TokenRequired = "token-required",
-        NotRecorded = "not-recorded",
+impl Side {
+    /// Its spelling in the ledger, which never changes.
+    pub const fn word(self) -> &'static str {
+        self.into_str()
     }
 }
-words! {
-    /// How a request reached the proxy.
-    #[derive(Default)]
-    Via { #[default] Reverse = "reverse", Forward = "forward", Tunnel = "tunnel" }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Category {
+    Unreachable,
+    /// The origin's certificate could not be verified.
+    BadCertificate,
+    /// The client did not accept ours.
+    CertificateRejected,
+    /// A TLS handshake failed for any other reason.
+    Handshake,
+    /// The peer closed before the message was whole.
+    Cut,
+    Reset,
+    /// The client left before it had its answer.
+    Aborted,
+    Malformed,
+    AmbiguousFraming,
+    HeadTooLarge,
+    HeadTimeout,
+    TooManyConnections,
+    Loop,
+    HostRefused,
+    TokenRequired,
+    NotRecorded,
 }
-words! {
-    /// The only ways in which a forwarded request differs from the one received.
-    Edit { OriginForm = "origin-form", ProxyHeaders = "proxy-headers", PathPrefix = "path-prefix", Host = "host", ParentProxy = "parent-proxy" }
+
+impl Category {
+    /// Its spelling in the ledger, which never changes.
+    pub const fn word(self) -> &'static str {
+        self.into_str()
+    }
 }
-words! { #[derive(Default)] Protocol { #[default] Http1 = "http/1", Http2 = "http/2" } }
-words! { Carried { Opaque = "opaque", Http = "http", Intercepted = "intercepted", Upgraded = "upgraded" } }
+
+/// How a request reached the proxy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Via {
+    #[default]
+    Reverse,
+    Forward,
+    Tunnel,
+}
+
+impl Via {
+    /// Its spelling in the ledger, which never changes.
+    pub const fn word(self) -> &'static str {
+        self.into_str()
+    }
+}
+
+/// The only ways in which a forwarded request differs from the one received.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Edit {
+    OriginForm,
+    ProxyHeaders,
+    PathPrefix,
+    Host,
+    ParentProxy,
+}
+
+impl Edit {
+    /// Its spelling in the ledger, which never changes.
+    pub const fn word(self) -> &'static str {
+        self.into_str()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Protocol {
+    #[default]
+    #[strum(serialize = "http/1")]
+    Http1,
+    #[strum(serialize = "http/2")]
+    Http2,
+}
+
+impl Protocol {
+    /// Its spelling in the ledger, which never changes.
+    pub const fn word(self) -> &'static str {
+        self.into_str()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Carried {
+    Opaque,
+    Http,
+    Intercepted,
+    Upgraded,
+}
+
+impl Carried {
+    /// Its spelling in the ledger, which never changes.
+    pub const fn word(self) -> &'static str {
+        self.into_str()
+    }
+}

@@ -1,6 +1,7 @@
 //! What the lines add up to: exchanges, gaps and runs.
 
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 use tapstone_adapters::model::{Api, SocketCalls};
 use tapstone_core::{
     EvidenceClass, Id, Micros, Record, Status, Tag,
@@ -17,7 +18,8 @@ pub enum Entry {
     Event(Event),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Complete,
@@ -171,11 +173,7 @@ fn session(record: &Record) -> Option<String> {
 
 impl Outcome {
     pub fn word(self) -> &'static str {
-        match self {
-            Self::Complete => "complete",
-            Self::Failed => "failed",
-            Self::Open => "open",
-        }
+        self.into()
     }
 }
 

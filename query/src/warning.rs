@@ -3,8 +3,10 @@
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum WarningKind {
@@ -40,15 +42,7 @@ impl WarningKind {
     ];
 
     pub fn word(self) -> &'static str {
-        match self {
-            Self::PromptCut => "prompt-cut",
-            Self::HistoryDropped => "history-dropped",
-            Self::EmbeddingCut => "embedding-cut",
-            Self::EmptyAnswer => "empty-answer",
-            Self::LengthLimit => "length-limit",
-            Self::ModelReloaded => "model-reloaded",
-            Self::LongWait => "long-wait",
-        }
+        self.into()
     }
 
     /// Whether it means that the model did not get all of its input.

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use strum::IntoStaticStr;
 use tapstone_adapters::{
     http::{Head, as_text},
     json,
@@ -17,7 +18,8 @@ pub(crate) const LARGEST_EXPLAINED: usize = 4 << 20;
 const LONGEST_BASE64: usize = 4096;
 const MOST_FIELDS: usize = 10_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Media {
     Json,
@@ -37,13 +39,7 @@ pub(crate) struct Content {
 
 impl Media {
     pub fn word(self) -> &'static str {
-        match self {
-            Self::Json => "json",
-            Self::Form => "form",
-            Self::Multipart => "multipart",
-            Self::Text => "text",
-            Self::Bytes => "bytes",
-        }
+        self.into()
     }
 }
 

@@ -1,6 +1,9 @@
 //! The code of each kind of violation. Scripts match on these words, so they never change.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use strum::IntoStaticStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub(crate) enum Code {
     AnchorMismatch,
     AnchorMissing,
@@ -47,48 +50,6 @@ pub(crate) enum Code {
 
 impl Code {
     pub fn word(self) -> &'static str {
-        match self {
-            Self::AnchorMismatch => "ANCHOR_MISMATCH",
-            Self::AnchorMissing => "ANCHOR_MISSING",
-            Self::ArtifactAltered => "ARTIFACT_ALTERED",
-            Self::ArtifactLength => "ARTIFACT_LENGTH",
-            Self::ArtifactMissing => "ARTIFACT_MISSING",
-            Self::BadProof => "BAD_PROOF",
-            Self::BadRelationship => "BAD_RELATIONSHIP",
-            Self::BadSeq => "BAD_SEQ",
-            Self::BadSignature => "BAD_SIGNATURE",
-            Self::ChainBroken => "CHAIN_BROKEN",
-            Self::CheckpointMismatch => "CHECKPOINT_MISMATCH",
-            Self::CheckpointMissing => "CHECKPOINT_MISSING",
-            Self::ContentErased => "CONTENT_ERASED",
-            Self::CustodyBroken => "CUSTODY_BROKEN",
-            Self::ExchangeUnended => "EXCHANGE_UNENDED",
-            Self::FileMissing => "FILE_MISSING",
-            Self::GapDeclared => "GAP_DECLARED",
-            Self::HashMismatch => "HASH_MISMATCH",
-            Self::Incomplete => "INCOMPLETE",
-            Self::InvalidEvent => "INVALID_EVENT",
-            Self::InvalidJson => "INVALID_JSON",
-            Self::InvalidRecord => "INVALID_RECORD",
-            Self::LineTooLong => "LINE_TOO_LONG",
-            Self::NotEstablished => "NOT_ESTABLISHED",
-            Self::NoRecords => "NO_RECORDS",
-            Self::OverLimit => "OVER_LIMIT",
-            Self::PackMalformed => "PACK_MALFORMED",
-            Self::PackMissing => "PACK_MISSING",
-            Self::PartsMismatch => "PARTS_MISMATCH",
-            Self::RecordsDisagree => "RECORDS_DISAGREE",
-            Self::RunOrder => "RUN_ORDER",
-            Self::RunUnaccounted => "RUN_UNACCOUNTED",
-            Self::SealedNameMismatch => "SEALED_NAME_MISMATCH",
-            Self::UnexpectedFile => "UNEXPECTED_FILE",
-            Self::UnknownFormat => "UNKNOWN_FORMAT",
-            Self::UnreadableFile => "UNREADABLE_FILE",
-            Self::Unsettled => "UNSETTLED",
-            Self::UntrustedSigner => "UNTRUSTED_SIGNER",
-            Self::UnvouchedContent => "UNVOUCHED_CONTENT",
-            Self::WrongLedger => "WRONG_LEDGER",
-            Self::WrongSchema => "WRONG_SCHEMA",
-        }
+        self.into()
     }
 }

@@ -2,11 +2,13 @@
 
 use std::{fs, path::Path};
 
+use strum::IntoStaticStr;
 use tapstone_core::portable::MAX_FILES;
 
 use crate::tlog;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Kind {
     Ledger,
@@ -50,17 +52,7 @@ impl Kind {
     }
 
     pub fn word(self) -> &'static str {
-        match self {
-            Self::Ledger => "ledger",
-            Self::Bundle => "bundle",
-            Self::Package => "package",
-            Self::Packages => "packages",
-            Self::Disclosure => "disclosure",
-            Self::Transfer => "transfer",
-            Self::Receipt => "receipt",
-            Self::Proof => "proof",
-            Self::Consistency => "consistency",
-        }
+        self.into()
     }
 }
 

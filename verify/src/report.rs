@@ -1,6 +1,7 @@
 //! What verification found, dimension by dimension.
 
 use serde::Serialize;
+use strum::IntoStaticStr;
 use tapstone_core::{Anchor, Id, Micros};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -62,7 +63,8 @@ pub struct Dimensions {
     pub anchor: Verdict,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Verdict {
     Verified,
@@ -95,14 +97,7 @@ impl std::fmt::Display for Violation {
 
 impl Verdict {
     pub fn word(self) -> &'static str {
-        match self {
-            Self::Verified => "VERIFIED",
-            Self::Failed => "FAILED",
-            Self::Partial => "PARTIAL",
-            Self::NotPresent => "NOT_PRESENT",
-            Self::NotApplicable => "NOT_APPLICABLE",
-            Self::Unknown => "UNKNOWN",
-        }
+        self.into()
     }
 }
 

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, io};
 
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 use serde_json::{Map, Value};
+use strum::IntoStaticStr;
 
 use super::{
     Extras, Message, Said, Timing, ToolCall,
@@ -19,7 +20,8 @@ const MAX_ARGUMENT_STRUCTURE: usize = 32 << 20;
 /// How far back the call that a result answers is looked for.
 const CALLS_SEARCHED: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Chat,
@@ -133,12 +135,7 @@ pub struct Embeddings {
 
 impl Kind {
     pub fn word(self) -> &'static str {
-        match self {
-            Self::Chat => "chat",
-            Self::Completion => "completion",
-            Self::Embedding => "embedding",
-            Self::Management => "management",
-        }
+        self.into()
     }
 }
 

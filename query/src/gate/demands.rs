@@ -1,11 +1,13 @@
 //! What a gate is asked to establish, and the forms of its answer.
 
 use serde::Serialize;
+use strum::IntoStaticStr;
 use tapstone_adapters::secrets::Scanner;
 
 use crate::{Pattern, Usd};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 #[serde(rename_all = "UPPERCASE")]
 pub enum State {
     Present,
@@ -76,11 +78,7 @@ pub enum Verdict {
 
 impl State {
     pub fn word(self) -> &'static str {
-        match self {
-            Self::Present => "PRESENT",
-            Self::Missing => "MISSING",
-            Self::Unknown => "UNKNOWN",
-        }
+        self.into()
     }
 }
 
