@@ -91,7 +91,9 @@ impl Case<'_> {
         if let Some(window) = self.window() {
             let fills = counted == window || (self.prompt.is_embedding && counted + 2 >= window && counted < window);
             // With a history that happens to fill the window, the last message alone is much shorter than that.
-            let is_last_alone = !self.prompt.has_history || core.at_most() > window as f64;
+            let whole = self.estimate();
+            let fits_exactly = (whole.tokens - window as f64).abs() < whole.spread;
+            let is_last_alone = !self.prompt.has_history || (core.at_most() > window as f64 && !fits_exactly);
             let is_half = halves.clone().any(|doubled| doubled == window / 2 * 2) && is_halved(&window);
             if (fills && may_exceed(window) && is_last_alone) || is_half {
                 return Some(window);
