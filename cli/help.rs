@@ -24,8 +24,9 @@ const GROUPS: [(&str, &[&str]); 7] = [
 /// The command line, with its commands listed in groups. clap itself has only one list.
 pub fn command() -> clap::Command {
     let command = Cli::command();
-    let (header, literal, mut list) =
-        (*command.get_styles().get_header(), *command.get_styles().get_literal(), String::new());
+    let header = *command.get_styles().get_header();
+    let literal = *command.get_styles().get_literal();
+    let mut list = String::new();
     for (n, (heading, names)) in GROUPS.iter().enumerate() {
         let _ = writeln!(list, "{header}{heading}:{header:#}");
         for found in names.iter().filter_map(|name| command.find_subcommand(name)) {
@@ -80,7 +81,8 @@ mod tests {
 
     #[test]
     fn every_command_is_in_one_group_and_has_an_example_that_parses() {
-        let (command, mut grouped) = (command(), GROUPS.map(|(_, names)| names).concat());
+        let command = command();
+        let mut grouped = GROUPS.map(|(_, names)| names).concat();
         for found in command.get_subcommands().filter(|found| !found.is_hide_set()) {
             let name = found.get_name();
             grouped.remove(grouped.iter().position(|listed| *listed == name).expect(name));

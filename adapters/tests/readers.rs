@@ -161,7 +161,8 @@ fn gemini_as_events_or_as_one_array() {
         parts(json!([{"text": "猫."}, {"functionCall": {"name": "pet", "args": {"how": "gently"}}}])),
         json!({"candidates": [{"finishReason": "STOP"}], "usageMetadata": {"promptTokenCount": 7, "candidatesTokenCount": 3}}),
     ];
-    let (path, array) = ("/v1beta/models/m:streamGenerateContent", serde_json::to_string_pretty(&stream).unwrap());
+    let path = "/v1beta/models/m:streamGenerateContent";
+    let array = serde_json::to_string_pretty(&stream).unwrap();
     for answer in [events(&stream), array.clone()] {
         let call = read(path, &request, &answer);
         assert_eq!(story(&call), STORY.map(|line| line.replace("\"a cat\"", "{\"is\":\"a cat\"}")));
@@ -243,7 +244,8 @@ fn a_path_that_only_looks_like_a_model_api_is_not_a_call() {
 
 #[test]
 fn done_ends_only_the_streams_that_it_belongs_to_and_hides_no_error() {
-    let (request, token) = (json!({"model": "m"}), json!({"choices": [{"delta": {"content": "a"}}]}));
+    let request = json!({"model": "m"});
+    let token = json!({"choices": [{"delta": {"content": "a"}}]});
     for (path, start) in [
         ("/v1/responses", json!({"type": "response.output_text.delta", "delta": "a"})),
         ("/v1/messages", json!({"type": "message_start", "message": {}})),

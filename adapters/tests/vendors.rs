@@ -157,7 +157,8 @@ fn anthropic_adds_its_cache_wherever_it_is_hosted() {
             (counts(&call), said(&call)),
             (json!([100, 5, 90, 7, null]), json!(["a:m", "a", "", ["search {\"q\":1}"]]))
         );
-        let (sent, found) = (call.sent().last().unwrap().extras, &call.answered().unwrap().extras.tool_results[0]);
+        let sent = call.sent().last().unwrap().extras;
+        let found = &call.answered().unwrap().extras.tool_results[0];
         assert_eq!(
             json!([sent.tool_name, sent.is_error, found.tool_name, found.is_error]),
             json!(["run", true, "search", true])
@@ -305,7 +306,8 @@ fn embeddings_of_each_vendor_are_calls() {
 
 #[test]
 fn an_applications_own_endpoint_is_no_call_and_ollamas_failures_still_are() {
-    let (page, plain) = (json!({"id": "1", "model": "m", "messages": []}), json!({"model": "m", "messages": []}));
+    let page = json!({"id": "1", "model": "m", "messages": []});
+    let plain = json!({"model": "m", "messages": []});
     for (method, path, request, status, answer, is_call) in [
         ("POST", "/api/chat", &page, 200, "Hello there", false),
         ("POST", "/api/chat", &page, 401, "Log in", false),

@@ -21,7 +21,8 @@ async fn generate(mut client: TcpStream, tokens: u32, epoch: Instant) -> io::Res
     let began = Instant::now();
     for n in 1..=tokens {
         sleep_until(began + n * TOKEN_EVERY).await;
-        let (now, done) = (epoch.elapsed().as_micros(), n == tokens);
+        let now = epoch.elapsed().as_micros();
+        let done = n == tokens;
         let line = format!(
             r#"{{"at":{now},"model":"m","created_at":"2026-01-01T00:00:00.{now:09}Z","response":" token {n}","done":{done}}}"#
         );
@@ -33,7 +34,8 @@ async fn generate(mut client: TcpStream, tokens: u32, epoch: Instant) -> io::Res
 async fn read(port: u16, epoch: Instant) -> io::Result<Vec<u128>> {
     let mut server = BufReader::new(TcpStream::connect(("127.0.0.1", port)).await?);
     server.write_all(REQUEST.as_bytes()).await?;
-    let (mut delays, mut lines) = (Vec::new(), server.lines());
+    let mut delays = Vec::new();
+    let mut lines = server.lines();
     while let Some(line) = lines.next_line().await?.filter(|line| line != "0") {
         let written = line.strip_prefix(r#"{"at":"#).and_then(|rest| rest.split(',').next()?.parse::<u128>().ok());
         delays.extend(written.map(|written| epoch.elapsed().as_micros() - written));
@@ -45,7 +47,8 @@ async fn read(port: u16, epoch: Instant) -> io::Result<Vec<u128>> {
 async fn main() -> anyhow::Result<()> {
     let numbers = std::env::args().skip(1).map(|number| number.parse()).collect::<Result<Vec<u16>, _>>()?;
     let [origin, port, streams, tokens] = numbers[..] else { anyhow::bail!("give four numbers") };
-    let (socket, epoch) = (TcpSocket::new_v4()?, Instant::now());
+    let socket = TcpSocket::new_v4()?;
+    let epoch = Instant::now();
     socket.set_reuseaddr(true)?;
     socket.bind(([127, 0, 0, 1], origin).into())?;
     let listener = socket.listen(4096)?;

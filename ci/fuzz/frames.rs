@@ -44,7 +44,8 @@ impl Told {
 }
 
 fn watch(mut input: &[u8], read_size: usize) -> Vec<String> {
-    let (mut watcher, mut told) = (Watcher::new(2000), Told::default());
+    let mut watcher = Watcher::new(2000);
+    let mut told = Told::default();
     let mut inboxes = [PREFACE.to_vec(), Vec::new()];
     'turns: for direction in [Direction::Request, Direction::Response].into_iter().cycle() {
         let length = input.windows(2).position(|pair| pair == TURN).unwrap_or(input.len());

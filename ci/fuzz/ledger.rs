@@ -28,12 +28,14 @@ fn rehash(line: &[u8], previous: &mut Value) -> Option<Vec<u8>> {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (lines, pack) = input.split_at(input.windows(5).position(|bytes| bytes == b"PACK:").unwrap_or(input.len()));
-    let (pack, mut previous) = (pack.get(5..).unwrap_or_default(), Value::Null);
+    let pack = pack.get(5..).unwrap_or_default();
+    let mut previous = Value::Null;
     let fixed = |line: &[u8]| rehash(line, &mut previous).unwrap_or_else(|| line.to_vec());
     let segment: Vec<u8> = lines.split_inclusive(|&byte| byte == b'\n').flat_map(fixed).collect();
 
     let folder = tempfile::tempdir().unwrap();
-    let (root, run) = (folder.path(), "0123456789abcdef");
+    let root = folder.path();
+    let run = "0123456789abcdef";
     let ledger = tapstone_store::Ledger::create(root).unwrap();
     let sealed = if pack.starts_with(b"\x28") { format!("{}.tar.zst", Id::of(pack).hex()) } else { "tar".into() };
     fs::write(root.join("events/0000000000000001.jsonl"), segment).unwrap();

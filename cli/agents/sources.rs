@@ -17,10 +17,8 @@ pub fn main(settings: &Settings, args: &Listing) -> Result {
                 text::json(out, &source)?;
                 continue;
             }
-            let (class, exchange) = (
-                if source.observed { "OBSERVED" } else { "DECLARED" },
-                source.exchange.map(text::short_id).unwrap_or_default(),
-            );
+            let class = if source.observed { "OBSERVED" } else { "DECLARED" };
+            let exchange = source.exchange.map(text::short_id).unwrap_or_default();
             let fetch = match source.fetch {
                 Fetch::Observed => format!("fetched in {exchange}"),
                 Fetch::OtherContent => format!("{exchange} fetched other content"),

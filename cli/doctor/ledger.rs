@@ -29,7 +29,8 @@ pub fn check(root: &Path) -> Vec<(State, String)> {
 
 fn writable(root: &Path) -> (State, String) {
     let whole = std::path::absolute(root).unwrap_or_else(|_| root.into());
-    let (nearest, shown) = (whole.ancestors().find(|path| path.exists()).unwrap_or(root), root.display());
+    let nearest = whole.ancestors().find(|path| path.exists()).unwrap_or(root);
+    let shown = root.display();
     let parts = ["events", "packs", "runs", "objects/sha256", "cache"].map(|part| root.join(part));
     let folders = parts.iter().map(|part| &**part).filter(|part| part.exists()).chain([nearest]);
     let refusal = folders.filter_map(|folder| Some((folder, platform::require_writable(folder).err()?))).next();

@@ -31,7 +31,8 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     }
     let (sealed, recovered) = tapstone_store::compact(&ledger)?;
     recovered.iter().map(describe_recovery).for_each(text::note);
-    let (before, after) = (ByteSize(sealed.plain_bytes), ByteSize(sealed.sealed_bytes));
+    let before = ByteSize(sealed.plain_bytes);
+    let after = ByteSize(sealed.sealed_bytes);
     exit::verdict(true, |out| match sealed.files {
         0 => writeln!(out, "nothing to seal"),
         files => writeln!(out, "sealed {}: {before} is now {after}", text::count(files, "file")),

@@ -207,10 +207,8 @@ fn describe(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
         }
     }
     let erasure = &plan.erasure;
-    let (count, size) = (
-        text::count(erasure.artifacts.len() as u64, "artifact"),
-        ByteSize(erasure.artifacts.iter().map(|artifact| artifact.len).sum()),
-    );
+    let count = text::count(erasure.artifacts.len() as u64, "artifact");
+    let size = ByteSize(erasure.artifacts.iter().map(|artifact| artifact.len).sum());
     writeln!(out, "{count} ({size}) of {}", text::count(erasure.exchanges.len() as u64, "exchange"))?;
     let notes = [
         (plan.scraps as u64, "of them were left by a crash, and could be a copy of anything"),

@@ -1,9 +1,6 @@
 //! `tapstone verify`.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use tapstone_config::Settings;
 use tapstone_core::Anchor;

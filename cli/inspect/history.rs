@@ -19,7 +19,9 @@ pub fn main(settings: &Settings, args: &Listing) -> Result {
             if args.json {
                 text::json(out, &EventJson::of(record))?;
             } else {
-                let (seq, time, event) = (record.anchor().seq, text::local_time(record.time), &record.event);
+                let seq = record.anchor().seq;
+                let time = text::local_time(record.time);
+                let event = &record.event;
                 let line = format!(
                     "{seq:>6}  {time}  {}  {:<17}  {}",
                     event.evidence_class.word(),

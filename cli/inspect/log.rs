@@ -38,7 +38,10 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         warn_of_dead_runs(reader);
         let limit = args.limit.or((!args.all && !args.json).then_some(LAST_PAGE));
         let mut page = limit.map(|limit| reader.newest(&filter, limit.saturating_add(1))).transpose()?;
-        let left_out = page.as_mut().filter(|page| Some(page.len()) > limit).map(|page| page.remove(0));
+        let left_out = match &mut page {
+            Some(page) if Some(page.len()) > limit => Some(page.remove(0)),
+            _ => None,
+        };
         if left_out.is_some() && args.limit.is_none() {
             text::note(format!("these are the newest {LAST_PAGE}; --all lists the earlier ones too"));
         }
@@ -81,7 +84,8 @@ pub fn print(out: &mut dyn Write, entry: &Entry, json: bool) -> io::Result<()> {
         Entry::Gap(gap) => {
             let missed =
                 gap.exchanges.map_or("an unknown number of exchanges".into(), |count| text::count(count, "exchange"));
-            let (from, until) = (text::local_time(gap.time), text::local_time(gap.until));
+            let from = text::local_time(gap.time);
+            let until = text::local_time(gap.until);
             writeln!(out, "GAP       {from}  until {until}: {missed} not recorded ({})", text::inline(&gap.reason))
         }
         Entry::Run(_) | Entry::Event(_) => Ok(()),

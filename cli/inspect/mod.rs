@@ -20,6 +20,5 @@ mod stream;
 pub mod transcript;
 
 pub use opening::{with_reader, with_reader_at};
-use std::io;
 
 pub use filters::{Callers, Filters, Listing};

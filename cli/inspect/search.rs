@@ -38,9 +38,11 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         return secrets::search(settings, &scanner, &args.filters.read()?, args.limit, args.json);
     }
     let Some(terms) = Terms::new(&args.phrases) else { return usage("there is nothing to look for; give some text") };
-    let (filter, limit) = (args.filters.read()?, args.limit.or((!args.all && !args.json).then_some(log::LAST_PAGE)));
+    let filter = args.filters.read()?;
+    let limit = args.limit.or((!args.all && !args.json).then_some(log::LAST_PAGE));
     super::with_reader(settings, |reader, out| {
-        let (mut found, mut unreadable) = (0, 0);
+        let mut found = 0;
+        let mut unreadable = 0;
         tapstone_query::search(reader, &terms, &filter, limit, |Hit { entry, excerpt }| {
             match excerpt {
                 Ok(excerpt) => {

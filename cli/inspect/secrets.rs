@@ -88,7 +88,8 @@ pub fn search(settings: &Settings, scanner: &Scanner, filter: &Filter, limit: Op
 
 pub fn unread(leaks: &Leaks) -> Option<String> {
     let (exchange, why) = leaks.first_unread.as_ref()?;
-    let (calls, id) = (text::count(leaks.unread, "call"), text::short_id(exchange.id));
+    let calls = text::count(leaks.unread, "call");
+    let id = text::short_id(exchange.id);
     Some(format!("{calls} could not be searched for secrets, first {id}: {why}"))
 }
 

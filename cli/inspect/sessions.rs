@@ -31,8 +31,8 @@ pub fn main(settings: &Settings, args: &Listing) -> Result {
                 text::json(out, &Session { run: entry.into(), argv: reader.command(&detail)? })?;
                 continue;
             }
-            let (command, session) =
-                (command_line(reader, &detail)?.unwrap_or_default(), run.session.as_deref().unwrap_or("-"));
+            let command = command_line(reader, &detail)?.unwrap_or_default();
+            let session = run.session.as_deref().unwrap_or("-");
             let line = format!("{session:<14}  {:<24}  {}", outcome(reader, run), text::shortened(&command, 100));
             writeln!(
                 out,

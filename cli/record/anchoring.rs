@@ -51,7 +51,8 @@ impl Anchoring {
             signer: signer.map(Mutex::new),
             notes: notes.clone(),
         });
-        let (shared, every) = (anchoring.clone(), settings.anchor_every);
+        let shared = anchoring.clone();
+        let every = settings.anchor_every;
         std::thread::Builder::new().name("anchors".into()).spawn(move || {
             loop {
                 std::thread::sleep(every);
@@ -96,7 +97,8 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 fn append(path: &Path, lines: &str) -> io::Result<()> {
-    let (mut file, mut last) = (open(path)?, [b'\n']);
+    let mut file = open(path)?;
+    let mut last = [b'\n'];
     file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
     file.write_all(format!("{}{lines}", if last == [b'\n'] { "" } else { "\n" }).as_bytes())?;
     file.sync_data()

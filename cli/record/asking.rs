@@ -94,7 +94,8 @@ impl Asker {
             notes.print(text::noted("warning: --ask-ollama asks only over plain HTTP, and the upstream has HTTPS"));
         }
         let server = |upstream: &&Upstream| {
-            let (host, port) = (upstream.origin.host.clone(), upstream.origin.port);
+            let host = upstream.origin.host.clone();
+            let port = upstream.origin.port;
             (upstream.origin.to_string(), Address { https: false, host, port, prefix: upstream.prefix.clone() })
         };
         let default_origin =

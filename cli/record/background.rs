@@ -75,7 +75,9 @@ impl Planned {
         let troubles = background.troubles.clone();
         let mut spawn = |name: &'static str, work: Work| background.spawn(name, notes, work);
         if let Some(store) = self.store {
-            let (settings, run, troubles) = (settings.clone(), recorder.handle(), troubles.clone());
+            let settings = settings.clone();
+            let run = recorder.handle();
+            let troubles = troubles.clone();
             spawn(
                 "push",
                 Box::new(move |stop, notes| keep_pushing(&settings, &store, &run, &stop, &notes, &troubles)),
@@ -89,7 +91,8 @@ impl Planned {
                 run: recorder.run,
                 first_seq: recorder.first_seq,
             };
-            let (ledger, troubles) = (settings.ledger.clone(), troubles.clone());
+            let ledger = settings.ledger.clone();
+            let troubles = troubles.clone();
             spawn(
                 "spans",
                 Box::new(move |stop, notes| {
@@ -123,7 +126,8 @@ impl BackgroundWork {
 
     fn spawn(&mut self, name: &'static str, notes: &Printer, work: Work) -> io::Result<()> {
         let (stop, stopped) = mpsc::channel();
-        let (working, notes) = (self.working.clone(), notes.clone());
+        let working = self.working.clone();
+        let notes = notes.clone();
         let troubles = self.troubles.clone();
         self.stops.push(stop);
         let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
@@ -170,7 +174,8 @@ fn keep_pushing(
     notes: &Printer,
     troubles: &Troubles,
 ) {
-    let (mut pushed_at, mut was_working) = (None, None);
+    let mut pushed_at = None;
+    let mut was_working = None;
     loop {
         let is_last = stop.recv_timeout(settings.push_every) != Err(RecvTimeoutError::Timeout);
         let commits = Some(run.health().commits);
@@ -209,7 +214,8 @@ mod tests {
 
     #[test]
     fn a_thread_that_dies_is_known_and_fails_the_run() -> io::Result<()> {
-        let (mut background, notes) = (BackgroundWork::new(), Printer::start(io::sink())?);
+        let mut background = BackgroundWork::new();
+        let notes = Printer::start(io::sink())?;
         background.spawn("prune", &notes, Box::new(|stop, _| assert!(stop.recv().is_err())))?;
         background.spawn("push", &notes, Box::new(|_, _| panic!("as a library might")))?;
         let troubles = background.troubles.clone();

@@ -37,7 +37,8 @@ pub struct Keeping {
 
 impl Keeping {
     pub fn new(settings: &Settings) -> Option<Self> {
-        let (time, size) = (settings.keep_for, settings.keep_at_most);
+        let time = settings.keep_for;
+        let size = settings.keep_at_most;
         let due = time.map(|_| Instant::now());
         (time.is_some() || size.is_some()).then(|| Self {
             ledger: settings.ledger.clone(),

@@ -65,7 +65,8 @@ fn answer<B>(request: &Request<B>, health: &Health, troubles: &Troubles) -> Resp
 fn metrics(health: &Health, troubles: &Troubles) -> String {
     let declare =
         |name: &str, kind: &str, help: &str| format!("# HELP tapstone_{name} {help}\n# TYPE tapstone_{name} {kind}\n");
-    let (totals, mut text) = (health.totals, String::new());
+    let totals = health.totals;
+    let mut text = String::new();
     for (name, value, help) in [
         ("exchanges_total", totals.exchanges, "Exchanges that have ended and are durable."),
         ("failures_total", totals.failed, "Those of them that failed."),

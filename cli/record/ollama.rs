@@ -65,7 +65,8 @@ pub fn main(settings: &Settings, sources: &Sources) -> Result {
         serve::announce(&recording, settings, &upstreams);
     }
 
-    let (ollama, mut quit) = (std::cell::RefCell::new(ollama), None);
+    let ollama = std::cell::RefCell::new(ollama);
+    let mut quit = None;
     let has_quit = || ollama.borrow_mut().child.try_wait().ok().flatten();
     let either = async {
         tokio::select! {

@@ -24,7 +24,8 @@ impl Printer {
     pub fn start(mut out: impl Write + Send + 'static) -> io::Result<Self> {
         let (lines, waiting) = mpsc::sync_channel::<String>(WAITING_LINES);
         let printer = Self { lines, unprinted: Arc::default(), skipped: Arc::default() };
-        let (unprinted, skipped) = (printer.unprinted.clone(), printer.skipped.clone());
+        let unprinted = printer.unprinted.clone();
+        let skipped = printer.skipped.clone();
         std::thread::Builder::new().name("printer".into()).spawn(move || {
             for first in &waiting {
                 let lines: Vec<String> = [first].into_iter().chain(waiting.try_iter().take(WAITING_LINES)).collect();

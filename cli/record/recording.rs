@@ -60,7 +60,9 @@ impl Recording {
         signals::survive_file_size_limit()?;
         let notes = Printer::start(io::stderr())?;
         let anchoring = Anchoring::start(settings, &notes)?;
-        let (to_notes, to_exchanges, to_anchors) = (notes.clone(), exchanges.clone(), anchoring.clone());
+        let to_notes = notes.clone();
+        let to_exchanges = exchanges.clone();
+        let to_anchors = anchoring.clone();
         let first_failure = Arc::<OnceLock<String>>::default();
         let to_failure = first_failure.clone();
         let saw_model = Arc::<AtomicBool>::default();
@@ -95,7 +97,8 @@ impl Recording {
         }
         let mut background = planned.start(settings, &recorder, &notes)?;
         if !settings.quiet {
-            let (ledger, prints_each) = (settings.ledger.clone(), exchanges.is_some());
+            let ledger = settings.ledger.clone();
+            let prints_each = exchanges.is_some();
             let watcher =
                 Watcher { watch: watch.clone(), ledger, run: recorder.run, start: recorder.first_seq, prints_each };
             background.start_watching(watcher, &notes)?;
@@ -191,7 +194,8 @@ fn describe_run(Stopped { head, totals }: &Stopped) -> String {
     let mut parts = vec![format!("recorded {}", text::count(totals.exchanges, "exchange"))];
     parts.extend((totals.failed > 0).then(|| format!("{} failed", totals.failed)));
     parts.extend((totals.gaps > 0).then(|| text::count(totals.gaps, "gap")));
-    let (input, output) = (totals.input_tokens, totals.output_tokens);
+    let input = totals.input_tokens;
+    let output = totals.output_tokens;
     parts.extend((input > 0 || output > 0).then(|| format!("{input} tokens in, {output} out")));
     format!("{}. Anchor: {}", parts.join(", "), head.map_or("none".into(), |head| head.to_string()))
 }

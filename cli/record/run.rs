@@ -126,8 +126,10 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     let exchanges = args.verbose.then(|| Printer::start(io::stderr())).transpose()?;
     let mut recording = Recording::start(&settings, sources, listener, proxy, exchanges)?;
     recording.prints_totals = !settings.quiet;
-    let (process, first_failure) = (recording.recorder.process(), recording.first_failure.clone());
-    let (run, first_seq) = (recording.recorder.run, recording.recorder.first_seq);
+    let process = recording.recorder.process();
+    let first_failure = recording.first_failure.clone();
+    let run = recording.recorder.run;
+    let first_seq = recording.recorder.first_seq;
     let saw_model = recording.saw_model.clone();
     process.started(&args.command.iter().map(|argument| argument.as_encoded_bytes().into()).collect::<Vec<_>>());
     let family = Family::adopt();

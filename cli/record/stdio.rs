@@ -29,7 +29,8 @@ impl Pumps {
     pub fn start(child: &mut Child, process: &Process) -> io::Result<Self> {
         let exited = Arc::new(AtomicBool::new(false));
         let pump = |stream, from: File, to: File| {
-            let (process, exited) = (process.clone(), exited.clone());
+            let process = process.clone();
+            let exited = exited.clone();
             std::thread::Builder::new().name("stdio".into()).spawn(move || {
                 // Whichever side has closed, closing the other tells it so.
                 let _ = copy(stream, from, to, &process, &exited);
@@ -51,7 +52,8 @@ impl Pumps {
 
 fn copy(stream: usize, from: File, mut to: File, process: &Process, exited: &AtomicBool) -> io::Result<()> {
     let timers = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-    let (mut from, mut buffer) = (Input::new(from)?, Vec::new());
+    let mut from = Input::new(from)?;
+    let mut buffer = Vec::new();
     loop {
         let had_exited = exited.load(Relaxed);
         match from.read(&mut buffer, SILENCE)? {

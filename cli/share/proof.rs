@@ -32,7 +32,8 @@ pub fn inclusion(settings: &Settings, ids: &[String], files: &[PathBuf], out: &P
         ));
     }
     note_in_ledger(&settings.ledger, "proof", out);
-    let (id, size) = (text::short_id(exchange.id), proved.checkpoint.size());
+    let id = text::short_id(exchange.id);
+    let size = proved.checkpoint.size();
     text::note(format!("exported to {} a proof that {id} is in the checkpoint of {size} records", out.display()));
     Ok(ExitCode::SUCCESS)
 }

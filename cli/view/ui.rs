@@ -34,7 +34,8 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     let viewer = Viewer::open(args.path.as_ref().unwrap_or(&settings.ledger), Meter::for_index())?;
     let listener = TcpListener::bind(address)
         .with_context(|| format!("cannot listen on {address}; leave --listen out for a free port"))?;
-    let (link, stop) = (viewer.link(&listener)?, stop_request()?);
+    let link = viewer.link(&listener)?;
+    let stop = stop_request()?;
     text::note("open this link; whoever has it can read the record until you press Ctrl-C:");
     exit::verdict(true, |out| writeln!(out, "{link}"))?;
     viewer.serve(listener, stop)?;
@@ -43,7 +44,8 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
 
 /// On a thread of its own, so that catching up with a large ledger does not delay recording.
 pub fn start_beside_recorder(ledger: &Path, recorder: SocketAddr) -> Result<()> {
-    let (ledger, listener) = (ledger.to_owned(), TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
+    let ledger = ledger.to_owned();
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let view = move || -> Result<()> {
         let viewer = Viewer::open(&ledger, drop)?.beside_recorder(recorder);
         text::note(format!("watch at {}", viewer.link(&listener)?));

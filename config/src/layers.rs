@@ -94,7 +94,8 @@ impl<'a> Layers<'a> {
 
     /// Every source that has `key`, the strongest first.
     fn find(&mut self, key: &'static str, is_list: bool) -> Result<Vec<Found>, Error> {
-        let (sources, variable) = (self.sources, format!("TAPSTONE_{}", key.to_ascii_uppercase()));
+        let sources = self.sources;
+        let variable = format!("TAPSTONE_{}", key.to_ascii_uppercase());
         let given = |place, texts| Found { place, texts, folder: sources.working_folder.clone() };
         let split = |text: &str| text.split(|letter| is_list && letter == ',').map(Into::into).collect::<Vec<String>>();
         let flag = sources.flags.get(key).filter(|texts| !texts.is_empty());

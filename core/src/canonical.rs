@@ -162,7 +162,8 @@ impl<'a> Scan<'a> {
 
     /// Returns the string with its quotes, and whether it holds an escape.
     fn string(&mut self) -> Result<(&'a [u8], bool), Error> {
-        let (start, mut escaped) = (self.at, false);
+        let start = self.at;
+        let mut escaped = false;
         self.expect(b"\"")?;
         loop {
             self.at += plain_run(&self.bytes[self.at..]);

@@ -139,7 +139,8 @@ impl Link {
             "null" => None,
             quoted => Some(quoted.trim_matches('"').parse().ok()?),
         };
-        let (mut hasher, mut expected) = (Hasher::default(), Vec::with_capacity(end.len()));
+        let mut hasher = Hasher::default();
+        let mut expected = Vec::with_capacity(end.len());
         hasher.update(start);
         let anchor = write_end(hasher, seq, previous, &mut expected);
         Some((Self { anchor, previous }, expected == end))

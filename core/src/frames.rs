@@ -26,7 +26,8 @@ pub fn find(len: u64, read_exact_at: impl Fn(&mut [u8], u64) -> io::Result<()>) 
         read_exact_at(&mut bytes[..width as usize], at).map(|()| u64::from_le_bytes(bytes))
     };
     let mut frames = Vec::new();
-    let (mut start, mut plain_start) = (0, 0);
+    let mut start = 0;
+    let mut plain_start = 0;
     while start < len {
         let (plain_len, end) = measure(start, &number)?.filter(|(_, end)| *end <= len).ok_or_else(|| {
             io::Error::new(ErrorKind::InvalidData, "it is not a series of zstd frames of stated size")

@@ -85,7 +85,8 @@ fn every_record_type_has_its_published_identity() {
 fn a_record_with_a_missing_or_extra_key_is_refused_even_when_resealed() {
     let custody = &cases("records.json", "", 13)[3];
     let (_, fields) = Kind::CUSTODY.open_fields(text(custody, "file_text").as_bytes()).unwrap();
-    let (mut fewer, mut more) = (fields.clone(), fields);
+    let mut fewer = fields.clone();
+    let mut more = fields;
     fewer.remove("previous_custody");
     more.insert("note".into(), json!(1));
     for fields in [fewer, more] {

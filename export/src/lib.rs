@@ -40,7 +40,4 @@ pub use import::Imported;
 #[allow(deprecated)]
 pub use released::{export, export_har, export_jsonl, export_parquet, export_provtrail, finalize, manifest};
 pub use stage::publish_file;
-pub use views::{
-    har::write_har,
-    rows::{write_jsonl, write_parquet},
-};
+pub use views::{har::write_har, rows::write_jsonl, write_parquet};

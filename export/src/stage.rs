@@ -39,7 +39,8 @@ fn parent(path: &Path) -> Result<PathBuf, Error> {
 }
 
 pub(crate) fn copy_and_hash(mut bytes: impl Read, to: &mut dyn Write) -> io::Result<Hasher> {
-    let (mut hasher, mut buffer) = (Hasher::default(), [0; 32 << 10]);
+    let mut hasher = Hasher::default();
+    let mut buffer = [0; 32 << 10];
     while let count @ 1.. = bytes.read(&mut buffer)? {
         hasher.update(&buffer[..count]);
         to.write_all(&buffer[..count])?;

@@ -42,7 +42,8 @@ impl Chain {
     fn tamper(&mut self, rng: &mut Rng) {
         let length = self.lines.len();
         let n = rng.usize(..length);
-        let (line_length, last) = (self.lines[n].len(), self.anchors[length - 1]);
+        let line_length = self.lines[n].len();
+        let last = self.anchors[length - 1];
         match rng.u8(..11) {
             0 => self.lines[n][rng.usize(..line_length)] ^= 1 << rng.u8(..8),
             // The end of a line is where its hashes and its number are.

@@ -72,7 +72,8 @@ impl Run {
 
     /// Takes a random step, and returns its name in the model.
     fn step(&mut self, rng: &mut Rng) -> String {
-        let (now, recent) = (self.now(), rng.u64(self.begun.saturating_sub(4)..=self.begun));
+        let now = self.now();
+        let recent = rng.u64(self.begun.saturating_sub(4)..=self.begun);
         match rng.u8(..100) {
             0..20 => {
                 let micros = rng.u64(1..10);
@@ -128,7 +129,9 @@ fn commit_and_die(ledger: &Ledger, items: Vec<Item>, rng: &mut Rng) -> Result<St
     let started = Item { entry: RunStarted::default().entry(start), contents: Vec::new(), watermark: start.wall };
     let options = WriterOptions { session: None, file_limit: u64::MAX };
     let mut writer = Writer::start(ledger, options, Clock::start(), started)?;
-    let (mut encoder, mut batch, mut letters) = (writer.encoder(), Default::default(), String::new());
+    let mut encoder = writer.encoder();
+    let mut batch = Default::default();
+    let mut letters = String::new();
     for item in items {
         let ends_commit = rng.u8(..4) == 0;
         encoder.add(&mut batch, item, ends_commit);
@@ -155,7 +158,8 @@ pub fn case(rng: &mut Rng, folder: &Path) -> Result<(String, String)> {
     let ledger = Ledger::create(folder)?;
     let commits = commit_and_die(&ledger, items, rng)?;
     recover(&ledger)?;
-    let (mut abandoned, mut last) = (BTreeSet::new(), None);
+    let mut abandoned = BTreeSet::new();
+    let mut last = None;
     for found in Snapshot::take(&ledger)?.lines_from(Position::default()) {
         let (_, line) = found?;
         let record = last.insert(Record::read(&line)?);

@@ -52,8 +52,8 @@ pub(crate) fn read(options: &Options, uri: &str) -> Result<Page, Error> {
             "a resource is provenance://KIND/sha256:HEX, where KIND is event, artifact, manifest or custody",
         );
     };
-    let (mut reader, unknown) =
-        (Reader::open(&options.ledger, drop)?, || Error::Refused(format!("there is no {kind} {id}")));
+    let mut reader = Reader::open(&options.ledger, drop)?;
+    let unknown = || Error::Refused(format!("there is no {kind} {id}"));
     let whole = |bytes: Vec<u8>| (Box::new(io::Cursor::new(bytes)) as Box<dyn Read + Send>, true);
     let (mut bytes, is_json) = match kind {
         "event" => whole(
@@ -139,14 +139,16 @@ fn manifest(options: &Options, reader: &mut Reader, id: Id) -> Result<Vec<u8>, E
 
 /// The events of the newest entries before `cursor`, and the cursor for those before them.
 pub(crate) fn list(options: &Options, cursor: Option<u64>) -> Result<(Vec<Record>, Option<u64>), Error> {
-    let (mut reader, mut filter) = (Reader::open(&options.ledger, drop)?, Filter::default());
+    let mut reader = Reader::open(&options.ledger, drop)?;
+    let mut filter = Filter::default();
     filter.before = cursor;
     let mut entries = reader.newest(&filter, LISTED + 1)?;
     entries.extend(
         reader.non_exchanges()?.into_iter().filter(|entry| matches!(entry, Entry::Event(_)) && filter.covers(entry)),
     );
     entries.sort_by_key(|entry| std::cmp::Reverse(entry.seq()));
-    let (next, mut records) = ((entries.len() > LISTED).then(|| entries[LISTED - 1].seq()), Vec::new());
+    let next = (entries.len() > LISTED).then(|| entries[LISTED - 1].seq());
+    let mut records = Vec::new();
     for entry in entries.iter().take(LISTED) {
         records.extend(reader.outline(entry)?.records.into_iter().take(4));
     }

@@ -29,7 +29,8 @@ enum Step<'a> {
 
 /// `None` if Python could not read or hash it. This keeps its own stack, so no nesting can overflow the thread's.
 pub(crate) fn object<'a>(members: impl DoubleEndedIterator<Item = (Cow<'a, str>, &'a RawValue)>) -> Option<Vec<u8>> {
-    let (mut out, mut steps) = (Vec::with_capacity(512), Vec::new());
+    let mut out = Vec::with_capacity(512);
+    let mut steps = Vec::new();
     push(&mut steps, ["{", "}"], members.map(|(key, value)| (Some(key), value)), 1);
     while let Some(step) = steps.pop() {
         let (text, depth) = match step {
@@ -88,7 +89,8 @@ fn number(text: &str) -> Option<Cow<'_, str>> {
     let (mantissa, power) = shortest.split_once('e').unwrap_or((&shortest, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let all = format!("{whole}{fraction}");
-    let (digits, leading_zeros) = (all.trim_matches('0'), all.len() - all.trim_start_matches('0').len());
+    let digits = all.trim_matches('0');
+    let leading_zeros = all.len() - all.trim_start_matches('0').len();
     let power = power.parse::<i32>().ok()? + whole.len() as i32 - leading_zeros as i32 - 1;
     let laid_out = match usize::try_from(power + 1) {
         _ if digits.is_empty() => "0.0".into(),

@@ -73,7 +73,8 @@ fn decide(payload: &str, errors_block: &mut bool) -> Result<Option<Value>, Error
 fn look(ledger: &Path, payload: &Payload<'_>, is_turn: bool) -> Result<Gate, String> {
     let transcript = transcript::read(&string(payload.transcript_path).unwrap_or_default(), is_turn, false)?;
     let own = window(payload, transcript.opening, is_turn)?;
-    let (since, until) = (own.since, own.until);
+    let since = own.since;
+    let until = own.until;
     let gate = check(ledger, own);
     if gate.state != State::Missing || since.is_none() {
         return Ok(gate);

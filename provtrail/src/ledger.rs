@@ -14,7 +14,7 @@ use tapstone_verify::{Options, platform::FileExt};
 
 use crate::{
     Assessment, Error, Report, Source, at,
-    contract::{self, Record, seal},
+    contract::{Record, seal},
     files::Folder,
     lock::Lock,
     report::Code,

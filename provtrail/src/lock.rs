@@ -15,7 +15,8 @@ pub(crate) struct Lock(PathBuf);
 
 impl Lock {
     pub fn take(ledger: &Path) -> Result<Self, Error> {
-        let (mut path, began) = (ledger.as_os_str().to_owned(), Instant::now());
+        let mut path = ledger.as_os_str().to_owned();
+        let began = Instant::now();
         path.push(".lock");
         let path = PathBuf::from(path);
         loop {

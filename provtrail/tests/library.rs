@@ -12,7 +12,8 @@ use tapstone_provtrail::{Content, Error, Ledger, Source};
 #[test]
 fn content_must_lie_in_its_root_once_links_are_followed() {
     let folder = tempfile::tempdir().unwrap();
-    let (root, ledger) = (folder.path().join("root"), Ledger::new(folder.path().join("l.jsonl")));
+    let root = folder.path().join("root");
+    let ledger = Ledger::new(folder.path().join("l.jsonl"));
     fs::create_dir(&root).unwrap();
     ["root/inside", "outside", "root-twin"].iter().for_each(|name| fs::write(folder.path().join(name), name).unwrap());
     symlink(std::path::Path::new("..").join("outside"), root.join("link")).unwrap();

@@ -68,9 +68,11 @@ impl Dialer {
             Err(_) => return Err(unreachable(origin, format!("no answer in {} s", CONNECT_TIMEOUT.as_secs()))),
         };
         // Judged on the connected socket, so that no name or spelling of an address can hide a loop.
-        let (near, far) = (stream.local_addr(), stream.peer_addr());
+        let near = stream.local_addr();
+        let far = stream.peer_addr();
         let (near, far) = near.and_then(|near| Ok((near, far?))).map_err(|error| unreachable(origin, error))?;
-        let (ours, far_ip) = (self.listener.ip(), far.ip().to_canonical());
+        let ours = self.listener.ip();
+        let far_ip = far.ip().to_canonical();
         let on_this_machine = far_ip.is_loopback() || far.ip() == near.ip();
         let listens_there =
             ours == far_ip || (ours.is_unspecified() && on_this_machine && (ours.is_ipv6() || far_ip.is_ipv4()));
@@ -89,7 +91,8 @@ async fn ask_for_tunnel(peer: &mut Peer, authorization: &[u8], origin: &Origin) 
     let start = format!("CONNECT {0} HTTP/1.1\r\nHost: {0}\r\n", origin.host_and_port());
     peer.outbox.extend_from_slice(&[start.as_bytes(), authorization, b"\r\n"].concat());
     peer.flush().await;
-    let (mut scanner, invalid) = (HeadScanner::default(), |error| format!("sent an answer that {error}"));
+    let mut scanner = HeadScanner::default();
+    let invalid = |error| format!("sent an answer that {error}");
     loop {
         match scanner.scan(&peer.inbox, Direction::Response, LARGEST_PARENT_HEAD).map_err(invalid)? {
             Some(length) => match ResponseHead::parse(&peer.inbox.split_to(length), true).map_err(invalid)?.status {

@@ -92,7 +92,9 @@ async fn accept<S: Sink>(
         stopping: AtomicBool::new(false),
         busy: Arc::default(),
     });
-    let (mut connections, mut stop, mut warned) = (JoinSet::new(), pin!(stop), false);
+    let mut connections = JoinSet::new();
+    let mut stop = pin!(stop);
+    let mut warned = false;
     let mut refusals = JoinSet::new();
     loop {
         let has_room = connections.len() < shared.limits.max_connections;

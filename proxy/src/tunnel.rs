@@ -34,7 +34,9 @@ pub(crate) async fn open<S: Sink>(
 ) -> Option<Http> {
     client.flush().await;
     first_bytes(&mut client, &mut far).await;
-    let (mut scheme, mut carried, mut is_http2) = (Scheme::Http, Carried::Http, false);
+    let mut scheme = Scheme::Http;
+    let mut carried = Carried::Http;
+    let mut is_http2 = false;
     if let Some(interception) = &shared.interception
         && let Some(hello) = interception.hello(origin, &mut client).await
     {

@@ -102,7 +102,8 @@ proptest! {
             let at = at.index(input.len());
             input.splice(at..=at, bytes.into_bytes());
         }
-        let (whole, mut pieces) = (frame(&input, direction, || input.len()), pieces.into_iter().cycle());
+        let whole = frame(&input, direction, || input.len());
+        let mut pieces = pieces.into_iter().cycle();
         prop_assert_eq!(&whole, &frame(&input, direction, || 1));
         prop_assert_eq!(&whole, &frame(&input, direction, || pieces.next().unwrap()));
     }

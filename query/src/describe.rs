@@ -184,7 +184,8 @@ pub fn problem(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Res
     let has_died = Category::from_word(&category) == Category::RecorderDied;
     let died = has_died.then(|| "tapstone was killed while the exchange was running".into());
     let response = detail.get::<Response>().unwrap_or_default();
-    let (client_left, grpc_problem) = (response.client_closed, response.grpc_status.and_then(grpc::problem));
+    let client_left = response.client_closed;
+    let grpc_problem = response.grpc_status.and_then(grpc::problem);
     let in_answer = call
         .and_then(Call::problem)
         .map(|problem| if client_left { format!("the client hung up, and then: {problem}") } else { problem });

@@ -1,6 +1,6 @@
 //! One entry in full: its events, its two messages, and what they say.
 
-use std::io::{self, Read};
+use std::io::Read;
 
 use tapstone_adapters::http::coding::{self, Coding};
 use tapstone_core::{

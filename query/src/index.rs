@@ -241,7 +241,8 @@ impl Index {
         let Row { entry, .. } = row;
         let id = entry.id().map(|id| id.0.to_be_bytes());
         let is_exchange = entry.as_exchange().is_some();
-        let (seq, latest) = (entry.seq() as i64, entry.span().1.0);
+        let seq = entry.seq() as i64;
+        let latest = entry.span().1.0;
         let values = params![seq, id, latest, entry.session(), is_exchange, conversation_of(row), encode(row)];
         self.db.prepare_cached("INSERT OR REPLACE INTO entry VALUES (?, ?, ?, ?, ?, ?, ?)")?.execute(values)?;
         Ok(())

@@ -1,6 +1,5 @@
 //! How far into the ledger the index has got.
 
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tapstone_core::{Anchor, Id};
 

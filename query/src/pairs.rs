@@ -27,7 +27,8 @@ impl Reader {
     /// In the order of the first run, and then the calls that only the second has. The pairing is DERIVED: by the
     /// same messages, else the same last question, else the same opening and length, else their order.
     pub fn pair_calls(&mut self, before: &Filter, after: &Filter) -> Result<Vec<Pair>, Error> {
-        let (before, after) = (self.candidates(before)?, self.candidates(after)?);
+        let before = self.candidates(before)?;
+        let after = self.candidates(after)?;
         let mut partners: Vec<Option<usize>> = vec![None; before.len()];
         let mut is_taken = vec![false; after.len()];
         for level in 0..LIKENESSES {
@@ -56,7 +57,8 @@ impl Reader {
             let detail = reader.outline(&entry)?;
             let messages = reader.call(&detail)?.map(|call| call.messages).unwrap_or_default();
             let mut questions = messages.iter().filter(|message| message.role == "user").map(|message| &message.text);
-            let (first, last) = (questions.clone().next(), questions.next_back());
+            let first = questions.clone().next();
+            let last = questions.next_back();
             let count = messages.len();
             let signs = [json!(messages), json!([last, count]), json!([first, count]), json!(count), json!(null)];
             let likenesses = signs.map(|sign| Id::of(json!([exchange.kind, sign]).to_string().as_bytes()));

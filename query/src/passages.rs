@@ -62,7 +62,9 @@ fn span(first: i64, length_log: u32) -> i64 {
 }
 
 fn spans(numbers: &BTreeSet<i64>) -> Vec<i64> {
-    let (numbers, mut spans, mut at) = (Vec::from_iter(numbers.iter().copied()), Vec::new(), 0);
+    let numbers = Vec::from_iter(numbers.iter().copied());
+    let mut spans = Vec::new();
+    let mut at = 0;
     while let Some(&first) = numbers.get(at) {
         let is_whole = |log: &u32| numbers.get(at + (1 << log) - 1) == Some(&(first + (1 << log) - 1));
         let log = (0..=first.trailing_zeros().min(LONGEST_SPAN_LOG)).rfind(is_whole).unwrap_or(0);

@@ -79,7 +79,9 @@ pub(crate) fn read_what_is_new<T: Clone + Default>(
     };
     if let Some((messages, bookmark)) = shortened.settled {
         summary = sum_up(reader, summary, &messages)?;
-        known.and_then(|at| resent.0.remove(at));
+        if let Some(at) = known {
+            resent.0.remove(at);
+        }
         resent.add(bookmark, summary.clone());
     }
     Ok((summary, reader.read_as_call(detail, Some(&shortened.body))?))

@@ -47,8 +47,8 @@ fn normalised(url: &str) -> String {
         .collect();
     let masked = String::from_utf8_lossy(&Masker::default().urls(escaped.as_bytes())).into_owned();
     let Ok(url) = masked.parse::<http::Uri>() else { return masked };
-    let (scheme, host) =
-        (url.scheme_str().unwrap_or("http").to_ascii_lowercase(), url.host().unwrap_or_default().to_ascii_lowercase());
+    let scheme = url.scheme_str().unwrap_or("http").to_ascii_lowercase();
+    let host = url.host().unwrap_or_default().to_ascii_lowercase();
     let port = url.port_u16().unwrap_or(if scheme == "https" { 443 } else { 80 });
     format!("{scheme}://{host}:{port}{}?{}", url.path(), url.query().unwrap_or_default())
 }
@@ -61,7 +61,8 @@ impl Source {
 
 /// Oldest first. The filter chooses sources; their fetches may be anywhere in the ledger.
 pub fn sources(reader: &mut Reader, filter: &Filter) -> Result<Vec<Source>, Error> {
-    let (mut sources, mut by_locator) = (Vec::new(), HashMap::<String, Vec<usize>>::new());
+    let mut sources = Vec::new();
+    let mut by_locator = HashMap::<String, Vec<usize>>::new();
     for entry in reader.non_exchanges()?.iter().filter(|entry| {
         filter.covers(entry) && matches!(entry, Entry::Event(event) if event.operation == event::Source::OPERATION)
     }) {
@@ -71,7 +72,8 @@ pub fn sources(reader: &mut Reader, filter: &Filter) -> Result<Vec<Source>, Erro
             Some(Ok(Value::Object(fields))) => fields,
             _ => Map::new(),
         };
-        let (seq, time) = (entry.seq(), entry.span().0);
+        let seq = entry.seq();
+        let time = entry.span().0;
         let source = Source { seq, time, fields, content, observed: false, fetch: Fetch::NotSeen, exchange: None };
         let locator = source.text("source_url").map(normalised).or(content.map(|content| content.id.to_string()));
         by_locator.entry(locator.unwrap_or_default()).or_default().push(sources.len());
@@ -109,7 +111,8 @@ fn judge_fetch(reader: &mut Reader, entry: &Entry, exchange: &Exchange, content:
         .message(Side::Response)
         .filter(|message| message.is_kept() && !message.codings.is_empty());
     let Some(message) = coded else { return Ok(Fetch::OtherContent) };
-    let (body, mut hasher) = (unless_erased(reader.open_content(message.body))?, Hasher::default());
+    let body = unless_erased(reader.open_content(message.body))?;
+    let mut hasher = Hasher::default();
     let is_read = body.is_some_and(|body| {
         coding::decode(body, &message.codings).and_then(|mut plain| std::io::copy(&mut plain, &mut hasher)).is_ok()
     });

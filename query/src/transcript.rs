@@ -199,7 +199,8 @@ impl Transcript {
                 Some(_) => {}
                 None => {
                     self.awaited.drain(..self.awaited.len().saturating_sub(CALLS_AWAITED - 1));
-                    let (id, name) = (call.id.clone(), call.name.clone());
+                    let id = call.id.clone();
+                    let name = call.name.clone();
                     self.awaited.push_back(Awaited { id, name, gist, thread, place: (self.number, place) });
                 }
             }

@@ -104,7 +104,10 @@ fn grow_tree(reader: &mut Reader, size: u64) -> Result<(), Error> {
     }
     reader.in_transactions(
         &mut Grown::default(),
-        |reader, grown| reader.index.grown().map(|found| *grown = found),
+        |reader, grown| {
+            *grown = reader.index.grown()?;
+            Ok(())
+        },
         |reader, grown| add_leaves(reader, grown, size),
         |reader, grown| reader.index.put_mark(MARK, &index::encode(grown)),
     )
@@ -171,7 +174,8 @@ impl Index {
         let Some(bits) = leaves.end.saturating_sub(leaves.start).checked_ilog2() else { return Ok(root_of(&[])) };
         let level = bits / TILE_BITS;
         let shift = level * TILE_BITS;
-        let (first, end) = (leaves.start >> shift, leaves.end >> shift);
+        let first = leaves.start >> shift;
+        let end = leaves.end >> shift;
         let tile = self.tile(level, first / TILE)?;
         let start = (first % TILE) as usize;
         let mut hashes = tile.get(start..start + (end - first) as usize).ok_or(Error::Stale)?.to_vec();

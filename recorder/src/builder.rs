@@ -174,7 +174,11 @@ impl Builder<'_> {
             (Occurrence::HalfClosed, Some(exchange)) => match exchange.stream_piece(at) {
                 Some(piece) => self.emit(serial, [Some(piece)], waiter),
                 None if self.accounts.has_lost_bytes(serial) => {}
-                None => drop(waiter.map(|waiter| waiter.send(()))),
+                None => {
+                    if let Some(waiter) = waiter {
+                        let _ = waiter.send(());
+                    }
+                }
             },
             (Occurrence::Closed { carried, failure, digests }, Some(exchange)) => {
                 let piece = exchange.stream_piece(at);
@@ -196,7 +200,8 @@ impl Builder<'_> {
     fn emit<const N: usize>(&mut self, serial: Serial, events: [Option<Pending>; N], waiter: Option<Waiter>) {
         let mut events = events.into_iter().flatten();
         let (Some(mut last), Some(exchange)) = (events.next_back(), self.exchanges.get(&serial)) else { return };
-        let (id, is_over) = (exchange.id, exchange.is_over());
+        let id = exchange.id;
+        let is_over = exchange.is_over();
         for event in events {
             self.write_within(serial, id, false, event);
         }

@@ -139,8 +139,14 @@ impl<'a> Collector<'a> {
         let spool = self.spool.take();
         if self.omitted.is_none() {
             let spool = spool.or_else(|| self.charge.room.ledger.spool().ok());
-            self.spool = spool.filter(|file| file.write_all_at(bytes, self.spilled - bytes.len() as u64).is_ok());
-            self.omitted = self.spool.is_none().then_some(Omitted::DiskFailing);
+            let offset = self.spilled - bytes.len() as u64;
+            if let Some(file) = spool
+                && file.write_all_at(bytes, offset).is_ok()
+            {
+                self.spool = Some(file);
+            } else {
+                self.omitted = Some(Omitted::DiskFailing);
+            }
         }
     }
 
@@ -151,7 +157,8 @@ impl<'a> Collector<'a> {
 
     /// What has been gathered from `offset` on, as an artifact of its own, unless the disk fails.
     pub fn copy_from(&self, offset: u64) -> Option<Collected> {
-        let (mut copy, mut rest) = (Self::new(self.charge.room), self.read_from(offset));
+        let mut copy = Self::new(self.charge.room);
+        let mut rest = self.read_from(offset);
         let mut buffer = vec![0; (self.count() - offset).min(COPY_AT_ONCE as u64) as usize];
         while let count @ 1.. = rest.read(&mut buffer).ok()? {
             copy.push(&buffer[..count]);
@@ -225,7 +232,8 @@ impl Collected {
     pub fn spool(&mut self, ledger: &Ledger) {
         if let Ok(Content::Memory(bytes)) = &self.content
             && bytes.len() >= SMALLEST_SPILL
-            && let Some(file) = ledger.spool().ok().filter(|mut file| file.write_all(bytes).is_ok())
+            && let Ok(mut file) = ledger.spool()
+            && file.write_all(bytes).is_ok()
         {
             self.content = Ok(Content::Spooled { file: Arc::new(file), len: self.artifact.len });
         }

@@ -95,8 +95,10 @@ impl Recorder {
         let writer = Writer::start(&ledger, writer_options, clock, options.run_started(&additions, clock.now()))?;
         let queue = Queue::new(Budget::new(options.memory), clock);
         let outbox = Outbox::new(writer.encoder(), &queue.budget);
-        let (run, first_seq) = (writer.run(), writer.head().map_or(0, |head| head.seq));
-        let (writer, health) = (Mutex::new(Some(writer)), Mutex::default());
+        let run = writer.run();
+        let first_seq = writer.head().map_or(0, |head| head.seq);
+        let writer = Mutex::new(Some(writer));
+        let health = Mutex::default();
         let shared = Arc::new(Shared {
             options,
             additions,
@@ -169,7 +171,9 @@ impl Handle {
 
     pub fn health(&self) -> Health {
         let queue = &self.0.queue;
-        let (queue_bytes, queue_limit, is_disk_failing) = (queue.budget.used(), queue.budget.limit, queue.is_failing());
+        let queue_bytes = queue.budget.used();
+        let queue_limit = queue.budget.limit;
+        let is_disk_failing = queue.is_failing();
         Health { queue_bytes, queue_limit, is_disk_failing, ..*self.0.health.lock() }
     }
 

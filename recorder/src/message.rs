@@ -132,7 +132,8 @@ impl<'a> OpenMessage<'a> {
         }
         let head = self.head.as_ref()?;
         let head = if self.in_pieces.is_none() { Some(head.copy_from(0)?) } else { None };
-        let (body, framing) = (self.body.copy_from(body_from)?, self.framing.copy_from(framing_from)?);
+        let body = self.body.copy_from(body_from)?;
+        let framing = self.framing.copy_from(framing_from)?;
         self.in_pieces = Some([self.body.count(), self.framing.count()]);
         let mut piece = self.describe(elapsed);
         piece.head = head.map(|head| contents.add(head));

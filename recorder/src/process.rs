@@ -23,7 +23,8 @@ pub struct Process(pub(crate) Arc<Shared>);
 impl Process {
     /// Known credentials in `argv` are masked.
     pub fn started(&self, argv: &[Vec<u8>]) {
-        let (typed, mut contents) = (process::encode_argv(argv), Contents::default());
+        let typed = process::encode_argv(argv);
+        let mut contents = Contents::default();
         let kept = self.0.options.masker.command_line(&typed);
         let mut started = ProcessStarted::default();
         started.masked = kept != typed;

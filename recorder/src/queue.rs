@@ -261,7 +261,8 @@ mod tests {
     #[tokio::test]
     async fn an_exchange_that_has_used_up_its_own_wait_takes_none_from_the_others() {
         let max_stall = Duration::from_secs(3600);
-        let (policy, queue) = (Policy::FailOpen { max_stall }, Queue::new(Budget::new(1 << 20), Clock::start()));
+        let policy = Policy::FailOpen { max_stall };
+        let queue = Queue::new(Budget::new(1 << 20), Clock::start());
         queue.budget.charge(1 << 20);
         assert_eq!(queue.wait_for_room(policy, max_stall).await, (false, Duration::ZERO));
         assert!(!queue.wait_for_room(policy, max_stall - Duration::from_millis(1)).await.0);

@@ -85,7 +85,8 @@ impl CallReader {
             exchange.bodies.0.iter_mut().flatten().for_each(|(body, _)| body.spool(exchange.room.ledger));
             exchange.charge_for_bodies();
         }
-        let (path, bodies) = (path_of(&exchange.target).to_owned(), exchange.bodies.clone());
+        let path = path_of(&exchange.target).to_owned();
+        let bodies = exchange.bodies.clone();
         let weight = exchange.charge.bytes() + path.len();
         if self.weight + weight > most
             || self.jobs.try_send(Job { serial, api, path, status: exchange.status, bodies }).is_err()
@@ -185,14 +186,16 @@ mod tests {
                 };
                 let tap = recorder.sink().begin(opening).await.unwrap();
                 for direction in [Direction::Request, Direction::Response] {
-                    let (bytes, parts) = ([b"head", &body[..]].concat(), [(Part::Head, 4), (Part::Body, body.len())]);
+                    let bytes = [b"head", &body[..]].concat();
+                    let parts = [(Part::Head, 4), (Part::Body, body.len())];
                     tap.report(Report::Arrived { direction, bytes: &bytes, parts: &parts }).await.unwrap();
                     tap.report(Report::Ended { direction, ending: &Ending::default() }).await.unwrap();
                 }
             }
             assert_eq!(recorder.stop().unwrap().totals.exchanges, 2);
             assert!(tapstone_verify::verify_ledger(folder.path(), &Default::default()).unwrap().ok);
-            let (mut kept, mut categories) = (Vec::new(), Vec::new());
+            let mut kept = Vec::new();
+            let mut categories = Vec::new();
             for found in Snapshot::take(&ledger).unwrap().lines_from(Position::default()) {
                 let record = Record::read(&found.unwrap().1).unwrap();
                 let bodies = record.artifacts_by_role().filter(|(role, _)| *role == Role::Body);

@@ -16,7 +16,8 @@ use crate::{
 impl OpenExchange<'_> {
     /// Returns the event for the piece that these bytes have filled, if they have.
     pub fn streamed(&mut self, direction: Direction, at: Moment, bytes: &[u8]) -> Option<Pending> {
-        let (since, room) = (self.since(at), self.room);
+        let since = self.since(at);
+        let room = self.room;
         let stream = self.stream.as_mut().filter(|stream| stream.omitted.is_none())?;
         let piece = stream.piece.get_or_insert_with(|| Piece::new(room, at));
         piece.push(direction as usize, since, bytes);

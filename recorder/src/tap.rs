@@ -70,11 +70,17 @@ impl Sink {
             Cow::Owned(masked) => Some(masked),
             Cow::Borrowed(_) => None,
         });
-        let masked = masked_target.unwrap_or(Some(Vec::new())).map(|target| opening.target = target).is_some();
+        // If masking has failed, nothing of the target may be kept.
+        let masked_target = masked_target.unwrap_or(Some(Vec::new()));
+        let masked = masked_target.is_some();
+        if let Some(target) = masked_target {
+            opening.target = target;
+        }
         let may_be_grpc = opening.protocol == Protocol::Http2;
 
         let mut intake = queue.intake();
-        let (serial, began) = (intake.new_serial(), intake.now.wall);
+        let serial = intake.new_serial();
+        let began = intake.now.wall;
         if admitted {
             intake.push(serial, Occurrence::Began { opening, client, masked }, None);
         } else {
@@ -221,7 +227,8 @@ impl Tap {
     }
 
     fn arrived(&self, state: &mut State, direction: Direction, bytes: &[u8], parts: &[(Part, usize)]) {
-        let (mut said, mut masked) = (HeadFacts::default(), Masked::default());
+        let mut said = HeadFacts::default();
+        let mut masked = Masked::default();
         for (part, raw) in split(bytes, parts) {
             match part {
                 Part::Body => drop(state.bodies[direction as usize].update(raw)),
@@ -229,7 +236,8 @@ impl Tap {
                 Part::Framing | Part::Unparsed => {}
             }
         }
-        let (mut safe_bytes, mut safe_lengths) = (&masked.bytes[..], masked.lengths.into_iter());
+        let mut safe_bytes = &masked.bytes[..];
+        let mut safe_lengths = masked.lengths.into_iter();
         let mut intake = self.shared.queue.intake();
         intake.expect(bytes.len());
         for (part, raw) in split(bytes, parts) {
@@ -248,7 +256,8 @@ impl Tap {
     }
 
     fn mask(&self, direction: Direction, part: Part, raw: &[u8], said: &mut HeadFacts, masked: &mut Masked) {
-        let (masker, before) = (&self.shared.options.masker, masked.bytes.len());
+        let masker = &self.shared.options.masker;
+        let before = masked.bytes.len();
         masked.bytes.reserve(raw.len());
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             if self.may_be_grpc && direction == Direction::Response && part != Part::Interim {

@@ -86,7 +86,8 @@ impl Answer {
         let (Some(event), Some(message)) = (detail.event(Side::Response), detail.message(Side::Response)) else {
             return Err(Error::Empty);
         };
-        let (recorded, mut head) = (reader.content(message.head)?, Response::new(()));
+        let recorded = reader.content(message.head)?;
+        let mut head = Response::new(());
         *head.status_mut() =
             Head(&recorded).status().and_then(|status| status.try_into().ok()).unwrap_or(StatusCode::OK);
         let fields = head.headers_mut();
@@ -119,7 +120,8 @@ impl Answer {
         let response: event::Response = detail.get().unwrap_or_default();
         let micros = |count: Option<u64>| Duration::from_micros(count.unwrap_or(0));
         let is_chunked = Head(&recorded).values("transfer-encoding").next().is_some();
-        let (mut chunks, mut goes_on) = (Vec::<(Duration, u64)>::new(), false);
+        let mut chunks = Vec::<(Duration, u64)>::new();
+        let mut goes_on = false;
         match message.framing {
             None => chunks.push((micros(response.message.elapsed), message.body.len)),
             Some(framing) => {

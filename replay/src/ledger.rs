@@ -63,7 +63,8 @@ impl Ledger {
                 for question in questions(reader, &rules, &detail)? {
                     by_key.entry(question.key()).or_default().push(recordings.len());
                 }
-                let (server, had_base_url) = (server_of(&exchange), had_base_url(&detail));
+                let server = server_of(&exchange);
+                let had_base_url = had_base_url(&detail);
                 // An application's own `/api/chat` may be read as a call too, but then its answer is not understood.
                 let is_call = exchange.api.is_some() && exchange.outcome == Outcome::Complete;
                 let serves_models = |server: &&Server| is_call || had_base_url || server.https;
@@ -86,7 +87,8 @@ impl Ledger {
 
     /// Or why there is none.
     pub fn answer(&mut self, asking: &Asking) -> Result<Found, String> {
-        let (hash, source) = (asking.body.hasher.id(), asking.source());
+        let hash = asking.body.hasher.id();
+        let source = asking.source();
         let content = asking.content(asking.decoded().as_deref());
         let asked = self.rules.read(asking.head.method.as_str(), &asking.target, content);
         let masked = Masked::of(&self.rules.masker, &asking.target, &asking.head.headers, &asked);

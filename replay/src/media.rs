@@ -189,7 +189,8 @@ fn part(bytes: &[u8], position: usize) -> Option<(String, Value)> {
     let (head, body) = bytes.split_at(memmem::find(bytes, b"\r\n\r\n")? + 4);
     let head = [b"part", head].concat();
     let header = |name| Head(&head).values(name).next().map(String::from_utf8_lossy).unwrap_or_default();
-    let (disposition, content_type) = (header("content-disposition"), header("content-type"));
+    let disposition = header("content-disposition");
+    let content_type = header("content-type");
     let name = parameter(&disposition, "name").map_or_else(|| position.to_string(), Into::into);
     let as_json = Some(body).filter(|_| content_type.contains("json")).and_then(lenient_json);
     let text = whole_text(body).filter(|text| text.len() <= LARGEST_EXPLAINED);

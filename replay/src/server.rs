@@ -90,7 +90,8 @@ async fn accept(
     stop: impl Future,
 ) -> Tally {
     let shared = Arc::new(Shared { library, hooks, outside });
-    let (mut connections, mut stop) = (JoinSet::new(), pin!(stop));
+    let mut connections = JoinSet::new();
+    let mut stop = pin!(stop);
     loop {
         tokio::select! {
             _ = &mut stop => return shared.library.tally(),
@@ -108,7 +109,8 @@ async fn accept(
 }
 
 fn local_end(client: &TcpStream) -> Option<SocketAddr> {
-    let (ours, theirs) = (client.local_addr().ok()?, client.peer_addr().ok()?.ip());
+    let ours = client.local_addr().ok()?;
+    let theirs = client.peer_addr().ok()?.ip();
     (theirs == ours.ip() || theirs.to_canonical().is_loopback()).then_some(ours)
 }
 
@@ -133,7 +135,9 @@ impl<H: Hooks> Shared<H> {
         question: impl FnOnce(Passage<'_>) -> T + Send + 'static,
     ) -> Option<T> {
         let outside = self.outside.clone().filter(|_| arrival.local.is_some() && !arrival.is_us(server))?;
-        let (shared, server, path) = (self.clone(), server.clone(), path.to_owned());
+        let shared = self.clone();
+        let server = server.clone();
+        let path = path.to_owned();
         let ask = move || {
             let served_models = shared.library.knows(&server, &path);
             question(Passage { outside: &*outside, server: &server, served_models })
@@ -149,7 +153,8 @@ fn connection(
 ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
     let of_connection = shared.clone();
     let service = service_fn(move |request: Request<Incoming>| {
-        let (shared, arrival) = (shared.clone(), arrival.clone());
+        let shared = shared.clone();
+        let arrival = arrival.clone();
         async move {
             if request.method() == Method::CONNECT && arrival.far.is_none() {
                 tokio::spawn(tunnel(shared, request, arrival));

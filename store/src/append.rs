@@ -37,7 +37,8 @@ pub(crate) struct Appender<'a> {
 
 impl<'a> Appender<'a> {
     pub fn open(ledger: &'a Ledger) -> Result<Self, Error> {
-        let (lock, clock) = (CommitLock::take(ledger)?, Clock::start());
+        let lock = CommitLock::take(ledger)?;
+        let clock = Clock::start();
         let (mut tail, recovered) = settle(ledger, OPENING_WINDOW, clock)?;
         let name = random_tag();
         let marker = Marker::create(ledger, name, Hint { floor: tail.next_seq(), ..Hint::default() })?;

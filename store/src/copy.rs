@@ -109,7 +109,9 @@ impl Listing {
         let no_removal = NoRemovalLock::take(ledger)?;
         let locks = (no_removal, CopyLock::take(ledger)?);
         let between_commits = NoCommitLock::take(ledger)?;
-        let (segments, packs, markers) = (ledger.list()?, ledger.list()?, Marker::list(ledger)?);
+        let segments = ledger.list()?;
+        let packs = ledger.list()?;
+        let markers = Marker::list(ledger)?;
         let mut segments = Listed::all(ledger, segments, Which::Segment)?;
         let packs = Listed::all(ledger, packs, Which::Pack)?;
         drop(between_commits);
@@ -165,7 +167,8 @@ impl Listed {
 
     /// The hash of what now lies where the extent has its last line or member. A line's hash covers all before it.
     pub fn fingerprint(&self, extent: Extent) -> Result<Id, Error> {
-        let (mut source, mut hasher) = (self.source()?, Hasher::default());
+        let mut source = self.source()?;
+        let mut hasher = Hasher::default();
         let copied = io::copy(&mut source.part(extent.last, extent.end.saturating_sub(extent.last)), &mut hasher);
         copied.doing("read", &source.path).map(|_| hasher.id())
     }
@@ -178,7 +181,8 @@ impl Listed {
 
     /// The record whose line starts at `offset` of this segment.
     pub fn record_at(&self, offset: u64) -> Result<Record, Error> {
-        let (mut source, mut line) = (self.source()?, Vec::new());
+        let mut source = self.source()?;
+        let mut line = Vec::new();
         source.position = offset;
         source.next_line(&mut line)?;
         Record::read(&line).map_err(|_| Error::damaged(&source.path, format!("byte {offset} starts no sound record")))
@@ -232,7 +236,8 @@ impl Extent {
 }
 
 fn extend_by_lines(extent: &mut Extent, source: &mut FileReader, may_be_torn: bool) -> Result<(), Error> {
-    let (mut line, mut head) = (Vec::new(), None::<Anchor>);
+    let mut line = Vec::new();
+    let mut head = None::<Anchor>;
     source.position = extent.start;
     while source.next_line(&mut line)? {
         if may_be_torn {

@@ -37,7 +37,8 @@ pub struct Batch {
 impl Encoder {
     /// Takes at most [`crate::MAX_COMMIT_LINES`] items. Batches must be staged in the order in which they were made.
     pub fn encode(&mut self, items: Vec<Item>) -> Batch {
-        let (count, mut batch) = (items.len(), Batch::default());
+        let count = items.len();
+        let mut batch = Batch::default();
         for (n, item) in items.into_iter().enumerate() {
             self.add(&mut batch, item, n + 1 == count);
         }
@@ -46,7 +47,8 @@ impl Encoder {
 
     /// As [`Self::encode`], one item at a time. A batch is whole once it has its last, which carries the watermark.
     pub fn add(&mut self, batch: &mut Batch, Item { entry, contents, watermark }: Item, is_last: bool) {
-        let (exchange, ends) = (entry.exchange(), entry.ends());
+        let exchange = entry.exchange();
+        let ends = entry.ends();
         let context = Context {
             run: Some(self.run),
             session: self.session.as_deref(),

@@ -87,7 +87,8 @@ fn choose(ledger: &Ledger, finished: Vec<FinishedPack>, cut_short_below: u64) ->
     let mut small: Vec<Small> = finished.into_iter().filter_map(as_small).collect();
     small.sort_by_key(|pack| pack.len);
     // A pack is copied again only together with a fair amount of others, so that the work stays near linear.
-    let (mut count, mut sum) = (0, 0);
+    let mut count = 0;
+    let mut sum = 0;
     for (place, pack) in small.iter().enumerate().take(MOST_PACKS) {
         if sum + pack.len > MOST_BYTES && place >= ENOUGH_PACKS {
             break;
@@ -110,7 +111,9 @@ fn gather_once(
     go_on: &dyn Fn() -> bool,
 ) -> Result<Option<Sealed>, Error> {
     let mut out = Appending::to(ledger.staging_file("gathering")?);
-    let (mut names, mut seen, mut taken) = (BTreeSet::new(), HashSet::new(), Vec::new());
+    let mut names = BTreeSet::new();
+    let mut seen = HashSet::new();
+    let mut taken = Vec::new();
     for pack in chosen {
         if !go_on() {
             return Ok(None);
@@ -160,7 +163,8 @@ fn sound_members(ledger: &Ledger, pack: &Small) -> Result<Vec<(MemberKind, Id, V
     {
         return Err(Error::Altered(named));
     }
-    let (mut source, mut members) = (FileReader::open_path(path)?, Vec::new());
+    let mut source = FileReader::open_path(path)?;
+    let mut members = Vec::new();
     let end = source.each_member(0, |source, member| {
         members.push((member.header.kind, member.header.id, source.sound_content_of(member)?));
         Ok(())
@@ -186,7 +190,11 @@ impl Ledger {
             FileReader::open_path(path)?.each_member(0, |source, member| {
                 if member.header.kind == MemberKind::Merged {
                     let names = read_names(&source.sound_content_of(member)?);
-                    found.extend(names.into_iter().filter(|name| packs.remove(name)));
+                    for name in names {
+                        if packs.remove(&name) {
+                            found.extend([name]);
+                        }
+                    }
                 }
                 Ok(())
             })?;

@@ -90,7 +90,8 @@ impl Snapshot {
         recipe: &Recipe,
         locate: Locate<'_, E>,
     ) -> Result<Option<Box<dyn Read + Send>>, E> {
-        let (mut joined, mut hasher) = (SpooledTempFile::new(JOINED_IN_MEMORY), Hasher::default());
+        let mut joined = SpooledTempFile::new(JOINED_IN_MEMORY);
+        let mut hasher = Hasher::default();
         let temporary = std::env::temp_dir();
         for &chunk_id in &recipe.chunks {
             let Some(chunk) = self.chunk(chunk_id, locate)? else { return Ok(None) };

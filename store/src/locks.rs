@@ -150,7 +150,8 @@ impl NoCommitLock {
 
     /// A stuck writer must not stop readers, so this may give up.
     pub fn take_briefly(ledger: &Ledger) -> Option<Self> {
-        let (file, began) = (open_lock(ledger.root(), "FORMAT", Access::Read).ok()??, Instant::now());
+        let file = open_lock(ledger.root(), "FORMAT", Access::Read).ok()??;
+        let began = Instant::now();
         while matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) && began.elapsed() < READER_PATIENCE {
             std::thread::sleep(Duration::from_micros(300));
         }

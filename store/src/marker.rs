@@ -51,7 +51,8 @@ impl Marker {
     /// Every run that has a marker, and whether it is alive.
     pub fn list(ledger: &Ledger) -> Result<Vec<(Tag, bool)>, Error> {
         let probe = |name: String| {
-            let (run, file) = (name.parse().ok()?, open_lock(&ledger.root().join("runs"), &name, Access::Read));
+            let run = name.parse().ok()?;
+            let file = open_lock(&ledger.root().join("runs"), &name, Access::Read);
             // A marker that cannot be probed counts as live: recovering a live run would corrupt it.
             let dead = file.is_ok_and(|file| file.is_none_or(|file| file.try_lock_shared().is_ok()));
             Some((run, !dead))

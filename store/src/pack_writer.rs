@@ -110,7 +110,8 @@ impl PackWriter {
     }
 
     fn add(&mut self, id: Id, content: &Content) -> Result<(), Error> {
-        let (size, may_cut) = (content.size(), self.ledger.format() >= 2);
+        let size = content.size();
+        let may_cut = self.ledger.format() >= 2;
         if size > if may_cut { MAX_JOINED_BYTES } else { MAX_MEMBER } {
             return self.ledger.put_object(id, content, self.name.run);
         }
@@ -157,7 +158,8 @@ impl PackWriter {
         if self.buffer.is_empty() {
             return Ok(());
         }
-        let (mut buffer, at) = (std::mem::take(&mut self.buffer), self.written);
+        let mut buffer = std::mem::take(&mut self.buffer);
+        let at = self.written;
         self.open()?.write_at(&buffer, at)?;
         self.written += buffer.len() as u64;
         buffer.clear();

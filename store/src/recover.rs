@@ -209,7 +209,9 @@ impl PackEnd {
             return Err(Error::damaged(&ledger.plain(PackName { run, number: hint.pack }), "it is missing"));
         }
         let Some((name, _)) = last.filter(|(_, forms)| forms.plain) else { return Ok(None) };
-        let (mut source, mut sound, mut next) = (FileReader::open(ledger, name)?, 0, 0);
+        let mut source = FileReader::open(ledger, name)?;
+        let mut sound = 0;
+        let mut next = 0;
         while let Some(member) = source.member_at(next)? {
             let header = member.header;
             let padded = source.bytes_at(next + BLOCK, header.footprint() - BLOCK)?;

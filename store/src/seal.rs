@@ -1,7 +1,5 @@
 //! Sealing a ledger: compressing its finished files, and gathering the small ones.
 
-use std::io;
-
 use crate::{
     Clock, Ledger, Recovered, disk,
     error::Error,

@@ -48,10 +48,12 @@ pub(crate) struct FinishedPack {
 
 pub(crate) fn finished_packs(ledger: &Ledger) -> Result<Vec<FinishedPack>, Error> {
     let lock = CommitLock::take(ledger)?;
-    let (packs, marked) = (ledger.list::<PackName>()?, Marker::list(ledger)?);
+    let packs = ledger.list::<PackName>()?;
+    let marked = Marker::list(ledger)?;
     drop(lock);
     let marked: HashSet<_> = marked.into_iter().map(|(run, _)| run).collect();
-    let (mut packs, mut finished) = (packs.into_iter().peekable(), Vec::new());
+    let mut packs = packs.into_iter().peekable();
+    let mut finished = Vec::new();
     while let Some((name, forms)) = packs.next() {
         let is_last = packs.peek().is_none_or(|(next, _)| next.run != name.run);
         if !is_last || !marked.contains(&name.run) {

@@ -77,7 +77,8 @@ impl Snapshot {
             Some(Err(error)) if error.is_not_found() => None,
             found => found.transpose()?.map(|file| file.len()),
         };
-        let (packs, marked) = (ledger.list()?, Marker::list(ledger)?);
+        let packs = ledger.list()?;
+        let marked = Marker::list(ledger)?;
         Ok(Self {
             ledger: ledger.clone(),
             segments,
@@ -154,7 +155,8 @@ impl Snapshot {
     }
 
     pub fn line_at(&mut self, position: Position) -> Result<Vec<u8>, Error> {
-        let (source, mut line) = (self.segment(SegmentName(position.segment))?, Vec::new());
+        let source = self.segment(SegmentName(position.segment))?;
+        let mut line = Vec::new();
         source.position = position.offset;
         source.next_line(&mut line)?;
         Ok(line)

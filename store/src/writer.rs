@@ -56,7 +56,8 @@ pub struct Writer {
 impl Writer {
     /// Recovers any dead runs, then commits `started` as the first event of a new run.
     pub fn start(ledger: &Ledger, options: WriterOptions, clock: Clock, started: Item) -> Result<Self, Error> {
-        let (lock, run) = (CommitLock::take(ledger)?, random_tag());
+        let lock = CommitLock::take(ledger)?;
+        let run = random_tag();
         let (mut tail, recovered) = settle(ledger, OPENING_WINDOW, clock)?;
         let floor = tail.next_seq();
         let marker = Marker::create(ledger, run, Hint { floor, ..Hint::default() })?;

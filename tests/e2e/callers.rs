@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn recorded(flags: &str) -> Home {
-    let (home, stand_in) = (Home::new(), StandIn::new());
+    let home = Home::new();
+    let stand_in = StandIn::new();
     let serve = home.serve(stand_in.address, flags);
     let packed = json!({"device_id": "device-4", "account_uuid": "", "session_id": "s"}).to_string();
     for (n, (headers, more)) in [

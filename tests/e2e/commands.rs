@@ -78,7 +78,8 @@ fn control_characters_from_the_traffic_never_reach_the_terminal() {
 
 #[test]
 fn a_busy_port_and_a_loop_each_say_what_to_do() {
-    let (home, taken) = (Home::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let home = Home::new();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     assert!(home.fails(&format!("serve --listen {}", taken.local_addr().unwrap()), 1).contains("--listen"));
     let port = closed_port().1.port();
     assert!(home.fails(&format!("serve --listen {port} --upstream localhost:{port}"), 2).contains("would loop"));

@@ -21,7 +21,8 @@ fn links(home: &Home) -> Vec<(usize, Option<usize>)> {
 
 /// Each call is the rest of its head, its request and its answer.
 fn record(calls: &[(&str, Value, Value)]) -> Home {
-    let (home, stand_in) = (Home::new(), StandIn::new());
+    let home = Home::new();
+    let stand_in = StandIn::new();
     let serve = home.serve(stand_in.address, "--quiet");
     let mut wire = serve.connect();
     for (start, request, answer) in calls {
@@ -40,8 +41,10 @@ const CHAT: &str = "POST /api/chat";
 
 #[test]
 fn equal_chats_are_linked_only_when_something_tells_them_apart() {
-    let (first, second) = ([user("Hi")], [user("Hi"), assistant("Hello!"), user("Bye")]);
-    let (ann, bob) = ("POST /api/chat\nX-OpenWebUI-User-Name: a", "POST /api/chat\nX-OpenWebUI-User-Name: b");
+    let first = [user("Hi")];
+    let second = [user("Hi"), assistant("Hello!"), user("Bye")];
+    let ann = "POST /api/chat\nX-OpenWebUI-User-Name: a";
+    let bob = "POST /api/chat\nX-OpenWebUI-User-Name: b";
     let at_once = |a, b| {
         [chat(a, &first, "Hello!"), chat(b, &first, "Hello!"), chat(a, &second, "Bye!"), chat(b, &second, "Bye!")]
     };

@@ -104,7 +104,8 @@ impl Game {
 #[test]
 fn no_link_is_wrong_and_few_are_missed() {
     for seed in 0..rounds(2, 40) {
-        let (home, stand_in) = (Home::new(), StandIn::new());
+        let home = Home::new();
+        let stand_in = StandIn::new();
         let serve = home.serve(stand_in.address, "--quiet");
         let mut game = Game { rng: fastrand::Rng::with_seed(seed), wire: serve.connect(), stand_in, truth: Vec::new() };
         let rng = &mut game.rng;
@@ -137,7 +138,8 @@ fn no_link_is_wrong_and_few_are_missed() {
         let log = home.log();
         assert_eq!(log.len(), game.truth.len());
         let place: HashMap<&Value, usize> = log.iter().map(|row| &row["id"]).zip(0..).collect();
-        let (mut links, mut missed) = (0, 0);
+        let mut links = 0;
+        let mut missed = 0;
         for (row, &(number, previous)) in log.iter().zip(&game.truth) {
             assert_eq!(game.truth[place[&row["conversation"]]].0, number, "seed {seed}: {row}");
             let found = place.get(&row["previous"]).copied();

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn recorded(calls: &[(&str, Value)]) -> Home {
-    let (home, stand_in) = (Home::new(), StandIn::new());
+    let home = Home::new();
+    let stand_in = StandIn::new();
     let serve = home.serve(stand_in.address, "--quiet");
     for (model, usage) in calls {
         let answer = json!({"type": "message", "model": format!("{model}-0601"), "content": [], "usage": usage});

@@ -27,10 +27,12 @@ pub fn now() -> Micros {
 
 /// Asks until the proxy goes away, or `count` times.
 pub fn load(address: SocketAddr, seed: u64, count: usize, largest: usize) -> Vec<Answered> {
-    let (mut rng, mut answered) = (fastrand::Rng::with_seed(seed), Vec::new());
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut answered = Vec::new();
     let Ok(mut wire) = TcpStream::connect(address).map(Wire::new) else { return answered };
     for n in 0..count {
-        let (body, asked) = (format!("{seed} {n} {}", "x".repeat(rng.usize(..largest))), now());
+        let body = format!("{seed} {n} {}", "x".repeat(rng.usize(..largest)));
+        let asked = now();
         match wire.try_send(post("/load", &body)).and_then(|()| wire.try_message()) {
             Ok((_, echoed)) if echoed == body.as_bytes() => {
                 answered.push(Answered { body: hash(body), asked, answered: now() })
@@ -65,9 +67,13 @@ pub fn account_for(log: &[Value], answered: &[Answered]) -> usize {
 
 fn kill_rounds(policy: &str) -> usize {
     const ROUNDS_PER_LEDGER: u64 = 10;
-    let (origin, mut rng, mut missing, mut total) = (echo_origin(), fastrand::Rng::with_seed(3), 0, 0);
+    let origin = echo_origin();
+    let mut rng = fastrand::Rng::with_seed(3);
+    let mut missing = 0;
+    let mut total = 0;
     for ledger in 0..rounds(2, 50) {
-        let (home, mut answered) = (Home::new(), Vec::new());
+        let home = Home::new();
+        let mut answered = Vec::new();
         let flags = format!("--quiet --policy {policy} --seal-at 64KiB");
         for round in ledger * ROUNDS_PER_LEDGER..(ledger + 1) * ROUNDS_PER_LEDGER {
             let serve = home.serve(origin, &flags);
@@ -89,7 +95,8 @@ fn kill_rounds(policy: &str) -> usize {
             home.text("verify");
         }
         home.serve(origin, "").stop();
-        let (report, log) = (home.json("verify"), home.log());
+        let report = home.json("verify");
+        let log = home.log();
         assert_eq!(
             (&report["dimensions"]["coverage"], &report["unsettled"]),
             (&"PARTIAL".into(), &serde_json::json!([]))
@@ -116,9 +123,12 @@ fn under_fail_open_whatever_kill_9_loses_lies_in_a_declared_gap() {
 #[test]
 fn killing_an_eraser_and_the_writer_beside_it_loses_only_what_the_erasure_names() {
     const ROUNDS_PER_LEDGER: u64 = 10;
-    let (origin, mut rng, mut interrupted) = (echo_origin(), fastrand::Rng::with_seed(5), 0);
+    let origin = echo_origin();
+    let mut rng = fastrand::Rng::with_seed(5);
+    let mut interrupted = 0;
     for ledger in 0..rounds(1, 400) {
-        let (home, mut answered) = (Home::new(), Vec::new());
+        let home = Home::new();
+        let mut answered = Vec::new();
         for round in ledger * ROUNDS_PER_LEDGER..(ledger + 1) * ROUNDS_PER_LEDGER {
             let serve = home.serve(origin, "--quiet --policy fail-closed --seal-at 64KiB");
             let address = serve.address;
@@ -154,7 +164,8 @@ fn append(file: &std::path::Path, bytes: &str) {
 
 #[test]
 fn the_next_run_keeps_torn_bytes_ends_open_exchanges_and_declares_the_gap() {
-    let (home, silent) = (Home::new(), origin(|mut wire| drop(wire.rest())));
+    let home = Home::new();
+    let silent = origin(|mut wire| drop(wire.rest()));
     let serve = home.serve(silent, "");
     let mut client = serve.connect();
     client.send(post("/thinking", "the question"));

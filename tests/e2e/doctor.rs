@@ -6,10 +6,8 @@ use crate::{commands::recorded, support::*};
 
 #[test]
 fn all_is_well_when_ollama_answers_the_shell_leads_here_and_the_ledger_is_sound() {
-    let (home, ollama) = (
-        recorded(&["one"]),
-        origin(|mut wire| drop(wire.try_message().and_then(|_| wire.try_send(ok(r#"{"version":"9.8.7"}"#))))),
-    );
+    let home = recorded(&["one"]);
+    let ollama = origin(|mut wire| drop(wire.try_message().and_then(|_| wire.try_send(ok(r#"{"version":"9.8.7"}"#)))));
     let serve = home.serve(ollama, "");
     let output = home
         .command(&format!("doctor --upstream {ollama} --listen {}", serve.address))

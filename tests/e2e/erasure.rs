@@ -41,7 +41,8 @@ fn bodies_of_others(home: &Home) -> Vec<String> {
 #[test]
 fn erasing_by_text_leaves_it_in_no_file_and_everything_else_as_it_was() {
     let home = long_chat(30);
-    let (others, anchor) = (bodies_of_others(&home), home.text("head"));
+    let others = bodies_of_others(&home);
+    let anchor = home.text("head");
     home.command("run --capture-stdio -- sh -c").arg(format!("echo {MARKER}")).output().unwrap();
     home.text(&format!("record --value {MARKER}"));
     let serve = home.serve(echo_origin(), "--policy fail-closed");
@@ -100,7 +101,8 @@ fn erasing_one_exchange_names_those_that_share_or_repeat_it() {
         "",
         &[("m", &["secret"]), ("m", &["secret"]), ("m", &["secret", "a", "b"]), ("m", &["public"])],
     );
-    let (log, said) = (home.log(), home.text("erase --yes last~3"));
+    let log = home.log();
+    let said = home.text("erase --yes last~3");
     let order = [&id(&log[0])[..8], "lose them too", &id(&log[1])[..8], "KEEP", &id(&log[2])[..8]]
         .map(|part| said.find(part).unwrap());
     assert!(order.is_sorted() && !said.contains(&id(&log[3])[..8]), "{said}");
@@ -126,7 +128,8 @@ fn an_erasure_excuses_only_earlier_references() {
 
 #[test]
 fn pruning_takes_the_oldest_and_spares_what_newer_exchanges_use() {
-    let (home, big) = (Home::new(), |n| noise(n, 10_000));
+    let home = Home::new();
+    let big = |n| noise(n, 10_000);
     let record = |bodies: &[u64]| {
         let serve = home.serve(echo_origin(), "");
         bodies.iter().for_each(|&n| assert_eq!(serve.connect().ask(post("/", big(n))).0, 200));
@@ -147,12 +150,14 @@ fn pruning_takes_the_oldest_and_spares_what_newer_exchanges_use() {
 
 /// Copies of `source` in which `command` was killed at some point of its writing. In the first, it ran to its end.
 fn killed_copies(source: &Home, command: &str) -> impl Iterator<Item = Home> {
-    let (mut rng, mut full_time) = (fastrand::Rng::with_seed(9), Duration::ZERO);
+    let mut rng = fastrand::Rng::with_seed(9);
+    let mut full_time = Duration::ZERO;
     (0..rounds(8, 200)).map(move |round| {
         let home = Home::new();
         assert!(home.program("cp").arg("-R").args([source.ledger(), home.ledger()]).status().unwrap().success());
         let segments = || files_under(&home.path("ledger/events")).len();
-        let (before, mut erasing) = (segments(), home.spawn(home.command(command)));
+        let before = segments();
+        let mut erasing = home.spawn(home.command(command));
         eventually("it starts to write", || (segments() > before).then_some(()));
         let began = Instant::now();
         if round == 0 {

@@ -17,7 +17,8 @@ fn events(home: &Home, bundle: &str) -> Vec<String> {
 
 #[test]
 fn a_whole_ledger_exports_closed_with_the_same_identities_and_the_export_is_noted() {
-    let (home, expected) = (Home::new(), traffic::expected());
+    let home = Home::new();
+    let expected = traffic::expected();
     traffic::record(&home, &expected.keys().map(String::as_str).collect::<Vec<_>>(), "", 1 << 16);
     let identity = home.text("export --format package out");
     let report = home.json("verify out --complete");
@@ -84,8 +85,9 @@ fn finalize_names_the_manifest_that_the_range_exports_as() {
     assert_eq!(home.text("record --file note.txt --actor review --operation prompt.approved").trim(), hash("approved"));
     home.text("record --value withheld --digest-only");
     record_chats(&home, "", &[("a", &["one"])]);
-    let (last, whole, part) =
-        (home.json("head")["seq"].clone(), home.text("finalize"), home.text("finalize --records 2..3"));
+    let last = home.json("head")["seq"].clone();
+    let whole = home.text("finalize");
+    let part = home.text("finalize --records 2..3");
     record_chats(&home, "", &[("a", &["two"])]);
     assert_eq!(home.text(&format!("export --format bundle whole --records 1..{last}")), whole);
     assert_eq!(home.text("export --format bundle part --records 2..3"), part);
@@ -176,7 +178,8 @@ fn a_compressed_body_is_not_redacted_by_text() {
 fn the_anchor_file_follows_the_head_and_catches_a_cut_or_a_rewrite() {
     let home = Home::new();
     record_chats(&home, "", &[]);
-    let (segment, anchors) = (files_under(&home.path("ledger/events")).remove(0), home.path("anchors"));
+    let segment = files_under(&home.path("ledger/events")).remove(0);
+    let anchors = home.path("anchors");
     let before = fs::read(&segment).unwrap();
     fs::write(&anchors, "# typed with no line end").unwrap();
     let serve = home.serve(echo_origin(), "--anchor-file anchors --anchor-every 10ms --policy fail-closed");

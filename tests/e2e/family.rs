@@ -30,7 +30,8 @@ fn count_signals(home: &Home, wrapper: &str) -> Running {
 /// Sends a signal, and returns how many of its kind the command has had in all once tapstone has dealt with it.
 fn deliveries(running: &Running, name: &str, send: impl FnOnce()) -> usize {
     let count = |name: &str| running.said().matches(&format!("got-{name}")).count();
-    let (before, marks) = (count(name), count("USR2"));
+    let before = count(name);
+    let marks = count("USR2");
     send();
     eventually(name, || (count(name) > before).then_some(()));
     running.signal(Signal::USR2);
@@ -66,7 +67,8 @@ fn a_process_that_outlives_the_command_is_named_and_can_still_start_node() {
     let daemon = "(env -i setsid sleep 60 >/dev/null 2>&1 & echo $! ${NODE_OPTIONS#--require })";
     for flags in ["", "--quiet", "--replay ledger"] {
         let output = shell(&home, flags, daemon).env("TMPDIR", home.path("")).output().unwrap();
-        let (printed, said) = (text(&output.stdout), text(&output.stderr));
+        let printed = text(&output.stdout);
+        let said = text(&output.stderr);
         let (pid, script) = printed.trim().split_once(' ').unwrap();
         kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::KILL).unwrap();
         assert!(said.contains(&format!("still running after the command: sleep (pid {pid})")), "{said}");

@@ -81,9 +81,11 @@ fn socket_frames(rng: &mut Rng, text: &str, is_masked: bool) -> Vec<u8> {
 fn exchange(rng: &mut Rng, secret: &str) -> Sent {
     let holder = *rng.choice(&[None, Some("request"), Some("response"), Some("response")]).unwrap();
     let mut words = |side| if holder == Some(side) { format!("{} {secret}.", rng.u32(..)) } else { "the same".into() };
-    let (asked, answered) = (words("request"), words("response"));
+    let asked = words("request");
+    let answered = words("response");
     if rng.u8(..4) == 0 {
-        let (sent, received) = (socket_frames(rng, &asked, true), socket_frames(rng, &answered, false));
+        let sent = socket_frames(rng, &asked, true);
+        let received = socket_frames(rng, &answered, false);
         return Sent { script: Script::of(upgrade("/socket"), ACCEPT).then(sent, received), holder };
     }
     let (path, body) = answer(rng, &answered);

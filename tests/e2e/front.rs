@@ -16,7 +16,8 @@ fn host_echo() -> SocketAddr {
 
 /// `ollama serve` is played by a second tapstone, which passes all on to [`host_echo`].
 fn in_front(home: &Home, flags: &str) -> Running {
-    let (program, server) = (env!("CARGO_BIN_EXE_tapstone"), host_echo());
+    let program = env!("CARGO_BIN_EXE_tapstone");
+    let server = host_echo();
     let script = format!(
         "#!/bin/sh\nexec '{program}' serve --ledger inner --listen $OLLAMA_HOST --upstream {server} 2>inner.log"
     );
@@ -37,7 +38,8 @@ fn ask_as(running: &Running, host: &str) -> (u16, String) {
 fn allowed_names_reach_ollama_and_each_url_is_the_one_that_the_client_used() {
     let home = Home::new();
     let front = in_front(&home, "--allow-host gpu-box,*.corp.test,other:81");
-    let (ours, private) = (front.address.to_string(), ask_as(&front, "gpu-box").1);
+    let ours = front.address.to_string();
+    let private = ask_as(&front, "gpu-box").1;
     assert!(private.starts_with("127.0.0.1:") && private != ours, "{private}");
     let mut urls = vec!["http://gpu-box/a".to_owned()];
     for (host, seen) in [
@@ -64,7 +66,8 @@ fn allowed_names_reach_ollama_and_each_url_is_the_one_that_the_client_used() {
 
 #[test]
 fn serve_sets_host_for_an_allowed_name_and_leaves_all_others_to_a_server_on_loopback() {
-    let (home, server) = (Home::new(), host_echo());
+    let home = Home::new();
+    let server = host_echo();
     let serve = home.serve(server, "--allow-host gpu-box");
     assert_eq!(ask_as(&serve, "gpu-box:11435").1, server.to_string());
     for host in ["evil.test", "100.64.0.9", "localhost"] {

@@ -18,7 +18,8 @@ const ANCHORS: [(u64, &str); 2] = [
 ];
 
 pub fn thawed(format: u64) -> Home {
-    let (home, frozen) = (Home::new(), format!("{}/tests/format-{format}/ledger", env!("CARGO_MANIFEST_DIR")));
+    let home = Home::new();
+    let frozen = format!("{}/tests/format-{format}/ledger", env!("CARGO_MANIFEST_DIR"));
     assert!(home.program("cp").args(["-R", &frozen, "ledger"]).status().unwrap().success());
     home
 }
@@ -59,7 +60,8 @@ fn holds(now: &Value, then: &Value) -> bool {
 
 #[test]
 fn it_has_every_operation_and_every_kind_of_file_in_the_format() {
-    let (ledger, format) = (Path::new(FROZEN).join("ledger"), include_str!("../../docs/format.md"));
+    let ledger = Path::new(FROZEN).join("ledger");
+    let format = include_str!("../../docs/format.md");
     let table = format.split("| Operation | Facts | Roles |").nth(1).unwrap().split("\n\n").next().unwrap();
     let operations: Vec<&str> =
         table.lines().filter(|row| !row.contains('†')).filter_map(|row| row.split('`').nth(1)).collect();
@@ -156,7 +158,8 @@ fn each_verifies_and_every_command_still_gives_the_answers_that_it_gave() {
 #[test]
 fn each_can_be_recovered_extended_sealed_and_exported() {
     for (format, anchor) in ANCHORS {
-        let (home, before) = (thawed(format), thawed(format).log().len());
+        let home = thawed(format);
+        let before = thawed(format).log().len();
         let serve = home.serve(echo_origin(), "");
         serve.connect().ask(post("/later", "a later release"));
         // Only the first was frozen with a dead run, whose gap is now declared.

@@ -38,7 +38,8 @@ fn pack_bytes(home: &Home) -> u64 {
 
 #[test]
 fn interleaved_chats_take_little_room_and_every_turn_comes_back_and_is_found() {
-    let (home, requests) = (Home::new(), interleaved(30));
+    let home = Home::new();
+    let requests = interleaved(30);
     let ids = record(&home, &requests);
     let wire: usize = requests.iter().map(String::len).sum();
     assert!(pack_bytes(&home) * 3 < wire as u64);
@@ -84,7 +85,8 @@ fn a_changed_or_reordered_chunk_is_caught_by_verify_and_by_every_reader() {
 
 #[test]
 fn erasing_a_turn_takes_its_chunks_and_leaves_those_that_earlier_turns_need() {
-    let (home, requests) = (Home::new(), interleaved(12));
+    let home = Home::new();
+    let requests = interleaved(12);
     let ids = record(&home, &requests);
     home.text("compact");
     home.text("erase --yes --containing word0-9-");
@@ -95,7 +97,8 @@ fn erasing_a_turn_takes_its_chunks_and_leaves_those_that_earlier_turns_need() {
 
 #[test]
 fn a_ledger_of_format_1_keeps_its_format_until_it_is_upgraded() {
-    let (home, requests) = (crate::frozen::thawed(1), interleaved(6));
+    let home = crate::frozen::thawed(1);
+    let requests = interleaved(6);
     let first = record(&home, &requests).remove(10);
     home.text("compact");
     let format = || fs::read_to_string(home.path("ledger/FORMAT")).unwrap();
@@ -115,7 +118,8 @@ fn a_ledger_of_format_1_keeps_its_format_until_it_is_upgraded() {
 
 #[test]
 fn a_format_number_that_the_chain_does_not_state_fails() {
-    let (old, new) = (crate::frozen::thawed(1), Home::new());
+    let old = crate::frozen::thawed(1);
+    let new = Home::new();
     record(&new, &interleaved(1));
     for (home, format) in [(old, "2\n"), (new, "1\n")] {
         fs::write(home.path("ledger/FORMAT"), format).unwrap();
@@ -125,7 +129,8 @@ fn a_format_number_that_the_chain_does_not_state_fails() {
 
 #[test]
 fn short_runs_are_gathered_without_compact_and_a_lost_gathering_is_noticed() {
-    let (home, origin) = (Home::new(), echo_origin());
+    let home = Home::new();
+    let origin = echo_origin();
     for run in 0..40 {
         let serve = home.serve(origin, "--quiet");
         serve.connect().ask(post("/", format!("run {run}")));

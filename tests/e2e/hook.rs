@@ -33,7 +33,8 @@ fn blocks(home: &Home, cwd: &str, transcript: &[Value], variables: &[(&str, &str
 
 #[test]
 fn a_cd_neither_turns_it_off_nor_loses_the_ledger() {
-    let (home, prompt) = (project("sources.jsonl", "session"), [entry(2000, json!("hi"))]);
+    let home = project("sources.jsonl", "session");
+    let prompt = [entry(2000, json!("hi"))];
     let top = home.path("");
     let named = [("CLAUDE_PROJECT_DIR", top.to_str().unwrap())];
     fs::write(home.path("sub/deeper/.provtrail.json"), "{}").unwrap();

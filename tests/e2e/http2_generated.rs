@@ -89,7 +89,8 @@ fn speak(rng: &mut Rng, mut streams: Vec<(u32, Vec<Act>)>) -> Vec<u8> {
         let place = rng.usize(..streams.len().min(begun + 1));
         begun = begun.max(place + 1);
         let (stream, acts) = &mut streams[place];
-        let (stream, act) = (*stream, acts.remove(0));
+        let stream = *stream;
+        let act = acts.remove(0);
         let ends = if acts.is_empty() { END_STREAM } else { 0 };
         bytes.extend(match act {
             Act::Fields(fields) => {
@@ -182,7 +183,8 @@ fn requests_by_h2(bytes: &[u8]) -> BTreeSet<Vec<u8>> {
     let (mut near, far) = tokio::io::duplex(1 << 20);
     now(near.write_all(PREFACE));
     let mut server = now(h2::server::handshake(far)).unwrap().unwrap();
-    let (mut messages, mut responders) = (Messages::default(), Vec::new());
+    let mut messages = Messages::default();
+    let mut responders = Vec::new();
     for byte in bytes {
         now(near.write_u8(*byte));
         while let Some(accepted) = now(server.accept()) {
@@ -231,7 +233,8 @@ struct Round {
 fn play(proxy: &Running, listener: &TcpListener, seed: u64) -> Round {
     let rng = &mut Rng::with_seed(seed);
     let count = rng.usize(1..6);
-    let (mut requests, mut responses) = (Vec::new(), Vec::new());
+    let mut requests = Vec::new();
+    let mut responses = Vec::new();
     for stream in (1..).step_by(2).take(count) {
         let path = format!("/{stream}?seed={seed}");
         let request = acts(rng, &[(":method", "PUT"), (":scheme", "http"), (":authority", "origin"), (":path", &path)]);
@@ -273,7 +276,8 @@ fn generated_frames_arrive_as_sent_and_are_recorded_as_h2_reads_them() {
         let origin = entry["url"].as_str().unwrap().split('/').nth(2).unwrap().to_owned();
         by_origin.entry(origin).or_default().push(entry);
     }
-    let (mut compared, mut lost) = (0, 0);
+    let mut compared = 0;
+    let mut lost = 0;
     for (listener, round) in listeners.iter().zip(played) {
         let entries = by_origin.remove(&listener.local_addr().unwrap().to_string()).unwrap_or_default();
         let was_lost = entries.iter().any(|entry| entry["method"].is_null() && entry["request_body"].is_null());

@@ -99,7 +99,8 @@ fn content_that_is_not_there_does_not_cost_the_index() {
 #[test]
 fn an_index_that_another_reader_holds_is_left_to_it() {
     let home = indexed();
-    let (index, log) = (file(&home), home.text("log"));
+    let index = file(&home);
+    let log = home.text("log");
     let stamp = fs::File::open(in_cache(&home, "stamp")).unwrap();
     stamp.lock().unwrap();
     assert_eq!(home.text("log"), log);
@@ -108,7 +109,8 @@ fn an_index_that_another_reader_holds_is_left_to_it() {
 
 #[test]
 fn a_verified_reader_sees_the_verified_records_and_no_others() {
-    let (home, other) = (Home::new(), Home::new());
+    let home = Home::new();
+    let other = Home::new();
     record_chats(&home, "", &[("m", &["verified"])]);
     record_chats(&other, "", &[("m", &["replaced"])]);
     let verified = VerifiedLedger::check(&home.ledger(), &mut |_, _| ()).unwrap();

@@ -23,7 +23,8 @@ fn an_erasure_beside_a_writer_takes_the_bytes_and_the_writer_stores_them_anew() 
 
 #[test]
 fn what_a_running_exchange_holds_is_not_said_to_be_erased() {
-    let (home, silent) = (Home::new(), origin(|mut wire| drop(wire.rest())));
+    let home = Home::new();
+    let silent = origin(|mut wire| drop(wire.rest()));
     let serve = home.serve(silent, "--stop-grace 0");
     let mut client = serve.connect();
     client.send(post("/", "zebra-7741"));
@@ -66,7 +67,8 @@ fn keep_at_most_drops_the_oldest_content_and_keeps_the_newest() {
 
 #[test]
 fn a_writer_never_writes_into_a_ledger_that_took_the_place_of_its_own() {
-    let (home, origin) = (Home::new(), echo_origin());
+    let home = Home::new();
+    let origin = echo_origin();
     let mut serve = home.serve(origin, "--policy fail-closed");
     serve.connect().ask(post("/", "first"));
     fs::rename(home.ledger(), home.path("moved")).unwrap();

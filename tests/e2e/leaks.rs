@@ -45,7 +45,8 @@ fn agent(turns: u64, content: impl Fn(&str) -> String) -> Vec<Vec<u8>> {
 
 #[test]
 fn a_key_read_in_turn_3_of_40_is_one_finding_that_names_the_tool_call_and_can_be_erased() {
-    let (home, key) = (Home::new(), key("ghp_", 1, 36));
+    let home = Home::new();
+    let key = key("ghp_", 1, 36);
     let content = |path: &str| match path {
         ".env" => format!("DEBUG=1\nGITHUB_TOKEN={key}\n"),
         _ => (0..100).map(|line| format!("line {line} of {path}\n")).collect(),
@@ -148,7 +149,8 @@ fn the_gate_does_not_pass_what_it_could_not_search() {
 
 #[test]
 fn run_mentions_a_find_of_its_own_session_only() {
-    let (home, upstream) = (Home::new(), model());
+    let home = Home::new();
+    let upstream = model();
     let run = |text: &str| {
         fs::write(home.path("body"), json!({"model": "m", "prompt": text}).to_string()).unwrap();
         let mut command = home.command(&format!("run --upstream {upstream} -- sh -c"));
@@ -162,7 +164,8 @@ fn run_mentions_a_find_of_its_own_session_only() {
 
 #[test]
 fn our_own_source_sent_as_prompts_gives_at_most_a_handful_of_findings() {
-    let (home, root) = (Home::new(), Path::new(env!("CARGO_MANIFEST_DIR")));
+    let home = Home::new();
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let is_source =
         |path: &Path| !path.ends_with("target") && !path.file_name().unwrap().as_encoded_bytes().starts_with(b".");
     let tops = fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path()).filter(|path| is_source(path));

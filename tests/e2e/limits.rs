@@ -115,7 +115,8 @@ fn an_answer_past_a_reading_limit_passes_and_is_kept() {
             &body,
         ]
         .concat();
-        let (home, sent) = (Home::new(), answer.clone());
+        let home = Home::new();
+        let sent = answer.clone();
         let serve = home.serve(origin(move |mut wire| drop((wire.message(), wire.send(&sent)))), "");
         serve.connect().send(post("/api/chat", r#"{"model":"m"}"#)).expect(&answer);
         let said = serve.stop();
@@ -126,7 +127,8 @@ fn an_answer_past_a_reading_limit_passes_and_is_kept() {
 
 #[test]
 fn beyond_loopback_only_the_upstream_is_served_without_the_token() {
-    let (home, other) = (Home::new(), echo_origin());
+    let home = Home::new();
+    let other = echo_origin();
     assert!(home.fails("serve --listen 0.0.0.0:0", 2).contains("--allow-remote"));
     let mut serve =
         home.start(home.command(&format!("serve --listen 0.0.0.0:0 --allow-remote --upstream {}", echo_origin())));

@@ -63,7 +63,8 @@ fn bodies_match_by_their_media_type_and_ignore_reaches_into_each() {
 
 #[test]
 fn a_pattern_disregards_only_what_it_matches() {
-    let (home, ask) = (Home::new(), |text: &str| post("/x", format!(r#"{{"prompt": "{text}"}}"#)));
+    let home = Home::new();
+    let ask = |text: &str| post("/x", format!(r#"{{"prompt": "{text}"}}"#));
     record_counted(&home, "", &[ask("It is 10:15, order 7.")]);
     for server in both(&home, r"--ignore-pattern \d{1,2}:\d\d") {
         let statuses = ["It is 9:59, order 7.", "It is 10:15, order 8."].map(|text| server.connect().ask(ask(text)).0);

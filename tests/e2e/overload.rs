@@ -115,13 +115,15 @@ fn under_fail_closed_the_last_byte_waits_until_its_event_is_durable() {
     let home = Home::new();
     let serve = home.serve(origin, "--policy fail-closed");
     for answer in ["HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok", "HTTP/1.1 200 OK\r\n\r\nends by closing"] {
-        let (stalled, mut client) = (stall(&home), serve.connect());
+        let stalled = stall(&home);
+        let mut client = serve.connect();
         client.send(post("/", "question")).half_close();
         assert!(was_asked.recv_timeout(Duration::from_millis(200)).is_err(), "the request was passed on whole");
         drop(stalled);
         was_asked.recv().unwrap();
 
-        let (stalled, reading) = (stall(&home), thread::spawn(move || client.rest().unwrap()));
+        let stalled = stall(&home);
+        let reading = thread::spawn(move || client.rest().unwrap());
         go.send(answer).unwrap();
         thread::sleep(Duration::from_millis(200));
         assert!(!reading.is_finished(), "the answer was passed on whole");

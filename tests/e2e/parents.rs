@@ -35,7 +35,8 @@ fn socks5() -> SocketAddr {
         }
         wire.send([5, 2]).expect([1]);
         assert_eq!([counted(&mut wire), counted(&mut wire)], ["me", "p@ss"]);
-        let (host, mut port) = (counted(wire.send([1, 0]).expect([5, 1, 0, 3])), [0; 2]);
+        let host = counted(wire.send([1, 0]).expect([5, 1, 0, 3]));
+        let mut port = [0; 2];
         wire.0.read_exact(&mut port).unwrap();
         let granted = [5, 0, 0, 1, 0, 0, 0, 0, 0, 0];
         match u16::from_be_bytes(port) {
@@ -50,7 +51,9 @@ fn socks5() -> SocketAddr {
 
 #[test]
 fn a_host_in_either_no_proxy_is_reached_directly_and_any_other_is_not() {
-    let (home, company, server) = (Home::new(), format!("http://{}", saying("company")), saying("server"));
+    let home = Home::new();
+    let company = format!("http://{}", saying("company"));
+    let server = saying("server");
     let port = server.port();
     for (lower, upper, reached) in [
         (format!("a.test {server}"), String::new(), "server"),

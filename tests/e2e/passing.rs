@@ -74,7 +74,9 @@ impl Run {
 
 /// Records a model's server and an application, both reached through the proxy.
 fn recorded() -> (Home, Live, Live) {
-    let (home, model, app) = (Home::new(), Live::start(ANSWER), Live::start("recorded"));
+    let home = Home::new();
+    let model = Live::start(ANSWER);
+    let app = Live::start("recorded");
     let run = Run::start(&home, "", &[]);
     for (url, body) in [(model.url("/api/chat"), CHAT), (model.url("/api/tags"), ""), (app.url("/ask"), "")] {
         assert_eq!(run.ask(&url, body).0, 200);
@@ -237,7 +239,8 @@ fn a_server_that_the_command_started_gets_its_chat_route_but_no_model_call() {
 
 #[test]
 fn what_was_recorded_through_a_base_url_is_found_at_the_vendors_host() {
-    let (home, model) = (Home::new(), Live::start("recorded"));
+    let home = Home::new();
+    let model = Live::start("recorded");
     let base_url = [("OPENAI_BASE_URL", &*model.url("/v1"))];
     let run = Run::start(&home, "", &base_url);
     run.ask("/_openai_base_url/v1/chat/completions", CHAT);
@@ -246,7 +249,8 @@ fn what_was_recorded_through_a_base_url_is_found_at_the_vendors_host() {
     let ask =
         |run: &Run, host: &str, body: &str| run.tunnel(format!("{host}:443")).ask(post("/v1/chat/completions", body));
     // Were anything let through by mistake, it would end at this proxy.
-    let (flags, company) = ("--replay ledger --pass unused.invalid", proxy_to(model.address));
+    let flags = "--replay ledger --pass unused.invalid";
+    let company = proxy_to(model.address);
     let run = Run::start(&home, flags, &[("ALL_PROXY", &company)]);
     assert_eq!(ask(&run, "api.openai.com", CHAT).1, "recorded");
     assert_eq!(ask(&run, "api.openai.com", r#"{"model":"m","messages":[],"stream_options":{}}"#).1, "recorded");

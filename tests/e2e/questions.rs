@@ -41,7 +41,8 @@ pub fn record_chats(home: &Home, flags: &str, chats: &[(&str, &[&str])]) {
 }
 
 fn found(home: &Home, phrases: &[&str]) -> Vec<usize> {
-    let (log, output) = (home.log(), home.command("search --json --").args(phrases).output().unwrap());
+    let log = home.log();
+    let output = home.command("search --json --").args(phrases).output().unwrap();
     assert!(output.status.success(), "{}", text(&output.stderr));
     let position =
         |line: &str| log.iter().position(|entry| *entry == serde_json::from_str::<Value>(line).unwrap()).unwrap();
@@ -83,9 +84,11 @@ fn search_finds_assembled_text_in_any_script_and_takes_no_syntax() {
 
 #[test]
 fn search_agrees_with_a_plain_scan_as_the_ledger_grows() {
-    let (home, mut rng) = (Home::new(), fastrand::Rng::with_seed(5));
+    let home = Home::new();
+    let mut rng = fastrand::Rng::with_seed(5);
     let serve = home.serve(model(), "--policy fail-closed");
-    let (mut chats, mut sent) = (vec![Vec::<String>::new(); 3], Vec::new());
+    let mut chats = vec![Vec::<String>::new(); 3];
+    let mut sent = Vec::new();
     for round in 0..rounds(45, 200) {
         let turns = &mut chats[rng.usize(..3)];
         let length = if round % 9 == 0 { 5000 } else { 30 };
@@ -102,7 +105,8 @@ fn search_agrees_with_a_plain_scan_as_the_ledger_grows() {
 
 #[test]
 fn losing_or_damaging_the_cache_changes_no_answer() {
-    let (home, expected) = (Home::new(), traffic::expected());
+    let home = Home::new();
+    let expected = traffic::expected();
     traffic::record(&home, &expected.keys().map(String::as_str).collect::<Vec<_>>(), "--seal-at 16KiB", 1 << 16);
     let commands =
         ["log --json", "search paris", "stats --json", "show last~3 --json", "diff last~9 last", "sessions", "check"];

@@ -349,7 +349,8 @@ fn a_request_that_is_still_unanswered_at_the_end_fails_the_run() {
 
 #[test]
 fn another_server_on_this_machine_is_recorded_only_once_it_is_named() {
-    let (project, other) = (Project::counting(), echo_origin());
+    let project = Project::counting();
+    let other = echo_origin();
     let script = format!("curl -s http://{other}/things -d hello");
     assert!(project.run("", &script, 0).said.contains(&format!("add servers = [\"{other}\"]")));
     fs::create_dir(project.home.path("rec")).unwrap();

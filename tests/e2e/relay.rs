@@ -18,7 +18,8 @@ struct Stage {
 
 impl Stage {
     fn new(flags: &str) -> Self {
-        let (home, upstream) = (Home::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let home = Home::new();
+        let upstream = TcpListener::bind("127.0.0.1:0").unwrap();
         Self { serve: home.serve(upstream.local_addr().unwrap(), flags), home, upstream }
     }
 
@@ -93,7 +94,8 @@ fn interim_answers_extensions_and_trailers_pass_piece_by_piece_and_are_rebuilt()
 
 #[test]
 fn pipelined_requests_keep_their_own_answers_across_origins() {
-    let (stage, other) = (Stage::new(""), echo_origin());
+    let stage = Stage::new("");
+    let other = echo_origin();
     let pipelined = format!("HEAD /1 HTTP/1.1\r\n\r\n{GET}");
     let mut client = stage.serve.connect();
     client.send([pipelined.as_bytes(), &post(&format!("http://{other}/3"), "three")].concat());
@@ -307,7 +309,8 @@ fn stopping_ends_an_exchange_that_is_still_running() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn an_ordinary_server_gets_the_prefix_of_its_upstream_url() {
     use wiremock::{Mock, MockServer, ResponseTemplate, matchers};
-    let (home, server) = (Home::new(), MockServer::start().await);
+    let home = Home::new();
+    let server = MockServer::start().await;
     Mock::given(matchers::path("/base/v1/x"))
         .respond_with(ResponseTemplate::new(201).set_body_string("made"))
         .expect(2)
@@ -332,7 +335,8 @@ fn a_tunnel_to_another_proxy_and_a_response_that_stops_after_its_hints() {
         false => drop(wire.send(hints)),
     });
     let home = Home::new();
-    let (serve, connect) = (home.serve(far, ""), format!("CONNECT {far} HTTP/1.1\r\n\r\n"));
+    let serve = home.serve(far, "");
+    let connect = format!("CONNECT {far} HTTP/1.1\r\n\r\n");
     let mut client = serve.connect();
     assert_eq!([client.ask(&connect).0, client.ask(&connect).0], [200, 200]);
     client.send("\x16\x03hello").expect("secured").half_close();

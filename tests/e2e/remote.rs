@@ -17,7 +17,8 @@ fn a_push_is_incremental_and_its_pull_is_the_same_ledger_read_only() {
     home.text(&format!("pull {url} pulled"));
     record_chats(&home, "", &[("m", &["two"])]);
     let written = |file: &PathBuf| file.metadata().unwrap().modified().unwrap();
-    let (files, times) = (files_under(&copy), Vec::from_iter(files_under(&copy).iter().map(written)));
+    let files = files_under(&copy);
+    let times = Vec::from_iter(files_under(&copy).iter().map(written));
     push(&home);
     assert_eq!(Vec::from_iter(files.iter().map(written)), times);
     assert!(home.fails("push file://store", 0).contains("pushed 0 files"));
@@ -127,7 +128,8 @@ fn a_build_without_a_feature_says_how_to_get_it() {
 
 #[test]
 fn a_damaged_store_never_replaces_a_good_copy_and_a_push_mends_what_is_missing() {
-    let (home, other) = (Home::new(), Home::new());
+    let home = Home::new();
+    let other = Home::new();
     for text in ["one", "two"] {
         record_chats(&home, "", &[("m", &[text])]);
         push(&home);

@@ -40,14 +40,18 @@ fn after_head(message: &[u8]) -> &[u8] {
 
 #[test]
 fn every_fixture_is_replayed_with_the_same_status_and_chunks() {
-    let (home, expected) = (Home::new(), traffic::expected());
+    let home = Home::new();
+    let expected = traffic::expected();
     let names: Vec<&str> = expected.keys().map(String::as_str).collect();
     traffic::record(&home, &names, "", 40);
-    let (before, server) = (home.text("head"), replay(&home, "--once"));
+    let before = home.text("head");
+    let server = replay(&home, "--once");
     for name in names {
-        let (recorded, mut client) = (traffic::fixture(name, "response"), server.connect());
+        let recorded = traffic::fixture(name, "response");
+        let mut client = server.connect();
         let got = client.send(traffic::fixture(name, "request")).half_close().rest().unwrap();
-        let (got, recorded) = (last_response(&got), last_response(&recorded));
+        let got = last_response(&got);
+        let recorded = last_response(&recorded);
         assert_eq!(got[9..12], recorded[9..12], "{name}: {}", text(got));
         // Only the case of the chunk sizes is the server's own.
         assert!(after_head(got).eq_ignore_ascii_case(after_head(recorded)), "{name}");
@@ -58,7 +62,8 @@ fn every_fixture_is_replayed_with_the_same_status_and_chunks() {
 
 #[test]
 fn matching_disregards_key_order_port_and_ignored_fields_and_repeats_come_in_order() {
-    let (home, asked) = (Home::new(), post("/x?b=2&a=1&key=old", r#"{"n":1.0,"options":{"seed":1,"k":2},"id":1}"#));
+    let home = Home::new();
+    let asked = post("/x?b=2&a=1&key=old", r#"{"n":1.0,"options":{"seed":1,"k":2},"id":1}"#);
     record_counted(&home, "", &[asked.clone(), post("/other", "text"), asked]);
     let server = replay(&home, "--ignore options.seed,id");
     let again = |url| server.connect().ask(post(url, r#"{ "id": 9, "options": {"k":2,"seed":7}, "n": 1 }"#));
@@ -84,7 +89,8 @@ fn a_miss_names_the_difference_and_reaches_no_server() {
     ));
 
     let live = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let (address, mut tunnel) = (live.local_addr().unwrap(), server.connect());
+    let address = live.local_addr().unwrap();
+    let mut tunnel = server.connect();
     assert_eq!(server.connect().ask(post(&format!("http://{address}/"), "")).0, 422);
     tunnel.send(format!("CONNECT {address} HTTP/1.1\r\n\r\n")).try_head().unwrap();
     assert_eq!(tunnel.ask(post("/", "")).0, 422);
@@ -94,7 +100,8 @@ fn a_miss_names_the_difference_and_reaches_no_server() {
 
 #[test]
 fn a_cut_answer_stays_cut_and_recorded_timing_is_never_early() {
-    let (home, start) = (Home::new(), format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{}", chunk("one")));
+    let home = Home::new();
+    let start = format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{}", chunk("one"));
     let slow = origin(move |mut wire| {
         wire.message();
         wire.send(&start);
@@ -104,14 +111,16 @@ fn a_cut_answer_stays_cut_and_recorded_timing_is_never_early() {
     let serve = home.serve(slow, "");
     serve.connect().send(post("/", "")).rest().unwrap();
     serve.stop();
-    let (server, began) = (replay(&home, "--timing recorded"), Instant::now());
+    let server = replay(&home, "--timing recorded");
+    let began = Instant::now();
     assert_eq!(text(after_head(&server.connect().send(post("/", "")).rest().unwrap())), chunk("one") + &chunk("two"));
     assert!(began.elapsed() >= Duration::from_millis(300));
 }
 
 #[test]
 fn a_replay_is_never_recorded_as_a_models_answer() {
-    let (home, second) = (Home::new(), Home::new());
+    let home = Home::new();
+    let second = Home::new();
     record_chats(&home, "", &[("m", &["hello"])]);
     let server = replay(&home, "");
     let serve = second.serve(server.address, "");

@@ -107,7 +107,8 @@ fn calls_are_paired_by_what_they_ask_whatever_their_order() {
     let turn = |last: &str| chat("old", &["Opening".into(), "Reply".into(), last.into()]);
     record(&home, upstream, "a", [question(1), question(2), turn("Go on"), question(3)]);
     record(&home, upstream, "b", [turn("Go further"), question(3), question(1)]);
-    let (log, pairs) = (home.log(), home.objects("diff --session a --session b"));
+    let log = home.log();
+    let pairs = home.objects("diff --session a --session b");
     let partners = Vec::from_iter(pairs[..4].iter().map(|pair| &pair["after"]["id"]));
     assert_eq!(partners, [&log[6]["id"], &Value::Null, &log[4]["id"], &log[5]["id"]]);
     assert!(pairs[2]["request_changes"][0]["path"] == "messages[2].text" && pairs[4]["prompts_changed"] == 1);

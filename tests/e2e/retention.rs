@@ -26,7 +26,8 @@ fn rules_weights_and_size_make_a_body_digest_only_and_the_record_says_which() {
     }
     serve.stop();
     for (n, entry) in home.log().iter().enumerate() {
-        let (omitted, shown) = (cases[n].2, home.json(&format!("show {}", entry["id"].as_str().unwrap())));
+        let omitted = cases[n].2;
+        let shown = home.json(&format!("show {}", entry["id"].as_str().unwrap()));
         assert_eq!((&entry["response_body"], &entry["outcome"]), (&hash(body(n)).into(), &"complete".into()));
         assert_eq!(occurrences(&home.ledger(), body(n)), usize::from(omitted.is_none()), "{}", cases[n].0);
         assert_eq!(shown["events"][0]["facts"]["omitted"].as_str(), omitted);

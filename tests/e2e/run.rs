@@ -66,7 +66,8 @@ fn argv_is_declared_and_masked_and_the_environment_is_never_kept() {
 
 #[test]
 fn standard_streams_pass_as_they_come_and_are_kept_exactly() {
-    let (home, input) = (Home::new(), noise(1, 3 << 20));
+    let home = Home::new();
+    let input = noise(1, 3 << 20);
     let mut command = shell(&home, "--capture-stdio --max-stall 60s", "echo first >&2; cat > copy; cat copy");
     command.stdin(Stdio::piped());
     let mut running = home.spawn(command);
@@ -81,13 +82,11 @@ fn standard_streams_pass_as_they_come_and_are_kept_exactly() {
 
 #[test]
 fn a_base_url_still_leads_where_it_led() {
-    let (home, server) = (
-        Home::new(),
-        origin(|mut wire| {
-            let (head, _) = wire.message();
-            wire.send(ok(head.lines().next().unwrap()));
-        }),
-    );
+    let home = Home::new();
+    let server = origin(|mut wire| {
+        let (head, _) = wire.message();
+        wire.send(ok(head.lines().next().unwrap()));
+    });
     let (mut running, url) = waiting(
         &home,
         "--session s",
@@ -116,7 +115,8 @@ fn a_base_url_that_was_unset_stays_unset_unless_the_user_asks() {
 
 #[test]
 fn a_base_url_that_names_its_vendor_stays_as_it_is_if_interception_covers_it() {
-    let (home, vendor) = (Home::new(), "https://api.anthropic.com/");
+    let home = Home::new();
+    let vendor = "https://api.anthropic.com/";
     for (flags, stays) in [("", true), ("--intercept none", false), ("--set-base-urls", false)] {
         let output = shell(&home, flags, "printf %s $ANTHROPIC_BASE_URL").env("ANTHROPIC_BASE_URL", vendor).output();
         let seen = text(&output.unwrap().stdout);

@@ -89,7 +89,8 @@ fn it_waits_as_long_as_it_is_told_and_no_rejected_span_goes_unmentioned() {
     let rejection = ok(ExportTraceServiceResponse { partial_success: Some(partial) }.encode_to_vec());
     let busy = |more: &str| message(&format!("HTTP/1.1 503 X\r\n{more}"), "");
     let (url, posts) = collector(vec![busy("Retry-After: 3\r\n"), busy(""), ok(""), rejection]);
-    let (home, stand_in) = (Home::new(), StandIn::new());
+    let home = Home::new();
+    let stand_in = StandIn::new();
     let mut serve = serve_with(&home, &stand_in, &format!("--otlp {url}"), &[]);
     call(&stand_in, &serve, "Accept: */*");
     eventually("it is taken", || (posts.lock().unwrap().len() == 3).then_some(()));

@@ -90,7 +90,9 @@ fn any_removed_repeated_or_swapped_line_is_caught() {
     let original = fs::read_to_string(&file).unwrap();
     let lines: Vec<&str> = original.split_inclusive('\n').collect();
     for (a, b) in (0..lines.len()).flat_map(|a| (a..lines.len()).map(move |b| (a, b))) {
-        let (mut removed, mut repeated, mut swapped) = (lines.clone(), lines.clone(), lines.clone());
+        let mut removed = lines.clone();
+        let mut repeated = lines.clone();
+        let mut swapped = lines.clone();
         removed.drain(a..=b);
         repeated.insert(b, lines[a]);
         swapped.swap(a, b);
@@ -102,9 +104,12 @@ fn any_removed_repeated_or_swapped_line_is_caught() {
 
 #[test]
 fn a_whole_run_cut_off_or_a_rewrite_is_caught_by_an_anchor_alone() {
-    let (home, other) = (recorded(&["first"]), recorded(&["first"]));
-    let (before, file) = (files_under(&home.ledger()), files_under(&home.path("ledger/events")).remove(0));
-    let (early, chain) = (home.text("head"), fs::read(&file).unwrap());
+    let home = recorded(&["first"]);
+    let other = recorded(&["first"]);
+    let before = files_under(&home.ledger());
+    let file = files_under(&home.path("ledger/events")).remove(0);
+    let early = home.text("head");
+    let chain = fs::read(&file).unwrap();
     home.serve(echo_origin(), "").stop();
     let late = home.text("head");
     assert!(passes(&home, &[&early, &late]));
@@ -122,7 +127,8 @@ fn a_whole_run_cut_off_or_a_rewrite_is_caught_by_an_anchor_alone() {
 #[test]
 fn anchor_files_are_read_as_people_save_them() {
     let home = recorded(&[]);
-    let (anchor, wrong) = (home.text("head").trim().to_owned(), format!("2:{}", hash("")));
+    let anchor = home.text("head").trim().to_owned();
+    let wrong = format!("2:{}", hash(""));
     let forms = |anchor: &str| {
         let utf16 = format!("\u{feff}{anchor}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let plain = [
@@ -178,7 +184,8 @@ fn an_endless_line_is_refused_by_its_limit() {
 
 #[test]
 fn both_verifiers_agree_on_many_batches_and_packs_with_much_damage() {
-    let (home, mut rng) = (Home::new(), fastrand::Rng::with_seed(3));
+    let home = Home::new();
+    let mut rng = fastrand::Rng::with_seed(3);
     let serve = home.serve(echo_origin(), "--quiet --seal-at 1200KiB --max-stall 60s");
     let mut client = serve.connect();
     (0..700).for_each(|n| assert_eq!(client.ask(post("/", noise(n, 20_000))).0, 200));

@@ -38,10 +38,12 @@ fn relay(from: &mut Wire, to: &mut Wire, bytes: &[u8], largest: usize, rng: &mut
 
 /// Records the named fixtures in order.
 pub fn record(home: &Home, names: &[&str], flags: &str, largest_piece: usize) {
-    let (listener, mut rng) = (TcpListener::bind("127.0.0.1:0").unwrap(), fastrand::Rng::with_seed(7));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut rng = fastrand::Rng::with_seed(7);
     let serve = home.serve(listener.local_addr().unwrap(), flags);
     for name in names {
-        let (mut client, request) = (serve.connect(), fixture(name, "request"));
+        let mut client = serve.connect();
+        let request = fixture(name, "request");
         client.send(&request);
         let mut server = Wire::new(listener.accept().unwrap().0);
         server.expect(&request);

@@ -24,7 +24,8 @@ struct Ollama {
 
 impl Ollama {
     fn new(flags: &str) -> Self {
-        let (home, stand_in) = (Home::new(), StandIn::new());
+        let home = Home::new();
+        let stand_in = StandIn::new();
         let serve = home.serve(stand_in.address, flags);
         Self { home, stand_in, serve }
     }

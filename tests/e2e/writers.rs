@@ -12,13 +12,16 @@ use crate::{
 
 #[test]
 fn two_writers_a_compactor_and_readers_share_one_ledger() {
-    let (home, origin, done) = (Home::new(), echo_origin(), AtomicBool::new(false));
+    let home = Home::new();
+    let origin = echo_origin();
+    let done = AtomicBool::new(false);
     let serves = ["fail-open --max-stall 60s", "fail-closed"]
         .map(|policy| home.serve(origin, &format!("--quiet --seal-at 32KiB --policy {policy}")));
     let count = rounds(150, 3000) as usize;
     let answered: Vec<_> = thread::scope(|scope| {
         for words in ["verify", "log --json", "log", "compact"] {
-            let (home, done) = (&home, &done);
+            let home = &home;
+            let done = &done;
             scope.spawn(move || {
                 while !done.load(Relaxed) {
                     let output = home.output(words);
@@ -48,7 +51,8 @@ fn two_writers_a_compactor_and_readers_share_one_ledger() {
 
 #[test]
 fn a_dead_run_is_recovered_and_a_live_one_beside_it_is_left_alone() {
-    let (home, silent) = (Home::new(), origin(|mut wire| drop(wire.rest())));
+    let home = Home::new();
+    let silent = origin(|mut wire| drop(wire.rest()));
     let [live, dead] = ["live", "dead"].map(|name| home.serve(silent, &format!("--stop-grace 0 --session {name}")));
     let mut clients = [live.connect(), dead.connect()];
     for client in &mut clients {

@@ -71,7 +71,10 @@ pub(crate) fn visit_sound_records(
     wants_leaves: bool,
     mut visit: impl FnMut(&Sound) + Send,
 ) -> (u64, Bytes) {
-    let (mut batch, mut next, mut unvisited, mut offset) = (Batch::default(), Batch::default(), Vec::new(), 0);
+    let mut batch = Batch::default();
+    let mut next = Batch::default();
+    let mut unvisited = Vec::new();
+    let mut offset = 0;
     rayon::scope(|_| {
         batch.fill(&mut input);
         while batch.error.is_none() && !batch.bytes.is_empty() {

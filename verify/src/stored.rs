@@ -73,7 +73,9 @@ impl Stored {
         let packs = files.packs.iter().map(|(name, series)| StoredFile::Pack(*name, series));
         let objects = files.objects.iter().map(|(name, id)| StoredFile::Object(name, *id));
         let sources: Vec<_> = packs.chain(objects).collect();
-        let (mut stored, mut chunks, mut recipes) = (Self::default(), Chunks::default(), Vec::new());
+        let mut stored = Self::default();
+        let mut chunks = Chunks::default();
+        let mut recipes = Vec::new();
         for batch in sources.chunks(4 * rayon::current_num_threads()) {
             let quickly: Vec<_> = match threads {
                 Threads::All => batch.par_iter().map(|source| Examined::if_plainly_sound(files, source)).collect(),
@@ -282,7 +284,8 @@ fn hash_next(pack: &mut dyn BufRead, size: u64) -> io::Result<Id> {
 fn member(block: &[u8; BLOCK]) -> Option<(&'static [u8], Id, u64)> {
     let folder = [ARTIFACT, CHUNK, RECIPE, MERGED].into_iter().find(|folder| block.starts_with(folder))?;
     let found = tar::Header::from_byte_slice(block);
-    let (id, size) = (Id::from_hex(str::from_utf8(&block[7..71]).ok()?)?, found.entry_size().ok()?);
+    let id = Id::from_hex(str::from_utf8(&block[7..71]).ok()?)?;
+    let size = found.entry_size().ok()?;
     let mut expected = tar::Header::new_ustar();
     expected.as_old_mut().name[..71].copy_from_slice(&block[..71]);
     expected.set_mode(0o600);

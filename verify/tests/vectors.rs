@@ -83,7 +83,8 @@ fn every_mutation_gets_the_recorded_verdict() {
 
 #[test]
 fn each_vector_verifies_as_what_it_is() {
-    let (reports, package) = (json("reports.json"), Some(vector("package")));
+    let reports = json("reports.json");
+    let package = Some(vector("package"));
     for (name, key) in [("bundle", "manifest_identity"), ("package", "package_identity")] {
         assert_eq!(reports[name][key], verify(&vector(name), &Options::default()).identity.unwrap().to_string());
     }
@@ -116,7 +117,8 @@ fn a_changed_missing_or_linked_file_fails_any_kind() {
     for name in ["bundle", "disclosure", "transfer", "receipt"] {
         let (folder, root) = copy(name);
         for file in files(&root) {
-            let (original, outside) = (fs::read(&file).unwrap(), folder.path().join("outside"));
+            let original = fs::read(&file).unwrap();
+            let outside = folder.path().join("outside");
             fs::rename(&file, &outside).unwrap();
             assert!(!verify(&root, &Options::default()).ok, "without {file:?}");
             symlink(&outside, &file).unwrap();

@@ -3,12 +3,12 @@
 use serde::Serialize;
 use tapstone_core::{
     Anchor, Id, Micros, Tag,
-    event::{Erasure, Typed},
+    event::{Erasure, LedgerCreated, Typed},
 };
 use tapstone_query::{Entry, EntryJson, Exchange, Filter, Outcome, Reader};
 use tapstone_verify::Report;
 
-use crate::{Error, Subject, asked::Asked, lists::is_listed_event};
+use crate::{Error, Subject, asked::Asked};
 
 const PREVIEW_LETTERS: usize = 200;
 
@@ -142,4 +142,10 @@ pub(crate) fn verify(subject: &Subject) -> Result<Verification, Error> {
     let checked_at = jiff::Timestamp::now().into();
     let report = tapstone_verify::verify_evidence(&subject.path, &Default::default(), &mut |_, _| ())?.report;
     Ok(Verification { report, checked_at })
+}
+
+/// Whether it is an event outside any exchange, but for the one that begins a ledger.
+pub(crate) fn is_listed_event(subject: &Subject, entry: &Entry) -> bool {
+    let Entry::Event(event) = entry else { return false };
+    (subject.imported.is_some() || event.seq > 1) && event.operation != LedgerCreated::OPERATION
 }

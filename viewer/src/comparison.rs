@@ -62,7 +62,8 @@ pub(crate) fn compare(reader: &mut Reader, names: [&str; 2]) -> Result<Compariso
     let runs = [Run::read(reader, names[0])?, Run::read(reader, names[1])?];
     let mut pairs = Vec::new();
     for calls in reader.pair_calls(&runs[0].filter, &runs[1].filter)? {
-        let (mut left, mut right) = (runs[0].places(calls.before), runs[1].places(calls.after));
+        let mut left = runs[0].places(calls.before);
+        let mut right = runs[1].places(calls.after);
         let count = left.len().max(right.len());
         pairs.extend((0..count).map(|_| Pair::new(&runs, [left.next(), right.next()])));
     }

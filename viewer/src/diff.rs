@@ -128,7 +128,8 @@ fn add_ends(pieces: &mut Vec<Piece>, piece: fn(String) -> Piece, text: &str, byt
         return pieces.push(piece(text.into()));
     }
     let boundary = |from: usize| (from..text.len()).find(|at| text.is_char_boundary(*at)).unwrap_or(text.len());
-    let (start, end) = (boundary(bytes), boundary(text.len() - bytes));
+    let start = boundary(bytes);
+    let end = boundary(text.len() - bytes);
     let note = Piece::Note(format!("{} characters {what}", text[start..end].chars().count()));
     pieces.extend([piece(text[..start].into()), note, piece(text[end..].into())]);
 }

@@ -3,12 +3,11 @@
 use std::cmp::Reverse;
 
 use serde::Serialize;
-use tapstone_core::event::{LedgerCreated, Typed};
 use tapstone_query::{Conversation, Entry, Filter, Hit, Outcome, Reader};
 
 use crate::{
     Error, Subject,
-    answers::{as_json, is_interrupted},
+    answers::{as_json, is_interrupted, is_listed_event},
     asked::Asked,
 };
 
@@ -91,12 +90,6 @@ impl Page {
     }
 }
 
-/// Whether it is an event outside any exchange, but for the one that begins a ledger.
-pub(crate) fn is_listed_event(subject: &Subject, entry: &Entry) -> bool {
-    let Entry::Event(event) = entry else { return false };
-    (subject.imported.is_some() || event.seq > 1) && event.operation != LedgerCreated::OPERATION
-}
-
 fn limit(asked: &Asked) -> usize {
     asked.number("limit").map_or(PAGE, |limit| limit.clamp(1, LONGEST_PAGE as u64) as usize)
 }
@@ -106,7 +99,9 @@ fn excerpt(hit: &Hit) -> Option<String> {
 }
 
 pub(crate) fn entries(subject: &Subject, reader: &mut Reader, asked: &Asked) -> Result<Page, Error> {
-    let (filter, terms, limit) = (asked.filter()?, asked.terms(), limit(asked));
+    let filter = asked.filter()?;
+    let terms = asked.terms();
+    let limit = limit(asked);
     let mut found: Vec<(Option<String>, Entry)> = Vec::new();
     match &terms {
         Some(terms) => tapstone_query::search(reader, terms, &filter, Some(limit + 1), |hit| {
@@ -127,7 +122,8 @@ pub(crate) fn entries(subject: &Subject, reader: &mut Reader, asked: &Asked) -> 
 }
 
 pub(crate) fn conversations(reader: &mut Reader, asked: &Asked) -> Result<Page, Error> {
-    let (filter, limit) = (asked.filter()?, limit(asked));
+    let filter = asked.filter()?;
+    let limit = limit(asked);
     let mut rows = Vec::new();
     if let Some(terms) = asked.terms() {
         for hit in tapstone_query::search_conversations(reader, &terms, &filter, limit + 1)? {

@@ -81,7 +81,8 @@ pub(crate) fn policy(connect: &str) -> String {
 pub(crate) fn html(saved: Option<[&str; 2]>) -> String {
     let policy = policy(if saved.is_some() { "'none'" } else { "'self'" });
     let [data, strings] = saved.unwrap_or(["null"; 2]).map(|json| json.replace('<', "\\u003c"));
-    let (style, script) = (&*STYLE, &*SCRIPT);
+    let style = &*STYLE;
+    let script = &*SCRIPT;
     format!(
         include_str!("../page/index.html"),
         policy = policy,

@@ -138,7 +138,9 @@ impl Viewer {
 
     fn answer_quickly(&self, reader: &mut Reader, question: &str, asked: &Asked) -> Result<Response, Error> {
         reader.refresh()?;
-        let (id, offset, limit) = (asked.text("id"), asked.number("offset").unwrap_or(0), asked.number("limit"));
+        let id = asked.text("id");
+        let offset = asked.number("offset").unwrap_or(0);
+        let limit = asked.number("limit");
         let byte_limit = limit.unwrap_or(BYTES_AT_ONCE).min(body::LARGEST_READ);
         match (question, asked.number("seq").map(|seq| reader.entry_at(seq)).transpose()?) {
             ("state", _) => answered(answers::state(&self.subject, reader)),
@@ -162,7 +164,8 @@ impl Viewer {
 
     /// Recorded bytes are only ever served as this: an attachment of no type.
     fn download(&self, mut reader: Reader, asked: &Asked) -> Result<Response, Error> {
-        let (side, is_wire) = (asked.side(), !asked.text("wire").is_empty());
+        let side = asked.side();
+        let is_wire = !asked.text("wire").is_empty();
         let entry = reader.entry_at(asked.number("seq").unwrap_or(0))?;
         let detail = reader.outline(&entry)?;
         // Fails now, while the reason can still be sent.

@@ -120,7 +120,8 @@ impl Decoder {
     }
 
     fn inflate(&mut self, packed: &[u8]) -> Result<Vec<u8>, Error> {
-        let (mut plain, start) = (Vec::new(), self.inflater.total_in());
+        let mut plain = Vec::new();
+        let start = self.inflater.total_in();
         loop {
             plain.reserve(packed.len().max(BLOCK_END.len()));
             let rest = &packed[(self.inflater.total_in() - start) as usize..];

@@ -17,7 +17,8 @@ impl Masker {
         }
         let line = line.split(|&byte| byte == 0).map(|argument| self.urls(argument)).collect::<Vec<_>>().join(&0);
         let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
-        let (mut masked, mut rest) = (Vec::new(), &line[..]);
+        let mut masked = Vec::new();
+        let mut rest = &line[..];
         while !rest.is_empty() {
             let (word, after) = rest.split_at(rest.iter().take_while(|byte| is_word(byte)).count().max(1));
             let before = &line[..line.len() - rest.len()];

@@ -130,7 +130,8 @@ fn scheme_length(value: &[u8]) -> usize {
 /// The length of a `user:password` before an `@`, even if the password has a slash. `host:8080/@name` is none.
 fn login_length(text: &[u8]) -> Option<usize> {
     let text = &text[..text.iter().take(LONGEST_LOGIN).take_while(|byte| !b"\0 \t\r\n\"'".contains(byte)).count()];
-    let (colon, at) = (text.iter().position(|byte| b":/@[?".contains(byte))?, memchr::memrchr(b'@', text)?);
+    let colon = text.iter().position(|byte| b":/@[?".contains(byte))?;
+    let at = memchr::memrchr(b'@', text)?;
     let is_port = matches!(text[colon + 1..].iter().find(|byte| !byte.is_ascii_digit()), Some(b'/' | b'?' | b'#'));
     (text[colon] == b':' && !is_port && !text[at..].starts_with(b"@sha256:")).then_some(at)
 }
@@ -224,7 +225,8 @@ impl Masker {
 
     fn mask_fields(&self, fields: &[u8], is_for_a_model: &dyn Fn() -> bool, out: &mut Vec<u8>) -> bool {
         let mut may_keep_session = None;
-        let (before, mut name) = (out.len(), Vec::with_capacity(64));
+        let before = out.len();
+        let mut name = Vec::with_capacity(64);
         for line in fields.split_inclusive(|&byte| byte == b'\n') {
             let folded = matches!(line, [b' ' | b'\t', ..]);
             let value_start = if folded { 0 } else { memchr::memchr(b':', line).map_or(line.len(), |colon| colon + 1) };
@@ -291,7 +293,10 @@ impl Masker {
         let span = |from: usize, stops: &[u8]| {
             &text[from..][..text[from..].iter().take_while(|byte| !stops.contains(byte)).count()]
         };
-        let (mut masked, mut copied, mut at, mut searched) = (Vec::new(), 0, 0, 0);
+        let mut masked = Vec::new();
+        let mut copied = 0;
+        let mut at = 0;
+        let mut searched = 0;
         while at < text.len() {
             let from_here = |found: Range<usize>| at + found.start..at + found.end;
             let secret = match text[at..] {

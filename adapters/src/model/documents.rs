@@ -202,7 +202,10 @@ fn events(input: &mut impl BufRead, allowance: &mut Allowance, visit: Visit<'_>)
     }
     visit(Document::EventStream);
     let limit = if allowance.keys.is_some() { MAX_EVENT_FOR_FACTS } else { u64::MAX };
-    let (mut input, mut lines, mut data, mut is_error) = (start.chain(input), Vec::new(), Vec::new(), false);
+    let mut input = start.chain(input);
+    let mut lines = Vec::new();
+    let mut data = Vec::new();
+    let mut is_error = false;
     let mut is_bare = false;
     loop {
         lines.clear();

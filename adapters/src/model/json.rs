@@ -134,7 +134,8 @@ impl<R> Shortened<R> {
 impl<R: Read> Read for Shortened<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
-            let (count, mut kept) = (self.source.read(buffer)?, 0);
+            let count = self.source.read(buffer)?;
+            let mut kept = 0;
             for at in 0..count {
                 buffer[kept] = buffer[at];
                 kept += usize::from(self.keeps(buffer[at])?);

@@ -128,8 +128,9 @@ fn chat_request(call: &mut Call, _path: &str, mut request: Value) {
 }
 
 fn generate_request(call: &mut Call, _path: &str, mut request: Value) {
-    let (system, prompt, attached) =
-        (request.take_member("system"), request.take_member("prompt"), request.take_member("images"));
+    let system = request.take_member("system");
+    let prompt = request.take_member("prompt");
+    let attached = request.take_member("images");
     call.add_messages(system.as_str().filter(|text| !text.is_empty()).map(|text| Draft::new("system", text)));
     let mut user = Draft::new("user", prompt.as_str().unwrap_or_default());
     user.images.extend(images(attached.items()));

@@ -25,9 +25,12 @@ impl Api {
         let mut allowance = Allowance::new(depth, self.fact_keys);
         let mut call = self.empty_call();
         let mut request = None;
-        let read =
-            kept.request.map(|body| documents::first(body, &mut allowance, self.any_case).map(|value| request = value));
-        call.request_problem = read.and_then(Result::err).map(|error| error.to_string());
+        if let Some(body) = kept.request {
+            match documents::first(body, &mut allowance, self.any_case) {
+                Ok(value) => request = value,
+                Err(error) => call.request_problem = Some(error.to_string()),
+            }
+        }
         (self.read_request)(&mut call, &path, request.unwrap_or_default());
 
         let mut answer = Answer { is_refusal: kept.status.is_some_and(|status| status >= 400), ..Answer::default() };

@@ -44,7 +44,8 @@ impl Server {
     }
 
     pub fn end(&mut self) -> Option<ExitStatus> {
-        let (pid, asked) = (Pid::from_child(&self.child), Instant::now());
+        let pid = Pid::from_child(&self.child);
+        let asked = Instant::now();
         if self.child.try_wait().ok()?.is_none() {
             let _ = kill_process(pid, Signal::TERM);
         }

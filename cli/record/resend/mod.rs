@@ -103,7 +103,8 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     let proxy = options::proxy(&settings, sources, &listener, &upstreams)?;
     let us = listener.address;
     let recording = Recording::start(&settings, sources, listener, proxy, Some(Printer::start(io::stderr())?))?;
-    let (notes, saw_model) = (recording.notes.clone(), recording.saw_model.clone());
+    let notes = recording.notes.clone();
+    let saw_model = recording.saw_model.clone();
     let mut answered = 0;
     let sending = async {
         tokio::select! {

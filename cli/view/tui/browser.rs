@@ -62,7 +62,8 @@ impl Browser {
     }
 
     pub(super) fn press(&mut self, key: KeyEvent, height: usize) {
-        let (at, last) = (self.list.selected().unwrap_or(0), self.rows.len().saturating_sub(1));
+        let at = self.list.selected().unwrap_or(0);
+        let last = self.rows.len().saturating_sub(1);
         match (key.code, &mut self.palette) {
             (KeyCode::Char('c'), _) if key.modifiers == KeyModifiers::CONTROL => self.command = Some(Command::Quit),
             (KeyCode::Char('u'), Some(palette)) if key.modifiers == KeyModifiers::CONTROL => {

@@ -45,10 +45,8 @@ fn entry_row(entry: &Entry) -> Line<'static> {
     let Entry::Exchange(exchange) = entry else {
         return Line::from(format!(" {time}  GAP: traffic here was not recorded ")).yellow().bold();
     };
-    let (status, took) = (
-        exchange.status.map_or("-".into(), |status| status.to_string()),
-        exchange.duration_micros.map_or("open".into(), text::duration),
-    );
+    let status = exchange.status.map_or("-".into(), |status| status.to_string());
+    let took = exchange.duration_micros.map_or("open".into(), text::duration);
     let what =
         [exchange.method.as_deref(), Some(exchange.target()), exchange.model.as_deref(), exchange.failure.as_deref()];
     let warnings = exchange.warnings.iter().map(|warning| warning.word());

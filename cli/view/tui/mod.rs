@@ -58,7 +58,8 @@ pub fn main(settings: &Settings) -> Result {
 
 impl Browser {
     fn run(mut self, terminal: &mut DefaultTerminal) -> Result<()> {
-        let (mut listed, mut shown) = (None, None);
+        let mut listed = None;
+        let mut shown = None;
         while self.command != Some(Command::Quit) {
             // While keys are waiting, what they would show is already out of date.
             if !event::poll(Duration::ZERO)? {

@@ -27,9 +27,10 @@ pub fn anchor(
     commit: Option<&str>,
     output: Option<&Path>,
 ) -> Result<(PathBuf, String), Error> {
-    let (package, output) = (verified_package(path)?.identity(), beside(path, "git-anchor", output)?);
-    let (payload, file) =
-        (GitAnchor::payload(package), file.map_or_else(|| format!("{}.provenance", &package.hex()[..16]), Into::into));
+    let package = verified_package(path)?.identity();
+    let output = beside(path, "git-anchor", output)?;
+    let payload = GitAnchor::payload(package);
+    let file = file.map_or_else(|| format!("{}.provenance", &package.hex()[..16]), Into::into);
     if !is_portable_path(&file) {
         return refuse("the path in the repository may hold only letters, digits and . _ - /");
     }

@@ -57,7 +57,9 @@ pub fn write_proof(
     require_held(reader, checkpoint)?;
 
     let mut stage = Stage::new(out)?;
-    let (mut names, mut paths, mut withheld) = (ContentNames::default(), Vec::new(), Vec::new());
+    let mut names = ContentNames::default();
+    let mut paths = Vec::new();
+    let mut withheld = Vec::new();
     for (seq, line) in &lines {
         stage.put(&tlog::line_name(*seq), &line[..])?;
         paths.push((

@@ -66,7 +66,8 @@ impl Key {
 
 /// Writes the signature beside the package, or to `output`. Returns where, and the key's fingerprint.
 pub fn sign(path: &Path, key: &Key, output: Option<&Path>) -> Result<(PathBuf, String), Error> {
-    let (package, output) = (verified_package(path)?, beside(path, "signature", output)?);
+    let package = verified_package(path)?;
+    let output = beside(path, "signature", output)?;
     let fingerprint = publish_file(&output, |out| {
         let record = Signature {
             subject_identity: package.identity(),

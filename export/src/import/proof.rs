@@ -22,7 +22,8 @@ impl Imported {
         let lines: BTreeSet<u64> = files.take(MAX_FILES).filter_map(seq).collect();
         let segment = self.root().join(FIRST_SEGMENT);
         let mut out = BufWriter::new(File::create(&segment).map_err(at(&segment))?);
-        let (mut names, mut absent) = (ContentNames::default(), BTreeSet::new());
+        let mut names = ContentNames::default();
+        let mut absent = BTreeSet::new();
         for seq in lines {
             let line = read_plain(&proof.join(line_name(seq)), MAX_LINE_BYTES as u64).unwrap_or_default();
             let Ok(record) = Record::read(&line) else { continue };

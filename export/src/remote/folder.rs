@@ -52,12 +52,14 @@ impl Backend for Folder {
     }
 
     fn put(&self, name: &str, bytes: &mut dyn Read) -> io::Result<()> {
-        let (path, folder) = (self.0.join(name), self.0.join(name).with_file_name(""));
+        let path = self.0.join(name);
+        let folder = self.0.join(name).with_file_name("");
         // One name for every unfinished file of a ledger, so that none is left behind to outlive an erasure.
         let ledger = self.0.join(name.split_once('/').map_or("", |(ledger, _)| ledger));
         platform::make_private_folder(&ledger)?;
         platform::make_private_folder(&folder)?;
-        let (one_writer, partial) = (open_lock(&ledger, ".", Access::Write)?, ledger.join(".partial"));
+        let one_writer = open_lock(&ledger, ".", Access::Write)?;
+        let partial = ledger.join(".partial");
         one_writer.iter().try_for_each(|file| waiting::lock_exclusive(file, &ledger))?;
         let mut file = platform::private_file().write(true).create(true).truncate(true).open(&partial)?;
         io::copy(&mut io::BufReader::with_capacity(1 << 20, bytes), &mut file)?;

@@ -1,5 +1,6 @@
 //! Copies of ledgers in a store. Each has the prefix `<ledger id>/`, and under it the layout that it has on disk.
 
+mod access;
 mod backend;
 mod folder;
 mod pieces;
@@ -11,6 +12,7 @@ mod s3;
 #[cfg(feature = "s3")]
 mod s3_client;
 
+pub use access::Access;
 use std::{collections::BTreeMap, io};
 
 use self::backend::Backend;
@@ -22,17 +24,6 @@ pub use push::{Pushed, push};
 pub struct Store {
     url: String,
     backend: Box<dyn Backend>,
-}
-
-/// How a store is reached, beyond what the `AWS_*` variables say.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Access {
-    /// More root certificates as PEM, each after the name of its file.
-    pub roots: Vec<(String, String)>,
-    /// The environment's proxy is tapstone itself, which would record each push and then have more to push.
-    pub is_http_proxy_ours: bool,
-    pub is_https_proxy_ours: bool,
 }
 
 /// Whether `text` is meant as a store's URL, and not as a path.

@@ -121,7 +121,10 @@ mod tests {
 
     #[test]
     fn a_year_of_pushes_leaves_few_pieces_and_sends_each_byte_a_few_times() {
-        let (mut pieces, mut end, mut sent, mut most) = (Vec::<Piece>::new(), 0, 0, 0);
+        let mut pieces = Vec::<Piece>::new();
+        let mut end = 0;
+        let mut sent = 0;
+        let mut most = 0;
         for push in 0..20_000 {
             let new = 1000 + push * 7919 % 4000;
             pieces.truncate(staying(&pieces, new));

@@ -175,7 +175,8 @@ impl<'a> Planner<'a, '_> {
             self.plan.segments.push(Segment { file, start, end, first_seq: first_seq(&name), upload: None });
         }
         if let Some(extent @ Extent { start, end, .. }) = new {
-            let (first_seq, upload) = (first_seq(&file.stem_of(extent)?), Some(Upload::Piece(file, extent)));
+            let first_seq = first_seq(&file.stem_of(extent)?);
+            let upload = Some(Upload::Piece(file, extent));
             self.plan.segments.push(Segment { file, start, end, first_seq, upload });
         }
         Ok(())

@@ -101,7 +101,8 @@ fn wanted(mut there: Files, markers: Files, known: &Files) -> Files {
 
 fn copy(store: &Store, folder: &str, root: &Path, options: &Options) -> Result<Pulled, Error> {
     // Markers go last when a push ends, and artifacts first when it begins, so they are listed in this order.
-    let (markers, known) = (list(store, folder, "runs")?, list(store, folder, "events")?);
+    let markers = list(store, folder, "runs")?;
+    let known = list(store, folder, "events")?;
     let there = wanted(list(store, folder, "")?, markers, &known);
     let local = Folder(root.into());
     let here = evidence(local.list("").map_err(at(root))?);

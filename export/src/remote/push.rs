@@ -18,7 +18,7 @@ use super::{
 use crate::{
     Error,
     error::refuse,
-    views::rows::{Row, encode_parquet},
+    views::{encode_parquet, rows::Row},
 };
 
 #[derive(Clone, Debug, Default)]

@@ -15,7 +15,7 @@ use object_store::{
 };
 use tokio::runtime::Runtime;
 
-use super::{Access, backend::Backend, s3_client::Variables};
+use super::{access::Access, backend::Backend, s3_client::Variables};
 
 /// What one request carries, and so what is held in memory. S3 allows 10,000 parts.
 const PART_BYTES: u64 = 16 << 20;
@@ -123,7 +123,8 @@ impl Backend for Bucket {
             let mut part = Vec::new();
             bytes.take(PART_BYTES).read_to_end(&mut part).map(|_| PutPayload::from(part))
         };
-        let (path, first) = (self.path(name)?, next_part()?);
+        let path = self.path(name)?;
+        let first = next_part()?;
         let mut begun = self.begin(&path, first.clone());
         if begun.as_ref().is_err_and(asks_for_checksum) && !self.needs_checksums.replace(true) {
             begun = self.begin(&path, first.clone());

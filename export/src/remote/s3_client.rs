@@ -7,7 +7,7 @@ use object_store::{
     aws::{AmazonS3Builder, AmazonS3ConfigKey as Key},
 };
 
-use super::Access;
+use super::access::Access;
 
 const ENDPOINTS: [&str; 3] = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
 /// With any of these, no instance's role is asked for.

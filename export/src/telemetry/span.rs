@@ -59,7 +59,8 @@ fn parent(head: &[u8]) -> Option<Parent> {
     let parts: Vec<&str> = str::from_utf8(Head(head).values("traceparent").next()?).ok()?.split('-').collect();
     let [version, trace, span, flags, ..] = parts[..] else { return None };
     let number = |digits: &str, length| u128::from_str_radix(digits, 16).ok().filter(|_| digits.len() == length);
-    let (trace, span) = (number(trace, 32)?, number(span, 16)? as u64);
+    let trace = number(trace, 32)?;
+    let span = number(span, 16)? as u64;
     let parent =
         Parent { trace: trace.to_be_bytes(), span: span.to_be_bytes(), is_sampled: number(flags, 2)? & 1 == 1 };
     (version != "ff" && trace > 0 && span > 0).then_some(parent)

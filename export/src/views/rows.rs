@@ -9,9 +9,6 @@ use tapstone_query::{Entry, Filter, Reader, VerifiedReader, unless_erased};
 
 use crate::{Error, error::at, stage::publish_file};
 
-#[cfg(feature = "parquet")]
-pub(crate) use crate::views::rows::parquet::write as encode_parquet;
-
 #[derive(Serialize)]
 pub(crate) struct Row<'a> {
     #[serde(flatten, serialize_with = "as_in_log")]
@@ -33,11 +30,6 @@ struct Text {
 pub(crate) type TakeRow<'a> = &'a mut dyn FnMut(Row<'_>) -> Result<(), Error>;
 /// Hands each of its rows to the function that it is given.
 pub(crate) type Rows<'a> = &'a mut dyn FnMut(TakeRow<'_>) -> Result<(), Error>;
-
-#[cfg(not(feature = "parquet"))]
-pub(crate) fn encode_parquet(_: &mut (dyn Write + Send), _: bool, _: Rows<'_>) -> Result<(), Error> {
-    Err(Error::NotBuilt("parquet"))
-}
 
 fn as_in_log<S: Serializer>(entry: &&Entry, serializer: S) -> Result<S::Ok, S::Error> {
     entry.json().serialize(serializer)
@@ -62,7 +54,7 @@ impl Text {
     }
 }
 
-fn write_rows(
+pub(crate) fn write_rows(
     reader: &mut VerifiedReader,
     filter: &Filter,
     with_text: bool,
@@ -89,9 +81,4 @@ pub fn write_jsonl(reader: &mut VerifiedReader, filter: &Filter, with_text: bool
             writeln!(out).map_err(at(file))
         })
     })
-}
-
-/// Returns the number of rows.
-pub fn write_parquet(reader: &mut VerifiedReader, filter: &Filter, with_text: bool, file: &Path) -> Result<u64, Error> {
-    write_rows(reader, filter, with_text, file, |out, rows| encode_parquet(out, with_text, rows))
 }

@@ -183,7 +183,8 @@ fn declared_framing(fields: &[Header<'_>], minor_version: u8) -> Result<Option<F
             return Err(Error::Ambiguous("two Content-Length values differ"));
         }
     }
-    let (mut coded, mut chunked) = (false, false);
+    let mut coded = false;
+    let mut chunked = false;
     for coding in items(fields, "transfer-encoding") {
         if chunked && coding.is_empty() {
             continue;

@@ -45,7 +45,8 @@ impl<S: Sink> Relay<S> {
         else {
             return Ok(false);
         };
-        let (inbox, limit) = (&link.peer.inbox, self.shared.limits.max_head);
+        let inbox = &link.peer.inbox;
+        let limit = self.shared.limits.max_head;
         if inbox.is_empty() {
             return Ok(false);
         }
@@ -89,7 +90,8 @@ impl<S: Sink> Relay<S> {
             self.client.reset_on_close(true);
         }
         let progress = body.advance(&inbox[head_length..], &mut self.parts);
-        let (taken, status) = (head_length + progress.taken, *status);
+        let taken = head_length + progress.taken;
+        let status = *status;
         if taken > 0 {
             exchange
                 .tap

@@ -86,7 +86,8 @@ impl<S: Sink> Relay<S> {
 
     pub(super) async fn open(&mut self, opening: Opening, part: Part, length: usize) -> Result<(), NotRecorded> {
         self.busy.get_or_insert_with(|| self.shared.busy());
-        let (shape, via) = (answer::Shape::of(&opening), opening.via);
+        let shape = answer::Shape::of(&opening);
+        let via = opening.via;
         let tap = self.shared.sink.begin_from(self.from, opening).await?;
         let exchange = InFlight { tap, shape, via, ended: [false; 2], forwarded: false };
         let seen = exchange.saw(Request, part, &self.client.inbox[..length]).await;

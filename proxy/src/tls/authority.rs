@@ -34,11 +34,13 @@ impl Authority {
     fn read_or_make(folder: &Path) -> Result<Self, Box<dyn Error>> {
         let lock = platform::open_folder(folder)?;
         lock.lock()?;
-        let (key_path, path) = (folder.join("ca.key"), std::path::absolute(folder.join("ca.pem"))?);
+        let key_path = folder.join("ca.key");
+        let path = std::path::absolute(folder.join("ca.pem"))?;
         let key = match key_path.exists() {
             true => KeyPair::from_pem(&fs::read_to_string(&key_path)?)?,
             false => {
-                let (key, _) = (KeyPair::generate()?, fs::remove_file(&path));
+                let key = KeyPair::generate()?;
+                let _ = fs::remove_file(&path);
                 publish(&key_path, &key.serialize_pem(), Readers::Owner)?;
                 key
             }
@@ -70,7 +72,8 @@ impl Authority {
             let date = Offset::UTC.to_datetime(Timestamp::now() + (24 * days).hours());
             rcgen::date_time_ymd(date.year().into(), date.month() as u8, date.day() as u8)
         };
-        let (key, mut leaf) = (KeyPair::generate()?, CertificateParams::new([host.to_owned()])?);
+        let key = KeyPair::generate()?;
+        let mut leaf = CertificateParams::new([host.to_owned()])?;
         leaf.distinguished_name = named(host.get(..64).unwrap_or(host));
         (leaf.not_before, leaf.not_after) = (day(-2), day(30));
         leaf.is_ca = IsCa::ExplicitNoCa;

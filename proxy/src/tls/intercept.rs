@@ -47,12 +47,14 @@ impl Interception {
 
     /// `None` if the tunnel is to stay untouched: its host is not listed, or it does not offer HTTP over TLS.
     pub(crate) async fn hello(&self, origin: &Origin, client: &mut Peer) -> Option<Hello> {
-        let (host, with_port) = (origin.host.trim_end_matches('.'), format!("{}:{}", origin.host, origin.port));
+        let host = origin.host.trim_end_matches('.');
+        let with_port = format!("{}:{}", origin.host, origin.port);
         let is_listed = self.hosts.iter().any(|listed| listed.matches(host) || listed.matches(&with_port));
         if !is_listed || client.inbox.first() != Some(&HANDSHAKE_RECORD) {
             return None;
         }
-        let (mut acceptor, mut read) = (Acceptor::default(), 0);
+        let mut acceptor = Acceptor::default();
+        let mut read = 0;
         let accepted = loop {
             match acceptor.accept().ok()? {
                 Some(accepted) => break accepted,

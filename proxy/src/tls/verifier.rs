@@ -272,7 +272,8 @@ mod tests {
 
     #[tokio::test]
     async fn version_1_serves_only_the_holder_of_its_key_and_a_wildcard_only_one_label() {
-        let (key, stolen_with) = (KeyPair::generate().unwrap(), KeyPair::generate().unwrap());
+        let key = KeyPair::generate().unwrap();
+        let stolen_with = KeyPair::generate().unwrap();
         let leaf = version_1(&key);
         for version in rustls::ALL_VERSIONS {
             assert!(shakes_hands(&leaf, &key, "GPU.corp.test", version).await);

@@ -13,8 +13,12 @@ pub fn frame(
     direction: Direction,
     mut piece: impl FnMut() -> usize,
 ) -> (Vec<Vec<u8>>, usize, Option<Error>) {
-    let (mut bodies, mut content, mut at, mut arrived) = (Vec::new(), Vec::new(), 0, 0);
-    let (mut scanner, mut body) = (HeadScanner::default(), None::<Body>);
+    let mut bodies = Vec::new();
+    let mut content = Vec::new();
+    let mut at = 0;
+    let mut arrived = 0;
+    let mut scanner = HeadScanner::default();
+    let mut body = None::<Body>;
     let mut read = || loop {
         let mut buffer = &input[at..arrived];
         let moved = if let Some(machine) = &mut body {

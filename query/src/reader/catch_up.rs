@@ -137,7 +137,8 @@ impl Reader {
     }
 
     fn locate_members(&mut self, pack: PackName, packs_left: usize) -> Result<(), Error> {
-        let (db, name) = (&self.index.db, pack.to_string());
+        let db = &self.index.db;
+        let name = pack.to_string();
         db.prepare_cached("INSERT OR IGNORE INTO pack (name, goes_on_at) VALUES (?, 0)")?.execute([&name])?;
         let mut known = db.prepare_cached("SELECT n, goes_on_at FROM pack WHERE name = ?")?;
         let (n, Some(from)) =

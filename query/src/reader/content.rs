@@ -42,7 +42,8 @@ impl Reader {
         if artifact.len > LARGEST_IN_MEMORY
             || self.stored(artifact)?.take(LARGEST_IN_MEMORY + 1).read_to_end(&mut bytes)? as u64 > LARGEST_IN_MEMORY
         {
-            let (id, limit) = (artifact.id, LARGEST_IN_MEMORY >> 20);
+            let id = artifact.id;
+            let limit = LARGEST_IN_MEMORY >> 20;
             return Err(Error::NotKept(format!(
                 "{id} is over the limit of {limit} MiB; `tapstone cat {id}` prints it"
             )));

@@ -67,8 +67,9 @@ impl Reader {
 
     /// The last `count` that [`Self::each`] would visit, oldest first.
     pub fn newest(&mut self, filter: &Filter, count: usize) -> Result<Vec<Entry>, Error> {
-        let (mut found, mut before, floor) =
-            (Vec::new(), filter.before.map_or(i64::MAX, |seq| seq as i64), self.floor(filter)?);
+        let mut found = Vec::new();
+        let mut before = filter.before.map_or(i64::MAX, |seq| seq as i64);
+        let floor = self.floor(filter)?;
         while found.len() < count && before as u64 > floor {
             let page = self.page("seq < ?1 AND {chosen} ORDER BY seq DESC", before, filter)?;
             before = page.last().map_or(0, |row| row.entry.seq() as i64);
@@ -119,7 +120,8 @@ impl Reader {
         mut visit: impl FnMut(Entry) -> Result<(), E>,
     ) -> Result<(), E> {
         self.refresh()?;
-        let (waiting, after) = (std::mem::take(&mut follower.waiting), follower.after);
+        let waiting = std::mem::take(&mut follower.waiting);
+        let after = follower.after;
         let mut consider = |row: Row| {
             follower.after = follower.after.max(row.entry.seq());
             if !row.ended && row.entry.as_exchange().is_some() {

@@ -68,7 +68,8 @@ impl Reader {
 
     /// As [`Self::ended_in`], for the lines that start at these offsets of the segment.
     pub fn ended_within(&mut self, segment: u64, offsets: Range<u64>) -> Result<(Vec<Entry>, bool), Error> {
-        let (mut ends, mut has_erasure) = (Vec::new(), false);
+        let mut ends = Vec::new();
+        let mut has_erasure = false;
         for found in self.snapshot.lines_from(Position { segment, offset: offsets.start }) {
             let (position, line) = found?;
             if position.segment != segment || !offsets.contains(&position.offset) {

@@ -196,7 +196,8 @@ fn fold_poll(reader: &Reader, poll: &mut Exchange, call: &Call) -> Result<bool, 
     if call.finished && !call.is_queued() && found.input_tokens.is_none() && found.output_tokens.is_none() {
         let mut row = reader.index.row_at(found.seq)?;
         if let Some(first) = row.exchange_mut() {
-            let (model, streamed) = (first.model.take(), first.streamed);
+            let model = first.model.take();
+            let streamed = first.streamed;
             first.notes.traffic_failure = None;
             first.take_reading(Some(call));
             (first.model, first.streamed) = (model, streamed);

@@ -339,7 +339,8 @@ impl Unplaced<'_> {
 
     /// Leaves the clues by which later calls find this one.
     pub fn leave_clues(&self, link: &Link) -> Result<Trace, Error> {
-        let (index, seq) = (self.index, self.exchange.seq);
+        let index = self.index;
+        let seq = self.exchange.seq;
         let last = self.outline.turns.last();
         let asked = last.map(Turn::print);
         let answer = self.call.answer.as_ref().map(Turn::of);

@@ -88,7 +88,8 @@ fn of_waiting(call: &Call) -> Option<Warning> {
     let parts = [timing.load_micros, timing.prompt_micros, timing.generation_micros];
     let total = parts.into_iter().flatten().fold(waited, u64::saturating_add);
     let remedy = if call.api.starts_with("ollama.") { "raise OLLAMA_NUM_PARALLEL, or send" } else { "send" };
-    let (waited_text, total_text) = (seconds(waited), seconds(total));
+    let waited_text = seconds(waited);
+    let total_text = seconds(total);
     let message = format!(
         "The call waited {waited_text} of its {total_text} in the server's queue; {remedy} fewer calls at once."
     );

@@ -41,7 +41,8 @@ impl World {
     }
 
     fn begin(&mut self, is_admitted: bool) {
-        let (serial, now) = (self.begun.len() as Serial, self.now().wall);
+        let serial = self.begun.len() as Serial;
+        let now = self.now().wall;
         self.begun.push((now, is_admitted.then_some(serial)));
         if is_admitted {
             self.running.push((serial, now));
@@ -110,7 +111,8 @@ impl World {
 
 /// Runs one history to its clean stop.
 fn history(seed: u64) -> (World, Accounts) {
-    let (mut rng, mut world) = (fastrand::Rng::with_seed(seed), World::default());
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut world = World::default();
     let mut accounts = Accounts::new(world.now().wall);
     for _ in 0..400 {
         // Several things can happen within one microsecond.

@@ -34,7 +34,8 @@ pub(super) fn write(recording: &Recording, stem: &str) -> (String, Vec<(String, 
             }
         }
     }
-    let (comments, content) = (reading::comments(recording), lines.join("\n"));
+    let comments = reading::comments(recording);
+    let content = lines.join("\n");
     let hashes: Vec<Id> = binaries.iter().map(|(_, bytes)| Id::of(bytes)).collect();
     let check = checks(&format!("{comments}\n{content}"), &hashes).join("-");
     (format!("{comments}\n{CHECK}'{check}'\n\n{content}\n"), binaries)
@@ -76,7 +77,8 @@ fn request(Recording { server, request, .. }: &Recording) -> Vec<String> {
 /// Each on a line of its own. The line end that they share is written once.
 fn chunks(reply: &Reply, text: &str) -> Vec<String> {
     let mut pieces = Vec::new();
-    let (mut start, mut end) = (0, 0);
+    let mut start = 0;
+    let mut end = 0;
     for &(millis, length) in &reply.chunks {
         end = text.len().min(end + length);
         let boundary = (start..=end).rfind(|&at| text.is_char_boundary(at)).unwrap_or(start);
@@ -145,7 +147,8 @@ mod tests {
         for round in 0..500 {
             let mut text =
                 || String::from_iter((0..random.usize(1..12)).map(|_| awkward[random.usize(..awkward.len())]));
-            let (asked, mut body) = (text(), text().into_bytes());
+            let asked = text();
+            let mut body = text().into_bytes();
             body.extend((round % 10 == 0).then_some(0xff));
             let mut chunks = Vec::new();
             let mut left = body.len();

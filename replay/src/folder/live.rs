@@ -72,7 +72,8 @@ fn broken_off() -> Response<Body> {
 
 /// First sends each replayed login whose stand-ins the request carries, since no server takes those.
 async fn send_logged_in(outside: &dyn Outside, keeper: &Keeper) -> Result<Response<Incoming>, String> {
-    let (shared, asking) = (&*keeper.shared, &keeper.asked.asking);
+    let shared = &*keeper.shared;
+    let asking = &keeper.asked.asking;
     let one_at_a_time = shared.logging_in.lock().await;
     let mut logins = Vec::new();
     loop {
@@ -85,7 +86,8 @@ async fn send_logged_in(outside: &dyn Outside, keeper: &Keeper) -> Result<Respon
         let Some(login) = logins.pop() else { break };
         let (head, body) = send(outside, shared, &login.asking).await?.into_parts();
         let body = Limited::new(body, LARGEST_ANSWER).collect().await.map_err(|error| error.to_string())?;
-        let (method, path) = (login.asking.head.method.as_str(), login.asking.path());
+        let method = login.asking.head.method.as_str();
+        let path = login.asking.path();
         let mut reply = Reply { body: body.to_bytes(), ..reply_to(&head) }.tidied(method);
         let issued = shared.names().replace(&mut reply, path, "");
         if issued.is_empty() {

@@ -40,7 +40,8 @@ impl Open {
     }
 
     pub(super) fn new(scope: Scope) -> Arc<Self> {
-        let (in_flight, is_over) = (watch::Sender::new(0), watch::Sender::new(false));
+        let in_flight = watch::Sender::new(0);
+        let is_over = watch::Sender::new(false);
         Arc::new(Self { scope: Mutex::new(scope), calls: Mutex::default(), in_flight, is_over })
     }
 

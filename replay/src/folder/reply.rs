@@ -85,7 +85,8 @@ impl Reply {
     pub fn call(&self, request: &Question) -> Option<Call> {
         let sent = request.body.value.to_string();
         let body = |bytes| Some(Body { bytes: model::Bytes::Memory(bytes), codings: &[] });
-        let (path, status) = (&*request.path, Some(self.status));
+        let path = &*request.path;
+        let status = Some(self.status);
         let kept = Kept { path, status, request: body(sent.as_bytes()), response: body(&self.body) };
         Api::find(&request.method, path)?.read(kept, Depth::Everything).filter(|call| call.kind != Kind::Management)
     }

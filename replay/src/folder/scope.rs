@@ -142,7 +142,8 @@ impl Scope {
             ));
         };
         let is_mixed = replies.iter().any(|(_, reply)| reply.has_other_caller);
-        let (reply, path) = (reply.clone(), self.slots[n].path.display().to_string());
+        let reply = reply.clone();
+        let path = self.slots[n].path.display().to_string();
         let mut warnings = Vec::from_iter(self.askers.warning(&asked.question, &asked.masked, is_mixed));
         match std::mem::replace(&mut self.slots[n].edit, Edit::Nothing) {
             Edit::Nothing => {}

@@ -78,7 +78,8 @@ fn whole_run(root: &Path, promised: &Promised) {
     let large = if ledger.format() == 1 { MAX_MEMBER + 1 } else { ERASED_IN_CHUNKS };
     for (n, len) in [700, 5000, large, 6000, large + 1, 700].into_iter().enumerate() {
         let bytes = vec![filler(len); len as usize];
-        let (artifact, mut content) = (Artifact::of(&bytes), Content::from(bytes.clone()));
+        let artifact = Artifact::of(&bytes);
+        let mut content = Content::from(bytes.clone());
         if n >= 3 {
             let mut file = retried(|| ledger.spool());
             file.write_all(&bytes).unwrap();
@@ -130,13 +131,15 @@ fn holds_erased_bytes(path: &Path) -> bool {
 
 /// Cuts the power before each step of `work`. With `again`, some of the recoveries are cut in the same way.
 fn cut_everywhere(root: &Path, promised: Promised, seed: u64, again: bool, work: &dyn Fn()) -> usize {
-    let (mut simulated_disk, mut rng, cuts) =
-        (SimulatedDisk::new(root), fastrand::Rng::with_seed(seed), Rc::new(Cell::new(0)));
+    let mut simulated_disk = SimulatedDisk::new(root);
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let cuts = Rc::new(Cell::new(0));
     let counted = cuts.clone();
     let hook = move |action: &str, path: &Path| {
         for luck in if again { &[0.0, 0.5, 0.8, 1.0][..] } else { &[0.6] } {
             let image = tempfile::tempdir().unwrap();
-            let (image, when) = (image.path(), format!("seed {seed}, luck {luck}, before {action} {path:?}"));
+            let image = image.path();
+            let when = format!("seed {seed}, luck {luck}, before {action} {path:?}");
             simulated_disk.cut_power(image, *luck, &mut rng);
             let unsettled = image.join("FORMAT").exists() && sound(image, promised.get(), &when).unsettled.len() > 1;
             if again && unsettled && rng.u8(..4) == 0 {
@@ -166,7 +169,8 @@ fn cut_everywhere(root: &Path, promised: Promised, seed: u64, again: bool, work:
 #[test]
 fn a_power_cut_at_any_step_loses_no_commit_and_leaves_no_line_without_its_bytes() {
     for (seed, format) in (0..2 * seeds()).zip([1, 2].into_iter().cycle()) {
-        let (folder, promised) = (folder_for(format), Promised::default());
+        let folder = folder_for(format);
+        let promised = Promised::default();
         let cuts = cut_everywhere(folder.path(), promised.clone(), seed, true, &|| whole_run(folder.path(), &promised));
         println!("seed {seed}: {cuts} power cuts");
         assert!(cuts > 400);
@@ -180,9 +184,13 @@ fn a_failure_at_any_step_is_undone_and_the_retry_is_durable() {
 
 fn fail_everywhere(format: u64) {
     for (failing, in_a_row) in (0..).flat_map(|step| [(step, 1), (step, 3)]) {
-        let (folder, promised, steps) = (folder_for(format), Promised::default(), Rc::new(Cell::new(0)));
+        let folder = folder_for(format);
+        let promised = Promised::default();
+        let steps = Rc::new(Cell::new(0));
         let simulated_disk = Rc::new(RefCell::new(SimulatedDisk::new(folder.path())));
-        let (seen, counted, promised_so_far) = (simulated_disk.clone(), steps.clone(), promised.clone());
+        let seen = simulated_disk.clone();
+        let counted = steps.clone();
+        let promised_so_far = promised.clone();
         let hook = move |action: &str, path: &Path| {
             let step = counted.replace(counted.get() + 1);
             if action == "write" && path.extension().is_some_and(|kind| kind == "jsonl") && step > failing {
@@ -209,7 +217,8 @@ fn fail_everywhere(format: u64) {
             Err(io::ErrorKind::StorageFull.into())
         };
         with_hook(hook, || whole_run(folder.path(), &promised));
-        let (image, when) = (tempfile::tempdir().unwrap(), format!("{in_a_row} failures from step {failing}"));
+        let image = tempfile::tempdir().unwrap();
+        let when = format!("{in_a_row} failures from step {failing}");
         simulated_disk.borrow_mut().cut_power(image.path(), 0.0, &mut fastrand::Rng::with_seed(0));
         for root in [folder.path(), image.path()] {
             assert_eq!(sound(root, promised.get(), &when).exchange_count, 7, "{when}");
@@ -228,7 +237,8 @@ fn a_power_cut_at_any_step_of_an_erasure_loses_nothing_else() {
     let cases =
         [(1, &[ERASED_MEMBER][..]), (1, &[ERASED_MEMBER, MAX_MEMBER + 1]), (2, &[ERASED_MEMBER, ERASED_IN_CHUNKS])];
     for (format, lengths) in cases {
-        let (folder, promised) = (folder_for(format), Promised::default());
+        let folder = folder_for(format);
+        let promised = Promised::default();
         whole_run(folder.path(), &promised);
         let ledger = Ledger::open(folder.path()).unwrap();
         let erasure = erasure_of(lengths, promised.get());
@@ -246,13 +256,16 @@ fn erasure_of(lengths: &[u64], planned_at: Option<Anchor>) -> crate::Erasure {
 
 #[test]
 fn a_power_cut_at_any_step_of_an_erasure_beside_a_writer_loses_nothing_else() {
-    let (folder, promised, clock) = (folder_for(2), Promised::default(), Clock::start());
+    let folder = folder_for(2);
+    let promised = Promised::default();
+    let clock = Clock::start();
     let mut writer = start(folder.path(), clock).unwrap();
     for len in [ERASED_IN_CHUNKS, 5000, ERASED_MEMBER] {
         promised.set(commit_note(&mut writer, clock, len, vec![filler(len); len as usize]));
     }
     let verified = tapstone_verify::VerifiedLedger::check(folder.path(), &mut |_, _| ()).unwrap();
-    let (erasure, writer) = (erasure_of(&[ERASED_MEMBER, ERASED_IN_CHUNKS], promised.get()), RefCell::new(writer));
+    let erasure = erasure_of(&[ERASED_MEMBER, ERASED_IN_CHUNKS], promised.get());
+    let writer = RefCell::new(writer);
     let erase_and_go_on = || {
         promised.set(crate::delete_content(&verified, &erasure, &Default::default()).unwrap().head);
         // The writer had stored these bytes in a pack that has been rewritten since.
@@ -266,7 +279,9 @@ fn a_power_cut_at_any_step_of_an_erasure_beside_a_writer_loses_nothing_else() {
 
 #[test]
 fn a_power_cut_at_any_step_of_gathering_loses_nothing() {
-    let (folder, promised, clock) = (folder_for(2), Promised::default(), Clock::start());
+    let folder = folder_for(2);
+    let promised = Promised::default();
+    let clock = Clock::start();
     for run in 0..ENOUGH_PACKS as u64 {
         let mut writer = start(folder.path(), clock).unwrap();
         commit_note(&mut writer, clock, run, run.to_string().into_bytes());
@@ -280,7 +295,8 @@ fn a_power_cut_at_any_step_of_gathering_loses_nothing() {
 
 #[test]
 fn a_power_cut_at_any_step_of_an_upgrade_leaves_one_format_or_the_other() {
-    let (folder, promised) = (folder_for(1), Promised::default());
+    let folder = folder_for(1);
+    let promised = Promised::default();
     whole_run(folder.path(), &promised);
     let upgrade = || assert_eq!(crate::upgrade(&Ledger::open(folder.path()).unwrap()).unwrap().format(), 2);
     assert!(cut_everywhere(folder.path(), promised.clone(), 0, true, &upgrade) > 20);

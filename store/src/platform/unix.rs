@@ -45,7 +45,8 @@ pub(crate) fn give_to_owner_of(folder: &Path, new: &File) -> io::Result<()> {
     if !rustix::process::geteuid().is_root() {
         return Ok(());
     }
-    let (folder, found) = (folder.metadata()?, new.metadata()?);
+    let folder = folder.metadata()?;
+    let found = new.metadata()?;
     // The folder's owner could have put a link to one of root's own files there.
     let is_new = found.is_dir() || (found.len() == 0 && found.nlink() <= 1);
     if is_new && found.uid() == 0 && folder.uid() != 0 {

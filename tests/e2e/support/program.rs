@@ -158,7 +158,8 @@ impl Running {
     #[track_caller]
     pub fn wait_for(&mut self, words: &str) -> String {
         eventually(words, || {
-            let (has_exited, said) = (self.child.try_wait().unwrap().is_some(), self.said());
+            let has_exited = self.child.try_wait().unwrap().is_some();
+            let said = self.said();
             let rest = said.split_once(words).and_then(|(_, rest)| rest.split_once('\n'));
             assert!(rest.is_some() || !has_exited, "it exited without saying {words:?}: {said}");
             rest.map(|(rest, _)| rest.to_owned())

@@ -18,8 +18,10 @@ pub struct StandIn {
 
 impl StandIn {
     pub fn new() -> Self {
-        let (next, loaded) = (Arc::<Mutex<Vec<u8>>>::default(), Arc::<Mutex<(Value, usize)>>::default());
-        let (answer, list) = (next.clone(), loaded.clone());
+        let next = Arc::<Mutex<Vec<u8>>>::default();
+        let loaded = Arc::<Mutex<(Value, usize)>>::default();
+        let answer = next.clone();
+        let list = loaded.clone();
         let address = origin(move |mut wire| {
             while let Ok((head, _)) = wire.try_message() {
                 let mut list = list.lock().unwrap();

@@ -28,7 +28,8 @@ pub fn chunk(data: &str) -> String {
 
 /// Runs `script` on a thread for each connection.
 pub fn origin(script: impl Fn(Wire) + Send + Sync + 'static) -> SocketAddr {
-    let (listener, script) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(script));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let script = Arc::new(script);
     let address = listener.local_addr().unwrap();
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {

@@ -29,7 +29,6 @@ use crate::{
     verdict,
 };
 
-pub(crate) use crate::kind::has_parts;
 pub use anchor::git;
 pub use package::VerifiedPackage;
 pub use parts::part_folders;

@@ -29,7 +29,8 @@ pub(super) fn check_inclusion(
     check_published(&[&checkpoint], published, findings);
 
     let mut expected = vec![CHECKPOINT.to_owned()];
-    let (mut names, mut content) = (ContentNames::default(), Vec::new());
+    let mut names = ContentNames::default();
+    let mut content = Vec::new();
     let mut last: Option<Record> = None;
     let mut only_hashed = BTreeSet::new();
     for seq in listed_lines(tree) {
@@ -66,7 +67,8 @@ pub(super) fn check_inclusion(
         findings.establish(Goal::Complete);
     }
     findings.find(Dimension::Coverage, Verdict::NotApplicable);
-    let (ledger, size) = (checkpoint.ledger(), checkpoint.size());
+    let ledger = checkpoint.ledger();
+    let size = checkpoint.size();
     let shown =
         format!("all lines of the exchange {exchange} are among the first {size} records of the ledger {ledger}");
     explain(&shown, published, findings);
@@ -96,7 +98,9 @@ pub(super) fn check_consistency(
     findings.find(Dimension::Chain, Verdict::Verified);
     findings.establish(Goal::Complete);
     findings.records = newer.size();
-    let (ledger, kept, size) = (older.ledger(), older.size(), newer.size());
+    let ledger = older.ledger();
+    let kept = older.size();
+    let size = newer.size();
     explain(
         &format!("the ledger {ledger} grew from {kept} records to {size}, and kept the first {kept}"),
         published,

@@ -26,7 +26,8 @@ impl Published {
     /// Parts `text` into its checkpoints, unread, and its other lines.
     pub fn split(text: &str) -> (Numbered<String>, Numbered<&str>) {
         let mut lines = (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim)).peekable();
-        let (mut notes, mut others) = (Vec::new(), Vec::new());
+        let mut notes = Vec::new();
+        let mut others = Vec::new();
         while let Some((number, first)) = lines.next() {
             if !first.starts_with(ORIGIN_START) {
                 others.push((number, first));

@@ -183,7 +183,8 @@ impl Reader {
             (true, None) => return Ok(None),
         };
         let left = (header.frame_len() - taken).checked_sub(padding).ok_or(BAD_PADDING)?;
-        let (stream, ends) = (header.stream, header.has(END_STREAM));
+        let stream = header.stream;
+        let ends = header.has(END_STREAM);
         if left == 0 {
             self.state = skipping(padding);
             return Ok(Some((taken, Frame::Data { stream, bytes: &[], ends })));

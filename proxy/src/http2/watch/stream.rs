@@ -144,7 +144,8 @@ impl Stream {
     /// The sender has said that the message is over, which does not make it whole.
     pub fn end_as_sent(&mut self, direction: Direction, events: &mut Vec<Event<'_>>) {
         let message = &self.messages[direction as usize];
-        let (len, is_response) = (message.len, direction == Response);
+        let len = message.len;
+        let is_response = direction == Response;
         let fault = match message.declared_len {
             Some(declared) if declared != len => {
                 Some(format!("the body has {len} bytes, and its content-length says {declared}"))
