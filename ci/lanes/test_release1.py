@@ -225,6 +225,17 @@ def test_the_ledger_grows_and_release_1_still_verifies_it(old, tapstone):
             home("verify", part)
 
 
+def test_a_request_whose_parameters_release_1_masked_is_still_replayed(tapstone):
+    target = "/download?sort_key=name&code=US"
+    with varied_ledger.serving(home_of_release1(tapstone.path), "masked") as proxy:
+        varied_ledger.post(proxy, target, b"everything", "large")
+        proxy.stop()
+    assert tapstone.json("log")["url"].endswith("?sort_key=***&code=***")
+    replay = tapstone.listening(tapstone.binary, "replay", "--listen", ":0")
+    assert varied_ledger.send(replay, target, b"everything", "").getresponse().read() == varied_ledger.LARGE_BODY
+    assert varied_ledger.send(replay, target + "&page=2", b"everything", "").getresponse().status == 422
+
+
 def test_release_1_fails_the_forgery_test():
     """A test of forgeries that release 1 passed would be too weak to show that its faults are gone."""
     name = "forgery::tampered_evidence_never_passes_as_the_original"

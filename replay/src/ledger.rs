@@ -1,11 +1,11 @@
 //! A ledger's exchanges, found by what they asked.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     path::Path,
 };
 
-use tapstone_adapters::http::Head;
+use tapstone_adapters::{http::Head, mask::MASK};
 use tapstone_core::{
     Id,
     event::{Omitted, Request, Response, Via},
@@ -29,6 +29,8 @@ const FORM: &str = "application/x-www-form-urlencoded";
 pub(crate) struct Ledger {
     reader: VerifiedReader,
     rules: Rules,
+    /// These also mask the parameters that release 1 masked in this ledger, some of which are kept today.
+    older_rules: Option<Rules>,
     options: Options,
     recordings: Vec<Recording>,
     by_key: HashMap<Id, Vec<usize>>,
@@ -57,11 +59,15 @@ impl Ledger {
         let mut recordings = Vec::new();
         let mut by_key = HashMap::<Id, Vec<usize>>::new();
         let mut model_servers = HashSet::new();
+        let mut once_masked = BTreeSet::new();
         reader.each(&options.filter, |reader, entry| {
             let detail = reader.outline(&entry)?;
             if let (Entry::Exchange(exchange), true) = (entry, is_servers_answer(&detail)) {
                 for question in questions(reader, &rules, &detail)? {
                     by_key.entry(question.key()).or_default().push(recordings.len());
+                    if is_of_release_1(&detail) {
+                        once_masked.extend(masked_parameters(&question));
+                    }
                 }
                 let server = server_of(&exchange);
                 let had_base_url = had_base_url(&detail);
@@ -78,23 +84,35 @@ impl Ledger {
             return Err(Error::Empty);
         }
         let tally = Tally { recordings: recordings.len() as u64, unused: recordings.len() as u64, ..Tally::default() };
-        Ok(Self { reader, rules, options, recordings, by_key, model_servers, askers: Askers::default(), tally })
+        let older_mask: Vec<String> = options.mask.iter().chain(&once_masked).cloned().collect();
+        let older_rules = match once_masked.is_empty() {
+            true => None,
+            false => Some(Rules::new(&options.ignore, &ignore_patterns, &older_mask)?),
+        };
+        let askers = Askers::default();
+        Ok(Self { reader, rules, older_rules, options, recordings, by_key, model_servers, askers, tally })
     }
 
     pub fn serves_models(&self, server: &Server) -> bool {
         self.model_servers.contains(&server.identity())
     }
 
-    /// Or why there is none.
+    /// The recorded answer to a request. An error says why there is none.
     pub fn answer(&mut self, asking: &Asking) -> Result<Found, String> {
         let hash = asking.body.hasher.id();
         let source = asking.source();
-        let content = asking.content(asking.decoded().as_deref());
-        let asked = self.rules.read(asking.head.method.as_str(), &asking.target, content);
-        let masked = Masked::of(&self.rules.masker, &asking.target, &asking.head.headers, &asked);
-        let asked = self.rules.reduce(asked);
-
-        let (same, outdated) = self.matches(&asked, hash, source);
+        let read = |rules: &Rules| {
+            let content = asking.content(asking.decoded().as_deref());
+            let asked = rules.read(asking.head.method.as_str(), &asking.target, content);
+            let masked = Masked::of(&rules.masker, &asking.target, &asking.head.headers, &asked);
+            let asked = rules.reduce(asked);
+            let (same, outdated) = self.matches(&asked, hash, source);
+            (asked, masked, same, outdated)
+        };
+        let (asked, masked, same, outdated) = match (read(&self.rules), &self.older_rules) {
+            ((_, _, same, _), Some(older_rules)) if same.is_empty() => read(older_rules),
+            (found, _) => found,
+        };
         let chosen = match (same.iter().find(|&&n| !self.recordings[n].is_used), same.last()) {
             (Some(&unused), _) => unused,
             (None, Some(&last)) if !self.options.once => last,
@@ -187,7 +205,7 @@ pub(crate) fn why_not_kept(message: &Message) -> Option<&'static str> {
     (!message.is_kept() && message.body.len > 0).then_some(why)
 }
 
-/// Not our own refusal, an earlier replay, a tunnel or an upgrade.
+/// Whether a server gave the answer. Our own refusal, an earlier replay, a tunnel or an upgrade is none.
 pub(crate) fn is_servers_answer(detail: &Detail) -> bool {
     let is_own = |response: Response| response.answered_by.is_some() || response.replayed;
     let has_status =
@@ -220,7 +238,8 @@ impl Sent {
     }
 }
 
-/// By the path that the server got and, if an upstream's prefix made it differ, by the path that the client wrote.
+/// Returns the request by the path that the server got and, if an upstream's prefix made it differ, by the path that
+/// the client wrote.
 fn questions(reader: &mut Reader, rules: &Rules, detail: &Detail) -> Result<Vec<Question>, Error> {
     let (Some(exchange), Some(request)) = (detail.entry.as_exchange(), detail.message(Side::Request)) else {
         return Ok(Vec::new());
@@ -237,4 +256,15 @@ fn questions(reader: &mut Reader, rules: &Rules, detail: &Detail) -> Result<Vec<
     let method = exchange.method.as_deref().unwrap_or_default();
     let with_each = |target| contents.iter().map(move |body| rules.reduce(rules.read(method, target, body.clone())));
     Ok(targets.into_iter().flat_map(with_each).collect())
+}
+
+/// Every later release records where a request came from.
+fn is_of_release_1(detail: &Detail) -> bool {
+    detail.get::<Request>().is_some_and(|request| request.client.is_none())
+}
+
+fn masked_parameters(question: &Question) -> impl Iterator<Item = String> {
+    let parameters = question.query.as_object().into_iter().flatten();
+    let masked = parameters.filter(|(_, value)| value.as_str().is_some_and(|value| value.as_bytes() == MASK));
+    masked.map(|(name, _)| name.clone())
 }
