@@ -30,7 +30,7 @@ pub fn verify_against(path: &Path, options: &Options, published: &[Published]) -
     }
 }
 
-/// For commands that must not go on with damaged evidence.
+/// Use this for commands that must not go on with damaged evidence.
 pub fn sound(path: &Path) -> Result<Report> {
     let report = verify(path, &Options::default())?;
     match report.violations.first() {
@@ -63,15 +63,18 @@ pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         false => writeln!(out, "FAILED: {} in {counts}", text::count(violations, "violation"))?,
     }
     for (name, verdict) in report.dimensions.all() {
+        // What nobody asked for and the evidence does not have is no finding. `--json` lists it.
+        if matches!(verdict, Verdict::NotPresent | Verdict::NotApplicable) && report.ok {
+            continue;
+        }
+        let erasures = text::count(report.erasures.len() as u64, "erasure");
+        let gaps = text::count(report.gaps.len() as u64, "declared gap");
         let remark = match (name, verdict) {
-            ("artifacts", Verdict::Partial) if is_ledger => text::count(report.erasures.len() as u64, "erasure"),
-            ("anchor", Verdict::NotPresent) if is_ledger => {
-                "without --expect, a ledger that was cut short or rewritten whole can pass".into()
-            }
-            ("coverage", _) if !report.gaps.is_empty() => text::count(report.gaps.len() as u64, "declared gap"),
+            ("artifacts", Verdict::Partial) if is_ledger => format!("all content is intact, but for {erasures}"),
+            ("coverage", _) if !report.gaps.is_empty() => gaps,
             _ => String::new(),
         };
-        writeln!(out, "{}", format!("  {name:<10} {:<15} {remark}", verdict.word()).trim_end())?;
+        writeln!(out, "{}", format!("  {name:<10} {:<9} {remark}", verdict.word()).trim_end())?;
     }
     for violation in report.violations.iter().take(SHOWN) {
         writeln!(out, "{}", describe(violation))?;
@@ -106,7 +109,14 @@ pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     report.notes.iter().take(SHOWN).try_for_each(|note| writeln!(out, "note: {}", text::inline(note)))?;
     report.identity.filter(|_| report.ok).map_or(Ok(()), |identity| writeln!(out, "identity: {identity}"))?;
     report.unsettled.iter().try_for_each(|note| writeln!(out, "unsettled: {}", text::inline(note)))?;
-    report.head.filter(|_| report.ok).map_or(Ok(()), |head| writeln!(out, "head: {head}"))
+    let Some(head) = report.head.filter(|_| report.ok) else { return Ok(()) };
+    if is_ledger && report.dimensions.anchor == Verdict::NotPresent {
+        writeln!(
+            out,
+            "Keep this head somewhere else. Only with --expect can a later check tell that nothing was cut off or rewritten."
+        )?;
+    }
+    writeln!(out, "head: {head}")
 }
 
 /// Verifies the ledger, showing progress, and reads only what was verified.

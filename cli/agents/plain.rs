@@ -1,9 +1,8 @@
-//! `verify`, `head` and `check` on a plain provtrail file.
+//! Telling a plain provtrail file from a ledger, and `verify` on such a file.
 
 use std::path::Path;
 
-use tapstone_provtrail::{Ledger, Window};
-use tapstone_query::{Filter, Gate, State};
+use tapstone_provtrail::Ledger;
 use tapstone_verify::Options;
 
 use crate::{
@@ -39,23 +38,4 @@ pub fn verify(path: &Path, ledger: &Ledger, check_files: bool, options: &Options
         }
         report.violations.iter().try_for_each(|violation| writeln!(out, "  {}", text::inline(&violation.to_string())))
     })
-}
-
-/// Times are strictly RFC 3339 here, so that a script gets the state that provtrail would give it.
-pub fn check(
-    ledger: &Ledger,
-    [since, until]: [Option<&str>; 2],
-    filter: &Filter,
-    has_assertions: bool,
-) -> Result<Gate> {
-    if has_assertions || filter.picks_exchanges() {
-        return Ok(Gate::new(
-            State::Unknown,
-            "a plain provtrail file holds only declarations, so nothing in it was observed",
-            None,
-        ));
-    }
-    let since = since.map(Window::time).transpose()?;
-    let until = until.map(Window::time).transpose()?;
-    Ok(ledger.check(&Window { since, until, session_id: filter.session.clone() }))
 }

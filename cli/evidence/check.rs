@@ -88,9 +88,8 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
 
     let gate = look(settings, args, &demands)?;
     let verdict = demands.verdict(&gate);
-    let is_known = demands.assertions.is_empty() || demands.accepts(gate.state);
     let code = exit::verdict(matches!(verdict, Verdict::Passed | Verdict::Reported), |out| {
-        if args.json { text::json(out, &gate) } else { print(out, &gate, is_known) }
+        if args.json { text::json(out, &gate) } else { print(out, &gate, verdict) }
     })?;
     Ok(if verdict == Verdict::NothingMatches { ExitCode::from(2) } else { code })
 }
@@ -102,7 +101,7 @@ fn look(settings: &Settings, args: &Args, demands: &Demands) -> Result<Gate> {
     let has_assertions = !demands.assertions.is_empty();
     if let Some(file) = plain::at(Some(path)) {
         let (times, filter) = args.filters.with_times_apart()?;
-        return Ok(plain::check(&file, times, &filter, has_assertions).unwrap_or_else(|error| unknown(&error)));
+        return Ok(file.gate(times, &filter, demands).unwrap_or_else(|error| unknown(&error)));
     }
     // Without assertions this is provtrail's command, whose scripts expect that state for a time that cannot be read.
     if let (Err(refusal @ BadFilter::Time(_)), false) = (args.filters.parse(), has_assertions) {
@@ -113,18 +112,20 @@ fn look(settings: &Settings, args: &Args, demands: &Demands) -> Result<Gate> {
     Ok(gate.unwrap_or_else(|error| unknown(&error)))
 }
 
-fn print(out: &mut dyn Write, gate: &Gate, is_known: bool) -> io::Result<()> {
-    writeln!(out, "{}: {}", gate.state.word(), text::inline(&gate.reason))?;
-    if !is_known {
-        writeln!(out, "  FAIL  state: an assertion needs PRESENT")?;
+/// Without assertions this is provtrail's command, which prints the state alone.
+fn print(out: &mut dyn Write, gate: &Gate, verdict: Verdict) -> io::Result<()> {
+    let assertions = text::count(gate.assertions.len() as u64, "assertion");
+    let failures = gate.assertions.iter().filter(|finding| !finding.passed).count();
+    match (verdict, gate.state) {
+        (Verdict::Passed, _) => writeln!(out, "PASS: {assertions}")?,
+        (Verdict::Failed, State::Unknown) => writeln!(out, "FAIL: the ledger could not be checked")?,
+        (Verdict::Failed, _) if failures == 0 => writeln!(out, "FAIL: nothing matches")?,
+        (Verdict::Failed, _) => writeln!(out, "FAIL: {failures} of {assertions}")?,
+        _ => {}
     }
-    gate.assertions.iter().try_for_each(|finding| {
-        writeln!(
-            out,
-            "  {}  {}: {}",
-            if finding.passed { "pass" } else { "FAIL" },
-            finding.assertion,
-            text::inline(&finding.detail)
-        )
-    })
+    for finding in &gate.assertions {
+        let outcome = if finding.passed { "pass" } else { "FAIL" };
+        writeln!(out, "  {outcome}  {}: {}", finding.assertion, text::inline(&finding.detail))?;
+    }
+    writeln!(out, "{}: {}", gate.state.word(), text::inline(&gate.reason))
 }

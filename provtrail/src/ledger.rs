@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::{Map, Value};
 use tapstone_core::{Anchor, Micros};
-use tapstone_query::{Gate, State};
+use tapstone_query::{Demands, Filter, Gate, State};
 use tapstone_verify::{Options, platform::FileExt};
 
 use crate::{
@@ -78,6 +78,19 @@ impl Ledger {
     /// Fails if the ledger does not verify.
     pub fn head(&self) -> Result<Option<Anchor>, Error> {
         self.sound(|_, _| ()).map(|report| report.head)
+    }
+
+    /// Works as [`Self::check`], for the command that also takes a tapstone ledger's filters and assertions.
+    ///
+    /// Times are strictly RFC 3339 here, so that a script gets the state that provtrail would give it.
+    pub fn gate(&self, [since, until]: [Option<&str>; 2], filter: &Filter, demands: &Demands) -> Result<Gate, Error> {
+        if !demands.assertions.is_empty() || filter.picks_exchanges() {
+            let reason = "a plain provtrail file holds only declarations, so nothing in it was observed";
+            return Ok(Gate::new(State::Unknown, reason, None));
+        }
+        let since = since.map(Window::time).transpose()?;
+        let until = until.map(Window::time).transpose()?;
+        Ok(self.check(&Window { since, until, session_id: filter.session.clone() }))
     }
 
     pub fn check(&self, window: &Window) -> Gate {

@@ -94,6 +94,8 @@ fn search_agrees_with_a_plain_scan_as_the_ledger_grows() {
         let length = if round % 9 == 0 { 5000 } else { 30 };
         turns.push((0..length).map(|_| ['q', 'w', 'x', 'é', '語'][rng.usize(..5)]).collect());
         serve.connect().ask(chat("m", turns));
+        // A large call is read on another thread, and its row changes when that is done.
+        eventually("the call is read", || home.log().iter().all(|row| row["outcome"] != "open").then_some(()));
         sent.push([&turns[..], &[turns.last().unwrap().chars().rev().collect()]].concat());
         let letters: Vec<char> = rng.choice(rng.clone().choice(&sent).unwrap()).unwrap().chars().collect();
         let start = if letters.len() > 2000 { rng.usize(1200..1330) } else { rng.usize(..letters.len()) };
@@ -218,6 +220,9 @@ fn a_gate_passes_only_on_what_it_could_establish() {
     ]);
     record_chats(&home, "--session hidden --digest-only /api", &[("secret", &["12"])]);
     expect(&[("--only-model a,b", 1, "could not be read"), ("--max-tokens 99", 1, "could not be read")]);
+    assert!(home.text("check --session s --min-calls 2 --no-gaps").starts_with("PASS: 2 assertions\n"));
+    assert!(home.fails("check --session s --min-calls 3 --no-gaps", 1).starts_with("FAIL: 1 of 2 assertions\n"));
+    assert!(home.fails("check --session absent --no-gaps", 1).starts_with("FAIL: nothing matches\n"));
     home.serve(model(), "").kill();
     expect(&[("--no-gaps", 1, "interrupted"), ("--no-gaps --session s", 0, "pass")]);
     home.text("compact");
