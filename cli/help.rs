@@ -21,9 +21,59 @@ const GROUPS: [(&str, &[&str]); 7] = [
     ("Set up", &["doctor", "ollama", "ca", "completions", "man"]),
 ];
 
+/// Where a command differs from the others that share a flag: the command, the flag, and its help there.
+const OWN_HELP: [(&str, &str, &str); 6] = [
+    ("run", "listen", "Where to listen [default: a free port on 127.0.0.1]"),
+    ("run", "quiet", "Print no summary"),
+    ("run", "intercept", "Decrypt and record HTTPS to this host; * matches anything [default: well-known model APIs]"),
+    ("ollama", "listen", "Where to listen [default: OLLAMA_HOST, else 127.0.0.1:11434]"),
+    ("ollama", "upstream", "Another server to pass requests to, under /NAME. Write it as NAME=URL"),
+    (
+        "ollama",
+        "ask_ollama",
+        "Ask Ollama which weights and window it has loaded, and record the answer [default: true]",
+    ),
+];
+const WITHOUT_SETTINGS: &[&str] = &["sign", "anchor", "redact", "hook", "completions", "man"];
+const WITH_PRICES: &[&str] = &[
+    "serve",
+    "run",
+    "ollama",
+    "log",
+    "conversations",
+    "show",
+    "search",
+    "stats",
+    "diff",
+    "check",
+    "export",
+    "ui",
+    "tui",
+    "mcp",
+    "push",
+];
+
+/// The command line, in which each command shows its own defaults. Each still takes the global flags that it has no use for.
+fn tailored() -> clap::Command {
+    let mut command = Cli::command();
+    for (name, flag, help) in OWN_HELP {
+        command = command
+            .mut_subcommand(name, |found| found.mut_args(|it| if it.get_id() == flag { it.help(help) } else { it }));
+    }
+    let globals: Vec<clap::Arg> = command.get_arguments().filter(|flag| flag.is_global_set()).cloned().collect();
+    command.mut_subcommands(|found| {
+        let name = found.get_name().to_owned();
+        let is_unused = |flag: &&clap::Arg| match flag.get_id().as_str() {
+            "prices" => !WITH_PRICES.contains(&&*name),
+            _ => WITHOUT_SETTINGS.contains(&&*name),
+        };
+        found.args(globals.iter().filter(is_unused).map(|flag| flag.clone().hide(true)))
+    })
+}
+
 /// The command line, with its commands listed in groups. clap itself has only one list.
 pub fn command() -> clap::Command {
-    let command = Cli::command();
+    let command = tailored();
     let header = *command.get_styles().get_header();
     let literal = *command.get_styles().get_literal();
     let mut list = String::new();
@@ -32,11 +82,11 @@ pub fn command() -> clap::Command {
         for found in names.iter().filter_map(|name| command.find_subcommand(name)) {
             let _ = writeln!(
                 list,
-                "  {literal}{:<12}{literal:#} {}",
+                "  {literal}{:<13}{literal:#} {}",
                 found.get_name(),
                 found.get_about().unwrap_or_default()
             );
-            list.extend(examples(found).first().filter(|_| n == 0).map(|example| format!("{:17}{example}\n", "")));
+            list.extend(examples(found).first().filter(|_| n == 0).map(|example| format!("{:18}{example}\n", "")));
         }
         list.push('\n');
     }
@@ -50,12 +100,12 @@ fn examples(command: &clap::Command) -> Vec<String> {
 pub fn completions(args: &CompletionsArgs) -> Result {
     // The generator panics if it cannot write, as to a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "tapstone", &mut script);
+    clap_complete::generate(args.shell, &mut tailored(), "tapstone", &mut script);
     exit::verdict(true, |out| out.write_all(&script))
 }
 
 pub fn man(args: &ManArgs) -> Result {
-    let command = Cli::command().disable_help_subcommand(true);
+    let command = tailored().disable_help_subcommand(true);
     let Some(folder) = &args.folder else {
         return exit::verdict(true, |out| clap_mangen::Man::new(command).render(out));
     };
@@ -92,6 +142,16 @@ mod tests {
             }
         }
         assert!(grouped.is_empty(), "{grouped:?}");
+    }
+
+    #[test]
+    fn each_command_shows_its_own_defaults_and_flags_and_still_takes_the_global_ones() {
+        let help = |name| command().try_get_matches_from(["tapstone", name, "--help"]).unwrap_err().to_string();
+        assert!(help("serve").contains("11435") && !help("run").contains("11435") && !help("ollama").contains("11435"));
+        assert!(help("stats").contains("--prices") && !help("verify").contains("--prices"));
+        assert!(help("verify").contains("--ledger") && !help("sign").contains("--ledger"));
+        let matches = command().try_get_matches_from(["tapstone", "man", "--ledger", "a"]).unwrap();
+        assert_eq!(matches.get_one::<String>("ledger").unwrap(), "a");
     }
 
     #[test]

@@ -24,7 +24,7 @@ pub struct ServiceFlags {
 
 #[derive(clap::Args, Serialize)]
 pub struct Flags {
-    /// Where to listen [default for serve: 127.0.0.1:11435]
+    /// Where to listen [default: 127.0.0.1:11435]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
     /// The server to pass requests to [default: OLLAMA_HOST, else 127.0.0.1:11434]. NAME=URL adds one under /NAME
@@ -40,7 +40,7 @@ pub struct Flags {
     #[arg(long, short)]
     quiet: bool,
 
-    /// Ask Ollama which weights and window it has loaded, and record the answer [default: only under `tapstone ollama`]
+    /// Ask Ollama which weights and window it has loaded, and record the answer [default: false]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     ask_ollama: Option<String>,
     /// The header that names the user of a request, as a gateway in front sets it
@@ -60,7 +60,7 @@ pub struct Flags {
     #[arg(long, value_name = "FILE")]
     checkpoint_key: Option<String>,
 
-    /// Decrypt and record HTTPS to this host; * matches anything [default: none; for run, well-known model APIs]
+    /// Decrypt and record HTTPS to this host; * matches anything [default: none]
     #[arg(long, value_name = "HOST", help_heading = HTTPS)]
     intercept: Vec<String>,
     /// More root certificates to verify servers with, as PEM
