@@ -47,6 +47,12 @@ impl Origin {
         (1..=253).contains(&host.len()).then(|| Self { scheme, host: host.to_ascii_lowercase(), port })
     }
 
+    /// Reads an IPv6 address and a port with no brackets, as httpx writes them in `CONNECT`.
+    pub(crate) fn parse_bare_ipv6(target: &[u8]) -> Option<Self> {
+        let (address, port) = str::from_utf8(target).ok()?.rsplit_once(':')?;
+        Self::parse(Scheme::Tcp, format!("[{address}]:{port}").as_bytes())
+    }
+
     /// `host:port`, as `CONNECT` has it.
     pub(crate) fn host_and_port(&self) -> String {
         Self { scheme: Scheme::Tcp, ..self.clone() }.authority()

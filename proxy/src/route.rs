@@ -58,7 +58,8 @@ impl Router {
 
     fn connect(&self, head: &[u8], opening: &mut Opening) -> Result<Plan, Failure> {
         opening.via = Via::Forward;
-        let origin = Origin::parse(Scheme::Tcp, &std::mem::take(&mut opening.target));
+        let target = std::mem::take(&mut opening.target);
+        let origin = Origin::parse(Scheme::Tcp, &target).or_else(|| Origin::parse_bare_ipv6(&target));
         let origin = Arc::new(origin.ok_or_else(|| malformed("CONNECT needs HOST:PORT"))?);
         opening.origin = Some(origin.clone());
         self.check_token(head)?;
@@ -67,9 +68,13 @@ impl Router {
 
     fn forward(&self, head: &[u8], request: &RequestHead, opening: &mut Opening) -> Result<Plan, Failure> {
         let mut named = None;
+        let mut is_about_the_server = false;
         if !opening.target.starts_with(b"/") && opening.target != b"*" {
             opening.via = Via::Forward;
-            let (origin, target) = split_url(&std::mem::take(&mut opening.target))?;
+            let url = std::mem::take(&mut opening.target);
+            let (origin, target) = split_url(&url)?;
+            // OPTIONS with no path at all asks about the whole server (RFC 9112, 3.2.4).
+            is_about_the_server = request.method == "OPTIONS" && target == b"/" && !url.ends_with(b"/");
             opening.edits.push(Edit::OriginForm);
             opening.target = target;
             named = Some(origin).filter(|origin| !self.is_base_url_use(origin, &opening.target));
@@ -109,6 +114,7 @@ impl Router {
                 let url = [origin.to_string().as_bytes(), &opening.target].concat();
                 edit(head, request, &url, host, &authorization)
             }
+            _ if is_about_the_server => edit(head, request, b"*", host, b""),
             _ if opening.edits.is_empty() => head.to_vec(),
             _ => edit(head, request, &opening.target, host, b""),
         };

@@ -128,6 +128,20 @@ fn the_only_edits_are_the_declared_ones() {
 }
 
 #[test]
+fn rare_forms_of_a_request_mean_to_the_server_what_they_meant_to_the_client() {
+    let stage = Stage::new("");
+    let origin = stage.upstream.local_addr().unwrap();
+    let mut client = stage.serve.connect();
+    client.send(format!("OPTIONS http://{origin} HTTP/1.1\r\nProxy-Client-IP: a\r\n\r\n"));
+    stage.accept().expect("OPTIONS * HTTP/1.1\r\nProxy-Client-IP: a\r\n\r\n").send(ok(""));
+    client.expect(ok(""));
+
+    let mut client = stage.serve.connect();
+    client.send(format!("CONNECT ::ffff:127.0.0.1:{} HTTP/1.1\r\n\r\n", origin.port()));
+    assert!(!client.try_head().unwrap().contains(" 400 "));
+}
+
+#[test]
 fn a_client_that_hangs_up_stops_the_upstream_and_leaves_the_prefix() {
     for resets in [false, true] {
         let stage = Stage::new("");

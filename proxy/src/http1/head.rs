@@ -26,7 +26,7 @@ pub struct HeadScanner {
 }
 
 impl HeadScanner {
-    /// For a trailer section, which may be empty.
+    /// Use this for a trailer section, which may be empty.
     pub(super) fn for_trailers() -> Self {
         Self { scanned: 0, started: true }
     }
@@ -132,8 +132,10 @@ impl ResponseHead {
     }
 }
 
+/// Whether a field, given by its name or its whole line, is addressed to a proxy.
 pub(crate) fn is_proxy_field(line: &[u8]) -> bool {
-    line.get(..6).is_some_and(|start| start.eq_ignore_ascii_case(b"proxy-"))
+    let name = line.split(|&byte| byte == b':').next().unwrap_or_default();
+    name.eq_ignore_ascii_case(b"proxy-authorization") || name.eq_ignore_ascii_case(b"proxy-connection")
 }
 
 pub(super) fn field_slots<'a>(head: &[u8]) -> Vec<Header<'a>> {
