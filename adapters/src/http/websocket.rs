@@ -107,7 +107,7 @@ impl Decoder {
         Ok(None)
     }
 
-    /// As much of the message within which the bytes stop as can be read. Nothing can be read afterwards.
+    /// Returns as much of the message within which the bytes stop as can be read. Nothing can be read afterwards.
     pub fn take_unfinished(&mut self) -> Result<Vec<u8>, Error> {
         let rest = self.buffer.split_off(self.taken);
         let (begun, mut compressed) = self.begun.take().unzip();
@@ -121,15 +121,24 @@ impl Decoder {
 
     fn inflate(&mut self, packed: &[u8]) -> Result<Vec<u8>, Error> {
         let mut plain = Vec::new();
-        let start = self.inflater.total_in();
+        let mut rest = packed;
         loop {
             plain.reserve(packed.len().max(BLOCK_END.len()));
-            let rest = &packed[(self.inflater.total_in() - start) as usize..];
-            match self.inflater.decompress_vec(rest, &mut plain, FlushDecompress::Sync).map_err(|_| Error::Invalid)? {
-                _ if plain.len() > MAX_MESSAGE => return Err(Error::TooLarge),
-                Status::StreamEnd => break self.inflater.reset(false),
-                _ if plain.len() < plain.capacity() && self.inflater.total_in() - start == packed.len() as u64 => break,
-                _ => {}
+            let before = self.inflater.total_in();
+            let status =
+                self.inflater.decompress_vec(rest, &mut plain, FlushDecompress::Sync).map_err(|_| Error::Invalid)?;
+            rest = &rest[(self.inflater.total_in() - before) as usize..];
+            if plain.len() > MAX_MESSAGE {
+                return Err(Error::TooLarge);
+            }
+            if status == Status::StreamEnd {
+                // More blocks may follow a final one within a message (RFC 7692, 7.2.1).
+                self.inflater.reset(false);
+                if rest.len() <= BLOCK_END.len() {
+                    break;
+                }
+            } else if plain.len() < plain.capacity() && rest.is_empty() {
+                break;
             }
         }
         Ok(plain)
@@ -160,4 +169,29 @@ fn frame(bytes: &[u8]) -> Option<Result<Frame<'_>, Error>> {
     }
     let end = len + payload_len as usize;
     Some(Ok(Frame { flags, mask, payload: bytes.get(len..end)?, end }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use flate2::{Compression, write::DeflateEncoder};
+
+    use super::*;
+
+    #[test]
+    fn what_follows_a_final_block_is_read_too() {
+        let finished = |text: &str| {
+            let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
+            encoder.write_all(text.as_bytes()).unwrap();
+            encoder.finish().unwrap()
+        };
+        let payload = [finished("one, "), finished("two"), vec![0]].concat();
+        let frame = [&[0xc1, payload.len() as u8], &payload[..]].concat();
+        let mut decoder = Decoder::default();
+        for _ in 0..2 {
+            decoder.feed(&frame);
+            assert_eq!(decoder.next_message().unwrap().unwrap().payload, b"one, two");
+        }
+    }
 }
