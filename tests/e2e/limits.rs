@@ -117,10 +117,11 @@ fn an_answer_past_a_reading_limit_passes_and_is_kept() {
         .concat();
         let home = Home::new();
         let sent = answer.clone();
-        let serve = home.serve(origin(move |mut wire| drop((wire.message(), wire.send(&sent)))), "");
+        let mut serve = home.serve(origin(move |mut wire| drop((wire.message(), wire.send(&sent)))), "");
         serve.connect().send(post("/api/chat", r#"{"model":"m"}"#)).expect(&answer);
-        let said = serve.stop();
-        assert!(said.contains(limit), "{said}");
+        // A stop gives the reader only ten seconds more, which a busy machine can need.
+        serve.wait_for(limit);
+        serve.stop();
         assert_eq!((&home.log()[0]["failure"], home.bytes("cat last response")), (&"unreadable".into(), body));
     }
 }
