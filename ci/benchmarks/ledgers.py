@@ -111,10 +111,10 @@ def scale(home: Home) -> Iterator[Figure]:
         basis = f"cache/ is {size_of(big / 'cache') // MIB} MiB"
         yield Figure(f"first {name} at {most:,}: seconds", seconds, basis, at_most=120 if name == "search" else None)
     rare = {ledger: home.json("search", "quetzalcoatl", "--ledger", ledger)["id"] for ledger in (small, big)}
-    for name in ["log", "show", "search"]:
+    for name in ["log", "conversations", "show", "search"]:
         ask = {}
         for ledger in (small, big):
-            arguments = {"log": [], "show": [rare[ledger]], "search": ["quetzalcoatl"]}[name]
+            arguments = {"show": [rare[ledger]], "search": ["quetzalcoatl"]}.get(name, [])
             ask[ledger.name] = partial(took, home, home.binary, name, *arguments, "--ledger", ledger)
         yield Figure(f"{name} at {most:,} / at 10,000", *ratio(alternate(ask, 15), big.name, small.name, "ms"), None, 2)
     yield from proving(home, small, big, rare[big])
