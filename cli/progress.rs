@@ -6,7 +6,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tapstone_query::Progress;
 
 const PATIENCE: Duration = Duration::from_millis(700);
-/// In a log, where a bar cannot be redrawn.
+/// A line of progress is printed this often in a log, where a bar cannot be redrawn.
 const LINE_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(Default)]

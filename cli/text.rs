@@ -118,7 +118,7 @@ impl serde_json::ser::Formatter for ForTerminal {
     }
 }
 
-/// For stderr, where a failure to write is of no consequence.
+/// Prints a message for stderr, where a failure to write is of no consequence.
 pub fn note(message: impl Display) {
     let _ = writeln!(io::stderr(), "{}", noted(message));
 }

@@ -48,7 +48,7 @@ pub fn check_listener(us: SocketAddr) -> (State, String) {
     }
 }
 
-/// Only connects, since a request would be recorded.
+/// This only connects, since a request would be recorded.
 pub fn is_listening(address: SocketAddr) -> bool {
     TcpStream::connect_timeout(&address, PATIENCE).is_ok()
 }

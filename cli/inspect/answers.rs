@@ -12,7 +12,7 @@ use tapstone_query::{Change, Detail, Reader, Side, changes, unless_erased};
 
 use crate::{exit::Result, text};
 
-/// Of a body that is no model's answer. A larger one is compared by its hash.
+/// This limits the size of a body that is no model's answer. A larger one is compared by its hash.
 const LARGEST_BODY: u64 = 1 << 20;
 const MOST_LINES: usize = 200;
 const LONGEST_LINE: usize = 2000;

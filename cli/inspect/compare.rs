@@ -106,7 +106,7 @@ fn compare<'a>(reader: &mut Reader, pair: &'a Pair) -> Result<Compared<'a>> {
     })
 }
 
-/// In no vendor's terms. `None` if it was erased, not kept, or cannot be read.
+/// Returns the request in no vendor's terms. `None` if it was erased, not kept, or cannot be read.
 fn request(reader: &mut Reader, detail: &Detail) -> Result<Option<Value>> {
     let Some(body) = detail.message(tapstone_query::Side::Request).map(|message| message.body) else { return Ok(None) };
     let call = if reader.holds(body)? { reader.call(detail)? } else { None };

@@ -149,7 +149,7 @@ impl Request {
         Ok(whole)
     }
 
-    /// For people, with a model call as a conversation. `None` if it is too long to compare.
+    /// Returns the exchange as text for people, with a model call as a conversation. `None` if it is too long to compare.
     fn text(&self, reader: &mut Reader) -> Result<Option<String>> {
         let mut out = text::Capped::new(LARGEST_TEXT);
         let Exchange { method, url, .. } = &self.exchange;

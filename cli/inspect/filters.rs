@@ -83,7 +83,7 @@ impl Filters {
         Filter::parse(self.typed())
     }
 
-    /// For a provtrail file, whose times have rules of their own: the two as they were typed, and the rest.
+    /// Use this for a provtrail file, whose times have rules of their own: the two as they were typed, and the rest.
     pub fn with_times_apart(&self) -> Result<([Option<&str>; 2], Filter)> {
         let rest = Filter::parse(self.typed().filter(|(name, _)| !["since", "until"].contains(name)));
         Ok(([self.since.as_deref(), self.until.as_deref()], rest.map_err(|refusal| Usage(refusal.to_string()))?))

@@ -17,7 +17,7 @@ pub fn with_reader(settings: &Settings, work: impl FnOnce(&mut Reader, &mut dyn 
     with_reader_at(&settings.ledger, work)
 }
 
-/// As [`with_reader`], for a ledger or for exported evidence.
+/// Works as [`with_reader`], for a ledger or for exported evidence.
 pub fn with_reader_at(path: &Path, work: impl FnOnce(&mut Reader, &mut dyn Write) -> Result<()>) -> Result {
     let imported = import(path)?;
     let mut reader = Reader::open(imported.as_ref().map_or(path, Imported::root), Meter::for_index())?;

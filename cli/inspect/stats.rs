@@ -51,7 +51,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     })
 }
 
-/// As `ollama list` shows it.
+/// Shortens a digest as `ollama list` shows it.
 pub fn short_digest(digest: &str) -> String {
     digest.trim_start_matches("sha256:").chars().take(DIGEST_LETTERS).collect()
 }

@@ -2,7 +2,8 @@
 //!
 //! Both readers are built everywhere, so that they are tested everywhere.
 
-/// In the terms of `http_proxy`, `https_proxy` and `no_proxy`. An empty text names no proxy.
+/// The system's settings are given in the terms of `http_proxy`, `https_proxy` and `no_proxy`. An empty text names
+/// no proxy.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct SystemProxy {
     pub http: String,
@@ -24,7 +25,7 @@ fn exception(entry: &str) -> String {
 }
 
 impl SystemProxy {
-    /// From what `scutil --proxy` prints.
+    /// Reads the settings from what `scutil --proxy` prints.
     #[cfg_attr(windows, allow(dead_code))]
     pub fn of_macos(printed: &str) -> Self {
         // The settings of single interfaces follow those in force.
@@ -40,7 +41,7 @@ impl SystemProxy {
         Self { http: url("HTTP").unwrap_or_default(), https: url("HTTPS").unwrap_or_default(), exceptions }
     }
 
-    /// From the registry's `ProxyServer` and `ProxyOverride`.
+    /// Reads the settings from the registry's `ProxyServer` and `ProxyOverride`.
     #[cfg_attr(unix, allow(dead_code))]
     pub fn of_windows(server: &str, overrides: &str) -> Self {
         let url = |scheme: &str| {

@@ -42,7 +42,7 @@ struct Ended {
 }
 
 pub struct Asker {
-    /// By origin.
+    /// The servers are kept by origin.
     servers: HashMap<String, Address>,
     /// The unnamed upstream is taken for an Ollama. Any other has to answer as one first.
     default_origin: Option<String>,

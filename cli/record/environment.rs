@@ -23,7 +23,8 @@ const NODE_REPLAY: &str = "NODE_TAPSTONE_REPLAY";
 pub struct Steering<'a> {
     pub us: SocketAddr,
     pub token: Option<&'a str>,
-    /// Also those that are unset or name their vendor. Libraries may then send elsewhere, or send something else.
+    /// Base URLs are set even if they are unset or name their vendor. Libraries may then send elsewhere, or send
+    /// something else.
     pub sets_base_urls: bool,
     /// Whether we read the vendors' HTTPS, so that a base URL which names one can stay as it is.
     pub intercepts_vendors: bool,

@@ -112,7 +112,7 @@ fn running(id: u32) -> Option<Process> {
     Some(Process { id, parent: fields.next()?.parse().ok()?, name: name.into() })
 }
 
-/// As the links in `/proc/ID/fd` name them.
+/// Returns the sockets as the links in `/proc/ID/fd` name them.
 fn listening_sockets(port: u16) -> Vec<String> {
     let ending = format!(":{port:04X}");
     let socket = |line: String| match line.split_whitespace().collect::<Vec<_>>()[..] {

@@ -86,7 +86,7 @@ pub fn main(settings: &Settings, sources: &Sources) -> Result {
     }
 }
 
-/// Through our own `tethered`, which ties it to us.
+/// Starts Ollama through our own `tethered`, which ties it to us.
 fn start(private: SocketAddr) -> io::Result<Server> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("tethered").args(SERVE).env("OLLAMA_HOST", private.to_string());

@@ -120,7 +120,7 @@ pub fn no_proxy(sources: &Sources) -> String {
     ["no_proxy", "NO_PROXY"].map(|name| sources.variable(name).unwrap_or_default()).join(",")
 }
 
-/// For a listener beyond loopback, which must not proxy for just anyone.
+/// Use this for a listener beyond loopback, which must not proxy for just anyone.
 pub fn new_token(listener: &Listener) -> Option<String> {
     let is_exposed = !listener.address.ip().to_canonical().is_loopback();
     is_exposed.then(|| format!("{}{}", tapstone_store::random_tag(), tapstone_store::random_tag()))

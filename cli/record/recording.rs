@@ -32,7 +32,7 @@ pub struct Recording {
     pub listener: Listener,
     pub recorder: Recorder,
     pub proxy: tapstone_proxy::Options,
-    /// For stderr.
+    /// These go to stderr.
     pub notes: Printer,
     pub exchanges: Option<Printer>,
     pub prints_totals: bool,

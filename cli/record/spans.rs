@@ -56,7 +56,7 @@ pub fn collector(settings: &Settings, sources: &Sources, listener: SocketAddr) -
     Ok(Some((collector.dialling_with(dial(outbound)), variables.service)))
 }
 
-/// As the proxy reaches a server: through the proxy of our environment, and trying addresses side by side.
+/// Connects as the proxy reaches a server: through the proxy of our environment, and trying addresses side by side.
 fn dial(outbound: Outbound) -> Dial {
     let outbound = Arc::new(outbound);
     Box::new(move |host, port, is_https| {

@@ -25,7 +25,7 @@ pub struct Pumps {
 }
 
 impl Pumps {
-    /// For each stream of `child` that is a pipe.
+    /// Starts a thread for each stream of `child` that is a pipe.
     pub fn start(child: &mut Child, process: &Process) -> io::Result<Self> {
         let exited = Arc::new(AtomicBool::new(false));
         let pump = |stream, from: File, to: File| {

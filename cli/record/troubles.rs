@@ -13,7 +13,7 @@ pub enum State {
     Dead,
 }
 
-/// By the name of the work. Its clones are the same list.
+/// Each state is kept by the name of the work. Its clones are the same list.
 #[derive(Clone, Default)]
 pub struct Troubles(Arc<Mutex<BTreeMap<&'static str, State>>>);
 

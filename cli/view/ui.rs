@@ -42,7 +42,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     Ok(ExitCode::SUCCESS)
 }
 
-/// On a thread of its own, so that catching up with a large ledger does not delay recording.
+/// Starts the viewer on a thread of its own, so that catching up with a large ledger does not delay recording.
 pub fn start_beside_recorder(ledger: &Path, recorder: SocketAddr) -> Result<()> {
     let ledger = ledger.to_owned();
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;

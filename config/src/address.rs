@@ -115,7 +115,7 @@ impl fmt::Display for Address {
 impl Listen {
     pub const DEFAULT: Self = Self(SocketAddr::new(IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), TAPSTONE_PORT));
 
-    /// For a listener that has no usual port.
+    /// Use this for a listener that has no usual port.
     pub(crate) fn with_port(text: &str) -> Result<Self, String> {
         if Self::parse(text, 1)? == Self::parse(text, 2)? {
             Self::parse(text, 0)

@@ -15,7 +15,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 /// What settings are read from.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
-    /// By setting name. A flag that is not given has no values.
+    /// The flags are kept by setting name. A flag that is not given has no values.
     pub flags: BTreeMap<String, Vec<String>>,
     pub environment: BTreeMap<String, String>,
     /// Where `tapstone.toml` is looked for first.
@@ -86,7 +86,7 @@ impl<'a> Layers<'a> {
         format!("{}: {key}", self.file.as_deref().unwrap_or(Path::new(FILE_NAME)).display())
     }
 
-    /// For what only the file can hold.
+    /// Use this for what only the file can hold.
     pub fn take_from_file(&mut self, key: &'static str) -> Option<Value> {
         self.known.push(key);
         self.table.remove(key)

@@ -82,7 +82,7 @@ pub fn check(bytes: &[u8]) -> Result<&str, Error> {
     check_and_count(bytes).map(|(text, _)| text)
 }
 
-/// As [`check`], and also returns how many values `bytes` hold at any depth.
+/// Works as [`check`], and also returns how many values `bytes` hold at any depth.
 pub(crate) fn check_and_count(bytes: &[u8]) -> Result<(&str, usize), Error> {
     let text = str::from_utf8(bytes).map_err(|error| Error::NotCanonical(error.valid_up_to()))?;
     let mut scan = Scan { bytes, at: 0, values: 0 };

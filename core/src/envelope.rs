@@ -91,12 +91,12 @@ impl Kind {
         Hasher::default().update(self.domain.as_bytes()).update(b"\0").update(core).update(b"\n").id()
     }
 
-    /// As [`seal`], for fields that have no type.
+    /// Works as [`seal`], for fields that have no type.
     pub fn seal_fields(self, fields: Map<String, Value>) -> Result<Sealed, Error> {
         self.enclose(self.canonical_core(&fields, &[])?)
     }
 
-    /// As [`open`], without a type. The fields take many times the memory of `bytes`.
+    /// Works as [`open`], without a type. The fields take many times the memory of `bytes`.
     pub fn open_fields(self, bytes: &[u8]) -> Result<(Id, Map<String, Value>), Error> {
         let (identity, core) = self.unwrap(bytes)?;
         let mut fields: Map<String, Value> = serde_json::from_str(core)?;

@@ -14,7 +14,7 @@ pub enum Fate {
     Erased(Id),
 }
 
-/// In order, so that the last for each artifact stands. A digest-only reference says nothing of the bytes.
+/// The fates come in order, so that the last for each artifact stands. A digest-only reference says nothing of the bytes.
 pub fn fates(record: &Record) -> impl Iterator<Item = Fate> {
     let erased: &[Id] = if record.is_a::<Erasure>() { &record.event.inputs } else { &[] };
     let kept = record.artifacts.iter().filter(|artifact| artifact.retention == Retention::Content);

@@ -13,7 +13,7 @@ const FOLDER: &str = "chunks/";
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Recipe {
-    /// Of the whole artifact.
+    /// This is the length of the whole artifact.
     pub len: u64,
     pub chunks: Vec<Id>,
 }

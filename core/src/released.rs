@@ -62,7 +62,7 @@ impl<C: Class> Draft<C> {
         Self(Entry::new(C::CLASS, operation.name, actor, at), PhantomData)
     }
 
-    /// For the released functions of other crates, which hand a typed event to their callers as a draft.
+    /// Use this for the released functions of other crates, which hand a typed event to their callers as a draft.
     #[doc(hidden)]
     pub fn of(entry: Entry) -> Self {
         Self(Entry { class: C::CLASS, ..entry }, PhantomData)
@@ -81,7 +81,7 @@ impl<C: Class> Draft<C> {
         self
     }
 
-    /// As [`Self::fact`], leaving the key out when there is no value.
+    /// Works as [`Self::fact`], leaving the key out when there is no value.
     pub fn fact_if(self, key: &'static str, value: Option<impl Into<Fact>>) -> Self {
         match value {
             Some(value) => self.fact(key, value),

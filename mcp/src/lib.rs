@@ -25,7 +25,7 @@ pub struct Options {
     /// Folders within it that are out of bounds all the same.
     pub forbidden: Vec<PathBuf>,
     pub exports: PathBuf,
-    /// For a source that names no session.
+    /// This session is used for a source that names no session.
     pub session: Option<String>,
 }
 

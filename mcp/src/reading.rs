@@ -14,7 +14,7 @@ use crate::{
 const USUAL_LIMIT: usize = 20;
 const HIGHEST_LIMIT: usize = 100;
 const LETTERS_AT_ONCE: usize = 15_000;
-/// Of each list in a report.
+/// This limits the length of each list in a report.
 const ITEMS_REPORTED: usize = 30;
 
 pub(crate) fn inspect(options: &Options, asked: arguments::Inspect) -> Result<Value, Error> {

@@ -23,7 +23,7 @@ type SharedHash = Arc<OnceLock<Option<Id>>>;
 pub(crate) struct Folder<'a> {
     path: &'a Path,
     real_path: PathBuf,
-    /// By device and inode.
+    /// Hashes are kept by device and inode.
     hashes: Mutex<HashMap<(u64, u64), SharedHash>>,
 }
 
@@ -58,7 +58,7 @@ impl<'a> Folder<'a> {
     }
 }
 
-/// By its spelling alone, and on Windows too.
+/// A path is judged by its spelling alone, and on Windows too.
 pub(crate) fn stays_inside(path: &str) -> bool {
     let mut depth = 0;
     let mut first = "";

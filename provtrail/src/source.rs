@@ -37,7 +37,7 @@ pub struct Source {
     pub claim: Option<String>,
     pub snippet: Option<String>,
     pub archived_url: Option<String>,
-    /// Of the content, from the ledger's folder.
+    /// This is the path of the content, from the ledger's folder.
     pub path: Option<String>,
     pub session_id: Option<String>,
     pub extra: Option<Map<String, Value>>,
@@ -57,7 +57,7 @@ impl Source {
         self.fields_with(content_hash)
     }
 
-    /// As [`Self::fields`], for content that the caller has hashed.
+    /// Works as [`Self::fields`], for content that the caller has hashed.
     pub fn fields_with(&self, content_hash: Option<Id>) -> Result<Map<String, Value>, Error> {
         let Ok(Value::Object(mut fields)) = serde_json::to_value(self) else {
             unreachable!("strings and JSON make an object")

@@ -36,7 +36,7 @@ fn numbers<const N: usize>(text: &str, shape: &str) -> Option<[i16; N]> {
     Some(std::array::from_fn(|_| numbers.next().and_then(|digits| digits.parse().ok()).unwrap_or(0)))
 }
 
-/// In whole seconds, as provtrail writes them.
+/// Returns the time in whole seconds, as provtrail writes them.
 pub(crate) fn now() -> String {
     jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
 }

@@ -14,13 +14,13 @@ pub(crate) struct HostGuard {
     allowed: Vec<WildMatch>,
 }
 
-/// From the most trusted to the least.
+/// The standings go from the most trusted to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Standing {
     /// Ollama would take it as it is.
     Local,
     Allowed,
-    /// Not local, but with no name in it that an attacker could rebind.
+    /// It is not local, but has no name in it that an attacker could rebind.
     Address,
     Foreign,
 }

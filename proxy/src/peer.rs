@@ -31,7 +31,7 @@ pub(crate) enum End {
 
 pub(crate) struct Peer {
     transport: Box<dyn Transport>,
-    /// Of the certificate that this server proved to hold.
+    /// This is the fingerprint of the certificate that this server proved to hold.
     pub certificate: Option<Fingerprint>,
     pub inbox: BytesMut,
     /// The relay reads nothing for this peer while this holds bytes, so a slow reader slows the sender.
@@ -63,7 +63,7 @@ impl Peer {
         }
     }
 
-    /// For another protocol to take over. The outbox must be empty.
+    /// Gives up the stream for another protocol to take over. The outbox must be empty.
     pub fn into_stream(self) -> Rewound {
         Rewound { unread: self.inbox, rest: self.transport }
     }

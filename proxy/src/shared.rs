@@ -29,7 +29,7 @@ pub(crate) struct Shared<S> {
 pub(crate) struct Busy(Arc<AtomicUsize>);
 
 impl<S: Sink> Shared<S> {
-    /// For what a client will run into again on every retry.
+    /// Use this for what a client will run into again on every retry.
     pub fn warn_once(&self, message: String) {
         if self.warned.lock().is_ok_and(|mut warned| warned.len() < DISTINCT_WARNINGS && warned.insert(message.clone()))
         {

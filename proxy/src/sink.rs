@@ -13,7 +13,7 @@ pub trait Sink: Send + Sync + 'static {
     /// A request head has been read. An error refuses the request with 503.
     fn begin(&self, opening: Opening) -> impl Future<Output = Result<Self::Tap, NotRecorded>> + Send;
 
-    /// As [`Self::begin`], with the address of the client. This is the one that the proxy calls.
+    /// Works as [`Self::begin`], with the address of the client. This is the one that the proxy calls.
     fn begin_from(
         &self,
         _client: IpAddr,
@@ -135,7 +135,7 @@ pub enum Sequel {
 pub struct Failure {
     pub side: Side,
     pub category: Category,
-    /// For people. Names no credential.
+    /// This explains it for people. Names no credential.
     pub detail: String,
 }
 

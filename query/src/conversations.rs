@@ -29,7 +29,7 @@ pub struct Conversation {
     pub output_tokens: u64,
     pub cached_input_tokens: u64,
     pub calls_without_counts: u64,
-    /// Of the calls that could be priced.
+    /// This is the cost of the calls that could be priced.
     pub cost_usd: Option<Usd>,
     pub unpriced_calls: u64,
     /// How often each tool was called.
@@ -52,7 +52,7 @@ pub struct Conversation {
 /// The calls that follow each other from one first call. A side call or a sub-agent is a thread of its own.
 #[derive(Default)]
 struct Threads {
-    /// For each call, the place of its thread in `all`.
+    /// Each call has the place of its thread in `all`.
     of_call: HashMap<Tag, usize>,
     /// How many turns and tool calls each has, and its first question.
     all: Vec<(u64, Option<String>)>,

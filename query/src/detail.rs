@@ -116,7 +116,7 @@ impl Message {
     }
 }
 
-/// For a view that goes on without what was erased, or never kept.
+/// Use this for a view that goes on without what was erased, or never kept.
 pub fn unless_erased<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
     match read {
         Err(Error::Erased(_) | Error::NotKept(_)) => Ok(None),

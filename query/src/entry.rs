@@ -54,13 +54,13 @@ pub struct Exchange {
     pub api: Option<String>,
     pub kind: Option<String>,
     pub streamed: bool,
-    /// Until the first byte of the response's body, and until the end.
+    /// These are the times until the first byte of the response's body, and until the end.
     pub first_token_micros: Option<u64>,
     pub duration_micros: Option<u64>,
     pub origin: Option<String>,
     pub session: Option<String>,
     pub run: Option<Tag>,
-    /// Of its first event.
+    /// This is the `seq` of its first event.
     pub seq: u64,
     /// The id of the first call of its conversation, and of the call that it goes on from. Both are DERIVED.
     pub conversation: Option<Tag>,
@@ -75,12 +75,12 @@ pub struct Exchange {
     pub cached_input_tokens: Option<u64>,
     pub cache_write_tokens: Option<u64>,
     pub reasoning_tokens: Option<u64>,
-    /// At the reader's prices.
+    /// The cost is reckoned at the reader's prices.
     pub cost_usd: Option<Usd>,
     /// How many calls its WebSocket carried. The counts are their sums.
     pub socket_calls: Option<u64>,
     pub warnings: Vec<WarningKind>,
-    /// As Ollama listed the model around that time.
+    /// This is the digest as Ollama listed the model around that time.
     pub model_digest: Option<String>,
     pub context_window: Option<u64>,
     pub gpu_percent: Option<u8>,
@@ -218,7 +218,7 @@ impl Entry {
         if let Self::Exchange(exchange) = self { Some(exchange) } else { None }
     }
 
-    /// As `log --json` prints it.
+    /// Returns the entry as `log --json` prints it.
     pub fn json(&self) -> impl Serialize {
         EntryJson::from(self)
     }

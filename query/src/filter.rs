@@ -40,9 +40,9 @@ pub struct Filter {
     pub(crate) apps: Vec<Pattern>,
     pub(crate) clients: Vec<Pattern>,
     pub(crate) warnings: Vec<WarningKind>,
-    /// Only model calls.
+    /// Only model calls match.
     pub(crate) only_calls: bool,
-    /// For paging: only entries whose `seq` is lower.
+    /// Only entries whose `seq` is lower match, which serves for paging.
     pub before: Option<u64>,
 }
 
@@ -93,7 +93,7 @@ impl Pattern {
         products.chain([app, app_name(app)]).chain(family).any(|name| self.1.matches(name))
     }
 
-    /// With or without the scheme and the port.
+    /// An origin matches with or without the scheme and the port.
     fn matches_origin(&self, origin: &str) -> bool {
         let (scheme, authority) = origin.split_once("://").unwrap_or(("", origin));
         let (host, port) = match authority.rsplit_once(':') {
@@ -105,7 +105,8 @@ impl Pattern {
         forms.iter().any(|form| self.1.matches(form))
     }
 
-    /// As the start of the path, as it was sent or as a server would route it. It need not have its first slash.
+    /// A path matches as the start of the path, as it was sent or as a server would route it. It need not have its
+    /// first slash.
     fn matches_path(&self, target: &str) -> bool {
         let start = WildMatchPattern::<'*', '\0'>::new(&format!("{}*", self.0));
         let routed = resolved_path(target.split(['?', '#']).next().unwrap_or_default());
@@ -205,7 +206,8 @@ impl Filter {
         if filter.period.is_backwards() { Err(BadFilter::Backwards) } else { Ok(filter) }
     }
 
-    /// From the fields of a form, in which a blank one asks nothing, others are none of ours, and paths come as a list.
+    /// Reads a filter from the fields of a form, in which a blank one asks nothing, others are none of ours, and
+    /// paths come as a list.
     pub fn from_pairs<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, String> {
         let mut filled = Vec::new();
         let is_ours = |name: &str| Self::NAMES.contains(&name) || Self::FURTHER_NAMES.contains(&name);
@@ -216,7 +218,7 @@ impl Filter {
         Self::parse(filled).map_err(|refusal| refusal.to_string())
     }
 
-    /// Without all that chooses among exchanges.
+    /// Returns the filter without all that chooses among exchanges.
     pub(crate) fn period_and_session(&self) -> Self {
         Self { period: self.period, session: self.session.clone(), before: self.before, ..Self::default() }
     }

@@ -248,7 +248,7 @@ impl Index {
         Ok(())
     }
 
-    /// For a row that is there, and has only been read since. It leaves most of the table's indexes alone.
+    /// Use this for a row that is there, and has only been read since. It leaves most of the table's indexes alone.
     pub fn put_reading(&self, row: &Row) -> Result<(), Error> {
         let values = params![conversation_of(row), encode(row), row.entry.seq() as i64];
         self.db.prepare_cached("UPDATE entry SET conversation = ?, value = ? WHERE seq = ?")?.execute(values)?;
@@ -285,7 +285,7 @@ fn conversation_of(row: &Row) -> Option<[u8; 8]> {
     Some(row.entry.as_exchange()?.conversation?.0.to_be_bytes())
 }
 
-/// With a checksum, since neither SQLite nor the stamp notices a disk that decays.
+/// Encodes a value with a checksum, since neither SQLite nor the stamp notices a disk that decays.
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = postcard::to_stdvec(value).expect("plain data encodes into a Vec");
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());

@@ -26,7 +26,7 @@ const ENTRIES_BACK: usize = 50;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Leaks {
-    /// In the order in which they first appeared.
+    /// The finds are in the order in which they first appeared.
     pub found: Vec<Leak>,
     /// How many requests were looked through.
     pub searched: u64,

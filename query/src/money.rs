@@ -33,7 +33,7 @@ impl Add for Usd {
     }
 }
 
-/// With enough digits that a small sum does not look like none.
+/// A sum is written with enough digits that a small sum does not look like none.
 impl fmt::Display for Usd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let dollars = self.dollars();

@@ -24,7 +24,7 @@ struct Candidate {
 }
 
 impl Reader {
-    /// In the order of the first run, and then the calls that only the second has. The pairing is DERIVED: by the
+    /// The pairs come in the order of the first run, and then the calls that only the second has. The pairing is DERIVED: by the
     /// same messages, else the same last question, else the same opening and length, else their order.
     pub fn pair_calls(&mut self, before: &Filter, after: &Filter) -> Result<Vec<Pair>, Error> {
         let before = self.candidates(before)?;

@@ -55,7 +55,7 @@ pub struct Rates {
 pub struct Prices {
     /// The first that matches applies, before any in `listed`.
     own: Vec<(Pattern, Rates)>,
-    /// By name in lower case. Each of the rates applies above its count of input tokens, the highest first.
+    /// Rates are kept by name in lower case. Each of the rates applies above its count of input tokens, the highest first.
     listed: HashMap<String, Vec<(u64, Rates)>>,
 }
 

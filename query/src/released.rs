@@ -48,7 +48,7 @@ impl Reader {
         Ok(VerifiedReader::open(self.ledger().root(), drop)?.plan_erasure(&request)?.plan().clone())
     }
 
-    /// With all of its records in memory, of which a stream can have any number.
+    /// Returns the entry with all of its records in memory, of which a stream can have any number.
     #[deprecated(note = "use `Reader::outline` and `Reader::each_record_of`")]
     pub fn detail(&mut self, entry: &Entry) -> Result<Detail, Error> {
         let outline = self.outline(entry)?;

@@ -28,7 +28,7 @@ impl Terms {
         (!folded.is_empty()).then_some(Self(folded))
     }
 
-    /// From the latest text that has the first phrase, which in a chat is the newest turn.
+    /// Takes an excerpt from the latest text that has the first phrase, which in a chat is the newest turn.
     fn excerpt(&self, texts: &[String]) -> Option<String> {
         let mut missing: Vec<&String> = self.0.iter().collect();
         let mut place = None;

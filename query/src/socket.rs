@@ -14,7 +14,7 @@ use crate::{Detail, Error, Reader, Side, unless_erased};
 #[derive(Clone, Debug)]
 pub struct SocketMessage {
     pub side: Side,
-    /// From the start of the exchange to the message's last byte.
+    /// This is the time from the start of the exchange to the message's last byte.
     pub after_micros: u64,
     /// Or why the rest of this direction cannot be read.
     pub message: Result<Message, String>,
@@ -22,7 +22,7 @@ pub struct SocketMessage {
 
 /// Both directions of one connection, being read.
 struct Connection {
-    /// By side. Absent once the rest of that direction cannot be read.
+    /// The decoders are kept by side. Absent once the rest of that direction cannot be read.
     decoders: [Option<Decoder>; 2],
     after_micros: u64,
 }
@@ -90,7 +90,7 @@ pub fn socket_messages<E: From<Error>>(
     socket_messages_while(reader, detail, |message| visit(message).map(|()| true))
 }
 
-/// As [`socket_messages`], until `visit` returns false.
+/// Works as [`socket_messages`], until `visit` returns false.
 pub fn socket_messages_while<E: From<Error>>(
     reader: &mut Reader,
     detail: &Detail,

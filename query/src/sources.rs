@@ -28,7 +28,7 @@ pub struct Source {
     pub exchange: Option<Tag>,
 }
 
-/// From the weakest to the strongest.
+/// The kinds go from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fetch {

@@ -62,7 +62,7 @@ pub struct Group {
     pub reasoning_tokens: u64,
     /// Calls that the token totals leave out, because their server gave no count.
     pub calls_without_counts: u64,
-    /// Of the calls that could be priced.
+    /// This is the cost of the calls that could be priced.
     pub cost_usd: Option<Usd>,
     pub unpriced_calls: u64,
     /// How many calls have each warning.
@@ -72,14 +72,14 @@ pub struct Group {
     pub load_micros: Option<u64>,
     pub prompt_micros: Option<u64>,
     pub generation_micros: Option<u64>,
-    /// Of the calls that succeeded.
+    /// These are the times of the calls that succeeded.
     pub first_token_micros: Option<Spread>,
     pub tokens_per_second: Option<Spread>,
     #[serde(skip)]
     samples: [Vec<f64>; 2],
 }
 
-/// By nearest rank, so each is a value that was measured.
+/// Percentiles are taken by nearest rank, so each is a value that was measured.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Spread {
     pub median: f64,
@@ -113,7 +113,7 @@ impl Grouping {
 }
 
 impl Exchange {
-    /// By the server's own timing if it gives one. Otherwise a stream's speed is taken after its first token, so that
+    /// The speed goes by the server's own timing if it gives one. Otherwise a stream's speed is taken after its first token, so that
     /// loading and the prompt do not count. `None` if the time is too short to tell.
     pub fn tokens_per_second(&self) -> Option<f64> {
         let tokens = self.output_tokens.filter(|_| self.socket_calls.is_none() && !self.notes.was_polled)?;

@@ -9,7 +9,7 @@ use tapstone_adapters::{
 
 use crate::{Detail, Error, Reader, Side, detail::decoded_start, socket, unless_erased};
 
-/// Of a body that is not read as a model call, and of a WebSocket's messages together.
+/// This limits the searched text of a body that is not read as a model call, and of a WebSocket's messages together.
 const MOST_SEARCHED: u64 = 16 << 20;
 
 /// A text as itself, as JSON writes it, and as JSON that keeps to ASCII writes it.

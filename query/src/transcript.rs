@@ -66,9 +66,9 @@ pub struct Shown {
     pub message: Message,
     #[serde(flatten)]
     pub extras: Extras,
-    /// For a tool's result: whether the tool failed, by the client's flag or by the words of the result.
+    /// If it is a tool's result, this tells whether the tool failed, by the client's flag or by the words of the result.
     pub has_failed: bool,
-    /// For a tool's result: the turn whose answer called it, and the place of the call in that answer.
+    /// If it is a tool's result, this is the turn whose answer called it, and the place of the call in that answer.
     pub result_of: Option<(u64, usize)>,
 }
 
@@ -91,7 +91,7 @@ struct Transcript {
     calls: HashMap<Tag, usize>,
     /// The latest call of each thread.
     latest: Vec<Tag>,
-    /// For each call, a hash of what each call that went on from it added.
+    /// Each call has a hash of what each call that went on from it added.
     continuations: HashSet<(Option<Tag>, u64)>,
     awaited: VecDeque<Awaited>,
     activity: Activity,
@@ -249,7 +249,7 @@ impl Transcript {
 }
 
 impl Exchange {
-    /// As [`Turn::unseen_messages`] and [`Turn::unseen_characters`], for this exchange read as `call`.
+    /// Returns the same as [`Turn::unseen_messages`] and [`Turn::unseen_characters`], for this exchange read as `call`.
     pub fn unseen(&self, call: &Call) -> (u64, u64) {
         if self.has_lost_input() { unseen(self, call) } else { (0, 0) }
     }

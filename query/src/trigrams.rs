@@ -24,7 +24,7 @@ const MOST_LISTS: usize = 1 << 18;
 #[derive(Default)]
 pub(crate) struct Postings {
     first: Option<i64>,
-    /// For each trigram, one more than its place in `lists`.
+    /// Each trigram has one more than its place in `lists`.
     places: Vec<u32>,
     lists: Vec<Growing>,
     entries: usize,

@@ -13,7 +13,7 @@ use tapstone_store::Content;
 
 use crate::collect::Collected;
 
-/// Of both bodies together.
+/// This limits the size of both bodies together.
 const LARGEST_READ_AT_ONCE: usize = 64 << 10;
 
 /// Parsing from memory is several times faster than from a file.

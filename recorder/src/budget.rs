@@ -15,7 +15,7 @@ pub(crate) const SPOOL_WEIGHT: usize = 32 << 10;
 pub(crate) struct Budget {
     /// Set aside for the proxy, so that a client that never ends its heads cannot stop the recording of others.
     pub for_heads: usize,
-    /// For all else.
+    /// This is the limit for all else.
     pub limit: usize,
     held: AtomicUsize,
     flowing: AtomicUsize,

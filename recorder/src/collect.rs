@@ -75,7 +75,7 @@ impl Drop for Reservation<'_> {
 }
 
 impl<'a> Collector<'a> {
-    /// For what is kept however low the limit on bodies is set.
+    /// Use this for what is kept however low the limit on bodies is set.
     pub fn new(room: &'a BodyMemory<'a>) -> Self {
         let charge = Reservation::new(room, 0);
         Self { spool: None, spilled: 0, hasher: None, is_body: false, recent: Vec::new(), charge, omitted: None }

@@ -42,11 +42,11 @@ pub(crate) struct OpenExchange<'a> {
     pub omitted: Option<Omitted>,
     /// Set while it is to be read as a model call.
     pub api: Option<&'static Api>,
-    /// By [`Direction`]. Taken when the message ends.
+    /// These are indexed by [`Direction`]. Taken when the message ends.
     messages: [Option<OpenMessage<'a>>; 2],
     /// Held until both are there to be read.
     pub bodies: Bodies,
-    /// For itself and `bodies`.
+    /// This is what it reserves for itself and `bodies`.
     pub charge: Reservation<'a>,
     pub stream: Option<Box<Stream<'a>>>,
     pub certificate: Option<Id>,

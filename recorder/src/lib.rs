@@ -65,7 +65,7 @@ pub use tap::Sink;
 /// One run.
 pub struct Recorder {
     pub run: Tag,
-    /// Of the run's first record.
+    /// This is the `seq` of the run's first record.
     pub first_seq: u64,
     shared: Arc<Shared>,
     builder: JoinHandle<bool>,
@@ -146,7 +146,7 @@ impl Recorder {
     }
 }
 
-/// For other threads that work beside a run.
+/// This is a way to the recorder for other threads that work beside a run.
 #[derive(Clone)]
 pub struct Handle(Arc<Shared>);
 

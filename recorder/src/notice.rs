@@ -68,7 +68,7 @@ pub struct Health {
 }
 
 impl Health {
-    /// In seconds.
+    /// The bounds are in seconds.
     pub const COMMIT_BOUNDS: [f64; 6] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5];
 
     pub(crate) fn add_commit(&mut self, took: Duration, gaps: u64, summaries: &[Box<Summary>]) {

@@ -81,7 +81,7 @@ impl Intake<'_> {
         self.state.next_serial
     }
 
-    /// For the next report. Of a [`Part::Unparsed`] only the length is given.
+    /// Keeps a part for the next report. Of a [`Part::Unparsed`] only the length is given.
     pub fn add_part(&mut self, part: Part, length: usize, bytes: &[u8]) {
         if self.state.block.bytes.capacity() == 0 {
             self.state.block.bytes.reserve(BLOCK_BYTES);

@@ -55,7 +55,7 @@ pub(crate) enum Occurrence {
     Gone(Box<Digests>),
     /// The reader is done with its bodies.
     Read(Box<Reading>),
-    /// Of the command's standard stream with this number. Takes its block's next part.
+    /// These are bytes of the command's standard stream with this number. Takes its block's next part.
     Stdio(usize),
     /// A finished event about the command.
     Process(Box<Pending>),
@@ -69,7 +69,7 @@ pub(crate) struct HeadFacts {
     pub grpc_status: Option<u64>,
 }
 
-/// Of all that an exchange has put into the queue, by [`Direction`].
+/// These are the digests of all that an exchange has put into the queue, by [`Direction`].
 pub(crate) struct Digests {
     pub bodies: [Id; 2],
     pub streams: [Artifact; 2],

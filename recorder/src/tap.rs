@@ -41,11 +41,11 @@ pub struct Tap {
 struct State {
     /// How many endings are still to come. Zero once the exchange is over, or no longer captured.
     owed: u8,
-    /// For room in the queue, in all.
+    /// It has waited this long for room in the queue, in all.
     waited: Duration,
-    /// By [`Direction`].
+    /// These are indexed by [`Direction`].
     bodies: [Hasher; 2],
-    /// From the response that announces a stream.
+    /// These hashers exist from the response that announces a stream.
     streams: Option<Box<[Hasher; 2]>>,
 }
 

@@ -76,7 +76,7 @@ impl Answer {
         Self { head, head_after: chunks.first().map(|&(after, _)| after).unwrap_or_default(), chunks, body, is_cut }
     }
 
-    /// For an answer that has just come from its server.
+    /// Use this for an answer that has just come from its server.
     pub fn unmarked(mut self) -> Self {
         self.head.headers_mut().remove(REPLAY_HEADER);
         self

@@ -23,7 +23,7 @@ impl Library {
         Self::open_with(root, Setup { options, ..Setup::default() })
     }
 
-    /// As [`Self::open`]. To record, open a [`Folder`].
+    /// Works as [`Self::open`]. To record, open a [`Folder`].
     pub fn open_with(root: &Path, setup: Setup) -> Result<Self, Error> {
         if folder::is_at(root) {
             return Ok(Folder::open(root, Setup { record: Record::None, ..setup })?.into());

@@ -14,7 +14,7 @@ const MOST_WARNINGS: usize = 100;
 /// What a match leaves out of a request that is being asked. It stays in memory.
 #[derive(Clone, Default)]
 pub(crate) struct Masked {
-    /// Of parameters and fields. Headers are never matched, so nobody expects theirs to count.
+    /// These are the names of parameters and fields. Headers are never matched, so nobody expects theirs to count.
     pub names: BTreeSet<String>,
     pub values: BTreeSet<String>,
 }

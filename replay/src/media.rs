@@ -94,7 +94,7 @@ fn by_name(fields: impl IntoIterator<Item = (String, Value)>) -> Value {
     named.into()
 }
 
-/// Also with a byte order mark, as one document on each line, and with what only Python and JavaScript write.
+/// Reads JSON also with a byte order mark, as one document on each line, and with what only Python and JavaScript write.
 fn lenient_json(body: &[u8]) -> Option<Value> {
     if let Ok(value) = json::parse(body) {
         return Some(value);

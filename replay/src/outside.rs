@@ -42,7 +42,7 @@ pub trait Outside: Send + Sync + 'static {
     fn is_default_host(&self, host: &str) -> bool;
     /// Where a request goes that was sent to us as a base URL, and its path and query there.
     fn upstream(&self, target: &str) -> Option<(Server, String)>;
-    /// With TLS if the server has it.
+    /// Connects, with TLS if the server has it.
     fn connect<'a>(&'a self, server: &'a Server) -> Connecting<'a>;
     /// `request` is a method and a path. An error says why it did not get there.
     fn passed(&self, request: &str, server: &Server, outcome: Result<(), &str>);

@@ -28,7 +28,7 @@ pub(crate) struct Asking {
 }
 
 pub(crate) struct Received {
-    /// Only the start of a body that is over the limit.
+    /// Of a body that is over the limit, this is only the start.
     pub bytes: Vec<u8>,
     pub hasher: Hasher,
     /// The client did not break off.
@@ -75,7 +75,7 @@ impl Received {
         received
     }
 
-    /// Without its content coding. `None` if that fails, or if it is over the limit either way.
+    /// Returns the body without its content coding. `None` if that fails, or if it is over the limit either way.
     pub fn decoded(&self, fields: &HeaderMap) -> Option<Vec<u8>> {
         let values = fields.get_all(CONTENT_ENCODING).into_iter();
         let words = values.flat_map(|value| value.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii);

@@ -25,7 +25,7 @@ pub(crate) struct Compression {
 impl Compression {
     /// On lines full of hashes, level 1 is both smaller and twice as fast as level 3.
     pub const SEGMENTS: Self = Self { frame_end: after_line, frame_len: FRAME, level: 1, repeats_far_apart: false };
-    /// For members with no end of the archive after them.
+    /// This form is for members with no end of the archive after them.
     pub const MEMBERS: Self = Self { frame_end: after_member, frame_len: FRAME, level: 3, repeats_far_apart: true };
 
     pub fn packs_of(ledger: &Ledger) -> Self {

@@ -26,7 +26,7 @@ use crate::{
 /// A file that no longer changes.
 #[derive(Debug)]
 pub struct StoredFile {
-    /// From the ledger's folder.
+    /// The name is taken from the ledger's folder.
     pub name: String,
     pub len: u64,
     path: PathBuf,
@@ -98,7 +98,7 @@ impl StoredFile {
         Ok(Self { held, name, len, path })
     }
 
-    /// To be read once.
+    /// The file is to be read once.
     pub fn open(&self) -> Result<File, Error> {
         self.held.as_ref().map_or_else(|| plain::open(&self.path), File::try_clone).doing("open", &self.path)
     }

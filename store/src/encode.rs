@@ -21,7 +21,7 @@ pub struct Item {
 pub struct Encoder {
     pub(crate) run: Tag,
     pub(crate) session: Option<String>,
-    /// Of each open exchange.
+    /// This is the last event of each open exchange.
     pub(crate) last_events: HashMap<Tag, Id>,
 }
 
@@ -45,7 +45,7 @@ impl Encoder {
         batch
     }
 
-    /// As [`Self::encode`], one item at a time. A batch is whole once it has its last, which carries the watermark.
+    /// Works as [`Self::encode`], one item at a time. A batch is whole once it has its last, which carries the watermark.
     pub fn add(&mut self, batch: &mut Batch, Item { entry, contents, watermark }: Item, is_last: bool) {
         let exchange = entry.exchange();
         let ends = entry.ends();

@@ -161,7 +161,7 @@ fn without(erasure: &Erasure, losers: &Losers, staying: &HashSet<Id>) -> Erasure
     narrowed
 }
 
-/// As many events as it takes to name everything.
+/// Returns as many events as it takes to name everything.
 fn events(erasure: &Erasure, chosen: &[Tag]) -> Vec<event::Erasure> {
     fn nth_share<T>(all: &[T], n: usize) -> &[T] {
         all.chunks(PER_EVENT).nth(n).unwrap_or_default()

@@ -71,7 +71,7 @@ impl FileReader {
         self.window.bytes.capacity() + self.window_before.bytes.capacity()
     }
 
-    /// Up to `count` bytes from `offset`.
+    /// Returns up to `count` bytes from `offset`.
     pub fn bytes_at(&mut self, offset: u64, count: u64) -> Result<Vec<u8>, Error> {
         self.position = offset;
         let mut bytes = Vec::with_capacity(count.min(self.len.saturating_sub(offset)) as usize);

@@ -58,7 +58,7 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    /// Of the form that counts.
+    /// Returns the path of the form that counts.
     pub fn path<N: Name>(&self, ledger: &Ledger, name: N) -> PathBuf {
         self.sealed.first().filter(|_| !self.plain).cloned().unwrap_or_else(|| ledger.plain(name))
     }
@@ -104,7 +104,7 @@ impl Ledger {
         &self.root
     }
 
-    /// As it was when the ledger was opened.
+    /// Returns the format as it was when the ledger was opened.
     pub fn format(&self) -> u64 {
         self.format
     }

@@ -138,7 +138,7 @@ impl FileReader {
         Err(Error::damaged(&self.path, format!("byte {offset} starts neither an artifact nor the end")))
     }
 
-    /// Not checked against its name.
+    /// The content is not checked against its name.
     pub fn content_of(&mut self, Placed { header, offset }: Placed) -> Result<Vec<u8>, Error> {
         let limit = if header.kind == MemberKind::Recipe { MAX_RECIPE_BYTES } else { LARGEST_READ };
         if header.size > limit {

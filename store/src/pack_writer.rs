@@ -49,7 +49,7 @@ struct Remembered {
     limit: usize,
     recent: HashSet<Id>,
     older: HashSet<Id>,
-    /// Not yet durable, or about to be recent again.
+    /// These are not yet durable, or about to be recent again.
     pending: HashSet<Id>,
 }
 

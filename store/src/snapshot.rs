@@ -56,7 +56,7 @@ pub struct Snapshot {
     pub(crate) end: Option<u64>,
     packs: BTreeMap<PackName, Files>,
     marked: Vec<(Tag, bool)>,
-    /// By plain file name, most recently used first.
+    /// The open files are kept by plain file name, most recently used first.
     sources: VecDeque<(String, FileReader)>,
     has_lost_a_pack: bool,
     pub(crate) chunk_cache: ChunkCache,
@@ -167,7 +167,7 @@ impl Snapshot {
         members_from(self.pack(pack)?, offset, &[MemberKind::Artifact, MemberKind::Recipe])
     }
 
-    /// As [`Self::members`], with the chunks that [`Self::open_member`] will ask for.
+    /// Works as [`Self::members`], with the chunks that [`Self::open_member`] will ask for.
     pub fn members_and_chunks(&mut self, pack: PackName, offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
         members_from(self.pack(pack)?, offset, &[MemberKind::Artifact, MemberKind::Recipe, MemberKind::Chunk])
     }

@@ -17,7 +17,7 @@ use crate::{
 
 pub(crate) struct Sweep<'a> {
     pub ledger: &'a Ledger,
-    /// As they were listed when the erasure was declared. Later ones are not touched.
+    /// These are the packs as they were listed when the erasure was declared. Later ones are not touched.
     pub packs: BTreeMap<PackName, Files>,
     /// The runs that were recording then. Each starts a new pack, and stores again whatever it still needs.
     pub live: HashSet<Tag>,

@@ -43,7 +43,7 @@ pub struct Writer {
     tail: Tail,
     /// Kept between commits only while a failed one has not been undone.
     lock: Option<CommitLock>,
-    /// For each open exchange, a `seq` not after its first.
+    /// Each open exchange has a `seq` that is not after its first.
     open: HashMap<Tag, u64>,
     /// A floor that holds while the staged lines are not durable.
     floor: u64,
@@ -84,7 +84,7 @@ impl Writer {
         Ok(writer)
     }
 
-    /// As of this run's last commit.
+    /// Returns the head as of this run's last commit.
     pub fn head(&self) -> Option<Anchor> {
         self.tail.head
     }
@@ -93,7 +93,7 @@ impl Writer {
         self.run
     }
 
-    /// For this run's events. The events of one exchange must all go through the same one.
+    /// Returns an encoder for this run's events. The events of one exchange must all go through the same one.
     pub fn encoder(&self) -> Encoder {
         Encoder { run: self.run, session: self.options.session.clone(), last_events: HashMap::new() }
     }

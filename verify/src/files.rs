@@ -68,7 +68,7 @@ pub(crate) struct Files {
     root: PathBuf,
     /// Absent if `FORMAT` gives none that we know.
     pub format: Option<u64>,
-    /// By the `seq` in their names.
+    /// The segments are kept by the `seq` in their names.
     pub segments: BTreeMap<u64, FileKind>,
     pub packs: BTreeMap<PackKey, FileKind>,
     pub objects: Vec<(String, Id)>,

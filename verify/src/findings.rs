@@ -55,7 +55,7 @@ pub(crate) enum Goal {
 pub(crate) struct Findings {
     pub violations: Vec<Violation>,
     pub not_listed: u64,
-    /// By [`Dimension`]: what has been found, unless it has also failed.
+    /// Each [`Dimension`] has what has been found, unless it has also failed.
     verdicts: [Option<Verdict>; 7],
     failed: [bool; 7],
     established: Vec<Goal>,

@@ -38,7 +38,7 @@ pub(crate) struct Span {
 }
 
 pub(crate) struct Listed {
-    /// Of the artifact.
+    /// This is the id of the artifact.
     pub id: Id,
     pub span: Span,
     /// The least id among its chunks, which the turns of one conversation mostly have in common.
@@ -46,7 +46,7 @@ pub(crate) struct Listed {
 }
 
 pub(crate) enum Joined {
-    /// With its length.
+    /// It is sound, and has this length.
     Sound(u64),
     Altered,
     /// This chunk is in no pack.
@@ -63,7 +63,7 @@ impl Chunks {
         self.0.entry(id).or_insert((span, AtomicBool::new(false)));
     }
 
-    /// After [`Self::join_all`], those that no recipe lists.
+    /// Once [`Self::join_all`] is done, this returns the chunks that no recipe lists.
     pub fn loose(&self) -> impl Iterator<Item = Id> {
         self.0.iter().filter(|(_, (_, is_listed))| !is_listed.load(Relaxed)).map(|(id, _)| *id)
     }
@@ -110,7 +110,7 @@ impl Chunks {
 /// Reads members in any order.
 struct Reader<'a> {
     files: &'a Files,
-    /// With the frames of a sealed one.
+    /// Each open pack is kept with the frames of a sealed one.
     packs: LruCache<PackKey, Rc<(File, Vec<Frame>)>>,
     /// The last frame that was decoded: its pack, its plain offset and its bytes.
     frame: Option<(PackKey, u64, Vec<u8>)>,

@@ -39,7 +39,8 @@ const SIGNS: [(Kind, &[&str]); 9] = [
 ];
 
 impl Kind {
-    /// By any file that only one kind has, so that evidence with a file missing is still judged as what it is.
+    /// The kind is told by any file that only one kind has, so that evidence with a file missing is still judged as
+    /// what it is.
     pub fn of(path: &Path) -> Option<Self> {
         Self::all_of(path).next()
     }

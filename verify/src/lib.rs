@@ -51,7 +51,8 @@ pub fn verify_ledger_serially(root: &Path, options: &Options) -> Result<Report, 
     ledger::verify(root, options, &[], None, Threads::One, &mut |_, _| ())
 }
 
-/// As [`verify_ledger`], for a copy that is kept under the id `ledger`. Another ledger there would hide that it is gone.
+/// Works as [`verify_ledger`], for a copy that is kept under the id `ledger`. Another ledger there would hide that
+/// it is gone.
 pub fn verify_copy_of(ledger: &str, root: &Path, options: &Options) -> Result<Report, Error> {
     ledger::verify(root, options, &[], Some(ledger), Threads::All, &mut |_, _| ())
 }

@@ -11,7 +11,7 @@ pub struct Report {
     pub ok: bool,
     /// `ledger`, `bundle`, `package`, `packages`, `disclosure`, `transfer`, `receipt`, `proof` or `consistency`.
     pub kind: &'static str,
-    /// Of anything but a ledger, or parts that are not tied together.
+    /// This is the identity of anything but a ledger, or parts that are not tied together.
     pub identity: Option<Id>,
     pub record_count: u64,
     pub violations: Vec<Violation>,

@@ -33,7 +33,7 @@ const MAX_ALTERED_MEMBERS: usize = 1000;
 pub(crate) struct Stored {
     pub sound: HashMap<Id, Held>,
     pub altered: HashSet<Id>,
-    /// In a sealed pack that no longer counts, as an interrupted erasure can leave one.
+    /// These are in a sealed pack that no longer counts, as an interrupted erasure can leave one.
     pub superseded: HashSet<Id>,
     /// Recipes that lack a chunk, and chunks that no recipe lists.
     pub fragments: HashSet<Id>,

@@ -33,9 +33,9 @@ pub(crate) struct Bytes {
 #[derive(Default, Serialize)]
 pub(crate) struct Readable {
     form: Form,
-    /// For an image, a `data:` URL.
+    /// For an image, this is a `data:` URL.
     text: String,
-    /// Of what is kept, which may be coded.
+    /// This is the length of what is kept, which may be coded.
     length: u64,
     /// The codings and the charset that were undone.
     decoded_from: Vec<&'static str>,
@@ -94,7 +94,7 @@ impl Sent {
     }
 }
 
-/// Up to `limit` bytes of a body, as text without its content coding, and as hex with it.
+/// Returns up to `limit` bytes of a body, as text without its content coding, and as hex with it.
 pub(crate) fn bytes(
     reader: &mut Reader,
     entry: &Entry,

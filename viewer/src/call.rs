@@ -251,7 +251,7 @@ impl ShownMessage {
     }
 }
 
-/// Only for formats that can hold no script, and by their bytes, whatever the sender called them.
+/// Makes a URL only for formats that can hold no script, and by their bytes, whatever the sender called them.
 pub(crate) fn data_url(base64: &str) -> Option<String> {
     let kind = match BASE64_STANDARD.decode(base64.get(..16)?).ok()?[..] {
         [0x89, b'P', b'N', b'G', ..] => "png",

@@ -41,7 +41,7 @@ struct Run {
 
 #[derive(Serialize)]
 struct Pair {
-    /// In each run's turns.
+    /// These are its places in each run's turns.
     places: [Option<usize>; 2],
     /// Absent unless both have an answer.
     is_same_answer: Option<bool>,

@@ -24,7 +24,7 @@ const CALLS_SEARCHED: usize = 50;
 
 #[derive(Serialize)]
 pub(crate) struct Diff {
-    /// Of the exchange that it is compared with.
+    /// This is the `seq` of the exchange that it is compared with.
     pub seq: u64,
     id: Option<Tag>,
     /// Otherwise that is only the latest call to the same path.

@@ -21,7 +21,7 @@ const MOST_EVENTS: usize = 200;
 const MOST_ARTIFACTS: usize = 50;
 const MOST_ARRIVALS: usize = 20_000;
 const MOST_SOCKET_MESSAGES: usize = 3000;
-/// Of all of them together. Those after it are only counted.
+/// This limits the size of all of them together. Those after it are only counted.
 const SOCKET_TEXT_BYTES: usize = 16 << 20;
 const LETTERS_IN_A_CHANGE: usize = 20_000;
 
@@ -100,7 +100,7 @@ impl Shown {
         self.content.before.as_ref().map(|before| before.seq)
     }
 
-    /// For a saved page, which may name the turn before only if it `has` that too.
+    /// Use this for a saved page, which may name the turn before only if it `has` that too.
     pub fn keep_only_what_is_drawn(&mut self, has: impl FnOnce(u64) -> bool) {
         self.content.before.take_if(|before| !has(before.seq));
         self.content.before.iter_mut().for_each(|before| before.changes.clear());

@@ -58,7 +58,7 @@ fn has_lines(value: &Value) -> bool {
     }
 }
 
-/// As JSON, on one line if that is short.
+/// Writes a value as JSON, on one line if that is short.
 pub(crate) fn spelt(value: &Value) -> String {
     const LONGEST_LINE: usize = 80;
     let json = value.to_string();

@@ -34,7 +34,7 @@ pub(crate) struct Overview {
 #[derive(Serialize)]
 struct Chart {
     names: Vec<Option<String>>,
-    /// For each bar, one part for each name and then one for all the others.
+    /// Each bar has one part for each name, and then one for all the others.
     bars: Vec<Vec<Part>>,
 }
 

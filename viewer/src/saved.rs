@@ -42,7 +42,7 @@ struct Saved {
     state: SavedState,
     /// Newest first.
     entries: Json,
-    /// By `seq`.
+    /// The details are kept by `seq`.
     details: BTreeMap<u64, Json>,
     overview: Json,
     /// The pages of each conversation that is here in full.
@@ -75,7 +75,7 @@ struct SavedEntry {
 #[derive(Default, Serialize)]
 struct Search {
     texts: Vec<Json>,
-    /// By `seq`, the ranges of `texts` that an exchange has. One that is missing did not fit.
+    /// Each exchange has, by its `seq`, the ranges of `texts` that are its own. One that is missing did not fit.
     ranges: BTreeMap<u64, Vec<(usize, usize)>>,
     #[serde(skip)]
     places: HashMap<Id, usize>,

@@ -46,7 +46,7 @@ const BYTES_AT_ONCE: u64 = 32 << 10;
 
 pub struct Viewer {
     subject: Subject,
-    /// In the path and not in a cookie, which a browser would also send to other users' ports.
+    /// The token is in the path and not in a cookie, which a browser would also send to other users' ports.
     token: String,
     reader: Mutex<Reader>,
 }

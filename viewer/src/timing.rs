@@ -47,7 +47,7 @@ struct Pause {
     text: String,
 }
 
-/// For up to `most` reads of the response, when each came and how many bytes of the body it brought.
+/// Tells, for up to `most` reads of the response, when each came and how many bytes of the body it brought.
 pub(crate) fn arrivals(reader: &mut Reader, detail: &Detail, most: usize) -> Option<Vec<(u64, u64)>> {
     let response = reader.parts(detail, Side::Response).ok()??;
     if response.framing.is_empty() {

@@ -97,7 +97,7 @@ pub(crate) fn totals(reader: &mut Reader, id: &str) -> Result<ConversationRow, E
     ConversationRow::new(reader, conversation)
 }
 
-/// Up to `limit` turns after the first `skipped`.
+/// Returns up to `limit` turns after the first `skipped`.
 pub(crate) fn page(reader: &mut Reader, id: &str, skipped: u64, limit: Option<u64>) -> Result<Transcript, Error> {
     let conversation = tapstone_query::find_conversation(reader, id)?;
     let id = conversation.id;

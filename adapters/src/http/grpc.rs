@@ -1,6 +1,6 @@
 //! How a gRPC call ended. Its HTTP status is 200 whatever happened.
 
-/// By their codes, from 1.
+/// The errors are listed by their codes, from 1.
 const ERRORS: [&str; 16] = [
     "CANCELLED",
     "UNKNOWN",

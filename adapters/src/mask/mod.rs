@@ -121,7 +121,7 @@ fn squeeze_into(name: &[u8], squeezed: &mut Vec<u8>) {
     squeezed.extend(name.iter().filter(|byte| byte.is_ascii_alphanumeric()).map(u8::to_ascii_lowercase));
 }
 
-/// Of a `Bearer ` or `Basic ` at the start of `value`.
+/// Returns the length of a `Bearer ` or `Basic ` at the start of `value`.
 fn scheme_length(value: &[u8]) -> usize {
     let is_scheme = |scheme: &&[u8]| value.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme));
     [&b"bearer "[..], b"basic "].into_iter().find(is_scheme).map_or(0, <[u8]>::len)
@@ -218,7 +218,7 @@ impl Masker {
         out[before..] != *head
     }
 
-    /// As [`Self::head`], for lines with no first line before them, such as trailers.
+    /// Works as [`Self::head`], for lines with no first line before them, such as trailers.
     pub fn fields(&self, fields: &[u8], out: &mut Vec<u8>) -> bool {
         self.mask_fields(fields, &|| false, out)
     }

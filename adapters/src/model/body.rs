@@ -25,7 +25,7 @@ pub struct Kept<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
-    /// Only what goes into a line, in little memory whatever the size of the bodies.
+    /// The reader takes only what goes into a line, in little memory whatever the size of the bodies.
     Facts,
     Everything,
 }

@@ -54,9 +54,9 @@ pub struct Call {
     pub api: &'static str,
     pub reader: &'static str,
     pub kind: Kind,
-    /// As requested.
+    /// This is the model as requested.
     pub model: Option<String>,
-    /// As the answer names it.
+    /// This is the model as the answer names it.
     pub answered_model: Option<String>,
     /// [`Self::sent`] has them with their extras.
     pub messages: Vec<Message>,
@@ -101,7 +101,7 @@ pub struct Call {
     pub is_poll: bool,
     /// An answer in OpenAI's form says that Ollama gave it.
     pub is_from_ollama: bool,
-    /// By their place in `messages`. Most messages have none.
+    /// What messages have besides their text is kept by their place in `messages`. Most messages have none.
     pub(super) extras: BTreeMap<usize, Extras>,
     pub(super) answer_extras: Extras,
     pub(super) work: Work,
@@ -111,7 +111,7 @@ pub struct Call {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Work {
     pub answer: Option<Draft>,
-    /// For parsing the tool arguments that come as text. Those that do not fit stay text.
+    /// This much may be spent for parsing the tool arguments that come as text. Those that do not fit stay text.
     pub arguments: Budget,
     /// The start of an answer that is not JSON, such as a gateway's error page.
     pub plain_answer: Option<String>,

@@ -12,7 +12,7 @@ const LONGEST_DIGEST: usize = 128;
 pub struct Loaded {
     pub name: String,
     pub digest: Option<String>,
-    /// In tokens.
+    /// The window is given in tokens.
     pub window: Option<u64>,
     /// How much of it is in the memory of a GPU.
     pub gpu_percent: Option<u8>,

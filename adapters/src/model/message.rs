@@ -17,13 +17,13 @@ pub struct Message {
     pub tool_calls: Vec<ToolCall>,
     /// The vendor's word for each part that is none of these, such as audio or a file. [`Extras`] has the parts.
     pub other_parts: Vec<String>,
-    /// For a tool's result: the id or name of the call that it answers.
+    /// If it is a tool's result, this is the id or name of the call that it answers.
     pub answers: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct ToolCall {
-    /// Only for matching a result to its call when displaying them.
+    /// The id serves only for matching a result to its call when displaying them.
     #[serde(skip)]
     pub id: Option<String>,
     pub name: String,
@@ -45,10 +45,10 @@ pub struct Image {
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Extras {
-    /// For a tool's result: the name of the tool.
+    /// If it is a tool's result, this is the name of the tool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_name: Option<String>,
-    /// For a tool's result: whether the client says that the tool failed.
+    /// If it is a tool's result, this tells whether the client says that the tool failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub is_error: Option<bool>,
     /// What came of the tools that the server ran itself.

@@ -35,7 +35,7 @@ const HOST_WORDS: &[&str] = &[
     "together",
     "vllm",
 ];
-/// Or if its name ends like one of these.
+/// A host may also serve models if its name ends like one of these.
 const HOST_ENDINGS: &[&str] = &[".ai", ".ai.azure.com", "router.huggingface.co", ".endpoints.huggingface.cloud"];
 /// People run their own model servers under names like these.
 const PRIVATE_ENDINGS: &[&str] = &[".localhost", ".local", ".internal", ".lan", ".home.arpa", ".ts.net"];

@@ -14,7 +14,7 @@ use super::{
 
 /// A client that has more calls than this waiting for an answer is not followed.
 const MOST_WAITING: usize = 16;
-/// Of the messages that the waiting calls were read from.
+/// This limits the size of the messages that the waiting calls were read from.
 const MOST_HELD_BYTES: usize = 64 << 20;
 
 /// Takes in a connection's messages in the order in which they were completed.

@@ -79,12 +79,12 @@ impl Usage {
         }
     }
 
-    /// For a vendor whose input leaves out what was read from its cache and written to it.
+    /// Use this for a vendor whose input leaves out what was read from its cache and written to it.
     pub fn with_cache_added(self) -> Self {
         Self { input: sum([self.input, self.cached, self.written]), ..self }
     }
 
-    /// For a vendor whose output leaves out the reasoning.
+    /// Use this for a vendor whose output leaves out the reasoning.
     pub fn with_reasoning_added(self) -> Self {
         Self { output: sum([self.output, self.reasoning]), ..self }
     }

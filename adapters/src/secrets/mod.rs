@@ -178,7 +178,7 @@ impl fmt::Debug for Scanner {
     }
 }
 
-/// With one layer of JSON's escapes taken off. What is no escape stands for itself.
+/// Returns the text with one layer of JSON's escapes taken off. What is no escape stands for itself.
 fn unescaped(mut text: &[u8]) -> Vec<u8> {
     let mut plain = Vec::with_capacity(text.len());
     while let Some(at) = memchr::memchr(b'\\', text) {

@@ -27,7 +27,7 @@ pub(super) struct RuleSet {
     rules: Vec<Rule>,
     everywhere: Vec<Allowlist>,
     keywords: AhoCorasick,
-    /// For each keyword, its rule.
+    /// Each keyword's rule is at its place in this list.
     owners: Vec<usize>,
 }
 
@@ -176,7 +176,7 @@ fn with_plain_braces_escaped(pattern: &str) -> String {
     escaped
 }
 
-/// In bits for each byte.
+/// The entropy is measured in bits for each byte.
 fn entropy(bytes: &[u8]) -> f64 {
     let mut counts = [0u32; 256];
     bytes.iter().for_each(|&byte| counts[usize::from(byte)] += 1);

@@ -34,7 +34,7 @@ pub fn child_exits() -> io::Result<mpsc::Receiver<()>> {
 }
 
 impl Server {
-    /// In a process group of its own, so that Ctrl-C lets running answers finish before it hears of it.
+    /// Starts the command in a process group of its own, so that Ctrl-C lets running answers finish before it hears of it.
     pub fn start(command: &mut Command) -> io::Result<Self> {
         let child = command.process_group(0).spawn()?;
         let mut shell = Command::new("/bin/sh");

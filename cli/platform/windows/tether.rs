@@ -33,7 +33,7 @@ pub fn child_exits() -> io::Result<mpsc::Receiver<()>> {
 }
 
 impl Server {
-    /// In a process group of its own, which gets no Ctrl-C, so that running answers can finish.
+    /// Starts the command in a process group of its own, which gets no Ctrl-C, so that running answers can finish.
     pub fn start(command: &mut Command) -> io::Result<Self> {
         let child = command.creation_flags(CREATE_NEW_PROCESS_GROUP).spawn()?;
         let job = super::mortal_job().filter(|job| job.assign_process(child.as_raw_handle() as isize).is_ok());

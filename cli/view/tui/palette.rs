@@ -29,7 +29,7 @@ pub struct Palette {
 }
 
 impl Command {
-    /// And not of one entry.
+    /// Whether it tells of the whole ledger, and not of one entry.
     pub fn is_of_ledger(self) -> bool {
         matches!(self, Self::Stats | Self::Verify)
     }

@@ -129,7 +129,7 @@ events! {
             exchanges: Option<u64>,
         }
         optional {
-            /// Of how many exchanges only the start was recorded.
+            /// This counts the exchanges of which only the start was recorded.
             cut_short: Option<u64>,
             /// The run died, and this event takes the place of its `run.stopped`.
             ends_run: bool,
@@ -286,7 +286,7 @@ events! {
 
     Finalize = "finalize", Observed by LEDGER_ACTOR {
         facts {
-            /// Of the manifest.
+            /// This is the identity of the manifest.
             identity: Option<Id>,
             scope: Option<Scope>,
             first_seq: Option<u64>,
@@ -296,7 +296,7 @@ events! {
 
     TransferSent = "transfer.sent", Observed by LEDGER_ACTOR {
         facts {
-            /// Of the transfer.
+            /// This is the identity of the transfer.
             identity: Option<Id>,
             package: Option<Id>,
         }
@@ -305,7 +305,7 @@ events! {
 
     TransferReceived = "transfer.received", Observed by LEDGER_ACTOR {
         facts {
-            /// Of the receipt.
+            /// This is the identity of the receipt.
             identity: Option<Id>,
             package: Option<Id>,
         }

@@ -38,7 +38,7 @@ pub struct Exported {
     /// The identity of the bundle's manifest, or of each package.
     pub identities: Vec<Id>,
     pub exchanges: u64,
-    /// Of the whole export. Each of several parts is open in itself.
+    /// This is the scope of the whole export. Each of several parts is open in itself.
     pub scope: Scope,
     /// Why the export is not in the ledger, if it is not.
     pub unrecorded: Option<Error>,
@@ -48,7 +48,7 @@ pub struct Exported {
 struct Writer<'a> {
     reader: &'a mut VerifiedReader,
     stage: Stage,
-    /// Of the whole export.
+    /// This is the scope of the whole export.
     scope: Scope,
 }
 

@@ -13,7 +13,7 @@ use tapstone_query::VerifiedReader;
 use super::select::Line;
 use crate::{Error, stage::Stage};
 
-/// Only what a manifest and custody need is held. The bytes are read again when they are written.
+/// It holds only what a manifest and custody need. The bytes are read again when they are written.
 pub(crate) struct Contents<'a> {
     lines: &'a [Line],
     events: BTreeMap<Id, SeenEvent>,

@@ -12,7 +12,7 @@ pub(crate) struct Gap<T> {
 
 /// Hands out each gap once, until [`Self::put_all_back`].
 pub(crate) struct Gaps<'a, T> {
-    /// In the order in which they begin.
+    /// The gaps are in the order in which they begin.
     sorted: Vec<&'a Gap<T>>,
     /// A binary tree over `sorted`, with node `n` above `2n` and `2n + 1`. Each has the latest end of a gap below it.
     latest_end: Vec<Micros>,

@@ -18,7 +18,7 @@ use crate::{Error, error::refuse};
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub filter: Filter,
-    /// By `seq`. An exchange belongs to the range in which it begins.
+    /// The records are chosen by `seq`. An exchange belongs to the range in which it begins.
     pub records: Option<RangeInclusive<u64>>,
 }
 
@@ -27,7 +27,7 @@ pub struct Selection {
 pub(crate) struct Line {
     position: Position,
     record_hash: Id,
-    /// At most how many files it becomes in a package.
+    /// This is at most how many files it becomes in a package.
     files: usize,
 }
 

@@ -24,7 +24,7 @@ use crate::{
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Delivery {
-    /// Of the transfer when sending, and of the receipt when receiving.
+    /// This is the identity of the transfer when sending, and of the receipt when receiving.
     pub identity: Id,
     pub folder: PathBuf,
     /// It had been done before, and nothing changed.

@@ -36,7 +36,7 @@ const FIRST_SEGMENT: &str = "events/0000000000000001.jsonl";
 
 pub struct Imported {
     folder: TempDir,
-    /// By subject, in order of time.
+    /// Custody is kept by subject, in order of time.
     pub custody: HashMap<Id, Vec<Custody>>,
     /// Another program's events as they are, by the identity of the line that stands in for each.
     pub foreign: HashMap<Id, (Id, Event)>,

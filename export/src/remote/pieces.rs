@@ -17,7 +17,7 @@ const FINGERPRINT_DIGITS: usize = 24;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Piece {
-    /// In the store.
+    /// This is its name in the store.
     pub name: String,
     pub len: u64,
     /// The stem of the ledger's file.

@@ -54,7 +54,7 @@ struct Planner<'a, 'b> {
 }
 
 impl Upload<'_> {
-    /// Of the ledger's file.
+    /// Returns the name of the ledger's file.
     pub fn stem(&self) -> &str {
         match self {
             Self::Whole(file) => stem(&file.name),

@@ -27,7 +27,7 @@ const FOLDERS: [&str; 4] = ["events", "packs", "objects/sha256", "runs"];
 /// Where the next state is put together and verified.
 const INCOMING: &str = ".incoming";
 
-/// By name, with their lengths.
+/// Files are listed by name, with their lengths.
 type Files = BTreeMap<String, u64>;
 
 /// The folder of each ledger at or under the store's URL. The URL's own is the empty name.
@@ -51,7 +51,7 @@ pub fn ledgers_at(store: &Store) -> Result<Vec<String>, Error> {
 pub struct Pulled {
     /// How many came.
     pub files: u64,
-    /// On what the store holds. If it is not ok, an earlier copy has been left as it was.
+    /// This is the report on what the store holds. If it is not ok, an earlier copy has been left as it was.
     pub report: Report,
 }
 

@@ -24,7 +24,7 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Pushed {
-    /// Of this ledger in the store.
+    /// This is the URL of this ledger in the store.
     pub url: String,
     pub files: u64,
     pub bytes: u64,

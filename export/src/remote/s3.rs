@@ -25,7 +25,7 @@ pub(super) struct Bucket {
     /// A bucket with Object Lock takes nothing without a checksum, and some stores take nothing with one.
     with_checksums: AmazonS3,
     needs_checksums: Cell<bool>,
-    /// As it was typed, and as release 1 wrote it, with some characters escaped.
+    /// The prefix is kept both as it was typed, and as release 1 wrote it, with some characters escaped.
     prefixes: [Path; 2],
     chosen_prefix: OnceCell<Path>,
     advice: Option<&'static str>,

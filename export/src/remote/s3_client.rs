@@ -21,7 +21,7 @@ const OF_CREDENTIALS: [&str; 5] = [
 const NO_PROFILES: &str =
     "tapstone reads no profile in ~/.aws; run `eval \"$(aws configure export-credentials --format env)\"` first";
 
-/// Without the line end that `echo | base64` leaves in a secret. An empty one is unset.
+/// Each value is kept without the line end that `echo | base64` leaves in a secret. An empty one is unset.
 pub(super) struct Variables(BTreeMap<String, String>);
 
 impl Variables {

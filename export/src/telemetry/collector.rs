@@ -40,7 +40,7 @@ pub struct Collector {
     dial: Option<Dial>,
     url: Uri,
     headers: HeaderMap,
-    /// For an https URL.
+    /// This is set for an https URL.
     tls: Option<Arc<rustls::ClientConfig>>,
     timeout: Duration,
     /// The attributes of every span's resource, but for its service's name.

@@ -104,7 +104,7 @@ struct Pair {
 #[derive(Serialize)]
 struct Cache {}
 
-/// In milliseconds.
+/// All times are in milliseconds.
 #[derive(Serialize)]
 struct Timings {
     send: u8,
@@ -112,7 +112,7 @@ struct Timings {
     receive: f64,
 }
 
-/// As much of one message as a HAR file takes.
+/// This is as much of one message as a HAR file takes.
 #[derive(Default)]
 struct Captured {
     head: Vec<u8>,

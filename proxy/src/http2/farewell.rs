@@ -21,7 +21,7 @@ const INTERNAL_ERROR: u32 = 2;
 /// Names no stream as safe to repeat, since the server may have acted on any.
 const LAST_POSSIBLE_STREAM: StreamId = 0x7fff_ffff;
 
-/// For a client that has been sent nothing yet, and none of whose requests has gone anywhere.
+/// Use this for a client that has been sent nothing yet, and none of whose requests has gone anywhere.
 pub(crate) fn refuse_connection(failure: &Failure) -> Vec<u8> {
     [frame(SETTINGS, 0, 0, &[]), go_away(0, INTERNAL_ERROR, failure)].concat()
 }

@@ -61,7 +61,7 @@ pub(super) enum Exit<T> {
     Abort(Failure),
     Upgraded(T),
     Connected(T, Arc<Origin>, Box<Peer>),
-    /// With the exchange that asked for the upgrade, if one did.
+    /// It goes on in HTTP/2, with the exchange that asked for the upgrade, if one did.
     Http2(Arc<Origin>, Via, Box<Peer>, Option<(T, bool)>),
 }
 

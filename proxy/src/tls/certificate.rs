@@ -20,7 +20,7 @@ pub(super) struct Certificate {
 pub(super) struct Fields {
     pub is_version_1: bool,
     pub issuer: Vec<u8>,
-    /// In seconds since 1970.
+    /// The time is given in seconds since 1970.
     pub not_before: i64,
     pub not_after: i64,
     pub common_names: Vec<String>,

@@ -53,7 +53,7 @@ impl Trust {
         self.keeps_platform_roots = true;
     }
 
-    /// As PEM: the roots in the file or folder `source`. Without one, the platform's together with those that
+    /// Returns the roots in the file or folder `source`, as PEM. Without one, the platform's together with those that
     /// `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
     pub fn bundle(source: Option<&Path>) -> String {
         let found = source.map_or_else(roots::of_any_client, roots::at);

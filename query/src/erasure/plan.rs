@@ -32,7 +32,7 @@ pub struct Plan {
     pub chosen: Vec<Entry>,
     /// Not chosen, but they have the very same bytes, and so lose them.
     pub sharing: Vec<Entry>,
-    /// Not chosen, and they keep their own copy of a chosen message.
+    /// These were not chosen, and they keep their own copy of a chosen message.
     pub repeating: Vec<Entry>,
     /// How many artifacts a crash left, which belong to no exchange and could be a copy of any.
     pub scraps: usize,

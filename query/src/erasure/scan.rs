@@ -43,7 +43,7 @@ enum Escapes {
     /// A tool call's arguments are JSON inside a JSON string.
     InnerJson,
     Url,
-    /// As a URL, with `+` for a space.
+    /// The text is encoded as a URL, with `+` for a space.
     Form,
 }
 

@@ -21,7 +21,7 @@ type Age = (Micros, u64);
 /// What the chain says of one stored artifact.
 struct Use {
     len: u64,
-    /// Of its newest user.
+    /// This is the age of its newest user.
     age: Age,
     by_chosen: bool,
     /// A text was seen in it.

@@ -24,7 +24,7 @@ pub enum Assertion {
     NoFailures,
     NoGaps,
     MaxTokens(u64),
-    /// At the reader's prices, with a price for every call.
+    /// The calls cost at most this much at the reader's prices, with a price for every call.
     MaxCost(Usd),
     /// No call lost input, and none is in doubt.
     NoTruncation,
@@ -50,7 +50,7 @@ pub struct Demands {
 pub struct Gate {
     pub state: State,
     pub reason: String,
-    /// Of one record that matches.
+    /// This is the `seq` of one record that matches.
     pub matched_seq: Option<u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub assertions: Vec<Finding>,

@@ -119,7 +119,7 @@ fn of_socket(
     Ok(is_doubtful.then_some(Doubt::Socket))
 }
 
-/// For a whole exchange on a model's path. The release that recorded it may have known fewer spellings than we do.
+/// Use this for a whole exchange on a model's path. The release that recorded it may have known fewer spellings than we do.
 fn is_call_all_the_same(
     reader: &mut Reader,
     detail: &Detail,
@@ -140,7 +140,7 @@ fn is_call_all_the_same(
     Ok(read.is_err() || plain.len() as u64 == MOST_SEARCHED || names_a_model(&plain))
 }
 
-/// As a member of some JSON, or a parameter of a URL.
+/// Tells whether a model is named as a member of some JSON, or a parameter of a URL.
 fn names_a_model(bytes: &[u8]) -> bool {
     let lower = bytes.to_ascii_lowercase();
     let spellings: [&[u8]; 3] = [br#""model""#, b"?model=", b"&model="];

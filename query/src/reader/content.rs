@@ -11,7 +11,7 @@ use crate::{Error, Reader, index::Index};
 /// [`Reader::open_content`] has no such limit.
 const LARGEST_IN_MEMORY: u64 = 64 << 20;
 
-/// Only narrows the search: the member's header and hash decide.
+/// The key only narrows the search: the member's header and hash decide.
 pub(crate) fn member_key(id: Id) -> i64 {
     id.0[..6].iter().fold(0, |key, &byte| key << 8 | i64::from(byte)) - (1 << 47)
 }

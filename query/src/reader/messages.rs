@@ -133,7 +133,7 @@ impl Reader {
         Ok(api.read(Kept { path: exchange.path(), status, request, response }, Depth::Everything))
     }
 
-    /// Up to `limit` bytes of a body without its content coding, as far as it can be decoded.
+    /// Returns up to `limit` bytes of a body without its content coding, as far as it can be decoded.
     pub fn decoded(&mut self, message: &Message, limit: u64) -> Result<Vec<u8>, Error> {
         Ok(decoded_start(self.open_content(message.body)?, &message.codings, limit))
     }

@@ -18,7 +18,7 @@ use crate::{Detail, Error, Message, Reader, Side, detail::decoded_start};
 #[non_exhaustive]
 pub struct Parts {
     pub head: Artifact,
-    /// In order. A message that has ended has one.
+    /// The parts are in order. A message that has ended has one.
     pub body: Vec<Artifact>,
     /// One for each part of the body, or none.
     pub framing: Vec<Artifact>,
@@ -90,7 +90,7 @@ impl Reader {
         Ok(Box::new(Joined { reader: self, current: Box::new(io::empty()), rest: artifacts.iter() }))
     }
 
-    /// Up to `limit` bytes of a body without its content coding, as far as it can be decoded.
+    /// Returns up to `limit` bytes of a body without its content coding, as far as it can be decoded.
     pub fn decoded_parts(&mut self, parts: &Parts, limit: u64) -> Result<Vec<u8>, Error> {
         Ok(decoded_start(self.open_joined(&parts.body)?, &parts.codings, limit))
     }

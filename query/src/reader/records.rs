@@ -66,7 +66,7 @@ impl Reader {
         self.ended_within(segment, 0..u64::MAX)
     }
 
-    /// As [`Self::ended_in`], for the lines that start at these offsets of the segment.
+    /// Works as [`Self::ended_in`], for the lines that start at these offsets of the segment.
     pub fn ended_within(&mut self, segment: u64, offsets: Range<u64>) -> Result<(Vec<Entry>, bool), Error> {
         let mut ends = Vec::new();
         let mut has_erasure = false;

@@ -123,7 +123,7 @@ impl Exchange {
         self.socket_calls = Some(self.notes.socket_calls.len() as u64);
     }
 
-    /// For an index that outlives an erasure. What is still there shows again once the index is built anew.
+    /// Use this for an index that outlives an erasure. What is still there shows again once the index is built anew.
     pub(crate) fn forget_content(&mut self) {
         self.client = None;
         self.app = None;

@@ -25,7 +25,7 @@ impl Fingerprint {
         self.with(other.to_le_bytes())
     }
 
-    /// Of a system's message, whatever its clock says.
+    /// Returns the fingerprint of a system's message, whatever its clock says.
     pub fn without_digits(text: &str) -> Self {
         Self::default().with(text.bytes().filter(|byte| !byte.is_ascii_digit()))
     }

@@ -22,7 +22,7 @@ const NOTE_TAGS: &[&str] = &[
     "context",
     "env",
 ];
-/// And some send whole turns of their own, which start like these.
+/// Some clients send whole turns of their own, which start like these.
 const NOTE_STARTS: &[&str] = &[
     "# AGENTS.md instructions",
     "This is the Gemini CLI.",

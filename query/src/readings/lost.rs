@@ -30,7 +30,7 @@ pub(super) struct Seen {
 pub(super) struct Case<'a> {
     pub prompt: &'a Prompt,
     pub counted: Option<u64>,
-    /// As the server reported it or the request named it.
+    /// This is the window as the server reported it or the request named it.
     pub window: Option<u64>,
     pub gauge: &'a Gauge,
     pub seen: Seen,
@@ -61,7 +61,7 @@ fn about(tokens: u64) -> u64 {
 }
 
 impl Case<'_> {
-    /// Of the whole prompt. The count of the turn before leaves only the new messages to be guessed.
+    /// Estimates the tokens of the whole prompt. The count of the turn before leaves only the new messages to be guessed.
     fn estimate(&self) -> Estimate {
         let of_text = self.gauge.estimate(self.prompt.size);
         let Some(earlier) = self.prompt.earlier else { return of_text };

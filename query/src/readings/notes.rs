@@ -24,7 +24,7 @@ pub(crate) struct Notes {
     pub asks: bool,
     pub first_tool_call: Option<String>,
     pub tools_called: Vec<String>,
-    /// Among the results that are new in its request.
+    /// This counts the failures among the results that are new in its request.
     pub failed_tools: u32,
     /// How many of its last messages come after the answer that it carries.
     pub new_messages: Option<u32>,
@@ -47,7 +47,7 @@ pub(crate) struct Trace {
     pub turn_count: u32,
     pub system: u64,
     pub session: Option<Fingerprint>,
-    /// Of the latest tool call's id in its history or its answer.
+    /// This is the fingerprint of the latest tool call's id in its history or its answer.
     pub call_id: Option<Fingerprint>,
     /// Its answer calls tools, so the next turn must carry it.
     pub awaits_results: bool,
@@ -57,9 +57,9 @@ pub(crate) struct Trace {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Prompt {
     pub size: Size,
-    /// Of what is never dropped whole. For an embedding, of its longest input.
+    /// This is the size of what is never dropped whole. For an embedding, of its longest input.
     pub core: Size,
-    /// Of the largest message that can be dropped.
+    /// This is the size of the largest message that can be dropped.
     pub largest: Size,
     pub is_embedding: bool,
     /// It has messages that can be dropped.
@@ -79,7 +79,7 @@ pub(crate) struct Prompt {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Earlier {
     pub size: Size,
-    /// As the server counted them.
+    /// These are its tokens as the server counted them.
     pub counted: u64,
     pub tokens: u64,
     /// It lost input, in a window that was no smaller.

@@ -22,25 +22,25 @@ pub(super) struct Turn {
     tools: u64,
     /// How many bytes went into the hashes.
     pub weight: u32,
-    /// Of the latest tool call's id, up to and with this turn.
+    /// This is the fingerprint of the latest tool call's id, up to and with this turn.
     pub call_id: Option<Fingerprint>,
     /// How many messages there are up to and with this turn, but for those of the system.
     pub messages: u32,
-    /// Of all the turns before it.
+    /// This is the fingerprint of all the turns before it.
     pub before: Fingerprint,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Outline {
-    /// Of the system's messages, without their digits, so that a clock changes nothing.
+    /// This is the fingerprint of the system's messages, without their digits, so that a clock changes nothing.
     pub system: u64,
     pub(super) turns: Vec<Turn>,
     pub turn_count: u32,
     pub size: Size,
-    /// Of what a server keeps whatever else it drops: the system's messages, and the last one.
+    /// This is the size of what a server keeps whatever else it drops: the system's messages, and the last one.
     pub system_size: Size,
     pub last_size: Size,
-    /// Of the largest message that a server may drop.
+    /// This is the size of the largest message that a server may drop.
     pub largest_size: Size,
     pub has_images: bool,
     /// The first and the latest thing that a person asked.
@@ -138,7 +138,7 @@ impl Outline {
         }
     }
 
-    /// Of all its turns.
+    /// Returns the fingerprint of all its turns.
     pub fn whole(&self) -> Fingerprint {
         self.turns.last().map_or_else(Fingerprint::default, |last| last.before.and(last.print().0))
     }

@@ -37,7 +37,7 @@ enum Feature {
     HasTools,
     ToolDefinition,
     ToolCall,
-    /// On top of its text's own parts.
+    /// This is counted on top of its text's own parts.
     ToolResult,
     Reasoning,
 }

@@ -9,7 +9,7 @@ use crate::{masked::Masked, question::Question, received::Asking};
 
 pub(super) struct Asked {
     pub asking: Arc<Asking>,
-    /// As a file holds it.
+    /// This is the request as a file holds it.
     pub request: Question,
     /// Reduced.
     pub question: Question,
@@ -33,7 +33,7 @@ impl Asked {
         Self { asking: Arc::new(asking), request, key: question.key(), question, masked }
     }
 
-    /// With no answer yet.
+    /// Returns a recording with no answer yet.
     pub fn recording(&self) -> Recording {
         Recording { server: self.asking.server.clone(), request: self.request.clone(), replies: Vec::new() }
     }

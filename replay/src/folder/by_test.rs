@@ -8,7 +8,7 @@ use std::{
 
 use super::{file, layout::digits};
 
-/// For calls that belong to no one test, such as those of a fixture that several share.
+/// This folder is for calls that belong to no one test, such as those of a fixture that several share.
 pub(super) const SHARED: &str = "_shared";
 const LONGEST_NAME: usize = 60;
 /// Windows has no folder with one of these names.
@@ -19,7 +19,7 @@ pub(super) fn folder(file: &str, test: &str) -> PathBuf {
     of_file(file).join(of_test(test))
 }
 
-/// Without its extension, or a test runner might take the folder for a test.
+/// Names a file's folder without its extension, or a test runner might take the folder for a test.
 fn of_file(file: &str) -> PathBuf {
     let step = |part: Component<'_>| match part {
         Component::Normal(name) => Some(name.to_owned()),

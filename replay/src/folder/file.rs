@@ -249,7 +249,7 @@ pub(super) fn list(folder: &Path, is_deep: bool) -> io::Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-/// With its binary bodies, and each folder below `root` that this leaves empty.
+/// Removes a recording with its binary bodies, and each folder below `root` that this leaves empty.
 pub(super) fn remove(path: &Path, root: &Path) -> io::Result<()> {
     let binaries = binaries_of(path);
     fs::remove_file(path)?;
@@ -299,7 +299,7 @@ fn read(path: &Path) -> Result<Vec<u8>, String> {
     }
 }
 
-/// In UTF-8 or whatever its byte order mark says, with any line ends.
+/// Reads a file in UTF-8 or whatever its byte order mark says, with any line ends.
 pub(super) fn read_text(path: &Path) -> Result<String, String> {
     match encoding_rs::UTF_8.decode(&read(path)?) {
         (text, _, false) if !text.contains('\0') => Ok(text.replace("\r\n", "\n")),

@@ -79,7 +79,7 @@ fn section(lines: &mut Vec<String>, heading: &str, text: &str, most: usize) {
     lines.extend(wrapped.next().map(|_| "  (the rest is below)".into()));
 }
 
-/// At the last space that fits, or else within a word.
+/// Breaks a line at the last space that fits, or else within a word.
 fn wrap(line: &str) -> impl Iterator<Item = &str> {
     let mut rest = Some(line);
     std::iter::from_fn(move || {

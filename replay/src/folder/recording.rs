@@ -10,7 +10,7 @@ use crate::{Server, question::Question};
 pub(super) struct Recording {
     /// If the client named it, and did not go through a base URL.
     pub server: Option<Server>,
-    /// As it was asked, without its credentials.
+    /// This is the request as it was asked, without its credentials.
     pub request: Question,
     pub replies: Vec<Arc<Reply>>,
 }

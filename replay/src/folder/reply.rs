@@ -27,10 +27,10 @@ const OF_THE_MOMENT: [&str; 6] = ["id", "created", "created_at", "total_duration
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Reply {
     pub status: u16,
-    /// With names in lower case.
+    /// The headers are kept with names in lower case.
     pub headers: Vec<(String, String)>,
     pub body: Bytes,
-    /// For each chunk, the milliseconds since the request and its length. A body that was sent whole has one.
+    /// Each chunk has the milliseconds since the request, and its length. A body that was sent whole has one.
     pub chunks: Vec<(u64, usize)>,
     pub is_chunked: bool,
     pub is_cut: bool,
@@ -39,7 +39,8 @@ pub(super) struct Reply {
 }
 
 impl Reply {
-    /// Without what belongs to the connection or the occasion, and without its content coding, so that it can be read.
+    /// Returns the reply without what belongs to the connection or the occasion, and without its content coding, so
+    /// that it can be read.
     pub fn tidied(mut self, method: &str) -> Self {
         self.is_chunked = self.header("content-length").is_none() && !self.body.is_empty();
         let words = self.values("content-encoding").flat_map(|value| value.split(',')).map(str::trim);
@@ -63,7 +64,7 @@ impl Reply {
         self
     }
 
-    /// As one chunk.
+    /// Sets the body as one chunk.
     pub fn set_body(&mut self, body: Vec<u8>) {
         self.chunks = vec![(self.last_millis(), body.len())];
         self.body = body.into();
@@ -81,7 +82,7 @@ impl Reply {
         self.values(name).next()
     }
 
-    /// With `request`, read as a call to a model.
+    /// Reads the reply and `request` as a call to a model.
     pub fn call(&self, request: &Question) -> Option<Call> {
         let sent = request.body.value.to_string();
         let body = |bytes| Some(Body { bytes: model::Bytes::Memory(bytes), codings: &[] });

@@ -40,7 +40,7 @@ pub(super) struct Scope {
 
 /// What to do with a request.
 pub(super) enum Step {
-    /// With the file's name and what must be said.
+    /// The reply is replayed. With it come the file's name and what must be said.
     Replay(Arc<Reply>, String, Vec<String>),
     Record(Ticket),
     /// Another process is recording it.

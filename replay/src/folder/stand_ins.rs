@@ -17,7 +17,7 @@ const IN_A_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 
 #[derive(Default)]
 pub(super) struct StandIns {
-    /// By stand-in.
+    /// The real values are kept by stand-in.
     real: HashMap<String, String>,
     /// The replayed logins, by each stand-in that they handed out.
     logins: HashMap<String, Arc<Login>>,
@@ -54,12 +54,12 @@ impl StandIns {
         Some(login)
     }
 
-    /// With each real credential's stand-in in its place, as a replay would have it.
+    /// Returns the bytes with each real credential's stand-in in its place, as a replay would have it.
     pub fn hide(&self, bytes: &[u8]) -> Vec<u8> {
         self.spellings().fold(bytes.into(), |bytes, (real, stand_in)| replaced(bytes, &real, stand_in))
     }
 
-    /// As [`Self::hide`], for a whole answer. `others` are masked.
+    /// Works as [`Self::hide`], for a whole answer. `others` are masked.
     pub fn hide_in(&self, reply: &mut Reply, others: &[&str]) {
         let others = others.iter().map(|&other| (other.to_owned(), super::credentials::MASK));
         for (real, stand_in) in self.spellings().chain(others) {
@@ -77,7 +77,7 @@ impl StandIns {
         self.real.values().map(String::as_str).filter(|real| looks_random(real))
     }
 
-    /// With the real credentials back, each written by `spell`.
+    /// Returns the bytes with the real credentials back, each written by `spell`.
     pub fn restore(&self, bytes: &[u8], spell: fn(&str) -> String) -> Vec<u8> {
         self.real.iter().fold(bytes.into(), |bytes, (stand_in, real)| replaced(bytes, stand_in, &spell(real)))
     }

@@ -14,7 +14,7 @@ const SECTOR: usize = 512;
 #[derive(Default)]
 pub struct SimulatedDisk {
     root: PathBuf,
-    /// By inode: the file, held open so that its number is not used again, and its synced content.
+    /// Each inode has its file, held open so that its number is not used again, and its synced content.
     files: BTreeMap<u64, (File, Vec<u8>)>,
     names: BTreeMap<PathBuf, u64>,
     /// Unnamed files that were synced and are about to get these names.

@@ -17,7 +17,7 @@ pub fn private_file() -> OpenOptions {
     options
 }
 
-/// With any folders above it. One that exists is left as it is.
+/// Makes the folder with any folders above it. One that exists is left as it is.
 pub fn make_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }

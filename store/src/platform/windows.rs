@@ -24,7 +24,7 @@ pub fn private_file() -> OpenOptions {
     File::options()
 }
 
-/// With any folders above it. One that exists is left as it is.
+/// Makes the folder with any folders above it. One that exists is left as it is.
 pub fn make_private_folder(path: &Path) -> io::Result<()> {
     if !path.is_dir() {
         fs::create_dir_all(path)?;

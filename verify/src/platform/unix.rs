@@ -25,7 +25,7 @@ pub fn open_lock(folder: &Path, name: &str, _: Access) -> io::Result<Option<File
     if kind.is_file() || kind.is_dir() { Ok(Some(file)) } else { Err(link_refusal()) }
 }
 
-/// For a lock whose file has been removed.
+/// Use this for a lock whose file has been removed.
 pub fn remove_lock(_folder: &Path, _name: &str) {}
 
 /// The device and the file's number on it.

@@ -70,7 +70,7 @@ pub fn open_lock(folder: &Path, name: &str, access: Access) -> io::Result<Option
     }
 }
 
-/// For a lock whose file has been removed. One that stays behind does no harm.
+/// Use this for a lock whose file has been removed. One that stays behind does no harm.
 pub fn remove_lock(folder: &Path, name: &str) {
     let _ = fs::remove_file(stand_in(folder, name));
 }

@@ -23,7 +23,7 @@ pub(super) const MANIFEST: &str = "manifest.json";
 pub(crate) struct Bundle {
     pub identity: Id,
     pub manifest: Manifest,
-    /// By content identity.
+    /// The records are kept by content identity.
     pub records: BTreeMap<Id, ArtifactRecord>,
     pub events: BTreeMap<Id, Event>,
 }

@@ -56,7 +56,7 @@ pub fn verify_evidence(path: &Path, options: &Options, progress: Progress<'_>) -
     verify_against(path, options, &[], progress)
 }
 
-/// As [`verify_evidence`]. A ledger must also hold every checkpoint, and a proof must be for one in each file.
+/// Works as [`verify_evidence`]. A ledger must also hold every checkpoint, and a proof must be for one in each file.
 pub fn verify_against(
     path: &Path,
     options: &Options,

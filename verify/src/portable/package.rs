@@ -61,7 +61,7 @@ impl VerifiedPackage {
         &self.members
     }
 
-    /// By content identity.
+    /// The records are kept by content identity.
     pub fn records(&self) -> &BTreeMap<Id, ArtifactRecord> {
         &self.bundle.records
     }

@@ -15,7 +15,7 @@ use crate::{
     },
 };
 
-/// Of a checkpoint with as many cosignatures as a note may have, or of a proof that ends in one.
+/// This limits the size of a checkpoint with as many cosignatures as a note may have, or of a proof that ends in one.
 const MAX_NOTE_BYTES: u64 = 1 << 20;
 
 pub(super) fn check_inclusion(
@@ -151,7 +151,7 @@ fn check_published(own: &[&Checkpoint], published: &[Published], findings: &mut 
     }
 }
 
-/// In order. Any other name is found later, as one that nothing lists.
+/// The lines come in order. Any other name is found later, as one that nothing lists.
 fn listed_lines(tree: &Tree) -> BTreeSet<u64> {
     let seq = |name: &String| name.strip_prefix(LINES)?.strip_prefix('/')?.strip_suffix(".json")?.parse().ok();
     tree.files.keys().filter_map(seq).collect()

@@ -195,7 +195,7 @@ impl Tree {
         self.parse(&self.read(name, dimension, findings)?, name, named, dimension, findings)
     }
 
-    /// As [`Self::record`], for a file that has been read. Reading it twice could give other bytes.
+    /// Works as [`Self::record`], for a file that has been read. Reading it twice could give other bytes.
     pub fn parse<T: Core>(
         &self,
         bytes: &[u8],

@@ -31,7 +31,7 @@ pub struct Unsigned {
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
     stated: Unsigned,
-    /// With any cosignatures, which are passed on unchecked.
+    /// This is the note with any cosignatures, which are passed on unchecked.
     note: String,
 }
 

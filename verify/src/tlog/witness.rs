@@ -18,7 +18,7 @@ pub(crate) struct Witness<'a> {
     size: u64,
     /// The root of each whole subtree that the leaves so far make up, the largest first.
     subtrees: Vec<Id>,
-    /// At each size that a checkpoint has, once it is reached.
+    /// These are the roots at each size that a checkpoint has, once it is reached.
     roots: BTreeMap<u64, Option<Id>>,
 }
 

@@ -14,7 +14,7 @@ const INVALID: Lost = Lost::Invalid("a header block is not valid HPACK, or needs
 
 pub(super) struct Decoder(loona_hpack::Decoder<'static>);
 
-/// In the order in which they were sent.
+/// The fields are in the order in which they were sent.
 pub(super) struct Fields(Vec<(Vec<u8>, Vec<u8>)>);
 
 impl Default for Decoder {

@@ -28,9 +28,9 @@ pub type StreamId = u32;
 
 /// What some bytes turned out to be.
 pub(super) enum Frame<'a> {
-    /// Of no concern to the record: a setting, a ping, a window, padding, or the start of a frame.
+    /// It is of no concern to the record: a setting, a ping, a window, padding, or the start of a frame.
     Other,
-    /// As much of a `DATA` frame as has arrived.
+    /// This is as much of a `DATA` frame as has arrived.
     Data {
         stream: StreamId,
         bytes: &'a [u8],
