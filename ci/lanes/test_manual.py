@@ -1,9 +1,13 @@
 """The manual's commands, run as printed."""
 
 import re
+import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import pytest
 from harness import CI
 
 ROOT = CI.parent
@@ -34,18 +38,75 @@ def test_a_body_comes_back_from_the_frozen_ledger_with_four_standard_tools(tapst
         assert (tapstone.path / "body").read_text() == tapstone("cat", last["id"], "response").stdout != ""
 
 
-def test_the_walk_from_capture_to_a_third_party(tapstone, ollama):
-    # The page names a model that people have, and a timestamp authority is somebody else's server.
-    tapstone.run(ollama.cli, "cp", "smol", "llama3.2", OLLAMA_HOST=ollama.url)
+def test_the_walk_from_capture_to_a_third_party(tapstone, ollama, models):
+    # A timestamp authority is somebody else's server.
     script = "".join(block for block in blocks("docs/evidence.md") if "TSA_URL" not in block)
     setup = "mkdir .ssh && ssh-keygen -q -t ed25519 -N '' -f .ssh/id_ed25519\n"
-    try:
-        said = shell(tapstone, setup + script, OLLAMA_HOST=ollama.url, **AUTHOR).stdout
-    finally:
-        tapstone.run(ollama.cli, "rm", "llama3.2", OLLAMA_HOST=ollama.url)
+    said = shell(tapstone, setup + script, OLLAMA_HOST=ollama.url, **AUTHOR).stdout
     assert "signature  VERIFIED" in said and "anchor     VERIFIED" in said and "Erased." in said
 
 
 def test_the_page_for_agents(tapstone):
     script = "".join(block for block in blocks("docs/agents.md") if not block.startswith(("claude", "ln ")))
     assert "PRESENT" in shell(tapstone, script).stdout
+
+
+APP = """
+import json, os, urllib.request
+messages = []
+for question in ["What is 1 plus 1?", "And 2 plus 2?"]:
+    messages.append({"role": "user", "content": question})
+    request = {"model": "llama3.2", "messages": messages, "user": "user-1", "stream": False}
+    body = json.dumps(request | {"options": {"num_predict": 4}}).encode()
+    messages.append(json.load(urllib.request.urlopen(os.environ["OLLAMA_HOST"] + "/api/chat", body))["message"])
+"""
+# These need a toolchain, root, Docker or a terminal. Other lanes run what can be run of them.
+ELSEWHERE = ("cargo ", "sudo ", "cp packaging", "launchctl ", "tapstone tui")
+UNTIL_STOPPED = ("tapstone serve", "tapstone ui")
+
+
+@pytest.fixture(scope="module")
+def models(ollama):
+    """The pages name models that people have."""
+    variables = {"OLLAMA_HOST": ollama.url, "HOME": str(ollama.folder)}
+    for name in ["llama3.2", "qwen3"]:
+        subprocess.run([ollama.cli, "cp", "smol", name], env=variables, check=True)
+    yield
+    subprocess.run([ollama.cli, "rm", "llama3.2", "qwen3"], env=variables, check=True)
+
+
+def test_the_pages_for_everyday_work(tapstone, ollama, models):
+    (tapstone.path / "app.py").write_text(APP)
+    (tapstone.path / ".env").write_text("DB_PASSWORD=correct-horse-battery\n")
+    (tapstone.path / "agent").write_text("#!/bin/sh\nexec python app.py\n")
+    (tapstone.path / "agent").chmod(0o755)
+    variables = {"OLLAMA_HOST": ollama.url, "AGENT": "./agent", "WHO": "user-1", "TAPSTONE_LISTEN": ":0"}
+    variables["PATH"] = f"{Path(tapstone.binary).parent}:{Path(sys.executable).parent}:{tapstone.environment['PATH']}"
+    pages = "debug coding-agents team conversations warnings comparing viewer secrets".split()
+    said = ""
+    for page in ["README.md", *(f"docs/{name}.md" for name in pages)]:
+        lines = [line for block in blocks(page) for line in block.splitlines()]
+        for line in (line for line in lines if line and not line.startswith(("#", *ELSEWHERE))):
+            if line.startswith(UNTIL_STOPPED):
+                running = tapstone.spawn(tapstone.binary, *shlex.split(line, comments=True)[1:], **variables)
+                running.wait_for(r"http://127\.0\.0\.1:\d+/#?\S+" if "ui" in line else "listening on")
+                running.stop()
+            else:
+                said += shell(tapstone, line, **variables).stdout
+    assert "What is 1 plus 1?" in said and "PASS" in said and "user-1" in said
+
+
+def test_every_link_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+        return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    broken = []
+    pages = [ROOT / "README.md", ROOT / "ARCHITECTURE.md", *ROOT.glob("docs/*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text())]
+    for page, link in links:
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{page.name}: {link}")
+    assert len(links) > 100 and broken == []
