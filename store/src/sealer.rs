@@ -84,7 +84,7 @@ impl<'a> Sealer<'a> {
 
     /// Seals the finished segments, and these packs.
     pub(crate) fn seal_all(mut self, packs: &[FinishedPack]) -> Result<Sealed, Error> {
-        let mut segments = CommitLock::take(&self.ledger).and_then(|_lock| self.ledger.list::<SegmentName>())?;
+        let mut segments = CommitLock::take(self.ledger).and_then(|_lock| self.ledger.list::<SegmentName>())?;
         segments.pop_last();
         // Writers rely on this order: while their segment is plain, so is the one after it.
         let mut outcome = segments.iter().try_for_each(|(name, forms)| self.seal(*name, forms, &Compression::SEGMENTS));
@@ -113,7 +113,7 @@ impl<'a> Sealer<'a> {
         let sealed_bytes = compressed.publish(name)?;
         // Under the lock, a listing never misses both forms. Commits wait for no more than this one quick call:
         // the file is still open, so its blocks are freed later.
-        CommitLock::take(&self.ledger).and_then(|_lock| disk::unlink(&plain.path))?;
+        CommitLock::take(self.ledger).and_then(|_lock| disk::unlink(&plain.path))?;
         disk::sync_parent(&plain.path)?;
         self.total.add(Sealed { files: 1, plain_bytes: plain.len, sealed_bytes });
         Ok(())

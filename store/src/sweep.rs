@@ -96,7 +96,7 @@ impl Sweep<'_> {
         // An idle writer would keep the old file, and so its bytes, on the disk.
         replaced.map_or(Ok(()), |old| old.cut(0))?;
         for stale in &forms.sealed {
-            CommitLock::take(&self.ledger).and_then(|_lock| disk::unlink(stale))?;
+            CommitLock::take(self.ledger).and_then(|_lock| disk::unlink(stale))?;
         }
         disk::sync_parent(&plain)?;
         if forms.plain {
