@@ -11,6 +11,7 @@ use crate::{
     Erasure, Error, Ledger, Listed, Listing, Losers, Position, StoredFile, Writer,
     locks::{CommitLock, CopyLock, NoRemovalLock, SealLock},
     marker::Marker,
+    pack::MemberKind,
 };
 
 /// Holds off erasures and other copiers until dropped.
@@ -70,6 +71,16 @@ impl Writer {
 }
 
 impl crate::Snapshot {
+    /// The members of sealed packs that a plain one supersedes. An interrupted erasure can leave its bytes there.
+    #[deprecated(note = "erasure finds these by itself")]
+    pub fn superseded_members(&self) -> Result<Vec<crate::Member>, Error> {
+        let mut all = Vec::new();
+        for mut pack in self.superseded_packs()? {
+            all.extend(crate::snapshot::members_from(&mut pack, 0, &[MemberKind::Artifact, MemberKind::Recipe])?.0);
+        }
+        Ok(all)
+    }
+
     /// Calls `visit` with each whole line from `from` on, until it returns false. Lines are not checked here.
     #[deprecated(note = "use `Snapshot::lines_from`")]
     pub fn lines<E: From<Error>>(

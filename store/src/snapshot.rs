@@ -208,7 +208,7 @@ impl Snapshot {
     }
 }
 
-fn members_from(
+pub(crate) fn members_from(
     source: &mut FileReader,
     offset: u64,
     kinds: &[MemberKind],
