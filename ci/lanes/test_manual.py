@@ -1,10 +1,14 @@
 """The manual's commands, run as printed."""
 
+import functools
+import http.server
+import random
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -24,8 +28,22 @@ def shell(home, script, **variables):
     )
 
 
-def test_a_body_comes_back_from_the_frozen_ledger_with_four_standard_tools(tapstone):
-    shutil.copytree(ROOT / "tests/format-1/ledger", tapstone.ledger)
+def record_a_body_in_chunks(tapstone):
+    folder = tapstone.path / "served"
+    folder.mkdir()
+    (folder / "index.html").write_text(random.Random(1).randbytes(300_000).hex())
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        tapstone("run", "--", "curl", "-sSf", f"http://127.0.0.1:{server.server_port}/")
+
+
+@pytest.mark.parametrize("kept", ["whole, in format 1", "in chunks"])
+def test_a_body_comes_back_with_four_standard_tools(tapstone, kept):
+    if kept == "in chunks":
+        record_a_body_in_chunks(tapstone)
+    else:
+        shutil.copytree(ROOT / "tests/format-1/ledger", tapstone.ledger)
     tools = tapstone.path / "tools"
     tools.mkdir()
     for name in ["sh", "zstd", "tar", "jq", "sha256sum"]:
@@ -36,6 +54,7 @@ def test_a_body_comes_back_from_the_frozen_ledger_with_four_standard_tools(tapst
         assert shell(tapstone, f"cd ledger\n{recipe}", PATH=tools).stdout == "../body: OK\n"
         last = [entry for entry in tapstone.objects("log") if entry.get("response_body")][-1]
         assert (tapstone.path / "body").read_text() == tapstone("cat", last["id"], "response").stdout != ""
+        assert (tapstone.path / "recipe" / last["response_body"][7:]).exists() == (kept == "in chunks")
 
 
 def test_the_walk_from_capture_to_a_third_party(tapstone, ollama, models):
