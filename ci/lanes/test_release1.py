@@ -107,6 +107,9 @@ def losses(old, new, path=""):
     if isinstance(old, dict) and isinstance(new, dict):
         for key, value in old.items():
             yield from losses(value, new[key], f"{path}/{key}") if key in new else [f"{path}/{key} is gone"]
+    elif path.endswith("/notes"):
+        # Notes are sentences for people, so more may come and their order means nothing.
+        yield from (f"{path} lacks {note!r}" for note in old if note not in new)
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, value in enumerate(old):
             yield from losses(value, new[index], f"{path}/{index}")
@@ -124,10 +127,38 @@ def test_only_an_added_key_is_no_loss():
     ]
 
 
-def assert_same_answers(old, tapstone, commands, code=0):
+def correct(answers):
+    """Puts the right values where release 1's answers about the varied ledger were wrong."""
+    # A call whose recorder was killed is a call, and its request names the model. One such run was recovered.
+    killed = {"recovered": {"calls": 1, "failures": 1}, "interrupted": {"calls": 1, "failures": 0}}
+    for row in (row for answer in answers.values() for row in answer):
+        if row.get("session") in killed and row.get("url", "").endswith("/api/chat"):
+            row |= {"model": "smol", "api": "ollama.chat", "kind": "chat"}
+        # These two readers now count cached tokens as input.
+        if (row.get("call") or {}).get("reader") in ["tapstone:reader/openai/v1", "tapstone:reader/anthropic/v1"]:
+            row["call"]["reader"] = row["call"]["reader"].replace("v1", "v2")
+    answers["log --model smol"] = [row for row in answers["log"] if row["type"] == "gap" or row["model"] == "smol"]
+    answers["check --min-calls 8 --observed"][0]["assertions"][1]["detail"] = "13"
+    for command in ["stats", "stats --by day", "stats --by session"]:
+        (total,) = answers[command]
+        total["other_exchanges"] -= len(killed)
+        for group in [total, *total["groups"]]:
+            name = group.get("name")
+            has_both = group is total or name == "smol" or command == "stats --by day"
+            for session in (session for session in killed if has_both or session == name):
+                group["calls"] += killed[session]["calls"]
+                group["failures"] += killed[session]["failures"]
+                group["calls_without_counts"] += 1
+            # It was the speed of the loopback. tests/e2e/frozen.rs holds the right value.
+            del group["tokens_per_second"]
+
+
+def assert_same_answers(old, tapstone, commands, code=0, correct=None):
     # Release 1 answers everything first, so that it never sees what today's program leaves in the cache.
     before = {command: old.objects(*command.split(), code=code) for command in commands}
     assert [command for command in commands if not before[command]] == []
+    if correct:
+        correct(before)
     after = {command: tapstone.objects(*command.split(), code=code) for command in commands}
     assert not (lost := list(losses(before, after))), "\n".join(lost)
 
@@ -148,7 +179,7 @@ def test_the_ledger_reads_the_same(old, tapstone):
     commands += ["verify", "verify --expect-file head.txt", "check", "check --min-calls 8 --observed"]
     commands += ["check --session calls --max-calls 8"]
     commands += [f"show {exchange['id']}" for exchange in exchanges(old)]
-    assert_same_answers(old, tapstone, commands)
+    assert_same_answers(old, tapstone, commands, correct=correct)
 
 
 def test_what_failed_a_check_still_fails_it(old, tapstone):
