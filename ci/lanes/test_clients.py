@@ -113,6 +113,9 @@ def test_ollama_does_not_outlive_a_killed_tapstone(in_front):
 
 def test_tapstone_fails_when_ollama_dies(tapstone, in_front):
     running, _ = in_front
-    os.kill(int(tapstone.run("ps", "-o", "pid=", "--ppid", running.process.pid).stdout), signal.SIGKILL)
+    # Its other child is the shell that would end Ollama if tapstone were killed.
+    children = tapstone.run("ps", "-o", "pid=,comm=", "--ppid", running.process.pid).stdout.splitlines()
+    (server,) = [child.split()[0] for child in children if child.split()[1] == "ollama"]
+    os.kill(int(server), signal.SIGKILL)
     assert running.process.wait(60) == 1 and "ended by itself" in running.said()
     assert tapstone.json("sessions")["signal"] == 9

@@ -83,6 +83,8 @@ def nghttpd(tapstone):
 
 def frames_seen(output):
     """The kind and fields of every frame, but for those whose number and size depend on timing."""
+    # nghttp does not acknowledge the server's settings if its last answer comes in the same read.
+    output = re.sub(r".*send SETTINGS frame .*flags=0x01.*\n.*ACK\n.*niv=0.*\n", "", output)
     lines = (re.sub(r"^\[ *[\d.]+\] ", "", line) for line in output.splitlines())
     timed = re.compile("DATA frame|WINDOW_UPDATE|window_size_increment|PADDED|padlen|date:")
     return sorted(re.sub(r"length=\d+", "", line) for line in lines if not timed.search(line))

@@ -77,8 +77,8 @@ def test_the_hosts_of_agents_are_intercepted_by_default_and_their_neighbours_are
 @pytest.mark.parametrize(
     "call",
     [
-        "bedrock-runtime.us-east-1.amazonaws.com/model/m/converse",
-        "us-central1-aiplatform.googleapis.com/v1/publishers/anthropic/models/m:streamRawPredict",
+        "bedrock-runtime.us-east-1.amazonaws.com/model/m/invoke-with-bidirectional-stream",
+        "us-central1-aiplatform.googleapis.com/v1/publishers/google/models/m:serverStreamingPredict",
         "us-central1-aiplatform.googleapis.com/google.cloud.aiplatform.v1.PredictionService/GenerateContent",
         "chatgpt.com/backend-api/f/conversation",
     ],
