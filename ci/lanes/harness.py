@@ -8,6 +8,7 @@ import re
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -118,8 +119,8 @@ class Home:
         return self.environment | {name: str(value) for name, value in variables.items()}
 
     def spawn(self, *words: object, **variables: object) -> Running:
-        output = self.path / f"output-{len(self.started)}"
-        with output.open("ab") as file:
+        # Two homes may share a folder, and neither must read what the other's programs said.
+        with tempfile.NamedTemporaryFile("ab", prefix="output-", dir=self.path, delete=False) as file:
             process = subprocess.Popen(
                 list(map(str, words)),
                 stdin=subprocess.DEVNULL,
@@ -129,7 +130,7 @@ class Home:
                 env=self.with_variables(variables),
                 start_new_session=True,
             )
-        self.started.append(Running(process, output))
+        self.started.append(Running(process, Path(file.name)))
         return self.started[-1]
 
     def listening(self, *words: object, **variables: object) -> Running:
