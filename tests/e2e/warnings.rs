@@ -170,3 +170,18 @@ fn two_digests_under_one_name_are_told_apart_by_our_question_or_the_applications
         home.text("verify --complete");
     }
 }
+
+#[test]
+fn calls_that_overtake_our_question_get_its_answer_too() {
+    let ollama = Ollama::new("--ask-ollama --policy fail-closed");
+    let chat = |load: u64| ollama.chat(&[say("user", 5)], None, answer(15, json!({"load_duration": load})));
+    ollama.load("aaaa", 2048);
+    let delay = ollama.stand_in.delay.lock().unwrap();
+    chat(900_000_000);
+    eventually("it is asked", || (ollama.stand_in.loaded.lock().unwrap().1 == 1).then_some(()));
+    chat(1_000_000);
+    drop(delay);
+    eventually("it is known", || ollama.home.objects("log --calls")[0]["model_digest"].as_str().map(drop));
+    chat(1_000_000);
+    assert_eq!(ollama.stop("gpu_percent").1, json!([25, 25, 25]));
+}

@@ -196,9 +196,12 @@ impl Servers {
                 exchange.model_digest = model.named.as_ref().map(|(_, digest)| digest.clone());
                 exchange.context_window = asked_window.or(model.usual_window);
                 model.unsighted.retain(|earlier| earlier.seq != exchange.seq);
+                // A call that loaded nothing shares the load of the one before, whose sighting may still be on its way.
+                let same_load = model.unsighted.last().filter(|earlier| !may_have_loaded && !was_changed(earlier));
+                let from = same_load.map_or(loaded_at, |earlier| earlier.from);
                 model.unsighted.drain(..model.unsighted.len().saturating_sub(MOST_UNSIGHTED - 1));
                 let until = ended.saturating_add(IDLE);
-                model.unsighted.push(Unsighted { seq: exchange.seq, ended, from: loaded_at, until });
+                model.unsighted.push(Unsighted { seq: exchange.seq, ended, from, until });
                 model.judge(exchange);
             }
         }

@@ -14,23 +14,31 @@ pub struct StandIn {
     next: Arc<Mutex<Vec<u8>>>,
     /// The answer to `/api/ps`, and how often it was asked for.
     pub loaded: Arc<Mutex<(Value, usize)>>,
+    /// While a test holds this, `/api/ps` is counted and not yet answered.
+    pub delay: Arc<Mutex<()>>,
 }
 
 impl StandIn {
     pub fn new() -> Self {
         let next = Arc::<Mutex<Vec<u8>>>::default();
         let loaded = Arc::<Mutex<(Value, usize)>>::default();
+        let delay = Arc::<Mutex<()>>::default();
         let answer = next.clone();
+        let waiting = delay.clone();
         let list = loaded.clone();
         let address = origin(move |mut wire| {
             while let Ok((head, _)) = wire.try_message() {
-                let mut list = list.lock().unwrap();
-                let is_list = head.starts_with("GET /api/ps ");
-                list.1 += usize::from(is_list);
-                let _ = wire.try_send(if is_list { ok(list.0.to_string()) } else { answer.lock().unwrap().clone() });
+                let response = if head.starts_with("GET /api/ps ") {
+                    list.lock().unwrap().1 += 1;
+                    drop(waiting.lock());
+                    ok(list.lock().unwrap().0.to_string())
+                } else {
+                    answer.lock().unwrap().clone()
+                };
+                let _ = wire.try_send(response);
             }
         });
-        Self { address, next, loaded }
+        Self { address, next, loaded, delay }
     }
 
     /// `start` is the method and the path, then any headers on lines of their own.
