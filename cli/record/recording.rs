@@ -140,6 +140,7 @@ impl Recording {
             stopped.iter().filter_map(|stopped| stopped.head).for_each(|head| anchoring.advance(head));
             anchoring.write();
         }
+        self.watch.note_end();
         let background = self.background.finish(&self.notes);
         self.exchanges.iter().for_each(Printer::flush);
         if let (Ok(stopped), true) = (&stopped, self.prints_totals) {

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use tapstone_core::Tag;
 use tapstone_query::{Entry, Error, Filter, Follower, Reader, WarningKind};
 
@@ -29,10 +29,17 @@ const LARGEST_INDEX: u64 = 300_000;
 #[derive(Default)]
 pub struct Watch {
     head: AtomicU64,
-    has_new_call: AtomicBool,
+    news: Mutex<News>,
+    told: Condvar,
     has_skipped: AtomicBool,
     /// How many calls have each warning, and the first one's line.
     found: Mutex<BTreeMap<WarningKind, (u64, String)>>,
+}
+
+#[derive(Default)]
+struct News {
+    has_new_call: bool,
+    has_run_ended: bool,
 }
 
 pub struct Watcher {
@@ -50,7 +57,18 @@ impl Watch {
     }
 
     pub fn note_call(&self) {
-        self.has_new_call.store(true, Relaxed);
+        self.news.lock().has_new_call = true;
+        self.told.notify_one();
+    }
+
+    pub fn note_end(&self) {
+        self.news.lock().has_run_ended = true;
+        self.told.notify_one();
+    }
+
+    /// Waiting without a time limit keeps an idle recorder off the processor.
+    fn wait_for_news(&self) {
+        self.told.wait_while(&mut self.news.lock(), |news| !news.has_new_call && !news.has_run_ended);
     }
 
     /// A line for each kind of warning. Unless each was printed, it has the first of them in full.
@@ -74,8 +92,11 @@ impl Watcher {
         let mut read_to = self.start;
         let mut is_due = false;
         loop {
+            if !is_due {
+                self.watch.wait_for_news();
+            }
             let is_last = stop.recv_timeout(LOOK_EVERY) != Err(RecvTimeoutError::Timeout);
-            let has_new_call = self.watch.has_new_call.swap(false, Relaxed);
+            let has_new_call = std::mem::take(&mut self.watch.news.lock().has_new_call);
             let head = self.watch.head.load(Relaxed);
             if is_due || (is_last && has_new_call) {
                 let is_behind = head.saturating_sub(read_to) > LARGEST_BACKLOG;
