@@ -15,21 +15,22 @@ const RETRY: Duration = Duration::from_secs(5);
 pub(crate) fn seal_when_told(shared: &Shared, finished_files: Receiver<()>) {
     // Compressing can wait for idle time; traffic cannot.
     crate::platform::yield_to_traffic();
-    let mut grace = GRACE;
+    // Telling which packs were cut short means reading all the full ones, so a start leaves that for later.
+    let mut is_done = tidy(shared, 0, GRACE);
     loop {
-        let is_done = tidy(shared, std::mem::take(&mut grace));
         let wait = if is_done { Duration::MAX } else { RETRY };
         if finished_files.recv_timeout(wait) == Err(RecvTimeoutError::Disconnected) {
             return;
         }
+        is_done = tidy(shared, shared.options.seal_at, Duration::ZERO);
     }
 }
 
 /// Returns false if another process was in the way.
-fn tidy(shared: &Shared, grace: Duration) -> bool {
+fn tidy(shared: &Shared, file_limit: u64, grace: Duration) -> bool {
     let stopped = OnceCell::new();
     let go_on = || !shared.queue.is_closed() || stopped.get_or_init(Instant::now).elapsed() < grace;
-    tapstone_store::tidy(&shared.ledger, shared.options.seal_at, &go_on).unwrap_or_else(|error| {
+    tapstone_store::tidy(&shared.ledger, file_limit, &go_on).unwrap_or_else(|error| {
         (shared.notify)(Notice::Warning(format!("{error}. The file stays uncompressed for now")));
         true
     })

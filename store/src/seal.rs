@@ -19,7 +19,7 @@ pub fn seal(ledger: &Ledger, go_on: &dyn Fn() -> bool) -> Result<Sealed, Error> 
 
 /// What a run does beside its work: it gathers small packs once there are enough, and seals what is worth it.
 ///
-/// `file_limit` is the run's own. Returns false if another process was in the way, so that work is left.
+/// `file_limit` is the run's own; with 0, only each run's last pack is gathered. Returns false if another process was in the way, so that work is left.
 pub fn tidy(ledger: &Ledger, file_limit: u64, go_on: &dyn Fn() -> bool) -> Result<bool, Error> {
     let Some(_one_sealer) = SealLock::take_if_free(ledger)? else { return Ok(false) };
     let gathered = gather(ledger, file_limit / 4, go_on);
