@@ -47,6 +47,11 @@ impl Budget {
         self.flowing.load(SeqCst) + self.held.load(SeqCst).min(self.most_held()) < self.limit
     }
 
+    /// Whether more of a file in transit may enter, and still leave room for the other exchanges.
+    pub fn has_room_to_spare(&self) -> bool {
+        self.flowing.load(SeqCst) < self.limit / 2
+    }
+
     /// Whether one more exchange may be open. Waiting for that could last as long as the others do.
     pub fn admits_an_exchange(&self) -> bool {
         self.held.load(SeqCst) < self.most_held()

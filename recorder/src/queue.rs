@@ -158,24 +158,40 @@ impl Queue {
         if self.budget.has_room() {
             return (true, Duration::ZERO);
         }
-        let Policy::FailOpen { max_stall } = policy else { return (self.until_room().await, Duration::ZERO) };
+        let Policy::FailOpen { max_stall } = policy else { return (self.until(Budget::has_room).await, Duration::ZERO) };
         let patience = max_stall.saturating_sub(waited);
         if patience.is_zero() || self.is_stuck.load(SeqCst) {
             return (false, Duration::ZERO);
         }
         let began = Instant::now();
-        let has_room = tokio::time::timeout(patience, self.until_room()).await.unwrap_or_else(|_| {
+        let has_room = tokio::time::timeout(patience, self.until(Budget::has_room)).await.unwrap_or_else(|_| {
             self.is_stuck.fetch_or(waited.is_zero(), SeqCst);
             self.check_for_room()
         });
         (has_room, began.elapsed())
     }
 
-    async fn until_room(&self) -> bool {
+    /// Holds up a file in transit while half of the budget is on its way to the disk, and returns for how long.
+    /// Under fail-open this takes at most half of `max_stall`, and the rest is kept for when the budget is full.
+    pub async fn give_way(&self, policy: Policy, waited: Duration) -> Duration {
+        let patience = match policy {
+            Policy::FailOpen { max_stall } => (max_stall / 2).saturating_sub(waited),
+            Policy::FailClosed => Duration::MAX,
+        };
+        if patience.is_zero() || self.is_stuck.load(SeqCst) {
+            return Duration::ZERO;
+        }
+        let began = Instant::now();
+        let _ = tokio::time::timeout(patience, self.until(Budget::has_room_to_spare)).await;
+        began.elapsed()
+    }
+
+    /// Returns false if the disk fails first.
+    async fn until(&self, has_room: fn(&Budget) -> bool) -> bool {
         loop {
             let mut freed = pin!(self.freed.notified());
             freed.as_mut().enable();
-            if self.budget.has_room() {
+            if has_room(&self.budget) {
                 return true;
             } else if self.is_failing() {
                 return false;
@@ -269,5 +285,19 @@ mod tests {
         let free = async { queue.release(1 << 20) };
         let ((has_room, _), ()) = tokio::join!(biased; queue.wait_for_room(policy, Duration::ZERO), free);
         assert!(has_room);
+    }
+
+    #[tokio::test]
+    async fn a_file_in_transit_waits_while_others_still_find_room() {
+        let max_stall = Duration::from_secs(3600);
+        let policy = Policy::FailOpen { max_stall };
+        let queue = Queue::new(Budget::new(1 << 20), Clock::start());
+        queue.budget.charge(1 << 19);
+        assert_eq!(queue.wait_for_room(policy, Duration::ZERO).await, (true, Duration::ZERO));
+        assert_eq!(queue.give_way(policy, max_stall / 2).await, Duration::ZERO);
+        let mut file = pin!(queue.give_way(policy, Duration::ZERO));
+        assert!(tokio::time::timeout(Duration::ZERO, &mut file).await.is_err());
+        queue.release(1 << 19);
+        file.await;
     }
 }

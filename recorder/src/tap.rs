@@ -25,6 +25,9 @@ use crate::{
     shared::Shared,
 };
 
+/// A larger body is taken for a file in transit, which gives way to other exchanges.
+const LARGE_BODY: u64 = 8 << 20;
+
 #[derive(Clone)]
 pub struct Sink(pub(crate) Arc<Shared>);
 
@@ -131,7 +134,11 @@ impl tapstone_proxy::Sink for Sink {
 impl tapstone_proxy::Tap for Tap {
     async fn report(&self, report: Report<'_>) -> Result<(), NotRecorded> {
         let queue = &self.shared.queue;
-        if matches!(report, Report::Arrived { .. } | Report::Streamed { .. }) && !queue.budget.has_room() {
+        let has_bytes = matches!(report, Report::Arrived { .. } | Report::Streamed { .. });
+        if has_bytes && !queue.budget.has_room_to_spare() {
+            Box::pin(self.give_way_if_large()).await;
+        }
+        if has_bytes && !queue.budget.has_room() {
             Box::pin(self.wait_or_give_up()).await;
         }
         let Some(durable) = self.enqueue(report)? else { return Ok(()) };
@@ -157,6 +164,15 @@ impl tapstone_proxy::Tap for Tap {
 }
 
 impl Tap {
+    async fn give_way_if_large(&self) {
+        let is_large = |state: &State| state.owed > 0 && state.bodies.iter().any(|body| body.count() > LARGE_BODY);
+        let Some(waited) = Some(self.state.lock()).filter(|state| is_large(state)).map(|state| state.waited) else {
+            return;
+        };
+        let took = self.shared.queue.give_way(self.shared.options.policy, waited).await;
+        self.state.lock().waited += took;
+    }
+
     async fn wait_or_give_up(&self) {
         let Some(waited) = Some(self.state.lock()).filter(|state| state.owed > 0).map(|state| state.waited) else {
             return;
