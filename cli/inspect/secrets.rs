@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use tapstone_adapters::secrets::Scanner;
+use tapstone_adapters::secrets::{Dotenv, Scanner};
 use tapstone_config::{Settings, read_text};
 use tapstone_query::{Filter, Leak, Leaks};
 
@@ -41,12 +41,20 @@ impl Secrets {
         }
         let mut scanner = Scanner::default();
         for path in &self.secrets_from {
-            let (count, settings) = scanner.add_dotenv(&read_text(path, LARGEST_FILE)?);
+            let Dotenv { secret_count, settings, unread_lines, .. } =
+                scanner.add_dotenv(&read_text(path, LARGEST_FILE)?);
+            if let Some(first) = unread_lines.first() {
+                let lines = text::count(unread_lines.len() as u64, "line");
+                text::warn(format!(
+                    "{}: {lines} not looked for, first line {first}; write each as NAME=value",
+                    path.display()
+                ));
+            }
             if !settings.is_empty() {
                 let names = text::shortened(&settings.join(", "), 300);
                 text::note(format!("not looked for, as settings or as too short to tell from other text: {names}"));
             }
-            if count == 0 {
+            if secret_count == 0 {
                 return usage(format!("{} has no secret to look for; write each as NAME=value", path.display()));
             }
         }

@@ -158,7 +158,9 @@ impl Queue {
         if self.budget.has_room() {
             return (true, Duration::ZERO);
         }
-        let Policy::FailOpen { max_stall } = policy else { return (self.until(Budget::has_room).await, Duration::ZERO) };
+        let Policy::FailOpen { max_stall } = policy else {
+            return (self.until(Budget::has_room).await, Duration::ZERO);
+        };
         let patience = max_stall.saturating_sub(waited);
         if patience.is_zero() || self.is_stuck.load(SeqCst) {
             return (false, Duration::ZERO);

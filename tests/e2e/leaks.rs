@@ -132,6 +132,8 @@ fn the_values_of_a_dotenv_file_are_found_however_it_was_saved_and_its_settings_a
     home.text("erase --secrets --secrets-from .env --yes");
     assert!(occurrences(&home.ledger(), "tr0ub4dor") == 0 && home.text("show last").contains("harmless"));
 
+    fs::write(home.path(".env"), "A_KEY=never-sent-1\npasted-alone-2").unwrap();
+    assert!(home.fails("search --secrets --secrets-from .env", 0).contains("1 line not looked for, first line 2"));
     fs::write(home.path(".env"), "DEBUG=true").unwrap();
     assert!(home.fails("check --no-secrets --secrets-from .env", 2).contains("has no secret to look for"));
     home.fails("check --no-secrets --secrets-from absent", 2);

@@ -27,26 +27,41 @@ const SETTING_WORDS: [&str; 18] = [
     "TZ",
 ];
 
-/// Each name with its value. A line that assigns nothing is passed over, as programs that load such files do.
-pub(super) fn variables(mut text: &str) -> Vec<(String, String)> {
+/// What shells write before a variable's name.
+const NAME_PREFIXES: [&str; 4] = ["export ", "set ", "SET ", "$env:"];
+
+/// Each name with its value, and the numbers of the lines that are neither an assignment nor a comment.
+pub(super) fn variables(text: &str) -> (Vec<(String, String)>, Vec<usize>) {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let mut rest = &text[..];
     let mut variables = Vec::new();
-    while !text.is_empty() {
-        let (line, after) = text.split_once('\n').unwrap_or((text, ""));
-        let Some((name, value_start)) = assignment(line) else {
-            text = after;
-            continue;
-        };
-        let (value, rest) = quoted(&text[value_start..]).unwrap_or_else(|| (bare(&line[value_start..]), after));
-        variables.push((name.into(), value));
-        text = rest;
+    let mut unread_lines = Vec::new();
+    let mut number = 1;
+    while !rest.is_empty() {
+        let (line, mut after) = rest.split_once('\n').unwrap_or((rest, ""));
+        if let Some((name, start)) = assignment(line) {
+            let (value, after_value) = quoted(&rest[start..]).unwrap_or_else(|| (bare(&line[start..]), after));
+            variables.push((name.into(), value));
+            after = after_value;
+        } else if !is_blank(line) {
+            unread_lines.push(number);
+        }
+        number += rest[..rest.len() - after.len()].matches('\n').count();
+        rest = after;
     }
-    variables
+    (variables, unread_lines)
 }
 
-/// The name, and where the value starts.
+fn is_blank(line: &str) -> bool {
+    matches!(line.trim_start().chars().next(), None | Some('#'))
+}
+
+/// The name, and where the value starts. Node's and Ruby's loaders also take a colon and a space.
 fn assignment(line: &str) -> Option<(&str, usize)> {
-    let (name, value) = line.split_once('=')?;
-    let name = name.trim().trim_start_matches("export ").trim_start();
+    let splits = [line.split_once('='), line.split_once(": ")];
+    let (name, value) = splits.into_iter().flatten().min_by_key(|(name, _)| name.len())?;
+    let name = name.trim();
+    let name = NAME_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name).trim_start();
     let is_name = !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || "_.-".contains(letter));
     is_name.then(|| (name, line.len() - value.trim_start().len()))
 }
@@ -54,23 +69,26 @@ fn assignment(line: &str) -> Option<(&str, usize)> {
 fn bare(value: &str) -> String {
     let comment = [" #", "\t#"].into_iter().filter_map(|start| value.find(start)).min();
     let value = &value[..comment.unwrap_or(value.len())];
-    if value.starts_with("# ") { String::new() } else { value.trim().into() }
+    if value.starts_with("# ") { String::new() } else { value.trim().trim_matches(['"', '\'']).into() }
 }
 
-/// The value, which may span lines, and what follows its closing quote.
+/// The value, which may span lines, and what follows its last line. `None` if its quote is not closed.
 fn quoted(text: &str) -> Option<(String, &str)> {
     let mut letters = text.chars();
     let quote = letters.next().filter(|quote| "\"'`".contains(*quote))?;
     let mut value = String::new();
     loop {
         match letters.next()? {
-            letter if letter == quote => return Some((value, letters.as_str())),
+            letter if letter == quote => {
+                // A quote that more text follows opens a later value, and would hide the lines up to there.
+                let (end_of_line, after) = letters.as_str().split_once('\n').unwrap_or((letters.as_str(), ""));
+                return is_blank(end_of_line.trim_start_matches([';', ','])).then_some((value, after));
+            }
             '\\' if quote == '"' => match letters.next()? {
                 'n' => value.push('\n'),
                 letter @ ('"' | '\\' | '$') => value.push(letter),
                 other => value.extend(['\\', other]),
             },
-            '\r' => {}
             letter => value.push(letter),
         }
     }
@@ -88,6 +106,9 @@ pub(super) fn secret_in<'a>(name: &str, value: &'a str) -> Option<&'a str> {
     if SECRET_WORDS.contains(&last_word) {
         return at_least(SHORTEST_SECRET, value);
     }
+    if let Some(password) = password_in_connection_string(value) {
+        return at_least(SHORTEST_PASSWORD, password);
+    }
     if let Some((_, rest)) = value.split_once("://") {
         let login = rest.rsplit_once('@').map(|(login, _)| login);
         return match login {
@@ -104,6 +125,12 @@ pub(super) fn secret_in<'a>(name: &str, value: &'a str) -> Option<&'a str> {
         .filter(|_| !SETTING_WORDS.contains(&last_word) && (is_called_secret || !is_setting))
 }
 
+fn password_in_connection_string(value: &str) -> Option<&str> {
+    let mut settings = value.split([';', '&', '?', ' ']).filter_map(|setting| setting.split_once('='));
+    let found = settings.find(|(name, _)| PASSWORD_WORDS.contains(&&*name.to_ascii_uppercase()));
+    found.map(|(_, password)| password)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -114,12 +141,26 @@ mod tests {
                     SIGNING=\"first-line\r\nsecond \\\"line\\\"\" # note\nURL=postgres://app:p4ss#w0rd@db/app\nno assignment\n\
                     OLLAMA_HOST=http://localhost:11434\nMAX_TOKENS=10000000\nNODE_ENV=production\nCODE='blue-falcon-42'\n\
                     OPENAI_API_KEY=ollama\nEMPTY_KEY= # fill this in\nOPEN=\"never-closed";
-        let all = variables(file);
+        let (all, unread_lines) = variables(file);
         let secrets: Vec<_> = all.iter().filter_map(|(name, value)| secret_in(name, value)).collect();
-        assert_eq!(
-            secrets,
-            ["hunter2", "first-line\nsecond \"line\"", "p4ss#w0rd", "blue-falcon-42", "\"never-closed"]
-        );
-        assert_eq!(all.len(), 12);
+        assert_eq!(secrets, ["hunter2", "first-line\nsecond \"line\"", "p4ss#w0rd", "blue-falcon-42", "never-closed"]);
+        assert_eq!((all.len(), unread_lines), (12, vec![8]));
+    }
+
+    #[test]
+    fn no_way_of_typing_a_line_hides_its_password() {
+        for file in [
+            "DB_PASSWORD: hunter2",
+            "set DB_PASSWORD=hunter2",
+            "$env:DB_PASSWORD = \"hunter2\";",
+            "GREETING=\"hi\nDB_PASSWORD=hunter2\nNAME=\"x\"",
+            "DB=\"Server=db;User Id=sa;Password=hunter2;\"",
+            "DB=jdbc:postgresql://db/app?user=sa&password=hunter2",
+            "A=1\rDB_PASSWORD=hunter2\r",
+        ] {
+            let (all, unread_lines) = variables(file);
+            let secrets: Vec<_> = all.iter().filter_map(|(name, value)| secret_in(name, value)).collect();
+            assert_eq!((secrets, unread_lines), (vec!["hunter2"], vec![]), "{file}");
+        }
     }
 }

@@ -36,6 +36,17 @@ pub struct Secret {
     is_by_rule: bool,
 }
 
+/// What came of reading a `.env` file.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Dotenv {
+    pub secret_count: usize,
+    /// The names of the variables that are not looked for.
+    pub settings: Vec<String>,
+    /// The numbers of the lines that are neither an assignment nor a comment.
+    pub unread_lines: Vec<usize>,
+}
+
 impl Scanner {
     pub fn add_value(&mut self, name: &str, value: &str) {
         if !value.is_empty() {
@@ -48,17 +59,18 @@ impl Scanner {
         self.values.iter().map(|(_, value)| String::from_utf8_lossy(value.needle()).into_owned())
     }
 
-    /// Adds the secrets among the values of a `.env` file. Returns how many, and the names of the other variables.
-    pub fn add_dotenv(&mut self, text: &str) -> (usize, Vec<String>) {
+    /// Adds the secrets among the values of a `.env` file.
+    pub fn add_dotenv(&mut self, text: &str) -> Dotenv {
         let before = self.values.len();
         let mut settings = Vec::new();
-        for (name, value) in dotenv::variables(text) {
+        let (variables, unread_lines) = dotenv::variables(text);
+        for (name, value) in variables {
             match dotenv::secret_in(&name, &value) {
                 Some(secret) => self.add_value(&name, secret),
                 None => settings.push(name),
             }
         }
-        (self.values.len() - before, settings)
+        Dotenv { secret_count: self.values.len() - before, settings, unread_lines }
     }
 
     /// Passes over the secret with this [`Secret::fingerprint`]. Returns false if it is no fingerprint.

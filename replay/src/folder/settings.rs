@@ -44,7 +44,10 @@ impl Settings {
         // A `.env` file is not committed, so a clone may well have none.
         for file in settings.secrets_from.iter().map(|file| root.join(file)).filter(|file| file.exists()) {
             let text = read_text(&file).map_err(|problem| refuse(format!("{}: {problem}", file.display())))?;
-            setup.scanner.add_dotenv(&text);
+            let read = setup.scanner.add_dotenv(&text);
+            if let (0, Some(line)) = (read.secret_count, read.unread_lines.first()) {
+                return Err(refuse(format!("{}: write line {line} as NAME=value", file.display())));
+            }
         }
         let server = |name: &String| {
             let server = name.parse().ok().as_ref().and_then(Server::of);
