@@ -78,4 +78,6 @@ pub(crate) struct Bill {
     /// The server refused it, or only loaded the model.
     pub has_not_run: bool,
     pub is_embedding: bool,
+    /// The input and the output that the vendor charges for, if it says that apart.
+    pub billed: Option<[u64; 2]>,
 }

@@ -11,7 +11,7 @@ use tapstone_adapters::model::Call;
 use tapstone_core::event::CallKind;
 
 use crate::{
-    Exchange, Outcome, Pattern,
+    Exchange, Outcome, Pattern, WarningKind,
     money::{Bill, Usd},
 };
 
@@ -84,6 +84,7 @@ impl Bill {
             has_failed: call.fault.is_some(),
             has_not_run: call.error.is_some() && call.answer.is_none() && call.input_tokens.is_none(),
             is_embedding: false,
+            billed: call.billed_tokens,
         }
     }
 
@@ -92,9 +93,13 @@ impl Bill {
         self.input.is_none() && self.output.is_none() && !self.has_not_run
     }
 
-    /// An answer that was cut off may have run on for any number of tokens.
+    /// The side that has no count may have had any number of tokens.
     pub fn may_be_undercounted(&self) -> bool {
-        self.lacks_counts() || (self.has_failed && !self.has_not_run && !self.is_embedding && self.output.is_none())
+        !self.has_not_run && !self.has_both_counts()
+    }
+
+    fn has_both_counts(&self) -> bool {
+        self.input.is_some() && (self.output.is_some() || self.is_embedding)
     }
 }
 
@@ -105,11 +110,13 @@ impl Exchange {
             return self.notes.socket_calls.clone();
         }
         let only_loaded = matches!(self.finish_reason.as_deref(), Some("load" | "unload"));
+        // Ollama and Gemini leave out a count that is zero.
+        let said_nothing = self.input_tokens.is_some() && self.warnings.contains(&WarningKind::EmptyAnswer);
         vec![Bill {
             model: self.model.clone(),
             answered_model: self.answered_model.clone(),
             input: self.input_tokens,
-            output: self.output_tokens,
+            output: self.output_tokens.or(said_nothing.then_some(0)),
             cached: self.cached_input_tokens,
             written: self.cache_write_tokens,
             written_for_long: self.notes.long_cache_write_tokens,
@@ -117,6 +124,7 @@ impl Exchange {
             has_failed: self.outcome != Outcome::Complete,
             has_not_run: only_loaded || self.status.is_some_and(|status| status >= 400 && status != 499),
             is_embedding: self.kind.as_deref() == Some(CallKind::Embedding.word()),
+            billed: self.notes.billed_tokens,
         }]
     }
 }
@@ -126,10 +134,11 @@ impl Rates {
         let [input, output, cached, written, for_long, reasoning] =
             [bill.input, bill.output, bill.cached, bill.written, bill.written_for_long, bill.reasoning]
                 .map(Option::unwrap_or_default);
+        let [input, output] = bill.billed.unwrap_or([input, output]);
         let cache_write = self.cache_write.or(self.input);
         let parts = [
             (input.saturating_sub(cached).saturating_sub(written), self.input),
-            (cached, self.cached_input.or(self.input)),
+            (cached.min(input), self.cached_input.or(self.input)),
             (written.saturating_sub(for_long), cache_write),
             (for_long, self.long_cache_write.or(cache_write)),
             (output.saturating_sub(reasoning), self.output),
@@ -228,10 +237,9 @@ impl Prices {
         }
         let rates = self.rates(exchange, bill);
         let is_free = rates.is_some_and(|rates| [rates.input, rates.output] == [Some(Usd::default()); 2]);
-        let is_counted = bill.input.is_some() && (bill.output.is_some() || bill.is_embedding);
         match rates {
             _ if bill.has_not_run && bill.input.is_none() => Some(Usd::default()),
-            Some(rates) if is_counted || is_free => rates.cost(bill),
+            Some(rates) if bill.has_both_counts() || is_free => rates.cost(bill),
             _ => None,
         }
     }

@@ -54,6 +54,7 @@ fn a_call_that_has_no_reading_fails_every_limit() {
     for script in [
         Script::of(unknown_coding("POST /api/chat HTTP/1.1", "?"), unknown_coding("HTTP/1.1 200 OK", "?")),
         Script::of(post("/v1/images/generations", ASKED), ok("{}")),
+        Script::of(post("/v1/threads/t/runs", ASKED), ok("{}")),
         Script::of(post("/gateway/chat/completions", ASKED), ok(r#"{"wrapped":{"choices":[]}}"#)),
     ] {
         every_limit_fails(&played("", script), "", "no reading of it");
@@ -61,6 +62,28 @@ fn a_call_that_has_no_reading_fails_every_limit() {
     let hidden = played("--digest-only /api", Script::of(post("/api/chat", ASKED), ok(ANSWER)));
     every_limit_fails(&hidden, "--model big", "not kept");
     every_limit_holds(&hidden, "--path /elsewhere");
+}
+
+#[test]
+fn one_count_of_two_fails_a_limit_on_tokens_unless_nothing_was_answered() {
+    for (text, counts, code) in
+        [("a", r#""eval_count":5"#, 1), ("a", r#""prompt_eval_count":5"#, 1), ("", r#""prompt_eval_count":5"#, 0)]
+    {
+        let asked = r#"{"model":"m","messages":[{"role":"user","content":"q"}]}"#;
+        let answer = format!(r#"{{"message":{{"content":"{text}"}},"done":true,{counts}}}"#);
+        played("", Script::of(post("/api/chat", asked), ok(answer))).fails("check --max-tokens 6", code);
+    }
+}
+
+#[test]
+fn cohere_costs_what_it_bills_and_counts_what_it_read() {
+    let usage =
+        r#"{"billed_units":{"input_tokens":5,"output_tokens":2},"tokens":{"input_tokens":500,"output_tokens":4}}"#;
+    let answer = format!(r#"{{"finish_reason":"COMPLETE","message":{{"content":"a"}},"usage":{usage}}}"#);
+    let home = played("", Script::of(post("/v2/chat", r#"{"model":"m"}"#), ok(answer)));
+    std::fs::write(home.path("prices.json"), r#"{"m":{"input_cost_per_token":1,"output_cost_per_token":10}}"#).unwrap();
+    let row = home.json("log --prices prices.json");
+    assert!(row["cost_usd"] == 25.0 && row["input_tokens"] == 500, "{row}");
 }
 
 #[test]

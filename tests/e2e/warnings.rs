@@ -105,6 +105,18 @@ fn no_truncation_passes_only_where_it_could_be_seen() {
 }
 
 #[test]
+fn a_low_count_from_a_server_that_may_be_ollama_is_no_warning_and_no_pass() {
+    let ollama = Ollama::new("");
+    let request = json!({"model": "m", "messages": [say("user", 9000), say("assistant", 9), say("user", 3000)]});
+    let answer =
+        json!({"type": "message", "content": [{"text": "a"}], "usage": {"input_tokens": 3040, "output_tokens": 1}});
+    ollama.stand_in.call(&mut ollama.serve.connect(), "POST /v1/messages", &request, 200, &answer);
+    let (home, warnings, _) = ollama.stop("warnings");
+    assert_eq!(warnings, json!([[]]));
+    assert!(home.fails("check --no-truncation", 1).contains("it cannot be told"));
+}
+
+#[test]
 fn other_vendors_counts_are_not_held_against_them() {
     let ollama = Ollama::new("");
     let request = json!({"model": "m", "messages": [say("user", 900), say("assistant", 9), say("user", 900)]});

@@ -81,6 +81,8 @@ pub struct Call {
     /// The part of that which stays for an hour or more.
     pub long_cache_write_tokens: Option<u64>,
     pub reasoning_tokens: Option<u64>,
+    /// The input and the output that the vendor charges for, if it says that apart from what the model read and wrote.
+    pub billed_tokens: Option<[u64; 2]>,
     pub timing: Timing,
     pub finish_reason: Option<String>,
     pub error: Option<String>,
@@ -173,6 +175,7 @@ impl Call {
             cache_write_tokens: None,
             long_cache_write_tokens: None,
             reasoning_tokens: None,
+            billed_tokens: None,
             timing: Timing::default(),
             finish_reason: None,
             error: None,

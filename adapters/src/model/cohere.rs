@@ -58,10 +58,12 @@ fn count(call: &mut Call, usage: &Value) {
     let of = |key: &str| first(&[&usage["tokens"][key], &usage["billed_units"][key]]);
     let cached = number(&usage["cached_tokens"]);
     call.count(Usage { input: of("input_tokens"), output: of("output_tokens"), cached, ..Usage::default() });
+    let [input, output] = ["input_tokens", "output_tokens"].map(|key| number(&usage["billed_units"][key]));
+    call.billed_tokens = input.map(|input| [input, output.unwrap_or(0)]);
 }
 
 fn end(call: &mut Call, reason: &Value, usage: &Value) {
-    if reason == "ERROR" {
+    if reason == "ERROR" || reason == "TIMEOUT" {
         call.error.get_or_insert_with(|| "the answer ended in an error".into());
     }
     count(call, usage);
@@ -116,7 +118,7 @@ fn older_results(from: &Value) -> impl Iterator<Item = Draft> {
     })
 }
 
-fn older_request(call: &mut Call, _path: &str, mut request: Value) {
+pub(super) fn older_request(call: &mut Call, _path: &str, mut request: Value) {
     call.add_messages(request.take_member("preamble").as_str().map(|text| Draft::new("system", text)));
     for sent in request.take_member("chat_history").items() {
         let role = sent.str("role").to_lowercase().replace("chatbot", "assistant");
@@ -130,7 +132,7 @@ fn older_request(call: &mut Call, _path: &str, mut request: Value) {
     call.take_rest(request);
 }
 
-fn older_answer(call: &mut Call, event: &Value) -> bool {
+pub(super) fn older_answer(call: &mut Call, event: &Value) -> bool {
     let whole = event.get("response").unwrap_or(event);
     match event.str("event_type") {
         "text-generation" => call.answer().text += event.str("text"),

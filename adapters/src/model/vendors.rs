@@ -52,6 +52,11 @@ const UNREAD_PATHS: &[&str] = &[
     "/v1/batches",
     "/messages/batches",
     "/v1/complete",
+    "/v1/moderations",
+    "/v1/ocr",
+    "/v1/videos",
+    "/threads/runs",
+    "/submit_tool_outputs",
     "/images/edits",
     "/images/variations",
     "/audio/speech",
@@ -93,7 +98,8 @@ impl Likeness {
     /// `path` has no query.
     pub fn of(path: &str) -> Self {
         let path = resolved_path(path);
-        if UNREAD_PATHS.iter().any(|end| ends_with(&path, end)) {
+        let runs_an_assistant = path.contains("/v1/threads/") && ends_with(&path, "/runs");
+        if runs_an_assistant || UNREAD_PATHS.iter().any(|end| ends_with(&path, end)) {
             return Self::Exact;
         }
         match Api::at(&path) {

@@ -60,6 +60,7 @@ impl Exchange {
     pub(super) fn take_reading(&mut self, call: Option<&Call>) {
         self.take_line(call.map(Call::event).unwrap_or_default());
         self.answered_model = call.and_then(|call| call.answered_model.clone());
+        self.notes.billed_tokens = call.and_then(|call| call.billed_tokens);
         if self.outcome == Outcome::Open {
             return;
         }

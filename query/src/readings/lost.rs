@@ -170,7 +170,9 @@ impl Case<'_> {
         let evidence = format!("the server counted {counted} tokens of about {}", about(tokens).max(counted + 1));
         let warnings = self.warnings([is_cut, has_dropped], &evidence, tokens, counted, window);
         let is_doubtful = warnings.is_empty() && (is_round(counted) || self.may_hide_a_loss(whole, counted));
-        Judgement { warnings, is_judged: true, is_doubtful, tokens, filled }
+        // Another server may only have a tighter tokenizer, so its low count proves nothing either way.
+        let is_judged = self.prompt.is_ollama || !self.prompt.has_history || !self.has_dropped(whole, counted);
+        Judgement { warnings, is_judged, is_doubtful, tokens, filled }
     }
 
     fn judge_without_count(&self, whole: Estimate) -> Judgement {

@@ -17,6 +17,7 @@ pub(crate) struct Notes {
     /// Its counts come from a later poll, so its own duration is not that of the work.
     pub was_polled: bool,
     pub long_cache_write_tokens: Option<u64>,
+    pub billed_tokens: Option<[u64; 2]>,
     /// The first and the latest thing that a person asked in its request.
     pub first_question: Option<String>,
     pub last_question: Option<String>,
