@@ -166,6 +166,8 @@ fn anthropic_adds_its_cache_wherever_it_is_hosted() {
     }
     let fault =
         |bytes: &[u8]| read_as("POST", "/model/m/invoke-with-response-stream", &request, 200, bytes).unwrap().fault;
+    let started = read_as("POST", "/v1/messages", &json!({"model": "m"}), 200, events(json!([stream[0]])).as_bytes());
+    assert_eq!(counts(&started.unwrap()), json!([100, null, 90, 7, null]));
     for cut in 1..frames.len() {
         assert_eq!(fault(&frames[..cut]), Some(Fault::Unfinished), "{cut}");
         let mut changed = frames.clone();
@@ -206,6 +208,14 @@ fn bedrock_converses_and_carries_other_vendors_texts() {
     ] {
         let call = read("/model/m/invoke", json!({"prompt": "p"}), answer.to_string());
         assert_eq!((counts(&call), said(&call)), (json!([9, 2, null, null, null]), json!(["m", "a", "", []])));
+    }
+    for (request, answer) in [
+        (json!({"message": "p"}), json!({"text": "a", "finish_reason": "COMPLETE"})),
+        (json!({"prompt": "p"}), json!({"generations": [{"text": "a", "finish_reason": "COMPLETE"}]})),
+        (json!({"prompt": "p"}), json!({"completion": "a", "stop_reason": "stop_sequence"})),
+    ] {
+        let call = read("/model/m/invoke", request, answer.to_string());
+        assert_eq!((&*call.messages[0].text, said(&call)), ("p", json!(["m", "a", "", []])));
     }
 }
 

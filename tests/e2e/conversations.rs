@@ -210,3 +210,13 @@ fn a_background_call_is_counted_once_however_often_it_is_polled() {
     assert_eq!(json!([stats["calls"], stats["input_tokens"], stats["calls_without_counts"]]), json!([1, 9, 0]));
     home.text("check --max-calls 1 --max-tokens 11");
 }
+
+#[test]
+fn counts_that_bedrock_gives_only_in_headers_are_read() {
+    let home = Home::new();
+    let head = "HTTP/1.1 200 OK\r\nX-Amzn-Bedrock-Input-Token-Count: 9\r\nX-Amzn-Bedrock-Output-Token-Count: 2\r\n";
+    let answer = message(head, r#"{"outputs":[{"text":"a","stop_reason":"stop"}]}"#);
+    home.play("", &[Script::of(post("/model/m/invoke", r#"{"prompt":"p"}"#), answer)]);
+    let row = home.json("log");
+    assert_eq!([&row["input_tokens"], &row["output_tokens"]], [9, 2]);
+}

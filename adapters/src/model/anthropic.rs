@@ -121,8 +121,11 @@ pub(super) fn message_or_event(call: &mut Call, event: &Value) -> bool {
         "message_start" => {
             call.answer();
             call.answered_by(&event["message"]["model"]);
-            // Ollama only estimates here, so this counts only if the stream gets far enough to correct it.
             call.work.usage = Usage { output: None, ..usage_of(&event["message"]["usage"]) };
+            // Ollama only estimates here and says nothing of a cache, so its count waits to be corrected.
+            if call.work.usage.cached.is_some() || event["message"].str("model").contains("claude") {
+                call.count(call.work.usage.with_cache_added());
+            }
         }
         "content_block_start" if is_tool_use(block) => {
             call.add_to_tool_call(index, block.text("id"), block.str("name"), "");

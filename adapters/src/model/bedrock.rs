@@ -5,12 +5,14 @@ use serde_json::Value;
 use super::{
     Call, Embeddings, Image, Kind, anthropic,
     api::Api,
+    cohere,
     json::{Json, plain},
     message::Draft,
     openai,
     places::Place,
     usage::{Usage, first, number, sum},
 };
+use crate::http::Head;
 
 const CONVERSE: Api = Api {
     name: "bedrock.converse",
@@ -37,6 +39,11 @@ const CONVERSE: Api = Api {
         "index",
         "finish_reason",
         "generation",
+        "generations",
+        "completion",
+        "event_type",
+        "response",
+        "meta",
         "prompt_token_count",
         "generation_token_count",
         "results",
@@ -173,6 +180,8 @@ fn invoke_request(call: &mut Call, path: &str, mut request: Value) {
         anthropic::request(call, path, request);
     } else if first_block.is_object() && first_block["type"].is_null() {
         converse_request(call, path, request);
+    } else if request["message"].is_string() {
+        cohere::older_request(call, path, request);
     } else {
         for key in ["prompt", "inputText", "texts"] {
             call.add_messages(request.take_member(key).items().iter().map(|text| Draft::new("user", plain(text))));
@@ -185,17 +194,18 @@ fn invoke_request(call: &mut Call, path: &str, mut request: Value) {
     call.model = model;
 }
 
-/// The plain texts of Llama, Titan and Mistral.
+/// The plain texts of Llama, Titan, Mistral, and the older models of Cohere and Anthropic.
 fn text_answer(call: &mut Call, piece: &Value) -> bool {
-    let output = piece.list("results").first().or(piece.list("outputs").first()).unwrap_or(piece);
-    if std::ptr::eq(output, piece) && piece.get("generation").or(piece.get("outputText")).is_none() {
-        return false;
-    }
-    call.answer().text.extend(["generation", "outputText", "text"].map(|key| output.str(key)));
+    let listed = ["results", "outputs", "generations"].iter().find_map(|key| piece.list(key).first());
+    let is_itself_one = ["generation", "outputText", "completion"].iter().any(|key| piece.get(key).is_some());
+    let Some(output) = listed.or(is_itself_one.then_some(piece)) else { return false };
+    call.answer().text.extend(["generation", "outputText", "completion", "text"].map(|key| output.str(key)));
     let input = first(&[&piece["prompt_token_count"], &piece["inputTextTokenCount"]]);
     let generated = first(&[&piece["generation_token_count"], &output["tokenCount"]]);
     call.count(Usage { input, output: generated, ..Usage::default() });
-    call.stop(output.get("completionReason").unwrap_or(&output["stop_reason"]));
+    for key in ["stop_reason", "finish_reason", "completionReason"] {
+        call.stop(&output[key]);
+    }
     call.finished = call.finish_reason.is_some();
     true
 }
@@ -209,7 +219,7 @@ fn vectors(call: &mut Call, answer: &Value) -> bool {
 }
 
 fn invoke_answer(call: &mut Call, piece: &Value) -> bool {
-    let forms = [anthropic::message_or_event, converse_answer, openai::choices, text_answer];
+    let forms = [anthropic::message_or_event, converse_answer, openai::choices, text_answer, cohere::older_answer];
     let is_recognised = match call.kind {
         Kind::Embedding => vectors(call, piece),
         _ => forms.iter().any(|read| read(call, piece)),
@@ -221,4 +231,18 @@ fn invoke_answer(call: &mut Call, piece: &Value) -> bool {
     }
     call.finished = true;
     true
+}
+
+impl Call {
+    /// Whether its counts may be in the head of its response alone, as Bedrock gives them for some models.
+    pub fn may_have_counts_in_head(&self) -> bool {
+        self.api == INVOKE.name && self.input_tokens.is_none()
+    }
+
+    pub fn count_from_head(&mut self, response: Head<'_>) {
+        let count = |name| str::from_utf8(response.values(name).next()?).ok()?.parse().ok();
+        let input = count("x-amzn-bedrock-input-token-count");
+        let output = count("x-amzn-bedrock-output-token-count");
+        self.count(Usage { input, output, ..Usage::default() });
+    }
 }

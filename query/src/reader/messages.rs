@@ -3,7 +3,7 @@
 use std::io::{self, BufReader, Write};
 
 use tapstone_adapters::{
-    http::framing,
+    http::{Head, framing},
     model::{Body, Bytes, Call, Depth, Kept},
     process,
 };
@@ -130,7 +130,14 @@ impl Reader {
         }
         let [request, response] = bodies;
         let status = exchange.status.filter(|_| messages[1].is_some());
-        Ok(api.read(Kept { path: exchange.path(), status, request, response }, Depth::Everything))
+        let mut call = api.read(Kept { path: exchange.path(), status, request, response }, Depth::Everything);
+        if let (Some(call), Some(response)) = (&mut call, &messages[1])
+            && call.may_have_counts_in_head()
+            && let Some(head) = unless_erased(self.stored_bytes(response.head))?
+        {
+            call.count_from_head(Head(&head));
+        }
+        Ok(call)
     }
 
     /// Returns up to `limit` bytes of a body without its content coding, as far as it can be decoded.
