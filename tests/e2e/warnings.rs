@@ -197,3 +197,18 @@ fn calls_that_overtake_our_question_get_its_answer_too() {
     chat(1_000_000);
     assert_eq!(ollama.stop("gpu_percent").1, json!([25, 25, 25]));
 }
+
+#[test]
+fn the_remedy_follows_the_finish_reason() {
+    let ollama = Ollama::new("");
+    for reason in ["refusal", "model_context_window_exceeded"] {
+        ollama.chat(
+            &[say("user", 5)],
+            None,
+            answer(15, json!({"message": say("assistant", 0), "done_reason": reason})),
+        );
+    }
+    let (home, ..) = ollama.stop("id");
+    assert!(home.text("show last~1").contains("reword the prompt"));
+    assert!(home.text("show last").contains("shorten the prompt"));
+}

@@ -9,6 +9,9 @@ use crate::{Exchange, Warning, WarningKind};
 /// Each vendor's word for an answer that ran into a limit, in lower case.
 const LENGTH_REASONS: &[&str] =
     &["length", "max_tokens", "max_output_tokens", "limit", "model_context_window_exceeded"];
+/// A finish reason with one of these in it says that the server held the answer back.
+const REFUSAL_WORDS: &[&str] =
+    &["refusal", "filter", "safety", "prohibited", "block", "guardrail", "recitation", "spii"];
 const LIMIT_SETTINGS: &[&str] = &["max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"];
 const LONG_WAIT_MICROS: u64 = 2_000_000;
 /// Even a model that is loaded takes some time to find. No such time is this long.
@@ -56,7 +59,8 @@ fn of_length(call: &Call) -> Option<Warning> {
     let limit =
         named.unwrap_or(if call.api.starts_with("ollama.") { "num_predict or num_ctx" } else { "the limit on output" });
     let after = call.output_tokens.map(|count| format!(" after {count} tokens")).unwrap_or_default();
-    let message = format!("The answer was stopped{after} (finish reason {reason}); raise {limit}.");
+    let remedy = if reason.contains("context_window") { "shorten the prompt".into() } else { format!("raise {limit}") };
+    let message = format!("The answer was stopped{after} (finish reason {reason}); {remedy}.");
     Some(Warning::new(WarningKind::LengthLimit, message))
 }
 
@@ -73,7 +77,10 @@ fn of_emptiness(call: &Call) -> Option<Warning> {
     }
     let has_reasoned = call.answer.iter().any(|answer| !answer.reasoning.is_empty()) || call.reasoning_tokens > Some(0);
     let reason = call.finish_reason.as_deref().unwrap_or("none");
+    let names = |word: &&str| reason.to_ascii_lowercase().contains(word);
     let remedy = match (has_reasoned, is_at_limit(call)) {
+        _ if REFUSAL_WORDS.iter().any(names) => "the server refused or filtered it, so reword the prompt",
+        _ if names(&"malformed") => "the model wrote a broken tool call, so try again or simplify the tools",
         (true, true) => "the reasoning used up the limit, so raise it or turn thinking off",
         (true, false) => "the model only reasoned, so read its reasoning or turn thinking off",
         (false, _) => "check the prompt's last message and the stop words",
