@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use serde_json::Value;
-use tapstone_adapters::model::{Said, ToolCall};
+use tapstone_adapters::{
+    json,
+    model::{Said, ToolCall},
+};
 
 use crate::readings::gist::{argument_text, start_of};
 
@@ -49,11 +52,30 @@ pub(crate) fn has_failed(said: &Said<'_>) -> bool {
         code.and_then(|code| code.trim().parse::<i64>().ok()).is_some_and(|code| code != 0)
     };
     let says_so = || said.text.starts_with("Error: ") || said.text.lines().take(LINES_SEARCHED).any(is_bad_exit);
-    said.is_tool_result() && (said.extras.is_error == Some(true) || says_so())
+    said.is_tool_result() && (said.extras.is_error == Some(true) || says_so() || has_bad_exit_member(&said.text))
+}
+
+/// Codex and others wrap a command's output in JSON, with its exit code beside it.
+fn has_bad_exit_member(text: &str) -> bool {
+    if !text.starts_with('{') || !text.contains(r#""exit_code""#) {
+        return false;
+    }
+    let Ok(result) = json::parse(text.as_bytes()) else { return false };
+    let code = result["exit_code"].as_i64().or(result["metadata"]["exit_code"].as_i64());
+    code.is_some_and(|code| code != 0)
+}
+
+fn without_colours(text: &str) -> String {
+    let mut parts = text.split("\x1b[");
+    let first = parts.next();
+    let rest = parts.map(|part| part.trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == ';'));
+    first.into_iter().chain(rest.map(|part| part.strip_prefix('m').unwrap_or(part))).collect()
 }
 
 impl Activity {
-    pub(crate) fn add_call(&mut self, call: &ToolCall) {
+    /// Returns the files that no earlier call has changed, which [`Self::add_failure`] takes back.
+    pub(crate) fn add_call(&mut self, call: &ToolCall) -> Vec<String> {
+        let mut newly_changed = Vec::new();
         let arguments = &call.arguments;
         let path = PATH_ARGUMENTS.iter().find_map(|key| arguments[key].as_str());
         let command = COMMAND_ARGUMENTS.iter().find_map(|key| arguments.get(key)).map(argument_text);
@@ -62,8 +84,8 @@ impl Activity {
         let operation = command.clone().filter(|_| path.is_some()).unwrap_or(operation).to_lowercase();
         let is_one_of = |words: &[&str]| words.iter().any(|word| operation.contains(word));
         match (path, command) {
-            (Some(path), _) if is_one_of(CHANGING_WORDS) => self.add_file(true, path),
-            (Some(path), _) if is_one_of(READING_WORDS) => self.add_file(false, path),
+            (Some(path), _) if is_one_of(CHANGING_WORDS) => newly_changed.extend(self.add_file(true, path)),
+            (Some(path), _) if is_one_of(READING_WORDS) => drop(self.add_file(false, path)),
             (_, Some(_)) if self.commands.len() == MOST_LISTED => self.is_cut = true,
             (_, Some(command)) => self.commands.push(start_of(&command)),
             _ => {}
@@ -73,25 +95,30 @@ impl Activity {
             other => other.as_str().into_iter().collect(),
         };
         for line in texts.into_iter().filter(|text| text.contains("*** Begin Patch")).flat_map(str::lines) {
-            PATCH_HEADINGS
-                .iter()
-                .filter_map(|heading| line.strip_prefix(heading))
-                .for_each(|path| self.add_file(true, path));
+            if let Some(path) = PATCH_HEADINGS.iter().find_map(|heading| line.strip_prefix(heading)) {
+                newly_changed.extend(self.add_file(true, path));
+            }
         }
+        newly_changed
     }
 
-    fn add_file(&mut self, is_changed: bool, path: &str) {
+    /// Returns the file as it is listed, if it is new.
+    fn add_file(&mut self, is_changed: bool, path: &str) -> Option<String> {
         let files = if is_changed { &mut self.files_changed } else { &mut self.files_read };
-        if files.len() < MOST_LISTED {
-            files.insert(start_of(path));
-        } else {
+        if files.len() == MOST_LISTED {
             self.is_cut = true;
+            return None;
         }
+        let listed = start_of(path);
+        files.insert(listed.clone()).then_some(listed)
     }
 
-    pub(crate) fn add_failure(&mut self, call: &str, result: &str) {
+    pub(crate) fn add_failure(&mut self, call: &str, result: &str, unchanged_files: &[String]) {
+        for file in unchanged_files {
+            self.files_changed.remove(file);
+        }
         if self.failed_tools.len() < MOST_LISTED {
-            self.failed_tools.push(FailedTool { call: call.into(), result: start_of(result) });
+            self.failed_tools.push(FailedTool { call: call.into(), result: start_of(&without_colours(result)) });
         } else {
             self.is_cut = true;
         }

@@ -79,6 +79,7 @@ struct Awaited {
     gist: String,
     thread: usize,
     place: (u64, usize),
+    newly_changed: Vec<String>,
 }
 
 /// What has been shown so far.
@@ -180,7 +181,8 @@ impl Transcript {
         let call = by_id.or_else(by_name).or_else(by_order).and_then(|at| self.awaited.remove(at));
         if result.has_failed {
             let tool = call.as_ref().map(|call| &*call.gist).or(name).unwrap_or("a tool");
-            self.activity.add_failure(tool, &result.message.text);
+            let files = call.as_ref().map_or(&[][..], |call| &call.newly_changed);
+            self.activity.add_failure(tool, &result.message.text, files);
         }
         result.result_of = call.as_ref().map(|call| call.place);
         result.extras.tool_name = result.extras.tool_name.take().or(call.map(|call| call.name));
@@ -189,19 +191,26 @@ impl Transcript {
     fn note_answer(&mut self, answer: &Shown, thread: usize) {
         self.remember(answer);
         for (place, call) in answer.message.tool_calls.iter().enumerate() {
-            self.activity.add_call(call);
+            let newly_changed = self.activity.add_call(call);
             let gist = gist::of_tool_call(call);
             let mut results = answer.extras.tool_results.iter();
             match results.find(|result| result.answers == call.id && result.tool_name.as_ref() == Some(&call.name)) {
                 Some(result) if result.is_error => {
-                    self.activity.add_failure(&gist, &gist::argument_text(&result.content))
+                    self.activity.add_failure(&gist, &gist::argument_text(&result.content), &newly_changed)
                 }
                 Some(_) => {}
                 None => {
                     self.awaited.drain(..self.awaited.len().saturating_sub(CALLS_AWAITED - 1));
                     let id = call.id.clone();
                     let name = call.name.clone();
-                    self.awaited.push_back(Awaited { id, name, gist, thread, place: (self.number, place) });
+                    self.awaited.push_back(Awaited {
+                        id,
+                        name,
+                        gist,
+                        thread,
+                        place: (self.number, place),
+                        newly_changed,
+                    });
                 }
             }
         }

@@ -220,3 +220,21 @@ fn counts_that_bedrock_gives_only_in_headers_are_read() {
     let row = home.json("log");
     assert_eq!([&row["input_tokens"], &row["output_tokens"]], [9, 2]);
 }
+
+#[test]
+fn a_write_that_failed_changed_no_file() {
+    let write = |path| json!({"function": {"name": "write_file", "arguments": {"path": path}}});
+    let writes = json!({"role": "assistant", "content": "", "tool_calls": [write("locked"), write("free")]});
+    let result = |code: u8| {
+        let wrapped = json!({"output": "out", "metadata": {"exit_code": code}});
+        json!({"role": "tool", "content": wrapped.to_string()})
+    };
+    let opening = json!({"model": "m", "messages": [user("Write both of these files for me")]});
+    let history = [opening["messages"][0].clone(), writes.clone(), result(1), result(0)];
+    let first = ("POST /api/chat", opening, json!({"message": writes, "done": true}));
+    let shown = record(&[first, chat("POST /api/chat", &history, "Done")]).text("show --conversation last");
+    assert!(
+        shown.contains("[files changed]\n  free\n") && shown.contains("[failed tools]\n  write_file locked"),
+        "{shown}"
+    );
+}
