@@ -103,11 +103,13 @@ pub fn tools(conversation: &Conversation, most: usize) -> Option<String> {
     (!named.is_empty()).then(|| named.join(", "))
 }
 
-pub fn troubles(conversation: &Conversation) -> [Option<String>; 4] {
+pub fn troubles(conversation: &Conversation) -> [Option<String>; 5] {
     let failed = |count: u64, thing: &str| (count > 0).then(|| format!("{} FAILED", text::count(count, thing)));
     let warnings: Vec<&str> = conversation.warnings.keys().map(|kind| kind.word()).collect();
     [
-        failed(conversation.failures, "call"),
+        failed(conversation.failures - conversation.stopped, "call"),
+        (conversation.stopped > 0)
+            .then(|| format!("{} stopped by the client", text::count(conversation.stopped, "call"))),
         failed(conversation.failed_tools, "tool"),
         (!warnings.is_empty()).then(|| format!("WARNING: {}", warnings.join(", "))),
         conversation.is_running.then(|| "running".into()),

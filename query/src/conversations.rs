@@ -36,6 +36,8 @@ pub struct Conversation {
     pub tools: BTreeMap<String, u64>,
     pub failed_tools: u64,
     pub failures: u64,
+    /// Those among the failures that the client broke off.
+    pub stopped: u64,
     /// How many calls have each warning.
     pub warnings: BTreeMap<WarningKind, u64>,
     pub is_running: bool,
@@ -104,6 +106,7 @@ impl Conversation {
             tools: BTreeMap::new(),
             failed_tools: 0,
             failures: 0,
+            stopped: 0,
             warnings: BTreeMap::new(),
             is_running: false,
             user: None,
@@ -124,6 +127,7 @@ impl Conversation {
         for bill in call.bills() {
             self.turns += 1;
             self.failures += u64::from(bill.has_failed && call.outcome != Outcome::Open);
+            self.stopped += u64::from(bill.has_failed && call.was_stopped());
             self.input_tokens = self.input_tokens.saturating_add(bill.input.unwrap_or(0));
             self.output_tokens = self.output_tokens.saturating_add(bill.output.unwrap_or(0));
             self.cached_input_tokens = self.cached_input_tokens.saturating_add(bill.cached.unwrap_or(0));

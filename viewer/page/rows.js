@@ -61,7 +61,7 @@ function conversationLines(row) {
   const spent =
     row.cost_usd != null && !row.unpriced_calls ? dollars(row.cost_usd) : total > 0 && `${briefNumber(total)} tokens`;
   const ofTools = row.failed_tools > 0 && count(row.failed_tools, "tool error");
-  const failure = row.failures > 0 ? `${count(row.failures, "call")} failed` : ofTools;
+  const failure = row.failures > row.stopped ? `${count(row.failures - row.stopped, "call")} failed` : ofTools;
   const standing = standingBadge({ isOpen: row.is_running, is_interrupted: row.is_interrupted, failure });
   const parts = [count(row.turns, "turn"), row.models.join(", "), spent, row.user];
   const badges = [warningBadge(Object.keys(row.warnings)), standing];

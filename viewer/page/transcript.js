@@ -15,10 +15,11 @@ const QUESTION_LETTERS = 199;
 const NEAR_THE_END = 80;
 
 /** @param {Conversation} conversation */
-export function conversationBadges({ is_running, is_interrupted, failures, failed_tools, warnings }) {
+export function conversationBadges({ is_running, is_interrupted, failures, stopped, failed_tools, warnings }) {
   return [
     standingBadge({ isOpen: is_running, is_interrupted }),
-    failures > 0 && badge(`${count(failures, "call")} failed`, "bad"),
+    failures > stopped && badge(`${count(failures - stopped, "call")} failed`, "bad"),
+    stopped > 0 && badge(`${count(stopped, "call")} stopped`),
     failed_tools > 0 && badge(`${count(failed_tools, "tool")} failed`, "bad"),
     Object.keys(warnings).map((warning) => badge(warning, "warn")),
   ];

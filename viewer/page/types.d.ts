@@ -59,6 +59,7 @@ interface Conversation extends EntryBase {
   unpriced_calls: number;
   failed_tools: number;
   failures: number;
+  stopped: number;
   warnings: Record<string, number>;
   is_running: boolean;
   is_interrupted: boolean;

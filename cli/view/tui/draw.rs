@@ -29,7 +29,11 @@ fn conversation_row(conversation: &Conversation) -> Line<'static> {
     let question = text::inline(conversation.question.as_deref().unwrap_or("(no question)"));
     let id = text::short_id(conversation.id);
     let line = Line::from(format!(" {time}  {id}  {turns:>9}  {}{question}", String::from_iter(troubles)));
-    coloured(line, conversation.failures + conversation.failed_tools > 0, !conversation.warnings.is_empty())
+    coloured(
+        line,
+        conversation.failures > conversation.stopped || conversation.failed_tools > 0,
+        !conversation.warnings.is_empty(),
+    )
 }
 
 fn coloured(line: Line<'static>, has_failed: bool, has_warnings: bool) -> Line<'static> {
