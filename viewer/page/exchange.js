@@ -66,14 +66,14 @@ function valuesOf(shown) {
     shown.model && highlighted(h("span", shown.model)),
     tokens(shown) && `tokens: ${tokens(shown)}`,
     shown.cached_input_tokens && `${number(shown.cached_input_tokens)} cached`,
-    shown.cost_usd != null && dollars(shown.cost_usd),
     shown.finish_reason && ["ended by ", h("span", shown.finish_reason)],
     shown.user && ["user ", h("span", shown.user)],
   ];
+  const derived = [shown.cost_usd != null && `cost ${dollars(shown.cost_usd)}`];
   /** @type {(word: string, parts: Child[]) => Child} */
   const line = (word, parts) =>
     parts.some(Boolean) && h("p.values", evidenceClass(word), h("span.facts", facts(parts)));
-  return [line("OBSERVED", observed), line("DECLARED", declared)];
+  return [line("OBSERVED", observed), line("DECLARED", declared), line("DERIVED", derived)];
 }
 
 /** @param {Shown} shown */

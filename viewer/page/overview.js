@@ -10,7 +10,7 @@ import { figures, problem, quiet } from "./widgets.js";
 
 /** @param {Overview["models"]} all */
 function totalsOf(all) {
-  const warnings = Object.entries(all.warnings).map(([warning, calls]) => `${number(calls)} ${warning}`);
+  const warnings = Object.entries(all.warnings).map(([warning, calls]) => `${number(calls)}\u00a0${warning}`);
   const uncounted = all.calls_without_counts > 0 && `${count(all.calls_without_counts, "call")} with no count`;
   const unpriced = all.unpriced_calls > 0 && `${count(all.unpriced_calls, "call")} unpriced`;
   return figures([

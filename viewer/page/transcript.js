@@ -101,7 +101,7 @@ function outlineItemOf(turn, hasFailedTool, onclick) {
     h(
       "span.lines",
       turn.question && h("span.asked", turn.question),
-      did ? h("span.did", did) : !turn.question && h("span", turn.answer?.text.slice(0, 80) || "no answer"),
+      did ? h("span.did", did) : !turn.question && h("span", turn.answer?.text.slice(0, 80).replace(/^#+ |\*\*|`/gm, "") || "no answer"),
     ),
     hasFailed && h("span.sign.bad", { role: "img", "aria-label": "failed" }, "✕"),
     turn.warnings.length > 0 && h("span.sign.warn", { role: "img", "aria-label": "warning" }, "!"),
