@@ -119,3 +119,30 @@ fn calls_are_paired_by_what_they_ask_whatever_their_order() {
     home.text("erase last --yes");
     assert!(home.text("diff --session a --session b").contains("cannot be compared"));
 }
+
+#[test]
+fn copies_are_a_conversation_of_their_own_and_an_embedding_keeps_its_model() {
+    let home = Home::new();
+    let (upstream, heard) = model();
+    let mut history = vec![json!({"role": "user", "content": "A question that is long enough to tell"})];
+    let mut requests = Vec::new();
+    for turn in 0..3 {
+        requests.push(post("/api/chat", json!({"model": "old", "messages": history}).to_string()));
+        history.push(json!({"role": "assistant", "content": "Plain\nanswer"}));
+        history.push(json!({"role": "user", "content": format!("More {turn}")}));
+    }
+    record(&home, upstream, "a", requests);
+    home.text(&format!("resend --model new --upstream {upstream} --as b"));
+    let listed = home.objects("conversations");
+    let totals: Vec<Value> = listed.iter().map(|it| json!([it["session"], it["turns"], it["models"]])).collect();
+    assert_eq!(totals, [json!(["a", 3, ["old"]]), json!(["b", 3, ["new"]])]);
+    assert_eq!(home.text("show --conversation last").matches("More 1").count(), 1);
+
+    let mixed = Home::new();
+    let embed = Script::of(post("/api/embed", r#"{"model":"small","input":"x"}"#), ok(r#"{"embeddings":[[1]]}"#));
+    let invoke = Script::of(post("/model/old%3A0/invoke", r#"{"prompt":"p"}"#), ok(r#"{"generation":"a"}"#));
+    mixed.play("", &[embed, invoke]);
+    mixed.output(&format!("resend --model new --upstream {upstream}"));
+    let [.., embedded, invoked] = &heard.lock().unwrap()[..] else { panic!() };
+    assert!(embedded.contains(r#""model":"small""#) && invoked.starts_with("POST /model/new/invoke "));
+}

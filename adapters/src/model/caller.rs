@@ -29,9 +29,14 @@ pub struct Caller {
     pub session: Option<String>,
     /// The client says that it has sent this request before.
     pub is_retry: bool,
+    /// The recorded exchange that this is a copy of.
+    pub resends: Option<Tag>,
 }
 
 impl Caller {
+    /// `tapstone resend` names the recorded exchange in this header.
+    pub const RESENDS_HEADER: &str = "tapstone-resends";
+
     /// The content of a `client` artifact. Without its salt, the hash in a line would give an erased address away.
     /// Each address has its own, made from a secret `key`, so that those which are kept tell nothing of it.
     pub fn address_artifact(address: IpAddr, key: Tag) -> String {
@@ -64,6 +69,7 @@ impl Caller {
             session: session.map(|session| session + &header(AGENT_HEADER).unwrap_or_default()),
             is_retry: header("x-stainless-retry-count").is_some_and(|count| count != "0")
                 || header("amz-sdk-request").is_some_and(is_later_attempt),
+            resends: header(Self::RESENDS_HEADER).and_then(|id| id.parse().ok()),
         }
     }
 }

@@ -78,9 +78,11 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     upstreams.retain(|upstream| upstream.name.is_none());
     let server = upstreams.first().context("there is no server to send to; add --upstream")?.address.clone();
     let key = key.and_then(|(_, value)| value);
-    let changes = Changes { model: args.new_model.as_deref(), edits: &args.set, key, prefix: &server.prefix };
 
     let mut reader = sound_reader(&settings.ledger)?;
+    let changes_embeddings = are_all_embeddings(&mut reader, &filter)?;
+    let model = args.new_model.as_deref();
+    let changes = Changes { model, changes_embeddings, edits: &args.set, key, prefix: &server.prefix };
     let (calls, left_out) = choose(&mut reader, &filter, &changes)?;
     ensure!(!calls.is_empty(), "no model call that can be sent again matches; see `tapstone log --calls`");
     let session =
@@ -125,6 +127,15 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     }
     let is_whole = answered == calls.len() as u64 && left_out == 0 && totals.failed + totals.gaps == 0;
     exit::verdict(is_whole, |out| writeln!(out, "{}", text::inline(&session)))
+}
+
+fn are_all_embeddings(reader: &mut VerifiedReader, filter: &tapstone_query::Filter) -> Result<bool> {
+    let mut are_all = true;
+    reader.each(filter, |_, entry| {
+        are_all &= entry.as_exchange().filter(|exchange| exchange.is_model_call()).is_none_or(request::is_embedding);
+        Ok::<_, anyhow::Error>(())
+    })?;
+    Ok(are_all)
 }
 
 /// The calls that can be sent, and how many others match.

@@ -3,8 +3,9 @@
 use anyhow::{Context, ensure};
 use http_body_util::Full;
 use hyper::{Request, body::Bytes, header::HeaderValue};
-use tapstone_adapters::{http::Head, mask::MASK};
-use tapstone_query::{Entry, Reader, Side};
+use tapstone_adapters::{http::Head, mask::MASK, model::Caller};
+use tapstone_core::event::CallKind;
+use tapstone_query::{Entry, Exchange, Reader, Side};
 
 use super::edit::Edit;
 use crate::exit::Result;
@@ -17,10 +18,16 @@ const KEY_HEADERS: [&str; 3] = ["x-api-key", "api-key", "x-goog-api-key"];
 
 pub struct Changes<'a> {
     pub model: Option<&'a str>,
+    /// A chat model cannot embed, so among other calls an embedding keeps its own model.
+    pub changes_embeddings: bool,
     pub edits: &'a [Edit],
     pub key: Option<&'a str>,
     /// The upstream's own path, which the proxy puts before each request's.
     pub prefix: &'a str,
+}
+
+pub fn is_embedding(call: &Exchange) -> bool {
+    call.kind.as_deref() == Some(CallKind::Embedding.word())
 }
 
 pub fn build(reader: &mut Reader, entry: &Entry, changes: &Changes<'_>) -> Result<Request<Full<Bytes>>> {
@@ -38,10 +45,12 @@ pub fn build(reader: &mut Reader, entry: &Entry, changes: &Changes<'_>) -> Resul
     ensure!(exchange.method.as_deref() == Some("POST") && path.starts_with('/'), "it is no POST to a path");
 
     let mut edits = changes.edits.to_vec();
-    if let Some(model) = changes.model {
+    if let Some(model) = changes.model.filter(|_| changes.changes_embeddings || !is_embedding(exchange)) {
         // Gemini and Azure name the model in the path.
         let names_it = tapstone_adapters::json::parse(&body).is_ok_and(|body| body.get("model").is_some());
-        let in_path = exchange.model.as_deref().map(|old| format!("/{old}")).filter(|old| path.contains(old));
+        let spellings =
+            exchange.model.iter().flat_map(|old| [old.clone(), old.replace(':', "%3A").replace('/', "%2F")]);
+        let in_path = spellings.map(|old| format!("/{old}")).find(|old| path.contains(old));
         ensure!(names_it || in_path.is_some(), "it names its model in no way that --model can change");
         edits.extend(names_it.then(|| Edit::model(model)));
         if let Some(old) = in_path.filter(|_| !names_it || path.contains("/deployments/")) {
@@ -57,7 +66,8 @@ pub fn build(reader: &mut Reader, entry: &Entry, changes: &Changes<'_>) -> Resul
     let had_key_in_url = query.split('&').any(|parameter| parameter.starts_with("key=") && is_masked(&parameter));
     let query = Vec::from_iter(query.split('&').filter(|parameter| !is_masked(parameter))).join("&");
     let mut request = Request::post(if query.is_empty() { path } else { format!("{path}?{query}") })
-        .header("user-agent", concat!("tapstone-resend/", env!("CARGO_PKG_VERSION")));
+        .header("user-agent", concat!("tapstone-resend/", env!("CARGO_PKG_VERSION")))
+        .header(Caller::RESENDS_HEADER, exchange.id.to_string());
     for name in KEPT_HEADERS {
         for value in Head(&head).values(name).filter(|value| !value.is_empty()) {
             request = request.header(name, value);

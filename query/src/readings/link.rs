@@ -123,6 +123,9 @@ impl Unplaced<'_> {
     }
 
     pub fn link(&self) -> Result<Link, Error> {
+        if let Some(original) = self.original()? {
+            return self.as_copy_of(&original);
+        }
         let mut link = match &self.call.continues {
             Some(id) => self.by_id(id)?,
             None => Link::default(),
@@ -142,6 +145,37 @@ impl Unplaced<'_> {
         }
         link.is_orphan |= self.call.continues.is_some() && link.previous.is_none();
         Ok(link)
+    }
+
+    /// The earlier call that this one is a copy of, if `tapstone resend` sent it.
+    fn original(&self) -> Result<Option<Exchange>, Error> {
+        let Some(id) = self.caller.resends else { return Ok(None) };
+        let sql = "SELECT value FROM entry WHERE id = ? AND seq < ?";
+        Ok(self.index.exchanges(sql, params![id.0.to_be_bytes(), self.exchange.seq as i64])?.pop())
+    }
+
+    /// Copies carry the recorded answers, but they are linked to each other as their originals are.
+    fn as_copy_of(&self, original: &Exchange) -> Result<Link, Error> {
+        let copy =
+            |key: Option<Fingerprint>| key.map_or(Ok(None), |key| Ok::<_, Error>(self.earlier(key, None, 1)?.pop()));
+        let [_, in_conversation] = self.copy_keys(original);
+        let previous = copy(original.previous.map(|id| self.copy_key("copy of call", id)))?;
+        Ok(Link {
+            conversation: copy(in_conversation)?.and_then(|other| other.conversation),
+            new_messages: original.notes.new_messages.filter(|_| previous.is_some()),
+            previous,
+            ..Link::default()
+        })
+    }
+
+    /// The clues of a copy: one for its original, and one for that call's conversation.
+    fn copy_keys(&self, original: &Exchange) -> [Option<Fingerprint>; 2] {
+        let in_conversation = original.conversation.map(|id| self.copy_key("copy in conversation", id));
+        [Some(self.copy_key("copy of call", original.id)), in_conversation]
+    }
+
+    fn copy_key(&self, kind: &str, id: Tag) -> Fingerprint {
+        Fingerprint::of(kind, "").and(id.0).and(self.exchange.run.map_or(0, |run| run.0))
     }
 
     fn by_id(&self, id: &str) -> Result<Link, Error> {
@@ -354,8 +388,9 @@ impl Unplaced<'_> {
         for id in &self.call.answer_ids {
             index.leave_clue(id_key(id), None, seq)?;
         }
-        if let Some(session) = self.session() {
-            index.leave_clue(session, None, seq)?;
+        let keys = self.original()?.map_or([self.session(), None], |original| self.copy_keys(&original));
+        for key in keys.into_iter().flatten() {
+            index.leave_clue(key, None, seq)?;
         }
         match &link.previous {
             Some(previous) => index.leave_clue(next_key(previous.seq), asked, seq)?,
