@@ -13,7 +13,7 @@ use anyhow::Context;
 use tapstone_adapters::secrets::Scanner;
 use tapstone_config::{Listen, Policy, Settings, Sources};
 use tapstone_query::Filter;
-use tapstone_replay::{Folder, Library};
+use tapstone_replay::{Folder, Library, Record};
 
 use super::{
     Flags, ca, child, environment::Steering, family::Family, leaks, listener::Listener, node::Preload, options,
@@ -29,6 +29,9 @@ const NOTHING_CAPTURED: &str = "no request came through tapstone. If the command
   - its client ignores proxies, as Java's do: try --set-base-urls, or record Ollama itself with `tapstone ollama`
   - it clears its environment, or replaces NODE_OPTIONS
   - the requests come from a container, or from a server that was already running";
+
+/// Somebody who gives one of these counts on privacy or evidence that a folder of recordings does not have.
+const FOR_A_LEDGER: [&str; 6] = ["digest_only", "max_body", "push", "otlp", "anchor_file", "checkpoint_key"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -197,8 +200,16 @@ fn open_library(settings: &Settings, sources: &Sources, args: &Args, scanner: &S
         return replay::open(path, settings, &args.matching, filter).map(Some);
     }
     let Some(root) = &args.recordings else { return Ok(None) };
+    if let Some(name) =
+        FOR_A_LEDGER.iter().find(|name| sources.flags.get(**name).is_some_and(|given| !given.is_empty()))
+    {
+        return usage(format!("--{} is for a ledger, and --recordings writes none", name.replace('_', "-")));
+    }
     let mut setup = args.matching.setup(settings, Filter::default());
     setup.record = recordings::mode(args.record, sources);
+    if setup.record != Record::None && settings.retention.iter().any(|rule| !rule.keeps_content) {
+        text::warn("the retention rules are for a ledger; recordings hold whole bodies");
+    }
     setup.scanner = scanner.clone();
     Ok(Some(Folder::open(root, setup).map_err(replay::as_usage)?.into()))
 }

@@ -17,6 +17,8 @@ pub(crate) const LARGEST_EXPLAINED: usize = 4 << 20;
 /// Longer base64 is an image or a sound, which its hash stands for.
 const LONGEST_BASE64: usize = 4096;
 const MOST_FIELDS: usize = 10_000;
+/// An integer with more digits may not fit in 64 bits.
+const EXACT_DIGITS: usize = 18;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
@@ -96,8 +98,10 @@ fn by_name(fields: impl IntoIterator<Item = (String, Value)>) -> Value {
 
 /// Reads JSON also with a byte order mark, as one document on each line, and with what only Python and JavaScript write.
 fn lenient_json(body: &[u8]) -> Option<Value> {
-    if let Ok(value) = json::parse(body) {
-        return Some(value);
+    let may_be_rounded = body.split(|byte| !byte.is_ascii_digit()).any(|digits| digits.len() > EXACT_DIGITS);
+    match json::parse(body) {
+        Ok(value) if !may_be_rounded || !(value.is_object() || value.is_array()) => return Some(value),
+        _ => {}
     }
     let text = match encoding_rs::Encoding::for_bom(body) {
         Some((encoding, mark)) => encoding.decode_without_bom_handling_and_without_replacement(&body[mark..])?,
@@ -110,15 +114,18 @@ fn lenient_json(body: &[u8]) -> Option<Value> {
     if documents.len() == 1 { documents.pop() } else { Some(json!({ "(lines)": documents })) }
 }
 
-/// Turns `NaN`, `Infinity` and half a surrogate pair into text, which a strict parser takes.
+/// Turns `NaN`, `Infinity`, an integer past 64 bits and half a surrogate pair into text, which a strict parser keeps.
 fn strict(mut text: &str) -> String {
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
     let mut strict = String::with_capacity(text.len());
     let mut is_in_string = false;
     while let Some(letter) = text.chars().next() {
         let word = ["NaN", "Infinity", "-Infinity"].into_iter().find(|word| !is_in_string && text.starts_with(word));
+        let number = if is_in_string { "" } else { number_at(text) };
+        let word = word.or(Some(number).filter(|number| is_too_wide(number)));
         let length = match (word, unit(text), letter) {
             (Some(word), ..) => word.len(),
+            _ if !number.is_empty() => number.len(),
             (_, Some(0xd800..0xdc00), _) if matches!(unit(&text[6..]), Some(0xdc00..0xe000)) => 12,
             (_, Some(0xd800..0xe000), _) => {
                 strict.push('\\');
@@ -133,6 +140,17 @@ fn strict(mut text: &str) -> String {
         text = &text[length..];
     }
     strict
+}
+
+fn number_at(text: &str) -> &str {
+    let end = text.find(|letter: char| !letter.is_ascii_digit() && !"+-.eE".contains(letter));
+    &text[..end.unwrap_or(text.len())]
+}
+
+fn is_too_wide(number: &str) -> bool {
+    let digits = number.strip_prefix('-').unwrap_or(number);
+    let is_integer = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    is_integer && number.parse::<u64>().is_err() && number.parse::<i64>().is_err()
 }
 
 fn hash_base64(value: &mut Value) {
@@ -212,6 +230,8 @@ mod tests {
         assert_eq!(read("\u{feff}{\"a\": 1}").value, json!({"a": 1}));
         assert_eq!(read(r#"{"a": -Infinity, "b": "NaN \" \\"}"#).value, json!({"a": "(-Infinity)", "b": "NaN \" \\"}));
         assert_eq!(read(r#"["\ud83d", "\ud83d\ude00"]"#).value, json!(["\\ud83d", "😀"]));
+        let wide = read("[true, 123456789012345678901, 1234567890123456789, -1e3]").value;
+        assert_eq!(wide, json!([true, "(123456789012345678901)", 1234567890123456789u64, -1e3]));
         assert_ne!(read("{}\n{}").value, read("[{},{}]").value);
         assert_eq!([r#"{"a": "\"#, "[\"\\ué", "1 2"].map(|text| read(text).media), [Media::Text; 3]);
     }

@@ -367,5 +367,26 @@ fn a_ledger_is_not_taken_for_a_folder_nor_the_flags_of_one_for_the_other() {
     home.fails("run --replay ledger --record all -- true", 2);
     home.text("export --format recordings rec");
     home.fails("export --format recordings rec", 2);
+    assert!(home.fails("run --recordings rec --digest-only /api -- true", 2).contains("--digest-only is for a ledger"));
     home.fails("replay rec --listen :0 --model m", 2);
+}
+
+#[test]
+fn other_probabilities_are_another_answer() {
+    let answer = |number| json!({"message": {"content": "yes"}, "logprobs": [{"logprob": number}], "done": true});
+    let project = Project::new(move |number, _, _| ok(answer(number).to_string()));
+    project.run("", "ask hello", 0);
+    assert!(project.run("--record all", "ask hello", 0).said.contains("1 recorded,"));
+}
+
+#[test]
+fn a_named_field_of_a_model_call_and_a_password_of_digits_are_masked() {
+    let project = Project::counting();
+    let send = |path: &str, body: &str| format!("curl -s $OLLAMA_HOST{path} -d '{body}'");
+    let script =
+        [send("/api/chat", r#"{"model":"m","tenant":"acme-corp"}"#), send("/login", r#"{"password":83920174}"#)];
+    project.run("--mask tenant", &script.join("; "), 0);
+    let files = project.files();
+    assert!(files.len() == 2 && files.values().all(|text| !text.contains("acme-corp") && !text.contains("83920174")));
+    project.run("--mask tenant --record none", &script.join("; "), 0);
 }

@@ -63,13 +63,22 @@ pub(super) fn looks_random(value: &str) -> bool {
 }
 
 impl Names<'_> {
+    fn is_named_by_user(&self, name: &str) -> bool {
+        self.extra.iter().any(|extra| plain(extra) == plain(name))
+    }
+
+    fn is_certain(&self, name: &str) -> bool {
+        let name = plain(name);
+        CERTAIN.iter().any(|ending| name.ends_with(ending)) || self.is_named_by_user(&name)
+    }
+
     fn is_credential(&self, name: &str, value: &str, endpoint: Endpoint) -> bool {
         let name = plain(name);
         let ends_in = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
         let could_be_one = value.len() >= SHORTEST_TOKEN && !value.contains([' ', '<', '[']);
         let is_likely = ends_in(&LIKELY) && self.masker.hides(&name);
         let is_issued = endpoint == Endpoint::Credentials && AT_A_TOKEN_ENDPOINT.contains(&&*name);
-        let is_certain = ends_in(&CERTAIN) || self.extra.iter().any(|extra| plain(extra) == name);
+        let is_certain = self.is_certain(&name);
         !value.is_empty()
             && (is_certain || (is_issued && (could_be_one || name == "token")) || (is_likely && could_be_one))
     }
@@ -82,6 +91,11 @@ impl Names<'_> {
             }
             Value::Array(items) => items.iter_mut().for_each(|inner| self.each(name, inner, endpoint, visit)),
             Value::String(text) if self.is_credential(name, text, endpoint) => visit(name, text),
+            Value::Number(digits) if self.is_certain(name) => {
+                let mut text = digits.to_string();
+                visit(name, &mut text);
+                *value = text.into();
+            }
             _ => {}
         }
     }
@@ -90,8 +104,13 @@ impl Names<'_> {
     pub fn mask(&self, request: &mut Question, masked: &mut Masked) {
         let is_grant = request.body.value.get("grant_type").is_some();
         let endpoint = if is_grant { Endpoint::Credentials } else { Endpoint::at(&request.path) };
-        if Endpoint::at(&request.path) != Endpoint::Model && request.body.media != Media::Text {
-            let mut mask = |name: &str, text: &mut String| masked.add(name, std::mem::replace(text, MASK.into()));
+        let mut mask = |name: &str, text: &mut String| masked.add(name, std::mem::replace(text, MASK.into()));
+        if Endpoint::at(&request.path) == Endpoint::Model {
+            let members = request.body.value.as_object_mut().into_iter().flatten();
+            for (name, value) in members.filter(|(name, _)| self.is_named_by_user(name)) {
+                self.each(name, value, endpoint, &mut mask);
+            }
+        } else if request.body.media != Media::Text {
             self.each("", &mut request.body.value, endpoint, &mut mask);
         }
     }

@@ -3,6 +3,7 @@
 use std::io::{Cursor, Read};
 
 use bytes::Bytes;
+use memchr::memmem;
 use serde_json::{Value, json};
 use tapstone_adapters::{
     credentials::Endpoint,
@@ -21,6 +22,9 @@ pub(super) const LARGEST_ANSWER: usize = 64 << 20;
 /// These say when it was recorded, or by whom.
 const OF_THE_OCCASION: [&str; 5] =
     ["date", "openai-organization", "openai-project", "anthropic-organization-id", "tapstone-replay"];
+/// Clients act on these, so an answer with another value is another answer.
+const TELLING_HEADERS: [&str; 6] =
+    ["content-type", "location", "link", "x-total-count", "content-disposition", "content-range"];
 /// Members that a model server fills in anew for each answer.
 const OF_THE_MOMENT: [&str; 6] = ["id", "created", "created_at", "total_duration", "load_duration", "expires_at"];
 
@@ -110,11 +114,12 @@ impl Reply {
             let parts = call.answer.iter().map(|answer| answer.images.len() + answer.other_parts.len());
             // The reading leaves out what images and other parts hold.
             if parts.sum::<usize>() == 0 {
-                return (json!([call.answer, call.alternatives, call.finish_reason, call.streamed]), b"");
+                let said = json!([call.answer, call.alternatives, call.finish_reason, call.streamed]);
+                return (json!([said, log_probabilities(&self.body)]), b"");
             }
         }
         let cookies = self.values("set-cookie").filter(|_| !is_call).map(|cookie| cookie.split('=').next());
-        let head = json!([self.header("content-type"), self.header("location"), Vec::from_iter(cookies)]);
+        let head = json!([TELLING_HEADERS.map(|name| self.header(name)), Vec::from_iter(cookies)]);
         match json::parse(&self.body) {
             Ok(Value::Object(mut members)) if is_call && request.method == "POST" => {
                 members.retain(|name, _| !OF_THE_MOMENT.contains(&name.as_str()));
@@ -134,4 +139,13 @@ impl Reply {
         let fields = fields.chain(adds_length.then_some(("content-length", length.as_str())));
         Answer::new(self.status, fields, name, &self.chunks, Box::new(Cursor::new(self.body.clone())), self.is_cut)
     }
+}
+
+/// Each as it is written. The reading of a call leaves them out, but a test that asks for them depends on them.
+fn log_probabilities(body: &[u8]) -> Vec<&[u8]> {
+    let names = [&br#""logprob":"#[..], br#""logProbability":"#];
+    let starts = names.into_iter().flat_map(|name| memmem::find_iter(body, name).map(|at| at + name.len()));
+    // A number is short, and the limit keeps the search for its end linear.
+    let numbers = starts.map(|start| &body[start..body.len().min(start + 32)]);
+    numbers.filter_map(|number| number.split(|byte| b",}".contains(byte)).next()).collect()
 }
