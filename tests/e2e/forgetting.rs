@@ -263,3 +263,14 @@ fn the_released_function_writes_no_erasure_over_a_damaged_ledger() {
     assert!(tapstone_store::erase(&tapstone_store::Ledger::open(&home.ledger()).unwrap(), &erasure).is_err());
     assert!(home.fails("verify", 1).contains("ARTIFACT_MISSING"));
 }
+
+#[test]
+fn a_text_is_found_in_another_charset_and_with_its_accents_apart() {
+    let utf16: Vec<u8> = "\u{feff}J\u{fc}rgen".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let latin1 = message("HTTP/1.1 200 OK\r\nContent-Type: text/plain; charset=ISO-8859-1\r\n", b"J\xfcrgen");
+    let home = Home::new();
+    home.play("", &[Script::of(post("/a", utf16), ok("a")), Script::of(post("/b", "b"), latin1)]);
+    home.play("", &[Script::of(post("/c", "Ju\u{308}rgen"), ok("c")), Script::of(post("/d", "Jurgen"), ok("dd"))]);
+    assert!(home.text("erase --yes --keep-shared --containing J\u{fc}rgen").contains("of 3 exchanges"));
+    assert_eq!(home.text("cat last request"), "Jurgen");
+}

@@ -171,8 +171,7 @@ impl Readable {
 
     /// `None` if it is no text. A byte order mark overrules the declared charset, as it does in a browser.
     fn text_of(&mut self, bytes: &[u8], content_type: &str) -> Option<String> {
-        let label = content_type.split(';').find_map(|part| part.trim().strip_prefix("charset="));
-        let label = label.map(|label| label.trim_matches('"'));
+        let label = tapstone_adapters::http::charset_in(content_type);
         let declared = label.and_then(|label| Encoding::for_label_no_replacement(label.as_bytes()));
         let encoding = Encoding::for_bom(bytes).map(|(encoding, _)| encoding).or(declared).unwrap_or(UTF_8);
         let mut decoder = encoding.new_decoder();

@@ -25,3 +25,9 @@ pub fn as_text(start: &[u8]) -> Option<&str> {
     let chunk = start.utf8_chunks().next()?;
     (start.len() - chunk.valid().len() < 4 && !chunk.valid().contains('\0')).then_some(chunk.valid())
 }
+
+/// The name of the charset in a `Content-Type`, which must be in lower case.
+pub fn charset_in(content_type: &str) -> Option<&str> {
+    let label = content_type.split(';').find_map(|part| part.trim().strip_prefix("charset="))?;
+    Some(label.trim_matches('"'))
+}

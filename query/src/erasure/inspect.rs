@@ -9,7 +9,7 @@ use std::{
 };
 
 use tapstone_adapters::http::{
-    coding,
+    Head, coding,
     framing::{self, Piece},
     websocket::{self, Decoder},
 };
@@ -18,7 +18,7 @@ use tapstone_core::{
     event::{Request, RequestPiece, Role},
 };
 
-use super::{join::JoiningScan, scan::Needles};
+use super::{charset::CharsetScan, join::JoiningScan, scan::Needles};
 use crate::{Detail, Error, Parts, Reader, Side, socket, text::texts_of_call, unless_erased};
 
 /// Many exchanges have the same head, which is then looked at once.
@@ -136,7 +136,7 @@ impl<'a> Inspector<'a> {
         Ok(*self.seen.entry(artifact.id).or_insert(scan.finish()))
     }
 
-    /// A body without its content coding, and an answer with its tokens joined.
+    /// A body without its content coding and its charset, and an answer with its tokens joined.
     fn look_at_body(
         &self,
         reader: &mut Reader,
@@ -149,9 +149,12 @@ impl<'a> Inspector<'a> {
         for part in parts.body.into_iter().filter(is_stored) {
             held.extend(reader.holds(part)?.then_some(part));
         }
-        if held.is_empty() || (side == Side::Request && parts.codings.is_empty() && held.len() == 1) {
+        let is_json_call = detail.entry.as_exchange().is_some_and(|exchange| exchange.model.is_some());
+        if held.is_empty() || (side == Side::Request && is_json_call && parts.codings.is_empty() && held.len() == 1) {
             return Ok(());
         }
+        let head = unless_erased(reader.content(parts.head))?.unwrap_or_default();
+        let mut in_charset = CharsetScan::new(self.needles, Head(&head));
         let body = reader.open_joined(&held)?;
         let mut scan = JoiningScan::new(self.needles);
         let mut decoded_len = 0;
@@ -159,11 +162,12 @@ impl<'a> Inspector<'a> {
             let mut buffer = [0; 32 << 10];
             while let count @ 1.. = plain.read(&mut buffer)? {
                 scan.push(&buffer[..count]);
+                in_charset.push(&buffer[..count]);
                 decoded_len += count as u64;
             }
             Ok(())
         });
-        if scan.finish() {
+        if scan.finish() || in_charset.finish() {
             sighting.holders.extend(held.iter().map(|part| part.id));
         }
         if let Err(error) = decoded {

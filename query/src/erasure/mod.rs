@@ -4,6 +4,7 @@
 //! could show them (`inspect`, `scan`, `join`), and works out which artifacts go with them (`uses`). Only a plan of a
 //! verified ledger can be carried out, and the store then deletes the bytes.
 
+mod charset;
 mod choose;
 mod inspect;
 mod join;

@@ -1,8 +1,12 @@
 //! Looking for texts in bytes of any length, in any case and spacing, and through the escapes of JSON and URLs.
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+};
 
 use memchr::memmem::Finder;
+use unicode_normalization::UnicodeNormalization;
 
 use crate::words::{fold, fold_letter, is_space};
 
@@ -58,7 +62,9 @@ struct Decoded<'a> {
 impl Needles {
     /// `None` if one of them is blank, and so would be found everywhere.
     pub fn new(texts: &[String]) -> Option<Self> {
-        let folded: Vec<String> = texts.iter().map(|text| fold(text)).collect();
+        // An accented letter can be written as one character or as two, and both look the same.
+        let spellings = texts.iter().flat_map(|text| [text.clone(), text.nfc().collect(), text.nfd().collect()]);
+        let folded: BTreeSet<String> = spellings.map(|text| fold(&text)).collect();
         if folded.iter().any(String::is_empty) {
             return None;
         }
