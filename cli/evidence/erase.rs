@@ -112,7 +112,15 @@ pub fn prune(settings: &Settings, args: &PruneArgs) -> Result {
     request.unused_since = period.since;
     request.keep_bytes = args.max_content_size.map(|size| size.0);
     request.keep_on_disk = args.max_ledger_size.map(|size| size.0);
-    carry_out(open(settings, &args.confirmation)?, &request, &args.confirmation, false)
+    let reader = open(settings, &args.confirmation)?;
+    let (records, _) = reader.ledger().bytes_on_disk()?;
+    if request.keep_on_disk.is_some_and(|limit| records > limit) {
+        let records = ByteSize(records);
+        text::warn(format!(
+            "the records alone take {records}, and are never erased; `tapstone compact` compresses them"
+        ));
+    }
+    carry_out(reader, &request, &args.confirmation, false)
 }
 
 fn open(settings: &Settings, confirmation: &Confirmation) -> Result<VerifiedReader> {

@@ -256,7 +256,7 @@ fn print_content(
 fn body_text(reader: &mut Reader, detail: &Detail, side: Side, message: &Parts) -> Result<String> {
     let whole = message.body.first().filter(|_| !message.is_unfinished);
     if let Some(body) = whole.filter(|body| body.retention != Retention::Content) {
-        let why = message.omitted.as_ref().map_or("not kept", |why| why.word());
+        let why = message.omitted.as_ref().map_or("withheld from this copy", |why| why.word());
         let advice = if message.omitted == Some(Omitted::Credentials) { KEEPING_CREDENTIALS } else { "" };
         return Ok(format!("(only its hash was kept, {why}: {}{advice})", body.id));
     }

@@ -126,7 +126,7 @@ fn killing_an_eraser_and_the_writer_beside_it_loses_only_what_the_erasure_names(
     let origin = echo_origin();
     let mut rng = fastrand::Rng::with_seed(5);
     let mut interrupted = 0;
-    for ledger in 0..rounds(1, 400) {
+    for ledger in 0..rounds(1, 450) {
         let home = Home::new();
         let mut answered = Vec::new();
         for round in ledger * ROUNDS_PER_LEDGER..(ledger + 1) * ROUNDS_PER_LEDGER {

@@ -206,6 +206,15 @@ fn a_file_that_finder_left_fails_a_package_and_the_message_says_what_to_do() {
     assert!(said.contains("evidence/.DS_Store: Finder") && said.contains("delete it"), "{said}");
 }
 
+#[test]
+fn a_signature_whose_line_end_was_changed_fails_for_that_cause() {
+    let home = Home::new();
+    home.text("record --value words");
+    home.text("export --format package package");
+    std::fs::write(home.path("signature"), "{}\r\n").unwrap();
+    assert!(home.fails("verify package --signature signature", 1).contains("core.autocrlf"));
+}
+
 #[cfg(unix)]
 #[test]
 fn what_git_does_to_evidence_is_named_and_the_advice_mends_it() {

@@ -274,3 +274,11 @@ fn a_text_is_found_in_another_charset_and_with_its_accents_apart() {
     assert!(home.text("erase --yes --keep-shared --containing J\u{fc}rgen").contains("of 3 exchanges"));
     assert_eq!(home.text("cat last request"), "Jurgen");
 }
+
+#[test]
+fn prune_says_when_the_records_alone_are_over_its_limit() {
+    let home = Home::new();
+    home.play("", &[Script::of(post("/", "a"), ok("b"))]);
+    assert!(!home.fails("prune --max-ledger-size 1MiB", 0).contains("records alone"));
+    assert!(home.fails("prune --max-ledger-size 1KiB", 0).contains("the records alone take"));
+}

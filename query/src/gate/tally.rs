@@ -290,7 +290,7 @@ impl Counts {
                 let what =
                     "calls of which it cannot be told (that takes the request, and a token count or --ask-ollama)";
                 let complaint = self.truncated.complaint("calls that lost input").or(self.unchecked.complaint(what));
-                limit("no-truncation", complaint, format!("no sign of it in {calls} calls"))
+                limit("no-truncation", complaint, format!("no sign of it; calls looked at: {calls}"))
             }
             Assertion::NoFailures => {
                 finding("no-failures", self.failed.complaint("exchanges failed or still open"), "none".into())

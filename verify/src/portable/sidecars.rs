@@ -11,7 +11,7 @@ use tapstone_core::{
     portable::{GitAnchor, MAX_RECORD_BYTES, PACKAGE_NAMESPACE, Signature},
 };
 
-use super::{VerifiedPackage, anchor, signature, tree::read_within};
+use super::{VerifiedPackage, anchor, mishaps, signature, tree::read_within};
 use crate::{
     Options, Verdict,
     code::Code,
@@ -73,9 +73,14 @@ impl Sidecar<'_> {
         // A path that the caller chose may be a link or a pipe. One that came with the package may not.
         let file = if self.given.is_some() { File::open(&path) } else { open_plain(&path) };
         let may_be_absent = self.given.is_none() && !self.is_required;
-        match file.and_then(|file| read_within(file, MAX_RECORD_BYTES)).map(|bytes| envelope::open(&bytes)) {
-            Ok(Ok((_, record))) => return Some((name, record)),
-            Ok(Err(error)) => findings.fail(self.dimension, Code::InvalidRecord, Place::File(&name), error),
+        match file.and_then(|file| read_within(file, MAX_RECORD_BYTES)) {
+            Ok(bytes) if mishaps::is_converted_record(&bytes) => {
+                findings.fail(self.dimension, Code::InvalidRecord, Place::File(&name), mishaps::LINE_ENDS)
+            }
+            Ok(bytes) => match envelope::open(&bytes) {
+                Ok((_, record)) => return Some((name, record)),
+                Err(error) => findings.fail(self.dimension, Code::InvalidRecord, Place::File(&name), error),
+            },
             Err(error) if error.kind() == ErrorKind::NotFound && may_be_absent => {
                 findings.find(self.dimension, Verdict::NotPresent);
             }
