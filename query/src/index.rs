@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, params};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, config::DbConfig, params};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 use tapstone_core::{Record, Tag};
 use tapstone_store::{Ledger, Position};
@@ -162,6 +162,8 @@ impl Index {
             std::thread::sleep(Duration::from_millis(1));
             (tries as u128) < PATIENCE.as_millis()
         }))?;
+        // Otherwise a statement whose LIMIT is a parameter is compiled again each time that it runs.
+        db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         db.set_prepared_statement_cache_capacity(64);
         db.execute_batch("PRAGMA cache_size = -65536")?;
         Ok(db)
