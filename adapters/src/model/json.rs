@@ -102,6 +102,14 @@ impl<R> Shortened<R> {
         Self { source, depth: 0, string: None, escape: 0, after_unicode_escape: false, dropping: false }
     }
 
+    /// How many of these can be dropped unseen. An image is megabytes of them.
+    fn droppable(&self, bytes: &[u8]) -> usize {
+        if !self.dropping || self.escape > 0 {
+            return 0;
+        }
+        memchr::memchr3(b'"', b'\\', b'\n', bytes).unwrap_or(bytes.len())
+    }
+
     fn keeps(&mut self, byte: u8) -> io::Result<bool> {
         let Some(length) = &mut self.string else {
             match byte {
@@ -136,9 +144,11 @@ impl<R: Read> Read for Shortened<R> {
         loop {
             let count = self.source.read(buffer)?;
             let mut kept = 0;
-            for at in 0..count {
+            let mut at = self.droppable(&buffer[..count]);
+            while at < count {
                 buffer[kept] = buffer[at];
                 kept += usize::from(self.keeps(buffer[at])?);
+                at += 1 + self.droppable(&buffer[at + 1..count]);
             }
             if kept > 0 || count == 0 {
                 return Ok(kept);
