@@ -28,7 +28,7 @@ fn holds_home(folder: &Path) -> bool {
 }
 
 pub fn main(settings: &Settings, sources: &Sources, args: Args) -> Result {
-    let configured = tapstone_provtrail::configured_ledger(Path::new(""))?;
+    let configured = tapstone_provtrail::ledger_of_this_project()?;
     let plain = configured.as_ref().filter(|path| !path.is_dir()).map(tapstone_provtrail::Ledger::new);
     let is_named = sources.flags.get("ledger").is_some_and(|given| !given.is_empty());
     let ledger = configured.clone().filter(|path| path.is_dir() && !is_named).unwrap_or(settings.ledger.clone());

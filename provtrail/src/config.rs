@@ -31,6 +31,13 @@ pub fn configured_ledger(project: &Path) -> Result<Option<PathBuf>, Error> {
     Ok(Config::read(project)?.ledger)
 }
 
+/// The ledger that the hook would check if the agent worked where this process does.
+pub fn ledger_of_this_project() -> Result<Option<PathBuf>, Error> {
+    let working = std::env::current_dir().unwrap_or_default();
+    let project = project_of(&working);
+    configured_ledger(if project == working { Path::new("") } else { &project })
+}
+
 /// The folder whose settings the hook follows. `working` follows the agent's shell, so a `cd` must not change it.
 pub(crate) fn project_of(working: &Path) -> PathBuf {
     let named = std::env::var_os("CLAUDE_PROJECT_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);

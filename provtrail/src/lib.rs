@@ -30,7 +30,7 @@ mod walk;
 
 use std::path::PathBuf;
 
-pub use config::configured_ledger;
+pub use config::{configured_ledger, ledger_of_this_project};
 pub use contract::seal;
 pub use hook::stop_hook;
 pub use ledger::{Ledger, Window};
