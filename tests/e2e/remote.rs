@@ -169,3 +169,12 @@ fn a_damaged_pack_is_never_pushed_and_an_erasure_excuses_no_stranger() {
     assert!(said.contains("no longer have that hash"), "{said}");
     home.text(&format!("verify {url}"));
 }
+
+#[cfg(unix)]
+#[test]
+fn a_file_url_may_name_localhost() {
+    let home = Home::new();
+    home.text("record --value words");
+    home.text(&format!("push file://localhost{}", home.path("store").display()));
+    assert!(home.path("store").is_dir() && !home.path("localhost").exists());
+}

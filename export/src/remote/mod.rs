@@ -41,9 +41,11 @@ impl Store {
     pub fn open_with(url: &str, access: &Access) -> Result<Self, Error> {
         let url = url.trim().trim_end_matches('/');
         let backend: Box<dyn Backend> = match url.split_once("://") {
-            Some(("file", path)) => Box::new(folder::Folder(
-                crate::platform::path_in_url(&percent_encoding::percent_decode_str(path).decode_utf8_lossy()).into(),
-            )),
+            Some(("file", rest)) => {
+                let path = rest.strip_prefix("localhost").filter(|path| path.starts_with('/')).unwrap_or(rest);
+                let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+                Box::new(folder::Folder(crate::platform::path_in_url(&path).into()))
+            }
             #[cfg(feature = "s3")]
             Some(("s3", place)) => {
                 Box::new(s3::Bucket::open(place, access).map_err(|problem| Error::Remote { url: url.into(), problem })?)
