@@ -333,7 +333,9 @@ impl Exchange {
         if status == Status::CollectionFailed || (is_message && status == Status::PartiallyRecorded) {
             let failure = record.failure();
             if self.failure.is_none() {
-                self.notes.client_left = is_answer && failure.side == Some(Side::Client);
+                let was_refused =
+                    record.get::<event::Response>().is_some_and(|response| response.answered_by.is_some());
+                self.notes.client_left = is_answer && failure.side == Some(Side::Client) && !was_refused;
             }
             self.fail(failure.category);
         } else if record.ends() && self.outcome == Outcome::Open {

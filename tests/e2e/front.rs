@@ -61,6 +61,7 @@ fn allowed_names_reach_ollama_and_each_url_is_the_one_that_the_client_used() {
     front.stop();
     assert_eq!(Vec::from_iter(home.log().iter().filter_map(|entry| entry["url"].as_str())), urls);
     assert_eq!(occurrences(&home.ledger().join("events"), "evil"), 0);
+    assert_eq!(home.text("log").matches("FAILED: host-refused").count(), 4);
     assert_eq!(home.objects("log --ledger inner").len(), 7);
 }
 
