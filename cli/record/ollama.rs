@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::bail;
+use anyhow::{anyhow, bail};
 use tapstone_config::{Listen, Settings, Sources};
 
 use super::{front::Front, listener::Listener, options, printer::Printer, recording::Recording, serve, signals};
@@ -42,7 +42,13 @@ pub fn main(settings: &Settings, sources: &Sources) -> Result {
             .map_err(|problem| Usage(format!("OLLAMA_HOST: {problem}")))
     };
     let stop = signals::stop_request()?;
-    let listener = Listener::bind(settings.listen.map_or_else(usual, Ok)?.0, settings, &if_busy())?;
+    let Listen(address) = settings.listen.map_or_else(usual, Ok)?;
+    let listener = Listener::bind(address, settings, &if_busy()).map_err(|error| match Front::at(address.port()) {
+        Some(front) => {
+            anyhow!("`tapstone ollama` is running on {} already, recording to {}", front.listen, front.ledger.display())
+        }
+        None => error,
+    })?;
     let private = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
     let front = Front::new(listener.address, private.port(), &settings.ledger);
     let upstreams = front.upstreams(settings);

@@ -6,6 +6,7 @@ use std::{
     process::Command,
 };
 
+use anyhow::Context;
 use tapstone_config::Sources;
 use tapstone_proxy::{Authority, Trust};
 use tempfile::TempDir;
@@ -26,7 +27,8 @@ const NODE_ROOTS: &str = "NODE_EXTRA_CA_CERTS";
 
 /// Gives each client our CA besides the roots that it had. The files last as long as the folder returned.
 pub fn add_authority(command: &mut Command, sources: &Sources, authority: &Authority) -> Result<TempDir> {
-    let folder = tempfile::Builder::new().prefix("tapstone-").tempdir()?;
+    let folder = tempfile::Builder::new().prefix("tapstone-").tempdir();
+    let folder = folder.with_context(|| format!("set {} to a writable folder", crate::platform::TEMPORARY_FOLDER))?;
     let write = |name: &str, roots: String| {
         let path = folder.path().join(name).with_extension("pem");
         fs::write(&path, roots + authority.pem()).map(|()| path)

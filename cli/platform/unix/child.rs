@@ -9,6 +9,7 @@ use std::{
 };
 
 use rustix::{
+    io::Errno,
     process::{
         Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpgid, getpgrp, kill_process, kill_process_group, wait,
         waitid,
@@ -48,7 +49,12 @@ pub fn start(command: &mut Command) -> Result<Started, ExitCode> {
         witness.take_if(|witness| witness.heard().is_none());
         Ok(Started { child: command.spawn()?, signals, witness })
     };
-    start().map_err(|error| cannot_start(command, &error))
+    start().map_err(|error: io::Error| match Errno::from_io_error(&error) {
+        Some(Errno::NOEXEC) => {
+            cannot_start(command, &io::Error::other("it is no program for this machine; a script needs a #! line"))
+        }
+        _ => cannot_start(command, &error),
+    })
 }
 
 fn is_in_the_foreground() -> bool {
