@@ -92,6 +92,8 @@ fn doctor_recognises_it_without_being_recorded_and_does_not_take_ollama_for_it()
     assert!(!said.contains("export") && !said.contains("--ledger"), "{said}");
     assert!(doctor("--ledger other", front.address).contains(&format!("--ledger {}", home.ledger().display())));
 
+    assert!(home.fails(&format!("ollama --listen {}", front.address), 1).contains("`tapstone ollama` is running on"));
+
     let bare = host_echo();
     let said = doctor(&format!("--listen {}", front.address), bare);
     assert!(said.contains(&format!("export OLLAMA_HOST=http://{}", front.address)), "{said}");

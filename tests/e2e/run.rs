@@ -37,6 +37,8 @@ fn the_exit_code_and_output_are_the_commands_own() {
     let endings: Vec<_> =
         home.objects("sessions").iter().map(|run| (run["exit_code"].as_u64(), run["signal"].as_u64())).collect();
     assert_eq!(endings, [(Some(0), None), (Some(7), None), (None, Some(9)), (None, None)]);
+    let said = home.command("run -- true").env("TMPDIR", home.path("absent")).output().unwrap().stderr;
+    assert!(text(&said).contains("set TMPDIR to a writable folder"));
     home.text("verify --complete");
 }
 
