@@ -13,6 +13,8 @@ const FIRST_TURNS = 20;
 /** The server cuts a question at about this length. */
 const QUESTION_LETTERS = 199;
 const NEAR_THE_END = 80;
+/** The outline is plain text, where these would only be noise. */
+const MARKDOWN_SIGNS = /^#+ |\*\*|`/gm;
 
 /** @param {Conversation} conversation */
 export function conversationBadges({ is_running, is_interrupted, failures, stopped, failed_tools, warnings }) {
@@ -93,6 +95,7 @@ function activityOf({ commands, files_changed, files_read, is_cut }) {
 function outlineItemOf(turn, hasFailedTool, onclick) {
   const calls = turn.answer?.tool_calls ?? [];
   const did = calls.length > 1 ? calls.map((call) => call.name).join(", ") : (turn.tool_call ?? calls[0]?.name);
+  const said = turn.answer?.text.slice(0, 80).replace(MARKDOWN_SIGNS, "");
   const hasFailed = hasFailedTool || (turn.problem != null && !turn.was_stopped);
   return h(
     "button",
@@ -101,7 +104,7 @@ function outlineItemOf(turn, hasFailedTool, onclick) {
     h(
       "span.lines",
       turn.question && h("span.asked", turn.question),
-      did ? h("span.did", did) : !turn.question && h("span", turn.answer?.text.slice(0, 80).replace(/^#+ |\*\*|`/gm, "") || "no answer"),
+      did ? h("span.did", did) : !turn.question && h("span", said || "no answer"),
     ),
     hasFailed && h("span.sign.bad", { role: "img", "aria-label": "failed" }, "✕"),
     turn.warnings.length > 0 && h("span.sign.warn", { role: "img", "aria-label": "warning" }, "!"),
