@@ -1,17 +1,64 @@
 //! Passing a request, or a whole tunnel, on to its server.
 
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
 use bytes::Bytes;
 use hyper::{
     Request, Response, StatusCode,
-    body::{Body, Incoming},
+    body::{Body, Frame, Incoming, SizeHint},
     client::conn::http1,
     header::{HOST, PROXY_AUTHORIZATION},
     upgrade,
 };
 use hyper_util::rt::TokioIo;
-use tokio::io::copy_bidirectional;
+use tokio::{
+    io::copy_bidirectional,
+    time::{Sleep, sleep},
+};
 
-use crate::{Outside, Server, Stream};
+use crate::{Outside, Server, Stream, answer::FLUSH_BEFORE_CUT};
+
+/// A server's answer on its way to the client. If it is cut, all that came before the cut is sent first.
+pub(crate) struct PassedBody {
+    incoming: Incoming,
+    cut: Option<(Pin<Box<Sleep>>, hyper::Error)>,
+}
+
+impl PassedBody {
+    pub fn new(incoming: Incoming) -> Self {
+        Self { incoming, cut: None }
+    }
+}
+
+impl Body for PassedBody {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        if let Some((pause, _)) = &mut self.cut {
+            ready!(pause.as_mut().poll(context));
+            return Poll::Ready(self.cut.take().map(|(_, error)| Err(error)));
+        }
+        match ready!(Pin::new(&mut self.incoming).poll_frame(context)) {
+            Some(Err(error)) => {
+                self.cut = Some((Box::pin(sleep(FLUSH_BEFORE_CUT)), error));
+                self.poll_frame(context)
+            }
+            frame => Poll::Ready(frame),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.incoming.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.incoming.size_hint()
+    }
+}
 
 /// Returns as soon as the answer's head is there. After a `101`, the two connections stay joined.
 pub(crate) async fn request<B>(

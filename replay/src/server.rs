@@ -29,7 +29,7 @@ use crate::{
     Library, Outside, Server, Stream, Tally,
     answer::Body,
     folder::Served,
-    forward::{self, MAX_HEADERS},
+    forward::{self, MAX_HEADERS, PassedBody},
     library::Backing,
     passage::{Passage, Way, names_a_model},
     received::{Asking, Received},
@@ -38,7 +38,7 @@ use crate::{
 const MAX_CONNECTIONS: usize = 1024;
 const TLS_HANDSHAKE: u8 = 22;
 
-type Reply = Response<Either<Either<Body, Incoming>, Full<Bytes>>>;
+type Reply = Response<Either<Either<Body, PassedBody>, Full<Bytes>>>;
 
 pub trait Hooks: Send + Sync + 'static {
     /// How to serve TLS as `host`.
@@ -248,7 +248,7 @@ async fn reply(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arri
         forward::request(outside, server, Request::from_parts(head, Full::from(body.bytes))).await
     };
     outside.passed(&name, server, passed.as_ref().map(drop).map_err(String::as_str));
-    Ok(passed.map_err(io::Error::other)?.map(|body| Either::Left(Either::Right(body))))
+    Ok(passed.map_err(io::Error::other)?.map(|body| Either::Left(Either::Right(PassedBody::new(body)))))
 }
 
 async fn replay(

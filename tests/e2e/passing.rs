@@ -221,6 +221,22 @@ fn an_upgrade_and_a_stream_go_through_piece_by_piece() {
 }
 
 #[test]
+fn an_answer_that_goes_through_and_is_cut_keeps_all_that_came_before_the_cut() {
+    let (home, ..) = recorded();
+    let app = origin(|mut wire| {
+        wire.try_head().unwrap();
+        wire.send("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nstart");
+    });
+    let run = Run::start(&home, "--replay ledger", &[]);
+    for _ in 0..20 {
+        let mut wire = run.tunnel(app);
+        wire.send("GET / HTTP/1.1\r\n\r\n").try_head().unwrap();
+        wire.expect("start");
+    }
+    run.end();
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn a_server_that_the_command_started_gets_its_chat_route_but_no_model_call() {
     let (home, _model, app) = recorded();
