@@ -49,7 +49,7 @@ impl Budget {
 
     /// Whether more of a file in transit may enter, and still leave room for the other exchanges.
     pub fn has_room_to_spare(&self) -> bool {
-        self.flowing.load(SeqCst) < self.limit / 2
+        self.flowing.load(SeqCst) < self.limit / 4
     }
 
     /// Whether one more exchange may be open. Waiting for that could last as long as the others do.

@@ -173,7 +173,7 @@ impl Queue {
         (has_room, began.elapsed())
     }
 
-    /// Holds up a file in transit while half of the budget is on its way to the disk, and returns for how long.
+    /// Holds up a file in transit while a quarter of the budget is on its way to the disk, and returns for how long.
     /// Under fail-open this takes at most half of `max_stall`, and the rest is kept for when the budget is full.
     pub async fn give_way(&self, policy: Policy, waited: Duration) -> Duration {
         let patience = match policy {
