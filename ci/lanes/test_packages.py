@@ -37,7 +37,8 @@ def printed(*words, **variables):
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    return printed(CI / "wheel", tmp_path_factory.mktemp("wheel"), TAPSTONE_PROFILE="dev")[0]
+    # The lock on the script is against the build that .ci/run starts ahead of this lane.
+    return printed("flock", CI / "wheel", CI / "wheel", tmp_path_factory.mktemp("wheel"), TAPSTONE_PROFILE="dev")[0]
 
 
 @pytest.fixture(scope="module")
