@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -164,7 +165,9 @@ def test_ollama_is_started_behind_it_and_ends_with_it(windows, model, ending):  
     private = int(running.wait_for(r" for http://127\.0\.0\.1:(\d+)")[1])
     ask(running, "kestrel")
     assert windows.ended(1)[0]["status"] == 200
-    assert "tray" in windows("ollama", "--listen", f":{running.port}", code=1).stderr
+    assert "is running on" in windows("ollama", "--listen", f":{running.port}", code=1).stderr
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        assert "tray" in windows("ollama", "--listen", f":{other.getsockname()[1]}", code=1).stderr
     running.process.send_signal(ending)
     assert running.process.wait(60) == (0 if ending == signal.SIGINT else -ending)
     eventually("Ollama ends", lambda: not is_listening(private))
