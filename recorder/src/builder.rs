@@ -6,7 +6,6 @@ use tapstone_core::{
     Id, Moment, Status, Tag,
     event::{Category, Typed},
 };
-use tapstone_proxy::Part;
 
 use crate::{
     Notice, Policy,
@@ -113,10 +112,8 @@ impl Builder<'_> {
 
     fn take_in_block(&mut self, block: Block) {
         let mut bytes = &block.bytes[..];
-        let mut parts = block.parts.iter().map(|&(part, length)| {
-            let kept = if part == Part::Unparsed { 0 } else { length };
-            (part, length, bytes.split_off(..kept).unwrap_or_default())
-        });
+        let mut parts =
+            block.parts.iter().map(|&(part, length, kept)| (part, length, bytes.split_off(..kept).unwrap_or_default()));
         let mut of_report = Vec::new();
         for report in block.reports {
             let count = match report.what {

@@ -108,6 +108,12 @@ impl<'a> Collector<'a> {
         }
     }
 
+    /// Counts bytes that were not passed on to here, since the body is already too large to be kept.
+    pub fn count_unseen(&mut self, count: usize) {
+        debug_assert!(count == 0 || !self.is_kept());
+        self.spilled += count as u64;
+    }
+
     pub fn write_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         write(&mut self.recent);
         self.charge.set(self.recent.capacity());

@@ -21,7 +21,7 @@ const LARGEST_SIZED_IN_PIECES: u64 = 1 << 20;
 /// So is one that fills a larger piece, and copying that would hold up all other exchanges.
 const LARGEST_PIECE: u64 = 8 << 20;
 
-/// One part of a read: its kind, its length, and its bytes unless it is [`Part::Unparsed`].
+/// One part of a read: its kind, its length, and its bytes unless they will not be kept.
 pub(crate) type Arrival<'a> = (Part, usize, &'a [u8]);
 
 pub(crate) struct OpenMessage<'a> {
@@ -91,6 +91,7 @@ impl<'a> OpenMessage<'a> {
                     Part::Body => {
                         line.body(length);
                         self.body.push(bytes);
+                        self.body.count_unseen(length - bytes.len());
                         self.first_body.get_or_insert(since);
                     }
                     Part::Interim | Part::Framing | Part::Trailers => {

@@ -28,8 +28,8 @@ const PRESSING_WEIGHT: usize = 1 << 20;
 #[derive(Default)]
 pub(crate) struct Block {
     pub reports: Vec<Report>,
-    /// A [`Part::Unparsed`] has a length here, and no bytes.
-    pub parts: Vec<(Part, usize)>,
+    /// Each has its length, and how many of its bytes are here. What will not be kept has none.
+    pub parts: Vec<(Part, usize, usize)>,
     pub bytes: Vec<u8>,
     /// What it has charged to the budget.
     pub weight: usize,
@@ -81,14 +81,14 @@ impl Intake<'_> {
         self.state.next_serial
     }
 
-    /// Keeps a part for the next report. Of a [`Part::Unparsed`] only the length is given.
+    /// Keeps a part for the next report. Of one that will not be kept only the length is given.
     pub fn add_part(&mut self, part: Part, length: usize, bytes: &[u8]) {
         if self.state.block.bytes.capacity() == 0 {
             self.state.block.bytes.reserve(BLOCK_BYTES);
         }
-        self.state.block.parts.push((part, length));
+        self.state.block.parts.push((part, length, bytes.len()));
         self.state.block.bytes.extend_from_slice(bytes);
-        self.added += bytes.len() + size_of::<(Part, usize)>();
+        self.added += bytes.len() + size_of::<(Part, usize, usize)>();
     }
 
     /// Makes room for a report of about so many bytes. It must come before the report's first part.

@@ -245,6 +245,8 @@ impl Tap {
     fn arrived(&self, state: &mut State, direction: Direction, bytes: &[u8], parts: &[(Part, usize)]) {
         let mut said = HeadFacts::default();
         let mut masked = Masked::default();
+        // The builder has given up such a body by the time that it sees this read, and needs only its length.
+        let is_too_large = state.bodies[direction as usize].count() > self.shared.options.max_body;
         for (part, raw) in split(bytes, parts) {
             match part {
                 Part::Body => drop(state.bodies[direction as usize].update(raw)),
@@ -255,8 +257,12 @@ impl Tap {
         let mut safe_bytes = &masked.bytes[..];
         let mut safe_lengths = masked.lengths.into_iter();
         let mut intake = self.shared.queue.intake();
-        intake.expect(bytes.len());
+        intake.expect(if is_too_large { 0 } else { bytes.len() });
         for (part, raw) in split(bytes, parts) {
+            if is_too_large && part == Part::Body {
+                intake.add_part(part, raw.len(), &[]);
+                continue;
+            }
             let safe = match part {
                 Part::Body | Part::Framing => Some(raw),
                 Part::Unparsed => None,
