@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 
 from harness import CI, TOOLS, Home, free_port
-from peers import MIB, Figure, alternate, mitmdump, nginx_proxy, origin, ratio, require_whole, wrk
+from peers import MIB, Figure, alternate, mitmdump, nginx_proxy, origin, ratio, require_whole, size_of, wrk
 
 
 def through_peer(home: Home, peer: AbstractContextManager[int], connections: int, key: str) -> float:
@@ -183,7 +183,7 @@ def large(home: Home) -> Iterator[Figure]:
         home.run("curl", "-sSf", *(word for name in names for word in ["-o", "/dev/null", f"{serve.url}/{name}"]))
         serve.stop()
         speed = 800 / (time.perf_counter() - began)
-        assert len(list((home.ledger / "objects/sha256").iterdir())) == 4
+        assert size_of(home.ledger, but="cache") > 800 * MIB
         require_whole(home, 4)
         return speed
 
