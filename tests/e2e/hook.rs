@@ -55,9 +55,10 @@ fn a_compaction_starts_no_turn() {
     assert!(!blocks(&home, "", &transcript, &[]));
 }
 
-/// The content of the tool's result, from a server that was started in an earlier session.
-fn add_over_mcp(home: &Home) -> Value {
+/// The content of the tool's result, from a server that was started in `folder` in an earlier session.
+fn add_over_mcp(home: &Home, folder: &str) -> Value {
     let mut command = home.command("mcp");
+    command.current_dir(home.path(folder));
     let mut server =
         command.env("CLAUDE_CODE_SESSION_ID", "earlier").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let greeting =
@@ -82,7 +83,7 @@ fn after_clear_a_source_counts_only_if_this_session_added_it() {
         if ledger == "ledger" {
             home.text("add --url u --session-id another");
         }
-        let result = add_over_mcp(&home);
+        let result = add_over_mcp(&home, "");
         let through = |tool: &str| {
             let mut call = entry(2000, json!([{"type": "tool_use", "id": "t", "name": tool}]));
             call["type"] = "assistant".into();
@@ -99,29 +100,10 @@ fn after_clear_a_source_counts_only_if_this_session_added_it() {
 
 #[test]
 fn an_mcp_server_that_starts_in_a_subfolder_adds_to_the_projects_ledger() {
-    use std::{
-        io::{BufRead, BufReader, Write},
-        process::Stdio,
-    };
-
     let home = Home::new();
     fs::create_dir_all(home.path("project/sub")).unwrap();
     fs::write(home.path("project/.provtrail.json"), r#"{"ledger":"sources.jsonl"}"#).unwrap();
-    let mut command = home.command("mcp");
-    let mut server =
-        command.current_dir(home.path("project/sub")).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let hello =
-        json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
-    let add = json!({"name": "provtrail_add", "arguments": {"source_url": "https://example.com/read"}});
-    for message in [
-        json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}),
-        json!({"jsonrpc": "2.0", "method": "notifications/initialized"}),
-        json!({"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": add}),
-    ] {
-        writeln!(server.stdin.as_ref().unwrap(), "{message}").unwrap();
-    }
-    let answer = BufReader::new(server.stdout.take().unwrap()).lines().nth(1).unwrap().unwrap();
-    server.wait().unwrap();
+    let answer = add_over_mcp(&home, "project/sub").to_string();
     let sources = fs::read_to_string(home.path("project/sources.jsonl")).expect(&answer);
-    assert!(sources.contains("example.com/read"));
+    assert!(sources.contains("https://example.invalid"));
 }
