@@ -104,6 +104,10 @@ impl Bill {
 }
 
 impl Exchange {
+    pub fn is_embedding(&self) -> bool {
+        self.kind.as_deref() == Some(CallKind::Embedding.word())
+    }
+
     /// One for each model call in it.
     pub(crate) fn bills(&self) -> Vec<Bill> {
         if self.socket_calls.is_some() || !self.is_model_call() {
@@ -123,7 +127,7 @@ impl Exchange {
             reasoning: self.reasoning_tokens,
             has_failed: self.outcome != Outcome::Complete,
             has_not_run: only_loaded || self.status.is_some_and(|status| status >= 400 && status != 499),
-            is_embedding: self.kind.as_deref() == Some(CallKind::Embedding.word()),
+            is_embedding: self.is_embedding(),
             billed: self.notes.billed_tokens,
         }]
     }

@@ -15,7 +15,7 @@ use hyper::{Request, StatusCode, body::Bytes};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use tapstone_config::{Settings, Sources};
-use tapstone_query::{Entry, VerifiedReader};
+use tapstone_query::{Entry, Exchange, VerifiedReader};
 
 use self::{edit::Edit, request::Changes};
 use super::{listener::Listener, options, printer::Printer, recording::Recording, signals};
@@ -132,7 +132,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
 fn are_all_embeddings(reader: &mut VerifiedReader, filter: &tapstone_query::Filter) -> Result<bool> {
     let mut are_all = true;
     reader.each(filter, |_, entry| {
-        are_all &= entry.as_exchange().filter(|exchange| exchange.is_model_call()).is_none_or(request::is_embedding);
+        are_all &= entry.as_exchange().filter(|exchange| exchange.is_model_call()).is_none_or(Exchange::is_embedding);
         Ok::<_, anyhow::Error>(())
     })?;
     Ok(are_all)

@@ -4,8 +4,7 @@ use anyhow::{Context, ensure};
 use http_body_util::Full;
 use hyper::{Request, body::Bytes, header::HeaderValue};
 use tapstone_adapters::{http::Head, mask::MASK, model::Caller};
-use tapstone_core::event::CallKind;
-use tapstone_query::{Entry, Exchange, Reader, Side};
+use tapstone_query::{Entry, Reader, Side};
 
 use super::edit::Edit;
 use crate::exit::Result;
@@ -26,10 +25,6 @@ pub struct Changes<'a> {
     pub prefix: &'a str,
 }
 
-pub fn is_embedding(call: &Exchange) -> bool {
-    call.kind.as_deref() == Some(CallKind::Embedding.word())
-}
-
 pub fn build(reader: &mut Reader, entry: &Entry, changes: &Changes<'_>) -> Result<Request<Full<Bytes>>> {
     let detail = reader.outline(entry)?;
     let exchange = entry.as_exchange().filter(|exchange| !exchange.is_upgraded()).context("it is a WebSocket")?;
@@ -45,7 +40,7 @@ pub fn build(reader: &mut Reader, entry: &Entry, changes: &Changes<'_>) -> Resul
     ensure!(exchange.method.as_deref() == Some("POST") && path.starts_with('/'), "it is no POST to a path");
 
     let mut edits = changes.edits.to_vec();
-    if let Some(model) = changes.model.filter(|_| changes.changes_embeddings || !is_embedding(exchange)) {
+    if let Some(model) = changes.model.filter(|_| changes.changes_embeddings || !exchange.is_embedding()) {
         // Gemini and Azure name the model in the path.
         let names_it = tapstone_adapters::json::parse(&body).is_ok_and(|body| body.get("model").is_some());
         let spellings =
