@@ -113,8 +113,10 @@ pub fn prune(settings: &Settings, args: &PruneArgs) -> Result {
     request.keep_bytes = args.max_content_size.map(|size| size.0);
     request.keep_on_disk = args.max_ledger_size.map(|size| size.0);
     let reader = open(settings, &args.confirmation)?;
-    let (records, _) = reader.ledger().bytes_on_disk()?;
-    if request.keep_on_disk.is_some_and(|limit| records > limit) {
+    if let Some(limit) = request.keep_on_disk
+        && let (records, _) = reader.ledger().bytes_on_disk()?
+        && records > limit
+    {
         let records = ByteSize(records);
         text::warn(format!(
             "the records alone take {records}, and are never erased; `tapstone compact` compresses them"
