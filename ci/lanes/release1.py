@@ -13,7 +13,6 @@ COMMIT = "1aec90a01cf42043dfe9626ecdd848f9cea4b371"
 ROOT = CI.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 KEPT = TOOLS / f"release1-{COMMIT[:7]}"
-RUSTDOC_JSON = CI / "lanes/programs/rustdoc-json"
 
 
 def extract(folder: Path) -> Path:
@@ -36,20 +35,12 @@ def new_wrapper(workspace: Path) -> Path:
     return wrapper
 
 
-def cargo(workspace: Path, output: Path, *words: str, **variables: Path) -> "subprocess.CompletedProcess[str]":
+def cargo(workspace: Path, output: Path, *words: str) -> "subprocess.CompletedProcess[str]":
     """Runs Cargo with the checkout's compiled dependencies. What it makes goes to `output`, never to the checkout."""
-    environment = os.environ | {"CARGO_BUILD_BUILD_DIR": TARGET, "CARGO_TARGET_DIR": output} | variables
-    if workspace != ROOT:
-        # Cargo names a crate's files by its place in its workspace, so a copy would overwrite the checkout's.
-        environment["RUSTC_WORKSPACE_WRAPPER"] = new_wrapper(workspace)
+    environment = os.environ | {"CARGO_BUILD_BUILD_DIR": TARGET, "CARGO_TARGET_DIR": output}
+    # Cargo names a crate's files by its place in its workspace, so a copy would overwrite the checkout's.
+    environment["RUSTC_WORKSPACE_WRAPPER"] = new_wrapper(workspace)
     return subprocess.run(["cargo", *words], cwd=workspace, env=environment, capture_output=True, text=True)
-
-
-def describe_libraries(workspace: Path, output: Path) -> Path:
-    """Returns a folder with the rustdoc JSON of each library in a workspace, with all features."""
-    done = cargo(workspace, output, "doc", "--workspace", "--lib", "--all-features", "--no-deps", RUSTDOC=RUSTDOC_JSON)
-    assert done.returncode == 0, done.stderr
-    return output / "doc"
 
 
 @functools.cache
@@ -63,17 +54,4 @@ def binary() -> Path:
             assert done.returncode == 0, done.stderr
             # Cargo's file is a hard link into the checkout's target folder, so a copy of it is kept.
             Path(shutil.copy(output / "debug/tapstone", scratch)).rename(kept)
-    return kept
-
-
-@functools.cache
-def libraries() -> Path:
-    """Returns a folder with the rustdoc JSON of release 1's libraries."""
-    # The format of the JSON changes with the toolchain, and both sides of a comparison need the same.
-    version = subprocess.run(["rustdoc", "--version"], cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    kept = KEPT / f"rustdoc-{version.split()[1]}"
-    if not kept.exists():
-        KEPT.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=KEPT) as scratch:
-            describe_libraries(extract(Path(scratch, "source")), Path(scratch, "output")).rename(kept)
     return kept

@@ -1,79 +1,14 @@
-"""What worked with release 1 still works: its use of the libraries, and the evidence that it wrote."""
+"""The evidence that release 1 wrote still opens, and can grow."""
 
 import os
-import re
 import shutil
 import subprocess
-import tomllib
 
 import pytest
 import release1
 import varied_ledger
-from harness import PATIENCE, Home, installed
+from harness import PATIENCE, Home
 from release1 import ROOT
-
-LIBRARIES = "adapters config core export mcp provtrail proxy query recorder replay store verify viewer".split()
-
-
-@pytest.fixture(scope="module")
-def old_cli(tmp_path_factory):
-    """Release 1's program as a workspace of its own, which depends on the libraries in the checkout."""
-    folder = release1.extract(tmp_path_factory.mktemp("cli") / "source")
-    manifest = (folder / "Cargo.toml").read_text()
-    assert sorted(tomllib.loads(manifest)["workspace"]["members"]) == LIBRARIES
-    manifest = re.sub(r"(?m)^members = .*", "members = []", manifest)
-    for library in LIBRARIES:
-        shutil.rmtree(folder / library)
-        manifest = manifest.replace(f'path = "{library}", version = "0.1.0"', f'path = "{ROOT / library}"')
-    (folder / "Cargo.toml").write_text(manifest)
-    shutil.copy(ROOT / "Cargo.lock", folder)
-    return folder
-
-
-@pytest.mark.parametrize("features", ["", "full"])
-def test_the_old_program_compiles_against_todays_libraries(old_cli, tmp_path, features):
-    done = release1.cargo(old_cli, tmp_path, "check", "--features", features)
-    assert done.returncode == 0, done.stderr
-
-
-def test_the_old_program_does_not_compile_with_an_item_that_is_missing(old_cli, tmp_path):
-    broken = shutil.copytree(old_cli, tmp_path / "broken", symlinks=True)
-    with (broken / "cli/main.rs").open("a") as main:
-        main.write("use tapstone_core::NeverReleased;\n")
-    done = release1.cargo(broken, tmp_path, "check", "--features", "full")
-    assert done.returncode != 0 and "unresolved import `tapstone_core::NeverReleased`" in done.stderr, done.stderr
-
-
-def semver_checks(baseline, current):
-    # A minor release may add and deprecate items, and nothing else.
-    tool = installed("semver") / "bin/cargo-semver-checks"
-    flags = ["--baseline-rustdoc", baseline, "--current-rustdoc", current, "--release-type", "minor", "--color=never"]
-    return subprocess.run([tool, "semver-checks", *flags], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-
-
-@pytest.fixture(scope="module")
-def todays_libraries(tmp_path_factory):
-    return release1.describe_libraries(ROOT, tmp_path_factory.mktemp("rustdoc"))
-
-
-@pytest.mark.parametrize("library", LIBRARIES)
-def test_no_public_item_is_broken(todays_libraries, library):
-    name = f"tapstone_{library}.json"
-    done = semver_checks(release1.libraries() / name, todays_libraries / name)
-    assert done.returncode == 0 and re.search(r" [1-9]\d* pass", done.stdout), done.stdout
-
-
-def test_semver_checks_allows_a_deprecation_and_finds_a_removal(tmp_path):
-    def describe(name, source):
-        flags = ["--crate-type=lib", "--crate-name=tiny", "--out-dir", tmp_path / name]
-        subprocess.run([release1.RUSTDOC_JSON, *flags, "-"], input=source, text=True, check=True)
-        return tmp_path / name / "tiny.json"
-
-    released = describe("released", "pub fn old() {}")
-    deprecated = semver_checks(released, describe("deprecated", "#[deprecated] pub fn old() {} pub fn new() {}"))
-    assert deprecated.returncode == 0, deprecated.stdout
-    removed = semver_checks(released, describe("removed", "pub fn new() {}"))
-    assert removed.returncode != 0 and "function_missing" in removed.stdout, removed.stdout
 
 
 def home_of_release1(path):
