@@ -5,9 +5,9 @@
 pub mod credentials;
 pub mod http;
 pub mod json;
-pub mod mask;
 pub mod model;
+pub mod names;
 pub mod process;
-mod released;
 pub mod secrets;
 mod session_headers;
+pub mod text;

@@ -5,7 +5,7 @@
 #[path = "../../proxy/tests/frame/mod.rs"]
 mod frame;
 
-use tapstone_adapters::{http::Head, mask::Masker};
+use tapstone_adapters::{credentials::Masker, http::Head};
 use tapstone_proxy::Direction;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -94,3 +94,30 @@ pub fn rebuild(head: &[u8], body: &mut dyn Read, framing: Option<impl BufRead>, 
         None => out.write_all(head).and_then(|()| io::copy(body, out).map(drop)),
     }
 }
+
+/// Rewrites `framing` for a body that masking has made `body_len` bytes long. The last read takes up the difference.
+pub fn refit(framing: impl BufRead, old_len: u64, body_len: u64, mut write: impl FnMut(&[u8])) -> io::Result<()> {
+    let mut old_end = 0;
+    let mut end = 0;
+    let mut out = Vec::new();
+    for arrival in arrivals(framing) {
+        let Arrival { after_micros, pieces } = arrival?;
+        out.clear();
+        let mut line = Line::begin(&mut out, after_micros);
+        for piece in pieces {
+            match piece {
+                Piece::Head => line.head(),
+                Piece::Literal(text) => line.literal(&text.chars().map(|letter| letter as u8).collect::<Vec<_>>()),
+                Piece::Body(count) => {
+                    old_end += count;
+                    let start =
+                        std::mem::replace(&mut end, if old_end >= old_len { body_len } else { old_end.min(body_len) });
+                    line.body((end - start) as usize);
+                }
+            }
+        }
+        line.end();
+        write(&out);
+    }
+    Ok(())
+}

@@ -39,4 +39,15 @@ impl<'a> Head<'a> {
     pub fn values(self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
         self.fields().filter(move |(found, _)| found.eq_ignore_ascii_case(name.as_bytes())).map(|(_, value)| value)
     }
+
+    /// The first value of the header `name`, as text.
+    pub fn value(self, name: &str) -> Option<String> {
+        let mut fields = self.fields().filter(|(found, _)| found.eq_ignore_ascii_case(name.as_bytes()));
+        fields.next().map(|(_, value)| String::from_utf8_lossy(value).into_owned())
+    }
+
+    /// Empty if there is none.
+    pub fn content_type(self) -> String {
+        self.value("content-type").unwrap_or_default()
+    }
 }

@@ -13,9 +13,6 @@ pub mod websocket;
 
 pub use head::Head;
 
-#[allow(deprecated)]
-pub use crate::released::http::{ACTOR, CLOSED, PIECE, REQUEST, RESPONSE};
-
 /// Marks an answer from `tapstone replay`, so that no recorder in front of it takes that for a model's.
 /// Any server can send it, so it is only a claim.
 pub const REPLAY_HEADER: &str = "tapstone-replay";
@@ -24,10 +21,4 @@ pub const REPLAY_HEADER: &str = "tapstone-replay";
 pub fn as_text(start: &[u8]) -> Option<&str> {
     let chunk = start.utf8_chunks().next()?;
     (start.len() - chunk.valid().len() < 4 && !chunk.valid().contains('\0')).then_some(chunk.valid())
-}
-
-/// The name of the charset in a `Content-Type`, which must be in lower case.
-pub fn charset_in(content_type: &str) -> Option<&str> {
-    let label = content_type.split(';').find_map(|part| part.trim().strip_prefix("charset="))?;
-    Some(label.trim_matches('"'))
 }
