@@ -110,9 +110,7 @@ fn a_key_is_found_whole_wherever_a_large_body_is_cut() {
     let zipped = "POST /api/generate HTTP/1.1\r\nHost: localhost\r\nContent-Encoding: gzip\r\n";
     send(&home, "", [post("/api/generate", &body), message(zipped, gzip(&body))]);
     let found = home.objects("search --secrets");
-    // Gitleaks passes over a value that happens to spell this.
-    let expected = keys.iter().filter(|key| !key.to_lowercase().contains("false")).count();
-    assert!(found.len() >= expected && found.len() <= keys.len(), "{}", found.len());
+    assert_eq!(found.len(), keys.len());
     assert!(found.iter().all(|leak| leak["went_to"][0]["calls"] == 2));
 }
 

@@ -1,10 +1,10 @@
 //! The values of a `.env` file, and which of them are secrets.
 
+use crate::names::{Name, classify};
+
 /// A shorter value would be found in any text.
 const SHORTEST_SECRET: usize = 8;
 const SHORTEST_PASSWORD: usize = 6;
-const PASSWORD_WORDS: [&str; 6] = ["PASSWORD", "PASSWD", "PASS", "PWD", "PASSPHRASE", "PIN"];
-const SECRET_WORDS: [&str; 7] = ["KEY", "APIKEY", "SECRET", "TOKEN", "CREDENTIAL", "AUTH", "SALT"];
 /// The last word of a variable that says where or how something runs.
 const SETTING_WORDS: [&str; 18] = [
     "MODEL",
@@ -96,15 +96,15 @@ fn quoted(text: &str) -> Option<(String, &str)> {
 
 /// What to look for, or `None` for a setting such as a model's name, which every call would hold.
 pub(super) fn secret_in<'a>(name: &str, value: &'a str) -> Option<&'a str> {
+    let level = classify(name.as_bytes());
     let name = name.to_ascii_uppercase();
     let last_word = name.rsplit(['_', '.', '-']).next().unwrap_or_default();
     let value = value.trim();
     let at_least = |length: usize, text: &'a str| Some(text).filter(|text| text.chars().count() >= length);
-    if PASSWORD_WORDS.contains(&last_word) || last_word.ends_with("PASSWORD") {
-        return at_least(SHORTEST_PASSWORD, value);
-    }
-    if SECRET_WORDS.contains(&last_word) {
-        return at_least(SHORTEST_SECRET, value);
+    match level {
+        Name::Password => return at_least(SHORTEST_PASSWORD, value),
+        Name::Key | Name::Token | Name::Secret => return at_least(SHORTEST_SECRET, value),
+        _ => {}
     }
     if let Some(password) = password_in_connection_string(value) {
         return at_least(SHORTEST_PASSWORD, password);
@@ -127,7 +127,7 @@ pub(super) fn secret_in<'a>(name: &str, value: &'a str) -> Option<&'a str> {
 
 fn password_in_connection_string(value: &str) -> Option<&str> {
     let mut settings = value.split([';', '&', '?', ' ']).filter_map(|setting| setting.split_once('='));
-    let found = settings.find(|(name, _)| PASSWORD_WORDS.contains(&&*name.to_ascii_uppercase()));
+    let found = settings.find(|(name, _)| classify(name.as_bytes()) == Name::Password);
     found.map(|(_, password)| password)
 }
 

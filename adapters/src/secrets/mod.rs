@@ -1,31 +1,55 @@
 //! Finding secrets in text, by their known shapes and by their values.
 //!
-//! This **observes** bytes, through the escapes of JSON. That a text is a secret is **derived** from a rule, and
-//! nobody is asked whether it works. It **cannot see** one in an image, in base64, or of a shape that no rule has.
+//! That a text is a secret is derived from a rule, and nobody is asked whether it works. A secret in a picture is not
+//! seen, nor one that has neither a known shape nor a credential's name before it.
 
 mod dotenv;
-mod rules;
+mod redactor;
+pub(crate) mod rules;
+pub(crate) mod shape;
+mod table;
 
-use std::{borrow::Cow, fmt, ops::Range};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashSet},
+    fmt,
+    ops::Range,
+    sync::OnceLock,
+};
 
-use memchr::memmem::Finder;
 use tapstone_core::Id;
 
-use self::rules::RULES;
+pub use self::redactor::{LONGEST_SECRET, Redactor};
+use crate::text::{Matcher, View, each_view};
 
-/// A tool's arguments are JSON within a JSON string.
-const LAYERS_OF_ESCAPES: usize = 2;
-/// One text gives no more than this.
-const MOST_FOUND: usize = 10_000;
 const FINGERPRINT_DIGITS: usize = 8;
 
 /// What to look for. The default is the built-in rules alone.
 #[derive(Clone, Default)]
 pub struct Scanner {
-    /// Each with its variable's name.
-    values: Vec<(String, Finder<'static>)>,
+    /// The given values, each named by its variable.
+    given: Vec<Secret>,
+    matcher: OnceLock<Option<Matcher>>,
     /// Fingerprints of what only looks like a secret.
     harmless: Vec<String>,
+}
+
+/// The secrets that one text was found to hold, and where.
+#[derive(Default)]
+pub struct Findings {
+    /// Each secret once, in the order in which they were found.
+    pub secrets: Vec<Secret>,
+    values: HashSet<String>,
+    /// The end of each place that a rule has claimed, by its start, and whether it counts as a secret.
+    taken: BTreeMap<usize, (usize, bool)>,
+    masks: Vec<Mask>,
+}
+
+/// What to show in place of some bytes.
+struct Mask {
+    place: Range<usize>,
+    shown: String,
+    value: String,
 }
 
 /// Its `Display` and `Debug` are masked.
@@ -49,19 +73,24 @@ pub struct Dotenv {
 
 impl Scanner {
     pub fn add_value(&mut self, name: &str, value: &str) {
-        if !value.is_empty() {
-            self.values.push((name.into(), Finder::new(value).into_owned()));
+        self.add_secret(Secret::new(name, value.as_bytes(), false));
+    }
+
+    fn add_secret(&mut self, secret: Secret) {
+        if !secret.value.is_empty() && !self.given.iter().any(|known| known.value == secret.value) {
+            self.given.push(secret);
+            self.matcher.take();
         }
     }
 
-    /// Those that were added, unmasked.
+    /// The values that were added, unmasked.
     pub fn values(&self) -> impl Iterator<Item = String> {
-        self.values.iter().map(|(_, value)| String::from_utf8_lossy(value.needle()).into_owned())
+        self.given.iter().map(|secret| secret.value.clone())
     }
 
     /// Adds the secrets among the values of a `.env` file.
     pub fn add_dotenv(&mut self, text: &str) -> Dotenv {
-        let before = self.values.len();
+        let before = self.given.len();
         let mut settings = Vec::new();
         let (variables, unread_lines) = dotenv::variables(text);
         for (name, value) in variables {
@@ -70,7 +99,7 @@ impl Scanner {
                 None => settings.push(name),
             }
         }
-        Dotenv { secret_count: self.values.len() - before, settings, unread_lines }
+        Dotenv { secret_count: self.given.len() - before, settings, unread_lines }
     }
 
     /// Passes over the secret with this [`Secret::fingerprint`]. Returns false if it is no fingerprint.
@@ -79,63 +108,122 @@ impl Scanner {
         fingerprint.len() == FINGERPRINT_DIGITS && fingerprint.bytes().all(|byte| byte.is_ascii_hexdigit())
     }
 
-    /// Each once.
+    /// The secrets in any view of `text`, each once.
     pub fn find(&self, text: &[u8]) -> Vec<Secret> {
-        self.find_in_part(text, false)
+        self.find_in_part(text, false).secrets
     }
 
     /// If the text `goes_on`, what reaches its end is left out. It is for the next part to find whole.
-    pub fn find_in_part(&self, text: &[u8], goes_on: bool) -> Vec<Secret> {
-        let mut found = Vec::new();
-        let mut plain = Cow::from(text);
-        for layer in 0..=LAYERS_OF_ESCAPES {
-            // A password may have a backslash of its own.
-            for (name, value) in self.values.iter().filter(|(_, value)| value.find(&plain).is_some()) {
-                add(&mut found, Secret::new(name, value.needle(), false));
-            }
-            if layer == LAYERS_OF_ESCAPES || !plain.contains(&b'\\') {
-                break;
-            }
-            plain = unescaped(&plain).into();
-        }
-        let mut taken: Vec<Range<usize>> = Vec::new();
-        RULES.search(&plain, |rule, place| {
-            if taken.len() == MOST_FOUND || taken.iter().any(|other| other.start < place.end && place.start < other.end)
-            {
-                return;
-            }
-            let secret = Secret::new(rule, &plain[place.clone()], true);
-            let is_cut = goes_on && plain[place.end..].iter().all(|byte| b".\\".contains(byte));
-            let is_harmless = secret.fingerprint().is_some_and(|fingerprint| self.harmless.contains(&fingerprint));
-            if !is_cut && !is_harmless {
-                add(&mut found, secret);
-            }
-            taken.push(place);
-        });
-        found
+    pub fn find_in_part(&self, text: &[u8], goes_on: bool) -> Findings {
+        let mut findings = Findings::default();
+        each_view(text, "", |view| self.look(view, goes_on, &mut findings));
+        findings
     }
 
-    /// `text` without its escapes, and with each of its secrets and of `others` masked.
-    pub fn mask(&self, text: &str, others: &[&Secret]) -> String {
-        let found = self.find(text.as_bytes());
-        let hide = |text: String| {
-            let secrets = found.iter().chain(others.iter().copied());
-            secrets.fold(text, |text, secret| text.replace(&secret.value, &secret.to_string()))
+    /// Adds the secrets in one view to `findings`.
+    pub fn look(&self, view: &View<'_>, goes_on: bool, findings: &mut Findings) {
+        if let Some(matcher) = self.matcher.get_or_init(|| Matcher::exact(&Vec::from_iter(self.values()))) {
+            matcher.each_match(view, |number, place| findings.add(self.given[number].clone(), view, place, true));
+        }
+        if !view.is_final {
+            return;
+        }
+        let mut add = |rule, place: Range<usize>| {
+            let secret = Secret::new(rule, &view.bytes[place.clone()], true);
+            let is_cut = goes_on && view.bytes[place.end..].iter().all(|byte| b".\\ \r\n".contains(byte));
+            let is_harmless =
+                !self.harmless.is_empty() && secret.fingerprint().is_some_and(|it| self.harmless.contains(&it));
+            findings.add(secret, view, place, !is_cut && !is_harmless);
         };
-        let peel = |text: String, _| hide(String::from_utf8_lossy(&unescaped(text.as_bytes())).into_owned());
-        (0..LAYERS_OF_ESCAPES).fold(hide(text.into()), peel)
+        rules::by_shape(view.bytes, &mut add);
+        rules::by_name(view.bytes, &mut add);
+    }
+
+    /// Returns `text` with each of its secrets masked.
+    pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.find_in_part(text.as_bytes(), false).mask_text(text)
     }
 }
 
-/// A rule may match a given value with some more around it.
-fn add(found: &mut Vec<Secret>, secret: Secret) {
-    let covers = |known: &Secret| {
-        let is_alike = || secret.value.contains(&known.value) || known.value.contains(&secret.value);
-        known.value == secret.value || (secret.is_by_rule && !known.is_by_rule && is_alike())
-    };
-    if !found.iter().any(covers) {
-        found.push(secret);
+impl Findings {
+    /// `counts` is false for a look-alike, which still takes its place so that no vaguer rule reports it.
+    fn add(&mut self, secret: Secret, view: &View<'_>, place: Range<usize>, counts: bool) {
+        let sources = view.sources(place.clone());
+        // Everything in an attachment has the same source, so there only the value tells secrets apart.
+        let is_attached =
+            place.len() > 1 && view.sources(place.start..place.start + 1) == sources && sources[0].len() > place.len();
+        let is_known = match is_attached {
+            true => self
+                .secrets
+                .iter()
+                .rev()
+                .take(100)
+                .any(|known| secret.value.contains(&known.value) || known.value.contains(&secret.value)),
+            false => sources.iter().any(|source| overlapping(&self.taken, source).is_some()),
+        };
+        let is_spared =
+            !counts || sources.iter().any(|source| overlapping(&self.taken, source).is_some_and(|it| !it.1));
+        if !is_known && !is_attached {
+            self.taken.extend(sources.iter().map(|source| (source.start, (source.end, counts))));
+        }
+        if !is_spared {
+            let mut shown = if is_attached { "***".into() } else { secret.to_string() };
+            let mask = |place| Mask { place, shown: std::mem::take(&mut shown), value: secret.value.clone() };
+            self.masks.extend(sources.into_iter().map(mask));
+        }
+        if counts && !is_known && self.values.insert(secret.value.clone()) {
+            self.secrets.push(secret);
+        }
     }
+
+    /// Numbers the secrets that would be shown like an earlier one of `all`, so that a comparison still sees a change.
+    fn number_look_alikes(&mut self, all: &[Secret]) {
+        let shown: Vec<String> =
+            if self.masks.is_empty() { Vec::new() } else { all.iter().map(Secret::to_string).collect() };
+        for mask in &mut self.masks {
+            let Some(place) = all.iter().position(|secret| secret.value == mask.value) else { continue };
+            let earlier = shown[..place].iter().filter(|other| **other == mask.shown).count();
+            if earlier > 0 {
+                mask.shown += &format!("#{}", earlier + 1);
+            }
+        }
+    }
+
+    /// Returns the bytes that were searched, with each secret masked.
+    pub fn mask<'a>(&mut self, text: &'a [u8]) -> Cow<'a, [u8]> {
+        if self.masks.is_empty() {
+            return text.into();
+        }
+        self.masks.sort_by_key(|mask| mask.place.start);
+        let mut masked = Vec::with_capacity(text.len());
+        let mut copied = 0;
+        for Mask { place, shown, .. } in &self.masks {
+            if place.start >= copied {
+                // A number in JSON becomes a string, or the whole would no longer be JSON.
+                let before = text[..place.start].trim_ascii_end();
+                let is_number = before.ends_with(b"\":")
+                    && !before.ends_with(b"\\\":")
+                    && text[place.clone()].iter().all(u8::is_ascii_digit);
+                masked.extend(
+                    [&text[copied..place.start], if is_number { b"\"***\"" } else { shown.as_bytes() }].concat(),
+                );
+            }
+            copied = copied.max(place.end);
+        }
+        masked.extend_from_slice(&text[copied..]);
+        masked.into()
+    }
+
+    pub fn mask_text<'a>(&mut self, text: &'a str) -> Cow<'a, str> {
+        match self.mask(text.as_bytes()) {
+            Cow::Borrowed(_) => text.into(),
+            Cow::Owned(masked) => String::from_utf8_lossy(&masked).into_owned().into(),
+        }
+    }
+}
+
+fn overlapping(taken: &BTreeMap<usize, (usize, bool)>, place: &Range<usize>) -> Option<(usize, bool)> {
+    taken.range(..place.end).next_back().map(|(_, taken)| *taken).filter(|(end, _)| *end > place.start)
 }
 
 impl Secret {
@@ -159,13 +247,14 @@ impl Secret {
         self.is_by_rule.then(|| digits.take(FINGERPRINT_DIGITS / 2).collect())
     }
 
+    /// Its name, its masked value and its fingerprint.
+    pub fn heading(&self) -> String {
+        let fingerprint = self.fingerprint().map(|digits| format!(" [{digits}]"));
+        format!("{} {self}{}", self.name, fingerprint.unwrap_or_default())
+    }
+
     pub fn is_in(&self, text: &str) -> bool {
-        let mut plain = text.as_bytes().to_vec();
-        (0..=LAYERS_OF_ESCAPES).any(|_| {
-            let is_found = memchr::memmem::find(&plain, self.value.as_bytes()).is_some();
-            plain = unescaped(&plain);
-            is_found
-        })
+        Matcher::exact(std::slice::from_ref(&self.value)).is_some_and(|matcher| matcher.is_in(text.as_bytes()))
     }
 }
 
@@ -174,7 +263,8 @@ impl fmt::Display for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let length = self.value.chars().count();
         let shown = if length < 20 { 0 } else { (length / 5).min(8) };
-        write!(f, "{}***", String::from_iter(self.value.chars().take(shown)))
+        let is_plain = |letter: &char| letter.is_ascii_alphanumeric() || "-_.".contains(*letter);
+        write!(f, "{}***", String::from_iter(self.value.chars().take(shown).take_while(is_plain)))
     }
 }
 
@@ -187,36 +277,6 @@ impl fmt::Debug for Secret {
 impl fmt::Debug for Scanner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Scanner").finish_non_exhaustive()
-    }
-}
-
-/// Returns the text with one layer of JSON's escapes taken off. What is no escape stands for itself.
-fn unescaped(mut text: &[u8]) -> Vec<u8> {
-    let mut plain = Vec::with_capacity(text.len());
-    while let Some(at) = memchr::memchr(b'\\', text) {
-        plain.extend_from_slice(&text[..at]);
-        let (letter, length) = escape_at(&text[at..]).unwrap_or(('\\', 1));
-        plain.extend_from_slice(letter.encode_utf8(&mut [0; 4]).as_bytes());
-        text = &text[at + length..];
-    }
-    plain.extend_from_slice(text);
-    plain
-}
-
-fn escape_at(text: &[u8]) -> Option<(char, usize)> {
-    let unit = |at: usize| {
-        let digits = text.get(at..at + 6)?.strip_prefix(b"\\u")?;
-        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
-    };
-    match *text.get(1)? {
-        b'n' => Some(('\n', 2)),
-        b'r' => Some(('\r', 2)),
-        b't' => Some(('\t', 2)),
-        byte @ (b'"' | b'\\' | b'/') => Some((byte.into(), 2)),
-        _ => {
-            let letter = char::decode_utf16([unit(0)?].into_iter().chain(unit(6))).next()?.ok()?;
-            Some((letter, 6 * letter.len_utf16()))
-        }
     }
 }
 
@@ -243,7 +303,7 @@ mod tests {
             for spelling in [&text, &once, &twice] {
                 let found = Scanner::default().find(spelling.as_bytes());
                 assert_eq!(found, [Secret::new("anthropic-api-key", key.as_bytes(), true)], "{spelling}");
-                assert!(found[0].is_in(spelling) && !Scanner::default().mask(spelling, &[]).contains(&key[8..20]));
+                assert!(found[0].is_in(spelling) && !Scanner::default().mask(spelling).contains(&key[8..20]));
             }
         }
     }
@@ -274,7 +334,7 @@ mod tests {
     fn a_key_that_the_end_of_a_part_may_have_cut_is_left_to_the_next() {
         let text = format!("gsk_{}", random(52));
         assert_eq!(
-            [true, false].map(|goes_on| Scanner::default().find_in_part(text.as_bytes(), goes_on).len()),
+            [true, false].map(|goes_on| Scanner::default().find_in_part(text.as_bytes(), goes_on).secrets.len()),
             [0, 1]
         );
     }

@@ -1,4 +1,4 @@
-//! Rules in the form of Gitleaks, whose own are in `rules/`.
+//! Finding secrets by their vendors' shapes, and by the names before them.
 
 use std::{
     ops::Range,
@@ -7,181 +7,165 @@ use std::{
 
 use aho_corasick::AhoCorasick;
 use regex::bytes::{Regex, RegexBuilder};
-use serde::Deserialize;
 
-const SOURCES: [&str; 2] = [include_str!("../../rules/gitleaks.toml"), include_str!("../../rules/models.toml")];
-/// It knows a key only by the word before it, so any other rule says more.
+use super::{
+    shape::{has_long_stretch, is_key_byte, is_placeholder, is_random},
+    table::{IN_CONTEXT, PREFIXED},
+};
+use crate::names::{Name, classify};
+
+/// What a secret is called when only the name before it tells.
 const GENERIC: &str = "generic-api-key";
-/// Rules start with this in order to show a variable's whole name. It makes a search many times slower.
-const NAME_BEFORE: &str = r"[\w.-]{0,50}?";
-const LONGEST_NAME: usize = 50;
-/// What follows a key in a file. In a sentence, any punctuation may.
-const END_IN_A_FILE: &str = r#"(?:[\x60'"\s;]|\\[nr]|$)"#;
-const END_IN_PROSE: &str = r"(?:[^\w-]|$)";
-/// A line of minified code has no useful end.
-const LONGEST_LINE: usize = 1024;
+/// No rule matches fewer bytes.
+const SHORTEST_MATCH: usize = 16;
+/// The shortest value that counts after a name such as `password`, and after a vaguer one such as `key`.
+const SHORTEST_AFTER_SURE_NAME: usize = 10;
+const SHORTEST_AFTER_VAGUE_NAME: usize = 16;
+/// A longer value is data.
+const LONGEST_AFTER_NAME: usize = 4096;
+const LONGEST_NAME: usize = 64;
+/// These follow the classifier's words, and what they name may be shown: a signature proves, and grants nothing.
+const PUBLIC_ENDINGS: [&str; 6] = ["signature", "sessionid", "csrftoken", "xsrftoken", "salt", "keys"];
 
-pub(super) static RULES: LazyLock<RuleSet> = LazyLock::new(RuleSet::built_in);
+static RULES: LazyLock<Rules> = LazyLock::new(Rules::new);
 
-pub(super) struct RuleSet {
+struct Rules {
     rules: Vec<Rule>,
-    everywhere: Vec<Allowlist>,
     keywords: AhoCorasick,
-    /// Each keyword's rule is at its place in this list.
+    /// The number of each keyword's rule.
     owners: Vec<usize>,
+    /// Which two bytes a prefix starts with, as a set of bits.
+    first_bytes: [u64; 1024],
 }
 
-#[derive(Deserialize)]
-struct RuleText {
-    allowlist: Allowlist,
-    rules: Vec<Rule>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
 struct Rule {
-    id: String,
-    regex: Pattern,
-    secret_group: Option<usize>,
-    entropy: f64,
-    keywords: Vec<String>,
-    path: Option<String>,
-    allowlists: Vec<Allowlist>,
+    name: &'static str,
+    has_keyword: bool,
+    is_prefixed: bool,
+    pattern: String,
+    /// Compiled when it is first needed, as most never are.
+    regex: OnceLock<Regex>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Allowlist {
-    /// `AND` means that a file's path must fit too.
-    condition: String,
-    regex_target: String,
-    regexes: Vec<Pattern>,
-    stopwords: Vec<String>,
-}
-
-/// Compiled when it is first needed, as most never are.
-#[derive(Default, Deserialize)]
-#[serde(transparent)]
-struct Pattern {
-    source: String,
-    #[serde(skip)]
-    compiled: OnceLock<Regex>,
-}
-
-/// Where a rule matched, and the secret within that.
-struct Match<'a> {
-    text: &'a [u8],
-    whole: Range<usize>,
-    secret: Range<usize>,
-}
-
-impl RuleSet {
-    fn built_in() -> Self {
+impl Rules {
+    fn new() -> Self {
         let mut rules = Vec::new();
-        let mut everywhere = Vec::new();
-        for text in SOURCES {
-            let source: RuleText = toml::from_str(text).expect("a test reads the built-in rules");
-            rules.extend(source.rules.into_iter().filter(|rule| rule.path.is_none()));
-            everywhere.push(source.allowlist);
+        let mut keywords = Vec::new();
+        let mut add = |name, words: &[&'static str], is_prefixed, pattern| {
+            keywords.extend(words.iter().filter(|word| !word.is_empty()).map(|word| (*word, rules.len())));
+            rules.push(Rule { name, has_keyword: words != [""], is_prefixed, pattern, regex: OnceLock::new() });
+        };
+        let mut first_bytes = [0; 1024];
+        for (name, prefixes, rest) in PREFIXED {
+            let escaped: Vec<String> = prefixes.iter().map(|prefix| regex::escape(prefix)).collect();
+            add(name, prefixes, true, format!("((?:{}){rest})", escaped.join("|")));
+            for pair in prefixes.iter().filter_map(|prefix| first_pair(prefix.as_bytes())) {
+                first_bytes[pair / 64] |= 1 << (pair % 64);
+            }
         }
-        rules.sort_by_key(|rule| rule.id == GENERIC);
-        for rule in &mut rules {
-            let end = if rule.id == GENERIC { END_IN_A_FILE } else { END_IN_PROSE };
-            rule.regex.source = rule.regex.source.replace(NAME_BEFORE, "").replace(END_IN_A_FILE, end);
+        for (name, keyword, pattern) in IN_CONTEXT {
+            add(name, &[keyword], false, (*pattern).into());
         }
-        let owners = rules.iter().enumerate().flat_map(|(n, rule)| rule.keywords.iter().map(move |_| n)).collect();
-        let words = rules.iter().flat_map(|rule| &rule.keywords);
-        let keywords = AhoCorasick::builder().ascii_case_insensitive(true).build(words).expect("they are few");
-        Self { rules, everywhere, keywords, owners }
+        let (words, owners): (Vec<_>, _) = keywords.into_iter().unzip();
+        let keywords = AhoCorasick::builder().kind(Some(aho_corasick::AhoCorasickKind::DFA)).build(words);
+        Self { rules, keywords: keywords.expect("the keywords are few"), owners, first_bytes }
+    }
+}
+
+fn first_pair(text: &[u8]) -> Option<usize> {
+    text.first_chunk().map(|pair| u16::from_be_bytes(*pair).into())
+}
+
+impl Rule {
+    fn regex(&self) -> &Regex {
+        let compile = || RegexBuilder::new(&self.pattern).unicode(false).build().expect("a test compiles each rule");
+        self.regex.get_or_init(compile)
     }
 
-    /// Visits each rule's name with what it finds, the most telling rules first.
-    pub fn search(&'static self, text: &[u8], mut visit: impl FnMut(&'static str, Range<usize>)) {
-        let mut applies = vec![false; self.rules.len()];
-        for keyword in self.keywords.find_overlapping_iter(text) {
-            applies[self.owners[keyword.pattern()]] = true;
-        }
-        for (rule, _) in self.rules.iter().zip(applies).filter(|(_, applies)| *applies) {
-            for place in rule.places(text) {
-                let is_allowed = self.everywhere.iter().chain(&rule.allowlists).any(|list| list.allows(&place));
-                if !is_allowed && entropy(&text[place.secret.clone()]) > rule.entropy {
-                    visit(&rule.id, place.secret);
-                }
+    fn accepts(&self, text: &[u8], place: &Range<usize>) -> bool {
+        let value = &text[place.clone()];
+        let starts_mid_word = self.is_prefixed && text[..place.start].last().is_some_and(u8::is_ascii_alphanumeric);
+        let is_generated = match self.name {
+            // This one has no long stretch.
+            "1password-secret-key" => true,
+            "password-in-url" | "curl-auth-user" => {
+                is_made_up(value.rsplit(|&byte| byte == b':').next().unwrap_or(value))
+            }
+            // After a prefix, a long stretch is a key even if it happens to spell words.
+            _ => is_random(value) || (self.is_prefixed && has_long_stretch(value)),
+        };
+        !starts_mid_word && is_generated && (self.name == "private-key" || !is_placeholder(value))
+    }
+}
+
+/// Whether a password is somebody's own, and not one that manuals and images ship with.
+fn is_made_up(password: &[u8]) -> bool {
+    let lower = String::from_utf8_lossy(password).to_ascii_lowercase();
+    let is_stock = ["password", "passwd", "secret", "changeme", "postgres", "***"].iter().any(|it| lower.contains(it));
+    !is_stock && password.iter().any(|byte| !byte.is_ascii_alphabetic() && *byte != b'_') || is_random(password)
+}
+
+/// Whether `value` starts as some vendor's keys do. Most values fail this at once.
+pub(crate) fn may_start_key(value: &[u8]) -> bool {
+    first_pair(value).is_some_and(|pair| RULES.first_bytes[pair / 64] >> (pair % 64) & 1 == 1)
+}
+
+/// Visits what has a known shape, with the name of its kind. The most telling kinds come first.
+pub(crate) fn by_shape(text: &[u8], mut visit: impl FnMut(&'static str, Range<usize>)) {
+    if text.len() < SHORTEST_MATCH {
+        return;
+    }
+    let mut applies: Vec<bool> = RULES.rules.iter().map(|rule| !rule.has_keyword && text.contains(&b'.')).collect();
+    for keyword in RULES.keywords.find_overlapping_iter(text) {
+        applies[RULES.owners[keyword.pattern()]] = true;
+    }
+    for (rule, _) in RULES.rules.iter().zip(applies).filter(|(_, applies)| *applies) {
+        let places = rule.regex().captures_iter(text).filter_map(|groups| groups.get(1));
+        for place in places.map(|found| without_end(text, found.range())) {
+            if rule.accepts(text, &place) {
+                visit(rule.name, place);
             }
         }
     }
 }
 
-impl Rule {
-    fn places<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Match<'a>> {
-        self.regex.compiled().captures_iter(text).filter_map(move |groups| {
-            let whole = groups.get(0)?;
-            let first_filled = || groups.iter().skip(1).flatten().find(|group| !group.is_empty());
-            let mut secret = self.secret_group.map_or_else(first_filled, |n| groups.get(n)).unwrap_or(whole).range();
-            // A full stop ends the sentence, and is no part of the key.
-            secret.end -= text[secret.clone()].iter().rev().take_while(|&&byte| byte == b'.').count();
-            let is_of_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_.-".contains(byte);
-            let name = text[..whole.start()].iter().rev().take(LONGEST_NAME).take_while(is_of_name).count();
-            Some(Match { text, whole: whole.start() - name..whole.end(), secret })
-        })
-    }
+/// A full stop or a line's end belongs to the text around a key.
+fn without_end(text: &[u8], place: Range<usize>) -> Range<usize> {
+    let end = text[place.clone()].iter().rposition(|byte| *byte != b'.' && !byte.is_ascii_whitespace());
+    place.start..place.start + end.map_or(0, |last| last + 1)
 }
 
-impl Allowlist {
-    fn allows(&self, place: &Match<'_>) -> bool {
-        if self.condition == "AND" {
-            return false;
+/// Visits each generated value that is assigned to a credential's name, in any language's way of writing that.
+pub(super) fn by_name(text: &[u8], mut visit: impl FnMut(&'static str, Range<usize>)) {
+    const PADDING: usize = 5;
+    let padding = |bytes: &mut dyn Iterator<Item = &u8>, kinds: &[u8]| {
+        bytes.take(PADDING).take_while(|byte| kinds.contains(byte)).count()
+    };
+    for sign in memchr::memchr3_iter(b':', b'=', b'>', text) {
+        let start = sign + 1 + padding(&mut text[sign + 1..].iter(), b" \t\"'`=>");
+        let run = |most| text[start..].iter().take(most).take_while(|&&byte| is_key_byte(byte)).count();
+        if run(SHORTEST_AFTER_SURE_NAME) < SHORTEST_AFTER_SURE_NAME {
+            continue;
         }
-        let secret = &place.text[place.secret.clone()];
-        let target = match &*self.regex_target {
-            "match" => &place.text[place.whole.clone()],
-            "line" => place.line(),
-            _ => secret,
+        let before = &text[..sign - padding(&mut text[..sign].iter().rev(), b" \t\"'`]")];
+        let is_of_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);
+        let name = &before[before.len() - before.iter().rev().take(LONGEST_NAME).take_while(is_of_name).count()..];
+        let shortest = match classify(name) {
+            Name::Ordinary | Name::Public | Name::AtLogin => continue,
+            Name::Mention | Name::Key => SHORTEST_AFTER_VAGUE_NAME,
+            Name::Token | Name::Secret | Name::Password => SHORTEST_AFTER_SURE_NAME,
         };
-        let lower = String::from_utf8_lossy(secret).to_lowercase();
-        self.stopwords.iter().any(|word| lower.contains(word))
-            || self.regexes.iter().any(|pattern| pattern.compiled().is_match(target))
-    }
-}
-
-impl Match<'_> {
-    fn line(&self) -> &[u8] {
-        let is_within = |byte: &&u8| **byte != b'\n';
-        let before = self.text[..self.secret.start].iter().rev().take(LONGEST_LINE).take_while(is_within).count();
-        let after = self.text[self.secret.end..].iter().take(LONGEST_LINE).take_while(is_within).count();
-        &self.text[self.secret.start - before..self.secret.end + after]
-    }
-}
-
-impl Pattern {
-    fn compiled(&self) -> &Regex {
-        self.compiled.get_or_init(|| {
-            let source = with_plain_braces_escaped(&self.source);
-            RegexBuilder::new(&source).unicode(false).build().expect("a test compiles each built-in rule")
-        })
-    }
-}
-
-/// Go takes a brace that starts no count for itself.
-fn with_plain_braces_escaped(pattern: &str) -> String {
-    let mut escaped = String::with_capacity(pattern.len());
-    let mut follows_backslash = false;
-    for (at, letter) in pattern.char_indices() {
-        if letter == '{' && !follows_backslash && !pattern[at + 1..].starts_with(|next: char| next.is_ascii_digit()) {
-            escaped.push('\\');
+        let place = without_end(text, start..start + run(LONGEST_AFTER_NAME + 1));
+        let value = &text[place.clone()];
+        let squeezed: Vec<u8> = crate::names::squeeze(name).collect();
+        let is_public = PUBLIC_ENDINGS.iter().any(|ending| squeezed.ends_with(ending.as_bytes()));
+        let is_code_or_path = matches!(text.get(place.end), Some(b'(' | b'[' | b'<') if text[sign] != b'>')
+            || (value.contains(&b'/') && value.contains(&b'.'));
+        let fits = (shortest..=LONGEST_AFTER_NAME).contains(&value.len());
+        if fits && !is_public && !is_code_or_path && is_random(value) && !is_placeholder(value) {
+            visit(GENERIC, place);
         }
-        escaped.push(letter);
-        follows_backslash = letter == '\\' && !follows_backslash;
     }
-    escaped
-}
-
-/// The entropy is measured in bits for each byte.
-fn entropy(bytes: &[u8]) -> f64 {
-    let mut counts = [0u32; 256];
-    bytes.iter().for_each(|&byte| counts[usize::from(byte)] += 1);
-    let shares = counts.into_iter().filter(|&count| count > 0).map(|count| f64::from(count) / bytes.len() as f64);
-    shares.map(|share| -share * share.log2()).sum()
 }
 
 #[cfg(test)]
@@ -189,14 +173,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_built_in_rule_compiles_and_has_a_keyword() {
-        assert!(RULES.rules.len() > 200);
+    fn every_rule_compiles_and_has_one_group() {
         for rule in &RULES.rules {
-            assert!(!rule.keywords.is_empty() && !rule.regex.compiled().is_match(b""), "{}", rule.id);
-        }
-        let lists = RULES.everywhere.iter().chain(RULES.rules.iter().flat_map(|rule| &rule.allowlists));
-        for pattern in lists.flat_map(|list| &list.regexes) {
-            assert!(!pattern.compiled().is_match(b""), "{}", pattern.source);
+            assert!(!rule.regex().is_match(b"") && rule.regex().captures_len() == 2, "{}", rule.name);
         }
     }
 }
