@@ -4,9 +4,6 @@
 //! **Takes as declared** the command line: it says what was asked for, not which program answered to that name.
 //! **Cannot see** the process's own children, its files, or what it does with its input. It never reads the environment.
 
-#[allow(deprecated)]
-pub use crate::released::process::{ACTOR, EXITED, STARTED, STDIO, STREAMS};
-
 /// Each argument, followed by a zero byte.
 pub fn encode_argv(arguments: &[Vec<u8>]) -> Vec<u8> {
     arguments.iter().flat_map(|argument| argument.iter().copied().chain([0])).collect()

@@ -8,12 +8,13 @@ import agents
 import fixtures
 import hostile
 import ledgers
+import masking
 import traffic
 from harness import TOOLS, Home
 
 ALL = [traffic.fidelity, traffic.rate, traffic.latency, traffic.streams, traffic.ollama, traffic.large]
 ALL += [ledgers.chat, agents.agents, ledgers.add, ledgers.viewer, ledgers.scale, hostile.hostile]
-ALL += [fixtures.replay]
+ALL += [fixtures.replay, masking.masking]
 BY_NAME = {benchmark.__name__: benchmark for benchmark in ALL}
 
 if unknown := set(sys.argv[1:]) - set(BY_NAME):

@@ -105,8 +105,8 @@ def require_whole(home: Home, exchanges: int) -> None:
     shutil.rmtree(home.ledger)
 
 
-def wrk(home: Home, port: int, connections: int, seconds: int = 4) -> Any:
-    flags = f"-t1 -c{connections} -d{seconds}s --timeout 10s -s {CI}/benchmarks/chat.lua http://127.0.0.1:{port}"
+def wrk(home: Home, port: int, connections: int, seconds: int = 4, script: str = "chat.lua") -> Any:
+    flags = f"-t1 -c{connections} -d{seconds}s --timeout 10s -s {CI}/benchmarks/{script} http://127.0.0.1:{port}"
     result = json.loads(home.run("wrk", *flags.split()).stdout.splitlines()[-1])
     assert result["errors"] == 0, result
     return result

@@ -1,6 +1,7 @@
 //! One exchange being put together, and the events that it gives.
 
 use tapstone_adapters::{
+    credentials::Masker,
     http::{self, Head},
     model::Api,
 };
@@ -15,7 +16,8 @@ use crate::{
     bodies::Bodies,
     budget::EXCHANGE_WEIGHT,
     collect::{BodyMemory, Collected, Collector, Contents, Reservation},
-    message::{Arrival, OpenMessage, holds_credentials},
+    credentials::{self, Masking},
+    message::{Arrival, OpenMessage, refitted},
     options::Keeping,
     outbox::Pending,
     piece::Stream,
@@ -39,6 +41,7 @@ pub(crate) struct OpenExchange<'a> {
     /// All of the target, if it differs from the head's.
     edited_target: Option<Collector<'a>>,
     keeping: Keeping,
+    masker: &'a Masker,
     pub omitted: Option<Omitted>,
     /// Set while it is to be read as a model call.
     pub api: Option<&'static Api>,
@@ -79,7 +82,7 @@ pub(crate) fn path_of(target: &str) -> &str {
 impl<'a> OpenExchange<'a> {
     pub fn new(
         room: &'a BodyMemory<'a>,
-        options: &Options,
+        options: &'a Options,
         id: Tag,
         began: Moment,
         mut opening: Opening,
@@ -112,6 +115,7 @@ impl<'a> OpenExchange<'a> {
             target,
             edited_target,
             keeping,
+            masker: &options.masker,
             omitted,
             api,
             bodies: Bodies::default(),
@@ -169,13 +173,11 @@ impl<'a> OpenExchange<'a> {
     pub fn message_piece(&mut self, direction: Direction, at: Moment) -> Option<Pending> {
         let since = self.since(at);
         self.messages[direction as usize].as_mut()?.piece_due.take_if(|due| *due <= since)?;
-        let may_keep = match self.keeping {
-            Keeping::Content => true,
-            Keeping::UnlessCredentials => !self.messages.iter().flatten().any(OpenMessage::may_hold_credentials),
-            Keeping::Digest(_) => false,
-        };
         let mut contents = Contents::default();
-        let message = self.messages[direction as usize].as_mut().filter(|_| may_keep)?;
+        let message = self.messages[direction as usize].as_mut().filter(|_| self.omitted.is_none())?;
+        if self.keeping.masking(direction).is_some_and(|endpoint| message.may_hold_credentials(self.masker, endpoint)) {
+            return None;
+        }
         let described = message.piece(since, &mut contents)?;
         let entry = if direction == Direction::Request {
             let mut piece = RequestPiece::default();
@@ -234,17 +236,27 @@ impl<'a> OpenExchange<'a> {
         contents: &mut Contents,
     ) -> event::Message {
         let mut described = message.describe(self.since(at));
+        let mut framing = None;
         if let Some(head) = message.head {
             let mut body = message.body.finish_as(body);
-            // The answer to a request with credentials is taken to hold some too.
-            if self.keeping == Keeping::UnlessCredentials && holds_credentials(&body, &message.codings) {
-                self.keeping = Keeping::Digest(Omitted::Credentials);
-            }
-            if let Some(why) = self.keeping.omitted() {
-                body = body.into_digest(why);
+            let mut codings = message.codings;
+            let masking = self.keeping.masking(direction).zip(body.content.as_ref().ok());
+            match masking.map(|(endpoint, content)| credentials::mask(self.masker, content, &codings, endpoint)) {
+                None | Some(Masking::Unchanged) => {}
+                Some(Masking::Failed) => body = body.into_digest(Omitted::Credentials),
+                Some(Masking::Masked(bytes)) => {
+                    let [old_len, new_len] = [body.artifact.len, bytes.len() as u64];
+                    framing = message.needs_framing.then(|| refitted(self.room, &message.framing, old_len, new_len));
+                    let mut masked = Collector::new(self.room);
+                    masked.push(&bytes);
+                    body = masked.finish();
+                    codings.clear();
+                    described.coding.clear();
+                    described.masked = true;
+                }
             }
             if self.api.is_some() {
-                self.bodies.0[direction as usize] = Some((body.clone(), message.codings));
+                self.bodies.0[direction as usize] = Some((body.clone(), codings));
                 self.charge_for_bodies();
             }
             described.omitted = body.omitted();
@@ -252,7 +264,9 @@ impl<'a> OpenExchange<'a> {
             described.body = Some(contents.add(body));
         }
         if message.needs_framing {
-            described.framing = Some(contents.add(message.framing.finish()));
+            let framing = framing.unwrap_or_else(|| Some(message.framing.finish()));
+            contents.lost |= framing.is_none();
+            described.framing = framing.map(|framing| contents.add(framing));
         }
         described
     }

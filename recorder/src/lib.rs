@@ -15,6 +15,7 @@ mod builder;
 mod clients;
 mod collect;
 mod commit;
+mod credentials;
 mod error;
 mod exchange;
 mod message;

@@ -1,16 +1,25 @@
 //! A request or a response while it arrives.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    io::BufReader,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use tapstone_adapters::{
-    credentials,
-    http::{Head, coding::Coding, framing::Line},
+    credentials::{Endpoint, Format, Masker},
+    http::{
+        Head,
+        coding::Coding,
+        framing::{self, Line},
+    },
+    text::decode,
 };
 use tapstone_core::event::{self, HeadForm};
 use tapstone_proxy::{Direction, Part};
 
 use crate::{
     collect::{BodyMemory, Collected, Collector, Contents},
+    credentials::OVERLAP,
     report::HeadFacts,
 };
 
@@ -43,6 +52,8 @@ pub(crate) struct OpenMessage<'a> {
     pub piece_due: Option<u64>,
     /// How much of its body and of its framing is in pieces, once it has any.
     in_pieces: Option<[u64; 2]>,
+    /// Its body's format, once a piece was due.
+    format: Format,
 }
 
 impl<'a> OpenMessage<'a> {
@@ -61,6 +72,7 @@ impl<'a> OpenMessage<'a> {
             first_body: None,
             piece_due: None,
             in_pieces: None,
+            format: Format::Text,
         }
     }
 
@@ -116,18 +128,33 @@ impl<'a> OpenMessage<'a> {
         described
     }
 
-    /// Whether its body may yet turn out to be one of which only the hash is kept, for its credentials.
-    pub fn may_hold_credentials(&self) -> bool {
-        let look = || credentials::may_be_in(Box::new(self.body.read_from(0)), &self.codings);
-        let is_small = (1..=credentials::LARGEST_BODY).contains(&self.body.count());
-        is_small && catch_unwind(AssertUnwindSafe(look)).unwrap_or(true)
+    /// Whether its next piece could hold a credential. Masking needs the whole body, so that piece must wait for the end.
+    pub fn may_hold_credentials(&mut self, masker: &Masker, endpoint: Endpoint) -> bool {
+        let [written, _] = self.in_pieces.filter(|_| self.codings.is_empty()).unwrap_or_default();
+        let from = written.saturating_sub(OVERLAP as u64);
+        if self.body.count() - from > LARGEST_PIECE || self.is_a_sized_file() {
+            return true;
+        }
+        let look = || {
+            let recent = decode(self.body.read_from(from), &self.codings, LARGEST_PIECE).bytes;
+            if from == 0 {
+                self.format = Format::of(&recent);
+            }
+            let is_too_long = recent.len() as u64 == LARGEST_PIECE;
+            is_too_long || (!recent.is_empty() && masker.may_be_in_part(&recent, self.format, endpoint))
+        };
+        catch_unwind(AssertUnwindSafe(look)).unwrap_or(true)
+    }
+
+    fn is_a_sized_file(&self) -> bool {
+        self.declares_length && self.body.count() > LARGEST_SIZED_IN_PIECES
     }
 
     /// What has arrived since its last piece. The first piece has the head.
     pub fn piece(&mut self, elapsed: u64, contents: &mut Contents) -> Option<event::Message> {
         let [body_from, framing_from] = self.in_pieces.unwrap_or_default();
         let size = self.body.count() - body_from + self.framing.count() - framing_from;
-        let is_a_file = size > LARGEST_PIECE || (self.declares_length && self.body.count() > LARGEST_SIZED_IN_PIECES);
+        let is_a_file = size > LARGEST_PIECE || self.is_a_sized_file();
         if is_a_file || !self.body.is_kept() || !self.framing.is_kept() {
             return None;
         }
@@ -144,9 +171,14 @@ impl<'a> OpenMessage<'a> {
     }
 }
 
-pub(crate) fn holds_credentials(body: &Collected, codings: &[Coding]) -> bool {
-    let is_small = (1..=credentials::LARGEST_BODY).contains(&body.artifact.len);
-    let (true, Ok(content)) = (is_small, &body.content) else { return false };
-    // A decoder that panics must cost neither the recorder nor the bytes.
-    catch_unwind(AssertUnwindSafe(|| credentials::are_in(content.reader(), codings))).unwrap_or(false)
+/// The framing of a body that masking has changed from `old_len` to `new_len` bytes. `None` if the disk fails.
+pub(crate) fn refitted(
+    room: &BodyMemory<'_>,
+    framing: &Collector<'_>,
+    old_len: u64,
+    new_len: u64,
+) -> Option<Collected> {
+    let mut refitted = Collector::new(room);
+    framing::refit(BufReader::new(framing.read_from(0)), old_len, new_len, |line| refitted.push(line)).ok()?;
+    Some(refitted.finish())
 }

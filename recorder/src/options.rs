@@ -4,8 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use percent_encoding::percent_decode_str;
 use tapstone_adapters::{
-    credentials::Endpoint,
-    mask::{Headers, Masker},
+    credentials::{Endpoint, Headers, Masker},
     model::Call,
 };
 use tapstone_core::{
@@ -13,6 +12,7 @@ use tapstone_core::{
     event::{self, Omitted, RunStarted, Typed},
     provenance::ClockAssurance,
 };
+use tapstone_proxy::Direction;
 use tapstone_store::Item;
 use wildmatch::WildMatch;
 
@@ -70,12 +70,17 @@ pub type CallObserver = Box<dyn Fn(&Summary, &Call) + Send + Sync>;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Keeping {
     Content,
-    /// Each body is looked at when it has ended.
-    UnlessCredentials,
+    /// The request's credentials are masked, and the answer's unless it is certainly a model's.
+    Masked([Option<Endpoint>; 2]),
     Digest(Omitted),
 }
 
 impl Keeping {
+    /// How to look for credentials in one message, if they are to be masked.
+    pub fn masking(&self, direction: Direction) -> Option<Endpoint> {
+        if let Self::Masked(endpoints) = self { endpoints[direction as usize] } else { None }
+    }
+
     pub fn omitted(&self) -> Option<Omitted> {
         if let Self::Digest(why) = self { Some(why.clone()) } else { None }
     }
@@ -100,11 +105,7 @@ impl Options {
         match self.rules.iter().find(applies).map(|rule| rule.keep).or(is_weights.then_some(Keep::Digest)) {
             Some(Keep::Content) => Keeping::Content,
             Some(Keep::Digest) => Keeping::Digest(Omitted::RetentionRule),
-            None => match Endpoint::at(path) {
-                Endpoint::Credentials => Keeping::Digest(Omitted::Credentials),
-                Endpoint::Model => Keeping::Content,
-                _ => Keeping::UnlessCredentials,
-            },
+            None => Keeping::Masked(Endpoint::of_exchange(path)),
         }
     }
 
@@ -114,9 +115,8 @@ impl Options {
         };
         let rules = self.rules.iter().map(|rule| describe(rule.host.to_string(), rule.path.to_string(), rule.keep));
         let rules = rules.chain([describe("*".into(), "*/api/blobs/*".into(), Keep::Digest)]);
-        let mut rules: Vec<BTreeMap<_, _>> = rules.map(Into::into).collect();
-        let credentials = describe("*".into(), "*".into(), Keep::Digest);
-        rules.push(credentials.into_iter().chain([("if", Omitted::Credentials.to_string())]).collect());
+        let masked = [("host", "*".into()), ("path", "*".into()), ("keep", "masked".into())];
+        let rules: Vec<BTreeMap<_, _>> = rules.chain([masked]).map(Into::into).collect();
         let rules = canonical::encode(&rules).expect("strings have a canonical form");
         let artifact = Artifact::of(&rules);
         let mut started = RunStarted::default();

@@ -5,18 +5,19 @@ use std::{
     time::Duration,
 };
 
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use http_body_util::channel::{Channel, Sender};
 use hyper::{
     Response, StatusCode,
-    header::{CONTENT_ENCODING, HeaderName, HeaderValue},
+    header::{CONTENT_ENCODING, CONTENT_LENGTH, HeaderName, HeaderValue},
 };
 use tapstone_adapters::{
+    credentials::{MASK, MASKED_JWT, STAND_IN},
     http::{
         Head, REPLAY_HEADER,
         framing::{self, Piece},
     },
-    mask::MASK,
 };
 use tapstone_core::{Status, event};
 use tapstone_query::{Detail, Reader, Side};
@@ -34,8 +35,8 @@ const LARGEST_PIECE: u64 = 8 << 20;
 const LARGEST_AT_ONCE: u64 = 1 << 20;
 /// hyper drops what it has not yet written when a body fails.
 pub(crate) const FLUSH_BEFORE_CUT: Duration = Duration::from_millis(50);
-/// Each value that takes the place of a credential holds this.
-pub(crate) const STAND_IN: &str = "stand-in";
+/// The year 2100, so that no client finds a stand-in expired.
+const NEVER: u64 = 4_102_444_800;
 
 /// The answer to a request, and what must be said about it.
 pub(crate) struct Found {
@@ -106,6 +107,13 @@ impl Answer {
                 fields.append(name, value);
             }
         }
+        // The head is as the server sent it, and a masked body is stored decoded and at another length.
+        let declared_len = fields.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+        let is_cut = event.event.collection_status != Status::Recorded;
+        let may_be_masked = message.masked && message.codings.is_empty() && message.body.len > 0;
+        if may_be_masked {
+            fields.remove(CONTENT_ENCODING);
+        }
         if !fields.contains_key(CONTENT_ENCODING) {
             fields.extend(
                 message.codings.iter().map(|coding| (CONTENT_ENCODING, HeaderValue::from_static(coding.word()))),
@@ -139,14 +147,20 @@ impl Answer {
                 }
             }
         }
-        let is_cut = event.event.collection_status != Status::Recorded;
-        Ok(Self {
-            head,
-            head_after: micros(response.first_byte),
-            chunks,
-            body: reader.open_content(message.body)?,
-            is_cut,
-        })
+        let mut body = reader.open_content(message.body)?;
+        if may_be_masked {
+            let mut length = message.body.len;
+            if length <= LARGEST_PIECE {
+                let bytes = with_jwts(reader.content(message.body)?);
+                let growth = bytes.len() as u64 - std::mem::replace(&mut length, bytes.len() as u64);
+                chunks.last_mut().into_iter().for_each(|(_, count)| *count += growth);
+                body = Box::new(io::Cursor::new(bytes));
+            }
+            if declared_len.is_some() && !is_cut {
+                head.headers_mut().insert(CONTENT_LENGTH, length.into());
+            }
+        }
+        Ok(Self { head, head_after: micros(response.first_byte), chunks, body, is_cut })
     }
 
     /// With `began`, each part waits for its recorded time after that.
@@ -182,6 +196,28 @@ impl Answer {
             sender.abort(io::Error::other("the recorded answer was cut here"));
         }
     }
+}
+
+/// Clients read a JSON Web Token for its expiry, so the stand-in for one is one too.
+pub(crate) fn jwt_for(name: &str) -> String {
+    let claims = format!(r#"{{"sub":"{name}","exp":{NEVER}}}"#);
+    // The extra letter gives the signature a length that base64 allows.
+    format!("{}.{}.{name}0", URL_SAFE_NO_PAD.encode(r#"{"alg":"none"}"#), URL_SAFE_NO_PAD.encode(claims))
+}
+
+/// Puts a stand-in where a JSON Web Token was masked.
+fn with_jwts(body: Vec<u8>) -> Vec<u8> {
+    replaced(body, MASKED_JWT, jwt_for(&format!("{STAND_IN}-of-a-login")).as_bytes())
+}
+
+pub(crate) fn replaced(bytes: Vec<u8>, old: impl AsRef<[u8]>, new: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut changed = Vec::new();
+    let mut copied = 0;
+    for at in memchr::memmem::find_iter(&bytes, old.as_ref()) {
+        changed.extend([&bytes[copied..at], new.as_ref()].concat());
+        copied = at + old.as_ref().len();
+    }
+    if copied == 0 { bytes } else { [&changed, &bytes[copied..]].concat() }
 }
 
 /// A cookie whose value was masked, for a client that looks for it.

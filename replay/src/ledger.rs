@@ -1,11 +1,15 @@
 //! A ledger's exchanges, found by what they asked.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeSet, HashMap, HashSet},
     path::Path,
 };
 
-use tapstone_adapters::{http::Head, mask::MASK};
+use tapstone_adapters::{
+    credentials::{Endpoint, Format, MASK, Scope},
+    http::Head,
+};
 use tapstone_core::{
     Id,
     event::{Omitted, Request, Response, Via},
@@ -101,18 +105,27 @@ impl Ledger {
     pub fn answer(&mut self, asking: &Asking) -> Result<Found, String> {
         let hash = asking.body.hasher.id();
         let source = asking.source();
-        let read = |rules: &Rules| {
-            let content = asking.content(asking.decoded().as_deref());
-            let asked = rules.read(asking.head.method.as_str(), &asking.target, content);
-            let masked = Masked::of(&rules.masker, &asking.target, &asking.head.headers, &asked);
+        let exact = asking.decoded();
+        let endpoint = Endpoint::at(asking.path());
+        let read = |rules: &Rules, masks_body: bool| {
+            let body =
+                exact.as_deref().map(|body| if masks_body { rules.masker.body(body, endpoint) } else { body.into() });
+            let asked = rules.read(asking.head.method.as_str(), &asking.target, asking.content(body.as_deref()));
+            let mut masked = Masked::of(&rules.masker, &asking.target, &asking.head.headers, &asked);
+            if let (Some(exact), Some(Cow::Owned(_))) = (&exact, &body) {
+                for found in rules.masker.find_in_body(exact, Format::of(exact), Scope::Body(endpoint)) {
+                    masked.add(&found.name, String::from_utf8_lossy(&exact[found.range]).into_owned());
+                }
+            }
             let asked = rules.reduce(asked);
             let (same, outdated) = self.matches(&asked, hash, source);
             (asked, masked, same, outdated)
         };
-        let (asked, masked, same, outdated) = match (read(&self.rules), &self.older_rules) {
-            ((_, _, same, _), Some(older_rules)) if same.is_empty() => read(older_rules),
-            (found, _) => found,
-        };
+        // A rule, or an earlier release, may have kept a body with its credentials, which then tell requests apart.
+        let all_rules = [&self.rules].into_iter().chain(&self.older_rules);
+        let ways = all_rules.flat_map(|rules| [(rules, false), (rules, true)]);
+        let found = ways.map(|(rules, masks)| read(rules, masks)).find(|(_, _, same, _)| !same.is_empty());
+        let (asked, masked, same, outdated) = found.unwrap_or_else(|| read(&self.rules, true));
         let chosen = match (same.iter().find(|&&n| !self.recordings[n].is_used), same.last()) {
             (Some(&unused), _) => unused,
             (None, Some(&last)) if !self.options.once => last,
@@ -196,9 +209,7 @@ pub(crate) fn why_not_kept(message: &Message) -> Option<&'static str> {
         Some(Omitted::TooLarge) => "The body was over the limit; record again with a larger --max-body",
         Some(Omitted::DiskFailing) => "The disk was failing at the time; record again",
         Some(Omitted::Credentials) => {
-            "A token endpoint's bodies hold credentials, so only their hashes are kept. Record with `run --recordings \
-             DIR`, which keeps stand-ins for them, or let the host through with `run --pass HOST`, or record again \
-             with a [[retention]] rule that keeps content"
+            "It held credentials that could not be masked. Record again, or let the host through with `run --pass HOST`"
         }
         _ => "Record again without the --digest-only or [[retention]] rule that names it, or use `run --pass HOST`",
     };
@@ -225,15 +236,13 @@ pub(crate) struct Sent {
 impl Sent {
     pub fn read(reader: &mut Reader, request: &Message) -> Result<Self, Error> {
         let is_readable = request.is_kept() && request.body.len <= LARGEST_READ;
-        let decoded = is_readable.then(|| reader.decoded(request, LARGEST_READ + 1)).transpose()?;
-        let is_whole =
-            |body: &Vec<u8>| body.len() as u64 <= LARGEST_READ && (!body.is_empty() || request.body.len == 0);
+        let decoded = is_readable.then(|| reader.decoded(request, LARGEST_READ)).transpose()?;
         let head = reader.content(request.head)?;
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Ok(Self {
             written: text(Head(&head).path_and_query()),
             content_type: Head(&head).values("content-type").next().map(text),
-            decoded: decoded.filter(is_whole),
+            decoded: decoded.and_then(|decoded| decoded.whole().ok()),
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use hyper::{HeaderMap, header::COOKIE};
-use tapstone_adapters::{credentials::Endpoint, mask::Masker};
+use tapstone_adapters::{credentials::Endpoint, credentials::Masker};
 use tapstone_core::Id;
 
 use crate::{media, question::Question};

@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
-use memchr::memmem;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use strum::IntoStaticStr;
 use tapstone_adapters::{
-    http::{Head, as_text},
+    http::as_text,
     json,
+    text::multipart::{self, Part, parameter},
 };
 use tapstone_core::Id;
 
@@ -169,54 +169,24 @@ fn hash_base64(value: &mut Value) {
     }
 }
 
-/// The value of `name` in a header such as `form-data; name="file"`.
-fn parameter<'a>(header: &'a str, name: &str) -> Option<&'a str> {
-    let mut starts = header.match_indices(';').map(|(at, _)| header[at + 1..].trim_start());
-    let value = starts.find_map(|rest| {
-        rest.split_once('=').filter(|(found, _)| found.trim().eq_ignore_ascii_case(name)).map(|(_, value)| value)
-    })?;
-    match value.strip_prefix('"') {
-        Some(quoted) => quoted.split('"').next(),
-        None => value.split(';').next().map(str::trim),
-    }
-}
-
 /// The parts by name. With no type, as in a ledger that kept only the names of headers, the first line is the boundary.
 fn multipart(content_type: &str, body: &[u8]) -> Option<Value> {
-    let boundary = match content_type {
-        "" => body.strip_prefix(b"--")?.split(|&byte| byte == b'\r').next()?,
-        _ if content_type.to_ascii_lowercase().starts_with("multipart/") => {
-            parameter(content_type, "boundary")?.as_bytes()
-        }
-        _ => return None,
+    let field = |(position, part): (usize, Part<'_>)| {
+        (part.is_whole && position < MOST_FIELDS).then(|| field(&part, &body[part.content.clone()], position))
     };
-    let delimiter = [b"\r\n--", boundary].concat();
-    let first = &delimiter[2..];
-    let mut rest = &body[memmem::find(body, first)? + first.len()..];
-    let mut fields = Vec::new();
-    while !rest.starts_with(b"--") {
-        let end = memmem::find(rest, &delimiter).filter(|_| fields.len() < MOST_FIELDS)?;
-        fields.push(part(&rest[..end], fields.len())?);
-        rest = &rest[end + delimiter.len()..];
-    }
-    Some(by_name(fields))
+    multipart::parts(content_type, body)?.enumerate().map(field).collect::<Option<Vec<_>>>().map(by_name)
 }
 
-/// `bytes` start with the end of the boundary's line.
-fn part(bytes: &[u8], position: usize) -> Option<(String, Value)> {
-    let (head, body) = bytes.split_at(memmem::find(bytes, b"\r\n\r\n")? + 4);
-    let head = [b"part", head].concat();
-    let header = |name| Head(&head).values(name).next().map(String::from_utf8_lossy).unwrap_or_default();
-    let disposition = header("content-disposition");
-    let content_type = header("content-type");
+fn field(part: &Part<'_>, body: &[u8], position: usize) -> (String, Value) {
+    let disposition = part.header("content-disposition");
     let name = parameter(&disposition, "name").map_or_else(|| position.to_string(), Into::into);
-    let as_json = Some(body).filter(|_| content_type.contains("json")).and_then(lenient_json);
+    let as_json = Some(body).filter(|_| part.header("content-type").contains("json")).and_then(lenient_json);
     let text = whole_text(body).filter(|text| text.len() <= LARGEST_EXPLAINED);
     let content = as_json.unwrap_or_else(|| text.map_or_else(|| Id::of(body).to_string(), Into::into).into());
     // A file's type is left out, since clients guess it from a table that differs between machines.
     match parameter(&disposition, "filename") {
-        Some(filename) => Some((name, json!({"filename": filename, "content": content}))),
-        None => Some((name, content)),
+        Some(filename) => (name, json!({"filename": filename, "content": content})),
+        None => (name, content),
     }
 }
 

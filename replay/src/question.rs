@@ -4,12 +4,16 @@ use std::{borrow::Cow, io::Write};
 
 use regex::Regex;
 use serde_json::Value;
-use tapstone_adapters::{json, mask::Masker};
+use tapstone_adapters::{
+    credentials::{self, Endpoint, Format, MASK, Masker, Scope},
+    json,
+};
 use tapstone_core::{Hasher, Id};
 use tapstone_query::{Change, changes};
 
 use crate::{
     Error,
+    masked::Masked,
     media::{self, Content, LARGEST_EXPLAINED},
 };
 
@@ -59,6 +63,46 @@ impl Rules {
         let target = String::from_utf8_lossy(&self.masker.urls(target.as_bytes())).into_owned();
         let (path, query) = target.split_once('?').unwrap_or((&target, ""));
         Question { method: method.into(), path: path.into(), query: media::form(query), body }
+    }
+
+    /// Masks the credentials in the body of a request that goes into a recordings file, and notes them in `masked`.
+    pub fn mask_fixture(&self, request: &mut Question, masked: &mut Masked) {
+        let endpoint = match Endpoint::at(&request.path) {
+            Endpoint::Other if request.body.value.get("grant_type").is_some() => Endpoint::Login,
+            endpoint => endpoint,
+        };
+        let (text, format) = match (&request.body.value, request.body.media) {
+            (_, media::Media::Bytes) => return,
+            (Value::String(text), media::Media::Text) => (text.clone(), Format::of(text.as_bytes())),
+            (value, _) => (value.to_string(), Format::Json),
+        };
+        let found = self.masker.find_in_body(text.as_bytes(), format, Scope::Fixture(endpoint));
+        let replaced = credentials::replace(text.as_bytes(), &found, |credential, value| {
+            masked.add(&credential.name, String::from_utf8_lossy(value).into_owned());
+            MASK.into()
+        });
+        if let Cow::Owned(replaced) = replaced {
+            let parsed = json::parse(&replaced).ok().filter(|_| request.body.media != media::Media::Text);
+            request.body.value = parsed.unwrap_or_else(|| String::from_utf8_lossy(&replaced).into());
+        }
+    }
+
+    /// Works as [`Self::reduce`], for a request from a file, which may hold what was not taken for a credential then.
+    pub fn reduce_recorded(&self, mut request: Question) -> Question {
+        request.path = String::from_utf8_lossy(&self.masker.urls(request.path.as_bytes())).into_owned();
+        for (name, values) in request.query.as_object_mut().into_iter().flatten() {
+            let values = if let Value::Array(values) = values { &mut values[..] } else { std::slice::from_mut(values) };
+            for value in values {
+                let pair = form_urlencoded::Serializer::new(String::new())
+                    .append_pair(name, value.as_str().unwrap_or_default())
+                    .finish();
+                if self.masker.urls(format!("?{pair}").as_bytes()).ends_with(MASK) {
+                    *value = String::from_utf8_lossy(MASK).into();
+                }
+            }
+        }
+        self.mask_fixture(&mut request, &mut Masked::default());
+        self.reduce(request)
     }
 
     /// Takes out what may vary.

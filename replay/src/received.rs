@@ -1,7 +1,5 @@
 //! A request, read as far as matching needs it.
 
-use std::io::Read;
-
 use http_body_util::BodyExt;
 use hyper::{
     HeaderMap,
@@ -9,7 +7,7 @@ use hyper::{
     header::{CONTENT_ENCODING, CONTENT_TYPE},
     http::request::Parts,
 };
-use tapstone_adapters::http::coding::{self, Coding};
+use tapstone_adapters::{http::coding::Coding, text::decode};
 use tapstone_core::Hasher;
 
 use crate::{Server, media::Content, outside::remote_host, question::LARGEST_READ, source::Audience};
@@ -81,9 +79,6 @@ impl Received {
         let words = values.flat_map(|value| value.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii);
         let codings: Vec<Coding> =
             words.filter(|word| word != b"identity").map(Coding::from_word).take(MOST_CODINGS).collect();
-        let mut decoded = Vec::new();
-        let plain = coding::decode(Box::new(&self.bytes[..]), &codings).ok()?;
-        let count = plain.take(LARGEST_READ + 1).read_to_end(&mut decoded).ok()?;
-        (self.hasher.count().max(count as u64) <= LARGEST_READ).then_some(decoded)
+        decode(&self.bytes[..], &codings, LARGEST_READ).whole().ok().filter(|_| self.hasher.count() <= LARGEST_READ)
     }
 }

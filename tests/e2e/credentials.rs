@@ -1,75 +1,82 @@
-//! The bodies of token endpoints pass whole, and stay out of the ledger.
+//! Credentials in bodies pass whole, and stay out of the ledger. `planted.rs` tries every place and encoding.
 
 use std::fs;
 
-use crate::support::*;
+use serde_json::{Value, json};
 
-const ASKED: &str = "OLD-SECRET";
-const GIVEN: &str = "NEW-SECRET";
+use crate::{leaks::key, support::*};
 
-fn assert_hidden(home: &Home, ids: &[String]) {
-    for id in ids {
-        assert_eq!(home.json(&format!("show {id}"))["omitted"], "credentials", "{}", home.text(&format!("show {id}")));
-    }
-    assert_eq!([ASKED, GIVEN].map(|secret| occurrences(&home.ledger(), secret)), [0, 0]);
+const JSON: &str = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n";
+
+fn bodies(home: &Home, id: &str) -> [String; 2] {
+    ["request", "response"].map(|side| home.text(&format!("cat {id} {side}")))
+}
+
+#[test]
+fn a_failed_login_can_be_debugged_and_leaves_no_hash_of_its_password() {
+    let home = Home::new();
+    let asked = "grant_type=password&username=ann&password=hunter2";
+    let refusal = r#"{"error":"invalid_grant","error_description":"wrong password"}"#;
+    let id = home.play("", &[Script::of(post("/oauth/token", asked), ok(refusal))]).remove(0);
+    assert_eq!(bodies(&home, &id), [&asked.replace("hunter2", "***"), refusal]);
+    assert!(
+        home.text("show last").contains("request head, masked")
+            && !home.text("show last").contains("response head, masked")
+    );
+    assert_eq!(["hunter2", &hash(asked)[7..]].map(|trace| occurrences(&home.ledger(), trace)), [0, 0]);
     home.text("verify --complete");
 }
 
 #[test]
-fn a_token_endpoint_is_known_by_its_path_whatever_the_bodies_hold() {
+fn a_masked_answer_is_whole_however_it_was_framed_and_replays() {
+    let token = key("", 1, 40);
+    let jwt = format!("eyJhbGciOiJIUzI1NiJ9.eyJ{}.{}", key("", 2, 30), key("", 3, 43));
+    let answer = json!({"access": jwt, "filler": "a ".repeat(40), "pwd": "x", "token": token}).to_string();
+    let large = json!({"filler": "a ".repeat(3 << 20), "token": token}).to_string();
+    let chunks =
+        format!("{JSON}Transfer-Encoding: chunked\r\n\r\n{}{}0\r\n\r\n", chunk(&answer[..28]), chunk(&answer[28..]));
+    let zipped = |body: &str| message(&format!("{JSON}Content-Encoding: gzip\r\n"), gzip(body));
+    let answers = [message(JSON, &answer), chunks.into(), zipped(&answer), message(JSON, &large), zipped(&large)];
+    let login = |n: usize, password: &str| {
+        post(&format!("/login/{n}"), json!({"user": "ann", "password": password}).to_string())
+    };
     let home = Home::new();
-    let paths = [
-        "/v1/oauth/token",
-        "/tenant/oauth2/v2.0/token?x=1",
-        "//oauth/%74oken/",
-        "/login/oauth/access_token",
-        "/v1/projects/-/serviceAccounts/a:generateAccessToken",
-        "/v1/realtime/client_secrets",
-        "/api/oauth/claude_cli/create_api_key",
-        "/v1/vaults/a/credentials/b",
-    ];
-    let ids = home.play("", &paths.map(|path| Script::of(post(path, ASKED), ok(GIVEN))));
-    assert_hidden(&home, &ids);
-    let shown = home.text("show last");
-    assert!(shown.contains(&hash(GIVEN)) && shown.contains("keep = \"content\""), "{shown}");
+    let ids =
+        home.play("", &Vec::from_iter(answers.iter().enumerate().map(|(n, it)| Script::of(login(n, "hunter2"), it))));
+    assert_eq!([&token, &jwt, "hunter2"].map(|secret| occurrences(&home.ledger(), secret)), [0; 3]);
+    let replay = home.start(home.command("replay --listen :0"));
+    for (n, id) in ids.iter().enumerate() {
+        let stored: Value = serde_json::from_str(&bodies(&home, id)[1]).unwrap();
+        assert!(stored["token"] == "***" && home.text(&format!("cat {id} response --wire")).contains("***"), "{n}");
+        let ask = if n == 1 { Wire::ask_in_chunks } else { Wire::ask };
+        let (status, replayed) = ask(&mut replay.connect(), login(n, "another"));
+        let replayed: Value = serde_json::from_str(&replayed).unwrap();
+        assert_eq!((status, &replayed["filler"]), (200, &stored["filler"]));
+        assert!(n > 2 || replayed["access"].as_str().unwrap().starts_with("eyJ"), "{replayed}");
+    }
 }
 
 #[test]
-fn under_any_other_path_it_is_known_by_its_bodies() {
+fn ordinary_bodies_and_prompts_are_stored_byte_for_byte() {
     let home = Home::new();
-    let answer = format!(r#"{{"scope": {{"a": [1]}}, "accessToken": "{GIVEN}"}}"#);
-    let in_chunks = format!("{}{}0\r\n\r\n", chunk(&answer[..28]), chunk(&answer[28..]));
-    let long = format!(r#"{{"scope": "{}", "id_token": "{GIVEN}"}}"#, "a".repeat(60_000));
-    let scripts = [
-        Script::of(post("/a", format!("code={ASKED}&grant_type=authorization_code")), ok(GIVEN)),
-        Script::of(post("/b", format!(r#" {{"refresh\u005ftoken": "{ASKED}"}}"#)), ok(GIVEN)),
-        Script::of(post("/c", ""), ok(format!("access_token={GIVEN}&scope=repo"))),
-        Script::of(post("/d", ""), message("HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\n", gzip(&answer))),
-        Script::of(post("/e", ""), format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{in_chunks}")),
-        Script::of(post("/f", ""), ok(&answer[..answer.len() - 2])),
-        Script::of(post("/g", ""), ok(long)),
-    ];
-    let ids = home.play("", &scripts);
-    assert_hidden(&home, &ids);
-    assert_eq!(occurrences(&home.ledger(), gzip(&answer)), 0);
-}
-
-#[test]
-fn talk_of_tokens_is_kept_and_no_model_call_can_hide_as_a_token_request() {
-    let home = Home::new();
-    let call = r#"{"model": "m", "grant_type": "x", "access_token": "x"}"#;
+    let random = key("", 4, 32);
+    let call = json!({"model": "m", "prompt_cache_key": random, "max_tokens": 9, "messages": [
+        {"role": "user", "content": format!("password={random} https://ann:{random}@host/?sig={random}")},
+        {"role": "assistant", "content": [{"type": "tool_use", "name": "login", "input": {"password": random}}]},
+    ], "tools": [{"name": "login", "input_schema": {"properties": {"password": {"type": "string"}}}}]});
+    let listing = json!({"nextPageToken": random, "items": [{"id": random, "key": "PROJ-1", "author": "ann", "public_key": random,
+        "token_count": 3, "has_password": true, "url": format!("https://host/items/{random}?page=2&sort_key=name")}]});
     let asked = [
-        ("/api/chat", call),
-        ("/oauth/token/../../api/chat", call),
-        ("/vaults/a/credentials/v1/chat/completions", call),
-        ("/model/m/converse", call),
-        ("/v1/messages/count_tokens", r#"{"max_tokens": 1}"#),
-        ("/tokenize", "send grant_type=refresh_token"),
-        ("/docs", r#"{"example": {"access_token": "x"}, "refresh_token": null}"#),
+        ("/v1/messages", format!("{call:#}")),
+        ("/oauth/token/../../api/chat", call.to_string()),
+        ("/items", listing.to_string()),
+        ("/items", "q=how+to+reset+a+password&page=2".into()),
+        ("/items", "<item><key>PROJ-1</key><note>Reset your password</note></item>".into()),
+        ("/notes", format!("My password is {random}.")),
     ];
-    let ids = home.play("", &asked.map(|(path, body)| Script::of(post(path, body), ok(body))));
-    for (id, (_, body)) in ids.iter().zip(asked) {
-        assert_eq!(["request", "response"].map(|side| home.text(&format!("cat {id} {side}"))), [body; 2]);
+    let ids = home.play("", &asked.each_ref().map(|(path, body)| Script::of(post(path, body), ok(body))));
+    for (id, (_, body)) in ids.iter().zip(&asked) {
+        assert_eq!(bodies(&home, id), [&**body; 2]);
     }
 }
 
@@ -77,12 +84,18 @@ fn talk_of_tokens_is_kept_and_no_model_call_can_hide_as_a_token_request() {
 fn a_rule_keeps_them_and_only_where_it_applies() {
     let home = Home::new();
     fs::write(home.path("tapstone.toml"), "[[retention]]\npath = '/mock'\nkeep = 'content'").unwrap();
-    let refresh = |path, token: &str| {
-        let body = format!("refresh_token={token}");
-        Script::of(post(path, &body), ok(&body))
-    };
-    let ids = home.play("", &[refresh("/mock/token", "a"), refresh("/mock/other", "b"), refresh("/token", ASKED)]);
-    assert_eq!(home.text(&format!("cat {} response", ids[0])), "refresh_token=a");
-    assert_eq!(home.text(&format!("cat {} request", ids[1])), "refresh_token=b");
-    assert_hidden(&home, &ids[2..]);
+    home.text("trust");
+    let refresh = |path| Script::of(post(path, "refresh_token=a"), ok("refresh_token=b"));
+    let ids = home.play("", &[refresh("/mock/token"), refresh("/token")]);
+    assert_eq!(bodies(&home, &ids[0]), ["refresh_token=a", "refresh_token=b"]);
+    assert_eq!(bodies(&home, &ids[1]), ["refresh_token=***"; 2]);
+}
+
+#[test]
+fn a_call_is_not_sent_again_with_a_mask_for_its_credential() {
+    let home = Home::new();
+    let asked = json!({"model": "m", "messages": [], "mcp_servers": [{"authorization_token": key("", 5, 40)}]});
+    home.play("", &[Script::of(post("/v1/messages", asked.to_string()), ok(r#"{"type":"message","content":[]}"#))]);
+    let said = home.fails(&format!("resend --id last --upstream {}", echo_origin()), 1);
+    assert!(said.contains("authorization_token") && said.contains("--set"), "{said}");
 }

@@ -10,6 +10,7 @@ fn rules_weights_and_size_make_a_body_digest_only_and_the_record_says_which() {
     let rules = "[[retention]]\npath = '/private/kept'\nkeep = 'content'\n[[retention]]\nhost = '127.0.0.1'\npath = '/private'\nkeep = 'digest'\n\
                  [[retention]]\nhost = 'elsewhere'\nkeep = 'digest'";
     fs::write(home.path("tapstone.toml"), rules).unwrap();
+    home.text("trust");
     let serve = home.serve(echo_origin(), "--max-body 100 --digest-only /flag");
     let cases = [
         ("/private/a", 50, Some("retention-rule")),

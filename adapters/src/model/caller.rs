@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use tapstone_core::{Id, Tag};
 
 use super::{Call, json::Json};
-use crate::{http::Head, mask::MASK, session_headers::SESSION_HEADERS};
+use crate::{credentials::MASK, http::Head, session_headers::SESSION_HEADERS};
 
 /// A sub-agent that shares its parent's session is told by this one.
 const AGENT_HEADER: &str = "x-claude-code-agent-id";

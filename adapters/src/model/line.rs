@@ -6,6 +6,12 @@ use tapstone_core::{
 };
 
 use super::call::{Call, Fault, Kind};
+use crate::secrets::Scanner;
+
+/// A line can never be erased, and people do paste a key where a model's name belongs.
+fn without_secrets(name: Option<&str>) -> Option<String> {
+    name.map(|name| Scanner::default().mask(name).into_owned())
+}
 
 impl Call {
     /// The facts of its line.
@@ -16,10 +22,10 @@ impl Call {
         let kind = if self.is_poll && self.is_queued() { Kind::Management } else { self.kind };
         event.kind = Some(CallKind::from_word(kind.word()));
         event.streamed = self.streamed;
-        event.model = self.model.clone();
+        event.model = without_secrets(self.model.as_deref());
         event.input_tokens = self.input_tokens;
         event.output_tokens = self.output_tokens;
-        event.answered_model = self.answered_model.clone();
+        event.answered_model = without_secrets(self.answered_model.as_deref());
         event.cached_input_tokens = self.cached_input_tokens;
         event.cache_write_tokens = self.cache_write_tokens;
         event.long_cache_write_tokens = self.long_cache_write_tokens;
@@ -28,7 +34,7 @@ impl Call {
         event.load = self.timing.load_micros;
         event.prompt = self.timing.prompt_micros;
         event.generation = self.timing.generation_micros;
-        event.finish_reason = self.finish_reason.clone();
+        event.finish_reason = without_secrets(self.finish_reason.as_deref());
         event
     }
 

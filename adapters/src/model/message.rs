@@ -5,8 +5,12 @@ use std::ops::{Deref, DerefMut};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::text::{Unread, readable};
+
 /// A longer string without a space is data, such as base64, and no text.
 const LONGEST_WORD: usize = 2048;
+/// So much of such data is shown. More could be a part of a key, which would no longer be recognised.
+const LETTERS_OF_DATA: usize = 12;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Message {
@@ -57,6 +61,11 @@ pub struct Extras {
     /// Each of [`Message::other_parts`] as it came, but for long runs of data.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub other: Vec<Value>,
+    /// The texts of the files among those long runs, and why a file could not be read.
+    #[serde(skip)]
+    pub attached: Vec<String>,
+    #[serde(skip)]
+    pub unread: Option<Unread>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -86,8 +95,14 @@ pub(super) struct Draft {
     pub extras: Extras,
 }
 
-pub(super) static NO_EXTRAS: Extras =
-    Extras { tool_name: None, is_error: None, tool_results: Vec::new(), other: Vec::new() };
+pub(super) static NO_EXTRAS: Extras = Extras {
+    tool_name: None,
+    is_error: None,
+    tool_results: Vec::new(),
+    other: Vec::new(),
+    attached: Vec::new(),
+    unread: None,
+};
 
 impl Deref for Said<'_> {
     type Target = Message;
@@ -157,12 +172,14 @@ impl Draft {
         const CALLS_SEARCHED: usize = 64;
         let mut latest = self.tool_calls.iter().rev().take(CALLS_SEARCHED);
         let tool_name = latest.find(|call| answers.is_none() || call.id == answers).map(|call| call.name.clone());
-        self.extras.tool_results.push(ToolResult { answers, tool_name, is_error, content: without_data(content) });
+        let content = self.extras.without_data(content);
+        self.extras.tool_results.push(ToolResult { answers, tool_name, is_error, content });
     }
 
     pub fn add_other(&mut self, kind: &str, part: &Value) {
         self.other_parts.push(kind.into());
-        self.extras.other.push(without_data(part));
+        let part = self.extras.without_data(part);
+        self.extras.other.push(part);
     }
 
     /// Adds a member that holds something, unless it only repeats what a stream has just said.
@@ -176,7 +193,7 @@ impl Draft {
         if !holds_something {
             return;
         }
-        let part = json!({key: without_data(value)});
+        let part = json!({key: self.extras.without_data(value)});
         if !self.extras.other.iter().rev().take(PARTS_SEARCHED).any(|known| *known == part) {
             self.other_parts.push(key.into());
             self.extras.other.push(part);
@@ -193,14 +210,22 @@ impl Draft {
     }
 }
 
-fn without_data(value: &Value) -> Value {
-    match value {
-        Value::String(text) if text.len() > LONGEST_WORD && text.bytes().all(|byte| byte.is_ascii_graphic()) => {
-            format!("{}… ({} characters)", &text[..64], text.len()).into()
+impl Extras {
+    /// Returns `value` with its long runs of data cut short, and notes the text of any file among them.
+    fn without_data(&mut self, value: &Value) -> Value {
+        match value {
+            Value::String(text) if text.len() > LONGEST_WORD && text.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                let (texts, coverage) = readable(format!("\"{text}").as_bytes(), "");
+                // The first is the run itself.
+                self.attached.extend(texts.into_iter().skip(1));
+                self.unread = self.unread.take().or(coverage.extent.unread().cloned());
+                let start = text.find(";base64,").map_or(LETTERS_OF_DATA, |at| at + ";base64,".len()).min(64);
+                format!("{}… ({} characters)", &text[..start], text.len()).into()
+            }
+            Value::Array(items) => items.iter().map(|item| self.without_data(item)).collect(),
+            Value::Object(members) => members.iter().map(|(key, it)| (key.clone(), self.without_data(it))).collect(),
+            other => other.clone(),
         }
-        Value::Array(items) => items.iter().map(without_data).collect(),
-        Value::Object(members) => members.iter().map(|(key, member)| (key.clone(), without_data(member))).collect(),
-        other => other.clone(),
     }
 }
 

@@ -29,6 +29,7 @@ mod ollama;
 mod openai;
 mod places;
 mod reading;
+mod redaction;
 mod responses;
 mod socket;
 mod timings;
@@ -41,7 +42,6 @@ pub use body::{Body, Bytes, Depth, Kept};
 
 use self::errors::error_in;
 
-pub(crate) use crate::session_headers::SESSION_HEADERS;
 pub use call::{Call, Embeddings, Fault, Kind};
 pub use caller::Caller;
 pub use documents::MAX_READ_IN_FULL;
@@ -52,6 +52,3 @@ pub use places::{is_model_origin, is_private_origin, resolved_path};
 pub use socket::{SocketCall, SocketCalls};
 pub use usage::Timing;
 pub use vendors::Likeness;
-
-#[allow(deprecated)]
-pub use crate::released::MODEL_CALL;

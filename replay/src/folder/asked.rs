@@ -27,7 +27,7 @@ impl Asked {
         let content = asking.content(decoded.map(|body| stand_ins.hide(&body)).as_deref());
         let mut request = shared.rules.read(asking.head.method.as_str(), &target, content);
         let mut masked = Masked::of(&shared.rules.masker, &target, &asking.head.headers, &request);
-        shared.names().mask(&mut request, &mut masked);
+        shared.rules.mask_fixture(&mut request, &mut masked);
         masked.values = masked.values.iter().map(|value| hide(value)).collect();
         let question = shared.rules.reduce(request.clone());
         Self { asking: Arc::new(asking), request, key: question.key(), question, masked }

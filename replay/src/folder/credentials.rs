@@ -1,48 +1,15 @@
-//! Keeping credentials out of a recording: those in a request are masked, and those in an answer get stand-ins.
+//! Keeping credentials out of a recorded answer, where each gets a stand-in.
 
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use serde_json::Value;
-use tapstone_adapters::{credentials::Endpoint, json, mask::Masker};
+use tapstone_adapters::credentials::{self, Endpoint, Format, Masker, STAND_IN, Scope, is_jwt};
 
 use super::{layout::digits, reply::Reply};
-use crate::{
-    answer::{STAND_IN, lasting_attributes},
-    masked::Masked,
-    media::{self, Media, whole_text},
-    question::Question,
-};
+use crate::answer::{jwt_for, lasting_attributes};
 
 pub(super) const MASK: &str = "***";
-/// A member whose name ends like one of these holds a credential.
-const CERTAIN: [&str; 14] = [
-    "password",
-    "passwd",
-    "passphrase",
-    "secret",
-    "assertion",
-    "accesstoken",
-    "refreshtoken",
-    "idtoken",
-    "apikey",
-    "secretkey",
-    "accesskey",
-    "privatekey",
-    "codeverifier",
-    "devicecode",
-];
-/// So does one that ends like these, if its value could be one. A tokenizer's `eos_token` is none.
-const LIKELY: [&str; 3] = ["token", "jwt", "sessionid"];
-/// Where credentials are handed out, these are too.
-const AT_A_TOKEN_ENDPOINT: [&str; 5] = ["token", "key", "value", "code", "accesskeyid"];
-const SHORTEST_TOKEN: usize = 8;
-/// The year 2100, so that no client finds a stand-in expired.
-const NEVER: u64 = 4_102_444_800;
 
-/// Tells the members of a body that hold credentials.
-pub(super) struct Names<'a> {
+/// Finds the credentials that answers hand out.
+pub(super) struct Issuer<'a> {
     pub masker: &'a Masker,
-    /// The user's own.
-    pub extra: &'a [String],
 }
 
 /// A credential that an answer handed out.
@@ -52,69 +19,13 @@ pub(super) struct Issued {
     pub value: String,
 }
 
-fn plain(name: &str) -> String {
-    name.chars().filter(char::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase()).collect()
-}
-
 /// Whether it would turn up in other text only by being copied there.
 pub(super) fn looks_random(value: &str) -> bool {
     let has_both = value.contains(|letter: char| letter.is_ascii_digit()) && value.contains(char::is_alphabetic);
     !value.contains([' ', '@']) && value.len() >= if has_both { 6 } else { 20 }
 }
 
-impl Names<'_> {
-    fn is_named_by_user(&self, name: &str) -> bool {
-        self.extra.iter().any(|extra| plain(extra) == plain(name))
-    }
-
-    fn is_certain(&self, name: &str) -> bool {
-        let name = plain(name);
-        CERTAIN.iter().any(|ending| name.ends_with(ending)) || self.is_named_by_user(&name)
-    }
-
-    fn is_credential(&self, name: &str, value: &str, endpoint: Endpoint) -> bool {
-        let name = plain(name);
-        let ends_in = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
-        let could_be_one = value.len() >= SHORTEST_TOKEN && !value.contains([' ', '<', '[']);
-        let is_likely = ends_in(&LIKELY) && self.masker.hides(&name);
-        let is_issued = endpoint == Endpoint::Credentials && AT_A_TOKEN_ENDPOINT.contains(&&*name);
-        let is_certain = self.is_certain(&name);
-        !value.is_empty()
-            && (is_certain || (is_issued && (could_be_one || name == "token")) || (is_likely && could_be_one))
-    }
-
-    /// Visits each credential in `value` with its member's name.
-    fn each(&self, name: &str, value: &mut Value, endpoint: Endpoint, visit: &mut impl FnMut(&str, &mut String)) {
-        match value {
-            Value::Object(members) => {
-                members.iter_mut().for_each(|(name, inner)| self.each(name, inner, endpoint, visit))
-            }
-            Value::Array(items) => items.iter_mut().for_each(|inner| self.each(name, inner, endpoint, visit)),
-            Value::String(text) if self.is_credential(name, text, endpoint) => visit(name, text),
-            Value::Number(digits) if self.is_certain(name) => {
-                let mut text = digits.to_string();
-                visit(name, &mut text);
-                *value = text.into();
-            }
-            _ => {}
-        }
-    }
-
-    /// Masks the credentials in the body, and notes them in `masked`. A prompt is never changed.
-    pub fn mask(&self, request: &mut Question, masked: &mut Masked) {
-        let is_grant = request.body.value.get("grant_type").is_some();
-        let endpoint = if is_grant { Endpoint::Credentials } else { Endpoint::at(&request.path) };
-        let mut mask = |name: &str, text: &mut String| masked.add(name, std::mem::replace(text, MASK.into()));
-        if Endpoint::at(&request.path) == Endpoint::Model {
-            let members = request.body.value.as_object_mut().into_iter().flatten();
-            for (name, value) in members.filter(|(name, _)| self.is_named_by_user(name)) {
-                self.each(name, value, endpoint, &mut mask);
-            }
-        } else if request.body.media != Media::Text {
-            self.each("", &mut request.body.value, endpoint, &mut mask);
-        }
-    }
-
+impl Issuer<'_> {
     /// Puts what `change` gives in the place of each credential that `reply` hands out.
     fn exchange(&self, reply: &mut Reply, path: &str, mut change: impl FnMut(String, &str) -> String) {
         for (name, value) in &mut reply.headers {
@@ -138,38 +49,17 @@ impl Names<'_> {
                 *value = String::from_utf8_lossy(&self.masker.urls(value.as_bytes())).into_owned();
             }
         }
-        if let Some(body) = self.exchange_in_body(reply, Endpoint::at(path), change) {
-            reply.set_body(body.into_bytes());
-        }
-    }
-
-    /// `None` if the body has no credential.
-    fn exchange_in_body(
-        &self,
-        reply: &Reply,
-        endpoint: Endpoint,
-        mut change: impl FnMut(String, &str) -> String,
-    ) -> Option<String> {
-        let text = whole_text(&reply.body).filter(|_| endpoint != Endpoint::Model)?;
-        let is_form = reply.header("content-type").is_some_and(|media| media.contains("x-www-form-urlencoded"))
-            || (endpoint == Endpoint::Credentials && text.trim().trim_end_matches('=').contains('='));
-        let (mut value, is_json) = match json::parse(text.trim_start_matches('\u{feff}').as_bytes()) {
-            Ok(value) if !value.is_string() => (value, true),
-            _ if is_form && !text.trim().contains(char::is_whitespace) => (media::form(text.trim()), false),
-            _ => {
-                let token = text.trim().trim_matches('"');
-                let is_token = endpoint == Endpoint::Credentials && reply.status < 300 && looks_random(token);
-                return is_token.then(|| text.replace(token, &change("body".into(), token)));
-            }
-        };
+        let [_, Some(endpoint)] = Endpoint::of_exchange(path) else { return };
+        let format = Format::of(&reply.body);
+        let found = self.masker.find_in_body(&reply.body, format, Scope::Body(endpoint));
         let mut count = 0;
-        self.each("", &mut value, endpoint, &mut |name, secret| {
+        let body = credentials::replace(&reply.body, &found, |credential, written| {
             count += 1;
-            *secret = change(format!("member {count} {name}"), secret);
+            change(format!("member {count} {}", credential.name), &decoded(written, format)).into_bytes()
         });
-        let pairs = value.as_object().into_iter().flatten().map(|(name, value)| (name, value.as_str().unwrap_or("")));
-        let as_form = || form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-        (count > 0).then(|| if is_json { value.to_string() } else { as_form() })
+        if !found.is_empty() {
+            reply.set_body(body.into_owned());
+        }
     }
 
     /// Gives each credential a stand-in that depends only on `seed` and its place. Returns each with its stand-in.
@@ -190,13 +80,17 @@ impl Names<'_> {
     }
 }
 
-/// Clients read a JSON Web Token for its expiry, so the stand-in for one is one too.
+/// The value that `written` stands for in a body of this format.
+fn decoded(written: &[u8], format: Format) -> String {
+    let text = String::from_utf8_lossy(written);
+    match format {
+        Format::Json => serde_json::from_str(&format!("\"{text}\"")).unwrap_or_else(|_| text.into()),
+        Format::Form => percent_encoding::percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into(),
+        _ => text.into(),
+    }
+}
+
 fn stand_in(seed: &str, real: &str) -> String {
     let name = format!("{STAND_IN}-{}", digits(seed.as_bytes(), 10));
-    if !real.starts_with("eyJ") || real.split('.').count() != 3 {
-        return name;
-    }
-    let claims = format!(r#"{{"sub":"{name}","exp":{NEVER}}}"#);
-    // The extra letter gives the signature a length that base64 allows.
-    format!("{}.{}.{name}0", URL_SAFE_NO_PAD.encode(r#"{"alg":"none"}"#), URL_SAFE_NO_PAD.encode(claims))
+    if is_jwt(real.as_bytes()) { jwt_for(&name) } else { name }
 }

@@ -105,7 +105,7 @@ fn request(shared: &Shared, reader: &mut Reader, detail: &Detail, exchange: &Exc
     let target = if sent.written.ends_with(exchange.target()) { exchange.target() } else { &sent.written };
     let target = String::from_utf8_lossy(&stand_ins.hide(target.as_bytes())).into_owned();
     let mut request = shared.rules.read(exchange.method.as_deref().unwrap_or_default(), &target, content);
-    shared.names().mask(&mut request, &mut Masked::default());
+    shared.rules.mask_fixture(&mut request, &mut Masked::default());
     Ok(request)
 }
 
@@ -126,7 +126,7 @@ fn reply(shared: &Shared, reader: &mut Reader, detail: &Detail, slot: &Slot) -> 
     .tidied(&request.method);
     let seed = format!("{} {}", slot.question.key(), slot.takes.len());
     let mut stand_ins = shared.stand_ins.lock();
-    for (real, stand_in) in shared.names().replace(&mut reply, &request.path, &seed) {
+    for (real, stand_in) in shared.issuer().replace(&mut reply, &request.path, &seed) {
         stand_ins.learn(stand_in, real.value);
     }
     stand_ins.hide_in(&mut reply, &[]);

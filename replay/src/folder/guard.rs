@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
-use tapstone_adapters::secrets::{Scanner, Secret};
+use tapstone_adapters::{
+    credentials::STAND_IN,
+    secrets::{Scanner, Secret},
+};
 
 use super::{reading, reply::Reply, shared::Shared};
-use crate::{answer::STAND_IN, question::Question};
+use crate::question::Question;
 
 /// Why a file with this request and answer must not be written. `credentials` are values that are known to be ones.
 pub(super) fn objection<'a>(
@@ -29,7 +32,11 @@ pub(super) fn objection<'a>(
     let (place, secret) = places.into_iter().find_map(|(place, text)| Some((place, first_in(&scanner, text)?)))?;
     let found =
         format!("{} was not recorded, since its {place} holds a secret: {} {secret}", request.name(), secret.name());
-    Some(format!("{}. {}", scanner.mask(&found, &[&secret]), advice(&secret, &shared.settings_file())))
+    Some(format!(
+        "{}. {}",
+        scanner.mask(&found).replace(secret.value(), "***"),
+        advice(&secret, &shared.settings_file())
+    ))
 }
 
 fn first_in(scanner: &Scanner, text: &[u8]) -> Option<Secret> {

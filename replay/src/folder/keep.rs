@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tapstone_adapters::credentials::STAND_IN;
+
 use super::{
     asked::Asked,
     credentials::looks_random,
@@ -13,7 +15,7 @@ use super::{
     shared::Shared,
     slot::{Slot, Take},
 };
-use crate::answer::{Answer, STAND_IN};
+use crate::answer::Answer;
 
 /// Holds a place for an answer that is on its way. If it is dropped first, the place is given up.
 pub(super) struct Keeper {
@@ -77,7 +79,7 @@ impl Keeper {
     /// And why it must not be written all the same.
     fn without_credentials(&self, mut reply: Reply) -> (Reply, Option<String>) {
         let Asked { request, key, masked, .. } = &*self.asked;
-        let issued = self.shared.names().replace(&mut reply, &request.path, &format!("{key} {}", self.ticket.take));
+        let issued = self.shared.issuer().replace(&mut reply, &request.path, &format!("{key} {}", self.ticket.take));
         let mut stand_ins = self.shared.stand_ins.lock();
         for (real, stand_in) in issued {
             stand_ins.learn(stand_in, real.value);

@@ -12,7 +12,7 @@ use hyper::{
     },
     http::response::Parts,
 };
-use tapstone_adapters::credentials::Endpoint;
+use tapstone_adapters::credentials::{Endpoint, STAND_IN};
 use tokio::{
     sync::oneshot,
     task::spawn_blocking,
@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     Outside,
-    answer::{Body, FLUSH_BEFORE_CUT, STAND_IN},
+    answer::{Body, FLUSH_BEFORE_CUT},
     forward,
     question::LARGEST_READ,
     received::Asking,
@@ -89,7 +89,7 @@ async fn send_logged_in(outside: &dyn Outside, keeper: &Keeper) -> Result<Respon
         let method = login.asking.head.method.as_str();
         let path = login.asking.path();
         let mut reply = Reply { body: body.to_bytes(), ..reply_to(&head) }.tidied(method);
-        let issued = shared.names().replace(&mut reply, path, "");
+        let issued = shared.issuer().replace(&mut reply, path, "");
         if issued.is_empty() {
             return Err(format!(
                 "{method} {path} was sent for real credentials, and gave none (status {})",

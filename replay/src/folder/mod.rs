@@ -301,7 +301,7 @@ impl Folder {
         let path = &asked.request.path;
         let shared = &self.shared;
         if shared.setup.record != Record::None && Endpoint::at(path) != Endpoint::Model {
-            let stand_ins = shared.names().stand_ins(reply, path);
+            let stand_ins = shared.issuer().stand_ins(reply, path);
             shared.stand_ins.lock().add_login(Login { asking: asked.asking.clone(), stand_ins });
         }
         open.note_call(shared, asked, reply, false);

@@ -1,15 +1,16 @@
 //! One answer in a recordings file, and when another is the same.
 
-use std::io::{Cursor, Read};
+use std::io::Cursor;
 
 use bytes::Bytes;
 use memchr::memmem;
 use serde_json::{Value, json};
 use tapstone_adapters::{
     credentials::Endpoint,
-    http::coding::{self, Coding},
+    http::coding::Coding,
     json,
     model::{self, Api, Body, Call, Depth, Kept, Kind},
+    text::decode,
 };
 
 use crate::{
@@ -50,12 +51,8 @@ impl Reply {
         let words = self.values("content-encoding").flat_map(|value| value.split(',')).map(str::trim);
         let codings: Vec<Coding> =
             words.filter(|word| *word != "identity").map(|word| Coding::from_word(word.as_bytes())).take(4).collect();
-        let mut plain = Vec::new();
-        let decode = |body: Box<dyn Read + '_>| body.take(LARGEST_ANSWER as u64 + 1).read_to_end(&mut plain);
         if !codings.is_empty()
-            && coding::decode(Box::new(&self.body[..]), &codings)
-                .and_then(decode)
-                .is_ok_and(|len| len <= LARGEST_ANSWER)
+            && let Ok(plain) = decode(&self.body[..], &codings, LARGEST_ANSWER as u64).whole()
         {
             self.headers.retain(|(name, _)| name != "content-encoding");
             self.set_body(plain);

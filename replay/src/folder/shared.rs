@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use parking_lot::Mutex;
 
 use super::{
-    credentials::Names,
+    credentials::Issuer,
     settings::{self, Settings},
     stand_ins::StandIns,
 };
@@ -27,7 +27,7 @@ impl Shared {
         self.root.join(settings::NAME)
     }
 
-    pub(super) fn names(&self) -> Names<'_> {
-        Names { masker: &self.rules.masker, extra: &self.setup.options.mask }
+    pub(super) fn issuer(&self) -> Issuer<'_> {
+        Issuer { masker: &self.rules.masker }
     }
 }

@@ -46,7 +46,7 @@ pub(super) enum Take {
 impl Slot {
     pub fn new(path: PathBuf, recording: Recording, edit: Edit, rules: &Rules) -> Self {
         Self {
-            question: Arc::new(rules.reduce(recording.request.clone())),
+            question: Arc::new(rules.reduce_recorded(recording.request.clone())),
             place: recording.place(),
             earlier: recording.replies.clone(),
             path,

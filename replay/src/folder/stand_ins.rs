@@ -10,7 +10,7 @@ use super::{
     credentials::{Issued, looks_random},
     reply::Reply,
 };
-use crate::received::Asking;
+use crate::{answer::replaced, received::Asking};
 
 const MOST_KNOWN: usize = 10_000;
 const IN_A_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -97,16 +97,6 @@ pub(super) fn in_url(value: &str) -> String {
 pub(super) fn in_json(value: &str) -> String {
     let quoted = Value::from(value).to_string();
     quoted[1..quoted.len() - 1].into()
-}
-
-fn replaced(bytes: Vec<u8>, old: &str, new: &str) -> Vec<u8> {
-    let mut changed = Vec::new();
-    let mut copied = 0;
-    for at in memmem::find_iter(&bytes, old) {
-        changed.extend([&bytes[copied..at], new.as_bytes()].concat());
-        copied = at + old.len();
-    }
-    if copied == 0 { bytes } else { [&changed, &bytes[copied..]].concat() }
 }
 
 /// The chunks stay apart, unless the value lies across two of them.

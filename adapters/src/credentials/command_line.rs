@@ -2,12 +2,28 @@
 
 use std::ops::Range;
 
-use super::{Headers, MASK, Masker, login_length, scheme_length, squeeze};
+use super::{Headers, MASK, Masker, scheme_length, url::login_length};
+use crate::{names::Name, secrets::shape::is_random};
 
 /// curl's flags, each with a byte that tells its value from another program's.
 const LOGIN_FLAGS: [(&[u8], u8); 5] =
     [(b"u", b':'), (b"U", b':'), (b"b", b'='), (b"-user", b':'), (b"-proxy-user", b':')];
-const SECRET_FLAGS: [&[u8]; 2] = [b"--oauth2-bearer", b"--pass"];
+/// Programs that take a password after a short flag, each with that flag. `login` is a subcommand of many.
+const PASSWORD_FLAGS: [(&str, &str); 13] = [
+    ("mysql", "-p"),
+    ("mysqldump", "-p"),
+    ("mysqladmin", "-p"),
+    ("mariadb", "-p"),
+    ("mongo", "-p"),
+    ("mongosh", "-p"),
+    ("mongodump", "-p"),
+    ("sshpass", "-p"),
+    ("login", "-p"),
+    ("7z", "-p"),
+    ("sqlcmd", "-P"),
+    ("redis-cli", "-a"),
+    ("ldapsearch", "-w"),
+];
 
 impl Masker {
     /// Each argument of `line` ends in NUL.
@@ -19,13 +35,19 @@ impl Masker {
         let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
         let mut masked = Vec::new();
         let mut rest = &line[..];
+        let mut password_flag = None;
         while !rest.is_empty() {
             let (word, after) = rest.split_at(rest.iter().take_while(|byte| is_word(byte)).count().max(1));
             let before = &line[..line.len() - rest.len()];
             // After `-c` comes a script, in which spaces and semicolons end a value.
             let is_whole = before.last().is_none_or(|last| *last == 0) && !before.ends_with(b"-c\0");
-            let named =
-                self.secret_after(word, after, is_whole).map(|value| word.len() + value.start..word.len() + value.end);
+            let is_password_flag = password_flag.take_if(|flag: &mut &[u8]| word.starts_with(flag)).is_some();
+            let program = PASSWORD_FLAGS.iter().find(|(program, _)| program.as_bytes() == word);
+            password_flag = program.map(|(_, flag)| flag.as_bytes()).or(password_flag);
+            let named = match is_password_flag {
+                true => password_after_flag(rest, is_whole),
+                false => self.secret_after(word, after, is_whole).map(|it| word.len() + it.start..word.len() + it.end),
+            };
             let starts_word = before.last().is_none_or(|last| b"\0 =\"'".contains(last)) && is_word(&word[0]);
             let secret =
                 named.or_else(|| starts_word.then(|| bare_login(word, rest))?).unwrap_or(word.len()..word.len());
@@ -42,7 +64,8 @@ impl Masker {
             word.strip_prefix(b"-").is_some_and(|name| name == flag || (name.len() <= 4 && name.ends_with(flag)))
         };
         let required = LOGIN_FLAGS.iter().find(|(flag, _)| names(flag)).map(|(_, byte)| byte);
-        if required.is_none() && !self.is_secret(&squeeze(word)) && !SECRET_FLAGS.contains(&word) {
+        let level = self.level(word);
+        if required.is_none() && level < Name::Mention {
             return None;
         }
         let takes = |value: &[u8]| word.starts_with(b"-") && !value.starts_with(b"--");
@@ -62,8 +85,25 @@ impl Masker {
             (start, stops) = (start + 1, if quote == b'"' { b"\0\"" } else { b"\0'" });
         }
         let value = start..start + after[start..].iter().take_while(|byte| !stops.contains(byte)).count();
-        required.is_none_or(|byte| after[value.clone()].contains(byte)).then_some(value)
+        let is_credential = match required {
+            Some(byte) => after[value.clone()].contains(byte),
+            None => level > Name::Mention || is_random(&after[value.clone()]),
+        };
+        is_credential.then_some(value)
     }
+}
+
+/// The password after the two-letter flag that `rest` starts with, joined to it or as the next word.
+fn password_after_flag(rest: &[u8], is_whole: bool) -> Option<Range<usize>> {
+    let start = if matches!(rest.get(2)?, 0 | b' ' | b'=') { 3 } else { 2 };
+    let (start, stops): (usize, &[u8]) = match rest.get(start)? {
+        b'-' if start == 3 => return None,
+        _ if is_whole => (start, b"\0"),
+        b'"' => (start + 1, b"\0\""),
+        b'\'' => (start + 1, b"\0'"),
+        _ => (start, b"\0 \t\n;"),
+    };
+    Some(start..start + rest[start..].iter().take_while(|byte| !stops.contains(byte)).count())
 }
 
 /// `user:password@host` with no scheme, or curl's `-uuser:password`. `rest` starts with `word`.
@@ -95,6 +135,8 @@ mod tests {
             "env|OPENAI_API_KEY=S|app|--api-key|S|--token=S|--max-tokens|5|H=Authorization=Bearer S|",
             r#"sh|-c|curl -H 'x-api-key: S' --password "S" --secret S -d '{"api_key": "S", "a": 1}' && TOKEN='S' go|"#,
             r#"sh|-c|TOKEN=S go "{\"api_key\":\"S\"}"; python -c 'api_key = "S"'|"#,
+            "mysql|-uroot|-pS|db|&&|docker|login|-u|ann|-p|S|sshpass|-p|S|ssh|-p|22|",
+            "sh|-c|/usr/bin/mysql -p'S' db; db_pass=S redis-cli -a S ping; mkdir -p a|",
             "python|-u|app.py|--auth|--verbose|git@host:repo|image:1@sha256:ab|-b|main|",
         ] {
             assert_eq!(masked(&line.replace('S', "me:pw")), line.replace('S', "***"));
