@@ -46,7 +46,7 @@ pub fn main(settings: &Settings, sources: &Sources, args: &Args) -> Result {
     let checks = [
         (
             "settings",
-            Vec::from_iter(settings.file.iter().map(|file| (State::Ok, format!("read from {}", file.display())))),
+            Vec::from_iter(settings.files.iter().map(|file| (State::Ok, format!("read from {}", file.display())))),
         ),
         ("upstream", upstream::check(&upstreams)?),
         ("proxy", proxy),

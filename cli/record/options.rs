@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use tapstone_adapters::mask::{Headers, Masker};
+use tapstone_adapters::credentials::{Headers, Masker};
 use tapstone_config::{self as config, Settings, Sources};
 use tapstone_proxy::{Interception, Limits, Origin, Parents, Scheme, Trust};
 use tapstone_recorder::{Keep, Policy, Rule};

@@ -1,4 +1,4 @@
-//! Finding a setting's text in the first source that has it.
+//! Finding a setting's text in the sources that have it: a flag, a variable, the project's file and the user's own.
 
 use std::{
     collections::BTreeMap,
@@ -9,7 +9,7 @@ use toml::{Table, Value};
 
 use crate::{Error, platform, read_text, values};
 
-const FILE_NAME: &str = "tapstone.toml";
+pub(crate) const FILE_NAME: &str = "tapstone.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// What settings are read from.
@@ -27,14 +27,35 @@ pub struct Sources {
 
 pub(crate) struct Layers<'a> {
     sources: &'a Sources,
-    pub file: Option<PathBuf>,
-    table: Table,
+    /// The project's comes before the user's.
+    pub files: Vec<File>,
     known: Vec<&'static str>,
+}
+
+pub(crate) struct File {
+    pub path: PathBuf,
+    pub origin: Origin,
+    pub text: String,
+    /// All of its keys. Each is taken out of `table` when it is read.
+    pub keys: Vec<String>,
+    table: Table,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// A flag or a variable.
+    Invocation,
+    /// The file that `--config` names.
+    Named,
+    /// The file in the working folder, which anybody may have written.
+    Found,
+    User,
 }
 
 /// A setting's values and where they stand.
 struct Found {
     place: String,
+    origin: Origin,
     texts: Vec<String>,
     /// What a relative path in them starts from.
     folder: PathBuf,
@@ -62,75 +83,123 @@ impl Sources {
     }
 }
 
+impl File {
+    fn read(path: PathBuf, origin: Origin) -> Result<Self, Error> {
+        let text = read_text(&path, MAX_FILE_BYTES)?;
+        let mut table = Table::new();
+        for (key, value) in text.parse::<Table>().map_err(|error| Error::new(path.display(), error))? {
+            // People copy names from flags.
+            if table.insert(key.replace('-', "_"), value).is_some() {
+                return Err(Error::new(path.display(), format!("{key} is set twice; remove one")));
+            }
+        }
+        Ok(Self { path, origin, text, keys: table.keys().cloned().collect(), table })
+    }
+
+    pub fn place_of(&self, key: &str) -> String {
+        format!("{}: {key}", self.path.display())
+    }
+}
+
 impl<'a> Layers<'a> {
     pub fn open(sources: &'a Sources) -> Result<Self, Error> {
-        let mut layers = Self { sources, file: None, table: Table::new(), known: Vec::new() };
-        let usual = [Some(&sources.working_folder), sources.config_folder.as_ref()].into_iter().flatten();
-        let named = layers.path("config")?;
+        let mut layers = Self { sources, files: Vec::new(), known: Vec::new() };
+        let named = layers.path("config")?.map(|path| (path, Origin::Named));
         layers.known.clear();
-        layers.file = named.or_else(|| usual.map(|folder| folder.join(FILE_NAME)).find(|file| file.exists()));
-        if let Some(file) = &layers.file {
-            let table: Table =
-                read_text(file, MAX_FILE_BYTES)?.parse().map_err(|error| Error::new(file.display(), error))?;
-            for (key, value) in table {
-                // People copy names from flags.
-                if layers.table.insert(key.replace('-', "_"), value).is_some() {
-                    return Err(Error::new(file.display(), format!("{key} is set twice; remove one")));
-                }
-            }
+        let existing = |folder: &PathBuf| Some(folder.join(FILE_NAME)).filter(|path| path.exists());
+        let users = sources.config_folder.as_ref().and_then(existing);
+        let project = named.or_else(|| Some((existing(&sources.working_folder)?, Origin::Found)));
+        let is_users =
+            |path: &Path| users.as_ref().is_some_and(|users| users.canonicalize().ok() == path.canonicalize().ok());
+        let project = project.filter(|(path, _)| !is_users(path));
+        for (path, origin) in project.into_iter().chain(users.map(|path| (path, Origin::User))) {
+            layers.files.push(File::read(path, origin)?);
         }
         Ok(layers)
     }
 
-    pub fn place_in_file(&self, key: &str) -> String {
-        format!("{}: {key}", self.file.as_deref().unwrap_or(Path::new(FILE_NAME)).display())
-    }
-
-    /// Use this for what only the file can hold.
-    pub fn take_from_file(&mut self, key: &'static str) -> Option<Value> {
+    /// Takes `key` out of each file that has it, and gives it with the file's place in [`Self::files`].
+    pub fn take_from_files(&mut self, key: &'static str) -> Vec<(usize, Value)> {
         self.known.push(key);
-        self.table.remove(key)
+        self.files.iter_mut().enumerate().filter_map(|(at, file)| Some((at, file.table.remove(key)?))).collect()
     }
 
     /// Every source that has `key`, the strongest first.
     fn find(&mut self, key: &'static str, is_list: bool) -> Result<Vec<Found>, Error> {
         let sources = self.sources;
         let variable = format!("TAPSTONE_{}", key.to_ascii_uppercase());
-        let given = |place, texts| Found { place, texts, folder: sources.working_folder.clone() };
+        let given =
+            |place, texts| Found { place, origin: Origin::Invocation, texts, folder: sources.working_folder.clone() };
         let split = |text: &str| text.split(|letter| is_list && letter == ',').map(Into::into).collect::<Vec<String>>();
         let flag = sources.flags.get(key).filter(|texts| !texts.is_empty());
         let flag = flag.map(|texts| {
             given(format!("--{}", key.replace('_', "-")), texts.iter().flat_map(|text| split(text)).collect())
         });
         let variable = sources.variable(&variable).map(|text| given(variable.clone(), split(text)));
-        let place = self.place_in_file(key);
-        let scalar = |value: Value| match value {
-            Value::String(text) => Ok(text),
-            Value::Table(_) | Value::Array(_) => Err(Error::new(&place, format!("write it as {key} = \"VALUE\""))),
-            other => Ok(other.to_string()),
-        };
-        let in_file = match self.take_from_file(key) {
-            Some(Value::Array(items)) if is_list => Some(items.into_iter().map(scalar).collect::<Result<_, _>>()?),
-            value => value.map(scalar).transpose()?.map(|text| split(&text)),
-        };
-        let folder = self.file.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).to_owned();
-        Ok([flag, variable, in_file.map(|texts| Found { place, texts, folder })].into_iter().flatten().collect())
+        let mut found = Vec::from_iter(flag.into_iter().chain(variable));
+        for (at, value) in self.take_from_files(key) {
+            let file = &self.files[at];
+            let place = file.place_of(key);
+            let scalar = |value: Value| match value {
+                Value::String(text) => Ok(text),
+                Value::Table(_) | Value::Array(_) => Err(Error::new(&place, format!("write it as {key} = \"VALUE\""))),
+                other => Ok(other.to_string()),
+            };
+            let texts = match value {
+                Value::Array(items) if is_list => items.into_iter().map(scalar).collect::<Result<_, _>>()?,
+                value => split(&scalar(value)?),
+            };
+            let folder = file.path.parent().unwrap_or(Path::new("")).to_owned();
+            found.push(Found { place, origin: file.origin, texts, folder });
+        }
+        Ok(found)
     }
 
-    /// Overridden values are checked too, so that a mistake does not wait for the day when the flag is left off.
+    /// The values of every source, the strongest first. Overridden values are checked too, so that a mistake does not wait
+    /// for the day when the flag is left off.
+    fn read_all<T>(
+        &mut self,
+        key: &'static str,
+        is_list: bool,
+        parse: impl Fn(&str, &Path) -> Result<T, String>,
+    ) -> Result<Vec<(Origin, Vec<T>)>, Error> {
+        let read = |Found { place, origin, texts, folder }| {
+            let texts = texts.iter().map(|text| text.trim()).filter(|text| !(is_list && text.is_empty()));
+            let values = texts.map(|text| parse(text, &folder).map_err(|problem| Error::new(&place, problem)));
+            Ok((origin, values.collect::<Result<_, _>>()?))
+        };
+        self.find(key, is_list)?.into_iter().map(read).collect()
+    }
+
     fn read<T>(
         &mut self,
         key: &'static str,
         is_list: bool,
         parse: impl Fn(&str, &Path) -> Result<T, String>,
     ) -> Result<Option<Vec<T>>, Error> {
-        let mut strongest = None;
-        for Found { place, texts, folder } in self.find(key, is_list)? {
-            let texts = texts.iter().map(|text| text.trim()).filter(|text| !(is_list && text.is_empty()));
-            let values = texts.map(|text| parse(text, &folder).map_err(|problem| Error::new(&place, problem)));
-            strongest.get_or_insert(values.collect::<Result<_, _>>()?);
+        Ok(self.read_all(key, is_list, parse)?.into_iter().next().map(|(_, values)| values))
+    }
+
+    /// The lists of all sources, each with its source. Use this for a privacy rule, which no source can take away.
+    pub fn lists<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Vec<(Origin, Vec<T>)>, Error> {
+        self.read_all(key, true, |text, _| parse(text))
+    }
+
+    /// Works as [`Self::one`], for a privacy rule of which less is stricter. Of the two files, the stricter one counts.
+    pub fn strictest<T: Ord>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Error> {
+        let mut all = self.read_all(key, false, |text, _| parse(text))?;
+        if all.first().is_some_and(|(origin, _)| *origin == Origin::Invocation) {
+            all.truncate(1);
         }
-        Ok(strongest)
+        Ok(all.into_iter().filter_map(|(_, mut values)| values.pop()).min())
     }
 
     pub fn one<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, Error> {
@@ -158,15 +227,15 @@ impl<'a> Layers<'a> {
         Ok(self.read(key, false, parse)?.and_then(|mut paths| paths.pop()))
     }
 
-    /// Fails on a key in the file that nothing asked for. Returns warnings about variables that look misspelt.
-    pub fn finish(self) -> Result<Vec<String>, Error> {
-        if let Some((key, value)) = self.table.iter().next() {
+    /// Fails on a key in a file that nothing asked for. Returns warnings about variables that look misspelt.
+    pub fn finish(&self) -> Result<Vec<String>, Error> {
+        if let Some((file, (key, value))) = self.files.iter().find_map(|file| Some((file, file.table.iter().next()?))) {
             let fix =
                 match value.as_table().and_then(|inner| inner.keys().find(|key| self.known.contains(&key.as_str()))) {
                     Some(inner) => format!("remove the [{key}] line: {inner} belongs at the top level"),
                     None => values::suggest(key, &self.known),
                 };
-            return Err(Error::new(self.place_in_file(&key.escape_debug().to_string()), format!("unknown key; {fix}")));
+            return Err(Error::new(file.place_of(&key.escape_debug().to_string()), format!("unknown key; {fix}")));
         }
         let misspelt = |name: &String| {
             let key = name.strip_prefix("TAPSTONE_")?.to_ascii_lowercase();

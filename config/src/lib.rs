@@ -1,4 +1,4 @@
-//! Flags, then `TAPSTONE_*` variables, then `tapstone.toml`, then defaults, merged once into checked [`Settings`].
+//! Flags, then `TAPSTONE_*` variables, then the project's `tapstone.toml`, then the user's, then defaults, merged once into checked [`Settings`].
 //!
 //! Every setting has one name: `max_body` in the file is `--max-body` and `TAPSTONE_MAX_BODY`.
 
@@ -8,6 +8,7 @@ mod platform;
 mod price;
 mod settings;
 mod text;
+mod trust;
 mod values;
 
 pub use address::{Address, Listen, Upstream};
@@ -15,6 +16,8 @@ pub use layers::Sources;
 pub use price::Price;
 pub use settings::{Headers, Policy, Retention, Settings};
 pub use text::read_text;
+pub use trust::{Trusted, trust};
+pub use values::refuse_ambiguous_age;
 
 /// Says where the bad value is, and what would be right.
 #[derive(Debug, thiserror::Error)]

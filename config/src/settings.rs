@@ -7,7 +7,8 @@ use toml::Value;
 
 use crate::{
     Error, Listen, Price, Sources, Upstream,
-    layers::Layers,
+    layers::{Layers, Origin},
+    trust,
     values::{self, count, duration, flag, host_pattern, one_of, size, timeout},
 };
 
@@ -17,11 +18,12 @@ pub enum Policy {
     FailClosed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// These are ordered by how much they keep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Headers {
+    Names,
     Masked,
     Exact,
-    Names,
 }
 
 /// What to keep of the bodies of exchanges with this host and path.
@@ -36,8 +38,8 @@ pub struct Retention {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
-    /// The `tapstone.toml` that was read.
-    pub file: Option<PathBuf>,
+    /// The files that were read, the project's before the user's.
+    pub files: Vec<PathBuf>,
     pub warnings: Vec<String>,
     pub ledger: PathBuf,
     pub listen: Option<Listen>,
@@ -85,12 +87,24 @@ pub struct Settings {
 impl Settings {
     pub fn load(sources: &Sources) -> Result<Self, Error> {
         let mut layers = Layers::open(sources)?;
+        let settings = Self::read(sources, &mut layers)?;
+        layers
+            .files
+            .iter()
+            .filter(|file| file.origin == Origin::Found)
+            .try_for_each(|file| trust::require(sources, file))?;
+        Ok(settings)
+    }
+
+    pub(crate) fn read(sources: &Sources, layers: &mut Layers<'_>) -> Result<Self, Error> {
         let in_data_folder = |name| sources.data_folder.as_ref().map(|folder| folder.join(name));
         let policies = [("fail-open", Policy::FailOpen), ("fail-closed", Policy::FailClosed)];
         let headers = [("masked", Headers::Masked), ("exact", Headers::Exact), ("names", Headers::Names)];
         let no_home = || Error::new("--ledger", "there is no home folder to keep the ledger in; name a folder");
+        let masks = layers.lists("mask", |name| Ok(name.to_owned()))?;
+        let headers = layers.strictest("headers", |text| one_of(&headers, text))?.unwrap_or(Headers::Masked);
         let settings = Self {
-            file: layers.file.clone(),
+            files: layers.files.iter().map(|file| file.path.clone()).collect(),
             ledger: layers.path("ledger")?.or_else(|| in_data_folder("ledger")).ok_or_else(no_home)?,
             listen: layers.one("listen", str::parse)?,
             upstreams: distinct(layers.list("upstream", str::parse)?.unwrap_or_default())?,
@@ -104,16 +118,16 @@ impl Settings {
             proxy_token: layers.one("proxy_token", values::token)?,
             policy: layers.one("policy", |text| one_of(&policies, text))?.unwrap_or(Policy::FailOpen),
             max_stall: layers.one("max_stall", duration)?.unwrap_or(Duration::from_millis(250)),
-            headers: layers.one("headers", |text| one_of(&headers, text))?.unwrap_or(Headers::Masked),
-            mask: layers.list("mask", |name| Ok(name.to_owned()))?.unwrap_or_default(),
-            keep_headers: layers.list("keep_header", header_name)?.unwrap_or_default(),
+            headers,
+            keep_headers: keep_headers(layers, &masks, headers)?,
+            mask: masks.into_iter().flat_map(|(_, names)| names).collect(),
             user_header: layers.one("user_header", header_name)?,
             ask_ollama: layers.one("ask_ollama", flag)?,
             price_file: layers.path("prices")?,
-            prices: tables(&mut layers, "price", "price", crate::price::price)?,
-            retention: retention(&mut layers)?,
-            keep_for: layers.one("keep_for", values::age)?,
-            keep_at_most: layers.one("keep_at_most", size(MIB, PIB))?,
+            prices: tables(layers, "price", "price", crate::price::price)?.into_iter().flatten().collect(),
+            retention: retention(layers)?,
+            keep_for: layers.strictest("keep_for", values::age)?,
+            keep_at_most: layers.strictest("keep_at_most", size(MIB, PIB))?,
             session: layers.one("session", values::session)?,
             quiet: layers.one("quiet", flag)?.unwrap_or(false),
             anchor_file: layers.path("anchor_file")?,
@@ -123,10 +137,10 @@ impl Settings {
             push: layers.one("push", |url| Ok(url.to_owned()))?,
             push_every: layers.one("push_every", timeout)?.unwrap_or(Duration::from_secs(60)),
             otlp: layers.one("otlp", |url| Ok(url.to_owned()))?,
-            otlp_content: layers.one("otlp_content", flag)?.unwrap_or(false),
+            otlp_content: layers.strictest("otlp_content", flag)?.unwrap_or(false),
             metrics: layers.one("metrics", Listen::with_port)?,
             memory: layers.one("memory", size(MIB, 64 * GIB))?.unwrap_or(32 * MIB),
-            max_body: layers.one("max_body", size(0, PIB))?.unwrap_or(256 * MIB),
+            max_body: layers.strictest("max_body", size(0, PIB))?.unwrap_or(256 * MIB),
             seal_at: layers.one("seal_at", size(4 * KIB, 4 * GIB))?.unwrap_or(64 * MIB),
             max_head: layers.one("max_head", size(KIB, 8 * MIB))?.unwrap_or(512 * KIB),
             max_connections: layers.one("max_connections", count)?.unwrap_or(4096),
@@ -158,7 +172,28 @@ fn distinct(upstreams: Vec<Upstream>) -> Result<Vec<Upstream>, Error> {
     }
 }
 
-/// `--digest-only` comes first, then the file's `[[retention]]` tables.
+/// A project cannot keep a header that the user's own file hides.
+fn keep_headers(
+    layers: &mut Layers<'_>,
+    masks: &[(Origin, Vec<String>)],
+    headers: Headers,
+) -> Result<Vec<String>, Error> {
+    let Some((origin, mut names)) = layers.lists("keep_header", header_name)?.into_iter().next() else {
+        return Ok(Vec::new());
+    };
+    let letters = |name: &str| name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "").to_ascii_lowercase();
+    let users_masks = || masks.iter().filter(|(origin, _)| *origin == Origin::User).flat_map(|(_, names)| names);
+    let is_users =
+        |key: &str| layers.files.iter().any(|file| file.origin == Origin::User && file.keys.iter().any(|it| it == key));
+    if matches!(origin, Origin::Named | Origin::Found) {
+        let hides_all = headers == Headers::Names && is_users("headers");
+        names.retain(|name| !hides_all && !users_masks().any(|masked| letters(masked) == letters(name)));
+    }
+    Ok(names)
+}
+
+/// The first rule that matches applies. So `digest_only` comes first, then the user's `[[retention]]` tables, and only
+/// then the project's.
 fn retention(layers: &mut Layers<'_>) -> Result<Vec<Retention>, Error> {
     let digest_only = |text: &str| {
         let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
@@ -166,26 +201,30 @@ fn retention(layers: &mut Layers<'_>) -> Result<Vec<Retention>, Error> {
         let host = host_pattern(if host.is_empty() { "*" } else { host })?;
         Ok(Retention { host, path: path.into(), keeps_content: false })
     };
-    let mut rules = layers.list("digest_only", digest_only)?.unwrap_or_default();
-    rules.extend(tables(layers, "retention", "retention rule", rule)?);
+    let mut rules: Vec<_> =
+        layers.lists("digest_only", digest_only)?.into_iter().flat_map(|(_, rules)| rules).collect();
+    rules.extend(tables(layers, "retention", "retention rule", rule)?.into_iter().rev().flatten());
     Ok(rules)
 }
 
-/// The file's `[[key]]` tables. A message calls each by `name` and its number.
+/// Each file's `[[key]]` tables. A message calls each by `name` and its number.
 fn tables<T>(
     layers: &mut Layers<'_>,
     key: &'static str,
     name: &str,
     read: fn(&Value) -> Result<T, String>,
-) -> Result<Vec<T>, Error> {
-    let tables = match layers.take_from_file(key) {
-        Some(Value::Array(tables)) => tables,
-        single => single.into_iter().collect(),
+) -> Result<Vec<Vec<T>>, Error> {
+    let taken = layers.take_from_files(key);
+    let read_file = |(at, tables): (usize, Value)| {
+        let tables = if let Value::Array(tables) = tables { tables } else { vec![tables] };
+        let place = |n: usize| layers.files[at].place_of(&format!("{name} {}", n + 1));
+        tables
+            .iter()
+            .enumerate()
+            .map(|(n, table)| read(table).map_err(|problem| Error::new(place(n), problem)))
+            .collect()
     };
-    let read_one = |(n, table): (usize, &Value)| {
-        read(table).map_err(|problem| Error::new(layers.place_in_file(&format!("{name} {}", n + 1)), problem))
-    };
-    tables.iter().enumerate().map(read_one).collect()
+    taken.into_iter().map(read_file).collect()
 }
 
 fn rule(table: &Value) -> Result<Retention, String> {

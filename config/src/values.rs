@@ -16,7 +16,17 @@ pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|limit| !limit.is_zero()).ok_or("it must be more than 0; try 60s".into())
 }
 
-/// A day is 24 hours, a month 30 days and a year 365. A bare `m` could be taken for months, and would erase too soon.
+/// A bare `m` could be meant as months, and would erase too soon. After days or hours, as in `1h30m`, it is minutes.
+pub fn refuse_ambiguous_age(text: &str) -> Result<(), String> {
+    let age = text.trim().trim_end_matches("ago").trim();
+    let number = age.strip_suffix(['m', 'M']).map(|rest| rest.rsplit(['y', 'Y', '-']).next().unwrap_or(rest).trim());
+    match number.filter(|number| number.parse::<f64>().is_ok()) {
+        Some(number) => Err(format!("{text:?} could be minutes or months; write {number}min or {number}mo")),
+        None => Ok(()),
+    }
+}
+
+/// A day is 24 hours, a month 30 days and a year 365.
 pub(crate) fn age(text: &str) -> Result<Duration, String> {
     let read = || {
         let span: jiff::Span = text.parse().ok()?;
@@ -24,9 +34,7 @@ pub(crate) fn age(text: &str) -> Result<Duration, String> {
         let in_days = span.years(0).months(0).try_days(days).ok()?;
         Duration::try_from(in_days.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?).ok()
     };
-    if let Some(number) = text.strip_suffix(['m', 'M']).filter(|number| number.trim().parse::<u32>().is_ok()) {
-        return Err(format!("{text:?} could be minutes or months; write {0}min or {0}mo", number.trim()));
-    }
+    refuse_ambiguous_age(text)?;
     let is_sensible = |age: &Duration| (1..=100 * 365 * 24 * 3600).contains(&age.as_secs());
     read()
         .filter(is_sensible)

@@ -2,19 +2,53 @@
 
 use std::time::Duration;
 
-use tapstone_config::{Address, Listen, Policy, Retention, Settings, Sources, Upstream};
+use tapstone_config::{Address, Headers, Listen, Policy, Retention, Settings, Sources, Upstream};
 
 fn load(file: &[u8], environment: &[(&str, &str)], flags: &[(&str, &str)]) -> Result<Settings, String> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("tapstone.toml"), file).unwrap();
-    let sources = Sources {
+    let mut sources = Sources {
         flags: flags.iter().map(|&(key, value)| (key.into(), vec![value.into()])).collect(),
         environment: environment.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
         working_folder: folder.path().into(),
         config_folder: None,
         data_folder: Some("/data".into()),
     };
+    sources.environment.insert("TAPSTONE_CONFIG".into(), "tapstone.toml".into());
     Settings::load(&sources).map_err(|error| error.to_string())
+}
+
+/// The settings that a trusted project's file and the user's own come to.
+fn layered(project: &str, users: &str) -> Settings {
+    let folders = [project, users].map(|file| {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("tapstone.toml"), file).unwrap();
+        folder
+    });
+    let [working_folder, own] = folders.each_ref().map(|folder| folder.path().to_owned());
+    let sources =
+        Sources { working_folder, config_folder: Some(own.clone()), data_folder: Some(own), ..Sources::default() };
+    tapstone_config::trust(&sources, true).unwrap();
+    Settings::load(&sources).unwrap()
+}
+
+#[test]
+fn a_project_adds_to_the_users_settings_and_weakens_none_of_their_privacy_rules() {
+    let users = "session = 'mine'\nquiet = true\nmask = ['x-tenant']\ndigest_only = ['/patients']\nheaders = 'masked'\n\
+                 keep_for = '7d'\nmax_body = 100\notlp_content = false\n[[retention]]\npath = '/notes'\nkeep = 'digest'";
+    let project = "session = 'ours'\nmask = ['x-other']\ndigest_only = []\nheaders = 'exact'\nkeep_for = '1y'\nmax_body = 999\n\
+                   otlp_content = true\nkeep_header = ['X_Tenant', 'x-trace']\n[[retention]]\nkeep = 'content'";
+    let settings = layered(project, users);
+    assert_eq!((settings.session.as_deref(), settings.quiet), (Some("ours"), true));
+    assert_eq!(
+        (settings.mask, settings.keep_headers),
+        (vec!["x-other".into(), "x-tenant".into()], vec!["x-trace".into()])
+    );
+    assert_eq!((settings.headers, settings.max_body, settings.otlp_content), (Headers::Masked, 100, false));
+    assert_eq!(settings.keep_for, Some(Duration::from_secs(7 * 24 * 3600)));
+    let rules: Vec<_> = settings.retention.iter().map(|rule| (&*rule.path, rule.keeps_content)).collect();
+    assert_eq!(rules, [("/patients", false), ("/notes", false), ("", true)]);
+    assert_eq!(layered("headers = 'names'", users).headers, Headers::Names);
 }
 
 #[test]
@@ -30,7 +64,7 @@ fn a_flag_beats_a_variable_which_beats_the_file() {
 fn a_path_in_the_file_starts_from_the_file() {
     let settings =
         load(b"ledger = 'evidence'\nca_dir = '~/ca'", &[("HOME", "/me"), ("USERPROFILE", "/me")], &[]).unwrap();
-    assert_eq!(settings.ledger, settings.file.unwrap().with_file_name("evidence"));
+    assert_eq!(settings.ledger, settings.files[0].with_file_name("evidence"));
     assert_eq!(settings.ca_dir.unwrap().to_str(), Some("/me/ca"));
 }
 
