@@ -4,12 +4,12 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
-use tapstone_config::Settings;
-use tapstone_query::{Entry, Erased, ErasureRequest, Filter, Period, Plan, VerifiedReader, settle_for_erasure};
+use tapstone_config::{Settings, refuse_ambiguous_age};
+use tapstone_query::{Entry, Erased, ErasureRequest, Period, Plan, VerifiedReader, settle_for_erasure};
 
 use crate::{
     exit::{self, Result, Usage, usage},
-    inspect::{Callers, log, secrets},
+    inspect::{Filters, log, secrets},
     progress::Meter,
     text,
 };
@@ -25,21 +25,21 @@ pub struct EraseArgs {
     /// Everything that holds this text, in any case
     #[arg(long, value_name = "TEXT", group = "what", allow_hyphen_values = true)]
     containing: Vec<String>,
-    /// Everything that holds a secret which `search --secrets` lists
+    /// Everything that holds a secret which `search --secrets` lists. Filters narrow this
     #[arg(long, group = "what")]
     secrets: bool,
     #[command(flatten)]
     rules: secrets::Secrets,
-    /// Spare content that an exchange outside this erasure also uses, unless it holds the text
-    #[arg(long)]
-    keep_shared: bool,
+    /// Spare equal content of other exchanges, unless it holds the text [default: true, but not with --containing or --secrets]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    keep_shared: Option<bool>,
     /// Only complete an erasure that was interrupted
     #[arg(long, group = "what")]
     finish: bool,
     #[command(flatten)]
-    callers: Callers,
-    #[command(flatten)]
     confirmation: Confirmation,
+    #[command(flatten)]
+    filters: Filters,
 }
 
 #[derive(clap::Args)]
@@ -54,6 +54,9 @@ pub struct PruneArgs {
     /// The oldest content, until the ledger takes about this much on the disk
     #[arg(long, value_name = "SIZE", group = "what")]
     max_ledger_size: Option<ByteSize>,
+    /// Set by automatic pruning, until the clock has run steadily for a day.
+    #[arg(long, hide = true)]
+    doubt_clock: bool,
     #[command(flatten)]
     confirmation: Confirmation,
 }
@@ -76,11 +79,16 @@ pub fn erase(settings: &Settings, args: &EraseArgs) -> Result {
         return usage("--secrets-from needs --secrets, which also erases keys of a known shape");
     }
     let scanner = args.rules.scanner("--secrets", args.secrets)?;
-    let filter = args.callers.read()?;
+    if !args.secrets && !args.filters.names_only_callers() {
+        return usage("without --secrets, the only filters are --conversation, --user, --app and --client");
+    }
+    let filter = args.filters.read()?;
     let mut reader = open(settings, &args.confirmation)?;
     let mut request = ErasureRequest::default();
     if filter.is_empty() {
         reader.skip_reading_calls();
+    } else if args.secrets {
+        request.within = Some(filter.clone());
     } else {
         reader.each(&filter, |_, entry| {
             request.ids.extend(entry.as_exchange().map(|exchange| exchange.id));
@@ -96,20 +104,25 @@ pub fn erase(settings: &Settings, args: &EraseArgs) -> Result {
     }
     request.containing = args.containing.clone();
     if let Some(scanner) = &scanner {
-        let leaks = tapstone_query::leaks(&mut reader, scanner, &Filter::default())?;
+        let leaks = tapstone_query::leaks(&mut reader, scanner, &filter)?;
         leaks.found.iter().for_each(|leak| text::note(format!("found {}", secrets::heading(leak))));
-        secrets::unread(&leaks).iter().for_each(text::warn);
-        request.containing.extend(leaks.found.iter().map(|leak| leak.secret.value().into()));
-        request.containing.extend(scanner.values());
+        request.secrets.extend(leaks.found.iter().map(|leak| leak.secret.value().into()).chain(scanner.values()));
+        request.unsearched = leaks.unreadable;
     }
-    request.keep_shared = args.keep_shared;
+    request.keep_shared = args.keep_shared.unwrap_or(args.containing.is_empty() && !args.secrets);
     carry_out(reader, &request, &args.confirmation, !args.confirmation.yes)
 }
 
 pub fn prune(settings: &Settings, args: &PruneArgs) -> Result {
-    let period = Period::parse(args.older_than.as_deref(), None, &jiff::ZonedDateTime::now()).map_err(Usage)?;
+    args.older_than.as_deref().map_or(Ok(()), refuse_ambiguous_age).map_err(Usage)?;
+    let now = jiff::ZonedDateTime::now();
+    let period = Period::parse(args.older_than.as_deref(), None, &now).map_err(Usage)?;
+    if let Some(time) = period.since.filter(|time| *time > now.timestamp().into()) {
+        return usage(format!("{} has not come yet, so everything is older; check the date", text::local_time(time)));
+    }
     let mut request = ErasureRequest::default();
     request.unused_since = period.since;
+    request.doubts_clock = args.doubt_clock;
     request.keep_bytes = args.max_content_size.map(|size| size.0);
     request.keep_on_disk = args.max_ledger_size.map(|size| size.0);
     let reader = open(settings, &args.confirmation)?;
@@ -141,7 +154,7 @@ fn carry_out(mut reader: VerifiedReader, request: &ErasureRequest, confirmation:
     if confirmation.dry_run || plan.is_empty() {
         exit::verdict(true, |out| writeln!(out, "Nothing was erased."))?;
     } else {
-        if asks && !plan.erasure.artifacts.is_empty() {
+        if asks && !(plan.erasure.artifacts.is_empty() && plan.erasure.exchanges.is_empty()) {
             confirm()?;
         }
         let erased = planned.carry_out()?;
@@ -181,7 +194,20 @@ fn warn_of_what_is_left(plan: &Plan) {
         let artifacts = text::count(plan.in_use as u64, "artifact");
         text::note(format!("an exchange that is still running has {artifacts} of these; run this again once it ends"));
     }
-    for (entry, obstacle) in &plan.unread {
+    if let Some(jump) = plan.distrusted_jump {
+        text::warn(format!(
+            "the clock is {} days past the ledger's earlier records. In case it is wrong, that time does not count towards \
+             --keep-for until tapstone has run for a day; `tapstone prune` believes it now",
+            jump / 86_400_000_000
+        ));
+    }
+    if plan.media > 0 {
+        text::note(format!("pictures, sounds and videos are not searched, and {} of them stay", plan.media));
+    }
+    if plan.unread.len() > LISTED {
+        text::note(format!("{} entries could not be read in full. These are the first {LISTED}", plan.unread.len()));
+    }
+    for (entry, obstacle) in plan.unread.iter().take(LISTED) {
         let id = entry.id().map(text::short_id).unwrap_or_default();
         text::note(format!("the text may still be in {id}, since {obstacle}. `tapstone erase {id}` erases it unread"));
     }
@@ -197,7 +223,7 @@ fn warn_of_what_is_left(plan: &Plan) {
 fn describe(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     for (heading, entries) in [
         ("To be erased:", &plan.chosen),
-        ("These have the same bytes, and lose them too, unless --keep-shared spares those:", &plan.sharing),
+        ("These have the same bytes, and lose them too, unless --keep-shared spares them:", &plan.sharing),
         ("These repeat its messages and KEEP their copies; --containing TEXT takes them too:", &plan.repeating),
     ] {
         if !entries.is_empty() {
@@ -223,7 +249,10 @@ fn describe(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     let notes = [
         (plan.scraps as u64, "of them were left by a crash, and could be a copy of anything"),
         (erasure.lingering.len() as u64, "more are left from an erasure that was interrupted"),
-        (plan.spared as u64, "more are spared, since other exchanges use them too"),
+        (
+            plan.spared as u64,
+            "more stay for other exchanges that have the same bytes; --keep-shared=false takes them too",
+        ),
     ];
     notes.iter().filter(|(count, _)| *count > 0).try_for_each(|(count, note)| writeln!(out, "{count} {note}"))
 }

@@ -178,13 +178,15 @@ fn keep_pushing(
     let mut was_working = None;
     loop {
         let is_last = stop.recv_timeout(settings.push_every) != Err(RecvTimeoutError::Timeout);
-        let commits = Some(run.health().commits);
-        if commits == pushed_at && !is_last {
+        // Other processes erase and append too, which shows only in the files.
+        let size = Ledger::open(&settings.ledger).and_then(|ledger| ledger.bytes_on_disk()).ok();
+        let state = size.map(|size| (run.health().commits, size));
+        if state.is_some() && state == pushed_at && !is_last {
             continue;
         }
         let outcome = push(settings, store, run);
         troubles.set("push", if outcome.is_ok() { State::Working } else { State::Failing });
-        pushed_at = commits.filter(|_| outcome.is_ok());
+        pushed_at = state.filter(|_| outcome.is_ok());
         if was_working.replace(outcome.is_ok()) != Some(outcome.is_ok()) || is_last {
             notes.print(text::noted(match outcome {
                 Ok(pushed) => format!("pushed to {}", pushed.url),

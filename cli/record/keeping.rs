@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
     process::{Command, Output, Stdio},
     sync::mpsc::{Receiver, RecvTimeoutError},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::ensure;
@@ -21,12 +21,18 @@ use super::{
 use crate::{exit::Result, text};
 
 const SIZE_CHECKED_EVERY: Duration = Duration::from_secs(2);
+const CLOCK_BELIEVED_AFTER: Duration = Duration::from_secs(24 * 3600);
+const LARGEST_DRIFT: Duration = Duration::from_secs(3600);
 const RETRY: Duration = Duration::from_secs(600);
 /// How long a stop waits for a pruning. The next one completes what this one leaves.
 const TIME_TO_FINISH: Duration = Duration::from_secs(10);
 
 pub struct Keeping {
     ledger: PathBuf,
+    /// The settings file that this process was given or has accepted.
+    config: Option<PathBuf>,
+    /// Both clocks at the time since which they have kept in step.
+    steady_since: (Instant, SystemTime),
     time: Option<Duration>,
     size: Option<u64>,
     /// When age is next looked at. `None` if never.
@@ -42,6 +48,8 @@ impl Keeping {
         let due = time.map(|_| Instant::now());
         (time.is_some() || size.is_some()).then(|| Self {
             ledger: settings.ledger.clone(),
+            config: settings.files.first().cloned(),
+            steady_since: (Instant::now(), SystemTime::now()),
             time,
             size,
             due,
@@ -75,6 +83,7 @@ impl Keeping {
         let Some(output) = run_unless_stopped(&mut self.command(is_too_large)?, stop)? else { return Ok(()) };
         let complaint = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{}", text::inline(complaint.trim().trim_start_matches("tapstone: ")));
+        complaint.lines().filter(|line| line.contains("the clock is")).for_each(|line| notes.print(line.into()));
         let report = String::from_utf8_lossy(&output.stdout);
         if let Some(what) = report.lines().next().filter(|line| !line.starts_with("0 ")) {
             notes.print(text::noted(format_args!("pruned {what}")));
@@ -100,15 +109,26 @@ impl Keeping {
         Ok(())
     }
 
+    /// Whether the wall clock has kept in step for so long that a wrong one would have been put right.
+    fn has_steady_clock(&mut self) -> bool {
+        let (monotonic, wall) = self.steady_since;
+        if wall.elapsed().ok().is_none_or(|elapsed| elapsed.abs_diff(monotonic.elapsed()) > LARGEST_DRIFT) {
+            self.steady_since = (Instant::now(), SystemTime::now());
+        }
+        self.steady_since.0.elapsed() >= CLOCK_BELIEVED_AFTER
+    }
+
     fn size_now(&self) -> Result<u64> {
         let (records, content) = Ledger::open(&self.ledger)?.bytes_on_disk()?;
         Ok(records + content)
     }
 
-    fn command(&self, is_too_large: bool) -> Result<Command> {
+    fn command(&mut self, is_too_large: bool) -> Result<Command> {
         let mut command = Command::new(own_program()?);
         command.arg("prune").arg("--ledger").arg(&self.ledger);
+        command.args(self.config.iter().flat_map(|file| ["--config".as_ref(), file.as_os_str()]));
         if let Some(time) = self.time {
+            command.args((!self.has_steady_clock()).then_some("--doubt-clock"));
             command.arg(format!("--older-than={}", jiff::Timestamp::now().checked_sub(time)?));
         }
         if let Some(limit) = self.size.filter(|_| is_too_large) {

@@ -59,6 +59,8 @@ pub fn announce(recording: &Recording, settings: &Settings, upstreams: &[Upstrea
         let mount = name.as_ref().map(|name| format!("/{name}")).unwrap_or_default();
         note(format!("listening on http://{}{mount} for {address}", recording.listener.address));
     }
-    let from_file = settings.file.as_ref().map(|file| format!(", with settings from {}", file.display()));
+    let from_file =
+        settings.files.iter().map(|file| file.display().to_string()).reduce(|one, other| one + " and " + &other);
+    let from_file = from_file.map(|files| format!(", with settings from {files}"));
     note(format!("recording to {}{}", settings.ledger.display(), from_file.unwrap_or_default()));
 }

@@ -46,7 +46,7 @@ impl Status {
 }
 
 /// Whether an artifact's bytes were kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE", const_into_str)]
 pub enum Retention {
@@ -54,6 +54,16 @@ pub enum Retention {
     #[strum(serialize = "CONTENT_RETAINED")]
     Content,
     DigestOnly,
+    /// No line says this. A reader sets it where the bytes were erased for this record and remain for another.
+    #[serde(skip)]
+    #[strum(serialize = "CONTENT_RETAINED")]
+    Erased(crate::Micros),
+}
+
+impl Serialize for Retention {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.word())
+    }
 }
 
 impl Retention {

@@ -24,6 +24,8 @@ pub struct Conversation {
     pub question: Option<String>,
     /// Its model calls.
     pub turns: u64,
+    /// How many of those have had content erased.
+    pub erased_turns: u64,
     pub models: Vec<String>,
     pub input_tokens: u64,
     pub output_tokens: u64,
@@ -96,6 +98,7 @@ impl Conversation {
             until: first.time,
             question: None,
             turns: 0,
+            erased_turns: 0,
             models: Vec::new(),
             input_tokens: 0,
             output_tokens: 0,
@@ -126,6 +129,7 @@ impl Conversation {
         self.failed_tools += u64::from(call.notes.failed_tools);
         for bill in call.bills() {
             self.turns += 1;
+            self.erased_turns += u64::from(call.erased.is_some());
             self.failures += u64::from(bill.has_failed && call.outcome != Outcome::Open);
             self.stopped += u64::from(bill.has_failed && call.was_stopped());
             self.input_tokens = self.input_tokens.saturating_add(bill.input.unwrap_or(0));

@@ -1,8 +1,6 @@
 //! One entry in full: its events, its two messages, and what they say.
 
-use std::io::Read;
-
-use tapstone_adapters::http::coding::{self, Coding};
+use tapstone_adapters::http::coding::Coding;
 use tapstone_core::{
     Artifact, Record, Retention,
     event::{self, Omitted, Request, Response, Role, StreamClosed, Typed},
@@ -81,12 +79,6 @@ impl Detail {
     }
 }
 
-pub(crate) fn decoded_start(body: Box<dyn Read + '_>, codings: &[Coding], limit: u64) -> Vec<u8> {
-    let mut plain = Vec::new();
-    let _ = coding::decode(body, codings).and_then(|body| body.take(limit).read_to_end(&mut plain));
-    plain
-}
-
 pub(crate) fn artifact_as(record: &Record, wanted: &Role) -> Option<Artifact> {
     record.artifacts_by_role().find(|(role, _)| role == wanted).map(|(_, artifact)| artifact)
 }
@@ -112,7 +104,7 @@ impl Message {
     }
 
     pub fn is_kept(&self) -> bool {
-        self.body.retention == Retention::Content
+        self.body.retention != Retention::DigestOnly
     }
 }
 

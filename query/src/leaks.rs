@@ -1,22 +1,19 @@
 //! The secrets that went to a model, each with the call that first took it there.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    io::Read,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tapstone_adapters::{
-    http::coding,
+    http::Head,
     model::{Call, Likeness, Message, ToolCall},
-    secrets::{Scanner, Secret},
+    secrets::{Findings, Scanner, Secret},
+    text::{Texts, Unread, has_attachment},
 };
 use tapstone_core::Id;
 
-use crate::{Detail, Entry, Error, Exchange, Filter, Parts, Reader, Side, socket};
+use crate::{Detail, Entry, Error, Exchange, Filter, Parts, Reader, Side, socket, unless_erased};
 
 /// A body is looked through in parts, each running on this far into the next. No key is longer.
 const OVERLAP: usize = 8 << 10;
-const PART: usize = 1 << 20;
 const MOST_LEAKS: usize = 10_000;
 const MOST_DESTINATIONS: usize = 100;
 const REMEMBERED_CHUNKS: usize = 200_000;
@@ -33,6 +30,8 @@ pub struct Leaks {
     /// How many could not be, or not wholly, and the first of them with the reason.
     pub unread: u64,
     pub first_unread: Option<(Box<Exchange>, String)>,
+    /// Those among them whose content is still in the ledger.
+    pub unreadable: Vec<(Entry, String)>,
 }
 
 #[derive(Clone, Debug)]
@@ -99,6 +98,9 @@ impl Search<'_> {
             None => self.leaks.searched += 1,
             Some(why) => {
                 self.leaks.unread += 1;
+                if exchange.erased.is_none() && exchange.omitted.is_none() && self.leaks.unreadable.len() < MOST_LEAKS {
+                    self.leaks.unreadable.push((entry.clone(), why.clone()));
+                }
                 self.leaks.first_unread.get_or_insert_with(|| (Box::new(exchange.clone()), why));
             }
         }
@@ -124,18 +126,18 @@ impl Search<'_> {
         let parts = reader.parts(detail, Side::Request)?;
         let parts = parts.ok_or_else(|| Error::NotKept("its request is not in the ledger".into()))?;
         if !self.read_chunks(reader, &parts, held)? {
-            self.read_stream(coding::decode(reader.open_joined(&parts.body)?, &parts.codings)?, held)?;
+            self.read_whole(reader, &parts, held)?;
         }
-        socket::socket_messages(reader, detail, |sent| {
+        socket::each_socket_message(reader, detail, |_, sent| {
             if sent.side == Side::Request {
-                held.extend(self.numbers_in(&sent.message.map_err(Error::NotKept)?.payload, false));
+                held.extend(self.numbers_of(self.scanner.find(&sent.message.map_err(Error::NotKept)?.payload)));
             }
-            Ok::<_, Error>(())
+            Ok::<_, Error>(true)
         })?;
         Ok(())
     }
 
-    /// Returns false if the body is not kept as chunks, or if one is amiss, which reading it whole will report.
+    /// Returns false if the body is not kept as chunks, or if it must be read whole: for an attachment, or a chunk that is amiss.
     fn read_chunks(&mut self, reader: &mut Reader, parts: &Parts, held: &mut BTreeSet<usize>) -> Result<bool, Error> {
         let ([body], []) = (&parts.body[..], &parts.codings[..]) else { return Ok(false) };
         let Some(chunks) = reader.chunks_of(*body)? else { return Ok(false) };
@@ -143,6 +145,9 @@ impl Search<'_> {
             let next = chunks.get(n + 1).copied();
             if !self.in_chunks.contains_key(&(id, next)) {
                 let Some(chunk) = reader.chunk(id)? else { return Ok(false) };
+                if n == 0 && !chunk.starts_with(b"{\"") && !chunk.starts_with(b"{\n") {
+                    return Ok(false);
+                }
                 let mut part = chunk.to_vec();
                 if let Some(next) = next {
                     let Some(next) = reader.chunk(next)? else { return Ok(false) };
@@ -153,7 +158,10 @@ impl Search<'_> {
                 }
                 // Only a body's last chunk can be shorter than the overlap.
                 let goes_on = part.len() - chunk.len() == OVERLAP;
-                let numbers = self.numbers_in(&part, goes_on);
+                if has_attachment(&part) {
+                    return Ok(false);
+                }
+                let numbers = self.numbers_of(self.scanner.find_in_part(&part, goes_on).secrets);
                 self.in_chunks.insert((id, next), numbers);
             }
             held.extend(&self.in_chunks[&(id, next)]);
@@ -161,22 +169,21 @@ impl Search<'_> {
         Ok(true)
     }
 
-    fn read_stream(&mut self, mut body: Box<dyn Read + '_>, held: &mut BTreeSet<usize>) -> Result<(), Error> {
-        let mut part = Vec::new();
-        loop {
-            let read = body.by_ref().take(PART as u64).read_to_end(&mut part);
-            let goes_on = matches!(read, Ok(PART));
-            held.extend(self.numbers_in(&part, goes_on));
-            if !goes_on {
-                return Ok(read.map(drop)?);
-            }
-            part.drain(..part.len() - OVERLAP);
+    fn read_whole(&mut self, reader: &mut Reader, parts: &Parts, held: &mut BTreeSet<usize>) -> Result<(), Error> {
+        let head = unless_erased(reader.content(parts.head))?.unwrap_or_default();
+        let mut findings = Findings::default();
+        let texts = Texts::new(&Head(&head).content_type(), |view| self.scanner.look(view, false, &mut findings));
+        let coverage = texts.read(reader.open_joined(&parts.body)?, &parts.codings);
+        held.extend(self.numbers_of(findings.secrets));
+        match coverage.extent.unread() {
+            None | Some(Unread::Cut) => Ok(()),
+            Some(why) => Err(Error::NotKept(why.to_string())),
         }
     }
 
-    fn numbers_in(&mut self, text: &[u8], goes_on: bool) -> Vec<usize> {
+    fn numbers_of(&mut self, secrets: Vec<Secret>) -> Vec<usize> {
         let mut numbers = Vec::new();
-        for secret in self.scanner.find_in_part(text, goes_on) {
+        for secret in secrets {
             if let Some(&known) = self.numbers.get(secret.value()) {
                 numbers.push(known);
             } else if self.secrets.len() < MOST_LEAKS {
@@ -210,11 +217,14 @@ impl Search<'_> {
         if let (None, Some(id)) = (&cause, place.and_then(|place| messages[place].answers.as_ref())) {
             cause = earlier_tool_call(reader, exchange, id)?;
         }
-        let others: Vec<&Secret> = held.iter().map(|&number| &self.secrets[number]).collect();
+        let mut scanner = self.scanner.clone();
+        held.iter()
+            .map(|&number| &self.secrets[number])
+            .for_each(|other| scanner.add_value(other.name(), other.value()));
         Ok(Leak {
             first: Box::new(exchange.clone()),
             message: place.map(|place| (place + 1, messages[place].role.clone())),
-            tool_call: cause.map(|call| (call.name, self.scanner.mask(&call.arguments.to_string(), &others))),
+            tool_call: cause.map(|call| (call.name, scanner.mask(&call.arguments.to_string()).into_owned())),
             destinations: BTreeMap::new(),
             secret,
         })
@@ -240,7 +250,7 @@ fn cause_of<'a>(result: &Message, before: &'a [Message]) -> Option<&'a ToolCall>
 fn earlier_tool_call(reader: &mut Reader, exchange: &Exchange, id: &str) -> Result<Option<ToolCall>, Error> {
     let before = Filter { before: Some(exchange.seq), ..Filter::default() };
     for entry in reader.newest(&before, ENTRIES_BACK)?.iter().rev() {
-        let Ok(Some(call)) = reader.outline(entry).and_then(|detail| reader.call(&detail)) else { continue };
+        let Ok(Some(call)) = reader.outline(entry).and_then(|detail| reader.read_call(&detail)) else { continue };
         let mut calls = call.answer.into_iter().flat_map(|answer| answer.tool_calls);
         if let Some(found) = calls.find(|call| call.id.as_deref() == Some(id)) {
             return Ok(Some(found));

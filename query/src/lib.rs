@@ -26,7 +26,7 @@ mod platform;
 mod prices;
 mod reader;
 mod readings;
-mod released;
+mod redaction;
 mod resent;
 mod search;
 mod socket;
@@ -41,7 +41,6 @@ mod turns;
 mod verified;
 mod warning;
 mod when;
-mod words;
 
 pub use activity::{Activity, FailedTool};
 pub use changes::{Change, changes};
@@ -49,26 +48,25 @@ pub use conversations::{Conversation, conversation, conversations, find_conversa
 pub use describe::{ArtifactJson, EventJson, Reading, SocketMessageJson, description, problem, reading};
 pub use detail::{Detail, Message, Side, unless_erased};
 pub use entry::{Entry, EntryJson, Event, Exchange, Gap, Outcome, Run};
-pub use erasure::{Erased, ErasureRequest, Plan, PlannedErasure, settle_for_erasure};
+pub use erasure::{Erased, ErasureRequest, Plan, PlannedErasure, secrets_in, settle_for_erasure};
 pub use error::Error;
 pub use filter::{BadFilter, Filter, Pattern, StatusRange};
 pub use gate::{Assertion, Demands, Finding, Gate, State, Verdict};
 pub use leaks::{Leak, Leaks, leaks};
 pub use pairs::Pair;
 pub use reader::{Follower, Parts, Progress, Reader};
-pub use search::{Hit, Terms, search, search_conversations};
+pub use redaction::{redactor, reveal_secrets};
+pub use search::{Hit, Terms, search, search_conversations, unsearched};
 pub use socket::{SocketMessage, is_websocket, socket_calls, socket_messages, socket_messages_while};
 pub use sources::{Fetch, Source, sources};
 pub use stats::{Group, GroupBy, Grouping, Spread, Stats, stats, stats_by};
-pub use text::{json_spellings, texts};
+pub use text::texts;
 pub use transcript::{Relation, Shown, Turn, each_turn};
 pub use tree::{lines_of, root_up_to, subtree_roots};
 pub use turns::{previous, turn_before};
 
 pub use money::Usd;
 pub use prices::{BadPrices, Prices, Rates};
-#[allow(deprecated)]
-pub use released::{Doomed, event_json};
 pub use verified::VerifiedReader;
 pub use warning::{Warning, WarningKind};
 pub use when::Period;

@@ -11,16 +11,15 @@ use std::{
 
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
-use tapstone_adapters::model::Call;
+use tapstone_adapters::{model::Call, text::fold};
 use tapstone_core::Id;
 
 use crate::{
     Error, Progress, Reader,
     index::{self, Index, Row},
     resent::{self, Resent},
-    text::{self, texts_of_message},
+    text::{self, Searched, texts_of_message},
     trigrams::Postings,
-    words::fold,
 };
 
 /// Cutting from the start makes a prompt that grows share all but its last passage with the one before.
@@ -33,6 +32,8 @@ const LONGEST_SPAN_LOG: u32 = 15;
 const EXCHANGES_AT_ONCE: i64 = 256;
 const LONGEST_STEP: Duration = Duration::from_millis(250);
 const REMEMBERED: usize = 200_000;
+/// The passage of the exchanges that could not be read in full. No folded text has these characters.
+pub(crate) const UNREAD_MARK: &str = "\u{1}\u{2}\u{3}";
 
 #[derive(Default, Serialize, Deserialize)]
 struct TextMark {
@@ -102,7 +103,7 @@ impl Passages {
     fn cut(&mut self, index: &Index, texts: impl Iterator<Item = String>) -> Result<BTreeSet<i64>, Error> {
         let mut used = BTreeSet::new();
         for text in texts {
-            let folded = fold(&text).into_bytes();
+            let folded = fold(text.as_bytes()).into_bytes();
             for start in (0..folded.len()).step_by(PASSAGE_BYTES) {
                 let end = folded.len().min(start + PASSAGE_BYTES + PROBE_BYTES);
                 used.insert(self.find_or_add(index, &folded[start..end])?);
@@ -111,12 +112,16 @@ impl Passages {
         Ok(used)
     }
 
-    fn add_exchange(&mut self, index: &Index, seq: u64, history: Option<i64>, texts: Vec<String>) -> Result<(), Error> {
+    fn add_exchange(&mut self, index: &Index, seq: u64, history: Option<i64>, searched: Searched) -> Result<(), Error> {
+        let Searched { texts, unread } = searched;
         let mut used = match texts.iter().map(String::len).sum::<usize>() {
-            ..SMALL_EXCHANGE => BTreeSet::from([self.add(index, fold(&texts.join(" ")).as_bytes())?]),
+            ..SMALL_EXCHANGE => BTreeSet::from([self.add(index, fold(texts.join(" ").as_bytes()).as_bytes())?]),
             _ => self.cut(index, texts.into_iter())?,
         };
         used.extend(history);
+        if unread.is_some() {
+            used.insert(self.find_or_add(index, UNREAD_MARK.as_bytes())?);
+        }
         self.mark.unindexed.remove(&seq);
         note_uses(index, seq as i64, &used)
     }
@@ -196,7 +201,7 @@ fn index_row(reader: &mut Reader, row: Row, state: &mut Indexing) -> Result<(), 
 }
 
 /// The bundle that stands for the start of its history, and its other texts.
-fn new_texts(reader: &mut Reader, row: Row, state: &mut Indexing) -> Result<(Option<i64>, Vec<String>), Error> {
+fn new_texts(reader: &mut Reader, row: Row, state: &mut Indexing) -> Result<(Option<i64>, Searched), Error> {
     let detail = reader.read_row(row)?;
     let bundle = |reader: &mut Reader, earlier, settled: &Call| {
         state.passages.add_bundle(&reader.index, earlier, settled).map(Some)

@@ -1,17 +1,26 @@
 //! Finding text. The index only narrows the search: each hit is confirmed in the ledger's own bytes.
 
-use std::collections::{BTreeSet, HashSet};
-
-use crate::{
-    Entry, Error, Filter, Reader, passages, text,
-    words::{fold, fold_letter, words},
+use std::{
+    collections::{BTreeSet, HashSet},
+    ops::Range,
 };
 
+use tapstone_adapters::{
+    secrets::{LONGEST_SECRET, Redactor},
+    text::{fold, fold_with_places},
+};
+
+use crate::{Entry, Error, Filter, Reader, passages, text};
+
 const LETTERS_AROUND: usize = 50;
+const TEXTS_SCANNED: usize = 16;
+const MOST_UNSEARCHED: usize = 1000;
 
 /// Phrases that must all occur, in any case and with any spacing. Nothing in them is syntax.
 #[derive(Clone, Debug)]
-pub struct Terms(Vec<String>);
+pub struct Terms {
+    folded: Vec<String>,
+}
 
 #[derive(Clone, Debug)]
 pub struct Hit {
@@ -23,37 +32,74 @@ pub struct Hit {
 impl Terms {
     /// `None` if there is nothing to look for.
     pub fn new(phrases: &[String]) -> Option<Self> {
-        let folded: Vec<String> =
-            phrases.iter().map(|phrase| fold(phrase)).filter(|phrase| !phrase.is_empty()).collect();
-        (!folded.is_empty()).then_some(Self(folded))
+        let folded = phrases.iter().map(|phrase| fold(phrase.as_bytes())).filter(|phrase| !phrase.is_empty());
+        Some(Self { folded: folded.collect() }).filter(|it| !it.folded.is_empty())
     }
 
     /// Takes an excerpt from the latest text that has the first phrase, which in a chat is the newest turn.
-    fn excerpt(&self, texts: &[String]) -> Option<String> {
-        let mut missing: Vec<&String> = self.0.iter().collect();
-        let mut place = None;
+    fn excerpt(&self, texts: &[String], redactor: &Redactor) -> Option<String> {
+        let mut missing: Vec<&String> = self.folded.iter().collect();
+        let mut holder = None;
         for text in texts.iter().rev() {
-            let folded = fold(text);
+            let folded = fold(text.as_bytes());
             missing.retain(|term| !folded.contains(*term));
-            place = place.or_else(|| Some((text, folded.find(&self.0[0])?)));
+            holder = holder.or(folded.contains(&self.folded[0]).then_some(text));
         }
-        let (text, start) = place.filter(|_| missing.is_empty())?;
-        let letters = || words(text).flat_map(|word| [" ", word]).skip(1).flat_map(str::chars);
-        let mut folded_length = 0;
-        let mut before = 0;
-        for letter in letters() {
-            folded_length += fold_letter(letter).map(char::len_utf8).sum::<usize>();
-            if folded_length > start {
-                break;
-            }
-            before += 1;
-        }
-        let skipped = usize::saturating_sub(before, LETTERS_AROUND);
-        let mut rest = letters().skip(skipped);
-        let shown: String = rest.by_ref().take(before - skipped + self.0[0].chars().count() + LETTERS_AROUND).collect();
-        let dots = |is_cut| if is_cut { "…" } else { "" };
-        Some(format!("{}{shown}{}", dots(skipped > 0), dots(rest.next().is_some())))
+        let text = holder.filter(|_| missing.is_empty())?;
+        // An answer may repeat a password that only the prompt names as one.
+        let newest = texts.iter().rev().take(TEXTS_SCANNED).filter(|text| text.len() <= LONGEST_SECRET);
+        newest.for_each(|text| drop(redactor.text(text)));
+        let found = self.place_in(text)?;
+        let near = found.start.saturating_sub(LONGEST_SECRET)..text.len().min(found.end + LONGEST_SECRET);
+        let near = String::from_utf8_lossy(&text.as_bytes()[near]);
+        let shown = redactor.text(&near);
+        // The phrase may itself be a secret.
+        let found = self.place_in(&shown).or_else(|| shown.find("***").map(|at| at..at))?;
+        let is_space = |letter: char| letter.is_whitespace() || letter.is_control();
+        let spaced = |letters: &mut dyn Iterator<Item = char>| {
+            let mut follows_space = false;
+            let mut letters = letters.map(|letter| if is_space(letter) { ' ' } else { letter });
+            let mut letters =
+                letters.by_ref().filter(|it| !(std::mem::replace(&mut follows_space, *it == ' ') && *it == ' '));
+            let part: Vec<char> = letters.by_ref().take(LETTERS_AROUND).collect();
+            part.into_iter().chain(letters.find(|letter| *letter != ' ').map(|_| '…')).collect::<Vec<_>>()
+        };
+        let before = spaced(&mut shown[..found.start].chars().rev()).into_iter().rev();
+        let after = spaced(&mut shown[found.end..].chars());
+        let words = shown[found].split(is_space).filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+        Some(before.chain(words.chars()).chain(after).collect::<String>().trim().into())
     }
+
+    fn place_in(&self, text: &str) -> Option<Range<usize>> {
+        let (folded, place) = fold_with_places(text.as_bytes());
+        let start = folded.find(&self.folded[0])?;
+        let found = place(start..start + self.folded[0].len())?;
+        let boundary = |at: usize| (at..).find(|&at| text.is_char_boundary(at)).unwrap_or(at);
+        Some(boundary(found.start)..boundary(found.end))
+    }
+}
+
+/// Says which of the exchanges that `filter` admits a search cannot read in full, if there are any.
+pub fn unsearched(reader: &mut Reader, filter: &Filter) -> Result<Option<String>, Error> {
+    let marked = reader.with_recovery(|reader| passages::may_hold(reader, passages::UNREAD_MARK))?;
+    let mut rows = Vec::new();
+    for seq in marked.into_iter().rev() {
+        let row = reader.with_recovery(|reader| reader.index.row_at(seq))?;
+        rows.extend(filter.admits(&row.entry).then_some(row));
+        if rows.len() == MOST_UNSEARCHED {
+            break;
+        }
+    }
+    let Some(newest) = rows.first() else { return Ok(None) };
+    let searched =
+        reader.with_recovery(|reader| reader.read_row(newest.clone()).and_then(|it| text::searched(reader, &it)))?;
+    let id = newest.entry.id().map(|id| id.to_string()[..8].to_owned()).unwrap_or_default();
+    let count = match rows.len() {
+        1 => "1 exchange".into(),
+        MOST_UNSEARCHED => format!("at least {MOST_UNSEARCHED} exchanges"),
+        count => format!("{count} exchanges"),
+    };
+    Ok(searched.unread.map(|why| format!("{count} could not be searched in full, such as {id}: {why}")))
 }
 
 /// Visits the exchanges that match, oldest first: all of them, or the `newest` so many.
@@ -102,7 +148,7 @@ fn may_match(reader: &mut Reader, terms: &Terms) -> Result<BTreeSet<u64>, Error>
     reader.with_recovery(|reader| {
         let unindexed = passages::index_text(reader)?;
         let each: Vec<BTreeSet<u64>> =
-            terms.0.iter().map(|term| passages::may_hold(reader, term)).collect::<Result<_, _>>()?;
+            terms.folded.iter().map(|term| passages::may_hold(reader, term)).collect::<Result<_, _>>()?;
         Ok(&each.into_iter().reduce(|some, others| &some & &others).unwrap_or_default() | &unindexed)
     })
 }
@@ -115,6 +161,6 @@ fn confirm(reader: &mut Reader, seq: u64, terms: &Terms, filter: &Filter) -> Res
     }
     let texts =
         reader.with_recovery(|reader| reader.read_row(row.clone()).and_then(|detail| text::texts(reader, &detail)));
-    let excerpt = texts.map(|texts| terms.excerpt(&texts)).map_err(|error| error.to_string());
+    let excerpt = texts.map(|texts| terms.excerpt(&texts, &reader.redactor)).map_err(|error| error.to_string());
     Ok(excerpt.transpose().map(|excerpt| Hit { entry: row.entry, excerpt }))
 }

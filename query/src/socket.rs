@@ -6,10 +6,13 @@ use tapstone_adapters::{
         websocket::{Decoder, Message},
     },
     model::{SocketCall, SocketCalls},
+    secrets::Redactor,
 };
 use tapstone_core::{Artifact, event::StreamPiece};
 
 use crate::{Detail, Error, Reader, Side, unless_erased};
+
+const BYTES_MASKED_TOGETHER: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub struct SocketMessage {
@@ -81,7 +84,8 @@ pub fn is_websocket(reader: &mut Reader, detail: &Detail) -> Result<bool, Error>
     Ok(is_readable)
 }
 
-/// Visits both directions' messages in the order in which they were completed. Returns false if it is no WebSocket.
+/// Visits both directions' messages in the order in which they were completed, with their secrets masked. Returns false
+/// if it is no WebSocket.
 pub fn socket_messages<E: From<Error>>(
     reader: &mut Reader,
     detail: &Detail,
@@ -96,7 +100,40 @@ pub fn socket_messages_while<E: From<Error>>(
     detail: &Detail,
     mut visit: impl FnMut(SocketMessage) -> Result<bool, E>,
 ) -> Result<bool, E> {
-    each_socket_message(reader, detail, |_, message| visit(message))
+    let redactor = reader.redactor.clone();
+    let mut batch = Vec::new();
+    let mut size = 0;
+    let mut goes_on = true;
+    let mut flush = |batch: &mut Vec<SocketMessage>| {
+        Side::BOTH.into_iter().for_each(|side| redact_together(batch, side, &redactor));
+        for message in batch.drain(..) {
+            goes_on = goes_on && visit(message)?;
+        }
+        Ok::<_, E>(goes_on)
+    };
+    let is_socket = each_socket_message(reader, detail, |_, message| {
+        size += size_of::<SocketMessage>() + message.message.as_ref().map_or(0, |message| message.payload.len());
+        batch.push(message);
+        if size < BYTES_MASKED_TOGETHER {
+            return Ok(true);
+        }
+        size = 0;
+        flush(&mut batch)
+    })?;
+    flush(&mut batch).map(|_| is_socket)
+}
+
+/// Masks one side's messages as one text, since a model sends a key back a few letters to a message.
+fn redact_together(batch: &mut [SocketMessage], side: Side, redactor: &Redactor) {
+    const SEPARATOR: u8 = 0x1e;
+    let of_side = batch.iter_mut().filter(|found| found.side == side).filter_map(|found| found.message.as_mut().ok());
+    let (mut texts, others): (Vec<_>, Vec<_>) =
+        of_side.partition(|it| it.kind == "text" && !it.payload.contains(&SEPARATOR));
+    let joined = texts.iter().map(|message| &message.payload[..]).collect::<Vec<_>>().join(&SEPARATOR);
+    let masked = redactor.bytes(&joined);
+    let mut payloads = masked.split(|&byte| byte == SEPARATOR);
+    texts.iter_mut().for_each(|message| message.payload = payloads.next().unwrap_or_default().into());
+    others.into_iter().for_each(|message| message.payload = redactor.bytes(&message.payload).into_owned());
 }
 
 /// Visits the model calls that a WebSocket carries. Returns whether all of its messages were read as such.
@@ -123,7 +160,8 @@ pub fn socket_calls<E: From<Error>>(
     Ok(is_socket && !calls.has_unread())
 }
 
-fn each_socket_message<E: From<Error>>(
+/// Visits the messages exactly as they were sent.
+pub(crate) fn each_socket_message<E: From<Error>>(
     reader: &mut Reader,
     detail: &Detail,
     mut visit: impl FnMut(&mut Reader, SocketMessage) -> Result<bool, E>,

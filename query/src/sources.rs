@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
-use tapstone_adapters::{http::coding, json, mask::Masker};
+use tapstone_adapters::{credentials::Masker, http::coding::MAX_DECODED, json};
 use tapstone_core::{
-    Artifact, Hasher, Id, Micros, Tag,
+    Artifact, Id, Micros, Tag,
     event::{self, Typed},
 };
 
@@ -111,10 +111,6 @@ fn judge_fetch(reader: &mut Reader, entry: &Entry, exchange: &Exchange, content:
         .message(Side::Response)
         .filter(|message| message.is_kept() && !message.codings.is_empty());
     let Some(message) = coded else { return Ok(Fetch::OtherContent) };
-    let body = unless_erased(reader.open_content(message.body))?;
-    let mut hasher = Hasher::default();
-    let is_read = body.is_some_and(|body| {
-        coding::decode(body, &message.codings).and_then(|mut plain| std::io::copy(&mut plain, &mut hasher)).is_ok()
-    });
-    Ok(if is_read && Some(hasher.id()) == content { Fetch::Observed } else { Fetch::OtherContent })
+    let body = unless_erased(reader.decoded(&message, MAX_DECODED))?.and_then(|body| body.whole().ok());
+    Ok(if body.map(|body| Id::of(&body)) == content { Fetch::Observed } else { Fetch::OtherContent })
 }

@@ -2,63 +2,83 @@
 
 use serde_json::Value;
 use tapstone_adapters::{
-    http::as_text,
-    json,
+    http::Head,
     model::{Call, Kind, Said},
+    text::{Unread, readable, readable_text},
 };
 
-use crate::{Detail, Error, Reader, Side, detail::decoded_start, socket, unless_erased};
+use crate::{Detail, Error, Reader, Side, socket, unless_erased};
 
 /// This limits the searched text of a body that is not read as a model call, and of a WebSocket's messages together.
 const MOST_SEARCHED: u64 = 16 << 20;
 
-/// A text as itself, as JSON writes it, and as JSON that keeps to ASCII writes it.
-pub fn json_spellings(text: &str) -> [String; 3] {
-    let json = Value::from(text).to_string();
-    let json = &json[1..json.len() - 1];
-    let escape =
-        |unit: u16| char::from_u32(unit.into()).filter(char::is_ascii).map_or(format!("\\u{unit:04x}"), Into::into);
-    [text.into(), json.into(), json.encode_utf16().map(escape).collect()]
+/// What a search looks in.
+#[derive(Default)]
+pub(crate) struct Searched {
+    pub texts: Vec<String>,
+    /// Why that is not all.
+    pub unread: Option<Unread>,
 }
 
 /// The texts that a search looks in. What was not kept has none.
 pub fn texts(reader: &mut Reader, detail: &Detail) -> Result<Vec<String>, Error> {
+    Ok(searched(reader, detail)?.texts)
+}
+
+pub(crate) fn searched(reader: &mut Reader, detail: &Detail) -> Result<Searched, Error> {
     let call = reader.read_bodies_as_call(detail)?;
     texts_with(reader, detail, call)
 }
 
 /// `call` is how the exchange reads as one.
-pub(crate) fn texts_with(reader: &mut Reader, detail: &Detail, call: Option<Call>) -> Result<Vec<String>, Error> {
+pub(crate) fn texts_with(reader: &mut Reader, detail: &Detail, call: Option<Call>) -> Result<Searched, Error> {
     let call = call.filter(|call| call.kind != Kind::Management);
-    let mut texts = Vec::new();
+    let mut searched = Searched::default();
     for side in Side::BOTH {
-        texts.extend(call.iter().flat_map(|call| texts_of_call(call, side)));
+        searched.texts.extend(call.iter().flat_map(|call| texts_of_call(call, side)));
         if !call.as_ref().is_some_and(|call| is_read(call, side)) {
-            texts.extend(body_text(reader, detail, side)?);
+            searched.add_body(reader, detail, side)?;
         }
     }
-    let mut room = MOST_SEARCHED as usize;
-    socket::socket_messages_while(reader, detail, |found| {
-        if let Some(message) = found.message.ok().filter(|message| message.kind == "text") {
-            texts.push(String::from_utf8_lossy(&message.payload[..message.payload.len().min(room)]).into_owned());
-            room = room.saturating_sub(message.payload.len() + size_of::<String>());
+    let mut messages = call.iter().flat_map(|call| call.sent().chain(call.answered()));
+    searched.unread = searched.unread.or_else(|| messages.find_map(|said| said.extras.unread.clone()));
+    let mut streams = [Vec::new(), Vec::new()];
+    socket::each_socket_message(reader, detail, |_, found| {
+        let stream = &mut streams[found.side as usize];
+        match found.message {
+            Ok(message) if ["ping", "pong"].contains(&message.kind) => {}
+            Ok(message) if message.kind == "binary" => searched.add(&message.payload, ""),
+            Ok(message) => stream.extend(message.text().unwrap_or_default().into_bytes()),
+            Err(problem) => searched.unread = Some(Unread::Coding(problem)),
         }
-        Ok::<_, Error>(room > 0)
+        let has_room = (stream.len() + searched.texts.len() * size_of::<String>()) as u64 <= MOST_SEARCHED;
+        searched.unread = searched.unread.take().or((!has_room).then_some(Unread::TooLarge(MOST_SEARCHED)));
+        Ok::<_, Error>(has_room)
     })?;
-    texts.extend(detail.entry.as_exchange().and_then(|exchange| exchange.url.clone()));
-    texts.retain(|text| !text.is_empty());
-    Ok(texts)
+    streams.iter().for_each(|stream| searched.add(stream, ""));
+    searched
+        .texts
+        .extend(detail.entry.as_exchange().and_then(|it| it.url.as_deref()).into_iter().flat_map(readable_text));
+    searched.texts.retain(|text| !text.is_empty());
+    Ok(searched)
 }
 
-fn body_text(reader: &mut Reader, detail: &Detail, side: Side) -> Result<Option<String>, Error> {
-    let Some(parts) = reader.parts(detail, side)?.filter(|parts| parts.body_len() > 0) else { return Ok(None) };
-    let Some(body) = unless_erased(reader.stored_body(&parts))? else { return Ok(None) };
-    let body = decoded_start(body, &parts.codings, MOST_SEARCHED);
-    // In JSON, the text is what the escapes stand for.
-    Ok(match json::parse_series(&body) {
-        Ok(values) => Some(values.iter().map(plain).collect::<Vec<_>>().join("\n")),
-        Err(_) => as_text(&body).map(Into::into),
-    })
+impl Searched {
+    fn add(&mut self, bytes: &[u8], content_type: &str) {
+        let (texts, coverage) = readable(bytes, content_type);
+        self.texts.extend(texts);
+        self.unread = self.unread.take().or(coverage.extent.unread().cloned());
+    }
+
+    fn add_body(&mut self, reader: &mut Reader, detail: &Detail, side: Side) -> Result<(), Error> {
+        let Some(parts) = reader.parts(detail, side)?.filter(|parts| parts.body_len() > 0) else { return Ok(()) };
+        let Some(body) = unless_erased(reader.stored_body(&parts))? else { return Ok(()) };
+        let body = tapstone_adapters::text::decode(body, &parts.codings, MOST_SEARCHED);
+        self.unread = self.unread.take().or(body.extent.unread().filter(|why| **why != Unread::Cut).cloned());
+        let head = unless_erased(reader.stored_bytes(parts.head))?.unwrap_or_default();
+        self.add(&body.bytes, &Head(&head).content_type());
+        Ok(())
+    }
 }
 
 /// Whether that side could be read as a model call's.
@@ -86,7 +106,8 @@ pub(crate) fn texts_of_message(said: Said<'_>) -> impl Iterator<Item = String> {
     let Said { message, extras, .. } = said;
     let other_parts = extras.tool_results.iter().map(|result| &result.content).chain(&extras.other).map(plain);
     let calls = message.tool_calls.iter().map(|call| format!("{} {}", call.name, plain(&call.arguments)));
-    [&message.text, &message.reasoning].into_iter().cloned().chain(calls).chain(other_parts)
+    let texts = [&message.text, &message.reasoning].into_iter().cloned().chain(calls).chain(other_parts);
+    texts.flat_map(|text| readable_text(&text)).chain(extras.attached.iter().cloned())
 }
 
 /// JSON without its escapes, so that a word next to a `\n` or written as `\u00e9` is still that word.

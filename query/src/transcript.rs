@@ -3,7 +3,10 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use serde::Serialize;
-use tapstone_adapters::model::{Call, Extras, Message, Said};
+use tapstone_adapters::{
+    model::{Call, Extras, Message, Said},
+    secrets::Redactor,
+};
 use tapstone_core::Tag;
 
 use crate::{
@@ -96,6 +99,7 @@ struct Transcript {
     continuations: HashSet<(Option<Tag>, u64)>,
     awaited: VecDeque<Awaited>,
     activity: Activity,
+    redactor: Redactor,
 }
 
 impl Shown {
@@ -106,6 +110,11 @@ impl Shown {
             has_failed: has_failed(&said),
             result_of: None,
         }
+    }
+
+    fn redact(&mut self, redactor: &Redactor) {
+        self.message.redact(redactor);
+        self.extras.redact(redactor);
     }
 
     fn print(&self) -> u64 {
@@ -189,7 +198,6 @@ impl Transcript {
     }
 
     fn note_answer(&mut self, answer: &Shown, thread: usize) {
-        self.remember(answer);
         for (place, call) in answer.message.tool_calls.iter().enumerate() {
             let newly_changed = self.activity.add_call(call);
             let gist = gist::of_tool_call(call);
@@ -234,11 +242,16 @@ impl Transcript {
         let asked = last.map_or(exchange.id.0, Shown::print);
         let (thread, relation) = self.place(exchange, is_first_call, asked);
         self.keep_new(&mut messages, if relation == Relation::Repeats { Some(0) } else { new_count });
+        messages.iter_mut().for_each(|shown| shown.redact(&self.redactor));
         for result in messages.iter_mut().filter(|shown| shown.message.is_tool_result()) {
             self.tie_result(result, thread);
         }
-        let answer = call.and_then(Call::answered).map(Shown::of);
-        answer.iter().for_each(|answer| self.note_answer(answer, thread));
+        let mut answer = call.and_then(Call::answered).map(Shown::of);
+        if let Some(answer) = &mut answer {
+            self.remember(answer);
+            answer.redact(&self.redactor);
+            self.note_answer(answer, thread);
+        }
         Turn {
             number: self.number,
             exchange: exchange.clone(),
@@ -295,7 +308,7 @@ pub fn each_turn<E: From<Error>>(
     id: Tag,
     mut visit: impl FnMut(Turn) -> Result<bool, E>,
 ) -> Result<Activity, E> {
-    let mut teller = Transcript::default();
+    let mut teller = Transcript { redactor: reader.redactor.clone(), ..Transcript::default() };
     conversations::calls_after(reader, id, 0, |reader, exchange| {
         let detail = reader.outline(&Entry::Exchange(Box::new(exchange.clone())))?;
         if exchange.socket_calls.is_none() {

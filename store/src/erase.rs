@@ -42,6 +42,8 @@ pub struct Erasure {
 pub struct Losers {
     /// Those that it is meant for.
     pub chosen: Vec<Tag>,
+    /// The links between the calls of their conversations, as [`event::Erasure::links`] has them.
+    pub links: Vec<[Tag; 3]>,
     /// Each use that an exchange makes of one of [`Erasure::artifacts`], by its place there.
     pub uses: Vec<(Tag, u32)>,
 }
@@ -86,7 +88,7 @@ pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure, losers: &Los
     markers.iter().try_for_each(Marker::announce_erasure)?;
     let has_grown = since.head != verified.head();
     let Since { gone, recorded_again, .. } = since;
-    for event in events(&without(erasure, losers, &recorded_again), &losers.chosen) {
+    for event in events(&without(erasure, losers, &recorded_again), losers) {
         appender.commit(event.entry(Clock::start().now()), None)?;
     }
     // A writer could store an object again under the same name, so objects go while the writers wait.
@@ -149,34 +151,44 @@ impl Since {
     }
 }
 
-/// `erasure` without the artifacts that stay, and without the exchanges that would have lost only those.
+/// `erasure` without the artifacts that stay, and without the unchosen exchanges that would have lost only those.
 fn without(erasure: &Erasure, losers: &Losers, staying: &HashSet<Id>) -> Erasure {
     let mut narrowed = erasure.clone();
     if !staying.is_empty() {
         let goes = |place: u32| erasure.artifacts.get(place as usize).is_some_and(|it| !staying.contains(&it.id));
         let losing: HashSet<Tag> = losers.uses.iter().filter(|(_, place)| goes(*place)).map(|(id, _)| *id).collect();
         narrowed.artifacts.retain(|artifact| !staying.contains(&artifact.id));
-        narrowed.exchanges.retain(|exchange| losing.contains(exchange));
+        let chosen: HashSet<&Tag> = losers.chosen.iter().collect();
+        narrowed.exchanges.retain(|exchange| losing.contains(exchange) || chosen.contains(exchange));
     }
     narrowed
 }
 
 /// Returns as many events as it takes to name everything.
-fn events(erasure: &Erasure, chosen: &[Tag]) -> Vec<event::Erasure> {
+fn events(erasure: &Erasure, losers: &Losers) -> Vec<event::Erasure> {
     fn nth_share<T>(all: &[T], n: usize) -> &[T] {
         all.chunks(PER_EVENT).nth(n).unwrap_or_default()
     }
-    let chosen: HashSet<&Tag> = chosen.iter().collect();
+    let chosen: HashSet<&Tag> = losers.chosen.iter().collect();
     let digest_only = |artifact: &Artifact| Artifact { retention: Retention::DigestOnly, ..*artifact };
+    // The exchanges come no earlier than the last artifacts, so a reader knows by then all that each has lost.
+    let first_of_exchanges = erasure.artifacts.len().div_ceil(PER_EVENT).saturating_sub(1);
     let nth_event = |n: usize| {
         let mut event = event::Erasure::default();
         event.reason = Some(ErasureReason::from_word(erasure.reason));
         event.erased = nth_share(&erasure.artifacts, n).iter().map(digest_only).collect();
-        event.erased_exchanges = nth_share(&erasure.exchanges, n).to_vec();
+        let exchanges = n.checked_sub(first_of_exchanges).map(|n| nth_share(&erasure.exchanges, n));
+        event.erased_exchanges = exchanges.unwrap_or_default().to_vec();
         event.chosen_exchanges = event.erased_exchanges.iter().copied().filter(|id| chosen.contains(id)).collect();
+        event.links = nth_share(&losers.links, n).as_flattened().to_vec();
         event
     };
-    let count = erasure.artifacts.len().max(erasure.exchanges.len()).div_ceil(PER_EVENT);
+    let count = erasure
+        .artifacts
+        .len()
+        .max(first_of_exchanges * PER_EVENT + erasure.exchanges.len())
+        .max(losers.links.len())
+        .div_ceil(PER_EVENT);
     (0..count).map(nth_event).collect()
 }
 

@@ -102,7 +102,7 @@ fn erasing_one_exchange_names_those_that_share_or_repeat_it() {
         &[("m", &["secret"]), ("m", &["secret"]), ("m", &["secret", "a", "b"]), ("m", &["public"])],
     );
     let log = home.log();
-    let said = home.text("erase --yes last~3");
+    let said = home.text("erase --yes --keep-shared=false last~3");
     let order = [&id(&log[0])[..8], "lose them too", &id(&log[1])[..8], "KEEP", &id(&log[2])[..8]]
         .map(|part| said.find(part).unwrap());
     assert!(order.is_sorted() && !said.contains(&id(&log[3])[..8]), "{said}");

@@ -156,7 +156,7 @@ fn an_answer_is_still_read_when_its_request_went_with_another_exchange() {
     let home = Home::new();
     let asked = post("/api/chat", r#"{"model":"m","messages":[]}"#);
     home.play("", &[Script::of(&asked, streamed(&["no"])), Script::of(&asked, streamed(&["pass", "wo", "rd"]))]);
-    home.text("erase --yes last~1");
+    home.text("erase --yes --keep-shared=false last~1");
     let shown = home.text("show last");
     assert!(shown.contains("(erased") && shown.contains("[answer]\n  password"), "{shown}");
     assert_eq!(home.objects("search password").len(), 1);
@@ -194,7 +194,7 @@ fn what_cannot_be_read_is_named_and_fails_the_erasure() {
     let ids =
         home.play("", &[Script::of(post("/", "a"), unknown), scrambled, Script::of(post("/", "secret"), ok("b"))]);
     let said = home.fails("erase --yes --containing secret", 1);
-    assert!(said.contains(&format!("{}, since its response cannot be decoded", &ids[0][..8])), "{said}");
+    assert!(said.contains(&format!("{}, since its response cannot be read in full", &ids[0][..8])), "{said}");
     assert!(said.contains(&format!("{}, since not all of its WebSocket", &ids[1][..8])), "{said}");
     assert!(home.fails("cat last request", 1).contains("was erased"));
     home.text(&format!("erase --yes {} {}", ids[0], ids[1]));
@@ -230,13 +230,14 @@ fn a_text_is_found_in_a_url_a_trailer_an_unfinished_frame_and_a_runs_rules() {
 }
 
 #[test]
-fn keep_shared_spares_what_another_exchange_uses_until_that_goes_too() {
+fn an_erasure_spares_what_another_exchange_uses_until_that_goes_too() {
     let home = Home::new();
     let ids = home.play("", &["first", "second"].map(|answer| Script::of(post("/", "in common"), ok(answer))));
-    let said = home.text(&format!("erase --yes --keep-shared {}", ids[0]));
-    assert!(said.contains("1 more are spared") && !said.contains(&ids[1][..8]), "{said}");
+    let said = home.text(&format!("erase --yes {}", ids[0]));
+    assert!(said.contains("1 more stay for other exchanges") && !said.contains(&ids[1][..8]), "{said}");
     assert_eq!([occurrences(&home.ledger(), "in common"), occurrences(&home.path("ledger/packs"), "first")], [1, 0]);
     assert!(home.log()[1]["erased"].is_null() && home.text("cat last request") == "in common");
+    assert!(home.fails("cat last~1 request", 1).contains("was erased"));
     home.text(&format!("erase --yes --keep-shared {}", ids[1]));
     assert_eq!([occurrences(&home.ledger(), "in common"), occurrences(&home.ledger(), "POST / ")], [0, 0]);
 }
@@ -281,4 +282,134 @@ fn prune_says_when_the_records_alone_are_over_its_limit() {
     home.play("", &[Script::of(post("/", "a"), ok("b"))]);
     assert!(!home.fails("prune --max-ledger-size 1MiB", 0).contains("records alone"));
     assert!(home.fails("prune --max-ledger-size 1KiB", 0).contains("the records alone take"));
+}
+
+#[test]
+fn an_erased_exchange_shows_nothing_though_its_bytes_stay_for_another_or_are_recorded_again() {
+    let same = || Script::of(post("/symptoms", "private question"), ok("private answer"));
+    for (before, command) in [(2, "erase --yes"), (1, "erase --yes"), (1, "prune --older-than now")] {
+        let home = Home::new();
+        let first = home.play("", &vec![same(); before]).remove(0);
+        home.text(&format!("{command} {}", if command.starts_with("erase") { &first } else { "" }));
+        home.play("", &[same()]);
+        assert_eq!(home.text("cat last request"), "private question");
+        assert!(home.fails(&format!("cat {first} response --wire"), 1).contains("was erased"));
+        assert!(!home.text(&format!("show -v {first}")).contains("private"));
+        assert!(home.objects("search private").iter().all(|hit| hit["id"] != first));
+        for format in ["har", "html", "package", "provtrail"] {
+            home.text(&format!("export --format {format} --id {first} out/{format}"));
+        }
+        assert_eq!([occurrences(&home.path("out"), "private "), occurrences(&home.path("out"), "symptoms")], [0, 0]);
+        home.text("verify");
+    }
+}
+
+#[test]
+fn a_conversation_keeps_its_id_and_totals_whichever_turns_are_erased() {
+    let home = Home::new();
+    let mut history = Vec::new();
+    let turn = |n: u64| {
+        history.push(json!({"role": "user", "content": format!("Question number {n}, which is long enough to tell")}));
+        let asked = post("/api/chat", json!({"model": "m", "messages": history}).to_string());
+        history
+            .push(json!({"role": "assistant", "content": format!("Answer number {n}, which nobody else would give")}));
+        Script::of(asked, ok(json!({"message": history.last(), "done": true, "eval_count": n}).to_string()))
+    };
+    let ids = home.play("", &Vec::from_iter((1..=4).map(turn)));
+    for (erased, id) in [(1, &ids[0]), (2, &ids[2])] {
+        home.text(&format!("erase --yes {id}"));
+        let [listed] = &home.objects("conversations")[..] else { panic!("{}", home.text("conversations")) };
+        let totals = ["id", "turns", "output_tokens", "erased_turns"].map(|key| &listed[key]);
+        assert_eq!(json!(totals), json!([ids[0], 4, 10, erased]));
+        assert_eq!(home.text("show --conversation last").matches("this call was erased").count(), erased);
+    }
+}
+
+#[test]
+fn a_text_is_followed_into_the_token_ids_that_later_calls_carry() {
+    let home = Home::new();
+    let turn = |prompt: &str, taken: &[u32], given: &[u32]| {
+        let asked = json!({"model": "m", "prompt": prompt, "context": taken});
+        Script::of(
+            post("/api/generate", asked.to_string()),
+            ok(json!({"response": "ok", "done": true, "context": given}).to_string()),
+        )
+    };
+    let chain = [
+        turn("hello", &[], &[1]),
+        turn("kestrel", &[1], &[1, 4417]),
+        turn("thanks", &[1, 4417], &[1, 4417, 2]),
+        turn("bye", &[1, 4417, 2], &[1, 4417, 2, 3]),
+    ];
+    home.play("", &chain);
+    home.text("erase --yes --containing kestrel");
+    assert_eq!(occurrences(&home.path("ledger/packs"), ",4417"), 0);
+    assert!(home.log()[0]["erased"].is_null());
+    home.play("", &[turn("again", &[9, 9], &[9, 9, 9])]);
+    assert!(home.fails("erase --yes --containing kestrel", 1).contains("`context`"));
+}
+
+#[test]
+fn a_document_that_cannot_be_opened_fails_the_erasure_and_a_picture_is_only_counted() {
+    let home = Home::new();
+    let attached = |url: &str| {
+        let content = json!([{"type": "file", "file": {"file_data": url}}]);
+        let asked = json!({"model": "m", "messages": [{"role": "user", "content": content}]});
+        Script::of(post("/v1/chat/completions", asked.to_string()), ok("{}"))
+    };
+    home.play(
+        "",
+        &[attached("data:image/png;base64,iVBORw0KGgoAAAANSUhEUg=="), Script::of(post("/", b"\xff\xd8\xff\0"), ok(""))],
+    );
+    assert!(home.fails("erase --yes --containing ann", 0).contains("2 of them stay"));
+    let pdf = format!("data:application/pdf;base64,JVBERi0xLjcK{}", "AAAA".repeat(5000));
+    let id = &home.play("", &[attached(&pdf)])[0][..8];
+    for command in ["erase --yes --containing ann", "erase --yes --secrets"] {
+        let said = home.fails(command, 1);
+        assert!(said.contains(id) && said.contains("a PDF file"), "{said}");
+    }
+    assert!(home.fails("search ann", 0).contains(&format!("1 exchange could not be searched in full, such as {id}")));
+}
+
+#[test]
+fn erasing_secrets_takes_exact_values_within_the_filters() {
+    let home = Home::new();
+    let key = crate::leaks::key("ghp_", 1, 36);
+    let chat = |text: &str| Script::of(crate::questions::chat("m", &[text.into()]), ok(hash(text)));
+    home.play("--session other", &[chat(&format!("also {key}"))]);
+    let prompts =
+        [&key, &key.to_uppercase(), "Is postgres fast?", "postgres://app:postgres@db", "DB_PASSWORD=postgres"];
+    home.play("--session ours", &prompts.map(chat));
+    fs::write(home.path(".env"), "DB_PASSWORD=postgres").unwrap();
+    home.text("erase --yes --secrets --secrets-from .env --session ours");
+    let erased = Vec::from_iter(home.log().iter().map(|entry| entry["erased"].is_string()));
+    assert_eq!(erased, [false, true, false, false, true, true]);
+    home.fails("erase --yes --containing postgres --session ours", 2);
+}
+
+#[test]
+fn an_open_viewer_forgets_what_is_erased() {
+    let home = Home::new();
+    home.play(
+        "",
+        &[Script::of(
+            post("/api/chat?for=kestrel", r#"{"model":"m","messages":[{"role":"user","content":"kestrel"}]}"#),
+            streamed(&["no"]),
+        )],
+    );
+    let viewer = Viewer::start(&home);
+    let seq = &home.log()[0]["seq"];
+    let questions = [
+        "entries",
+        "entries?text=kestrel",
+        "conversations",
+        "overview",
+        &format!("exchange?seq={seq}"),
+        &format!("bytes?seq={seq}&side=request"),
+    ];
+    assert!(questions.iter().filter(|question| viewer.ask(question).contains("kestrel")).count() >= 5);
+    home.text("erase --yes last");
+    for question in questions {
+        assert!(!viewer.ask(question).contains("kestrel"), "{question}: {}", viewer.ask(question));
+    }
 }

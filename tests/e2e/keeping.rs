@@ -108,3 +108,38 @@ fn a_run_that_waits_for_a_lock_says_so_and_goes_on_afterwards() {
     drop(held);
     assert!(waiting.wait().success());
 }
+
+#[test]
+fn pruning_refuses_an_age_that_could_be_months_and_a_date_that_has_not_come() {
+    let home = Home::new();
+    home.play("", &[Script::of(post("/", "kept"), ok(""))]);
+    for (age, cause) in [
+        ("6M", "minutes or months"),
+        ("0m", "minutes or months"),
+        ("1y6m", "minutes or months"),
+        ("2999-12-24", "has not come"),
+    ] {
+        assert!(home.fails(&format!("prune --older-than {age}"), 2).contains(cause), "{age}");
+    }
+    home.text("prune --older-than 1h30m");
+    assert_eq!(home.text("cat last request"), "kept");
+}
+
+#[cfg(unix)]
+#[test]
+fn an_idle_service_pushes_an_erasure() {
+    let home = Home::new();
+    let store = home.path("store");
+    let mut serve = home.serve(
+        echo_origin(),
+        &format!("--policy fail-closed --push-every 50ms --push {}", format_args!("file://{}", store.display())),
+    );
+    serve.connect().ask(post("/", "zebra-7741"));
+    serve.wait_for("pushed to");
+    // A file may go while it is being counted.
+    let copies = || std::panic::catch_unwind(|| occurrences(&store, "zebra-7741")).ok();
+    eventually("it is in the store", || copies().filter(|count| *count > 0));
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    home.text("erase --yes --containing zebra-7741");
+    eventually("it has left the store", || copies().filter(|count| *count == 0));
+}

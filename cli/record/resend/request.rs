@@ -1,9 +1,13 @@
 //! A recorded call as the request that is sent again. Nothing of where it went before is in it.
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use http_body_util::Full;
 use hyper::{Request, body::Bytes, header::HeaderValue};
-use tapstone_adapters::{http::Head, mask::MASK, model::Caller};
+use tapstone_adapters::{
+    credentials::{Endpoint, Format, MASK, Masker, Scope},
+    http::Head,
+    model::Caller,
+};
 use tapstone_query::{Entry, Reader, Side};
 
 use super::edit::Edit;
@@ -30,8 +34,7 @@ pub fn build(reader: &mut Reader, entry: &Entry, changes: &Changes<'_>) -> Resul
     let exchange = entry.as_exchange().filter(|exchange| !exchange.is_upgraded()).context("it is a WebSocket")?;
     let message = detail.message(Side::Request).context("its request is not in the ledger")?;
     let head = reader.content(message.head)?;
-    let mut body = reader.decoded(&message, LARGEST_BODY + 1)?;
-    ensure!(body.len() as u64 <= LARGEST_BODY, "its body is over the limit of {} MiB", LARGEST_BODY >> 20);
+    let mut body = reader.decoded(&message, LARGEST_BODY)?.whole().context("its body cannot be read")?;
 
     let written = String::from_utf8_lossy(Head(&head).path_and_query()).into_owned();
     let target = if written.ends_with(exchange.target()) { exchange.target() } else { &written };
@@ -55,6 +58,13 @@ pub fn build(reader: &mut Reader, entry: &Entry, changes: &Changes<'_>) -> Resul
     for edit in &edits {
         let json = str::from_utf8(&body).context("its body is not JSON")?;
         body = edit.apply(json).context("its body cannot be changed so")?.into_bytes();
+    }
+
+    if message.masked {
+        let fields = Masker::default().find_in_body(&body, Format::of(&body), Scope::Body(Endpoint::Model));
+        if let Some(field) = fields.iter().find(|field| body[field.range.clone()].starts_with(MASK)) {
+            bail!("its body had a credential in {}, which was not stored; give it again with --set", field.name);
+        }
     }
 
     let is_masked = |parameter: &&str| parameter.as_bytes().ends_with(MASK);

@@ -274,6 +274,9 @@ events! {
         optional {
             /// Those among them that it was meant for. The rest only had the same bytes.
             chosen_exchanges: Vec<Tag>,
+            /// The calls of the conversations that lose content, whose links could no longer be derived. Each is
+            /// three ids: the call's, its conversation's, and that of the call before it or else its own again.
+            links: Vec<Tag>,
         }
         inputs { erased: Vec<Artifact> }
     }

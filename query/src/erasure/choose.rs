@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use tapstone_adapters::text::fold;
 use tapstone_core::{Id, Record, Tag};
 
 use super::{
-    inspect::{Inspector, Sighting},
-    plan::Plan,
-    scan::Needles,
+    inspect::{API_WITH_CONTEXT, Inspector, SearchTerms, Sighting},
+    plan::{ErasureRequest, Plan},
 };
-use crate::{Detail, Entry, Error, Filter, Reader, words::fold};
+use crate::{Detail, Entry, Error, Filter, Reader};
 
 /// The entries that an erasure is meant for.
 #[derive(Default)]
@@ -51,9 +51,15 @@ impl Chosen {
 }
 
 /// Fills in the plan's lists of what is chosen, what repeats it and what could not be read.
-pub(super) fn entries(reader: &mut Reader, ids: &[Tag], needles: &Needles, plan: &mut Plan) -> Result<Chosen, Error> {
+pub(super) fn entries(
+    reader: &mut Reader,
+    request: &ErasureRequest,
+    terms: &SearchTerms,
+    plan: &mut Plan,
+) -> Result<Chosen, Error> {
     let mut chosen = Chosen::default();
-    if ids.is_empty() && needles.is_empty() {
+    let ids = &request.ids;
+    if ids.is_empty() && terms.is_empty() {
         return Ok(chosen);
     }
     let mut said = HashSet::new();
@@ -63,18 +69,28 @@ pub(super) fn entries(reader: &mut Reader, ids: &[Tag], needles: &Needles, plan:
         said.extend(turns(reader, &detail)?);
     }
     let ids: HashSet<&Tag> = ids.iter().collect();
-    let mut inspector = Inspector::new(needles);
+    let mut inspector = Inspector::new(terms);
     reader.rows(0, &Filter::default(), |reader, row| {
         chosen.growing.extend((!row.ended).then(|| row.entry.seq()));
         let detail = reader.read_row(row)?;
-        let sighting = inspector.inspect(reader, &detail)?;
+        let is_looked_at = request.within.as_ref().is_none_or(|filter| filter.admits(&detail.entry));
+        let sighting = if is_looked_at { inspector.inspect(reader, &detail)? } else { Sighting::default() };
+        plan.media += if sighting.is_found() { 0 } else { sighting.media };
         let is_named = detail.entry.id().is_some_and(|id| ids.contains(&id));
         if is_named || sighting.is_found() {
             chosen.add(&detail.entry, sighting);
             plan.chosen.push(detail.entry);
         } else if let Some(obstacle) = sighting.obstacle {
             plan.unread.push((detail.entry, obstacle));
-        } else if !said.is_empty() && turns(reader, &detail)?.iter().any(|turn| said.contains(turn)) {
+        } else if !said.is_empty()
+            && let turns = turns(reader, &detail)?
+            && turns.iter().any(|turn| said.contains(turn))
+        {
+            said.extend(
+                turns.last().filter(|_| {
+                    detail.entry.as_exchange().is_some_and(|it| it.api.as_deref() == Some(API_WITH_CONTEXT))
+                }),
+            );
             plan.repeating.push(detail.entry);
         }
         Ok::<_, Error>(())
@@ -86,7 +102,13 @@ pub(super) fn entries(reader: &mut Reader, ids: &[Tag], needles: &Needles, plan:
 pub(super) fn others_among(reader: &mut Reader, exchanges: &[Tag], chosen: &Chosen) -> Result<Vec<Entry>, Error> {
     let mut others = Vec::new();
     for id in exchanges.iter().filter(|id| !chosen.ids.contains(id)) {
-        others.extend(reader.index.row(*id)?.map(|row| row.entry));
+        others.extend(
+            reader
+                .index
+                .row(*id)?
+                .map(|row| row.entry)
+                .filter(|it| it.as_exchange().is_some_and(|it| it.erased.is_none())),
+        );
     }
     others.sort_by_key(Entry::seq);
     Ok(others)
@@ -96,6 +118,8 @@ pub(super) fn others_among(reader: &mut Reader, exchanges: &[Tag], chosen: &Chos
 fn turns(reader: &mut Reader, detail: &Detail) -> Result<Vec<Id>, Error> {
     let Some(call) = reader.read_call(detail)? else { return Ok(Vec::new()) };
     let turns = call.messages.iter().chain(&call.answer).filter(|turn| !["system", "developer"].contains(&&*turn.role));
-    let texts = turns.map(|turn| fold(&turn.text)).filter(|text| !text.is_empty());
-    Ok(texts.map(|text| Id::of(text.as_bytes())).collect())
+    let texts = turns.map(|turn| fold(turn.text.as_bytes())).filter(|text| !text.is_empty());
+    // Ollama's `context` repeats the earlier turns as token ids.
+    let contexts = call.continues.iter().chain(&call.answer_ids).filter(|_| call.api == API_WITH_CONTEXT).cloned();
+    Ok(texts.chain(contexts).map(|text| Id::of(text.as_bytes())).collect())
 }

@@ -1,33 +1,37 @@
 //! Erasing content: what must hold first, and what goes.
 //!
 //! [`VerifiedReader::plan_erasure`] chooses entries (`choose`), looking for texts in every form in which a command
-//! could show them (`inspect`, `scan`, `join`), and works out which artifacts go with them (`uses`). Only a plan of a
+//! could show them (`inspect`), and works out which artifacts go with them (`uses`). Only a plan of a
 //! verified ledger can be carried out, and the store then deletes the bytes.
 
-mod charset;
 mod choose;
 mod inspect;
-mod join;
 mod plan;
-mod scan;
 mod uses;
 
 pub use plan::{ErasureRequest, Plan};
 use std::{collections::BTreeSet, path::Path};
 
-use tapstone_core::{Anchor, event::ErasureReason};
-use tapstone_store::{Ledger, Losers, Snapshot};
+use tapstone_adapters::{
+    secrets::{Scanner, Secret},
+    text::Matcher,
+};
+use tapstone_core::{Anchor, Micros, Tag, event::ErasureReason};
+use tapstone_store::{Clock, Ledger, Losers, Snapshot};
 use tapstone_verify::VerifiedLedger;
 
-use self::{inspect::Inspector, scan::Needles, uses::Uses};
-use crate::{Entry, Error, Filter, Reader, VerifiedReader};
+use self::{
+    inspect::{Inspector, SearchTerms},
+    uses::Uses,
+};
+use crate::{Entry, Error, Filter, Reader, VerifiedReader, conversations};
 
 /// A plan that was worked out from a verified ledger, and can be carried out on that and no other.
 pub struct PlannedErasure {
     plan: Plan,
     verified: VerifiedLedger,
     losers: Losers,
-    needles: Needles,
+    terms: SearchTerms,
     /// The `seq` of each entry that had not ended.
     growing: BTreeSet<u64>,
 }
@@ -57,7 +61,7 @@ impl PlannedErasure {
     pub fn carry_out(&self) -> Result<Erased, Error> {
         let deleted = tapstone_store::delete_content(&self.verified, &self.plan.erasure, &self.losers)?;
         let recorded_again = deleted.recorded_again.intersection(&self.plan.meant).count();
-        let may_be_newer = deleted.has_grown && !self.needles.is_empty();
+        let may_be_newer = deleted.has_grown && !self.terms.is_empty();
         let newer_holders = if may_be_newer { self.newer_holders()? } else { Vec::new() };
         Ok(Erased { head: deleted.head, recorded_again, newer_holders })
     }
@@ -66,7 +70,7 @@ impl PlannedErasure {
         let mut holders = Vec::new();
         let mut reader = Reader::open(self.verified.root(), drop)?;
         let planned_at = self.verified.head().map_or(0, |head| head.seq);
-        let mut inspector = Inspector::new(&self.needles);
+        let mut inspector = Inspector::new(&self.terms);
         let first = self.growing.first().map_or(planned_at, |seq| seq - 1);
         reader.rows(first, &Filter::default(), |reader, row| {
             if row.entry.seq() > planned_at || self.growing.contains(&row.entry.seq()) {
@@ -80,6 +84,59 @@ impl PlannedErasure {
     }
 }
 
+/// The microseconds since the last record that is at least a day old, if a wrong clock could explain so long a silence.
+/// Younger records do not count, since a wrong clock would have dated them too.
+fn clock_jump(reader: &mut Reader) -> Result<Option<i64>, Error> {
+    const DAY: i64 = 86_400_000_000;
+    let now = Clock::start().now().wall.0;
+    let mut last = None;
+    reader.each_record(|_, _, record| {
+        last = last.max(Some(record.time.0).filter(|time| *time <= now - DAY));
+        Ok::<_, Error>(())
+    })?;
+    Ok(last.map(|last| now - last).filter(|silence| *silence > 8 * DAY))
+}
+
+/// The links between the calls of each conversation that one of `exchanges` is in, but for those that are noted already.
+fn links(reader: &mut Reader, exchanges: &[Tag]) -> Result<Vec<[Tag; 3]>, Error> {
+    if !exchanges.is_empty() {
+        reader.read_calls()?;
+    }
+    let mut conversations = BTreeSet::new();
+    for id in exchanges {
+        conversations.extend(reader.index.row(*id)?.and_then(|row| row.entry.as_exchange()?.conversation));
+    }
+    let mut links = Vec::new();
+    for conversation in conversations {
+        conversations::calls_after(reader, conversation, 0, |reader, call| {
+            if reader.noted_link(call.id)?.is_none() {
+                links.push([call.id, conversation, call.previous.unwrap_or(call.id)]);
+            }
+            Ok::<_, Error>(true)
+        })?;
+    }
+    Ok(links)
+}
+
+/// Returns the entries that hold a secret, each with one of its secrets. A run's entry stands for its command line and
+/// standard streams.
+pub fn secrets_in(
+    reader: &mut Reader,
+    scanner: &Scanner,
+    entries: impl IntoIterator<Item = u64>,
+) -> Result<Vec<(Entry, Option<Secret>)>, Error> {
+    let terms = SearchTerms { scanner: Some(scanner.clone()), ..SearchTerms::default() };
+    let mut inspector = Inspector::new(&terms);
+    let mut holders = Vec::new();
+    for seq in entries {
+        let detail = reader.with_recovery(|reader| reader.index.row_at(seq).and_then(|row| reader.read_row(row)))?;
+        if inspector.inspect(reader, &detail)?.is_found() {
+            holders.push((detail.entry, terms.secret.take()));
+        }
+    }
+    Ok(holders)
+}
+
 /// Recovers the runs that have died, whose torn bytes an erasure must be able to name. Call it before verifying.
 pub fn settle_for_erasure(root: &Path) -> Result<(), Error> {
     let snapshot = Snapshot::take(&Ledger::open(root)?)?;
@@ -91,24 +148,39 @@ pub fn settle_for_erasure(root: &Path) -> Result<(), Error> {
 
 impl VerifiedReader {
     pub fn plan_erasure(&mut self, request: &ErasureRequest) -> Result<PlannedErasure, Error> {
-        let needles = Needles::new(&request.containing).ok_or(Error::NothingToLookFor)?;
-        self.skip_reading_calls();
+        let matchers = [Matcher::new(&request.containing), Matcher::exact(&request.secrets)];
+        let matchers = matchers.into_iter().collect::<Option<_>>().ok_or(Error::NothingToLookFor)?;
+        let terms = SearchTerms { matchers, ..SearchTerms::default() };
         let mut plan = Plan::default();
-        let chosen = choose::entries(self, &request.ids, &needles, &mut plan)?;
+        let chosen = choose::entries(self, request, &terms, &mut plan)?;
+        let seen: BTreeSet<u64> =
+            plan.chosen.iter().chain(plan.unread.iter().map(|(entry, _)| entry)).map(Entry::seq).collect();
+        plan.unread.extend(request.unsearched.iter().filter(|(entry, _)| !seen.contains(&entry.seq())).cloned());
         let is_pruning = request.unused_since.is_some() || request.keep_bytes.or(request.keep_on_disk).is_some();
 
-        let uses = Uses::gather(self, request, &chosen, &needles)?;
+        plan.distrusted_jump = if request.doubts_clock { clock_jump(self)? } else { None };
+        let unused_since = request.unused_since.map(|time| Micros(time.0 - plan.distrusted_jump.unwrap_or(0)));
+        let request = &ErasureRequest { unused_since, ..request.clone() };
+
+        let uses = Uses::gather(self, &chosen, &terms)?;
         plan.in_lines = uses.lines_with_text;
         uses.decide(self, request, &mut plan)?;
         let mut losers = Losers::default();
         losers.chosen = plan.chosen.iter().filter_map(Entry::id).collect();
         losers.uses = uses::losses(self, &plan.erasure.artifacts)?;
-        plan.erasure.exchanges = BTreeSet::from_iter(losers.uses.iter().map(|(id, _)| *id)).into_iter().collect();
+        let mut exchanges = BTreeSet::from_iter(losers.uses.iter().map(|(id, _)| *id));
+        // An exchange is erased even if all of its bytes stay for others.
+        for exchange in plan.chosen.iter().filter_map(Entry::as_exchange).filter(|it| !chosen.growing.contains(&it.seq))
+        {
+            exchanges.extend((!self.was_chosen(exchange.id)?).then_some(exchange.id));
+        }
+        plan.erasure.exchanges = exchanges.into_iter().collect();
+        losers.links = links(self, &plan.erasure.exchanges)?;
         if !is_pruning {
             plan.sharing = choose::others_among(self, &plan.erasure.exchanges, &chosen)?;
         }
         plan.erasure.planned_at = self.head();
         plan.erasure.reason = if is_pruning { ErasureReason::Prune.word() } else { ErasureReason::Erase.word() };
-        Ok(PlannedErasure { plan, verified: self.verified().clone(), losers, needles, growing: chosen.growing })
+        Ok(PlannedErasure { plan, verified: self.verified().clone(), losers, terms, growing: chosen.growing })
     }
 }

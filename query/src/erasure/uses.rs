@@ -1,19 +1,19 @@
 //! Which artifacts go, given who uses each. Equal bytes are stored once, so one artifact can have many users.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use tapstone_core::{
     Artifact, Id, Micros, Record, Retention, Tag,
     erasure::{Fate, fates},
-    event::{Erasure, Event, Role, Typed},
+    event::{Event, Role},
 };
 
 use super::{
     choose::{Chosen, owner},
+    inspect::SearchTerms,
     plan::{ErasureRequest, Plan},
-    scan::Needles,
 };
-use crate::{Entry, Error, Reader};
+use crate::{Error, Reader};
 
 /// When an exchange or event began, and the `seq` of its first record.
 type Age = (Micros, u64);
@@ -50,17 +50,11 @@ fn is_erasable(artifact: &Artifact) -> bool {
 }
 
 impl Uses {
-    pub fn gather(
-        reader: &mut Reader,
-        request: &ErasureRequest,
-        chosen: &Chosen,
-        needles: &Needles,
-    ) -> Result<Self, Error> {
-        let erased_before = chosen_before(reader)?;
-        let takes_leftovers = !chosen.is_empty() || !request.containing.is_empty();
+    pub fn gather(reader: &mut Reader, chosen: &Chosen, terms: &SearchTerms) -> Result<Self, Error> {
+        let takes_leftovers = !chosen.is_empty() || !terms.is_empty();
         let mut uses = Self { by_id: HashMap::new(), takes_leftovers, lines_with_text: 0 };
         let mut open = HashMap::new();
-        reader.each_record(|_, _, record| {
+        reader.each_record(|reader, _, record| {
             let mut age = (record.time, record.anchor().seq);
             if let Some(exchange) = record.exchange() {
                 let (began, artifacts) = open.entry(exchange).or_insert((age, Vec::new()));
@@ -70,9 +64,9 @@ impl Uses {
                     open.remove(&exchange);
                 }
             }
-            let is_a_user = record.exchange().is_none_or(|exchange| !erased_before.contains(&exchange));
+            let is_a_user = !record.exchange().map_or(Ok(false), |exchange| reader.was_chosen(exchange))?;
             uses.add(&record, age, chosen, is_a_user);
-            uses.lines_with_text += u64::from(names(&record).iter().any(|name| needles.are_in(name.as_bytes())));
+            uses.lines_with_text += u64::from(names(&record).iter().any(|name| terms.are_in(name.as_bytes())));
             Ok::<_, Error>(())
         })?;
         for id in open.into_values().flat_map(|(_, artifacts)| artifacts) {
@@ -197,17 +191,6 @@ pub(super) fn losses(reader: &mut Reader, artifacts: &[Artifact]) -> Result<Vec<
         Ok::<_, Error>(())
     })?;
     Ok(losses)
-}
-
-/// The exchanges that earlier erasures were meant for.
-fn chosen_before(reader: &mut Reader) -> Result<HashSet<Tag>, Error> {
-    let mut exchanges = HashSet::new();
-    for entry in reader.non_exchanges()? {
-        if matches!(&entry, Entry::Event(event) if event.operation == Erasure::OPERATION) {
-            exchanges.extend(reader.outline(&entry)?.get::<Erasure>().unwrap_or_default().chosen_exchanges);
-        }
-    }
-    Ok(exchanges)
 }
 
 /// The facts that are somebody's words and not the format's.

@@ -1,11 +1,6 @@
 //! Whether an exchange that was not read as a model call may have been one all the same.
 
-use std::io::Read;
-
-use tapstone_adapters::{
-    http::coding,
-    model::{Kind, Likeness, is_model_origin},
-};
+use tapstone_adapters::model::{Kind, Likeness, is_model_origin};
 use tapstone_core::event::{Carried, Response, StreamClosed};
 
 use crate::{Detail, Entry, Error, Exchange, Outcome, Reader, Side, socket, unless_erased};
@@ -130,14 +125,12 @@ fn is_call_all_the_same(
     if likeness == Likeness::Exact && was_accepted {
         return Ok(true);
     }
-    if reader.call(detail)?.is_some_and(|call| call.kind != Kind::Management) {
+    if reader.with_recovery(|reader| reader.read_call(detail))?.is_some_and(|call| call.kind != Kind::Management) {
         return Ok(true);
     }
     let Some(request) = detail.message(Side::Request).filter(|_| was_accepted) else { return Ok(false) };
-    let Some(body) = unless_erased(reader.open_content(request.body))? else { return Ok(false) };
-    let mut plain = Vec::new();
-    let read = coding::decode(body, &request.codings).and_then(|body| body.take(MOST_SEARCHED).read_to_end(&mut plain));
-    Ok(read.is_err() || plain.len() as u64 == MOST_SEARCHED || names_a_model(&plain))
+    let Some(body) = unless_erased(reader.decoded(&request, MOST_SEARCHED))? else { return Ok(false) };
+    Ok(body.whole().map_or(true, |body| names_a_model(&body)))
 }
 
 /// Tells whether a model is named as a member of some JSON, or a parameter of a URL.

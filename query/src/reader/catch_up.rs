@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use rusqlite::params;
 use tapstone_adapters::http::Head;
 use tapstone_core::{
-    Id, Record, Tag,
+    Id, Record, Retention, Tag,
     event::{Asked, Erasure, Request, RunStarted},
 };
 use tapstone_store::{PackName, Position, Snapshot};
@@ -269,12 +269,22 @@ impl Reader {
         Ok(())
     }
 
-    fn mark_erased(&self, erasure: &Erasure, record: &Record, open: &mut HashMap<Tag, Row>) -> Result<(), Error> {
+    fn mark_erased(&mut self, erasure: &Erasure, record: &Record, open: &mut HashMap<Tag, Row>) -> Result<(), Error> {
         for id in &erasure.erased_exchanges {
             let Some(mut row) = open.remove(id).map_or_else(|| self.index.row(*id), |row| Ok(Some(row)))? else {
                 continue;
             };
+            let mut has_target = true;
+            for line in &row.lines {
+                let request = self.read_line(*line)?.get::<Request>();
+                let head = request.and_then(|request| request.target.or(request.message.head));
+                has_target &= !head.is_some_and(|head| matches!(head.retention, Retention::Erased(_)));
+            }
             if let Entry::Exchange(exchange) = &mut row.entry {
+                // The path was read from bytes that may still be there, for another exchange.
+                if !has_target {
+                    exchange.url = exchange.origin.clone();
+                }
                 exchange.erased = Some(record.time);
                 exchange.forget_content();
             }

@@ -53,10 +53,11 @@ impl Reader {
 
     pub(crate) fn stored(&mut self, artifact: Artifact) -> Result<Box<dyn Read + Send>, Error> {
         let Artifact { id, len, retention } = artifact;
-        if retention == Retention::DigestOnly {
-            return Err(Error::NotKept(format!("only the hash of these {len} bytes was kept: {id}")));
+        match retention {
+            Retention::Content => self.stored_by_id(id),
+            Retention::DigestOnly => Err(Error::NotKept(format!("only the hash of these {len} bytes was kept: {id}"))),
+            Retention::Erased(time) => Err(Error::Erased(time)),
         }
-        self.stored_by_id(id)
     }
 
     fn stored_by_id(&mut self, id: Id) -> Result<Box<dyn Read + Send>, Error> {

@@ -6,6 +6,7 @@ use tapstone_adapters::{
     http::{Head, framing},
     model::{Body, Bytes, Call, Depth, Kept},
     process,
+    text::{Decoded, decode},
 };
 use tapstone_core::{
     Artifact, Record,
@@ -14,7 +15,7 @@ use tapstone_core::{
 
 use crate::{
     Entry, Error, Parts, Reader,
-    detail::{Detail, Message, Side, decoded_start, stream_part, unless_erased},
+    detail::{Detail, Message, Side, stream_part, unless_erased},
     index::{Line, Row},
 };
 
@@ -22,6 +23,12 @@ impl Reader {
     /// The entry with its records, but for the pieces of its streams, which [`Self::each_record_of`] adds.
     pub fn outline(&mut self, entry: &Entry) -> Result<Detail, Error> {
         self.with_recovery(|reader| reader.index.row_at(entry.seq()).and_then(|row| reader.read_row(row)))
+    }
+
+    /// The `seq` of the entry that `record` belongs to.
+    pub fn entry_of(&mut self, record: &Record) -> Result<Option<u64>, Error> {
+        let Some(owner) = record.exchange().or(record.run()) else { return Ok(Some(record.anchor().seq)) };
+        Ok(self.with_recovery(|reader| reader.index.row(owner))?.map(|row| row.entry.seq()))
     }
 
     /// A row holds only if each line that it was made from is still the same.
@@ -37,7 +44,9 @@ impl Reader {
 
     pub(crate) fn read_line(&mut self, line: Line) -> Result<Record, Error> {
         let record = Record::read(&self.snapshot.line_at(line.position())?);
-        record.ok().filter(|record| line.is_of(record)).ok_or(Error::Stale)
+        let mut record = record.ok().filter(|record| line.is_of(record)).ok_or(Error::Stale)?;
+        self.hide_erased(&mut record)?;
+        Ok(record)
     }
 
     /// Visits all of an entry's records in order, one at a time, until `visit` returns false.
@@ -100,8 +109,11 @@ impl Reader {
     }
 
     /// The exchange read as a model call, by this release's readers. A replayed answer is no model's.
+    /// It is for showing, so its secrets are masked.
     pub fn call(&mut self, detail: &Detail) -> Result<Option<Call>, Error> {
-        self.with_recovery(|reader| reader.read_call(detail))
+        let mut call = self.with_recovery(|reader| reader.read_call(detail))?;
+        call.iter_mut().for_each(|call| call.redact(&self.redactor));
+        Ok(call)
     }
 
     pub(crate) fn read_call(&mut self, detail: &Detail) -> Result<Option<Call>, Error> {
@@ -140,9 +152,9 @@ impl Reader {
         Ok(call)
     }
 
-    /// Returns up to `limit` bytes of a body without its content coding, as far as it can be decoded.
-    pub fn decoded(&mut self, message: &Message, limit: u64) -> Result<Vec<u8>, Error> {
-        Ok(decoded_start(self.open_content(message.body)?, &message.codings, limit))
+    /// Returns up to `limit` bytes of a body without its content coding.
+    pub fn decoded(&mut self, message: &Message, limit: u64) -> Result<Decoded, Error> {
+        Ok(decode(self.open_content(message.body)?, &message.codings, limit))
     }
 
     /// The recorder's own words on why the exchange failed.
@@ -154,7 +166,7 @@ impl Reader {
     /// The command that a run started, if it started one.
     pub fn command(&mut self, run: &Detail) -> Result<Option<Vec<String>>, Error> {
         let Some(argv) = run.get::<ProcessStarted>().and_then(|started| started.argv) else { return Ok(None) };
-        Ok(unless_erased(self.content(argv))?.map(|argv| process::decode_argv(&argv)))
+        Ok(unless_erased(self.content(argv))?.map(|argv| process::decode_argv(&self.redactor.bytes(&argv))))
     }
 
     /// Writes a message's exact body or, with `wire`, all of it as it crossed the socket.

@@ -16,6 +16,7 @@ pub use parts::Parts;
 use std::path::Path;
 
 use rusqlite::ToSql;
+use tapstone_adapters::secrets::Redactor;
 use tapstone_core::{Anchor, Tag};
 use tapstone_store::{Ledger, Snapshot};
 use tapstone_verify::VerifiedLedger;
@@ -47,6 +48,8 @@ pub struct Reader {
     /// Its user has no need for what the bodies say.
     skips_calls: bool,
     pub(crate) prices: &'static Prices,
+    /// Masks the secrets in the calls, turns, excerpts and bodies that are read for showing.
+    pub redactor: Redactor,
     has_rebuilt: bool,
 }
 
@@ -116,6 +119,7 @@ impl Reader {
             // Much of what needs a verified ledger never lists its entries.
             reads_calls: !matches!(reach, Reach::Verified(_)),
             skips_calls: false,
+            redactor: crate::redactor().clone(),
             prices: Prices::current(),
             has_rebuilt: false,
         })

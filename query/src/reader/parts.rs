@@ -5,13 +5,14 @@ use std::io::{self, BufReader, Cursor, Read, Write};
 use tapstone_adapters::{
     http::{coding::Coding, framing},
     model::MAX_READ_IN_FULL,
+    text::{Decoded, decode},
 };
 use tapstone_core::{
     Artifact, Record,
     event::{self, Omitted, RequestPiece, ResponsePiece},
 };
 
-use crate::{Detail, Error, Message, Reader, Side, detail::decoded_start};
+use crate::{Detail, Error, Message, Reader, Side};
 
 /// The artifacts that make up a message, as far as it was kept.
 #[derive(Clone, Debug)]
@@ -44,7 +45,7 @@ impl Parts {
         self.body.iter().map(|part| part.len).fold(0, u64::saturating_add)
     }
 
-    pub(crate) fn of(message: Message, is_unfinished: bool) -> Self {
+    pub fn of(message: Message, is_unfinished: bool) -> Self {
         let Message { head, body, framing, codings, masked, is_decoded, omitted, .. } = message;
         let framing = Vec::from_iter(framing);
         Self { head, body: vec![body], framing, codings, masked, is_decoded, omitted, is_unfinished }
@@ -90,9 +91,9 @@ impl Reader {
         Ok(Box::new(Joined { reader: self, current: Box::new(io::empty()), rest: artifacts.iter() }))
     }
 
-    /// Returns up to `limit` bytes of a body without its content coding, as far as it can be decoded.
-    pub fn decoded_parts(&mut self, parts: &Parts, limit: u64) -> Result<Vec<u8>, Error> {
-        Ok(decoded_start(self.open_joined(&parts.body)?, &parts.codings, limit))
+    /// Returns up to `limit` bytes of a body without its content coding.
+    pub fn decoded_parts(&mut self, parts: &Parts, limit: u64) -> Result<Decoded, Error> {
+        Ok(decode(self.open_joined(&parts.body)?, &parts.codings, limit))
     }
 
     /// A body to be read as a model call's. Pieces are joined only until they are over the limit for that.

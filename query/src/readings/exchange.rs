@@ -7,7 +7,7 @@ use tapstone_adapters::{
     model::{Call, Caller, Fault, Kind, Loaded, SocketCall, is_private_origin},
 };
 use tapstone_core::{
-    Id, Tag,
+    Id, Retention, Tag,
     event::{CallKind, Category, Request, RequestPiece, RunStarted},
 };
 
@@ -52,6 +52,21 @@ pub(super) struct Read {
 
 /// `exchange` starts as that of `detail`.
 pub(super) fn read_exchange(
+    reader: &mut Reader,
+    detail: &Detail,
+    exchange: &mut Exchange,
+    memory: &mut Memory,
+) -> Result<Read, Error> {
+    let read = read_content(reader, detail, exchange, memory)?;
+    if let Some((conversation, previous)) = reader.noted_link(exchange.id)? {
+        exchange.conversation = Some(conversation);
+        exchange.previous = previous;
+        return Ok(Read { is_orphan: false, ..read });
+    }
+    Ok(read)
+}
+
+fn read_content(
     reader: &mut Reader,
     detail: &Detail,
     exchange: &mut Exchange,
@@ -117,7 +132,9 @@ fn first_request_piece(reader: &mut Reader, detail: &Detail) -> Result<Option<Re
 }
 
 fn client(reader: &mut Reader, request: &Request, memory: &mut Memory) -> Result<Option<String>, Error> {
-    let Some(artifact) = request.client else { return Ok(None) };
+    let Some(artifact) = request.client.filter(|client| client.retention == Retention::Content) else {
+        return Ok(None);
+    };
     if let Some(known) = memory.clients.get(&artifact.id) {
         return Ok(known.clone());
     }
@@ -169,7 +186,7 @@ fn note_server(reader: &mut Reader, detail: &Detail, exchange: &Exchange, server
         return Ok(());
     };
     let list = unless_erased(reader.decoded(&response, LARGEST_LIST))?;
-    let Some(models) = list.and_then(|list| Loaded::list(&list)) else { return Ok(()) };
+    let Some(models) = list.and_then(|list| Loaded::list(&list.whole().ok()?)) else { return Ok(()) };
     servers.sight(&reader.index, exchange.origin.as_deref(), exchange.ended(), models, are_loaded)
 }
 

@@ -1,11 +1,14 @@
 //! What a call is about, in a line.
 
 use serde_json::Value;
-use tapstone_adapters::model::{Message, ToolCall};
-
-use crate::words::words;
+use tapstone_adapters::{
+    model::{Message, ToolCall},
+    secrets::Scanner,
+};
 
 const LETTERS: usize = 200;
+/// A secret that starts within a gist is recognised within so many letters.
+const LETTERS_SCANNED: usize = 1000;
 /// Agents put their own notes into a user's turn, between tags like these.
 const NOTE_TAGS: &[&str] = &[
     "system-reminder",
@@ -37,12 +40,20 @@ const NOTE_STARTS: &[&str] = &[
 const TELLING_ARGUMENTS: &[&str] =
     &["command", "cmd", "commands", "file_path", "filePath", "path", "pattern", "query", "url", "description"];
 
-/// The start of `text` on one line.
+/// The start of `text` on one line. It is masked before it is cut, since half a key is no longer recognised.
 pub(crate) fn start_of(text: &str) -> String {
-    let letters = words(text).flat_map(|word| word.chars().chain([' ']));
-    let mut start: String = letters.take(LETTERS).collect();
-    start.truncate(start.trim_end().len());
-    start
+    let masked = Scanner::default().mask(without_cut_word(text.trim_start(), LETTERS_SCANNED));
+    let words =
+        masked.split(|letter: char| letter.is_whitespace() || letter.is_control()).filter(|word| !word.is_empty());
+    let line: String = words.flat_map(|word| word.chars().chain([' '])).take(LETTERS + 1).collect();
+    without_cut_word(&line, LETTERS).trim_end().into()
+}
+
+/// The first `letters` of `text`, less the start of a word that goes on, which may be a password's.
+fn without_cut_word(text: &str, letters: usize) -> &str {
+    let Some((end, _)) = text.char_indices().nth(letters - 1) else { return text };
+    let whole_words = text[..end].trim_end_matches(|letter: char| letter.is_ascii_graphic());
+    if whole_words.is_empty() { &text[..end] } else { whole_words }
 }
 
 /// What a person said in this message, if one did.
