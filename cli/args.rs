@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use clap::{Parser, Subcommand};
 use serde_json::Value;
 
-use crate::{agents, args, doctor, evidence, inspect, record, share, view};
+use crate::{agents, args, doctor, evidence, inspect, record, share, trust, view};
 
 /// A flight recorder for Ollama and other HTTP traffic
 ///
@@ -23,12 +23,15 @@ pub struct Cli {
     /// The ledger's folder [default: tapstone/ledger in your data folder]
     #[arg(long, global = true, value_name = "DIR", display_order = 900)]
     ledger: Option<String>,
-    /// The settings file [default: ./tapstone.toml, else ~/.config/tapstone/tapstone.toml]
+    /// The project's settings file, laid over ~/.config/tapstone/tapstone.toml [default: ./tapstone.toml]
     #[arg(long, global = true, value_name = "FILE", display_order = 901)]
     config: Option<String>,
     /// Prices for the cost of calls, in the form of LiteLLM's price file
     #[arg(long, global = true, value_name = "FILE", display_order = 902, hide_short_help = true)]
     prices: Option<String>,
+    /// Show keys and passwords as they were sent, instead of masking them
+    #[arg(long, global = true, display_order = 903)]
+    pub reveal: bool,
 }
 
 #[derive(Subcommand)]
@@ -148,6 +151,9 @@ pub enum Command {
     /// Check Ollama, this shell's variables and the ledger
     #[command(after_help = "Example:\n  tapstone doctor")]
     Doctor(doctor::Args),
+    /// Allow the tapstone.toml in this folder to say where data goes and what is kept
+    #[command(after_help = "Example:\n  tapstone trust")]
+    Trust(trust::Args),
     /// Print the completion script for a shell
     #[command(
         after_help = "Example:\n  tapstone completions bash > ~/.local/share/bash-completion/completions/tapstone"

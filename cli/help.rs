@@ -18,7 +18,7 @@ const GROUPS: [(&str, &[&str]); 7] = [
     ("Hand evidence over", &["head", "export", "sign", "anchor", "redact", "transfer", "record", "finalize"]),
     ("Keep the ledger", &["erase", "prune", "compact", "push", "pull"]),
     ("Agents and provtrail", &["add", "sources", "hook", "mcp"]),
-    ("Set up", &["doctor", "ollama", "ca", "completions", "man"]),
+    ("Set up", &["doctor", "trust", "ollama", "ca", "completions", "man"]),
 ];
 
 /// Where a command differs from the others that share a flag: the command, the flag, and its help there.
@@ -34,7 +34,11 @@ const OWN_HELP: [(&str, &str, &str); 6] = [
         "Ask Ollama which weights and window it has loaded, and record the answer [default: true]",
     ),
 ];
-const WITHOUT_SETTINGS: &[&str] = &["sign", "anchor", "redact", "hook", "completions", "man"];
+const WITHOUT_SETTINGS: &[&str] = &["sign", "anchor", "redact", "hook", "trust", "completions", "man"];
+const WITH_REVEAL: &[&str] = &[
+    "serve", "run", "ollama", "log", "show", "search", "diff", "resend", "sessions", "history", "sources", "export",
+    "ui", "tui", "mcp",
+];
 const WITH_PRICES: &[&str] = &[
     "serve",
     "run",
@@ -65,6 +69,7 @@ fn tailored() -> clap::Command {
         let name = found.get_name().to_owned();
         let is_unused = |flag: &&clap::Arg| match flag.get_id().as_str() {
             "prices" => !WITH_PRICES.contains(&&*name),
+            "reveal" => !WITH_REVEAL.contains(&&*name),
             _ => WITHOUT_SETTINGS.contains(&&*name),
         };
         found.args(globals.iter().filter(is_unused).map(|flag| flag.clone().hide(true)))

@@ -15,12 +15,14 @@ mod progress;
 mod record;
 mod share;
 mod text;
+mod trust;
 mod verifying;
 mod view;
 
 use std::process::ExitCode;
 
 use clap::FromArgMatches;
+use tapstone_adapters::secrets::Scanner;
 use tapstone_config::{Settings, Sources};
 
 use crate::{
@@ -43,7 +45,9 @@ fn parse_and_run() -> ExitCode {
 }
 
 fn load_settings(sources: &Sources) -> exit::Result<Settings> {
-    let settings = Settings::load(sources)?;
+    let mut settings = Settings::load(sources)?;
+    // A session's name goes into every line, and no line can be erased.
+    settings.session = settings.session.map(|name| Scanner::default().mask(&name).into_owned());
     settings.warnings.iter().for_each(text::warn);
     prices::adopt(&settings)?;
     Ok(settings)
@@ -52,6 +56,9 @@ fn load_settings(sources: &Sources) -> exit::Result<Settings> {
 fn run(cli: Cli) -> exit::Result {
     if std::env::var_os("TAPSTONE_UNLIMITED").is_some_and(|value| value == "1") {
         tapstone_core::limits::lift();
+    }
+    if cli.reveal {
+        tapstone_query::reveal_secrets();
     }
     tapstone_verify::waiting::explain_to(|message| text::note(message));
     let sources = Sources::with_flags(cli.setting_flags());
@@ -67,6 +74,11 @@ fn run(cli: Cli) -> exit::Result {
             | Command::Fixture(_)
     ) {
         platform::signals::obey_as_init();
+        tapstone_export::before_first_scratch(|| {
+            if let Err(error) = platform::signals::on_interrupt(tapstone_export::discard_scratch) {
+                text::warn(format!("an interruption would leave a hidden copy of the content behind: {error}"));
+            }
+        });
     }
     match cli.command {
         Command::Serve(_) => record::serve::main(&settings()?, &sources),
@@ -97,6 +109,7 @@ fn run(cli: Cli) -> exit::Result {
         Command::Mcp(args) => agents::mcp::main(&settings()?, &sources, args),
         Command::Hook(_) => Ok(agents::hook::main()),
         Command::Doctor(args) => doctor::main(&settings()?, &sources, &args),
+        Command::Trust(args) => trust::main(&sources, &args),
         Command::Completions(args) => help::completions(&args),
         Command::Man(args) => help::man(&args),
         Command::Ui(args) => view::ui::main(&settings()?, &args),

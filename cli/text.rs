@@ -1,4 +1,5 @@
-//! Text for a terminal. Whatever came from the traffic or a ledger goes through here, and stays text.
+//! Text for a terminal. Whatever came from the traffic or a ledger goes through here, has its secrets masked, and
+//! stays text.
 
 use std::{
     fmt::Display,
@@ -8,8 +9,9 @@ use std::{
 
 use jiff::tz::TimeZone;
 use serde::Serialize;
+use tapstone_adapters::secrets::LONGEST_SECRET;
 use tapstone_core::{Micros, Tag};
-use tapstone_query::WarningKind;
+use tapstone_query::{WarningKind, redactor};
 
 use crate::text;
 
@@ -31,17 +33,17 @@ fn escaped(text: &str, allowed: &[char], escape: impl Fn(char) -> String) -> Str
 
 /// Safe to print within one line.
 pub fn inline(text: &str) -> String {
-    escaped(text, &[], |letter| letter.escape_default().to_string())
+    escaped(&redactor().text(text), &[], |letter| letter.escape_default().to_string())
 }
 
 /// Safe to print, with its line breaks and tabs.
 pub fn lines(text: &str) -> String {
-    escaped(&text.replace("\r\n", "\n"), &['\n', '\t'], |letter| letter.escape_default().to_string())
+    escaped(&redactor().text(text).replace("\r\n", "\n"), &['\n', '\t'], |letter| letter.escape_default().to_string())
 }
 
 /// Writes `text` indented, so that nothing in it can pass for a heading of ours.
 pub fn block(out: &mut dyn Write, text: &str) -> io::Result<()> {
-    for line in text.lines() {
+    for line in redactor().text(text).lines() {
         out.write_all(if line.is_empty() { b"" } else { b"  " })?;
         write_escaped(out, line, &['\t'], |out, letter| write!(out, "{}", letter.escape_default()))?;
         out.write_all(b"\n")?;
@@ -96,7 +98,14 @@ impl Write for Capped {
 }
 
 pub fn shortened(text: &str, letters: usize) -> String {
-    text.char_indices().nth(letters).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+    if text.len() <= letters {
+        return text.into();
+    }
+    // Half a key would no longer be recognised.
+    let scanned = text.char_indices().nth(letters + LONGEST_SECRET).map_or(text, |(end, _)| &text[..end]);
+    let masked = redactor().text(scanned);
+    let end = masked.char_indices().nth(letters).map_or(masked.len(), |(end, _)| end);
+    format!("{}{}", &masked[..end], if end < masked.len() || scanned.len() < text.len() { "…" } else { "" })
 }
 
 /// One line of JSON. The escapes that it adds change no value.
@@ -106,7 +115,9 @@ pub fn json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
 }
 
 pub fn json_within_line(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
-    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, ForTerminal))?)
+    let mut json = Vec::new();
+    value.serialize(&mut serde_json::Serializer::with_formatter(&mut json, ForTerminal))?;
+    out.write_all(&redactor().bytes(&json))
 }
 
 /// Compact JSON that also escapes the harmful characters which JSON would let stand.

@@ -42,7 +42,7 @@ pub fn main(settings: &Settings, sources: &Sources, args: Args) -> Result {
         ledger,
         allowed: args.allow_dir.unwrap_or_else(|| if holds_home(usual) { PathBuf::new() } else { usual.into() }),
         provtrail: configured.filter(|_| plain.is_some()),
-        forbidden: [&settings.ca_dir, &settings.file].into_iter().flatten().cloned().collect(),
+        forbidden: settings.ca_dir.iter().chain(&settings.files).cloned().collect(),
         exports: args.export_dir.or(beside_data).unwrap_or("tapstone-exports".into()),
         session: sources.variable(super::add::SESSION_VARIABLE).map(Into::into),
     })?;

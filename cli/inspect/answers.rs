@@ -7,8 +7,12 @@ use std::{
 
 use serde_json::{Value, json};
 use similar::TextDiff;
-use tapstone_adapters::{http::as_text, model::Kind};
-use tapstone_query::{Change, Detail, Reader, Side, changes, unless_erased};
+use tapstone_adapters::{
+    http::Head,
+    model::Kind,
+    text::{Unread, in_charset},
+};
+use tapstone_query::{Change, Detail, Error, Message, Parts, Reader, Side, changes, unless_erased};
 
 use crate::{exit::Result, text};
 
@@ -17,11 +21,22 @@ const LARGEST_BODY: u64 = 1 << 20;
 const MOST_LINES: usize = 200;
 const LONGEST_LINE: usize = 2000;
 
+/// A whole body as text with its secrets masked, or why it cannot be had so.
+pub fn body_text(
+    reader: &mut Reader,
+    message: &Message,
+    limit: u64,
+) -> std::result::Result<std::result::Result<String, Unread>, Error> {
+    let body = reader.shown_body(&Parts::of(message.clone(), false), limit)?.whole();
+    let head = unless_erased(reader.content(message.head))?.unwrap_or_default();
+    Ok(body.and_then(|body| in_charset(&body, &Head(&head).content_type())).map(|(text, _)| text))
+}
+
 /// An answer without its ids and times, which always differ. `None` if it was erased or not kept.
 fn read(reader: &mut Reader, detail: &Detail) -> Result<Option<Value>> {
     let status = detail.entry.as_exchange().and_then(|exchange| exchange.status);
     let Some(message) = detail.message(Side::Response) else { return Ok(Some(json!({ "status": status }))) };
-    let Some(body) = unless_erased(reader.decoded(&message, LARGEST_BODY + 1))? else { return Ok(None) };
+    let Some(body) = unless_erased(body_text(reader, &message, LARGEST_BODY))? else { return Ok(None) };
     let call = reader.call(detail)?.filter(|call| call.kind != Kind::Management);
     if let Some(call) = call.filter(|call| call.answer.is_some() || call.error.is_some()) {
         let answer = call.answer.unwrap_or_default();
@@ -41,7 +56,7 @@ fn read(reader: &mut Reader, detail: &Detail) -> Result<Option<Value>> {
         }
         return Ok(Some(read));
     }
-    let plain = as_text(&body).filter(|_| body.len() as u64 <= LARGEST_BODY);
+    let plain = body.as_deref().ok();
     Ok(Some(match plain.map(|plain| (plain, tapstone_adapters::json::parse(plain.as_bytes()))) {
         Some((_, Ok(mut value))) => {
             // Ollama puts its timings beside an embedding.

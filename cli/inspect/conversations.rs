@@ -103,7 +103,7 @@ pub fn tools(conversation: &Conversation, most: usize) -> Option<String> {
     (!named.is_empty()).then(|| named.join(", "))
 }
 
-pub fn troubles(conversation: &Conversation) -> [Option<String>; 5] {
+pub fn troubles(conversation: &Conversation) -> [Option<String>; 6] {
     let failed = |count: u64, thing: &str| (count > 0).then(|| format!("{} FAILED", text::count(count, thing)));
     let warnings: Vec<&str> = conversation.warnings.keys().map(|kind| kind.word()).collect();
     [
@@ -112,6 +112,7 @@ pub fn troubles(conversation: &Conversation) -> [Option<String>; 5] {
             .then(|| format!("{} stopped by the client", text::count(conversation.stopped, "call"))),
         failed(conversation.failed_tools, "tool"),
         (!warnings.is_empty()).then(|| format!("WARNING: {}", warnings.join(", "))),
+        (conversation.erased_turns > 0).then(|| format!("{} erased", text::count(conversation.erased_turns, "turn"))),
         conversation.is_running.then(|| "running".into()),
     ]
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use tapstone_adapters::{http::Head, mask::MASK};
+use tapstone_adapters::{credentials::MASK, http::Head};
 use tapstone_query::{Detail, Reader, Side};
 
 use crate::{
@@ -25,6 +25,8 @@ pub fn command(reader: &mut Reader, detail: &Detail, ledger: &Path) -> Result<St
     ensure!(method != "CONNECT", "this is a tunnel, not a request that curl can repeat");
     ensure!(request.is_kept(), "only the hash of this request's body was kept");
     let head = reader.content(request.head)?;
+    let head = reader.redactor.bytes(&head).into_owned();
+    let url = &*reader.redactor.text(url);
     let verb = if method == "HEAD" { "--head".into() } else { format!("--request {}", shell_word(method)) };
     let mut lines = vec![format!("curl --no-buffer --globoff --path-as-is {verb} --url {}", shell_word(url))];
     if url.contains("***") {
@@ -34,7 +36,9 @@ pub fn command(reader: &mut Reader, detail: &Detail, ledger: &Path) -> Result<St
         let lower = String::from_utf8_lossy(name).to_ascii_lowercase();
         let word = match value.strip_suffix(MASK).filter(|_| request.masked) {
             _ if LEFT_TO_CURL.contains(&&*lower) || lower.starts_with("proxy-") => continue,
+            _ if lower == "content-encoding" && request.masked && request.codings.is_empty() => continue,
             Some(scheme) => {
+                let scheme: &[u8] = if lower == "cookie" { b"" } else { scheme };
                 let variable = format!(
                     "HEADER_{}",
                     lower.to_ascii_uppercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
@@ -57,7 +61,12 @@ pub fn command(reader: &mut Reader, detail: &Detail, ledger: &Path) -> Result<St
         lines[0] += " --compressed";
     }
     let small = (request.body.len <= LARGEST_INLINE).then(|| reader.content(request.body)).transpose()?;
-    match small.and_then(|body| String::from_utf8(body).ok()).filter(|body| !body.contains('\0')) {
+    if request.masked && small.as_ref().is_some_and(|body| body.windows(MASK.len()).any(|bytes| bytes == MASK)) {
+        text::note("a credential in the body was masked; put it in place of ***");
+    }
+    // A body with a secret is piped in, so that the command works and does not show it.
+    let is_inline = |body: &String| !body.contains('\0') && reader.redactor.text(body) == **body;
+    match small.and_then(|body| String::from_utf8(body).ok()).filter(is_inline) {
         Some(body) if body.is_empty() && Head(&head).values("content-length").next().is_none() => {}
         Some(body) => lines.push(format!("--data-raw {}", shell_word(&body))),
         None => {

@@ -6,11 +6,7 @@ use anyhow::Context;
 use serde::Serialize;
 use serde_json::{Value, json};
 use similar::TextDiff;
-use tapstone_adapters::{
-    http::{Head, as_text},
-    json,
-    model::Kind,
-};
+use tapstone_adapters::{http::Head, json, model::Kind, text::Unread};
 use tapstone_config::Settings;
 use tapstone_core::Tag;
 use tapstone_query::{Change, Detail, Entry, Exchange, Message, Reader, Side, changes};
@@ -130,13 +126,11 @@ impl Request {
         if !self.message.is_kept() {
             return Ok(by_hash(""));
         }
-        let decoded = reader.decoded(&self.message, LARGEST_COMPARED + 1)?;
-        if decoded.len() as u64 > LARGEST_COMPARED {
-            return Ok(by_hash(&format!(" (over the limit of {} MiB for comparing)", LARGEST_COMPARED >> 20)));
-        }
-        Ok(match if body.len == 0 { Some("") } else { as_text(&decoded) } {
-            Some(plain) => json::parse(plain.as_bytes()).unwrap_or_else(|_| plain.into()),
-            None => by_hash(""),
+        Ok(match super::answers::body_text(reader, &self.message, LARGEST_COMPARED)? {
+            Ok(plain) => json::parse(plain.as_bytes()).unwrap_or_else(|_| plain.into()),
+            Err(Unread::TooLarge(limit)) => by_hash(&format!(" (over the limit of {} MiB for comparing)", limit >> 20)),
+            Err(Unread::Binary) => by_hash(""),
+            Err(why) => by_hash(&format!(" ({why})")),
         })
     }
 

@@ -41,9 +41,9 @@ pub struct Filters {
     callers: Callers,
 }
 
-/// The filters that `erase` has too.
+/// The filters that choose what `erase` takes, without `--secrets` too.
 #[derive(clap::Args)]
-pub struct Callers {
+struct Callers {
     /// The calls of a conversation, by its id from `tapstone conversations`
     #[arg(long, value_name = "ID")]
     conversation: Vec<String>,
@@ -59,10 +59,6 @@ pub struct Callers {
 }
 
 impl Callers {
-    pub fn read(&self) -> Result<Filter> {
-        Ok(Filter::parse(self.typed()).map_err(|refusal| Usage(refusal.to_string()))?)
-    }
-
     fn typed(&self) -> impl Iterator<Item = (&str, &str)> {
         let flags =
             [("conversation", &self.conversation), ("user", &self.user), ("app", &self.app), ("client", &self.client)];
@@ -77,6 +73,10 @@ impl Filters {
 
     pub fn is_given(&self) -> bool {
         self.typed().next().is_some()
+    }
+
+    pub fn names_only_callers(&self) -> bool {
+        self.typed().count() == self.callers.typed().count()
     }
 
     pub fn parse(&self) -> std::result::Result<Filter, BadFilter> {

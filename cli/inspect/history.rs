@@ -65,6 +65,6 @@ fn words(reader: &mut Reader, artifact: Option<Artifact>) -> Result<Option<Strin
 }
 
 fn named(content: Option<Artifact>) -> Option<String> {
-    let remark = |content: Artifact| if content.retention == Retention::Content { "" } else { " (hash only)" };
+    let remark = |content: Artifact| if content.retention == Retention::DigestOnly { " (hash only)" } else { "" };
     content.map(|content| format!("{}{}", content.id, remark(content)))
 }

@@ -21,4 +21,4 @@ pub mod transcript;
 
 pub use opening::{with_reader, with_reader_at};
 
-pub use filters::{Callers, Filters, Listing};
+pub use filters::{Filters, Listing};

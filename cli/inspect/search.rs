@@ -65,6 +65,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         } else if args.limit.is_none() && Some(found) == limit {
             text::note(format!("these are the newest {found}; --all lists any earlier ones too"));
         }
+        tapstone_query::unsearched(reader, &filter)?.iter().for_each(text::warn);
         let gaps = reader.gaps(&filter)?.len();
         if gaps > 0 {
             text::warn(format!("traffic in {} was not recorded, and so not searched", text::count(gaps as u64, "gap")));

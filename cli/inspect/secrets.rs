@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use tapstone_adapters::secrets::{Dotenv, Scanner};
+use tapstone_adapters::secrets::{Dotenv, Scanner, Secret};
 use tapstone_config::{Settings, read_text};
 use tapstone_query::{Filter, Leak, Leaks};
 
@@ -101,10 +101,18 @@ pub fn unread(leaks: &Leaks) -> Option<String> {
     Some(format!("{calls} could not be searched for secrets, first {id}: {why}"))
 }
 
-/// Its name, its masked value and its fingerprint.
+/// Says which secrets an export has masked.
+pub fn list_masked(masked: &[Secret]) {
+    const LISTED: usize = 20;
+    masked.iter().take(LISTED).for_each(|secret| text::note(format!("masked {}", secret.heading())));
+    if masked.len() > LISTED {
+        text::note(format!("masked at least {} more", masked.len() - LISTED));
+    }
+}
+
 pub fn heading(leak: &Leak) -> String {
-    let fingerprint = leak.secret.fingerprint().map(|digits| format!(" [{digits}]"));
-    text::inline(&format!("{} {}{}", leak.secret.name(), leak.secret, fingerprint.unwrap_or_default()))
+    let revealed = tapstone_query::redactor().is_revealing().then(|| format!(" {}", leak.secret.value()));
+    text::inline(&(leak.secret.heading() + &revealed.unwrap_or_default()))
 }
 
 fn print(out: &mut dyn Write, leak: &Leak) -> io::Result<()> {

@@ -4,6 +4,10 @@ use std::{io::Write, path::Path};
 
 use bytesize::ByteSize;
 use tapstone_adapters::model::{Call, Kind};
+use tapstone_adapters::{
+    http::Head,
+    text::{Extent, Unread, in_charset},
+};
 use tapstone_config::Settings;
 use tapstone_core::{
     Record, Retention,
@@ -255,19 +259,22 @@ fn print_content(
 
 fn body_text(reader: &mut Reader, detail: &Detail, side: Side, message: &Parts) -> Result<String> {
     let whole = message.body.first().filter(|_| !message.is_unfinished);
-    if let Some(body) = whole.filter(|body| body.retention != Retention::Content) {
+    if let Some(body) = whole.filter(|body| body.retention == Retention::DigestOnly) {
         let why = message.omitted.as_ref().map_or("withheld from this copy", |why| why.word());
         let advice = if message.omitted == Some(Omitted::Credentials) { KEEPING_CREDENTIALS } else { "" };
         return Ok(format!("(only its hash was kept, {why}: {}{advice})", body.id));
     }
-    let Some(start) = unless_erased(reader.decoded_parts(message, BODY_SHOWN))? else {
+    let Some(start) = unless_erased(reader.shown_body(message, BODY_SHOWN))? else {
         return Ok(whole.map_or("(erased)".into(), |body| format!("(erased; its hash was {})", body.id)));
     };
     let id = detail.entry.as_exchange().map(|exchange| text::short_id(exchange.id)).unwrap_or_default();
     let rest = format!("`tapstone cat {id} {}` prints all of it", side.word());
-    Ok(match tapstone_adapters::http::as_text(&start) {
-        Some(text) if start.len() as u64 == BODY_SHOWN => format!("{text}…\n({rest})"),
-        Some(text) if !text.is_empty() => text.into(),
-        _ => format!("(not text; {rest})"),
+    let head = unless_erased(reader.content(message.head))?.unwrap_or_default();
+    Ok(match (in_charset(&start.bytes, &Head(&head).content_type()), start.extent) {
+        (_, Extent::Opaque(why)) => format!("({why}; {rest})"),
+        (Ok((text, _)), Extent::Partial(Unread::TooLarge(_))) => format!("{text}…\n({rest})"),
+        (Ok((text, _)), Extent::Partial(why)) => format!("{text}…\n({why}; {rest})"),
+        (Ok((text, _)), _) => text,
+        (Err(_), _) => format!("(not text; {rest})"),
     })
 }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Context;
+use tapstone_adapters::secrets::{Redactor, Scanner};
 use tapstone_config::Settings;
 use tapstone_export::{Form, MAX_PACKAGE_FILES, Selection};
 use tapstone_query::{Filter, VerifiedReader};
@@ -13,7 +14,10 @@ use tapstone_query::{Filter, VerifiedReader};
 use super::handling::note_in_ledger;
 use crate::{
     exit::{self, Result, usage},
-    inspect::Filters,
+    inspect::{
+        Filters,
+        secrets::{self, Secrets},
+    },
     record::replay,
     text,
     verifying::sound_reader,
@@ -28,6 +32,11 @@ pub struct Args {
     /// For jsonl and parquet: also the messages and the answer
     #[arg(long)]
     with_text: bool,
+    /// For a bundle, package, proof or provtrail file: export it even if it holds keys or passwords
+    #[arg(long, conflicts_with_all = ["secrets_from", "not_secret"])]
+    with_secrets: bool,
+    #[command(flatten)]
+    rules: Secrets,
     /// Split into packages of at most this many files
     #[arg(long, value_name = "N", default_value_t = MAX_PACKAGE_FILES)]
     max_files: usize,
@@ -58,6 +67,8 @@ enum Format {
     Provtrail,
     /// One page to read in a browser. A view, not evidence
     Html,
+    /// Whole conversations as text, for an issue or a review. A view, not evidence
+    Markdown,
     /// A row for each exchange or gap
     Jsonl,
     /// The same rows, for DuckDB and the like
@@ -92,6 +103,12 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         return usage("an export goes to a new file or folder, not to standard output; name one");
     }
     let mut filter = args.filters.read()?;
+    let is_exact = matches!(args.format, Format::Bundle | Format::Package | Format::Proof | Format::Provtrail);
+    let is_revealing = tapstone_query::redactor().is_revealing();
+    if args.with_secrets && !is_exact || is_revealing && is_exact && !args.with_secrets {
+        return usage("a bundle, package, proof or provtrail file takes --with-secrets, and a view takes --reveal");
+    }
+    let scanner = args.rules.scanner("", true)?.filter(|_| !args.with_secrets);
     let is_filtered = args.filters.is_given() || args.records.is_some();
     match args.format {
         Format::Proof | Format::Consistency if is_filtered => {
@@ -99,7 +116,9 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
                 "a proof takes no filter and no --records; find the exchange with `tapstone log`, and give --id",
             );
         }
-        Format::Proof => return super::proof::inclusion(settings, &args.id, &args.checkpoint, &args.out),
+        Format::Proof => {
+            return super::proof::inclusion(settings, &args.id, &args.checkpoint, scanner.as_ref(), &args.out);
+        }
         Format::Consistency => return super::proof::consistency(settings, &args.id, &args.checkpoint, &args.out),
         _ if !args.checkpoint.is_empty() => return usage("--checkpoint is for the formats proof and consistency"),
         _ => {}
@@ -118,13 +137,18 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         Format::Bundle => Form::Bundle,
         Format::Package => Form::Package { max_files: args.max_files },
         _ if args.records.is_some() => return usage("--records is for a bundle or a package; use --since and --until"),
-        Format::Recordings => return export_recordings(&mut reader, &filter, settings, &args.out),
-        view => return export_view(&mut reader, &filter, view, args.with_text, &args.out),
+        Format::Recordings => return export_recordings(&mut reader, &filter, settings, scanner, args),
+        Format::Provtrail => {
+            let count = tapstone_export::write_provtrail(&mut reader, &filter, scanner.as_ref(), &args.out)?;
+            return conclude(&mut reader, &filter, "provtrail", text::count(count, "record"), &args.out);
+        }
+        _ => return export_view(&mut reader, &filter, scanner.filter(|_| !is_revealing), args),
     };
     let exported = tapstone_export::write_evidence(
         &mut reader,
         &Selection { filter, records: args.records.clone() },
         form,
+        scanner.as_ref(),
         &args.out,
     )?;
     if let Some(error) = &exported.unrecorded {
@@ -141,8 +165,16 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     exit::verdict(true, |out| exported.identities.iter().try_for_each(|identity| writeln!(out, "{identity}")))
 }
 
-fn export_recordings(reader: &mut VerifiedReader, filter: &Filter, settings: &Settings, out: &Path) -> Result {
-    let setup = replay::Matching::default().setup(settings, Filter::default());
+fn export_recordings(
+    reader: &mut VerifiedReader,
+    filter: &Filter,
+    settings: &Settings,
+    scanner: Option<Scanner>,
+    args: &Args,
+) -> Result {
+    let out = &args.out;
+    let mut setup = replay::Matching::default().setup(settings, Filter::default());
+    setup.scanner = scanner.unwrap_or_default();
     let exported = tapstone_replay::export(reader, filter, out, setup).map_err(replay::as_usage)?;
     for (id, why) in &exported.left_out {
         text::warn(format!("{} is left out, since {why}", text::short_id(*id)));
@@ -150,22 +182,31 @@ fn export_recordings(reader: &mut VerifiedReader, filter: &Filter, settings: &Se
     conclude(reader, filter, "recordings", text::count(exported.files, "recording"), out)
 }
 
-fn export_view(reader: &mut VerifiedReader, filter: &Filter, format: Format, with_text: bool, out: &Path) -> Result {
-    let (word, count) = match format {
-        Format::Provtrail => ("provtrail", tapstone_export::write_provtrail(reader, filter, out)?),
-        Format::Html => ("html", tapstone_viewer::write_html(reader, filter, out)?),
-        Format::Jsonl => ("jsonl", tapstone_export::write_jsonl(reader, filter, with_text, out)?),
-        Format::Parquet => ("parquet", tapstone_export::write_parquet(reader, filter, with_text, out)?),
-        Format::Har => ("har", tapstone_export::write_har(reader, filter, out)?),
-        Format::Bundle | Format::Package | Format::Proof | Format::Consistency | Format::Recordings => {
-            unreachable!("these are no views")
-        }
+/// Secrets are masked unless there is no `scanner`.
+fn export_view(reader: &mut VerifiedReader, filter: &Filter, scanner: Option<Scanner>, args: &Args) -> Result {
+    let Args { with_text, out, .. } = args;
+    let mut unsearched = None;
+    if let Some(scanner) = scanner {
+        // A password that one turn names may stand bare in an earlier one, so all are found before anything is written.
+        let has_text = *with_text || !matches!(args.format, Format::Jsonl | Format::Parquet);
+        let leaks = if has_text { tapstone_query::leaks(reader, &scanner, filter)? } else { Default::default() };
+        reader.redactor = Redactor::new(scanner);
+        unsearched = Some(leaks.unreadable.len() as u64).filter(|count| *count > 0);
+        reader.redactor.learn(leaks.found.into_iter().map(|leak| leak.secret));
+    }
+    let (word, noun, count) = match args.format {
+        Format::Html => ("html", "row", tapstone_viewer::write_html(reader, filter, out)?),
+        Format::Markdown => ("markdown", "conversation", tapstone_export::write_markdown(reader, filter, out)?),
+        Format::Jsonl => ("jsonl", "row", tapstone_export::write_jsonl(reader, filter, *with_text, out)?),
+        Format::Parquet => ("parquet", "row", tapstone_export::write_parquet(reader, filter, *with_text, out)?),
+        Format::Har => ("har", "exchange", tapstone_export::write_har(reader, filter, out)?),
+        _ => unreachable!("the other formats are no views"),
     };
-    let noun = match format {
-        Format::Provtrail => "record",
-        Format::Har => "exchange",
-        _ => "row",
-    };
+    secrets::list_masked(&reader.redactor.masked());
+    if let Some(count) = unsearched {
+        let calls = text::count(count, "call");
+        text::warn(format!("{calls} could not be searched for secrets in full; `tapstone search --secrets` says why"));
+    }
     conclude(reader, filter, word, text::count(count, noun), out)
 }
 

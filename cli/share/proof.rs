@@ -5,6 +5,7 @@ use std::{
     process::ExitCode,
 };
 
+use tapstone_adapters::secrets::Scanner;
 use tapstone_config::Settings;
 use tapstone_query::Reader;
 
@@ -16,7 +17,13 @@ use crate::{
     text,
 };
 
-pub fn inclusion(settings: &Settings, ids: &[String], files: &[PathBuf], out: &Path) -> Result {
+pub fn inclusion(
+    settings: &Settings,
+    ids: &[String],
+    files: &[PathBuf],
+    secrets: Option<&Scanner>,
+    out: &Path,
+) -> Result {
     let [id] = ids else { return usage("a proof is of one exchange; name it with --id") };
     let published = checkpoints::read(files)?;
     let mut reader = Reader::open(&settings.ledger, Meter::for_index())?;
@@ -24,7 +31,7 @@ pub fn inclusion(settings: &Settings, ids: &[String], files: &[PathBuf], out: &P
     let Some(exchange) = entry.as_exchange() else {
         return usage(format!("{id} is a run, and a proof is of one exchange"));
     };
-    let proved = tapstone_export::write_proof(&mut reader, &entry, &published, out)?;
+    let proved = tapstone_export::write_proof(&mut reader, &entry, &published, secrets, out)?;
     if proved.withheld > 0 {
         text::warn(format!(
             "{} had been erased, and only the hash is proved",

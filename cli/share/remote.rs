@@ -118,7 +118,7 @@ pub fn verify(settings: &Settings, url: &str, options: &Options, published: &[Pu
     }
     let mut all_ok = !folders.is_empty();
     for folder in folders {
-        let copy = tempfile::tempdir()?;
+        let copy = tapstone_export::Scratch::new()?;
         let url = store.url_of(&folder);
         let unsigned = Options { signers: Vec::new(), ..options.clone() };
         let mut report = remote::pull(&store, &folder, copy.path(), &unsigned)?.report;

@@ -12,6 +12,12 @@ pub enum Error {
         "this tapstone was built without the `{0}` feature; use a release archive, or `cargo install` with `--features full`"
     )]
     NotBuilt(&'static str),
+    #[error(
+        "nothing was exported, because evidence is exact and this would hold secrets:\n{0}\nExport a view such as \
+         --format html, which masks them, or take them out with `tapstone erase --secrets`. To hand them over all the \
+         same, add --with-secrets"
+    )]
+    Secrets(String),
     #[error("{url}: {problem}")]
     Remote { url: String, problem: String },
     #[error("{} fails verification: {problem}. `tapstone verify` lists all that is wrong", path.display())]

@@ -1,7 +1,7 @@
 //! All that leaves a ledger, or enters one by another way than the recorder. Each job has a folder.
 //!
 //! - `evidence` is staged, verified as a stranger would, and only then published. `import` reads it again.
-//! - `views` are rows and HAR.
+//! - `views` are rows, HAR and Markdown.
 //! - [`remote`] keeps copies of ledgers in a store.
 //! - [`telemetry`] sends spans.
 //! - `declare` appends what people and agents declare.
@@ -11,8 +11,8 @@ mod error;
 mod evidence;
 mod import;
 mod platform;
-mod released;
 pub mod remote;
+mod scratch;
 mod stage;
 pub mod telemetry;
 mod views;
@@ -37,7 +37,6 @@ pub use declare::{
     sources::{add_source, write_provtrail},
 };
 pub use import::Imported;
-#[allow(deprecated)]
-pub use released::{export, export_har, export_jsonl, export_parquet, export_provtrail, finalize, manifest};
+pub use scratch::{Scratch, before_first_scratch, discard_scratch};
 pub use stage::publish_file;
-pub use views::{har::write_har, rows::write_jsonl, write_parquet};
+pub use views::{har::write_har, markdown::write_markdown, rows::write_jsonl, write_parquet};

@@ -13,16 +13,16 @@ use tapstone_core::{
 };
 use tapstone_store::platform;
 use tapstone_verify::VerifiedPackage;
-use tempfile::TempDir;
 
 use crate::{
     Error,
     error::{at, refuse},
+    scratch::{self, Scratch},
 };
 
 /// A hidden folder beside its destination, removed unless it is published.
 pub(crate) struct Stage {
-    folder: TempDir,
+    folder: Scratch,
     destination: PathBuf,
     written: Vec<Member>,
 }
@@ -48,11 +48,6 @@ pub(crate) fn copy_and_hash(mut bytes: impl Read, to: &mut dyn Write) -> io::Res
     Ok(hasher)
 }
 
-/// It is still empty. Not every file system can do this, and an export to a memory stick must work.
-fn keep_private(path: &Path) {
-    let _ = platform::make_private(path);
-}
-
 pub(crate) fn is_taken(path: &Path) -> bool {
     path.symlink_metadata().is_ok() && !fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
 }
@@ -65,8 +60,10 @@ pub fn publish_file<T>(
     if path.symlink_metadata().is_ok() {
         return refuse(format!("{} already exists; remove it or choose another name", path.display()));
     }
-    let mut file = tempfile::Builder::new().prefix(".tapstone-").tempfile_in(parent(path)?).map_err(at(path))?;
-    keep_private(file.path());
+    let folder = Scratch::new_in(&parent(path)?).map_err(at(path))?;
+    let mut file = tempfile::NamedTempFile::new_in(folder.path()).map_err(at(path))?;
+    // Not every file system can do this, and an export to a memory stick must work.
+    let _ = platform::make_private(file.path());
     let mut out = BufWriter::new(&mut file);
     let written = write(&mut out)?;
     out.into_inner()
@@ -81,9 +78,7 @@ impl Stage {
         if is_taken(destination) {
             return refuse(format!("{} already exists; remove it or choose another name", destination.display()));
         }
-        let folder = tempfile::Builder::new().prefix(".tapstone-").tempdir_in(parent(destination)?);
-        let folder = folder.map_err(at(destination))?;
-        keep_private(folder.path());
+        let folder = Scratch::new_in(&parent(destination)?).map_err(at(destination))?;
         Ok(Self { folder, destination: destination.into(), written: Vec::new() })
     }
 
@@ -92,6 +87,7 @@ impl Stage {
     }
 
     pub fn make_folder(&self, name: &str) -> Result<(), Error> {
+        let _not_discarded = scratch::hold();
         platform::make_private_folder(&self.path(name)).map_err(at(&self.destination))
     }
 
@@ -125,11 +121,11 @@ impl Stage {
         members
     }
 
-    pub fn publish(mut self) -> Result<(), Error> {
+    pub fn publish(self) -> Result<(), Error> {
         let parent = parent(&self.destination)?;
-        let mut publish = || {
+        let publish = || {
+            let _not_discarded = scratch::hold();
             platform::publish_folder(self.folder.path(), &self.destination)?;
-            self.folder.disable_cleanup(true);
             platform::sync_folder(&parent)
         };
         publish().map_err(at(&self.destination))

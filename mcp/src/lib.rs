@@ -69,7 +69,12 @@ impl Server {
         &self,
         work: impl FnOnce(&Options) -> Result<serde_json::Value, Error> + Send + 'static,
     ) -> CallToolResult {
-        self.work(work).await.map_or_else(failure, CallToolResult::structured)
+        let masked = |options: &Options| {
+            let mut answer = work(options)?;
+            tapstone_query::redactor().json(&mut answer);
+            Ok(answer)
+        };
+        self.work(masked).await.map_or_else(failure, CallToolResult::structured)
     }
 }
 

@@ -22,6 +22,8 @@ pub(crate) const KINDS: [&str; 4] = ["event", "artifact", "manifest", "custody"]
 const PAGE_BYTES: u64 = 24 << 10;
 /// A record is of no use in parts, so it comes whole up to this size.
 const LARGEST_WHOLE_RECORD: u64 = 256 << 10;
+/// So much on each side of a page is looked through for a secret that reaches into it.
+const MASKED_AROUND: u64 = 256 << 10;
 const LISTED: usize = 30;
 
 pub(crate) struct Page {
@@ -80,11 +82,17 @@ pub(crate) fn read(options: &Options, uri: &str) -> Result<Page, Error> {
         }
         _ => return Err(unknown()),
     };
-    io::copy(&mut bytes.by_ref().take(offset), &mut io::sink())?;
-    let mut page = Vec::new();
     let length = if is_json { LARGEST_WHOLE_RECORD } else { PAGE_BYTES };
-    bytes.by_ref().take(length).read_to_end(&mut page)?;
-    let next_uri = (bytes.read(&mut [0])? > 0).then(|| format!("{name}?offset={}", offset.saturating_add(length)));
+    // An artifact is masked from its start where that is cheap, since it may be compressed.
+    let before = if is_json { 0 } else { offset.min(MASKED_AROUND) };
+    io::copy(&mut bytes.by_ref().take(offset - before), &mut io::sink())?;
+    let mut around = Vec::new();
+    bytes.take(before + length + MASKED_AROUND).read_to_end(&mut around)?;
+    if !is_json {
+        reader.redactor.blank(&mut around);
+    }
+    let next_uri = (around.len() as u64 > before + length).then(|| format!("{name}?offset={}", offset + length));
+    let page = around.into_iter().skip(before as usize).take(length as usize).collect();
     Ok(Page { bytes: page, is_json: is_json && offset == 0 && next_uri.is_none(), next_uri })
 }
 

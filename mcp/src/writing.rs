@@ -41,7 +41,9 @@ pub(crate) fn finalize(options: &Options, asked: arguments::Finalize) -> Result<
 pub(crate) fn export(options: &Options, asked: arguments::Destination, form: Form) -> Result<Value, Error> {
     let destination = options.export_path(&asked.destination)?;
     let mut reader = VerifiedReader::open(&options.ledger, drop)?;
-    let exported = tapstone_export::write_evidence(&mut reader, &Selection::default(), form, &destination)?;
+    let secrets = (!reader.redactor.is_revealing()).then(Default::default);
+    let exported =
+        tapstone_export::write_evidence(&mut reader, &Selection::default(), form, secrets.as_ref(), &destination)?;
     answer(answers::Exported {
         destination: destination.to_string_lossy().into_owned(),
         identities: exported.identities,

@@ -153,7 +153,7 @@ fn a_ledger_that_is_replaced_after_verification_is_not_exported() {
     let segment = "ledger/events/0000000000000001.jsonl";
     fs::write(home.path(segment), fs::read(other.path(segment)).unwrap()).unwrap();
     let form = tapstone_export::Form::Bundle;
-    assert!(tapstone_export::write_evidence(&mut reader, &Default::default(), form, &home.path("out")).is_err());
+    assert!(tapstone_export::write_evidence(&mut reader, &Default::default(), form, None, &home.path("out")).is_err());
     assert!(!home.path("out").exists());
 }
 
@@ -171,7 +171,11 @@ fn a_compressed_body_is_not_redacted_by_text() {
     );
     serve.stop();
     home.text("export --format package p");
-    assert!(home.fails("redact p d --text secret", 1).contains("cannot be masked safely") && !home.path("d").exists());
+    assert!(home.fails("redact p d --source request --text secret", 1).contains("cannot be masked safely"));
+    assert!(!home.path("d").exists());
+    // The answer is a compressed file and has no coding, so all of that file goes.
+    home.text("redact p d --source response --text secret");
+    assert_eq!(fs::read(home.path("d/derivative.bin")).unwrap(), vec![b'*'; body.len()]);
 }
 
 #[test]
@@ -241,4 +245,34 @@ fn what_git_does_to_evidence_is_named_and_the_advice_mends_it() {
             home.text("verify clone/out");
         }
     }
+}
+
+#[cfg(unix)]
+#[test]
+fn an_interrupted_export_leaves_no_hidden_copy() {
+    let home = Home::new();
+    let bodies = (0..20).map(|seed| Script::of(post("/", noise(seed, 400_000)), ok("")));
+    home.play("", &Vec::from_iter(bodies));
+    for format in ["har", "package"] {
+        fs::create_dir(home.path(format)).unwrap();
+        let mut export = home.spawn(home.command(&format!("export --format {format} {format}/out")));
+        while fs::read_dir(home.path(format)).unwrap().next().is_none() {
+            assert!(export.child.try_wait().unwrap().is_none(), "{}", export.said());
+        }
+        export.interrupt();
+        assert!(!export.wait().success());
+        assert_eq!(fs::read_dir(home.path(format)).unwrap().count(), 0, "{format}");
+    }
+}
+
+#[test]
+fn a_conversation_as_markdown_has_every_turn_and_no_markup_of_its_own() {
+    let home = Home::new();
+    let hostile = "```\n# Heading ![x](http://host/x.png)\u{1b}[31m";
+    record_chats(&home, "", &[("m", &[hostile])]);
+    home.text("export --format markdown --id last out.md");
+    let page = fs::read_to_string(home.path("out.md")).unwrap();
+    assert!(page.contains("**User**\n\n````text\n```\n# Heading ![x](http://host/x.png)\\u{1b}[31m\n````\n"), "{page}");
+    assert!(page.contains("## Turn 1") && page.contains("**Assistant**"), "{page}");
+    assert!(home.fails("export --format markdown --session none other.md", 1).contains("no conversation matches"));
 }

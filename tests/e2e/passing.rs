@@ -284,15 +284,11 @@ fn what_was_recorded_through_a_base_url_is_found_at_the_vendors_host() {
 #[test]
 fn a_digest_only_exchange_is_a_miss_that_says_why() {
     let home = Home::new();
-    home.play(
-        "--digest-only /private",
-        &["/oauth/token", "/private"].map(|path| Script::of(post(path, "secret=1"), ok("a token"))),
-    );
+    home.play("--digest-only /private", &[Script::of(post("/private", "secret=1"), ok("a token"))]);
     home.play("--max-body 4", &[Script::of(post("/large", ""), ok("too large"))]);
     let run = Run::start(&home, "--replay ledger", &[]);
     for (path, body, fix) in [
-        ("/oauth/token", "secret=1", "token endpoint"),
-        ("/oauth/token", "secret=2", "token endpoint"),
+        ("/private", "secret=2", "--digest-only"),
         ("/private", "secret=1", "--digest-only"),
         ("/large", "", "--max-body"),
     ] {

@@ -57,11 +57,7 @@ fn two_pieces(home: &Home, flags: &str) -> Live {
 }
 
 fn ask_viewer(home: &Home, question: &str) -> Value {
-    let mut viewer = home.spawn(home.command("ui"));
-    let link = viewer.wait_for("http://");
-    let (address, token) = link.split_once('/').unwrap();
-    let request = format!("GET /{token}{question} HTTP/1.1\r\nHost: localhost\r\n\r\n");
-    serde_json::from_str(&Wire::connect(address.parse().unwrap()).ask(request).1).unwrap()
+    serde_json::from_str(&Viewer::start(home).ask(question)).unwrap()
 }
 
 #[test]
@@ -147,9 +143,12 @@ fn a_slow_upload_is_kept_as_it_goes_without_its_credentials() {
 
 #[test]
 fn no_piece_keeps_what_the_whole_message_would_not() {
-    for (path, body) in
-        [("/private", "SECRET words"), ("/oauth/token", "SECRET words"), ("/any", r#"{"a": "SECRET", "#)]
-    {
+    for (path, body) in [
+        ("/private", "SECRET words"),
+        ("/oauth/token", "SECRET words"),
+        ("/any", r#"{"pwd": "SECRET", "#),
+        ("/any", r#"{"a": "SECRET"#),
+    ] {
         let home = Home::new();
         let mut live = Live::asked(&home, "--digest-only /private", post(path, ""));
         live.answer(IN_CHUNKS.to_owned() + &chunk(body));

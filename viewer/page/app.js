@@ -57,6 +57,7 @@ async function start() {
   addEventListener("hashchange", followAddress);
   addEventListener("keydown", onKey);
   addEventListener("verified", drawLedgerState);
+  addEventListener("masked", drawLedgerState);
   byId("pane").addEventListener("filled", drawMatches);
   watchFilters();
   watchScrolling();

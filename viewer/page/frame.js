@@ -37,6 +37,14 @@ function failureNoticeOf(report) {
   ];
 }
 
+/** The choice is in the address, so the page loads again and nothing that was revealed stays in it. */
+function secretsNotice() {
+  if (saved || !(state.reveals || state.hasMasked)) return false;
+  const button = h("button", { id: "reveal", type: "button" }, state.reveals ? "Mask them" : "Reveal them");
+  button.addEventListener("click", () => location.replace(`./${state.reveals ? "" : "?reveal"}${location.hash}`));
+  return notice(state.reveals ? "Secrets are shown as they were sent. " : "Secrets are masked as ***. ", button);
+}
+
 export function drawLedgerState() {
   const { ledger, verification } = state;
   if (!ledger) return;
@@ -48,6 +56,7 @@ export function drawLedgerState() {
   const notices = h(
     "div",
     saved && notice("This page is a view, not evidence: it cannot be verified. ", h("span.made", made)),
+    secretsNotice(),
     ledger.damage != null &&
       problem(`The ledger is damaged at record ${ledger.damage}, so the lists may be incomplete. See Overview.`),
     verification && !verification.ok && failureNoticeOf(verification),

@@ -3,10 +3,15 @@ import { allIn } from "./dom.js";
 import { state } from "./state.js";
 
 const SPACES = /[\p{White_Space}\p{Cc}]+/u;
+const INVISIBLE = /[\u00ad\u200b\u2060\ufeff]/gu;
 const MOST_MARKS_A_TEXT = 500;
 
 /** @param {string} text */
-export const folded = (text) => text.split(SPACES).join(" ").trim().toLowerCase().replaceAll("ς", "σ");
+export function folded(text) {
+  // Going through upper case makes ß and ss alike.
+  const plain = text.replace(INVISIBLE, "").normalize("NFKC").toUpperCase().toLowerCase();
+  return plain.split(SPACES).join(" ").trim().replaceAll("ς", "σ");
+}
 
 function phrasePattern() {
   const words = (state.address.text ?? "").split(SPACES).filter(Boolean);

@@ -1,6 +1,6 @@
 // Asking a question, of the server or of a saved page.
 import { SAVED_ANSWERS } from "./saved.js";
-import { saved } from "./state.js";
+import { saved, state } from "./state.js";
 
 /**
  * @param {string} question
@@ -10,8 +10,13 @@ async function fetchAnswer(question, query) {
   // Times in filters mean what they mean in the rows.
   const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
   const offset_seconds = String(-60 * new Date().getTimezoneOffset());
-  const reply = await fetch(`${question}?${new URLSearchParams({ ...query, zone, offset_seconds })}`).catch(() => null);
+  const parameters = new URLSearchParams({ ...query, zone, offset_seconds, ...(state.reveals && { reveal: "1" }) });
+  const reply = await fetch(`${question}?${parameters}`).catch(() => null);
   if (!reply) return { refusal: "tapstone has stopped" };
+  if (Number(reply.headers.get("tapstone-masked")) > 0 && !state.hasMasked) {
+    state.hasMasked = true;
+    dispatchEvent(new Event("masked"));
+  }
   return reply.json().catch(() => ({ refusal: "tapstone was restarted; open its new link" }));
 }
 

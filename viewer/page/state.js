@@ -24,4 +24,6 @@ export const state = {
   typingTimer: undefined,
   scrollTimer: undefined,
   match: -1,
+  reveals: location.search === "?reveal",
+  hasMasked: false,
 };

@@ -484,4 +484,8 @@ interface PageState {
   scrollTimer: number | undefined;
   /** Which occurrence of the phrase is in view, or -1. */
   match: number;
+  /** Secrets are shown as they were sent. */
+  reveals: boolean;
+  /** A secret was masked in some answer. */
+  hasMasked: boolean;
 }

@@ -3,11 +3,14 @@
 use std::io::{self, Read};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use encoding_rs::{Encoding, UTF_8};
 use serde::{Serialize, de::IgnoredAny};
-use tapstone_adapters::http::{
-    Head,
-    coding::{self, Coding},
+use tapstone_adapters::{
+    http::{
+        Head,
+        coding::{self, Coding},
+    },
+    secrets::{LONGEST_SECRET, Redactor},
+    text::{Decoded, Extent, Unread, decode, in_charset},
 };
 use tapstone_core::{Artifact, Id};
 use tapstone_query::{Entry, Reader, Side};
@@ -103,17 +106,26 @@ pub(crate) fn bytes(
     limit: u64,
 ) -> Result<Option<Bytes>, Error> {
     let Some(sent) = Sent::find(reader, entry, side)? else { return Ok(None) };
-    let page = |limit, mut body: Box<dyn Read + '_>| {
+    let redactor = reader.redactor.clone();
+    // A secret may lie across the page's edges.
+    let margin = if redactor.is_revealing() { 0 } else { LONGEST_SECRET as u64 };
+    let before = offset.min(margin);
+    let page = |limit: u64, mut body: Box<dyn Read + '_>| {
         let mut page = Vec::new();
-        let _ = io::copy(&mut body.by_ref().take(offset), &mut io::sink())
-            .and_then(|_| body.take(limit).read_to_end(&mut page));
-        page
+        // What was read before an error is the page.
+        let _ = io::copy(&mut body.by_ref().take(offset - before), &mut io::sink())
+            .and_then(|_| body.take(before + limit + margin).read_to_end(&mut page));
+        let has_secret = redactor.blank(&mut page);
+        (page.into_iter().skip(before as usize).take(limit as usize).collect::<Vec<u8>>(), has_secret)
     };
-    let parts = sent.start(offset + limit + 3);
-    let exact = page(limit, reader.open_joined(parts)?);
-    let plain = coding::decode(reader.open_joined(parts)?, &sent.codings)
-        .map(|plain| page(limit + 3, plain))
-        .unwrap_or_default();
+    let parts = sent.start(offset + limit + 3 + margin);
+    let (mut exact, _) = page(limit, reader.open_joined(parts)?);
+    let plain = coding::decode(reader.open_joined(parts)?, &sent.codings);
+    let (mut plain, has_secret) = plain.map(|plain| page(limit + 3, plain)).unwrap_or_default();
+    if (sent.is_stream || !sent.codings.is_empty()) && (has_secret || is_secret_encoded(reader, entry, &sent)?) {
+        exact.fill(b'*');
+        plain.iter_mut().filter(|_| sent.is_stream).for_each(|byte| *byte = b'*');
+    }
     // A character belongs to the page on which it starts.
     let boundary = |at: usize| at + plain.iter().skip(at).take(3).take_while(|&&byte| byte & 0xc0 == 0x80).count();
     let text = &plain[if offset > 0 { boundary(0) } else { 0 }..boundary(plain.len().min(limit as usize))];
@@ -127,15 +139,33 @@ pub(crate) fn bytes(
     }))
 }
 
+/// Whether the frames or the compressed bytes hold a secret, which anybody could get back out of them.
+fn is_secret_encoded(reader: &mut Reader, entry: &Entry, sent: &Sent) -> Result<bool, Error> {
+    if reader.redactor.is_revealing() {
+        return Ok(false);
+    }
+    if !sent.is_stream {
+        let mut plain = decode(reader.open_joined(&sent.parts)?, &sent.codings, LARGEST_READ).bytes;
+        return Ok(reader.redactor.blank(&mut plain));
+    }
+    let detail = reader.outline(entry)?;
+    let mut is_masked = false;
+    tapstone_query::socket_messages_while(reader, &detail, |found| {
+        is_masked = found.message.is_ok_and(|message| message.payload.windows(3).any(|bytes| bytes == b"***"));
+        Ok::<_, Error>(!is_masked)
+    })?;
+    Ok(is_masked)
+}
+
 pub(crate) fn readable(reader: &mut Reader, entry: &Entry, side: Side, limit: u64) -> Result<Option<Readable>, Error> {
     let Some(sent) = Sent::find(reader, entry, side)? else { return Ok(None) };
     let head = reader.content(sent.head).unwrap_or_default();
-    let content_type = Head(&head).values("content-type").next().unwrap_or_default();
-    let content_type = String::from_utf8_lossy(content_type).to_ascii_lowercase();
+    let content_type = Head(&head).content_type().to_ascii_lowercase();
+    let redactor = reader.redactor.clone();
     let body = reader.open_joined(sent.start(limit))?;
     let mut readable = Readable { length: sent.length(), ..Readable::default() };
     if !sent.is_stream {
-        readable.read(body, &sent.codings, &content_type, limit);
+        readable.read(body, &sent.codings, &content_type, limit, &redactor);
     }
     Ok(Some(readable))
 }
@@ -143,51 +173,41 @@ pub(crate) fn readable(reader: &mut Reader, entry: &Entry, side: Side, limit: u6
 pub(crate) fn artifact(reader: &mut Reader, id: &str, limit: u64) -> Result<Readable, Error> {
     let id: Id = id.parse().map_err(|_| Error::Refused("that is not the hash of an artifact".into()))?;
     let mut readable = Readable::default();
-    readable.read(reader.open_content_by_id(id)?, &[], "", limit);
+    readable.read(reader.open_content_by_id(id)?, &[], "", limit, &reader.redactor);
     Ok(readable)
 }
 
 impl Readable {
-    fn read(&mut self, body: Box<dyn Read + '_>, codings: &[Coding], content_type: &str, limit: u64) {
-        let mut plain = Vec::new();
-        let decoded = coding::decode(body, codings).and_then(|body| body.take(limit + 1).read_to_end(&mut plain));
+    fn read(&mut self, body: impl Read, codings: &[Coding], content_type: &str, limit: u64, redactor: &Redactor) {
+        let Decoded { bytes: mut plain, extent } = decode(body, codings, limit + LONGEST_SECRET as u64);
         self.is_cut = plain.len() as u64 > limit;
-        plain.truncate(limit as usize);
-        if let Err(error) = decoded {
-            let what = if plain.is_empty() { "It" } else { "The rest" };
-            self.problem = Some(format!("{what} cannot be decoded: {error}."));
-            if plain.is_empty() {
-                return;
-            }
+        match extent {
+            Extent::Whole | Extent::Partial(Unread::TooLarge(_)) => {}
+            Extent::Partial(why) => self.problem = Some(format!("The rest cannot be decoded: {why}.")),
+            Extent::Opaque(why) => return self.problem = Some(format!("It cannot be decoded: {why}.")),
         }
         self.decoded_from.extend(codings.iter().map(|coding| coding.word()));
-        if let Some(text) = self.text_of(&plain, content_type) {
-            (self.form, self.text) = arranged(text, content_type);
-        } else if let Some(url) = data_url(&BASE64_STANDARD.encode(&plain)) {
-            self.form = Form::Image;
-            self.text = if self.is_cut { String::new() } else { url };
+        let whole = in_charset(&plain, content_type);
+        plain.truncate(limit as usize);
+        match in_charset(&plain, content_type) {
+            Ok((start, charset)) => {
+                self.decoded_from.extend((charset != "UTF-8").then_some(charset));
+                // The text past the limit was read only so that a secret at the limit is recognised.
+                let whole = whole.map_or_else(|_| start.clone(), |(whole, _)| whole);
+                let masked = redactor.text(&whole);
+                let kept = masked.chars().count().saturating_sub(whole[start.len()..].chars().count());
+                (self.form, self.text) = arranged(masked.chars().take(kept).collect(), content_type);
+            }
+            Err(why) => {
+                let claims_text = ["charset=", "text/", "json"].iter().any(|word| content_type.contains(word));
+                self.problem =
+                    self.problem.take().or(claims_text.then(|| format!("It is declared as text, but {why}.")));
+                if let Some(url) = data_url(&BASE64_STANDARD.encode(&plain)) {
+                    self.form = Form::Image;
+                    self.text = if self.is_cut { String::new() } else { url };
+                }
+            }
         }
-    }
-
-    /// `None` if it is no text. A byte order mark overrules the declared charset, as it does in a browser.
-    fn text_of(&mut self, bytes: &[u8], content_type: &str) -> Option<String> {
-        let label = tapstone_adapters::http::charset_in(content_type);
-        let declared = label.and_then(|label| Encoding::for_label_no_replacement(label.as_bytes()));
-        let encoding = Encoding::for_bom(bytes).map(|(encoding, _)| encoding).or(declared).unwrap_or(UTF_8);
-        let mut decoder = encoding.new_decoder();
-        let mut text = String::with_capacity(decoder.max_utf8_buffer_length(bytes.len())?);
-        let (_, _, has_errors) = decoder.decode_to_string(bytes, &mut text, !self.is_cut);
-        if !has_errors && !text.contains('\0') {
-            self.decoded_from.extend((encoding != UTF_8).then(|| encoding.name()));
-            return Some(text);
-        }
-        let claims_text = label.is_some() || content_type.starts_with("text/") || content_type.contains("json");
-        let reason = match label {
-            Some(label) if declared.is_none() => format!("Its charset, {label}, is not one that tapstone reads."),
-            _ => format!("It is declared as text, but is not valid {}.", encoding.name()),
-        };
-        self.problem = self.problem.take().or(claims_text.then_some(reason));
-        None
     }
 }
 

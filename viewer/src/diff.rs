@@ -7,7 +7,7 @@ use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 use tapstone_adapters::json;
 use tapstone_core::Tag;
-use tapstone_query::{Change, Detail, Entry, Filter, Reader, Side, changes};
+use tapstone_query::{Change, Detail, Entry, Filter, Parts, Reader, Side, changes};
 
 use crate::{Error, fields};
 
@@ -74,10 +74,10 @@ fn call_before(reader: &mut Reader, entry: &Entry) -> Result<Option<Entry>, Erro
 /// A request that cannot be compared stands as its hash, so that two of them never pass for the same.
 pub(crate) fn request_value(reader: &mut Reader, detail: &Detail) -> Value {
     let Some(request) = detail.message(Side::Request) else { return Value::Null };
-    let body = reader.decoded(&request, LARGEST_COMPARED).ok();
+    let body = reader.shown_body(&Parts::of(request.clone(), false), LARGEST_COMPARED).ok();
     let limit = LARGEST_COMPARED >> 20;
     let by_hash = || format!("{} (not JSON within the limit of {limit} MiB for comparing)", request.body.id).into();
-    body.and_then(|body| json::parse(&body).ok()).unwrap_or_else(by_hash)
+    body.and_then(|body| json::parse(&body.whole().ok()?).ok()).unwrap_or_else(by_hash)
 }
 
 impl ChangedValue {

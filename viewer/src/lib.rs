@@ -12,7 +12,6 @@ mod lists;
 mod markdown;
 mod overview;
 mod page;
-mod released;
 mod saved;
 mod server;
 mod timing;
@@ -23,8 +22,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-#[allow(deprecated)]
-pub use released::export_html;
 pub use saved::write_html;
 pub use server::Viewer;
 use tapstone_export::Imported;

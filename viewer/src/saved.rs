@@ -9,6 +9,7 @@ use std::{
 use jiff::tz::TimeZone;
 use serde::Serialize;
 use serde_json::{Value, value::RawValue};
+use tapstone_adapters::secrets::Redactor;
 use tapstone_core::{Anchor, Id, Tag};
 use tapstone_query::{Entry, Filter, Reader, Side, VerifiedReader};
 
@@ -83,6 +84,7 @@ struct Search {
 
 /// Encodes the parts of a page, as long as there is room.
 struct Packer {
+    redactor: Redactor,
     room: usize,
     strings: Vec<String>,
     places: HashMap<Id, usize>,
@@ -114,6 +116,7 @@ impl Packer {
         // Sharing takes a copy, which is not made of what could never fit.
         serde_json::to_writer(Room(LARGEST_PART), part).map_err(|_| too_much())?;
         let mut value = serde_json::to_value(part).map_err(io::Error::from)?;
+        self.redactor.json(&mut value);
         self.share(&mut value)?;
         let json = serde_json::value::to_raw_value(&value).map_err(io::Error::from)?;
         self.spend(json.get())?;
@@ -154,7 +157,7 @@ impl Search {
         for text in tapstone_query::texts(reader, &detail)? {
             let hash = Id::of(text.as_bytes());
             if !self.places.contains_key(&hash) {
-                self.texts.push(packer.pack(&text)?);
+                self.texts.push(packer.pack(&reader.redactor.text(&text))?);
                 self.places.insert(hash, self.texts.len() - 1);
             }
             let place = self.places[&hash];
@@ -177,7 +180,8 @@ pub fn write_html(reader: &mut VerifiedReader, filter: &Filter, file: &Path) -> 
     } else if entries.len() > MOST_SAVED {
         return Err(too_much());
     }
-    let mut packer = Packer { room: LARGEST_PAGE, strings: Vec::new(), places: HashMap::new() };
+    let mut packer =
+        Packer { redactor: reader.redactor.clone(), room: LARGEST_PAGE, strings: Vec::new(), places: HashMap::new() };
     let rows: Vec<EntryRow> = entries.iter().rev().map(|entry| EntryRow::new(reader, entry.clone(), None)).collect();
     let rows = packer.pack(&rows)?;
     let overview = packer.pack(&overview::describe(reader, filter, TimeZone::system())?)?;

@@ -25,6 +25,7 @@ use hyper_util::{
 };
 use parking_lot::Mutex;
 use serde::Serialize;
+use tapstone_adapters::secrets::Redactor;
 use tapstone_core::Id;
 use tapstone_query::Reader;
 use tapstone_store::random_tag;
@@ -42,6 +43,8 @@ use crate::{
 };
 
 const MAX_CONNECTIONS: usize = 128;
+/// Tells the page how many secrets were masked in an answer, so that it can offer to reveal them.
+const MASKED_HEADER: &str = "tapstone-masked";
 const BYTES_AT_ONCE: u64 = 32 << 10;
 
 pub struct Viewer {
@@ -125,18 +128,30 @@ impl Viewer {
 
     /// The questions that can take long each get a reader of their own, so that they do not hold up the lists.
     fn answer(&self, question: &str, asked: &Asked) -> Result<Response, Error> {
+        let is_revealed = tapstone_query::redactor().is_revealing() || !asked.text("reveal").is_empty();
+        let redactor = if is_revealed { Redactor::revealing() } else { Redactor::default() };
         let own_reader = || Reader::open(self.subject.ledger(), drop);
-        match question {
-            "download" => self.download(own_reader()?, asked),
+        let json = match question {
+            "download" => return self.download(own_reader()?, asked),
             "verify" => answered(answers::verify(&self.subject)),
             "stats" => answered(overview::stats(&mut own_reader()?, &asked.filter()?, asked.zone())),
             "overview" => answered(overview::describe(&mut own_reader()?, &asked.filter()?, asked.zone())),
-            "comparison" => answered(comparison::compare(&mut own_reader()?, [asked.text("a"), asked.text("b")])),
-            _ => self.answer_quickly(&mut self.reader.lock(), question, asked),
-        }
+            "comparison" => {
+                let mut reader = own_reader()?;
+                reader.redactor = redactor.clone();
+                answered(comparison::compare(&mut reader, [asked.text("a"), asked.text("b")]))
+            }
+            _ => {
+                let mut reader = self.reader.lock();
+                reader.redactor = redactor.clone();
+                self.answer_quickly(&mut reader, question, asked)
+            }
+        }?;
+        let reply = json_reply(StatusCode::OK, redactor.text(&json).into_owned());
+        Ok(([(MASKED_HEADER, redactor.masked().len().to_string())], reply).into_response())
     }
 
-    fn answer_quickly(&self, reader: &mut Reader, question: &str, asked: &Asked) -> Result<Response, Error> {
+    fn answer_quickly(&self, reader: &mut Reader, question: &str, asked: &Asked) -> Result<String, Error> {
         reader.refresh()?;
         let id = asked.text("id");
         let offset = asked.number("offset").unwrap_or(0);
@@ -225,14 +240,17 @@ async fn question(
     let asked = Asked::parse(&query.unwrap_or_default());
     let answer = spawn_blocking(move || viewer.answer(&question, &asked)).await;
     let answer = answer.map_err(io::Error::from).map_err(Error::from).flatten();
-    answer.unwrap_or_else(|error| json_reply(StatusCode::BAD_REQUEST, &Refusal::from(error)))
+    answer.unwrap_or_else(|error| json_reply(StatusCode::BAD_REQUEST, encoded(&Refusal::from(error))))
 }
 
-fn json_reply(status: StatusCode, answer: &impl Serialize) -> Response {
-    let json = serde_json::to_string(answer).expect("plain data encodes as JSON");
+fn json_reply(status: StatusCode, json: String) -> Response {
     (status, [(header::CONTENT_TYPE, "application/json")], json).into_response()
 }
 
-fn answered(answer: Result<impl Serialize, Error>) -> Result<Response, Error> {
-    Ok(json_reply(StatusCode::OK, &answer?))
+fn encoded(answer: &impl Serialize) -> String {
+    serde_json::to_string(answer).expect("plain data encodes as JSON")
+}
+
+fn answered(answer: Result<impl Serialize, Error>) -> Result<String, Error> {
+    Ok(encoded(&answer?))
 }

@@ -55,3 +55,16 @@ pub fn stop_request() -> io::Result<oneshot::Receiver<()>> {
     })?;
     Ok(stopped)
 }
+
+/// Runs `clean_up` when a signal is about to end the process.
+pub fn on_interrupt(clean_up: fn()) -> io::Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP].into_iter().filter(|signal| !is_ignored(*signal)))?;
+    let wait = move || {
+        if let Some(signal) = signals.forever().next() {
+            clean_up();
+            let _ = signal_hook::low_level::emulate_default_handler(signal);
+            std::process::exit(128 + signal);
+        }
+    };
+    std::thread::Builder::new().name("signals".into()).spawn(wait).map(drop)
+}

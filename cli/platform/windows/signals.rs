@@ -53,3 +53,11 @@ pub fn stop_request() -> io::Result<oneshot::Receiver<()>> {
     })?;
     Ok(stopped)
 }
+
+/// Runs `clean_up` when an event is about to end the process.
+pub fn on_interrupt(clean_up: fn()) -> io::Result<()> {
+    listen(move |_| {
+        clean_up();
+        crate::platform::give_up()
+    })
+}

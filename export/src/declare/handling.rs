@@ -7,6 +7,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
+use tapstone_adapters::secrets::Scanner;
 use tapstone_core::{
     Artifact, Id, Retention, canonical,
     event::{self, Export, McpReceived, Typed},
@@ -72,12 +73,18 @@ pub(crate) fn take_in(
     Ok((Artifact { id, len, retention }, spool.map(|file| (id, Content::Spooled { file: Arc::new(file), len }))))
 }
 
+/// A name goes into a line, and no line can be erased.
+pub(super) fn without_secrets(name: String) -> String {
+    Scanner::default().mask(&name).into_owned()
+}
+
 /// Appends `bytes` as a DECLARED event, and returns it with their identity.
 pub fn record(root: &Path, declaration: &Declaration, bytes: impl Read) -> Result<(Appended, Id), Error> {
     let Declaration { actor, operation, name, session, digest_only } = declaration.clone();
     if [&actor, &operation].into_iter().flatten().any(|name| name.is_empty() || name.len() > 255) {
         return crate::refuse("an actor or operation is a name of 1 to 255 bytes");
     }
+    let [actor, operation, session] = [actor, operation, session].map(|name| name.map(without_secrets));
     let ledger = Ledger::create(root)?;
     let (content, kept) = take_in(&ledger, bytes, digest_only)?;
     let mut event = event::Declaration::default();

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, fs::File, io::Write, path::Path};
 
 use serde_json::{Map, Value, json};
-use tapstone_adapters::mask::Masker;
+use tapstone_adapters::{credentials::Masker, secrets::Scanner};
 use tapstone_core::{
     Anchor, Artifact, EvidenceClass, Id,
     event::{self, Typed},
@@ -13,9 +13,11 @@ use tapstone_query::{Entry, Filter, Reader, Side, VerifiedReader};
 use tapstone_store::{Clock, Ledger};
 
 use super::handling::take_in;
+use super::handling::without_secrets;
 use crate::{
     Error,
     error::{at, refuse},
+    evidence::secrets::refuse_secrets,
     stage::{Stage, publish_file},
 };
 
@@ -28,6 +30,7 @@ pub fn add_source(root: &Path, source: &Source) -> Result<Map<String, Value>, Er
     if source.session_id.as_ref().is_some_and(|session| session.len() > 255) {
         return refuse("a session id has at most 255 bytes");
     }
+    source.session_id = source.session_id.map(without_secrets);
     // Checked before anything is stored. Which hash it has does not matter yet.
     source.fields_with(source.content.as_ref().map(|_| Id::of(b"")))?;
     let ledger = Ledger::create(root)?;
@@ -58,11 +61,22 @@ pub fn add_source(root: &Path, source: &Source) -> Result<Map<String, Value>, Er
 }
 
 /// Writes the sources and the answered exchanges to `file`, and their content to the folder `FILE-content` beside it.
-/// Returns how many records that is.
-pub fn write_provtrail(reader: &mut VerifiedReader, filter: &Filter, file: &Path) -> Result<u64, Error> {
+/// Returns how many records that is. The content is exact, so this is refused if it would hold one of `secrets`.
+pub fn write_provtrail(
+    reader: &mut VerifiedReader,
+    filter: &Filter,
+    secrets: Option<&Scanner>,
+    file: &Path,
+) -> Result<u64, Error> {
     let stem = file.file_stem().unwrap_or_default().to_string_lossy();
     let folder = format!("{}-content", stem.replace([':', '\\'], "-"));
     let sources = if filter.picks_exchanges() { Vec::new() } else { tapstone_query::sources(reader, filter)? };
+    let mut entries: Vec<u64> = sources.iter().map(|source| source.seq).collect();
+    reader.each(filter, |_, entry| {
+        entries.extend(entry.as_exchange().map(|exchange| exchange.seq));
+        Ok::<_, Error>(())
+    })?;
+    refuse_secrets(reader, secrets, entries)?;
     let mut sources = sources.into_iter().peekable();
     publish_file(file, |out| {
         let stage = Stage::new(&file.with_file_name(&folder))?;

@@ -1,10 +1,11 @@
 //! Bundles and packages made from a ledger's verified records.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
+use tapstone_adapters::secrets::Scanner;
 use tapstone_core::{
-    Id, Micros, canonical, envelope,
-    event::{Finalize, Typed},
+    Artifact, Id, Micros, Retention, canonical, envelope,
+    event::{Finalize, Role, Typed},
     package::{self, Chains, custody_path, part_name, set_identity},
     portable::{MAX_MANIFEST_BYTES, Package},
     provenance::{Action, ClockAssurance, Custody, Manifest, Scope},
@@ -16,6 +17,7 @@ use tapstone_verify::Options;
 use super::{
     contents::Contents,
     packages::verified,
+    secrets::refuse_secrets,
     select::{Line, Selected},
 };
 use crate::{Error, Selection, declare::handling, error::refuse, stage::Stage};
@@ -53,10 +55,12 @@ struct Writer<'a> {
 }
 
 /// Writes a bundle or a package to `destination`. Several packages become `part-N-of-M` folders in it.
+/// It is refused if it would hold one of `secrets`.
 pub fn write_evidence(
     reader: &mut VerifiedReader,
     selection: &Selection,
     form: Form,
+    secrets: Option<&Scanner>,
     destination: &Path,
 ) -> Result<Exported, Error> {
     let stage = Stage::new(destination)?;
@@ -69,6 +73,10 @@ pub fn write_evidence(
     };
     let parts = selected.parts(max_files)?;
     drop(selected);
+    if secrets.is_some() {
+        let entries = entries_of(reader, parts.iter().flatten())?;
+        refuse_secrets(reader, secrets, entries)?;
+    }
 
     let mut writer = Writer { reader, stage, scope };
     let identities = match (form, &parts[..]) {
@@ -81,6 +89,21 @@ pub fn write_evidence(
     let root = reader.verified().root();
     let noted = identities.iter().try_for_each(|&id| handling::note_export(root, format, Some(id), destination));
     Ok(Exported { identities, exchanges, scope, unrecorded: noted.err() })
+}
+
+/// The `seq` of each entry that has content among `lines`.
+fn entries_of<'a>(reader: &mut VerifiedReader, lines: impl Iterator<Item = &'a Line>) -> Result<BTreeSet<u64>, Error> {
+    let mut entries = BTreeSet::new();
+    for line in lines {
+        let record = line.read(reader)?;
+        let is_content = |(role, artifact): (Role, Artifact)| {
+            role != Role::RetentionRules && artifact.retention == Retention::Content
+        };
+        if record.artifacts_by_role().any(is_content) {
+            entries.extend(reader.entry_of(&record)?);
+        }
+    }
+    Ok(entries)
 }
 
 impl Writer<'_> {

@@ -5,14 +5,15 @@
 
 use std::path::Path;
 
-use tapstone_core::Record;
+use tapstone_adapters::secrets::Scanner;
+use tapstone_core::{Artifact, Record, Retention};
 use tapstone_query::{Entry, Reader, unless_erased};
 use tapstone_verify::{
     Options,
     tlog::{self, Checkpoint, ContentNames, Published},
 };
 
-use super::checkpoint::require_held;
+use super::{checkpoint::require_held, secrets::refuse_secrets};
 use crate::{Error, error::refuse, stage::Stage};
 
 /// What went into a proof.
@@ -41,6 +42,7 @@ pub fn write_proof(
     reader: &mut Reader,
     exchange: &Entry,
     published: &[Published],
+    secrets: Option<&Scanner>,
     out: &Path,
 ) -> Result<Proved, Error> {
     let detail = reader.outline(exchange)?;
@@ -56,6 +58,7 @@ pub fn write_proof(
     };
     require_held(reader, checkpoint)?;
 
+    refuse_secrets(reader, secrets, [exchange.seq()])?;
     let mut stage = Stage::new(out)?;
     let mut names = ContentNames::default();
     let mut paths = Vec::new();
@@ -66,7 +69,12 @@ pub fn write_proof(
             *seq,
             tapstone_query::subtree_roots(reader, &tlog::inclusion_path(checkpoint, *seq).unwrap_or_default())?,
         ));
-        for (name, artifact) in Record::read(line).map(|record| names.new_in(&record)).unwrap_or_default() {
+        let Ok(mut record) = Record::read(line) else { continue };
+        let named = names.new_in(&record);
+        reader.hide_erased(&mut record)?;
+        for (name, artifact) in named {
+            let as_read = |other: &&Artifact| other.id == artifact.id && other.retention != Retention::DigestOnly;
+            let artifact = record.artifacts.iter().find(as_read).copied().unwrap_or(artifact);
             match unless_erased(reader.open_content(artifact))? {
                 Some(content) => drop(stage.put(&name, content)?),
                 None => withheld.push(format!("{}\n", artifact.id)),

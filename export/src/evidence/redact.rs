@@ -2,6 +2,10 @@
 
 use std::{collections::HashSet, io::Read, ops, path::Path};
 
+use tapstone_adapters::{
+    http::Head,
+    text::{Matcher, Unread, each_view, token_lists},
+};
 use tapstone_core::{
     Id, Retention,
     event::{Request, Response, Role, Typed},
@@ -12,7 +16,6 @@ use tapstone_verify::{Options, VerifiedPackage};
 
 use super::{
     facts::{Facts, MAX_FACTS_BYTES},
-    locate::{mark_text, mark_tokens},
     packages::{verified, verified_package},
 };
 use crate::{
@@ -52,6 +55,8 @@ struct Candidate {
     name: String,
     /// Why a text cannot be told from its bytes.
     obstacle: Option<&'static str>,
+    /// The `Content-Type` of the message that it is the body of.
+    content_type: String,
     /// It is only a piece of a message, which has all of it again if it ended.
     is_piece: bool,
 }
@@ -73,14 +78,16 @@ fn is_held(package: &VerifiedPackage, id: &Id) -> bool {
     package.records().get(id).is_some_and(|record| record.retention == Retention::Content)
 }
 
-fn holds_any(body: &[u8], texts: &[String]) -> bool {
-    let mut hidden = vec![false; body.len()];
-    texts.iter().any(|text| mark_text(body, text, &mut hidden))
+fn holds_any(body: &[u8], content_type: &str, texts: &[String]) -> bool {
+    let Some(matcher) = Matcher::new(texts) else { return false };
+    let mut is_found = false;
+    each_view(body, content_type, |view| is_found = is_found || matcher.is_in_view(view));
+    is_found
 }
 
 impl Candidate {
     fn plain(id: Id) -> Self {
-        Self { id, name: id.to_string(), obstacle: None, is_piece: false }
+        Self { id, name: id.to_string(), obstacle: None, content_type: String::new(), is_piece: false }
     }
 
     fn in_role(id: Id, role: &Role, event: &Event, facts: &Facts) -> Self {
@@ -126,8 +133,17 @@ fn each_candidate(package: &VerifiedPackage, mut visit: impl FnMut(Candidate)) {
             continue;
         };
         let roles = facts.roles.iter().skip(event.inputs.len());
+        let mut content_type = String::new();
         for (&id, role) in event.outputs.iter().zip(roles).filter(|(id, _)| is_held(package, id)) {
-            let candidate = Candidate::in_role(id, &Role::from_word(role), event, &facts);
+            let role = Role::from_word(role);
+            let mut candidate = Candidate::in_role(id, &role, event, &facts);
+            match role {
+                Role::Head => {
+                    content_type = Head(&read(package, id, LARGEST_SEARCHED).unwrap_or_default()).content_type()
+                }
+                Role::Body => candidate.content_type = content_type.clone(),
+                _ => {}
+            }
             if candidate.is_piece { pieces.push(candidate) } else { visit(candidate) }
         }
     }
@@ -147,7 +163,8 @@ fn choose(package: &VerifiedPackage, redaction: &Redaction) -> Result<Candidate,
             Some(source) => candidate.is_named_by(source) && seen.insert(id),
             None => {
                 seen.insert(id)
-                    && read(package, id, LARGEST_SEARCHED).is_ok_and(|body| holds_any(&body, &redaction.texts))
+                    && read(package, id, LARGEST_SEARCHED)
+                        .is_ok_and(|body| holds_any(&body, &candidate.content_type, &redaction.texts))
             }
         };
         if is_meant {
@@ -170,22 +187,28 @@ fn choose(package: &VerifiedPackage, redaction: &Redaction) -> Result<Candidate,
 
 /// The ranges that hold `texts`, and whether lists of tokens are among them.
 fn find_texts(body: &[u8], source: &Candidate, texts: &[String]) -> Result<(Vec<ops::Range<u64>>, bool), Error> {
-    // A body that was cut short may end in part of a letter.
-    let is_utf8 = body.utf8_chunks().next().is_none_or(|chunk| body.len() - chunk.valid().len() < 4);
-    let is_text = is_utf8 && !body.contains(&0);
-    if let Some(why) = source.obstacle.or((!is_text).then_some("it is not text")) {
+    let Some(matcher) = Matcher::new(texts) else { return refuse("--text needs some text") };
+    let mut hidden = vec![false; body.len()];
+    let mut is_found = vec![false; texts.len()];
+    let coverage = each_view(body, &source.content_type, |view| {
+        matcher.each_match(view, |number, place| {
+            is_found[number] = true;
+            view.sources(place).into_iter().for_each(|source| hidden[source].fill(true));
+        });
+    });
+    let unread = coverage.extent.unread().filter(|why| **why != Unread::Cut).map(ToString::to_string);
+    if let Some(why) = source.obstacle.map(String::from).or(unread) {
         return refuse(format!(
             "{} cannot be masked safely by text, because {why}. Withhold it, or mask all of it with --range",
             source.name
         ));
     }
-    let mut hidden = vec![false; body.len()];
-    for (number, text) in (1..).zip(texts) {
-        if !mark_text(body, text, &mut hidden) {
-            return refuse(format!("text number {number} is not in {}, so nothing was written", source.name));
-        }
+    if let Some(missing) = is_found.iter().position(|is_found| !is_found) {
+        return refuse(format!("text number {} is not in {}, so nothing was written", missing + 1, source.name));
     }
-    let has_tokens = mark_tokens(body, &mut hidden);
+    let tokens = token_lists(body);
+    let has_tokens = !tokens.is_empty();
+    tokens.into_iter().for_each(|list| hidden[list].fill(true));
     let mut ranges = Vec::new();
     let mut start = 0;
     for run in hidden.chunk_by(|a, b| a == b) {
@@ -241,7 +264,7 @@ pub fn redact(path: &Path, redaction: &Redaction, destination: &Path) -> Result<
     let redaction_spec_identity = stage.put_record(|_| "redaction_spec.json".into(), &spec)?;
     spec.apply(&mut body, 0);
     let derivative = stage.put("derivative.bin", &body[..])?;
-    if derivative == source.id || (is_by_text && holds_any(&body, &redaction.texts)) {
+    if derivative == source.id || (is_by_text && holds_any(&body, &source.content_type, &redaction.texts)) {
         return refuse(
             "masking would hide nothing, since those bytes are the mask already; choose another --mask-byte",
         );

@@ -71,7 +71,8 @@ impl Line {
 
     /// Reads the line again, and fails if it is no longer the one that was verified.
     pub fn read(&self, reader: &mut VerifiedReader) -> Result<Record, Error> {
-        let record = reader.record_at(self.position)?;
+        let mut record = reader.record_at(self.position)?;
+        reader.hide_erased(&mut record)?;
         if record.anchor().record_hash != self.record_hash {
             let problem = format!("record {} changed while it was being exported", record.anchor().seq);
             return Err(Error::Unsound { path: reader.verified().root().into(), problem });

@@ -21,10 +21,9 @@ use tapstone_core::{
 };
 use tapstone_store::Ledger;
 use tapstone_verify::Kind;
-use tempfile::TempDir;
 
 use crate::{
-    Error,
+    Error, Scratch,
     error::{at, refuse},
     evidence::facts::{Facts, MAX_FACTS_BYTES},
 };
@@ -35,7 +34,7 @@ const MAX_ARTIFACTS_A_LINE: usize = MAX_LINE_BYTES / 200;
 const FIRST_SEGMENT: &str = "events/0000000000000001.jsonl";
 
 pub struct Imported {
-    folder: TempDir,
+    folder: Scratch,
     /// Custody is kept by subject, in order of time.
     pub custody: HashMap<Id, Vec<Custody>>,
     /// Another program's events as they are, by the identity of the line that stands in for each.
@@ -137,7 +136,7 @@ impl BundleFolder {
 
 impl Imported {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let folder = tempfile::tempdir().map_err(at(path))?;
+        let folder = Scratch::new().map_err(at(path))?;
         let mut imported = Self { folder, custody: HashMap::new(), foreign: HashMap::new() };
         Ledger::create(imported.root())?;
         let (package, bundle) = match Kind::of(path) {

@@ -7,7 +7,7 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
-use tapstone_adapters::http::{Head, coding};
+use tapstone_adapters::{http::Head, text::Unread};
 use tapstone_core::{
     Id, Micros, Status, Tag,
     event::{self, StreamClosed, Typed},
@@ -16,7 +16,7 @@ use tapstone_query::{Detail, Entry, Exchange, Filter, Outcome, Reader, Side, Ver
 
 use crate::{Error, error::at, stage::publish_file};
 
-const LARGEST_BODY: usize = 16 << 20;
+const LARGEST_BODY: u64 = 16 << 20;
 const LARGEST_HEAD: usize = 1 << 20;
 const OPENING: &str = concat!(
     r#"{"log":{"version":"1.2","creator":{"name":"tapstone","version":""#,
@@ -141,7 +141,8 @@ pub fn write_har(reader: &mut VerifiedReader, filter: &Filter, file: &Path) -> R
                 _ if only_carries_others(&detail) => {}
                 None => unparsed.push(exchange.id),
                 Some(url) => {
-                    let described = describe(reader, exchange, url, &detail)?;
+                    let url = reader.redactor.text(url);
+                    let described = describe(reader, exchange, &url, &detail)?;
                     write_after(out, if count == 0 { "" } else { ",\n" }, &described).map_err(at(file))?;
                     count += 1;
                 }
@@ -225,14 +226,10 @@ impl Captured {
             has_head = true;
             head.take(LARGEST_HEAD as u64 + 1).read_to_end(&mut captured.head).map_err(tapstone_query::Error::Io)?;
         }
-        let mut has_body = false;
-        let mut is_decoded = true;
-        if let Some(coded) = unless_erased(reader.open_joined(&kept.body))? {
-            has_body = true;
-            let plain = coding::decode(coded, &kept.codings);
-            is_decoded =
-                plain.and_then(|plain| plain.take(LARGEST_BODY as u64 + 1).read_to_end(&mut captured.body)).is_ok();
-        }
+        let body = unless_erased(reader.shown_body(&kept, LARGEST_BODY))?;
+        let has_body = body.is_some();
+        let unread = body.as_ref().and_then(|body| body.extent.unread().cloned());
+        captured.body = body.map(|body| body.bytes).unwrap_or_default();
         let is_whole = detail.event(side).is_some_and(|event| event.event.collection_status == Status::Recorded);
         let mut has_sequel = false;
         if side == Side::Response {
@@ -246,14 +243,14 @@ impl Captured {
             (!has_head, "its head was erased"),
             (!has_body, "its body was erased, or only its hash was kept"),
             (captured.head.len() > LARGEST_HEAD, "only the first 1 MiB of its head is here"),
-            (captured.body.len() > LARGEST_BODY, "only the first 16 MiB of its body are here"),
+            (matches!(unread, Some(Unread::TooLarge(_))), "only the first 16 MiB of its body are here"),
             (!is_whole, "it was cut short"),
-            (!is_decoded, "not all of its body can be decoded"),
+            (unread.is_some(), "not all of its body can be decoded"),
             (has_sequel, "what followed on the connection is not here"),
         ];
         captured.truncation = reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
+        captured.head = reader.redactor.bytes(&captured.head).into_owned();
         captured.head.truncate(LARGEST_HEAD);
-        captured.body.truncate(LARGEST_BODY);
         Ok(captured)
     }
 

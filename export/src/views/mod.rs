@@ -1,6 +1,7 @@
 //! The record in forms that other programs read. They are no evidence.
 
 pub(crate) mod har;
+pub(crate) mod markdown;
 #[cfg(feature = "parquet")]
 mod parquet;
 pub(crate) mod rows;

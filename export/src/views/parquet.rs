@@ -56,7 +56,7 @@ pub(crate) fn write(out: &mut (dyn Write + Send), with_text: bool, rows: Rows<'_
     let mut bytes = 0;
     rows(&mut |row| {
         let unwritable = |error: serde_json::Error| failed(ParquetError::External(error.into()));
-        let json = serde_json::to_string(&row).map_err(unwritable)?;
+        let json = row.to_json().map_err(unwritable)?;
         bytes += json.len();
         group.push(serde_json::from_str(&json).map_err(unwritable)?);
         if bytes >= GROUP_BYTES {

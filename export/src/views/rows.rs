@@ -3,7 +3,7 @@
 use std::{io::Write, path::Path};
 
 use serde::{Serialize, Serializer};
-use tapstone_adapters::model::Call;
+use tapstone_adapters::{model::Call, secrets::Redactor};
 use tapstone_core::Id;
 use tapstone_query::{Entry, Filter, Reader, VerifiedReader, unless_erased};
 
@@ -17,6 +17,8 @@ pub(crate) struct Row<'a> {
     record_hash: Id,
     #[serde(flatten)]
     text: Option<Text>,
+    #[serde(skip)]
+    redactor: Redactor,
 }
 
 /// The columns that `--with-text` adds. All are null for what is no model call.
@@ -37,13 +39,23 @@ fn as_in_log<S: Serializer>(entry: &&Entry, serializer: S) -> Result<S::Ok, S::E
 
 impl<'a> Row<'a> {
     pub fn of(reader: &mut Reader, ledger: &'a str, entry: &'a Entry, with_text: bool) -> Result<Self, Error> {
-        let mut row = Self { entry, ledger, record_hash: reader.record_hash(entry)?, text: None };
+        let mut row = Self {
+            entry,
+            ledger,
+            record_hash: reader.record_hash(entry)?,
+            text: None,
+            redactor: reader.redactor.clone(),
+        };
         if with_text {
             let detail = reader.outline(entry)?;
             let call = unless_erased(reader.call(&detail))?.flatten();
             row.text = Some(call.map(Text::of).unwrap_or_default());
         }
         Ok(row)
+    }
+
+    pub fn to_json(&self) -> serde_json::Result<String> {
+        Ok(self.redactor.text(&serde_json::to_string(self)?).into_owned())
     }
 }
 
@@ -77,8 +89,8 @@ pub(crate) fn write_rows(
 pub fn write_jsonl(reader: &mut VerifiedReader, filter: &Filter, with_text: bool, file: &Path) -> Result<u64, Error> {
     write_rows(reader, filter, with_text, file, |out, rows| {
         rows(&mut |row| {
-            serde_json::to_writer(&mut *out, &row).map_err(|error| at(file)(error.into()))?;
-            writeln!(out).map_err(at(file))
+            let json = row.to_json().map_err(|error| at(file)(error.into()))?;
+            writeln!(out, "{json}").map_err(at(file))
         })
     })
 }

@@ -1,3 +1,4 @@
+mod clients;
 pub mod frames;
 mod platform;
 mod program;
@@ -12,6 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use clients::*;
 pub use program::{Home, Running, lock_file, text};
 pub use script::{Script, gzip, message};
 pub use stand_in::StandIn;

@@ -103,6 +103,22 @@ impl Wire {
         Ok((head, body))
     }
 
+    /// The joined chunks of the answer to `request`.
+    #[track_caller]
+    pub fn ask_in_chunks(&mut self, request: impl AsRef<[u8]>) -> (u16, String) {
+        let (status, mut body) = self.ask(request);
+        loop {
+            let mut size = String::new();
+            io::BufRead::read_line(&mut self.0, &mut size).unwrap();
+            let mut chunk = vec![0; usize::from_str_radix(size.trim(), 16).unwrap() + 2];
+            self.0.read_exact(&mut chunk).unwrap();
+            if chunk.len() == 2 {
+                return (status, body);
+            }
+            body += str::from_utf8(&chunk[..chunk.len() - 2]).unwrap();
+        }
+    }
+
     #[track_caller]
     pub fn message(&mut self) -> (String, Vec<u8>) {
         self.try_message().unwrap()

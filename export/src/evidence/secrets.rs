@@ -1,0 +1,30 @@
+//! Refusing to hand over a secret. Evidence must be exact, so it cannot be masked as a view is.
+
+use tapstone_adapters::secrets::Scanner;
+use tapstone_query::{Entry, Reader};
+
+use crate::Error;
+
+const LISTED: usize = 20;
+
+/// Fails if one of the entries with these `seq`s holds a secret. With no scanner, secrets may leave.
+pub(crate) fn refuse_secrets(
+    reader: &mut Reader,
+    scanner: Option<&Scanner>,
+    entries: impl IntoIterator<Item = u64>,
+) -> Result<(), Error> {
+    let Some(scanner) = scanner else { return Ok(()) };
+    let holders = tapstone_query::secrets_in(reader, scanner, entries)?;
+    let mut lines = Vec::new();
+    for (entry, secret) in holders.iter().take(LISTED) {
+        let id = entry.id().map(|id| id.to_string()[..8].to_owned());
+        let place = match (entry, id) {
+            (Entry::Exchange(_), Some(id)) => format!("exchange {id}"),
+            (_, Some(id)) => format!("run {id}"),
+            _ => format!("record {}", entry.seq()),
+        };
+        lines.push(secret.as_ref().map_or(format!("  {place}"), |secret| format!("  {place}: {}", secret.heading())));
+    }
+    lines.extend((holders.len() > LISTED).then(|| format!("  and {} more", holders.len() - LISTED)));
+    if lines.is_empty() { Ok(()) } else { Err(Error::Secrets(lines.join("\n"))) }
+}

@@ -1,0 +1,124 @@
+//! Conversations as Markdown, to paste into an issue or a review.
+//!
+//! All that was recorded goes into code blocks, so that no prompt can load a picture or pass for a heading.
+
+use std::{
+    io::{self, Write},
+    path::Path,
+};
+
+use tapstone_adapters::secrets::Redactor;
+use tapstone_core::Tag;
+use tapstone_query::{Conversation, Filter, Shown, Turn, VerifiedReader};
+
+use crate::{
+    Error,
+    error::{at, refuse},
+    stage::publish_file,
+};
+
+struct Page<'a> {
+    out: &'a mut (dyn Write + Send),
+    redactor: Redactor,
+}
+
+/// Writes each conversation that has a call which `filter` admits, in full and oldest first. Returns how many there are.
+pub fn write_markdown(reader: &mut VerifiedReader, filter: &Filter, file: &Path) -> Result<u64, Error> {
+    let mut ids: Vec<Tag> = Vec::new();
+    tapstone_query::conversations(reader, filter, |conversation| {
+        ids.push(conversation.id);
+        Ok::<_, Error>(true)
+    })?;
+    if ids.is_empty() {
+        return refuse("no conversation matches; `tapstone conversations` takes the same filters");
+    }
+    publish_file(file, |out| {
+        let mut page = Page { out, redactor: reader.redactor.clone() };
+        for &id in ids.iter().rev() {
+            page.opening(&tapstone_query::conversation(reader, id)?).map_err(at(file))?;
+            tapstone_query::each_turn(reader, id, |turn| page.turn(&turn).map(|()| true).map_err(at(file)))?;
+        }
+        Ok(ids.len() as u64)
+    })
+}
+
+/// A run of backticks that is longer than any in `text`, and no shorter than `least`.
+fn fence_for(text: &str, least: usize) -> String {
+    let longest = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
+    "`".repeat(least.max(longest + 1))
+}
+
+/// Writes control characters as escapes, since the file may be printed on a terminal.
+fn printable(text: &str) -> String {
+    let escaped = |letter: char| match letter {
+        '\n' | '\t' => letter.into(),
+        _ if letter.is_control() => letter.escape_default().to_string(),
+        _ => String::from(letter),
+    };
+    text.replace("\r\n", "\n").chars().map(escaped).collect()
+}
+
+impl Page<'_> {
+    fn code(&self, text: &str) -> String {
+        let text = printable(&self.redactor.text(text)).replace('\n', " ");
+        let fence = fence_for(&text, 1);
+        let space = if fence.len() > 1 { " " } else { "" };
+        format!("{fence}{space}{text}{space}{fence}")
+    }
+
+    /// Writes nothing if `text` is empty.
+    fn block(&mut self, label: &str, text: &str) -> io::Result<()> {
+        if text.is_empty() {
+            return Ok(());
+        }
+        let text = printable(&self.redactor.text(text));
+        let fence = fence_for(&text, 3);
+        writeln!(self.out, "**{label}**\n\n{fence}text\n{}\n{fence}\n", text.trim_end_matches('\n'))
+    }
+
+    fn opening(&mut self, conversation: &Conversation) -> io::Result<()> {
+        let Conversation { id, time, turns, input_tokens, output_tokens, .. } = conversation;
+        let models: Vec<String> = conversation.models.iter().map(|model| self.code(model)).collect();
+        writeln!(
+            self.out,
+            "# Conversation {id}\n\n- Began: {time}\n- Models: {}\n- Turns: {turns}",
+            models.join(", ")
+        )?;
+        writeln!(self.out, "- Tokens: {input_tokens} in, {output_tokens} out\n")?;
+        let masking = if self.redactor.is_revealing() { "" } else { " Secrets that were found are masked as `***`." };
+        writeln!(self.out, "This is a view of a tapstone ledger, not evidence.{masking}\n")
+    }
+
+    fn turn(&mut self, turn: &Turn) -> io::Result<()> {
+        let thread = if turn.thread > 0 { format!(", thread {}", turn.thread + 1) } else { String::new() };
+        writeln!(self.out, "## Turn {}{thread}\n", turn.number)?;
+        turn.messages.iter().chain(&turn.answer).try_for_each(|shown| self.message(shown))?;
+        turn.warnings.iter().try_for_each(|warning| self.block("Warning", &warning.message))?;
+        if turn.exchange.erased.is_some() {
+            writeln!(self.out, "The content of this call was erased.\n")?;
+        }
+        self.block("Failed", turn.problem.as_deref().unwrap_or_default())
+    }
+
+    fn message(&mut self, Shown { message, extras, has_failed, .. }: &Shown) -> io::Result<()> {
+        let failed = if *has_failed { ", which failed" } else { "" };
+        let label = match (&*message.role, &extras.tool_name) {
+            (_, Some(tool)) if message.is_tool_result() => format!("Result of {}{failed}", self.code(tool)),
+            ("user", _) => "User".into(),
+            ("assistant", _) => "Assistant".into(),
+            ("system", _) => "System".into(),
+            (other, _) => format!("Role {}{failed}", self.code(other)),
+        };
+        self.block("Reasoning", &message.reasoning)?;
+        self.block(&label, &message.text)?;
+        if !message.images.is_empty() {
+            writeln!(self.out, "**{label}** (pictures left out: {})\n", message.images.len())?;
+        }
+        for call in &message.tool_calls {
+            let arguments = call.arguments.as_str().map_or_else(|| format!("{:#}", call.arguments), Into::into);
+            self.block(&format!("Call of {}", self.code(&call.name)), &arguments)?;
+        }
+        extras.tool_results.iter().try_for_each(|result| self.block("Result", &format!("{:#}", result.content)))?;
+        extras.other.iter().try_for_each(|part| self.block("Other part", &format!("{part:#}")))
+    }
+}
