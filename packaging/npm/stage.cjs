@@ -25,7 +25,6 @@ function stage(part, manifest, program, programName) {
   fs.copyFileSync(program, path.join(home, "bin", programName));
   fs.chmodSync(path.join(home, "bin", programName), 0o755);
   fs.copyFileSync(path.join(ROOT, "LICENSE"), path.join(home, "LICENSE"));
-  fs.copyFileSync(path.join(ROOT, "adapters/rules/gitleaks.LICENSE"), path.join(home, "LICENSE.gitleaks"));
   const text = JSON.stringify({ ...manifest, version, license: "MIT", repository }, null, 2);
   fs.writeFileSync(path.join(home, "package.json"), `${text}\n`);
 }

@@ -96,6 +96,6 @@ fn a_call_is_not_sent_again_with_a_mask_for_its_credential() {
     let home = Home::new();
     let asked = json!({"model": "m", "messages": [], "mcp_servers": [{"authorization_token": key("", 5, 40)}]});
     home.play("", &[Script::of(post("/v1/messages", asked.to_string()), ok(r#"{"type":"message","content":[]}"#))]);
-    let said = home.fails(&format!("resend --id last --upstream {}", echo_origin()), 1);
+    let said = home.fails(&format!("resend --calls --upstream {}", echo_origin()), 1);
     assert!(said.contains("authorization_token") && said.contains("--set"), "{said}");
 }
