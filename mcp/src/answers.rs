@@ -162,6 +162,9 @@ pub(crate) struct ExchangePage {
 pub(crate) struct Results {
     pub results: Vec<Value>,
     pub next_cursor: Option<u64>,
+    /// What a search could not read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unsearched: Option<String>,
 }
 
 #[derive(Serialize)]

@@ -88,13 +88,15 @@ pub(crate) fn search(options: &Options, asked: arguments::Search) -> Result<Valu
     let limit = asked.list.limit();
     let mut reader = Reader::open(&options.ledger, drop)?;
     let mut hits = Vec::new();
+    let mut unsearched = None;
     match Terms::new(&[asked.text.unwrap_or_default()]) {
         Some(terms) => {
             tapstone_query::search(&mut reader, &terms, &filter, Some(limit + 1), |Hit { entry, excerpt }| {
                 let excerpt = excerpt.unwrap_or_else(|problem| format!("(it could not be searched: {problem})"));
                 hits.push((entry, Some(excerpt)));
                 Ok::<_, Error>(())
-            })?
+            })?;
+            unsearched = tapstone_query::unsearched(&mut reader, &filter)?;
         }
         None => hits.extend(reader.newest(&filter, limit + 1)?.into_iter().map(|entry| (entry, None))),
     }
@@ -106,14 +108,14 @@ pub(crate) fn search(options: &Options, asked: arguments::Search) -> Result<Valu
             break;
         }
     }
-    answer(answers::Results { next_cursor: page.goes_on_after(), results: page.items })
+    answer(answers::Results { next_cursor: page.goes_on_after(), results: page.items, unsearched })
 }
 
 pub(crate) fn conversations(options: &Options, asked: arguments::List) -> Result<Value, Error> {
     let mut page = Page::new(asked.limit());
     let mut reader = Reader::open(&options.ledger, drop)?;
     tapstone_query::conversations(&mut reader, &asked.filter(None)?, |found| page.add(found.last_seq, found))?;
-    answer(answers::Results { next_cursor: page.goes_on_after(), results: page.items })
+    answer(answers::Results { next_cursor: page.goes_on_after(), results: page.items, unsearched: None })
 }
 
 pub(crate) fn transcript(options: &Options, asked: arguments::Transcript) -> Result<Value, Error> {

@@ -297,6 +297,6 @@ fn generated_frames_arrive_as_sent_and_are_recorded_as_h2_reads_them() {
         }
     }
     assert!(compared > 2 * listeners.len() && lost > 0, "{compared} messages compared, {lost} connections lost");
-    assert!(home.text("log").contains("unfollowed"));
+    assert!(home.text("log --all").contains("unfollowed"));
     home.text("verify");
 }

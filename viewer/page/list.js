@@ -28,6 +28,8 @@ export class List {
   isFetchingOlder = false;
   /** @type {string | null} */
   trouble = null;
+  /** @type {Page["unsearched"]} */
+  unsearched = null;
   /** @type {Map<Row, HTMLElement>} */
   elements = new Map();
   scroller = byId("scroller");
@@ -89,6 +91,7 @@ export class List {
     this.rows = page.entries;
     this.oldest = page.entries.at(-1)?.seq ?? 0;
     this.hasOlder = page.more;
+    this.unsearched = page.unsearched;
     this.isLoaded = true;
     if (state.list === this) this.scroller.scrollTop = 0;
   }
@@ -240,6 +243,7 @@ export class List {
       "div",
       this.trouble && problem(this.trouble),
       this.isLoaded && isFiltered && h("p.quiet.tally", tally),
+      this.unsearched && quiet(this.unsearched),
       this.isLoaded && !isFiltered && !this.rows.length && quiet(`No ${thing} is recorded yet.`),
       isPartial && quiet("Conversations that are only partly in this page are under Exchanges."),
       this.start > 0 && h("button.small", { onclick: showNewest }, "Show the newest"),

@@ -63,7 +63,8 @@ function conversationLines(row) {
   const ofTools = row.failed_tools > 0 && count(row.failed_tools, "tool error");
   const failure = row.failures > row.stopped ? `${count(row.failures - row.stopped, "call")} failed` : ofTools;
   const standing = standingBadge({ isOpen: row.is_running, is_interrupted: row.is_interrupted, failure });
-  const parts = [count(row.turns, "turn"), row.models.join(", "), spent, row.user];
+  const erased = row.erased_turns > 0 && `${row.erased_turns} erased`;
+  const parts = [count(row.turns, "turn"), erased, row.models.join(", "), spent, row.user];
   const badges = [warningBadge(Object.keys(row.warnings)), standing];
   return rowLines({ time: row.until, excerpt: row.excerpt }, row.question ?? "(no question)", parts, badges);
 }

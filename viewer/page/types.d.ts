@@ -62,6 +62,7 @@ interface Conversation extends EntryBase {
   stopped: number;
   warnings: Record<string, number>;
   is_running: boolean;
+  erased_turns: number;
   is_interrupted: boolean;
   user: string | null;
   app: string | null;
@@ -88,6 +89,8 @@ type Row = Entry | Conversation;
 interface Page {
   entries: Row[];
   more: boolean;
+  /** What a search could not read. */
+  unsearched?: string | null;
 }
 
 interface Found {

@@ -20,6 +20,8 @@ const OPEN_CALLS: usize = 16;
 pub(crate) struct Page {
     entries: Vec<Row>,
     more: bool,
+    /// What a search could not read.
+    unsearched: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -79,19 +81,26 @@ impl ConversationRow {
 }
 
 impl Page {
-    fn of(mut entries: Vec<Row>, limit: usize) -> Self {
+    fn of(mut entries: Vec<Row>, limit: usize, unsearched: Option<String>) -> Self {
         entries.sort_by_key(|row| match row {
             Row::Entry(row) => Reverse(row.entry.seq()),
             Row::Conversation(row) => Reverse(row.seq),
         });
         let more = entries.len() > limit;
         entries.truncate(limit);
-        Self { entries, more }
+        Self { entries, more, unsearched }
     }
 }
 
 fn limit(asked: &Asked) -> usize {
     asked.number("limit").map_or(PAGE, |limit| limit.clamp(1, LONGEST_PAGE as u64) as usize)
+}
+
+fn unsearched(reader: &mut Reader, asked: &Asked) -> Result<Option<String>, Error> {
+    if asked.terms().is_none() {
+        return Ok(None);
+    }
+    Ok(tapstone_query::unsearched(reader, &asked.filter()?)?)
 }
 
 fn excerpt(hit: &Hit) -> Option<String> {
@@ -118,7 +127,7 @@ pub(crate) fn entries(subject: &Subject, reader: &mut Reader, asked: &Asked) -> 
     let others = reader.non_exchanges()?.into_iter().filter(|entry| belongs(entry) && filter.covers(entry));
     found.extend(others.map(|entry| (None, entry)));
     let rows = found.into_iter().map(|(excerpt, entry)| Row::Entry(EntryRow::new(reader, entry, excerpt)));
-    Ok(Page::of(rows.collect(), limit))
+    Ok(Page::of(rows.collect(), limit, unsearched(reader, asked)?))
 }
 
 pub(crate) fn conversations(reader: &mut Reader, asked: &Asked) -> Result<Page, Error> {
@@ -143,5 +152,5 @@ pub(crate) fn conversations(reader: &mut Reader, asked: &Asked) -> Result<Page, 
         }
     }
     let gaps = reader.gaps(&filter)?.into_iter().map(|gap| Row::Entry(EntryRow::new(reader, gap, None)));
-    Ok(Page::of(rows.into_iter().map(|row| Row::Conversation(row.into())).chain(gaps).collect(), limit))
+    Ok(Page::of(rows.into_iter().map(|row| Row::Conversation(row.into())).chain(gaps).collect(), limit, unsearched(reader, asked)?))
 }

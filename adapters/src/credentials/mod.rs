@@ -169,6 +169,8 @@ impl Search<'_> {
         };
         let is_by_name = match (self.scope, level) {
             (_, Name::Ordinary) | (Scope::Header, Name::AtLogin) => false,
+            // This was masked before, which a command that sends it again has to know.
+            (_, Name::Key | Name::Token) if value == MASK || value == MASKED_JWT => true,
             (_, Name::Mention) => is_generated(SHORTEST_KEY),
             (Scope::Query, Name::AtLogin) => is_url_credential(name, value) || is_generated(SHORTEST_KEY),
             (Scope::Header | Scope::Query, _) => true,

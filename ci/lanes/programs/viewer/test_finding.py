@@ -166,3 +166,26 @@ def test_a_narrow_screen_shows_dates_and_filters_whole(stage, new_page):
     assert page.locator("html, #pane").evaluate_all(cut) == []
     page.click(".chip >> nth=0")
     expect(page.locator(".chip")).to_have_count(1)
+
+
+def test_a_secret_is_masked_until_it_is_revealed(stage, page):
+    key = "ghp_" + "".join(random.Random(1).choices("abcdefghijklmnopqrstuvwxyz0123456789", k=36))
+    stage.chat(f"Is {key} valid?")
+    stage.home.ended(1)
+    page.goto(stage.view())
+    page.click(".row")
+    expect(page.locator("#pane")).to_contain_text("*** valid?")
+    assert key not in page.content()
+    page.click("#reveal")
+    expect(page.locator("#pane")).to_contain_text(key)
+    page.click("#reveal")
+    expect(page.locator("#pane")).to_contain_text("*** valid?")
+    assert key not in page.content()
+
+
+def test_a_search_says_what_it_could_not_read(stage, page):
+    stage.post("/upload", b"%PDF-1.7 heron", whole(b""))
+    stage.home.ended(1)
+    page.goto(stage.view())
+    page.fill("#search", "egret")
+    expect(page.locator("#list-notes")).to_contain_text("could not be searched in full")
