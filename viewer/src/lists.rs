@@ -152,5 +152,9 @@ pub(crate) fn conversations(reader: &mut Reader, asked: &Asked) -> Result<Page, 
         }
     }
     let gaps = reader.gaps(&filter)?.into_iter().map(|gap| Row::Entry(EntryRow::new(reader, gap, None)));
-    Ok(Page::of(rows.into_iter().map(|row| Row::Conversation(row.into())).chain(gaps).collect(), limit, unsearched(reader, asked)?))
+    Ok(Page::of(
+        rows.into_iter().map(|row| Row::Conversation(row.into())).chain(gaps).collect(),
+        limit,
+        unsearched(reader, asked)?,
+    ))
 }

@@ -7,12 +7,13 @@
 use std::ops::Range;
 
 use memchr::memmem;
+use wide::u8x16;
 
-use super::{Credential, Endpoint, SHORTEST_KEY, Scope, Search, is_named};
+use super::{Credential, Endpoint, Masker, SHORTEST_KEY, STAND_IN, Scope, Search, is_named};
 use crate::{
     json::lex::{Token, Tokens, container_end, unescaped},
     names::{Name, may_end_credential},
-    secrets::shape::is_key_byte,
+    secrets::{rules::may_start_key, shape::is_key_byte},
 };
 
 const LONGEST_NAME: usize = 128;
@@ -57,6 +58,46 @@ const FREE_TEXT: [&str; 27] = [
 #[derive(Clone, Copy)]
 struct Quoting {
     backslashes: usize,
+}
+
+/// The place of each colon. JSON has one every few bytes, where starting `memchr` again would cost more than the search.
+fn colons(text: &[u8]) -> impl Iterator<Item = usize> {
+    let (blocks, rest) = text.as_chunks::<64>();
+    let mut last = [0; 64];
+    last[..rest.len()].copy_from_slice(rest);
+    let mut next_block = 0;
+    let mut bits = 0u64;
+    std::iter::from_fn(move || {
+        while bits == 0 {
+            let block = blocks.get(next_block).or((next_block == blocks.len()).then_some(&last))?;
+            for (number, lane) in block.as_chunks::<16>().0.iter().enumerate() {
+                bits |= u64::from(u8x16::new(*lane).simd_eq(u8x16::splat(b':')).to_bitmask()) << (16 * number);
+            }
+            next_block += 1;
+        }
+        let place = 64 * (next_block - 1) + bits.trailing_zeros() as usize;
+        bits &= bits - 1;
+        Some(place)
+    })
+}
+
+/// The levels of the first few names. A list of records repeats the same ones, and judging one takes many comparisons.
+#[derive(Default)]
+struct Levels<'a>(Vec<(&'a [u8], Name)>);
+
+impl<'a> Levels<'a> {
+    const MOST: usize = 32;
+
+    fn of(&mut self, name: &'a [u8], masker: &Masker) -> Name {
+        if let Some((_, level)) = self.0.iter().find(|(known, _)| *known == name) {
+            return *level;
+        }
+        let level = masker.level(&unescaped(name));
+        if self.0.len() < Self::MOST {
+            self.0.push((name, level));
+        }
+        level
+    }
 }
 
 fn backslashes_before(text: &[u8], at: usize) -> usize {
@@ -114,8 +155,9 @@ impl Search<'_> {
         let is_model = self.endpoint() == Endpoint::Model;
         let before = self.found.len();
         let mut is_graphql = None;
+        let mut levels = Levels::default();
         let mut next = 0;
-        for colon in memchr::memchr_iter(b':', text) {
+        for colon in colons(text) {
             if colon < next {
                 continue;
             }
@@ -127,8 +169,10 @@ impl Search<'_> {
                     let value = after_spaces(text, colon + 1);
                     if (may_end_credential(name) || may_be_key(text, value) || !self.masker.extra.is_empty())
                         && let Some(name) = string_before(text, name.len())
+                        && let level = levels.of(&text[name.clone()], self.masker)
+                        && self.is_worth_a_look(level, text, &name, value)
                     {
-                        next = self.member(text, name, value);
+                        next = self.member(text, name, level, value);
                     }
                 }
                 ([.., last], [b' ' | b'\\' | b'"', ..]) if last.is_ascii_alphanumeric() && !is_model => {
@@ -144,23 +188,37 @@ impl Search<'_> {
         }
     }
 
+    /// Rules out the members that most bodies are full of, such as ids and codes, without reading their values.
+    fn is_worth_a_look(&self, level: Name, text: &[u8], name: &Range<usize>, value: usize) -> bool {
+        let Some((_, start)) = Quoting::opening(text, value) else {
+            return level > Name::AtLogin || !matches!(text.get(value), Some(b'0'..=b'9')) || is_value(text, name);
+        };
+        let is_telling =
+            level > Name::AtLogin || (level > Name::Ordinary && self.scope != Scope::Body(Endpoint::Other));
+        let start = &text[start..];
+        is_telling
+            || is_value(text, name)
+            || may_start_key(start)
+            || start.starts_with(b"-----")
+            || start.starts_with(STAND_IN.as_bytes())
+    }
+
     /// Looks at one member, and returns where the search may go on.
-    fn member(&mut self, text: &[u8], name_range: Range<usize>, value: usize) -> usize {
+    fn member(&mut self, text: &[u8], name_range: Range<usize>, mut level: Name, value: usize) -> usize {
         let mut name = unescaped(&text[name_range.clone()]);
         if is_named(&name, "value")
             && let Some(named) = name_beside_value(text, name_range.start)
             && self.masker.level(named) > Name::Key
         {
-            name = named.into();
+            (name, level) = (named.into(), self.masker.level(named));
         }
         if let Some((quoting, start)) = Quoting::opening(text, value) {
             let inside = quoting.inside(text, start);
-            return if self.string(&name, text, inside.clone()) { inside.end } else { value };
+            return if self.string(&name, level, text, inside.clone()) { inside.end } else { value };
         }
-        let level = self.masker.level(&name);
         match text.get(value) {
             Some(b'[' | b'{') if level > Name::Ordinary => {
-                self.wrapper(&name, &text[..text.len().min(value + LONGEST_WRAPPER)], value);
+                self.wrapper(&name, level, &text[..text.len().min(value + LONGEST_WRAPPER)], value);
             }
             Some(b'0'..=b'9') if level >= Name::Secret => {
                 let digits = text[value..].iter().take_while(|byte| byte.is_ascii_digit() || **byte == b'.').count();
@@ -176,14 +234,18 @@ impl Search<'_> {
         value
     }
 
-    fn string(&mut self, name: &[u8], text: &[u8], inside: Range<usize>) -> bool {
+    fn string(&mut self, name: &[u8], level: Name, text: &[u8], inside: Range<usize>) -> bool {
         // The start of a long value tells as much as all of it, unless it is a key of a known shape.
         let value = unescaped(&text[inside.start..inside.end.min(inside.start + LONGEST_WRAPPER)]);
-        self.field(name, &value, inside)
+        let is_credential = self.is_credential_at(level, name, &value);
+        if is_credential {
+            self.add(name, inside);
+        }
+        is_credential
     }
 
     /// Looks at the strings directly inside the list or object that opens at `open`, as values of `name`.
-    fn wrapper(&mut self, name: &[u8], text: &[u8], open: usize) {
+    fn wrapper(&mut self, name: &[u8], level: Name, text: &[u8], open: usize) {
         let mut depth = 0;
         let mut is_value = text[open] == b'[';
         for token in Tokens::from(text, open) {
@@ -197,7 +259,7 @@ impl Search<'_> {
                 }
                 // A list of sentences under `password` says what was wrong with it.
                 Token::String(inside) if text[open] == b'[' && text[inside.clone()].contains(&b' ') => {}
-                Token::String(inside) if depth == 1 && is_value => drop(self.string(name, text, inside)),
+                Token::String(inside) if depth == 1 && is_value => drop(self.string(name, level, text, inside)),
                 Token::String(_) => {}
             }
         }
@@ -218,7 +280,11 @@ impl Search<'_> {
             third_mark.filter(|(third, _)| third.backslashes == quoting.backslashes).map_or(start, |(_, third)| third);
         let inside = quoting.inside(text, start);
         let ends_outer_string = quoting.backslashes == 0 && text.trim_ascii_start().starts_with(b"{\"");
-        if !ends_outer_string && self.string(name, text, inside.clone()) { inside.end } else { colon }
+        if !ends_outer_string && self.string(name, self.masker.level(name), text, inside.clone()) {
+            inside.end
+        } else {
+            colon
+        }
     }
 
     /// Drops what was found in a model's prompt or answer, which is stored exactly.
@@ -244,6 +310,10 @@ impl Search<'_> {
             after == 0 || free[after - 1].end <= found.range.start
         });
     }
+}
+
+fn is_value(text: &[u8], name: &Range<usize>) -> bool {
+    text[name.clone()].eq_ignore_ascii_case(b"value") && name_beside_value(text, name.start).is_some()
 }
 
 /// The `NAME` in `{"name": "NAME", "value": …}`, given where the second member's name starts.

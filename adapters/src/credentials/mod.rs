@@ -142,7 +142,8 @@ fn scheme_length(value: &[u8]) -> usize {
 /// Whether all of `value` is a key of a known shape.
 fn is_known_key(value: &[u8]) -> bool {
     let mut is_key = false;
-    if rules::may_start_key(value) || value.starts_with(b"-----BEGIN") {
+    let is_one_word = !value[..value.len().min(SHORTEST_KEY)].contains(&b' ');
+    if (rules::may_start_key(value) && is_one_word) || value.starts_with(b"-----BEGIN") {
         rules::by_shape(value, |_, place| is_key |= place.start == 0 && value[place.end..].trim_ascii().len() <= 2);
     }
     is_key
@@ -159,10 +160,13 @@ impl Search<'_> {
 
     /// Whether the field `name` holds a credential, given its decoded `value`.
     fn is_credential(&self, name: &[u8], value: &[u8]) -> bool {
+        self.is_credential_at(self.masker.level(name), name, value)
+    }
+
+    fn is_credential_at(&self, level: Name, name: &[u8], value: &[u8]) -> bool {
         if value.is_empty() {
             return false;
         }
-        let level = self.masker.level(name);
         let is_generated = |shortest| {
             let is_path = value.contains(&b'/') && value.contains(&b'.');
             value.len() >= shortest && value.iter().all(|&byte| is_key_byte(byte)) && !is_path && is_random(value)
@@ -193,7 +197,7 @@ impl Search<'_> {
             Name::Token if endpoint == Endpoint::Model && is_agents_session(name) => false,
             Name::Token => is_login || (could_be_token && (is_fixture || !is_word)),
             _ if is_login => is_generated(SHORTEST_TOKEN) || (is_fixture && could_be_token && is_login_field(name)),
-            Name::Key if squeeze(name).collect::<Vec<_>>().ends_with(b"cookie") => value.contains(&b'='),
+            Name::Key if name.rchunks(6).next().is_some_and(|end| is_named(end, "cookie")) => value.contains(&b'='),
             // A bare `signature` is a proof, and a bare `key` of hex digits is a record's id.
             Name::Key if is_named(name, "signature") || (is_named(name, "key") && is_uuid_or_hash(value)) => false,
             Name::Key => is_generated(SHORTEST_KEY),

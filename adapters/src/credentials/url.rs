@@ -83,8 +83,11 @@ impl Search<'_> {
         let length = rest.iter().position(|byte| matches!(byte, 0..=b' ' | b'"' | b'\'' | b'<' | b'>' | b')'));
         let url = &rest[..length.unwrap_or(rest.len())];
         let url = &url[..url.iter().rposition(|&byte| byte != b'\\').map_or(0, |last| last + 1)];
-        let has = |word: &[u8]| url.windows(word.len()).any(|window| window == word);
-        if memchr::memchr3(b'=', b'@', b'\\', url).is_some() || has(b"ook") || has(b"/bot") {
+        let has_word = || {
+            let mut starts = memchr::memchr2_iter(b'k', b'b', url);
+            starts.any(|at| url[..=at].ends_with(b"ook") || url[at - 1..].starts_with(b"/bot"))
+        };
+        if memchr::memchr3(b'=', b'@', b'\\', url).is_some() || has_word() {
             self.shifted(colon, |search| match escapes::json(url) {
                 Some(plain) => {
                     search.within(|range| plain.span(range), |search| search.urls(&plain.bytes, MAX_NESTING))

@@ -115,7 +115,8 @@ pub(crate) fn by_shape(text: &[u8], mut visit: impl FnMut(&'static str, Range<us
     if text.len() < SHORTEST_MATCH {
         return;
     }
-    let mut applies: Vec<bool> = RULES.rules.iter().map(|rule| !rule.has_keyword && text.contains(&b'.')).collect();
+    let has_dot = text.contains(&b'.');
+    let mut applies: Vec<bool> = RULES.rules.iter().map(|rule| !rule.has_keyword && has_dot).collect();
     for keyword in RULES.keywords.find_overlapping_iter(text) {
         applies[RULES.owners[keyword.pattern()]] = true;
     }
