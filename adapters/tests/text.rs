@@ -4,6 +4,7 @@
 
 use std::io::Write;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use tapstone_adapters::text::{Extent, Matcher, Texts, Unread, each_view};
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -38,4 +39,13 @@ fn a_text_is_found_across_the_windows_of_a_large_body() {
     texts.push(b"kestrel");
     texts.push(b"-4417");
     assert_eq!((texts.finish().extent, is_found), (Extent::Whole, true));
+}
+
+#[test]
+fn quoted_base64_that_only_starts_like_text_leaves_a_prompt_read_but_a_declared_file_does_not() {
+    let data = BASE64_STANDARD
+        .encode([&b"a header that is long enough to be taken for the text of a file"[..], b"\0\xff"].concat());
+    let extent = |json: String| each_view(json.as_bytes(), "", |_| {}).extent;
+    assert_eq!(extent(format!(r#"{{"prompt":"const KEY = \"{data}\";"}}"#)), Extent::Whole);
+    assert_eq!(extent(format!(r#"{{"file":"data:text/plain;base64,{data}"}}"#)), Extent::Partial(Unread::Binary));
 }

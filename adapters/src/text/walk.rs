@@ -52,6 +52,10 @@ struct Walk<F> {
     room: u64,
 }
 
+fn has_controls(bytes: &[u8]) -> bool {
+    bytes.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())
+}
+
 /// Shows each view of `bytes` to `visit`. `content_type` may be empty.
 pub fn each_view(bytes: &[u8], content_type: &str, visit: impl FnMut(&View<'_>)) -> Coverage {
     let mut walk = Walk::new(visit);
@@ -278,7 +282,14 @@ impl<F: FnMut(&View<'_>)> Walk<F> {
                 self.media += 1;
             } else {
                 let content = Rewrite::whole(from_base64(&view.bytes[file.range.clone()]), file.range);
+                // Nothing said that this is a file, and only its start looked like text. A certificate or a test
+                // vector that is quoted in a prompt does not make the prompt unread.
+                let is_data = file.kind == Kind::Other && file.content_type.is_empty() && has_controls(&content.bytes);
+                let unread = self.unread.clone();
                 self.inner_file(&view, &content, &file.content_type);
+                if is_data {
+                    self.unread = unread;
+                }
             }
         }
     }
