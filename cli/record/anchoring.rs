@@ -101,5 +101,5 @@ fn append(path: &Path, lines: &str) -> io::Result<()> {
     let mut last = [b'\n'];
     file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
     file.write_all(format!("{}{lines}", if last == [b'\n'] { "" } else { "\n" }).as_bytes())?;
-    file.sync_data()
+    tapstone_store::platform::sync_data(&file)
 }

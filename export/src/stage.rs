@@ -68,7 +68,7 @@ pub fn publish_file<T>(
     let written = write(&mut out)?;
     out.into_inner()
         .map_err(io::IntoInnerError::into_error)
-        .and_then(|file| file.as_file().sync_all())
+        .and_then(|file| tapstone_store::platform::sync_all(file.as_file()))
         .map_err(at(path))?;
     file.persist_noclobber(path).map(|_| written).map_err(|error| at(path)(error.error))
 }

@@ -132,7 +132,9 @@ impl Ledger {
             file.read_at(&mut last, length.saturating_sub(1))?;
             // An editor may have dropped the last line end.
             let line = format!("{}{}\n", if last == [b'\n'] { "" } else { "\n" }, Value::from(record.clone()));
-            file.write_all(line.as_bytes()).and_then(|()| file.sync_data()).inspect_err(|_| drop(file.set_len(length)))
+            file.write_all(line.as_bytes())
+                .and_then(|()| tapstone_verify::platform::sync_data(&file))
+                .inspect_err(|_| drop(file.set_len(length)))
         };
         append().map(|()| record.clone()).map_err(at(&self.0))
     }

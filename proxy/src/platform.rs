@@ -25,6 +25,11 @@ mod unix {
 
     use super::Readers;
 
+    /// On macOS the standard library's sync fails on a network share, and this one does not.
+    pub fn sync(file: &File) -> io::Result<()> {
+        Ok(rustix::fs::fsync(file)?)
+    }
+
     pub fn machine_name() -> String {
         rustix::system::uname().nodename().to_string_lossy().into_owned()
     }
@@ -59,6 +64,10 @@ mod windows {
     };
 
     use super::Readers;
+
+    pub fn sync(file: &std::fs::File) -> std::io::Result<()> {
+        file.sync_all()
+    }
 
     pub fn machine_name() -> String {
         get_computer_name(ComputerNameKind::PhysicalDnsHostname).unwrap_or_default().to_string_lossy().into_owned()

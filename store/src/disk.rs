@@ -62,7 +62,7 @@ impl DiskFile {
 
     /// Once this returns, the content survives a power cut.
     pub fn sync(&self) -> Result<(), Error> {
-        step("sync", &self.path, || self.file.sync_data())
+        step("sync", &self.path, || platform::sync_data(&self.file))
     }
 
     /// Durably drops everything from `len` on. After a failed sync this is the only way back to known content.
@@ -124,7 +124,7 @@ pub(crate) fn is_at(file: &File, path: &Path) -> bool {
 
 /// Gives an unnamed file a name without copying it, where the system can. Returns whether `to` now exists.
 pub(crate) fn link(file: &File, to: &Path) -> Result<bool, Error> {
-    step("sync", to, || file.sync_data())?;
+    step("sync", to, || platform::sync_data(file))?;
     let exists = platform::link(file, to);
     if exists {
         sync_parent(to)?;

@@ -63,7 +63,7 @@ impl Backend for Folder {
         one_writer.iter().try_for_each(|file| waiting::lock_exclusive(file, &ledger))?;
         let mut file = platform::private_file().write(true).create(true).truncate(true).open(&partial)?;
         io::copy(&mut io::BufReader::with_capacity(1 << 20, bytes), &mut file)?;
-        file.sync_all()?;
+        platform::sync_all(&file)?;
         fs::rename(partial, path)?;
         platform::sync_folder(&folder)
     }

@@ -163,7 +163,7 @@ fn fetch<'a>(
         if len > 0 {
             store.backend.get(path.trim_start_matches('/'), len, &mut file).map_err(store.failed(&path))?;
         }
-        file.sync_all().map_err(at(root))?;
+        tapstone_store::platform::sync_all(&file).map_err(at(root))?;
         let format_in = |root: &Path| Ledger::open(root).ok().map(|ledger| ledger.format());
         if name != "FORMAT" || !is_here || format_in(root) != format_in(&incoming) {
             came.push(name);

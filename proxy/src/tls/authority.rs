@@ -99,6 +99,6 @@ fn named(name: &str) -> DistinguishedName {
 fn publish(path: &Path, text: &str, readers: Readers) -> std::io::Result<()> {
     let mut file = platform::new_file_in(&path.with_file_name(""), readers)?;
     file.write_all(text.as_bytes())?;
-    file.as_file().sync_all()?;
+    platform::sync(file.as_file())?;
     Ok(file.persist(path).map(drop)?)
 }

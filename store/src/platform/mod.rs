@@ -11,7 +11,7 @@ use std::{
     path::Path,
 };
 
-pub use tapstone_verify::platform::FileExt;
+pub use tapstone_verify::platform::{FileExt, sync_all, sync_data};
 #[cfg(unix)]
 pub use unix::*;
 #[cfg(windows)]

@@ -63,7 +63,7 @@ pub(crate) fn link(file: &File, to: &Path) -> bool {
 
 /// Once this returns, the names in the folder survive a power cut.
 pub fn sync_folder(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
+    super::sync_all(&File::open(path)?)
 }
 
 /// Syncs all that is under `folder` and moves it to `to`, where there may be an empty folder.

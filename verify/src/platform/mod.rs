@@ -1,4 +1,4 @@
-//! Reading and locking files, where systems differ. It is public for tapstone's other crates alone.
+//! Reading, locking and syncing files, where systems differ. It is public for tapstone's other crates alone.
 
 #[cfg(unix)]
 mod unix;

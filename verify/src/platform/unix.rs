@@ -53,3 +53,34 @@ pub(crate) fn lock_holder(file: &File) -> Option<String> {
         if is_suspended { format!(", which is suspended; `kill -CONT {pid}` resumes it") } else { String::new() };
     Some(format!("process {pid}{advice}"))
 }
+
+/// Once this returns, the file's content survives a power cut.
+pub fn sync_data(file: &File) -> io::Result<()> {
+    or_plain_sync(file.sync_data(), file)
+}
+
+/// Works as [`sync_data`], for a folder or for all of a file's metadata.
+pub fn sync_all(file: &File) -> io::Result<()> {
+    or_plain_sync(file.sync_all(), file)
+}
+
+/// On macOS the standard library asks for a full flush, which a network share such as SMB does not offer.
+fn or_plain_sync(synced: io::Result<()>, file: &File) -> io::Result<()> {
+    match synced.as_ref().map_err(Errno::from_io_error) {
+        Err(Some(Errno::NOTSUP | Errno::NOTTY | Errno::INVAL)) => Ok(rustix::fs::fsync(file)?),
+        _ => synced,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_sync_that_is_not_offered_is_tried_again() -> io::Result<()> {
+        let folder = File::open(".")?;
+        assert!(or_plain_sync(Err(Errno::NOTSUP.into()), &folder).is_ok());
+        assert!(or_plain_sync(Err(Errno::IO.into()), &folder).is_err());
+        Ok(())
+    }
+}

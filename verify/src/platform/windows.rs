@@ -7,6 +7,14 @@ use std::{
 
 use super::{Access, link_refusal};
 
+pub fn sync_data(file: &File) -> io::Result<()> {
+    file.sync_data()
+}
+
+pub fn sync_all(file: &File) -> io::Result<()> {
+    file.sync_all()
+}
+
 /// Unlike on Unix, these move the file's position. So a file that they are used on must not be read or written by it.
 pub trait FileExt {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
