@@ -37,7 +37,10 @@ impl SystemProxy {
             Some(format!("http://{}:{}", value(format!("{scheme}Proxy"))?, value(format!("{scheme}Port"))?))
         };
         let listed = pairs.iter().filter(|(name, _)| name.parse::<u32>().is_ok());
-        let exceptions = listed.map(|(_, host)| exception(host)).collect();
+        let mut exceptions: Vec<String> = listed.map(|(_, host)| exception(host)).collect();
+        if value("ExcludeSimpleHostnames".into()) == Some("1") {
+            exceptions.push("<local>".into());
+        }
         Self { http: url("HTTP").unwrap_or_default(), https: url("HTTPS").unwrap_or_default(), exceptions }
     }
 
@@ -50,7 +53,7 @@ impl SystemProxy {
                 entries.find_map(|entry| entry.strip_prefix(scheme).or((!entry.contains('=')).then_some(entry)));
             found.map(|address| if address.contains("://") { address.into() } else { format!("http://{address}") })
         };
-        let hosts = overrides.split(';').map(str::trim).filter(|host| !host.is_empty() && !host.starts_with('<'));
+        let hosts = overrides.split(';').map(str::trim).filter(|host| !host.is_empty() && *host != "<-loopback>");
         let exceptions = hosts.map(exception).collect();
         Self { http: url("http=").unwrap_or_default(), https: url("https=").unwrap_or_default(), exceptions }
     }
@@ -74,12 +77,14 @@ mod tests {
             HTTPEnable : 0\n  HTTPPort : 80\n  HTTPProxy : old.test\n  HTTPSEnable : 1\n  HTTPSPort : 3128\n  \
             HTTPSProxy : gate.test\n  __SCOPED__ : <dictionary> {\n    0 : other.test\n  }\n}\n";
         assert_eq!(SystemProxy::of_macos(printed), proxy("", "http://gate.test:3128", &["*.local", "169.254.0.0/16"]));
+        assert_eq!(SystemProxy::of_macos("  ExcludeSimpleHostnames : 1\n"), proxy("", "", &["<local>"]));
         assert_eq!(SystemProxy::of_macos(""), SystemProxy::default());
     }
 
     #[test]
     fn windows_names_one_proxy_or_one_for_each_scheme() {
-        let for_all = proxy("http://gate.test:80", "http://gate.test:80", &["10.0.0.0/8", "*.corp.test", "10.1.2.3"]);
+        let for_all =
+            proxy("http://gate.test:80", "http://gate.test:80", &["10.0.0.0/8", "*.corp.test", "10.1.2.3", "<local>"]);
         assert_eq!(SystemProxy::of_windows("gate.test:80", "10.*; *.corp.test;10.1.2.3;<local>"), for_all);
         assert_eq!(SystemProxy::of_windows("ftp=a:1;https=b:2", ""), proxy("", "http://b:2", &[]));
     }

@@ -23,6 +23,8 @@ struct Exemption {
 #[derive(Clone, Debug)]
 enum Hosts {
     All,
+    /// Every name without a dot, which Windows writes as `<local>`.
+    Dotless,
     Network(IpNet),
     /// A name, and every name under it.
     Domain(String),
@@ -84,6 +86,9 @@ impl Hosts {
         if host == "*" {
             return Some(Self::All);
         }
+        if host == "<local>" {
+            return Some(Self::Dotless);
+        }
         if let Some(network) = network(host) {
             return Some(Self::Network(network));
         }
@@ -94,6 +99,7 @@ impl Hosts {
     fn contain(&self, origin: &Origin) -> bool {
         match self {
             Self::All => true,
+            Self::Dotless => !origin.host.contains('.') && origin.ip().is_none(),
             Self::Network(network) => origin.ip().is_some_and(|ip| network.contains(&ip)),
             Self::Domain(domain) => {
                 let before = origin.host.trim_end_matches('.').strip_suffix(domain.as_str());
@@ -144,6 +150,7 @@ mod tests {
             ("[fd00::1]", "http://[fd00::1]"),
             ("[fd00::1]:81", "http://[fd00::1]:81"),
             ("fd00::/8", "[fd12::1]:443"),
+            ("<local>", "http://gpu-box:11434"),
             ("a.test,*", "http://10.0.0.1"),
             ("http://gpu:11434/", "http://gpu:11434"),
             ("https://gpu", "gpu:443"),
@@ -161,6 +168,8 @@ mod tests {
             (", . *. : :80 [ / ftp://gpu gpu:http", "http://gpu"),
             ("corp.test", "http://corp.test.example"),
             ("corp.test", "http://notcorp.test"),
+            ("<local>", "http://gpu.corp.test"),
+            ("<local>", "http://[fd00::1]"),
             ("gpu:11434", "http://gpu"),
             ("10.0.0.0/8", "http://11.0.0.1"),
             ("10.0.0.0/33", "http://10.0.0.0"),
