@@ -84,7 +84,10 @@ def test_the_vector_anchor_verifies(tapstone):
     shutil.copytree(VECTORS / "trust", tapstone.path / "r")
     rebuild = "git init -q && git add package.provenance && git write-tree"
     tapstone.run("sh", "-c", f"cd r && {rebuild} && git hash-object -w -t commit anchor-commit.txt")
-    report = tapstone.json("verify", VECTORS / "package", "--anchor", "r/package.git-anchor.json", "--git-repo", "r")
+    words = ["verify", VECTORS / "package", "--anchor", "r/package.git-anchor.json", "--git-repo", "r"]
+    assert "no branch or tag reaches" in tapstone(*words, code=1).stdout
+    tapstone.run("sh", "-c", "cd r && git tag anchor $(git hash-object -t commit anchor-commit.txt)")
+    report = tapstone.json(*words)
     assert report["dimensions"]["anchor"] == "VERIFIED"
 
 

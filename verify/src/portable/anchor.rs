@@ -43,6 +43,9 @@ pub(crate) fn check(anchor: &GitAnchor, package: Id, repository: Option<&Path>, 
             return findings.find(Dimension::Anchor, Verdict::Unknown);
         }
         Some(repository) => match holds(anchor, &payload, repository) {
+            Ok(true) if !is_reachable(&anchor.commit_oid, repository) => {
+                format!("no branch or tag reaches the commit {}, so it is no part of the history", anchor.commit_oid)
+            }
             Ok(true) => {
                 findings.establish(Goal::AnchoringCommit);
                 return findings.find(Dimension::Anchor, Verdict::Verified);
@@ -52,6 +55,11 @@ pub(crate) fn check(anchor: &GitAnchor, package: Id, repository: Option<&Path>, 
         },
     };
     findings.fail(Dimension::Anchor, Code::AnchorMismatch, Place::File(file), problem);
+}
+
+/// Anybody who can write one object could add a commit that nobody sees, and that the next `git gc` deletes.
+fn is_reachable(commit: &str, repository: &Path) -> bool {
+    git(repository, &["for-each-ref", "--count=1", "--contains", commit]).is_ok_and(|refs| !refs.trim().is_empty())
 }
 
 fn holds(anchor: &GitAnchor, payload: &[u8], repository: &Path) -> io::Result<bool> {
