@@ -11,7 +11,9 @@ from ._replay import Replay
 from ._server import ServerError, restore_variables
 
 MODES = ("missing", "all", "none")
-REPLAY = pytest.StashKey[Replay]()
+OLDEST_PYTEST = (7, 2)
+#: Every pytest loads this module, also one that is too old to have a stash.
+REPLAYS: dict[pytest.Config, Replay] = {}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -38,10 +40,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     """A plugin that a conftest.py loads has missed the earlier hook."""
-    if REPLAY not in config.stash and not (config.option.help or config.option.version):
+    if config not in REPLAYS and not (config.option.help or config.option.version):
         start(config, config.option.tapstone_record)
-    if REPLAY in config.stash:
-        config.pluginmanager.register(config.stash[REPLAY], "tapstone-replay")
+    if config in REPLAYS:
+        config.pluginmanager.register(REPLAYS[config], "tapstone-replay")
     elif config.option.tapstone_record or config.option.tapstone_drop_unused:
         raise pytest.UsageError(why_off(config))
 
@@ -50,6 +52,8 @@ def start(config: pytest.Config, mode: str | None) -> None:
     folder = config.getini("tapstone_recordings")
     if not folder:
         return
+    if getattr(pytest, "version_tuple", (0, 0))[:2] < OLDEST_PYTEST:
+        raise pytest.UsageError(f"tapstone's recordings need pytest 7.2 or later, and this is {pytest.__version__}")
     restore_variables()
     if is_under_tapstone_run():
         return
@@ -57,9 +61,10 @@ def start(config: pytest.Config, mode: str | None) -> None:
     if mode and mode not in MODES:
         raise pytest.UsageError(f"TAPSTONE_RECORD is {mode!r}; use missing, all or none")
     try:
-        config.stash[REPLAY] = Replay(config, folder, mode)
+        REPLAYS[config] = Replay(config, folder, mode)
     except ServerError as error:
         raise pytest.UsageError(f"tapstone: {error}") from None
+    config.add_cleanup(lambda: REPLAYS.__delitem__(config))
 
 
 def is_under_tapstone_run() -> bool:
@@ -75,7 +80,7 @@ def why_off(config: pytest.Config) -> str:
 @pytest.fixture
 def tapstone_calls(request: pytest.FixtureRequest) -> Calls:
     """This test's HTTP calls so far, each with its request and its answer."""
-    if REPLAY not in request.config.stash:
+    if request.config not in REPLAYS:
         pytest.fail(why_off(request.config), pytrace=False)
-    server = request.config.stash[REPLAY].server
+    server = REPLAYS[request.config].server
     return Calls(lambda: server.ask("calls"))
