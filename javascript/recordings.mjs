@@ -2,7 +2,7 @@
 
 import { spawn } from "node:child_process";
 import { createRequire } from "node:module";
-import { relative, sep } from "node:path";
+import { join, relative, sep } from "node:path";
 import { createInterface } from "node:readline";
 
 /**
@@ -171,11 +171,23 @@ function setVariables(variables) {
   }
 }
 
+/** The program in the npm package, if that is installed. On Windows the package's command is a script, which cannot be spawned. */
+function findProgram() {
+  const file = `@tapstone/${process.platform}-${process.arch}/bin/tapstone${process.platform === "win32" ? ".exe" : ""}`;
+  try {
+    // Some package managers let only the main package see its optional one.
+    const main = createRequire(join(process.cwd(), "package.json")).resolve("tapstone/package.json");
+    return createRequire(main).resolve(file);
+  } catch {
+    return "tapstone";
+  }
+}
+
 /** Starts `tapstone fixture`, which stops when this process does. @param {string} folder @returns {Promise<Ask>} */
 async function start(folder) {
   const { TAPSTONE_BINARY, TAPSTONE_RECORD } = process.env;
   const flags = TAPSTONE_RECORD ? ["--record", TAPSTONE_RECORD] : [];
-  const child = spawn(TAPSTONE_BINARY || "tapstone", ["fixture", ...flags, "--", folder], { detached: true });
+  const child = spawn(TAPSTONE_BINARY || findProgram(), ["fixture", ...flags, "--", folder], { detached: true });
   const handles = /** @type {import("net").Socket[]} */ (
     /** @type {unknown} */ ([child, child.stdin, child.stdout, child.stderr])
   );
