@@ -3,6 +3,7 @@
 //! Every setting has one name: `max_body` in the file is `--max-body` and `TAPSTONE_MAX_BODY`.
 
 mod address;
+mod granting;
 mod layers;
 mod platform;
 mod price;
@@ -12,11 +13,11 @@ mod trust;
 mod values;
 
 pub use address::{Address, Listen, Upstream};
+pub use granting::{Trusted, trust};
 pub use layers::Sources;
 pub use price::Price;
 pub use settings::{Headers, Policy, Retention, Settings};
 pub use text::read_text;
-pub use trust::{Trusted, trust};
 pub use values::refuse_ambiguous_age;
 
 /// Says where the bad value is, and what would be right.

@@ -20,9 +20,10 @@ use tapstone_verify::{Unverified, VerifiedLedger};
 use crate::{
     Error, Options, Server, Setup, Tally,
     answer::{Answer, Found},
-    masked::{Askers, Masked},
+    masked::Askers,
     media::Content,
     nearest::{MOST_COMPARED, Nearest},
+    question::Masked,
     question::{LARGEST_READ, Question, Rules},
     received::Asking,
     source::{Audience, Place},

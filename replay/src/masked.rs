@@ -1,23 +1,18 @@
 //! Requests that differ only in a masked value. No recording holds anything of one, so they look alike.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use hyper::{HeaderMap, header::COOKIE};
 use tapstone_adapters::{credentials::Endpoint, credentials::Masker};
 use tapstone_core::Id;
 
-use crate::{media, question::Question};
+use crate::{
+    media,
+    question::{Masked, Question},
+};
 
 const MOST_REMEMBERED: usize = 100_000;
 const MOST_WARNINGS: usize = 100;
-
-/// What a match leaves out of a request that is being asked. It stays in memory.
-#[derive(Clone, Default)]
-pub(crate) struct Masked {
-    /// These are the names of parameters and fields. Headers are never matched, so nobody expects theirs to count.
-    pub names: BTreeSet<String>,
-    pub values: BTreeSet<String>,
-}
 
 /// The masked values with which each request has been asked.
 #[derive(Default)]
@@ -49,11 +44,6 @@ impl Masked {
             }
         }
         masked
-    }
-
-    pub fn add(&mut self, name: &str, value: String) {
-        self.names.insert(name.into());
-        self.values.insert(value);
     }
 }
 

@@ -13,7 +13,6 @@ use tapstone_query::{Change, changes};
 
 use crate::{
     Error,
-    masked::Masked,
     media::{self, Content, LARGEST_EXPLAINED},
 };
 
@@ -209,5 +208,20 @@ impl Question {
         change(format!("the body (over the limit of {limit} MiB for saying where)"), |body| {
             format!("{} bytes", body.len)
         })
+    }
+}
+
+/// What a match leaves out of a request that is being asked. It stays in memory.
+#[derive(Clone, Default)]
+pub(crate) struct Masked {
+    /// These are the names of parameters and fields. Headers are never matched, so nobody expects theirs to count.
+    pub names: std::collections::BTreeSet<String>,
+    pub values: std::collections::BTreeSet<String>,
+}
+
+impl Masked {
+    pub fn add(&mut self, name: &str, value: String) {
+        self.names.insert(name.into());
+        self.values.insert(value);
     }
 }

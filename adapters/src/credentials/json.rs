@@ -175,8 +175,11 @@ impl Search<'_> {
                         next = self.member(text, name, level, value);
                     }
                 }
-                ([.., last], [b' ' | b'\\' | b'"', ..]) if last.is_ascii_alphanumeric() && !is_model => {
-                    if may_end_credential(name_end) && *is_graphql.get_or_insert_with(|| has_graphql(text)) {
+                ([.., last], [b' ' | b'\\' | b'"', ..])
+                    if last.is_ascii_alphanumeric() && !is_model && may_end_credential(name_end) =>
+                {
+                    let is_graphql = *is_graphql.get_or_insert_with(|| has_graphql(text));
+                    if is_graphql {
                         next = self.argument(text, name_end, colon);
                     }
                 }

@@ -5,7 +5,8 @@ use std::io::{self, BufReader, Cursor, Read, Write};
 use tapstone_adapters::{
     http::{coding::Coding, framing},
     model::MAX_READ_IN_FULL,
-    text::{Decoded, decode},
+    secrets::LONGEST_SECRET,
+    text::{Decoded, Extent, Unread, decode},
 };
 use tapstone_core::{
     Artifact, Record,
@@ -94,6 +95,18 @@ impl Reader {
     /// Returns up to `limit` bytes of a body without its content coding.
     pub fn decoded_parts(&mut self, parts: &Parts, limit: u64) -> Result<Decoded, Error> {
         Ok(decode(self.open_joined(&parts.body)?, &parts.codings, limit))
+    }
+
+    /// Returns up to `limit` bytes of a body for showing: without its content coding, and with its secrets masked.
+    pub fn shown_body(&mut self, parts: &Parts, limit: u64) -> Result<Decoded, Error> {
+        let Decoded { bytes, mut extent } = self.decoded_parts(parts, limit + LONGEST_SECRET as u64)?;
+        let mut shown = self.redactor.bytes(&bytes).into_owned();
+        if bytes.len().max(shown.len()) as u64 > limit {
+            // What was read only to recognise a secret may end within another.
+            shown.truncate(limit.min((shown.len() as u64 + limit).saturating_sub(bytes.len() as u64)) as usize);
+            extent = Extent::Partial(Unread::TooLarge(limit));
+        }
+        Ok(Decoded { bytes: shown, extent })
     }
 
     /// A body to be read as a model call's. Pieces are joined only until they are over the limit for that.

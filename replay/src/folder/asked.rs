@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tapstone_core::Id;
 
 use super::{recording::Recording, shared::Shared};
-use crate::{masked::Masked, question::Question, received::Asking};
+use crate::{question::Masked, question::Question, received::Asking};
 
 pub(super) struct Asked {
     pub asking: Arc<Asking>,

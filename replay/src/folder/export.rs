@@ -18,8 +18,8 @@ use crate::{
     Error, Setup,
     answer::Answer,
     ledger::{Sent, had_base_url, is_servers_answer, server_of, why_not_kept},
-    masked::Masked,
     media::Content,
+    question::Masked,
     question::Question,
 };
 

@@ -79,7 +79,7 @@ impl StandIns {
 
     /// Returns the bytes with the real credentials back, each written by `spell`.
     pub fn restore(&self, bytes: &[u8], spell: fn(&str) -> String) -> Vec<u8> {
-        self.real.iter().fold(bytes.into(), |bytes, (stand_in, real)| replaced(bytes, stand_in, &spell(real)))
+        self.real.iter().fold(bytes.into(), |bytes, (stand_in, real)| replaced(bytes, stand_in, spell(real)))
     }
 
     /// The longest first, since one may hold another, and in the same order in every run.
