@@ -21,3 +21,8 @@ pub async fn get(address: &Address, path: &str, limit: usize) -> Result<(u16, Op
     let body = Limited::new(response.into_body(), limit).collect().await;
     Ok((status, body.ok().map(|body| body.to_bytes().into())))
 }
+
+/// Only connects, since a request to tapstone would be recorded.
+pub fn is_listening(address: std::net::SocketAddr) -> bool {
+    std::net::TcpStream::connect_timeout(&address, std::time::Duration::from_secs(3)).is_ok()
+}

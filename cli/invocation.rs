@@ -22,3 +22,7 @@ pub(crate) fn arguments() -> Vec<OsString> {
     arguments.splice(1..1, command.iter().map(Into::into));
     arguments
 }
+
+pub(crate) fn is_provtrail() -> bool {
+    program_name().starts_with("provtrail")
+}

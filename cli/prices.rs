@@ -1,7 +1,8 @@
 //! The user's prices, from the settings and from a file.
 
+use tapstone_adapters::model::Unit;
 use tapstone_config::{Settings, read_text};
-use tapstone_query::{Prices, Rates, Usd};
+use tapstone_query::{OwnPrice, Prices, Usd};
 
 use crate::exit::{Result, Usage};
 
@@ -11,12 +12,22 @@ const LARGEST_FILE: u64 = 32 << 20;
 pub fn adopt(settings: &Settings) -> Result<()> {
     let mut prices = Prices::default();
     for price in &settings.prices {
-        let mut rates = Rates::default();
-        rates.input = price.input.and_then(Usd::new);
-        rates.output = price.output.and_then(Usd::new);
-        rates.cached_input = price.cached_input.and_then(Usd::new);
-        rates.cache_write = price.cache_write.and_then(Usd::new);
-        prices.add(price.model.parse()?, rates);
+        let rates = [
+            (Unit::Input, price.input),
+            (Unit::Output, price.output),
+            (Unit::CachedInput, price.cached_input),
+            (Unit::CacheWrite, price.cache_write),
+            (Unit::HourCacheWrite, price.long_cache_write),
+            (Unit::HalfDayCacheWrite, price.long_cache_write),
+            (Unit::AudioInput, price.audio_input),
+            (Unit::AudioOutput, price.audio_output),
+            (Unit::ImageInput, price.image_input),
+            (Unit::ImageOutput, price.image_output),
+            (Unit::Search, price.search),
+            (Unit::GroundingQuery, price.search),
+        ];
+        let rates = rates.into_iter().filter_map(|(unit, dollars)| Some((unit, Usd::new(dollars?)?))).collect();
+        prices.add(OwnPrice { models: price.model.parse()?, tier: price.tier.clone(), rates });
     }
     if let Some(file) = &settings.price_file {
         let listed = prices.add_listed(&read_text(file, LARGEST_FILE)?);

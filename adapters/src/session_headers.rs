@@ -17,3 +17,6 @@ pub(crate) const SESSION_HEADERS: &[&str] = &[
     "helicone-session-id",
     "x-grok-conv-id",
 ];
+
+/// A sub-agent with a session of its own names its parent's in one of these.
+pub(crate) const PARENT_HEADERS: &[&str] = &["x-codex-parent-thread-id", "x-parent-session-id"];

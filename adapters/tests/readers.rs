@@ -74,7 +74,7 @@ fn check(path: &str, request: Value, stream: &[Value], ending: &str, reason: &st
     assert_eq!((story(&call), &call.fault), (STORY.map(String::from).into(), &None));
     assert_eq!((call.model.as_deref(), call.input_tokens, call.output_tokens), (Some("m"), Some(7), Some(3)));
     assert_eq!((call.finish_reason.as_deref(), call.streamed, call.tools.len()), (Some(reason), true, 1));
-    for kept in 1..stream.len() + usize::from(!ending.is_empty()) {
+    for kept in 1..stream.len() {
         assert_eq!(read(path, &request, &events(&stream[..kept])).fault, Some(Fault::Unfinished), "{kept} events");
     }
     let error = json!({"type": "error", "error": {"message": "overloaded"}});

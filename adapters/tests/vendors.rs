@@ -332,3 +332,84 @@ fn an_applications_own_endpoint_is_no_call_and_ollamas_failures_still_are() {
         assert_eq!(read_as(method, path, request, status, answer.as_bytes()).is_some(), is_call, "{path} {answer}");
     }
 }
+
+#[test]
+fn an_empty_optional_object_is_no_error_and_no_tool_call() {
+    let message =
+        json!({"content": "Hi", "function_call": {"name": "", "arguments": ""}, "tool_calls": [{}], "audio": {}});
+    let answer = json!({"choices": [{"message": message, "error": {}}], "error": {"code": 0, "message": ""}, "base_resp": {"status_code": 0, "status_msg": "ok"}});
+    let call = read("/v1/chat/completions", json!({"model": "m"}), answer.to_string());
+    assert!(call.answer.is_some_and(|answer| answer.tool_calls.is_empty() && answer.other_parts.is_empty()));
+    let refusal = json!({"choices": null, "base_resp": {"status_code": 1008, "status_msg": "no balance"}}).to_string();
+    let call = read_as("POST", "/v1/chat/completions", &json!({"model": "m"}), 200, refusal.as_bytes()).unwrap();
+    assert_eq!(call.error.as_deref(), Some("no balance"));
+}
+
+#[test]
+fn counts_are_found_wherever_a_server_puts_them() {
+    let usage = json!({"prompt_tokens": 9, "completion_tokens": 2});
+    let stop = json!({"choices": [{"delta": {"content": "a"}, "finish_reason": "stop"}]});
+    let so_far = |text, reason| json!({"text": text, "meta_info": {"prompt_tokens": 9, "completion_tokens": 2, "finish_reason": reason}});
+    let whole = json!({"content": [{"type": "text", "text": "a"}], "stop_reason": "tool_use", "usage": usage});
+    for (path, stream) in [
+        ("/v1/chat/completions", json!([{"choices": [{"delta": {"content": "a"}, "usage": usage}]}, "[DONE]"])),
+        ("/v1/chat/completions", json!([stop, {"choices": [], "usage": usage}])),
+        ("/v1/messages", json!([{"type": "message_start", "message": whole}, {"type": "message_stop"}])),
+        ("/generate", json!([so_far("a", Value::Null), so_far("a", json!({"type": "stop"}))])),
+        ("/v1/audio/transcriptions", json!([{"type": "transcript.text.done", "text": "a", "usage": usage}])),
+    ] {
+        let call = read(path, json!({"model": "m"}), events(stream));
+        assert_eq!(
+            (call.input_tokens, call.output_tokens, &*call.answer.unwrap().text),
+            (Some(9), Some(2), "a"),
+            "{path}"
+        );
+    }
+    let decided = json!({"answers": {"spam": 0.5}, "usage": {"input_tokens": 9, "output_tokens": 1}}).to_string();
+    assert_eq!(read("/v1/systemone", json!({"model": "m", "state": "s"}), decided).input_tokens, Some(9));
+    let cached = r#"{"done":true,"prompt_eval_count":30,"prompt_eval_cached_count":21}"#;
+    assert_eq!(read("/api/chat", json!({"model": "m"}), cached).cached_input_tokens, Some(21));
+}
+
+#[test]
+fn the_pieces_of_a_streamed_function_call_are_one_call() {
+    let piece = |call: Value| json!({"candidates": [{"content": {"parts": [{"functionCall": call}]}}]});
+    let argument = |argument: Value| piece(json!({"partialArgs": [argument], "willContinue": true}));
+    let stream = json!([
+        piece(json!({"name": "paint", "willContinue": true})),
+        argument(json!({"jsonPath": "$.walls[0].colour", "stringValue": "dark ", "willContinue": true})),
+        argument(json!({"jsonPath": "$.walls[0].colour", "stringValue": "teal"})),
+        argument(json!({"jsonPath": "$.coats", "numberValue": 2})),
+        piece(json!({})),
+        {"candidates": [{"finishReason": "STOP"}]},
+    ]);
+    let answer = read("/v1/models/m:streamGenerateContent", json!({}), events(stream)).answer.unwrap();
+    let calls: Vec<_> = answer.tool_calls.iter().map(|call| (&*call.name, &call.arguments)).collect();
+    assert_eq!(calls, [("paint", &json!({"walls": [{"colour": "dark teal"}], "coats": 2}))]);
+}
+
+#[test]
+fn a_model_behind_an_arn_is_told_by_its_answer() {
+    let path = "/model/arn%3Aaws%3Abedrock%3Aus-east-1%3A1%3Aapplication-inference-profile%2Fx7/invoke";
+    let call = read(path, json!({"inputText": "a"}), r#"{"embedding":[1,2],"inputTextTokenCount":3}"#);
+    assert_eq!((call.kind.word(), call.input_tokens), ("embedding", Some(3)));
+}
+
+#[test]
+fn a_progress_stream_is_whole_only_if_it_ends_in_success() {
+    let stream = b"{\"status\":\"success\"}\n{\"status\":\"writing manifest\"}\n";
+    let call = read_as("POST", "/api/create", &json!({"model": "m"}), 200, stream).unwrap();
+    assert_eq!(call.fault, Some(Fault::Unfinished));
+}
+
+#[test]
+fn a_transcription_names_its_model_in_a_form_and_may_answer_in_plain_text() {
+    let field = |name, value| format!("--b\r\nContent-Disposition: form-data; name={name}\r\n\r\n{value}\r\n");
+    let form = [field("model", "m"), field("response_format", "text"), field("file; filename=a.wav", "RIFF")].concat()
+        + "--b--";
+    let body = |bytes| Some(Body { bytes: Bytes::Memory(bytes), codings: &[] });
+    let path = "/v1/audio/transcriptions";
+    let kept = Kept { path, status: Some(200), request: body(form.as_bytes()), response: body(b"Teal.") };
+    let call = Api::find("POST", path).unwrap().read(kept, Depth::Everything).unwrap();
+    assert_eq!((call.model.as_deref(), call.fault, &*call.answer.unwrap().text), (Some("m"), None, "Teal."));
+}

@@ -154,3 +154,21 @@ def test_the_commands_own_https_server_keeps_its_certificate_in_a_replay(island)
     curl -sS --cacert root.pem https://localhost:8443/
     """
     assert "s_server" in island.run("--replay", "ledger", "--", "sh", "-c", script)[0].stdout
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["deno/bin/deno", "run", "--allow-net"],
+        ["node20/bin/node", "--experimental-permission", "--allow-fs-read=ask.mjs"],
+        ["node26/bin/node", "--permission", "--allow-net"],
+    ],
+    ids=["deno", "node20", "node26"],
+)
+def test_a_program_with_few_permissions_runs_and_is_recorded(tapstone, island, command):
+    installed("agents")
+    ask = f"console.log((await fetch('{OPENAI}', {{ method: 'POST', body: '{{\"model\":\"m\"}}' }})).status)"
+    (tapstone.path / "ask.mjs").write_text(ask)
+    flags = [flag.replace("ask.mjs", str(tapstone.path)) for flag in command[1:]]
+    done, _ = island.run("--", TOOLS / command[0], *flags, "ask.mjs", NO_COLOR=1)
+    assert done.stdout == "200\n" and [row["url"] for row in tapstone.objects("log", "--calls")] == [OPENAI]

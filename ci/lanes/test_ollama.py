@@ -83,3 +83,15 @@ def test_clients_print_why_the_upstream_cannot_be_reached(tapstone, ollama, pyth
     # The CLI starts with HEAD, whose answer has no body to print, so the cause is in our own output.
     tapstone.run(ollama.cli, "list", code=1, OLLAMA_HOST=serve.url)
     serve.wait_for("HEAD .* cannot reach")
+
+
+def test_in_front_of_ollama_a_call_gets_its_digest_and_window_unasked(tapstone, ollama):
+    path = f"{ollama.cli.parent}:{tapstone.environment['PATH']}"
+    front = tapstone.listening(
+        tapstone.binary, "ollama", "--listen", ":0", PATH=path, OLLAMA_MODELS=ollama.folder / "models"
+    )
+    for host, request in [("127.0.0.1", json.dumps({"model": "smol"})), ("localhost", generate(num_predict=1))]:
+        tapstone.run("curl", "-sSf", f"http://{host}:{front.port}/api/generate", "-d", request)
+    eventually("both are known", lambda: [bool(row["model_digest"]) for row in tapstone.objects("log")] == [True] * 2)
+    assert all(row["context_window"] > 0 for row in tapstone.objects("log"))
+    front.stop()

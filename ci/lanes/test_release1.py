@@ -10,6 +10,10 @@ import varied_ledger
 from harness import PATIENCE, Home
 from release1 import ROOT
 
+READERS = {
+    name: f"tapstone:reader/{name}/v{n}" for name, n in [("ollama", 2), ("openai", 3), ("anthropic", 3), ("gemini", 3)]
+}
+
 
 def home_of_release1(path):
     home = Home(path)
@@ -69,9 +73,9 @@ def correct(answers):
     for row in (row for answer in answers.values() for row in answer):
         if row.get("session") in killed and row.get("url", "").endswith("/api/chat"):
             row |= {"model": "smol", "api": "ollama.chat", "kind": "chat"}
-        # These two readers now count cached tokens as input.
-        if (row.get("call") or {}).get("reader") in ["tapstone:reader/openai/v1", "tapstone:reader/anthropic/v1"]:
-            row["call"]["reader"] = row["call"]["reader"].replace("v1", "v2")
+        # These readers now count cached tokens, and read more.
+        if reader := (row.get("call") or {}).get("reader"):
+            row["call"]["reader"] = READERS[reader.split("/")[1]]
     answers["log --model smol"] = [row for row in answers["log"] if row["type"] == "gap" or row["model"] == "smol"]
     answers["check --min-calls 8 --observed"][0]["assertions"][1]["detail"] = "13"
     for command in ["stats", "stats --by day", "stats --by session"]:

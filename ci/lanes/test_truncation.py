@@ -49,7 +49,7 @@ def send_all(prompts, send):
 
 
 def test_nine_in_ten_calls_that_lost_input_are_marked_and_no_other(tapstone, ollama, narrow):
-    sent, marked = [], []
+    sent, marked, passed = [], [], []
     ways = [(native, WINDOW, []), (compatible, None, []), (compatible, None, ["--ask-ollama"])]
     # Each round has a ledger of its own, so that none learns from another.
     for n, (endpoint, window, flags) in enumerate(ways * 2):
@@ -59,12 +59,18 @@ def test_nine_in_ten_calls_that_lost_input_are_marked_and_no_other(tapstone, oll
             Prompts(SEED * 10 + n), lambda request, to=serve.url, at=endpoint, w=window: at(to, request, w)
         )
         serve.stop()
-        marked += [bool(TRUNCATION & set(row["warnings"])) for row in tapstone.objects("log", "--ledger", ledger)]
+        for row in tapstone.objects("log", "--ledger", ledger):
+            marked.append(bool(TRUNCATION & set(row["warnings"])))
+            alone = ["--since", row["time"], "--until", row["time"], "--ledger", ledger]
+            passed.append(not marked[-1] and tapstone("check", "--no-truncation", *alone, code=None).returncode == 0)
     whole = [native(ollama.url, request, LARGE)[0] for request, _ in sent]
 
     lost = [all_of_it > count for (_, count), all_of_it in zip(sent, whole, strict=True)]
     found = sum(is_marked and has_lost for is_marked, has_lost in zip(marked, lost, strict=True))
     print(f"{len(sent)} calls, {sum(lost)} lost input, {found} of those marked, {sum(marked) - found} others marked")
+    wrongly = sum(has_passed and has_lost for has_passed, has_lost in zip(passed, lost, strict=True))
+    print(f"{sum(passed)} pass --no-truncation, and {wrongly} of those lost input")
+    assert wrongly == 0 and sum(passed) > (len(sent) - sum(lost)) / 2
     assert len(sent) >= 100 and 30 < sum(lost) < len(sent) - 30
     assert sum(marked) == found >= 0.9 * sum(lost)
 

@@ -18,7 +18,7 @@ pub fn find(settings: &Settings, sources: &Sources) -> Option<Front> {
     let Some(named) = sources.variable("OLLAMA_HOST") else { return at(Address::ollama()) };
     let named: Address = named.parse().ok()?;
     // A shell that leads to a running `serve` is set up for that, whatever stands behind it.
-    let uses_serve = named.leads_to(Listen::DEFAULT.0) && super::upstream::is_listening(Listen::DEFAULT.0);
+    let uses_serve = named.leads_to(Listen::DEFAULT.0) && crate::fetch::is_listening(Listen::DEFAULT.0);
     at(named).or_else(|| at(Address::ollama()).filter(|_| !uses_serve))
 }
 

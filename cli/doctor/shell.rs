@@ -21,6 +21,11 @@ pub fn check(sources: &Sources, us: SocketAddr, is_in_front: bool) -> Vec<(State
                 .is_some_and(|(host, port)| Address { https: false, host, port, prefix: String::new() }.leads_to(us)),
         )
     };
+    let proxies = ["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"];
+    let urls = BASE_URLS.iter().map(|(name, _)| *name).chain(["OLLAMA_HOST"]);
+    let ours = urls.filter(|name| sources.variable(name).is_some_and(is_us));
+    let ours: Vec<&str> = ours.chain(proxies.into_iter().filter(|name| is_our_proxy(name) == Some(true))).collect();
+    let is_stale = !ours.is_empty() && !crate::fetch::is_listening(us);
     let set_it = crate::platform::assignment("OLLAMA_HOST", &format!("http://{us}"));
     let mut notes = Vec::from_iter(match sources.variable("OLLAMA_HOST") {
         Some(url) if is_us(url) => None,
@@ -33,9 +38,12 @@ pub fn check(sources: &Sources, us: SocketAddr, is_in_front: bool) -> Vec<(State
             "OLLAMA_HOST is not set, so only `tapstone ollama` sees Ollama's clients; for `serve`, {set_it}"
         )),
     });
+    if is_stale {
+        let stale = |name| format!("{name} leads to {us}, where nothing listens. Unset it, or start `tapstone serve`");
+        notes.extend(ours.into_iter().map(stale));
+    }
     let elsewhere = BASE_URLS.iter().filter(|(name, _)| sources.variable(name).is_some_and(|url| !is_us(url)));
     notes.extend(elsewhere.map(|(name, _)| format!("{name} leads clients that ignore proxies around tapstone")));
-    let proxies = ["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"];
     let others = proxies.into_iter().filter(|name| is_our_proxy(name) == Some(false));
     notes.extend(others.map(|name| format!("{name} names another proxy, so its traffic goes around tapstone")));
     if is_our_proxy("HTTP_PROXY") == Some(true) && is_our_proxy("http_proxy").is_none() {

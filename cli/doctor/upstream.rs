@@ -1,9 +1,6 @@
 //! Whether the servers behind tapstone answer, and whether tapstone's own port is taken.
 
-use std::{
-    net::{SocketAddr, TcpStream},
-    time::Duration,
-};
+use std::{net::SocketAddr, time::Duration};
 
 use tapstone_config::{Address, Upstream};
 
@@ -41,14 +38,9 @@ async fn version(address: &Address) -> Result<Option<String>> {
 }
 
 pub fn check_listener(us: SocketAddr) -> (State, String) {
-    if is_listening(us) {
+    if crate::fetch::is_listening(us) {
         (State::Ok, format!("something listens on {us}"))
     } else {
         (State::Note, format!("nothing listens on {us}; `tapstone serve` would"))
     }
-}
-
-/// This only connects, since a request would be recorded.
-pub fn is_listening(address: SocketAddr) -> bool {
-    TcpStream::connect_timeout(&address, PATIENCE).is_ok()
 }

@@ -50,7 +50,7 @@ pub struct Args {
     /// At most N tokens in and out, cached and thinking ones included, and a count for every call
     #[arg(long, value_name = "N", help_heading = ASSERTIONS)]
     max_tokens: Option<u64>,
-    /// No key or password of a known shape went to a model, and every call could be searched
+    /// No key or password of a known shape was sent, and every request could be searched
     #[arg(long, help_heading = ASSERTIONS)]
     no_secrets: bool,
     #[command(flatten)]
@@ -58,9 +58,12 @@ pub struct Args {
     /// At most so many US dollars, and a price for every call
     #[arg(long, value_name = "USD", help_heading = ASSERTIONS)]
     max_cost: Option<Usd>,
-    /// Ollama left out no part of any prompt
+    /// Every prompt is shown to have fitted its window
     #[arg(long, help_heading = ASSERTIONS)]
     no_truncation: bool,
+    /// No model runs at this host, so its unread traffic breaks no limit; * matches anything
+    #[arg(long, value_name = "HOST", value_delimiter = ',', help_heading = ASSERTIONS)]
+    no_model_at: Vec<Pattern>,
     /// Believe an answer that says it came from `tapstone replay`, and count it as no model call
     #[arg(long, help_heading = ASSERTIONS)]
     allow_replayed: bool,
@@ -84,11 +87,17 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     let mut demands = Demands::default();
     demands.assertions = assertions.into_iter().flatten().collect();
     demands.allow_replayed = args.allow_replayed;
+    demands.no_model_at = args.no_model_at.clone();
     demands.enforce = args.enforce;
 
     let gate = look(settings, args, &demands)?;
     let verdict = demands.verdict(&gate);
-    let code = exit::verdict(matches!(verdict, Verdict::Passed | Verdict::Reported), |out| {
+    // provtrail's scripts expect 0 for `UNKNOWN`, but they know only its files and its name.
+    let path = args.path.as_ref().unwrap_or(&settings.ledger);
+    let is_ours = tapstone_verify::Kind::of(path).is_some() || path.join("events").is_dir();
+    let is_unsound =
+        gate.state == State::Unknown && is_ours && !crate::invocation::is_provtrail() && args.filters.parse().is_ok();
+    let code = exit::verdict(matches!(verdict, Verdict::Passed | Verdict::Reported) && !is_unsound, |out| {
         if args.json { text::json(out, &gate) } else { print(out, &gate, verdict) }
     })?;
     Ok(if verdict == Verdict::NothingMatches { ExitCode::from(2) } else { code })

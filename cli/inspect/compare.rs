@@ -46,6 +46,7 @@ struct Summary {
 struct Totals {
     calls: u64,
     unpaired: u64,
+    running: u64,
     failed: u64,
     with_warnings: u64,
     /// Calls that gave no count, and so add nothing to the tokens.
@@ -93,6 +94,7 @@ fn compare<'a>(reader: &mut Reader, pair: &'a Pair) -> Result<Compared<'a>> {
     }
     let messages = requests.first().and_then(|request| request["messages"].as_array());
     let question = messages.into_iter().flatten().rfind(|message| message["role"] == "user");
+    let is_running = |detail: &Detail| detail.entry.as_exchange().is_some_and(|call| call.outcome == Outcome::Open);
     Ok(Compared {
         r#type: "pair",
         before: pair.before.as_ref().and_then(Entry::as_exchange),
@@ -100,7 +102,9 @@ fn compare<'a>(reader: &mut Reader, pair: &'a Pair) -> Result<Compared<'a>> {
         question: question.and_then(|message| message["text"].as_str()).unwrap_or_default().into(),
         request_changes: if let [before, after] = &requests[..] { Some(changes(before, after)) } else { None },
         answer_changes: match &details {
-            [Some(before), Some(after)] => answers::compare(reader, before, after)?,
+            [Some(before), Some(after)] if !is_running(before) && !is_running(after) => {
+                answers::compare(reader, before, after)?
+            }
             _ => None,
         },
     })
@@ -149,7 +153,10 @@ impl Compared<'_> {
             }
         }
         match self.answer_changes.as_deref() {
-            None => writeln!(out, "  the answers cannot be compared, since one was erased or not kept")?,
+            None => writeln!(
+                out,
+                "  the answers cannot be compared, since one is still running, was erased or was not kept"
+            )?,
             Some([]) => writeln!(out, "  the same answer")?,
             Some(changes) => answers::print(out, "  ", changes)?,
         }
@@ -170,8 +177,9 @@ impl Compared<'_> {
 impl Summary {
     fn add(&mut self, compared: &Compared<'_>) {
         let is_pair = compared.before.is_some() && compared.after.is_some();
-        compared.before.iter().for_each(|call| self.before.add(call, is_pair));
-        compared.after.iter().for_each(|call| self.after.add(call, is_pair));
+        let is_running = [compared.before, compared.after].iter().flatten().any(|call| call.outcome == Outcome::Open);
+        compared.before.iter().for_each(|call| self.before.add(call, is_pair, is_pair && !is_running));
+        compared.after.iter().for_each(|call| self.after.add(call, is_pair, is_pair && !is_running));
         self.pairs += u64::from(is_pair);
         self.prompts_changed += u64::from(touches(&compared.request_changes, "messages"));
         self.answers_changed += u64::from(touches(&compared.answer_changes, ""));
@@ -198,26 +206,35 @@ impl Summary {
                 writeln!(out, "{name:<16}{before:>width$}  {after:>width$}")?;
             }
         }
+        if [&self.before, &self.after].iter().any(|totals| totals.unpaired + totals.running > 0) {
+            writeln!(out, "Tokens and time are those of the paired calls that have ended.")?;
+        }
         Ok(())
     }
 }
 
 impl Totals {
-    fn add(&mut self, call: &Exchange, is_paired: bool) {
+    /// Tokens and time are summed only for pairs of ended calls, so that both sides total the same work.
+    fn add(&mut self, call: &Exchange, is_paired: bool, is_summed: bool) {
         self.calls += 1;
         self.unpaired += u64::from(!is_paired);
-        self.failed += u64::from(call.outcome != Outcome::Complete);
+        self.running += u64::from(call.outcome == Outcome::Open);
+        self.failed += u64::from(call.outcome == Outcome::Failed);
         self.with_warnings += u64::from(!call.warnings.is_empty());
+        if !is_summed {
+            return;
+        }
         self.uncounted += u64::from(call.input_tokens.is_none() && call.output_tokens.is_none());
         self.input_tokens = self.input_tokens.saturating_add(call.input_tokens.unwrap_or(0));
         self.output_tokens = self.output_tokens.saturating_add(call.output_tokens.unwrap_or(0));
         self.duration_micros = self.duration_micros.saturating_add(call.duration_micros.unwrap_or(0));
     }
 
-    fn rows(&self) -> [(&'static str, String); 8] {
+    fn rows(&self) -> [(&'static str, String); 9] {
         [
             ("calls", self.calls.to_string()),
             ("unpaired", self.unpaired.to_string()),
+            ("running", self.running.to_string()),
             ("failed", self.failed.to_string()),
             ("with warnings", self.with_warnings.to_string()),
             ("with no count", self.uncounted.to_string()),

@@ -8,7 +8,7 @@ use std::{
 use serde_json::{Value, json};
 use tapstone_adapters::secrets::{Dotenv, Scanner, Secret};
 use tapstone_config::{Settings, read_text};
-use tapstone_query::{Filter, Leak, Leaks};
+use tapstone_query::{Destination, Filter, Leak, Leaks};
 
 use super::log;
 use crate::{
@@ -76,7 +76,7 @@ pub fn search(settings: &Settings, scanner: &Scanner, filter: &Filter, limit: Op
         }
         out.flush()?;
         if !as_json {
-            let calls = text::count(leaks.searched, "model call");
+            let calls = text::count(leaks.searched, "request");
             text::note(match leaks.found.len() as u64 {
                 0 => format!("no secret was found in {calls}"),
                 count => format!(
@@ -96,7 +96,7 @@ pub fn search(settings: &Settings, scanner: &Scanner, filter: &Filter, limit: Op
 
 pub fn unread(leaks: &Leaks) -> Option<String> {
     let (exchange, why) = leaks.first_unread.as_ref()?;
-    let calls = text::count(leaks.unread, "call");
+    let calls = text::count(leaks.unread, "request");
     let id = text::short_id(exchange.id);
     Some(format!("{calls} could not be searched for secrets, first {id}: {why}"))
 }
@@ -124,17 +124,22 @@ fn print(out: &mut dyn Write, leak: &Leak) -> io::Result<()> {
         (None, None) => "the request, outside the text of its messages".into(),
     };
     writeln!(out, "  from      {}", text::inline(&source))?;
-    for ((origin, model), &calls) in &leak.destinations {
-        let place = format!("{} at {origin}", model.as_deref().unwrap_or("a model"));
-        writeln!(out, "  went to   {}, in {}", text::inline(&place), text::count(calls, "call"))?;
+    for (Destination { origin, model, remote_host }, &count) in &leak.destinations {
+        let server = remote_host.as_ref().map_or(origin.clone(), |remote| format!("{remote}, by way of {origin}"));
+        let (place, noun) = match model {
+            Some(model) => (format!("{model} at {server}"), "call"),
+            None => (server, "request"),
+        };
+        writeln!(out, "  went to   {}, in {}", text::inline(&place), text::count(count, noun))?;
     }
     Ok(())
 }
 
 fn to_json(leak: &Leak) -> Value {
     let destinations = leak.destinations.iter();
-    let went_to =
-        destinations.map(|((origin, model), calls)| json!({"origin": origin, "model": model, "calls": calls}));
+    let went_to = destinations.map(
+        |(to, calls)| json!({"origin": to.origin, "model": to.model, "remote_host": to.remote_host, "calls": calls}),
+    );
     json!({
         "type": "secret",
         "evidence_class": "DERIVED",

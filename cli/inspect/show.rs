@@ -166,6 +166,7 @@ fn print_summary(out: &mut dyn Write, exchange: &Exchange, problem: Option<Strin
             .as_ref()
             .filter(|name| exchange.model.as_ref() != Some(name))
             .map(|name| format!("answered by {name}")),
+        exchange.remote_host.as_ref().map(|host| format!("passed on to {host}")),
         exchange.socket_calls.map(|count| text::count(count, "call")),
         exchange.input_tokens.map(|count| text::count(count, "token") + " in" + &among(&cache_parts)),
         exchange

@@ -63,6 +63,14 @@ fn print_activity(out: &mut dyn Write, activity: &Activity, most: usize) -> Resu
         items.extend((left_out > 0).then(|| format!("… and {left_out} more, which --verbose lists")));
         section(out, heading, &items.join("\n"))?;
     }
+    if activity.unknown_outcomes > 0 {
+        let results = text::count(activity.unknown_outcomes, "tool result");
+        section(
+            out,
+            "note",
+            &format!("tapstone cannot tell whether {results} failed, since the client gave no sign."),
+        )?;
+    }
     let cut = if activity.is_cut { "These lists have only their first 1,000 items." } else { "" };
     Ok(section(out, "note", cut)?)
 }
@@ -72,6 +80,7 @@ fn heading(turn: &Turn) -> String {
     let relation = match turn.relation {
         Relation::Starts if turn.number > 1 => Some("a new thread"),
         Relation::Repeats => Some("sent again"),
+        Relation::Varies => Some("sent again with changes"),
         Relation::Branches => Some("goes back to an earlier turn"),
         Relation::Restarts => Some("with a new history"),
         _ => None,
@@ -92,7 +101,10 @@ fn heading(turn: &Turn) -> String {
 
 fn print_turn(out: &mut dyn Write, mut turn: Turn, is_whole: bool) -> Result<()> {
     writeln!(out, "\n== {} ==", text::inline(&heading(&turn)))?;
-    for shown in &mut turn.messages {
+    for change in &turn.changes {
+        section(out, &format!("{}: {}", change.kind, change.part), &change.text())?;
+    }
+    for shown in turn.messages.iter_mut().filter(|shown| !shown.is_change) {
         let letters = shown.message.text.chars().count();
         if shown.message.is_system() && letters > 2 * SYSTEM_LETTERS && !is_whole {
             let start = text::shortened(&shown.message.text, SYSTEM_LETTERS);

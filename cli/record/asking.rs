@@ -11,7 +11,7 @@ use std::{
 
 use tapstone_adapters::model::{Call, Kind, Loaded};
 use tapstone_config::Address;
-use tapstone_proxy::{Scheme, Upstream};
+use tapstone_proxy::{Options, Scheme, Upstream, Via};
 use tapstone_recorder::{CallObserver, Handle, Summary};
 
 use super::printer::Printer;
@@ -32,6 +32,8 @@ type Message = Option<Ended>;
 /// What a call that has ended says about loading.
 struct Ended {
     origin: String,
+    /// The client took us for the server.
+    is_direct: bool,
     /// `None` if it changed the server's models.
     model: Option<String>,
     window: Option<u64>,
@@ -46,6 +48,9 @@ pub struct Asker {
     servers: HashMap<String, Address>,
     /// The unnamed upstream is taken for an Ollama. Any other has to answer as one first.
     default_origin: Option<String>,
+    /// Under `tapstone ollama`, the origins of the named upstreams. Any other that a client takes us for is our own
+    /// address, as that client writes it, and stands for the default upstream.
+    named_behind_front: Option<HashSet<String>>,
     messages: Receiver<Message>,
     sender: SyncSender<Message>,
 }
@@ -87,7 +92,10 @@ impl History {
 }
 
 impl Asker {
-    pub fn new(upstreams: &[Upstream], notes: &Printer) -> Self {
+    pub fn new(proxy: &Options, notes: &Printer) -> Self {
+        let upstreams = &proxy.upstreams;
+        let named = upstreams.iter().filter(|upstream| !upstream.mount.is_empty());
+        let named_behind_front = proxy.is_in_front.then(|| named.map(|upstream| upstream.origin.to_string()).collect());
         let (plain, secure): (Vec<_>, Vec<_>) =
             upstreams.iter().partition(|upstream| upstream.origin.scheme == Scheme::Http);
         if secure.iter().any(|upstream| upstream.mount.is_empty()) {
@@ -101,16 +109,14 @@ impl Asker {
         let default_origin =
             plain.iter().find(|upstream| upstream.mount.is_empty()).map(|upstream| upstream.origin.to_string());
         let (sender, messages) = sync_channel(WAITING_CALLS);
-        Self { servers: plain.iter().rev().map(server).collect(), default_origin, messages, sender }
+        Self { servers: plain.iter().rev().map(server).collect(), default_origin, named_behind_front, messages, sender }
     }
 
     pub fn observer(&self) -> CallObserver {
         let sender = self.sender.clone();
         Box::new(move |summary: &Summary, call: &Call| {
-            let changes_models = matches!(call.api, "ollama.pull" | "ollama.create");
-            let has_run = call.kind != Kind::Management
-                && call.model.is_some()
-                && call.finish_reason.as_deref() != Some("unload");
+            let changes_models = matches!(call.api, "ollama.pull" | "ollama.create" | "ollama.copy" | "ollama.delete");
+            let has_run = call.kind != Kind::Management && call.model.is_some();
             let Some(origin) =
                 summary.origin.as_ref().filter(|_| summary.status == Some(200) && (has_run || changes_models))
             else {
@@ -119,6 +125,7 @@ impl Asker {
             let is_native = call.api.starts_with("ollama.");
             let _ = sender.try_send(Some(Ended {
                 origin: origin.to_string(),
+                is_direct: summary.via == Via::Reverse,
                 model: call.model.clone().filter(|_| has_run),
                 window: call.asked_window().filter(|_| is_native),
                 is_native: is_native || call.is_from_ollama,
@@ -148,18 +155,16 @@ impl Asker {
             let mut due = HashSet::new();
             for message in std::iter::once(first).chain(self.messages.try_iter().take(WAITING_CALLS)) {
                 goes_on &= message.is_some();
-                let is_ollama = |call: &Ended| call.is_native || Some(&call.origin) == self.default_origin.as_ref();
-                let Some(call) = message.filter(|call| self.servers.contains_key(&call.origin) && is_ollama(call))
-                else {
+                let Some((server, call)) = message.and_then(|call| Some((self.server_of(&call)?, call))) else {
                     continue;
                 };
                 let origin = call.origin.clone();
                 if history.may_have_loaded(call) {
-                    due.insert(origin);
+                    due.insert((server, origin));
                 }
             }
-            for origin in due {
-                if let Err(problem) = self.ask(&origin, run).await
+            for (server, origin) in due {
+                if let Err(problem) = self.ask(&server, &origin, run).await
                     && !std::mem::replace(&mut has_warned, true)
                 {
                     notes
@@ -169,8 +174,18 @@ impl Asker {
         }
     }
 
-    async fn ask(&mut self, origin: &str, run: &Handle) -> anyhow::Result<()> {
-        let Some(address) = self.servers.get(origin) else { return Ok(()) };
+    /// The origin of the upstream that answered the call, if that is one to ask.
+    fn server_of(&self, call: &Ended) -> Option<String> {
+        let is_ours =
+            call.is_direct && self.named_behind_front.as_ref().is_some_and(|named| !named.contains(&call.origin));
+        let server = if is_ours { self.default_origin.as_ref()? } else { &call.origin };
+        let is_ollama = call.is_native || Some(server) == self.default_origin.as_ref();
+        (is_ollama && self.servers.contains_key(server)).then(|| server.clone())
+    }
+
+    /// The answer is recorded under `origin`, the name that the calls have.
+    async fn ask(&mut self, server: &str, origin: &str, run: &Handle) -> anyhow::Result<()> {
+        let Some(address) = self.servers.get(server) else { return Ok(()) };
         let began = run.now();
         let (status, body) =
             tokio::time::timeout(PATIENCE, crate::fetch::get(address, "/api/ps", LARGEST_ANSWER)).await??;
@@ -178,7 +193,7 @@ impl Asker {
         let is_list = status == 200 && Loaded::list(&body).is_some();
         run.record_question(origin, began, status, body);
         if !is_list && status < 500 {
-            self.servers.remove(origin);
+            self.servers.remove(server);
         }
         anyhow::ensure!(is_list, "it answers /api/ps with status {status} and no list of models");
         Ok(())

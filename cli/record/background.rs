@@ -4,7 +4,11 @@ use std::{
     io,
     net::{SocketAddr, TcpListener},
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    },
     time::Duration,
 };
 
@@ -48,6 +52,17 @@ pub struct BackgroundWork {
     working: Sender<()>,
     finished: Receiver<()>,
     troubles: Troubles,
+    /// Set from the start of pushing until the last push has succeeded.
+    lacks_last_push: Arc<AtomicBool>,
+}
+
+/// Work that was asked for and is not done.
+#[derive(Debug, thiserror::Error)]
+pub enum Unfinished {
+    #[error("{0} stopped during the run, so its work is not done")]
+    Died(&'static str),
+    #[error("the store lacks the end of the ledger; run `tapstone push`")]
+    NotPushed,
 }
 
 type Work = Box<dyn FnOnce(Receiver<()>, Printer) + Send>;
@@ -73,14 +88,19 @@ impl Planned {
     pub fn start(self, settings: &Settings, recorder: &Recorder, notes: &Printer) -> Result<BackgroundWork> {
         let mut background = BackgroundWork::new();
         let troubles = background.troubles.clone();
+        let lacks_last_push = background.lacks_last_push.clone();
         let mut spawn = |name: &'static str, work: Work| background.spawn(name, notes, work);
         if let Some(store) = self.store {
             let settings = settings.clone();
             let run = recorder.handle();
             let troubles = troubles.clone();
+            lacks_last_push.store(true, Relaxed);
             spawn(
                 "push",
-                Box::new(move |stop, notes| keep_pushing(&settings, &store, &run, &stop, &notes, &troubles)),
+                Box::new(move |stop, notes| {
+                    let is_pushed = keep_pushing(&settings, &store, &run, &stop, &notes, &troubles);
+                    lacks_last_push.store(!is_pushed, Relaxed);
+                }),
             )?;
         }
         if let Some((collector, service)) = self.collector {
@@ -121,7 +141,7 @@ impl Planned {
 impl BackgroundWork {
     fn new() -> Self {
         let (working, finished) = mpsc::channel();
-        Self { stops: Vec::new(), working, finished, troubles: Troubles::default() }
+        Self { stops: Vec::new(), working, finished, troubles: Troubles::default(), lacks_last_push: Arc::default() }
     }
 
     fn spawn(&mut self, name: &'static str, notes: &Printer, work: Work) -> io::Result<()> {
@@ -151,21 +171,21 @@ impl BackgroundWork {
         self.spawn("watch", notes, Box::new(move |stop, notes| watcher.work(&stop, &notes)))
     }
 
-    /// Once the run has stopped. Fails if any of them died.
-    pub fn finish(self, notes: &Printer) -> Result<()> {
+    /// Once the run has stopped. Fails if any of them died, or if the last push was not made.
+    pub fn finish(self, notes: &Printer) -> std::result::Result<(), Unfinished> {
         drop((self.stops, self.working));
         if self.finished.recv_timeout(LAST_WORK) == Err(RecvTimeoutError::Timeout) {
-            notes.print(text::noted(
-                "warning: gave up waiting for the store or the collector; `tapstone push` sends the rest",
-            ));
+            notes.print(text::noted("warning: gave up waiting for the store or the collector"));
         }
         match self.troubles.first_in(State::Dead) {
-            Some(name) => anyhow::bail!("{name} stopped during the run, so its work is not done"),
+            Some(name) => Err(Unfinished::Died(name)),
+            None if self.lacks_last_push.load(Relaxed) => Err(Unfinished::NotPushed),
             None => Ok(()),
         }
     }
 }
 
+/// Returns whether the last push succeeded.
 fn keep_pushing(
     settings: &Settings,
     store: &Store,
@@ -173,7 +193,7 @@ fn keep_pushing(
     stop: &Receiver<()>,
     notes: &Printer,
     troubles: &Troubles,
-) {
+) -> bool {
     let mut pushed_at = None;
     let mut was_working = None;
     loop {
@@ -190,14 +210,12 @@ fn keep_pushing(
         if was_working.replace(outcome.is_ok()) != Some(outcome.is_ok()) || is_last {
             notes.print(text::noted(match outcome {
                 Ok(pushed) => format!("pushed to {}", pushed.url),
-                Err(error) if is_last => {
-                    format!("warning: the last push failed, so the store lacks the end; run `tapstone push`. {error}")
-                }
+                Err(error) if is_last => format!("the last push failed: {error}"),
                 Err(error) => format!("warning: cannot push, and will keep trying: {error}"),
             }));
         }
         if is_last {
-            return;
+            return was_working == Some(true);
         }
     }
 }

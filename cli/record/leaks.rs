@@ -18,12 +18,13 @@ pub fn mention(ledger: &Path, scanner: Scanner, run: Tag, first_seq: u64, choice
     let found = match look(ledger, scanner, run, first_seq) {
         Ok(leaks) if leaks.found.is_empty() => return,
         Ok(leaks) => leaks.found,
-        Err(why) => return text::note(format!("the calls were not searched for secrets ({why}); try: {command}")),
+        Err(why) => return text::note(format!("the requests were not searched for secrets ({why}); try: {command}")),
     };
     let mut names: Vec<String> = found.iter().take(MOST_NAMED).map(heading).collect();
     names.extend((found.len() > MOST_NAMED).then(|| "and more".into()));
     let count = text::count(found.len() as u64, "secret");
-    text::warn(format!("{count} went to a model: {}. To see how: {command}", names.join(", ")));
+    let whither = if found.iter().all(|leak| leak.first.is_model_call()) { "to a model" } else { "out in requests" };
+    text::warn(format!("{count} went {whither}: {}. To see how: {command}", names.join(", ")));
 }
 
 fn look(ledger: &Path, scanner: Scanner, run: Tag, first_seq: u64) -> Result<Leaks, String> {

@@ -70,7 +70,11 @@ fn metrics(health: &Health, troubles: &Troubles) -> String {
     for (name, value, help) in [
         ("exchanges_total", totals.exchanges, "Exchanges that have ended and are durable."),
         ("failures_total", totals.failed, "Those of them that failed."),
-        ("gaps_total", totals.gaps, "Gaps that this run has declared."),
+        (
+            "gaps_total",
+            totals.gaps + health.recovered_gaps,
+            "Gaps that this run has declared, also for runs that died.",
+        ),
         ("input_tokens_total", totals.input_tokens, "As the servers declared them."),
         ("output_tokens_total", totals.output_tokens, "As the servers declared them."),
         ("queue_bytes", health.queue_bytes as u64, "Capture that waits for the recorder."),

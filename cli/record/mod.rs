@@ -1,5 +1,6 @@
 //! The commands that listen.
 
+mod agents;
 mod anchoring;
 mod asking;
 mod background;
@@ -18,6 +19,7 @@ mod node;
 pub mod ollama;
 mod options;
 mod outside;
+mod overview;
 mod printer;
 mod recording;
 mod recordings;

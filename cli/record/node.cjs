@@ -113,7 +113,8 @@ function install(proxy, isReplay) {
   function ownRoots(options) {
     const file = process.env.NODE_EXTRA_CA_CERTS;
     const ca = options.ca || (LATE in process ? [] : undefined);
-    return ca && file && fs.existsSync(file) ? { ca: [ca, fs.readFileSync(file)].flat() } : {};
+    const mayRead = !process.permission || process.permission.has("fs.read", file);
+    return ca && file && mayRead && fs.existsSync(file) ? { ca: [ca, fs.readFileSync(file)].flat() } : {};
   }
 
   net.Socket.prototype.connect = function (/** @type {any[]} */ ...given) {
@@ -182,7 +183,9 @@ function hideProxyWarning() {
   }
 }
 
-const { NODE_TAPSTONE_PROXY, NODE_TAPSTONE_REPLAY } = process.env;
+// Deno loads this too. It follows the proxy variables by itself, and may forbid reading the environment.
+const { NODE_TAPSTONE_PROXY, NODE_TAPSTONE_REPLAY } =
+  "Deno" in global ? /** @type {NodeJS.ProcessEnv} */ ({}) : process.env;
 // Node 16 was the first with all that `install` requires.
 if (NODE_TAPSTONE_PROXY && Number.parseInt(process.versions.node, 10) >= 16 && !(INSTALLED in process)) {
   install(new URL(NODE_TAPSTONE_PROXY), NODE_TAPSTONE_REPLAY === "1");

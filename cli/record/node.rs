@@ -1,7 +1,13 @@
 //! The script that leads Node programs to us, since most of them follow no proxy variable.
 
-use std::{ffi::OsString, io::Write, path::Path, process::Command};
+use std::{
+    ffi::{OsStr, OsString},
+    io::Write,
+    path::Path,
+    process::Command,
+};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use tempfile::NamedTempFile;
 
 use crate::{
@@ -24,8 +30,12 @@ impl Preload {
             ));
         };
         let Ok(file) = write().inspect_err(warn) else { return Self(None) };
-        let mut options = OsString::from(format!("--require {}", quoted(file.path())));
-        if let Some(own) = std::env::var_os(OPTIONS).filter(|own| !own.is_empty()) {
+        let own = std::env::var_os(OPTIONS).filter(|own| !own.is_empty());
+        let mut options = OsString::from(match uses_permissions(command, own.as_deref()) {
+            true => format!("--import {}", as_data_url()),
+            false => format!("--require {}", quoted(file.path())),
+        });
+        if let Some(own) = own {
             options.push(" ");
             options.push(own);
         }
@@ -43,6 +53,22 @@ impl Preload {
             let _ = file.keep();
         }
     }
+}
+
+/// Whether the command names Node's permission model, under which versions before 22.17 may not read our file.
+fn uses_permissions(command: &Command, own_options: Option<&OsStr>) -> bool {
+    const LARGEST_MANIFEST: u64 = 1 << 20;
+    let manifest = tapstone_config::read_text(Path::new("package.json"), LARGEST_MANIFEST).unwrap_or_default();
+    let mut texts = command.get_args().chain(own_options).map(OsStr::to_string_lossy).chain([manifest.into()]);
+    texts.any(|text| {
+        text.split([' ', '"', '\'', '=']).any(|word| matches!(word, "--permission" | "--experimental-permission"))
+    })
+}
+
+/// The script as a module that needs no file. Only Node 18.18 and later take one, so it is not the usual way.
+fn as_data_url() -> String {
+    let opening = "import { createRequire } from 'node:module'; const require = createRequire(process.execPath);";
+    format!("data:text/javascript;base64,{}", BASE64_STANDARD.encode(format!("{opening}\n{SCRIPT}")))
 }
 
 fn write() -> std::io::Result<NamedTempFile> {

@@ -52,11 +52,11 @@ pub fn main(settings: &Settings, sources: &Sources) -> Result {
     let private = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
     let front = Front::new(listener.address, private.port(), &settings.ledger);
     let upstreams = front.upstreams(settings);
-    let proxy = options::proxy(settings, sources, &listener, &upstreams)?;
+    let proxy =
+        tapstone_proxy::Options { is_in_front: true, ..options::proxy(settings, sources, &listener, &upstreams)? };
     let exchanges = (!settings.quiet).then(|| Printer::start(io::stdout())).transpose()?;
     let mut recording = Recording::start(settings, sources, listener, proxy, exchanges)?;
     recording.start_pruning(settings)?;
-    recording.is_in_front = true;
 
     let process = recording.recorder.process();
     process.started(&SERVE.map(Into::into));

@@ -48,6 +48,8 @@ pub fn proxy(
         token: settings.proxy_token.clone().or_else(|| new_token(listener)),
         allowed_hosts: settings.allow_hosts.clone(),
         is_also_base_url: false,
+        is_in_front: false,
+        resets_when_unreachable: false,
         trust,
         parents: parents(sources, listener.address)?,
         interception,

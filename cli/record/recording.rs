@@ -1,13 +1,8 @@
 //! One run: the proxy and the recorder joined, and what they tell the user.
 
-use std::{
-    io,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use std::{io, sync::Arc};
 
+use parking_lot::Mutex;
 use tapstone_config::{Settings, Sources};
 use tapstone_recorder::{Additions, Notice, Recorder, Stopped, Summary};
 use tapstone_store::{Ledger, Recovered};
@@ -18,6 +13,7 @@ use super::{
     background::{BackgroundWork, Planned},
     listener::{Listener, on_this_machine},
     options,
+    overview::Overview,
     printer::Printer,
     signals,
     watching::{Watch, Watcher},
@@ -36,11 +32,7 @@ pub struct Recording {
     pub notes: Printer,
     pub exchanges: Option<Printer>,
     pub prints_totals: bool,
-    /// Clients take us for the default upstream, as under `tapstone ollama`.
-    pub is_in_front: bool,
-    pub first_failure: Arc<OnceLock<String>>,
-    /// Whether any exchange named a model.
-    pub saw_model: Arc<AtomicBool>,
+    pub overview: Arc<Mutex<Overview>>,
     background: BackgroundWork,
     anchoring: Option<Arc<Anchoring>>,
     asking: Option<Asking>,
@@ -63,10 +55,8 @@ impl Recording {
         let to_notes = notes.clone();
         let to_exchanges = exchanges.clone();
         let to_anchors = anchoring.clone();
-        let first_failure = Arc::<OnceLock<String>>::default();
-        let to_failure = first_failure.clone();
-        let saw_model = Arc::<AtomicBool>::default();
-        let to_model = saw_model.clone();
+        let overview = Arc::<Mutex<Overview>>::default();
+        let to_overview = overview.clone();
         let watch = Arc::<Watch>::default();
         let to_watch = watch.clone();
         let notify = move |notice| match notice {
@@ -75,8 +65,7 @@ impl Recording {
                     to_watch.note_call();
                 }
                 to_exchanges.iter().for_each(|printer| printer.print(line(&summary)));
-                to_model.fetch_or(summary.model.is_some(), Relaxed);
-                let _ = summary.failure.map(|failure| to_failure.set(failure));
+                to_overview.lock().add(&summary);
             }
             Notice::Committed(head) => {
                 to_watch.note_commit(head.seq);
@@ -85,7 +74,7 @@ impl Recording {
             Notice::Recovered(recovered) => to_notes.print(text::noted(describe_recovery(&recovered))),
             Notice::Warning(message) => to_notes.print(text::noted(format_args!("warning: {message}"))),
         };
-        let asker = (settings.ask_ollama == Some(true)).then(|| Asker::new(&proxy.upstreams, &notes));
+        let asker = (settings.ask_ollama == Some(true)).then(|| Asker::new(&proxy, &notes));
         let mut additions = Additions::default();
         additions.user_header = settings.user_header.clone();
         additions.observe_call = asker.as_ref().map(Asker::observer);
@@ -113,9 +102,7 @@ impl Recording {
             notes,
             exchanges,
             prints_totals: true,
-            is_in_front: false,
-            first_failure,
-            saw_model,
+            overview,
             anchoring,
         })
     }
@@ -131,7 +118,7 @@ impl Recording {
         let limits = &mut self.proxy.limits;
         limits.max_connections = limits.max_connections.min(connections_allowed());
         let stop = Box::pin(async { drop(stop.await) });
-        let served = runtime.block_on(self.recorder.sink().serve(socket, self.proxy, self.is_in_front, stop));
+        let served = runtime.block_on(self.recorder.sink().serve(socket, self.proxy, stop));
         runtime.shutdown_background();
         self.asking.into_iter().for_each(Asking::finish);
         then();

@@ -6,7 +6,6 @@ use std::{
     net::Ipv4Addr,
     path::PathBuf,
     process::{ExitCode, Stdio},
-    sync::atomic::Ordering::Relaxed,
 };
 
 use anyhow::Context;
@@ -16,8 +15,8 @@ use tapstone_query::Filter;
 use tapstone_replay::{Folder, Library, Record};
 
 use super::{
-    Flags, ca, child, environment::Steering, family::Family, leaks, listener::Listener, node::Preload, options,
-    outside, printer::Printer, recording::Recording, recordings, replay, roots, stdio::Pumps,
+    Flags, agents, background::Unfinished, ca, child, environment::Steering, family::Family, leaks, listener::Listener,
+    node::Preload, options, outside, printer::Printer, recording::Recording, recordings, replay, roots, stdio::Pumps,
 };
 use crate::{
     exit::{Result, usage},
@@ -75,8 +74,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     let listener = Listener::bind(address, &settings, "Leave --listen out, and run takes a free port")?;
     settings.proxy_token = settings.proxy_token.or_else(|| options::new_token(&listener));
 
-    let mut command = crate::platform::command(&args.command[0]);
-    command.args(&args.command[1..]);
+    let mut command = agents::command(&args.command)?;
     let scanner = args.secrets.scanner("", true)?.unwrap_or_default();
     if args.recordings.is_none() && (args.record.is_some() || args.drop_unused) {
         return usage("--record and --drop-unused are for a folder of recordings; add --recordings DIR");
@@ -106,10 +104,15 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     }
     let mut upstreams = super::upstreams(&settings, sources, listener.address)?;
     if upstreams.iter().any(|upstream| upstream.address.leads_to(Listen::DEFAULT.0)) {
-        text::warn(format!(
-            "the upstream is {}, where `tapstone serve` listens. To reach Ollama directly and record each call once, unset OLLAMA_HOST",
-            Listen::DEFAULT.0
-        ));
+        let address = Listen::DEFAULT.0;
+        text::warn(match crate::fetch::is_listening(address) {
+            true => format!(
+                "the upstream is {address}, where `tapstone serve` listens. To reach Ollama directly and record each call once, unset OLLAMA_HOST"
+            ),
+            false => format!(
+                "nothing listens at the upstream, {address}. If OLLAMA_HOST is left from an earlier `tapstone serve`, unset it"
+            ),
+        });
     }
     let steering = Steering {
         us: listener.local_address(),
@@ -122,6 +125,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     let preload = Preload::add_to(&mut command);
     let mut proxy = options::proxy(&settings, sources, &listener, &upstreams)?;
     proxy.is_also_base_url = true;
+    proxy.resets_when_unreachable = true;
     roots::share(&mut proxy.trust, sources);
     let intercepts = proxy.interception.is_some();
     let bundles = intercepts.then(|| roots::add_authority(&mut command, sources, &ca::open(&settings)?)).transpose()?;
@@ -130,11 +134,11 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     let mut recording = Recording::start(&settings, sources, listener, proxy, exchanges)?;
     recording.prints_totals = !settings.quiet;
     let process = recording.recorder.process();
-    let first_failure = recording.first_failure.clone();
+    let overview = recording.overview.clone();
     let run = recording.recorder.run;
     let first_seq = recording.recorder.first_seq;
-    let saw_model = recording.saw_model.clone();
-    process.started(&args.command.iter().map(|argument| argument.as_encoded_bytes().into()).collect::<Vec<_>>());
+    let words = [args.command[0].as_os_str()].into_iter().chain(command.get_args());
+    process.started(&words.map(|word| word.as_encoded_bytes().into()).collect::<Vec<_>>());
     let family = Family::adopt();
     let mut started = match child::start(&mut command) {
         Ok(started) => started,
@@ -155,37 +159,48 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     preload.finish(family.report_survivors());
 
     let ended = ended.context("lost track of the command")?;
+    let overview = overview.lock().clone();
     match stopped {
         Ok(stopped) if stopped.totals.exchanges == 0 && stopped.totals.gaps == 0 => {
             if !ended.saw_ctrl_c {
                 text::warn(NOTHING_CAPTURED);
             }
         }
-        Ok(_) if settings.quiet => {}
         Ok(stopped) => {
-            if let count @ 1.. = stopped.totals.unread_tunnels {
+            if !overview.has_model_call {
+                text::note("none of the exchanges was a model call that tapstone could read");
+            }
+            if let count @ 1.. = stopped.totals.unread_tunnels
+                && !(settings.quiet && overview.has_model_call)
+            {
                 text::note(format!(
-                    "{} passed unread; --intercept HOST records the HTTPS inside",
-                    text::count(count, "tunnel")
+                    "{} passed unread, to {}; --intercept HOST records the HTTPS inside",
+                    text::count(count, "tunnel"),
+                    overview.unread_hosts()
                 ));
             }
-            first_failure.get().iter().for_each(|failure| {
-                text::note(format!("the first failure: {}", text::inline(&text::shortened(failure, 300))))
-            });
+            // These wait for the end, since a line in between would spoil the screen of a full-screen program.
+            overview.unreachable.iter().for_each(|cause| text::note(text::inline(cause)));
+            if settings.quiet {
+                return Ok(ended.mirror());
+            }
+            if let Some(failure) =
+                overview.first_failure.as_ref().filter(|first| !overview.unreachable.contains(*first))
+            {
+                text::note(format!("the first failure: {}", text::inline(&text::shortened(failure, 300))));
+            }
             let ledger = sources
                 .flags
                 .get("ledger")
                 .and_then(|given| given.last())
                 .map(|ledger| format!(" --ledger {}", text::shell_word(ledger)));
             let choice = format!("{} --session {}", ledger.unwrap_or_default(), text::shell_word(&session));
-            if saw_model.load(Relaxed) {
-                leaks::mention(&settings.ledger, scanner, run, first_seq, &choice);
-            }
+            leaks::mention(&settings.ledger, scanner, run, first_seq, &choice);
             text::note(format!("to list them: tapstone log{choice}"));
         }
         Err(error) => {
-            text::note(error);
-            if settings.policy == Policy::FailClosed && ended.status.success() {
+            text::note(&error);
+            if (settings.policy == Policy::FailClosed || error.is::<Unfinished>()) && ended.status.success() {
                 return Ok(ExitCode::FAILURE);
             }
         }

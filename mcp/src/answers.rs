@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::Value;
 use tapstone_core::{EvidenceClass, Id, Retention, Tag, provenance::Scope};
-use tapstone_query::{EntryJson, Group, Relation, Shown, Warning};
+use tapstone_query::{EntryJson, Group, InputChange, Relation, Shown, Warning};
 
 use crate::Error;
 
@@ -89,6 +89,7 @@ pub(crate) struct Turn<'a> {
     exchange: Tag,
     thread: usize,
     relation: Relation,
+    changes: &'a [InputChange],
     messages: &'a [Shown],
     answer: Option<&'a Shown>,
     input_tokens: Option<u64>,
@@ -104,6 +105,7 @@ impl<'a> Turn<'a> {
             exchange: turn.exchange.id,
             thread: turn.thread,
             relation: turn.relation,
+            changes: &turn.changes,
             messages: &turn.messages,
             answer: turn.answer.as_ref(),
             input_tokens: turn.input_tokens,

@@ -35,6 +35,6 @@ pub use origin::{Origin, Scheme};
 pub use outbound::Outbound;
 pub use parent::Parents;
 pub use route::Upstream;
-pub use server::{Options, serve, serve_in_front};
+pub use server::{Options, serve};
 pub use sink::*;
 pub use tls::{Authority, Interception, TlsError, Trust};

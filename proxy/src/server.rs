@@ -37,6 +37,11 @@ pub struct Options {
     pub allowed_hosts: Vec<String>,
     /// Clients were given both our base URL and our proxy variables, so asking the proxy for itself is no mistake.
     pub is_also_base_url: bool,
+    /// We stand in the place of a default upstream that listens on a private port. Its exchanges are reported under the
+    /// address that each client used, and we guard it against DNS rebinding.
+    pub is_in_front: bool,
+    /// Clients do not know that they use a proxy, so a server that is down gets them a reset and not a 502.
+    pub resets_when_unreachable: bool,
     pub trust: Trust,
     pub parents: Parents,
     pub interception: Option<Interception>,
@@ -44,31 +49,19 @@ pub struct Options {
 
 /// Proxies until `stop` completes. When this returns, every tap has been dropped.
 pub async fn serve<S: Sink>(listener: TcpListener, options: Options, sink: S, stop: impl Future) -> io::Result<()> {
-    accept(listener, options, false, sink, stop).await
-}
-
-/// Like [`serve`], in the place of a default upstream that listens on a private port.
-///
-/// Its exchanges are reported under the address that each client used, and we guard it against DNS rebinding.
-pub async fn serve_in_front<S: Sink>(
-    listener: TcpListener,
-    options: Options,
-    sink: S,
-    stop: impl Future,
-) -> io::Result<()> {
-    accept(listener, options, true, sink, stop).await
-}
-
-async fn accept<S: Sink>(
-    listener: TcpListener,
-    options: Options,
-    is_in_front: bool,
-    sink: S,
-    stop: impl Future,
-) -> io::Result<()> {
     let address = listener.local_addr()?;
-    let Options { upstreams, limits, token, allowed_hosts, is_also_base_url, trust, mut parents, interception } =
-        options;
+    let Options {
+        upstreams,
+        limits,
+        token,
+        allowed_hosts,
+        is_also_base_url,
+        is_in_front,
+        resets_when_unreachable,
+        trust,
+        mut parents,
+        interception,
+    } = options;
     let named = upstreams.iter().map(|upstream| &*upstream.origin);
     parents.direct.extend(named.filter(|origin| origin.is_loopback() && origin.scheme == Scheme::Http).cloned());
     let parents = Arc::new(parents);
@@ -87,6 +80,7 @@ async fn accept<S: Sink>(
         },
         dialer: Dialer { listener: address, trust, parents },
         interception,
+        resets_when_unreachable,
         warned: Mutex::default(),
         limits,
         stopping: AtomicBool::new(false),

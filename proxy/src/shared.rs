@@ -19,6 +19,7 @@ pub(crate) struct Shared<S> {
     pub dialer: Dialer,
     pub limits: Limits,
     pub interception: Option<Interception>,
+    pub resets_when_unreachable: bool,
     pub heads: Arc<Budget>,
     pub stopping: AtomicBool,
     pub warned: Mutex<HashSet<String>>,

@@ -21,7 +21,7 @@ const CHANGING_WORDS: &[&str] =
     &["write", "edit", "patch", "replace", "create", "delete", "insert", "update", "move", "append"];
 const READING_WORDS: &[&str] = &["read", "view", "open", "cat"];
 const PATCH_HEADINGS: &[&str] = &["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
-/// Agents that have no field for it put a command's exit code near the start of its output, after one of these.
+/// Agents that have no field for it put a command's exit code near the start or the end of its output, after one of these.
 const EXIT_MARKS: &[&str] = &["Process exited with code ", "Exit code: ", "Exit Code: ", "Exit code "];
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -31,6 +31,8 @@ pub struct Activity {
     pub files_changed: BTreeSet<String>,
     pub files_read: BTreeSet<String>,
     pub failed_tools: Vec<FailedTool>,
+    /// How many results give no sign of success or failure.
+    pub unknown_outcomes: u64,
     /// A list was too long to keep all of.
     pub is_cut: bool,
 }
@@ -44,25 +46,66 @@ pub struct FailedTool {
     pub result: String,
 }
 
-/// Whether it is the result of a tool that failed, by the client's flag or by the words that agents use for that.
-pub(crate) fn has_failed(said: &Said<'_>) -> bool {
-    const LINES_SEARCHED: usize = 5;
-    let is_bad_exit = |line: &str| {
-        let code = EXIT_MARKS.iter().find_map(|mark| line.strip_prefix(mark));
-        code.and_then(|code| code.trim().parse::<i64>().ok()).is_some_and(|code| code != 0)
-    };
-    let says_so = || said.text.starts_with("Error: ") || said.text.lines().take(LINES_SEARCHED).any(is_bad_exit);
-    said.is_tool_result() && (said.extras.is_error == Some(true) || says_so() || has_bad_exit_member(&said.text))
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ToolOutcome {
+    Succeeded,
+    Failed,
+    /// The client gave no sign either way.
+    Unknown,
 }
 
-/// Codex and others wrap a command's output in JSON, with its exit code beside it.
-fn has_bad_exit_member(text: &str) -> bool {
-    if !text.starts_with('{') || !text.contains(r#""exit_code""#) {
-        return false;
+/// A file that a tool call added to a list, and that its failure takes out again.
+pub(crate) struct ListedFile {
+    is_changed: bool,
+    path: String,
+}
+
+/// How a tool ended, by the client's flag or by the words that agents use. `None` unless `said` is a tool's result.
+pub(crate) fn tool_outcome(said: &Said<'_>) -> Option<ToolOutcome> {
+    if !said.is_tool_result() {
+        return None;
     }
-    let Ok(result) = json::parse(text.as_bytes()) else { return false };
-    let code = result["exit_code"].as_i64().or(result["metadata"]["exit_code"].as_i64());
-    code.is_some_and(|code| code != 0)
+    let wrapped = said.text.starts_with('{').then(|| json::parse(said.text.as_bytes()).ok()).flatten();
+    let reported = wrapped.map_or_else(|| failure_in_text(&said.text), |result| failure_in_json(&result));
+    let flagged = said.extras.is_error.filter(|_| said.extras.has_error_flag);
+    Some(match reported.max(flagged) {
+        Some(true) => ToolOutcome::Failed,
+        Some(false) => ToolOutcome::Succeeded,
+        None => ToolOutcome::Unknown,
+    })
+}
+
+/// Whether a result reports a failure. `None` if it reports nothing.
+fn failure_in_text(text: &str) -> Option<bool> {
+    const LINES_SEARCHED: usize = 5;
+    let is_bad_exit = |line: &str| {
+        let code = EXIT_MARKS.iter().find_map(|mark| line.strip_prefix(mark))?;
+        Some(code.trim().parse::<i64>().ok()? != 0)
+    };
+    let mut near_an_end = text.lines().take(LINES_SEARCHED).chain(text.lines().rev().take(LINES_SEARCHED));
+    if text.starts_with("Error: ") { Some(true) } else { near_an_end.find_map(is_bad_exit) }
+}
+
+/// Works as [`failure_in_text`], for the JSON in which many agents wrap a tool's output.
+fn failure_in_json(result: &Value) -> Option<bool> {
+    let member = |names: &[&str]| {
+        let places = [result, &result["metadata"], &result["result"], &result["output"]];
+        places.into_iter().find_map(|place| names.iter().find_map(|name| place.get(name)))
+    };
+    let has_error = match &result["error"] {
+        Value::String(words) => !words.is_empty(),
+        Value::Object(members) => !members.is_empty(),
+        other => other == true,
+    };
+    let signs = [
+        member(&["exit_code", "exitCode", "returncode", "return_code"]).and_then(Value::as_i64).map(|code| code != 0),
+        member(&["is_error", "isError"]).and_then(Value::as_bool),
+        member(&["success", "ok"]).and_then(Value::as_bool).map(|is_good| !is_good),
+        has_error.then_some(true),
+        ["output", "result", "content"].iter().find_map(|key| failure_in_text(result[key].as_str()?)),
+    ];
+    signs.into_iter().max().flatten()
 }
 
 fn without_colours(text: &str) -> String {
@@ -73,9 +116,9 @@ fn without_colours(text: &str) -> String {
 }
 
 impl Activity {
-    /// Returns the files that no earlier call has changed, which [`Self::add_failure`] takes back.
-    pub(crate) fn add_call(&mut self, call: &ToolCall) -> Vec<String> {
-        let mut newly_changed = Vec::new();
+    /// Returns the files that no earlier call has listed, which [`Self::add_failure`] takes back.
+    pub(crate) fn add_call(&mut self, call: &ToolCall) -> Vec<ListedFile> {
+        let mut newly_listed = Vec::new();
         let arguments = &call.arguments;
         let path = PATH_ARGUMENTS.iter().find_map(|key| arguments[key].as_str());
         let command = COMMAND_ARGUMENTS.iter().find_map(|key| arguments.get(key)).map(argument_text);
@@ -84,8 +127,8 @@ impl Activity {
         let operation = command.clone().filter(|_| path.is_some()).unwrap_or(operation).to_lowercase();
         let is_one_of = |words: &[&str]| words.iter().any(|word| operation.contains(word));
         match (path, command) {
-            (Some(path), _) if is_one_of(CHANGING_WORDS) => newly_changed.extend(self.add_file(true, path)),
-            (Some(path), _) if is_one_of(READING_WORDS) => drop(self.add_file(false, path)),
+            (Some(path), _) if is_one_of(CHANGING_WORDS) => newly_listed.extend(self.add_file(true, path)),
+            (Some(path), _) if is_one_of(READING_WORDS) => newly_listed.extend(self.add_file(false, path)),
             (_, Some(_)) if self.commands.len() == MOST_LISTED => self.is_cut = true,
             (_, Some(command)) => self.commands.push(start_of(&command)),
             _ => {}
@@ -96,26 +139,27 @@ impl Activity {
         };
         for line in texts.into_iter().filter(|text| text.contains("*** Begin Patch")).flat_map(str::lines) {
             if let Some(path) = PATCH_HEADINGS.iter().find_map(|heading| line.strip_prefix(heading)) {
-                newly_changed.extend(self.add_file(true, path));
+                newly_listed.extend(self.add_file(true, path));
             }
         }
-        newly_changed
+        newly_listed
     }
 
     /// Returns the file as it is listed, if it is new.
-    fn add_file(&mut self, is_changed: bool, path: &str) -> Option<String> {
+    fn add_file(&mut self, is_changed: bool, path: &str) -> Option<ListedFile> {
         let files = if is_changed { &mut self.files_changed } else { &mut self.files_read };
         if files.len() == MOST_LISTED {
             self.is_cut = true;
             return None;
         }
         let listed = start_of(path);
-        files.insert(listed.clone()).then_some(listed)
+        files.insert(listed.clone()).then_some(ListedFile { is_changed, path: listed })
     }
 
-    pub(crate) fn add_failure(&mut self, call: &str, result: &str, unchanged_files: &[String]) {
-        for file in unchanged_files {
-            self.files_changed.remove(file);
+    pub(crate) fn add_failure(&mut self, call: &str, result: &str, untouched: &[ListedFile]) {
+        for file in untouched {
+            let files = if file.is_changed { &mut self.files_changed } else { &mut self.files_read };
+            files.remove(&file.path);
         }
         if self.failed_tools.len() < MOST_LISTED {
             self.failed_tools.push(FailedTool { call: call.into(), result: start_of(&without_colours(result)) });

@@ -78,6 +78,8 @@ impl Threads {
         // A sub-agent can have more turns than the one that started it, but only the main thread hears a person twice.
         *weight +=
             1 + call.notes.tools_called.len() as u64 + if call.asks() && call.previous.is_some() { 1000 } else { 0 };
+        // An agent's side calls offer no tools, which tells them from a task that took a single turn.
+        *weight += u64::from(call.notes.offers_tools && call.previous.is_none());
         *question = question.take().or_else(|| call.notes.first_question.clone());
     }
 
@@ -132,13 +134,13 @@ impl Conversation {
             self.erased_turns += u64::from(call.erased.is_some());
             self.failures += u64::from(bill.has_failed && call.outcome != Outcome::Open);
             self.stopped += u64::from(bill.has_failed && call.was_stopped());
-            self.input_tokens = self.input_tokens.saturating_add(bill.input.unwrap_or(0));
-            self.output_tokens = self.output_tokens.saturating_add(bill.output.unwrap_or(0));
-            self.cached_input_tokens = self.cached_input_tokens.saturating_add(bill.cached.unwrap_or(0));
+            self.input_tokens = self.input_tokens.saturating_add(bill.usage.input.unwrap_or(0));
+            self.output_tokens = self.output_tokens.saturating_add(bill.usage.output.unwrap_or(0));
+            self.cached_input_tokens = self.cached_input_tokens.saturating_add(bill.usage.cached.unwrap_or(0));
             self.calls_without_counts += u64::from(bill.lacks_counts());
             match prices.cost(call, &bill) {
-                Some(cost) => self.cost_usd = Some(self.cost_usd.unwrap_or_default() + cost),
-                None => self.unpriced_calls += 1,
+                Ok(cost) => self.cost_usd = Some(self.cost_usd.unwrap_or_default() + cost),
+                Err(_) => self.unpriced_calls += 1,
             }
             let is_news = |model: &String| self.models.len() < MOST_NAMES && !self.models.contains(model);
             let model = bill.model.filter(is_news);

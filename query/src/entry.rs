@@ -54,10 +54,12 @@ pub struct Exchange {
     pub api: Option<String>,
     pub kind: Option<String>,
     pub streamed: bool,
-    /// These are the times until the first byte of the response's body, and until the end.
+    /// The time until a streamed answer's first generated content, or else until the first byte of the body.
     pub first_token_micros: Option<u64>,
     pub duration_micros: Option<u64>,
     pub origin: Option<String>,
+    /// Where Ollama passed the call on to, as it does for a cloud model.
+    pub remote_host: Option<String>,
     pub session: Option<String>,
     pub run: Option<Tag>,
     /// This is the `seq` of its first event.
@@ -252,6 +254,7 @@ impl Exchange {
             first_token_micros: None,
             duration_micros: None,
             origin: None,
+            remote_host: None,
             session: session(first),
             run: first.run(),
             seq: first.anchor().seq,
@@ -294,7 +297,8 @@ impl Exchange {
             }
             event::Event::ResponsePiece(piece) => {
                 self.status = piece.response.status;
-                self.first_token_micros = piece.response.first_body;
+                self.notes.first_byte_micros = piece.response.first_body;
+                self.first_token_micros = piece.response.first_body.filter(|_| self.readable_api().is_none());
                 self.replayed |= piece.response.replayed;
             }
             // Only its reading as a model call was still to come.
@@ -302,6 +306,7 @@ impl Exchange {
             event::Event::Response(response) => {
                 self.status = response.status;
                 self.response_body = response.message.body.map(|body| body.id);
+                self.notes.first_byte_micros = response.first_body;
                 self.first_token_micros = response.first_body;
                 self.duration_micros = response.message.elapsed.or(self.duration_micros);
                 self.replayed |= response.replayed;

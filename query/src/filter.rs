@@ -94,7 +94,7 @@ impl Pattern {
     }
 
     /// An origin matches with or without the scheme and the port.
-    fn matches_origin(&self, origin: &str) -> bool {
+    pub(crate) fn matches_origin(&self, origin: &str) -> bool {
         let (scheme, authority) = origin.split_once("://").unwrap_or(("", origin));
         let (host, port) = match authority.rsplit_once(':') {
             Some((host, port)) if !port.ends_with(']') => (host, port),
@@ -225,14 +225,15 @@ impl Filter {
 
     /// Whether it chooses by anything but time and session.
     pub fn picks_exchanges(&self) -> bool {
-        let lists = [self.hosts.len(), self.paths.len(), self.statuses.len(), self.ids.len()];
+        let lists = [self.paths.len(), self.statuses.len(), self.ids.len()];
         self.needs_readings() || lists.iter().any(|count| *count > 0)
     }
 
     /// Whether it asks about something that the bodies decide.
     pub(crate) fn needs_readings(&self) -> bool {
         let of_callers = [self.users.len(), self.apps.len(), self.clients.len()];
-        let of_calls = [self.models.len(), self.outcomes.len(), self.conversations.len(), self.warnings.len()];
+        let of_calls =
+            [self.hosts.len(), self.models.len(), self.outcomes.len(), self.conversations.len(), self.warnings.len()];
         self.only_calls || of_callers.iter().chain(&of_calls).any(|count| *count > 0)
     }
 
@@ -266,14 +267,16 @@ impl Filter {
         let declared = |found: Match| if found == Match::Perhaps && is_read { Match::No } else { found };
         let is_in = |start: &IdStart, id: Tag| (start.first..=start.last).contains(&id);
         let warnings = Some(&exchange.warnings).filter(|_| is_read || !exchange.warnings.is_empty());
-        let models = exchange
-            .notes
-            .socket_calls
-            .iter()
-            .map(|bill| &bill.model)
-            .chain([&exchange.model, &exchange.answered_model]);
+        let models = exchange.notes.socket_calls.iter().map(|bill| &bill.model).chain([
+            &exchange.model,
+            &exchange.answered_model,
+            &exchange.notes.source_model,
+        ]);
         let of_model = |model: &Option<String>| any(&self.models, model.as_deref(), Pattern::matches_model);
-        let is_named = models.into_iter().any(|model| of_model(model) == Match::Yes);
+        let mut advisors = exchange.notes.billing.iter().flat_map(|billing| &billing.other_models);
+        let is_named = models.into_iter().any(|model| of_model(model) == Match::Yes)
+            || advisors.any(|(model, _)| self.models.iter().any(|wanted| wanted.matches_model(model)));
+        let of_host = |origin: &Option<String>| any(&self.hosts, origin.as_deref(), Pattern::matches_origin);
         let matches = [
             declared(any(&self.conversations, exchange.conversation, is_in)),
             declared(any(&self.users, exchange.user.as_deref(), |wanted, user| wanted.1.matches(user))),
@@ -286,7 +289,7 @@ impl Filter {
                 _ => Match::Yes,
             },
             any(&self.ids, Some(exchange.id), |wanted, id| *wanted == id),
-            any(&self.hosts, exchange.origin.as_deref(), Pattern::matches_origin),
+            if of_host(&exchange.remote_host) == Match::Yes { Match::Yes } else { of_host(&exchange.origin) },
             any(&self.paths, target, Pattern::matches_path),
             if is_named { Match::Yes } else { of_model(&exchange.model) },
             any(&self.outcomes, outcome, |wanted, outcome| *wanted == outcome),

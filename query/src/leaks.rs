@@ -1,10 +1,11 @@
-//! The secrets that went to a model, each with the call that first took it there.
+//! The secrets that were sent, each with the request that first carried it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tapstone_adapters::{
+    credentials::{Masker, has_masked_key},
     http::Head,
-    model::{Call, Likeness, Message, ToolCall},
+    model::{Call, MAX_READ_IN_FULL, Message, ToolCall},
     secrets::{Findings, Scanner, Secret},
     text::{Texts, Unread, has_attachment},
 };
@@ -43,8 +44,16 @@ pub struct Leak {
     pub message: Option<(usize, String)>,
     /// The tool call whose result holds it, as its name and its masked arguments.
     pub tool_call: Option<(String, String)>,
-    /// How many calls took it to each server and model.
-    pub destinations: BTreeMap<(String, Option<String>), u64>,
+    /// How many requests took it to each place.
+    pub destinations: BTreeMap<Destination, u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Destination {
+    pub origin: String,
+    pub model: Option<String>,
+    /// Where the origin passed the call on to.
+    pub remote_host: Option<String>,
 }
 
 struct Search<'a> {
@@ -60,7 +69,7 @@ struct Search<'a> {
     is_full: bool,
 }
 
-/// Looks through the requests that match and that went, or may have gone, to a model.
+/// Looks through every request that matches. The inside of a tunnel is not there to be searched.
 pub fn leaks(reader: &mut Reader, scanner: &Scanner, filter: &Filter) -> Result<Leaks, Error> {
     let mut search = Search {
         scanner,
@@ -72,24 +81,25 @@ pub fn leaks(reader: &mut Reader, scanner: &Scanner, filter: &Filter) -> Result<
         is_full: false,
     };
     reader.each(filter, |reader, entry| match entry.as_exchange() {
-        Some(exchange) if may_reach_a_model(exchange) => search.add(reader, &entry, exchange),
+        Some(exchange) if exchange.method.as_deref() != Some("CONNECT") || exchange.is_upgraded() => {
+            search.add(reader, &entry, exchange)
+        }
         _ => Ok(()),
     })?;
     Ok(search.leaks)
-}
-
-fn may_reach_a_model(exchange: &Exchange) -> bool {
-    let is_post = exchange.method.as_deref().is_some_and(|method| method.eq_ignore_ascii_case("POST"));
-    let is_alike = Likeness::of(exchange.path()) != Likeness::None;
-    exchange.is_model_call() || (is_alike && (is_post || exchange.is_upgraded()))
 }
 
 impl Search<'_> {
     fn add(&mut self, reader: &mut Reader, entry: &Entry, exchange: &Exchange) -> Result<(), Error> {
         let detail = reader.outline(entry)?;
         let mut held = BTreeSet::new();
-        let obstacle = match reader.with_recovery(|reader| self.read(reader, &detail, &mut held)) {
-            Ok(()) => self.is_full.then(|| format!("no more than {MOST_LEAKS} secrets are listed")),
+        let read = reader.with_recovery(|reader| self.read(reader, &detail, &mut held));
+        let had_key = matches!(read, Ok(true));
+        let obstacle = match read {
+            Ok(true) => {
+                Some("it had a key outside any credential's field, which was masked before it was stored".into())
+            }
+            Ok(false) => self.is_full.then(|| format!("no more than {MOST_LEAKS} secrets are listed")),
             Err(Error::Erased(_)) => Some("it was erased".into()),
             Err(error @ (Error::NotKept(_) | Error::Io(_))) => Some(error.to_string()),
             Err(error) => return Err(error),
@@ -98,7 +108,8 @@ impl Search<'_> {
             None => self.leaks.searched += 1,
             Some(why) => {
                 self.leaks.unread += 1;
-                if exchange.erased.is_none() && exchange.omitted.is_none() && self.leaks.unreadable.len() < MOST_LEAKS {
+                let is_stored = exchange.erased.is_none() && exchange.omitted.is_none() && !had_key;
+                if is_stored && self.leaks.unreadable.len() < MOST_LEAKS {
                     self.leaks.unreadable.push((entry.clone(), why.clone()));
                 }
                 self.leaks.first_unread.get_or_insert_with(|| (Box::new(exchange.clone()), why));
@@ -113,7 +124,11 @@ impl Search<'_> {
                 self.leaks.found.push(leak);
             }
             let destinations = &mut self.leaks.found[self.reported[&number]].destinations;
-            let destination = (exchange.origin.clone().unwrap_or_default(), exchange.model.clone());
+            let destination = Destination {
+                origin: exchange.origin.clone().unwrap_or_default(),
+                model: exchange.model.clone(),
+                remote_host: exchange.remote_host.clone(),
+            };
             if destinations.len() < MOST_DESTINATIONS || destinations.contains_key(&destination) {
                 *destinations.entry(destination).or_default() += 1;
             }
@@ -121,12 +136,18 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// Adds the numbers of the secrets that the client sent to `held`, even if it then fails.
-    fn read(&mut self, reader: &mut Reader, detail: &Detail, held: &mut BTreeSet<usize>) -> Result<(), Error> {
+    /// Adds the numbers of the secrets that the client sent to `held`, even if it then fails. Returns whether a
+    /// further key was masked before it was stored.
+    fn read(&mut self, reader: &mut Reader, detail: &Detail, held: &mut BTreeSet<usize>) -> Result<bool, Error> {
         let parts = reader.parts(detail, Side::Request)?;
         let parts = parts.ok_or_else(|| Error::NotKept("its request is not in the ledger".into()))?;
-        if !self.read_chunks(reader, &parts, held)? {
-            self.read_whole(reader, &parts, held)?;
+        let head = unless_erased(reader.stored_bytes(parts.head))?.unwrap_or_default();
+        // A key in a credential's header is where it belongs, also when the run kept those.
+        let mut other_fields = Vec::new();
+        Masker::default().head(&head, &mut other_fields);
+        held.extend(self.numbers_of(self.scanner.find(&other_fields)));
+        if parts.body_len() > 0 && !self.read_chunks(reader, &parts, held)? {
+            self.read_whole(reader, &parts, &Head(&head).content_type(), held)?;
         }
         socket::each_socket_message(reader, detail, |_, sent| {
             if sent.side == Side::Request {
@@ -134,7 +155,11 @@ impl Search<'_> {
             }
             Ok::<_, Error>(true)
         })?;
-        Ok(())
+        // A prompt is never masked, so a model call has nothing more to tell.
+        let is_call = detail.entry.as_exchange().is_some_and(Exchange::is_model_call);
+        Ok(parts.masked
+            && (has_masked_key(Head(&head).path_and_query())
+                || (!is_call && has_masked_key(&reader.decoded_parts(&parts, MAX_READ_IN_FULL)?.bytes))))
     }
 
     /// Returns false if the body is not kept as chunks, or if it must be read whole: for an attachment, or a chunk that is amiss.
@@ -169,10 +194,15 @@ impl Search<'_> {
         Ok(true)
     }
 
-    fn read_whole(&mut self, reader: &mut Reader, parts: &Parts, held: &mut BTreeSet<usize>) -> Result<(), Error> {
-        let head = unless_erased(reader.content(parts.head))?.unwrap_or_default();
+    fn read_whole(
+        &mut self,
+        reader: &mut Reader,
+        parts: &Parts,
+        content_type: &str,
+        held: &mut BTreeSet<usize>,
+    ) -> Result<(), Error> {
         let mut findings = Findings::default();
-        let texts = Texts::new(&Head(&head).content_type(), |view| self.scanner.look(view, false, &mut findings));
+        let texts = Texts::new(content_type, |view| self.scanner.look(view, false, &mut findings));
         let coverage = texts.read(reader.open_joined(&parts.body)?, &parts.codings);
         held.extend(self.numbers_of(findings.secrets));
         match coverage.extent.unread() {

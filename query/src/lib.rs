@@ -7,6 +7,7 @@
 //! Whatever decides or destroys something takes a [`VerifiedReader`], which uses no cache at all.
 
 mod activity;
+mod bill;
 mod changes;
 mod conversations;
 mod describe;
@@ -42,7 +43,7 @@ mod verified;
 mod warning;
 mod when;
 
-pub use activity::{Activity, FailedTool};
+pub use activity::{Activity, FailedTool, ToolOutcome};
 pub use changes::{Change, changes};
 pub use conversations::{Conversation, conversation, conversations, find_conversation, has_conversations};
 pub use describe::{ArtifactJson, EventJson, Reading, SocketMessageJson, description, problem, reading};
@@ -52,7 +53,7 @@ pub use erasure::{Erased, ErasureRequest, Plan, PlannedErasure, secrets_in, sett
 pub use error::Error;
 pub use filter::{BadFilter, Filter, Pattern, StatusRange};
 pub use gate::{Assertion, Demands, Finding, Gate, State, Verdict};
-pub use leaks::{Leak, Leaks, leaks};
+pub use leaks::{Destination, Leak, Leaks, leaks};
 pub use pairs::Pair;
 pub use reader::{Follower, Parts, Progress, Reader};
 pub use redaction::{redactor, reveal_secrets};
@@ -61,12 +62,12 @@ pub use socket::{SocketMessage, is_websocket, socket_calls, socket_messages, soc
 pub use sources::{Fetch, Source, sources};
 pub use stats::{Group, GroupBy, Grouping, Spread, Stats, stats, stats_by};
 pub use text::texts;
-pub use transcript::{Relation, Shown, Turn, each_turn};
+pub use transcript::{ChangeKind, InputChange, Relation, Shown, Turn, each_turn};
 pub use tree::{lines_of, root_up_to, subtree_roots};
 pub use turns::{previous, turn_before};
 
 pub use money::Usd;
-pub use prices::{BadPrices, Prices, Rates};
+pub use prices::{BadPrices, OwnPrice, Prices};
 pub use verified::VerifiedReader;
 pub use warning::{Warning, WarningKind};
 pub use when::Period;

@@ -23,6 +23,11 @@ impl Usd {
     pub(crate) fn times(self, count: u64) -> Self {
         Self(self.0.saturating_mul(count.into()))
     }
+
+    /// The factor counts to six decimal places, so that a factor of one changes nothing.
+    pub(crate) fn scaled(self, factor: f64) -> Self {
+        Self(self.0.saturating_mul((factor * 1e6).round() as u128) / 1_000_000)
+    }
 }
 
 impl Add for Usd {
@@ -61,23 +66,4 @@ impl<'de> Deserialize<'de> for Usd {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::new(f64::deserialize(deserializer)?).ok_or_else(|| serde::de::Error::custom("it is no amount of dollars"))
     }
-}
-
-/// The counts of one model call.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Bill {
-    pub model: Option<String>,
-    pub answered_model: Option<String>,
-    pub input: Option<u64>,
-    pub output: Option<u64>,
-    pub cached: Option<u64>,
-    pub written: Option<u64>,
-    pub written_for_long: Option<u64>,
-    pub reasoning: Option<u64>,
-    pub has_failed: bool,
-    /// The server refused it, or only loaded the model.
-    pub has_not_run: bool,
-    pub is_embedding: bool,
-    /// The input and the output that the vendor charges for, if it says that apart.
-    pub billed: Option<[u64; 2]>,
 }

@@ -1,9 +1,9 @@
 //! Pairing the model calls of two runs, so that each can be compared with its counterpart.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use serde_json::json;
-use tapstone_core::Id;
+use tapstone_core::{Id, Tag};
 
 use crate::{Entry, Error, Filter, Reader};
 
@@ -15,29 +15,45 @@ pub struct Pair {
     pub after: Option<Entry>,
 }
 
-const LIKENESSES: usize = 5;
+const LIKENESSES: usize = 9;
 
 struct Candidate {
     entry: Entry,
     /// What it may share with its counterpart, the surest sign first.
-    likenesses: [Id; LIKENESSES],
+    likenesses: [Option<Id>; LIKENESSES],
+    /// The call that it is a copy of.
+    original: Option<Tag>,
+}
+
+/// A call that was sent again twice has one copy left over, which is no other call's counterpart.
+fn keep_copies_for_originals(copies: &mut [Candidate], others: &[Candidate]) {
+    let originals: HashSet<Tag> = others.iter().filter_map(|other| other.entry.id()).collect();
+    for copy in copies.iter_mut().filter(|copy| copy.original.is_some_and(|id| originals.contains(&id))) {
+        copy.likenesses[2..].fill(None);
+    }
 }
 
 impl Reader {
-    /// The pairs come in the order of the first run, and then the calls that only the second has. The pairing is DERIVED: by the
-    /// same messages, else the same last question, else the same opening and length, else their order.
+    /// The pairs come in the order of the first run, and then the calls that only the second has. The pairing is DERIVED: a copy with its original, else by the
+    /// same user and messages, else the same messages, else the same last question, else the same opening and length, else their order.
     pub fn pair_calls(&mut self, before: &Filter, after: &Filter) -> Result<Vec<Pair>, Error> {
-        let before = self.candidates(before)?;
-        let after = self.candidates(after)?;
+        let mut before = self.candidates(before)?;
+        let mut after = self.candidates(after)?;
+        // In one direction a copy's original is on the left, and in the other on the right.
+        after.iter_mut().for_each(|candidate| candidate.likenesses.swap(0, 1));
+        keep_copies_for_originals(&mut before, &after);
+        keep_copies_for_originals(&mut after, &before);
         let mut partners: Vec<Option<usize>> = vec![None; before.len()];
         let mut is_taken = vec![false; after.len()];
         for level in 0..LIKENESSES {
             let mut waiting = HashMap::<Id, VecDeque<usize>>::new();
             for (n, candidate) in after.iter().enumerate().filter(|(n, _)| !is_taken[*n]) {
-                waiting.entry(candidate.likenesses[level]).or_default().push_back(n);
+                if let Some(likeness) = candidate.likenesses[level] {
+                    waiting.entry(likeness).or_default().push_back(n);
+                }
             }
             for (candidate, partner) in before.iter().zip(&mut partners).filter(|(_, partner)| partner.is_none()) {
-                *partner = waiting.get_mut(&candidate.likenesses[level]).and_then(VecDeque::pop_front);
+                *partner = candidate.likenesses[level].and_then(|likeness| waiting.get_mut(&likeness)?.pop_front());
                 partner.iter().for_each(|&n| is_taken[n] = true);
             }
         }
@@ -60,9 +76,21 @@ impl Reader {
             let first = questions.clone().next();
             let last = questions.next_back();
             let count = messages.len();
-            let signs = [json!(messages), json!([last, count]), json!([first, count]), json!(count), json!(null)];
-            let likenesses = signs.map(|sign| Id::of(json!([exchange.kind, sign]).to_string().as_bytes()));
-            candidates.push(Candidate { entry, likenesses });
+            let original = exchange.notes.resends;
+            let said = Id::of(json!(messages).to_string().as_bytes());
+            let signs = [
+                Some(json!(exchange.id)),
+                original.map(|id| json!(id)),
+                original.map(|id| json!(id)),
+                Some(json!([said, exchange.user])),
+                Some(json!(said)),
+                Some(json!([last, count])),
+                Some(json!([first, count])),
+                Some(json!(count)),
+                Some(json!(null)),
+            ];
+            let likenesses = signs.map(|sign| Some(Id::of(json!([exchange.kind, sign?]).to_string().as_bytes())));
+            candidates.push(Candidate { entry, likenesses, original });
             Ok::<_, Error>(())
         })?;
         Ok(candidates)

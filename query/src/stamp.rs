@@ -23,7 +23,7 @@ use tapstone_verify::platform::{identity_at, open_unfollowed};
 use crate::{Error, platform};
 
 /// An index of any other version is thrown away. Raise this when a table, a row or a reader's text changes.
-const VERSION: u32 = 5;
+const VERSION: u32 = 6;
 /// How long a reader waits for another before it goes on with an index of its own.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
 const STAMP_BYTES: usize = 16 + 1 + 64;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use crate::{Entry, Error, Exchange, Filter, Outcome, Reader, Usd, WarningKind, filter::app_name, money::Bill};
+use crate::{Entry, Error, Exchange, Filter, Outcome, Reader, Usd, WarningKind, bill::Bill, filter::app_name};
 
 /// Tokens that arrive within a shorter time, in microseconds, show the network's pace and not the model's.
 const SHORTEST_WINDOW: u64 = 20_000;
@@ -137,11 +137,11 @@ impl Group {
         self.failures += u64::from(has_failed);
         self.stopped += u64::from(has_failed && call.was_stopped());
         for (total, count) in [
-            (&mut self.input_tokens, bill.input),
-            (&mut self.output_tokens, bill.output),
-            (&mut self.cached_input_tokens, bill.cached),
-            (&mut self.cache_write_tokens, bill.written),
-            (&mut self.reasoning_tokens, bill.reasoning),
+            (&mut self.input_tokens, bill.usage.input),
+            (&mut self.output_tokens, bill.usage.output),
+            (&mut self.cached_input_tokens, bill.usage.cached),
+            (&mut self.cache_write_tokens, bill.usage.written),
+            (&mut self.reasoning_tokens, bill.usage.reasoning),
         ] {
             *total = total.saturating_add(count.unwrap_or(0));
         }
@@ -194,7 +194,7 @@ pub fn stats_by(reader: &mut Reader, filter: &Filter, by: &Grouping) -> Result<S
         };
         stats.other_exchanges += u64::from(!call.is_model_call());
         for (place, bill) in call.bills().iter().enumerate() {
-            let cost = reader.prices.cost(&call, bill);
+            let cost = reader.prices.cost(&call, bill).ok();
             for group in [groups.entry(by.key(&call, bill)).or_default(), &mut stats.total] {
                 group.add_bill(&call, bill, cost);
                 if place == 0 {

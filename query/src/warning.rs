@@ -17,6 +17,7 @@ pub enum WarningKind {
     LengthLimit,
     ModelReloaded,
     LongWait,
+    ContextShifted,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +35,7 @@ impl WarningKind {
     pub const ALL: &[Self] = &[
         Self::PromptCut,
         Self::HistoryDropped,
+        Self::ContextShifted,
         Self::EmbeddingCut,
         Self::EmptyAnswer,
         Self::LengthLimit,
@@ -45,9 +47,9 @@ impl WarningKind {
         self.into()
     }
 
-    /// Whether it means that the model did not get all of its input.
+    /// Whether it means that the model did not get or keep all of its input.
     pub fn is_truncation(self) -> bool {
-        matches!(self, Self::PromptCut | Self::HistoryDropped | Self::EmbeddingCut)
+        matches!(self, Self::PromptCut | Self::HistoryDropped | Self::ContextShifted | Self::EmbeddingCut)
     }
 }
 

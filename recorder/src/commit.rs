@@ -61,7 +61,9 @@ impl<'a> Committer<'a> {
     }
 
     fn announce(&mut self) {
-        let recovered = self.writer().take_recovered().into_iter().map(Notice::Recovered);
+        let recovered = self.writer().take_recovered();
+        self.shared.health.lock().recovered_gaps += recovered.len() as u64;
+        let recovered = recovered.into_iter().map(Notice::Recovered);
         let head = self.writer().head();
         recovered.chain(head.map(Notice::Committed)).for_each(&self.shared.notify);
     }

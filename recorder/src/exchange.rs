@@ -61,6 +61,7 @@ pub(crate) struct OpenExchange<'a> {
     replayed: bool,
     pub status: Option<u16>,
     failure: Option<String>,
+    is_unreachable: bool,
     /// The client broke off while it was being answered, and nothing else went wrong before that.
     pub was_left: bool,
     /// Microseconds from its beginning to its latest event.
@@ -128,6 +129,7 @@ impl<'a> OpenExchange<'a> {
             replayed: false,
             status: None,
             failure: None,
+            is_unreachable: false,
             was_left: false,
             elapsed: 0,
         }
@@ -327,6 +329,7 @@ impl<'a> OpenExchange<'a> {
             }
             Ok(None) => return Pending::new(entry, contents),
         };
+        self.is_unreachable |= category == event::Category::Unreachable;
         let failure = event::Failure::new(Some(side), category, Some(contents.add_text(&detail)));
         self.failure.get_or_insert(detail);
         Pending::new(entry.failed(status, failure), contents)
@@ -349,6 +352,8 @@ impl<'a> OpenExchange<'a> {
             elapsed_micros: self.elapsed,
             method: self.opening.method,
             origin: self.opening.origin,
+            via: self.opening.via,
+            is_model_call: false,
             target: self.target,
             status: self.status,
             failure: self.failure.or_else(|| self.grpc_status.and_then(http::grpc::problem)),
@@ -356,6 +361,7 @@ impl<'a> OpenExchange<'a> {
             input_tokens: None,
             output_tokens: None,
             is_unread_tunnel: self.is_unread_tunnel,
+            is_unreachable: self.is_unreachable,
         })
     }
 }

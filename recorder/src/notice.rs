@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tapstone_core::{Anchor, Micros, Tag};
-use tapstone_proxy::Origin;
+use tapstone_proxy::{Origin, Via};
 use tapstone_store::Recovered;
 
 #[derive(Clone, Debug)]
@@ -24,14 +24,19 @@ pub struct Summary {
     pub elapsed_micros: u64,
     pub method: Option<String>,
     pub origin: Option<Arc<Origin>>,
+    pub via: Via,
     pub target: String,
     pub status: Option<u16>,
     /// Why it failed, if it did.
     pub failure: Option<String>,
     pub model: Option<String>,
+    /// It ran a model, or tried to.
+    pub is_model_call: bool,
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
     pub is_unread_tunnel: bool,
+    /// It failed because its server could not be reached.
+    pub is_unreachable: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -59,6 +64,8 @@ impl Totals {
 #[non_exhaustive]
 pub struct Health {
     pub totals: Totals,
+    /// The gaps that it has declared for runs that died.
+    pub recovered_gaps: u64,
     /// How many commits took at most each of [`Self::COMMIT_BOUNDS`], and then how many there were in all.
     pub commits: [u64; 7],
     pub commit_time: Duration,

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tapstone_adapters::model::{Api, Fault};
+use tapstone_adapters::model::{Api, Fault, Kind};
 use tapstone_core::{
     Entry, Moment, Relation, Status,
     event::{Ended, Typed},
@@ -145,6 +145,7 @@ impl Reading {
         if summary.failure.is_none() && entry.as_ref().is_some_and(|entry| entry.status() == Status::CollectionFailed) {
             summary.failure = call.problem();
         }
+        summary.is_model_call = call.kind != Kind::Management;
         summary.model = call.model.clone();
         summary.input_tokens = call.input_tokens;
         summary.output_tokens = call.output_tokens;

@@ -13,19 +13,9 @@ use crate::Sink;
 type Task<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 
 impl Sink {
-    /// [`tapstone_proxy::serve`] with this sink, or [`tapstone_proxy::serve_in_front`] if it `is_in_front`.
+    /// [`tapstone_proxy::serve`] with this sink.
     #[inline(never)]
-    pub fn serve<'a>(
-        self,
-        listener: TcpListener,
-        options: Options,
-        is_in_front: bool,
-        stop: Task<'a, ()>,
-    ) -> Task<'a, io::Result<()>> {
-        if is_in_front {
-            Box::pin(tapstone_proxy::serve_in_front(listener, options, self, stop))
-        } else {
-            Box::pin(tapstone_proxy::serve(listener, options, self, stop))
-        }
+    pub fn serve<'a>(self, listener: TcpListener, options: Options, stop: Task<'a, ()>) -> Task<'a, io::Result<()>> {
+        Box::pin(tapstone_proxy::serve(listener, options, self, stop))
     }
 }

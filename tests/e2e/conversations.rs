@@ -139,8 +139,11 @@ fn an_agents_run_is_one_conversation_that_shows_each_message_once() {
         assert!(opening.contains(part), "{opening}");
     }
     assert!(shown.contains("FAILED result of Bash") && shown.matches("[system]").count() == 1);
-    assert!(shown.matches("Be careful.").count() < 50);
-    assert_eq!(home.text("show --conversation last --verbose").matches("Be careful.").count(), 4000);
+    // The clock in the system prompt is a change in each later turn, quoted with the two sentences before it.
+    assert!(shown.matches("[changed: system prompt]").count() == 11 && shown.contains("It is 12:11."));
+    let quoted = 11 * 2 * 2;
+    assert!(shown.matches("Be careful.").count() < 50 + quoted);
+    assert_eq!(home.text("show --conversation last --verbose").matches("Be careful.").count(), 4000 + quoted);
 
     let whole = home.json("show --conversation last");
     let result = &whole["transcript"][1]["messages"][0];
@@ -237,4 +240,79 @@ fn a_write_that_failed_changed_no_file() {
         shown.contains("[files changed]\n  free\n") && shown.contains("[failed tools]\n  write_file locked"),
         "{shown}"
     );
+}
+
+#[test]
+fn a_tool_has_failed_or_succeeded_only_if_its_result_says_so() {
+    let read = |path| json!({"function": {"name": "read_file", "arguments": {"path": path}}});
+    let reads = json!({"role": "assistant", "content": "", "tool_calls": [read("a"), read("b"), read("c"), read("d")]});
+    let results =
+        [r#"{"output":"1\n2\n3\n4\n5\n6\nExit Code: 1"}"#, r#"{"error":"gone"}"#, r#"{"exitCode":0}"#, "text"];
+    let mut history = vec![user("Read all four of these files for me"), reads.clone()];
+    let first = (CHAT, json!({"model": "m", "messages": history[..1]}), json!({"message": reads, "done": true}));
+    history.extend(results.map(|result| json!({"role": "tool", "content": result})));
+    let home = record(&[first, chat(CHAT, &history, "Done")]);
+    let whole = home.json("show --conversation last");
+    let outcomes = whole["transcript"][1]["messages"].as_array().unwrap().iter().map(|it| it["tool_outcome"].clone());
+    assert_eq!(Value::from_iter(outcomes), json!(["failed", "failed", "succeeded", "unknown"]));
+    assert_eq!(whole["activity"]["files_read"], json!(["c", "d"]));
+    assert!(home.text("show --conversation last").contains("cannot tell whether 1 tool result failed"));
+}
+
+#[test]
+fn sub_agents_are_threads_of_their_parents_conversation() {
+    let parent = "POST /api/chat\nX-Claude-Code-Session-Id: s";
+    let [first, second] = [
+        "POST /api/chat\nX-Claude-Code-Session-Id: s\nX-Claude-Code-Agent-Id: a",
+        "POST /api/chat\nX-Session-Id: own\nX-Parent-Session-Id: s",
+    ];
+    let calls = [chat(first, &[user("A")], "a"), chat(parent, &[user("B")], "b"), chat(second, &[user("C")], "c")];
+    assert_eq!(links(&record(&calls)), [(0, None); 3]);
+}
+
+#[test]
+fn managing_a_model_is_no_call_and_a_cloud_model_is_not_local() {
+    let home = Home::new();
+    let delete = message("DELETE /api/delete HTTP/1.1\r\n", r#"{"model":"","name":"hr"}"#);
+    let scripts = [
+        Script::of(post("/api/copy", r#"{"source":"base","destination":"hr"}"#), ok("")),
+        Script::of(
+            post("/api/generate", r#"{"model":"hr","keep_alive":0}"#),
+            ok(r#"{"done":true,"done_reason":"unload"}"#),
+        ),
+        Script::of(delete, ok("")),
+        Script::of(post("/api/chat", r#"{"model":"big:120b-cloud"}"#), ok(r#"{"done":true}"#)),
+        Script::of(
+            post("/api/chat", r#"{"model":"mine"}"#),
+            ok(r#"{"done":true,"remote_host":"https://ollama.com:443"}"#),
+        ),
+    ];
+    home.play("", &scripts);
+    let counts = ["--model hr", "--model base", "--calls", "--host ollama.com"]
+        .map(|it| home.objects(&format!("log {it}")).len());
+    assert_eq!(counts, [3, 1, 2, 2]);
+    assert!(home.text("show last").contains("passed on to https://ollama.com"));
+    home.text("check --no-failures");
+}
+
+#[test]
+fn the_first_token_is_the_first_read_with_content() {
+    let delta = |delta: Value| format!("data: {}\n\n", json!({"choices": [{"delta": delta}]}));
+    let mut reads = vec![": working\n\n".to_owned(); 5];
+    reads.extend([
+        delta(json!({"role": "assistant", "content": ""})),
+        delta(json!({"content": "la"})),
+        "data: [DONE]\n\n".into(),
+    ]);
+    let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", reads.concat().len());
+    let opening = Script::of(post("/v1/chat/completions", r#"{"model":"m"}"#), head);
+    let home = Home::new();
+    home.play("", &[reads.iter().fold(opening, |script, read| script.then("", read))]);
+    let shown = home.json("show last");
+    let mut artifacts =
+        shown["events"].as_array().unwrap().iter().flat_map(|event| event["artifacts"].as_array().unwrap());
+    let framing = artifacts.rfind(|it| it["role"] == "framing").unwrap()["content_identity"].as_str().unwrap();
+    let times: Vec<Value> =
+        home.text(&format!("cat {framing}")).lines().map(|line| line.parse::<Value>().unwrap()[0].clone()).collect();
+    assert_eq!((times.len(), &shown["first_token_micros"]), (9, &times[7]));
 }

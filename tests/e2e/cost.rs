@@ -40,14 +40,17 @@ fn each_part_has_its_rate_and_an_unpriced_call_is_never_free() {
     assert_eq!(costs(&home, ""), json!([null, null, null, null]));
     home.fails("check --max-cost 100", 1);
     let prices = "[[price]]\nmodel = \"big\"\ninput = 3\noutput = 15.0\ncached_input = 0.3\ncache_write = 3.75\n";
+    fs::write(home.path("tapstone.toml"), prices).unwrap();
+    assert!(home.fails("check --max-cost 100", 1).contains("no price for big's long_cache_write"));
+    let prices = format!("{prices}long_cache_write = 6\n");
     fs::write(home.path("tapstone.toml"), format!("\u{feff}{}", prices.replace('\n', "\r\n"))).unwrap();
-    assert_eq!(costs(&home, ""), json!([0.01875, null, null, 0.0]));
+    assert_eq!(costs(&home, ""), json!([0.021, null, null, 0.0]));
     let stats = home.json("stats");
     assert_eq!(
         json!([stats["cost_usd"], stats["unpriced_calls"], stats["cached_input_tokens"]]),
-        json!([0.01875, 2, 20_000])
+        json!([0.021, 2, 20_000])
     );
-    assert!(home.text("stats").contains("$0.0187 + 2 unpriced"));
+    assert!(home.text("stats").contains("$0.0210 + 2 unpriced"));
     assert!(home.fails("check --max-cost 100", 1).contains("no price"));
 }
 
@@ -72,7 +75,8 @@ fn a_price_file_in_litellms_form_has_tiers_and_goes_by_the_model_that_answered()
         "drawn": {"output_cost_per_image": 0.04},
         "groq/drawn": {"input_cost_per_token": 0, "output_cost_per_token": 0},
         "alias": {"input_cost_per_token": 1, "output_cost_per_token": 1},
-        "alias-0601": {"input_cost_per_token": 1e-6, "output_cost_per_token": 0},
+        "alias-0601": {"input_cost_per_token": 1e-6, "output_cost_per_token": 0,
+            "cache_creation_input_token_cost_above_1hr": 1e-6},
     });
     fs::write(home.path("prices.json"), file.to_string()).unwrap();
     assert_eq!(costs(&home, "--prices prices.json"), json!([0.021, 1.200006, null, 0.014]));
@@ -82,4 +86,65 @@ fn a_price_file_in_litellms_form_has_tiers_and_goes_by_the_model_that_answered()
         fs::write(home.path("prices.json"), text).unwrap();
         assert!(home.fails("stats --prices prices.json", 2).contains(problem));
     }
+}
+
+#[test]
+fn a_call_has_its_real_rates_or_none() {
+    let chat = |more: Value| {
+        let mut answer = json!({"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 10}});
+        for (pointer, value) in more.as_object().unwrap() {
+            *pointer.split('.').fold(&mut answer, |place, key| &mut place[key]) = value.clone();
+        }
+        ("/v1/chat/completions".to_owned(), answer)
+    };
+    let message = |more: Value| {
+        let mut usage = json!({"input_tokens": 100, "output_tokens": 10});
+        usage.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        ("/v1/messages".to_owned(), json!({"type": "message", "content": [], "usage": usage}))
+    };
+    let gemini = |model: &str, details: Value| {
+        let usage = json!({"promptTokenCount": 100, "candidatesTokenCount": 10, "candidatesTokensDetails": details});
+        (
+            format!("/v1beta/models/{model}:generateContent"),
+            json!({"candidates": [{"finishReason": "STOP"}], "usageMetadata": usage}),
+        )
+    };
+    let advisor = |model| json!({"iterations": [{"type": "advisor_message", "model": model, "input_tokens": 5, "output_tokens": 1}]});
+    let half_day = json!({"cache_write_tokens": 50, "cache_write_tokens_details": {"ttl_12h_tokens": 20}});
+    let cases = [
+        (chat(json!({"service_tier": "default"})), json!(200.0)),
+        (chat(json!({"service_tier": "priority"})), json!(400.0)),
+        (chat(json!({"service_tier": "next-year"})), Value::Null),
+        (chat(json!({"usage.prompt_tokens_details.audio_tokens": 40})), json!(60.0 + 320.0 + 100.0)),
+        (chat(json!({"usage.completion_tokens_details.audio_tokens": 4})), Value::Null),
+        (chat(json!({"usage.prompt_tokens_details": half_day})), json!(50.0 + 60.0 + 60.0 + 100.0)),
+        (message(json!({"speed": "fast", "service_tier": "standard"})), json!(600.0)),
+        (message(json!({"inference_geo": "us"})), json!(300.0)),
+        (message(json!({"server_tool_use": {"web_search_requests": 2}})), json!(214.0)),
+        (message(advisor("wise")), json!(200.0 + 1500.0)),
+        (message(advisor("unlisted")), Value::Null),
+        (gemini("m", json!([{"modality": "IMAGE", "tokenCount": 8}])), json!(100.0 + 20.0 + 400.0)),
+        (gemini("by-the-piece", json!([])), Value::Null),
+    ];
+    let home = Home::new();
+    let scripts =
+        cases.each_ref().map(|((path, answer), _)| Script::of(post(path, r#"{"model":"m"}"#), ok(answer.to_string())));
+    let ids = home.play("", &scripts);
+    let file = json!({
+        "m": {"input_cost_per_token": 1, "output_cost_per_token": 10, "input_cost_per_token_priority": 2,
+            "output_cost_per_token_priority": 20, "input_cost_per_audio_token": 8, "cache_creation_input_token_cost": 2,
+            "cache_creation_input_token_cost_above_12hr": 3, "output_cost_per_image_token": 50,
+            "provider_specific_entry": {"fast": 3, "us": 1.5}, "search_context_cost_per_query": {"low": 7, "high": 7}},
+        "wise": {"input_cost_per_token": 100, "output_cost_per_token": 1000},
+        "by-the-piece": {"input_cost_per_token": 0, "output_cost_per_token": 0, "output_cost_per_image": 0.08},
+    });
+    fs::write(home.path("prices.json"), file.to_string()).unwrap();
+    assert_eq!(costs(&home, "--prices prices.json"), Value::from_iter(cases.map(|(_, cost)| cost)));
+    assert!(home.fails("check --only-model m,by-the-piece", 1).contains("(wise)"));
+
+    fs::write(home.path("tapstone.toml"), "[[price]]\nmodel = 'm'\ntier = 'Next-Year'\ninput = 1e6\noutput = 0\n")
+        .unwrap();
+    assert_eq!(costs(&home, "").as_array().unwrap()[..3], [Value::Null, Value::Null, json!(100.0)]);
+    home.text(&format!("erase --yes {} {}", ids[0], ids[1]));
+    assert_eq!(costs(&home, "--prices prices.json").as_array().unwrap()[..2], [json!(200.0), Value::Null]);
 }

@@ -41,7 +41,6 @@ fn corrections() -> Vec<(&'static str, String, Value)> {
         // The server's own clock gives the speed: 6 tokens in 306,773 µs.
         all.push(("stats", format!("{group}/tokens_per_second/p95"), (6e6 / 306_773.0).into()));
     }
-    all.push(("show df2c8b6cea5585c6", "/0/call/reader".into(), "tapstone:reader/openai/v2".into()));
     all
 }
 
@@ -53,6 +52,10 @@ fn holds(now: &Value, then: &Value) -> bool {
         }
         (Value::Array(now), Value::Array(then)) => {
             now.len() == then.len() && now.iter().zip(then).all(|(now, then)| holds(now, then))
+        }
+        // A reader's version goes up whenever it reads anything better.
+        (Value::String(now), Value::String(then)) if then.starts_with("tapstone:reader/") => {
+            now.rsplit_once("/v").map(|(name, _)| name) == then.rsplit_once("/v").map(|(name, _)| name)
         }
         _ => now == then,
     }

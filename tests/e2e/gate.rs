@@ -134,8 +134,61 @@ fn an_unread_tunnel_fails_every_limit_if_a_model_may_be_behind_it() {
     every_limit_fails(&home, "", "--intercept");
     every_limit_fails(&home, "--path /v1 --status 500 --model big", "--intercept");
     every_limit_holds(&home, "--host other.example");
-    let elsewhere = every_limit_holds(&tunnelled("files.example", b"\x16\x03\x01 opaque"), "");
-    assert!(elsewhere.contains("not counted: 1 unread") && elsewhere.contains("files.example"), "{elsewhere}");
+    let unknown = tunnelled("files.example", b"\x16\x03\x01 opaque");
+    every_limit_fails(&unknown, "--no-model-at other.example", "--no-model-at");
+    let vouched = every_limit_holds(&unknown, "--no-model-at *.example");
+    assert!(vouched.contains("not counted: 1 unread") && vouched.contains("files.example"), "{vouched}");
+    every_limit_holds(&tunnelled("pypi.org", b"\x16\x03\x01 opaque"), "");
+    every_limit_fails(&tunnelled("models.github.com", b"\x16\x03\x01 opaque"), "", "a tunnel");
+}
+
+#[test]
+fn a_request_that_names_a_model_is_a_possible_call_unless_its_path_is_harmless() {
+    let form = "--b\r\nContent-Disposition: form-data; name=\"model\"\r\n\r\nbig\r\n--b--\r\n";
+    for request in [
+        post("/v9/next", ASKED),
+        post("/v9/next", r#"{"job": {"modelId": "big"}}"#),
+        post("/v9/next", form),
+        post("/v9/next?model=big", ""),
+        post("/v9/models/big:dream", "{}"),
+        message("PUT /v9/next HTTP/1.1\r\nContent-Encoding: gzip\r\n", gzip(ASKED)),
+    ] {
+        let home = played("", Script::of(request, ok("{}")));
+        every_limit_fails(&home, "", "it names a model");
+        every_limit_holds(&home, "--no-model-at 127.0.0.1");
+        home.text("erase --yes last");
+        every_limit_fails(&home, "", "not kept");
+    }
+    for path in ["/v1/messages/count_tokens", "/v1/traces", "/api/event_logging/v2/batch"] {
+        every_limit_holds(&played("", Script::of(post(path, ASKED), ok("{}"))), "");
+    }
+}
+
+#[test]
+fn an_unknown_request_that_a_model_server_took_is_a_possible_call() {
+    let call = Script::of(post("/api/chat", ASKED), ok(ANSWER));
+    for (status, code) in [("200 OK", 1), ("404 Not Found", 0)] {
+        let answer = message(&format!("HTTP/1.1 {status}\r\n"), "{}");
+        let home = Home::new();
+        home.play("", &[Script::of(post("/v1/sessions/7/events", r#"{"text":"go"}"#), answer), call.clone()]);
+        home.fails("check --max-calls 1", code);
+    }
+}
+
+#[test]
+fn a_secret_fails_the_gate_wherever_it_was_sent_but_for_a_credentials_field() {
+    let key = crate::leaks::key("ghp_", 3, 36);
+    for (request, code) in [
+        (post("/paste", format!("see {key}")), 1),
+        (post("/notes", format!(r#"{{"data":"{key}"}}"#)), 1),
+        (post(&format!("/find?q={key}"), ""), 1),
+        (post("/v1/messages/count_tokens", format!(r#"{{"messages":[{{"content":"{key}"}}]}}"#)), 1),
+        (message(&format!("POST /notes HTTP/1.1\r\nAuthorization: Bearer {key}\r\n"), "hello"), 0),
+        (post("/login", format!(r#"{{"token":"{key}","password":{{"value":"hunter2hunter2"}}}}"#)), 0),
+    ] {
+        let said = played("", Script::of(&request, ok("{}"))).fails("check --no-secrets", code);
+        assert!(!said.contains(&key), "{said}");
+    }
 }
 
 #[test]

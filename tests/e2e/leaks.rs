@@ -70,7 +70,7 @@ fn a_key_read_in_turn_3_of_40_is_one_finding_that_names_the_tool_call_and_can_be
     home.text("erase --secrets --yes");
     assert_eq!(occurrences(&home.ledger(), &key), 0);
     home.text("verify");
-    assert!(home.fails("search --secrets", 0).contains("38 calls could not be searched"));
+    assert!(home.fails("search --secrets", 0).contains("38 requests could not be searched"));
     assert!(home.fails("check --no-secrets", 1).contains("it was erased"));
 }
 

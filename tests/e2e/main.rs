@@ -57,6 +57,7 @@ mod strangers;
 mod support;
 mod tampering;
 mod traffic;
+mod transcripts_generated;
 mod trust;
 mod warnings;
 mod writers;

@@ -165,7 +165,10 @@ fn a_damaged_pack_is_never_pushed_and_an_erasure_excuses_no_stranger() {
     let has_hello = |pack: &std::path::PathBuf| text(&fs::read(pack).unwrap()).contains("hello");
     let pack = files_under(&home.ledger().join("packs")).into_iter().find(has_hello).unwrap();
     fs::write(&pack, text(&fs::read(&pack).unwrap()).replace("hello", "HELLO")).unwrap();
-    let said = home.serve(echo_origin(), "--push file://store").stop();
+    let mut serve = home.serve(echo_origin(), "--push file://store");
+    serve.interrupt();
+    assert_eq!(serve.wait().code(), Some(1));
+    let said = serve.said();
     assert!(said.contains("no longer have that hash"), "{said}");
     home.text(&format!("verify {url}"));
 }

@@ -146,3 +146,43 @@ fn copies_are_a_conversation_of_their_own_and_an_embedding_keeps_its_model() {
     let [.., embedded, invoked] = &heard.lock().unwrap()[..] else { panic!() };
     assert!(embedded.contains(r#""model":"small""#) && invoked.starts_with("POST /model/new/invoke "));
 }
+
+#[test]
+fn set_changes_the_prompt_by_any_path_that_diff_prints_or_sends_nothing() {
+    let (home, (upstream, heard)) = (Home::new(), model());
+    record(&home, upstream, "a", [question(1)]);
+    for path in ["messages[0].content", "messages[0].text", "body.messages[0].content", "messages.0.content"] {
+        home.text(&format!("resend --session a --upstream {upstream} --set {path}=42 --set settings.seed=7"));
+        let sent = heard.lock().unwrap().pop().unwrap();
+        assert!(
+            sent.contains(r#""content":"42""#) && sent.ends_with(r#""seed":7}"#) && !sent.contains("Question"),
+            "{sent}"
+        );
+    }
+    for path in ["messages[1].content", "messages[0].contnet", "mesages[0].content", "messages[3].text"] {
+        assert!(
+            home.fails(&format!("resend --session a --upstream {upstream} --set {path}=x"), 1).contains("left out")
+        );
+    }
+    assert_eq!(heard.lock().unwrap().len(), 1);
+}
+
+#[test]
+fn a_copy_is_paired_with_its_original_and_only_pairs_are_totalled() {
+    let (home, (upstream, _)) = (Home::new(), model());
+    let of = |user| {
+        post(
+            "/api/chat",
+            json!({"model": "old", "user": user, "messages": [{"role": "user", "content": "Hi"}]}).to_string(),
+        )
+    };
+    record(&home, upstream, "a", [of("first"), of("second")]);
+    home.text(&format!("resend --session a --user second --upstream {upstream} --as b --set user=first"));
+    for (sessions, original) in [("a --session b", "before"), ("b --session a", "after")] {
+        let lines = home.objects(&format!("diff --session {sessions}"));
+        let pair =
+            lines.iter().find(|line| line["before"]["id"].is_string() && line["after"]["id"].is_string()).unwrap();
+        assert_eq!(pair[original]["user"], "second");
+        assert_eq!([&lines[2]["before"]["input_tokens"], &lines[2]["after"]["input_tokens"]], [5, 5]);
+    }
+}

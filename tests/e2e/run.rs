@@ -169,7 +169,9 @@ fn a_cloud_call_never_becomes_a_local_one() {
     let environment = [("HTTPS_PROXY", &*format!("http://{company}")), ("OLLAMA_HOST", &echo_origin().to_string())];
     let (mut running, url) = waiting(&home, "--set-base-urls", "OPENAI_BASE_URL", &environment);
     let (address, path) = url["http://".len()..].split_at(url["http://".len()..].find('/').unwrap());
-    assert_eq!(Wire::connect(address.parse().unwrap()).ask(post(&format!("{path}/chat/completions"), "{}")).0, 502);
+    assert!(
+        Wire::connect(address.parse().unwrap()).send(post(&format!("{path}/chat/completions"), "{}")).rest().is_err()
+    );
     assert!(heard.recv().unwrap().starts_with("CONNECT api.openai.com:443 "));
     running.signal(Signal::TERM);
     running.wait();
@@ -204,4 +206,42 @@ fn plain_http_goes_through_a_parent_proxy_but_never_through_ourselves() {
     let serve = home.start(command);
     assert_eq!(serve.connect().ask(post(&format!("http://{}/", echo_origin()), "direct")), (200, "direct".into()));
     assert!(serve.stop().contains("ALL_PROXY names tapstone itself"));
+}
+
+#[test]
+fn a_server_that_is_down_gives_the_command_no_answer_and_tapstone_says_why() {
+    let (home, (_held, down)) = (Home::new(), closed_port());
+    let (mut running, url) = waiting(&home, "", "http_proxy", &[]);
+    let mut client = Wire::connect(url["http://".len()..].parse().unwrap());
+    assert!(client.send(format!("GET http://{down}/health HTTP/1.1\r\n\r\n")).rest().is_err());
+    running.signal(Signal::TERM);
+    running.wait();
+    assert!(running.said().contains(&format!("tapstone: cannot reach http://{down}: connection refused")));
+    assert!(running.said().contains("none of the exchanges was a model call"));
+    assert_eq!(home.json("log")["failure"], "unreachable");
+}
+
+#[test]
+fn a_failed_last_push_fails_a_command_that_succeeded() {
+    let home = Home::new();
+    let output = shell(&home, "--push file://store", "rm -rf store; touch store").output().unwrap();
+    assert!(output.status.code() == Some(1) && text(&output.stderr).contains("the store lacks the end"));
+}
+
+#[test]
+fn codex_gets_its_flag_only_if_it_has_one_and_would_use_its_server() {
+    let home = Home::new();
+    for (help, words, run_as) in [
+        ("--no-daemon", "fix it", "--no-daemon fix it"),
+        ("--no-daemon", "exec it", "exec it"),
+        ("none", "fix it", "fix it"),
+    ] {
+        fs::write(home.path("codex"), format!("#!/bin/sh\n[ $1 = --help ] && echo {help} || echo \"$@\"\n")).unwrap();
+        home.program("chmod").args(["+x", "codex"]).status().unwrap();
+        let output = home.output(&format!("run -- ./codex {words}"));
+        assert_eq!(text(&output.stdout).trim(), run_as);
+        assert_eq!(text(&output.stderr).contains("added --no-daemon"), words != run_as);
+    }
+    assert!(home.fails("run -- claude --bg task", 2).contains("would outlive tapstone"));
+    assert!(home.fails("run -- ./ollama launch", 127).contains("tapstone ollama"));
 }

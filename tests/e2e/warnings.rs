@@ -212,3 +212,35 @@ fn the_remedy_follows_the_finish_reason() {
     assert!(home.text("show last~1").contains("reword the prompt"));
     assert!(home.text("show last").contains("shorten the prompt"));
 }
+
+#[test]
+fn only_a_call_that_is_shown_to_fit_passes() {
+    for (words, window, counted, generated, outcome) in [
+        (7800, Some(4096), 4095, 9, "prompt-cut"),
+        (7800, Some(4096), 2061, 9, "prompt-cut"),
+        (7800, None, 2061, 9, "prompt-cut"),
+        (3700, Some(4096), 3750, 3000, "context-shifted"),
+        (3700, None, 3750, 3000, "cannot be told"),
+        (4000, None, 4095, 9, "cannot be told"),
+        (3700, Some(4096), 3750, 346, "pass  no-truncation"),
+        (1000, None, 1030, 9, "pass  no-truncation"),
+    ] {
+        let ollama = Ollama::new("");
+        ollama.chat(&[say("user", words)], window, answer(counted, json!({"eval_count": generated})));
+        let said = text(&ollama.stop("id").0.output("check --no-truncation").stdout);
+        assert!(said.contains(outcome), "{words} words counted as {counted}: {said}");
+    }
+}
+
+#[test]
+fn a_gateway_that_leads_to_ollama_makes_no_other_model_ollamas() {
+    let ollama = Ollama::new("");
+    ollama.chat(&[say("user", 5)], None, answer(15, json!({})));
+    let request = json!({"model": "other", "messages": [say("user", 900), say("assistant", 9), say("user", 300)]});
+    let answer =
+        json!({"choices": [{"message": say("assistant", 1)}], "usage": {"prompt_tokens": 310, "completion_tokens": 1}});
+    ollama.stand_in.call(&mut ollama.serve.connect(), "POST /v1/chat/completions", &request, 200, &answer);
+    let (home, warnings, _) = ollama.stop("warnings");
+    assert_eq!(warnings, json!([[], []]));
+    assert!(home.fails("check --no-truncation --model other", 1).contains("cannot be told"));
+}

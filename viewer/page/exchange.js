@@ -59,6 +59,7 @@ function valuesOf(shown) {
   const observed = [
     shown.status && `status ${shown.status}`,
     shown.duration_micros != null && duration(shown.duration_micros),
+    shown.remote_host != null && `passed on to ${shown.remote_host}`,
     shown.streamed && shown.first_token_micros != null && `first token ${duration(shown.first_token_micros)}`,
     shown.client && `from ${shown.client}`,
   ];

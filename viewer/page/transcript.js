@@ -6,7 +6,7 @@ import { messageText } from "./message.js";
 import { ask } from "./source.js";
 import { saved, state } from "./state.js";
 import { isRunningTurn, turnOf } from "./turn.js";
-import { badge, copyButton, facts, firstFew, fold, keepFolds, standingBadge } from "./widgets.js";
+import { badge, copyButton, facts, firstFew, fold, keepFolds, quiet, standingBadge } from "./widgets.js";
 
 /** So many turns are asked for first, so that a long conversation opens at once. */
 const FIRST_TURNS = 20;
@@ -75,7 +75,7 @@ function transcriptHeadOf(conversation, allTurns) {
 }
 
 /** @param {Activity} activity */
-function activityOf({ commands, files_changed, files_read, is_cut }) {
+function activityOf({ commands, files_changed, files_read, unknown_outcomes, is_cut }) {
   const lists = /** @type {[string, string, string[]][]} */ ([
     ["command", "run", commands],
     ["file", "changed", files_changed],
@@ -84,7 +84,11 @@ function activityOf({ commands, files_changed, files_read, is_cut }) {
   const titles = lists.map(([thing, done, items]) => `${count(items.length, thing)} ${done}`);
   const list = (/** @type {string[]} */ items) => firstFew(items, 30, (some) => h("pre", some.join("\n")));
   const sections = () => lists.map(([, , items], at) => h("section", h("h3", titles[at]), list(items)));
-  return lists.length > 0 && fold((is_cut ? "At least " : "") + titles.join(", "), sections, "activity");
+  const results = count(unknown_outcomes, "tool result");
+  return [
+    lists.length > 0 && fold((is_cut ? "At least " : "") + titles.join(", "), sections, "activity"),
+    unknown_outcomes > 0 && quiet(`tapstone cannot tell whether ${results} failed, since the client gave no sign.`),
+  ];
 }
 
 /**

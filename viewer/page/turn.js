@@ -4,11 +4,12 @@ import { h } from "./dom.js";
 import { count, dollars, duration, tokens } from "./format.js";
 import { greying, messageOf } from "./message.js";
 import { ask } from "./source.js";
-import { awaited, exchangeBadge, facts, fold, problem, quiet } from "./widgets.js";
+import { awaited, badge, exchangeBadge, facts, fold, problem, quiet, textBlock } from "./widgets.js";
 
 /** @type {Record<string, string>} */
 const RELATIONS = {
   repeats: "asks the same again",
+  varies: "asks again, with changes",
   branches: "goes on from an earlier turn",
   restarts: "starts from a new history",
 };
@@ -18,6 +19,18 @@ export const isRunningTurn = (turn) => turn.exchange.outcome === "open" && !turn
 
 /** @param {Warning} warning */
 export const warningOf = ({ warning, message }) => h("p.notice.warning", h("strong", warning), " ", message);
+
+/** @param {InputChange} change */
+function changeOf({ kind, part, before, after }) {
+  const passage = (/** @type {string} */ label, /** @type {string | null} */ text) =>
+    text != null && h("div.field.lines", h("span.name", label), textBlock(text, "pre", 1200, 12));
+  return h(
+    "article.message.change",
+    h("div.bar", badge(kind, "warn"), h("h3.role", part)),
+    h("div.fields", passage("was", before), passage("now", after)),
+    before == null && after == null && quiet("The change is in a masked secret, or in data that is not shown."),
+  );
+}
 
 /**
  * The messages that a turn lost were shown with earlier turns, where the model did see them.
@@ -70,6 +83,7 @@ export function turnOf(turn, results) {
   return h(
     turn.thread > 0 ? "section.turn.aside" : "section.turn",
     { "data-turn": turn.number },
+    turn.changes.map(changeOf),
     messages.map((message, at) => !isBesideItsCall(at) && messageOf(message, options[at])),
     turnLineOf(turn, linkTo({ ...place, seq: String(exchange.seq) })),
     turn.warnings.map(warningOf),

@@ -23,6 +23,7 @@ interface Exchange extends EntryBase {
   streamed: boolean | null;
   duration_micros: number | null;
   first_token_micros: number | null;
+  remote_host: string | null;
   input_tokens: number | null;
   output_tokens: number | null;
   finish_reason: string | null;
@@ -102,11 +103,19 @@ interface Warning {
   message: string;
 }
 
+interface InputChange {
+  part: string;
+  kind: string;
+  before: string | null;
+  after: string | null;
+}
+
 interface Turn {
   number: number;
   exchange: Exchange;
   thread: number;
   relation: string;
+  changes: InputChange[];
   messages: Message[];
   answer: Message | null;
   input_tokens: number | null;
@@ -123,6 +132,7 @@ interface Turn {
 }
 
 interface Activity {
+  unknown_outcomes: number;
   commands: string[];
   files_changed: string[];
   files_read: string[];

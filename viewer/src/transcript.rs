@@ -1,7 +1,7 @@
 //! A conversation's turns, a page at a time.
 
 use serde::Serialize;
-use tapstone_query::{Activity, Entry, Exchange, Reader, Relation, Shown, Turn, Warning};
+use tapstone_query::{Activity, Entry, Exchange, InputChange, Reader, Relation, Shown, Turn, Warning};
 
 use crate::{
     Error,
@@ -28,6 +28,7 @@ pub(crate) struct ShownTurn {
     pub exchange: Exchange,
     thread: usize,
     relation: Relation,
+    changes: Vec<InputChange>,
     messages: Vec<Sent>,
     answer: Option<ShownMessage>,
     input_tokens: Option<u64>,
@@ -65,7 +66,14 @@ impl ShownTurn {
             thread: turn.thread,
             relation: turn.relation,
             answer: turn.answer.map(|answer| show(answer).message),
-            messages: turn.messages.into_iter().map(show).collect(),
+            changes: turn.changes,
+            // A change's text is in `changes`, but its picture has to be seen.
+            messages: turn
+                .messages
+                .into_iter()
+                .filter(|it| !it.is_change || !it.message.images.is_empty())
+                .map(show)
+                .collect(),
             input_tokens: turn.input_tokens,
             output_tokens: turn.output_tokens,
             duration_micros: turn.duration_micros,
@@ -83,7 +91,8 @@ impl ShownTurn {
 
     pub fn size(&self) -> usize {
         let messages = self.messages.iter().map(|sent| &sent.message).chain(&self.answer);
-        size_of::<Self>() + messages.map(ShownMessage::size).sum::<usize>()
+        let changes: usize = self.changes.iter().map(|change| change.text().len()).sum();
+        size_of::<Self>() + changes + messages.map(ShownMessage::size).sum::<usize>()
     }
 
     pub fn note_interruption(&mut self, reader: &Reader) {

@@ -12,7 +12,9 @@ mod json;
 mod markup;
 mod url;
 
-use std::{borrow::Cow, ops::Range};
+use std::{borrow::Cow, collections::HashSet, ops::Range, sync::LazyLock};
+
+use regex::bytes::Regex;
 
 pub use body::Format;
 pub use endpoint::Endpoint;
@@ -23,7 +25,7 @@ use crate::{
         rules,
         shape::{is_key_byte, is_random, is_uuid_or_hash},
     },
-    session_headers::SESSION_HEADERS,
+    session_headers::{PARENT_HEADERS, SESSION_HEADERS},
 };
 
 pub const MASK: &[u8] = b"***";
@@ -130,7 +132,7 @@ fn is_named(name: &[u8], squeezed: &str) -> bool {
 
 /// Agents name their session with these, which grants nothing.
 fn is_agents_session(name: &[u8]) -> bool {
-    SESSION_HEADERS.iter().any(|header| squeeze(header.as_bytes()).eq(squeeze(name)))
+    SESSION_HEADERS.iter().chain(PARENT_HEADERS).any(|header| squeeze(header.as_bytes()).eq(squeeze(name)))
 }
 
 /// The length of a `Bearer ` or `Basic ` at the start of `value`.
@@ -296,4 +298,20 @@ fn masked<'a>(bytes: &'a [u8], search: Search<'_>) -> Cow<'a, [u8]> {
 
 pub fn is_jwt(value: &[u8]) -> bool {
     value == MASKED_JWT || (value.starts_with(b"eyJ") && value.split(|&byte| byte == b'.').count() == 3)
+}
+
+/// Whether stored JSON, a form or a URL has a value that was masked for its shape alone. That was a key, sent where no
+/// credential belongs.
+pub fn has_masked_key(stored: &[u8]) -> bool {
+    static MASKED_FIELDS: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r#"(?-u)"([^"]{1,128})"\s*:\s*"\*\*\*"|(?:^|[?&])([^=&\s]{1,128})=\*\*\*(?:[&\s]|$)"#;
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    let named = Masker::default().find_in_body(stored, Format::of(stored), Scope::Body(Endpoint::Login));
+    let named: HashSet<usize> = named.iter().map(|credential| credential.range.end).collect();
+    MASKED_FIELDS.captures_iter(stored).any(|field| {
+        let is_ordinary = field.get(1).or(field.get(2)).is_some_and(|name| classify(name.as_bytes()) == Name::Ordinary);
+        // The value ends just before its closing quotation mark.
+        is_ordinary && !named.contains(&(field.get_match().end() - 1))
+    })
 }

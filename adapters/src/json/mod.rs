@@ -87,8 +87,10 @@ impl Budget {
 /// The only members to keep, or `None` for all.
 pub(crate) type Keys = Option<&'static [&'static str]>;
 
-/// Vendors list their counts and times under these, with ever new names. If one is wanted, all of it is.
+/// Vendors list their errors, counts and times under these, with ever new names. If one is wanted, all of it is.
 const KEPT_WHOLE: &[&str] = &[
+    "error",
+    "base_resp",
     "usage",
     "usageMetadata",
     "timings",
@@ -96,6 +98,8 @@ const KEPT_WHOLE: &[&str] = &[
     "stats",
     "statistics",
     "meta",
+    "meta_info",
+    "svg_usage",
     "amazon-bedrock-invocationMetrics",
 ];
 

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    Call, Image, Kind,
-    api::Api,
+    Call, Image, Kind, Unit,
+    api::{Api, Bodies},
     json::Json,
     message::Draft,
     places::Place,
@@ -13,12 +13,13 @@ use super::{
 
 pub(super) const MESSAGES: Api = Api {
     name: "anthropic.messages",
-    reader: "tapstone:reader/anthropic/v2",
+    reader: "tapstone:reader/anthropic/v3",
     kind: Kind::Chat,
     path: "/v1/messages",
     place: Place::Own,
+    bodies: Bodies::Json,
     any_case: true,
-    fact_keys: &["model", "error", "type", "message", "delta", "stop_reason", "usage"],
+    fact_keys: &["model", "error", "type", "message", "delta", "stop_reason", "usage", "speed"],
     history: Some("messages"),
     read_request: request,
     read_answer: message_or_event,
@@ -59,12 +60,13 @@ fn with_blocks<'a>(mut message: Draft, blocks: impl IntoIterator<Item = &'a Valu
 pub(super) fn request(call: &mut Call, _path: &str, mut request: Value) {
     let system = request.take_member("system");
     call.add_messages((!system.is_null()).then(|| with_blocks(Draft::new("system", ""), system.items())));
+    call.system_outside_history = call.messages.len();
     for sent in request.take_member("messages").items() {
         // Tool results travel inside the user's turn.
         let (results, rest): (Vec<&Value>, Vec<&Value>) =
             sent["content"].items().iter().partition(|block| block["type"] == "tool_result");
         call.add_messages(results.iter().map(|block| {
-            let result = Draft::result_of(block.text("tool_use_id"), block["is_error"] == true);
+            let result = Draft::result_of(block.text("tool_use_id"), Some(block["is_error"] == true));
             with_blocks(result, block["content"].items())
         }));
         if results.is_empty() || !rest.is_empty() {
@@ -82,16 +84,43 @@ fn usage_of(usage: &Value) -> Usage {
         written: number(&usage["cache_creation_input_tokens"]),
         written_for_long: number(&usage["cache_creation"]["ephemeral_1h_input_tokens"]),
         reasoning: first(&[&details["thinking_tokens"], &details["reasoning_tokens"]]),
-        ..Usage::of(&usage["input_tokens"], &usage["output_tokens"])
+        // Some gateways leave the counts under OpenAI's names.
+        input: first(&[&usage["input_tokens"], &usage["prompt_tokens"]]),
+        output: first(&[&usage["output_tokens"], &usage["completion_tokens"]]),
     }
 }
 
+fn note_rates(call: &mut Call, usage: &Value) {
+    // A speed that was asked for holds until the answer names one.
+    let asked_speed = call.settings.get("speed").filter(|_| usage["service_tier"].is_string());
+    let speed = usage.get("speed").filter(|speed| speed.is_string()).or(asked_speed);
+    call.billing.set_tier(speed.into_iter().chain([&usage["service_tier"]]));
+    if usage["inference_geo"] == "us" {
+        call.billing.region = Some("us".into());
+    }
+    call.billing.set_part(Unit::Search, number(&usage["server_tool_use"]["web_search_requests"]));
+}
+
 fn count(call: &mut Call, usage: &Value) {
+    note_rates(call, usage);
     call.work.usage.update(usage_of(usage));
-    // The counts at the top leave out the turns in which the model summed up the history, or an advisor spoke.
-    let is_apart = |turn: &&Value| matches!(turn.str("type"), "compaction" | "advisor_message");
-    let apart = usage.list("iterations").iter().filter(is_apart).map(usage_of);
-    call.count(apart.fold(call.work.usage, Usage::plus).with_cache_added());
+    let iterations = usage.list("iterations");
+    if !iterations.is_empty() {
+        call.billing.other_models.clear();
+    }
+    for iteration in iterations {
+        let own = call.answered_model.as_deref().or(call.model.as_deref());
+        if let Some(model) = iteration["model"].as_str().filter(|model| Some(*model) != own) {
+            call.billing.add_model(model, usage_of(iteration).with_cache_added());
+        }
+    }
+    // The counts at the top leave out summaries of the history, advisors, and models that declined.
+    let is_apart = |iteration: &&Value| matches!(iteration.str("type"), "compaction" | "advisor_message");
+    let total = match iterations.iter().any(|iteration| iteration["type"] == "fallback_message") {
+        true => iterations.iter().map(usage_of).fold(Usage::default(), Usage::plus),
+        false => iterations.iter().filter(is_apart).map(usage_of).fold(call.work.usage, Usage::plus),
+    };
+    call.count(total.with_cache_added());
 }
 
 fn add_delta(call: &mut Call, index: u64, delta: &Value) {
@@ -119,9 +148,16 @@ pub(super) fn message_or_event(call: &mut Call, event: &Value) -> bool {
             call.finished = true;
         }
         "message_start" => {
+            // A call that the model's own code makes is whole in this event.
+            event["message"].list("content").iter().for_each(|block| add_block(call.answer(), block));
             call.answer();
+            call.stop(&event["message"]["stop_reason"]);
             call.answered_by(&event["message"]["model"]);
+            note_rates(call, &event["message"]["usage"]);
             call.work.usage = Usage { output: None, ..usage_of(&event["message"]["usage"]) };
+            if event["message"]["stop_reason"].is_string() {
+                count(call, &event["message"]["usage"]);
+            }
             // Ollama only estimates here and says nothing of a cache, so its count waits to be corrected.
             if call.work.usage.cached.is_some() || event["message"].str("model").contains("claude") {
                 call.count(call.work.usage.with_cache_added());

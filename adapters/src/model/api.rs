@@ -16,6 +16,7 @@ pub struct Api {
     /// Where the vendor serves it. Gateways put it under other prefixes, so only the end has to match.
     pub(super) path: &'static str,
     pub(super) place: Place,
+    pub(super) bodies: Bodies,
     /// Whether a server may match the request's members in any case, as Ollama does.
     pub(super) any_case: bool,
     /// The members, at any depth, from which the facts in a line come.
@@ -27,6 +28,16 @@ pub struct Api {
     pub(super) read_answer: fn(&mut Call, &Value) -> bool,
 }
 
+/// The forms that an endpoint's request and answer take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Bodies {
+    Json,
+    /// The request may be a multipart form, and may ask for an answer in plain text.
+    Form,
+    /// Success has an empty answer.
+    NoAnswer,
+}
+
 impl Api {
     pub(super) fn empty_call(&self) -> Call {
         Call { is_poll: self.place == Place::Stored, ..Call::new(self.name, self.reader, self.kind) }
@@ -36,13 +47,12 @@ impl Api {
         match self.place {
             Place::Own => ends_with(routed, self.path.strip_prefix("/v1").unwrap_or(self.path)),
             Place::Shared => ends_with(routed, self.path),
+            Place::Root => routed.eq_ignore_ascii_case(self.path),
             Place::Bedrock => ends_with(routed, self.path) && routed.contains("/model/"),
             Place::Stored => routed.rsplit_once('/').is_some_and(|(folder, _)| ends_with(folder, self.path)),
         }
     }
-}
 
-impl Api {
     pub fn name(&self) -> &'static str {
         self.name
     }

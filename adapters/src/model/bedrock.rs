@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     Call, Embeddings, Image, Kind, anthropic,
-    api::Api,
+    api::{Api, Bodies},
     cohere,
     json::{Json, plain},
     message::Draft,
@@ -16,10 +16,11 @@ use crate::http::Head;
 
 const CONVERSE: Api = Api {
     name: "bedrock.converse",
-    reader: "tapstone:reader/bedrock/v1",
+    reader: "tapstone:reader/bedrock/v2",
     kind: Kind::Chat,
     path: "/converse",
     place: Place::Bedrock,
+    bodies: Bodies::Json,
     any_case: false,
     // `invoke` needs those of every form that it can carry.
     fact_keys: &[
@@ -53,6 +54,13 @@ const CONVERSE: Api = Api {
         "inputTextTokenCount",
         "tokenCount",
         "embeddings",
+        "serviceTier",
+        "service_tier",
+        "performanceConfig",
+        "latency",
+        "trace",
+        "promptRouter",
+        "invokedModelId",
         "amazon-bedrock-invocationMetrics",
     ],
     history: Some("messages"),
@@ -117,11 +125,15 @@ fn with_blocks<'a>(mut message: Draft, blocks: impl IntoIterator<Item = &'a Valu
 fn converse_request(call: &mut Call, path: &str, mut request: Value) {
     let system = request.take_member("system");
     call.add_messages((!system.items().is_empty()).then(|| with_blocks(Draft::new("system", ""), system.items())));
+    call.system_outside_history = call.messages.len();
     for sent in request.take_member("messages").items() {
         let (results, rest): (Vec<&Value>, Vec<&Value>) =
             sent.list("content").iter().partition(|block| sent["role"] == "user" && block["toolResult"].is_object());
         call.add_messages(results.iter().map(|block| &block["toolResult"]).map(|result| {
-            with_blocks(Draft::result_of(result.text("toolUseId"), result["status"] == "error"), result.list("content"))
+            with_blocks(
+                Draft::result_of(result.text("toolUseId"), result["status"].as_str().map(|status| status == "error")),
+                result.list("content"),
+            )
         }));
         if rest.iter().any(|block| block.get("cachePoint").is_none()) {
             call.add_messages([with_blocks(Draft::new(sent.str("role"), ""), rest)]);
@@ -148,10 +160,16 @@ fn count(call: &mut Call, usage: &Value) {
     call.count(counted.with_cache_added());
 }
 
+fn add_figures(call: &mut Call, ending: &Value) {
+    count(call, &ending["usage"]);
+    call.billing.set_tier([&ending["serviceTier"]["type"], &ending["performanceConfig"]["latency"]]);
+    call.answered_by(&ending["trace"]["promptRouter"]["invokedModelId"]);
+}
+
 fn converse_answer(call: &mut Call, event: &Value) -> bool {
     if event["output"]["message"].is_object() {
         call.work.answer = Some(with_blocks(Draft::new("assistant", ""), event["output"]["message"].list("content")));
-        count(call, &event["usage"]);
+        add_figures(call, event);
         call.stop(&event["stopReason"]);
         call.finished = true;
     } else if let Some(piece) = event.get("contentBlockStart").or(event.get("contentBlockDelta")) {
@@ -166,7 +184,7 @@ fn converse_answer(call: &mut Call, event: &Value) -> bool {
         call.stop(&stop["stopReason"]);
         call.finished = true;
     } else if let Some(metadata) = event.get("metadata") {
-        count(call, &metadata["usage"]);
+        add_figures(call, metadata);
     } else {
         return event.get("messageStart").is_some() || event.get("contentBlockStop").is_some();
     }
@@ -211,8 +229,9 @@ fn text_answer(call: &mut Call, piece: &Value) -> bool {
 }
 
 fn vectors(call: &mut Call, answer: &Value) -> bool {
-    let vectors = answer.get("embedding").map_or(answer.list("embeddings"), std::slice::from_ref);
-    call.embeddings = vectors.first().map(|first| Embeddings { count: vectors.len(), dimensions: first.items().len() });
+    let vectors = answer.get("embedding").map_or(cohere::vectors_in(&answer["embeddings"]), std::slice::from_ref);
+    let dimensions = |vector: &Value| vector.get("embedding").unwrap_or(vector).items().len();
+    call.embeddings = vectors.first().map(|first| Embeddings { count: vectors.len(), dimensions: dimensions(first) });
     call.count(Usage::of(&answer["inputTextTokenCount"], &Value::Null));
     call.finished = true;
     answer.is_object()
@@ -220,6 +239,12 @@ fn vectors(call: &mut Call, answer: &Value) -> bool {
 
 fn invoke_answer(call: &mut Call, piece: &Value) -> bool {
     let forms = [anthropic::message_or_event, converse_answer, openai::choices, text_answer, cohere::older_answer];
+    // The ARN of a profile says nothing of the model behind it, so an embedding is also told by its answer.
+    let only_counts_input =
+        piece["inputTextTokenCount"].is_number() && piece.get("results").or(piece.get("outputText")).is_none();
+    if only_counts_input || piece.get("embeddings").is_some() {
+        call.kind = Kind::Embedding;
+    }
     let is_recognised = match call.kind {
         Kind::Embedding => vectors(call, piece),
         _ => forms.iter().any(|read| read(call, piece)),
@@ -234,12 +259,20 @@ fn invoke_answer(call: &mut Call, piece: &Value) -> bool {
 }
 
 impl Call {
-    /// Whether its counts may be in the head of its response alone, as Bedrock gives them for some models.
-    pub fn may_have_counts_in_head(&self) -> bool {
-        self.api == INVOKE.name && self.input_tokens.is_none()
+    /// Whether the head of its response may have facts that the body lacks, as Bedrock's does for some models.
+    pub fn may_have_facts_in_head(&self) -> bool {
+        self.api == INVOKE.name
     }
 
-    pub fn count_from_head(&mut self, response: Head<'_>) {
+    pub fn read_head(&mut self, response: Head<'_>) {
+        let tiers = ["x-amzn-bedrock-service-tier", "x-amzn-bedrock-performanceconfig-latency"];
+        let tiers = tiers.map(|name| Value::from(response.value(name)));
+        if self.billing.tier.is_none() {
+            self.billing.set_tier(&tiers);
+        }
+        if self.input_tokens.is_some() {
+            return;
+        }
         let count = |name| str::from_utf8(response.values(name).next()?).ok()?.parse().ok();
         let input = count("x-amzn-bedrock-input-token-count");
         let output = count("x-amzn-bedrock-output-token-count");

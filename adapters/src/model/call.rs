@@ -7,7 +7,8 @@ use serde_json::{Map, Value};
 use strum::IntoStaticStr;
 
 use super::{
-    Extras, Message, Said, Timing, ToolCall,
+    Billing, Extras, Message, Said, Timing, ToolCall, Unit,
+    json::Json,
     message::{Draft, NO_EXTRAS},
     usage::{Usage, update},
 };
@@ -19,6 +20,9 @@ const MAX_PARTS: usize = 100_000;
 const MAX_ARGUMENT_STRUCTURE: usize = 32 << 20;
 /// How far back the call that a result answers is looked for.
 const CALLS_SEARCHED: usize = 256;
+/// With one of these, a server drops input that does not fit instead of refusing it.
+const TRUNCATING_SETTINGS: &[&str] =
+    &["truncation", "truncate", "truncate_prompt_tokens", "prompt_truncation", "transforms"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
@@ -60,6 +64,8 @@ pub struct Call {
     pub answered_model: Option<String>,
     /// [`Self::sent`] has them with their extras.
     pub messages: Vec<Message>,
+    /// How many of the first messages come from members of their own, such as `system`, and not from the history.
+    pub system_outside_history: usize,
     /// The tools on offer, as the request defines them.
     pub tools: Vec<Value>,
     /// Every other member of the request.
@@ -81,8 +87,7 @@ pub struct Call {
     /// The part of that which stays for an hour or more.
     pub long_cache_write_tokens: Option<u64>,
     pub reasoning_tokens: Option<u64>,
-    /// The input and the output that the vendor charges for, if it says that apart from what the model read and wrote.
-    pub billed_tokens: Option<[u64; 2]>,
+    pub billing: Billing,
     pub timing: Timing,
     pub finish_reason: Option<String>,
     pub error: Option<String>,
@@ -103,6 +108,12 @@ pub struct Call {
     pub is_poll: bool,
     /// An answer in OpenAI's form says that Ollama gave it.
     pub is_from_ollama: bool,
+    /// The server that Ollama says it passed the call on to.
+    pub remote_host: Option<String>,
+    /// The model that it copies or builds on.
+    pub source_model: Option<String>,
+    /// The request lets the server drop input that does not fit, or the answer says that some was dropped.
+    pub may_be_truncated: bool,
     /// What messages have besides their text is kept by their place in `messages`. Most messages have none.
     pub(super) extras: BTreeMap<usize, Extras>,
     pub(super) answer_extras: Extras,
@@ -127,6 +138,12 @@ pub(super) struct Work {
     pub items: Option<Draft>,
     /// The request has members that only a web application's own page sends.
     pub is_from_a_page: bool,
+    /// The counts of each answer in a batch, by its index.
+    pub counts_by_answer: BTreeMap<u64, Usage>,
+    /// The last piece of a function call said that more of its arguments will follow.
+    pub awaits_arguments: bool,
+    /// The argument whose text the next piece continues, by its path.
+    pub open_argument: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -163,6 +180,7 @@ impl Call {
             model: None,
             answered_model: None,
             messages: Vec::new(),
+            system_outside_history: 0,
             tools: Vec::new(),
             settings: Map::new(),
             request_problem: None,
@@ -175,7 +193,7 @@ impl Call {
             cache_write_tokens: None,
             long_cache_write_tokens: None,
             reasoning_tokens: None,
-            billed_tokens: None,
+            billing: Billing::default(),
             timing: Timing::default(),
             finish_reason: None,
             error: None,
@@ -188,6 +206,9 @@ impl Call {
             continues: None,
             is_poll: false,
             is_from_ollama: false,
+            remote_host: None,
+            source_model: None,
+            may_be_truncated: false,
             extras: BTreeMap::new(),
             answer_extras: Extras::default(),
             work: Work { arguments: Budget::of(MAX_ARGUMENT_STRUCTURE), ..Work::default() },
@@ -209,6 +230,17 @@ impl Call {
         super::usage::number(&self.settings.get("options")?["num_ctx"]).filter(|window| *window > 0)
     }
 
+    pub fn usage(&self) -> Usage {
+        Usage {
+            input: self.input_tokens,
+            output: self.output_tokens,
+            cached: self.cached_input_tokens,
+            written: self.cache_write_tokens,
+            written_for_long: self.long_cache_write_tokens,
+            reasoning: self.reasoning_tokens,
+        }
+    }
+
     /// Whether the server has only taken the call on, and its answer has to be fetched later.
     pub fn is_queued(&self) -> bool {
         matches!(self.finish_reason.as_deref(), Some("queued" | "in_progress"))
@@ -225,6 +257,13 @@ impl Call {
         }
         members.retain(|_, value| !value.is_null());
         self.settings = members;
+        let setting = |key: &str| self.settings.get(key).unwrap_or(&Value::Null);
+        let tiers =
+            [setting("service_tier"), setting("serviceTier"), &setting("serviceTier")["type"], setting("speed")];
+        self.billing.ask_for_tier(tiers.into_iter().chain([&setting("performanceConfig")["latency"]]));
+        let is_on =
+            |key: &&str| !setting(key).is_blank() && !["disabled", "OFF", "NONE"].iter().any(|off| setting(key) == off);
+        self.may_be_truncated |= TRUNCATING_SETTINGS.iter().any(is_on);
     }
 
     pub(super) fn add_messages(&mut self, drafts: impl IntoIterator<Item = Draft>) {
@@ -235,6 +274,7 @@ impl Call {
                 return;
             }
             if message.is_tool_result() {
+                extras.has_error_flag = extras.is_error.is_some();
                 extras.is_error.get_or_insert(false);
                 extras.tool_name = self.tool_with_id(message.answers.as_deref()).or(extras.tool_name);
             }
@@ -307,6 +347,9 @@ impl Call {
     /// Moves the tool calls that were arriving into the answer.
     pub(super) fn end_tool_calls(&mut self) {
         for (mut call, text) in std::mem::take(&mut self.work.arriving).into_values() {
+            if call == ToolCall::default() && text.is_empty() {
+                continue;
+            }
             if !text.is_empty() {
                 call.arguments = super::json::parse_or_text(&text, &mut self.work.arguments);
             }
@@ -351,6 +394,10 @@ impl Call {
         if let Some(Draft { message, extras }) = self.work.answer.take() {
             self.answer = Some(message);
             self.answer_extras = extras;
+        }
+        let pictures = self.answer.as_ref().map(|answer| answer.images.len() as u64);
+        if !self.billing.parts.contains_key(&Unit::ImageOutput) {
+            self.billing.set_part(Unit::Picture, pictures);
         }
         self.finished &= recognised;
     }
@@ -400,6 +447,15 @@ impl Call {
         update(&mut self.cache_write_tokens, later.written);
         update(&mut self.long_cache_write_tokens, later.written_for_long);
         update(&mut self.reasoning_tokens, later.reasoning);
+    }
+
+    /// Counts one answer of a batch. The call's counts are the sums over all of them.
+    pub(super) fn count_answer(&mut self, index: u64, later: Usage) {
+        const MOST_ANSWERS: usize = 10_000;
+        let all = &mut self.work.counts_by_answer;
+        let earlier = if all.len() < MOST_ANSWERS { all.insert(index, later) } else { None };
+        self.work.usage = self.work.usage.minus(earlier.unwrap_or_default()).plus(later);
+        self.count(self.work.usage);
     }
 
     pub(super) fn time(&mut self, later: Timing) {

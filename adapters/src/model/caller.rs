@@ -6,7 +6,11 @@ use serde_json::{Map, Value};
 use tapstone_core::{Id, Tag};
 
 use super::{Call, json::Json};
-use crate::{credentials::MASK, http::Head, session_headers::SESSION_HEADERS};
+use crate::{
+    credentials::MASK,
+    http::Head,
+    session_headers::{PARENT_HEADERS, SESSION_HEADERS},
+};
 
 /// A sub-agent that shares its parent's session is told by this one.
 const AGENT_HEADER: &str = "x-claude-code-agent-id";
@@ -27,6 +31,8 @@ pub struct Caller {
     pub user: Option<String>,
     /// The client's own name for the conversation.
     pub session: Option<String>,
+    /// If a sub-agent sent the request, the session of the agent that started it.
+    pub parent_session: Option<String>,
     /// The client says that it has sent this request before.
     pub is_retry: bool,
     /// The recorded exchange that this is a copy of.
@@ -62,11 +68,13 @@ impl Caller {
         let unescaped = |name: String| percent_encoding::percent_decode_str(&name).decode_utf8_lossy().into_owned();
         let of_open_webui = || USER_HEADERS.iter().find_map(|name| header(name)).map(unescaped);
         let session = SESSION_HEADERS.iter().find_map(|name| header(name)).or(body_session);
+        let agent = header(AGENT_HEADER);
         let is_later_attempt = |attempt: String| attempt.starts_with("attempt=") && !attempt.starts_with("attempt=1");
         Self {
             app: header("user-agent"),
             user: user_header.and_then(header).or_else(of_open_webui).or(body_user),
-            session: session.map(|session| session + &header(AGENT_HEADER).unwrap_or_default()),
+            parent_session: PARENT_HEADERS.iter().find_map(|name| header(name)).or(agent.as_ref().and(session.clone())),
+            session: session.map(|session| session + &agent.unwrap_or_default()),
             is_retry: header("x-stainless-retry-count").is_some_and(|count| count != "0")
                 || header("amz-sdk-request").is_some_and(is_later_attempt),
             resends: header(Self::RESENDS_HEADER).and_then(|id| id.parse().ok()),

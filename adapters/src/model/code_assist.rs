@@ -10,7 +10,7 @@ use super::{
 };
 
 const WRAPPED: Api = Api {
-    reader: "tapstone:reader/code-assist/v2",
+    reader: "tapstone:reader/code-assist/v3",
     path: "v1internal:generateContent",
     history: None,
     read_request: request,

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     Call, Embeddings, Kind,
-    api::Api,
+    api::{Api, Bodies},
     json::{Json, plain},
     message::Draft,
     openai,
@@ -18,6 +18,7 @@ const CHAT: Api = Api {
     kind: Kind::Chat,
     path: "/v2/chat",
     place: Place::Shared,
+    bodies: Bodies::Json,
     any_case: false,
     fact_keys: &[
         "model",
@@ -59,7 +60,7 @@ fn count(call: &mut Call, usage: &Value) {
     let cached = number(&usage["cached_tokens"]);
     call.count(Usage { input: of("input_tokens"), output: of("output_tokens"), cached, ..Usage::default() });
     let [input, output] = ["input_tokens", "output_tokens"].map(|key| number(&usage["billed_units"][key]));
-    call.billed_tokens = input.map(|input| [input, output.unwrap_or(0)]);
+    call.billing.billed_tokens = input.map(|input| [input, output.unwrap_or(0)]);
 }
 
 fn end(call: &mut Call, reason: &Value, usage: &Value) {
@@ -111,7 +112,7 @@ fn add_older_parts(message: &mut Draft, from: &Value) {
 
 fn older_results(from: &Value) -> impl Iterator<Item = Draft> {
     from.items().iter().map(|sent| {
-        let mut result = Draft::result_of(sent["call"].text("name"), false);
+        let mut result = Draft::result_of(sent["call"].text("name"), None);
         result.extras.tool_name = result.answers.clone();
         result.text = plain(&sent["outputs"]);
         result
@@ -153,11 +154,14 @@ fn embed_request(call: &mut Call, _path: &str, mut request: Value) {
     call.take_rest(request);
 }
 
-fn vectors(call: &mut Call, answer: &Value) -> bool {
-    // They are one list, or one for each type of number.
-    let embeddings = &answer["embeddings"];
+/// Cohere gives one list of vectors, or one for each type of number.
+pub(super) fn vectors_in(embeddings: &Value) -> &[Value] {
     let of_a_type = embeddings.as_object().and_then(|types| types.values().find(|list| list.is_array()));
-    let vectors = of_a_type.unwrap_or(embeddings).items();
+    of_a_type.unwrap_or(embeddings).items()
+}
+
+fn vectors(call: &mut Call, answer: &Value) -> bool {
+    let vectors = vectors_in(&answer["embeddings"]);
     call.embeddings = vectors.first().map(|first| Embeddings { count: vectors.len(), dimensions: first.items().len() });
     count(call, &answer["meta"]);
     call.finished = true;

@@ -6,7 +6,9 @@ use super::json::Json;
 
 /// Every vendor reports errors under this key, as text or as an object with a message.
 pub(super) fn error_in(document: &Value) -> Option<String> {
-    words_of(&document["error"])
+    // MiniMax refuses under status 200, with a code of its own.
+    let outcome = &document["base_resp"];
+    words_of(&document["error"]).or_else(|| outcome.text("status_msg").filter(|_| !outcome["status_code"].is_blank()))
 }
 
 /// FastAPI servers, AWS and Cohere use these keys, which mean an error only under a status that says so.
@@ -16,8 +18,8 @@ pub(super) fn refusal_in(document: &Value) -> Option<String> {
 
 fn words_of(error: &Value) -> Option<String> {
     match error {
-        Value::Null | Value::Bool(false) => None,
-        Value::String(text) => Some(text.clone()).filter(|text| !text.is_empty()),
+        _ if error.is_blank() => None,
+        Value::String(text) => Some(text.clone()),
         other => Some(other.text("message").unwrap_or_else(|| other.to_string())),
     }
 }

@@ -4,8 +4,8 @@
 use serde_json::Value;
 
 use super::{
-    Call, Embeddings, Image, Kind,
-    api::Api,
+    Call, Embeddings, Image, Kind, Unit,
+    api::{Api, Bodies},
     json::{Json, plain},
     message::Draft,
     places::{Place, model_before_verb},
@@ -14,10 +14,11 @@ use super::{
 
 pub(super) const GENERATE: Api = Api {
     name: "gemini.generate",
-    reader: "tapstone:reader/gemini/v2",
+    reader: "tapstone:reader/gemini/v3",
     kind: Kind::Chat,
     path: ":generateContent",
     place: Place::Own,
+    bodies: Bodies::Json,
     any_case: false,
     // Code Assist's wrapper adds the first two.
     fact_keys: &[
@@ -32,6 +33,9 @@ pub(super) const GENERATE: Api = Api {
         "blockReason",
         "usageMetadata",
         "modelVersion",
+        "serviceTier",
+        "groundingMetadata",
+        "webSearchQueries",
     ],
     history: Some("contents"),
     read_request: request,
@@ -65,7 +69,10 @@ fn named(reason: &Value, names: &[&str]) -> Value {
 
 /// A request may spell a member in either of two ways.
 fn either<'a>(from: &'a Value, camel: &str, snake: &str) -> &'a Value {
-    from.get(camel).filter(|member| !member.is_null()).unwrap_or(&from[snake])
+    from.get(camel)
+        .filter(|member| !member.is_blank())
+        .or(from.get(snake).filter(|member| !member.is_blank()))
+        .unwrap_or(&Value::Null)
 }
 
 fn function_response(part: &Value) -> &Value {
@@ -104,14 +111,15 @@ fn add_part(message: &mut Draft, part: &Value) {
         _ if file.is_object() => {
             message.images.push(Image::at(either(file, "fileUri", "file_uri").as_str().unwrap_or_default()))
         }
+        _ if part.is_blank() => {}
         _ => message.add_other(part.first_key(), part),
     }
 }
 
 fn result(response: &Value) -> Draft {
     // Google's docs ask for a failure's details under this key.
-    let has_failed = !matches!(response["response"]["error"], Value::Null | Value::Bool(false));
-    let mut result = Draft::result_of(response.text("name"), has_failed);
+    let has_failed = !response["response"]["error"].is_blank();
+    let mut result = Draft::result_of(response.text("name"), Some(has_failed));
     result.extras.tool_name = response.text("name");
     result.text = plain(&response["response"]);
     response.list("parts").iter().for_each(|part| add_part(&mut result, part));
@@ -131,6 +139,7 @@ pub(super) fn request(call: &mut Call, path: &str, mut request: Value) {
     for key in ["systemInstruction", "system_instruction"] {
         request.take_member(key).items().iter().for_each(|content| add_content(call, "system", content));
     }
+    call.system_outside_history = call.messages.len();
     for content in request.take_member("contents").items() {
         add_content(call, if content["role"] == "model" { "assistant" } else { "user" }, content);
     }
@@ -157,6 +166,82 @@ fn count(call: &mut Call, usage: &Value) {
     };
     call.work.usage.update(counted);
     call.count(call.work.usage.with_reasoning_added());
+    let tokens = ["promptTokensDetails", "cacheTokensDetails", "candidatesTokensDetails"].map(|key| usage.list(key));
+    count_modalities(call, tokens, "tokenCount");
+    call.billing.set_tier(
+        usage
+            .get("serviceTier")
+            .filter(|tier| *tier != "standard")
+            .or(usage.get("trafficType"))
+            .or(usage.get("serviceTier")),
+    );
+}
+
+/// Takes the lists that split the input, the cached input and the output by modality. `key` names the count in an item.
+pub(super) fn count_modalities(call: &mut Call, [input, cached, output]: [&[Value]; 3], key: &str) {
+    let of = |list: &[Value], modality: &str| {
+        let items = list.iter().filter(|item| item.str("modality").eq_ignore_ascii_case(modality));
+        sum(items.map(|item| number(&item[key])))
+    };
+    for (modality, as_input, as_output) in [
+        ("audio", Unit::AudioInput, Unit::AudioOutput),
+        ("image", Unit::ImageInput, Unit::ImageOutput),
+        ("video", Unit::VideoInput, Unit::VideoOutput),
+    ] {
+        let from_cache = of(cached, modality).unwrap_or(0);
+        call.billing.set_part(as_input, of(input, modality).map(|count| count.saturating_sub(from_cache)));
+        call.billing.set_part(as_output, of(output, modality));
+    }
+    call.billing.set_part(Unit::CachedAudioInput, of(cached, "audio"));
+}
+
+/// Adds a part of an answer. Vertex can stream a function call as its name, and then as pieces of its arguments.
+fn add_answer_part(call: &mut Call, part: &Value) {
+    let function = &part["functionCall"];
+    let is_piece = call.work.awaits_arguments && function.is_object() && function.str("name").is_empty();
+    if !is_piece {
+        add_part(call.answer(), part);
+    }
+    if !function.is_object() {
+        return;
+    }
+    call.work.awaits_arguments = function["willContinue"] == true;
+    for piece in function.list("partialArgs") {
+        let path = piece.str("jsonPath");
+        let continues = call.work.open_argument.as_deref() == Some(path);
+        call.work.open_argument = (piece["willContinue"] == true).then(|| path.into());
+        let arguments = call.answer().tool_calls.last_mut().map(|tool| &mut tool.arguments);
+        let Some(slot) = arguments.and_then(|arguments| slot_at(arguments, path)) else { continue };
+        match (slot, piece["stringValue"].as_str()) {
+            (Value::String(text), Some(more)) if continues => *text += more,
+            (slot, _) => {
+                let value = ["stringValue", "numberValue", "boolValue"].iter().find_map(|key| piece.get(key));
+                *slot = value.cloned().unwrap_or_default();
+            }
+        }
+    }
+}
+
+/// The value at a path such as `$.stops[0].name`, which is made if it is not there.
+fn slot_at<'a>(mut value: &'a mut Value, path: &str) -> Option<&'a mut Value> {
+    const DEEPEST: usize = 32;
+    for step in path.strip_prefix('$')?.split(['.', '[']).filter(|step| !step.is_empty()).take(DEEPEST) {
+        let index = step.strip_suffix(']').and_then(|index| index.parse::<usize>().ok());
+        if value.is_null() {
+            *value = if index.is_some() { Value::Array(Vec::new()) } else { Value::Object(Default::default()) };
+        }
+        value = match (value, index) {
+            (Value::Array(items), Some(index)) => {
+                if index == items.len() {
+                    items.push(Value::Null);
+                }
+                items.get_mut(index)?
+            }
+            (Value::Object(members), None) => members.entry(step.trim_matches([']', '\'', '"'])).or_insert(Value::Null),
+            _ => return None,
+        };
+    }
+    Some(value)
 }
 
 pub(super) fn candidates(call: &mut Call, piece: &Value) -> bool {
@@ -166,9 +251,10 @@ pub(super) fn candidates(call: &mut Call, piece: &Value) -> bool {
             call.alternatives.entry(index).or_default().extend(parts.iter().map(|part| part.str("text")));
             continue;
         }
-        let answer = call.answer();
-        parts.iter().for_each(|part| add_part(answer, part));
-        answer.add_unknown_members(candidate, &["content", "safetyRatings", "logprobsResult"]);
+        parts.iter().for_each(|part| add_answer_part(call, part));
+        call.answer().add_unknown_members(candidate, &["content", "safetyRatings", "logprobsResult"]);
+        let queries = candidate["groundingMetadata"].list("webSearchQueries");
+        call.billing.set_part(Unit::GroundingQuery, Some(queries.len() as u64));
         call.stop(&named(&candidate["finishReason"], FINISH_REASONS));
     }
     call.stop(&named(&piece["promptFeedback"]["blockReason"], BLOCK_REASONS));
@@ -179,7 +265,7 @@ pub(super) fn candidates(call: &mut Call, piece: &Value) -> bool {
 }
 
 fn vectors(call: &mut Call, answer: &Value) -> bool {
-    let vectors = either(answer, "embeddings", "embedding").items();
+    let vectors = answer.get("embeddings").unwrap_or(&answer["embedding"]).items();
     let of_all = |first: &Value| Embeddings { count: vectors.len(), dimensions: first.list("values").len() };
     call.embeddings = vectors.first().map(of_all);
     count(call, &answer["usageMetadata"]);

@@ -10,6 +10,7 @@ const HOSTS: &[&str] = &[
     "api.openai.com",
     "??.api.openai.com",
     "chatgpt.com",
+    "gov.chatgpt.com",
     "api.anthropic.com",
     // Gemini, its command-line agents under a Google login, and Vertex.
     "generativelanguage.googleapis.com",
@@ -45,6 +46,7 @@ const HOSTS: &[&str] = &[
     "api.fireworks.ai",
     "api.perplexity.ai",
     "api.cerebras.ai",
+    "opencode.ai",
     "openrouter.ai",
     "router.huggingface.co",
 ];

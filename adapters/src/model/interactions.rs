@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{
     Call, Image,
     api::Api,
-    gemini::GENERATE,
+    gemini::{self, GENERATE},
     json::{Json, plain},
     message::Draft,
     places::Place,
@@ -27,6 +27,7 @@ const CREATE: Api = Api {
         "steps",
         "outputs",
         "usage",
+        "service_tier",
     ],
     history: None,
     read_request: request,
@@ -69,7 +70,7 @@ fn add_step(message: &mut Draft, step: &Value) {
 fn sent_step(step: &Value) -> Draft {
     let kind = step.str("type");
     if kind == "function_result" {
-        let mut result = Draft::result_of(step.text("call_id"), step["is_error"] == true);
+        let mut result = Draft::result_of(step.text("call_id"), Some(step["is_error"] == true));
         result.extras.tool_name = step.text("name");
         match &step["result"] {
             Value::Array(parts) => parts.iter().for_each(|part| add_step(&mut result, part)),
@@ -121,6 +122,9 @@ fn conclude(call: &mut Call, interaction: &Value) {
         ..Usage::default()
     };
     call.count(counted.with_reasoning_added());
+    let tokens = ["input", "cached", "output"].map(|side| usage.list(&format!("{side}_tokens_by_modality")));
+    gemini::count_modalities(call, tokens, "tokens");
+    call.billing.set_tier([&interaction["service_tier"]]);
     call.name_answer(&interaction["id"]);
     call.answered_by(&interaction["model"]);
     call.model = call.model.take().or_else(|| interaction.text("model"));

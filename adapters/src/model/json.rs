@@ -23,6 +23,8 @@ pub(super) trait Json {
     fn items(&self) -> &[Value];
     /// The name of an object's first member, by which some vendors tell what kind of part it is.
     fn first_key(&self) -> &str;
+    /// Whether it holds nothing but nulls, zeros and empty texts. Servers send such values for what is absent.
+    fn is_blank(&self) -> bool;
 }
 
 impl Json for Value {
@@ -52,6 +54,17 @@ impl Json for Value {
 
     fn first_key(&self) -> &str {
         self.as_object().and_then(|members| members.keys().next()).map_or("", String::as_str)
+    }
+
+    fn is_blank(&self) -> bool {
+        match self {
+            Self::Null => true,
+            Self::Bool(value) => !value,
+            Self::Number(number) => number.as_f64() == Some(0.0),
+            Self::String(text) => text.is_empty(),
+            Self::Array(items) => items.iter().all(Self::is_blank),
+            Self::Object(members) => members.values().all(Self::is_blank),
+        }
     }
 }
 

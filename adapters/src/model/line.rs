@@ -5,7 +5,10 @@ use tapstone_core::{
     event::{CallKind, Category, Failure, ModelCall, Typed},
 };
 
-use super::call::{Call, Fault, Kind};
+use super::{
+    Billing,
+    call::{Call, Fault, Kind},
+};
 use crate::secrets::Scanner;
 
 /// A line can never be erased, and people do paste a key where a model's name belongs.
@@ -34,6 +37,7 @@ impl Call {
         event.load = self.timing.load_micros;
         event.prompt = self.timing.prompt_micros;
         event.generation = self.timing.generation_micros;
+        event.special_rates = self.billing != Billing::default();
         event.finish_reason = without_secrets(self.finish_reason.as_deref());
         event
     }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     Call, Embeddings, Kind,
-    api::Api,
+    api::{Api, Bodies},
     json::{Json, plain},
     message::Draft,
     openai,
@@ -19,6 +19,7 @@ const COMPLETION: Api = Api {
     kind: Kind::Completion,
     path: "/completion",
     place: Place::Shared,
+    bodies: Bodies::Json,
     any_case: false,
     fact_keys: &[
         "model",
@@ -61,6 +62,7 @@ fn completion(call: &mut Call, piece: &Value) -> bool {
     call.answered_by(&piece["model"]);
     call.model = call.model.take().or_else(|| piece.text("model"));
     call.stop(&piece["stop_type"]);
+    call.may_be_truncated |= piece["truncated"] == true;
     call.finished = is_last;
     true
 }

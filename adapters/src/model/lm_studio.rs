@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     Call, Image, Kind,
-    api::Api,
+    api::{Api, Bodies},
     json::Json,
     message::Draft,
     places::Place,
@@ -18,6 +18,7 @@ pub(super) const APIS: &[Api] = &[Api {
     kind: Kind::Chat,
     path: "/api/v1/chat",
     place: Place::Shared,
+    bodies: Bodies::Json,
     any_case: false,
     fact_keys: &["model", "error", "message", "type", "result", "model_instance_id", "stats"],
     history: None,

@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::json::Json;
 use crate::text::{Unread, readable};
 
 /// A longer string without a space is data, such as base64, and no text.
@@ -55,6 +56,9 @@ pub struct Extras {
     /// If it is a tool's result, this tells whether the client says that the tool failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub is_error: Option<bool>,
+    /// The API has a flag for a tool's failure, so a result without it is a success.
+    #[serde(skip)]
+    pub has_error_flag: bool,
     /// What came of the tools that the server ran itself.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tool_results: Vec<ToolResult>,
@@ -66,6 +70,9 @@ pub struct Extras {
     pub attached: Vec<String>,
     #[serde(skip)]
     pub unread: Option<Unread>,
+    /// A checksum of those long runs, by which a changed file is noticed.
+    #[serde(skip)]
+    pub data_hash: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -98,10 +105,12 @@ pub(super) struct Draft {
 pub(super) static NO_EXTRAS: Extras = Extras {
     tool_name: None,
     is_error: None,
+    has_error_flag: false,
     tool_results: Vec::new(),
     other: Vec::new(),
     attached: Vec::new(),
     unread: None,
+    data_hash: 0,
 };
 
 impl Deref for Said<'_> {
@@ -132,6 +141,20 @@ impl Message {
         matches!(&*self.role, "system" | "developer")
     }
 
+    /// The text without the line that Claude Code puts before its system prompt, which differs in every request.
+    pub fn stable_text(&self) -> &str {
+        let Some(mut rest) = self.text.strip_prefix("x-anthropic-billing-header:").filter(|_| self.is_system()) else {
+            return &self.text;
+        };
+        let is_setting = |(setting, _): &(&str, &str)| {
+            setting.contains('=') && !setting.trim_start_matches(' ').contains(char::is_whitespace)
+        };
+        while let Some((_, after)) = rest.split_once(';').filter(is_setting) {
+            rest = after;
+        }
+        rest.trim_start()
+    }
+
     pub fn is_assistant(&self) -> bool {
         self.role == "assistant"
     }
@@ -147,11 +170,11 @@ impl Draft {
         Self { message, extras: Extras::default() }
     }
 
-    /// The result of the call with this id or name.
-    pub fn result_of(call: Option<String>, is_error: bool) -> Self {
+    /// The result of the call with this id or name. `is_error` is `None` if the API has no flag for a failure.
+    pub fn result_of(call: Option<String>, is_error: Option<bool>) -> Self {
         let mut draft = Self::new("tool", "");
         draft.answers = call;
-        draft.extras.is_error = Some(is_error);
+        draft.extras.is_error = is_error;
         draft
     }
 
@@ -185,12 +208,7 @@ impl Draft {
     /// Adds a member that holds something, unless it only repeats what a stream has just said.
     pub fn add_member(&mut self, key: &str, value: &Value) {
         const PARTS_SEARCHED: usize = 8;
-        let holds_something = match value {
-            Value::Array(items) => !items.is_empty(),
-            Value::Object(members) => !members.is_empty(),
-            _ => false,
-        };
-        if !holds_something {
+        if !(value.is_array() || value.is_object()) || value.is_blank() {
             return;
         }
         let part = json!({key: self.extras.without_data(value)});
@@ -216,6 +234,7 @@ impl Extras {
         match value {
             Value::String(text) if text.len() > LONGEST_WORD && text.bytes().all(|byte| byte.is_ascii_graphic()) => {
                 let (texts, coverage) = readable(format!("\"{text}").as_bytes(), "");
+                self.data_hash = self.data_hash.rotate_left(1) ^ crc32fast::hash(text.as_bytes());
                 // The first is the run itself.
                 self.attached.extend(texts.into_iter().skip(1));
                 self.unread = self.unread.take().or(coverage.extent.unread().cloned());

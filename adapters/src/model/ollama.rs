@@ -5,11 +5,11 @@ use tapstone_core::Id;
 
 use super::{
     Call, Embeddings, Image, Kind, Timing,
-    api::Api,
+    api::{Api, Bodies},
     json::{Json, plain},
     message::Draft,
     places::Place,
-    usage::{Usage, micros, sum},
+    usage::{Usage, micros, number, sum},
 };
 
 /// What chat pages send to their own server's `/api/chat`, and Ollama's clients do not.
@@ -17,10 +17,11 @@ const PAGE_MEMBERS: &[&str] = &["id", "trigger", "chatid", "chat_id", "conversat
 
 const GENERATE: Api = Api {
     name: "ollama.generate",
-    reader: "tapstone:reader/ollama/v1",
+    reader: "tapstone:reader/ollama/v2",
     kind: Kind::Completion,
     path: "/api/generate",
     place: Place::Own,
+    bodies: Bodies::Json,
     any_case: true,
     fact_keys: &[
         "model",
@@ -28,6 +29,7 @@ const GENERATE: Api = Api {
         "done",
         "done_reason",
         "prompt_eval_count",
+        "prompt_eval_cached_count",
         "eval_count",
         "total_duration",
         "load_duration",
@@ -58,11 +60,13 @@ const PULL: Api = Api {
     name: "ollama.pull",
     kind: Kind::Management,
     path: "/api/pull",
-    fact_keys: &["model", "name", "error", "status"],
+    fact_keys: &["model", "name", "destination", "error", "status"],
     read_request: management_request,
     read_answer: progress,
     ..GENERATE
 };
+
+pub(super) const DELETE: Api = Api { name: "ollama.delete", path: "/api/delete", bodies: Bodies::NoAnswer, ..PULL };
 
 pub(super) const APIS: &[Api] = &[
     GENERATE,
@@ -79,6 +83,7 @@ pub(super) const APIS: &[Api] = &[
     PULL,
     Api { name: "ollama.push", path: "/api/push", ..PULL },
     Api { name: "ollama.create", path: "/api/create", ..PULL },
+    Api { name: "ollama.copy", path: "/api/copy", ..DELETE },
     Api { name: "ollama.show", path: "/api/show", read_answer: description, ..PULL },
 ];
 
@@ -150,8 +155,10 @@ fn embed_request(call: &mut Call, _path: &str, mut request: Value) {
 
 fn management_request(call: &mut Call, _path: &str, request: Value) {
     let older_name = request.text("name").filter(|name| !name.is_empty() && !name.contains(char::is_whitespace));
+    let destination = request.text("destination");
+    call.source_model = request.text("source").or_else(|| request.text("from"));
     call.take_rest(request);
-    call.model = call.model.take().or(older_name);
+    call.model = call.model.take().or(older_name).or(destination);
 }
 
 fn generation(call: &mut Call, piece: &Value) -> bool {
@@ -165,6 +172,9 @@ fn generation(call: &mut Call, piece: &Value) -> bool {
     call.answer_ids.extend(name_of_context(&piece["context"]).filter(|_| call.answer_ids.is_empty()));
     add_figures(call, piece);
     call.stop(&piece["done_reason"]);
+    if piece["done_reason"] == "unload" && call.output_tokens.is_none() {
+        call.kind = Kind::Management;
+    }
     call.finished = done;
     true
 }
@@ -178,7 +188,9 @@ fn vectors(call: &mut Call, answer: &Value) -> bool {
 
 fn add_figures(call: &mut Call, piece: &Value) {
     call.answered_by(&piece["model"]);
-    call.count(Usage::of(&piece["prompt_eval_count"], &piece["eval_count"]));
+    call.remote_host = call.remote_host.take().or_else(|| piece.text("remote_host").filter(|host| !host.is_empty()));
+    let cached = number(&piece["prompt_eval_cached_count"]);
+    call.count(Usage { cached, ..Usage::of(&piece["prompt_eval_count"], &piece["eval_count"]) });
     let [total, load_micros, prompt_micros, generation_micros] =
         ["total_duration", "load_duration", "prompt_eval_duration", "eval_duration"]
             .map(|key| micros(&piece[key], 1e-3));
@@ -195,6 +207,7 @@ fn description(call: &mut Call, answer: &Value) -> bool {
 }
 
 fn progress(call: &mut Call, line: &Value) -> bool {
-    call.finished |= line["status"] == "success";
+    // Creating a model can report the success of a download on the way.
+    call.finished = line["status"] == "success";
     line["status"].is_string() && call.model.is_some()
 }

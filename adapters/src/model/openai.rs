@@ -1,12 +1,12 @@
 //! OpenAI's chat completions, completions, embeddings and images, in the dialects of the many servers that speak them.
 //!
-//! A completion stream is whole only at `[DONE]`.
+//! A completion stream is whole at `[DONE]`, or once its counts have followed its finish reason.
 
 use serde_json::Value;
 
 use super::{
-    Call, Embeddings, Image, Kind, Timing, ToolCall,
-    api::Api,
+    Call, Embeddings, Image, Kind, Timing, ToolCall, Unit,
+    api::{Api, Bodies},
     errors::error_in,
     json::{Json, parse_or_text, plain},
     message::Draft,
@@ -32,10 +32,11 @@ const KNOWN_MEMBERS: &[&str] = &[
 
 pub(super) const CHAT: Api = Api {
     name: "openai.chat",
-    reader: "tapstone:reader/openai/v2",
+    reader: "tapstone:reader/openai/v3",
     kind: Kind::Chat,
     path: "/v1/chat/completions",
     place: Place::Own,
+    bodies: Bodies::Json,
     any_case: true,
     fact_keys: &[
         "model",
@@ -50,6 +51,8 @@ pub(super) const CHAT: Api = Api {
         "timings",
         "time_info",
         "stats",
+        "service_tier",
+        "base_resp",
     ],
     history: Some("messages"),
     read_request: chat_request,
@@ -63,6 +66,14 @@ const COMPLETIONS: Api = Api {
     read_request: prompt_request,
     ..CHAT
 };
+pub(super) const IMAGES: Api = Api {
+    name: "openai.images",
+    path: "/images/generations",
+    place: Place::Shared,
+    fact_keys: &["model", "error", "message", "data", "type", "usage", "svg_usage"],
+    read_answer: pictures,
+    ..COMPLETIONS
+};
 
 pub(super) const APIS: &[Api] = &[
     CHAT,
@@ -75,14 +86,7 @@ pub(super) const APIS: &[Api] = &[
         read_answer: vectors,
         ..COMPLETIONS
     },
-    Api {
-        name: "openai.images",
-        path: "/images/generations",
-        place: Place::Shared,
-        fact_keys: &["model", "error", "message", "data", "type", "usage"],
-        read_answer: pictures,
-        ..COMPLETIONS
-    },
+    IMAGES,
 ];
 
 /// Content is text, or a list of typed parts.
@@ -136,11 +140,11 @@ fn add_words(message: &mut Draft, from: &Value, budget: &mut Budget) {
 
 pub(super) fn add_message(message: &mut Draft, from: &Value, budget: &mut Budget) {
     add_words(message, from, budget);
-    for call in from.list("tool_calls") {
-        let function = call.get("custom").filter(|custom| custom.is_object()).unwrap_or(&call["function"]);
+    for call in from.list("tool_calls").iter().filter(|call| !call.is_blank()) {
+        let function = call.get("custom").filter(|custom| !custom.is_blank()).unwrap_or(&call["function"]);
         message.tool_calls.push(tool_call(call.text("id"), function, budget));
     }
-    for function in from["function_call"].items() {
+    for function in from["function_call"].items().iter().filter(|function| !function.is_blank()) {
         message.tool_calls.push(tool_call(None, function, budget));
     }
 }
@@ -151,7 +155,8 @@ pub(super) fn chat_request(call: &mut Call, path: &str, mut request: Value) {
         message.answers = sent.text("tool_call_id");
         if message.is_tool_result() {
             message.extras.tool_name = sent.text("name");
-            message.extras.is_error = Some(sent["is_error"] == true || sent["status"] == "error");
+            message.extras.is_error =
+                sent["is_error"].as_bool().or(sent["status"].as_str().map(|status| status == "error"));
         }
         // Cohere's models say what they are about to do.
         message.reasoning += sent.str("tool_plan");
@@ -184,8 +189,15 @@ pub(super) fn count(call: &mut Call, usage: &Value) {
         return;
     }
     let either = |chat: &str, response: &str| usage.get(chat).filter(|it| !it.is_null()).unwrap_or(&usage[response]);
-    let of_input = either("prompt_tokens_details", "input_tokens_details");
-    let of_output = either("completion_tokens_details", "output_tokens_details");
+    let details = |names: &[&str]| {
+        names
+            .iter()
+            .map(|name| &usage[name])
+            .find(|it| it.as_object().is_some_and(|members| !members.is_empty()))
+            .unwrap_or(&Value::Null)
+    };
+    let of_input = details(&["prompt_tokens_details", "input_tokens_details", "input_token_details"]);
+    let of_output = details(&["completion_tokens_details", "output_tokens_details"]);
     let mut counted = Usage {
         cached: first(&[
             &of_input["cached_tokens"],
@@ -195,6 +207,10 @@ pub(super) fn count(call: &mut Call, usage: &Value) {
             &usage["num_cached_tokens"],
         ]),
         written: first(&[&of_input["cache_write_tokens"], &usage["cache_creation_input_tokens"]]),
+        written_for_long: first(&[
+            &usage["cache_creation"]["ephemeral_1h_input_tokens"],
+            &of_input["cache_creation_token_details"]["ephemeral_1h_input_tokens"],
+        ]),
         reasoning: first(&[&of_output["reasoning_tokens"], &usage["reasoning_tokens"]]),
         ..Usage::of(either("prompt_tokens", "input_tokens"), either("completion_tokens", "output_tokens"))
     };
@@ -209,6 +225,21 @@ pub(super) fn count(call: &mut Call, usage: &Value) {
         counted = counted.with_reasoning_added();
     }
     call.count(counted);
+    let cached_audio = number(&of_input["cached_tokens_details"]["audio_tokens"]);
+    let audio = number(&of_input["audio_tokens"]).map(|count| count.saturating_sub(cached_audio.unwrap_or(0)));
+    // Perplexity searches in every call.
+    let searches = number(&usage["num_search_queries"]).or(usage["search_context_size"].is_string().then_some(1));
+    for (unit, count) in [
+        (Unit::AudioInput, audio),
+        (Unit::CachedAudioInput, cached_audio),
+        (Unit::ImageInput, number(&of_input["image_tokens"])),
+        (Unit::HalfDayCacheWrite, number(&of_input["cache_write_tokens_details"]["ttl_12h_tokens"])),
+        (Unit::AudioOutput, number(&of_output["audio_tokens"])),
+        (Unit::ImageOutput, number(&of_output["image_tokens"])),
+        (Unit::Search, searches.or(number(&usage["server_tool_use"]["web_search_requests"]))),
+    ] {
+        call.billing.set_part(unit, count);
+    }
 }
 
 /// Groq gives these beside its counts, and Cerebras under `time_info`.
@@ -220,7 +251,10 @@ fn time(call: &mut Call, times: &Value) {
 
 fn add_figures(call: &mut Call, piece: &Value) {
     timings::add_llama_cpp_times(call, &piece["timings"]);
-    for usage in [&piece["x_groq"]["usage"], &piece["usage"]].into_iter().filter(|usage| usage.is_object()) {
+    call.billing.set_tier([&piece["service_tier"]]);
+    // Moonshot puts the counts of a stream into its last choice.
+    let places = [&piece["choices"][0]["usage"], &piece["x_groq"]["usage"], &piece["usage"]];
+    for usage in places.into_iter().filter(|usage| usage.is_object()) {
         count(call, usage);
         time(call, usage);
     }
@@ -230,7 +264,7 @@ fn add_figures(call: &mut Call, piece: &Value) {
 }
 
 fn add_tool_fragment(call: &mut Call, part: &Value) {
-    let function = part.get("custom").filter(|custom| custom.is_object()).unwrap_or(&part["function"]);
+    let function = part.get("custom").filter(|custom| !custom.is_blank()).unwrap_or(&part["function"]);
     let id = part.text("id").filter(|id| !id.is_empty());
     let arriving = &call.work.arriving;
     // Some servers send whole calls with no index, or all with the same one.
@@ -271,6 +305,8 @@ fn add_choice(call: &mut Call, choice: &Value, is_whole: bool) {
 
 pub(super) fn choices(call: &mut Call, piece: &Value) -> bool {
     add_figures(call, piece);
+    // The counts come last, in an event of their own, and some servers send no `[DONE]` after them.
+    call.finished |= call.finish_reason.is_some() && !piece["usage"].is_blank() && piece.list("choices").is_empty();
     let Some(choices) = piece["choices"].as_array() else { return false };
     call.work.ends_at_done = true;
     call.answered_by(&piece["model"]);
@@ -316,8 +352,8 @@ fn vectors(call: &mut Call, answer: &Value) -> bool {
 
 fn pictures(call: &mut Call, answer: &Value) -> bool {
     let pictures = match answer.str("type") {
-        "image_generation.partial_image" => return true,
-        "image_generation.completed" => std::slice::from_ref(answer),
+        "image_generation.partial_image" | "image_edit.partial_image" => return true,
+        "image_generation.completed" | "image_edit.completed" => std::slice::from_ref(answer),
         _ => answer.list("data"),
     };
     for picture in pictures {
@@ -327,6 +363,14 @@ fn pictures(call: &mut Call, answer: &Value) -> bool {
         call.answer().text += picture.str("revised_prompt");
     }
     count(call, &answer["usage"]);
+    if answer["usage"]["output_tokens_details"].is_blank() {
+        call.billing.set_part(Unit::ImageOutput, call.output_tokens);
+    }
+    if let Some(model) = answer["svg_usage"]["model"].as_str() {
+        let drawing = Usage::of(&answer["svg_usage"]["input_tokens"], &answer["svg_usage"]["output_tokens"]);
+        call.billing.add_model(model, drawing);
+        call.count(call.usage().plus(drawing));
+    }
     call.finished = true;
     !pictures.is_empty()
 }

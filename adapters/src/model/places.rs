@@ -52,6 +52,8 @@ pub(super) enum Place {
     Bedrock,
     /// The id of a stored answer follows it.
     Stored,
+    /// It is too common an ending to count anywhere but as the whole path.
+    Root,
 }
 
 /// The model that a path such as `/models/NAME:verb` names.
@@ -59,12 +61,15 @@ pub(super) fn model_before_verb(path: &str) -> Option<String> {
     Some(path.rsplit('/').next()?.rsplit_once(':')?.0.into())
 }
 
-/// Whether a model may well be served at `origin`, which is a host and port with or without a scheme.
-///
-/// That is so for the vendors, and for any machine on a private network, since nothing says what runs there.
+/// Whether `origin`, a host and port with or without a scheme, is a well-known vendor's.
+pub fn is_vendor_origin(origin: &str) -> bool {
+    is_vendor_host(&host_and_port(origin).0)
+}
+
+/// Whether the name or the port of `origin` suggests that it serves models.
 pub fn is_model_origin(origin: &str) -> bool {
-    let host = host_and_port(origin).0;
-    is_private_origin(origin)
+    let (host, port) = host_and_port(origin);
+    port == OLLAMA_PORT
         || is_vendor_host(&host)
         || host.split(['.', '-']).any(|word| HOST_WORDS.contains(&word))
         || HOST_ENDINGS.iter().any(|ending| host.ends_with(ending))
@@ -79,7 +84,7 @@ pub fn is_private_origin(origin: &str) -> bool {
         || PRIVATE_ENDINGS.iter().any(|ending| host.ends_with(ending))
 }
 
-fn host_and_port(origin: &str) -> (String, &str) {
+pub(super) fn host_and_port(origin: &str) -> (String, &str) {
     let authority = origin.split_once("://").map_or(origin, |(_, authority)| authority);
     let (host, port) = match authority.rsplit_once(':') {
         Some((host, port)) if !port.ends_with(']') => (host, port),
@@ -143,8 +148,9 @@ mod tests {
     }
 
     #[test]
-    fn vendors_and_private_machines_may_serve_models_and_other_sites_do_not() {
-        for origin in ["https://API.openai.com.", "bedrock-runtime.us-east-1.amazonaws.com:443", "gpu:8443", "[::1]:1"]
+    fn a_name_or_a_port_can_suggest_a_model_server() {
+        for origin in
+            ["https://API.openai.com.", "bedrock-runtime.us-east-1.amazonaws.com:443", "gpu:11434", "llm.test:1"]
         {
             assert!(is_model_origin(origin), "{origin}");
         }

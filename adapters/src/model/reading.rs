@@ -5,13 +5,14 @@ use std::io;
 use serde_json::Value;
 
 use super::{
-    api::Api,
-    body::{Body, Depth, Kept},
+    api::{Api, Bodies},
+    body::{Body, Bytes, Depth, Kept},
     call::{Call, Fault, Kind},
     documents::{self, Allowance, Document, Holds},
     errors::{error_in, refusal_in},
-    event_stream,
+    event_stream, forms,
     json::Json,
+    message::Draft,
     places::{Place, ends_with, resolved_path},
 };
 
@@ -26,7 +27,7 @@ impl Api {
         let mut call = self.empty_call();
         let mut request = None;
         if let Some(body) = kept.request {
-            match documents::first(body, &mut allowance, self.any_case) {
+            match self.request_document(body, depth, &mut allowance) {
                 Ok(value) => request = value,
                 Err(error) => call.request_problem = Some(error.to_string()),
             }
@@ -36,7 +37,17 @@ impl Api {
         let mut answer = Answer { is_refusal: kept.status.is_some_and(|status| status >= 400), ..Answer::default() };
         if let Some(body) = kept.response {
             answer.is_kept = true;
-            answer.problem = self.read_answers(&mut call, body, &mut allowance, &mut answer).err();
+            let is_plain = self.bodies == Bodies::Form && forms::wants_plain_text(&call) && !answer.is_refusal;
+            answer.problem = match is_plain {
+                true => read_plain_answer(&mut call, body, depth, &mut answer).err(),
+                false => self.read_answers(&mut call, body, &mut allowance, &mut answer).err(),
+            };
+            let is_empty = answer.problem.as_ref().is_some_and(|error| error.kind() == io::ErrorKind::UnexpectedEof);
+            if self.bodies == Bodies::NoAnswer && is_empty && !answer.is_refusal && call.model.is_some() {
+                answer.problem = None;
+                answer.is_recognised = true;
+                call.finished = true;
+            }
         }
         call.conclude(answer.is_recognised);
         answer.problem = answer.problem.or(if depth == Depth::Everything { call.limit_parts() } else { None });
@@ -50,6 +61,34 @@ impl Api {
         is_call.then_some(call)
     }
 
+    /// Whether the start of an answer holds generated content, and not only keep-alives and opening events.
+    pub fn has_generated(&self, start: Body<'_>) -> bool {
+        let mut call = self.empty_call();
+        let mut allowance = Allowance::new(Depth::Everything, self.fact_keys);
+        // The start of a stream ends in the middle of something, so an error is to be expected.
+        let _ = self.read_answers(&mut call, start, &mut allowance, &mut Answer::default());
+        let has_content = |draft: &Draft| {
+            !(draft.text.is_empty()
+                && draft.reasoning.is_empty()
+                && draft.tool_calls.is_empty()
+                && draft.images.is_empty())
+        };
+        call.end_tool_calls();
+        call.work.answer.iter().chain(&call.work.items).any(has_content)
+            || call.alternatives.values().any(|text| !text.is_empty())
+    }
+
+    fn request_document(&self, body: Body<'_>, depth: Depth, allowance: &mut Allowance) -> io::Result<Option<Value>> {
+        if self.bodies != Bodies::Form {
+            return documents::first(body, allowance, self.any_case);
+        }
+        let plain = forms::read_body(body, depth)?;
+        match forms::fields(&plain) {
+            None => documents::first(Body { bytes: Bytes::Memory(&plain), codings: &[] }, allowance, self.any_case),
+            form => Ok(form),
+        }
+    }
+
     /// Other programs have a `/messages`, an `/api/chat` and an `/api/create` too.
     fn is_foreign(&self, call: &Call, path: &str, answer: &Answer) -> bool {
         if answer.is_recognised {
@@ -60,7 +99,7 @@ impl Api {
         match self.place {
             _ if self.kind == Kind::Management => !path.eq_ignore_ascii_case(self.path) || !is_failure,
             _ if call.work.is_from_a_page && answer.is_kept => true,
-            Place::Stored => true,
+            Place::Stored | Place::Root => true,
             Place::Own if ends_with(path, self.path) => is_of_another_form && self.name.starts_with("ollama."),
             Place::Own | Place::Shared => is_of_another_form,
             Place::Bedrock => false,
@@ -105,6 +144,13 @@ impl Api {
             if call.part_count() > parts_before { Holds::APart } else { Holds::Nothing }
         })
     }
+}
+
+fn read_plain_answer(call: &mut Call, body: Body<'_>, depth: Depth, answer: &mut Answer) -> io::Result<()> {
+    call.answer().text = String::from_utf8_lossy(&forms::read_body(body, depth)?).into_owned();
+    call.finished = true;
+    answer.is_recognised = true;
+    Ok(())
 }
 
 /// What came of reading a response.

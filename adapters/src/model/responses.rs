@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    Call, Image,
+    Call, Image, Unit,
     api::Api,
     errors::error_in,
     json::{Json, plain},
@@ -28,6 +28,8 @@ pub(super) const RESPONSES: Api = Api {
         "incomplete_details",
         "reason",
         "usage",
+        "service_tier",
+        "output",
     ],
     history: Some("input"),
     read_request: request,
@@ -44,7 +46,10 @@ const ARGUMENT_MEMBERS: &[&str] = &["action", "actions", "operation", "code", "q
 const RESULT_MEMBERS: &[&str] = &["error", "output", "outputs", "results", "result", "tools"];
 
 fn first_of<'a>(item: &'a Value, members: &[&str]) -> Option<&'a Value> {
-    members.iter().map(|key| &item[key]).find(|member| !member.is_null())
+    members
+        .iter()
+        .map(|key| &item[key])
+        .find(|member| !member.is_null() && member.as_object().is_none_or(|members| !members.is_empty()))
 }
 
 fn is_output(item: &Value) -> bool {
@@ -62,8 +67,15 @@ fn has_failed(item: &Value) -> bool {
     };
     item["status"] == "failed"
         || item["is_error"] == true
-        || !item["error"].is_null()
+        || !item["error"].is_blank()
         || item.list("output").iter().any(is_bad_exit)
+}
+
+/// Whether a tool's result has a member that would show its failure. Clients call every result `completed`.
+fn has_status(item: &Value) -> bool {
+    item["is_error"].is_boolean()
+        || item["type"] == "apply_patch_call_output"
+        || item.list("output").iter().any(|output| output["outcome"].is_object())
 }
 
 /// Adds one item that the model or the server made.
@@ -96,7 +108,7 @@ fn add_item(message: &mut Draft, item: &Value, budget: &mut Budget) {
 
 /// The result of a tool that the client ran.
 fn result(item: &Value) -> Draft {
-    let mut result = Draft::result_of(call_id(item), has_failed(item));
+    let mut result = Draft::result_of(call_id(item), (has_failed(item) || has_status(item)).then(|| has_failed(item)));
     result.extras.tool_name = item.text("name");
     let output = first_of(item, RESULT_MEMBERS).unwrap_or(&Value::Null);
     for part in output.items() {
@@ -125,8 +137,9 @@ fn sent_item(item: &Value, budget: &mut Budget) -> Draft {
     message
 }
 
-fn request(call: &mut Call, path: &str, mut request: Value) {
+pub(super) fn request(call: &mut Call, path: &str, mut request: Value) {
     call.add_messages(request.take_member("instructions").as_str().map(|text| Draft::new("system", text)));
+    call.system_outside_history = call.messages.len();
     for item in request.take_member("input").items() {
         // A stored item comes back as its id alone, and so does a history that the server has summed up.
         if matches!(item.str("type"), "item_reference" | "compaction") {
@@ -160,6 +173,12 @@ fn response(call: &mut Call, response: &Value) {
         call.work.answer = Some(items);
     }
     openai::count(call, &response["usage"]);
+    call.billing.set_tier([&response["service_tier"]]);
+    for (unit, kind) in [(Unit::Search, "web_search_call"), (Unit::Picture, "image_generation_call")] {
+        // Opening a page that a search has found costs nothing.
+        let is_charged = |item: &&Value| item["type"] == kind && matches!(item["action"].str("type"), "" | "search");
+        call.billing.set_part(unit, Some(response.list("output").iter().filter(is_charged).count() as u64));
+    }
     call.stop(&response["status"]);
     call.stop(&response["incomplete_details"]["reason"]);
     call.finished = true;

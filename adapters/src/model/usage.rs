@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// What one document of an answer declares.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Usage {
+/// The token counts that a server declares.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
     /// All input, whether cached or not.
     pub input: Option<u64>,
     /// All output, with reasoning.
@@ -55,11 +55,11 @@ pub(super) fn update(count: &mut Option<u64>, later: Option<u64>) {
 }
 
 impl Usage {
-    pub fn of(input: &Value, output: &Value) -> Self {
+    pub(super) fn of(input: &Value, output: &Value) -> Self {
         Self { input: number(input), output: number(output), ..Self::default() }
     }
 
-    pub fn update(&mut self, later: Self) {
+    pub(super) fn update(&mut self, later: Self) {
         update(&mut self.input, later.input);
         update(&mut self.output, later.output);
         update(&mut self.cached, later.cached);
@@ -79,13 +79,26 @@ impl Usage {
         }
     }
 
+    /// A count that `self` lacks stays unknown.
+    pub fn minus(self, other: Self) -> Self {
+        let less = |count: Option<u64>, part: Option<u64>| Some(count?.saturating_sub(part.unwrap_or(0)));
+        Self {
+            input: less(self.input, other.input),
+            output: less(self.output, other.output),
+            cached: less(self.cached, other.cached),
+            written: less(self.written, other.written),
+            written_for_long: less(self.written_for_long, other.written_for_long),
+            reasoning: less(self.reasoning, other.reasoning),
+        }
+    }
+
     /// Use this for a vendor whose input leaves out what was read from its cache and written to it.
-    pub fn with_cache_added(self) -> Self {
+    pub(super) fn with_cache_added(self) -> Self {
         Self { input: sum([self.input, self.cached, self.written]), ..self }
     }
 
     /// Use this for a vendor whose output leaves out the reasoning.
-    pub fn with_reasoning_added(self) -> Self {
+    pub(super) fn with_reasoning_added(self) -> Self {
         Self { output: sum([self.output, self.reasoning]), ..self }
     }
 }

@@ -3,19 +3,22 @@
 use super::{
     Kind, anthropic,
     api::Api,
-    bedrock, code_assist, cohere, gemini, interactions, llama_cpp, lm_studio, ollama, openai,
-    places::{ends_with, resolved_path},
-    responses, vertex,
+    bedrock, code_assist, cohere, forms, gemini, interactions, llama_cpp, lm_studio, ollama, openai,
+    places::{Place, ends_with, resolved_path},
+    responses, scoring, sglang, vertex,
 };
 
 impl Api {
     /// The API that a request to `path`, which has no query, may be a call to, however the path is spelt.
     pub fn find(method: &str, path: &str) -> Option<&'static Self> {
         let is_post = method.eq_ignore_ascii_case("POST");
+        let routed = resolved_path(path);
+        if method.eq_ignore_ascii_case("DELETE") {
+            return ollama::DELETE.is_at(&routed).then_some(&ollama::DELETE);
+        }
         if !is_post && !method.eq_ignore_ascii_case("GET") {
             return None;
         }
-        let routed = resolved_path(path);
         let called = if is_post { Self::at(&routed) } else { None };
         let polled = if is_post { routed.strip_suffix("/cancel") } else { Some(&*routed) };
         called.or_else(|| {
@@ -42,6 +45,9 @@ const VENDORS: &[&[Api]] = &[
     lm_studio::APIS,
     cohere::APIS,
     llama_cpp::APIS,
+    sglang::APIS,
+    forms::APIS,
+    scoring::APIS,
 ];
 
 /// The ends of paths that run a model, and for which there is no reader.
@@ -52,17 +58,11 @@ const UNREAD_PATHS: &[&str] = &[
     "/v1/batches",
     "/messages/batches",
     "/v1/complete",
-    "/v1/moderations",
     "/v1/ocr",
     "/v1/videos",
     "/threads/runs",
     "/submit_tool_outputs",
-    "/images/edits",
-    "/images/variations",
     "/audio/speech",
-    "/audio/transcriptions",
-    "/audio/translations",
-    "/rerank",
     "/generate_stream",
     "/converse",
     "/converse-stream",
@@ -71,6 +71,9 @@ const UNREAD_PATHS: &[&str] = &[
     "/backend-api/conversation",
     "/backend-api/f/conversation",
     ":predictLongRunning",
+    ":batchGenerateContent",
+    ":asyncBatchEmbedContent",
+    "/async-invoke",
     ":serverStreamingPredict",
     ".BidiGenerateContent",
     "Service/BidiGenerateContent",
@@ -103,7 +106,7 @@ impl Likeness {
             return Self::Exact;
         }
         match Api::at(&path) {
-            Some(api) if api.kind == Kind::Management => Self::None,
+            Some(api) if api.kind == Kind::Management || api.place == Place::Root => Self::None,
             Some(api) if ends_with(&path, api.path) => Self::Exact,
             Some(_) => Self::Loose,
             None => Self::None,

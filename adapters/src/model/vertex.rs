@@ -14,7 +14,7 @@ use super::{
 
 const RAW: Api = Api {
     name: "vertex.raw",
-    reader: "tapstone:reader/vertex/v1",
+    reader: "tapstone:reader/vertex/v2",
     path: ":rawPredict",
     fact_keys: &[
         "model",
@@ -78,6 +78,7 @@ fn vectors(call: &mut Call, answer: &Value) -> bool {
     let of_all = |first: &&Value| Embeddings { count: vectors.len(), dimensions: first.list("values").len() };
     call.embeddings = vectors.first().map(of_all);
     let input = sum(vectors.iter().map(|vector| number(&vector["statistics"]["token_count"])));
+    call.may_be_truncated |= vectors.iter().any(|vector| vector["statistics"]["truncated"] == true);
     call.count(Usage { input, ..Usage::default() });
     call.finished = true;
     !vectors.is_empty()

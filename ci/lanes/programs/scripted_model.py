@@ -59,24 +59,46 @@ def response_events(request: dict[str, Any], counts: dict[str, int]) -> list[Any
     ]
 
 
+def message_events(request: dict[str, Any], counts: dict[str, int]) -> list[Any]:
+    usage = {"input_tokens": counts["input"], "output_tokens": counts["output"]}
+    message = {"id": f"msg_{call_id()}", "type": "message", "role": "assistant", "model": request["model"]}
+    return [
+        {"type": "message_start", "message": message | {"content": [], "usage": usage}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": sentence()}},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage},
+        {"type": "message_stop"},
+    ]
+
+
+def framed(event: Any) -> bytes:
+    name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
+    return f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+
+
+MAKERS = {"responses": response_events, "completions": chat_events, "messages": message_events}
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        make = MAKERS.get(self.path.split("?")[0].rsplit("/", 1)[1])
+        if not make:
+            return self.send_error(404)
         counts = {"input": len(body) // 4, "output": random.randrange(5, 50), "cached": len(body) // 8}
         with LOG, open("requests.jsonl", "a") as log:
             log.write(json.dumps({"body": body, "sender": self.headers["X-Truth"], **counts}) + "\n")
-        make = response_events if self.path.endswith("/responses") else chat_events
-        events = [event if isinstance(event, str) else json.dumps(event) for event in make(json.loads(body), counts)]
+        events = make(json.loads(body), counts)
         # The users' calls then overlap.
         time.sleep(random.random() / 20)
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        for event in events:
-            data = f"data: {event}\n\n".encode()
+        for data in map(framed, events):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
         # Clients hang up after the last event, and do not wait for this.
         time.sleep(0.05)

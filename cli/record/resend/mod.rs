@@ -6,7 +6,6 @@ mod request;
 use std::{
     io::{self, IsTerminal, Write},
     net::{Ipv4Addr, SocketAddr},
-    sync::atomic::Ordering::Relaxed,
 };
 
 use anyhow::{Context, ensure};
@@ -39,7 +38,7 @@ pub struct Args {
     /// The server to send to [default: OLLAMA_HOST, else 127.0.0.1:11434]. Never one that the ledger names
     #[arg(long, value_name = "URL")]
     upstream: Option<String>,
-    /// Change a setting in each body, as in options.temperature=0
+    /// Change a value in each body, as in options.temperature=0 or messages[0].content=Hello
     #[arg(long, value_name = "PATH=VALUE", value_parser = Edit::parse)]
     #[serde(skip)]
     set: Vec<Edit>,
@@ -106,7 +105,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     let us = listener.address;
     let recording = Recording::start(&settings, sources, listener, proxy, Some(Printer::start(io::stderr())?))?;
     let notes = recording.notes.clone();
-    let saw_model = recording.saw_model.clone();
+    let overview = recording.overview.clone();
     let mut answered = 0;
     let sending = async {
         tokio::select! {
@@ -119,7 +118,7 @@ pub fn main(mut settings: Settings, sources: &Sources, args: &Args) -> Result {
     if answered < calls.len() as u64 {
         text::note(format!("only {answered} of {count} got an answer"));
     }
-    if let (Some(before), true) = (only_session(&calls), saw_model.load(Relaxed)) {
+    if let (Some(before), true) = (only_session(&calls), overview.lock().has_model_call) {
         let ledger = sources.flags.get("ledger").and_then(|given| given.last());
         let ledger = ledger.map(|ledger| format!(" --ledger {}", text::shell_word(ledger))).unwrap_or_default();
         let [before, after] = [before, &session].map(text::shell_word);

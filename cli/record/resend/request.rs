@@ -55,9 +55,10 @@ pub fn build(reader: &mut Reader, entry: &Entry, changes: &Changes<'_>) -> Resul
             path = path.replacen(&old, &format!("/{model}"), 1);
         }
     }
+    let call = if changes.edits.is_empty() { None } else { reader.call(&detail)? };
     for edit in &edits {
         let json = str::from_utf8(&body).context("its body is not JSON")?;
-        body = edit.apply(json).context("its body cannot be changed so")?.into_bytes();
+        body = edit.apply(json, call.as_ref())?.into_bytes();
     }
 
     if message.masked {

@@ -216,6 +216,8 @@ events! {
             cache_write_tokens: Option<u64>,
             long_cache_write_tokens: Option<u64>,
             reasoning_tokens: Option<u64>,
+            /// The counts here do not give the price, as at a priority tier or with audio.
+            special_rates: bool,
             /// The microseconds that the server says it spent on this and on each of the next three.
             waited: Option<u64>,
             load: Option<u64>,

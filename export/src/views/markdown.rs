@@ -92,7 +92,14 @@ impl Page<'_> {
     fn turn(&mut self, turn: &Turn) -> io::Result<()> {
         let thread = if turn.thread > 0 { format!(", thread {}", turn.thread + 1) } else { String::new() };
         writeln!(self.out, "## Turn {}{thread}\n", turn.number)?;
-        turn.messages.iter().chain(&turn.answer).try_for_each(|shown| self.message(shown))?;
+        for change in &turn.changes {
+            self.block(&format!("Input {}: {}", change.kind, self.code(&change.part)), &change.text())?;
+        }
+        turn.messages
+            .iter()
+            .filter(|shown| !shown.is_change)
+            .chain(&turn.answer)
+            .try_for_each(|shown| self.message(shown))?;
         turn.warnings.iter().try_for_each(|warning| self.block("Warning", &warning.message))?;
         if turn.exchange.erased.is_some() {
             writeln!(self.out, "The content of this call was erased.\n")?;

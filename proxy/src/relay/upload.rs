@@ -169,6 +169,9 @@ impl<S: Sink> Relay<S> {
         } else if let Some(exchange) = self.exchanges.front_mut() {
             let _ = exchange.end(Request, failure.clone().into()).await;
         }
+        if failure.category == Category::Unreachable && self.shared.resets_when_unreachable {
+            return Err(Exit::Abort(failure));
+        }
         if !self.client.is_finishing() {
             Box::pin(self.answer(failure)).await;
         }

@@ -40,6 +40,8 @@ pub struct Demands {
     pub assertions: Vec<Assertion>,
     /// Believe an answer that says that it is a replay, and so no model's.
     pub allow_replayed: bool,
+    /// The hosts at which the user vouches that no model runs.
+    pub no_model_at: Vec<Pattern>,
     /// Something must match, as with provtrail's `--enforce`.
     pub enforce: bool,
 }
@@ -74,6 +76,13 @@ pub enum Verdict {
     Reported,
     /// Nothing was asserted, but something had to match and nothing does.
     NothingMatches,
+}
+
+impl Assertion {
+    /// Whether a model call that was not read could break it.
+    pub(super) fn is_limit(&self) -> bool {
+        !matches!(self, Self::MinCalls(_) | Self::NoGaps | Self::Observed)
+    }
 }
 
 impl State {

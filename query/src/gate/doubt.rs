@@ -1,7 +1,10 @@
 //! Whether an exchange that was not read as a model call may have been one all the same.
 
-use tapstone_adapters::model::{Kind, Likeness, is_model_origin};
-use tapstone_core::event::{Carried, Response, StreamClosed};
+use tapstone_adapters::model::{Kind, Likeness, is_harmless_path, names_a_model};
+use tapstone_core::{
+    Id,
+    event::{Carried, Response, StreamClosed},
+};
 
 use crate::{Detail, Entry, Error, Exchange, Outcome, Reader, Side, socket, unless_erased};
 
@@ -15,8 +18,10 @@ pub(super) enum Doubt {
     Socket,
     /// A tunnel that nothing looked into.
     Tunnel,
-    /// A connection of which nothing is known but its far end. It counts once that is seen to serve a model.
-    Elsewhere,
+    /// A request that names a model, on a path that has no reader.
+    NamesModel,
+    /// Any other request with a body that the server took. It counts only if that server serves models.
+    UnknownPath,
     NotKept,
     Unfinished,
     Unreadable,
@@ -27,7 +32,11 @@ impl Doubt {
         match self {
             Self::ClaimsReplay => "its answer claims to be a replay; --allow-replayed believes that",
             Self::Socket => "a WebSocket or other upgraded connection",
-            Self::Tunnel | Self::Elsewhere => "a tunnel; --intercept HOST reads it, and --host leaves it out",
+            Self::Tunnel => {
+                "a tunnel; record with --intercept HOST to read it, or vouch for it with --no-model-at HOST"
+            }
+            Self::NamesModel => "it names a model, and tapstone has no reading of it; see --no-model-at",
+            Self::UnknownPath => "it went to a model server, and tapstone has no reading of it",
             Self::NotKept => "its bytes were not kept",
             Self::Unfinished => "it is still open, or was cut off",
             Self::Unreadable => "tapstone has no reading of it",
@@ -36,7 +45,7 @@ impl Doubt {
 
     /// Whether the requests inside have paths and statuses of their own, which nobody saw.
     pub fn hides_requests(self) -> bool {
-        matches!(self, Self::Tunnel | Self::Elsewhere)
+        self == Self::Tunnel
     }
 }
 
@@ -44,37 +53,62 @@ impl Doubt {
 pub(super) fn of(reader: &mut Reader, entry: &Entry, exchange: &Exchange) -> Result<Option<Doubt>, Error> {
     let method = exchange.method.as_deref().map(str::to_ascii_uppercase);
     let likeness = Likeness::of(exchange.path());
-    let is_whole = exchange.outcome == Outcome::Complete;
     // Its head was erased, or never arrived.
     let has_no_path = exchange.target().is_empty();
-    match method.as_deref() {
-        _ if exchange.is_upgraded() => {
-            return of_socket(reader, entry, exchange, likeness != Likeness::None || has_no_path);
-        }
-        Some("CONNECT") => return Ok(of_tunnel(&reader.outline(entry)?, exchange)),
-        Some("POST") if likeness != Likeness::None => {}
-        Some("POST") | None if has_no_path && (!is_whole || exchange.omitted.is_some() || exchange.replayed) => {}
-        _ => return Ok(None),
+    if exchange.is_upgraded() {
+        return of_socket(reader, entry, exchange, likeness != Likeness::None || has_no_path);
+    }
+    if method.as_deref() == Some("CONNECT") {
+        return Ok(of_tunnel(&reader.outline(entry)?, exchange));
+    }
+    let is_on_model_path = method.as_deref() == Some("POST") && likeness != Likeness::None;
+    let only_asks = matches!(method.as_deref(), Some("GET" | "HEAD" | "OPTIONS" | "DELETE"));
+    let has_body = exchange.request_body.is_some_and(|body| body != Id::of(b""));
+    let may_have_sent = !only_asks && (has_no_path || exchange.request_body.is_none());
+    // Listing or describing a model names it in the path, and runs nothing.
+    let query = exchange.target().strip_prefix(exchange.path()).unwrap_or_default();
+    let url_names_model = names_a_model(if only_asks { query } else { exchange.target() }.as_bytes());
+    let is_redirect = matches!(exchange.status, Some(300..400));
+    if !(is_on_model_path || has_body || may_have_sent || url_names_model)
+        || is_redirect
+        || is_harmless_path(exchange.path())
+    {
+        return Ok(None);
     }
     let detail = reader.outline(entry)?;
-    let response = detail.get::<Response>().unwrap_or_default();
-    let never_left = response.answered_by.is_some() && exchange.origin.is_none();
-    let is_redirect = matches!(exchange.status, Some(300..400));
-    if never_left || is_redirect {
+    let never_left = detail.get::<Response>().is_some_and(|it| it.answered_by.is_some()) && exchange.origin.is_none();
+    if never_left {
         return Ok(None);
     }
-    let doubt = if exchange.replayed {
-        Doubt::ClaimsReplay
-    } else if exchange.omitted.is_some() {
-        Doubt::NotKept
-    } else if !is_whole {
-        Doubt::Unfinished
-    } else if is_call_all_the_same(reader, &detail, exchange, likeness)? {
-        Doubt::Unreadable
-    } else {
-        return Ok(None);
+    let was_accepted = exchange.status.is_none_or(|status| status < 400);
+    let is_whole = exchange.outcome == Outcome::Complete;
+    let body = match detail.message(Side::Request) {
+        Some(request) => unless_erased(reader.decoded(&request, MOST_SEARCHED))?,
+        None => None,
     };
-    Ok(Some(doubt))
+    let is_named = url_names_model || body.as_ref().is_some_and(|body| names_a_model(&body.bytes));
+    let is_read = body.is_some_and(|body| body.extent.unread().is_none()) && !has_no_path;
+    let looks_like_call = is_on_model_path || has_no_path || is_named;
+    Ok(match exchange {
+        _ if looks_like_call && exchange.replayed => Some(Doubt::ClaimsReplay),
+        _ if (is_on_model_path && exchange.omitted.is_some())
+            || (!is_read && (exchange.omitted.is_some() || exchange.erased.is_some())) =>
+        {
+            Some(Doubt::NotKept)
+        }
+        _ if (is_on_model_path || !is_read) && !is_whole => Some(Doubt::Unfinished),
+        _ if is_on_model_path && (likeness == Likeness::Exact && was_accepted || is_call(reader, &detail)?) => {
+            Some(Doubt::Unreadable)
+        }
+        _ if is_named => Some(Doubt::NamesModel),
+        _ if !is_read && was_accepted => Some(Doubt::Unreadable),
+        _ => was_accepted.then_some(Doubt::UnknownPath),
+    })
+}
+
+/// The release that recorded an exchange may have known fewer spellings of a path than we do.
+fn is_call(reader: &mut Reader, detail: &Detail) -> Result<bool, Error> {
+    Ok(reader.with_recovery(|reader| reader.read_call(detail))?.is_some_and(|call| call.kind != Kind::Management))
 }
 
 fn of_tunnel(detail: &Detail, exchange: &Exchange) -> Option<Doubt> {
@@ -85,7 +119,7 @@ fn of_tunnel(detail: &Detail, exchange: &Exchange) -> Option<Doubt> {
     if was_refused || was_read || was_silent {
         return None;
     }
-    Some(if exchange.origin.as_deref().is_none_or(is_model_origin) { Doubt::Tunnel } else { Doubt::Elsewhere })
+    Some(Doubt::Tunnel)
 }
 
 /// An application's own WebSocket is told from a model's by its path, its host and what the client says in it.
@@ -103,39 +137,12 @@ fn of_socket(
     }
     // Another protocol, such as SPDY, carries requests of its own, as a tunnel does.
     if !is_websocket || !is_kept {
-        let may_serve_models = exchange.origin.as_deref().is_none_or(is_model_origin);
-        return Ok(Some(if may_serve_models { Doubt::Tunnel } else { Doubt::Elsewhere }));
+        return Ok(Some(Doubt::Tunnel));
     }
     let mut is_doubtful = names_a_model(exchange.target().as_bytes());
     socket::socket_messages_while(reader, &detail, |found| {
         is_doubtful |= found.message.map_or(true, |message| names_a_model(&message.payload));
         Ok::<_, Error>(!is_doubtful)
     })?;
-    Ok(is_doubtful.then_some(Doubt::Socket))
-}
-
-/// Use this for a whole exchange on a model's path. The release that recorded it may have known fewer spellings than we do.
-fn is_call_all_the_same(
-    reader: &mut Reader,
-    detail: &Detail,
-    exchange: &Exchange,
-    likeness: Likeness,
-) -> Result<bool, Error> {
-    let was_accepted = exchange.status.is_none_or(|status| status < 400);
-    if likeness == Likeness::Exact && was_accepted {
-        return Ok(true);
-    }
-    if reader.with_recovery(|reader| reader.read_call(detail))?.is_some_and(|call| call.kind != Kind::Management) {
-        return Ok(true);
-    }
-    let Some(request) = detail.message(Side::Request).filter(|_| was_accepted) else { return Ok(false) };
-    let Some(body) = unless_erased(reader.decoded(&request, MOST_SEARCHED))? else { return Ok(false) };
-    Ok(body.whole().map_or(true, |body| names_a_model(&body)))
-}
-
-/// Tells whether a model is named as a member of some JSON, or a parameter of a URL.
-fn names_a_model(bytes: &[u8]) -> bool {
-    let lower = bytes.to_ascii_lowercase();
-    let spellings: [&[u8]; 3] = [br#""model""#, b"?model=", b"&model="];
-    spellings.iter().any(|spelling| memchr::memmem::find(&lower, spelling).is_some())
+    Ok(Some(if is_doubtful { Doubt::Socket } else { Doubt::UnknownPath }))
 }

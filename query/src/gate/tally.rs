@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use tapstone_adapters::model::{is_model_origin, is_package_host};
+
 use super::{
     demands::{Assertion, Demands, Finding, Gate, State},
     doubt::{self, Doubt},
@@ -42,8 +44,10 @@ struct Counts {
     secrets: Offenders,
     /// Calls whose requests could not be searched for secrets.
     unsearched: Offenders,
-    /// Unread tunnels to hosts that are not known to serve models, by host and port.
-    elsewhere: BTreeMap<String, Offenders>,
+    /// Exchanges that count as unread only if their host turns out to serve models, by host and port.
+    if_model_server: BTreeMap<String, Offenders>,
+    /// How many tunnels were passed over, by host and port.
+    excused_tunnels: BTreeMap<String, u64>,
     /// The hosts and ports that were seen to serve models.
     model_origins: HashSet<String>,
 }
@@ -134,7 +138,7 @@ impl<'a> Tally<'a> {
         if matched == Match::Yes {
             self.add_match(exchange, reader.prices);
         }
-        if self.demands.assertions.is_empty() {
+        if !self.demands.assertions.iter().any(Assertion::is_limit) {
             return Ok(());
         }
         if exchange.is_model_call() {
@@ -174,26 +178,25 @@ impl<'a> Tally<'a> {
             counts.unchecked.add(id());
         }
         for bill in exchange.bills() {
-            let model = bill.model.as_deref().unwrap_or("unnamed");
             counts.calls += 1;
-            for tokens in [bill.input, bill.output].into_iter().flatten() {
+            for tokens in [bill.usage.input, bill.usage.output].into_iter().flatten() {
                 counts.tokens = counts.tokens.saturating_add(tokens);
             }
-            let is_allowed_by = |assertion: &Assertion| match (assertion, &bill.model) {
-                (Assertion::OnlyModels(allowed), Some(model)) => {
-                    allowed.iter().any(|pattern| pattern.matches_model(model))
-                }
-                _ => false,
+            let is_allowed = |model: &str| {
+                self.demands.assertions.iter().any(|assertion| {
+                    matches!(assertion, Assertion::OnlyModels(allowed) if allowed.iter().any(|it| it.matches_model(model)))
+                })
             };
-            if !self.demands.assertions.iter().any(is_allowed_by) {
+            let asked = bill.model.as_deref().map_or(Some("unnamed"), |model| (!is_allowed(model)).then_some(model));
+            if let Some(model) = asked.or(bill.other_models().find(|model| !is_allowed(model))) {
                 counts.other_models.add(named(exchange, model));
             }
             if bill.may_be_undercounted() {
                 counts.uncounted.add(id());
             }
             match prices.cost(exchange, &bill) {
-                Some(cost) => counts.cost = counts.cost + cost,
-                None => counts.unpriced.add(named(exchange, model)),
+                Ok(cost) => counts.cost = counts.cost + cost,
+                Err(why) => counts.unpriced.add(named(exchange, &why.to_string())),
             }
         }
     }
@@ -206,8 +209,19 @@ impl<'a> Tally<'a> {
         let counts = &mut self.counts;
         let place = host_and_port(exchange);
         let description = named(exchange, &format!("to {place}: {}", doubt.explanation()));
-        if doubt == Doubt::Elsewhere && counts.elsewhere.len() < MOST_ORIGINS {
-            return counts.elsewhere.entry(place).or_default().add(description);
+        let origin = exchange.origin.as_deref().unwrap_or_default();
+        let is_vouched_for = self.demands.no_model_at.iter().any(|host| host.matches_origin(origin));
+        let is_excused = match doubt {
+            Doubt::ClaimsReplay => false,
+            Doubt::Tunnel => is_vouched_for || is_package_host(origin),
+            Doubt::UnknownPath => is_vouched_for || !is_model_origin(origin),
+            _ => is_vouched_for,
+        };
+        if is_excused && counts.if_model_server.len() < MOST_ORIGINS {
+            if doubt == Doubt::Tunnel {
+                *counts.excused_tunnels.entry(place.clone()).or_default() += 1;
+            }
+            return counts.if_model_server.entry(place).or_default().add(description);
         }
         // A model's error would have made it a failed call, if it had been read as one.
         let may_have_failed = doubt == Doubt::ClaimsReplay || exchange.status.is_some_and(|status| status >= 400);
@@ -220,8 +234,8 @@ impl<'a> Tally<'a> {
     pub fn conclude(mut self) -> Gate {
         let counts = &mut self.counts;
         for origin in &counts.model_origins {
-            if let Some(tunnels) = counts.elsewhere.remove(origin) {
-                counts.unread.absorb(tunnels);
+            if let Some(exchanges) = counts.if_model_server.remove(origin) {
+                counts.unread.absorb(exchanges);
             }
         }
         let mut gate = if counts.exchanges + counts.sources > 0 {
@@ -249,9 +263,9 @@ impl Counts {
 
     /// What a limit that holds has passed over.
     fn caveat(&self) -> String {
-        let count: u64 = self.elsewhere.values().map(|tunnels| tunnels.count).sum();
-        match self.elsewhere.keys().next() {
-            Some(host) => format!("; not counted: {count} unread to hosts not known to serve models, such as {host}"),
+        let count: u64 = self.excused_tunnels.values().sum();
+        match self.excused_tunnels.keys().next() {
+            Some(host) => format!("; not counted: {count} unread to hosts that serve no model, such as {host}"),
             None => String::new(),
         }
     }
@@ -276,8 +290,8 @@ impl Counts {
                 limit("max-tokens", above(tokens, most).or(self.uncounted.complaint(what)), tokens.to_string())
             }
             Assertion::NoSecrets(_) => {
-                let found = self.secrets.complaint("secrets sent to a model, which `tapstone search --secrets` lists");
-                let unsearched = self.unsearched.complaint("calls that could not be searched");
+                let found = self.secrets.complaint("secrets sent, which `tapstone search --secrets` lists");
+                let unsearched = self.unsearched.complaint("requests that could not be searched");
                 limit("no-secrets", found.or(unsearched), "none found".into())
             }
             Assertion::MaxCost(most) => {
@@ -287,8 +301,7 @@ impl Counts {
                 limit("max-cost", is_above.or(self.unpriced.complaint(what)), cost.to_string())
             }
             Assertion::NoTruncation => {
-                let what =
-                    "calls of which it cannot be told (that takes the request, and a token count or --ask-ollama)";
+                let what = "calls of which it cannot be told (that takes the request, a token count, and for a long prompt num_ctx or --ask-ollama)";
                 let complaint = self.truncated.complaint("calls that lost input").or(self.unchecked.complaint(what));
                 limit("no-truncation", complaint, format!("no sign of it; calls looked at: {calls}"))
             }

@@ -144,10 +144,10 @@ impl Reader {
         let status = exchange.status.filter(|_| messages[1].is_some());
         let mut call = api.read(Kept { path: exchange.path(), status, request, response }, Depth::Everything);
         if let (Some(call), Some(response)) = (&mut call, &messages[1])
-            && call.may_have_counts_in_head()
+            && call.may_have_facts_in_head()
             && let Some(head) = unless_erased(self.stored_bytes(response.head))?
         {
-            call.count_from_head(Head(&head));
+            call.read_head(Head(&head));
         }
         Ok(call)
     }

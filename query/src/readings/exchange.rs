@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tapstone_adapters::{
     http::Head,
-    model::{Call, Caller, Fault, Kind, Loaded, SocketCall, is_private_origin},
+    model::{Call, Caller, Fault, Kind, Loaded, SocketCall, is_private_origin, is_vendor_origin},
 };
 use tapstone_core::{
     Id, Retention, Tag,
@@ -12,8 +12,9 @@ use tapstone_core::{
 };
 
 use super::{
-    gist,
+    first_token, gist,
     link::{Link, Unplaced, id_key},
+    lost,
     notes::{Earlier, Prompt},
     outline::Outline,
     servers::Servers,
@@ -88,6 +89,10 @@ fn read_content(
     }
     note_server(reader, detail, exchange, &mut memory.servers)?;
     if exchange.readable_api().is_none() {
+        // Its path was erased, and so was the stream that could tell a token from a keep-alive.
+        if exchange.streamed && !exchange.api.as_deref().is_some_and(|api| api.starts_with("ollama.")) {
+            exchange.first_token_micros = None;
+        }
         return Ok(Read::default());
     }
 
@@ -96,6 +101,14 @@ fn read_content(
     let is_whole = has_whole_bodies(reader, detail)? && !call.as_ref().is_some_and(|call| call.is_over_limit);
     if is_whole || (!exchange.notes.has_call_line && call.is_some()) {
         exchange.take_reading(call.as_ref());
+    }
+    if exchange.streamed && exchange.is_model_call() {
+        // Ollama sends nothing before its first token.
+        let starts_with_content = exchange.api.as_deref().is_some_and(|api| api.starts_with("ollama."));
+        exchange.first_token_micros = match starts_with_content {
+            true => exchange.notes.first_byte_micros,
+            false => unless_erased(first_token::of(reader, detail, exchange))?.flatten(),
+        };
     }
     let Some(call) = call.filter(|call| call.kind != Kind::Management && exchange.api.is_some()) else {
         return Ok(Read::default());
@@ -242,6 +255,7 @@ fn read_socket(
 ) -> Result<Read, Error> {
     let mut read = Read::default();
     let mut fault = None;
+    let mut may_be_truncated = false;
     let is_whole = socket::socket_calls(reader, detail, |reader, found: SocketCall| {
         let call = &found.call;
         if exchange.notes.socket_calls.len() == MOST_SOCKET_CALLS {
@@ -253,6 +267,7 @@ fn read_socket(
         let outline = Outline::default().with(call);
         exchange.add_socket_call(&found);
         exchange.add_warnings(warnings::of_call(call));
+        may_be_truncated |= call.may_be_truncated;
         if is_first {
             exchange.name_caller(&caller);
             let link = place(reader, exchange, call, &outline, &caller)?;
@@ -270,7 +285,7 @@ fn read_socket(
         Ok(())
     })?;
     exchange.notes.has_unread_messages |= !is_whole;
-    exchange.notes.is_input_checked = true;
+    exchange.notes.is_input_checked = !may_be_truncated;
     if exchange.socket_calls.is_some() && exchange.outcome != Outcome::Open {
         let is_cut_short = !is_whole && exchange.notes.traffic_failure.is_some();
         exchange.conclude_call(fault.or(is_cut_short.then_some(Category::Unfinished.word())), false);
@@ -278,7 +293,7 @@ fn read_socket(
     Ok(read)
 }
 
-/// Other servers refuse a prompt that is too long, so only Ollama's counts are judged.
+/// Only Ollama's counts can lead to a warning. Other servers' counts only show whether the input is known to have fitted.
 fn judge_input(
     reader: &Reader,
     exchange: &mut Exchange,
@@ -289,14 +304,23 @@ fn judge_input(
 ) -> Result<(), Error> {
     let origin = exchange.origin.as_deref();
     let is_native = call.api.starts_with("ollama.");
-    let shows_it =
-        (is_native && call.finished) || call.is_from_ollama || origin.is_some_and(|it| it.ends_with(":11434"));
-    let is_ollama = servers.is_ollama(&reader.index, origin, shows_it)? || is_native;
     let gives_no_sign = matches!(call.api, "openai.responses" | "openai.embeddings" | "anthropic.messages");
+    let is_on_its_port =
+        origin.is_some_and(|it| it.ends_with(":11434")) && (gives_no_sign || call.api.starts_with("openai."));
+    let shows_it = is_native || call.is_from_ollama || is_on_its_port;
+    // A gateway leads to other servers too, so what one model shows says nothing of the next.
+    let is_ollama = (shows_it || gives_no_sign) && servers.is_ollama(&reader.index, exchange, shows_it)?;
     let may_be_ollama = is_ollama || (gives_no_sign && origin.is_some_and(is_private_origin));
     let has_run = exchange.status == Some(200) && !matches!(call.finish_reason.as_deref(), Some("unload"));
     exchange.notes.is_input_checked = true;
-    if !may_be_ollama || !has_run {
+    if !has_run {
+        return Ok(());
+    }
+    if !may_be_ollama || exchange.remote_host.is_some() {
+        // OpenRouter shortens a long prompt for a small model, unless it is told not to.
+        let refuses = origin.is_some_and(|it| is_vendor_origin(it) && !it.ends_with("openrouter.ai"));
+        exchange.notes.is_input_checked =
+            (refuses && !call.may_be_truncated) || lost::is_counted_in_full(call, outline.size);
         return Ok(());
     }
     let asked_window = call.asked_window().filter(|_| is_native);
@@ -341,11 +365,13 @@ impl Exchange {
     fn name_caller(&mut self, caller: &Caller) {
         self.app = caller.app.clone();
         self.user = caller.user.clone();
+        self.notes.resends = caller.resends;
     }
 
     fn note_questions(&mut self, call: &Call, outline: &Outline) {
         let mut new = call.messages.iter().rev().take_while(|message| !message.is_assistant());
         self.notes.asks = new.any(|message| gist::question_in(message).is_some());
+        self.notes.offers_tools = !call.tools.is_empty();
         self.notes.first_question = outline.first_question.clone();
         self.notes.last_question = outline.last_question.clone();
     }

@@ -4,10 +4,22 @@ use tapstone_adapters::model::{Call, Fault, Kind, SocketCall};
 use tapstone_core::event::{Category, ModelCall};
 
 use super::{gist, notes::Notes};
-use crate::{Exchange, Outcome, activity::has_failed, money::Bill};
+use crate::{
+    Exchange, Outcome,
+    activity::{ToolOutcome, tool_outcome},
+    bill::Bill,
+};
 
 /// So many names of tools are kept for a call.
 const MOST_TOOLS: usize = 256;
+const OLLAMA_CLOUD: &str = "https://ollama.com";
+
+/// Ollama passes a call on to its cloud if the model's tag is `cloud` or ends in `-cloud`.
+fn is_cloud_model(model: &str) -> bool {
+    model
+        .rsplit_once(':')
+        .is_some_and(|(_, tag)| tag.rsplit('-').next().is_some_and(|end| end.eq_ignore_ascii_case("cloud")))
+}
 
 impl Exchange {
     /// What it is about: the start of the question that it asks, or else the first tool that its answer calls.
@@ -41,6 +53,8 @@ impl Exchange {
         self.api = call.api;
         self.kind = call.kind.map(|kind| kind.to_string());
         self.streamed = call.streamed;
+        self.remote_host = call.model.as_deref().filter(|model| is_cloud_model(model)).map(|_| OLLAMA_CLOUD.into());
+        self.notes.has_special_rates = call.special_rates;
         self.model = call.model;
         self.answered_model = call.answered_model;
         self.finish_reason = call.finish_reason;
@@ -60,7 +74,11 @@ impl Exchange {
     pub(super) fn take_reading(&mut self, call: Option<&Call>) {
         self.take_line(call.map(Call::event).unwrap_or_default());
         self.answered_model = call.and_then(|call| call.answered_model.clone());
-        self.notes.billed_tokens = call.and_then(|call| call.billed_tokens);
+        if let Some(call) = call {
+            self.notes.billing = self.notes.has_special_rates.then(|| Box::new(call.billing.clone()));
+            self.notes.source_model = call.source_model.as_deref().map(gist::start_of);
+            self.remote_host = call.remote_host.as_deref().map(gist::start_of).or(self.remote_host.take());
+        }
         if self.outcome == Outcome::Open {
             return;
         }
@@ -94,7 +112,8 @@ impl Exchange {
     pub(super) fn note_tools(&mut self, call: &Call, new_messages: Option<u32>) {
         let new = call.sent().rev().take(new_messages.map_or(usize::MAX, |count| count as usize));
         let of_server = call.answered().map_or(&[][..], |answer| &answer.extras.tool_results);
-        let failed = new.filter(has_failed).count() + of_server.iter().filter(|result| result.is_error).count();
+        let failed = new.filter(|said| tool_outcome(said) == Some(ToolOutcome::Failed)).count()
+            + of_server.iter().filter(|result| result.is_error).count();
         self.notes.failed_tools = self.notes.failed_tools.saturating_add(failed as u32);
         let calls = call.answer.as_ref().map_or(&[][..], |answer| &answer.tool_calls);
         let room = MOST_TOOLS.saturating_mul(self.notes.socket_calls.len().max(1)).min(16 * MOST_TOOLS);
@@ -140,9 +159,16 @@ impl Exchange {
         if !self.notes.has_call_line {
             self.take_line(ModelCall::default());
         }
-        let Notes { traffic_failure, client_left, has_call_line, long_cache_write_tokens, .. } =
-            std::mem::take(&mut self.notes);
-        self.notes = Notes { traffic_failure, client_left, has_call_line, long_cache_write_tokens, ..Notes::default() };
+        let of_lines = std::mem::take(&mut self.notes);
+        self.notes = Notes {
+            traffic_failure: of_lines.traffic_failure,
+            client_left: of_lines.client_left,
+            has_call_line: of_lines.has_call_line,
+            long_cache_write_tokens: of_lines.long_cache_write_tokens,
+            has_special_rates: of_lines.has_special_rates,
+            first_byte_micros: of_lines.first_byte_micros,
+            ..Notes::default()
+        };
         self.conversation = None;
         self.previous = None;
         self.client = None;

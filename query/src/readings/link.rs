@@ -116,6 +116,10 @@ impl Unplaced<'_> {
         self.caller.session.as_deref().map(|session| Fingerprint::of("session", session))
     }
 
+    fn parent_session(&self) -> Option<Fingerprint> {
+        self.caller.parent_session.as_deref().map(|session| Fingerprint::of("session", session))
+    }
+
     fn earlier(&self, key: Fingerprint, context: Option<Fingerprint>, most: usize) -> Result<Vec<Exchange>, Error> {
         let mut found = self.index.with_clue(key, context, self.exchange.seq, most)?;
         found.retain(|other| !differ(&other.user, &self.exchange.user));
@@ -244,7 +248,7 @@ impl Unplaced<'_> {
 
     /// `None` if `other` cannot have given the answer at `at`, or if too little says that it did.
     fn fit(&self, other: &Exchange, at: usize) -> Option<Fit> {
-        let answered = other.time.0.saturating_add_unsigned(other.first_token_micros.unwrap_or(0));
+        let answered = other.time.0.saturating_add_unsigned(other.notes.first_byte_micros.unwrap_or(0));
         let is_too_late = other.run == self.exchange.run && answered > self.exchange.time.0;
         if is_too_late || differ(&other.user, &self.exchange.user) {
             return None;
@@ -342,8 +346,14 @@ impl Unplaced<'_> {
         let Some(session) = self.session() else { return Ok(()) };
         let latest = self.earlier(session, None, LATEST)?;
         link.conversation = latest.first().and_then(|other| other.conversation);
+        if link.conversation.is_none() {
+            // The task's first call may be its main agent's or a sub-agent's.
+            let task = self.parent_session().unwrap_or(session);
+            let member = self.earlier(task, None, 1)?.pop().or(self.earlier(task, Some(task), 1)?.pop());
+            link.conversation = member.and_then(|other| other.conversation);
+        }
         let is_over = |other: &Exchange| {
-            let took = other.first_token_micros.or(other.duration_micros);
+            let took = other.notes.first_byte_micros.or(other.duration_micros);
             took.is_some_and(|took| other.time.0.saturating_add_unsigned(took) <= self.exchange.time.0)
         };
         let same_thread = latest.into_iter().find(|other| other.notes.trace.system == self.outline.system);
@@ -391,6 +401,9 @@ impl Unplaced<'_> {
         let keys = self.original()?.map_or([self.session(), None], |original| self.copy_keys(&original));
         for key in keys.into_iter().flatten() {
             index.leave_clue(key, None, seq)?;
+        }
+        if let Some(task) = self.parent_session() {
+            index.leave_clue(task, Some(task), seq)?;
         }
         match &link.previous {
             Some(previous) => index.leave_clue(next_key(previous.seq), asked, seq)?,

@@ -2,12 +2,14 @@
 //!
 //! It first drops the oldest messages, but for the system's, until the rest fits its window. If the last message alone
 //! is too long, it cuts tokens from the front: down to the window, or in later versions to just over half of it.
+//! If the answer then fills the window, it drops more of the prompt and goes on.
 
 use serde::{Deserialize, Serialize};
+use tapstone_adapters::model::{Call, Kind};
 
 use super::{
     notes::Prompt,
-    size::{Estimate, Gauge, Lesson},
+    size::{Estimate, Gauge, Lesson, Size},
 };
 use crate::{Warning, WarningKind};
 
@@ -15,6 +17,10 @@ use crate::{Warning, WarningKind};
 const SMALLEST_WINDOW: u64 = 128;
 /// No model's own window is taken to be smaller.
 const SMALLEST_OWN_WINDOW: u64 = 512;
+/// No version of Ollama has had a smaller window by default.
+const SMALLEST_DEFAULT_WINDOW: u64 = 2048;
+/// About the most tokens that a picture takes.
+const IMAGE_TOKENS: f64 = 1500.0;
 /// Later versions keep half the window and a few tokens from the start.
 const BEYOND_HALF: std::ops::RangeInclusive<u64> = 1..=5;
 
@@ -30,6 +36,8 @@ pub(super) struct Seen {
 pub(super) struct Case<'a> {
     pub prompt: &'a Prompt,
     pub counted: Option<u64>,
+    /// The tokens of the answer.
+    pub generated: u64,
     /// This is the window as the server reported it or the request named it.
     pub window: Option<u64>,
     pub gauge: &'a Gauge,
@@ -41,7 +49,7 @@ pub(super) struct Case<'a> {
 #[derive(Default)]
 pub(super) struct Judgement {
     pub warnings: Vec<Warning>,
-    /// There was enough to go by.
+    /// The call is shown either to have lost input or to have fitted.
     pub is_judged: bool,
     /// It may have lost input, which could show once more is known of the model.
     pub is_doubtful: bool,
@@ -52,6 +60,26 @@ pub(super) struct Judgement {
 
 fn is_round(count: u64) -> bool {
     count >= SMALLEST_WINDOW && (count.is_power_of_two() || count.is_multiple_of(1024) || count.is_multiple_of(1000))
+}
+
+/// Whether a count is just what a window would leave. Some versions keep one token free.
+fn is_at_round_window(count: u64) -> bool {
+    is_round(count) || is_round(count.saturating_add(1))
+}
+
+/// Whether the count of a server that is not known to be Ollama accounts for all of the messages, which have this `size`.
+pub(super) fn is_counted_in_full(call: &Call, size: Size) -> bool {
+    let estimate = Gauge::default().estimate(size);
+    let is_tiny = estimate.at_most() < SMALLEST_WINDOW as f64 && call.continues.is_none();
+    // With a history that the server keeps, the count cannot be compared with anything.
+    let is_comparable = !call.may_be_truncated || (call.continues.is_none() && call.kind != Kind::Embedding);
+    let is_full = |counted: u64| {
+        let least = if call.may_be_truncated { estimate.tokens - estimate.spread } else { estimate.at_least() };
+        let may_be_window = counted >= SMALLEST_OWN_WINDOW
+            && counted.checked_next_power_of_two().is_some_and(|window| window - counted <= 1);
+        counted as f64 >= least && !may_be_window
+    };
+    is_tiny || (is_comparable && call.input_tokens.is_some_and(is_full))
 }
 
 /// Two digits are all that an estimate is good for.
@@ -89,7 +117,8 @@ impl Case<'_> {
         // Only a count that is far too low tells half a window from a prompt that happens to be that long.
         let is_halved = |window: &u64| exceeds(counted) && may_exceed(*window);
         if let Some(window) = self.window() {
-            let fills = counted == window || (self.prompt.is_embedding && counted + 2 >= window && counted < window);
+            let fills =
+                window.checked_sub(counted).is_some_and(|free| free <= if self.prompt.is_embedding { 2 } else { 1 });
             // With a history that happens to fill the window, the last message alone is much shorter than that.
             let whole = self.estimate();
             let fits_exactly = (whole.tokens - window as f64).abs() < whole.spread;
@@ -138,13 +167,65 @@ impl Case<'_> {
         !self.prompt.has_images && counted as f64 + largest < self.least_window(counted)
     }
 
-    /// Whether a message could be missing although the count is not low enough to show it.
-    fn may_hide_a_loss(&self, whole: Estimate, counted: u64) -> bool {
+    /// Whether the count is too low for the last message and the system's, whatever a window would leave of them.
+    fn lacks_last_message(&self, counted: u64) -> bool {
+        self.gauge.estimate(self.prompt.core).at_least() > counted as f64
+    }
+
+    /// How a message could be missing although the count is not low enough to show it: the count is somewhat low, or
+    /// the estimate is too rough for one message to stand out.
+    fn signs_of_hidden_loss(&self, whole: Estimate, counted: u64) -> (bool, bool) {
+        if !self.prompt.has_history || self.has_room(counted) {
+            return (false, false);
+        }
         let history = self.prompt.size - self.prompt.core;
         let message = self.gauge.estimate(history).tokens / f64::from(history.message_count().max(1));
-        let is_sharp = 4.0 * whole.spread < message;
-        let is_low = (counted as f64) < whole.tokens - 1.5 * whole.spread;
-        self.prompt.has_history && !self.has_room(counted) && (is_low || !is_sharp)
+        ((counted as f64) < whole.tokens - 1.5 * whole.spread, 4.0 * whole.spread >= message)
+    }
+
+    /// The window, or else the smallest that Ollama is likely to have had.
+    fn likely_window(&self) -> u64 {
+        self.window().unwrap_or(self.seen.largest.0.max(SMALLEST_DEFAULT_WINDOW))
+    }
+
+    /// Whether a call without a warning is shown to have kept all of its input.
+    fn is_shown_to_fit(&self, whole: Estimate, counted: u64) -> bool {
+        let (is_low, is_rough) = self.signs_of_hidden_loss(whole, counted);
+        let images = if self.prompt.has_images { IMAGE_TOKENS } else { 0.0 };
+        let with_one_more = counted as f64 + self.gauge.estimate(self.prompt.largest).at_most() + images;
+        let is_roomy = with_one_more < self.likely_window() as f64;
+        // Without a window, any round number that the prompt reached or the answer passed could be one.
+        let total = counted.saturating_add(self.generated);
+        let next_round = [1000, 1024].map(|step| counted.max(self.likely_window()).div_ceil(step).saturating_mul(step));
+        let may_have_filled = self.window().is_none()
+            && (is_at_round_window(counted)
+                || (!self.prompt.is_embedding && next_round.iter().any(|window| total > *window)));
+        let is_tiny = !self.prompt.has_images && whole.at_most() < SMALLEST_WINDOW as f64;
+        let may_lack_messages = is_low || (is_rough && !is_roomy) || self.lacks_last_message(counted);
+        !may_have_filled && (is_tiny || !may_lack_messages)
+    }
+
+    /// The warning for a prompt and an answer that did not fit in the window together.
+    fn shift(&self, counted: u64) -> Option<Warning> {
+        let total = counted.saturating_add(self.generated);
+        // The answer's last token is never read back, so it needs no room.
+        let window = self.window().filter(|window| total > window.saturating_add(1) && !self.prompt.is_embedding)?;
+        let needed = total.checked_next_power_of_two().unwrap_or(u64::MAX);
+        let message = format!(
+            "The window filled during the answer, so the model lost the start of the prompt ({counted} tokens in and {} out, \
+             in a window of {window}); {}, if the model allows that.",
+            self.generated,
+            self.remedy(needed)
+        );
+        let warning = Warning::new(WarningKind::ContextShifted, message);
+        Some(Warning { lost_tokens: Some(total - window), needed_window: Some(needed), ..warning })
+    }
+
+    fn remedy(&self, needed: u64) -> String {
+        match self.is_native {
+            true => format!("set num_ctx to {needed}"),
+            false => format!("this endpoint ignores num_ctx, so start Ollama with OLLAMA_CONTEXT_LENGTH={needed}"),
+        }
     }
 
     pub fn judge(&self) -> Judgement {
@@ -160,7 +241,11 @@ impl Case<'_> {
                 let is_too_few = counted >= SMALLEST_WINDOW && whole.at_least() > counted as f64;
                 (filled.is_some() || is_too_long || is_too_few, false)
             }
-            _ => (filled.is_some(), self.prompt.has_history && (filled.is_some() || self.has_dropped(whole, counted))),
+            _ => {
+                // A cut leaves at least half of a window. A still lower count comes from an old version's cache.
+                let is_cut = filled.is_some() || (counted >= SMALLEST_WINDOW / 2 && self.lacks_last_message(counted));
+                (is_cut, self.prompt.has_history && (is_cut || self.has_dropped(whole, counted)))
+            }
         };
         let window = filled.or(self.window());
         let tokens = match is_cut || has_dropped {
@@ -168,10 +253,14 @@ impl Case<'_> {
             false => counted,
         };
         let evidence = format!("the server counted {counted} tokens of about {}", about(tokens).max(counted + 1));
-        let warnings = self.warnings([is_cut, has_dropped], &evidence, tokens, counted, window);
-        let is_doubtful = warnings.is_empty() && (is_round(counted) || self.may_hide_a_loss(whole, counted));
-        // Another server may only have a tighter tokenizer, so its low count proves nothing either way.
-        let is_judged = self.prompt.is_ollama || !self.prompt.has_history || !self.has_dropped(whole, counted);
+        let mut warnings = self.warnings([is_cut, has_dropped], &evidence, tokens, counted, window);
+        let (is_low, is_rough) = self.signs_of_hidden_loss(whole, counted);
+        let is_doubtful = warnings.is_empty() && (is_at_round_window(counted) || is_low || is_rough);
+        // A cut prompt fills the window, so the answer always shifts it.
+        if !is_cut && self.prompt.is_ollama {
+            warnings.extend(self.shift(counted));
+        }
+        let is_judged = !warnings.is_empty() || self.is_shown_to_fit(whole, counted);
         Judgement { warnings, is_judged, is_doubtful, tokens, filled }
     }
 
@@ -179,7 +268,7 @@ impl Case<'_> {
         let tokens = whole.tokens as u64;
         let Some(window) = self.window() else {
             let is_tiny = !self.prompt.has_images && whole.at_most() < SMALLEST_WINDOW as f64;
-            return Judgement { is_judged: is_tiny || !self.prompt.is_ollama, tokens, ..Judgement::default() };
+            return Judgement { is_judged: is_tiny, tokens, ..Judgement::default() };
         };
         let core = self.gauge.estimate(self.prompt.core);
         let is_cut = core.at_least() > window as f64;
@@ -206,10 +295,7 @@ impl Case<'_> {
         let needed =
             to_fit.max(window.unwrap_or(0)).saturating_add(to_fit / 4).checked_next_power_of_two().unwrap_or(u64::MAX);
         let within = window.map(|window| format!(" in a window of {window}")).unwrap_or_default();
-        let remedy = match self.is_native {
-            true => format!("set num_ctx to {needed}"),
-            false => format!("this endpoint ignores num_ctx, so start Ollama with OLLAMA_CONTEXT_LENGTH={needed}"),
-        };
+        let remedy = self.remedy(needed);
         let warning = |kind, what: &str, remedy: &str| Warning {
             lost_tokens: Some(lost),
             needed_window: Some(needed),

@@ -6,6 +6,7 @@
 mod exchange;
 mod facts;
 mod fingerprint;
+mod first_token;
 pub(crate) mod gist;
 mod link;
 mod lost;
@@ -18,6 +19,6 @@ mod warnings;
 
 pub(crate) use pass::Readings;
 
-pub(crate) use crate::readings::fingerprint::Fingerprint;
 pub(crate) use notes::Notes;
+pub(crate) use outline::as_resent;
 pub(crate) use size::Size;

@@ -1,9 +1,11 @@
 //! What the index remembers of a call beyond what its row shows.
 
 use serde::{Deserialize, Serialize};
+use tapstone_adapters::model::Billing;
+use tapstone_core::Tag;
 
 use super::{fingerprint::Fingerprint, size::Size};
-use crate::{Warning, money::Bill};
+use crate::{Warning, bill::Bill};
 
 /// What the index knows of an exchange, and `log --json` does not print. Some of it is content.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,12 +19,21 @@ pub(crate) struct Notes {
     /// Its counts come from a later poll, so its own duration is not that of the work.
     pub was_polled: bool,
     pub long_cache_write_tokens: Option<u64>,
-    pub billed_tokens: Option<[u64; 2]>,
+    /// The counts in its line do not give its price. `billing` has the rest, while its bodies are there.
+    pub has_special_rates: bool,
+    pub billing: Option<Box<Billing>>,
+    /// The model that it copies or builds on.
+    pub source_model: Option<String>,
+    /// The exchange that it is a copy of, if `tapstone resend` sent it.
+    pub resends: Option<Tag>,
+    /// Microseconds until the first byte of the response's body.
+    pub first_byte_micros: Option<u64>,
     /// The first and the latest thing that a person asked in its request.
     pub first_question: Option<String>,
     pub last_question: Option<String>,
     /// Its request ends with a question, and not with the results of tools.
     pub asks: bool,
+    pub offers_tools: bool,
     pub first_tool_call: Option<String>,
     pub tools_called: Vec<String>,
     /// This counts the failures among the results that are new in its request.

@@ -51,7 +51,7 @@ pub(crate) struct Outline {
 }
 
 /// Clients trim an answer, and leave out the thinking that a model wrote into it.
-pub(super) fn as_resent(text: &str) -> impl Iterator<Item = u8> + Clone {
+pub(crate) fn as_resent(text: &str) -> impl Iterator<Item = u8> + Clone {
     let after_thinking = text.rsplit_once("</think>").map_or(text, |(_, rest)| rest);
     after_thinking.bytes().filter(|byte| !byte.is_ascii_whitespace())
 }
@@ -110,7 +110,7 @@ impl Outline {
             std::sync::Arc::make_mut(&mut self.opening).extend(letters.take(OPENING_BYTES / 2));
         }
         if said.is_system() {
-            self.system = self.system.wrapping_add(Fingerprint::without_digits(&said.text).0);
+            self.system = self.system.wrapping_add(Fingerprint::without_digits(said.stable_text()).0);
             self.system_size += size;
             return;
         }

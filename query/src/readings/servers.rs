@@ -40,13 +40,14 @@ pub(super) struct Servers {
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Origin {
-    is_ollama: bool,
     /// When a model was last pulled, created, copied or deleted there.
     changed: Option<Micros>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Model {
+    /// A call or a list has shown that Ollama serves it.
+    is_ollama: bool,
     /// The latest sighting, unless a load has followed it.
     loaded: Option<(Micros, Weights)>,
     /// The digest that its name last stood for.
@@ -123,11 +124,13 @@ impl Servers {
         held(&mut self.origins, index, origin_key(origin))
     }
 
-    /// Whether the origin has been seen to be Ollama, as it has if `shows_it`.
-    pub fn is_ollama(&mut self, index: &Index, origin: Option<&str>, shows_it: bool) -> Result<bool, Error> {
-        let origin = self.origin(index, origin)?;
-        origin.is_ollama |= shows_it;
-        Ok(origin.is_ollama)
+    /// Whether the exchange's model has been seen to be served by Ollama there, as it has if `shows_it`.
+    pub fn is_ollama(&mut self, index: &Index, exchange: &Exchange, shows_it: bool) -> Result<bool, Error> {
+        let key = model_key(exchange.origin.as_deref(), exchange.model.as_deref().unwrap_or_default());
+        self.origin(index, exchange.origin.as_deref())?;
+        let model = held(&mut self.models, index, key)?;
+        model.is_ollama |= shows_it;
+        Ok(model.is_ollama)
     }
 
     pub fn note_change(&mut self, index: &Index, exchange: &Exchange) -> Result<(), Error> {
@@ -144,9 +147,10 @@ impl Servers {
         models: Vec<Loaded>,
         are_loaded: bool,
     ) -> Result<(), Error> {
-        self.origin(index, origin)?.is_ollama = true;
+        self.origin(index, origin)?;
         for Loaded { name, digest, window, gpu_percent, .. } in models {
             let model = held(&mut self.models, index, model_key(origin, &name))?;
+            model.is_ollama = true;
             model.named = digest.clone().map(|digest| (time, digest));
             if !are_loaded {
                 continue;
@@ -225,6 +229,9 @@ impl Model {
         let window = weights.window.filter(|window| !is_chat || Some(*window) >= exchange.input_tokens);
         exchange.model_digest = weights.digest.clone();
         exchange.gpu_percent = weights.gpu_percent;
+        if let Some(prompt) = &mut exchange.notes.prompt {
+            prompt.is_ollama = true;
+        }
         exchange.context_window = window.into_iter().chain(asked_window).min();
         if asked_window.is_none() {
             self.usual_window = window;
@@ -242,6 +249,7 @@ impl Model {
         Some(Case {
             prompt,
             counted: exchange.input_tokens,
+            generated: exchange.output_tokens.unwrap_or(0),
             window: exchange.context_window.filter(is_within),
             gauge: &self.gauge,
             seen,
@@ -272,10 +280,11 @@ impl Model {
             let mut row = index.row_at(seq)?;
             let Some(exchange) = row.exchange_mut().filter(|_| seq != current) else { continue };
             let judgement = self.case(exchange).map(|case| case.judge()).unwrap_or_default();
-            if !judgement.warnings.is_empty() {
+            if !judgement.warnings.is_empty() || judgement.is_judged != exchange.notes.is_input_checked {
                 self.judge(exchange);
                 index.put_reading(&row)?;
-            } else if judgement.is_doubtful && retrials < MOST_RETRIALS {
+            }
+            if judgement.is_doubtful && retrials < MOST_RETRIALS {
                 self.doubtful.push(Doubtful { seq, retrials: retrials + 1 });
             }
         }

@@ -134,8 +134,9 @@ impl Exchange {
         &self.notes.warnings
     }
 
+    /// Whether the model never saw a part of the input.
     pub fn has_lost_input(&self) -> bool {
-        self.warnings.iter().any(|kind| kind.is_truncation())
+        self.warnings.iter().any(|kind| kind.is_truncation() && *kind != WarningKind::ContextShifted)
     }
 
     pub(crate) fn add_warnings(&mut self, warnings: impl IntoIterator<Item = Warning>) {

@@ -1,0 +1,44 @@
+//! What a run's exchanges add up to, for the lines that it prints at its end.
+
+use std::collections::BTreeSet;
+
+use tapstone_adapters::model::SocketCalls;
+use tapstone_recorder::Summary;
+
+const MOST_HOSTS: usize = 8;
+
+#[derive(Clone, Default)]
+pub struct Overview {
+    pub first_failure: Option<String>,
+    pub has_model_call: bool,
+    /// Why the first few servers could not be reached. The command saw only a failed connection.
+    pub unreachable: BTreeSet<String>,
+    /// The far ends of the first few tunnels that nothing looked into.
+    unread_hosts: BTreeSet<String>,
+    has_more_hosts: bool,
+}
+
+impl Overview {
+    pub fn add(&mut self, summary: &Summary) {
+        let is_model_socket = summary.status == Some(101)
+            && SocketCalls::at(summary.target.split('?').next().unwrap_or_default()).is_some();
+        self.has_model_call |= summary.is_model_call || is_model_socket;
+        if self.first_failure.is_none() {
+            self.first_failure.clone_from(&summary.failure);
+        }
+        if summary.is_unreachable && self.unreachable.len() < MOST_HOSTS {
+            self.unreachable.extend(summary.failure.clone());
+        }
+        if let Some(origin) = summary.origin.as_ref().filter(|_| summary.is_unread_tunnel) {
+            if self.unread_hosts.len() < MOST_HOSTS {
+                self.unread_hosts.insert(origin.host.clone());
+            }
+            self.has_more_hosts |= !self.unread_hosts.contains(&origin.host);
+        }
+    }
+
+    pub fn unread_hosts(&self) -> String {
+        let hosts = Vec::from_iter(self.unread_hosts.iter().map(String::as_str)).join(", ");
+        if self.has_more_hosts { hosts + " and others" } else { hosts }
+    }
+}
