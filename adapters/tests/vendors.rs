@@ -117,7 +117,7 @@ fn each_word_of_a_dialect_is_read_once_and_nothing_is_dropped() {
     ] {
         let call = stream(choices);
         assert_eq!(said(&call), json!(["m", "ab", "r", []]));
-        assert_eq!(call.answered().unwrap().extras.other, [json!({"citations": ["https://a.example"]})]);
+        assert_eq!(call.answer.as_ref().unwrap().other, [json!({"citations": ["https://a.example"]})]);
     }
     let unknown = json!({"type": "hologram", "shape": "cube", "data": "A".repeat(5000)});
     let request = json!({"messages": [{"role": "user", "content": [unknown]}]});
@@ -157,8 +157,8 @@ fn anthropic_adds_its_cache_wherever_it_is_hosted() {
             (counts(&call), said(&call)),
             (json!([100, 5, 90, 7, null]), json!(["a:m", "a", "", ["search {\"q\":1}"]]))
         );
-        let sent = call.sent().last().unwrap().extras;
-        let found = &call.answered().unwrap().extras.tool_results[0];
+        let sent = call.messages.iter().last().unwrap();
+        let found = &call.answer.as_ref().unwrap().tool_results[0];
         assert_eq!(
             json!([sent.tool_name, sent.is_error, found.tool_name, found.is_error]),
             json!(["run", true, "search", true])
@@ -197,7 +197,7 @@ fn bedrock_converses_and_carries_other_vendors_texts() {
         (counts(&call), said(&call)),
         (json!([93, 5, 90, null, null]), json!(["arn:aws:profile/m", "a", "r", ["run {}"]]))
     );
-    assert_eq!(call.sent().next().unwrap().extras.is_error, Some(true));
+    assert_eq!(call.messages.first().unwrap().is_error, Some(true));
     let throttled = frame(":exception-type", "throttlingException", &json!({"message": "Too many"}));
     assert_eq!(read_as("POST", path, &request, 200, &throttled).unwrap().error.as_deref(), Some("Too many"));
 

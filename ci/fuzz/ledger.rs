@@ -45,9 +45,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
 
     let was_sound = tapstone_verify::verify_ledger(root, &Default::default()).unwrap().ok;
-    let _ = Reader::open_uncached(root, drop).and_then(|mut reader| {
+    let _ = Reader::open(root, drop).and_then(|mut reader| {
         reader.each(&Filter::default(), |reader, entry| {
-            let detail = reader.detail(&entry)?;
+            let detail = reader.outline(&entry)?;
             let _ = (reader.call(&detail), reader.write_message(&detail, Side::Response, true, &mut std::io::sink()));
             Ok::<_, Error>(())
         })

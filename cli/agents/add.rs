@@ -58,21 +58,23 @@ pub struct Args {
 }
 
 pub fn main(settings: &Settings, sources: &Sources, args: Args) -> Result {
-    let mut source = Source::default();
-    source.content = match (args.content_file, args.content_text) {
-        (Some(_), Some(_)) => bail!("give --content-file or --content-text, not both"),
-        (file, text) => file.map(Content::File).or(text.map(|text| Content::Bytes(text.into()))),
+    let mut source = Source {
+        content: match (args.content_file, args.content_text) {
+            (Some(_), Some(_)) => bail!("give --content-file or --content-text, not both"),
+            (file, text) => file.map(Content::File).or(text.map(|text| Content::Bytes(text.into()))),
+        },
+        source_url: args.url,
+        kind: args.kind,
+        tool: args.tool,
+        query: args.query,
+        title: args.title,
+        claim: args.claim,
+        snippet: args.snippet,
+        archived_url: args.archived_url,
+        path: args.path,
+        session_id: args.session_id.or(sources.variable(SESSION_VARIABLE).map(Into::into)),
+        ..Default::default()
     };
-    source.source_url = args.url;
-    source.kind = args.kind;
-    source.tool = args.tool;
-    source.query = args.query;
-    source.title = args.title;
-    source.claim = args.claim;
-    source.snippet = args.snippet;
-    source.archived_url = args.archived_url;
-    source.path = args.path;
-    source.session_id = args.session_id.or(sources.variable(SESSION_VARIABLE).map(Into::into));
     let record = match super::plain::at(args.target.as_deref()) {
         Some(file) => file.add(&source)?,
         None => {

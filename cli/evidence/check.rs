@@ -84,11 +84,12 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         args.max_cost.map(Assertion::MaxCost),
         args.no_truncation.then_some(Assertion::NoTruncation),
     ];
-    let mut demands = Demands::default();
-    demands.assertions = assertions.into_iter().flatten().collect();
-    demands.allow_replayed = args.allow_replayed;
-    demands.no_model_at = args.no_model_at.clone();
-    demands.enforce = args.enforce;
+    let demands = Demands {
+        assertions: assertions.into_iter().flatten().collect(),
+        allow_replayed: args.allow_replayed,
+        no_model_at: args.no_model_at.clone(),
+        enforce: args.enforce,
+    };
 
     let gate = look(settings, args, &demands)?;
     let verdict = demands.verdict(&gate);

@@ -120,11 +120,13 @@ pub fn prune(settings: &Settings, args: &PruneArgs) -> Result {
     if let Some(time) = period.since.filter(|time| *time > now.timestamp().into()) {
         return usage(format!("{} has not come yet, so everything is older; check the date", text::local_time(time)));
     }
-    let mut request = ErasureRequest::default();
-    request.unused_since = period.since;
-    request.doubts_clock = args.doubt_clock;
-    request.keep_bytes = args.max_content_size.map(|size| size.0);
-    request.keep_on_disk = args.max_ledger_size.map(|size| size.0);
+    let request = ErasureRequest {
+        unused_since: period.since,
+        doubts_clock: args.doubt_clock,
+        keep_bytes: args.max_content_size.map(|size| size.0),
+        keep_on_disk: args.max_ledger_size.map(|size| size.0),
+        ..Default::default()
+    };
     let reader = open(settings, &args.confirmation)?;
     if let Some(limit) = request.keep_on_disk
         && let (records, _) = reader.ledger().bytes_on_disk()?

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use bytesize::ByteSize;
 use serde_json::Value;
-use tapstone_adapters::model::{Call, Extras, Image, Message};
+use tapstone_adapters::model::{Call, Image, Message};
 
 use crate::text;
 
@@ -18,8 +18,7 @@ pub fn request(out: &mut dyn Write, call: &Call) -> io::Result<()> {
     let setting = |(key, value): (&String, &Value)| format!("{key}: {}", text::shortened(&value.to_string(), 2000));
     section(out, "settings", &call.settings.iter().map(setting).collect::<Vec<_>>().join("\n"))?;
     section(out, "tools", &call.tools.iter().map(tool).collect::<Vec<_>>().join("\n"))?;
-    call.sent()
-        .try_for_each(|sent| message(out, &sent.role, sent.message, sent.extras, sent.extras.is_error == Some(true)))
+    call.messages.iter().try_for_each(|sent| message(out, &sent.role, sent, sent.is_error == Some(true)))
 }
 
 fn tool(tool: &Value) -> String {
@@ -34,8 +33,8 @@ fn tool(tool: &Value) -> String {
 
 /// All that came back.
 pub fn answer(out: &mut dyn Write, call: &Call) -> io::Result<()> {
-    if let Some(answer) = call.answered() {
-        message(out, "answer", answer.message, answer.extras, false)?;
+    if let Some(answer) = call.answer.as_ref() {
+        message(out, "answer", answer, false)?;
     }
     for (index, text) in &call.alternatives {
         section(out, &format!("answer, choice {index}"), text)?;
@@ -50,16 +49,10 @@ pub fn answer(out: &mut dyn Write, call: &Call) -> io::Result<()> {
     }
 }
 
-pub fn message(
-    out: &mut dyn Write,
-    role: &str,
-    message: &Message,
-    extras: &Extras,
-    has_failed: bool,
-) -> io::Result<()> {
+pub fn message(out: &mut dyn Write, role: &str, message: &Message, has_failed: bool) -> io::Result<()> {
     let role = text::shortened(role, LONGEST_HEADING);
-    let role = result_heading(role, extras.tool_name.as_deref(), message.answers.as_deref(), has_failed);
-    let part_count = message.images.len() + message.tool_calls.len() + extras.other.len() + extras.tool_results.len();
+    let role = result_heading(role, message.tool_name.as_deref(), message.answers.as_deref(), has_failed);
+    let part_count = message.images.len() + message.tool_calls.len() + message.other.len() + message.tool_results.len();
     if message.reasoning.is_empty() && message.text.is_empty() && part_count == 0 {
         return section(out, &role, "(empty)");
     }
@@ -68,14 +61,14 @@ pub fn message(
     for image in &message.images {
         section(out, &format!("{role}, image"), &describe(image))?;
     }
-    for (kind, part) in message.other_parts.iter().zip(&extras.other) {
+    for (kind, part) in message.other_parts.iter().zip(&message.other) {
         section(out, &format!("{role}, {kind}"), &part.to_string())?;
     }
     for call in &message.tool_calls {
         let id = call.id.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
         section(out, &format!("{role}, tool call{id}"), &format!("{} {}", call.name, call.arguments))?;
     }
-    for result in &extras.tool_results {
+    for result in &message.tool_results {
         let heading =
             result_heading(role.clone(), result.tool_name.as_deref(), result.answers.as_deref(), result.is_error);
         section(out, &heading, &result.content.as_str().map_or_else(|| result.content.to_string(), Into::into))?;

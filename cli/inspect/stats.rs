@@ -46,7 +46,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     };
     let filter = args.filters.read()?;
     super::with_reader(settings, |reader, out| {
-        let stats = tapstone_query::stats_by(reader, &filter, &by)?;
+        let stats = tapstone_query::stats(reader, &filter, &by)?;
         Ok(if args.json { text::json(out, &stats) } else { print(out, heading, &stats, reader.has_prices()) }?)
     })
 }

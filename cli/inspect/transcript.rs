@@ -124,5 +124,5 @@ fn print_turn(out: &mut dyn Write, mut turn: Turn, is_whole: bool) -> Result<()>
 }
 
 fn print_message(out: &mut dyn Write, role: &str, shown: &Shown) -> Result<()> {
-    Ok(conversation::message(out, role, &shown.message, &shown.extras, shown.has_failed)?)
+    Ok(conversation::message(out, role, &shown.message, shown.has_failed)?)
 }

@@ -76,7 +76,7 @@ impl Planned {
                 .with_context(|| format!("cannot serve metrics on {address}; choose another --metrics"))
         };
         let open = |url| -> Result<Store> {
-            Ok(Store::open_with(url, &crate::share::remote::access(url, settings, Some(listener))?).map_err(wrong)?)
+            Ok(Store::open(url, &crate::share::remote::access(url, settings, Some(listener))?).map_err(wrong)?)
         };
         Ok(Self {
             store: settings.push.as_deref().map(open).transpose()?,

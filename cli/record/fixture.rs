@@ -84,7 +84,13 @@ pub fn main(settings: &Settings, sources: &Sources, args: &Args) -> Result {
     hooks.prints_misses = false;
     let Listener { runtime, socket, .. } = listener;
     let forever = std::future::pending::<()>();
-    runtime.spawn(tapstone_replay::serve_within(outside, socket, folder.clone().into(), hooks, forever));
+    runtime.spawn(tapstone_replay::serve(
+        Some(std::sync::Arc::new(outside)),
+        socket,
+        folder.clone().into(),
+        hooks,
+        forever,
+    ));
 
     let text_of = |word: &std::ffi::OsStr| word.to_string_lossy().into_owned();
     let variables = BTreeMap::from_iter(runner.get_envs().map(|(name, value)| (text_of(name), value.map(text_of))));

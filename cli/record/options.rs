@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use tapstone_adapters::credentials::{Headers, Masker};
 use tapstone_config::{self as config, Settings, Sources};
 use tapstone_proxy::{Interception, Limits, Origin, Parents, Scheme, Trust};
-use tapstone_recorder::{Keep, Policy, Rule};
+use tapstone_recorder::{CallObserver, Keep, Policy, Rule};
 
 use super::{ca, listener::Listener};
 use crate::{
@@ -64,7 +64,7 @@ pub fn trust(settings: &Settings) -> Result<Trust> {
     Ok(trust)
 }
 
-pub fn recorder(settings: &Settings) -> tapstone_recorder::Options {
+pub fn recorder(settings: &Settings, observe_call: Option<CallObserver>) -> tapstone_recorder::Options {
     let headers = match settings.headers {
         config::Headers::Masked => Headers::Masked,
         config::Headers::Exact => Headers::Exact,
@@ -84,6 +84,8 @@ pub fn recorder(settings: &Settings) -> tapstone_recorder::Options {
         memory: settings.memory as usize,
         seal_at: settings.seal_at,
         session: settings.session.clone(),
+        user_header: settings.user_header.clone(),
+        observe_call,
     }
 }
 

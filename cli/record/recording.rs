@@ -4,7 +4,7 @@ use std::{io, sync::Arc};
 
 use parking_lot::Mutex;
 use tapstone_config::{Settings, Sources};
-use tapstone_recorder::{Additions, Notice, Recorder, Stopped, Summary};
+use tapstone_recorder::{Notice, Recorder, Stopped, Summary};
 use tapstone_store::{Ledger, Recovered};
 
 use super::{
@@ -75,11 +75,9 @@ impl Recording {
             Notice::Warning(message) => to_notes.print(text::noted(format_args!("warning: {message}"))),
         };
         let asker = (settings.ask_ollama == Some(true)).then(|| Asker::new(&proxy, &notes));
-        let mut additions = Additions::default();
-        additions.user_header = settings.user_header.clone();
-        additions.observe_call = asker.as_ref().map(Asker::observer);
         let ledger = Ledger::create(&settings.ledger)?;
-        let recorder = Recorder::start_with(ledger, options::recorder(settings), additions, notify)?;
+        let recorder =
+            Recorder::start(ledger, options::recorder(settings, asker.as_ref().map(Asker::observer)), notify)?;
         let asking = asker.map(|asker| asker.start(recorder.handle(), notes.clone())).transpose()?;
         if settings.ui {
             crate::view::ui::start_beside_recorder(&settings.ledger, on_this_machine(listener.address))?;

@@ -12,7 +12,7 @@ use serde::Serialize;
 use tapstone_config::{Listen, Settings, Sources};
 use tapstone_proxy::Authority;
 use tapstone_query::Filter;
-use tapstone_replay::{Folder, Hooks, Library, Options, Setup, Tally};
+use tapstone_replay::{Folder, Hooks, Library, Setup, Tally};
 use tempfile::TempDir;
 
 use super::{
@@ -144,7 +144,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         .print(crate::platform::assignment("OLLAMA_HOST", &format!("http://{}", listener.local_address())));
     let notes = Printer::start(io::stderr())?;
     let hooks = Reporter::new(settings, &notes, !settings.quiet);
-    let tally = listener.runtime.block_on(tapstone_replay::serve(listener.socket, library, hooks, stop));
+    let tally = listener.runtime.block_on(tapstone_replay::serve(None, listener.socket, library, hooks, stop));
     sum_up(tally, &notes);
     Ok(ExitCode::SUCCESS)
 }
@@ -205,7 +205,13 @@ pub fn run(
         Err(code) => return Ok(code),
     };
     let Listener { runtime, socket, .. } = listener;
-    let tally = runtime.block_on(tapstone_replay::serve_within(outside, socket, library, hooks, has_exited));
+    let tally = runtime.block_on(tapstone_replay::serve(
+        Some(std::sync::Arc::new(outside)),
+        socket,
+        library,
+        hooks,
+        has_exited,
+    ));
     let ended = watcher.join().ok().context("lost track of the command")??;
     let has_passed = ended.status.success() && !ended.saw_ctrl_c;
     let (was_asked, is_sound) = match request.folder {
@@ -231,21 +237,20 @@ pub fn run(
 
 impl Matching {
     pub fn setup(&self, settings: &Settings, filter: Filter) -> Setup {
-        let mut setup = Setup::default();
-        setup.options = Options {
+        Setup {
             filter,
             ignore: self.ignore.clone(),
             mask: settings.mask.clone(),
             once: self.once,
             recorded_timing: self.timing == Timing::Recorded,
-        };
-        setup.ignore_patterns = self.ignore_pattern.clone();
-        setup
+            ignore_patterns: self.ignore_pattern.clone(),
+            ..Setup::default()
+        }
     }
 }
 
 pub fn open(path: &Path, settings: &Settings, matching: &Matching, filter: Filter) -> Result<Library> {
-    Library::open_with(path, matching.setup(settings, filter)).map_err(as_usage)
+    Library::open(path, matching.setup(settings, filter)).map_err(as_usage)
 }
 
 /// A wrong flag or setting is wrong usage.

@@ -58,7 +58,7 @@ pub fn access(url: &str, settings: &Settings, us: Option<SocketAddr>) -> Result<
 }
 
 fn open(url: &str, settings: &Settings) -> Result<Store> {
-    Store::open_with(url, &access(url, settings, None)?).or_else(|error| {
+    Store::open(url, &access(url, settings, None)?).or_else(|error| {
         if matches!(error, tapstone_export::Error::Refused(_)) { exit::usage(error) } else { Err(error.into()) }
     })
 }

@@ -22,7 +22,6 @@ const RATES_PER_TOKEN: [&str; 4] =
 
 /// What one token of some models costs, in US dollars.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Price {
     /// `*` matches anything.
     pub model: String,

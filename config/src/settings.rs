@@ -36,7 +36,6 @@ pub struct Retention {
 
 /// An `Option` is a setting whose default depends on the command.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Settings {
     /// The files that were read, the project's before the user's.
     pub files: Vec<PathBuf>,

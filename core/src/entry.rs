@@ -21,7 +21,6 @@ pub struct Entry {
 
 /// How an event bears on the one before it in its exchange.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Relation {
     Follows,
     /// A response, after its request.
@@ -72,10 +71,6 @@ impl Entry {
             Relation::DeclaredBy => "declared_by",
         };
         Self { relation, ..self }
-    }
-
-    pub fn set_ends(&mut self, ends: bool) {
-        self.ends = ends;
     }
 
     pub fn exchange(&self) -> Option<Tag> {

@@ -6,7 +6,6 @@ use crate::{Artifact, Id, Record, Retention, event::Erasure};
 
 /// What one record says has become of one artifact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Fate {
     /// Its bytes are in the ledger from this record on.
     Kept(Artifact),

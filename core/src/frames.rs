@@ -11,7 +11,6 @@ const MAX_FRAMES: usize = 1 << 20;
 const MAGIC: u64 = 0xfd2f_b528;
 
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Frame {
     pub plain_start: u64,
     pub plain_len: u64,

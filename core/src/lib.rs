@@ -20,7 +20,6 @@ pub mod portable;
 pub mod provenance;
 pub mod recipe;
 mod record;
-mod released;
 mod serial;
 mod time;
 
@@ -32,12 +31,7 @@ pub use facts::{Fact, Facts};
 pub use id::{BadId, Hasher, Id, Tag};
 pub use provenance::{EvidenceClass, Retention, Status};
 pub use record::Record;
-#[allow(deprecated)]
-pub use released::{Claim, Class, Declared, Draft, Observed, Operation, operations};
 pub use time::{Micros, Moment};
-
-/// The first ledger format, which every release opens and extends.
-pub const FORMAT_VERSION: u64 = 1;
 
 /// The format of a new ledger, and the newest that this release reads.
 pub const NEWEST_FORMAT: u64 = 2;

@@ -11,7 +11,6 @@ pub const MAX_RECIPE_BYTES: u64 = 16 << 20;
 const FOLDER: &str = "chunks/";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Recipe {
     /// This is the length of the whole artifact.
     pub len: u64,

@@ -1,13 +1,12 @@
 //! The PROVENANCE v1 vectors, and the chain record against the general encoder.
 #![allow(clippy::unwrap_used)]
-// Some of these tests write events of their own, as only the released interface can.
-#![allow(deprecated)]
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 use tapstone_core::{
     chain::{Context, Unlinked},
     envelope::{self, Core, Kind},
+    event::{ModelCall, Typed},
     provenance::{ArtifactRecord, Custody, Event, Manifest},
     *,
 };
@@ -95,16 +94,17 @@ fn a_record_with_a_missing_or_extra_key_is_refused_even_when_resealed() {
 }
 
 fn line(name: &str, count: u64) -> Vec<u8> {
-    const SAID: Operation<Declared> = Operation::new("said");
-    let draft = Draft::new(SAID, "test", Moment { wall: Micros(1_798_217_390_000_100), mono: 5 })
-        .output("answer", Artifact::of(b"out"))
-        .input("question", Artifact::of(b"in"))
-        .claim("name", Claim::new(name.to_owned()))
-        .claim("count", Claim::new(count));
+    let call = ModelCall {
+        model: Some(name.into()),
+        input_tokens: Some(count),
+        request_body: Some(Artifact::of(b"in")),
+        ..ModelCall::default()
+    };
+    let entry = call.entry(Moment { wall: Micros(1_798_217_390_000_100), mono: 5 });
     let context = Context { run: Some(Tag(1)), previous: Some(Id::of(b"earlier")), ..Context::default() };
     let mut line = Vec::new();
     let previous = Anchor { seq: 6, record_hash: Id::of(b"six") };
-    Unlinked::new(draft.finish().within(Tag(2), true), context).link(Some(previous), &mut line);
+    Unlinked::new(entry.within(Tag(2), true), context).link(Some(previous), &mut line);
     line
 }
 
@@ -155,9 +155,10 @@ proptest! {
     fn a_line_is_a_provtrail_record_around_a_provenance_event(name in "(?s).{0,40}|,\"id\":\"ev_|x{256}", count: u64) {
         let line = line(&name, count);
         let record = Record::read(&line).unwrap();
-        prop_assert_eq!(record.facts.text("name"), (name.len() < 256).then_some(&*name));
-        prop_assert_eq!(record.facts.count("count"), (count < 1 << 53).then_some(count));
-        prop_assert_eq!(record.artifact("question"), Some(Artifact::of(b"in")));
+        let call = ModelCall::read(&record);
+        prop_assert_eq!(call.model.as_deref(), (name.len() < 256).then_some(&*name));
+        prop_assert_eq!(call.input_tokens, (count < 1 << 53).then_some(count));
+        prop_assert_eq!(call.request_body, Some(Artifact::of(b"in")));
 
         let mut value: Value = canonical::decode(&line).unwrap();
         let event = canonical::encode(&value["extra"]["event"]).unwrap();

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// What was asked cannot be done as it was asked. The text says what would work.
     #[error("{0}")]

@@ -20,8 +20,7 @@ struct Chain {
 impl Chain {
     fn add_after(&mut self, previous: Option<Anchor>, rng: &mut Rng) {
         let at = Moment { wall: Micros(rng.i64(0..1 << 50)), mono: 0 };
-        let mut created = LedgerCreated::default();
-        created.format = Some(1);
+        let created = LedgerCreated { format: Some(1), ..Default::default() };
         let entry = if self.lines.is_empty() { created.entry(at) } else { Declaration::default().entry(at) };
         let mut line = Vec::new();
         self.anchors.push(Unlinked::new(entry, Context::default()).link(previous, &mut line));

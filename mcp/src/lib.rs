@@ -30,7 +30,6 @@ pub struct Options {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error("{0}")]
     Refused(String),

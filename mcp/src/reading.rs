@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use tapstone_provtrail::Ledger;
-use tapstone_query::{Entry, Filter, GroupBy, Hit, Reader, Terms};
+use tapstone_query::{Entry, Filter, Grouping, Hit, Reader, Terms};
 use tapstone_verify::verify_ledger;
 
 use crate::{
@@ -21,7 +21,7 @@ pub(crate) fn inspect(options: &Options, asked: arguments::Inspect) -> Result<Va
     let mut reader = Reader::open(&options.ledger, drop)?;
     let identity = asked.identity.unwrap_or_default();
     if identity.is_empty() {
-        let stats = tapstone_query::stats(&mut reader, &Filter::default(), &GroupBy::Model)?;
+        let stats = tapstone_query::stats(&mut reader, &Filter::default(), &Grouping::Model)?;
         return answer(answers::Summary {
             record_count: reader.head().map(|head| head.seq),
             head: reader.head().map(|head| head.to_string()),

@@ -148,8 +148,7 @@ fn manifest(options: &Options, reader: &mut Reader, id: Id) -> Result<Vec<u8>, E
 /// The events of the newest entries before `cursor`, and the cursor for those before them.
 pub(crate) fn list(options: &Options, cursor: Option<u64>) -> Result<(Vec<Record>, Option<u64>), Error> {
     let mut reader = Reader::open(&options.ledger, drop)?;
-    let mut filter = Filter::default();
-    filter.before = cursor;
+    let filter = Filter { before: cursor, ..Default::default() };
     let mut entries = reader.newest(&filter, LISTED + 1)?;
     entries.extend(
         reader.non_exchanges()?.into_iter().filter(|entry| matches!(entry, Entry::Event(_)) && filter.covers(entry)),

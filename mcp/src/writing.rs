@@ -53,16 +53,18 @@ pub(crate) fn export(options: &Options, asked: arguments::Destination, form: For
 }
 
 pub(crate) fn add(options: &Options, asked: arguments::Add) -> Result<Value, Error> {
-    let mut source = Source::default();
-    source.source_url = asked.source_url;
-    source.kind = asked.kind;
-    source.tool = asked.tool;
-    source.claim = asked.claim;
-    source.title = asked.title;
-    source.query = asked.query;
-    source.snippet = asked.snippet;
-    source.archived_url = asked.archived_url;
-    source.session_id = asked.session_id.or(options.session.clone());
+    let mut source = Source {
+        source_url: asked.source_url,
+        kind: asked.kind,
+        tool: asked.tool,
+        claim: asked.claim,
+        title: asked.title,
+        query: asked.query,
+        snippet: asked.snippet,
+        archived_url: asked.archived_url,
+        session_id: asked.session_id.or(options.session.clone()),
+        ..Default::default()
+    };
     source.content = match (asked.content, asked.content_path) {
         (Some(_), Some(_)) => return refuse("give content or content_path, not both"),
         (text, None) => text.map(|text| Content::Bytes(text.into())),

@@ -115,8 +115,10 @@ fn check(ledger: &Path, window: Window) -> Gate {
 }
 
 fn check_folder(ledger: &Path, window: Window) -> Result<Gate, tapstone_query::Error> {
-    let mut filter = Filter::default();
-    filter.period = Period { since: window.since, until: window.until };
-    filter.session = window.session_id;
+    let filter = Filter {
+        period: Period { since: window.since, until: window.until },
+        session: window.session_id,
+        ..Default::default()
+    };
     VerifiedReader::open(ledger, drop)?.gate(&filter, &Demands::default())
 }

@@ -38,7 +38,6 @@ pub use report::{Assessment, Report, Violation};
 pub use source::{Content, Source};
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// The record would break the contract. Nothing was written.
     #[error("{0}")]

@@ -14,7 +14,6 @@ const MAX_LISTED: usize = 10_000;
 const MAX_MESSAGE_CHARS: usize = 1000;
 
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Report {
     pub ok: bool,
     pub record_count: u64,
@@ -28,7 +27,6 @@ pub struct Report {
 
 /// A report, with the verdict on each dimension that other evidence gets.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Assessment {
     #[serde(flatten)]
     pub report: Report,

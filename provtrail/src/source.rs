@@ -21,7 +21,6 @@ pub enum Content {
 
 /// It needs a URL, content, or both.
 #[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Source {
     pub source_url: Option<String>,
     #[serde(skip)]

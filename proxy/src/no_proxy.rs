@@ -9,7 +9,6 @@ use ipnet::IpNet;
 use crate::{Origin, Scheme};
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct NoProxy(Vec<Exemption>);
 
 #[derive(Clone, Debug)]

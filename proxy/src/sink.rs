@@ -11,16 +11,7 @@ pub trait Sink: Send + Sync + 'static {
     type Tap: Tap;
 
     /// A request head has been read. An error refuses the request with 503.
-    fn begin(&self, opening: Opening) -> impl Future<Output = Result<Self::Tap, NotRecorded>> + Send;
-
-    /// Works as [`Self::begin`], with the address of the client. This is the one that the proxy calls.
-    fn begin_from(
-        &self,
-        _client: IpAddr,
-        opening: Opening,
-    ) -> impl Future<Output = Result<Self::Tap, NotRecorded>> + Send {
-        self.begin(opening)
-    }
+    fn begin(&self, client: IpAddr, opening: Opening) -> impl Future<Output = Result<Self::Tap, NotRecorded>> + Send;
 
     /// Something that the operator should hear and that belongs to no exchange.
     fn warn(&self, message: String);

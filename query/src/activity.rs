@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tapstone_adapters::{
     json,
-    model::{Said, ToolCall},
+    model::{Message, ToolCall},
 };
 
 use crate::readings::gist::{argument_text, start_of};
@@ -25,7 +25,6 @@ const PATCH_HEADINGS: &[&str] = &["*** Add File: ", "*** Update File: ", "*** De
 const EXIT_MARKS: &[&str] = &["Process exited with code ", "Exit code: ", "Exit Code: ", "Exit code "];
 
 #[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Activity {
     pub commands: Vec<String>,
     pub files_changed: BTreeSet<String>,
@@ -38,7 +37,6 @@ pub struct Activity {
 }
 
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct FailedTool {
     /// The tool, with the start of its arguments.
     pub call: String,
@@ -62,13 +60,13 @@ pub(crate) struct ListedFile {
 }
 
 /// How a tool ended, by the client's flag or by the words that agents use. `None` unless `said` is a tool's result.
-pub(crate) fn tool_outcome(said: &Said<'_>) -> Option<ToolOutcome> {
+pub(crate) fn tool_outcome(said: &Message) -> Option<ToolOutcome> {
     if !said.is_tool_result() {
         return None;
     }
     let wrapped = said.text.starts_with('{').then(|| json::parse(said.text.as_bytes()).ok()).flatten();
     let reported = wrapped.map_or_else(|| failure_in_text(&said.text), |result| failure_in_json(&result));
-    let flagged = said.extras.is_error.filter(|_| said.extras.has_error_flag);
+    let flagged = said.is_error.filter(|_| said.has_error_flag);
     Some(match reported.max(flagged) {
         Some(true) => ToolOutcome::Failed,
         Some(false) => ToolOutcome::Succeeded,

@@ -14,7 +14,6 @@ const MOST_NAMES: usize = 256;
 
 /// The totals of all of a conversation, whichever of its calls a filter chose.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Conversation {
     pub id: Tag,
     /// When its first call began and its last one ended.
@@ -58,8 +57,15 @@ pub struct Conversation {
 struct Threads {
     /// Each call has the place of its thread in `all`.
     of_call: HashMap<Tag, usize>,
-    /// How many turns and tool calls each has, and its first question.
-    all: Vec<(u64, Option<String>)>,
+    all: Vec<Thread>,
+}
+
+#[derive(Default)]
+struct Thread {
+    /// Grows with the thread's turns and tool calls.
+    weight: u64,
+    offers_tools: bool,
+    first_question: Option<String>,
 }
 
 impl Threads {
@@ -71,24 +77,28 @@ impl Threads {
         }
         let thread = call.previous.and_then(|previous| self.of_call.get(&previous).copied()).unwrap_or(self.all.len());
         if thread == self.all.len() {
-            self.all.push((0, None));
+            self.all.push(Thread::default());
         }
         self.of_call.insert(call.id, thread);
-        let (weight, question) = &mut self.all[thread];
+        let thread = &mut self.all[thread];
         // A sub-agent can have more turns than the one that started it, but only the main thread hears a person twice.
-        *weight +=
+        thread.weight +=
             1 + call.notes.tools_called.len() as u64 + if call.asks() && call.previous.is_some() { 1000 } else { 0 };
-        // An agent's side calls offer no tools, which tells them from a task that took a single turn.
-        *weight += u64::from(call.notes.offers_tools && call.previous.is_none());
-        *question = question.take().or_else(|| call.notes.first_question.clone());
+        thread.offers_tools |= call.notes.offers_tools;
+        thread.first_question = thread.first_question.take().or_else(|| call.notes.first_question.clone());
     }
 
-    /// The first thread that is more than a single side call, such as one for a title.
+    /// Returns the question of the first thread that is more than a side call, such as one for a title.
     fn question(self) -> Option<String> {
-        let heaviest = self.all.iter().map(|(weight, _)| *weight).max().unwrap_or(0);
-        let least = if heaviest >= 1000 { 1000 } else { heaviest.min(2) };
-        let mut threads = self.all.into_iter().filter(|(_, question)| question.is_some());
-        threads.clone().find(|(weight, _)| *weight >= least && least > 1).or(threads.next_back())?.1
+        let mut threads = self.all;
+        threads.retain(|thread| thread.first_question.is_some());
+        // An agent offers tools with its task, and none with a side call.
+        if threads.iter().any(|thread| thread.offers_tools) {
+            threads.retain(|thread| thread.offers_tools);
+        }
+        let heaviest = threads.iter().map(|thread| thread.weight).max()?;
+        let least = if heaviest >= 1000 { 1000 } else { 2 };
+        threads.iter().find(|thread| thread.weight >= least).or(threads.last())?.first_question.clone()
     }
 }
 

@@ -20,7 +20,6 @@ use crate::{Detail, Entry, Error, Exchange, Reader, SocketMessage, Warning, sock
 
 /// One record. `A` is how each of its artifacts is shown.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct EventJson<A = ArtifactJson> {
     #[serde(flatten)]
     pub event: provenance::Event,
@@ -33,7 +32,6 @@ pub struct EventJson<A = ArtifactJson> {
 }
 
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct ArtifactJson {
     pub role: String,
     pub content_identity: Id,
@@ -42,7 +40,6 @@ pub struct ArtifactJson {
 }
 
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct SocketMessageJson {
     pub from: &'static str,
     pub after_micros: u64,
@@ -54,7 +51,6 @@ pub struct SocketMessageJson {
 
 /// What came of an exchange, in brief.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Reading<'a> {
     pub text: Option<&'a str>,
     pub tool_calls: &'a [ToolCall],

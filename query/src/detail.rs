@@ -23,7 +23,6 @@ pub struct Detail {
 
 /// A message whose head was seen.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Message {
     pub head: Artifact,
     pub body: Artifact,

@@ -28,7 +28,6 @@ pub enum Outcome {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Exchange {
     pub id: Tag,
     pub time: Micros,
@@ -96,7 +95,6 @@ pub struct Exchange {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Gap {
     /// When it opened.
     pub time: Micros,
@@ -110,7 +108,6 @@ pub struct Gap {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Run {
     pub id: Tag,
     pub time: Micros,
@@ -126,7 +123,6 @@ pub struct Run {
 
 /// An event outside any run or exchange, such as an export, an erasure or a declared source.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Event {
     pub time: Micros,
     pub operation: String,
@@ -138,7 +134,6 @@ pub struct Event {
 /// An entry as `log --json` prints it.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum EntryJson<'a> {
     Exchange(&'a Exchange),
     Gap(&'a Gap),

@@ -3,7 +3,6 @@
 use tapstone_core::Id;
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error(transparent)]
     Store(#[from] tapstone_store::Error),

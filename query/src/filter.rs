@@ -18,14 +18,13 @@ pub struct StatusRange(u16, u16);
 
 /// The ids that start with some digits.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct IdStart {
+pub struct IdStart {
     pub first: Tag,
     pub last: Tag,
 }
 
 /// An empty list admits everything; otherwise any one of its items must match.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Filter {
     pub period: Period,
     pub session: Option<String>,
@@ -35,20 +34,19 @@ pub struct Filter {
     pub statuses: Vec<StatusRange>,
     pub outcomes: Vec<Outcome>,
     pub ids: Vec<Tag>,
-    pub(crate) conversations: Vec<IdStart>,
-    pub(crate) users: Vec<Pattern>,
-    pub(crate) apps: Vec<Pattern>,
-    pub(crate) clients: Vec<Pattern>,
-    pub(crate) warnings: Vec<WarningKind>,
+    pub conversations: Vec<IdStart>,
+    pub users: Vec<Pattern>,
+    pub apps: Vec<Pattern>,
+    pub clients: Vec<Pattern>,
+    pub warnings: Vec<WarningKind>,
     /// Only model calls match.
-    pub(crate) only_calls: bool,
+    pub only_calls: bool,
     /// Only entries whose `seq` is lower match, which serves for paging.
     pub before: Option<u64>,
 }
 
 /// Why a filter was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum BadFilter {
     #[error("{0}")]
     Time(String),
@@ -169,10 +167,23 @@ impl Filter {
             }
     }
 
-    /// Some of the names that [`Self::parse`] takes. Its length is part of its type, so it can get no more.
-    pub const NAMES: [&str; 8] = ["since", "until", "session", "model", "host", "path", "status", "outcome"];
-    /// The others.
-    pub const FURTHER_NAMES: &[&str] = &["conversation", "user", "app", "client", "warning", "calls"];
+    /// The names that [`Self::parse`] takes.
+    pub const NAMES: &[&str] = &[
+        "since",
+        "until",
+        "session",
+        "model",
+        "host",
+        "path",
+        "status",
+        "outcome",
+        "conversation",
+        "user",
+        "app",
+        "client",
+        "warning",
+        "calls",
+    ];
 
     /// The one way from what people type to a filter. A name may be repeated. Commas separate models, hosts,
     /// statuses, outcomes, conversations, clients and warnings.
@@ -210,7 +221,7 @@ impl Filter {
     /// paths come as a list.
     pub fn from_pairs<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, String> {
         let mut filled = Vec::new();
-        let is_ours = |name: &str| Self::NAMES.contains(&name) || Self::FURTHER_NAMES.contains(&name);
+        let is_ours = |name: &str| Self::NAMES.contains(&name);
         for (name, value) in pairs.into_iter().filter(|(name, _)| is_ours(name)) {
             let values = if name == "path" { value.split(',').collect() } else { vec![value] };
             filled.extend(values.into_iter().filter(|value| !value.trim().is_empty()).map(|value| (name, value)));

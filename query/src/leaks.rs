@@ -22,7 +22,6 @@ const REMEMBERED_CHUNKS: usize = 200_000;
 const ENTRIES_BACK: usize = 50;
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Leaks {
     /// The finds are in the order in which they first appeared.
     pub found: Vec<Leak>,
@@ -36,7 +35,6 @@ pub struct Leaks {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Leak {
     pub secret: Secret,
     pub first: Box<Exchange>,

@@ -9,7 +9,6 @@ use crate::{Entry, Error, Filter, Reader};
 
 /// A call of either run, or of both.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Pair {
     pub before: Option<Entry>,
     pub after: Option<Entry>,

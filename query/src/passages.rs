@@ -127,7 +127,7 @@ impl Passages {
     }
 
     fn add_bundle(&mut self, index: &Index, earlier: Option<i64>, settled: &Call) -> Result<i64, Error> {
-        let mut used = self.cut(index, settled.sent().flat_map(texts_of_message))?;
+        let mut used = self.cut(index, settled.messages.iter().flat_map(texts_of_message))?;
         used.extend(earlier);
         let bundle = self.add(index, b"")?;
         note_uses(index, !bundle, &used).map(|()| bundle)

@@ -13,7 +13,6 @@ use tapstone_core::{
 use crate::{Entry, Error, Exchange, Filter, Outcome, Reader, Side, unless_erased};
 
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Source {
     pub seq: u64,
     pub time: Micros,

@@ -14,16 +14,7 @@ const HIGHEST_RATE: f64 = 10_000.0;
 /// A server's own clock is good for shorter times.
 const SHORTEST_TIMED: u64 = 1_000;
 
-/// [`Grouping`] has these and more.
 #[derive(Clone, Debug)]
-pub enum GroupBy {
-    Model,
-    Day(TimeZone),
-    Session,
-}
-
-#[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Grouping {
     /// Two digests under one name are two groups.
     Model,
@@ -36,7 +27,6 @@ pub enum Grouping {
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Stats {
     #[serde(flatten)]
     pub total: Group,
@@ -47,7 +37,6 @@ pub struct Stats {
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Group {
     pub name: Option<String>,
     pub model_digest: Option<String>,
@@ -84,16 +73,6 @@ pub struct Group {
 pub struct Spread {
     pub median: f64,
     pub p95: f64,
-}
-
-impl From<&GroupBy> for Grouping {
-    fn from(by: &GroupBy) -> Self {
-        match by {
-            GroupBy::Model => Self::Model,
-            GroupBy::Day(zone) => Self::Day(zone.clone()),
-            GroupBy::Session => Self::Session,
-        }
-    }
 }
 
 impl Grouping {
@@ -180,11 +159,7 @@ impl Group {
     }
 }
 
-pub fn stats(reader: &mut Reader, filter: &Filter, by: &GroupBy) -> Result<Stats, Error> {
-    stats_by(reader, filter, &by.into())
-}
-
-pub fn stats_by(reader: &mut Reader, filter: &Filter, by: &Grouping) -> Result<Stats, Error> {
+pub fn stats(reader: &mut Reader, filter: &Filter, by: &Grouping) -> Result<Stats, Error> {
     let mut stats = Stats::default();
     let mut groups = BTreeMap::<_, Group>::new();
     reader.each(filter, |reader, entry| {

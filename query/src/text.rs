@@ -3,7 +3,7 @@
 use serde_json::Value;
 use tapstone_adapters::{
     http::Head,
-    model::{Call, Kind, Said},
+    model::{Call, Kind, Message},
     text::{Unread, readable, readable_text},
 };
 
@@ -40,8 +40,8 @@ pub(crate) fn texts_with(reader: &mut Reader, detail: &Detail, call: Option<Call
             searched.add_body(reader, detail, side)?;
         }
     }
-    let mut messages = call.iter().flat_map(|call| call.sent().chain(call.answered()));
-    searched.unread = searched.unread.or_else(|| messages.find_map(|said| said.extras.unread.clone()));
+    let mut messages = call.iter().flat_map(|call| call.messages.iter().chain(call.answer.as_ref()));
+    searched.unread = searched.unread.or_else(|| messages.find_map(|said| said.unread.clone()));
     let mut streams = [Vec::new(), Vec::new()];
     socket::each_socket_message(reader, detail, |_, found| {
         let stream = &mut streams[found.side as usize];
@@ -92,22 +92,21 @@ fn is_read(call: &Call, side: Side) -> bool {
 pub(crate) fn texts_of_call(call: &Call, side: Side) -> Box<dyn Iterator<Item = String> + '_> {
     if side == Side::Response {
         let others = call.alternatives.values().chain(&call.error).cloned();
-        return Box::new(call.answered().into_iter().flat_map(texts_of_message).chain(others));
+        return Box::new(call.answer.as_ref().into_iter().flat_map(texts_of_message).chain(others));
     }
     // Lists of token ids are resent history too, and nobody's text.
     let is_tokens = |value: &Value| value.as_array().is_some_and(|items| items.iter().all(Value::is_number));
     let settings = call.settings.iter().filter(move |(_, value)| !is_tokens(value));
     let settings = settings.map(|(key, value)| format!("{key}: {}", plain(value)));
-    let messages = call.sent().flat_map(texts_of_message);
+    let messages = call.messages.iter().flat_map(texts_of_message);
     Box::new(call.model.iter().cloned().chain(settings).chain(call.tools.iter().map(plain)).chain(messages))
 }
 
-pub(crate) fn texts_of_message(said: Said<'_>) -> impl Iterator<Item = String> {
-    let Said { message, extras, .. } = said;
-    let other_parts = extras.tool_results.iter().map(|result| &result.content).chain(&extras.other).map(plain);
+pub(crate) fn texts_of_message(message: &Message) -> impl Iterator<Item = String> {
+    let other_parts = message.tool_results.iter().map(|result| &result.content).chain(&message.other).map(plain);
     let calls = message.tool_calls.iter().map(|call| format!("{} {}", call.name, plain(&call.arguments)));
     let texts = [&message.text, &message.reasoning].into_iter().cloned().chain(calls).chain(other_parts);
-    texts.flat_map(|text| readable_text(&text)).chain(extras.attached.iter().cloned())
+    texts.flat_map(|text| readable_text(&text)).chain(message.attached.iter().cloned())
 }
 
 /// JSON without its escapes, so that a word next to a `\n` or written as `\u00e9` is still that word.

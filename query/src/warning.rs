@@ -8,7 +8,6 @@ use strum::IntoStaticStr;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum WarningKind {
     PromptCut,
     HistoryDropped,
@@ -21,7 +20,6 @@ pub enum WarningKind {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Warning {
     pub warning: WarningKind,
     /// One sentence, with the evidence and the remedy.

@@ -224,7 +224,7 @@ impl Builder<'_> {
         }
         let needs_event = unwritten.is_none() || !matches!(reading, Reading::NoCall);
         let (entry, summary) =
-            reading.conclude(*exchange, needs_event.then(|| self.shared.clock.now()), &self.shared.additions);
+            reading.conclude(*exchange, needs_event.then(|| self.shared.clock.now()), &self.shared.options);
         let mut last = entry.map(|entry| Pending::new(entry, Contents::default()));
         match (unwritten, &mut last) {
             (Some(mut event), Some(last)) => {

@@ -182,8 +182,7 @@ impl<'a> OpenExchange<'a> {
         }
         let described = message.piece(since, &mut contents)?;
         let entry = if direction == Direction::Request {
-            let mut piece = RequestPiece::default();
-            piece.request = self.describe_request();
+            let mut piece = RequestPiece { request: self.describe_request() };
             let target = self.edited_target.as_ref().filter(|_| described.head.is_some());
             piece.request.target = target.and_then(|all| all.copy_from(0)).map(|all| contents.add(all));
             let client = self.client.clone().filter(|_| described.head.is_some());
@@ -191,8 +190,8 @@ impl<'a> OpenExchange<'a> {
             piece.request.message = described;
             piece.entry(at)
         } else {
-            let mut piece = ResponsePiece::default();
-            piece.response = self.describe_response(self.messages[direction as usize].as_ref()?);
+            let mut piece =
+                ResponsePiece { response: self.describe_response(self.messages[direction as usize].as_ref()?) };
             piece.response.message = described;
             piece.entry(at)
         };
@@ -275,26 +274,29 @@ impl<'a> OpenExchange<'a> {
 
     fn describe_request(&self) -> Request {
         let Opening { method, origin, via, edits, protocol, .. } = &self.opening;
-        let mut request = Request::default();
-        request.began = Some(self.began.wall);
-        request.method = method.clone();
-        request.origin = origin.as_ref().map(ToString::to_string);
-        request.via = Some(event::Via::from_word(via.word()));
-        request.protocol = Some(event::Protocol::from_word(protocol.word()));
-        request.edits = edits.iter().map(|edit| event::Edit::from_word(edit.word())).collect();
-        request.pushed = self.is_pushed;
-        request
+
+        Request {
+            began: Some(self.began.wall),
+            method: method.clone(),
+            origin: origin.as_ref().map(ToString::to_string),
+            via: Some(event::Via::from_word(via.word())),
+            protocol: Some(event::Protocol::from_word(protocol.word())),
+            edits: edits.iter().map(|edit| event::Edit::from_word(edit.word())).collect(),
+            pushed: self.is_pushed,
+            ..Default::default()
+        }
     }
 
     fn describe_response(&self, message: &OpenMessage<'_>) -> Response {
-        let mut response = Response::default();
-        response.status = self.status;
-        response.first_byte = message.first_byte;
-        response.first_body = message.first_body;
-        response.certificate = self.certificate;
-        response.replayed = self.replayed;
-        response.grpc_status = self.grpc_status;
-        response
+        Response {
+            status: self.status,
+            first_byte: message.first_byte,
+            first_body: message.first_body,
+            certificate: self.certificate,
+            replayed: self.replayed,
+            grpc_status: self.grpc_status,
+            ..Default::default()
+        }
     }
 
     fn add_ending(&mut self, response: &mut Response, ending: &Ending) {

@@ -59,7 +59,7 @@ use crate::{
 };
 
 pub use notice::{Health, Notice, Summary, Totals};
-pub use options::{Additions, CallObserver, Keep, Options, Policy, Rule};
+pub use options::{CallObserver, Keep, Options, Policy, Rule};
 pub use process::Process;
 pub use tap::Sink;
 
@@ -82,35 +82,17 @@ impl Recorder {
         options: Options,
         notify: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        Self::start_with(ledger, options, Additions::default(), notify)
-    }
-
-    pub fn start_with(
-        ledger: Ledger,
-        options: Options,
-        additions: Additions,
-        notify: impl Fn(Notice) + Send + Sync + 'static,
-    ) -> Result<Self, Error> {
         let clock = Clock::start();
         let writer_options = WriterOptions { session: options.session.clone(), file_limit: options.seal_at };
-        let writer = Writer::start(&ledger, writer_options, clock, options.run_started(&additions, clock.now()))?;
+        let writer = Writer::start(&ledger, writer_options, clock, options.run_started(clock.now()))?;
         let queue = Queue::new(Budget::new(options.memory), clock);
         let outbox = Outbox::new(writer.encoder(), &queue.budget);
         let run = writer.run();
         let first_seq = writer.head().map_or(0, |head| head.seq);
         let writer = Mutex::new(Some(writer));
         let health = Mutex::default();
-        let shared = Arc::new(Shared {
-            options,
-            additions,
-            ledger,
-            clock,
-            queue,
-            outbox,
-            writer,
-            health,
-            notify: Box::new(notify),
-        });
+        let shared =
+            Arc::new(Shared { options, ledger, clock, queue, outbox, writer, health, notify: Box::new(notify) });
         let (call_reader, read_jobs) = CallReader::new();
         let (wake_sealer, finished_files) = mpsc::sync_channel(1);
         Ok(Self {
@@ -155,11 +137,12 @@ impl Handle {
     /// Records what an Ollama answered when we ourselves asked it, at `began`, which models it has loaded.
     pub fn record_question(&self, origin: &str, began: Micros, status: u16, body: Vec<u8>) {
         let mut contents = Contents::default();
-        let mut asked = Asked::default();
-        asked.origin = Some(origin.into());
-        asked.began = Some(began);
-        asked.status = Some(status);
-        asked.body = Some(contents.add(Collected::of(body)));
+        let asked = Asked {
+            origin: Some(origin.into()),
+            began: Some(began),
+            status: Some(status),
+            body: Some(contents.add(Collected::of(body))),
+        };
         // It is no part of the traffic, so it is dropped rather than let the queue grow.
         if self.0.queue.budget.has_room() {
             Process(self.0.clone()).add(asked.entry(self.0.clock.now()), contents);

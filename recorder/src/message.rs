@@ -119,13 +119,14 @@ impl<'a> OpenMessage<'a> {
 
     /// Its facts, without its artifacts.
     pub fn describe(&self, elapsed: u64) -> event::Message {
-        let mut described = event::Message::default();
-        described.elapsed = Some(elapsed);
-        described.head_form = self.is_http2.then_some(HeadForm::DecodedFields);
-        described.masked = self.masked;
-        described.unparsed = Some(self.unparsed).filter(|count| *count > 0);
-        described.coding = self.codings.iter().map(|coding| coding.word().into()).collect();
-        described
+        event::Message {
+            elapsed: Some(elapsed),
+            head_form: self.is_http2.then_some(HeadForm::DecodedFields),
+            masked: self.masked,
+            unparsed: Some(self.unparsed).filter(|count| *count > 0),
+            coding: self.codings.iter().map(|coding| coding.word().into()).collect(),
+            ..Default::default()
+        }
     }
 
     /// Whether its next piece could hold a credential. Masking needs the whole body, so that piece must wait for the end.

@@ -61,7 +61,6 @@ impl Totals {
 
 /// How a run is doing.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct Health {
     pub totals: Totals,
     /// The gaps that it has declared for runs that died.

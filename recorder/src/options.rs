@@ -40,7 +40,6 @@ pub struct Rule {
     keep: Keep,
 }
 
-#[derive(Clone, Debug)]
 pub struct Options {
     pub policy: Policy,
     pub masker: Masker,
@@ -52,12 +51,6 @@ pub struct Options {
     pub memory: usize,
     pub seal_at: u64,
     pub session: Option<String>,
-}
-
-/// Further options, which [`Options`] cannot take without breaking those who fill it in.
-#[derive(Default)]
-#[non_exhaustive]
-pub struct Additions {
     /// The header that names the user of a request.
     pub user_header: Option<String>,
     /// Is given the facts of each model call as soon as they are read. It must not block.
@@ -109,7 +102,7 @@ impl Options {
         }
     }
 
-    pub(crate) fn run_started(&self, additions: &Additions, at: Moment) -> Item {
+    pub(crate) fn run_started(&self, at: Moment) -> Item {
         let describe = |host: String, path: String, keep| {
             [("host", host), ("path", path), ("keep", if keep == Keep::Content { "content" } else { "digest" }.into())]
         };
@@ -119,8 +112,7 @@ impl Options {
         let rules: Vec<BTreeMap<_, _>> = rules.chain([masked]).map(Into::into).collect();
         let rules = canonical::encode(&rules).expect("strings have a canonical form");
         let artifact = Artifact::of(&rules);
-        let mut started = RunStarted::default();
-        started.version = Some(env!("CARGO_PKG_VERSION").into());
+        let mut started = RunStarted { version: Some(env!("CARGO_PKG_VERSION").into()), ..Default::default() };
         match self.policy {
             Policy::FailOpen { max_stall } => {
                 started.policy = Some(event::Policy::FailOpen);
@@ -133,7 +125,7 @@ impl Options {
             Headers::Exact => event::Headers::Exact,
             Headers::Names => event::Headers::Names,
         });
-        started.user_header = additions.user_header.clone();
+        started.user_header = self.user_header.clone();
         started.max_body = Some(self.max_body);
         started.clock_source = Some("system-clock".into());
         started.clock_assurance = Some(ClockAssurance::Local);

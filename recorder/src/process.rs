@@ -26,9 +26,7 @@ impl Process {
         let typed = process::encode_argv(argv);
         let mut contents = Contents::default();
         let kept = self.0.options.masker.command_line(&typed);
-        let mut started = ProcessStarted::default();
-        started.masked = kept != typed;
-        started.argv = Some(contents.add(Collected::of(kept)));
+        let started = ProcessStarted { masked: kept != typed, argv: Some(contents.add(Collected::of(kept))) };
         self.add(started.entry(self.0.clock.now()), contents);
     }
 
@@ -48,9 +46,10 @@ impl Process {
     /// `None` if the command could not be started.
     pub fn exited(&self, status: Option<ExitStatus>) {
         let number = |number: Option<i32>| number.map(|number| u64::from(number.cast_unsigned()));
-        let mut exited = ProcessExited::default();
-        exited.code = number(status.and_then(|status| status.code()));
-        exited.signal = number(status.and_then(crate::platform::fatal_signal));
+        let exited = ProcessExited {
+            code: number(status.and_then(|status| status.code())),
+            signal: number(status.and_then(crate::platform::fatal_signal)),
+        };
         let mut entry = exited.entry(self.0.clock.now());
         if status.is_none() {
             entry = entry.failed(Status::CollectionFailed, Failure::new(None, Category::NotStarted, None));
@@ -66,11 +65,7 @@ impl Process {
 pub(crate) fn stdio_event(piece: Piece<'_, 3>, at: Moment) -> Pending {
     let mut contents = Contents::default();
     let ([stdin, stdout, stderr], order) = piece.finish(&mut contents);
-    let mut event = ProcessStdio::default();
-    event.stdin = Some(stdin);
-    event.stdout = Some(stdout);
-    event.stderr = Some(stderr);
-    event.order = Some(order);
+    let event = ProcessStdio { stdin: Some(stdin), stdout: Some(stdout), stderr: Some(stderr), order: Some(order) };
     let mut entry = event.entry(at);
     if contents.lost {
         let failure = Failure::new(Some(Side::Recorder), Category::DiskFailing, None);

@@ -16,7 +16,7 @@ use tapstone_core::{
 };
 
 use crate::{
-    Additions, Summary,
+    Options, Summary,
     accounts::Serial,
     bodies::{Bodies, Reading},
     exchange::{OpenExchange, path_of},
@@ -124,11 +124,10 @@ impl Reading {
         self,
         exchange: OpenExchange<'_>,
         at: Option<Moment>,
-        additions: &Additions,
+        options: &Options,
     ) -> (Option<Entry>, Box<Summary>) {
         let Self::Call(call) = self else {
-            let mut ended = Ended::default();
-            ended.unread = matches!(self, Self::Unread);
+            let ended = Ended { unread: matches!(self, Self::Unread) };
             return (at.map(|at| ended.entry(at)), exchange.into_summary());
         };
         let [request, response] = exchange.bodies.0.each_ref().map(|body| Some(body.as_ref()?.0.artifact));
@@ -149,7 +148,7 @@ impl Reading {
         summary.model = call.model.clone();
         summary.input_tokens = call.input_tokens;
         summary.output_tokens = call.output_tokens;
-        if let Some(observe) = &additions.observe_call {
+        if let Some(observe) = &options.observe_call {
             observe(&summary, &call);
         }
         (entry, summary)
@@ -175,8 +174,17 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             let ledger = Ledger::create(folder.path()).unwrap();
             let (masker, rules) = Default::default();
-            let options =
-                Options { policy, masker, rules, max_body: 1 << 30, memory: 1 << 20, seal_at: 1 << 30, session: None };
+            let options = Options {
+                policy,
+                masker,
+                rules,
+                max_body: 1 << 30,
+                memory: 1 << 20,
+                seal_at: 1 << 30,
+                session: None,
+                user_header: None,
+                observe_call: None,
+            };
             let recorder = Recorder::start(ledger.clone(), options, drop).unwrap();
             // The larger body is read on the reader's thread, the smaller on the builder's.
             for body in [vec![b'x'; 2 << 20], b"small".to_vec()] {
@@ -185,7 +193,7 @@ mod tests {
                     target: b"/reader-bug/api/chat".into(),
                     ..Opening::default()
                 };
-                let tap = recorder.sink().begin(opening).await.unwrap();
+                let tap = recorder.sink().begin([127, 0, 0, 1].into(), opening).await.unwrap();
                 for direction in [Direction::Request, Direction::Response] {
                     let bytes = [b"head", &body[..]].concat();
                     let parts = [(Part::Head, 4), (Part::Body, body.len())];

@@ -5,7 +5,7 @@ use tapstone_store::{Clock, Ledger, Writer};
 
 use crate::{
     notice::{Health, Notice},
-    options::{Additions, Options},
+    options::Options,
     outbox::Outbox,
     queue::Queue,
 };
@@ -13,7 +13,6 @@ use crate::{
 /// What the threads share.
 pub(crate) struct Shared {
     pub options: Options,
-    pub additions: Additions,
     pub ledger: Ledger,
     pub clock: Clock,
     pub queue: Queue,

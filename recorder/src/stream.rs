@@ -29,10 +29,7 @@ impl OpenExchange<'_> {
         let piece = self.stream.as_mut()?.piece.take()?;
         let mut contents = Contents::default();
         let ([sent, received], order) = piece.finish(&mut contents);
-        let mut event = StreamPiece::default();
-        event.sent = Some(sent);
-        event.received = Some(received);
-        event.order = Some(order);
+        let event = StreamPiece { sent: Some(sent), received: Some(received), order: Some(order) };
         Some(self.conclude(event.entry(at), Ok(None), contents, at))
     }
 
@@ -47,10 +44,12 @@ impl OpenExchange<'_> {
         let omitted = self.stream.take()?.omitted;
         let carried =
             carried.unwrap_or(if omitted == Some(Omitted::Tunnel) { Carried::Opaque } else { Carried::Upgraded });
-        let mut closed = StreamClosed::default();
-        closed.carried = Some(event::Carried::from_word(carried.word()));
-        closed.elapsed = Some(self.since(at));
-        closed.certificate = self.certificate;
+        let mut closed = StreamClosed {
+            carried: Some(event::Carried::from_word(carried.word())),
+            elapsed: Some(self.since(at)),
+            certificate: self.certificate,
+            ..Default::default()
+        };
         if matches!(carried, Carried::Opaque | Carried::Upgraded) {
             [closed.sent, closed.received] = whole.map(Some);
             closed.omitted = omitted;

@@ -69,7 +69,8 @@ impl Sink {
             false => queue.wait_for_room(options.policy, Duration::ZERO).await,
         };
         let admitted = has_room && queue.budget.admits_an_exchange();
-        let masked_target = catch_unwind(|| match options.masker.urls(&opening.target) {
+        let masker = &options.masker;
+        let masked_target = catch_unwind(|| match masker.urls(&opening.target) {
             Cow::Owned(masked) => Some(masked),
             Cow::Borrowed(_) => None,
         });
@@ -101,11 +102,7 @@ impl Sink {
 impl tapstone_proxy::Sink for Sink {
     type Tap = Tap;
 
-    async fn begin(&self, opening: Opening) -> Result<Tap, NotRecorded> {
-        self.admit(None, opening).await
-    }
-
-    async fn begin_from(&self, client: IpAddr, opening: Opening) -> Result<Tap, NotRecorded> {
+    async fn begin(&self, client: IpAddr, opening: Opening) -> Result<Tap, NotRecorded> {
         self.admit(Some(client), opening).await
     }
 

@@ -18,7 +18,7 @@ use tapstone_query::{Detail, Entry, Exchange, Message, Outcome, Reader, Side, Ve
 use tapstone_verify::{Unverified, VerifiedLedger};
 
 use crate::{
-    Error, Options, Server, Setup, Tally,
+    Error, Server, Setup, Tally,
     answer::{Answer, Found},
     masked::Askers,
     media::Content,
@@ -36,7 +36,7 @@ pub(crate) struct Ledger {
     rules: Rules,
     /// These also mask the parameters that release 1 masked in this ledger, some of which are kept today.
     older_rules: Option<Rules>,
-    options: Options,
+    setup: Setup,
     recordings: Vec<Recording>,
     by_key: HashMap<Id, Vec<usize>>,
     /// The servers that answered a model call, were behind a base URL, or were intercepted.
@@ -52,12 +52,11 @@ struct Recording {
 }
 
 impl Ledger {
-    pub fn open(root: &Path, Setup { options, ignore_patterns, .. }: Setup) -> Result<Self, Error> {
-        let rules = Rules::new(&options.ignore, &ignore_patterns, &options.mask)?;
+    pub fn open(root: &Path, setup: Setup) -> Result<Self, Error> {
+        let rules = Rules::new(&setup.ignore, &setup.ignore_patterns, &setup.mask)?;
         let verified = VerifiedLedger::check(root, &mut |_, _| ()).map_err(|problem| match problem {
             Unverified::Unreadable(error) => Error::Unverifiable(error),
             Unverified::Unsound { first, .. } => Error::Unsound(first.to_string()),
-            other => Error::Unsound(other.to_string()),
         })?;
         let mut reader = VerifiedReader::of(verified, drop)?;
         reader.skip_reading_calls();
@@ -65,7 +64,7 @@ impl Ledger {
         let mut by_key = HashMap::<Id, Vec<usize>>::new();
         let mut model_servers = HashSet::new();
         let mut once_masked = BTreeSet::new();
-        reader.each(&options.filter, |reader, entry| {
+        reader.each(&setup.filter, |reader, entry| {
             let detail = reader.outline(&entry)?;
             if let (Entry::Exchange(exchange), true) = (entry, is_servers_answer(&detail)) {
                 for question in questions(reader, &rules, &detail)? {
@@ -89,13 +88,13 @@ impl Ledger {
             return Err(Error::Empty);
         }
         let tally = Tally { recordings: recordings.len() as u64, unused: recordings.len() as u64, ..Tally::default() };
-        let older_mask: Vec<String> = options.mask.iter().chain(&once_masked).cloned().collect();
+        let older_mask: Vec<String> = setup.mask.iter().chain(&once_masked).cloned().collect();
         let older_rules = match once_masked.is_empty() {
             true => None,
-            false => Some(Rules::new(&options.ignore, &ignore_patterns, &older_mask)?),
+            false => Some(Rules::new(&setup.ignore, &setup.ignore_patterns, &older_mask)?),
         };
         let askers = Askers::default();
-        Ok(Self { reader, rules, older_rules, options, recordings, by_key, model_servers, askers, tally })
+        Ok(Self { reader, rules, older_rules, setup, recordings, by_key, model_servers, askers, tally })
     }
 
     pub fn serves_models(&self, server: &Server) -> bool {
@@ -129,7 +128,7 @@ impl Ledger {
         let (asked, masked, same, outdated) = found.unwrap_or_else(|| read(&self.rules, true));
         let chosen = match (same.iter().find(|&&n| !self.recordings[n].is_used), same.last()) {
             (Some(&unused), _) => unused,
-            (None, Some(&last)) if !self.options.once => last,
+            (None, Some(&last)) if !self.setup.once => last,
             (None, Some(_)) => {
                 return Err(format!("its recorded answers ({}) are used up, and --once allows no repeat", same.len()));
             }
@@ -148,7 +147,7 @@ impl Ledger {
         let was_masked = detail.message(Side::Request).is_some_and(|request| request.masked);
         let is_mixed = was_masked && self.may_be_of_several_callers(&same, &masked);
         let warnings = Vec::from_iter(self.askers.warning(&asked, &masked, is_mixed));
-        Ok(Found { answer, is_timed: self.options.recorded_timing, warnings })
+        Ok(Found { answer, is_timed: self.setup.recorded_timing, warnings })
     }
 
     /// Those of the newest run that has the request, in recorded order, and then those of other runs.

@@ -1,7 +1,7 @@
 //! Serves recorded answers. A miss never reaches a live server, unless a [`Folder`] was told to record it.
 //!
 //! A [`Library`] is a verified ledger's exchanges, or a folder's, by what they asked. [`serve`] answers from it.
-//! [`serve_within`] lets the application's own traffic through to an [`Outside`], and never a model call.
+//! It can let the application's own traffic through to an [`Outside`], and never a model call.
 
 mod answer;
 mod folder;
@@ -22,12 +22,11 @@ mod source;
 pub use folder::{Exported, Folder, Report, export};
 pub use library::Library;
 pub use outside::{Connecting, Listing, Outside, Server, Stream};
-pub use server::{Hooks, serve, serve_within};
+pub use server::{Hooks, serve};
 pub use setup::Record;
-pub use setup::{Options, Setup, Tally};
+pub use setup::{Setup, Tally};
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error(transparent)]
     Unverifiable(#[from] tapstone_verify::Error),

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use crate::{
     Error, Folder, Record, Server, folder,
     ledger::Ledger,
-    setup::{Options, Setup, Tally},
+    setup::{Setup, Tally},
 };
 
 pub struct Library(pub(crate) Backing);
@@ -18,13 +18,8 @@ pub(crate) enum Backing {
 }
 
 impl Library {
-    /// Verifies the ledger at `root`, or reads the folder of recordings there, and never writes to it.
-    pub fn open(root: &Path, options: Options) -> Result<Self, Error> {
-        Self::open_with(root, Setup { options, ..Setup::default() })
-    }
-
-    /// Works as [`Self::open`]. To record, open a [`Folder`].
-    pub fn open_with(root: &Path, setup: Setup) -> Result<Self, Error> {
+    /// Verifies the ledger at `root`, or reads the folder of recordings there, and never writes to it. To record, open a [`Folder`].
+    pub fn open(root: &Path, setup: Setup) -> Result<Self, Error> {
         if folder::is_at(root) {
             return Ok(Folder::open(root, Setup { record: Record::None, ..setup })?.into());
         }

@@ -7,7 +7,6 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 /// A server that a client asked us to reach for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Server {
     pub https: bool,
     /// Lower case; an IPv6 address has no brackets.
@@ -17,7 +16,6 @@ pub struct Server {
 
 /// What the user has said of a server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Listing {
     Unlisted,
     /// It is exempt from proxies. People exempt their model servers too, so this says less than [`Self::Passed`].

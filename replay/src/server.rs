@@ -66,23 +66,9 @@ struct Arrival {
     far: Option<Server>,
 }
 
-/// Answers every request from the library.
-pub async fn serve(listener: TcpListener, library: Library, hooks: impl Hooks, stop: impl Future) -> Tally {
-    accept(None, listener, library, hooks, stop).await
-}
-
-/// Like [`serve`], but what is meant for the application under test, or for a listed host, goes there.
-pub async fn serve_within(
-    outside: impl Outside,
-    listener: TcpListener,
-    library: Library,
-    hooks: impl Hooks,
-    stop: impl Future,
-) -> Tally {
-    accept(Some(Arc::new(outside)), listener, library, hooks, stop).await
-}
-
-async fn accept(
+/// Answers requests from the library. With an `outside`, what is meant for the application under test, or for a listed
+/// host, goes there instead.
+pub async fn serve(
     outside: Option<Arc<dyn Outside>>,
     listener: TcpListener,
     library: Library,

@@ -6,7 +6,7 @@ use tapstone_adapters::secrets::Scanner;
 use tapstone_query::Filter;
 
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct Setup {
     pub filter: Filter,
     /// Fields and query parameters that a match disregards.
     pub ignore: Vec<String>,
@@ -15,13 +15,6 @@ pub struct Options {
     /// Asking more often than was recorded is a miss. Otherwise the last answer is repeated.
     pub once: bool,
     pub recorded_timing: bool,
-}
-
-/// [`Options`], and all else that can be asked of a replay.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Setup {
-    pub options: Options,
     /// Regular expressions for the text that a match disregards.
     pub ignore_patterns: Vec<String>,
     /// The rest is for a folder.
@@ -44,7 +37,6 @@ pub struct Tally {
 
 /// Which requests go to their server.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Record {
     #[default]
     None,

@@ -36,7 +36,6 @@ pub struct StoredFile {
 
 /// Holds off erasures, gatherings and other copiers until dropped.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Listing {
     /// Oldest first.
     pub segments: Vec<Listed>,
@@ -44,12 +43,11 @@ pub struct Listing {
     pub objects: Vec<StoredFile>,
     /// Runs that the segments show no end of.
     pub running: BTreeSet<Tag>,
-    pub(crate) locks: (NoRemovalLock, CopyLock),
+    _locks: (NoRemovalLock, CopyLock),
 }
 
 /// A segment or a pack. Its plain bytes can be read even if it has been sealed since.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Listed {
     /// Its folder and name, without hash and extensions.
     pub stem: String,
@@ -70,7 +68,6 @@ enum Which {
 
 /// Whole lines or members of one file, by their plain offsets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Extent {
     pub start: u64,
     /// Where the last of them starts.
@@ -82,7 +79,6 @@ pub struct Extent {
 
 /// An extent as a sealed file of its own.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Excerpt {
     /// What it is called in a copy of the ledger.
     pub name: String,
@@ -120,7 +116,7 @@ impl Listing {
         }
         let objects = ledger.objects()?.into_iter().map(|(id, _)| StoredFile::at(ledger, ledger.object(id)));
         let running = markers.into_iter().map(|(run, _)| run).collect();
-        Ok(Self { segments, packs, objects: objects.collect::<Result<_, _>>()?, running, locks })
+        Ok(Self { segments, packs, objects: objects.collect::<Result<_, _>>()?, running, _locks: locks })
     }
 }
 

@@ -30,17 +30,11 @@ pub struct Erasure {
     pub planned_at: Option<Anchor>,
     pub reason: &'static str,
     pub artifacts: Vec<Artifact>,
-    /// Those that lose content.
+    /// The exchanges that lose content.
     pub exchanges: Vec<Tag>,
-    /// Named by an earlier erasure that was interrupted.
+    /// Artifacts that are named by an earlier erasure that was interrupted.
     pub lingering: Vec<Id>,
-}
-
-/// The exchanges that an erasure bears on.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Losers {
-    /// Those that it is meant for.
+    /// The exchanges that it is meant for.
     pub chosen: Vec<Tag>,
     /// The links between the calls of their conversations, as [`event::Erasure::links`] has them.
     pub links: Vec<[Tag; 3]>,
@@ -49,7 +43,6 @@ pub struct Losers {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Deleted {
     pub head: Option<Anchor>,
     /// Artifacts that stay, because a record that was appended since the verification keeps the same bytes.
@@ -62,7 +55,7 @@ pub struct Deleted {
 ///
 /// An erasure excuses missing content, so it must never be written over a ledger that has lost some. It must name no
 /// artifact of an exchange that is open, whose next event may refer to it without bringing its bytes again.
-pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure, losers: &Losers) -> Result<Deleted, Error> {
+pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure) -> Result<Deleted, Error> {
     let ledger = &Ledger::create(verified.root())?;
     if erasure.planned_at != verified.head() {
         return Err(Error::Busy);
@@ -88,7 +81,7 @@ pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure, losers: &Los
     markers.iter().try_for_each(Marker::announce_erasure)?;
     let has_grown = since.head != verified.head();
     let Since { gone, recorded_again, .. } = since;
-    for event in events(&without(erasure, losers, &recorded_again), losers) {
+    for event in events(&without(erasure, &recorded_again)) {
         appender.commit(event.entry(Clock::start().now()), None)?;
     }
     // A writer could store an object again under the same name, so objects go while the writers wait.
@@ -152,42 +145,44 @@ impl Since {
 }
 
 /// `erasure` without the artifacts that stay, and without the unchosen exchanges that would have lost only those.
-fn without(erasure: &Erasure, losers: &Losers, staying: &HashSet<Id>) -> Erasure {
+fn without(erasure: &Erasure, staying: &HashSet<Id>) -> Erasure {
     let mut narrowed = erasure.clone();
     if !staying.is_empty() {
         let goes = |place: u32| erasure.artifacts.get(place as usize).is_some_and(|it| !staying.contains(&it.id));
-        let losing: HashSet<Tag> = losers.uses.iter().filter(|(_, place)| goes(*place)).map(|(id, _)| *id).collect();
+        let losing: HashSet<Tag> = erasure.uses.iter().filter(|(_, place)| goes(*place)).map(|(id, _)| *id).collect();
         narrowed.artifacts.retain(|artifact| !staying.contains(&artifact.id));
-        let chosen: HashSet<&Tag> = losers.chosen.iter().collect();
+        let chosen: HashSet<&Tag> = erasure.chosen.iter().collect();
         narrowed.exchanges.retain(|exchange| losing.contains(exchange) || chosen.contains(exchange));
     }
     narrowed
 }
 
 /// Returns as many events as it takes to name everything.
-fn events(erasure: &Erasure, losers: &Losers) -> Vec<event::Erasure> {
+fn events(erasure: &Erasure) -> Vec<event::Erasure> {
     fn nth_share<T>(all: &[T], n: usize) -> &[T] {
         all.chunks(PER_EVENT).nth(n).unwrap_or_default()
     }
-    let chosen: HashSet<&Tag> = losers.chosen.iter().collect();
+    let chosen: HashSet<&Tag> = erasure.chosen.iter().collect();
     let digest_only = |artifact: &Artifact| Artifact { retention: Retention::DigestOnly, ..*artifact };
     // The exchanges come no earlier than the last artifacts, so a reader knows by then all that each has lost.
     let first_of_exchanges = erasure.artifacts.len().div_ceil(PER_EVENT).saturating_sub(1);
     let nth_event = |n: usize| {
-        let mut event = event::Erasure::default();
-        event.reason = Some(ErasureReason::from_word(erasure.reason));
-        event.erased = nth_share(&erasure.artifacts, n).iter().map(digest_only).collect();
+        let mut event = event::Erasure {
+            reason: Some(ErasureReason::from_word(erasure.reason)),
+            erased: nth_share(&erasure.artifacts, n).iter().map(digest_only).collect(),
+            ..Default::default()
+        };
         let exchanges = n.checked_sub(first_of_exchanges).map(|n| nth_share(&erasure.exchanges, n));
         event.erased_exchanges = exchanges.unwrap_or_default().to_vec();
         event.chosen_exchanges = event.erased_exchanges.iter().copied().filter(|id| chosen.contains(id)).collect();
-        event.links = nth_share(&losers.links, n).as_flattened().to_vec();
+        event.links = nth_share(&erasure.links, n).as_flattened().to_vec();
         event
     };
     let count = erasure
         .artifacts
         .len()
         .max(first_of_exchanges * PER_EVENT + erasure.exchanges.len())
-        .max(losers.links.len())
+        .max(erasure.links.len())
         .div_ceil(PER_EVENT);
     (0..count).map(nth_event).collect()
 }

@@ -14,7 +14,6 @@ use crate::{
 
 /// An artifact, or a chunk that no recipe lists.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Holding {
     pub len: u64,
     /// Only runs that are recording have it, so its record may be yet to come.

@@ -31,7 +31,6 @@ mod plain;
 #[doc(hidden)]
 pub mod platform;
 mod recover;
-mod released;
 mod seal;
 mod sealer;
 mod snapshot;
@@ -45,7 +44,7 @@ pub use clock::{Clock, random_tag};
 pub use content::Content;
 pub use copy::{Excerpt, Extent, Listed, Listing, StoredFile};
 pub use encode::{Batch, Encoder, Item};
-pub use erase::{Deleted, Erasure, Losers, delete_content};
+pub use erase::{Deleted, Erasure, delete_content};
 pub use error::Error;
 pub use holdings::Holding;
 pub use join::Locate;
@@ -53,8 +52,6 @@ pub use ledger::{Ledger, PULLED, PackName};
 pub use lines::Lines;
 pub use pack_writer::LARGEST_UNCUT;
 pub use recover::{Recovered, recover};
-#[allow(deprecated)]
-pub use released::{Copyable, erase};
 pub use seal::{compact, seal, tidy};
 pub use sealer::Sealed;
 pub use snapshot::{Location, Member, Position, Snapshot};

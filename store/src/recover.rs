@@ -87,9 +87,8 @@ pub(crate) fn settle(ledger: &Ledger, window: u64, clock: Clock) -> Result<(Tail
 pub(crate) fn begin_chain(ledger: &Ledger, tail: &mut Tail, clock: Clock) -> Result<(), Error> {
     if tail.head.is_none() {
         let now = clock.now();
-        let mut first = LedgerCreated::default();
-        first.format = Some(ledger.format());
-        first.ledger = Some(format!("{}{}", random_tag(), random_tag()));
+        let first =
+            LedgerCreated { format: Some(ledger.format()), ledger: Some(format!("{}{}", random_tag(), random_tag())) };
         let line = Unlinked::new(first.entry(now), Context { watermark: Some(now.wall), ..Context::default() });
         tail.append(ledger, &[line], u64::MAX)?;
     }
@@ -175,14 +174,17 @@ fn declare(
         let abandoned = Abandoned::default().entry(now).failed(Status::CollectionFailed, failure);
         (abandoned.within(exchange, true), Some(previous))
     };
-    let mut gap = Gap::default();
-    gap.reason = Some(GapReason::RecorderDied);
-    gap.from = Some(from);
-    gap.until = Some(now.wall);
-    gap.packs =
-        Some(ledger.list::<PackName>()?.keys().rfind(|name| name.run == run).map_or(0, |last| last.number.into()));
-    gap.ends_run = true;
-    gap.torn = torn.clone();
+    let gap = Gap {
+        reason: Some(GapReason::RecorderDied),
+        from: Some(from),
+        until: Some(now.wall),
+        packs: Some(
+            ledger.list::<PackName>()?.keys().rfind(|name| name.run == run).map_or(0, |last| last.number.into()),
+        ),
+        ends_run: true,
+        torn: torn.clone(),
+        ..Default::default()
+    };
     let entries: Vec<(Entry, Option<Id>)> = trace.open.iter().map(abandon).chain([(gap.entry(now), None)]).collect();
     for commit in entries.chunks(MAX_COMMIT_LINES) {
         let encode = |(n, (entry, previous)): (usize, &(Entry, Option<Id>))| {

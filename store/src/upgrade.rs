@@ -27,8 +27,7 @@ pub fn upgrade(ledger: &Ledger) -> Result<Ledger, Error> {
         return Err(io::Error::other("a tapstone is recording to it; stop that first")).doing("upgrade", ledger.root());
     }
     // The record comes first, since it is harmless in format 1, and a new number without it is a violation.
-    let mut upgraded = LedgerUpgraded::default();
-    upgraded.format = Some(NEWEST_FORMAT);
+    let upgraded = LedgerUpgraded { format: Some(NEWEST_FORMAT) };
     appender.commit(upgraded.entry(Clock::start().now()), None)?;
     // The file is also the lock, so it is changed in place.
     let format = DiskFile::open(ledger.root().join("FORMAT"))?;

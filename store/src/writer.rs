@@ -6,7 +6,7 @@ use std::{
 };
 
 use tapstone_core::{
-    Anchor, Entry, Id, Tag,
+    Anchor, Id, Tag,
     chain::Unlinked,
     event::{RunStopped, Typed},
 };
@@ -205,22 +205,12 @@ impl Writer {
     }
 
     /// Ends the run cleanly, after so many exchanges. Every one of them must have ended.
-    pub fn finish(self, exchanges: u64) -> Result<Option<Anchor>, Error> {
-        self.finish_with(Some(exchanges), |stopped| stopped)
-    }
-
-    pub(crate) fn finish_with(
-        mut self,
-        exchanges: Option<u64>,
-        amend: impl FnOnce(Entry) -> Entry,
-    ) -> Result<Option<Anchor>, Error> {
+    pub fn finish(mut self, exchanges: u64) -> Result<Option<Anchor>, Error> {
         self.commit()?;
         self.packs.close()?;
         let now = self.clock.now();
-        let mut stopped = RunStopped::default();
-        stopped.packs = Some(self.packs.name.number.into());
-        stopped.exchanges = exchanges;
-        let item = Item { entry: amend(stopped.entry(now)), contents: Vec::new(), watermark: now.wall };
+        let stopped = RunStopped { packs: Some(self.packs.name.number.into()), exchanges: Some(exchanges) };
+        let item = Item { entry: stopped.entry(now), contents: Vec::new(), watermark: now.wall };
         self.stage(self.encoder().encode(vec![item]));
         let head = self.commit()?;
         let _lock = CommitLock::take(&self.ledger)?;

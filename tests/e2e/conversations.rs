@@ -93,6 +93,17 @@ fn ids_that_the_client_sends_link_calls_that_carry_no_answer() {
     assert_eq!(links(&home), [&expected[..], &[(6, None), (6, None), (6, Some(6)), (9, None), (9, None)]].concat());
 }
 
+#[test]
+fn an_agents_task_names_its_conversation_though_a_side_call_is_repeated() {
+    let session = "POST /api/chat\nX-Claude-Code-Session-Id: one";
+    let mut task = chat(session, &[user("Fix the build")], "Done");
+    task.1["tools"] = json!([{"type": "function", "function": {"name": "Bash"}}]);
+    let title = |answer| chat(session, &[user("Write a title")], answer);
+    let home = record(&[task, title("Not JSON"), title("{}")]);
+    let listed = home.objects("conversations");
+    assert_eq!(Vec::from_iter(listed.iter().map(|row| &row["question"])), ["Fix the build"]);
+}
+
 /// An agent whose history is long enough to be stored in chunks.
 fn agent() -> Home {
     let system = "Be careful. ".repeat(4000);

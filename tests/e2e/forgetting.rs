@@ -253,19 +253,6 @@ fn a_folder_in_the_cache_does_not_stop_an_erasure() {
 }
 
 #[test]
-#[allow(deprecated)]
-fn the_released_function_writes_no_erasure_over_a_damaged_ledger() {
-    let home = Home::new();
-    let id = home.text("record --value lost");
-    let planned_at = Some(home.text("head").trim().parse().unwrap());
-    fs::remove_file(home.path(&format!("ledger/objects/sha256/{}", &id.trim()[7..]))).unwrap();
-    let artifacts = vec![tapstone_core::Artifact::of(b"lost")];
-    let erasure = tapstone_store::Erasure { planned_at, reason: "erase", artifacts, ..Default::default() };
-    assert!(tapstone_store::erase(&tapstone_store::Ledger::open(&home.ledger()).unwrap(), &erasure).is_err());
-    assert!(home.fails("verify", 1).contains("ARTIFACT_MISSING"));
-}
-
-#[test]
 fn a_text_is_found_in_another_charset_and_with_its_accents_apart() {
     let utf16: Vec<u8> = "\u{feff}J\u{fc}rgen".encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin1 = message("HTTP/1.1 200 OK\r\nContent-Type: text/plain; charset=ISO-8859-1\r\n", b"J\xfcrgen");

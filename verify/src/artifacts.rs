@@ -54,7 +54,6 @@ impl References {
                     let role = roles.find(|(_, named)| *named == artifact).map_or("", |(role, _)| role);
                     self.keep(artifact, role, record, findings);
                 }
-                _ => {}
             }
         }
     }

@@ -9,7 +9,6 @@ use crate::tlog;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Kind {
     Ledger,
     Bundle,

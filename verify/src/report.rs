@@ -5,7 +5,6 @@ use strum::IntoStaticStr;
 use tapstone_core::{Anchor, Id, Micros};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Report {
     /// Nothing is wrong, and each thing that the options asked for was established.
     pub ok: bool,

@@ -17,7 +17,6 @@ pub struct VerifiedLedger {
 
 /// Why there is no [`VerifiedLedger`].
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Unverified {
     #[error(transparent)]
     Unreadable(#[from] Error),

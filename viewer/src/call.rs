@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 use serde_json::{Map, Value};
-use tapstone_adapters::model::{Call, Embeddings, Extras, Image, Kind, Message, ToolCall};
+use tapstone_adapters::model::{Call, Embeddings, Image, Kind, Message, ToolCall};
 
 use crate::{
     fields::{self, Field},
@@ -162,11 +162,8 @@ impl From<Call> for ShownCall {
     /// The room goes to the newest messages first.
     fn from(call: Call) -> Self {
         let mut room = Room::default();
-        let answer_extras = call.answered().map(|said| said.extras.clone()).unwrap_or_default();
-        let extras: Vec<Extras> = call.sent().map(|said| said.extras.clone()).collect();
-        let answer = call.answer.map(|answer| ShownMessage::new(answer, answer_extras, &mut room));
-        let newest_first = call.messages.into_iter().zip(extras).rev();
-        let mut messages: Vec<_> = newest_first.map(|(it, extras)| ShownMessage::new(it, extras, &mut room)).collect();
+        let answer = call.answer.map(|answer| ShownMessage::new(answer, &mut room));
+        let mut messages: Vec<_> = call.messages.into_iter().rev().map(|it| ShownMessage::new(it, &mut room)).collect();
         messages.reverse();
         // Gemini wraps its tools in groups.
         let tools = call.tools.iter().flat_map(|tool| match tool["functionDeclarations"].as_array() {
@@ -213,15 +210,28 @@ impl ListedTool {
 }
 
 impl ShownMessage {
-    pub fn new(message: Message, extras: Extras, room: &mut Room) -> Self {
+    pub fn new(message: Message, room: &mut Room) -> Self {
         let markdown = room.markdown_of(&message);
-        let Message { role, text, reasoning, images, tool_calls, other_parts, answers } = message;
+        let Message {
+            role,
+            text,
+            reasoning,
+            images,
+            tool_calls,
+            other_parts,
+            answers,
+            tool_name,
+            is_error,
+            tool_results,
+            other,
+            ..
+        } = message;
         let show_call = |call: ToolCall| ShownToolCall {
             fields: fields::of(&call.arguments),
             json: call.arguments.to_string(),
             call,
         };
-        let tool_results = extras.tool_results.into_iter().map(|result| ServerResult {
+        let tool_results = tool_results.into_iter().map(|result| ServerResult {
             text: result.content.as_str().map_or_else(|| fields::spelt(&result.content), Into::into),
             tool_name: result.tool_name,
             has_failed: result.is_error,
@@ -234,10 +244,10 @@ impl ShownMessage {
             images: images.into_iter().map(|image| room.image(image)).collect(),
             tool_calls: tool_calls.into_iter().map(show_call).collect(),
             other_parts,
-            other: extras.other.iter().map(fields::spelt).collect(),
+            other: other.iter().map(fields::spelt).collect(),
             answers,
-            tool_name: extras.tool_name,
-            has_failed: extras.is_error == Some(true),
+            tool_name,
+            has_failed: is_error == Some(true),
             tool_results: tool_results.collect(),
         }
     }

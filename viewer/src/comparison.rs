@@ -90,7 +90,7 @@ impl Run {
             None => ("conversation", tapstone_query::find_conversation(reader, name)?.id.to_string()),
         };
         let mut filter = Filter::parse([(key, &*value)]).map_err(|refusal| Error::Refused(refusal.to_string()))?;
-        let totals = tapstone_query::stats_by(reader, &filter, &Grouping::Model)?.total;
+        let totals = tapstone_query::stats(reader, &filter, &Grouping::Model)?.total;
         let mut calls = HashSet::new();
         let mut conversations = BTreeSet::new();
         reader.each(&filter, |_, entry| {

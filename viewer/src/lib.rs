@@ -28,7 +28,6 @@ use tapstone_export::Imported;
 use tapstone_verify::Kind;
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error("{0}")]
     Refused(String),

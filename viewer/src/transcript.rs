@@ -55,7 +55,7 @@ impl ShownTurn {
     pub fn new(turn: Turn) -> Self {
         let mut room = Room::default();
         let mut show = |shown: Shown| {
-            let mut message = ShownMessage::new(shown.message, shown.extras, &mut room);
+            let mut message = ShownMessage::new(shown.message, &mut room);
             message.has_failed = shown.has_failed;
             Sent { message, result_of: shown.result_of }
         };
@@ -130,6 +130,5 @@ pub(crate) fn page(reader: &mut Reader, id: &str, skipped: u64, limit: Option<u6
 pub(crate) fn answer(reader: &mut Reader, entry: &Entry) -> Result<Option<ShownMessage>, Error> {
     let detail = reader.outline(entry)?;
     let call = reader.call(&detail)?;
-    let said = call.as_ref().and_then(|call| call.answered());
-    Ok(said.map(|said| ShownMessage::new(said.message.clone(), said.extras.clone(), &mut Room::default())))
+    Ok(call.and_then(|call| call.answer).map(|answer| ShownMessage::new(answer, &mut Room::default())))
 }

@@ -6,7 +6,7 @@ use super::{
     Call, Image, Kind, Unit,
     api::{Api, Bodies},
     json::Json,
-    message::Draft,
+    message::Message,
     places::Place,
     usage::{Usage, first, number},
 };
@@ -31,7 +31,7 @@ fn is_tool_use(block: &Value) -> bool {
     block.str("type").ends_with("tool_use")
 }
 
-fn add_block(message: &mut Draft, block: &Value) {
+fn add_block(message: &mut Message, block: &Value) {
     let source = &block["source"];
     match (block.str("type"), block.as_str().or(block["text"].as_str())) {
         (_, Some(text)) => {
@@ -52,25 +52,25 @@ fn add_block(message: &mut Draft, block: &Value) {
     }
 }
 
-fn with_blocks<'a>(mut message: Draft, blocks: impl IntoIterator<Item = &'a Value>) -> Draft {
+fn with_blocks<'a>(mut message: Message, blocks: impl IntoIterator<Item = &'a Value>) -> Message {
     blocks.into_iter().for_each(|block| add_block(&mut message, block));
     message
 }
 
 pub(super) fn request(call: &mut Call, _path: &str, mut request: Value) {
     let system = request.take_member("system");
-    call.add_messages((!system.is_null()).then(|| with_blocks(Draft::new("system", ""), system.items())));
+    call.add_messages((!system.is_null()).then(|| with_blocks(Message::new("system", ""), system.items())));
     call.system_outside_history = call.messages.len();
     for sent in request.take_member("messages").items() {
         // Tool results travel inside the user's turn.
         let (results, rest): (Vec<&Value>, Vec<&Value>) =
             sent["content"].items().iter().partition(|block| block["type"] == "tool_result");
         call.add_messages(results.iter().map(|block| {
-            let result = Draft::result_of(block.text("tool_use_id"), Some(block["is_error"] == true));
+            let result = Message::result_of(block.text("tool_use_id"), Some(block["is_error"] == true));
             with_blocks(result, block["content"].items())
         }));
         if results.is_empty() || !rest.is_empty() {
-            call.add_messages([with_blocks(Draft::new(sent.str("role"), ""), rest)]);
+            call.add_messages([with_blocks(Message::new(sent.str("role"), ""), rest)]);
         }
     }
     call.take_rest(request);
@@ -141,7 +141,7 @@ pub(super) fn message_or_event(call: &mut Call, event: &Value) -> bool {
     let block = &event["content_block"];
     match event.str("type") {
         "message" => {
-            call.work.answer = Some(with_blocks(Draft::new("assistant", ""), event.list("content")));
+            call.work.answer = Some(with_blocks(Message::new("assistant", ""), event.list("content")));
             call.answered_by(&event["model"]);
             count(call, &event["usage"]);
             call.stop(&event["stop_reason"]);

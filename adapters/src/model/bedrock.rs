@@ -7,7 +7,7 @@ use super::{
     api::{Api, Bodies},
     cohere,
     json::{Json, plain},
-    message::Draft,
+    message::Message,
     openai,
     places::Place,
     usage::{Usage, first, number, sum},
@@ -89,7 +89,7 @@ fn model_in(path: &str) -> Option<String> {
     Some(path.split_once("/model/")?.1.rsplit_once('/')?.0.into())
 }
 
-fn add_block(message: &mut Draft, block: &Value) {
+fn add_block(message: &mut Message, block: &Value) {
     let tool = &block["toolUse"];
     let image = &block["image"];
     let result = &block["toolResult"];
@@ -117,26 +117,26 @@ fn add_block(message: &mut Draft, block: &Value) {
     }
 }
 
-fn with_blocks<'a>(mut message: Draft, blocks: impl IntoIterator<Item = &'a Value>) -> Draft {
+fn with_blocks<'a>(mut message: Message, blocks: impl IntoIterator<Item = &'a Value>) -> Message {
     blocks.into_iter().for_each(|block| add_block(&mut message, block));
     message
 }
 
 fn converse_request(call: &mut Call, path: &str, mut request: Value) {
     let system = request.take_member("system");
-    call.add_messages((!system.items().is_empty()).then(|| with_blocks(Draft::new("system", ""), system.items())));
+    call.add_messages((!system.items().is_empty()).then(|| with_blocks(Message::new("system", ""), system.items())));
     call.system_outside_history = call.messages.len();
     for sent in request.take_member("messages").items() {
         let (results, rest): (Vec<&Value>, Vec<&Value>) =
             sent.list("content").iter().partition(|block| sent["role"] == "user" && block["toolResult"].is_object());
         call.add_messages(results.iter().map(|block| &block["toolResult"]).map(|result| {
             with_blocks(
-                Draft::result_of(result.text("toolUseId"), result["status"].as_str().map(|status| status == "error")),
+                Message::result_of(result.text("toolUseId"), result["status"].as_str().map(|status| status == "error")),
                 result.list("content"),
             )
         }));
         if rest.iter().any(|block| block.get("cachePoint").is_none()) {
-            call.add_messages([with_blocks(Draft::new(sent.str("role"), ""), rest)]);
+            call.add_messages([with_blocks(Message::new(sent.str("role"), ""), rest)]);
         }
     }
     let tools = request.get_mut("toolConfig").map(|config| config.take_member("tools")).unwrap_or_default();
@@ -168,7 +168,7 @@ fn add_figures(call: &mut Call, ending: &Value) {
 
 fn converse_answer(call: &mut Call, event: &Value) -> bool {
     if event["output"]["message"].is_object() {
-        call.work.answer = Some(with_blocks(Draft::new("assistant", ""), event["output"]["message"].list("content")));
+        call.work.answer = Some(with_blocks(Message::new("assistant", ""), event["output"]["message"].list("content")));
         add_figures(call, event);
         call.stop(&event["stopReason"]);
         call.finished = true;
@@ -202,7 +202,7 @@ fn invoke_request(call: &mut Call, path: &str, mut request: Value) {
         cohere::older_request(call, path, request);
     } else {
         for key in ["prompt", "inputText", "texts"] {
-            call.add_messages(request.take_member(key).items().iter().map(|text| Draft::new("user", plain(text))));
+            call.add_messages(request.take_member(key).items().iter().map(|text| Message::new("user", plain(text))));
         }
         openai::chat_request(call, path, request);
     }

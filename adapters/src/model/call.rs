@@ -7,9 +7,8 @@ use serde_json::{Map, Value};
 use strum::IntoStaticStr;
 
 use super::{
-    Billing, Extras, Message, Said, Timing, ToolCall, Unit,
+    Billing, Message, Timing, ToolCall, Unit,
     json::Json,
-    message::{Draft, NO_EXTRAS},
     usage::{Usage, update},
 };
 use crate::json::Budget;
@@ -53,7 +52,6 @@ pub enum Fault {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Call {
     pub api: &'static str,
     pub reader: &'static str,
@@ -62,7 +60,6 @@ pub struct Call {
     pub model: Option<String>,
     /// This is the model as the answer names it.
     pub answered_model: Option<String>,
-    /// [`Self::sent`] has them with their extras.
     pub messages: Vec<Message>,
     /// How many of the first messages come from members of their own, such as `system`, and not from the history.
     pub system_outside_history: usize,
@@ -71,7 +68,7 @@ pub struct Call {
     /// Every other member of the request.
     pub settings: Map<String, Value>,
     pub request_problem: Option<String>,
-    /// Absent if the server generated nothing, not even an empty text. [`Self::answered`] has it with its extras.
+    /// Absent if the server generated nothing, not even an empty text.
     pub answer: Option<Message>,
     /// The text of further choices, by their index.
     pub alternatives: BTreeMap<u64, String>,
@@ -114,16 +111,13 @@ pub struct Call {
     pub source_model: Option<String>,
     /// The request lets the server drop input that does not fit, or the answer says that some was dropped.
     pub may_be_truncated: bool,
-    /// What messages have besides their text is kept by their place in `messages`. Most messages have none.
-    pub(super) extras: BTreeMap<usize, Extras>,
-    pub(super) answer_extras: Extras,
     pub(super) work: Work,
 }
 
 /// What a reader keeps between the documents of an answer.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Work {
-    pub answer: Option<Draft>,
+    pub answer: Option<Message>,
     /// This much may be spent for parsing the tool arguments that come as text. Those that do not fit stay text.
     pub arguments: Budget,
     /// The start of an answer that is not JSON, such as a gateway's error page.
@@ -135,7 +129,7 @@ pub(super) struct Work {
     /// Tool calls whose arguments are still arriving as text, by the vendor's index.
     pub arriving: BTreeMap<u64, (ToolCall, String)>,
     /// The items of the answer that a stream has given whole.
-    pub items: Option<Draft>,
+    pub items: Option<Message>,
     /// The request has members that only a web application's own page sends.
     pub is_from_a_page: bool,
     /// The counts of each answer in a batch, by its index.
@@ -209,20 +203,8 @@ impl Call {
             remote_host: None,
             source_model: None,
             may_be_truncated: false,
-            extras: BTreeMap::new(),
-            answer_extras: Extras::default(),
             work: Work { arguments: Budget::of(MAX_ARGUMENT_STRUCTURE), ..Work::default() },
         }
-    }
-
-    /// The request's messages.
-    pub fn sent(&self) -> impl DoubleEndedIterator<Item = Said<'_>> + ExactSizeIterator + Clone {
-        let with_extras = |(place, message)| Said { message, extras: self.extras.get(&place).unwrap_or(&NO_EXTRAS) };
-        self.messages.iter().enumerate().map(with_extras)
-    }
-
-    pub fn answered(&self) -> Option<Said<'_>> {
-        self.answer.as_ref().map(|message| Said { message, extras: &self.answer_extras })
     }
 
     /// The `num_ctx` in its options, which only Ollama's own API heeds.
@@ -266,20 +248,17 @@ impl Call {
         self.may_be_truncated |= TRUNCATING_SETTINGS.iter().any(is_on);
     }
 
-    pub(super) fn add_messages(&mut self, drafts: impl IntoIterator<Item = Draft>) {
-        for Draft { message, mut extras } in drafts {
+    pub(super) fn add_messages(&mut self, messages: impl IntoIterator<Item = Message>) {
+        for mut message in messages {
             if self.messages.len() == MAX_MESSAGES {
                 self.is_over_limit = true;
                 self.request_problem = Some(format!("it has more than the limit of {MAX_MESSAGES} messages"));
                 return;
             }
             if message.is_tool_result() {
-                extras.has_error_flag = extras.is_error.is_some();
-                extras.is_error.get_or_insert(false);
-                extras.tool_name = self.tool_with_id(message.answers.as_deref()).or(extras.tool_name);
-            }
-            if extras != NO_EXTRAS {
-                self.extras.insert(self.messages.len(), extras);
+                message.has_error_flag = message.is_error.is_some();
+                message.is_error.get_or_insert(false);
+                message.tool_name = self.tool_with_id(message.answers.as_deref()).or(message.tool_name);
             }
             self.messages.push(message);
         }
@@ -293,21 +272,21 @@ impl Call {
         calls.find(|call| call.id.as_deref() == Some(id)).map(|call| call.name.clone())
     }
 
-    pub(super) fn answer(&mut self) -> &mut Draft {
+    pub(super) fn answer(&mut self) -> &mut Message {
         self.answer_and_budget().0
     }
 
-    pub(super) fn answer_and_budget(&mut self) -> (&mut Draft, &mut Budget) {
-        (self.work.answer.get_or_insert_with(|| Draft::new("assistant", "")), &mut self.work.arguments)
+    pub(super) fn answer_and_budget(&mut self) -> (&mut Message, &mut Budget) {
+        (self.work.answer.get_or_insert_with(|| Message::new("assistant", "")), &mut self.work.arguments)
     }
 
     /// How many parts the answer has besides its text.
     pub(super) fn part_count(&self) -> usize {
-        let of = |draft: &Draft| {
-            draft.tool_calls.len() + draft.images.len() + draft.other_parts.len() + draft.extras.tool_results.len()
+        let of = |message: &Message| {
+            message.tool_calls.len() + message.images.len() + message.other_parts.len() + message.tool_results.len()
         };
-        let drafts = self.work.answer.iter().chain(&self.work.items);
-        drafts.map(of).sum::<usize>() + self.alternatives.len() + self.work.arriving.len()
+        let messages = self.work.answer.iter().chain(&self.work.items);
+        messages.map(of).sum::<usize>() + self.alternatives.len() + self.work.arriving.len()
     }
 
     /// Drops the tool calls, images and other parts that are past the limit, and says so if there were any.
@@ -325,9 +304,9 @@ impl Call {
             keep(&mut message.other_parts, &mut count);
         }
         let mut extra_count = 0;
-        for extras in std::iter::once(&mut self.answer_extras).chain(self.extras.values_mut()) {
-            keep(&mut extras.other, &mut extra_count);
-            keep(&mut extras.tool_results, &mut extra_count);
+        for message in self.answer.iter_mut().chain(&mut self.messages) {
+            keep(&mut message.other, &mut extra_count);
+            keep(&mut message.tool_results, &mut extra_count);
         }
         let is_over = count.max(extra_count) > MAX_PARTS;
         self.is_over_limit |= is_over;
@@ -391,10 +370,7 @@ impl Call {
     pub(super) fn conclude(&mut self, recognised: bool) {
         self.end_tool_calls();
         self.work.items = None;
-        if let Some(Draft { message, extras }) = self.work.answer.take() {
-            self.answer = Some(message);
-            self.answer_extras = extras;
-        }
+        self.answer = self.work.answer.take().or(self.answer.take());
         let pictures = self.answer.as_ref().map(|answer| answer.images.len() as u64);
         if !self.billing.parts.contains_key(&Unit::ImageOutput) {
             self.billing.set_part(Unit::Picture, pictures);
@@ -409,7 +385,7 @@ impl Call {
     }
 }
 
-/// Each message is written as one object with its extras.
+/// Only the members that `show --json` promises are written.
 impl Serialize for Call {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut call = serializer.serialize_struct("Call", 22)?;
@@ -418,11 +394,11 @@ impl Serialize for Call {
         call.serialize_field("kind", &self.kind)?;
         call.serialize_field("model", &self.model)?;
         call.serialize_field("answered_model", &self.answered_model)?;
-        call.serialize_field("messages", &self.sent().collect::<Vec<_>>())?;
+        call.serialize_field("messages", &self.messages)?;
         call.serialize_field("tools", &self.tools)?;
         call.serialize_field("settings", &self.settings)?;
         call.serialize_field("request_problem", &self.request_problem)?;
-        call.serialize_field("answer", &self.answered())?;
+        call.serialize_field("answer", &self.answer)?;
         call.serialize_field("alternatives", &self.alternatives)?;
         call.serialize_field("embeddings", &self.embeddings)?;
         call.serialize_field("input_tokens", &self.input_tokens)?;

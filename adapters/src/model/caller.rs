@@ -24,7 +24,6 @@ const LABELS: &[&str] = &["metadata", "requestMetadata", "labels"];
 const LONGEST_NAME: usize = 200;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Caller {
     /// Its `User-Agent`.
     pub app: Option<String>,

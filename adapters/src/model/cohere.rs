@@ -6,7 +6,7 @@ use super::{
     Call, Embeddings, Kind,
     api::{Api, Bodies},
     json::{Json, plain},
-    message::Draft,
+    message::Message,
     openai,
     places::Place,
     usage::{Usage, first, number},
@@ -103,32 +103,32 @@ fn message_or_event(call: &mut Call, event: &Value) -> bool {
     true
 }
 
-fn add_older_parts(message: &mut Draft, from: &Value) {
+fn add_older_parts(message: &mut Message, from: &Value) {
     for tool in from.list("tool_calls") {
         message.add_tool_call(None, tool.str("name"), tool["parameters"].clone());
     }
     message.add_member("citations", &from["citations"]);
 }
 
-fn older_results(from: &Value) -> impl Iterator<Item = Draft> {
+fn older_results(from: &Value) -> impl Iterator<Item = Message> {
     from.items().iter().map(|sent| {
-        let mut result = Draft::result_of(sent["call"].text("name"), None);
-        result.extras.tool_name = result.answers.clone();
+        let mut result = Message::result_of(sent["call"].text("name"), None);
+        result.tool_name = result.answers.clone();
         result.text = plain(&sent["outputs"]);
         result
     })
 }
 
 pub(super) fn older_request(call: &mut Call, _path: &str, mut request: Value) {
-    call.add_messages(request.take_member("preamble").as_str().map(|text| Draft::new("system", text)));
+    call.add_messages(request.take_member("preamble").as_str().map(|text| Message::new("system", text)));
     for sent in request.take_member("chat_history").items() {
         let role = sent.str("role").to_lowercase().replace("chatbot", "assistant");
-        let mut message = Draft::new(&role, sent.str("message"));
+        let mut message = Message::new(&role, sent.str("message"));
         add_older_parts(&mut message, sent);
         call.add_messages((role != "tool").then_some(message).into_iter().chain(older_results(&sent["tool_results"])));
     }
     let text = request.take_member("message");
-    call.add_messages(text.as_str().filter(|text| !text.is_empty()).map(|text| Draft::new("user", text)));
+    call.add_messages(text.as_str().filter(|text| !text.is_empty()).map(|text| Message::new("user", text)));
     call.add_messages(older_results(&request.take_member("tool_results")));
     call.take_rest(request);
 }
@@ -150,7 +150,7 @@ pub(super) fn older_answer(call: &mut Call, event: &Value) -> bool {
 }
 
 fn embed_request(call: &mut Call, _path: &str, mut request: Value) {
-    call.add_messages(request.take_member("texts").items().iter().map(|text| Draft::new("input", plain(text))));
+    call.add_messages(request.take_member("texts").items().iter().map(|text| Message::new("input", plain(text))));
     call.take_rest(request);
 }
 

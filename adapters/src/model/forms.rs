@@ -10,7 +10,7 @@ use super::{
     body::{Body, Depth},
     documents::MAX_READ_IN_FULL,
     json::Json,
-    message::Draft,
+    message::Message,
     openai,
     places::Place,
 };
@@ -76,7 +76,7 @@ pub(super) fn wants_plain_text(call: &Call) -> bool {
 }
 
 fn request(call: &mut Call, path: &str, mut request: Value) {
-    let mut user = Draft::new("user", request.take_member("prompt").as_str().unwrap_or_default());
+    let mut user = Message::new("user", request.take_member("prompt").as_str().unwrap_or_default());
     for key in ["files", "images"] {
         request.take_member(key).items().iter().for_each(|file| user.add_other("file", file));
     }

@@ -7,7 +7,7 @@ use super::{
     Call, Embeddings, Image, Kind, Unit,
     api::{Api, Bodies},
     json::{Json, plain},
-    message::Draft,
+    message::Message,
     places::{Place, model_before_verb},
     usage::{Usage, number, sum},
 };
@@ -79,7 +79,7 @@ fn function_response(part: &Value) -> &Value {
     either(part, "functionResponse", "function_response")
 }
 
-fn add_part(message: &mut Draft, part: &Value) {
+fn add_part(message: &mut Message, part: &Value) {
     let function = either(part, "functionCall", "function_call");
     let inline = either(part, "inlineData", "inline_data");
     let file = either(part, "fileData", "file_data");
@@ -116,11 +116,11 @@ fn add_part(message: &mut Draft, part: &Value) {
     }
 }
 
-fn result(response: &Value) -> Draft {
+fn result(response: &Value) -> Message {
     // Google's docs ask for a failure's details under this key.
     let has_failed = !response["response"]["error"].is_blank();
-    let mut result = Draft::result_of(response.text("name"), Some(has_failed));
-    result.extras.tool_name = response.text("name");
+    let mut result = Message::result_of(response.text("name"), Some(has_failed));
+    result.tool_name = response.text("name");
     result.text = plain(&response["response"]);
     response.list("parts").iter().for_each(|part| add_part(&mut result, part));
     result
@@ -130,7 +130,7 @@ fn add_content(call: &mut Call, role: &str, content: &Value) {
     let (results, rest): (Vec<&Value>, Vec<&Value>) =
         content["parts"].items().iter().partition(|part| function_response(part).is_object());
     call.add_messages(results.iter().map(|part| result(function_response(part))));
-    let mut message = Draft::new(role, "");
+    let mut message = Message::new(role, "");
     rest.iter().for_each(|part| add_part(&mut message, part));
     call.add_messages((!rest.is_empty()).then_some(message));
 }

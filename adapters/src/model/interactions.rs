@@ -7,7 +7,7 @@ use super::{
     api::Api,
     gemini::{self, GENERATE},
     json::{Json, plain},
-    message::Draft,
+    message::Message,
     places::Place,
     usage::{Usage, number, sum},
 };
@@ -40,7 +40,7 @@ pub(super) const APIS: &[Api] =
     &[Api { path: "/v1beta/interactions", ..CREATE }, Api { path: "/v1/interactions", ..CREATE }];
 
 /// Adds a step, a part of one, or a streamed piece of either.
-fn add_step(message: &mut Draft, step: &Value) {
+fn add_step(message: &mut Message, step: &Value) {
     match step.str("type") {
         _ if step.is_string() => message.add_part(step.as_str().unwrap_or_default()),
         "text" => {
@@ -67,11 +67,11 @@ fn add_step(message: &mut Draft, step: &Value) {
     }
 }
 
-fn sent_step(step: &Value) -> Draft {
+fn sent_step(step: &Value) -> Message {
     let kind = step.str("type");
     if kind == "function_result" {
-        let mut result = Draft::result_of(step.text("call_id"), Some(step["is_error"] == true));
-        result.extras.tool_name = step.text("name");
+        let mut result = Message::result_of(step.text("call_id"), Some(step["is_error"] == true));
+        result.tool_name = step.text("name");
         match &step["result"] {
             Value::Array(parts) => parts.iter().for_each(|part| add_step(&mut result, part)),
             other => result.text = plain(other),
@@ -87,13 +87,13 @@ fn sent_step(step: &Value) -> Draft {
         _ if is_the_models => "assistant",
         _ => "user",
     };
-    let mut message = Draft::new(role, "");
+    let mut message = Message::new(role, "");
     add_step(&mut message, step);
     message
 }
 
 fn request(call: &mut Call, _path: &str, mut request: Value) {
-    call.add_messages(request.take_member("system_instruction").as_str().map(|text| Draft::new("system", text)));
+    call.add_messages(request.take_member("system_instruction").as_str().map(|text| Message::new("system", text)));
     call.add_messages(request.take_member("input").items().iter().map(sent_step));
     call.continues = request.text("previous_interaction_id");
     let agent = request.text("agent");

@@ -19,8 +19,7 @@ fn without_secrets(name: Option<&str>) -> Option<String> {
 impl Call {
     /// The facts of its line.
     pub fn event(&self) -> ModelCall {
-        let mut event = ModelCall::default();
-        event.api = Some(self.api.into());
+        let mut event = ModelCall { api: Some(self.api.into()), ..Default::default() };
         // Asking whether an answer is ready runs no model.
         let kind = if self.is_poll && self.is_queued() { Kind::Management } else { self.kind };
         event.kind = Some(CallKind::from_word(kind.word()));

@@ -6,7 +6,7 @@ use super::{
     Call, Embeddings, Kind,
     api::{Api, Bodies},
     json::{Json, plain},
-    message::Draft,
+    message::Message,
     openai,
     places::Place,
     timings::add_llama_cpp_times,
@@ -45,7 +45,7 @@ pub(super) const APIS: &[Api] = &[
 
 fn request(call: &mut Call, path: &str, mut request: Value) {
     for (key, role) in [("content", "input"), ("input_prefix", "prefix"), ("input_suffix", "suffix")] {
-        call.add_messages(request.take_member(key).items().iter().map(|text| Draft::new(role, plain(text))));
+        call.add_messages(request.take_member(key).items().iter().map(|text| Message::new(role, plain(text))));
     }
     openai::prompt_request(call, path, request);
 }

@@ -6,7 +6,7 @@ use super::{
     Call, Image, Kind,
     api::{Api, Bodies},
     json::Json,
-    message::Draft,
+    message::Message,
     places::Place,
     timings::add_lm_studio_times,
     usage::{Usage, number},
@@ -27,8 +27,8 @@ pub(super) const APIS: &[Api] = &[Api {
 }];
 
 fn request(call: &mut Call, _path: &str, mut request: Value) {
-    call.add_messages(request.take_member("system_prompt").as_str().map(|text| Draft::new("system", text)));
-    let mut user = Draft::new("user", "");
+    call.add_messages(request.take_member("system_prompt").as_str().map(|text| Message::new("system", text)));
+    let mut user = Message::new("user", "");
     for part in request.take_member("input").items() {
         match (part.as_str().or(part["content"].as_str()), part["data_url"].as_str()) {
             (Some(text), _) => user.add_part(text),

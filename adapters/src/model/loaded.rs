@@ -8,7 +8,6 @@ const MOST_MODELS: usize = 256;
 const LONGEST_DIGEST: usize = 128;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Loaded {
     pub name: String,
     pub digest: Option<String>,

@@ -1,7 +1,5 @@
 //! One message of a conversation, in no vendor's terms.
 
-use std::ops::{Deref, DerefMut};
-
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -20,36 +18,10 @@ pub struct Message {
     pub reasoning: String,
     pub images: Vec<Image>,
     pub tool_calls: Vec<ToolCall>,
-    /// The vendor's word for each part that is none of these, such as audio or a file. [`Extras`] has the parts.
+    /// The vendor's word for each part that is none of these, such as audio or a file. `other` has the parts.
     pub other_parts: Vec<String>,
     /// If it is a tool's result, this is the id or name of the call that it answers.
     pub answers: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct ToolCall {
-    /// The id serves only for matching a result to its call when displaying them.
-    #[serde(skip)]
-    pub id: Option<String>,
-    pub name: String,
-    /// Text, if the model's arguments are not JSON.
-    pub arguments: Value,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Image {
-    pub media_type: Option<String>,
-    pub url: Option<String>,
-    /// The size of an inline image.
-    pub bytes: Option<u64>,
-    #[serde(skip)]
-    pub base64: String,
-}
-
-/// What a message holds beyond the fields of [`Message`], to which none can be added without breaking its users.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Extras {
     /// If it is a tool's result, this is the name of the tool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_name: Option<String>,
@@ -75,64 +47,33 @@ pub struct Extras {
     pub data_hash: u32,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct ToolCall {
+    /// The id serves only for matching a result to its call when displaying them.
+    #[serde(skip)]
+    pub id: Option<String>,
+    pub name: String,
+    /// Text, if the model's arguments are not JSON.
+    pub arguments: Value,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Image {
+    pub media_type: Option<String>,
+    pub url: Option<String>,
+    /// The size of an inline image.
+    pub bytes: Option<u64>,
+    #[serde(skip)]
+    pub base64: String,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct ToolResult {
     /// The id of the call, if it has one.
     pub answers: Option<String>,
     pub tool_name: Option<String>,
     pub is_error: bool,
     pub content: Value,
-}
-
-/// A message with its extras.
-#[derive(Clone, Copy, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Said<'a> {
-    #[serde(flatten)]
-    pub message: &'a Message,
-    #[serde(flatten)]
-    pub extras: &'a Extras,
-}
-
-/// A message while a reader puts it together.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Draft {
-    pub message: Message,
-    pub extras: Extras,
-}
-
-pub(super) static NO_EXTRAS: Extras = Extras {
-    tool_name: None,
-    is_error: None,
-    has_error_flag: false,
-    tool_results: Vec::new(),
-    other: Vec::new(),
-    attached: Vec::new(),
-    unread: None,
-    data_hash: 0,
-};
-
-impl Deref for Said<'_> {
-    type Target = Message;
-
-    fn deref(&self) -> &Message {
-        self.message
-    }
-}
-
-impl Deref for Draft {
-    type Target = Message;
-
-    fn deref(&self) -> &Message {
-        &self.message
-    }
-}
-
-impl DerefMut for Draft {
-    fn deref_mut(&mut self) -> &mut Message {
-        &mut self.message
-    }
 }
 
 impl Message {
@@ -162,73 +103,65 @@ impl Message {
     pub fn is_tool_result(&self) -> bool {
         matches!(&*self.role, "tool" | "function")
     }
-}
 
-impl Draft {
-    pub fn new(role: &str, text: impl Into<String>) -> Self {
-        let message = Message { role: role.into(), text: text.into(), ..Message::default() };
-        Self { message, extras: Extras::default() }
+    pub(super) fn new(role: &str, text: impl Into<String>) -> Self {
+        Self { role: role.into(), text: text.into(), ..Self::default() }
     }
 
     /// The result of the call with this id or name. `is_error` is `None` if the API has no flag for a failure.
-    pub fn result_of(call: Option<String>, is_error: Option<bool>) -> Self {
-        let mut draft = Self::new("tool", "");
-        draft.answers = call;
-        draft.extras.is_error = is_error;
-        draft
+    pub(super) fn result_of(call: Option<String>, is_error: Option<bool>) -> Self {
+        Self { answers: call, is_error, ..Self::new("tool", "") }
     }
 
     /// An answer's parts run on, as SDKs join them. A prompt's parts are each a text of their own.
-    pub fn add_part(&mut self, text: &str) {
+    pub(super) fn add_part(&mut self, text: &str) {
         if !self.is_assistant() && !self.text.is_empty() && !self.text.ends_with('\n') {
             self.text.push('\n');
         }
         self.text += text;
     }
 
-    pub fn add_tool_call(&mut self, id: Option<String>, name: &str, arguments: Value) {
+    pub(super) fn add_tool_call(&mut self, id: Option<String>, name: &str, arguments: Value) {
         self.tool_calls.push(ToolCall { id, name: name.into(), arguments });
     }
 
     /// Without an id, it belongs to the latest call.
-    pub fn add_tool_result(&mut self, answers: Option<String>, is_error: bool, content: &Value) {
+    pub(super) fn add_tool_result(&mut self, answers: Option<String>, is_error: bool, content: &Value) {
         const CALLS_SEARCHED: usize = 64;
         let mut latest = self.tool_calls.iter().rev().take(CALLS_SEARCHED);
         let tool_name = latest.find(|call| answers.is_none() || call.id == answers).map(|call| call.name.clone());
-        let content = self.extras.without_data(content);
-        self.extras.tool_results.push(ToolResult { answers, tool_name, is_error, content });
+        let content = self.without_data(content);
+        self.tool_results.push(ToolResult { answers, tool_name, is_error, content });
     }
 
-    pub fn add_other(&mut self, kind: &str, part: &Value) {
+    pub(super) fn add_other(&mut self, kind: &str, part: &Value) {
         self.other_parts.push(kind.into());
-        let part = self.extras.without_data(part);
-        self.extras.other.push(part);
+        let part = self.without_data(part);
+        self.other.push(part);
     }
 
     /// Adds a member that holds something, unless it only repeats what a stream has just said.
-    pub fn add_member(&mut self, key: &str, value: &Value) {
+    pub(super) fn add_member(&mut self, key: &str, value: &Value) {
         const PARTS_SEARCHED: usize = 8;
         if !(value.is_array() || value.is_object()) || value.is_blank() {
             return;
         }
-        let part = json!({key: self.extras.without_data(value)});
-        if !self.extras.other.iter().rev().take(PARTS_SEARCHED).any(|known| *known == part) {
+        let part = json!({key: self.without_data(value)});
+        if !self.other.iter().rev().take(PARTS_SEARCHED).any(|known| *known == part) {
             self.other_parts.push(key.into());
-            self.extras.other.push(part);
+            self.other.push(part);
         }
     }
 
     /// Adds those of an object's members that are not `known`.
-    pub fn add_unknown_members(&mut self, from: &Value, known: &[&str]) {
+    pub(super) fn add_unknown_members(&mut self, from: &Value, known: &[&str]) {
         for (key, value) in from.as_object().into_iter().flatten() {
             if !known.contains(&&**key) {
                 self.add_member(key, value);
             }
         }
     }
-}
 
-impl Extras {
     /// Returns `value` with its long runs of data cut short, and notes the text of any file among them.
     fn without_data(&mut self, value: &Value) -> Value {
         match value {

@@ -53,7 +53,7 @@ pub use caller::Caller;
 pub use documents::MAX_READ_IN_FULL;
 pub use hosts::vendor_hosts;
 pub use loaded::Loaded;
-pub use message::{Extras, Image, Message, Said, ToolCall, ToolResult};
+pub use message::{Image, Message, ToolCall, ToolResult};
 pub use places::{is_model_origin, is_private_origin, is_vendor_origin, resolved_path};
 pub use socket::{SocketCall, SocketCalls};
 pub use suspects::{is_harmless_path, is_package_host, names_a_model};

@@ -7,7 +7,7 @@ use super::{
     Call, Embeddings, Image, Kind, Timing,
     api::{Api, Bodies},
     json::{Json, plain},
-    message::Draft,
+    message::Message,
     places::Place,
     usage::{Usage, micros, number, sum},
 };
@@ -92,7 +92,7 @@ fn images(list: &[Value]) -> impl Iterator<Item = Image> {
 }
 
 /// Adds a whole message, or one piece of a streamed one.
-fn extend(message: &mut Draft, from: &Value) {
+fn extend(message: &mut Message, from: &Value) {
     message.text += from.str("content");
     message.reasoning += from.str("thinking");
     message.images.extend(images(from.list("images")));
@@ -100,7 +100,7 @@ fn extend(message: &mut Draft, from: &Value) {
     message.add_unknown_members(from, &["images", "tool_calls"]);
 }
 
-fn add_tool_calls(message: &mut Draft, from: &Value) {
+fn add_tool_calls(message: &mut Message, from: &Value) {
     for call in from.list("tool_calls") {
         let function = &call["function"];
         message.add_tool_call(call.text("id"), function.str("name"), function["arguments"].clone());
@@ -122,10 +122,10 @@ fn chat_request(call: &mut Call, _path: &str, mut request: Value) {
             .flatten()
             .map(|(key, value)| (key.to_lowercase(), value.clone()))
             .collect::<Value>();
-        let mut message = Draft::new(sent.str("role"), "");
+        let mut message = Message::new(sent.str("role"), "");
         message.answers = sent.text("tool_name").or_else(|| sent.text("tool_call_id"));
-        message.extras.tool_name = sent.text("tool_name");
-        message.extras.is_error = sent["is_error"].as_bool();
+        message.tool_name = sent.text("tool_name");
+        message.is_error = sent["is_error"].as_bool();
         extend(&mut message, &sent);
         call.add_messages([message]);
     }
@@ -136,8 +136,8 @@ fn generate_request(call: &mut Call, _path: &str, mut request: Value) {
     let system = request.take_member("system");
     let prompt = request.take_member("prompt");
     let attached = request.take_member("images");
-    call.add_messages(system.as_str().filter(|text| !text.is_empty()).map(|text| Draft::new("system", text)));
-    let mut user = Draft::new("user", prompt.as_str().unwrap_or_default());
+    call.add_messages(system.as_str().filter(|text| !text.is_empty()).map(|text| Message::new("system", text)));
+    let mut user = Message::new("user", prompt.as_str().unwrap_or_default());
     user.images.extend(images(attached.items()));
     call.continues = name_of_context(&request["context"]);
     if !user.text.is_empty() || !user.images.is_empty() {
@@ -148,7 +148,7 @@ fn generate_request(call: &mut Call, _path: &str, mut request: Value) {
 
 fn embed_request(call: &mut Call, _path: &str, mut request: Value) {
     for key in ["input", "prompt"] {
-        call.add_messages(request.take_member(key).items().iter().map(|text| Draft::new("input", plain(text))));
+        call.add_messages(request.take_member(key).items().iter().map(|text| Message::new("input", plain(text))));
     }
     call.take_rest(request);
 }

@@ -9,7 +9,7 @@ use super::{
     api::{Api, Bodies},
     errors::error_in,
     json::{Json, parse_or_text, plain},
-    message::Draft,
+    message::Message,
     places::Place,
     timings,
     usage::{Usage, first, micros, number, sum},
@@ -90,7 +90,7 @@ pub(super) const APIS: &[Api] = &[
 ];
 
 /// Content is text, or a list of typed parts.
-pub(super) fn add_content(message: &mut Draft, content: &Value) {
+pub(super) fn add_content(message: &mut Message, content: &Value) {
     for part in content.items() {
         let image = part["image_url"].as_str().or(part["image_url"]["url"].as_str());
         match (part.as_str().or(part["text"].as_str()).or(part["refusal"].as_str()), image) {
@@ -118,7 +118,7 @@ pub(super) fn tool_call(id: Option<String>, function: &Value, budget: &mut Budge
 }
 
 /// Adds all of a message or of a streamed piece of one, but for its tool calls.
-fn add_words(message: &mut Draft, from: &Value, budget: &mut Budget) {
+fn add_words(message: &mut Message, from: &Value, budget: &mut Budget) {
     add_content(message, &from["content"]);
     add_content(message, &from["refusal"]);
     add_content(message, &from["images"]);
@@ -138,7 +138,7 @@ fn add_words(message: &mut Draft, from: &Value, budget: &mut Budget) {
     message.add_unknown_members(from, KNOWN_MEMBERS);
 }
 
-pub(super) fn add_message(message: &mut Draft, from: &Value, budget: &mut Budget) {
+pub(super) fn add_message(message: &mut Message, from: &Value, budget: &mut Budget) {
     add_words(message, from, budget);
     for call in from.list("tool_calls").iter().filter(|call| !call.is_blank()) {
         let function = call.get("custom").filter(|custom| !custom.is_blank()).unwrap_or(&call["function"]);
@@ -151,12 +151,11 @@ pub(super) fn add_message(message: &mut Draft, from: &Value, budget: &mut Budget
 
 pub(super) fn chat_request(call: &mut Call, path: &str, mut request: Value) {
     for sent in request.take_member("messages").items() {
-        let mut message = Draft::new(sent.str("role"), "");
+        let mut message = Message::new(sent.str("role"), "");
         message.answers = sent.text("tool_call_id");
         if message.is_tool_result() {
-            message.extras.tool_name = sent.text("name");
-            message.extras.is_error =
-                sent["is_error"].as_bool().or(sent["status"].as_str().map(|status| status == "error"));
+            message.tool_name = sent.text("name");
+            message.is_error = sent["is_error"].as_bool().or(sent["status"].as_str().map(|status| status == "error"));
         }
         // Cohere's models say what they are about to do.
         message.reasoning += sent.str("tool_plan");
@@ -171,7 +170,7 @@ pub(super) fn prompt_request(call: &mut Call, path: &str, mut request: Value) {
         let prompt = request.take_member(key);
         // A list of numbers is one prompt, given as tokens.
         let prompts = if prompt[0].is_number() { std::slice::from_ref(&prompt) } else { prompt.items() };
-        call.add_messages(prompts.iter().map(|text| Draft::new(role, plain(text))));
+        call.add_messages(prompts.iter().map(|text| Message::new(role, plain(text))));
     }
     take_rest(call, path, request);
 }

@@ -12,7 +12,7 @@ use super::{
     errors::{error_in, refusal_in},
     event_stream, forms,
     json::Json,
-    message::Draft,
+    message::Message,
     places::{Place, ends_with, resolved_path},
 };
 
@@ -67,11 +67,11 @@ impl Api {
         let mut allowance = Allowance::new(Depth::Everything, self.fact_keys);
         // The start of a stream ends in the middle of something, so an error is to be expected.
         let _ = self.read_answers(&mut call, start, &mut allowance, &mut Answer::default());
-        let has_content = |draft: &Draft| {
-            !(draft.text.is_empty()
-                && draft.reasoning.is_empty()
-                && draft.tool_calls.is_empty()
-                && draft.images.is_empty())
+        let has_content = |message: &Message| {
+            !(message.text.is_empty()
+                && message.reasoning.is_empty()
+                && message.tool_calls.is_empty()
+                && message.images.is_empty())
         };
         call.end_tool_calls();
         call.work.answer.iter().chain(&call.work.items).any(has_content)

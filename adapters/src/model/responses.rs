@@ -7,7 +7,7 @@ use super::{
     api::Api,
     errors::error_in,
     json::{Json, plain},
-    message::Draft,
+    message::Message,
     openai::{self, CHAT, add_content, tool_call},
     places::Place,
     usage::number,
@@ -79,7 +79,7 @@ fn has_status(item: &Value) -> bool {
 }
 
 /// Adds one item that the model or the server made.
-fn add_item(message: &mut Draft, item: &Value, budget: &mut Budget) {
+fn add_item(message: &mut Message, item: &Value, budget: &mut Budget) {
     let result = first_of(item, RESULT_MEMBERS);
     match item.str("type") {
         "message" | "" => add_content(message, &item["content"]),
@@ -107,9 +107,10 @@ fn add_item(message: &mut Draft, item: &Value, budget: &mut Budget) {
 }
 
 /// The result of a tool that the client ran.
-fn result(item: &Value) -> Draft {
-    let mut result = Draft::result_of(call_id(item), (has_failed(item) || has_status(item)).then(|| has_failed(item)));
-    result.extras.tool_name = item.text("name");
+fn result(item: &Value) -> Message {
+    let mut result =
+        Message::result_of(call_id(item), (has_failed(item) || has_status(item)).then(|| has_failed(item)));
+    result.tool_name = item.text("name");
     let output = first_of(item, RESULT_MEMBERS).unwrap_or(&Value::Null);
     for part in output.items() {
         if part["stdout"].is_string() {
@@ -123,22 +124,22 @@ fn result(item: &Value) -> Draft {
     result
 }
 
-fn sent_item(item: &Value, budget: &mut Budget) -> Draft {
+fn sent_item(item: &Value, budget: &mut Budget) -> Message {
     if let Some(text) = item.as_str() {
-        return Draft::new("user", text);
+        return Message::new("user", text);
     }
     if is_output(item) && item["execution"] != "server" {
         return result(item);
     }
     let is_the_clients = matches!(item.str("type"), "mcp_approval_response" | "compaction_trigger");
     let mut message =
-        Draft::new(item["role"].as_str().unwrap_or(if is_the_clients { "user" } else { "assistant" }), "");
+        Message::new(item["role"].as_str().unwrap_or(if is_the_clients { "user" } else { "assistant" }), "");
     add_item(&mut message, item, budget);
     message
 }
 
 pub(super) fn request(call: &mut Call, path: &str, mut request: Value) {
-    call.add_messages(request.take_member("instructions").as_str().map(|text| Draft::new("system", text)));
+    call.add_messages(request.take_member("instructions").as_str().map(|text| Message::new("system", text)));
     call.system_outside_history = call.messages.len();
     for item in request.take_member("input").items() {
         // A stored item comes back as its id alone, and so does a history that the server has summed up.
@@ -192,7 +193,7 @@ fn name(call: &mut Call, response: &Value) {
 
 fn add_whole_item(call: &mut Call, item: &Value) {
     call.name_answer(&item["id"]);
-    let items = call.work.items.get_or_insert_with(|| Draft::new("assistant", ""));
+    let items = call.work.items.get_or_insert_with(|| Message::new("assistant", ""));
     // A compaction hands back the user's own messages beside its summary.
     if item["role"].as_str().is_none_or(|role| role == "assistant") {
         add_item(items, item, &mut call.work.arguments);

@@ -6,7 +6,7 @@ use super::{
     Call, Kind,
     api::Api,
     json::{Json, plain},
-    message::Draft,
+    message::Message,
     openai,
     places::Place,
     responses,
@@ -36,7 +36,7 @@ pub(super) const APIS: &[Api] = &[
 fn request(call: &mut Call, path: &str, mut request: Value) {
     let mut texts = Vec::new();
     for (key, role) in [("state", "user"), ("query", "user"), ("documents", "input"), ("questions", "input")] {
-        texts.extend(request.take_member(key).items().iter().map(|text| Draft::new(role, plain(text))));
+        texts.extend(request.take_member(key).items().iter().map(|text| Message::new(role, plain(text))));
     }
     responses::request(call, path, request);
     call.add_messages(texts);

@@ -6,7 +6,7 @@ use super::{
     Call, Kind,
     api::Api,
     json::{Json, plain},
-    message::Draft,
+    message::Message,
     openai,
     places::Place,
     usage::{Usage, number},
@@ -27,7 +27,7 @@ pub(super) const APIS: &[Api] = &[Api {
 }];
 
 fn request(call: &mut Call, _path: &str, mut request: Value) {
-    call.add_messages(request.take_member("text").items().iter().map(|text| Draft::new("user", plain(text))));
+    call.add_messages(request.take_member("text").items().iter().map(|text| Message::new("user", plain(text))));
     call.take_rest(request);
 }
 

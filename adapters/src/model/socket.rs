@@ -25,7 +25,6 @@ pub struct SocketCalls {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct SocketCall {
     pub call: Call,
     /// Microseconds from the start of the exchange.

@@ -19,7 +19,6 @@ pub struct Usage {
 
 /// How long the server says that it took.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Timing {
     pub waited_micros: Option<u64>,
     pub load_micros: Option<u64>,

@@ -89,7 +89,6 @@ const UNREAD_PATHS: &[&str] = &[
 
 /// How much a path looks like one that runs a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Likeness {
     None,
     /// It ends like one, as `/messages` does, and other programs have such paths too.

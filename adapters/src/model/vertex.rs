@@ -6,7 +6,7 @@ use super::{
     Call, Embeddings, Kind, anthropic,
     api::Api,
     json::{Json, plain},
-    message::Draft,
+    message::Message,
     openai,
     places::{Place, model_before_verb},
     usage::{Usage, number, sum},
@@ -67,7 +67,7 @@ fn request(call: &mut Call, path: &str, request: Value) {
 fn embed_request(call: &mut Call, path: &str, mut request: Value) {
     let instances = request.take_member("instances");
     call.add_messages(
-        instances.items().iter().map(|one| Draft::new("input", plain(one.get("content").unwrap_or(one)))),
+        instances.items().iter().map(|one| Message::new("input", plain(one.get("content").unwrap_or(one)))),
     );
     call.take_rest(request);
     call.model = model_before_verb(path);

@@ -62,7 +62,6 @@ pub struct Secret {
 
 /// What came of reading a `.env` file.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Dotenv {
     pub secret_count: usize,
     /// The names of the variables that are not looked for.

@@ -4,7 +4,7 @@ use ratatui::{
     crossterm::event::{KeyCode, KeyEvent, KeyModifiers},
     widgets::ListState,
 };
-use tapstone_query::{Entry, GroupBy, Reader};
+use tapstone_query::{Entry, Grouping, Reader};
 
 use super::{
     palette::{self, Command, Palette},
@@ -40,7 +40,7 @@ impl Browser {
                 &tapstone_verify::verify_ledger(self.reader.ledger().root(), &Default::default())?,
             )?,
             (Some(Command::Stats), _) => {
-                let totals = tapstone_query::stats(&mut self.reader, &palette::read(&self.query)?.0, &GroupBy::Model)?;
+                let totals = tapstone_query::stats(&mut self.reader, &palette::read(&self.query)?.0, &Grouping::Model)?;
                 stats::print(&mut out, "model", &totals, self.reader.has_prices())?
             }
             (None, Some(Row::Conversation(conversation))) => {

@@ -36,7 +36,7 @@ impl Command {
 }
 
 pub fn filters() -> impl Iterator<Item = &'static str> {
-    Filter::NAMES.iter().chain(Filter::FURTHER_NAMES).copied()
+    Filter::NAMES.iter().copied()
 }
 
 /// Words such as `model:smol` are filters. The rest is one phrase to search for.

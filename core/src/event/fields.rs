@@ -144,7 +144,6 @@ macro_rules! groups {
     )*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Eq)]
-        #[non_exhaustive]
         pub struct $name {
             $($($(#[$fact_doc])* pub $fact: $fact_type,)*)?
             $($($(#[$optional_doc])* pub $optional: $optional_type,)*)?
@@ -215,7 +214,6 @@ macro_rules! events {
 
         /// An event of any kind.
         #[derive(Clone, Debug, PartialEq, Eq)]
-        #[non_exhaustive]
         pub enum Event {
             $($name($name),)*
             /// An operation of a later release, or of another program. The record has all that it says.

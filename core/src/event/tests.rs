@@ -70,11 +70,10 @@ fn a_later_releases_operation_fact_and_word_are_kept() {
 }
 
 #[test]
-#[allow(deprecated)]
 fn a_callers_words_cannot_break_a_line_or_replace_the_writers_facts() {
-    const ODD: crate::Operation<crate::Observed> = crate::Operation::new("a\"b");
-    let draft = crate::Draft::new(ODD, "c\n", Moment::default()).fact("d\\", true).fact("time", 7u64);
-    let record = written(draft.finish());
+    let mut entry = Entry::new(crate::EvidenceClass::Observed, "a\"b", "c\n", Moment::default());
+    entry.facts.extend([("d\\", true.into()), ("time", 7u64.into())]);
+    let record = written(entry);
     assert_eq!((&*record.event.operation, &*record.event.actor), ("a\"b", "c\n"));
     assert_eq!((&record.facts.0["d\\"], record.time), (&true.into(), Micros(0)));
 }

@@ -41,12 +41,10 @@ pub(crate) fn append<T: Typed>(
 }
 
 pub(crate) fn note_export(root: &Path, format: &str, identity: Option<Id>, destination: &Path) -> Result<(), Error> {
-    append(root, destination, |destination| {
-        let mut event = Export::default();
-        event.format = Some(format.into());
-        event.identity = identity;
-        event.destination = Some(destination);
-        event
+    append(root, destination, |destination| Export {
+        format: Some(format.into()),
+        identity,
+        destination: Some(destination),
     })
 }
 
@@ -87,10 +85,12 @@ pub fn record(root: &Path, declaration: &Declaration, bytes: impl Read) -> Resul
     let [actor, operation, session] = [actor, operation, session].map(|name| name.map(without_secrets));
     let ledger = Ledger::create(root)?;
     let (content, kept) = take_in(&ledger, bytes, digest_only)?;
-    let mut event = event::Declaration::default();
-    event.declared_actor = actor;
-    event.declared_operation = operation;
-    event.content = Some(content);
+    let mut event = event::Declaration {
+        declared_actor: actor,
+        declared_operation: operation,
+        content: Some(content),
+        ..Default::default()
+    };
     let mut contents = Vec::from_iter(kept);
     if let Some(name) = name {
         let artifact = Artifact::of(name.as_bytes());
@@ -127,10 +127,11 @@ pub fn record_for_caller(
     let receipt = json!({"declaration_identity": id, "interface": "provenance-mcp:stdio/v1", "invocation_id": invocation_id, "schema": "provenance.mcp-receipt.v1"});
     let receipt = canonical::encode(&receipt).map_err(tapstone_core::envelope::Error::from)?;
     let of_receipt = Artifact::of(&receipt);
-    let mut event = McpReceived::default();
-    event.declaration = Some(declared.event);
-    event.declared = Some(Artifact { retention: Retention::DigestOnly, ..Artifact::of(&bytes) });
-    event.receipt = Some(of_receipt);
+    let event = McpReceived {
+        declaration: Some(declared.event),
+        declared: Some(Artifact { retention: Retention::DigestOnly, ..Artifact::of(&bytes) }),
+        receipt: Some(of_receipt),
+    };
     let entry = event.entry(Clock::start().now());
     let received =
         tapstone_store::append(&Ledger::create(root)?, vec![entry], &[(of_receipt.id, receipt.into())], None)?;

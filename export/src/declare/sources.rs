@@ -42,10 +42,7 @@ pub fn add_source(root: &Path, source: &Source) -> Result<Map<String, Value>, Er
     let mut fields = source.fields_with(content.map(|content| content.id))?;
     let bytes = Value::from(fields.clone()).to_string().into_bytes();
     let of_fields = Artifact::of(&bytes);
-    let mut event = event::Source::default();
-    event.kind = fields["kind"].as_str().map(String::from);
-    event.fields = Some(of_fields);
-    event.content = content;
+    let event = event::Source { kind: fields["kind"].as_str().map(String::from), fields: Some(of_fields), content };
     let entry = event.entry(Clock::start().now());
     let contents = Vec::from_iter(kept.flatten().into_iter().chain([(of_fields.id, bytes.into())]));
     let appended = tapstone_store::append(&ledger, vec![entry], &contents, source.session_id.as_deref())?[0];

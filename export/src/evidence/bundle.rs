@@ -35,7 +35,6 @@ pub enum Form {
 }
 
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Exported {
     /// The identity of the bundle's manifest, or of each package.
     pub identities: Vec<Id>,
@@ -224,11 +223,8 @@ pub fn append_manifest(
 ) -> Result<(Id, Scope), Error> {
     let manifest = manifest_of(reader, from, to, wants_open)?;
     let identity = envelope::seal(&manifest)?.identity;
-    let mut event = Finalize::default();
-    event.identity = Some(identity);
-    event.scope = Some(manifest.scope);
-    event.first_seq = Some(from);
-    event.last_seq = Some(to);
+    let event =
+        Finalize { identity: Some(identity), scope: Some(manifest.scope), first_seq: Some(from), last_seq: Some(to) };
     let ledger = Ledger::create(reader.verified().root())?;
     tapstone_store::append(&ledger, vec![event.entry(Clock::start().now())], &[], None)?;
     Ok((identity, manifest.scope))

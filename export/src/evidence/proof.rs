@@ -18,7 +18,6 @@ use crate::{Error, error::refuse, stage::Stage};
 
 /// What went into a proof.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Proved {
     pub checkpoint: Checkpoint,
     /// How many of the exchange's artifacts had been erased.

@@ -40,7 +40,6 @@ pub struct Redaction {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Redacted {
     pub identity: Id,
     pub source: Id,

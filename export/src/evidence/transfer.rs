@@ -22,7 +22,6 @@ use crate::{
 };
 
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Delivery {
     /// This is the identity of the transfer when sending, and of the receipt when receiving.
     pub identity: Id,
@@ -184,19 +183,15 @@ fn note_once(ledger: &Path, direction: Direction, route: &Route, delivery: Deliv
         return Ok(delivery);
     }
     match direction {
-        Direction::Sent => handling::append(ledger, &delivery.folder, |destination| {
-            let mut event = TransferSent::default();
-            event.identity = Some(delivery.identity);
-            event.package = Some(route.subject_identity);
-            event.destination = Some(destination);
-            event
+        Direction::Sent => handling::append(ledger, &delivery.folder, |destination| TransferSent {
+            identity: Some(delivery.identity),
+            package: Some(route.subject_identity),
+            destination: Some(destination),
         })?,
-        Direction::Received => handling::append(ledger, &delivery.folder, |destination| {
-            let mut event = TransferReceived::default();
-            event.identity = Some(delivery.identity);
-            event.package = Some(route.subject_identity);
-            event.destination = Some(destination);
-            event
+        Direction::Received => handling::append(ledger, &delivery.folder, |destination| TransferReceived {
+            identity: Some(delivery.identity),
+            package: Some(route.subject_identity),
+            destination: Some(destination),
         })?,
     }
     Ok(delivery)

@@ -2,7 +2,6 @@
 
 /// How a store is reached, beyond what the `AWS_*` variables say.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Access {
     /// More root certificates as PEM, each after the name of its file.
     pub roots: Vec<(String, String)>,

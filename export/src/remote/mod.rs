@@ -33,12 +33,8 @@ pub fn is_url(text: &str) -> bool {
 
 impl Store {
     /// `s3://BUCKET/PREFIX`, with the usual `AWS_*` variables, or `file:///PATH`. Nothing is contacted yet.
-    pub fn open(url: &str) -> Result<Self, Error> {
-        Self::open_with(url, &Access::default())
-    }
-
     #[cfg_attr(not(feature = "s3"), expect(unused_variables))]
-    pub fn open_with(url: &str, access: &Access) -> Result<Self, Error> {
+    pub fn open(url: &str, access: &Access) -> Result<Self, Error> {
         let url = url.trim().trim_end_matches('/');
         let backend: Box<dyn Backend> = match url.split_once("://") {
             Some(("file", rest)) => {

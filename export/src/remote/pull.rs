@@ -47,7 +47,6 @@ pub fn ledgers_at(store: &Store) -> Result<Vec<String>, Error> {
 }
 
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Pulled {
     /// How many came.
     pub files: u64,

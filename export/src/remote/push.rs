@@ -22,7 +22,6 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Pushed {
     /// This is the URL of this ledger in the store.
     pub url: String,

@@ -1,7 +1,7 @@
 //! A model call in the terms of OpenTelemetry's GenAI conventions.
 
 use serde_json::{Value, json};
-use tapstone_adapters::model::{Call, Said};
+use tapstone_adapters::model::{Call, Message};
 use tapstone_query::Exchange;
 
 /// The members of a request in which some vendors gather their settings.
@@ -74,12 +74,12 @@ pub(super) fn attributes(exchange: &Exchange, call: Option<&Call>, with_content:
     all.push(("embeddings.dimension.count", json!(call.embeddings.map(|vectors| vectors.dimensions))));
     all.extend(settings(call));
     if with_content {
-        let answer = call.answered().map(|answer| {
+        let answer = call.answer.as_ref().map(|answer| {
             let mut answer = message(answer);
             answer["finish_reason"] = exchange.finish_reason.as_deref().unwrap_or("error").into();
             answer
         });
-        all.push(("input.messages", Value::from_iter(call.sent().map(message)).to_string().into()));
+        all.push(("input.messages", Value::from_iter(call.messages.iter().map(message)).to_string().into()));
         all.push(("output.messages", Value::from_iter(answer).to_string().into()));
     }
     all
@@ -106,7 +106,7 @@ fn settings(call: &Call) -> [(&'static str, Value); 8] {
     ]
 }
 
-fn message(said: Said<'_>) -> Value {
+fn message(said: &Message) -> Value {
     if said.is_tool_result() {
         let result = json!({"type": "tool_call_response", "id": said.answers, "response": said.text});
         return json!({"role": "tool", "parts": [result]});
@@ -116,7 +116,7 @@ fn message(said: Said<'_>) -> Value {
     for call in &said.tool_calls {
         parts.push(json!({"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}));
     }
-    for result in &said.extras.tool_results {
+    for result in &said.tool_results {
         parts.push(json!({"type": "tool_call_response", "id": result.answers, "response": result.content}));
     }
     json!({"role": said.role, "parts": parts})

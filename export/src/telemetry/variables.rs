@@ -9,7 +9,6 @@ use crate::{Error, error::refuse};
 const USUAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Variables {
     /// The whole URL for traces, if a variable names a collector.
     pub endpoint: Option<String>,

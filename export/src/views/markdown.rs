@@ -107,9 +107,9 @@ impl Page<'_> {
         self.block("Failed", turn.problem.as_deref().unwrap_or_default())
     }
 
-    fn message(&mut self, Shown { message, extras, has_failed, .. }: &Shown) -> io::Result<()> {
+    fn message(&mut self, Shown { message, has_failed, .. }: &Shown) -> io::Result<()> {
         let failed = if *has_failed { ", which failed" } else { "" };
-        let label = match (&*message.role, &extras.tool_name) {
+        let label = match (&*message.role, &message.tool_name) {
             (_, Some(tool)) if message.is_tool_result() => format!("Result of {}{failed}", self.code(tool)),
             ("user", _) => "User".into(),
             ("assistant", _) => "Assistant".into(),
@@ -125,7 +125,7 @@ impl Page<'_> {
             let arguments = call.arguments.as_str().map_or_else(|| format!("{:#}", call.arguments), Into::into);
             self.block(&format!("Call of {}", self.code(&call.name)), &arguments)?;
         }
-        extras.tool_results.iter().try_for_each(|result| self.block("Result", &format!("{:#}", result.content)))?;
-        extras.other.iter().try_for_each(|part| self.block("Other part", &format!("{part:#}")))
+        message.tool_results.iter().try_for_each(|result| self.block("Result", &format!("{:#}", result.content)))?;
+        message.other.iter().try_for_each(|part| self.block("Other part", &format!("{part:#}")))
     }
 }

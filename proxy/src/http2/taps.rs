@@ -105,7 +105,7 @@ impl<S: Sink> Taps<S> {
     async fn begin(&mut self, stream: StreamId, opening: Opening, head: &[u8], is_pushed: bool) -> Result<(), Refusal> {
         let request = Some((stream, Shape::of(&opening))).filter(|_| !is_pushed);
         let refused = |refusal: NotRecorded| Refusal { failure: refusal.into(), request };
-        let tap = Arc::new(self.shared.sink.begin_from(self.from, opening).await.map_err(refused)?);
+        let tap = Arc::new(self.shared.sink.begin(self.from, opening).await.map_err(refused)?);
         self.open.insert(stream, tap.clone());
         if is_pushed {
             tap.pushed();
@@ -123,7 +123,7 @@ impl<S: Sink> Taps<S> {
 
     /// Records, as an exchange of its own, that `length` bytes made no sense and why.
     pub async fn report_unreadable(&mut self, failure: &Failure, length: usize) {
-        let Ok(tap) = self.shared.sink.begin_from(self.from, self.opening(None, Vec::new())).await else { return };
+        let Ok(tap) = self.shared.sink.begin(self.from, self.opening(None, Vec::new())).await else { return };
         let _ = saw(&tap, Direction::Request, Part::Unparsed, &vec![0; length]).await;
         for direction in [Direction::Request, Direction::Response] {
             let _ = end(&tap, direction, &failure.clone().into()).await;

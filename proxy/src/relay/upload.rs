@@ -88,7 +88,7 @@ impl<S: Sink> Relay<S> {
         self.busy.get_or_insert_with(|| self.shared.busy());
         let shape = answer::Shape::of(&opening);
         let via = opening.via;
-        let tap = self.shared.sink.begin_from(self.from, opening).await?;
+        let tap = self.shared.sink.begin(self.from, opening).await?;
         let exchange = InFlight { tap, shape, via, ended: [false; 2], forwarded: false };
         let seen = exchange.saw(Request, part, &self.client.inbox[..length]).await;
         self.exchanges.push_back(exchange);

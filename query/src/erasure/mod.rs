@@ -17,7 +17,7 @@ use tapstone_adapters::{
     text::Matcher,
 };
 use tapstone_core::{Anchor, Micros, Tag, event::ErasureReason};
-use tapstone_store::{Clock, Ledger, Losers, Snapshot};
+use tapstone_store::{Clock, Ledger, Snapshot};
 use tapstone_verify::VerifiedLedger;
 
 use self::{
@@ -30,14 +30,12 @@ use crate::{Entry, Error, Filter, Reader, VerifiedReader, conversations};
 pub struct PlannedErasure {
     plan: Plan,
     verified: VerifiedLedger,
-    losers: Losers,
     terms: SearchTerms,
     /// The `seq` of each entry that had not ended.
     growing: BTreeSet<u64>,
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Erased {
     pub head: Option<Anchor>,
     /// How many artifacts that were asked for stay, because the same bytes were recorded again meanwhile.
@@ -59,7 +57,7 @@ impl PlannedErasure {
 
     /// Runs may go on recording meanwhile.
     pub fn carry_out(&self) -> Result<Erased, Error> {
-        let deleted = tapstone_store::delete_content(&self.verified, &self.plan.erasure, &self.losers)?;
+        let deleted = tapstone_store::delete_content(&self.verified, &self.plan.erasure)?;
         let recorded_again = deleted.recorded_again.intersection(&self.plan.meant).count();
         let may_be_newer = deleted.has_grown && !self.terms.is_empty();
         let newer_holders = if may_be_newer { self.newer_holders()? } else { Vec::new() };
@@ -165,22 +163,21 @@ impl VerifiedReader {
         let uses = Uses::gather(self, &chosen, &terms)?;
         plan.in_lines = uses.lines_with_text;
         uses.decide(self, request, &mut plan)?;
-        let mut losers = Losers::default();
-        losers.chosen = plan.chosen.iter().filter_map(Entry::id).collect();
-        losers.uses = uses::losses(self, &plan.erasure.artifacts)?;
-        let mut exchanges = BTreeSet::from_iter(losers.uses.iter().map(|(id, _)| *id));
+        plan.erasure.chosen = plan.chosen.iter().filter_map(Entry::id).collect();
+        plan.erasure.uses = uses::losses(self, &plan.erasure.artifacts)?;
+        let mut exchanges = BTreeSet::from_iter(plan.erasure.uses.iter().map(|(id, _)| *id));
         // An exchange is erased even if all of its bytes stay for others.
         for exchange in plan.chosen.iter().filter_map(Entry::as_exchange).filter(|it| !chosen.growing.contains(&it.seq))
         {
             exchanges.extend((!self.was_chosen(exchange.id)?).then_some(exchange.id));
         }
         plan.erasure.exchanges = exchanges.into_iter().collect();
-        losers.links = links(self, &plan.erasure.exchanges)?;
+        plan.erasure.links = links(self, &plan.erasure.exchanges)?;
         if !is_pruning {
             plan.sharing = choose::others_among(self, &plan.erasure.exchanges, &chosen)?;
         }
         plan.erasure.planned_at = self.head();
         plan.erasure.reason = if is_pruning { ErasureReason::Prune.word() } else { ErasureReason::Erase.word() };
-        Ok(PlannedErasure { plan, verified: self.verified().clone(), losers, terms, growing: chosen.growing })
+        Ok(PlannedErasure { plan, verified: self.verified().clone(), terms, growing: chosen.growing })
     }
 }

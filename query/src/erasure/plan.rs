@@ -9,7 +9,6 @@ use crate::{Entry, Filter};
 
 /// What is to go.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct ErasureRequest {
     /// Exchanges, and runs for their command line and standard streams.
     pub ids: Vec<Tag>,
@@ -34,7 +33,6 @@ pub struct ErasureRequest {
 }
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Plan {
     pub erasure: Erasure,
     pub chosen: Vec<Entry>,

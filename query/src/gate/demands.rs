@@ -16,7 +16,6 @@ pub enum State {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Assertion {
     MinCalls(u64),
     MaxCalls(u64),
@@ -35,7 +34,6 @@ pub enum Assertion {
 
 /// What is asked of the record.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Demands {
     pub assertions: Vec<Assertion>,
     /// Believe an answer that says that it is a replay, and so no model's.
@@ -48,7 +46,6 @@ pub struct Demands {
 
 /// What was found.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Gate {
     pub state: State,
     pub reason: String,
@@ -67,7 +64,6 @@ pub struct Finding {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Verdict {
     /// Each assertion was checked, and holds.
     Passed,

@@ -73,11 +73,6 @@ impl Reader {
         Self::with_index(ledger, index, Reach::All, Box::new(progress))
     }
 
-    /// Trusts nothing in `cache/`, and writes nothing to the ledger.
-    pub fn open_uncached(root: &Path, progress: impl FnMut(Option<Progress>) + Send + 'static) -> Result<Self, Error> {
-        Self::with_index(Ledger::open(root)?, Index::private()?, Reach::All, Box::new(progress))
-    }
-
     pub(crate) fn pinned(
         verified: &VerifiedLedger,
         progress: Box<dyn FnMut(Option<Progress>) + Send>,

@@ -17,7 +17,6 @@ use crate::{Detail, Error, Message, Reader, Side};
 
 /// The artifacts that make up a message, as far as it was kept.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Parts {
     pub head: Artifact,
     /// The parts are in order. A message that has ended has one.

@@ -61,12 +61,7 @@ impl Reader {
         Ok(None)
     }
 
-    /// The exchanges and gaps that end in the segment starting at this `seq`, and whether it has an erasure.
-    pub fn ended_in(&mut self, segment: u64) -> Result<(Vec<Entry>, bool), Error> {
-        self.ended_within(segment, 0..u64::MAX)
-    }
-
-    /// Works as [`Self::ended_in`], for the lines that start at these offsets of the segment.
+    /// The exchanges and gaps that end at these offsets of the segment that starts at this `seq`, and whether an erasure is there.
     pub fn ended_within(&mut self, segment: u64, offsets: Range<u64>) -> Result<(Vec<Entry>, bool), Error> {
         let mut ends = Vec::new();
         let mut has_erasure = false;

@@ -238,11 +238,13 @@ fn fold_poll(reader: &Reader, poll: &mut Exchange, call: &Call) -> Result<bool, 
         }
         reader.index.put_reading(&row)?;
     }
-    let mut uncounted = tapstone_core::event::ModelCall::default();
-    uncounted.api = poll.api.take();
-    uncounted.kind = Some(CallKind::Management);
-    uncounted.model = poll.model.take();
-    uncounted.finish_reason = poll.finish_reason.take();
+    let uncounted = tapstone_core::event::ModelCall {
+        api: poll.api.take(),
+        kind: Some(CallKind::Management),
+        model: poll.model.take(),
+        finish_reason: poll.finish_reason.take(),
+        ..Default::default()
+    };
     poll.take_line(uncounted);
     Ok(true)
 }

@@ -110,8 +110,8 @@ impl Exchange {
 
     /// `new_messages` is how many of the call's last messages no earlier call has had.
     pub(super) fn note_tools(&mut self, call: &Call, new_messages: Option<u32>) {
-        let new = call.sent().rev().take(new_messages.map_or(usize::MAX, |count| count as usize));
-        let of_server = call.answered().map_or(&[][..], |answer| &answer.extras.tool_results);
+        let new = call.messages.iter().rev().take(new_messages.map_or(usize::MAX, |count| count as usize));
+        let of_server = call.answer.as_ref().map_or(&[][..], |answer| &answer.tool_results);
         let failed = new.filter(|said| tool_outcome(said) == Some(ToolOutcome::Failed)).count()
             + of_server.iter().filter(|result| result.is_error).count();
         self.notes.failed_tools = self.notes.failed_tools.saturating_add(failed as u32);

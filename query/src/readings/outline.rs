@@ -3,7 +3,7 @@
 //! It is the same whether the messages are added at once or a few at a time.
 
 use serde_json::Value;
-use tapstone_adapters::model::{Call, Message, Said};
+use tapstone_adapters::model::{Call, Message};
 
 use super::{fingerprint::Fingerprint, gist, size::Size};
 
@@ -97,12 +97,12 @@ impl Turn {
 
 impl Outline {
     pub fn with(mut self, call: &Call) -> Self {
-        call.sent().for_each(|said| self.add(said));
+        call.messages.iter().for_each(|said| self.add(said));
         self
     }
 
-    fn add(&mut self, said: Said<'_>) {
-        let size = Size::of_message(&said);
+    fn add(&mut self, said: &Message) {
+        let size = Size::of_message(said);
         self.size += size;
         self.has_images |= !said.images.is_empty() || !said.other_parts.is_empty();
         if self.turn_count < OPENING_TURNS && self.opening.len() < OPENING_BYTES && !said.is_tool_result() {
@@ -118,7 +118,7 @@ impl Outline {
             self.largest_size = self.last_size;
         }
         self.last_size = size;
-        if let Some(question) = gist::question_in(&said) {
+        if let Some(question) = gist::question_in(said) {
             self.first_question.get_or_insert_with(|| question.clone());
             self.last_question = Some(question);
         }
@@ -133,7 +133,7 @@ impl Outline {
             self.turn_count += 1;
         }
         if let Some(turn) = self.turns.last_mut() {
-            turn.add(&said);
+            turn.add(said);
             turn.messages += 1;
         }
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, fmt::Write};
 use serde::Serialize;
 use serde_json::Value;
 use similar::{DiffOp, TextDiff};
-use tapstone_adapters::model::{Call, Said};
+use tapstone_adapters::model::{Call, Message};
 
 use super::input::{CONTINUING_SETTINGS, Edit, PATIENCE, hash_of};
 
@@ -70,12 +70,12 @@ impl InputChange {
 
 /// Describes the edits. Both calls have their secrets masked.
 pub(super) fn of_messages(earlier: &Call, later: &Call, edits: &[Edit]) -> Vec<InputChange> {
-    let [old, new] = [earlier, later].map(|call| Vec::from_iter(call.sent()));
-    let joined = |messages: Option<&[Said<'_>]>| {
-        messages.unwrap_or_default().iter().map(|said| as_text(*said)).collect::<Vec<_>>().join("\n")
+    let [old, new] = [earlier, later].map(|call| Vec::from_iter(call.messages.iter()));
+    let joined = |messages: Option<&[&Message]>| {
+        messages.unwrap_or_default().iter().map(|said| as_text(said)).collect::<Vec<_>>().join("\n")
     };
-    let text_at = |messages: &[Said<'_>], place: usize| joined(messages.get(place..=place));
-    let name = |messages: &[Said<'_>], place: usize| match messages.get(place) {
+    let text_at = |messages: &[&Message], place: usize| joined(messages.get(place..=place));
+    let name = |messages: &[&Message], place: usize| match messages.get(place) {
         Some(said) if said.is_system() && place == 0 => "system prompt".into(),
         said => format!("message {} ({})", place + 1, said.map_or("unknown", |said| &said.role)),
     };
@@ -86,7 +86,7 @@ pub(super) fn of_messages(earlier: &Call, later: &Call, edits: &[Edit]) -> Vec<I
                 changes.extend(passages(&name(&new, *after), &text_at(&old, *before), &text_at(&new, *after)));
             }
             Edit::AnswerChanged(places) => {
-                let answer = earlier.answered().map(as_text).unwrap_or_default();
+                let answer = earlier.answer.as_ref().map(as_text).unwrap_or_default();
                 changes.extend(passages(&name(&new, places.start), &answer, &joined(new.get(places.clone()))));
             }
             Edit::Inserted(place) => {
@@ -145,7 +145,7 @@ fn frame(call: &Call, with_continuation: bool) -> BTreeMap<String, String> {
 }
 
 /// Everything that a message holds, as one text.
-fn as_text(said: Said<'_>) -> String {
+fn as_text(said: &Message) -> String {
     let mut text = said.stable_text().to_owned();
     let mut add = |label: &str, content: fmt::Arguments<'_>| {
         let separator = if text.is_empty() { "" } else { "\n" };
@@ -166,10 +166,10 @@ fn as_text(said: Said<'_>) -> String {
     for call in &said.tool_calls {
         add("tool call", format_args!("{} {} {}", call.name, call.arguments, call.id.as_deref().unwrap_or_default()));
     }
-    for part in said.extras.other.iter().chain(said.extras.tool_results.iter().map(|result| &result.content)) {
+    for part in said.other.iter().chain(said.tool_results.iter().map(|result| &result.content)) {
         add("part", format_args!("{part}"));
     }
-    if said.extras.is_error == Some(true) {
+    if said.is_error == Some(true) {
         add("flag", format_args!("failed"));
     }
     text

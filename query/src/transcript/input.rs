@@ -11,7 +11,7 @@ use std::{
 
 use serde_json::Value;
 use similar::{Algorithm, DiffOp, capture_diff_slices_deadline};
-use tapstone_adapters::model::{Call, Message, Said};
+use tapstone_adapters::model::{Call, Message};
 
 use crate::readings::as_resent;
 
@@ -75,12 +75,11 @@ pub(super) fn hash_of(value: impl Hash) -> u64 {
 }
 
 impl Digest {
-    pub fn of(said: Said<'_>) -> Self {
+    pub fn of(said: &Message) -> Self {
         let images: Vec<_> = said.images.iter().map(|image| (&image.media_type, &image.url, &image.base64)).collect();
         let calls: Vec<_> = said.tool_calls.iter().map(|call| (&call.id, &call.name, &call.arguments)).collect();
-        let results: Vec<_> =
-            said.extras.tool_results.iter().map(|it| (&it.answers, it.is_error, &it.content)).collect();
-        let extras = (&said.answers, said.extras.is_error, &said.extras.other, said.extras.data_hash, results);
+        let results: Vec<_> = said.tool_results.iter().map(|it| (&it.answers, it.is_error, &it.content)).collect();
+        let extras = (&said.answers, said.is_error, &said.other, said.data_hash, results);
         let words = hash_of((&said.role, said.stable_text()));
         Self {
             exact: hash_of((words, &said.reasoning, images, calls, extras)),
@@ -123,7 +122,7 @@ impl Input {
     }
 
     pub fn of(call: &Call) -> Self {
-        Self::new(call, call.sent().map(Digest::of).collect())
+        Self::new(call, call.messages.iter().map(Digest::of).collect())
     }
 
     /// Compares `later`'s messages with these and the answer to them. `message_at` gives one of `later`'s messages.

@@ -12,7 +12,7 @@ use std::{
 use lru::LruCache;
 use serde::Serialize;
 use tapstone_adapters::{
-    model::{Call, Extras, Message, Said},
+    model::{Call, Message},
     secrets::Redactor,
 };
 use tapstone_core::Tag;
@@ -36,7 +36,6 @@ const INPUTS_KEPT: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 /// One model call, with only what is new in it.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Turn {
     /// It counts from 1.
     pub number: u64,
@@ -64,7 +63,6 @@ pub struct Turn {
 /// How a turn follows the one before it in its thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Relation {
     Starts,
     Follows,
@@ -79,12 +77,9 @@ pub enum Relation {
 }
 
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Shown {
     #[serde(flatten)]
     pub message: Message,
-    #[serde(flatten)]
-    pub extras: Extras,
     /// If it is a tool's result, this tells whether the tool failed, by the client's flag or by the words of the result.
     pub has_failed: bool,
     /// If it is a tool's result, this also tells a success from a result that gives no sign.
@@ -141,14 +136,12 @@ struct Current<'a> {
 }
 
 impl Shown {
-    fn of(said: Said<'_>, redactor: &Redactor) -> Self {
-        let tool_outcome = tool_outcome(&said);
-        let mut message = said.message.clone();
-        let mut extras = said.extras.clone();
+    fn of(said: &Message, redactor: &Redactor) -> Self {
+        let tool_outcome = tool_outcome(said);
+        let mut message = said.clone();
         message.redact(redactor);
-        extras.redact(redactor);
         let has_failed = tool_outcome == Some(ToolOutcome::Failed);
-        Self { message, extras, has_failed, tool_outcome, is_change: false, result_of: None }
+        Self { message, has_failed, tool_outcome, is_change: false, result_of: None }
     }
 }
 
@@ -315,13 +308,13 @@ impl Transcript {
             Edit::AnswerChanged(places) => places.clone(),
             Edit::Removed(_) => 0..0,
         });
-        let sent: Vec<Said<'_>> = current.call.sent().collect();
+        let sent: Vec<&Message> = current.call.messages.iter().collect();
         let mut messages = Vec::new();
         for (place, is_change) in
             alignment.new.iter().map(|place| (*place, false)).chain(edited.map(|place| (place, true)))
         {
             if let Some(said) = current.place(place).and_then(|place| sent.get(place)) {
-                messages.push(Shown { is_change, ..Shown::of(*said, &self.redactor) });
+                messages.push(Shown { is_change, ..Shown::of(said, &self.redactor) });
             }
         }
         Ok((changes, messages))
@@ -334,7 +327,7 @@ impl Transcript {
         let latest_turn = self.awaited.iter().rev().find(|call| in_thread(call)).map(|call| call.place.0);
         let is_open = |call: &Awaited| in_thread(call) && Some(call.place.0) == latest_turn;
         let by_id = self.awaited.iter().rposition(|call| named.is_some() && call.id.as_deref() == named);
-        let name = result.extras.tool_name.as_deref().or(named);
+        let name = result.message.tool_name.as_deref().or(named);
         let by_name = || self.awaited.iter().position(|call| is_open(call) && Some(&*call.name) == name);
         let by_order = || self.awaited.iter().position(is_open);
         let call = by_id.or_else(by_name).or_else(by_order).and_then(|at| self.awaited.remove(at));
@@ -345,14 +338,14 @@ impl Transcript {
         }
         self.activity.unknown_outcomes += u64::from(result.tool_outcome == Some(ToolOutcome::Unknown));
         result.result_of = call.as_ref().map(|call| call.place);
-        result.extras.tool_name = result.extras.tool_name.take().or(call.map(|call| call.name));
+        result.message.tool_name = result.message.tool_name.take().or(call.map(|call| call.name));
     }
 
     fn note_answer(&mut self, answer: &Shown, thread: usize) {
         for (place, call) in answer.message.tool_calls.iter().enumerate() {
             let newly_listed = self.activity.add_call(call);
             let gist = gist::of_tool_call(call);
-            let mut results = answer.extras.tool_results.iter();
+            let mut results = answer.message.tool_results.iter();
             match results.find(|result| result.answers == call.id && result.tool_name.as_ref() == Some(&call.name)) {
                 Some(result) if result.is_error => {
                     self.activity.add_failure(&gist, &gist::argument_text(&result.content), &newly_listed)
@@ -411,7 +404,7 @@ impl Transcript {
         }
         turn.changes = changes;
         turn.messages = messages;
-        turn.answer = current.call.answered().map(|answer| Shown::of(answer, &self.redactor));
+        turn.answer = current.call.answer.as_ref().map(|answer| Shown::of(answer, &self.redactor));
         if let Some(answer) = &turn.answer {
             self.note_answer(answer, thread);
         }
@@ -420,7 +413,7 @@ impl Transcript {
         if self.shown.len() < MOST_REMEMBERED {
             let read = current.input.messages.iter().enumerate().filter(|(place, _)| !current.left_out.contains(place));
             self.shown.extend(
-                read.map(|(_, digest)| *digest).chain(current.call.answered().map(Digest::of)).map(|it| it.exact),
+                read.map(|(_, digest)| *digest).chain(current.call.answer.as_ref().map(Digest::of)).map(|it| it.exact),
             );
         }
         if has_request {
@@ -432,7 +425,7 @@ impl Transcript {
 
     fn tell_exchange(&mut self, reader: &mut Reader, detail: &Detail, exchange: &Exchange) -> Result<Turn, Error> {
         let add_digests = |_: &mut Reader, mut so_far: Vec<Digest>, settled: &Call| {
-            so_far.extend(settled.sent().map(Digest::of));
+            so_far.extend(settled.messages.iter().map(Digest::of));
             Ok(so_far)
         };
         let (left_out, call) = match exchange.has_lost_input() {
@@ -446,7 +439,7 @@ impl Transcript {
         };
         // Some APIs keep the system's messages outside the history, so they come before the part that was left out.
         let start = call.system_outside_history;
-        let mut digests: Vec<Digest> = call.sent().map(Digest::of).collect();
+        let mut digests: Vec<Digest> = call.messages.iter().map(Digest::of).collect();
         let unread = (!left_out.is_empty()).then_some(detail);
         let places = start..start + left_out.len();
         digests.splice(start..start, left_out);

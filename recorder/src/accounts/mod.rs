@@ -163,12 +163,14 @@ impl Accounts {
     /// The gap for all that was lost so far, and the watermark for its line, which must be the next.
     pub fn declare(&mut self, now: Micros) -> Option<(Gap, Micros)> {
         let Losses { sum, is_uncounted } = self.undeclared.take()?.losses;
-        let mut gap = Gap::default();
-        gap.reason = Some(sum.reason.of_gap());
-        gap.from = Some(sum.from);
-        gap.until = Some(now);
-        gap.exchanges = Some(sum.missed).filter(|_| !is_uncounted);
-        gap.cut_short = Some(sum.cut);
+        let gap = Gap {
+            reason: Some(sum.reason.of_gap()),
+            from: Some(sum.from),
+            until: Some(now),
+            exchanges: Some(sum.missed).filter(|_| !is_uncounted),
+            cut_short: Some(sum.cut),
+            ..Default::default()
+        };
         Some((gap, self.watermark()))
     }
 

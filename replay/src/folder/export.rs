@@ -24,7 +24,6 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Exported {
     pub files: u64,
     /// Each exchange whose answer cannot be replayed, with the reason.
@@ -66,7 +65,7 @@ pub fn export(reader: &mut VerifiedReader, filter: &Filter, out: &Path, setup: S
         Ok::<_, Error>(())
     })?;
     for (_, slot) in slots.values_mut() {
-        slot.recording.replies = slot.replies(true, shared.setup.options.once);
+        slot.recording.replies = slot.replies(true, shared.setup.once);
         let Recording { request, replies, .. } = &slot.recording;
         let known = shared.stand_ins.lock();
         if let Some(why) = replies.iter().find_map(|reply| guard::objection(&shared, request, reply, known.secrets())) {

@@ -112,7 +112,7 @@ pub(super) fn save(shared: &Shared, slot: &mut Slot, has_passed: bool) -> Result
     if slot.takes.is_empty() || slot.is_refused {
         return Ok(());
     }
-    let replies = slot.replies(has_passed, shared.setup.options.once);
+    let replies = slot.replies(has_passed, shared.setup.once);
     if replies == slot.recording.replies {
         return Ok(());
     }

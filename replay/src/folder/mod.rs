@@ -106,7 +106,7 @@ impl Folder {
                  recordings --ledger {shown} NEW`"
             )));
         }
-        if !setup.options.filter.is_empty() {
+        if !setup.filter.is_empty() {
             return Err(Error::Setup(format!(
                 "{shown} is a folder of recordings; filters and --session are for a ledger"
             )));
@@ -114,7 +114,7 @@ impl Folder {
         let (settings, servers) = Settings::apply(root, &mut setup)?;
         let shared = Shared {
             root: root.into(),
-            rules: Rules::new(&setup.options.ignore, &setup.ignore_patterns, &setup.options.mask)?,
+            rules: Rules::new(&setup.ignore, &setup.ignore_patterns, &setup.mask)?,
             setup,
             settings,
             servers: Mutex::new(servers),
@@ -309,7 +309,7 @@ impl Folder {
         if shared.setup.is_by_test {
             warnings.drain(..).for_each(|warning| open.scope.lock().report.warn(warning));
         }
-        Found { answer: reply.to_answer(name), is_timed: shared.setup.options.recorded_timing, warnings }
+        Found { answer: reply.to_answer(name), is_timed: shared.setup.recorded_timing, warnings }
     }
 }
 

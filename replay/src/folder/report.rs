@@ -5,7 +5,6 @@ use std::path::PathBuf;
 const MOST_LISTED: usize = 1000;
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Report {
     pub replayed: u64,
     /// Each file that was written, with a remark if an answer in it is an error or was cut.

@@ -103,7 +103,7 @@ impl Scope {
         };
         let slot = &self.slots[first];
         let count: usize = same.iter().map(|&n| self.slots[n].recording.replies.len()).sum();
-        let needs_more = slot.times_asked >= count && (shared.setup.options.once || has_other_caller);
+        let needs_more = slot.times_asked >= count && (shared.setup.once || has_other_caller);
         if !slot.takes.is_empty() {
             self.ticket(first, asked, None)
         } else if mode == Record::All && !slot.is_current {
@@ -134,7 +134,7 @@ impl Scope {
         let replies = same.iter().flat_map(|&n| self.slots[n].recording.replies.iter().map(move |reply| (n, reply)));
         let replies: Vec<_> = replies.collect();
         let position = self.slots[same[0]].times_asked;
-        let repeated = replies.last().filter(|_| !shared.setup.options.once);
+        let repeated = replies.last().filter(|_| !shared.setup.once);
         let Some(&(n, reply)) = replies.get(position).or(repeated) else {
             return Step::Miss(format!(
                 "its recorded answers ({}) are used up, and --once allows no repeat",

@@ -32,9 +32,9 @@ impl Settings {
         let refuse = |problem: String| Error::Setup(format!("{}: {problem}", path.display()));
         let text = if path.exists() { read_text(&path).map_err(refuse)? } else { String::new() };
         let mut settings: Self = toml::from_str(&text).map_err(|error| refuse(error.to_string()))?;
-        setup.options.ignore.append(&mut settings.ignore);
-        setup.options.mask.append(&mut settings.mask);
-        setup.options.once |= settings.once;
+        setup.ignore.append(&mut settings.ignore);
+        setup.mask.append(&mut settings.mask);
+        setup.once |= settings.once;
         setup.ignore_patterns.append(&mut settings.ignore_pattern);
         if let Some(wrong) = settings.not_secret.iter().find(|fingerprint| !setup.scanner.allow(fingerprint)) {
             return Err(refuse(format!(

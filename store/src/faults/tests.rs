@@ -1,6 +1,3 @@
-// These tests write events of their own, as only the released interface can.
-#![allow(deprecated)]
-
 use std::{
     cell::{Cell, RefCell},
     fs,
@@ -10,16 +7,17 @@ use std::{
     sync::Arc,
 };
 
-use tapstone_core::{Anchor, Artifact, Draft, Observed, Operation, Tag, operations::RUN_STARTED};
-use tapstone_verify::{Options, Report, verify_ledger};
+use tapstone_core::{
+    Anchor, Artifact, Entry, Tag,
+    event::{Declaration, RunStarted, Typed},
+};
+use tapstone_verify::{Options, Report, VerifiedLedger, verify_ledger};
 
 use super::{simulated_disk::SimulatedDisk, with_hook};
 use crate::{
     Clock, Content, Error, Item, Ledger, Writer, WriterOptions, compact, gather::ENOUGH_PACKS, pack_writer::MAX_MEMBER,
     seal,
 };
-
-const NOTE: Operation<Observed> = Operation::new("note");
 
 /// The newest anchor that a commit has returned.
 type Promised = Rc<Cell<Option<Anchor>>>;
@@ -44,11 +42,8 @@ fn retried<T>(mut step: impl FnMut() -> Result<T, Error>) -> T {
 }
 
 fn start(root: &Path, clock: Clock) -> Result<Writer, Error> {
-    let started = Item {
-        entry: Draft::new(RUN_STARTED, "test", clock.now()).finish(),
-        contents: Vec::new(),
-        watermark: clock.now().wall,
-    };
+    let started =
+        Item { entry: RunStarted::default().entry(clock.now()), contents: Vec::new(), watermark: clock.now().wall };
     Writer::start(&Ledger::create(root)?, WriterOptions { session: None, file_limit: 9000 }, clock, started)
 }
 
@@ -61,9 +56,13 @@ fn folder_for(format: u64) -> tempfile::TempDir {
     folder
 }
 
+fn note(content: Artifact, clock: Clock) -> Entry {
+    Declaration { content: Some(content), ..Declaration::default() }.entry(clock.now())
+}
+
 fn commit_note(writer: &mut Writer, clock: Clock, exchange: u64, bytes: Vec<u8>) -> Option<Anchor> {
     let artifact = Artifact::of(&bytes);
-    let entry = Draft::new(NOTE, "test", clock.now()).output("body", artifact).finish().within(Tag(exchange), true);
+    let entry = note(artifact, clock).within(Tag(exchange), true);
     let item = Item { entry, contents: vec![(artifact.id, bytes.into())], watermark: clock.now().wall };
     writer.stage(writer.encoder().encode(vec![item]));
     writer.commit().unwrap()
@@ -86,10 +85,7 @@ fn whole_run(root: &Path, promised: &Promised) {
             content = Content::Spooled { file: Arc::new(file), len };
         }
         let item = |exchange: usize, ends, contents| {
-            let entry = Draft::new(NOTE, "test", clock.now())
-                .output("body", artifact)
-                .finish()
-                .within(Tag(exchange as u64), ends);
+            let entry = note(artifact, clock).within(Tag(exchange as u64), ends);
             Item { entry, contents, watermark: clock.now().wall }
         };
         // Each commit ends one exchange and leaves another open.
@@ -100,7 +96,7 @@ fn whole_run(root: &Path, promised: &Promised) {
             retried(|| seal(&ledger, &|| true));
         }
     }
-    promised.set(writer.stop(|stopped| stopped).ok().flatten().or(promised.get()));
+    promised.set(writer.finish(0).ok().flatten().or(promised.get()));
     retried(|| compact(&ledger));
 }
 
@@ -114,9 +110,7 @@ fn sound(root: &Path, promised: Option<Anchor>, when: &str) -> Report {
 }
 
 fn recover(root: &Path, when: &str) {
-    start(root, Clock::start())
-        .and_then(|writer| writer.stop(|stopped| stopped))
-        .unwrap_or_else(|error| panic!("{when}: {error}"));
+    start(root, Clock::start()).and_then(|writer| writer.finish(0)).unwrap_or_else(|error| panic!("{when}: {error}"));
 }
 
 /// Looks in every file, whether or not it counts.
@@ -242,7 +236,13 @@ fn a_power_cut_at_any_step_of_an_erasure_loses_nothing_else() {
         whole_run(folder.path(), &promised);
         let ledger = Ledger::open(folder.path()).unwrap();
         let erasure = erasure_of(lengths, promised.get());
-        let erase = || promised.set(crate::erase(&ledger, &erasure).unwrap());
+        let erase = || {
+            promised.set(
+                crate::delete_content(&VerifiedLedger::check(ledger.root(), &mut |_, _| ()).unwrap(), &erasure)
+                    .unwrap()
+                    .head,
+            )
+        };
         assert!(cut_everywhere(folder.path(), promised.clone(), 0, true, &erase) > 80);
         assert!(sound(folder.path(), promised.get(), "erased").unsettled.is_empty());
         assert!(!holds_erased_bytes(folder.path()));
@@ -267,7 +267,7 @@ fn a_power_cut_at_any_step_of_an_erasure_beside_a_writer_loses_nothing_else() {
     let erasure = erasure_of(&[ERASED_MEMBER, ERASED_IN_CHUNKS], promised.get());
     let writer = RefCell::new(writer);
     let erase_and_go_on = || {
-        promised.set(crate::delete_content(&verified, &erasure, &Default::default()).unwrap().head);
+        promised.set(crate::delete_content(&verified, &erasure).unwrap().head);
         // The writer had stored these bytes in a pack that has been rewritten since.
         promised.set(commit_note(&mut writer.borrow_mut(), clock, 1, vec![filler(5000); 5000]));
     };

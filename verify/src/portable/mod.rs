@@ -36,7 +36,6 @@ pub use sidecars::sidecar;
 pub(crate) use signature::judge_signer;
 
 /// A report, and what a sound package or transfer holds.
-#[non_exhaustive]
 pub struct Evidence {
     pub report: Report,
     pub package: Option<VerifiedPackage>,

@@ -16,7 +16,6 @@ use self::signer::list_matches;
 /// A text names no key that can be trusted now.
 #[derive(Debug, thiserror::Error)]
 #[error("there is no valid Ed25519 key or SHA256: fingerprint in it{}", .first_refused.as_deref().unwrap_or_default())]
-#[non_exhaustive]
 pub struct NoSigner {
     first_refused: Option<String>,
 }

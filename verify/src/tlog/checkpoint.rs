@@ -36,7 +36,6 @@ pub struct Checkpoint {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum BadCheckpoint {
     #[error("it is not a checkpoint as `tapstone head --checkpoint` prints one: {0}")]
     Malformed(&'static str),

@@ -13,7 +13,6 @@ pub struct Published(Vec<Checkpoint>);
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("line {line}: {problem}")]
-#[non_exhaustive]
 pub struct BadLine {
     pub line: usize,
     pub problem: BadCheckpoint,
