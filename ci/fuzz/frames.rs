@@ -3,12 +3,12 @@
 #![no_main]
 
 #[allow(dead_code)]
-#[path = "../../proxy/src/http2/watch/mod.rs"]
+#[path = "../../proxy/relay/src/http2/watch/mod.rs"]
 mod watch;
 
 use std::collections::HashMap;
 
-use tapstone_proxy::{Carried, Category, Direction, Ending, Failure, Part, Sequel, Side};
+use tapstone_relay::{Carried, Category, Direction, Ending, Failure, Part, Sequel, Side};
 use watch::{Event, Step, Watcher, frames::PREFACE};
 
 /// The input is the client's bytes and the server's in turns, with this between them.

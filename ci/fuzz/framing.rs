@@ -2,11 +2,11 @@
 
 #![no_main]
 
-#[path = "../../proxy/tests/frame/mod.rs"]
+#[path = "../../proxy/relay/tests/frame/mod.rs"]
 mod frame;
 
 use tapstone_adapters::{credentials::Masker, http::Head};
-use tapstone_proxy::Direction;
+use tapstone_relay::Direction;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for direction in [Direction::Request, Direction::Response] {

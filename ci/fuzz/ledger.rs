@@ -6,7 +6,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 use tapstone_core::{Id, canonical, envelope::Kind};
-use tapstone_query::{Error, Filter, Reader, Side};
+use tapstone_analysis::{Error, Filter, Reader, Side};
 
 /// Makes a mutated line's hashes right again, so that it gets past them.
 fn rehash(line: &[u8], previous: &mut Value) -> Option<Vec<u8>> {

@@ -100,6 +100,17 @@ impl Default for Hasher {
 }
 
 impl Hasher {
+    /// Copies all of `from` to `to`, and returns the hash of what passed.
+    pub fn copy(mut from: impl io::Read, to: &mut dyn io::Write) -> io::Result<Self> {
+        let mut hasher = Self::default();
+        let mut buffer = [0; 32 << 10];
+        while let count @ 1.. = from.read(&mut buffer)? {
+            hasher.update(&buffer[..count]);
+            to.write_all(&buffer[..count])?;
+        }
+        Ok(hasher)
+    }
+
     pub fn update(&mut self, bytes: &[u8]) -> &mut Self {
         self.state.update(bytes);
         self.count += bytes.len() as u64;

@@ -10,6 +10,7 @@ mod entry;
 pub mod envelope;
 pub mod erasure;
 pub mod event;
+pub mod exported_facts;
 mod facts;
 pub mod fork;
 pub mod frames;

@@ -1,18 +1,17 @@
-//! All that leaves a ledger, or enters one by another way than the recorder. Each job has a folder.
+//! Ways out of a ledger. Each has a folder.
 //!
-//! - `evidence` is staged, verified as a stranger would, and only then published. `import` reads it again.
-//! - `views` are rows, HAR and Markdown.
+//! - `evidence` is exact and can be verified alone. It is staged, verified as a stranger would, and only then published.
+//! - `views` are for reading: rows, HAR and Markdown, with secrets masked.
 //! - [`remote`] keeps copies of ledgers in a store.
 //! - [`telemetry`] sends spans.
-//! - `declare` appends what people and agents declare.
+//!
+//! An export leaves one event in the ledger, through [`note`], and changes nothing else.
 
-mod declare;
 mod error;
 mod evidence;
-mod import;
+mod note;
 mod platform;
 pub mod remote;
-mod scratch;
 mod stage;
 pub mod telemetry;
 mod views;
@@ -24,19 +23,13 @@ pub use evidence::{
     checkpoint::CheckpointSigner,
     packages::packages_at,
     proof::{Proved, write_consistency, write_proof},
+    provtrail::write_provtrail,
     redact::{Redacted, Redaction, redact},
     select::Selection,
     sign::{Key, sign},
     transfer::{Delivery, receive, send},
 };
 
-use crate::error::refuse;
-
-pub use declare::{
-    handling::{Declaration, note, record, record_for_caller},
-    sources::{add_source, write_provtrail},
-};
-pub use import::Imported;
-pub use scratch::{Scratch, before_first_scratch, discard_scratch};
+pub use note::note;
 pub use stage::publish_file;
 pub use views::{har::write_har, markdown::write_markdown, rows::write_jsonl, write_parquet};

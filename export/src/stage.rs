@@ -11,13 +11,12 @@ use tapstone_core::{
     envelope::{self, Core},
     portable::Member,
 };
-use tapstone_store::platform;
+use tapstone_store::{Scratch, platform, scratch};
 use tapstone_verify::VerifiedPackage;
 
 use crate::{
     Error,
     error::{at, refuse},
-    scratch::{self, Scratch},
 };
 
 /// A hidden folder beside its destination, removed unless it is published.
@@ -36,16 +35,6 @@ fn parent(path: &Path) -> Result<PathBuf, Error> {
         return refuse(format!("{} is inside the ledger {}; choose another place", path.display(), ledger.display()));
     }
     Ok(parent)
-}
-
-pub(crate) fn copy_and_hash(mut bytes: impl Read, to: &mut dyn Write) -> io::Result<Hasher> {
-    let mut hasher = Hasher::default();
-    let mut buffer = [0; 32 << 10];
-    while let count @ 1.. = bytes.read(&mut buffer)? {
-        hasher.update(&buffer[..count]);
-        to.write_all(&buffer[..count])?;
-    }
-    Ok(hasher)
 }
 
 pub(crate) fn is_taken(path: &Path) -> bool {
@@ -94,7 +83,7 @@ impl Stage {
     pub fn put(&mut self, name: &str, bytes: impl Read) -> Result<Id, Error> {
         self.make_folder(name.rsplit_once('/').map_or("", |(folder, _)| folder))?;
         let file = platform::private_file().write(true).create_new(true).open(self.path(name));
-        let hasher = file.and_then(|mut file| copy_and_hash(bytes, &mut file)).map_err(at(&self.destination))?;
+        let hasher = file.and_then(|mut file| Hasher::copy(bytes, &mut file)).map_err(at(&self.destination))?;
         self.written.push(Member { byte_count: hasher.count(), content_identity: hasher.id(), path: name.into() });
         Ok(hasher.id())
     }

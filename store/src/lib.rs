@@ -31,6 +31,7 @@ mod plain;
 #[doc(hidden)]
 pub mod platform;
 mod recover;
+pub mod scratch;
 mod seal;
 mod sealer;
 mod snapshot;
@@ -52,6 +53,7 @@ pub use ledger::{Ledger, PULLED, PackName};
 pub use lines::Lines;
 pub use pack_writer::LARGEST_UNCUT;
 pub use recover::{Recovered, recover};
+pub use scratch::Scratch;
 pub use seal::{compact, seal, tidy};
 pub use sealer::Sealed;
 pub use snapshot::{Location, Member, Position, Snapshot};

@@ -149,7 +149,7 @@ fn a_ledger_that_is_replaced_after_verification_is_not_exported() {
         (0..150).for_each(|_| assert_eq!(client.ask(post("/", "x")).0, 200));
         serve.stop();
     }
-    let mut reader = tapstone_query::VerifiedReader::open(&home.ledger(), drop).unwrap();
+    let mut reader = tapstone_analysis::VerifiedReader::open(&home.ledger(), drop).unwrap();
     let segment = "ledger/events/0000000000000001.jsonl";
     fs::write(home.path(segment), fs::read(other.path(segment)).unwrap()).unwrap();
     let form = tapstone_export::Form::Bundle;

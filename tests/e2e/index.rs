@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use tapstone_query::{Demands, Error, Filter, VerifiedReader};
+use tapstone_analysis::{Demands, Error, Filter, VerifiedReader};
 use tapstone_verify::VerifiedLedger;
 
 use crate::{questions::record_chats, support::*};

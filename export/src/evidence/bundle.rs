@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use tapstone_adapters::secrets::Scanner;
+use tapstone_analysis::VerifiedReader;
 use tapstone_core::{
     Artifact, Id, Micros, Retention, canonical, envelope,
     event::{Finalize, Role, Typed},
@@ -10,7 +11,6 @@ use tapstone_core::{
     portable::{MAX_MANIFEST_BYTES, Package},
     provenance::{Action, ClockAssurance, Custody, Manifest, Scope},
 };
-use tapstone_query::VerifiedReader;
 use tapstone_store::{Clock, Ledger};
 use tapstone_verify::Options;
 
@@ -20,7 +20,7 @@ use super::{
     secrets::refuse_secrets,
     select::{Line, Selected},
 };
-use crate::{Error, Selection, declare::handling, error::refuse, stage::Stage};
+use crate::{Error, Selection, error::refuse, note, stage::Stage};
 
 /// Keeps `package.json`, which lists them, under its limit of 16 MiB.
 pub const MAX_PACKAGE_FILES: usize = 70_000;
@@ -86,7 +86,7 @@ pub fn write_evidence(
     verified(&writer.stage.path(""), &Options::default())?;
     writer.stage.publish()?;
     let root = reader.verified().root();
-    let noted = identities.iter().try_for_each(|&id| handling::note_export(root, format, Some(id), destination));
+    let noted = identities.iter().try_for_each(|&id| note::note_export(root, format, Some(id), destination));
     Ok(Exported { identities, exchanges, scope, unrecorded: noted.err() })
 }
 

@@ -7,8 +7,8 @@ use std::{fs::File, io::Read, ops::Range, path::PathBuf};
 
 use ring::signature::Ed25519KeyPair;
 use ssh_key::{PrivateKey, PublicKey};
+use tapstone_analysis::Reader;
 use tapstone_core::{Anchor, Id};
-use tapstone_query::Reader;
 use tapstone_verify::tlog::{Checkpoint, Unsigned};
 
 use super::ssh_agent;
@@ -30,7 +30,7 @@ pub struct CheckpointSigner {
 }
 
 fn root_at(reader: &mut Reader, size: u64) -> Result<Id, Error> {
-    Ok(tapstone_query::subtree_roots(reader, &[Range { start: 0, end: size }])?[0])
+    Ok(tapstone_analysis::subtree_roots(reader, &[Range { start: 0, end: size }])?[0])
 }
 
 /// Fails unless the ledger still begins with the records of `checkpoint`.
@@ -88,7 +88,7 @@ impl CheckpointSigner {
             require_held(reader, last)?;
         }
         let size = head.seq;
-        let root = tapstone_query::root_up_to(reader, head)?;
+        let root = tapstone_analysis::root_up_to(reader, head)?;
         let Some(unsigned) = Unsigned::new(&reader.ledger_id()?, self.public, size, root) else {
             return refuse("the first record does not name the ledger; run `tapstone verify`");
         };

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use tapstone_analysis::VerifiedReader;
 use tapstone_core::{
     Artifact, Id, Micros, Record, Retention, Status, canonical, envelope,
     event::Gap,
     package::{content_path, event_path, record_path},
     provenance::{ArtifactRecord, Holding, Manifest, ManifestEntry, Scope},
 };
-use tapstone_query::VerifiedReader;
 
 use super::select::Line;
 use crate::{Error, stage::Stage};

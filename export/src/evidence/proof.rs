@@ -6,8 +6,8 @@
 use std::path::Path;
 
 use tapstone_adapters::secrets::Scanner;
+use tapstone_analysis::{Entry, Reader, unless_erased};
 use tapstone_core::{Artifact, Record, Retention};
-use tapstone_query::{Entry, Reader, unless_erased};
 use tapstone_verify::{
     Options,
     tlog::{self, Checkpoint, ContentNames, Published},
@@ -45,7 +45,7 @@ pub fn write_proof(
     out: &Path,
 ) -> Result<Proved, Error> {
     let detail = reader.outline(exchange)?;
-    let lines = tapstone_query::lines_of(reader, &detail)?;
+    let lines = tapstone_analysis::lines_of(reader, &detail)?;
     let ending = lines.last().filter(|(_, line)| Record::read(line).is_ok_and(|record| record.ends()));
     let Some(&(last, _)) = ending else {
         return refuse("the exchange has not ended; wait for it, or run `tapstone compact` if its recorder died");
@@ -66,7 +66,7 @@ pub fn write_proof(
         stage.put(&tlog::line_name(*seq), &line[..])?;
         paths.push((
             *seq,
-            tapstone_query::subtree_roots(reader, &tlog::inclusion_path(checkpoint, *seq).unwrap_or_default())?,
+            tapstone_analysis::subtree_roots(reader, &tlog::inclusion_path(checkpoint, *seq).unwrap_or_default())?,
         ));
         let Ok(mut record) = Record::read(line) else { continue };
         let named = names.new_in(&record);
@@ -99,7 +99,7 @@ pub fn write_consistency(reader: &mut Reader, published: &[Published], out: &Pat
     };
     require_held(reader, older)?;
     require_held(reader, newer)?;
-    let path = tapstone_query::subtree_roots(reader, &tlog::consistency_path(older, newer).unwrap_or_default())?;
+    let path = tapstone_analysis::subtree_roots(reader, &tlog::consistency_path(older, newer).unwrap_or_default())?;
     let mut stage = Stage::new(out)?;
     for (name, text) in tlog::consistency_files(older, newer, &path) {
         stage.put(name, text.as_bytes())?;

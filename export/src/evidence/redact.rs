@@ -9,15 +9,13 @@ use tapstone_adapters::{
 use tapstone_core::{
     Id, Retention,
     event::{Request, Response, Role, Typed},
+    exported_facts::{ExportedFacts, MAX_FACTS_BYTES},
     portable::{Disclosure, Range, RedactionSpec},
     provenance::{ArtifactRecord, Event},
 };
 use tapstone_verify::{Options, VerifiedPackage};
 
-use super::{
-    facts::{Facts, MAX_FACTS_BYTES},
-    packages::{verified, verified_package},
-};
+use super::packages::{verified, verified_package};
 use crate::{
     Error,
     error::{at, refuse},
@@ -89,7 +87,7 @@ impl Candidate {
         Self { id, name: id.to_string(), obstacle: None, content_type: String::new(), is_piece: false }
     }
 
-    fn in_role(id: Id, role: &Role, event: &Event, facts: &Facts) -> Self {
+    fn in_role(id: Id, role: &Role, event: &Event, facts: &ExportedFacts) -> Self {
         let side = match &*event.operation {
             Request::OPERATION => Some("request"),
             Response::OPERATION => Some("response"),
@@ -128,7 +126,8 @@ fn each_candidate(package: &VerifiedPackage, mut visit: impl FnMut(Candidate)) {
         if !seen_facts.insert(last) {
             continue;
         }
-        let Some(facts) = read(package, last, MAX_FACTS_BYTES).ok().and_then(|bytes| Facts::read(&bytes)) else {
+        let Some(facts) = read(package, last, MAX_FACTS_BYTES).ok().and_then(|bytes| ExportedFacts::read(&bytes))
+        else {
             continue;
         };
         let roles = facts.roles.iter().skip(event.inputs.len());

@@ -1,7 +1,7 @@
 //! Refusing to hand over a secret. Evidence must be exact, so it cannot be masked as a view is.
 
 use tapstone_adapters::secrets::Scanner;
-use tapstone_query::{Entry, Reader};
+use tapstone_analysis::{Entry, Reader};
 
 use crate::Error;
 
@@ -14,7 +14,7 @@ pub(crate) fn refuse_secrets(
     entries: impl IntoIterator<Item = u64>,
 ) -> Result<(), Error> {
     let Some(scanner) = scanner else { return Ok(()) };
-    let holders = tapstone_query::secrets_in(reader, scanner, entries)?;
+    let holders = tapstone_analysis::secrets_in(reader, scanner, entries)?;
     let mut lines = Vec::new();
     for (entry, secret) in holders.iter().take(LISTED) {
         let id = entry.id().map(|id| id.to_string()[..8].to_owned());

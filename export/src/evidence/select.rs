@@ -5,11 +5,11 @@ use std::{
     ops::RangeInclusive,
 };
 
+use tapstone_analysis::{Entry, Filter, VerifiedReader};
 use tapstone_core::{
     Id, Micros, Record, Tag,
     event::{self, Erasure, Request, RunStarted},
 };
-use tapstone_query::{Entry, Filter, VerifiedReader};
 use tapstone_store::Position;
 
 use super::gaps::{Gap, Gaps};

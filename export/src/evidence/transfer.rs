@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use tapstone_analysis::{Entry, VerifiedReader};
 use tapstone_core::{
     Id,
     envelope::{self, Core},
@@ -10,14 +11,13 @@ use tapstone_core::{
     portable::{Clock, Offer, Receipt, Route, TRANSFER_NAMESPACE, Transfer, TransferSignature},
     provenance::{Action, Custody},
 };
-use tapstone_query::{Entry, VerifiedReader};
 use tapstone_verify::{Options, Signer};
 
 use super::packages::{verified, verified_package};
 use crate::{
     Error, Key,
-    declare::handling,
     error::refuse,
+    note,
     stage::{Stage, is_taken},
 };
 
@@ -183,12 +183,12 @@ fn note_once(ledger: &Path, direction: Direction, route: &Route, delivery: Deliv
         return Ok(delivery);
     }
     match direction {
-        Direction::Sent => handling::append(ledger, &delivery.folder, |destination| TransferSent {
+        Direction::Sent => note::append(ledger, &delivery.folder, |destination| TransferSent {
             identity: Some(delivery.identity),
             package: Some(route.subject_identity),
             destination: Some(destination),
         })?,
-        Direction::Received => handling::append(ledger, &delivery.folder, |destination| TransferReceived {
+        Direction::Received => note::append(ledger, &delivery.folder, |destination| TransferReceived {
             identity: Some(delivery.identity),
             package: Some(route.subject_identity),
             destination: Some(destination),

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tapstone_analysis::VerifiedReader;
 use tapstone_core::Id;
-use tapstone_query::VerifiedReader;
 use tapstone_store::{Extent, Ledger, Listed, Listing, StoredFile};
 
 use super::{

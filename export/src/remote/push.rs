@@ -6,8 +6,8 @@ use std::{
     path::Path,
 };
 
+use tapstone_analysis::Reader;
 use tapstone_core::{Hasher, Id, event::LedgerCreated};
-use tapstone_query::Reader;
 use tapstone_store::{Ledger, Listing, Snapshot};
 
 use super::{
@@ -57,7 +57,7 @@ impl<R: Read> Read for Checked<R> {
 pub fn push(root: &Path, store: &Store) -> Result<Pushed, Error> {
     let ledger = Ledger::open(root)?;
     // Where we may not write, a dead run is copied as it was left.
-    let _ = tapstone_query::settle_for_erasure(root);
+    let _ = tapstone_analysis::settle_for_erasure(root);
     let here = Listing::take(&ledger)?;
     let first = here.segments.first().map(|segment| segment.record_at(0)).transpose()?;
     let created = first.and_then(|record| record.get::<LedgerCreated>()).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use tapstone_adapters::model::{Call, Message};
-use tapstone_query::Exchange;
+use tapstone_analysis::Exchange;
 
 /// The members of a request in which some vendors gather their settings.
 const SETTING_GROUPS: [&str; 4] = ["options", "generationConfig", "generation_config", "inferenceConfig"];

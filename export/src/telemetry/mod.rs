@@ -11,15 +11,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use collector::{Collector, Dial, Stream};
 use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message;
+use tapstone_analysis::{Filter, Follower, Reader};
 use tapstone_core::Tag;
-use tapstone_query::{Filter, Follower, Reader};
-pub use variables::Variables;
 
 use self::collector::Delivery;
 use crate::Error;
+
+pub use collector::{Collector, Dial, Stream};
+pub use variables::Variables;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const BATCH_BYTES: usize = 1 << 20;

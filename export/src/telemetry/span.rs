@@ -8,8 +8,8 @@ use opentelemetry_proto::tonic::{
 };
 use serde_json::{Value, json};
 use tapstone_adapters::http::Head;
+use tapstone_analysis::{Detail, Exchange, Reader, Side};
 use tapstone_core::{Id, event::Category};
-use tapstone_query::{Detail, Exchange, Reader, Side};
 
 use super::gen_ai;
 use crate::Error;
@@ -29,7 +29,9 @@ fn any_value(value: &Value) -> AnyValue {
         (Value::Array(items), _) => {
             any_value::Value::ArrayValue(ArrayValue { values: items.iter().map(any_value).collect() })
         }
-        _ => any_value::Value::StringValue(tapstone_query::redactor().text(value.as_str().unwrap_or_default()).into()),
+        _ => {
+            any_value::Value::StringValue(tapstone_analysis::redactor().text(value.as_str().unwrap_or_default()).into())
+        }
     };
     AnyValue { value: Some(value) }
 }

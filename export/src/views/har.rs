@@ -8,11 +8,11 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 use tapstone_adapters::{http::Head, text::Unread};
+use tapstone_analysis::{Detail, Entry, Exchange, Filter, Outcome, Reader, Side, VerifiedReader, unless_erased};
 use tapstone_core::{
     Id, Micros, Status, Tag,
     event::{self, StreamClosed, Typed},
 };
-use tapstone_query::{Detail, Entry, Exchange, Filter, Outcome, Reader, Side, VerifiedReader, unless_erased};
 
 use crate::{Error, error::at, stage::publish_file};
 
@@ -224,7 +224,7 @@ impl Captured {
         let mut has_head = false;
         if let Some(head) = unless_erased(reader.open_content(kept.head))? {
             has_head = true;
-            head.take(LARGEST_HEAD as u64 + 1).read_to_end(&mut captured.head).map_err(tapstone_query::Error::Io)?;
+            head.take(LARGEST_HEAD as u64 + 1).read_to_end(&mut captured.head).map_err(tapstone_analysis::Error::Io)?;
         }
         let body = unless_erased(reader.shown_body(&kept, LARGEST_BODY))?;
         let has_body = body.is_some();

@@ -8,8 +8,8 @@ use std::{
 };
 
 use tapstone_adapters::secrets::Redactor;
+use tapstone_analysis::{Conversation, Filter, Shown, Turn, VerifiedReader};
 use tapstone_core::Tag;
-use tapstone_query::{Conversation, Filter, Shown, Turn, VerifiedReader};
 
 use crate::{
     Error,
@@ -25,7 +25,7 @@ struct Page<'a> {
 /// Writes each conversation that has a call which `filter` admits, in full and oldest first. Returns how many there are.
 pub fn write_markdown(reader: &mut VerifiedReader, filter: &Filter, file: &Path) -> Result<u64, Error> {
     let mut ids: Vec<Tag> = Vec::new();
-    tapstone_query::conversations(reader, filter, |conversation| {
+    tapstone_analysis::conversations(reader, filter, |conversation| {
         ids.push(conversation.id);
         Ok::<_, Error>(true)
     })?;
@@ -35,8 +35,8 @@ pub fn write_markdown(reader: &mut VerifiedReader, filter: &Filter, file: &Path)
     publish_file(file, |out| {
         let mut page = Page { out, redactor: reader.redactor.clone() };
         for &id in ids.iter().rev() {
-            page.opening(&tapstone_query::conversation(reader, id)?).map_err(at(file))?;
-            tapstone_query::each_turn(reader, id, |turn| page.turn(&turn).map(|()| true).map_err(at(file)))?;
+            page.opening(&tapstone_analysis::conversation(reader, id)?).map_err(at(file))?;
+            tapstone_analysis::each_turn(reader, id, |turn| page.turn(&turn).map(|()| true).map_err(at(file)))?;
         }
         Ok(ids.len() as u64)
     })

@@ -8,7 +8,7 @@ pub(crate) mod rows;
 
 use std::path::Path;
 
-use tapstone_query::{Filter, VerifiedReader};
+use tapstone_analysis::{Filter, VerifiedReader};
 
 use self::rows::write_rows;
 use crate::Error;

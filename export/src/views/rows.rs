@@ -4,8 +4,8 @@ use std::{io::Write, path::Path};
 
 use serde::{Serialize, Serializer};
 use tapstone_adapters::{model::Call, secrets::Redactor};
+use tapstone_analysis::{Entry, Filter, Reader, VerifiedReader, unless_erased};
 use tapstone_core::Id;
-use tapstone_query::{Entry, Filter, Reader, VerifiedReader, unless_erased};
 
 use crate::{Error, error::at, stage::publish_file};
 

@@ -1,0 +1,179 @@
+//! Putting what a call's bodies say into its row, in the place of what its line says.
+
+use tapstone_adapters::model::{Call, Fault, Kind, SocketCall};
+use tapstone_core::event::{Category, ModelCall};
+
+use super::{
+    activity::{ToolOutcome, tool_outcome},
+    gist,
+};
+use crate::rows::{Exchange, Outcome, bill::Bill, notes::Notes};
+
+/// So many names of tools are kept for a call.
+const MOST_TOOLS: usize = 256;
+const OLLAMA_CLOUD: &str = "https://ollama.com";
+
+/// Ollama passes a call on to its cloud if the model's tag is `cloud` or ends in `-cloud`.
+fn is_cloud_model(model: &str) -> bool {
+    model
+        .rsplit_once(':')
+        .is_some_and(|(_, tag)| tag.rsplit('-').next().is_some_and(|end| end.eq_ignore_ascii_case("cloud")))
+}
+
+impl Exchange {
+    /// What it is about: the start of the question that it asks, or else the first tool that its answer calls.
+    pub fn gist(&self) -> Option<&str> {
+        self.question().filter(|_| self.notes.asks).or(self.tool_call()).or(self.question())
+    }
+
+    /// The start of the latest thing that a person asked in its request.
+    pub fn question(&self) -> Option<&str> {
+        self.notes.last_question.as_deref()
+    }
+
+    /// The first tool that its answer calls, with the start of its arguments.
+    pub fn tool_call(&self) -> Option<&str> {
+        self.notes.first_tool_call.as_deref()
+    }
+
+    /// Whether its request ends with a person's words, and not with the results of tools.
+    pub fn asks(&self) -> bool {
+        self.notes.asks
+    }
+
+    /// Whether the client broke it off, as a user's Stop does.
+    pub fn was_stopped(&self) -> bool {
+        let is_its_failure =
+            self.notes.traffic_failure.is_some() || self.failure.as_deref() == Some(Category::Aborted.word());
+        self.outcome == Outcome::Failed && self.notes.client_left && is_its_failure
+    }
+
+    pub(crate) fn take_line(&mut self, call: ModelCall) {
+        self.api = call.api;
+        self.kind = call.kind.map(|kind| kind.to_string());
+        self.streamed = call.streamed;
+        self.remote_host = call.model.as_deref().filter(|model| is_cloud_model(model)).map(|_| OLLAMA_CLOUD.into());
+        self.notes.has_special_rates = call.special_rates;
+        self.model = call.model;
+        self.answered_model = call.answered_model;
+        self.finish_reason = call.finish_reason;
+        self.input_tokens = call.input_tokens;
+        self.output_tokens = call.output_tokens;
+        self.cached_input_tokens = call.cached_input_tokens;
+        self.cache_write_tokens = call.cache_write_tokens;
+        self.notes.long_cache_write_tokens = call.long_cache_write_tokens;
+        self.reasoning_tokens = call.reasoning_tokens;
+        self.waited_micros = call.waited;
+        self.load_micros = call.load;
+        self.prompt_micros = call.prompt;
+        self.generation_micros = call.generation;
+    }
+
+    /// `call` was read from whole bodies. `None` means that it is no call.
+    pub(super) fn take_reading(&mut self, call: Option<&Call>) {
+        self.take_line(call.map(Call::event).unwrap_or_default());
+        self.answered_model = call.and_then(|call| call.answered_model.clone());
+        if let Some(call) = call {
+            self.notes.billing = self.notes.has_special_rates.then(|| Box::new(call.billing.clone()));
+            self.notes.source_model = call.source_model.as_deref().map(gist::start_of);
+            self.remote_host = call.remote_host.as_deref().map(gist::start_of).or(self.remote_host.take());
+        }
+        if self.outcome == Outcome::Open {
+            return;
+        }
+        let is_cancelled = call.and_then(|call| call.error.as_deref()).is_some_and(|error| error.contains("cancel"));
+        match call {
+            Some(call) => self.conclude_call(call.fault.as_ref().map(Fault::word), is_cancelled),
+            None => self.conclude_as(self.notes.traffic_failure.clone()),
+        }
+    }
+
+    /// Sets the outcome of an ended call, whose reading had this `fault`.
+    pub(crate) fn conclude_call(&mut self, fault: Option<&str>, is_cancelled: bool) {
+        let is_unfinished = fault == Some(Category::Unfinished.word());
+        let was_stopped = self.notes.client_left && (is_unfinished || is_cancelled || self.status == Some(499));
+        let failure = match (self.notes.traffic_failure.as_deref(), fault) {
+            // The client had the whole answer, and did not wait for HTTP's own ending.
+            (Some(_), None) if self.notes.client_left => None,
+            (Some(failure), _) => Some(failure.to_owned()),
+            (None, Some(_)) if was_stopped => Some(Category::Aborted.to_string()),
+            (None, fault) => fault.filter(|fault| *fault != Category::NotKept.word()).map(Into::into),
+        };
+        self.conclude_as(failure);
+    }
+
+    fn conclude_as(&mut self, failure: Option<String>) {
+        self.outcome = if failure.is_some() { Outcome::Failed } else { Outcome::Complete };
+        self.failure = failure;
+    }
+
+    /// `new_messages` is how many of the call's last messages no earlier call has had.
+    pub(super) fn note_tools(&mut self, call: &Call, new_messages: Option<u32>) {
+        let new = call.messages.iter().rev().take(new_messages.map_or(usize::MAX, |count| count as usize));
+        let of_server = call.answer.as_ref().map_or(&[][..], |answer| &answer.tool_results);
+        let failed = new.filter(|said| tool_outcome(said) == Some(ToolOutcome::Failed)).count()
+            + of_server.iter().filter(|result| result.is_error).count();
+        self.notes.failed_tools = self.notes.failed_tools.saturating_add(failed as u32);
+        let calls = call.answer.as_ref().map_or(&[][..], |answer| &answer.tool_calls);
+        let room = MOST_TOOLS.saturating_mul(self.notes.socket_calls.len().max(1)).min(16 * MOST_TOOLS);
+        let names = calls.iter().map(|call| gist::start_of(&call.name));
+        self.notes.tools_called.extend(names.take(room.saturating_sub(self.notes.tools_called.len())));
+        if self.notes.first_tool_call.is_none() {
+            self.notes.first_tool_call = calls.first().map(gist::of_tool_call);
+        }
+    }
+
+    /// Adds one of the calls that its WebSocket carries.
+    pub(super) fn add_socket_call(&mut self, found: &SocketCall) {
+        let call = &found.call;
+        let add = |total: Option<u64>, count: Option<u64>| total.into_iter().chain(count).reduce(u64::saturating_add);
+        self.api = Some(call.api.into());
+        self.kind = Some(Kind::Chat.word().into());
+        self.streamed = true;
+        self.model = self.model.take().or(call.model.clone());
+        self.answered_model = self.answered_model.take().or(call.answered_model.clone());
+        self.finish_reason = call.finish_reason.clone();
+        self.input_tokens = add(self.input_tokens, call.input_tokens);
+        self.output_tokens = add(self.output_tokens, call.output_tokens);
+        self.cached_input_tokens = add(self.cached_input_tokens, call.cached_input_tokens);
+        self.cache_write_tokens = add(self.cache_write_tokens, call.cache_write_tokens);
+        self.reasoning_tokens = add(self.reasoning_tokens, call.reasoning_tokens);
+        self.notes.socket_calls.push(Bill::of_call(call));
+        self.socket_calls = Some(self.notes.socket_calls.len() as u64);
+    }
+
+    /// Use this for an index that outlives an erasure. What is still there shows again once the index is built anew.
+    pub(crate) fn forget_content(&mut self) {
+        self.client = None;
+        self.app = None;
+        self.user = None;
+        self.notes.first_question = None;
+        self.notes.last_question = None;
+        self.notes.first_tool_call = None;
+        self.notes.tools_called.clear();
+    }
+
+    /// Forgets all that an earlier reading put here.
+    pub(crate) fn forget_reading(&mut self) {
+        if !self.notes.has_call_line {
+            self.take_line(ModelCall::default());
+        }
+        let of_lines = std::mem::take(&mut self.notes);
+        self.notes = Notes {
+            traffic_failure: of_lines.traffic_failure,
+            client_left: of_lines.client_left,
+            has_call_line: of_lines.has_call_line,
+            long_cache_write_tokens: of_lines.long_cache_write_tokens,
+            has_special_rates: of_lines.has_special_rates,
+            first_byte_micros: of_lines.first_byte_micros,
+            ..Notes::default()
+        };
+        self.conversation = None;
+        self.previous = None;
+        self.client = None;
+        self.app = None;
+        self.user = None;
+        self.socket_calls = None;
+        self.warnings.clear();
+    }
+}

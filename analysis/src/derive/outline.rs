@@ -1,0 +1,150 @@
+//! A history reduced to hashes and sizes, which is all that linking calls and judging their counts need.
+//!
+//! It is the same whether the messages are added at once or a few at a time.
+
+use serde_json::Value;
+use tapstone_adapters::model::{Call, Message};
+
+use super::gist;
+use crate::rows::{fingerprint::Fingerprint, size::Size};
+
+/// How many of the latest turns are remembered.
+const TURNS_KEPT: usize = 24;
+/// How much of the start of a history is searched for a summary.
+const OPENING_BYTES: usize = 64 << 10;
+const OPENING_TURNS: u32 = 6;
+
+/// A message, or the consecutive messages that are one answer.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Turn {
+    pub is_answer: bool,
+    text: Fingerprint,
+    /// Clients list an answer's tool calls before or after its text.
+    tools: u64,
+    /// How many bytes went into the hashes.
+    pub weight: u32,
+    /// This is the fingerprint of the latest tool call's id, up to and with this turn.
+    pub call_id: Option<Fingerprint>,
+    /// How many messages there are up to and with this turn, but for those of the system.
+    pub messages: u32,
+    /// This is the fingerprint of all the turns before it.
+    pub before: Fingerprint,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Outline {
+    /// This is the fingerprint of the system's messages, without their digits, so that a clock changes nothing.
+    pub system: u64,
+    pub(super) turns: Vec<Turn>,
+    pub turn_count: u32,
+    pub size: Size,
+    /// This is the size of what a server keeps whatever else it drops: the system's messages, and the last one.
+    pub system_size: Size,
+    pub last_size: Size,
+    /// This is the size of the largest message that a server may drop.
+    pub largest_size: Size,
+    pub has_images: bool,
+    /// The first and the latest thing that a person asked.
+    pub first_question: Option<String>,
+    pub last_question: Option<String>,
+    /// The text of the first few messages, without spaces.
+    pub opening: std::sync::Arc<String>,
+}
+
+/// Clients trim an answer, and leave out the thinking that a model wrote into it.
+pub(crate) fn as_resent(text: &str) -> impl Iterator<Item = u8> + Clone {
+    let after_thinking = text.rsplit_once("</think>").map_or(text, |(_, rest)| rest);
+    after_thinking.bytes().filter(|byte| !byte.is_ascii_whitespace())
+}
+
+impl Turn {
+    pub fn of(message: &Message) -> Self {
+        let mut turn = Self { is_answer: message.is_assistant(), ..Self::default() };
+        turn.add(message);
+        turn
+    }
+
+    fn add(&mut self, message: &Message) {
+        let text = as_resent(&message.text);
+        let mut weight = text.clone().count();
+        self.text = self.text.with(text);
+        for call in &message.tool_calls {
+            let has_none = call.arguments.is_null() || call.arguments.as_object().is_some_and(|all| all.is_empty());
+            let arguments = match &call.arguments {
+                _ if has_none => String::new(),
+                Value::String(text) => text.trim().into(),
+                other => other.to_string(),
+            };
+            self.tools = self.tools.wrapping_add(Fingerprint::of(&call.name, &arguments).0);
+            weight += call.name.len() + arguments.len();
+            self.call_id = call.id.as_deref().map(|id| Fingerprint::of("call", id)).or(self.call_id);
+        }
+        if !self.is_answer {
+            for image in &message.images {
+                self.tools = self.tools.wrapping_add(image.bytes.unwrap_or(1));
+            }
+        }
+        self.weight = self.weight.saturating_add(weight as u32);
+    }
+
+    pub fn print(&self) -> Fingerprint {
+        self.text.and(self.tools).with([u8::from(self.is_answer)])
+    }
+
+    pub fn has_tool_calls(&self) -> bool {
+        self.is_answer && self.tools != 0
+    }
+}
+
+impl Outline {
+    pub fn with(mut self, call: &Call) -> Self {
+        call.messages.iter().for_each(|said| self.add(said));
+        self
+    }
+
+    fn add(&mut self, said: &Message) {
+        let size = Size::of_message(said);
+        self.size += size;
+        self.has_images |= !said.images.is_empty() || !said.other_parts.is_empty();
+        if self.turn_count < OPENING_TURNS && self.opening.len() < OPENING_BYTES && !said.is_tool_result() {
+            let letters = said.text.chars().filter(|letter| !letter.is_ascii_whitespace());
+            std::sync::Arc::make_mut(&mut self.opening).extend(letters.take(OPENING_BYTES / 2));
+        }
+        if said.is_system() {
+            self.system = self.system.wrapping_add(Fingerprint::without_digits(said.stable_text()).0);
+            self.system_size += size;
+            return;
+        }
+        if self.last_size.usual_tokens() > self.largest_size.usual_tokens() {
+            self.largest_size = self.last_size;
+        }
+        self.last_size = size;
+        if let Some(question) = gist::question_in(said) {
+            self.first_question.get_or_insert_with(|| question.clone());
+            self.last_question = Some(question);
+        }
+        let last = self.turns.last().copied().unwrap_or_default();
+        if !(last.is_answer && said.is_assistant()) {
+            let before = if self.turns.is_empty() { Fingerprint::default() } else { last.before.and(last.print().0) };
+            if self.turns.len() == TURNS_KEPT {
+                self.turns.remove(0);
+            }
+            let Turn { call_id, messages, .. } = last;
+            self.turns.push(Turn { is_answer: said.is_assistant(), call_id, messages, before, ..Turn::default() });
+            self.turn_count += 1;
+        }
+        if let Some(turn) = self.turns.last_mut() {
+            turn.add(said);
+            turn.messages += 1;
+        }
+    }
+
+    /// Returns the fingerprint of all its turns.
+    pub fn whole(&self) -> Fingerprint {
+        self.turns.last().map_or_else(Fingerprint::default, |last| last.before.and(last.print().0))
+    }
+
+    pub fn message_count(&self) -> u32 {
+        self.turns.last().map_or(0, |last| last.messages)
+    }
+}

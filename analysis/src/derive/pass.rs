@@ -1,0 +1,193 @@
+//! One pass over the exchanges whose bodies have not been read yet.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use rusqlite::params;
+use serde::{Deserialize, Serialize};
+use tapstone_adapters::model::Loaded;
+use tapstone_core::event::Asked;
+
+use super::exchange::{self, Memory};
+use crate::{
+    Error,
+    index::{self, Line, Row},
+    read::{BodyPass, Progress, Reach, Reader},
+    rows::{Entry, unless_erased},
+};
+
+const ENTRIES_AT_ONCE: i64 = 256;
+
+const LONGEST_STEP: Duration = Duration::from_millis(250);
+
+/// Any more exchanges that cannot be read stay as their lines have them.
+const MOST_PENDING: usize = 20_000;
+
+/// A WebSocket with more pieces is read again only once it has grown by an eighth.
+const SMALL_SOCKET: u64 = 256;
+
+/// How far the reading has got.
+#[derive(Default, Serialize, Deserialize)]
+struct ReadingMark {
+    pub after: u64,
+    /// The exchanges up to there that will be read again, by their `seq`.
+    pending: BTreeMap<u64, Pending>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+enum Pending {
+    /// It was running, and had so many lines.
+    Running {
+        lines: u64,
+        is_call: bool,
+    },
+    /// The call that it goes on from may be one that was still running.
+    Unplaced,
+    Unreadable,
+}
+
+/// The state of one catching up.
+#[derive(Default)]
+pub(crate) struct Readings {
+    mark: ReadingMark,
+    memory: Memory,
+    /// The pending exchanges that are still to be looked at, the oldest last.
+    due: Option<Vec<u64>>,
+    /// A pending exchange has had more to read.
+    has_news: bool,
+}
+
+impl BodyPass for Readings {
+    fn begin_transaction(&mut self, reader: &Reader) -> Result<(), Error> {
+        self.mark = reader.index.values("SELECT value FROM mark WHERE kind = 3", [])?.pop().unwrap_or_default();
+        self.memory.servers = Default::default();
+        Ok(())
+    }
+
+    fn end_transaction(&mut self, reader: &Reader) -> Result<(), Error> {
+        self.memory.servers.write(&reader.index)?;
+        reader.index.put_mark(3, &index::encode(&self.mark))
+    }
+
+    fn step(&mut self, reader: &mut Reader) -> Result<bool, Error> {
+        let due = self.due.get_or_insert_with(|| self.mark.pending.keys().rev().copied().collect());
+        if let Some(seq) = due.pop() {
+            return self.look_again(reader, seq).map(|()| true);
+        }
+        let began = Instant::now();
+        let head = reader.mark.head_seq();
+        let sql = "SELECT seq FROM (SELECT seq FROM entry WHERE seq > ?1 ORDER BY seq LIMIT ?2)
+            UNION ALL SELECT seq FROM (SELECT seq FROM asked WHERE seq > ?1 ORDER BY seq LIMIT ?2) ORDER BY seq LIMIT ?2";
+        let next = reader.index.numbers(sql, params![self.mark.after as i64, ENTRIES_AT_ONCE])?;
+        for &seq in &next {
+            // An earlier exchange may have changed the row since the list was made.
+            match reader.index.values("SELECT value FROM entry WHERE seq = ?", [seq])?.pop() {
+                Some(row) => self.read(reader, row)?,
+                None => self.read_question(reader, seq)?,
+            }
+            self.mark.after = seq as u64;
+            if began.elapsed() > LONGEST_STEP {
+                break;
+            }
+        }
+        if !next.is_empty() {
+            (reader.progress)(Some(Progress { stage: "reading calls", done: self.mark.after, total: head }));
+        }
+        Ok(!next.is_empty())
+    }
+}
+
+impl Readings {
+    fn look_again(&mut self, reader: &mut Reader, seq: u64) -> Result<(), Error> {
+        let Some(&pending) = self.mark.pending.get(&seq) else { return Ok(()) };
+        let row = reader.index.row_at(seq)?;
+        let has_more = match pending {
+            Pending::Running { .. } if row.ended => true,
+            Pending::Running { lines, .. } => {
+                line_count(reader, &row)? > lines + if lines > SMALL_SOCKET { lines / 8 } else { 0 }
+            }
+            Pending::Unplaced => self.has_news,
+            Pending::Unreadable => true,
+        };
+        if has_more {
+            self.has_news = true;
+            self.read(reader, row)?;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, reader: &mut Reader, mut row: Row) -> Result<(), Error> {
+        let Entry::Exchange(exchange) = &row.entry else { return Ok(()) };
+        let mut exchange = exchange.clone();
+        let seq = exchange.seq;
+        self.mark.pending.remove(&seq);
+        let read = reader.read_unpriced_row(row.clone());
+        let read = read.and_then(|detail| exchange::read_exchange(reader, &detail, &mut exchange, &mut self.memory));
+        let pending = match read {
+            Err(error) if is_fatal(reader, &error) => return Err(error),
+            Err(_) => Some(Pending::Unreadable),
+            Ok(read) => {
+                let is_call = exchange.is_model_call();
+                let began = exchange.time;
+                row.entry = Entry::Exchange(exchange);
+                reader.index.put_reading(&row)?;
+                let follows_unplaced =
+                    read.previous.is_some_and(|seq| self.mark.pending.get(&seq) == Some(&Pending::Unplaced));
+                match row.ended {
+                    false => Some(Pending::Running { lines: line_count(reader, &row)?, is_call }),
+                    true if follows_unplaced || (read.is_orphan && self.may_follow_running(reader, seq, began)?) => {
+                        Some(Pending::Unplaced)
+                    }
+                    true => None,
+                }
+            }
+        };
+        if let Some(pending) = pending.filter(|_| self.mark.pending.len() < MOST_PENDING) {
+            self.mark.pending.insert(seq, pending);
+        }
+        Ok(())
+    }
+
+    /// A client can have all of an answer, and go on, before the recorder has written the end of it.
+    fn may_follow_running(&self, reader: &Reader, seq: u64, began: tapstone_core::Micros) -> Result<bool, Error> {
+        const LONGEST_CALL_MICROS: i64 = 600_000_000;
+        let is_running_call =
+            |(_, pending): &(&u64, &Pending)| matches!(pending, Pending::Running { is_call: true, .. });
+        let Some((&latest, _)) = self.mark.pending.range(..seq).rfind(is_running_call) else { return Ok(false) };
+        Ok(began.0.saturating_sub(reader.index.row_at(latest)?.entry.span().0.0) < LONGEST_CALL_MICROS)
+    }
+
+    /// Takes in the answer to a question of our own.
+    fn read_question(&mut self, reader: &mut Reader, seq: i64) -> Result<(), Error> {
+        let line: Line =
+            reader.index.values("SELECT value FROM asked WHERE seq = ?", [seq])?.pop().ok_or(Error::Stale)?;
+        let read = reader.read_line(line).and_then(|record| {
+            let asked = record.get::<Asked>().unwrap_or_default();
+            let body = asked.body.map(|body| unless_erased(reader.stored_bytes(body))).transpose()?;
+            Ok((asked.began.unwrap_or(record.time), asked.origin, body.flatten().and_then(|body| Loaded::list(&body))))
+        });
+        match read {
+            Ok((time, origin, Some(models))) => {
+                self.memory.servers.sight(&reader.index, origin.as_deref(), time, models, true)
+            }
+            Err(error) if is_fatal(reader, &error) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Damage leaves an exchange as its lines have it. A verified ledger has none, so there it means that something changed.
+fn is_fatal(reader: &Reader, error: &Error) -> bool {
+    error.is_of_index() || matches!(reader.reach, Reach::Verified(_))
+}
+
+/// The pieces of an answer change nothing in its row, but those of a WebSocket hold whole calls.
+fn line_count(reader: &Reader, row: &Row) -> Result<u64, Error> {
+    let is_socket =
+        row.entry.as_exchange().is_some_and(|exchange| exchange.is_upgraded() && exchange.may_be_model_socket());
+    let sql = "SELECT count(*) FROM further_line WHERE entry = ?";
+    let pieces = if is_socket { reader.index.number(sql, [row.entry.seq() as i64])? } else { None };
+    Ok(row.lines.len() as u64 + pieces.unwrap_or(0) as u64)
+}

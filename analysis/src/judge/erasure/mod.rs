@@ -1,0 +1,188 @@
+//! Erasing content: what must hold first, and what goes.
+//!
+//! [`VerifiedReader::plan_erasure`] chooses entries (`choose`), looking for texts in every form in which a command
+//! could show them (`inspect`), and works out which artifacts go with them (`uses`). Only a plan of a
+//! verified ledger can be carried out, and the store then deletes the bytes.
+
+mod choose;
+mod inspect;
+mod plan;
+mod uses;
+
+pub use plan::{ErasureRequest, Plan};
+use std::{collections::BTreeSet, path::Path};
+
+use tapstone_adapters::{
+    secrets::{Scanner, Secret},
+    text::Matcher,
+};
+use tapstone_core::{Anchor, Micros, Tag, event::ErasureReason};
+use tapstone_store::{Clock, Ledger, Snapshot};
+use tapstone_verify::VerifiedLedger;
+
+use self::{
+    inspect::{Inspector, SearchTerms},
+    uses::Uses,
+};
+use crate::{
+    Error,
+    query::conversations,
+    read::{Reader, VerifiedReader},
+    rows::{Entry, Filter},
+};
+
+/// A plan that was worked out from a verified ledger, and can be carried out on that and no other.
+pub struct PlannedErasure {
+    plan: Plan,
+    verified: VerifiedLedger,
+    terms: SearchTerms,
+    /// The `seq` of each entry that had not ended.
+    growing: BTreeSet<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Erased {
+    pub head: Option<Anchor>,
+    /// How many artifacts that were asked for stay, because the same bytes were recorded again meanwhile.
+    pub recorded_again: usize,
+    /// Entries that were recorded, or went on, after the plan was made, and may hold one of the texts.
+    pub newer_holders: Vec<Entry>,
+}
+
+impl Erased {
+    pub fn is_thorough(&self) -> bool {
+        self.recorded_again == 0 && self.newer_holders.is_empty()
+    }
+}
+
+impl PlannedErasure {
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Runs may go on recording meanwhile.
+    pub fn carry_out(&self) -> Result<Erased, Error> {
+        let deleted = tapstone_store::delete_content(&self.verified, &self.plan.erasure)?;
+        let recorded_again = deleted.recorded_again.intersection(&self.plan.meant).count();
+        let may_be_newer = deleted.has_grown && !self.terms.is_empty();
+        let newer_holders = if may_be_newer { self.newer_holders()? } else { Vec::new() };
+        Ok(Erased { head: deleted.head, recorded_again, newer_holders })
+    }
+
+    fn newer_holders(&self) -> Result<Vec<Entry>, Error> {
+        let mut holders = Vec::new();
+        let mut reader = Reader::open(self.verified.root(), drop)?;
+        let planned_at = self.verified.head().map_or(0, |head| head.seq);
+        let mut inspector = Inspector::new(&self.terms);
+        let first = self.growing.first().map_or(planned_at, |seq| seq - 1);
+        reader.rows(first, &Filter::default(), |reader, row| {
+            if row.entry.seq() > planned_at || self.growing.contains(&row.entry.seq()) {
+                let detail = reader.read_row(row)?;
+                let sighting = inspector.inspect(reader, &detail)?;
+                holders.extend((sighting.is_found() || sighting.obstacle.is_some()).then_some(detail.entry));
+            }
+            Ok::<_, Error>(())
+        })?;
+        Ok(holders)
+    }
+}
+
+/// The microseconds since the last record that is at least a day old, if a wrong clock could explain so long a silence.
+/// Younger records do not count, since a wrong clock would have dated them too.
+fn clock_jump(reader: &mut Reader) -> Result<Option<i64>, Error> {
+    const DAY: i64 = 86_400_000_000;
+    let now = Clock::start().now().wall.0;
+    let mut last = None;
+    reader.each_record(|_, _, record| {
+        last = last.max(Some(record.time.0).filter(|time| *time <= now - DAY));
+        Ok::<_, Error>(())
+    })?;
+    Ok(last.map(|last| now - last).filter(|silence| *silence > 8 * DAY))
+}
+
+/// The links between the calls of each conversation that one of `exchanges` is in, but for those that are noted already.
+fn links(reader: &mut Reader, exchanges: &[Tag]) -> Result<Vec<[Tag; 3]>, Error> {
+    if !exchanges.is_empty() {
+        reader.read_calls()?;
+    }
+    let mut conversations = BTreeSet::new();
+    for id in exchanges {
+        conversations.extend(reader.index.row(*id)?.and_then(|row| row.entry.as_exchange()?.conversation));
+    }
+    let mut links = Vec::new();
+    for conversation in conversations {
+        conversations::calls_after(reader, conversation, 0, |reader, call| {
+            if reader.noted_link(call.id)?.is_none() {
+                links.push([call.id, conversation, call.previous.unwrap_or(call.id)]);
+            }
+            Ok::<_, Error>(true)
+        })?;
+    }
+    Ok(links)
+}
+
+/// Returns the entries that hold a secret, each with one of its secrets. A run's entry stands for its command line and
+/// standard streams.
+pub fn secrets_in(
+    reader: &mut Reader,
+    scanner: &Scanner,
+    entries: impl IntoIterator<Item = u64>,
+) -> Result<Vec<(Entry, Option<Secret>)>, Error> {
+    let terms = SearchTerms { scanner: Some(scanner.clone()), ..SearchTerms::default() };
+    let mut inspector = Inspector::new(&terms);
+    let mut holders = Vec::new();
+    for seq in entries {
+        let detail = reader.with_recovery(|reader| reader.index.row_at(seq).and_then(|row| reader.read_row(row)))?;
+        if inspector.inspect(reader, &detail)?.is_found() {
+            holders.push((detail.entry, terms.secret.take()));
+        }
+    }
+    Ok(holders)
+}
+
+/// Recovers the runs that have died, whose torn bytes an erasure must be able to name. Call it before verifying.
+pub fn settle_for_erasure(root: &Path) -> Result<(), Error> {
+    let snapshot = Snapshot::take(&Ledger::open(root)?)?;
+    if snapshot.unsettled_runs().iter().any(|(_, is_alive)| !is_alive) {
+        tapstone_store::recover(&Ledger::create(root)?)?;
+    }
+    Ok(())
+}
+
+impl VerifiedReader {
+    pub fn plan_erasure(&mut self, request: &ErasureRequest) -> Result<PlannedErasure, Error> {
+        let matchers = [Matcher::new(&request.containing), Matcher::exact(&request.secrets)];
+        let matchers = matchers.into_iter().collect::<Option<_>>().ok_or(Error::NothingToLookFor)?;
+        let terms = SearchTerms { matchers, ..SearchTerms::default() };
+        let mut plan = Plan::default();
+        let chosen = choose::entries(self, request, &terms, &mut plan)?;
+        let seen: BTreeSet<u64> =
+            plan.chosen.iter().chain(plan.unread.iter().map(|(entry, _)| entry)).map(Entry::seq).collect();
+        plan.unread.extend(request.unsearched.iter().filter(|(entry, _)| !seen.contains(&entry.seq())).cloned());
+        let is_pruning = request.unused_since.is_some() || request.keep_bytes.or(request.keep_on_disk).is_some();
+
+        plan.distrusted_jump = if request.doubts_clock { clock_jump(self)? } else { None };
+        let unused_since = request.unused_since.map(|time| Micros(time.0 - plan.distrusted_jump.unwrap_or(0)));
+        let request = &ErasureRequest { unused_since, ..request.clone() };
+
+        let uses = Uses::gather(self, &chosen, &terms)?;
+        plan.in_lines = uses.lines_with_text;
+        uses.decide(self, request, &mut plan)?;
+        plan.erasure.chosen = plan.chosen.iter().filter_map(Entry::id).collect();
+        plan.erasure.uses = uses::losses(self, &plan.erasure.artifacts)?;
+        let mut exchanges = BTreeSet::from_iter(plan.erasure.uses.iter().map(|(id, _)| *id));
+        // An exchange is erased even if all of its bytes stay for others.
+        for exchange in plan.chosen.iter().filter_map(Entry::as_exchange).filter(|it| !chosen.growing.contains(&it.seq))
+        {
+            exchanges.extend((!self.was_chosen(exchange.id)?).then_some(exchange.id));
+        }
+        plan.erasure.exchanges = exchanges.into_iter().collect();
+        plan.erasure.links = links(self, &plan.erasure.exchanges)?;
+        if !is_pruning {
+            plan.sharing = choose::others_among(self, &plan.erasure.exchanges, &chosen)?;
+        }
+        plan.erasure.planned_at = self.head();
+        plan.erasure.reason = if is_pruning { ErasureReason::Prune.word() } else { ErasureReason::Erase.word() };
+        Ok(PlannedErasure { plan, verified: self.verified().clone(), terms, growing: chosen.growing })
+    }
+}

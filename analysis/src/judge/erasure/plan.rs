@@ -1,0 +1,71 @@
+//! What is asked to be erased, and what that comes to.
+
+use std::collections::HashSet;
+
+use tapstone_core::{Id, Micros, Tag};
+use tapstone_store::Erasure;
+
+use crate::rows::{Entry, Filter};
+
+/// What is to go.
+#[derive(Clone, Debug, Default)]
+pub struct ErasureRequest {
+    /// Exchanges, and runs for their command line and standard streams.
+    pub ids: Vec<Tag>,
+    /// Everything that holds one of these texts.
+    pub containing: Vec<String>,
+    /// Everything that holds one of these values exactly.
+    pub secrets: Vec<String>,
+    /// Calls that could not be searched for secrets, each with the reason. They may hold one that is not among `secrets`.
+    pub unsearched: Vec<(Entry, String)>,
+    /// Texts and values are looked for only in what this admits.
+    pub within: Option<Filter>,
+    /// Content that nothing has referred to since.
+    pub unused_since: Option<Micros>,
+    /// Count `unused_since` back from the ledger's last record, and not from now, if the clock may have jumped.
+    pub doubts_clock: bool,
+    /// The oldest content, until no more than this is left.
+    pub keep_bytes: Option<u64>,
+    /// The oldest content, until the ledger is likely to take no more than this on the disk.
+    pub keep_on_disk: Option<u64>,
+    /// Spare content that something outside the erasure also uses, unless it holds one of the texts.
+    pub keep_shared: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub erasure: Erasure,
+    pub chosen: Vec<Entry>,
+    /// Not chosen, but they have the very same bytes, and so lose them.
+    pub sharing: Vec<Entry>,
+    /// These were not chosen, and they keep their own copy of a chosen message.
+    pub repeating: Vec<Entry>,
+    /// How many artifacts a crash left, which belong to no exchange and could be a copy of any.
+    pub scraps: usize,
+    /// How many artifacts of the chosen entries stay because of `keep_shared`.
+    pub spared: usize,
+    /// How many artifacts should go and cannot yet, because an exchange that has them is still running.
+    pub in_use: usize,
+    /// The artifacts that go because they were asked for, and not for their age or as scraps.
+    pub(super) meant: HashSet<Id>,
+    /// How many records have a text in their facts, which cannot be erased.
+    pub in_lines: u64,
+    /// How far the clock seems to have jumped, in microseconds. That time was not counted towards any age.
+    pub distrusted_jump: Option<i64>,
+    /// How many pictures, sounds and videos were passed over in the search for a text.
+    pub media: u64,
+    /// Entries in which a text could not be looked for everywhere, each with the reason.
+    pub unread: Vec<(Entry, String)>,
+}
+
+impl Plan {
+    /// Whether carrying it out would change nothing.
+    pub fn is_empty(&self) -> bool {
+        self.erasure.artifacts.is_empty() && self.erasure.exchanges.is_empty() && self.erasure.lingering.is_empty()
+    }
+
+    /// Whether the texts are known to be gone from the whole ledger once it has been carried out.
+    pub fn is_thorough(&self) -> bool {
+        self.in_lines == 0 && self.in_use == 0 && self.unread.is_empty()
+    }
+}

@@ -1,0 +1,208 @@
+//! Which artifacts go, given who uses each. Equal bytes are stored once, so one artifact can have many users.
+
+use std::collections::{BTreeMap, HashMap};
+
+use tapstone_core::{
+    Artifact, Id, Micros, Record, Retention, Tag,
+    erasure::{Fate, fates},
+    event::{Event, Role},
+};
+
+use super::{
+    choose::{Chosen, owner},
+    inspect::SearchTerms,
+    plan::{ErasureRequest, Plan},
+};
+use crate::{Error, read::Reader};
+
+/// When an exchange or event began, and the `seq` of its first record.
+type Age = (Micros, u64);
+
+/// What the chain says of one stored artifact.
+struct Use {
+    len: u64,
+    /// This is the age of its newest user.
+    age: Age,
+    by_chosen: bool,
+    /// A text was seen in it.
+    holds_text: bool,
+    /// Something that is not being erased has it as a head or the like, which many exchanges have in common.
+    by_others_as_common: bool,
+    by_others: bool,
+    /// An exchange that has it is still running, and may yet refer to it again.
+    is_in_use: bool,
+    /// A crash left it.
+    is_torn: bool,
+    /// It says what a run kept, and is nobody's content.
+    is_rules: bool,
+}
+
+pub(super) struct Uses {
+    by_id: HashMap<Id, Use>,
+    /// Bytes that belong to no exchange could be a copy of any, so they go whenever something is chosen.
+    takes_leftovers: bool,
+    pub lines_with_text: u64,
+}
+
+/// An empty artifact holds nothing, and nearly every exchange has one.
+fn is_erasable(artifact: &Artifact) -> bool {
+    artifact.retention == Retention::Content && artifact.len > 0
+}
+
+impl Uses {
+    pub fn gather(reader: &mut Reader, chosen: &Chosen, terms: &SearchTerms) -> Result<Self, Error> {
+        let takes_leftovers = !chosen.is_empty() || !terms.is_empty();
+        let mut uses = Self { by_id: HashMap::new(), takes_leftovers, lines_with_text: 0 };
+        let mut open = HashMap::new();
+        reader.each_record(|reader, _, record| {
+            let mut age = (record.time, record.anchor().seq);
+            if let Some(exchange) = record.exchange() {
+                let (began, artifacts) = open.entry(exchange).or_insert((age, Vec::new()));
+                age = *began;
+                artifacts.extend(record.artifacts.iter().filter(|it| is_erasable(it)).map(|it| it.id));
+                if record.ends() {
+                    open.remove(&exchange);
+                }
+            }
+            let is_a_user = !record.exchange().map_or(Ok(false), |exchange| reader.was_chosen(exchange))?;
+            uses.add(&record, age, chosen, is_a_user);
+            uses.lines_with_text += u64::from(names(&record).iter().any(|name| terms.are_in(name.as_bytes())));
+            Ok::<_, Error>(())
+        })?;
+        for id in open.into_values().flat_map(|(_, artifacts)| artifacts) {
+            uses.by_id.entry(id).and_modify(|found| found.is_in_use = true);
+        }
+        Ok(uses)
+    }
+
+    /// An exchange that an earlier erasure was meant for is no user: nothing is spared for its sake.
+    fn add(&mut self, record: &Record, age: Age, chosen: &Chosen, is_a_user: bool) {
+        for fate in fates(record) {
+            if let Fate::Erased(id) = fate {
+                self.by_id.remove(&id);
+            }
+        }
+        let is_chosen = chosen.has(record);
+        let has_text_in_stream = owner(record).is_some_and(|id| chosen.streams.contains(&id));
+        for (role, artifact) in record.artifacts_by_role().filter(|(_, artifact)| is_erasable(artifact)) {
+            let found = self.by_id.entry(artifact.id).or_insert_with(|| Use::new(artifact.len, age));
+            let is_piece = matches!(role, Role::Sent | Role::Received | Role::Stdin | Role::Stdout | Role::Stderr);
+            let is_common = matches!(role, Role::Head | Role::Client | Role::Target | Role::Detail | Role::Framing);
+            found.age = found.age.max(age);
+            found.holds_text |= chosen.holders.contains(&artifact.id) || (is_piece && has_text_in_stream);
+            found.is_torn |= role == Role::Torn;
+            found.is_rules |= role == Role::RetentionRules;
+            if is_chosen {
+                found.by_chosen = true;
+            } else if is_a_user {
+                found.by_others = true;
+                found.by_others_as_common |= is_common;
+            }
+        }
+    }
+
+    /// Fills in the plan's artifacts, and the counts that explain them.
+    pub fn decide(&self, reader: &mut Reader, request: &ErasureRequest, plan: &mut Plan) -> Result<(), Error> {
+        let by_time = request.unused_since.map(|time| (time, 0));
+        let keep_bytes = [request.keep_bytes, self.content_that_fits(reader, request.keep_on_disk)?];
+        let oldest_kept = by_time.max(keep_bytes.into_iter().flatten().min().and_then(|it| self.oldest_that_fits(it)));
+        let mut gone = BTreeMap::new();
+        for (id, found) in &self.by_id {
+            let is_leftover = found.is_torn && self.takes_leftovers;
+            let is_wanted = found.by_chosen && !found.by_others_as_common;
+            let is_spared = is_wanted && found.by_others && request.keep_shared;
+            let is_too_old = Some(found.age) < oldest_kept;
+            let is_meant = found.holds_text || (!found.is_rules && is_wanted && !is_spared);
+            if found.is_in_use {
+                plan.in_use += usize::from(is_meant);
+            } else if is_meant || (!found.is_rules && (is_leftover || is_too_old)) {
+                plan.meant.extend(is_meant.then_some(*id));
+                gone.insert(*id, found.len);
+                plan.scraps += usize::from(found.is_torn);
+            } else {
+                plan.spared += usize::from(is_spared && !found.is_rules);
+            }
+        }
+        let takes_leftovers = self.takes_leftovers || !gone.is_empty();
+        let holdings = reader.snapshot.holdings()?.into_iter();
+        for (id, held) in holdings.filter(|(id, held)| held.len > 0 && !self.by_id.contains_key(id)) {
+            if reader.erased_at(id)?.is_some() {
+                plan.erasure.lingering.push(id);
+            } else if takes_leftovers && !held.is_of_live_run {
+                gone.insert(id, held.len);
+                plan.scraps += 1;
+            }
+        }
+        let as_artifact = |(id, len)| Artifact { id, len, retention: Retention::Content };
+        plan.erasure.artifacts = gone.into_iter().map(as_artifact).collect();
+        Ok(())
+    }
+
+    /// How much content, counted uncompressed, is likely to bring the ledger to `limit` bytes on the disk.
+    fn content_that_fits(&self, reader: &Reader, limit: Option<u64>) -> Result<Option<u64>, Error> {
+        let Some(limit) = limit else { return Ok(None) };
+        let (records, content) = reader.ledger().bytes_on_disk()?;
+        let room = limit.saturating_sub(records);
+        let uncompressed: u128 = self.by_id.values().map(|found| u128::from(found.len)).sum();
+        Ok((content > room).then(|| (uncompressed * u128::from(room) / u128::from(content)) as u64))
+    }
+
+    /// The age from which on everything fits in `bytes`. `None` if all of it does.
+    fn oldest_that_fits(&self, bytes: u64) -> Option<Age> {
+        let content = self.by_id.values().filter(|found| !found.is_rules);
+        let mut by_age: Vec<(Age, u64)> = content.map(|found| (found.age, found.len)).collect();
+        by_age.sort_unstable();
+        let mut total = 0;
+        for ((time, seq), len) in by_age.into_iter().rev() {
+            total += len;
+            if total > bytes {
+                return Some((time, seq + 1));
+            }
+        }
+        None
+    }
+}
+
+impl Use {
+    fn new(len: u64, age: Age) -> Self {
+        Self {
+            len,
+            age,
+            by_chosen: false,
+            holds_text: false,
+            by_others_as_common: false,
+            by_others: false,
+            is_in_use: false,
+            is_torn: false,
+            is_rules: false,
+        }
+    }
+}
+
+/// Each use that an exchange makes of one of these artifacts, by its place among them.
+pub(super) fn losses(reader: &mut Reader, artifacts: &[Artifact]) -> Result<Vec<(Tag, u32)>, Error> {
+    let places: HashMap<Id, u32> = artifacts.iter().map(|artifact| artifact.id).zip(0..).collect();
+    let mut losses = Vec::new();
+    reader.each_record(|_, _, record| {
+        if let Some(exchange) = record.exchange() {
+            let lost = record.artifacts.iter().filter(|it| is_erasable(it)).filter_map(|it| places.get(&it.id));
+            losses.extend(lost.map(|place| (exchange, *place)));
+        }
+        Ok::<_, Error>(())
+    })?;
+    Ok(losses)
+}
+
+/// The facts that are somebody's words and not the format's.
+fn names(record: &Record) -> Vec<String> {
+    let of_event = match record.typed() {
+        Event::Request(request) => vec![request.method, request.origin],
+        Event::RequestPiece(piece) => vec![piece.request.method, piece.request.origin],
+        Event::ModelCall(call) => vec![call.model, call.answered_model, call.finish_reason],
+        Event::Asked(asked) => vec![asked.origin],
+        Event::Declaration(declared) => vec![declared.declared_actor, declared.declared_operation],
+        Event::Unknown => record.facts.0.values().map(|fact| fact.as_str().map(String::from)).collect(),
+        _ => Vec::new(),
+    };
+    of_event.into_iter().flatten().chain(record.session().map(String::from)).collect()
+}

@@ -1,0 +1,115 @@
+//! What a gate is asked to establish, and the forms of its answer.
+
+use serde::Serialize;
+use strum::IntoStaticStr;
+use tapstone_adapters::secrets::Scanner;
+
+use crate::rows::{Pattern, Usd};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+#[serde(rename_all = "UPPERCASE")]
+pub enum State {
+    Present,
+    Missing,
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub enum Assertion {
+    MinCalls(u64),
+    MaxCalls(u64),
+    OnlyModels(Vec<Pattern>),
+    NoFailures,
+    NoGaps,
+    MaxTokens(u64),
+    /// The calls cost at most this much at the reader's prices, with a price for every call.
+    MaxCost(Usd),
+    /// No call lost input, and none is in doubt.
+    NoTruncation,
+    /// Only what the proxy saw counts as present.
+    Observed,
+    NoSecrets(Scanner),
+}
+
+/// What is asked of the record.
+#[derive(Clone, Debug, Default)]
+pub struct Demands {
+    pub assertions: Vec<Assertion>,
+    /// Believe an answer that says that it is a replay, and so no model's.
+    pub allow_replayed: bool,
+    /// The hosts at which the user vouches that no model runs.
+    pub no_model_at: Vec<Pattern>,
+    /// Something must match, as with provtrail's `--enforce`.
+    pub enforce: bool,
+}
+
+/// What was found.
+#[derive(Clone, Debug, Serialize)]
+pub struct Gate {
+    pub state: State,
+    pub reason: String,
+    /// This is the `seq` of one record that matches.
+    pub matched_seq: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub assertions: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    /// As its flag is named.
+    pub assertion: &'static str,
+    pub passed: bool,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Each assertion was checked, and holds.
+    Passed,
+    Failed,
+    /// Nothing was asserted, so the state is the whole answer.
+    Reported,
+    /// Nothing was asserted, but something had to match and nothing does.
+    NothingMatches,
+}
+
+impl Assertion {
+    /// Whether a model call that was not read could break it.
+    pub(super) fn is_limit(&self) -> bool {
+        !matches!(self, Self::MinCalls(_) | Self::NoGaps | Self::Observed)
+    }
+}
+
+impl State {
+    pub fn word(self) -> &'static str {
+        self.into()
+    }
+}
+
+impl Gate {
+    pub fn new(state: State, reason: impl ToString, matched_seq: Option<u64>) -> Self {
+        Self { state, reason: reason.to_string(), matched_seq, assertions: Vec::new() }
+    }
+}
+
+impl Demands {
+    pub fn verdict(&self, gate: &Gate) -> Verdict {
+        if self.assertions.is_empty() {
+            let is_missed = self.enforce && gate.state == State::Missing;
+            return if is_missed { Verdict::NothingMatches } else { Verdict::Reported };
+        }
+        let held = gate.assertions.iter().filter(|finding| finding.passed).count();
+        if self.accepts(gate.state) && held == self.assertions.len() { Verdict::Passed } else { Verdict::Failed }
+    }
+
+    /// Whether assertions can pass in this state. An empty record passes every "no ...", so it has to be asked for.
+    pub fn accepts(&self, state: State) -> bool {
+        let expects_none = |assertion: &Assertion| matches!(assertion, Assertion::MinCalls(0) | Assertion::MaxCalls(0));
+        match state {
+            State::Present => true,
+            State::Missing => !self.enforce && self.assertions.iter().any(expects_none),
+            State::Unknown => false,
+        }
+    }
+}

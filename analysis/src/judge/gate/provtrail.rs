@@ -1,0 +1,39 @@
+//! The gate on a plain provtrail file, which holds declared sources and nothing else.
+
+use tapstone_provtrail::{Error, Ledger, Window};
+
+use super::{Demands, Gate, State};
+use crate::rows::Filter;
+
+impl Gate {
+    /// Reads the two times strictly as RFC 3339, so that a script gets the state that provtrail would give it.
+    pub fn of_provtrail_file(
+        file: &Ledger,
+        [since, until]: [Option<&str>; 2],
+        filter: &Filter,
+        demands: &Demands,
+    ) -> Result<Self, Error> {
+        if !demands.assertions.is_empty() || filter.picks_exchanges() {
+            let reason = "a plain provtrail file holds only declarations, so nothing in it was observed";
+            return Ok(Self::new(State::Unknown, reason, None));
+        }
+        let since = since.map(Window::time).transpose()?;
+        let until = until.map(Window::time).transpose()?;
+        Ok(Self::of_provtrail_window(file, &Window { since, until, session_id: filter.session.clone() }))
+    }
+
+    pub fn of_provtrail_window(file: &Ledger, window: &Window) -> Self {
+        if !file.path().is_file() {
+            return Self::new(State::Unknown, format!("there is no file {}", file.path().display()), None);
+        }
+        match file.find(window) {
+            Err(error) => Self::new(State::Unknown, error, None),
+            Ok((Some(seq), _)) => {
+                Self::new(State::Present, format!("the ledger verifies, and record {seq} matches"), Some(seq))
+            }
+            Ok((None, count)) => {
+                Self::new(State::Missing, format!("the ledger verifies, and none of its {count} records matches"), None)
+            }
+        }
+    }
+}

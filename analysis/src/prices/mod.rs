@@ -1,0 +1,214 @@
+//! What calls cost, at the user's own prices. A call is priced at its real rates or not at all, and is never taken for free.
+
+mod bills;
+mod listed;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Add,
+    sync::{LazyLock, OnceLock},
+};
+
+use tapstone_adapters::model::{Billing, Unit, Usage};
+
+use self::listed::Listing;
+use crate::rows::{Exchange, Pattern, Usd, bill::Bill};
+
+pub use self::listed::BadPrices;
+
+static ADOPTED: OnceLock<Prices> = OnceLock::new();
+
+/// One of the user's `[[price]]` tables.
+#[derive(Clone, Debug)]
+pub struct OwnPrice {
+    pub models: Pattern,
+    /// `None` is the standard tier.
+    pub tier: Option<String>,
+    /// What one of each unit costs.
+    pub rates: BTreeMap<Unit, Usd>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Prices {
+    /// The first that matches applies, before any in `listed`.
+    own: Vec<OwnPrice>,
+    /// The entries of the price file, by their name in lower case.
+    listed: HashMap<String, Listing>,
+}
+
+/// Why a call has no cost.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Unpriced {
+    #[error("no price for {0}")]
+    Model(String),
+    #[error("no price for {model} at the tier {tier}")]
+    Tier { model: String, tier: String },
+    #[error("no price for {model}'s {}", describe(*.unit))]
+    Unit { model: String, unit: Unit },
+    #[error("{0} has a fee that does not go by tokens")]
+    Fee(String),
+    #[error("no token count")]
+    Counts,
+    #[error("its rates depend on content that is gone")]
+    Erased,
+}
+
+/// Names a unit as `[[price]]` does, where that has a key for it.
+fn describe(unit: Unit) -> &'static str {
+    match unit {
+        Unit::Input | Unit::CachedInput | Unit::CacheWrite | Unit::ImageInput | Unit::VideoInput => "input",
+        Unit::Output | Unit::Reasoning => "output",
+        Unit::HourCacheWrite | Unit::HalfDayCacheWrite => "long_cache_write",
+        Unit::AudioInput | Unit::CachedAudioInput => "audio_input",
+        Unit::AudioOutput => "audio_output",
+        Unit::ImageOutput => "image_output",
+        Unit::VideoOutput => "video output",
+        Unit::Search | Unit::GroundingQuery => "search",
+        Unit::Picture => "pictures",
+    }
+}
+
+/// The unit whose rate applies where a model has none for `unit`. Vendors that do not list these charge no more for them.
+fn fallback(unit: Unit) -> Option<Unit> {
+    match unit {
+        Unit::CachedInput | Unit::CacheWrite | Unit::ImageInput | Unit::VideoInput => Some(Unit::Input),
+        Unit::CachedAudioInput => Some(Unit::AudioInput),
+        Unit::Reasoning => Some(Unit::Output),
+        _ => None,
+    }
+}
+
+/// Splits the totals into units, so that each token is in exactly one.
+fn units(usage: Usage, parts: &BTreeMap<Unit, u64>) -> impl Iterator<Item = (Unit, u64)> {
+    let count = |count: Option<u64>| count.unwrap_or(0);
+    let rest = |total: u64, others: &[Unit]| {
+        others.iter().filter_map(|unit| parts.get(unit)).fold(total, |rest, part| rest.saturating_sub(*part))
+    };
+    let uncached = count(usage.input).saturating_sub(count(usage.cached)).saturating_sub(count(usage.written));
+    let short_writes = count(usage.written).saturating_sub(count(usage.written_for_long));
+    let said = count(usage.output).saturating_sub(count(usage.reasoning));
+    let of_totals = [
+        (Unit::Input, rest(uncached, &[Unit::AudioInput, Unit::ImageInput, Unit::VideoInput])),
+        (Unit::CachedInput, rest(count(usage.cached.min(usage.input)), &[Unit::CachedAudioInput])),
+        (Unit::CacheWrite, rest(short_writes, &[Unit::HalfDayCacheWrite])),
+        (Unit::HourCacheWrite, count(usage.written_for_long)),
+        (Unit::Output, rest(said, &[Unit::AudioOutput, Unit::ImageOutput, Unit::VideoOutput])),
+        (Unit::Reasoning, count(usage.reasoning)),
+    ];
+    of_totals.into_iter().chain(parts.iter().map(|(unit, count)| (*unit, *count))).filter(|(_, count)| *count > 0)
+}
+
+/// The part of a call that one model worked on.
+struct Share<'a> {
+    /// The model's names, the one that answered first.
+    names: Vec<&'a str>,
+    usage: Usage,
+    parts: &'a BTreeMap<Unit, u64>,
+}
+
+impl Share<'_> {
+    fn model(&self) -> String {
+        self.names.last().copied().unwrap_or("an unnamed model").into()
+    }
+
+    fn cost(&self, rate: impl Fn(Unit) -> Option<Usd>) -> Result<Usd, Unpriced> {
+        units(self.usage, self.parts).try_fold(Usd::default(), |total, (unit, count)| {
+            let rate = rate(unit).or_else(|| rate(fallback(unit)?));
+            Ok(total + rate.ok_or_else(|| Unpriced::Unit { model: self.model(), unit })?.times(count))
+        })
+    }
+}
+
+impl OwnPrice {
+    fn is_free(&self) -> bool {
+        self.rates.contains_key(&Unit::Output) && self.rates.values().all(|rate| *rate == Usd::default())
+    }
+}
+
+impl Prices {
+    /// Makes these the prices of every reader that this program opens from now on. Only the first call counts.
+    pub fn adopt(self) {
+        let _ = ADOPTED.set(self);
+    }
+
+    pub(crate) fn current() -> &'static Self {
+        static NONE: LazyLock<Prices> = LazyLock::new(Prices::default);
+        ADOPTED.get().unwrap_or(&NONE)
+    }
+
+    pub fn add(&mut self, price: OwnPrice) {
+        self.own.push(price);
+    }
+
+    /// Adds the text of a file in the form of LiteLLM's `model_prices_and_context_window.json`.
+    pub fn add_listed(&mut self, json: &str) -> Result<(), BadPrices> {
+        self.listed = listed::parse(json)?;
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.own.is_empty() && self.listed.is_empty()
+    }
+
+    /// A call that ran no model costs nothing.
+    pub(crate) fn cost(&self, exchange: &Exchange, bill: &Bill) -> Result<Usd, Unpriced> {
+        const NO_PARTS: &BTreeMap<Unit, u64> = &BTreeMap::new();
+        let names = bill.answered_model.iter().chain(&bill.model).map(String::as_str).collect();
+        let mut own = Share { names, usage: bill.usage, parts: NO_PARTS };
+        if self.is_empty() {
+            return Err(Unpriced::Model(own.model()));
+        }
+        if (bill.has_not_run && bill.usage.input.is_none()) || self.is_free(exchange, &own) {
+            return Ok(Usd::default());
+        }
+        let billing = bill.billing.as_ref().ok_or(Unpriced::Erased)?;
+        own.parts = &billing.parts;
+        if let Some([input, output]) = billing.billed_tokens {
+            own.usage = Usage { input: Some(input), output: Some(output), ..own.usage };
+        }
+        let mut total = Usd::default();
+        for (model, usage) in &billing.other_models {
+            own.usage = own.usage.minus(*usage);
+            total = total
+                + self.cost_of(exchange, billing, &Share { names: vec![model], usage: *usage, parts: NO_PARTS })?;
+        }
+        total = total + self.cost_of(exchange, billing, &own)?;
+        if bill.has_both_counts() { Ok(total) } else { Err(Unpriced::Counts) }
+    }
+
+    fn own_prices<'a>(&'a self, share: &'a Share<'_>) -> impl Iterator<Item = &'a OwnPrice> {
+        share.names.iter().flat_map(|name| self.own.iter().filter(|price| price.models.matches_model(name)))
+    }
+
+    /// Whether the model costs nothing, whatever a call used.
+    fn is_free(&self, exchange: &Exchange, share: &Share<'_>) -> bool {
+        match self.own_prices(share).find(|price| price.tier.is_none()) {
+            Some(price) => price.is_free(),
+            None => listed::find(&self.listed, exchange, &share.names).is_some_and(Listing::is_free),
+        }
+    }
+
+    fn cost_of(&self, exchange: &Exchange, billing: &Billing, share: &Share<'_>) -> Result<Usd, Unpriced> {
+        if let Some(price) = self.own_prices(share).find(|price| price.tier == billing.tier) {
+            return share.cost(|unit| price.rates.get(&unit).copied());
+        }
+        let no_tier = |tier: &str| Unpriced::Tier { model: share.model(), tier: tier.into() };
+        let Some(listing) = listed::find(&self.listed, exchange, &share.names) else {
+            let tier = billing.tier.as_deref().filter(|_| self.own_prices(share).next().is_some());
+            return Err(tier.map_or_else(|| Unpriced::Model(share.model()), no_tier));
+        };
+        if listing.has_other_fee() {
+            return Err(Unpriced::Fee(share.model()));
+        }
+        let tier = billing.tier.as_deref();
+        let rates = listing.rates(tier, share.usage.input).ok_or_else(|| no_tier(tier.unwrap_or_default()))?;
+        Ok(share.cost(rates)?.scaled(listing.regional_factor(exchange, billing)))
+    }
+
+    pub(crate) fn apply_to(&self, exchange: &mut Exchange) {
+        if !self.is_empty() && exchange.is_model_call() {
+            let costs: Option<Vec<Usd>> = exchange.bills().iter().map(|bill| self.cost(exchange, bill).ok()).collect();
+            exchange.cost_usd = costs.and_then(|costs| costs.into_iter().reduce(Add::add));
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Entries and events in full, as the JSON of the command line, the viewer and MCP has them.
+
+use std::cell::RefCell;
+
+use serde::{
+    Serialize, Serializer,
+    ser::{Error as _, SerializeSeq},
+};
+use tapstone_adapters::{
+    http::grpc,
+    model::{Call, ToolCall},
+};
+use tapstone_core::{
+    Artifact, Facts, Id, Micros, Record, Retention,
+    event::{Category, Response},
+    provenance,
+};
+
+use crate::{
+    Error,
+    read::{Reader, SocketMessage, socket},
+    rows::{Detail, Entry, Exchange, Warning},
+};
+
+/// One record. `A` is how each of its artifacts is shown.
+#[derive(Clone, Debug, Serialize)]
+pub struct EventJson<A = ArtifactJson> {
+    #[serde(flatten)]
+    pub event: provenance::Event,
+    pub seq: Option<u64>,
+    pub record_hash: Option<Id>,
+    pub event_identity: Id,
+    pub time: Micros,
+    pub facts: Facts,
+    pub artifacts: Vec<A>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ArtifactJson {
+    pub role: String,
+    pub content_identity: Id,
+    pub byte_count: u64,
+    pub retention: Retention,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SocketMessageJson {
+    pub from: &'static str,
+    pub after_micros: u64,
+    pub kind: Option<&'static str>,
+    pub problem: Option<String>,
+    pub text: Option<String>,
+    pub byte_count: Option<usize>,
+}
+
+/// What came of an exchange, in brief.
+#[derive(Clone, Debug, Serialize)]
+pub struct Reading<'a> {
+    pub text: Option<&'a str>,
+    pub tool_calls: &'a [ToolCall],
+    /// The words of whoever answered.
+    pub error: Option<String>,
+    /// Why it failed.
+    pub problem: Option<String>,
+}
+
+/// All that `show --json` prints. A stream can be of any length, so its lists are read while they are written.
+#[derive(Serialize)]
+struct Description<'a, E> {
+    #[serde(flatten)]
+    entry: E,
+    #[serde(flatten)]
+    about: About<'a>,
+    events: Listed<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum About<'a> {
+    Run {
+        argv: Option<Vec<String>>,
+    },
+    Other {
+        #[serde(flatten)]
+        reading: Reading<'a>,
+        warning_details: &'a [Warning],
+        tokens_per_second: Option<f64>,
+        call: Option<&'a Call>,
+        websocket_messages: Option<Listed<'a>>,
+    },
+}
+
+/// A list that is read from the ledger when it is serialized.
+struct Listed<'a> {
+    reader: std::rc::Rc<RefCell<&'a mut Reader>>,
+    detail: &'a Detail,
+    of: Items,
+}
+
+enum Items {
+    Events,
+    SocketMessages,
+}
+
+/// Why a list stopped.
+enum Stop<E> {
+    Reading(Error),
+    Writing(E),
+}
+
+impl<E> From<Error> for Stop<E> {
+    fn from(error: Error) -> Self {
+        Self::Reading(error)
+    }
+}
+
+impl EventJson {
+    pub fn of(record: &Record) -> Self {
+        let artifact = |(role, artifact): (&str, Artifact)| ArtifactJson {
+            role: role.into(),
+            content_identity: artifact.id,
+            byte_count: artifact.len,
+            retention: artifact.retention,
+        };
+        Self {
+            event: record.event.clone(),
+            seq: Some(record.anchor().seq),
+            record_hash: Some(record.anchor().record_hash),
+            event_identity: record.event_id,
+            time: record.time,
+            facts: record.facts.clone(),
+            artifacts: record.roles().map(artifact).collect(),
+        }
+    }
+
+    /// The same event, with its artifacts shown otherwise.
+    pub fn with_artifacts<A>(self, artifacts: Vec<A>) -> EventJson<A> {
+        let Self { event, seq, record_hash, event_identity, time, facts, .. } = self;
+        EventJson { event, seq, record_hash, event_identity, time, facts, artifacts }
+    }
+}
+
+impl From<SocketMessage> for SocketMessageJson {
+    fn from(SocketMessage { side, after_micros, message }: SocketMessage) -> Self {
+        let read = message.as_ref().ok();
+        Self {
+            from: side.sender(),
+            after_micros,
+            kind: read.map(|read| read.kind),
+            text: read.and_then(|read| read.text()),
+            byte_count: read.map(|read| read.payload.len()),
+            problem: message.err(),
+        }
+    }
+}
+
+impl Serialize for Listed<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut reader = self.reader.borrow_mut();
+        let mut list = serializer.serialize_seq(None)?;
+        let listed = match self.of {
+            Items::Events => reader.each_record_of(self.detail, |_, record| {
+                list.serialize_element(&EventJson::of(record)).map_err(Stop::Writing)?;
+                Ok(true)
+            }),
+            Items::SocketMessages => {
+                let add = |message| list.serialize_element(&SocketMessageJson::from(message)).map_err(Stop::Writing);
+                socket::socket_messages(&mut reader, self.detail, add).map(drop)
+            }
+        };
+        match listed {
+            Ok(()) => list.end(),
+            Err(Stop::Reading(error)) => Err(S::Error::custom(error)),
+            Err(Stop::Writing(error)) => Err(error),
+        }
+    }
+}
+
+/// Why it failed, in the best words there are.
+pub fn problem(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Result<Option<String>, Error> {
+    let Some(category) = detail.entry.as_exchange().and_then(|exchange| exchange.failure.clone()) else {
+        return Ok(None);
+    };
+    let has_died = Category::from_word(&category) == Category::RecorderDied;
+    let died = has_died.then(|| "tapstone was killed while the exchange was running".into());
+    let response = detail.get::<Response>().unwrap_or_default();
+    let client_left = response.client_closed;
+    let grpc_problem = response.grpc_status.and_then(grpc::problem);
+    let in_answer = call
+        .and_then(Call::problem)
+        .map(|problem| if client_left { format!("the client hung up, and then: {problem}") } else { problem });
+    Ok(reader.failure(detail)?.or(died).or(in_answer).or(grpc_problem).or(Some(category)))
+}
+
+pub fn reading<'a>(reader: &mut Reader, detail: &Detail, call: Option<&'a Call>) -> Result<Reading<'a>, Error> {
+    let answer = call.and_then(|call| call.answer.as_ref());
+    let problem = problem(reader, detail, call)?;
+    let we_answered = detail.get::<Response>().is_some_and(|response| response.answered_by.is_some());
+    Ok(Reading {
+        text: answer.map(|answer| &*answer.text),
+        tool_calls: answer.map_or(&[], |answer| &answer.tool_calls),
+        error: call.and_then(|call| call.error.clone()).or(problem.clone().filter(|_| we_answered)),
+        problem,
+    })
+}
+
+/// The entry as `show --json` prints it. Serializing it reads the ledger, and so can fail.
+pub fn description<'a>(
+    reader: &'a mut Reader,
+    detail: &'a Detail,
+    call: Option<&'a Call>,
+) -> Result<impl Serialize + 'a, Error> {
+    let argv = reader.command(detail)?;
+    let reading = reading(reader, detail, call)?;
+    let is_socket = socket::is_websocket(reader, detail)?;
+    let reader = std::rc::Rc::new(RefCell::new(reader));
+    let listed = |of| Listed { reader: reader.clone(), detail, of };
+    let about = match detail.entry {
+        Entry::Run(_) => About::Run { argv },
+        _ => About::Other {
+            reading,
+            warning_details: detail.entry.as_exchange().map_or(&[], Exchange::warning_details),
+            tokens_per_second: detail.entry.as_exchange().and_then(Exchange::tokens_per_second),
+            call,
+            websocket_messages: is_socket.then(|| listed(Items::SocketMessages)),
+        },
+    };
+    Ok(Description { entry: detail.entry.json(), about, events: listed(Items::Events) })
+}

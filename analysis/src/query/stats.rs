@@ -1,0 +1,188 @@
+//! Totals and speeds of model calls. Token counts are as the servers declared them.
+
+use std::collections::BTreeMap;
+
+use jiff::tz::TimeZone;
+use serde::Serialize;
+
+use crate::{
+    Error,
+    read::Reader,
+    rows::{Entry, Exchange, Filter, Outcome, Usd, WarningKind, bill::Bill, filter::app_name},
+};
+
+/// Tokens that arrive within a shorter time, in microseconds, show the network's pace and not the model's.
+const SHORTEST_WINDOW: u64 = 20_000;
+/// So do tokens that arrive faster than this, in a second.
+const HIGHEST_RATE: f64 = 10_000.0;
+/// A server's own clock is good for shorter times.
+const SHORTEST_TIMED: u64 = 1_000;
+
+#[derive(Clone, Debug)]
+pub enum Grouping {
+    /// Two digests under one name are two groups.
+    Model,
+    Day(TimeZone),
+    Session,
+    User,
+    App,
+    Client,
+    Conversation,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Stats {
+    #[serde(flatten)]
+    pub total: Group,
+    pub groups: Vec<Group>,
+    /// Those that ran no model.
+    pub other_exchanges: u64,
+    pub gaps: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Group {
+    pub name: Option<String>,
+    pub model_digest: Option<String>,
+    pub calls: u64,
+    pub failures: u64,
+    /// Those among the failures that the client broke off.
+    pub stopped: u64,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub cached_input_tokens: u64,
+    pub cache_write_tokens: u64,
+    pub reasoning_tokens: u64,
+    /// Calls that the token totals leave out, because their server gave no count.
+    pub calls_without_counts: u64,
+    /// This is the cost of the calls that could be priced.
+    pub cost_usd: Option<Usd>,
+    pub unpriced_calls: u64,
+    /// How many calls have each warning.
+    pub warnings: BTreeMap<WarningKind, u64>,
+    /// Sums of what the servers say of their time.
+    pub waited_micros: Option<u64>,
+    pub load_micros: Option<u64>,
+    pub prompt_micros: Option<u64>,
+    pub generation_micros: Option<u64>,
+    /// These are the times of the calls that succeeded.
+    pub first_token_micros: Option<Spread>,
+    pub tokens_per_second: Option<Spread>,
+    #[serde(skip)]
+    samples: [Vec<f64>; 2],
+}
+
+/// Percentiles are taken by nearest rank, so each is a value that was measured.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Spread {
+    pub median: f64,
+    pub p95: f64,
+}
+
+impl Grouping {
+    /// A name, and a digest.
+    fn key(&self, call: &Exchange, bill: &Bill) -> (Option<String>, Option<String>) {
+        let name = match self {
+            Self::Model => bill.model.as_deref().map(|model| model.trim_end_matches(":latest").into()),
+            Self::Day(zone) => Some(zone.to_datetime(call.time.timestamp()).date().to_string()),
+            Self::Session => call.session.clone(),
+            Self::User => call.user.clone(),
+            Self::App => call.app.as_deref().map(|app| app_name(app).into()),
+            Self::Client => call.client.clone(),
+            Self::Conversation => call.conversation.map(|id| id.to_string()),
+        };
+        (name, call.model_digest.clone().filter(|_| matches!(self, Self::Model)))
+    }
+}
+
+impl Exchange {
+    /// The speed goes by the server's own timing if it gives one. Otherwise a stream's speed is taken after its first token, so that
+    /// loading and the prompt do not count. `None` if the time is too short to tell.
+    pub fn tokens_per_second(&self) -> Option<f64> {
+        let tokens = self.output_tokens.filter(|_| self.socket_calls.is_none() && !self.notes.was_polled)?;
+        let rate = |tokens: u64, micros: u64| tokens as f64 * 1e6 / micros as f64;
+        if let Some(micros) = self.generation_micros {
+            return (tokens > 1 && micros >= SHORTEST_TIMED).then(|| rate(tokens, micros));
+        }
+        // Reasoning that is not sent is done before the first token.
+        let (tokens, micros) = match self.streamed && self.reasoning_tokens.unwrap_or(0) == 0 {
+            true => (tokens.checked_sub(1)?, self.duration_micros?.checked_sub(self.first_token_micros?)?),
+            false => (tokens, self.duration_micros?),
+        };
+        (tokens > 0 && micros >= SHORTEST_WINDOW).then(|| rate(tokens, micros)).filter(|rate| *rate <= HIGHEST_RATE)
+    }
+}
+
+impl Group {
+    fn add_bill(&mut self, call: &Exchange, bill: &Bill, cost: Option<Usd>) {
+        let has_failed = bill.has_failed && call.outcome != Outcome::Open;
+        self.calls += 1;
+        self.failures += u64::from(has_failed);
+        self.stopped += u64::from(has_failed && call.was_stopped());
+        for (total, count) in [
+            (&mut self.input_tokens, bill.usage.input),
+            (&mut self.output_tokens, bill.usage.output),
+            (&mut self.cached_input_tokens, bill.usage.cached),
+            (&mut self.cache_write_tokens, bill.usage.written),
+            (&mut self.reasoning_tokens, bill.usage.reasoning),
+        ] {
+            *total = total.saturating_add(count.unwrap_or(0));
+        }
+        self.calls_without_counts += u64::from(bill.lacks_counts());
+        match cost {
+            Some(cost) => self.cost_usd = Some(self.cost_usd.unwrap_or_default() + cost),
+            None => self.unpriced_calls += 1,
+        }
+    }
+
+    fn add_times_and_warnings(&mut self, call: &Exchange) {
+        for (total, micros) in [
+            (&mut self.waited_micros, call.waited_micros),
+            (&mut self.load_micros, call.load_micros),
+            (&mut self.prompt_micros, call.prompt_micros),
+            (&mut self.generation_micros, call.generation_micros),
+        ] {
+            *total = total.iter().copied().chain(micros).reduce(u64::saturating_add);
+        }
+        for warning in &call.warnings {
+            *self.warnings.entry(*warning).or_default() += 1;
+        }
+        if call.outcome == Outcome::Complete && call.socket_calls.is_none() {
+            self.samples[0].extend(call.first_token_micros.map(|micros| micros as f64));
+            self.samples[1].extend(call.tokens_per_second());
+        }
+    }
+
+    fn finish(mut self, (name, model_digest): (Option<String>, Option<String>)) -> Self {
+        let [first_token_micros, tokens_per_second] = std::mem::take(&mut self.samples).map(|mut samples| {
+            samples.sort_unstable_by(f64::total_cmp);
+            let rank = |percent: usize| samples.get((samples.len() * percent).div_ceil(100).checked_sub(1)?).copied();
+            Some(Spread { median: rank(50)?, p95: rank(95)? })
+        });
+        Self { name, model_digest, first_token_micros, tokens_per_second, ..self }
+    }
+}
+
+pub fn stats(reader: &mut Reader, filter: &Filter, by: &Grouping) -> Result<Stats, Error> {
+    let mut stats = Stats::default();
+    let mut groups = BTreeMap::<_, Group>::new();
+    reader.each(filter, |reader, entry| {
+        let Entry::Exchange(call) = entry else {
+            stats.gaps += 1;
+            return Ok::<_, Error>(());
+        };
+        stats.other_exchanges += u64::from(!call.is_model_call());
+        for (place, bill) in call.bills().iter().enumerate() {
+            let cost = reader.prices.cost(&call, bill).ok();
+            for group in [groups.entry(by.key(&call, bill)).or_default(), &mut stats.total] {
+                group.add_bill(&call, bill, cost);
+                if place == 0 {
+                    group.add_times_and_warnings(&call);
+                }
+            }
+        }
+        Ok(())
+    })?;
+    let groups = groups.into_iter().map(|(key, group)| group.finish(key)).collect();
+    Ok(Stats { total: stats.total.finish((None, None)), groups, ..stats })
+}

@@ -1,0 +1,329 @@
+//! Bringing the index up to the end of the ledger. Several readers may be at it at once.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use rayon::prelude::*;
+use rusqlite::params;
+use tapstone_adapters::http::Head;
+use tapstone_core::{
+    Id, Record, Retention, Tag,
+    event::{Asked, Erasure, Request, RunStarted},
+};
+use tapstone_store::{PackName, Position, Snapshot};
+
+use super::{Reach, content::member_key};
+use crate::{
+    Error,
+    index::{self, Line, Row, mark::Mark},
+    read::{BodyPass, Progress, Reader},
+    rows::{Entry, Event, Exchange, Gap, Run},
+};
+
+/// A line's facts can take eighty times its length in memory.
+const BYTES_AT_ONCE: usize = 1 << 20;
+/// An entry's outline is read into memory. Ordinary ones come nowhere near this.
+const LARGEST_OUTLINE: u32 = 1 << 20;
+/// A longer target is cut short in the index and in listings. The head has all of it.
+const LONGEST_TARGET: usize = 1 << 20;
+/// How long other readers wait for their turn.
+const LONGEST_TRANSACTION: Duration = Duration::from_secs(1);
+/// A writer stores a repeated head once, perhaps many packs back. Remembering it saves decoding that pack again.
+const REMEMBERED_TARGET_BYTES: usize = 8 << 20;
+
+struct CatchingUp {
+    /// Those whose members are still to be located.
+    packs: Vec<PackName>,
+    targets: Targets,
+    pass: Box<dyn BodyPass>,
+}
+
+/// The request target in each recent head, in two generations.
+#[derive(Default)]
+struct Targets {
+    known: [HashMap<Id, String>; 2],
+    bytes: usize,
+}
+
+impl Reader {
+    /// Runs `step` until it has no more to do, committing now and then. `begin` starts each transaction, and
+    /// `end` finishes it.
+    pub(crate) fn in_transactions<T>(
+        &mut self,
+        state: &mut T,
+        begin: impl Fn(&mut Self, &mut T) -> Result<(), Error>,
+        step: impl Fn(&mut Self, &mut T) -> Result<bool, Error>,
+        end: impl Fn(&mut Self, &mut T) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        loop {
+            let turn = self.index.begin_turn()?;
+            let began = Instant::now();
+            let more = begin(self, state).and_then(|()| {
+                while step(self, state)? {
+                    if began.elapsed() > LONGEST_TRANSACTION {
+                        return Ok(true);
+                    }
+                }
+                Ok(false)
+            });
+            let more = more.and_then(|has_more| end(self, state).map(|()| has_more));
+            let has_more = more.inspect_err(|_| self.index.roll_back())?;
+            self.index.commit(turn)?;
+            if !has_more {
+                (self.progress)(None);
+                return Ok(());
+            }
+            std::thread::sleep(Duration::from_millis(3));
+        }
+    }
+
+    pub(crate) fn catch_up(&mut self) -> Result<(), Error> {
+        match self.extend_index() {
+            // The ledger no longer has the lines that the index was made from.
+            Err(Error::Changed) => self.replace_index().and_then(|()| self.extend_index()),
+            extended => extended,
+        }
+    }
+
+    fn extend_index(&mut self) -> Result<(), Error> {
+        self.snapshot = Snapshot::take(&self.ledger)?;
+        let mut state =
+            CatchingUp { packs: self.packs_in_reach(), targets: Targets::default(), pass: (self.new_pass)() };
+        let begin = |reader: &mut Self, state: &mut CatchingUp| {
+            reader.mark = reader.index.values("SELECT value FROM mark WHERE kind = 1", [])?.pop().unwrap_or_default();
+            if !reader.mark_holds() {
+                // Another reader may only have got further than our snapshot.
+                reader.snapshot = Snapshot::take(&reader.ledger)?;
+                state.packs = reader.packs_in_reach();
+            }
+            let located = reader.index.located_packs()?;
+            state.pass.begin_transaction(reader)?;
+            state.packs.retain(|pack| !located.contains(&pack.to_string()));
+            if reader.mark_holds() { Ok(()) } else { Err(Error::Changed) }
+        };
+        let step = |reader: &mut Self, state: &mut CatchingUp| match state.packs.pop() {
+            Some(pack) => reader.locate_members(pack, state.packs.len()).map(|()| true),
+            None => Ok(reader.add_lines(&mut state.targets)? || (reader.reads_calls && state.pass.step(reader)?)),
+        };
+        let end = |reader: &mut Self, state: &mut CatchingUp| {
+            state.pass.end_transaction(reader)?;
+            reader.index.put_mark(1, &index::encode(&reader.mark))
+        };
+        self.in_transactions(&mut state, begin, step, end)
+    }
+
+    fn packs_in_reach(&self) -> Vec<PackName> {
+        let mut packs = self.snapshot.packs();
+        if let Reach::Run { run } = self.reach {
+            packs.retain(|pack| pack.to_string().starts_with(&run.to_string()));
+        }
+        packs
+    }
+
+    /// Makes the index start after the line before this one.
+    pub(crate) fn skip_to(&mut self, first_seq: u64) -> Result<(), Error> {
+        let (position, line) = self.snapshot.line_of(first_seq - 1)?.ok_or(Error::Stale)?;
+        let last = Some((position.segment, position.offset, line.len() as u64, Id::of(&line)));
+        let mark = Mark { last, ..Mark::default() };
+        self.index.put_mark(1, &index::encode(&mark))
+    }
+
+    fn mark_holds(&mut self) -> bool {
+        self.mark.last.is_none_or(|(segment, offset, _, hash)| {
+            self.snapshot.line_at(Position { segment, offset }).is_ok_and(|line| Id::of(&line) == hash)
+        })
+    }
+
+    fn locate_members(&mut self, pack: PackName, packs_left: usize) -> Result<(), Error> {
+        let db = &self.index.db;
+        let name = pack.to_string();
+        db.prepare_cached("INSERT OR IGNORE INTO pack (name, goes_on_at) VALUES (?, 0)")?.execute([&name])?;
+        let mut known = db.prepare_cached("SELECT n, goes_on_at FROM pack WHERE name = ?")?;
+        let (n, Some(from)) =
+            known.query_row([&name], |row| Ok((row.get::<_, i64>(0)?, row.get::<_, Option<i64>>(1)?)))?
+        else {
+            return Ok(());
+        };
+        // What cannot be read of a damaged pack is reported when somebody asks for it.
+        let Ok((mut members, goes_on_at)) = self.snapshot.members_and_chunks(pack, from as u64) else { return Ok(()) };
+        members.sort_unstable_by_key(|member| member_key(member.id));
+        let mut insert = db.prepare_cached("INSERT OR IGNORE INTO member VALUES (?, ?, ?)")?;
+        for member in members {
+            insert.execute([member_key(member.id), n, member.offset as i64])?;
+        }
+        if goes_on_at != Some(from as u64) {
+            db.execute("UPDATE pack SET goes_on_at = ? WHERE n = ?", params![goes_on_at.map(|at| at as i64), n])?;
+            let total = self.snapshot.packs().len() as u64;
+            (self.progress)(Some(Progress { stage: "locating content", done: total - packs_left as u64, total }));
+        }
+        Ok(())
+    }
+
+    /// Indexes the next few lines, and returns whether there were any.
+    fn add_lines(&mut self, targets: &mut Targets) -> Result<bool, Error> {
+        let from = self.mark.last.map(|(segment, offset, len, _)| Position { segment, offset: offset + len });
+        let wanted = match self.reach {
+            Reach::All | Reach::Run { .. } => u64::MAX,
+            Reach::Verified(_) if self.mark.first_damage.is_some() => 0,
+            Reach::Verified(head) => head.map_or(0, |head| head.seq).saturating_sub(self.mark.head_seq()),
+        };
+        let lines = self.snapshot.lines_from(from.unwrap_or_default());
+        let lines = lines.batch(wanted, BYTES_AT_ONCE, size_of::<Record>())?;
+        let Some((last, line)) = lines.last() else { return Ok(false) };
+        self.mark.last = Some((last.segment, last.offset, line.len() as u64, Id::of(line)));
+
+        let records: Vec<_> = lines.par_iter().with_min_len(32).map(|(_, line)| Record::read(line)).collect();
+        let mut open = HashMap::new();
+        for ((position, line), record) in lines.iter().zip(records) {
+            let previous = self.mark.head();
+            if !record.as_ref().is_ok_and(|record| record.link.follows(previous)) {
+                self.mark.first_damage.get_or_insert(previous.map_or(1, |anchor| anchor.seq + 1));
+            }
+            if let Ok(record) = record {
+                self.mark.head = Some((record.anchor().seq, record.anchor().record_hash));
+                self.add_record(&record, Line::of(&record, *position, line.len()), &mut open, targets)?;
+            }
+        }
+        open.values().try_for_each(|row| self.index.put(row))?;
+        let done = self.mark.head_seq();
+        let total = self.snapshot.last_segment().max(done);
+        (self.progress)(Some(Progress { stage: "indexing records", done, total }));
+        Ok(true)
+    }
+
+    /// `open` holds the rows that have changed and are not written yet.
+    fn add_record(
+        &mut self,
+        record: &Record,
+        line: Line,
+        open: &mut HashMap<Tag, Row>,
+        targets: &mut Targets,
+    ) -> Result<(), Error> {
+        self.note_fates(record)?;
+        if matches!(self.reach, Reach::Run { run } if record.run() != Some(run)) {
+            return Ok(());
+        }
+        if record.is_a::<Asked>() {
+            self.index.put_question(record.anchor().seq, line)?;
+        }
+        if let Some(erasure) = record.get::<Erasure>() {
+            self.mark_erased(&erasure, record, open)?;
+        }
+        let alone = |entry| Row { entry, lines: vec![line], ended: true };
+        let gap = record.gap();
+        if let Some(gap) = &gap {
+            self.index.put(&alone(Entry::Gap(Gap::new(record, gap))))?;
+        }
+        let (id, is_first) = match (record.exchange(), record.run()) {
+            (Some(exchange), _) => (exchange, record.event.relationships.is_empty()),
+            (None, Some(run)) => (run, record.is_a::<RunStarted>()),
+            (None, None) if gap.is_some() => return Ok(()),
+            (None, None) => return self.index.put(&alone(Entry::Event(Event::new(record)))),
+        };
+        let earlier = match open.remove(&id) {
+            None if !is_first => self.index.row(id)?,
+            row => row,
+        };
+        let begun = |entry| Row { entry, lines: Vec::new(), ended: false };
+        let mut row = match earlier {
+            Some(row) => row,
+            None if record.exchange().is_some() => begun(Entry::Exchange(Box::new(Exchange::new(id, record)))),
+            None if is_first => begun(Entry::Run(Run::new(id, record))),
+            None => return Ok(()),
+        };
+        self.add_line(&mut row, record, line)?;
+        row.ended = match &mut row.entry {
+            Entry::Exchange(exchange) => {
+                let event = record.typed();
+                let target = match &event {
+                    tapstone_core::event::Event::Request(request) => self.target(record, request, targets)?,
+                    tapstone_core::event::Event::RequestPiece(piece) => self.target(record, &piece.request, targets)?,
+                    _ => None,
+                };
+                exchange.add(record, event, target);
+                record.ends()
+            }
+            Entry::Run(run) => {
+                run.add(record);
+                run.until.is_some()
+            }
+            Entry::Gap(_) | Entry::Event(_) => true,
+        };
+        if row.ended {
+            return self.index.put(&row);
+        }
+        open.insert(id, row);
+        Ok(())
+    }
+
+    /// Whatever an entry can have any number of is kept out of its row.
+    fn add_line(&self, row: &mut Row, record: &Record, line: Line) -> Result<(), Error> {
+        let is_passing_gap = record.gap().is_some() && !record.ends_run();
+        let is_full = row.lines.iter().map(|line| line.len).sum::<u32>() > LARGEST_OUTLINE;
+        if !row.lines.is_empty() && (record.is_piece() || record.is_a::<Asked>() || is_passing_gap || is_full) {
+            return self.index.put_further_line(&row.entry, record.anchor().seq, line);
+        }
+        row.lines.push(line);
+        Ok(())
+    }
+
+    fn mark_erased(&mut self, erasure: &Erasure, record: &Record, open: &mut HashMap<Tag, Row>) -> Result<(), Error> {
+        for id in &erasure.erased_exchanges {
+            let Some(mut row) = open.remove(id).map_or_else(|| self.index.row(*id), |row| Ok(Some(row)))? else {
+                continue;
+            };
+            let mut has_target = true;
+            for line in &row.lines {
+                let request = self.read_line(*line)?.get::<Request>();
+                let head = request.and_then(|request| request.target.or(request.message.head));
+                has_target &= !head.is_some_and(|head| matches!(head.retention, Retention::Erased(_)));
+            }
+            if let Entry::Exchange(exchange) = &mut row.entry {
+                // The path was read from bytes that may still be there, for another exchange.
+                if !has_target {
+                    exchange.url = exchange.origin.clone();
+                }
+                exchange.erased = Some(record.time);
+                exchange.forget_content();
+            }
+            self.index.put(&row)?;
+        }
+        Ok(())
+    }
+
+    /// The request's path and query, if its head is still there.
+    fn target<'a>(
+        &mut self,
+        record: &Record,
+        request: &Request,
+        targets: &'a mut Targets,
+    ) -> Result<Option<&'a str>, Error> {
+        let Some(artifact) = request.target.or(request.message.head) else { return Ok(None) };
+        if !targets.known[0].contains_key(&artifact.id) {
+            let target = match targets.known[1].remove(&artifact.id) {
+                Some(target) => target,
+                None => match self.stored_bytes(artifact) {
+                    Ok(bytes) => {
+                        let target = if request.target.is_some() { &bytes } else { Head(&bytes).path_and_query() };
+                        String::from_utf8_lossy(&target[..target.len().min(LONGEST_TARGET)]).into_owned()
+                    }
+                    Err(error) if error.is_of_index() => return Err(error),
+                    // This is damage, unless a later erasure accounts for it.
+                    Err(_) => {
+                        let mut insert = self.index.db.prepare_cached("INSERT OR IGNORE INTO absent VALUES (?, ?)")?;
+                        insert.execute(params![artifact.id.0, record.anchor().seq as i64])?;
+                        return Ok(None);
+                    }
+                },
+            };
+            targets.bytes += target.len() + 100;
+            if targets.bytes > REMEMBERED_TARGET_BYTES {
+                (targets.known, targets.bytes) = ([HashMap::new(), std::mem::take(&mut targets.known[0])], 0);
+            }
+            targets.known[0].insert(artifact.id, target);
+        }
+        Ok(targets.known[0].get(&artifact.id).map(String::as_str))
+    }
+}

@@ -1,0 +1,121 @@
+//! Artifacts, found through the index and hashed again.
+
+use std::io::Read;
+
+use bytes::Bytes;
+use tapstone_core::{Artifact, Id, Retention};
+use tapstone_store::{LARGEST_UNCUT, Location};
+
+use crate::{Error, index::Index, read::Reader};
+
+/// [`Reader::open_content`] has no such limit.
+const LARGEST_IN_MEMORY: u64 = 64 << 20;
+
+/// The key only narrows the search: the member's header and hash decide.
+pub(crate) fn member_key(id: Id) -> i64 {
+    id.0[..6].iter().fold(0, |key, &byte| key << 8 | i64::from(byte)) - (1 << 47)
+}
+
+impl Reader {
+    /// Reading starts only once the whole of it has been found to have its hash.
+    pub fn open_content(&mut self, artifact: Artifact) -> Result<Box<dyn Read + Send>, Error> {
+        self.with_recovery(|reader| reader.stored(artifact))
+    }
+
+    /// Whether its bytes are still to be had.
+    pub fn holds(&mut self, artifact: Artifact) -> Result<bool, Error> {
+        Ok(artifact.retention == Retention::Content && self.erased_at(artifact.id)?.is_none())
+    }
+
+    pub fn content(&mut self, artifact: Artifact) -> Result<Vec<u8>, Error> {
+        self.with_recovery(|reader| reader.stored_bytes(artifact))
+    }
+
+    /// The content with this identity, whatever refers to it.
+    pub fn open_content_by_id(&mut self, id: Id) -> Result<Box<dyn Read + Send>, Error> {
+        self.with_recovery(|reader| reader.stored_by_id(id))
+    }
+
+    pub(crate) fn stored_bytes(&mut self, artifact: Artifact) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
+        // A damaged line may understate the length.
+        if artifact.len > LARGEST_IN_MEMORY
+            || self.stored(artifact)?.take(LARGEST_IN_MEMORY + 1).read_to_end(&mut bytes)? as u64 > LARGEST_IN_MEMORY
+        {
+            let id = artifact.id;
+            let limit = LARGEST_IN_MEMORY >> 20;
+            return Err(Error::NotKept(format!(
+                "{id} is over the limit of {limit} MiB; `tapstone cat {id}` prints it"
+            )));
+        }
+        Ok(bytes)
+    }
+
+    pub(crate) fn stored(&mut self, artifact: Artifact) -> Result<Box<dyn Read + Send>, Error> {
+        let Artifact { id, len, retention } = artifact;
+        match retention {
+            Retention::Content => self.stored_by_id(id),
+            Retention::DigestOnly => Err(Error::NotKept(format!("only the hash of these {len} bytes was kept: {id}"))),
+            Retention::Erased(time) => Err(Error::Erased(time)),
+        }
+    }
+
+    fn stored_by_id(&mut self, id: Id) -> Result<Box<dyn Read + Send>, Error> {
+        if id == Id::of(b"") {
+            return Ok(Box::new(std::io::empty()));
+        }
+        // What an interrupted erasure has yet to delete is erased all the same.
+        if let Some(time) = self.erasure_of(id)? {
+            return Err(Error::Erased(time));
+        }
+        let mut problem = Error::Missing(id);
+        for place in self.index.places_of(id)? {
+            match self.snapshot.open_member(id, place, &mut |chunk| self.index.places_of(chunk)) {
+                Ok(Some(content)) => return Ok(content),
+                Ok(None) if self.has_moved(id, place) => problem = Error::Stale,
+                Ok(None) => {}
+                Err(error) => problem = error,
+            }
+        }
+        match self.snapshot.open_object(id)? {
+            Some(object) => Ok(Box::new(object)),
+            None if self.snapshot.is_outdated() => Err(Error::Stale),
+            None => Err(problem),
+        }
+    }
+
+    /// The chunks that a recipe says `artifact` is made of. Only their joined hash shows that to be true.
+    pub(crate) fn chunks_of(&mut self, artifact: Artifact) -> Result<Option<Vec<Id>>, Error> {
+        if artifact.len <= LARGEST_UNCUT || !self.holds(artifact)? {
+            return Ok(None);
+        }
+        let places = self.index.places_of(artifact.id)?;
+        let recipe = places.into_iter().find_map(|place| self.snapshot.recipe_at(artifact.id, place).ok()?);
+        Ok(recipe.map(|recipe| recipe.chunks))
+    }
+
+    /// `None` if it is missing or damaged.
+    pub(crate) fn chunk(&mut self, id: Id) -> Result<Option<Bytes>, Error> {
+        match self.snapshot.chunk(id, &mut |chunk| self.index.places_of(chunk)) {
+            Err(Error::Store(_)) => Ok(None),
+            found => found,
+        }
+    }
+
+    /// Whether the pack was rewritten since the index noted `place`. A mistyped id may share its key with what is
+    /// there, and a pack that is gone is no fault of the index.
+    fn has_moved(&mut self, id: Id, place: Location) -> bool {
+        self.snapshot.member_at(place).is_ok_and(|found| found.map(member_key) != Some(member_key(id)))
+    }
+}
+
+impl Index {
+    fn places_of(&self, id: Id) -> Result<Vec<Location>, Error> {
+        let sql = "SELECT name, at FROM member JOIN pack ON pack = n WHERE key = ? LIMIT 1000";
+        let place = |row: &rusqlite::Row<'_>| {
+            let pack = row.get::<_, String>(0)?.parse().map_err(|()| Error::Stale)?;
+            Ok(Location { pack, offset: row.get::<_, i64>(1)? as u64 })
+        };
+        self.db.prepare_cached(sql)?.query_and_then([member_key(id)], place)?.collect()
+    }
+}

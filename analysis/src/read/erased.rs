@@ -1,0 +1,101 @@
+//! The one answer to whether content is erased.
+//!
+//! Equal bytes are stored once, so they may remain for one exchange after they were erased for another.
+
+use rusqlite::params;
+use tapstone_core::{
+    Id, Micros, Record, Retention, Tag,
+    erasure::{Fate, fates},
+    event::Erasure,
+};
+
+use crate::{Error, read::Reader};
+
+impl Reader {
+    /// When the artifact was erased, if it was and has not been recorded again since.
+    pub fn erased_at(&mut self, id: Id) -> Result<Option<Micros>, Error> {
+        self.with_recovery(|reader| reader.erasure_of(id))
+    }
+
+    pub(crate) fn erasure_of(&self, id: Id) -> Result<Option<Micros>, Error> {
+        if !self.mark.has_erasures {
+            return Ok(None);
+        }
+        Ok(self.index.number("SELECT time FROM erased WHERE id = ? AND NOT is_back", [id.0])?.map(Micros))
+    }
+
+    /// Marks the content of `record` that was erased for it, and is in the ledger only for the sake of other records.
+    pub fn hide_erased(&self, record: &mut Record) -> Result<(), Error> {
+        if !self.mark.has_erasures {
+            return Ok(());
+        }
+        let seq = record.anchor().seq as i64;
+        let chosen = record.exchange().map(|id| {
+            self.index.number("SELECT time FROM chosen WHERE id = ? AND seq > ?", params![id.0.to_be_bytes(), seq])
+        });
+        let chosen = chosen.transpose()?.flatten();
+        for artifact in record.artifacts.iter_mut().filter(|it| it.retention == Retention::Content && it.len > 0) {
+            let sql = "SELECT time FROM erased WHERE id = ? AND seq > ?";
+            if let Some(time) = self.index.number(sql, params![artifact.id.0, seq])?.or(chosen) {
+                artifact.retention = Retention::Erased(Micros(time));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether an earlier erasure was meant for this exchange.
+    pub(crate) fn was_chosen(&self, exchange: Tag) -> Result<bool, Error> {
+        let sql = "SELECT time FROM chosen WHERE id = ?";
+        Ok(self.mark.has_erasures && self.index.number(sql, [exchange.0.to_be_bytes()])?.is_some())
+    }
+
+    /// A call's conversation and the call before it, if an erasure has noted them.
+    pub(crate) fn noted_link(&self, call: Tag) -> Result<Option<(Tag, Option<Tag>)>, Error> {
+        if !self.mark.has_erasures {
+            return Ok(None);
+        }
+        let tag = |sql| Ok::<_, Error>(self.index.number(sql, [call.0.to_be_bytes()])?.map(|it| Tag(it as u64)));
+        let previous = tag("SELECT previous FROM link WHERE id = ?")?.filter(|previous| *previous != call);
+        Ok(tag("SELECT conversation FROM link WHERE id = ?")?.map(|conversation| (conversation, previous)))
+    }
+
+    /// Takes what `record` says into that answer. Records must come in the order of the chain.
+    pub(crate) fn note_fates(&mut self, record: &Record) -> Result<(), Error> {
+        let db = &self.index.db;
+        let seq = record.anchor().seq as i64;
+        if let Some(erasure) = record.get::<Erasure>() {
+            self.mark.has_erasures = true;
+            for id in erasure.chosen_exchanges {
+                db.prepare_cached("INSERT OR REPLACE INTO chosen VALUES (?, ?, ?)")?.execute(params![
+                    id.0.to_be_bytes(),
+                    record.time.0,
+                    seq
+                ])?;
+            }
+            for [call, conversation, previous] in erasure.links.as_chunks().0 {
+                db.prepare_cached("INSERT OR REPLACE INTO link VALUES (?, ?, ?)")?.execute(params![
+                    call.0.to_be_bytes(),
+                    conversation.0 as i64,
+                    previous.0 as i64
+                ])?;
+            }
+        }
+        for fate in fates(record) {
+            match fate {
+                Fate::Erased(id) => {
+                    db.prepare_cached("INSERT OR REPLACE INTO erased VALUES (?, ?, ?, false)")?.execute(params![
+                        id.0,
+                        record.time.0,
+                        seq
+                    ])?;
+                    db.prepare_cached("DELETE FROM absent WHERE id = ?")?.execute([id.0])?;
+                }
+                Fate::Kept(artifact) if self.mark.has_erasures => {
+                    db.prepare_cached("UPDATE erased SET is_back = true WHERE id = ?")?.execute([artifact.id.0])?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

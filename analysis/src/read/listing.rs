@@ -1,0 +1,198 @@
+//! Listing entries, following new ones, and finding one by its id.
+
+use std::collections::BTreeSet;
+
+use rusqlite::params;
+use tapstone_core::{Record, Tag};
+
+use super::Reader;
+use crate::{
+    Error,
+    index::Row,
+    rows::{Entry, Filter},
+};
+
+impl Reader {
+    fn page(&mut self, sql: &str, seq: i64, filter: &Filter) -> Result<Vec<Row>, Error> {
+        if filter.needs_readings() {
+            self.read_calls()?;
+        }
+        let of_session = if filter.session.is_some() { "session = ?2" } else { "?2 IS NULL" };
+        let mut conversation = None;
+        if let [only] = &filter.conversations[..] {
+            let sql = "SELECT DISTINCT conversation FROM entry WHERE conversation BETWEEN ? AND ? LIMIT 2";
+            let range = [only.first.0.to_be_bytes(), only.last.0.to_be_bytes()];
+            let found = self.with_recovery(|reader| {
+                let mut ids = reader.index.db.prepare_cached(sql)?;
+                Ok(ids.query_map(range, |row| row.get::<_, [u8; 8]>(0))?.collect::<Result<Vec<_>, _>>()?)
+            })?;
+            conversation = found.first().copied().filter(|_| found.len() == 1);
+        }
+        let of_conversation = if conversation.is_some() { "conversation = ?3" } else { "?3 IS NULL" };
+        let sql = sql.replace("{chosen}", &format!("{of_session} AND {of_conversation}"));
+        self.priced_rows(
+            &format!("SELECT value FROM entry WHERE {sql} LIMIT {PAGE}"),
+            params![seq, filter.session, conversation],
+        )
+    }
+
+    /// A `seq` before which no exchange or gap can match.
+    pub(crate) fn floor(&mut self, filter: &Filter) -> Result<u64, Error> {
+        let Some(since) = filter.period.since else { return Ok(0) };
+        let sql = "SELECT min(first) FROM (
+            SELECT min(+seq) AS first FROM entry INDEXED BY entry_latest WHERE is_exchange AND latest >= ?1
+            UNION ALL SELECT min(seq) FROM entry INDEXED BY entry_other WHERE NOT is_exchange AND latest >= ?1 AND id IS NULL)";
+        Ok(self.with_recovery(|reader| reader.index.number(sql, [since.0]))?.unwrap_or(i64::MAX) as u64)
+    }
+
+    pub(crate) fn rows<E: From<Error>>(
+        &mut self,
+        mut after: u64,
+        filter: &Filter,
+        mut visit: impl FnMut(&mut Self, Row) -> Result<(), E>,
+    ) -> Result<(), E> {
+        after = after.max(self.floor(filter)?.saturating_sub(1));
+        loop {
+            let page = self.page("seq > ?1 AND {chosen} ORDER BY seq", after as i64, filter)?;
+            let Some(last) = page.last() else { return Ok(()) };
+            after = last.entry.seq();
+            page.into_iter().try_for_each(|row| visit(self, row))?;
+        }
+    }
+
+    /// Visits the exchanges and gaps that match, oldest first.
+    pub fn each<E: From<Error>>(
+        &mut self,
+        filter: &Filter,
+        mut visit: impl FnMut(&mut Self, Entry) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.rows(0, filter, |reader, row| if filter.admits(&row.entry) { visit(reader, row.entry) } else { Ok(()) })
+    }
+
+    /// The last `count` that [`Self::each`] would visit, oldest first.
+    pub fn newest(&mut self, filter: &Filter, count: usize) -> Result<Vec<Entry>, Error> {
+        let mut found = Vec::new();
+        let mut before = filter.before.map_or(i64::MAX, |seq| seq as i64);
+        let floor = self.floor(filter)?;
+        while found.len() < count && before as u64 > floor {
+            let page = self.page("seq < ?1 AND {chosen} ORDER BY seq DESC", before, filter)?;
+            before = page.last().map_or(0, |row| row.entry.seq() as i64);
+            found.extend(page.into_iter().map(|row| row.entry).filter(|entry| filter.admits(entry)));
+        }
+        found.truncate(count);
+        found.reverse();
+        Ok(found)
+    }
+
+    pub fn has_exchanges(&mut self) -> Result<bool, Error> {
+        let sql = "SELECT max(latest) FROM entry INDEXED BY entry_latest WHERE is_exchange";
+        Ok(self.with_recovery(|reader| reader.index.number(sql, []))?.is_some())
+    }
+
+    /// The entry that starts at this record.
+    pub fn entry_at(&mut self, seq: u64) -> Result<Entry, Error> {
+        let rows = self.priced_rows("SELECT value FROM entry WHERE seq = ?", params![seq as i64])?;
+        rows.into_iter()
+            .next()
+            .map(|row| row.entry)
+            .ok_or_else(|| Error::NotFound(format!("nothing starts at record {seq}")))
+    }
+
+    /// The entry that this record is a part of. If the record cannot be read, only one that starts there is found.
+    pub fn entry_with_record(&mut self, seq: u64) -> Result<Entry, Error> {
+        let record = self.snapshot.line_of(seq)?.and_then(|(_, line)| Record::read(&line).ok());
+        let owner = record.and_then(|record| record.exchange().or(record.run()));
+        self.entry_at(seq).or_else(|unfound| self.find(&owner.ok_or(unfound)?.to_string()))
+    }
+
+    /// The gaps in the filter's period and session.
+    pub fn gaps(&mut self, filter: &Filter) -> Result<Vec<Entry>, Error> {
+        Ok(self.non_exchanges()?.into_iter().filter(|entry| filter.admits(entry)).collect())
+    }
+
+    /// All that is no exchange, oldest first.
+    pub fn non_exchanges(&mut self) -> Result<Vec<Entry>, Error> {
+        let sql = "SELECT value FROM entry INDEXED BY entry_other WHERE NOT is_exchange ORDER BY seq";
+        Ok(self.with_recovery(|reader| reader.index.values::<Row>(sql, []))?.into_iter().map(|row| row.entry).collect())
+    }
+
+    /// Visits each match that has ended since the last call with this `follower`.
+    pub fn follow<E: From<Error>>(
+        &mut self,
+        follower: &mut Follower,
+        filter: &Filter,
+        mut visit: impl FnMut(Entry) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.refresh()?;
+        let waiting = std::mem::take(&mut follower.waiting);
+        let after = follower.after;
+        let mut consider = |row: Row| {
+            follower.after = follower.after.max(row.entry.seq());
+            if !row.ended && row.entry.as_exchange().is_some() {
+                follower.waiting.insert(row.entry.seq());
+            }
+            if row.ended && filter.admits(&row.entry) { visit(row.entry) } else { Ok(()) }
+        };
+        for seq in waiting {
+            let rows = self.priced_rows("SELECT value FROM entry WHERE seq = ?", params![seq as i64])?;
+            rows.into_iter().try_for_each(&mut consider)?;
+        }
+        self.rows(after, filter, |_, row| consider(row))
+    }
+
+    /// The exchange or run whose id starts with `id`. `last` is the newest exchange, and `last~1` the one before it.
+    pub fn find(&mut self, id: &str) -> Result<Entry, Error> {
+        let typed = id.trim().to_ascii_lowercase();
+        let back =
+            if typed == "last" { Some(0) } else { typed.strip_prefix("last~").and_then(|n| n.parse::<u32>().ok()) };
+        let bound =
+            |digit: &str| format!("{typed}{}", digit.repeat(16usize.saturating_sub(typed.len()))).parse::<Tag>().ok();
+        let mut found: Vec<Row> = match (back, bound("0").zip(bound("f")).filter(|_| !typed.is_empty())) {
+            (Some(back), _) => {
+                let sql = "SELECT value FROM entry WHERE +is_exchange ORDER BY seq DESC LIMIT 1 OFFSET ?";
+                self.priced_rows(sql, params![back])?
+            }
+            (None, Some((low, high))) => {
+                let sql = "SELECT value FROM entry WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 6";
+                self.priced_rows(sql, params![low.0.to_be_bytes(), high.0.to_be_bytes()])?
+            }
+            (None, None) => {
+                return Err(Error::NotFound(format!("{id:?} is not an id; use one from `tapstone log`, or `last`")));
+            }
+        };
+        // `log` shows no runs, so a prefix that is unique there must work.
+        if found.len() < 6 && found.iter().any(|row| row.entry.as_exchange().is_some()) {
+            found.retain(|row| row.entry.as_exchange().is_some());
+        }
+        match &found[..] {
+            [] if back.is_some() => {
+                Err(Error::NotFound(format!("the ledger has too few exchanges for `{typed}`; see `tapstone log`")))
+            }
+            [] => Err(Error::NotFound(format!("no exchange has an id that starts with {typed}; see `tapstone log`"))),
+            [only] => Ok(only.entry.clone()),
+            several => {
+                let ids: Vec<String> = several.iter().filter_map(|row| Some(row.entry.id()?.to_string())).collect();
+                Err(Error::NotFound(format!(
+                    "several ids start with {typed}, such as {}; type more of it",
+                    ids.join(", ")
+                )))
+            }
+        }
+    }
+}
+
+const PAGE: i64 = 512;
+
+/// A place in a growing ledger.
+#[derive(Debug, Default)]
+pub struct Follower {
+    pub(super) after: u64,
+    waiting: BTreeSet<u64>,
+}
+
+impl Follower {
+    /// Starts at the entry with this `seq`.
+    pub fn from_seq(seq: u64) -> Self {
+        Self { after: seq.saturating_sub(1), waiting: BTreeSet::new() }
+    }
+}

@@ -1,0 +1,153 @@
+//! What there is of a message: all of it, or the pieces of one that is still arriving or whose recorder was killed.
+
+use std::io::{self, BufReader, Cursor, Read, Write};
+
+use tapstone_adapters::{
+    http::{coding::Coding, framing},
+    model::MAX_READ_IN_FULL,
+    secrets::LONGEST_SECRET,
+    text::{Decoded, Extent, Unread, decode},
+};
+use tapstone_core::{
+    Artifact, Record,
+    event::{self, Omitted, RequestPiece, ResponsePiece},
+};
+
+use crate::{
+    Error,
+    read::Reader,
+    rows::{Detail, Message, Side},
+};
+
+/// The artifacts that make up a message, as far as it was kept.
+#[derive(Clone, Debug)]
+pub struct Parts {
+    pub head: Artifact,
+    /// The parts are in order. A message that has ended has one.
+    pub body: Vec<Artifact>,
+    /// One for each part of the body, or none.
+    pub framing: Vec<Artifact>,
+    pub codings: Vec<Coding>,
+    pub masked: bool,
+    /// The head is HTTP/2's fields written as lines, and not bytes from the wire.
+    pub is_decoded: bool,
+    /// Why only the hash of its body was kept.
+    pub omitted: Option<Omitted>,
+    /// It has no event of its own, so more of it may have passed or may yet come.
+    pub is_unfinished: bool,
+}
+
+/// Several artifacts as one, each opened when it is reached.
+struct Joined<'a> {
+    reader: &'a mut Reader,
+    current: Box<dyn Read + Send>,
+    rest: std::slice::Iter<'a, Artifact>,
+}
+
+impl Parts {
+    pub fn body_len(&self) -> u64 {
+        self.body.iter().map(|part| part.len).fold(0, u64::saturating_add)
+    }
+
+    pub fn of(message: Message, is_unfinished: bool) -> Self {
+        let Message { head, body, framing, codings, masked, is_decoded, omitted, .. } = message;
+        let framing = Vec::from_iter(framing);
+        Self { head, body: vec![body], framing, codings, masked, is_decoded, omitted, is_unfinished }
+    }
+
+    /// Adds `record` to the pieces of that side's message, if it is one of them.
+    pub(crate) fn add_piece(pieces: &mut Option<Self>, record: &Record, side: Side) {
+        let piece: Option<event::Message> = match side {
+            Side::Request => record.get::<RequestPiece>().map(|piece| piece.request.message),
+            Side::Response => record.get::<ResponsePiece>().map(|piece| piece.response.message),
+        };
+        match (piece, pieces.as_mut()) {
+            (Some(piece), Some(pieces)) => {
+                pieces.body.extend(piece.body);
+                pieces.framing.extend(piece.framing);
+            }
+            (Some(first), None) => *pieces = Message::of(first).map(|first| Self::of(first, true)),
+            (None, _) => {}
+        }
+    }
+}
+
+impl Reader {
+    /// `None` if not even the head of that message was kept.
+    pub fn parts(&mut self, detail: &Detail, side: Side) -> Result<Option<Parts>, Error> {
+        if detail.event(side).is_some() || detail.entry.as_exchange().is_none() {
+            return Ok(detail.message(side).map(|message| Parts::of(message, false)));
+        }
+        let mut pieces = None;
+        self.each_record_of(detail, |_, record| {
+            Parts::add_piece(&mut pieces, record, side);
+            Ok::<_, Error>(true)
+        })?;
+        Ok(pieces)
+    }
+
+    /// The artifacts one after another. It fails at once if any is erased or damaged, so that no hole goes unseen.
+    pub fn open_joined<'a>(&'a mut self, artifacts: &'a [Artifact]) -> Result<Box<dyn Read + 'a>, Error> {
+        if let [only] = artifacts {
+            return Ok(self.open_content(*only)?);
+        }
+        artifacts.iter().try_for_each(|artifact| self.open_content(*artifact).map(drop))?;
+        Ok(Box::new(Joined { reader: self, current: Box::new(io::empty()), rest: artifacts.iter() }))
+    }
+
+    /// Returns up to `limit` bytes of a body without its content coding.
+    pub fn decoded_parts(&mut self, parts: &Parts, limit: u64) -> Result<Decoded, Error> {
+        Ok(decode(self.open_joined(&parts.body)?, &parts.codings, limit))
+    }
+
+    /// Returns up to `limit` bytes of a body for showing: without its content coding, and with its secrets masked.
+    pub fn shown_body(&mut self, parts: &Parts, limit: u64) -> Result<Decoded, Error> {
+        let Decoded { bytes, mut extent } = self.decoded_parts(parts, limit + LONGEST_SECRET as u64)?;
+        let mut shown = self.redactor.bytes(&bytes).into_owned();
+        if bytes.len().max(shown.len()) as u64 > limit {
+            // What was read only to recognise a secret may end within another.
+            shown.truncate(limit.min((shown.len() as u64 + limit).saturating_sub(bytes.len() as u64)) as usize);
+            extent = Extent::Partial(Unread::TooLarge(limit));
+        }
+        Ok(Decoded { bytes: shown, extent })
+    }
+
+    /// A body to be read as a model call's. Pieces are joined only until they are over the limit for that.
+    pub(crate) fn stored_body(&mut self, parts: &Parts) -> Result<Box<dyn Read + Send>, Error> {
+        if let [only] = parts.body[..] {
+            return self.stored(only);
+        }
+        let mut joined = Vec::new();
+        for piece in &parts.body {
+            let room = (MAX_READ_IN_FULL + 1).saturating_sub(joined.len() as u64);
+            self.stored(*piece)?.take(room).read_to_end(&mut joined)?;
+        }
+        Ok(Box::new(Cursor::new(joined)))
+    }
+
+    /// Writes the exact body of an unfinished message or, with `wire`, all that was kept of it.
+    pub(crate) fn write_pieces(&mut self, pieces: &Parts, wire: bool, out: &mut dyn Write) -> Result<(), Error> {
+        if !wire {
+            return self.write_all(&pieces.body, out);
+        }
+        let head = self.content(pieces.head)?;
+        for (body, framing) in pieces.body.iter().zip(&pieces.framing) {
+            let framing = BufReader::new(self.open_content(*framing)?);
+            framing::rebuild(&head, &mut self.open_content(*body)?, Some(framing), out)?;
+        }
+        Ok(())
+    }
+}
+
+impl Read for Joined<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let count = self.current.read(buffer)?;
+            if count > 0 || buffer.is_empty() {
+                return Ok(count);
+            }
+            let Some(next) = self.rest.next() else { return Ok(0) };
+            self.current = self.reader.open_content(*next).map_err(io::Error::other)?;
+        }
+    }
+}

@@ -1,0 +1,317 @@
+//! How many tokens a prompt has, for a tokenizer that we do not have.
+//!
+//! Text is reduced to counts of the things that tokenizers charge for. A [`Gauge`] starts with what they usually charge
+//! and learns one model's rates from the counts that the server declares. Each estimate says how far off it may be.
+
+use std::ops::{AddAssign, Sub};
+
+use serde::{Deserialize, Serialize};
+use tapstone_adapters::model::{Call, Message};
+
+/// What is counted. Each has its place in a [`Size`].
+#[derive(Clone, Copy)]
+enum Feature {
+    Prompt,
+    /// Templates put a system prompt of their own in the place of a missing one.
+    NoSystem,
+    Message,
+    /// Words, short runs of digits and runs of signs. No tokenizer in use joins two of these.
+    Unit,
+    /// The letters of a word after its fourth.
+    LongWord,
+    /// A capital within a word, or a word with no space before it.
+    Seam,
+    /// One sign before a word, which some tokenizers join to it.
+    Prefix,
+    FurtherSign,
+    FurtherDigit,
+    /// The same space or sign again.
+    Repeat,
+    /// A line break, or a run of spaces.
+    Gap,
+    Kana,
+    Ideograph,
+    /// A byte of any other letter or sign outside ASCII.
+    OtherByte,
+    /// The remaining parts are in units. A template may render them in any way, or not at all.
+    HasTools,
+    ToolDefinition,
+    ToolCall,
+    /// This is counted on top of its text's own parts.
+    ToolResult,
+    Reasoning,
+}
+
+/// A tokenizer that knows one of these well knows the other too, and their rates vary little between texts.
+const SCRIPTS: [Feature; 2] = [Feature::Kana, Feature::Ideograph];
+const PARTS: usize = Feature::Reasoning as usize + 1;
+
+/// Tokens for each part among common tokenizers and templates, and how much that varies between them.
+const USUAL: [(f64, f64); PARTS] = [
+    (4.0, 8.0),
+    (8.0, 14.0),
+    (4.5, 1.2),
+    (1.0, 0.02),
+    (0.07, 0.05),
+    (0.3, 0.2),
+    (0.6, 0.3),
+    (0.35, 0.2),
+    (0.6, 0.45),
+    (0.04, 0.03),
+    (0.8, 0.3),
+    (0.9, 0.45),
+    (1.3, 0.7),
+    (0.35, 0.22),
+    (50.0, 45.0),
+    (1.2, 0.5),
+    (1.4, 0.6),
+    (0.0, 0.3),
+    (0.3, 0.5),
+];
+/// How much the tokens beyond the units vary between texts of one model, and how much all tokens do.
+const SPREAD_OF_EXCESS: f64 = 0.14;
+const SPREAD_OF_ALL: f64 = 0.015;
+const SPREAD_OF_SCRIPTS: f64 = 0.06;
+const CORRELATION_OF_SCRIPTS: f64 = 0.8;
+/// Each word and letter costs a little more or less than its rate, which matters in a short text.
+const VARIANCE_OF_A_TOKEN: f64 = 0.2;
+/// A text such as base64 has far more tokens than its parts suggest, and must not raise the rates for all others.
+const LARGEST_SURPRISE: f64 = 2.5;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Size([u32; PARTS]);
+
+/// A Kalman filter over the rates of the parts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Gauge {
+    rates: [f64; PARTS],
+    covariance: [[f64; PARTS]; PARTS],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Estimate {
+    pub tokens: f64,
+    /// One standard deviation.
+    pub spread: f64,
+    /// No tokenizer gives fewer.
+    pub least: f64,
+}
+
+/// A text of this size has so many tokens.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lesson {
+    pub size: Size,
+    pub tokens: f64,
+    /// Otherwise it has at least so many.
+    pub is_exact: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Class {
+    Letter,
+    Digit,
+    Space,
+    Sign,
+    Kana,
+    Ideograph,
+}
+
+impl Class {
+    fn of(letter: char) -> Self {
+        match letter {
+            'a'..='z' | 'A'..='Z' => Self::Letter,
+            ' ' | '\n' | '\t' | '\r' => Self::Space,
+            '0'..='9' => Self::Digit,
+            '\0'..='\x7f' => Self::Sign,
+            '\u{3000}'..='\u{30ff}' | '\u{ff00}'..='\u{ffef}' => Self::Kana,
+            '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' => Self::Ideograph,
+            _ if letter.is_alphabetic() || matches!(letter, '\u{300}'..='\u{1dff}') => Self::Letter,
+            _ => Self::Sign,
+        }
+    }
+}
+
+impl AddAssign for Size {
+    fn add_assign(&mut self, other: Self) {
+        self.0 = std::array::from_fn(|part| self.0[part].saturating_add(other.0[part]));
+    }
+}
+
+impl Sub for Size {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(std::array::from_fn(|part| self.0[part].saturating_sub(other.0[part])))
+    }
+}
+
+impl Size {
+    fn add(&mut self, part: Feature, count: u32) {
+        self.0[part as usize] = self.0[part as usize].saturating_add(count);
+    }
+
+    fn get(&self, part: Feature) -> u32 {
+        self.0[part as usize]
+    }
+
+    fn of_text(text: &str) -> Self {
+        let mut size = Self::default();
+        let mut last = (' ', Class::Space);
+        let mut run = 0u32;
+        for letter in text.chars() {
+            let class = Class::of(letter);
+            let last_run = run;
+            run = if class == last.1 { run.saturating_add(1) } else { 1 };
+            let part = match (class, run) {
+                (Class::Letter, 1) if last.1 == Class::Sign && last_run == 1 => Some(Feature::Prefix),
+                (Class::Letter, 1) if last.1 == Class::Kana || last.1 == Class::Ideograph => Some(Feature::Seam),
+                (Class::Letter | Class::Sign, 1) => Some(Feature::Unit),
+                (Class::Letter, _) if letter.is_ascii_uppercase() => Some(Feature::Seam),
+                (Class::Letter, 5..) if letter.is_ascii() => Some(Feature::LongWord),
+                (Class::Letter, _) => None,
+                (Class::Digit, _) => Some(if run % 3 == 1 { Feature::Unit } else { Feature::FurtherDigit }),
+                (Class::Space, 1) if letter == ' ' => None,
+                (Class::Space, 1) => Some(Feature::Gap),
+                (Class::Space, 2) if last.0 == ' ' => Some(Feature::Gap),
+                (Class::Space, _) => Some(Feature::Repeat),
+                (Class::Sign, _) => Some(if letter == last.0 { Feature::Repeat } else { Feature::FurtherSign }),
+                (Class::Kana, _) => Some(Feature::Kana),
+                (Class::Ideograph, _) => Some(Feature::Ideograph),
+            };
+            if let Some(part) = part {
+                size.add(part, 1);
+            }
+            if !letter.is_ascii() && matches!(class, Class::Letter | Class::Sign) && letter != last.0 {
+                size.add(Feature::OtherByte, letter.len_utf8() as u32);
+            }
+            last = (letter, class);
+        }
+        size
+    }
+
+    fn units(&self) -> u32 {
+        let in_other_scripts = self.get(Feature::Kana).saturating_add(self.get(Feature::Ideograph)) / 3;
+        self.get(Feature::Unit).saturating_add(in_other_scripts)
+    }
+
+    pub fn of_message(message: &Message) -> Self {
+        let mut size = Self::of_text(&message.text);
+        size.add(Feature::Message, 1);
+        if message.is_tool_result() {
+            size.add(Feature::ToolResult, size.units());
+        }
+        for call in &message.tool_calls {
+            size.add(Feature::ToolCall, Self::of_text(&call.arguments.to_string()).units().saturating_add(8));
+        }
+        size.add(Feature::Reasoning, Self::of_text(&message.reasoning).units());
+        size
+    }
+
+    /// What a request has besides its messages.
+    pub fn of_frame(call: &Call, has_system: bool) -> Self {
+        let mut size = Self::default();
+        size.add(Feature::Prompt, 1);
+        size.add(Feature::NoSystem, (!has_system).into());
+        size.add(Feature::HasTools, (!call.tools.is_empty()).into());
+        for tool in &call.tools {
+            size.add(Feature::ToolDefinition, Self::of_text(&tool.to_string()).units());
+        }
+        let context = call.settings.get("context").and_then(|tokens| tokens.as_array());
+        size.add(Feature::Unit, context.map_or(0, Vec::len) as u32);
+        size
+    }
+
+    pub fn has_reasoning(&self) -> bool {
+        self.get(Feature::Reasoning) > 0
+    }
+
+    pub fn message_count(&self) -> u32 {
+        self.get(Feature::Message)
+    }
+
+    /// Its tokens at the usual rates.
+    pub fn usual_tokens(&self) -> f64 {
+        self.0.iter().zip(USUAL).map(|(count, (rate, _))| f64::from(*count) * rate).sum()
+    }
+}
+
+impl Default for Gauge {
+    fn default() -> Self {
+        let variance = |row: usize, column: usize| {
+            let are_scripts = SCRIPTS.iter().filter(|part| [row, column].contains(&(**part as usize))).count() == 2;
+            let correlation = match (row == column, are_scripts) {
+                (true, _) => 1.0,
+                (false, true) => CORRELATION_OF_SCRIPTS,
+                (false, false) => 0.0,
+            };
+            correlation * USUAL[row].1 * USUAL[column].1
+        };
+        Self {
+            rates: USUAL.map(|(rate, _)| rate),
+            covariance: std::array::from_fn(|row| std::array::from_fn(|column| variance(row, column))),
+        }
+    }
+}
+
+fn dot(a: &[f64; PARTS], b: &[f64; PARTS]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+impl Gauge {
+    pub fn estimate(&self, size: Size) -> Estimate {
+        let counts = size.0.map(f64::from);
+        let sure_units = f64::from(size.units().saturating_sub(size.get(Feature::ToolResult)));
+        let least = 0.95 * sure_units;
+        let tokens = dot(&self.rates, &counts).max(least);
+        let of_rates = dot(&self.covariance.map(|row| dot(&row, &counts)), &counts).max(0.0);
+        let tokens_of = |part: Feature| self.rates[part as usize] * counts[part as usize];
+        let in_scripts: f64 = SCRIPTS.map(tokens_of).iter().sum();
+        let fixed = [Feature::Prompt, Feature::NoSystem, Feature::Message, Feature::Unit, Feature::HasTools];
+        let in_fixed: f64 = fixed.map(tokens_of).iter().sum();
+        let excess = (tokens - in_fixed - in_scripts).max(0.0);
+        let spreads = [SPREAD_OF_EXCESS * excess, SPREAD_OF_SCRIPTS * in_scripts, SPREAD_OF_ALL * tokens];
+        let of_chance = VARIANCE_OF_A_TOKEN * (excess + in_scripts.max(0.0));
+        let of_text = spreads.map(|spread| spread.powi(2)).iter().sum::<f64>() + of_chance + 1.0;
+        Estimate { tokens, spread: (of_rates + of_text).sqrt(), least }
+    }
+
+    pub fn learn(&mut self, Lesson { size, tokens, is_exact }: Lesson) {
+        let estimate = self.estimate(size);
+        let counts = size.0.map(f64::from);
+        let gains = self.covariance.map(|row| dot(&row, &counts));
+        let surprise = (tokens - estimate.tokens).min(LARGEST_SURPRISE * estimate.spread);
+        let variance = estimate.spread.powi(2);
+        if !is_exact && surprise < 0.0 {
+            return;
+        }
+        for (row, gain) in gains.iter().enumerate() {
+            self.rates[row] += gain * surprise / variance;
+            if !is_exact {
+                continue;
+            }
+            for (cell, other_gain) in self.covariance[row].iter_mut().zip(gains) {
+                *cell -= gain * other_gain / variance;
+            }
+            // Rates that were learnt from one kind of text never become certain for another.
+            self.covariance[row][row] = self.covariance[row][row].max((0.1 * USUAL[row].1).powi(2));
+        }
+    }
+}
+
+impl Estimate {
+    /// How many standard deviations a count must be below an estimate to show that something is missing.
+    const CERTAINTY: f64 = 3.0;
+
+    /// The text all but surely has at least so many tokens.
+    pub fn at_least(self) -> f64 {
+        (self.tokens - Self::CERTAINTY * self.spread).max(self.least)
+    }
+
+    pub fn at_most(self) -> f64 {
+        self.tokens + Self::CERTAINTY * self.spread
+    }
+
+    pub fn after(self, known: f64) -> Self {
+        Self { tokens: known + self.tokens, least: known + self.least, ..self }
+    }
+}

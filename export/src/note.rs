@@ -1,0 +1,37 @@
+//! Recording in the ledger that something was exported from it.
+
+use std::path::Path;
+
+use tapstone_core::{
+    Artifact, Id,
+    event::{Export, Typed},
+};
+use tapstone_store::{Clock, Ledger};
+
+use crate::{Error, error::at};
+
+/// Appends the event that `describe` makes from the artifact that holds the path of `destination`.
+pub(crate) fn append<T: Typed>(
+    root: &Path,
+    destination: &Path,
+    describe: impl FnOnce(Artifact) -> T,
+) -> Result<(), Error> {
+    let place = std::path::absolute(destination).map_err(at(destination))?.into_os_string().into_encoded_bytes();
+    let artifact = Artifact::of(&place);
+    let entry = describe(artifact).entry(Clock::start().now());
+    tapstone_store::append(&Ledger::create(root)?, vec![entry], &[(artifact.id, place.into())], None)?;
+    Ok(())
+}
+
+pub(crate) fn note_export(root: &Path, format: &str, identity: Option<Id>, destination: &Path) -> Result<(), Error> {
+    append(root, destination, |destination| Export {
+        format: Some(format.into()),
+        identity,
+        destination: Some(destination),
+    })
+}
+
+/// Appends that a view in `format`, which is no evidence itself, was written to `destination`.
+pub fn note(root: &Path, format: &'static str, destination: &Path) -> Result<(), Error> {
+    note_export(root, format, None, destination)
+}

@@ -1,0 +1,26 @@
+//! `tapstone hook`.
+
+use std::{
+    io::{self, Read},
+    process::ExitCode,
+};
+
+use crate::text;
+
+const MAX_PAYLOAD_BYTES: u64 = 64 << 20;
+
+#[derive(clap::Subcommand)]
+pub enum Event {
+    /// Report or block when no source was recorded; set up by .provtrail.json
+    Stop,
+}
+
+/// Any other exit code would mean something to Claude Code.
+pub fn main() -> ExitCode {
+    let mut payload = Vec::new();
+    let _ = io::stdin().take(MAX_PAYLOAD_BYTES).read_to_end(&mut payload);
+    if let Some(reply) = tapstone_hook::stop_hook(&String::from_utf8_lossy(&payload)) {
+        let _ = text::json(&mut io::stdout(), &reply);
+    }
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,39 @@
+//! From results to exit codes.
+
+use std::{io, process::ExitCode};
+
+pub type Result<T = ExitCode> = anyhow::Result<T>;
+
+/// The command was not one that can be carried out as typed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
+pub fn usage<T>(message: impl ToString) -> Result<T> {
+    Err(Usage(message.to_string()).into())
+}
+
+pub fn passed(passed: bool) -> ExitCode {
+    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+pub fn report(error: anyhow::Error) -> ExitCode {
+    let io_error = match error.downcast_ref() {
+        Some(tapstone_analysis::Error::Io(cause)) => Some(cause),
+        _ => error.downcast_ref::<io::Error>(),
+    };
+    // Whoever reads our output has seen enough, as in `tapstone log | head`.
+    if io_error.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    crate::text::note(format!("{error:#}"));
+    ExitCode::from(if error.is::<Usage>() || error.is::<tapstone_config::Error>() { 2 } else { 1 })
+}
+
+/// Prints a check's result. A closed pipe must not turn its failure into success.
+pub fn verdict(ok: bool, print: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> Result {
+    match print(&mut io::stdout().lock()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(passed(ok)),
+    }
+}

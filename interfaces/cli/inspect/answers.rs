@@ -1,0 +1,101 @@
+//! Comparing two answers.
+
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+use similar::TextDiff;
+use tapstone_adapters::{
+    http::Head,
+    model::Kind,
+    text::{Unread, in_charset},
+};
+use tapstone_analysis::{Change, Detail, Error, Message, Parts, Reader, Side, changes, unless_erased};
+
+use crate::{exit::Result, text};
+
+/// This limits the size of a body that is no model's answer. A larger one is compared by its hash.
+const LARGEST_BODY: u64 = 1 << 20;
+const MOST_LINES: usize = 200;
+const LONGEST_LINE: usize = 2000;
+
+/// A whole body as text with its secrets masked, or why it cannot be had so.
+pub fn body_text(
+    reader: &mut Reader,
+    message: &Message,
+    limit: u64,
+) -> std::result::Result<std::result::Result<String, Unread>, Error> {
+    let body = reader.shown_body(&Parts::of(message.clone(), false), limit)?.whole();
+    let head = unless_erased(reader.content(message.head))?.unwrap_or_default();
+    Ok(body.and_then(|body| in_charset(&body, &Head(&head).content_type())).map(|(text, _)| text))
+}
+
+/// An answer without its ids and times, which always differ. `None` if it was erased or not kept.
+fn read(reader: &mut Reader, detail: &Detail) -> Result<Option<Value>> {
+    let status = detail.entry.as_exchange().and_then(|exchange| exchange.status);
+    let Some(message) = detail.message(Side::Response) else { return Ok(Some(json!({ "status": status }))) };
+    let Some(body) = unless_erased(body_text(reader, &message, LARGEST_BODY))? else { return Ok(None) };
+    let call = reader.call(detail)?.filter(|call| call.kind != Kind::Management);
+    if let Some(call) = call.filter(|call| call.answer.is_some() || call.error.is_some()) {
+        let answer = call.answer.unwrap_or_default();
+        let mut read = json!({
+            "status": status,
+            "text": answer.text,
+            "reasoning": answer.reasoning,
+            "tool_calls": answer.tool_calls,
+            "alternatives": call.alternatives,
+            "finish_reason": call.finish_reason,
+            "error": call.error,
+        });
+        // Beside a call that got no answer, having no tool call is no change.
+        let nothing = [json!(null), json!(""), json!([]), json!({})];
+        if let Some(members) = read.as_object_mut() {
+            members.retain(|key, value| key == "text" || !nothing.contains(value));
+        }
+        return Ok(Some(read));
+    }
+    let plain = body.as_deref().ok();
+    Ok(Some(match plain.map(|plain| (plain, tapstone_adapters::json::parse(plain.as_bytes()))) {
+        Some((_, Ok(mut value))) => {
+            // Ollama puts its timings beside an embedding.
+            value.as_object_mut().iter_mut().for_each(|members| members.retain(|key, _| !key.ends_with("_duration")));
+            json!({"status": status, "body": value})
+        }
+        Some((plain, Err(_))) => json!({"status": status, "text": plain}),
+        None => json!({"status": status, "body": format!("{} bytes, {}", message.body.len, message.body.id)}),
+    }))
+}
+
+/// `None` if either cannot be read.
+pub fn compare(reader: &mut Reader, before: &Detail, after: &Detail) -> Result<Option<Vec<Change>>> {
+    Ok(read(reader, before)?.zip(read(reader, after)?).map(|(before, after)| changes(&before, &after)))
+}
+
+/// Texts line by line, and the rest by its path.
+pub fn print(out: &mut dyn Write, indent: &str, changes: &[Change]) -> io::Result<()> {
+    const MOST_CHANGES: usize = 10;
+    for change in changes.iter().take(MOST_CHANGES) {
+        let texts = [&change.before, &change.after].map(|value| value.as_ref().and_then(Value::as_str));
+        let ([Some(before), Some(after)], "text" | "reasoning") = (texts, &*change.path) else {
+            writeln!(out, "{indent}answer {}", text::inline(&change.to_string()))?;
+            continue;
+        };
+        writeln!(out, "{indent}answer {}:", change.path)?;
+        let diff = TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(before, after);
+        let groups = diff.grouped_ops(1);
+        let mut lines = groups.iter().flatten().flat_map(|operation| diff.iter_changes(operation));
+        for line in lines.by_ref().take(MOST_LINES) {
+            let shown = text::shortened(line.value().trim_end_matches(['\r', '\n']), LONGEST_LINE);
+            writeln!(out, "{indent}  {} {}", line.tag(), text::inline(&shown))?;
+        }
+        if lines.next().is_some() {
+            writeln!(out, "{indent}  and more; `tapstone show ID` prints all of an answer")?;
+        }
+    }
+    if changes.len() > MOST_CHANGES {
+        writeln!(out, "{indent}answer: {} more changes", changes.len() - MOST_CHANGES)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! `tapstone history`.
+
+use tapstone_analysis::{Entry, EventJson, Reader, unless_erased};
+use tapstone_config::Settings;
+use tapstone_core::{Artifact, Id, Record, Retention, event::Event};
+
+use super::Listing;
+use crate::{exit::Result, text};
+
+const LONGEST_NAME: usize = 4096;
+
+pub fn main(settings: &Settings, args: &Listing) -> Result {
+    let filter = args.filters.read()?;
+    super::with_reader(settings, |reader, out| {
+        for entry in
+            reader.non_exchanges()?.iter().filter(|entry| matches!(entry, Entry::Event(_)) && filter.covers(entry))
+        {
+            let record = &reader.outline(entry)?.records[0];
+            if args.json {
+                text::json(out, &EventJson::of(record))?;
+            } else {
+                let seq = record.anchor().seq;
+                let time = text::local_time(record.time);
+                let event = &record.event;
+                let line = format!(
+                    "{seq:>6}  {time}  {}  {:<17}  {}",
+                    event.evidence_class.word(),
+                    event.operation,
+                    details(reader, record)?
+                );
+                writeln!(out, "{}", text::inline(line.trim_end()))?;
+            }
+        }
+        Ok(())
+    })
+}
+
+fn details(reader: &mut Reader, record: &Record) -> Result<String> {
+    let id = |id: Option<Id>| id.map(|id| id.to_string());
+    let parts = match record.typed() {
+        Event::LedgerCreated(created) => vec![created.ledger],
+        Event::Export(export) => vec![export.format, id(export.identity), words(reader, export.destination)?],
+        Event::Finalize(finalized) => vec![id(finalized.identity)],
+        Event::TransferSent(sent) => vec![id(sent.identity), words(reader, sent.destination)?],
+        Event::TransferReceived(received) => vec![id(received.identity), words(reader, received.destination)?],
+        Event::Declaration(it) => {
+            vec![it.declared_actor, it.declared_operation, named(it.content), words(reader, it.name)?]
+        }
+        Event::Source(source) => vec![named(source.content)],
+        Event::Erasure(erasure) => {
+            let artifacts = text::count(erasure.erased.len() as u64, "artifact");
+            let exchanges = text::count(erasure.erased_exchanges.len() as u64, "exchange");
+            vec![erasure.reason.map(|reason| reason.to_string()), Some(format!("{artifacts} of {exchanges}"))]
+        }
+        _ => Vec::new(),
+    };
+    Ok(parts.into_iter().flatten().collect::<Vec<_>>().join("  "))
+}
+
+/// The text of a small artifact, unless it was erased.
+fn words(reader: &mut Reader, artifact: Option<Artifact>) -> Result<Option<String>> {
+    let Some(artifact) = artifact else { return Ok(None) };
+    let bytes = unless_erased(reader.content(artifact))?;
+    Ok(bytes.map(|bytes| text::shortened(&String::from_utf8_lossy(&bytes), LONGEST_NAME)))
+}
+
+fn named(content: Option<Artifact>) -> Option<String> {
+    let remark = |content: Artifact| if content.retention == Retention::DigestOnly { " (hash only)" } else { "" };
+    content.map(|content| format!("{}{}", content.id, remark(content)))
+}

@@ -1,0 +1,123 @@
+//! `tapstone log`.
+
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use tapstone_analysis::{Entry, Exchange, Filter, Follower, Outcome, Reader};
+use tapstone_config::Settings;
+
+use super::filters::Filters;
+use crate::{exit::Result, text};
+
+pub const LAST_PAGE: usize = 50;
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the newest N [default: 50; with --json, all]
+    #[arg(long, short = 'n', value_name = "N")]
+    limit: Option<usize>,
+    /// All of them
+    #[arg(long, short, conflicts_with = "limit")]
+    all: bool,
+    /// Go on printing each exchange as it ends
+    #[arg(long, short)]
+    follow: bool,
+    /// One JSON object a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+pub fn main(settings: &Settings, args: &Args) -> Result {
+    let filter = args.filters.read()?;
+    super::with_reader(settings, |reader, out| {
+        warn_of_dead_runs(reader);
+        let limit = args.limit.or((!args.all && !args.json).then_some(LAST_PAGE));
+        let mut page = limit.map(|limit| reader.newest(&filter, limit.saturating_add(1))).transpose()?;
+        let left_out = match &mut page {
+            Some(page) if Some(page.len()) > limit => Some(page.remove(0)),
+            _ => None,
+        };
+        if left_out.is_some() && args.limit.is_none() {
+            text::note(format!("these are the newest {LAST_PAGE}; --all lists the earlier ones too"));
+        }
+        match page {
+            _ if args.follow => follow(reader, out, left_out.map_or(0, |entry| entry.seq() + 1), &filter, args.json),
+            Some(page) if page.is_empty() && left_out.is_none() && !args.json => {
+                text::note(if filter.is_empty() { "no exchange has been recorded yet" } else { "no exchange matches" });
+                Ok(())
+            }
+            Some(page) => Ok(page.iter().try_for_each(|entry| print(out, entry, args.json))?),
+            None => reader.each(&filter, |_, entry| Ok(print(out, &entry, args.json)?)),
+        }
+    })
+}
+
+fn warn_of_dead_runs(reader: &Reader) {
+    for (run, _) in reader.unsettled_runs().iter().filter(|(_, alive)| !alive) {
+        let run = text::short_id(*run);
+        text::warn(format!(
+            "run {run} was interrupted and may have missed exchanges; `tapstone compact` or the next run declares the gap"
+        ));
+    }
+}
+
+fn follow(reader: &mut Reader, out: &mut dyn Write, from_seq: u64, filter: &Filter, json: bool) -> Result<()> {
+    let mut follower = Follower::from_seq(from_seq);
+    loop {
+        reader.follow(&mut follower, filter, |entry| Ok::<_, anyhow::Error>(print(out, &entry, json)?))?;
+        out.flush()?;
+        if crate::platform::sleep_unless_unread(LOOK_EVERY) {
+            return Ok(());
+        }
+    }
+}
+
+pub fn print(out: &mut dyn Write, entry: &Entry, json: bool) -> io::Result<()> {
+    match entry {
+        _ if json => text::json(out, &entry.json()),
+        Entry::Exchange(exchange) => writeln!(out, "{}", text::ExchangeLine { gist: gist(exchange), ..line(exchange) }),
+        Entry::Gap(gap) => {
+            let missed =
+                gap.exchanges.map_or("an unknown number of exchanges".into(), |count| text::count(count, "exchange"));
+            let from = text::local_time(gap.time);
+            let until = text::local_time(gap.until);
+            writeln!(out, "GAP       {from}  until {until}: {missed} not recorded ({})", text::inline(&gap.reason))
+        }
+        Entry::Run(_) | Entry::Event(_) => Ok(()),
+    }
+}
+
+pub fn line(exchange: &Exchange) -> text::ExchangeLine<'_> {
+    text::ExchangeLine {
+        id: exchange.id,
+        time: exchange.time,
+        status: exchange.status,
+        duration_micros: exchange.duration_micros,
+        method: exchange.method.as_deref(),
+        url: exchange.url.as_deref().unwrap_or_default(),
+        model: exchange.model.as_deref(),
+        tokens: (exchange.input_tokens, exchange.output_tokens),
+        failure: exchange.failure.as_deref(),
+        is_open: exchange.outcome == Outcome::Open,
+        is_erased: exchange.erased.is_some(),
+        was_stopped: exchange.was_stopped(),
+        warnings: &exchange.warnings,
+        gist: None,
+    }
+}
+
+/// The question in quotes, or an arrow and the tool that is called.
+fn gist(exchange: &Exchange) -> Option<String> {
+    const LETTERS: usize = 60;
+    let question = exchange.question().map(|question| format!("\"{}\"", text::shortened(question, LETTERS)));
+    let tool = exchange.tool_call().map(|call| format!("→ {}", text::shortened(call, LETTERS)));
+    match (question, tool) {
+        (Some(question), Some(tool)) if exchange.asks() => Some(format!("{question} {tool}")),
+        (question, tool) => tool.or(question),
+    }
+}

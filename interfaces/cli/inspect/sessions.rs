@@ -1,0 +1,83 @@
+//! `tapstone sessions`, and `show` for a run.
+
+use std::io::Write;
+
+use bytesize::ByteSize;
+use serde::Serialize;
+use tapstone_analysis::{Detail, Entry, EntryJson, Reader, Run};
+use tapstone_config::Settings;
+use tapstone_core::event::ProcessStdio;
+
+use super::filters::Listing;
+use crate::{
+    exit::Result,
+    text::{self, field},
+};
+
+#[derive(Serialize)]
+struct Session<'a> {
+    #[serde(flatten)]
+    run: EntryJson<'a>,
+    argv: Option<Vec<String>>,
+}
+
+pub fn main(settings: &Settings, args: &Listing) -> Result {
+    let filter = args.filters.read()?;
+    super::with_reader(settings, |reader, out| {
+        for entry in reader.non_exchanges()?.iter().filter(|entry| filter.covers(entry)) {
+            let Entry::Run(run) = entry else { continue };
+            let detail = reader.outline(entry)?;
+            if args.json {
+                text::json(out, &Session { run: entry.into(), argv: reader.command(&detail)? })?;
+                continue;
+            }
+            let command = command_line(reader, &detail)?.unwrap_or_default();
+            let session = run.session.as_deref().unwrap_or("-");
+            let line = format!("{session:<14}  {:<24}  {}", outcome(reader, run), text::shortened(&command, 100));
+            writeln!(
+                out,
+                "{}  {}  {}",
+                text::short_id(run.id),
+                text::local_time(run.time),
+                text::inline(line.trim_end())
+            )?;
+        }
+        Ok(())
+    })
+}
+
+pub fn print(reader: &mut Reader, out: &mut dyn Write, run: &Run, detail: &Detail) -> Result<()> {
+    field(out, "run", [Some(run.id.to_string())])?;
+    field(
+        out,
+        "time",
+        [Some(text::local_time(run.time)), run.until.map(|until| format!("until {}", text::local_time(until)))],
+    )?;
+    field(out, "session", [run.session.clone()])?;
+    field(out, "declared", [command_line(reader, detail)?])?;
+    field(out, "outcome", [Some(outcome(reader, run))])?;
+    let mut totals = [("stdin", 0), ("stdout", 0), ("stderr", 0)];
+    reader.each_record_of(detail, |_, record| -> Result<bool> {
+        let piece = record.get::<ProcessStdio>().unwrap_or_default();
+        for ((_, total), part) in totals.iter_mut().zip([piece.stdin, piece.stdout, piece.stderr]) {
+            *total = part.map_or(0, |part| part.len).saturating_add(*total);
+        }
+        Ok(true)
+    })?;
+    field(out, "captured", totals.map(|(name, bytes)| (bytes > 0).then(|| format!("{} of {name}", ByteSize(bytes)))))
+}
+
+fn command_line(reader: &mut Reader, detail: &Detail) -> Result<Option<String>> {
+    Ok(reader.command(detail)?.map(|argv| argv.iter().map(|word| text::shell_word(word)).collect::<Vec<_>>().join(" ")))
+}
+
+fn outcome(reader: &Reader, run: &Run) -> String {
+    let count = match run.exchanges {
+        Some(count) => text::count(count, "exchange"),
+        None if reader.unsettled_runs().contains(&(run.id, true)) => "recording".into(),
+        None => "interrupted".into(),
+    };
+    let exit =
+        run.exit_code.map(|code| format!(", exit {code}")).or(run.signal.map(|signal| format!(", signal {signal}")));
+    count + &exit.unwrap_or_default()
+}

@@ -1,0 +1,128 @@
+//! `tapstone stats`.
+
+use std::io::{self, Write};
+
+use jiff::tz::TimeZone;
+use tapstone_analysis::{Group, Grouping, Spread, Stats};
+use tapstone_config::Settings;
+
+use super::Filters;
+use crate::{exit::Result, text};
+
+const DIGEST_LETTERS: usize = 12;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What the rows are
+    #[arg(long, value_enum, default_value_t = By::Model)]
+    by: By,
+    /// One JSON object: the totals, and the rows as "groups"
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum By {
+    Model,
+    Day,
+    Session,
+    User,
+    App,
+    Client,
+    Conversation,
+}
+
+pub fn main(settings: &Settings, args: &Args) -> Result {
+    let (by, heading) = match args.by {
+        By::Model => (Grouping::Model, "model"),
+        By::Day => (Grouping::Day(TimeZone::system()), "day"),
+        By::Session => (Grouping::Session, "session"),
+        By::User => (Grouping::User, "user"),
+        By::App => (Grouping::App, "app"),
+        By::Client => (Grouping::Client, "client"),
+        By::Conversation => (Grouping::Conversation, "conversation"),
+    };
+    let filter = args.filters.read()?;
+    super::with_reader(settings, |reader, out| {
+        let stats = tapstone_analysis::stats(reader, &filter, &by)?;
+        Ok(if args.json { text::json(out, &stats) } else { print(out, heading, &stats, reader.has_prices()) }?)
+    })
+}
+
+/// Shortens a digest as `ollama list` shows it.
+pub fn short_digest(digest: &str) -> String {
+    digest.trim_start_matches("sha256:").chars().take(DIGEST_LETTERS).collect()
+}
+
+fn name(group: &Group) -> String {
+    let name = text::shortened(group.name.as_deref().unwrap_or("(none)"), 50);
+    let digest = group.model_digest.as_deref().map(|digest| format!(" ({})", short_digest(digest)));
+    text::inline(&(name + &digest.unwrap_or_default()))
+}
+
+fn counts(name: String, group: &Group, has_prices: bool) -> Vec<String> {
+    let both = |spread: Option<Spread>, show: fn(f64) -> String| {
+        spread.map_or(["-".into(), "-".into()], |it| [it.median, it.p95].map(show))
+    };
+    let mut row = vec![name];
+    row.extend([group.calls, group.failures, group.input_tokens, group.output_tokens].map(|n| n.to_string()));
+    row.extend(both(group.first_token_micros, |micros| text::duration(micros as u64)));
+    row.extend(both(group.tokens_per_second, |rate| format!("{rate:.1}")));
+    row.extend(has_prices.then(|| super::conversations::cost(group.cost_usd, group.unpriced_calls)));
+    row
+}
+
+fn times(group: &Group) -> [Option<u64>; 4] {
+    [group.waited_micros, group.load_micros, group.prompt_micros, group.generation_micros]
+}
+
+pub fn print(out: &mut dyn Write, heading: &str, stats: &Stats, has_prices: bool) -> io::Result<()> {
+    let total = &stats.total;
+    let mut named: Vec<(String, &Group)> = stats.groups.iter().map(|group| (name(group), group)).collect();
+    named.extend((stats.groups.len() != 1).then(|| ("total".into(), total)));
+    let headings = [heading, "calls", "failed", "tokens in", "tokens out", "first token", "p95", "tokens/s", "p95"];
+    let mut rows = vec![headings.into_iter().chain(has_prices.then_some("cost")).map(String::from).collect()];
+    rows.extend(named.iter().map(|(name, group)| counts(name.clone(), group, has_prices)));
+    text::table(out, &rows, &[])?;
+
+    named.retain(|(_, group)| times(group).iter().any(Option::is_some));
+    if !named.is_empty() {
+        let mut rows = vec![["time in all", "waiting", "loading", "prompt", "generating"].map(String::from).into()];
+        for (name, group) in named {
+            let cells = times(group).map(|micros| micros.map_or("-".into(), text::duration));
+            rows.push(std::iter::once(name).chain(cells).collect());
+        }
+        writeln!(out)?;
+        text::table(out, &rows, &[])?;
+    }
+    let warnings = total.warnings.iter().map(|(kind, count)| (*count, "call", format!("with {kind}")));
+    let parts = [
+        (total.cached_input_tokens, "input token", "read from a cache".into()),
+        (total.cache_write_tokens, "input token", "written to a cache".into()),
+        (total.reasoning_tokens, "output token", "of reasoning".into()),
+        (total.stopped, "failed call", "stopped by the client".into()),
+    ];
+    let left_out = [
+        (total.calls_without_counts, "call", "with no token count".into()),
+        (if has_prices { total.unpriced_calls } else { 0 }, "call", "with no price".into()),
+        (stats.other_exchanges, "other exchange", "with no model".into()),
+        (stats.gaps, "gap", "in the record".into()),
+    ];
+    note(out, "Among them", parts)?;
+    note(out, "Warnings", warnings)?;
+    note(out, "Not counted", left_out)
+}
+
+/// Lists those that have a count.
+fn note(
+    out: &mut dyn Write,
+    title: &str,
+    items: impl IntoIterator<Item = (u64, &'static str, String)>,
+) -> io::Result<()> {
+    let counted = items.into_iter().filter(|(count, ..)| *count > 0);
+    let phrases: Vec<String> =
+        counted.map(|(count, thing, rest)| format!("{} {rest}", text::count(count, thing))).collect();
+    if phrases.is_empty() { Ok(()) } else { writeln!(out, "\n{title}: {}.", phrases.join(", ")) }
+}

@@ -1,0 +1,240 @@
+//! `tapstone export` and `tapstone finalize`.
+
+use std::{
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+use tapstone_adapters::secrets::{Redactor, Scanner};
+use tapstone_analysis::{Filter, VerifiedReader};
+use tapstone_config::Settings;
+use tapstone_export::{Form, MAX_PACKAGE_FILES, Selection};
+
+use super::handling::note_in_ledger;
+use crate::{
+    exit::{self, Result, usage},
+    inspect::{
+        Filters,
+        secrets::{self, Secrets},
+    },
+    record::replay,
+    text,
+    verifying::sound_reader,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, value_enum)]
+    format: Format,
+    /// A new folder or file
+    out: PathBuf,
+    /// For jsonl and parquet: also the messages and the answer
+    #[arg(long)]
+    with_text: bool,
+    /// For a bundle, package, proof or provtrail file: export it even if it holds keys or passwords
+    #[arg(long, conflicts_with_all = ["secrets_from", "not_secret"])]
+    with_secrets: bool,
+    #[command(flatten)]
+    rules: Secrets,
+    /// Split into packages of at most this many files
+    #[arg(long, value_name = "N", default_value_t = MAX_PACKAGE_FILES)]
+    max_files: usize,
+    #[command(flatten)]
+    filters: Filters,
+    /// Only this exchange
+    #[arg(long, value_delimiter = ',')]
+    id: Vec<String>,
+    /// For a bundle or package: only these records, as `finalize` names them
+    #[arg(long, value_name = "FIRST..LAST", value_parser = records)]
+    records: Option<RangeInclusive<u64>>,
+    /// For a proof: a file of checkpoints, from `head --checkpoint`. For consistency: the older and the newer
+    #[arg(long, value_name = "FILE", required_if_eq_any = [("format", "proof"), ("format", "consistency")])]
+    checkpoint: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// Evidence: events and content
+    Bundle,
+    /// Evidence: a bundle with custody and gaps, to sign, anchor, redact or transfer
+    Package,
+    /// Evidence: that one exchange is in a checkpoint, with nothing of any other
+    Proof,
+    /// Evidence: that one checkpoint extends another, with nothing of any record
+    Consistency,
+    /// A provtrail file of the sources and exchanges, with their content in a folder beside it
+    Provtrail,
+    /// One page to read in a browser. A view, not evidence
+    Html,
+    /// Whole conversations as text, for an issue or a review. A view, not evidence
+    Markdown,
+    /// A row for each exchange or gap
+    Jsonl,
+    /// The same rows, for DuckDB and the like
+    Parquet,
+    /// For browsers' and proxies' tools
+    Har,
+    /// A folder of text files to replay and to commit
+    Recordings,
+}
+
+#[derive(clap::Args)]
+pub struct FinalizeArgs {
+    /// The range [default: the whole ledger]
+    #[arg(long, value_name = "FIRST..LAST", value_parser = records)]
+    records: Option<RangeInclusive<u64>>,
+    /// Only a whole ledger with no run under way can be closed [default: closed, if it can be]
+    #[arg(long, value_parser = ["open", "closed"])]
+    scope: Option<String>,
+}
+
+fn records(typed: &str) -> std::result::Result<RangeInclusive<u64>, &'static str> {
+    let number = |text: &str, otherwise| if text.is_empty() { Some(otherwise) } else { text.trim().parse().ok() };
+    let range = typed
+        .split_once("..")
+        .or(typed.split_once(['-', ':']))
+        .and_then(|(first, last)| Some(number(first, 1)?..=number(last, u64::MAX)?));
+    range.filter(|range| !range.is_empty()).ok_or("write two record numbers, as in 1..250")
+}
+
+pub fn main(settings: &Settings, args: &Args) -> Result {
+    if args.out.as_os_str() == "-" {
+        return usage("an export goes to a new file or folder, not to standard output; name one");
+    }
+    let mut filter = args.filters.read()?;
+    let is_exact = matches!(args.format, Format::Bundle | Format::Package | Format::Proof | Format::Provtrail);
+    let is_revealing = tapstone_analysis::redactor().is_revealing();
+    if args.with_secrets && !is_exact || is_revealing && is_exact && !args.with_secrets {
+        return usage("a bundle, package, proof or provtrail file takes --with-secrets, and a view takes --reveal");
+    }
+    let scanner = args.rules.scanner("", true)?.filter(|_| !args.with_secrets);
+    let is_filtered = args.filters.is_given() || args.records.is_some();
+    match args.format {
+        Format::Proof | Format::Consistency if is_filtered => {
+            return usage(
+                "a proof takes no filter and no --records; find the exchange with `tapstone log`, and give --id",
+            );
+        }
+        Format::Proof => {
+            return super::proof::inclusion(settings, &args.id, &args.checkpoint, scanner.as_ref(), &args.out);
+        }
+        Format::Consistency => return super::proof::consistency(settings, &args.id, &args.checkpoint, &args.out),
+        _ if !args.checkpoint.is_empty() => return usage("--checkpoint is for the formats proof and consistency"),
+        _ => {}
+    }
+    let mut reader = sound_reader(&settings.ledger)?;
+    for id in &args.id {
+        filter.ids.push(
+            reader
+                .find(id)?
+                .as_exchange()
+                .with_context(|| format!("{id} is a run; choose its exchanges with --session"))?
+                .id,
+        );
+    }
+    let form = match args.format {
+        Format::Bundle => Form::Bundle,
+        Format::Package => Form::Package { max_files: args.max_files },
+        _ if args.records.is_some() => return usage("--records is for a bundle or a package; use --since and --until"),
+        Format::Recordings => return export_recordings(&mut reader, &filter, settings, scanner, args),
+        Format::Provtrail => {
+            let count = tapstone_export::write_provtrail(&mut reader, &filter, scanner.as_ref(), &args.out)?;
+            return conclude(&mut reader, &filter, "provtrail", text::count(count, "record"), &args.out);
+        }
+        _ => return export_view(&mut reader, &filter, scanner.filter(|_| !is_revealing), args),
+    };
+    let exported = tapstone_export::write_evidence(
+        &mut reader,
+        &Selection { filter, records: args.records.clone() },
+        form,
+        scanner.as_ref(),
+        &args.out,
+    )?;
+    if let Some(error) = &exported.unrecorded {
+        text::warn(format!("the export could not be noted in the ledger: {error}"));
+    }
+    let parts =
+        if exported.identities.len() > 1 { format!(", in {} parts", exported.identities.len()) } else { String::new() };
+    text::note(format!(
+        "exported {} to {}{parts}, with scope {}",
+        text::count(exported.exchanges, "exchange"),
+        args.out.display(),
+        exported.scope.word()
+    ));
+    exit::verdict(true, |out| exported.identities.iter().try_for_each(|identity| writeln!(out, "{identity}")))
+}
+
+fn export_recordings(
+    reader: &mut VerifiedReader,
+    filter: &Filter,
+    settings: &Settings,
+    scanner: Option<Scanner>,
+    args: &Args,
+) -> Result {
+    let out = &args.out;
+    let mut setup = replay::Matching::default().setup(settings, Filter::default());
+    setup.scanner = scanner.unwrap_or_default();
+    let exported = tapstone_replay::export(reader, filter, out, setup).map_err(replay::as_usage)?;
+    for (id, why) in &exported.left_out {
+        text::warn(format!("{} is left out, since {why}", text::short_id(*id)));
+    }
+    conclude(reader, filter, "recordings", text::count(exported.files, "recording"), out)
+}
+
+/// Secrets are masked unless there is no `scanner`.
+fn export_view(reader: &mut VerifiedReader, filter: &Filter, scanner: Option<Scanner>, args: &Args) -> Result {
+    let Args { with_text, out, .. } = args;
+    let mut unsearched = None;
+    if let Some(scanner) = scanner {
+        // A password that one turn names may stand bare in an earlier one, so all are found before anything is written.
+        let has_text = *with_text || !matches!(args.format, Format::Jsonl | Format::Parquet);
+        let leaks = if has_text { tapstone_analysis::leaks(reader, &scanner, filter)? } else { Default::default() };
+        reader.redactor = Redactor::new(scanner);
+        unsearched = Some(leaks.unreadable.len() as u64).filter(|count| *count > 0);
+        reader.redactor.learn(leaks.found.into_iter().map(|leak| leak.secret));
+    }
+    let (word, noun, count) = match args.format {
+        Format::Html => ("html", "row", tapstone_viewer::write_html(reader, filter, out)?),
+        Format::Markdown => ("markdown", "conversation", tapstone_export::write_markdown(reader, filter, out)?),
+        Format::Jsonl => ("jsonl", "row", tapstone_export::write_jsonl(reader, filter, *with_text, out)?),
+        Format::Parquet => ("parquet", "row", tapstone_export::write_parquet(reader, filter, *with_text, out)?),
+        Format::Har => ("har", "exchange", tapstone_export::write_har(reader, filter, out)?),
+        _ => unreachable!("the other formats are no views"),
+    };
+    secrets::list_masked(&reader.redactor.masked());
+    if let Some(count) = unsearched {
+        let calls = text::count(count, "call");
+        text::warn(format!("{calls} could not be searched for secrets in full; `tapstone search --secrets` says why"));
+    }
+    conclude(reader, filter, word, text::count(count, noun), out)
+}
+
+/// `word` is the format's name, and `what` says how much was written.
+fn conclude(reader: &mut VerifiedReader, filter: &Filter, word: &'static str, what: String, out: &Path) -> Result {
+    let gaps = reader.gaps(filter)?.len() as u64;
+    if gaps > 0 {
+        text::warn(format!("the record has {} in this period", text::count(gaps, "gap")));
+    }
+    note_in_ledger(reader.ledger().root(), word, out);
+    text::note(format!("exported {what} to {}", out.display()));
+    Ok(std::process::ExitCode::SUCCESS)
+}
+
+pub fn finalize(settings: &Settings, args: &FinalizeArgs) -> Result {
+    let mut reader = sound_reader(&settings.ledger)?;
+    let head = reader.head().map_or(0, |head| head.seq);
+    let range = args.records.clone().unwrap_or(1..=u64::MAX);
+    if *range.end() > head && *range.end() != u64::MAX {
+        return usage(format!("the ledger ends at record {head}"));
+    }
+    let first = *range.start();
+    let last = head.min(*range.end());
+    let wanted = args.scope.as_deref();
+    let (identity, scope) = tapstone_export::append_manifest(&mut reader, first, last, wanted == Some("open"))?;
+    if wanted.is_some_and(|wanted| wanted != scope.word()) {
+        text::warn("this is only a part of the record, so its scope is open");
+    }
+    text::note(format!("finalized records {first}..{last}, with scope {}", scope.word()));
+    exit::verdict(true, |out| writeln!(out, "{identity}"))
+}

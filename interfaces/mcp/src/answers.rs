@@ -1,0 +1,246 @@
+//! What the tools answer.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::Value;
+use tapstone_analysis::{EntryJson, Group, InputChange, Relation, Shown, Warning};
+use tapstone_core::{EvidenceClass, Id, Retention, Tag, provenance::Scope};
+
+use crate::Error;
+
+pub(crate) fn answer(answer: impl Serialize) -> Result<Value, Error> {
+    Ok(serde_json::to_value(answer).map_err(io::Error::from)?)
+}
+
+/// A list that stops before it is too large for one answer.
+pub(crate) struct Page {
+    pub items: Vec<Value>,
+    limit: usize,
+    bytes: usize,
+    /// The place of its last item in the whole list.
+    last: u64,
+    has_more: bool,
+}
+
+impl Page {
+    /// Claude Code refuses an answer of over 25,000 tokens, and hashes take a token for every two letters.
+    pub const LARGEST: usize = 36_000;
+
+    pub fn new(limit: usize) -> Self {
+        Self { items: Vec::new(), limit, bytes: 0, last: 0, has_more: false }
+    }
+
+    /// Returns false if the page is full without this item.
+    pub fn add(&mut self, place: u64, item: impl Serialize) -> Result<bool, Error> {
+        let mut item = answer(item)?;
+        let mut longest = Self::LARGEST / 8;
+        cut_texts(&mut item, longest);
+        while item.to_string().len() > Self::LARGEST && longest > 1 {
+            longest /= 4;
+            cut_texts(&mut item, longest);
+        }
+        self.bytes += item.to_string().len();
+        self.has_more = !self.items.is_empty() && (self.items.len() == self.limit || self.bytes > Self::LARGEST);
+        if !self.has_more {
+            self.items.push(item);
+            self.last = place;
+        }
+        Ok(!self.has_more)
+    }
+
+    pub fn goes_on_after(&self) -> Option<u64> {
+        self.has_more.then_some(self.last)
+    }
+}
+
+/// Cuts each text to so many letters and each list to so many items, and says so in its place.
+fn cut_texts(value: &mut Value, longest: usize) {
+    const SHORTEST_TEXT: usize = 80;
+    match value {
+        Value::String(text) => {
+            if let Some((end, _)) = text.char_indices().nth(longest.max(SHORTEST_TEXT)) {
+                text.replace_range(end.., "… (cut; provenance_inspect has all of it)");
+            }
+        }
+        Value::Array(items) => {
+            if items.len() > longest {
+                items.truncate(longest);
+                items.push("… (cut; provenance_inspect has all of it)".into());
+            }
+            items.iter_mut().for_each(|item| cut_texts(item, longest));
+        }
+        Value::Object(members) => members.values_mut().for_each(|member| cut_texts(member, longest)),
+        _ => {}
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct Transcript {
+    pub id: Tag,
+    pub turn_count: u64,
+    pub turns: Vec<Value>,
+    pub next_turn: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Turn<'a> {
+    number: u64,
+    exchange: Tag,
+    thread: usize,
+    relation: Relation,
+    changes: &'a [InputChange],
+    messages: &'a [Shown],
+    answer: Option<&'a Shown>,
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+    warnings: &'a [Warning],
+    problem: Option<&'a str>,
+}
+
+impl<'a> Turn<'a> {
+    pub fn of(turn: &'a tapstone_analysis::Turn) -> Self {
+        Self {
+            number: turn.number,
+            exchange: turn.exchange.id,
+            thread: turn.thread,
+            relation: turn.relation,
+            changes: &turn.changes,
+            messages: &turn.messages,
+            answer: turn.answer.as_ref(),
+            input_tokens: turn.input_tokens,
+            output_tokens: turn.output_tokens,
+            warnings: &turn.warnings,
+            problem: turn.problem.as_deref(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct Recorded {
+    pub evidence_class: EvidenceClass,
+    pub artifact_identity: Id,
+    pub event_identity: Id,
+    pub receipt_event_identity: Id,
+    pub resource_uri: String,
+    pub anchor: String,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Summary {
+    pub record_count: Option<u64>,
+    pub head: Option<String>,
+    pub verified: bool,
+    pub model_calls: Group,
+    pub other_exchanges: u64,
+    pub gaps: u64,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Identified {
+    pub identity: Id,
+    pub kind: &'static str,
+    pub resource_uri: String,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename = "exchange")]
+pub(crate) struct WholeExchange {
+    pub exchange: Value,
+}
+
+/// A part of the JSON of an exchange that is too long for one answer.
+#[derive(Serialize)]
+#[serde(tag = "kind", rename = "exchange")]
+pub(crate) struct ExchangePage {
+    pub identity: Option<Tag>,
+    pub json_page: String,
+    /// This and the offsets count letters.
+    pub total: usize,
+    pub next_offset: Option<usize>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Results {
+    pub results: Vec<Value>,
+    pub next_cursor: Option<u64>,
+    /// What a search could not read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unsearched: Option<String>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Found<'a> {
+    #[serde(flatten)]
+    pub entry: EntryJson<'a>,
+    pub excerpt: Option<&'a str>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub warning_details: &'a [Warning],
+}
+
+/// A report with each long list cut to its first items, and its whole length beside it.
+#[derive(Serialize)]
+pub(crate) struct Shortened<R> {
+    #[serde(flatten)]
+    pub report: R,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub violations_total: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gaps_total: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub erasures_total: Option<usize>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Finalized {
+    pub manifest_identity: Id,
+    pub scope: Scope,
+    pub last_seq: u64,
+    pub resource_uri: String,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Exported {
+    pub destination: String,
+    pub identities: Vec<Id>,
+    pub scope: Scope,
+    pub exchanges: u64,
+}
+
+/// Stands in for an artifact whose bytes are not here.
+#[derive(Serialize)]
+pub(crate) struct DigestOnly {
+    pub content_identity: Id,
+    pub byte_count: u64,
+    pub retention: Retention,
+}
+
+/// Keeps one range of the letters of the UTF-8 that is written to it, and counts them all.
+pub(crate) struct Letters {
+    wanted: std::ops::Range<usize>,
+    pub kept: Vec<u8>,
+    pub count: usize,
+}
+
+impl Letters {
+    pub fn new(wanted: std::ops::Range<usize>) -> Self {
+        Self { wanted, kept: Vec::new(), count: 0 }
+    }
+}
+
+impl Write for Letters {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        for &byte in bytes {
+            let starts_a_letter = byte & 0xc0 != 0x80;
+            self.count += usize::from(starts_a_letter);
+            if self.wanted.contains(&self.count.wrapping_sub(1)) {
+                self.kept.push(byte);
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

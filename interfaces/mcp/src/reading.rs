@@ -1,0 +1,155 @@
+//! What the tools do that only read. Each answer stays within what a client passes on to its model.
+
+use serde_json::Value;
+use tapstone_analysis::{Entry, Filter, Grouping, Hit, Reader, Terms};
+use tapstone_provtrail::Ledger;
+use tapstone_verify::verify_ledger;
+
+use crate::{
+    Error, Options,
+    answers::{self, Letters, Page, Shortened, answer},
+    arguments, resources,
+};
+
+const USUAL_LIMIT: usize = 20;
+const HIGHEST_LIMIT: usize = 100;
+const LETTERS_AT_ONCE: usize = 15_000;
+/// This limits the length of each list in a report.
+const ITEMS_REPORTED: usize = 30;
+
+pub(crate) fn inspect(options: &Options, asked: arguments::Inspect) -> Result<Value, Error> {
+    let mut reader = Reader::open(&options.ledger, drop)?;
+    let identity = asked.identity.unwrap_or_default();
+    if identity.is_empty() {
+        let stats = tapstone_analysis::stats(&mut reader, &Filter::default(), &Grouping::Model)?;
+        return answer(answers::Summary {
+            record_count: reader.head().map(|head| head.seq),
+            head: reader.head().map(|head| head.to_string()),
+            verified: false,
+            model_calls: stats.total,
+            other_exchanges: stats.other_exchanges,
+            gaps: stats.gaps,
+        });
+    }
+    if let Ok(identity) = identity.parse() {
+        let kind = resources::kind_of(options, &mut reader, identity)?;
+        return answer(answers::Identified { identity, kind, resource_uri: resources::uri(kind, identity) });
+    }
+    let entry = reader.find(&identity)?;
+    inspect_entry(&mut reader, &entry, asked.offset.unwrap_or(0))
+}
+
+fn inspect_entry(reader: &mut Reader, entry: &Entry, offset: usize) -> Result<Value, Error> {
+    let detail = reader.outline(entry)?;
+    let call = reader.call(&detail)?;
+    let end = offset.saturating_add(LETTERS_AT_ONCE);
+    // A whole one needs no escapes, and so can be longer than a page.
+    let longest_whole = if offset == 0 { 2 * LETTERS_AT_ONCE } else { end };
+    let mut page = Letters::new(offset..longest_whole);
+    serde_json::to_writer(&mut page, &tapstone_analysis::description(reader, &detail, call.as_ref())?)
+        .map_err(std::io::Error::from)?;
+    if offset == 0 && page.count <= longest_whole && page.kept.len() <= Page::LARGEST {
+        return answer(answers::WholeExchange {
+            exchange: serde_json::from_slice(&page.kept).map_err(std::io::Error::from)?,
+        });
+    }
+    answer(answers::ExchangePage {
+        identity: entry.id(),
+        json_page: String::from_utf8_lossy(&page.kept).chars().take(LETTERS_AT_ONCE).collect(),
+        total: page.count,
+        next_offset: (end < page.count).then_some(end),
+    })
+}
+
+impl arguments::List {
+    fn filter(&self, conversation: Option<&str>) -> Result<Filter, Error> {
+        let named = [
+            ("session", &self.session),
+            ("model", &self.model),
+            ("user", &self.user),
+            ("warning", &self.warning),
+            ("since", &self.since),
+        ];
+        let pairs =
+            named.map(|(name, value)| (name, value.as_deref())).into_iter().chain([("conversation", conversation)]);
+        let mut filter =
+            Filter::from_pairs(pairs.filter_map(|(name, value)| Some((name, value?)))).map_err(Error::Refused)?;
+        filter.before = self.cursor.map(|seq| seq.min(1 << 53));
+        Ok(filter)
+    }
+
+    fn limit(&self) -> usize {
+        self.limit.unwrap_or(USUAL_LIMIT).clamp(1, HIGHEST_LIMIT)
+    }
+}
+
+pub(crate) fn search(options: &Options, asked: arguments::Search) -> Result<Value, Error> {
+    let filter = asked.list.filter(asked.conversation.as_deref())?;
+    let limit = asked.list.limit();
+    let mut reader = Reader::open(&options.ledger, drop)?;
+    let mut hits = Vec::new();
+    let mut unsearched = None;
+    match Terms::new(&[asked.text.unwrap_or_default()]) {
+        Some(terms) => {
+            tapstone_analysis::search(&mut reader, &terms, &filter, Some(limit + 1), |Hit { entry, excerpt }| {
+                let excerpt = excerpt.unwrap_or_else(|problem| format!("(it could not be searched: {problem})"));
+                hits.push((entry, Some(excerpt)));
+                Ok::<_, Error>(())
+            })?;
+            unsearched = tapstone_analysis::unsearched(&mut reader, &filter)?;
+        }
+        None => hits.extend(reader.newest(&filter, limit + 1)?.into_iter().map(|entry| (entry, None))),
+    }
+    let mut page = Page::new(limit);
+    for (entry, excerpt) in hits.iter().rev() {
+        let warning_details = entry.as_exchange().map_or(&[][..], |exchange| exchange.warning_details());
+        let found = answers::Found { entry: entry.into(), excerpt: excerpt.as_deref(), warning_details };
+        if !page.add(entry.seq(), found)? {
+            break;
+        }
+    }
+    answer(answers::Results { next_cursor: page.goes_on_after(), results: page.items, unsearched })
+}
+
+pub(crate) fn conversations(options: &Options, asked: arguments::List) -> Result<Value, Error> {
+    let mut page = Page::new(asked.limit());
+    let mut reader = Reader::open(&options.ledger, drop)?;
+    tapstone_analysis::conversations(&mut reader, &asked.filter(None)?, |found| page.add(found.last_seq, found))?;
+    answer(answers::Results { next_cursor: page.goes_on_after(), results: page.items, unsearched: None })
+}
+
+pub(crate) fn transcript(options: &Options, asked: arguments::Transcript) -> Result<Value, Error> {
+    let mut reader = Reader::open(&options.ledger, drop)?;
+    let conversation = tapstone_analysis::find_conversation(&mut reader, &asked.id)?;
+    let mut page = Page::new(HIGHEST_LIMIT);
+    tapstone_analysis::each_turn(&mut reader, conversation.id, |turn| match Some(turn.number) < asked.from_turn {
+        true => Ok(true),
+        false => page.add(turn.number, answers::Turn::of(&turn)),
+    })?;
+    let next_turn = page.goes_on_after().map(|last| last + 1);
+    answer(answers::Transcript { id: conversation.id, turn_count: conversation.turns, turns: page.items, next_turn })
+}
+
+/// Cuts a long list to its first items, and returns how long it was.
+fn shorten<T>(list: &mut Vec<T>) -> Option<usize> {
+    let total = Some(list.len()).filter(|total| *total > ITEMS_REPORTED);
+    list.truncate(ITEMS_REPORTED);
+    total
+}
+
+pub(crate) fn verify(options: &Options) -> Result<Value, Error> {
+    let mut report = verify_ledger(&options.ledger, &Default::default())?;
+    answer(Shortened {
+        violations_total: shorten(&mut report.violations),
+        gaps_total: shorten(&mut report.gaps),
+        erasures_total: shorten(&mut report.erasures),
+        report,
+    })
+}
+
+pub(crate) fn verify_sources(options: &Options) -> Result<Value, Error> {
+    let Some(file) = &options.provtrail else { return verify(options) };
+    let mut report = Ledger::new(file).verify(false, &[])?;
+    let violations_total = shorten(&mut report.violations);
+    answer(Shortened { report, violations_total, gaps_total: None, erasures_total: None })
+}

@@ -1,0 +1,163 @@
+//! `provenance://KIND/IDENTITY`. Each identity is computed again from what is read.
+
+use std::{
+    fs,
+    io::{self, Read},
+};
+
+use tapstone_analysis::{Entry, Filter, Reader, VerifiedReader};
+use tapstone_core::{
+    Artifact, Id, Record, Retention, canonical,
+    envelope::{self, Core, Kind},
+    event::{Finalize, Typed},
+    package::custody_path,
+    portable::MAX_RECORD_BYTES,
+    provenance::{Custody, Manifest, Scope},
+};
+
+use crate::{Error, Options, answers::DigestOnly, refuse};
+
+pub(crate) const KINDS: [&str; 4] = ["event", "artifact", "manifest", "custody"];
+/// In base64 this is about as much as a client passes on to its model.
+const PAGE_BYTES: u64 = 24 << 10;
+/// A record is of no use in parts, so it comes whole up to this size.
+const LARGEST_WHOLE_RECORD: u64 = 256 << 10;
+/// So much on each side of a page is looked through for a secret that reaches into it.
+const MASKED_AROUND: u64 = 256 << 10;
+const LISTED: usize = 30;
+
+pub(crate) struct Page {
+    pub bytes: Vec<u8>,
+    /// A whole record, and not a blob or a part of something.
+    pub is_json: bool,
+    pub next_uri: Option<String>,
+}
+
+pub(crate) fn uri(kind: &str, id: Id) -> String {
+    format!("provenance://{kind}/{id}")
+}
+
+pub(crate) fn kind_of(options: &Options, reader: &mut Reader, id: Id) -> Result<&'static str, Error> {
+    match reader.record_naming(id)? {
+        Some(record) => Ok(if record.event_id == id { "event" } else { "artifact" }),
+        None if exported::<Custody>(options, id).is_some() => Ok("custody"),
+        None => manifest(options, reader, id).map(|_| "manifest"),
+    }
+}
+
+pub(crate) fn read(options: &Options, uri: &str) -> Result<Page, Error> {
+    let (name, offset) = uri.split_once("?offset=").unwrap_or((uri, "0"));
+    let parts = name.strip_prefix("provenance://").and_then(|rest| rest.split_once('/'));
+    let id = parts.and_then(|(_, id)| id.replace("%3A", ":").parse().ok());
+    let (Some((kind, _)), Some(id), Ok(offset)) = (parts, id, offset.parse::<u64>()) else {
+        return refuse(
+            "a resource is provenance://KIND/sha256:HEX, where KIND is event, artifact, manifest or custody",
+        );
+    };
+    let mut reader = Reader::open(&options.ledger, drop)?;
+    let unknown = || Error::Refused(format!("there is no {kind} {id}"));
+    let whole = |bytes: Vec<u8>| (Box::new(io::Cursor::new(bytes)) as Box<dyn Read + Send>, true);
+    let (mut bytes, is_json) = match kind {
+        "event" => whole(
+            envelope::seal(
+                &reader.record_naming(id)?.filter(|record| record.event_id == id).ok_or_else(unknown)?.event,
+            )?
+            .bytes,
+        ),
+        "manifest" => whole(manifest(options, &mut reader, id)?),
+        "custody" => whole(exported::<Custody>(options, id).ok_or_else(unknown)?),
+        "artifact" => {
+            let record = reader.record_naming(id)?.filter(|record| record.event_id != id).ok_or_else(unknown)?;
+            match record.artifacts.iter().find(|artifact| artifact.id == id) {
+                None => whole(canonical::encode(&record.facts).map_err(envelope::Error::from)?),
+                Some(&artifact) => match reader.open_content_by_id(id) {
+                    Ok(content) => (content, false),
+                    Err(tapstone_analysis::Error::Missing(_)) if artifact.retention == Retention::DigestOnly => {
+                        whole(digest_only(artifact))
+                    }
+                    Err(tapstone_analysis::Error::Erased(_)) => whole(digest_only(artifact)),
+                    Err(error) => return Err(error.into()),
+                },
+            }
+        }
+        _ => return Err(unknown()),
+    };
+    let length = if is_json { LARGEST_WHOLE_RECORD } else { PAGE_BYTES };
+    // An artifact is masked from its start where that is cheap, since it may be compressed.
+    let before = if is_json { 0 } else { offset.min(MASKED_AROUND) };
+    io::copy(&mut bytes.by_ref().take(offset - before), &mut io::sink())?;
+    let mut around = Vec::new();
+    bytes.take(before + length + MASKED_AROUND).read_to_end(&mut around)?;
+    if !is_json {
+        reader.redactor.blank(&mut around);
+    }
+    let next_uri = (around.len() as u64 > before + length).then(|| format!("{name}?offset={}", offset + length));
+    let page = around.into_iter().skip(before as usize).take(length as usize).collect();
+    Ok(Page { bytes: page, is_json: is_json && offset == 0 && next_uri.is_none(), next_uri })
+}
+
+fn digest_only(artifact: Artifact) -> Vec<u8> {
+    let stand_in =
+        DigestOnly { content_identity: artifact.id, byte_count: artifact.len, retention: Retention::DigestOnly };
+    serde_json::to_vec(&stand_in).expect("plain data encodes as JSON")
+}
+
+/// A manifest or custody record of something in the export folder.
+fn exported<T: Core>(options: &Options, id: Id) -> Option<Vec<u8>> {
+    let names = if T::KIND == Kind::CUSTODY {
+        vec![custody_path("custody", id)]
+    } else {
+        vec!["manifest.json".into(), "evidence/manifest.json".into()]
+    };
+    let files = fs::read_dir(&options.exports)
+        .ok()?
+        .flatten()
+        .flat_map(|export| names.iter().map(move |name| export.path().join(name)));
+    let small = files.filter(|file| file.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_RECORD_BYTES));
+    small
+        .filter_map(|file| fs::read(file).ok())
+        .find(|bytes| envelope::open::<T>(bytes).is_ok_and(|(found, _)| found == id))
+}
+
+fn manifest(options: &Options, reader: &mut Reader, id: Id) -> Result<Vec<u8>, Error> {
+    if let Some(bytes) = exported::<Manifest>(options, id) {
+        return Ok(bytes);
+    }
+    for entry in reader
+        .non_exchanges()?
+        .iter()
+        .filter(|entry| matches!(entry, Entry::Event(event) if event.operation == Finalize::OPERATION))
+    {
+        let finalized: Finalize = reader.outline(entry)?.get().unwrap_or_default();
+        if let Some((first, last)) =
+            finalized.first_seq.zip(finalized.last_seq).filter(|_| finalized.identity == Some(id))
+        {
+            let mut verified = VerifiedReader::open(&options.ledger, drop)?;
+            let is_open = finalized.scope == Some(Scope::Open);
+            let sealed = envelope::seal(&tapstone_export::manifest_of(&mut verified, first, last, is_open)?)?;
+            return if sealed.identity == id {
+                Ok(sealed.bytes)
+            } else {
+                refuse("content has been erased since, so that manifest cannot be made again")
+            };
+        }
+    }
+    refuse(format!("the ledger knows nothing by the identity {id}"))
+}
+
+/// The events of the newest entries before `cursor`, and the cursor for those before them.
+pub(crate) fn list(options: &Options, cursor: Option<u64>) -> Result<(Vec<Record>, Option<u64>), Error> {
+    let mut reader = Reader::open(&options.ledger, drop)?;
+    let filter = Filter { before: cursor, ..Default::default() };
+    let mut entries = reader.newest(&filter, LISTED + 1)?;
+    entries.extend(
+        reader.non_exchanges()?.into_iter().filter(|entry| matches!(entry, Entry::Event(_)) && filter.covers(entry)),
+    );
+    entries.sort_by_key(|entry| std::cmp::Reverse(entry.seq()));
+    let next = (entries.len() > LISTED).then(|| entries[LISTED - 1].seq());
+    let mut records = Vec::new();
+    for entry in entries.iter().take(LISTED) {
+        records.extend(reader.outline(entry)?.records.into_iter().take(4));
+    }
+    Ok((records, next))
+}

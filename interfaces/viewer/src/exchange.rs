@@ -1,0 +1,238 @@
+//! One entry with all that its tabs show. Damage to one artifact must not hide the rest.
+
+use serde::Serialize;
+use serde_json::Value;
+use tapstone_adapters::model::{Call, Kind};
+use tapstone_analysis::{
+    ArtifactJson, Change, Detail, Entry, EventJson, Exchange, Reader, Side, SocketMessageJson, Warning, changes,
+};
+use tapstone_core::{Artifact, Id, Record, Tag, provenance::Custody};
+
+use crate::{
+    Error, Subject,
+    call::{Said, ShownMessage},
+    diff::{MOST_CHANGES, request_value},
+    fields,
+    lists::EntryRow,
+    timing::arrivals,
+};
+
+const MOST_EVENTS: usize = 200;
+const MOST_ARTIFACTS: usize = 50;
+const MOST_ARRIVALS: usize = 20_000;
+const MOST_SOCKET_MESSAGES: usize = 3000;
+/// This limits the size of all of them together. Those after it are only counted.
+const SOCKET_TEXT_BYTES: usize = 16 << 20;
+const LETTERS_IN_A_CHANGE: usize = 20_000;
+
+#[derive(Serialize)]
+pub(crate) struct Shown {
+    #[serde(flatten)]
+    row: EntryRow,
+    warning_details: Vec<Warning>,
+    tokens_per_second: Option<f64>,
+    #[serde(flatten)]
+    content: Content,
+    event_count: usize,
+    events: Vec<ShownEvent>,
+    heads: [Option<ShownHead>; 2],
+    /// When each read of the response came, and how many bytes of its body it brought.
+    arrivals: Option<Vec<(u64, u64)>>,
+}
+
+#[derive(Default, Serialize)]
+struct Content {
+    /// Why the rest of this is empty, if it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unreadable: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    argv: Option<Vec<String>>,
+    #[serde(flatten)]
+    said: Said,
+    error: Option<String>,
+    problem: Option<String>,
+    /// About how many of its oldest messages, and how many characters of its last, the model never saw.
+    unseen_messages: u64,
+    unseen_characters: u64,
+    before: Option<TurnBefore>,
+    websocket_messages: Option<Vec<SocketMessageJson>>,
+    socket_message_count: Option<usize>,
+}
+
+#[derive(Serialize)]
+struct ShownEvent {
+    #[serde(flatten)]
+    event: EventJson<ShownArtifact>,
+    facts_json: String,
+    /// Only an export has any.
+    custody: Option<Vec<Custody>>,
+}
+
+#[derive(Serialize)]
+struct ShownArtifact {
+    #[serde(flatten)]
+    artifact: ArtifactJson,
+    check: &'static str,
+    custody: Option<Vec<Custody>>,
+    is_input: bool,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum ShownHead {
+    Read { text: String, masked: bool, decoded: bool },
+    Unread { problem: String },
+}
+
+#[derive(Serialize)]
+struct TurnBefore {
+    seq: u64,
+    id: Option<Tag>,
+    /// How many of its messages this turn has too.
+    resent: usize,
+    changes: Vec<Change>,
+    change_count: usize,
+}
+
+impl Shown {
+    /// The `seq` of the turn that it is compared with.
+    pub fn turn_before(&self) -> Option<u64> {
+        self.content.before.as_ref().map(|before| before.seq)
+    }
+
+    /// Use this for a saved page, which may name the turn before only if it `has` that too.
+    pub fn keep_only_what_is_drawn(&mut self, has: impl FnOnce(u64) -> bool) {
+        self.content.before.take_if(|before| !has(before.seq));
+        self.content.before.iter_mut().for_each(|before| before.changes.clear());
+        self.content.said.keep_only_what_is_drawn();
+    }
+
+    pub fn messages(&mut self) -> Option<&mut Vec<ShownMessage>> {
+        self.content.said.messages()
+    }
+}
+
+pub(crate) fn describe(subject: &Subject, reader: &mut Reader, entry: &Entry) -> Result<Shown, Error> {
+    let detail = reader.outline(entry)?;
+    let unreadable = |error: Error| Content { unreadable: Some(error.to_string()), ..Content::default() };
+    let content = content(reader, &detail).unwrap_or_else(unreadable);
+    let mut events = Vec::new();
+    let mut event_count = 0;
+    reader.each_record_of(&detail, |reader, record| {
+        event_count += 1;
+        if events.len() < MOST_EVENTS {
+            events.push(event(subject, reader, record));
+        }
+        Ok::<_, Error>(true)
+    })?;
+    let heads = Side::BOTH.map(|side| head(reader, &detail, side));
+    let arrivals = arrivals(reader, &detail, MOST_ARRIVALS);
+    let exchange = detail.entry.as_exchange();
+    Ok(Shown {
+        warning_details: exchange.map(Exchange::warning_details).unwrap_or_default().into(),
+        tokens_per_second: exchange.and_then(Exchange::tokens_per_second),
+        row: EntryRow::new(reader, detail.entry, None),
+        content,
+        event_count,
+        events,
+        heads,
+        arrivals,
+    })
+}
+
+fn content(reader: &mut Reader, detail: &Detail) -> Result<Content, Error> {
+    let call = reader.call(detail)?;
+    let reading = tapstone_analysis::reading(reader, detail, call.as_ref())?;
+    let mut content =
+        Content { argv: reader.command(detail)?, error: reading.error, problem: reading.problem, ..Content::default() };
+    add_socket_messages(reader, detail, &mut content)?;
+    if let Some(call) = call.as_ref().filter(|call| call.kind != Kind::Management) {
+        content.before = turn_before(reader, detail, call)?;
+        let unseen = detail.entry.as_exchange().map(|exchange| exchange.unseen(call));
+        (content.unseen_messages, content.unseen_characters) = unseen.unwrap_or_default();
+    }
+    content.said = Said::of(call);
+    Ok(content)
+}
+
+fn add_socket_messages(reader: &mut Reader, detail: &Detail, content: &mut Content) -> Result<(), Error> {
+    let mut messages = Vec::new();
+    let mut count = 0;
+    let mut bytes = 0;
+    let is_socket = tapstone_analysis::socket_messages(reader, detail, |found| {
+        count += 1;
+        bytes += found.message.as_ref().ok().filter(|it| it.kind == "text").map_or(0, |it| it.payload.len());
+        if count <= MOST_SOCKET_MESSAGES && bytes <= SOCKET_TEXT_BYTES {
+            messages.push(found.into());
+        }
+        Ok::<_, Error>(())
+    })?;
+    if is_socket {
+        content.websocket_messages = Some(messages);
+        content.socket_message_count = Some(count);
+    }
+    Ok(())
+}
+
+fn head(reader: &mut Reader, detail: &Detail, side: Side) -> Option<ShownHead> {
+    let message = reader.parts(detail, side).ok()??;
+    Some(match reader.content(message.head) {
+        Ok(head) => {
+            let text = String::from_utf8_lossy(&head).into_owned();
+            ShownHead::Read { text, masked: message.masked, decoded: message.is_decoded }
+        }
+        Err(error) => ShownHead::Unread { problem: error.to_string() },
+    })
+}
+
+fn event(subject: &Subject, reader: &mut Reader, record: &Record) -> ShownEvent {
+    let imported = subject.imported.as_ref();
+    let custody = |id: Id| imported.map(|imported| imported.custody.get(&id).cloned().unwrap_or_default());
+    let mut event = EventJson::of(record);
+    if let Some(imported) = imported {
+        // The chain that holds it here is only ours, and so is the identity of an event that was given facts.
+        event.seq = None;
+        event.record_hash = None;
+        event.event_identity = imported.foreign.get(&record.event_id).map_or(record.event_id, |(id, _)| *id);
+    }
+    let listed = std::mem::take(&mut event.artifacts).into_iter().zip(&record.artifacts).take(MOST_ARTIFACTS);
+    let show = |(n, (artifact, kept)): (usize, (ArtifactJson, &Artifact))| ShownArtifact {
+        artifact,
+        check: check(reader, *kept),
+        custody: custody(kept.id),
+        is_input: n < record.event.inputs.len(),
+    };
+    let artifacts = listed.enumerate().map(show).collect();
+    let facts_json = fields::indented(&serde_json::to_string(&event.facts).unwrap_or_default());
+    ShownEvent { facts_json, custody: custody(event.event_identity), event: event.with_artifacts(artifacts) }
+}
+
+fn check(reader: &mut Reader, artifact: Artifact) -> &'static str {
+    match reader.open_content(artifact) {
+        Ok(_) => "VERIFIED",
+        // An export has only the hash of what was erased, beside the record of the erasure.
+        Err(tapstone_analysis::Error::NotKept(_)) if matches!(reader.erased_at(artifact.id), Ok(Some(_))) => "ERASED",
+        Err(tapstone_analysis::Error::NotKept(_)) => "HASH ONLY",
+        Err(tapstone_analysis::Error::Erased(_)) => "ERASED",
+        Err(_) => "FAILED",
+    }
+}
+
+fn turn_before(reader: &mut Reader, detail: &Detail, call: &Call) -> Result<Option<TurnBefore>, Error> {
+    let Some((before, resent)) = tapstone_analysis::turn_before(reader, &detail.entry, call)? else { return Ok(None) };
+    let earlier = reader.outline(&before)?;
+    let [old, new] = [&earlier, detail].map(|detail| request_value(reader, detail));
+    let mut changes = changes(&old, &new);
+    let change_count = changes.len();
+    changes.truncate(MOST_CHANGES);
+    changes.iter_mut().flat_map(|change| change.before.iter_mut().chain(&mut change.after)).for_each(shorten);
+    Ok(Some(TurnBefore { seq: before.seq(), id: before.id(), resent, changes, change_count }))
+}
+
+/// A changed value may hold whole images.
+fn shorten(value: &mut Value) {
+    let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+    if let Some((end, _)) = text.char_indices().nth(LETTERS_IN_A_CHANGE) {
+        *value = format!("{}…", &text[..end]).into();
+    }
+}

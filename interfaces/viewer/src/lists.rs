@@ -1,0 +1,160 @@
+//! The two lists, a page at a time and newest first. Both show the gaps, since what is looked for may lie in one.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+use tapstone_analysis::{Conversation, Entry, Filter, Hit, Outcome, Reader};
+
+use crate::{
+    Error, Subject,
+    answers::{as_json, is_interrupted, is_listed_event},
+    asked::Asked,
+};
+
+const PAGE: usize = 100;
+const LONGEST_PAGE: usize = 1000;
+/// So many of a conversation's open calls are looked at to tell whether one is still running.
+const OPEN_CALLS: usize = 16;
+
+#[derive(Serialize)]
+pub(crate) struct Page {
+    entries: Vec<Row>,
+    more: bool,
+    /// What a search could not read.
+    unsearched: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(crate) enum Row {
+    Entry(EntryRow),
+    Conversation(Box<ConversationRow>),
+}
+
+#[derive(Serialize)]
+pub(crate) struct EntryRow {
+    #[serde(flatten, serialize_with = "as_json")]
+    entry: Entry,
+    excerpt: Option<String>,
+    gist: Option<String>,
+    is_interrupted: bool,
+    was_stopped: bool,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "conversation")]
+pub(crate) struct ConversationRow {
+    #[serde(flatten)]
+    conversation: Conversation,
+    /// Its place in the list.
+    seq: u64,
+    excerpt: Option<String>,
+    /// It has open calls, and none of them will ever end.
+    is_interrupted: bool,
+}
+
+impl EntryRow {
+    pub fn new(reader: &Reader, entry: Entry, excerpt: Option<String>) -> Self {
+        let exchange = entry.as_exchange();
+        Self {
+            excerpt,
+            gist: exchange.and_then(|it| it.gist()).map(Into::into),
+            is_interrupted: exchange.is_some_and(|it| is_interrupted(reader, it)),
+            was_stopped: exchange.is_some_and(|it| it.was_stopped()),
+            entry,
+        }
+    }
+}
+
+impl ConversationRow {
+    pub fn new(reader: &mut Reader, conversation: Conversation) -> Result<Self, Error> {
+        let mut row = Self { seq: conversation.last_seq, conversation, excerpt: None, is_interrupted: false };
+        if row.conversation.is_running {
+            let id = row.conversation.id.to_string();
+            let mut open = Filter::from_pairs([("conversation", &*id)]).map_err(Error::Refused)?;
+            open.outcomes.push(Outcome::Open);
+            let calls = reader.newest(&open, OPEN_CALLS)?;
+            row.is_interrupted = calls.iter().filter_map(Entry::as_exchange).all(|call| is_interrupted(reader, call));
+        }
+        Ok(row)
+    }
+}
+
+impl Page {
+    fn of(mut entries: Vec<Row>, limit: usize, unsearched: Option<String>) -> Self {
+        entries.sort_by_key(|row| match row {
+            Row::Entry(row) => Reverse(row.entry.seq()),
+            Row::Conversation(row) => Reverse(row.seq),
+        });
+        let more = entries.len() > limit;
+        entries.truncate(limit);
+        Self { entries, more, unsearched }
+    }
+}
+
+fn limit(asked: &Asked) -> usize {
+    asked.number("limit").map_or(PAGE, |limit| limit.clamp(1, LONGEST_PAGE as u64) as usize)
+}
+
+fn unsearched(reader: &mut Reader, asked: &Asked) -> Result<Option<String>, Error> {
+    if asked.terms().is_none() {
+        return Ok(None);
+    }
+    Ok(tapstone_analysis::unsearched(reader, &asked.filter()?)?)
+}
+
+fn excerpt(hit: &Hit) -> Option<String> {
+    Some(hit.excerpt.clone().unwrap_or_else(|problem| format!("Not searched: {problem}")))
+}
+
+pub(crate) fn entries(subject: &Subject, reader: &mut Reader, asked: &Asked) -> Result<Page, Error> {
+    let filter = asked.filter()?;
+    let terms = asked.terms();
+    let limit = limit(asked);
+    let mut found: Vec<(Option<String>, Entry)> = Vec::new();
+    match &terms {
+        Some(terms) => tapstone_analysis::search(reader, terms, &filter, Some(limit + 1), |hit| {
+            found.push((excerpt(&hit), hit.entry));
+            Ok::<_, Error>(())
+        })?,
+        None => found.extend(reader.newest(&filter, limit + 1)?.into_iter().map(|entry| (None, entry))),
+    }
+    let lists_events = terms.is_none() && !filter.picks_exchanges();
+    let belongs = |entry: &Entry| match entry {
+        Entry::Gap(_) => terms.is_some(),
+        other => lists_events && is_listed_event(subject, other),
+    };
+    let others = reader.non_exchanges()?.into_iter().filter(|entry| belongs(entry) && filter.covers(entry));
+    found.extend(others.map(|entry| (None, entry)));
+    let rows = found.into_iter().map(|(excerpt, entry)| Row::Entry(EntryRow::new(reader, entry, excerpt)));
+    Ok(Page::of(rows.collect(), limit, unsearched(reader, asked)?))
+}
+
+pub(crate) fn conversations(reader: &mut Reader, asked: &Asked) -> Result<Page, Error> {
+    let filter = asked.filter()?;
+    let limit = limit(asked);
+    let mut rows = Vec::new();
+    if let Some(terms) = asked.terms() {
+        for hit in tapstone_analysis::search_conversations(reader, &terms, &filter, limit + 1)? {
+            let Some(id) = hit.entry.as_exchange().and_then(|exchange| exchange.conversation) else { continue };
+            let conversation = tapstone_analysis::conversation(reader, id)?;
+            let row = ConversationRow::new(reader, conversation)?;
+            rows.push(ConversationRow { seq: hit.entry.seq(), excerpt: excerpt(&hit), ..row });
+        }
+    } else {
+        let mut found = Vec::new();
+        tapstone_analysis::conversations(reader, &filter, |conversation| {
+            found.push(conversation);
+            Ok::<_, Error>(found.len() <= limit)
+        })?;
+        for conversation in found {
+            rows.push(ConversationRow::new(reader, conversation)?);
+        }
+    }
+    let gaps = reader.gaps(&filter)?.into_iter().map(|gap| Row::Entry(EntryRow::new(reader, gap, None)));
+    Ok(Page::of(
+        rows.into_iter().map(|row| Row::Conversation(row.into())).chain(gaps).collect(),
+        limit,
+        unsearched(reader, asked)?,
+    ))
+}

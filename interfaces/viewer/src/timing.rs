@@ -1,0 +1,122 @@
+//! When a response's bytes came, and where in the answer it paused.
+
+use std::{
+    cmp::Reverse,
+    io::{BufReader, Read},
+};
+
+use serde::Serialize;
+use tapstone_adapters::{
+    http::framing::{self, Piece},
+    model::{Api, Body, Bytes, Depth, Kept},
+};
+use tapstone_analysis::{Detail, Entry, Exchange, Parts, Reader, Side};
+use tapstone_core::event::Response;
+
+use crate::Error;
+
+const MOST_READS: usize = 1_000_000;
+const MOST_PAUSES: usize = 20;
+/// A wait is a pause if it is this long, and so many times the usual one.
+const SHORTEST_PAUSE_MICROS: u64 = 100_000;
+const TIMES_THE_MEDIAN: u64 = 4;
+/// The body is read again for each pause, so a larger one is not.
+const LARGEST_PLACED: u64 = 4 << 20;
+
+#[derive(Default, Serialize)]
+pub(crate) struct Timing {
+    reads: usize,
+    median_micros: Option<u64>,
+    longest_micros: Option<u64>,
+    pause_count: usize,
+    /// The longest, in order of time.
+    pauses: Vec<Pause>,
+    /// What was said after the last of them.
+    rest: String,
+}
+
+#[derive(Clone, Serialize)]
+struct Pause {
+    at_micros: u64,
+    micros: u64,
+    /// How much of the body had come.
+    bytes: u64,
+    /// Nothing came after it.
+    is_last: bool,
+    /// What was said since the pause before it.
+    text: String,
+}
+
+/// Tells, for up to `most` reads of the response, when each came and how many bytes of the body it brought.
+pub(crate) fn arrivals(reader: &mut Reader, detail: &Detail, most: usize) -> Option<Vec<(u64, u64)>> {
+    let response = reader.parts(detail, Side::Response).ok()??;
+    if response.framing.is_empty() {
+        return Some(vec![(detail.get::<Response>()?.first_byte?, response.body_len())]);
+    }
+    let framing = BufReader::new(reader.open_joined(&response.framing).ok()?);
+    let reads = framing::arrivals(framing).map_while(Result::ok).take(most);
+    let count = |piece: &Piece| if let Piece::Body(count) = piece { *count } else { 0 };
+    Some(reads.map(|read| (read.after_micros, read.pieces.iter().map(count).fold(0, u64::saturating_add))).collect())
+}
+
+pub(crate) fn describe(reader: &mut Reader, entry: &Entry) -> Result<Timing, Error> {
+    let detail = reader.outline(entry)?;
+    let (Some(exchange), Some(reads)) = (entry.as_exchange(), arrivals(reader, &detail, MOST_READS)) else {
+        return Ok(Timing::default());
+    };
+    // The end of a connection that was upgraded is not that of its response.
+    let end = exchange.duration_micros.filter(|_| reads.len() < MOST_READS && !exchange.is_upgraded());
+    let mut waits = waits(&reads, end);
+    waits.sort_by_key(|wait| Reverse(wait.micros));
+    let between_reads: Vec<u64> = waits.iter().filter(|wait| !wait.is_last).map(|wait| wait.micros).collect();
+    let median_micros = between_reads.get(between_reads.len() / 2).copied();
+    let usual = median_micros.filter(|_| between_reads.len() > 2).unwrap_or(0);
+    let longest_micros = waits.first().map(|wait| wait.micros);
+    waits.retain(|wait| wait.micros >= SHORTEST_PAUSE_MICROS.max(usual.saturating_mul(TIMES_THE_MEDIAN)));
+    let pause_count = waits.len();
+    waits.truncate(MOST_PAUSES);
+    waits.sort_by_key(|wait| wait.at_micros);
+    let response = reader.parts(&detail, Side::Response)?.filter(|_| !waits.is_empty());
+    let rest = response.and_then(|response| place(reader, exchange, &response, &mut waits)).unwrap_or_default();
+    Ok(Timing { reads: reads.len(), median_micros, longest_micros, pause_count, pauses: waits, rest })
+}
+
+/// The waits between reads once the body has begun, and the one from the last read to the `end`.
+fn waits(reads: &[(u64, u64)], end: Option<u64>) -> Vec<Pause> {
+    let mut waits = Vec::new();
+    let mut bytes = 0u64;
+    for (at, &(at_micros, count)) in reads.iter().enumerate() {
+        bytes = bytes.saturating_add(count);
+        let next = reads.get(at + 1).map(|(micros, _)| *micros);
+        let is_last = next.is_none();
+        if let Some(until) = next.or(end).filter(|_| bytes > 0 || is_last) {
+            let micros = until.saturating_sub(at_micros);
+            waits.push(Pause { at_micros, micros, bytes, is_last, text: String::new() });
+        }
+    }
+    waits
+}
+
+/// Gives each pause the text before it, and returns the rest.
+fn place(reader: &mut Reader, exchange: &Exchange, response: &Parts, pauses: &mut [Pause]) -> Option<String> {
+    let api = Api::find(exchange.method.as_deref()?, exchange.path())?;
+    if response.body_len() > LARGEST_PLACED {
+        return None;
+    }
+    let mut body = Vec::new();
+    reader.open_joined(&response.body).ok()?.take(LARGEST_PLACED).read_to_end(&mut body).ok()?;
+    let said_in = |bytes: &[u8]| {
+        let response = Some(Body { bytes: Bytes::Memory(bytes), codings: &response.codings });
+        let kept = Kept { path: exchange.path(), status: exchange.status, request: None, response };
+        let answer = api.read(kept, Depth::Everything).and_then(|call| call.answer);
+        answer.map(|answer| [answer.reasoning, answer.text].concat()).unwrap_or_default()
+    };
+    let whole = said_in(&body);
+    let mut from = 0;
+    for pause in pauses {
+        let so_far = said_in(body.get(..pause.bytes as usize).unwrap_or(&body));
+        pause.text = whole.get(from..so_far.len()).unwrap_or_default().into();
+        from += pause.text.len();
+    }
+    Some(whole[from..].into())
+}

@@ -1,0 +1,134 @@
+//! A conversation's turns, a page at a time.
+
+use serde::Serialize;
+use tapstone_analysis::{Activity, Entry, Exchange, InputChange, Reader, Relation, Shown, Turn, Warning};
+
+use crate::{
+    Error,
+    answers::is_interrupted,
+    call::{Room, ShownMessage},
+    lists::ConversationRow,
+};
+
+/// A page ends with the turn that takes it past this.
+const PAGE_BYTES: usize = 16 << 20;
+
+#[derive(Serialize)]
+pub(crate) struct Transcript {
+    conversation: ConversationRow,
+    pub turns: Vec<ShownTurn>,
+    pub more: bool,
+    /// What was done up to the end of this page.
+    activity: Activity,
+}
+
+#[derive(Serialize)]
+pub(crate) struct ShownTurn {
+    number: u64,
+    pub exchange: Exchange,
+    thread: usize,
+    relation: Relation,
+    changes: Vec<InputChange>,
+    messages: Vec<Sent>,
+    answer: Option<ShownMessage>,
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+    duration_micros: Option<u64>,
+    warnings: Vec<Warning>,
+    unseen_messages: u64,
+    unseen_characters: u64,
+    problem: Option<String>,
+    tool_call: Option<String>,
+    question: Option<String>,
+    is_interrupted: bool,
+    was_stopped: bool,
+}
+
+#[derive(Serialize)]
+struct Sent {
+    #[serde(flatten)]
+    message: ShownMessage,
+    result_of: Option<(u64, usize)>,
+}
+
+impl ShownTurn {
+    pub fn new(turn: Turn) -> Self {
+        let mut room = Room::default();
+        let mut show = |shown: Shown| {
+            let mut message = ShownMessage::new(shown.message, &mut room);
+            message.has_failed = shown.has_failed;
+            Sent { message, result_of: shown.result_of }
+        };
+        let exchange = turn.exchange;
+        let is_one_call = exchange.socket_calls.is_none();
+        Self {
+            number: turn.number,
+            thread: turn.thread,
+            relation: turn.relation,
+            answer: turn.answer.map(|answer| show(answer).message),
+            changes: turn.changes,
+            // A change's text is in `changes`, but its picture has to be seen.
+            messages: turn
+                .messages
+                .into_iter()
+                .filter(|it| !it.is_change || !it.message.images.is_empty())
+                .map(show)
+                .collect(),
+            input_tokens: turn.input_tokens,
+            output_tokens: turn.output_tokens,
+            duration_micros: turn.duration_micros,
+            warnings: turn.warnings,
+            unseen_messages: turn.unseen_messages,
+            unseen_characters: turn.unseen_characters,
+            problem: turn.problem,
+            tool_call: exchange.tool_call().filter(|_| is_one_call).map(Into::into),
+            question: exchange.question().filter(|_| is_one_call && exchange.asks()).map(Into::into),
+            is_interrupted: false,
+            was_stopped: exchange.was_stopped(),
+            exchange,
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        let messages = self.messages.iter().map(|sent| &sent.message).chain(&self.answer);
+        let changes: usize = self.changes.iter().map(|change| change.text().len()).sum();
+        size_of::<Self>() + changes + messages.map(ShownMessage::size).sum::<usize>()
+    }
+
+    pub fn note_interruption(&mut self, reader: &Reader) {
+        self.is_interrupted = is_interrupted(reader, &self.exchange);
+    }
+}
+
+/// `id` is that of any of its calls.
+pub(crate) fn totals(reader: &mut Reader, id: &str) -> Result<ConversationRow, Error> {
+    let conversation = tapstone_analysis::find_conversation(reader, id)?;
+    ConversationRow::new(reader, conversation)
+}
+
+/// Returns up to `limit` turns after the first `skipped`.
+pub(crate) fn page(reader: &mut Reader, id: &str, skipped: u64, limit: Option<u64>) -> Result<Transcript, Error> {
+    let conversation = tapstone_analysis::find_conversation(reader, id)?;
+    let id = conversation.id;
+    let mut turns = Vec::new();
+    let mut bytes = 0;
+    let mut more = false;
+    let activity = tapstone_analysis::each_turn(reader, id, |turn| {
+        more = bytes > PAGE_BYTES || limit == Some(turns.len() as u64);
+        if turn.number > skipped && !more {
+            let shown = ShownTurn::new(turn);
+            bytes += shown.size();
+            turns.push(shown);
+        }
+        Ok::<_, Error>(!more)
+    })?;
+    turns.iter_mut().for_each(|turn| turn.note_interruption(reader));
+    Ok(Transcript { conversation: ConversationRow::new(reader, conversation)?, turns, more, activity })
+}
+
+/// What there is of one call's answer, which is far quicker to read than its conversation.
+pub(crate) fn answer(reader: &mut Reader, entry: &Entry) -> Result<Option<ShownMessage>, Error> {
+    let detail = reader.outline(entry)?;
+    let call = reader.call(&detail)?;
+    Ok(call.and_then(|call| call.answer).map(|answer| ShownMessage::new(answer, &mut Room::default())))
+}

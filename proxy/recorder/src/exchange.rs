@@ -1,0 +1,369 @@
+//! One exchange being put together, and the events that it gives.
+
+use tapstone_adapters::{
+    credentials::Masker,
+    http::{self, Head},
+    model::Api,
+};
+use tapstone_core::{
+    Entry, Id, Moment, Relation, Status, Tag,
+    event::{self, Abandoned, Category, Omitted, Request, RequestPiece, Response, ResponsePiece, Side, Typed},
+};
+use tapstone_relay::{Direction, Edit, Ending, Failure, Opening, Part, Protocol, Sequel};
+
+use crate::{
+    Options, Summary,
+    bodies::Bodies,
+    budget::EXCHANGE_WEIGHT,
+    collect::{BodyMemory, Collected, Collector, Contents, Reservation},
+    credentials::{self, Masking},
+    message::{Arrival, OpenMessage, refitted},
+    options::Keeping,
+    outbox::Pending,
+    piece::Stream,
+    report::HeadFacts,
+};
+
+/// A longer method is no method, and may be anybody's text. It stays in the head.
+const LONGEST_METHOD: usize = 32;
+/// Of a longer target only the start is held, to be printed. The head has all of it.
+const LONGEST_TARGET: usize = 2 << 10;
+
+pub(crate) const BOTH: [Direction; 2] = [Direction::Request, Direction::Response];
+
+pub(crate) struct OpenExchange<'a> {
+    pub room: &'a BodyMemory<'a>,
+    pub id: Tag,
+    pub began: Moment,
+    opening: Opening,
+    pub client: Option<Collected>,
+    pub target: String,
+    /// All of the target, if it differs from the head's.
+    edited_target: Option<Collector<'a>>,
+    keeping: Keeping,
+    masker: &'a Masker,
+    pub omitted: Option<Omitted>,
+    /// Set while it is to be read as a model call.
+    pub api: Option<&'static Api>,
+    /// These are indexed by [`Direction`]. Taken when the message ends.
+    messages: [Option<OpenMessage<'a>>; 2],
+    /// Held until both are there to be read.
+    pub bodies: Bodies,
+    /// This is what it reserves for itself and `bodies`.
+    pub charge: Reservation<'a>,
+    pub stream: Option<Box<Stream<'a>>>,
+    pub certificate: Option<Id>,
+    pub is_pushed: bool,
+    pub is_unread_tunnel: bool,
+    /// Whether the response was the later of the two messages to end.
+    pub ended_with_response: bool,
+    grpc_status: Option<u64>,
+    replayed: bool,
+    pub status: Option<u16>,
+    failure: Option<String>,
+    is_unreachable: bool,
+    /// The client broke off while it was being answered, and nothing else went wrong before that.
+    pub was_left: bool,
+    /// Microseconds from its beginning to its latest event.
+    elapsed: u64,
+}
+
+/// Why the recorder, and not the traffic, ends a message.
+#[derive(Clone)]
+pub(crate) struct Interruption {
+    pub status: Status,
+    pub category: Category,
+    pub detail: &'static str,
+}
+
+pub(crate) fn path_of(target: &str) -> &str {
+    target.split(['?', '#']).next().unwrap_or_default()
+}
+
+impl<'a> OpenExchange<'a> {
+    pub fn new(
+        room: &'a BodyMemory<'a>,
+        options: &'a Options,
+        id: Tag,
+        began: Moment,
+        mut opening: Opening,
+        masked: bool,
+    ) -> Self {
+        let mut target = String::from_utf8(std::mem::take(&mut opening.target))
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+        let keeping = options.keeping(opening.origin.as_deref(), path_of(&target));
+        let omitted = keeping.omitted();
+        opening.method.take_if(|method| method.len() > LONGEST_METHOD);
+        let method = opening.method.as_deref().filter(|_| omitted.is_none());
+        let api = method.and_then(|method| Api::find(method, path_of(&target)));
+        let mut edited_target = opening.edits.contains(&Edit::PathPrefix).then(|| Collector::new(room));
+        edited_target.iter_mut().for_each(|all| all.push(target.as_bytes()));
+        // A reader needs all of the path.
+        let most = LONGEST_TARGET.max(if api.is_some() { path_of(&target).len() } else { 0 });
+        if let Some(end) = (most..target.len()).find(|&end| target.is_char_boundary(end)) {
+            target = target[..end].into();
+        }
+        let message =
+            |masked| Some(OpenMessage::new(room, omitted.clone(), masked, opening.protocol == Protocol::Http2));
+        Self {
+            room,
+            id,
+            began,
+            messages: [message(masked), message(false)],
+            charge: Reservation::new(room, EXCHANGE_WEIGHT + target.len()),
+            opening,
+            client: None,
+            target,
+            edited_target,
+            keeping,
+            masker: &options.masker,
+            omitted,
+            api,
+            bodies: Bodies::default(),
+            stream: None,
+            certificate: None,
+            is_pushed: false,
+            is_unread_tunnel: false,
+            ended_with_response: false,
+            grpc_status: None,
+            replayed: false,
+            status: None,
+            failure: None,
+            is_unreachable: false,
+            was_left: false,
+            elapsed: 0,
+        }
+    }
+
+    pub fn since(&self, at: Moment) -> u64 {
+        at.mono.saturating_sub(self.began.mono)
+    }
+
+    /// Whether its traffic has ended.
+    pub fn is_over(&self) -> bool {
+        self.messages.iter().all(Option::is_none) && self.stream.is_none()
+    }
+
+    pub fn charge_for_bodies(&mut self) {
+        self.charge.set(EXCHANGE_WEIGHT + self.target.len() + self.bodies.memory());
+    }
+
+    pub fn arrived(&mut self, direction: Direction, at: Moment, parts: &[Arrival<'_>], said: HeadFacts) {
+        let since = self.since(at);
+        let Some(message) = &mut self.messages[direction as usize] else { return };
+        self.grpc_status = said.grpc_status.or(self.grpc_status);
+        message.arrived(self.room, direction, since, parts, said);
+        if direction == Direction::Response
+            && let Some(&(_, _, head)) = parts.iter().find(|(part, ..)| *part == Part::Head)
+        {
+            self.status = Head(head).status();
+            if self.status.is_some() && Head(head).values(http::REPLAY_HEADER).next().is_some() {
+                self.replayed = true;
+                self.api = None;
+            }
+        }
+    }
+
+    /// The monotonic time at which the next piece of a message or of its stream is due.
+    pub fn piece_due(&self) -> Option<u64> {
+        let of_messages = self.messages.iter().flatten().filter_map(|message| message.piece_due);
+        let of_stream = self.stream.as_ref().and_then(|stream| stream.piece_due());
+        of_messages.map(|since| self.began.mono + since).chain(of_stream).min()
+    }
+
+    /// The event for what has arrived of a message since its last piece, if that is due and may be kept.
+    pub fn message_piece(&mut self, direction: Direction, at: Moment) -> Option<Pending> {
+        let since = self.since(at);
+        self.messages[direction as usize].as_mut()?.piece_due.take_if(|due| *due <= since)?;
+        let mut contents = Contents::default();
+        let message = self.messages[direction as usize].as_mut().filter(|_| self.omitted.is_none())?;
+        if self.keeping.masking(direction).is_some_and(|endpoint| message.may_hold_credentials(self.masker, endpoint)) {
+            return None;
+        }
+        let described = message.piece(since, &mut contents)?;
+        let entry = if direction == Direction::Request {
+            let mut piece = RequestPiece { request: self.describe_request() };
+            let target = self.edited_target.as_ref().filter(|_| described.head.is_some());
+            piece.request.target = target.and_then(|all| all.copy_from(0)).map(|all| contents.add(all));
+            let client = self.client.clone().filter(|_| described.head.is_some());
+            piece.request.client = client.map(|client| contents.add(client));
+            piece.request.message = described;
+            piece.entry(at)
+        } else {
+            let mut piece =
+                ResponsePiece { response: self.describe_response(self.messages[direction as usize].as_ref()?) };
+            piece.response.message = described;
+            piece.entry(at)
+        };
+        Some(Pending::new(entry, contents))
+    }
+
+    /// The event for a message that has ended. `body` is the hash of all of its body that was queued.
+    pub fn end(
+        &mut self,
+        direction: Direction,
+        at: Moment,
+        body: Id,
+        ending: Result<Ending, Interruption>,
+    ) -> Option<Pending> {
+        let message = self.messages[direction as usize].take()?;
+        let mut contents = Contents::default();
+        self.ended_with_response = direction == Direction::Response;
+        let entry = if direction == Direction::Request {
+            let mut request = self.describe_request();
+            request.target = self.edited_target.take().map(|all| contents.add(all.finish()));
+            request.client = self.client.take().map(|client| contents.add(client));
+            request.message = self.finish_message(direction, at, message, body, &mut contents);
+            request.entry(at)
+        } else {
+            let mut response = self.describe_response(&message);
+            if let Ok(ending) = &ending {
+                self.add_ending(&mut response, ending);
+                let by_client = ending.failure.as_ref().map(|failure| failure.side.word() == Side::Client.word());
+                self.was_left = self.failure.is_none() && by_client.unwrap_or(ending.client_closed);
+            }
+            response.message = self.finish_message(direction, at, message, body, &mut contents);
+            response.entry(at).related(Relation::RespondsTo)
+        };
+        Some(self.conclude(entry, ending.map(|ending| ending.failure), contents, at))
+    }
+
+    fn finish_message(
+        &mut self,
+        direction: Direction,
+        at: Moment,
+        message: OpenMessage<'_>,
+        body: Id,
+        contents: &mut Contents,
+    ) -> event::Message {
+        let mut described = message.describe(self.since(at));
+        let mut framing = None;
+        if let Some(head) = message.head {
+            let mut body = message.body.finish_as(body);
+            let mut codings = message.codings;
+            let masking = self.keeping.masking(direction).zip(body.content.as_ref().ok());
+            match masking.map(|(endpoint, content)| credentials::mask(self.masker, content, &codings, endpoint)) {
+                None | Some(Masking::Unchanged) => {}
+                Some(Masking::Failed) => body = body.into_digest(Omitted::Credentials),
+                Some(Masking::Masked(bytes)) => {
+                    let [old_len, new_len] = [body.artifact.len, bytes.len() as u64];
+                    framing = message.needs_framing.then(|| refitted(self.room, &message.framing, old_len, new_len));
+                    let mut masked = Collector::new(self.room);
+                    masked.push(&bytes);
+                    body = masked.finish();
+                    codings.clear();
+                    described.coding.clear();
+                    described.masked = true;
+                }
+            }
+            if self.api.is_some() {
+                self.bodies.0[direction as usize] = Some((body.clone(), codings));
+                self.charge_for_bodies();
+            }
+            described.omitted = body.omitted();
+            described.head = Some(contents.add(head.finish()));
+            described.body = Some(contents.add(body));
+        }
+        if message.needs_framing {
+            let framing = framing.unwrap_or_else(|| Some(message.framing.finish()));
+            contents.lost |= framing.is_none();
+            described.framing = framing.map(|framing| contents.add(framing));
+        }
+        described
+    }
+
+    fn describe_request(&self) -> Request {
+        let Opening { method, origin, via, edits, protocol, .. } = &self.opening;
+
+        Request {
+            began: Some(self.began.wall),
+            method: method.clone(),
+            origin: origin.as_ref().map(ToString::to_string),
+            via: Some(event::Via::from_word(via.word())),
+            protocol: Some(event::Protocol::from_word(protocol.word())),
+            edits: edits.iter().map(|edit| event::Edit::from_word(edit.word())).collect(),
+            pushed: self.is_pushed,
+            ..Default::default()
+        }
+    }
+
+    fn describe_response(&self, message: &OpenMessage<'_>) -> Response {
+        Response {
+            status: self.status,
+            first_byte: message.first_byte,
+            first_body: message.first_body,
+            certificate: self.certificate,
+            replayed: self.replayed,
+            grpc_status: self.grpc_status,
+            ..Default::default()
+        }
+    }
+
+    fn add_ending(&mut self, response: &mut Response, ending: &Ending) {
+        self.status = ending.status.or(self.status);
+        self.stream = ending.sequel.map(|sequel| {
+            Box::new(Stream::new(if sequel == Sequel::Tunnel { Some(Omitted::Tunnel) } else { self.omitted.clone() }))
+        });
+        response.status = self.status;
+        response.answered_by = ending.ours.then(|| "tapstone".into());
+        response.client_closed = ending.client_closed;
+        response.surplus = Some(ending.surplus as u64).filter(|count| *count > 0);
+    }
+
+    /// Makes `entry` this exchange's next event, with how its message or stream ended.
+    pub fn conclude(
+        &mut self,
+        entry: Entry,
+        how: Result<Option<Failure>, Interruption>,
+        mut contents: Contents,
+        at: Moment,
+    ) -> Pending {
+        self.elapsed = self.since(at);
+        let (status, side, category, detail) = match how {
+            Ok(Some(Failure { side, category, detail })) => {
+                (Status::CollectionFailed, Side::from_word(side.word()), Category::from_word(category.word()), detail)
+            }
+            Err(Interruption { status, category, detail }) => (status, Side::Recorder, category, detail.into()),
+            // Only the hash is left, which must not pass for a whole record.
+            Ok(None) if contents.lost => {
+                let detail = "the bytes could not be spooled to disk".into();
+                (Status::CollectionFailed, Side::Recorder, Category::DiskFailing, detail)
+            }
+            Ok(None) => return Pending::new(entry, contents),
+        };
+        self.is_unreachable |= category == event::Category::Unreachable;
+        let failure = event::Failure::new(Some(side), category, Some(contents.add_text(&detail)));
+        self.failure.get_or_insert(detail);
+        Pending::new(entry.failed(status, failure), contents)
+    }
+
+    /// The last event of an exchange whose traffic went on uncaptured.
+    pub fn abandon(&mut self, at: Moment, why: Interruption) -> Pending {
+        self.messages = [None, None];
+        self.stream = None;
+        self.api = None;
+        let why = Interruption { status: Status::CollectionFailed, ..why };
+        self.conclude(Abandoned::default().entry(at), Err(why), Contents::default(), at)
+    }
+
+    /// What to tell the person watching, but for what a model call adds.
+    pub fn into_summary(self) -> Box<Summary> {
+        Box::new(Summary {
+            id: self.id,
+            began: self.began.wall,
+            elapsed_micros: self.elapsed,
+            method: self.opening.method,
+            origin: self.opening.origin,
+            via: self.opening.via,
+            is_model_call: false,
+            target: self.target,
+            status: self.status,
+            failure: self.failure.or_else(|| self.grpc_status.and_then(http::grpc::problem)),
+            model: None,
+            input_tokens: None,
+            output_tokens: None,
+            is_unread_tunnel: self.is_unread_tunnel,
+            is_unreachable: self.is_unreachable,
+        })
+    }
+}

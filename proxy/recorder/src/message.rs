@@ -1,0 +1,185 @@
+//! A request or a response while it arrives.
+
+use std::{
+    io::BufReader,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
+
+use tapstone_adapters::{
+    credentials::{Endpoint, Format, Masker},
+    http::{
+        Head,
+        coding::Coding,
+        framing::{self, Line},
+    },
+    text::decode,
+};
+use tapstone_core::event::{self, HeadForm};
+use tapstone_relay::{Direction, Part};
+
+use crate::{
+    collect::{BodyMemory, Collected, Collector, Contents},
+    credentials::OVERLAP,
+    report::HeadFacts,
+};
+
+/// A message gets a piece once bytes of it are so many microseconds old. Writing the piece takes the rest of two seconds.
+const PIECE_AGE: u64 = 1_500_000;
+/// A larger message that declares its length is a file in transit, and pieces would only write it twice.
+const LARGEST_SIZED_IN_PIECES: u64 = 1 << 20;
+/// So is one that fills a larger piece, and copying that would hold up all other exchanges.
+const LARGEST_PIECE: u64 = 8 << 20;
+
+/// One part of a read: its kind, its length, and its bytes unless they will not be kept.
+pub(crate) type Arrival<'a> = (Part, usize, &'a [u8]);
+
+pub(crate) struct OpenMessage<'a> {
+    pub head: Option<Collector<'a>>,
+    pub body: Collector<'a>,
+    pub framing: Collector<'a>,
+    /// Head and body alone would not give back the bytes, or their pace.
+    pub needs_framing: bool,
+    pub codings: Vec<Coding>,
+    masked: bool,
+    /// The answer to an HTTP/1 request is in HTTP/2 too, if the request asked for that upgrade.
+    is_http2: bool,
+    declares_length: bool,
+    unparsed: u64,
+    /// Microseconds after the exchange began.
+    pub first_byte: Option<u64>,
+    pub first_body: Option<u64>,
+    /// When its next piece is due, in the same measure.
+    pub piece_due: Option<u64>,
+    /// How much of its body and of its framing is in pieces, once it has any.
+    in_pieces: Option<[u64; 2]>,
+    /// Its body's format, once a piece was due.
+    format: Format,
+}
+
+impl<'a> OpenMessage<'a> {
+    pub fn new(room: &'a BodyMemory<'a>, omitted: Option<event::Omitted>, masked: bool, is_http2: bool) -> Self {
+        Self {
+            head: None,
+            body: Collector::for_body(room, omitted),
+            framing: Collector::new(room),
+            needs_framing: false,
+            codings: Vec::new(),
+            masked,
+            is_http2,
+            declares_length: false,
+            unparsed: 0,
+            first_byte: None,
+            first_body: None,
+            piece_due: None,
+            in_pieces: None,
+            format: Format::Text,
+        }
+    }
+
+    /// Takes in one read, which came `since` microseconds after the exchange began.
+    pub fn arrived(
+        &mut self,
+        room: &'a BodyMemory<'a>,
+        direction: Direction,
+        since: u64,
+        parts: &[Arrival<'_>],
+        said: HeadFacts,
+    ) {
+        self.masked |= said.masked;
+        self.codings.extend(said.codings);
+        self.needs_framing |= direction == Direction::Response && self.first_byte.is_some();
+        self.first_byte.get_or_insert(since);
+        self.piece_due.get_or_insert(since + PIECE_AGE);
+        self.framing.write_with(|out| {
+            let mut line = Line::begin(out, since);
+            for &(part, length, bytes) in parts {
+                match part {
+                    Part::Head => {
+                        line.head();
+                        self.is_http2 |= bytes.starts_with(b"HTTP/2 ");
+                        self.declares_length = Head(bytes).values("content-length").next().is_some();
+                        self.head.insert(Collector::new(room)).push(bytes);
+                    }
+                    Part::Body => {
+                        line.body(length);
+                        self.body.push(bytes);
+                        self.body.count_unseen(length - bytes.len());
+                        self.first_body.get_or_insert(since);
+                    }
+                    Part::Interim | Part::Framing | Part::Trailers => {
+                        line.literal(bytes);
+                        self.needs_framing = true;
+                    }
+                    Part::Unparsed => self.unparsed += length as u64,
+                }
+            }
+            line.end();
+        });
+    }
+
+    /// Its facts, without its artifacts.
+    pub fn describe(&self, elapsed: u64) -> event::Message {
+        event::Message {
+            elapsed: Some(elapsed),
+            head_form: self.is_http2.then_some(HeadForm::DecodedFields),
+            masked: self.masked,
+            unparsed: Some(self.unparsed).filter(|count| *count > 0),
+            coding: self.codings.iter().map(|coding| coding.word().into()).collect(),
+            ..Default::default()
+        }
+    }
+
+    /// Whether its next piece could hold a credential. Masking needs the whole body, so that piece must wait for the end.
+    pub fn may_hold_credentials(&mut self, masker: &Masker, endpoint: Endpoint) -> bool {
+        let [written, _] = self.in_pieces.filter(|_| self.codings.is_empty()).unwrap_or_default();
+        let from = written.saturating_sub(OVERLAP as u64);
+        if self.body.count() - from > LARGEST_PIECE || self.is_a_sized_file() {
+            return true;
+        }
+        let look = || {
+            let recent = decode(self.body.read_from(from), &self.codings, LARGEST_PIECE).bytes;
+            if from == 0 {
+                self.format = Format::of(&recent);
+            }
+            let is_too_long = recent.len() as u64 == LARGEST_PIECE;
+            is_too_long || (!recent.is_empty() && masker.may_be_in_part(&recent, self.format, endpoint))
+        };
+        catch_unwind(AssertUnwindSafe(look)).unwrap_or(true)
+    }
+
+    fn is_a_sized_file(&self) -> bool {
+        self.declares_length && self.body.count() > LARGEST_SIZED_IN_PIECES
+    }
+
+    /// What has arrived since its last piece. The first piece has the head.
+    pub fn piece(&mut self, elapsed: u64, contents: &mut Contents) -> Option<event::Message> {
+        let [body_from, framing_from] = self.in_pieces.unwrap_or_default();
+        let size = self.body.count() - body_from + self.framing.count() - framing_from;
+        let is_a_file = size > LARGEST_PIECE || self.is_a_sized_file();
+        if is_a_file || !self.body.is_kept() || !self.framing.is_kept() {
+            return None;
+        }
+        let head = self.head.as_ref()?;
+        let head = if self.in_pieces.is_none() { Some(head.copy_from(0)?) } else { None };
+        let body = self.body.copy_from(body_from)?;
+        let framing = self.framing.copy_from(framing_from)?;
+        self.in_pieces = Some([self.body.count(), self.framing.count()]);
+        let mut piece = self.describe(elapsed);
+        piece.head = head.map(|head| contents.add(head));
+        piece.body = Some(contents.add(body));
+        piece.framing = Some(contents.add(framing));
+        Some(piece)
+    }
+}
+
+/// The framing of a body that masking has changed from `old_len` to `new_len` bytes. `None` if the disk fails.
+pub(crate) fn refitted(
+    room: &BodyMemory<'_>,
+    framing: &Collector<'_>,
+    old_len: u64,
+    new_len: u64,
+) -> Option<Collected> {
+    let mut refitted = Collector::new(room);
+    framing::refit(BufReader::new(framing.read_from(0)), old_len, new_len, |line| refitted.push(line)).ok()?;
+    Some(refitted.finish())
+}

@@ -1,0 +1,92 @@
+//! What a run tells the person watching it.
+
+use std::{sync::Arc, time::Duration};
+
+use tapstone_core::{Anchor, Micros, Tag};
+use tapstone_relay::{Origin, Via};
+use tapstone_store::Recovered;
+
+#[derive(Clone, Debug)]
+pub enum Notice {
+    /// An exchange has ended, and that is durable.
+    Exchange(Box<Summary>),
+    /// All up to this head is durable.
+    Committed(Anchor),
+    Recovered(Recovered),
+    Warning(String),
+}
+
+/// Holds no credential, unless the run keeps exact headers.
+#[derive(Clone, Debug)]
+pub struct Summary {
+    pub id: Tag,
+    pub began: Micros,
+    pub elapsed_micros: u64,
+    pub method: Option<String>,
+    pub origin: Option<Arc<Origin>>,
+    pub via: Via,
+    pub target: String,
+    pub status: Option<u16>,
+    /// Why it failed, if it did.
+    pub failure: Option<String>,
+    pub model: Option<String>,
+    /// It ran a model, or tried to.
+    pub is_model_call: bool,
+    pub input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    pub is_unread_tunnel: bool,
+    /// It failed because its server could not be reached.
+    pub is_unreachable: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    pub exchanges: u64,
+    pub failed: u64,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub gaps: u64,
+    pub unread_tunnels: u64,
+}
+
+impl Totals {
+    pub(crate) fn add(&mut self, summary: &Summary) {
+        self.exchanges += 1;
+        self.unread_tunnels += u64::from(summary.is_unread_tunnel);
+        self.failed += u64::from(summary.failure.is_some());
+        self.input_tokens = self.input_tokens.saturating_add(summary.input_tokens.unwrap_or(0));
+        self.output_tokens = self.output_tokens.saturating_add(summary.output_tokens.unwrap_or(0));
+    }
+}
+
+/// How a run is doing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Health {
+    pub totals: Totals,
+    /// The gaps that it has declared for runs that died.
+    pub recovered_gaps: u64,
+    /// How many commits took at most each of [`Self::COMMIT_BOUNDS`], and then how many there were in all.
+    pub commits: [u64; 7],
+    pub commit_time: Duration,
+    pub queue_bytes: usize,
+    pub queue_limit: usize,
+    pub is_disk_failing: bool,
+}
+
+impl Health {
+    /// The bounds are in seconds.
+    pub const COMMIT_BOUNDS: [f64; 6] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5];
+
+    pub(crate) fn add_commit(&mut self, took: Duration, gaps: u64, summaries: &[Box<Summary>]) {
+        let first = Self::COMMIT_BOUNDS.partition_point(|&bound| bound < took.as_secs_f64());
+        self.commits[first..].iter_mut().for_each(|count| *count += 1);
+        (self.commit_time, self.totals.gaps) = (self.commit_time + took, self.totals.gaps + gaps);
+        summaries.iter().for_each(|summary| self.totals.add(summary));
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Stopped {
+    pub head: Option<Anchor>,
+    pub totals: Totals,
+}

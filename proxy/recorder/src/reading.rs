@@ -1,0 +1,218 @@
+//! Deciding when and on which thread a call is read. Whatever goes wrong here costs neither traffic nor bytes.
+//!
+//! A small call is read at once, which usually costs less than encoding it. Any other goes to the reader's thread after
+//! its messages have gone to the disk. If that thread has no room for it, the exchange ends unread.
+
+use std::{
+    collections::HashMap,
+    sync::mpsc::{SyncSender, sync_channel},
+    time::{Duration, Instant},
+};
+
+use tapstone_adapters::model::{Api, Fault, Kind};
+use tapstone_core::{
+    Entry, Moment, Relation, Status,
+    event::{Ended, Typed},
+};
+
+use crate::{
+    Options, Summary,
+    accounts::Serial,
+    bodies::{Bodies, Reading},
+    exchange::{OpenExchange, path_of},
+    report::Occurrence,
+    shared::Shared,
+};
+
+/// Small calls can be slow too. Once they have taken this long, the rest of the builder's round leaves them to the reader.
+const LONGEST_READ_IN_A_ROUND: Duration = Duration::from_millis(20);
+/// A job holds two spool files, and must leave most descriptors to the connections.
+const FILES_PER_JOB: u64 = 16;
+const MOST_JOBS: u64 = 4096;
+/// How long the reader goes on once the run is stopping.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// The builder's way to the reader's thread.
+pub(crate) struct CallReader {
+    jobs: SyncSender<Job>,
+    /// What each exchange that waits for the reader holds of the budget, and their sum.
+    waiting: HashMap<Serial, usize>,
+    weight: usize,
+    has_left_unread: bool,
+    read_in_round: Duration,
+}
+
+struct Job {
+    serial: Serial,
+    api: &'static Api,
+    path: String,
+    status: Option<u16>,
+    bodies: Bodies,
+}
+
+impl CallReader {
+    /// Also returns the work of the reader's thread, which ends when `Self` is dropped.
+    pub fn new() -> (Self, impl FnOnce(&Shared) + Send + 'static) {
+        let files = crate::platform::most_open_files();
+        let (jobs, waiting) = sync_channel::<Job>((files / FILES_PER_JOB).clamp(8, MOST_JOBS) as usize);
+        let work = move |shared: &Shared| {
+            let deadline = std::cell::OnceCell::new();
+            let is_late =
+                || shared.queue.is_closed() && *deadline.get_or_init(|| Instant::now() + GRACE) < Instant::now();
+            for Job { serial, api, path, status, bodies } in waiting {
+                let reading = (!is_late()).then(|| bodies.read(api, &path, status, Some(&is_late)));
+                // What was cut off must not pass for an answer that cannot be read.
+                let reading = reading.filter(|_| !is_late()).unwrap_or(Reading::Unread);
+                drop(bodies);
+                shared.queue.intake().push(serial, Occurrence::Read(Box::new(reading)), None);
+            }
+        };
+        (Self { jobs, waiting: HashMap::new(), weight: 0, has_left_unread: false, read_in_round: Duration::ZERO }, work)
+    }
+
+    /// Never waits. `None` means that the reading will come through the queue.
+    pub fn read(&mut self, serial: Serial, exchange: &mut OpenExchange<'_>) -> Option<Reading> {
+        let Some(api) = exchange.api else { return Some(Reading::NoCall) };
+        if exchange.bodies.are_quick_to_read() && self.read_in_round < LONGEST_READ_IN_A_ROUND {
+            let began = Instant::now();
+            let reading = exchange.bodies.read(api, path_of(&exchange.target), exchange.status, None);
+            self.read_in_round += began.elapsed();
+            return Some(reading);
+        }
+        let most = exchange.room.budget.for_reading();
+        // Half of the room is left for jobs that hold files, and next to no memory.
+        if self.weight + exchange.charge.bytes() > most / 2 {
+            exchange.bodies.0.iter_mut().flatten().for_each(|(body, _)| body.spool(exchange.room.ledger));
+            exchange.charge_for_bodies();
+        }
+        let path = path_of(&exchange.target).to_owned();
+        let bodies = exchange.bodies.clone();
+        let weight = exchange.charge.bytes() + path.len();
+        if self.weight + weight > most
+            || self.jobs.try_send(Job { serial, api, path, status: exchange.status, bodies }).is_err()
+        {
+            return Some(Reading::Unread);
+        }
+        exchange.charge.set(weight);
+        self.waiting.insert(serial, weight);
+        self.weight += weight;
+        None
+    }
+
+    /// The builder has emptied the queue once more.
+    pub fn begin_round(&mut self) {
+        self.read_in_round = Duration::ZERO;
+    }
+
+    pub fn finished(&mut self, serial: Serial) {
+        self.weight -= self.waiting.remove(&serial).unwrap_or(0);
+    }
+
+    pub fn is_reading(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// True for the first call that is left unread.
+    pub fn is_news_of_unread(&mut self) -> bool {
+        !std::mem::replace(&mut self.has_left_unread, true)
+    }
+}
+
+impl Reading {
+    /// The exchange's summary and, if a time is given for one, the event that ends it.
+    pub fn conclude(
+        self,
+        exchange: OpenExchange<'_>,
+        at: Option<Moment>,
+        options: &Options,
+    ) -> (Option<Entry>, Box<Summary>) {
+        let Self::Call(call) = self else {
+            let ended = Ended { unread: matches!(self, Self::Unread) };
+            return (at.map(|at| ended.entry(at)), exchange.into_summary());
+        };
+        let [request, response] = exchange.bodies.0.each_ref().map(|body| Some(body.as_ref()?.0.artifact));
+        let relation = if exchange.ended_with_response { Relation::DeclaredBy } else { Relation::Follows };
+        let entry = at.map(|at| call.entry(at, request, response).related(relation));
+        let was_left = exchange.was_left;
+        let mut summary = exchange.into_summary();
+        match &call.fault {
+            // The client had the whole answer, and did not wait for HTTP's own ending.
+            None if was_left => summary.failure = None,
+            Some(Fault::Unfinished) if was_left => drop(summary.failure.get_or_insert("the client stopped it".into())),
+            _ => {}
+        }
+        if summary.failure.is_none() && entry.as_ref().is_some_and(|entry| entry.status() == Status::CollectionFailed) {
+            summary.failure = call.problem();
+        }
+        summary.is_model_call = call.kind != Kind::Management;
+        summary.model = call.model.clone();
+        summary.input_tokens = call.input_tokens;
+        summary.output_tokens = call.output_tokens;
+        if let Some(observe) = &options.observe_call {
+            observe(&summary, &call);
+        }
+        (entry, summary)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tapstone_core::{
+        Record, Retention,
+        event::{Category, Role},
+    };
+    use tapstone_relay::{Direction, Ending, Opening, Part, Report, Sink, Tap};
+    use tapstone_store::{Ledger, Position, Snapshot};
+
+    use crate::{Options, Policy, Recorder};
+
+    #[tokio::test]
+    async fn a_reader_that_panics_costs_neither_traffic_nor_bytes() {
+        for policy in [Policy::FailClosed, Policy::FailOpen { max_stall: Duration::from_secs(60) }] {
+            let folder = tempfile::tempdir().unwrap();
+            let ledger = Ledger::create(folder.path()).unwrap();
+            let (masker, rules) = Default::default();
+            let options = Options {
+                policy,
+                masker,
+                rules,
+                max_body: 1 << 30,
+                memory: 1 << 20,
+                seal_at: 1 << 30,
+                session: None,
+                user_header: None,
+                observe_call: None,
+            };
+            let recorder = Recorder::start(ledger.clone(), options, drop).unwrap();
+            // The larger body is read on the reader's thread, the smaller on the builder's.
+            for body in [vec![b'x'; 2 << 20], b"small".to_vec()] {
+                let opening = Opening {
+                    method: Some("POST".into()),
+                    target: b"/reader-bug/api/chat".into(),
+                    ..Opening::default()
+                };
+                let tap = recorder.sink().begin([127, 0, 0, 1].into(), opening).await.unwrap();
+                for direction in [Direction::Request, Direction::Response] {
+                    let bytes = [b"head", &body[..]].concat();
+                    let parts = [(Part::Head, 4), (Part::Body, body.len())];
+                    tap.report(Report::Arrived { direction, bytes: &bytes, parts: &parts }).await.unwrap();
+                    tap.report(Report::Ended { direction, ending: &Ending::default() }).await.unwrap();
+                }
+            }
+            assert_eq!(recorder.stop().unwrap().totals.exchanges, 2);
+            assert!(tapstone_verify::verify_ledger(folder.path(), &Default::default()).unwrap().ok);
+            let mut kept = Vec::new();
+            let mut categories = Vec::new();
+            for found in Snapshot::take(&ledger).unwrap().lines_from(Position::default()) {
+                let record = Record::read(&found.unwrap().1).unwrap();
+                let bodies = record.artifacts_by_role().filter(|(role, _)| *role == Role::Body);
+                kept.extend(bodies.filter(|(_, body)| body.retention == Retention::Content).map(|(_, body)| body.len));
+                categories.extend(record.failure().category);
+            }
+            kept.sort_unstable();
+            assert_eq!((kept, categories), (vec![5, 5, 2 << 20, 2 << 20], vec![Category::ReaderFailed; 2]));
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The listener: accepting within the limits, and stopping.
+
+use std::{
+    io,
+    pin::pin,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use tokio::{
+    net::TcpListener,
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+
+use crate::{
+    Interception, Parents, Scheme, Sink, Trust, Upstream, budget::Budget, dial::Dialer, host::HostGuard,
+    http1_relay::Relay, limits::Limits, peer::Peer, route::Router, shared::Shared,
+};
+
+/// Connections past the limit that are accepted only to be told so.
+const REFUSALS_AT_ONCE: usize = 80;
+/// The first few may take their time to send a request, which is then recorded. The rest must soon make room.
+const PATIENT_REFUSALS: usize = 16;
+const PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE_IN_A_CROWD: Duration = Duration::from_millis(20);
+
+pub struct Options {
+    pub upstreams: Vec<Upstream>,
+    pub limits: Limits,
+    /// If set, forward proxying needs it.
+    pub token: Option<String>,
+    /// Lower-case `Host` names to accept, besides local ones. Each may hold `*`.
+    pub allowed_hosts: Vec<String>,
+    /// Clients were given both our base URL and our proxy variables, so asking the proxy for itself is no mistake.
+    pub is_also_base_url: bool,
+    /// We stand in the place of a default upstream that listens on a private port. Its exchanges are reported under the
+    /// address that each client used, and we guard it against DNS rebinding.
+    pub is_in_front: bool,
+    /// Clients do not know that they use a proxy, so a server that is down gets them a reset and not a 502.
+    pub resets_when_unreachable: bool,
+    pub trust: Trust,
+    pub parents: Parents,
+    pub interception: Option<Interception>,
+}
+
+/// Proxies until `stop` completes. When this returns, every tap has been dropped.
+pub async fn serve<S: Sink>(listener: TcpListener, options: Options, sink: S, stop: impl Future) -> io::Result<()> {
+    let address = listener.local_addr()?;
+    let Options {
+        upstreams,
+        limits,
+        token,
+        allowed_hosts,
+        is_also_base_url,
+        is_in_front,
+        resets_when_unreachable,
+        trust,
+        mut parents,
+        interception,
+    } = options;
+    let named = upstreams.iter().map(|upstream| &*upstream.origin);
+    parents.direct.extend(named.filter(|origin| origin.is_loopback() && origin.scheme == Scheme::Http).cloned());
+    let parents = Arc::new(parents);
+    let shared = Arc::new(Shared {
+        // One head within `max_head` always fits, in each direction.
+        heads: Budget::new(sink.memory_for_heads().max(limits.max_head.saturating_mul(2))),
+        sink,
+        router: Router {
+            upstreams,
+            token,
+            hosts: HostGuard::new(&allowed_hosts),
+            is_in_front,
+            is_also_base_url,
+            parents: parents.clone(),
+            listener: address,
+        },
+        dialer: Dialer { listener: address, trust, parents },
+        interception,
+        resets_when_unreachable,
+        warned: Mutex::default(),
+        limits,
+        stopping: AtomicBool::new(false),
+        busy: Arc::default(),
+    });
+    let mut connections = JoinSet::new();
+    let mut stop = pin!(stop);
+    let mut warned = false;
+    let mut refusals = JoinSet::new();
+    loop {
+        let has_room = connections.len() < shared.limits.max_connections;
+        tokio::select! {
+            biased;
+            _ = &mut stop => break,
+            Some(_) = connections.join_next() => {}
+            Some(_) = refusals.join_next() => {}
+            accepted = listener.accept(), if has_room || refusals.len() < REFUSALS_AT_ONCE => match accepted {
+                Ok((client, from)) => {
+                    let patience = if refusals.len() < PATIENT_REFUSALS { PATIENCE } else { PATIENCE_IN_A_CROWD };
+                    let (tasks, over_limit) =
+                        if has_room { (&mut connections, None) } else { (&mut refusals, Some(patience)) };
+                    tasks.spawn(Relay::new(shared.clone(), Peer::new(client), from.ip(), over_limit).run());
+                    warned = false;
+                }
+                // Usually no file descriptors are left. The client waits in the backlog until some are.
+                Err(error) => {
+                    if !std::mem::replace(&mut warned, true) {
+                        shared.sink.warn(format!("cannot accept a connection: {error}; trying again"));
+                    }
+                    sleep(Duration::from_millis(50)).await;
+                }
+            },
+        }
+    }
+    drop(listener);
+    shared.stopping.store(true, Relaxed);
+    let deadline = Instant::now() + shared.limits.grace;
+    loop {
+        // Sleeping first lets connections see what has already arrived.
+        sleep(Duration::from_millis(2)).await;
+        if shared.busy.load(Relaxed) == 0 || Instant::now() >= deadline {
+            break;
+        }
+    }
+    connections.shutdown().await;
+    refusals.shutdown().await;
+    Ok(())
+}

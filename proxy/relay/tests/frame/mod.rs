@@ -1,0 +1,53 @@
+//! Drives the framing machines over a whole input. The fuzz target uses this too.
+
+use tapstone_relay::{
+    Direction, Part,
+    http1::{Body, Error, HeadScanner, RequestHead, ResponseHead},
+};
+
+const LIMIT: usize = 600;
+
+/// Each whole message's body, where the last one ended, and why reading stopped.
+pub fn frame(
+    input: &[u8],
+    direction: Direction,
+    mut piece: impl FnMut() -> usize,
+) -> (Vec<Vec<u8>>, usize, Option<Error>) {
+    let mut bodies = Vec::new();
+    let mut content = Vec::new();
+    let mut at = 0;
+    let mut arrived = 0;
+    let mut scanner = HeadScanner::default();
+    let mut body = None::<Body>;
+    let mut read = || loop {
+        let mut buffer = &input[at..arrived];
+        let moved = if let Some(machine) = &mut body {
+            let mut parts = Vec::new();
+            let progress = machine.advance(buffer, &mut parts);
+            assert_eq!(parts.iter().map(|(_, length)| length).sum::<usize>(), progress.taken);
+            for (part, length) in parts {
+                let bytes = buffer.split_off(..length).unwrap();
+                content.extend(bytes.iter().filter(|_| part == Part::Body));
+            }
+            at += progress.taken;
+            progress.whole?.then(|| (bodies.push(std::mem::take(&mut content)), body = None)).is_some()
+        } else if let Some(length) = scanner.scan(buffer, direction, LIMIT)? {
+            let framing = match direction {
+                Direction::Request => RequestHead::parse(&buffer[..length])?.framing?,
+                Direction::Response => ResponseHead::parse(&buffer[..length], false)?.framing?,
+            };
+            (at, body) = (at + length, Some(Body::new(framing, LIMIT)));
+            true
+        } else {
+            false
+        };
+        if !moved && arrived == input.len() {
+            return Ok(());
+        } else if !moved {
+            arrived = input.len().min(arrived + piece());
+        }
+    };
+    let error = read().err();
+    bodies.extend(body.filter(Body::ends_by_closing).map(|_| content));
+    (bodies, at, error)
+}

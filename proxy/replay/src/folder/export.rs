@@ -1,0 +1,133 @@
+//! A recordings folder from a ledger.
+
+use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
+
+use tapstone_analysis::{Detail, Exchange, Filter, Reader, Side, VerifiedReader};
+use tapstone_core::Tag;
+
+use super::{
+    Folder,
+    file::{self, ENDING, Edit},
+    guard,
+    recording::Recording,
+    reply::{LARGEST_ANSWER, Reply},
+    shared::Shared,
+    slot::{Slot, Take},
+};
+use crate::{
+    Error, Setup,
+    answer::Answer,
+    ledger::{Sent, had_base_url, is_servers_answer, server_of, why_not_kept},
+    media::Content,
+    question::Masked,
+    question::Question,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Exported {
+    pub files: u64,
+    /// Each exchange whose answer cannot be replayed, with the reason.
+    pub left_out: Vec<(Tag, String)>,
+}
+
+/// Writes a file for each distinct request that matches, with the answers of the newest run that has it. `out` may
+/// hold its settings, and no recordings yet. If any file would hold a secret, none is written.
+pub fn export(reader: &mut VerifiedReader, filter: &Filter, out: &Path, setup: Setup) -> Result<Exported, Error> {
+    if !file::list(out, true)?.is_empty() {
+        return Err(Error::Setup(format!("{} already has recordings; choose a new folder", out.display())));
+    }
+    let shared = Folder::open(out, setup)?.shared;
+    let mut exported = Exported::default();
+    let mut slots = BTreeMap::<String, (Option<Tag>, Slot)>::new();
+    reader.each(filter, |reader, entry| {
+        let detail = reader.outline(&entry)?;
+        let Some(exchange) = entry.as_exchange().filter(|_| is_servers_answer(&detail)) else { return Ok(()) };
+        if let Some(why) = obstacle(&detail) {
+            exported.left_out.push((exchange.id, why));
+            return Ok(());
+        }
+        let server = server_of(exchange).filter(|_| !had_base_url(&detail));
+        let recording =
+            Recording { server, request: request(&shared, reader, &detail, exchange)?, replies: Vec::new() };
+        let mut slot = Slot::new(out.into(), recording, Edit::Nothing, &shared.rules);
+        let name = file::name(&slot.question, &slot.place);
+        if let Some((_, earlier)) = slots.remove(&name).filter(|(run, _)| *run == exchange.run) {
+            slot = earlier;
+        }
+        let mut reply = reply(&shared, reader, &detail, &slot)?;
+        if let Some(Take::Done(before)) = slot.takes.last() {
+            let was_masked = detail.message(Side::Request).is_some_and(|request| request.masked);
+            let differs = before.status != reply.status || (!exchange.is_model_call() && before.body != reply.body);
+            reply.has_other_caller = was_masked && differs;
+        }
+        slot.takes.push(Take::Done(Arc::new(reply)));
+        slots.insert(name, (exchange.run, slot));
+        Ok::<_, Error>(())
+    })?;
+    for (_, slot) in slots.values_mut() {
+        slot.recording.replies = slot.replies(true, shared.setup.once);
+        let Recording { request, replies, .. } = &slot.recording;
+        let known = shared.stand_ins.lock();
+        if let Some(why) = replies.iter().find_map(|reply| guard::objection(&shared, request, reply, known.secrets())) {
+            return Err(Error::Secret(why));
+        }
+    }
+    if slots.is_empty() {
+        return Err(Error::Empty);
+    }
+    fs::create_dir_all(out)?;
+    for (name, (_, slot)) in &slots {
+        slot.recording.save(&out.join(format!("{name}{ENDING}")))?;
+    }
+    exported.files = slots.len() as u64;
+    Ok(exported)
+}
+
+fn obstacle(detail: &Detail) -> Option<String> {
+    let (Some(request), Some(response)) = (detail.message(Side::Request), detail.message(Side::Response)) else {
+        return Some("its request is not in the ledger".into());
+    };
+    let not_kept = why_not_kept(&response).or(why_not_kept(&request)).map(|why| format!("it is digest-only. {why}"));
+    let is_large = response.body.len > LARGEST_ANSWER as u64;
+    not_kept.or(is_large.then(|| format!("its answer is over the limit of {} MiB", LARGEST_ANSWER >> 20)))
+}
+
+fn request(shared: &Shared, reader: &mut Reader, detail: &Detail, exchange: &Exchange) -> Result<Question, Error> {
+    let message = detail.message(Side::Request).ok_or(Error::Empty)?;
+    let sent = Sent::read(reader, &message)?;
+    let stand_ins = shared.stand_ins.lock();
+    let content = match &sent.decoded {
+        Some(body) => Content::read(sent.content_type.as_deref().unwrap_or_default(), &stand_ins.hide(body)),
+        None => Content::of_hash(message.body.id),
+    };
+    // The start that only led the client to an upstream is left out, and so is an upstream's own prefix.
+    let target = if sent.written.ends_with(exchange.target()) { exchange.target() } else { &sent.written };
+    let target = String::from_utf8_lossy(&stand_ins.hide(target.as_bytes())).into_owned();
+    let mut request = shared.rules.read(exchange.method.as_deref().unwrap_or_default(), &target, content);
+    shared.rules.mask_fixture(&mut request, &mut Masked::default());
+    Ok(request)
+}
+
+fn reply(shared: &Shared, reader: &mut Reader, detail: &Detail, slot: &Slot) -> Result<Reply, Error> {
+    let request = &slot.recording.request;
+    let mut answer = Answer::load(reader, detail)?;
+    let mut body = Vec::new();
+    answer.body.read_to_end(&mut body)?;
+    let text = |value: &[u8]| String::from_utf8_lossy(value).into_owned();
+    let mut reply = Reply {
+        status: answer.head.status().as_u16(),
+        headers: answer.head.headers().iter().map(|(name, value)| (name.to_string(), text(value.as_bytes()))).collect(),
+        body: body.into(),
+        chunks: answer.chunks.iter().map(|(after, length)| (after.as_millis() as u64, *length as usize)).collect(),
+        is_cut: answer.is_cut,
+        ..Reply::default()
+    }
+    .tidied(&request.method);
+    let seed = format!("{} {}", slot.question.key(), slot.takes.len());
+    let mut stand_ins = shared.stand_ins.lock();
+    for (real, stand_in) in shared.issuer().replace(&mut reply, &request.path, &seed) {
+        stand_ins.learn(stand_in, real.value);
+    }
+    stand_ins.hide_in(&mut reply, &[]);
+    Ok(reply)
+}

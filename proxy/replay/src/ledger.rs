@@ -1,0 +1,279 @@
+//! A ledger's exchanges, found by what they asked.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeSet, HashMap, HashSet},
+    path::Path,
+};
+
+use tapstone_adapters::{
+    credentials::{Endpoint, Format, MASK, Scope},
+    http::Head,
+};
+use tapstone_analysis::{Detail, Entry, Exchange, Message, Outcome, Reader, Side, VerifiedReader};
+use tapstone_core::{
+    Id,
+    event::{Omitted, Request, Response, Via},
+};
+use tapstone_verify::{Unverified, VerifiedLedger};
+
+use crate::{
+    Error, Server, Setup, Tally,
+    answer::{Answer, Found},
+    masked::Askers,
+    media::Content,
+    nearest::{MOST_COMPARED, Nearest},
+    question::Masked,
+    question::{LARGEST_READ, Question, Rules},
+    received::Asking,
+    source::{Audience, Place},
+};
+
+const FORM: &str = "application/x-www-form-urlencoded";
+
+pub(crate) struct Ledger {
+    reader: VerifiedReader,
+    rules: Rules,
+    /// These also mask the parameters that release 1 masked in this ledger, some of which are kept today.
+    older_rules: Option<Rules>,
+    setup: Setup,
+    recordings: Vec<Recording>,
+    by_key: HashMap<Id, Vec<usize>>,
+    /// The servers that answered a model call, were behind a base URL, or were intercepted.
+    model_servers: HashSet<(Option<String>, u16)>,
+    askers: Askers,
+    pub tally: Tally,
+}
+
+struct Recording {
+    exchange: Box<Exchange>,
+    place: Place,
+    is_used: bool,
+}
+
+impl Ledger {
+    pub fn open(root: &Path, setup: Setup) -> Result<Self, Error> {
+        let rules = Rules::new(&setup.ignore, &setup.ignore_patterns, &setup.mask)?;
+        let verified = VerifiedLedger::check(root, &mut |_, _| ()).map_err(|problem| match problem {
+            Unverified::Unreadable(error) => Error::Unverifiable(error),
+            Unverified::Unsound { first, .. } => Error::Unsound(first.to_string()),
+        })?;
+        let mut reader = VerifiedReader::of(verified, drop)?;
+        reader.skip_reading_calls();
+        let mut recordings = Vec::new();
+        let mut by_key = HashMap::<Id, Vec<usize>>::new();
+        let mut model_servers = HashSet::new();
+        let mut once_masked = BTreeSet::new();
+        reader.each(&setup.filter, |reader, entry| {
+            let detail = reader.outline(&entry)?;
+            if let (Entry::Exchange(exchange), true) = (entry, is_servers_answer(&detail)) {
+                for question in questions(reader, &rules, &detail)? {
+                    by_key.entry(question.key()).or_default().push(recordings.len());
+                    if is_of_release_1(&detail) {
+                        once_masked.extend(masked_parameters(&question));
+                    }
+                }
+                let server = server_of(&exchange);
+                let had_base_url = had_base_url(&detail);
+                // An application's own `/api/chat` may be read as a call too, but then its answer is not understood.
+                let is_call = exchange.api.is_some() && exchange.outcome == Outcome::Complete;
+                let serves_models = |server: &&Server| is_call || had_base_url || server.https;
+                model_servers.extend(server.iter().filter(serves_models).map(Server::identity));
+                let place = Place::new(server.as_ref(), had_base_url);
+                recordings.push(Recording { exchange, place, is_used: false });
+            }
+            Ok::<_, Error>(())
+        })?;
+        if recordings.is_empty() {
+            return Err(Error::Empty);
+        }
+        let tally = Tally { recordings: recordings.len() as u64, unused: recordings.len() as u64, ..Tally::default() };
+        let older_mask: Vec<String> = setup.mask.iter().chain(&once_masked).cloned().collect();
+        let older_rules = match once_masked.is_empty() {
+            true => None,
+            false => Some(Rules::new(&setup.ignore, &setup.ignore_patterns, &older_mask)?),
+        };
+        let askers = Askers::default();
+        Ok(Self { reader, rules, older_rules, setup, recordings, by_key, model_servers, askers, tally })
+    }
+
+    pub fn serves_models(&self, server: &Server) -> bool {
+        self.model_servers.contains(&server.identity())
+    }
+
+    /// The recorded answer to a request. An error says why there is none.
+    pub fn answer(&mut self, asking: &Asking) -> Result<Found, String> {
+        let hash = asking.body.hasher.id();
+        let source = asking.source();
+        let exact = asking.decoded();
+        let endpoint = Endpoint::at(asking.path());
+        let read = |rules: &Rules, masks_body: bool| {
+            let body =
+                exact.as_deref().map(|body| if masks_body { rules.masker.body(body, endpoint) } else { body.into() });
+            let asked = rules.read(asking.head.method.as_str(), &asking.target, asking.content(body.as_deref()));
+            let mut masked = Masked::of(&rules.masker, &asking.target, &asking.head.headers, &asked);
+            if let (Some(exact), Some(Cow::Owned(_))) = (&exact, &body) {
+                for found in rules.masker.find_in_body(exact, Format::of(exact), Scope::Body(endpoint)) {
+                    masked.add(&found.name, String::from_utf8_lossy(&exact[found.range]).into_owned());
+                }
+            }
+            let asked = rules.reduce(asked);
+            let (same, outdated) = self.matches(&asked, hash, source);
+            (asked, masked, same, outdated)
+        };
+        // A rule, or an earlier release, may have kept a body with its credentials, which then tell requests apart.
+        let all_rules = [&self.rules].into_iter().chain(&self.older_rules);
+        let ways = all_rules.flat_map(|rules| [(rules, false), (rules, true)]);
+        let found = ways.map(|(rules, masks)| read(rules, masks)).find(|(_, _, same, _)| !same.is_empty());
+        let (asked, masked, same, outdated) = found.unwrap_or_else(|| read(&self.rules, true));
+        let chosen = match (same.iter().find(|&&n| !self.recordings[n].is_used), same.last()) {
+            (Some(&unused), _) => unused,
+            (None, Some(&last)) if !self.setup.once => last,
+            (None, Some(_)) => {
+                return Err(format!("its recorded answers ({}) are used up, and --once allows no repeat", same.len()));
+            }
+            (None, None) => return Err(self.nearest(&asked, source).unwrap_or_else(|error| error.to_string())),
+        };
+        let detail = self.detail(chosen).map_err(|error| error.to_string())?;
+        if let Some(why) = detail.message(Side::Response).as_ref().and_then(why_not_kept) {
+            return Err(format!("its answer was recorded as digest-only, so there is nothing to send. {why}"));
+        }
+        let answer =
+            Answer::load(&mut self.reader, &detail).map_err(|error| format!("its answer cannot be read: {error}"))?;
+        for n in outdated.into_iter().chain([chosen]) {
+            self.tally.unused -= u64::from(!std::mem::replace(&mut self.recordings[n].is_used, true));
+        }
+        self.tally.answered += 1;
+        let was_masked = detail.message(Side::Request).is_some_and(|request| request.masked);
+        let is_mixed = was_masked && self.may_be_of_several_callers(&same, &masked);
+        let warnings = Vec::from_iter(self.askers.warning(&asked, &masked, is_mixed));
+        Ok(Found { answer, is_timed: self.setup.recorded_timing, warnings })
+    }
+
+    /// Those of the newest run that has the request, in recorded order, and then those of other runs.
+    fn matches(&self, asked: &Question, hash: Id, source: Audience<'_>) -> (Vec<usize>, Vec<usize>) {
+        let with_key = |key| self.by_key.get(&key).cloned().unwrap_or_default();
+        let mut same = [with_key(asked.key()), with_key(asked.key_by_hash(hash))].concat();
+        same.sort_unstable();
+        same.dedup();
+        let same = source.choose(asked, &same, with_key, |n| &self.recordings[n].place);
+        let newest = same.last().map(|&n| self.recordings[n].exchange.run);
+        same.into_iter().partition(|&n| Some(self.recordings[n].exchange.run) == newest)
+    }
+
+    /// A model gives one key several answers as a matter of course, so there only a different status is a sign.
+    fn may_be_of_several_callers(&self, same: &[usize], masked: &Masked) -> bool {
+        same.windows(2).any(|pair| {
+            let [one, other] = [pair[0], pair[1]].map(|n| &self.recordings[n].exchange);
+            let is_telling = !one.is_model_call() || !masked.names.is_empty();
+            one.status != other.status || (is_telling && one.response_body != other.response_body)
+        })
+    }
+
+    fn detail(&mut self, n: usize) -> Result<Detail, Error> {
+        Ok(self.reader.outline(&Entry::Exchange(self.recordings[n].exchange.clone()))?)
+    }
+
+    fn nearest(&mut self, asked: &Question, source: Audience<'_>) -> Result<String, Error> {
+        let mut order: Vec<usize> = (0..self.recordings.len()).collect();
+        order
+            .sort_by_key(|&n| (!self.recordings[n].exchange.path().ends_with(&asked.path), self.recordings[n].is_used));
+        let mut nearest = Nearest::to(asked, source);
+        for n in order.into_iter().take(MOST_COMPARED) {
+            let detail = self.detail(n)?;
+            for recorded in questions(&mut self.reader, &self.rules, &detail)? {
+                nearest.consider(n, &recorded, &self.recordings[n].place);
+            }
+        }
+        let nearest = nearest.found().ok_or(Error::Empty)?;
+        let id = self.recordings[nearest.number].exchange.id.to_string()[..8].to_owned();
+        let request = self.detail(nearest.number)?.message(Side::Request).filter(|_| !nearest.has_other_path());
+        if let Some(why) = request.as_ref().and_then(why_not_kept) {
+            return Ok(format!("the nearest recording, {id}, is digest-only, and this request differs from it. {why}"));
+        }
+        Ok(format!("{}\nRecord again, or --ignore a field that may vary", nearest.describe(&id)))
+    }
+}
+
+pub(crate) fn server_of(exchange: &Exchange) -> Option<Server> {
+    Server::of(&exchange.origin.as_ref()?.parse().ok()?)
+}
+
+pub(crate) fn had_base_url(detail: &Detail) -> bool {
+    detail.get::<Request>().is_some_and(|request| request.via == Some(Via::Reverse))
+}
+
+/// The cause and the fix, if only the hash of its body is there.
+pub(crate) fn why_not_kept(message: &Message) -> Option<&'static str> {
+    let why = match message.omitted {
+        Some(Omitted::TooLarge) => "The body was over the limit; record again with a larger --max-body",
+        Some(Omitted::DiskFailing) => "The disk was failing at the time; record again",
+        Some(Omitted::Credentials) => {
+            "It held credentials that could not be masked. Record again, or let the host through with `run --pass HOST`"
+        }
+        _ => "Record again without the --digest-only or [[retention]] rule that names it, or use `run --pass HOST`",
+    };
+    (!message.is_kept() && message.body.len > 0).then_some(why)
+}
+
+/// Whether a server gave the answer. Our own refusal, an earlier replay, a tunnel or an upgrade is none.
+pub(crate) fn is_servers_answer(detail: &Detail) -> bool {
+    let is_own = |response: Response| response.answered_by.is_some() || response.replayed;
+    let has_status =
+        detail.entry.as_exchange().is_some_and(|exchange| exchange.status >= Some(200) && exchange.erased.is_none());
+    has_status && detail.message(Side::Response).is_some() && !detail.get().is_some_and(is_own)
+}
+
+/// A recorded request, as far as matching reads it.
+pub(crate) struct Sent {
+    /// The path and query as the client wrote them.
+    pub written: String,
+    /// Empty if only the names of headers were kept.
+    pub content_type: Option<String>,
+    pub decoded: Option<Vec<u8>>,
+}
+
+impl Sent {
+    pub fn read(reader: &mut Reader, request: &Message) -> Result<Self, Error> {
+        let is_readable = request.is_kept() && request.body.len <= LARGEST_READ;
+        let decoded = is_readable.then(|| reader.decoded(request, LARGEST_READ)).transpose()?;
+        let head = reader.content(request.head)?;
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Ok(Self {
+            written: text(Head(&head).path_and_query()),
+            content_type: Head(&head).values("content-type").next().map(text),
+            decoded: decoded.and_then(|decoded| decoded.whole().ok()),
+        })
+    }
+}
+
+/// Returns the request by the path that the server got and, if an upstream's prefix made it differ, by the path that
+/// the client wrote.
+fn questions(reader: &mut Reader, rules: &Rules, detail: &Detail) -> Result<Vec<Question>, Error> {
+    let (Some(exchange), Some(request)) = (detail.entry.as_exchange(), detail.message(Side::Request)) else {
+        return Ok(Vec::new());
+    };
+    let sent = Sent::read(reader, &request)?;
+    let mut contents = match (&sent.decoded, sent.content_type.as_deref()) {
+        (None, _) => vec![Content::of_hash(request.body.id)],
+        (Some(body), Some("")) => ["", FORM, "text/plain"].map(|guess| Content::read(guess, body)).into(),
+        (Some(body), content_type) => vec![Content::read(content_type.unwrap_or_default(), body)],
+    };
+    contents.dedup();
+    let mut targets = vec![exchange.target(), &sent.written];
+    targets.dedup();
+    let method = exchange.method.as_deref().unwrap_or_default();
+    let with_each = |target| contents.iter().map(move |body| rules.reduce(rules.read(method, target, body.clone())));
+    Ok(targets.into_iter().flat_map(with_each).collect())
+}
+
+/// Every later release records where a request came from.
+fn is_of_release_1(detail: &Detail) -> bool {
+    detail.get::<Request>().is_some_and(|request| request.client.is_none())
+}
+
+fn masked_parameters(question: &Question) -> impl Iterator<Item = String> {
+    let parameters = question.query.as_object().into_iter().flatten();
+    let masked = parameters.filter(|(_, value)| value.as_str().is_some_and(|value| value.as_bytes() == MASK));
+    masked.map(|(name, _)| name.clone())
+}

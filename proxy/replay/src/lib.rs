@@ -1,0 +1,48 @@
+//! Serves recorded answers. A miss never reaches a live server, unless a [`Folder`] was told to record it.
+//!
+//! A [`Library`] is a verified ledger's exchanges, or a folder's, by what they asked. [`serve`] answers from it.
+//! It can let the application's own traffic through to an [`Outside`], and never a model call.
+
+mod answer;
+mod folder;
+mod forward;
+mod ledger;
+mod library;
+mod masked;
+mod media;
+mod nearest;
+mod outside;
+mod passage;
+mod question;
+mod received;
+mod server;
+mod setup;
+mod source;
+
+pub use folder::{Exported, Folder, Report, export};
+pub use library::Library;
+pub use outside::{Connecting, Listing, Outside, Server, Stream};
+pub use server::{Hooks, serve};
+pub use setup::Record;
+pub use setup::{Setup, Tally};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Unverifiable(#[from] tapstone_verify::Error),
+    #[error("the ledger fails verification, so nothing is replayed: {0}. `tapstone verify` lists all that is wrong")]
+    Unsound(String),
+    #[error("the ledger has no answer to replay; record some, or widen the filters")]
+    Empty,
+    #[error(transparent)]
+    Query(#[from] tapstone_analysis::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    /// A flag or a setting is wrong.
+    #[error("{0}")]
+    Setup(String),
+    #[error("a recording cannot be read. Mend it, delete it, or use --record all.\n{0}")]
+    Unreadable(String),
+    #[error("nothing was written: {0}")]
+    Secret(String),
+}

@@ -1,0 +1,65 @@
+//! Explaining a miss by the recording that is most like it.
+
+use serde_json::json;
+use tapstone_analysis::{Change, changes};
+
+use crate::{
+    question::Question,
+    source::{Audience, Place},
+};
+
+/// Bounds the time that explaining a miss takes.
+pub(crate) const MOST_COMPARED: usize = 2000;
+const CHANGES_SHOWN: usize = 8;
+
+pub(crate) struct Nearest<'a> {
+    asked: &'a Question,
+    source: Audience<'a>,
+    best: Option<Candidate>,
+}
+
+pub(crate) struct Candidate {
+    /// The caller's number for it.
+    pub number: usize,
+    /// Whether its path differs, how many changes its first line needs, whether its body is of another kind, and how
+    /// much that differs.
+    distance: (bool, usize, bool, usize),
+    changes: Vec<Change>,
+}
+
+impl<'a> Nearest<'a> {
+    pub fn to(asked: &'a Question, source: Audience<'a>) -> Self {
+        Self { asked, source, best: None }
+    }
+
+    pub fn consider(&mut self, number: usize, recorded: &Question, place: &Place) {
+        let host = self.source.host();
+        let recorded_host = if place.is_for(self.source) { host } else { place.host.as_deref() };
+        let line = |question: &Question, host| json!({"method": question.method, "path": question.path, "query": question.query, "host": host});
+        let in_line = changes(&line(recorded, recorded_host), &line(self.asked, host));
+        let in_body = recorded.changes_in_body(self.asked);
+        let size = in_body.iter().map(|change| 20 + change.size()).sum();
+        let is_unlike = recorded.body.media != self.asked.body.media && recorded.body.value != self.asked.body.value;
+        let distance = (recorded.path != self.asked.path, in_line.len(), is_unlike, size);
+        if self.best.as_ref().is_none_or(|best| distance < best.distance) {
+            self.best = Some(Candidate { number, distance, changes: [in_line, in_body].concat() });
+        }
+    }
+
+    pub fn found(self) -> Option<Candidate> {
+        self.best
+    }
+}
+
+impl Candidate {
+    pub fn has_other_path(&self) -> bool {
+        self.distance.0
+    }
+
+    pub fn describe(&self, name: &str) -> String {
+        let mut lines: Vec<String> = self.changes.iter().take(CHANGES_SHOWN).map(ToString::to_string).collect();
+        let more = self.changes.len() - lines.len();
+        lines.extend((more > 0).then(|| format!("and {more} more")));
+        format!("the nearest recording, {name}, differs in\n  {}", lines.join("\n  "))
+    }
+}

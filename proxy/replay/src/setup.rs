@@ -1,0 +1,45 @@
+//! What a replay is asked to do, and its count of what it did.
+
+use std::path::PathBuf;
+
+use tapstone_adapters::secrets::Scanner;
+use tapstone_analysis::Filter;
+
+#[derive(Clone, Debug, Default)]
+pub struct Setup {
+    pub filter: Filter,
+    /// Fields and query parameters that a match disregards.
+    pub ignore: Vec<String>,
+    /// The further parameter names that were masked when recording.
+    pub mask: Vec<String>,
+    /// Asking more often than was recorded is a miss. Otherwise the last answer is repeated.
+    pub once: bool,
+    pub recorded_timing: bool,
+    /// Regular expressions for the text that a match disregards.
+    pub ignore_patterns: Vec<String>,
+    /// The rest is for a folder.
+    pub record: Record,
+    /// What it finds stops a file from being written.
+    pub scanner: Scanner,
+    /// Each test has a folder of its own, which [`Folder::enter`] chooses.
+    pub is_by_test: bool,
+    /// An empty folder that the workers of one run share, so that only one of them records a request again.
+    pub turns: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub recordings: u64,
+    pub unused: u64,
+    pub answered: u64,
+    pub missed: u64,
+}
+
+/// Which requests go to their server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Record {
+    #[default]
+    None,
+    Missing,
+    All,
+}

@@ -1,0 +1,113 @@
+//! Appending content that a person or an agent hands in, as a DECLARED event.
+
+use std::{
+    io::{self, Read},
+    path::Path,
+    sync::Arc,
+};
+
+use serde_json::{Value, json};
+use tapstone_adapters::secrets::Scanner;
+use tapstone_core::{
+    Artifact, Hasher, Id, Retention, canonical,
+    event::{self, McpReceived, Typed},
+};
+use tapstone_store::{Appended, Clock, Content, Ledger, random_tag};
+
+use crate::error::{Error, refuse};
+
+/// Who says so and what it is, in their own words. Both go into a line, which can never be erased.
+#[derive(Clone, Debug, Default)]
+pub struct Declaration {
+    pub actor: Option<String>,
+    pub operation: Option<String>,
+    /// A file's name.
+    pub name: Option<String>,
+    pub session: Option<String>,
+    pub digest_only: bool,
+}
+
+/// Hashes `bytes` of any size, spooling them if they are to be kept.
+pub(crate) fn take_in(
+    ledger: &Ledger,
+    bytes: impl Read,
+    digest_only: bool,
+) -> Result<(Artifact, Option<(Id, Content)>), Error> {
+    let mut spool = (!digest_only).then(|| ledger.spool()).transpose()?;
+    let copied = match &mut spool {
+        Some(spool) => Hasher::copy(bytes, spool),
+        None => Hasher::copy(bytes, &mut io::sink()),
+    };
+    let hasher = copied.map_err(|cause| Error::Refused(format!("cannot take in the content: {cause}")))?;
+    let id = hasher.id();
+    let len = hasher.count();
+    let retention = if digest_only { Retention::DigestOnly } else { Retention::Content };
+    Ok((Artifact { id, len, retention }, spool.map(|file| (id, Content::Spooled { file: Arc::new(file), len }))))
+}
+
+/// A name goes into a line, and no line can be erased.
+pub(crate) fn without_secrets(name: String) -> String {
+    Scanner::default().mask(&name).into_owned()
+}
+
+/// Appends `bytes` as a DECLARED event, and returns it with their identity.
+pub fn record(root: &Path, declaration: &Declaration, bytes: impl Read) -> Result<(Appended, Id), Error> {
+    let Declaration { actor, operation, name, session, digest_only } = declaration.clone();
+    if [&actor, &operation].into_iter().flatten().any(|name| name.is_empty() || name.len() > 255) {
+        return refuse("an actor or operation is a name of 1 to 255 bytes");
+    }
+    let [actor, operation, session] = [actor, operation, session].map(|name| name.map(without_secrets));
+    let ledger = Ledger::create(root)?;
+    let (content, kept) = take_in(&ledger, bytes, digest_only)?;
+    let mut event = event::Declaration {
+        declared_actor: actor,
+        declared_operation: operation,
+        content: Some(content),
+        ..Default::default()
+    };
+    let mut contents = Vec::from_iter(kept);
+    if let Some(name) = name {
+        let artifact = Artifact::of(name.as_bytes());
+        event.name = Some(artifact);
+        contents.push((artifact.id, name.into_bytes().into()));
+    }
+    let entry = event.entry(Clock::start().now());
+    Ok((tapstone_store::append(&ledger, vec![entry], &contents, session.as_deref())?[0], content.id))
+}
+
+/// Appends what an MCP caller declared, and that we received it. Returns the declaration's identity and both events.
+pub fn record_for_caller(
+    root: &Path,
+    actor: &str,
+    operation: &str,
+    value: &Value,
+    retains: bool,
+) -> Result<(Id, [Appended; 2]), Error> {
+    let declared =
+        json!({"actor": actor, "operation": operation, "schema": "provenance.mcp-declaration.v1", "value": value});
+    let Ok(bytes) = canonical::encode(&declared) else {
+        return refuse(
+            "value may hold only whole numbers up to 2^53, nested at most 99 deep; write a fraction as a string",
+        );
+    };
+    let declaration = Declaration {
+        actor: Some(actor.into()),
+        operation: Some(operation.into()),
+        digest_only: !retains,
+        ..Declaration::default()
+    };
+    let (declared, id) = record(root, &declaration, &bytes[..])?;
+    let invocation_id = format!("{}{}", random_tag(), random_tag());
+    let receipt = json!({"declaration_identity": id, "interface": "provenance-mcp:stdio/v1", "invocation_id": invocation_id, "schema": "provenance.mcp-receipt.v1"});
+    let receipt = canonical::encode(&receipt).map_err(tapstone_core::envelope::Error::from)?;
+    let of_receipt = Artifact::of(&receipt);
+    let event = McpReceived {
+        declaration: Some(declared.event),
+        declared: Some(Artifact { retention: Retention::DigestOnly, ..Artifact::of(&bytes) }),
+        receipt: Some(of_receipt),
+    };
+    let entry = event.entry(Clock::start().now());
+    let received =
+        tapstone_store::append(&Ledger::create(root)?, vec![entry], &[(of_receipt.id, receipt.into())], None)?;
+    Ok((id, [declared, received[0]]))
+}

@@ -1,0 +1,276 @@
+//! A bundle or package, laid out as a temporary ledger so that the read model can show it. It is a view, and not evidence.
+
+mod proof;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs::{self, File},
+    io::{BufWriter, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use serde::Serialize;
+use serde_json::{Value, value::RawValue};
+use tapstone_core::{
+    Anchor, Artifact, Id, MAX_LINE_BYTES, Micros, Retention, canonical,
+    envelope::{self, Core},
+    exported_facts::{ExportedFacts, MAX_FACTS_BYTES},
+    limits::{self, HOW_TO_LIFT},
+    package::content_path,
+    portable::{MAX_FILES, MAX_RECORD_BYTES, MAX_TOTAL_RECORD_BYTES},
+    provenance::{ArtifactRecord, Custody, Event},
+};
+use tapstone_store::{Ledger, Scratch};
+use tapstone_verify::Kind;
+
+use crate::{
+    Error,
+    error::{at, refuse},
+};
+
+/// An artifact's record takes more than 200 bytes of a line.
+const MAX_ARTIFACTS_A_LINE: usize = MAX_LINE_BYTES / 200;
+
+const FIRST_SEGMENT: &str = "events/0000000000000001.jsonl";
+
+pub struct Imported {
+    folder: Scratch,
+    /// Custody is kept by subject, in order of time.
+    pub custody: HashMap<Id, Vec<Custody>>,
+    /// Another program's events as they are, by the identity of the line that stands in for each.
+    pub foreign: HashMap<Id, (Id, Event)>,
+}
+
+/// The bundle being read. It may be damaged, so it is not verified first, and gets the verifier's limits here.
+struct BundleFolder {
+    bundle: PathBuf,
+    files: usize,
+    record_bytes: u64,
+    facts_bytes: u64,
+    /// The length and retention of each artifact that has a record.
+    artifacts: HashMap<Id, Artifact>,
+}
+
+/// An event that has no line yet.
+struct Pending {
+    event: Event,
+    time: i64,
+    /// tapstone's own events end in their facts. Any other is given some.
+    has_facts: bool,
+}
+
+/// A line before it is linked into the chain.
+#[derive(Serialize)]
+struct Line {
+    captured_at: Micros,
+    content_hash: Id,
+    extra: Extra,
+    kind: &'static str,
+}
+
+#[derive(Serialize)]
+struct Extra {
+    artifacts: Vec<Box<RawValue>>,
+    event: Box<RawValue>,
+    facts: Box<RawValue>,
+}
+
+fn read_plain(path: &Path, limit: u64) -> Option<Vec<u8>> {
+    let found = path.symlink_metadata().ok().filter(|found| found.is_file() && found.len() <= limit)?;
+    let mut bytes = Vec::with_capacity(found.len() as usize);
+    File::open(path).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+impl BundleFolder {
+    fn require_within_limits(&self) -> Result<(), Error> {
+        let is_over = self.files > MAX_FILES || self.record_bytes.max(self.facts_bytes) > MAX_TOTAL_RECORD_BYTES;
+        if is_over && !limits::are_lifted() {
+            let folder = self.bundle.display();
+            let mebibytes = MAX_TOTAL_RECORD_BYTES >> 20;
+            return refuse(format!(
+                "{folder} is over the limit of {MAX_FILES} files or {mebibytes} MiB of records; {HOW_TO_LIFT}"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Those that cannot be read are left to verification to report.
+    fn each_record<T: Core>(&mut self, folder: &Path, mut take: impl FnMut(Id, T)) -> Result<(), Error> {
+        for file in fs::read_dir(folder.join("sha256")).into_iter().flatten().flatten() {
+            let bytes = read_plain(&file.path(), MAX_RECORD_BYTES).unwrap_or_default();
+            self.files += 1;
+            self.record_bytes += bytes.len() as u64;
+            self.require_within_limits()?;
+            if let Ok((id, record)) = envelope::open(&bytes) {
+                take(id, record);
+            }
+        }
+        Ok(())
+    }
+
+    /// The content of the event's last output, if that is small and has its hash.
+    fn last_output(&self, event: &Event) -> Option<Vec<u8>> {
+        let &id = event.outputs.last()?;
+        read_plain(&self.bundle.join(content_path(id)), MAX_FACTS_BYTES).filter(|bytes| Id::of(bytes) == id)
+    }
+
+    fn line(&self, event: &Event, facts: &[u8], time: i64) -> Result<Line, Error> {
+        let raw = |json: &[u8]| serde_json::from_slice::<Box<RawValue>>(json).map_err(envelope::Error::from);
+        let of_facts = Artifact::of(facts);
+        let mut artifacts = Vec::new();
+        for &id in event.inputs.iter().chain(&event.outputs) {
+            let known = if id == of_facts.id { Some(&of_facts) } else { self.artifacts.get(&id) };
+            let record = ArtifactRecord {
+                byte_count: known.map_or(0, |artifact| artifact.len),
+                content_identity: id,
+                media_type: "application/octet-stream".into(),
+                retention: known.map_or(Retention::DigestOnly, |artifact| artifact.retention),
+            };
+            artifacts.push(raw(&envelope::seal(&record)?.bytes)?);
+        }
+        let extra = Extra { artifacts, event: raw(&envelope::seal(event)?.bytes)?, facts: raw(facts)? };
+        Ok(Line { captured_at: Micros(time), content_hash: of_facts.id, extra, kind: "manual" })
+    }
+}
+
+impl Imported {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let folder = Scratch::new().map_err(at(path))?;
+        let mut imported = Self { folder, custody: HashMap::new(), foreign: HashMap::new() };
+        Ledger::create(imported.root())?;
+        let (package, bundle) = match Kind::of(path) {
+            Some(Kind::Proof) => return imported.read_proof(path).map(|()| imported),
+            Some(Kind::Bundle) => (path.to_owned(), path.to_owned()),
+            Some(Kind::Package) => (path.to_owned(), path.join("evidence")),
+            Some(Kind::Transfer) => (path.join("package"), path.join("package/evidence")),
+            _ => {
+                return refuse(format!(
+                    "{} is not a ledger, a bundle, one package, a transfer or a proof of an exchange",
+                    path.display()
+                ));
+            }
+        };
+        let mut source = BundleFolder { bundle, files: 0, record_bytes: 0, facts_bytes: 0, artifacts: HashMap::new() };
+        imported.read_custody(&mut source, &package)?;
+        imported.link_artifacts(&mut source)?;
+        let events = imported.read_events(&mut source)?;
+        imported.write_chain(&source, events)?;
+        Ok(imported)
+    }
+
+    pub fn root(&self) -> &Path {
+        self.folder.path()
+    }
+
+    fn read_custody(&mut self, source: &mut BundleFolder, package: &Path) -> Result<(), Error> {
+        source.each_record(&package.join("custody"), |_, record: Custody| {
+            // Most subjects have one record, and a list would otherwise begin with room for four.
+            self.custody.entry(record.subject_identity).or_insert_with(|| Vec::with_capacity(1)).push(record);
+        })?;
+        for chain in self.custody.values_mut() {
+            chain.sort_by_cached_key(|record| (Micros::parse(&record.recorded_at), record.previous_custody.is_some()));
+        }
+        Ok(())
+    }
+
+    fn link_artifacts(&self, source: &mut BundleFolder) -> Result<(), Error> {
+        let mut artifacts = HashMap::new();
+        source.each_record(&source.bundle.join("artifact_records"), |_, record: ArtifactRecord| {
+            let id = record.content_identity;
+            artifacts.insert(id, Artifact { id, len: record.byte_count, retention: record.retention });
+        })?;
+        for &id in artifacts.keys() {
+            self.take_content(&source.bundle.join(content_path(id)), id)?;
+        }
+        source.artifacts = artifacts;
+        Ok(())
+    }
+
+    /// Returns whether there is such a file. A ledger may hold no symbolic link, so it is linked hard or else copied.
+    fn take_content(&self, file: &Path, id: Id) -> Result<bool, Error> {
+        let exists = file.symlink_metadata().is_ok_and(|found| found.is_file());
+        let object = self.root().join("objects/sha256").join(id.hex());
+        if exists && fs::hard_link(file, &object).is_err() {
+            fs::copy(file, &object).map_err(at(file))?;
+        }
+        Ok(exists)
+    }
+
+    fn read_events(&self, source: &mut BundleFolder) -> Result<BTreeMap<Id, Pending>, Error> {
+        let mut events = BTreeMap::new();
+        source.each_record(&source.bundle.join("events"), |id, event| {
+            events.insert(id, Pending { event, time: 0, has_facts: false });
+        })?;
+        for (id, pending) in &mut events {
+            let bytes = source.last_output(&pending.event).unwrap_or_default();
+            source.facts_bytes += if bytes.starts_with(b"{") { bytes.len() as u64 } else { 0 };
+            source.require_within_limits()?;
+            let stated = ExportedFacts::read(&bytes).map(|facts| facts.time);
+            let captured = self.custody.get(id).and_then(|chain| Micros::parse(&chain[0].recorded_at));
+            pending.has_facts = stated.is_some();
+            pending.time = stated.unwrap_or(captured.unwrap_or_default().0);
+        }
+        Ok(events)
+    }
+
+    fn write_chain(&mut self, source: &BundleFolder, mut events: BTreeMap<Id, Pending>) -> Result<(), Error> {
+        let segment = self.root().join(FIRST_SEGMENT);
+        let mut out = BufWriter::new(File::create(&segment).map_err(at(&segment))?);
+        let mut head = None;
+        // The earliest event is on top.
+        let mut stack: Vec<Id> = events.keys().copied().collect();
+        stack.sort_by_cached_key(|id| std::cmp::Reverse(events[id].time));
+        while let Some(id) = stack.pop() {
+            let Some(pending) = events.remove(&id) else { continue };
+            // An event comes after those that it points at, whatever their clocks say. Identities allow no cycle.
+            let targets = pending.event.relationships.iter().rev().map(|link| link.target);
+            let unwritten: Vec<Id> = targets.filter(|target| events.contains_key(target)).collect();
+            if unwritten.is_empty() {
+                let (line, anchor) = self.encode(source, id, pending, head)?;
+                out.write_all(&line).map_err(at(&segment))?;
+                head = Some(anchor);
+            } else {
+                events.insert(id, pending);
+                stack.push(id);
+                stack.extend(unwritten);
+            }
+        }
+        out.flush().map_err(at(&segment))
+    }
+
+    fn encode(
+        &mut self,
+        source: &BundleFolder,
+        id: Id,
+        pending: Pending,
+        head: Option<Anchor>,
+    ) -> Result<(Vec<u8>, Anchor), Error> {
+        let too_large =
+            || refuse(format!("the event {id} is over the limit of 1 MiB for a line, so it cannot be shown"));
+        let Pending { event, time, has_facts } = pending;
+        if event.inputs.len() + event.outputs.len() > MAX_ARTIFACTS_A_LINE {
+            return too_large();
+        }
+        let line = match has_facts.then(|| source.last_output(&event)).flatten() {
+            Some(facts) => source.line(&event, &facts, time)?,
+            None => {
+                let roles =
+                    [vec!["input".into(); event.inputs.len()], vec!["output".into(); event.outputs.len()]].concat();
+                let facts = canonical::encode(&ExportedFacts { time, roles, ..ExportedFacts::default() })
+                    .map_err(envelope::Error::from)?;
+                let mut stand_in = event.clone();
+                stand_in.outputs.push(Id::of(&facts));
+                self.foreign.insert(envelope::seal(&stand_in)?.identity, (id, event));
+                source.line(&stand_in, &facts, time)?
+            }
+        };
+        let text = serde_json::to_vec(&line).map_err(envelope::Error::from)?;
+        if text.len() > MAX_LINE_BYTES {
+            return too_large();
+        }
+        let Ok(Value::Object(fields)) = tapstone_adapters::json::parse(&text) else { return too_large() };
+        let (linked, anchor) = tapstone_provtrail::seal(fields, head)?;
+        Ok((canonical::encode(&linked).map_err(envelope::Error::from)?, anchor))
+    }
+}

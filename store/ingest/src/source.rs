@@ -1,0 +1,53 @@
+//! Appending one of provtrail's sources.
+
+use std::{fs::File, path::Path};
+
+use serde_json::{Map, Value, json};
+use tapstone_adapters::credentials::Masker;
+use tapstone_core::{
+    Anchor, Artifact, Id,
+    event::{self, Typed},
+};
+use tapstone_provtrail::{Content, Source};
+use tapstone_store::{Clock, Ledger};
+
+use crate::{
+    declaration::{take_in, without_secrets},
+    error::{Error, at, refuse},
+};
+
+/// Appends a DECLARED event and keeps the content. Returns the source as provtrail prints one.
+pub fn add_source(root: &Path, source: &Source) -> Result<Map<String, Value>, Error> {
+    let mut source = source.clone();
+    for url in [&mut source.source_url, &mut source.archived_url].into_iter().flatten() {
+        *url = String::from_utf8_lossy(&Masker::default().urls(url.as_bytes())).into_owned();
+    }
+    if source.session_id.as_ref().is_some_and(|session| session.len() > 255) {
+        return refuse("a session id has at most 255 bytes");
+    }
+    source.session_id = source.session_id.map(without_secrets);
+    // Checked before anything is stored. Which hash it has does not matter yet.
+    source.fields_with(source.content.as_ref().map(|_| Id::of(b"")))?;
+    let ledger = Ledger::create(root)?;
+    let taken = source.content.as_ref().map(|content| match content {
+        Content::Bytes(bytes) => take_in(&ledger, &bytes[..], false),
+        Content::File(file) => take_in(&ledger, File::open(file).map_err(at(file))?, false),
+    });
+    let (content, kept) = taken.transpose()?.unzip();
+    let mut fields = source.fields_with(content.map(|content| content.id))?;
+    let bytes = Value::from(fields.clone()).to_string().into_bytes();
+    let of_fields = Artifact::of(&bytes);
+    let event = event::Source { kind: fields["kind"].as_str().map(String::from), fields: Some(of_fields), content };
+    let entry = event.entry(Clock::start().now());
+    let contents = Vec::from_iter(kept.flatten().into_iter().chain([(of_fields.id, bytes.into())]));
+    let appended = tapstone_store::append(&ledger, vec![entry], &contents, source.session_id.as_deref())?[0];
+    let Anchor { seq, record_hash: hash } = appended.head;
+    let link = [
+        ("seq", json!(seq)),
+        ("record_hash", json!(hash)),
+        ("id", format!("ev_{}", &hash.hex()[..16]).into()),
+        ("event_identity", json!(appended.event)),
+    ];
+    fields.extend(link.map(|(key, value)| (key.into(), value)));
+    Ok(fields)
+}

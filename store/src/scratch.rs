@@ -1,0 +1,67 @@
+//! Temporary copies of content. An erasure cannot reach them, so they must not outlive an interrupted command.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError},
+};
+
+use tempfile::TempDir;
+
+static FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+static BEFORE_FIRST: OnceLock<fn()> = OnceLock::new();
+
+/// A hidden folder that is removed when this is dropped, or by [`discard_scratch`].
+pub struct Scratch(TempDir);
+
+/// Holding this keeps [`discard_scratch`] from running, and waits for good once that has.
+pub fn hold() -> MutexGuard<'static, Vec<PathBuf>> {
+    FOLDERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Sets what to do before the first scratch folder is made, which is to start watching for signals.
+pub fn before_first_scratch(prepare: fn()) {
+    BEFORE_FIRST.get_or_init(|| prepare);
+}
+
+/// Removes every scratch folder. The process must end next, since no other can be made.
+pub fn discard_scratch() {
+    // Another thread may still be adding files.
+    const ATTEMPTS: usize = 100;
+    let folders = hold();
+    for folder in folders.iter() {
+        (0..ATTEMPTS).find(|_| fs::remove_dir_all(folder).is_ok() || !folder.exists());
+    }
+    std::mem::forget(folders);
+}
+
+impl Scratch {
+    pub fn new_in(parent: &Path) -> io::Result<Self> {
+        static PREPARED: Once = Once::new();
+        PREPARED.call_once(|| BEFORE_FIRST.get().into_iter().for_each(|prepare| prepare()));
+        let mut folders = hold();
+        let folder = tempfile::Builder::new().prefix(".tapstone-").tempdir_in(parent)?;
+        // Not every file system can do this, and an export to a memory stick must work.
+        let _ = crate::platform::make_private(folder.path());
+        folders.push(folder.path().into());
+        Ok(Self(folder))
+    }
+
+    /// One in the system's temporary folder.
+    pub fn new() -> io::Result<Self> {
+        Self::new_in(&std::env::temp_dir())
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let mut folders = hold();
+        // A folder that was published is no longer there.
+        let _ = fs::remove_dir_all(self.path());
+        folders.retain(|folder| folder != self.0.path());
+    }
+}
