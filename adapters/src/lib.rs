@@ -10,4 +10,5 @@ pub mod names;
 pub mod process;
 pub mod secrets;
 mod session_headers;
+pub mod terminal;
 pub mod text;

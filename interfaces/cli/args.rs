@@ -1,11 +1,10 @@
 //! The commands. Each one's own flags are beside its code.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
-use serde_json::Value;
 
-use crate::{agents, args, doctor, evidence, inspect, record, share, trust, view};
+use crate::{agents, args, doctor, evidence, inspect, record, setting_flags, share, trust, view};
 
 /// A flight recorder for Ollama and other HTTP traffic
 ///
@@ -14,21 +13,13 @@ use crate::{agents, args, doctor, evidence, inspect, record, share, trust, view}
 #[derive(Parser)]
 #[command(
     version,
+    args = setting_flags::global(),
     max_term_width = 110,
     after_help = "`tapstone help COMMAND` has its flags.\nExit status: 0 fine, 1 a failed check or operation, 2 wrong usage."
 )]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
-    /// The ledger's folder [default: tapstone/ledger in your data folder]
-    #[arg(long, global = true, value_name = "DIR", display_order = 900)]
-    ledger: Option<String>,
-    /// The project's settings file, laid over ~/.config/tapstone/tapstone.toml [default: ./tapstone.toml]
-    #[arg(long, global = true, value_name = "FILE", display_order = 901)]
-    config: Option<String>,
-    /// Prices for the cost of calls, in the form of LiteLLM's price file
-    #[arg(long, global = true, value_name = "FILE", display_order = 902, hide_short_help = true)]
-    prices: Option<String>,
     /// Show keys and passwords as they were sent, instead of masking them
     #[arg(long, global = true, display_order = 903)]
     pub reveal: bool,
@@ -38,7 +29,8 @@ pub struct Cli {
 pub enum Command {
     /// Record until Ctrl-C
     #[command(after_help = "Example:\n  tapstone serve\n  OLLAMA_HOST=127.0.0.1:11435 ollama run llama3.2")]
-    Serve(Box<record::ServiceFlags>),
+    #[command(args = setting_flags::service())]
+    Serve,
     /// Record one command, with no change to it
     #[command(after_help = "Example:\n  tapstone run -- python app.py")]
     Run(Box<record::run::Args>),
@@ -56,7 +48,8 @@ pub enum Command {
     Verify(evidence::verify::Args),
     /// Run `ollama serve` behind tapstone, to record every local client
     #[command(after_help = "Example:\n  tapstone ollama")]
-    Ollama(Box<record::ServiceFlags>),
+    #[command(args = setting_flags::service())]
+    Ollama,
     /// Find text in prompts, answers and other bodies
     #[command(after_help = "Example:\n  tapstone search \"connection pool\" --since yesterday")]
     Search(inspect::search::Args),
@@ -169,30 +162,6 @@ pub enum Command {
         #[arg(required = true)]
         command: Vec<std::ffi::OsString>,
     },
-}
-
-impl Cli {
-    /// The flags that are settings, as text by setting name. `tapstone_config` reads and checks them.
-    pub fn setting_flags(&self) -> BTreeMap<String, Vec<String>> {
-        let mut flags = match &self.command {
-            Command::Serve(flags) | Command::Ollama(flags) => serde_json::json!(flags),
-            Command::Run(args) => serde_json::json!(args.flags),
-            Command::Replay(args) => serde_json::json!(args),
-            Command::Resend(args) => serde_json::json!(args),
-            Command::Record(args) => serde_json::json!(args),
-            Command::Doctor(args) => serde_json::json!(args),
-            Command::Ca(args) => serde_json::json!(args),
-            _ => serde_json::json!({}),
-        };
-        (flags["ledger"], flags["config"]) = (self.ledger.clone().into(), self.config.clone().into());
-        flags["prices"] = self.prices.clone().into();
-        let texts = |value: &Value| match value {
-            Value::Bool(true) => vec!["true".into()],
-            Value::Array(items) => items.iter().filter_map(Value::as_str).map(Into::into).collect(),
-            other => other.as_str().map(Into::into).into_iter().collect(),
-        };
-        flags.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), texts(value))).collect()
-    }
 }
 
 #[derive(clap::Args)]

@@ -2,6 +2,8 @@
 
 use std::{io, process::ExitCode};
 
+use tapstone_supervisor::console;
+
 pub type Result<T = ExitCode> = anyhow::Result<T>;
 
 /// The command was not one that can be carried out as typed.
@@ -18,16 +20,26 @@ pub fn passed(passed: bool) -> ExitCode {
 }
 
 pub fn report(error: anyhow::Error) -> ExitCode {
-    let io_error = match error.downcast_ref() {
-        Some(tapstone_analysis::Error::Io(cause)) => Some(cause),
+    let io_error = match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(tapstone_analysis::Error::Io(cause)), _) | (_, Some(tapstone_supervisor::Error::Io(cause))) => {
+            Some(cause)
+        }
         _ => error.downcast_ref::<io::Error>(),
     };
     // Whoever reads our output has seen enough, as in `tapstone log | head`.
     if io_error.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    crate::text::note(format!("{error:#}"));
-    ExitCode::from(if error.is::<Usage>() || error.is::<tapstone_config::Error>() { 2 } else { 1 })
+    console::note(format!("{error:#}"));
+    ExitCode::from(if is_wrong_usage(&error) { 2 } else { 1 })
+}
+
+fn is_wrong_usage(error: &anyhow::Error) -> bool {
+    use tapstone_supervisor::Error as Supervisor;
+    error.is::<Usage>()
+        || error.is::<tapstone_config::Error>()
+        || matches!(error.downcast_ref(), Some(Supervisor::Usage(_) | Supervisor::Config(_)))
+        || matches!(error.downcast_ref(), Some(tapstone_replay::Error::Setup(_)))
 }
 
 /// Prints a check's result. A closed pipe must not turn its failure into success.

@@ -2,19 +2,18 @@
 
 mod agents;
 mod args;
+mod confirm;
 mod doctor;
 mod evidence;
 mod exit;
-mod fetch;
 mod help;
 mod inspect;
 mod invocation;
-mod platform;
 mod prices;
 mod progress;
 mod record;
+mod setting_flags;
 mod share;
-mod text;
 mod trust;
 mod verifying;
 mod view;
@@ -24,6 +23,7 @@ use std::process::ExitCode;
 use clap::FromArgMatches;
 use tapstone_adapters::secrets::Scanner;
 use tapstone_config::{Settings, Sources};
+use tapstone_supervisor::{console, platform};
 
 use crate::{
     args::{Cli, Command},
@@ -39,51 +39,49 @@ fn main() -> ExitCode {
 }
 
 fn parse_and_run() -> ExitCode {
-    let cli =
-        Cli::from_arg_matches(&help::command().get_matches_from(arguments())).unwrap_or_else(|error| error.exit());
-    run(cli).unwrap_or_else(exit::report)
+    let matches = help::command().get_matches_from(arguments());
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    run(cli, Sources::with_flags(setting_flags::given(&matches))).unwrap_or_else(exit::report)
 }
 
 fn load_settings(sources: &Sources) -> exit::Result<Settings> {
     let mut settings = Settings::load(sources)?;
     // A session's name goes into every line, and no line can be erased.
     settings.session = settings.session.map(|name| Scanner::default().mask(&name).into_owned());
-    settings.warnings.iter().for_each(text::warn);
+    settings.warnings.iter().for_each(console::warn);
     prices::adopt(&settings)?;
     Ok(settings)
 }
 
-fn run(cli: Cli) -> exit::Result {
+fn run(cli: Cli, sources: Sources) -> exit::Result {
     if std::env::var_os("TAPSTONE_UNLIMITED").is_some_and(|value| value == "1") {
         tapstone_core::limits::lift();
     }
     if cli.reveal {
-        tapstone_analysis::reveal_secrets();
+        tapstone_adapters::secrets::reveal_secrets();
     }
-    tapstone_verify::waiting::explain_to(|message| text::note(message));
-    let sources = Sources::with_flags(cli.setting_flags());
+    tapstone_verify::waiting::explain_to(|message| console::note(message));
     // Loaded only where they are used: the hook must exit 0 even beside a broken `tapstone.toml`.
     let settings = || load_settings(&sources);
     if !matches!(
         cli.command,
-        Command::Serve(_)
-            | Command::Run(_)
-            | Command::Ollama(_)
-            | Command::Replay(_)
-            | Command::Ui(_)
-            | Command::Fixture(_)
+        Command::Serve | Command::Run(_) | Command::Ollama | Command::Replay(_) | Command::Ui(_) | Command::Fixture(_)
     ) {
         platform::signals::obey_as_init();
         tapstone_store::scratch::before_first_scratch(|| {
             if let Err(error) = platform::signals::on_interrupt(tapstone_store::scratch::discard_scratch) {
-                text::warn(format!("an interruption would leave a hidden copy of the content behind: {error}"));
+                console::warn(format!("an interruption would leave a hidden copy of the content behind: {error}"));
             }
         });
     }
     match cli.command {
-        Command::Serve(_) => record::serve::main(&settings()?, &sources),
+        Command::Serve => {
+            Ok(tapstone_supervisor::serve::serve(&settings()?, &sources, view::ui::start_beside_recorder)?)
+        }
         Command::Run(args) => record::run::main(settings()?, &sources, &args),
-        Command::Ollama(_) => record::ollama::main(&settings()?, &sources),
+        Command::Ollama => {
+            Ok(tapstone_supervisor::ollama::serve(&settings()?, &sources, view::ui::start_beside_recorder)?)
+        }
         Command::Fixture(args) => record::fixture::main(&settings()?, &sources, &args),
         Command::Tethered { command } => Ok(platform::tether::run(&command)),
         Command::Ca(args) => record::ca::main(&settings()?, &args),

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tapstone_analysis::Progress;
+use tapstone_supervisor::console;
 
 const PATIENCE: Duration = Duration::from_millis(700);
 /// A line of progress is printed this often in a log, where a bar cannot be redrawn.
@@ -29,7 +30,7 @@ impl Meter {
         bar.set_length(total);
         bar.set_position(done);
         if bar.is_hidden() {
-            crate::text::note(format!("{stage}: {}%", 100 * done / total.max(1)));
+            console::note(format!("{stage}: {}%", 100 * done / total.max(1)));
             self.next = Some(Instant::now() + LINE_EVERY);
         }
     }

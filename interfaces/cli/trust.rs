@@ -3,8 +3,9 @@
 use std::process::ExitCode;
 
 use tapstone_config::{Sources, Trusted};
+use tapstone_supervisor::console;
 
-use crate::{exit::Result, text};
+use crate::exit::Result;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,7 +17,7 @@ pub struct Args {
 pub fn main(sources: &Sources, args: &Args) -> Result {
     let Trusted { file, keys } = tapstone_config::trust(sources, !args.revoke)?;
     let file = std::path::absolute(file)?;
-    text::note(match (args.revoke, keys.is_empty()) {
+    console::note(match (args.revoke, keys.is_empty()) {
         (true, _) => format!("{} is no longer trusted", file.display()),
         (false, true) => format!("{} sets nothing that needs trust", file.display()),
         (false, false) => format!("{} is trusted until it changes. It sets {}", file.display(), keys.join(", ")),

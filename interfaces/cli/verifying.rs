@@ -5,13 +5,11 @@ use std::{
     path::Path,
 };
 
+use tapstone_adapters::terminal;
 use tapstone_analysis::VerifiedReader;
 use tapstone_verify::{Options, Report, Verdict, Violation, tlog::Published};
 
-use crate::{
-    exit::{self, Result},
-    text,
-};
+use crate::exit::{self, Result};
 
 /// The rest are in `--json`.
 const SHOWN: usize = 20;
@@ -44,7 +42,7 @@ pub fn sound(path: &Path) -> Result<Report> {
 }
 
 fn describe(violation: &Violation) -> String {
-    text::inline(&violation.to_string())
+    terminal::inline(&violation.to_string())
 }
 
 pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
@@ -56,19 +54,19 @@ pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         .iter()
         .filter(|(_, thing)| is_ledger || *thing != "exchange")
         .filter(|(_, thing)| report.kind != "consistency" || *thing == "record")
-        .map(|(count, thing)| text::count(*count, thing));
+        .map(|(count, thing)| terminal::count(*count, thing));
     let counts = Vec::from_iter((!is_ledger).then(|| report.kind.into()).into_iter().chain(counts)).join(", ");
     match report.ok {
         true => writeln!(out, "OK: {counts}")?,
-        false => writeln!(out, "FAILED: {} in {counts}", text::count(violations, "violation"))?,
+        false => writeln!(out, "FAILED: {} in {counts}", terminal::count(violations, "violation"))?,
     }
     for (name, verdict) in report.dimensions.all() {
         // What nobody asked for and the evidence does not have is no finding. `--json` lists it.
         if matches!(verdict, Verdict::NotPresent | Verdict::NotApplicable) && report.ok {
             continue;
         }
-        let erasures = text::count(report.erasures.len() as u64, "erasure");
-        let gaps = text::count(report.gaps.len() as u64, "declared gap");
+        let erasures = terminal::count(report.erasures.len() as u64, "erasure");
+        let gaps = terminal::count(report.gaps.len() as u64, "declared gap");
         let remark = match (name, verdict) {
             ("artifacts", Verdict::Partial) if is_ledger => format!("all content is intact, but for {erasures}"),
             ("coverage", _) if !report.gaps.is_empty() => gaps,
@@ -83,16 +81,16 @@ pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         writeln!(out, "and {} more; see --json", violations - SHOWN as u64)?;
     }
     for gap in report.gaps.iter().take(SHOWN) {
-        let [from, until] = [gap.from, gap.until].map(|time| time.map_or("?".into(), text::local_time));
-        writeln!(out, "gap at record {}: {from} to {until} ({})", gap.seq, text::inline(&gap.reason))?;
+        let [from, until] = [gap.from, gap.until].map(|time| time.map_or("?".into(), terminal::local_time));
+        writeln!(out, "gap at record {}: {from} to {until} ({})", gap.seq, terminal::inline(&gap.reason))?;
     }
     for erasure in report.erasures.iter().take(SHOWN) {
         writeln!(
             out,
             "erasure at record {}: {} on {}",
             erasure.seq,
-            text::count(erasure.artifacts, "artifact"),
-            text::local_time(erasure.time)
+            terminal::count(erasure.artifacts, "artifact"),
+            terminal::local_time(erasure.time)
         )?;
     }
     for signed in report
@@ -106,9 +104,9 @@ pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
             (key, false) => writeln!(out, "signed by an unknown key, {key}; --signer names the keys that you trust")?,
         }
     }
-    report.notes.iter().take(SHOWN).try_for_each(|note| writeln!(out, "note: {}", text::inline(note)))?;
+    report.notes.iter().take(SHOWN).try_for_each(|note| writeln!(out, "note: {}", terminal::inline(note)))?;
     report.identity.filter(|_| report.ok).map_or(Ok(()), |identity| writeln!(out, "identity: {identity}"))?;
-    report.unsettled.iter().try_for_each(|note| writeln!(out, "unsettled: {}", text::inline(note)))?;
+    report.unsettled.iter().try_for_each(|note| writeln!(out, "unsettled: {}", terminal::inline(note)))?;
     let Some(head) = report.head.filter(|_| report.ok) else { return Ok(()) };
     if is_ledger && report.dimensions.anchor == Verdict::NotPresent {
         writeln!(

@@ -4,6 +4,7 @@
 //! seen, nor one that has neither a known shape nor a credential's name before it.
 
 mod dotenv;
+mod process_wide;
 mod redactor;
 pub(crate) mod rules;
 pub(crate) mod shape;
@@ -21,6 +22,7 @@ use tapstone_core::Id;
 
 pub use self::redactor::{LONGEST_SECRET, Redactor};
 use crate::text::{Matcher, View, each_view};
+pub use process_wide::{redactor, reveal_secrets};
 
 const FINGERPRINT_DIGITS: usize = 8;
 

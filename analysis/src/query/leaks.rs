@@ -6,7 +6,8 @@ use tapstone_adapters::{
     credentials::{Masker, has_masked_key},
     http::Head,
     model::{Call, MAX_READ_IN_FULL, Message, ToolCall},
-    secrets::{Findings, Scanner, Secret},
+    secrets::{Findings, Scanner, Secret, redactor},
+    terminal,
     text::{Texts, Unread, has_attachment},
 };
 use tapstone_core::Id;
@@ -289,4 +290,12 @@ fn earlier_tool_call(reader: &mut Reader, exchange: &Exchange, id: &str) -> Resu
         }
     }
     Ok(None)
+}
+
+impl Leak {
+    /// Names the secret in one line that is safe to print. It has the value only under `--reveal`.
+    pub fn heading(&self) -> String {
+        let revealed = redactor().is_revealing().then(|| format!(" {}", self.secret.value()));
+        terminal::inline(&(self.secret.heading() + &revealed.unwrap_or_default()))
+    }
 }

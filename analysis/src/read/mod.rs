@@ -10,7 +10,6 @@ pub(crate) mod messages;
 pub(crate) mod parts;
 pub(crate) mod records;
 pub(crate) mod recovery;
-pub(crate) mod redaction;
 pub(crate) mod resent;
 pub(crate) mod socket;
 pub(crate) mod text;
@@ -19,14 +18,13 @@ pub(crate) mod verified;
 
 pub use listing::Follower;
 pub use parts::Parts;
-pub use redaction::{redactor, reveal_secrets};
 pub use socket::{SocketMessage, is_websocket, socket_calls, socket_messages, socket_messages_while};
 pub use text::texts;
 pub use tree::{lines_of, root_up_to, subtree_roots};
 pub use verified::VerifiedReader;
 
 use rusqlite::ToSql;
-use tapstone_adapters::secrets::Redactor;
+use tapstone_adapters::secrets::{Redactor, redactor};
 use tapstone_core::{Anchor, Tag};
 use tapstone_store::{Ledger, Snapshot};
 

@@ -29,9 +29,9 @@ fn any_value(value: &Value) -> AnyValue {
         (Value::Array(items), _) => {
             any_value::Value::ArrayValue(ArrayValue { values: items.iter().map(any_value).collect() })
         }
-        _ => {
-            any_value::Value::StringValue(tapstone_analysis::redactor().text(value.as_str().unwrap_or_default()).into())
-        }
+        _ => any_value::Value::StringValue(
+            tapstone_adapters::secrets::redactor().text(value.as_str().unwrap_or_default()).into(),
+        ),
     };
     AnyValue { value: Some(value) }
 }

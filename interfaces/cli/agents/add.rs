@@ -3,13 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::bail;
+use tapstone_adapters::terminal;
 use tapstone_config::{Settings, Sources};
 use tapstone_provtrail::{Content, Source};
 
-use crate::{
-    exit::{self, Result},
-    text,
-};
+use crate::exit::{self, Result};
 
 pub const SESSION_VARIABLE: &str = "CLAUDE_CODE_SESSION_ID";
 
@@ -82,5 +80,5 @@ pub fn main(settings: &Settings, sources: &Sources, args: Args) -> Result {
             tapstone_ingest::add_source(args.target.as_ref().unwrap_or(&settings.ledger), &source)?
         }
     };
-    exit::verdict(true, |out| text::json(out, &record))
+    exit::verdict(true, |out| terminal::json(out, &record))
 }

@@ -5,7 +5,7 @@ use std::{
     process::ExitCode,
 };
 
-use crate::text;
+use tapstone_adapters::terminal;
 
 const MAX_PAYLOAD_BYTES: u64 = 64 << 20;
 
@@ -20,7 +20,7 @@ pub fn main() -> ExitCode {
     let mut payload = Vec::new();
     let _ = io::stdin().take(MAX_PAYLOAD_BYTES).read_to_end(&mut payload);
     if let Some(reply) = tapstone_hook::stop_hook(&String::from_utf8_lossy(&payload)) {
-        let _ = text::json(&mut io::stdout(), &reply);
+        let _ = terminal::json(&mut io::stdout(), &reply);
     }
     ExitCode::SUCCESS
 }

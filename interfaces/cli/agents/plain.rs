@@ -2,13 +2,12 @@
 
 use std::path::Path;
 
+use tapstone_adapters::terminal;
 use tapstone_provtrail::Ledger;
+use tapstone_supervisor::console;
 use tapstone_verify::Options;
 
-use crate::{
-    exit::{self, Result},
-    text,
-};
+use crate::exit::{self, Result};
 
 /// The file that `path` names, if it is not a folder's name.
 pub fn at(path: Option<&Path>) -> Option<Ledger> {
@@ -23,19 +22,24 @@ pub fn verify(path: &Path, ledger: &Ledger, check_files: bool, options: &Options
     let assessment = ledger.assess(check_files, options)?;
     let report = &assessment.report;
     if !report.ok && !is_provtrails {
-        text::warn("this is a file, so it was read as a provtrail ledger. All other evidence is a folder: name that");
+        console::warn(
+            "this is a file, so it was read as a provtrail ledger. All other evidence is a folder: name that",
+        );
     }
     if report.record_count == 0 && report.ok {
-        text::warn("the file is empty or is not there");
+        console::warn("the file is empty or is not there");
     }
     exit::verdict(report.ok, |out| {
-        let records = text::count(report.record_count, "record");
-        let violations = text::count(report.violations.len() as u64 + report.violations_not_listed, "violation");
+        let records = terminal::count(report.record_count, "record");
+        let violations = terminal::count(report.violations.len() as u64 + report.violations_not_listed, "violation");
         match (as_json, report.ok) {
-            (true, _) => return text::json(out, &assessment),
+            (true, _) => return terminal::json(out, &assessment),
             (false, true) => writeln!(out, "OK: {records}")?,
             (false, false) => writeln!(out, "FAILED: {violations} in {records}")?,
         }
-        report.violations.iter().try_for_each(|violation| writeln!(out, "  {}", text::inline(&violation.to_string())))
+        report
+            .violations
+            .iter()
+            .try_for_each(|violation| writeln!(out, "  {}", terminal::inline(&violation.to_string())))
     })
 }

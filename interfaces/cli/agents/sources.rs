@@ -1,12 +1,12 @@
 //! `tapstone sources`.
 
+use tapstone_adapters::terminal;
 use tapstone_analysis::Fetch;
 use tapstone_config::Settings;
 
 use crate::{
     exit::Result,
     inspect::{Listing, with_reader},
-    text,
 };
 
 pub fn main(settings: &Settings, args: &Listing) -> Result {
@@ -14,11 +14,11 @@ pub fn main(settings: &Settings, args: &Listing) -> Result {
     with_reader(settings, |reader, out| {
         for source in tapstone_analysis::sources(reader, &filter)? {
             if args.json {
-                text::json(out, &source)?;
+                terminal::json(out, &source)?;
                 continue;
             }
             let class = if source.observed { "OBSERVED" } else { "DECLARED" };
-            let exchange = source.exchange.map(text::short_id).unwrap_or_default();
+            let exchange = source.exchange.map(terminal::short_id).unwrap_or_default();
             let fetch = match source.fetch {
                 Fetch::Observed => format!("fetched in {exchange}"),
                 Fetch::OtherContent => format!("{exchange} fetched other content"),
@@ -31,8 +31,8 @@ pub fn main(settings: &Settings, args: &Listing) -> Result {
                 out,
                 "{:>6}  {}  {class}  {}  ({fetch})",
                 source.seq,
-                text::local_time(source.time),
-                text::inline(&text::shortened(name, 160))
+                terminal::local_time(source.time),
+                terminal::inline(&terminal::shortened(name, 160))
             )?;
         }
         Ok(())

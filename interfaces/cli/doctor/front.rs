@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use tapstone_adapters::terminal;
 use tapstone_config::{Address, Listen, Settings, Sources};
+use tapstone_supervisor::front::Front;
 
 use super::finding::State;
-use crate::{record::front::Front, text};
 
 pub fn find(settings: &Settings, sources: &Sources) -> Option<Front> {
     let at = |address: Address| Front::at(address.port).filter(|front| address.leads_to(front.listen));
@@ -18,7 +19,7 @@ pub fn find(settings: &Settings, sources: &Sources) -> Option<Front> {
     let Some(named) = sources.variable("OLLAMA_HOST") else { return at(Address::ollama()) };
     let named: Address = named.parse().ok()?;
     // A shell that leads to a running `serve` is set up for that, whatever stands behind it.
-    let uses_serve = named.leads_to(Listen::DEFAULT.0) && crate::fetch::is_listening(Listen::DEFAULT.0);
+    let uses_serve = named.leads_to(Listen::DEFAULT.0) && tapstone_supervisor::fetch::is_listening(Listen::DEFAULT.0);
     at(named).or_else(|| at(Address::ollama()).filter(|_| !uses_serve))
 }
 
@@ -27,7 +28,7 @@ pub fn check(front: &Front, settings: &Settings) -> Vec<(State, String)> {
     let resolved = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
     if resolved(&front.ledger) != resolved(&settings.ledger) {
         let ledger = front.ledger.to_string_lossy();
-        let flag = format!("--ledger {}", text::shell_word(&ledger));
+        let flag = format!("--ledger {}", terminal::shell_word(&ledger));
         found.push((State::Note, format!("it records to another ledger than this shell reads; add {flag}")));
     }
     found

@@ -3,10 +3,12 @@
 use std::path::Path;
 
 use bytesize::ByteSize;
+use tapstone_adapters::terminal;
 use tapstone_store::{Error, Ledger, PULLED};
+use tapstone_supervisor::platform;
 
 use super::finding::State;
-use crate::{platform, text, verifying};
+use crate::verifying;
 
 const LITTLE_SPACE: u64 = 256 << 20;
 
@@ -17,9 +19,10 @@ pub fn check(root: &Path) -> Vec<(State, String)> {
         Err(error) => found.push((State::Failed, error.to_string())),
         Ok(Err(error)) => found.push((State::Failed, format!("{error:#}"))),
         Ok(Ok(report)) => {
-            found.push((State::Ok, format!("it verifies, with {}", text::count(report.exchange_count, "exchange"))));
+            found
+                .push((State::Ok, format!("it verifies, with {}", terminal::count(report.exchange_count, "exchange"))));
             let gaps = (!report.gaps.is_empty()).then(|| {
-                format!("it declares {}; see `tapstone verify`", text::count(report.gaps.len() as u64, "gap"))
+                format!("it declares {}; see `tapstone verify`", terminal::count(report.gaps.len() as u64, "gap"))
             });
             found.extend(gaps.into_iter().chain(report.unsettled).map(|note| (State::Note, note)));
         }

@@ -7,22 +7,21 @@ mod shell;
 mod upstream;
 
 use serde::Serialize;
+use tapstone_adapters::terminal;
 use tapstone_config::{Listen, Settings, Sources};
 
 use self::finding::State;
 use crate::{
     exit::{self, Result},
-    record, text,
+    setting_flags::{list, value},
 };
 
-#[derive(clap::Args, Serialize)]
+#[derive(clap::Args)]
+#[command(args = [
+    value("listen", "ADDR", "Where tapstone listens [default: where `tapstone ollama` does, else 127.0.0.1:11435]"),
+    list("upstream", "URL", "The server behind it [default: OLLAMA_HOST, else 127.0.0.1:11434]"),
+])]
 pub struct Args {
-    /// Where tapstone listens [default: where `tapstone ollama` does, else 127.0.0.1:11435]
-    #[arg(long, value_name = "ADDR")]
-    listen: Option<String>,
-    /// The server behind it [default: OLLAMA_HOST, else 127.0.0.1:11434]
-    #[arg(long, value_name = "URL")]
-    upstream: Vec<String>,
     /// One JSON object a line
     #[arg(long)]
     json: bool,
@@ -40,7 +39,7 @@ pub fn main(settings: &Settings, sources: &Sources, args: &Args) -> Result {
         Some(found) => (found.local_address(), found.upstreams(settings), front::check(&found, settings), true),
         None => {
             let us = settings.listen.unwrap_or(Listen::DEFAULT).0;
-            (us, record::upstreams(settings, sources, us)?, vec![upstream::check_listener(us)], false)
+            (us, tapstone_supervisor::upstreams(settings, sources, us)?, vec![upstream::check_listener(us)], false)
         }
     };
     let checks = [
@@ -59,13 +58,13 @@ pub fn main(settings: &Settings, sources: &Sources, args: &Args) -> Result {
     let findings: Vec<Finding> = findings.collect();
     exit::verdict(findings.iter().all(|finding| finding.state != State::Failed), |out| {
         findings.iter().try_for_each(|finding| match args.json {
-            true => text::json(out, finding),
+            true => terminal::json(out, finding),
             false => writeln!(
                 out,
                 "{:<6}  {:<8}  {}",
                 ["ok", "note", "FAILED"][finding.state as usize],
                 finding.check,
-                text::inline(&finding.detail)
+                terminal::inline(&finding.detail)
             ),
         })
     })

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use tapstone_config::{Address, Sources};
 use tapstone_relay::Parents;
+use tapstone_supervisor::{BASE_URLS, is_inside_run};
 
 use super::finding::State;
-use crate::record::{BASE_URLS, is_inside_run};
 
 /// `is_in_front` says that `us` is the address of `tapstone ollama`.
 pub fn check(sources: &Sources, us: SocketAddr, is_in_front: bool) -> Vec<(State, String)> {
@@ -25,8 +25,8 @@ pub fn check(sources: &Sources, us: SocketAddr, is_in_front: bool) -> Vec<(State
     let urls = BASE_URLS.iter().map(|(name, _)| *name).chain(["OLLAMA_HOST"]);
     let ours = urls.filter(|name| sources.variable(name).is_some_and(is_us));
     let ours: Vec<&str> = ours.chain(proxies.into_iter().filter(|name| is_our_proxy(name) == Some(true))).collect();
-    let is_stale = !ours.is_empty() && !crate::fetch::is_listening(us);
-    let set_it = crate::platform::assignment("OLLAMA_HOST", &format!("http://{us}"));
+    let is_stale = !ours.is_empty() && !tapstone_supervisor::fetch::is_listening(us);
+    let set_it = tapstone_supervisor::platform::assignment("OLLAMA_HOST", &format!("http://{us}"));
     let mut notes = Vec::from_iter(match sources.variable("OLLAMA_HOST") {
         Some(url) if is_us(url) => None,
         Some(_) => Some(format!("OLLAMA_HOST leads Ollama's clients around tapstone; {set_it}")),

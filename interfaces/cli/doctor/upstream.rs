@@ -2,10 +2,11 @@
 
 use std::{net::SocketAddr, time::Duration};
 
+use tapstone_adapters::terminal;
 use tapstone_config::{Address, Upstream};
 
 use super::finding::State;
-use crate::{exit::Result, text};
+use crate::exit::Result;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 const LARGEST_ANSWER: usize = 4 << 10;
@@ -15,7 +16,7 @@ pub fn check(upstreams: &[Upstream]) -> Result<Vec<(State, String)>> {
     let check = |Upstream { address, .. }: &Upstream| match runtime
         .block_on(async { tokio::time::timeout(PATIENCE, version(address)).await? })
     {
-        Ok(Some(version)) => (State::Ok, format!("Ollama {} answers at {address}", text::shortened(&version, 40))),
+        Ok(Some(version)) => (State::Ok, format!("Ollama {} answers at {address}", terminal::shortened(&version, 40))),
         Ok(None) if address.https => (State::Ok, format!("{address} accepts connections")),
         Ok(None) => (State::Note, format!("{address} answers, but not as Ollama does")),
         Err(error) => (
@@ -32,13 +33,13 @@ async fn version(address: &Address) -> Result<Option<String>> {
     if address.https {
         return Ok(tapstone_relay::connect(&address.host, address.port).await.map(|_| None)?);
     }
-    let (_, body) = crate::fetch::get(address, "/api/version", LARGEST_ANSWER).await?;
+    let (_, body) = tapstone_supervisor::fetch::get(address, "/api/version", LARGEST_ANSWER).await?;
     let answer = body.and_then(|body| serde_json::from_slice::<serde_json::Value>(&body).ok());
     Ok(answer.and_then(|answer| answer["version"].as_str().map(Into::into)))
 }
 
 pub fn check_listener(us: SocketAddr) -> (State, String) {
-    if crate::fetch::is_listening(us) {
+    if tapstone_supervisor::fetch::is_listening(us) {
         (State::Ok, format!("something listens on {us}"))
     } else {
         (State::Note, format!("nothing listens on {us}; `tapstone serve` would"))

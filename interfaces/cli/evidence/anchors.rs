@@ -2,13 +2,11 @@
 
 use std::path::Path;
 
+use tapstone_adapters::terminal;
 use tapstone_core::{Anchor, BadId, Id};
 use tapstone_verify::tlog::Published;
 
-use crate::{
-    exit::{Result, Usage},
-    text,
-};
+use crate::exit::{Result, Usage};
 
 /// More than a year of anchors and checkpoints, at one a minute.
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -37,7 +35,7 @@ pub fn read_lines(path: &Path, numbered: &[(usize, &str)]) -> Result<Vec<Anchor>
     let lines = numbered.iter().map(|(n, line)| (*n, line.split('#').next().unwrap_or_default().trim()));
     let read = |(n, line): (usize, &str)| {
         let problem = |expected| {
-            format!("{}, line {}: {:?} is not an anchor; {expected}", path.display(), n, text::shortened(line, 100))
+            format!("{}, line {}: {:?} is not an anchor; {expected}", path.display(), n, terminal::shortened(line, 100))
         };
         parse(line).map_err(|expected| Usage(problem(expected)).into())
     };

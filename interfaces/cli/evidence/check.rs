@@ -6,6 +6,7 @@ use std::{
     process::ExitCode,
 };
 
+use tapstone_adapters::terminal;
 use tapstone_analysis::{Assertion, BadFilter, Demands, Gate, Pattern, State, Usd, Verdict, VerifiedReader};
 use tapstone_config::Settings;
 
@@ -14,7 +15,6 @@ use crate::{
     exit::{self, Result},
     inspect::{Filters, secrets::Secrets},
     progress::Meter,
-    text,
 };
 
 const ASSERTIONS: &str = "Assertions (with any of these, exit 1 unless all hold and something matched)";
@@ -99,7 +99,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     let is_unsound =
         gate.state == State::Unknown && is_ours && !crate::invocation::is_provtrail() && args.filters.parse().is_ok();
     let code = exit::verdict(matches!(verdict, Verdict::Passed | Verdict::Reported) && !is_unsound, |out| {
-        if args.json { text::json(out, &gate) } else { print(out, &gate, verdict) }
+        if args.json { terminal::json(out, &gate) } else { print(out, &gate, verdict) }
     })?;
     Ok(if verdict == Verdict::NothingMatches { ExitCode::from(2) } else { code })
 }
@@ -124,7 +124,7 @@ fn look(settings: &Settings, args: &Args, demands: &Demands) -> Result<Gate> {
 
 /// Without assertions this is provtrail's command, which prints the state alone.
 fn print(out: &mut dyn Write, gate: &Gate, verdict: Verdict) -> io::Result<()> {
-    let assertions = text::count(gate.assertions.len() as u64, "assertion");
+    let assertions = terminal::count(gate.assertions.len() as u64, "assertion");
     let failures = gate.assertions.iter().filter(|finding| !finding.passed).count();
     match (verdict, gate.state) {
         (Verdict::Passed, _) => writeln!(out, "PASS: {assertions}")?,
@@ -135,7 +135,7 @@ fn print(out: &mut dyn Write, gate: &Gate, verdict: Verdict) -> io::Result<()> {
     }
     for finding in &gate.assertions {
         let outcome = if finding.passed { "pass" } else { "FAIL" };
-        writeln!(out, "  {outcome}  {}: {}", finding.assertion, text::inline(&finding.detail))?;
+        writeln!(out, "  {outcome}  {}: {}", finding.assertion, terminal::inline(&finding.detail))?;
     }
-    writeln!(out, "{}: {}", gate.state.word(), text::inline(&gate.reason))
+    writeln!(out, "{}: {}", gate.state.word(), terminal::inline(&gate.reason))
 }

@@ -1,15 +1,13 @@
 //! `tapstone compact`.
 
 use bytesize::ByteSize;
+use tapstone_adapters::terminal;
 use tapstone_config::Settings;
 use tapstone_core::NEWEST_FORMAT;
 use tapstone_store::Ledger;
+use tapstone_supervisor::{console, describe_recovery};
 
-use crate::{
-    exit::{self, Result},
-    record::describe_recovery,
-    text,
-};
+use crate::exit::{self, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,17 +22,17 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     if ledger.format() < NEWEST_FORMAT {
         if args.upgrade {
             ledger = tapstone_store::upgrade(&ledger)?;
-            text::note(format!("the ledger now has format {NEWEST_FORMAT}"));
+            console::note(format!("the ledger now has format {NEWEST_FORMAT}"));
         } else {
-            text::note("this ledger has format 1; after `tapstone compact --upgrade` it stores resent history once");
+            console::note("this ledger has format 1; after `tapstone compact --upgrade` it stores resent history once");
         }
     }
     let (sealed, recovered) = tapstone_store::compact(&ledger)?;
-    recovered.iter().map(describe_recovery).for_each(text::note);
+    recovered.iter().map(describe_recovery).for_each(console::note);
     let before = ByteSize(sealed.plain_bytes);
     let after = ByteSize(sealed.sealed_bytes);
     exit::verdict(true, |out| match sealed.files {
         0 => writeln!(out, "nothing to seal"),
-        files => writeln!(out, "sealed {}: {before} is now {after}", text::count(files, "file")),
+        files => writeln!(out, "sealed {}: {before} is now {after}", terminal::count(files, "file")),
     })
 }

@@ -4,14 +4,16 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
+use tapstone_adapters::terminal;
 use tapstone_analysis::{Entry, Erased, ErasureRequest, Period, Plan, VerifiedReader, settle_for_erasure};
 use tapstone_config::{Settings, refuse_ambiguous_age};
+use tapstone_supervisor::console;
 
 use crate::{
+    confirm::confirm,
     exit::{self, Result, Usage, usage},
     inspect::{Filters, log, secrets},
     progress::Meter,
-    text,
 };
 
 const LISTED: usize = 50;
@@ -54,9 +56,6 @@ pub struct PruneArgs {
     /// The oldest content, until the ledger takes about this much on the disk
     #[arg(long, value_name = "SIZE", group = "what")]
     max_ledger_size: Option<ByteSize>,
-    /// Set by automatic pruning, until the clock has run steadily for a day.
-    #[arg(long, hide = true)]
-    doubt_clock: bool,
     #[command(flatten)]
     confirmation: Confirmation,
 }
@@ -105,7 +104,7 @@ pub fn erase(settings: &Settings, args: &EraseArgs) -> Result {
     request.containing = args.containing.clone();
     if let Some(scanner) = &scanner {
         let leaks = tapstone_analysis::leaks(&mut reader, scanner, &filter)?;
-        leaks.found.iter().for_each(|leak| text::note(format!("found {}", secrets::heading(leak))));
+        leaks.found.iter().for_each(|leak| console::note(format!("found {}", leak.heading())));
         request.secrets.extend(leaks.found.iter().map(|leak| leak.secret.value().into()).chain(scanner.values()));
         request.unsearched = leaks.unreadable;
     }
@@ -118,11 +117,13 @@ pub fn prune(settings: &Settings, args: &PruneArgs) -> Result {
     let now = jiff::ZonedDateTime::now();
     let period = Period::parse(args.older_than.as_deref(), None, &now).map_err(Usage)?;
     if let Some(time) = period.since.filter(|time| *time > now.timestamp().into()) {
-        return usage(format!("{} has not come yet, so everything is older; check the date", text::local_time(time)));
+        return usage(format!(
+            "{} has not come yet, so everything is older; check the date",
+            terminal::local_time(time)
+        ));
     }
     let request = ErasureRequest {
         unused_since: period.since,
-        doubts_clock: args.doubt_clock,
         keep_bytes: args.max_content_size.map(|size| size.0),
         keep_on_disk: args.max_ledger_size.map(|size| size.0),
         ..Default::default()
@@ -133,7 +134,7 @@ pub fn prune(settings: &Settings, args: &PruneArgs) -> Result {
         && records > limit
     {
         let records = ByteSize(records);
-        text::warn(format!(
+        console::warn(format!(
             "the records alone take {records}, and are never erased; `tapstone compact` compresses them"
         ));
     }
@@ -157,7 +158,7 @@ fn carry_out(mut reader: VerifiedReader, request: &ErasureRequest, confirmation:
         exit::verdict(true, |out| writeln!(out, "Nothing was erased."))?;
     } else {
         if asks && !(plan.erasure.artifacts.is_empty() && plan.erasure.exchanges.is_empty()) {
-            confirm()?;
+            require_consent()?;
         }
         let erased = planned.carry_out()?;
         let head = erased.head.map(|head| head.to_string()).unwrap_or_default();
@@ -171,51 +172,46 @@ fn carry_out(mut reader: VerifiedReader, request: &ErasureRequest, confirmation:
     Ok(exit::passed(is_thorough))
 }
 
-fn confirm() -> Result<()> {
+fn require_consent() -> Result<()> {
     if !io::stdin().is_terminal() {
         return usage("nothing was erased, since there is no terminal to ask; add --yes");
     }
-    write!(io::stderr(), "Erase this for good? [y/N] ")?;
-    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-    ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "nothing was erased");
+    ensure!(confirm("Erase this for good?")?, "nothing was erased");
     Ok(())
 }
 
 fn warn_of_what_came_since(erased: &Erased) {
     if erased.recorded_again > 0 {
-        let artifacts = text::count(erased.recorded_again as u64, "artifact");
-        text::note(format!("the bytes of {artifacts} were recorded again meanwhile, and stay; run this again"));
+        let artifacts = terminal::count(erased.recorded_again as u64, "artifact");
+        console::note(format!("the bytes of {artifacts} were recorded again meanwhile, and stay; run this again"));
     }
-    for id in erased.newer_holders.iter().filter_map(Entry::id).take(LISTED).map(text::short_id) {
-        text::note(format!("the text may be in {id}, which was recorded meanwhile; run this again"));
+    for id in erased.newer_holders.iter().filter_map(Entry::id).take(LISTED).map(terminal::short_id) {
+        console::note(format!("the text may be in {id}, which was recorded meanwhile; run this again"));
     }
 }
 
 fn warn_of_what_is_left(plan: &Plan) {
     if plan.in_use > 0 {
-        let artifacts = text::count(plan.in_use as u64, "artifact");
-        text::note(format!("an exchange that is still running has {artifacts} of these; run this again once it ends"));
-    }
-    if let Some(jump) = plan.distrusted_jump {
-        text::warn(format!(
-            "the clock is {} days past the ledger's earlier records. In case it is wrong, that time does not count towards \
-             --keep-for until tapstone has run for a day; `tapstone prune` believes it now",
-            jump / 86_400_000_000
+        let artifacts = terminal::count(plan.in_use as u64, "artifact");
+        console::note(format!(
+            "an exchange that is still running has {artifacts} of these; run this again once it ends"
         ));
     }
     if plan.media > 0 {
-        text::note(format!("pictures, sounds and videos are not searched, and {} of them stay", plan.media));
+        console::note(format!("pictures, sounds and videos are not searched, and {} of them stay", plan.media));
     }
     if plan.unread.len() > LISTED {
-        text::note(format!("{} entries could not be read in full. These are the first {LISTED}", plan.unread.len()));
+        console::note(format!("{} entries could not be read in full. These are the first {LISTED}", plan.unread.len()));
     }
     for (entry, obstacle) in plan.unread.iter().take(LISTED) {
-        let id = entry.id().map(text::short_id).unwrap_or_default();
-        text::note(format!("the text may still be in {id}, since {obstacle}. `tapstone erase {id}` erases it unread"));
+        let id = entry.id().map(terminal::short_id).unwrap_or_default();
+        console::note(format!(
+            "the text may still be in {id}, since {obstacle}. `tapstone erase {id}` erases it unread"
+        ));
     }
     if plan.in_lines > 0 {
-        let records = text::count(plan.in_lines, "record");
-        text::note(format!(
+        let records = terminal::count(plan.in_lines, "record");
+        console::note(format!(
             "the text stays in {records}, in a name such as that of a model, host or session. Records can never be \
              erased: only deleting the whole ledger removes it"
         ));
@@ -234,9 +230,11 @@ fn describe(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
         for entry in entries.iter().take(LISTED) {
             match entry {
                 Entry::Exchange(exchange) => writeln!(out, "  {}", log::line(exchange))?,
-                Entry::Run(run) => {
-                    writeln!(out, "  {}  the command line and standard streams of this run", text::short_id(run.id))?
-                }
+                Entry::Run(run) => writeln!(
+                    out,
+                    "  {}  the command line and standard streams of this run",
+                    terminal::short_id(run.id)
+                )?,
                 other => writeln!(out, "  the content of record {}", other.seq())?,
             }
         }
@@ -245,9 +243,7 @@ fn describe(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
         }
     }
     let erasure = &plan.erasure;
-    let count = text::count(erasure.artifacts.len() as u64, "artifact");
-    let size = ByteSize(erasure.artifacts.iter().map(|artifact| artifact.len).sum());
-    writeln!(out, "{count} ({size}) of {}", text::count(erasure.exchanges.len() as u64, "exchange"))?;
+    writeln!(out, "{}", plan.extent())?;
     let notes = [
         (plan.scraps as u64, "of them were left by a crash, and could be a copy of anything"),
         (erasure.lingering.len() as u64, "more are left from an erasure that was interrupted"),

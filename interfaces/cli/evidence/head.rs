@@ -3,15 +3,17 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use tapstone_adapters::terminal;
 use tapstone_analysis::Reader;
 use tapstone_config::Settings;
 use tapstone_export::CheckpointSigner;
+use tapstone_supervisor::console;
 
 use crate::{
     exit::{self, Result},
     progress::Meter,
     share::KeyFlag,
-    text, verifying,
+    verifying,
 };
 
 #[derive(clap::Args)]
@@ -39,7 +41,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         None => verifying::sound(args.path.as_ref().unwrap_or(&settings.ledger))?.head,
     };
     let head = head.context("the ledger has no records yet")?;
-    exit::verdict(true, |out| if args.json { text::json(out, &head) } else { writeln!(out, "{head}") })
+    exit::verdict(true, |out| if args.json { terminal::json(out, &head) } else { writeln!(out, "{head}") })
 }
 
 fn checkpoint(settings: &Settings, args: &Args) -> Result {
@@ -53,6 +55,6 @@ fn checkpoint(settings: &Settings, args: &Args) -> Result {
     }
     let head = reader.head().context("the ledger has no records yet")?;
     let checkpoint = signer.sign(&mut reader, head)?;
-    text::note(format!("other programs for signed notes check it with the key {}", checkpoint.verifier_key()));
+    console::note(format!("other programs for signed notes check it with the key {}", checkpoint.verifier_key()));
     exit::verdict(true, |out| out.write_all(checkpoint.note().as_bytes()))
 }

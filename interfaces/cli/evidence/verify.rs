@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use tapstone_adapters::terminal;
 use tapstone_config::Settings;
 use tapstone_core::Anchor;
+use tapstone_supervisor::console;
 use tapstone_verify::Options;
 
 use super::anchors;
 use crate::{
     agents::plain,
     exit::{self, Result},
-    text,
     verifying::{print, verify_against},
 };
 
@@ -78,7 +79,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         match (anchors.is_empty(), &plain) {
             (true, None) => return exit::usage(complaint),
             // provtrail lets this pass, and scripts may rely on that.
-            (true, Some(_)) => text::warn(complaint),
+            (true, Some(_)) => console::warn(complaint),
             (false, _) => options.expect.extend(anchors),
         }
     }
@@ -102,5 +103,5 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         );
     }
     let report = verify_against(args.path.as_ref().unwrap_or(&settings.ledger), &options, &published)?;
-    exit::verdict(report.ok, |out| if args.json { text::json(out, &report) } else { print(out, &report) })
+    exit::verdict(report.ok, |out| if args.json { terminal::json(out, &report) } else { print(out, &report) })
 }

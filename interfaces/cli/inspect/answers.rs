@@ -10,11 +10,12 @@ use similar::TextDiff;
 use tapstone_adapters::{
     http::Head,
     model::Kind,
+    terminal,
     text::{Unread, in_charset},
 };
 use tapstone_analysis::{Change, Detail, Error, Message, Parts, Reader, Side, changes, unless_erased};
 
-use crate::{exit::Result, text};
+use crate::exit::Result;
 
 /// This limits the size of a body that is no model's answer. A larger one is compared by its hash.
 const LARGEST_BODY: u64 = 1 << 20;
@@ -79,7 +80,7 @@ pub fn print(out: &mut dyn Write, indent: &str, changes: &[Change]) -> io::Resul
     for change in changes.iter().take(MOST_CHANGES) {
         let texts = [&change.before, &change.after].map(|value| value.as_ref().and_then(Value::as_str));
         let ([Some(before), Some(after)], "text" | "reasoning") = (texts, &*change.path) else {
-            writeln!(out, "{indent}answer {}", text::inline(&change.to_string()))?;
+            writeln!(out, "{indent}answer {}", terminal::inline(&change.to_string()))?;
             continue;
         };
         writeln!(out, "{indent}answer {}:", change.path)?;
@@ -87,8 +88,8 @@ pub fn print(out: &mut dyn Write, indent: &str, changes: &[Change]) -> io::Resul
         let groups = diff.grouped_ops(1);
         let mut lines = groups.iter().flatten().flat_map(|operation| diff.iter_changes(operation));
         for line in lines.by_ref().take(MOST_LINES) {
-            let shown = text::shortened(line.value().trim_end_matches(['\r', '\n']), LONGEST_LINE);
-            writeln!(out, "{indent}  {} {}", line.tag(), text::inline(&shown))?;
+            let shown = terminal::shortened(line.value().trim_end_matches(['\r', '\n']), LONGEST_LINE);
+            writeln!(out, "{indent}  {} {}", line.tag(), terminal::inline(&shown))?;
         }
         if lines.next().is_some() {
             writeln!(out, "{indent}  and more; `tapstone show ID` prints all of an answer")?;

@@ -2,14 +2,13 @@
 
 use std::io::{self, IsTerminal, Write};
 
+use tapstone_adapters::terminal;
 use tapstone_analysis::{Detail, Outcome, Reader, Side};
 use tapstone_config::Settings;
 use tapstone_core::event::Role;
+use tapstone_supervisor::console;
 
-use crate::{
-    exit::{Result, usage},
-    text,
-};
+use crate::exit::{Result, usage};
 
 const MOST_ON_A_TERMINAL: usize = 4 << 20;
 
@@ -42,11 +41,11 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         let mut bytes = io::Cursor::new(vec![0; MOST_ON_A_TERMINAL].into_boxed_slice());
         let written = write(reader, args, &mut bytes);
         let bytes = &bytes.get_ref()[..bytes.position() as usize];
-        let shown = text::lines(&String::from_utf8_lossy(bytes));
+        let shown = terminal::lines(&String::from_utf8_lossy(bytes));
         writeln!(out, "{}", shown.trim_end_matches('\n'))?;
         out.flush()?;
         if bytes.len() == MOST_ON_A_TERMINAL || shown.as_bytes() != bytes {
-            text::note("this was made fit for a terminal; redirect or pipe it for the exact bytes");
+            console::note("this was made fit for a terminal; redirect or pipe it for the exact bytes");
         }
         if bytes.len() == MOST_ON_A_TERMINAL { Ok(()) } else { written }
     })
@@ -81,13 +80,16 @@ fn write(reader: &mut Reader, args: &Args, out: &mut dyn Write) -> Result<()> {
     let Some(message) = reader.parts(detail, side)? else { return Ok(()) };
     let unparsed = detail.message(side).map_or(0, |message| message.unparsed);
     if args.wire && message.is_decoded {
-        text::note("this was HTTP/2: the head and trailers are decoded fields, and the frames were not kept");
+        console::note("this was HTTP/2: the head and trailers are decoded fields, and the frames were not kept");
     }
     if args.wire && message.masked {
-        text::note("header values were masked when this was recorded; `--headers exact` keeps them");
+        console::note("header values were masked when this was recorded; `--headers exact` keeps them");
     }
     if args.wire && unparsed > 0 {
-        text::note(format!("{} that could not be parsed followed, and were not kept", text::count(unparsed, "byte")));
+        console::note(format!(
+            "{} that could not be parsed followed, and were not kept",
+            terminal::count(unparsed, "byte")
+        ));
     }
     let is_cut =
         detail.event(side).is_some_and(|event| event.event.collection_status != tapstone_core::Status::Recorded);
@@ -98,7 +100,7 @@ fn write(reader: &mut Reader, args: &Args, out: &mut dyn Write) -> Result<()> {
             .as_exchange()
             .is_some_and(|exchange| exchange.outcome == Outcome::Open && exchange.is_upgraded())
     {
-        text::note(format!("this {} is not whole; these are the bytes that were seen", side.word()));
+        console::note(format!("this {} is not whole; these are the bytes that were seen", side.word()));
     }
     Ok(())
 }

@@ -5,14 +5,13 @@ use std::io::{self, Write};
 use anyhow::ensure;
 use serde::Serialize;
 use serde_json::{Value, json};
+use tapstone_adapters::terminal;
 use tapstone_analysis::{Change, Detail, Entry, Exchange, Filter, Outcome, Pair, Reader, changes};
 use tapstone_config::Settings;
+use tapstone_supervisor::console;
 
 use super::answers;
-use crate::{
-    exit::{Result, Usage},
-    text,
-};
+use crate::exit::{Result, Usage};
 
 const CHANGES_SHOWN: usize = 8;
 const QUESTION_SHOWN: usize = 70;
@@ -69,16 +68,16 @@ pub fn main(settings: &Settings, sessions: [&str; 2], as_json: bool) -> Result {
         for pair in &pairs {
             let compared = compare(reader, pair)?;
             summary.add(&compared);
-            if as_json { text::json(out, &compared)? } else { compared.print(out, sessions)? }
+            if as_json { terminal::json(out, &compared)? } else { compared.print(out, sessions)? }
         }
         if as_json {
-            text::json(out, &summary)?
+            terminal::json(out, &summary)?
         } else {
             summary.print(out, sessions)?
         }
         for (session, filter) in sessions.iter().zip(&filters) {
             if !reader.gaps(filter)?.is_empty() {
-                text::warn(format!("the session {session} has a gap, so some of its calls may be missing here"));
+                console::warn(format!("the session {session} has a gap, so some of its calls may be missing here"));
             }
         }
         Ok(())
@@ -133,21 +132,21 @@ fn from_to(before: String, after: String) -> String {
 
 impl Compared<'_> {
     fn print(&self, out: &mut dyn Write, sessions: [&str; 2]) -> io::Result<()> {
-        let question = text::inline(&text::shortened(&self.question, QUESTION_SHOWN));
+        let question = terminal::inline(&terminal::shortened(&self.question, QUESTION_SHOWN));
         let (before, after) = match (self.before, self.after) {
             (Some(before), Some(after)) => (before, after),
             (before, after) => {
-                let session = text::inline(sessions[usize::from(before.is_none())]);
-                let id = before.or(after).map(|only| text::short_id(only.id)).unwrap_or_default();
+                let session = terminal::inline(sessions[usize::from(before.is_none())]);
+                let id = before.or(after).map(|only| terminal::short_id(only.id)).unwrap_or_default();
                 return writeln!(out, "{id} only in {session}  {question}\n");
             }
         };
-        writeln!(out, "{} → {}  {question}", text::short_id(before.id), text::short_id(after.id))?;
+        writeln!(out, "{} → {}  {question}", terminal::short_id(before.id), terminal::short_id(after.id))?;
         match &self.request_changes {
             None => writeln!(out, "  the requests cannot be compared, since one was erased, not kept or unreadable")?,
             Some(changes) => {
                 for change in changes.iter().take(CHANGES_SHOWN) {
-                    writeln!(out, "  {}", text::inline(&change.to_string()))?;
+                    writeln!(out, "  {}", terminal::inline(&change.to_string()))?;
                 }
                 if changes.len() > CHANGES_SHOWN {
                     writeln!(out, "  and {} more changes to the request", changes.len() - CHANGES_SHOWN)?;
@@ -167,7 +166,7 @@ impl Compared<'_> {
         };
         let input = both(&|call| call.input_tokens.map(|count| count.to_string()));
         let output = both(&|call| call.output_tokens.map(|count| count.to_string()));
-        let time = both(&|call| call.duration_micros.map(text::duration));
+        let time = both(&|call| call.duration_micros.map(terminal::duration));
         write!(out, "  tokens in {input}, out {output}; time {time}")?;
         if !before.warnings.is_empty() || !after.warnings.is_empty() {
             write!(out, "; warnings {}", both(&|call| Some(json!(call.warnings).to_string().replace('"', ""))))?;
@@ -192,7 +191,7 @@ impl Summary {
 
     fn print(&self, out: &mut dyn Write, sessions: [&str; 2]) -> io::Result<()> {
         let Self { prompts_changed, answers_changed, tool_calls_changed, not_compared, .. } = self;
-        let pairs = text::count(self.pairs, "pair");
+        let pairs = terminal::count(self.pairs, "pair");
         write!(
             out,
             "{pairs} (DERIVED). Changed: prompts {prompts_changed}, answers {answers_changed}, tool calls {tool_calls_changed}"
@@ -200,7 +199,7 @@ impl Summary {
         if *not_compared > 0 {
             write!(out, ". Not compared: {not_compared}")?;
         }
-        let [first, second] = sessions.map(text::inline);
+        let [first, second] = sessions.map(terminal::inline);
         let width = first.chars().count().max(second.chars().count()).max(8);
         writeln!(out, "\n{:<16}{first:>width$}  {second:>width$}", "")?;
         for ((name, before), (_, after)) in self.before.rows().into_iter().zip(self.after.rows()) {
@@ -242,7 +241,7 @@ impl Totals {
             ("with no count", self.uncounted.to_string()),
             ("tokens in", self.input_tokens.to_string()),
             ("tokens out", self.output_tokens.to_string()),
-            ("time", text::duration(self.duration_micros)),
+            ("time", terminal::duration(self.duration_micros)),
         ]
     }
 }

@@ -4,9 +4,10 @@ use std::io::{self, Write};
 
 use bytesize::ByteSize;
 use serde_json::Value;
-use tapstone_adapters::model::{Call, Image, Message};
-
-use crate::text;
+use tapstone_adapters::{
+    model::{Call, Image, Message},
+    terminal,
+};
 
 const LONGEST_HEADING: usize = 120;
 
@@ -15,7 +16,7 @@ pub fn request(out: &mut dyn Write, call: &Call) -> io::Result<()> {
     if let Some(problem) = &call.request_problem {
         section(out, "the request cannot be read as JSON", problem)?;
     }
-    let setting = |(key, value): (&String, &Value)| format!("{key}: {}", text::shortened(&value.to_string(), 2000));
+    let setting = |(key, value): (&String, &Value)| format!("{key}: {}", terminal::shortened(&value.to_string(), 2000));
     section(out, "settings", &call.settings.iter().map(setting).collect::<Vec<_>>().join("\n"))?;
     section(out, "tools", &call.tools.iter().map(tool).collect::<Vec<_>>().join("\n"))?;
     call.messages.iter().try_for_each(|sent| message(out, &sent.role, sent, sent.is_error == Some(true)))
@@ -25,9 +26,9 @@ fn tool(tool: &Value) -> String {
     let tool = tool.get("function").unwrap_or(tool);
     match (tool["name"].as_str(), tool["description"].as_str()) {
         (Some(name), Some(description)) => {
-            format!("{name}: {}", text::shortened(description.lines().next().unwrap_or_default(), 100))
+            format!("{name}: {}", terminal::shortened(description.lines().next().unwrap_or_default(), 100))
         }
-        (name, _) => name.map_or_else(|| text::shortened(&tool.to_string(), 200), Into::into),
+        (name, _) => name.map_or_else(|| terminal::shortened(&tool.to_string(), 200), Into::into),
     }
 }
 
@@ -40,7 +41,7 @@ pub fn answer(out: &mut dyn Write, call: &Call) -> io::Result<()> {
         section(out, &format!("answer, choice {index}"), text)?;
     }
     if let Some(embeddings) = call.embeddings {
-        let vectors = text::count(embeddings.count as u64, "vector");
+        let vectors = terminal::count(embeddings.count as u64, "vector");
         section(out, "answer", &format!("{vectors} of {} dimensions", embeddings.dimensions))?;
     }
     match &call.fault {
@@ -50,7 +51,7 @@ pub fn answer(out: &mut dyn Write, call: &Call) -> io::Result<()> {
 }
 
 pub fn message(out: &mut dyn Write, role: &str, message: &Message, has_failed: bool) -> io::Result<()> {
-    let role = text::shortened(role, LONGEST_HEADING);
+    let role = terminal::shortened(role, LONGEST_HEADING);
     let role = result_heading(role, message.tool_name.as_deref(), message.answers.as_deref(), has_failed);
     let part_count = message.images.len() + message.tool_calls.len() + message.other.len() + message.tool_results.len();
     if message.reasoning.is_empty() && message.text.is_empty() && part_count == 0 {
@@ -80,7 +81,7 @@ pub fn message(out: &mut dyn Write, role: &str, message: &Message, has_failed: b
 fn result_heading(role: String, tool: Option<&str>, id: Option<&str>, has_failed: bool) -> String {
     const LONGEST_NAME: usize = 48;
     let names = tool.into_iter().chain(id.filter(|id| Some(*id) != tool));
-    let call: Vec<String> = names.map(|name| text::shortened(name, LONGEST_NAME)).collect();
+    let call: Vec<String> = names.map(|name| terminal::shortened(name, LONGEST_NAME)).collect();
     match (call.is_empty(), has_failed) {
         (true, false) => role,
         (true, true) => format!("{role}, FAILED"),
@@ -90,7 +91,7 @@ fn result_heading(role: String, tool: Option<&str>, id: Option<&str>, has_failed
 }
 
 fn describe(image: &Image) -> String {
-    let url = image.url.as_ref().map(|url| text::shortened(url, 200));
+    let url = image.url.as_ref().map(|url| terminal::shortened(url, 200));
     let parts = [image.media_type.clone(), image.bytes.map(|bytes| ByteSize(bytes).to_string()), url];
     parts.into_iter().flatten().reduce(|all, part| format!("{all}, {part}")).unwrap_or_else(|| "(no detail)".into())
 }
@@ -101,9 +102,9 @@ pub fn section(out: &mut dyn Write, name: &str, body: &str) -> io::Result<()> {
         return Ok(());
     }
     heading(out, name)?;
-    text::block(out, body)
+    terminal::block(out, body)
 }
 
 pub fn heading(out: &mut dyn Write, name: &str) -> io::Result<()> {
-    writeln!(out, "\n[{}]", text::inline(&text::shortened(name, LONGEST_HEADING)))
+    writeln!(out, "\n[{}]", terminal::inline(&terminal::shortened(name, LONGEST_HEADING)))
 }

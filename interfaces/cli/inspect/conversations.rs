@@ -2,11 +2,13 @@
 
 use std::io::Write;
 
+use tapstone_adapters::terminal;
 use tapstone_analysis::{Conversation, Usd};
 use tapstone_config::Settings;
+use tapstone_supervisor::console;
 
 use super::{Filters, log::LAST_PAGE};
-use crate::{exit::Result, text};
+use crate::exit::Result;
 
 const TOOLS_NAMED: usize = 3;
 
@@ -38,13 +40,13 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         })?;
         found.sort_by_key(|conversation| conversation.time);
         if has_more && args.limit.is_none() {
-            text::note(format!("these are the {LAST_PAGE} that were active last; --all lists the others too"));
+            console::note(format!("these are the {LAST_PAGE} that were active last; --all lists the others too"));
         }
         if args.json {
-            return Ok(found.iter().try_for_each(|conversation| text::json(out, conversation))?);
+            return Ok(found.iter().try_for_each(|conversation| terminal::json(out, conversation))?);
         }
         if found.is_empty() {
-            text::note(if filter.is_empty() {
+            console::note(if filter.is_empty() {
                 "no conversation has been recorded yet"
             } else {
                 "no conversation matches"
@@ -56,29 +58,32 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
 
 fn print(out: &mut dyn Write, conversation: &Conversation, has_prices: bool) -> Result<()> {
     let Conversation { id, time, question, .. } = conversation;
-    let question = text::shortened(question.as_deref().unwrap_or("(no question)"), 100);
-    writeln!(out, "{}  {}  {}", text::short_id(*id), text::local_time(*time), text::inline(&question))?;
-    let caller = conversation.user.as_deref().map(|user| format!("user {}", text::shortened(user, 40)));
+    let question = terminal::shortened(question.as_deref().unwrap_or("(no question)"), 100);
+    writeln!(out, "{}  {}  {}", terminal::short_id(*id), terminal::local_time(*time), terminal::inline(&question))?;
+    let caller = conversation.user.as_deref().map(|user| format!("user {}", terminal::shortened(user, 40)));
     let parts = totals(conversation, has_prices)
         .into_iter()
         .chain([tools(conversation, TOOLS_NAMED), caller])
         .chain(troubles(conversation));
-    Ok(writeln!(out, "          {}", text::inline(&parts.flatten().collect::<Vec<_>>().join("; ")))?)
+    Ok(writeln!(out, "          {}", terminal::inline(&parts.flatten().collect::<Vec<_>>().join("; ")))?)
 }
 
 pub fn totals(conversation: &Conversation, has_prices: bool) -> [Option<String>; 3] {
     let Conversation { input_tokens, output_tokens, calls_without_counts, .. } = conversation;
-    let models = text::shortened(&conversation.models.join(", "), 60);
+    let models = terminal::shortened(&conversation.models.join(", "), 60);
     let with = if models.is_empty() { "" } else { " with " };
     let tokens = match calls_without_counts {
         0 => format!("{input_tokens} tokens in, {output_tokens} out"),
         all if *all == conversation.turns => "no token counts".into(),
         some => {
-            format!("{input_tokens} tokens in, {output_tokens} out, and {} with no count", text::count(*some, "call"))
+            format!(
+                "{input_tokens} tokens in, {output_tokens} out, and {} with no count",
+                terminal::count(*some, "call")
+            )
         }
     };
     [
-        Some(format!("{}{with}{models}", text::count(conversation.turns, "turn"))),
+        Some(format!("{}{with}{models}", terminal::count(conversation.turns, "turn"))),
         Some(tokens),
         has_prices.then(|| cost(conversation.cost_usd, conversation.unpriced_calls)),
     ]
@@ -98,21 +103,22 @@ pub fn tools(conversation: &Conversation, most: usize) -> Option<String> {
     let mut tools = Vec::from_iter(&conversation.tools);
     tools.sort_by_key(|(_, count)| u64::MAX - **count);
     let mut named: Vec<String> =
-        tools.iter().take(most).map(|(name, count)| format!("{} ×{count}", text::shortened(name, 40))).collect();
+        tools.iter().take(most).map(|(name, count)| format!("{} ×{count}", terminal::shortened(name, 40))).collect();
     named.extend((tools.len() > most).then(|| format!("{} more", tools.len() - most)));
     (!named.is_empty()).then(|| named.join(", "))
 }
 
 pub fn troubles(conversation: &Conversation) -> [Option<String>; 6] {
-    let failed = |count: u64, thing: &str| (count > 0).then(|| format!("{} FAILED", text::count(count, thing)));
+    let failed = |count: u64, thing: &str| (count > 0).then(|| format!("{} FAILED", terminal::count(count, thing)));
     let warnings: Vec<&str> = conversation.warnings.keys().map(|kind| kind.word()).collect();
     [
         failed(conversation.failures - conversation.stopped, "call"),
         (conversation.stopped > 0)
-            .then(|| format!("{} stopped by the client", text::count(conversation.stopped, "call"))),
+            .then(|| format!("{} stopped by the client", terminal::count(conversation.stopped, "call"))),
         failed(conversation.failed_tools, "tool"),
         (!warnings.is_empty()).then(|| format!("WARNING: {}", warnings.join(", "))),
-        (conversation.erased_turns > 0).then(|| format!("{} erased", text::count(conversation.erased_turns, "turn"))),
+        (conversation.erased_turns > 0)
+            .then(|| format!("{} erased", terminal::count(conversation.erased_turns, "turn"))),
         conversation.is_running.then(|| "running".into()),
     ]
 }

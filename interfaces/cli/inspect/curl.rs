@@ -3,13 +3,15 @@
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use tapstone_adapters::{credentials::MASK, http::Head};
-use tapstone_analysis::{Detail, Reader, Side};
-
-use crate::{
-    exit::Result,
-    text::{self, shell_bytes, shell_word},
+use tapstone_adapters::{
+    credentials::MASK,
+    http::Head,
+    terminal::{shell_bytes, shell_word},
 };
+use tapstone_analysis::{Detail, Reader, Side};
+use tapstone_supervisor::console;
+
+use crate::exit::Result;
 
 /// One argument can hold twice this on Linux.
 const LARGEST_INLINE: u64 = 64 << 10;
@@ -30,7 +32,7 @@ pub fn command(reader: &mut Reader, detail: &Detail, ledger: &Path) -> Result<St
     let verb = if method == "HEAD" { "--head".into() } else { format!("--request {}", shell_word(method)) };
     let mut lines = vec![format!("curl --no-buffer --globoff --path-as-is {verb} --url {}", shell_word(url))];
     if url.contains("***") {
-        text::note("a credential in the URL was masked; put it in place of ***");
+        console::note("a credential in the URL was masked; put it in place of ***");
     }
     for (name, value) in Head(&head).fields() {
         let lower = String::from_utf8_lossy(name).to_ascii_lowercase();
@@ -43,7 +45,7 @@ pub fn command(reader: &mut Reader, detail: &Detail, ledger: &Path) -> Result<St
                     "HEADER_{}",
                     lower.to_ascii_uppercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
                 );
-                text::note(format!("{lower} was masked; set {variable} to its value"));
+                console::note(format!("{lower} was masked; set {variable} to its value"));
                 format!("{}\"${variable}\"", shell_bytes(&[name, b": ", scheme].concat()))
             }
             None if value.is_empty() => shell_bytes(&[name, b";"].concat()),
@@ -62,7 +64,7 @@ pub fn command(reader: &mut Reader, detail: &Detail, ledger: &Path) -> Result<St
     }
     let small = (request.body.len <= LARGEST_INLINE).then(|| reader.content(request.body)).transpose()?;
     if request.masked && small.as_ref().is_some_and(|body| body.windows(MASK.len()).any(|bytes| bytes == MASK)) {
-        text::note("a credential in the body was masked; put it in place of ***");
+        console::note("a credential in the body was masked; put it in place of ***");
     }
     // A body with a secret is piped in, so that the command works and does not show it.
     let is_inline = |body: &String| !body.contains('\0') && reader.redactor.text(body) == **body;

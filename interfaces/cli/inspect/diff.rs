@@ -6,16 +6,13 @@ use anyhow::Context;
 use serde::Serialize;
 use serde_json::{Value, json};
 use similar::TextDiff;
-use tapstone_adapters::{http::Head, json, model::Kind, text::Unread};
+use tapstone_adapters::{http::Head, json, model::Kind, terminal, text::Unread};
 use tapstone_analysis::{Change, Detail, Entry, Exchange, Message, Reader, Side, changes};
 use tapstone_config::Settings;
 use tapstone_core::Tag;
 
 use super::{answers, compare, conversation, log};
-use crate::{
-    exit::{Result, usage},
-    text,
-};
+use crate::exit::{Result, usage};
 
 /// A larger body is compared by its hash.
 const LARGEST_COMPARED: u64 = 16 << 20;
@@ -75,7 +72,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
             return if args.after.is_some() { print_answers(out, answer_changes.as_deref()) } else { Ok(()) };
         }
         let changes = changes(&before.whole(reader)?, &after.whole(reader)?);
-        Ok(text::json(
+        Ok(terminal::json(
             out,
             &Difference { before: before.exchange.id, after: after.exchange.id, changes, answer_changes },
         )?)
@@ -92,7 +89,7 @@ fn print_answers(out: &mut dyn Write, changes: Option<&[Change]>) -> Result<()> 
 }
 
 fn turn_before(reader: &mut Reader, entry: &Entry) -> Result<Entry> {
-    let name = entry.id().map(text::short_id).unwrap_or_default();
+    let name = entry.id().map(terminal::short_id).unwrap_or_default();
     tapstone_analysis::previous(reader, entry)?
         .with_context(|| format!("no turn is known to come before {name}; name two exchanges to compare"))
 }
@@ -107,7 +104,7 @@ pub fn with_turn_before(reader: &mut Reader, entry: &Entry, out: &mut dyn Write)
 impl Request {
     fn read(reader: &mut Reader, entry: &Entry) -> Result<Self> {
         let detail = reader.outline(entry)?;
-        let name = entry.id().map(text::short_id).unwrap_or_default();
+        let name = entry.id().map(terminal::short_id).unwrap_or_default();
         let found = entry.as_exchange().cloned().zip(detail.message(Side::Request));
         let (exchange, message) = found.with_context(|| format!("{name} has no request to compare"))?;
         let head = reader.content(message.head)?;
@@ -145,10 +142,10 @@ impl Request {
 
     /// Returns the exchange as text for people, with a model call as a conversation. `None` if it is too long to compare.
     fn text(&self, reader: &mut Reader) -> Result<Option<String>> {
-        let mut out = text::Capped::new(LARGEST_TEXT);
+        let mut out = terminal::Capped::new(LARGEST_TEXT);
         let Exchange { method, url, .. } = &self.exchange;
         let [method, url] = [method, url].map(|text| text.as_deref().unwrap_or_default());
-        writeln!(out, "{}", text::inline(&format!("{method} {url}")))?;
+        writeln!(out, "{}", terminal::inline(&format!("{method} {url}")))?;
         conversation::section(&mut out, "headers", &self.headers.join("\n"))?;
         let call = reader.call(&self.detail)?;
         match call.filter(|call| call.kind != Kind::Management && call.request_problem.is_none()) {
@@ -159,7 +156,7 @@ impl Request {
             None => match self.body(reader)? {
                 Value::String(plain) => conversation::section(&mut out, "body", &plain)?,
                 value => {
-                    let mut indented = text::Capped::new(LARGEST_TEXT);
+                    let mut indented = terminal::Capped::new(LARGEST_TEXT);
                     serde_json::to_writer_pretty(&mut indented, &value)?;
                     conversation::section(&mut out, "body", &indented.into_text())?;
                 }
@@ -190,7 +187,7 @@ fn print(reader: &mut Reader, out: &mut dyn Write, before: &Request, after: &Req
         let is_new_turn = change.before.is_none() && change.path.ends_with(']');
         let was_shown = texts_differ == Some(true) && (is_new_turn || change.path.is_empty());
         if !was_shown {
-            writeln!(out, "changed {}", text::inline(&change.to_string()))?;
+            writeln!(out, "changed {}", terminal::inline(&change.to_string()))?;
         }
     }
     if changes.is_empty() && texts_differ == Some(false) {

@@ -1,11 +1,12 @@
 //! `tapstone history`.
 
+use tapstone_adapters::terminal;
 use tapstone_analysis::{Entry, EventJson, Reader, unless_erased};
 use tapstone_config::Settings;
 use tapstone_core::{Artifact, Id, Record, Retention, event::Event};
 
 use super::Listing;
-use crate::{exit::Result, text};
+use crate::exit::Result;
 
 const LONGEST_NAME: usize = 4096;
 
@@ -17,10 +18,10 @@ pub fn main(settings: &Settings, args: &Listing) -> Result {
         {
             let record = &reader.outline(entry)?.records[0];
             if args.json {
-                text::json(out, &EventJson::of(record))?;
+                terminal::json(out, &EventJson::of(record))?;
             } else {
                 let seq = record.anchor().seq;
-                let time = text::local_time(record.time);
+                let time = terminal::local_time(record.time);
                 let event = &record.event;
                 let line = format!(
                     "{seq:>6}  {time}  {}  {:<17}  {}",
@@ -28,7 +29,7 @@ pub fn main(settings: &Settings, args: &Listing) -> Result {
                     event.operation,
                     details(reader, record)?
                 );
-                writeln!(out, "{}", text::inline(line.trim_end()))?;
+                writeln!(out, "{}", terminal::inline(line.trim_end()))?;
             }
         }
         Ok(())
@@ -48,8 +49,8 @@ fn details(reader: &mut Reader, record: &Record) -> Result<String> {
         }
         Event::Source(source) => vec![named(source.content)],
         Event::Erasure(erasure) => {
-            let artifacts = text::count(erasure.erased.len() as u64, "artifact");
-            let exchanges = text::count(erasure.erased_exchanges.len() as u64, "exchange");
+            let artifacts = terminal::count(erasure.erased.len() as u64, "artifact");
+            let exchanges = terminal::count(erasure.erased_exchanges.len() as u64, "exchange");
             vec![erasure.reason.map(|reason| reason.to_string()), Some(format!("{artifacts} of {exchanges}"))]
         }
         _ => Vec::new(),
@@ -61,7 +62,7 @@ fn details(reader: &mut Reader, record: &Record) -> Result<String> {
 fn words(reader: &mut Reader, artifact: Option<Artifact>) -> Result<Option<String>> {
     let Some(artifact) = artifact else { return Ok(None) };
     let bytes = unless_erased(reader.content(artifact))?;
-    Ok(bytes.map(|bytes| text::shortened(&String::from_utf8_lossy(&bytes), LONGEST_NAME)))
+    Ok(bytes.map(|bytes| terminal::shortened(&String::from_utf8_lossy(&bytes), LONGEST_NAME)))
 }
 
 fn named(content: Option<Artifact>) -> Option<String> {

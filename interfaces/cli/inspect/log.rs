@@ -5,11 +5,13 @@ use std::{
     time::Duration,
 };
 
+use tapstone_adapters::terminal;
 use tapstone_analysis::{Entry, Exchange, Filter, Follower, Outcome, Reader};
 use tapstone_config::Settings;
+use tapstone_supervisor::console;
 
 use super::filters::Filters;
-use crate::{exit::Result, text};
+use crate::exit::Result;
 
 pub const LAST_PAGE: usize = 50;
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -43,12 +45,16 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
             _ => None,
         };
         if left_out.is_some() && args.limit.is_none() {
-            text::note(format!("these are the newest {LAST_PAGE}; --all lists the earlier ones too"));
+            console::note(format!("these are the newest {LAST_PAGE}; --all lists the earlier ones too"));
         }
         match page {
             _ if args.follow => follow(reader, out, left_out.map_or(0, |entry| entry.seq() + 1), &filter, args.json),
             Some(page) if page.is_empty() && left_out.is_none() && !args.json => {
-                text::note(if filter.is_empty() { "no exchange has been recorded yet" } else { "no exchange matches" });
+                console::note(if filter.is_empty() {
+                    "no exchange has been recorded yet"
+                } else {
+                    "no exchange matches"
+                });
                 Ok(())
             }
             Some(page) => Ok(page.iter().try_for_each(|entry| print(out, entry, args.json))?),
@@ -59,8 +65,8 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
 
 fn warn_of_dead_runs(reader: &Reader) {
     for (run, _) in reader.unsettled_runs().iter().filter(|(_, alive)| !alive) {
-        let run = text::short_id(*run);
-        text::warn(format!(
+        let run = terminal::short_id(*run);
+        console::warn(format!(
             "run {run} was interrupted and may have missed exchanges; `tapstone compact` or the next run declares the gap"
         ));
     }
@@ -71,7 +77,7 @@ fn follow(reader: &mut Reader, out: &mut dyn Write, from_seq: u64, filter: &Filt
     loop {
         reader.follow(&mut follower, filter, |entry| Ok::<_, anyhow::Error>(print(out, &entry, json)?))?;
         out.flush()?;
-        if crate::platform::sleep_unless_unread(LOOK_EVERY) {
+        if tapstone_supervisor::platform::sleep_unless_unread(LOOK_EVERY) {
             return Ok(());
         }
     }
@@ -79,21 +85,24 @@ fn follow(reader: &mut Reader, out: &mut dyn Write, from_seq: u64, filter: &Filt
 
 pub fn print(out: &mut dyn Write, entry: &Entry, json: bool) -> io::Result<()> {
     match entry {
-        _ if json => text::json(out, &entry.json()),
-        Entry::Exchange(exchange) => writeln!(out, "{}", text::ExchangeLine { gist: gist(exchange), ..line(exchange) }),
+        _ if json => terminal::json(out, &entry.json()),
+        Entry::Exchange(exchange) => {
+            writeln!(out, "{}", console::ExchangeLine { gist: gist(exchange), ..line(exchange) })
+        }
         Entry::Gap(gap) => {
-            let missed =
-                gap.exchanges.map_or("an unknown number of exchanges".into(), |count| text::count(count, "exchange"));
-            let from = text::local_time(gap.time);
-            let until = text::local_time(gap.until);
-            writeln!(out, "GAP       {from}  until {until}: {missed} not recorded ({})", text::inline(&gap.reason))
+            let missed = gap
+                .exchanges
+                .map_or("an unknown number of exchanges".into(), |count| terminal::count(count, "exchange"));
+            let from = terminal::local_time(gap.time);
+            let until = terminal::local_time(gap.until);
+            writeln!(out, "GAP       {from}  until {until}: {missed} not recorded ({})", terminal::inline(&gap.reason))
         }
         Entry::Run(_) | Entry::Event(_) => Ok(()),
     }
 }
 
-pub fn line(exchange: &Exchange) -> text::ExchangeLine<'_> {
-    text::ExchangeLine {
+pub fn line(exchange: &Exchange) -> console::ExchangeLine<'_> {
+    console::ExchangeLine {
         id: exchange.id,
         time: exchange.time,
         status: exchange.status,
@@ -114,8 +123,8 @@ pub fn line(exchange: &Exchange) -> text::ExchangeLine<'_> {
 /// The question in quotes, or an arrow and the tool that is called.
 fn gist(exchange: &Exchange) -> Option<String> {
     const LETTERS: usize = 60;
-    let question = exchange.question().map(|question| format!("\"{}\"", text::shortened(question, LETTERS)));
-    let tool = exchange.tool_call().map(|call| format!("→ {}", text::shortened(call, LETTERS)));
+    let question = exchange.question().map(|question| format!("\"{}\"", terminal::shortened(question, LETTERS)));
+    let tool = exchange.tool_call().map(|call| format!("→ {}", terminal::shortened(call, LETTERS)));
     match (question, tool) {
         (Some(question), Some(tool)) if exchange.asks() => Some(format!("{question} {tool}")),
         (question, tool) => tool.or(question),

@@ -8,9 +8,10 @@ use std::{
 use tapstone_analysis::Reader;
 use tapstone_config::Settings;
 use tapstone_ingest::Imported;
+use tapstone_supervisor::console;
 use tapstone_verify::Kind;
 
-use crate::{exit::Result, progress::Meter, text, verifying};
+use crate::{exit::Result, progress::Meter, verifying};
 
 /// Runs `work` with the ledger open and stdout buffered.
 pub fn with_reader(settings: &Settings, work: impl FnOnce(&mut Reader, &mut dyn Write) -> Result<()>) -> Result {
@@ -22,7 +23,7 @@ pub fn with_reader_at(path: &Path, work: impl FnOnce(&mut Reader, &mut dyn Write
     let imported = import(path)?;
     let mut reader = Reader::open(imported.as_ref().map_or(path, Imported::root), Meter::for_index())?;
     if let Some(seq) = reader.first_damage().filter(|_| imported.is_none()) {
-        text::warn(format!(
+        console::warn(format!(
             "the ledger is damaged at record {seq}, so this answer may be incomplete; run `tapstone verify`"
         ));
     }

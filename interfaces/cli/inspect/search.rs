@@ -1,13 +1,12 @@
 //! `tapstone search`.
 
+use tapstone_adapters::terminal;
 use tapstone_analysis::{Hit, Terms};
 use tapstone_config::Settings;
+use tapstone_supervisor::console;
 
 use super::{Filters, log, secrets};
-use crate::{
-    exit::{Result, usage},
-    text,
-};
+use crate::exit::{Result, usage};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,26 +48,29 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
                     found += 1;
                     log::print(out, &entry, args.json)?;
                     if !args.json {
-                        writeln!(out, "    {}", text::inline(&excerpt))?;
+                        writeln!(out, "    {}", terminal::inline(&excerpt))?;
                     }
                 }
                 Err(problem) => {
                     unreadable += 1;
-                    text::warn(format!("the exchange at record {} could not be searched: {problem}", entry.seq()));
+                    console::warn(format!("the exchange at record {} could not be searched: {problem}", entry.seq()));
                 }
             }
             Ok::<_, anyhow::Error>(())
         })?;
         out.flush()?;
         if found == 0 && !args.json {
-            text::note("no exchange matches");
+            console::note("no exchange matches");
         } else if args.limit.is_none() && Some(found) == limit {
-            text::note(format!("these are the newest {found}; --all lists any earlier ones too"));
+            console::note(format!("these are the newest {found}; --all lists any earlier ones too"));
         }
-        tapstone_analysis::unsearched(reader, &filter)?.iter().for_each(text::warn);
+        tapstone_analysis::unsearched(reader, &filter)?.iter().for_each(console::warn);
         let gaps = reader.gaps(&filter)?.len();
         if gaps > 0 {
-            text::warn(format!("traffic in {} was not recorded, and so not searched", text::count(gaps as u64, "gap")));
+            console::warn(format!(
+                "traffic in {} was not recorded, and so not searched",
+                terminal::count(gaps as u64, "gap")
+            ));
         }
         anyhow::ensure!(unreadable == 0, "the search is incomplete");
         Ok(())

@@ -6,15 +6,16 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use tapstone_adapters::secrets::{Dotenv, Scanner, Secret};
+use tapstone_adapters::{
+    secrets::{Dotenv, Scanner, Secret},
+    terminal,
+};
 use tapstone_analysis::{Destination, Filter, Leak, Leaks};
 use tapstone_config::{Settings, read_text};
+use tapstone_supervisor::console;
 
 use super::log;
-use crate::{
-    exit::{Result, usage},
-    text,
-};
+use crate::exit::{Result, usage};
 
 const LARGEST_FILE: u64 = 1 << 20;
 const ARGUMENTS_SHOWN: usize = 200;
@@ -44,15 +45,15 @@ impl Secrets {
             let Dotenv { secret_count, settings, unread_lines, .. } =
                 scanner.add_dotenv(&read_text(path, LARGEST_FILE)?);
             if let Some(first) = unread_lines.first() {
-                let lines = text::count(unread_lines.len() as u64, "line");
-                text::warn(format!(
+                let lines = terminal::count(unread_lines.len() as u64, "line");
+                console::warn(format!(
                     "{}: {lines} not looked for, first line {first}; write each as NAME=value",
                     path.display()
                 ));
             }
             if !settings.is_empty() {
-                let names = text::shortened(&settings.join(", "), 300);
-                text::note(format!("not looked for, as settings or as too short to tell from other text: {names}"));
+                let names = terminal::shortened(&settings.join(", "), 300);
+                console::note(format!("not looked for, as settings or as too short to tell from other text: {names}"));
             }
             if secret_count == 0 {
                 return usage(format!("{} has no secret to look for; write each as NAME=value", path.display()));
@@ -72,23 +73,23 @@ pub fn search(settings: &Settings, scanner: &Scanner, filter: &Filter, limit: Op
         let leaks = tapstone_analysis::leaks(reader, scanner, filter)?;
         let skipped = leaks.found.len().saturating_sub(limit.unwrap_or(usize::MAX));
         for leak in &leaks.found[skipped..] {
-            if as_json { text::json(out, &to_json(leak))? } else { print(out, leak)? }
+            if as_json { terminal::json(out, &to_json(leak))? } else { print(out, leak)? }
         }
         out.flush()?;
         if !as_json {
-            let calls = text::count(leaks.searched, "request");
-            text::note(match leaks.found.len() as u64 {
+            let calls = terminal::count(leaks.searched, "request");
+            console::note(match leaks.found.len() as u64 {
                 0 => format!("no secret was found in {calls}"),
                 count => format!(
                     "{} in {calls}. Revoke each real one; `tapstone erase --secrets` then takes it out of the ledger",
-                    text::count(count, "secret")
+                    terminal::count(count, "secret")
                 ),
             });
         }
-        unread(&leaks).iter().for_each(text::warn);
+        unread(&leaks).iter().for_each(console::warn);
         let gaps = reader.gaps(filter)?.len() as u64;
         if gaps > 0 {
-            text::warn(format!("traffic in {} was not recorded, and so not searched", text::count(gaps, "gap")));
+            console::warn(format!("traffic in {} was not recorded, and so not searched", terminal::count(gaps, "gap")));
         }
         Ok(())
     })
@@ -96,41 +97,38 @@ pub fn search(settings: &Settings, scanner: &Scanner, filter: &Filter, limit: Op
 
 pub fn unread(leaks: &Leaks) -> Option<String> {
     let (exchange, why) = leaks.first_unread.as_ref()?;
-    let calls = text::count(leaks.unread, "request");
-    let id = text::short_id(exchange.id);
+    let calls = terminal::count(leaks.unread, "request");
+    let id = terminal::short_id(exchange.id);
     Some(format!("{calls} could not be searched for secrets, first {id}: {why}"))
 }
 
 /// Says which secrets an export has masked.
 pub fn list_masked(masked: &[Secret]) {
     const LISTED: usize = 20;
-    masked.iter().take(LISTED).for_each(|secret| text::note(format!("masked {}", secret.heading())));
+    masked.iter().take(LISTED).for_each(|secret| console::note(format!("masked {}", secret.heading())));
     if masked.len() > LISTED {
-        text::note(format!("masked at least {} more", masked.len() - LISTED));
+        console::note(format!("masked at least {} more", masked.len() - LISTED));
     }
 }
 
-pub fn heading(leak: &Leak) -> String {
-    let revealed = tapstone_analysis::redactor().is_revealing().then(|| format!(" {}", leak.secret.value()));
-    text::inline(&(leak.secret.heading() + &revealed.unwrap_or_default()))
-}
-
 fn print(out: &mut dyn Write, leak: &Leak) -> io::Result<()> {
-    writeln!(out, "{}  DERIVED", heading(leak))?;
+    writeln!(out, "{}  DERIVED", leak.heading())?;
     writeln!(out, "  first in  {}", log::line(&leak.first))?;
     let source = match (&leak.tool_call, &leak.message) {
-        (Some((name, arguments)), _) => format!("the result of {name} {}", text::shortened(arguments, ARGUMENTS_SHOWN)),
+        (Some((name, arguments)), _) => {
+            format!("the result of {name} {}", terminal::shortened(arguments, ARGUMENTS_SHOWN))
+        }
         (None, Some((number, role))) => format!("message {number} ({role})"),
         (None, None) => "the request, outside the text of its messages".into(),
     };
-    writeln!(out, "  from      {}", text::inline(&source))?;
+    writeln!(out, "  from      {}", terminal::inline(&source))?;
     for (Destination { origin, model, remote_host }, &count) in &leak.destinations {
         let server = remote_host.as_ref().map_or(origin.clone(), |remote| format!("{remote}, by way of {origin}"));
         let (place, noun) = match model {
             Some(model) => (format!("{model} at {server}"), "call"),
             None => (server, "request"),
         };
-        writeln!(out, "  went to   {}, in {}", text::inline(&place), text::count(count, noun))?;
+        writeln!(out, "  went to   {}, in {}", terminal::inline(&place), terminal::count(count, noun))?;
     }
     Ok(())
 }

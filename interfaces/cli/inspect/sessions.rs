@@ -4,15 +4,13 @@ use std::io::Write;
 
 use bytesize::ByteSize;
 use serde::Serialize;
+use tapstone_adapters::terminal::{self, field};
 use tapstone_analysis::{Detail, Entry, EntryJson, Reader, Run};
 use tapstone_config::Settings;
 use tapstone_core::event::ProcessStdio;
 
 use super::filters::Listing;
-use crate::{
-    exit::Result,
-    text::{self, field},
-};
+use crate::exit::Result;
 
 #[derive(Serialize)]
 struct Session<'a> {
@@ -28,18 +26,18 @@ pub fn main(settings: &Settings, args: &Listing) -> Result {
             let Entry::Run(run) = entry else { continue };
             let detail = reader.outline(entry)?;
             if args.json {
-                text::json(out, &Session { run: entry.into(), argv: reader.command(&detail)? })?;
+                terminal::json(out, &Session { run: entry.into(), argv: reader.command(&detail)? })?;
                 continue;
             }
             let command = command_line(reader, &detail)?.unwrap_or_default();
             let session = run.session.as_deref().unwrap_or("-");
-            let line = format!("{session:<14}  {:<24}  {}", outcome(reader, run), text::shortened(&command, 100));
+            let line = format!("{session:<14}  {:<24}  {}", outcome(reader, run), terminal::shortened(&command, 100));
             writeln!(
                 out,
                 "{}  {}  {}",
-                text::short_id(run.id),
-                text::local_time(run.time),
-                text::inline(line.trim_end())
+                terminal::short_id(run.id),
+                terminal::local_time(run.time),
+                terminal::inline(line.trim_end())
             )?;
         }
         Ok(())
@@ -51,7 +49,7 @@ pub fn print(reader: &mut Reader, out: &mut dyn Write, run: &Run, detail: &Detai
     field(
         out,
         "time",
-        [Some(text::local_time(run.time)), run.until.map(|until| format!("until {}", text::local_time(until)))],
+        [Some(terminal::local_time(run.time)), run.until.map(|until| format!("until {}", terminal::local_time(until)))],
     )?;
     field(out, "session", [run.session.clone()])?;
     field(out, "declared", [command_line(reader, detail)?])?;
@@ -64,16 +62,22 @@ pub fn print(reader: &mut Reader, out: &mut dyn Write, run: &Run, detail: &Detai
         }
         Ok(true)
     })?;
-    field(out, "captured", totals.map(|(name, bytes)| (bytes > 0).then(|| format!("{} of {name}", ByteSize(bytes)))))
+    Ok(field(
+        out,
+        "captured",
+        totals.map(|(name, bytes)| (bytes > 0).then(|| format!("{} of {name}", ByteSize(bytes)))),
+    )?)
 }
 
 fn command_line(reader: &mut Reader, detail: &Detail) -> Result<Option<String>> {
-    Ok(reader.command(detail)?.map(|argv| argv.iter().map(|word| text::shell_word(word)).collect::<Vec<_>>().join(" ")))
+    Ok(reader
+        .command(detail)?
+        .map(|argv| argv.iter().map(|word| terminal::shell_word(word)).collect::<Vec<_>>().join(" ")))
 }
 
 fn outcome(reader: &Reader, run: &Run) -> String {
     let count = match run.exchanges {
-        Some(count) => text::count(count, "exchange"),
+        Some(count) => terminal::count(count, "exchange"),
         None if reader.unsettled_runs().contains(&(run.id, true)) => "recording".into(),
         None => "interrupted".into(),
     };

@@ -3,9 +3,10 @@
 use std::{io::Write, path::Path};
 
 use bytesize::ByteSize;
-use tapstone_adapters::model::{Call, Kind};
 use tapstone_adapters::{
     http::Head,
+    model::{Call, Kind},
+    terminal::{self, field},
     text::{Extent, Unread, in_charset},
 };
 use tapstone_analysis::{Detail, Entry, Exchange, Outcome, Parts, Reader, Side, unless_erased};
@@ -14,15 +15,13 @@ use tapstone_core::{
     Record, Retention,
     event::{Omitted, Request, Response},
 };
+use tapstone_supervisor::console;
 
 use super::{
     conversation::{self, heading, section},
     sessions, stats, stream, transcript,
 };
-use crate::{
-    exit::Result,
-    text::{self, field},
-};
+use crate::exit::Result;
 
 /// `cat` has the rest.
 const BODY_SHOWN: u64 = 8 << 10;
@@ -54,9 +53,9 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     let (path, id) = if is_folder { (folder, "last") } else { (&*settings.ledger, &*args.id) };
     super::with_reader_at(path, |reader, out| {
         if is_folder && reader.find("last~1").is_ok() {
-            text::note(format!(
+            console::note(format!(
                 "this is the last of its exchanges; `tapstone log --ledger {}` lists them",
-                text::shell_word(&args.id)
+                terminal::shell_word(&args.id)
             ));
         }
         if args.conversation {
@@ -75,7 +74,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
             return Ok(writeln!(out, "{}", super::curl::command(reader, &detail, path)?)?);
         }
         let call = reader.call(&detail)?;
-        Ok(text::json(out, &tapstone_analysis::description(reader, &detail, call.as_ref())?)?)
+        Ok(terminal::json(out, &tapstone_analysis::description(reader, &detail, call.as_ref())?)?)
     })
 }
 
@@ -98,7 +97,7 @@ pub fn print(reader: &mut Reader, entry: &Entry, verbose: bool, out: &mut dyn Wr
     if verbose {
         heading(out, "events")?;
         reader.each_record_of(&detail, |_, record| -> Result<bool> {
-            writeln!(out, "  {}", text::inline(&event_line(record)))?;
+            writeln!(out, "  {}", terminal::inline(&event_line(record)))?;
             Ok(true)
         })?;
     }
@@ -110,9 +109,12 @@ fn print_socket_calls(reader: &mut Reader, out: &mut dyn Write, detail: &Detail)
     let is_whole = tapstone_analysis::socket_calls(reader, detail, |_, found| -> Result<()> {
         number += 1;
         let model = found.call.model.as_deref().unwrap_or("no model named");
-        let title =
-            format!("call {number}, after {}, {}", text::duration(found.began_micros), text::shortened(model, 60));
-        writeln!(out, "\n== {} ==", text::inline(&title))?;
+        let title = format!(
+            "call {number}, after {}, {}",
+            terminal::duration(found.began_micros),
+            terminal::shortened(model, 60)
+        );
+        writeln!(out, "\n== {} ==", terminal::inline(&title))?;
         conversation::request(out, &found.call)?;
         conversation::answer(out, &found.call)?;
         Ok(section(out, "failed", &found.call.problem().unwrap_or_default())?)
@@ -128,7 +130,9 @@ fn oddities(detail: &Detail) -> [Option<String>; 3] {
     [
         is_pushed.then(|| "the client did not ask for this: the server pushed it".into()),
         response.client_closed.then(|| "the client closed its side before the response ended".into()),
-        response.surplus.map(|count| format!("{} after the response were not passed on", text::count(count, "byte"))),
+        response
+            .surplus
+            .map(|count| format!("{} after the response were not passed on", terminal::count(count, "byte"))),
     ]
 }
 
@@ -145,17 +149,17 @@ fn event_line(record: &Record) -> String {
 
 fn print_summary(out: &mut dyn Write, exchange: &Exchange, problem: Option<String>) -> Result<()> {
     field(out, "exchange", [Some(exchange.id.to_string())])?;
-    field(out, "time", [Some(text::local_time(exchange.time))])?;
+    field(out, "time", [Some(terminal::local_time(exchange.time))])?;
     field(out, "session", [exchange.session.clone()])?;
-    let url = text::shortened(exchange.url.as_deref().unwrap_or_default(), 2000);
+    let url = terminal::shortened(exchange.url.as_deref().unwrap_or_default(), 2000);
     field(out, "request", [exchange.method.as_ref().map(|method| format!("{method} {url}"))])?;
     let first_token = exchange.first_token_micros.filter(|_| exchange.streamed);
     let outcome = [
         Some(exchange.outcome.word().into()),
         exchange.status.map(|status| format!("status {status}")),
-        exchange.duration_micros.map(text::duration),
+        exchange.duration_micros.map(terminal::duration),
         exchange.replayed.then(|| "a replay, and not a model's answer".into()),
-        first_token.map(|micros| format!("first token after {}", text::duration(micros))),
+        first_token.map(|micros| format!("first token after {}", terminal::duration(micros))),
     ];
     field(out, "outcome", outcome)?;
     let cache_parts = [(exchange.cached_input_tokens, "cached"), (exchange.cache_write_tokens, "written to the cache")];
@@ -167,17 +171,17 @@ fn print_summary(out: &mut dyn Write, exchange: &Exchange, problem: Option<Strin
             .filter(|name| exchange.model.as_ref() != Some(name))
             .map(|name| format!("answered by {name}")),
         exchange.remote_host.as_ref().map(|host| format!("passed on to {host}")),
-        exchange.socket_calls.map(|count| text::count(count, "call")),
-        exchange.input_tokens.map(|count| text::count(count, "token") + " in" + &among(&cache_parts)),
-        exchange
-            .output_tokens
-            .map(|count| text::count(count, "token") + " out" + &among(&[(exchange.reasoning_tokens, "reasoning")])),
+        exchange.socket_calls.map(|count| terminal::count(count, "call")),
+        exchange.input_tokens.map(|count| terminal::count(count, "token") + " in" + &among(&cache_parts)),
+        exchange.output_tokens.map(|count| {
+            terminal::count(count, "token") + " out" + &among(&[(exchange.reasoning_tokens, "reasoning")])
+        }),
         exchange.finish_reason.as_ref().map(|reason| format!("finish reason {reason}")),
     ];
     field(out, "declared", declared)?;
     print_readings(out, exchange)?;
-    field(out, "erased", [exchange.erased.map(text::local_time)])?;
-    field(out, "problem", [problem])
+    field(out, "erased", [exchange.erased.map(terminal::local_time)])?;
+    Ok(field(out, "problem", [problem])?)
 }
 
 /// The parts of a count, in brackets.
@@ -196,7 +200,7 @@ fn print_readings(out: &mut dyn Write, exchange: &Exchange) -> Result<()> {
         ("generating", exchange.generation_micros),
     ];
     let speed = exchange.tokens_per_second().map(|rate| format!("{rate:.1} tokens/s"));
-    let times = times.map(|(word, micros)| micros.map(|micros| format!("{} {word}", text::duration(micros))));
+    let times = times.map(|(word, micros)| micros.map(|micros| format!("{} {word}", terminal::duration(micros))));
     field(out, "timing", times.into_iter().chain([speed]))?;
     let weights = [
         exchange.model_digest.as_deref().map(|digest| format!("digest {}", stats::short_digest(digest))),
@@ -207,13 +211,13 @@ fn print_readings(out: &mut dyn Write, exchange: &Exchange) -> Result<()> {
     let caller = [("user ", &exchange.user), ("app ", &exchange.app), ("from ", &exchange.client)];
     field(out, "caller", caller.map(|(word, name)| name.as_ref().map(|name| format!("{word}{name}"))))?;
     let derived = [
-        exchange.conversation.map(|id| format!("conversation {}", text::short_id(id))),
-        exchange.previous.map(|id| format!("after {}", text::short_id(id))),
+        exchange.conversation.map(|id| format!("conversation {}", terminal::short_id(id))),
+        exchange.previous.map(|id| format!("after {}", terminal::short_id(id))),
         exchange.cost_usd.map(|cost| format!("cost {cost}")),
     ];
     field(out, "derived", derived)?;
     let mut warnings = exchange.warning_details().iter();
-    warnings.try_for_each(|found| field(out, "warning", [Some(format!("{}: {}", found.warning, found.message))]))
+    Ok(warnings.try_for_each(|found| field(out, "warning", [Some(format!("{}: {}", found.warning, found.message))]))?)
 }
 
 fn print_content(
@@ -268,7 +272,7 @@ fn body_text(reader: &mut Reader, detail: &Detail, side: Side, message: &Parts) 
     let Some(start) = unless_erased(reader.shown_body(message, BODY_SHOWN))? else {
         return Ok(whole.map_or("(erased)".into(), |body| format!("(erased; its hash was {})", body.id)));
     };
-    let id = detail.entry.as_exchange().map(|exchange| text::short_id(exchange.id)).unwrap_or_default();
+    let id = detail.entry.as_exchange().map(|exchange| terminal::short_id(exchange.id)).unwrap_or_default();
     let rest = format!("`tapstone cat {id} {}` prints all of it", side.word());
     let head = unless_erased(reader.content(message.head))?.unwrap_or_default();
     Ok(match (in_charset(&start.bytes, &Head(&head).content_type()), start.extent) {

@@ -3,11 +3,12 @@
 use std::io::{self, Write};
 
 use jiff::tz::TimeZone;
+use tapstone_adapters::terminal;
 use tapstone_analysis::{Group, Grouping, Spread, Stats};
 use tapstone_config::Settings;
 
 use super::Filters;
-use crate::{exit::Result, text};
+use crate::exit::Result;
 
 const DIGEST_LETTERS: usize = 12;
 
@@ -47,7 +48,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     let filter = args.filters.read()?;
     super::with_reader(settings, |reader, out| {
         let stats = tapstone_analysis::stats(reader, &filter, &by)?;
-        Ok(if args.json { text::json(out, &stats) } else { print(out, heading, &stats, reader.has_prices()) }?)
+        Ok(if args.json { terminal::json(out, &stats) } else { print(out, heading, &stats, reader.has_prices()) }?)
     })
 }
 
@@ -57,9 +58,9 @@ pub fn short_digest(digest: &str) -> String {
 }
 
 fn name(group: &Group) -> String {
-    let name = text::shortened(group.name.as_deref().unwrap_or("(none)"), 50);
+    let name = terminal::shortened(group.name.as_deref().unwrap_or("(none)"), 50);
     let digest = group.model_digest.as_deref().map(|digest| format!(" ({})", short_digest(digest)));
-    text::inline(&(name + &digest.unwrap_or_default()))
+    terminal::inline(&(name + &digest.unwrap_or_default()))
 }
 
 fn counts(name: String, group: &Group, has_prices: bool) -> Vec<String> {
@@ -68,7 +69,7 @@ fn counts(name: String, group: &Group, has_prices: bool) -> Vec<String> {
     };
     let mut row = vec![name];
     row.extend([group.calls, group.failures, group.input_tokens, group.output_tokens].map(|n| n.to_string()));
-    row.extend(both(group.first_token_micros, |micros| text::duration(micros as u64)));
+    row.extend(both(group.first_token_micros, |micros| terminal::duration(micros as u64)));
     row.extend(both(group.tokens_per_second, |rate| format!("{rate:.1}")));
     row.extend(has_prices.then(|| super::conversations::cost(group.cost_usd, group.unpriced_calls)));
     row
@@ -85,17 +86,17 @@ pub fn print(out: &mut dyn Write, heading: &str, stats: &Stats, has_prices: bool
     let headings = [heading, "calls", "failed", "tokens in", "tokens out", "first token", "p95", "tokens/s", "p95"];
     let mut rows = vec![headings.into_iter().chain(has_prices.then_some("cost")).map(String::from).collect()];
     rows.extend(named.iter().map(|(name, group)| counts(name.clone(), group, has_prices)));
-    text::table(out, &rows, &[])?;
+    terminal::table(out, &rows, &[])?;
 
     named.retain(|(_, group)| times(group).iter().any(Option::is_some));
     if !named.is_empty() {
         let mut rows = vec![["time in all", "waiting", "loading", "prompt", "generating"].map(String::from).into()];
         for (name, group) in named {
-            let cells = times(group).map(|micros| micros.map_or("-".into(), text::duration));
+            let cells = times(group).map(|micros| micros.map_or("-".into(), terminal::duration));
             rows.push(std::iter::once(name).chain(cells).collect());
         }
         writeln!(out)?;
-        text::table(out, &rows, &[])?;
+        terminal::table(out, &rows, &[])?;
     }
     let warnings = total.warnings.iter().map(|(kind, count)| (*count, "call", format!("with {kind}")));
     let parts = [
@@ -123,6 +124,6 @@ fn note(
 ) -> io::Result<()> {
     let counted = items.into_iter().filter(|(count, ..)| *count > 0);
     let phrases: Vec<String> =
-        counted.map(|(count, thing, rest)| format!("{} {rest}", text::count(count, thing))).collect();
+        counted.map(|(count, thing, rest)| format!("{} {rest}", terminal::count(count, thing))).collect();
     if phrases.is_empty() { Ok(()) } else { writeln!(out, "\n{title}: {}.", phrases.join(", ")) }
 }

@@ -3,11 +3,12 @@
 use std::io::Write;
 
 use bytesize::ByteSize;
+use tapstone_adapters::terminal;
 use tapstone_analysis::{Detail, Reader, SocketMessage};
 use tapstone_core::event::{Carried, StreamClosed};
 
 use super::conversation::section;
-use crate::{exit::Result, text};
+use crate::exit::Result;
 
 const LETTERS_SHOWN: usize = 8000;
 
@@ -22,8 +23,8 @@ pub fn print(reader: &mut Reader, out: &mut dyn Write, detail: &Detail) -> Resul
                 }
                 Err(problem) => ("unreadable", problem),
             };
-            let heading = format!("{}, {kind}, after {}", side.sender(), text::duration(after_micros));
-            Ok::<_, anyhow::Error>(section(out, &heading, &text::shortened(&body, LETTERS_SHOWN))?)
+            let heading = format!("{}, {kind}, after {}", side.sender(), terminal::duration(after_micros));
+            Ok::<_, anyhow::Error>(section(out, &heading, &terminal::shortened(&body, LETTERS_SHOWN))?)
         })?;
     let Some(closed) = detail.get::<StreamClosed>() else { return Ok(()) };
     let [sent, received] = [closed.sent, closed.received].map(|all| ByteSize(all.map_or(0, |all| all.len)));

@@ -2,16 +2,14 @@
 
 use std::io::Write;
 
+use tapstone_adapters::terminal::{self, field};
 use tapstone_analysis::{Activity, Conversation, Reader, Relation, Shown, Turn};
 
 use super::{
     conversation::{self, section},
     conversations,
 };
-use crate::{
-    exit::Result,
-    text::{self, field},
-};
+use crate::exit::Result;
 
 /// A longer system prompt is folded to this many letters.
 const SYSTEM_LETTERS: usize = 400;
@@ -20,8 +18,8 @@ const ITEMS_LISTED: usize = 30;
 /// With `is_whole`, nothing is folded.
 pub fn print(reader: &mut Reader, out: &mut dyn Write, conversation: &Conversation, is_whole: bool) -> Result<()> {
     field(out, "conversation", [Some(conversation.id.to_string())])?;
-    let until = format!("until {}", text::local_time(conversation.until));
-    field(out, "time", [Some(text::local_time(conversation.time)), Some(until)])?;
+    let until = format!("until {}", terminal::local_time(conversation.until));
+    field(out, "time", [Some(terminal::local_time(conversation.time)), Some(until)])?;
     let caller = [("user ", &conversation.user), ("app ", &conversation.app), ("from ", &conversation.client)];
     field(out, "caller", caller.map(|(word, name)| name.as_ref().map(|name| format!("{word}{name}"))))?;
     field(out, "totals", conversations::totals(conversation, reader.has_prices()))?;
@@ -38,15 +36,15 @@ pub fn print(reader: &mut Reader, out: &mut dyn Write, conversation: &Conversati
 /// The totals, then the turns as they are read, and what was done in them.
 pub fn print_json(reader: &mut Reader, out: &mut dyn Write, conversation: &Conversation) -> Result<()> {
     let mut totals = Vec::new();
-    text::json(&mut totals, conversation)?;
+    terminal::json(&mut totals, conversation)?;
     out.write_all(totals.trim_ascii_end().strip_suffix(b"}").unwrap_or_default())?;
     out.write_all(b",\"transcript\":[")?;
     let activity = tapstone_analysis::each_turn(reader, conversation.id, |turn| -> Result<bool> {
         out.write_all(if turn.number > 1 { b"," } else { b"" })?;
-        Ok(text::json_within_line(out, &turn).map(|()| true)?)
+        Ok(terminal::json_within_line(out, &turn).map(|()| true)?)
     })?;
     out.write_all(b"],\"activity\":")?;
-    text::json_within_line(out, &activity)?;
+    terminal::json_within_line(out, &activity)?;
     Ok(out.write_all(b"}\n")?)
 }
 
@@ -64,7 +62,7 @@ fn print_activity(out: &mut dyn Write, activity: &Activity, most: usize) -> Resu
         section(out, heading, &items.join("\n"))?;
     }
     if activity.unknown_outcomes > 0 {
-        let results = text::count(activity.unknown_outcomes, "tool result");
+        let results = terminal::count(activity.unknown_outcomes, "tool result");
         section(
             out,
             "note",
@@ -87,27 +85,27 @@ fn heading(turn: &Turn) -> String {
     };
     let parts = [
         Some(format!("turn {}", turn.number)),
-        Some(text::short_id(exchange.id)),
+        Some(terminal::short_id(exchange.id)),
         (turn.thread > 0).then(|| format!("thread {}", turn.thread + 1)),
         relation.map(Into::into),
-        exchange.model.as_deref().map(|model| text::shortened(model, 60)),
+        exchange.model.as_deref().map(|model| terminal::shortened(model, 60)),
         turn.input_tokens.map(|count| format!("{count} in")),
         turn.output_tokens.map(|count| format!("{count} out")),
         exchange.cost_usd.filter(|_| exchange.socket_calls.is_none()).map(|cost| cost.to_string()),
-        turn.duration_micros.map(text::duration),
+        turn.duration_micros.map(terminal::duration),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
 fn print_turn(out: &mut dyn Write, mut turn: Turn, is_whole: bool) -> Result<()> {
-    writeln!(out, "\n== {} ==", text::inline(&heading(&turn)))?;
+    writeln!(out, "\n== {} ==", terminal::inline(&heading(&turn)))?;
     for change in &turn.changes {
         section(out, &format!("{}: {}", change.kind, change.part), &change.text())?;
     }
     for shown in turn.messages.iter_mut().filter(|shown| !shown.is_change) {
         let letters = shown.message.text.chars().count();
         if shown.message.is_system() && letters > 2 * SYSTEM_LETTERS && !is_whole {
-            let start = text::shortened(&shown.message.text, SYSTEM_LETTERS);
+            let start = terminal::shortened(&shown.message.text, SYSTEM_LETTERS);
             shown.message.text = format!("{start}\n({letters} characters; --verbose prints them all)");
         }
         print_message(out, &shown.message.role, shown)?;

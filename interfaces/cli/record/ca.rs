@@ -1,19 +1,19 @@
 //! `tapstone ca`.
 
-use serde::Serialize;
 use tapstone_config::Settings;
-use tapstone_relay::Authority;
 
-use crate::exit::{self, Result, usage};
+use crate::{
+    exit::{self, Result},
+    setting_flags::value,
+};
 
-#[derive(clap::Args, Serialize)]
+#[derive(clap::Args)]
+#[command(args = [
+    value("ca_dir", "DIR", "Where the local CA is kept [default: tapstone/ca in your data folder]").global(true),
+])]
 pub struct Args {
     #[command(subcommand)]
-    #[serde(skip)]
     action: Action,
-    /// Where the local CA is kept [default: tapstone/ca in your data folder]
-    #[arg(long, global = true, value_name = "DIR")]
-    ca_dir: Option<String>,
 }
 
 #[derive(clap::Subcommand)]
@@ -23,19 +23,6 @@ enum Action {
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
-    let (Action::Path, authority) = (&args.action, open(settings)?);
+    let (Action::Path, authority) = (&args.action, tapstone_supervisor::ca::open(settings)?);
     exit::verdict(true, |out| writeln!(out, "{}", authority.path().display()))
-}
-
-pub fn open(settings: &Settings) -> Result<Authority> {
-    let Some(folder) = &settings.ca_dir else {
-        return usage("there is no home folder to keep the CA in; name one with --ca-dir");
-    };
-    if std::path::absolute(folder)?.starts_with(std::path::absolute(&settings.ledger)?) {
-        return usage(format!(
-            "the CA's key would be inside the ledger, at {}; name another folder with --ca-dir",
-            folder.display()
-        ));
-    }
-    Ok(Authority::open(folder)?)
 }

@@ -1,60 +1,30 @@
-//! `tapstone replay`, and `tapstone run --replay`.
+//! `tapstone replay`, and the flags that it shares with `run`.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-    process::{Command, ExitCode},
-    sync::OnceLock,
-};
+use std::path::PathBuf;
 
-use anyhow::Context;
-use serde::Serialize;
-use tapstone_analysis::Filter;
-use tapstone_config::{Listen, Settings, Sources};
-use tapstone_relay::Authority;
-use tapstone_replay::{Folder, Hooks, Library, Setup, Tally};
-use tempfile::TempDir;
+use tapstone_config::Settings;
+use tapstone_replay::{Library, Record, Setup};
 
-use super::{
-    ca, child,
-    environment::{self, Steering},
-    family::Family,
-    listener::Listener,
-    node::Preload,
-    outside::{self, Notes, Surroundings},
-    printer::Printer,
-    recordings::{self, ReplayRequest},
-    roots, signals,
-};
 use crate::{
-    exit::{Result, Usage},
+    exit::Result,
     inspect::Filters,
-    text,
+    setting_flags::{switch, value},
 };
 
 const MATCHING: &str = "Replay";
-const NOTHING_ASKED: &str = "nothing was asked of the replay, so the command may have used a live model. \
-    If its client ignores proxies, add --set-base-urls or set the client's base URL";
 
-#[derive(clap::Args, Serialize)]
+#[derive(clap::Args)]
+#[command(args = [
+    value("listen", "ADDR", "Where to listen [default: 127.0.0.1:11435]"),
+    switch("allow_remote", "Allow --listen beyond loopback. Whoever can connect can then get the recorded answers"),
+    switch("quiet", "Print only misses").short('q'),
+])]
 pub struct Args {
     /// A ledger, or a folder of recordings [default: as --ledger]
-    #[serde(skip)]
     path: Option<PathBuf>,
-    /// Where to listen [default: 127.0.0.1:11435]
-    #[arg(long, value_name = "ADDR")]
-    listen: Option<String>,
-    /// Allow --listen beyond loopback. Whoever can connect can then get the recorded answers
-    #[arg(long)]
-    allow_remote: bool,
-    /// Print only misses
-    #[arg(long, short)]
-    quiet: bool,
     #[command(flatten)]
-    #[serde(skip)]
     matching: Matching,
     #[command(flatten)]
-    #[serde(skip)]
     filters: Filters,
 }
 
@@ -81,190 +51,41 @@ enum Timing {
     Recorded,
 }
 
-/// What leads a command to a replay, and what lies around it.
-pub struct Stage {
-    pub outside: Surroundings,
-    pub preload: Preload,
-    /// The files of root certificates, which last as long as this.
-    pub bundles: TempDir,
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Mode {
+    /// Requests that have no recording
+    Missing,
+    /// Every request. A file whose answer is the same stays as it is
+    All,
+    /// Nothing, so a request with no recording fails
+    None,
 }
 
-pub struct Reporter {
-    settings: Settings,
-    /// Made only if a client asks for TLS.
-    authority: OnceLock<Option<Authority>>,
-    notes: Printer,
-    prints_hits: bool,
-    pub prints_misses: bool,
-}
-
-impl Reporter {
-    pub fn new(settings: &Settings, notes: &Printer, prints_hits: bool) -> Self {
-        Self {
-            settings: settings.clone(),
-            authority: OnceLock::new(),
-            notes: notes.clone(),
-            prints_hits,
-            prints_misses: true,
+impl From<Mode> for Record {
+    fn from(mode: Mode) -> Self {
+        match mode {
+            Mode::Missing => Self::Missing,
+            Mode::All => Self::All,
+            Mode::None => Self::None,
         }
     }
-}
-
-impl Hooks for Reporter {
-    fn pose_as(&self, host: &str) -> Option<rustls::ServerConfig> {
-        let open = || ca::open(&self.settings).map_err(|error| self.notes.print(text::noted(error))).ok();
-        self.authority.get_or_init(open).as_ref()?.pose_as(host).ok()
-    }
-
-    fn mount<'a>(&self, path: &'a str) -> &'a str {
-        environment::mount_in(path)
-    }
-
-    fn served(&self, request: &str, outcome: std::result::Result<(), &str>) {
-        match outcome {
-            Ok(()) if self.prints_hits => self.notes.print(text::noted(format_args!("replayed {request}"))),
-            Err(why) if self.prints_misses => self.notes.print(text::noted(format_args!("MISS {request}: {why}"))),
-            _ => {}
-        }
-    }
-
-    fn warn(&self, warning: &str) {
-        self.notes.print(text::noted(format_args!("warning: {warning}")));
-    }
-}
-
-pub fn main(settings: &Settings, args: &Args) -> Result {
-    let library = open(args.path.as_ref().unwrap_or(&settings.ledger), settings, &args.matching, args.filters.read()?)?;
-    let stop = signals::stop_request()?;
-    let listener =
-        Listener::bind(settings.listen.unwrap_or(Listen::DEFAULT).0, settings, "Choose another with --listen")?;
-    let count = text::count(library.tally().recordings, "recorded answer");
-    text::note(format!("listening on http://{} with {count}", listener.address));
-    Printer::start(io::stdout())?
-        .print(crate::platform::assignment("OLLAMA_HOST", &format!("http://{}", listener.local_address())));
-    let notes = Printer::start(io::stderr())?;
-    let hooks = Reporter::new(settings, &notes, !settings.quiet);
-    let tally = listener.runtime.block_on(tapstone_replay::serve(None, listener.socket, library, hooks, stop));
-    sum_up(tally, &notes);
-    Ok(ExitCode::SUCCESS)
-}
-
-impl Stage {
-    /// Sets the variables of `command`. `family` is the processes whose own servers are not replayed.
-    pub fn set(
-        settings: &Settings,
-        sources: &Sources,
-        listener: &Listener,
-        command: &mut Command,
-        request: &ReplayRequest<'_>,
-        family: Family,
-        printer: &Printer,
-    ) -> Result<Self> {
-        let steering = Steering {
-            us: listener.local_address(),
-            token: None,
-            sets_base_urls: request.sets_base_urls,
-            intercepts_vendors: true,
-            is_replay: true,
-        };
-        let mut upstreams = steering.apply(command, sources);
-        let preload = Preload::add_to(command);
-        let bundles = roots::add_authority(command, sources, &ca::open(settings)?)?;
-
-        let records = request.folder.is_some_and(Folder::records);
-        let mut passed = request.passed.to_vec();
-        if let Some(folder) = request.folder {
-            let configured = super::upstreams(settings, sources, listener.address);
-            upstreams.extend(if records { configured? } else { configured.unwrap_or_default() });
-            upstreams.iter().for_each(|upstream| folder.add_server(outside::server(&upstream.address)));
-            passed.extend_from_slice(folder.passed());
-        }
-        let notes = Notes::new(printer.clone(), request.is_verbose, request.folder.filter(|_| records));
-        let upstreams = records.then_some(upstreams);
-        let outside = Surroundings::new(settings, sources, listener.address, &passed, upstreams, family, notes)?;
-        Ok(Self { outside, preload, bundles })
-    }
-}
-
-/// A miss fails the run even if the command swallowed the error.
-pub fn run(
-    settings: &Settings,
-    sources: &Sources,
-    listener: Listener,
-    library: Library,
-    mut command: Command,
-    request: &ReplayRequest<'_>,
-) -> Result {
-    let family = Family::adopt();
-    let printer = Printer::start(io::stderr())?;
-    let Stage { outside, preload, bundles } =
-        Stage::set(settings, sources, &listener, &mut command, request, family.clone(), &printer)?;
-    let hooks = Reporter::new(settings, &printer, request.is_verbose);
-    let (has_exited, watcher) = match child::start(&mut command) {
-        Ok(started) => started.watch()?,
-        Err(code) => return Ok(code),
-    };
-    let Listener { runtime, socket, .. } = listener;
-    let tally = runtime.block_on(tapstone_replay::serve(
-        Some(std::sync::Arc::new(outside)),
-        socket,
-        library,
-        hooks,
-        has_exited,
-    ));
-    let ended = watcher.join().ok().context("lost track of the command")??;
-    let has_passed = ended.status.success() && !ended.saw_ctrl_c;
-    let (was_asked, is_sound) = match request.folder {
-        Some(folder) => {
-            let report = runtime.block_on(folder.finish(has_passed));
-            printer.flush();
-            recordings::sum_up(folder, &report, has_passed, request)?
-        }
-        None => {
-            sum_up(tally, &printer);
-            (tally.answered + tally.missed > 0, tally.missed == 0)
-        }
-    };
-    runtime.shutdown_background();
-    drop(bundles);
-
-    preload.finish(family.report_survivors());
-    if !was_asked && !ended.saw_ctrl_c {
-        text::warn(NOTHING_ASKED);
-    }
-    Ok(if !is_sound && ended.status.success() { ExitCode::FAILURE } else { ended.mirror() })
 }
 
 impl Matching {
-    pub fn setup(&self, settings: &Settings, filter: Filter) -> Setup {
+    pub fn setup(&self, settings: &Settings) -> Setup {
         Setup {
-            filter,
             ignore: self.ignore.clone(),
-            mask: settings.mask.clone(),
+            ignore_patterns: self.ignore_pattern.clone(),
             once: self.once,
             recorded_timing: self.timing == Timing::Recorded,
-            ignore_patterns: self.ignore_pattern.clone(),
+            mask: settings.mask.clone(),
             ..Setup::default()
         }
     }
 }
 
-pub fn open(path: &Path, settings: &Settings, matching: &Matching, filter: Filter) -> Result<Library> {
-    Library::open(path, matching.setup(settings, filter)).map_err(as_usage)
-}
-
-/// A wrong flag or setting is wrong usage.
-pub fn as_usage(error: tapstone_replay::Error) -> anyhow::Error {
-    match error {
-        tapstone_replay::Error::Setup(problem) => Usage(problem).into(),
-        other => other.into(),
-    }
-}
-
-fn sum_up(Tally { answered, missed, unused, .. }: Tally, notes: &Printer) {
-    notes.print(text::noted(format_args!(
-        "replayed {}; {missed} missed, {unused} never asked for",
-        text::count(answered, "answer")
-    )));
-    notes.flush();
+pub fn main(settings: &Settings, args: &Args) -> Result {
+    let setup = Setup { filter: args.filters.read()?, ..args.matching.setup(settings) };
+    let library = Library::open(args.path.as_ref().unwrap_or(&settings.ledger), setup)?;
+    Ok(tapstone_supervisor::replay::serve(settings, library)?)
 }

@@ -6,10 +6,15 @@ use std::{
 };
 
 use anyhow::Context;
-use tapstone_adapters::secrets::{Redactor, Scanner};
+use tapstone_adapters::{
+    secrets::{Redactor, Scanner},
+    terminal,
+};
 use tapstone_analysis::{Filter, VerifiedReader};
 use tapstone_config::Settings;
 use tapstone_export::{Form, MAX_PACKAGE_FILES, Selection};
+use tapstone_replay::Setup;
+use tapstone_supervisor::console;
 
 use super::handling::note_in_ledger;
 use crate::{
@@ -18,8 +23,6 @@ use crate::{
         Filters,
         secrets::{self, Secrets},
     },
-    record::replay,
-    text,
     verifying::sound_reader,
 };
 
@@ -104,7 +107,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     }
     let mut filter = args.filters.read()?;
     let is_exact = matches!(args.format, Format::Bundle | Format::Package | Format::Proof | Format::Provtrail);
-    let is_revealing = tapstone_analysis::redactor().is_revealing();
+    let is_revealing = tapstone_adapters::secrets::redactor().is_revealing();
     if args.with_secrets && !is_exact || is_revealing && is_exact && !args.with_secrets {
         return usage("a bundle, package, proof or provtrail file takes --with-secrets, and a view takes --reveal");
     }
@@ -140,7 +143,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         Format::Recordings => return export_recordings(&mut reader, &filter, settings, scanner, args),
         Format::Provtrail => {
             let count = tapstone_export::write_provtrail(&mut reader, &filter, scanner.as_ref(), &args.out)?;
-            return conclude(&mut reader, &filter, "provtrail", text::count(count, "record"), &args.out);
+            return conclude(&mut reader, &filter, "provtrail", terminal::count(count, "record"), &args.out);
         }
         _ => return export_view(&mut reader, &filter, scanner.filter(|_| !is_revealing), args),
     };
@@ -152,13 +155,13 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         &args.out,
     )?;
     if let Some(error) = &exported.unrecorded {
-        text::warn(format!("the export could not be noted in the ledger: {error}"));
+        console::warn(format!("the export could not be noted in the ledger: {error}"));
     }
     let parts =
         if exported.identities.len() > 1 { format!(", in {} parts", exported.identities.len()) } else { String::new() };
-    text::note(format!(
+    console::note(format!(
         "exported {} to {}{parts}, with scope {}",
-        text::count(exported.exchanges, "exchange"),
+        terminal::count(exported.exchanges, "exchange"),
         args.out.display(),
         exported.scope.word()
     ));
@@ -173,13 +176,13 @@ fn export_recordings(
     args: &Args,
 ) -> Result {
     let out = &args.out;
-    let mut setup = replay::Matching::default().setup(settings, Filter::default());
+    let mut setup = Setup { mask: settings.mask.clone(), ..Setup::default() };
     setup.scanner = scanner.unwrap_or_default();
-    let exported = tapstone_replay::export(reader, filter, out, setup).map_err(replay::as_usage)?;
+    let exported = tapstone_replay::export(reader, filter, out, setup)?;
     for (id, why) in &exported.left_out {
-        text::warn(format!("{} is left out, since {why}", text::short_id(*id)));
+        console::warn(format!("{} is left out, since {why}", terminal::short_id(*id)));
     }
-    conclude(reader, filter, "recordings", text::count(exported.files, "recording"), out)
+    conclude(reader, filter, "recordings", terminal::count(exported.files, "recording"), out)
 }
 
 /// Secrets are masked unless there is no `scanner`.
@@ -204,20 +207,22 @@ fn export_view(reader: &mut VerifiedReader, filter: &Filter, scanner: Option<Sca
     };
     secrets::list_masked(&reader.redactor.masked());
     if let Some(count) = unsearched {
-        let calls = text::count(count, "call");
-        text::warn(format!("{calls} could not be searched for secrets in full; `tapstone search --secrets` says why"));
+        let calls = terminal::count(count, "call");
+        console::warn(format!(
+            "{calls} could not be searched for secrets in full; `tapstone search --secrets` says why"
+        ));
     }
-    conclude(reader, filter, word, text::count(count, noun), out)
+    conclude(reader, filter, word, terminal::count(count, noun), out)
 }
 
 /// `word` is the format's name, and `what` says how much was written.
 fn conclude(reader: &mut VerifiedReader, filter: &Filter, word: &'static str, what: String, out: &Path) -> Result {
     let gaps = reader.gaps(filter)?.len() as u64;
     if gaps > 0 {
-        text::warn(format!("the record has {} in this period", text::count(gaps, "gap")));
+        console::warn(format!("the record has {} in this period", terminal::count(gaps, "gap")));
     }
     note_in_ledger(reader.ledger().root(), word, out);
-    text::note(format!("exported {what} to {}", out.display()));
+    console::note(format!("exported {what} to {}", out.display()));
     Ok(std::process::ExitCode::SUCCESS)
 }
 
@@ -233,8 +238,8 @@ pub fn finalize(settings: &Settings, args: &FinalizeArgs) -> Result {
     let wanted = args.scope.as_deref();
     let (identity, scope) = tapstone_export::append_manifest(&mut reader, first, last, wanted == Some("open"))?;
     if wanted.is_some_and(|wanted| wanted != scope.word()) {
-        text::warn("this is only a part of the record, so its scope is open");
+        console::warn("this is only a part of the record, so its scope is open");
     }
-    text::note(format!("finalized records {first}..{last}, with scope {}", scope.word()));
+    console::note(format!("finalized records {first}..{last}, with scope {}", scope.word()));
     exit::verdict(true, |out| writeln!(out, "{identity}"))
 }

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use crate::text;
+use tapstone_supervisor::console;
 
 pub(super) fn note_in_ledger(ledger: &Path, format: &'static str, out: &Path) {
     if let Err(error) = tapstone_export::note(ledger, format, out) {
-        text::warn(format!("the export could not be noted in the ledger: {error}"));
+        console::warn(format!("the export could not be noted in the ledger: {error}"));
     }
 }

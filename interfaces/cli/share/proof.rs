@@ -5,16 +5,16 @@ use std::{
     process::ExitCode,
 };
 
-use tapstone_adapters::secrets::Scanner;
+use tapstone_adapters::{secrets::Scanner, terminal};
 use tapstone_analysis::Reader;
 use tapstone_config::Settings;
+use tapstone_supervisor::console;
 
 use super::handling::note_in_ledger;
 use crate::{
     evidence::checkpoints,
     exit::{Result, usage},
     progress::Meter,
-    text,
 };
 
 pub fn inclusion(
@@ -33,15 +33,15 @@ pub fn inclusion(
     };
     let proved = tapstone_export::write_proof(&mut reader, &entry, &published, secrets, out)?;
     if proved.withheld > 0 {
-        text::warn(format!(
+        console::warn(format!(
             "{} had been erased, and only the hash is proved",
-            text::count(proved.withheld as u64, "artifact")
+            terminal::count(proved.withheld as u64, "artifact")
         ));
     }
     note_in_ledger(&settings.ledger, "proof", out);
-    let id = text::short_id(exchange.id);
+    let id = terminal::short_id(exchange.id);
     let size = proved.checkpoint.size();
-    text::note(format!("exported to {} a proof that {id} is in the checkpoint of {size} records", out.display()));
+    console::note(format!("exported to {} a proof that {id} is in the checkpoint of {size} records", out.display()));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -54,6 +54,6 @@ pub fn consistency(settings: &Settings, ids: &[String], files: &[PathBuf], out: 
     let (older, newer) = tapstone_export::write_consistency(&mut reader, &published, out)?;
     note_in_ledger(&settings.ledger, "consistency", out);
     let out = out.display();
-    text::note(format!("exported to {out} a proof that the checkpoint of {newer} records extends that of {older}"));
+    console::note(format!("exported to {out} a proof that the checkpoint of {newer} records extends that of {older}"));
     Ok(ExitCode::SUCCESS)
 }

@@ -9,18 +9,21 @@ use std::{
 use anyhow::Context;
 use tapstone_config::Settings;
 use tapstone_ingest::Declaration;
+use tapstone_supervisor::console;
 
 use crate::{
     exit::{self, Result},
-    text,
+    setting_flags::value,
 };
 
-#[derive(clap::Args, serde::Serialize)]
+#[derive(clap::Args)]
+#[command(args = [
+    value("session", "NAME", "A name to filter by later"),
+])]
 #[command(group = clap::ArgGroup::new("what").required(true))]
 pub struct Args {
     /// The file, or - for standard input
     #[arg(long, group = "what")]
-    #[serde(skip)]
     file: Option<PathBuf>,
     /// This text instead of a file
     #[arg(long, group = "what", allow_hyphen_values = true)]
@@ -33,11 +36,7 @@ pub struct Args {
     operation: Option<String>,
     /// Keep only its hash
     #[arg(long)]
-    #[serde(skip)]
     digest_only: bool,
-    /// A name to filter by later
-    #[arg(long, value_name = "NAME")]
-    session: Option<String>,
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
@@ -55,6 +54,6 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         digest_only: args.digest_only,
     };
     let (appended, content) = tapstone_ingest::record(&settings.ledger, &declaration, bytes)?;
-    text::note(format!("recorded as DECLARED. Anchor: {}", appended.head));
+    console::note(format!("recorded as DECLARED. Anchor: {}", appended.head));
     exit::verdict(true, |out| writeln!(out, "{content}"))
 }

@@ -2,12 +2,11 @@
 
 use std::{ops::Range, path::PathBuf};
 
+use tapstone_adapters::terminal;
 use tapstone_export::Redaction;
+use tapstone_supervisor::console;
 
-use crate::{
-    exit::{self, Result},
-    text,
-};
+use crate::exit::{self, Result};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
@@ -46,7 +45,7 @@ pub fn main(args: &Args) -> Result {
     };
     let done = tapstone_export::redact(&args.package, &redaction, &args.out)?;
     let tokens = if done.masked_tokens { ", its token lists among them" } else { "" };
-    text::note(format!("masked {} of {}{tokens}", text::count(done.masked_bytes, "byte"), done.source));
-    text::note("the source's hash and the masked lengths stay visible, so a short secret can be guessed");
+    console::note(format!("masked {} of {}{tokens}", terminal::count(done.masked_bytes, "byte"), done.source));
+    console::note("the source's hash and the masked lengths stay visible, so a short secret can be guessed");
     exit::verdict(true, |out| writeln!(out, "{}", done.identity))
 }

@@ -1,16 +1,17 @@
 //! `tapstone push`, `tapstone pull`, and `verify` on a URL.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use tapstone_config::{Address, Listen, Settings, read_text};
-use tapstone_export::remote::{self, Access, Store};
-use tapstone_relay::Parents;
+use tapstone_adapters::terminal;
+use tapstone_config::Settings;
+use tapstone_export::remote::{self, Store};
+use tapstone_supervisor::console;
 use tapstone_verify::{Options, Report, tlog::Published};
 
 use crate::{
     exit::{self, Result},
-    text, verifying,
+    verifying,
 };
 
 #[derive(clap::Args)]
@@ -35,30 +36,8 @@ struct StoredReport<'a> {
     url: &'a str,
 }
 
-/// `us` is where this process listens, if it does. Another tapstone is known by the configured or the usual address.
-pub fn access(url: &str, settings: &Settings, us: Option<SocketAddr>) -> Result<Access> {
-    const LARGEST_PEM: u64 = 16 << 20;
-    let mut access = Access::default();
-    if !url.trim().starts_with("s3://") {
-        return Ok(access);
-    }
-    let variable = |name: &str| Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty());
-    for path in variable("AWS_CA_BUNDLE").map(PathBuf::from).iter().chain(&settings.upstream_ca) {
-        access.roots.push((path.display().to_string(), read_text(path, LARGEST_PEM)?));
-    }
-    let ours = [us, Some(settings.listen.unwrap_or(Listen::DEFAULT).0)];
-    let is_ours = |name: &str| {
-        let Some((host, port)) = variable(name).and_then(|proxy| Parents::address(&proxy)) else { return false };
-        let proxy = Address { https: false, host, port, prefix: String::new() };
-        ours.iter().flatten().any(|&address| proxy.leads_to(address))
-    };
-    access.is_http_proxy_ours = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"].into_iter().any(is_ours);
-    access.is_https_proxy_ours = ["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"].into_iter().any(is_ours);
-    Ok(access)
-}
-
 fn open(url: &str, settings: &Settings) -> Result<Store> {
-    Store::open(url, &access(url, settings, None)?).or_else(|error| {
+    Store::open(url, &tapstone_supervisor::store_access(url, settings, None)?).or_else(|error| {
         if matches!(error, tapstone_export::Error::Refused(_)) { exit::usage(error) } else { Err(error.into()) }
     })
 }
@@ -67,9 +46,9 @@ pub fn push(settings: &Settings, args: &PushArgs) -> Result {
     let store = open(&args.url, settings)?;
     verifying::sound(&settings.ledger)?;
     let pushed = remote::push(&settings.ledger, &store)?;
-    text::note(format!("pushed {} ({})", text::count(pushed.files, "file"), ByteSize(pushed.bytes)));
+    console::note(format!("pushed {} ({})", terminal::count(pushed.files, "file"), ByteSize(pushed.bytes)));
     if !cfg!(feature = "parquet") {
-        text::note(format!("no Parquet went with them: {}", tapstone_export::Error::NotBuilt("parquet")));
+        console::note(format!("no Parquet went with them: {}", tapstone_export::Error::NotBuilt("parquet")));
     }
     exit::verdict(true, |out| writeln!(out, "{}", pushed.url))
 }
@@ -87,18 +66,18 @@ pub fn pull(settings: &Settings, args: &PullArgs) -> Result {
         match pulled.as_ref().map(|pulled| (pulled, pulled.report.violations.first())) {
             Ok((pulled, None)) => {
                 let head = pulled.report.head.map_or("none".into(), |head| head.to_string());
-                text::note(format!(
+                console::note(format!(
                     "pulled {} and verified the copy. Anchor: {head}",
-                    text::count(pulled.files, "file")
+                    terminal::count(pulled.files, "file")
                 ));
                 exit::verdict(true, |out| writeln!(out, "{}", copy.display()))?;
                 continue;
             }
-            Ok((_, Some(first))) => text::note(format!(
+            Ok((_, Some(first))) => console::note(format!(
                 "{} fails verification, and replaced no earlier copy: {first}",
                 store.url_of(&folder)
             )),
-            Err(error) => text::note(error),
+            Err(error) => console::note(error),
         }
         all_ok = false;
     }
@@ -128,9 +107,9 @@ pub fn verify(settings: &Settings, url: &str, options: &Options, published: &[Pu
         all_ok &= report.ok;
         exit::verdict(true, |out| {
             if as_json {
-                text::json(out, &StoredReport { report: &report, url: &url })
+                terminal::json(out, &StoredReport { report: &report, url: &url })
             } else {
-                writeln!(out, "{}", text::inline(&url)).and_then(|()| verifying::print(out, &report))
+                writeln!(out, "{}", terminal::inline(&url)).and_then(|()| verifying::print(out, &report))
             }
         })?;
     }

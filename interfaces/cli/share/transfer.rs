@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use tapstone_config::Settings;
+use tapstone_supervisor::console;
 
 use super::KeyFlag;
 use crate::{
     evidence::signers,
     exit::{self, Result},
-    text,
 };
 
 #[derive(clap::Subcommand)]
@@ -70,6 +70,6 @@ pub fn main(settings: &Settings, action: &Action) -> Result {
             )
         }
     };
-    text::note(if delivery.is_repeat { "this was done before, and nothing has changed" } else { next });
+    console::note(if delivery.is_repeat { "this was done before, and nothing has changed" } else { next });
     exit::verdict(true, |out| writeln!(out, "{}", delivery.folder.display()))
 }

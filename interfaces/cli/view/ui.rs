@@ -8,13 +8,12 @@ use std::{
 
 use anyhow::Context;
 use tapstone_config::{Listen, Settings};
+use tapstone_supervisor::{console, platform::signals::stop_request};
 use tapstone_viewer::Viewer;
 
 use crate::{
     exit::{self, Result, usage},
     progress::Meter,
-    record::stop_request,
-    text,
 };
 
 #[derive(clap::Args)]
@@ -36,21 +35,21 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         .with_context(|| format!("cannot listen on {address}; leave --listen out for a free port"))?;
     let link = viewer.link(&listener)?;
     let stop = stop_request()?;
-    text::note("open this link; whoever has it can read the record until you press Ctrl-C:");
+    console::note("open this link; whoever has it can read the record until you press Ctrl-C:");
     exit::verdict(true, |out| writeln!(out, "{link}"))?;
     viewer.serve(listener, stop)?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// Starts the viewer on a thread of its own, so that catching up with a large ledger does not delay recording.
-pub fn start_beside_recorder(ledger: &Path, recorder: SocketAddr) -> Result<()> {
+pub fn start_beside_recorder(ledger: &Path, recorder: SocketAddr) -> std::io::Result<()> {
     let ledger = ledger.to_owned();
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let view = move || -> Result<()> {
         let viewer = Viewer::open(&ledger, drop)?.beside_recorder(recorder);
-        text::note(format!("watch at {}", viewer.link(&listener)?));
+        console::note(format!("watch at {}", viewer.link(&listener)?));
         Ok(viewer.serve(listener, std::future::pending::<()>())?)
     };
-    std::thread::Builder::new().name("viewer".into()).spawn(move || view().map_err(text::warn))?;
+    std::thread::Builder::new().name("viewer".into()).spawn(move || view().map_err(console::warn))?;
     Ok(())
 }

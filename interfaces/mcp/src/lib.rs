@@ -72,7 +72,7 @@ impl Server {
     ) -> CallToolResult {
         let masked = |options: &Options| {
             let mut answer = work(options)?;
-            tapstone_analysis::redactor().json(&mut answer);
+            tapstone_adapters::secrets::redactor().json(&mut answer);
             Ok(answer)
         };
         self.work(masked).await.map_or_else(failure, CallToolResult::structured)

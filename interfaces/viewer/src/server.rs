@@ -128,7 +128,7 @@ impl Viewer {
 
     /// The questions that can take long each get a reader of their own, so that they do not hold up the lists.
     fn answer(&self, question: &str, asked: &Asked) -> Result<Response, Error> {
-        let is_revealed = tapstone_analysis::redactor().is_revealing() || !asked.text("reveal").is_empty();
+        let is_revealed = tapstone_adapters::secrets::redactor().is_revealing() || !asked.text("reveal").is_empty();
         let redactor = if is_revealed { Redactor::revealing() } else { Redactor::default() };
         let own_reader = || Reader::open(self.subject.ledger(), drop);
         let json = match question {

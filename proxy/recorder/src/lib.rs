@@ -28,7 +28,6 @@ mod process;
 mod queue;
 mod reading;
 mod report;
-mod serving;
 mod shared;
 mod stream;
 mod tap;

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use bytesize::ByteSize;
+use tapstone_adapters::terminal::count;
 use tapstone_core::{Id, Micros, Tag};
 use tapstone_store::Erasure;
 
@@ -59,6 +61,17 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Says how much it erases, as in `3 artifacts (1.2 KiB) of 1 exchange`.
+    pub fn extent(&self) -> String {
+        let Erasure { artifacts, exchanges, .. } = &self.erasure;
+        let size = ByteSize(artifacts.iter().map(|artifact| artifact.len).sum());
+        format!(
+            "{} ({size}) of {}",
+            count(artifacts.len() as u64, "artifact"),
+            count(exchanges.len() as u64, "exchange")
+        )
+    }
+
     /// Whether carrying it out would change nothing.
     pub fn is_empty(&self) -> bool {
         self.erasure.artifacts.is_empty() && self.erasure.exchanges.is_empty() && self.erasure.lingering.is_empty()

@@ -4,6 +4,7 @@ use ratatui::{
     crossterm::event::{KeyCode, KeyEvent, KeyModifiers},
     widgets::ListState,
 };
+use tapstone_adapters::terminal;
 use tapstone_analysis::{Entry, Grouping, Reader};
 
 use super::{
@@ -33,7 +34,7 @@ impl Browser {
     }
 
     pub(super) fn describe(&mut self) -> Result<String> {
-        let mut out = crate::text::Capped::new(LARGEST_SHOWN);
+        let mut out = terminal::Capped::new(LARGEST_SHOWN);
         match (self.command, self.selected().cloned()) {
             (Some(Command::Verify), _) => verifying::print(
                 &mut out,

@@ -7,10 +7,11 @@ use ratatui::{
     text::Line,
     widgets::{Block, Borders, List, Paragraph},
 };
+use tapstone_adapters::terminal;
 use tapstone_analysis::{Conversation, Entry, Outcome};
 
 use super::{browser::Browser, palette, rows::Row};
-use crate::{inspect::conversations, text};
+use crate::inspect::conversations;
 
 const KEYS: &str = " q quit  / filter, commands  c conversations  j/k move  space/b scroll  Esc back";
 
@@ -23,11 +24,11 @@ fn row(row: &Row) -> Line<'static> {
 
 /// What went wrong comes before the question, which may be cut off.
 fn conversation_row(conversation: &Conversation) -> Line<'static> {
-    let time = &text::local_time(conversation.until)[5..];
-    let turns = text::count(conversation.turns, "turn");
+    let time = &terminal::local_time(conversation.until)[5..];
+    let turns = terminal::count(conversation.turns, "turn");
     let troubles = conversations::troubles(conversation).into_iter().flatten().map(|words| format!("[{words}] "));
-    let question = text::inline(conversation.question.as_deref().unwrap_or("(no question)"));
-    let id = text::short_id(conversation.id);
+    let question = terminal::inline(conversation.question.as_deref().unwrap_or("(no question)"));
+    let id = terminal::short_id(conversation.id);
     let line = Line::from(format!(" {time}  {id}  {turns:>9}  {}{question}", String::from_iter(troubles)));
     coloured(
         line,
@@ -45,19 +46,27 @@ fn coloured(line: Line<'static>, has_failed: bool, has_warnings: bool) -> Line<'
 }
 
 fn entry_row(entry: &Entry) -> Line<'static> {
-    let time = &text::local_time(entry.span().0)[5..];
+    let time = &terminal::local_time(entry.span().0)[5..];
     let Entry::Exchange(exchange) = entry else {
         return Line::from(format!(" {time}  GAP: traffic here was not recorded ")).yellow().bold();
     };
     let status = exchange.status.map_or("-".into(), |status| status.to_string());
-    let took = exchange.duration_micros.map_or("open".into(), text::duration);
+    let took = exchange.duration_micros.map_or("open".into(), terminal::duration);
     let target = Some(exchange.target()).filter(|target| !target.is_empty()).or(exchange.origin.as_deref());
     let what = [exchange.method.as_deref(), target, exchange.model.as_deref(), exchange.failure.as_deref()];
     let warnings = exchange.warnings.iter().map(|warning| warning.word());
-    let what =
-        what.into_iter().flatten().chain(warnings).map(|part| text::shortened(part, 60)).collect::<Vec<_>>().join("  ");
-    let line =
-        Line::from(format!(" {time}  {}  {status:>3} {took:>7}  {}", text::short_id(exchange.id), text::inline(&what)));
+    let what = what
+        .into_iter()
+        .flatten()
+        .chain(warnings)
+        .map(|part| terminal::shortened(part, 60))
+        .collect::<Vec<_>>()
+        .join("  ");
+    let line = Line::from(format!(
+        " {time}  {}  {status:>3} {took:>7}  {}",
+        terminal::short_id(exchange.id),
+        terminal::inline(&what)
+    ));
     coloured(line, exchange.outcome == Outcome::Failed, !exchange.warnings.is_empty())
 }
 
@@ -83,7 +92,7 @@ pub fn draw(browser: &mut Browser, frame: &mut Frame<'_>) {
     let title = notes
         .into_iter()
         .flatten()
-        .fold(" tapstone ".into(), |title: String, note| format!("{title}· {} ", text::inline(&note)));
+        .fold(" tapstone ".into(), |title: String, note| format!("{title}· {} ", terminal::inline(&note)));
     let list = List::new(browser.rows.iter().map(row)).highlight_style(Style::new().reversed()).block(ruled(title));
     frame.render_stateful_widget(list, top, &mut browser.list);
 
@@ -105,7 +114,7 @@ pub fn draw(browser: &mut Browser, frame: &mut Frame<'_>) {
 
     let keys = if browser.lists_conversations { KEYS.replace("conversations", "exchanges") } else { KEYS.into() };
     let Some(palette) = &browser.palette else { return frame.render_widget(Line::from(keys).dim(), bottom) };
-    let mut lines = vec![Line::from(format!(" / {}▏", text::inline(&browser.query))).bold()];
+    let mut lines = vec![Line::from(format!(" / {}▏", terminal::inline(&browser.query))).bold()];
     lines.extend(choices.iter().enumerate().map(|(n, (_, name, does))| {
         let line = Line::from(format!("   {name:<8} {does} "));
         if n == palette.chosen { line.reversed() } else { line }

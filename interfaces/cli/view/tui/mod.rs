@@ -15,6 +15,7 @@ use ratatui::{
     DefaultTerminal,
     crossterm::event::{self, Event},
 };
+use tapstone_adapters::terminal;
 use tapstone_analysis::Reader;
 use tapstone_config::Settings;
 
@@ -77,7 +78,7 @@ impl Browser {
                         self.scroll = 0;
                     }
                     self.wrapped = Default::default();
-                    self.detail = self.describe().unwrap_or_else(|error| crate::text::lines(&error.to_string()));
+                    self.detail = self.describe().unwrap_or_else(|error| terminal::lines(&error.to_string()));
                     shown = Some(wanted);
                 }
                 terminal.draw(|frame| draw::draw(&mut self, frame))?;

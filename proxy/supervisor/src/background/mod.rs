@@ -1,0 +1,196 @@
+//! What works beside a run without ever touching its traffic: pushing, pruning, warnings, spans and metrics.
+
+pub(crate) mod anchoring;
+pub(crate) mod health;
+pub(crate) mod metrics;
+pub(crate) mod ollama_probe;
+pub(crate) mod pruning;
+pub(crate) mod push;
+pub(crate) mod spans;
+pub(crate) mod warnings;
+
+use std::{
+    io,
+    net::{SocketAddr, TcpListener},
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    },
+    time::Duration,
+};
+
+use tapstone_config::{Settings, Sources};
+use tapstone_export::{
+    remote::Store,
+    telemetry::{Collector, Spans},
+};
+use tapstone_recorder::Recorder;
+
+use self::{
+    health::{State, Troubles},
+    pruning::Keeping,
+    warnings::Watcher,
+};
+use crate::{
+    Error,
+    console::printer::Printer,
+    error::{Result, failed},
+    listener::refuse_exposure,
+};
+
+/// How long their last work may hold up a stop. Kubernetes allows 30 s by default.
+const LAST_WORK: Duration = Duration::from_secs(25);
+
+/// Checked before the run starts.
+pub struct Planned {
+    store: Option<Store>,
+    collector: Option<(Collector, String)>,
+    metrics: Option<TcpListener>,
+}
+
+pub struct BackgroundWork {
+    /// Dropping these tells the threads to finish.
+    stops: Vec<Sender<()>>,
+    /// Each thread has a copy, so that `finished` is disconnected once they all have.
+    working: Sender<()>,
+    finished: Receiver<()>,
+    troubles: Troubles,
+    /// Set from the start of pushing until the last push has succeeded.
+    lacks_last_push: Arc<AtomicBool>,
+}
+
+type Work = Box<dyn FnOnce(Receiver<()>, Printer) + Send>;
+
+impl Planned {
+    pub fn new(settings: &Settings, sources: &Sources, listener: SocketAddr) -> Result<Self> {
+        let wrong = |error: tapstone_export::Error| Error::Usage(error.to_string());
+        let listen = |address| {
+            refuse_exposure(address, settings)?;
+            TcpListener::bind(address).map_err(|error| {
+                failed(format!("cannot serve metrics on {address}; choose another --metrics: {error}"))
+            })
+        };
+        let open = |url| -> Result<Store> {
+            Ok(Store::open(url, &push::store_access(url, settings, Some(listener))?).map_err(wrong)?)
+        };
+        Ok(Self {
+            store: settings.push.as_deref().map(open).transpose()?,
+            collector: spans::collector(settings, sources, listener)?,
+            metrics: settings.metrics.map(|address| listen(address.0)).transpose()?,
+        })
+    }
+
+    pub fn start(self, settings: &Settings, recorder: &Recorder, notes: &Printer) -> Result<BackgroundWork> {
+        let mut background = BackgroundWork::new();
+        let troubles = background.troubles.clone();
+        let lacks_last_push = background.lacks_last_push.clone();
+        let mut spawn = |name: &'static str, work: Work| background.spawn(name, notes, work);
+        if let Some(store) = self.store {
+            let settings = settings.clone();
+            let run = recorder.handle();
+            let troubles = troubles.clone();
+            lacks_last_push.store(true, Relaxed);
+            spawn(
+                "push",
+                Box::new(move |stop, notes| {
+                    let is_pushed = push::keep_pushing(&settings, &store, &run, &stop, &notes, &troubles);
+                    lacks_last_push.store(!is_pushed, Relaxed);
+                }),
+            )?;
+        }
+        if let Some((collector, service)) = self.collector {
+            let spans = Spans {
+                collector,
+                service,
+                with_content: settings.otlp_content,
+                run: recorder.run,
+                first_seq: recorder.first_seq,
+            };
+            let ledger = settings.ledger.clone();
+            let troubles = troubles.clone();
+            spawn(
+                "spans",
+                Box::new(move |stop, notes| {
+                    let warn = |error: &tapstone_export::Error| notes.warn(format_args!("cannot send spans: {error}"));
+                    if let Err(error) = spans.follow(&ledger, &stop, &warn) {
+                        if stop.try_recv() == Err(mpsc::TryRecvError::Empty) {
+                            troubles.set("spans", State::Dead);
+                        }
+                        notes.warn(format_args!("some spans did not reach the collector: {error}"));
+                    }
+                }),
+            )?;
+        }
+        if let Some(listener) = self.metrics {
+            notes.note(format_args!("metrics at http://{}/metrics", listener.local_addr()?));
+            metrics::start(listener, recorder.handle(), troubles)?;
+        }
+        Ok(background)
+    }
+}
+
+impl BackgroundWork {
+    fn new() -> Self {
+        let (working, finished) = mpsc::channel();
+        Self { stops: Vec::new(), working, finished, troubles: Troubles::default(), lacks_last_push: Arc::default() }
+    }
+
+    fn spawn(&mut self, name: &'static str, notes: &Printer, work: Work) -> io::Result<()> {
+        let (stop, stopped) = mpsc::channel();
+        let working = self.working.clone();
+        let notes = notes.clone();
+        let troubles = self.troubles.clone();
+        self.stops.push(stop);
+        let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
+            let _working = working;
+            crate::platform::yield_to_traffic();
+            if catch_unwind(AssertUnwindSafe(|| work(stopped, notes.clone()))).is_err() {
+                troubles.set(name, State::Dead);
+                notes.warn(format_args!("{name} has stopped for good, by a fault in tapstone"));
+            }
+        });
+        thread.map(drop)
+    }
+
+    pub fn start_pruning(&mut self, settings: &Settings, notes: &Printer) -> io::Result<()> {
+        let Some(keeping) = Keeping::new(settings) else { return Ok(()) };
+        let troubles = self.troubles.clone();
+        self.spawn("prune", notes, Box::new(move |stop, notes| keeping.work(&stop, &notes, &troubles)))
+    }
+
+    pub fn start_watching(&mut self, watcher: Watcher, notes: &Printer) -> io::Result<()> {
+        self.spawn("watch", notes, Box::new(move |stop, notes| watcher.work(&stop, &notes)))
+    }
+
+    /// Once the run has stopped. Fails if any of them died, or if the last push was not made.
+    pub fn finish(self, notes: &Printer) -> Result<()> {
+        drop((self.stops, self.working));
+        if self.finished.recv_timeout(LAST_WORK) == Err(RecvTimeoutError::Timeout) {
+            notes.warn("gave up waiting for the store, the collector or a pruning");
+        }
+        match self.troubles.first_in(State::Dead) {
+            Some(name) => Err(Error::TaskDied(name)),
+            None if self.lacks_last_push.load(Relaxed) => Err(Error::NotPushed),
+            None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_that_dies_is_known_and_fails_the_run() -> io::Result<()> {
+        let mut background = BackgroundWork::new();
+        let notes = Printer::start(io::sink())?;
+        background.spawn("prune", &notes, Box::new(|stop, _| assert!(stop.recv().is_err())))?;
+        background.spawn("push", &notes, Box::new(|_, _| panic!("as a library might")))?;
+        let troubles = background.troubles.clone();
+        assert!(background.finish(&notes).is_err());
+        assert_eq!(troubles.all(), [("push", State::Dead)].into());
+        Ok(())
+    }
+}

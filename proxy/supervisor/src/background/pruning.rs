@@ -1,0 +1,150 @@
+//! `--keep-for` and `--keep-at-most`: pruning beside a service.
+
+use std::{
+    path::PathBuf,
+    sync::mpsc::{Receiver, RecvTimeoutError},
+    time::{Duration, Instant, SystemTime},
+};
+
+use bytesize::ByteSize;
+use tapstone_analysis::{ErasureRequest, VerifiedReader, settle_for_erasure};
+use tapstone_config::Settings;
+use tapstone_core::Micros;
+use tapstone_store::Ledger;
+
+use super::health::{State, Troubles};
+use crate::{console::printer::Printer, error::Result};
+
+const SIZE_CHECKED_EVERY: Duration = Duration::from_secs(2);
+const CLOCK_BELIEVED_AFTER: Duration = Duration::from_secs(24 * 3600);
+const LARGEST_DRIFT: Duration = Duration::from_secs(3600);
+const RETRY: Duration = Duration::from_secs(600);
+
+pub struct Keeping {
+    ledger: PathBuf,
+    /// Both clocks at the time since which they have kept in step.
+    steady_since: (Instant, SystemTime),
+    time: Option<Duration>,
+    size: Option<u64>,
+    /// When age is next looked at. `None` if never.
+    due: Option<Instant>,
+    /// Above this size it prunes. It lies past the limit while pruning cannot reach that.
+    threshold: Option<u64>,
+}
+
+impl Keeping {
+    pub fn new(settings: &Settings) -> Option<Self> {
+        let time = settings.keep_for;
+        let size = settings.keep_at_most;
+        let due = time.map(|_| Instant::now());
+        (time.is_some() || size.is_some()).then(|| Self {
+            ledger: settings.ledger.clone(),
+            steady_since: (Instant::now(), SystemTime::now()),
+            time,
+            size,
+            due,
+            threshold: size,
+        })
+    }
+
+    pub fn work(mut self, stop: &Receiver<()>, notes: &Printer, troubles: &Troubles) {
+        loop {
+            let mut pause = self.time.map_or(SIZE_CHECKED_EVERY, |time| interval(time).min(SIZE_CHECKED_EVERY));
+            let outcome = self.prune_if_due(notes);
+            troubles.set("prune", if outcome.is_ok() { State::Working } else { State::Failing });
+            if let Err(error) = outcome {
+                notes.warn(format_args!("cannot prune, and will keep trying: {error}"));
+                pause = self.time.map_or(RETRY, |time| interval(time).min(RETRY));
+            }
+            if stop.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
+                return;
+            }
+        }
+    }
+
+    fn prune_if_due(&mut self, notes: &Printer) -> Result<()> {
+        let is_too_large = match self.threshold {
+            Some(threshold) => self.size_now()? > threshold,
+            None => false,
+        };
+        if !is_too_large && self.due.is_none_or(|due| Instant::now() < due) {
+            return Ok(());
+        }
+        let doubts_clock = self.time.is_some() && !self.has_steady_clock();
+        let request = ErasureRequest {
+            unused_since: self.time.map(time_ago),
+            doubts_clock,
+            keep_on_disk: self.size.filter(|_| is_too_large).map(goal),
+            ..ErasureRequest::default()
+        };
+        self.prune(&request, notes)?;
+        self.due = self.time.map(|time| Instant::now() + interval(time));
+        if let Some(limit) = self.size.filter(|_| is_too_large) {
+            self.raise_threshold_if_stuck(limit, notes)?;
+        }
+        Ok(())
+    }
+
+    /// Pruning again and again would not help where the records alone are too large.
+    fn raise_threshold_if_stuck(&mut self, limit: u64, notes: &Printer) -> Result<()> {
+        let (records, content) = Ledger::open(&self.ledger)?.bytes_on_disk()?;
+        let is_stuck = records > goal(limit);
+        if is_stuck && self.threshold == Some(limit) {
+            notes.warn(format_args!(
+                "the records alone take {}, and can never be erased. Raise --keep-at-most, or start a new ledger",
+                ByteSize(records)
+            ));
+        }
+        self.threshold = Some(if is_stuck { (records + content).max(limit) + limit / 10 } else { limit });
+        Ok(())
+    }
+
+    /// Whether the wall clock has kept in step for so long that a wrong one would have been put right.
+    fn has_steady_clock(&mut self) -> bool {
+        let (monotonic, wall) = self.steady_since;
+        if wall.elapsed().ok().is_none_or(|elapsed| elapsed.abs_diff(monotonic.elapsed()) > LARGEST_DRIFT) {
+            self.steady_since = (Instant::now(), SystemTime::now());
+        }
+        self.steady_since.0.elapsed() >= CLOCK_BELIEVED_AFTER
+    }
+
+    fn size_now(&self) -> Result<u64> {
+        let (records, content) = Ledger::open(&self.ledger)?.bytes_on_disk()?;
+        Ok(records + content)
+    }
+
+    fn prune(&self, request: &ErasureRequest, notes: &Printer) -> Result<()> {
+        settle_for_erasure(&self.ledger)?;
+        let planned = VerifiedReader::open(&self.ledger, drop)?.plan_erasure(request)?;
+        let plan = planned.plan();
+        if !plan.is_empty() {
+            planned.carry_out()?;
+        }
+        if let Some(jump) = plan.distrusted_jump {
+            notes.warn(format_args!(
+                "the clock is {} days past the ledger's earlier records. In case it is wrong, that time does not count \
+                 towards --keep-for until tapstone has run for a day; `tapstone prune` believes it now",
+                jump / 86_400_000_000
+            ));
+        }
+        if !plan.erasure.artifacts.is_empty() {
+            notes.note(format_args!("pruned {}", plan.extent()));
+        }
+        Ok(())
+    }
+}
+
+fn time_ago(age: Duration) -> Micros {
+    let now = Micros::from(jiff::Timestamp::now());
+    Micros(now.0.saturating_sub_unsigned(age.as_micros().try_into().unwrap_or(u64::MAX)))
+}
+
+/// Content outlives `--keep-for` by this much at most.
+fn interval(time: Duration) -> Duration {
+    (time / 30).clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600))
+}
+
+/// Some room is left, so that the next pruning is not due at once.
+fn goal(limit: u64) -> u64 {
+    limit - limit / 5
+}

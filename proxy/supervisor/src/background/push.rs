@@ -1,0 +1,80 @@
+//! `--push`: keeping a copy of the ledger in a store while recording.
+
+use std::{
+    net::SocketAddr,
+    path::PathBuf,
+    sync::mpsc::{Receiver, RecvTimeoutError},
+};
+
+use tapstone_config::{Address, Listen, Settings, read_text};
+use tapstone_export::remote::{self, Access, Store};
+use tapstone_relay::Parents;
+use tapstone_store::Ledger;
+
+use super::health::{State, Troubles};
+use crate::{console::printer::Printer, error::Result};
+
+/// `us` is where this process listens, if it does. Another tapstone is known by the configured or the usual address.
+pub fn store_access(url: &str, settings: &Settings, us: Option<SocketAddr>) -> Result<Access> {
+    const LARGEST_PEM: u64 = 16 << 20;
+    let mut access = Access::default();
+    if !url.trim().starts_with("s3://") {
+        return Ok(access);
+    }
+    let variable = |name: &str| Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty());
+    for path in variable("AWS_CA_BUNDLE").map(PathBuf::from).iter().chain(&settings.upstream_ca) {
+        access.roots.push((path.display().to_string(), read_text(path, LARGEST_PEM)?));
+    }
+    let ours = [us, Some(settings.listen.unwrap_or(Listen::DEFAULT).0)];
+    let is_ours = |name: &str| {
+        let Some((host, port)) = variable(name).and_then(|proxy| Parents::address(&proxy)) else { return false };
+        let proxy = Address { https: false, host, port, prefix: String::new() };
+        ours.iter().flatten().any(|&address| proxy.leads_to(address))
+    };
+    access.is_http_proxy_ours = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"].into_iter().any(is_ours);
+    access.is_https_proxy_ours = ["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"].into_iter().any(is_ours);
+    Ok(access)
+}
+
+/// Returns whether the last push succeeded.
+pub(super) fn keep_pushing(
+    settings: &Settings,
+    store: &Store,
+    run: &tapstone_recorder::Handle,
+    stop: &Receiver<()>,
+    notes: &Printer,
+    troubles: &Troubles,
+) -> bool {
+    let mut pushed_at = None;
+    let mut was_working = None;
+    loop {
+        let is_last = stop.recv_timeout(settings.push_every) != Err(RecvTimeoutError::Timeout);
+        // Other processes erase and append too, which shows only in the files.
+        let size = Ledger::open(&settings.ledger).and_then(|ledger| ledger.bytes_on_disk()).ok();
+        let state = size.map(|size| (run.health().commits, size));
+        if state.is_some() && state == pushed_at && !is_last {
+            continue;
+        }
+        let outcome = push(settings, store, run);
+        troubles.set("push", if outcome.is_ok() { State::Working } else { State::Failing });
+        pushed_at = state.filter(|_| outcome.is_ok());
+        if was_working.replace(outcome.is_ok()) != Some(outcome.is_ok()) || is_last {
+            notes.note(match outcome {
+                Ok(pushed) => format!("pushed to {}", pushed.url),
+                Err(error) if is_last => format!("the last push failed: {error}"),
+                Err(error) => format!("warning: cannot push, and will keep trying: {error}"),
+            });
+        }
+        if is_last {
+            return was_working == Some(true);
+        }
+    }
+}
+
+fn push(settings: &Settings, store: &Store, run: &tapstone_recorder::Handle) -> Result<remote::Pushed> {
+    // In format 1, an open pack can only be sent whole, again and again.
+    if Ledger::open(&settings.ledger)?.format() == 1 {
+        run.roll()?;
+    }
+    Ok(remote::push(&settings.ledger, store)?)
+}

@@ -1,0 +1,136 @@
+//! Warnings about a run's calls, as they end. It reads them back from the ledger, so it can never hold up traffic.
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    time::Duration,
+};
+
+use parking_lot::{Condvar, Mutex};
+use tapstone_adapters::terminal;
+use tapstone_analysis::{Entry, Error, Filter, Follower, Reader, WarningKind};
+use tapstone_core::Tag;
+
+use crate::console::printer::Printer;
+
+/// Long enough for Ollama's answer to our own question to be in the ledger.
+const LOOK_EVERY: Duration = Duration::from_millis(300);
+/// With more records than this to catch up on, it skips them.
+const LARGEST_BACKLOG: u64 = 30_000;
+/// Its private index is started afresh after so many records, which bounds its size.
+const LARGEST_INDEX: u64 = 300_000;
+
+/// What the recorder tells it, and what it has found.
+#[derive(Default)]
+pub struct Watch {
+    head: AtomicU64,
+    news: Mutex<News>,
+    told: Condvar,
+    has_skipped: AtomicBool,
+    /// How many calls have each warning, and the first one's line.
+    found: Mutex<BTreeMap<WarningKind, (u64, String)>>,
+}
+
+#[derive(Default)]
+struct News {
+    has_new_call: bool,
+    has_run_ended: bool,
+}
+
+pub struct Watcher {
+    pub watch: Arc<Watch>,
+    pub ledger: PathBuf,
+    pub run: Tag,
+    /// The `seq` after which it reads.
+    pub start: u64,
+    pub prints_each: bool,
+}
+
+impl Watch {
+    pub fn note_commit(&self, head: u64) {
+        self.head.store(head, Relaxed);
+    }
+
+    pub fn note_call(&self) {
+        self.news.lock().has_new_call = true;
+        self.told.notify_one();
+    }
+
+    pub fn note_end(&self) {
+        self.news.lock().has_run_ended = true;
+        self.told.notify_one();
+    }
+
+    /// Waiting without a time limit keeps an idle recorder off the processor.
+    fn wait_for_news(&self) {
+        self.told.wait_while(&mut self.news.lock(), |news| !news.has_new_call && !news.has_run_ended);
+    }
+
+    /// A line for each kind of warning. Unless each was printed, it has the first of them in full.
+    pub fn summary(&self, was_each_printed: bool) -> Vec<String> {
+        let line = |(kind, (count, first)): (&WarningKind, &(u64, String))| match (was_each_printed, count) {
+            (true, _) => format!("warning: {} had {kind}", terminal::count(*count, "call")),
+            (false, 1) => first.clone(),
+            (false, _) => format!("{first} ({count} calls in all)"),
+        };
+        let mut lines: Vec<String> = self.found.lock().iter().map(line).collect();
+        if self.has_skipped.load(Relaxed) {
+            lines.push("not every call was looked at for warnings; `tapstone log --warning any` lists them all".into());
+        }
+        lines
+    }
+}
+
+impl Watcher {
+    pub fn work(mut self, stop: &Receiver<()>, notes: &Printer) {
+        let mut reading = None;
+        let mut read_to = self.start;
+        let mut is_due = false;
+        loop {
+            if !is_due {
+                self.watch.wait_for_news();
+            }
+            let is_last = stop.recv_timeout(LOOK_EVERY) != Err(RecvTimeoutError::Timeout);
+            let has_new_call = std::mem::take(&mut self.watch.news.lock().has_new_call);
+            let head = self.watch.head.load(Relaxed);
+            if is_due || (is_last && has_new_call) {
+                let is_behind = head.saturating_sub(read_to) > LARGEST_BACKLOG;
+                if is_behind || self.look(&mut reading, notes).is_err() {
+                    self.watch.has_skipped.store(true, Relaxed);
+                    (reading, self.start) = (None, head);
+                } else if head.saturating_sub(self.start) > LARGEST_INDEX {
+                    (reading, self.start) = (None, head);
+                }
+                read_to = head;
+            }
+            is_due = has_new_call;
+            if is_last {
+                return;
+            }
+        }
+    }
+
+    fn look(&self, reading: &mut Option<(Reader, Follower)>, notes: &Printer) -> Result<(), Error> {
+        let (reader, follower) = match reading {
+            Some(reading) => reading,
+            None => reading.insert((Reader::open_run(&self.ledger, self.run, self.start)?, Follower::default())),
+        };
+        reader.follow(follower, &Filter::default(), |entry| {
+            let Entry::Exchange(exchange) = entry else { return Ok(()) };
+            for warning in exchange.warning_details() {
+                let line =
+                    format!("warning: {} {}: {}", terminal::short_id(exchange.id), warning.warning, warning.message);
+                if self.prints_each {
+                    notes.note(&line);
+                }
+                self.watch.found.lock().entry(warning.warning).or_insert((0, line)).0 += 1;
+            }
+            Ok(())
+        })
+    }
+}

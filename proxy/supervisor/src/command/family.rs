@@ -1,0 +1,128 @@
+//! The processes that the command started, as far as the system shows them. Only Linux does.
+
+use std::{
+    collections::HashSet,
+    fs::{self, File},
+    io::{BufRead, BufReader},
+    time::{Duration, Instant},
+};
+
+use tapstone_adapters::terminal;
+
+use crate::console;
+
+/// Helpers often end just after their parent, and are not worth a warning.
+const TIME_TO_END: Duration = Duration::from_millis(300);
+const MOST_NAMED: usize = 5;
+/// The state of a listening socket in `/proc/net/tcp`.
+const LISTENING: &str = "0A";
+
+#[derive(Clone)]
+pub struct Family {
+    /// Children that we had before the command, such as those of a shell that became us by `exec`.
+    strangers: HashSet<u32>,
+    /// The members are the descendants of this process and, unless it is we, itself.
+    head: u32,
+}
+
+struct Process {
+    id: u32,
+    parent: u32,
+    name: String,
+}
+
+impl Family {
+    /// Call this before the command starts. Its orphans then become our children, so they can be found and must be
+    /// collected.
+    pub fn adopt() -> Self {
+        crate::platform::adopt_orphans();
+        let head = std::process::id();
+        let earlier = Self { strangers: HashSet::new(), head }.members().unwrap_or_default();
+        Self { strangers: earlier.iter().map(|process| process.id).collect(), head }
+    }
+
+    /// The test runner that started us, and all else that it starts.
+    pub fn of_parent() -> Self {
+        Self { strangers: HashSet::from([std::process::id()]), head: crate::platform::parent_id() }
+    }
+
+    /// Warns of those that are still running. Returns whether there may be any.
+    pub fn report_survivors(&self) -> bool {
+        let began = Instant::now();
+        let survivors = loop {
+            match self.members() {
+                None => return true,
+                Some(members) if members.is_empty() => return false,
+                Some(members) if began.elapsed() > TIME_TO_END => break members,
+                Some(_) => std::thread::sleep(Duration::from_millis(20)),
+            }
+        };
+        let name = |process: &Process| format!("{} (pid {})", terminal::inline(&process.name), process.id);
+        let mut names: Vec<String> = survivors.iter().take(MOST_NAMED).map(name).collect();
+        if survivors.len() > MOST_NAMED {
+            names.push(format!("and {} more", survivors.len() - MOST_NAMED));
+        }
+        console::warn(format!(
+            "still running after the command: {}. Requests from there will now fail, because tapstone is their proxy. \
+             Have the command wait for what it starts, or record with `tapstone serve`",
+            names.join(", ")
+        ));
+        true
+    }
+
+    /// The name of the member that listens on this TCP port.
+    pub fn listener_on(&self, port: u16) -> Option<String> {
+        let sockets = listening_sockets(port);
+        if sockets.is_empty() {
+            return None;
+        }
+        let holds_one = |process: &Process| {
+            let files = fs::read_dir(format!("/proc/{}/fd", process.id)).into_iter().flatten().flatten();
+            let mut targets = files.filter_map(|file| fs::read_link(file.path()).ok());
+            targets.any(|target| sockets.iter().any(|socket| target.as_os_str() == socket.as_str()))
+        };
+        self.members()?.into_iter().find(holds_one).map(|process| process.name)
+    }
+
+    /// `None` if the system does not say.
+    fn members(&self) -> Option<Vec<Process>> {
+        let us = std::process::id();
+        // In a container, /proc may be that of another namespace, whose ids are not ours.
+        fs::read_link("/proc/self").ok().filter(|id| id.as_os_str() == us.to_string().as_str())?;
+        let ids = fs::read_dir("/proc").ok()?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let mut others: Vec<Process> = ids.filter(|id| !self.strangers.contains(id)).filter_map(running).collect();
+        let mut members = Vec::from_iter(running(self.head).filter(|_| self.head != us));
+        let mut parents = vec![self.head];
+        while let Some(parent) = parents.pop() {
+            for child in others.extract_if(.., |process| process.parent == parent) {
+                parents.push(child.id);
+                members.push(child);
+            }
+        }
+        Some(members)
+    }
+}
+
+/// `None` for one that has ended, even if it was not yet collected.
+fn running(id: u32) -> Option<Process> {
+    let line = fs::read(format!("/proc/{id}/stat")).ok()?;
+    let line = String::from_utf8_lossy(&line);
+    // The name may hold spaces and brackets of its own.
+    let (name, rest) = line.split_once('(')?.1.rsplit_once(')')?;
+    let mut fields = rest.split_whitespace();
+    fields.next().filter(|state| !["Z", "X"].contains(state))?;
+    Some(Process { id, parent: fields.next()?.parse().ok()?, name: name.into() })
+}
+
+/// Returns the sockets as the links in `/proc/ID/fd` name them.
+fn listening_sockets(port: u16) -> Vec<String> {
+    let ending = format!(":{port:04X}");
+    let socket = |line: String| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, local, _, LISTENING, _, _, _, _, _, inode, ..] if local.ends_with(&ending) => {
+            Some(format!("socket:[{inode}]"))
+        }
+        _ => None,
+    };
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().filter_map(|table| File::open(table).ok());
+    tables.flat_map(|table| BufReader::new(table).lines().map_while(Result::ok)).filter_map(socket).collect()
+}

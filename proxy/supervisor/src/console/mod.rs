@@ -1,0 +1,26 @@
+//! What tapstone says on stderr, apart from a command's own output.
+
+mod exchange_line;
+pub(crate) mod printer;
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use tapstone_adapters::terminal;
+
+pub use exchange_line::ExchangeLine;
+
+/// Prints a message for stderr, where a failure to write is of no consequence.
+pub fn note(message: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", prefixed(message));
+}
+
+fn prefixed(message: impl Display) -> String {
+    format!("tapstone: {}", terminal::lines(message.to_string().trim_end()))
+}
+
+pub fn warn(message: impl Display) {
+    note(format_args!("warning: {message}"));
+}

@@ -1,0 +1,131 @@
+//! `tapstone fixture`, which a test runner starts beside itself. `python/` and `javascript/` are its clients.
+//!
+//! It prints one line of JSON with the variables to set. Then it answers each line on stdin with one more, until stdin
+//! closes, which it also does when the runner is killed.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, BufRead, Read, Write},
+    net::Ipv4Addr,
+    path::PathBuf,
+    process::{Command, ExitCode},
+};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tapstone_adapters::terminal;
+use tapstone_config::{Settings, Sources};
+use tapstone_replay::Folder;
+
+use crate::{
+    command::family::Family,
+    console::printer::Printer,
+    error::{Result, failed},
+    listener::Listener,
+    replay::{Reporter, Stage, folder::ReplayRequest},
+};
+
+const LONGEST_LINE: u64 = 256 << 20;
+
+#[derive(Deserialize)]
+#[serde(tag = "do", rename_all = "lowercase")]
+enum Order {
+    /// Requests now belong to this file's test of this name, or to no one test.
+    Enter {
+        test: Option<(String, String)>,
+    },
+    Problems,
+    Calls,
+    Finish {
+        passed: bool,
+    },
+    Strays {
+        project: PathBuf,
+        tests: BTreeMap<String, Vec<String>>,
+    },
+    Drop {
+        files: Vec<PathBuf>,
+    },
+}
+
+pub fn serve(settings: &Settings, sources: &Sources, folder: Folder) -> Result {
+    let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), settings, "No port is free")?;
+    let printer = Printer::start(io::stderr())?;
+    let request = ReplayRequest {
+        passed: &[],
+        sets_base_urls: false,
+        is_verbose: false,
+        folder: Some(&folder),
+        drops_unused: false,
+    };
+    // It is never started, and only collects the variables.
+    let mut runner = Command::new("");
+    let Stage { outside, preload, bundles: _bundles } =
+        Stage::set(settings, sources, &listener, &mut runner, &request, Family::of_parent(), &printer)?;
+    let mut hooks = Reporter::new(settings, &printer, false);
+    hooks.prints_misses = false;
+    let Listener { runtime, socket, .. } = listener;
+    let forever = std::future::pending::<()>();
+    runtime.spawn(tapstone_replay::serve(
+        Some(std::sync::Arc::new(outside)),
+        socket,
+        folder.clone().into(),
+        hooks,
+        forever,
+    ));
+
+    let text_of = |word: &std::ffi::OsStr| word.to_string_lossy().into_owned();
+    let variables = BTreeMap::from_iter(runner.get_envs().map(|(name, value)| (text_of(name), value.map(text_of))));
+    say(&json!({"environment": variables, "preload": preload.path()}))?;
+    let mut line = String::new();
+    while io::stdin().lock().take(LONGEST_LINE).read_line(&mut line)? > 0 {
+        let order = serde_json::from_str(&std::mem::take(&mut line))
+            .map_err(|error| failed(format!("the test runner's package is not of this tapstone's version: {error}")))?;
+        let enters = matches!(order, Order::Enter { .. });
+        let answer = runtime.block_on(carry_out(&folder, order))?;
+        printer.flush();
+        say(&answer)?;
+        if enters {
+            folder.read_ahead();
+        }
+    }
+    runtime.shutdown_background();
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn carry_out(folder: &Folder, order: Order) -> Result<Value> {
+    let printable = |lines: &[String]| Vec::from_iter(lines.iter().map(|line| terminal::lines(line)));
+    match order {
+        Order::Enter { test } => folder.enter(test.as_ref().map(|(file, name)| (&**file, &**name))),
+        Order::Problems => return Ok(printable(&folder.take_problems().await).into()),
+        Order::Calls => return Ok(folder.calls().await.into()),
+        Order::Finish { passed } => {
+            let mut problems = folder.take_problems().await;
+            let mut report = folder.finish(passed && problems.is_empty()).await;
+            problems.extend(report.take_problems());
+            return Ok(json!({
+                "problems": printable(&problems),
+                "warnings": printable(&report.warnings),
+                "recorded": printable(&report.recorded),
+                "replayed": report.replayed,
+                "unchanged": report.unchanged,
+                "missed": report.missed,
+                "used": serde_json::to_value(&report.used)?,
+                "unused": serde_json::to_value(&report.unused)?,
+            }));
+        }
+        Order::Strays { project, tests } => return Ok(serde_json::to_value(folder.strays(&project, &tests)?)?),
+        Order::Drop { files } => {
+            for path in files {
+                folder.remove(&path).map_err(|error| failed(format!("cannot delete {}: {error}", path.display())))?;
+            }
+        }
+    }
+    Ok(Value::Null)
+}
+
+fn say(answer: &Value) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    writeln!(out, "{answer}")?;
+    out.flush()
+}

@@ -1,0 +1,142 @@
+//! Settings, in the terms of the proxy and the recorder.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use tapstone_adapters::{
+    credentials::{Headers, Masker},
+    terminal,
+};
+use tapstone_config::{self as config, Settings, Sources};
+use tapstone_recorder::{CallObserver, Keep, Policy, Rule};
+use tapstone_relay::{Interception, Limits, Origin, Parents, Scheme, Trust};
+
+use crate::{
+    Error, ca, console,
+    error::{Result, usage},
+    listener::Listener,
+    platform::{SystemProxy, system_proxy},
+};
+
+const MAX_PEM_BYTES: u64 = 16 << 20;
+
+pub fn proxy(
+    settings: &Settings,
+    sources: &Sources,
+    listener: &Listener,
+    upstreams: &[config::Upstream],
+) -> Result<tapstone_relay::Options> {
+    let upstream = |config::Upstream { name, address }: &config::Upstream| {
+        let scheme = if address.https { Scheme::Https } else { Scheme::Http };
+        tapstone_relay::Upstream {
+            mount: name.as_ref().map(|name| format!("/{name}")).unwrap_or_default(),
+            origin: Arc::new(Origin { scheme, host: address.host.clone(), port: address.port }),
+            prefix: address.prefix.clone(),
+        }
+    };
+
+    let trust = trust(settings)?;
+    let interception = match settings.intercept.as_deref() {
+        None | Some([]) => None,
+        Some(hosts) => Some(Interception::new(ca::open(settings)?, hosts)),
+    };
+    Ok(tapstone_relay::Options {
+        upstreams: upstreams.iter().map(upstream).collect(),
+        limits: Limits {
+            max_head: settings.max_head as usize,
+            max_connections: settings.max_connections,
+            head_timeout: settings.head_timeout,
+            idle_timeout: settings.idle_timeout,
+            grace: settings.stop_grace,
+        },
+        token: settings.proxy_token.clone().or_else(|| new_token(listener)),
+        allowed_hosts: settings.allow_hosts.clone(),
+        is_also_base_url: false,
+        is_in_front: false,
+        resets_when_unreachable: false,
+        trust,
+        parents: parents(sources, listener.address)?,
+        interception,
+    })
+}
+
+pub fn trust(settings: &Settings) -> Result<Trust> {
+    let mut trust = Trust::default();
+    if let Some(path) = &settings.upstream_ca {
+        trust
+            .add_pem(&config::read_text(path, MAX_PEM_BYTES)?, path)
+            .map_err(|error| Error::Usage(error.to_string()))?;
+    }
+    Ok(trust)
+}
+
+pub fn recorder(settings: &Settings, observe_call: Option<CallObserver>) -> tapstone_recorder::Options {
+    let headers = match settings.headers {
+        config::Headers::Masked => Headers::Masked,
+        config::Headers::Exact => Headers::Exact,
+        config::Headers::Names => Headers::Names,
+    };
+    let rule = |rule: &config::Retention| {
+        Rule::new(&rule.host, &rule.path, if rule.keeps_content { Keep::Content } else { Keep::Digest })
+    };
+    tapstone_recorder::Options {
+        policy: match settings.policy {
+            config::Policy::FailOpen => Policy::FailOpen { max_stall: settings.max_stall },
+            config::Policy::FailClosed => Policy::FailClosed,
+        },
+        masker: Masker::new(headers, &settings.mask).keeping(&settings.keep_headers),
+        rules: settings.retention.iter().map(rule).collect(),
+        max_body: settings.max_body,
+        memory: settings.memory as usize,
+        seal_at: settings.seal_at,
+        session: settings.session.clone(),
+        user_header: settings.user_header.clone(),
+        observe_call,
+    }
+}
+
+/// The proxies that our own environment names, or else the system's settings. One that is ourselves is left out.
+pub fn parents(sources: &Sources, listener: SocketAddr) -> Result<Parents> {
+    let first = |names: [&'static str; 4]| names.into_iter().find_map(|name| Some((name, sources.variable(name)?)));
+    let usable = |found: Option<(&str, &str)>| {
+        let Some((name, value)) = found else { return Ok(String::new()) };
+        let Some((host, port)) = Parents::address(value) else {
+            return usage(format!(
+                "{name} is not a proxy's URL; write http://HOST:PORT or socks5://HOST:PORT, with any odd characters of a password as %XX, or unset it"
+            ));
+        };
+        if (config::Address { https: false, host, port, prefix: String::new() }).leads_to(listener) {
+            console::note(format!("{name} names tapstone itself, so tapstone does not follow it"));
+            return Ok(String::new());
+        }
+        Ok(value.into())
+    };
+    let http = first(["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]);
+    let https = first(["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]);
+    if http.is_some() || https.is_some() {
+        return Ok(Parents::new(&usable(http)?, &usable(https)?, &no_proxy(sources)));
+    }
+    let SystemProxy { http, https, exceptions } = system_proxy();
+    let of_system = |url: &str| usable((!url.is_empty()).then_some(("the system's proxy", url)));
+    Ok(Parents::new(
+        &of_system(&http)?,
+        &of_system(&https)?,
+        &format!("{},{}", no_proxy(sources), exceptions.join(",")),
+    ))
+}
+
+/// The user's exceptions in both spellings, since Go prefers one and curl the other.
+pub fn no_proxy(sources: &Sources) -> String {
+    ["no_proxy", "NO_PROXY"].map(|name| sources.variable(name).unwrap_or_default()).join(",")
+}
+
+/// Use this for a listener beyond loopback, which must not proxy for just anyone.
+pub fn new_token(listener: &Listener) -> Option<String> {
+    let is_exposed = !listener.address.ip().to_canonical().is_loopback();
+    is_exposed.then(|| format!("{}{}", tapstone_store::random_tag(), tapstone_store::random_tag()))
+}
+
+/// Returns ` --ledger DIR` if that flag was given, for a command that we suggest to the user.
+pub fn ledger_flag(sources: &Sources) -> String {
+    let given = sources.flags.get("ledger").and_then(|given| given.last());
+    given.map(|ledger| format!(" --ledger {}", terminal::shell_word(ledger))).unwrap_or_default()
+}

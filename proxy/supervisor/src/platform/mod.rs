@@ -1,0 +1,51 @@
+//! Processes, signals, shells and limits, where systems differ. `unix` and `windows` have the same items.
+
+mod system_proxy;
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
+
+use std::{
+    io::{self, ErrorKind},
+    process::{Command, ExitCode, ExitStatus},
+};
+
+use crate::console;
+
+pub use system_proxy::SystemProxy;
+#[cfg(unix)]
+pub use unix::*;
+#[cfg(windows)]
+pub use windows::*;
+
+/// Linux refuses a port on which another program listens at any address. Others let 127.0.0.1 bind beside 0.0.0.0.
+pub const BINDS_BESIDE_A_WILDCARD: bool = !cfg!(target_os = "linux");
+/// Go before 1.27 asks only the system whom to trust there, and reads no `SSL_CERT_FILE`.
+pub const OLD_GO_IGNORES_ROOT_FILES: bool = cfg!(any(target_os = "macos", windows));
+
+/// How a command ended.
+#[derive(Clone, Copy)]
+pub struct Ended {
+    pub status: ExitStatus,
+    pub saw_ctrl_c: bool,
+}
+
+/// Says why, and returns the code that a shell would give.
+fn cannot_start(command: &Command, error: &io::Error) -> ExitCode {
+    let is_missing = error.kind() == ErrorKind::NotFound;
+    let cause = if is_missing { "there is no such program; check its name and PATH".into() } else { error.to_string() };
+    console::note(format!("cannot run {}: {cause}", command.get_program().display()));
+    ExitCode::from(if is_missing { 127 } else { 126 })
+}
+
+/// Brackets are a pattern to a POSIX shell.
+fn export(name: &str, value: &str) -> String {
+    let quote = if value.contains('[') { "\"" } else { "" };
+    format!("export {name}={quote}{value}{quote}")
+}
+
+fn give_up() -> ! {
+    console::note("stopped without finishing; the next run declares the gap");
+    std::process::exit(1)
+}

@@ -1,0 +1,196 @@
+//! One run: the proxy and the recorder joined, and what they tell the user.
+
+pub(crate) mod overview;
+
+use std::{io, net::SocketAddr, path::Path, sync::Arc};
+
+use parking_lot::Mutex;
+use tapstone_adapters::terminal;
+use tapstone_config::{Settings, Sources};
+use tapstone_recorder::{Notice, Recorder, Stopped, Summary};
+use tapstone_store::{Ledger, Recovered};
+
+use self::overview::Overview;
+use crate::{
+    background::{
+        BackgroundWork, Planned,
+        anchoring::Anchoring,
+        ollama_probe::{Asker, Asking},
+        warnings::{Watch, Watcher},
+    },
+    console::{self, printer::Printer},
+    error::Result,
+    listener::{Listener, on_this_machine},
+    options,
+    platform::signals,
+};
+
+/// A connection has two sockets, and may spool both its bodies.
+const FILES_PER_CONNECTION: u64 = 4;
+const FILES_FOR_THE_LEDGER: u64 = 256;
+
+/// Starts the web viewer for `--ui`, given the ledger and the address of the recorder. The viewer is a front end, so the
+/// caller supplies it.
+pub type StartViewer = fn(&Path, SocketAddr) -> io::Result<()>;
+
+pub struct Recording {
+    pub listener: Listener,
+    pub recorder: Recorder,
+    pub proxy: tapstone_relay::Options,
+    /// These go to stderr.
+    pub notes: Printer,
+    pub exchanges: Option<Printer>,
+    pub prints_totals: bool,
+    pub overview: Arc<Mutex<Overview>>,
+    background: BackgroundWork,
+    anchoring: Option<Arc<Anchoring>>,
+    asking: Option<Asking>,
+    watch: Arc<Watch>,
+}
+
+impl Recording {
+    /// Returns once the run's start is durable. Each exchange gets a line on `exchanges`.
+    pub fn start(
+        settings: &Settings,
+        sources: &Sources,
+        listener: Listener,
+        proxy: tapstone_relay::Options,
+        exchanges: Option<Printer>,
+        start_viewer: StartViewer,
+    ) -> Result<Self> {
+        let planned = Planned::new(settings, sources, listener.address)?;
+        signals::survive_file_size_limit()?;
+        let notes = Printer::start(io::stderr())?;
+        let anchoring = Anchoring::start(settings, &notes)?;
+        let to_notes = notes.clone();
+        let to_exchanges = exchanges.clone();
+        let to_anchors = anchoring.clone();
+        let overview = Arc::<Mutex<Overview>>::default();
+        let to_overview = overview.clone();
+        let watch = Arc::<Watch>::default();
+        let to_watch = watch.clone();
+        let notify = move |notice| match notice {
+            Notice::Exchange(summary) => {
+                if summary.model.is_some() || summary.status == Some(101) {
+                    to_watch.note_call();
+                }
+                to_exchanges.iter().for_each(|printer| printer.print(line(&summary)));
+                to_overview.lock().add(&summary);
+            }
+            Notice::Committed(head) => {
+                to_watch.note_commit(head.seq);
+                to_anchors.iter().for_each(|anchoring| anchoring.advance(head));
+            }
+            Notice::Recovered(recovered) => to_notes.note(describe_recovery(&recovered)),
+            Notice::Warning(message) => to_notes.warn(message),
+        };
+        let asker = (settings.ask_ollama == Some(true)).then(|| Asker::new(&proxy, &notes));
+        let ledger = Ledger::create(&settings.ledger)?;
+        let recorder =
+            Recorder::start(ledger, options::recorder(settings, asker.as_ref().map(Asker::observer)), notify)?;
+        let asking = asker.map(|asker| asker.start(recorder.handle(), notes.clone())).transpose()?;
+        if settings.ui {
+            start_viewer(&settings.ledger, on_this_machine(listener.address))?;
+        }
+        let mut background = planned.start(settings, &recorder, &notes)?;
+        if !settings.quiet {
+            let ledger = settings.ledger.clone();
+            let prints_each = exchanges.is_some();
+            let watcher =
+                Watcher { watch: watch.clone(), ledger, run: recorder.run, start: recorder.first_seq, prints_each };
+            background.start_watching(watcher, &notes)?;
+        }
+        Ok(Self {
+            asking,
+            watch,
+            background,
+            listener,
+            recorder,
+            proxy,
+            notes,
+            exchanges,
+            prints_totals: true,
+            overview,
+            anchoring,
+        })
+    }
+
+    /// Applies `keep_for` and `keep_at_most` from now on.
+    pub fn start_pruning(&mut self, settings: &Settings) -> Result<()> {
+        Ok(self.background.start_pruning(settings, &self.notes)?)
+    }
+
+    /// Proxies until `stop` completes, calls `then`, finishes writing, and prints the totals and the anchor.
+    pub fn until(mut self, stop: impl Future, then: impl FnOnce()) -> Result<Stopped> {
+        let Listener { runtime, socket, .. } = self.listener;
+        let limits = &mut self.proxy.limits;
+        limits.max_connections = limits.max_connections.min(connections_allowed());
+        let served = runtime.block_on(tapstone_relay::serve(socket, self.proxy, self.recorder.sink(), stop));
+        runtime.shutdown_background();
+        self.asking.into_iter().for_each(Asking::finish);
+        then();
+        let stopped = self.recorder.stop();
+        if let Some(anchoring) = &self.anchoring {
+            stopped.iter().filter_map(|stopped| stopped.head).for_each(|head| anchoring.advance(head));
+            anchoring.write();
+        }
+        self.watch.note_end();
+        let background = self.background.finish(&self.notes);
+        self.exchanges.iter().for_each(Printer::flush);
+        if let (Ok(stopped), true) = (&stopped, self.prints_totals) {
+            self.watch.summary(self.exchanges.is_some()).iter().for_each(|line| self.notes.note(line));
+            self.notes.note(describe_run(stopped));
+        }
+        self.notes.flush();
+        served?;
+        background?;
+        Ok(stopped?)
+    }
+}
+
+/// Raises the limit on open files as far as it goes, and leaves enough of it for the ledger.
+fn connections_allowed() -> usize {
+    let files = crate::platform::raise_file_limit();
+    ((files - FILES_FOR_THE_LEDGER.min(files / 2)) / FILES_PER_CONNECTION).max(1) as usize
+}
+
+fn line(summary: &Summary) -> String {
+    let origin = summary.origin.as_ref().map(ToString::to_string).unwrap_or_default();
+    let line = console::ExchangeLine {
+        id: summary.id,
+        time: summary.began,
+        status: summary.status,
+        duration_micros: Some(summary.elapsed_micros),
+        method: summary.method.as_deref(),
+        url: &(origin + &summary.target),
+        model: summary.model.as_deref(),
+        tokens: (summary.input_tokens, summary.output_tokens),
+        failure: summary.failure.as_deref(),
+        is_open: false,
+        is_erased: false,
+        was_stopped: false,
+        warnings: &[],
+        gist: None,
+    };
+    line.to_string()
+}
+
+pub fn describe_recovery(Recovered { run, gap_from, open_exchanges, torn_bytes }: &Recovered) -> String {
+    format!(
+        "run {} did not stop cleanly. Declared a gap from {}, ended {} and kept {}",
+        terminal::short_id(*run),
+        terminal::local_time(*gap_from),
+        terminal::count(*open_exchanges as u64, "open exchange"),
+        terminal::count(*torn_bytes, "torn byte"),
+    )
+}
+
+fn describe_run(Stopped { head, totals }: &Stopped) -> String {
+    let mut parts = vec![format!("recorded {}", terminal::count(totals.exchanges, "exchange"))];
+    parts.extend((totals.failed > 0).then(|| format!("{} failed", totals.failed)));
+    parts.extend((totals.gaps > 0).then(|| terminal::count(totals.gaps, "gap")));
+    let input = totals.input_tokens;
+    let output = totals.output_tokens;
+    parts.extend((input > 0 || output > 0).then(|| format!("{input} tokens in, {output} out")));
+    format!("{}. Anchor: {}", parts.join(", "), head.map_or("none".into(), |head| head.to_string()))
+}

@@ -1,0 +1,201 @@
+//! `tapstone replay`, and `tapstone run --replay`.
+
+pub(crate) mod folder;
+pub(crate) mod outside;
+
+use std::{
+    io,
+    process::{Command, ExitCode},
+    sync::OnceLock,
+};
+
+use tapstone_adapters::terminal;
+use tapstone_config::{Listen, Settings, Sources};
+use tapstone_relay::Authority;
+use tapstone_replay::{Folder, Hooks, Library, Tally};
+use tempfile::TempDir;
+
+use self::{
+    folder::ReplayRequest,
+    outside::{Notes, Surroundings},
+};
+use crate::{
+    ca,
+    command::{
+        environment::{self, Steering},
+        family::Family,
+        node::Preload,
+        roots,
+    },
+    console::{self, printer::Printer},
+    error::{Result, failed},
+    listener::Listener,
+    platform::{child, signals},
+};
+
+pub use self::folder::default_record;
+
+const NOTHING_ASKED: &str = "nothing was asked of the replay, so the command may have used a live model. \
+    If its client ignores proxies, add --set-base-urls or set the client's base URL";
+
+/// What leads a command to a replay, and what lies around it.
+pub(crate) struct Stage {
+    pub outside: Surroundings,
+    pub preload: Preload,
+    /// The files of root certificates, which last as long as this.
+    pub bundles: TempDir,
+}
+
+pub(crate) struct Reporter {
+    settings: Settings,
+    /// Made only if a client asks for TLS.
+    authority: OnceLock<Option<Authority>>,
+    notes: Printer,
+    prints_hits: bool,
+    pub prints_misses: bool,
+}
+
+impl Reporter {
+    pub fn new(settings: &Settings, notes: &Printer, prints_hits: bool) -> Self {
+        Self {
+            settings: settings.clone(),
+            authority: OnceLock::new(),
+            notes: notes.clone(),
+            prints_hits,
+            prints_misses: true,
+        }
+    }
+}
+
+impl Hooks for Reporter {
+    fn pose_as(&self, host: &str) -> Option<rustls::ServerConfig> {
+        let open = || ca::open(&self.settings).map_err(|error| self.notes.note(error)).ok();
+        self.authority.get_or_init(open).as_ref()?.pose_as(host).ok()
+    }
+
+    fn mount<'a>(&self, path: &'a str) -> &'a str {
+        environment::mount_in(path)
+    }
+
+    fn served(&self, request: &str, outcome: std::result::Result<(), &str>) {
+        match outcome {
+            Ok(()) if self.prints_hits => self.notes.note(format_args!("replayed {request}")),
+            Err(why) if self.prints_misses => self.notes.note(format_args!("MISS {request}: {why}")),
+            _ => {}
+        }
+    }
+
+    fn warn(&self, warning: &str) {
+        self.notes.warn(warning);
+    }
+}
+
+/// Answers from `library` until the process is told to stop.
+pub fn serve(settings: &Settings, library: Library) -> Result {
+    let stop = signals::stop_request()?;
+    let listener =
+        Listener::bind(settings.listen.unwrap_or(Listen::DEFAULT).0, settings, "Choose another with --listen")?;
+    let count = terminal::count(library.tally().recordings, "recorded answer");
+    console::note(format!("listening on http://{} with {count}", listener.address));
+    Printer::start(io::stdout())?
+        .print(crate::platform::assignment("OLLAMA_HOST", &format!("http://{}", listener.local_address())));
+    let notes = Printer::start(io::stderr())?;
+    let hooks = Reporter::new(settings, &notes, !settings.quiet);
+    let tally = listener.runtime.block_on(tapstone_replay::serve(None, listener.socket, library, hooks, stop));
+    sum_up(tally, &notes);
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Stage {
+    /// Sets the variables of `command`. `family` is the processes whose own servers are not replayed.
+    pub fn set(
+        settings: &Settings,
+        sources: &Sources,
+        listener: &Listener,
+        command: &mut Command,
+        request: &ReplayRequest<'_>,
+        family: Family,
+        printer: &Printer,
+    ) -> Result<Self> {
+        let steering = Steering {
+            us: listener.local_address(),
+            token: None,
+            sets_base_urls: request.sets_base_urls,
+            intercepts_vendors: true,
+            is_replay: true,
+        };
+        let mut upstreams = steering.apply(command, sources);
+        let preload = Preload::add_to(command);
+        let bundles = roots::add_authority(command, sources, &ca::open(settings)?)?;
+
+        let records = request.folder.is_some_and(Folder::records);
+        let mut passed = request.passed.to_vec();
+        if let Some(folder) = request.folder {
+            let configured = crate::listener::upstreams(settings, sources, listener.address);
+            upstreams.extend(if records { configured? } else { configured.unwrap_or_default() });
+            upstreams.iter().for_each(|upstream| folder.add_server(outside::server(&upstream.address)));
+            passed.extend_from_slice(folder.passed());
+        }
+        let notes = Notes::new(printer.clone(), request.is_verbose, request.folder.filter(|_| records));
+        let upstreams = records.then_some(upstreams);
+        let outside = Surroundings::new(settings, sources, listener.address, &passed, upstreams, family, notes)?;
+        Ok(Self { outside, preload, bundles })
+    }
+}
+
+/// A miss fails the run even if the command swallowed the error.
+pub(crate) fn run(
+    settings: &Settings,
+    sources: &Sources,
+    listener: Listener,
+    library: Library,
+    mut command: Command,
+    request: &ReplayRequest<'_>,
+) -> Result {
+    let family = Family::adopt();
+    let printer = Printer::start(io::stderr())?;
+    let Stage { outside, preload, bundles } =
+        Stage::set(settings, sources, &listener, &mut command, request, family.clone(), &printer)?;
+    let hooks = Reporter::new(settings, &printer, request.is_verbose);
+    let (has_exited, watcher) = match child::start(&mut command) {
+        Ok(started) => started.watch()?,
+        Err(code) => return Ok(code),
+    };
+    let Listener { runtime, socket, .. } = listener;
+    let tally = runtime.block_on(tapstone_replay::serve(
+        Some(std::sync::Arc::new(outside)),
+        socket,
+        library,
+        hooks,
+        has_exited,
+    ));
+    let ended = watcher.join().ok().ok_or_else(|| failed("lost track of the command"))??;
+    let has_passed = ended.status.success() && !ended.saw_ctrl_c;
+    let (was_asked, is_sound) = match request.folder {
+        Some(folder) => {
+            let report = runtime.block_on(folder.finish(has_passed));
+            printer.flush();
+            folder::sum_up(folder, &report, has_passed, request)?
+        }
+        None => {
+            sum_up(tally, &printer);
+            (tally.answered + tally.missed > 0, tally.missed == 0)
+        }
+    };
+    runtime.shutdown_background();
+    drop(bundles);
+
+    preload.finish(family.report_survivors());
+    if !was_asked && !ended.saw_ctrl_c {
+        console::warn(NOTHING_ASKED);
+    }
+    Ok(if !is_sound && ended.status.success() { ExitCode::FAILURE } else { ended.mirror() })
+}
+
+fn sum_up(Tally { answered, missed, unused, .. }: Tally, notes: &Printer) {
+    notes.note(format_args!(
+        "replayed {}; {missed} missed, {unused} never asked for",
+        terminal::count(answered, "answer")
+    ));
+    notes.flush();
+}

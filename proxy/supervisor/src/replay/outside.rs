@@ -1,0 +1,167 @@
+//! What lies around a command under `run --replay`: its own servers, and the hosts that the user lets through.
+
+use std::{collections::HashSet, net::SocketAddr, path::PathBuf};
+
+use parking_lot::Mutex;
+use tapstone_adapters::model::vendor_hosts;
+use tapstone_config::{Address, Settings, Sources, Upstream};
+use tapstone_relay::{NoProxy, Origin, Outbound, Parents, Scheme};
+use tapstone_replay::{Connecting, Folder, Listing, Outside, Server, Stream};
+use wildmatch::WildMatch;
+
+use crate::{
+    command::{environment, family::Family, roots},
+    console::printer::Printer,
+    error::Result,
+    options,
+};
+
+const DISTINCT_WARNINGS: usize = 100;
+
+pub struct Surroundings {
+    passed: NoProxy,
+    exempt: NoProxy,
+    /// No exemption from proxies lets these through, since much that they serve runs a model or costs money.
+    model_hosts: Vec<WildMatch>,
+    default_hosts: Vec<String>,
+    /// Where base URLs lead. There are none unless requests are being recorded.
+    upstreams: Vec<Upstream>,
+    family: Family,
+    outbound: Outbound,
+    notes: Notes,
+}
+
+pub struct Notes {
+    printer: Printer,
+    is_verbose: bool,
+    /// That of a folder which is being recorded into.
+    settings_file: Option<PathBuf>,
+    warned: Mutex<HashSet<String>>,
+}
+
+impl Surroundings {
+    pub fn new(
+        settings: &Settings,
+        sources: &Sources,
+        us: SocketAddr,
+        passed: &[String],
+        upstreams: Option<Vec<Upstream>>,
+        family: Family,
+        notes: Notes,
+    ) -> Result<Self> {
+        let mut trust = options::trust(settings)?;
+        roots::share(&mut trust, sources);
+        // While nothing leaves this machine, a broken proxy variable is no obstacle.
+        let parents = if passed.is_empty() && upstreams.is_none() {
+            Parents::new("", "", "")
+        } else {
+            options::parents(sources, us)?
+        };
+        let intercepted = settings.intercept.iter().flatten().cloned();
+        Ok(Self {
+            passed: NoProxy::new(&passed.join(",")),
+            exempt: NoProxy::new(&options::no_proxy(sources)),
+            model_hosts: intercepted.chain(vendor_hosts()).map(|host| WildMatch::new(&host)).collect(),
+            default_hosts: environment::default_hosts(sources),
+            upstreams: upstreams.unwrap_or_default(),
+            family,
+            outbound: Outbound::new(trust, parents, us),
+            notes,
+        })
+    }
+}
+
+impl Outside for Surroundings {
+    fn listing(&self, server: &Server) -> Listing {
+        let origin = origin(server);
+        let is_model_host = self.model_hosts.iter().any(|host| host.matches(server.host.trim_end_matches('.')));
+        if self.passed.contains(&origin) {
+            Listing::Passed
+        } else if self.exempt.contains(&origin) && !is_model_host {
+            Listing::Exempt
+        } else {
+            Listing::Unlisted
+        }
+    }
+
+    fn is_applications(&self, port: u16) -> bool {
+        // A script may start Ollama before its tests.
+        self.family.listener_on(port).is_some_and(|name| name != "ollama")
+    }
+
+    fn is_default_host(&self, host: &str) -> bool {
+        self.default_hosts.iter().any(|default| default == host)
+    }
+
+    fn upstream(&self, target: &str) -> Option<(Server, String)> {
+        let under = |upstream: &Upstream| {
+            let rest = target.strip_prefix('/')?.strip_prefix(upstream.name.as_deref()?)?;
+            (rest.is_empty() || rest.starts_with(['/', '?'])).then_some(rest)
+        };
+        let named = self.upstreams.iter().find_map(|upstream| Some((upstream, under(upstream)?)));
+        let default = || Some((self.upstreams.iter().find(|upstream| upstream.name.is_none())?, target));
+        let (Upstream { address, .. }, rest) = named.or_else(default)?;
+        let target = format!("{}{rest}", address.prefix);
+        Some((server(address), if target.starts_with('/') { target } else { format!("/{target}") }))
+    }
+
+    fn connect<'a>(&'a self, server: &'a Server) -> Connecting<'a> {
+        Box::pin(async move {
+            let stream = self.outbound.connect(&origin(server)).await.map_err(|failure| failure.to_string())?;
+            Ok(Box::new(stream) as Box<dyn Stream>)
+        })
+    }
+
+    fn passed(&self, request: &str, server: &Server, outcome: std::result::Result<(), &str>) {
+        match outcome {
+            Ok(()) if self.notes.is_verbose => {
+                self.notes.printer.note(format_args!("passed {request} to {server}"));
+            }
+            Ok(()) => {
+                let is_unlisted = self.listing(server) == Listing::Unlisted;
+                if let Some(file) = self.notes.settings_file.as_ref().filter(|_| is_unlisted)
+                    && !self.is_applications(server.port)
+                {
+                    self.notes.warn_once(format!(
+                        "requests to {server} go through and are not recorded, since it may be the application under \
+                         test. If it is not, add servers = [\"{server}\"] to {}",
+                        file.display()
+                    ));
+                }
+            }
+            Err(why) => {
+                self.notes.warn_once(format!("what is asked of {server} goes through and is not replayed, but {why}"))
+            }
+        }
+    }
+
+    fn withheld(&self, request: &str, server: &Server) {
+        self.notes.warn_once(format!(
+            "{request} is a model call, so it was kept from the command's own server at {server}, which this run does \
+             not test. To test it, have its client bypass the proxy"
+        ));
+    }
+}
+
+impl Notes {
+    pub fn new(printer: Printer, is_verbose: bool, recorded: Option<&Folder>) -> Self {
+        Self { printer, is_verbose, settings_file: recorded.map(Folder::settings_file), warned: Mutex::default() }
+    }
+
+    /// A test that waits for its server asks many times.
+    fn warn_once(&self, message: String) {
+        let mut warned = self.warned.lock();
+        if warned.len() < DISTINCT_WARNINGS && warned.insert(message.clone()) {
+            self.printer.warn(message);
+        }
+    }
+}
+
+pub fn server(address: &Address) -> Server {
+    Server::new(address.https, &address.host, address.port)
+}
+
+fn origin(server: &Server) -> Origin {
+    let scheme = if server.https { Scheme::Https } else { Scheme::Http };
+    Origin { scheme, host: server.host.clone(), port: server.port }
+}

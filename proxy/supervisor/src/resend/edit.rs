@@ -1,0 +1,128 @@
+//! Setting one value in a JSON body. All else keeps its order and spelling, since a model reads a schema in order.
+
+use std::fmt;
+
+use serde::{
+    Deserializer as _,
+    de::{MapAccess, Visitor},
+};
+use serde_json::{Value, value::RawValue};
+use tapstone_adapters::model::Call;
+
+use crate::error::{Result, failed};
+
+#[derive(Clone)]
+pub struct Edit {
+    /// Names of members, and numbers of items.
+    path: Vec<String>,
+    typed: String,
+}
+
+impl Edit {
+    pub fn model(name: &str) -> Self {
+        Self { path: vec!["model".into()], typed: Value::from(name).to_string() }
+    }
+
+    /// Reads a value of `--set`.
+    pub fn parse(typed: &str) -> std::result::Result<Self, &'static str> {
+        let (path, value) = typed.split_once('=').unwrap_or_default();
+        let path: Vec<String> = path.replace('[', ".").replace(']', "").split('.').map(Into::into).collect();
+        if path.iter().any(String::is_empty) {
+            return Err("write a path and a value, as in options.temperature=0");
+        }
+        Ok(Self { path, typed: value.into() })
+    }
+
+    /// Takes a path into the body, or one as `diff` prints it. `call` is the body in no vendor's terms.
+    pub fn apply(&self, json: &str, call: Option<&Call>) -> Result<String> {
+        let body = tapstone_adapters::json::parse(json.as_bytes())
+            .map_err(|error| failed(format!("its body is not JSON: {error}")))?;
+        let path = match &self.path[..] {
+            [first, rest @ ..]
+                if ["body", "settings"].contains(&&**first) && body.get(first).is_none() && !rest.is_empty() =>
+            {
+                rest
+            }
+            path => path,
+        };
+        let path = match path {
+            [list, number, member] if list == "messages" && member == "text" => {
+                let message = number.parse().ok().and_then(|number: usize| call?.messages.get(number));
+                path_to_text(&body, &message.ok_or_else(|| failed(format!("it has no message {number}")))?.text)?
+            }
+            _ => path.to_vec(),
+        };
+        set(json, &path, &self.typed, false)
+            .map_err(|error| failed(format!("--set cannot change {}: {error}", path.join("."))))
+    }
+}
+
+/// The path to the one string in `body` that is `text`.
+fn path_to_text(body: &Value, text: &str) -> Result<Vec<String>> {
+    fn search(value: &Value, text: &str, path: &mut Vec<String>, found: &mut Vec<Vec<String>>) {
+        let children: Vec<(String, &Value)> = match value {
+            Value::String(own) if own == text && found.len() < 2 => return found.push(path.clone()),
+            Value::Array(items) => items.iter().enumerate().map(|(number, item)| (number.to_string(), item)).collect(),
+            Value::Object(members) => members.iter().map(|(name, member)| (name.clone(), member)).collect(),
+            _ => return,
+        };
+        for (step, child) in children {
+            path.push(step);
+            search(child, text, path, found);
+            path.pop();
+        }
+    }
+    let mut found = Vec::new();
+    search(body, text, &mut Vec::new(), &mut found);
+    if !(found.len() == 1) {
+        return Err(failed("that message's text is not in exactly one place; give --set the path in the body itself"));
+    }
+    Ok(found.remove(0))
+}
+
+/// Within a list nothing is added, since a misspelt name there would leave the old prompt in force.
+fn set(json: &str, path: &[String], typed: &str, is_in_list: bool) -> Result<String> {
+    let Some((step, rest)) = path.split_first() else {
+        // What is not JSON is text, and so is a bare number or word in the place of a text.
+        let value = serde_json::from_str::<Value>(typed).ok();
+        let is_scalar = value.as_ref().is_some_and(|value| value.is_number() || value.is_boolean());
+        return Ok(value.filter(|_| !(is_scalar && json.starts_with('"'))).unwrap_or_else(|| typed.into()).to_string());
+    };
+    if json.starts_with('[') {
+        let mut items: Vec<String> =
+            serde_json::from_str::<Vec<&RawValue>>(json)?.iter().map(|item| item.get().into()).collect();
+        let Some(item) = step.parse().ok().and_then(|number: usize| items.get_mut(number)) else {
+            return Err(failed(format!("the list has no item {step}")));
+        };
+        *item = set(item, rest, typed, true)?;
+        return Ok(format!("[{}]", items.join(",")));
+    }
+    let json = if json == "null" { "{}" } else { json };
+    let mut members = serde_json::Deserializer::from_str(json).deserialize_map(InOrder)?;
+    if members.iter().all(|(name, _)| name != step) {
+        if !(!is_in_list && step.parse::<usize>().is_err()) {
+            return Err(failed(format!("there is no {step} to change")));
+        }
+        members.push((step.clone(), RawValue::NULL));
+    }
+    let mut written = Vec::new();
+    for (name, old) in members {
+        let new = if name == *step { set(old.get(), rest, typed, is_in_list)? } else { old.get().into() };
+        written.push(format!("{}:{new}", Value::from(name)));
+    }
+    Ok(format!("{{{}}}", written.join(",")))
+}
+
+struct InOrder;
+
+impl<'de> Visitor<'de> for InOrder {
+    type Value = Vec<(String, &'de RawValue)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> std::result::Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| members.next_entry().transpose()).collect()
+    }
+}

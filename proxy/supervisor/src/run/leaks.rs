@@ -1,0 +1,39 @@
+//! The secrets in the summary of `tapstone run`.
+
+use std::{path::Path, sync::mpsc, time::Duration};
+
+use tapstone_adapters::{secrets::Scanner, terminal};
+use tapstone_analysis::{Filter, Leak, Leaks, Reader};
+use tapstone_core::Tag;
+
+use crate::console;
+
+/// The user is waiting for the prompt.
+const PATIENCE: Duration = Duration::from_secs(10);
+const MOST_NAMED: usize = 3;
+
+/// `choice` is the flags that choose the session of this `run`, which began at the record `first_seq`.
+pub fn mention(ledger: &Path, scanner: Scanner, run: Tag, first_seq: u64, choice: &str) {
+    let command = format!("tapstone search --secrets{choice}");
+    let found = match look(ledger, scanner, run, first_seq) {
+        Ok(leaks) if leaks.found.is_empty() => return,
+        Ok(leaks) => leaks.found,
+        Err(why) => {
+            return console::note(format!("the requests were not searched for secrets ({why}); try: {command}"));
+        }
+    };
+    let mut names: Vec<String> = found.iter().take(MOST_NAMED).map(Leak::heading).collect();
+    names.extend((found.len() > MOST_NAMED).then(|| "and more".into()));
+    let count = terminal::count(found.len() as u64, "secret");
+    let whither = if found.iter().all(|leak| leak.first.is_model_call()) { "to a model" } else { "out in requests" };
+    console::warn(format!("{count} went {whither}: {}. To see how: {command}", names.join(", ")));
+}
+
+fn look(ledger: &Path, scanner: Scanner, run: Tag, first_seq: u64) -> Result<Leaks, String> {
+    let ledger = ledger.to_owned();
+    let (sender, outcome) = mpsc::sync_channel(1);
+    let search =
+        move || tapstone_analysis::leaks(&mut Reader::open_run(&ledger, run, first_seq)?, &scanner, &Filter::default());
+    std::thread::Builder::new().spawn(move || sender.send(search()).is_ok()).map_err(|error| error.to_string())?;
+    outcome.recv_timeout(PATIENCE).map_err(|_| "it was taking too long")?.map_err(|error| error.to_string())
+}

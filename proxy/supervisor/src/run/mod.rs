@@ -1,0 +1,194 @@
+//! `tapstone run`.
+
+pub(crate) mod leaks;
+
+use std::{
+    ffi::OsString,
+    io,
+    net::Ipv4Addr,
+    process::{ExitCode, Stdio},
+};
+
+use tapstone_adapters::{secrets::Scanner, terminal};
+use tapstone_config::{Listen, Policy, Settings, Sources};
+use tapstone_replay::Library;
+
+use crate::{
+    Error, StartViewer, ca,
+    command::{agents, environment::Steering, family::Family, node::Preload, roots, stdio::Pumps},
+    console::{self, printer::Printer},
+    error::{Result, failed},
+    listener::Listener,
+    options,
+    platform::child,
+    recording::Recording,
+    replay::{self, folder::ReplayRequest},
+};
+
+const NOTHING_CAPTURED: &str = "no request came through tapstone. If the command made some, the likely causes are:
+  - its client ignores proxies, as Java's do: try --set-base-urls, or record Ollama itself with `tapstone ollama`
+  - it clears its environment, or replaces NODE_OPTIONS
+  - the requests come from a container, or from a server that was already running";
+
+/// What `run` needs to know, whether it records or replays.
+pub struct Options<'a> {
+    /// The program and its arguments. This must not be empty.
+    pub command: &'a [OsString],
+    /// Print a line for each exchange.
+    pub is_verbose: bool,
+    pub sets_base_urls: bool,
+}
+
+fn bind(settings: &Settings) -> Result<Listener> {
+    let address = settings.listen.map_or((Ipv4Addr::LOCALHOST, 0).into(), |listen| listen.0);
+    Listener::bind(address, settings, "Leave --listen out, and run takes a free port")
+}
+
+/// Runs the command against recorded answers. Requests to the hosts in `passed` go through, except model calls.
+pub fn replay(
+    settings: &Settings,
+    sources: &Sources,
+    args: &Options<'_>,
+    library: Library,
+    passed: &[String],
+    drops_unused: bool,
+) -> Result {
+    let listener = bind(settings)?;
+    let command = agents::command(args.command)?;
+    let folder = library.folder().cloned();
+    let request = ReplayRequest {
+        passed,
+        sets_base_urls: args.sets_base_urls,
+        is_verbose: args.is_verbose,
+        folder: folder.as_ref(),
+        drops_unused,
+    };
+    replay::run(settings, sources, listener, library, command, &request)
+}
+
+/// Runs the command, records its traffic into the ledger, and returns its exit code.
+pub fn record(
+    mut settings: Settings,
+    sources: &Sources,
+    args: &Options<'_>,
+    captures_stdio: bool,
+    scanner: Scanner,
+    start_viewer: StartViewer,
+) -> Result {
+    let listener = bind(&settings)?;
+    settings.proxy_token = settings.proxy_token.or_else(|| options::new_token(&listener));
+    let mut command = agents::command(args.command)?;
+    let session = settings
+        .session
+        .get_or_insert_with(|| format!("run-{}", terminal::short_id(tapstone_store::random_tag())))
+        .clone();
+    if settings.intercept.is_none() && crate::command::go::would_refuse_our_authority(&args.command[0]) {
+        settings.intercept = Some(Vec::new());
+    }
+    let intercepts_vendors = settings.intercept.is_none();
+    settings.intercept.get_or_insert_with(tapstone_adapters::model::vendor_hosts);
+    if captures_stdio {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    }
+    let mut upstreams = crate::listener::upstreams(&settings, sources, listener.address)?;
+    if upstreams.iter().any(|upstream| upstream.address.leads_to(Listen::DEFAULT.0)) {
+        let address = Listen::DEFAULT.0;
+        console::warn(match crate::fetch::is_listening(address) {
+            true => format!(
+                "the upstream is {address}, where `tapstone serve` listens. To reach Ollama directly and record each call once, unset OLLAMA_HOST"
+            ),
+            false => format!(
+                "nothing listens at the upstream, {address}. If OLLAMA_HOST is left from an earlier `tapstone serve`, unset it"
+            ),
+        });
+    }
+    let steering = Steering {
+        us: listener.local_address(),
+        token: settings.proxy_token.as_deref(),
+        sets_base_urls: args.sets_base_urls,
+        intercepts_vendors,
+        is_replay: false,
+    };
+    upstreams.extend(steering.apply(&mut command, sources));
+    let preload = Preload::add_to(&mut command);
+    let mut proxy = options::proxy(&settings, sources, &listener, &upstreams)?;
+    proxy.is_also_base_url = true;
+    proxy.resets_when_unreachable = true;
+    roots::share(&mut proxy.trust, sources);
+    let intercepts = proxy.interception.is_some();
+    let bundles = intercepts.then(|| roots::add_authority(&mut command, sources, &ca::open(&settings)?)).transpose()?;
+
+    let exchanges = args.is_verbose.then(|| Printer::start(io::stderr())).transpose()?;
+    let mut recording = Recording::start(&settings, sources, listener, proxy, exchanges, start_viewer)?;
+    recording.prints_totals = !settings.quiet;
+    let process = recording.recorder.process();
+    let overview = recording.overview.clone();
+    let run = recording.recorder.run;
+    let first_seq = recording.recorder.first_seq;
+    let words = [args.command[0].as_os_str()].into_iter().chain(command.get_args());
+    process.started(&words.map(|word| word.as_encoded_bytes().into()).collect::<Vec<_>>());
+    let family = Family::adopt();
+    let mut started = match child::start(&mut command) {
+        Ok(started) => started,
+        Err(code) => {
+            process.exited(None);
+            recording.notes.flush();
+            return Ok(recording.recorder.stop().map(|_| code)?);
+        }
+    };
+    let pumps = Pumps::start(&mut started.child, &process)?;
+    let ((has_exited, watcher), mut ended) = (started.watch()?, None);
+    let stopped = recording.until(has_exited, || {
+        ended = watcher.join().ok().and_then(io::Result::ok);
+        pumps.finish();
+        process.exited(ended.map(|ended| ended.status));
+    });
+    drop(bundles);
+    preload.finish(family.report_survivors());
+
+    let ended = ended.ok_or_else(|| failed("lost track of the command"))?;
+    let overview = overview.lock().clone();
+    match stopped {
+        Ok(stopped) if stopped.totals.exchanges == 0 && stopped.totals.gaps == 0 => {
+            if !ended.saw_ctrl_c {
+                console::warn(NOTHING_CAPTURED);
+            }
+        }
+        Ok(stopped) => {
+            if !overview.has_model_call {
+                console::note("none of the exchanges was a model call that tapstone could read");
+            }
+            if let count @ 1.. = stopped.totals.unread_tunnels
+                && !(settings.quiet && overview.has_model_call)
+            {
+                console::note(format!(
+                    "{} passed unread, to {}; --intercept HOST records the HTTPS inside",
+                    terminal::count(count, "tunnel"),
+                    overview.unread_hosts()
+                ));
+            }
+            // These wait for the end, since a line in between would spoil the screen of a full-screen program.
+            overview.unreachable.iter().for_each(|cause| console::note(terminal::inline(cause)));
+            if settings.quiet {
+                return Ok(ended.mirror());
+            }
+            if let Some(failure) =
+                overview.first_failure.as_ref().filter(|first| !overview.unreachable.contains(*first))
+            {
+                console::note(format!("the first failure: {}", terminal::inline(&terminal::shortened(failure, 300))));
+            }
+            let choice = format!("{} --session {}", options::ledger_flag(sources), terminal::shell_word(&session));
+            leaks::mention(&settings.ledger, scanner, run, first_seq, &choice);
+            console::note(format!("to list them: tapstone log{choice}"));
+        }
+        Err(error) => {
+            console::note(&error);
+            if (settings.policy == Policy::FailClosed || matches!(error, Error::TaskDied(_) | Error::NotPushed))
+                && ended.status.success()
+            {
+                return Ok(ExitCode::FAILURE);
+            }
+        }
+    }
+    Ok(ended.mirror())
+}
