@@ -1,7 +1,11 @@
-"""Fails if some Rust files of one crate import each other in a circle. A re-export counts as the item's own file."""
+"""Fails if the files of one crate, or its folders, import each other in a circle.
+
+A re-export counts as the item's own file.
+"""
 
 import re
 import sys
+import tomllib
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -60,15 +64,30 @@ class Crate:
         return {self.home(item) for item in items if item} - {module}
 
 
+def circle_in(graph: dict[Name, set[Name]]) -> str | None:
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return " <- ".join("::".join(module) or "crate" for module in error.args[1])
+    return None
+
+
+def between_folders(files: dict[Name, set[Name]]) -> dict[Name, set[Name]]:
+    """Takes each top-level folder of a crate as one module."""
+    folders: dict[Name, set[Name]] = {}
+    for module, imports in files.items():
+        folders.setdefault(module[:1], set()).update(other[:1] for other in imports if other[:1] != module[:1])
+    return folders
+
+
 def main() -> int:
+    members = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["members"]
     circles = 0
-    for folder in [ROOT / "cli", *sorted(ROOT.glob("*/src"))]:
-        crate = Crate(folder)
-        try:
-            TopologicalSorter({module: crate.imports(module) for module in crate.code}).prepare()
-        except CycleError as error:
-            circle = " <- ".join("::".join(module) or "crate" for module in error.args[1])
-            print(f"{folder.relative_to(ROOT)}: {circle}. Move what they share into a file of its own.")
+    for folder in ["interfaces/cli", *(f"{member}/src" for member in members)]:
+        crate = Crate(ROOT / folder)
+        files = {module: crate.imports(module) for module in crate.code}
+        if circle := circle_in(files) or circle_in(between_folders(files)):
+            print(f"{folder}: {circle}. Move what they share into a file of its own.")
             circles += 1
     return circles
 

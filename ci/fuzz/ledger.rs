@@ -6,7 +6,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 use tapstone_core::{Id, canonical, envelope::Kind};
-use tapstone_analysis::{Error, Filter, Reader, Side};
+use tapstone_analysis::{Error, Filter, Reader, Direction};
 
 /// Makes a mutated line's hashes right again, so that it gets past them.
 fn rehash(line: &[u8], previous: &mut Value) -> Option<Vec<u8>> {
@@ -48,7 +48,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let _ = Reader::open(root, drop).and_then(|mut reader| {
         reader.each(&Filter::default(), |reader, entry| {
             let detail = reader.outline(&entry)?;
-            let _ = (reader.call(&detail), reader.write_message(&detail, Side::Response, true, &mut std::io::sink()));
+            let _ = (reader.call(&detail), reader.write_message(&detail, Direction::Response, true, &mut std::io::sink()));
             Ok::<_, Error>(())
         })
     });

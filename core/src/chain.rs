@@ -8,7 +8,7 @@ use std::{fmt, io::Write, str::FromStr};
 use serde::Serialize;
 
 use crate::{
-    Artifact, BadId, Entry, Fact, Hasher, Id, Micros, Retention, Tag, canonical::write_text, envelope::Kind,
+    Artifact, BadId, Fact, Hasher, Id, Micros, NewEvent, Retention, Tag, canonical::write_text, envelope::Kind,
     facts::write_list,
 };
 
@@ -56,7 +56,7 @@ pub struct Unlinked {
 }
 
 impl Unlinked {
-    pub fn new(mut entry: Entry, context: Context<'_>) -> Self {
+    pub fn new(mut entry: NewEvent, context: Context<'_>) -> Self {
         let facts = encode_facts(&mut entry, context);
         let facts_artifact = Artifact::of(&facts);
         let artifacts = || entry.artifacts.iter().map(|(_, artifact)| artifact).chain([&facts_artifact]);
@@ -169,7 +169,7 @@ fn write_end(mut hasher: Hasher, seq: u64, previous: Option<Id>, out: &mut Vec<u
     Anchor { seq, record_hash }
 }
 
-fn encode_facts(entry: &mut Entry, context: Context<'_>) -> Vec<u8> {
+fn encode_facts(entry: &mut NewEvent, context: Context<'_>) -> Vec<u8> {
     let mut facts = std::mem::take(&mut entry.facts);
     let roles = entry.artifacts.iter().map(|(role, _)| Fact::Word(role)).collect();
     // The writer's own facts win over any of the same name.

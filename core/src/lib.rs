@@ -1,12 +1,11 @@
 //! Evidence as values. No I/O, no HTTP, no vendor.
 //!
 //! Bytes are named by an [`Id`]. Whoever sees something fills in one of the types in [`event`], which gives an
-//! [`Entry`]. That becomes one line of the hash chain ([`chain`]), and a line is read back as a [`Record`].
+//! [`NewEvent`]. That becomes one line of the hash chain ([`chain`]), and a line is read back as a [`Record`].
 
 mod artifact;
 pub mod canonical;
 pub mod chain;
-mod entry;
 pub mod envelope;
 pub mod erasure;
 pub mod event;
@@ -16,6 +15,7 @@ pub mod fork;
 pub mod frames;
 mod id;
 pub mod limits;
+mod new_event;
 pub mod package;
 pub mod portable;
 pub mod provenance;
@@ -27,9 +27,9 @@ mod time;
 pub use artifact::Artifact;
 pub use chain::Anchor;
 pub use chain::Flaw;
-pub use entry::{Entry, Relation};
 pub use facts::{Fact, Facts};
 pub use id::{BadId, Hasher, Id, Tag};
+pub use new_event::{NewEvent, Relation};
 pub use provenance::{EvidenceClass, Retention, Status};
 pub use record::Record;
 pub use time::{Micros, Moment};

@@ -1,7 +1,7 @@
 //! Appending a few events that belong to no run, such as an export's or an erasure's.
 
 use tapstone_core::{
-    Anchor, Entry, Id, Tag,
+    Anchor, Id, NewEvent, Tag,
     chain::{Context, Unlinked},
 };
 
@@ -50,7 +50,7 @@ impl<'a> Appender<'a> {
         Ok(Marker::list(self.ledger)?.into_iter().map(|(run, _)| run).filter(|run| *run != self.name).collect())
     }
 
-    pub fn commit(&mut self, entry: Entry, session: Option<&str>) -> Result<Appended, Error> {
+    pub fn commit(&mut self, entry: NewEvent, session: Option<&str>) -> Result<Appended, Error> {
         let line =
             Unlinked::new(entry, Context { session, watermark: Some(Clock::start().now().wall), ..Context::default() });
         let event = line.event;
@@ -66,7 +66,7 @@ impl<'a> Appender<'a> {
 /// Durably appends `entries`, with their `contents` as objects. It costs the same at any size of ledger.
 pub fn append(
     ledger: &Ledger,
-    entries: Vec<Entry>,
+    entries: Vec<NewEvent>,
     contents: &[(Id, Content)],
     session: Option<&str>,
 ) -> Result<Vec<Appended>, Error> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tapstone_core::{
-    Entry, Id, Micros, Tag,
+    Id, Micros, NewEvent, Tag,
     chain::{Context, Unlinked},
 };
 
@@ -12,7 +12,7 @@ use crate::Content;
 /// An event to write, with the bytes of the artifacts that it is the first to refer to.
 #[derive(Debug)]
 pub struct Item {
-    pub entry: Entry,
+    pub entry: NewEvent,
     pub contents: Vec<(Id, Content)>,
     /// Once this and all earlier items are durable, every exchange begun before this time has a line or a gap.
     pub watermark: Micros,

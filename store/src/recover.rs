@@ -5,7 +5,7 @@
 use std::{collections::BTreeMap, io, sync::Arc};
 
 use tapstone_core::{
-    Artifact, Entry, Hasher, Id, Micros, Record, Retention, Status, Tag,
+    Artifact, Hasher, Id, Micros, NewEvent, Record, Retention, Status, Tag,
     chain::{Context, Link, Unlinked},
     event::{Abandoned, Category, Failure, Gap, GapReason, LedgerCreated, Side, Typed},
 };
@@ -185,9 +185,9 @@ fn declare(
         torn: torn.clone(),
         ..Default::default()
     };
-    let entries: Vec<(Entry, Option<Id>)> = trace.open.iter().map(abandon).chain([(gap.entry(now), None)]).collect();
+    let entries: Vec<(NewEvent, Option<Id>)> = trace.open.iter().map(abandon).chain([(gap.entry(now), None)]).collect();
     for commit in entries.chunks(MAX_COMMIT_LINES) {
-        let encode = |(n, (entry, previous)): (usize, &(Entry, Option<Id>))| {
+        let encode = |(n, (entry, previous)): (usize, &(NewEvent, Option<Id>))| {
             let watermark = (n + 1 == commit.len()).then_some(from);
             let context = Context { run: Some(run), session: trace.session.as_deref(), previous: *previous, watermark };
             Unlinked::new(entry.clone(), context)

@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use tapstone_analysis::{Demands, Error, Filter, VerifiedReader};
+use tapstone_analysis::{Error, Filter, Requirements, VerifiedReader};
 use tapstone_verify::VerifiedLedger;
 
 use crate::{questions::record_chats, support::*};
@@ -118,7 +118,7 @@ fn a_verified_reader_sees_the_verified_records_and_no_others() {
     let mut reader = VerifiedReader::of(verified.clone(), drop).unwrap();
     reader.refresh().unwrap();
     assert_eq!(reader.head(), verified.head());
-    assert!(reader.gate(&Filter::default(), &Demands::default()).unwrap().reason.contains("exchanges: 1,"));
+    assert!(reader.gate(&Filter::default(), &Requirements::default()).unwrap().reason.contains("exchanges: 1,"));
 
     let segment = "ledger/events/0000000000000001.jsonl";
     let mut reader = VerifiedReader::of(verified.clone(), drop).unwrap();

@@ -3,21 +3,24 @@
 use std::{fs, path::Path};
 
 /// Each crate may use only the crates named beside it, which all come before it.
-const LAYERS: [(&str, &str); 14] = [
+const LAYERS: [(&str, &str); 17] = [
     ("core", ""),
-    ("proxy", ""),
     ("config", ""),
-    ("adapters", "core"),
     ("verify", "core"),
+    ("adapters", "core"),
+    ("adapters/provtrail", "core verify"),
     ("store", "core verify"),
-    ("recorder", "core proxy adapters store"),
-    ("query", "core adapters store verify"),
-    ("replay", "core adapters verify query"),
-    ("provtrail", "core verify query"),
-    ("export", "core adapters store verify query provtrail"),
-    ("mcp", "core verify query provtrail export"),
-    ("viewer", "core adapters store verify query export"),
-    ("formal", "core store verify"),
+    ("store/ingest", "core verify adapters provtrail store"),
+    ("analysis", "core verify adapters provtrail store"),
+    ("export", "core verify adapters provtrail store analysis"),
+    ("proxy/relay", ""),
+    ("proxy/recorder", "core adapters store relay"),
+    ("proxy/replay", "core verify adapters analysis relay"),
+    ("proxy/supervisor", "core config adapters store analysis export relay recorder replay"),
+    ("interfaces/hook", "core verify provtrail analysis"),
+    ("interfaces/mcp", "core verify adapters provtrail ingest analysis export"),
+    ("interfaces/viewer", "core verify adapters store ingest analysis export"),
+    ("tests/formal", "core verify store"),
 ];
 
 fn manifest(folder: &str) -> toml::Table {

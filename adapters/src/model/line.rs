@@ -1,7 +1,7 @@
 //! The `model.call` event that stands for a call in the ledger.
 
 use tapstone_core::{
-    Artifact, Entry, Moment, Status,
+    Artifact, Moment, NewEvent, Status,
     event::{CallKind, Category, Failure, ModelCall, Typed},
 };
 
@@ -42,7 +42,7 @@ impl Call {
     }
 
     /// The event that says what the parties claimed in these two bodies.
-    pub fn entry(&self, at: Moment, request_body: Option<Artifact>, response_body: Option<Artifact>) -> Entry {
+    pub fn entry(&self, at: Moment, request_body: Option<Artifact>, response_body: Option<Artifact>) -> NewEvent {
         let mut event = self.event();
         event.request_body = request_body;
         event.response_body = response_body;

@@ -27,7 +27,7 @@ use crate::{
         socket,
     },
     rows::{
-        Detail, Exchange, Outcome, Side,
+        Detail, Direction, Exchange, Outcome,
         notes::{Earlier, Prompt},
         size::Size,
         unless_erased,
@@ -183,13 +183,13 @@ fn user_header(reader: &mut Reader, run: Option<Tag>, memory: &mut Memory) -> Re
 
 /// Whether every body that it had is there to be read.
 fn has_whole_bodies(reader: &mut Reader, detail: &Detail) -> Result<bool, Error> {
-    for message in Side::BOTH.into_iter().filter_map(|side| detail.message(side)) {
+    for message in Direction::BOTH.into_iter().filter_map(|side| detail.message(side)) {
         if !reader.holds(message.body)? {
             return Ok(false);
         }
     }
     let is_erased = detail.entry.as_exchange().is_some_and(|exchange| exchange.erased.is_some());
-    Ok(!is_erased || Side::BOTH.into_iter().all(|side| detail.message(side).is_some()))
+    Ok(!is_erased || Direction::BOTH.into_iter().all(|side| detail.message(side).is_some()))
 }
 
 /// Takes in what the application itself asked Ollama about its models, or did to them.
@@ -202,7 +202,8 @@ fn note_server(reader: &mut Reader, detail: &Detail, exchange: &Exchange, server
         return servers.note_change(&reader.index, exchange);
     }
     let are_loaded = path.ends_with("/api/ps");
-    let Some(response) = detail.message(Side::Response).filter(|_| are_loaded || path.ends_with("/api/tags")) else {
+    let Some(response) = detail.message(Direction::Response).filter(|_| are_loaded || path.ends_with("/api/tags"))
+    else {
         return Ok(());
     };
     let list = unless_erased(reader.decoded(&response, LARGEST_LIST))?;
@@ -297,7 +298,7 @@ fn read_socket(
     exchange.notes.is_input_checked = !may_be_truncated;
     if exchange.socket_calls.is_some() && exchange.outcome != Outcome::Open {
         let is_cut_short = !is_whole && exchange.notes.traffic_failure.is_some();
-        exchange.conclude_call(fault.or(is_cut_short.then_some(Category::Unfinished.word())), false);
+        exchange.conclude_call(fault.map(Category::from_word).or(is_cut_short.then_some(Category::Unfinished)), false);
     }
     Ok(read)
 }

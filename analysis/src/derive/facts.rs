@@ -1,7 +1,7 @@
 //! Putting what a call's bodies say into its row, in the place of what its line says.
 
-use tapstone_adapters::model::{Call, Fault, Kind, SocketCall};
-use tapstone_core::event::{Category, ModelCall};
+use tapstone_adapters::model::{Call, SocketCall};
+use tapstone_core::event::{CallKind, Category, ModelCall};
 
 use super::{
     activity::{ToolOutcome, tool_outcome},
@@ -43,14 +43,13 @@ impl Exchange {
 
     /// Whether the client broke it off, as a user's Stop does.
     pub fn was_stopped(&self) -> bool {
-        let is_its_failure =
-            self.notes.traffic_failure.is_some() || self.failure.as_deref() == Some(Category::Aborted.word());
+        let is_its_failure = self.notes.traffic_failure.is_some() || self.failure == Some(Category::Aborted);
         self.outcome == Outcome::Failed && self.notes.client_left && is_its_failure
     }
 
     pub(crate) fn take_line(&mut self, call: ModelCall) {
         self.api = call.api;
-        self.kind = call.kind.map(|kind| kind.to_string());
+        self.kind = call.kind;
         self.streamed = call.streamed;
         self.remote_host = call.model.as_deref().filter(|model| is_cloud_model(model)).map(|_| OLLAMA_CLOUD.into());
         self.notes.has_special_rates = call.special_rates;
@@ -83,26 +82,28 @@ impl Exchange {
         }
         let is_cancelled = call.and_then(|call| call.error.as_deref()).is_some_and(|error| error.contains("cancel"));
         match call {
-            Some(call) => self.conclude_call(call.fault.as_ref().map(Fault::word), is_cancelled),
+            Some(call) => {
+                self.conclude_call(call.fault.as_ref().map(|fault| Category::from_word(fault.word())), is_cancelled)
+            }
             None => self.conclude_as(self.notes.traffic_failure.clone()),
         }
     }
 
     /// Sets the outcome of an ended call, whose reading had this `fault`.
-    pub(crate) fn conclude_call(&mut self, fault: Option<&str>, is_cancelled: bool) {
-        let is_unfinished = fault == Some(Category::Unfinished.word());
+    pub(crate) fn conclude_call(&mut self, fault: Option<Category>, is_cancelled: bool) {
+        let is_unfinished = fault == Some(Category::Unfinished);
         let was_stopped = self.notes.client_left && (is_unfinished || is_cancelled || self.status == Some(499));
-        let failure = match (self.notes.traffic_failure.as_deref(), fault) {
+        let failure = match (self.notes.traffic_failure.clone(), fault) {
             // The client had the whole answer, and did not wait for HTTP's own ending.
             (Some(_), None) if self.notes.client_left => None,
-            (Some(failure), _) => Some(failure.to_owned()),
-            (None, Some(_)) if was_stopped => Some(Category::Aborted.to_string()),
-            (None, fault) => fault.filter(|fault| *fault != Category::NotKept.word()).map(Into::into),
+            (Some(failure), _) => Some(failure),
+            (None, Some(_)) if was_stopped => Some(Category::Aborted),
+            (None, fault) => fault.filter(|fault| *fault != Category::NotKept),
         };
         self.conclude_as(failure);
     }
 
-    fn conclude_as(&mut self, failure: Option<String>) {
+    fn conclude_as(&mut self, failure: Option<Category>) {
         self.outcome = if failure.is_some() { Outcome::Failed } else { Outcome::Complete };
         self.failure = failure;
     }
@@ -128,7 +129,7 @@ impl Exchange {
         let call = &found.call;
         let add = |total: Option<u64>, count: Option<u64>| total.into_iter().chain(count).reduce(u64::saturating_add);
         self.api = Some(call.api.into());
-        self.kind = Some(Kind::Chat.word().into());
+        self.kind = Some(CallKind::Chat);
         self.streamed = true;
         self.model = self.model.take().or(call.model.clone());
         self.answered_model = self.answered_model.take().or(call.answered_model.clone());

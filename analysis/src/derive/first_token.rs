@@ -10,7 +10,7 @@ use tapstone_adapters::{
 use crate::{
     Error,
     read::Reader,
-    rows::{Detail, Exchange, Side},
+    rows::{Detail, Direction, Exchange},
 };
 
 /// Content that starts later in a body than this is not looked for.
@@ -18,7 +18,7 @@ const LONGEST_PRELUDE: u64 = 4 << 20;
 
 /// Returns the microseconds from the start of the exchange. `None` if nothing was generated.
 pub(super) fn of(reader: &mut Reader, detail: &Detail, exchange: &Exchange) -> Result<Option<u64>, Error> {
-    let (Some(api), Some(response)) = (exchange.readable_api(), detail.message(Side::Response)) else {
+    let (Some(api), Some(response)) = (exchange.readable_api(), detail.message(Direction::Response)) else {
         return Ok(None);
     };
     let Some(framing) = response.framing else { return Ok(exchange.notes.first_byte_micros) };

@@ -4,4 +4,4 @@ pub(crate) mod erasure;
 pub(crate) mod gate;
 
 pub use erasure::{Erased, ErasureRequest, Plan, PlannedErasure, secrets_in, settle_for_erasure};
-pub use gate::{Assertion, Demands, Finding, Gate, State, Verdict};
+pub use gate::{Assertion, Finding, GateReport, Presence, Requirements, Verdict};

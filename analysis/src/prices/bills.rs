@@ -7,7 +7,7 @@ use crate::rows::{Exchange, Outcome, WarningKind, bill::Bill};
 
 impl Exchange {
     pub fn is_embedding(&self) -> bool {
-        self.kind.as_deref() == Some(CallKind::Embedding.word())
+        self.kind == Some(CallKind::Embedding)
     }
 
     /// One for each model call in the exchange.

@@ -181,7 +181,7 @@ pub fn problem(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Res
     let Some(category) = detail.entry.as_exchange().and_then(|exchange| exchange.failure.clone()) else {
         return Ok(None);
     };
-    let has_died = Category::from_word(&category) == Category::RecorderDied;
+    let has_died = category == Category::RecorderDied;
     let died = has_died.then(|| "tapstone was killed while the exchange was running".into());
     let response = detail.get::<Response>().unwrap_or_default();
     let client_left = response.client_closed;
@@ -189,7 +189,7 @@ pub fn problem(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Res
     let in_answer = call
         .and_then(Call::problem)
         .map(|problem| if client_left { format!("the client hung up, and then: {problem}") } else { problem });
-    Ok(reader.failure(detail)?.or(died).or(in_answer).or(grpc_problem).or(Some(category)))
+    Ok(reader.failure(detail)?.or(died).or(in_answer).or(grpc_problem).or(Some(category.to_string())))
 }
 
 pub fn reading<'a>(reader: &mut Reader, detail: &Detail, call: Option<&'a Call>) -> Result<Reading<'a>, Error> {

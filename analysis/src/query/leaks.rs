@@ -14,8 +14,8 @@ use tapstone_core::Id;
 
 use crate::{
     Error,
-    read::{Parts, Reader, socket},
-    rows::{Detail, Entry, Exchange, Filter, Side, unless_erased},
+    read::{MessageParts, Reader, socket},
+    rows::{Detail, Direction, Entry, Exchange, Filter, unless_erased},
 };
 
 /// A body is looked through in parts, each running on this far into the next. No key is longer.
@@ -142,7 +142,7 @@ impl Search<'_> {
     /// Adds the numbers of the secrets that the client sent to `held`, even if it then fails. Returns whether a
     /// further key was masked before it was stored.
     fn read(&mut self, reader: &mut Reader, detail: &Detail, held: &mut BTreeSet<usize>) -> Result<bool, Error> {
-        let parts = reader.parts(detail, Side::Request)?;
+        let parts = reader.parts(detail, Direction::Request)?;
         let parts = parts.ok_or_else(|| Error::NotKept("its request is not in the ledger".into()))?;
         let head = unless_erased(reader.stored_bytes(parts.head))?.unwrap_or_default();
         // A key in a credential's header is where it belongs, also when the run kept those.
@@ -153,7 +153,7 @@ impl Search<'_> {
             self.read_whole(reader, &parts, &Head(&head).content_type(), held)?;
         }
         socket::each_socket_message(reader, detail, |_, sent| {
-            if sent.side == Side::Request {
+            if sent.side == Direction::Request {
                 held.extend(self.numbers_of(self.scanner.find(&sent.message.map_err(Error::NotKept)?.payload)));
             }
             Ok::<_, Error>(true)
@@ -166,7 +166,12 @@ impl Search<'_> {
     }
 
     /// Returns false if the body is not kept as chunks, or if it must be read whole: for an attachment, or a chunk that is amiss.
-    fn read_chunks(&mut self, reader: &mut Reader, parts: &Parts, held: &mut BTreeSet<usize>) -> Result<bool, Error> {
+    fn read_chunks(
+        &mut self,
+        reader: &mut Reader,
+        parts: &MessageParts,
+        held: &mut BTreeSet<usize>,
+    ) -> Result<bool, Error> {
         let ([body], []) = (&parts.body[..], &parts.codings[..]) else { return Ok(false) };
         let Some(chunks) = reader.chunks_of(*body)? else { return Ok(false) };
         for (n, &id) in chunks.iter().enumerate() {
@@ -200,7 +205,7 @@ impl Search<'_> {
     fn read_whole(
         &mut self,
         reader: &mut Reader,
-        parts: &Parts,
+        parts: &MessageParts,
         content_type: &str,
         held: &mut BTreeSet<usize>,
     ) -> Result<(), Error> {

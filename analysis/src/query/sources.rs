@@ -13,7 +13,7 @@ use tapstone_core::{
 use crate::{
     Error,
     read::Reader,
-    rows::{Entry, Exchange, Filter, Outcome, Side, unless_erased},
+    rows::{Direction, Entry, Exchange, Filter, Outcome, unless_erased},
 };
 
 #[derive(Clone, Debug, Serialize)]
@@ -111,7 +111,7 @@ fn judge_fetch(reader: &mut Reader, entry: &Entry, exchange: &Exchange, content:
     }
     let coded = reader
         .outline(entry)?
-        .message(Side::Response)
+        .message(Direction::Response)
         .filter(|message| message.is_kept() && !message.codings.is_empty());
     let Some(message) = coded else { return Ok(Fetch::OtherContent) };
     let body = unless_erased(reader.decoded(&message, MAX_DECODED))?.and_then(|body| body.whole().ok());

@@ -60,16 +60,25 @@ impl Reader {
         }
     }
 
-    /// Visits the exchanges and gaps that match, oldest first.
+    /// Returns the exchanges and gaps that match, oldest first. To use the reader in the loop, take an [`EntryCursor`].
+    pub fn entries<'a>(&'a mut self, filter: &'a Filter) -> impl Iterator<Item = Result<Entry, Error>> + 'a {
+        let mut cursor = EntryCursor::new(filter);
+        std::iter::from_fn(move || cursor.next(self).transpose())
+    }
+
     pub fn each<E: From<Error>>(
         &mut self,
         filter: &Filter,
         mut visit: impl FnMut(&mut Self, Entry) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.rows(0, filter, |reader, row| if filter.admits(&row.entry) { visit(reader, row.entry) } else { Ok(()) })
+        let mut entries = EntryCursor::new(filter);
+        while let Some(entry) = entries.next(self)? {
+            visit(self, entry)?;
+        }
+        Ok(())
     }
 
-    /// The last `count` that [`Self::each`] would visit, oldest first.
+    /// The last `count` that [`Self::entries`] would return, oldest first.
     pub fn newest(&mut self, filter: &Filter, count: usize) -> Result<Vec<Entry>, Error> {
         let mut found = Vec::new();
         let mut before = filter.before.map_or(i64::MAX, |seq| seq as i64);
@@ -182,6 +191,36 @@ impl Reader {
 }
 
 const PAGE: i64 = 512;
+
+/// Goes through the exchanges and gaps that match a filter, oldest first. It borrows the reader only for each step.
+pub struct EntryCursor<'a> {
+    filter: &'a Filter,
+    /// The `seq` of the last row fetched. `None` before the first page.
+    after: Option<u64>,
+    page: std::vec::IntoIter<Row>,
+}
+
+impl<'a> EntryCursor<'a> {
+    pub fn new(filter: &'a Filter) -> Self {
+        Self { filter, after: None, page: Vec::new().into_iter() }
+    }
+
+    pub fn next(&mut self, reader: &mut Reader) -> Result<Option<Entry>, Error> {
+        loop {
+            if let Some(row) = self.page.find(|row| self.filter.admits(&row.entry)) {
+                return Ok(Some(row.entry));
+            }
+            let after = match self.after {
+                Some(seq) => seq,
+                None => reader.floor(self.filter)?.saturating_sub(1),
+            };
+            let page = reader.page("seq > ?1 AND {chosen} ORDER BY seq", after as i64, self.filter)?;
+            let Some(last) = page.last() else { return Ok(None) };
+            self.after = Some(last.entry.seq());
+            self.page = page.into_iter();
+        }
+    }
+}
 
 /// A place in a growing ledger.
 #[derive(Debug, Default)]

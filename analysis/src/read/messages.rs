@@ -1,6 +1,11 @@
 //! Fetching the events of one entry, and its two messages.
 
-use std::io::{self, BufReader, Write};
+use std::{
+    borrow::Cow,
+    io::{self, BufReader, Write},
+    iter::Peekable,
+    slice, vec,
+};
 
 use tapstone_adapters::{
     http::{Head, framing},
@@ -16,12 +21,68 @@ use tapstone_core::{
 use crate::{
     Error,
     index::{Line, Row},
-    read::{Parts, Reader},
+    read::{MessageParts, Reader},
     rows::{
         Entry,
-        detail::{Detail, Message, Side, stream_part, unless_erased},
+        detail::{Detail, Direction, HttpMessage, stream_part, unless_erased},
     },
 };
+
+/// Goes through all of an entry's records in order, the pieces of its streams too. It holds one page of them at most.
+pub struct RecordCursor<'a> {
+    entry: &'a Entry,
+    /// The records that the detail has already.
+    known: Peekable<slice::Iter<'a, Record>>,
+    /// The lines of pieces that are still to be read. `None` once the index has no more.
+    page: Option<vec::IntoIter<Line>>,
+    /// The next piece, which waits for the known records before it.
+    piece: Option<Record>,
+    after: u64,
+}
+
+impl<'a> RecordCursor<'a> {
+    pub fn new(detail: &'a Detail) -> Self {
+        let page = Some(Vec::new().into_iter());
+        Self { entry: &detail.entry, known: detail.records.iter().peekable(), page, piece: None, after: 0 }
+    }
+
+    pub fn next(&mut self, reader: &mut Reader) -> Result<Option<Cow<'a, Record>>, Error> {
+        if self.piece.is_none() {
+            self.piece = self.read_piece(reader)?;
+        }
+        let piece_seq = self.piece.as_ref().map_or(u64::MAX, |piece| piece.anchor().seq);
+        if let Some(record) = self.known.next_if(|record| record.anchor().seq < piece_seq) {
+            return Ok(Some(Cow::Borrowed(record)));
+        }
+        // The detail may have the pieces already.
+        self.known.next_if(|record| record.anchor().seq == piece_seq);
+        Ok(self.piece.take().map(Cow::Owned))
+    }
+
+    /// Returns the next artifact of one direction of a connection, or of one standard stream. A stream that was not
+    /// kept is one digest-only artifact.
+    pub fn next_part(&mut self, reader: &mut Reader, role: &Role) -> Result<Option<Artifact>, Error> {
+        while let Some(record) = self.next(reader)? {
+            if let Some(part) = stream_part(&record, role) {
+                return Ok(Some(part));
+            }
+        }
+        Ok(None)
+    }
+
+    fn read_piece(&mut self, reader: &mut Reader) -> Result<Option<Record>, Error> {
+        while let Some(page) = &mut self.page {
+            if let Some(line) = page.next() {
+                let piece = reader.with_recovery(|reader| reader.read_line(line))?;
+                self.after = piece.anchor().seq;
+                return Ok(Some(piece));
+            }
+            let lines = reader.with_recovery(|reader| reader.index.further_lines(self.entry, self.after))?;
+            self.page = (!lines.is_empty()).then(|| lines.into_iter());
+        }
+        Ok(None)
+    }
+}
 
 impl Reader {
     /// The entry with its records, but for the pieces of its streams, which [`Self::each_record_of`] adds.
@@ -59,30 +120,9 @@ impl Reader {
         detail: &Detail,
         mut visit: impl FnMut(&mut Self, &Record) -> Result<bool, E>,
     ) -> Result<(), E> {
-        let mut known = detail.records.iter().peekable();
-        let mut after = 0;
-        loop {
-            let lines = self.with_recovery(|reader| reader.index.further_lines(&detail.entry, after))?;
-            for line in &lines {
-                let further = self.with_recovery(|reader| reader.read_line(*line))?;
-                after = further.anchor().seq;
-                while let Some(record) = known.next_if(|record| record.anchor().seq < after) {
-                    if !visit(self, record)? {
-                        return Ok(());
-                    }
-                }
-                // The caller's detail may have the pieces already.
-                known.next_if(|record| record.anchor().seq == after);
-                if !visit(self, &further)? {
-                    return Ok(());
-                }
-            }
-            if lines.is_empty() {
-                break;
-            }
-        }
-        for record in known {
-            if !visit(self, record)? {
+        let mut records = RecordCursor::new(detail);
+        while let Some(record) = records.next(self)? {
+            if !visit(self, &record)? {
                 break;
             }
         }
@@ -134,10 +174,10 @@ impl Reader {
     pub(crate) fn read_as_call(&mut self, detail: &Detail, request: Option<&[u8]>) -> Result<Option<Call>, Error> {
         let Some(exchange) = detail.entry.as_exchange() else { return Ok(None) };
         let Some(api) = exchange.readable_api() else { return Ok(None) };
-        let messages = [self.parts(detail, Side::Request)?, self.parts(detail, Side::Response)?];
+        let messages = [self.parts(detail, Direction::Request)?, self.parts(detail, Direction::Response)?];
         let mut bodies = [request.map(|bytes| Body { bytes: Bytes::Memory(bytes), codings: &[] }), None];
         for (body, message) in bodies.iter_mut().zip(&messages) {
-            if let (None, Some(parts @ Parts { codings, .. })) = (&body, message) {
+            if let (None, Some(parts @ MessageParts { codings, .. })) = (&body, message) {
                 *body = unless_erased(self.stored_body(parts))?.map(|it| Body { bytes: Bytes::Stream(it), codings });
             }
         }
@@ -157,7 +197,7 @@ impl Reader {
     }
 
     /// Returns up to `limit` bytes of a body without its content coding.
-    pub fn decoded(&mut self, message: &Message, limit: u64) -> Result<Decoded, Error> {
+    pub fn decoded(&mut self, message: &HttpMessage, limit: u64) -> Result<Decoded, Error> {
         Ok(decode(self.open_content(message.body)?, &message.codings, limit))
     }
 
@@ -174,7 +214,13 @@ impl Reader {
     }
 
     /// Writes a message's exact body or, with `wire`, all of it as it crossed the socket.
-    pub fn write_message(&mut self, detail: &Detail, side: Side, wire: bool, out: &mut dyn Write) -> Result<(), Error> {
+    pub fn write_message(
+        &mut self,
+        detail: &Detail,
+        side: Direction,
+        wire: bool,
+        out: &mut dyn Write,
+    ) -> Result<(), Error> {
         let Some(message) = detail.message(side) else {
             if let Some(pieces) = self.parts(detail, side)? {
                 return self.write_pieces(&pieces, wire, out);

@@ -16,8 +16,9 @@ pub(crate) mod text;
 pub(crate) mod tree;
 pub(crate) mod verified;
 
-pub use listing::Follower;
-pub use parts::Parts;
+pub use listing::{EntryCursor, Follower};
+pub use messages::RecordCursor;
+pub use parts::MessageParts;
 pub use socket::{SocketMessage, is_websocket, socket_calls, socket_messages, socket_messages_while};
 pub use text::texts;
 pub use tree::{lines_of, root_up_to, subtree_roots};

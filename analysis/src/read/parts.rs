@@ -16,12 +16,12 @@ use tapstone_core::{
 use crate::{
     Error,
     read::Reader,
-    rows::{Detail, Message, Side},
+    rows::{Detail, Direction, HttpMessage},
 };
 
 /// The artifacts that make up a message, as far as it was kept.
 #[derive(Clone, Debug)]
-pub struct Parts {
+pub struct MessageParts {
     pub head: Artifact,
     /// The parts are in order. A message that has ended has one.
     pub body: Vec<Artifact>,
@@ -44,29 +44,29 @@ struct Joined<'a> {
     rest: std::slice::Iter<'a, Artifact>,
 }
 
-impl Parts {
+impl MessageParts {
     pub fn body_len(&self) -> u64 {
         self.body.iter().map(|part| part.len).fold(0, u64::saturating_add)
     }
 
-    pub fn of(message: Message, is_unfinished: bool) -> Self {
-        let Message { head, body, framing, codings, masked, is_decoded, omitted, .. } = message;
+    pub fn of(message: HttpMessage, is_unfinished: bool) -> Self {
+        let HttpMessage { head, body, framing, codings, masked, is_decoded, omitted, .. } = message;
         let framing = Vec::from_iter(framing);
         Self { head, body: vec![body], framing, codings, masked, is_decoded, omitted, is_unfinished }
     }
 
     /// Adds `record` to the pieces of that side's message, if it is one of them.
-    pub(crate) fn add_piece(pieces: &mut Option<Self>, record: &Record, side: Side) {
+    pub(crate) fn add_piece(pieces: &mut Option<Self>, record: &Record, side: Direction) {
         let piece: Option<event::Message> = match side {
-            Side::Request => record.get::<RequestPiece>().map(|piece| piece.request.message),
-            Side::Response => record.get::<ResponsePiece>().map(|piece| piece.response.message),
+            Direction::Request => record.get::<RequestPiece>().map(|piece| piece.request.message),
+            Direction::Response => record.get::<ResponsePiece>().map(|piece| piece.response.message),
         };
         match (piece, pieces.as_mut()) {
             (Some(piece), Some(pieces)) => {
                 pieces.body.extend(piece.body);
                 pieces.framing.extend(piece.framing);
             }
-            (Some(first), None) => *pieces = Message::of(first).map(|first| Self::of(first, true)),
+            (Some(first), None) => *pieces = HttpMessage::of(first).map(|first| Self::of(first, true)),
             (None, _) => {}
         }
     }
@@ -74,13 +74,13 @@ impl Parts {
 
 impl Reader {
     /// `None` if not even the head of that message was kept.
-    pub fn parts(&mut self, detail: &Detail, side: Side) -> Result<Option<Parts>, Error> {
+    pub fn parts(&mut self, detail: &Detail, side: Direction) -> Result<Option<MessageParts>, Error> {
         if detail.event(side).is_some() || detail.entry.as_exchange().is_none() {
-            return Ok(detail.message(side).map(|message| Parts::of(message, false)));
+            return Ok(detail.message(side).map(|message| MessageParts::of(message, false)));
         }
         let mut pieces = None;
         self.each_record_of(detail, |_, record| {
-            Parts::add_piece(&mut pieces, record, side);
+            MessageParts::add_piece(&mut pieces, record, side);
             Ok::<_, Error>(true)
         })?;
         Ok(pieces)
@@ -96,12 +96,12 @@ impl Reader {
     }
 
     /// Returns up to `limit` bytes of a body without its content coding.
-    pub fn decoded_parts(&mut self, parts: &Parts, limit: u64) -> Result<Decoded, Error> {
+    pub fn decoded_parts(&mut self, parts: &MessageParts, limit: u64) -> Result<Decoded, Error> {
         Ok(decode(self.open_joined(&parts.body)?, &parts.codings, limit))
     }
 
     /// Returns up to `limit` bytes of a body for showing: without its content coding, and with its secrets masked.
-    pub fn shown_body(&mut self, parts: &Parts, limit: u64) -> Result<Decoded, Error> {
+    pub fn shown_body(&mut self, parts: &MessageParts, limit: u64) -> Result<Decoded, Error> {
         let Decoded { bytes, mut extent } = self.decoded_parts(parts, limit + LONGEST_SECRET as u64)?;
         let mut shown = self.redactor.bytes(&bytes).into_owned();
         if bytes.len().max(shown.len()) as u64 > limit {
@@ -113,7 +113,7 @@ impl Reader {
     }
 
     /// A body to be read as a model call's. Pieces are joined only until they are over the limit for that.
-    pub(crate) fn stored_body(&mut self, parts: &Parts) -> Result<Box<dyn Read + Send>, Error> {
+    pub(crate) fn stored_body(&mut self, parts: &MessageParts) -> Result<Box<dyn Read + Send>, Error> {
         if let [only] = parts.body[..] {
             return self.stored(only);
         }
@@ -126,7 +126,7 @@ impl Reader {
     }
 
     /// Writes the exact body of an unfinished message or, with `wire`, all that was kept of it.
-    pub(crate) fn write_pieces(&mut self, pieces: &Parts, wire: bool, out: &mut dyn Write) -> Result<(), Error> {
+    pub(crate) fn write_pieces(&mut self, pieces: &MessageParts, wire: bool, out: &mut dyn Write) -> Result<(), Error> {
         if !wire {
             return self.write_all(&pieces.body, out);
         }

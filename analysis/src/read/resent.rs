@@ -10,7 +10,7 @@ use tapstone_core::{Artifact, Hasher, Id};
 use crate::{
     Error,
     read::Reader,
-    rows::{Detail, Side},
+    rows::{Detail, Direction},
 };
 
 /// Clients still change their latest messages, as by moving a mark for the server's cache.
@@ -93,7 +93,7 @@ pub(crate) fn read_what_is_new<T: Clone + Default>(
 
 fn request_in_chunks(reader: &mut Reader, detail: &Detail) -> Result<Option<Chunked>, Error> {
     let api = detail.entry.as_exchange().and_then(|exchange| exchange.readable_api());
-    let request = detail.message(Side::Request).filter(|request| request.codings.is_empty());
+    let request = detail.message(Direction::Request).filter(|request| request.codings.is_empty());
     let Some((api, request)) = api.zip(request).filter(|(_, request)| request.body.len <= LARGEST_BODY) else {
         return Ok(None);
     };

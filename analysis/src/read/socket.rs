@@ -13,14 +13,14 @@ use tapstone_core::{Artifact, event::StreamPiece};
 use crate::{
     Error,
     read::Reader,
-    rows::{Detail, Side, unless_erased},
+    rows::{Detail, Direction, unless_erased},
 };
 
 const BYTES_MASKED_TOGETHER: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub struct SocketMessage {
-    pub side: Side,
+    pub side: Direction,
     /// This is the time from the start of the exchange to the message's last byte.
     pub after_micros: u64,
     /// Or why the rest of this direction cannot be read.
@@ -56,7 +56,7 @@ impl Connection {
     }
 
     fn message(&self, direction: usize, message: Result<Message, String>) -> SocketMessage {
-        SocketMessage { side: Side::BOTH[direction], after_micros: self.after_micros, message }
+        SocketMessage { side: Direction::BOTH[direction], after_micros: self.after_micros, message }
     }
 }
 
@@ -64,7 +64,7 @@ impl Connection {
 pub(crate) fn upgrades(reader: &mut Reader, detail: &Detail) -> Result<Vec<Vec<u8>>, Error> {
     let is_http2 = detail.entry.as_exchange().is_some_and(|exchange| exchange.status != Some(101));
     // The line `:protocol: websocket` reads as a field with no name.
-    let (side, field) = if is_http2 { (Side::Request, "") } else { (Side::Response, "upgrade") };
+    let (side, field) = if is_http2 { (Direction::Request, "") } else { (Direction::Response, "upgrade") };
     let Some(message) = detail.message(side) else { return Ok(Vec::new()) };
     let head = unless_erased(reader.content(message.head))?.unwrap_or_default();
     let name = |value: &[u8]| value.strip_prefix(b"protocol: ").unwrap_or(value).to_ascii_lowercase();
@@ -109,7 +109,7 @@ pub fn socket_messages_while<E: From<Error>>(
     let mut size = 0;
     let mut goes_on = true;
     let mut flush = |batch: &mut Vec<SocketMessage>| {
-        Side::BOTH.into_iter().for_each(|side| redact_together(batch, side, &redactor));
+        Direction::BOTH.into_iter().for_each(|side| redact_together(batch, side, &redactor));
         for message in batch.drain(..) {
             goes_on = goes_on && visit(message)?;
         }
@@ -128,7 +128,7 @@ pub fn socket_messages_while<E: From<Error>>(
 }
 
 /// Masks one side's messages as one text, since a model sends a key back a few letters to a message.
-fn redact_together(batch: &mut [SocketMessage], side: Side, redactor: &Redactor) {
+fn redact_together(batch: &mut [SocketMessage], side: Direction, redactor: &Redactor) {
     const SEPARATOR: u8 = 0x1e;
     let of_side = batch.iter_mut().filter(|found| found.side == side).filter_map(|found| found.message.as_mut().ok());
     let (mut texts, others): (Vec<_>, Vec<_>) =
@@ -152,8 +152,8 @@ pub fn socket_calls<E: From<Error>>(
     let is_socket = each_socket_message(reader, detail, |reader, SocketMessage { side, after_micros, message }| {
         match (message, side) {
             (Ok(Message { kind: "close" | "ping" | "pong", .. }), _) => {}
-            (Ok(message), Side::Request) => calls.sent(message.payload, after_micros),
-            (Ok(message), Side::Response) => {
+            (Ok(message), Direction::Request) => calls.sent(message.payload, after_micros),
+            (Ok(message), Direction::Response) => {
                 calls.received(message.payload, after_micros).map_or(Ok(()), |call| visit(reader, call))?;
             }
             (Err(_), _) => calls.miss(),

@@ -11,7 +11,7 @@ use super::socket;
 use crate::{
     Error,
     read::Reader,
-    rows::{Detail, Side, unless_erased},
+    rows::{Detail, Direction, unless_erased},
 };
 
 /// This limits the searched text of a body that is not read as a model call, and of a WebSocket's messages together.
@@ -39,7 +39,7 @@ pub(crate) fn searched(reader: &mut Reader, detail: &Detail) -> Result<Searched,
 pub(crate) fn texts_with(reader: &mut Reader, detail: &Detail, call: Option<Call>) -> Result<Searched, Error> {
     let call = call.filter(|call| call.kind != Kind::Management);
     let mut searched = Searched::default();
-    for side in Side::BOTH {
+    for side in Direction::BOTH {
         searched.texts.extend(call.iter().flat_map(|call| texts_of_call(call, side)));
         if !call.as_ref().is_some_and(|call| is_read(call, side)) {
             searched.add_body(reader, detail, side)?;
@@ -75,7 +75,7 @@ impl Searched {
         self.unread = self.unread.take().or(coverage.extent.unread().cloned());
     }
 
-    fn add_body(&mut self, reader: &mut Reader, detail: &Detail, side: Side) -> Result<(), Error> {
+    fn add_body(&mut self, reader: &mut Reader, detail: &Detail, side: Direction) -> Result<(), Error> {
         let Some(parts) = reader.parts(detail, side)?.filter(|parts| parts.body_len() > 0) else { return Ok(()) };
         let Some(body) = unless_erased(reader.stored_body(&parts))? else { return Ok(()) };
         let body = tapstone_adapters::text::decode(body, &parts.codings, MOST_SEARCHED);
@@ -87,15 +87,15 @@ impl Searched {
 }
 
 /// Whether that side could be read as a model call's.
-fn is_read(call: &Call, side: Side) -> bool {
+fn is_read(call: &Call, side: Direction) -> bool {
     match side {
-        Side::Request => call.request_problem.is_none(),
-        Side::Response => call.answer.is_some() || call.embeddings.is_some() || call.error.is_some(),
+        Direction::Request => call.request_problem.is_none(),
+        Direction::Response => call.answer.is_some() || call.embeddings.is_some() || call.error.is_some(),
     }
 }
 
-pub(crate) fn texts_of_call(call: &Call, side: Side) -> Box<dyn Iterator<Item = String> + '_> {
-    if side == Side::Response {
+pub(crate) fn texts_of_call(call: &Call, side: Direction) -> Box<dyn Iterator<Item = String> + '_> {
+    if side == Direction::Response {
         let others = call.alternatives.values().chain(&call.error).cloned();
         return Box::new(call.answer.as_ref().into_iter().flat_map(texts_of_message).chain(others));
     }

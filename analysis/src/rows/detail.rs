@@ -9,7 +9,7 @@ use tapstone_core::{
 use crate::{Error, rows::Entry};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
+pub enum Direction {
     Request,
     Response,
 }
@@ -23,7 +23,7 @@ pub struct Detail {
 
 /// A message whose head was seen.
 #[derive(Clone, Debug)]
-pub struct Message {
+pub struct HttpMessage {
     pub head: Artifact,
     pub body: Artifact,
     pub framing: Option<Artifact>,
@@ -37,7 +37,7 @@ pub struct Message {
     pub omitted: Option<Omitted>,
 }
 
-impl Side {
+impl Direction {
     pub const BOTH: [Self; 2] = [Self::Request, Self::Response];
 
     pub fn word(self) -> &'static str {
@@ -65,16 +65,16 @@ impl Detail {
         self.record::<T>().map(T::read)
     }
 
-    pub fn event(&self, side: Side) -> Option<&Record> {
-        if side == Side::Request { self.record::<Request>() } else { self.record::<Response>() }
+    pub fn event(&self, side: Direction) -> Option<&Record> {
+        if side == Direction::Request { self.record::<Request>() } else { self.record::<Response>() }
     }
 
-    pub(crate) fn recorded_message(&self, side: Side) -> Option<event::Message> {
-        Some(if side == Side::Request { self.get::<Request>()?.message } else { self.get::<Response>()?.message })
+    pub(crate) fn recorded_message(&self, side: Direction) -> Option<event::Message> {
+        Some(if side == Direction::Request { self.get::<Request>()?.message } else { self.get::<Response>()?.message })
     }
 
-    pub fn message(&self, side: Side) -> Option<Message> {
-        self.recorded_message(side).and_then(Message::of)
+    pub fn message(&self, side: Direction) -> Option<HttpMessage> {
+        self.recorded_message(side).and_then(HttpMessage::of)
     }
 }
 
@@ -88,7 +88,7 @@ pub(crate) fn stream_part(record: &Record, role: &Role) -> Option<Artifact> {
     artifact_as(record, role).filter(|_| !repeats_pieces)
 }
 
-impl Message {
+impl HttpMessage {
     pub(crate) fn of(message: event::Message) -> Option<Self> {
         Some(Self {
             head: message.head?,

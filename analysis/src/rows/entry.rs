@@ -5,7 +5,7 @@ use strum::IntoStaticStr;
 use tapstone_adapters::model::{Api, SocketCalls};
 use tapstone_core::{
     EvidenceClass, Id, Micros, Record, Status, Tag,
-    event::{self, CallKind, Category, Side},
+    event::{self, CallKind, Category, GapReason, Omitted, Side},
 };
 
 use super::notes::Notes;
@@ -43,16 +43,16 @@ pub struct Exchange {
     pub output_tokens: Option<u64>,
     pub finish_reason: Option<String>,
     /// The category of its first failed event.
-    pub failure: Option<String>,
+    pub failure: Option<Category>,
     /// Why a body of it is digest-only, if one is.
-    pub omitted: Option<String>,
+    pub omitted: Option<Omitted>,
     /// When content of it was erased.
     pub erased: Option<Micros>,
     /// The answer came from `tapstone replay`, and not from a model.
     pub replayed: bool,
     /// Which model API it is a call to, and of which kind.
     pub api: Option<String>,
-    pub kind: Option<String>,
+    pub kind: Option<CallKind>,
     pub streamed: bool,
     /// The time until a streamed answer's first generated content, or else until the first byte of the body.
     pub first_token_micros: Option<u64>,
@@ -102,7 +102,7 @@ pub struct Gap {
     pub until: Micros,
     /// How many exchanges were missed, if that is known.
     pub exchanges: Option<u64>,
-    pub reason: String,
+    pub reason: GapReason,
     pub session: Option<String>,
     pub run: Option<Tag>,
     pub seq: u64,
@@ -325,11 +325,11 @@ impl Exchange {
                 self.notes.has_call_line = true;
                 let is_recorded = record.event.collection_status == Status::Recorded;
                 let fault = record.failure().category.unwrap_or(Category::Unreadable);
-                return self.conclude_call((!is_recorded).then(|| fault.word()), false);
+                return self.conclude_call((!is_recorded).then_some(fault), false);
             }
             _ => {}
         }
-        self.omitted = self.omitted.take().or(omitted.map(|why| why.to_string()));
+        self.omitted = self.omitted.take().or(omitted);
         let status = record.event.collection_status;
         if status == Status::CollectionFailed || (is_message && status == Status::PartiallyRecorded) {
             let failure = record.failure();
@@ -346,8 +346,10 @@ impl Exchange {
 
     fn fail(&mut self, category: Option<Category>) {
         self.outcome = Outcome::Failed;
-        self.failure = self.failure.take().or(category.map(|category| category.to_string()));
-        self.notes.traffic_failure.get_or_insert_with(|| self.failure.clone().unwrap_or_else(|| "failed".into()));
+        self.failure = self.failure.take().or(category);
+        self.notes
+            .traffic_failure
+            .get_or_insert_with(|| self.failure.clone().unwrap_or(Category::Other("failed".into())));
     }
 
     fn add_request(&mut self, request: event::Request, target: Option<&str>) {
@@ -399,7 +401,7 @@ impl Exchange {
 
     /// Whether it ran a model, or tried to.
     pub fn is_model_call(&self) -> bool {
-        self.kind.as_deref().is_some_and(|kind| CallKind::from_word(kind) != CallKind::Management)
+        self.kind.as_ref().is_some_and(|kind| *kind != CallKind::Management)
     }
 }
 
@@ -409,7 +411,7 @@ impl Gap {
             time: gap.from.unwrap_or(record.time),
             until: gap.until.unwrap_or(record.time),
             exchanges: gap.exchanges,
-            reason: gap.reason.as_ref().map_or("unknown", |reason| reason.word()).into(),
+            reason: gap.reason.clone().unwrap_or(GapReason::Other("unknown".into())),
             session: session(record),
             run: record.run(),
             seq: record.anchor().seq,

@@ -11,7 +11,7 @@ pub(crate) mod period;
 pub(crate) mod size;
 pub(crate) mod warning;
 
-pub use detail::{Detail, Message, Side, unless_erased};
+pub use detail::{Detail, Direction, HttpMessage, unless_erased};
 pub use entry::{Entry, EntryJson, Event, Exchange, Gap, Outcome, Run};
 pub use filter::{BadFilter, Filter, IdStart, Pattern, StatusRange};
 pub use money::Usd;

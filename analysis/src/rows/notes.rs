@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tapstone_adapters::model::Billing;
-use tapstone_core::Tag;
+use tapstone_core::{Tag, event::Category};
 
 use super::{bill::Bill, fingerprint::Fingerprint, size::Size};
 use crate::rows::Warning;
@@ -11,7 +11,7 @@ use crate::rows::Warning;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Notes {
     /// The category of the first event that failed, but for the reading as a call.
-    pub traffic_failure: Option<String>,
+    pub traffic_failure: Option<Category>,
     /// The client closed its side, or broke off, before the response or the stream had ended.
     pub client_left: bool,
     /// A `model.call` event says that it is a call.

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    Artifact, Entry, Fact, Id, Micros, Record, Tag,
+    Artifact, Fact, Id, Micros, NewEvent, Record, Tag,
     provenance::{ClockAssurance, Scope},
 };
 
@@ -29,7 +29,7 @@ pub(crate) trait FromArtifacts {
 
 /// Some facts and roles that are written and read together.
 pub(crate) trait Group {
-    fn write(self, entry: &mut Entry);
+    fn write(self, entry: &mut NewEvent);
     fn read_fields(record: &Record) -> Self;
 }
 
@@ -154,7 +154,7 @@ macro_rules! groups {
 
         #[allow(unused_variables, reason = "an event may have no fields")]
         impl Group for $name {
-            fn write(self, entry: &mut Entry) {
+            fn write(self, entry: &mut NewEvent) {
                 $($(entry.facts.push((stringify!($fact), self.$fact.into_fact()));)*)?
                 $($(if !Field::is_empty(&self.$optional) {
                     entry.facts.push((stringify!($optional), self.$optional.into_fact()));
@@ -200,8 +200,8 @@ macro_rules! events {
         $(impl Typed for $name {
             const OPERATION: &'static str = $operation;
 
-            fn entry(self, at: Moment) -> Entry {
-                let mut entry = Entry::new(EvidenceClass::$class, $operation, $actor, at);
+            fn entry(self, at: Moment) -> NewEvent {
+                let mut entry = NewEvent::new(EvidenceClass::$class, $operation, $actor, at);
                 $(entry.status = Status::$status;)?
                 self.write(&mut entry);
                 entry
@@ -222,7 +222,7 @@ macro_rules! events {
 
         impl Event {
             /// The event as it is to be written, unless it is unknown.
-            pub fn entry(self, at: Moment) -> Option<Entry> {
+            pub fn entry(self, at: Moment) -> Option<NewEvent> {
                 match self {
                     $(Self::$name(event) => Some(event.entry(at)),)*
                     Self::Unknown => None,

@@ -8,7 +8,7 @@
 
 mod fields;
 
-impl Entry {
+impl NewEvent {
     /// Says that the event was not collected whole, and why.
     #[must_use]
     pub fn failed(mut self, status: Status, failure: Failure) -> Self {
@@ -30,7 +30,7 @@ pub use self::words::{
     Side, Via,
 };
 use crate::{
-    Artifact, Entry, EvidenceClass, Id, Micros, Moment, Record, Status, Tag,
+    Artifact, EvidenceClass, Id, Micros, Moment, NewEvent, Record, Status, Tag,
     provenance::{ClockAssurance, Scope},
 };
 
@@ -43,7 +43,7 @@ pub trait Typed: Default {
     const OPERATION: &'static str;
 
     /// The event as it is to be written.
-    fn entry(self, at: Moment) -> Entry;
+    fn entry(self, at: Moment) -> NewEvent;
 
     /// Reads this kind's fields from `record`, whatever its operation. [`Record::get`] looks at that first.
     fn read(record: &Record) -> Self;

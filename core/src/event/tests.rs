@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use super::*;
 use crate::chain::{Context, Unlinked};
 
-fn written(entry: Entry) -> Record {
+fn written(entry: NewEvent) -> Record {
     let mut line = Vec::new();
     Unlinked::new(entry, Context::default()).link(None, &mut line);
     Record::read(&line).unwrap()
@@ -71,7 +71,7 @@ fn a_later_releases_operation_fact_and_word_are_kept() {
 
 #[test]
 fn a_callers_words_cannot_break_a_line_or_replace_the_writers_facts() {
-    let mut entry = Entry::new(crate::EvidenceClass::Observed, "a\"b", "c\n", Moment::default());
+    let mut entry = NewEvent::new(crate::EvidenceClass::Observed, "a\"b", "c\n", Moment::default());
     entry.facts.extend([("d\\", true.into()), ("time", 7u64.into())]);
     let record = written(entry);
     assert_eq!((&*record.event.operation, &*record.event.actor), ("a\"b", "c\n"));

@@ -4,8 +4,8 @@ use std::{collections::HashSet, io::Write, path::Path};
 
 use serde_json::{Map, Value, json};
 use tapstone_adapters::secrets::Scanner;
-use tapstone_analysis::{Entry, Filter, Reader, Side, VerifiedReader};
-use tapstone_core::{Anchor, Artifact, EvidenceClass, Id, event::Typed};
+use tapstone_analysis::{Direction, Entry, Filter, Reader, VerifiedReader};
+use tapstone_core::{Anchor, Artifact, EvidenceClass, Id};
 use tapstone_provtrail::seal;
 
 use crate::{
@@ -77,7 +77,7 @@ impl Writer<'_> {
     fn exchange(&mut self, reader: &mut Reader, entry: &Entry) -> Result<(), Error> {
         let Entry::Exchange(exchange) = entry else { return Ok(()) };
         let is_tunnel = exchange.method.as_deref() == Some("CONNECT");
-        let Some(response) = reader.outline(entry)?.message(Side::Response).filter(|_| !is_tunnel) else {
+        let Some(response) = reader.outline(entry)?.message(Direction::Response).filter(|_| !is_tunnel) else {
             return Ok(());
         };
         let origin = json!({

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use tapstone_adapters::model::{Call, Message};
 use tapstone_analysis::Exchange;
+use tapstone_core::event::CallKind;
 
 /// The members of a request in which some vendors gather their settings.
 const SETTING_GROUPS: [&str; 4] = ["options", "generationConfig", "generation_config", "inferenceConfig"];
@@ -30,9 +31,9 @@ const PROVIDERS: &[(&str, &str)] = &[
 ];
 
 fn operation(exchange: &Exchange) -> &'static str {
-    match exchange.kind.as_deref() {
-        Some("completion") => "text_completion",
-        Some("embedding") => "embeddings",
+    match exchange.kind {
+        Some(CallKind::Completion) => "text_completion",
+        Some(CallKind::Embedding) => "embeddings",
         _ => "chat",
     }
 }

@@ -8,7 +8,7 @@ use opentelemetry_proto::tonic::{
 };
 use serde_json::{Value, json};
 use tapstone_adapters::http::Head;
-use tapstone_analysis::{Detail, Exchange, Reader, Side};
+use tapstone_analysis::{Detail, Direction, Exchange, Reader};
 use tapstone_core::{Id, event::Category};
 
 use super::gen_ai;
@@ -76,14 +76,15 @@ pub(super) fn of(
     detail: &Detail,
     with_content: bool,
 ) -> Result<Option<Span>, Error> {
-    let parent = detail.message(Side::Request).and_then(|request| parent(&reader.content(request.head).ok()?));
+    let parent = detail.message(Direction::Request).and_then(|request| parent(&reader.content(request.head).ok()?));
     if parent.as_ref().is_some_and(|parent| !parent.is_sampled) {
         return Ok(None);
     }
     let origin = exchange.origin.as_deref().and_then(|origin| origin.parse::<hyper::Uri>().ok()).unwrap_or_default();
     let usual_port = origin.scheme_str().map(|scheme| if scheme == "https" { 443 } else { 80 });
     let bad_status = exchange.status.filter(|status| *status >= 400).map(|status| status.to_string());
-    let error = exchange.failure.clone().filter(|failure| failure != Category::ErrorStatus.word()).or(bad_status);
+    let error = exchange.failure.as_ref().filter(|failure| **failure != Category::ErrorStatus);
+    let error = error.map(Category::to_string).or(bad_status);
     let mut all = json!({
         "http.request.method": exchange.method,
         "http.response.status_code": exchange.status,

@@ -8,7 +8,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 use tapstone_adapters::{http::Head, text::Unread};
-use tapstone_analysis::{Detail, Entry, Exchange, Filter, Outcome, Reader, Side, VerifiedReader, unless_erased};
+use tapstone_analysis::{Detail, Direction, Entry, Exchange, Filter, Outcome, Reader, VerifiedReader, unless_erased};
 use tapstone_core::{
     Id, Micros, Status, Tag,
     event::{self, StreamClosed, Typed},
@@ -175,7 +175,7 @@ fn describe<'a>(
     url: &str,
     detail: &Detail,
 ) -> Result<HarEntry<'a>, Error> {
-    let sent = Captured::read(reader, detail, Side::Request)?;
+    let sent = Captured::read(reader, detail, Direction::Request)?;
     let query = form_urlencoded::parse(url.split_once('?').unwrap_or_default().1.as_bytes());
     let request = Request {
         method: exchange.method.as_deref(),
@@ -184,7 +184,7 @@ fn describe<'a>(
         message: sent.message(),
         post_data: sent.into_content(),
     };
-    let received = Captured::read(reader, detail, Side::Response)?;
+    let received = Captured::read(reader, detail, Direction::Response)?;
     let response = Response {
         status: exchange.status.unwrap_or(0),
         status_text: received.first_line().splitn(3, ' ').nth(2).unwrap_or_default().into(),
@@ -207,7 +207,7 @@ fn describe<'a>(
         seq: exchange.seq,
         record_hash: reader.record_hash(&detail.entry)?,
         outcome: &exchange.outcome,
-        failure: exchange.failure.as_deref(),
+        failure: exchange.failure.as_ref().map(|failure| failure.word()),
     })
 }
 
@@ -216,7 +216,7 @@ fn text(bytes: &[u8]) -> String {
 }
 
 impl Captured {
-    fn read(reader: &mut Reader, detail: &Detail, side: Side) -> Result<Self, Error> {
+    fn read(reader: &mut Reader, detail: &Detail, side: Direction) -> Result<Self, Error> {
         let Some(kept) = reader.parts(detail, side)? else {
             return Ok(Self { truncation: Some("it was not seen"), ..Self::default() });
         };
@@ -232,7 +232,7 @@ impl Captured {
         captured.body = body.map(|body| body.bytes).unwrap_or_default();
         let is_whole = detail.event(side).is_some_and(|event| event.event.collection_status == Status::Recorded);
         let mut has_sequel = false;
-        if side == Side::Response {
+        if side == Direction::Response {
             has_sequel = detail.record::<StreamClosed>().is_some();
             reader.each_part_of_stream(detail, &side.stream_role(), |_, _| {
                 has_sequel = true;

@@ -7,7 +7,9 @@ use std::{
 };
 
 use tapstone_adapters::terminal;
-use tapstone_analysis::{Assertion, BadFilter, Demands, Gate, Pattern, State, Usd, Verdict, VerifiedReader};
+use tapstone_analysis::{
+    Assertion, BadFilter, GateReport, Pattern, Presence, Requirements, Usd, Verdict, VerifiedReader,
+};
 use tapstone_config::Settings;
 
 use crate::{
@@ -84,20 +86,22 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         args.max_cost.map(Assertion::MaxCost),
         args.no_truncation.then_some(Assertion::NoTruncation),
     ];
-    let demands = Demands {
+    let requirements = Requirements {
         assertions: assertions.into_iter().flatten().collect(),
         allow_replayed: args.allow_replayed,
         no_model_at: args.no_model_at.clone(),
         enforce: args.enforce,
     };
 
-    let gate = look(settings, args, &demands)?;
-    let verdict = demands.verdict(&gate);
+    let gate = look(settings, args, &requirements)?;
+    let verdict = requirements.verdict(&gate);
     // provtrail's scripts expect 0 for `UNKNOWN`, but they know only its files and its name.
     let path = args.path.as_ref().unwrap_or(&settings.ledger);
     let is_ours = tapstone_verify::Kind::of(path).is_some() || path.join("events").is_dir();
-    let is_unsound =
-        gate.state == State::Unknown && is_ours && !crate::invocation::is_provtrail() && args.filters.parse().is_ok();
+    let is_unsound = gate.state == Presence::Unknown
+        && is_ours
+        && !crate::invocation::is_provtrail()
+        && args.filters.parse().is_ok();
     let code = exit::verdict(matches!(verdict, Verdict::Passed | Verdict::Reported) && !is_unsound, |out| {
         if args.json { terminal::json(out, &gate) } else { print(out, &gate, verdict) }
     })?;
@@ -105,30 +109,32 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
 }
 
 /// Fails only for wrong usage. Whatever else goes wrong makes the state `UNKNOWN`.
-fn look(settings: &Settings, args: &Args, demands: &Demands) -> Result<Gate> {
-    let unknown = |error: &dyn ToString| Gate::new(State::Unknown, error.to_string(), None);
+fn look(settings: &Settings, args: &Args, requirements: &Requirements) -> Result<GateReport> {
+    let unknown = |error: &dyn ToString| GateReport::new(Presence::Unknown, error.to_string(), None);
     let path = args.path.as_ref().unwrap_or(&settings.ledger);
-    let has_assertions = !demands.assertions.is_empty();
+    let has_assertions = !requirements.assertions.is_empty();
     if let Some(file) = plain::at(Some(path)) {
         let (times, filter) = args.filters.with_times_apart()?;
-        return Ok(Gate::of_provtrail_file(&file, times, &filter, demands).unwrap_or_else(|error| unknown(&error)));
+        return Ok(
+            GateReport::of_provtrail_file(&file, times, &filter, requirements).unwrap_or_else(|error| unknown(&error))
+        );
     }
     // Without assertions this is provtrail's command, whose scripts expect that state for a time that cannot be read.
     if let (Err(refusal @ BadFilter::Time(_)), false) = (args.filters.parse(), has_assertions) {
         return Ok(unknown(&refusal));
     }
     let filter = args.filters.read()?;
-    let gate = VerifiedReader::open(path, Meter::for_index()).and_then(|mut reader| reader.gate(&filter, demands));
+    let gate = VerifiedReader::open(path, Meter::for_index()).and_then(|mut reader| reader.gate(&filter, requirements));
     Ok(gate.unwrap_or_else(|error| unknown(&error)))
 }
 
 /// Without assertions this is provtrail's command, which prints the state alone.
-fn print(out: &mut dyn Write, gate: &Gate, verdict: Verdict) -> io::Result<()> {
+fn print(out: &mut dyn Write, gate: &GateReport, verdict: Verdict) -> io::Result<()> {
     let assertions = terminal::count(gate.assertions.len() as u64, "assertion");
     let failures = gate.assertions.iter().filter(|finding| !finding.passed).count();
     match (verdict, gate.state) {
         (Verdict::Passed, _) => writeln!(out, "PASS: {assertions}")?,
-        (Verdict::Failed, State::Unknown) => writeln!(out, "FAIL: the ledger could not be checked")?,
+        (Verdict::Failed, Presence::Unknown) => writeln!(out, "FAIL: the ledger could not be checked")?,
         (Verdict::Failed, _) if failures == 0 => writeln!(out, "FAIL: nothing matches")?,
         (Verdict::Failed, _) => writeln!(out, "FAIL: {failures} of {assertions}")?,
         _ => {}

@@ -13,7 +13,7 @@ use tapstone_adapters::{
     terminal,
     text::{Unread, in_charset},
 };
-use tapstone_analysis::{Change, Detail, Error, Message, Parts, Reader, Side, changes, unless_erased};
+use tapstone_analysis::{Change, Detail, Direction, Error, HttpMessage, MessageParts, Reader, changes, unless_erased};
 
 use crate::exit::Result;
 
@@ -25,10 +25,10 @@ const LONGEST_LINE: usize = 2000;
 /// A whole body as text with its secrets masked, or why it cannot be had so.
 pub fn body_text(
     reader: &mut Reader,
-    message: &Message,
+    message: &HttpMessage,
     limit: u64,
 ) -> std::result::Result<std::result::Result<String, Unread>, Error> {
-    let body = reader.shown_body(&Parts::of(message.clone(), false), limit)?.whole();
+    let body = reader.shown_body(&MessageParts::of(message.clone(), false), limit)?.whole();
     let head = unless_erased(reader.content(message.head))?.unwrap_or_default();
     Ok(body.and_then(|body| in_charset(&body, &Head(&head).content_type())).map(|(text, _)| text))
 }
@@ -36,7 +36,7 @@ pub fn body_text(
 /// An answer without its ids and times, which always differ. `None` if it was erased or not kept.
 fn read(reader: &mut Reader, detail: &Detail) -> Result<Option<Value>> {
     let status = detail.entry.as_exchange().and_then(|exchange| exchange.status);
-    let Some(message) = detail.message(Side::Response) else { return Ok(Some(json!({ "status": status }))) };
+    let Some(message) = detail.message(Direction::Response) else { return Ok(Some(json!({ "status": status }))) };
     let Some(body) = unless_erased(body_text(reader, &message, LARGEST_BODY))? else { return Ok(None) };
     let call = reader.call(detail)?.filter(|call| call.kind != Kind::Management);
     if let Some(call) = call.filter(|call| call.answer.is_some() || call.error.is_some()) {

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use tapstone_adapters::terminal;
-use tapstone_analysis::{Detail, Outcome, Reader, Side};
+use tapstone_analysis::{Detail, Direction, Outcome, Reader};
 use tapstone_config::Settings;
 use tapstone_core::event::Role;
 use tapstone_supervisor::console;
@@ -70,8 +70,8 @@ fn write(reader: &mut Reader, args: &Args, out: &mut dyn Write) -> Result<()> {
     let entry = reader.find(&args.id)?;
     let detail = &reader.outline(&entry)?;
     let side = match part {
-        Part::Request => Side::Request,
-        Part::Response => Side::Response,
+        Part::Request => Direction::Request,
+        Part::Response => Direction::Response,
         Part::Stdin => return write_standard_stream(reader, detail, &Role::Stdin, out),
         Part::Stdout => return write_standard_stream(reader, detail, &Role::Stdout, out),
         Part::Stderr => return write_standard_stream(reader, detail, &Role::Stderr, out),

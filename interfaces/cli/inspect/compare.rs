@@ -111,7 +111,7 @@ fn compare<'a>(reader: &mut Reader, pair: &'a Pair) -> Result<Compared<'a>> {
 
 /// Returns the request in no vendor's terms. `None` if it was erased, not kept, or cannot be read.
 fn request(reader: &mut Reader, detail: &Detail) -> Result<Option<Value>> {
-    let Some(body) = detail.message(tapstone_analysis::Side::Request).map(|message| message.body) else {
+    let Some(body) = detail.message(tapstone_analysis::Direction::Request).map(|message| message.body) else {
         return Ok(None);
     };
     let call = if reader.holds(body)? { reader.call(detail)? } else { None };

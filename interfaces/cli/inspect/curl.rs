@@ -8,7 +8,7 @@ use tapstone_adapters::{
     http::Head,
     terminal::{shell_bytes, shell_word},
 };
-use tapstone_analysis::{Detail, Reader, Side};
+use tapstone_analysis::{Detail, Direction, Reader};
 use tapstone_supervisor::console;
 
 use crate::exit::Result;
@@ -21,8 +21,11 @@ const LEFT_TO_CURL: [&str; 6] = ["host", "content-length", "transfer-encoding", 
 const CURLS_OWN: [&str; 3] = ["Accept", "User-Agent", "Content-Type"];
 
 pub fn command(reader: &mut Reader, detail: &Detail, ledger: &Path) -> Result<String> {
-    let (exchange, request) =
-        detail.entry.as_exchange().zip(detail.message(Side::Request)).context("there is no request here to repeat")?;
+    let (exchange, request) = detail
+        .entry
+        .as_exchange()
+        .zip(detail.message(Direction::Request))
+        .context("there is no request here to repeat")?;
     let (method, url) = exchange.method.as_deref().zip(exchange.url.as_deref()).context("this request led nowhere")?;
     ensure!(method != "CONNECT", "this is a tunnel, not a request that curl can repeat");
     ensure!(request.is_kept(), "only the hash of this request's body was kept");

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use similar::TextDiff;
 use tapstone_adapters::{http::Head, json, model::Kind, terminal, text::Unread};
-use tapstone_analysis::{Change, Detail, Entry, Exchange, Message, Reader, Side, changes};
+use tapstone_analysis::{Change, Detail, Direction, Entry, Exchange, HttpMessage, Reader, changes};
 use tapstone_config::Settings;
 use tapstone_core::Tag;
 
@@ -47,7 +47,7 @@ struct Difference {
 struct Request {
     detail: Detail,
     exchange: Exchange,
-    message: Message,
+    message: HttpMessage,
     headers: Vec<String>,
 }
 
@@ -105,7 +105,7 @@ impl Request {
     fn read(reader: &mut Reader, entry: &Entry) -> Result<Self> {
         let detail = reader.outline(entry)?;
         let name = entry.id().map(terminal::short_id).unwrap_or_default();
-        let found = entry.as_exchange().cloned().zip(detail.message(Side::Request));
+        let found = entry.as_exchange().cloned().zip(detail.message(Direction::Request));
         let (exchange, message) = found.with_context(|| format!("{name} has no request to compare"))?;
         let head = reader.content(message.head)?;
         let mut headers = Vec::new();

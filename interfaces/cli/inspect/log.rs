@@ -95,7 +95,11 @@ pub fn print(out: &mut dyn Write, entry: &Entry, json: bool) -> io::Result<()> {
                 .map_or("an unknown number of exchanges".into(), |count| terminal::count(count, "exchange"));
             let from = terminal::local_time(gap.time);
             let until = terminal::local_time(gap.until);
-            writeln!(out, "GAP       {from}  until {until}: {missed} not recorded ({})", terminal::inline(&gap.reason))
+            writeln!(
+                out,
+                "GAP       {from}  until {until}: {missed} not recorded ({})",
+                terminal::inline(gap.reason.word())
+            )
         }
         Entry::Run(_) | Entry::Event(_) => Ok(()),
     }
@@ -111,7 +115,7 @@ pub fn line(exchange: &Exchange) -> console::ExchangeLine<'_> {
         url: exchange.url.as_deref().unwrap_or_default(),
         model: exchange.model.as_deref(),
         tokens: (exchange.input_tokens, exchange.output_tokens),
-        failure: exchange.failure.as_deref(),
+        failure: exchange.failure.as_ref().map(|failure| failure.word()),
         is_open: exchange.outcome == Outcome::Open,
         is_erased: exchange.erased.is_some(),
         was_stopped: exchange.was_stopped(),

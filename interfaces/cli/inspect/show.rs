@@ -9,7 +9,7 @@ use tapstone_adapters::{
     terminal::{self, field},
     text::{Extent, Unread, in_charset},
 };
-use tapstone_analysis::{Detail, Entry, Exchange, Outcome, Parts, Reader, Side, unless_erased};
+use tapstone_analysis::{Detail, Direction, Entry, Exchange, MessageParts, Outcome, Reader, unless_erased};
 use tapstone_config::Settings;
 use tapstone_core::{
     Record, Retention,
@@ -228,7 +228,7 @@ fn print_content(
     verbose: bool,
 ) -> Result<()> {
     let call = call.filter(|call| call.kind != Kind::Management);
-    for side in Side::BOTH {
+    for side in Direction::BOTH {
         let Some(message) = reader.parts(detail, side)? else { continue };
         if verbose || call.is_none() {
             let notes = [(message.is_decoded, ", decoded from HTTP/2"), (message.masked, ", masked")];
@@ -239,12 +239,12 @@ fn print_content(
         }
         let is_read = match (call, side) {
             (None, _) => false,
-            (Some(call), Side::Request) => {
+            (Some(call), Direction::Request) => {
                 conversation::request(out, call)?;
                 let is_held = message.body.first().map_or(Ok(false), |body| reader.holds(*body))?;
                 call.request_problem.is_none() && is_held
             }
-            (Some(call), Side::Response) => {
+            (Some(call), Direction::Response) => {
                 conversation::answer(out, call)?;
                 call.answer.is_some() || call.embeddings.is_some()
             }
@@ -262,7 +262,7 @@ fn print_content(
     Ok(())
 }
 
-fn body_text(reader: &mut Reader, detail: &Detail, side: Side, message: &Parts) -> Result<String> {
+fn body_text(reader: &mut Reader, detail: &Detail, side: Direction, message: &MessageParts) -> Result<String> {
     let whole = message.body.first().filter(|_| !message.is_unfinished);
     if let Some(body) = whole.filter(|body| body.retention == Retention::DigestOnly) {
         let why = message.omitted.as_ref().map_or("withheld from this copy", |why| why.word());

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
-use tapstone_analysis::{Demands, Filter, Gate, Period, State, VerifiedReader};
+use tapstone_analysis::{Filter, GateReport, Period, Presence, Requirements, VerifiedReader};
 use tapstone_core::Micros;
 use tapstone_provtrail::{Config, Error, Ledger, Mode, Window, is_truthy, project_of, small_value};
 use tapstone_verify::Kind;
@@ -52,11 +52,11 @@ fn decide(payload: &str, errors_block: &mut bool) -> Result<Option<Value>, Error
     *errors_block = mode == Mode::Strict;
     let Some(ledger) = &config.ledger else { return Ok(None) };
     let is_turn = config.is_turn_scope()?;
-    let gate = look(ledger, &payload, is_turn).unwrap_or_else(|why| Gate::new(State::Unknown, why, None));
+    let gate = look(ledger, &payload, is_turn).unwrap_or_else(|why| GateReport::new(Presence::Unknown, why, None));
     let blocks = match gate.state {
-        State::Present => return Ok(None),
-        State::Missing => mode != Mode::Report,
-        State::Unknown => mode == Mode::Strict,
+        Presence::Present => return Ok(None),
+        Presence::Missing => mode != Mode::Report,
+        Presence::Unknown => mode == Mode::Strict,
     };
     let scope = if is_turn { "turn" } else { "session" };
     let state = gate.state.word();
@@ -66,19 +66,19 @@ fn decide(payload: &str, errors_block: &mut bool) -> Result<Option<Value>, Error
     Ok(Some(reply(blocks, format!("The sources of this {scope} are {state}: {reason}. {advice}"))))
 }
 
-fn look(ledger: &Path, payload: &Payload<'_>, is_turn: bool) -> Result<Gate, String> {
+fn look(ledger: &Path, payload: &Payload<'_>, is_turn: bool) -> Result<GateReport, String> {
     let transcript = transcript::read(&string(payload.transcript_path).unwrap_or_default(), is_turn, false)?;
     let own = window(payload, transcript.opening, is_turn)?;
     let since = own.since;
     let until = own.until;
     let gate = check(ledger, own);
-    if gate.state != State::Missing || since.is_none() {
+    if gate.state != Presence::Missing || since.is_none() {
         return Ok(gate);
     }
     // An MCP server keeps the session id that it was started with, also after `/clear`.
     let transcript = transcript::read(&string(payload.transcript_path).unwrap_or_default(), is_turn, true)?;
     let under = |session_id| check(ledger, Window { since, until, session_id: Some(session_id) });
-    Ok(transcript.added_under.into_iter().map(under).find(|other| other.state == State::Present).unwrap_or(gate))
+    Ok(transcript.added_under.into_iter().map(under).find(|other| other.state == Presence::Present).unwrap_or(gate))
 }
 
 fn window(payload: &Payload<'_>, opening: Option<Value>, is_turn: bool) -> Result<Window, String> {
@@ -98,23 +98,23 @@ fn window(payload: &Payload<'_>, opening: Option<Value>, is_turn: bool) -> Resul
     })
 }
 
-fn check(ledger: &Path, window: Window) -> Gate {
+fn check(ledger: &Path, window: Window) -> GateReport {
     if Kind::of(ledger) == Some(Kind::Ledger) {
-        return check_folder(ledger, window).unwrap_or_else(|error| Gate::new(State::Unknown, error, None));
+        return check_folder(ledger, window).unwrap_or_else(|error| GateReport::new(Presence::Unknown, error, None));
     }
     let file = Ledger::new(ledger);
     if !ledger.exists() && file.folder().is_dir() {
-        Gate::new(State::Missing, "the ledger has not been started", None)
+        GateReport::new(Presence::Missing, "the ledger has not been started", None)
     } else {
-        Gate::of_provtrail_window(&file, &window)
+        GateReport::of_provtrail_window(&file, &window)
     }
 }
 
-fn check_folder(ledger: &Path, window: Window) -> Result<Gate, tapstone_analysis::Error> {
+fn check_folder(ledger: &Path, window: Window) -> Result<GateReport, tapstone_analysis::Error> {
     let filter = Filter {
         period: Period { since: window.since, until: window.until },
         session: window.session_id,
         ..Default::default()
     };
-    VerifiedReader::open(ledger, drop)?.gate(&filter, &Demands::default())
+    VerifiedReader::open(ledger, drop)?.gate(&filter, &Requirements::default())
 }

@@ -6,7 +6,7 @@ use jiff::{
     Timestamp,
     tz::{Offset, TimeZone},
 };
-use tapstone_analysis::{BadFilter, Filter, Period, Side, Terms};
+use tapstone_analysis::{BadFilter, Direction, Filter, Period, Terms};
 
 use crate::Error;
 
@@ -26,8 +26,8 @@ impl Asked {
         self.text(name).parse().ok().filter(|number| *number < 1 << 53)
     }
 
-    pub fn side(&self) -> Side {
-        if self.text("side") == "request" { Side::Request } else { Side::Response }
+    pub fn side(&self) -> Direction {
+        if self.text("side") == "request" { Direction::Request } else { Direction::Response }
     }
 
     pub fn terms(&self) -> Option<Terms> {

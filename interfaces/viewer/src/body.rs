@@ -12,7 +12,7 @@ use tapstone_adapters::{
     secrets::{LONGEST_SECRET, Redactor},
     text::{Decoded, Extent, Unread, decode, in_charset},
 };
-use tapstone_analysis::{Entry, Reader, Side};
+use tapstone_analysis::{Direction, Entry, Reader};
 use tapstone_core::{Artifact, Id};
 
 use crate::{Error, call::data_url, fields};
@@ -67,7 +67,7 @@ struct Sent {
 }
 
 impl Sent {
-    fn find(reader: &mut Reader, entry: &Entry, side: Side) -> Result<Option<Self>, Error> {
+    fn find(reader: &mut Reader, entry: &Entry, side: Direction) -> Result<Option<Self>, Error> {
         let detail = reader.outline(entry)?;
         let Some(message) = reader.parts(&detail, side)? else { return Ok(None) };
         let mut sent = Self { head: message.head, parts: message.body, codings: message.codings, is_stream: false };
@@ -101,7 +101,7 @@ impl Sent {
 pub(crate) fn bytes(
     reader: &mut Reader,
     entry: &Entry,
-    side: Side,
+    side: Direction,
     offset: u64,
     limit: u64,
 ) -> Result<Option<Bytes>, Error> {
@@ -157,7 +157,12 @@ fn is_secret_encoded(reader: &mut Reader, entry: &Entry, sent: &Sent) -> Result<
     Ok(is_masked)
 }
 
-pub(crate) fn readable(reader: &mut Reader, entry: &Entry, side: Side, limit: u64) -> Result<Option<Readable>, Error> {
+pub(crate) fn readable(
+    reader: &mut Reader,
+    entry: &Entry,
+    side: Direction,
+    limit: u64,
+) -> Result<Option<Readable>, Error> {
     let Some(sent) = Sent::find(reader, entry, side)? else { return Ok(None) };
     let head = reader.content(sent.head).unwrap_or_default();
     let content_type = Head(&head).content_type().to_ascii_lowercase();

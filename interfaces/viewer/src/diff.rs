@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 use tapstone_adapters::json;
-use tapstone_analysis::{Change, Detail, Entry, Filter, Parts, Reader, Side, changes};
+use tapstone_analysis::{Change, Detail, Direction, Entry, Filter, MessageParts, Reader, changes};
 use tapstone_core::Tag;
 
 use crate::{Error, fields};
@@ -72,8 +72,8 @@ fn call_before(reader: &mut Reader, entry: &Entry) -> Result<Option<Entry>, Erro
 
 /// A request that cannot be compared stands as its hash, so that two of them never pass for the same.
 pub(crate) fn request_value(reader: &mut Reader, detail: &Detail) -> Value {
-    let Some(request) = detail.message(Side::Request) else { return Value::Null };
-    let body = reader.shown_body(&Parts::of(request.clone(), false), LARGEST_COMPARED).ok();
+    let Some(request) = detail.message(Direction::Request) else { return Value::Null };
+    let body = reader.shown_body(&MessageParts::of(request.clone(), false), LARGEST_COMPARED).ok();
     let limit = LARGEST_COMPARED >> 20;
     let by_hash = || format!("{} (not JSON within the limit of {limit} MiB for comparing)", request.body.id).into();
     body.and_then(|body| json::parse(&body.whole().ok()?).ok()).unwrap_or_else(by_hash)

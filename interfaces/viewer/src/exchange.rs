@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tapstone_adapters::model::{Call, Kind};
 use tapstone_analysis::{
-    ArtifactJson, Change, Detail, Entry, EventJson, Exchange, Reader, Side, SocketMessageJson, Warning, changes,
+    ArtifactJson, Change, Detail, Direction, Entry, EventJson, Exchange, Reader, SocketMessageJson, Warning, changes,
 };
 use tapstone_core::{Artifact, Id, Record, Tag, provenance::Custody};
 
@@ -125,7 +125,7 @@ pub(crate) fn describe(subject: &Subject, reader: &mut Reader, entry: &Entry) ->
         }
         Ok::<_, Error>(true)
     })?;
-    let heads = Side::BOTH.map(|side| head(reader, &detail, side));
+    let heads = Direction::BOTH.map(|side| head(reader, &detail, side));
     let arrivals = arrivals(reader, &detail, MOST_ARRIVALS);
     let exchange = detail.entry.as_exchange();
     Ok(Shown {
@@ -174,7 +174,7 @@ fn add_socket_messages(reader: &mut Reader, detail: &Detail, content: &mut Conte
     Ok(())
 }
 
-fn head(reader: &mut Reader, detail: &Detail, side: Side) -> Option<ShownHead> {
+fn head(reader: &mut Reader, detail: &Detail, side: Direction) -> Option<ShownHead> {
     let message = reader.parts(detail, side).ok()??;
     Some(match reader.content(message.head) {
         Ok(head) => {

@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 use serde_json::{Value, value::RawValue};
 use tapstone_adapters::secrets::Redactor;
-use tapstone_analysis::{Entry, Filter, Reader, Side, VerifiedReader};
+use tapstone_analysis::{Direction, Entry, Filter, Reader, VerifiedReader};
 use tapstone_core::{Anchor, Id, Tag};
 
 use crate::{
@@ -220,8 +220,8 @@ fn details(reader: &mut Reader, entries: &[Entry], packer: &mut Packer) -> Resul
         let saved = SavedEntry {
             inherited: fold_history(&mut shown, entry, &mut histories),
             shown,
-            bytes: Side::BOTH.map(|side| body::bytes(reader, entry, side, 0, SAVED_BYTES).into()),
-            bodies: Side::BOTH.map(|side| body::readable(reader, entry, side, SAVED_BYTES).into()),
+            bytes: Direction::BOTH.map(|side| body::bytes(reader, entry, side, 0, SAVED_BYTES).into()),
+            bodies: Direction::BOTH.map(|side| body::readable(reader, entry, side, SAVED_BYTES).into()),
             timing: timing::describe(reader, entry).into(),
             diff,
         };

@@ -10,7 +10,7 @@ use tapstone_adapters::{
     http::framing::{self, Piece},
     model::{Api, Body, Bytes, Depth, Kept},
 };
-use tapstone_analysis::{Detail, Entry, Exchange, Parts, Reader, Side};
+use tapstone_analysis::{Detail, Direction, Entry, Exchange, MessageParts, Reader};
 use tapstone_core::event::Response;
 
 use crate::Error;
@@ -49,7 +49,7 @@ struct Pause {
 
 /// Tells, for up to `most` reads of the response, when each came and how many bytes of the body it brought.
 pub(crate) fn arrivals(reader: &mut Reader, detail: &Detail, most: usize) -> Option<Vec<(u64, u64)>> {
-    let response = reader.parts(detail, Side::Response).ok()??;
+    let response = reader.parts(detail, Direction::Response).ok()??;
     if response.framing.is_empty() {
         return Some(vec![(detail.get::<Response>()?.first_byte?, response.body_len())]);
     }
@@ -76,7 +76,7 @@ pub(crate) fn describe(reader: &mut Reader, entry: &Entry) -> Result<Timing, Err
     let pause_count = waits.len();
     waits.truncate(MOST_PAUSES);
     waits.sort_by_key(|wait| wait.at_micros);
-    let response = reader.parts(&detail, Side::Response)?.filter(|_| !waits.is_empty());
+    let response = reader.parts(&detail, Direction::Response)?.filter(|_| !waits.is_empty());
     let rest = response.and_then(|response| place(reader, exchange, &response, &mut waits)).unwrap_or_default();
     Ok(Timing { reads: reads.len(), median_micros, longest_micros, pause_count, pauses: waits, rest })
 }
@@ -98,7 +98,7 @@ fn waits(reads: &[(u64, u64)], end: Option<u64>) -> Vec<Pause> {
 }
 
 /// Gives each pause the text before it, and returns the rest.
-fn place(reader: &mut Reader, exchange: &Exchange, response: &Parts, pauses: &mut [Pause]) -> Option<String> {
+fn place(reader: &mut Reader, exchange: &Exchange, response: &MessageParts, pauses: &mut [Pause]) -> Option<String> {
     let api = Api::find(exchange.method.as_deref()?, exchange.path())?;
     if response.body_len() > LARGEST_PLACED {
         return None;

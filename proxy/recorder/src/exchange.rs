@@ -6,7 +6,7 @@ use tapstone_adapters::{
     model::Api,
 };
 use tapstone_core::{
-    Entry, Id, Moment, Relation, Status, Tag,
+    Id, Moment, NewEvent, Relation, Status, Tag,
     event::{self, Abandoned, Category, Omitted, Request, RequestPiece, Response, ResponsePiece, Side, Typed},
 };
 use tapstone_relay::{Direction, Edit, Ending, Failure, Opening, Part, Protocol, Sequel};
@@ -313,7 +313,7 @@ impl<'a> OpenExchange<'a> {
     /// Makes `entry` this exchange's next event, with how its message or stream ended.
     pub fn conclude(
         &mut self,
-        entry: Entry,
+        entry: NewEvent,
         how: Result<Option<Failure>, Interruption>,
         mut contents: Contents,
         at: Moment,

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, time::Instant};
 
 use parking_lot::{Condvar, Mutex};
-use tapstone_core::{Entry, Micros, Status};
+use tapstone_core::{Micros, NewEvent, Status};
 use tapstone_store::{Batch, Content, Encoder, Item, MAX_COMMIT_LINES};
 use tokio::sync::oneshot;
 
@@ -55,7 +55,7 @@ struct State {
 
 impl Pending {
     /// The watermark is for the builder to raise.
-    pub fn new(entry: Entry, contents: Contents) -> Self {
+    pub fn new(entry: NewEvent, contents: Contents) -> Self {
         let item = Item { entry, contents: contents.kept, watermark: Micros(0) };
         Self { item, waiter: None, summary: None, lost_bytes: contents.lost }
     }

@@ -4,7 +4,7 @@ use std::{process::ExitStatus, sync::Arc, time::Duration};
 
 use tapstone_adapters::process;
 use tapstone_core::{
-    Entry, Moment, Status,
+    Moment, NewEvent, Status,
     event::{Category, Failure, ProcessExited, ProcessStarted, ProcessStdio, Side, Typed},
 };
 use tapstone_relay::Part;
@@ -57,7 +57,7 @@ impl Process {
         self.add(entry, Contents::default());
     }
 
-    pub(crate) fn add(&self, entry: Entry, contents: Contents) {
+    pub(crate) fn add(&self, entry: NewEvent, contents: Contents) {
         self.0.queue.intake().push(PROCESS, Occurrence::Process(Box::new(Pending::new(entry, contents))), None);
     }
 }

@@ -11,7 +11,7 @@ use std::{
 
 use tapstone_adapters::model::{Api, Fault, Kind};
 use tapstone_core::{
-    Entry, Moment, Relation, Status,
+    Moment, NewEvent, Relation, Status,
     event::{Ended, Typed},
 };
 
@@ -125,7 +125,7 @@ impl Reading {
         exchange: OpenExchange<'_>,
         at: Option<Moment>,
         options: &Options,
-    ) -> (Option<Entry>, Box<Summary>) {
+    ) -> (Option<NewEvent>, Box<Summary>) {
         let Self::Call(call) = self else {
             let ended = Ended { unread: matches!(self, Self::Unread) };
             return (at.map(|at| ended.entry(at)), exchange.into_summary());

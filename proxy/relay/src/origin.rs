@@ -22,6 +22,10 @@ pub struct Origin {
 }
 
 impl Scheme {
+    pub fn of_web(is_https: bool) -> Self {
+        if is_https { Self::Https } else { Self::Http }
+    }
+
     fn default_port(self) -> Option<u16> {
         match self {
             Self::Http => Some(80),
@@ -33,7 +37,7 @@ impl Scheme {
 
 impl Origin {
     /// Reads `[userinfo@]host[:port]`.
-    pub(crate) fn parse(scheme: Scheme, authority: &[u8]) -> Option<Self> {
+    pub fn parse(scheme: Scheme, authority: &[u8]) -> Option<Self> {
         let authority = str::from_utf8(authority.rsplit(|&byte| byte == b'@').next()?).ok()?;
         let (host, port) = match authority.strip_prefix('[') {
             Some(rest) => rest.split_once(']').filter(|(address, _)| address.parse::<Ipv6Addr>().is_ok())?,
@@ -54,7 +58,7 @@ impl Origin {
     }
 
     /// `host:port`, as `CONNECT` has it.
-    pub(crate) fn host_and_port(&self) -> String {
+    pub fn host_and_port(&self) -> String {
         Self { scheme: Scheme::Tcp, ..self.clone() }.authority()
     }
 

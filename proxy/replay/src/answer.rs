@@ -19,7 +19,7 @@ use tapstone_adapters::{
         framing::{self, Piece},
     },
 };
-use tapstone_analysis::{Detail, Reader, Side};
+use tapstone_analysis::{Detail, Direction, Reader};
 use tapstone_core::{Status, event};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -84,7 +84,8 @@ impl Answer {
     }
 
     pub fn load(reader: &mut Reader, detail: &Detail) -> Result<Self, Error> {
-        let (Some(event), Some(message)) = (detail.event(Side::Response), detail.message(Side::Response)) else {
+        let (Some(event), Some(message)) = (detail.event(Direction::Response), detail.message(Direction::Response))
+        else {
             return Err(Error::Empty);
         };
         let recorded = reader.content(message.head)?;

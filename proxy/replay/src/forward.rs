@@ -14,12 +14,13 @@ use hyper::{
     upgrade,
 };
 use hyper_util::rt::TokioIo;
+use tapstone_relay::Origin;
 use tokio::{
     io::copy_bidirectional,
     time::{Sleep, sleep},
 };
 
-use crate::{Outside, Server, Stream, answer::FLUSH_BEFORE_CUT};
+use crate::{Outside, Stream, answer::FLUSH_BEFORE_CUT};
 
 /// A server's answer on its way to the client. If it is cut, all that came before the cut is sent first.
 pub(crate) struct PassedBody {
@@ -63,13 +64,13 @@ impl Body for PassedBody {
 /// Returns as soon as the answer's head is there. After a `101`, the two connections stay joined.
 pub(crate) async fn request<B>(
     outside: &dyn Outside,
-    server: &Server,
+    server: &Origin,
     mut request: Request<B>,
 ) -> Result<Response<Incoming>, String>
 where
     B: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
 {
-    let failed = |error: hyper::Error| format!("{server} gave no answer: {error}");
+    let failed = |error: hyper::Error| format!("{} gave no answer: {error}", server.host_and_port());
     let far = TokioIo::new(outside.connect(server).await?);
     let mut client = http1::Builder::new();
     client.preserve_header_case(true).max_headers(MAX_HEADERS);
@@ -83,7 +84,7 @@ where
     let fields = request.headers_mut();
     fields.remove(PROXY_AUTHORIZATION);
     fields.remove("proxy-connection");
-    if let Ok(host) = server.to_string().try_into() {
+    if let Ok(host) = server.host_and_port().try_into() {
         fields.entry(HOST).or_insert(host);
     }
 
@@ -101,7 +102,7 @@ where
 }
 
 /// Copies bytes both ways until both have ended.
-pub(crate) async fn tunnel(outside: &dyn Outside, server: &Server, mut client: impl Stream) {
+pub(crate) async fn tunnel(outside: &dyn Outside, server: &Origin, mut client: impl Stream) {
     match outside.connect(server).await {
         Ok(mut far) => {
             outside.passed("a tunnel", server, Ok(()));

@@ -10,21 +10,22 @@ use tapstone_adapters::{
     credentials::{Endpoint, Format, MASK, Scope},
     http::Head,
 };
-use tapstone_analysis::{Detail, Entry, Exchange, Message, Outcome, Reader, Side, VerifiedReader};
+use tapstone_analysis::{Detail, Direction, Entry, Exchange, HttpMessage, Outcome, Reader, VerifiedReader};
 use tapstone_core::{
     Id,
     event::{Omitted, Request, Response, Via},
 };
+use tapstone_relay::{Origin, Scheme};
 use tapstone_verify::{Unverified, VerifiedLedger};
 
 use crate::{
-    Error, Server, Setup, Tally,
+    Error, Setup, Tally,
     answer::{Answer, Found},
     masked::Askers,
     media::Content,
     nearest::{MOST_COMPARED, Nearest},
-    question::Masked,
-    question::{LARGEST_READ, Question, Rules},
+    outside::{identity, origin_of},
+    question::{LARGEST_READ, Masked, Question, Rules},
     received::Asking,
     source::{Audience, Place},
 };
@@ -77,8 +78,8 @@ impl Ledger {
                 let had_base_url = had_base_url(&detail);
                 // An application's own `/api/chat` may be read as a call too, but then its answer is not understood.
                 let is_call = exchange.api.is_some() && exchange.outcome == Outcome::Complete;
-                let serves_models = |server: &&Server| is_call || had_base_url || server.https;
-                model_servers.extend(server.iter().filter(serves_models).map(Server::identity));
+                let serves_models = |server: &&Origin| is_call || had_base_url || server.scheme == Scheme::Https;
+                model_servers.extend(server.iter().filter(serves_models).map(identity));
                 let place = Place::new(server.as_ref(), had_base_url);
                 recordings.push(Recording { exchange, place, is_used: false });
             }
@@ -97,8 +98,8 @@ impl Ledger {
         Ok(Self { reader, rules, older_rules, setup, recordings, by_key, model_servers, askers, tally })
     }
 
-    pub fn serves_models(&self, server: &Server) -> bool {
-        self.model_servers.contains(&server.identity())
+    pub fn serves_models(&self, server: &Origin) -> bool {
+        self.model_servers.contains(&identity(server))
     }
 
     /// The recorded answer to a request. An error says why there is none.
@@ -135,7 +136,7 @@ impl Ledger {
             (None, None) => return Err(self.nearest(&asked, source).unwrap_or_else(|error| error.to_string())),
         };
         let detail = self.detail(chosen).map_err(|error| error.to_string())?;
-        if let Some(why) = detail.message(Side::Response).as_ref().and_then(why_not_kept) {
+        if let Some(why) = detail.message(Direction::Response).as_ref().and_then(why_not_kept) {
             return Err(format!("its answer was recorded as digest-only, so there is nothing to send. {why}"));
         }
         let answer =
@@ -144,7 +145,7 @@ impl Ledger {
             self.tally.unused -= u64::from(!std::mem::replace(&mut self.recordings[n].is_used, true));
         }
         self.tally.answered += 1;
-        let was_masked = detail.message(Side::Request).is_some_and(|request| request.masked);
+        let was_masked = detail.message(Direction::Request).is_some_and(|request| request.masked);
         let is_mixed = was_masked && self.may_be_of_several_callers(&same, &masked);
         let warnings = Vec::from_iter(self.askers.warning(&asked, &masked, is_mixed));
         Ok(Found { answer, is_timed: self.setup.recorded_timing, warnings })
@@ -187,7 +188,7 @@ impl Ledger {
         }
         let nearest = nearest.found().ok_or(Error::Empty)?;
         let id = self.recordings[nearest.number].exchange.id.to_string()[..8].to_owned();
-        let request = self.detail(nearest.number)?.message(Side::Request).filter(|_| !nearest.has_other_path());
+        let request = self.detail(nearest.number)?.message(Direction::Request).filter(|_| !nearest.has_other_path());
         if let Some(why) = request.as_ref().and_then(why_not_kept) {
             return Ok(format!("the nearest recording, {id}, is digest-only, and this request differs from it. {why}"));
         }
@@ -195,8 +196,8 @@ impl Ledger {
     }
 }
 
-pub(crate) fn server_of(exchange: &Exchange) -> Option<Server> {
-    Server::of(&exchange.origin.as_ref()?.parse().ok()?)
+pub(crate) fn server_of(exchange: &Exchange) -> Option<Origin> {
+    origin_of(&exchange.origin.as_ref()?.parse().ok()?)
 }
 
 pub(crate) fn had_base_url(detail: &Detail) -> bool {
@@ -204,7 +205,7 @@ pub(crate) fn had_base_url(detail: &Detail) -> bool {
 }
 
 /// The cause and the fix, if only the hash of its body is there.
-pub(crate) fn why_not_kept(message: &Message) -> Option<&'static str> {
+pub(crate) fn why_not_kept(message: &HttpMessage) -> Option<&'static str> {
     let why = match message.omitted {
         Some(Omitted::TooLarge) => "The body was over the limit; record again with a larger --max-body",
         Some(Omitted::DiskFailing) => "The disk was failing at the time; record again",
@@ -221,7 +222,7 @@ pub(crate) fn is_servers_answer(detail: &Detail) -> bool {
     let is_own = |response: Response| response.answered_by.is_some() || response.replayed;
     let has_status =
         detail.entry.as_exchange().is_some_and(|exchange| exchange.status >= Some(200) && exchange.erased.is_none());
-    has_status && detail.message(Side::Response).is_some() && !detail.get().is_some_and(is_own)
+    has_status && detail.message(Direction::Response).is_some() && !detail.get().is_some_and(is_own)
 }
 
 /// A recorded request, as far as matching reads it.
@@ -234,7 +235,7 @@ pub(crate) struct Sent {
 }
 
 impl Sent {
-    pub fn read(reader: &mut Reader, request: &Message) -> Result<Self, Error> {
+    pub fn read(reader: &mut Reader, request: &HttpMessage) -> Result<Self, Error> {
         let is_readable = request.is_kept() && request.body.len <= LARGEST_READ;
         let decoded = is_readable.then(|| reader.decoded(request, LARGEST_READ)).transpose()?;
         let head = reader.content(request.head)?;
@@ -250,7 +251,7 @@ impl Sent {
 /// Returns the request by the path that the server got and, if an upstream's prefix made it differ, by the path that
 /// the client wrote.
 fn questions(reader: &mut Reader, rules: &Rules, detail: &Detail) -> Result<Vec<Question>, Error> {
-    let (Some(exchange), Some(request)) = (detail.entry.as_exchange(), detail.message(Side::Request)) else {
+    let (Some(exchange), Some(request)) = (detail.entry.as_exchange(), detail.message(Direction::Request)) else {
         return Ok(Vec::new());
     };
     let sent = Sent::read(reader, &request)?;

@@ -21,7 +21,7 @@ mod source;
 
 pub use folder::{Exported, Folder, Report, export};
 pub use library::Library;
-pub use outside::{Connecting, Listing, Outside, Server, Stream};
+pub use outside::{Connecting, Listing, Outside, Stream};
 pub use server::{Hooks, serve};
 pub use setup::Record;
 pub use setup::{Setup, Tally};

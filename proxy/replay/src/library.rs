@@ -3,9 +3,10 @@
 use std::{path::Path, sync::Arc};
 
 use parking_lot::Mutex;
+use tapstone_relay::Origin;
 
 use crate::{
-    Error, Folder, Record, Server, folder,
+    Error, Folder, Record, folder,
     ledger::Ledger,
     setup::{Setup, Tally},
 };
@@ -46,7 +47,7 @@ impl Library {
     }
 
     /// Whether `server`, when it is asked for `path`, is to be taken for a model's. This may block.
-    pub(crate) fn knows(&self, server: &Server, path: &str) -> bool {
+    pub(crate) fn knows(&self, server: &Origin, path: &str) -> bool {
         match &self.0 {
             Backing::Ledger(ledger) => ledger.lock().serves_models(server),
             Backing::Folder(folder) => folder.is_for(server, path),

@@ -5,8 +5,9 @@ use tapstone_adapters::{
     json,
     model::{Likeness, resolved_path},
 };
+use tapstone_relay::Origin;
 
-use crate::{Listing, Outside, Server};
+use crate::{Listing, Outside};
 
 const OLLAMA_PORT: u16 = 11434;
 /// Applications have routes that end like these too. The model APIs that do all need a model's name in the body.
@@ -35,7 +36,7 @@ enum Call {
 /// One server, and all that is known of it.
 pub(crate) struct Passage<'a> {
     pub outside: &'a dyn Outside,
-    pub server: &'a Server,
+    pub server: &'a Origin,
     /// The ledger knows it as a model's.
     pub served_models: bool,
 }
@@ -66,12 +67,12 @@ impl Passage<'_> {
             Listing::Passed => true,
             _ if self.server.port == OLLAMA_PORT => false,
             Listing::Exempt => !(self.served_models && is_catalogue(path)),
-            Listing::Unlisted => self.server.is_local() && !self.served_models,
+            Listing::Unlisted => self.server.is_loopback() && !self.served_models,
         }
     }
 
     fn is_applications(&self) -> bool {
-        self.server.is_local() && self.server.port != OLLAMA_PORT && self.outside.is_applications(self.server.port)
+        self.server.is_loopback() && self.server.port != OLLAMA_PORT && self.outside.is_applications(self.server.port)
     }
 }
 

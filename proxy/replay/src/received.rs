@@ -9,8 +9,9 @@ use hyper::{
 };
 use tapstone_adapters::{http::coding::Coding, text::decode};
 use tapstone_core::Hasher;
+use tapstone_relay::Origin;
 
-use crate::{Server, media::Content, outside::remote_host, question::LARGEST_READ, source::Audience};
+use crate::{media::Content, outside::remote_host, question::LARGEST_READ, source::Audience};
 
 const MOST_CODINGS: usize = 4;
 
@@ -20,7 +21,7 @@ pub(crate) struct Asking {
     /// The path and query, without the start that only led the client to us.
     pub target: String,
     /// The server that the client named, unless that is us.
-    pub server: Option<Server>,
+    pub server: Option<Origin>,
     /// It is a vendor's, to which the client goes for want of a base URL.
     pub is_default_host: bool,
 }
@@ -39,7 +40,7 @@ impl Asking {
     }
 
     pub fn source(&self) -> Audience<'_> {
-        match self.server.as_ref().and_then(|server| remote_host(&server.host)) {
+        match self.server.as_ref().and_then(|server| remote_host(server)) {
             None => Audience::Any,
             Some(host) if self.is_default_host => Audience::DefaultHost(host),
             Some(host) => Audience::Host(host),

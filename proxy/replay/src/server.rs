@@ -17,6 +17,7 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::json;
 use tapstone_adapters::http::REPLAY_HEADER;
+use tapstone_relay::{Origin, Scheme};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     net::{TcpListener, TcpStream},
@@ -26,11 +27,12 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
-    Library, Outside, Server, Stream, Tally,
+    Library, Outside, Stream, Tally,
     answer::Body,
     folder::Served,
     forward::{self, MAX_HEADERS, PassedBody},
     library::Backing,
+    outside::origin_of,
     passage::{Passage, Way, names_a_model},
     received::{Asking, Received},
 };
@@ -63,7 +65,7 @@ struct Arrival {
     /// The address at which it found us, if it is on this machine. No other client gets anything through.
     local: Option<SocketAddr>,
     /// The other end of the tunnel that it is in.
-    far: Option<Server>,
+    far: Option<Origin>,
 }
 
 /// Answers requests from the library. With an `outside`, what is meant for the application under test, or for a listed
@@ -101,13 +103,13 @@ fn local_end(client: &TcpStream) -> Option<SocketAddr> {
 }
 
 impl Arrival {
-    fn server_of(&self, head: &Parts) -> Option<Server> {
-        self.far.clone().or_else(|| Server::of(&head.uri))
+    fn server_of(&self, head: &Parts) -> Option<Origin> {
+        self.far.clone().or_else(|| origin_of(&head.uri))
     }
 
-    fn is_us(&self, server: &Server) -> bool {
+    fn is_us(&self, server: &Origin) -> bool {
         self.local
-            .is_some_and(|us| server.port == us.port() && (server.is_local() || server.host == us.ip().to_string()))
+            .is_some_and(|us| server.port == us.port() && (server.is_loopback() || server.host == us.ip().to_string()))
     }
 }
 
@@ -116,7 +118,7 @@ impl<H: Hooks> Shared<H> {
     async fn judge<T: Send + 'static>(
         self: &Arc<Self>,
         arrival: &Arrival,
-        server: &Server,
+        server: &Origin,
         path: &str,
         question: impl FnOnce(Passage<'_>) -> T + Send + 'static,
     ) -> Option<T> {
@@ -171,7 +173,7 @@ fn connection(
 }
 
 async fn tunnel(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arrival: Arrival) -> Option<()> {
-    let far = Server::of(request.uri())?;
+    let far = origin_of(request.uri())?;
     let mut client = BufReader::new(TokioIo::new(hyper::upgrade::on(request).await.ok()?));
     let start = client.fill_buf().await.ok()?;
     let is_tls = *start.first()? == TLS_HANDSHAKE;
@@ -181,7 +183,7 @@ async fn tunnel(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arr
         forward::tunnel(shared.outside.as_deref()?, &far, client).await;
         return Some(());
     }
-    let arrival = Arrival { far: Some(Server { https: is_tls, ..far.clone() }), ..arrival };
+    let arrival = Arrival { far: Some(Origin { scheme: Scheme::of_web(is_tls), ..far.clone() }), ..arrival };
     if !is_tls {
         connection(shared, client, arrival).await;
         return Some(());
@@ -191,7 +193,7 @@ async fn tunnel(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arr
         Ok(client) => connection(shared, client, arrival).await,
         Err(error) => drop(miss(
             &shared,
-            &format!("CONNECT {far}"),
+            &format!("CONNECT {}", far.host_and_port()),
             &format!("the client must trust the file that `tapstone ca path` names ({error})"),
         )),
     }
@@ -248,7 +250,7 @@ async fn replay(
     let target = target[shared.hooks.mount(target).len()..].to_owned();
     let server = arrival.server_of(&head).filter(|server| !arrival.is_us(server));
     let is_default =
-        |server: &Server| shared.outside.as_ref().is_some_and(|outside| outside.is_default_host(&server.host));
+        |server: &Origin| shared.outside.as_ref().is_some_and(|outside| outside.is_default_host(&server.host));
     let asking = Asking { is_default_host: server.as_ref().is_some_and(is_default), head, body, target, server };
     let name = format!("{} {}", asking.head.method, asking.path());
     let response = match find(shared, asking, arrival.local.is_some()).await {

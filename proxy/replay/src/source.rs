@@ -1,8 +1,9 @@
 //! Which server a recording is of, and whose recordings a client may get.
 
 use tapstone_core::Id;
+use tapstone_relay::Origin;
 
-use crate::{Server, outside::remote_host, question::Question};
+use crate::{outside::remote_host, question::Question};
 
 /// Whose answers a client may get.
 #[derive(Clone, Copy)]
@@ -24,8 +25,8 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    pub fn new(server: Option<&Server>, had_base_url: bool) -> Self {
-        let host = server.and_then(|server| remote_host(&server.host)).map(String::from);
+    pub fn new(server: Option<&Origin>, had_base_url: bool) -> Self {
+        let host = server.and_then(|server| remote_host(server)).map(String::from);
         Self { was_redirected: had_base_url || host.is_none(), host }
     }
 

@@ -46,12 +46,10 @@ impl Listener {
         match listen() {
             Ok(socket) => Ok(Self { address: socket.local_addr()?, socket, runtime }),
             Err(error) if error.kind() == ErrorKind::AddrInUse => {
-                return Err(failed(format!("{address} is already in use. {if_busy}")));
+                Err(failed(format!("{address} is already in use. {if_busy}")))
             }
             Err(error) => {
-                return Err(failed(format!(
-                    "cannot listen on {address}: {error}. Choose another address with --listen"
-                )));
+                Err(failed(format!("cannot listen on {address}: {error}. Choose another address with --listen")))
             }
         }
     }

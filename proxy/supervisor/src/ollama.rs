@@ -90,16 +90,12 @@ pub fn serve(settings: &Settings, sources: &Sources, start_viewer: StartViewer) 
     };
     recording.until(either, || process.exited(ollama.borrow_mut().end()))?;
     match quit {
-        Some(status) if status.code() == Some(127) => {
-            return Err(failed(
-                "Ollama is not installed, or not on PATH; install it, or record another server with `tapstone serve --upstream URL`",
-            ));
-        }
-        Some(status) => {
-            return Err(failed(format!(
-                "`ollama serve` ended by itself ({status}), so tapstone stopped too; its own messages are above"
-            )));
-        }
+        Some(status) if status.code() == Some(127) => Err(failed(
+            "Ollama is not installed, or not on PATH; install it, or record another server with `tapstone serve --upstream URL`",
+        )),
+        Some(status) => Err(failed(format!(
+            "`ollama serve` ended by itself ({status}), so tapstone stopped too; its own messages are above"
+        ))),
         None => Ok(ExitCode::SUCCESS),
     }
 }

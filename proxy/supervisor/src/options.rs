@@ -25,13 +25,10 @@ pub fn proxy(
     listener: &Listener,
     upstreams: &[config::Upstream],
 ) -> Result<tapstone_relay::Options> {
-    let upstream = |config::Upstream { name, address }: &config::Upstream| {
-        let scheme = if address.https { Scheme::Https } else { Scheme::Http };
-        tapstone_relay::Upstream {
-            mount: name.as_ref().map(|name| format!("/{name}")).unwrap_or_default(),
-            origin: Arc::new(Origin { scheme, host: address.host.clone(), port: address.port }),
-            prefix: address.prefix.clone(),
-        }
+    let upstream = |config::Upstream { name, address }: &config::Upstream| tapstone_relay::Upstream {
+        mount: name.as_ref().map(|name| format!("/{name}")).unwrap_or_default(),
+        origin: Arc::new(origin(address)),
+        prefix: address.prefix.clone(),
     };
 
     let trust = trust(settings)?;
@@ -57,6 +54,10 @@ pub fn proxy(
         parents: parents(sources, listener.address)?,
         interception,
     })
+}
+
+pub fn origin(address: &config::Address) -> Origin {
+    Origin { scheme: Scheme::of_web(address.https), host: address.host.to_ascii_lowercase(), port: address.port }
 }
 
 pub fn trust(settings: &Settings) -> Result<Trust> {

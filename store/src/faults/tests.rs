@@ -8,7 +8,7 @@ use std::{
 };
 
 use tapstone_core::{
-    Anchor, Artifact, Entry, Tag,
+    Anchor, Artifact, NewEvent, Tag,
     event::{Declaration, RunStarted, Typed},
 };
 use tapstone_verify::{Options, Report, VerifiedLedger, verify_ledger};
@@ -56,7 +56,7 @@ fn folder_for(format: u64) -> tempfile::TempDir {
     folder
 }
 
-fn note(content: Artifact, clock: Clock) -> Entry {
+fn note(content: Artifact, clock: Clock) -> NewEvent {
     Declaration { content: Some(content), ..Declaration::default() }.entry(clock.now())
 }
 

@@ -15,7 +15,7 @@ mod unix {
 
     use rustix::process::{Pid, Signal, kill_process};
     use signal_hook::{
-        consts::{SIGINT, SIGQUIT},
+        consts::{SIGHUP, SIGINT, SIGQUIT},
         flag::register_conditional_default,
     };
 
@@ -23,11 +23,11 @@ mod unix {
 
     pub const INHERITED: &[&str] = &["PATH"];
 
-    /// A shell's background job ignores these, and so would the programs under test. A handled signal is not inherited.
+    /// A background job or `nohup` ignores these, and so would the programs under test. A handled signal is not inherited.
     pub fn stop_ignoring_interrupts() {
         static ONCE: Once = Once::new();
         ONCE.call_once(|| {
-            for signal in [SIGINT, SIGQUIT] {
+            for signal in [SIGHUP, SIGINT, SIGQUIT] {
                 register_conditional_default(signal, Arc::new(true.into())).unwrap();
             }
         });

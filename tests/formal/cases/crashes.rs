@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use fastrand::Rng;
 use tapstone_core::{
-    Entry, Micros, Moment, Record, Tag,
+    Micros, Moment, NewEvent, Record, Tag,
     event::{Abandoned, RunStarted, StreamPiece, Typed},
 };
 use tapstone_store::{Clock, Item, Ledger, Position, Snapshot, Writer, WriterOptions, recover};
@@ -45,7 +45,7 @@ impl Run {
         self.door.get_or_insert(loss).add(loss);
     }
 
-    fn write(&mut self, entry: Entry, watermark: Micros, description: String) {
+    fn write(&mut self, entry: NewEvent, watermark: Micros, description: String) {
         self.built.push((Item { entry, contents: Vec::new(), watermark }, format!("{description}@{}", watermark.0)));
     }
 

@@ -25,8 +25,8 @@ use tapstone_core::{
 
 use crate::{
     Error,
-    read::{Parts, Reader, socket, text::texts_of_call},
-    rows::{Detail, Side, unless_erased},
+    read::{MessageParts, Reader, socket, text::texts_of_call},
+    rows::{Detail, Direction, unless_erased},
 };
 
 /// Many exchanges have the same head, which is then looked at once.
@@ -135,9 +135,9 @@ impl<'a> Inspector<'a> {
             return Ok(sighting);
         }
         let pieces = self.look_at_artifacts(reader, detail, &mut sighting)?;
-        for (side, pieces) in Side::BOTH.into_iter().zip(pieces) {
+        for (side, pieces) in Direction::BOTH.into_iter().zip(pieces) {
             // Pieces may be all that is left of a message that has ended, too.
-            let whole = detail.message(side).map(|message| Parts::of(message, false));
+            let whole = detail.message(side).map(|message| MessageParts::of(message, false));
             for parts in whole.into_iter().chain(pieces) {
                 self.look_at_body(reader, side, parts, &mut sighting)?;
             }
@@ -153,14 +153,17 @@ impl<'a> Inspector<'a> {
         reader: &mut Reader,
         detail: &Detail,
         sighting: &mut Sighting,
-    ) -> Result<[Option<Parts>; 2], Error> {
+    ) -> Result<[Option<MessageParts>; 2], Error> {
         let mut pieces = [None, None];
         let may_be_websocket = may_be_websocket(reader, detail)?;
         let is_in_stream = Cell::new(false);
         let mut streams = HashMap::new();
         let terms = self.terms;
         reader.each_record_of(detail, |reader, record| {
-            Side::BOTH.into_iter().zip(&mut pieces).for_each(|(side, pieces)| Parts::add_piece(pieces, record, side));
+            Direction::BOTH
+                .into_iter()
+                .zip(&mut pieces)
+                .for_each(|(side, pieces)| MessageParts::add_piece(pieces, record, side));
             for (role, artifact) in record.artifacts_by_role().filter(|(_, artifact)| was_stored(artifact)) {
                 match role {
                     Role::Sent | Role::Received | Role::Stdin | Role::Stdout | Role::Stderr => {
@@ -221,8 +224,8 @@ impl<'a> Inspector<'a> {
     fn look_at_body(
         &self,
         reader: &mut Reader,
-        side: Side,
-        parts: Parts,
+        side: Direction,
+        parts: MessageParts,
         sighting: &mut Sighting,
     ) -> Result<(), Error> {
         let mut held = Vec::new();
@@ -254,8 +257,8 @@ impl<'a> Inspector<'a> {
         }
         let Some(call) = reader.read_bodies_as_call(detail)? else { return Ok(()) };
         let is_in_context = call.api == API_WITH_CONTEXT && self.follow_context(&call, sighting);
-        for side in Side::BOTH {
-            let spells_it_in_tokens = is_in_context && (side == Side::Response || call.continues.is_some());
+        for side in Direction::BOTH {
+            let spells_it_in_tokens = is_in_context && (side == Direction::Response || call.continues.is_some());
             if spells_it_in_tokens || texts_of_call(&call, side).any(|text| self.terms.are_in(text.as_bytes())) {
                 let body = reader.parts(detail, side)?.into_iter().flat_map(|parts| parts.body);
                 sighting.holders.extend(body.map(|part| part.id));

@@ -1,11 +1,11 @@
 //! A gate for CI. It passes only what it has established.
 
-mod demands;
 mod provtrail;
+mod requirements;
 mod tally;
 mod unread;
 
-pub use demands::{Assertion, Demands, Finding, Gate, State, Verdict};
+pub use requirements::{Assertion, Finding, GateReport, Presence, Requirements, Verdict};
 
 use tapstone_core::event::{Source, Typed};
 use tapstone_verify::Verdict as Coverage;
@@ -19,9 +19,9 @@ use crate::{
 };
 
 impl VerifiedReader {
-    pub fn gate(&mut self, filter: &Filter, demands: &Demands) -> Result<Gate, Error> {
+    pub fn gate(&mut self, filter: &Filter, requirements: &Requirements) -> Result<GateReport, Error> {
         self.read_calls()?;
-        let mut tally = Tally::new(filter, demands);
+        let mut tally = Tally::new(filter, requirements);
         // What could not be read has no model or path to be chosen by, so the tally applies the rest of the filter.
         self.each(&filter.period_and_session(), |reader, entry| tally.add(reader, &entry))?;
 
@@ -36,7 +36,7 @@ impl VerifiedReader {
         for interruption in self.interruptions(&others, filter) {
             tally.add_interruption(interruption);
         }
-        for assertion in &demands.assertions {
+        for assertion in &requirements.assertions {
             if let Assertion::NoSecrets(scanner) = assertion {
                 tally.add_leaks(&leaks::leaks(self, scanner, filter)?);
             }

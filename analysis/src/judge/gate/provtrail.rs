@@ -2,20 +2,20 @@
 
 use tapstone_provtrail::{Error, Ledger, Window};
 
-use super::{Demands, Gate, State};
+use super::{GateReport, Presence, Requirements};
 use crate::rows::Filter;
 
-impl Gate {
+impl GateReport {
     /// Reads the two times strictly as RFC 3339, so that a script gets the state that provtrail would give it.
     pub fn of_provtrail_file(
         file: &Ledger,
         [since, until]: [Option<&str>; 2],
         filter: &Filter,
-        demands: &Demands,
+        requirements: &Requirements,
     ) -> Result<Self, Error> {
-        if !demands.assertions.is_empty() || filter.picks_exchanges() {
+        if !requirements.assertions.is_empty() || filter.picks_exchanges() {
             let reason = "a plain provtrail file holds only declarations, so nothing in it was observed";
-            return Ok(Self::new(State::Unknown, reason, None));
+            return Ok(Self::new(Presence::Unknown, reason, None));
         }
         let since = since.map(Window::time).transpose()?;
         let until = until.map(Window::time).transpose()?;
@@ -24,16 +24,18 @@ impl Gate {
 
     pub fn of_provtrail_window(file: &Ledger, window: &Window) -> Self {
         if !file.path().is_file() {
-            return Self::new(State::Unknown, format!("there is no file {}", file.path().display()), None);
+            return Self::new(Presence::Unknown, format!("there is no file {}", file.path().display()), None);
         }
         match file.find(window) {
-            Err(error) => Self::new(State::Unknown, error, None),
+            Err(error) => Self::new(Presence::Unknown, error, None),
             Ok((Some(seq), _)) => {
-                Self::new(State::Present, format!("the ledger verifies, and record {seq} matches"), Some(seq))
+                Self::new(Presence::Present, format!("the ledger verifies, and record {seq} matches"), Some(seq))
             }
-            Ok((None, count)) => {
-                Self::new(State::Missing, format!("the ledger verifies, and none of its {count} records matches"), None)
-            }
+            Ok((None, count)) => Self::new(
+                Presence::Missing,
+                format!("the ledger verifies, and none of its {count} records matches"),
+                None,
+            ),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use tapstone_adapters::model::{is_model_origin, is_package_host};
 
 use super::{
-    demands::{Assertion, Demands, Finding, Gate, State},
+    requirements::{Assertion, Finding, GateReport, Presence, Requirements},
     unread::{self, Doubt},
 };
 use crate::{
@@ -60,7 +60,7 @@ struct Counts {
 
 pub(super) struct Tally<'a> {
     filter: &'a Filter,
-    demands: &'a Demands,
+    requirements: &'a Requirements,
     counts: Counts,
 }
 
@@ -93,8 +93,8 @@ fn host_and_port(exchange: &Exchange) -> String {
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(filter: &'a Filter, demands: &'a Demands) -> Self {
-        Self { filter, demands, counts: Counts::default() }
+    pub fn new(filter: &'a Filter, requirements: &'a Requirements) -> Self {
+        Self { filter, requirements, counts: Counts::default() }
     }
 
     pub fn add_run(&mut self) {
@@ -102,7 +102,8 @@ impl<'a> Tally<'a> {
     }
 
     pub fn add_source(&mut self, seq: u64) {
-        let wants_observed = self.demands.assertions.iter().any(|assertion| matches!(assertion, Assertion::Observed));
+        let wants_observed =
+            self.requirements.assertions.iter().any(|assertion| matches!(assertion, Assertion::Observed));
         if !self.filter.picks_exchanges() && !wants_observed {
             self.counts.sources += 1;
             self.counts.last_seq = self.counts.last_seq.max(Some(seq));
@@ -144,7 +145,7 @@ impl<'a> Tally<'a> {
         if matched == Match::Yes {
             self.add_match(exchange, reader.prices);
         }
-        if !self.demands.assertions.iter().any(Assertion::is_limit) {
+        if !self.requirements.assertions.iter().any(Assertion::is_limit) {
             return Ok(());
         }
         if exchange.is_model_call() {
@@ -172,7 +173,10 @@ impl<'a> Tally<'a> {
         counts.exchanges += 1;
         counts.last_seq = Some(exchange.seq);
         if exchange.outcome != Outcome::Complete {
-            counts.failed.add(named(exchange, exchange.failure.as_deref().unwrap_or(exchange.outcome.word())));
+            counts.failed.add(named(
+                exchange,
+                exchange.failure.as_ref().map_or(exchange.outcome.word(), |failure| failure.word()),
+            ));
         }
         if !exchange.is_model_call() {
             return;
@@ -189,7 +193,7 @@ impl<'a> Tally<'a> {
                 counts.tokens = counts.tokens.saturating_add(tokens);
             }
             let is_allowed = |model: &str| {
-                self.demands.assertions.iter().any(|assertion| {
+                self.requirements.assertions.iter().any(|assertion| {
                     matches!(assertion, Assertion::OnlyModels(allowed) if allowed.iter().any(|it| it.matches_model(model)))
                 })
             };
@@ -208,7 +212,7 @@ impl<'a> Tally<'a> {
     }
 
     fn add_doubt(&mut self, exchange: &Exchange, doubt: Doubt) {
-        let is_believed = doubt == Doubt::ClaimsReplay && self.demands.allow_replayed;
+        let is_believed = doubt == Doubt::ClaimsReplay && self.requirements.allow_replayed;
         if is_believed || self.filter.judge(exchange, doubt.hides_requests()) == Match::No {
             return;
         }
@@ -216,7 +220,7 @@ impl<'a> Tally<'a> {
         let place = host_and_port(exchange);
         let description = named(exchange, &format!("to {place}: {}", doubt.explanation()));
         let origin = exchange.origin.as_deref().unwrap_or_default();
-        let is_vouched_for = self.demands.no_model_at.iter().any(|host| host.matches_origin(origin));
+        let is_vouched_for = self.requirements.no_model_at.iter().any(|host| host.matches_origin(origin));
         let is_excused = match doubt {
             Doubt::ClaimsReplay => false,
             Doubt::Tunnel => is_vouched_for || is_package_host(origin),
@@ -237,7 +241,7 @@ impl<'a> Tally<'a> {
         counts.unread.add(description);
     }
 
-    pub fn conclude(mut self) -> Gate {
+    pub fn conclude(mut self) -> GateReport {
         let counts = &mut self.counts;
         for origin in &counts.model_origins {
             if let Some(exchanges) = counts.if_model_server.remove(origin) {
@@ -247,12 +251,12 @@ impl<'a> Tally<'a> {
         let mut gate = if counts.exchanges + counts.sources > 0 {
             let Counts { exchanges, sources, .. } = counts;
             let reason = format!("the ledger verifies; matching exchanges: {exchanges}, declared sources: {sources}");
-            Gate::new(State::Present, reason, counts.last_seq)
+            GateReport::new(Presence::Present, reason, counts.last_seq)
         } else {
             let caveat = if counts.gaps.count > 0 { ", but it has a gap there" } else { "" };
-            Gate::new(State::Missing, format!("the ledger verifies, and nothing in it matches{caveat}"), None)
+            GateReport::new(Presence::Missing, format!("the ledger verifies, and nothing in it matches{caveat}"), None)
         };
-        gate.assertions = self.demands.assertions.iter().map(|assertion| self.counts.judge(assertion)).collect();
+        gate.assertions = self.requirements.assertions.iter().map(|assertion| self.counts.judge(assertion)).collect();
         gate
     }
 }

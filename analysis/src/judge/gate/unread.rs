@@ -9,7 +9,7 @@ use tapstone_core::{
 use crate::{
     Error,
     read::{Reader, socket},
-    rows::{Detail, Entry, Exchange, Outcome, Side, unless_erased},
+    rows::{Detail, Direction, Entry, Exchange, Outcome, unless_erased},
 };
 
 /// A request names its model in a few bytes, but not always at its start.
@@ -86,7 +86,7 @@ pub(super) fn of(reader: &mut Reader, entry: &Entry, exchange: &Exchange) -> Res
     }
     let was_accepted = exchange.status.is_none_or(|status| status < 400);
     let is_whole = exchange.outcome == Outcome::Complete;
-    let body = match detail.message(Side::Request) {
+    let body = match detail.message(Direction::Request) {
         Some(request) => unless_erased(reader.decoded(&request, MOST_SEARCHED))?,
         None => None,
     };

@@ -53,7 +53,12 @@ fn entry_row(entry: &Entry) -> Line<'static> {
     let status = exchange.status.map_or("-".into(), |status| status.to_string());
     let took = exchange.duration_micros.map_or("open".into(), terminal::duration);
     let target = Some(exchange.target()).filter(|target| !target.is_empty()).or(exchange.origin.as_deref());
-    let what = [exchange.method.as_deref(), target, exchange.model.as_deref(), exchange.failure.as_deref()];
+    let what = [
+        exchange.method.as_deref(),
+        target,
+        exchange.model.as_deref(),
+        exchange.failure.as_ref().map(|failure| failure.word()),
+    ];
     let warnings = exchange.warnings.iter().map(|warning| warning.word());
     let what = what
         .into_iter()

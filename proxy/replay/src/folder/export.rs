@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
 
-use tapstone_analysis::{Detail, Exchange, Filter, Reader, Side, VerifiedReader};
+use tapstone_analysis::{Detail, Direction, Exchange, Filter, Reader, VerifiedReader};
 use tapstone_core::Tag;
 
 use super::{
@@ -56,7 +56,7 @@ pub fn export(reader: &mut VerifiedReader, filter: &Filter, out: &Path, setup: S
         }
         let mut reply = reply(&shared, reader, &detail, &slot)?;
         if let Some(Take::Done(before)) = slot.takes.last() {
-            let was_masked = detail.message(Side::Request).is_some_and(|request| request.masked);
+            let was_masked = detail.message(Direction::Request).is_some_and(|request| request.masked);
             let differs = before.status != reply.status || (!exchange.is_model_call() && before.body != reply.body);
             reply.has_other_caller = was_masked && differs;
         }
@@ -84,7 +84,8 @@ pub fn export(reader: &mut VerifiedReader, filter: &Filter, out: &Path, setup: S
 }
 
 fn obstacle(detail: &Detail) -> Option<String> {
-    let (Some(request), Some(response)) = (detail.message(Side::Request), detail.message(Side::Response)) else {
+    let (Some(request), Some(response)) = (detail.message(Direction::Request), detail.message(Direction::Response))
+    else {
         return Some("its request is not in the ledger".into());
     };
     let not_kept = why_not_kept(&response).or(why_not_kept(&request)).map(|why| format!("it is digest-only. {why}"));
@@ -93,7 +94,7 @@ fn obstacle(detail: &Detail) -> Option<String> {
 }
 
 fn request(shared: &Shared, reader: &mut Reader, detail: &Detail, exchange: &Exchange) -> Result<Question, Error> {
-    let message = detail.message(Side::Request).ok_or(Error::Empty)?;
+    let message = detail.message(Direction::Request).ok_or(Error::Empty)?;
     let sent = Sent::read(reader, &message)?;
     let stand_ins = shared.stand_ins.lock();
     let content = match &sent.decoded {

@@ -10,6 +10,7 @@ use std::{
 use serde::Deserialize;
 use tapstone_adapters::json;
 use tapstone_core::Id;
+use tapstone_relay::Origin;
 
 use super::{
     layout, reading,
@@ -17,8 +18,8 @@ use super::{
     reply::{LARGEST_ANSWER, Reply},
 };
 use crate::{
-    Server,
     media::{Content, Media},
+    outside::origin_of,
     question::{IGNORED, Question},
     source::Place,
 };
@@ -132,7 +133,7 @@ impl Recording {
 }
 
 impl StoredRequest {
-    fn read(self) -> Result<(Option<Server>, Question), String> {
+    fn read(self) -> Result<(Option<Origin>, Question), String> {
         let parse = |key: &str, text: &str| {
             json::parse(text.as_bytes()).map_err(|error| format!("the request's {key} is not JSON: {error}"))
         };
@@ -142,8 +143,7 @@ impl StoredRequest {
             _ => parse("body", &self.body)?,
         };
         let query = parse("query", self.query.as_deref().unwrap_or("{}"))?;
-        let server =
-            self.server.map(|url| url.parse().ok().as_ref().and_then(Server::of).ok_or("its server is no URL"));
+        let server = self.server.map(|url| url.parse().ok().as_ref().and_then(origin_of).ok_or("its server is no URL"));
         let body = Content { media, value, len: self.body.len() };
         Ok((server.transpose()?, Question { method: self.method, path: self.path, query, body }))
     }

@@ -59,7 +59,7 @@ pub(super) fn digits(bytes: &[u8], count: usize) -> String {
 
 fn request(Recording { server, request, .. }: &Recording) -> Vec<String> {
     let mut lines = vec!["[request]".into(), format!("method = {}", quote(&request.method))];
-    lines.extend(server.iter().map(|server| format!("server = {}", quote(&server.url()))));
+    lines.extend(server.iter().map(|server| format!("server = {}", quote(&server.to_string()))));
     lines.push(format!("path = {}", quote(&request.path)));
     if request.query.as_object().is_some_and(|query| !query.is_empty()) {
         lines.push(format!("query = {}", quote(&request.query.to_string())));

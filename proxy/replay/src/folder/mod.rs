@@ -36,6 +36,7 @@ use hyper::{Response, header::CONTENT_ENCODING};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tapstone_adapters::credentials::Endpoint;
+use tapstone_relay::Origin;
 use tokio::{task::spawn_blocking, time::sleep};
 
 use self::{
@@ -50,8 +51,9 @@ use self::{
     stand_ins::Login,
 };
 use crate::{
-    Error, Outside, Server, Setup, Tally,
+    Error, Outside, Setup, Tally,
     answer::{Body, Found},
+    outside::identity,
     passage::lists_models,
     question::{Question, Rules},
     received::Asking,
@@ -150,7 +152,7 @@ impl Folder {
     }
 
     /// Has all that is asked of `server` replayed or recorded, even if it is on this machine.
-    pub fn add_server(&self, server: Server) {
+    pub fn add_server(&self, server: Origin) {
         self.shared.servers.lock().push(server);
     }
 
@@ -258,8 +260,8 @@ impl Folder {
     }
 
     /// It does not depend on the files, or a request might go through while recording and be missed in a replay.
-    pub(crate) fn is_for(&self, server: &Server, path: &str) -> bool {
-        lists_models(path) || self.shared.servers.lock().iter().any(|known| known.identity() == server.identity())
+    pub(crate) fn is_for(&self, server: &Origin, path: &str) -> bool {
+        lists_models(path) || self.shared.servers.lock().iter().any(|known| identity(known) == identity(server))
     }
 
     /// Without a way `outside`, nothing is recorded. An error says why it is a miss.

@@ -21,7 +21,7 @@ pub(super) fn prompt(request: &Question) -> Option<String> {
 pub(super) fn comments(Recording { server, request, replies }: &Recording) -> String {
     let calls: Vec<Option<Call>> = replies.iter().map(|reply| reply.call(request)).collect();
     let call = calls.iter().flatten().next();
-    let server = server.as_ref().map(|server| server.url()).unwrap_or_default();
+    let server = server.as_ref().map(|server| server.to_string()).unwrap_or_default();
     let model = call.and_then(|call| call.model.as_ref()).map(|model| format!(" to {model}")).unwrap_or_default();
     let mut lines = vec![format!("{} {server}{}{model}", request.method, request.path)];
 

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use tapstone_relay::Origin;
 
 use super::file::read_text;
-use crate::{Error, Server, Setup};
+use crate::{Error, Setup, outside::origin_of};
 
 pub(super) const NAME: &str = "settings.toml";
 
@@ -27,7 +28,7 @@ pub(super) struct Settings {
 
 impl Settings {
     /// Adds those of the folder at `root` to `setup`. Returns them, and the servers that they name.
-    pub fn apply(root: &Path, setup: &mut Setup) -> Result<(Self, Vec<Server>), Error> {
+    pub fn apply(root: &Path, setup: &mut Setup) -> Result<(Self, Vec<Origin>), Error> {
         let path = root.join(NAME);
         let refuse = |problem: String| Error::Setup(format!("{}: {problem}", path.display()));
         let text = if path.exists() { read_text(&path).map_err(refuse)? } else { String::new() };
@@ -50,7 +51,7 @@ impl Settings {
             }
         }
         let server = |name: &String| {
-            let server = name.parse().ok().as_ref().and_then(Server::of);
+            let server = name.parse().ok().as_ref().and_then(origin_of);
             server.ok_or_else(|| refuse(format!("write each of servers as localhost:8080, and not {name:?}")))
         };
         let servers = settings.servers.iter().map(server).collect::<Result<_, _>>()?;

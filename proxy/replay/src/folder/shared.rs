@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use parking_lot::Mutex;
+use tapstone_relay::Origin;
 
 use super::{
     credentials::Issuer,
     settings::{self, Settings},
     stand_ins::StandIns,
 };
-use crate::{Server, Setup, question::Rules};
+use crate::{Setup, question::Rules};
 
 pub(super) struct Shared {
     pub root: PathBuf,
@@ -17,7 +18,7 @@ pub(super) struct Shared {
     pub rules: Rules,
     pub settings: Settings,
     /// Those on this machine that are recorded all the same.
-    pub servers: Mutex<Vec<Server>>,
+    pub servers: Mutex<Vec<Origin>>,
     pub stand_ins: Mutex<StandIns>,
     pub logging_in: tokio::sync::Mutex<()>,
 }

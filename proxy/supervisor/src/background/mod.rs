@@ -73,7 +73,7 @@ impl Planned {
             })
         };
         let open = |url| -> Result<Store> {
-            Ok(Store::open(url, &push::store_access(url, settings, Some(listener))?).map_err(wrong)?)
+            Store::open(url, &push::store_access(url, settings, Some(listener))?).map_err(wrong)
         };
         Ok(Self {
             store: settings.push.as_deref().map(open).transpose()?,

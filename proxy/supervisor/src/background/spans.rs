@@ -62,7 +62,7 @@ fn dial(outbound: Outbound) -> Dial {
     Box::new(move |host, port, is_https| {
         let outbound = outbound.clone();
         Box::pin(async move {
-            let origin = Origin { scheme: if is_https { Scheme::Https } else { Scheme::Http }, host, port };
+            let origin = Origin { scheme: Scheme::of_web(is_https), host, port };
             let stream = outbound.connect(&origin).await.map_err(|failure| io::Error::other(failure.to_string()))?;
             Ok(Box::new(stream) as Box<dyn Stream>)
         })

@@ -30,6 +30,7 @@ use crate::{
     console::{self, printer::Printer},
     error::{Result, failed},
     listener::Listener,
+    options,
     platform::{child, signals},
 };
 
@@ -133,7 +134,7 @@ impl Stage {
         if let Some(folder) = request.folder {
             let configured = crate::listener::upstreams(settings, sources, listener.address);
             upstreams.extend(if records { configured? } else { configured.unwrap_or_default() });
-            upstreams.iter().for_each(|upstream| folder.add_server(outside::server(&upstream.address)));
+            upstreams.iter().for_each(|upstream| folder.add_server(options::origin(&upstream.address)));
             passed.extend_from_slice(folder.passed());
         }
         let notes = Notes::new(printer.clone(), request.is_verbose, request.folder.filter(|_| records));

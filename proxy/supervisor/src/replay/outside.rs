@@ -4,9 +4,9 @@ use std::{collections::HashSet, net::SocketAddr, path::PathBuf};
 
 use parking_lot::Mutex;
 use tapstone_adapters::model::vendor_hosts;
-use tapstone_config::{Address, Settings, Sources, Upstream};
-use tapstone_relay::{NoProxy, Origin, Outbound, Parents, Scheme};
-use tapstone_replay::{Connecting, Folder, Listing, Outside, Server, Stream};
+use tapstone_config::{Settings, Sources, Upstream};
+use tapstone_relay::{NoProxy, Origin, Outbound, Parents};
+use tapstone_replay::{Connecting, Folder, Listing, Outside, Stream};
 use wildmatch::WildMatch;
 
 use crate::{
@@ -72,12 +72,11 @@ impl Surroundings {
 }
 
 impl Outside for Surroundings {
-    fn listing(&self, server: &Server) -> Listing {
-        let origin = origin(server);
+    fn listing(&self, server: &Origin) -> Listing {
         let is_model_host = self.model_hosts.iter().any(|host| host.matches(server.host.trim_end_matches('.')));
-        if self.passed.contains(&origin) {
+        if self.passed.contains(server) {
             Listing::Passed
-        } else if self.exempt.contains(&origin) && !is_model_host {
+        } else if self.exempt.contains(server) && !is_model_host {
             Listing::Exempt
         } else {
             Listing::Unlisted
@@ -93,7 +92,7 @@ impl Outside for Surroundings {
         self.default_hosts.iter().any(|default| default == host)
     }
 
-    fn upstream(&self, target: &str) -> Option<(Server, String)> {
+    fn upstream(&self, target: &str) -> Option<(Origin, String)> {
         let under = |upstream: &Upstream| {
             let rest = target.strip_prefix('/')?.strip_prefix(upstream.name.as_deref()?)?;
             (rest.is_empty() || rest.starts_with(['/', '?'])).then_some(rest)
@@ -102,20 +101,21 @@ impl Outside for Surroundings {
         let default = || Some((self.upstreams.iter().find(|upstream| upstream.name.is_none())?, target));
         let (Upstream { address, .. }, rest) = named.or_else(default)?;
         let target = format!("{}{rest}", address.prefix);
-        Some((server(address), if target.starts_with('/') { target } else { format!("/{target}") }))
+        Some((options::origin(address), if target.starts_with('/') { target } else { format!("/{target}") }))
     }
 
-    fn connect<'a>(&'a self, server: &'a Server) -> Connecting<'a> {
+    fn connect<'a>(&'a self, server: &'a Origin) -> Connecting<'a> {
         Box::pin(async move {
-            let stream = self.outbound.connect(&origin(server)).await.map_err(|failure| failure.to_string())?;
+            let stream = self.outbound.connect(server).await.map_err(|failure| failure.to_string())?;
             Ok(Box::new(stream) as Box<dyn Stream>)
         })
     }
 
-    fn passed(&self, request: &str, server: &Server, outcome: std::result::Result<(), &str>) {
+    fn passed(&self, request: &str, server: &Origin, outcome: std::result::Result<(), &str>) {
+        let address = server.host_and_port();
         match outcome {
             Ok(()) if self.notes.is_verbose => {
-                self.notes.printer.note(format_args!("passed {request} to {server}"));
+                self.notes.printer.note(format_args!("passed {request} to {address}"));
             }
             Ok(()) => {
                 let is_unlisted = self.listing(server) == Listing::Unlisted;
@@ -123,21 +123,22 @@ impl Outside for Surroundings {
                     && !self.is_applications(server.port)
                 {
                     self.notes.warn_once(format!(
-                        "requests to {server} go through and are not recorded, since it may be the application under \
-                         test. If it is not, add servers = [\"{server}\"] to {}",
+                        "requests to {address} go through and are not recorded, since it may be the application under \
+                         test. If it is not, add servers = [\"{address}\"] to {}",
                         file.display()
                     ));
                 }
             }
             Err(why) => {
-                self.notes.warn_once(format!("what is asked of {server} goes through and is not replayed, but {why}"))
+                self.notes.warn_once(format!("what is asked of {address} goes through and is not replayed, but {why}"))
             }
         }
     }
 
-    fn withheld(&self, request: &str, server: &Server) {
+    fn withheld(&self, request: &str, server: &Origin) {
+        let address = server.host_and_port();
         self.notes.warn_once(format!(
-            "{request} is a model call, so it was kept from the command's own server at {server}, which this run does \
+            "{request} is a model call, so it was kept from the command's own server at {address}, which this run does \
              not test. To test it, have its client bypass the proxy"
         ));
     }
@@ -155,13 +156,4 @@ impl Notes {
             self.printer.warn(message);
         }
     }
-}
-
-pub fn server(address: &Address) -> Server {
-    Server::new(address.https, &address.host, address.port)
-}
-
-fn origin(server: &Server) -> Origin {
-    let scheme = if server.https { Scheme::Https } else { Scheme::Http };
-    Origin { scheme, host: server.host.clone(), port: server.port }
 }

@@ -74,7 +74,7 @@ fn path_to_text(body: &Value, text: &str) -> Result<Vec<String>> {
     }
     let mut found = Vec::new();
     search(body, text, &mut Vec::new(), &mut found);
-    if !(found.len() == 1) {
+    if found.len() != 1 {
         return Err(failed("that message's text is not in exactly one place; give --set the path in the body itself"));
     }
     Ok(found.remove(0))

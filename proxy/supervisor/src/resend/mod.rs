@@ -4,8 +4,7 @@ mod edit;
 mod request;
 
 use std::{
-    fmt,
-    io::{self, Write},
+    fmt, io,
     net::{Ipv4Addr, SocketAddr},
 };
 

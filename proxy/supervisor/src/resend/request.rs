@@ -7,7 +7,7 @@ use tapstone_adapters::{
     http::Head,
     model::Caller,
 };
-use tapstone_analysis::{Entry, Reader, Side};
+use tapstone_analysis::{Direction, Entry, Reader};
 
 use super::edit::Edit;
 use crate::error::{Result, failed};
@@ -32,7 +32,7 @@ pub fn build(reader: &mut Reader, entry: &Entry, changes: &Changes<'_>) -> Resul
     let detail = reader.outline(entry)?;
     let exchange =
         entry.as_exchange().filter(|exchange| !exchange.is_upgraded()).ok_or_else(|| failed("it is a WebSocket"))?;
-    let message = detail.message(Side::Request).ok_or_else(|| failed("its request is not in the ledger"))?;
+    let message = detail.message(Direction::Request).ok_or_else(|| failed("its request is not in the ledger"))?;
     let head = reader.content(message.head)?;
     let mut body = reader
         .decoded(&message, LARGEST_BODY)?

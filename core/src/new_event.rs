@@ -4,7 +4,7 @@ use crate::{EvidenceClass, Fact, Moment, Status, Tag, artifact::Artifact};
 
 /// An event that is ready to become a line. [`crate::event::Typed::entry`] makes one.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct NewEvent {
     pub(crate) class: EvidenceClass,
     pub(crate) operation: &'static str,
     pub(crate) actor: &'static str,
@@ -29,7 +29,7 @@ pub enum Relation {
     DeclaredBy,
 }
 
-impl Entry {
+impl NewEvent {
     pub(crate) fn new(class: EvidenceClass, operation: &'static str, actor: &'static str, at: Moment) -> Self {
         Self {
             class,

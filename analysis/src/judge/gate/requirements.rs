@@ -9,7 +9,7 @@ use crate::rows::{Pattern, Usd};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 #[serde(rename_all = "UPPERCASE")]
-pub enum State {
+pub enum Presence {
     Present,
     Missing,
     Unknown,
@@ -34,7 +34,7 @@ pub enum Assertion {
 
 /// What is asked of the record.
 #[derive(Clone, Debug, Default)]
-pub struct Demands {
+pub struct Requirements {
     pub assertions: Vec<Assertion>,
     /// Believe an answer that says that it is a replay, and so no model's.
     pub allow_replayed: bool,
@@ -46,8 +46,8 @@ pub struct Demands {
 
 /// What was found.
 #[derive(Clone, Debug, Serialize)]
-pub struct Gate {
-    pub state: State,
+pub struct GateReport {
+    pub state: Presence,
     pub reason: String,
     /// This is the `seq` of one record that matches.
     pub matched_seq: Option<u64>,
@@ -81,22 +81,22 @@ impl Assertion {
     }
 }
 
-impl State {
+impl Presence {
     pub fn word(self) -> &'static str {
         self.into()
     }
 }
 
-impl Gate {
-    pub fn new(state: State, reason: impl ToString, matched_seq: Option<u64>) -> Self {
+impl GateReport {
+    pub fn new(state: Presence, reason: impl ToString, matched_seq: Option<u64>) -> Self {
         Self { state, reason: reason.to_string(), matched_seq, assertions: Vec::new() }
     }
 }
 
-impl Demands {
-    pub fn verdict(&self, gate: &Gate) -> Verdict {
+impl Requirements {
+    pub fn verdict(&self, gate: &GateReport) -> Verdict {
         if self.assertions.is_empty() {
-            let is_missed = self.enforce && gate.state == State::Missing;
+            let is_missed = self.enforce && gate.state == Presence::Missing;
             return if is_missed { Verdict::NothingMatches } else { Verdict::Reported };
         }
         let held = gate.assertions.iter().filter(|finding| finding.passed).count();
@@ -104,12 +104,12 @@ impl Demands {
     }
 
     /// Whether assertions can pass in this state. An empty record passes every "no ...", so it has to be asked for.
-    pub fn accepts(&self, state: State) -> bool {
+    pub fn accepts(&self, state: Presence) -> bool {
         let expects_none = |assertion: &Assertion| matches!(assertion, Assertion::MinCalls(0) | Assertion::MaxCalls(0));
         match state {
-            State::Present => true,
-            State::Missing => !self.enforce && self.assertions.iter().any(expects_none),
-            State::Unknown => false,
+            Presence::Present => true,
+            Presence::Missing => !self.enforce && self.assertions.iter().any(expects_none),
+            Presence::Unknown => false,
         }
     }
 }
