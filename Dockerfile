@@ -1,7 +1,7 @@
-FROM rust:1-bookworm AS build
+FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo install --locked --features full --path . --root /usr/local
+RUN cargo install --locked --profile dist --features full --path . --root /usr/local
 
 FROM debian:bookworm-slim
 # sign and transfer run ssh-keygen, and anchor runs git.

@@ -9,6 +9,8 @@ permissions:
 defaults:
   run:
     shell: bash
+env:
+  RUSTUP_TOOLCHAIN: 1.95.0
 jobs:
   tests:
     uses: ./.github/workflows/systems.yml
@@ -24,6 +26,7 @@ jobs:
       CARGO_TARGET_X86_64_PC_WINDOWS_MSVC_RUSTFLAGS: -C target-feature=+crt-static
     steps:
       - uses: actions/checkout@v5
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - uses: actions/setup-python@v6
         with: { python-version: "3.13" }
       - uses: actions/setup-node@v5

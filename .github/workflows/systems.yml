@@ -9,6 +9,8 @@ permissions:
 defaults:
   run:
     shell: bash
+env:
+  RUSTUP_TOOLCHAIN: 1.95.0
 jobs:
   test:
     strategy:
@@ -19,6 +21,7 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - run: cargo test --locked --workspace --no-fail-fast
   oldest-rust:
     runs-on: ubuntu-24.04

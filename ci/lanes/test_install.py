@@ -34,7 +34,8 @@ def install(home, *source):
     wrapper.symlink_to(shutil.which("env"))
     flags = "--debug --features full --root installed".split()
     said = cargo(home.path, "install", *flags, *source, RUSTC_WORKSPACE_WRAPPER=wrapper)
-    assert said.count("Compiling tapstone") == len(list(ROOT.glob("*/src/lib.rs"))) + 1, said
+    libraries = [*ROOT.glob("*/src/lib.rs"), *ROOT.glob("*/*/src/lib.rs")]
+    assert said.count("Compiling tapstone") == len(libraries) + 1, said
     return home.path / "installed/bin/tapstone"
 
 

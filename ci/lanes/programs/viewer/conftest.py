@@ -18,7 +18,8 @@ expect.set_options(timeout=PATIENCE_MS)
 def browser():
     with sync_playwright() as playwright:
         if os.environ.get("BROWSER") == "firefox":
-            yield playwright.firefox.launch(channel="moz-firefox", executable_path=shutil.which("firefox-esr"))
+            program = shutil.which("firefox-esr") or shutil.which("firefox")
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=program)
         else:
             yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
 
