@@ -1,4 +1,4 @@
-//! The two bodies of a finished exchange, and reading them as a model call.
+//! Holds the two bodies of a finished exchange, and reads them as a model call.
 
 use std::{
     io::{self, Read},
@@ -13,20 +13,20 @@ use tapstone_store::Content;
 
 use crate::collect::Collected;
 
-/// This limits the size of both bodies together.
+/// The largest combined size of two bodies that the builder reads on its own thread.
 const LARGEST_READ_AT_ONCE: usize = 64 << 10;
 
-/// Parsing from memory is several times faster than from a file.
+/// A spooled body up to this size is loaded first, since parsing from memory is several times faster than from a file.
 const LARGEST_LOADED: u64 = 1 << 20;
 
-/// The request's, then the response's.
+/// The request body and the response body, each with its content codings.
 #[derive(Clone, Default)]
 pub(crate) struct Bodies(pub [Option<(Collected, Vec<Coding>)>; 2]);
 
 pub(crate) enum Reading {
     Call(Box<Call>),
     NoCall,
-    /// It may be a call, and nothing has looked.
+    /// The exchange may be a model call, but was not read.
     Unread,
 }
 

@@ -1,21 +1,21 @@
-//! The one budget of memory. A byte is charged to it from the queue's intake until it is durable or spooled.
+//! The recorder's memory budget. A byte is charged to it from entering the queue until it is durable or spooled.
 //!
-//! What open exchanges *hold* is freed only by more traffic, and what is *flowing* to the disk is freed by the disk.
-//! So the first may never take all of the budget, or the traffic would wait for itself.
+//! Memory that open exchanges *hold* is freed only by more traffic, and memory that is *flowing* to the disk is freed
+//! by the disk. Held memory may therefore never take the whole budget, or the traffic would wait for itself.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-/// What an open exchange takes besides its bytes.
+/// The memory that an open exchange takes besides its bytes.
 pub(crate) const EXCHANGE_WEIGHT: usize = 1536;
-/// What an event takes besides its artifacts, once it is a line.
+/// The memory that an encoded event takes besides its artifacts.
 pub(crate) const LINE_WEIGHT: usize = 3 << 10;
-/// A spooled artifact takes no memory, but holds a file descriptor.
+/// The charge for a spooled artifact, which takes no memory but holds a file descriptor.
 pub(crate) const SPOOL_WEIGHT: usize = 32 << 10;
 
 pub(crate) struct Budget {
-    /// Set aside for the proxy, so that a client that never ends its heads cannot stop the recording of others.
+    /// Memory set aside for the proxy, so that a client that never ends its heads cannot stop the recording of others.
     pub for_heads: usize,
-    /// This is the limit for all else.
+    /// The limit for everything other than heads.
     pub limit: usize,
     held: AtomicUsize,
     flowing: AtomicUsize,
@@ -28,7 +28,7 @@ pub(crate) enum Pressure {
     Low,
     /// Bodies are spooled.
     High,
-    /// What is spooled is not even buffered.
+    /// Bodies are spooled, with no buffering once they are in a file.
     Severe,
 }
 
@@ -42,17 +42,17 @@ impl Budget {
         self.held.load(SeqCst) + self.flowing.load(SeqCst)
     }
 
-    /// Whether more bytes may enter. The last that do may overfill it.
+    /// Returns whether more bytes may enter. The last bytes admitted may overfill the budget.
     pub fn has_room(&self) -> bool {
         self.flowing.load(SeqCst) + self.held.load(SeqCst).min(self.most_held()) < self.limit
     }
 
-    /// Whether more of a file in transit may enter, and still leave room for the other exchanges.
+    /// Returns whether more of a large body may enter, and still leave room for the other exchanges.
     pub fn has_room_to_spare(&self) -> bool {
         self.flowing.load(SeqCst) < self.limit / 4
     }
 
-    /// Whether one more exchange may be open. Waiting for that could last as long as the others do.
+    /// Returns whether one more exchange may be open. Callers do not wait for this, since open exchanges may last long.
     pub fn admits_an_exchange(&self) -> bool {
         self.held.load(SeqCst) < self.most_held()
     }
@@ -61,7 +61,7 @@ impl Budget {
         self.limit / 8 * 7
     }
 
-    /// The part of what is held that may wait for the reader of model calls.
+    /// Returns how much held memory may be waiting for the reader of model calls.
     pub fn for_reading(&self) -> usize {
         self.limit / 4
     }
@@ -74,7 +74,7 @@ impl Budget {
         }
     }
 
-    /// Only the builder calls this.
+    /// Sets the memory that open exchanges hold. Only the builder calls this.
     pub fn set_held(&self, bytes: usize) {
         self.held.store(bytes, SeqCst);
     }

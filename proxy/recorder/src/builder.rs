@@ -1,4 +1,4 @@
-//! The first stage: the thread that turns the queue's reports into lines. It waits for neither the disk nor a reader.
+//! The builder thread, which turns queued reports into encoded events. It waits for neither a commit nor the reader.
 
 use std::{cell::Cell, collections::HashMap, time::Duration};
 
@@ -26,7 +26,7 @@ use crate::{
 
 /// Under fail-open the queue is left to grow for this long, so that the traffic seldom pays for waking this thread.
 const NAP: Duration = Duration::from_millis(2);
-/// What waits for its time is looked at no more often than this, in microseconds.
+/// The shortest time between checks for due pieces and gaps, in microseconds.
 const TICK: u64 = 50_000;
 /// Events go to the outbox in groups, to take its lock less often.
 const HAND_OVER_AT: usize = 32;
@@ -45,7 +45,7 @@ struct Builder<'a> {
     ready: Vec<Pending>,
 }
 
-/// Returns, once the queue is closed, whether everything is accounted for.
+/// Runs the builder until the queue is closed. Returns whether everything is accounted for.
 pub(crate) fn work(shared: &Shared, call_reader: CallReader) -> bool {
     let Shared { ledger, queue, options, clock, .. } = shared;
     let room = BodyMemory { ledger, budget: &queue.budget, max_body: options.max_body, held: Cell::new(0) };
@@ -69,7 +69,7 @@ pub(crate) fn work(shared: &Shared, call_reader: CallReader) -> bool {
 }
 
 impl Builder<'_> {
-    /// Returns whether the queue is closed.
+    /// Processes everything in the queue, and returns whether the queue is closed.
     fn empty_queue(&mut self, was_closed: bool) -> bool {
         let Shared { queue, options, clock, .. } = self.shared;
         let nap = if options.policy == Policy::FailClosed { Duration::ZERO } else { NAP };
@@ -100,7 +100,7 @@ impl Builder<'_> {
         taken.is_closed
     }
 
-    /// Charges for what was built before it releases what that was built from.
+    /// Moves built events to the outbox. They are charged to the budget before `processed`, their source, is released.
     fn hand_over(&mut self, worked_off: usize) {
         let Shared { queue, outbox, .. } = self.shared;
         if !self.ready.is_empty() {
@@ -151,7 +151,7 @@ impl Builder<'_> {
                 self.call_reader.finished(serial);
                 self.end_with(serial, *reading, None);
             }
-            // Its traffic has ended, and it only waits to be read.
+            // The exchange's traffic has ended, and it only waits to be read.
             (_, Some(exchange)) if exchange.is_over() => {}
             (Occurrence::Secured(certificate), Some(exchange)) => exchange.certificate = Some(Id(certificate)),
             (Occurrence::Pushed, Some(exchange)) => exchange.is_pushed = true,
@@ -213,7 +213,7 @@ impl Builder<'_> {
         }
     }
 
-    /// Ends an exchange with what was read in it. `unwritten` is the last event of its traffic, unless that is written.
+    /// Ends an exchange with the result of reading it. `unwritten` is its last traffic event, if not yet written.
     fn end_with(&mut self, serial: Serial, reading: Reading, unwritten: Option<Pending>) {
         let Some(exchange) = self.exchanges.remove(&serial) else { return };
         let id = exchange.id;
@@ -244,7 +244,8 @@ impl Builder<'_> {
         self.write(serial, event);
     }
 
-    /// Lost bytes open a gap. Under fail-closed they also stop the exchange, whose waiters are then dropped unanswered.
+    /// Adds an event to the ready list. Lost bytes open a gap, and under fail-closed they also stop the exchange, whose
+    /// waiters are dropped unanswered.
     fn write(&mut self, serial: Serial, mut event: Pending) {
         if event.lost_bytes && self.accounts.lost_to_disk(serial, self.shared.clock.now()) {
             self.warn("bytes could not be spooled to disk, so only their hash is recorded".into());
@@ -310,7 +311,7 @@ fn earlier(one: Option<u64>, other: Option<u64>) -> Option<u64> {
     one.into_iter().chain(other).min()
 }
 
-/// The events that end an exchange whose traffic went on uncaptured.
+/// Returns the events that end an exchange whose traffic went on uncaptured.
 fn dropped(exchange: &mut OpenExchange<'_>, at: Moment, reason: Reason, digests: &Digests) -> [Option<Pending>; 4] {
     let detail = "capture was dropped midway, and the traffic went on";
     let why = Interruption { status: Status::PartiallyRecorded, category: reason.category(), detail };
@@ -318,7 +319,7 @@ fn dropped(exchange: &mut OpenExchange<'_>, at: Moment, reason: Reason, digests:
     [request, response, exchange.stream_piece(at), Some(exchange.abandon(at, why))]
 }
 
-/// The events that end an exchange under which the proxy was stopped.
+/// Returns the events that end an exchange during which the proxy was stopped.
 fn stopped(exchange: &mut OpenExchange<'_>, at: Moment, digests: &Digests) -> [Option<Pending>; 4] {
     let detail = "tapstone was stopped while the exchange was running";
     let why = Interruption { status: Status::CollectionFailed, category: Category::RecorderStopped, detail };

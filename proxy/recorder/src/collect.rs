@@ -1,4 +1,4 @@
-//! Gathering one artifact's bytes: in memory while the budget lasts, then in an unnamed file, or not at all.
+//! Collects one artifact's bytes: in memory while the budget lasts, then in an unnamed file, or only as a hash.
 
 use std::{
     cell::Cell,
@@ -13,9 +13,9 @@ use tapstone_store::{Content, Ledger};
 
 use crate::budget::{Budget, Pressure};
 
-/// The most that one artifact holds in memory.
+/// The most bytes that one artifact holds in memory.
 const LARGEST_IN_MEMORY: usize = 1 << 20;
-/// Under pressure, an artifact still gathers this much between writes. A smaller one is not worth a file.
+/// Under pressure, an artifact still buffers this many bytes between writes. A smaller artifact is not worth a file.
 const SMALLEST_SPILL: usize = 4 << 10;
 const LARGEST_FRAMING: u64 = 256 << 20;
 const COPY_AT_ONCE: usize = 256 << 10;
@@ -38,7 +38,7 @@ pub(crate) struct Collector<'a> {
     spool: Option<File>,
     /// How many bytes came before `recent`.
     spilled: u64,
-    /// Covers those, unless this is a body, which the tap has hashed.
+    /// The hash of the spilled bytes. A body has none, because the tap has hashed it.
     hasher: Option<Box<Hasher>>,
     is_body: bool,
     recent: Vec<u8>,
@@ -75,13 +75,13 @@ impl Drop for Reservation<'_> {
 }
 
 impl<'a> Collector<'a> {
-    /// Use this for what is kept however low the limit on bodies is set.
+    /// Returns a collector for heads, framing and other bytes that are kept however low the limit on bodies is set.
     pub fn new(room: &'a BodyMemory<'a>) -> Self {
         let charge = Reservation::new(room, 0);
         Self { spool: None, spilled: 0, hasher: None, is_body: false, recent: Vec::new(), charge, omitted: None }
     }
 
-    /// It must be ended with [`Self::finish_as`].
+    /// Returns a collector for a body, which must be ended with [`Self::finish_as`].
     pub fn for_body(room: &'a BodyMemory<'a>, omitted: Option<Omitted>) -> Self {
         Self { is_body: true, omitted, ..Self::new(room) }
     }
@@ -108,7 +108,7 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// Counts bytes that were not passed on to here, since the body is already too large to be kept.
+    /// Counts bytes that the tap did not queue, since the body is already too large to be kept.
     pub fn count_unseen(&mut self, count: usize) {
         debug_assert!(count == 0 || !self.is_kept());
         self.spilled += count as u64;
@@ -156,12 +156,12 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// Reads what has been gathered so far, from `offset` on. It must be kept.
+    /// Returns a reader of the bytes collected so far, from `offset` on. The bytes must not have been omitted.
     pub fn read_from(&self, offset: u64) -> impl Read {
         SoFar { collector: self, offset }
     }
 
-    /// What has been gathered from `offset` on, as an artifact of its own, unless the disk fails.
+    /// Returns the bytes from `offset` on as an artifact of their own, or `None` if the disk fails.
     pub fn copy_from(&self, offset: u64) -> Option<Collected> {
         let mut copy = Self::new(self.charge.room);
         let mut rest = self.read_from(offset);
@@ -180,7 +180,7 @@ impl<'a> Collector<'a> {
         self.finish_as(id)
     }
 
-    /// `id` is the hash of all that was pushed.
+    /// Finishes the artifact, given the hash of all that was pushed.
     pub fn finish_as(mut self, id: Id) -> Collected {
         let len = self.count();
         let content = if self.spool.is_none() && self.omitted.is_none() {
@@ -234,7 +234,7 @@ impl Collected {
         if let Ok(Content::Memory(bytes)) = &self.content { bytes.len() } else { 0 }
     }
 
-    /// Moves its bytes out of memory, if they are worth a file and the disk takes them.
+    /// Moves the bytes from memory to a file, if they are worth a file and the disk takes them.
     pub fn spool(&mut self, ledger: &Ledger) {
         if let Ok(Content::Memory(bytes)) = &self.content
             && bytes.len() >= SMALLEST_SPILL

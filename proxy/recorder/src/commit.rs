@@ -1,4 +1,4 @@
-//! The second stage: the thread that writes and syncs what the builder has encoded.
+//! The committer thread, which writes and syncs what the builder has encoded.
 
 use std::{
     sync::mpsc::SyncSender,
@@ -15,7 +15,7 @@ const COMMIT_EVERY: Duration = Duration::from_millis(20);
 /// A commit of this many events counts as load.
 const BUSY_COMMIT: usize = 12;
 const RETRY_EVERY: Duration = Duration::from_millis(100);
-/// How often a failing disk is tried again once the run is stopping.
+/// How many times a failing disk is tried once the run is stopping.
 const LAST_TRIES: u32 = 5;
 
 pub(crate) struct Committer<'a> {
@@ -39,7 +39,7 @@ impl<'a> Committer<'a> {
         self.announce();
         let mut not_before = Instant::now();
         while let Some(group) = outbox.take(not_before) {
-            // Under fail-closed its clients are all waiting for the next.
+            // Commits are never delayed under fail-closed, because clients are waiting for them.
             if group.lines >= BUSY_COMMIT && options.policy != Policy::FailClosed {
                 not_before = Instant::now() + COMMIT_EVERY;
             }

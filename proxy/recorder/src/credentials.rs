@@ -1,4 +1,4 @@
-//! Masking the credentials in a body before it is stored.
+//! Masks the credentials in a body before it is stored.
 
 use std::{
     borrow::Cow,
@@ -13,16 +13,16 @@ use tapstone_adapters::{
 };
 use tapstone_store::Content;
 
-/// A larger body is first looked through in windows of this size, and held in memory only if that finds something.
+/// A spooled or encoded body is first searched in windows of this size, and loaded only if that finds something.
 const WINDOW: usize = 2 << 20;
-/// A field's name and the start of its value lie within this distance.
+/// How far windows overlap. A field's name and the start of its value lie within this distance.
 pub(crate) const OVERLAP: usize = 32 << 10;
 
 pub(crate) enum Masking {
     Unchanged,
     /// The body without its credentials, and without its content coding.
     Masked(Vec<u8>),
-    /// It may hold a credential that could not be masked, so it must not be stored.
+    /// The body may hold a credential that could not be masked, so it must not be stored.
     Failed,
 }
 
@@ -42,13 +42,13 @@ pub(crate) fn mask(masker: &Masker, body: &Content, codings: &[Coding], endpoint
     catch_unwind(AssertUnwindSafe(mask)).unwrap_or(Masking::Failed)
 }
 
-/// What cannot be decoded shows no credential, and is kept as it came.
+/// Searches a body for credentials without loading it. What cannot be decoded shows none, and is kept as it came.
 fn may_have_credentials(masker: &Masker, body: &Content, codings: &[Coding], endpoint: Endpoint) -> bool {
     let Ok(mut plain) = coding::decode(body.reader(), codings) else { return false };
     let mut window = Vec::new();
     let mut format = None;
     loop {
-        // The start is read by itself, since most large bodies are files, and that shows at once.
+        // The start is read by itself, since most large bodies are binary files, which their first bytes show.
         let wanted = if format.is_none() { OVERLAP } else { WINDOW };
         let goes_on = plain.by_ref().take(wanted as u64).read_to_end(&mut window).is_ok_and(|count| count == wanted);
         let is_start = format.is_none();

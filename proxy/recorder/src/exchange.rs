@@ -1,4 +1,4 @@
-//! One exchange being put together, and the events that it gives.
+//! Assembles one exchange from its reports, and makes its events.
 
 use tapstone_adapters::{
     credentials::Masker,
@@ -24,9 +24,9 @@ use crate::{
     report::HeadFacts,
 };
 
-/// A longer method is no method, and may be anybody's text. It stays in the head.
+/// A longer method is not a real one and may be arbitrary text, so it is kept only in the head.
 const LONGEST_METHOD: usize = 32;
-/// Of a longer target only the start is held, to be printed. The head has all of it.
+/// A longer target is cut to this length for printing. The head has all of it.
 const LONGEST_TARGET: usize = 2 << 10;
 
 pub(crate) const BOTH: [Direction; 2] = [Direction::Request, Direction::Response];
@@ -38,18 +38,18 @@ pub(crate) struct OpenExchange<'a> {
     opening: Opening,
     pub client: Option<Collected>,
     pub target: String,
-    /// All of the target, if it differs from the head's.
+    /// The whole target, if it differs from the one in the head.
     edited_target: Option<Collector<'a>>,
     keeping: Keeping,
     masker: &'a Masker,
     pub omitted: Option<Omitted>,
-    /// Set while it is to be read as a model call.
+    /// The API by which the exchange will be read as a model call, if any.
     pub api: Option<&'static Api>,
-    /// These are indexed by [`Direction`]. Taken when the message ends.
+    /// The request and the response, indexed by [`Direction`]. Each is taken when it ends.
     messages: [Option<OpenMessage<'a>>; 2],
-    /// Held until both are there to be read.
+    /// The bodies of a model call, held until both can be read.
     pub bodies: Bodies,
-    /// This is what it reserves for itself and `bodies`.
+    /// The memory reserved for the exchange itself and for `bodies`.
     pub charge: Reservation<'a>,
     pub stream: Option<Box<Stream<'a>>>,
     pub certificate: Option<Id>,
@@ -64,7 +64,7 @@ pub(crate) struct OpenExchange<'a> {
     is_unreachable: bool,
     /// The client broke off while it was being answered, and nothing else went wrong before that.
     pub was_left: bool,
-    /// Microseconds from its beginning to its latest event.
+    /// Microseconds from the start of the exchange to its latest event.
     elapsed: u64,
 }
 
@@ -98,7 +98,7 @@ impl<'a> OpenExchange<'a> {
         let api = method.and_then(|method| Api::find(method, path_of(&target)));
         let mut edited_target = opening.edits.contains(&Edit::PathPrefix).then(|| Collector::new(room));
         edited_target.iter_mut().for_each(|all| all.push(target.as_bytes()));
-        // A reader needs all of the path.
+        // Reading a model call needs the whole path.
         let most = LONGEST_TARGET.max(if api.is_some() { path_of(&target).len() } else { 0 });
         if let Some(end) = (most..target.len()).find(|&end| target.is_char_boundary(end)) {
             target = target[..end].into();
@@ -139,7 +139,7 @@ impl<'a> OpenExchange<'a> {
         at.mono.saturating_sub(self.began.mono)
     }
 
-    /// Whether its traffic has ended.
+    /// Returns whether the exchange's traffic has ended.
     pub fn is_over(&self) -> bool {
         self.messages.iter().all(Option::is_none) && self.stream.is_none()
     }
@@ -164,14 +164,14 @@ impl<'a> OpenExchange<'a> {
         }
     }
 
-    /// The monotonic time at which the next piece of a message or of its stream is due.
+    /// Returns the monotonic time at which the next piece of a message or of the stream is due.
     pub fn piece_due(&self) -> Option<u64> {
         let of_messages = self.messages.iter().flatten().filter_map(|message| message.piece_due);
         let of_stream = self.stream.as_ref().and_then(|stream| stream.piece_due());
         of_messages.map(|since| self.began.mono + since).chain(of_stream).min()
     }
 
-    /// The event for what has arrived of a message since its last piece, if that is due and may be kept.
+    /// Returns the event for what has arrived of a message since its last piece, if that is due and may be kept.
     pub fn message_piece(&mut self, direction: Direction, at: Moment) -> Option<Pending> {
         let since = self.since(at);
         self.messages[direction as usize].as_mut()?.piece_due.take_if(|due| *due <= since)?;
@@ -198,7 +198,7 @@ impl<'a> OpenExchange<'a> {
         Some(Pending::new(entry, contents))
     }
 
-    /// The event for a message that has ended. `body` is the hash of all of its body that was queued.
+    /// Ends a message and returns its event. `body` is the hash of all of the body that was queued.
     pub fn end(
         &mut self,
         direction: Direction,
@@ -337,7 +337,7 @@ impl<'a> OpenExchange<'a> {
         Pending::new(entry.failed(status, failure), contents)
     }
 
-    /// The last event of an exchange whose traffic went on uncaptured.
+    /// Returns the last event of an exchange whose traffic went on uncaptured.
     pub fn abandon(&mut self, at: Moment, why: Interruption) -> Pending {
         self.messages = [None, None];
         self.stream = None;
@@ -346,7 +346,7 @@ impl<'a> OpenExchange<'a> {
         self.conclude(Abandoned::default().entry(at), Err(why), Contents::default(), at)
     }
 
-    /// What to tell the person watching, but for what a model call adds.
+    /// Returns the summary for the person watching, without the fields that come from reading a model call.
     pub fn into_summary(self) -> Box<Summary> {
         Box::new(Summary {
             id: self.id,

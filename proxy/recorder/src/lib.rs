@@ -1,12 +1,15 @@
-//! The proxy's sink. It hands bytes to a queue and goes on; all that touches the disk happens on other threads.
+//! Records what the proxy relays into a ledger, while keeping all disk work off the traffic's threads.
+//!
+//! [`Recorder::start`] begins a run with some [`Options`]. The proxy reports to the run's [`Sink`], a wrapped command
+//! to its [`Process`], and other threads use a [`Handle`]. Progress comes back as a [`Notice`].
 //!
 //! ```text
-//! tap (masks, hashes) → queue → builder (spools, encodes) → outbox → committer (writes, syncs) → upkeep
+//! tap (masks, hashes) → queue → builder (spools, encodes) → outbox → committer (writes, syncs) → sealer
 //!                         └─ reader ←┘ (large or compressed model calls)
 //! ```
 //!
-//! All of these share one budget of memory. A slow or failing disk fills it, and then the queue's intake applies the
-//! policy. What is lost there, or cannot be spooled, is told to the accounts, which make the gaps and the watermark.
+//! All stages share one memory budget. A slow or failing disk fills it, and the [`Policy`] then decides whether traffic
+//! waits or passes unrecorded. Whatever is not recorded, or cannot be spooled, is declared as a gap.
 
 mod accounts;
 mod bodies;
@@ -62,10 +65,10 @@ pub use options::{CallObserver, Keep, Options, Policy, Rule};
 pub use process::Process;
 pub use tap::Sink;
 
-/// One run.
+/// One run of recording, with its threads.
 pub struct Recorder {
     pub run: Tag,
-    /// This is the `seq` of the run's first record.
+    /// The `seq` of the run's first record.
     pub first_seq: u64,
     shared: Arc<Shared>,
     builder: JoinHandle<bool>,
@@ -128,12 +131,12 @@ impl Recorder {
     }
 }
 
-/// This is a way to the recorder for other threads that work beside a run.
+/// Gives other threads access to a running recorder.
 #[derive(Clone)]
 pub struct Handle(Arc<Shared>);
 
 impl Handle {
-    /// Records what an Ollama answered when we ourselves asked it, at `began`, which models it has loaded.
+    /// Records Ollama's answer to tapstone's own request, made at `began`, for the list of loaded models.
     pub fn record_question(&self, origin: &str, began: Micros, status: u16, body: Vec<u8>) {
         let mut contents = Contents::default();
         let asked = Asked {
@@ -142,7 +145,7 @@ impl Handle {
             status: Some(status),
             body: Some(contents.add(Collected::of(body))),
         };
-        // It is no part of the traffic, so it is dropped rather than let the queue grow.
+        // The answer is not part of the traffic, so it is dropped when the queue is full.
         if self.0.queue.budget.has_room() {
             Process(self.0.clone()).add(asked.entry(self.0.clock.now()), contents);
         }
@@ -160,7 +163,7 @@ impl Handle {
         Health { queue_bytes, queue_limit, is_disk_failing, ..*self.0.health.lock() }
     }
 
-    /// Lets all that has been committed so far be sealed.
+    /// Finishes the current ledger file, so that all that has been committed can be sealed.
     pub fn roll(&self) -> Result<(), Error> {
         Ok(self.0.writer.lock().as_mut().map_or(Ok(()), Writer::roll)?)
     }

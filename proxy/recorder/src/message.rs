@@ -1,4 +1,4 @@
-//! A request or a response while it arrives.
+//! Collects a request or a response while it arrives.
 
 use std::{
     io::BufReader,
@@ -23,11 +23,11 @@ use crate::{
     report::HeadFacts,
 };
 
-/// A message gets a piece once bytes of it are so many microseconds old. Writing the piece takes the rest of two seconds.
+/// A message gets a piece once unwritten bytes are this many microseconds old, so that they are durable in two seconds.
 const PIECE_AGE: u64 = 1_500_000;
-/// A larger message that declares its length is a file in transit, and pieces would only write it twice.
+/// A larger message that declares its length is a file transfer, and pieces would only write it twice.
 const LARGEST_SIZED_IN_PIECES: u64 = 1 << 20;
-/// So is one that fills a larger piece, and copying that would hold up all other exchanges.
+/// A message that fills a larger piece is a file transfer too, and copying the piece would hold up other exchanges.
 const LARGEST_PIECE: u64 = 8 << 20;
 
 /// One part of a read: its kind, its length, and its bytes unless they will not be kept.
@@ -41,18 +41,17 @@ pub(crate) struct OpenMessage<'a> {
     pub needs_framing: bool,
     pub codings: Vec<Coding>,
     masked: bool,
-    /// The answer to an HTTP/1 request is in HTTP/2 too, if the request asked for that upgrade.
+    /// The response to an HTTP/1 request is in HTTP/2 too, if the request asked for that upgrade.
     is_http2: bool,
     declares_length: bool,
     unparsed: u64,
-    /// Microseconds after the exchange began.
+    /// When the first byte arrived. This time and the next two are in microseconds after the exchange began.
     pub first_byte: Option<u64>,
     pub first_body: Option<u64>,
-    /// When its next piece is due, in the same measure.
     pub piece_due: Option<u64>,
-    /// How much of its body and of its framing is in pieces, once it has any.
+    /// How many bytes of the body and of the framing have been written in pieces, once there is a piece.
     in_pieces: Option<[u64; 2]>,
-    /// Its body's format, once a piece was due.
+    /// The body's format, which is detected when the first piece is due.
     format: Format,
 }
 
@@ -117,7 +116,7 @@ impl<'a> OpenMessage<'a> {
         });
     }
 
-    /// Its facts, without its artifacts.
+    /// Returns the message's facts, without its artifacts.
     pub fn describe(&self, elapsed: u64) -> event::Message {
         event::Message {
             elapsed: Some(elapsed),
@@ -129,7 +128,7 @@ impl<'a> OpenMessage<'a> {
         }
     }
 
-    /// Whether its next piece could hold a credential. Masking needs the whole body, so that piece must wait for the end.
+    /// Returns whether the next piece could hold a credential. Such a piece must wait, as masking needs the whole body.
     pub fn may_hold_credentials(&mut self, masker: &Masker, endpoint: Endpoint) -> bool {
         let [written, _] = self.in_pieces.filter(|_| self.codings.is_empty()).unwrap_or_default();
         let from = written.saturating_sub(OVERLAP as u64);
@@ -151,7 +150,7 @@ impl<'a> OpenMessage<'a> {
         self.declares_length && self.body.count() > LARGEST_SIZED_IN_PIECES
     }
 
-    /// What has arrived since its last piece. The first piece has the head.
+    /// Returns what has arrived since the last piece. The first piece has the head.
     pub fn piece(&mut self, elapsed: u64, contents: &mut Contents) -> Option<event::Message> {
         let [body_from, framing_from] = self.in_pieces.unwrap_or_default();
         let size = self.body.count() - body_from + self.framing.count() - framing_from;
@@ -172,7 +171,7 @@ impl<'a> OpenMessage<'a> {
     }
 }
 
-/// The framing of a body that masking has changed from `old_len` to `new_len` bytes. `None` if the disk fails.
+/// Returns the framing for a body that masking changed from `old_len` to `new_len` bytes, or `None` if the disk fails.
 pub(crate) fn refitted(
     room: &BodyMemory<'_>,
     framing: &Collector<'_>,

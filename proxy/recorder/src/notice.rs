@@ -10,13 +10,13 @@ use tapstone_store::Recovered;
 pub enum Notice {
     /// An exchange has ended, and that is durable.
     Exchange(Box<Summary>),
-    /// All up to this head is durable.
+    /// All records up to this head are durable.
     Committed(Anchor),
     Recovered(Recovered),
     Warning(String),
 }
 
-/// Holds no credential, unless the run keeps exact headers.
+/// A finished exchange in brief. It holds no credential, unless the run keeps exact headers.
 #[derive(Clone, Debug)]
 pub struct Summary {
     pub id: Tag,
@@ -27,15 +27,15 @@ pub struct Summary {
     pub via: Via,
     pub target: String,
     pub status: Option<u16>,
-    /// Why it failed, if it did.
+    /// Why the exchange failed, if it did.
     pub failure: Option<String>,
     pub model: Option<String>,
-    /// It ran a model, or tried to.
+    /// The exchange ran a model, or tried to.
     pub is_model_call: bool,
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
     pub is_unread_tunnel: bool,
-    /// It failed because its server could not be reached.
+    /// The exchange failed because its server could not be reached.
     pub is_unreachable: bool,
 }
 
@@ -63,7 +63,7 @@ impl Totals {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Health {
     pub totals: Totals,
-    /// The gaps that it has declared for runs that died.
+    /// The number of gaps that this run has declared for runs that died.
     pub recovered_gaps: u64,
     /// How many commits took at most each of [`Self::COMMIT_BOUNDS`], and then how many there were in all.
     pub commits: [u64; 7],
@@ -74,7 +74,7 @@ pub struct Health {
 }
 
 impl Health {
-    /// The bounds are in seconds.
+    /// The upper bounds of the buckets in [`Self::commits`], in seconds.
     pub const COMMIT_BOUNDS: [f64; 6] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5];
 
     pub(crate) fn add_commit(&mut self, took: Duration, gaps: u64, summaries: &[Box<Summary>]) {

@@ -1,4 +1,4 @@
-//! How a run records, and the event that says so.
+//! The options for a run, and the event that records them.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -43,7 +43,7 @@ pub struct Rule {
 pub struct Options {
     pub policy: Policy,
     pub masker: Masker,
-    /// The first that matches applies.
+    /// The retention rules, of which the first that matches applies.
     pub rules: Vec<Rule>,
     /// Larger bodies are digest-only.
     pub max_body: u64,
@@ -53,7 +53,7 @@ pub struct Options {
     pub session: Option<String>,
     /// The header that names the user of a request.
     pub user_header: Option<String>,
-    /// Is given the facts of each model call as soon as they are read. It must not block.
+    /// A callback that gets the facts of each model call as soon as they are read. It must not block.
     pub observe_call: Option<CallObserver>,
 }
 
@@ -69,7 +69,7 @@ pub(crate) enum Keeping {
 }
 
 impl Keeping {
-    /// How to look for credentials in one message, if they are to be masked.
+    /// Returns how to look for credentials in one message, if they are to be masked.
     pub fn masking(&self, direction: Direction) -> Option<Endpoint> {
         if let Self::Masked(endpoints) = self { endpoints[direction as usize] } else { None }
     }
@@ -80,14 +80,14 @@ impl Keeping {
 }
 
 impl Rule {
-    /// `*` matches anything. `host` is matched with and without its port, `path` as a prefix.
+    /// Creates a rule. `*` matches anything. `host` is matched with and without its port, and `path` as a prefix.
     pub fn new(host: &str, path: &str, keep: Keep) -> Self {
         Self { host: WildMatch::new(&host.to_ascii_lowercase()), path: WildMatch::new(&format!("{path}*")), keep }
     }
 }
 
 impl Options {
-    /// The user's rules come first, and then ours for weights and credentials.
+    /// Decides what to keep of an exchange. The user's rules come before the built-in ones for weights and credentials.
     pub(crate) fn keeping(&self, origin: Option<&tapstone_relay::Origin>, path: &str) -> Keeping {
         let decoded = percent_decode_str(path).decode_utf8_lossy();
         let (host, port) = origin.map_or(("", 0), |origin| (&origin.host, origin.port));

@@ -1,4 +1,4 @@
-//! Events made into lines, waiting for the committer. The budget bounds them, so the builder never waits for the disk.
+//! Holds encoded events for the committer. The budget bounds them, so the builder never waits for the disk.
 
 use std::{collections::VecDeque, time::Instant};
 
@@ -13,16 +13,16 @@ use crate::{
     collect::Contents,
 };
 
-/// One event, and who is to hear of it.
+/// An event on its way to the outbox, with whoever is to be told once it is durable.
 pub(crate) struct Pending {
     pub item: Item,
     pub waiter: Option<Waiter>,
     pub summary: Option<Box<Summary>>,
-    /// Bytes that it should hold could not be spooled.
+    /// Bytes that the event should hold could not be spooled.
     pub lost_bytes: bool,
 }
 
-/// One commit, and who is to hear of it.
+/// The events of one commit, with whoever is to be told once they are durable.
 #[derive(Default)]
 pub(crate) struct Group {
     pub batch: Batch,
@@ -31,7 +31,7 @@ pub(crate) struct Group {
     pub waiters: Vec<Waiter>,
     #[expect(clippy::vec_box, reason = "each is passed on in its box")]
     pub summaries: Vec<Box<Summary>>,
-    /// What it has charged to the budget.
+    /// The bytes that the group has charged to the budget.
     pub weight: usize,
 }
 
@@ -48,13 +48,13 @@ struct State {
     growing: Group,
     /// The growing group's newest event. It is encoded once it is known whether it carries the commit's watermark.
     newest: Option<Item>,
-    /// Set when nothing more will be added: whether everything that should have been added was.
+    /// `Some` once nothing more will be added, and then `true` if no event was lost.
     closed: Option<bool>,
     is_committer_asleep: bool,
 }
 
 impl Pending {
-    /// The watermark is for the builder to raise.
+    /// Wraps `entry` with a watermark of zero, which the builder raises.
     pub fn new(entry: NewEvent, contents: Contents) -> Self {
         let item = Item { entry, contents: contents.kept, watermark: Micros(0) };
         Self { item, waiter: None, summary: None, lost_bytes: contents.lost }
@@ -112,7 +112,7 @@ impl Outbox {
         }
     }
 
-    /// The next commit, which grows until `not_before` unless it is full sooner. `None` only when closed.
+    /// Returns the next commit, which grows until `not_before` unless it fills sooner, or `None` once closed and empty.
     pub fn take(&self, not_before: Instant) -> Option<Group> {
         let mut state = self.state.lock();
         if state.full.is_empty() && state.closed.is_none() && Instant::now() < not_before {
@@ -131,11 +131,11 @@ impl Outbox {
         self.added.notify_one();
     }
 
-    /// False once a thread has failed, and events have been or will be lost.
+    /// Returns false once a thread has failed, and events have been or will be lost.
     pub fn is_whole(&self) -> bool {
         self.state.lock().closed != Some(false)
     }
 }
 
-/// Told when the events that a report gives rise to are durable. Dropped if they never will be.
+/// A channel that is signalled when a report's events are durable, and dropped if they never will be.
 pub(crate) type Waiter = oneshot::Sender<()>;

@@ -1,15 +1,15 @@
-//! Some bytes of streams that have no end in sight, with the order in which they came.
+//! Buffers open-ended streams, such as a WebSocket or a command's output, in pieces that keep the order of reads.
 
 use tapstone_core::{Artifact, Moment, event::Omitted};
 
 use crate::collect::{BodyMemory, Collector, Contents};
 
-/// A piece is written when it is this large, or so many microseconds old.
+/// A piece is written when it has this many bytes, or is `PIECE_AGE` microseconds old.
 const PIECE_BYTES: u64 = 256 << 10;
 const PIECE_AGE: u64 = 1_000_000;
 
 pub(crate) struct Piece<'a, const STREAMS: usize> {
-    /// A monotonic time.
+    /// The monotonic time at which the piece must be written.
     pub due: u64,
     bytes: [Collector<'a>; STREAMS],
     /// A line for each read: `[microseconds, stream, byte count]`.
@@ -31,7 +31,7 @@ impl<'a, const STREAMS: usize> Piece<'a, STREAMS> {
         self.bytes.iter().chain([&self.order]).map(Collector::count).sum::<u64>() >= PIECE_BYTES
     }
 
-    /// The artifact of each stream, and that of their order.
+    /// Returns an artifact for each stream, and one for the order of their reads.
     pub fn finish(self, contents: &mut Contents) -> ([Artifact; STREAMS], Artifact) {
         let streams = self.bytes.map(|bytes| contents.add(bytes.finish()));
         (streams, contents.add(self.order.finish()))

@@ -15,7 +15,7 @@ mod unix {
         getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX)
     }
 
-    /// Has this thread run only in idle time. Beyond Linux the call would slow the whole process.
+    /// Gives this thread the lowest priority. Outside Linux it does nothing, as the call would slow the whole process.
     pub fn yield_to_traffic() {
         #[cfg(target_os = "linux")]
         let _ = rustix::process::setpriority_process(None, 19);

@@ -1,4 +1,4 @@
-//! Recording the command that a run starts.
+//! Records the command that a run starts.
 
 use std::{process::ExitStatus, sync::Arc, time::Duration};
 
@@ -21,7 +21,7 @@ use crate::{
 pub struct Process(pub(crate) Arc<Shared>);
 
 impl Process {
-    /// Known credentials in `argv` are masked.
+    /// Records that the command has started. Known credentials in `argv` are masked.
     pub fn started(&self, argv: &[Vec<u8>]) {
         let typed = process::encode_argv(argv);
         let mut contents = Contents::default();
@@ -30,7 +30,7 @@ impl Process {
         self.add(started.entry(self.0.clock.now()), contents);
     }
 
-    /// Bytes of the stream with this file descriptor. Waits for room as the policy says, and otherwise declares a gap.
+    /// Records bytes of file descriptor `stream`. Waits for room as the policy says, and otherwise declares a gap.
     pub async fn stdio(&self, stream: usize, bytes: &[u8]) {
         let (has_room, _) = self.0.queue.wait_for_room(self.0.options.policy, Duration::ZERO).await;
         let mut intake = self.0.queue.intake();
@@ -43,7 +43,7 @@ impl Process {
         }
     }
 
-    /// `None` if the command could not be started.
+    /// Records how the command ended. `status` is `None` if the command could not be started.
     pub fn exited(&self, status: Option<ExitStatus>) {
         let number = |number: Option<i32>| number.map(|number| u64::from(number.cast_unsigned()));
         let exited = ProcessExited {

@@ -20,18 +20,18 @@ use crate::{
     report::{Occurrence, Report},
 };
 
-/// The queue is a list of blocks of about this many bytes, so that its memory is freed as it is worked off.
+/// The queue is a list of blocks of about this many bytes, so that its memory is freed as it is processed.
 const BLOCK_BYTES: usize = 64 << 10;
-/// The builder's nap ends early when so much of the budget waits for it, or a quarter of the budget if that is less.
+/// The builder is woken early when this many bytes wait for it, or a quarter of the budget if that is less.
 const PRESSING_WEIGHT: usize = 1 << 20;
 
 #[derive(Default)]
 pub(crate) struct Block {
     pub reports: Vec<Report>,
-    /// Each has its length, and how many of its bytes are here. What will not be kept has none.
+    /// Each part's kind, its length, and how many of its bytes are in `bytes`, which is zero if they will not be kept.
     pub parts: Vec<(Part, usize, usize)>,
     pub bytes: Vec<u8>,
-    /// What it has charged to the budget.
+    /// The bytes that the block has charged to the budget.
     pub weight: usize,
 }
 
@@ -41,7 +41,7 @@ pub(crate) struct Queue {
     clock: Clock,
     filled: Condvar,
     freed: Notify,
-    /// Somebody waited all of `max_stall` in vain, so nobody else waits until there is room again.
+    /// An exchange waited all of `max_stall` in vain, so no other waits until there is room again.
     is_stuck: AtomicBool,
     failing: watch::Sender<bool>,
 }
@@ -57,7 +57,7 @@ struct State {
     is_closed: bool,
 }
 
-/// The queue, locked, with the time. Times are read under the lock, so they never run against the queue's order.
+/// The locked queue and the current time. The time is read under the lock, so reports are queued in time order.
 pub(crate) struct Intake<'a> {
     pub now: Moment,
     state: MutexGuard<'a, State>,
@@ -81,7 +81,7 @@ impl Intake<'_> {
         self.state.next_serial
     }
 
-    /// Keeps a part for the next report. Of one that will not be kept only the length is given.
+    /// Adds a part to the next report. For a part that will not be kept, `bytes` is empty and only `length` counts.
     pub fn add_part(&mut self, part: Part, length: usize, bytes: &[u8]) {
         if self.state.block.bytes.capacity() == 0 {
             self.state.block.bytes.reserve(BLOCK_BYTES);
@@ -91,13 +91,13 @@ impl Intake<'_> {
         self.added += bytes.len() + size_of::<(Part, usize, usize)>();
     }
 
-    /// Makes room for a report of about so many bytes. It must come before the report's first part.
+    /// Makes room for a report of about `bytes` bytes. It must be called before the report's first part is added.
     pub fn expect(&mut self, bytes: usize) {
         let State { block, full_blocks, .. } = &mut *self.state;
         if block.bytes.len() + bytes > BLOCK_BYTES {
             let next = Block { bytes: Vec::with_capacity(bytes.max(BLOCK_BYTES)), ..Block::default() };
             let mut full = std::mem::replace(block, next);
-            // Slack is not charged, so there must be little of it.
+            // Unused capacity is not charged to the budget, so there must be little of it.
             if full.bytes.len() < full.bytes.capacity() / 2 {
                 full.bytes.shrink_to_fit();
             }
@@ -147,7 +147,7 @@ impl Queue {
         Self { budget, state, clock, filled, freed, is_stuck, failing: watch::Sender::new(false) }
     }
 
-    /// Enters without regard to the budget. Only for an exchange's endings, of which there are few.
+    /// Locks the queue without checking the budget. Only endings, which are few, may be added without waiting for room.
     pub fn intake(&self) -> Intake<'_> {
         let state = self.state.lock();
         Intake { state, now: self.clock.now(), added: 0, queue: self }
@@ -173,7 +173,7 @@ impl Queue {
         (has_room, began.elapsed())
     }
 
-    /// Holds up a file in transit while a quarter of the budget is on its way to the disk, and returns for how long.
+    /// Delays a large body while a quarter of the budget is on its way to the disk, and returns for how long.
     /// Under fail-open this takes at most half of `max_stall`, and the rest is kept for when the budget is full.
     pub async fn give_way(&self, policy: Policy, waited: Duration) -> Duration {
         let patience = match policy {
@@ -188,7 +188,7 @@ impl Queue {
         began.elapsed()
     }
 
-    /// Returns false if the disk fails first.
+    /// Waits until `has_room` holds and returns true, or returns false if the disk fails first.
     async fn until(&self, has_room: fn(&Budget) -> bool) -> bool {
         loop {
             let mut freed = pin!(self.freed.notified());
@@ -221,7 +221,7 @@ impl Queue {
         state.weight >= PRESSING_WEIGHT.min(self.budget.limit / 4)
     }
 
-    /// Empties the queue, after a `nap` that lets it grow. If it is empty, waits for at most `patience`.
+    /// Empties the queue, after a `delay` that lets it grow. If it is empty, waits for at most `timeout`.
     /// The first call after [`Self::close`] does not wait.
     pub fn take(&self, nap: Duration, patience: Option<Duration>, knows_of_close: bool) -> Taken {
         let mut state = self.state.lock();
@@ -256,7 +256,7 @@ impl Queue {
         *self.failing.borrow()
     }
 
-    /// Returns whether that is a change.
+    /// Sets whether the disk is failing, and returns whether that is a change.
     pub fn set_failing(&self, failing: bool) -> bool {
         let changed = self.failing.send_if_modified(|state| std::mem::replace(state, failing) != failing);
         if changed && failing {

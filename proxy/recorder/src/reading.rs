@@ -1,4 +1,4 @@
-//! Deciding when and on which thread a call is read. Whatever goes wrong here costs neither traffic nor bytes.
+//! Decides when and on which thread a model call is read. A failure here affects neither traffic nor stored bytes.
 //!
 //! A small call is read at once, which usually costs less than encoding it. Any other goes to the reader's thread after
 //! its messages have gone to the disk. If that thread has no room for it, the exchange ends unread.
@@ -24,15 +24,15 @@ use crate::{
     shared::Shared,
 };
 
-/// Small calls can be slow too. Once they have taken this long, the rest of the builder's round leaves them to the reader.
+/// The builder's time for reading small calls in one round. After that, it leaves even those to the reader's thread.
 const LONGEST_READ_IN_A_ROUND: Duration = Duration::from_millis(20);
-/// A job holds two spool files, and must leave most descriptors to the connections.
+/// One job is allowed for each this many descriptors: a job holds two spool files, and connections need the rest.
 const FILES_PER_JOB: u64 = 16;
 const MOST_JOBS: u64 = 4096;
 /// How long the reader goes on once the run is stopping.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// The builder's way to the reader's thread.
+/// The builder's handle to the reader's thread.
 pub(crate) struct CallReader {
     jobs: SyncSender<Job>,
     /// What each exchange that waits for the reader holds of the budget, and their sum.
@@ -51,7 +51,7 @@ struct Job {
 }
 
 impl CallReader {
-    /// Also returns the work of the reader's thread, which ends when `Self` is dropped.
+    /// Returns the handle, and the function for the reader's thread, which ends when the handle is dropped.
     pub fn new() -> (Self, impl FnOnce(&Shared) + Send + 'static) {
         let files = crate::platform::most_open_files();
         let (jobs, waiting) = sync_channel::<Job>((files / FILES_PER_JOB).clamp(8, MOST_JOBS) as usize);
@@ -61,7 +61,7 @@ impl CallReader {
                 || shared.queue.is_closed() && *deadline.get_or_init(|| Instant::now() + GRACE) < Instant::now();
             for Job { serial, api, path, status, bodies } in waiting {
                 let reading = (!is_late()).then(|| bodies.read(api, &path, status, Some(&is_late)));
-                // What was cut off must not pass for an answer that cannot be read.
+                // A read that the deadline cut off must not be recorded as a response that cannot be parsed.
                 let reading = reading.filter(|_| !is_late()).unwrap_or(Reading::Unread);
                 drop(bodies);
                 shared.queue.intake().push(serial, Occurrence::Read(Box::new(reading)), None);
@@ -70,7 +70,7 @@ impl CallReader {
         (Self { jobs, waiting: HashMap::new(), weight: 0, has_left_unread: false, read_in_round: Duration::ZERO }, work)
     }
 
-    /// Never waits. `None` means that the reading will come through the queue.
+    /// Reads the exchange or hands it to the reader, without waiting. `None` means the result comes through the queue.
     pub fn read(&mut self, serial: Serial, exchange: &mut OpenExchange<'_>) -> Option<Reading> {
         let Some(api) = exchange.api else { return Some(Reading::NoCall) };
         if exchange.bodies.are_quick_to_read() && self.read_in_round < LONGEST_READ_IN_A_ROUND {
@@ -80,7 +80,7 @@ impl CallReader {
             return Some(reading);
         }
         let most = exchange.room.budget.for_reading();
-        // Half of the room is left for jobs that hold files, and next to no memory.
+        // Half of the reader's memory is left for jobs whose bodies are in files, and which take very little.
         if self.weight + exchange.charge.bytes() > most / 2 {
             exchange.bodies.0.iter_mut().flatten().for_each(|(body, _)| body.spool(exchange.room.ledger));
             exchange.charge_for_bodies();
@@ -99,7 +99,7 @@ impl CallReader {
         None
     }
 
-    /// The builder has emptied the queue once more.
+    /// Resets the time spent on reading. The builder calls this each time that it empties the queue.
     pub fn begin_round(&mut self) {
         self.read_in_round = Duration::ZERO;
     }
@@ -112,14 +112,14 @@ impl CallReader {
         !self.waiting.is_empty()
     }
 
-    /// True for the first call that is left unread.
+    /// Notes that a call was left unread, and returns whether it is the first.
     pub fn is_news_of_unread(&mut self) -> bool {
         !std::mem::replace(&mut self.has_left_unread, true)
     }
 }
 
 impl Reading {
-    /// The exchange's summary and, if a time is given for one, the event that ends it.
+    /// Returns the event that ends the exchange, if `at` gives a time for one, and the exchange's summary.
     pub fn conclude(
         self,
         exchange: OpenExchange<'_>,

@@ -1,4 +1,4 @@
-//! What the builder is told, through the queue.
+//! The reports that reach the builder through the queue.
 
 use tapstone_adapters::http::coding::Coding;
 use tapstone_core::{Artifact, Id, Moment};
@@ -11,7 +11,7 @@ use crate::{
     outbox::{Pending, Waiter},
 };
 
-/// Stands for the run's command, which is no exchange.
+/// The serial for reports that belong to no exchange, such as those about the run's command.
 pub(crate) const PROCESS: Serial = Serial::MAX;
 
 pub(crate) struct Report {
@@ -22,13 +22,13 @@ pub(crate) struct Report {
 }
 
 pub(crate) enum Occurrence {
-    /// `target` is already masked.
+    /// An exchange has begun. The target in `opening` is already masked.
     Began {
         opening: Opening,
         client: Option<std::net::IpAddr>,
         masked: bool,
     },
-    /// Takes its block's next `parts`.
+    /// One read of a message, whose bytes are the next `parts` parts of the block.
     Arrived {
         direction: Direction,
         parts: usize,
@@ -39,7 +39,7 @@ pub(crate) enum Occurrence {
         ending: Ending,
         body: Id,
     },
-    /// Takes its block's next part.
+    /// One read of a tunnel or an upgraded connection, whose bytes are the block's next part.
     Streamed(Direction),
     Secured(Fingerprint),
     Pushed,
@@ -49,15 +49,15 @@ pub(crate) enum Occurrence {
         failure: Option<Failure>,
         digests: Box<Digests>,
     },
-    /// The traffic went on without us.
+    /// Capture was dropped, and the traffic went on.
     Dropped(Reason, Box<Digests>),
-    /// The proxy was stopped under it.
+    /// The proxy was stopped during the exchange.
     Gone(Box<Digests>),
-    /// The reader is done with its bodies.
+    /// The reader has finished with the exchange's bodies.
     Read(Box<Reading>),
-    /// These are bytes of the command's standard stream with this number. Takes its block's next part.
+    /// One read of the command's standard stream with this number, whose bytes are the block's next part.
     Stdio(usize),
-    /// A finished event about the command.
+    /// A finished event that belongs to no exchange, such as the command's start.
     Process(Box<Pending>),
 }
 
@@ -69,14 +69,14 @@ pub(crate) struct HeadFacts {
     pub grpc_status: Option<u64>,
 }
 
-/// These are the digests of all that an exchange has put into the queue, by [`Direction`].
+/// The digests of all that an exchange has put into the queue, indexed by [`Direction`].
 pub(crate) struct Digests {
     pub bodies: [Id; 2],
     pub streams: [Artifact; 2],
 }
 
 impl Occurrence {
-    /// The memory that it takes, or will take once built, besides its parts.
+    /// Returns the memory that the report takes, or will take once built, besides its parts.
     pub fn weight(&self) -> usize {
         size_of::<Report>()
             + match self {

@@ -1,4 +1,4 @@
-//! What the recorder's threads share.
+//! The options and state that the recorder's threads share.
 
 use parking_lot::Mutex;
 use tapstone_store::{Clock, Ledger, Writer};
@@ -10,14 +10,13 @@ use crate::{
     queue::Queue,
 };
 
-/// What the threads share.
 pub(crate) struct Shared {
     pub options: Options,
     pub ledger: Ledger,
     pub clock: Clock,
     pub queue: Queue,
     pub outbox: Outbox,
-    /// Until the run has stopped.
+    /// The ledger's writer, which is `None` once the run has stopped.
     pub writer: Mutex<Option<Writer>>,
     pub health: Mutex<Health>,
     pub notify: Box<dyn Fn(Notice) + Send + Sync>,

@@ -1,4 +1,4 @@
-//! What follows a `101` or a `CONNECT`: two directions of bytes with no end in sight.
+//! Records the two open-ended byte streams that follow a `101` or a `CONNECT`.
 
 use tapstone_core::{
     Artifact, Moment,
@@ -14,7 +14,7 @@ use crate::{
 };
 
 impl OpenExchange<'_> {
-    /// Returns the event for the piece that these bytes have filled, if they have.
+    /// Adds bytes to the current piece, and returns its event if the piece is then full.
     pub fn streamed(&mut self, direction: Direction, at: Moment, bytes: &[u8]) -> Option<Pending> {
         let since = self.since(at);
         let room = self.room;
@@ -24,7 +24,7 @@ impl OpenExchange<'_> {
         if piece.is_full() { self.stream_piece(at) } else { None }
     }
 
-    /// The event for the bytes since the last piece, if there are any.
+    /// Returns the event for the bytes since the last piece, if there are any.
     pub fn stream_piece(&mut self, at: Moment) -> Option<Pending> {
         let piece = self.stream.as_mut()?.piece.take()?;
         let mut contents = Contents::default();
@@ -33,7 +33,7 @@ impl OpenExchange<'_> {
         Some(self.conclude(event.entry(at), Ok(None), contents, at))
     }
 
-    /// The stream's ending. Any last piece must have been taken. `whole` is each direction, digest only.
+    /// Returns the stream's last event. Any last piece must have been taken. `whole` has each direction's digest.
     pub fn close(
         &mut self,
         at: Moment,

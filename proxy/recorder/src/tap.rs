@@ -1,4 +1,4 @@
-//! The part that runs on the traffic's own threads: apply the policy, mask, hash, and copy into the queue.
+//! The sink and its taps, which apply the policy, mask, hash and copy into the queue on the traffic's own threads.
 //!
 //! Bodies are hashed here because that is the costly part of keeping a large one. Each connection thus pays for its
 //! own, on any core, and the builder is left with less work than the proxy and does not fall behind it.
@@ -25,7 +25,7 @@ use crate::{
     shared::Shared,
 };
 
-/// A larger body is taken for a file in transit, which gives way to other exchanges.
+/// A larger body is treated as a file transfer, which is throttled in favour of other exchanges.
 const LARGE_BODY: u64 = 8 << 20;
 
 #[derive(Clone)]
@@ -36,7 +36,7 @@ pub struct Tap {
     serial: Serial,
     began: Micros,
     may_be_grpc: bool,
-    /// Locked from hashing to queueing, so that a hash is always that of the bytes queued.
+    /// The state is locked from hashing to queueing, so that a hash is always that of the bytes queued.
     state: Box<Mutex<State>>,
 }
 
@@ -44,11 +44,11 @@ pub struct Tap {
 struct State {
     /// How many endings are still to come. Zero once the exchange is over, or no longer captured.
     owed: u8,
-    /// It has waited this long for room in the queue, in all.
+    /// How long the exchange has waited for room in the queue, in total.
     waited: Duration,
-    /// These are indexed by [`Direction`].
+    /// The hashers of the two bodies, indexed by [`Direction`].
     bodies: [Hasher; 2],
-    /// These hashers exist from the response that announces a stream.
+    /// The hashers of the two streams, once a response has announced a tunnel or an upgrade.
     streams: Option<Box<[Hasher; 2]>>,
 }
 
@@ -56,7 +56,7 @@ struct State {
 #[derive(Default)]
 struct Masked {
     bytes: Vec<u8>,
-    /// The length of each. What could not be masked has none.
+    /// The masked length of each head or trailer section, or `None` if it could not be masked.
     lengths: Vec<Option<usize>>,
 }
 
@@ -181,7 +181,7 @@ impl Tap {
         }
     }
 
-    /// Ends the capture with a last report, unless it has ended.
+    /// Ends the capture with a last report, unless it has already ended.
     fn give_up(&self, last: impl FnOnce(&mut Intake<'_>, Box<Digests>) -> Occurrence) {
         let mut state = self.state.lock();
         if std::mem::take(&mut state.owed) > 0 {
@@ -192,7 +192,7 @@ impl Tap {
         }
     }
 
-    /// Returns what to wait for, if the traffic must not go on until this is durable.
+    /// Queues a report. Returns a receiver to wait on, if the traffic must not go on until the report is durable.
     fn enqueue(&self, report: Report<'_>) -> Result<Option<oneshot::Receiver<()>>, NotRecorded> {
         let fail_closed = self.shared.options.policy == Policy::FailClosed;
         let mut state = self.state.lock();
@@ -242,7 +242,7 @@ impl Tap {
     fn arrived(&self, state: &mut State, direction: Direction, bytes: &[u8], parts: &[(Part, usize)]) {
         let mut said = HeadFacts::default();
         let mut masked = Masked::default();
-        // The builder has given up such a body by the time that it sees this read, and needs only its length.
+        // The builder will have stopped keeping a body over `max_body`, and needs only the length of this read.
         let is_too_large = state.bodies[direction as usize].count() > self.shared.options.max_body;
         for (part, raw) in split(bytes, parts) {
             match part {

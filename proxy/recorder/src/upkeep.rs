@@ -1,4 +1,4 @@
-//! The thread that seals finished files and gathers small ones, those of earlier runs too.
+//! The sealer thread, which seals finished files and merges small ones, including those of earlier runs.
 
 use std::{
     cell::OnceCell,
@@ -8,7 +8,7 @@ use std::{
 
 use crate::{Notice, shared::Shared};
 
-/// How long a stop waits for the work that was due at the start. Without this, short runs would never get it done.
+/// How long a stop waits for the work that was due at the start, which short runs would otherwise never finish.
 const GRACE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(5);
 
@@ -26,7 +26,7 @@ pub(crate) fn seal_when_told(shared: &Shared, finished_files: Receiver<()>) {
     }
 }
 
-/// Returns false if another process was in the way.
+/// Seals and merges files. Returns false if another process was in the way.
 fn tidy(shared: &Shared, file_limit: u64, grace: Duration) -> bool {
     let stopped = OnceCell::new();
     let go_on = || !shared.queue.is_closed() || stopped.get_or_init(Instant::now).elapsed() < grace;

@@ -19,7 +19,7 @@ pub(crate) fn status(failure: &Failure) -> (u16, &'static str) {
     }
 }
 
-/// What a refusal must look like for this request's client to print it.
+/// The form that a refusal must have for the request's client to print it.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Shape {
     pub is_head: bool,

@@ -1,4 +1,4 @@
-//! The memory that all connections together may hold in heads that have not ended.
+//! The memory budget that all connections share for heads that are still arriving.
 
 use std::sync::{
     Arc,
@@ -32,7 +32,7 @@ impl Budget {
 }
 
 impl Share {
-    /// Holds `bytes` in place of what it held. After an error it holds nothing, and the bytes must be let go.
+    /// Changes this share to `bytes`. After an error the share is empty, and the caller must drop the bytes.
     pub fn hold(&mut self, bytes: usize) -> Result<(), Failure> {
         let before = std::mem::replace(&mut self.held, bytes);
         if bytes <= before {

@@ -1,4 +1,4 @@
-//! From a host's name to an open socket, as patient clients do it.
+//! Resolves a host name and connects to it, racing its addresses as in Happy Eyeballs (RFC 8305).
 
 use std::{
     collections::VecDeque,
@@ -16,15 +16,16 @@ use tokio::{
 
 use crate::origin::{is_private, is_under_localhost};
 
-/// How long one address has to itself before the next is tried beside it, as RFC 8305 advises.
+/// How long a connection attempt runs alone before the next address is tried too, as RFC 8305 advises.
 const HEAD_START: Duration = Duration::from_millis(250);
 const MOST_ADDRESSES: usize = 32;
-/// A name under `localhost` has an answer without the resolver, so a slow one is not waited for.
+/// How long to wait for the resolver on a name under `localhost`, which can fall back to loopback.
 const LOCAL_LOOKUP: Duration = Duration::from_secs(1);
-/// Well below the idle timeouts of routers and load balancers, which a long model call would otherwise meet.
+/// The idle time before keepalive probes start. It is well below the idle timeouts of routers and load balancers, which
+/// a long model call would otherwise hit.
 const PROBE_AFTER: Duration = Duration::from_secs(30);
 
-/// The interval is Linux's own. Windows would take a missing one for zero, and send all its probes at once.
+/// Returns keepalive settings with Linux's default interval. Without one, Windows would send all probes at once.
 pub(crate) fn probing_after(silence: Duration) -> TcpKeepalive {
     TcpKeepalive::new().with_time(silence).with_interval(Duration::from_secs(75))
 }
@@ -41,7 +42,7 @@ pub(crate) async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>
     if !is_under_localhost(host) {
         return Ok(lookup_host((host, port)).await?.take(MOST_ADDRESSES).collect());
     }
-    // Containers get such names from their network, but an address on the internet is never the right answer.
+    // A container's network may resolve such names, but an address on the internet is never the right answer.
     let found = timeout(LOCAL_LOOKUP, lookup_host((host, port))).await.into_iter().flatten().flatten();
     let is_near = |address: &SocketAddr| address.ip().is_loopback() || is_private(address.ip());
     let near: Vec<_> = found.filter(is_near).take(MOST_ADDRESSES).collect();
@@ -49,7 +50,7 @@ pub(crate) async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>
     Ok(if near.is_empty() { loopback.map(|ip| (ip, port).into()).into() } else { near })
 }
 
-/// Keeps the resolver's order within each family, and lets the families take turns.
+/// Alternates between IPv4 and IPv6, keeping the resolver's order within each family.
 fn in_turns(addresses: Vec<SocketAddr>) -> VecDeque<SocketAddr> {
     let prefers_v4 = addresses.first().is_some_and(SocketAddr::is_ipv4);
     let (preferred, others): (Vec<_>, Vec<_>) =
@@ -64,7 +65,7 @@ fn in_turns(addresses: Vec<SocketAddr>) -> VecDeque<SocketAddr> {
     ordered
 }
 
-/// The attempts that lose are closed when this returns.
+/// Returns the first connection that succeeds, and closes the other attempts.
 async fn race(mut waiting: VecDeque<SocketAddr>) -> io::Result<TcpStream> {
     let mut attempts = JoinSet::new();
     let mut failure = io::Error::new(ErrorKind::NotFound, "the name has no address");
@@ -79,7 +80,7 @@ async fn race(mut waiting: VecDeque<SocketAddr>) -> io::Result<TcpStream> {
         };
         match ended.transpose()? {
             Some(Ok(stream)) => return Ok(stream),
-            // A refusal says more than that the other family has no route.
+            // "Connection refused" is more useful than a later error, such as no route for the other family.
             Some(Err(_)) if failure.kind() == ErrorKind::ConnectionRefused => {}
             Some(Err(error)) => failure = error,
             None => return Err(failure),

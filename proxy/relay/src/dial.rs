@@ -1,4 +1,4 @@
-//! Connections to origins.
+//! Opens connections to origins, directly or through a parent proxy.
 
 use std::{io::ErrorKind, net::SocketAddr, sync::Arc};
 
@@ -23,7 +23,7 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    /// For plain HTTP through an HTTP proxy, this is the connection to the parent.
+    /// Connects to `origin`. For plain HTTP through an HTTP proxy, returns the connection to that proxy.
     pub async fn connect(&self, origin: &Origin) -> Result<Peer, Failure> {
         let Some(parent) = self.parents.of(origin)? else { return self.direct(origin).await };
         let blame =
@@ -67,7 +67,7 @@ impl Dialer {
             Ok(Err(error)) => return Err(unreachable(origin, error)),
             Err(_) => return Err(unreachable(origin, format!("no answer in {} s", CONNECT_TIMEOUT.as_secs()))),
         };
-        // Judged on the connected socket, so that no name or spelling of an address can hide a loop.
+        // The loop check uses the connected socket, so that no name or spelling of an address can hide a loop.
         let near = stream.local_addr();
         let far = stream.peer_addr();
         let (near, far) = near.and_then(|near| Ok((near, far?))).map_err(|error| unreachable(origin, error))?;

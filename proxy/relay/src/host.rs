@@ -14,19 +14,19 @@ pub(crate) struct HostGuard {
     allowed: Vec<WildMatch>,
 }
 
-/// The standings go from the most trusted to the least.
+/// How far a `Host` header is trusted, ordered from most to least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Standing {
-    /// Ollama would take it as it is.
+    /// Ollama would accept the host unchanged.
     Local,
     Allowed,
-    /// It is not local, but has no name in it that an attacker could rebind.
+    /// An IP address that is not local, but has no name that an attacker could rebind.
     Address,
     Foreign,
 }
 
 impl HostGuard {
-    /// Each of `allowed` may hold `*`, and is matched with and without the port.
+    /// Creates a guard. Each name in `allowed` may hold `*`, and is matched with and without the port.
     pub fn new(allowed: &[String]) -> Self {
         Self {
             machine: crate::platform::machine_name().to_ascii_lowercase(),

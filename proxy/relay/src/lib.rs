@@ -1,7 +1,12 @@
-//! Sockets, TLS and framing. The proxy passes bytes on as they arrive and reports them to a [`Sink`].
+//! An HTTP proxy that passes bytes on unaltered as they arrive, and reports them to a [`Sink`].
 //!
-//! [`serve`] accepts connections. Each is driven by one http1_relay, which uses a sans-I/O machine, such as [`http1`], only to
-//! find where messages end. Nothing here knows about ledgers or models.
+//! [`serve`] accepts connections as its [`Options`] say, and relays each as HTTP/1, HTTP/2 or a tunnel. Parsers that do
+//! no I/O, such as [`http1`], only find where messages end. For each exchange the sink receives an [`Opening`] and
+//! returns a [`Tap`], which gets a [`Report`] of all bytes before they are passed on.
+//!
+//! A request goes to an [`Origin`], which is either a configured [`Upstream`] or the one that the request names, and
+//! may pass through [`Parents`]. [`Trust`] verifies origins' certificates, and [`Interception`] decrypts tunnels with
+//! the local [`Authority`]. Nothing here knows about ledgers or models.
 
 mod answer;
 mod budget;

@@ -30,18 +30,18 @@ enum Hosts {
 }
 
 impl NoProxy {
-    /// Entries are divided by commas or spaces. One that no client could read is skipped, as the clients skip it.
+    /// Parses entries separated by commas or whitespace. An entry that no client could read is skipped, as clients do.
     pub fn new(list: &str) -> Self {
         let entries = list.split(|letter: char| letter == ',' || letter.is_whitespace());
         Self(entries.filter_map(|entry| Exemption::parse(&entry.to_ascii_lowercase())).collect())
     }
 
-    /// Whether no entry could be read.
+    /// Returns whether no entry could be read.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// The far end of a tunnel counts as HTTPS.
+    /// Returns whether `origin` is listed. The destination of a tunnel counts as HTTPS.
     pub fn contains(&self, origin: &Origin) -> bool {
         self.0.iter().any(|entry| entry.matches(origin))
     }
@@ -108,7 +108,7 @@ impl Hosts {
     }
 }
 
-/// An address or a CIDR range, with or without brackets.
+/// Parses an address or a CIDR range, with or without brackets.
 fn network(text: &str) -> Option<IpNet> {
     let bare = text.replace(['[', ']'], "");
     let has_port = text.contains("]:");

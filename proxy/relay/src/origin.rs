@@ -1,4 +1,4 @@
-//! Where a request goes.
+//! The scheme, host and port to which a request goes.
 
 use std::{
     fmt,
@@ -9,14 +9,14 @@ use std::{
 pub enum Scheme {
     Http,
     Https,
-    /// The far end of a tunnel.
+    /// The destination of a tunnel.
     Tcp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub scheme: Scheme,
-    /// Lower case; an IPv6 address has no brackets.
+    /// The host in lower case. An IPv6 address has no brackets.
     pub host: String,
     pub port: u16,
 }
@@ -57,7 +57,7 @@ impl Origin {
         Self::parse(Scheme::Tcp, format!("[{address}]:{port}").as_bytes())
     }
 
-    /// `host:port`, as `CONNECT` has it.
+    /// Returns `host:port`, as written in `CONNECT`.
     pub fn host_and_port(&self) -> String {
         Self { scheme: Scheme::Tcp, ..self.clone() }.authority()
     }
@@ -66,21 +66,21 @@ impl Origin {
         self.host.parse::<IpAddr>().ok().map(|ip| ip.to_canonical())
     }
 
-    /// Judged by name alone. Connecting to the unspecified address reaches loopback too.
+    /// Returns whether the host is loopback, without resolving it. The unspecified address reaches loopback too.
     pub fn is_loopback(&self) -> bool {
         self.host == "localhost"
             || is_under_localhost(&self.host)
             || self.ip().is_some_and(|ip| ip.is_loopback() || ip.is_unspecified())
     }
 
-    /// `host[:port]`, as a `Host` header has it.
+    /// Returns `host[:port]`, as written in a `Host` header.
     pub fn authority(&self) -> String {
         let host = if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };
         if self.scheme.default_port() == Some(self.port) { host } else { format!("{host}:{}", self.port) }
     }
 }
 
-/// RFC 6761 gives these names to loopback, but many resolvers do not know them.
+/// Returns whether `host` is under `localhost`. RFC 6761 makes such names loopback, but many resolvers do not.
 pub(crate) fn is_under_localhost(host: &str) -> bool {
     host == "localhost." || host.trim_end_matches('.').ends_with(".localhost")
 }

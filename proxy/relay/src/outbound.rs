@@ -1,4 +1,4 @@
-//! The proxy's way of reaching origins, for a server that relays by other means.
+//! Lets other servers reach origins as the proxy does, with the same parent proxies and trusted roots.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -9,12 +9,12 @@ use crate::{Failure, Origin, Parents, Scheme, Trust, dial::Dialer};
 pub struct Outbound(Dialer);
 
 impl Outbound {
-    /// A connection that would lead back to `listener` is refused.
+    /// Creates a connector that refuses connections leading back to `listener`.
     pub fn new(trust: Trust, parents: Parents, listener: SocketAddr) -> Self {
         Self(Dialer { listener, trust, parents: Arc::new(parents) })
     }
 
-    /// A stream to the origin itself, through a parent's tunnel if need be. For HTTPS it is verified and decrypted.
+    /// Returns a stream to the origin, through a parent's tunnel if needed. For HTTPS it is verified and decrypted.
     pub async fn connect(
         &self,
         origin: &Origin,

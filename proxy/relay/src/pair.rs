@@ -1,4 +1,4 @@
-//! A client and its origin, joined for as long as both last. Each sees the other's end as it was.
+//! A client connection joined to its origin's. Each side sees the other close in the way that it really did.
 
 use std::future::poll_fn;
 
@@ -12,17 +12,17 @@ pub(crate) struct Pair {
     pub far: Peer,
 }
 
-/// Where one direction stands, once all that has arrived of it is passed on.
+/// The status of one direction, once all bytes that have arrived in it are passed on.
 pub(crate) enum Standing {
     Unchanged,
-    /// Its sender has just stopped, and the other direction goes on. The receiver is yet to be told.
+    /// The sender has just stopped, and the other direction goes on. The receiver has not been told yet.
     Stopped(End),
     BothStopped,
     Broken(Failure),
 }
 
 impl Pair {
-    /// The sender and the receiver.
+    /// Returns the sender and the receiver for `direction`.
     pub fn ends(&mut self, direction: Direction) -> (&mut Peer, &mut Peer) {
         match direction {
             Direction::Request => (&mut self.client, &mut self.far),
@@ -54,7 +54,7 @@ impl Pair {
         .await;
     }
 
-    /// Gives each peer what the other sent last, and its way of ending.
+    /// Flushes each peer, then closes it in the way that the other peer closed.
     pub async fn close(mut self) {
         let ends = [self.far.ended, self.client.ended];
         for (peer, end) in [&mut self.client, &mut self.far].into_iter().zip(ends) {

@@ -10,7 +10,7 @@ const SOCKS_PORT: u16 = 1080;
 pub struct Parents {
     matcher: Matcher,
     except: NoProxy,
-    /// Local servers that the user named, whose own clients would not ask a proxy for them either.
+    /// Local upstreams that the user named. They are reached directly, as their own clients would reach them.
     pub(crate) direct: Vec<Origin>,
 }
 
@@ -34,7 +34,7 @@ impl Parents {
         Self { matcher, except: NoProxy::new(except), direct: Vec::new() }
     }
 
-    /// Where a proxy variable's value points, if it is a URL at all.
+    /// Returns the host and port in a proxy variable's value, if the value is a URL.
     pub fn address(value: &str) -> Option<(String, u16)> {
         let found = Self::new(value, "", "").matcher.intercept(&http::Uri::from_static("http://example.invalid"))?;
         let Origin { host, port, .. } = Parent::read(&found)?.origin;
@@ -79,13 +79,13 @@ impl Parent {
         Some(Self { origin: Origin::parse(scheme, authority.as_bytes())?, speaks })
     }
 
-    /// A SOCKS port on this machine is usually one end of `ssh -D`, whose loopback is the other machine's.
+    /// Returns whether the proxy's loopback is ours. A local SOCKS port is usually `ssh -D`, whose loopback is remote.
     fn shares_our_loopback(&self) -> bool {
         self.origin.is_loopback() && matches!(self.speaks, Speaks::Http { .. })
     }
 }
 
-/// GNOME writes `socks://`, which names no version.
+/// Lower-cases the scheme, and turns GNOME's `socks://`, which names no version, into `socks5://`.
 fn with_known_scheme(url: &str) -> String {
     match url.split_once("://") {
         Some((scheme, rest)) if scheme.eq_ignore_ascii_case("socks") => format!("socks5://{rest}"),

@@ -31,10 +31,10 @@ pub(crate) enum End {
 
 pub(crate) struct Peer {
     transport: Box<dyn Transport>,
-    /// This is the fingerprint of the certificate that this server proved to hold.
+    /// The fingerprint of the server's verified certificate.
     pub certificate: Option<Fingerprint>,
     pub inbox: BytesMut,
-    /// The relay reads nothing for this peer while this holds bytes, so a slow reader slows the sender.
+    /// Bytes waiting to be written. The relay reads no more for this peer meanwhile, so a slow reader slows the sender.
     pub outbox: BytesMut,
     pub ended: Option<End>,
     /// Set when a write has failed. Later output is dropped, and input is still read.
@@ -47,7 +47,7 @@ pub(crate) struct Peer {
 
 impl Peer {
     pub fn new(transport: impl Transport + 'static) -> Self {
-        // Without this a token could wait 40 ms for company. Failure means the socket is dead, as the next read shows.
+        // Nagle's algorithm could delay a token by 40 ms. An error means a dead socket, as the next read shows.
         let _ = transport.tcp().set_nodelay(true);
         Self {
             transport: Box::new(transport),
@@ -81,12 +81,12 @@ impl Peer {
         self.outbox.is_empty() && !self.unflushed
     }
 
-    /// While set, closing the socket resets it, even if this process is killed.
+    /// Sets whether closing the socket resets it, which also holds if this process is killed.
     pub fn reset_on_close(&self, reset: bool) {
         let _ = SockRef::from(self.transport.tcp()).set_linger(reset.then_some(Duration::ZERO));
     }
 
-    /// After a FIN, only probing tells a peer that still listens from one that has gone.
+    /// Returns whether the peer is gone. After a FIN, only keepalive probes can tell whether it still listens.
     pub fn has_vanished(&self) -> bool {
         let socket = SockRef::from(self.transport.tcp());
         let _ = socket.set_tcp_keepalive(&crate::connect::probing_after(Duration::from_secs(15)));

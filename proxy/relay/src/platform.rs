@@ -1,4 +1,4 @@
-//! The machine's name and the CA's files, where systems differ.
+//! Reads the machine's name and writes the CA's files, on Unix and on Windows.
 
 #[cfg(unix)]
 pub(crate) use unix::*;
@@ -8,7 +8,7 @@ pub(crate) use windows::*;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Readers {
     Owner,
-    /// Whoever can get into its folder.
+    /// Anyone who can enter the file's folder.
     Anyone,
 }
 
@@ -25,7 +25,7 @@ mod unix {
 
     use super::Readers;
 
-    /// On macOS the standard library's sync fails on a network share, and this one does not.
+    /// Syncs with plain `fsync`, because on macOS the standard library's sync fails on a network share.
     pub fn sync(file: &File) -> io::Result<()> {
         Ok(rustix::fs::fsync(file)?)
     }
@@ -34,7 +34,7 @@ mod unix {
         rustix::system::uname().nodename().to_string_lossy().into_owned()
     }
 
-    /// Makes the folder if need be, and returns what to lock for it.
+    /// Creates the folder if needed, and returns a handle with which to lock it.
     pub fn open_folder(folder: &Path) -> io::Result<File> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         File::open(folder)
@@ -73,14 +73,14 @@ mod windows {
         get_computer_name(ComputerNameKind::PhysicalDnsHostname).unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// Makes the folder if need be, and returns what to lock for it. Windows locks no folder.
+    /// Creates the folder if needed, and returns a lock file in it, since Windows cannot lock a folder.
     pub fn open_folder(folder: &Path) -> io::Result<File> {
         fs::create_dir_all(folder)?;
         let lock = folder.join(".lock");
         File::open(&lock).or_else(|_| File::options().write(true).create(true).truncate(false).open(&lock))
     }
 
-    /// A key gets an access list of its own before anything is written, so it fails on a file system that has none.
+    /// Creates a file. A key gets its own access list before it is written, and fails on a file system without those.
     pub fn new_file_in(folder: &Path, readers: Readers) -> io::Result<NamedTempFile> {
         let file = NamedTempFile::new_in(folder)?;
         if readers == Readers::Owner {

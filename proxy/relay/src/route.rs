@@ -1,4 +1,4 @@
-//! Where a request goes, whether it may, and the few edits that it needs on the way.
+//! Decides where a request goes and whether it is allowed, and makes the few edits that it needs on the way.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ pub struct Upstream {
     /// The path under which clients find it, such as `/openai`. Empty for the default.
     pub mount: String,
     pub origin: Arc<Origin>,
-    /// Takes the mount's place in the path. Empty, or without a final slash.
+    /// The path that replaces the mount in forwarded requests. It is empty, or has no final slash.
     pub prefix: String,
 }
 
@@ -41,7 +41,7 @@ pub(crate) enum Plan {
 }
 
 impl Router {
-    /// Inside a tunnel, every request goes to its far end untouched.
+    /// Decides what to do with a request. Inside a tunnel, every request goes untouched to the tunnel's origin.
     pub fn route(&self, head: &[u8], request: &RequestHead, tunnel: Option<&Arc<Origin>>) -> (Opening, Plan) {
         let target = head[request.target.clone()].to_vec();
         let mut opening = Opening { method: Some(request.method.clone()), target, ..Opening::default() };
@@ -121,8 +121,9 @@ impl Router {
         Ok(Plan::Forward { origin, head })
     }
 
-    /// A client that has both our base URL and our proxy variable asks the proxy for the proxy. For a model API's
-    /// path it plainly means the upstream; anything else addressed to us is left to be refused as a loop.
+    /// Returns whether a proxy request that is addressed to the proxy itself is meant for an upstream. A client that
+    /// has both our base URL and our proxy variable sends those. A model API's path plainly means the upstream; any
+    /// other path is left to be refused as a loop.
     fn is_base_url_use(&self, origin: &Origin, target: &[u8]) -> bool {
         let ours = self.listener.ip();
         let same_host =
@@ -133,7 +134,7 @@ impl Router {
             && (self.is_also_base_url || target.starts_with(b"/api/") || target.starts_with(b"/v1/") || mounted())
     }
 
-    /// Where a client's HTTP/2 goes when it takes us for the server. Its frames cannot be edited, or sent different ways.
+    /// Returns the only upstream, for HTTP/2 sent straight to us. Its frames cannot be edited or routed separately.
     pub fn sole_origin(&self) -> Result<Arc<Origin>, Failure> {
         match &self.upstreams[..] {
             [Upstream { mount, origin, prefix }] if mount == prefix && origin.scheme == Scheme::Http => {
@@ -171,11 +172,12 @@ impl Router {
         Err(Failure::new(Side::Client, Category::TokenRequired, detail))
     }
 
-    /// A server on loopback keeps the client's `Host`, unless it would refuse one that the user wants served.
+    /// Returns whether `Host` must be rewritten. A server on loopback keeps the client's `Host`, unless it would refuse
+    /// a name that the user has allowed.
     fn must_set_host(&self, head: &[u8], upstream: &Origin, is_hidden: bool) -> Result<bool, Failure> {
         // Names under `localhost` tell the sites behind one local port apart.
         let needs_its_name = !upstream.is_loopback() || is_under_localhost(&upstream.host);
-        // The least trusted decides, since servers differ on which of several they read.
+        // The least trusted `Host` header decides, since servers differ on which of several they read.
         match fields(head, "host").map(|value| self.hosts.judge(value)).max() {
             None => Ok(false),
             Some(Standing::Local) => Ok(needs_its_name),
@@ -186,7 +188,7 @@ impl Router {
         }
     }
 
-    /// Our address as the client wrote it. A name that we refuse stays out of the ledger's lines.
+    /// Returns our address as the client wrote it, or the listener's if we refuse that name, so it is not recorded.
     fn as_addressed(&self, head: &[u8]) -> Origin {
         let value = fields(head, "host").next().filter(|value| self.hosts.judge(value) != Standing::Foreign);
         value.and_then(|value| Origin::parse(Scheme::Http, value)).unwrap_or_else(|| Origin {
@@ -201,7 +203,7 @@ fn malformed(detail: &str) -> Failure {
     Failure::new(Side::Client, Category::Malformed, detail)
 }
 
-/// An absolute URL's origin, and the rest of it exactly as written.
+/// Splits an absolute URL into its origin and the rest, which stays exactly as written.
 fn split_url(url: &[u8]) -> Result<(Origin, Vec<u8>), Failure> {
     let split = || {
         let (scheme, rest) = url.split_at(memchr::memmem::find(url, b"://")?);

@@ -1,4 +1,4 @@
-//! The listener: accepting within the limits, and stopping.
+//! The listener, which accepts connections within the limits and shuts down gracefully.
 
 use std::{
     io,
@@ -21,9 +21,9 @@ use crate::{
     http1_relay::Relay, limits::Limits, peer::Peer, route::Router, shared::Shared,
 };
 
-/// Connections past the limit that are accepted only to be told so.
+/// How many connections past the limit are accepted at once, only to be refused.
 const REFUSALS_AT_ONCE: usize = 80;
-/// The first few may take their time to send a request, which is then recorded. The rest must soon make room.
+/// How many of the refused connections get the longer timeout to send a request, which is then recorded.
 const PATIENT_REFUSALS: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(1);
 const PATIENCE_IN_A_CROWD: Duration = Duration::from_millis(20);
@@ -31,7 +31,7 @@ const PATIENCE_IN_A_CROWD: Duration = Duration::from_millis(20);
 pub struct Options {
     pub upstreams: Vec<Upstream>,
     pub limits: Limits,
-    /// If set, forward proxying needs it.
+    /// The token that forward proxying requires, if any.
     pub token: Option<String>,
     /// Lower-case `Host` names to accept, besides local ones. Each may hold `*`.
     pub allowed_hosts: Vec<String>,

@@ -1,4 +1,4 @@
-//! What all connections share.
+//! The configuration and state that all connections share.
 
 use std::{
     collections::HashSet,
@@ -12,7 +12,6 @@ use crate::{Interception, Sink, budget::Budget, dial::Dialer, limits::Limits, ro
 
 const DISTINCT_WARNINGS: usize = 100;
 
-/// What all connections share.
 pub(crate) struct Shared<S> {
     pub sink: S,
     pub router: Router,
@@ -26,11 +25,11 @@ pub(crate) struct Shared<S> {
     pub busy: Arc<AtomicUsize>,
 }
 
-/// Held while a connection has something under way, which stopping waits for.
+/// A guard that a connection holds while it has work in progress. Shutdown waits for these guards.
 pub(crate) struct Busy(Arc<AtomicUsize>);
 
 impl<S: Sink> Shared<S> {
-    /// Use this for what a client will run into again on every retry.
+    /// Warns once for each distinct message. It suits a problem that a client will hit again on every retry.
     pub fn warn_once(&self, message: String) {
         if self.warned.lock().is_ok_and(|mut warned| warned.len() < DISTINCT_WARNINGS && warned.insert(message.clone()))
         {

@@ -1,4 +1,4 @@
-//! What the proxy tells its observer.
+//! The [`Sink`] and [`Tap`] traits, and the reports that the proxy gives them.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -10,38 +10,38 @@ use crate::Origin;
 pub trait Sink: Send + Sync + 'static {
     type Tap: Tap;
 
-    /// A request head has been read. An error refuses the request with 503.
+    /// Starts an exchange whose request head has been read. An error refuses the request with 503.
     fn begin(&self, client: IpAddr, opening: Opening) -> impl Future<Output = Result<Self::Tap, NotRecorded>> + Send;
 
-    /// Something that the operator should hear and that belongs to no exchange.
+    /// Tells the operator of a problem that belongs to no exchange.
     fn warn(&self, message: String);
 
-    /// Bytes of a connection that can no longer be followed are about to pass. They may hold any number of exchanges,
-    /// none of which will be reported. An error ends the connection instead.
+    /// Announces that bytes of a connection that cannot be followed are about to pass. They may hold any number of
+    /// exchanges, none of which will be reported. An error ends the connection instead.
     fn unfollowed(&self) -> Result<(), NotRecorded> {
         Ok(())
     }
 
-    /// Whether it matters that a message's ending is reported before its last byte passes. In HTTP/2 that can take a wait.
+    /// Returns whether a message's ending must be reported before its last byte passes. That can delay HTTP/2.
     fn holds_last_byte(&self) -> bool {
         true
     }
 
-    /// How many bytes all connections together may hold in heads that have not ended.
+    /// Returns how many bytes all connections together may hold in incomplete heads.
     fn memory_for_heads(&self) -> usize {
         usize::MAX
     }
 }
 
-/// Receives one exchange. It is dropped without an ending only when the proxy is stopped under it.
+/// Receives one exchange. It is dropped without an ending only if the proxy is stopped during the exchange.
 pub trait Tap: Send + Sync + 'static {
-    /// The bytes that a report describes are passed on only after it returns. An error stops the exchange.
+    /// Takes a report. The bytes that it describes are passed on only after this returns. An error stops the exchange.
     fn report(&self, report: Report<'_>) -> impl Future<Output = Result<(), NotRecorded>> + Send;
 
-    /// The rest of the exchange passes unseen, as [`Sink::unfollowed`] allowed. Its endings follow, as failures.
+    /// Notes that the rest of the exchange passes unseen, as [`Sink::unfollowed`] allowed. Failed endings follow.
     fn abandon(&self) {}
 
-    /// The request is the server's own promise of a push, and not the client's.
+    /// Notes that the request is a server's push promise, and did not come from the client.
     fn pushed(&self) {}
 }
 
@@ -53,9 +53,9 @@ pub struct NotRecorded;
 pub struct Opening {
     /// Absent when the head could not be parsed.
     pub method: Option<String>,
-    /// Absent when the request leads nowhere.
+    /// Absent when the request has no valid destination.
     pub origin: Option<Arc<Origin>>,
-    /// Path and query as the origin is to get them. May hold credentials.
+    /// The path and query as they are sent to the origin. They may hold credentials.
     pub target: Vec<u8>,
     pub via: Via,
     pub edits: Vec<Edit>,
@@ -73,9 +73,9 @@ pub enum Report<'a> {
     Secured(Fingerprint),
     /// The message is over. Each direction ends once, in either order.
     Ended { direction: Direction, ending: &'a Ending },
-    /// Bytes of a tunnel or an upgraded connection, after a response whose [`Ending::sequel`] announced it.
+    /// Bytes of a tunnel or an upgraded connection, after a response whose [`Ending::switch`] announced it.
     Streamed { direction: Direction, bytes: &'a [u8] },
-    /// One direction of that stream has ended, and the other goes on.
+    /// One direction of the tunnel or upgraded connection has ended, and the other goes on.
     HalfClosed,
     /// The stream is over, or what it carries will be reported as exchanges of its own.
     Closed { carried: Carried, failure: Option<&'a Failure> },
@@ -115,6 +115,7 @@ pub struct Ending {
     pub sequel: Option<Sequel>,
 }
 
+/// What a connection or an HTTP/2 stream turns into after a response, in place of further HTTP messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sequel {
     Upgrade,
@@ -126,7 +127,7 @@ pub enum Sequel {
 pub struct Failure {
     pub side: Side,
     pub category: Category,
-    /// This explains it for people. Names no credential.
+    /// An explanation for people, which names no credential.
     pub detail: String,
 }
 
@@ -157,7 +158,7 @@ pub enum Side {
 }
 
 impl Side {
-    /// Its spelling in the ledger, which never changes.
+    /// Returns the spelling used in the ledger, which never changes.
     pub const fn word(self) -> &'static str {
         self.into_str()
     }
@@ -169,7 +170,7 @@ pub enum Category {
     Unreachable,
     /// The origin's certificate could not be verified.
     BadCertificate,
-    /// The client did not accept ours.
+    /// The client did not accept the proxy's certificate.
     CertificateRejected,
     /// A TLS handshake failed for any other reason.
     Handshake,
@@ -190,7 +191,7 @@ pub enum Category {
 }
 
 impl Category {
-    /// Its spelling in the ledger, which never changes.
+    /// Returns the spelling used in the ledger, which never changes.
     pub const fn word(self) -> &'static str {
         self.into_str()
     }
@@ -207,7 +208,7 @@ pub enum Via {
 }
 
 impl Via {
-    /// Its spelling in the ledger, which never changes.
+    /// Returns the spelling used in the ledger, which never changes.
     pub const fn word(self) -> &'static str {
         self.into_str()
     }
@@ -225,7 +226,7 @@ pub enum Edit {
 }
 
 impl Edit {
-    /// Its spelling in the ledger, which never changes.
+    /// Returns the spelling used in the ledger, which never changes.
     pub const fn word(self) -> &'static str {
         self.into_str()
     }
@@ -242,12 +243,13 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    /// Its spelling in the ledger, which never changes.
+    /// Returns the spelling used in the ledger, which never changes.
     pub const fn word(self) -> &'static str {
         self.into_str()
     }
 }
 
+/// What a tunnel or an upgraded connection turned out to carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Carried {
@@ -258,7 +260,7 @@ pub enum Carried {
 }
 
 impl Carried {
-    /// Its spelling in the ledger, which never changes.
+    /// Returns the spelling used in the ledger, which never changes.
     pub const fn word(self) -> &'static str {
         self.into_str()
     }

@@ -1,4 +1,4 @@
-//! Asking a SOCKS proxy for a connection.
+//! Opens connections through a SOCKS proxy.
 
 use std::net::SocketAddr;
 
@@ -11,17 +11,17 @@ use tokio_socks::{
 use crate::{Origin, connect::resolve};
 
 pub(crate) enum Socks {
-    /// It takes only IPv4 addresses, so we resolve the name.
+    /// SOCKS4 takes only IPv4 addresses, so we resolve the name.
     V4,
     V4a,
-    /// The proxy resolves the name, as it does for Go and httpx: ours may not know it, or may be lied to.
+    /// The proxy resolves the name, as it does for Go and httpx, since our resolver may not know it or may be lied to.
     V5 {
         login: Option<(String, String)>,
     },
 }
 
 impl Socks {
-    /// On success, `stream` leads to `origin`. An error is a clause about the proxy.
+    /// Asks the proxy on `stream` to connect it to `origin`. An error is a clause whose subject is the proxy.
     pub async fn open(&self, stream: &mut TcpStream, origin: &Origin) -> Result<(), String> {
         let target = (&*origin.host, origin.port).into_target_addr().map_err(explain)?;
         let opened = match self {

@@ -1,4 +1,4 @@
-//! Connections that have stopped being HTTP/1 messages: tunnels and upgrades.
+//! Relays connections that have stopped carrying HTTP/1 messages: tunnels and upgrades.
 
 use std::{future::poll_fn, sync::Arc, time::Duration};
 
@@ -12,7 +12,7 @@ use crate::{
 
 /// How long bytes that could still become a request line are held, before they pass as something else.
 const SNIFF_TIME: Duration = Duration::from_millis(500);
-/// An HTTP/2 server may greet first, and its client is then all but certain to follow.
+/// The longer wait after a server has sent HTTP/2 settings first, when its client is almost certain to follow.
 const SNIFF_TIME_AFTER_SETTINGS: Duration = Duration::from_secs(5);
 const LONGEST_FIRST_LINE: usize = 64 << 10;
 
@@ -24,7 +24,7 @@ pub(crate) struct Http {
     pub protocol: Protocol,
 }
 
-/// Serves a new tunnel to its end, unless it carries HTTP.
+/// Relays a new tunnel to its end. If the tunnel turns out to carry HTTP, returns it for the caller to relay instead.
 pub(crate) async fn open<S: Sink>(
     shared: &Shared<S>,
     tap: S::Tap,
@@ -65,7 +65,7 @@ async fn first_bytes(client: &mut Peer, far: &mut Peer) {
     poll_fn(|cx| ready_if(has_spoken(client) || has_spoken(far) || client.poll_fill(cx) || far.poll_fill(cx))).await;
 }
 
-/// The version of HTTP that the client starts with, if any.
+/// Returns the version of HTTP that the client starts with, if any.
 async fn sniff(client: &mut Peer, far: &mut Peer) -> Option<Protocol> {
     first_bytes(client, far).await;
     let greets_with_settings = matches!(far.inbox[..], [0, _, _, 4, 0, 0, 0, 0, 0, ..]);
@@ -84,7 +84,7 @@ async fn sniff(client: &mut Peer, far: &mut Peer) -> Option<Protocol> {
     tokio::time::timeout(patience, look).await.ok()?
 }
 
-/// `None` while it is too early to tell.
+/// Returns whether `bytes` start with an HTTP/1 request line, or `None` while it is too early to tell.
 fn is_request_line(bytes: &[u8]) -> Option<bool> {
     if let Some(end) = memchr::memchr(b'\n', bytes) {
         let line = bytes[..end].trim_ascii_end();
@@ -98,7 +98,7 @@ fn is_request_line(bytes: &[u8]) -> Option<bool> {
 
 /// Copies bytes both ways until both have ended.
 pub(crate) async fn pipe(tap: impl Tap, mut pair: Pair, carried: Carried) {
-    // If this process stops, neither side may take that for the other's clean end.
+    // If this process dies, both sides get a reset, so that neither mistakes it for the other's clean close.
     pair.client.reset_on_close(true);
     pair.far.reset_on_close(true);
     let failure = copy(&tap, &mut pair).await.err();

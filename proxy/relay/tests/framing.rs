@@ -1,4 +1,4 @@
-//! The framing machine against itself, however the input is split, and against hyper.
+//! Checks that HTTP/1 framing agrees with hyper, and does not depend on how the input is split.
 
 #![allow(clippy::unwrap_used)]
 

@@ -1,7 +1,7 @@
-//! The watermark, the open exchanges and the gaps: all that "accounted for" rests on. It has no I/O and no clock.
+//! Tracks the watermark, the open exchanges and the gaps, on which "accounted for" rests. It has no I/O and no clock.
 //!
-//! It is told what leaves the queue and what is written, in order. In return, each watermark that it gives is true
-//! once the lines up to it are durable: every exchange begun before then has a line, or lies in a declared gap.
+//! The builder tells [`Accounts`] what leaves the queue and what is written, in order. Each watermark that it gets back
+//! is true once the lines up to it are durable: every exchange begun earlier has a line, or lies in a declared gap.
 
 #[cfg(test)]
 mod tests;
@@ -13,15 +13,15 @@ use tapstone_core::{
     event::{Category, Gap, GapReason},
 };
 
-/// A loss has stopped when nothing was added to it for so many microseconds.
+/// A loss counts as over once it has not grown for this many microseconds.
 const LULL: u64 = 50_000;
-/// A loss that goes on is declared in gaps of so many microseconds.
+/// A loss that goes on is declared in gaps of this many microseconds each.
 const LONGEST_UNDECLARED: u64 = 1_000_000;
 
 /// Exchanges are numbered in the order in which they enter the queue.
 pub(crate) type Serial = u64;
 
-/// A gap with several reasons is given the last of them in this order.
+/// Why traffic was lost. A gap with several reasons is given the one that comes last here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reason {
     Unfollowed,
@@ -36,12 +36,12 @@ pub(crate) struct Loss {
     pub reason: Reason,
     /// Exchanges of which nothing was recorded, as far as they were seen.
     pub missed: u64,
-    /// Exchanges of which only a part was.
+    /// Exchanges of which only a part was recorded.
     pub cut: u64,
 }
 
 pub(crate) struct Accounts {
-    /// Every exchange begun before this has left the queue, or is in a loss that has.
+    /// Every exchange begun before this time has left the queue, or belongs to a loss that has been reported.
     seen_until: Micros,
     open: HashMap<Serial, Open>,
     /// The open exchanges that have no line yet, oldest first.
@@ -55,7 +55,7 @@ struct Open {
     has_lost_bytes: bool,
 }
 
-/// The times are monotonic.
+/// Losses that await their gap, with the monotonic times at which they were first known and last grew.
 struct Undeclared {
     losses: Losses,
     first_known: u64,
@@ -103,7 +103,7 @@ impl Accounts {
         Self { seen_until: started, open: HashMap::new(), unwritten: BTreeSet::new(), undeclared: None }
     }
 
-    /// A message of this time has left the queue. Any loss from before it must have been told already.
+    /// Notes that a report made at `at` has left the queue. Any earlier loss must have been reported already.
     pub fn saw(&mut self, at: Micros) {
         self.seen_until = at;
     }
@@ -123,7 +123,7 @@ impl Accounts {
         }
     }
 
-    /// Bytes that had got through the queue could not be spooled. Returns whether they were the exchange's first.
+    /// Notes that queued bytes could not be spooled. Returns whether this is the exchange's first such loss.
     pub fn lost_to_disk(&mut self, serial: Serial, now: Moment) -> bool {
         let (from, is_first) = match self.open.get_mut(&serial) {
             Some(open) => (open.began, !std::mem::replace(&mut open.has_lost_bytes, true)),
@@ -133,12 +133,12 @@ impl Accounts {
         is_first
     }
 
-    /// Nobody may be told that an exchange is durable once it has lost bytes.
+    /// Returns whether the exchange has lost bytes, in which case nobody may be told that it is durable.
     pub fn has_lost_bytes(&self, serial: Serial) -> bool {
         self.open.get(&serial).is_some_and(|open| open.has_lost_bytes)
     }
 
-    /// The exchange has one more line. Returns the watermark for that line.
+    /// Notes that the exchange has one more line, and returns the watermark for that line.
     pub fn wrote(&mut self, serial: Serial, is_last: bool) -> Micros {
         if let Some(open) = self.open.get_mut(&serial)
             && !std::mem::replace(&mut open.has_line, true)
@@ -151,7 +151,7 @@ impl Accounts {
         self.watermark()
     }
 
-    /// The monotonic time at which the next gap should be declared.
+    /// Returns the monotonic time at which the next gap should be declared.
     pub fn gap_due(&self) -> Option<u64> {
         let Undeclared { losses, first_known, last_grown } = self.undeclared.as_ref()?;
         let at_the_latest = first_known + LONGEST_UNDECLARED;
@@ -160,7 +160,7 @@ impl Accounts {
         Some(if may_trickle { at_the_latest } else { at_the_latest.min(last_grown + LULL) })
     }
 
-    /// The gap for all that was lost so far, and the watermark for its line, which must be the next.
+    /// Returns the gap for all that was lost so far, and the watermark for its line, which must be written next.
     pub fn declare(&mut self, now: Micros) -> Option<(Gap, Micros)> {
         let Losses { sum, is_uncounted } = self.undeclared.take()?.losses;
         let gap = Gap {
@@ -174,7 +174,7 @@ impl Accounts {
         Some((gap, self.watermark()))
     }
 
-    /// Whether the run may be said to have stopped cleanly.
+    /// Returns whether no exchange is open and no loss is undeclared, so that the run can stop cleanly.
     pub fn is_settled(&self) -> bool {
         self.open.is_empty() && self.undeclared.is_none()
     }

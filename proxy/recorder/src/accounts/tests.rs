@@ -1,4 +1,4 @@
-//! Random histories of a door, a queue and a builder, with the promise checked at every line: a crash can follow any.
+//! Simulates random histories of a queue and a builder. A crash can follow any line, so every watermark is checked.
 
 use std::collections::{HashSet, VecDeque};
 
@@ -12,7 +12,7 @@ enum Queued {
 #[derive(Default)]
 struct World {
     clock: u64,
-    /// When each exchange began. Those that the intake turned away have no serial.
+    /// When each exchange began. An exchange that the intake turned away has no serial.
     begun: Vec<(Micros, Option<Serial>)>,
     running: Vec<(Serial, Micros)>,
     /// When each exchange that lost a part began, and when it lost it.

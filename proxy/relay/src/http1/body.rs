@@ -1,4 +1,4 @@
-//! Bodies: which bytes are content, which are framing, and which is the last.
+//! Parses HTTP/1 bodies: separates content from chunk framing, and finds the last byte.
 
 use super::{Error, Framing, HeadScanner, head::field_slots};
 use crate::Part;
@@ -27,7 +27,8 @@ enum State {
     Done,
 }
 
-/// The first `taken` bytes belong to the body and may be passed on, also when `whole` is an error.
+/// The result of [`Body::advance`]. The first `taken` bytes belong to the body and may be passed on, even when
+/// `complete` is an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Progress {
     pub taken: usize,
@@ -35,7 +36,7 @@ pub struct Progress {
 }
 
 impl Body {
-    /// `limit` bounds each chunk line and the trailer section.
+    /// Starts a body. `limit` bounds the size of each chunk line and of the trailer section.
     pub fn new(framing: Framing, limit: usize) -> Self {
         let state = match framing {
             Framing::Length(0) => State::Done,
@@ -50,7 +51,7 @@ impl Body {
         matches!(self.state, State::UntilClose)
     }
 
-    /// Takes what it can from the start of `buffer`, adding its division to `parts`.
+    /// Consumes what it can from the start of `buffer`, and appends the kind and length of each part to `parts`.
     /// Bytes not taken must be offered again. Only an unfinished trailer section is ever left waiting.
     pub fn advance(&mut self, buffer: &[u8], parts: &mut Vec<(Part, usize)>) -> Progress {
         let mut taken = 0;
@@ -95,7 +96,8 @@ impl Body {
         Ok(Some((part, length)))
     }
 
-    /// Strict about line ends: parsers that disagree over a bare LF can be made to see two different requests.
+    /// Returns the next state. Line ends must be CRLF, because parsers that disagree over a bare LF can be made to see
+    /// two different requests.
     fn after_framing_byte(&mut self, byte: u8) -> Result<State, Error> {
         self.line = if byte == b'\n' { 0 } else { self.line + 1 };
         if self.line > self.limit {

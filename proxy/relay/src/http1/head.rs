@@ -1,4 +1,4 @@
-//! Heads: where they end, and what they say about the body.
+//! Parses HTTP/1 heads: finds where they end, and how their body is framed.
 
 use std::{borrow::Cow, ops::Range};
 
@@ -7,7 +7,7 @@ use httparse::{EMPTY_HEADER, Header, ParserConfig, Status};
 use super::Error;
 use crate::Direction;
 
-/// An unfinished head is parsed this far, so that what is not HTTP at all is refused at once.
+/// How many bytes of an unfinished head are parsed, so that input that is not HTTP is refused at once.
 const EARLY_CHECK: usize = 512;
 
 /// How a body ends.
@@ -26,7 +26,7 @@ pub struct HeadScanner {
 }
 
 impl HeadScanner {
-    /// Use this for a trailer section, which may be empty.
+    /// Returns a scanner for a trailer section, which unlike a head may be empty.
     pub(super) fn for_trailers() -> Self {
         Self { scanned: 0, started: true }
     }
@@ -48,7 +48,7 @@ impl HeadScanner {
         if buffer.len() >= limit { Err(Error::TooLarge(limit)) } else { Ok(None) }
     }
 
-    /// The length of the head that starts `buffer`, leading blank lines included, once it is all there.
+    /// Returns the length of the head at the start of `buffer`, with any leading blank lines, once it is complete.
     pub fn scan(&mut self, buffer: &[u8], direction: Direction, limit: usize) -> Result<Option<usize>, Error> {
         let unchecked = self.scanned < EARLY_CHECK;
         let found = self.blank_line(buffer, limit);
@@ -132,7 +132,7 @@ impl ResponseHead {
     }
 }
 
-/// Whether a field, given by its name or its whole line, is addressed to a proxy.
+/// Returns whether a field, given by its name or its whole line, is addressed to a proxy.
 pub(crate) fn is_proxy_field(line: &[u8]) -> bool {
     let name = line.split(|&byte| byte == b':').next().unwrap_or_default();
     name.eq_ignore_ascii_case(b"proxy-authorization") || name.eq_ignore_ascii_case(b"proxy-connection")
@@ -142,7 +142,7 @@ pub(super) fn field_slots<'a>(head: &[u8]) -> Vec<Header<'a>> {
     vec![EMPTY_HEADER; memchr::memchr_iter(b'\n', head).count()]
 }
 
-/// Clients accept these in a response, so they must get through.
+/// Returns a parser that tolerates the malformed responses that clients accept, since those must get through.
 fn lenient() -> ParserConfig {
     let mut config = ParserConfig::default();
     config
@@ -152,7 +152,8 @@ fn lenient() -> ParserConfig {
     config
 }
 
-/// httparse wants a UTF-8 target, but servers take any high byte there. Only positions are read from the result.
+/// Replaces non-ASCII bytes in the request target with `_`, keeping every position. httparse requires UTF-8 there, but
+/// servers accept any high byte.
 fn ascii_first_line(head: &[u8]) -> Cow<'_, [u8]> {
     let start = head.len() - head.trim_ascii_start().len();
     let after_method = memchr::memchr2(b' ', b'\n', &head[start..]).map_or(head.len(), |at| start + at);
@@ -164,7 +165,7 @@ fn ascii_first_line(head: &[u8]) -> Cow<'_, [u8]> {
     ascii
 }
 
-/// The comma-separated items of every field called `name`.
+/// Returns the comma-separated items of every field called `name`.
 fn items<'a>(fields: &'a [Header<'a>], name: &'a str) -> impl Iterator<Item = &'a [u8]> {
     let named = fields.iter().filter(move |field| field.name.eq_ignore_ascii_case(name));
     named.flat_map(|field| field.value.split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)

@@ -1,4 +1,4 @@
-//! Ending a connection, and giving each of its exchanges an ending.
+//! Closes an HTTP/1 connection, and gives each of its exchanges an ending.
 
 use tokio::time::Instant;
 
@@ -6,7 +6,7 @@ use super::state::{Relay, Upload};
 use crate::{Direction, Ending, Failure, Sink, answer, peer::End};
 
 impl<S: Sink> Relay<S> {
-    /// Answers the first exchange in the origin's place, and closes. Nothing of another answer may have been sent.
+    /// Answers the oldest exchange in place of the origin, then closes. No other response may be partly sent.
     pub(super) async fn answer(&mut self, failure: Failure) {
         if let Some(link) = self.upstream.take() {
             link.peer.reset_on_close(true);
@@ -15,13 +15,13 @@ impl<S: Sink> Relay<S> {
         self.client.outbox.extend_from_slice(answer::refusal(&failure, shape).as_bytes());
         if let Some(exchange) = self.exchanges.front_mut() {
             let ending = Ending { status: Some(answer::status(&failure).0), ours: true, ..failure.clone().into() };
-            // A refusal is sent even if it cannot be recorded: it is how fail-closed says no.
+            // A refusal is sent even if it cannot be recorded, because fail-closed refuses for exactly that reason.
             let _ = exchange.end(Direction::Response, ending).await;
         }
         self.close(End::Fin, &failure).await;
     }
 
-    /// No more responses will come. A request being read is still read, and recorded, to its end.
+    /// Stops sending responses. A request that is being read is still read, and recorded, to its end.
     pub(super) async fn close(&mut self, how: End, failure: &Failure) {
         self.client.finish(how);
         self.since = Instant::now();

@@ -1,4 +1,4 @@
-//! From the origin to the client.
+//! Relays HTTP/1 responses from the origin to the client.
 
 use super::{
     Upload,
@@ -20,7 +20,7 @@ fn switches_to_http2(head: &[u8]) -> bool {
 impl<S: Sink> Relay<S> {
     pub(super) async fn download(&mut self) -> Flow<S> {
         if self.client.is_finishing() {
-            // The upload may go on. A reset ends that too.
+            // No more responses are relayed, but the upload goes on until a write to the origin fails.
             self.upstream.take_if(|link| link.peer.write_error.is_some());
             self.upstream.iter_mut().for_each(|link| link.peer.inbox.clear());
             return Ok(());
@@ -115,7 +115,7 @@ impl<S: Sink> Relay<S> {
         }
     }
 
-    /// The last `held` bytes of a whole response go to the client only once the tap has its ending.
+    /// Ends a complete response. Its last `held` bytes go to the client only after the tap has its ending.
     async fn end_response(&mut self, status: u16, held: usize, none_sent: bool) -> Result<bool, Exit<S::Tap>> {
         let is_last = !self.exchanges.get(1).is_some_and(|next| next.forwarded);
         let (Some(link), Some(exchange)) = (&mut self.upstream, self.exchanges.front_mut()) else { return Ok(false) };
@@ -148,7 +148,7 @@ impl<S: Sink> Relay<S> {
         Err(Exit::Upgraded(exchange.tap))
     }
 
-    /// The origin stopped sending while it owed an answer. The client sees the same.
+    /// Handles an origin that closed or reset while it owed a response, and passes that on to the client.
     async fn upstream_quit(&mut self, end: End) -> Flow<S> {
         let client_left = self.client.ended.is_some();
         let failure = match end {
@@ -174,7 +174,7 @@ impl<S: Sink> Relay<S> {
         Ok(())
     }
 
-    /// The origin closed, or sent bytes that answer nothing, while it owed no answer.
+    /// Handles an origin that closed, or sent unsolicited bytes, while it owed no response.
     async fn idle_upstream_quit(&mut self) {
         let Some(link) = &self.upstream else { return };
         let uploading = matches!(self.upload, Upload::Body { .. });
@@ -184,7 +184,7 @@ impl<S: Sink> Relay<S> {
             self.upstream = None;
         }
         if visible {
-            // Always a FIN: the client's answer is whole, and a reset could destroy it unread.
+            // The client always gets a FIN: its response is complete, and a reset could destroy it unread.
             let failure = Failure::new(Side::Upstream, Category::Cut, "the upstream closed the connection");
             self.close(End::Fin, &failure).await;
         }

@@ -1,4 +1,4 @@
-//! One client connection speaking HTTP/1.
+//! Relays one client connection that speaks HTTP/1.
 //!
 //! A single loop serves both directions: take what has arrived from the origin ([`download`]), then from the client
 //! ([`upload`]), then wait for a socket. Bytes are only written in that last step, so whatever the tap is told first
@@ -33,9 +33,9 @@ use crate::{
     tunnel,
 };
 
-/// How long a client may stay silent once it has our FIN. Closing on unread input would reset its answer away.
+/// How long a client may stay silent after our FIN. Closing on unread input sends a reset, which can lose the response.
 const LINGER: Duration = Duration::from_secs(5);
-/// How long we read input that goes nowhere.
+/// How long a client's input is read and discarded after our FIN.
 const LONGEST_LINGER: Duration = Duration::from_secs(30);
 const PROBE_EVERY: Duration = Duration::from_secs(10);
 
@@ -111,7 +111,7 @@ impl<S: Sink> Relay<S> {
         }
         self.retire()?;
 
-        // The timer is only ever moved earlier: moving it costs more than letting it ring and looking again.
+        // The timer is only moved earlier, because resetting it costs more than letting it fire and checking again.
         let deadline = self.deadline();
         if let Some(deadline) = deadline.filter(|&deadline| deadline < timer.deadline()) {
             timer.as_mut().reset(deadline);
@@ -133,7 +133,7 @@ impl<S: Sink> Relay<S> {
         Ok(())
     }
 
-    /// What is left in an inbox is a head or a trailer section, unless requests are waiting their turn.
+    /// Returns the buffered bytes of incomplete heads and trailers. Requests that wait their turn do not count.
     fn unfinished_len(&self) -> usize {
         let is_reading = matches!(self.upload, Upload::Head { .. } | Upload::Body { .. });
         let of_request = if is_reading { self.client.inbox.len() } else { 0 };
@@ -174,7 +174,7 @@ impl<S: Sink> Relay<S> {
                 self.note_input_after_fin();
             }
         }
-        // Anything from a parked connection, be it a FIN or bytes that nobody asked for, ends it.
+        // A parked connection is dropped as soon as it delivers a FIN or unsolicited bytes.
         self.parked.retain_mut(|link| !link.peer.poll_fill(cx));
         moved
     }
@@ -238,7 +238,7 @@ impl<S: Sink> Relay<S> {
     async fn time_out(&mut self) -> Flow<S> {
         self.since = Instant::now();
         if let (Err(failure), false) = (self.require_room(), self.client.is_finishing()) {
-            // A request that is still to come finds its answer waiting.
+            // The client has sent nothing yet, so the refusal is sent ahead of its request.
             if self.client.inbox.is_empty() {
                 self.answer(failure).await;
                 return Ok(());

@@ -1,4 +1,4 @@
-//! All that one HTTP/1 connection remembers.
+//! The state of one relayed HTTP/1 connection.
 
 use std::{collections::VecDeque, net::IpAddr, sync::Arc, time::Duration};
 
@@ -20,27 +20,27 @@ pub(crate) struct Relay<S: Sink> {
     pub(super) upstream: Option<Upstream>,
     /// Idle connections to other origins that this client has used.
     pub(super) parked: VecDeque<Upstream>,
-    /// The far end, if this connection runs inside a tunnel.
+    /// The tunnel's origin, if this connection runs inside a tunnel.
     pub(super) tunnel: Option<Arc<Origin>>,
-    /// Oldest first. The request being read is the last one's, the response being read the first one's.
+    /// The exchanges in flight, oldest first. Requests are read for the last, and responses for the first.
     pub(super) exchanges: VecDeque<InFlight<S::Tap>>,
     pub(super) upload: Upload,
     pub(super) download: Download,
     pub(super) parts: Vec<(Part, usize)>,
-    /// Set if the connection is past the limit, and is only here to be told so: how long it may stay silent.
+    /// How long the client may stay silent, if the connection is past the limit and was accepted only to be refused.
     pub(super) over_limit: Option<Duration>,
     pub(super) unfinished: Share,
     pub(super) busy: Option<Busy>,
     /// When the present wait began: for a request, for the rest of a head, or for the client to close.
     pub(super) since: Instant,
-    /// Set once the client is to get no more: when to stop reading what it sends into the void.
+    /// When to stop reading and discarding the client's input. It is set by the first input after our FIN.
     pub(super) give_up: Option<Instant>,
 }
 
 pub(super) struct Upstream {
     pub(super) origin: Arc<Origin>,
     pub(super) peer: Peer,
-    /// A message on it said `Connection: close`, so the client expects to see it end.
+    /// A message on this connection said `Connection: close`, so the client expects to see it end.
     pub(super) is_closing: bool,
 }
 
@@ -48,20 +48,20 @@ pub(super) struct InFlight<T> {
     pub(super) tap: T,
     pub(super) shape: answer::Shape,
     pub(super) via: Via,
-    /// Indexed by [`Direction`].
+    /// Whether each message has ended, indexed by [`Direction`].
     pub(super) ended: [bool; 2],
     /// The request has gone to the present upstream, which therefore owes an answer.
     pub(super) forwarded: bool,
 }
 
-/// Why the loop ends.
+/// Why the relay loop ends.
 pub(super) enum Exit<T> {
     Done,
     /// Both sockets are to be reset.
     Abort(Failure),
     Upgraded(T),
     Connected(T, Arc<Origin>, Box<Peer>),
-    /// It goes on in HTTP/2, with the exchange that asked for the upgrade, if one did.
+    /// The connection continues in HTTP/2, with the exchange that asked for the upgrade, if there is one.
     Http2(Arc<Origin>, Via, Box<Peer>, Option<(T, bool)>),
 }
 
@@ -101,7 +101,7 @@ pub(super) enum Upload {
         forward: bool,
         offers_upgrade: bool,
     },
-    /// What follows is HTTP only if the origin declines.
+    /// The request offered an upgrade, so the bytes after it are HTTP only if the origin declines.
     AwaitingUpgrade,
     /// A request has been read. The next is read once few enough await their answers.
     BetweenRequests,
@@ -121,7 +121,7 @@ impl Default for Download {
 }
 
 impl Download {
-    /// The status of the response under way.
+    /// Returns the status of the response in progress.
     pub fn status(&self) -> Option<u16> {
         match self {
             Self::Head(_) => None,

@@ -9,7 +9,7 @@ use crate::{
 };
 
 impl<S: Sink> Relay<S> {
-    /// The client has begun with HTTP/2's preface, taking us for the server.
+    /// Switches to HTTP/2 for a client that has sent the preface straight to us, as if we were the server.
     pub(super) async fn start_http2(&mut self) -> Flow<S> {
         let dialled = async {
             self.require_room()?;
@@ -31,7 +31,8 @@ impl<S: Sink> Relay<S> {
         Ok(())
     }
 
-    /// The origin has answered `101` to `Upgrade: h2c`, in `length` bytes. The real answer is still to come.
+    /// Switches to HTTP/2 after the origin's `101` to `Upgrade: h2c`, whose head is `length` bytes long. The real
+    /// response follows in HTTP/2.
     pub(super) async fn upgrade_to_http2(&mut self, length: usize) -> Result<bool, Exit<S::Tap>> {
         let (Some(link), Some(exchange)) = (&mut self.upstream, self.exchanges.front_mut()) else { return Ok(false) };
         if !exchange.ended[Request as usize] {

@@ -1,4 +1,4 @@
-//! From the client to the origin.
+//! Relays HTTP/1 requests from the client to the origin.
 
 use std::sync::Arc;
 
@@ -125,7 +125,7 @@ impl<S: Sink> Relay<S> {
         Box::pin(self.release(unanswered)).await.map(drop)
     }
 
-    /// Acts on a held head: at once if it joins others on the same upstream, else when they are all answered.
+    /// Acts on a held request head: at once if it goes to the current upstream, otherwise after all earlier responses.
     async fn release(&mut self, unanswered: usize) -> Result<bool, Exit<S::Tap>> {
         let joins = match (&self.upload, &self.upstream) {
             (Upload::Held(Plan::Forward { origin, .. }, _), Some(link)) => link.origin == *origin,
@@ -263,7 +263,7 @@ impl<S: Sink> Relay<S> {
         Box::pin(self.fail_request(failure)).await.map(|()| true)
     }
 
-    /// The request being read will never be whole at the origin.
+    /// Ends the request being read, which will never reach the origin complete.
     async fn fail_request(&mut self, failure: Failure) -> Flow<S> {
         if let Some(exchange) = self.exchanges.back_mut().filter(|exchange| !exchange.ended[Request as usize]) {
             let _ = exchange.saw(Request, Part::Unparsed, &self.client.inbox).await;

@@ -1,4 +1,4 @@
-//! The only frames that we write ourselves: the last ones of a connection that we refuse to go on with.
+//! Ends an HTTP/2 connection with `GOAWAY`. These are the only frames that the proxy writes itself.
 //!
 //! One stream cannot be refused alone. Withholding its header block would leave the server's HPACK table behind.
 
@@ -15,18 +15,18 @@ use crate::{
     peer::{End, Peer},
 };
 
-/// How long the client has to read them. Closing on unread input would reset them away.
+/// How long the client has to read our last frames. Closing on unread input sends a reset, which can lose them.
 const LINGER: Duration = Duration::from_secs(1);
 const INTERNAL_ERROR: u32 = 2;
-/// Names no stream as safe to repeat, since the server may have acted on any.
+/// A `GOAWAY` with this id marks no stream as safe to retry, since the server may have acted on any.
 const LAST_POSSIBLE_STREAM: StreamId = 0x7fff_ffff;
 
-/// Use this for a client that has been sent nothing yet, and none of whose requests has gone anywhere.
+/// Returns the frames that refuse a client which has been sent nothing yet and has had no request forwarded.
 pub(crate) fn refuse_connection(failure: &Failure) -> Vec<u8> {
     [frame(SETTINGS, 0, 0, &[]), go_away(0, INTERNAL_ERROR, failure)].concat()
 }
 
-/// `to_client` is what the client has been passed so far.
+/// Resets the origin, tells the client why, and closes. `to_client` tracks what the client has been sent so far.
 pub(super) async fn say(pair: Pair, to_client: &Outlet, refusal: &Refusal) {
     let Pair { mut client, far } = pair;
     far.reset_on_close(true);

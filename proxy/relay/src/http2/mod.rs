@@ -1,4 +1,4 @@
-//! One connection speaking HTTP/2. Its frames pass untouched and in order, while [`watch`] reads along.
+//! Relays one HTTP/2 connection. Its frames pass untouched and in order, while [`watch`] reads along.
 //!
 //! Bytes are only written while the loop waits, so whatever the taps are told first has not yet left.
 
@@ -40,22 +40,22 @@ pub(crate) struct Connection<T> {
 struct Relay<S: Sink> {
     shared: Arc<Shared<S>>,
     pair: Pair,
-    /// Absent once the connection cannot be followed. The rest of it then passes within a gap.
+    /// `None` once the connection cannot be followed. The remaining traffic then passes within a gap.
     watcher: Option<Watcher>,
     taps: Taps<S>,
-    /// Indexed by [`Direction`].
+    /// What is held back in each direction, indexed by [`Direction`].
     outlets: [Outlet; 2],
     unfinished: [Share; 2],
-    /// Why streams that are open at the end will not be whole.
+    /// The failure to report for streams that are still open when the connection ends.
     first_end: Option<Failure>,
     busy: Option<Busy>,
 }
 
-/// Why the loop ends.
+/// Why the relay loop ends.
 enum Exit {
     /// The peers ended the connection.
     Over,
-    /// The sink lets no more pass.
+    /// The sink refused to let more traffic pass.
     Refused(Refusal),
 }
 
@@ -117,7 +117,7 @@ impl<S: Sink> Relay<S> {
     }
 
     async fn wait(&mut self) -> Result<(), Exit> {
-        // While a receiver is behind nothing is read for it, so the awaited frame may well have been sent.
+        // A hold must not time out while its receiver is behind: reading is paused, so the awaited frame may have come.
         let holds = [Request, Response].map(|direction| {
             let due = self.outlets[direction as usize].due();
             due.filter(|_| self.pair.ends(direction).1.is_flushed()).map(|due| (due, direction))
@@ -156,7 +156,7 @@ impl<S: Sink> Relay<S> {
         self.pass_unfollowed()
     }
 
-    /// Reports all that can be read of the inbox. Returns why the rest cannot be followed, if so.
+    /// Reports every frame that can be read from the inbox. Returns a failure if the rest cannot be followed.
     async fn follow(&mut self, direction: Direction) -> Result<Option<Failure>, Refusal> {
         let Some(watcher) = &mut self.watcher else { return Ok(None) };
         let from = self.pair.ends(direction).0;
@@ -173,7 +173,7 @@ impl<S: Sink> Relay<S> {
         }
     }
 
-    /// Gives up waiting for the flag that ends the oldest held message.
+    /// Stops waiting for `END_STREAM` on the oldest held message, and ends it at its declared length.
     async fn end_filled(&mut self, direction: Direction) -> Result<(), Refusal> {
         if let (Some(stream), Some(watcher)) = (self.outlets[direction as usize].let_go(), &mut self.watcher) {
             self.taps.report(watcher.end_filled(direction, stream)).await?;
@@ -188,7 +188,7 @@ impl<S: Sink> Relay<S> {
         from.pass(count, to);
     }
 
-    /// From here on nothing can be said of the connection: HPACK's state is gone, or its frames cannot be told apart.
+    /// Stops following the connection, because the HPACK state or the frame boundaries have been lost.
     async fn lose(&mut self, failure: Failure, unread: usize) -> Result<(), Exit> {
         let verdict = self.shared.sink.unfollowed();
         let consequence = if verdict.is_ok() { "the rest of it passes within a gap" } else { "it was closed" };
@@ -259,7 +259,7 @@ impl<S: Sink> Relay<S> {
     }
 }
 
-/// A reset ends both messages of its stream, so a step in one direction can free bytes in the other.
+/// Starts and releases holds. A reset ends both messages of a stream, so one step can free bytes in either direction.
 fn update_holds(outlets: &mut [Outlet; 2], step: &Step<'_>, holds_last_byte: bool) {
     for event in &step.events {
         match event {

@@ -1,4 +1,4 @@
-//! Which of the bytes that have arrived in one direction may leave.
+//! Decides which bytes of one HTTP/2 direction may be passed on, and which are held back.
 //!
 //! A body can reach its declared length some frames before its stream ends, and trailers may come between. Its last
 //! bytes, and so all behind them, then wait for that end, since the message cannot be made durable without it.
@@ -9,16 +9,16 @@ use tokio::time::Instant;
 
 use super::watch::frames::StreamId;
 
-/// Past either of these, the message is taken to end at its declared length.
+/// When a hold exceeds this time or `MAX_HELD_BYTES`, the message is taken to end at its declared length.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 const MOST_HELD: u64 = 1 << 20;
 
-/// Positions count from the start of the connection.
+/// The progress of one direction. Positions count bytes from the start of the connection.
 #[derive(Default)]
 pub(super) struct Outlet {
     passed: u64,
     seen: u64,
-    /// Oldest first.
+    /// The active holds, oldest first.
     holds: VecDeque<Hold>,
     is_within_frame: bool,
 }
@@ -30,7 +30,7 @@ struct Hold {
 }
 
 impl Outlet {
-    /// How much of the inbox has been read and reported.
+    /// Returns how many bytes of the inbox have been read and reported.
     pub fn seen(&self) -> usize {
         (self.seen - self.passed) as usize
     }
@@ -54,7 +54,7 @@ impl Outlet {
         self.holds.front().map(|hold| hold.due)
     }
 
-    /// Whether the oldest hold can wait no longer. `is_last` says that no more will be seen.
+    /// Returns whether the oldest hold must be released. `is_last` means that no more input will be seen.
     pub fn must_let_go(&self, is_last: bool) -> bool {
         self.holds.front().is_some_and(|hold| is_last || self.seen - hold.from > MOST_HELD)
     }
@@ -63,7 +63,7 @@ impl Outlet {
         self.holds.pop_front().map(|hold| hold.stream)
     }
 
-    /// How many bytes the caller is now to pass. `is_between_frames` is about the end of what was seen.
+    /// Returns how many bytes the caller must pass on. `is_between_frames` says whether the seen bytes end a frame.
     pub fn take_passable(&mut self, is_between_frames: bool) -> usize {
         let until = self.holds.front().map_or(self.seen, |hold| hold.from);
         let count = until - std::mem::replace(&mut self.passed, until);
@@ -77,7 +77,7 @@ impl Outlet {
         self.passed > 0
     }
 
-    /// Whether the receiver may be waiting for the rest of a frame.
+    /// Returns whether the receiver may be waiting for the rest of a frame.
     pub fn is_within_frame(&self) -> bool {
         self.is_within_frame
     }

@@ -62,7 +62,7 @@ impl<S: Sink> Taps<S> {
         Opening { method, origin, target, via: self.via, edits: Vec::new(), protocol: Protocol::Http2 }
     }
 
-    /// The bytes behind `step` may pass only after [`Self::until_durable`].
+    /// Reports the events of `step`. The bytes behind them may pass only after [`Self::until_durable`].
     pub async fn report(&mut self, Step { stream, events }: Step<'_>) -> Result<(), Refusal> {
         let mut recorded = Ok(());
         for event in events {
@@ -94,7 +94,7 @@ impl<S: Sink> Taps<S> {
                 async move { tap.report(Report::Closed { carried, failure: failure.as_ref() }).await }.boxed()
             }
         };
-        // Starting it now keeps the reports in order.
+        // Polling the future once here keeps the reports in order.
         match poll_immediate(&mut ending).await {
             Some(recorded) => recorded?,
             None => self.endings.push(ending),
@@ -121,7 +121,7 @@ impl<S: Sink> Taps<S> {
         join_all(self.endings.drain(..)).await.into_iter().collect()
     }
 
-    /// Records, as an exchange of its own, that `length` bytes made no sense and why.
+    /// Records `length` unreadable bytes, and the reason, as an exchange of their own.
     pub async fn report_unreadable(&mut self, failure: &Failure, length: usize) {
         let Ok(tap) = self.shared.sink.begin(self.from, self.opening(None, Vec::new())).await else { return };
         let _ = saw(&tap, Direction::Request, Part::Unparsed, &vec![0; length]).await;

@@ -45,7 +45,7 @@ impl Authority {
                 key
             }
         };
-        // Leaves name their issuer from these values, so changing them would break every stored CA.
+        // Leaf certificates name their issuer from these values, so changing them would break every stored CA.
         let mut own = CertificateParams::default();
         let id: String = own.key_identifier(&key).iter().take(4).map(|byte| format!("{byte:02x}")).collect();
         own.distinguished_name = named(&format!("tapstone local CA {id}"));
@@ -57,7 +57,7 @@ impl Authority {
         Ok(Self { issuer: Issuer::new(own, key), pem: fs::read_to_string(&path)?, path })
     }
 
-    /// The file with its certificate.
+    /// Returns the path of the CA's certificate.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -66,7 +66,7 @@ impl Authority {
         &self.pem
     }
 
-    /// Serves one connection as `host`. A new key and certificate cost less than the handshake does.
+    /// Returns a configuration to serve one connection as `host`. A new certificate costs less than the handshake.
     pub fn pose_as(&self, host: &str) -> Result<ServerConfig, Box<dyn Error + Send + Sync>> {
         let day = |days: i64| {
             let date = Offset::UTC.to_datetime(Timestamp::now() + (24 * days).hours());

@@ -1,4 +1,4 @@
-//! Opening a tunnel's TLS. The origin is verified first, and chooses the protocol from what the client offered.
+//! Decrypts a tunnel's TLS. The origin is verified first, and chooses the protocol from what the client offered.
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,7 +18,7 @@ const HANDSHAKE_RECORD: u8 = 22;
 /// A fatal `bad_certificate`, so that the client reports what is really wrong.
 const CERTIFICATE_ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 42];
 const HANDSHAKE_ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 40];
-/// Node judges a certificate after the handshake, and then hangs up without a word.
+/// How long to watch for a hang-up. Node checks a certificate after the handshake, and then closes without an alert.
 const SILENT_REJECTION: Duration = Duration::from_millis(250);
 
 pub struct Interception {
@@ -26,13 +26,13 @@ pub struct Interception {
     hosts: Vec<WildMatch>,
 }
 
-/// What a client's first message asks for.
+/// The server name and HTTP protocols that a TLS ClientHello asks for.
 pub(crate) struct Hello {
     name: String,
     protocols: Vec<Vec<u8>>,
 }
 
-/// Both ends, decrypted.
+/// Both ends of an intercepted tunnel, decrypted.
 pub(crate) struct Opened {
     pub client: Peer,
     pub far: Peer,
@@ -40,12 +40,12 @@ pub(crate) struct Opened {
 }
 
 impl Interception {
-    /// Each of `hosts` may hold `*`, and is matched with and without the port.
+    /// Intercepts `hosts`. Each may hold `*`, and is matched with and without the port.
     pub fn new(authority: Authority, hosts: &[String]) -> Self {
         Self { authority, hosts: hosts.iter().map(|host| WildMatch::new(host)).collect() }
     }
 
-    /// `None` if the tunnel is to stay untouched: its host is not listed, or it does not offer HTTP over TLS.
+    /// Reads the ClientHello. Returns `None` if the host is not listed, or the client does not offer HTTP over TLS.
     pub(crate) async fn hello(&self, origin: &Origin, client: &mut Peer) -> Option<Hello> {
         let host = origin.host.trim_end_matches('.');
         let with_port = format!("{}:{}", origin.host, origin.port);

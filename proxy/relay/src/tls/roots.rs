@@ -1,11 +1,11 @@
-//! Where root certificates are found.
+//! Loads root certificates from the platform, the environment or a path.
 
 use std::path::Path;
 
 use rustls::pki_types::CertificateDer;
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 
-/// Those of Debian, Red Hat, openSUSE, and Alpine and macOS.
+/// The root bundles of Debian, Red Hat, openSUSE, and Alpine and macOS.
 const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -15,12 +15,12 @@ const SYSTEM_BUNDLES: [&str; 4] = [
 
 pub(super) type Roots = Vec<CertificateDer<'static>>;
 
-/// Those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name, or else the platform's.
+/// Returns the roots that `SSL_CERT_FILE` and `SSL_CERT_DIR` name, or else the platform's.
 pub(super) fn configured() -> Roots {
     load_native_certs().certs
 }
 
-/// The configured ones, and the platform's even where those replace them, since many clients ignore both variables.
+/// Returns the configured roots together with the platform's, since many clients ignore both variables.
 pub(super) fn of_any_client() -> Roots {
     let mut roots = configured();
     if ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some()) {
@@ -32,7 +32,7 @@ pub(super) fn of_any_client() -> Roots {
     roots
 }
 
-/// Those in a file or a folder.
+/// Returns the roots in a file or a folder.
 pub(super) fn at(path: &Path) -> Roots {
     let (file, folder) = if path.is_dir() { (None, Some(path)) } else { (Some(path), None) };
     load_certs_from_paths(file, folder).certs

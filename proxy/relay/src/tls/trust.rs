@@ -1,4 +1,4 @@
-//! Whom we believe, and the handshake with an origin.
+//! The trusted root certificates, and the TLS handshake with an origin.
 
 use std::{
     io,
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{Category, Failure, Side, limits::CONNECT_TIMEOUT, peer::Peer};
 
-/// What ring and rustls can do.
+/// Advice for a failed handshake, which lists what ring and rustls support.
 const ABILITIES: &str = "the server may need more than tapstone speaks: TLS 1.2 or 1.3, keys of RSA from 2048 bits, P-256, \
     P-384 or Ed25519, and SHA-2. P-521 and SHA-1 are not among them; leave such a host out of --intercept";
 
@@ -31,7 +31,7 @@ const ABILITIES: &str = "the server may need more than tapstone speaks: TLS 1.2 
 pub struct Trust {
     added: Roots,
     keeps_platform_roots: bool,
-    /// Made on first use: most runs never speak TLS.
+    /// The configuration is built on first use, because most runs never speak TLS.
     config: OnceLock<Option<ClientConfig>>,
 }
 
@@ -48,20 +48,20 @@ impl Trust {
         Ok(())
     }
 
-    /// Believes the platform's roots even if `SSL_CERT_FILE` or `SSL_CERT_DIR` replaces them, as many clients do.
+    /// Trusts the platform's roots even if `SSL_CERT_FILE` or `SSL_CERT_DIR` replaces them, as many clients do.
     pub fn keep_platform_roots(&mut self) {
         self.keeps_platform_roots = true;
     }
 
-    /// Returns the roots in the file or folder `source`, as PEM. Without one, the platform's together with those that
-    /// `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
+    /// Returns the roots in the file or folder `source`, as PEM. Without a source, returns the platform's roots
+    /// together with those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
     pub fn bundle(source: Option<&Path>) -> String {
         let found = source.map_or_else(roots::of_any_client, roots::at);
         let style = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
         found.iter().map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), style)).collect()
     }
 
-    /// `None` if there are no roots at all.
+    /// Returns a client configuration that trusts these roots, or `None` if there are no roots at all.
     pub fn client_config(&self) -> Option<ClientConfig> {
         let usual = if self.keeps_platform_roots { roots::of_any_client() } else { roots::configured() };
         let verifier = Verifier::new([usual, self.added.clone()].concat())?;
@@ -71,12 +71,12 @@ impl Trust {
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier))
             .with_no_client_auth();
-        // Each recorded fingerprint was then proved on that very connection.
+        // Without resumption, each recorded fingerprint was verified on the connection that it is recorded for.
         config.resumption = Resumption::disabled();
         Some(config)
     }
 
-    /// Offers `protocols`, and returns the one that the server chose.
+    /// Makes the TLS handshake, offering `protocols`. Returns the connection and the protocol that the server chose.
     pub(crate) async fn connect(
         &self,
         peer: Peer,

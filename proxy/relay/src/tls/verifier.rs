@@ -1,9 +1,9 @@
-//! Whether a server's certificate is good.
+//! Verifies a server's certificate.
 //!
-//! webpki judges first. It refuses what `openssl req -x509` and `openssl x509 -req` make by default, which curl,
-//! Python and Node accept: version 1, a name only in the subject, or a server that is marked as a CA. Such a homemade
+//! webpki checks first. It refuses what `openssl req -x509` and `openssl x509 -req` make by default, which curl, Python
+//! and Node accept: version 1, a name only in the subject, or a server that is marked as a CA. Such a nonstandard
 //! certificate passes if it is a root itself, or a root without name constraints signed it. No public CA signs a
-//! server's certificate with its root, so this adds nothing to what those can vouch for.
+//! server's certificate with its root, so this rule adds nothing to what public CAs can vouch for.
 
 use std::sync::Arc;
 
@@ -34,7 +34,7 @@ pub(super) struct Verifier {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-/// Why a homemade certificate is refused, where rustls has no word for it.
+/// Why a nonstandard certificate is refused, where rustls has no error for the reason.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Homemade {
     #[error(
@@ -47,7 +47,7 @@ pub(super) enum Homemade {
 }
 
 impl Verifier {
-    /// `None` if no root is usable.
+    /// Returns `None` if no root is usable.
     pub fn new(roots: Roots) -> Option<Self> {
         let mut anchors = RootCertStore::empty();
         anchors.add_parsable_certificates(roots.iter().cloned());
@@ -86,7 +86,7 @@ fn is_signed<'a>(
     algorithms.any(|algorithm| key.verify_signature(*algorithm, message, signature).is_ok())
 }
 
-/// What is homemade about a certificate, if that may be why webpki gave `refusal`.
+/// Returns what is nonstandard about a certificate, if that may be why webpki gave `refusal`.
 fn oddity(refusal: &CertificateError, fields: &Fields) -> Option<&'static str> {
     match refusal {
         CertificateError::Other(OtherError(cause)) => match cause.downcast_ref()? {
@@ -101,9 +101,9 @@ fn oddity(refusal: &CertificateError, fields: &Fields) -> Option<&'static str> {
     }
 }
 
-/// All that webpki would check but the issuer.
+/// Checks everything that webpki would, except the issuer.
 fn check_use(leaf: &CertificateDer<'_>, fields: &Fields, name: &ServerName<'_>, now: UnixTime) -> Result<(), Error> {
-    // This refuses critical extensions that nobody here understands.
+    // Parsing refuses critical extensions that webpki does not understand.
     let parsed = (!fields.is_version_1).then(|| ParsedCertificate::try_from(leaf)).transpose()?;
     let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
     if now < fields.not_before {
@@ -122,7 +122,7 @@ fn check_use(leaf: &CertificateDer<'_>, fields: &Fields, name: &ServerName<'_>, 
     }
 }
 
-/// A `*` stands for the first label of a name, and never for part of an address.
+/// Returns whether `common_name` covers `name`. A `*` matches the first label of a name, and never part of an address.
 fn is_named(common_name: &str, name: &ServerName<'_>) -> bool {
     let host = name.to_str().trim_end_matches('.').to_ascii_lowercase();
     match common_name.strip_prefix("*.") {
@@ -214,7 +214,7 @@ mod tests {
     use super::*;
     use crate::tls::provider;
 
-    /// Its own signature is empty, since nobody checks that of a root.
+    /// Returns a version 1 certificate for `key`. Its signature is empty, since a root's signature is never checked.
     fn version_1(key: &KeyPair) -> CertificateDer<'static> {
         let name = |out: DERWriter<'_>| {
             out.write_sequence(|groups| {
@@ -246,7 +246,7 @@ mod tests {
         yasna::construct_der(|out| out.write_sequence(whole)).into()
     }
 
-    /// The client trusts `leaf`, and the server shows it and signs with `key`.
+    /// Returns whether a client that trusts `leaf` accepts a server that shows `leaf` and signs with `key`.
     async fn shakes_hands(
         leaf: &CertificateDer<'static>,
         key: &KeyPair,

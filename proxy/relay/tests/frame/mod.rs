@@ -1,4 +1,4 @@
-//! Drives the framing machines over a whole input. The fuzz target uses this too.
+//! Drives the HTTP/1 parsers over a whole input, for the framing tests and the fuzz target.
 
 use tapstone_relay::{
     Direction, Part,
@@ -7,7 +7,7 @@ use tapstone_relay::{
 
 const LIMIT: usize = 600;
 
-/// Each whole message's body, where the last one ended, and why reading stopped.
+/// Returns the body of each complete message, the offset that parsing reached, and the error that stopped it.
 pub fn frame(
     input: &[u8],
     direction: Direction,

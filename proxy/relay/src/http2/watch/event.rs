@@ -1,4 +1,4 @@
-//! What the watcher reports.
+//! The events and errors that the HTTP/2 watcher reports.
 
 use crate::{Carried, Direction, Ending, Failure, Part};
 
@@ -20,7 +20,7 @@ pub enum Event<'a> {
         method: Option<String>,
         target: Vec<u8>,
         head: Vec<u8>,
-        /// The server made up this request, to push its answer.
+        /// The server promised this request in order to push its response.
         is_pushed: bool,
     },
     Fields {
@@ -32,7 +32,7 @@ pub enum Event<'a> {
         direction: Direction,
         bytes: &'a [u8],
     },
-    /// The body has its declared length, so its receiver could take it for whole. Trailers may yet follow.
+    /// The body has reached its declared length, so its receiver may treat it as complete. Trailers may still follow.
     Filled(Direction),
     Ended {
         direction: Direction,
@@ -48,7 +48,7 @@ pub enum Event<'a> {
         carried: Carried,
         failure: Option<Failure>,
     },
-    /// Nothing more will be said of this stream.
+    /// The watcher has dropped the stream, and will report nothing more about it.
     Forgotten,
 }
 

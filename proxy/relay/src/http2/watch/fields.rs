@@ -1,4 +1,4 @@
-//! Header blocks: decoded, and written as the lines of an HTTP/1 head so that one masker and one reader serve both.
+//! Decodes HPACK header blocks into the lines of an HTTP/1 head, so that one masker and one reader serve both versions.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use loona_hpack::decoder::DecoderError;
 
 use super::event::Lost;
 
-/// Browsers, which ask for the most, ask for this much.
+/// The largest HPACK table that is accepted. Browsers, which ask for the most, ask for this much.
 const LARGEST_TABLE: usize = 64 << 10;
 /// What RFC 9113 adds for each field when it measures a list of them.
 const FIELD_OVERHEAD: usize = 32;
@@ -14,7 +14,7 @@ const INVALID: Lost = Lost::Invalid("a header block is not valid HPACK, or needs
 
 pub(super) struct Decoder(loona_hpack::Decoder<'static>);
 
-/// The fields are in the order in which they were sent.
+/// The decoded fields of one header block, in the order in which they were sent.
 pub(super) struct Fields(Vec<(Vec<u8>, Vec<u8>)>);
 
 impl Default for Decoder {
@@ -26,8 +26,8 @@ impl Default for Decoder {
 }
 
 impl Decoder {
-    /// The library cannot be stopped within its input, and one byte can stand for a whole table's worth.
-    /// So it gets one field at a time, which keeps both time and memory within the limit.
+    /// Decodes `block` one field at a time, which keeps time and memory within `limit`. The library cannot be stopped
+    /// partway through its input, and one byte can expand to the size of the whole table.
     pub fn decode(&mut self, mut block: &[u8], limit: usize) -> Result<Fields, Lost> {
         let mut fields = Vec::new();
         let mut size = 0;
@@ -50,7 +50,7 @@ impl Decoder {
     }
 }
 
-/// What follows the first field or table size update of `block`. See RFC 7541, section 6.
+/// Returns what follows the first field or table size update of `block`. See RFC 7541, section 6.
 fn after_instruction(mut block: &[u8]) -> Option<&[u8]> {
     let (prefix_bits, is_literal) = match block.first()? {
         0x80.. => (7, false),
@@ -96,13 +96,13 @@ impl Fields {
         str::from_utf8(self.get(name)?).ok()?.parse().ok()
     }
 
-    /// gRPC-Web is not meant: it carries its status in the body.
+    /// Returns whether the content type is gRPC. gRPC-Web does not count, because it carries its status in the body.
     pub fn is_grpc(&self) -> bool {
         let subtype = self.get("content-type").and_then(|value| value.strip_prefix(b"application/grpc"));
         matches!(subtype, Some([] | [b'+' | b';', ..]))
     }
 
-    /// A pseudo-field as a word of the first line.
+    /// Returns a pseudo-field's value, escaped so that it is a single word in the first line.
     pub fn word(&self, name: &str) -> Vec<u8> {
         escaped(self.get(name).unwrap_or_default(), b" \t")
     }
@@ -134,7 +134,7 @@ impl Fields {
         Ok(self.with_lines(Vec::new()))
     }
 
-    /// With any other, or one of these twice, there is no telling what a lenient receiver would make of the message.
+    /// Refuses unexpected or repeated pseudo-fields, since a lenient receiver could interpret those in any way.
     fn require_pseudo_fields_among(&self, allowed: &[&str]) -> Result<(), Lost> {
         let present = self.0.iter().filter(|(name, _)| name.starts_with(b":")).count();
         let expected = allowed.iter().filter(|name| self.get(name).is_some()).count();
@@ -160,7 +160,8 @@ impl Fields {
     }
 }
 
-/// HPACK can carry bytes that no valid field has. As they are, they would forge lines or hide a credential's name.
+/// Percent-encodes CR, LF, NUL and the bytes in `also`. HPACK can carry them, and unescaped they would forge lines or
+/// hide a credential's name.
 fn escaped(bytes: &[u8], also: &[u8]) -> Vec<u8> {
     let mut text = Vec::with_capacity(bytes.len());
     for &byte in bytes {

@@ -26,11 +26,11 @@ const PRIORITY_LEN: usize = 5;
 
 pub type StreamId = u32;
 
-/// What some bytes turned out to be.
+/// A frame, or part of one, as far as recording needs to understand it.
 pub(super) enum Frame<'a> {
-    /// It is of no concern to the record: a setting, a ping, a window, padding, or the start of a frame.
+    /// Bytes that the record does not need: a setting, a ping, a window update, padding, or the start of a frame.
     Other,
-    /// This is as much of a `DATA` frame as has arrived.
+    /// As much of a `DATA` frame as has arrived.
     Data {
         stream: StreamId,
         bytes: &'a [u8],
@@ -65,7 +65,7 @@ pub(super) struct Reader {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Preface,
-    /// A server must start with its settings, which tells it from one that speaks something else.
+    /// The server's first frame must be `SETTINGS`, which shows that the server speaks HTTP/2.
     FirstFrame,
     Between,
     Data {
@@ -101,7 +101,7 @@ impl Header {
     }
 }
 
-/// The first bit is reserved, and receivers ignore it.
+/// Reads a stream id without its first bit, which is reserved and which receivers ignore.
 fn stream_id(bytes: [u8; 4]) -> StreamId {
     u32::from_be_bytes(bytes) & 0x7fff_ffff
 }
@@ -120,12 +120,12 @@ impl Reader {
         matches!(self.state, State::FirstFrame | State::Between)
     }
 
-    /// Whether `rest`, which [`Self::read`] did not take, is the start of a header block.
+    /// Returns whether `rest`, which [`Self::read`] did not consume, is the start of a header block.
     pub fn is_unfinished_head(&self, rest: &[u8]) -> bool {
         Header::parse(rest).is_some_and(|header| matches!(header.kind, HEADERS | PUSH_PROMISE))
     }
 
-    /// Reads from the start of `input`, and says how many bytes that took. `None` asks for more.
+    /// Reads a frame from the start of `input`, and returns it with the bytes consumed. `None` asks for more input.
     pub fn read<'a>(&mut self, input: &'a [u8]) -> Result<Option<(usize, Frame<'a>)>, Lost> {
         if input.is_empty() {
             return Ok(None);
@@ -193,7 +193,7 @@ impl Reader {
         Ok(Some((taken, Frame::Other)))
     }
 
-    /// A header block is taken whole, with its `CONTINUATION` frames, so that it is recorded before any of it passes.
+    /// Reads a whole header block with its `CONTINUATION` frames, so that it is recorded before any of it passes.
     fn read_block<'a>(&mut self, first: Header, input: &[u8]) -> Result<Option<(usize, Frame<'a>)>, Lost> {
         let Some(length) = self.block_len(first, input)? else { return Ok(None) };
         let (promised, fragment) = first_fragment(first, &input[HEADER_LEN..first.frame_len()]).ok_or(BAD_PADDING)?;
@@ -239,7 +239,7 @@ fn skipping(count: usize) -> State {
     if count == 0 { State::Between } else { State::Skipping(count) }
 }
 
-/// The promised stream, if any, and the part of the payload that belongs to the header block.
+/// Returns the promised stream, if any, and the part of the payload that belongs to the header block.
 fn first_fragment(header: Header, mut payload: &[u8]) -> Option<(Option<StreamId>, &[u8])> {
     let padding = if header.has(PADDED) { *payload.split_off_first()? } else { 0 };
     let mut promised = None;

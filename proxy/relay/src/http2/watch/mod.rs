@@ -1,7 +1,8 @@
 //! Watches both directions of an HTTP/2 connection, and says which exchanges they carry. It does no I/O.
 //!
-//! It is no endpoint, and judges only what the record depends on. Windows, settings, pings and priorities are between
-//! the client and the server. Apart from how bodies are divided, the result is the same however the input was split.
+//! The watcher is not an endpoint, and checks only what the record depends on. It leaves windows, settings, pings and
+//! priorities to the client and the server. Apart from how bodies are divided, the result is the same however the input
+//! was split.
 
 mod event;
 mod fields;
@@ -23,7 +24,7 @@ use crate::{
     Failure, Side,
 };
 
-/// RFC 9113, section 7.
+/// The names of the error codes in RFC 9113, section 7.
 const ERROR_NAMES: [&str; 14] = [
     "NO_ERROR",
     "PROTOCOL_ERROR",
@@ -41,7 +42,7 @@ const ERROR_NAMES: [&str; 14] = [
     "HTTP_1_1_REQUIRED",
 ];
 
-/// What one piece of input meant.
+/// The events that one read caused on one stream.
 #[derive(Debug)]
 pub struct Step<'a> {
     pub stream: StreamId,
@@ -49,10 +50,10 @@ pub struct Step<'a> {
 }
 
 pub struct Watcher {
-    /// Indexed by [`Direction`].
+    /// A reader for each direction, indexed by [`Direction`].
     readers: [Reader; 2],
     streams: BTreeMap<StreamId, Stream>,
-    /// The highest stream opened so far, of the even and of the odd ones.
+    /// The highest even and the highest odd stream id opened so far.
     highest: [StreamId; 2],
     /// Why the connection is about to close, if either side has given an error as the reason.
     complaint: Option<Failure>,
@@ -64,7 +65,7 @@ impl Watcher {
         Self { readers, streams: BTreeMap::new(), highest: [0; 2], complaint: None }
     }
 
-    /// After an upgrade from HTTP/1, stream 1 brings the answer to the request that asked for it.
+    /// Opens stream 1, which carries the response to the request that asked for the upgrade from HTTP/1.
     pub fn expect_first_answer(&mut self, is_head_request: bool) {
         self.streams.insert(1, Stream::upgraded(is_head_request));
         self.highest[1] = 1;
@@ -74,7 +75,7 @@ impl Watcher {
         self.readers[direction as usize].is_between_frames()
     }
 
-    /// Reads from the start of `input`, and says how many bytes that took. `None` asks for more, unless `is_last`.
+    /// Reads from the start of `input`, and returns the bytes consumed. `None` asks for more input, unless `is_last`.
     ///
     /// After an error, only [`Self::interrupt_all`] may be called.
     pub fn read<'a>(
@@ -99,7 +100,7 @@ impl Watcher {
         Ok(Some((taken, Step { stream, events })))
     }
 
-    /// Returns the stream that the events are about.
+    /// Applies `frame` to its stream, appends the resulting events, and returns the stream's id.
     fn follow<'a>(
         &mut self,
         direction: Direction,
@@ -147,7 +148,7 @@ impl Watcher {
         }
     }
 
-    /// A request on a stream that was used before is an error, but a lenient server might answer it.
+    /// Returns whether `fields` start a request. Reusing a stream id is an error, but a lenient server might answer.
     fn opens(&self, direction: Direction, id: StreamId, fields: &Fields) -> bool {
         let is_request = fields.get(":method").is_some() || !self.was_opened(id);
         direction == Request && is_request && !self.streams.contains_key(&id)
@@ -176,7 +177,7 @@ impl Watcher {
         Ok(self.streams.entry(id).or_insert(stream))
     }
 
-    /// `None` for a stream that is over. Frames that crossed its reset still arrive, and their receiver drops them.
+    /// Returns stream `id`, or `None` if it is over. Frames sent before a reset still arrive, and receivers drop them.
     fn open_stream(&mut self, id: StreamId) -> Result<Option<&mut Stream>, Lost> {
         if !self.was_opened(id) {
             return Err(Lost::Invalid("a frame is on a stream that was never opened"));
@@ -184,7 +185,7 @@ impl Watcher {
         Ok(self.streams.get_mut(&id))
     }
 
-    /// Ends a [`Event::Filled`] message without waiting for its sender to.
+    /// Ends a message after [`Event::LengthReached`], without waiting for its sender's `END_STREAM`.
     pub fn end_filled(&mut self, direction: Direction, id: StreamId) -> Step<'static> {
         let mut events = Vec::new();
         if let Some(stream) = self.streams.get_mut(&id) {
@@ -193,7 +194,7 @@ impl Watcher {
         Step { stream: id, events }
     }
 
-    /// The error that either side gave for ending the connection.
+    /// Returns the error that either side gave in a `GOAWAY` frame.
     pub fn complaint(&self) -> Option<&Failure> {
         self.complaint.as_ref()
     }

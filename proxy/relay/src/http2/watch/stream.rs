@@ -1,4 +1,4 @@
-//! One stream, which is one exchange.
+//! Tracks one HTTP/2 stream, which carries one exchange.
 
 use super::{
     event::{Event, Lost},
@@ -14,13 +14,13 @@ const AFTER_THE_END: Lost = Lost::Invalid("a stream goes on after its end");
 
 #[derive(Default)]
 pub(super) struct Stream {
-    /// Indexed by [`Direction`].
+    /// The request and the response, indexed by [`Direction`].
     messages: [Half; 2],
     status: Option<u16>,
     is_head_request: bool,
     /// What a `CONNECT` request asks for.
     asks_for: Option<Sequel>,
-    /// Set once that is granted. The messages are then over, and `DATA` frames carry a stream of bytes.
+    /// Set once a `CONNECT` is granted. The messages are then over, and `DATA` frames carry a stream of bytes.
     carries: Option<Carried>,
 }
 
@@ -31,7 +31,7 @@ struct Half {
     has_grpc_status: bool,
     declared_len: Option<u64>,
     len: u64,
-    /// The record has its ending. That can come before the sender's flag.
+    /// The message's ending has been reported, which can happen before the sender's `END_STREAM`.
     has_ending: bool,
     is_closed: bool,
 }
@@ -41,7 +41,7 @@ fn sender(direction: Direction) -> Side {
 }
 
 impl Stream {
-    /// The request was made in HTTP/1, before an upgrade to HTTP/2.
+    /// Returns a stream whose request was made in HTTP/1, before an upgrade to HTTP/2.
     pub fn upgraded(is_head_request: bool) -> Self {
         let request = Half { has_head: true, has_ending: true, is_closed: true, ..Half::default() };
         Self { messages: [request, Half::default()], is_head_request, ..Self::default() }
@@ -63,7 +63,7 @@ impl Stream {
         self.messages.iter().all(|message| message.is_closed)
     }
 
-    /// A header block other than the request's head.
+    /// Handles a header block other than the request's head.
     pub fn headers(
         &mut self,
         direction: Direction,
@@ -124,7 +124,7 @@ impl Stream {
         Ok(())
     }
 
-    /// Follows each frame of the stream. `ends` is the sender's flag.
+    /// Checks, after each frame, whether the message is over. `ends` is the frame's `END_STREAM` flag.
     pub fn conclude_frame(&mut self, direction: Direction, ends: bool, events: &mut Vec<Event<'_>>) {
         let message = &mut self.messages[direction as usize];
         if !ends {
@@ -141,7 +141,7 @@ impl Stream {
         }
     }
 
-    /// The sender has said that the message is over, which does not make it whole.
+    /// Ends a message with what has been sent of it, and reports a failure if it is incomplete.
     pub fn end_as_sent(&mut self, direction: Direction, events: &mut Vec<Event<'_>>) {
         let message = &self.messages[direction as usize];
         let len = message.len;
@@ -162,7 +162,7 @@ impl Stream {
         self.end(direction, Ending { failure, ..Ending::default() }, events);
     }
 
-    /// The stream was reset, or its connection has ended.
+    /// Ends the stream because it was reset, or because its connection ended.
     pub fn interrupt(mut self, failure: &Failure, events: &mut Vec<Event<'_>>) {
         if let Some(carried) = self.carries {
             return events.push(Event::Closed { carried, failure: Some(failure.clone()) });
