@@ -8,7 +8,7 @@ mod watch;
 
 use std::collections::HashMap;
 
-use tapstone_relay::{Carried, Category, Direction, Ending, Failure, Part, Sequel, Side};
+use tapstone_relay::{Carried, Category, Direction, Ending, Failure, Part, ProtocolSwitch, Side};
 use watch::{Event, Step, Watcher, frames::PREFACE};
 
 /// The input is the client's bytes and the server's in turns, with this between them.
@@ -26,17 +26,17 @@ impl Told {
         for event in events {
             match &event {
                 Event::Began { .. } => assert!(self.endings_owed.insert(stream, 2).is_none()),
-                Event::Ended { ending: Ending { sequel: None, .. }, .. } | Event::Closed { .. } => {
+                Event::Ended { ending: Ending { switch: None, .. }, .. } | Event::Closed { .. } => {
                     *self.endings_owed.get_mut(&stream).unwrap() -= 1;
                 }
-                Event::Forgotten => assert_eq!(self.endings_owed.remove(&stream), Some(0)),
+                Event::Removed => assert_eq!(self.endings_owed.remove(&stream), Some(0)),
                 _ => assert!(self.endings_owed[&stream] > 0),
             }
             match event {
                 Event::Body { direction, bytes } | Event::Streamed { direction, bytes } => {
                     self.lines.extend(bytes.iter().map(|byte| format!("{stream} {direction:?} {byte}")));
                 }
-                Event::Filled(_) => {}
+                Event::LengthReached(_) => {}
                 event => self.lines.push(format!("{stream} {event:?}")),
             }
         }
@@ -59,8 +59,8 @@ fn watch(mut input: &[u8], read_size: usize) -> Vec<String> {
                         taken
                     }
                     Ok(None) => break,
-                    Err(lost) => {
-                        told.lines.push(lost.to_string());
+                    Err(error) => {
+                        told.lines.push(error.to_string());
                         break 'turns;
                     }
                 };

@@ -14,16 +14,16 @@ use tapstone_store::Content;
 use crate::collect::Collected;
 
 /// The largest combined size of two bodies that the builder reads on its own thread.
-const LARGEST_READ_AT_ONCE: usize = 64 << 10;
+const MAX_INLINE_READ: usize = 64 << 10;
 
 /// A spooled body up to this size is loaded first, since parsing from memory is several times faster than from a file.
-const LARGEST_LOADED: u64 = 1 << 20;
+const MAX_LOADED: u64 = 1 << 20;
 
 /// The request body and the response body, each with its content codings.
 #[derive(Clone, Default)]
 pub(crate) struct Bodies(pub [Option<(Collected, Vec<Coding>)>; 2]);
 
-pub(crate) enum Reading {
+pub(crate) enum ReadOutcome {
     Call(Box<Call>),
     NoCall,
     /// The exchange may be a model call, but was not read.
@@ -32,8 +32,8 @@ pub(crate) enum Reading {
 
 /// A body that fails once the reader's time is up.
 struct TimeLimited<'a> {
-    pub bytes: Box<dyn Read + Send>,
-    pub is_late: &'a dyn Fn() -> bool,
+    bytes: Box<dyn Read + Send>,
+    is_late: &'a dyn Fn() -> bool,
 }
 
 impl Bodies {
@@ -45,7 +45,7 @@ impl Bodies {
         let is_plain_in_memory = |(body, codings): &(Collected, Vec<Coding>)| {
             codings.is_empty() && !matches!(body.content, Ok(Content::Spooled { .. }))
         };
-        self.memory() <= LARGEST_READ_AT_ONCE && self.0.iter().flatten().all(is_plain_in_memory)
+        self.memory() <= MAX_INLINE_READ && self.0.iter().flatten().all(is_plain_in_memory)
     }
 
     pub(crate) fn read(
@@ -54,7 +54,7 @@ impl Bodies {
         path: &str,
         status: Option<u16>,
         is_late: Option<&dyn Fn() -> bool>,
-    ) -> Reading {
+    ) -> ReadOutcome {
         let read = || {
             #[cfg(test)]
             assert!(!path.contains("/reader-bug/"), "a bug in a reader");
@@ -75,7 +75,7 @@ impl Bodies {
             api.read(Kept { path, status, request, response }, Depth::Facts)
         };
         let call = catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Some(api.crashed()));
-        call.map_or(Reading::NoCall, |call| Reading::Call(Box::new(call)))
+        call.map_or(ReadOutcome::NoCall, |call| ReadOutcome::Call(Box::new(call)))
     }
 }
 
@@ -87,6 +87,6 @@ impl Read for TimeLimited<'_> {
 
 fn in_memory_if_small(content: &Content) -> Content {
     let mut bytes = Vec::new();
-    let is_small = matches!(content, Content::Spooled { len: ..=LARGEST_LOADED, .. });
+    let is_small = matches!(content, Content::Spooled { len: ..=MAX_LOADED, .. });
     if is_small && content.reader().read_to_end(&mut bytes).is_ok() { bytes.into() } else { content.clone() }
 }

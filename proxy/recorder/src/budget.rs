@@ -44,7 +44,7 @@ impl Budget {
 
     /// Returns whether more bytes may enter. The last bytes admitted may overfill the budget.
     pub fn has_room(&self) -> bool {
-        self.flowing.load(SeqCst) + self.held.load(SeqCst).min(self.most_held()) < self.limit
+        self.flowing.load(SeqCst) + self.held.load(SeqCst).min(self.max_held()) < self.limit
     }
 
     /// Returns whether more of a large body may enter, and still leave room for the other exchanges.
@@ -54,10 +54,10 @@ impl Budget {
 
     /// Returns whether one more exchange may be open. Callers do not wait for this, since open exchanges may last long.
     pub fn admits_an_exchange(&self) -> bool {
-        self.held.load(SeqCst) < self.most_held()
+        self.held.load(SeqCst) < self.max_held()
     }
 
-    fn most_held(&self) -> usize {
+    fn max_held(&self) -> usize {
         self.limit / 8 * 7
     }
 

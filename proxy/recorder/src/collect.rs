@@ -8,17 +8,16 @@ use std::{
 };
 
 use tapstone_core::{Artifact, Hasher, Id, Retention, event::Omitted};
-use tapstone_store::platform::FileExt;
-use tapstone_store::{Content, Ledger};
+use tapstone_store::{Content, Ledger, platform::FileExt};
 
 use crate::budget::{Budget, Pressure};
 
 /// The most bytes that one artifact holds in memory.
-const LARGEST_IN_MEMORY: usize = 1 << 20;
+const MAX_IN_MEMORY: usize = 1 << 20;
 /// Under pressure, an artifact still buffers this many bytes between writes. A smaller artifact is not worth a file.
-const SMALLEST_SPILL: usize = 4 << 10;
-const LARGEST_FRAMING: u64 = 256 << 20;
-const COPY_AT_ONCE: usize = 256 << 10;
+const MIN_SPILL: usize = 4 << 10;
+const MAX_FRAMING: u64 = 256 << 20;
+const COPY_BUFFER: usize = 256 << 10;
 
 /// The builder's side of the budget: what the open exchanges hold.
 pub(crate) struct BodyMemory<'a> {
@@ -30,7 +29,7 @@ pub(crate) struct BodyMemory<'a> {
 
 /// Memory counted as held until dropped.
 pub(crate) struct Reservation<'a> {
-    room: &'a BodyMemory<'a>,
+    memory: &'a BodyMemory<'a>,
     bytes: usize,
 }
 
@@ -53,9 +52,9 @@ pub(crate) struct Collected {
 }
 
 impl<'a> Reservation<'a> {
-    pub fn new(room: &'a BodyMemory<'a>, bytes: usize) -> Self {
-        room.held.set(room.held.get() + bytes);
-        Self { room, bytes }
+    pub fn new(memory: &'a BodyMemory<'a>, bytes: usize) -> Self {
+        memory.held.set(memory.held.get() + bytes);
+        Self { memory, bytes }
     }
 
     pub fn bytes(&self) -> usize {
@@ -63,7 +62,7 @@ impl<'a> Reservation<'a> {
     }
 
     pub fn set(&mut self, bytes: usize) {
-        self.room.held.set(self.room.held.get() + bytes - self.bytes);
+        self.memory.held.set(self.memory.held.get() + bytes - self.bytes);
         self.bytes = bytes;
     }
 }
@@ -76,14 +75,14 @@ impl Drop for Reservation<'_> {
 
 impl<'a> Collector<'a> {
     /// Returns a collector for heads, framing and other bytes that are kept however low the limit on bodies is set.
-    pub fn new(room: &'a BodyMemory<'a>) -> Self {
-        let charge = Reservation::new(room, 0);
+    pub fn new(memory: &'a BodyMemory<'a>) -> Self {
+        let charge = Reservation::new(memory, 0);
         Self { spool: None, spilled: 0, hasher: None, is_body: false, recent: Vec::new(), charge, omitted: None }
     }
 
     /// Returns a collector for a body, which must be ended with [`Self::finish_as`].
-    pub fn for_body(room: &'a BodyMemory<'a>, omitted: Option<Omitted>) -> Self {
-        Self { is_body: true, omitted, ..Self::new(room) }
+    pub fn for_body(memory: &'a BodyMemory<'a>, omitted: Option<Omitted>) -> Self {
+        Self { is_body: true, omitted, ..Self::new(memory) }
     }
 
     pub fn count(&self) -> u64 {
@@ -95,12 +94,12 @@ impl<'a> Collector<'a> {
     }
 
     fn max(&self) -> u64 {
-        let max_body = self.charge.room.max_body;
-        if self.is_body { max_body } else { max_body.max(LARGEST_FRAMING) }
+        let max_body = self.charge.memory.max_body;
+        if self.is_body { max_body } else { max_body.max(MAX_FRAMING) }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
-        if self.omitted.is_some() || (self.spool.is_some() && bytes.len() >= SMALLEST_SPILL) {
+        if self.omitted.is_some() || (self.spool.is_some() && bytes.len() >= MIN_SPILL) {
             self.spill_recent();
             self.spill(bytes);
         } else {
@@ -117,13 +116,13 @@ impl<'a> Collector<'a> {
     pub fn write_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         write(&mut self.recent);
         self.charge.set(self.recent.capacity());
-        let room = self.charge.room;
-        let most = match room.budget.pressure(room.held.get()) {
-            Pressure::Low if self.spilled == 0 => LARGEST_IN_MEMORY,
+        let memory = self.charge.memory;
+        let limit = match memory.budget.pressure(memory.held.get()) {
+            Pressure::Low if self.spilled == 0 => MAX_IN_MEMORY,
             Pressure::Severe if self.spilled > 0 => 0,
-            _ => SMALLEST_SPILL,
+            _ => MIN_SPILL,
         };
-        if self.recent.len() >= most || self.count() > self.max() {
+        if self.recent.len() >= limit || self.count() > self.max() {
             self.spill_recent();
         }
     }
@@ -144,7 +143,7 @@ impl<'a> Collector<'a> {
         }
         let spool = self.spool.take();
         if self.omitted.is_none() {
-            let spool = spool.or_else(|| self.charge.room.ledger.spool().ok());
+            let spool = spool.or_else(|| self.charge.memory.ledger.spool().ok());
             let offset = self.spilled - bytes.len() as u64;
             if let Some(file) = spool
                 && file.write_all_at(bytes, offset).is_ok()
@@ -158,14 +157,14 @@ impl<'a> Collector<'a> {
 
     /// Returns a reader of the bytes collected so far, from `offset` on. The bytes must not have been omitted.
     pub fn read_from(&self, offset: u64) -> impl Read {
-        SoFar { collector: self, offset }
+        CollectorReader { collector: self, offset }
     }
 
     /// Returns the bytes from `offset` on as an artifact of their own, or `None` if the disk fails.
     pub fn copy_from(&self, offset: u64) -> Option<Collected> {
-        let mut copy = Self::new(self.charge.room);
+        let mut copy = Self::new(self.charge.memory);
         let mut rest = self.read_from(offset);
-        let mut buffer = vec![0; (self.count() - offset).min(COPY_AT_ONCE as u64) as usize];
+        let mut buffer = vec![0; (self.count() - offset).min(COPY_BUFFER as u64) as usize];
         while let count @ 1.. = rest.read(&mut buffer).ok()? {
             copy.push(&buffer[..count]);
         }
@@ -185,7 +184,7 @@ impl<'a> Collector<'a> {
         let len = self.count();
         let content = if self.spool.is_none() && self.omitted.is_none() {
             debug_assert_eq!(id, Id::of(&self.recent));
-            if self.recent.capacity() - self.recent.len() > SMALLEST_SPILL {
+            if self.recent.capacity() - self.recent.len() > MIN_SPILL {
                 self.recent.shrink_to_fit();
             }
             Ok(self.recent.into())
@@ -199,12 +198,12 @@ impl<'a> Collector<'a> {
     }
 }
 
-struct SoFar<'a> {
+struct CollectorReader<'a> {
     collector: &'a Collector<'a>,
     offset: u64,
 }
 
-impl Read for SoFar<'_> {
+impl Read for CollectorReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Collector { spool, spilled, recent, .. } = self.collector;
         let count = match (self.offset.checked_sub(*spilled), spool) {
@@ -237,7 +236,7 @@ impl Collected {
     /// Moves the bytes from memory to a file, if they are worth a file and the disk takes them.
     pub fn spool(&mut self, ledger: &Ledger) {
         if let Ok(Content::Memory(bytes)) = &self.content
-            && bytes.len() >= SMALLEST_SPILL
+            && bytes.len() >= MIN_SPILL
             && let Ok(mut file) = ledger.spool()
             && file.write_all(bytes).is_ok()
         {
@@ -257,8 +256,14 @@ pub(crate) struct Contents {
 impl Contents {
     pub fn add(&mut self, collected: Collected) -> Artifact {
         self.lost |= collected.omitted() == Some(Omitted::DiskFailing);
-        self.kept.extend(collected.content.ok().map(|content| (collected.artifact.id, content)));
+        if let Ok(content) = collected.content {
+            self.kept.push((collected.artifact.id, content));
+        }
         collected.artifact
+    }
+
+    pub fn add_optional(&mut self, collected: Option<Collected>) -> Option<Artifact> {
+        Some(self.add(collected?))
     }
 
     pub fn add_text(&mut self, text: &str) -> Artifact {

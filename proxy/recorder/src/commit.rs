@@ -8,77 +8,74 @@ use std::{
 use parking_lot::{MappedMutexGuard, MutexGuard};
 use tapstone_store::Writer;
 
-use crate::{Error, Notice, Policy, Stopped, outbox::Group, shared::Shared};
+use crate::{Error, Notice, Policy, Stopped, context::RunContext, outbox::CommitGroup};
 
 /// Under load, commits are this far apart: each costs two syncs, however much it holds.
-const COMMIT_EVERY: Duration = Duration::from_millis(20);
+const COMMIT_INTERVAL: Duration = Duration::from_millis(20);
 /// A commit of this many events counts as load.
 const BUSY_COMMIT: usize = 12;
-const RETRY_EVERY: Duration = Duration::from_millis(100);
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// How many times a failing disk is tried once the run is stopping.
-const LAST_TRIES: u32 = 5;
+const MAX_TRIES_WHEN_STOPPING: u32 = 5;
 
 pub(crate) struct Committer<'a> {
-    shared: &'a Shared,
+    context: &'a RunContext,
     wake_sealer: SyncSender<()>,
 }
 
 impl<'a> Committer<'a> {
-    pub fn new(shared: &'a Shared, wake_sealer: SyncSender<()>) -> Self {
-        Self { shared, wake_sealer }
+    pub fn new(context: &'a RunContext, wake_sealer: SyncSender<()>) -> Self {
+        Self { context, wake_sealer }
     }
 
     fn writer(&self) -> MappedMutexGuard<'a, Writer> {
-        MutexGuard::map(self.shared.writer.lock(), |writer| {
+        MutexGuard::map(self.context.writer.lock(), |writer| {
             writer.as_mut().expect("only this thread takes the writer, as its last act")
         })
     }
 
     pub fn run(mut self) -> Result<Stopped, Error> {
-        let Shared { outbox, options, .. } = self.shared;
+        let RunContext { outbox, options, .. } = self.context;
         self.announce();
         let mut not_before = Instant::now();
         while let Some(group) = outbox.take(not_before) {
             // Commits are never delayed under fail-closed, because clients are waiting for them.
             if group.lines >= BUSY_COMMIT && options.policy != Policy::FailClosed {
-                not_before = Instant::now() + COMMIT_EVERY;
+                not_before = Instant::now() + COMMIT_INTERVAL;
             }
             self.commit(group).inspect_err(|_| outbox.close(false))?;
         }
-        if !outbox.is_whole() {
+        if !outbox.is_intact() {
             return Err(Error::Panicked);
         }
-        let totals = self.shared.health.lock().totals;
-        let head = self
-            .shared
-            .writer
-            .lock()
-            .take()
-            .ok_or(Error::Panicked)?
-            .finish(totals.exchanges)
-            .map_err(Error::Unwritten)?;
+        let totals = self.context.health.lock().totals;
+        let mut writer = self.context.writer.lock();
+        let head = writer.take().ok_or(Error::Panicked)?.finish(totals.exchanges).map_err(Error::Unwritten)?;
         Ok(Stopped { head, totals })
     }
 
     fn announce(&mut self) {
         let recovered = self.writer().take_recovered();
-        self.shared.health.lock().recovered_gaps += recovered.len() as u64;
+        self.context.health.lock().recovered_gaps += recovered.len() as u64;
         let recovered = recovered.into_iter().map(Notice::Recovered);
         let head = self.writer().head();
-        recovered.chain(head.map(Notice::Committed)).for_each(&self.shared.notify);
+        recovered.chain(head.map(Notice::Committed)).for_each(&self.context.notify);
     }
 
-    fn commit(&mut self, Group { batch, waiters, summaries, gaps, weight, .. }: Group) -> Result<(), Error> {
+    fn commit(
+        &mut self,
+        CommitGroup { batch, waiters, summaries, gaps, weight, .. }: CommitGroup,
+    ) -> Result<(), Error> {
         let began = Instant::now();
         self.writer().stage(batch);
         self.write_until_durable()?;
-        self.shared.queue.release(weight);
+        self.context.queue.release(weight);
         for waiter in waiters {
             let _ = waiter.send(());
         }
         self.announce();
-        self.shared.health.lock().add_commit(began.elapsed(), gaps, &summaries);
-        summaries.into_iter().map(Notice::Exchange).for_each(&self.shared.notify);
+        self.context.health.lock().add_commit(began.elapsed(), gaps, &summaries);
+        summaries.into_iter().map(Notice::Exchange).for_each(&self.context.notify);
         if self.writer().take_finished_file() {
             let _ = self.wake_sealer.try_send(());
         }
@@ -86,11 +83,12 @@ impl<'a> Committer<'a> {
     }
 
     fn write_until_durable(&mut self) -> Result<(), Error> {
-        let Shared { queue, notify, options, outbox, .. } = self.shared;
-        let mut tries_left = LAST_TRIES;
+        let RunContext { queue, notify, options, outbox, .. } = self.context;
+        let mut tries_left = MAX_TRIES_WHEN_STOPPING;
         let commit = || self.writer().commit();
         while let Err(error) = commit() {
-            if queue.set_failing(true) {
+            let has_begun_failing = queue.set_failing(true);
+            if has_begun_failing {
                 let meanwhile = match options.policy {
                     Policy::FailClosed => "Requests get 503 until writing works again",
                     Policy::FailOpen { .. } => {
@@ -103,10 +101,13 @@ impl<'a> Committer<'a> {
             if tries_left == 0 {
                 return Err(Error::Unwritten(error));
             }
-            std::thread::sleep(RETRY_EVERY);
+            std::thread::sleep(RETRY_INTERVAL);
         }
-        if queue.is_failing() && outbox.is_whole() && queue.set_failing(false) {
-            notify(Notice::Warning("the ledger can be written again".into()));
+        if queue.is_failing() && outbox.is_intact() {
+            let has_recovered = queue.set_failing(false);
+            if has_recovered {
+                notify(Notice::Warning("the ledger can be written again".into()));
+            }
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use tapstone_core::{
     Id, Moment, NewEvent, Relation, Status, Tag,
     event::{self, Abandoned, Category, Omitted, Request, RequestPiece, Response, ResponsePiece, Side, Typed},
 };
-use tapstone_relay::{Direction, Edit, Ending, Failure, Opening, Part, Protocol, Sequel};
+use tapstone_relay::{Direction, Edit, Ending, Failure, Opening, Part, Protocol, ProtocolSwitch};
 
 use crate::{
     Options, Summary,
@@ -18,21 +18,19 @@ use crate::{
     collect::{BodyMemory, Collected, Collector, Contents, Reservation},
     credentials::{self, Masking},
     message::{Arrival, OpenMessage, refitted},
-    options::Keeping,
-    outbox::Pending,
-    piece::Stream,
+    options::BodyRetention,
+    outbox::PendingEvent,
+    piece::OpenStream,
     report::HeadFacts,
 };
 
 /// A longer method is not a real one and may be arbitrary text, so it is kept only in the head.
-const LONGEST_METHOD: usize = 32;
+const MAX_METHOD_LEN: usize = 32;
 /// A longer target is cut to this length for printing. The head has all of it.
-const LONGEST_TARGET: usize = 2 << 10;
-
-pub(crate) const BOTH: [Direction; 2] = [Direction::Request, Direction::Response];
+const MAX_TARGET_LEN: usize = 2 << 10;
 
 pub(crate) struct OpenExchange<'a> {
-    pub room: &'a BodyMemory<'a>,
+    pub memory: &'a BodyMemory<'a>,
     pub id: Tag,
     pub began: Moment,
     opening: Opening,
@@ -40,7 +38,7 @@ pub(crate) struct OpenExchange<'a> {
     pub target: String,
     /// The whole target, if it differs from the one in the head.
     edited_target: Option<Collector<'a>>,
-    keeping: Keeping,
+    retention: BodyRetention,
     masker: &'a Masker,
     pub omitted: Option<Omitted>,
     /// The API by which the exchange will be read as a model call, if any.
@@ -51,7 +49,7 @@ pub(crate) struct OpenExchange<'a> {
     pub bodies: Bodies,
     /// The memory reserved for the exchange itself and for `bodies`.
     pub charge: Reservation<'a>,
-    pub stream: Option<Box<Stream<'a>>>,
+    pub stream: Option<Box<OpenStream<'a>>>,
     pub certificate: Option<Id>,
     pub is_pushed: bool,
     pub is_unread_tunnel: bool,
@@ -63,7 +61,7 @@ pub(crate) struct OpenExchange<'a> {
     failure: Option<String>,
     is_unreachable: bool,
     /// The client broke off while it was being answered, and nothing else went wrong before that.
-    pub was_left: bool,
+    pub client_left: bool,
     /// Microseconds from the start of the exchange to its latest event.
     elapsed: u64,
 }
@@ -82,7 +80,7 @@ pub(crate) fn path_of(target: &str) -> &str {
 
 impl<'a> OpenExchange<'a> {
     pub fn new(
-        room: &'a BodyMemory<'a>,
+        memory: &'a BodyMemory<'a>,
         options: &'a Options,
         id: Tag,
         began: Moment,
@@ -91,31 +89,33 @@ impl<'a> OpenExchange<'a> {
     ) -> Self {
         let mut target = String::from_utf8(std::mem::take(&mut opening.target))
             .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
-        let keeping = options.keeping(opening.origin.as_deref(), path_of(&target));
-        let omitted = keeping.omitted();
-        opening.method.take_if(|method| method.len() > LONGEST_METHOD);
+        let retention = options.retention(opening.origin.as_deref(), path_of(&target));
+        let omitted = retention.omitted();
+        opening.method.take_if(|method| method.len() > MAX_METHOD_LEN);
         let method = opening.method.as_deref().filter(|_| omitted.is_none());
         let api = method.and_then(|method| Api::find(method, path_of(&target)));
-        let mut edited_target = opening.edits.contains(&Edit::PathPrefix).then(|| Collector::new(room));
-        edited_target.iter_mut().for_each(|all| all.push(target.as_bytes()));
+        let mut edited_target = opening.edits.contains(&Edit::PathPrefix).then(|| Collector::new(memory));
+        if let Some(edited_target) = &mut edited_target {
+            edited_target.push(target.as_bytes());
+        }
         // Reading a model call needs the whole path.
-        let most = LONGEST_TARGET.max(if api.is_some() { path_of(&target).len() } else { 0 });
-        if let Some(end) = (most..target.len()).find(|&end| target.is_char_boundary(end)) {
+        let limit = MAX_TARGET_LEN.max(if api.is_some() { path_of(&target).len() } else { 0 });
+        if let Some(end) = (limit..target.len()).find(|&end| target.is_char_boundary(end)) {
             target = target[..end].into();
         }
         let message =
-            |masked| Some(OpenMessage::new(room, omitted.clone(), masked, opening.protocol == Protocol::Http2));
+            |masked| Some(OpenMessage::new(memory, omitted.clone(), masked, opening.protocol == Protocol::Http2));
         Self {
-            room,
+            memory,
             id,
             began,
             messages: [message(masked), message(false)],
-            charge: Reservation::new(room, EXCHANGE_WEIGHT + target.len()),
+            charge: Reservation::new(memory, EXCHANGE_WEIGHT + target.len()),
             opening,
             client: None,
             target,
             edited_target,
-            keeping,
+            retention,
             masker: &options.masker,
             omitted,
             api,
@@ -130,7 +130,7 @@ impl<'a> OpenExchange<'a> {
             status: None,
             failure: None,
             is_unreachable: false,
-            was_left: false,
+            client_left: false,
             elapsed: 0,
         }
     }
@@ -148,11 +148,11 @@ impl<'a> OpenExchange<'a> {
         self.charge.set(EXCHANGE_WEIGHT + self.target.len() + self.bodies.memory());
     }
 
-    pub fn arrived(&mut self, direction: Direction, at: Moment, parts: &[Arrival<'_>], said: HeadFacts) {
+    pub fn arrived(&mut self, direction: Direction, at: Moment, parts: &[Arrival<'_>], facts: HeadFacts) {
         let since = self.since(at);
         let Some(message) = &mut self.messages[direction as usize] else { return };
-        self.grpc_status = said.grpc_status.or(self.grpc_status);
-        message.arrived(self.room, direction, since, parts, said);
+        self.grpc_status = facts.grpc_status.or(self.grpc_status);
+        message.arrived(self.memory, direction, since, parts, facts);
         if direction == Direction::Response
             && let Some(&(_, _, head)) = parts.iter().find(|(part, ..)| *part == Part::Head)
         {
@@ -172,21 +172,23 @@ impl<'a> OpenExchange<'a> {
     }
 
     /// Returns the event for what has arrived of a message since its last piece, if that is due and may be kept.
-    pub fn message_piece(&mut self, direction: Direction, at: Moment) -> Option<Pending> {
+    pub fn message_piece(&mut self, direction: Direction, at: Moment) -> Option<PendingEvent> {
         let since = self.since(at);
         self.messages[direction as usize].as_mut()?.piece_due.take_if(|due| *due <= since)?;
         let mut contents = Contents::default();
         let message = self.messages[direction as usize].as_mut().filter(|_| self.omitted.is_none())?;
-        if self.keeping.masking(direction).is_some_and(|endpoint| message.may_hold_credentials(self.masker, endpoint)) {
+        if self.retention.masking(direction).is_some_and(|endpoint| message.may_hold_credentials(self.masker, endpoint))
+        {
             return None;
         }
         let described = message.piece(since, &mut contents)?;
         let entry = if direction == Direction::Request {
             let mut piece = RequestPiece { request: self.describe_request() };
-            let target = self.edited_target.as_ref().filter(|_| described.head.is_some());
-            piece.request.target = target.and_then(|all| all.copy_from(0)).map(|all| contents.add(all));
-            let client = self.client.clone().filter(|_| described.head.is_some());
-            piece.request.client = client.map(|client| contents.add(client));
+            if described.head.is_some() {
+                piece.request.target =
+                    contents.add_optional(self.edited_target.as_ref().and_then(|target| target.copy_from(0)));
+                piece.request.client = contents.add_optional(self.client.clone());
+            }
             piece.request.message = described;
             piece.entry(at)
         } else {
@@ -195,7 +197,7 @@ impl<'a> OpenExchange<'a> {
             piece.response.message = described;
             piece.entry(at)
         };
-        Some(Pending::new(entry, contents))
+        Some(PendingEvent::new(entry, contents))
     }
 
     /// Ends a message and returns its event. `body` is the hash of all of the body that was queued.
@@ -205,14 +207,14 @@ impl<'a> OpenExchange<'a> {
         at: Moment,
         body: Id,
         ending: Result<Ending, Interruption>,
-    ) -> Option<Pending> {
+    ) -> Option<PendingEvent> {
         let message = self.messages[direction as usize].take()?;
         let mut contents = Contents::default();
         self.ended_with_response = direction == Direction::Response;
         let entry = if direction == Direction::Request {
             let mut request = self.describe_request();
-            request.target = self.edited_target.take().map(|all| contents.add(all.finish()));
-            request.client = self.client.take().map(|client| contents.add(client));
+            request.target = contents.add_optional(self.edited_target.take().map(Collector::finish));
+            request.client = contents.add_optional(self.client.take());
             request.message = self.finish_message(direction, at, message, body, &mut contents);
             request.entry(at)
         } else {
@@ -220,7 +222,7 @@ impl<'a> OpenExchange<'a> {
             if let Ok(ending) = &ending {
                 self.add_ending(&mut response, ending);
                 let by_client = ending.failure.as_ref().map(|failure| failure.side.word() == Side::Client.word());
-                self.was_left = self.failure.is_none() && by_client.unwrap_or(ending.client_closed);
+                self.client_left = self.failure.is_none() && by_client.unwrap_or(ending.client_closed);
             }
             response.message = self.finish_message(direction, at, message, body, &mut contents);
             response.entry(at).related(Relation::RespondsTo)
@@ -241,14 +243,14 @@ impl<'a> OpenExchange<'a> {
         if let Some(head) = message.head {
             let mut body = message.body.finish_as(body);
             let mut codings = message.codings;
-            let masking = self.keeping.masking(direction).zip(body.content.as_ref().ok());
+            let masking = self.retention.masking(direction).zip(body.content.as_ref().ok());
             match masking.map(|(endpoint, content)| credentials::mask(self.masker, content, &codings, endpoint)) {
                 None | Some(Masking::Unchanged) => {}
                 Some(Masking::Failed) => body = body.into_digest(Omitted::Credentials),
                 Some(Masking::Masked(bytes)) => {
                     let [old_len, new_len] = [body.artifact.len, bytes.len() as u64];
-                    framing = message.needs_framing.then(|| refitted(self.room, &message.framing, old_len, new_len));
-                    let mut masked = Collector::new(self.room);
+                    framing = message.needs_framing.then(|| refitted(self.memory, &message.framing, old_len, new_len));
+                    let mut masked = Collector::new(self.memory);
                     masked.push(&bytes);
                     body = masked.finish();
                     codings.clear();
@@ -267,7 +269,7 @@ impl<'a> OpenExchange<'a> {
         if message.needs_framing {
             let framing = framing.unwrap_or_else(|| Some(message.framing.finish()));
             contents.lost |= framing.is_none();
-            described.framing = framing.map(|framing| contents.add(framing));
+            described.framing = contents.add_optional(framing);
         }
         described
     }
@@ -301,11 +303,15 @@ impl<'a> OpenExchange<'a> {
 
     fn add_ending(&mut self, response: &mut Response, ending: &Ending) {
         self.status = ending.status.or(self.status);
-        self.stream = ending.sequel.map(|sequel| {
-            Box::new(Stream::new(if sequel == Sequel::Tunnel { Some(Omitted::Tunnel) } else { self.omitted.clone() }))
+        self.stream = ending.switch.map(|switch| {
+            Box::new(OpenStream::new(if switch == ProtocolSwitch::Tunnel {
+                Some(Omitted::Tunnel)
+            } else {
+                self.omitted.clone()
+            }))
         });
         response.status = self.status;
-        response.answered_by = ending.ours.then(|| "tapstone".into());
+        response.answered_by = ending.from_proxy.then(|| "tapstone".into());
         response.client_closed = ending.client_closed;
         response.surplus = Some(ending.surplus as u64).filter(|count| *count > 0);
     }
@@ -317,7 +323,7 @@ impl<'a> OpenExchange<'a> {
         how: Result<Option<Failure>, Interruption>,
         mut contents: Contents,
         at: Moment,
-    ) -> Pending {
+    ) -> PendingEvent {
         self.elapsed = self.since(at);
         let (status, side, category, detail) = match how {
             Ok(Some(Failure { side, category, detail })) => {
@@ -329,16 +335,16 @@ impl<'a> OpenExchange<'a> {
                 let detail = "the bytes could not be spooled to disk".into();
                 (Status::CollectionFailed, Side::Recorder, Category::DiskFailing, detail)
             }
-            Ok(None) => return Pending::new(entry, contents),
+            Ok(None) => return PendingEvent::new(entry, contents),
         };
-        self.is_unreachable |= category == event::Category::Unreachable;
+        self.is_unreachable |= category == Category::Unreachable;
         let failure = event::Failure::new(Some(side), category, Some(contents.add_text(&detail)));
         self.failure.get_or_insert(detail);
-        Pending::new(entry.failed(status, failure), contents)
+        PendingEvent::new(entry.failed(status, failure), contents)
     }
 
     /// Returns the last event of an exchange whose traffic went on uncaptured.
-    pub fn abandon(&mut self, at: Moment, why: Interruption) -> Pending {
+    pub fn abandon(&mut self, at: Moment, why: Interruption) -> PendingEvent {
         self.messages = [None, None];
         self.stream = None;
         self.api = None;

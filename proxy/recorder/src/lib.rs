@@ -18,6 +18,7 @@ mod builder;
 mod clients;
 mod collect;
 mod commit;
+mod context;
 mod credentials;
 mod error;
 mod exchange;
@@ -31,13 +32,10 @@ mod process;
 mod queue;
 mod reading;
 mod report;
-mod shared;
+mod sealer;
 mod stream;
 mod tap;
-mod upkeep;
 
-pub use error::Error;
-pub use notice::Stopped;
 use std::{
     sync::{Arc, mpsc},
     thread::{self, JoinHandle},
@@ -54,13 +52,14 @@ use crate::{
     budget::Budget,
     collect::{Collected, Contents},
     commit::Committer,
+    context::RunContext,
     outbox::Outbox,
     queue::Queue,
     reading::CallReader,
-    shared::Shared,
 };
 
-pub use notice::{Health, Notice, Summary, Totals};
+pub use error::Error;
+pub use notice::{Health, Notice, Stopped, Summary, Totals};
 pub use options::{CallObserver, Keep, Options, Policy, Rule};
 pub use process::Process;
 pub use tap::Sink;
@@ -70,7 +69,7 @@ pub struct Recorder {
     pub run: Tag,
     /// The `seq` of the run's first record.
     pub first_seq: u64,
-    shared: Arc<Shared>,
+    context: Arc<RunContext>,
     builder: JoinHandle<bool>,
     reader: JoinHandle<()>,
     committer: JoinHandle<Result<Stopped, Error>>,
@@ -93,38 +92,38 @@ impl Recorder {
         let first_seq = writer.head().map_or(0, |head| head.seq);
         let writer = Mutex::new(Some(writer));
         let health = Mutex::default();
-        let shared =
-            Arc::new(Shared { options, ledger, clock, queue, outbox, writer, health, notify: Box::new(notify) });
+        let context =
+            Arc::new(RunContext { options, ledger, clock, queue, outbox, writer, health, notify: Box::new(notify) });
         let (call_reader, read_jobs) = CallReader::new();
         let (wake_sealer, finished_files) = mpsc::sync_channel(1);
         Ok(Self {
             run,
             first_seq,
-            builder: spawn("builder", &shared, move |shared| builder::work(shared, call_reader))?,
-            reader: spawn("reader", &shared, read_jobs)?,
-            committer: spawn("committer", &shared, move |shared| Committer::new(shared, wake_sealer).run())?,
-            sealer: spawn("sealer", &shared, move |shared| upkeep::seal_when_told(shared, finished_files))?,
-            shared,
+            builder: spawn("builder", &context, move |context| builder::run(context, call_reader))?,
+            reader: spawn("reader", &context, read_jobs)?,
+            committer: spawn("committer", &context, move |context| Committer::new(context, wake_sealer).run())?,
+            sealer: spawn("sealer", &context, move |context| sealer::run(context, finished_files))?,
+            context,
         })
     }
 
     pub fn sink(&self) -> Sink {
-        Sink(self.shared.clone())
+        Sink(self.context.clone())
     }
 
     pub fn handle(&self) -> Handle {
-        Handle(self.shared.clone())
+        Handle(self.context.clone())
     }
 
     pub fn process(&self) -> Process {
-        Process(self.shared.clone())
+        Process(self.context.clone())
     }
 
     /// Writes what is left and ends the run. Every tap must have been dropped.
     pub fn stop(self) -> Result<Stopped, Error> {
-        self.shared.queue.close();
-        let sound = self.builder.join().unwrap_or(false) & self.reader.join().is_ok();
-        self.shared.outbox.close(sound);
+        self.context.queue.close();
+        let is_intact = self.builder.join().unwrap_or(false) & self.reader.join().is_ok();
+        self.context.outbox.close(is_intact);
         let stopped = self.committer.join().map_err(|_| Error::Panicked)?;
         self.sealer.join().map_err(|_| Error::Panicked)?;
         stopped
@@ -133,7 +132,7 @@ impl Recorder {
 
 /// Gives other threads access to a running recorder.
 #[derive(Clone)]
-pub struct Handle(Arc<Shared>);
+pub struct Handle(Arc<RunContext>);
 
 impl Handle {
     /// Records Ollama's answer to tapstone's own request, made at `began`, for the list of loaded models.
@@ -171,11 +170,11 @@ impl Handle {
 
 fn spawn<T: Send + 'static>(
     name: &str,
-    shared: &Arc<Shared>,
-    work: impl FnOnce(&Shared) -> T + Send + 'static,
+    context: &Arc<RunContext>,
+    work: impl FnOnce(&RunContext) -> T + Send + 'static,
 ) -> std::io::Result<JoinHandle<T>> {
     /// Makes a dead thread look like a dead disk, so that the policy applies and nothing waits for it.
-    struct OnPanic(Arc<Shared>);
+    struct OnPanic(Arc<RunContext>);
     impl Drop for OnPanic {
         fn drop(&mut self) {
             if thread::panicking() {
@@ -184,6 +183,6 @@ fn spawn<T: Send + 'static>(
             }
         }
     }
-    let guard = OnPanic(shared.clone());
+    let guard = OnPanic(context.clone());
     thread::Builder::new().name(name.into()).spawn(move || work(&guard.0))
 }

@@ -26,9 +26,9 @@ use crate::{
 /// A message gets a piece once unwritten bytes are this many microseconds old, so that they are durable in two seconds.
 const PIECE_AGE: u64 = 1_500_000;
 /// A larger message that declares its length is a file transfer, and pieces would only write it twice.
-const LARGEST_SIZED_IN_PIECES: u64 = 1 << 20;
+const MAX_SIZED_IN_PIECES: u64 = 1 << 20;
 /// A message that fills a larger piece is a file transfer too, and copying the piece would hold up other exchanges.
-const LARGEST_PIECE: u64 = 8 << 20;
+const MAX_PIECE: u64 = 8 << 20;
 
 /// One part of a read: its kind, its length, and its bytes unless they will not be kept.
 pub(crate) type Arrival<'a> = (Part, usize, &'a [u8]);
@@ -56,11 +56,11 @@ pub(crate) struct OpenMessage<'a> {
 }
 
 impl<'a> OpenMessage<'a> {
-    pub fn new(room: &'a BodyMemory<'a>, omitted: Option<event::Omitted>, masked: bool, is_http2: bool) -> Self {
+    pub fn new(memory: &'a BodyMemory<'a>, omitted: Option<event::Omitted>, masked: bool, is_http2: bool) -> Self {
         Self {
             head: None,
-            body: Collector::for_body(room, omitted),
-            framing: Collector::new(room),
+            body: Collector::for_body(memory, omitted),
+            framing: Collector::new(memory),
             needs_framing: false,
             codings: Vec::new(),
             masked,
@@ -78,14 +78,14 @@ impl<'a> OpenMessage<'a> {
     /// Takes in one read, which came `since` microseconds after the exchange began.
     pub fn arrived(
         &mut self,
-        room: &'a BodyMemory<'a>,
+        memory: &'a BodyMemory<'a>,
         direction: Direction,
         since: u64,
         parts: &[Arrival<'_>],
-        said: HeadFacts,
+        facts: HeadFacts,
     ) {
-        self.masked |= said.masked;
-        self.codings.extend(said.codings);
+        self.masked |= facts.masked;
+        self.codings.extend(facts.codings);
         self.needs_framing |= direction == Direction::Response && self.first_byte.is_some();
         self.first_byte.get_or_insert(since);
         self.piece_due.get_or_insert(since + PIECE_AGE);
@@ -97,7 +97,7 @@ impl<'a> OpenMessage<'a> {
                         line.head();
                         self.is_http2 |= bytes.starts_with(b"HTTP/2 ");
                         self.declares_length = Head(bytes).values("content-length").next().is_some();
-                        self.head.insert(Collector::new(room)).push(bytes);
+                        self.head.insert(Collector::new(memory)).push(bytes);
                     }
                     Part::Body => {
                         line.body(length);
@@ -132,29 +132,29 @@ impl<'a> OpenMessage<'a> {
     pub fn may_hold_credentials(&mut self, masker: &Masker, endpoint: Endpoint) -> bool {
         let [written, _] = self.in_pieces.filter(|_| self.codings.is_empty()).unwrap_or_default();
         let from = written.saturating_sub(OVERLAP as u64);
-        if self.body.count() - from > LARGEST_PIECE || self.is_a_sized_file() {
+        if self.body.count() - from > MAX_PIECE || self.is_a_sized_file() {
             return true;
         }
         let look = || {
-            let recent = decode(self.body.read_from(from), &self.codings, LARGEST_PIECE).bytes;
+            let recent = decode(self.body.read_from(from), &self.codings, MAX_PIECE).bytes;
             if from == 0 {
                 self.format = Format::of(&recent);
             }
-            let is_too_long = recent.len() as u64 == LARGEST_PIECE;
+            let is_too_long = recent.len() as u64 == MAX_PIECE;
             is_too_long || (!recent.is_empty() && masker.may_be_in_part(&recent, self.format, endpoint))
         };
         catch_unwind(AssertUnwindSafe(look)).unwrap_or(true)
     }
 
     fn is_a_sized_file(&self) -> bool {
-        self.declares_length && self.body.count() > LARGEST_SIZED_IN_PIECES
+        self.declares_length && self.body.count() > MAX_SIZED_IN_PIECES
     }
 
     /// Returns what has arrived since the last piece. The first piece has the head.
     pub fn piece(&mut self, elapsed: u64, contents: &mut Contents) -> Option<event::Message> {
         let [body_from, framing_from] = self.in_pieces.unwrap_or_default();
         let size = self.body.count() - body_from + self.framing.count() - framing_from;
-        let is_a_file = size > LARGEST_PIECE || self.is_a_sized_file();
+        let is_a_file = size > MAX_PIECE || self.is_a_sized_file();
         if is_a_file || !self.body.is_kept() || !self.framing.is_kept() {
             return None;
         }
@@ -164,7 +164,7 @@ impl<'a> OpenMessage<'a> {
         let framing = self.framing.copy_from(framing_from)?;
         self.in_pieces = Some([self.body.count(), self.framing.count()]);
         let mut piece = self.describe(elapsed);
-        piece.head = head.map(|head| contents.add(head));
+        piece.head = contents.add_optional(head);
         piece.body = Some(contents.add(body));
         piece.framing = Some(contents.add(framing));
         Some(piece)
@@ -173,12 +173,12 @@ impl<'a> OpenMessage<'a> {
 
 /// Returns the framing for a body that masking changed from `old_len` to `new_len` bytes, or `None` if the disk fails.
 pub(crate) fn refitted(
-    room: &BodyMemory<'_>,
+    memory: &BodyMemory<'_>,
     framing: &Collector<'_>,
     old_len: u64,
     new_len: u64,
 ) -> Option<Collected> {
-    let mut refitted = Collector::new(room);
+    let mut refitted = Collector::new(memory);
     framing::refit(BufReader::new(framing.read_from(0)), old_len, new_len, |line| refitted.push(line)).ok()?;
     Some(refitted.finish())
 }

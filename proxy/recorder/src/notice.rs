@@ -79,9 +79,14 @@ impl Health {
 
     pub(crate) fn add_commit(&mut self, took: Duration, gaps: u64, summaries: &[Box<Summary>]) {
         let first = Self::COMMIT_BOUNDS.partition_point(|&bound| bound < took.as_secs_f64());
-        self.commits[first..].iter_mut().for_each(|count| *count += 1);
-        (self.commit_time, self.totals.gaps) = (self.commit_time + took, self.totals.gaps + gaps);
-        summaries.iter().for_each(|summary| self.totals.add(summary));
+        for count in &mut self.commits[first..] {
+            *count += 1;
+        }
+        self.commit_time += took;
+        self.totals.gaps += gaps;
+        for summary in summaries {
+            self.totals.add(summary);
+        }
     }
 }
 

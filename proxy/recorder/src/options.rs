@@ -12,7 +12,7 @@ use tapstone_core::{
     event::{self, Omitted, RunStarted, Typed},
     provenance::ClockAssurance,
 };
-use tapstone_relay::Direction;
+use tapstone_relay::{Direction, Origin};
 use tapstone_store::Item;
 use wildmatch::WildMatch;
 
@@ -61,14 +61,14 @@ pub type CallObserver = Box<dyn Fn(&Summary, &Call) + Send + Sync>;
 
 /// What becomes of one exchange's bodies.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Keeping {
+pub(crate) enum BodyRetention {
     Content,
     /// The request's credentials are masked, and the answer's unless it is certainly a model's.
     Masked([Option<Endpoint>; 2]),
     Digest(Omitted),
 }
 
-impl Keeping {
+impl BodyRetention {
     /// Returns how to look for credentials in one message, if they are to be masked.
     pub fn masking(&self, direction: Direction) -> Option<Endpoint> {
         if let Self::Masked(endpoints) = self { endpoints[direction as usize] } else { None }
@@ -88,7 +88,7 @@ impl Rule {
 
 impl Options {
     /// Decides what to keep of an exchange. The user's rules come before the built-in ones for weights and credentials.
-    pub(crate) fn keeping(&self, origin: Option<&tapstone_relay::Origin>, path: &str) -> Keeping {
+    pub(crate) fn retention(&self, origin: Option<&Origin>, path: &str) -> BodyRetention {
         let decoded = percent_decode_str(path).decode_utf8_lossy();
         let (host, port) = origin.map_or(("", 0), |origin| (&origin.host, origin.port));
         let applies = |rule: &&Rule| {
@@ -96,9 +96,9 @@ impl Options {
         };
         let is_weights = decoded.contains("/api/blobs/") || decoded.ends_with("/api/blobs");
         match self.rules.iter().find(applies).map(|rule| rule.keep).or(is_weights.then_some(Keep::Digest)) {
-            Some(Keep::Content) => Keeping::Content,
-            Some(Keep::Digest) => Keeping::Digest(Omitted::RetentionRule),
-            None => Keeping::Masked(Endpoint::of_exchange(path)),
+            Some(Keep::Content) => BodyRetention::Content,
+            Some(Keep::Digest) => BodyRetention::Digest(Omitted::RetentionRule),
+            None => BodyRetention::Masked(Endpoint::of_exchange(path)),
         }
     }
 

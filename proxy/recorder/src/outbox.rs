@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// An event on its way to the outbox, with whoever is to be told once it is durable.
-pub(crate) struct Pending {
+pub(crate) struct PendingEvent {
     pub item: Item,
     pub waiter: Option<Waiter>,
     pub summary: Option<Box<Summary>>,
@@ -24,7 +24,7 @@ pub(crate) struct Pending {
 
 /// The events of one commit, with whoever is to be told once they are durable.
 #[derive(Default)]
-pub(crate) struct Group {
+pub(crate) struct CommitGroup {
     pub batch: Batch,
     pub lines: usize,
     pub gaps: u64,
@@ -36,16 +36,16 @@ pub(crate) struct Group {
 }
 
 pub(crate) struct Outbox {
-    state: Mutex<State>,
+    state: Mutex<OutboxState>,
     added: Condvar,
     /// A group of this weight is full, so that the next can grow while it is written.
-    heaviest: usize,
+    max_group_weight: usize,
 }
 
-struct State {
+struct OutboxState {
     encoder: Encoder,
-    full: VecDeque<Group>,
-    growing: Group,
+    full: VecDeque<CommitGroup>,
+    growing: CommitGroup,
     /// The growing group's newest event. It is encoded once it is known whether it carries the commit's watermark.
     newest: Option<Item>,
     /// `Some` once nothing more will be added, and then `true` if no event was lost.
@@ -53,7 +53,7 @@ struct State {
     is_committer_asleep: bool,
 }
 
-impl Pending {
+impl PendingEvent {
     /// Wraps `entry` with a watermark of zero, which the builder raises.
     pub fn new(entry: NewEvent, contents: Contents) -> Self {
         let item = Item { entry, contents: contents.kept, watermark: Micros(0) };
@@ -67,8 +67,8 @@ impl Pending {
     }
 }
 
-impl State {
-    fn add(&mut self, event: Pending) {
+impl OutboxState {
+    fn add(&mut self, event: PendingEvent) {
         let group = &mut self.growing;
         group.weight += event.weight();
         group.lines += 1;
@@ -80,7 +80,7 @@ impl State {
         }
     }
 
-    fn end_group(&mut self) -> Option<Group> {
+    fn end_group(&mut self) -> Option<CommitGroup> {
         self.encoder.add(&mut self.growing.batch, self.newest.take()?, true);
         Some(std::mem::take(&mut self.growing))
     }
@@ -88,13 +88,19 @@ impl State {
 
 impl Outbox {
     pub fn new(encoder: Encoder, budget: &Budget) -> Self {
-        let (full, growing) = Default::default();
-        let state = State { encoder, full, growing, newest: None, closed: None, is_committer_asleep: false };
-        Self { state: Mutex::new(state), added: Condvar::new(), heaviest: budget.limit / 4 }
+        let state = OutboxState {
+            encoder,
+            full: VecDeque::new(),
+            growing: CommitGroup::default(),
+            newest: None,
+            closed: None,
+            is_committer_asleep: false,
+        };
+        Self { state: Mutex::new(state), added: Condvar::new(), max_group_weight: budget.limit / 4 }
     }
 
     /// Encodes `events`, and charges them to `budget` until the committer releases them.
-    pub fn add(&self, events: impl IntoIterator<Item = Pending>, budget: &Budget) {
+    pub fn add(&self, events: impl IntoIterator<Item = PendingEvent>, budget: &Budget) {
         let mut state = self.state.lock();
         if state.closed.is_some() {
             return;
@@ -102,7 +108,7 @@ impl Outbox {
         for event in events {
             budget.charge(event.weight());
             state.add(event);
-            if state.growing.lines == MAX_COMMIT_LINES || state.growing.weight >= self.heaviest {
+            if state.growing.lines == MAX_COMMIT_LINES || state.growing.weight >= self.max_group_weight {
                 let full = state.end_group();
                 state.full.extend(full);
             }
@@ -113,7 +119,7 @@ impl Outbox {
     }
 
     /// Returns the next commit, which grows until `not_before` unless it fills sooner, or `None` once closed and empty.
-    pub fn take(&self, not_before: Instant) -> Option<Group> {
+    pub fn take(&self, not_before: Instant) -> Option<CommitGroup> {
         let mut state = self.state.lock();
         if state.full.is_empty() && state.closed.is_none() && Instant::now() < not_before {
             self.added.wait_until(&mut state, not_before);
@@ -126,13 +132,13 @@ impl Outbox {
         state.full.pop_front().or_else(|| state.end_group())
     }
 
-    pub fn close(&self, whole: bool) {
-        self.state.lock().closed.get_or_insert(whole);
+    pub fn close(&self, is_intact: bool) {
+        self.state.lock().closed.get_or_insert(is_intact);
         self.added.notify_one();
     }
 
     /// Returns false once a thread has failed, and events have been or will be lost.
-    pub fn is_whole(&self) -> bool {
+    pub fn is_intact(&self) -> bool {
         self.state.lock().closed != Some(false)
     }
 }

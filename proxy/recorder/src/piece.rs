@@ -8,7 +8,7 @@ use crate::collect::{BodyMemory, Collector, Contents};
 const PIECE_BYTES: u64 = 256 << 10;
 const PIECE_AGE: u64 = 1_000_000;
 
-pub(crate) struct Piece<'a, const STREAMS: usize> {
+pub(crate) struct PieceBuffer<'a, const STREAMS: usize> {
     /// The monotonic time at which the piece must be written.
     pub due: u64,
     bytes: [Collector<'a>; STREAMS],
@@ -16,10 +16,10 @@ pub(crate) struct Piece<'a, const STREAMS: usize> {
     order: Collector<'a>,
 }
 
-impl<'a, const STREAMS: usize> Piece<'a, STREAMS> {
-    pub fn new(room: &'a BodyMemory<'a>, at: Moment) -> Self {
-        let bytes = std::array::from_fn(|_| Collector::new(room));
-        Self { due: at.mono + PIECE_AGE, bytes, order: Collector::new(room) }
+impl<'a, const STREAMS: usize> PieceBuffer<'a, STREAMS> {
+    pub fn new(memory: &'a BodyMemory<'a>, at: Moment) -> Self {
+        let bytes = std::array::from_fn(|_| Collector::new(memory));
+        Self { due: at.mono + PIECE_AGE, bytes, order: Collector::new(memory) }
     }
 
     pub fn push(&mut self, stream: usize, micros: u64, bytes: &[u8]) {
@@ -38,12 +38,12 @@ impl<'a, const STREAMS: usize> Piece<'a, STREAMS> {
     }
 }
 
-pub(crate) struct Stream<'a> {
+pub(crate) struct OpenStream<'a> {
     pub omitted: Option<Omitted>,
-    pub piece: Option<Piece<'a, 2>>,
+    pub piece: Option<PieceBuffer<'a, 2>>,
 }
 
-impl Stream<'_> {
+impl OpenStream<'_> {
     pub fn new(omitted: Option<Omitted>) -> Self {
         Self { omitted, piece: None }
     }

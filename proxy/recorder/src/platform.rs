@@ -11,12 +11,12 @@ mod unix {
 
     use rustix::process::{Resource, getrlimit};
 
-    pub fn most_open_files() -> u64 {
+    pub fn max_open_files() -> u64 {
         getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX)
     }
 
     /// Gives this thread the lowest priority. Outside Linux it does nothing, as the call would slow the whole process.
-    pub fn yield_to_traffic() {
+    pub fn lower_thread_priority() {
         #[cfg(target_os = "linux")]
         let _ = rustix::process::setpriority_process(None, 19);
     }
@@ -28,11 +28,11 @@ mod unix {
 
 #[cfg(windows)]
 mod windows {
-    pub fn most_open_files() -> u64 {
+    pub fn max_open_files() -> u64 {
         u64::MAX
     }
 
-    pub fn yield_to_traffic() {}
+    pub fn lower_thread_priority() {}
 
     pub fn fatal_signal(_: std::process::ExitStatus) -> Option<i32> {
         None

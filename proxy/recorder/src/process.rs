@@ -11,14 +11,15 @@ use tapstone_relay::Part;
 
 use crate::{
     collect::{Collected, Contents},
-    outbox::Pending,
-    piece::Piece,
-    report::{Occurrence, PROCESS},
-    shared::Shared,
+    context::RunContext,
+    outbox::PendingEvent,
+    piece::PieceBuffer,
+    platform,
+    report::{PROCESS, ReportKind},
 };
 
 #[derive(Clone)]
-pub struct Process(pub(crate) Arc<Shared>);
+pub struct Process(pub(crate) Arc<RunContext>);
 
 impl Process {
     /// Records that the command has started. Known credentials in `argv` are masked.
@@ -35,9 +36,9 @@ impl Process {
         let (has_room, _) = self.0.queue.wait_for_room(self.0.options.policy, Duration::ZERO).await;
         let mut intake = self.0.queue.intake();
         if has_room {
-            intake.expect(bytes.len());
+            intake.reserve(bytes.len());
             intake.add_part(Part::Body, bytes.len(), bytes);
-            intake.push(PROCESS, Occurrence::Stdio(stream), None);
+            intake.push(PROCESS, ReportKind::Stdio(stream), None);
         } else {
             intake.lose(intake.now.wall, 0, 0);
         }
@@ -48,7 +49,7 @@ impl Process {
         let number = |number: Option<i32>| number.map(|number| u64::from(number.cast_unsigned()));
         let exited = ProcessExited {
             code: number(status.and_then(|status| status.code())),
-            signal: number(status.and_then(crate::platform::fatal_signal)),
+            signal: number(status.and_then(platform::fatal_signal)),
         };
         let mut entry = exited.entry(self.0.clock.now());
         if status.is_none() {
@@ -58,11 +59,11 @@ impl Process {
     }
 
     pub(crate) fn add(&self, entry: NewEvent, contents: Contents) {
-        self.0.queue.intake().push(PROCESS, Occurrence::Process(Box::new(Pending::new(entry, contents))), None);
+        self.0.queue.intake().push(PROCESS, ReportKind::Process(Box::new(PendingEvent::new(entry, contents))), None);
     }
 }
 
-pub(crate) fn stdio_event(piece: Piece<'_, 3>, at: Moment) -> Pending {
+pub(crate) fn stdio_event(piece: PieceBuffer<'_, 3>, at: Moment) -> PendingEvent {
     let mut contents = Contents::default();
     let ([stdin, stdout, stderr], order) = piece.finish(&mut contents);
     let event = ProcessStdio { stdin: Some(stdin), stdout: Some(stdout), stderr: Some(stderr), order: Some(order) };
@@ -71,5 +72,5 @@ pub(crate) fn stdio_event(piece: Piece<'_, 3>, at: Moment) -> Pending {
         let failure = Failure::new(Some(Side::Recorder), Category::DiskFailing, None);
         entry = entry.failed(Status::PartiallyRecorded, failure);
     }
-    Pending::new(entry, contents)
+    PendingEvent::new(entry, contents)
 }

@@ -17,17 +17,17 @@ use crate::{
     accounts::{Loss, Losses, Reason, Serial},
     budget::Budget,
     outbox::Waiter,
-    report::{Occurrence, Report},
+    report::{QueuedReport, ReportKind},
 };
 
 /// The queue is a list of blocks of about this many bytes, so that its memory is freed as it is processed.
 const BLOCK_BYTES: usize = 64 << 10;
 /// The builder is woken early when this many bytes wait for it, or a quarter of the budget if that is less.
-const PRESSING_WEIGHT: usize = 1 << 20;
+const WAKE_WEIGHT: usize = 1 << 20;
 
 #[derive(Default)]
 pub(crate) struct Block {
-    pub reports: Vec<Report>,
+    pub reports: Vec<QueuedReport>,
     /// Each part's kind, its length, and how many of its bytes are in `bytes`, which is zero if they will not be kept.
     pub parts: Vec<(Part, usize, usize)>,
     pub bytes: Vec<u8>,
@@ -37,7 +37,7 @@ pub(crate) struct Block {
 
 pub(crate) struct Queue {
     pub budget: Budget,
-    state: Mutex<State>,
+    state: Mutex<QueueState>,
     clock: Clock,
     filled: Condvar,
     freed: Notify,
@@ -47,7 +47,7 @@ pub(crate) struct Queue {
 }
 
 #[derive(Default)]
-struct State {
+struct QueueState {
     full_blocks: Vec<Block>,
     block: Block,
     weight: usize,
@@ -60,14 +60,14 @@ struct State {
 /// The locked queue and the current time. The time is read under the lock, so reports are queued in time order.
 pub(crate) struct Intake<'a> {
     pub now: Moment,
-    state: MutexGuard<'a, State>,
+    state: MutexGuard<'a, QueueState>,
     /// The weight of the bytes that were added for the next report.
     added: usize,
     queue: &'a Queue,
 }
 
 /// All that was in the queue at one moment.
-pub(crate) struct Taken {
+pub(crate) struct Drained {
     pub at: Moment,
     pub blocks: Vec<Block>,
     pub losses: Option<Losses>,
@@ -92,8 +92,8 @@ impl Intake<'_> {
     }
 
     /// Makes room for a report of about `bytes` bytes. It must be called before the report's first part is added.
-    pub fn expect(&mut self, bytes: usize) {
-        let State { block, full_blocks, .. } = &mut *self.state;
+    pub fn reserve(&mut self, bytes: usize) {
+        let QueueState { block, full_blocks, .. } = &mut *self.state;
         if block.bytes.len() + bytes > BLOCK_BYTES {
             let next = Block { bytes: Vec::with_capacity(bytes.max(BLOCK_BYTES)), ..Block::default() };
             let mut full = std::mem::replace(block, next);
@@ -105,16 +105,17 @@ impl Intake<'_> {
         }
     }
 
-    pub fn push(&mut self, serial: Serial, what: Occurrence, waiter: Option<Waiter>) {
-        let weight = std::mem::take(&mut self.added) + what.weight();
-        let was_pressing = self.queue.is_pressing(&self.state);
+    pub fn push(&mut self, serial: Serial, kind: ReportKind, waiter: Option<Waiter>) {
+        let weight = std::mem::take(&mut self.added) + kind.weight();
+        let needed_builder = self.queue.needs_builder(&self.state);
         let is_urgent = waiter.is_some();
         self.queue.budget.charge(weight);
         self.state.weight += weight;
         self.state.block.weight += weight;
-        self.state.block.reports.push(Report { serial, at: self.now, what, waiter });
-        let has_become_pressing = !was_pressing && self.queue.is_pressing(&self.state);
-        if std::mem::take(&mut self.state.is_builder_asleep) || is_urgent || has_become_pressing {
+        self.state.block.reports.push(QueuedReport { serial, at: self.now, kind, waiter });
+        let newly_needs_builder = !needed_builder && self.queue.needs_builder(&self.state);
+        if self.state.is_builder_asleep || is_urgent || newly_needs_builder {
+            self.state.is_builder_asleep = false;
             self.queue.filled.notify_one();
         }
     }
@@ -126,7 +127,7 @@ impl Intake<'_> {
         reason
     }
 
-    pub fn lose_track(&mut self, from: Micros, cut: u64) {
+    pub fn lose_unfollowed(&mut self, from: Micros, cut: u64) {
         self.note(Loss { from, reason: Reason::Unfollowed, missed: 0, cut });
     }
 
@@ -135,7 +136,8 @@ impl Intake<'_> {
             Some(losses) => losses.add(Losses::of(loss)),
             None => self.state.losses = Some(Losses::of(loss)),
         }
-        if std::mem::take(&mut self.state.is_builder_asleep) {
+        if self.state.is_builder_asleep {
+            self.state.is_builder_asleep = false;
             self.queue.filled.notify_one();
         }
     }
@@ -143,8 +145,15 @@ impl Intake<'_> {
 
 impl Queue {
     pub fn new(budget: Budget, clock: Clock) -> Self {
-        let (state, filled, freed, is_stuck) = Default::default();
-        Self { budget, state, clock, filled, freed, is_stuck, failing: watch::Sender::new(false) }
+        Self {
+            budget,
+            state: Mutex::default(),
+            clock,
+            filled: Condvar::new(),
+            freed: Notify::new(),
+            is_stuck: AtomicBool::new(false),
+            failing: watch::Sender::new(false),
+        }
     }
 
     /// Locks the queue without checking the budget. Only endings, which are few, may be added without waiting for room.
@@ -161,12 +170,12 @@ impl Queue {
         let Policy::FailOpen { max_stall } = policy else {
             return (self.until(Budget::has_room).await, Duration::ZERO);
         };
-        let patience = max_stall.saturating_sub(waited);
-        if patience.is_zero() || self.is_stuck.load(SeqCst) {
+        let timeout = max_stall.saturating_sub(waited);
+        if timeout.is_zero() || self.is_stuck.load(SeqCst) {
             return (false, Duration::ZERO);
         }
         let began = Instant::now();
-        let has_room = tokio::time::timeout(patience, self.until(Budget::has_room)).await.unwrap_or_else(|_| {
+        let has_room = tokio::time::timeout(timeout, self.until(Budget::has_room)).await.unwrap_or_else(|_| {
             self.is_stuck.fetch_or(waited.is_zero(), SeqCst);
             self.check_for_room()
         });
@@ -175,16 +184,16 @@ impl Queue {
 
     /// Delays a large body while a quarter of the budget is on its way to the disk, and returns for how long.
     /// Under fail-open this takes at most half of `max_stall`, and the rest is kept for when the budget is full.
-    pub async fn give_way(&self, policy: Policy, waited: Duration) -> Duration {
-        let patience = match policy {
+    pub async fn throttle(&self, policy: Policy, waited: Duration) -> Duration {
+        let timeout = match policy {
             Policy::FailOpen { max_stall } => (max_stall / 2).saturating_sub(waited),
             Policy::FailClosed => Duration::MAX,
         };
-        if patience.is_zero() || self.is_stuck.load(SeqCst) {
+        if timeout.is_zero() || self.is_stuck.load(SeqCst) {
             return Duration::ZERO;
         }
         let began = Instant::now();
-        let _ = tokio::time::timeout(patience, self.until(Budget::has_room_to_spare)).await;
+        let _ = tokio::time::timeout(timeout, self.until(Budget::has_room_to_spare)).await;
         began.elapsed()
     }
 
@@ -217,22 +226,22 @@ impl Queue {
         self.check_for_room();
     }
 
-    fn is_pressing(&self, state: &State) -> bool {
-        state.weight >= PRESSING_WEIGHT.min(self.budget.limit / 4)
+    fn needs_builder(&self, state: &QueueState) -> bool {
+        state.weight >= WAKE_WEIGHT.min(self.budget.limit / 4)
     }
 
     /// Empties the queue, after a `delay` that lets it grow. If it is empty, waits for at most `timeout`.
     /// The first call after [`Self::close`] does not wait.
-    pub fn take(&self, nap: Duration, patience: Option<Duration>, knows_of_close: bool) -> Taken {
+    pub fn take(&self, delay: Duration, timeout: Option<Duration>, knows_of_close: bool) -> Drained {
         let mut state = self.state.lock();
-        let has_news = |state: &State| state.is_closed && !knows_of_close;
-        if !nap.is_zero() && !self.is_pressing(&state) && !state.is_closed {
-            self.filled.wait_for(&mut state, nap);
+        let is_newly_closed = |state: &QueueState| state.is_closed && !knows_of_close;
+        if !delay.is_zero() && !self.needs_builder(&state) && !state.is_closed {
+            self.filled.wait_for(&mut state, delay);
         }
-        if state.weight == 0 && state.losses.is_none() && !has_news(&state) {
+        if state.weight == 0 && state.losses.is_none() && !is_newly_closed(&state) {
             state.is_builder_asleep = true;
-            match patience {
-                Some(patience) => drop(self.filled.wait_for(&mut state, patience)),
+            match timeout {
+                Some(timeout) => drop(self.filled.wait_for(&mut state, timeout)),
                 None => self.filled.wait(&mut state),
             }
         }
@@ -240,7 +249,7 @@ impl Queue {
         blocks.push(std::mem::take(&mut state.block));
         state.weight = 0;
         state.is_builder_asleep = false;
-        Taken { at: self.clock.now(), blocks, losses: state.losses.take(), is_closed: state.is_closed }
+        Drained { at: self.clock.now(), blocks, losses: state.losses.take(), is_closed: state.is_closed }
     }
 
     pub fn close(&self) {
@@ -296,8 +305,8 @@ mod tests {
         let queue = Queue::new(Budget::new(1 << 20), Clock::start());
         queue.budget.charge(1 << 19);
         assert_eq!(queue.wait_for_room(policy, Duration::ZERO).await, (true, Duration::ZERO));
-        assert_eq!(queue.give_way(policy, max_stall / 2).await, Duration::ZERO);
-        let mut file = pin!(queue.give_way(policy, Duration::ZERO));
+        assert_eq!(queue.throttle(policy, max_stall / 2).await, Duration::ZERO);
+        let mut file = pin!(queue.throttle(policy, Duration::ZERO));
         assert!(tokio::time::timeout(Duration::ZERO, &mut file).await.is_err());
         queue.release(1 << 19);
         file.await;

@@ -4,6 +4,7 @@
 //! its messages have gone to the disk. If that thread has no room for it, the exchange ends unread.
 
 use std::{
+    cell::OnceCell,
     collections::HashMap,
     sync::mpsc::{SyncSender, sync_channel},
     time::{Duration, Instant},
@@ -18,17 +19,18 @@ use tapstone_core::{
 use crate::{
     Options, Summary,
     accounts::Serial,
-    bodies::{Bodies, Reading},
+    bodies::{Bodies, ReadOutcome},
+    context::RunContext,
     exchange::{OpenExchange, path_of},
-    report::Occurrence,
-    shared::Shared,
+    platform,
+    report::ReportKind,
 };
 
 /// The builder's time for reading small calls in one round. After that, it leaves even those to the reader's thread.
-const LONGEST_READ_IN_A_ROUND: Duration = Duration::from_millis(20);
+const MAX_READ_TIME_PER_ROUND: Duration = Duration::from_millis(20);
 /// One job is allowed for each this many descriptors: a job holds two spool files, and connections need the rest.
 const FILES_PER_JOB: u64 = 16;
-const MOST_JOBS: u64 = 4096;
+const MAX_JOBS: u64 = 4096;
 /// How long the reader goes on once the run is stopping.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -38,7 +40,6 @@ pub(crate) struct CallReader {
     /// What each exchange that waits for the reader holds of the budget, and their sum.
     waiting: HashMap<Serial, usize>,
     weight: usize,
-    has_left_unread: bool,
     read_in_round: Duration,
 }
 
@@ -52,46 +53,50 @@ struct Job {
 
 impl CallReader {
     /// Returns the handle, and the function for the reader's thread, which ends when the handle is dropped.
-    pub fn new() -> (Self, impl FnOnce(&Shared) + Send + 'static) {
-        let files = crate::platform::most_open_files();
-        let (jobs, waiting) = sync_channel::<Job>((files / FILES_PER_JOB).clamp(8, MOST_JOBS) as usize);
-        let work = move |shared: &Shared| {
-            let deadline = std::cell::OnceCell::new();
+    pub fn new() -> (Self, impl FnOnce(&RunContext) + Send + 'static) {
+        let files = platform::max_open_files();
+        let (jobs, waiting) = sync_channel::<Job>((files / FILES_PER_JOB).clamp(8, MAX_JOBS) as usize);
+        let work = move |context: &RunContext| {
+            let deadline = OnceCell::new();
             let is_late =
-                || shared.queue.is_closed() && *deadline.get_or_init(|| Instant::now() + GRACE) < Instant::now();
+                || context.queue.is_closed() && *deadline.get_or_init(|| Instant::now() + GRACE) < Instant::now();
             for Job { serial, api, path, status, bodies } in waiting {
                 let reading = (!is_late()).then(|| bodies.read(api, &path, status, Some(&is_late)));
                 // A read that the deadline cut off must not be recorded as a response that cannot be parsed.
-                let reading = reading.filter(|_| !is_late()).unwrap_or(Reading::Unread);
+                let reading = reading.filter(|_| !is_late()).unwrap_or(ReadOutcome::Unread);
                 drop(bodies);
-                shared.queue.intake().push(serial, Occurrence::Read(Box::new(reading)), None);
+                context.queue.intake().push(serial, ReportKind::Read(Box::new(reading)), None);
             }
         };
-        (Self { jobs, waiting: HashMap::new(), weight: 0, has_left_unread: false, read_in_round: Duration::ZERO }, work)
+        (Self { jobs, waiting: HashMap::new(), weight: 0, read_in_round: Duration::ZERO }, work)
     }
 
     /// Reads the exchange or hands it to the reader, without waiting. `None` means the result comes through the queue.
-    pub fn read(&mut self, serial: Serial, exchange: &mut OpenExchange<'_>) -> Option<Reading> {
-        let Some(api) = exchange.api else { return Some(Reading::NoCall) };
-        if exchange.bodies.are_quick_to_read() && self.read_in_round < LONGEST_READ_IN_A_ROUND {
+    pub fn read(&mut self, serial: Serial, exchange: &mut OpenExchange<'_>) -> Option<ReadOutcome> {
+        let Some(api) = exchange.api else { return Some(ReadOutcome::NoCall) };
+        if exchange.bodies.are_quick_to_read() && self.read_in_round < MAX_READ_TIME_PER_ROUND {
             let began = Instant::now();
             let reading = exchange.bodies.read(api, path_of(&exchange.target), exchange.status, None);
             self.read_in_round += began.elapsed();
             return Some(reading);
         }
-        let most = exchange.room.budget.for_reading();
+        let limit = exchange.memory.budget.for_reading();
         // Half of the reader's memory is left for jobs whose bodies are in files, and which take very little.
-        if self.weight + exchange.charge.bytes() > most / 2 {
-            exchange.bodies.0.iter_mut().flatten().for_each(|(body, _)| body.spool(exchange.room.ledger));
+        if self.weight + exchange.charge.bytes() > limit / 2 {
+            for (body, _) in exchange.bodies.0.iter_mut().flatten() {
+                body.spool(exchange.memory.ledger);
+            }
             exchange.charge_for_bodies();
         }
         let path = path_of(&exchange.target).to_owned();
         let bodies = exchange.bodies.clone();
         let weight = exchange.charge.bytes() + path.len();
-        if self.weight + weight > most
-            || self.jobs.try_send(Job { serial, api, path, status: exchange.status, bodies }).is_err()
-        {
-            return Some(Reading::Unread);
+        if self.weight + weight > limit {
+            return Some(ReadOutcome::Unread);
+        }
+        let sent = self.jobs.try_send(Job { serial, api, path, status: exchange.status, bodies });
+        if sent.is_err() {
+            return Some(ReadOutcome::Unread);
         }
         exchange.charge.set(weight);
         self.waiting.insert(serial, weight);
@@ -111,14 +116,9 @@ impl CallReader {
     pub fn is_reading(&self) -> bool {
         !self.waiting.is_empty()
     }
-
-    /// Notes that a call was left unread, and returns whether it is the first.
-    pub fn is_news_of_unread(&mut self) -> bool {
-        !std::mem::replace(&mut self.has_left_unread, true)
-    }
 }
 
-impl Reading {
+impl ReadOutcome {
     /// Returns the event that ends the exchange, if `at` gives a time for one, and the exchange's summary.
     pub fn conclude(
         self,
@@ -133,12 +133,14 @@ impl Reading {
         let [request, response] = exchange.bodies.0.each_ref().map(|body| Some(body.as_ref()?.0.artifact));
         let relation = if exchange.ended_with_response { Relation::DeclaredBy } else { Relation::Follows };
         let entry = at.map(|at| call.entry(at, request, response).related(relation));
-        let was_left = exchange.was_left;
+        let client_left = exchange.client_left;
         let mut summary = exchange.into_summary();
         match &call.fault {
             // The client had the whole answer, and did not wait for HTTP's own ending.
-            None if was_left => summary.failure = None,
-            Some(Fault::Unfinished) if was_left => drop(summary.failure.get_or_insert("the client stopped it".into())),
+            None if client_left => summary.failure = None,
+            Some(Fault::Unfinished) if client_left => {
+                summary.failure.get_or_insert("the client stopped it".into());
+            }
             _ => {}
         }
         if summary.failure.is_none() && entry.as_ref().is_some_and(|entry| entry.status() == Status::CollectionFailed) {
@@ -173,11 +175,10 @@ mod tests {
         for policy in [Policy::FailClosed, Policy::FailOpen { max_stall: Duration::from_secs(60) }] {
             let folder = tempfile::tempdir().unwrap();
             let ledger = Ledger::create(folder.path()).unwrap();
-            let (masker, rules) = Default::default();
             let options = Options {
                 policy,
-                masker,
-                rules,
+                masker: Default::default(),
+                rules: Vec::new(),
                 max_body: 1 << 30,
                 memory: 1 << 20,
                 seal_at: 1 << 30,

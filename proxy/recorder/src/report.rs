@@ -1,38 +1,40 @@
 //! The reports that reach the builder through the queue.
 
+use std::net::IpAddr;
+
 use tapstone_adapters::http::coding::Coding;
 use tapstone_core::{Artifact, Id, Moment};
 use tapstone_relay::{Carried, Direction, Ending, Failure, Fingerprint, Opening};
 
 use crate::{
     accounts::{Reason, Serial},
-    bodies::Reading,
+    bodies::ReadOutcome,
     budget::{EXCHANGE_WEIGHT, LINE_WEIGHT},
-    outbox::{Pending, Waiter},
+    outbox::{PendingEvent, Waiter},
 };
 
 /// The serial for reports that belong to no exchange, such as those about the run's command.
 pub(crate) const PROCESS: Serial = Serial::MAX;
 
-pub(crate) struct Report {
+pub(crate) struct QueuedReport {
     pub serial: Serial,
     pub at: Moment,
-    pub what: Occurrence,
+    pub kind: ReportKind,
     pub waiter: Option<Waiter>,
 }
 
-pub(crate) enum Occurrence {
+pub(crate) enum ReportKind {
     /// An exchange has begun. The target in `opening` is already masked.
     Began {
         opening: Opening,
-        client: Option<std::net::IpAddr>,
+        client: IpAddr,
         masked: bool,
     },
     /// One read of a message, whose bytes are the next `parts` parts of the block.
     Arrived {
         direction: Direction,
         parts: usize,
-        said: HeadFacts,
+        facts: HeadFacts,
     },
     Ended {
         direction: Direction,
@@ -50,15 +52,15 @@ pub(crate) enum Occurrence {
         digests: Box<Digests>,
     },
     /// Capture was dropped, and the traffic went on.
-    Dropped(Reason, Box<Digests>),
+    CaptureDropped(Reason, Box<Digests>),
     /// The proxy was stopped during the exchange.
-    Gone(Box<Digests>),
+    ProxyStopped(Box<Digests>),
     /// The reader has finished with the exchange's bodies.
-    Read(Box<Reading>),
+    Read(Box<ReadOutcome>),
     /// One read of the command's standard stream with this number, whose bytes are the block's next part.
     Stdio(usize),
     /// A finished event that belongs to no exchange, such as the command's start.
-    Process(Box<Pending>),
+    Process(Box<PendingEvent>),
 }
 
 /// What is known of a head or trailers only before masking, which can take every value away.
@@ -75,17 +77,17 @@ pub(crate) struct Digests {
     pub streams: [Artifact; 2],
 }
 
-impl Occurrence {
+impl ReportKind {
     /// Returns the memory that the report takes, or will take once built, besides its parts.
     pub fn weight(&self) -> usize {
-        size_of::<Report>()
+        size_of::<QueuedReport>()
             + match self {
                 Self::Began { opening, .. } => {
                     EXCHANGE_WEIGHT + opening.target.len() + opening.method.as_ref().map_or(0, String::len)
                 }
                 Self::Arrived { .. } | Self::Streamed(_) | Self::Stdio(_) | Self::Secured(_) | Self::Pushed => 0,
                 Self::Ended { .. } | Self::HalfClosed | Self::Closed { .. } | Self::Read(_) => LINE_WEIGHT,
-                Self::Dropped(..) | Self::Gone(_) => 3 * LINE_WEIGHT,
+                Self::CaptureDropped(..) | Self::ProxyStopped(_) => 3 * LINE_WEIGHT,
                 Self::Process(event) => event.weight(),
             }
     }

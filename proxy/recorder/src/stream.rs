@@ -9,23 +9,23 @@ use tapstone_relay::{Carried, Direction, Failure};
 use crate::{
     collect::Contents,
     exchange::{Interruption, OpenExchange},
-    outbox::Pending,
-    piece::Piece,
+    outbox::PendingEvent,
+    piece::PieceBuffer,
 };
 
 impl OpenExchange<'_> {
     /// Adds bytes to the current piece, and returns its event if the piece is then full.
-    pub fn streamed(&mut self, direction: Direction, at: Moment, bytes: &[u8]) -> Option<Pending> {
+    pub fn streamed(&mut self, direction: Direction, at: Moment, bytes: &[u8]) -> Option<PendingEvent> {
         let since = self.since(at);
-        let room = self.room;
+        let memory = self.memory;
         let stream = self.stream.as_mut().filter(|stream| stream.omitted.is_none())?;
-        let piece = stream.piece.get_or_insert_with(|| Piece::new(room, at));
+        let piece = stream.piece.get_or_insert_with(|| PieceBuffer::new(memory, at));
         piece.push(direction as usize, since, bytes);
         if piece.is_full() { self.stream_piece(at) } else { None }
     }
 
     /// Returns the event for the bytes since the last piece, if there are any.
-    pub fn stream_piece(&mut self, at: Moment) -> Option<Pending> {
+    pub fn stream_piece(&mut self, at: Moment) -> Option<PendingEvent> {
         let piece = self.stream.as_mut()?.piece.take()?;
         let mut contents = Contents::default();
         let ([sent, received], order) = piece.finish(&mut contents);
@@ -40,7 +40,7 @@ impl OpenExchange<'_> {
         carried: Option<Carried>,
         whole: [Artifact; 2],
         how: Result<Option<Failure>, Interruption>,
-    ) -> Option<Pending> {
+    ) -> Option<PendingEvent> {
         let omitted = self.stream.take()?.omitted;
         let carried =
             carried.unwrap_or(if omitted == Some(Omitted::Tunnel) { Carried::Opaque } else { Carried::Upgraded });

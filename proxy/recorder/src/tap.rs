@@ -20,30 +20,30 @@ use tokio::sync::oneshot;
 use crate::{
     Notice, Policy,
     accounts::{Reason, Serial},
+    context::RunContext,
     queue::Intake,
-    report::{Digests, HeadFacts, Occurrence},
-    shared::Shared,
+    report::{Digests, HeadFacts, ReportKind},
 };
 
 /// A larger body is treated as a file transfer, which is throttled in favour of other exchanges.
 const LARGE_BODY: u64 = 8 << 20;
 
 #[derive(Clone)]
-pub struct Sink(pub(crate) Arc<Shared>);
+pub struct Sink(pub(crate) Arc<RunContext>);
 
 pub struct Tap {
-    shared: Arc<Shared>,
+    context: Arc<RunContext>,
     serial: Serial,
     began: Micros,
     may_be_grpc: bool,
     /// The state is locked from hashing to queueing, so that a hash is always that of the bytes queued.
-    state: Box<Mutex<State>>,
+    state: Box<Mutex<TapState>>,
 }
 
 #[derive(Default)]
-struct State {
+struct TapState {
     /// How many endings are still to come. Zero once the exchange is over, or no longer captured.
-    owed: u8,
+    endings_left: u8,
     /// How long the exchange has waited for room in the queue, in total.
     waited: Duration,
     /// The hashers of the two bodies, indexed by [`Direction`].
@@ -61,12 +61,13 @@ struct Masked {
 }
 
 impl Sink {
-    async fn admit(&self, client: Option<IpAddr>, mut opening: Opening) -> Result<Tap, NotRecorded> {
-        let Shared { queue, options, .. } = &*self.0;
+    async fn admit(&self, client: IpAddr, mut opening: Opening) -> Result<Tap, NotRecorded> {
+        let RunContext { queue, options, .. } = &*self.0;
         let fail_closed = options.policy == Policy::FailClosed;
-        let (has_room, waited) = match fail_closed && queue.is_failing() {
-            true => (false, Duration::ZERO),
-            false => queue.wait_for_room(options.policy, Duration::ZERO).await,
+        let (has_room, waited) = if fail_closed && queue.is_failing() {
+            (false, Duration::ZERO)
+        } else {
+            queue.wait_for_room(options.policy, Duration::ZERO).await
         };
         let admitted = has_room && queue.budget.admits_an_exchange();
         let masker = &options.masker;
@@ -86,7 +87,7 @@ impl Sink {
         let serial = intake.new_serial();
         let began = intake.now.wall;
         if admitted {
-            intake.push(serial, Occurrence::Began { opening, client, masked }, None);
+            intake.push(serial, ReportKind::Began { opening, client, masked }, None);
         } else {
             intake.lose(began, 1, 0);
         }
@@ -94,8 +95,12 @@ impl Sink {
         if fail_closed && !admitted {
             return Err(NotRecorded);
         }
-        let state = Box::new(Mutex::new(State { owed: if admitted { 2 } else { 0 }, waited, ..State::default() }));
-        Ok(Tap { shared: self.0.clone(), serial, began, may_be_grpc, state })
+        let state = Box::new(Mutex::new(TapState {
+            endings_left: if admitted { 2 } else { 0 },
+            waited,
+            ..TapState::default()
+        }));
+        Ok(Tap { context: self.0.clone(), serial, began, may_be_grpc, state })
     }
 }
 
@@ -103,7 +108,7 @@ impl tapstone_relay::Sink for Sink {
     type Tap = Tap;
 
     async fn begin(&self, client: IpAddr, opening: Opening) -> Result<Tap, NotRecorded> {
-        self.admit(Some(client), opening).await
+        self.admit(client, opening).await
     }
 
     fn warn(&self, message: String) {
@@ -115,7 +120,7 @@ impl tapstone_relay::Sink for Sink {
             return Err(NotRecorded);
         }
         let mut intake = self.0.queue.intake();
-        intake.lose_track(intake.now.wall, 0);
+        intake.lose_unfollowed(intake.now.wall, 0);
         Ok(())
     }
 
@@ -130,13 +135,13 @@ impl tapstone_relay::Sink for Sink {
 
 impl tapstone_relay::Tap for Tap {
     async fn report(&self, report: Report<'_>) -> Result<(), NotRecorded> {
-        let queue = &self.shared.queue;
+        let queue = &self.context.queue;
         let has_bytes = matches!(report, Report::Arrived { .. } | Report::Streamed { .. });
         if has_bytes && !queue.budget.has_room_to_spare() {
-            Box::pin(self.give_way_if_large()).await;
+            Box::pin(self.throttle_if_large()).await;
         }
         if has_bytes && !queue.budget.has_room() {
-            Box::pin(self.wait_or_give_up()).await;
+            Box::pin(self.wait_or_drop_capture()).await;
         }
         let Some(durable) = self.enqueue(report)? else { return Ok(()) };
         tokio::select! {
@@ -147,59 +152,67 @@ impl tapstone_relay::Tap for Tap {
     }
 
     fn abandon(&self) {
-        self.give_up(|intake, digests| {
-            intake.lose_track(self.began, 1);
-            Occurrence::Dropped(Reason::Unfollowed, digests)
+        self.end_capture(|intake, digests| {
+            intake.lose_unfollowed(self.began, 1);
+            ReportKind::CaptureDropped(Reason::Unfollowed, digests)
         });
     }
 
     fn pushed(&self) {
-        if self.state.lock().owed > 0 {
-            self.shared.queue.intake().push(self.serial, Occurrence::Pushed, None);
+        if self.state.lock().endings_left > 0 {
+            self.context.queue.intake().push(self.serial, ReportKind::Pushed, None);
         }
     }
 }
 
 impl Tap {
-    async fn give_way_if_large(&self) {
-        let is_large = |state: &State| state.owed > 0 && state.bodies.iter().any(|body| body.count() > LARGE_BODY);
-        let Some(waited) = Some(self.state.lock()).filter(|state| is_large(state)).map(|state| state.waited) else {
-            return;
+    async fn throttle_if_large(&self) {
+        let waited = {
+            let state = self.state.lock();
+            if state.endings_left == 0 || state.bodies.iter().all(|body| body.count() <= LARGE_BODY) {
+                return;
+            }
+            state.waited
         };
-        let took = self.shared.queue.give_way(self.shared.options.policy, waited).await;
+        let took = self.context.queue.throttle(self.context.options.policy, waited).await;
         self.state.lock().waited += took;
     }
 
-    async fn wait_or_give_up(&self) {
-        let Some(waited) = Some(self.state.lock()).filter(|state| state.owed > 0).map(|state| state.waited) else {
-            return;
+    async fn wait_or_drop_capture(&self) {
+        let waited = {
+            let state = self.state.lock();
+            if state.endings_left == 0 {
+                return;
+            }
+            state.waited
         };
-        let (has_room, took) = self.shared.queue.wait_for_room(self.shared.options.policy, waited).await;
+        let (has_room, took) = self.context.queue.wait_for_room(self.context.options.policy, waited).await;
         self.state.lock().waited += took;
         if !has_room {
-            self.give_up(|intake, digests| Occurrence::Dropped(intake.lose(self.began, 0, 1), digests));
+            self.end_capture(|intake, digests| ReportKind::CaptureDropped(intake.lose(self.began, 0, 1), digests));
         }
     }
 
     /// Ends the capture with a last report, unless it has already ended.
-    fn give_up(&self, last: impl FnOnce(&mut Intake<'_>, Box<Digests>) -> Occurrence) {
+    fn end_capture(&self, last: impl FnOnce(&mut Intake<'_>, Box<Digests>) -> ReportKind) {
         let mut state = self.state.lock();
-        if std::mem::take(&mut state.owed) > 0 {
+        if state.endings_left > 0 {
+            state.endings_left = 0;
             let digests = state.digests();
-            let mut intake = self.shared.queue.intake();
-            let what = last(&mut intake, digests);
-            intake.push(self.serial, what, None);
+            let mut intake = self.context.queue.intake();
+            let kind = last(&mut intake, digests);
+            intake.push(self.serial, kind, None);
         }
     }
 
     /// Queues a report. Returns a receiver to wait on, if the traffic must not go on until the report is durable.
     fn enqueue(&self, report: Report<'_>) -> Result<Option<oneshot::Receiver<()>>, NotRecorded> {
-        let fail_closed = self.shared.options.policy == Policy::FailClosed;
+        let fail_closed = self.context.options.policy == Policy::FailClosed;
         let mut state = self.state.lock();
-        if state.owed == 0 {
+        if state.endings_left == 0 {
             return if fail_closed { Err(NotRecorded) } else { Ok(None) };
         }
-        let what = match report {
+        let kind = match report {
             Report::Arrived { direction, bytes, parts } => {
                 self.arrived(&mut state, direction, bytes, parts);
                 return Ok(None);
@@ -209,52 +222,52 @@ impl Tap {
                 return Ok(None);
             }
             Report::Secured(certificate) => {
-                self.shared.queue.intake().push(self.serial, Occurrence::Secured(certificate), None);
+                self.context.queue.intake().push(self.serial, ReportKind::Secured(certificate), None);
                 return Ok(None);
             }
             Report::Ended { direction, ending } => {
-                match ending.sequel {
+                match ending.switch {
                     Some(_) => state.streams = Some(Box::default()),
-                    None => state.owed -= 1,
+                    None => state.endings_left -= 1,
                 }
-                Occurrence::Ended { direction, ending: ending.clone(), body: state.bodies[direction as usize].id() }
+                ReportKind::Ended { direction, ending: ending.clone(), body: state.bodies[direction as usize].id() }
             }
-            Report::HalfClosed => Occurrence::HalfClosed,
+            Report::HalfClosed => ReportKind::HalfClosed,
             Report::Closed { carried, failure } => {
-                state.owed -= 1;
-                Occurrence::Closed { carried, failure: failure.cloned(), digests: state.digests() }
+                state.endings_left -= 1;
+                ReportKind::Closed { carried, failure: failure.cloned(), digests: state.digests() }
             }
         };
         let (waiter, durable) = fail_closed.then(oneshot::channel).unzip();
-        self.shared.queue.intake().push(self.serial, what, waiter);
+        self.context.queue.intake().push(self.serial, kind, waiter);
         Ok(durable)
     }
 
-    fn streamed(&self, state: &mut State, direction: Direction, bytes: &[u8]) {
+    fn streamed(&self, state: &mut TapState, direction: Direction, bytes: &[u8]) {
         let Some(streams) = &mut state.streams else { return };
         streams[direction as usize].update(bytes);
-        let mut intake = self.shared.queue.intake();
-        intake.expect(bytes.len());
+        let mut intake = self.context.queue.intake();
+        intake.reserve(bytes.len());
         intake.add_part(Part::Body, bytes.len(), bytes);
-        intake.push(self.serial, Occurrence::Streamed(direction), None);
+        intake.push(self.serial, ReportKind::Streamed(direction), None);
     }
 
-    fn arrived(&self, state: &mut State, direction: Direction, bytes: &[u8], parts: &[(Part, usize)]) {
-        let mut said = HeadFacts::default();
+    fn arrived(&self, state: &mut TapState, direction: Direction, bytes: &[u8], parts: &[(Part, usize)]) {
+        let mut facts = HeadFacts::default();
         let mut masked = Masked::default();
         // The builder will have stopped keeping a body over `max_body`, and needs only the length of this read.
-        let is_too_large = state.bodies[direction as usize].count() > self.shared.options.max_body;
+        let is_too_large = state.bodies[direction as usize].count() > self.context.options.max_body;
         for (part, raw) in split(bytes, parts) {
             match part {
                 Part::Body => drop(state.bodies[direction as usize].update(raw)),
-                Part::Head | Part::Interim | Part::Trailers => self.mask(direction, part, raw, &mut said, &mut masked),
+                Part::Head | Part::Interim | Part::Trailers => self.mask(direction, part, raw, &mut facts, &mut masked),
                 Part::Framing | Part::Unparsed => {}
             }
         }
         let mut safe_bytes = &masked.bytes[..];
         let mut safe_lengths = masked.lengths.into_iter();
-        let mut intake = self.shared.queue.intake();
-        intake.expect(if is_too_large { 0 } else { bytes.len() });
+        let mut intake = self.context.queue.intake();
+        intake.reserve(if is_too_large { 0 } else { bytes.len() });
         for (part, raw) in split(bytes, parts) {
             if is_too_large && part == Part::Body {
                 intake.add_part(part, raw.len(), &[]);
@@ -271,21 +284,21 @@ impl Tap {
                 None => intake.add_part(Part::Unparsed, raw.len(), &[]),
             }
         }
-        intake.push(self.serial, Occurrence::Arrived { direction, parts: parts.len(), said }, None);
+        intake.push(self.serial, ReportKind::Arrived { direction, parts: parts.len(), facts }, None);
     }
 
-    fn mask(&self, direction: Direction, part: Part, raw: &[u8], said: &mut HeadFacts, masked: &mut Masked) {
-        let masker = &self.shared.options.masker;
+    fn mask(&self, direction: Direction, part: Part, raw: &[u8], facts: &mut HeadFacts, masked: &mut Masked) {
+        let masker = &self.context.options.masker;
         let before = masked.bytes.len();
         masked.bytes.reserve(raw.len());
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             if self.may_be_grpc && direction == Direction::Response && part != Part::Interim {
-                said.grpc_status = grpc::status(raw);
+                facts.grpc_status = grpc::status(raw);
             }
             if part == Part::Head {
-                said.codings = Coding::of(Head(raw));
+                facts.codings = Coding::of(Head(raw));
             }
-            said.masked |= match part {
+            facts.masked |= match part {
                 Part::Trailers => masker.fields(raw, &mut masked.bytes),
                 _ => masker.head(raw, &mut masked.bytes),
             };
@@ -297,7 +310,7 @@ impl Tap {
     }
 }
 
-impl State {
+impl TapState {
     fn digests(&self) -> Box<Digests> {
         let nothing = Default::default();
         let digest = |all: &Hasher| Artifact { id: all.id(), len: all.count(), retention: Retention::DigestOnly };
@@ -308,7 +321,7 @@ impl State {
 
 impl Drop for Tap {
     fn drop(&mut self) {
-        self.give_up(|_, digests| Occurrence::Gone(digests));
+        self.end_capture(|_, digests| ReportKind::ProxyStopped(digests));
     }
 }
 

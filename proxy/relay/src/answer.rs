@@ -21,13 +21,13 @@ pub(crate) fn status(failure: &Failure) -> (u16, &'static str) {
 
 /// The form that a refusal must have for the request's client to print it.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Shape {
+pub(crate) struct ErrorFormat {
     pub is_head: bool,
     /// The other vendors' SDKs show only `error.message`, and Ollama's own only a plain `error`.
     nests_message: bool,
 }
 
-impl Shape {
+impl ErrorFormat {
     pub fn of(opening: &Opening) -> Self {
         let path = opening.target.split(|&byte| byte == b'?').next().unwrap_or_default();
         Self {
@@ -37,20 +37,20 @@ impl Shape {
     }
 }
 
-pub(crate) fn body(failure: &Failure, shape: Shape) -> String {
+pub(crate) fn body(failure: &Failure, error_format: ErrorFormat) -> String {
     let message = format!("tapstone: {failure}");
     let error =
-        if shape.nests_message { json!({"type": "tapstone_error", "message": message}) } else { message.into() };
+        if error_format.nests_message { json!({"type": "tapstone_error", "message": message}) } else { message.into() };
     json!({ "error": error }).to_string()
 }
 
-pub(crate) fn refusal(failure: &Failure, shape: Shape) -> String {
-    let ((code, reason), body) = (status(failure), body(failure, shape));
+pub(crate) fn refusal(failure: &Failure, error_format: ErrorFormat) -> String {
+    let ((code, reason), body) = (status(failure), body(failure, error_format));
     let challenge = if code == 407 { "Proxy-Authenticate: Basic realm=\"tapstone\"\r\n" } else { "" };
     format!(
         "HTTP/1.1 {code} {reason}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n{challenge}\
          Connection: close\r\n\r\n{}",
         body.len(),
-        if shape.is_head { "" } else { &body },
+        if error_format.is_head { "" } else { &body },
     )
 }

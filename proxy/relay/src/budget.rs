@@ -10,28 +10,28 @@ use crate::{Category, Failure, Side};
 /// A head of the usual size is never refused, so that a few large ones cannot lock everybody out.
 const ALWAYS_ALLOWED: usize = 8 << 10;
 
-pub(crate) struct Budget {
+pub(crate) struct HeadBudget {
     limit: usize,
     used: AtomicUsize,
 }
 
 /// One connection's part of the budget, given back when dropped.
-pub(crate) struct Share {
-    budget: Arc<Budget>,
+pub(crate) struct BudgetShare {
+    budget: Arc<HeadBudget>,
     held: usize,
 }
 
-impl Budget {
+impl HeadBudget {
     pub fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self { limit, used: AtomicUsize::new(0) })
     }
 
-    pub fn share(self: &Arc<Self>) -> Share {
-        Share { budget: self.clone(), held: 0 }
+    pub fn share(self: &Arc<Self>) -> BudgetShare {
+        BudgetShare { budget: self.clone(), held: 0 }
     }
 }
 
-impl Share {
+impl BudgetShare {
     /// Changes this share to `bytes`. After an error the share is empty, and the caller must drop the bytes.
     pub fn hold(&mut self, bytes: usize) -> Result<(), Failure> {
         let before = std::mem::replace(&mut self.held, bytes);
@@ -39,7 +39,7 @@ impl Share {
             self.give_back(before - bytes);
             return Ok(());
         }
-        let Budget { limit, used } = &*self.budget;
+        let HeadBudget { limit, used } = &*self.budget;
         let total = used.fetch_add(bytes - before, Relaxed) + bytes - before;
         if total <= *limit || bytes <= ALWAYS_ALLOWED {
             return Ok(());
@@ -57,7 +57,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for BudgetShare {
     fn drop(&mut self) {
         self.give_back(self.held);
     }

@@ -9,12 +9,12 @@ use crate::{
     connect::connect,
     http1::{HeadScanner, ResponseHead},
     limits::CONNECT_TIMEOUT,
-    parent::Speaks,
+    parent::ParentProtocol,
     peer::Peer,
     tls::HTTP1,
 };
 
-const LARGEST_PARENT_HEAD: usize = 64 << 10;
+const MAX_PARENT_HEAD: usize = 64 << 10;
 
 pub(crate) struct Dialer {
     pub listener: SocketAddr,
@@ -29,18 +29,18 @@ impl Dialer {
         let blame =
             |failure: Failure| Failure { detail: format!("the proxy for {origin} failed: {failure}"), ..failure };
         let refused = |cause| unreachable(origin, format!("the proxy {} {cause}", parent.origin));
-        let peer = match &parent.speaks {
-            Speaks::Http { authorization } => {
+        let peer = match &parent.protocol {
+            ParentProtocol::Http { authorization } => {
                 let mut peer = self.direct(&parent.origin).await.map_err(blame)?;
                 peer.certificate = None;
                 if origin.scheme != Scheme::Http {
-                    in_time(ask_for_tunnel(&mut peer, authorization, origin)).await.map_err(refused)?;
+                    with_timeout(ask_for_tunnel(&mut peer, authorization, origin)).await.map_err(refused)?;
                 }
                 peer
             }
-            Speaks::Socks(socks) => {
+            ParentProtocol::Socks(socks) => {
                 let mut stream = self.tcp(&parent.origin).await.map_err(blame)?;
-                in_time(socks.open(&mut stream, origin)).await.map_err(refused)?;
+                with_timeout(socks.open(&mut stream, origin)).await.map_err(refused)?;
                 Peer::new(stream)
             }
         };
@@ -68,23 +68,24 @@ impl Dialer {
             Err(_) => return Err(unreachable(origin, format!("no answer in {} s", CONNECT_TIMEOUT.as_secs()))),
         };
         // The loop check uses the connected socket, so that no name or spelling of an address can hide a loop.
-        let near = stream.local_addr();
-        let far = stream.peer_addr();
-        let (near, far) = near.and_then(|near| Ok((near, far?))).map_err(|error| unreachable(origin, error))?;
-        let ours = self.listener.ip();
-        let far_ip = far.ip().to_canonical();
-        let on_this_machine = far_ip.is_loopback() || far.ip() == near.ip();
-        let listens_there =
-            ours == far_ip || (ours.is_unspecified() && on_this_machine && (ours.is_ipv6() || far_ip.is_ipv4()));
-        if far.port() == self.listener.port() && listens_there {
+        let local = stream.local_addr();
+        let remote = stream.peer_addr();
+        let (local, remote) =
+            local.and_then(|local| Ok((local, remote?))).map_err(|error| unreachable(origin, error))?;
+        let own_ip = self.listener.ip();
+        let remote_ip = remote.ip().to_canonical();
+        let on_this_machine = remote_ip.is_loopback() || remote.ip() == local.ip();
+        let listens_there = own_ip == remote_ip
+            || (own_ip.is_unspecified() && on_this_machine && (own_ip.is_ipv6() || remote_ip.is_ipv4()));
+        if remote.port() == self.listener.port() && listens_there {
             return Err(looped(origin));
         }
         Ok(stream)
     }
 }
 
-async fn in_time(asking: impl Future<Output = Result<(), String>>) -> Result<(), String> {
-    tokio::time::timeout(CONNECT_TIMEOUT, asking).await.unwrap_or_else(|_| Err("did not answer".into()))
+async fn with_timeout(request: impl Future<Output = Result<(), String>>) -> Result<(), String> {
+    tokio::time::timeout(CONNECT_TIMEOUT, request).await.unwrap_or_else(|_| Err("did not answer".into()))
 }
 
 async fn ask_for_tunnel(peer: &mut Peer, authorization: &[u8], origin: &Origin) -> Result<(), String> {
@@ -94,7 +95,7 @@ async fn ask_for_tunnel(peer: &mut Peer, authorization: &[u8], origin: &Origin) 
     let mut scanner = HeadScanner::default();
     let invalid = |error| format!("sent an answer that {error}");
     loop {
-        match scanner.scan(&peer.inbox, Direction::Response, LARGEST_PARENT_HEAD).map_err(invalid)? {
+        match scanner.scan(&peer.inbox, Direction::Response, MAX_PARENT_HEAD).map_err(invalid)? {
             Some(length) => match ResponseHead::parse(&peer.inbox.split_to(length), true).map_err(invalid)?.status {
                 100..200 => {}
                 200..300 => return Ok(()),

@@ -5,9 +5,9 @@
 
 use wildmatch::WildMatch;
 
-use crate::{Category, Failure, Origin, Scheme, Side, origin::is_private};
+use crate::{Category, Failure, Origin, Scheme, Side, origin::is_private, platform};
 
-const LOCAL_ENDINGS: [&str; 3] = [".localhost", ".local", ".internal"];
+const LOCAL_SUFFIXES: [&str; 3] = [".localhost", ".local", ".internal"];
 
 pub(crate) struct HostGuard {
     machine: String,
@@ -16,7 +16,7 @@ pub(crate) struct HostGuard {
 
 /// How far a `Host` header is trusted, ordered from most to least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Standing {
+pub(crate) enum HostClass {
     /// Ollama would accept the host unchanged.
     Local,
     Allowed,
@@ -29,27 +29,27 @@ impl HostGuard {
     /// Creates a guard. Each name in `allowed` may hold `*`, and is matched with and without the port.
     pub fn new(allowed: &[String]) -> Self {
         Self {
-            machine: crate::platform::machine_name().to_ascii_lowercase(),
+            machine: platform::machine_name().to_ascii_lowercase(),
             allowed: allowed.iter().map(|name| WildMatch::new(name)).collect(),
         }
     }
 
-    pub fn judge(&self, value: &[u8]) -> Standing {
-        let Some(named) = Origin::parse(Scheme::Http, value) else { return Standing::Foreign };
+    pub fn classify(&self, value: &[u8]) -> HostClass {
+        let Some(named) = Origin::parse(Scheme::Http, value) else { return HostClass::Foreign };
         let Origin { host, port, .. } = &named;
         let is_local = named.is_loopback()
             || named.ip().is_some_and(is_private)
             || *host == self.machine
-            || LOCAL_ENDINGS.iter().any(|ending| host.ends_with(ending));
+            || LOCAL_SUFFIXES.iter().any(|suffix| host.ends_with(suffix));
         let lists = |pattern: &WildMatch| pattern.matches(host) || pattern.matches(&format!("{host}:{port}"));
         if is_local {
-            Standing::Local
+            HostClass::Local
         } else if self.allowed.iter().any(lists) {
-            Standing::Allowed
+            HostClass::Allowed
         } else if named.ip().is_some() {
-            Standing::Address
+            HostClass::Address
         } else {
-            Standing::Foreign
+            HostClass::Foreign
         }
     }
 }

@@ -11,6 +11,7 @@
 mod answer;
 mod budget;
 mod connect;
+mod context;
 mod dial;
 mod host;
 pub mod http1;
@@ -26,7 +27,6 @@ mod peer;
 mod platform;
 mod route;
 mod server;
-mod shared;
 mod sink;
 mod socks;
 mod tls;

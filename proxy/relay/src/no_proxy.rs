@@ -32,7 +32,7 @@ enum Hosts {
 impl NoProxy {
     /// Parses entries separated by commas or whitespace. An entry that no client could read is skipped, as clients do.
     pub fn new(list: &str) -> Self {
-        let entries = list.split(|letter: char| letter == ',' || letter.is_whitespace());
+        let entries = list.split(|character: char| character == ',' || character.is_whitespace());
         Self(entries.filter_map(|entry| Exemption::parse(&entry.to_ascii_lowercase())).collect())
     }
 

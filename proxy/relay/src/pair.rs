@@ -9,11 +9,11 @@ use crate::{
 
 pub(crate) struct Pair {
     pub client: Peer,
-    pub far: Peer,
+    pub upstream: Peer,
 }
 
 /// The status of one direction, once all bytes that have arrived in it are passed on.
-pub(crate) enum Standing {
+pub(crate) enum DirectionStatus {
     Unchanged,
     /// The sender has just stopped, and the other direction goes on. The receiver has not been told yet.
     Stopped(End),
@@ -25,39 +25,45 @@ impl Pair {
     /// Returns the sender and the receiver for `direction`.
     pub fn ends(&mut self, direction: Direction) -> (&mut Peer, &mut Peer) {
         match direction {
-            Direction::Request => (&mut self.client, &mut self.far),
-            Direction::Response => (&mut self.far, &mut self.client),
+            Direction::Request => (&mut self.client, &mut self.upstream),
+            Direction::Response => (&mut self.upstream, &mut self.client),
         }
     }
 
-    pub fn standing(&mut self, direction: Direction) -> Standing {
+    pub fn status(&mut self, direction: Direction) -> DirectionStatus {
         let side = if direction == Direction::Request { Side::Client } else { Side::Upstream };
         let (from, to) = self.ends(direction);
         match from.ended {
             Some(end) if end == End::Reset || from.write_error.is_some() && to.ended.is_none() => {
                 let detail = format!("the {} reset the connection", side.word());
-                Standing::Broken(Failure::new(side, Category::Reset, detail))
+                DirectionStatus::Broken(Failure::new(side, Category::Reset, detail))
             }
-            Some(_) if to.ended.is_some_and(|end| end != End::Reset) && to.inbox.is_empty() => Standing::BothStopped,
-            Some(end) if !to.is_finishing() => Standing::Stopped(end),
-            _ => Standing::Unchanged,
+            Some(_) if to.ended.is_some_and(|end| end != End::Reset) && to.inbox.is_empty() => {
+                DirectionStatus::BothStopped
+            }
+            Some(end) if !to.is_finishing() => DirectionStatus::Stopped(end),
+            _ => DirectionStatus::Unchanged,
         }
     }
 
     /// Writes and reads until something has happened. Nothing is read for a peer that has bytes waiting.
     pub async fn wait(&mut self) {
-        let Self { client, far } = self;
+        let Self { client, upstream } = self;
         poll_fn(|cx| {
-            let wrote = client.poll_drain(cx) | far.poll_drain(cx);
-            ready_if(wrote | (far.is_flushed() && client.poll_fill(cx)) | (client.is_flushed() && far.poll_fill(cx)))
+            let wrote = client.poll_drain(cx) | upstream.poll_drain(cx);
+            ready_if(
+                wrote
+                    | (upstream.is_flushed() && client.poll_fill(cx))
+                    | (client.is_flushed() && upstream.poll_fill(cx)),
+            )
         })
         .await;
     }
 
     /// Flushes each peer, then closes it in the way that the other peer closed.
     pub async fn close(mut self) {
-        let ends = [self.far.ended, self.client.ended];
-        for (peer, end) in [&mut self.client, &mut self.far].into_iter().zip(ends) {
+        let ends = [self.upstream.ended, self.client.ended];
+        for (peer, end) in [&mut self.client, &mut self.upstream].into_iter().zip(ends) {
             let Some(end) = end else { continue };
             // What a peer sent before its reset is still delivered.
             peer.reset_on_close(end == End::Reset);

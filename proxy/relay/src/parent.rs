@@ -16,10 +16,10 @@ pub struct Parents {
 
 pub(crate) struct Parent {
     pub origin: Origin,
-    pub speaks: Speaks,
+    pub protocol: ParentProtocol,
 }
 
-pub(crate) enum Speaks {
+pub(crate) enum ParentProtocol {
     /// `authorization` is a whole header line, or nothing.
     Http {
         authorization: Vec<u8>,
@@ -63,25 +63,25 @@ impl Parent {
     fn read(found: &Intercept) -> Option<Self> {
         let url = found.uri();
         let line = |value: &http::HeaderValue| [b"Proxy-Authorization: ", value.as_bytes(), b"\r\n"].concat();
-        let http = || Speaks::Http { authorization: found.basic_auth().map(line).unwrap_or_default() };
+        let http = || ParentProtocol::Http { authorization: found.basic_auth().map(line).unwrap_or_default() };
         let login = found.raw_auth().map(|(user, password)| (user.into(), password.into()));
-        let (scheme, speaks) = match url.scheme_str()? {
+        let (scheme, protocol) = match url.scheme_str()? {
             "http" => (Scheme::Http, http()),
             "https" => (Scheme::Https, http()),
-            "socks4" => (Scheme::Tcp, Speaks::Socks(Socks::V4)),
-            "socks4a" => (Scheme::Tcp, Speaks::Socks(Socks::V4a)),
-            _ => (Scheme::Tcp, Speaks::Socks(Socks::V5 { login })),
+            "socks4" => (Scheme::Tcp, ParentProtocol::Socks(Socks::V4)),
+            "socks4a" => (Scheme::Tcp, ParentProtocol::Socks(Socks::V4a)),
+            _ => (Scheme::Tcp, ParentProtocol::Socks(Socks::V5 { login })),
         };
         let mut authority = url.authority()?.to_string();
         if scheme == Scheme::Tcp && authority == url.host()? {
             authority += &format!(":{SOCKS_PORT}");
         }
-        Some(Self { origin: Origin::parse(scheme, authority.as_bytes())?, speaks })
+        Some(Self { origin: Origin::parse(scheme, authority.as_bytes())?, protocol })
     }
 
     /// Returns whether the proxy's loopback is ours. A local SOCKS port is usually `ssh -D`, whose loopback is remote.
     fn shares_our_loopback(&self) -> bool {
-        self.origin.is_loopback() && matches!(self.speaks, Speaks::Http { .. })
+        self.origin.is_loopback() && matches!(self.protocol, ParentProtocol::Http { .. })
     }
 }
 

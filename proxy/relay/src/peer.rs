@@ -1,10 +1,11 @@
 //! One end of a relayed connection, with the bytes read from it and the bytes waiting for it.
 
 use std::{
+    future::poll_fn,
     io::{self, ErrorKind},
     net::Shutdown,
     pin::{Pin, pin},
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
@@ -14,11 +15,12 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 
 use crate::{
     Fingerprint,
+    connect::keepalive_after,
     transport::{Rewound, Transport},
 };
 
-const SMALLEST_READ: usize = 4 << 10;
-pub(crate) const LARGEST_READ: usize = 64 << 10;
+const MIN_READ: usize = 4 << 10;
+pub(crate) const MAX_READ: usize = 64 << 10;
 
 /// How a peer stopped sending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +61,7 @@ impl Peer {
             ending: None,
             fin_sent: false,
             unflushed: false,
-            read_size: SMALLEST_READ,
+            read_size: MIN_READ,
         }
     }
 
@@ -89,7 +91,7 @@ impl Peer {
     /// Returns whether the peer is gone. After a FIN, only keepalive probes can tell whether it still listens.
     pub fn has_vanished(&self) -> bool {
         let socket = SockRef::from(self.transport.tcp());
-        let _ = socket.set_tcp_keepalive(&crate::connect::probing_after(Duration::from_secs(15)));
+        let _ = socket.set_tcp_keepalive(&keepalive_after(Duration::from_secs(15)));
         !matches!(socket.take_error(), Ok(None))
     }
 
@@ -107,7 +109,7 @@ impl Peer {
             // A failed write uses up the socket's error, and the reset then reads like a FIN.
             Ok(0) if self.write_error == Some(ErrorKind::ConnectionReset) => self.ended = Some(End::Reset),
             Ok(0) => self.ended = Some(End::Fin),
-            Ok(count) => self.read_size = (2 * count).clamp(SMALLEST_READ, LARGEST_READ),
+            Ok(count) => self.read_size = (2 * count).clamp(MIN_READ, MAX_READ),
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.ended = Some(End::BareFin),
             Err(_) => self.ended = Some(End::Reset),
         }
@@ -131,19 +133,21 @@ impl Peer {
 
     fn poll_write_out(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while !self.outbox.is_empty() {
-            match std::task::ready!(Pin::new(&mut self.transport).poll_write(cx, &self.outbox))? {
+            match ready!(Pin::new(&mut self.transport).poll_write(cx, &self.outbox))? {
                 0 => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
                 written => self.outbox.advance(written),
             }
             self.unflushed = true;
         }
         if self.unflushed {
-            std::task::ready!(Pin::new(&mut self.transport).poll_flush(cx))?;
+            ready!(Pin::new(&mut self.transport).poll_flush(cx))?;
             self.unflushed = false;
         }
-        if let (Some(how), false) = (self.ending, self.fin_sent) {
+        if let Some(how) = self.ending
+            && !self.fin_sent
+        {
             match how {
-                End::Fin => std::task::ready!(Pin::new(&mut self.transport).poll_shutdown(cx))?,
+                End::Fin => ready!(Pin::new(&mut self.transport).poll_shutdown(cx))?,
                 End::BareFin => SockRef::from(self.transport.tcp()).shutdown(Shutdown::Write)?,
                 End::Reset => self.reset_on_close(true),
             }
@@ -161,18 +165,18 @@ impl Peer {
     /// Drops what has been read, and the memory that held it. Later reads start small again.
     pub fn discard(&mut self) {
         self.inbox = BytesMut::new();
-        self.read_size = SMALLEST_READ;
+        self.read_size = MIN_READ;
     }
 
     /// Gives back the memory that a large message left behind.
     pub fn shrink(&mut self) {
-        if self.outbox.is_empty() && self.outbox.try_reclaim(4 * SMALLEST_READ) {
+        if self.outbox.is_empty() && self.outbox.try_reclaim(4 * MIN_READ) {
             self.outbox = BytesMut::new();
         }
     }
 
     pub async fn flush(&mut self) {
-        std::future::poll_fn(|cx| {
+        poll_fn(|cx| {
             self.poll_drain(cx);
             if self.is_flushed() && self.fin_sent == self.is_finishing() { Poll::Ready(()) } else { Poll::Pending }
         })
@@ -180,7 +184,7 @@ impl Peer {
     }
 
     pub async fn fill(&mut self) {
-        std::future::poll_fn(|cx| ready_if(self.ended.is_some() || self.poll_fill(cx))).await;
+        poll_fn(|cx| ready_if(self.ended.is_some() || self.poll_fill(cx))).await;
     }
 }
 

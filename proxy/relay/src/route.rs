@@ -1,16 +1,16 @@
 //! Decides where a request goes and whether it is allowed, and makes the few edits that it needs on the way.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use subtle::ConstantTimeEq;
 
 use crate::{
     Category, Edit, Failure, Opening, Origin, Parents, Scheme, Side, Via,
-    host::{self, HostGuard, Standing},
+    host::{self, HostClass, HostGuard},
     http1::{RequestHead, is_proxy_field},
     origin::is_under_localhost,
-    parent::{Parent, Speaks},
+    parent::{Parent, ParentProtocol},
 };
 
 /// A server for requests that name no origin themselves.
@@ -31,7 +31,7 @@ pub(crate) struct Router {
     pub is_in_front: bool,
     pub is_also_base_url: bool,
     pub parents: Arc<Parents>,
-    pub listener: std::net::SocketAddr,
+    pub listener: SocketAddr,
 }
 
 pub(crate) enum Plan {
@@ -107,9 +107,12 @@ impl Router {
                 upstream.origin.clone()
             }
         };
-        opening.edits.extend(request.has_proxy_fields.then_some(Edit::ProxyHeaders));
-        let head = match if origin.scheme == Scheme::Http { self.parents.of(&origin)? } else { None } {
-            Some(Parent { speaks: Speaks::Http { authorization }, .. }) => {
+        if request.has_proxy_fields {
+            opening.edits.push(Edit::ProxyHeaders);
+        }
+        let parent = if origin.scheme == Scheme::Http { self.parents.of(&origin)? } else { None };
+        let head = match parent {
+            Some(Parent { protocol: ParentProtocol::Http { authorization }, .. }) => {
                 opening.edits.push(Edit::ParentProxy);
                 let url = [origin.to_string().as_bytes(), &opening.target].concat();
                 edit(head, request, &url, host, &authorization)
@@ -125,9 +128,10 @@ impl Router {
     /// has both our base URL and our proxy variable sends those. A model API's path plainly means the upstream; any
     /// other path is left to be refused as a loop.
     fn is_base_url_use(&self, origin: &Origin, target: &[u8]) -> bool {
-        let ours = self.listener.ip();
-        let same_host =
-            origin.ip() == Some(ours) || origin.host == "localhost" || (ours.is_unspecified() && origin.is_loopback());
+        let own_ip = self.listener.ip();
+        let same_host = origin.ip() == Some(own_ip)
+            || origin.host == "localhost"
+            || (own_ip.is_unspecified() && origin.is_loopback());
         let mounted = || self.mounted_at(target).is_some_and(|upstream| !upstream.mount.is_empty());
         origin.port == self.listener.port()
             && same_host
@@ -178,11 +182,11 @@ impl Router {
         // Names under `localhost` tell the sites behind one local port apart.
         let needs_its_name = !upstream.is_loopback() || is_under_localhost(&upstream.host);
         // The least trusted `Host` header decides, since servers differ on which of several they read.
-        match fields(head, "host").map(|value| self.hosts.judge(value)).max() {
+        match fields(head, "host").map(|value| self.hosts.classify(value)).max() {
             None => Ok(false),
-            Some(Standing::Local) => Ok(needs_its_name),
-            Some(Standing::Allowed) => Ok(true),
-            Some(Standing::Address) if is_hidden => Ok(true),
+            Some(HostClass::Local) => Ok(needs_its_name),
+            Some(HostClass::Allowed) => Ok(true),
+            Some(HostClass::Address) if is_hidden => Ok(true),
             Some(_) if is_hidden || needs_its_name => Err(host::refusal()),
             Some(_) => Ok(false),
         }
@@ -190,7 +194,7 @@ impl Router {
 
     /// Returns our address as the client wrote it, or the listener's if we refuse that name, so it is not recorded.
     fn as_addressed(&self, head: &[u8]) -> Origin {
-        let value = fields(head, "host").next().filter(|value| self.hosts.judge(value) != Standing::Foreign);
+        let value = fields(head, "host").next().filter(|value| self.hosts.classify(value) != HostClass::Foreign);
         value.and_then(|value| Origin::parse(Scheme::Http, value)).unwrap_or_else(|| Origin {
             scheme: Scheme::Http,
             host: self.listener.ip().to_string(),

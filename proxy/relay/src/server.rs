@@ -17,16 +17,16 @@ use tokio::{
 };
 
 use crate::{
-    Interception, Parents, Scheme, Sink, Trust, Upstream, budget::Budget, dial::Dialer, host::HostGuard,
-    http1_relay::Relay, limits::Limits, peer::Peer, route::Router, shared::Shared,
+    Interception, Parents, Scheme, Sink, Trust, Upstream, budget::HeadBudget, context::ServerContext, dial::Dialer,
+    host::HostGuard, http1_relay::Http1Relay, limits::Limits, peer::Peer, route::Router,
 };
 
 /// How many connections past the limit are accepted at once, only to be refused.
-const REFUSALS_AT_ONCE: usize = 80;
+const MAX_REFUSALS: usize = 80;
 /// How many of the refused connections get the longer timeout to send a request, which is then recorded.
-const PATIENT_REFUSALS: usize = 16;
-const PATIENCE: Duration = Duration::from_secs(1);
-const PATIENCE_IN_A_CROWD: Duration = Duration::from_millis(20);
+const MAX_SLOW_REFUSALS: usize = 16;
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
+const BUSY_REFUSAL_TIMEOUT: Duration = Duration::from_millis(20);
 
 pub struct Options {
     pub upstreams: Vec<Upstream>,
@@ -65,9 +65,9 @@ pub async fn serve<S: Sink>(listener: TcpListener, options: Options, sink: S, st
     let named = upstreams.iter().map(|upstream| &*upstream.origin);
     parents.direct.extend(named.filter(|origin| origin.is_loopback() && origin.scheme == Scheme::Http).cloned());
     let parents = Arc::new(parents);
-    let shared = Arc::new(Shared {
+    let context = Arc::new(ServerContext {
         // One head within `max_head` always fits, in each direction.
-        heads: Budget::new(sink.memory_for_heads().max(limits.max_head.saturating_mul(2))),
+        head_budget: HeadBudget::new(sink.memory_for_heads().max(limits.max_head.saturating_mul(2))),
         sink,
         router: Router {
             upstreams,
@@ -91,24 +91,26 @@ pub async fn serve<S: Sink>(listener: TcpListener, options: Options, sink: S, st
     let mut warned = false;
     let mut refusals = JoinSet::new();
     loop {
-        let has_room = connections.len() < shared.limits.max_connections;
+        let has_room = connections.len() < context.limits.max_connections;
         tokio::select! {
             biased;
             _ = &mut stop => break,
             Some(_) = connections.join_next() => {}
             Some(_) = refusals.join_next() => {}
-            accepted = listener.accept(), if has_room || refusals.len() < REFUSALS_AT_ONCE => match accepted {
+            accepted = listener.accept(), if has_room || refusals.len() < MAX_REFUSALS => match accepted {
                 Ok((client, from)) => {
-                    let patience = if refusals.len() < PATIENT_REFUSALS { PATIENCE } else { PATIENCE_IN_A_CROWD };
+                    let timeout =
+                        if refusals.len() < MAX_SLOW_REFUSALS { REFUSAL_TIMEOUT } else { BUSY_REFUSAL_TIMEOUT };
                     let (tasks, over_limit) =
-                        if has_room { (&mut connections, None) } else { (&mut refusals, Some(patience)) };
-                    tasks.spawn(Relay::new(shared.clone(), Peer::new(client), from.ip(), over_limit).run());
+                        if has_room { (&mut connections, None) } else { (&mut refusals, Some(timeout)) };
+                    tasks.spawn(Http1Relay::new(context.clone(), Peer::new(client), from.ip(), over_limit).run());
                     warned = false;
                 }
                 // Usually no file descriptors are left. The client waits in the backlog until some are.
                 Err(error) => {
-                    if !std::mem::replace(&mut warned, true) {
-                        shared.sink.warn(format!("cannot accept a connection: {error}; trying again"));
+                    if !warned {
+                        warned = true;
+                        context.sink.warn(format!("cannot accept a connection: {error}; trying again"));
                     }
                     sleep(Duration::from_millis(50)).await;
                 }
@@ -116,12 +118,12 @@ pub async fn serve<S: Sink>(listener: TcpListener, options: Options, sink: S, st
         }
     }
     drop(listener);
-    shared.stopping.store(true, Relaxed);
-    let deadline = Instant::now() + shared.limits.grace;
+    context.stopping.store(true, Relaxed);
+    let deadline = Instant::now() + context.limits.grace;
     loop {
         // Sleeping first lets connections see what has already arrived.
         sleep(Duration::from_millis(2)).await;
-        if shared.busy.load(Relaxed) == 0 || Instant::now() >= deadline {
+        if context.busy.load(Relaxed) == 0 || Instant::now() >= deadline {
             break;
         }
     }

@@ -107,17 +107,17 @@ pub struct Ending {
     pub failure: Option<Failure>,
     pub status: Option<u16>,
     /// The status is the proxy's own, not the origin's.
-    pub ours: bool,
+    pub from_proxy: bool,
     /// The client had already closed its sending side.
     pub client_closed: bool,
     /// Bytes that the origin sent past the end of its response. They are not passed on.
     pub surplus: usize,
-    pub sequel: Option<Sequel>,
+    pub switch: Option<ProtocolSwitch>,
 }
 
 /// What a connection or an HTTP/2 stream turns into after a response, in place of further HTTP messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sequel {
+pub enum ProtocolSwitch {
     Upgrade,
     Tunnel,
 }

@@ -4,9 +4,9 @@
 
 mod frame;
 
-use frame::frame;
 use std::sync::{Arc, Mutex};
 
+use frame::frame;
 use http_body_util::{BodyExt, Empty};
 use hyper::{Request, Response, body::Bytes, service::service_fn};
 use hyper_util::rt::TokioIo;

@@ -5,14 +5,14 @@ use crate::Part;
 
 #[derive(Clone, Debug)]
 pub struct Body {
-    state: State,
+    state: BodyState,
     /// Bytes so far in the current chunk line.
     line: usize,
     limit: usize,
 }
 
 #[derive(Clone, Debug)]
-enum State {
+enum BodyState {
     Counted(u64),
     UntilClose,
     SizeStart,
@@ -32,30 +32,30 @@ enum State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Progress {
     pub taken: usize,
-    pub whole: Result<bool, Error>,
+    pub complete: Result<bool, Error>,
 }
 
 impl Body {
     /// Starts a body. `limit` bounds the size of each chunk line and of the trailer section.
     pub fn new(framing: Framing, limit: usize) -> Self {
         let state = match framing {
-            Framing::Length(0) => State::Done,
-            Framing::Length(length) => State::Counted(length),
-            Framing::Chunked => State::SizeStart,
-            Framing::UntilClose => State::UntilClose,
+            Framing::Length(0) => BodyState::Done,
+            Framing::Length(length) => BodyState::Counted(length),
+            Framing::Chunked => BodyState::SizeStart,
+            Framing::UntilClose => BodyState::UntilClose,
         };
         Self { state, line: 0, limit }
     }
 
     pub fn ends_by_closing(&self) -> bool {
-        matches!(self.state, State::UntilClose)
+        matches!(self.state, BodyState::UntilClose)
     }
 
     /// Consumes what it can from the start of `buffer`, and appends the kind and length of each part to `parts`.
     /// Bytes not taken must be offered again. Only an unfinished trailer section is ever left waiting.
     pub fn advance(&mut self, buffer: &[u8], parts: &mut Vec<(Part, usize)>) -> Progress {
         let mut taken = 0;
-        let whole = loop {
+        let complete = loop {
             match self.step(&buffer[taken..]) {
                 Ok(Some((part, length))) => {
                     taken += length;
@@ -64,31 +64,31 @@ impl Body {
                         _ => parts.push((part, length)),
                     }
                 }
-                Ok(None) => break Ok(matches!(self.state, State::Done)),
+                Ok(None) => break Ok(matches!(self.state, BodyState::Done)),
                 Err(error) => break Err(error),
             }
         };
-        Progress { taken, whole }
+        Progress { taken, complete }
     }
 
     fn step(&mut self, rest: &[u8]) -> Result<Option<(Part, usize)>, Error> {
         let Some(&byte) = rest.first() else { return Ok(None) };
         let up_to = |left: u64| usize::try_from(left).map_or(rest.len(), |left| left.min(rest.len()));
         let (next, part, length) = match &mut self.state {
-            State::Done => return Ok(None),
-            State::UntilClose => (State::UntilClose, Part::Body, rest.len()),
-            &mut State::Counted(left) => match left - up_to(left) as u64 {
-                0 => (State::Done, Part::Body, up_to(left)),
-                left => (State::Counted(left), Part::Body, rest.len()),
+            BodyState::Done => return Ok(None),
+            BodyState::UntilClose => (BodyState::UntilClose, Part::Body, rest.len()),
+            &mut BodyState::Counted(left) => match left - up_to(left) as u64 {
+                0 => (BodyState::Done, Part::Body, up_to(left)),
+                left => (BodyState::Counted(left), Part::Body, rest.len()),
             },
-            &mut State::Chunk(left) => match left - up_to(left) as u64 {
-                0 => (State::ChunkCr, Part::Body, up_to(left)),
-                left => (State::Chunk(left), Part::Body, rest.len()),
+            &mut BodyState::Chunk(left) => match left - up_to(left) as u64 {
+                0 => (BodyState::ChunkCr, Part::Body, up_to(left)),
+                left => (BodyState::Chunk(left), Part::Body, rest.len()),
             },
-            State::Trailers(scanner) => {
+            BodyState::Trailers(scanner) => {
                 let Some(length) = scanner.blank_line(rest, self.limit)? else { return Ok(None) };
                 httparse::parse_headers(&rest[..length], &mut field_slots(&rest[..length]))?;
-                (State::Done, Part::Trailers, length)
+                (BodyState::Done, Part::Trailers, length)
             }
             _ => (self.after_framing_byte(byte)?, Part::Framing, 1),
         };
@@ -98,26 +98,30 @@ impl Body {
 
     /// Returns the next state. Line ends must be CRLF, because parsers that disagree over a bare LF can be made to see
     /// two different requests.
-    fn after_framing_byte(&mut self, byte: u8) -> Result<State, Error> {
+    fn after_framing_byte(&mut self, byte: u8) -> Result<BodyState, Error> {
         self.line = if byte == b'\n' { 0 } else { self.line + 1 };
         if self.line > self.limit {
             return Err(Error::TooLarge(self.limit));
         }
         let digit = char::from(byte).to_digit(16).map(u64::from);
         Ok(match (&self.state, byte, digit) {
-            (State::SizeStart, _, Some(digit)) => State::Size(digit),
-            (&State::Size(size), _, Some(digit)) => {
-                State::Size(size.checked_mul(16).ok_or(Error::Ambiguous("a chunk size overflows"))? + digit)
+            (BodyState::SizeStart, _, Some(digit)) => BodyState::Size(digit),
+            (&BodyState::Size(size), _, Some(digit)) => {
+                BodyState::Size(size.checked_mul(16).ok_or(Error::Ambiguous("a chunk size overflows"))? + digit)
             }
-            (&(State::Size(size) | State::AfterSize(size)), b' ' | b'\t', _) => State::AfterSize(size),
-            (&(State::Size(size) | State::AfterSize(size)), b';', _) => State::Extension(size),
-            (&(State::Size(size) | State::AfterSize(size) | State::Extension(size)), b'\r', _) => State::SizeLf(size),
-            (&State::Extension(size), b'\t' | 0x20..=0x7e | 0x80.., _) => State::Extension(size),
-            (State::SizeLf(0), b'\n', _) => State::Trailers(HeadScanner::for_trailers()),
-            (&State::SizeLf(size), b'\n', _) => State::Chunk(size),
-            (State::ChunkCr, b'\r', _) => State::ChunkLf,
-            (State::ChunkLf, b'\n', _) => State::SizeStart,
-            (State::ChunkCr | State::ChunkLf, ..) => return Err(Error::Ambiguous("a chunk does not end in CRLF")),
+            (&(BodyState::Size(size) | BodyState::AfterSize(size)), b' ' | b'\t', _) => BodyState::AfterSize(size),
+            (&(BodyState::Size(size) | BodyState::AfterSize(size)), b';', _) => BodyState::Extension(size),
+            (&(BodyState::Size(size) | BodyState::AfterSize(size) | BodyState::Extension(size)), b'\r', _) => {
+                BodyState::SizeLf(size)
+            }
+            (&BodyState::Extension(size), b'\t' | 0x20..=0x7e | 0x80.., _) => BodyState::Extension(size),
+            (BodyState::SizeLf(0), b'\n', _) => BodyState::Trailers(HeadScanner::for_trailers()),
+            (&BodyState::SizeLf(size), b'\n', _) => BodyState::Chunk(size),
+            (BodyState::ChunkCr, b'\r', _) => BodyState::ChunkLf,
+            (BodyState::ChunkLf, b'\n', _) => BodyState::SizeStart,
+            (BodyState::ChunkCr | BodyState::ChunkLf, ..) => {
+                return Err(Error::Ambiguous("a chunk does not end in CRLF"));
+            }
             _ => return Err(Error::Ambiguous("a chunk size line is invalid")),
         })
     }

@@ -160,7 +160,9 @@ fn ascii_first_line(head: &[u8]) -> Cow<'_, [u8]> {
     let line = after_method..memchr::memchr(b'\n', &head[after_method..]).map_or(head.len(), |at| after_method + at);
     let mut ascii = Cow::Borrowed(head);
     if !head[line.clone()].is_ascii() {
-        ascii.to_mut()[line].iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b'_');
+        for byte in ascii.to_mut()[line].iter_mut().filter(|byte| !byte.is_ascii()) {
+            *byte = b'_';
+        }
     }
     ascii
 }
@@ -182,9 +184,10 @@ fn declared_framing(fields: &[Header<'_>], minor_version: u8) -> Result<Option<F
         let digits = str::from_utf8(item).ok().filter(|digits| !digits.starts_with('+'));
         let value = digits.and_then(|digits| digits.parse().ok());
         let value = value.ok_or(Error::Ambiguous("Content-Length is not a number"))?;
-        if length.replace(value).is_some_and(|earlier| earlier != value) {
+        if length.is_some_and(|earlier| earlier != value) {
             return Err(Error::Ambiguous("two Content-Length values differ"));
         }
+        length = Some(value);
     }
     let mut coded = false;
     let mut chunked = false;

@@ -2,19 +2,20 @@
 
 use tokio::time::Instant;
 
-use super::state::{Relay, Upload};
+use super::state::{Http1Relay, Upload};
 use crate::{Direction, Ending, Failure, Sink, answer, peer::End};
 
-impl<S: Sink> Relay<S> {
+impl<S: Sink> Http1Relay<S> {
     /// Answers the oldest exchange in place of the origin, then closes. No other response may be partly sent.
     pub(super) async fn answer(&mut self, failure: Failure) {
-        if let Some(link) = self.upstream.take() {
-            link.peer.reset_on_close(true);
+        if let Some(upstream) = self.upstream.take() {
+            upstream.peer.reset_on_close(true);
         }
-        let shape = self.exchanges.front().map(|exchange| exchange.shape).unwrap_or_default();
-        self.client.outbox.extend_from_slice(answer::refusal(&failure, shape).as_bytes());
+        let error_format = self.exchanges.front().map(|exchange| exchange.error_format).unwrap_or_default();
+        self.client.outbox.extend_from_slice(answer::refusal(&failure, error_format).as_bytes());
         if let Some(exchange) = self.exchanges.front_mut() {
-            let ending = Ending { status: Some(answer::status(&failure).0), ours: true, ..failure.clone().into() };
+            let ending =
+                Ending { status: Some(answer::status(&failure).0), from_proxy: true, ..failure.clone().into() };
             // A refusal is sent even if it cannot be recorded, because fail-closed refuses for exactly that reason.
             let _ = exchange.end(Direction::Response, ending).await;
         }
@@ -24,7 +25,7 @@ impl<S: Sink> Relay<S> {
     /// Stops sending responses. A request that is being read is still read, and recorded, to its end.
     pub(super) async fn close(&mut self, how: End, failure: &Failure) {
         self.client.finish(how);
-        self.since = Instant::now();
+        self.waiting_since = Instant::now();
         let reading = matches!(self.upload, Upload::Body { .. });
         self.end_responses(failure).await;
         if !reading {
@@ -52,8 +53,8 @@ impl<S: Sink> Relay<S> {
 
     pub(super) async fn abort(mut self, failure: Failure) {
         self.client.reset_on_close(true);
-        if let Some(link) = self.upstream.take() {
-            link.peer.reset_on_close(true);
+        if let Some(upstream) = self.upstream.take() {
+            upstream.peer.reset_on_close(true);
         }
         if matches!(self.upload, Upload::Head { begun: true, .. }) {
             self.begin_unparsed().await;

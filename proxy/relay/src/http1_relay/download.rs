@@ -1,13 +1,10 @@
 //! Relays HTTP/1 responses from the origin to the client.
 
-use super::{
-    Upload,
-    state::{Download, Exit, Flow, Relay},
-};
+use super::state::{Download, Exit, Flow, Http1Relay, Upload};
 use crate::{
     Category,
     Direction::{Request, Response},
-    Ending, Failure, Part, Report, Sequel, Side, Sink, Tap,
+    Ending, Failure, Part, ProtocolSwitch, Report, Side, Sink, Tap,
     http1::{Body, ResponseHead},
     peer::End,
     route::fields,
@@ -17,19 +14,23 @@ fn switches_to_http2(head: &[u8]) -> bool {
     fields(head, "upgrade").any(|protocol| protocol.eq_ignore_ascii_case(b"h2c"))
 }
 
-impl<S: Sink> Relay<S> {
+impl<S: Sink> Http1Relay<S> {
     pub(super) async fn download(&mut self) -> Flow<S> {
         if self.client.is_finishing() {
             // No more responses are relayed, but the upload goes on until a write to the origin fails.
-            self.upstream.take_if(|link| link.peer.write_error.is_some());
-            self.upstream.iter_mut().for_each(|link| link.peer.inbox.clear());
+            self.upstream.take_if(|upstream| upstream.peer.write_error.is_some());
+            if let Some(upstream) = &mut self.upstream {
+                upstream.peer.inbox.clear();
+            }
             return Ok(());
         }
         while self.download_step().await? {}
-        let Some(link) = &self.upstream else { return Ok(()) };
-        match (link.peer.ended, self.is_owed_answer()) {
-            (Some(end), true) => Box::pin(self.upstream_quit(end)).await?,
-            (end, false) if end.is_some() || !link.peer.inbox.is_empty() => Box::pin(self.idle_upstream_quit()).await,
+        let Some(upstream) = &self.upstream else { return Ok(()) };
+        match (upstream.peer.ended, self.is_owed_answer()) {
+            (Some(end), true) => Box::pin(self.upstream_closed(end)).await?,
+            (end, false) if end.is_some() || !upstream.peer.inbox.is_empty() => {
+                Box::pin(self.idle_upstream_closed()).await
+            }
             _ => {}
         }
         Ok(())
@@ -41,12 +42,13 @@ impl<S: Sink> Relay<S> {
 
     /// Reads one response as far as it has arrived. Returns whether another may follow.
     async fn download_step(&mut self) -> Result<bool, Exit<S::Tap>> {
-        let (true, Some(link), Some(exchange)) = (self.is_owed_answer(), &mut self.upstream, self.exchanges.front())
+        let (true, Some(upstream), Some(exchange)) =
+            (self.is_owed_answer(), &mut self.upstream, self.exchanges.front())
         else {
             return Ok(false);
         };
-        let inbox = &link.peer.inbox;
-        let limit = self.shared.limits.max_head;
+        let inbox = &upstream.peer.inbox;
+        let limit = self.context.limits.max_head;
         if inbox.is_empty() {
             return Ok(false);
         }
@@ -54,7 +56,7 @@ impl<S: Sink> Relay<S> {
         let mut head_length = 0;
         if let Download::Head(scanner) = &mut self.download {
             let scanned = scanner.scan(inbox, Response, limit);
-            let parse = |length| Ok((length, ResponseHead::parse(&inbox[..length], exchange.shape.is_head)?));
+            let parse = |length| Ok((length, ResponseHead::parse(&inbox[..length], exchange.error_format.is_head)?));
             let (length, head) = match scanned.and_then(|length| length.map(parse).transpose()) {
                 Ok(Some(parsed)) => parsed,
                 Ok(None) => return Ok(false),
@@ -67,7 +69,7 @@ impl<S: Sink> Relay<S> {
             match head.framing {
                 Ok(_) if head.is_interim() => {
                     exchange.saw(Response, Part::Interim, &inbox[..length]).await?;
-                    link.peer.pass(length, &mut self.client);
+                    upstream.peer.pass(length, &mut self.client);
                     return Ok(true);
                 }
                 Ok(_) if head.status == 101 && switches_to_http2(&inbox[..length]) => {
@@ -80,7 +82,7 @@ impl<S: Sink> Relay<S> {
                     return Ok(false);
                 }
             }
-            link.is_closing |= !head.persistent;
+            upstream.is_closing |= !head.persistent;
             self.parts.push((Part::Head, length));
             head_length = length;
         }
@@ -98,16 +100,16 @@ impl<S: Sink> Relay<S> {
                 .report(Report::Arrived { direction: Response, bytes: &inbox[..taken], parts: &self.parts })
                 .await?;
         }
-        match progress.whole {
+        match progress.complete {
             Ok(true) => self.end_response(status, taken, head_length > 0).await,
             Ok(false) => {
-                link.peer.pass(taken, &mut self.client);
+                upstream.peer.pass(taken, &mut self.client);
                 Ok(false)
             }
             Err(error) => {
-                link.peer.pass(taken, &mut self.client);
-                exchange.saw(Response, Part::Unparsed, &link.peer.inbox).await?;
-                link.peer.reset_on_close(true);
+                upstream.peer.pass(taken, &mut self.client);
+                exchange.saw(Response, Part::Unparsed, &upstream.peer.inbox).await?;
+                upstream.peer.reset_on_close(true);
                 self.upstream = None;
                 Box::pin(self.close(End::Fin, &error.blaming(Side::Upstream))).await;
                 Ok(false)
@@ -118,7 +120,9 @@ impl<S: Sink> Relay<S> {
     /// Ends a complete response. Its last `held` bytes go to the client only after the tap has its ending.
     async fn end_response(&mut self, status: u16, held: usize, none_sent: bool) -> Result<bool, Exit<S::Tap>> {
         let is_last = !self.exchanges.get(1).is_some_and(|next| next.forwarded);
-        let (Some(link), Some(exchange)) = (&mut self.upstream, self.exchanges.front_mut()) else { return Ok(false) };
+        let (Some(upstream), Some(exchange)) = (&mut self.upstream, self.exchanges.front_mut()) else {
+            return Ok(false);
+        };
         self.download = Download::default();
         let upgraded = status == 101;
         if upgraded && !exchange.ended[Request as usize] {
@@ -129,12 +133,12 @@ impl<S: Sink> Relay<S> {
         let ending = Ending {
             status: Some(status),
             client_closed: self.client.ended.is_some(),
-            surplus: if is_last && !upgraded { link.peer.inbox.len() - held } else { 0 },
-            sequel: upgraded.then_some(Sequel::Upgrade),
+            surplus: if is_last && !upgraded { upstream.peer.inbox.len() - held } else { 0 },
+            switch: upgraded.then_some(ProtocolSwitch::Upgrade),
             ..Ending::default()
         };
         match exchange.end(Response, ending).await {
-            Ok(()) => link.peer.pass(held, &mut self.client),
+            Ok(()) => upstream.peer.pass(held, &mut self.client),
             Err(refusal) if none_sent => {
                 Box::pin(self.answer(refusal.into())).await;
                 return Ok(false);
@@ -149,7 +153,7 @@ impl<S: Sink> Relay<S> {
     }
 
     /// Handles an origin that closed or reset while it owed a response, and passes that on to the client.
-    async fn upstream_quit(&mut self, end: End) -> Flow<S> {
+    async fn upstream_closed(&mut self, end: End) -> Flow<S> {
         let client_left = self.client.ended.is_some();
         let failure = match end {
             _ if client_left => self.client_left(),
@@ -161,9 +165,9 @@ impl<S: Sink> Relay<S> {
         {
             self.end_response(*status, 0, false).await?;
             self.client.reset_on_close(false);
-        } else if let (Some(link), Some(exchange)) = (&mut self.upstream, self.exchanges.front()) {
-            exchange.saw(Response, Part::Unparsed, &link.peer.inbox).await?;
-            link.peer.pass(link.peer.inbox.len(), &mut self.client);
+        } else if let (Some(upstream), Some(exchange)) = (&mut self.upstream, self.exchanges.front()) {
+            exchange.saw(Response, Part::Unparsed, &upstream.peer.inbox).await?;
+            upstream.peer.pass(upstream.peer.inbox.len(), &mut self.client);
         }
         if end == End::Reset {
             self.end_all(&failure).await;
@@ -175,12 +179,12 @@ impl<S: Sink> Relay<S> {
     }
 
     /// Handles an origin that closed, or sent unsolicited bytes, while it owed no response.
-    async fn idle_upstream_quit(&mut self) {
-        let Some(link) = &self.upstream else { return };
+    async fn idle_upstream_closed(&mut self) {
+        let Some(upstream) = &self.upstream else { return };
         let uploading = matches!(self.upload, Upload::Body { .. });
-        let visible = link.is_closing || uploading;
+        let visible = upstream.is_closing || uploading;
         // After its FIN an origin may still be reading the upload that it answered early.
-        if !(uploading && link.peer.ended == Some(End::Fin)) {
+        if !(uploading && upstream.peer.ended == Some(End::Fin)) {
             self.upstream = None;
         }
         if visible {

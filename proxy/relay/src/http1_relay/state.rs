@@ -6,20 +6,20 @@ use tokio::time::Instant;
 
 use crate::{
     Direction, Ending, Failure, NotRecorded, Origin, Part, Report, Sink, Tap, Via, answer,
-    budget::Share,
+    budget::BudgetShare,
+    context::{BusyGuard, ServerContext},
     http1::{Body, HeadScanner, RequestHead},
     peer::Peer,
     route::Plan,
-    shared::{Busy, Shared},
 };
 
-pub(crate) struct Relay<S: Sink> {
-    pub(super) shared: Arc<Shared<S>>,
+pub(crate) struct Http1Relay<S: Sink> {
+    pub(super) context: Arc<ServerContext<S>>,
     pub(super) client: Peer,
     pub(super) from: IpAddr,
-    pub(super) upstream: Option<Upstream>,
+    pub(super) upstream: Option<UpstreamConnection>,
     /// Idle connections to other origins that this client has used.
-    pub(super) parked: VecDeque<Upstream>,
+    pub(super) parked: VecDeque<UpstreamConnection>,
     /// The tunnel's origin, if this connection runs inside a tunnel.
     pub(super) tunnel: Option<Arc<Origin>>,
     /// The exchanges in flight, oldest first. Requests are read for the last, and responses for the first.
@@ -29,15 +29,15 @@ pub(crate) struct Relay<S: Sink> {
     pub(super) parts: Vec<(Part, usize)>,
     /// How long the client may stay silent, if the connection is past the limit and was accepted only to be refused.
     pub(super) over_limit: Option<Duration>,
-    pub(super) unfinished: Share,
-    pub(super) busy: Option<Busy>,
+    pub(super) head_memory: BudgetShare,
+    pub(super) busy: Option<BusyGuard>,
     /// When the present wait began: for a request, for the rest of a head, or for the client to close.
-    pub(super) since: Instant,
+    pub(super) waiting_since: Instant,
     /// When to stop reading and discarding the client's input. It is set by the first input after our FIN.
-    pub(super) give_up: Option<Instant>,
+    pub(super) linger_deadline: Option<Instant>,
 }
 
-pub(super) struct Upstream {
+pub(super) struct UpstreamConnection {
     pub(super) origin: Arc<Origin>,
     pub(super) peer: Peer,
     /// A message on this connection said `Connection: close`, so the client expects to see it end.
@@ -46,7 +46,7 @@ pub(super) struct Upstream {
 
 pub(super) struct InFlight<T> {
     pub(super) tap: T,
-    pub(super) shape: answer::Shape,
+    pub(super) error_format: answer::ErrorFormat,
     pub(super) via: Via,
     /// Whether each message has ended, indexed by [`Direction`].
     pub(super) ended: [bool; 2],
@@ -75,9 +75,10 @@ impl<T> From<NotRecorded> for Exit<T> {
 
 impl<T: Tap> InFlight<T> {
     pub(super) async fn end(&mut self, direction: Direction, ending: Ending) -> Result<(), NotRecorded> {
-        if std::mem::replace(&mut self.ended[direction as usize], true) {
+        if self.ended[direction as usize] {
             return Ok(());
         }
+        self.ended[direction as usize] = true;
         self.tap.report(Report::Ended { direction, ending: &ending }).await
     }
 

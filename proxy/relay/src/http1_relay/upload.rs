@@ -5,11 +5,11 @@ use std::sync::Arc;
 use bytes::Buf;
 use tokio::time::Instant;
 
-use super::state::{Exit, Flow, InFlight, Relay, Upload, Upstream};
+use super::state::{Exit, Flow, Http1Relay, InFlight, Upload, UpstreamConnection};
 use crate::{
     Category,
     Direction::{Request, Response},
-    Ending, Failure, NotRecorded, Opening, Origin, Part, Report, Sequel, Side, Sink, Tap, Via, answer,
+    Ending, Failure, NotRecorded, Opening, Origin, Part, ProtocolSwitch, Report, Side, Sink, Tap, Via, answer,
     http1::{Body, Framing, HeadScanner, RequestHead},
     peer::End,
     route::Plan,
@@ -18,15 +18,16 @@ use crate::{
 const MAX_PIPELINED: usize = 128;
 const MAX_PARKED: usize = 8;
 
-impl<S: Sink> Relay<S> {
+impl<S: Sink> Http1Relay<S> {
     pub(super) async fn upload(&mut self) -> Flow<S> {
         while self.upload_step().await? {}
         let drained = matches!(self.upload, Upload::Head { .. } | Upload::Discarding)
             || (matches!(self.upload, Upload::AwaitingUpgrade) && self.client.inbox.is_empty());
-        if let (Some(end @ (End::Fin | End::BareFin)), Some(link), true) =
-            (self.client.ended, &mut self.upstream, drained)
+        if drained
+            && let Some(end @ (End::Fin | End::BareFin)) = self.client.ended
+            && let Some(upstream) = &mut self.upstream
         {
-            link.peer.finish(end);
+            upstream.peer.finish(end);
         }
         Ok(())
     }
@@ -65,7 +66,7 @@ impl<S: Sink> Relay<S> {
         if inbox.starts_with(b"PRI * HTTP/2") && self.exchanges.is_empty() && self.upstream.is_none() {
             return Box::pin(self.start_http2()).await.map(|()| true);
         }
-        let scanned = scanner.scan(inbox, Request, self.shared.limits.max_head);
+        let scanned = scanner.scan(inbox, Request, self.context.limits.max_head);
         let parsed = scanned.and_then(|length| length.map(|n| Ok((n, RequestHead::parse(&inbox[..n])?))).transpose());
         let failure = match parsed {
             Ok(Some((length, request))) => return self.begin(length, request).await.map(|()| true),
@@ -74,8 +75,9 @@ impl<S: Sink> Relay<S> {
                 Failure::new(Side::Client, Category::Cut, "the client closed the connection within the request head")
             }
             Ok(None) => {
-                if !std::mem::replace(begun, true) {
-                    self.since = Instant::now();
+                if !*begun {
+                    *begun = true;
+                    self.waiting_since = Instant::now();
                 }
                 return Ok(false);
             }
@@ -84,12 +86,17 @@ impl<S: Sink> Relay<S> {
         self.refuse_unparsed(failure).await.map(|()| false)
     }
 
-    pub(super) async fn open(&mut self, opening: Opening, part: Part, length: usize) -> Result<(), NotRecorded> {
-        self.busy.get_or_insert_with(|| self.shared.busy());
-        let shape = answer::Shape::of(&opening);
+    pub(super) async fn open_exchange(
+        &mut self,
+        opening: Opening,
+        part: Part,
+        length: usize,
+    ) -> Result<(), NotRecorded> {
+        self.busy.get_or_insert_with(|| self.context.busy());
+        let error_format = answer::ErrorFormat::of(&opening);
         let via = opening.via;
-        let tap = self.shared.sink.begin(self.from, opening).await?;
-        let exchange = InFlight { tap, shape, via, ended: [false; 2], forwarded: false };
+        let tap = self.context.sink.begin(self.from, opening).await?;
+        let exchange = InFlight { tap, error_format, via, ended: [false; 2], forwarded: false };
         let seen = exchange.saw(Request, part, &self.client.inbox[..length]).await;
         self.exchanges.push_back(exchange);
         seen
@@ -97,13 +104,13 @@ impl<S: Sink> Relay<S> {
 
     async fn begin(&mut self, length: usize, request: RequestHead) -> Flow<S> {
         let (opening, mut plan) =
-            self.shared.router.route(&self.client.inbox[..length], &request, self.tunnel.as_ref());
+            self.context.router.route(&self.client.inbox[..length], &request, self.tunnel.as_ref());
         if let Err(error) = request.framing {
             plan = Plan::Refuse(error.blaming(Side::Client));
-        } else if let Err(failure) = self.require_room() {
+        } else if let Err(failure) = self.check_connection_limit() {
             plan = Plan::Refuse(failure);
         }
-        self.upload = match self.open(opening, Part::Head, length).await {
+        self.upload = match self.open_exchange(opening, Part::Head, length).await {
             Ok(()) => Upload::Held(plan, Some(request)),
             Err(refusal) => Upload::Held(Plan::Refuse(refusal.into()), None),
         };
@@ -114,7 +121,7 @@ impl<S: Sink> Relay<S> {
     pub(super) async fn begin_unparsed(&mut self) {
         let via = if self.tunnel.is_some() { Via::Tunnel } else { Via::Reverse };
         let opening = Opening { origin: self.tunnel.clone(), via, ..Opening::default() };
-        let _ = self.open(opening, Part::Unparsed, self.client.inbox.len()).await;
+        let _ = self.open_exchange(opening, Part::Unparsed, self.client.inbox.len()).await;
         self.client.discard();
     }
 
@@ -128,7 +135,7 @@ impl<S: Sink> Relay<S> {
     /// Acts on a held request head: at once if it goes to the current upstream, otherwise after all earlier responses.
     async fn release(&mut self, unanswered: usize) -> Result<bool, Exit<S::Tap>> {
         let joins = match (&self.upload, &self.upstream) {
-            (Upload::Held(Plan::Forward { origin, .. }, _), Some(link)) => link.origin == *origin,
+            (Upload::Held(Plan::Forward { origin, .. }, _), Some(upstream)) => upstream.origin == *origin,
             _ => false,
         };
         let owed = self.exchanges.iter().any(|exchange| exchange.forwarded && !exchange.ended[Response as usize]);
@@ -140,15 +147,15 @@ impl<S: Sink> Relay<S> {
         };
         self.exchanges.drain(..self.exchanges.len() - unanswered);
         let framing = request.as_ref().and_then(|request| request.framing.ok());
-        let body = Body::new(framing.unwrap_or(Framing::Length(0)), self.shared.limits.max_head);
+        let body = Body::new(framing.unwrap_or(Framing::Length(0)), self.context.limits.max_head);
         let failure = match plan {
             Plan::Refuse(failure) => failure,
             Plan::Connect(origin) => return Box::pin(self.connect(origin)).await.map(|()| false),
-            Plan::Forward { origin, head } => match self.link_to(origin, joins).await {
-                Ok(link) => {
-                    link.peer.outbox.extend_from_slice(&head);
-                    link.is_closing |= request.as_ref().is_some_and(|request| !request.persistent);
-                    let certificate = link.peer.certificate;
+            Plan::Forward { origin, head } => match self.connection_to(origin, joins).await {
+                Ok(upstream) => {
+                    upstream.peer.outbox.extend_from_slice(&head);
+                    upstream.is_closing |= request.as_ref().is_some_and(|request| !request.persistent);
+                    let certificate = upstream.peer.certificate;
                     if let Some(exchange) = self.exchanges.back_mut() {
                         exchange.forwarded = true;
                         if let Some(certificate) = certificate {
@@ -169,7 +176,7 @@ impl<S: Sink> Relay<S> {
         } else if let Some(exchange) = self.exchanges.front_mut() {
             let _ = exchange.end(Request, failure.clone().into()).await;
         }
-        if failure.category == Category::Unreachable && self.shared.resets_when_unreachable {
+        if failure.category == Category::Unreachable && self.context.resets_when_unreachable {
             return Err(Exit::Abort(failure));
         }
         if !self.client.is_finishing() {
@@ -178,46 +185,53 @@ impl<S: Sink> Relay<S> {
         Ok(true)
     }
 
-    async fn link_to(&mut self, origin: Arc<Origin>, is_current: bool) -> Result<&mut Upstream, Failure> {
-        let link = match self.upstream.take() {
-            Some(link) if is_current => link,
+    async fn connection_to(
+        &mut self,
+        origin: Arc<Origin>,
+        is_current: bool,
+    ) -> Result<&mut UpstreamConnection, Failure> {
+        let upstream = match self.upstream.take() {
+            Some(upstream) if is_current => upstream,
             other => {
-                let parked =
-                    self.parked.iter().position(|link| link.origin == origin).and_then(|at| self.parked.remove(at));
-                self.parked.extend(other.filter(|link| !link.is_closing));
+                let position = self.parked.iter().position(|upstream| upstream.origin == origin);
+                let parked = position.and_then(|at| self.parked.remove(at));
+                self.parked.extend(other.filter(|upstream| !upstream.is_closing));
                 self.parked.drain(..self.parked.len().saturating_sub(MAX_PARKED));
                 match parked {
-                    Some(link) => link,
-                    None => Upstream {
-                        peer: Box::pin(self.shared.dialer.connect(&origin)).await?,
+                    Some(upstream) => upstream,
+                    None => UpstreamConnection {
+                        peer: Box::pin(self.context.dialer.connect(&origin)).await?,
                         origin,
                         is_closing: false,
                     },
                 }
             }
         };
-        Ok(self.upstream.insert(link))
+        Ok(self.upstream.insert(upstream))
     }
 
     async fn connect(&mut self, origin: Arc<Origin>) -> Flow<S> {
         let Some(exchange) = self.exchanges.front_mut() else { return Ok(()) };
         let opened = async {
             exchange.end(Request, Ending::default()).await?;
-            let far = self.shared.dialer.connect(&origin).await?;
+            let upstream = self.context.dialer.connect(&origin).await?;
             exchange.saw(Response, Part::Head, answer::TUNNEL_OPEN).await?;
-            let ending = Ending { status: Some(200), ours: true, sequel: Some(Sequel::Tunnel), ..Ending::default() };
+            let ending = Ending {
+                status: Some(200),
+                from_proxy: true,
+                switch: Some(ProtocolSwitch::Tunnel),
+                ..Ending::default()
+            };
             exchange.end(Response, ending).await?;
-            Ok(far)
+            Ok(upstream)
         };
         match opened.await {
-            Ok(far) => {
+            Ok(upstream) => {
                 self.client.outbox.extend_from_slice(answer::TUNNEL_OPEN);
                 self.parked.clear();
                 self.upstream = None;
-                Err(self
-                    .exchanges
-                    .pop_front()
-                    .map_or(Exit::Done, |exchange| Exit::Connected(exchange.tap, origin, Box::new(far))))
+                let exchange = self.exchanges.pop_front().ok_or(Exit::Done)?;
+                Err(Exit::Connected(exchange.tap, origin, Box::new(upstream)))
             }
             Err(failure) => {
                 self.answer(failure).await;
@@ -240,10 +254,10 @@ impl<S: Sink> Relay<S> {
         }
         *forward &= self.upstream.is_some();
         match &mut self.upstream {
-            Some(link) if *forward => self.client.pass(progress.taken, &mut link.peer),
+            Some(upstream) if *forward => self.client.pass(progress.taken, &mut upstream.peer),
             _ => self.client.inbox.advance(progress.taken),
         }
-        let failure = match progress.whole {
+        let failure = match progress.complete {
             Ok(true) => {
                 let offers_upgrade = *offers_upgrade;
                 match exchange.end(Request, Ending::default()).await {
@@ -272,13 +286,13 @@ impl<S: Sink> Relay<S> {
         self.upload = Upload::Discarding;
         let can_answer = self.exchanges.len() == 1 && self.download.status().is_none() && !self.client.is_finishing();
         match (failure.category, &mut self.upstream) {
-            (Category::Cut, Some(link)) => self.client.pass(self.client.inbox.len(), &mut link.peer),
+            (Category::Cut, Some(upstream)) => self.client.pass(self.client.inbox.len(), &mut upstream.peer),
             (Category::Cut, None) => {}
             _ if can_answer && !self.exchanges[0].ended[Response as usize] => self.answer(failure).await,
             (Category::NotRecorded, _) => return Err(Exit::Abort(failure)),
-            (_, Some(link)) => {
-                link.is_closing = true;
-                link.peer.finish(End::Fin);
+            (_, Some(upstream)) => {
+                upstream.is_closing = true;
+                upstream.peer.finish(End::Fin);
             }
             (_, None) => self.client.finish(End::Fin),
         }

@@ -2,8 +2,8 @@
 //!
 //! Bytes are only written while the loop waits, so whatever the taps are told first has not yet left.
 
-mod farewell;
-mod outlet;
+mod goaway;
+mod holdback;
 mod taps;
 mod watch;
 
@@ -12,20 +12,20 @@ use std::{net::IpAddr, sync::Arc};
 use tokio::time::sleep_until;
 
 use self::{
-    outlet::Outlet,
+    holdback::Holdback,
     taps::{Refusal, Taps},
-    watch::{Event, Lost, Step, Watcher},
+    watch::{Event, FollowError, Step, Watcher},
 };
 use crate::{
     Category,
     Direction::{self, Request, Response},
     Failure, NotRecorded, Origin, Side, Sink, Via,
-    budget::Share,
-    pair::{Pair, Standing},
-    shared::{Busy, Shared},
+    budget::BudgetShare,
+    context::{BusyGuard, ServerContext},
+    pair::{DirectionStatus, Pair},
 };
 
-pub(crate) use self::{farewell::refuse_connection, watch::frames::PREFACE};
+pub(crate) use self::{goaway::refuse_connection, watch::frames::PREFACE};
 
 /// A connection that has turned out to speak HTTP/2.
 pub(crate) struct Connection<T> {
@@ -37,18 +37,18 @@ pub(crate) struct Connection<T> {
     pub upgraded: Option<(T, bool)>,
 }
 
-struct Relay<S: Sink> {
-    shared: Arc<Shared<S>>,
+struct Http2Relay<S: Sink> {
+    context: Arc<ServerContext<S>>,
     pair: Pair,
     /// `None` once the connection cannot be followed. The remaining traffic then passes within a gap.
     watcher: Option<Watcher>,
     taps: Taps<S>,
     /// What is held back in each direction, indexed by [`Direction`].
-    outlets: [Outlet; 2],
-    unfinished: [Share; 2],
+    holdbacks: [Holdback; 2],
+    head_memory: [BudgetShare; 2],
     /// The failure to report for streams that are still open when the connection ends.
-    first_end: Option<Failure>,
-    busy: Option<Busy>,
+    close_failure: Option<Failure>,
+    busy: Option<BusyGuard>,
 }
 
 /// Why the relay loop ends.
@@ -71,23 +71,23 @@ impl From<NotRecorded> for Exit {
     }
 }
 
-pub(crate) async fn relay<S: Sink>(shared: Arc<Shared<S>>, connection: Connection<S::Tap>) {
+pub(crate) async fn relay<S: Sink>(context: Arc<ServerContext<S>>, connection: Connection<S::Tap>) {
     let Connection { pair, from, origin, via, upgraded } = connection;
-    let mut watcher = Watcher::new(shared.limits.max_head);
-    let mut taps = Taps::new(shared.clone(), from, origin, via, pair.far.certificate);
+    let mut watcher = Watcher::new(context.limits.max_head);
+    let mut taps = Taps::new(context.clone(), from, origin, via, pair.upstream.certificate);
     if let Some((tap, is_head_request)) = upgraded {
         watcher.expect_first_answer(is_head_request);
         taps.adopt(1, tap);
     }
-    let mut relay = Relay {
+    let mut relay = Http2Relay {
         pair,
         watcher: Some(watcher),
         taps,
-        outlets: Default::default(),
-        unfinished: [shared.heads.share(), shared.heads.share()],
-        first_end: None,
+        holdbacks: Default::default(),
+        head_memory: [context.head_budget.share(), context.head_budget.share()],
+        close_failure: None,
         busy: None,
-        shared,
+        context,
     };
     loop {
         match relay.turn().await {
@@ -98,7 +98,7 @@ pub(crate) async fn relay<S: Sink>(shared: Arc<Shared<S>>, connection: Connectio
     }
 }
 
-impl<S: Sink> Relay<S> {
+impl<S: Sink> Http2Relay<S> {
     async fn turn(&mut self) -> Result<(), Exit> {
         for direction in [Request, Response] {
             self.advance(direction).await?;
@@ -106,12 +106,13 @@ impl<S: Sink> Relay<S> {
         for direction in [Request, Response] {
             self.pass_end(direction)?;
         }
-        let is_idle = self.taps.is_empty() && self.pair.client.is_flushed() && self.pair.far.is_flushed();
+        let is_idle = self.taps.is_empty() && self.pair.client.is_flushed() && self.pair.upstream.is_flushed();
         if !is_idle {
-            self.busy.get_or_insert_with(|| self.shared.busy());
-        } else if self.busy.take().is_some() {
+            self.busy.get_or_insert_with(|| self.context.busy());
+        } else if self.busy.is_some() {
+            self.busy = None;
             self.pair.client.shrink();
-            self.pair.far.shrink();
+            self.pair.upstream.shrink();
         }
         self.wait().await
     }
@@ -119,7 +120,7 @@ impl<S: Sink> Relay<S> {
     async fn wait(&mut self) -> Result<(), Exit> {
         // A hold must not time out while its receiver is behind: reading is paused, so the awaited frame may have come.
         let holds = [Request, Response].map(|direction| {
-            let due = self.outlets[direction as usize].due();
+            let due = self.holdbacks[direction as usize].due();
             due.filter(|_| self.pair.ends(direction).1.is_flushed()).map(|due| (due, direction))
         });
         let Some((due, direction)) = holds.into_iter().flatten().min_by_key(|(due, _)| *due) else {
@@ -129,7 +130,7 @@ impl<S: Sink> Relay<S> {
         tokio::select! {
             biased;
             () = self.pair.wait() => Ok(()),
-            () = sleep_until(due) => Ok(self.end_filled(direction).await?),
+            () = sleep_until(due) => Ok(self.end_at_declared_length(direction).await?),
         }
     }
 
@@ -139,17 +140,18 @@ impl<S: Sink> Relay<S> {
             return Ok(());
         }
         if self.watcher.is_some() {
-            self.busy.get_or_insert_with(|| self.shared.busy());
-            let lost = self.follow(direction).await?;
-            let is_last = lost.is_some() || self.pair.ends(direction).0.ended.is_some();
-            while self.outlets[direction as usize].must_let_go(is_last) {
-                self.end_filled(direction).await?;
+            self.busy.get_or_insert_with(|| self.context.busy());
+            let failure = self.follow(direction).await?;
+            let is_last = failure.is_some() || self.pair.ends(direction).0.ended.is_some();
+            while self.holdbacks[direction as usize].must_release_oldest(is_last) {
+                self.end_at_declared_length(direction).await?;
             }
             self.taps.until_durable().await?;
             self.pass(direction);
-            let waiting = self.pair.ends(direction).0.inbox.len() - self.outlets[direction as usize].seen();
-            match lost.or_else(|| self.unfinished[direction as usize].hold(waiting).err()) {
-                Some(failure) => self.lose(failure, waiting).await?,
+            let waiting = self.pair.ends(direction).0.inbox.len() - self.holdbacks[direction as usize].seen();
+            let failure = failure.or_else(|| self.head_memory[direction as usize].hold(waiting).err());
+            match failure {
+                Some(failure) => self.stop_following(failure, waiting).await?,
                 None => return Ok(()),
             }
         }
@@ -161,41 +163,42 @@ impl<S: Sink> Relay<S> {
         let Some(watcher) = &mut self.watcher else { return Ok(None) };
         let from = self.pair.ends(direction).0;
         loop {
-            let unseen = &from.inbox[self.outlets[direction as usize].seen()..];
+            let unseen = &from.inbox[self.holdbacks[direction as usize].seen()..];
             let (taken, step) = match watcher.read(direction, unseen, from.ended.is_some()) {
                 Ok(Some(read)) => read,
                 Ok(None) => return Ok(None),
-                Err(lost) => return Ok(Some(blame(lost, direction))),
+                Err(error) => return Ok(Some(blame(error, direction))),
             };
-            update_holds(&mut self.outlets, &step, self.shared.sink.holds_last_byte());
-            self.outlets[direction as usize].saw(taken);
+            update_holds(&mut self.holdbacks, &step, self.context.sink.holds_last_byte());
+            self.holdbacks[direction as usize].saw(taken);
             self.taps.report(step).await?;
         }
     }
 
     /// Stops waiting for `END_STREAM` on the oldest held message, and ends it at its declared length.
-    async fn end_filled(&mut self, direction: Direction) -> Result<(), Refusal> {
-        if let (Some(stream), Some(watcher)) = (self.outlets[direction as usize].let_go(), &mut self.watcher) {
-            self.taps.report(watcher.end_filled(direction, stream)).await?;
+    async fn end_at_declared_length(&mut self, direction: Direction) -> Result<(), Refusal> {
+        if let (Some(stream), Some(watcher)) = (self.holdbacks[direction as usize].release_oldest(), &mut self.watcher)
+        {
+            self.taps.report(watcher.end_at_declared_length(direction, stream)).await?;
         }
         Ok(())
     }
 
     fn pass(&mut self, direction: Direction) {
         let is_between_frames = self.watcher.as_ref().is_some_and(|watcher| watcher.is_between_frames(direction));
-        let count = self.outlets[direction as usize].take_passable(is_between_frames);
+        let count = self.holdbacks[direction as usize].take_passable(is_between_frames);
         let (from, to) = self.pair.ends(direction);
         from.pass(count, to);
     }
 
     /// Stops following the connection, because the HPACK state or the frame boundaries have been lost.
-    async fn lose(&mut self, failure: Failure, unread: usize) -> Result<(), Exit> {
-        let verdict = self.shared.sink.unfollowed();
+    async fn stop_following(&mut self, failure: Failure, unread: usize) -> Result<(), Exit> {
+        let verdict = self.context.sink.unfollowed();
         let consequence = if verdict.is_ok() { "the rest of it passes within a gap" } else { "it was closed" };
         let origin = self.taps.origin();
         let detail = format!("cannot follow an HTTP/2 connection to {origin}, so {consequence}: {failure}");
         let failure = Failure { detail, ..failure };
-        self.shared.warn_once(failure.to_string());
+        self.context.warn_once(failure.to_string());
         self.taps.report_unreadable(&failure, unread).await;
         if verdict.is_err() {
             return Err(Exit::Refused(Refusal { failure, request: None }));
@@ -203,13 +206,13 @@ impl<S: Sink> Relay<S> {
         self.taps.abandon_all();
         let _ = self.interrupt_all(&failure).await;
         self.watcher = None;
-        self.outlets = Default::default();
-        self.unfinished = [self.shared.heads.share(), self.shared.heads.share()];
+        self.holdbacks = Default::default();
+        self.head_memory = [self.context.head_budget.share(), self.context.head_budget.share()];
         Ok(())
     }
 
     fn pass_unfollowed(&mut self) -> Result<(), Exit> {
-        self.shared.sink.unfollowed()?;
+        self.context.sink.unfollowed()?;
         for direction in [Request, Response] {
             let (from, to) = self.pair.ends(direction);
             from.pass(from.inbox.len(), to);
@@ -218,19 +221,19 @@ impl<S: Sink> Relay<S> {
     }
 
     fn pass_end(&mut self, direction: Direction) -> Result<(), Exit> {
-        match self.pair.standing(direction) {
-            Standing::Unchanged => Ok(()),
-            Standing::Stopped(end) => {
-                self.first_end.get_or_insert_with(|| left_early(direction));
+        match self.pair.status(direction) {
+            DirectionStatus::Unchanged => Ok(()),
+            DirectionStatus::Stopped(end) => {
+                self.close_failure.get_or_insert_with(|| left_early(direction));
                 self.pair.ends(direction).1.finish(end);
                 Ok(())
             }
-            Standing::BothStopped => {
-                self.first_end.get_or_insert_with(|| left_early(direction));
+            DirectionStatus::BothStopped => {
+                self.close_failure.get_or_insert_with(|| left_early(direction));
                 Err(Exit::Over)
             }
-            Standing::Broken(failure) => {
-                self.first_end.get_or_insert(if direction == Request { left_early(Request) } else { failure });
+            DirectionStatus::Broken(failure) => {
+                self.close_failure.get_or_insert(if direction == Request { left_early(Request) } else { failure });
                 Err(Exit::Over)
             }
         }
@@ -245,8 +248,8 @@ impl<S: Sink> Relay<S> {
     }
 
     async fn close(mut self) {
-        let complaint = self.watcher.as_ref().and_then(Watcher::complaint).cloned();
-        if let Some(failure) = complaint.or(self.first_end.take()) {
+        let goaway_error = self.watcher.as_ref().and_then(Watcher::goaway_error).cloned();
+        if let Some(failure) = goaway_error.or(self.close_failure.take()) {
             let _ = self.interrupt_all(&failure).await;
         }
         self.pair.close().await;
@@ -255,25 +258,26 @@ impl<S: Sink> Relay<S> {
     async fn refuse(mut self, refusal: Refusal) {
         let _ = self.interrupt_all(&refusal.failure).await;
         self.busy = None;
-        farewell::say(self.pair, &self.outlets[Response as usize], &refusal).await;
+        goaway::close_connection(self.pair, &self.holdbacks[Response as usize], &refusal).await;
     }
 }
 
 /// Starts and releases holds. A reset ends both messages of a stream, so one step can free bytes in either direction.
-fn update_holds(outlets: &mut [Outlet; 2], step: &Step<'_>, holds_last_byte: bool) {
+fn update_holds(holdbacks: &mut [Holdback; 2], step: &Step<'_>, holds_last_byte: bool) {
     for event in &step.events {
         match event {
-            Event::Filled(direction) if holds_last_byte => outlets[*direction as usize].hold(step.stream),
-            Event::Ended { direction, .. } => outlets[*direction as usize].release(step.stream),
+            Event::LengthReached(direction) if holds_last_byte => holdbacks[*direction as usize].hold(step.stream),
+            Event::Ended { direction, .. } => holdbacks[*direction as usize].release(step.stream),
             _ => {}
         }
     }
 }
 
-fn blame(lost: Lost, direction: Direction) -> Failure {
+fn blame(error: FollowError, direction: Direction) -> Failure {
     let side = if direction == Request { Side::Client } else { Side::Upstream };
-    let category = if matches!(lost, Lost::HeadTooLarge(_)) { Category::HeadTooLarge } else { Category::Malformed };
-    Failure::new(side, category, lost.to_string())
+    let category =
+        if matches!(error, FollowError::HeadTooLarge(_)) { Category::HeadTooLarge } else { Category::Malformed };
+    Failure::new(side, category, error.to_string())
 }
 
 fn left_early(direction: Direction) -> Failure {

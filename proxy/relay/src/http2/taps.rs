@@ -7,14 +7,14 @@ use futures_util::future::{BoxFuture, FutureExt, join_all, poll_immediate};
 use super::watch::{Event, Step, frames::StreamId};
 use crate::{
     Direction, Ending, Failure, Fingerprint, NotRecorded, Opening, Origin, Part, Protocol, Report, Sink, Tap, Via,
-    answer::Shape, shared::Shared,
+    answer::ErrorFormat, context::ServerContext,
 };
 
 /// Why we end a connection ourselves.
 pub(super) struct Refusal {
     pub failure: Failure,
     /// The request that the sink would not begin, and that is owed an answer.
-    pub request: Option<(StreamId, Shape)>,
+    pub request: Option<(StreamId, ErrorFormat)>,
 }
 
 impl From<NotRecorded> for Refusal {
@@ -24,7 +24,7 @@ impl From<NotRecorded> for Refusal {
 }
 
 pub(super) struct Taps<S: Sink> {
-    shared: Arc<Shared<S>>,
+    context: Arc<ServerContext<S>>,
     from: IpAddr,
     origin: Arc<Origin>,
     via: Via,
@@ -36,13 +36,13 @@ pub(super) struct Taps<S: Sink> {
 
 impl<S: Sink> Taps<S> {
     pub fn new(
-        shared: Arc<Shared<S>>,
+        context: Arc<ServerContext<S>>,
         from: IpAddr,
         origin: Arc<Origin>,
         via: Via,
         certificate: Option<Fingerprint>,
     ) -> Self {
-        Self { shared, from, origin, via, certificate, open: HashMap::new(), endings: Vec::new() }
+        Self { context, from, origin, via, certificate, open: HashMap::new(), endings: Vec::new() }
     }
 
     pub fn origin(&self) -> &Origin {
@@ -78,13 +78,13 @@ impl<S: Sink> Taps<S> {
         }
         let Some(tap) = self.open.get(&stream).cloned() else { return Ok(()) };
         let mut ending = match event {
-            Event::Began { .. } | Event::Filled(_) => return Ok(()),
+            Event::Began { .. } | Event::LengthReached(_) => return Ok(()),
             Event::Fields { direction, part, text } => return Ok(saw(&*tap, direction, part, &text).await?),
             Event::Body { direction, bytes } => return Ok(saw(&*tap, direction, Part::Body, bytes).await?),
             Event::Streamed { direction, bytes } => {
                 return Ok(tap.report(Report::Streamed { direction, bytes }).await?);
             }
-            Event::Forgotten => {
+            Event::Removed => {
                 self.open.remove(&stream);
                 return Ok(());
             }
@@ -103,9 +103,9 @@ impl<S: Sink> Taps<S> {
     }
 
     async fn begin(&mut self, stream: StreamId, opening: Opening, head: &[u8], is_pushed: bool) -> Result<(), Refusal> {
-        let request = Some((stream, Shape::of(&opening))).filter(|_| !is_pushed);
+        let request = Some((stream, ErrorFormat::of(&opening))).filter(|_| !is_pushed);
         let refused = |refusal: NotRecorded| Refusal { failure: refusal.into(), request };
-        let tap = Arc::new(self.shared.sink.begin(self.from, opening).await.map_err(refused)?);
+        let tap = Arc::new(self.context.sink.begin(self.from, opening).await.map_err(refused)?);
         self.open.insert(stream, tap.clone());
         if is_pushed {
             tap.pushed();
@@ -123,7 +123,7 @@ impl<S: Sink> Taps<S> {
 
     /// Records `length` unreadable bytes, and the reason, as an exchange of their own.
     pub async fn report_unreadable(&mut self, failure: &Failure, length: usize) {
-        let Ok(tap) = self.shared.sink.begin(self.from, self.opening(None, Vec::new())).await else { return };
+        let Ok(tap) = self.context.sink.begin(self.from, self.opening(None, Vec::new())).await else { return };
         let _ = saw(&tap, Direction::Request, Part::Unparsed, &vec![0; length]).await;
         for direction in [Direction::Request, Direction::Response] {
             let _ = end(&tap, direction, &failure.clone().into()).await;
@@ -131,7 +131,9 @@ impl<S: Sink> Taps<S> {
     }
 
     pub fn abandon_all(&self) {
-        self.open.values().for_each(|tap| tap.abandon());
+        for tap in self.open.values() {
+            tap.abandon();
+        }
     }
 }
 

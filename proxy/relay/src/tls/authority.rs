@@ -36,14 +36,13 @@ impl Authority {
         lock.lock()?;
         let key_path = folder.join("ca.key");
         let path = std::path::absolute(folder.join("ca.pem"))?;
-        let key = match key_path.exists() {
-            true => KeyPair::from_pem(&fs::read_to_string(&key_path)?)?,
-            false => {
-                let key = KeyPair::generate()?;
-                let _ = fs::remove_file(&path);
-                publish(&key_path, &key.serialize_pem(), Readers::Owner)?;
-                key
-            }
+        let key = if key_path.exists() {
+            KeyPair::from_pem(&fs::read_to_string(&key_path)?)?
+        } else {
+            let key = KeyPair::generate()?;
+            let _ = fs::remove_file(&path);
+            publish(&key_path, &key.serialize_pem(), Readers::Owner)?;
+            key
         };
         // Leaf certificates name their issuer from these values, so changing them would break every stored CA.
         let mut own = CertificateParams::default();

@@ -1,109 +1,70 @@
-//! The parts of an X.509 certificate that webpki keeps to itself, also from version 1, which it does not read.
+//! Reads the parts of an X.509 certificate that webpki does not expose, including in version 1, which it rejects.
 
 use rustls::pki_types::SubjectPublicKeyInfoDer;
-use yasna::{ASN1Result, BERReader, BERReaderSeq, Tag, tags::TAG_UTCTIME};
+use x509_parser::{
+    asn1_rs::Any,
+    nom::Parser,
+    oid_registry::{OID_X509_EXT_EXTENDED_KEY_USAGE, OID_X509_EXT_SUBJECT_ALT_NAME},
+    prelude::{ExtendedKeyUsage, FromDer, X509CertificateParser},
+};
 
-const COMMON_NAME: &[u64] = &[2, 5, 4, 3];
-const ALTERNATIVE_NAMES: &[u64] = &[2, 5, 29, 17];
-const PURPOSES: &[u64] = &[2, 5, 29, 37];
-const SERVING: &[u64] = &[1, 3, 6, 1, 5, 5, 7, 3, 1];
+const INTEGER_TAG: u8 = 2;
 
-pub(super) struct Certificate {
-    pub fields: Fields,
-    /// The bytes that the issuer signed.
-    pub signed: Vec<u8>,
-    /// Like [`Fields::issuer`], DER without its outer tag, as webpki compares them.
-    pub algorithm: Vec<u8>,
-    pub signature: Vec<u8>,
-}
-
-pub(super) struct Fields {
+pub(super) struct Certificate<'a> {
     pub is_version_1: bool,
+    /// The issuer's name as webpki compares it: DER without the outer tag.
     pub issuer: Vec<u8>,
-    /// The time is given in seconds since 1970.
+    /// The start of validity. Both times are in seconds since 1970.
     pub not_before: i64,
     pub not_after: i64,
     pub common_names: Vec<String>,
-    pub key: SubjectPublicKeyInfoDer<'static>,
+    pub key: SubjectPublicKeyInfoDer<'a>,
     pub has_alternative_names: bool,
+    /// The extended key usage, if there is one, allows server authentication.
     pub may_serve: bool,
+    /// The bytes that the issuer signed.
+    pub signed: &'a [u8],
+    /// The signature's algorithm, in the same form as `issuer`.
+    pub algorithm: &'a [u8],
+    pub signature: Vec<u8>,
 }
 
-impl Certificate {
-    pub fn parse(der: &[u8]) -> Option<Self> {
-        let read = |parts: &mut BERReaderSeq<'_, '_>| {
-            let signed = parts.next().read_der()?;
-            let algorithm = parts.next().read_tagged_der()?.value().to_vec();
-            let (signature, _) = parts.next().read_bitvec_bytes()?;
-            let fields = yasna::parse_der(&signed, |signed| signed.read_sequence(Fields::read))?;
-            Ok(Self { fields, signed, algorithm, signature })
-        };
-        yasna::parse_der(der, |whole| whole.read_sequence(read)).ok()
-    }
-}
-
-impl Fields {
-    fn read(parts: &mut BERReaderSeq<'_, '_>) -> ASN1Result<Self> {
-        let version = parts.read_optional(|part| part.read_tagged(Tag::context(0), |version| version.read_u8()))?;
-        let _serial = parts.next().read_der()?;
-        let _algorithm = parts.next().read_der()?;
-        let issuer = parts.next().read_tagged_der()?.value().to_vec();
-        let (not_before, not_after) =
-            parts.next().read_sequence(|ends| Ok((time(ends.next())?, time(ends.next())?)))?;
-        let mut fields = Self {
-            is_version_1: version.is_none(),
-            issuer,
-            not_before,
-            not_after,
-            common_names: common_names(parts.next())?,
-            key: parts.next().read_der()?.into(),
-            has_alternative_names: false,
-            may_serve: true,
-        };
-        // In version 1, anything after the key is an error.
-        if !fields.is_version_1 {
-            parts.read_optional(|part| {
-                part.read_tagged(Tag::context(3), |list| {
-                    list.read_sequence_of(|extension| extension.read_sequence(|parts| fields.read_extension(parts)))
-                })
-            })?;
+impl<'a> Certificate<'a> {
+    pub fn parse(der: &'a [u8]) -> Option<Self> {
+        let (rest, parsed) = X509CertificateParser::new().with_deep_parse_extensions(false).parse(der).ok()?;
+        // Version 1 has no version field, so it starts with the serial number.
+        let is_version_1 = contents(parsed.tbs_certificate.as_ref())?.starts_with(&[INTEGER_TAG]);
+        // Only extensions may follow the key, and not in version 1, where nothing would check the critical ones.
+        let has_unique_ids = parsed.issuer_uid.is_some() || parsed.subject_uid.is_some();
+        if !rest.is_empty() || has_unique_ids || (is_version_1 && !parsed.extensions().is_empty()) {
+            return None;
         }
-        Ok(fields)
-    }
-
-    fn read_extension(&mut self, parts: &mut BERReaderSeq<'_, '_>) -> ASN1Result<()> {
-        let kind = parts.next().read_oid()?;
-        let _is_critical = parts.read_optional(|part| part.read_bool())?;
-        let value = parts.next().read_bytes()?;
-        self.has_alternative_names |= kind.components() == ALTERNATIVE_NAMES;
-        if kind.components() == PURPOSES {
-            let purposes = yasna::parse_der(&value, |list| list.collect_sequence_of(|purpose| purpose.read_oid()))?;
-            self.may_serve &= purposes.iter().any(|purpose| purpose.components() == SERVING);
+        // The parser does not keep the bytes of the algorithm, which follow the signed part.
+        let (signed, after_signed) = contents(der)?.split_at_checked(parsed.tbs_certificate.as_ref().len())?;
+        let mut may_serve = true;
+        for extension in parsed.iter_extensions().filter(|it| it.oid == OID_X509_EXT_EXTENDED_KEY_USAGE) {
+            may_serve &= ExtendedKeyUsage::from_der(extension.value).ok()?.1.server_auth;
         }
-        Ok(())
+        let common_names = parsed.subject.iter_common_name().map(|name| String::from_utf8_lossy(name.as_slice()));
+        Some(Self {
+            is_version_1,
+            issuer: contents(parsed.issuer.as_raw())?.to_vec(),
+            not_before: parsed.validity.not_before.timestamp(),
+            not_after: parsed.validity.not_after.timestamp(),
+            common_names: common_names.map(|name| name.to_ascii_lowercase()).collect(),
+            key: parsed.subject_pki.raw.into(),
+            has_alternative_names: parsed.iter_extensions().any(|it| it.oid == OID_X509_EXT_SUBJECT_ALT_NAME),
+            may_serve,
+            signed,
+            algorithm: contents(after_signed)?,
+            signature: parsed.signature_value.data.to_vec(),
+        })
     }
 }
 
-fn time(reader: BERReader<'_, '_>) -> ASN1Result<i64> {
-    if reader.lookahead_tag()? == TAG_UTCTIME {
-        Ok(reader.read_utctime()?.datetime().unix_timestamp())
-    } else {
-        Ok(reader.read_generalized_time()?.datetime().unix_timestamp())
-    }
-}
-
-fn common_names(subject: BERReader<'_, '_>) -> ASN1Result<Vec<String>> {
-    let mut names = Vec::new();
-    let mut read_attribute = |parts: &mut BERReaderSeq<'_, '_>| {
-        let kind = parts.next().read_oid()?;
-        let value = parts.next().read_tagged_der()?;
-        if kind.components() == COMMON_NAME {
-            names.push(String::from_utf8_lossy(value.value()).to_ascii_lowercase());
-        }
-        Ok(())
-    };
-    subject.read_sequence_of(|group| group.read_set_of(|attribute| attribute.read_sequence(&mut read_attribute)))?;
-    Ok(names)
+/// Returns the first DER value in `der`, without its tag and length.
+fn contents(der: &[u8]) -> Option<&[u8]> {
+    Some(Any::from_der(der).ok()?.1.data)
 }
 
 #[cfg(test)]
@@ -115,8 +76,8 @@ mod tests {
         let mut params = rcgen::CertificateParams::new(["gpu.test".to_owned()]).unwrap();
         params.extended_key_usages = vec![rcgen::ExtendedKeyUsagePurpose::ClientAuth];
         let der = params.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap().der().to_vec();
-        let fields = Certificate::parse(&der).unwrap().fields;
-        assert!(fields.has_alternative_names && !fields.may_serve && !fields.is_version_1);
+        let read = Certificate::parse(&der).unwrap();
+        assert!(read.has_alternative_names && !read.may_serve && !read.is_version_1);
         for at in 0..der.len() {
             assert!(Certificate::parse(&der[..at]).is_none());
             for byte in 0..=u8::MAX {

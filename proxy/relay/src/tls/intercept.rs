@@ -33,9 +33,9 @@ pub(crate) struct Hello {
 }
 
 /// Both ends of an intercepted tunnel, decrypted.
-pub(crate) struct Opened {
+pub(crate) struct Intercepted {
     pub client: Peer,
-    pub far: Peer,
+    pub upstream: Peer,
     pub is_http2: bool,
 }
 
@@ -75,10 +75,10 @@ impl Interception {
         hello: Hello,
         trust: &Trust,
         mut client: Peer,
-        far: Peer,
-    ) -> Result<Opened, Failure> {
+        upstream: Peer,
+    ) -> Result<Intercepted, Failure> {
         let Hello { name, protocols } = hello;
-        let (far, protocol) = match trust.connect(far, &name, protocols).await {
+        let (upstream, protocol) = match trust.connect(upstream, &name, protocols).await {
             Ok(connected) => connected,
             Err(failure) => {
                 let alert =
@@ -103,7 +103,7 @@ impl Interception {
         if timeout(SILENT_REJECTION, client.fill()).await.is_ok() && client.ended.is_some_and(|end| end != End::Fin) {
             return Err(rejected(&name, "it hung up after the handshake"));
         }
-        Ok(Opened { client, far, is_http2: protocol.as_deref() == Some(HTTP2) })
+        Ok(Intercepted { client, upstream, is_http2: protocol.as_deref() == Some(HTTP2) })
     }
 }
 

@@ -18,13 +18,14 @@ use tokio_rustls::{TlsConnector, TlsStream};
 use super::{
     TlsError,
     roots::{self, Roots},
-    verifier::{Homemade, Verifier},
+    verifier::{NonstandardCertificate, Verifier},
 };
 use crate::{Category, Failure, Side, limits::CONNECT_TIMEOUT, peer::Peer};
 
 /// Advice for a failed handshake, which lists what ring and rustls support.
-const ABILITIES: &str = "the server may need more than tapstone speaks: TLS 1.2 or 1.3, keys of RSA from 2048 bits, P-256, \
-    P-384 or Ed25519, and SHA-2. P-521 and SHA-1 are not among them; leave such a host out of --intercept";
+const TLS_SUPPORT_HINT: &str = "the server may need more than tapstone speaks: TLS 1.2 or 1.3, keys of RSA from \
+    2048 bits, P-256, P-384 or Ed25519, and SHA-2. P-521 and SHA-1 are not among them; leave such a host out of \
+    --intercept";
 
 /// The platform's roots, and any that the user adds.
 #[derive(Debug, Default)]
@@ -63,8 +64,8 @@ impl Trust {
 
     /// Returns a client configuration that trusts these roots, or `None` if there are no roots at all.
     pub fn client_config(&self) -> Option<ClientConfig> {
-        let usual = if self.keeps_platform_roots { roots::of_any_client() } else { roots::configured() };
-        let verifier = Verifier::new([usual, self.added.clone()].concat())?;
+        let standard = if self.keeps_platform_roots { roots::of_any_client() } else { roots::configured() };
+        let verifier = Verifier::new([standard, self.added.clone()].concat())?;
         let mut config = ClientConfig::builder_with_provider(super::provider())
             .with_safe_default_protocol_versions()
             .ok()?
@@ -120,7 +121,9 @@ fn explain(host: &str, error: &io::Error) -> Failure {
             | Error::AlertReceived(HandshakeFailure | InsufficientSecurity | ProtocolVersion),
         ) => (
             Category::Handshake,
-            format!("the TLS handshake with {host} failed: {error}. If it needs no client certificate, {ABILITIES}"),
+            format!(
+                "the TLS handshake with {host} failed: {error}. If it needs no client certificate, {TLS_SUPPORT_HINT}"
+            ),
         ),
         _ => (Category::Handshake, format!("the TLS handshake with {host} failed: {error}")),
     };
@@ -132,7 +135,7 @@ fn explain_refusal(cause: &CertificateError) -> String {
         CertificateError::UnknownIssuer => {
             "has no trusted issuer; if the issuer is yours, name it with --upstream-ca FILE".into()
         }
-        CertificateError::Other(OtherError(cause)) if cause.is::<Homemade>() => cause.to_string(),
+        CertificateError::Other(OtherError(cause)) if cause.is::<NonstandardCertificate>() => cause.to_string(),
         CertificateError::Expired => "has expired; renew it".into(),
         CertificateError::NotValidYet => "is not valid yet; check both machines' clocks".into(),
         // A root of the same name with another key fails just as a key that ring cannot use does.
@@ -140,7 +143,7 @@ fn explain_refusal(cause: &CertificateError) -> String {
         | CertificateError::UnsupportedSignatureAlgorithmContext { .. }
         | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => format!(
             "has a signature that does not verify. The trusted certificate with its issuer's name may be an old or \
-             another one: name the right one with --upstream-ca FILE. If it is the right one, {ABILITIES}"
+             another one: name the right one with --upstream-ca FILE. If it is the right one, {TLS_SUPPORT_HINT}"
         ),
         _ => format!("is refused: {cause}"),
     }

@@ -21,14 +21,11 @@ use rustls::{
     server::ParsedCertificate,
 };
 
-use super::{
-    certificate::{Certificate, Fields},
-    roots::Roots,
-};
+use super::{certificate::Certificate, roots::Roots};
 
 #[derive(Debug)]
 pub(super) struct Verifier {
-    usual: Arc<WebPkiServerVerifier>,
+    standard: Arc<WebPkiServerVerifier>,
     roots: Roots,
     anchors: Arc<RootCertStore>,
     algorithms: WebPkiSupportedAlgorithms,
@@ -36,7 +33,7 @@ pub(super) struct Verifier {
 
 /// Why a nonstandard certificate is refused, where rustls has no error for the reason.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Homemade {
+pub(super) enum NonstandardCertificate {
     #[error(
         "has no trusted issuer that may sign it: it {0}, so it must be trusted itself, or be signed directly by a \
          trusted CA that has no name constraints; name it or that CA with --upstream-ca FILE"
@@ -54,23 +51,28 @@ impl Verifier {
         let anchors = Arc::new(anchors);
         let provider = super::provider();
         let algorithms = provider.signature_verification_algorithms;
-        let usual = WebPkiServerVerifier::builder_with_provider(anchors.clone(), provider).build().ok()?;
-        Some(Self { usual, roots, anchors, algorithms })
+        let standard = WebPkiServerVerifier::builder_with_provider(anchors.clone(), provider).build().ok()?;
+        Some(Self { standard, roots, anchors, algorithms })
     }
 
-    fn check_issuer(&self, leaf: &CertificateDer<'_>, read: &Certificate, oddity: &'static str) -> Result<(), Error> {
+    fn check_issuer(
+        &self,
+        leaf: &CertificateDer<'_>,
+        certificate: &Certificate<'_>,
+        defect: &'static str,
+    ) -> Result<(), Error> {
         if self.roots.contains(leaf) {
             return Ok(());
         }
         let may_have_signed =
-            |anchor: &&TrustAnchor<'_>| *anchor.subject == *read.fields.issuer && anchor.name_constraints.is_none();
+            |anchor: &&TrustAnchor<'_>| *anchor.subject == *certificate.issuer && anchor.name_constraints.is_none();
         let has_signed = |anchor: &TrustAnchor<'_>| {
-            let named = self.algorithms.all.iter().filter(|one| *one.signature_alg_id() == *read.algorithm);
-            is_signed(&webpki::spki_for_anchor(anchor), named, &read.signed, &read.signature)
+            let named = self.algorithms.all.iter().filter(|one| *one.signature_alg_id() == *certificate.algorithm);
+            is_signed(&webpki::spki_for_anchor(anchor), named, certificate.signed, &certificate.signature)
         };
         let mut issuers = self.anchors.roots.iter().filter(may_have_signed).peekable();
         if issuers.peek().is_none() {
-            return Err(Homemade::NotVouchedFor(oddity).into());
+            return Err(NonstandardCertificate::NotVouchedFor(defect).into());
         }
         if issuers.any(has_signed) { Ok(()) } else { Err(CertificateError::BadSignature.into()) }
     }
@@ -87,14 +89,14 @@ fn is_signed<'a>(
 }
 
 /// Returns what is nonstandard about a certificate, if that may be why webpki gave `refusal`.
-fn oddity(refusal: &CertificateError, fields: &Fields) -> Option<&'static str> {
+fn defect(refusal: &CertificateError, certificate: &Certificate<'_>) -> Option<&'static str> {
     match refusal {
         CertificateError::Other(OtherError(cause)) => match cause.downcast_ref()? {
-            webpki::Error::UnsupportedCertVersion if fields.is_version_1 => Some("is X.509 version 1"),
+            webpki::Error::UnsupportedCertVersion if certificate.is_version_1 => Some("is X.509 version 1"),
             webpki::Error::CaUsedAsEndEntity => Some("is marked as a CA"),
             _ => None,
         },
-        CertificateError::NotValidForNameContext { .. } if !fields.has_alternative_names => {
+        CertificateError::NotValidForNameContext { .. } if !certificate.has_alternative_names => {
             Some("has no subjectAltName")
         }
         _ => None,
@@ -102,23 +104,28 @@ fn oddity(refusal: &CertificateError, fields: &Fields) -> Option<&'static str> {
 }
 
 /// Checks everything that webpki would, except the issuer.
-fn check_use(leaf: &CertificateDer<'_>, fields: &Fields, name: &ServerName<'_>, now: UnixTime) -> Result<(), Error> {
+fn check_use(
+    leaf: &CertificateDer<'_>,
+    certificate: &Certificate<'_>,
+    name: &ServerName<'_>,
+    now: UnixTime,
+) -> Result<(), Error> {
     // Parsing refuses critical extensions that webpki does not understand.
-    let parsed = (!fields.is_version_1).then(|| ParsedCertificate::try_from(leaf)).transpose()?;
+    let parsed = (!certificate.is_version_1).then(|| ParsedCertificate::try_from(leaf)).transpose()?;
     let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
-    if now < fields.not_before {
+    if now < certificate.not_before {
         return Err(CertificateError::NotValidYet.into());
     }
-    if now > fields.not_after {
+    if now > certificate.not_after {
         return Err(CertificateError::Expired.into());
     }
-    if !fields.may_serve {
+    if !certificate.may_serve {
         return Err(CertificateError::InvalidPurpose.into());
     }
-    match parsed.filter(|_| fields.has_alternative_names) {
+    match parsed.filter(|_| certificate.has_alternative_names) {
         Some(parsed) => verify_server_name(&parsed, name),
-        None if fields.common_names.iter().any(|common| is_named(common, name)) => Ok(()),
-        None => Err(Homemade::OtherName(name.to_str().into()).into()),
+        None if certificate.common_names.iter().any(|common| is_named(common, name)) => Ok(()),
+        None => Err(NonstandardCertificate::OtherName(name.to_str().into()).into()),
     }
 }
 
@@ -133,12 +140,12 @@ fn is_named(common_name: &str, name: &ServerName<'_>) -> bool {
     }
 }
 
-fn version_1_key(leaf: &CertificateDer<'_>) -> Option<SubjectPublicKeyInfoDer<'static>> {
-    Certificate::parse(leaf).filter(|read| read.fields.is_version_1).map(|read| read.fields.key)
+fn version_1_key<'a>(leaf: &'a CertificateDer<'_>) -> Option<SubjectPublicKeyInfoDer<'a>> {
+    Certificate::parse(leaf).filter(|certificate| certificate.is_version_1).map(|certificate| certificate.key)
 }
 
-impl From<Homemade> for Error {
-    fn from(refusal: Homemade) -> Self {
+impl From<NonstandardCertificate> for Error {
+    fn from(refusal: NonstandardCertificate) -> Self {
         CertificateError::Other(OtherError(Arc::new(refusal))).into()
     }
 }
@@ -152,18 +159,18 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let refusal = match self.usual.verify_server_cert(leaf, chain, name, ocsp, now) {
+        let refusal = match self.standard.verify_server_cert(leaf, chain, name, ocsp, now) {
             Err(Error::InvalidCertificate(refusal)) => refusal,
             verdict => return verdict,
         };
-        let Some(read) = Certificate::parse(leaf) else { return Err(refusal.into()) };
-        match oddity(&refusal, &read.fields) {
-            Some(oddity) => self.check_issuer(leaf, &read, oddity)?,
+        let Some(certificate) = Certificate::parse(leaf) else { return Err(refusal.into()) };
+        match defect(&refusal, &certificate) {
+            Some(defect) => self.check_issuer(leaf, &certificate, defect)?,
             // The user trusts this very certificate, whoever issued it.
             None if self.roots.contains(leaf) => {}
             None => return Err(refusal.into()),
         }
-        check_use(leaf, &read.fields, name, now).map(|()| ServerCertVerified::assertion())
+        check_use(leaf, &certificate, name, now).map(|()| ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -172,7 +179,7 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let Some(key) = version_1_key(leaf) else { return self.usual.verify_tls12_signature(message, leaf, signed) };
+        let Some(key) = version_1_key(leaf) else { return self.standard.verify_tls12_signature(message, leaf, signed) };
         let of_scheme = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
         if is_signed(&key, of_scheme.flat_map(|(_, algorithms)| *algorithms), message, signed.signature()) {
             Ok(HandshakeSignatureValid::assertion())
@@ -189,12 +196,12 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<HandshakeSignatureValid, Error> {
         match version_1_key(leaf) {
             Some(key) => verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms),
-            None => self.usual.verify_tls13_signature(message, leaf, signed),
+            None => self.standard.verify_tls13_signature(message, leaf, signed),
         }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.standard.supported_verify_schemes()
     }
 }
 
@@ -226,9 +233,11 @@ mod tests {
                 })
             })
         };
+        let ecdsa_with_sha256 = ObjectIdentifier::from_slice(&[1, 2, 840, 10045, 4, 3, 2]);
+        let algorithm = |out: DERWriter<'_>| out.write_sequence(|parts| parts.next().write_oid(&ecdsa_with_sha256));
         let fields = |fields: &mut yasna::DERWriterSeq<'_>| {
             fields.next().write_u8(1);
-            fields.next().write_sequence(|_| ());
+            algorithm(fields.next());
             name(fields.next());
             fields.next().write_sequence(|ends| {
                 for end in [b"200101000000Z", b"491231000000Z"] {
@@ -240,7 +249,7 @@ mod tests {
         };
         let whole = |parts: &mut yasna::DERWriterSeq<'_>| {
             parts.next().write_sequence(fields);
-            parts.next().write_sequence(|_| ());
+            algorithm(parts.next());
             parts.next().write_bitvec_bytes(&[], 0);
         };
         yasna::construct_der(|out| out.write_sequence(whole)).into()

@@ -27,10 +27,17 @@ pub fn frame(
             assert_eq!(parts.iter().map(|(_, length)| length).sum::<usize>(), progress.taken);
             for (part, length) in parts {
                 let bytes = buffer.split_off(..length).unwrap();
-                content.extend(bytes.iter().filter(|_| part == Part::Body));
+                if part == Part::Body {
+                    content.extend(bytes);
+                }
             }
             at += progress.taken;
-            progress.whole?.then(|| (bodies.push(std::mem::take(&mut content)), body = None)).is_some()
+            let is_complete = progress.complete?;
+            if is_complete {
+                bodies.push(std::mem::take(&mut content));
+                body = None;
+            }
+            is_complete
         } else if let Some(length) = scanner.scan(buffer, direction, LIMIT)? {
             let framing = match direction {
                 Direction::Request => RequestHead::parse(&buffer[..length])?.framing?,
@@ -48,6 +55,8 @@ pub fn frame(
         }
     };
     let error = read().err();
-    bodies.extend(body.filter(Body::ends_by_closing).map(|_| content));
+    if body.is_some_and(|body| body.ends_by_closing()) {
+        bodies.push(content);
+    }
     (bodies, at, error)
 }

@@ -4,7 +4,7 @@ use crate::{Carried, Direction, Ending, Failure, Part};
 
 /// Why the rest of a connection cannot be followed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Lost {
+pub enum FollowError {
     #[error("{0}")]
     Invalid(&'static str),
     #[error("a head is over the limit of {0} bytes (max_head)")]
@@ -33,7 +33,7 @@ pub enum Event<'a> {
         bytes: &'a [u8],
     },
     /// The body has reached its declared length, so its receiver may treat it as complete. Trailers may still follow.
-    Filled(Direction),
+    LengthReached(Direction),
     Ended {
         direction: Direction,
         ending: Ending,
@@ -49,7 +49,7 @@ pub enum Event<'a> {
         failure: Option<Failure>,
     },
     /// The watcher has dropped the stream, and will report nothing more about it.
-    Forgotten,
+    Removed,
 }
 
 pub(super) const MAX_STREAMS: usize = 10_000;

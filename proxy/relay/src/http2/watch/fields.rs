@@ -4,13 +4,14 @@ use std::collections::HashMap;
 
 use loona_hpack::decoder::DecoderError;
 
-use super::event::Lost;
+use super::event::FollowError;
 
 /// The largest HPACK table that is accepted. Browsers, which ask for the most, ask for this much.
-const LARGEST_TABLE: usize = 64 << 10;
+const MAX_TABLE_SIZE: usize = 64 << 10;
 /// What RFC 9113 adds for each field when it measures a list of them.
 const FIELD_OVERHEAD: usize = 32;
-const INVALID: Lost = Lost::Invalid("a header block is not valid HPACK, or needs a table of more than 64 KiB");
+const INVALID: FollowError =
+    FollowError::Invalid("a header block is not valid HPACK, or needs a table of more than 64 KiB");
 
 pub(super) struct Decoder(loona_hpack::Decoder<'static>);
 
@@ -20,7 +21,7 @@ pub(super) struct Fields(Vec<(Vec<u8>, Vec<u8>)>);
 impl Default for Decoder {
     fn default() -> Self {
         let mut decoder = loona_hpack::Decoder::new();
-        decoder.set_max_allowed_table_size(LARGEST_TABLE);
+        decoder.set_max_allowed_table_size(MAX_TABLE_SIZE);
         Self(decoder)
     }
 }
@@ -28,7 +29,7 @@ impl Default for Decoder {
 impl Decoder {
     /// Decodes `block` one field at a time, which keeps time and memory within `limit`. The library cannot be stopped
     /// partway through its input, and one byte can expand to the size of the whole table.
-    pub fn decode(&mut self, mut block: &[u8], limit: usize) -> Result<Fields, Lost> {
+    pub fn decode(&mut self, mut block: &[u8], limit: usize) -> Result<Fields, FollowError> {
         let mut fields = Vec::new();
         let mut size = 0;
         while !block.is_empty() {
@@ -42,7 +43,7 @@ impl Decoder {
                 return Err(INVALID);
             }
             if size > limit {
-                return Err(Lost::HeadTooLarge(limit));
+                return Err(FollowError::HeadTooLarge(limit));
             }
             block = rest;
         }
@@ -107,7 +108,7 @@ impl Fields {
         escaped(self.get(name).unwrap_or_default(), b" \t")
     }
 
-    pub fn request_head(&self) -> Result<Vec<u8>, Lost> {
+    pub fn request_head(&self) -> Result<Vec<u8>, FollowError> {
         self.require_pseudo_fields_among(&[":method", ":scheme", ":authority", ":path", ":protocol"])?;
         let mut head = self.word(":method");
         head.push(b' ');
@@ -124,21 +125,25 @@ impl Fields {
         Ok(self.with_lines(head))
     }
 
-    pub fn response_head(&self) -> Result<Vec<u8>, Lost> {
+    pub fn response_head(&self) -> Result<Vec<u8>, FollowError> {
         self.require_pseudo_fields_among(&[":status"])?;
         Ok(self.with_lines([b"HTTP/2 ", &self.word(":status")[..], b"\r\n"].concat()))
     }
 
-    pub fn trailers(&self) -> Result<Vec<u8>, Lost> {
+    pub fn trailers(&self) -> Result<Vec<u8>, FollowError> {
         self.require_pseudo_fields_among(&[])?;
         Ok(self.with_lines(Vec::new()))
     }
 
     /// Refuses unexpected or repeated pseudo-fields, since a lenient receiver could interpret those in any way.
-    fn require_pseudo_fields_among(&self, allowed: &[&str]) -> Result<(), Lost> {
+    fn require_pseudo_fields_among(&self, allowed: &[&str]) -> Result<(), FollowError> {
         let present = self.0.iter().filter(|(name, _)| name.starts_with(b":")).count();
         let expected = allowed.iter().filter(|name| self.get(name).is_some()).count();
-        if present == expected { Ok(()) } else { Err(Lost::Invalid("a pseudo-field is repeated or out of place")) }
+        if present == expected {
+            Ok(())
+        } else {
+            Err(FollowError::Invalid("a pseudo-field is repeated or out of place"))
+        }
     }
 
     /// Appends the ordinary fields, with repeated names grouped, and the blank line.

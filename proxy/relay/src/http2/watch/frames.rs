@@ -1,7 +1,7 @@
 //! Finds the frames in one direction of a connection. The caller owns the buffer.
 
 use super::{
-    event::Lost,
+    event::FollowError,
     fields::{Decoder, Fields},
 };
 use crate::Direction;
@@ -54,8 +54,8 @@ pub(super) enum Frame<'a> {
     },
 }
 
-pub(super) struct Reader {
-    state: State,
+pub(super) struct FrameReader {
+    state: ReaderState,
     decoder: Decoder,
     max_head: usize,
     /// How far the unfinished header block at the start of the input is known to be whole frames.
@@ -63,7 +63,7 @@ pub(super) struct Reader {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum ReaderState {
     Preface,
     /// The server's first frame must be `SETTINGS`, which shows that the server speaks HTTP/2.
     FirstFrame,
@@ -110,14 +110,14 @@ fn word_at(input: &[u8], offset: usize) -> Option<u32> {
     input.get(offset..)?.first_chunk().copied().map(u32::from_be_bytes)
 }
 
-impl Reader {
+impl FrameReader {
     pub fn new(direction: Direction, max_head: usize) -> Self {
-        let state = if direction == Direction::Request { State::Preface } else { State::FirstFrame };
+        let state = if direction == Direction::Request { ReaderState::Preface } else { ReaderState::FirstFrame };
         Self { state, decoder: Decoder::default(), max_head, scanned: 0 }
     }
 
     pub fn is_between_frames(&self) -> bool {
-        matches!(self.state, State::FirstFrame | State::Between)
+        matches!(self.state, ReaderState::FirstFrame | ReaderState::Between)
     }
 
     /// Returns whether `rest`, which [`Self::read`] did not consume, is the start of a header block.
@@ -126,25 +126,26 @@ impl Reader {
     }
 
     /// Reads a frame from the start of `input`, and returns it with the bytes consumed. `None` asks for more input.
-    pub fn read<'a>(&mut self, input: &'a [u8]) -> Result<Option<(usize, Frame<'a>)>, Lost> {
+    pub fn read<'a>(&mut self, input: &'a [u8]) -> Result<Option<(usize, Frame<'a>)>, FollowError> {
         if input.is_empty() {
             return Ok(None);
         }
         match self.state {
-            State::Preface if input.starts_with(PREFACE) => {
-                self.state = State::Between;
+            ReaderState::Preface if input.starts_with(PREFACE) => {
+                self.state = ReaderState::Between;
                 Ok(Some((PREFACE.len(), Frame::Other)))
             }
-            State::Preface if PREFACE.starts_with(input) => Ok(None),
-            State::Preface => Err(Lost::Invalid("the client does not start with the HTTP/2 preface")),
-            State::FirstFrame | State::Between => self.read_frame(input),
-            State::Data { stream, left, padding, ends } => {
+            ReaderState::Preface if PREFACE.starts_with(input) => Ok(None),
+            ReaderState::Preface => Err(FollowError::Invalid("the client does not start with the HTTP/2 preface")),
+            ReaderState::FirstFrame | ReaderState::Between => self.read_frame(input),
+            ReaderState::Data { stream, left, padding, ends } => {
                 let bytes = &input[..left.min(input.len())];
                 let left = left - bytes.len();
-                self.state = if left == 0 { skipping(padding) } else { State::Data { stream, left, padding, ends } };
+                self.state =
+                    if left == 0 { skipping(padding) } else { ReaderState::Data { stream, left, padding, ends } };
                 Ok(Some((bytes.len(), Frame::Data { stream, bytes, ends: ends && left == 0 })))
             }
-            State::Skipping(left) => {
+            ReaderState::Skipping(left) => {
                 let taken = left.min(input.len());
                 self.state = skipping(left - taken);
                 Ok(Some((taken, Frame::Other)))
@@ -152,15 +153,15 @@ impl Reader {
         }
     }
 
-    fn read_frame<'a>(&mut self, input: &'a [u8]) -> Result<Option<(usize, Frame<'a>)>, Lost> {
+    fn read_frame<'a>(&mut self, input: &'a [u8]) -> Result<Option<(usize, Frame<'a>)>, FollowError> {
         let Some(header) = Header::parse(input) else { return Ok(None) };
-        if self.state == State::FirstFrame && header.kind != SETTINGS {
-            return Err(Lost::Invalid("the server does not start with its settings"));
+        if self.state == ReaderState::FirstFrame && header.kind != SETTINGS {
+            return Err(FollowError::Invalid("the server does not start with its settings"));
         }
         let (taken, frame) = match header.kind {
             DATA => return self.start_data(header, input),
             HEADERS | PUSH_PROMISE => return self.read_block(header, input),
-            CONTINUATION => return Err(Lost::Invalid("a CONTINUATION frame continues nothing")),
+            CONTINUATION => return Err(FollowError::Invalid("a CONTINUATION frame continues nothing")),
             RST_STREAM if header.length == 4 => {
                 let Some(code) = word_at(input, HEADER_LEN) else { return Ok(None) };
                 (HEADER_LEN + 4, Frame::Reset { stream: header.stream, code })
@@ -175,7 +176,7 @@ impl Reader {
         Ok(Some((taken, frame)))
     }
 
-    fn start_data<'a>(&mut self, header: Header, input: &'a [u8]) -> Result<Option<(usize, Frame<'a>)>, Lost> {
+    fn start_data<'a>(&mut self, header: Header, input: &'a [u8]) -> Result<Option<(usize, Frame<'a>)>, FollowError> {
         let (taken, padding) = match (header.has(PADDED), input.get(HEADER_LEN)) {
             (false, _) => (HEADER_LEN, 0),
             (true, _) if header.length == 0 => return Err(BAD_PADDING),
@@ -189,12 +190,12 @@ impl Reader {
             self.state = skipping(padding);
             return Ok(Some((taken, Frame::Data { stream, bytes: &[], ends })));
         }
-        self.state = State::Data { stream, left, padding, ends };
+        self.state = ReaderState::Data { stream, left, padding, ends };
         Ok(Some((taken, Frame::Other)))
     }
 
     /// Reads a whole header block with its `CONTINUATION` frames, so that it is recorded before any of it passes.
-    fn read_block<'a>(&mut self, first: Header, input: &[u8]) -> Result<Option<(usize, Frame<'a>)>, Lost> {
+    fn read_block<'a>(&mut self, first: Header, input: &[u8]) -> Result<Option<(usize, Frame<'a>)>, FollowError> {
         let Some(length) = self.block_len(first, input)? else { return Ok(None) };
         let (promised, fragment) = first_fragment(first, &input[HEADER_LEN..first.frame_len()]).ok_or(BAD_PADDING)?;
         let mut block = fragment.to_vec();
@@ -211,14 +212,14 @@ impl Reader {
         Ok(Some((length, frame)))
     }
 
-    fn block_len(&mut self, first: Header, input: &[u8]) -> Result<Option<usize>, Lost> {
+    fn block_len(&mut self, first: Header, input: &[u8]) -> Result<Option<usize>, FollowError> {
         while let Some(header) = input.get(self.scanned..).and_then(Header::parse) {
             if self.scanned > 0 && (header.kind != CONTINUATION || header.stream != first.stream) {
-                return Err(Lost::Invalid("another frame interrupts a header block"));
+                return Err(FollowError::Invalid("another frame interrupts a header block"));
             }
             let end = self.scanned + header.frame_len();
             if end > self.max_head {
-                return Err(Lost::HeadTooLarge(self.max_head));
+                return Err(FollowError::HeadTooLarge(self.max_head));
             }
             if end > input.len() {
                 break;
@@ -233,10 +234,10 @@ impl Reader {
     }
 }
 
-const BAD_PADDING: Lost = Lost::Invalid("a frame is shorter than its padding and fixed fields");
+const BAD_PADDING: FollowError = FollowError::Invalid("a frame is shorter than its padding and fixed fields");
 
-fn skipping(count: usize) -> State {
-    if count == 0 { State::Between } else { State::Skipping(count) }
+fn skipping(count: usize) -> ReaderState {
+    if count == 0 { ReaderState::Between } else { ReaderState::Skipping(count) }
 }
 
 /// Returns the promised stream, if any, and the part of the payload that belongs to the header block.

@@ -9,13 +9,13 @@ mod fields;
 pub mod frames;
 mod stream;
 
-pub use event::{Event, Lost};
 use std::collections::BTreeMap;
 
+pub use self::event::{Event, FollowError};
 use self::{
     event::MAX_STREAMS,
     fields::Fields,
-    frames::{Frame, Reader, StreamId},
+    frames::{Frame, FrameReader, StreamId},
     stream::Stream,
 };
 use crate::{
@@ -51,18 +51,18 @@ pub struct Step<'a> {
 
 pub struct Watcher {
     /// A reader for each direction, indexed by [`Direction`].
-    readers: [Reader; 2],
+    readers: [FrameReader; 2],
     streams: BTreeMap<StreamId, Stream>,
     /// The highest even and the highest odd stream id opened so far.
     highest: [StreamId; 2],
     /// Why the connection is about to close, if either side has given an error as the reason.
-    complaint: Option<Failure>,
+    goaway_error: Option<Failure>,
 }
 
 impl Watcher {
     pub fn new(max_head: usize) -> Self {
-        let readers = [Request, Response].map(|direction| Reader::new(direction, max_head));
-        Self { readers, streams: BTreeMap::new(), highest: [0; 2], complaint: None }
+        let readers = [Request, Response].map(|direction| FrameReader::new(direction, max_head));
+        Self { readers, streams: BTreeMap::new(), highest: [0; 2], goaway_error: None }
     }
 
     /// Opens stream 1, which carries the response to the request that asked for the upgrade from HTTP/1.
@@ -83,19 +83,21 @@ impl Watcher {
         direction: Direction,
         input: &'a [u8],
         is_last: bool,
-    ) -> Result<Option<(usize, Step<'a>)>, Lost> {
+    ) -> Result<Option<(usize, Step<'a>)>, FollowError> {
         let reader = &mut self.readers[direction as usize];
         let (taken, frame) = match reader.read(input)? {
             Some(read) => read,
             None if !is_last || input.is_empty() => return Ok(None),
-            None if reader.is_unfinished_head(input) => return Err(Lost::Invalid("it ends within a header block")),
+            None if reader.is_unfinished_head(input) => {
+                return Err(FollowError::Invalid("it ends within a header block"));
+            }
             None => (input.len(), Frame::Other),
         };
         let mut events = Vec::new();
         let stream = self.follow(direction, frame, &mut events)?;
         if self.streams.get(&stream).is_some_and(Stream::is_over) {
             self.streams.remove(&stream);
-            events.push(Event::Forgotten);
+            events.push(Event::Removed);
         }
         Ok(Some((taken, Step { stream, events })))
     }
@@ -106,7 +108,7 @@ impl Watcher {
         direction: Direction,
         frame: Frame<'a>,
         events: &mut Vec<Event<'a>>,
-    ) -> Result<StreamId, Lost> {
+    ) -> Result<StreamId, FollowError> {
         match frame {
             Frame::Other => Ok(0),
             Frame::Headers { stream, fields, ends } if self.opens(direction, stream, &fields) => {
@@ -117,7 +119,7 @@ impl Watcher {
                 self.open(stream, &fields, true, events)?.conclude_frame(Request, true, events);
                 Ok(stream)
             }
-            Frame::Promise { .. } => Err(Lost::Invalid("a push is promised by the client, or on a used stream")),
+            Frame::Promise { .. } => Err(FollowError::Invalid("a push is promised by the client, or on a used stream")),
             Frame::Headers { stream: id, fields, ends } => {
                 if let Some(stream) = self.open_stream(id)? {
                     stream.headers(direction, &fields, ends, events)?;
@@ -135,13 +137,13 @@ impl Watcher {
             Frame::Reset { stream: id, code } => {
                 if let Some(stream) = self.streams.remove(&id) {
                     stream.interrupt(&ended_early(direction, "reset the stream", code), events);
-                    events.push(Event::Forgotten);
+                    events.push(Event::Removed);
                 }
                 Ok(id)
             }
             Frame::GoAway { code } => {
                 if code != 0 {
-                    self.complaint.get_or_insert_with(|| ended_early(direction, "ended the connection", code));
+                    self.goaway_error.get_or_insert_with(|| ended_early(direction, "ended the connection", code));
                 }
                 Ok(0)
             }
@@ -164,12 +166,12 @@ impl Watcher {
         fields: &Fields,
         is_pushed: bool,
         events: &mut Vec<Event<'_>>,
-    ) -> Result<&mut Stream, Lost> {
+    ) -> Result<&mut Stream, FollowError> {
         if id == 0 {
-            return Err(Lost::Invalid("a request is on stream 0"));
+            return Err(FollowError::Invalid("a request is on stream 0"));
         }
         if self.streams.len() >= MAX_STREAMS {
-            return Err(Lost::TooManyStreams);
+            return Err(FollowError::TooManyStreams);
         }
         let stream = Stream::begin(fields, is_pushed, events)?;
         let highest = &mut self.highest[id as usize % 2];
@@ -178,15 +180,15 @@ impl Watcher {
     }
 
     /// Returns stream `id`, or `None` if it is over. Frames sent before a reset still arrive, and receivers drop them.
-    fn open_stream(&mut self, id: StreamId) -> Result<Option<&mut Stream>, Lost> {
+    fn open_stream(&mut self, id: StreamId) -> Result<Option<&mut Stream>, FollowError> {
         if !self.was_opened(id) {
-            return Err(Lost::Invalid("a frame is on a stream that was never opened"));
+            return Err(FollowError::Invalid("a frame is on a stream that was never opened"));
         }
         Ok(self.streams.get_mut(&id))
     }
 
     /// Ends a message after [`Event::LengthReached`], without waiting for its sender's `END_STREAM`.
-    pub fn end_filled(&mut self, direction: Direction, id: StreamId) -> Step<'static> {
+    pub fn end_at_declared_length(&mut self, direction: Direction, id: StreamId) -> Step<'static> {
         let mut events = Vec::new();
         if let Some(stream) = self.streams.get_mut(&id) {
             stream.end_as_sent(direction, &mut events);
@@ -195,25 +197,26 @@ impl Watcher {
     }
 
     /// Returns the error that either side gave in a `GOAWAY` frame.
-    pub fn complaint(&self) -> Option<&Failure> {
-        self.complaint.as_ref()
+    pub fn goaway_error(&self) -> Option<&Failure> {
+        self.goaway_error.as_ref()
     }
 
     /// Ends every open stream.
     pub fn interrupt_all(&mut self, failure: &Failure) -> Vec<Step<'static>> {
-        let interrupt = |(id, stream): (StreamId, Stream)| {
+        let mut steps = Vec::new();
+        for (id, stream) in std::mem::take(&mut self.streams) {
             let mut events = Vec::new();
             stream.interrupt(failure, &mut events);
-            events.push(Event::Forgotten);
-            Step { stream: id, events }
-        };
-        std::mem::take(&mut self.streams).into_iter().map(interrupt).collect()
+            events.push(Event::Removed);
+            steps.push(Step { stream: id, events });
+        }
+        steps
     }
 }
 
-fn ended_early(direction: Direction, deed: &str, code: u32) -> Failure {
+fn ended_early(direction: Direction, action: &str, code: u32) -> Failure {
     let (side, category) =
         if direction == Request { (Side::Client, Category::Aborted) } else { (Side::Upstream, Category::Reset) };
     let name = ERROR_NAMES.get(code as usize).map_or_else(|| format!("code {code}"), |name| (*name).into());
-    Failure::new(side, category, format!("the {} {deed} with {name}", side.word()))
+    Failure::new(side, category, format!("the {} {action} with {name}", side.word()))
 }

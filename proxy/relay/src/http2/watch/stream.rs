@@ -1,31 +1,31 @@
 //! Tracks one HTTP/2 stream, which carries one exchange.
 
 use super::{
-    event::{Event, Lost},
+    event::{Event, FollowError},
     fields::Fields,
 };
 use crate::{
     Carried, Category,
     Direction::{self, Request, Response},
-    Ending, Failure, Part, Sequel, Side,
+    Ending, Failure, Part, ProtocolSwitch, Side,
 };
 
-const AFTER_THE_END: Lost = Lost::Invalid("a stream goes on after its end");
+const AFTER_THE_END: FollowError = FollowError::Invalid("a stream goes on after its end");
 
 #[derive(Default)]
 pub(super) struct Stream {
     /// The request and the response, indexed by [`Direction`].
-    messages: [Half; 2],
+    messages: [MessageState; 2],
     status: Option<u16>,
     is_head_request: bool,
     /// What a `CONNECT` request asks for.
-    asks_for: Option<Sequel>,
+    requested_switch: Option<ProtocolSwitch>,
     /// Set once a `CONNECT` is granted. The messages are then over, and `DATA` frames carry a stream of bytes.
     carries: Option<Carried>,
 }
 
 #[derive(Default)]
-struct Half {
+struct MessageState {
     has_head: bool,
     is_grpc: bool,
     has_grpc_status: bool,
@@ -43,16 +43,17 @@ fn sender(direction: Direction) -> Side {
 impl Stream {
     /// Returns a stream whose request was made in HTTP/1, before an upgrade to HTTP/2.
     pub fn upgraded(is_head_request: bool) -> Self {
-        let request = Half { has_head: true, has_ending: true, is_closed: true, ..Half::default() };
-        Self { messages: [request, Half::default()], is_head_request, ..Self::default() }
+        let request = MessageState { has_head: true, has_ending: true, is_closed: true, ..MessageState::default() };
+        Self { messages: [request, MessageState::default()], is_head_request, ..Self::default() }
     }
 
-    pub fn begin(fields: &Fields, is_pushed: bool, events: &mut Vec<Event<'_>>) -> Result<Self, Lost> {
+    pub fn begin(fields: &Fields, is_pushed: bool, events: &mut Vec<Event<'_>>) -> Result<Self, FollowError> {
         let head = fields.request_head()?;
         let method = fields.get(":method").map(|_| String::from_utf8_lossy(&fields.word(":method")).into_owned());
         let mut stream = Self { is_head_request: method.as_deref() == Some("HEAD"), ..Self::default() };
         if method.as_deref() == Some("CONNECT") {
-            stream.asks_for = Some(if fields.get(":protocol").is_some() { Sequel::Upgrade } else { Sequel::Tunnel });
+            stream.requested_switch =
+                Some(if fields.get(":protocol").is_some() { ProtocolSwitch::Upgrade } else { ProtocolSwitch::Tunnel });
         }
         stream.messages[Request as usize].take_head(fields);
         events.push(Event::Began { method, target: fields.word(":path"), head, is_pushed });
@@ -70,14 +71,14 @@ impl Stream {
         fields: &Fields,
         ends: bool,
         events: &mut Vec<Event<'_>>,
-    ) -> Result<(), Lost> {
+    ) -> Result<(), FollowError> {
         let message = &mut self.messages[direction as usize];
         if message.has_ending {
             return Err(AFTER_THE_END);
         }
         if message.has_head {
             if !ends {
-                return Err(Lost::Invalid("trailers do not end their stream"));
+                return Err(FollowError::Invalid("trailers do not end their stream"));
             }
             message.has_grpc_status |= fields.get("grpc-status").is_some();
             events.push(Event::Fields { direction, part: Part::Trailers, text: fields.trailers()? });
@@ -95,22 +96,27 @@ impl Stream {
         }
         self.status = status;
         events.push(Event::Fields { direction, part: Part::Head, text });
-        if let (Some(sequel), Some(200..300)) = (self.asks_for, status) {
-            self.grant(sequel, events);
+        if let (Some(switch), Some(200..300)) = (self.requested_switch, status) {
+            self.grant(switch, events);
         }
         Ok(())
     }
 
-    fn grant(&mut self, sequel: Sequel, events: &mut Vec<Event<'_>>) {
-        self.carries = Some(if sequel == Sequel::Tunnel { Carried::Opaque } else { Carried::Upgraded });
+    fn grant(&mut self, switch: ProtocolSwitch, events: &mut Vec<Event<'_>>) {
+        self.carries = Some(if switch == ProtocolSwitch::Tunnel { Carried::Opaque } else { Carried::Upgraded });
         self.end(Request, Ending::default(), events);
-        self.end(Response, Ending { sequel: Some(sequel), ..Ending::default() }, events);
+        self.end(Response, Ending { switch: Some(switch), ..Ending::default() }, events);
     }
 
-    pub fn data<'a>(&mut self, direction: Direction, bytes: &'a [u8], events: &mut Vec<Event<'a>>) -> Result<(), Lost> {
+    pub fn data<'a>(
+        &mut self,
+        direction: Direction,
+        bytes: &'a [u8],
+        events: &mut Vec<Event<'a>>,
+    ) -> Result<(), FollowError> {
         let message = &mut self.messages[direction as usize];
         if !message.has_head {
-            return Err(Lost::Invalid("a response has data before its head"));
+            return Err(FollowError::Invalid("a response has data before its head"));
         }
         if message.is_closed || (message.has_ending && self.carries.is_none() && !bytes.is_empty()) {
             return Err(AFTER_THE_END);
@@ -129,7 +135,7 @@ impl Stream {
         let message = &mut self.messages[direction as usize];
         if !ends {
             if !message.has_ending && message.declared_len == Some(message.len) {
-                events.push(Event::Filled(direction));
+                events.push(Event::LengthReached(direction));
             }
             return;
         }
@@ -178,15 +184,16 @@ impl Stream {
     }
 
     fn end(&mut self, direction: Direction, mut ending: Ending, events: &mut Vec<Event<'_>>) {
-        if std::mem::replace(&mut self.messages[direction as usize].has_ending, true) {
+        if self.messages[direction as usize].has_ending {
             return;
         }
+        self.messages[direction as usize].has_ending = true;
         ending.status = self.status.filter(|_| direction == Response);
         events.push(Event::Ended { direction, ending });
     }
 }
 
-impl Half {
+impl MessageState {
     fn take_head(&mut self, fields: &Fields) {
         self.has_head = true;
         self.is_grpc = fields.is_grpc();

@@ -10,12 +10,12 @@ use tokio::time::Instant;
 use super::watch::frames::StreamId;
 
 /// When a hold exceeds this time or `MAX_HELD_BYTES`, the message is taken to end at its declared length.
-const LONGEST_HOLD: Duration = Duration::from_secs(1);
-const MOST_HELD: u64 = 1 << 20;
+const MAX_HOLD_TIME: Duration = Duration::from_secs(1);
+const MAX_HELD_BYTES: u64 = 1 << 20;
 
 /// The progress of one direction. Positions count bytes from the start of the connection.
 #[derive(Default)]
-pub(super) struct Outlet {
+pub(super) struct Holdback {
     passed: u64,
     seen: u64,
     /// The active holds, oldest first.
@@ -29,7 +29,7 @@ struct Hold {
     due: Instant,
 }
 
-impl Outlet {
+impl Holdback {
     /// Returns how many bytes of the inbox have been read and reported.
     pub fn seen(&self) -> usize {
         (self.seen - self.passed) as usize
@@ -42,7 +42,7 @@ impl Outlet {
     /// Holds back whatever is seen next, until this stream's message ends.
     pub fn hold(&mut self, stream: StreamId) {
         if self.holds.iter().all(|hold| hold.stream != stream) {
-            self.holds.push_back(Hold { stream, from: self.seen, due: Instant::now() + LONGEST_HOLD });
+            self.holds.push_back(Hold { stream, from: self.seen, due: Instant::now() + MAX_HOLD_TIME });
         }
     }
 
@@ -55,11 +55,11 @@ impl Outlet {
     }
 
     /// Returns whether the oldest hold must be released. `is_last` means that no more input will be seen.
-    pub fn must_let_go(&self, is_last: bool) -> bool {
-        self.holds.front().is_some_and(|hold| is_last || self.seen - hold.from > MOST_HELD)
+    pub fn must_release_oldest(&self, is_last: bool) -> bool {
+        self.holds.front().is_some_and(|hold| is_last || self.seen - hold.from > MAX_HELD_BYTES)
     }
 
-    pub fn let_go(&mut self) -> Option<StreamId> {
+    pub fn release_oldest(&mut self) -> Option<StreamId> {
         self.holds.pop_front().map(|hold| hold.stream)
     }
 

@@ -10,7 +10,7 @@ use crate::{
     queue::Queue,
 };
 
-pub(crate) struct Shared {
+pub(crate) struct RunContext {
     pub options: Options,
     pub ledger: Ledger,
     pub clock: Clock,

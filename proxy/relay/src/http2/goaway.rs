@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use super::{
-    outlet::Outlet,
+    holdback::Holdback,
     taps::Refusal,
     watch::frames::{DATA, END_HEADERS, END_STREAM, GOAWAY, HEADERS, SETTINGS, StreamId},
 };
@@ -27,10 +27,10 @@ pub(crate) fn refuse_connection(failure: &Failure) -> Vec<u8> {
 }
 
 /// Resets the origin, tells the client why, and closes. `to_client` tracks what the client has been sent so far.
-pub(super) async fn say(pair: Pair, to_client: &Outlet, refusal: &Refusal) {
-    let Pair { mut client, far } = pair;
-    far.reset_on_close(true);
-    drop(far);
+pub(super) async fn close_connection(pair: Pair, to_client: &Holdback, refusal: &Refusal) {
+    let Pair { mut client, upstream } = pair;
+    upstream.reset_on_close(true);
+    drop(upstream);
     if !to_client.is_within_frame() {
         if !to_client.has_passed_any() {
             client.outbox.extend(frame(SETTINGS, 0, 0, &[]));
@@ -50,11 +50,11 @@ async fn linger(client: &mut Peer) {
 }
 
 fn last_frames(Refusal { failure, request }: &Refusal) -> Vec<u8> {
-    let Some((stream, shape)) = *request else { return go_away(LAST_POSSIBLE_STREAM, INTERNAL_ERROR, failure) };
+    let Some((stream, error_format)) = *request else { return go_away(LAST_POSSIBLE_STREAM, INTERNAL_ERROR, failure) };
     let status = answer::status(failure).0.to_string();
     // In HPACK: empty the table, then `:status` and `content-type` by their fixed numbers, with literal values.
     let head = [b"\x20\x08\x03", status.as_bytes(), b"\x0f\x10\x10application/json"].concat();
-    let body = if shape.is_head { String::new() } else { answer::body(failure, shape) };
+    let body = if error_format.is_head { String::new() } else { answer::body(failure, error_format) };
     [
         frame(HEADERS, END_HEADERS, stream, &head),
         frame(DATA, END_STREAM, stream, body.as_bytes()),

@@ -6,32 +6,32 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Notice, shared::Shared};
+use crate::{Notice, context::RunContext, platform};
 
 /// How long a stop waits for the work that was due at the start, which short runs would otherwise never finish.
 const GRACE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(5);
 
-pub(crate) fn seal_when_told(shared: &Shared, finished_files: Receiver<()>) {
+pub(crate) fn run(context: &RunContext, finished_files: Receiver<()>) {
     // Compressing can wait for idle time; traffic cannot.
-    crate::platform::yield_to_traffic();
+    platform::lower_thread_priority();
     // Telling which packs were cut short means reading all the full ones, so a start leaves that for later.
-    let mut is_done = tidy(shared, 0, GRACE);
+    let mut is_done = tidy(context, 0, GRACE);
     loop {
         let wait = if is_done { Duration::MAX } else { RETRY };
         if finished_files.recv_timeout(wait) == Err(RecvTimeoutError::Disconnected) {
             return;
         }
-        is_done = tidy(shared, shared.options.seal_at, Duration::ZERO);
+        is_done = tidy(context, context.options.seal_at, Duration::ZERO);
     }
 }
 
 /// Seals and merges files. Returns false if another process was in the way.
-fn tidy(shared: &Shared, file_limit: u64, grace: Duration) -> bool {
+fn tidy(context: &RunContext, file_limit: u64, grace: Duration) -> bool {
     let stopped = OnceCell::new();
-    let go_on = || !shared.queue.is_closed() || stopped.get_or_init(Instant::now).elapsed() < grace;
-    tapstone_store::tidy(&shared.ledger, file_limit, &go_on).unwrap_or_else(|error| {
-        (shared.notify)(Notice::Warning(format!("{error}. The file stays uncompressed for now")));
+    let go_on = || !context.queue.is_closed() || stopped.get_or_init(Instant::now).elapsed() < grace;
+    tapstone_store::tidy(&context.ledger, file_limit, &go_on).unwrap_or_else(|error| {
+        (context.notify)(Notice::Warning(format!("{error}. The file stays uncompressed for now")));
         true
     })
 }
