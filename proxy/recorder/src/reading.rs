@@ -28,7 +28,7 @@ use crate::{
 
 /// The builder's time for reading small calls in one round. After that, it leaves even those to the reader's thread.
 const MAX_READ_TIME_PER_ROUND: Duration = Duration::from_millis(20);
-/// One job is allowed for each this many descriptors: a job holds two spool files, and connections need the rest.
+/// The descriptor limit is divided by this to cap the jobs. Each holds two spool files, and connections need the rest.
 const FILES_PER_JOB: u64 = 16;
 const MAX_JOBS: u64 = 4096;
 /// How long the reader goes on once the run is stopping.
