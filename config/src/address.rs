@@ -13,10 +13,10 @@ const TAPSTONE_PORT: u16 = 11435;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
     pub https: bool,
-    /// Lower case; an IPv6 address has no brackets.
+    /// The host in lower case. An IPv6 address has no brackets.
     pub host: String,
     pub port: u16,
-    /// Empty, or a path without a final slash.
+    /// The path that goes before each request's path. It may be empty, and has no final slash.
     pub prefix: String,
 }
 
@@ -24,7 +24,7 @@ pub struct Address {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Listen(pub SocketAddr);
 
-/// `URL`, or `NAME=URL` for one that clients find under `/NAME`.
+/// A server to pass requests on to, written as `URL`, or as `NAME=URL` if clients find it under `/NAME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Upstream {
     pub name: Option<String>,
@@ -40,7 +40,7 @@ fn is_name(text: &str) -> bool {
 }
 
 impl Address {
-    /// Messages never repeat the whole text, which may hold a password.
+    /// Parses an address. Error messages never repeat the whole text, which may hold a password.
     fn parse(text: &str, bare_port: u16) -> Result<Self, String> {
         let text = unquoted(text);
         let (https, default_port, rest) = match text.split_once("://") {
@@ -75,12 +75,12 @@ impl Address {
         Ok(Self { https, host, port, prefix: path.trim_end_matches('/').into() })
     }
 
-    /// Where Ollama is when nothing says otherwise.
+    /// Returns Ollama's default address.
     pub fn ollama() -> Self {
         Self { https: false, host: "127.0.0.1".into(), port: OLLAMA_PORT, prefix: String::new() }
     }
 
-    /// Whether connecting here would reach `listener`.
+    /// Returns whether connecting here would reach `listener`.
     pub fn leads_to(&self, listener: SocketAddr) -> bool {
         let reaches = |ip: IpAddr| ip == listener.ip() || (listener.ip().is_unspecified() && ip.is_loopback());
         let resolved = || (&*self.host, self.port).to_socket_addrs().into_iter().flatten();
@@ -115,7 +115,7 @@ impl fmt::Display for Address {
 impl Listen {
     pub const DEFAULT: Self = Self(SocketAddr::new(IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), TAPSTONE_PORT));
 
-    /// Use this for a listener that has no usual port.
+    /// Parses the address of a listener that has no default port, so the text must give a port.
     pub(crate) fn with_port(text: &str) -> Result<Self, String> {
         if Self::parse(text, 1)? == Self::parse(text, 2)? {
             Self::parse(text, 0)
@@ -124,7 +124,7 @@ impl Listen {
         }
     }
 
-    /// Where `ollama serve` would listen, given this value of `OLLAMA_HOST`.
+    /// Returns where `ollama serve` would listen, given this value of `OLLAMA_HOST`.
     pub fn as_ollama(text: &str) -> Result<Self, String> {
         Self::parse(text, OLLAMA_PORT)
     }

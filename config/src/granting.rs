@@ -11,7 +11,7 @@ use crate::{
 /// A file that has been trusted, or is trusted no longer.
 pub struct Trusted {
     pub file: PathBuf,
-    /// Its keys that need trust.
+    /// The file's keys that need trust.
     pub keys: Vec<String>,
 }
 

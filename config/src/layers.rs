@@ -15,7 +15,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 /// What settings are read from.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
-    /// The flags are kept by setting name. A flag that is not given has no values.
+    /// The values of each flag, by setting name. A flag that is not given has no values.
     pub flags: BTreeMap<String, Vec<String>>,
     pub environment: BTreeMap<String, String>,
     /// Where `tapstone.toml` is looked for first.
@@ -27,7 +27,7 @@ pub struct Sources {
 
 pub(crate) struct Layers<'a> {
     sources: &'a Sources,
-    /// The project's comes before the user's.
+    /// The settings files, the project's before the user's.
     pub files: Vec<File>,
     known: Vec<&'static str>,
 }
@@ -36,7 +36,7 @@ pub(crate) struct File {
     pub path: PathBuf,
     pub origin: Origin,
     pub text: String,
-    /// All of its keys. Each is taken out of `table` when it is read.
+    /// All keys of the file. `table` loses each key when that setting is read.
     pub keys: Vec<String>,
     table: Table,
 }
@@ -52,17 +52,17 @@ pub(crate) enum Origin {
     User,
 }
 
-/// A setting's values and where they stand.
+/// A setting's unparsed values in one source.
 struct Found {
     place: String,
     origin: Origin,
     texts: Vec<String>,
-    /// What a relative path in them starts from.
+    /// The folder that a relative path in `texts` starts from.
     folder: PathBuf,
 }
 
 impl Sources {
-    /// This process's environment and folders.
+    /// Combines `flags` with this process's environment and folders.
     pub fn with_flags(flags: BTreeMap<String, Vec<String>>) -> Self {
         use etcetera::BaseStrategy;
         let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
@@ -75,7 +75,7 @@ impl Sources {
         }
     }
 
-    /// An empty variable counts as unset, as CI templates leave them.
+    /// Returns a variable's trimmed value. An empty variable counts as unset, since CI templates leave them so.
     pub fn variable(&self, name: &str) -> Option<&str> {
         let in_any_case = || self.environment.iter().find(|(other, _)| other.eq_ignore_ascii_case(name));
         let found = if platform::VARIABLES_IGNORE_CASE { in_any_case() } else { self.environment.get_key_value(name) };
@@ -118,13 +118,13 @@ impl<'a> Layers<'a> {
         Ok(layers)
     }
 
-    /// Takes `key` out of each file that has it, and gives it with the file's place in [`Self::files`].
+    /// Takes `key` out of each file that has it. Returns each value with its file's index in [`Self::files`].
     pub fn take_from_files(&mut self, key: &'static str) -> Vec<(usize, Value)> {
         self.known.push(key);
         self.files.iter_mut().enumerate().filter_map(|(at, file)| Some((at, file.table.remove(key)?))).collect()
     }
 
-    /// Every source that has `key`, the strongest first.
+    /// Returns the values of every source that has `key`, in order of precedence.
     fn find(&mut self, key: &'static str, is_list: bool) -> Result<Vec<Found>, Error> {
         let sources = self.sources;
         let variable = format!("TAPSTONE_{}", key.to_ascii_uppercase());
@@ -155,8 +155,8 @@ impl<'a> Layers<'a> {
         Ok(found)
     }
 
-    /// The values of every source, the strongest first. Overridden values are checked too, so that a mistake does not wait
-    /// for the day when the flag is left off.
+    /// Parses the values of every source, in order of precedence. Overridden values are checked too, so that a mistake
+    /// shows before the day when the flag is left off.
     fn read_all<T>(
         &mut self,
         key: &'static str,
@@ -180,7 +180,7 @@ impl<'a> Layers<'a> {
         Ok(self.read_all(key, is_list, parse)?.into_iter().next().map(|(_, values)| values))
     }
 
-    /// The lists of all sources, each with its source. Use this for a privacy rule, which no source can take away.
+    /// Returns the list of every source. Privacy rules are read this way, so that no source can take a rule away.
     pub fn lists<T>(
         &mut self,
         key: &'static str,
@@ -189,7 +189,8 @@ impl<'a> Layers<'a> {
         self.read_all(key, true, |text, _| parse(text))
     }
 
-    /// Works as [`Self::one`], for a privacy rule of which less is stricter. Of the two files, the stricter one counts.
+    /// Reads a privacy rule for which a smaller value is stricter. A flag or variable wins, as in [`Self::one`].
+    /// Between the two files, the stricter value wins.
     pub fn strictest<T: Ord>(
         &mut self,
         key: &'static str,

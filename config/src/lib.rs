@@ -1,6 +1,9 @@
-//! Flags, then `TAPSTONE_*` variables, then the project's `tapstone.toml`, then the user's, then defaults, merged once into checked [`Settings`].
+//! Merges flags, variables and settings files into checked [`Settings`].
 //!
-//! Every setting has one name: `max_body` in the file is `--max-body` and `TAPSTONE_MAX_BODY`.
+//! The caller gathers [`Sources`], and [`Settings::load`] reads them in order of precedence: flags, `TAPSTONE_*`
+//! variables, the project's `tapstone.toml`, the user's `tapstone.toml`, and defaults. A project's file cannot weaken
+//! the user's privacy rules. If that file was found in the working folder and bears on where data goes, the user must
+//! first approve it with [`trust()`].
 
 mod address;
 mod granting;
@@ -20,7 +23,7 @@ pub use settings::{Headers, Policy, Retention, Settings};
 pub use text::read_text;
 pub use values::refuse_ambiguous_age;
 
-/// Says where the bad value is, and what would be right.
+/// A bad setting. The message says where the value is, and what would be right.
 #[derive(Debug, thiserror::Error)]
 #[error("{place}: {problem}")]
 pub struct Error {

@@ -16,14 +16,14 @@ const RATES: [&str; 9] = [
     "image_input",
     "image_output",
 ];
-/// The first four as LiteLLM names them, for one token.
+/// LiteLLM's names for the first four of [`RATES`]. These keys give the price of a single token.
 const RATES_PER_TOKEN: [&str; 4] =
     ["input_cost_per_token", "output_cost_per_token", "cache_read_input_token_cost", "cache_creation_input_token_cost"];
 
 /// What one token of some models costs, in US dollars.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Price {
-    /// `*` matches anything.
+    /// A pattern for the model's name, in which `*` matches anything.
     pub model: String,
     /// The service tier or speed, in lower case. `None` is the standard one.
     pub tier: Option<String>,
@@ -40,7 +40,7 @@ pub struct Price {
     pub search: Option<f64>,
 }
 
-/// No rate is NaN.
+/// Equality is total, since no rate is NaN.
 impl Eq for Price {}
 
 pub(crate) fn price(table: &Value) -> Result<Price, String> {

@@ -18,7 +18,7 @@ pub enum Policy {
     FailClosed,
 }
 
-/// These are ordered by how much they keep.
+/// How much of each header is recorded. The variants are ordered by how much they keep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Headers {
     Names,
@@ -34,7 +34,7 @@ pub struct Retention {
     pub keeps_content: bool,
 }
 
-/// An `Option` is a setting whose default depends on the command.
+/// The checked settings. An `Option` is `None` if the setting is off, or if its default depends on the command.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     /// The files that were read, the project's before the user's.
@@ -56,7 +56,7 @@ pub struct Settings {
     pub keep_headers: Vec<String>,
     pub user_header: Option<String>,
     pub ask_ollama: Option<bool>,
-    /// A file in LiteLLM's form, and the settings file's own prices, which come first.
+    /// A price list in LiteLLM's format. `prices`, from the settings files, take precedence over it.
     pub price_file: Option<PathBuf>,
     pub prices: Vec<Price>,
     pub retention: Vec<Retention>,
@@ -171,7 +171,7 @@ fn distinct(upstreams: Vec<Upstream>) -> Result<Vec<Upstream>, Error> {
     }
 }
 
-/// A project cannot keep a header that the user's own file hides.
+/// Returns the headers to keep unmasked. A project cannot keep a header that the user's own file hides.
 fn keep_headers(
     layers: &mut Layers<'_>,
     masks: &[(Origin, Vec<String>)],
@@ -191,8 +191,8 @@ fn keep_headers(
     Ok(names)
 }
 
-/// The first rule that matches applies. So `digest_only` comes first, then the user's `[[retention]]` tables, and only
-/// then the project's.
+/// Returns the retention rules. The first rule that matches applies, so `digest_only` comes first, then the user's
+/// `[[retention]]` tables, and then the project's.
 fn retention(layers: &mut Layers<'_>) -> Result<Vec<Retention>, Error> {
     let digest_only = |text: &str| {
         let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
@@ -206,7 +206,7 @@ fn retention(layers: &mut Layers<'_>) -> Result<Vec<Retention>, Error> {
     Ok(rules)
 }
 
-/// Each file's `[[key]]` tables. A message calls each by `name` and its number.
+/// Parses each file's `[[key]]` tables. An error message refers to a table by `name` and its number.
 fn tables<T>(
     layers: &mut Layers<'_>,
     key: &'static str,

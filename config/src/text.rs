@@ -1,4 +1,4 @@
-//! Files that people write.
+//! Reading text files that people write, in whichever encoding their editor chose.
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 
 use crate::Error;
 
-/// A text file of at most `limit` bytes, in UTF-8 or whatever its byte order mark says.
+/// Reads a text file of at most `limit` bytes, in UTF-8 or whatever its byte order mark says.
 pub fn read_text(path: &Path, limit: u64) -> Result<String, Error> {
     let fail = |problem: String| Error::new(path.display(), problem);
     let mut bytes = Vec::new();

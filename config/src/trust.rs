@@ -9,7 +9,7 @@ use crate::{
     layers::{FILE_NAME, File},
 };
 
-/// What a file may set without being trusted. Any other key bears on where data goes, what is kept or what is erased.
+/// The keys that an untrusted file may set. Any other key bears on where data goes, or what is kept or erased.
 const HARMLESS: [&str; 7] = ["session", "prices", "price", "quiet", "stop_grace", "head_timeout", "idle_timeout"];
 
 pub(crate) fn hash(bytes: &[u8]) -> String {
@@ -20,7 +20,8 @@ pub(crate) fn keys_needing_trust(file: &File) -> Vec<String> {
     file.keys.iter().filter(|key| !HARMLESS.contains(&key.as_str())).cloned().collect()
 }
 
-/// The note of trust in `file`. It is named after the file's path, and holds the hash of the content that was trusted.
+/// Returns the path of the marker file that records trust in `file`. The marker is named after the folder of `file`,
+/// and holds the hash of the content that was trusted.
 pub(crate) fn note_for(sources: &Sources, file: &File) -> Result<PathBuf, Error> {
     let no_home = || Error::new(file.path.display(), "there is no home folder to remember trust in; use --config");
     // The folder is resolved and the file is not, so a link to a trusted file earns no trust.

@@ -1,4 +1,4 @@
-//! One value, read from text. Each error says what would be right.
+//! Parsers for single values. Each error says what would be right.
 
 use std::time::Duration;
 
@@ -16,7 +16,8 @@ pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|limit| !limit.is_zero()).ok_or("it must be more than 0; try 60s".into())
 }
 
-/// A bare `m` could be meant as months, and would erase too soon. After days or hours, as in `1h30m`, it is minutes.
+/// Refuses an age with a bare `m`, which could be meant as months and would then erase too soon. After days or hours,
+/// as in `1h30m`, `m` means minutes.
 pub fn refuse_ambiguous_age(text: &str) -> Result<(), String> {
     let age = text.trim().trim_end_matches("ago").trim();
     let number = age.strip_suffix(['m', 'M']).map(|rest| rest.rsplit(['y', 'Y', '-']).next().unwrap_or(rest).trim());
@@ -26,7 +27,7 @@ pub fn refuse_ambiguous_age(text: &str) -> Result<(), String> {
     }
 }
 
-/// A day is 24 hours, a month 30 days and a year 365.
+/// Parses an age. A day is 24 hours, a month 30 days and a year 365.
 pub(crate) fn age(text: &str) -> Result<Duration, String> {
     let read = || {
         let span: jiff::Span = text.parse().ok()?;
@@ -70,19 +71,19 @@ pub(crate) fn one_of<T: Copy>(words: &[(&str, T)], text: &str) -> Result<T, Stri
     })
 }
 
-/// Goes into every line of the run, which can never be erased.
+/// Checks a session's name, which goes into every record of the run and so can never be erased.
 pub(crate) fn session(text: &str) -> Result<String, String> {
     let fits = (1..=128).contains(&text.len()) && !text.contains(char::is_control);
     if fits { Ok(text.into()) } else { Err("a session's name is 1 to 128 bytes with no control characters".into()) }
 }
 
-/// Must survive being part of a URL in a shell command.
+/// Checks a proxy token, which must survive being part of a URL in a shell command.
 pub(crate) fn token(text: &str) -> Result<String, String> {
     let fits = text.len() >= 8 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte));
     if fits { Ok(text.into()) } else { Err("use at least 8 characters, all letters, digits or any of - . _ ~".into()) }
 }
 
-/// A host with `*` wildcards and perhaps a port. A pasted URL gives its host.
+/// Parses a host with `*` wildcards and perhaps a port. A pasted URL gives its host.
 pub(crate) fn host_pattern(text: &str) -> Result<String, String> {
     let host = text.split_once("://").map_or(text, |(_, rest)| rest).split('/').next().unwrap_or_default();
     let fits = !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._*:[]".contains(&byte));

@@ -18,7 +18,7 @@ fn load(file: &[u8], environment: &[(&str, &str)], flags: &[(&str, &str)]) -> Re
     Settings::load(&sources).map_err(|error| error.to_string())
 }
 
-/// The settings that a trusted project's file and the user's own come to.
+/// Returns the settings that result from a trusted project's file and the user's own file.
 fn layered(project: &str, users: &str) -> Settings {
     let folders = [project, users].map(|file| {
         let folder = tempfile::tempdir().unwrap();

@@ -27,18 +27,18 @@ use crate::Error;
 
 pub(crate) type Body = Channel<Bytes, io::Error>;
 
-/// These describe the recorded connection, and not this one.
+/// Headers that describe the recorded connection, and so are not replayed.
 pub(crate) const OF_THE_CONNECTION: [&str; 5] = ["connection", "keep-alive", "trailer", "transfer-encoding", "alt-svc"];
-/// Any further chunks are sent as a part of the last.
+/// Chunks beyond this count are sent as a part of the last chunk.
 const MOST_CHUNKS: usize = 4_000_000;
 const LARGEST_PIECE: u64 = 8 << 20;
 const LARGEST_AT_ONCE: u64 = 1 << 20;
-/// hyper drops what it has not yet written when a body fails.
+/// The pause before a body is cut, since hyper drops what it has not yet written when a body fails.
 pub(crate) const FLUSH_BEFORE_CUT: Duration = Duration::from_millis(50);
 /// The year 2100, so that no client finds a stand-in expired.
 const NEVER: u64 = 4_102_444_800;
 
-/// The answer to a request, and what must be said about it.
+/// The answer that was found for a request, with the warnings to show the user.
 pub(crate) struct Found {
     pub answer: Answer,
     pub is_timed: bool,
@@ -48,14 +48,15 @@ pub(crate) struct Found {
 pub(crate) struct Answer {
     pub head: Response<()>,
     head_after: Duration,
-    /// When each chunk was whole, and its length.
+    /// For each chunk, the time from the request until the chunk was complete, and its length.
     pub chunks: Vec<(Duration, u64)>,
     pub body: Box<dyn Read + Send>,
     pub is_cut: bool,
 }
 
 impl Answer {
-    /// `name` says what it was recorded as. Each of `chunks` is milliseconds since the request, and a length.
+    /// Builds an answer. `name` identifies the recording in the replay header. Each of `chunks` is the milliseconds
+    /// since the request, and a length.
     pub fn new<'a>(
         status: u16,
         fields: impl Iterator<Item = (&'a str, &'a str)>,
@@ -77,7 +78,7 @@ impl Answer {
         Self { head, head_after: chunks.first().map(|&(after, _)| after).unwrap_or_default(), chunks, body, is_cut }
     }
 
-    /// Use this for an answer that has just come from its server.
+    /// Removes the replay header, for an answer that has just come from its server.
     pub fn unmarked(mut self) -> Self {
         self.head.headers_mut().remove(REPLAY_HEADER);
         self
@@ -98,7 +99,7 @@ impl Answer {
             let cookie = name.eq_ignore_ascii_case(b"set-cookie").then(|| with_stand_in(value)).flatten();
             value = cookie.as_ref().map_or(value, String::as_bytes);
             if name.eq_ignore_ascii_case(b"content-length") {
-                // It may be repeated, which hyper does not allow.
+                // A server may repeat the length, which hyper does not allow.
                 fields.remove("content-length");
                 value = value.split(|&byte| byte == b',').next().unwrap_or_default().trim_ascii();
             }
@@ -164,7 +165,8 @@ impl Answer {
         Ok(Self { head, head_after: micros(response.first_byte), chunks, body, is_cut })
     }
 
-    /// With `began`, each part waits for its recorded time after that.
+    /// Starts sending the answer. With `began`, the head and each chunk wait for their recorded time after that
+    /// instant.
     pub async fn send(mut self, began: Option<Instant>) -> Response<Body> {
         wait(began, self.head_after).await;
         let head = std::mem::take(&mut self.head);
@@ -199,10 +201,10 @@ impl Answer {
     }
 }
 
-/// Clients read a JSON Web Token for its expiry, so the stand-in for one is one too.
+/// Returns a stand-in that is itself a JSON Web Token, since clients read such a token for its expiry.
 pub(crate) fn jwt_for(name: &str) -> String {
     let claims = format!(r#"{{"sub":"{name}","exp":{NEVER}}}"#);
-    // The extra letter gives the signature a length that base64 allows.
+    // The extra character gives the signature a length that base64 allows.
     format!("{}.{}.{name}0", URL_SAFE_NO_PAD.encode(r#"{"alg":"none"}"#), URL_SAFE_NO_PAD.encode(claims))
 }
 
@@ -221,7 +223,7 @@ pub(crate) fn replaced(bytes: Vec<u8>, old: impl AsRef<[u8]>, new: impl AsRef<[u
     if copied == 0 { bytes } else { [&changed, &bytes[copied..]].concat() }
 }
 
-/// A cookie whose value was masked, for a client that looks for it.
+/// Gives a masked cookie a stand-in value, since a client may look for that cookie. Returns `None` for other cookies.
 fn with_stand_in(cookie: &[u8]) -> Option<String> {
     let cookie = str::from_utf8(cookie).ok()?;
     let (pair, attributes) = cookie.split_once(';').unwrap_or((cookie, ""));
@@ -229,7 +231,7 @@ fn with_stand_in(cookie: &[u8]) -> Option<String> {
     Some(format!("{name}={STAND_IN}{}", lasting_attributes(attributes)))
 }
 
-/// Each after its semicolon. A date of expiry is left out, since a recording outlives it.
+/// Returns a cookie's attributes, each after a semicolon. The expiry date is left out, since a recording outlives it.
 pub(crate) fn lasting_attributes(attributes: &str) -> String {
     let lasts = |attribute: &&str| !attribute.is_empty() && !attribute.to_ascii_lowercase().starts_with("expires");
     attributes.split(';').map(str::trim).filter(lasts).flat_map(|attribute| ["; ", attribute]).collect()

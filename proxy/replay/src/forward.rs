@@ -61,7 +61,7 @@ impl Body for PassedBody {
     }
 }
 
-/// Returns as soon as the answer's head is there. After a `101`, the two connections stay joined.
+/// Sends a request, and returns as soon as the answer's head arrives. After a `101`, the two connections stay joined.
 pub(crate) async fn request<B>(
     outside: &dyn Outside,
     server: &Origin,

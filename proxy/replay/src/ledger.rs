@@ -35,7 +35,7 @@ const FORM: &str = "application/x-www-form-urlencoded";
 pub(crate) struct Ledger {
     reader: VerifiedReader,
     rules: Rules,
-    /// These also mask the parameters that release 1 masked in this ledger, some of which are kept today.
+    /// Rules that also mask the parameters which version 0.1.0 masked in this ledger, since `rules` keeps some of them.
     older_rules: Option<Rules>,
     setup: Setup,
     recordings: Vec<Recording>,
@@ -102,7 +102,7 @@ impl Ledger {
         self.model_servers.contains(&identity(server))
     }
 
-    /// The recorded answer to a request. An error says why there is none.
+    /// Returns the recorded answer to a request. An error says why there is none.
     pub fn answer(&mut self, asking: &Asking) -> Result<Found, String> {
         let hash = asking.body.hasher.id();
         let source = asking.source();
@@ -122,7 +122,8 @@ impl Ledger {
             let (same, outdated) = self.matches(&asked, hash, source);
             (asked, masked, same, outdated)
         };
-        // A rule, or an earlier release, may have kept a body with its credentials, which then tell requests apart.
+        // A retention rule or an older version may have kept a body with its credentials, which then tell requests
+        // apart.
         let all_rules = [&self.rules].into_iter().chain(&self.older_rules);
         let ways = all_rules.flat_map(|rules| [(rules, false), (rules, true)]);
         let found = ways.map(|(rules, masks)| read(rules, masks)).find(|(_, _, same, _)| !same.is_empty());
@@ -151,7 +152,7 @@ impl Ledger {
         Ok(Found { answer, is_timed: self.setup.recorded_timing, warnings })
     }
 
-    /// Those of the newest run that has the request, in recorded order, and then those of other runs.
+    /// Returns the matches in the newest run that has the request, in recorded order, and the matches in other runs.
     fn matches(&self, asked: &Question, hash: Id, source: Audience<'_>) -> (Vec<usize>, Vec<usize>) {
         let with_key = |key| self.by_key.get(&key).cloned().unwrap_or_default();
         let mut same = [with_key(asked.key()), with_key(asked.key_by_hash(hash))].concat();
@@ -162,7 +163,8 @@ impl Ledger {
         same.into_iter().partition(|&n| Some(self.recordings[n].exchange.run) == newest)
     }
 
-    /// A model gives one key several answers as a matter of course, so there only a different status is a sign.
+    /// Returns whether the answers may have been given to different credentials. A model routinely gives one caller
+    /// different answers, so for a call with no masked parameter only a different status counts.
     fn may_be_of_several_callers(&self, same: &[usize], masked: &Masked) -> bool {
         same.windows(2).any(|pair| {
             let [one, other] = [pair[0], pair[1]].map(|n| &self.recordings[n].exchange);
@@ -204,7 +206,7 @@ pub(crate) fn had_base_url(detail: &Detail) -> bool {
     detail.get::<Request>().is_some_and(|request| request.via == Some(Via::Reverse))
 }
 
-/// The cause and the fix, if only the hash of its body is there.
+/// Returns the cause and the fix, if the ledger has only the hash of the message's body.
 pub(crate) fn why_not_kept(message: &HttpMessage) -> Option<&'static str> {
     let why = match message.omitted {
         Some(Omitted::TooLarge) => "The body was over the limit; record again with a larger --max-body",
@@ -217,7 +219,7 @@ pub(crate) fn why_not_kept(message: &HttpMessage) -> Option<&'static str> {
     (!message.is_kept() && message.body.len > 0).then_some(why)
 }
 
-/// Whether a server gave the answer. Our own refusal, an earlier replay, a tunnel or an upgrade is none.
+/// Returns whether a server gave the answer. Our own refusal, an earlier replay, a tunnel and an upgrade do not count.
 pub(crate) fn is_servers_answer(detail: &Detail) -> bool {
     let is_own = |response: Response| response.answered_by.is_some() || response.replayed;
     let has_status =
@@ -229,7 +231,7 @@ pub(crate) fn is_servers_answer(detail: &Detail) -> bool {
 pub(crate) struct Sent {
     /// The path and query as the client wrote them.
     pub written: String,
-    /// Empty if only the names of headers were kept.
+    /// The content type, which is empty if only the names of headers were kept.
     pub content_type: Option<String>,
     pub decoded: Option<Vec<u8>>,
 }
@@ -268,7 +270,7 @@ fn questions(reader: &mut Reader, rules: &Rules, detail: &Detail) -> Result<Vec<
     Ok(targets.into_iter().flat_map(with_each).collect())
 }
 
-/// Every later release records where a request came from.
+/// Returns whether version 0.1.0 recorded the request. Every later version records where a request came from.
 fn is_of_release_1(detail: &Detail) -> bool {
     detail.get::<Request>().is_some_and(|request| request.client.is_none())
 }

@@ -1,7 +1,8 @@
-//! Serves recorded answers. A miss never reaches a live server, unless a [`Folder`] was told to record it.
+//! Serves recorded answers over HTTP, with no model present.
 //!
-//! A [`Library`] is a verified ledger's exchanges, or a folder's, by what they asked. [`serve`] answers from it.
-//! It can let the application's own traffic through to an [`Outside`], and never a model call.
+//! A [`Library`] finds the recorded answer to a request, in a verified ledger or in a [`Folder`] of recordings.
+//! [`Setup`] says how requests are matched. [`serve`] listens, answers from the library, and reports to the caller's
+//! [`Hooks`]. [`export()`] turns a ledger into a folder.
 
 mod answer;
 mod folder;

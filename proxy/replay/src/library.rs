@@ -19,7 +19,8 @@ pub(crate) enum Backing {
 }
 
 impl Library {
-    /// Verifies the ledger at `root`, or reads the folder of recordings there, and never writes to it. To record, open a [`Folder`].
+    /// Verifies the ledger at `root`, or reads the folder of recordings there, and never writes to it. To record, open
+    /// a [`Folder`].
     pub fn open(root: &Path, setup: Setup) -> Result<Self, Error> {
         if folder::is_at(root) {
             return Ok(Folder::open(root, Setup { record: Record::None, ..setup })?.into());
@@ -27,7 +28,7 @@ impl Library {
         Ok(Self(Backing::Ledger(Arc::new(Mutex::new(Ledger::open(root, setup)?)))))
     }
 
-    /// The folder that it answers from, if it is no ledger.
+    /// Returns the folder of recordings, or `None` for a ledger.
     pub fn folder(&self) -> Option<&Folder> {
         if let Backing::Folder(folder) = &self.0 { Some(folder) } else { None }
     }
@@ -46,7 +47,7 @@ impl Library {
         }
     }
 
-    /// Whether `server`, when it is asked for `path`, is to be taken for a model's. This may block.
+    /// Returns whether `server`, when it is asked for `path`, counts as a model server. This call may block.
     pub(crate) fn knows(&self, server: &Origin, path: &str) -> bool {
         match &self.0 {
             Backing::Ledger(ledger) => ledger.lock().serves_models(server),

@@ -1,4 +1,5 @@
-//! Requests that differ only in a masked value. No recording holds anything of one, so they look alike.
+//! Warnings about requests that differ only in a masked value. Recordings hold no such value, so the requests look
+//! alike.
 
 use std::collections::{HashMap, HashSet};
 
@@ -23,7 +24,7 @@ pub(crate) struct Askers {
 }
 
 impl Masked {
-    /// `asked` is how `target` was read.
+    /// Collects the values that were masked. `asked` is the parsed and masked form of `target`.
     pub fn of(masker: &Masker, target: &str, fields: &HeaderMap, asked: &Question) -> Self {
         let mut masked = Self::default();
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
@@ -48,7 +49,7 @@ impl Masked {
 }
 
 impl Askers {
-    /// Whether the request with this `key` has been asked before, but never with these values.
+    /// Returns whether the request with this `key` has been asked before, but never with these values.
     pub fn is_another(&self, key: Id, masked: &Masked) -> bool {
         self.seen.get(&key).is_some_and(|seen| !seen.contains(&identity(masked)))
     }
@@ -59,8 +60,8 @@ impl Askers {
         }
     }
 
-    /// Notes a request that gets a recorded answer, and returns what must be said about that. If `is_mixed`, its
-    /// answers were or may have been recorded with different values.
+    /// Notes a request that gets a recorded answer, and returns a warning if a new one is due. `is_mixed` says that its
+    /// answers may have been recorded with different masked values.
     pub fn warning(&mut self, asked: &Question, masked: &Masked, is_mixed: bool) -> Option<String> {
         let key = asked.key();
         let is_doubtful = is_mixed || self.is_another(key, masked);

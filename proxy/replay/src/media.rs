@@ -1,4 +1,4 @@
-//! A request's body as what it means, by its media type.
+//! Parsing a request's body by its media type, so that bodies with the same meaning match.
 
 use std::borrow::Cow;
 
@@ -12,9 +12,9 @@ use tapstone_adapters::{
 };
 use tapstone_core::Id;
 
-/// Of a larger text, a miss does not say where it differs.
+/// For a larger body, a miss does not say where it differs.
 pub(crate) const LARGEST_EXPLAINED: usize = 4 << 20;
-/// Longer base64 is an image or a sound, which its hash stands for.
+/// Longer base64 is taken for an image or a sound, and is replaced by its hash.
 const LONGEST_BASE64: usize = 4096;
 const MOST_FIELDS: usize = 10_000;
 /// An integer with more digits may not fit in 64 bits.
@@ -28,7 +28,7 @@ pub(crate) enum Media {
     Form,
     Multipart,
     Text,
-    /// Known only by its hash.
+    /// A body that is known only by its hash.
     Bytes,
 }
 
@@ -50,7 +50,8 @@ impl Content {
         Self { media: Media::Bytes, value: hash.to_string().into(), len: 0 }
     }
 
-    /// JSON is JSON under any type, since `curl -d` calls it a form and servers take it all the same.
+    /// Parses a body. JSON is recognised under any content type, since `curl -d` calls it a form and servers accept
+    /// that.
     pub fn read(content_type: &str, body: &[u8]) -> Self {
         let with = |media, value| Self { media, value, len: body.len() };
         if let Some(parts) = multipart(content_type, body) {
@@ -73,7 +74,7 @@ pub(crate) fn whole_text(bytes: &[u8]) -> Option<&str> {
     if bytes.is_empty() { Some("") } else { as_text(bytes).filter(|text| text.len() == bytes.len()) }
 }
 
-/// A form or a query, by name. A name that repeats has a list.
+/// Parses a form or a query into an object. A name that repeats gets a list.
 pub(crate) fn form(text: &str) -> Value {
     // Bytes that are not UTF-8 stay escaped, or different ones would read alike.
     let decoded = |raw: &str| {
@@ -96,7 +97,7 @@ fn by_name(fields: impl IntoIterator<Item = (String, Value)>) -> Value {
     named.into()
 }
 
-/// Reads JSON also with a byte order mark, as one document on each line, and with what only Python and JavaScript write.
+/// Parses JSON, allowing a byte order mark, one document on each line, and what only Python and JavaScript write.
 fn lenient_json(body: &[u8]) -> Option<Value> {
     let may_be_rounded = body.split(|byte| !byte.is_ascii_digit()).any(|digits| digits.len() > EXACT_DIGITS);
     match json::parse(body) {
@@ -169,7 +170,8 @@ fn hash_base64(value: &mut Value) {
     }
 }
 
-/// The parts by name. With no type, as in a ledger that kept only the names of headers, the first line is the boundary.
+/// Returns the parts by name. With no content type, as in a ledger that kept only the names of headers, the first line
+/// is the boundary.
 fn multipart(content_type: &str, body: &[u8]) -> Option<Value> {
     let field = |(position, part): (usize, Part<'_>)| {
         (part.is_whole && position < MOST_FIELDS).then(|| field(&part, &body[part.content.clone()], position))

@@ -19,10 +19,10 @@ pub(crate) struct Nearest<'a> {
 }
 
 pub(crate) struct Candidate {
-    /// The caller's number for it.
+    /// The number that the caller gave to this recording.
     pub number: usize,
-    /// Whether its path differs, how many changes its first line needs, whether its body is of another kind, and how
-    /// much that differs.
+    /// In order of weight: whether the path differs, the count of changes in the request line, whether the body is of
+    /// another kind, and how much the body differs.
     distance: (bool, usize, bool, usize),
     changes: Vec<Change>,
 }

@@ -1,4 +1,4 @@
-//! What a replay needs from its caller in order to let requests through. This crate opens no connection itself.
+//! What a replay needs from its caller in order to let requests through to their servers.
 
 use std::pin::Pin;
 
@@ -6,13 +6,13 @@ use hyper::Uri;
 use tapstone_relay::{Origin, Scheme};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-/// What the user has said of a server.
+/// How the user has listed a server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Listing {
     Unlisted,
-    /// It is exempt from proxies. People exempt their model servers too, so this says less than [`Self::Passed`].
+    /// The server is in `no_proxy`. People list their model servers there too, so this is weaker than [`Self::Passed`].
     Exempt,
-    /// It was named in order to be let through.
+    /// The user named the server in order to let its requests through.
     Passed,
 }
 
@@ -23,20 +23,20 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 /// A connection, or a sentence that says why there is none.
 pub type Connecting<'a> = Pin<Box<dyn Future<Output = Result<Box<dyn Stream>, String>> + Send + 'a>>;
 
-/// The world around the application under test.
+/// The servers that the application under test may reach.
 pub trait Outside: Send + Sync + 'static {
     fn listing(&self, server: &Origin) -> Listing;
-    /// Whether the application itself listens on this port of this machine. This may block.
+    /// Returns whether the application itself listens on this port of this machine. This call may block.
     fn is_applications(&self, port: u16) -> bool;
-    /// Whether clients go to `host` by default, with no base URL that leads elsewhere.
+    /// Returns whether clients go to `host` by default, with no base URL that leads elsewhere.
     fn is_default_host(&self, host: &str) -> bool;
-    /// Where a request goes that was sent to us as a base URL, and its path and query there.
+    /// Returns the server for a request that was sent to us as a base URL, and its path and query there.
     fn upstream(&self, target: &str) -> Option<(Origin, String)>;
-    /// Connects, with TLS if the server has it.
+    /// Returns the connector through which servers are reached.
     fn connect<'a>(&'a self, server: &'a Origin) -> Connecting<'a>;
-    /// `request` is a method and a path. An error says why it did not get there.
+    /// Reports a request that was let through, as its method and path. An error says why it did not arrive.
     fn passed(&self, request: &str, server: &Origin, outcome: Result<(), &str>);
-    /// A model call was addressed to the application itself, and was kept from it.
+    /// Reports a model call that was addressed to the application itself, and was kept from it.
     fn withheld(&self, request: &str, server: &Origin);
 }
 
@@ -51,7 +51,7 @@ pub(crate) fn identity(server: &Origin) -> (Option<String>, u16) {
     (remote_host(server).map(Into::into), server.port)
 }
 
-/// Returns `None` for this machine, whose name and port change from run to run.
+/// Returns the server's host, or `None` for this machine, whose name and port change from run to run.
 pub(crate) fn remote_host(server: &Origin) -> Option<&str> {
     (!server.is_loopback()).then_some(&server.host)
 }

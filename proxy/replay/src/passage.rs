@@ -1,4 +1,4 @@
-//! Which requests go to their server instead of being answered from the ledger. No model call does.
+//! Deciding which requests go through to their server instead of being replayed. No model call goes through.
 
 use hyper::{Method, header::UPGRADE, http::request::Parts};
 use tapstone_adapters::{
@@ -10,7 +10,8 @@ use tapstone_relay::Origin;
 use crate::{Listing, Outside};
 
 const OLLAMA_PORT: u16 = 11434;
-/// Applications have routes that end like these too. The model APIs that do all need a model's name in the body.
+/// Endings of model APIs that applications use for their own routes too. These APIs all need a model's name in the
+/// body.
 const COMMON_ENDINGS: [&str; 6] = ["/chat", "/messages", "/generate", "/embed", "/api/completion", "/api/embeddings"];
 /// What Ollama serves under `/api/` besides calls to a model.
 const OLLAMA_CATALOGUE: [&str; 10] =
@@ -19,7 +20,7 @@ const OLLAMA_CATALOGUE: [&str; 10] =
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Way {
     Replay,
-    /// A replay, although the application itself was asked.
+    /// Replay the request, although it was addressed to the application itself.
     Withhold,
     Pass,
     PassUnlessItNamesAModel,
@@ -33,16 +34,16 @@ enum Call {
     Yes,
 }
 
-/// One server, and all that is known of it.
+/// Decides the route of the requests to one server.
 pub(crate) struct Passage<'a> {
     pub outside: &'a dyn Outside,
     pub server: &'a Origin,
-    /// The ledger knows it as a model's.
+    /// Whether the library knows the server as a model server.
     pub served_models: bool,
 }
 
 impl Passage<'_> {
-    /// This may block.
+    /// Chooses a request's route by its head. This call may block.
     pub fn way(&self, head: &Parts) -> Way {
         let path = resolved_path(head.uri.path()).to_ascii_lowercase();
         match call(head, &path) {
@@ -56,7 +57,8 @@ impl Passage<'_> {
         }
     }
 
-    /// Whether a tunnel may go through unread. TLS can be read, so it does only for the application. This may block.
+    /// Returns whether a tunnel may go through unread. We can intercept TLS, so a TLS tunnel goes through only to the
+    /// application itself. This call may block.
     pub fn passes_unread(&self, is_tls: bool) -> bool {
         let is_passed = !is_tls && self.outside.listing(self.server) == Listing::Passed;
         !self.served_models && (is_passed || self.is_applications())
@@ -92,18 +94,19 @@ fn call(head: &Parts, path: &str) -> Call {
     }
 }
 
-/// Whether it lists or manages models.
+/// Returns whether the path lists or manages models.
 fn is_catalogue(path: &str) -> bool {
     let steps: Vec<&str> = path.split('/').collect();
     steps.contains(&"models") || steps.windows(2).any(|pair| pair[0] == "api" && OLLAMA_CATALOGUE.contains(&pair[1]))
 }
 
-/// Whether it is where a model server lists or describes its models. Applications seldom have these very paths.
+/// Returns whether a model server lists or describes its models at this path. Applications seldom use these exact
+/// paths.
 pub(crate) fn lists_models(path: &str) -> bool {
     ["/api/tags", "/api/show", "/api/ps", "/v1/models"].contains(&path) || path.starts_with("/v1/models/")
 }
 
-/// A body that could not be read may name one.
+/// Returns whether the body names a model. A body that could not be decoded is assumed to.
 pub(crate) fn names_a_model(decoded: Option<&[u8]>) -> bool {
     const KEY: &str = "model";
     let Some(body) = decoded else { return true };

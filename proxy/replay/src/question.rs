@@ -1,4 +1,4 @@
-//! A request, reduced to what matters for matching.
+//! Parsed requests, and the rules that reduce them to what matters for matching.
 
 use std::{borrow::Cow, io::Write};
 
@@ -18,7 +18,7 @@ use crate::{
 
 /// A larger body is matched by its hash alone.
 pub(crate) const LARGEST_READ: u64 = 64 << 20;
-/// Takes the place of what a pattern matches.
+/// The text that replaces whatever an ignored pattern matches.
 pub(crate) const IGNORED: &str = "<ignored>";
 const STREAM_OPTIONS: &str = "stream_options";
 
@@ -57,7 +57,7 @@ impl Rules {
         })
     }
 
-    /// The request as it was asked, but for the credentials in its URL.
+    /// Parses a request, and masks the credentials in its URL.
     pub fn read(&self, method: &str, target: &str, body: Content) -> Question {
         let target = String::from_utf8_lossy(&self.masker.urls(target.as_bytes())).into_owned();
         let (path, query) = target.split_once('?').unwrap_or((&target, ""));
@@ -86,7 +86,8 @@ impl Rules {
         }
     }
 
-    /// Works as [`Self::reduce`], for a request from a file, which may hold what was not taken for a credential then.
+    /// Works as [`Self::reduce`], for a request from a file. The file may hold a value that did not count as a
+    /// credential when it was recorded, so the request is masked again.
     pub fn reduce_recorded(&self, mut request: Question) -> Question {
         request.path = String::from_utf8_lossy(&self.masker.urls(request.path.as_bytes())).into_owned();
         for (name, values) in request.query.as_object_mut().into_iter().flatten() {
@@ -165,7 +166,7 @@ impl Rules {
 }
 
 impl Question {
-    /// Its method and path.
+    /// Returns the method and path.
     pub fn name(&self) -> String {
         format!("{} {}", self.method, self.path)
     }
@@ -174,12 +175,13 @@ impl Question {
         self.key_with(&self.body)
     }
 
-    /// The key of a recording of this request that knows only the `hash` of its body.
+    /// Returns the key of a recording of this request that knows only the `hash` of its body.
     pub fn key_by_hash(&self, hash: Id) -> Id {
         self.key_with(&Content::of_hash(hash))
     }
 
-    /// The key that it had behind a base URL, where LangChain does not ask for a stream's token counts.
+    /// Returns the key that the request would have behind a base URL, where LangChain does not ask for a stream's token
+    /// counts.
     pub fn key_behind_base_url(&self) -> Option<Id> {
         let mut body = self.body.value.get(STREAM_OPTIONS).map(|_| self.body.clone())?;
         body.value.as_object_mut()?.retain(|key, _| key != STREAM_OPTIONS);
@@ -211,10 +213,10 @@ impl Question {
     }
 }
 
-/// What a match leaves out of a request that is being asked. It stays in memory.
+/// The values that were masked in an incoming request. They are never written to the disk.
 #[derive(Clone, Default)]
 pub(crate) struct Masked {
-    /// These are the names of parameters and fields. Headers are never matched, so nobody expects theirs to count.
+    /// The names of masked parameters and fields. Headers are left out, since they are never matched.
     pub names: std::collections::BTreeSet<String>,
     pub values: std::collections::BTreeSet<String>,
 }

@@ -22,15 +22,15 @@ pub(crate) struct Asking {
     pub target: String,
     /// The server that the client named, unless that is us.
     pub server: Option<Origin>,
-    /// It is a vendor's, to which the client goes for want of a base URL.
+    /// Whether `server` is a vendor's default host, to which the client goes because it has no base URL.
     pub is_default_host: bool,
 }
 
 pub(crate) struct Received {
-    /// Of a body that is over the limit, this is only the start.
+    /// The body, or only its start if it is over the limit.
     pub bytes: Vec<u8>,
     pub hasher: Hasher,
-    /// The client did not break off.
+    /// Whether the client sent the body to its end.
     pub is_whole: bool,
 }
 
@@ -51,7 +51,7 @@ impl Asking {
         self.body.decoded(&self.head.headers)
     }
 
-    /// `decoded` is the body without its content coding, if that could be had.
+    /// Parses the body. `decoded` is the body without its content coding, or `None` if it could not be decoded.
     pub fn content(&self, decoded: Option<&[u8]>) -> Content {
         let content_type = self.head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         match decoded {

@@ -1,4 +1,4 @@
-//! The listener. It stands in for a server, for a proxy, and for whatever is at the end of a tunnel.
+//! The listener, which stands in for a server, for a proxy, and for whatever is at the end of a tunnel.
 
 use std::{
     io,
@@ -43,13 +43,13 @@ const TLS_HANDSHAKE: u8 = 22;
 type Reply = Response<Either<Either<Body, PassedBody>, Full<Bytes>>>;
 
 pub trait Hooks: Send + Sync + 'static {
-    /// How to serve TLS as `host`.
+    /// Returns the CA that signs certificates for the hosts which clients ask for over TLS.
     fn pose_as(&self, host: &str) -> Option<rustls::ServerConfig>;
-    /// The part of a path that only led the client to us.
+    /// Returns the start of `path` that only led the client to us.
     fn mount<'a>(&self, path: &'a str) -> &'a str;
-    /// `request` is a method and a masked path. An error says why it was a miss.
+    /// Reports a request, as its method and masked path. An error says why the request was a miss.
     fn served(&self, request: &str, outcome: Result<(), &str>);
-    /// An answer is being sent, but may not be the one that the client should get.
+    /// Reports that an answer is being sent which may not be the one that the client should get.
     fn warn(&self, _warning: &str) {}
 }
 
@@ -62,9 +62,10 @@ struct Shared<H> {
 /// How a client came to us.
 #[derive(Clone)]
 struct Arrival {
-    /// The address at which it found us, if it is on this machine. No other client gets anything through.
+    /// The address at which a client on this machine reached us. `None` for a remote client, whose requests never go
+    /// through.
     local: Option<SocketAddr>,
-    /// The other end of the tunnel that it is in.
+    /// The far end of the tunnel that the client is in.
     far: Option<Origin>,
 }
 
@@ -114,7 +115,8 @@ impl Arrival {
 }
 
 impl<H: Hooks> Shared<H> {
-    /// Asks `question` of the passage to `server`, if there is one for this client.
+    /// Runs `decide` with the router for `server`. Returns `None` if nothing may go through from this client to that
+    /// server.
     async fn judge<T: Send + 'static>(
         self: &Arc<Self>,
         arrival: &Arrival,
@@ -200,14 +202,14 @@ async fn tunnel(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arr
     Some(())
 }
 
-/// Whether these first bytes could begin a method and a space. `PRI` begins HTTP/2.
+/// Returns whether these first bytes could begin a method and a space. `PRI` begins HTTP/2.
 fn may_be_http1(start: &[u8]) -> bool {
     let start = start.trim_ascii_start();
     let after_method = start.iter().find(|byte| !byte.is_ascii_alphabetic());
     after_method.is_none_or(|&byte| byte == b' ') && !start.starts_with(b"PRI ")
 }
 
-/// An error closes the connection, which is as near as a proxy gets to a server that is not there.
+/// Answers one request. An error closes the connection, which is as near as a proxy gets to a server that is not there.
 async fn reply(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arrival: Arrival) -> io::Result<Reply> {
     let (began, (head, incoming)) = (Instant::now(), request.into_parts());
     let server = arrival.server_of(&head);
@@ -274,7 +276,8 @@ async fn find(shared: &Shared<impl Hooks>, asking: Asking, is_local: bool) -> Re
     spawn_blocking(look_up).await.unwrap_or_else(|error| Err(error.to_string()))
 }
 
-/// A status that no SDK retries, and that none takes for a model to be pulled.
+/// Counts a miss and builds its response, with a status that no SDK retries or takes to mean that a model must be
+/// pulled.
 fn miss(shared: &Shared<impl Hooks>, name: &str, why: &str) -> Reply {
     shared.library.count_miss(name, why);
     shared.hooks.served(name, Err(why));

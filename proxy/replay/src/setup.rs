@@ -12,16 +12,16 @@ pub struct Setup {
     pub ignore: Vec<String>,
     /// The further parameter names that were masked when recording.
     pub mask: Vec<String>,
-    /// Asking more often than was recorded is a miss. Otherwise the last answer is repeated.
+    /// Whether asking more often than was recorded is a miss. Otherwise the last answer is repeated.
     pub once: bool,
     pub recorded_timing: bool,
     /// Regular expressions for the text that a match disregards.
     pub ignore_patterns: Vec<String>,
-    /// The rest is for a folder.
+    /// What is recorded. This field and those below apply only to a folder.
     pub record: Record,
-    /// What it finds stops a file from being written.
+    /// The scanner for secrets. A file that would hold a secret is not written.
     pub scanner: Scanner,
-    /// Each test has a folder of its own, which [`Folder::enter`] chooses.
+    /// Whether each test has a folder of its own, which [`Folder::enter`](crate::Folder::enter) chooses.
     pub is_by_test: bool,
     /// An empty folder that the workers of one run share, so that only one of them records a request again.
     pub turns: Option<PathBuf>,

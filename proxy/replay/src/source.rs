@@ -11,16 +11,16 @@ pub(crate) enum Audience<'a> {
     Any,
     /// A client that names another machine gets only that machine's.
     Host(&'a str),
-    /// It names a vendor for want of a base URL, which it may have had when recording.
+    /// The client names a vendor's host because it has no base URL, though it may have had one when recording.
     DefaultHost(&'a str),
 }
 
 /// Where a recording was made.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Place {
-    /// `None` for this machine.
+    /// The server's host, or `None` for this machine.
     pub host: Option<String>,
-    /// The client was given the address, as a base URL or as that of a local server.
+    /// Whether the client was given the address, as a base URL or as the address of a local server.
     pub was_redirected: bool,
 }
 
@@ -47,8 +47,8 @@ impl<'a> Audience<'a> {
         }
     }
 
-    /// Chooses among the recordings that have the request's key. Those of the very host that was named leave no room
-    /// for others. `with_key` gives those that have another.
+    /// Chooses among `same`, the recordings that have the request's key. Recordings of the named host exclude all
+    /// others. `with_key` returns the recordings that have some other key.
     pub fn choose<'p>(
         self,
         asked: &Question,

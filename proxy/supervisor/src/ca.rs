@@ -1,4 +1,4 @@
-//! `tapstone ca`.
+//! Opening the certificate authority with which HTTPS is intercepted.
 
 use tapstone_config::Settings;
 use tapstone_relay::Authority;

@@ -1,4 +1,4 @@
-//! A small question of our own to a server, in plain HTTP and on a connection of its own.
+//! Small requests of our own to a server, in plain HTTP and on a connection of their own.
 
 use http_body_util::{BodyExt, Limited};
 use hyper::Request;
@@ -7,7 +7,7 @@ use tapstone_config::Address;
 
 use crate::error::Result;
 
-/// The status, and the body unless it is longer than `limit` or is cut short.
+/// Returns the status, and the body unless it is longer than `limit` or is cut short.
 pub async fn get(address: &Address, path: &str, limit: usize) -> Result<(u16, Option<Vec<u8>>)> {
     let stream = tapstone_relay::connect(&address.host, address.port).await?;
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
@@ -22,7 +22,7 @@ pub async fn get(address: &Address, path: &str, limit: usize) -> Result<(u16, Op
     Ok((status, body.ok().map(|body| body.to_bytes().into())))
 }
 
-/// Only connects, since a request to tapstone would be recorded.
+/// Returns whether anything accepts a connection. No request is sent, since tapstone would record it.
 pub fn is_listening(address: std::net::SocketAddr) -> bool {
     std::net::TcpStream::connect_timeout(&address, std::time::Duration::from_secs(3)).is_ok()
 }

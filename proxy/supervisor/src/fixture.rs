@@ -1,7 +1,7 @@
 //! `tapstone fixture`, which a test runner starts beside itself. `python/` and `javascript/` are its clients.
 //!
-//! It prints one line of JSON with the variables to set. Then it answers each line on stdin with one more, until stdin
-//! closes, which it also does when the runner is killed.
+//! The command prints one line of JSON with the variables to set. Then it answers each line on stdin with another line
+//! until stdin closes, which also happens when the runner is killed.
 
 use std::{
     collections::BTreeMap,
@@ -30,7 +30,7 @@ const LONGEST_LINE: u64 = 256 << 20;
 #[derive(Deserialize)]
 #[serde(tag = "do", rename_all = "lowercase")]
 enum Order {
-    /// Requests now belong to this file's test of this name, or to no one test.
+    /// The following requests belong to the test with this file and name, or to no one test.
     Enter {
         test: Option<(String, String)>,
     },
@@ -58,7 +58,7 @@ pub fn serve(settings: &Settings, sources: &Sources, folder: Folder) -> Result {
         folder: Some(&folder),
         drops_unused: false,
     };
-    // It is never started, and only collects the variables.
+    // This command is never started, and only collects the variables.
     let mut runner = Command::new("");
     let Stage { outside, preload, bundles: _bundles } =
         Stage::set(settings, sources, &listener, &mut runner, &request, Family::of_parent(), &printer)?;

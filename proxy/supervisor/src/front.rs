@@ -1,7 +1,7 @@
 //! How `doctor` tells `tapstone ollama` from Ollama itself.
 //!
-//! Over HTTP it cannot: every request is passed on and recorded. The ledger may be another account's. So
-//! `tapstone ollama` answers one question over UDP, on loopback, at the port number that it listens on.
+//! HTTP cannot tell them apart, since every request is passed on and recorded, and the ledger may be another account's.
+//! `tapstone ollama` therefore answers one question over UDP, on loopback, at the port number that it listens on.
 
 use std::{
     net::{Ipv4Addr, SocketAddr, UdpSocket},
@@ -31,7 +31,7 @@ impl Front {
         Self { listen, ollama_port, ledger: std::path::absolute(ledger).unwrap_or_else(|_| ledger.into()) }
     }
 
-    /// The one that listens on `port` of some address of this machine.
+    /// Finds the `tapstone ollama` that listens on `port` of some address of this machine.
     pub fn at(port: u16) -> Option<Self> {
         let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).ok()?;
         socket.connect((Ipv4Addr::LOCALHOST, port)).ok()?;
@@ -42,7 +42,7 @@ impl Front {
         serde_json::from_slice(&answer[..length]).ok()
     }
 
-    /// Goes on until the process ends. Recording does not depend on it, so a failure is ignored.
+    /// Answers on a thread until the process ends. Recording does not depend on the answers, so a failure is ignored.
     pub fn answer_questions(&self) {
         let Ok(socket) = UdpSocket::bind((Ipv4Addr::LOCALHOST, self.listen.port())) else { return };
         let Ok(answer) = serde_json::to_vec(self) else { return };
@@ -60,7 +60,7 @@ impl Front {
         on_this_machine(self.listen)
     }
 
-    /// Its own Ollama, and then those that `settings` name.
+    /// Returns the Ollama behind this front, and then the named upstreams of `settings`.
     pub fn upstreams(&self, settings: &Settings) -> Vec<Upstream> {
         let ollama = Upstream { name: None, address: Address { port: self.ollama_port, ..Address::ollama() } };
         let named = settings.upstreams.iter().filter(|upstream| upstream.name.is_some());

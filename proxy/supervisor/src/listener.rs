@@ -29,7 +29,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// `if_busy` says what to do about a port that is taken.
+    /// Binds the socket. `if_busy` tells the user what to do about a port that is taken.
     pub fn bind(address: SocketAddr, settings: &Settings, if_busy: &str) -> Result<Self> {
         refuse_exposure(address, settings)?;
         let runtime = Builder::new_multi_thread().thread_name("proxy").enable_all().build()?;
@@ -54,19 +54,20 @@ impl Listener {
         }
     }
 
-    /// As a client on this machine would write it.
+    /// Returns the address as a client on this machine would write it.
     pub fn local_address(&self) -> SocketAddr {
         on_this_machine(self.address)
     }
 }
 
-/// Whether another program listens there, though binding might succeed. Its other clients would then go unrecorded.
+/// Returns whether another program listens at `address`, where binding might succeed all the same. That program's other
+/// clients would then go unrecorded.
 fn is_taken_unseen(address: SocketAddr) -> bool {
     let answers = || TcpStream::connect_timeout(&on_this_machine(address), TIME_TO_ANSWER).is_ok();
     platform::BINDS_BESIDE_A_WILDCARD && address.port() != 0 && answers()
 }
 
-/// How a client on this machine reaches a listener at `address`.
+/// Returns the address at which a client on this machine reaches a listener that is bound to `address`.
 pub fn on_this_machine(address: SocketAddr) -> SocketAddr {
     match address {
         SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
@@ -75,7 +76,7 @@ pub fn on_this_machine(address: SocketAddr) -> SocketAddr {
     }
 }
 
-/// The configured upstreams, with Ollama as the default one unless another is named.
+/// Returns the configured upstreams, with Ollama as the default one unless another is named.
 pub fn upstreams(settings: &Settings, sources: &Sources, us: SocketAddr) -> Result<Vec<Upstream>> {
     let mut upstreams = settings.upstreams.clone();
     if upstreams.iter().all(|upstream| upstream.name.is_some()) {

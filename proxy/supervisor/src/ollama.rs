@@ -1,4 +1,4 @@
-//! `tapstone ollama`.
+//! `tapstone ollama`: starts Ollama on a private port, and records at Ollama's usual address.
 
 use std::{
     io,
@@ -100,7 +100,7 @@ pub fn serve(settings: &Settings, sources: &Sources, start_viewer: StartViewer) 
     }
 }
 
-/// Starts Ollama through our own `tethered`, which ties it to us.
+/// Starts Ollama through `tapstone tethered`, so that Ollama ends when we do.
 fn start(private: SocketAddr) -> io::Result<Server> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("tethered").args(SERVE).env("OLLAMA_HOST", private.to_string());

@@ -1,4 +1,4 @@
-//! Settings, in the terms of the proxy and the recorder.
+//! Turning settings into the options of the relay and the recorder.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -95,7 +95,7 @@ pub fn recorder(settings: &Settings, observe_call: Option<CallObserver>) -> taps
     }
 }
 
-/// The proxies that our own environment names, or else the system's settings. One that is ourselves is left out.
+/// Returns the proxies that our environment names, or else the system's. A proxy that is our own listener is left out.
 pub fn parents(sources: &Sources, listener: SocketAddr) -> Result<Parents> {
     let first = |names: [&'static str; 4]| names.into_iter().find_map(|name| Some((name, sources.variable(name)?)));
     let usable = |found: Option<(&str, &str)>| {
@@ -125,12 +125,12 @@ pub fn parents(sources: &Sources, listener: SocketAddr) -> Result<Parents> {
     ))
 }
 
-/// The user's exceptions in both spellings, since Go prefers one and curl the other.
+/// Returns the user's proxy exceptions from both spellings of the variable, since Go prefers one and curl the other.
 pub fn no_proxy(sources: &Sources) -> String {
     ["no_proxy", "NO_PROXY"].map(|name| sources.variable(name).unwrap_or_default()).join(",")
 }
 
-/// Use this for a listener beyond loopback, which must not proxy for just anyone.
+/// Returns a random proxy token if the listener is beyond loopback, where it must not proxy for just anyone.
 pub fn new_token(listener: &Listener) -> Option<String> {
     let is_exposed = !listener.address.ip().to_canonical().is_loopback();
     is_exposed.then(|| format!("{}{}", tapstone_store::random_tag(), tapstone_store::random_tag()))

@@ -1,4 +1,4 @@
-//! `tapstone serve`.
+//! `tapstone serve`: listens and records until it is stopped.
 
 use std::{io, process::ExitCode};
 

@@ -9,16 +9,17 @@ use crate::{question::Masked, question::Question, received::Asking};
 
 pub(super) struct Asked {
     pub asking: Arc<Asking>,
-    /// This is the request as a file holds it.
+    /// The request as a file holds it.
     pub request: Question,
-    /// Reduced.
+    /// The request without the parts that a match ignores.
     pub question: Question,
     pub key: Id,
     pub masked: Masked,
 }
 
 impl Asked {
-    /// While recording, the client has real credentials where a replay will give it stand-ins.
+    /// Masks a request. While recording, the client has real credentials where a replay will give it stand-ins, so the
+    /// stand-ins are put in here.
     pub fn new(shared: &Shared, asking: Asking) -> Self {
         let decoded = asking.decoded();
         let stand_ins = shared.stand_ins.lock();

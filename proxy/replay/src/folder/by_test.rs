@@ -8,13 +8,13 @@ use std::{
 
 use super::{file, layout::digits};
 
-/// This folder is for calls that belong to no one test, such as those of a fixture that several share.
+/// The folder for calls that belong to no one test, such as those of a fixture that several tests share.
 pub(super) const SHARED: &str = "_shared";
 const LONGEST_NAME: usize = 60;
-/// Windows has no folder with one of these names.
+/// Device names, which Windows allows no folder to have.
 const DEVICES: [&str; 4] = ["con", "prn", "aux", "nul"];
 
-/// `file` is the test's source, from the top of its project.
+/// Returns the folder for a test's recordings. `file` is the test's source file, relative to the top of its project.
 pub(super) fn folder(file: &str, test: &str) -> PathBuf {
     of_file(file).join(of_test(test))
 }
@@ -30,7 +30,8 @@ fn of_file(file: &str) -> PathBuf {
     if path.as_os_str().is_empty() { "_".into() } else { path }
 }
 
-/// A name that had to be changed gets a hash, so that no two tests share a folder, even where case is not told apart.
+/// Names a test's folder. A name that had to be changed gets a hash, so that no two tests share a folder, even on a
+/// file system that ignores case.
 fn of_test(test: &str) -> String {
     let spaced = test.replace(' ', "-").replace("::", ".");
     let is_plain = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || "_-".contains(letter);
@@ -41,7 +42,8 @@ fn of_test(test: &str) -> String {
     if is_faithful { name } else { format!("{name}-{}", digits(test.as_bytes(), 6)) }
 }
 
-/// The recordings under `root` whose test is gone. `tests` has all the tests of some of the files under `project`.
+/// Returns the recordings under `root` whose test is gone. `tests` has all the tests of some of the files under
+/// `project`.
 pub(super) fn strays(root: &Path, project: &Path, tests: &BTreeMap<String, Vec<String>>) -> io::Result<Vec<PathBuf>> {
     let files: HashSet<PathBuf> = tests.keys().map(|file| of_file(file)).collect();
     let folders: HashSet<PathBuf> =
@@ -54,7 +56,8 @@ pub(super) fn strays(root: &Path, project: &Path, tests: &BTreeMap<String, Vec<S
     Ok(file::list(root, true)?.into_iter().filter(|path| is_stray(path) == Some(true)).collect())
 }
 
-/// Whether there is a file at `path` with any extension. What cannot be looked at may be there.
+/// Returns whether there is a file at `path` with any extension. If the folder cannot be read, the file is assumed to
+/// exist.
 fn has_source(path: &Path) -> bool {
     match path.parent().map(fs::read_dir) {
         Some(Ok(entries)) => entries.flatten().any(|entry| entry.path().file_stem() == path.file_name()),

@@ -14,19 +14,19 @@ pub(super) struct Issuer<'a> {
 
 /// A credential that an answer handed out.
 pub(super) struct Issued {
-    /// Where in the answer it was.
+    /// Where in the answer the credential was.
     pub field: String,
     pub value: String,
 }
 
-/// Whether it would turn up in other text only by being copied there.
+/// Returns whether `value` is so unusual that it would appear in other text only by being copied there.
 pub(super) fn looks_random(value: &str) -> bool {
     let has_both = value.contains(|letter: char| letter.is_ascii_digit()) && value.contains(char::is_alphabetic);
     !value.contains([' ', '@']) && value.len() >= if has_both { 6 } else { 20 }
 }
 
 impl Issuer<'_> {
-    /// Puts what `change` gives in the place of each credential that `reply` hands out.
+    /// Replaces each credential that `reply` hands out with what `change` returns for its field and value.
     fn exchange(&self, reply: &mut Reply, path: &str, mut change: impl FnMut(String, &str) -> String) {
         for (name, value) in &mut reply.headers {
             if name == "set-cookie" {
@@ -73,14 +73,14 @@ impl Issuer<'_> {
         replaced
     }
 
-    /// The stand-ins in a recorded answer.
+    /// Returns the stand-ins in a recorded answer.
     pub fn stand_ins(&self, reply: &Reply, path: &str) -> Vec<Issued> {
         let issued = self.replace(&mut reply.clone(), path, "").into_iter().map(|(issued, _)| issued);
         issued.filter(|issued| issued.value.contains(STAND_IN)).collect()
     }
 }
 
-/// The value that `written` stands for in a body of this format.
+/// Returns the value that `written` stands for in a body of this format.
 fn decoded(written: &[u8], format: Format) -> String {
     let text = String::from_utf8_lossy(written);
     match format {

@@ -1,4 +1,4 @@
-//! A recordings folder from a ledger.
+//! Exporting a ledger's exchanges as a folder of recordings.
 
 use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
 

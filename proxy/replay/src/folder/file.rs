@@ -1,4 +1,4 @@
-//! A recordings file on the disk. `docs/recordings.md` shows one.
+//! Reading, saving, listing and removing recordings files. `docs/recordings.md` shows such a file.
 
 use std::{
     fs::{self, File},
@@ -32,7 +32,7 @@ const DEEPEST_FOLDER: usize = 32;
 /// Git would take a body with no zero byte for text, and change its line ends.
 const ATTRIBUTES: &str = "*.bin binary\n";
 
-/// What somebody changed since it was written.
+/// What somebody changed in a file after tapstone wrote it.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Edit {
     Nothing,
@@ -79,10 +79,10 @@ struct StoredReply {
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "a chunk is [milliseconds, text]")]
 enum StoredChunk {
-    /// It ended this many bytes into the next one's first character.
+    /// A chunk that ended this many bytes into the first character of the next chunk.
     Split(u64, String, usize),
     Text(u64, String),
-    /// So many bytes of the file beside it.
+    /// A chunk of this many bytes from the answer's binary file.
     Length(u64, usize),
 }
 
@@ -91,7 +91,7 @@ impl Recording {
         Place::new(self.server.as_ref(), false)
     }
 
-    /// An error names the cause.
+    /// Reads a file, and tells whether it was edited. An error gives the cause without the path.
     pub fn load(path: &Path) -> Result<(Self, Edit), String> {
         let text = read_text(path)?;
         if text.lines().any(|line| line.starts_with("<<<<<<< ")) {
@@ -114,7 +114,7 @@ impl Recording {
         Ok((Self { server, request, replies }, edit))
     }
 
-    /// Each file appears whole or not at all, its binary bodies first.
+    /// Writes the recording, its binary bodies first. Each file appears whole or not at all.
     pub fn save(&self, path: &Path) -> io::Result<()> {
         let folder = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
@@ -201,7 +201,7 @@ impl StoredReply {
     }
 }
 
-/// Recognisable by its start, and the same on every machine for the same `question`.
+/// Returns a file name that starts with recognisable words, and is the same on every machine for the same request.
 pub(super) fn name(question: &Question, place: &Place) -> String {
     let words = match reading::prompt(question) {
         Some(prompt) => format!("{} {prompt}", question.path.rsplit(['/', ':']).next().unwrap_or_default()),
@@ -224,7 +224,7 @@ pub(super) fn stem(path: &Path) -> &str {
     name.strip_suffix(ENDING).unwrap_or(name)
 }
 
-/// The recordings in `folder`, in order of their paths. A folder that is not there has none.
+/// Lists the recordings in `folder`, in order of their paths. A missing folder has none.
 pub(super) fn list(folder: &Path, is_deep: bool) -> io::Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     let mut folders = vec![(folder.to_owned(), 0)];
@@ -266,7 +266,8 @@ pub(super) fn remove(path: &Path, root: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Those that the file at `path` names and that are named after it. A copy of a file shares the original's.
+/// Returns the binary bodies that the file at `path` refers to and that are named after it. A copied file refers to the
+/// original's bodies, which are left out.
 fn binaries_of(path: &Path) -> Vec<PathBuf> {
     let stored = read_text(path).ok().and_then(|text| toml::from_str::<Stored>(&text).ok());
     let names = stored.into_iter().flat_map(|stored| stored.answer).filter_map(|reply| reply.file);
@@ -278,7 +279,7 @@ fn is_plain_binary(name: &str) -> bool {
     name.ends_with(".bin") && !name.contains(['/', '\\', ':'])
 }
 
-/// A recording comes with a pull request, so it must not be able to serve other files of this machine.
+/// Reads a binary body. A recording may come with a pull request, so it must not be able to serve other files.
 fn read_beside(path: &Path, name: &str) -> Result<Vec<u8>, String> {
     let beside = path.with_file_name(name);
     if !is_plain_binary(name) || beside.is_symlink() {
@@ -308,7 +309,7 @@ pub(super) fn read_text(path: &Path) -> Result<String, String> {
 }
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    // A plain `create` gives it the permissions of any other new file.
+    // Opening the file ourselves gives it the permissions of any other new file.
     let create = |path: &Path| File::options().write(true).create_new(true).open(path);
     let folder = path.parent().unwrap_or(Path::new("."));
     let mut file = tempfile::Builder::new().prefix(".tapstone-").make_in(folder, create)?;

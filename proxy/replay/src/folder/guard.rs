@@ -1,4 +1,4 @@
-//! The look for secrets before a file is written.
+//! The check for secrets before a file is written.
 
 use std::path::Path;
 
@@ -10,7 +10,8 @@ use tapstone_adapters::{
 use super::{reading, reply::Reply, shared::Shared};
 use crate::question::Question;
 
-/// Why a file with this request and answer must not be written. `credentials` are values that are known to be ones.
+/// Returns why a file with this request and answer must not be written, if it would hold a secret. `credentials` are
+/// values that are already known to be secret.
 pub(super) fn objection<'a>(
     shared: &Shared,
     request: &Question,
@@ -21,7 +22,7 @@ pub(super) fn objection<'a>(
     credentials.for_each(|value| scanner.add_value("a credential of this run", value));
     let asked = format!("{}\n{}\n{}", request.path, request.query, request.body.value);
     let head: String = reply.headers.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
-    // A model gives a key back a few letters at a time.
+    // A model streams a key a few characters at a time, so the assembled answer is searched too.
     let assembled = reply.call(request).as_ref().and_then(reading::answer).unwrap_or_default();
     let places = [
         ("request", asked.as_bytes()),

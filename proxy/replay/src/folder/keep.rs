@@ -1,4 +1,4 @@
-//! From a server's answer to its file.
+//! Saving a server's answer in its recordings file.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::answer::Answer;
 
-/// Holds a place for an answer that is on its way. If it is dropped first, the place is given up.
+/// Saves an answer that is on its way. Dropping the writer before the answer is saved gives up its reservation.
 pub(super) struct Keeper {
     pub shared: Arc<Shared>,
     pub asked: Arc<Asked>,
@@ -31,7 +31,7 @@ impl Keeper {
         Self { shared, asked, open, ticket }
     }
 
-    /// Completes once the test is over, and has waited long enough.
+    /// Completes once the test is over and its grace period has passed.
     pub async fn abandoned(&self) {
         let _ = self.open.is_over.subscribe().wait_for(|is_over| *is_over).await;
     }
@@ -48,7 +48,7 @@ impl Keeper {
         self.ticket.earlier.as_ref().is_some_and(|earlier| earlier.has_ids(&self.asked.request))
     }
 
-    /// Returns the answer for a client that has had none of it yet. This blocks.
+    /// Saves the answer, and returns what to send to a client that has had none of it yet. This call blocks.
     pub fn keep(mut self, live: Reply, ending: Ending) -> Option<Answer> {
         let request = &self.asked.request;
         if ending == Ending::TooLarge {
@@ -76,7 +76,7 @@ impl Keeper {
         Some(answer)
     }
 
-    /// And why it must not be written all the same.
+    /// Returns the reply with its credentials replaced, and the reason not to write it if a secret remains.
     fn without_credentials(&self, mut reply: Reply) -> (Reply, Option<String>) {
         let Asked { request, key, masked, .. } = &*self.asked;
         let issued = self.shared.issuer().replace(&mut reply, &request.path, &format!("{key} {}", self.ticket.take));
@@ -107,7 +107,7 @@ impl Drop for Keeper {
     }
 }
 
-/// Writes the file, unless it would hold what it does.
+/// Writes the slot's file, unless its answers are unchanged or the file was refused.
 pub(super) fn save(shared: &Shared, slot: &mut Slot, has_passed: bool) -> Result<(), String> {
     if slot.takes.is_empty() || slot.is_refused {
         return Ok(());

@@ -12,7 +12,7 @@ use crate::media::{Media, whole_text};
 
 const CHECK: &str = "written = ";
 
-/// The file's text, and its binary bodies by their names.
+/// Returns the file's text, and its binary bodies by their names.
 pub(super) fn write(recording: &Recording, stem: &str) -> (String, Vec<(String, Bytes)>) {
     let mut lines = request(recording);
     let mut binaries = Vec::new();
@@ -41,7 +41,8 @@ pub(super) fn write(recording: &Recording, stem: &str) -> (String, Vec<(String, 
     (format!("{comments}\n{CHECK}'{check}'\n\n{content}\n"), binaries)
 }
 
-/// A short hash of the comments at the top, and one of all the rest. They show an edit, and prove nothing.
+/// Returns a short hash of the comments at the top, and another of all the rest. The hashes reveal an edit, but are no
+/// evidence.
 pub(super) fn checks(text: &str, binaries: &[Id]) -> [String; 2] {
     let mut lines = text.lines().peekable();
     let comments =
@@ -52,7 +53,7 @@ pub(super) fn checks(text: &str, binaries: &[Id]) -> [String; 2] {
     [digits(comments.join("\n").trim().as_bytes(), 8), digits(content.as_bytes(), 8)]
 }
 
-/// The start of their hash.
+/// Returns the first `count` hex digits of the hash of `bytes`.
 pub(super) fn digits(bytes: &[u8], count: usize) -> String {
     Id::of(bytes).0.iter().take(count / 2).map(|byte| format!("{byte:02x}")).collect()
 }
@@ -74,7 +75,7 @@ fn request(Recording { server, request, .. }: &Recording) -> Vec<String> {
     lines
 }
 
-/// Each on a line of its own. The line end that they share is written once.
+/// Writes each chunk on a line of its own. A line ending that all chunks share is written once.
 fn chunks(reply: &Reply, text: &str) -> Vec<String> {
     let mut pieces = Vec::new();
     let mut start = 0;
@@ -101,7 +102,8 @@ fn list(key: &str, items: impl Iterator<Item = String>) -> Option<String> {
     (!items.is_empty()).then(|| format!("{key} = [\n{items}]"))
 }
 
-/// A TOML string that shows `text` as it is, unless a tool that trims lines or looks for conflicts would mind that.
+/// Quotes `text` for TOML. Escapes are used only where a literal string cannot hold the text, or where a tool that
+/// trims lines or looks for merge conflicts would trip on it.
 fn quote(text: &str) -> String {
     let is_fragile = |line: &str| {
         line.contains(is_unprintable) || ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|mark| line.starts_with(mark))

@@ -34,7 +34,8 @@ use crate::{
     received::Asking,
 };
 
-/// The client may be slower than the server, which must not wait for it while other workers wait for the file.
+/// The limit on an answer's chunks. The client's channel holds them all, since a slow client must not hold up the
+/// server while other workers wait for the file.
 const MOST_CHUNKS: usize = 1 << 20;
 /// A login may need the cookie of an earlier page, which may need another.
 const LONGEST_LOGIN: usize = 8;
@@ -43,7 +44,7 @@ const TICK: Duration = Duration::from_millis(100);
 type Sender = http_body_util::channel::Sender<Bytes, io::Error>;
 type Outcome = Result<Response<Body>, String>;
 
-/// The work goes on in a task of its own, so that the answer is kept even if the client goes away.
+/// Sends the request and records its answer, in a task of its own so that the answer is kept even if the client leaves.
 pub(super) async fn record(outside: Arc<dyn Outside>, keeper: Keeper) -> Outcome {
     let (respond, response) = oneshot::channel();
     tokio::spawn(async move {
@@ -51,7 +52,7 @@ pub(super) async fn record(outside: Arc<dyn Outside>, keeper: Keeper) -> Outcome
         let sent = tokio::select! {
             sent = send_logged_in(&*outside, &keeper) => sent,
             () = keeper.abandoned() => {
-                // As a miss, it would count against whichever test is running by then.
+                // A miss would count against whichever test is running by then, so the answer is broken off instead.
                 keeper.fail("the test ended before its server answered");
                 return drop(respond.send(Ok(broken_off())));
             }
@@ -70,7 +71,7 @@ fn broken_off() -> Response<Body> {
     Response::new(body)
 }
 
-/// First sends each replayed login whose stand-ins the request carries, since no server takes those.
+/// Sends the request, after first sending each replayed login whose stand-ins it carries. No server accepts a stand-in.
 async fn send_logged_in(outside: &dyn Outside, keeper: &Keeper) -> Result<Response<Incoming>, String> {
     let shared = &*keeper.shared;
     let asking = &keeper.asked.asking;
@@ -169,8 +170,9 @@ fn reply_to(head: &Parts) -> Reply {
 async fn relay(live: Response<Incoming>, keeper: Keeper, respond: oneshot::Sender<Outcome>, began: Instant) {
     let (head, incoming) = live.into_parts();
     let mut reply = reply_to(&head);
-    // If the file keeps its earlier answer, the client must get that one's ids, which its next request will hold.
-    // And an answer with no body is complete as soon as its head is sent, by when it must have been kept.
+    // In two cases the answer is saved before the client gets any of it. If the file keeps its earlier answer, the
+    // client must get the earlier ids, which its next request will hold. An answer with no body is complete as soon as
+    // its head is sent.
     if keeper.may_keep_earlier_ids() || incoming.is_end_stream() {
         let (ending, _) = read(incoming, &mut reply, None, &keeper, began).await;
         let answer = spawn_blocking(move || keeper.keep(reply, ending)).await.ok().flatten();
@@ -194,7 +196,8 @@ async fn relay(live: Response<Incoming>, keeper: Keeper, respond: oneshot::Sende
     }
 }
 
-/// Passes each chunk on, except for one that completes a body of known length, which it returns.
+/// Reads the body into `reply` and passes each chunk on. The chunk that completes a body of known length is returned
+/// instead of being passed on.
 async fn read(
     mut incoming: Incoming,
     reply: &mut Reply,

@@ -1,7 +1,7 @@
-//! A folder of recordings: one text file for each distinct request. It is a fixture, and no evidence.
+//! A folder of recordings: one text file for each distinct request. The folder is a test fixture, not evidence.
 //!
-//! A request (`asked`) goes to the current `scope`, which replays a `file` or has it sent to its server (`live`). The
-//! answer loses its `credentials`, is looked at for secrets (`guard`), and is written (`keep`, `layout`).
+//! A `masked_request` goes to the current `scope`, which replays a `file` or has the request sent to its server
+//! (`live`). The answer loses its `credentials`, passes a `secret_check`, and is saved (`writer`, `layout`).
 
 mod asked;
 mod by_test;
@@ -66,10 +66,10 @@ pub use self::{
 };
 
 const RETRY: Duration = Duration::from_millis(20);
-/// It is read in less time than it takes to hand it to another thread.
+/// A body up to this size is parsed in less time than it takes to hand it to another thread.
 const SMALL_BODY: usize = 64 << 10;
 
-/// Its clones are the same folder, so that one can steer it while another is being served.
+/// A handle to a folder of recordings. Clones share their state, so a caller can switch tests while a clone is served.
 #[derive(Clone)]
 pub struct Folder {
     shared: Arc<Shared>,
@@ -93,13 +93,13 @@ fn is_ledger(root: &Path) -> bool {
     root.join("FORMAT").is_file()
 }
 
-/// Whether `root` holds recordings, and is no ledger.
+/// Returns whether `root` holds recordings and is not a ledger.
 pub(crate) fn is_at(root: &Path) -> bool {
     !is_ledger(root) && file::list(root, true).is_ok_and(|files| !files.is_empty())
 }
 
 impl Folder {
-    /// It is made when the first file is written.
+    /// Opens the folder at `root`, which need not exist until the first file is written.
     pub fn open(root: &Path, mut setup: Setup) -> Result<Self, Error> {
         let shown = root.display();
         if is_ledger(root) {
@@ -142,7 +142,7 @@ impl Folder {
         self.shared.setup.record != Record::None
     }
 
-    /// The hosts that its settings let through.
+    /// Returns the hosts that the folder's settings let through.
     pub fn passed(&self) -> &[String] {
         &self.shared.settings.pass
     }
@@ -151,12 +151,12 @@ impl Folder {
         self.shared.settings_file()
     }
 
-    /// Has all that is asked of `server` replayed or recorded, even if it is on this machine.
+    /// Has all requests to `server` replayed or recorded, even if it is on this machine.
     pub fn add_server(&self, server: Origin) {
         self.shared.servers.lock().push(server);
     }
 
-    /// Makes the requests from now on those of this test, given as its file and its name, or those of no one test.
+    /// Assigns the following requests to a test, given as its file and its name. `None` assigns them to no one test.
     pub fn enter(&self, test: Option<(&str, &str)>) {
         let folder = test.map_or_else(|| by_test::SHARED.into(), |(file, name)| by_test::folder(file, name));
         self.scopes.lock().current = folder;
@@ -178,7 +178,7 @@ impl Folder {
         problems
     }
 
-    /// The current test's exchanges, in the order in which they were answered.
+    /// Returns the current test's exchanges, in the order in which they were answered.
     pub async fn calls(&self) -> Vec<Value> {
         let open = self.current();
         open.settle().await;
@@ -201,7 +201,7 @@ impl Folder {
         open.calls.lock().iter().map(describe).collect()
     }
 
-    /// Ends the current test, or the whole command. Only if it `has_passed` are its answers all that a file needs.
+    /// Ends the current test, or the whole command. A file's surplus earlier answers are dropped only if `has_passed`.
     pub async fn finish(&self, has_passed: bool) -> Report {
         let open = self.current();
         open.settle().await;
@@ -230,7 +230,7 @@ impl Folder {
         report
     }
 
-    /// The files of tests that are gone. `tests` has all the tests of some of the files under `project`.
+    /// Returns the files of tests that are gone. `tests` has all the tests of some of the files under `project`.
     pub fn strays(&self, project: &Path, tests: &BTreeMap<String, Vec<String>>) -> io::Result<Vec<PathBuf>> {
         by_test::strays(&self.shared.root, project, tests)
     }
@@ -259,12 +259,13 @@ impl Folder {
         self.current().scope.lock().report.miss(request, why);
     }
 
-    /// It does not depend on the files, or a request might go through while recording and be missed in a replay.
+    /// Returns whether `server` counts as a model server. The files are not consulted, or a request might go through
+    /// while recording and be missed in a replay.
     pub(crate) fn is_for(&self, server: &Origin, path: &str) -> bool {
         lists_models(path) || self.shared.servers.lock().iter().any(|known| identity(known) == identity(server))
     }
 
-    /// Without a way `outside`, nothing is recorded. An error says why it is a miss.
+    /// Replays or records a request. Without a `network`, nothing is recorded. An error says why the request is a miss.
     pub(crate) async fn serve(&self, asking: Asking, outside: Option<Arc<dyn Outside>>) -> Result<Served, String> {
         if self.records() && outside.is_none() {
             return Err("while recording, only clients on this machine are served".into());
@@ -291,7 +292,7 @@ impl Folder {
         }
     }
 
-    /// A test's files are read when they are first needed.
+    /// Returns the current scope. A test's files are read when they are first needed.
     fn current(&self) -> Arc<Open> {
         let mut scopes = self.scopes.lock();
         let folder = scopes.current.clone();
@@ -307,7 +308,7 @@ impl Folder {
             shared.stand_ins.lock().add_login(Login { asking: asked.asking.clone(), stand_ins });
         }
         open.note_call(shared, asked, reply, false);
-        // A test runner shows them in its own summary.
+        // A test runner shows the warnings in its own summary.
         if shared.setup.is_by_test {
             warnings.drain(..).for_each(|warning| open.scope.lock().report.warn(warning));
         }
@@ -315,7 +316,7 @@ impl Folder {
     }
 }
 
-/// Its path, and what its author may not have meant to record.
+/// Returns the file's path, with a remark on an error or a cut answer, which the user may not have meant to record.
 fn remarked(slot: &Slot) -> String {
     let remark = slot.recording.replies.iter().find_map(|reply| match reply.status {
         400.. => Some(format!(" (status {})", reply.status)),

@@ -18,7 +18,7 @@ const MOST_CALL_BYTES: usize = 256 << 20;
 /// A scope that has not ended.
 pub(super) struct Open {
     pub scope: Mutex<Scope>,
-    /// Each request with its answer, and whether that came from a server.
+    /// Each request with its answer, and whether the answer came from a live server.
     pub calls: Mutex<Vec<(Question, Arc<Reply>, bool)>>,
     pub in_flight: watch::Sender<usize>,
     pub is_over: watch::Sender<bool>,

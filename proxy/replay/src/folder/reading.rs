@@ -1,17 +1,17 @@
-//! What a reviewer sees first: the prompt and the assembled answer, as comments.
+//! The comments at the top of a recordings file, which show a reviewer the prompt and the assembled answer.
 
 use tapstone_adapters::model::{Call, Message};
 
 use super::{recording::Recording, reply::Reply};
 use crate::{media::whole_text, question::Question};
 
-/// A conversation's earlier turns have files of their own.
+/// Only the last messages are shown, since a conversation's earlier turns have files of their own.
 const MESSAGES_SHOWN: usize = 4;
 const LINES_OF_A_MESSAGE: usize = 20;
 const LINES_OF_AN_ANSWER: usize = 200;
 const WIDTH: usize = 112;
 
-/// The last thing that the user said, if it is a call to a model.
+/// Returns the user's last message, if the request is a call to a model.
 pub(super) fn prompt(request: &Question) -> Option<String> {
     let messages = Reply { status: 400, ..Reply::default() }.call(request)?.messages;
     let said = messages.iter().rfind(|message| message.role == "user" && !message.text.is_empty());
@@ -52,7 +52,7 @@ pub(super) fn comments(Recording { server, request, replies }: &Recording) -> St
         .collect()
 }
 
-/// All that the model said, put together from its chunks.
+/// Returns all that the model said, put together from its chunks.
 pub(super) fn answer(call: &Call) -> Option<String> {
     let vectors =
         call.embeddings.map(|found| format!("(embeddings: {} of {} dimensions)", found.count, found.dimensions));
@@ -91,7 +91,7 @@ fn wrap(line: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Control characters, and those that reorder or break a line.
+/// Returns whether the character is a control character, or reorders or breaks a line.
 pub(super) fn is_unprintable(letter: char) -> bool {
     letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
 }

@@ -10,9 +10,9 @@ use crate::question::Question;
 /// One request, and its answers in order.
 #[derive(Clone)]
 pub(super) struct Recording {
-    /// If the client named it, and did not go through a base URL.
+    /// The server that the client named. `None` if the client went through a base URL.
     pub server: Option<Origin>,
-    /// This is the request as it was asked, without its credentials.
+    /// The request as the client sent it, without its credentials.
     pub request: Question,
     pub replies: Vec<Arc<Reply>>,
 }

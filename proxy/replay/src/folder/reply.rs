@@ -1,4 +1,4 @@
-//! One answer in a recordings file, and when another is the same.
+//! One answer in a recordings file, and the test of whether two answers mean the same.
 
 use std::io::Cursor;
 
@@ -18,12 +18,12 @@ use crate::{
     question::Question,
 };
 
-/// A larger answer is no fixture.
+/// A larger answer is not recorded, since it would make a poor fixture.
 pub(super) const LARGEST_ANSWER: usize = 64 << 20;
-/// These say when it was recorded, or by whom.
+/// Headers that say when an answer was recorded, or by whom.
 const OF_THE_OCCASION: [&str; 5] =
     ["date", "openai-organization", "openai-project", "anthropic-organization-id", "tapstone-replay"];
-/// Clients act on these, so an answer with another value is another answer.
+/// Headers that clients act on, so that two answers differ if one of these headers does.
 const TELLING_HEADERS: [&str; 6] =
     ["content-type", "location", "link", "x-total-count", "content-disposition", "content-range"];
 /// Members that a model server fills in anew for each answer.
@@ -32,20 +32,19 @@ const OF_THE_MOMENT: [&str; 6] = ["id", "created", "created_at", "total_duration
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Reply {
     pub status: u16,
-    /// The headers are kept with names in lower case.
+    /// The headers, with their names in lower case.
     pub headers: Vec<(String, String)>,
     pub body: Bytes,
-    /// Each chunk has the milliseconds since the request, and its length. A body that was sent whole has one.
+    /// For each chunk, the milliseconds since the request and the length. A body that was sent whole is one chunk.
     pub chunks: Vec<(u64, usize)>,
     pub is_chunked: bool,
     pub is_cut: bool,
-    /// It answered a request whose masked values were not those of an earlier one.
+    /// Whether the request had other masked values than an earlier request that is otherwise the same.
     pub has_other_caller: bool,
 }
 
 impl Reply {
-    /// Returns the reply without what belongs to the connection or the occasion, and without its content coding, so
-    /// that it can be read.
+    /// Returns the reply with its body decoded, and without the headers that describe the connection or the recording.
     pub fn tidied(mut self, method: &str) -> Self {
         self.is_chunked = self.header("content-length").is_none() && !self.body.is_empty();
         let words = self.values("content-encoding").flat_map(|value| value.split(',')).map(str::trim);
@@ -93,13 +92,13 @@ impl Reply {
         Api::find(&request.method, path)?.read(kept, Depth::Everything).filter(|call| call.kind != Kind::Management)
     }
 
-    /// Whether a client may send an id of this answer back, so that it matters which of two like answers it got.
+    /// Returns whether a client may send an id from this answer back. It then matters which of two like answers it got.
     pub fn has_ids(&self, request: &Question) -> bool {
         let calls_tools = |call: Call| call.answer.is_some_and(|answer| !answer.tool_calls.is_empty());
         request.path.ends_with("/responses") || self.call(request).is_some_and(calls_tools)
     }
 
-    /// Whether the two differ only in ids, times and chunking.
+    /// Returns whether the two replies differ only in ids, times and chunking.
     pub fn is_like(&self, other: &Self, request: &Question) -> bool {
         let facts = |reply: &Self| (reply.status, reply.is_cut, reply.has_other_caller);
         facts(self) == facts(other) && self.meaning(request) == other.meaning(request)
@@ -109,7 +108,8 @@ impl Reply {
         let is_call = Endpoint::at(&request.path) == Endpoint::Model;
         if let Some(call) = self.call(request).filter(|call| call.fault.is_none() && call.answer.is_some()) {
             let parts = call.answer.iter().map(|answer| answer.images.len() + answer.other_parts.len());
-            // The reading leaves out what images and other parts hold.
+            // A `Call` leaves out what images and other parts hold, so an answer with such parts is compared by its
+            // body.
             if parts.sum::<usize>() == 0 {
                 let said = json!([call.answer, call.alternatives, call.finish_reason, call.streamed]);
                 return (json!([said, log_probabilities(&self.body)]), b"");
@@ -126,7 +126,7 @@ impl Reply {
         }
     }
 
-    /// `name` is that of its file.
+    /// Returns the reply ready to be sent. `name` is the name of its file.
     pub fn to_answer(&self, name: &str) -> Answer {
         let length = self.body.len().to_string();
         let has_length = self.header("content-length").is_some() && self.body.is_empty();
@@ -138,7 +138,8 @@ impl Reply {
     }
 }
 
-/// Each as it is written. The reading of a call leaves them out, but a test that asks for them depends on them.
+/// Returns each log probability as it is written. A `Call` leaves them out, but a test that asks for them depends on
+/// them.
 fn log_probabilities(body: &[u8]) -> Vec<&[u8]> {
     let names = [&br#""logprob":"#[..], br#""logProbability":"#];
     let starts = names.into_iter().flat_map(|name| memmem::find_iter(body, name).map(|at| at + name.len()));

@@ -9,7 +9,7 @@ pub struct Report {
     pub replayed: u64,
     /// Each file that was written, with a remark if an answer in it is an error or was cut.
     pub recorded: Vec<String>,
-    /// How many were recorded again, and had the same answers.
+    /// How many files were recorded again and had the same answers.
     pub unchanged: u64,
     pub missed: u64,
     /// The first misses, each as its request and the reason.

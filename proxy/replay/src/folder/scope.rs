@@ -40,19 +40,19 @@ pub(super) struct Scope {
 
 /// What to do with a request.
 pub(super) enum Step {
-    /// The reply is replayed. With it come the file's name and what must be said.
+    /// Replay this reply. The other fields are the name of its file, and warnings for the user.
     Replay(Arc<Reply>, String, Vec<String>),
     Record(Ticket),
-    /// Another process is recording it.
+    /// Try again later, since another process is recording the request.
     Wait,
     Miss(String),
 }
 
-/// A place for a new answer.
+/// A place that is reserved for a new answer, as an index into the scope's slots and into that slot's attempts.
 pub(super) struct Ticket {
     pub slot: usize,
     pub take: usize,
-    /// What was in that place before.
+    /// The answer that the file had in this position before the run.
     pub earlier: Option<Arc<Reply>>,
     pub has_other_caller: bool,
     pub turn: Option<Turn>,
@@ -67,7 +67,7 @@ impl Scope {
                 for path in paths {
                     match Slot::load(&path, &shared.rules) {
                         Ok(slot) => drop(scope.add(slot)),
-                        // Recording anew is the cure for it.
+                        // A file that cannot be read is about to be recorded anew.
                         Err(_) if shared.setup.record == Record::All => {}
                         Err(problem) => scope.unreadable.push(format!("{}: {}", path.display(), problem.trim_end())),
                     }
@@ -83,7 +83,7 @@ impl Scope {
         self.slots.len() - 1
     }
 
-    /// `common` has the files at the top of a folder that is kept by test.
+    /// Decides what to do with a request. `common` has the files at the top of a folder that is kept by test.
     pub fn step(&mut self, shared: &Shared, common: Option<&Self>, asked: &Asked) -> Step {
         if let Some(problem) = self.unreadable.first() {
             return Step::Miss(format!("a recording cannot be read. {problem}"));
@@ -121,7 +121,8 @@ impl Scope {
         let with_key = |key| self.by_key.get(&key).cloned().unwrap_or_default();
         let source = asked.asking.source();
         let mut same = source.choose(&asked.question, &with_key(asked.key), with_key, |n| &self.slots[n].place);
-        // Two servers' lists of models are two recordings, where both can be had.
+        // Two servers' lists of models are separate recordings, so another server's is used only if nothing can be
+        // recorded.
         let is_own = |n: &usize| self.slots[*n].place.host.as_deref() == source.host();
         let is_call = asked.question.method == "POST" && Endpoint::at(&asked.question.path) == Endpoint::Model;
         if same.iter().any(is_own) || (mode != Record::None && !is_call) {
@@ -161,7 +162,7 @@ impl Scope {
         let recording = asked.recording();
         let name = file::name(&asked.question, &recording.place());
         let mut path = self.folder.join(format!("{name}{ENDING}"));
-        // An edit may have made another request of the file that has this name.
+        // The file with this name may have been edited to hold another request.
         for number in 2.. {
             if self.slots.iter().all(|slot| slot.path != path) {
                 break;
@@ -219,7 +220,7 @@ impl Scope {
     }
 }
 
-/// The file at `path`, if another worker has meanwhile recorded this request there.
+/// Loads the file at `path`, if another worker has meanwhile recorded this request there.
 fn current(shared: &Shared, path: &Path, asked: &Asked) -> Option<Slot> {
     let slot = Slot::load(path, &shared.rules).ok().filter(|slot| slot.question.key() == asked.key)?;
     Some(Slot { is_current: true, ..slot })

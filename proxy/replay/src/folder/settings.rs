@@ -27,7 +27,7 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    /// Adds those of the folder at `root` to `setup`. Returns them, and the servers that they name.
+    /// Adds the settings of the folder at `root` to `setup`. Returns those settings, and the servers that they name.
     pub fn apply(root: &Path, setup: &mut Setup) -> Result<(Self, Vec<Origin>), Error> {
         let path = root.join(NAME);
         let refuse = |problem: String| Error::Setup(format!("{}: {problem}", path.display()));

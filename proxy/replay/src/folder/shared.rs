@@ -17,7 +17,7 @@ pub(super) struct Shared {
     pub setup: Setup,
     pub rules: Rules,
     pub settings: Settings,
-    /// Those on this machine that are recorded all the same.
+    /// The servers on this machine that are recorded instead of being let through.
     pub servers: Mutex<Vec<Origin>>,
     pub stand_ins: Mutex<StandIns>,
     pub logging_in: tokio::sync::Mutex<()>,

@@ -14,23 +14,23 @@ use crate::{
 #[derive(Clone)]
 pub(super) struct Slot {
     pub path: PathBuf,
-    /// As it is on the disk. It has no reply until the first is written.
+    /// The file's content as it is on the disk. A new file has no reply until the first is written.
     pub recording: Recording,
-    /// Its request, reduced.
+    /// The request without the parts that a match ignores.
     pub question: Arc<Question>,
     pub place: Place,
     pub edit: Edit,
     pub times_asked: usize,
-    /// It lies at the top of the folder, for any test to use.
+    /// Whether the file lies at the top of the folder, for any test to use.
     pub is_borrowed: bool,
-    /// Another worker recorded it in this run.
+    /// Whether another worker recorded the file in this run.
     pub is_current: bool,
     /// This run's answers, in the order of their requests.
     pub takes: Vec<Take>,
-    /// Its replies before the first take.
+    /// The file's replies before this run recorded any.
     pub earlier: Vec<Arc<Reply>>,
     pub was_written: bool,
-    /// It would hold a secret, so nothing more is written.
+    /// Whether writing has stopped, because the file would hold a secret or could not be written.
     pub is_refused: bool,
 }
 
@@ -38,7 +38,7 @@ pub(super) struct Slot {
 pub(super) enum Take {
     Pending,
     Failed,
-    /// The client left before the end. That may be what the test does, or Ctrl-C.
+    /// The client left before the end, either because the test does so or because of Ctrl-C.
     Left(Arc<Reply>),
     Done(Arc<Reply>),
 }
@@ -66,7 +66,7 @@ impl Slot {
         Ok(Self::new(path.into(), recording, edit, rules))
     }
 
-    /// What the file should hold now. Earlier answers beyond this run's stay, unless the run `has_passed`.
+    /// Returns what the file should hold now. Earlier answers beyond this run's stay, unless the run `has_passed`.
     pub fn replies(&self, has_passed: bool, keeps_repeats: bool) -> Vec<Arc<Reply>> {
         let mut replies = Vec::new();
         for take in &self.takes {

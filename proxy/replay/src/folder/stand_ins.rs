@@ -1,4 +1,4 @@
-//! Which real credential each stand-in stands for, while recording. None of this reaches the disk.
+//! Which real credential each stand-in stands for, while recording. This mapping never reaches the disk.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -17,13 +17,13 @@ const IN_A_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 
 #[derive(Default)]
 pub(super) struct StandIns {
-    /// The real values are kept by stand-in.
+    /// The real value of each stand-in.
     real: HashMap<String, String>,
     /// The replayed logins, by each stand-in that they handed out.
     logins: HashMap<String, Arc<Login>>,
 }
 
-/// A request that was answered from a file. Only sending it after all gives credentials that a server takes.
+/// A login that was answered from a file. It must be sent after all to get credentials that a server accepts.
 pub(super) struct Login {
     pub asking: Arc<Asking>,
     pub stand_ins: Vec<Issued>,
@@ -44,7 +44,7 @@ impl StandIns {
         }
     }
 
-    /// Takes out a login whose stand-in `asking` carries, so that it is sent only once.
+    /// Takes out a login whose stand-in the request carries, so that the login is sent only once.
     pub fn login_behind(&mut self, asking: &Asking) -> Option<Arc<Login>> {
         let fields = asking.head.headers.values().map(|value| value.as_bytes());
         let places: Vec<&[u8]> = fields.chain([asking.target.as_bytes(), &asking.body.bytes]).collect();
@@ -59,7 +59,7 @@ impl StandIns {
         self.spellings().fold(bytes.into(), |bytes, (real, stand_in)| replaced(bytes, &real, stand_in))
     }
 
-    /// Works as [`Self::hide`], for a whole answer. `others` are masked.
+    /// Works as [`Self::hide`], for a whole answer. The values in `others` are masked too.
     pub fn hide_in(&self, reply: &mut Reply, others: &[&str]) {
         let others = others.iter().map(|&other| (other.to_owned(), super::credentials::MASK));
         for (real, stand_in) in self.spellings().chain(others) {
@@ -72,7 +72,7 @@ impl StandIns {
         }
     }
 
-    /// The values that must not be in a file.
+    /// Returns the values that must not be in a file.
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
         self.real.values().map(String::as_str).filter(|real| looks_random(real))
     }
@@ -82,7 +82,8 @@ impl StandIns {
         self.real.iter().fold(bytes.into(), |bytes, (stand_in, real)| replaced(bytes, stand_in, spell(real)))
     }
 
-    /// The longest first, since one may hold another, and in the same order in every run.
+    /// Returns each real value, plain and URL-encoded, with its stand-in. The order is the same in every run, with the
+    /// longest value first since it may contain another.
     fn spellings(&self) -> impl Iterator<Item = (String, &str)> {
         let mut known: Vec<_> = self.real.iter().filter(|(_, real)| looks_random(real)).collect();
         known.sort_by_key(|(stand_in, real)| (std::cmp::Reverse(real.len()), *stand_in));
@@ -99,7 +100,7 @@ pub(super) fn in_json(value: &str) -> String {
     quoted[1..quoted.len() - 1].into()
 }
 
-/// The chunks stay apart, unless the value lies across two of them.
+/// Replaces a value in a body. The chunks stay apart, unless the value lies across two of them.
 fn replace_in_chunks(reply: &mut Reply, old: &str, new: &str) {
     let mut body = Vec::new();
     let mut rest = &reply.body[..];

@@ -8,16 +8,17 @@ use std::{
 
 use super::layout::digits;
 
-/// It lasts until it is dropped. The lock lies outside the recordings, where it would be committed.
+/// The right to record one file, held until dropped. The lock file lies outside the recordings, so it is not committed.
 pub(super) struct Turn {
-    /// `None` where nothing can be locked. Each file is still written whole.
+    /// `None` where nothing can be locked. Each recording is still written whole.
     lock: Option<File>,
-    /// Set if the lock's file is ours to delete.
+    /// The lock file's path, if we must delete that file afterwards.
     path: Option<PathBuf>,
 }
 
 impl Turn {
-    /// `None` while another process is recording the file at `path`. `shared` is the folder of this run's workers.
+    /// Locks the recording at `path`, or returns `None` while another process is recording it. `lock_folder` is the
+    /// folder that this run's workers share.
     pub fn take(path: &Path, shared: Option<&Path>) -> Option<Self> {
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
         let name = format!("tapstone-{}.lock", digits(absolute.as_os_str().as_encoded_bytes(), 24));
@@ -29,7 +30,7 @@ impl Turn {
         Some(Self { lock, path: shared.is_none().then_some(path) })
     }
 
-    /// Whether a worker of this run has already recorded the file.
+    /// Returns whether a worker of this run has already recorded the file.
     pub fn was_used(&self) -> bool {
         self.path.is_none() && self.lock.as_ref().is_some_and(|lock| lock.metadata().is_ok_and(|it| it.len() > 0))
     }

@@ -1,4 +1,4 @@
-//! `--anchor-file`: the head, and perhaps a signed checkpoint, appended somewhere outside the ledger.
+//! `--anchor-file`: appends the head, and perhaps a signed checkpoint, to a file outside the ledger.
 
 use std::{
     fs::File,
@@ -29,7 +29,8 @@ pub struct Anchoring {
 }
 
 impl Anchoring {
-    /// Fails now, and not a minute into the run, if the file cannot be written.
+    /// Starts the thread that appends anchors. An unwritable file fails this call, instead of failing a minute into the
+    /// run.
     pub fn start(settings: &Settings, notes: &Printer) -> Result<Option<Arc<Self>>> {
         let path = match (&settings.anchor_file, &settings.checkpoint_key) {
             (Some(path), _) => path.clone(),
@@ -85,7 +86,7 @@ impl Anchoring {
     }
 }
 
-/// Opened anew each time, so that the file can be rotated.
+/// Opens the anchor file. Each append opens it anew, so that the file can be rotated.
 fn open(path: &Path) -> io::Result<File> {
     File::options().read(true).append(true).create(true).open(path)
 }

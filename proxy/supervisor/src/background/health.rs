@@ -1,4 +1,4 @@
-//! How the work beside a run is going, for `/healthz`, `/metrics` and the exit code.
+//! The state of each background task, for `/healthz`, `/metrics` and the exit code.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -7,13 +7,13 @@ use parking_lot::Mutex;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Working,
-    /// Its last try failed, and it will try again.
+    /// The task's last attempt failed, and it will try again.
     Failing,
-    /// Its thread has ended before its time.
+    /// The task's thread ended before the run did.
     Dead,
 }
 
-/// Each state is kept by the name of the work. Its clones are the same list.
+/// The state of each task, by its name. Clones share the same map.
 #[derive(Clone, Default)]
 pub struct Troubles(Arc<Mutex<BTreeMap<&'static str, State>>>);
 

@@ -1,4 +1,4 @@
-//! What works beside a run without ever touching its traffic: pushing, pruning, warnings, spans and metrics.
+//! The tasks that run beside a recording and never touch its traffic, such as pushing, pruning, spans and metrics.
 
 pub(crate) mod anchoring;
 pub(crate) mod health;
@@ -40,10 +40,10 @@ use crate::{
     listener::refuse_exposure,
 };
 
-/// How long their last work may hold up a stop. Kubernetes allows 30 s by default.
+/// How long the tasks' last work may hold up a stop. Kubernetes allows 30 s by default.
 const LAST_WORK: Duration = Duration::from_secs(25);
 
-/// Checked before the run starts.
+/// The tasks whose settings are checked before the run starts.
 pub struct Planned {
     store: Option<Store>,
     collector: Option<(Collector, String)>,
@@ -51,13 +51,13 @@ pub struct Planned {
 }
 
 pub struct BackgroundWork {
-    /// Dropping these tells the threads to finish.
+    /// Dropping these senders tells the threads to finish.
     stops: Vec<Sender<()>>,
-    /// Each thread has a copy, so that `finished` is disconnected once they all have.
+    /// Each thread holds a clone of this sender, so that `finished` disconnects once all threads have ended.
     working: Sender<()>,
     finished: Receiver<()>,
     troubles: Troubles,
-    /// Set from the start of pushing until the last push has succeeded.
+    /// True from the start of pushing until the last push has succeeded.
     lacks_last_push: Arc<AtomicBool>,
 }
 
@@ -164,7 +164,7 @@ impl BackgroundWork {
         self.spawn("watch", notes, Box::new(move |stop, notes| watcher.work(&stop, &notes)))
     }
 
-    /// Once the run has stopped. Fails if any of them died, or if the last push was not made.
+    /// Stops the tasks and waits for them. Fails if a task died, or if the last push was not made.
     pub fn finish(self, notes: &Printer) -> Result<()> {
         drop((self.stops, self.working));
         if self.finished.recv_timeout(LAST_WORK) == Err(RecvTimeoutError::Timeout) {

@@ -1,6 +1,7 @@
 //! `--ask-ollama`: asking `/api/ps` after a call that may have loaded a model.
 //!
-//! It asks only the upstreams that the user named, on a thread and a connection of its own, so no traffic waits for it.
+//! The probe asks only the upstreams that the user named. It has its own thread and connection, so no traffic waits for
+//! it.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -28,15 +29,15 @@ const MOST_MODELS: usize = 256;
 /// After so many microseconds without a call, a model may have been unloaded.
 const LONGEST_PAUSE: i64 = 60_000_000;
 
-/// `None` says that no more will come.
+/// A call that has ended, or `None` to tell the probe to stop.
 type Message = Option<Ended>;
 
 /// What a call that has ended says about loading.
 struct Ended {
     origin: String,
-    /// The client took us for the server.
+    /// Whether the client addressed us as the server, and not as a proxy.
     is_direct: bool,
-    /// `None` if it changed the server's models.
+    /// The model that ran, or `None` if the call changed the server's set of models.
     model: Option<String>,
     window: Option<u64>,
     is_native: bool,
@@ -46,12 +47,13 @@ struct Ended {
 }
 
 pub struct Asker {
-    /// The servers are kept by origin.
+    /// The servers that may be asked, by origin.
     servers: HashMap<String, Address>,
-    /// The unnamed upstream is taken for an Ollama. Any other has to answer as one first.
+    /// The origin of the unnamed upstream, which is assumed to be Ollama. Other upstreams must first answer as Ollama
+    /// does.
     default_origin: Option<String>,
-    /// Under `tapstone ollama`, the origins of the named upstreams. Any other that a client takes us for is our own
-    /// address, as that client writes it, and stands for the default upstream.
+    /// Under `tapstone ollama`, the origins of the named upstreams. Any other origin of a direct call is our own
+    /// address as that client writes it, and stands for the default upstream.
     named_behind_front: Option<HashSet<String>>,
     messages: Receiver<Message>,
     sender: SyncSender<Message>,
@@ -175,7 +177,7 @@ impl Asker {
         }
     }
 
-    /// The origin of the upstream that answered the call, if that is one to ask.
+    /// Returns the origin of the upstream that answered the call, if that upstream should be asked.
     fn server_of(&self, call: &Ended) -> Option<String> {
         let is_ours =
             call.is_direct && self.named_behind_front.as_ref().is_some_and(|named| !named.contains(&call.origin));
@@ -184,7 +186,7 @@ impl Asker {
         (is_ollama && self.servers.contains_key(server)).then(|| server.clone())
     }
 
-    /// The answer is recorded under `origin`, the name that the calls have.
+    /// Asks `server` what it has loaded. The answer is recorded under `origin`, which is the name that the calls have.
     async fn ask(&mut self, server: &str, origin: &str, run: &Handle) -> Result<()> {
         let Some(address) = self.servers.get(server) else { return Ok(()) };
         let began = run.now();
@@ -205,9 +207,9 @@ impl Asker {
 }
 
 impl Asking {
-    /// Lets the question about the last call be answered, before the run ends.
+    /// Stops the probe, after a short wait for the answer about the last call.
     pub fn finish(self) {
-        // That call may still be on its way from the traffic's thread to ours.
+        // The last call may still be on its way from the traffic's thread to ours.
         std::thread::sleep(Duration::from_millis(20));
         if self.sender.try_send(None).is_ok() {
             let _ = self.done.recv_timeout(LAST_PATIENCE);

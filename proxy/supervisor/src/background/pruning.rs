@@ -22,13 +22,13 @@ const RETRY: Duration = Duration::from_secs(600);
 
 pub struct Keeping {
     ledger: PathBuf,
-    /// Both clocks at the time since which they have kept in step.
+    /// The readings of the monotonic clock and the wall clock when they last began to keep in step.
     steady_since: (Instant, SystemTime),
     time: Option<Duration>,
     size: Option<u64>,
-    /// When age is next looked at. `None` if never.
+    /// When content is next pruned by age. `None` without `--keep-for`.
     due: Option<Instant>,
-    /// Above this size it prunes. It lies past the limit while pruning cannot reach that.
+    /// The size above which the ledger is pruned. It is raised past the limit while pruning cannot reach the limit.
     threshold: Option<u64>,
 }
 
@@ -85,7 +85,7 @@ impl Keeping {
         Ok(())
     }
 
-    /// Pruning again and again would not help where the records alone are too large.
+    /// Raises the threshold if the records alone are too large, since pruning again and again would not help.
     fn raise_threshold_if_stuck(&mut self, limit: u64, notes: &Printer) -> Result<()> {
         let (records, content) = Ledger::open(&self.ledger)?.bytes_on_disk()?;
         let is_stuck = records > goal(limit);
@@ -99,7 +99,7 @@ impl Keeping {
         Ok(())
     }
 
-    /// Whether the wall clock has kept in step for so long that a wrong one would have been put right.
+    /// Returns whether the wall clock has kept in step for so long that a wrong clock would have been corrected.
     fn has_steady_clock(&mut self) -> bool {
         let (monotonic, wall) = self.steady_since;
         if wall.elapsed().ok().is_none_or(|elapsed| elapsed.abs_diff(monotonic.elapsed()) > LARGEST_DRIFT) {
@@ -139,12 +139,12 @@ fn time_ago(age: Duration) -> Micros {
     Micros(now.0.saturating_sub_unsigned(age.as_micros().try_into().unwrap_or(u64::MAX)))
 }
 
-/// Content outlives `--keep-for` by this much at most.
+/// Returns the time between two prunings, which is the most by which content outlives `--keep-for`.
 fn interval(time: Duration) -> Duration {
     (time / 30).clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600))
 }
 
-/// Some room is left, so that the next pruning is not due at once.
+/// Returns the size to prune down to. It is below the limit, so that the next pruning is not due at once.
 fn goal(limit: u64) -> u64 {
     limit - limit / 5
 }

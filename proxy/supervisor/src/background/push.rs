@@ -14,7 +14,8 @@ use tapstone_store::Ledger;
 use super::health::{State, Troubles};
 use crate::{console::printer::Printer, error::Result};
 
-/// `us` is where this process listens, if it does. Another tapstone is known by the configured or the usual address.
+/// Returns the root certificates and proxy settings for reaching the store at `url`. `us` is where this process
+/// listens, if it does. Another tapstone is recognised by the configured or the default address.
 pub fn store_access(url: &str, settings: &Settings, us: Option<SocketAddr>) -> Result<Access> {
     const LARGEST_PEM: u64 = 16 << 20;
     let mut access = Access::default();
@@ -36,7 +37,7 @@ pub fn store_access(url: &str, settings: &Settings, us: Option<SocketAddr>) -> R
     Ok(access)
 }
 
-/// Returns whether the last push succeeded.
+/// Pushes at intervals until the run stops. Returns whether the last push succeeded.
 pub(super) fn keep_pushing(
     settings: &Settings,
     store: &Store,

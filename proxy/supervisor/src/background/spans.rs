@@ -17,14 +17,15 @@ pub const FROM_VARIABLES: &str = "env";
 const ENDPOINTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"];
 const LARGEST_PEM: u64 = 16 << 20;
 
-/// A service heeds the variables by itself. Under `run` they are meant for the command.
+/// Turns spans on if OpenTelemetry's variables name a collector. `run` does not call this function, since there the
+/// variables are meant for the command.
 pub fn heed_variables(settings: &mut Settings, sources: &Sources) {
     if ENDPOINTS.iter().any(|name| sources.variable(name).is_some()) {
         settings.otlp.get_or_insert_with(|| FROM_VARIABLES.into());
     }
 }
 
-/// The collector, and the name of our service.
+/// Returns the collector, and the name of our service.
 pub fn collector(settings: &Settings, sources: &Sources, listener: SocketAddr) -> Result<Option<(Collector, String)>> {
     let Some(named) = &settings.otlp else { return Ok(None) };
     let wrong = |error: tapstone_export::Error| Error::Usage(error.to_string());

@@ -1,4 +1,4 @@
-//! Warnings about a run's calls, as they end. It reads them back from the ledger, so it can never hold up traffic.
+//! Warnings about a run's calls, as they end. The calls are read back from the ledger, so traffic is never held up.
 
 use std::{
     collections::BTreeMap,
@@ -18,21 +18,21 @@ use tapstone_core::Tag;
 
 use crate::console::printer::Printer;
 
-/// Long enough for Ollama's answer to our own question to be in the ledger.
+/// The pause before reading, which is long enough for Ollama's answer to our probe to reach the ledger.
 const LOOK_EVERY: Duration = Duration::from_millis(300);
-/// With more records than this to catch up on, it skips them.
+/// If the watcher is more than this many records behind, it skips them.
 const LARGEST_BACKLOG: u64 = 30_000;
-/// Its private index is started afresh after so many records, which bounds its size.
+/// The watcher's private index is started afresh after this many records, which bounds its size.
 const LARGEST_INDEX: u64 = 300_000;
 
-/// What the recorder tells it, and what it has found.
+/// The state that the recorder shares with the watcher: the news of the run, and the warnings that were found.
 #[derive(Default)]
 pub struct Watch {
     head: AtomicU64,
     news: Mutex<News>,
     told: Condvar,
     has_skipped: AtomicBool,
-    /// How many calls have each warning, and the first one's line.
+    /// For each kind of warning, how many calls have it, and the line about the first call.
     found: Mutex<BTreeMap<WarningKind, (u64, String)>>,
 }
 
@@ -46,7 +46,7 @@ pub struct Watcher {
     pub watch: Arc<Watch>,
     pub ledger: PathBuf,
     pub run: Tag,
-    /// The `seq` after which it reads.
+    /// The `seq` after which the watcher reads.
     pub start: u64,
     pub prints_each: bool,
 }
@@ -66,12 +66,13 @@ impl Watch {
         self.told.notify_one();
     }
 
-    /// Waiting without a time limit keeps an idle recorder off the processor.
+    /// Waits for a call or for the end of the run. There is no time limit, so an idle recorder uses no processor time.
     fn wait_for_news(&self) {
         self.told.wait_while(&mut self.news.lock(), |news| !news.has_new_call && !news.has_run_ended);
     }
 
-    /// A line for each kind of warning. Unless each was printed, it has the first of them in full.
+    /// Returns a line for each kind of warning. Unless each warning was printed, the line gives the first warning in
+    /// full.
     pub fn summary(&self, was_each_printed: bool) -> Vec<String> {
         let line = |(kind, (count, first)): (&WarningKind, &(u64, String))| match (was_each_printed, count) {
             (true, _) => format!("warning: {} had {kind}", terminal::count(*count, "call")),

@@ -1,6 +1,7 @@
 //! Coding agents that would hand their calls to a background server.
 //!
-//! Such a server is either already running, and then goes around tapstone, or it outlives the run with a proxy that is gone.
+//! Such a server is either already running, and then goes around tapstone, or it outlives the run with a proxy that is
+//! gone.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -15,7 +16,7 @@ use crate::{
 };
 
 const NO_DAEMON: &str = "--no-daemon";
-/// With one of these words Codex has no background server to do without, or cannot do without it.
+/// With one of these arguments, Codex either uses no background server or cannot do without it.
 const CODEX_OTHER_USES: &[&str] = &[
     NO_DAEMON,
     "--remote",
@@ -41,10 +42,10 @@ const CODEX_OTHER_USES: &[&str] = &[
     "completion",
 ];
 const CLAUDE_SWITCH: &str = "CLAUDE_CODE_DISABLE_AGENT_VIEW";
-/// These run the package or the program that their first plain argument names.
+/// Programs that run the package or the program which their first plain argument names.
 const LAUNCHERS: &[&str] = &["npx", "bunx", "pnpx", "env"];
 
-/// The command as it is to be run, which may differ from `words`. Each change is announced.
+/// Builds the command to run, which may differ from `words`. Each change is announced.
 pub fn command(words: &[OsString]) -> Result<Command> {
     let (agent, place) = program_in(words);
     let (start, arguments) = words.split_at(place + 1);
@@ -77,12 +78,12 @@ pub fn command(words: &[OsString]) -> Result<Command> {
         ),
         _ => {}
     }
-    // A script may start Claude Code too, and no other program reads this.
+    // A script may start Claude Code too, and no other program reads this variable.
     command.args(arguments).env(CLAUDE_SWITCH, "1");
     Ok(command)
 }
 
-/// The name of the program that `words` run, without its folder, scope or version, and its place among them.
+/// Returns the name of the program that `words` run, without its folder, scope or version, and its index in `words`.
 fn program_in(words: &[OsString]) -> (&str, usize) {
     fn name(word: &OsStr) -> &str {
         let file = Path::new(word).file_name().and_then(OsStr::to_str).unwrap_or_default();
@@ -94,7 +95,7 @@ fn program_in(words: &[OsString]) -> (&str, usize) {
     (name(&words[place]), place)
 }
 
-/// An older version would refuse to start with a flag that it does not know.
+/// Returns whether the program's help lists `flag`. An older version would refuse to start with an unknown flag.
 fn has_flag(mut program: Command, flag: &str) -> bool {
     let help = program.arg("--help").stdin(Stdio::null()).stderr(Stdio::null()).output();
     help.is_ok_and(|help| String::from_utf8_lossy(&help.stdout).contains(flag))

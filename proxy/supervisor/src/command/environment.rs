@@ -6,7 +6,7 @@ use tapstone_config::{Address, Sources, Upstream, read_text};
 
 use crate::console;
 
-/// Each with where it leads when unset, if `--set-base-urls` sets it.
+/// The variables that hold base URLs. Those that `--set-base-urls` sets come with the URL that clients use by default.
 pub const BASE_URLS: [(&str, Option<&str>); 6] = [
     ("OPENAI_BASE_URL", Some("https://api.openai.com/v1")),
     ("ANTHROPIC_BASE_URL", Some("https://api.anthropic.com")),
@@ -16,23 +16,23 @@ pub const BASE_URLS: [(&str, Option<&str>); 6] = [
     ("OLLAMA_BASE_URL", None),
 ];
 
-/// These tell `node.cjs` where we are, and whether this is a replay.
+/// The variables that tell `node.cjs` where we are, and whether this is a replay.
 const NODE_PROXY: &str = "NODE_TAPSTONE_PROXY";
 const NODE_REPLAY: &str = "NODE_TAPSTONE_REPLAY";
 
 pub struct Steering<'a> {
     pub us: SocketAddr,
     pub token: Option<&'a str>,
-    /// Base URLs are set even if they are unset or name their vendor. Libraries may then send elsewhere, or send
-    /// something else.
+    /// Whether base URLs are set even if they are unset or name their vendor. Libraries may then send elsewhere, or
+    /// send something else.
     pub sets_base_urls: bool,
-    /// Whether we read the vendors' HTTPS, so that a base URL which names one can stay as it is.
+    /// Whether we intercept the vendors' HTTPS, so that a base URL which names a vendor can stay as it is.
     pub intercepts_vendors: bool,
     /// In a replay no call may go where it went before, whatever a `.env` file says.
     pub is_replay: bool,
 }
 
-/// The start of `path`, if [`Steering`] put it there.
+/// Returns the first segment of `path` if [`ProxyEnvironment`] put it there, or else an empty string.
 pub fn mount_in(path: &str) -> &str {
     let first = &path[..path.get(1..).and_then(|rest| rest.find('/')).map_or(0, |slash| slash + 1)];
     let is_ours = first
@@ -45,7 +45,7 @@ pub fn is_inside_run(sources: &Sources) -> bool {
     sources.variable(NODE_PROXY).is_some_and(|proxy| sources.variable("http_proxy") == Some(proxy))
 }
 
-/// The vendors' hosts to which SDKs will go, since no base URL leads them elsewhere.
+/// Returns the vendors' hosts to which SDKs will go, since no base URL leads them elsewhere.
 pub fn default_hosts(sources: &Sources) -> Vec<String> {
     let host = |(name, usual): (&str, Option<&str>)| {
         let usual = usual?;
@@ -101,9 +101,9 @@ impl Steering<'_> {
         }
     }
 
-    /// What an unset base URL is taken to be, if it is to be set at all.
+    /// Returns the URL that an unset base URL stands for, if the variable is to be set at all.
     fn default_of(&self, name: &str, usual: &'static str, sources: &Sources) -> Option<&'static str> {
-        // These say where OpenAI's clients go, and a base URL of ours would override or contradict them.
+        // These variables say where OpenAI's clients go, and a base URL of ours would override or contradict them.
         let rivals = ["AZURE_OPENAI_ENDPOINT", "OPENAI_API_BASE"];
         let has_rival = name == "OPENAI_BASE_URL" && rivals.iter().any(|rival| sources.variable(rival).is_some());
         (self.sets_base_urls && !has_rival && !self.is_left_to_dotenv(name, sources)).then_some(usual)
@@ -128,7 +128,8 @@ impl Steering<'_> {
     }
 }
 
-/// A `.env` file does not override what is already set, so setting its variable would change where calls go.
+/// Returns whether only a `.env` file sets the variable, and tells the user if so. Such a file does not override what
+/// is already set, so setting the variable would change where calls go.
 fn is_in_dotenv(name: &str, sources: &Sources) -> bool {
     let sets_it = |line: &str| {
         let line = line.trim_start().trim_start_matches("export ").trim_start();

@@ -1,4 +1,4 @@
-//! The processes that the command started, as far as the system shows them. Only Linux does.
+//! The processes that the command started. Only Linux shows them.
 
 use std::{
     collections::HashSet,
@@ -21,7 +21,7 @@ const LISTENING: &str = "0A";
 pub struct Family {
     /// Children that we had before the command, such as those of a shell that became us by `exec`.
     strangers: HashSet<u32>,
-    /// The members are the descendants of this process and, unless it is we, itself.
+    /// The process whose descendants are the members. It is a member too, unless it is our own process.
     head: u32,
 }
 
@@ -32,8 +32,8 @@ struct Process {
 }
 
 impl Family {
-    /// Call this before the command starts. Its orphans then become our children, so they can be found and must be
-    /// collected.
+    /// Returns the tree of our own descendants. Call this function before the command starts. The command's orphans
+    /// then become our children, so they can be found and must be reaped.
     pub fn adopt() -> Self {
         crate::platform::adopt_orphans();
         let head = std::process::id();
@@ -41,12 +41,12 @@ impl Family {
         Self { strangers: earlier.iter().map(|process| process.id).collect(), head }
     }
 
-    /// The test runner that started us, and all else that it starts.
+    /// Returns the tree of the test runner that started us, without our own process.
     pub fn of_parent() -> Self {
         Self { strangers: HashSet::from([std::process::id()]), head: crate::platform::parent_id() }
     }
 
-    /// Warns of those that are still running. Returns whether there may be any.
+    /// Warns of the members that are still running. Returns whether there may be any.
     pub fn report_survivors(&self) -> bool {
         let began = Instant::now();
         let survivors = loop {
@@ -70,7 +70,7 @@ impl Family {
         true
     }
 
-    /// The name of the member that listens on this TCP port.
+    /// Returns the name of the member that listens on this TCP port.
     pub fn listener_on(&self, port: u16) -> Option<String> {
         let sockets = listening_sockets(port);
         if sockets.is_empty() {
@@ -84,7 +84,7 @@ impl Family {
         self.members()?.into_iter().find(holds_one).map(|process| process.name)
     }
 
-    /// `None` if the system does not say.
+    /// Returns the running members, or `None` if the system does not show them.
     fn members(&self) -> Option<Vec<Process>> {
         let us = std::process::id();
         // In a container, /proc may be that of another namespace, whose ids are not ours.
@@ -103,7 +103,7 @@ impl Family {
     }
 }
 
-/// `None` for one that has ended, even if it was not yet collected.
+/// Reads a process's status. Returns `None` if the process has ended, even if it was not yet reaped.
 fn running(id: u32) -> Option<Process> {
     let line = fs::read(format!("/proc/{id}/stat")).ok()?;
     let line = String::from_utf8_lossy(&line);
@@ -114,7 +114,7 @@ fn running(id: u32) -> Option<Process> {
     Some(Process { id, parent: fields.next()?.parse().ok()?, name: name.into() })
 }
 
-/// Returns the sockets as the links in `/proc/ID/fd` name them.
+/// Returns the sockets that listen on `port`, as the links in `/proc/ID/fd` name them.
 fn listening_sockets(port: u16) -> Vec<String> {
     let ending = format!(":{port:04X}");
     let socket = |line: String| match line.split_whitespace().collect::<Vec<_>>()[..] {

@@ -16,10 +16,10 @@ const FIRST_TO_READ_ROOT_FILES: u32 = 27;
 const BUILD_INFO: &[u8] = b"\xff Go buildinf:";
 const HEADER_BYTES: usize = 33;
 const WINDOW: u64 = 1 << 20;
-/// A longer file is not read to its end, lest each start wait for that.
+/// A longer file is not read to its end, since that would delay each start.
 const MOST_WINDOWS: usize = 256;
 
-/// A program whose `go.mod` names an older Go would otherwise keep the old behaviour.
+/// Has Go read `SSL_CERT_FILE` even in a program whose `go.mod` names an older Go.
 pub fn ask_to_read_root_files(command: &mut Command, sources: &Sources) {
     if platform::OLD_GO_IGNORES_ROOT_FILES {
         let own = sources.variable("GODEBUG").map(|own| format!(",{own}")).unwrap_or_default();
@@ -27,7 +27,7 @@ pub fn ask_to_read_root_files(command: &mut Command, sources: &Sources) {
     }
 }
 
-/// Warns if so, since its HTTPS must then pass unread in order to work at all.
+/// Returns whether the program's Go version ignores our CA. If so it warns, since the HTTPS must then pass unread.
 pub fn would_refuse_our_authority(program: &OsStr) -> bool {
     let version = || minor_version(File::open(platform::find_program(program)?).ok()?).ok()?;
     let Some(minor) =
@@ -43,7 +43,7 @@ pub fn would_refuse_our_authority(program: &OsStr) -> bool {
     true
 }
 
-/// The N of Go 1.N, if that built the program.
+/// Returns the N of Go 1.N, if Go built the program.
 fn minor_version(mut program: impl Read) -> io::Result<Option<u32>> {
     let mut window = Vec::new();
     for _ in 0..MOST_WINDOWS {

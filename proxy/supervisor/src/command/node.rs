@@ -55,7 +55,7 @@ impl Preload {
     }
 }
 
-/// Whether the command names Node's permission model, under which versions before 22.17 may not read our file.
+/// Returns whether the command names Node's permission model, under which versions before 22.17 may not read our file.
 fn uses_permissions(command: &Command, own_options: Option<&OsStr>) -> bool {
     const LARGEST_MANIFEST: u64 = 1 << 20;
     let manifest = tapstone_config::read_text(Path::new("package.json"), LARGEST_MANIFEST).unwrap_or_default();
@@ -65,7 +65,7 @@ fn uses_permissions(command: &Command, own_options: Option<&OsStr>) -> bool {
     })
 }
 
-/// The script as a module that needs no file. Only Node 18.18 and later take one, so it is not the usual way.
+/// Returns the script as a module that needs no file. Only Node 18.18 and later accept that, so it is not the default.
 fn as_data_url() -> String {
     let opening = "import { createRequire } from 'node:module'; const require = createRequire(process.execPath);";
     format!("data:text/javascript;base64,{}", BASE64_STANDARD.encode(format!("{opening}\n{SCRIPT}")))
@@ -79,7 +79,7 @@ fn write() -> std::io::Result<NamedTempFile> {
     Ok(file)
 }
 
-/// Quotes are used only where Node needs them, since some programs split the options at spaces and pass them on.
+/// Quotes a path only where Node needs that, since some programs split the options at spaces and pass them on.
 fn quoted(path: &Path) -> String {
     let path = path.to_string_lossy();
     if !path.contains([' ', '"']) {

@@ -15,7 +15,8 @@ use crate::{
     error::{Result, failed},
 };
 
-/// Each takes the place of a client's roots. Beside it is what that client reads if it is unset, before the platform's.
+/// The variables that replace a client's roots. Each comes with the variable that its client falls back on before it
+/// uses the platform's roots.
 const BUNDLES: [(&str, Option<&str>); 6] = [
     ("SSL_CERT_FILE", None),
     ("CURL_CA_BUNDLE", None),
@@ -24,7 +25,7 @@ const BUNDLES: [(&str, Option<&str>); 6] = [
     ("AWS_CA_BUNDLE", Some("REQUESTS_CA_BUNDLE")),
     ("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", None),
 ];
-/// This adds to Node's own roots.
+/// The variable that adds to Node's own roots.
 const NODE_ROOTS: &str = "NODE_EXTRA_CA_CERTS";
 
 /// Gives each client our CA besides the roots that it had. The files last as long as the folder returned.
@@ -55,7 +56,7 @@ pub fn add_authority(command: &mut Command, sources: &Sources, authority: &Autho
     Ok(folder)
 }
 
-/// We verify servers in the command's place, so we must believe whatever any of its clients would.
+/// Adds the roots of the command's clients to `trust`. We verify servers in their place, so we must trust what they do.
 pub fn share(trust: &mut Trust, sources: &Sources) {
     trust.keep_platform_roots();
     let names = BUNDLES.iter().map(|(name, _)| *name).chain([NODE_ROOTS, "GIT_SSL_CAPATH"]);

@@ -32,7 +32,7 @@ impl Pumps {
             let process = process.clone();
             let exited = exited.clone();
             std::thread::Builder::new().name("stdio".into()).spawn(move || {
-                // Whichever side has closed, closing the other tells it so.
+                // When one side has closed, dropping both files tells the other side.
                 let _ = copy(stream, from, to, &process, &exited);
             })
         };

@@ -12,7 +12,7 @@ use tapstone_adapters::terminal;
 
 pub use exchange_line::ExchangeLine;
 
-/// Prints a message for stderr, where a failure to write is of no consequence.
+/// Prints a message on stderr. A failure to write is ignored.
 pub fn note(message: impl Display) {
     let _ = writeln!(io::stderr(), "{}", prefixed(message));
 }

@@ -21,7 +21,7 @@ pub use windows::*;
 
 /// Linux refuses a port on which another program listens at any address. Others let 127.0.0.1 bind beside 0.0.0.0.
 pub const BINDS_BESIDE_A_WILDCARD: bool = !cfg!(target_os = "linux");
-/// Go before 1.27 asks only the system whom to trust there, and reads no `SSL_CERT_FILE`.
+/// On macOS and Windows, Go before 1.27 trusts only the system's roots, and ignores `SSL_CERT_FILE`.
 pub const OLD_GO_IGNORES_ROOT_FILES: bool = cfg!(any(target_os = "macos", windows));
 
 /// How a command ended.
@@ -31,7 +31,7 @@ pub struct Ended {
     pub saw_ctrl_c: bool,
 }
 
-/// Says why, and returns the code that a shell would give.
+/// Prints why the command could not start, and returns the exit code that a shell would give.
 fn cannot_start(command: &Command, error: &io::Error) -> ExitCode {
     let is_missing = error.kind() == ErrorKind::NotFound;
     let cause = if is_missing { "there is no such program; check its name and PATH".into() } else { error.to_string() };
@@ -39,7 +39,7 @@ fn cannot_start(command: &Command, error: &io::Error) -> ExitCode {
     ExitCode::from(if is_missing { 127 } else { 126 })
 }
 
-/// Brackets are a pattern to a POSIX shell.
+/// Returns an assignment for a POSIX shell. A value with brackets is quoted, since the shell reads them as a pattern.
 fn export(name: &str, value: &str) -> String {
     let quote = if value.contains('[') { "\"" } else { "" };
     format!("export {name}={quote}{value}{quote}")

@@ -2,8 +2,7 @@
 //!
 //! Both readers are built everywhere, so that they are tested everywhere.
 
-/// The system's settings are given in the terms of `http_proxy`, `https_proxy` and `no_proxy`. An empty text names
-/// no proxy.
+/// The system's settings, in the terms of `http_proxy`, `https_proxy` and `no_proxy`. An empty string means no proxy.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct SystemProxy {
     pub http: String,
@@ -11,7 +10,7 @@ pub struct SystemProxy {
     pub exceptions: Vec<String>,
 }
 
-/// `10.*` and `169.254/16` become ranges that `no_proxy` takes.
+/// Turns `10.*` and `169.254/16` into ranges that `no_proxy` takes. Other entries stay as they are.
 fn exception(entry: &str) -> String {
     let (start, bits) = entry.split_once('/').map_or((entry, None), |(start, bits)| (start, Some(bits)));
     let mut numbers: Vec<&str> = start.split('.').take_while(|part| *part != "*").collect();

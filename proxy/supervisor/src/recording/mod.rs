@@ -1,4 +1,4 @@
-//! One run: the proxy and the recorder joined, and what they tell the user.
+//! One recorded run: the relay joined to the recorder, and what they tell the user.
 
 pub(crate) mod overview;
 
@@ -37,7 +37,7 @@ pub struct Recording {
     pub listener: Listener,
     pub recorder: Recorder,
     pub proxy: tapstone_relay::Options,
-    /// These go to stderr.
+    /// The printer for notes and warnings, on stderr.
     pub notes: Printer,
     pub exchanges: Option<Printer>,
     pub prints_totals: bool,

@@ -13,7 +13,7 @@ pub struct Overview {
     pub has_model_call: bool,
     /// Why the first few servers could not be reached. The command saw only a failed connection.
     pub unreachable: BTreeSet<String>,
-    /// The far ends of the first few tunnels that nothing looked into.
+    /// The hosts of the first few tunnels that passed unread.
     unread_hosts: BTreeSet<String>,
     has_more_hosts: bool,
 }

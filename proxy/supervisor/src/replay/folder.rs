@@ -17,7 +17,8 @@ pub fn default_record(sources: &Sources) -> Record {
     if is_ci { Record::None } else { Record::Missing }
 }
 
-/// Prints the summary, and drops what is unused if it may. Returns whether anything was asked, and whether all went well.
+/// Prints the summary, and deletes unused files if that was asked for and is safe. Returns whether the command made any
+/// request, and whether there was no miss or failure.
 pub fn sum_up(folder: &Folder, report: &Report, has_passed: bool, request: &ReplayRequest<'_>) -> Result<(bool, bool)> {
     let was_asked = !report.used.is_empty() || report.missed > 0;
     let is_sound = report.missed == 0 && report.failures.is_empty();
@@ -63,7 +64,7 @@ pub struct ReplayRequest<'a> {
     pub passed: &'a [String],
     pub sets_base_urls: bool,
     pub is_verbose: bool,
-    /// Set if the answers come from one.
+    /// The folder of recordings that the answers come from, or `None` for a ledger.
     pub folder: Option<&'a Folder>,
     pub drops_unused: bool,
 }

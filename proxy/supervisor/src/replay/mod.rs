@@ -39,17 +39,17 @@ pub use self::folder::default_record;
 const NOTHING_ASKED: &str = "nothing was asked of the replay, so the command may have used a live model. \
     If its client ignores proxies, add --set-base-urls or set the client's base URL";
 
-/// What leads a command to a replay, and what lies around it.
+/// What a command needs in order to run against a replay.
 pub(crate) struct Stage {
     pub outside: Surroundings,
     pub preload: Preload,
-    /// The files of root certificates, which last as long as this.
+    /// The files of root certificates, which are deleted when this folder is dropped.
     pub bundles: TempDir,
 }
 
 pub(crate) struct Reporter {
     settings: Settings,
-    /// Made only if a client asks for TLS.
+    /// The CA, which is opened only once a client asks for TLS.
     authority: OnceLock<Option<Authority>>,
     notes: Printer,
     prints_hits: bool,
@@ -108,7 +108,7 @@ pub fn serve(settings: &Settings, library: Library) -> Result {
 }
 
 impl Stage {
-    /// Sets the variables of `command`. `family` is the processes whose own servers are not replayed.
+    /// Sets the variables of `command`. The servers of the processes in `processes` are not replayed.
     pub fn set(
         settings: &Settings,
         sources: &Sources,
@@ -144,7 +144,7 @@ impl Stage {
     }
 }
 
-/// A miss fails the run even if the command swallowed the error.
+/// Runs `command` against `library`. A miss fails the run even if the command swallowed the error.
 pub(crate) fn run(
     settings: &Settings,
     sources: &Sources,

@@ -1,4 +1,4 @@
-//! What lies around a command under `run --replay`: its own servers, and the hosts that the user lets through.
+//! The servers that a command may reach under `run --replay`: its own, and the hosts that the user lets through.
 
 use std::{collections::HashSet, net::SocketAddr, path::PathBuf};
 
@@ -21,7 +21,7 @@ const DISTINCT_WARNINGS: usize = 100;
 pub struct Surroundings {
     passed: NoProxy,
     exempt: NoProxy,
-    /// No exemption from proxies lets these through, since much that they serve runs a model or costs money.
+    /// Hosts that `no_proxy` does not let through, since much that they serve runs a model or costs money.
     model_hosts: Vec<WildMatch>,
     default_hosts: Vec<String>,
     /// Where base URLs lead. There are none unless requests are being recorded.
@@ -34,7 +34,7 @@ pub struct Surroundings {
 pub struct Notes {
     printer: Printer,
     is_verbose: bool,
-    /// That of a folder which is being recorded into.
+    /// The settings file of the folder that is being recorded into, if any.
     settings_file: Option<PathBuf>,
     warned: Mutex<HashSet<String>>,
 }
@@ -149,7 +149,7 @@ impl Notes {
         Self { printer, is_verbose, settings_file: recorded.map(Folder::settings_file), warned: Mutex::default() }
     }
 
-    /// A test that waits for its server asks many times.
+    /// Prints each distinct warning once, since a test that waits for its server asks many times.
     fn warn_once(&self, message: String) {
         let mut warned = self.warned.lock();
         if warned.len() < DISTINCT_WARNINGS && warned.insert(message.clone()) {

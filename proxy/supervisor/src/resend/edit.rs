@@ -13,7 +13,7 @@ use crate::error::{Result, failed};
 
 #[derive(Clone)]
 pub struct Edit {
-    /// Names of members, and numbers of items.
+    /// The steps to the value, as names of members and indexes of items.
     path: Vec<String>,
     typed: String,
 }
@@ -33,7 +33,8 @@ impl Edit {
         Ok(Self { path, typed: value.into() })
     }
 
-    /// Takes a path into the body, or one as `diff` prints it. `call` is the body in no vendor's terms.
+    /// Returns `json` with the value set. The path leads into the body, or is a path as `diff` prints it. `call` is the
+    /// body in vendor-neutral terms.
     pub fn apply(&self, json: &str, call: Option<&Call>) -> Result<String> {
         let body = tapstone_adapters::json::parse(json.as_bytes())
             .map_err(|error| failed(format!("its body is not JSON: {error}")))?;
@@ -57,7 +58,7 @@ impl Edit {
     }
 }
 
-/// The path to the one string in `body` that is `text`.
+/// Returns the path to the one string in `body` that is `text`.
 fn path_to_text(body: &Value, text: &str) -> Result<Vec<String>> {
     fn search(value: &Value, text: &str, path: &mut Vec<String>, found: &mut Vec<Vec<String>>) {
         let children: Vec<(String, &Value)> = match value {
@@ -80,7 +81,8 @@ fn path_to_text(body: &Value, text: &str) -> Result<Vec<String>> {
     Ok(found.remove(0))
 }
 
-/// Within a list nothing is added, since a misspelt name there would leave the old prompt in force.
+/// Sets the value at `path`. Within a list no member is added, since a misspelt name would leave the old prompt in
+/// force.
 fn set(json: &str, path: &[String], typed: &str, is_in_list: bool) -> Result<String> {
     let Some((step, rest)) = path.split_first() else {
         // What is not JSON is text, and so is a bare number or word in the place of a text.

@@ -28,7 +28,7 @@ use crate::{
 
 pub use self::edit::Edit;
 
-/// So many failures at the start mean a wrong server, model or key, and not a bad call.
+/// If this many calls fail at the start, the server, model or key is wrong, and sending stops.
 const FAILURES_AT_THE_START: u64 = 3;
 
 /// Which calls to send again, and what to change in them.
@@ -137,7 +137,7 @@ fn are_all_embeddings(reader: &mut VerifiedReader, filter: &Filter) -> Result<bo
     Ok(are_all)
 }
 
-/// The calls that can be sent, and how many others match.
+/// Returns the calls that can be sent, and how many others match.
 fn choose(reader: &mut VerifiedReader, filter: &Filter, changes: &Changes<'_>) -> Result<(Vec<Entry>, u64)> {
     let mut calls = Vec::new();
     let mut left_out = 0;
@@ -181,7 +181,7 @@ async fn send_all(
     }
 }
 
-/// Reads the answer to its end. The proxy keeps it, and no redirect is followed.
+/// Sends a request to our own proxy, which records it, and reads the answer to its end. No redirect is followed.
 async fn send(mut request: Request<Full<Bytes>>, us: SocketAddr) -> Result<StatusCode> {
     let stream = tokio::net::TcpStream::connect(us).await?;
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;

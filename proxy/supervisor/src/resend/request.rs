@@ -1,4 +1,4 @@
-//! A recorded call as the request that is sent again. Nothing of where it went before is in it.
+//! Building a new request from a recorded call. The request holds nothing about where the call went before.
 
 use http_body_util::Full;
 use hyper::{Request, body::Bytes};
@@ -13,14 +13,15 @@ use super::edit::Edit;
 use crate::error::{Result, failed};
 
 const LARGEST_BODY: u64 = 64 << 20;
-/// The others describe the first client, its connection or its account.
+/// The headers that are sent again. The others describe the first client, its connection or its account.
 const KEPT_HEADERS: [&str; 5] = ["content-type", "accept", "anthropic-version", "anthropic-beta", "openai-beta"];
-/// Where vendors take a key that is not a bearer's.
+/// The headers in which vendors take a key that is not a bearer token.
 const KEY_HEADERS: [&str; 3] = ["x-api-key", "api-key", "x-goog-api-key"];
 
 pub struct Changes<'a> {
     pub model: Option<&'a str>,
-    /// A chat model cannot embed, so among other calls an embedding keeps its own model.
+    /// Whether `model` applies to embeddings too. A chat model cannot embed, so among other calls an embedding keeps
+    /// its model.
     pub changes_embeddings: bool,
     pub edits: &'a [Edit],
     pub key: Option<&'a str>,

@@ -8,11 +8,12 @@ use tapstone_core::Tag;
 
 use crate::console;
 
-/// The user is waiting for the prompt.
+/// The search is given up after this long, since the user is waiting for the shell's prompt.
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_NAMED: usize = 3;
 
-/// `choice` is the flags that choose the session of this `run`, which began at the record `first_seq`.
+/// Warns of secrets in the requests of `run`, which began at the record `first_seq`. `flags` select the run's session
+/// in the command that is suggested.
 pub fn mention(ledger: &Path, scanner: Scanner, run: Tag, first_seq: u64, choice: &str) {
     let command = format!("tapstone search --secrets{choice}");
     let found = match look(ledger, scanner, run, first_seq) {

@@ -1,4 +1,4 @@
-//! `tapstone run`.
+//! `tapstone run`: starts a command, and records or replays its traffic.
 
 pub(crate) mod leaks;
 
@@ -34,7 +34,7 @@ const NOTHING_CAPTURED: &str = "no request came through tapstone. If the command
 pub struct Options<'a> {
     /// The program and its arguments. This must not be empty.
     pub command: &'a [OsString],
-    /// Print a line for each exchange.
+    /// Whether a line is printed for each exchange.
     pub is_verbose: bool,
     pub sets_base_urls: bool,
 }

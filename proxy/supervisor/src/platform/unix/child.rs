@@ -26,9 +26,10 @@ use tokio::sync::oneshot;
 use super::{signals::is_ignored, witness::Witness};
 use crate::platform::{Ended, cannot_start};
 
-/// `timeout` and systemd signal us first, and the rest of the group a moment later.
+/// How long to wait for a signal to reach the group. `timeout` and systemd signal us first, and the group a moment
+/// later.
 const TIME_FOR_THE_GROUP: Duration = Duration::from_millis(25);
-/// A flood of signals must not keep us from passing any on.
+/// Limits how often the monitor is asked in a row, so that a flood of signals cannot keep us from passing any on.
 const MOST_QUESTIONS: usize = 4;
 
 pub struct Started {
@@ -37,7 +38,7 @@ pub struct Started {
     witness: Option<Witness>,
 }
 
-/// Says why it could not be started, and returns the code that a shell would give.
+/// Starts the command. On failure it prints why, and returns the exit code that a shell would give.
 pub fn start(command: &mut Command) -> Result<Started, ExitCode> {
     // A handler here would undo, for the child, an ignore that it should inherit.
     let mut passed = vec![SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
@@ -45,7 +46,7 @@ pub fn start(command: &mut Command) -> Result<Started, ExitCode> {
     let mut start = || {
         let signals = SignalsInfo::new(passed.iter().chain(&[SIGCHLD]))?;
         let mut witness = Witness::start(&passed);
-        // It is ready once it answers.
+        // The monitor is ready once it answers.
         witness.take_if(|witness| witness.heard().is_none());
         Ok(Started { child: command.spawn()?, signals, witness })
     };
@@ -61,7 +62,7 @@ fn is_in_the_foreground() -> bool {
     std::fs::File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()))
 }
 
-/// Whether the terminal sent it, which it does to a whole group.
+/// Returns whether the terminal sent the signal. A terminal signals the whole group.
 fn is_typed(origin: &Origin, may_be_to_group: bool) -> bool {
     let has_no_sender = origin.process.is_none_or(|sender| sender.pid == 0);
     // macOS names the terminal's own process as the sender.
@@ -70,7 +71,7 @@ fn is_typed(origin: &Origin, may_be_to_group: bool) -> bool {
 }
 
 impl Started {
-    /// Passes signals on until it exits. The receiver completes then.
+    /// Passes signals on until the command exits, at which point the receiver completes.
     pub fn watch(self) -> io::Result<(oneshot::Receiver<()>, JoinHandle<io::Result<Ended>>)> {
         let (exited, has_exited) = oneshot::channel::<()>();
         let watcher = std::thread::Builder::new().name("child".into()).spawn(move || {
@@ -100,7 +101,7 @@ impl Started {
         }
     }
 
-    /// The signals that our whole group got. Those that reach us meanwhile are added to `received`.
+    /// Returns the signals that our whole group got. Signals that reach us meanwhile are added to `received`.
     fn sent_to_group(&mut self, received: &mut Vec<Origin>) -> Vec<i32> {
         std::thread::sleep(TIME_FOR_THE_GROUP);
         let mut to_group = Vec::new();
@@ -118,7 +119,8 @@ impl Started {
         to_group
     }
 
-    /// A child in our group has already had what the group got, and twice would read as "stop now".
+    /// Passes a signal on, unless the child already got it as part of our group. A second signal would read as "stop
+    /// now".
     fn pass_on(&self, signal: i32, was_to_group: bool) -> Option<()> {
         let child = Pid::from_child(&self.child);
         let signal = Signal::from_named_raw(signal)?;
@@ -129,7 +131,7 @@ impl Started {
         }
     }
 
-    /// Collects the orphans that have ended, and the child if it has.
+    /// Reaps the orphans that have ended. Returns the child's status if it has ended too.
     fn collect(&self) -> io::Result<Option<ExitStatus>> {
         while let Some((ended, status)) = wait(WaitOptions::NOHANG)? {
             if ended == Pid::from_child(&self.child) {
@@ -139,14 +141,15 @@ impl Started {
         Ok(None)
     }
 
-    /// A child that suspends itself would leave the terminal to nobody, since the shell waits for us and not for it.
+    /// Suspends us when the child suspends itself. Otherwise nobody would get the terminal, since the shell waits for
+    /// us.
     fn stop_along(&self) -> Option<()> {
         let child = Pid::from_child(&self.child);
         let signal =
             waitid(WaitId::Pid(child), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG).ok()??.stopping_signal()?;
         let terminal = std::fs::File::open("/dev/tty").ok()?;
         let had_terminal = tcgetpgrp(&terminal).ok()? == child;
-        // Any other stop, such as a debugger's, will be ended without a word to us.
+        // We would not be told when any other stop ends, such as a debugger's.
         (had_terminal || signal == SIGTSTP).then_some(())?;
         signal_hook::low_level::raise(SIGTSTP).ok()?;
         if had_terminal && tcgetpgrp(&terminal).ok()? == getpgrp() {
@@ -157,7 +160,8 @@ impl Started {
 }
 
 impl Ended {
-    /// Its code, or 128 plus its signal. After Ctrl-C this dies the same way, or a shell's loop would go on.
+    /// Returns the command's code, or 128 plus its signal. If Ctrl-C killed the command, this process dies the same
+    /// way, or a shell's loop would go on.
     pub fn mirror(self) -> ExitCode {
         if self.saw_ctrl_c && self.status.signal() == Some(SIGINT) {
             let _ = signal_hook::low_level::emulate_default_handler(SIGINT);

@@ -23,7 +23,7 @@ use rustix::{
 
 use super::SystemProxy;
 
-/// Without it, a port stays taken for a minute after a stop.
+/// Without `SO_REUSEADDR`, a port stays taken for a minute after a stop.
 pub const REUSES_ADDRESSES: bool = true;
 pub const HOW_TO_STOP_OLLAMA: &str =
     "`sudo systemctl disable --now ollama`, `brew services stop ollama`, or quit the Ollama app";
@@ -33,7 +33,7 @@ pub fn with_room_on_the_stack(main: fn() -> ExitCode) -> ExitCode {
     main()
 }
 
-/// The line that sets a variable in the user's shell. `value` may hold what [`variable`] returns.
+/// Returns the line that sets a variable in the user's shell. `value` may hold what [`variable`] returns.
 pub fn assignment(name: &str, value: &str) -> String {
     super::export(name, value)
 }
@@ -42,7 +42,7 @@ pub fn variable(name: &str) -> String {
     format!("${name}")
 }
 
-/// The file that a shell would run for `name`.
+/// Returns the file that a shell would run for `name`.
 pub fn find_program(name: &OsStr) -> Option<PathBuf> {
     if name.as_encoded_bytes().contains(&b'/') {
         return Some(name.into());
@@ -98,12 +98,12 @@ fn timespec(time: Duration) -> Timespec {
     Timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() }
 }
 
-/// Returns early, with true, only if nobody reads our output any more.
+/// Sleeps for `time`. Returns early, with true, only if nobody reads our output any more.
 pub fn sleep_unless_unread(time: Duration) -> bool {
     poll(&mut [PollFd::new(&io::stdout(), PollFlags::empty())], Some(&timespec(time))).is_ok_and(|closed| closed > 0)
 }
 
-/// A standard stream or a pipe, without the buffering and the checks of text that it may have had.
+/// Returns a standard stream or a pipe as a plain file, with no buffering and no checks for valid text.
 pub fn as_file(stream: impl AsFd) -> io::Result<File> {
     Ok(stream.as_fd().try_clone_to_owned()?.into())
 }
@@ -116,7 +116,7 @@ impl Input {
         Ok(Self(file))
     }
 
-    /// `None` if nothing came in time, and no bytes at the end.
+    /// Returns `None` if nothing came in time, and an empty slice at the end of the stream.
     pub fn read<'a>(&mut self, buffer: &'a mut Vec<u8>, patience: Duration) -> io::Result<Option<&'a [u8]>> {
         let ready: Result<_, Errno> =
             retry_on_intr(|| poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&timespec(patience))));

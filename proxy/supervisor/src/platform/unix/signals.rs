@@ -12,7 +12,7 @@ use signal_hook::{
 };
 use tokio::sync::oneshot;
 
-/// Whether whoever started us, such as `nohup`, has us ignore `signal`. We must not have a handler for it yet.
+/// Returns whether we inherited an order to ignore `signal`, as from `nohup`. Call this before installing a handler.
 pub fn is_ignored(signal: i32) -> bool {
     let by_linux = || {
         let status = std::fs::read_to_string("/proc/self/status").ok()?;
@@ -27,14 +27,14 @@ pub fn is_ignored(signal: i32) -> bool {
     by_linux().unwrap_or_else(by_a_shell)
 }
 
-/// The first process of a container is spared every signal that it has no handler for.
+/// Makes SIGINT and SIGTERM end us even as a container's first process, which ignores signals that have no handler.
 pub fn obey_as_init() {
     for signal in [SIGINT, SIGTERM].into_iter().filter(|_| std::process::id() == 1) {
         let _ = signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, Arc::new(true.into()));
     }
 }
 
-/// A limit on file size then fails the write, like a full disk, instead of killing the process.
+/// Makes a limit on file size fail the write, as a full disk does, instead of killing the process.
 pub fn survive_file_size_limit() -> io::Result<()> {
     signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false))).map(drop)
 }

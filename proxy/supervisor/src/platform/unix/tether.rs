@@ -13,7 +13,7 @@ use signal_hook::{consts::SIGCHLD, iterator::Signals};
 use tokio::sync::mpsc;
 
 const LONGEST_STOP: Duration = Duration::from_secs(10);
-/// Its input ends only when we do.
+/// A script that ends the server's process group when its input closes, which happens only when we end.
 const WATCH: &str = r#"read -r line; kill -s TERM -- "-$1""#;
 
 pub struct Server {
@@ -22,7 +22,7 @@ pub struct Server {
     watcher: Option<Child>,
 }
 
-/// Gets a message whenever a child may have ended.
+/// Returns a channel that gets a message whenever a child may have ended.
 pub fn child_exits() -> io::Result<mpsc::Receiver<()>> {
     let (mut signals, (exited, exits)) = (Signals::new([SIGCHLD])?, mpsc::channel(1));
     std::thread::Builder::new().name("child".into()).spawn(move || {
@@ -34,7 +34,7 @@ pub fn child_exits() -> io::Result<mpsc::Receiver<()>> {
 }
 
 impl Server {
-    /// Starts the command in a process group of its own, so that Ctrl-C lets running answers finish before it hears of it.
+    /// Starts the command in a process group of its own, which gets no Ctrl-C, so that running answers can finish.
     pub fn start(command: &mut Command) -> io::Result<Self> {
         let child = command.process_group(0).spawn()?;
         let mut shell = Command::new("/bin/sh");
@@ -52,7 +52,7 @@ impl Server {
         while self.child.try_wait().ok()?.is_none() && asked.elapsed() < LONGEST_STOP {
             std::thread::sleep(Duration::from_millis(10));
         }
-        // Its model runners too, which hold the memory.
+        // The server's model runners are killed too, since they hold the memory.
         let _ = kill_process_group(pid, Signal::KILL);
         if let Some(mut watcher) = self.watcher.take() {
             let _ = watcher.kill().and_then(|()| watcher.wait());

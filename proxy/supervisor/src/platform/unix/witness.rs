@@ -1,6 +1,6 @@
 //! Tells a signal that went to our whole process group from one that went to us alone.
 //!
-//! The system does not say which it was. So a shell waits in the group, and reports the signals that it gets.
+//! The system does not say which it was, so a shell waits in the group and reports the signals that it gets.
 
 use std::{
     io::{Read, Write},
@@ -25,16 +25,16 @@ const LONGEST_REPORT: usize = 64 << 10;
 pub struct Witness(Child);
 
 impl Witness {
-    /// `None` on a machine without a shell.
+    /// Starts the shell. Returns `None` on a machine without one.
     pub fn start(signals: &[i32]) -> Option<Self> {
-        // It must not bear our name, or a signal to every process of that name would pass for one to the group.
+        // The shell must not bear our name, or a signal to every process of that name would pass for one to the group.
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", SCRIPT, "signal-witness"]).args(signals.iter().map(i32::to_string));
         shell.env_clear().current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         shell.spawn().ok().map(Self)
     }
 
-    /// The signals that it got since it was last asked. `None` if it no longer answers.
+    /// Returns the signals that the shell got since the last call, or `None` if it does not answer.
     pub fn heard(&mut self) -> Option<Vec<i32>> {
         self.0.stdin.as_mut()?.write_all(b"\n").ok()?;
         let output = self.0.stdout.as_mut()?;
@@ -54,7 +54,7 @@ impl Witness {
 
 impl Drop for Witness {
     fn drop(&mut self) {
-        // If it has died and was collected along with the orphans, its id may be another process's by now.
+        // If the shell has died and was reaped along with the orphans, its id may be another process's by now.
         if matches!(self.0.try_wait(), Ok(None)) {
             let _ = self.0.kill();
             let _ = self.0.wait();

@@ -32,7 +32,7 @@ impl Drop for Bond {
     }
 }
 
-/// Says why it could not be started, and returns the code that a shell would give.
+/// Starts the command. On failure it prints why, and returns the exit code that a shell would give.
 pub fn start(command: &mut Command) -> Result<Started, ExitCode> {
     let mut start = || {
         signals::listen(|event| _ = SAW_CTRL_C.fetch_or(event == Event::Typed, SeqCst))?;
@@ -43,7 +43,7 @@ pub fn start(command: &mut Command) -> Result<Started, ExitCode> {
 }
 
 impl Started {
-    /// The receiver completes when it exits.
+    /// Waits for the command on a thread. The receiver completes when the command exits.
     pub fn watch(self) -> io::Result<(oneshot::Receiver<()>, JoinHandle<io::Result<Ended>>)> {
         let (exited, has_exited) = oneshot::channel::<()>();
         let watcher = std::thread::Builder::new().name("child".into()).spawn(move || {
@@ -59,7 +59,7 @@ impl Started {
 }
 
 impl Ended {
-    /// Its code. One that needs more than 8 bits can only be given by exiting here.
+    /// Returns the command's code. A code that needs more than 8 bits can only be given by exiting here.
     pub fn mirror(self) -> ExitCode {
         let code = self.status.code().unwrap_or(1);
         u8::try_from(code).map_or_else(|_| std::process::exit(code), ExitCode::from)

@@ -17,13 +17,13 @@ use win32job::{ExtendedLimitInfo, Job};
 
 use super::SystemProxy;
 
-/// Here the option would take a port from a program that is listening on it.
+/// On Windows, `SO_REUSEADDR` would take a port from a program that is listening on it.
 pub const REUSES_ADDRESSES: bool = false;
 pub const HOW_TO_STOP_OLLAMA: &str = "choose Quit Ollama on its icon in the taskbar's tray, and turn it off under \
     Settings > Apps > Startup, or it takes the port again at each sign-in";
 pub const TEMPORARY_FOLDER: &str = "TMP";
 
-/// The main thread has only 1 MiB here. This is what it has on Unix.
+/// The size of the main thread's stack on Unix. On Windows it has only 1 MiB.
 const STACK_BYTES: usize = 8 << 20;
 const PROXY_SETTINGS: &str = r"Software\Microsoft\Windows\CurrentVersion\Internet Settings";
 
@@ -38,7 +38,7 @@ fn is_git_bash() -> bool {
     std::env::var_os("MSYSTEM").is_some()
 }
 
-/// The line that sets a variable in PowerShell, or in Git Bash. `value` may hold what [`variable`] returns.
+/// Returns the line that sets a variable in PowerShell, or in Git Bash. `value` may hold what [`variable`] returns.
 pub fn assignment(name: &str, value: &str) -> String {
     if is_git_bash() { super::export(name, value) } else { format!("$env:{name} = \"{value}\"") }
 }
@@ -47,12 +47,12 @@ pub fn variable(name: &str) -> String {
     if is_git_bash() { format!("${name}") } else { format!("${{env:{name}}}") }
 }
 
-/// The file that a shell would run for `name`, with any extension in `PATHEXT`.
+/// Returns the file that a shell would run for `name`, with any extension in `PATHEXT`.
 pub fn find_program(name: &OsStr) -> Option<PathBuf> {
     which::which(name).ok()
 }
 
-/// The standard library finds only `.exe` files, and `npm` and its like are `.cmd` files.
+/// Looks the program up itself, since the standard library finds only `.exe` files and `npm` is a `.cmd` file.
 pub fn command(name: &OsStr) -> Command {
     Command::new(find_program(name).unwrap_or_else(|| name.into()))
 }
@@ -67,7 +67,7 @@ pub fn system_proxy() -> SystemProxy {
     SystemProxy::of_windows(&text("ProxyServer"), &text("ProxyOverride"))
 }
 
-/// There is no limit to raise.
+/// Returns a large number, since Windows has no limit to raise.
 pub fn raise_file_limit() -> u64 {
     1 << 20
 }
@@ -76,17 +76,17 @@ pub fn yield_to_traffic() {}
 
 pub fn adopt_orphans() {}
 
-/// It is only for finding processes, which we cannot do here.
+/// Returns 0. The id is only used for finding processes, which we cannot do on Windows.
 pub fn parent_id() -> u32 {
     0
 }
 
-/// The access list of the user's temporary folder decides.
+/// Does nothing, since the access list of the user's temporary folder decides who may read.
 pub fn let_anyone_read(_: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// Only trying tells what an access list allows.
+/// Creates a temporary file, since only trying tells what an access list allows.
 pub fn require_writable(folder: &Path) -> io::Result<()> {
     tempfile::tempfile_in(folder).map(drop)
 }
@@ -95,18 +95,18 @@ pub fn free_space(folder: &Path) -> io::Result<u64> {
     fs4::available_space(folder)
 }
 
-/// Only the next write tells that nobody reads our output any more.
+/// Sleeps and returns false, since on Windows only the next write tells that nobody reads our output.
 pub fn sleep_unless_unread(time: Duration) -> bool {
     std::thread::sleep(time);
     false
 }
 
-/// A standard stream or a pipe, without the buffering and the checks of text that it may have had.
+/// Returns a standard stream or a pipe as a plain file, with no buffering and no checks for valid text.
 pub fn as_file(stream: impl AsHandle) -> io::Result<File> {
     Ok(stream.as_handle().try_clone_to_owned()?.into())
 }
 
-/// A job whose processes are killed when its handle closes, as it does when we die.
+/// Creates a job whose processes are killed when its handle closes, as it does when we die.
 fn mortal_job() -> Option<Job> {
     Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close().limit_breakaway_ok()).ok()
 }
@@ -124,7 +124,7 @@ impl Input {
         Ok(Self(pieces))
     }
 
-    /// `None` if nothing came in time, and no bytes at the end.
+    /// Returns `None` if nothing came in time, and an empty slice at the end of the stream.
     pub fn read<'a>(&mut self, buffer: &'a mut Vec<u8>, patience: Duration) -> io::Result<Option<&'a [u8]>> {
         *buffer = match self.0.recv_timeout(patience) {
             Ok(piece) => piece?,

@@ -15,7 +15,7 @@ pub(super) enum Event {
     Closing,
 }
 
-/// From now on no event ends the process. Each is given to `hear` instead.
+/// Hands each console event to `handle`, instead of letting it end the process.
 pub(super) fn listen(mut hear: impl FnMut(Event) + Send + 'static) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
     let (mut c, mut pause, mut close, mut shutdown) = {
@@ -34,12 +34,12 @@ pub(super) fn listen(mut hear: impl FnMut(Event) + Send + 'static) -> io::Result
     std::thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(listening)).map(drop)
 }
 
-/// There is no such limit here.
+/// Does nothing, since Windows has no limit on file size.
 pub fn survive_file_size_limit() -> io::Result<()> {
     Ok(())
 }
 
-/// No process here is spared the events that end it.
+/// Does nothing, since on Windows a container's first process gets events like any other.
 pub fn obey_as_init() {}
 
 /// Completes at the first event. A later Ctrl-C ends the process at once.

@@ -21,7 +21,8 @@ pub struct Server {
     _job: Option<Job>,
 }
 
-/// Gets a message whenever a child may have ended. Nothing announces that here, so it is a clock.
+/// Returns a channel that gets a message whenever a child may have ended. Windows does not announce that, so it is a
+/// timer.
 pub fn child_exits() -> io::Result<mpsc::Receiver<()>> {
     let (exited, exits) = mpsc::channel(1);
     std::thread::Builder::new().name("child".into()).spawn(move || {
@@ -40,7 +41,7 @@ impl Server {
         Ok(Self { child, _job: job })
     }
 
-    /// Windows has no request to stop that a server without a window would get.
+    /// Kills the server, since Windows has no request to stop that a server without a window would get.
     pub fn end(&mut self) -> Option<ExitStatus> {
         let _ = self.child.kill();
         self.child.wait().ok()
