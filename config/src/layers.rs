@@ -217,13 +217,13 @@ impl<'a> Layers<'a> {
 
     pub fn path(&mut self, key: &'static str) -> Result<Option<PathBuf>, Error> {
         let home = self.sources.variable(platform::HOME);
-        let parse = |text: &str, folder: &Path| match (
-            text.strip_prefix('~').and_then(|rest| rest.strip_prefix(std::path::is_separator)),
-            home,
-        ) {
-            _ if text.is_empty() => Err("it is empty; give a path".into()),
-            (Some(rest), Some(home)) => Ok(Path::new(home).join(rest)),
-            _ => Ok(folder.join(text)),
+        let parse = |text: &str, folder: &Path| {
+            let below_home = text.strip_prefix('~').and_then(|rest| rest.strip_prefix(std::path::is_separator));
+            match (below_home, home) {
+                _ if text.is_empty() => Err("it is empty; give a path".into()),
+                (Some(rest), Some(home)) => Ok(Path::new(home).join(rest)),
+                _ => Ok(folder.join(text)),
+            }
         };
         Ok(self.read(key, false, parse)?.and_then(|mut paths| paths.pop()))
     }

@@ -4,6 +4,8 @@
 //! variables, the project's `tapstone.toml`, the user's `tapstone.toml`, and defaults. A project's file cannot weaken
 //! the user's privacy rules. If that file was found in the working folder and bears on where data goes, the user must
 //! first approve it with [`trust()`].
+//!
+//! Every setting has one name: `max_body` in a file is `--max-body` and `TAPSTONE_MAX_BODY`.
 
 mod address;
 mod granting;

@@ -43,7 +43,7 @@ pub struct Price {
 /// Equality is total, since no rate is NaN.
 impl Eq for Price {}
 
-pub(crate) fn price(table: &Value) -> Result<Price, String> {
+pub(crate) fn parse(table: &Value) -> Result<Price, String> {
     let table = table.as_table().ok_or("write it as a [[price]] table with model, input and output")?;
     let keys = [&["model", "tier", "search"][..], &RATES, &RATES_PER_TOKEN].concat();
     if let Some(key) = table.keys().find(|key| !keys.contains(&&*key.replace('-', "_"))) {

@@ -8,7 +8,7 @@ use toml::Value;
 use crate::{
     Error, Listen, Price, Sources, Upstream,
     layers::{Layers, Origin},
-    trust,
+    price, trust,
     values::{self, count, duration, flag, host_pattern, one_of, size, timeout},
 };
 
@@ -87,11 +87,9 @@ impl Settings {
     pub fn load(sources: &Sources) -> Result<Self, Error> {
         let mut layers = Layers::open(sources)?;
         let settings = Self::read(sources, &mut layers)?;
-        layers
-            .files
-            .iter()
-            .filter(|file| file.origin == Origin::Found)
-            .try_for_each(|file| trust::require(sources, file))?;
+        for file in layers.files.iter().filter(|file| file.origin == Origin::Found) {
+            trust::require(sources, file)?;
+        }
         Ok(settings)
     }
 
@@ -102,7 +100,7 @@ impl Settings {
         let no_home = || Error::new("--ledger", "there is no home folder to keep the ledger in; name a folder");
         let masks = layers.lists("mask", |name| Ok(name.to_owned()))?;
         let headers = layers.strictest("headers", |text| one_of(&headers, text))?.unwrap_or(Headers::Masked);
-        let settings = Self {
+        Ok(Self {
             files: layers.files.iter().map(|file| file.path.clone()).collect(),
             ledger: layers.path("ledger")?.or_else(|| in_data_folder("ledger")).ok_or_else(no_home)?,
             listen: layers.one("listen", str::parse)?,
@@ -123,7 +121,7 @@ impl Settings {
             user_header: layers.one("user_header", header_name)?,
             ask_ollama: layers.one("ask_ollama", flag)?,
             price_file: layers.path("prices")?,
-            prices: tables(layers, "price", "price", crate::price::price)?.into_iter().flatten().collect(),
+            prices: tables(layers, "price", "price", price::parse)?.into_iter().flatten().collect(),
             retention: retention(layers)?,
             keep_for: layers.strictest("keep_for", values::age)?,
             keep_at_most: layers.strictest("keep_at_most", size(MIB, PIB))?,
@@ -147,8 +145,7 @@ impl Settings {
             idle_timeout: layers.one("idle_timeout", timeout)?.unwrap_or(Duration::from_secs(15 * 60)),
             stop_grace: layers.one("stop_grace", duration)?.unwrap_or(Duration::from_secs(2)),
             warnings: layers.finish()?,
-        };
-        Ok(settings)
+        })
     }
 }
 
@@ -180,13 +177,13 @@ fn keep_headers(
     let Some((origin, mut names)) = layers.lists("keep_header", header_name)?.into_iter().next() else {
         return Ok(Vec::new());
     };
-    let letters = |name: &str| name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "").to_ascii_lowercase();
+    let normalised = |name: &str| name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "").to_ascii_lowercase();
     let users_masks = || masks.iter().filter(|(origin, _)| *origin == Origin::User).flat_map(|(_, names)| names);
     let is_users =
         |key: &str| layers.files.iter().any(|file| file.origin == Origin::User && file.keys.iter().any(|it| it == key));
     if matches!(origin, Origin::Named | Origin::Found) {
         let hides_all = headers == Headers::Names && is_users("headers");
-        names.retain(|name| !hides_all && !users_masks().any(|masked| letters(masked) == letters(name)));
+        names.retain(|name| !hides_all && !users_masks().any(|masked| normalised(masked) == normalised(name)));
     }
     Ok(names)
 }
@@ -195,7 +192,7 @@ fn keep_headers(
 /// `[[retention]]` tables, and then the project's.
 fn retention(layers: &mut Layers<'_>) -> Result<Vec<Retention>, Error> {
     let digest_only = |text: &str| {
-        let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
+        let rest = values::without_scheme(text);
         let (host, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let host = host_pattern(if host.is_empty() { "*" } else { host })?;
         Ok(Retention { host, path: path.into(), keeps_content: false })

@@ -83,9 +83,13 @@ pub(crate) fn token(text: &str) -> Result<String, String> {
     if fits { Ok(text.into()) } else { Err("use at least 8 characters, all letters, digits or any of - . _ ~".into()) }
 }
 
+pub(crate) fn without_scheme(text: &str) -> &str {
+    text.split_once("://").map_or(text, |(_, rest)| rest)
+}
+
 /// Parses a host with `*` wildcards and perhaps a port. A pasted URL gives its host.
 pub(crate) fn host_pattern(text: &str) -> Result<String, String> {
-    let host = text.split_once("://").map_or(text, |(_, rest)| rest).split('/').next().unwrap_or_default();
+    let host = without_scheme(text).split('/').next().unwrap_or_default();
     let fits = !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._*:[]".contains(&byte));
     let fix = "write a host such as api.example.com, *.example.com or localhost:8443";
     if fits { Ok(host.to_ascii_lowercase().replace(['[', ']'], "")) } else { Err(fix.into()) }

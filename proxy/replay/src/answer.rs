@@ -121,41 +121,26 @@ impl Answer {
                 message.codings.iter().map(|coding| (CONTENT_ENCODING, HeaderValue::from_static(coding.word()))),
             );
         }
-        fields.extend(
-            event
-                .exchange()
-                .and_then(|id| Some((HeaderName::from_static(REPLAY_HEADER), id.to_string().parse().ok()?))),
-        );
+        if let Some(id) = event.exchange().and_then(|id| id.to_string().parse().ok()) {
+            fields.append(REPLAY_HEADER, id);
+        }
 
         let response: event::Response = detail.get().unwrap_or_default();
         let micros = |count: Option<u64>| Duration::from_micros(count.unwrap_or(0));
         let is_chunked = Head(&recorded).values("transfer-encoding").next().is_some();
-        let mut chunks = Vec::<(Duration, u64)>::new();
-        let mut goes_on = false;
-        match message.framing {
-            None => chunks.push((micros(response.message.elapsed), message.body.len)),
-            Some(framing) => {
-                for arrival in framing::arrivals(BufReader::new(reader.open_content(framing)?)) {
-                    let arrival = arrival?;
-                    for piece in arrival.pieces {
-                        // A chunk that took several reads is still one chunk.
-                        if let Piece::Body(count) = piece {
-                            let joins = goes_on || chunks.len() == MOST_CHUNKS;
-                            let earlier = chunks.pop_if(|_| joins).map_or(0, |(_, count)| count);
-                            chunks.push((Duration::from_micros(arrival.after_micros), count.saturating_add(earlier)));
-                        }
-                        goes_on = is_chunked && matches!(piece, Piece::Body(_));
-                    }
-                }
-            }
-        }
+        let mut chunks = match message.framing {
+            None => vec![(micros(response.message.elapsed), message.body.len)],
+            Some(framing) => recorded_chunks(reader.open_content(framing)?, is_chunked)?,
+        };
         let mut body = reader.open_content(message.body)?;
         if may_be_masked {
             let mut length = message.body.len;
             if length <= LARGEST_PIECE {
                 let bytes = with_jwts(reader.content(message.body)?);
-                let growth = bytes.len() as u64 - std::mem::replace(&mut length, bytes.len() as u64);
-                chunks.last_mut().into_iter().for_each(|(_, count)| *count += growth);
+                if let Some((_, last)) = chunks.last_mut() {
+                    *last += bytes.len() as u64 - length;
+                }
+                length = bytes.len() as u64;
                 body = Box::new(io::Cursor::new(bytes));
             }
             if declared_len.is_some() && !is_cut {
@@ -199,6 +184,25 @@ impl Answer {
             sender.abort(io::Error::other("the recorded answer was cut here"));
         }
     }
+}
+
+/// Reads the time and length of each chunk from a response's framing artifact.
+fn recorded_chunks(framing: impl Read, is_chunked: bool) -> Result<Vec<(Duration, u64)>, Error> {
+    let mut chunks = Vec::new();
+    let mut is_in_chunk = false;
+    for arrival in framing::arrivals(BufReader::new(framing)) {
+        let arrival = arrival?;
+        for piece in arrival.pieces {
+            // A chunk that took several reads is still one chunk.
+            if let Piece::Body(count) = piece {
+                let joins = is_in_chunk || chunks.len() == MOST_CHUNKS;
+                let earlier = chunks.pop_if(|_| joins).map_or(0, |(_, count)| count);
+                chunks.push((Duration::from_micros(arrival.after_micros), count.saturating_add(earlier)));
+            }
+            is_in_chunk = is_chunked && matches!(piece, Piece::Body(_));
+        }
+    }
+    Ok(chunks)
 }
 
 /// Returns a stand-in that is itself a JSON Web Token, since clients read such a token for its expiry.

@@ -16,11 +16,13 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use tapstone_relay::Origin;
 use tokio::{
-    io::copy_bidirectional,
+    io::{AsyncRead, AsyncWrite, copy_bidirectional},
     time::{Sleep, sleep},
 };
 
-use crate::{Outside, Stream, answer::FLUSH_BEFORE_CUT};
+use crate::{Outside, answer::FLUSH_BEFORE_CUT};
+
+pub(crate) const MAX_HEADERS: usize = 1024;
 
 /// A server's answer on its way to the client. If it is cut, all that came before the cut is sent first.
 pub(crate) struct PassedBody {
@@ -71,7 +73,7 @@ where
     B: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
 {
     let failed = |error: hyper::Error| format!("{} gave no answer: {error}", server.host_and_port());
-    let far = TokioIo::new(outside.connect(server).await?);
+    let far = TokioIo::new(outside.outbound().connect(server).await.map_err(|failure| failure.to_string())?);
     let mut client = http1::Builder::new();
     client.preserve_header_case(true).max_headers(MAX_HEADERS);
     let (mut sender, connection) = client.handshake(far).await.map_err(failed)?;
@@ -102,14 +104,12 @@ where
 }
 
 /// Copies bytes both ways until both have ended.
-pub(crate) async fn tunnel(outside: &dyn Outside, server: &Origin, mut client: impl Stream) {
-    match outside.connect(server).await {
+pub(crate) async fn tunnel(outside: &dyn Outside, server: &Origin, mut client: impl AsyncRead + AsyncWrite + Unpin) {
+    match outside.outbound().connect(server).await {
         Ok(mut far) => {
             outside.passed("a tunnel", server, Ok(()));
             let _ = copy_bidirectional(&mut client, &mut far).await;
         }
-        Err(why) => outside.passed("a tunnel", server, Err(&why)),
+        Err(failure) => outside.passed("a tunnel", server, Err(&failure.to_string())),
     }
 }
-
-pub(crate) const MAX_HEADERS: usize = 1024;

@@ -10,7 +10,9 @@ use tapstone_adapters::{
     credentials::{Endpoint, Format, MASK, Scope},
     http::Head,
 };
-use tapstone_analysis::{Detail, Direction, Entry, Exchange, HttpMessage, Outcome, Reader, VerifiedReader};
+use tapstone_analysis::{
+    Detail, Direction, Entry, EntryCursor, Exchange, HttpMessage, Outcome, Reader, VerifiedReader,
+};
 use tapstone_core::{
     Id,
     event::{Omitted, Request, Response, Via},
@@ -65,10 +67,11 @@ impl Ledger {
         let mut by_key = HashMap::<Id, Vec<usize>>::new();
         let mut model_servers = HashSet::new();
         let mut once_masked = BTreeSet::new();
-        reader.each(&setup.filter, |reader, entry| {
+        let mut entries = EntryCursor::new(&setup.filter);
+        while let Some(entry) = entries.next(&mut reader)? {
             let detail = reader.outline(&entry)?;
             if let (Entry::Exchange(exchange), true) = (entry, is_servers_answer(&detail)) {
-                for question in questions(reader, &rules, &detail)? {
+                for question in questions(&mut reader, &rules, &detail)? {
                     by_key.entry(question.key()).or_default().push(recordings.len());
                     if is_of_release_1(&detail) {
                         once_masked.extend(masked_parameters(&question));
@@ -83,8 +86,7 @@ impl Ledger {
                 let place = Place::new(server.as_ref(), had_base_url);
                 recordings.push(Recording { exchange, place, is_used: false });
             }
-            Ok::<_, Error>(())
-        })?;
+        }
         if recordings.is_empty() {
             return Err(Error::Empty);
         }
@@ -143,7 +145,10 @@ impl Ledger {
         let answer =
             Answer::load(&mut self.reader, &detail).map_err(|error| format!("its answer cannot be read: {error}"))?;
         for n in outdated.into_iter().chain([chosen]) {
-            self.tally.unused -= u64::from(!std::mem::replace(&mut self.recordings[n].is_used, true));
+            if !self.recordings[n].is_used {
+                self.recordings[n].is_used = true;
+                self.tally.unused -= 1;
+            }
         }
         self.tally.answered += 1;
         let was_masked = detail.message(Direction::Request).is_some_and(|request| request.masked);

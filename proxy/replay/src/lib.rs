@@ -3,6 +3,9 @@
 //! A [`Library`] finds the recorded answer to a request, in a verified ledger or in a [`Folder`] of recordings.
 //! [`Setup`] says how requests are matched. [`serve`] listens, answers from the library, and reports to the caller's
 //! [`Hooks`]. [`export()`] turns a ledger into a folder.
+//!
+//! Given a [`Network`], the server lets the application's own traffic through, but never a model call. A miss never
+//! reaches a live server, unless a [`Folder`] was told to record it.
 
 mod answer;
 mod folder;
@@ -22,10 +25,9 @@ mod source;
 
 pub use folder::{Exported, Folder, Report, export};
 pub use library::Library;
-pub use outside::{Connecting, Listing, Outside, Stream};
+pub use outside::{Listing, Outside};
 pub use server::{Hooks, serve};
-pub use setup::Record;
-pub use setup::{Setup, Tally};
+pub use setup::{Record, Setup, Tally};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use hyper::{HeaderMap, header::COOKIE};
-use tapstone_adapters::{credentials::Endpoint, credentials::Masker};
+use tapstone_adapters::credentials::{Endpoint, Masker};
 use tapstone_core::Id;
 
 use crate::{
@@ -56,7 +56,8 @@ impl Askers {
 
     pub fn add(&mut self, key: Id, masked: &Masked) {
         if self.count < MOST_REMEMBERED {
-            self.count += usize::from(self.seen.entry(key).or_default().insert(identity(masked)));
+            let is_new = self.seen.entry(key).or_default().insert(identity(masked));
+            self.count += usize::from(is_new);
         }
     }
 
@@ -79,7 +80,11 @@ impl Askers {
         } else {
             format!("the value of {names} is masked, so a request with any other value gets the same answer")
         };
-        (self.told.len() < MOST_WARNINGS && self.told.insert(warning.clone())).then_some(warning)
+        if self.told.len() >= MOST_WARNINGS {
+            return None;
+        }
+        let is_new = self.told.insert(warning.clone());
+        is_new.then_some(warning)
     }
 }
 

@@ -35,7 +35,10 @@ impl<'a> Nearest<'a> {
     pub fn consider(&mut self, number: usize, recorded: &Question, place: &Place) {
         let host = self.source.host();
         let recorded_host = if place.is_for(self.source) { host } else { place.host.as_deref() };
-        let line = |question: &Question, host| json!({"method": question.method, "path": question.path, "query": question.query, "host": host});
+        let line = |request: &Question, host| {
+            let Question { method, path, query, .. } = request;
+            json!({"method": method, "path": path, "query": query, "host": host})
+        };
         let in_line = changes(&line(recorded, recorded_host), &line(self.asked, host));
         let in_body = recorded.changes_in_body(self.asked);
         let size = in_body.iter().map(|change| 20 + change.size()).sum();
@@ -59,7 +62,9 @@ impl Candidate {
     pub fn describe(&self, name: &str) -> String {
         let mut lines: Vec<String> = self.changes.iter().take(CHANGES_SHOWN).map(ToString::to_string).collect();
         let more = self.changes.len() - lines.len();
-        lines.extend((more > 0).then(|| format!("and {more} more")));
+        if more > 0 {
+            lines.push(format!("and {more} more"));
+        }
         format!("the nearest recording, {name}, differs in\n  {}", lines.join("\n  "))
     }
 }

@@ -1,10 +1,7 @@
 //! What a replay needs from its caller in order to let requests through to their servers.
 
-use std::pin::Pin;
-
 use hyper::Uri;
-use tapstone_relay::{Origin, Scheme};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tapstone_relay::{Origin, Outbound, Scheme};
 
 /// How the user has listed a server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,13 +13,6 @@ pub enum Listing {
     Passed,
 }
 
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
-
-/// A connection, or a sentence that says why there is none.
-pub type Connecting<'a> = Pin<Box<dyn Future<Output = Result<Box<dyn Stream>, String>> + Send + 'a>>;
-
 /// The servers that the application under test may reach.
 pub trait Outside: Send + Sync + 'static {
     fn listing(&self, server: &Origin) -> Listing;
@@ -33,7 +23,7 @@ pub trait Outside: Send + Sync + 'static {
     /// Returns the server for a request that was sent to us as a base URL, and its path and query there.
     fn upstream(&self, target: &str) -> Option<(Origin, String)>;
     /// Returns the connector through which servers are reached.
-    fn connect<'a>(&'a self, server: &'a Origin) -> Connecting<'a>;
+    fn outbound(&self) -> &Outbound;
     /// Reports a request that was let through, as its method and path. An error says why it did not arrive.
     fn passed(&self, request: &str, server: &Origin, outcome: Result<(), &str>);
     /// Reports a model call that was addressed to the application itself, and was kept from it.

@@ -1,6 +1,6 @@
 //! Parsed requests, and the rules that reduce them to what matters for matching.
 
-use std::{borrow::Cow, io::Write};
+use std::{borrow::Cow, collections::BTreeSet, io::Write};
 
 use regex::Regex;
 use serde_json::Value;
@@ -217,8 +217,8 @@ impl Question {
 #[derive(Clone, Default)]
 pub(crate) struct Masked {
     /// The names of masked parameters and fields. Headers are left out, since they are never matched.
-    pub names: std::collections::BTreeSet<String>,
-    pub values: std::collections::BTreeSet<String>,
+    pub names: BTreeSet<String>,
+    pub values: BTreeSet<String>,
 }
 
 impl Masked {

@@ -17,9 +17,9 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::json;
 use tapstone_adapters::http::REPLAY_HEADER;
-use tapstone_relay::{Origin, Scheme};
+use tapstone_relay::{Authority, Origin, Scheme};
 use tokio::{
-    io::{AsyncBufReadExt, BufReader},
+    io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader},
     net::{TcpListener, TcpStream},
     task::{JoinSet, spawn_blocking},
     time::Instant,
@@ -27,7 +27,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
-    Library, Outside, Stream, Tally,
+    Library, Outside, Tally,
     answer::Body,
     folder::Served,
     forward::{self, MAX_HEADERS, PassedBody},
@@ -44,7 +44,7 @@ type Reply = Response<Either<Either<Body, PassedBody>, Full<Bytes>>>;
 
 pub trait Hooks: Send + Sync + 'static {
     /// Returns the CA that signs certificates for the hosts which clients ask for over TLS.
-    fn pose_as(&self, host: &str) -> Option<rustls::ServerConfig>;
+    fn authority(&self) -> Option<&Authority>;
     /// Returns the start of `path` that only led the client to us.
     fn mount<'a>(&self, path: &'a str) -> &'a str;
     /// Reports a request, as its method and masked path. An error says why the request was a miss.
@@ -138,7 +138,7 @@ impl<H: Hooks> Shared<H> {
 
 fn connection(
     shared: Arc<Shared<impl Hooks>>,
-    client: impl Stream + 'static,
+    client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     arrival: Arrival,
 ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
     let of_connection = shared.clone();
@@ -180,7 +180,7 @@ async fn tunnel(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arr
     let start = client.fill_buf().await.ok()?;
     let is_tls = *start.first()? == TLS_HANDSHAKE;
     if !may_be_http1(start)
-        && shared.judge(&arrival, &far, "", move |way| way.passes_unread(is_tls)).await == Some(true)
+        && shared.judge(&arrival, &far, "", move |router| router.passes_unread(is_tls)).await == Some(true)
     {
         forward::tunnel(shared.outside.as_deref()?, &far, client).await;
         return Some(());
@@ -190,7 +190,7 @@ async fn tunnel(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arr
         connection(shared, client, arrival).await;
         return Some(());
     }
-    let config = shared.hooks.pose_as(&far.host)?;
+    let config = shared.hooks.authority()?.pose_as(&far.host).ok()?;
     match TlsAcceptor::from(Arc::new(config)).accept(client).await {
         Ok(client) => connection(shared, client, arrival).await,
         Err(error) => drop(miss(
@@ -211,17 +211,16 @@ fn may_be_http1(start: &[u8]) -> bool {
 
 /// Answers one request. An error closes the connection, which is as near as a proxy gets to a server that is not there.
 async fn reply(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arrival: Arrival) -> io::Result<Reply> {
-    let (began, (head, incoming)) = (Instant::now(), request.into_parts());
+    let began = Instant::now();
+    let (head, incoming) = request.into_parts();
     let server = arrival.server_of(&head);
     let (Some(server), Some(outside)) = (&server, shared.outside.as_deref()) else {
         return Ok(replay(&shared, &arrival, head, Received::read(incoming).await, began).await);
     };
     let name = format!("{} {}", head.method, head.uri.path());
     let asked = head.clone();
-    let way = shared
-        .judge(&arrival, server, head.uri.path(), move |passage| passage.way(&asked))
-        .await
-        .unwrap_or(Way::Replay);
+    let way =
+        shared.judge(&arrival, server, head.uri.path(), move |router| router.way(&asked)).await.unwrap_or(Way::Replay);
     let passed = if way == Way::Pass {
         forward::request(outside, server, Request::from_parts(head, incoming)).await
     } else {

@@ -9,6 +9,7 @@ use std::{
     net::Ipv4Addr,
     path::PathBuf,
     process::{Command, ExitCode},
+    sync::Arc,
 };
 
 use serde::Deserialize;
@@ -61,18 +62,12 @@ pub fn serve(settings: &Settings, sources: &Sources, folder: Folder) -> Result {
     // This command is never started, and only collects the variables.
     let mut runner = Command::new("");
     let Stage { outside, preload, bundles: _bundles } =
-        Stage::set(settings, sources, &listener, &mut runner, &request, Family::of_parent(), &printer)?;
+        Stage::prepare(settings, sources, &listener, &mut runner, &request, Family::of_parent(), &printer)?;
     let mut hooks = Reporter::new(settings, &printer, false);
     hooks.prints_misses = false;
     let Listener { runtime, socket, .. } = listener;
     let forever = std::future::pending::<()>();
-    runtime.spawn(tapstone_replay::serve(
-        Some(std::sync::Arc::new(outside)),
-        socket,
-        folder.clone().into(),
-        hooks,
-        forever,
-    ));
+    runtime.spawn(tapstone_replay::serve(Some(Arc::new(outside)), socket, folder.clone().into(), hooks, forever));
 
     let text_of = |word: &std::ffi::OsStr| word.to_string_lossy().into_owned();
     let variables = BTreeMap::from_iter(runner.get_envs().map(|(name, value)| (text_of(name), value.map(text_of))));

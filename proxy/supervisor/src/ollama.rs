@@ -11,6 +11,7 @@ use tapstone_config::{Listen, Settings, Sources};
 
 use crate::{
     Error, StartViewer,
+    background::spans,
     console::printer::Printer,
     error::{Result, failed, usage},
     front::Front,
@@ -41,7 +42,7 @@ pub fn serve(settings: &Settings, sources: &Sources, start_viewer: StartViewer) 
     }
     let mut settings = settings.clone();
     settings.ask_ollama.get_or_insert(true);
-    crate::background::spans::heed_variables(&mut settings, sources);
+    spans::heed_variables(&mut settings, sources);
     let settings = &settings;
     let usual = || {
         Listen::as_ollama(sources.variable("OLLAMA_HOST").unwrap_or_default())

@@ -17,7 +17,7 @@ use crate::{
     platform::{SystemProxy, system_proxy},
 };
 
-const MAX_PEM_BYTES: u64 = 16 << 20;
+pub const MAX_PEM_BYTES: u64 = 16 << 20;
 
 pub fn proxy(
     settings: &Settings,

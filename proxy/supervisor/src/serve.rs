@@ -6,9 +6,11 @@ use tapstone_config::{Listen, Settings, Sources, Upstream};
 
 use crate::{
     StartViewer,
+    background::spans,
+    ca,
     console::printer::Printer,
     error::Result,
-    listener::Listener,
+    listener::{Listener, upstreams},
     options,
     platform::{assignment, signals, variable},
     recording::Recording,
@@ -20,11 +22,11 @@ const IF_BUSY: &str =
 /// Records until the process is told to stop.
 pub fn serve(settings: &Settings, sources: &Sources, start_viewer: StartViewer) -> Result {
     let mut settings = settings.clone();
-    crate::background::spans::heed_variables(&mut settings, sources);
+    spans::heed_variables(&mut settings, sources);
     let settings = &settings;
     let stop = signals::stop_request()?;
     let listener = Listener::bind(settings.listen.unwrap_or(Listen::DEFAULT).0, settings, IF_BUSY)?;
-    let upstreams = crate::listener::upstreams(settings, sources, listener.address)?;
+    let upstreams = upstreams(settings, sources, listener.address)?;
     let out = Printer::start(io::stdout())?;
     let proxy = options::proxy(settings, sources, &listener, &upstreams)?;
     let mut recording =
@@ -47,7 +49,7 @@ pub fn serve(settings: &Settings, sources: &Sources, start_viewer: StartViewer) 
     ));
     if recording.proxy.interception.is_some() {
         out.print(assignment("https_proxy", &proxy));
-        let certificate = crate::ca::open(settings)?;
+        let certificate = ca::open(settings)?;
         recording.notes.note(format!("clients of intercepted hosts must trust {}", certificate.path().display()));
     }
     recording.until(stop, || ())?;

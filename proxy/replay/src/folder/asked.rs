@@ -5,7 +5,10 @@ use std::sync::Arc;
 use tapstone_core::Id;
 
 use super::{recording::Recording, shared::Shared};
-use crate::{question::Masked, question::Question, received::Asking};
+use crate::{
+    question::{Masked, Question},
+    received::Asking,
+};
 
 pub(super) struct Asked {
     pub asking: Arc<Asking>,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
 
-use tapstone_analysis::{Detail, Direction, Exchange, Filter, Reader, VerifiedReader};
+use tapstone_analysis::{Detail, Direction, EntryCursor, Exchange, Filter, Reader, VerifiedReader};
 use tapstone_core::Tag;
 
 use super::{
@@ -19,8 +19,7 @@ use crate::{
     answer::Answer,
     ledger::{Sent, had_base_url, is_servers_answer, server_of, why_not_kept},
     media::Content,
-    question::Masked,
-    question::Question,
+    question::{Masked, Question},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -39,12 +38,13 @@ pub fn export(reader: &mut VerifiedReader, filter: &Filter, out: &Path, setup: S
     let shared = Folder::open(out, setup)?.shared;
     let mut exported = Exported::default();
     let mut slots = BTreeMap::<String, (Option<Tag>, Slot)>::new();
-    reader.each(filter, |reader, entry| {
+    let mut entries = EntryCursor::new(filter);
+    while let Some(entry) = entries.next(reader)? {
         let detail = reader.outline(&entry)?;
-        let Some(exchange) = entry.as_exchange().filter(|_| is_servers_answer(&detail)) else { return Ok(()) };
+        let Some(exchange) = entry.as_exchange().filter(|_| is_servers_answer(&detail)) else { continue };
         if let Some(why) = obstacle(&detail) {
             exported.left_out.push((exchange.id, why));
-            return Ok(());
+            continue;
         }
         let server = server_of(exchange).filter(|_| !had_base_url(&detail));
         let recording =
@@ -62,8 +62,7 @@ pub fn export(reader: &mut VerifiedReader, filter: &Filter, out: &Path, setup: S
         }
         slot.takes.push(Take::Done(Arc::new(reply)));
         slots.insert(name, (exchange.run, slot));
-        Ok::<_, Error>(())
-    })?;
+    }
     for (_, slot) in slots.values_mut() {
         slot.recording.replies = slot.replies(true, shared.setup.once);
         let Recording { request, replies, .. } = &slot.recording;

@@ -183,12 +183,12 @@ impl StoredReply {
         // After an edit the lengths may not add up, and all of the body must still be sent.
         let last = ends.pop().map_or(self.after_ms, |(millis, _)| millis);
         let mut sent = 0;
-        let to_length = |(millis, end): (u64, usize)| {
-            let length = end.clamp(sent, body.len()) - sent;
-            sent += length;
-            (millis, length)
-        };
-        let chunks = ends.into_iter().chain([(last, body.len())]).map(to_length).collect();
+        let mut chunks = Vec::new();
+        for (millis, end) in ends.into_iter().chain([(last, body.len())]) {
+            let end = end.clamp(sent, body.len());
+            chunks.push((millis, end - sent));
+            sent = end;
+        }
         Ok(Reply {
             status: self.status,
             headers: self.headers.iter().map(field).collect::<Result<_, _>>()?,
@@ -236,7 +236,9 @@ pub(super) fn list(folder: &Path, is_deep: bool) -> io::Result<Vec<PathBuf>> {
         for entry in entries {
             let entry = entry?;
             if entry.file_type()?.is_dir() {
-                folders.extend((is_deep && depth < DEEPEST_FOLDER).then(|| (entry.path(), depth + 1)));
+                if is_deep && depth < DEEPEST_FOLDER {
+                    folders.push((entry.path(), depth + 1));
+                }
             } else if entry.file_name().to_str().is_some_and(|name| name.ends_with(ENDING) && !name.starts_with('.')) {
                 found.push(entry.path());
             }

@@ -19,7 +19,9 @@ pub(super) fn objection<'a>(
     credentials: impl Iterator<Item = &'a str>,
 ) -> Option<String> {
     let mut scanner = shared.setup.scanner.clone();
-    credentials.for_each(|value| scanner.add_value("a credential of this run", value));
+    for value in credentials {
+        scanner.add_value("a credential of this run", value);
+    }
     let asked = format!("{}\n{}\n{}", request.path, request.query, request.body.value);
     let head: String = reply.headers.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
     // A model streams a key a few characters at a time, so the assembled answer is searched too.

@@ -71,7 +71,11 @@ impl Keeper {
         match objection.or_else(|| save(&self.shared, slot, false).err()) {
             Some(problem) if !was_refused => scope.report.fail(problem),
             Some(_) => {}
-            None => self.ticket.turn.iter_mut().for_each(|turn| turn.mark_used()),
+            None => {
+                if let Some(turn) = &mut self.ticket.turn {
+                    turn.mark_used();
+                }
+            }
         }
         Some(answer)
     }

@@ -18,10 +18,16 @@ pub(super) fn write(recording: &Recording, stem: &str) -> (String, Vec<(String, 
     let mut binaries = Vec::new();
     for (number, reply) in (1..).zip(&recording.replies) {
         lines.extend(["".into(), "[[answer]]".into(), format!("status = {}", reply.status)]);
-        lines.extend(reply.is_cut.then(|| "cut = true".into()));
-        lines.extend(reply.has_other_caller.then(|| "other-caller = true".into()));
+        if reply.is_cut {
+            lines.push("cut = true".into());
+        }
+        if reply.has_other_caller {
+            lines.push("other-caller = true".into());
+        }
         lines.extend(list("headers", reply.headers.iter().map(|(name, value)| quote(&format!("{name}: {value}")))));
-        lines.extend((!reply.is_chunked).then(|| format!("after-ms = {}", reply.last_millis())));
+        if !reply.is_chunked {
+            lines.push(format!("after-ms = {}", reply.last_millis()));
+        }
         match whole_text(&reply.body) {
             Some(text) if reply.is_chunked => lines.extend(chunks(reply, text)),
             Some(text) => lines.push(format!("body = {}", quote(text))),
@@ -60,7 +66,9 @@ pub(super) fn digits(bytes: &[u8], count: usize) -> String {
 
 fn request(Recording { server, request, .. }: &Recording) -> Vec<String> {
     let mut lines = vec!["[request]".into(), format!("method = {}", quote(&request.method))];
-    lines.extend(server.iter().map(|server| format!("server = {}", quote(&server.to_string()))));
+    if let Some(server) = server {
+        lines.push(format!("server = {}", quote(&server.to_string())));
+    }
     lines.push(format!("path = {}", quote(&request.path)));
     if request.query.as_object().is_some_and(|query| !query.is_empty()) {
         lines.push(format!("query = {}", quote(&request.query.to_string())));
@@ -92,7 +100,10 @@ fn chunks(reply: &Reply, text: &str) -> Vec<String> {
         let piece = quote(&piece[..piece.len() - ending.len()]);
         if ahead == 0 { format!("[{millis}, {piece}]") } else { format!("[{millis}, {piece}, {ahead}]") }
     };
-    let mut lines = Vec::from_iter((!ending.is_empty()).then(|| format!("each-ends-with = {}", escaped(ending))));
+    let mut lines = Vec::new();
+    if !ending.is_empty() {
+        lines.push(format!("each-ends-with = {}", escaped(ending)));
+    }
     lines.extend(list("chunks", pieces.iter().map(item)));
     lines
 }
@@ -151,7 +162,9 @@ mod tests {
                 || String::from_iter((0..random.usize(1..12)).map(|_| awkward[random.usize(..awkward.len())]));
             let asked = text();
             let mut body = text().into_bytes();
-            body.extend((round % 10 == 0).then_some(0xff));
+            if round % 10 == 0 {
+                body.push(0xff);
+            }
             let mut chunks = Vec::new();
             let mut left = body.len();
             while left > 0 {

@@ -98,10 +98,9 @@ async fn send_logged_in(outside: &dyn Outside, keeper: &Keeper) -> Result<Respon
             ));
         }
         for (real, _) in issued {
-            let stand_in = login.stand_ins.iter().find(|stand_in| stand_in.field == real.field);
-            stand_in
-                .into_iter()
-                .for_each(|found| shared.stand_ins.lock().learn(found.value.clone(), real.value.clone()));
+            if let Some(stand_in) = login.stand_ins.iter().find(|stand_in| stand_in.field == real.field) {
+                shared.stand_ins.lock().learn(stand_in.value.clone(), real.value);
+            }
         }
         keeper
             .warn(format!("{method} {path} was also sent to its server, since a new request needed real credentials"));

@@ -225,7 +225,8 @@ impl Folder {
             } else if was_answered && !slot.is_refused {
                 report.unchanged += 1;
             }
-            if slot.times_asked == 0 { &mut report.unused } else { &mut report.used }.push(slot.path.clone());
+            let paths = if slot.times_asked == 0 { &mut report.unused } else { &mut report.used };
+            paths.push(slot.path.clone());
         }
         report
     }
@@ -310,7 +311,9 @@ impl Folder {
         open.note_call(shared, asked, reply, false);
         // A test runner shows the warnings in its own summary.
         if shared.setup.is_by_test {
-            warnings.drain(..).for_each(|warning| open.scope.lock().report.warn(warning));
+            for warning in warnings.drain(..) {
+                open.scope.lock().report.warn(warning);
+            }
         }
         Found { answer: reply.to_answer(name), is_timed: shared.setup.recorded_timing, warnings }
     }

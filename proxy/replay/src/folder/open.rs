@@ -12,7 +12,6 @@ use crate::question::Question;
 pub(super) const GRACE: Duration = Duration::from_secs(2);
 
 const MOST_CALLS: usize = 10_000;
-
 const MOST_CALL_BYTES: usize = 256 << 20;
 
 /// A scope that has not ended.

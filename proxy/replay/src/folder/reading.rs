@@ -35,8 +35,12 @@ pub(super) fn comments(Recording { server, request, replies }: &Recording) -> St
     }
     for (number, (reply, call)) in (1..).zip(replies.iter().zip(&calls)) {
         let mut heading = if replies.len() == 1 { "answer".into() } else { format!("answer {number}") };
-        heading.extend((reply.status != 200).then(|| format!(", status {}", reply.status)));
-        heading.extend(reply.is_cut.then_some(", cut off"));
+        if reply.status != 200 {
+            heading += &format!(", status {}", reply.status);
+        }
+        if reply.is_cut {
+            heading += ", cut off";
+        }
         match call.as_ref().and_then(answer) {
             Some(text) => section(&mut lines, &heading, &text, LINES_OF_AN_ANSWER),
             None => {
@@ -63,9 +67,13 @@ pub(super) fn answer(call: &Call) -> Option<String> {
 }
 
 fn describe(message: &Message) -> String {
-    let mut parts =
-        Vec::from_iter((!message.reasoning.is_empty()).then(|| format!("(thinking) {}", message.reasoning)));
-    parts.extend((!message.text.is_empty()).then(|| message.text.clone()));
+    let mut parts = Vec::new();
+    if !message.reasoning.is_empty() {
+        parts.push(format!("(thinking) {}", message.reasoning));
+    }
+    if !message.text.is_empty() {
+        parts.push(message.text.clone());
+    }
     parts.extend(message.images.iter().map(|_| "(image)".into()));
     parts.extend(message.other_parts.iter().map(|kind| format!("({kind})")));
     parts.extend(message.tool_calls.iter().map(|call| format!("(calls) {} {}", call.name, call.arguments)));
@@ -76,7 +84,9 @@ fn section(lines: &mut Vec<String>, heading: &str, text: &str, most: usize) {
     lines.extend([String::new(), format!("{heading}:")]);
     let mut wrapped = text.lines().flat_map(wrap);
     lines.extend(wrapped.by_ref().take(most).map(|line| format!("  {line}")));
-    lines.extend(wrapped.next().map(|_| "  (the rest is below)".into()));
+    if wrapped.next().is_some() {
+        lines.push("  (the rest is below)".into());
+    }
 }
 
 /// Breaks a line at the last space that fits, or else within a word.

@@ -22,7 +22,6 @@ use crate::{
     masked::Askers,
     nearest::{MOST_COMPARED, Nearest},
     setup::Record,
-    source::Audience,
 };
 
 const MOST_TAKES: usize = 10_000;
@@ -91,8 +90,9 @@ impl Scope {
         let mode = shared.setup.record;
         let mut same = self.matches(asked, mode);
         if let Some(common) = common.filter(|_| same.is_empty() && mode != Record::All) {
-            let borrowed = common.matches(asked, mode).into_iter().map(|n| common.slots[n].clone());
-            same = borrowed.map(|slot| self.add(Slot { is_borrowed: true, ..slot })).collect();
+            for n in common.matches(asked, mode) {
+                same.push(self.add(Slot { is_borrowed: true, ..common.slots[n].clone() }));
+            }
         }
         let has_other_caller = self.askers.is_another(asked.key, &asked.masked);
         let Some(&first) = same.first() else {
@@ -107,7 +107,9 @@ impl Scope {
         if !slot.takes.is_empty() {
             self.ticket(first, asked, None)
         } else if mode == Record::All && !slot.is_current {
-            same[1..].iter().for_each(|&n| self.slots[n].times_asked += 1);
+            for &n in &same[1..] {
+                self.slots[n].times_asked += 1;
+            }
             self.record_again(shared, first, asked)
         } else if mode != Record::None && needs_more && !slot.is_borrowed && same.len() == 1 {
             self.slots[first].takes = slot.recording.replies.iter().cloned().map(Take::Done).collect();
@@ -153,7 +155,9 @@ impl Scope {
                 "{path} was edited, but only in its comments, which are not replayed. Edit its body or chunks too"
             )),
         }
-        same.iter().for_each(|&n| self.slots[n].times_asked += 1);
+        for &n in same {
+            self.slots[n].times_asked += 1;
+        }
         self.report.replayed += 1;
         Step::Replay(reply, file::stem(&self.slots[n].path).into(), warnings)
     }
@@ -205,8 +209,7 @@ impl Scope {
     fn explain(&self, shared: &Shared, common: Option<&Self>, asked: &Asked) -> String {
         let mut slots: Vec<&Slot> = self.slots.iter().chain(common.iter().flat_map(|common| &common.slots)).collect();
         slots.sort_by_key(|slot| (slot.question.path != asked.question.path, slot.times_asked));
-        let source: Audience<'_> = asked.asking.source();
-        let mut nearest = Nearest::to(&asked.question, source);
+        let mut nearest = Nearest::to(&asked.question, asked.asking.source());
         for (n, slot) in slots.iter().enumerate().take(MOST_COMPARED) {
             nearest.consider(n, &slot.question, &slot.place);
         }

@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::{
-    credentials::{Issued, looks_random},
+    credentials::{Issued, MASK, looks_random},
     reply::Reply,
 };
 use crate::{answer::replaced, received::Asking};
@@ -61,7 +61,7 @@ impl StandIns {
 
     /// Works as [`Self::hide`], for a whole answer. The values in `others` are masked too.
     pub fn hide_in(&self, reply: &mut Reply, others: &[&str]) {
-        let others = others.iter().map(|&other| (other.to_owned(), super::credentials::MASK));
+        let others = others.iter().map(|&other| (other.to_owned(), MASK));
         for (real, stand_in) in self.spellings().chain(others) {
             for (_, value) in &mut reply.headers {
                 *value = value.replace(&real, stand_in);

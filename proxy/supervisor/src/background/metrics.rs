@@ -24,13 +24,15 @@ pub fn start(listener: TcpListener, run: Handle, troubles: Troubles) -> io::Resu
 async fn serve(listener: tokio::net::TcpListener, run: Handle, troubles: Troubles) {
     let mut connections = JoinSet::new();
     loop {
-        while connections.try_join_next().is_some()
-            || (connections.len() >= MAX_CONNECTIONS && connections.join_next().await.is_some())
-        {}
-        let (Ok((client, _)), run) = (listener.accept().await, run.clone()) else {
+        while connections.try_join_next().is_some() {}
+        if connections.len() >= MAX_CONNECTIONS {
+            connections.join_next().await;
+        }
+        let Ok((client, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
+        let run = run.clone();
         let troubles = troubles.clone();
         let service = service_fn(move |request| {
             std::future::ready(Ok::<_, Infallible>(answer(&request, &run.health(), &troubles)))
@@ -94,6 +96,7 @@ fn metrics(health: &Health, troubles: &Troubles) -> String {
     for (bound, count) in Health::COMMIT_BOUNDS.iter().map(f64::to_string).chain(["+Inf".into()]).zip(health.commits) {
         text += &format!("tapstone_commit_seconds_bucket{{le=\"{bound}\"}} {count}\n");
     }
-    let ([.., count], sum) = (health.commits, health.commit_time.as_secs_f64());
+    let [.., count] = health.commits;
+    let sum = health.commit_time.as_secs_f64();
     text + &format!("tapstone_commit_seconds_sum {sum}\ntapstone_commit_seconds_count {count}\n")
 }

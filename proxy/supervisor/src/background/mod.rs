@@ -1,10 +1,10 @@
 //! The tasks that run beside a recording and never touch its traffic, such as pushing, pruning, spans and metrics.
 
 pub(crate) mod anchoring;
-pub(crate) mod health;
-pub(crate) mod metrics;
+mod health;
+mod metrics;
 pub(crate) mod ollama_probe;
-pub(crate) mod pruning;
+mod pruning;
 pub(crate) mod push;
 pub(crate) mod spans;
 pub(crate) mod warnings;
@@ -38,6 +38,7 @@ use crate::{
     console::printer::Printer,
     error::{Result, failed},
     listener::refuse_exposure,
+    platform,
 };
 
 /// How long the tasks' last work may hold up a stop. Kubernetes allows 30 s by default.
@@ -145,7 +146,7 @@ impl BackgroundWork {
         self.stops.push(stop);
         let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
             let _working = working;
-            crate::platform::yield_to_traffic();
+            platform::yield_to_traffic();
             if catch_unwind(AssertUnwindSafe(|| work(stopped, notes.clone()))).is_err() {
                 troubles.set(name, State::Dead);
                 notes.warn(format_args!("{name} has stopped for good, by a fault in tapstone"));

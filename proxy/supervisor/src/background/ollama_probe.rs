@@ -18,6 +18,7 @@ use tapstone_relay::{Options, Scheme, Upstream, Via};
 use crate::{
     console::printer::Printer,
     error::{Result, failed},
+    fetch,
 };
 
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -82,8 +83,8 @@ impl History {
         if self.latest.len() >= MOST_MODELS {
             self.latest.clear();
         }
-        let follows_other =
-            self.last_model.insert(call.origin.clone(), model.clone()).is_some_and(|last| last != model);
+        let previous_model = self.last_model.insert(call.origin.clone(), model.clone());
+        let follows_other = previous_model.is_some_and(|previous| previous != model);
         let key = (call.origin.clone(), model);
         let may_have = self.latest.get(&key).is_none_or(|before| match call.load_micros {
             _ if call.window != before.window => true,
@@ -169,8 +170,9 @@ impl Asker {
             }
             for (server, origin) in due {
                 if let Err(problem) = self.ask(&server, &origin, run).await
-                    && !std::mem::replace(&mut has_warned, true)
+                    && !has_warned
                 {
+                    has_warned = true;
                     notes.warn(format_args!("cannot ask {origin} what it has loaded: {problem}"));
                 }
             }
@@ -190,16 +192,15 @@ impl Asker {
     async fn ask(&mut self, server: &str, origin: &str, run: &Handle) -> Result<()> {
         let Some(address) = self.servers.get(server) else { return Ok(()) };
         let began = run.now();
-        let (status, body) = tokio::time::timeout(PATIENCE, crate::fetch::get(address, "/api/ps", LARGEST_ANSWER))
-            .await
-            .map_err(failed)??;
+        let (status, body) =
+            tokio::time::timeout(PATIENCE, fetch::get(address, "/api/ps", LARGEST_ANSWER)).await.map_err(failed)??;
         let body = body.unwrap_or_default();
         let is_list = status == 200 && Loaded::list(&body).is_some();
         run.record_question(origin, began, status, body);
         if !is_list && status < 500 {
             self.servers.remove(server);
         }
-        if !(is_list) {
+        if !is_list {
             return Err(failed(format!("it answers /api/ps with status {status} and no list of models")));
         }
         Ok(())

@@ -12,12 +12,11 @@ use tapstone_relay::Parents;
 use tapstone_store::Ledger;
 
 use super::health::{State, Troubles};
-use crate::{console::printer::Printer, error::Result};
+use crate::{console::printer::Printer, error::Result, options::MAX_PEM_BYTES};
 
 /// Returns the root certificates and proxy settings for reaching the store at `url`. `us` is where this process
 /// listens, if it does. Another tapstone is recognised by the configured or the default address.
 pub fn store_access(url: &str, settings: &Settings, us: Option<SocketAddr>) -> Result<Access> {
-    const LARGEST_PEM: u64 = 16 << 20;
     let mut access = Access::default();
     if !url.trim().starts_with("s3://") {
         return Ok(access);
@@ -59,7 +58,9 @@ pub(super) fn keep_pushing(
         let outcome = push(settings, store, run);
         troubles.set("push", if outcome.is_ok() { State::Working } else { State::Failing });
         pushed_at = state.filter(|_| outcome.is_ok());
-        if was_working.replace(outcome.is_ok()) != Some(outcome.is_ok()) || is_last {
+        let has_changed = was_working != Some(outcome.is_ok());
+        was_working = Some(outcome.is_ok());
+        if has_changed || is_last {
             notes.note(match outcome {
                 Ok(pushed) => format!("pushed to {}", pushed.url),
                 Err(error) if is_last => format!("the last push failed: {error}"),

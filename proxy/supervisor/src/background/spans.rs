@@ -9,13 +9,12 @@ use tapstone_relay::{Origin, Outbound, Scheme};
 use crate::{
     Error, console,
     error::{Result, usage},
-    options,
+    options::{self, MAX_PEM_BYTES},
 };
 
 /// The value of `--otlp` that takes the collector from the variables.
-pub const FROM_VARIABLES: &str = "env";
+const FROM_VARIABLES: &str = "env";
 const ENDPOINTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"];
-const LARGEST_PEM: u64 = 16 << 20;
 
 /// Turns spans on if OpenTelemetry's variables name a collector. `run` does not call this function, since there the
 /// variables are meant for the command.

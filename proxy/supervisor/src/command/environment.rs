@@ -68,16 +68,16 @@ impl Steering<'_> {
         if !self.is_left_to_dotenv("OLLAMA_HOST", sources) {
             command.env("OLLAMA_HOST", format!("http://{}", self.us));
         }
-        let redirect = |(name, usual): (&str, Option<&'static str>)| {
-            let url = sources.variable(name).or_else(|| self.default_of(name, usual?, sources))?;
+        let mut upstreams = Vec::new();
+        for (name, usual) in BASE_URLS {
+            let Some(url) = sources.variable(name).or_else(|| self.default_of(name, usual?, sources)) else { continue };
             // Libraries know their vendor's address, and treat any other as a gateway's.
             let names_vendor = usual.is_some_and(|usual| is_same_server(url, usual));
-            if names_vendor && self.intercepts_vendors && !self.sets_base_urls {
-                return None;
+            if !names_vendor || !self.intercepts_vendors || self.sets_base_urls {
+                upstreams.extend(self.redirect(command, name, url));
             }
-            self.redirect(command, name, url)
-        };
-        BASE_URLS.into_iter().filter_map(redirect).collect()
+        }
+        upstreams
     }
 
     fn set_proxy(&self, command: &mut Command) {
@@ -139,7 +139,8 @@ fn is_in_dotenv(name: &str, sources: &Sources) -> bool {
         let is_file = sources.variable(name).is_none() && Path::new(file).is_file();
         is_file && read_text(Path::new(file), 1 << 20).is_ok_and(|text| text.lines().any(sets_it))
     });
-    found
-        .inspect(|file| console::note(format!("{name} is left to {file}; export it too if its calls are not recorded")))
-        .is_some()
+    if let Some(file) = found {
+        console::note(format!("{name} is left to {file}; export it too if its calls are not recorded"));
+    }
+    found.is_some()
 }

@@ -9,7 +9,7 @@ use std::{
 
 use tapstone_adapters::terminal;
 
-use crate::console;
+use crate::{console, platform};
 
 /// Helpers often end just after their parent, and are not worth a warning.
 const TIME_TO_END: Duration = Duration::from_millis(300);
@@ -35,7 +35,7 @@ impl Family {
     /// Returns the tree of our own descendants. Call this function before the command starts. The command's orphans
     /// then become our children, so they can be found and must be reaped.
     pub fn adopt() -> Self {
-        crate::platform::adopt_orphans();
+        platform::adopt_orphans();
         let head = std::process::id();
         let earlier = Self { strangers: HashSet::new(), head }.members().unwrap_or_default();
         Self { strangers: earlier.iter().map(|process| process.id).collect(), head }
@@ -43,7 +43,7 @@ impl Family {
 
     /// Returns the tree of the test runner that started us, without our own process.
     pub fn of_parent() -> Self {
-        Self { strangers: HashSet::from([std::process::id()]), head: crate::platform::parent_id() }
+        Self { strangers: HashSet::from([std::process::id()]), head: platform::parent_id() }
     }
 
     /// Warns of the members that are still running. Returns whether there may be any.

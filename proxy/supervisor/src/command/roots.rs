@@ -10,9 +10,11 @@ use tapstone_config::Sources;
 use tapstone_relay::{Authority, Trust};
 use tempfile::TempDir;
 
+use super::go;
 use crate::{
     console,
     error::{Result, failed},
+    platform::TEMPORARY_FOLDER,
 };
 
 /// The variables that replace a client's roots. Each comes with the variable that its client falls back on before it
@@ -31,8 +33,7 @@ const NODE_ROOTS: &str = "NODE_EXTRA_CA_CERTS";
 /// Gives each client our CA besides the roots that it had. The files last as long as the folder returned.
 pub fn add_authority(command: &mut Command, sources: &Sources, authority: &Authority) -> Result<TempDir> {
     let folder = tempfile::Builder::new().prefix("tapstone-").tempdir();
-    let folder = folder
-        .map_err(|error| failed(format!("set {} to a writable folder: {error}", crate::platform::TEMPORARY_FOLDER)))?;
+    let folder = folder.map_err(|error| failed(format!("set {} to a writable folder: {error}", TEMPORARY_FOLDER)))?;
     let write = |name: &str, roots: String| {
         let path = folder.path().join(name).with_extension("pem");
         fs::write(&path, roots + authority.pem()).map(|()| path)
@@ -52,7 +53,7 @@ pub fn add_authority(command: &mut Command, sources: &Sources, authority: &Autho
         };
     }
     command.env(NODE_ROOTS, write(NODE_ROOTS, named_by(NODE_ROOTS).unwrap_or_default())?);
-    super::go::ask_to_read_root_files(command, sources);
+    go::ask_to_read_root_files(command, sources);
     Ok(folder)
 }
 

@@ -36,17 +36,25 @@ impl Pumps {
                 let _ = copy(stream, from, to, &process, &exited);
             })
         };
-        let (mut outputs, Child { stdin, stdout, stderr, .. }) = (Vec::new(), child);
-        stdin.take().map(|pipe| pump(0, as_file(io::stdin())?, as_file(pipe)?)).transpose()?;
-        outputs.extend(stdout.take().map(|pipe| pump(1, as_file(pipe)?, as_file(io::stdout())?)).transpose()?);
-        outputs.extend(stderr.take().map(|pipe| pump(2, as_file(pipe)?, as_file(io::stderr())?)).transpose()?);
+        let mut outputs = Vec::new();
+        if let Some(pipe) = child.stdin.take() {
+            pump(0, as_file(io::stdin())?, as_file(pipe)?)?;
+        }
+        if let Some(pipe) = child.stdout.take() {
+            outputs.push(pump(1, as_file(pipe)?, as_file(io::stdout())?)?);
+        }
+        if let Some(pipe) = child.stderr.take() {
+            outputs.push(pump(2, as_file(pipe)?, as_file(io::stderr())?)?);
+        }
         Ok(Self { outputs, exited })
     }
 
     /// Waits for the last output of a command that has exited.
     pub fn finish(self) {
         self.exited.store(true, Relaxed);
-        self.outputs.into_iter().for_each(|pump| drop(pump.join()));
+        for thread in self.outputs {
+            let _ = thread.join();
+        }
     }
 }
 

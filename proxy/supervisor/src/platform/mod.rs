@@ -13,7 +13,7 @@ use std::{
 
 use crate::console;
 
-pub use system_proxy::SystemProxy;
+pub(crate) use system_proxy::SystemProxy;
 #[cfg(unix)]
 pub use unix::*;
 #[cfg(windows)]

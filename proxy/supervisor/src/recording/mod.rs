@@ -22,7 +22,7 @@ use crate::{
     error::Result,
     listener::{Listener, on_this_machine},
     options,
-    platform::signals,
+    platform::{self, signals},
 };
 
 /// A connection has two sockets, and may spool both its bodies.
@@ -74,12 +74,16 @@ impl Recording {
                 if summary.model.is_some() || summary.status == Some(101) {
                     to_watch.note_call();
                 }
-                to_exchanges.iter().for_each(|printer| printer.print(line(&summary)));
+                if let Some(printer) = &to_exchanges {
+                    printer.print(line(&summary));
+                }
                 to_overview.lock().add(&summary);
             }
             Notice::Committed(head) => {
                 to_watch.note_commit(head.seq);
-                to_anchors.iter().for_each(|anchoring| anchoring.advance(head));
+                if let Some(anchoring) = &to_anchors {
+                    anchoring.advance(head);
+                }
             }
             Notice::Recovered(recovered) => to_notes.note(describe_recovery(&recovered)),
             Notice::Warning(message) => to_notes.warn(message),
@@ -127,16 +131,22 @@ impl Recording {
         limits.max_connections = limits.max_connections.min(connections_allowed());
         let served = runtime.block_on(tapstone_relay::serve(socket, self.proxy, self.recorder.sink(), stop));
         runtime.shutdown_background();
-        self.asking.into_iter().for_each(Asking::finish);
+        if let Some(probe) = self.asking {
+            probe.finish();
+        }
         then();
         let stopped = self.recorder.stop();
         if let Some(anchoring) = &self.anchoring {
-            stopped.iter().filter_map(|stopped| stopped.head).for_each(|head| anchoring.advance(head));
+            if let Ok(Stopped { head: Some(head), .. }) = &stopped {
+                anchoring.advance(*head);
+            }
             anchoring.write();
         }
         self.watch.note_end();
         let background = self.background.finish(&self.notes);
-        self.exchanges.iter().for_each(Printer::flush);
+        if let Some(printer) = &self.exchanges {
+            printer.flush();
+        }
         if let (Ok(stopped), true) = (&stopped, self.prints_totals) {
             self.watch.summary(self.exchanges.is_some()).iter().for_each(|line| self.notes.note(line));
             self.notes.note(describe_run(stopped));
@@ -150,7 +160,7 @@ impl Recording {
 
 /// Raises the limit on open files as far as it goes, and leaves enough of it for the ledger.
 fn connections_allowed() -> usize {
-    let files = crate::platform::raise_file_limit();
+    let files = platform::raise_file_limit();
     ((files - FILES_FOR_THE_LEDGER.min(files / 2)) / FILES_PER_CONNECTION).max(1) as usize
 }
 
@@ -187,10 +197,14 @@ pub fn describe_recovery(Recovered { run, gap_from, open_exchanges, torn_bytes }
 
 fn describe_run(Stopped { head, totals }: &Stopped) -> String {
     let mut parts = vec![format!("recorded {}", terminal::count(totals.exchanges, "exchange"))];
-    parts.extend((totals.failed > 0).then(|| format!("{} failed", totals.failed)));
-    parts.extend((totals.gaps > 0).then(|| terminal::count(totals.gaps, "gap")));
-    let input = totals.input_tokens;
-    let output = totals.output_tokens;
-    parts.extend((input > 0 || output > 0).then(|| format!("{input} tokens in, {output} out")));
+    if totals.failed > 0 {
+        parts.push(format!("{} failed", totals.failed));
+    }
+    if totals.gaps > 0 {
+        parts.push(terminal::count(totals.gaps, "gap"));
+    }
+    if totals.input_tokens > 0 || totals.output_tokens > 0 {
+        parts.push(format!("{} tokens in, {} out", totals.input_tokens, totals.output_tokens));
+    }
     format!("{}. Anchor: {}", parts.join(", "), head.map_or("none".into(), |head| head.to_string()))
 }

@@ -1,12 +1,12 @@
 //! `tapstone replay`, and `tapstone run --replay`.
 
 pub(crate) mod folder;
-pub(crate) mod outside;
+mod outside;
 
 use std::{
     io,
     process::{Command, ExitCode},
-    sync::OnceLock,
+    sync::{Arc, OnceLock},
 };
 
 use tapstone_adapters::terminal;
@@ -29,9 +29,9 @@ use crate::{
     },
     console::{self, printer::Printer},
     error::{Result, failed},
-    listener::Listener,
+    listener::{self, Listener},
     options,
-    platform::{child, signals},
+    platform::{assignment, child, signals},
 };
 
 pub use self::folder::default_record;
@@ -69,9 +69,9 @@ impl Reporter {
 }
 
 impl Hooks for Reporter {
-    fn pose_as(&self, host: &str) -> Option<rustls::ServerConfig> {
+    fn authority(&self) -> Option<&Authority> {
         let open = || ca::open(&self.settings).map_err(|error| self.notes.note(error)).ok();
-        self.authority.get_or_init(open).as_ref()?.pose_as(host).ok()
+        self.authority.get_or_init(open).as_ref()
     }
 
     fn mount<'a>(&self, path: &'a str) -> &'a str {
@@ -98,8 +98,7 @@ pub fn serve(settings: &Settings, library: Library) -> Result {
         Listener::bind(settings.listen.unwrap_or(Listen::DEFAULT).0, settings, "Choose another with --listen")?;
     let count = terminal::count(library.tally().recordings, "recorded answer");
     console::note(format!("listening on http://{} with {count}", listener.address));
-    Printer::start(io::stdout())?
-        .print(crate::platform::assignment("OLLAMA_HOST", &format!("http://{}", listener.local_address())));
+    Printer::start(io::stdout())?.print(assignment("OLLAMA_HOST", &format!("http://{}", listener.local_address())));
     let notes = Printer::start(io::stderr())?;
     let hooks = Reporter::new(settings, &notes, !settings.quiet);
     let tally = listener.runtime.block_on(tapstone_replay::serve(None, listener.socket, library, hooks, stop));
@@ -109,7 +108,7 @@ pub fn serve(settings: &Settings, library: Library) -> Result {
 
 impl Stage {
     /// Sets the variables of `command`. The servers of the processes in `processes` are not replayed.
-    pub fn set(
+    pub fn prepare(
         settings: &Settings,
         sources: &Sources,
         listener: &Listener,
@@ -132,9 +131,11 @@ impl Stage {
         let records = request.folder.is_some_and(Folder::records);
         let mut passed = request.passed.to_vec();
         if let Some(folder) = request.folder {
-            let configured = crate::listener::upstreams(settings, sources, listener.address);
+            let configured = listener::upstreams(settings, sources, listener.address);
             upstreams.extend(if records { configured? } else { configured.unwrap_or_default() });
-            upstreams.iter().for_each(|upstream| folder.add_server(options::origin(&upstream.address)));
+            for upstream in &upstreams {
+                folder.add_server(options::origin(&upstream.address));
+            }
             passed.extend_from_slice(folder.passed());
         }
         let notes = Notes::new(printer.clone(), request.is_verbose, request.folder.filter(|_| records));
@@ -156,20 +157,14 @@ pub(crate) fn run(
     let family = Family::adopt();
     let printer = Printer::start(io::stderr())?;
     let Stage { outside, preload, bundles } =
-        Stage::set(settings, sources, &listener, &mut command, request, family.clone(), &printer)?;
+        Stage::prepare(settings, sources, &listener, &mut command, request, family.clone(), &printer)?;
     let hooks = Reporter::new(settings, &printer, request.is_verbose);
     let (has_exited, watcher) = match child::start(&mut command) {
         Ok(started) => started.watch()?,
         Err(code) => return Ok(code),
     };
     let Listener { runtime, socket, .. } = listener;
-    let tally = runtime.block_on(tapstone_replay::serve(
-        Some(std::sync::Arc::new(outside)),
-        socket,
-        library,
-        hooks,
-        has_exited,
-    ));
+    let tally = runtime.block_on(tapstone_replay::serve(Some(Arc::new(outside)), socket, library, hooks, has_exited));
     let ended = watcher.join().ok().ok_or_else(|| failed("lost track of the command"))??;
     let has_passed = ended.status.success() && !ended.saw_ctrl_c;
     let (was_asked, is_sound) = match request.folder {

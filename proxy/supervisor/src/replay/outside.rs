@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tapstone_adapters::model::vendor_hosts;
 use tapstone_config::{Settings, Sources, Upstream};
 use tapstone_relay::{NoProxy, Origin, Outbound, Parents};
-use tapstone_replay::{Connecting, Folder, Listing, Outside, Stream};
+use tapstone_replay::{Folder, Listing, Outside};
 use wildmatch::WildMatch;
 
 use crate::{
@@ -104,11 +104,8 @@ impl Outside for Surroundings {
         Some((options::origin(address), if target.starts_with('/') { target } else { format!("/{target}") }))
     }
 
-    fn connect<'a>(&'a self, server: &'a Origin) -> Connecting<'a> {
-        Box::pin(async move {
-            let stream = self.outbound.connect(server).await.map_err(|failure| failure.to_string())?;
-            Ok(Box::new(stream) as Box<dyn Stream>)
-        })
+    fn outbound(&self) -> &Outbound {
+        &self.outbound
     }
 
     fn passed(&self, request: &str, server: &Origin, outcome: std::result::Result<(), &str>) {
@@ -152,8 +149,9 @@ impl Notes {
     /// Prints each distinct warning once, since a test that waits for its server asks many times.
     fn warn_once(&self, message: String) {
         let mut warned = self.warned.lock();
-        if warned.len() < DISTINCT_WARNINGS && warned.insert(message.clone()) {
-            self.printer.warn(message);
+        if warned.len() < DISTINCT_WARNINGS && !warned.contains(&message) {
+            self.printer.warn(&message);
+            warned.insert(message);
         }
     }
 }

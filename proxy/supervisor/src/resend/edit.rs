@@ -102,7 +102,7 @@ fn set(json: &str, path: &[String], typed: &str, is_in_list: bool) -> Result<Str
     let json = if json == "null" { "{}" } else { json };
     let mut members = serde_json::Deserializer::from_str(json).deserialize_map(InOrder)?;
     if members.iter().all(|(name, _)| name != step) {
-        if !(!is_in_list && step.parse::<usize>().is_err()) {
+        if is_in_list || step.parse::<usize>().is_ok() {
             return Err(failed(format!("there is no {step} to change")));
         }
         members.push((step.clone(), RawValue::NULL));

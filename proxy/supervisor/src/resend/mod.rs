@@ -12,15 +12,15 @@ use http_body_util::{BodyExt, Full};
 use hyper::{Request, StatusCode, body::Bytes};
 use hyper_util::rt::TokioIo;
 use tapstone_adapters::terminal;
-use tapstone_analysis::{Entry, Exchange, Filter, Progress, VerifiedReader};
+use tapstone_analysis::{Entry, EntryCursor, Exchange, Filter, Progress, VerifiedReader};
 use tapstone_config::{Settings, Sources, Upstream};
 
 use self::request::Changes;
 use crate::{
-    Error, StartViewer,
+    StartViewer,
     console::{self, printer::Printer},
     error::{Result, failed, usage},
-    listener::Listener,
+    listener::{Listener, upstreams},
     options,
     platform::signals,
     recording::Recording,
@@ -61,7 +61,7 @@ impl<'a> Planned<'a> {
         progress: impl FnMut(Option<Progress>) + Send + 'static,
     ) -> Result<Self> {
         let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), settings, "No port is free")?;
-        let upstreams = crate::upstreams(settings, sources, listener.address)?;
+        let upstreams = upstreams(settings, sources, listener.address)?;
         if sources.flags.contains_key("upstream") && upstreams.len() > 1 {
             return usage("resend sends to one server; give --upstream its URL alone");
         }
@@ -130,10 +130,9 @@ impl fmt::Display for Planned<'_> {
 
 fn are_all_embeddings(reader: &mut VerifiedReader, filter: &Filter) -> Result<bool> {
     let mut are_all = true;
-    reader.each(filter, |_, entry| {
-        are_all &= entry.as_exchange().filter(|exchange| exchange.is_model_call()).is_none_or(Exchange::is_embedding);
-        Ok::<_, Error>(())
-    })?;
+    for entry in reader.entries(filter) {
+        are_all &= entry?.as_exchange().filter(|exchange| exchange.is_model_call()).is_none_or(Exchange::is_embedding);
+    }
     Ok(are_all)
 }
 
@@ -141,8 +140,9 @@ fn are_all_embeddings(reader: &mut VerifiedReader, filter: &Filter) -> Result<bo
 fn choose(reader: &mut VerifiedReader, filter: &Filter, changes: &Changes<'_>) -> Result<(Vec<Entry>, u64)> {
     let mut calls = Vec::new();
     let mut left_out = 0;
-    reader.each(filter, |reader, entry| {
-        let Some(exchange) = entry.as_exchange().filter(|exchange| exchange.is_model_call()) else { return Ok(()) };
+    let mut entries = EntryCursor::new(filter);
+    while let Some(entry) = entries.next(reader)? {
+        let Some(exchange) = entry.as_exchange().filter(|exchange| exchange.is_model_call()) else { continue };
         match request::build(reader, &entry, changes) {
             Ok(_) => calls.push(entry),
             Err(why) => {
@@ -150,8 +150,7 @@ fn choose(reader: &mut VerifiedReader, filter: &Filter, changes: &Changes<'_>) -
                 console::warn(format!("{} is left out: {why}", terminal::short_id(exchange.id)));
             }
         }
-        Ok::<_, Error>(())
-    })?;
+    }
     Ok((calls, left_out))
 }
 

@@ -44,7 +44,7 @@ pub fn build(reader: &mut Reader, entry: &Entry, changes: &Changes<'_>) -> Resul
     let target = if written.ends_with(exchange.target()) { exchange.target() } else { &written };
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let mut path = path.strip_prefix(&changes.prefix).filter(|rest| rest.starts_with('/')).unwrap_or(path).to_owned();
-    if !(exchange.method.as_deref() == Some("POST") && path.starts_with('/')) {
+    if exchange.method.as_deref() != Some("POST") || !path.starts_with('/') {
         return Err(failed("it is no POST to a path"));
     }
 
@@ -55,10 +55,12 @@ pub fn build(reader: &mut Reader, entry: &Entry, changes: &Changes<'_>) -> Resul
         let spellings =
             exchange.model.iter().flat_map(|old| [old.clone(), old.replace(':', "%3A").replace('/', "%2F")]);
         let in_path = spellings.map(|old| format!("/{old}")).find(|old| path.contains(old));
-        if !(names_it || in_path.is_some()) {
+        if !names_it && in_path.is_none() {
             return Err(failed("it names its model in no way that --model can change"));
         }
-        edits.extend(names_it.then(|| Edit::model(model)));
+        if names_it {
+            edits.push(Edit::model(model));
+        }
         if let Some(old) = in_path.filter(|_| !names_it || path.contains("/deployments/")) {
             path = path.replacen(&old, &format!("/{model}"), 1);
         }

@@ -24,7 +24,9 @@ pub fn mention(ledger: &Path, scanner: Scanner, run: Tag, first_seq: u64, choice
         }
     };
     let mut names: Vec<String> = found.iter().take(MOST_NAMED).map(Leak::heading).collect();
-    names.extend((found.len() > MOST_NAMED).then(|| "and more".into()));
+    if found.len() > MOST_NAMED {
+        names.push("and more".into());
+    }
     let count = terminal::count(found.len() as u64, "secret");
     let whither = if found.iter().all(|leak| leak.first.is_model_call()) { "to a model" } else { "out in requests" };
     console::warn(format!("{count} went {whither}: {}. To see how: {command}", names.join(", ")));

@@ -1,27 +1,29 @@
 //! `tapstone run`: starts a command, and records or replays its traffic.
 
-pub(crate) mod leaks;
+mod leaks;
 
 use std::{
     ffi::OsString,
     io,
     net::Ipv4Addr,
-    process::{ExitCode, Stdio},
+    process::{Command, ExitCode, Stdio},
 };
 
-use tapstone_adapters::{secrets::Scanner, terminal};
-use tapstone_config::{Listen, Policy, Settings, Sources};
+use tapstone_adapters::{model::vendor_hosts, secrets::Scanner, terminal};
+use tapstone_config::{Listen, Policy, Settings, Sources, Upstream};
 use tapstone_replay::Library;
+use tempfile::TempDir;
 
 use crate::{
     Error, StartViewer, ca,
-    command::{agents, environment::Steering, family::Family, node::Preload, roots, stdio::Pumps},
+    command::{agents, environment::Steering, family::Family, go, node::Preload, roots, stdio::Pumps},
     console::{self, printer::Printer},
     error::{Result, failed},
-    listener::Listener,
+    fetch,
+    listener::{Listener, upstreams},
     options,
     platform::child,
-    recording::Recording,
+    recording::{Recording, overview::Overview},
     replay::{self, folder::ReplayRequest},
 };
 
@@ -37,6 +39,13 @@ pub struct Options<'a> {
     /// Whether a line is printed for each exchange.
     pub is_verbose: bool,
     pub sets_base_urls: bool,
+}
+
+/// The relay's options for a command, and the temporary files that the command's variables name.
+struct Redirection {
+    proxy: tapstone_relay::Options,
+    preload: Preload,
+    bundles: Option<TempDir>,
 }
 
 fn bind(settings: &Settings) -> Result<Listener> {
@@ -82,41 +91,10 @@ pub fn record(
         .session
         .get_or_insert_with(|| format!("run-{}", terminal::short_id(tapstone_store::random_tag())))
         .clone();
-    if settings.intercept.is_none() && crate::command::go::would_refuse_our_authority(&args.command[0]) {
-        settings.intercept = Some(Vec::new());
-    }
-    let intercepts_vendors = settings.intercept.is_none();
-    settings.intercept.get_or_insert_with(tapstone_adapters::model::vendor_hosts);
     if captures_stdio {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     }
-    let mut upstreams = crate::listener::upstreams(&settings, sources, listener.address)?;
-    if upstreams.iter().any(|upstream| upstream.address.leads_to(Listen::DEFAULT.0)) {
-        let address = Listen::DEFAULT.0;
-        console::warn(match crate::fetch::is_listening(address) {
-            true => format!(
-                "the upstream is {address}, where `tapstone serve` listens. To reach Ollama directly and record each call once, unset OLLAMA_HOST"
-            ),
-            false => format!(
-                "nothing listens at the upstream, {address}. If OLLAMA_HOST is left from an earlier `tapstone serve`, unset it"
-            ),
-        });
-    }
-    let steering = Steering {
-        us: listener.local_address(),
-        token: settings.proxy_token.as_deref(),
-        sets_base_urls: args.sets_base_urls,
-        intercepts_vendors,
-        is_replay: false,
-    };
-    upstreams.extend(steering.apply(&mut command, sources));
-    let preload = Preload::add_to(&mut command);
-    let mut proxy = options::proxy(&settings, sources, &listener, &upstreams)?;
-    proxy.is_also_base_url = true;
-    proxy.resets_when_unreachable = true;
-    roots::share(&mut proxy.trust, sources);
-    let intercepts = proxy.interception.is_some();
-    let bundles = intercepts.then(|| roots::add_authority(&mut command, sources, &ca::open(&settings)?)).transpose()?;
+    let Redirection { proxy, preload, bundles } = redirect(&mut command, &mut settings, sources, args, &listener)?;
 
     let exchanges = args.is_verbose.then(|| Printer::start(io::stderr())).transpose()?;
     let mut recording = Recording::start(&settings, sources, listener, proxy, exchanges, start_viewer)?;
@@ -137,7 +115,8 @@ pub fn record(
         }
     };
     let pumps = Pumps::start(&mut started.child, &process)?;
-    let ((has_exited, watcher), mut ended) = (started.watch()?, None);
+    let (has_exited, watcher) = started.watch()?;
+    let mut ended = None;
     let stopped = recording.until(has_exited, || {
         ended = watcher.join().ok().and_then(io::Result::ok);
         pumps.finish();
@@ -155,40 +134,94 @@ pub fn record(
             }
         }
         Ok(stopped) => {
-            if !overview.has_model_call {
-                console::note("none of the exchanges was a model call that tapstone could read");
+            report_traffic(&overview, stopped.totals.unread_tunnels, settings.quiet);
+            if !settings.quiet {
+                let choice = format!("{} --session {}", options::ledger_flag(sources), terminal::shell_word(&session));
+                leaks::mention(&settings.ledger, scanner, run, first_seq, &choice);
+                console::note(format!("to list them: tapstone log{choice}"));
             }
-            if let count @ 1.. = stopped.totals.unread_tunnels
-                && !(settings.quiet && overview.has_model_call)
-            {
-                console::note(format!(
-                    "{} passed unread, to {}; --intercept HOST records the HTTPS inside",
-                    terminal::count(count, "tunnel"),
-                    overview.unread_hosts()
-                ));
-            }
-            // These wait for the end, since a line in between would spoil the screen of a full-screen program.
-            overview.unreachable.iter().for_each(|cause| console::note(terminal::inline(cause)));
-            if settings.quiet {
-                return Ok(ended.mirror());
-            }
-            if let Some(failure) =
-                overview.first_failure.as_ref().filter(|first| !overview.unreachable.contains(*first))
-            {
-                console::note(format!("the first failure: {}", terminal::inline(&terminal::shortened(failure, 300))));
-            }
-            let choice = format!("{} --session {}", options::ledger_flag(sources), terminal::shell_word(&session));
-            leaks::mention(&settings.ledger, scanner, run, first_seq, &choice);
-            console::note(format!("to list them: tapstone log{choice}"));
         }
         Err(error) => {
             console::note(&error);
-            if (settings.policy == Policy::FailClosed || matches!(error, Error::TaskDied(_) | Error::NotPushed))
-                && ended.status.success()
-            {
+            let is_fatal =
+                settings.policy == Policy::FailClosed || matches!(error, Error::TaskDied(_) | Error::NotPushed);
+            if is_fatal && ended.status.success() {
                 return Ok(ExitCode::FAILURE);
             }
         }
     }
     Ok(ended.mirror())
+}
+
+/// Sets the variables that lead the command's traffic to `listener`, and chooses the hosts to intercept.
+fn redirect(
+    command: &mut Command,
+    settings: &mut Settings,
+    sources: &Sources,
+    args: &Options<'_>,
+    listener: &Listener,
+) -> Result<Redirection> {
+    if settings.intercept.is_none() && go::would_refuse_our_authority(&args.command[0]) {
+        settings.intercept = Some(Vec::new());
+    }
+    let intercepts_vendors = settings.intercept.is_none();
+    settings.intercept.get_or_insert_with(vendor_hosts);
+    let mut upstreams = upstreams(settings, sources, listener.address)?;
+    warn_if_upstream_is_serve(&upstreams);
+    let steering = Steering {
+        us: listener.local_address(),
+        token: settings.proxy_token.as_deref(),
+        sets_base_urls: args.sets_base_urls,
+        intercepts_vendors,
+        is_replay: false,
+    };
+    upstreams.extend(steering.apply(command, sources));
+    let preload = Preload::add_to(command);
+    let mut proxy = options::proxy(settings, sources, listener, &upstreams)?;
+    proxy.is_also_base_url = true;
+    proxy.resets_when_unreachable = true;
+    roots::share(&mut proxy.trust, sources);
+    let bundles = match proxy.interception {
+        Some(_) => Some(roots::add_authority(command, sources, &ca::open(settings)?)?),
+        None => None,
+    };
+    Ok(Redirection { proxy, preload, bundles })
+}
+
+fn warn_if_upstream_is_serve(upstreams: &[Upstream]) {
+    let address = Listen::DEFAULT.0;
+    if upstreams.iter().any(|upstream| upstream.address.leads_to(address)) {
+        console::warn(match fetch::is_listening(address) {
+            true => format!(
+                "the upstream is {address}, where `tapstone serve` listens. To reach Ollama directly and record each call once, unset OLLAMA_HOST"
+            ),
+            false => format!(
+                "nothing listens at the upstream, {address}. If OLLAMA_HOST is left from an earlier `tapstone serve`, unset it"
+            ),
+        });
+    }
+}
+
+/// Tells the user what was not read, and what failed.
+fn report_traffic(overview: &Overview, unread_tunnels: u64, is_quiet: bool) {
+    if !overview.has_model_call {
+        console::note("none of the exchanges was a model call that tapstone could read");
+    }
+    if unread_tunnels > 0 && (!is_quiet || !overview.has_model_call) {
+        console::note(format!(
+            "{} passed unread, to {}; --intercept HOST records the HTTPS inside",
+            terminal::count(unread_tunnels, "tunnel"),
+            overview.unread_hosts()
+        ));
+    }
+    // Unreachable servers are reported only at the end, since an earlier line would spoil a full-screen program.
+    for cause in &overview.unreachable {
+        console::note(terminal::inline(cause));
+    }
+    if !is_quiet
+        && let Some(failure) = &overview.first_failure
+        && !overview.unreachable.contains(failure)
+    {
+        console::note(format!("the first failure: {}", terminal::inline(&terminal::shortened(failure, 300))));
+    }
 }

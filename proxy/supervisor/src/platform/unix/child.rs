@@ -150,7 +150,9 @@ impl Started {
         let terminal = std::fs::File::open("/dev/tty").ok()?;
         let had_terminal = tcgetpgrp(&terminal).ok()? == child;
         // We would not be told when any other stop ends, such as a debugger's.
-        (had_terminal || signal == SIGTSTP).then_some(())?;
+        if !had_terminal && signal != SIGTSTP {
+            return None;
+        }
         signal_hook::low_level::raise(SIGTSTP).ok()?;
         if had_terminal && tcgetpgrp(&terminal).ok()? == getpgrp() {
             tcsetpgrp(&terminal, child).ok()?;

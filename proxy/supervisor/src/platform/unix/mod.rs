@@ -1,9 +1,11 @@
-pub mod child;
+//! Processes, signals, shells and limits on Linux, macOS and other Unix systems.
+
+pub(crate) mod child;
 pub mod signals;
 pub mod tether;
 mod witness;
 
-pub use std::os::unix::process::parent_id;
+pub(crate) use std::os::unix::process::parent_id;
 use std::{
     ffi::OsStr,
     fs::{File, Permissions},

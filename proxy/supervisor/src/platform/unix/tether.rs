@@ -24,7 +24,8 @@ pub struct Server {
 
 /// Returns a channel that gets a message whenever a child may have ended.
 pub fn child_exits() -> io::Result<mpsc::Receiver<()>> {
-    let (mut signals, (exited, exits)) = (Signals::new([SIGCHLD])?, mpsc::channel(1));
+    let mut signals = Signals::new([SIGCHLD])?;
+    let (exited, exits) = mpsc::channel(1);
     std::thread::Builder::new().name("child".into()).spawn(move || {
         for _ in signals.forever() {
             let _ = exited.try_send(());

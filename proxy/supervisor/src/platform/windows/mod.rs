@@ -1,4 +1,6 @@
-pub mod child;
+//! Processes, signals, shells and limits on Windows.
+
+pub(crate) mod child;
 pub mod signals;
 pub mod tether;
 
