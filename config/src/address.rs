@@ -32,7 +32,7 @@ pub struct Upstream {
 }
 
 fn unquoted(text: &str) -> &str {
-    text.trim_matches(|letter: char| letter.is_whitespace() || "\"'“”‘’".contains(letter))
+    text.trim_matches(|character: char| character.is_whitespace() || "\"'“”‘’".contains(character))
 }
 
 fn is_name(text: &str) -> bool {

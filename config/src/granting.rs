@@ -5,7 +5,7 @@ use std::{fs, io, path::PathBuf};
 use crate::{
     Error, Settings, Sources,
     layers::{FILE_NAME, Layers, Origin},
-    trust::{hash, keys_needing_trust, note_for},
+    trust::{hash, keys_needing_trust, marker_for},
 };
 
 /// A file that has been trusted, or is trusted no longer.
@@ -26,12 +26,14 @@ pub fn trust(sources: &Sources, is_trusted: bool) -> Result<Trusted, Error> {
     }
     let absent = || Error::new(FILE_NAME, "there is no project's file in this folder; your own file needs no trust");
     let file = layers.files.iter().find(|file| file.origin == Origin::Found).ok_or_else(absent)?;
-    let note = note_for(&sources, file)?;
+    let marker = marker_for(&sources, file)?;
     let written = match is_trusted {
-        true => fs::create_dir_all(note.with_file_name("")).and_then(|()| fs::write(&note, hash(file.text.as_bytes()))),
-        false => fs::remove_file(&note)
+        true => {
+            fs::create_dir_all(marker.with_file_name("")).and_then(|()| fs::write(&marker, hash(file.text.as_bytes())))
+        }
+        false => fs::remove_file(&marker)
             .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) }),
     };
-    written.map_err(|error| Error::new(note.display(), error))?;
+    written.map_err(|error| Error::new(marker.display(), error))?;
     Ok(Trusted { file: file.path.clone(), keys: keys_needing_trust(file) })
 }

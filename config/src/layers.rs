@@ -53,7 +53,7 @@ pub(crate) enum Origin {
 }
 
 /// A setting's unparsed values in one source.
-struct Found {
+struct RawValues {
     place: String,
     origin: Origin,
     texts: Vec<String>,
@@ -125,12 +125,17 @@ impl<'a> Layers<'a> {
     }
 
     /// Returns the values of every source that has `key`, in order of precedence.
-    fn find(&mut self, key: &'static str, is_list: bool) -> Result<Vec<Found>, Error> {
+    fn find(&mut self, key: &'static str, is_list: bool) -> Result<Vec<RawValues>, Error> {
         let sources = self.sources;
         let variable = format!("TAPSTONE_{}", key.to_ascii_uppercase());
-        let given =
-            |place, texts| Found { place, origin: Origin::Invocation, texts, folder: sources.working_folder.clone() };
-        let split = |text: &str| text.split(|letter| is_list && letter == ',').map(Into::into).collect::<Vec<String>>();
+        let given = |place, texts| RawValues {
+            place,
+            origin: Origin::Invocation,
+            texts,
+            folder: sources.working_folder.clone(),
+        };
+        let split =
+            |text: &str| text.split(|character| is_list && character == ',').map(Into::into).collect::<Vec<String>>();
         let flag = sources.flags.get(key).filter(|texts| !texts.is_empty());
         let flag = flag.map(|texts| {
             given(format!("--{}", key.replace('_', "-")), texts.iter().flat_map(|text| split(text)).collect())
@@ -150,7 +155,7 @@ impl<'a> Layers<'a> {
                 value => split(&scalar(value)?),
             };
             let folder = file.path.parent().unwrap_or(Path::new("")).to_owned();
-            found.push(Found { place, origin: file.origin, texts, folder });
+            found.push(RawValues { place, origin: file.origin, texts, folder });
         }
         Ok(found)
     }
@@ -163,7 +168,7 @@ impl<'a> Layers<'a> {
         is_list: bool,
         parse: impl Fn(&str, &Path) -> Result<T, String>,
     ) -> Result<Vec<(Origin, Vec<T>)>, Error> {
-        let read = |Found { place, origin, texts, folder }| {
+        let read = |RawValues { place, origin, texts, folder }| {
             let texts = texts.iter().map(|text| text.trim()).filter(|text| !(is_list && text.is_empty()));
             let values = texts.map(|text| parse(text, &folder).map_err(|problem| Error::new(&place, problem)));
             Ok((origin, values.collect::<Result<_, _>>()?))

@@ -150,10 +150,10 @@ impl Settings {
 }
 
 fn header_name(text: &str) -> Result<String, String> {
-    const LONGEST: usize = 128;
+    const MAX_LEN: usize = 128;
     let name = text.trim_end_matches(':');
     let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    if is_name && (1..=LONGEST).contains(&name.len()) {
+    if is_name && (1..=MAX_LEN).contains(&name.len()) {
         Ok(name.into())
     } else {
         Err(format!("{text:?} is no header's name; write one such as X-Forwarded-User"))
@@ -177,7 +177,8 @@ fn keep_headers(
     let Some((origin, mut names)) = layers.lists("keep_header", header_name)?.into_iter().next() else {
         return Ok(Vec::new());
     };
-    let normalised = |name: &str| name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "").to_ascii_lowercase();
+    let normalised =
+        |name: &str| name.replace(|character: char| !character.is_ascii_alphanumeric(), "").to_ascii_lowercase();
     let users_masks = || masks.iter().filter(|(origin, _)| *origin == Origin::User).flat_map(|(_, names)| names);
     let is_users =
         |key: &str| layers.files.iter().any(|file| file.origin == Origin::User && file.keys.iter().any(|it| it == key));

@@ -22,7 +22,7 @@ pub(crate) fn keys_needing_trust(file: &File) -> Vec<String> {
 
 /// Returns the path of the marker file that records trust in `file`. The marker is named after the folder of `file`,
 /// and holds the hash of the content that was trusted.
-pub(crate) fn note_for(sources: &Sources, file: &File) -> Result<PathBuf, Error> {
+pub(crate) fn marker_for(sources: &Sources, file: &File) -> Result<PathBuf, Error> {
     let no_home = || Error::new(file.path.display(), "there is no home folder to remember trust in; use --config");
     // The folder is resolved and the file is not, so a link to a trusted file earns no trust.
     let folder = std::path::absolute(&file.path).and_then(|path| path.with_file_name("").canonicalize());
@@ -40,7 +40,7 @@ pub(crate) fn require(sources: &Sources, file: &File) -> Result<(), Error> {
     if keys.is_empty() {
         return Ok(());
     }
-    let trusted = note_for(sources, file).ok().and_then(|note| fs::read_to_string(note).ok());
+    let trusted = marker_for(sources, file).ok().and_then(|marker| fs::read_to_string(marker).ok());
     let state = match trusted {
         Some(content) if content == hash(file.text.as_bytes()) => return Ok(()),
         Some(_) => "has changed since you trusted it",

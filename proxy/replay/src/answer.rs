@@ -28,18 +28,19 @@ use crate::Error;
 pub(crate) type Body = Channel<Bytes, io::Error>;
 
 /// Headers that describe the recorded connection, and so are not replayed.
-pub(crate) const OF_THE_CONNECTION: [&str; 5] = ["connection", "keep-alive", "trailer", "transfer-encoding", "alt-svc"];
+pub(crate) const CONNECTION_HEADERS: [&str; 5] =
+    ["connection", "keep-alive", "trailer", "transfer-encoding", "alt-svc"];
 /// Chunks beyond this count are sent as a part of the last chunk.
-const MOST_CHUNKS: usize = 4_000_000;
-const LARGEST_PIECE: u64 = 8 << 20;
-const LARGEST_AT_ONCE: u64 = 1 << 20;
+const MAX_CHUNKS: usize = 4_000_000;
+const MAX_PIECE_BYTES: u64 = 8 << 20;
+const MAX_BUFFERED_BYTES: u64 = 1 << 20;
 /// The pause before a body is cut, since hyper drops what it has not yet written when a body fails.
 pub(crate) const FLUSH_BEFORE_CUT: Duration = Duration::from_millis(50);
 /// The year 2100, so that no client finds a stand-in expired.
-const NEVER: u64 = 4_102_444_800;
+const FAR_EXPIRY: u64 = 4_102_444_800;
 
 /// The answer that was found for a request, with the warnings to show the user.
-pub(crate) struct Found {
+pub(crate) struct FoundAnswer {
     pub answer: Answer,
     pub is_timed: bool,
     pub warnings: Vec<String>,
@@ -67,7 +68,8 @@ impl Answer {
     ) -> Self {
         let mut head = Response::new(());
         *head.status_mut() = status.try_into().unwrap_or(StatusCode::OK);
-        for (name, value) in fields.filter(|(name, _)| !OF_THE_CONNECTION.contains(name)).chain([(REPLAY_HEADER, name)])
+        for (name, value) in
+            fields.filter(|(name, _)| !CONNECTION_HEADERS.contains(name)).chain([(REPLAY_HEADER, name)])
         {
             if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::from_bytes(value.as_bytes())) {
                 let _ = head.headers_mut().try_append(name, value);
@@ -104,7 +106,7 @@ impl Answer {
                 value = value.split(|&byte| byte == b',').next().unwrap_or_default().trim_ascii();
             }
             if let (Ok(name), Ok(value)) = (HeaderName::from_bytes(name), HeaderValue::from_bytes(value))
-                && !OF_THE_CONNECTION.contains(&name.as_str())
+                && !CONNECTION_HEADERS.contains(&name.as_str())
             {
                 fields.append(name, value);
             }
@@ -135,7 +137,7 @@ impl Answer {
         let mut body = reader.open_content(message.body)?;
         if may_be_masked {
             let mut length = message.body.len;
-            if length <= LARGEST_PIECE {
+            if length <= MAX_PIECE_BYTES {
                 let bytes = with_jwts(reader.content(message.body)?);
                 if let Some((_, last)) = chunks.last_mut() {
                     *last += bytes.len() as u64 - length;
@@ -157,7 +159,7 @@ impl Answer {
         let head = std::mem::take(&mut self.head);
         let length = self.chunks.iter().map(|&(_, length)| length).fold(0, u64::saturating_add);
         // Chunks that are all there at once go out in a few writes, and stay chunks all the same.
-        let is_at_once = began.is_none() && !self.is_cut && length <= LARGEST_AT_ONCE;
+        let is_at_once = began.is_none() && !self.is_cut && length <= MAX_BUFFERED_BYTES;
         let (sender, body) = Channel::new(if is_at_once { self.chunks.len() + 1 } else { 1 });
         if is_at_once {
             self.feed(sender, began).await;
@@ -171,7 +173,7 @@ impl Answer {
         'chunks: for (after, mut left) in self.chunks {
             wait(began, after).await;
             while left > 0 {
-                let mut piece = vec![0; left.min(LARGEST_PIECE) as usize];
+                let mut piece = vec![0; left.min(MAX_PIECE_BYTES) as usize];
                 left -= piece.len() as u64;
                 if self.body.read_exact(&mut piece).is_err() || sender.send_data(piece.into()).await.is_err() {
                     self.is_cut = true;
@@ -195,7 +197,7 @@ fn recorded_chunks(framing: impl Read, is_chunked: bool) -> Result<Vec<(Duration
         for piece in arrival.pieces {
             // A chunk that took several reads is still one chunk.
             if let Piece::Body(count) = piece {
-                let joins = is_in_chunk || chunks.len() == MOST_CHUNKS;
+                let joins = is_in_chunk || chunks.len() == MAX_CHUNKS;
                 let earlier = chunks.pop_if(|_| joins).map_or(0, |(_, count)| count);
                 chunks.push((Duration::from_micros(arrival.after_micros), count.saturating_add(earlier)));
             }
@@ -207,7 +209,7 @@ fn recorded_chunks(framing: impl Read, is_chunked: bool) -> Result<Vec<(Duration
 
 /// Returns a stand-in that is itself a JSON Web Token, since clients read such a token for its expiry.
 pub(crate) fn jwt_for(name: &str) -> String {
-    let claims = format!(r#"{{"sub":"{name}","exp":{NEVER}}}"#);
+    let claims = format!(r#"{{"sub":"{name}","exp":{FAR_EXPIRY}}}"#);
     // The extra character gives the signature a length that base64 allows.
     format!("{}.{}.{name}0", URL_SAFE_NO_PAD.encode(r#"{"alg":"none"}"#), URL_SAFE_NO_PAD.encode(claims))
 }

@@ -20,7 +20,7 @@ use tokio::{
     time::{Sleep, sleep},
 };
 
-use crate::{Outside, answer::FLUSH_BEFORE_CUT};
+use crate::{Network, answer::FLUSH_BEFORE_CUT};
 
 pub(crate) const MAX_HEADERS: usize = 1024;
 
@@ -65,7 +65,7 @@ impl Body for PassedBody {
 
 /// Sends a request, and returns as soon as the answer's head arrives. After a `101`, the two connections stay joined.
 pub(crate) async fn request<B>(
-    outside: &dyn Outside,
+    network: &dyn Network,
     server: &Origin,
     mut request: Request<B>,
 ) -> Result<Response<Incoming>, String>
@@ -73,7 +73,7 @@ where
     B: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
 {
     let failed = |error: hyper::Error| format!("{} gave no answer: {error}", server.host_and_port());
-    let far = TokioIo::new(outside.outbound().connect(server).await.map_err(|failure| failure.to_string())?);
+    let far = TokioIo::new(network.outbound().connect(server).await.map_err(|failure| failure.to_string())?);
     let mut client = http1::Builder::new();
     client.preserve_header_case(true).max_headers(MAX_HEADERS);
     let (mut sender, connection) = client.handshake(far).await.map_err(failed)?;
@@ -104,12 +104,12 @@ where
 }
 
 /// Copies bytes both ways until both have ended.
-pub(crate) async fn tunnel(outside: &dyn Outside, server: &Origin, mut client: impl AsyncRead + AsyncWrite + Unpin) {
-    match outside.outbound().connect(server).await {
+pub(crate) async fn tunnel(network: &dyn Network, server: &Origin, mut client: impl AsyncRead + AsyncWrite + Unpin) {
+    match network.outbound().connect(server).await {
         Ok(mut far) => {
-            outside.passed("a tunnel", server, Ok(()));
+            network.passed("a tunnel", server, Ok(()));
             let _ = copy_bidirectional(&mut client, &mut far).await;
         }
-        Err(failure) => outside.passed("a tunnel", server, Err(&failure.to_string())),
+        Err(failure) => network.passed("a tunnel", server, Err(&failure.to_string())),
     }
 }

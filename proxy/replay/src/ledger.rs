@@ -22,41 +22,41 @@ use tapstone_verify::{Unverified, VerifiedLedger};
 
 use crate::{
     Error, Setup, Tally,
-    answer::{Answer, Found},
-    masked::Askers,
+    answer::{Answer, FoundAnswer},
+    callers::CallerTracker,
+    hosts::{HostFilter, RecordedServer},
+    matching::{MAX_PARSED_BYTES, MaskedValues, MatchRules, ParsedRequest},
     media::Content,
-    nearest::{MOST_COMPARED, Nearest},
-    outside::{identity, origin_of},
-    question::{LARGEST_READ, Masked, Question, Rules},
-    received::Asking,
-    source::{Audience, Place},
+    nearest::{MAX_COMPARED, Nearest},
+    network::{identity, origin_of},
+    received::ReceivedRequest,
 };
 
 const FORM: &str = "application/x-www-form-urlencoded";
 
 pub(crate) struct Ledger {
     reader: VerifiedReader,
-    rules: Rules,
+    rules: MatchRules,
     /// Rules that also mask the parameters which version 0.1.0 masked in this ledger, since `rules` keeps some of them.
-    older_rules: Option<Rules>,
+    older_rules: Option<MatchRules>,
     setup: Setup,
-    recordings: Vec<Recording>,
+    recordings: Vec<LedgerRecording>,
     by_key: HashMap<Id, Vec<usize>>,
     /// The servers that answered a model call, were behind a base URL, or were intercepted.
     model_servers: HashSet<(Option<String>, u16)>,
-    askers: Askers,
+    callers: CallerTracker,
     pub tally: Tally,
 }
 
-struct Recording {
+struct LedgerRecording {
     exchange: Box<Exchange>,
-    place: Place,
+    recorded_at: RecordedServer,
     is_used: bool,
 }
 
 impl Ledger {
     pub fn open(root: &Path, setup: Setup) -> Result<Self, Error> {
-        let rules = Rules::new(&setup.ignore, &setup.ignore_patterns, &setup.mask)?;
+        let rules = MatchRules::new(&setup.ignore, &setup.ignore_patterns, &setup.mask)?;
         let verified = VerifiedLedger::check(root, &mut |_, _| ()).map_err(|problem| match problem {
             Unverified::Unreadable(error) => Error::Unverifiable(error),
             Unverified::Unsound { first, .. } => Error::Unsound(first.to_string()),
@@ -71,10 +71,10 @@ impl Ledger {
         while let Some(entry) = entries.next(&mut reader)? {
             let detail = reader.outline(&entry)?;
             if let (Entry::Exchange(exchange), true) = (entry, is_servers_answer(&detail)) {
-                for question in questions(&mut reader, &rules, &detail)? {
-                    by_key.entry(question.key()).or_default().push(recordings.len());
-                    if is_of_release_1(&detail) {
-                        once_masked.extend(masked_parameters(&question));
+                for reduced in reduced_requests(&mut reader, &rules, &detail)? {
+                    by_key.entry(reduced.key()).or_default().push(recordings.len());
+                    if is_of_version_0_1(&detail) {
+                        once_masked.extend(masked_parameters(&reduced));
                     }
                 }
                 let server = server_of(&exchange);
@@ -83,8 +83,8 @@ impl Ledger {
                 let is_call = exchange.api.is_some() && exchange.outcome == Outcome::Complete;
                 let serves_models = |server: &&Origin| is_call || had_base_url || server.scheme == Scheme::Https;
                 model_servers.extend(server.iter().filter(serves_models).map(identity));
-                let place = Place::new(server.as_ref(), had_base_url);
-                recordings.push(Recording { exchange, place, is_used: false });
+                let recorded_at = RecordedServer::new(server.as_ref(), had_base_url);
+                recordings.push(LedgerRecording { exchange, recorded_at, is_used: false });
             }
         }
         if recordings.is_empty() {
@@ -94,10 +94,10 @@ impl Ledger {
         let older_mask: Vec<String> = setup.mask.iter().chain(&once_masked).cloned().collect();
         let older_rules = match once_masked.is_empty() {
             true => None,
-            false => Some(Rules::new(&setup.ignore, &setup.ignore_patterns, &older_mask)?),
+            false => Some(MatchRules::new(&setup.ignore, &setup.ignore_patterns, &older_mask)?),
         };
-        let askers = Askers::default();
-        Ok(Self { reader, rules, older_rules, setup, recordings, by_key, model_servers, askers, tally })
+        let callers = CallerTracker::default();
+        Ok(Self { reader, rules, older_rules, setup, recordings, by_key, model_servers, callers, tally })
     }
 
     pub fn serves_models(&self, server: &Origin) -> bool {
@@ -105,23 +105,23 @@ impl Ledger {
     }
 
     /// Returns the recorded answer to a request. An error says why there is none.
-    pub fn answer(&mut self, asking: &Asking) -> Result<Found, String> {
-        let hash = asking.body.hasher.id();
-        let source = asking.source();
-        let exact = asking.decoded();
-        let endpoint = Endpoint::at(asking.path());
-        let read = |rules: &Rules, masks_body: bool| {
+    pub fn answer(&mut self, received: &ReceivedRequest) -> Result<FoundAnswer, String> {
+        let hash = received.body.hasher.id();
+        let host_filter = received.host_filter();
+        let exact = received.decoded();
+        let endpoint = Endpoint::at(received.path());
+        let read = |rules: &MatchRules, masks_body: bool| {
             let body =
                 exact.as_deref().map(|body| if masks_body { rules.masker.body(body, endpoint) } else { body.into() });
-            let asked = rules.read(asking.head.method.as_str(), &asking.target, asking.content(body.as_deref()));
-            let mut masked = Masked::of(&rules.masker, &asking.target, &asking.head.headers, &asked);
+            let asked = rules.read(received.head.method.as_str(), &received.target, received.content(body.as_deref()));
+            let mut masked = MaskedValues::of(&rules.masker, &received.target, &received.head.headers, &asked);
             if let (Some(exact), Some(Cow::Owned(_))) = (&exact, &body) {
                 for found in rules.masker.find_in_body(exact, Format::of(exact), Scope::Body(endpoint)) {
                     masked.add(&found.name, String::from_utf8_lossy(&exact[found.range]).into_owned());
                 }
             }
             let asked = rules.reduce(asked);
-            let (same, outdated) = self.matches(&asked, hash, source);
+            let (same, outdated) = self.matches(&asked, hash, host_filter);
             (asked, masked, same, outdated)
         };
         // A retention rule or an older version may have kept a body with its credentials, which then tell requests
@@ -136,7 +136,7 @@ impl Ledger {
             (None, Some(_)) => {
                 return Err(format!("its recorded answers ({}) are used up, and --once allows no repeat", same.len()));
             }
-            (None, None) => return Err(self.nearest(&asked, source).unwrap_or_else(|error| error.to_string())),
+            (None, None) => return Err(self.nearest(&asked, host_filter).unwrap_or_else(|error| error.to_string())),
         };
         let detail = self.detail(chosen).map_err(|error| error.to_string())?;
         if let Some(why) = detail.message(Direction::Response).as_ref().and_then(why_not_kept) {
@@ -153,24 +153,24 @@ impl Ledger {
         self.tally.answered += 1;
         let was_masked = detail.message(Direction::Request).is_some_and(|request| request.masked);
         let is_mixed = was_masked && self.may_be_of_several_callers(&same, &masked);
-        let warnings = Vec::from_iter(self.askers.warning(&asked, &masked, is_mixed));
-        Ok(Found { answer, is_timed: self.setup.recorded_timing, warnings })
+        let warnings = Vec::from_iter(self.callers.warning(&asked, &masked, is_mixed));
+        Ok(FoundAnswer { answer, is_timed: self.setup.recorded_timing, warnings })
     }
 
     /// Returns the matches in the newest run that has the request, in recorded order, and the matches in other runs.
-    fn matches(&self, asked: &Question, hash: Id, source: Audience<'_>) -> (Vec<usize>, Vec<usize>) {
+    fn matches(&self, asked: &ParsedRequest, hash: Id, host_filter: HostFilter<'_>) -> (Vec<usize>, Vec<usize>) {
         let with_key = |key| self.by_key.get(&key).cloned().unwrap_or_default();
         let mut same = [with_key(asked.key()), with_key(asked.key_by_hash(hash))].concat();
         same.sort_unstable();
         same.dedup();
-        let same = source.choose(asked, &same, with_key, |n| &self.recordings[n].place);
+        let same = host_filter.choose(asked, &same, with_key, |n| &self.recordings[n].recorded_at);
         let newest = same.last().map(|&n| self.recordings[n].exchange.run);
         same.into_iter().partition(|&n| Some(self.recordings[n].exchange.run) == newest)
     }
 
     /// Returns whether the answers may have been given to different credentials. A model routinely gives one caller
     /// different answers, so for a call with no masked parameter only a different status counts.
-    fn may_be_of_several_callers(&self, same: &[usize], masked: &Masked) -> bool {
+    fn may_be_of_several_callers(&self, same: &[usize], masked: &MaskedValues) -> bool {
         same.windows(2).any(|pair| {
             let [one, other] = [pair[0], pair[1]].map(|n| &self.recordings[n].exchange);
             let is_telling = !one.is_model_call() || !masked.names.is_empty();
@@ -182,15 +182,15 @@ impl Ledger {
         Ok(self.reader.outline(&Entry::Exchange(self.recordings[n].exchange.clone()))?)
     }
 
-    fn nearest(&mut self, asked: &Question, source: Audience<'_>) -> Result<String, Error> {
+    fn nearest(&mut self, asked: &ParsedRequest, host_filter: HostFilter<'_>) -> Result<String, Error> {
         let mut order: Vec<usize> = (0..self.recordings.len()).collect();
         order
             .sort_by_key(|&n| (!self.recordings[n].exchange.path().ends_with(&asked.path), self.recordings[n].is_used));
-        let mut nearest = Nearest::to(asked, source);
-        for n in order.into_iter().take(MOST_COMPARED) {
+        let mut nearest = Nearest::to(asked, host_filter);
+        for n in order.into_iter().take(MAX_COMPARED) {
             let detail = self.detail(n)?;
-            for recorded in questions(&mut self.reader, &self.rules, &detail)? {
-                nearest.consider(n, &recorded, &self.recordings[n].place);
+            for recorded in reduced_requests(&mut self.reader, &self.rules, &detail)? {
+                nearest.consider(n, &recorded, &self.recordings[n].recorded_at);
             }
         }
         let nearest = nearest.found().ok_or(Error::Empty)?;
@@ -233,7 +233,7 @@ pub(crate) fn is_servers_answer(detail: &Detail) -> bool {
 }
 
 /// A recorded request, as far as matching reads it.
-pub(crate) struct Sent {
+pub(crate) struct RecordedRequest {
     /// The path and query as the client wrote them.
     pub written: String,
     /// The content type, which is empty if only the names of headers were kept.
@@ -241,10 +241,10 @@ pub(crate) struct Sent {
     pub decoded: Option<Vec<u8>>,
 }
 
-impl Sent {
+impl RecordedRequest {
     pub fn read(reader: &mut Reader, request: &HttpMessage) -> Result<Self, Error> {
-        let is_readable = request.is_kept() && request.body.len <= LARGEST_READ;
-        let decoded = is_readable.then(|| reader.decoded(request, LARGEST_READ)).transpose()?;
+        let is_readable = request.is_kept() && request.body.len <= MAX_PARSED_BYTES;
+        let decoded = is_readable.then(|| reader.decoded(request, MAX_PARSED_BYTES)).transpose()?;
         let head = reader.content(request.head)?;
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Ok(Self {
@@ -257,11 +257,11 @@ impl Sent {
 
 /// Returns the request by the path that the server got and, if an upstream's prefix made it differ, by the path that
 /// the client wrote.
-fn questions(reader: &mut Reader, rules: &Rules, detail: &Detail) -> Result<Vec<Question>, Error> {
+fn reduced_requests(reader: &mut Reader, rules: &MatchRules, detail: &Detail) -> Result<Vec<ParsedRequest>, Error> {
     let (Some(exchange), Some(request)) = (detail.entry.as_exchange(), detail.message(Direction::Request)) else {
         return Ok(Vec::new());
     };
-    let sent = Sent::read(reader, &request)?;
+    let sent = RecordedRequest::read(reader, &request)?;
     let mut contents = match (&sent.decoded, sent.content_type.as_deref()) {
         (None, _) => vec![Content::of_hash(request.body.id)],
         (Some(body), Some("")) => ["", FORM, "text/plain"].map(|guess| Content::read(guess, body)).into(),
@@ -276,12 +276,12 @@ fn questions(reader: &mut Reader, rules: &Rules, detail: &Detail) -> Result<Vec<
 }
 
 /// Returns whether version 0.1.0 recorded the request. Every later version records where a request came from.
-fn is_of_release_1(detail: &Detail) -> bool {
+fn is_of_version_0_1(detail: &Detail) -> bool {
     detail.get::<Request>().is_some_and(|request| request.client.is_none())
 }
 
-fn masked_parameters(question: &Question) -> impl Iterator<Item = String> {
-    let parameters = question.query.as_object().into_iter().flatten();
+fn masked_parameters(reduced: &ParsedRequest) -> impl Iterator<Item = String> {
+    let parameters = reduced.query.as_object().into_iter().flatten();
     let masked = parameters.filter(|(_, value)| value.as_str().is_some_and(|value| value.as_bytes() == MASK));
     masked.map(|(name, _)| name.clone())
 }

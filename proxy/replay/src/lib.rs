@@ -8,24 +8,24 @@
 //! reaches a live server, unless a [`Folder`] was told to record it.
 
 mod answer;
+mod callers;
 mod folder;
 mod forward;
+mod hosts;
 mod ledger;
 mod library;
-mod masked;
+mod matching;
 mod media;
 mod nearest;
-mod outside;
-mod passage;
-mod question;
+mod network;
 mod received;
+mod routing;
 mod server;
 mod setup;
-mod source;
 
 pub use folder::{Exported, Folder, Report, export};
 pub use library::Library;
-pub use outside::{Listing, Outside};
+pub use network::{Listing, Network};
 pub use server::{Hooks, serve};
 pub use setup::{Record, Setup, Tally};
 

@@ -13,10 +13,10 @@ use tapstone_adapters::{
 use tapstone_core::Id;
 
 /// For a larger body, a miss does not say where it differs.
-pub(crate) const LARGEST_EXPLAINED: usize = 4 << 20;
+pub(crate) const MAX_EXPLAINED_BYTES: usize = 4 << 20;
 /// Longer base64 is taken for an image or a sound, and is replaced by its hash.
-const LONGEST_BASE64: usize = 4096;
-const MOST_FIELDS: usize = 10_000;
+const MAX_BASE64_LEN: usize = 4096;
+const MAX_FIELDS: usize = 10_000;
 /// An integer with more digits may not fit in 64 bits.
 const EXACT_DIGITS: usize = 18;
 
@@ -62,7 +62,7 @@ impl Content {
             return with(Media::Json, value);
         }
         let is_form = content_type.to_ascii_lowercase().contains("x-www-form-urlencoded");
-        match whole_text(body).filter(|text| text.len() <= LARGEST_EXPLAINED) {
+        match whole_text(body).filter(|text| text.len() <= MAX_EXPLAINED_BYTES) {
             Some(text) if is_form && text.contains('=') => with(Media::Form, form(text)),
             Some(text) => with(Media::Text, text.into()),
             None => with(Media::Bytes, Id::of(body).to_string().into()),
@@ -120,11 +120,11 @@ fn strict(mut text: &str) -> String {
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
     let mut strict = String::with_capacity(text.len());
     let mut is_in_string = false;
-    while let Some(letter) = text.chars().next() {
+    while let Some(character) = text.chars().next() {
         let word = ["NaN", "Infinity", "-Infinity"].into_iter().find(|word| !is_in_string && text.starts_with(word));
         let number = if is_in_string { "" } else { number_at(text) };
         let word = word.or(Some(number).filter(|number| is_too_wide(number)));
-        let length = match (word, unit(text), letter) {
+        let length = match (word, unit(text), character) {
             (Some(word), ..) => word.len(),
             _ if !number.is_empty() => number.len(),
             (_, Some(0xd800..0xdc00), _) if matches!(unit(&text[6..]), Some(0xdc00..0xe000)) => 12,
@@ -133,9 +133,9 @@ fn strict(mut text: &str) -> String {
                 6
             }
             (.., '\\') => 1 + text[1..].chars().next().map_or(0, char::len_utf8),
-            _ => letter.len_utf8(),
+            _ => character.len_utf8(),
         };
-        is_in_string ^= letter == '"';
+        is_in_string ^= character == '"';
         let (open, close) = if word.is_some() { ("\"(", ")\"") } else { ("", "") };
         strict.extend([open, &text[..length], close]);
         text = &text[length..];
@@ -144,7 +144,7 @@ fn strict(mut text: &str) -> String {
 }
 
 fn number_at(text: &str) -> &str {
-    let end = text.find(|letter: char| !letter.is_ascii_digit() && !"+-.eE".contains(letter));
+    let end = text.find(|character: char| !character.is_ascii_digit() && !"+-.eE".contains(character));
     &text[..end.unwrap_or(text.len())]
 }
 
@@ -158,7 +158,7 @@ fn hash_base64(value: &mut Value) {
     match value {
         Value::Object(members) => members.values_mut().for_each(hash_base64),
         Value::Array(items) => items.iter_mut().for_each(hash_base64),
-        Value::String(text) if text.len() > LONGEST_BASE64 => {
+        Value::String(text) if text.len() > MAX_BASE64_LEN => {
             let start = text.strip_prefix("data:").and(text.find(";base64,")).map_or(0, |at| at + ";base64,".len());
             let data = &text.as_bytes()[start..];
             let has_both_cases = data.iter().any(u8::is_ascii_uppercase) && data.iter().any(u8::is_ascii_lowercase);
@@ -174,7 +174,7 @@ fn hash_base64(value: &mut Value) {
 /// is the boundary.
 fn multipart(content_type: &str, body: &[u8]) -> Option<Value> {
     let field = |(position, part): (usize, Part<'_>)| {
-        (part.is_whole && position < MOST_FIELDS).then(|| field(&part, &body[part.content.clone()], position))
+        (part.is_whole && position < MAX_FIELDS).then(|| field(&part, &body[part.content.clone()], position))
     };
     multipart::parts(content_type, body)?.enumerate().map(field).collect::<Option<Vec<_>>>().map(by_name)
 }
@@ -183,7 +183,7 @@ fn field(part: &Part<'_>, body: &[u8], position: usize) -> (String, Value) {
     let disposition = part.header("content-disposition");
     let name = parameter(&disposition, "name").map_or_else(|| position.to_string(), Into::into);
     let as_json = Some(body).filter(|_| part.header("content-type").contains("json")).and_then(lenient_json);
-    let text = whole_text(body).filter(|text| text.len() <= LARGEST_EXPLAINED);
+    let text = whole_text(body).filter(|text| text.len() <= MAX_EXPLAINED_BYTES);
     let content = as_json.unwrap_or_else(|| text.map_or_else(|| Id::of(body).to_string(), Into::into).into());
     // A file's type is left out, since clients guess it from a table that differs between machines.
     match parameter(&disposition, "filename") {

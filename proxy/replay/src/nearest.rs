@@ -4,17 +4,17 @@ use serde_json::json;
 use tapstone_analysis::{Change, changes};
 
 use crate::{
-    question::Question,
-    source::{Audience, Place},
+    hosts::{HostFilter, RecordedServer},
+    matching::ParsedRequest,
 };
 
 /// Bounds the time that explaining a miss takes.
-pub(crate) const MOST_COMPARED: usize = 2000;
+pub(crate) const MAX_COMPARED: usize = 2000;
 const CHANGES_SHOWN: usize = 8;
 
 pub(crate) struct Nearest<'a> {
-    asked: &'a Question,
-    source: Audience<'a>,
+    asked: &'a ParsedRequest,
+    host_filter: HostFilter<'a>,
     best: Option<Candidate>,
 }
 
@@ -28,15 +28,15 @@ pub(crate) struct Candidate {
 }
 
 impl<'a> Nearest<'a> {
-    pub fn to(asked: &'a Question, source: Audience<'a>) -> Self {
-        Self { asked, source, best: None }
+    pub fn to(asked: &'a ParsedRequest, host_filter: HostFilter<'a>) -> Self {
+        Self { asked, host_filter, best: None }
     }
 
-    pub fn consider(&mut self, number: usize, recorded: &Question, place: &Place) {
-        let host = self.source.host();
-        let recorded_host = if place.is_for(self.source) { host } else { place.host.as_deref() };
-        let line = |request: &Question, host| {
-            let Question { method, path, query, .. } = request;
+    pub fn consider(&mut self, number: usize, recorded: &ParsedRequest, recorded_at: &RecordedServer) {
+        let host = self.host_filter.host();
+        let recorded_host = if recorded_at.is_for(self.host_filter) { host } else { recorded_at.host.as_deref() };
+        let line = |request: &ParsedRequest, host| {
+            let ParsedRequest { method, path, query, .. } = request;
             json!({"method": method, "path": path, "query": query, "host": host})
         };
         let in_line = changes(&line(recorded, recorded_host), &line(self.asked, host));

@@ -11,13 +11,13 @@ use tapstone_adapters::{http::coding::Coding, text::decode};
 use tapstone_core::Hasher;
 use tapstone_relay::Origin;
 
-use crate::{media::Content, outside::remote_host, question::LARGEST_READ, source::Audience};
+use crate::{hosts::HostFilter, matching::MAX_PARSED_BYTES, media::Content, network::remote_host};
 
-const MOST_CODINGS: usize = 4;
+const MAX_CODINGS: usize = 4;
 
-pub(crate) struct Asking {
+pub(crate) struct ReceivedRequest {
     pub head: Parts,
-    pub body: Received,
+    pub body: ReceivedBody,
     /// The path and query, without the start that only led the client to us.
     pub target: String,
     /// The server that the client named, unless that is us.
@@ -26,7 +26,7 @@ pub(crate) struct Asking {
     pub is_default_host: bool,
 }
 
-pub(crate) struct Received {
+pub(crate) struct ReceivedBody {
     /// The body, or only its start if it is over the limit.
     pub bytes: Vec<u8>,
     pub hasher: Hasher,
@@ -34,16 +34,16 @@ pub(crate) struct Received {
     pub is_whole: bool,
 }
 
-impl Asking {
+impl ReceivedRequest {
     pub fn path(&self) -> &str {
         self.target.split('?').next().unwrap_or_default()
     }
 
-    pub fn source(&self) -> Audience<'_> {
+    pub fn host_filter(&self) -> HostFilter<'_> {
         match self.server.as_ref().and_then(|server| remote_host(server)) {
-            None => Audience::Any,
-            Some(host) if self.is_default_host => Audience::DefaultHost(host),
-            Some(host) => Audience::Host(host),
+            None => HostFilter::Any,
+            Some(host) if self.is_default_host => HostFilter::DefaultHost(host),
+            Some(host) => HostFilter::Host(host),
         }
     }
 
@@ -61,13 +61,13 @@ impl Asking {
     }
 }
 
-impl Received {
+impl ReceivedBody {
     pub async fn read(mut incoming: Incoming) -> Self {
         let mut received = Self { bytes: Vec::new(), hasher: Hasher::default(), is_whole: true };
         while let Some(frame) = incoming.frame().await {
             let Ok(frame) = frame else { return Self { is_whole: false, ..received } };
             let data = frame.into_data().unwrap_or_default();
-            if received.hasher.update(&data).count() <= LARGEST_READ {
+            if received.hasher.update(&data).count() <= MAX_PARSED_BYTES {
                 received.bytes.extend_from_slice(&data);
             }
         }
@@ -79,7 +79,10 @@ impl Received {
         let values = fields.get_all(CONTENT_ENCODING).into_iter();
         let words = values.flat_map(|value| value.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii);
         let codings: Vec<Coding> =
-            words.filter(|word| word != b"identity").map(Coding::from_word).take(MOST_CODINGS).collect();
-        decode(&self.bytes[..], &codings, LARGEST_READ).whole().ok().filter(|_| self.hasher.count() <= LARGEST_READ)
+            words.filter(|word| word != b"identity").map(Coding::from_word).take(MAX_CODINGS).collect();
+        decode(&self.bytes[..], &codings, MAX_PARSED_BYTES)
+            .whole()
+            .ok()
+            .filter(|_| self.hasher.count() <= MAX_PARSED_BYTES)
     }
 }

@@ -27,20 +27,20 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
-    Library, Outside, Tally,
+    Library, Network, Tally,
     answer::Body,
     folder::Served,
     forward::{self, MAX_HEADERS, PassedBody},
     library::Backing,
-    outside::origin_of,
-    passage::{Passage, Way, names_a_model},
-    received::{Asking, Received},
+    network::origin_of,
+    received::{ReceivedBody, ReceivedRequest},
+    routing::{Route, Router, names_a_model},
 };
 
 const MAX_CONNECTIONS: usize = 1024;
 const TLS_HANDSHAKE: u8 = 22;
 
-type Reply = Response<Either<Either<Body, PassedBody>, Full<Bytes>>>;
+type ServerResponse = Response<Either<Either<Body, PassedBody>, Full<Bytes>>>;
 
 pub trait Hooks: Send + Sync + 'static {
     /// Returns the CA that signs certificates for the hosts which clients ask for over TLS.
@@ -53,15 +53,15 @@ pub trait Hooks: Send + Sync + 'static {
     fn warn(&self, _warning: &str) {}
 }
 
-struct Shared<H> {
+struct ServerContext<H> {
     library: Library,
     hooks: H,
-    outside: Option<Arc<dyn Outside>>,
+    network: Option<Arc<dyn Network>>,
 }
 
 /// How a client came to us.
 #[derive(Clone)]
-struct Arrival {
+struct Peer {
     /// The address at which a client on this machine reached us. `None` for a remote client, whose requests never go
     /// through.
     local: Option<SocketAddr>,
@@ -69,27 +69,27 @@ struct Arrival {
     far: Option<Origin>,
 }
 
-/// Answers requests from the library. With an `outside`, what is meant for the application under test, or for a listed
+/// Answers requests from the library. With a `network`, what is meant for the application under test, or for a listed
 /// host, goes there instead.
 pub async fn serve(
-    outside: Option<Arc<dyn Outside>>,
+    network: Option<Arc<dyn Network>>,
     listener: TcpListener,
     library: Library,
     hooks: impl Hooks,
     stop: impl Future,
 ) -> Tally {
-    let shared = Arc::new(Shared { library, hooks, outside });
+    let context = Arc::new(ServerContext { library, hooks, network });
     let mut connections = JoinSet::new();
     let mut stop = pin!(stop);
     loop {
         tokio::select! {
-            _ = &mut stop => return shared.library.tally(),
+            _ = &mut stop => return context.library.tally(),
             Some(_) = connections.join_next() => {}
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                 Ok((client, _)) => {
                     let _ = client.set_nodelay(true);
-                    let arrival = Arrival { local: local_end(&client), far: None };
-                    connections.spawn(connection(shared.clone(), client, arrival));
+                    let peer = Peer { local: local_end(&client), far: None };
+                    connections.spawn(connection(context.clone(), client, peer));
                 }
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
             },
@@ -103,7 +103,7 @@ fn local_end(client: &TcpStream) -> Option<SocketAddr> {
     (theirs == ours.ip() || theirs.to_canonical().is_loopback()).then_some(ours)
 }
 
-impl Arrival {
+impl Peer {
     fn server_of(&self, head: &Parts) -> Option<Origin> {
         self.far.clone().or_else(|| origin_of(&head.uri))
     }
@@ -114,43 +114,43 @@ impl Arrival {
     }
 }
 
-impl<H: Hooks> Shared<H> {
+impl<H: Hooks> ServerContext<H> {
     /// Runs `decide` with the router for `server`. Returns `None` if nothing may go through from this client to that
     /// server.
-    async fn judge<T: Send + 'static>(
+    async fn with_router<T: Send + 'static>(
         self: &Arc<Self>,
-        arrival: &Arrival,
+        peer: &Peer,
         server: &Origin,
         path: &str,
-        question: impl FnOnce(Passage<'_>) -> T + Send + 'static,
+        decide: impl FnOnce(Router<'_>) -> T + Send + 'static,
     ) -> Option<T> {
-        let outside = self.outside.clone().filter(|_| arrival.local.is_some() && !arrival.is_us(server))?;
-        let shared = self.clone();
+        let network = self.network.clone().filter(|_| peer.local.is_some() && !peer.is_us(server))?;
+        let context = self.clone();
         let server = server.clone();
         let path = path.to_owned();
         let ask = move || {
-            let served_models = shared.library.knows(&server, &path);
-            question(Passage { outside: &*outside, server: &server, served_models })
+            let is_model_server = context.library.knows(&server, &path);
+            decide(Router { network: &*network, server: &server, is_model_server })
         };
         spawn_blocking(ask).await.ok()
     }
 }
 
 fn connection(
-    shared: Arc<Shared<impl Hooks>>,
+    context: Arc<ServerContext<impl Hooks>>,
     client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    arrival: Arrival,
+    peer: Peer,
 ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
-    let of_connection = shared.clone();
+    let for_parse_error = context.clone();
     let service = service_fn(move |request: Request<Incoming>| {
-        let shared = shared.clone();
-        let arrival = arrival.clone();
+        let context = context.clone();
+        let peer = peer.clone();
         async move {
-            if request.method() == Method::CONNECT && arrival.far.is_none() {
-                tokio::spawn(tunnel(shared, request, arrival));
+            if request.method() == Method::CONNECT && peer.far.is_none() {
+                tokio::spawn(tunnel(context, request, peer));
                 Ok(Response::new(Either::Right(Full::default())))
             } else {
-                reply(shared, request, arrival).await
+                reply(context, request, peer).await
             }
         }
     });
@@ -169,32 +169,32 @@ fn connection(
             .with_upgrades()
             .await;
         if let Some(error) = served.err().filter(hyper::Error::is_parse) {
-            miss(&of_connection, "a request that cannot be parsed", &error.to_string());
+            miss(&for_parse_error, "a request that cannot be parsed", &error.to_string());
         }
     })
 }
 
-async fn tunnel(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arrival: Arrival) -> Option<()> {
+async fn tunnel(context: Arc<ServerContext<impl Hooks>>, request: Request<Incoming>, peer: Peer) -> Option<()> {
     let far = origin_of(request.uri())?;
     let mut client = BufReader::new(TokioIo::new(hyper::upgrade::on(request).await.ok()?));
     let start = client.fill_buf().await.ok()?;
     let is_tls = *start.first()? == TLS_HANDSHAKE;
     if !may_be_http1(start)
-        && shared.judge(&arrival, &far, "", move |router| router.passes_unread(is_tls)).await == Some(true)
+        && context.with_router(&peer, &far, "", move |router| router.passes_unread(is_tls)).await == Some(true)
     {
-        forward::tunnel(shared.outside.as_deref()?, &far, client).await;
+        forward::tunnel(context.network.as_deref()?, &far, client).await;
         return Some(());
     }
-    let arrival = Arrival { far: Some(Origin { scheme: Scheme::of_web(is_tls), ..far.clone() }), ..arrival };
+    let peer = Peer { far: Some(Origin { scheme: Scheme::of_web(is_tls), ..far.clone() }), ..peer };
     if !is_tls {
-        connection(shared, client, arrival).await;
+        connection(context, client, peer).await;
         return Some(());
     }
-    let config = shared.hooks.authority()?.pose_as(&far.host).ok()?;
+    let config = context.hooks.authority()?.pose_as(&far.host).ok()?;
     match TlsAcceptor::from(Arc::new(config)).accept(client).await {
-        Ok(client) => connection(shared, client, arrival).await,
+        Ok(client) => connection(context, client, peer).await,
         Err(error) => drop(miss(
-            &shared,
+            &context,
             &format!("CONNECT {}", far.host_and_port()),
             &format!("the client must trust the file that `tapstone ca path` names ({error})"),
         )),
@@ -210,76 +210,87 @@ fn may_be_http1(start: &[u8]) -> bool {
 }
 
 /// Answers one request. An error closes the connection, which is as near as a proxy gets to a server that is not there.
-async fn reply(shared: Arc<Shared<impl Hooks>>, request: Request<Incoming>, arrival: Arrival) -> io::Result<Reply> {
+async fn reply(
+    context: Arc<ServerContext<impl Hooks>>,
+    request: Request<Incoming>,
+    peer: Peer,
+) -> io::Result<ServerResponse> {
     let began = Instant::now();
     let (head, incoming) = request.into_parts();
-    let server = arrival.server_of(&head);
-    let (Some(server), Some(outside)) = (&server, shared.outside.as_deref()) else {
-        return Ok(replay(&shared, &arrival, head, Received::read(incoming).await, began).await);
+    let server = peer.server_of(&head);
+    let (Some(server), Some(network)) = (&server, context.network.as_deref()) else {
+        return Ok(replay(&context, &peer, head, ReceivedBody::read(incoming).await, began).await);
     };
     let name = format!("{} {}", head.method, head.uri.path());
     let asked = head.clone();
-    let way =
-        shared.judge(&arrival, server, head.uri.path(), move |router| router.way(&asked)).await.unwrap_or(Way::Replay);
-    let passed = if way == Way::Pass {
-        forward::request(outside, server, Request::from_parts(head, incoming)).await
+    let route = context
+        .with_router(&peer, server, head.uri.path(), move |router| router.route(&asked))
+        .await
+        .unwrap_or(Route::Replay);
+    let passed = if route == Route::Pass {
+        forward::request(network, server, Request::from_parts(head, incoming)).await
     } else {
-        let body = Received::read(incoming).await;
-        if way == Way::Withhold {
-            outside.withheld(&name, server);
+        let body = ReceivedBody::read(incoming).await;
+        if route == Route::Withhold {
+            network.withheld(&name, server);
         }
-        if way != Way::PassUnlessItNamesAModel
+        if route != Route::PassUnlessItNamesAModel
             || !body.is_whole
             || names_a_model(body.decoded(&head.headers).as_deref())
         {
-            return Ok(replay(&shared, &arrival, head, body, began).await);
+            return Ok(replay(&context, &peer, head, body, began).await);
         }
-        forward::request(outside, server, Request::from_parts(head, Full::from(body.bytes))).await
+        forward::request(network, server, Request::from_parts(head, Full::from(body.bytes))).await
     };
-    outside.passed(&name, server, passed.as_ref().map(drop).map_err(String::as_str));
+    network.passed(&name, server, passed.as_ref().map(drop).map_err(String::as_str));
     Ok(passed.map_err(io::Error::other)?.map(|body| Either::Left(Either::Right(PassedBody::new(body)))))
 }
 
 async fn replay(
-    shared: &Arc<Shared<impl Hooks>>,
-    arrival: &Arrival,
+    context: &Arc<ServerContext<impl Hooks>>,
+    peer: &Peer,
     head: Parts,
-    body: Received,
+    body: ReceivedBody,
     began: Instant,
-) -> Reply {
+) -> ServerResponse {
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-    let target = target[shared.hooks.mount(target).len()..].to_owned();
-    let server = arrival.server_of(&head).filter(|server| !arrival.is_us(server));
+    let target = target[context.hooks.mount(target).len()..].to_owned();
+    let server = peer.server_of(&head).filter(|server| !peer.is_us(server));
     let is_default =
-        |server: &Origin| shared.outside.as_ref().is_some_and(|outside| outside.is_default_host(&server.host));
-    let asking = Asking { is_default_host: server.as_ref().is_some_and(is_default), head, body, target, server };
-    let name = format!("{} {}", asking.head.method, asking.path());
-    let response = match find(shared, asking, arrival.local.is_some()).await {
+        |server: &Origin| context.network.as_ref().is_some_and(|network| network.is_default_host(&server.host));
+    let received =
+        ReceivedRequest { is_default_host: server.as_ref().is_some_and(is_default), head, body, target, server };
+    let name = format!("{} {}", received.head.method, received.path());
+    let response = match find(context, received, peer.local.is_some()).await {
         Ok(Served::Replayed(found)) => {
-            shared.hooks.served(&name, Ok(()));
-            found.warnings.iter().for_each(|warning| shared.hooks.warn(warning));
+            context.hooks.served(&name, Ok(()));
+            found.warnings.iter().for_each(|warning| context.hooks.warn(warning));
             found.answer.send(found.is_timed.then_some(began)).await
         }
         Ok(Served::Live(response)) => response,
-        Err(why) => return miss(shared, &name, &why),
+        Err(why) => return miss(context, &name, &why),
     };
     response.map(|body| Either::Left(Either::Left(body)))
 }
 
-async fn find(shared: &Shared<impl Hooks>, asking: Asking, is_local: bool) -> Result<Served, String> {
-    let ledger = match &shared.library.0 {
-        Backing::Folder(folder) => return folder.serve(asking, shared.outside.clone().filter(|_| is_local)).await,
+async fn find(
+    context: &ServerContext<impl Hooks>,
+    received: ReceivedRequest,
+    is_local: bool,
+) -> Result<Served, String> {
+    let ledger = match &context.library.0 {
+        Backing::Folder(folder) => return folder.serve(received, context.network.clone().filter(|_| is_local)).await,
         Backing::Ledger(ledger) => ledger.clone(),
     };
-    let look_up = move || ledger.lock().answer(&asking).map(Served::Replayed);
+    let look_up = move || ledger.lock().answer(&received).map(Served::Replayed);
     spawn_blocking(look_up).await.unwrap_or_else(|error| Err(error.to_string()))
 }
 
 /// Counts a miss and builds its response, with a status that no SDK retries or takes to mean that a model must be
 /// pulled.
-fn miss(shared: &Shared<impl Hooks>, name: &str, why: &str) -> Reply {
-    shared.library.count_miss(name, why);
-    shared.hooks.served(name, Err(why));
+fn miss(context: &ServerContext<impl Hooks>, name: &str, why: &str) -> ServerResponse {
+    context.library.count_miss(name, why);
+    context.hooks.served(name, Err(why));
     let message = format!("tapstone replay has no answer to {name}: {why}");
     // The other vendors' SDKs show only `error.message`, and Ollama's own only a plain `error`.
     let error =

@@ -19,14 +19,14 @@ use tapstone_config::{Settings, Sources};
 use tapstone_replay::Folder;
 
 use crate::{
-    command::family::Family,
+    command::process_tree::ProcessTree,
     console::printer::Printer,
     error::{Result, failed},
     listener::Listener,
-    replay::{Reporter, Stage, folder::ReplayRequest},
+    replay::{ReplayEnvironment, ReplayHooks, folder::ReplayOptions},
 };
 
-const LONGEST_LINE: u64 = 256 << 20;
+const MAX_LINE_BYTES: u64 = 256 << 20;
 
 #[derive(Deserialize)]
 #[serde(tag = "do", rename_all = "lowercase")]
@@ -52,7 +52,7 @@ enum Order {
 pub fn serve(settings: &Settings, sources: &Sources, folder: Folder) -> Result {
     let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), settings, "No port is free")?;
     let printer = Printer::start(io::stderr())?;
-    let request = ReplayRequest {
+    let request = ReplayOptions {
         passed: &[],
         sets_base_urls: false,
         is_verbose: false,
@@ -61,19 +61,26 @@ pub fn serve(settings: &Settings, sources: &Sources, folder: Folder) -> Result {
     };
     // This command is never started, and only collects the variables.
     let mut runner = Command::new("");
-    let Stage { outside, preload, bundles: _bundles } =
-        Stage::prepare(settings, sources, &listener, &mut runner, &request, Family::of_parent(), &printer)?;
-    let mut hooks = Reporter::new(settings, &printer, false);
+    let ReplayEnvironment { network, preload, bundles: _bundles } = ReplayEnvironment::prepare(
+        settings,
+        sources,
+        &listener,
+        &mut runner,
+        &request,
+        ProcessTree::of_parent(),
+        &printer,
+    )?;
+    let mut hooks = ReplayHooks::new(settings, &printer, false);
     hooks.prints_misses = false;
     let Listener { runtime, socket, .. } = listener;
     let forever = std::future::pending::<()>();
-    runtime.spawn(tapstone_replay::serve(Some(Arc::new(outside)), socket, folder.clone().into(), hooks, forever));
+    runtime.spawn(tapstone_replay::serve(Some(Arc::new(network)), socket, folder.clone().into(), hooks, forever));
 
     let text_of = |word: &std::ffi::OsStr| word.to_string_lossy().into_owned();
     let variables = BTreeMap::from_iter(runner.get_envs().map(|(name, value)| (text_of(name), value.map(text_of))));
     say(&json!({"environment": variables, "preload": preload.path()}))?;
     let mut line = String::new();
-    while io::stdin().lock().take(LONGEST_LINE).read_line(&mut line)? > 0 {
+    while io::stdin().lock().take(MAX_LINE_BYTES).read_line(&mut line)? > 0 {
         let order = serde_json::from_str(&std::mem::take(&mut line))
             .map_err(|error| failed(format!("the test runner's package is not of this tapstone's version: {error}")))?;
         let enters = matches!(order, Order::Enter { .. });

@@ -15,8 +15,8 @@ use tapstone_config::{Address, Settings, Upstream};
 use crate::listener::on_this_machine;
 
 const QUESTION: &[u8] = b"tapstone ollama?";
-const LARGEST_ANSWER: usize = 8 << 10;
-const PATIENCE: Duration = Duration::from_secs(1);
+const MAX_ANSWER_BYTES: usize = 8 << 10;
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A running `tapstone ollama`.
 #[derive(Deserialize, Serialize)]
@@ -27,7 +27,7 @@ pub struct Front {
 }
 
 impl Front {
-    pub fn new(listen: SocketAddr, ollama_port: u16, ledger: &Path) -> Self {
+    pub(crate) fn new(listen: SocketAddr, ollama_port: u16, ledger: &Path) -> Self {
         Self { listen, ollama_port, ledger: std::path::absolute(ledger).unwrap_or_else(|_| ledger.into()) }
     }
 
@@ -35,15 +35,15 @@ impl Front {
     pub fn at(port: u16) -> Option<Self> {
         let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).ok()?;
         socket.connect((Ipv4Addr::LOCALHOST, port)).ok()?;
-        socket.set_read_timeout(Some(PATIENCE)).ok()?;
+        socket.set_read_timeout(Some(TIMEOUT)).ok()?;
         socket.send(QUESTION).ok()?;
-        let mut answer = [0; LARGEST_ANSWER];
+        let mut answer = [0; MAX_ANSWER_BYTES];
         let length = socket.recv(&mut answer).ok()?;
         serde_json::from_slice(&answer[..length]).ok()
     }
 
     /// Answers on a thread until the process ends. Recording does not depend on the answers, so a failure is ignored.
-    pub fn answer_questions(&self) {
+    pub(crate) fn answer_questions(&self) {
         let Ok(socket) = UdpSocket::bind((Ipv4Addr::LOCALHOST, self.listen.port())) else { return };
         let Ok(answer) = serde_json::to_vec(self) else { return };
         let _ = std::thread::Builder::new().name("front".into()).spawn(move || {

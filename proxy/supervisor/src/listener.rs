@@ -20,9 +20,9 @@ use crate::{
 
 const BACKLOG: u32 = 4096;
 /// A listener on this machine answers at once, while Windows takes seconds to say that there is none.
-const TIME_TO_ANSWER: Duration = Duration::from_millis(100);
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(100);
 
-pub struct Listener {
+pub(crate) struct Listener {
     pub runtime: Runtime,
     pub socket: TcpListener,
     pub address: SocketAddr,
@@ -63,12 +63,12 @@ impl Listener {
 /// Returns whether another program listens at `address`, where binding might succeed all the same. That program's other
 /// clients would then go unrecorded.
 fn is_taken_unseen(address: SocketAddr) -> bool {
-    let answers = || TcpStream::connect_timeout(&on_this_machine(address), TIME_TO_ANSWER).is_ok();
+    let answers = || TcpStream::connect_timeout(&on_this_machine(address), CONNECT_TIMEOUT).is_ok();
     platform::BINDS_BESIDE_A_WILDCARD && address.port() != 0 && answers()
 }
 
 /// Returns the address at which a client on this machine reaches a listener that is bound to `address`.
-pub fn on_this_machine(address: SocketAddr) -> SocketAddr {
+pub(crate) fn on_this_machine(address: SocketAddr) -> SocketAddr {
     match address {
         SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
         SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, any.port()).into(),
@@ -105,7 +105,7 @@ fn ollama(sources: &Sources, us: SocketAddr) -> Result<Address> {
     }
 }
 
-pub fn refuse_exposure(address: SocketAddr, settings: &Settings) -> Result<()> {
+pub(crate) fn refuse_exposure(address: SocketAddr, settings: &Settings) -> Result<()> {
     if !address.ip().to_canonical().is_loopback() && !settings.allow_remote {
         return usage(format!(
             "{address} can be reached from other machines. Add --allow-remote if you mean that, or listen on 127.0.0.1:{}",

@@ -19,7 +19,7 @@ use crate::{
     options,
     platform::{
         HOW_TO_STOP_OLLAMA, signals,
-        tether::{Server, child_exits},
+        tether::{TetheredServer, child_exits},
     },
     recording::Recording,
     serve,
@@ -102,8 +102,8 @@ pub fn serve(settings: &Settings, sources: &Sources, start_viewer: StartViewer) 
 }
 
 /// Starts Ollama through `tapstone tethered`, so that Ollama ends when we do.
-fn start(private: SocketAddr) -> io::Result<Server> {
+fn start(private: SocketAddr) -> io::Result<TetheredServer> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("tethered").args(SERVE).env("OLLAMA_HOST", private.to_string());
-    Server::start(command.stdin(Stdio::null()).stdout(io::stderr()))
+    TetheredServer::start(command.stdin(Stdio::null()).stdout(io::stderr()))
 }

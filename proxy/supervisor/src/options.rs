@@ -17,9 +17,9 @@ use crate::{
     platform::{SystemProxy, system_proxy},
 };
 
-pub const MAX_PEM_BYTES: u64 = 16 << 20;
+pub(crate) const MAX_PEM_BYTES: u64 = 16 << 20;
 
-pub fn proxy(
+pub(crate) fn proxy(
     settings: &Settings,
     sources: &Sources,
     listener: &Listener,
@@ -56,11 +56,11 @@ pub fn proxy(
     })
 }
 
-pub fn origin(address: &config::Address) -> Origin {
+pub(crate) fn origin(address: &config::Address) -> Origin {
     Origin { scheme: Scheme::of_web(address.https), host: address.host.to_ascii_lowercase(), port: address.port }
 }
 
-pub fn trust(settings: &Settings) -> Result<Trust> {
+pub(crate) fn trust(settings: &Settings) -> Result<Trust> {
     let mut trust = Trust::default();
     if let Some(path) = &settings.upstream_ca {
         trust
@@ -70,7 +70,7 @@ pub fn trust(settings: &Settings) -> Result<Trust> {
     Ok(trust)
 }
 
-pub fn recorder(settings: &Settings, observe_call: Option<CallObserver>) -> tapstone_recorder::Options {
+pub(crate) fn recorder(settings: &Settings, observe_call: Option<CallObserver>) -> tapstone_recorder::Options {
     let headers = match settings.headers {
         config::Headers::Masked => Headers::Masked,
         config::Headers::Exact => Headers::Exact,
@@ -96,7 +96,7 @@ pub fn recorder(settings: &Settings, observe_call: Option<CallObserver>) -> taps
 }
 
 /// Returns the proxies that our environment names, or else the system's. A proxy that is our own listener is left out.
-pub fn parents(sources: &Sources, listener: SocketAddr) -> Result<Parents> {
+pub(crate) fn parents(sources: &Sources, listener: SocketAddr) -> Result<Parents> {
     let first = |names: [&'static str; 4]| names.into_iter().find_map(|name| Some((name, sources.variable(name)?)));
     let usable = |found: Option<(&str, &str)>| {
         let Some((name, value)) = found else { return Ok(String::new()) };
@@ -126,18 +126,18 @@ pub fn parents(sources: &Sources, listener: SocketAddr) -> Result<Parents> {
 }
 
 /// Returns the user's proxy exceptions from both spellings of the variable, since Go prefers one and curl the other.
-pub fn no_proxy(sources: &Sources) -> String {
+pub(crate) fn no_proxy(sources: &Sources) -> String {
     ["no_proxy", "NO_PROXY"].map(|name| sources.variable(name).unwrap_or_default()).join(",")
 }
 
 /// Returns a random proxy token if the listener is beyond loopback, where it must not proxy for just anyone.
-pub fn new_token(listener: &Listener) -> Option<String> {
+pub(crate) fn new_token(listener: &Listener) -> Option<String> {
     let is_exposed = !listener.address.ip().to_canonical().is_loopback();
     is_exposed.then(|| format!("{}{}", tapstone_store::random_tag(), tapstone_store::random_tag()))
 }
 
 /// Returns ` --ledger DIR` if that flag was given, for a command that we suggest to the user.
-pub fn ledger_flag(sources: &Sources) -> String {
+pub(crate) fn ledger_flag(sources: &Sources) -> String {
     let given = sources.flags.get("ledger").and_then(|given| given.last());
     given.map(|ledger| format!(" --ledger {}", terminal::shell_word(ledger))).unwrap_or_default()
 }

@@ -6,11 +6,11 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::{file, layout::digits};
+use super::{file, layout::short_hash};
 
 /// The folder for calls that belong to no one test, such as those of a fixture that several tests share.
 pub(super) const SHARED: &str = "_shared";
-const LONGEST_NAME: usize = 60;
+const MAX_NAME_LEN: usize = 60;
 /// Device names, which Windows allows no folder to have.
 const DEVICES: [&str; 4] = ["con", "prn", "aux", "nul"];
 
@@ -34,12 +34,13 @@ fn of_file(file: &str) -> PathBuf {
 /// file system that ignores case.
 fn of_test(test: &str) -> String {
     let spaced = test.replace(' ', "-").replace("::", ".");
-    let is_plain = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || "_-".contains(letter);
-    let words = spaced.split(|letter: char| !is_plain(letter.to_ascii_lowercase()) || letter == '-');
+    let is_plain =
+        |character: char| character.is_ascii_lowercase() || character.is_ascii_digit() || "_-".contains(character);
+    let words = spaced.split(|character: char| !is_plain(character.to_ascii_lowercase()) || character == '-');
     let mut name = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-").to_ascii_lowercase();
-    name.truncate(LONGEST_NAME);
+    name.truncate(MAX_NAME_LEN);
     let is_faithful = name == spaced && !test.contains('-') && !name.is_empty() && !DEVICES.contains(&&*name);
-    if is_faithful { name } else { format!("{name}-{}", digits(test.as_bytes(), 6)) }
+    if is_faithful { name } else { format!("{name}-{}", short_hash(test.as_bytes(), 6)) }
 }
 
 /// Returns the recordings under `root` whose test is gone. `tests` has all the tests of some of the files under

@@ -2,18 +2,18 @@
 
 use tapstone_adapters::credentials::{self, Endpoint, Format, Masker, STAND_IN, Scope, is_jwt};
 
-use super::{layout::digits, reply::Reply};
+use super::{layout::short_hash, reply::Reply};
 use crate::answer::{jwt_for, lasting_attributes};
 
 pub(super) const MASK: &str = "***";
 
 /// Finds the credentials that answers hand out.
-pub(super) struct Issuer<'a> {
+pub(super) struct CredentialFinder<'a> {
     pub masker: &'a Masker,
 }
 
 /// A credential that an answer handed out.
-pub(super) struct Issued {
+pub(super) struct IssuedCredential {
     /// Where in the answer the credential was.
     pub field: String,
     pub value: String,
@@ -21,11 +21,11 @@ pub(super) struct Issued {
 
 /// Returns whether `value` is so unusual that it would appear in other text only by being copied there.
 pub(super) fn looks_random(value: &str) -> bool {
-    let has_both = value.contains(|letter: char| letter.is_ascii_digit()) && value.contains(char::is_alphabetic);
+    let has_both = value.contains(|character: char| character.is_ascii_digit()) && value.contains(char::is_alphabetic);
     !value.contains([' ', '@']) && value.len() >= if has_both { 6 } else { 20 }
 }
 
-impl Issuer<'_> {
+impl CredentialFinder<'_> {
     /// Replaces each credential that `reply` hands out with what `change` returns for its field and value.
     fn exchange(&self, reply: &mut Reply, path: &str, mut change: impl FnMut(String, &str) -> String) {
         for (name, value) in &mut reply.headers {
@@ -63,18 +63,18 @@ impl Issuer<'_> {
     }
 
     /// Gives each credential a stand-in that depends only on `seed` and its place. Returns each with its stand-in.
-    pub fn replace(&self, reply: &mut Reply, path: &str, seed: &str) -> Vec<(Issued, String)> {
+    pub fn replace(&self, reply: &mut Reply, path: &str, seed: &str) -> Vec<(IssuedCredential, String)> {
         let mut replaced = Vec::new();
         self.exchange(reply, path, |field, value| {
             let stand_in = stand_in(&format!("{seed} {field}"), value);
-            replaced.push((Issued { field, value: value.into() }, stand_in.clone()));
+            replaced.push((IssuedCredential { field, value: value.into() }, stand_in.clone()));
             stand_in
         });
         replaced
     }
 
     /// Returns the stand-ins in a recorded answer.
-    pub fn stand_ins(&self, reply: &Reply, path: &str) -> Vec<Issued> {
+    pub fn stand_ins(&self, reply: &Reply, path: &str) -> Vec<IssuedCredential> {
         let issued = self.replace(&mut reply.clone(), path, "").into_iter().map(|(issued, _)| issued);
         issued.filter(|issued| issued.value.contains(STAND_IN)).collect()
     }
@@ -91,6 +91,6 @@ fn decoded(written: &[u8], format: Format) -> String {
 }
 
 fn stand_in(seed: &str, real: &str) -> String {
-    let name = format!("{STAND_IN}-{}", digits(seed.as_bytes(), 10));
+    let name = format!("{STAND_IN}-{}", short_hash(seed.as_bytes(), 10));
     if is_jwt(real.as_bytes()) { jwt_for(&name) } else { name }
 }

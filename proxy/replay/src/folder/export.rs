@@ -7,19 +7,19 @@ use tapstone_core::Tag;
 
 use super::{
     Folder,
-    file::{self, ENDING, Edit},
-    guard,
+    context::FolderContext,
+    file::{self, EXTENSION, Edit},
     recording::Recording,
-    reply::{LARGEST_ANSWER, Reply},
-    shared::Shared,
-    slot::{Slot, Take},
+    reply::{MAX_ANSWER_BYTES, Reply},
+    secret_check,
+    slot::{Attempt, Slot},
 };
 use crate::{
     Error, Setup,
     answer::Answer,
-    ledger::{Sent, had_base_url, is_servers_answer, server_of, why_not_kept},
+    ledger::{RecordedRequest, had_base_url, is_servers_answer, server_of, why_not_kept},
+    matching::{MaskedValues, ParsedRequest},
     media::Content,
-    question::{Masked, Question},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -35,39 +35,41 @@ pub fn export(reader: &mut VerifiedReader, filter: &Filter, out: &Path, setup: S
     if !file::list(out, true)?.is_empty() {
         return Err(Error::Setup(format!("{} already has recordings; choose a new folder", out.display())));
     }
-    let shared = Folder::open(out, setup)?.shared;
+    let context = Folder::open(out, setup)?.context;
     let mut exported = Exported::default();
     let mut slots = BTreeMap::<String, (Option<Tag>, Slot)>::new();
     let mut entries = EntryCursor::new(filter);
     while let Some(entry) = entries.next(reader)? {
         let detail = reader.outline(&entry)?;
         let Some(exchange) = entry.as_exchange().filter(|_| is_servers_answer(&detail)) else { continue };
-        if let Some(why) = obstacle(&detail) {
+        if let Some(why) = why_left_out(&detail) {
             exported.left_out.push((exchange.id, why));
             continue;
         }
         let server = server_of(exchange).filter(|_| !had_base_url(&detail));
         let recording =
-            Recording { server, request: request(&shared, reader, &detail, exchange)?, replies: Vec::new() };
-        let mut slot = Slot::new(out.into(), recording, Edit::Nothing, &shared.rules);
-        let name = file::name(&slot.question, &slot.place);
+            Recording { server, request: request(&context, reader, &detail, exchange)?, replies: Vec::new() };
+        let mut slot = Slot::new(out.into(), recording, Edit::Nothing, &context.rules);
+        let name = file::name(&slot.reduced, &slot.recorded_at);
         if let Some((_, earlier)) = slots.remove(&name).filter(|(run, _)| *run == exchange.run) {
             slot = earlier;
         }
-        let mut reply = reply(&shared, reader, &detail, &slot)?;
-        if let Some(Take::Done(before)) = slot.takes.last() {
+        let mut reply = reply(&context, reader, &detail, &slot)?;
+        if let Some(Attempt::Done(before)) = slot.attempts.last() {
             let was_masked = detail.message(Direction::Request).is_some_and(|request| request.masked);
             let differs = before.status != reply.status || (!exchange.is_model_call() && before.body != reply.body);
             reply.has_other_caller = was_masked && differs;
         }
-        slot.takes.push(Take::Done(Arc::new(reply)));
+        slot.attempts.push(Attempt::Done(Arc::new(reply)));
         slots.insert(name, (exchange.run, slot));
     }
     for (_, slot) in slots.values_mut() {
-        slot.recording.replies = slot.replies(true, shared.setup.once);
+        slot.recording.replies = slot.replies(true, context.setup.once);
         let Recording { request, replies, .. } = &slot.recording;
-        let known = shared.stand_ins.lock();
-        if let Some(why) = replies.iter().find_map(|reply| guard::objection(&shared, request, reply, known.secrets())) {
+        let known = context.stand_ins.lock();
+        if let Some(why) =
+            replies.iter().find_map(|reply| secret_check::refusal(&context, request, reply, known.secrets()))
+        {
             return Err(Error::Secret(why));
         }
     }
@@ -76,26 +78,31 @@ pub fn export(reader: &mut VerifiedReader, filter: &Filter, out: &Path, setup: S
     }
     fs::create_dir_all(out)?;
     for (name, (_, slot)) in &slots {
-        slot.recording.save(&out.join(format!("{name}{ENDING}")))?;
+        slot.recording.save(&out.join(format!("{name}{EXTENSION}")))?;
     }
     exported.files = slots.len() as u64;
     Ok(exported)
 }
 
-fn obstacle(detail: &Detail) -> Option<String> {
+fn why_left_out(detail: &Detail) -> Option<String> {
     let (Some(request), Some(response)) = (detail.message(Direction::Request), detail.message(Direction::Response))
     else {
         return Some("its request is not in the ledger".into());
     };
     let not_kept = why_not_kept(&response).or(why_not_kept(&request)).map(|why| format!("it is digest-only. {why}"));
-    let is_large = response.body.len > LARGEST_ANSWER as u64;
-    not_kept.or(is_large.then(|| format!("its answer is over the limit of {} MiB", LARGEST_ANSWER >> 20)))
+    let is_large = response.body.len > MAX_ANSWER_BYTES as u64;
+    not_kept.or(is_large.then(|| format!("its answer is over the limit of {} MiB", MAX_ANSWER_BYTES >> 20)))
 }
 
-fn request(shared: &Shared, reader: &mut Reader, detail: &Detail, exchange: &Exchange) -> Result<Question, Error> {
+fn request(
+    context: &FolderContext,
+    reader: &mut Reader,
+    detail: &Detail,
+    exchange: &Exchange,
+) -> Result<ParsedRequest, Error> {
     let message = detail.message(Direction::Request).ok_or(Error::Empty)?;
-    let sent = Sent::read(reader, &message)?;
-    let stand_ins = shared.stand_ins.lock();
+    let sent = RecordedRequest::read(reader, &message)?;
+    let stand_ins = context.stand_ins.lock();
     let content = match &sent.decoded {
         Some(body) => Content::read(sent.content_type.as_deref().unwrap_or_default(), &stand_ins.hide(body)),
         None => Content::of_hash(message.body.id),
@@ -103,12 +110,12 @@ fn request(shared: &Shared, reader: &mut Reader, detail: &Detail, exchange: &Exc
     // The start that only led the client to an upstream is left out, and so is an upstream's own prefix.
     let target = if sent.written.ends_with(exchange.target()) { exchange.target() } else { &sent.written };
     let target = String::from_utf8_lossy(&stand_ins.hide(target.as_bytes())).into_owned();
-    let mut request = shared.rules.read(exchange.method.as_deref().unwrap_or_default(), &target, content);
-    shared.rules.mask_fixture(&mut request, &mut Masked::default());
+    let mut request = context.rules.read(exchange.method.as_deref().unwrap_or_default(), &target, content);
+    context.rules.mask_fixture(&mut request, &mut MaskedValues::default());
     Ok(request)
 }
 
-fn reply(shared: &Shared, reader: &mut Reader, detail: &Detail, slot: &Slot) -> Result<Reply, Error> {
+fn reply(context: &FolderContext, reader: &mut Reader, detail: &Detail, slot: &Slot) -> Result<Reply, Error> {
     let request = &slot.recording.request;
     let mut answer = Answer::load(reader, detail)?;
     let mut body = Vec::new();
@@ -123,9 +130,9 @@ fn reply(shared: &Shared, reader: &mut Reader, detail: &Detail, slot: &Slot) -> 
         ..Reply::default()
     }
     .tidied(&request.method);
-    let seed = format!("{} {}", slot.question.key(), slot.takes.len());
-    let mut stand_ins = shared.stand_ins.lock();
-    for (real, stand_in) in shared.issuer().replace(&mut reply, &request.path, &seed) {
+    let seed = format!("{} {}", slot.reduced.key(), slot.attempts.len());
+    let mut stand_ins = context.stand_ins.lock();
+    for (real, stand_in) in context.credential_finder().replace(&mut reply, &request.path, &seed) {
         stand_ins.learn(stand_in, real.value);
     }
     stand_ins.hide_in(&mut reply, &[]);

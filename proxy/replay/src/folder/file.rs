@@ -13,22 +13,22 @@ use tapstone_core::Id;
 use tapstone_relay::Origin;
 
 use super::{
-    layout, reading,
+    comments, layout,
     recording::Recording,
-    reply::{LARGEST_ANSWER, Reply},
+    reply::{MAX_ANSWER_BYTES, Reply},
 };
 use crate::{
+    hosts::RecordedServer,
+    matching::{IGNORED, ParsedRequest},
     media::{Content, Media},
-    outside::origin_of,
-    question::{IGNORED, Question},
-    source::Place,
+    network::origin_of,
 };
 
-pub(super) const ENDING: &str = ".http.toml";
-const LARGEST_FILE: u64 = 256 << 20;
-const LONGEST_SLUG: usize = 48;
-const MOST_FILES: usize = 1_000_000;
-const DEEPEST_FOLDER: usize = 32;
+pub(super) const EXTENSION: &str = ".http.toml";
+const MAX_FILE_BYTES: u64 = 256 << 20;
+const MAX_SLUG_LEN: usize = 48;
+const MAX_FILES: usize = 1_000_000;
+const MAX_DEPTH: usize = 32;
 /// Git would take a body with no zero byte for text, and change its line ends.
 const ATTRIBUTES: &str = "*.bin binary\n";
 
@@ -87,8 +87,8 @@ enum StoredChunk {
 }
 
 impl Recording {
-    pub fn place(&self) -> Place {
-        Place::new(self.server.as_ref(), false)
+    pub fn recorded_at(&self) -> RecordedServer {
+        RecordedServer::new(self.server.as_ref(), false)
     }
 
     /// Reads a file, and tells whether it was edited. An error gives the cause without the path.
@@ -133,7 +133,7 @@ impl Recording {
 }
 
 impl StoredRequest {
-    fn read(self) -> Result<(Option<Origin>, Question), String> {
+    fn read(self) -> Result<(Option<Origin>, ParsedRequest), String> {
         let parse = |key: &str, text: &str| {
             json::parse(text.as_bytes()).map_err(|error| format!("the request's {key} is not JSON: {error}"))
         };
@@ -145,7 +145,7 @@ impl StoredRequest {
         let query = parse("query", self.query.as_deref().unwrap_or("{}"))?;
         let server = self.server.map(|url| url.parse().ok().as_ref().and_then(origin_of).ok_or("its server is no URL"));
         let body = Content { media, value, len: self.body.len() };
-        Ok((server.transpose()?, Question { method: self.method, path: self.path, query, body }))
+        Ok((server.transpose()?, ParsedRequest { method: self.method, path: self.path, query, body }))
     }
 }
 
@@ -175,8 +175,8 @@ impl StoredReply {
                 }
             };
             body.extend(text.bytes().chain(self.each_ends_with.bytes()));
-            if body.len() > LARGEST_ANSWER {
-                return Err(format!("an answer is over the limit of {} MiB", LARGEST_ANSWER >> 20));
+            if body.len() > MAX_ANSWER_BYTES {
+                return Err(format!("an answer is over the limit of {} MiB", MAX_ANSWER_BYTES >> 20));
             }
             ends.push((millis, body.len().saturating_add(ahead)));
         }
@@ -202,26 +202,26 @@ impl StoredReply {
 }
 
 /// Returns a file name that starts with recognisable words, and is the same on every machine for the same request.
-pub(super) fn name(question: &Question, place: &Place) -> String {
-    let words = match reading::prompt(question) {
-        Some(prompt) => format!("{} {prompt}", question.path.rsplit(['/', ':']).next().unwrap_or_default()),
-        None => question.name(),
+pub(super) fn name(reduced: &ParsedRequest, recorded_at: &RecordedServer) -> String {
+    let words = match comments::prompt(reduced) {
+        Some(prompt) => format!("{} {prompt}", reduced.path.rsplit(['/', ':']).next().unwrap_or_default()),
+        None => reduced.name(),
     };
     let words = words.replace(IGNORED, " ").to_ascii_lowercase();
     let mut slug = String::new();
-    for word in words.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty()) {
-        if slug.len() + word.len() > LONGEST_SLUG {
+    for word in words.split(|character: char| !character.is_ascii_alphanumeric()).filter(|word| !word.is_empty()) {
+        if slug.len() + word.len() > MAX_SLUG_LEN {
             break;
         }
         slug.extend([word, "-"]);
     }
-    let host = place.host.as_deref().unwrap_or_default();
-    format!("{slug}{}", layout::digits(format!("{host} {}", question.key()).as_bytes(), 10))
+    let host = recorded_at.host.as_deref().unwrap_or_default();
+    format!("{slug}{}", layout::short_hash(format!("{host} {}", reduced.key()).as_bytes(), 10))
 }
 
 pub(super) fn stem(path: &Path) -> &str {
     let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-    name.strip_suffix(ENDING).unwrap_or(name)
+    name.strip_suffix(EXTENSION).unwrap_or(name)
 }
 
 /// Lists the recordings in `folder`, in order of their paths. A missing folder has none.
@@ -236,14 +236,15 @@ pub(super) fn list(folder: &Path, is_deep: bool) -> io::Result<Vec<PathBuf>> {
         for entry in entries {
             let entry = entry?;
             if entry.file_type()?.is_dir() {
-                if is_deep && depth < DEEPEST_FOLDER {
+                if is_deep && depth < MAX_DEPTH {
                     folders.push((entry.path(), depth + 1));
                 }
-            } else if entry.file_name().to_str().is_some_and(|name| name.ends_with(ENDING) && !name.starts_with('.')) {
+            } else if entry.file_name().to_str().is_some_and(|name| name.ends_with(EXTENSION) && !name.starts_with('.'))
+            {
                 found.push(entry.path());
             }
-            if found.len() + folders.len() > MOST_FILES {
-                return Err(io::Error::other(format!("it has more than the limit of {MOST_FILES} files")));
+            if found.len() + folders.len() > MAX_FILES {
+                return Err(io::Error::other(format!("it has more than the limit of {MAX_FILES} files")));
             }
         }
     }
@@ -295,8 +296,10 @@ fn read(path: &Path) -> Result<Vec<u8>, String> {
     if !fs::metadata(path).map_err(|error| error.to_string())?.is_file() {
         return Err("it is not a regular file".into());
     }
-    match File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)) {
-        Ok(count) if count as u64 > LARGEST_FILE => Err(format!("it is over the limit of {} MiB", LARGEST_FILE >> 20)),
+    match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
+        Ok(count) if count as u64 > MAX_FILE_BYTES => {
+            Err(format!("it is over the limit of {} MiB", MAX_FILE_BYTES >> 20))
+        }
         Ok(_) => Ok(bytes),
         Err(error) => Err(error.to_string()),
     }

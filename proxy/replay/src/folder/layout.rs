@@ -4,7 +4,7 @@ use bytes::Bytes;
 use tapstone_core::Id;
 
 use super::{
-    reading::{self, is_unprintable},
+    comments::{self, is_unprintable},
     recording::Recording,
     reply::Reply,
 };
@@ -40,7 +40,7 @@ pub(super) fn write(recording: &Recording, stem: &str) -> (String, Vec<(String, 
             }
         }
     }
-    let comments = reading::comments(recording);
+    let comments = comments::comments(recording);
     let content = lines.join("\n");
     let hashes: Vec<Id> = binaries.iter().map(|(_, bytes)| Id::of(bytes)).collect();
     let check = checks(&format!("{comments}\n{content}"), &hashes).join("-");
@@ -56,11 +56,11 @@ pub(super) fn checks(text: &str, binaries: &[Id]) -> [String; 2] {
     lines.next_if(|line| line.starts_with(CHECK));
     let hashes: String = binaries.iter().map(Id::to_string).collect();
     let content = format!("{}{hashes}", Vec::from_iter(lines).join("\n").trim());
-    [digits(comments.join("\n").trim().as_bytes(), 8), digits(content.as_bytes(), 8)]
+    [short_hash(comments.join("\n").trim().as_bytes(), 8), short_hash(content.as_bytes(), 8)]
 }
 
 /// Returns the first `count` hex digits of the hash of `bytes`.
-pub(super) fn digits(bytes: &[u8], count: usize) -> String {
+pub(super) fn short_hash(bytes: &[u8], count: usize) -> String {
     Id::of(bytes).0.iter().take(count / 2).map(|byte| format!("{byte:02x}")).collect()
 }
 
@@ -133,11 +133,11 @@ fn quote(text: &str) -> String {
 
 fn escaped(text: &str) -> String {
     let mut quoted = String::from('"');
-    for letter in text.chars() {
-        match letter {
-            '"' | '\\' | '\n' | '\r' | '\t' => quoted.extend(letter.escape_default()),
-            _ if is_unprintable(letter) => quoted += &format!("\\u{:04x}", u32::from(letter)),
-            _ => quoted.push(letter),
+    for character in text.chars() {
+        match character {
+            '"' | '\\' | '\n' | '\r' | '\t' => quoted.extend(character.escape_default()),
+            _ if is_unprintable(character) => quoted += &format!("\\u{:04x}", u32::from(character)),
+            _ => quoted.push(character),
         }
     }
     quoted + "\""
@@ -148,7 +148,7 @@ mod tests {
     use std::{fs, sync::Arc};
 
     use super::{super::file::Edit, *};
-    use crate::{media::Content, question::Question};
+    use crate::{matching::ParsedRequest, media::Content};
 
     #[test]
     fn any_body_in_any_chunks_comes_back_exactly_also_from_a_crlf_checkout_with_trimmed_lines() {
@@ -174,7 +174,7 @@ mod tests {
             }
             let reply = Reply { status: 200, body: body.into(), chunks, is_chunked: round % 3 > 0, ..Reply::default() };
             let body = Content { media: Media::Text, len: asked.len(), value: asked.into() };
-            let request = Question { method: "PUT".into(), path: "/".into(), query: serde_json::json!({}), body };
+            let request = ParsedRequest { method: "PUT".into(), path: "/".into(), query: serde_json::json!({}), body };
             let written = Recording { server: None, request, replies: vec![Arc::new(reply)] };
             written.save(&path).expect("it is saved");
 

@@ -20,45 +20,45 @@ use tokio::{
 };
 
 use super::{
-    keep::{Ending, Keeper},
-    open::GRACE,
-    reply::{LARGEST_ANSWER, Reply},
-    shared::Shared,
+    active_scope::GRACE,
+    context::FolderContext,
+    reply::{MAX_ANSWER_BYTES, Reply},
     stand_ins::{Login, in_json, in_url},
+    writer::{AnswerWriter, Ending},
 };
 use crate::{
-    Outside,
+    Network,
     answer::{Body, FLUSH_BEFORE_CUT},
     forward,
-    question::LARGEST_READ,
-    received::Asking,
+    matching::MAX_PARSED_BYTES,
+    received::ReceivedRequest,
 };
 
 /// The limit on an answer's chunks. The client's channel holds them all, since a slow client must not hold up the
 /// server while other workers wait for the file.
-const MOST_CHUNKS: usize = 1 << 20;
+const MAX_CHUNKS: usize = 1 << 20;
 /// A login may need the cookie of an earlier page, which may need another.
-const LONGEST_LOGIN: usize = 8;
+const MAX_CHAINED_LOGINS: usize = 8;
 const TICK: Duration = Duration::from_millis(100);
 
 type Sender = http_body_util::channel::Sender<Bytes, io::Error>;
 type Outcome = Result<Response<Body>, String>;
 
 /// Sends the request and records its answer, in a task of its own so that the answer is kept even if the client leaves.
-pub(super) async fn record(outside: Arc<dyn Outside>, keeper: Keeper) -> Outcome {
+pub(super) async fn record(network: Arc<dyn Network>, writer: AnswerWriter) -> Outcome {
     let (respond, response) = oneshot::channel();
     tokio::spawn(async move {
         let began = Instant::now();
         let sent = tokio::select! {
-            sent = send_logged_in(&*outside, &keeper) => sent,
-            () = keeper.abandoned() => {
+            sent = send_logged_in(&*network, &writer) => sent,
+            () = writer.abandoned() => {
                 // A miss would count against whichever test is running by then, so the answer is broken off instead.
-                keeper.fail("the test ended before its server answered");
+                writer.fail("the test ended before its server answered");
                 return drop(respond.send(Ok(broken_off())));
             }
         };
         match sent {
-            Ok(live) => relay(live, keeper, respond, began).await,
+            Ok(live) => relay(live, writer, respond, began).await,
             Err(why) => drop(respond.send(Err(format!("it cannot be recorded: {why}")))),
         }
     });
@@ -72,25 +72,26 @@ fn broken_off() -> Response<Body> {
 }
 
 /// Sends the request, after first sending each replayed login whose stand-ins it carries. No server accepts a stand-in.
-async fn send_logged_in(outside: &dyn Outside, keeper: &Keeper) -> Result<Response<Incoming>, String> {
-    let shared = &*keeper.shared;
-    let asking = &keeper.asked.asking;
-    let one_at_a_time = shared.logging_in.lock().await;
+async fn send_logged_in(network: &dyn Network, writer: &AnswerWriter) -> Result<Response<Incoming>, String> {
+    let context = &*writer.context;
+    let received = &writer.asked.received;
+    let one_at_a_time = context.logging_in.lock().await;
     let mut logins = Vec::new();
     loop {
-        let waiting = logins.last().map_or(asking, |login: &Arc<Login>| &login.asking);
-        let needed = if logins.len() < LONGEST_LOGIN { shared.stand_ins.lock().login_behind(waiting) } else { None };
+        let waiting = logins.last().map_or(received, |login: &Arc<Login>| &login.received);
+        let needed =
+            if logins.len() < MAX_CHAINED_LOGINS { context.stand_ins.lock().login_behind(waiting) } else { None };
         if let Some(needed) = needed {
             logins.push(needed);
             continue;
         }
         let Some(login) = logins.pop() else { break };
-        let (head, body) = send(outside, shared, &login.asking).await?.into_parts();
-        let body = Limited::new(body, LARGEST_ANSWER).collect().await.map_err(|error| error.to_string())?;
-        let method = login.asking.head.method.as_str();
-        let path = login.asking.path();
+        let (head, body) = send(network, context, &login.received).await?.into_parts();
+        let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(|error| error.to_string())?;
+        let method = login.received.head.method.as_str();
+        let path = login.received.path();
         let mut reply = Reply { body: body.to_bytes(), ..reply_to(&head) }.tidied(method);
-        let issued = shared.issuer().replace(&mut reply, path, "");
+        let issued = context.credential_finder().replace(&mut reply, path, "");
         if issued.is_empty() {
             return Err(format!(
                 "{method} {path} was sent for real credentials, and gave none (status {})",
@@ -99,31 +100,35 @@ async fn send_logged_in(outside: &dyn Outside, keeper: &Keeper) -> Result<Respon
         }
         for (real, _) in issued {
             if let Some(stand_in) = login.stand_ins.iter().find(|stand_in| stand_in.field == real.field) {
-                shared.stand_ins.lock().learn(stand_in.value.clone(), real.value);
+                context.stand_ins.lock().learn(stand_in.value.clone(), real.value);
             }
         }
-        keeper
+        writer
             .warn(format!("{method} {path} was also sent to its server, since a new request needed real credentials"));
     }
     drop(one_at_a_time);
-    send(outside, shared, asking).await
+    send(network, context, received).await
 }
 
-async fn send(outside: &dyn Outside, shared: &Shared, asking: &Asking) -> Result<Response<Incoming>, String> {
-    if asking.head.headers.get(UPGRADE).is_some_and(|protocol| protocol != "h2c") {
+async fn send(
+    network: &dyn Network,
+    context: &FolderContext,
+    received: &ReceivedRequest,
+) -> Result<Response<Incoming>, String> {
+    if received.head.headers.get(UPGRADE).is_some_and(|protocol| protocol != "h2c") {
         return Err("WebSockets are not replayed; let its host through with --pass".into());
     }
-    if !asking.body.is_whole || asking.body.hasher.count() > LARGEST_READ {
-        return Err(format!("its body broke off, or is over the limit of {} MiB", LARGEST_READ >> 20));
+    if !received.body.is_whole || received.body.hasher.count() > MAX_PARSED_BYTES {
+        return Err(format!("its body broke off, or is over the limit of {} MiB", MAX_PARSED_BYTES >> 20));
     }
-    let written = asking.head.uri.path_and_query().map_or("/", |target| target.as_str());
-    let (server, target) = match &asking.server {
+    let written = received.head.uri.path_and_query().map_or("/", |target| target.as_str());
+    let (server, target) = match &received.server {
         Some(server) => (server.clone(), written.into()),
-        None => outside.upstream(written).ok_or("no upstream is set for its path")?,
+        None => network.upstream(written).ok_or("no upstream is set for its path")?,
     };
-    let mut request = with_real_credentials(shared, asking, &target).ok_or("a credential does not fit in it")?;
+    let mut request = with_real_credentials(context, received, &target).ok_or("a credential does not fit in it")?;
     let fields = request.headers_mut();
-    if let (None, Ok(host)) = (&asking.server, server.authority().try_into()) {
+    if let (None, Ok(host)) = (&received.server, server.authority().try_into()) {
         fields.insert(HOST, host);
     }
     // A compressed stream has no chunks that could be read in a file.
@@ -131,12 +136,16 @@ async fn send(outside: &dyn Outside, shared: &Shared, asking: &Asking) -> Result
     for name in [EXPECT, TRANSFER_ENCODING, UPGRADE] {
         fields.remove(name);
     }
-    forward::request(outside, &server, request).await
+    forward::request(network, &server, request).await
 }
 
-fn with_real_credentials(shared: &Shared, asking: &Asking, target: &str) -> Option<Request<Full<Bytes>>> {
-    let stand_ins = shared.stand_ins.lock();
-    let mut head = asking.head.clone();
+fn with_real_credentials(
+    context: &FolderContext,
+    received: &ReceivedRequest,
+    target: &str,
+) -> Option<Request<Full<Bytes>>> {
+    let stand_ins = context.stand_ins.lock();
+    let mut head = received.head.clone();
     head.uri = stand_ins.restore(target.as_bytes(), in_url).try_into().ok()?;
     for (name, value) in &mut head.headers {
         let mut real = stand_ins.restore(value.as_bytes(), str::to_owned);
@@ -150,9 +159,9 @@ fn with_real_credentials(shared: &Shared, asking: &Asking, target: &str) -> Opti
     }
     let is_form =
         head.headers.get(CONTENT_TYPE).is_some_and(|media| media.as_bytes().starts_with(b"application/x-www"));
-    let body = match Endpoint::at(asking.path()) {
-        Endpoint::Model => asking.body.bytes.clone(),
-        _ => stand_ins.restore(&asking.body.bytes, if is_form { in_url } else { in_json }),
+    let body = match Endpoint::at(received.path()) {
+        Endpoint::Model => received.body.bytes.clone(),
+        _ => stand_ins.restore(&received.body.bytes, if is_form { in_url } else { in_json }),
     };
     if head.headers.contains_key(CONTENT_LENGTH) {
         head.headers.insert(CONTENT_LENGTH, body.len().into());
@@ -166,26 +175,26 @@ fn reply_to(head: &Parts) -> Reply {
     Reply { status: head.status.as_u16(), headers, ..Reply::default() }
 }
 
-async fn relay(live: Response<Incoming>, keeper: Keeper, respond: oneshot::Sender<Outcome>, began: Instant) {
+async fn relay(live: Response<Incoming>, writer: AnswerWriter, respond: oneshot::Sender<Outcome>, began: Instant) {
     let (head, incoming) = live.into_parts();
     let mut reply = reply_to(&head);
     // In two cases the answer is saved before the client gets any of it. If the file keeps its earlier answer, the
     // client must get the earlier ids, which its next request will hold. An answer with no body is complete as soon as
     // its head is sent.
-    if keeper.may_keep_earlier_ids() || incoming.is_end_stream() {
-        let (ending, _) = read(incoming, &mut reply, None, &keeper, began).await;
-        let answer = spawn_blocking(move || keeper.keep(reply, ending)).await.ok().flatten();
+    if writer.may_keep_earlier_ids() || incoming.is_end_stream() {
+        let (ending, _) = read(incoming, &mut reply, None, &writer, began).await;
+        let answer = spawn_blocking(move || writer.save_answer(reply, ending)).await.ok().flatten();
         let _ = match answer {
             Some(answer) => respond.send(Ok(answer.send(None).await)),
             None => respond.send(Ok(broken_off())),
         };
         return;
     }
-    let (mut sender, body) = Channel::new(MOST_CHUNKS);
+    let (mut sender, body) = Channel::new(MAX_CHUNKS);
     let _ = respond.send(Ok(Response::from_parts(head, body)));
-    let (ending, last) = read(incoming, &mut reply, Some(&mut sender), &keeper, began).await;
+    let (ending, last) = read(incoming, &mut reply, Some(&mut sender), &writer, began).await;
     // The client's next request may carry a credential from this answer, so it is kept before its end is sent.
-    let _ = spawn_blocking(move || keeper.keep(reply, ending)).await;
+    let _ = spawn_blocking(move || writer.save_answer(reply, ending)).await;
     if let Some(last) = last {
         let _ = sender.send_data(last).await;
     }
@@ -201,13 +210,13 @@ async fn read(
     mut incoming: Incoming,
     reply: &mut Reply,
     mut client: Option<&mut Sender>,
-    keeper: &Keeper,
+    writer: &AnswerWriter,
     began: Instant,
 ) -> (Ending, Option<Bytes>) {
     let mut body = Vec::new();
     let mut last = None;
     let mut left_at = None::<Instant>;
-    let mut abandoned = pin!(keeper.abandoned());
+    let mut abandoned = pin!(writer.abandoned());
     let ending = loop {
         // Clients hang up on seeing the final event, just before the stream ends.
         if left_at.is_some_and(|time| time.elapsed() > GRACE) {
@@ -224,7 +233,7 @@ async fn read(
             Some(Ok(data)) if data.is_empty() => continue,
             Some(Ok(data)) => data,
         };
-        if body.len() + data.len() > LARGEST_ANSWER || reply.chunks.len() + 1 == MOST_CHUNKS {
+        if body.len() + data.len() > MAX_ANSWER_BYTES || reply.chunks.len() + 1 == MAX_CHUNKS {
             break Ending::TooLarge;
         }
         body.extend_from_slice(&data);

@@ -3,26 +3,26 @@
 //! A `masked_request` goes to the current `scope`, which replays a `file` or has the request sent to its server
 //! (`live`). The answer loses its `credentials`, passes a `secret_check`, and is saved (`writer`, `layout`).
 
-mod asked;
+mod active_scope;
 mod by_test;
+mod comments;
+mod context;
 mod credentials;
 mod export;
 mod file;
-mod guard;
-mod keep;
 mod layout;
 mod live;
-mod open;
-mod reading;
+mod lock;
+mod masked_request;
 mod recording;
 mod reply;
 mod report;
 mod scope;
+mod secret_check;
 mod settings;
-mod shared;
 mod slot;
 mod stand_ins;
-mod turn;
+mod writer;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -40,23 +40,23 @@ use tapstone_relay::Origin;
 use tokio::{task::spawn_blocking, time::sleep};
 
 use self::{
-    asked::Asked,
-    keep::Keeper,
-    open::Open,
+    active_scope::ActiveScope,
+    context::FolderContext,
+    masked_request::MaskedRequest,
     reply::Reply,
     scope::{Scope, Step},
     settings::Settings,
-    shared::Shared,
-    slot::{Slot, Take},
+    slot::{Attempt, Slot},
     stand_ins::Login,
+    writer::AnswerWriter,
 };
 use crate::{
-    Error, Outside, Setup, Tally,
-    answer::{Body, Found},
-    outside::identity,
-    passage::lists_models,
-    question::{Question, Rules},
-    received::Asking,
+    Error, Network, Setup, Tally,
+    answer::{Body, FoundAnswer},
+    matching::{MatchRules, ParsedRequest},
+    network::identity,
+    received::ReceivedRequest,
+    routing::lists_models,
     setup::Record,
 };
 
@@ -72,7 +72,7 @@ const SMALL_BODY: usize = 64 << 10;
 /// A handle to a folder of recordings. Clones share their state, so a caller can switch tests while a clone is served.
 #[derive(Clone)]
 pub struct Folder {
-    shared: Arc<Shared>,
+    context: Arc<FolderContext>,
     scopes: Arc<Mutex<Scopes>>,
     /// The files at the top, if each test has a folder of its own.
     common: Arc<Option<Scope>>,
@@ -80,12 +80,12 @@ pub struct Folder {
 
 #[derive(Default)]
 struct Scopes {
-    open: HashMap<PathBuf, Arc<Open>>,
+    open: HashMap<PathBuf, Arc<ActiveScope>>,
     current: PathBuf,
 }
 
 pub(crate) enum Served {
-    Replayed(Found),
+    Replayed(FoundAnswer),
     Live(Response<Body>),
 }
 
@@ -114,46 +114,46 @@ impl Folder {
             )));
         }
         let (settings, servers) = Settings::apply(root, &mut setup)?;
-        let shared = Shared {
+        let context = FolderContext {
             root: root.into(),
-            rules: Rules::new(&setup.ignore, &setup.ignore_patterns, &setup.mask)?,
+            rules: MatchRules::new(&setup.ignore, &setup.ignore_patterns, &setup.mask)?,
             setup,
             settings,
             servers: Mutex::new(servers),
             stand_ins: Mutex::default(),
             logging_in: Default::default(),
         };
-        let top = Scope::load(&shared, root.into(), !shared.setup.is_by_test);
+        let top = Scope::load(&context, root.into(), !context.setup.is_by_test);
         if !top.unreadable.is_empty() {
             return Err(Error::Unreadable(top.unreadable.join("\n")));
         }
         let mut scopes = Scopes::default();
-        let common = if shared.setup.is_by_test {
+        let common = if context.setup.is_by_test {
             scopes.current = by_test::SHARED.into();
             Some(top)
         } else {
-            scopes.open.insert(PathBuf::new(), Open::new(top));
+            scopes.open.insert(PathBuf::new(), ActiveScope::new(top));
             None
         };
-        Ok(Self { shared: Arc::new(shared), scopes: Arc::new(Mutex::new(scopes)), common: Arc::new(common) })
+        Ok(Self { context: Arc::new(context), scopes: Arc::new(Mutex::new(scopes)), common: Arc::new(common) })
     }
 
     pub fn records(&self) -> bool {
-        self.shared.setup.record != Record::None
+        self.context.setup.record != Record::None
     }
 
     /// Returns the hosts that the folder's settings let through.
     pub fn passed(&self) -> &[String] {
-        &self.shared.settings.pass
+        &self.context.settings.pass
     }
 
     pub fn settings_file(&self) -> PathBuf {
-        self.shared.settings_file()
+        self.context.settings_file()
     }
 
     /// Has all requests to `server` replayed or recorded, even if it is on this machine.
     pub fn add_server(&self, server: Origin) {
-        self.shared.servers.lock().push(server);
+        self.context.servers.lock().push(server);
     }
 
     /// Assigns the following requests to a test, given as its file and its name. `None` assigns them to no one test.
@@ -169,20 +169,20 @@ impl Folder {
 
     /// Takes out the misses and failures so far, once the answers that are about to end have been kept.
     pub async fn take_problems(&self) -> Vec<String> {
-        let all: Vec<Arc<Open>> = self.scopes.lock().open.values().cloned().collect();
+        let all: Vec<Arc<ActiveScope>> = self.scopes.lock().open.values().cloned().collect();
         let mut problems = Vec::new();
-        for open in all {
-            open.settle().await;
-            problems.extend(open.scope.lock().report.take_problems());
+        for active in all {
+            active.settle().await;
+            problems.extend(active.scope.lock().report.take_problems());
         }
         problems
     }
 
     /// Returns the current test's exchanges, in the order in which they were answered.
     pub async fn calls(&self) -> Vec<Value> {
-        let open = self.current();
-        open.settle().await;
-        let describe = |(request, reply, is_live): &(Question, Arc<Reply>, bool)| {
+        let active = self.current();
+        active.settle().await;
+        let describe = |(request, reply, is_live): &(ParsedRequest, Arc<Reply>, bool)| {
             let call = reply.call(request);
             let answer = call.as_ref().and_then(|call| call.answer.as_ref());
             json!({
@@ -198,30 +198,30 @@ impl Folder {
                 "replayed": !is_live,
             })
         };
-        open.calls.lock().iter().map(describe).collect()
+        active.calls.lock().iter().map(describe).collect()
     }
 
     /// Ends the current test, or the whole command. A file's surplus earlier answers are dropped only if `has_passed`.
     pub async fn finish(&self, has_passed: bool) -> Report {
-        let open = self.current();
-        open.settle().await;
-        open.is_over.send_replace(true);
-        let _ = open.in_flight.subscribe().wait_for(|count| *count == 0).await;
+        let active = self.current();
+        active.settle().await;
+        active.is_over.send_replace(true);
+        let _ = active.in_flight.subscribe().wait_for(|count| *count == 0).await;
         let mut scopes = self.scopes.lock();
         let ended = std::mem::replace(&mut scopes.current, by_test::SHARED.into());
         scopes.open.remove(&ended);
         drop(scopes);
 
-        let mut scope = open.scope.lock();
+        let mut scope = active.scope.lock();
         let mut report = std::mem::take(&mut scope.report);
         let has_passed = has_passed && report.missed == 0;
         for slot in scope.slots.iter_mut().filter(|slot| !slot.is_borrowed) {
-            if let Err(problem) = keep::save(&self.shared, slot, has_passed) {
+            if let Err(problem) = writer::save(&self.context, slot, has_passed) {
                 report.fail(problem);
             }
-            let was_answered = slot.takes.iter().any(|take| matches!(take, Take::Done(_)));
+            let was_answered = slot.attempts.iter().any(|attempt| matches!(attempt, Attempt::Done(_)));
             if slot.was_written && slot.recording.replies != slot.earlier {
-                report.recorded.push(remarked(slot));
+                report.recorded.push(path_with_remark(slot));
             } else if was_answered && !slot.is_refused {
                 report.unchanged += 1;
             }
@@ -233,20 +233,20 @@ impl Folder {
 
     /// Returns the files of tests that are gone. `tests` has all the tests of some of the files under `project`.
     pub fn strays(&self, project: &Path, tests: &BTreeMap<String, Vec<String>>) -> io::Result<Vec<PathBuf>> {
-        by_test::strays(&self.shared.root, project, tests)
+        by_test::strays(&self.context.root, project, tests)
     }
 
     /// Deletes a recording that a [`Report`] named, with its binary bodies.
     pub fn remove(&self, path: &Path) -> io::Result<()> {
-        if !path.starts_with(&self.shared.root) || !path.to_string_lossy().ends_with(file::ENDING) {
+        if !path.starts_with(&self.context.root) || !path.to_string_lossy().ends_with(file::EXTENSION) {
             return Err(io::Error::other("it is not a recording of this folder"));
         }
-        file::remove(path, &self.shared.root)
+        file::remove(path, &self.context.root)
     }
 
     pub(crate) fn tally(&self) -> Tally {
-        let open = self.current();
-        let scope = open.scope.lock();
+        let active = self.current();
+        let scope = active.scope.lock();
         let count = |slots: &mut dyn Iterator<Item = &Slot>| slots.map(|slot| slot.earlier.len() as u64).sum();
         Tally {
             recordings: count(&mut scope.slots.iter()),
@@ -263,28 +263,32 @@ impl Folder {
     /// Returns whether `server` counts as a model server. The files are not consulted, or a request might go through
     /// while recording and be missed in a replay.
     pub(crate) fn is_for(&self, server: &Origin, path: &str) -> bool {
-        lists_models(path) || self.shared.servers.lock().iter().any(|known| identity(known) == identity(server))
+        lists_models(path) || self.context.servers.lock().iter().any(|known| identity(known) == identity(server))
     }
 
     /// Replays or records a request. Without a `network`, nothing is recorded. An error says why the request is a miss.
-    pub(crate) async fn serve(&self, asking: Asking, outside: Option<Arc<dyn Outside>>) -> Result<Served, String> {
-        if self.records() && outside.is_none() {
+    pub(crate) async fn serve(
+        &self,
+        received: ReceivedRequest,
+        network: Option<Arc<dyn Network>>,
+    ) -> Result<Served, String> {
+        if self.records() && network.is_none() {
             return Err("while recording, only clients on this machine are served".into());
         }
-        let is_small = asking.body.bytes.len() <= SMALL_BODY && !asking.head.headers.contains_key(CONTENT_ENCODING);
+        let is_small = received.body.bytes.len() <= SMALL_BODY && !received.head.headers.contains_key(CONTENT_ENCODING);
         let folder = self.clone();
-        let read = move || (folder.current(), Arc::new(Asked::new(&folder.shared, asking)));
-        let (open, asked) =
+        let read = move || (folder.current(), Arc::new(MaskedRequest::new(&folder.context, received)));
+        let (active, asked) =
             if is_small { read() } else { spawn_blocking(read).await.map_err(|error| error.to_string())? };
         loop {
-            let step = open.scope.lock().step(&self.shared, (*self.common).as_ref(), &asked);
-            match (step, &outside) {
+            let step = active.scope.lock().step(&self.context, (*self.common).as_ref(), &asked);
+            match (step, &network) {
                 (Step::Replay(reply, name, warnings), _) => {
-                    return Ok(Served::Replayed(self.replay(&open, &asked, &reply, &name, warnings)));
+                    return Ok(Served::Replayed(self.replay(&active, &asked, &reply, &name, warnings)));
                 }
-                (Step::Record(ticket), Some(outside)) => {
-                    let keeper = Keeper::new(self.shared.clone(), open, asked, ticket);
-                    return live::record(outside.clone(), keeper).await.map(Served::Live);
+                (Step::Record(reservation), Some(network)) => {
+                    let writer = AnswerWriter::new(self.context.clone(), active, asked, reservation);
+                    return live::record(network.clone(), writer).await.map(Served::Live);
                 }
                 (Step::Wait, _) => sleep(RETRY).await,
                 (Step::Miss(why), _) => return Err(why),
@@ -294,33 +298,41 @@ impl Folder {
     }
 
     /// Returns the current scope. A test's files are read when they are first needed.
-    fn current(&self) -> Arc<Open> {
+    fn current(&self) -> Arc<ActiveScope> {
         let mut scopes = self.scopes.lock();
         let folder = scopes.current.clone();
-        let load = |folder: &PathBuf| Open::new(Scope::load(&self.shared, self.shared.root.join(folder), false));
+        let load =
+            |folder: &PathBuf| ActiveScope::new(Scope::load(&self.context, self.context.root.join(folder), false));
         scopes.open.entry(folder).or_insert_with_key(load).clone()
     }
 
-    fn replay(&self, open: &Open, asked: &Asked, reply: &Arc<Reply>, name: &str, mut warnings: Vec<String>) -> Found {
+    fn replay(
+        &self,
+        active: &ActiveScope,
+        asked: &MaskedRequest,
+        reply: &Arc<Reply>,
+        name: &str,
+        mut warnings: Vec<String>,
+    ) -> FoundAnswer {
         let path = &asked.request.path;
-        let shared = &self.shared;
-        if shared.setup.record != Record::None && Endpoint::at(path) != Endpoint::Model {
-            let stand_ins = shared.issuer().stand_ins(reply, path);
-            shared.stand_ins.lock().add_login(Login { asking: asked.asking.clone(), stand_ins });
+        let context = &self.context;
+        if context.setup.record != Record::None && Endpoint::at(path) != Endpoint::Model {
+            let stand_ins = context.credential_finder().stand_ins(reply, path);
+            context.stand_ins.lock().add_login(Login { received: asked.received.clone(), stand_ins });
         }
-        open.note_call(shared, asked, reply, false);
+        active.note_call(context, asked, reply, false);
         // A test runner shows the warnings in its own summary.
-        if shared.setup.is_by_test {
+        if context.setup.is_by_test {
             for warning in warnings.drain(..) {
-                open.scope.lock().report.warn(warning);
+                active.scope.lock().report.warn(warning);
             }
         }
-        Found { answer: reply.to_answer(name), is_timed: shared.setup.recorded_timing, warnings }
+        FoundAnswer { answer: reply.to_answer(name), is_timed: context.setup.recorded_timing, warnings }
     }
 }
 
 /// Returns the file's path, with a remark on an error or a cut answer, which the user may not have meant to record.
-fn remarked(slot: &Slot) -> String {
+fn path_with_remark(slot: &Slot) -> String {
     let remark = slot.recording.replies.iter().find_map(|reply| match reply.status {
         400.. => Some(format!(" (status {})", reply.status)),
         _ => reply.is_cut.then(|| " (cut off)".into()),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tapstone_relay::Origin;
 
 use super::reply::Reply;
-use crate::question::Question;
+use crate::matching::ParsedRequest;
 
 /// One request, and its answers in order.
 #[derive(Clone)]
@@ -13,6 +13,6 @@ pub(super) struct Recording {
     /// The server that the client named. `None` if the client went through a base URL.
     pub server: Option<Origin>,
     /// The request as the client sent it, without its credentials.
-    pub request: Question,
+    pub request: ParsedRequest,
     pub replies: Vec<Arc<Reply>>,
 }

@@ -14,20 +14,20 @@ use tapstone_adapters::{
 };
 
 use crate::{
-    answer::{Answer, OF_THE_CONNECTION},
-    question::Question,
+    answer::{Answer, CONNECTION_HEADERS},
+    matching::ParsedRequest,
 };
 
 /// A larger answer is not recorded, since it would make a poor fixture.
-pub(super) const LARGEST_ANSWER: usize = 64 << 20;
+pub(super) const MAX_ANSWER_BYTES: usize = 64 << 20;
 /// Headers that say when an answer was recorded, or by whom.
-const OF_THE_OCCASION: [&str; 5] =
+const VOLATILE_HEADERS: [&str; 5] =
     ["date", "openai-organization", "openai-project", "anthropic-organization-id", "tapstone-replay"];
 /// Headers that clients act on, so that two answers differ if one of these headers does.
-const TELLING_HEADERS: [&str; 6] =
+const SIGNIFICANT_HEADERS: [&str; 6] =
     ["content-type", "location", "link", "x-total-count", "content-disposition", "content-range"];
 /// Members that a model server fills in anew for each answer.
-const OF_THE_MOMENT: [&str; 6] = ["id", "created", "created_at", "total_duration", "load_duration", "expires_at"];
+const VOLATILE_MEMBERS: [&str; 6] = ["id", "created", "created_at", "total_duration", "load_duration", "expires_at"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Reply {
@@ -51,12 +51,12 @@ impl Reply {
         let codings: Vec<Coding> =
             words.filter(|word| *word != "identity").map(|word| Coding::from_word(word.as_bytes())).take(4).collect();
         if !codings.is_empty()
-            && let Ok(plain) = decode(&self.body[..], &codings, LARGEST_ANSWER as u64).whole()
+            && let Ok(plain) = decode(&self.body[..], &codings, MAX_ANSWER_BYTES as u64).whole()
         {
             self.headers.retain(|(name, _)| name != "content-encoding");
             self.set_body(plain);
         }
-        let is_kept = |name: &str| !OF_THE_CONNECTION.contains(&name) && !OF_THE_OCCASION.contains(&name);
+        let is_kept = |name: &str| !CONNECTION_HEADERS.contains(&name) && !VOLATILE_HEADERS.contains(&name);
         self.headers.retain(|(name, _)| is_kept(name) && (name != "content-length" || method == "HEAD"));
         if !self.is_chunked {
             self.chunks = vec![(self.last_millis(), self.body.len())];
@@ -83,7 +83,7 @@ impl Reply {
     }
 
     /// Reads the reply and `request` as a call to a model.
-    pub fn call(&self, request: &Question) -> Option<Call> {
+    pub fn call(&self, request: &ParsedRequest) -> Option<Call> {
         let sent = request.body.value.to_string();
         let body = |bytes| Some(Body { bytes: model::Bytes::Memory(bytes), codings: &[] });
         let path = &*request.path;
@@ -93,33 +93,33 @@ impl Reply {
     }
 
     /// Returns whether a client may send an id from this answer back. It then matters which of two like answers it got.
-    pub fn has_ids(&self, request: &Question) -> bool {
+    pub fn has_ids(&self, request: &ParsedRequest) -> bool {
         let calls_tools = |call: Call| call.answer.is_some_and(|answer| !answer.tool_calls.is_empty());
         request.path.ends_with("/responses") || self.call(request).is_some_and(calls_tools)
     }
 
     /// Returns whether the two replies differ only in ids, times and chunking.
-    pub fn is_like(&self, other: &Self, request: &Question) -> bool {
+    pub fn is_like(&self, other: &Self, request: &ParsedRequest) -> bool {
         let facts = |reply: &Self| (reply.status, reply.is_cut, reply.has_other_caller);
         facts(self) == facts(other) && self.meaning(request) == other.meaning(request)
     }
 
-    fn meaning(&self, request: &Question) -> (Value, &[u8]) {
+    fn meaning(&self, request: &ParsedRequest) -> (Value, &[u8]) {
         let is_call = Endpoint::at(&request.path) == Endpoint::Model;
         if let Some(call) = self.call(request).filter(|call| call.fault.is_none() && call.answer.is_some()) {
             let parts = call.answer.iter().map(|answer| answer.images.len() + answer.other_parts.len());
             // A `Call` leaves out what images and other parts hold, so an answer with such parts is compared by its
             // body.
             if parts.sum::<usize>() == 0 {
-                let said = json!([call.answer, call.alternatives, call.finish_reason, call.streamed]);
-                return (json!([said, log_probabilities(&self.body)]), b"");
+                let content = json!([call.answer, call.alternatives, call.finish_reason, call.streamed]);
+                return (json!([content, log_probabilities(&self.body)]), b"");
             }
         }
         let cookies = self.values("set-cookie").filter(|_| !is_call).map(|cookie| cookie.split('=').next());
-        let head = json!([TELLING_HEADERS.map(|name| self.header(name)), Vec::from_iter(cookies)]);
+        let head = json!([SIGNIFICANT_HEADERS.map(|name| self.header(name)), Vec::from_iter(cookies)]);
         match json::parse(&self.body) {
             Ok(Value::Object(mut members)) if is_call && request.method == "POST" => {
-                members.retain(|name, _| !OF_THE_MOMENT.contains(&name.as_str()));
+                members.retain(|name, _| !VOLATILE_MEMBERS.contains(&name.as_str()));
                 (json!([head, members]), b"")
             }
             _ => (head, &self.body),

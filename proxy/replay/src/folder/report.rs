@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-const MOST_LISTED: usize = 1000;
+const MAX_LISTED: usize = 1000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
@@ -43,7 +43,7 @@ impl Report {
 }
 
 fn add<T: PartialEq>(list: &mut Vec<T>, item: T) {
-    if list.len() < MOST_LISTED && !list.contains(&item) {
+    if list.len() < MAX_LISTED && !list.contains(&item) {
         list.push(item);
     }
 }

@@ -11,27 +11,27 @@ use tapstone_core::Id;
 
 use super::{
     Report,
-    asked::Asked,
-    file::{self, ENDING, Edit},
+    context::FolderContext,
+    file::{self, EXTENSION, Edit},
+    lock::RecordingLock,
+    masked_request::MaskedRequest,
     reply::Reply,
-    shared::Shared,
-    slot::{Slot, Take},
-    turn::Turn,
+    slot::{Attempt, Slot},
 };
 use crate::{
-    masked::Askers,
-    nearest::{MOST_COMPARED, Nearest},
+    callers::CallerTracker,
+    nearest::{MAX_COMPARED, Nearest},
     setup::Record,
 };
 
-const MOST_TAKES: usize = 10_000;
+const MAX_ATTEMPTS: usize = 10_000;
 
 #[derive(Default)]
 pub(super) struct Scope {
     folder: PathBuf,
     pub slots: Vec<Slot>,
     by_key: HashMap<Id, Vec<usize>>,
-    askers: Askers,
+    callers: CallerTracker,
     /// Each file that cannot be read, with the reason.
     pub unreadable: Vec<String>,
     pub report: Report,
@@ -41,33 +41,33 @@ pub(super) struct Scope {
 pub(super) enum Step {
     /// Replay this reply. The other fields are the name of its file, and warnings for the user.
     Replay(Arc<Reply>, String, Vec<String>),
-    Record(Ticket),
+    Record(Reservation),
     /// Try again later, since another process is recording the request.
     Wait,
     Miss(String),
 }
 
 /// A place that is reserved for a new answer, as an index into the scope's slots and into that slot's attempts.
-pub(super) struct Ticket {
+pub(super) struct Reservation {
     pub slot: usize,
-    pub take: usize,
+    pub attempt: usize,
     /// The answer that the file had in this position before the run.
     pub earlier: Option<Arc<Reply>>,
     pub has_other_caller: bool,
-    pub turn: Option<Turn>,
+    pub lock: Option<RecordingLock>,
 }
 
 impl Scope {
-    pub fn load(shared: &Shared, folder: PathBuf, is_deep: bool) -> Self {
+    pub fn load(context: &FolderContext, folder: PathBuf, is_deep: bool) -> Self {
         let mut scope = Self { folder, ..Self::default() };
         match file::list(&scope.folder, is_deep) {
             Err(error) => scope.unreadable.push(format!("{}: {error}", scope.folder.display())),
             Ok(paths) => {
                 for path in paths {
-                    match Slot::load(&path, &shared.rules) {
+                    match Slot::load(&path, &context.rules) {
                         Ok(slot) => drop(scope.add(slot)),
                         // A file that cannot be read is about to be recorded anew.
-                        Err(_) if shared.setup.record == Record::All => {}
+                        Err(_) if context.setup.record == Record::All => {}
                         Err(problem) => scope.unreadable.push(format!("{}: {}", path.display(), problem.trim_end())),
                     }
                 }
@@ -77,67 +77,68 @@ impl Scope {
     }
 
     fn add(&mut self, slot: Slot) -> usize {
-        self.by_key.entry(slot.question.key()).or_default().push(self.slots.len());
+        self.by_key.entry(slot.reduced.key()).or_default().push(self.slots.len());
         self.slots.push(slot);
         self.slots.len() - 1
     }
 
     /// Decides what to do with a request. `common` has the files at the top of a folder that is kept by test.
-    pub fn step(&mut self, shared: &Shared, common: Option<&Self>, asked: &Asked) -> Step {
+    pub fn step(&mut self, context: &FolderContext, common: Option<&Self>, asked: &MaskedRequest) -> Step {
         if let Some(problem) = self.unreadable.first() {
             return Step::Miss(format!("a recording cannot be read. {problem}"));
         }
-        let mode = shared.setup.record;
+        let mode = context.setup.record;
         let mut same = self.matches(asked, mode);
         if let Some(common) = common.filter(|_| same.is_empty() && mode != Record::All) {
             for n in common.matches(asked, mode) {
                 same.push(self.add(Slot { is_borrowed: true, ..common.slots[n].clone() }));
             }
         }
-        let has_other_caller = self.askers.is_another(asked.key, &asked.masked);
+        let has_other_caller = self.callers.is_other_caller(asked.key, &asked.masked);
         let Some(&first) = same.first() else {
             return match mode {
-                Record::None => Step::Miss(self.explain(shared, common, asked)),
-                _ => self.begin_file(shared, asked),
+                Record::None => Step::Miss(self.explain(context, common, asked)),
+                _ => self.begin_file(context, asked),
             };
         };
         let slot = &self.slots[first];
         let count: usize = same.iter().map(|&n| self.slots[n].recording.replies.len()).sum();
-        let needs_more = slot.times_asked >= count && (shared.setup.once || has_other_caller);
-        if !slot.takes.is_empty() {
-            self.ticket(first, asked, None)
+        let needs_more = slot.times_asked >= count && (context.setup.once || has_other_caller);
+        if !slot.attempts.is_empty() {
+            self.reserve(first, asked, None)
         } else if mode == Record::All && !slot.is_current {
             for &n in &same[1..] {
                 self.slots[n].times_asked += 1;
             }
-            self.record_again(shared, first, asked)
+            self.record_again(context, first, asked)
         } else if mode != Record::None && needs_more && !slot.is_borrowed && same.len() == 1 {
-            self.slots[first].takes = slot.recording.replies.iter().cloned().map(Take::Done).collect();
-            self.ticket(first, asked, None)
+            self.slots[first].attempts = slot.recording.replies.iter().cloned().map(Attempt::Done).collect();
+            self.reserve(first, asked, None)
         } else {
-            self.replay(shared, &same, asked)
+            self.replay(context, &same, asked)
         }
     }
 
-    fn matches(&self, asked: &Asked, mode: Record) -> Vec<usize> {
+    fn matches(&self, asked: &MaskedRequest, mode: Record) -> Vec<usize> {
         let with_key = |key| self.by_key.get(&key).cloned().unwrap_or_default();
-        let source = asked.asking.source();
-        let mut same = source.choose(&asked.question, &with_key(asked.key), with_key, |n| &self.slots[n].place);
+        let host_filter = asked.received.host_filter();
+        let mut same =
+            host_filter.choose(&asked.reduced, &with_key(asked.key), with_key, |n| &self.slots[n].recorded_at);
         // Two servers' lists of models are separate recordings, so another server's is used only if nothing can be
         // recorded.
-        let is_own = |n: &usize| self.slots[*n].place.host.as_deref() == source.host();
-        let is_call = asked.question.method == "POST" && Endpoint::at(&asked.question.path) == Endpoint::Model;
+        let is_own = |n: &usize| self.slots[*n].recorded_at.host.as_deref() == host_filter.host();
+        let is_call = asked.reduced.method == "POST" && Endpoint::at(&asked.reduced.path) == Endpoint::Model;
         if same.iter().any(is_own) || (mode != Record::None && !is_call) {
             same.retain(is_own);
         }
         same
     }
 
-    fn replay(&mut self, shared: &Shared, same: &[usize], asked: &Asked) -> Step {
+    fn replay(&mut self, context: &FolderContext, same: &[usize], asked: &MaskedRequest) -> Step {
         let replies = same.iter().flat_map(|&n| self.slots[n].recording.replies.iter().map(move |reply| (n, reply)));
         let replies: Vec<_> = replies.collect();
         let position = self.slots[same[0]].times_asked;
-        let repeated = replies.last().filter(|_| !shared.setup.once);
+        let repeated = replies.last().filter(|_| !context.setup.once);
         let Some(&(n, reply)) = replies.get(position).or(repeated) else {
             return Step::Miss(format!(
                 "its recorded answers ({}) are used up, and --once allows no repeat",
@@ -147,7 +148,7 @@ impl Scope {
         let is_mixed = replies.iter().any(|(_, reply)| reply.has_other_caller);
         let reply = reply.clone();
         let path = self.slots[n].path.display().to_string();
-        let mut warnings = Vec::from_iter(self.askers.warning(&asked.question, &asked.masked, is_mixed));
+        let mut warnings = Vec::from_iter(self.callers.warning(&asked.reduced, &asked.masked, is_mixed));
         match std::mem::replace(&mut self.slots[n].edit, Edit::Nothing) {
             Edit::Nothing => {}
             Edit::Content => warnings.push(format!("{path} was edited, and is replayed as it is now")),
@@ -162,69 +163,72 @@ impl Scope {
         Step::Replay(reply, file::stem(&self.slots[n].path).into(), warnings)
     }
 
-    fn begin_file(&mut self, shared: &Shared, asked: &Asked) -> Step {
+    fn begin_file(&mut self, context: &FolderContext, asked: &MaskedRequest) -> Step {
         let recording = asked.recording();
-        let name = file::name(&asked.question, &recording.place());
-        let mut path = self.folder.join(format!("{name}{ENDING}"));
+        let name = file::name(&asked.reduced, &recording.recorded_at());
+        let mut path = self.folder.join(format!("{name}{EXTENSION}"));
         // The file with this name may have been edited to hold another request.
         for number in 2.. {
             if self.slots.iter().all(|slot| slot.path != path) {
                 break;
             }
-            path = self.folder.join(format!("{name}-{number}{ENDING}"));
+            path = self.folder.join(format!("{name}-{number}{EXTENSION}"));
         }
-        let Some(turn) = Turn::take(&path, shared.setup.turns.as_deref()) else { return Step::Wait };
-        if let Some(slot) = current(shared, &path, asked) {
+        let Some(lock) = RecordingLock::acquire(&path, context.setup.turns.as_deref()) else { return Step::Wait };
+        if let Some(slot) = current(context, &path, asked) {
             let n = self.add(slot);
-            return self.replay(shared, &[n], asked);
+            return self.replay(context, &[n], asked);
         }
-        let n = self.add(Slot::new(path, recording, Edit::Nothing, &shared.rules));
-        self.ticket(n, asked, Some(turn))
+        let n = self.add(Slot::new(path, recording, Edit::Nothing, &context.rules));
+        self.reserve(n, asked, Some(lock))
     }
 
-    fn record_again(&mut self, shared: &Shared, n: usize, asked: &Asked) -> Step {
+    fn record_again(&mut self, context: &FolderContext, n: usize, asked: &MaskedRequest) -> Step {
         let path = &self.slots[n].path;
-        let Some(turn) = Turn::take(path, shared.setup.turns.as_deref()) else { return Step::Wait };
-        if let Some(slot) = turn.was_used().then(|| current(shared, path, asked)).flatten() {
+        let Some(lock) = RecordingLock::acquire(path, context.setup.turns.as_deref()) else { return Step::Wait };
+        if let Some(slot) = lock.was_used().then(|| current(context, path, asked)).flatten() {
             self.slots[n] = slot;
-            return self.replay(shared, &[n], asked);
+            return self.replay(context, &[n], asked);
         }
-        self.ticket(n, asked, Some(turn))
+        self.reserve(n, asked, Some(lock))
     }
 
-    fn ticket(&mut self, n: usize, asked: &Asked, turn: Option<Turn>) -> Step {
+    fn reserve(&mut self, n: usize, asked: &MaskedRequest, lock: Option<RecordingLock>) -> Step {
         let slot = &mut self.slots[n];
-        if slot.takes.len() >= MOST_TAKES {
-            return Step::Miss(format!("it was asked more than the limit of {MOST_TAKES} times"));
+        if slot.attempts.len() >= MAX_ATTEMPTS {
+            return Step::Miss(format!("it was asked more than the limit of {MAX_ATTEMPTS} times"));
         }
-        let has_other_caller = self.askers.is_another(asked.key, &asked.masked);
-        self.askers.add(asked.key, &asked.masked);
-        let position = slot.takes.iter().filter(|take| !matches!(take, Take::Failed)).count();
+        let has_other_caller = self.callers.is_other_caller(asked.key, &asked.masked);
+        self.callers.add(asked.key, &asked.masked);
+        let position = slot.attempts.iter().filter(|attempt| !matches!(attempt, Attempt::Failed)).count();
         let earlier = slot.earlier.get(position).or(slot.earlier.last()).cloned();
         slot.times_asked += 1;
-        slot.takes.push(Take::Pending);
-        Step::Record(Ticket { slot: n, take: slot.takes.len() - 1, earlier, has_other_caller, turn })
+        slot.attempts.push(Attempt::Pending);
+        Step::Record(Reservation { slot: n, attempt: slot.attempts.len() - 1, earlier, has_other_caller, lock })
     }
 
-    fn explain(&self, shared: &Shared, common: Option<&Self>, asked: &Asked) -> String {
+    fn explain(&self, context: &FolderContext, common: Option<&Self>, asked: &MaskedRequest) -> String {
         let mut slots: Vec<&Slot> = self.slots.iter().chain(common.iter().flat_map(|common| &common.slots)).collect();
-        slots.sort_by_key(|slot| (slot.question.path != asked.question.path, slot.times_asked));
-        let mut nearest = Nearest::to(&asked.question, asked.asking.source());
-        for (n, slot) in slots.iter().enumerate().take(MOST_COMPARED) {
-            nearest.consider(n, &slot.question, &slot.place);
+        slots.sort_by_key(|slot| (slot.reduced.path != asked.reduced.path, slot.times_asked));
+        let mut nearest = Nearest::to(&asked.reduced, asked.received.host_filter());
+        for (n, slot) in slots.iter().enumerate().take(MAX_COMPARED) {
+            nearest.consider(n, &slot.reduced, &slot.recorded_at);
         }
         let found = match nearest.found() {
             Some(nearest) => nearest.describe(&slots[nearest.number].path.display().to_string()),
             None => format!("{} has no recordings", self.folder.display()),
         };
-        let how =
-            if shared.setup.is_by_test { "TAPSTONE_RECORD=missing" } else { "`run --recordings DIR --record missing`" };
-        format!("{found}\nRecord it with {how}, or ignore what may vary in {}", shared.settings_file().display())
+        let how = if context.setup.is_by_test {
+            "TAPSTONE_RECORD=missing"
+        } else {
+            "`run --recordings DIR --record missing`"
+        };
+        format!("{found}\nRecord it with {how}, or ignore what may vary in {}", context.settings_file().display())
     }
 }
 
 /// Loads the file at `path`, if another worker has meanwhile recorded this request there.
-fn current(shared: &Shared, path: &Path, asked: &Asked) -> Option<Slot> {
-    let slot = Slot::load(path, &shared.rules).ok().filter(|slot| slot.question.key() == asked.key)?;
+fn current(context: &FolderContext, path: &Path, asked: &MaskedRequest) -> Option<Slot> {
+    let slot = Slot::load(path, &context.rules).ok().filter(|slot| slot.reduced.key() == asked.key)?;
     Some(Slot { is_current: true, ..slot })
 }

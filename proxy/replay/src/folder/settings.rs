@@ -6,7 +6,7 @@ use serde::Deserialize;
 use tapstone_relay::Origin;
 
 use super::file::read_text;
-use crate::{Error, Setup, outside::origin_of};
+use crate::{Error, Setup, network::origin_of};
 
 pub(super) const NAME: &str = "settings.toml";
 

@@ -7,8 +7,8 @@ use std::{
 
 use super::{file::Edit, recording::Recording, reply::Reply};
 use crate::{
-    question::{Question, Rules},
-    source::Place,
+    hosts::RecordedServer,
+    matching::{MatchRules, ParsedRequest},
 };
 
 #[derive(Clone)]
@@ -17,8 +17,8 @@ pub(super) struct Slot {
     /// The file's content as it is on the disk. A new file has no reply until the first is written.
     pub recording: Recording,
     /// The request without the parts that a match ignores.
-    pub question: Arc<Question>,
-    pub place: Place,
+    pub reduced: Arc<ParsedRequest>,
+    pub recorded_at: RecordedServer,
     pub edit: Edit,
     pub times_asked: usize,
     /// Whether the file lies at the top of the folder, for any test to use.
@@ -26,7 +26,7 @@ pub(super) struct Slot {
     /// Whether another worker recorded the file in this run.
     pub is_current: bool,
     /// This run's answers, in the order of their requests.
-    pub takes: Vec<Take>,
+    pub attempts: Vec<Attempt>,
     /// The file's replies before this run recorded any.
     pub earlier: Vec<Arc<Reply>>,
     pub was_written: bool,
@@ -35,7 +35,7 @@ pub(super) struct Slot {
 }
 
 #[derive(Clone)]
-pub(super) enum Take {
+pub(super) enum Attempt {
     Pending,
     Failed,
     /// The client left before the end, either because the test does so or because of Ctrl-C.
@@ -44,10 +44,10 @@ pub(super) enum Take {
 }
 
 impl Slot {
-    pub fn new(path: PathBuf, recording: Recording, edit: Edit, rules: &Rules) -> Self {
+    pub fn new(path: PathBuf, recording: Recording, edit: Edit, rules: &MatchRules) -> Self {
         Self {
-            question: Arc::new(rules.reduce_recorded(recording.request.clone())),
-            place: recording.place(),
+            reduced: Arc::new(rules.reduce_recorded(recording.request.clone())),
+            recorded_at: recording.recorded_at(),
             earlier: recording.replies.clone(),
             path,
             recording,
@@ -55,13 +55,13 @@ impl Slot {
             times_asked: 0,
             is_borrowed: false,
             is_current: false,
-            takes: Vec::new(),
+            attempts: Vec::new(),
             was_written: false,
             is_refused: false,
         }
     }
 
-    pub fn load(path: &Path, rules: &Rules) -> Result<Self, String> {
+    pub fn load(path: &Path, rules: &MatchRules) -> Result<Self, String> {
         let (recording, edit) = Recording::load(path)?;
         Ok(Self::new(path.into(), recording, edit, rules))
     }
@@ -69,12 +69,12 @@ impl Slot {
     /// Returns what the file should hold now. Earlier answers beyond this run's stay, unless the run `has_passed`.
     pub fn replies(&self, has_passed: bool, keeps_repeats: bool) -> Vec<Arc<Reply>> {
         let mut replies = Vec::new();
-        for take in &self.takes {
-            match take {
-                Take::Done(reply) => replies.push(reply.clone()),
-                Take::Left(reply) if has_passed => replies.push(reply.clone()),
-                Take::Failed => {}
-                Take::Pending | Take::Left(_) => break,
+        for attempt in &self.attempts {
+            match attempt {
+                Attempt::Done(reply) => replies.push(reply.clone()),
+                Attempt::Left(reply) if has_passed => replies.push(reply.clone()),
+                Attempt::Failed => {}
+                Attempt::Pending | Attempt::Left(_) => break,
             }
         }
         if !has_passed || replies.is_empty() {

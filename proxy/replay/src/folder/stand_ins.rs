@@ -7,12 +7,12 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::{
-    credentials::{Issued, MASK, looks_random},
+    credentials::{IssuedCredential, MASK, looks_random},
     reply::Reply,
 };
-use crate::{answer::replaced, received::Asking};
+use crate::{answer::replaced, received::ReceivedRequest};
 
-const MOST_KNOWN: usize = 10_000;
+const MAX_KNOWN: usize = 10_000;
 const IN_A_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 #[derive(Default)]
@@ -25,29 +25,29 @@ pub(super) struct StandIns {
 
 /// A login that was answered from a file. It must be sent after all to get credentials that a server accepts.
 pub(super) struct Login {
-    pub asking: Arc<Asking>,
-    pub stand_ins: Vec<Issued>,
+    pub received: Arc<ReceivedRequest>,
+    pub stand_ins: Vec<IssuedCredential>,
 }
 
 impl StandIns {
     pub fn learn(&mut self, stand_in: String, real: String) {
-        if self.real.len() < MOST_KNOWN {
+        if self.real.len() < MAX_KNOWN {
             self.real.insert(stand_in, real);
         }
     }
 
     pub fn add_login(&mut self, login: Login) {
         let login = Arc::new(login);
-        for issued in login.stand_ins.iter().take(MOST_KNOWN.saturating_sub(self.logins.len())) {
+        for issued in login.stand_ins.iter().take(MAX_KNOWN.saturating_sub(self.logins.len())) {
             self.real.remove(&issued.value);
             self.logins.insert(issued.value.clone(), login.clone());
         }
     }
 
     /// Takes out a login whose stand-in the request carries, so that the login is sent only once.
-    pub fn login_behind(&mut self, asking: &Asking) -> Option<Arc<Login>> {
-        let fields = asking.head.headers.values().map(|value| value.as_bytes());
-        let places: Vec<&[u8]> = fields.chain([asking.target.as_bytes(), &asking.body.bytes]).collect();
+    pub fn login_behind(&mut self, received: &ReceivedRequest) -> Option<Arc<Login>> {
+        let fields = received.head.headers.values().map(|value| value.as_bytes());
+        let places: Vec<&[u8]> = fields.chain([received.target.as_bytes(), &received.body.bytes]).collect();
         let is_carried = |stand_in: &str| places.iter().any(|place| memmem::find(place, stand_in.as_bytes()).is_some());
         let login = self.logins.iter().find(|(stand_in, _)| is_carried(stand_in))?.1.clone();
         self.logins.retain(|_, other| !Arc::ptr_eq(other, &login));

@@ -19,7 +19,7 @@ use crate::{
     error::{Result, failed, usage},
 };
 
-pub struct Anchoring {
+pub(crate) struct Anchoring {
     path: PathBuf,
     head: Mutex<Option<Anchor>>,
     written: Mutex<Option<Anchor>>,

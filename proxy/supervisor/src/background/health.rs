@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub(crate) enum TaskState {
     Working,
     /// The task's last attempt failed, and it will try again.
     Failing,
@@ -15,18 +15,18 @@ pub enum State {
 
 /// The state of each task, by its name. Clones share the same map.
 #[derive(Clone, Default)]
-pub struct Troubles(Arc<Mutex<BTreeMap<&'static str, State>>>);
+pub(crate) struct TaskStates(Arc<Mutex<BTreeMap<&'static str, TaskState>>>);
 
-impl Troubles {
-    pub fn set(&self, work: &'static str, state: State) {
-        self.0.lock().insert(work, state);
+impl TaskStates {
+    pub fn set(&self, task: &'static str, state: TaskState) {
+        self.0.lock().insert(task, state);
     }
 
-    pub fn all(&self) -> BTreeMap<&'static str, State> {
+    pub fn all(&self) -> BTreeMap<&'static str, TaskState> {
         self.0.lock().clone()
     }
 
-    pub fn first_in(&self, state: State) -> Option<&'static str> {
-        self.all().into_iter().find(|(_, found)| *found == state).map(|(work, _)| work)
+    pub fn first_in(&self, state: TaskState) -> Option<&'static str> {
+        self.all().into_iter().find(|(_, found)| *found == state).map(|(task, _)| task)
     }
 }

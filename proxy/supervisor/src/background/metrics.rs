@@ -7,21 +7,21 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tapstone_recorder::{Handle, Health};
 use tokio::task::JoinSet;
 
-use super::health::{State, Troubles};
+use super::health::{TaskState, TaskStates};
 
 const MAX_CONNECTIONS: usize = 64;
 
-pub fn start(listener: TcpListener, run: Handle, troubles: Troubles) -> io::Result<()> {
+pub(crate) fn start(listener: TcpListener, run: Handle, task_states: TaskStates) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     listener.set_nonblocking(true)?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
     std::thread::Builder::new()
         .name("metrics".into())
-        .spawn(move || runtime.block_on(serve(listener, run, troubles)))
+        .spawn(move || runtime.block_on(serve(listener, run, task_states)))
         .map(drop)
 }
 
-async fn serve(listener: tokio::net::TcpListener, run: Handle, troubles: Troubles) {
+async fn serve(listener: tokio::net::TcpListener, run: Handle, task_states: TaskStates) {
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}
@@ -33,9 +33,9 @@ async fn serve(listener: tokio::net::TcpListener, run: Handle, troubles: Trouble
             continue;
         };
         let run = run.clone();
-        let troubles = troubles.clone();
+        let task_states = task_states.clone();
         let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(answer(&request, &run.health(), &troubles)))
+            std::future::ready(Ok::<_, Infallible>(answer(&request, &run.health(), &task_states)))
         });
         connections.spawn(
             hyper::server::conn::http1::Builder::new()
@@ -45,14 +45,14 @@ async fn serve(listener: tokio::net::TcpListener, run: Handle, troubles: Trouble
     }
 }
 
-fn answer<B>(request: &Request<B>, health: &Health, troubles: &Troubles) -> Response<String> {
+fn answer<B>(request: &Request<B>, health: &Health, task_states: &TaskStates) -> Response<String> {
     let (status, body) = match request.uri().path() {
-        "/metrics" => (200, metrics(health, troubles)),
+        "/metrics" => (200, metrics(health, task_states)),
         "/healthz" if health.is_disk_failing => (503, "the ledger cannot be written\n".into()),
-        "/healthz" => match (troubles.first_in(State::Dead), troubles.first_in(State::Failing)) {
-            (Some(work), _) => (503, format!("{work} has stopped; restart tapstone\n")),
+        "/healthz" => match (task_states.first_in(TaskState::Dead), task_states.first_in(TaskState::Failing)) {
+            (Some(task), _) => (503, format!("{task} has stopped; restart tapstone\n")),
             // A restart would not bring a store back, and would cut the traffic.
-            (_, Some(work)) => (200, format!("recording, but {work} is failing\n")),
+            (_, Some(task)) => (200, format!("recording, but {task} is failing\n")),
             _ => (200, "ok\n".into()),
         },
         _ => (404, "try /metrics or /healthz\n".into()),
@@ -64,7 +64,7 @@ fn answer<B>(request: &Request<B>, health: &Health, troubles: &Troubles) -> Resp
         .unwrap_or_default()
 }
 
-fn metrics(health: &Health, troubles: &Troubles) -> String {
+fn metrics(health: &Health, task_states: &TaskStates) -> String {
     let declare =
         |name: &str, kind: &str, help: &str| format!("# HELP tapstone_{name} {help}\n# TYPE tapstone_{name} {kind}\n");
     let totals = health.totals;
@@ -89,8 +89,8 @@ fn metrics(health: &Health, troubles: &Troubles) -> String {
         );
     }
     text += &declare("background_failing", "gauge", "1 while work beside the run is failing, or has stopped.");
-    for (work, state) in troubles.all() {
-        text += &format!("tapstone_background_failing{{work=\"{work}\"}} {}\n", u8::from(state != State::Working));
+    for (task, state) in task_states.all() {
+        text += &format!("tapstone_background_failing{{work=\"{task}\"}} {}\n", u8::from(state != TaskState::Working));
     }
     text += &declare("commit_seconds", "histogram", "Writing and syncing one group of events.");
     for (bound, count) in Health::COMMIT_BOUNDS.iter().map(f64::to_string).chain(["+Inf".into()]).zip(health.commits) {

@@ -29,9 +29,9 @@ use tapstone_export::{
 use tapstone_recorder::Recorder;
 
 use self::{
-    health::{State, Troubles},
-    pruning::Keeping,
-    warnings::Watcher,
+    health::{TaskState, TaskStates},
+    pruning::Pruner,
+    warnings::WarningWatcher,
 };
 use crate::{
     Error,
@@ -42,29 +42,29 @@ use crate::{
 };
 
 /// How long the tasks' last work may hold up a stop. Kubernetes allows 30 s by default.
-const LAST_WORK: Duration = Duration::from_secs(25);
+const STOP_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// The tasks whose settings are checked before the run starts.
-pub struct Planned {
+pub(crate) struct PlannedTasks {
     store: Option<Store>,
     collector: Option<(Collector, String)>,
     metrics: Option<TcpListener>,
 }
 
-pub struct BackgroundWork {
+pub(crate) struct BackgroundTasks {
     /// Dropping these senders tells the threads to finish.
     stops: Vec<Sender<()>>,
     /// Each thread holds a clone of this sender, so that `finished` disconnects once all threads have ended.
     working: Sender<()>,
     finished: Receiver<()>,
-    troubles: Troubles,
+    task_states: TaskStates,
     /// True from the start of pushing until the last push has succeeded.
     lacks_last_push: Arc<AtomicBool>,
 }
 
 type Work = Box<dyn FnOnce(Receiver<()>, Printer) + Send>;
 
-impl Planned {
+impl PlannedTasks {
     pub fn new(settings: &Settings, sources: &Sources, listener: SocketAddr) -> Result<Self> {
         let wrong = |error: tapstone_export::Error| Error::Usage(error.to_string());
         let listen = |address| {
@@ -83,20 +83,20 @@ impl Planned {
         })
     }
 
-    pub fn start(self, settings: &Settings, recorder: &Recorder, notes: &Printer) -> Result<BackgroundWork> {
-        let mut background = BackgroundWork::new();
-        let troubles = background.troubles.clone();
+    pub fn start(self, settings: &Settings, recorder: &Recorder, notes: &Printer) -> Result<BackgroundTasks> {
+        let mut background = BackgroundTasks::new();
+        let task_states = background.task_states.clone();
         let lacks_last_push = background.lacks_last_push.clone();
         let mut spawn = |name: &'static str, work: Work| background.spawn(name, notes, work);
         if let Some(store) = self.store {
             let settings = settings.clone();
             let run = recorder.handle();
-            let troubles = troubles.clone();
+            let task_states = task_states.clone();
             lacks_last_push.store(true, Relaxed);
             spawn(
                 "push",
                 Box::new(move |stop, notes| {
-                    let is_pushed = push::keep_pushing(&settings, &store, &run, &stop, &notes, &troubles);
+                    let is_pushed = push::keep_pushing(&settings, &store, &run, &stop, &notes, &task_states);
                     lacks_last_push.store(!is_pushed, Relaxed);
                 }),
             )?;
@@ -110,14 +110,14 @@ impl Planned {
                 first_seq: recorder.first_seq,
             };
             let ledger = settings.ledger.clone();
-            let troubles = troubles.clone();
+            let task_states = task_states.clone();
             spawn(
                 "spans",
                 Box::new(move |stop, notes| {
                     let warn = |error: &tapstone_export::Error| notes.warn(format_args!("cannot send spans: {error}"));
                     if let Err(error) = spans.follow(&ledger, &stop, &warn) {
                         if stop.try_recv() == Err(mpsc::TryRecvError::Empty) {
-                            troubles.set("spans", State::Dead);
+                            task_states.set("spans", TaskState::Dead);
                         }
                         notes.warn(format_args!("some spans did not reach the collector: {error}"));
                     }
@@ -126,29 +126,35 @@ impl Planned {
         }
         if let Some(listener) = self.metrics {
             notes.note(format_args!("metrics at http://{}/metrics", listener.local_addr()?));
-            metrics::start(listener, recorder.handle(), troubles)?;
+            metrics::start(listener, recorder.handle(), task_states)?;
         }
         Ok(background)
     }
 }
 
-impl BackgroundWork {
+impl BackgroundTasks {
     fn new() -> Self {
         let (working, finished) = mpsc::channel();
-        Self { stops: Vec::new(), working, finished, troubles: Troubles::default(), lacks_last_push: Arc::default() }
+        Self {
+            stops: Vec::new(),
+            working,
+            finished,
+            task_states: TaskStates::default(),
+            lacks_last_push: Arc::default(),
+        }
     }
 
     fn spawn(&mut self, name: &'static str, notes: &Printer, work: Work) -> io::Result<()> {
         let (stop, stopped) = mpsc::channel();
         let working = self.working.clone();
         let notes = notes.clone();
-        let troubles = self.troubles.clone();
+        let task_states = self.task_states.clone();
         self.stops.push(stop);
         let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
             let _working = working;
             platform::yield_to_traffic();
             if catch_unwind(AssertUnwindSafe(|| work(stopped, notes.clone()))).is_err() {
-                troubles.set(name, State::Dead);
+                task_states.set(name, TaskState::Dead);
                 notes.warn(format_args!("{name} has stopped for good, by a fault in tapstone"));
             }
         });
@@ -156,22 +162,22 @@ impl BackgroundWork {
     }
 
     pub fn start_pruning(&mut self, settings: &Settings, notes: &Printer) -> io::Result<()> {
-        let Some(keeping) = Keeping::new(settings) else { return Ok(()) };
-        let troubles = self.troubles.clone();
-        self.spawn("prune", notes, Box::new(move |stop, notes| keeping.work(&stop, &notes, &troubles)))
+        let Some(pruner) = Pruner::new(settings) else { return Ok(()) };
+        let task_states = self.task_states.clone();
+        self.spawn("prune", notes, Box::new(move |stop, notes| pruner.work(&stop, &notes, &task_states)))
     }
 
-    pub fn start_watching(&mut self, watcher: Watcher, notes: &Printer) -> io::Result<()> {
+    pub fn start_watching(&mut self, watcher: WarningWatcher, notes: &Printer) -> io::Result<()> {
         self.spawn("watch", notes, Box::new(move |stop, notes| watcher.work(&stop, &notes)))
     }
 
     /// Stops the tasks and waits for them. Fails if a task died, or if the last push was not made.
     pub fn finish(self, notes: &Printer) -> Result<()> {
         drop((self.stops, self.working));
-        if self.finished.recv_timeout(LAST_WORK) == Err(RecvTimeoutError::Timeout) {
+        if self.finished.recv_timeout(STOP_TIMEOUT) == Err(RecvTimeoutError::Timeout) {
             notes.warn("gave up waiting for the store, the collector or a pruning");
         }
-        match self.troubles.first_in(State::Dead) {
+        match self.task_states.first_in(TaskState::Dead) {
             Some(name) => Err(Error::TaskDied(name)),
             None if self.lacks_last_push.load(Relaxed) => Err(Error::NotPushed),
             None => Ok(()),
@@ -185,13 +191,13 @@ mod tests {
 
     #[test]
     fn a_thread_that_dies_is_known_and_fails_the_run() -> io::Result<()> {
-        let mut background = BackgroundWork::new();
+        let mut background = BackgroundTasks::new();
         let notes = Printer::start(io::sink())?;
         background.spawn("prune", &notes, Box::new(|stop, _| assert!(stop.recv().is_err())))?;
         background.spawn("push", &notes, Box::new(|_, _| panic!("as a library might")))?;
-        let troubles = background.troubles.clone();
+        let task_states = background.task_states.clone();
         assert!(background.finish(&notes).is_err());
-        assert_eq!(troubles.all(), [("push", State::Dead)].into());
+        assert_eq!(task_states.all(), [("push", TaskState::Dead)].into());
         Ok(())
     }
 }

@@ -21,20 +21,20 @@ use crate::{
     fetch,
 };
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a stop waits for the last answer.
-const LAST_PATIENCE: Duration = Duration::from_secs(1);
-const LARGEST_ANSWER: usize = 256 << 10;
-const WAITING_CALLS: usize = 256;
-const MOST_MODELS: usize = 256;
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_ANSWER_BYTES: usize = 256 << 10;
+const MAX_QUEUED_CALLS: usize = 256;
+const MAX_MODELS: usize = 256;
 /// After so many microseconds without a call, a model may have been unloaded.
-const LONGEST_PAUSE: i64 = 60_000_000;
+const MAX_IDLE_MICROS: i64 = 60_000_000;
 
 /// A call that has ended, or `None` to tell the probe to stop.
-type Message = Option<Ended>;
+type Message = Option<EndedCall>;
 
 /// What a call that has ended says about loading.
-struct Ended {
+struct EndedCall {
     origin: String,
     /// Whether the client addressed us as the server, and not as a proxy.
     is_direct: bool,
@@ -47,7 +47,7 @@ struct Ended {
     ended: i64,
 }
 
-pub struct Asker {
+pub(crate) struct OllamaProbe {
     /// The servers that may be asked, by origin.
     servers: HashMap<String, Address>,
     /// The origin of the unnamed upstream, which is assumed to be Ollama. Other upstreams must first answer as Ollama
@@ -60,7 +60,7 @@ pub struct Asker {
     sender: SyncSender<Message>,
 }
 
-pub struct Asking {
+pub(crate) struct RunningProbe {
     sender: SyncSender<Message>,
     done: Receiver<()>,
 }
@@ -69,18 +69,18 @@ pub struct Asking {
 #[derive(Default)]
 struct History {
     /// The latest call to each model of each origin.
-    latest: HashMap<(String, String), Ended>,
+    latest: HashMap<(String, String), EndedCall>,
     /// The model that each origin was last called for.
     last_model: HashMap<String, String>,
 }
 
 impl History {
-    fn may_have_loaded(&mut self, call: Ended) -> bool {
+    fn may_have_loaded(&mut self, call: EndedCall) -> bool {
         let Some(model) = call.model.clone() else {
             self.latest.retain(|(origin, _), _| *origin != call.origin);
             return false;
         };
-        if self.latest.len() >= MOST_MODELS {
+        if self.latest.len() >= MAX_MODELS {
             self.latest.clear();
         }
         let previous_model = self.last_model.insert(call.origin.clone(), model.clone());
@@ -89,14 +89,14 @@ impl History {
         let may_have = self.latest.get(&key).is_none_or(|before| match call.load_micros {
             _ if call.window != before.window => true,
             Some(load) => load >= Loaded::SHORTEST_LOAD_MICROS,
-            None => follows_other || call.began - before.ended > LONGEST_PAUSE,
+            None => follows_other || call.began - before.ended > MAX_IDLE_MICROS,
         });
         self.latest.insert(key, call);
         may_have
     }
 }
 
-impl Asker {
+impl OllamaProbe {
     pub fn new(proxy: &Options, notes: &Printer) -> Self {
         let upstreams = &proxy.upstreams;
         let named = upstreams.iter().filter(|upstream| !upstream.mount.is_empty());
@@ -113,7 +113,7 @@ impl Asker {
         };
         let default_origin =
             plain.iter().find(|upstream| upstream.mount.is_empty()).map(|upstream| upstream.origin.to_string());
-        let (sender, messages) = sync_channel(WAITING_CALLS);
+        let (sender, messages) = sync_channel(MAX_QUEUED_CALLS);
         Self { servers: plain.iter().rev().map(server).collect(), default_origin, named_behind_front, messages, sender }
     }
 
@@ -128,7 +128,7 @@ impl Asker {
                 return;
             };
             let is_native = call.api.starts_with("ollama.");
-            let _ = sender.try_send(Some(Ended {
+            let _ = sender.try_send(Some(EndedCall {
                 origin: origin.to_string(),
                 is_direct: summary.via == Via::Reverse,
                 model: call.model.clone().filter(|_| has_run),
@@ -141,7 +141,7 @@ impl Asker {
         })
     }
 
-    pub fn start(self, run: Handle, notes: Printer) -> io::Result<Asking> {
+    pub fn start(self, run: Handle, notes: Printer) -> io::Result<RunningProbe> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (working, done) = sync_channel(0);
         let sender = self.sender.clone();
@@ -149,7 +149,7 @@ impl Asker {
             let _working: SyncSender<()> = working;
             runtime.block_on(self.work(&run, &notes));
         })?;
-        Ok(Asking { sender, done })
+        Ok(RunningProbe { sender, done })
     }
 
     async fn work(mut self, run: &Handle, notes: &Printer) {
@@ -158,7 +158,7 @@ impl Asker {
         let mut goes_on = true;
         while goes_on && let Ok(first) = self.messages.recv() {
             let mut due = HashSet::new();
-            for message in std::iter::once(first).chain(self.messages.try_iter().take(WAITING_CALLS)) {
+            for message in std::iter::once(first).chain(self.messages.try_iter().take(MAX_QUEUED_CALLS)) {
                 goes_on &= message.is_some();
                 let Some((server, call)) = message.and_then(|call| Some((self.server_of(&call)?, call))) else {
                     continue;
@@ -180,7 +180,7 @@ impl Asker {
     }
 
     /// Returns the origin of the upstream that answered the call, if that upstream should be asked.
-    fn server_of(&self, call: &Ended) -> Option<String> {
+    fn server_of(&self, call: &EndedCall) -> Option<String> {
         let is_ours =
             call.is_direct && self.named_behind_front.as_ref().is_some_and(|named| !named.contains(&call.origin));
         let server = if is_ours { self.default_origin.as_ref()? } else { &call.origin };
@@ -193,7 +193,7 @@ impl Asker {
         let Some(address) = self.servers.get(server) else { return Ok(()) };
         let began = run.now();
         let (status, body) =
-            tokio::time::timeout(PATIENCE, fetch::get(address, "/api/ps", LARGEST_ANSWER)).await.map_err(failed)??;
+            tokio::time::timeout(TIMEOUT, fetch::get(address, "/api/ps", MAX_ANSWER_BYTES)).await.map_err(failed)??;
         let body = body.unwrap_or_default();
         let is_list = status == 200 && Loaded::list(&body).is_some();
         run.record_question(origin, began, status, body);
@@ -207,13 +207,13 @@ impl Asker {
     }
 }
 
-impl Asking {
+impl RunningProbe {
     /// Stops the probe, after a short wait for the answer about the last call.
     pub fn finish(self) {
         // The last call may still be on its way from the traffic's thread to ours.
         std::thread::sleep(Duration::from_millis(20));
         if self.sender.try_send(None).is_ok() {
-            let _ = self.done.recv_timeout(LAST_PATIENCE);
+            let _ = self.done.recv_timeout(STOP_TIMEOUT);
         }
     }
 }

@@ -12,49 +12,50 @@ use tapstone_config::Settings;
 use tapstone_core::Micros;
 use tapstone_store::Ledger;
 
-use super::health::{State, Troubles};
+use super::health::{TaskState, TaskStates};
 use crate::{console::printer::Printer, error::Result};
 
 const SIZE_CHECKED_EVERY: Duration = Duration::from_secs(2);
 const CLOCK_BELIEVED_AFTER: Duration = Duration::from_secs(24 * 3600);
-const LARGEST_DRIFT: Duration = Duration::from_secs(3600);
+const MAX_CLOCK_DRIFT: Duration = Duration::from_secs(3600);
 const RETRY: Duration = Duration::from_secs(600);
 
-pub struct Keeping {
+pub(crate) struct Pruner {
     ledger: PathBuf,
     /// The readings of the monotonic clock and the wall clock when they last began to keep in step.
     steady_since: (Instant, SystemTime),
-    time: Option<Duration>,
-    size: Option<u64>,
+    keep_for: Option<Duration>,
+    keep_at_most: Option<u64>,
     /// When content is next pruned by age. `None` without `--keep-for`.
     due: Option<Instant>,
     /// The size above which the ledger is pruned. It is raised past the limit while pruning cannot reach the limit.
     threshold: Option<u64>,
 }
 
-impl Keeping {
+impl Pruner {
     pub fn new(settings: &Settings) -> Option<Self> {
-        let time = settings.keep_for;
-        let size = settings.keep_at_most;
-        let due = time.map(|_| Instant::now());
-        (time.is_some() || size.is_some()).then(|| Self {
+        let keep_for = settings.keep_for;
+        let keep_at_most = settings.keep_at_most;
+        let due = keep_for.map(|_| Instant::now());
+        (keep_for.is_some() || keep_at_most.is_some()).then(|| Self {
             ledger: settings.ledger.clone(),
             steady_since: (Instant::now(), SystemTime::now()),
-            time,
-            size,
+            keep_for,
+            keep_at_most,
             due,
-            threshold: size,
+            threshold: keep_at_most,
         })
     }
 
-    pub fn work(mut self, stop: &Receiver<()>, notes: &Printer, troubles: &Troubles) {
+    pub fn work(mut self, stop: &Receiver<()>, notes: &Printer, task_states: &TaskStates) {
         loop {
-            let mut pause = self.time.map_or(SIZE_CHECKED_EVERY, |time| interval(time).min(SIZE_CHECKED_EVERY));
+            let mut pause =
+                self.keep_for.map_or(SIZE_CHECKED_EVERY, |keep_for| interval(keep_for).min(SIZE_CHECKED_EVERY));
             let outcome = self.prune_if_due(notes);
-            troubles.set("prune", if outcome.is_ok() { State::Working } else { State::Failing });
+            task_states.set("prune", if outcome.is_ok() { TaskState::Working } else { TaskState::Failing });
             if let Err(error) = outcome {
                 notes.warn(format_args!("cannot prune, and will keep trying: {error}"));
-                pause = self.time.map_or(RETRY, |time| interval(time).min(RETRY));
+                pause = self.keep_for.map_or(RETRY, |keep_for| interval(keep_for).min(RETRY));
             }
             if stop.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
                 return;
@@ -70,16 +71,16 @@ impl Keeping {
         if !is_too_large && self.due.is_none_or(|due| Instant::now() < due) {
             return Ok(());
         }
-        let doubts_clock = self.time.is_some() && !self.has_steady_clock();
+        let doubts_clock = self.keep_for.is_some() && !self.has_steady_clock();
         let request = ErasureRequest {
-            unused_since: self.time.map(time_ago),
+            unused_since: self.keep_for.map(time_ago),
             doubts_clock,
-            keep_on_disk: self.size.filter(|_| is_too_large).map(goal),
+            keep_on_disk: self.keep_at_most.filter(|_| is_too_large).map(target_size),
             ..ErasureRequest::default()
         };
         self.prune(&request, notes)?;
-        self.due = self.time.map(|time| Instant::now() + interval(time));
-        if let Some(limit) = self.size.filter(|_| is_too_large) {
+        self.due = self.keep_for.map(|keep_for| Instant::now() + interval(keep_for));
+        if let Some(limit) = self.keep_at_most.filter(|_| is_too_large) {
             self.raise_threshold_if_stuck(limit, notes)?;
         }
         Ok(())
@@ -88,7 +89,7 @@ impl Keeping {
     /// Raises the threshold if the records alone are too large, since pruning again and again would not help.
     fn raise_threshold_if_stuck(&mut self, limit: u64, notes: &Printer) -> Result<()> {
         let (records, content) = Ledger::open(&self.ledger)?.bytes_on_disk()?;
-        let is_stuck = records > goal(limit);
+        let is_stuck = records > target_size(limit);
         if is_stuck && self.threshold == Some(limit) {
             notes.warn(format_args!(
                 "the records alone take {}, and can never be erased. Raise --keep-at-most, or start a new ledger",
@@ -102,7 +103,7 @@ impl Keeping {
     /// Returns whether the wall clock has kept in step for so long that a wrong clock would have been corrected.
     fn has_steady_clock(&mut self) -> bool {
         let (monotonic, wall) = self.steady_since;
-        if wall.elapsed().ok().is_none_or(|elapsed| elapsed.abs_diff(monotonic.elapsed()) > LARGEST_DRIFT) {
+        if wall.elapsed().ok().is_none_or(|elapsed| elapsed.abs_diff(monotonic.elapsed()) > MAX_CLOCK_DRIFT) {
             self.steady_since = (Instant::now(), SystemTime::now());
         }
         self.steady_since.0.elapsed() >= CLOCK_BELIEVED_AFTER
@@ -140,11 +141,11 @@ fn time_ago(age: Duration) -> Micros {
 }
 
 /// Returns the time between two prunings, which is the most by which content outlives `--keep-for`.
-fn interval(time: Duration) -> Duration {
-    (time / 30).clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600))
+fn interval(keep_for: Duration) -> Duration {
+    (keep_for / 30).clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600))
 }
 
 /// Returns the size to prune down to. It is below the limit, so that the next pruning is not due at once.
-fn goal(limit: u64) -> u64 {
+fn target_size(limit: u64) -> u64 {
     limit - limit / 5
 }

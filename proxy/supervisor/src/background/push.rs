@@ -11,7 +11,7 @@ use tapstone_export::remote::{self, Access, Store};
 use tapstone_relay::Parents;
 use tapstone_store::Ledger;
 
-use super::health::{State, Troubles};
+use super::health::{TaskState, TaskStates};
 use crate::{console::printer::Printer, error::Result, options::MAX_PEM_BYTES};
 
 /// Returns the root certificates and proxy settings for reaching the store at `url`. `us` is where this process
@@ -23,7 +23,7 @@ pub fn store_access(url: &str, settings: &Settings, us: Option<SocketAddr>) -> R
     }
     let variable = |name: &str| Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty());
     for path in variable("AWS_CA_BUNDLE").map(PathBuf::from).iter().chain(&settings.upstream_ca) {
-        access.roots.push((path.display().to_string(), read_text(path, LARGEST_PEM)?));
+        access.roots.push((path.display().to_string(), read_text(path, MAX_PEM_BYTES)?));
     }
     let ours = [us, Some(settings.listen.unwrap_or(Listen::DEFAULT).0)];
     let is_ours = |name: &str| {
@@ -43,7 +43,7 @@ pub(super) fn keep_pushing(
     run: &tapstone_recorder::Handle,
     stop: &Receiver<()>,
     notes: &Printer,
-    troubles: &Troubles,
+    task_states: &TaskStates,
 ) -> bool {
     let mut pushed_at = None;
     let mut was_working = None;
@@ -56,7 +56,7 @@ pub(super) fn keep_pushing(
             continue;
         }
         let outcome = push(settings, store, run);
-        troubles.set("push", if outcome.is_ok() { State::Working } else { State::Failing });
+        task_states.set("push", if outcome.is_ok() { TaskState::Working } else { TaskState::Failing });
         pushed_at = state.filter(|_| outcome.is_ok());
         let has_changed = was_working != Some(outcome.is_ok());
         was_working = Some(outcome.is_ok());

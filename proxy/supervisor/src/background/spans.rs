@@ -18,14 +18,18 @@ const ENDPOINTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORT
 
 /// Turns spans on if OpenTelemetry's variables name a collector. `run` does not call this function, since there the
 /// variables are meant for the command.
-pub fn heed_variables(settings: &mut Settings, sources: &Sources) {
+pub(crate) fn heed_variables(settings: &mut Settings, sources: &Sources) {
     if ENDPOINTS.iter().any(|name| sources.variable(name).is_some()) {
         settings.otlp.get_or_insert_with(|| FROM_VARIABLES.into());
     }
 }
 
 /// Returns the collector, and the name of our service.
-pub fn collector(settings: &Settings, sources: &Sources, listener: SocketAddr) -> Result<Option<(Collector, String)>> {
+pub(crate) fn collector(
+    settings: &Settings,
+    sources: &Sources,
+    listener: SocketAddr,
+) -> Result<Option<(Collector, String)>> {
     let Some(named) = &settings.otlp else { return Ok(None) };
     let wrong = |error: tapstone_export::Error| Error::Usage(error.to_string());
     let variables = Variables::read(|name| sources.variable(name)).map_err(wrong)?;
@@ -46,7 +50,7 @@ pub fn collector(settings: &Settings, sources: &Sources, listener: SocketAddr) -
     };
     let mut trust = options::trust(settings)?;
     if let Some(path) = &variables.certificate {
-        trust.add_pem(&read_text(path, LARGEST_PEM)?, path).map_err(|error| Error::Usage(error.to_string()))?;
+        trust.add_pem(&read_text(path, MAX_PEM_BYTES)?, path).map_err(|error| Error::Usage(error.to_string()))?;
     }
     let collector = Collector::at(&url, &variables, || trust.client_config()).map_err(wrong)?;
     if named == FROM_VARIABLES {

@@ -19,18 +19,18 @@ use tapstone_core::Tag;
 use crate::console::printer::Printer;
 
 /// The pause before reading, which is long enough for Ollama's answer to our probe to reach the ledger.
-const LOOK_EVERY: Duration = Duration::from_millis(300);
+const POLL_INTERVAL: Duration = Duration::from_millis(300);
 /// If the watcher is more than this many records behind, it skips them.
-const LARGEST_BACKLOG: u64 = 30_000;
+const MAX_BACKLOG: u64 = 30_000;
 /// The watcher's private index is started afresh after this many records, which bounds its size.
-const LARGEST_INDEX: u64 = 300_000;
+const MAX_INDEXED: u64 = 300_000;
 
 /// The state that the recorder shares with the watcher: the news of the run, and the warnings that were found.
 #[derive(Default)]
-pub struct Watch {
+pub(crate) struct WarningState {
     head: AtomicU64,
     news: Mutex<News>,
-    told: Condvar,
+    has_news: Condvar,
     has_skipped: AtomicBool,
     /// For each kind of warning, how many calls have it, and the line about the first call.
     found: Mutex<BTreeMap<WarningKind, (u64, String)>>,
@@ -42,8 +42,8 @@ struct News {
     has_run_ended: bool,
 }
 
-pub struct Watcher {
-    pub watch: Arc<Watch>,
+pub(crate) struct WarningWatcher {
+    pub watch: Arc<WarningState>,
     pub ledger: PathBuf,
     pub run: Tag,
     /// The `seq` after which the watcher reads.
@@ -51,24 +51,24 @@ pub struct Watcher {
     pub prints_each: bool,
 }
 
-impl Watch {
+impl WarningState {
     pub fn note_commit(&self, head: u64) {
         self.head.store(head, Relaxed);
     }
 
     pub fn note_call(&self) {
         self.news.lock().has_new_call = true;
-        self.told.notify_one();
+        self.has_news.notify_one();
     }
 
     pub fn note_end(&self) {
         self.news.lock().has_run_ended = true;
-        self.told.notify_one();
+        self.has_news.notify_one();
     }
 
     /// Waits for a call or for the end of the run. There is no time limit, so an idle recorder uses no processor time.
     fn wait_for_news(&self) {
-        self.told.wait_while(&mut self.news.lock(), |news| !news.has_new_call && !news.has_run_ended);
+        self.has_news.wait_while(&mut self.news.lock(), |news| !news.has_new_call && !news.has_run_ended);
     }
 
     /// Returns a line for each kind of warning. Unless each warning was printed, the line gives the first warning in
@@ -87,7 +87,7 @@ impl Watch {
     }
 }
 
-impl Watcher {
+impl WarningWatcher {
     pub fn work(mut self, stop: &Receiver<()>, notes: &Printer) {
         let mut reading = None;
         let mut read_to = self.start;
@@ -96,15 +96,15 @@ impl Watcher {
             if !is_due {
                 self.watch.wait_for_news();
             }
-            let is_last = stop.recv_timeout(LOOK_EVERY) != Err(RecvTimeoutError::Timeout);
+            let is_last = stop.recv_timeout(POLL_INTERVAL) != Err(RecvTimeoutError::Timeout);
             let has_new_call = std::mem::take(&mut self.watch.news.lock().has_new_call);
             let head = self.watch.head.load(Relaxed);
             if is_due || (is_last && has_new_call) {
-                let is_behind = head.saturating_sub(read_to) > LARGEST_BACKLOG;
+                let is_behind = head.saturating_sub(read_to) > MAX_BACKLOG;
                 if is_behind || self.look(&mut reading, notes).is_err() {
                     self.watch.has_skipped.store(true, Relaxed);
                     (reading, self.start) = (None, head);
-                } else if head.saturating_sub(self.start) > LARGEST_INDEX {
+                } else if head.saturating_sub(self.start) > MAX_INDEXED {
                     (reading, self.start) = (None, head);
                 }
                 read_to = head;

@@ -46,7 +46,7 @@ const CLAUDE_SWITCH: &str = "CLAUDE_CODE_DISABLE_AGENT_VIEW";
 const LAUNCHERS: &[&str] = &["npx", "bunx", "pnpx", "env"];
 
 /// Builds the command to run, which may differ from `words`. Each change is announced.
-pub fn command(words: &[OsString]) -> Result<Command> {
+pub(crate) fn command(words: &[OsString]) -> Result<Command> {
     let (agent, place) = program_in(words);
     let (start, arguments) = words.split_at(place + 1);
     let build = || {

@@ -20,7 +20,7 @@ pub const BASE_URLS: [(&str, Option<&str>); 6] = [
 const NODE_PROXY: &str = "NODE_TAPSTONE_PROXY";
 const NODE_REPLAY: &str = "NODE_TAPSTONE_REPLAY";
 
-pub struct Steering<'a> {
+pub(crate) struct ProxyEnvironment<'a> {
     pub us: SocketAddr,
     pub token: Option<&'a str>,
     /// Whether base URLs are set even if they are unset or name their vendor. Libraries may then send elsewhere, or
@@ -33,7 +33,7 @@ pub struct Steering<'a> {
 }
 
 /// Returns the first segment of `path` if [`ProxyEnvironment`] put it there, or else an empty string.
-pub fn mount_in(path: &str) -> &str {
+pub(crate) fn mount_in(path: &str) -> &str {
     let first = &path[..path.get(1..).and_then(|rest| rest.find('/')).map_or(0, |slash| slash + 1)];
     let is_ours = first
         .strip_prefix("/_")
@@ -46,7 +46,7 @@ pub fn is_inside_run(sources: &Sources) -> bool {
 }
 
 /// Returns the vendors' hosts to which SDKs will go, since no base URL leads them elsewhere.
-pub fn default_hosts(sources: &Sources) -> Vec<String> {
+pub(crate) fn default_hosts(sources: &Sources) -> Vec<String> {
     let host = |(name, usual): (&str, Option<&str>)| {
         let usual = usual?;
         let is_default = sources.variable(name).is_none_or(|url| is_same_server(url, usual));
@@ -60,7 +60,7 @@ fn is_same_server(one: &str, other: &str) -> bool {
     server(one) == server(other)
 }
 
-impl Steering<'_> {
+impl ProxyEnvironment<'_> {
     /// Points the proxy and base-URL variables at us. Returns upstreams that take each base URL where it led before.
     pub fn apply(&self, command: &mut Command, sources: &Sources) -> Vec<Upstream> {
         self.set_proxy(command);

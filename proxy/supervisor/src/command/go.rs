@@ -17,10 +17,10 @@ const BUILD_INFO: &[u8] = b"\xff Go buildinf:";
 const HEADER_BYTES: usize = 33;
 const WINDOW: u64 = 1 << 20;
 /// A longer file is not read to its end, since that would delay each start.
-const MOST_WINDOWS: usize = 256;
+const MAX_WINDOWS: usize = 256;
 
 /// Has Go read `SSL_CERT_FILE` even in a program whose `go.mod` names an older Go.
-pub fn ask_to_read_root_files(command: &mut Command, sources: &Sources) {
+pub(crate) fn ask_to_read_root_files(command: &mut Command, sources: &Sources) {
     if platform::OLD_GO_IGNORES_ROOT_FILES {
         let own = sources.variable("GODEBUG").map(|own| format!(",{own}")).unwrap_or_default();
         command.env("GODEBUG", format!("x509sslcertoverrideplatform=1{own}"));
@@ -28,7 +28,7 @@ pub fn ask_to_read_root_files(command: &mut Command, sources: &Sources) {
 }
 
 /// Returns whether the program's Go version ignores our CA. If so it warns, since the HTTPS must then pass unread.
-pub fn would_refuse_our_authority(program: &OsStr) -> bool {
+pub(crate) fn would_refuse_our_authority(program: &OsStr) -> bool {
     let version = || minor_version(File::open(platform::find_program(program)?).ok()?).ok()?;
     let Some(minor) =
         platform::OLD_GO_IGNORES_ROOT_FILES.then(version).flatten().filter(|&it| it < FIRST_TO_READ_ROOT_FILES)
@@ -46,7 +46,7 @@ pub fn would_refuse_our_authority(program: &OsStr) -> bool {
 /// Returns the N of Go 1.N, if Go built the program.
 fn minor_version(mut program: impl Read) -> io::Result<Option<u32>> {
     let mut window = Vec::new();
-    for _ in 0..MOST_WINDOWS {
+    for _ in 0..MAX_WINDOWS {
         // What may be the start of a header stays for the next round.
         window.drain(..window.len().saturating_sub(2 * HEADER_BYTES));
         if program.by_ref().take(WINDOW).read_to_end(&mut window)? == 0 {

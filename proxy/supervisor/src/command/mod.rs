@@ -2,8 +2,8 @@
 
 pub(crate) mod agents;
 pub(crate) mod environment;
-pub(crate) mod family;
 pub(crate) mod go;
 pub(crate) mod node;
+pub(crate) mod process_tree;
 pub(crate) mod roots;
 pub(crate) mod stdio;

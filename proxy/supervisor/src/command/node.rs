@@ -19,7 +19,7 @@ const SCRIPT: &str = include_str!("node.cjs");
 const OPTIONS: &str = "NODE_OPTIONS";
 
 /// The script's file, which is deleted when this is dropped.
-pub struct Preload(Option<NamedTempFile>);
+pub(crate) struct Preload(Option<NamedTempFile>);
 
 impl Preload {
     /// Has every Node program under `command` load the script first, and then whatever the user's own options name.
@@ -57,8 +57,8 @@ impl Preload {
 
 /// Returns whether the command names Node's permission model, under which versions before 22.17 may not read our file.
 fn uses_permissions(command: &Command, own_options: Option<&OsStr>) -> bool {
-    const LARGEST_MANIFEST: u64 = 1 << 20;
-    let manifest = tapstone_config::read_text(Path::new("package.json"), LARGEST_MANIFEST).unwrap_or_default();
+    const MAX_MANIFEST_BYTES: u64 = 1 << 20;
+    let manifest = tapstone_config::read_text(Path::new("package.json"), MAX_MANIFEST_BYTES).unwrap_or_default();
     let mut texts = command.get_args().chain(own_options).map(OsStr::to_string_lossy).chain([manifest.into()]);
     texts.any(|text| {
         text.split([' ', '"', '\'', '=']).any(|word| matches!(word, "--permission" | "--experimental-permission"))

@@ -31,7 +31,7 @@ const BUNDLES: [(&str, Option<&str>); 6] = [
 const NODE_ROOTS: &str = "NODE_EXTRA_CA_CERTS";
 
 /// Gives each client our CA besides the roots that it had. The files last as long as the folder returned.
-pub fn add_authority(command: &mut Command, sources: &Sources, authority: &Authority) -> Result<TempDir> {
+pub(crate) fn add_authority(command: &mut Command, sources: &Sources, authority: &Authority) -> Result<TempDir> {
     let folder = tempfile::Builder::new().prefix("tapstone-").tempdir();
     let folder = folder.map_err(|error| failed(format!("set {} to a writable folder: {error}", TEMPORARY_FOLDER)))?;
     let write = |name: &str, roots: String| {
@@ -58,7 +58,7 @@ pub fn add_authority(command: &mut Command, sources: &Sources, authority: &Autho
 }
 
 /// Adds the roots of the command's clients to `trust`. We verify servers in their place, so we must trust what they do.
-pub fn share(trust: &mut Trust, sources: &Sources) {
+pub(crate) fn share(trust: &mut Trust, sources: &Sources) {
     trust.keep_platform_roots();
     let names = BUNDLES.iter().map(|(name, _)| *name).chain([NODE_ROOTS, "GIT_SSL_CAPATH"]);
     let folders = sources.variable("SSL_CERT_DIR").into_iter().flat_map(std::env::split_paths);

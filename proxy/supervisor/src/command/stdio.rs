@@ -14,21 +14,21 @@ use std::{
 
 use tapstone_recorder::Process;
 
-use crate::platform::{Input, as_file};
+use crate::platform::{TimedReader, as_file};
 
 /// How long a pipe that the command left open in another process may be silent before we stop reading it.
-const SILENCE: Duration = Duration::from_millis(200);
+const IDLE_TIMEOUT: Duration = Duration::from_millis(200);
 
-pub struct Pumps {
+pub(crate) struct StdioCopier {
     outputs: Vec<JoinHandle<()>>,
     exited: Arc<AtomicBool>,
 }
 
-impl Pumps {
+impl StdioCopier {
     /// Starts a thread for each stream of `child` that is a pipe.
     pub fn start(child: &mut Child, process: &Process) -> io::Result<Self> {
         let exited = Arc::new(AtomicBool::new(false));
-        let pump = |stream, from: File, to: File| {
+        let spawn_copy = |stream, from: File, to: File| {
             let process = process.clone();
             let exited = exited.clone();
             std::thread::Builder::new().name("stdio".into()).spawn(move || {
@@ -38,13 +38,13 @@ impl Pumps {
         };
         let mut outputs = Vec::new();
         if let Some(pipe) = child.stdin.take() {
-            pump(0, as_file(io::stdin())?, as_file(pipe)?)?;
+            spawn_copy(0, as_file(io::stdin())?, as_file(pipe)?)?;
         }
         if let Some(pipe) = child.stdout.take() {
-            outputs.push(pump(1, as_file(pipe)?, as_file(io::stdout())?)?);
+            outputs.push(spawn_copy(1, as_file(pipe)?, as_file(io::stdout())?)?);
         }
         if let Some(pipe) = child.stderr.take() {
-            outputs.push(pump(2, as_file(pipe)?, as_file(io::stderr())?)?);
+            outputs.push(spawn_copy(2, as_file(pipe)?, as_file(io::stderr())?)?);
         }
         Ok(Self { outputs, exited })
     }
@@ -60,11 +60,11 @@ impl Pumps {
 
 fn copy(stream: usize, from: File, mut to: File, process: &Process, exited: &AtomicBool) -> io::Result<()> {
     let timers = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-    let mut from = Input::new(from)?;
+    let mut from = TimedReader::new(from)?;
     let mut buffer = Vec::new();
     loop {
         let had_exited = exited.load(Relaxed);
-        match from.read(&mut buffer, SILENCE)? {
+        match from.read(&mut buffer, IDLE_TIMEOUT)? {
             None if !had_exited => {}
             None | Some([]) => return Ok(()),
             Some(bytes) => {

@@ -27,7 +27,7 @@ pub struct ExchangeLine<'a> {
 
 impl Display for ExchangeLine<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let field = |text: &str, letters| inline(&shortened(text, letters));
+        let field = |text: &str, max_chars| inline(&shortened(text, max_chars));
         let status = self.status.map_or("-".into(), |status| status.to_string());
         let took = self.duration_micros.map_or("-".into(), duration);
         write!(f, "{}  {}  {status:>3}  {took:>7}", short_id(self.id), local_time(self.time))?;

@@ -11,11 +11,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-const WAITING_LINES: usize = 2048;
-const LONGEST_FLUSH: Duration = Duration::from_secs(1);
+const MAX_QUEUED_LINES: usize = 2048;
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct Printer {
+pub(crate) struct Printer {
     lines: SyncSender<String>,
     unprinted: Arc<AtomicU64>,
     skipped: Arc<AtomicU64>,
@@ -23,13 +23,13 @@ pub struct Printer {
 
 impl Printer {
     pub fn start(mut out: impl Write + Send + 'static) -> io::Result<Self> {
-        let (lines, waiting) = mpsc::sync_channel::<String>(WAITING_LINES);
+        let (lines, waiting) = mpsc::sync_channel::<String>(MAX_QUEUED_LINES);
         let printer = Self { lines, unprinted: Arc::default(), skipped: Arc::default() };
         let unprinted = printer.unprinted.clone();
         let skipped = printer.skipped.clone();
         std::thread::Builder::new().name("printer".into()).spawn(move || {
             for first in &waiting {
-                let lines: Vec<String> = [first].into_iter().chain(waiting.try_iter().take(WAITING_LINES)).collect();
+                let lines: Vec<String> = [first].into_iter().chain(waiting.try_iter().take(MAX_QUEUED_LINES)).collect();
                 let mut text = lines.join("\n") + "\n";
                 if let count @ 1.. = skipped.swap(0, Relaxed) {
                     text +=
@@ -61,7 +61,7 @@ impl Printer {
 
     pub fn flush(&self) {
         let began = Instant::now();
-        while self.unprinted.load(Relaxed) > 0 && began.elapsed() < LONGEST_FLUSH {
+        while self.unprinted.load(Relaxed) > 0 && began.elapsed() < FLUSH_TIMEOUT {
             std::thread::sleep(Duration::from_millis(1));
         }
     }

@@ -20,13 +20,13 @@ pub use unix::*;
 pub use windows::*;
 
 /// Linux refuses a port on which another program listens at any address. Others let 127.0.0.1 bind beside 0.0.0.0.
-pub const BINDS_BESIDE_A_WILDCARD: bool = !cfg!(target_os = "linux");
+pub(crate) const BINDS_BESIDE_A_WILDCARD: bool = !cfg!(target_os = "linux");
 /// On macOS and Windows, Go before 1.27 trusts only the system's roots, and ignores `SSL_CERT_FILE`.
-pub const OLD_GO_IGNORES_ROOT_FILES: bool = cfg!(any(target_os = "macos", windows));
+pub(crate) const OLD_GO_IGNORES_ROOT_FILES: bool = cfg!(any(target_os = "macos", windows));
 
 /// How a command ended.
 #[derive(Clone, Copy)]
-pub struct Ended {
+pub(crate) struct CommandExit {
     pub status: ExitStatus,
     pub saw_ctrl_c: bool,
 }

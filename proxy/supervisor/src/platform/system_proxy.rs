@@ -4,7 +4,7 @@
 
 /// The system's settings, in the terms of `http_proxy`, `https_proxy` and `no_proxy`. An empty string means no proxy.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct SystemProxy {
+pub(crate) struct SystemProxy {
     pub http: String,
     pub https: String,
     pub exceptions: Vec<String>,

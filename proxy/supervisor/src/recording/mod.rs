@@ -13,10 +13,10 @@ use tapstone_store::{Ledger, Recovered};
 use self::overview::Overview;
 use crate::{
     background::{
-        BackgroundWork, Planned,
+        BackgroundTasks, PlannedTasks,
         anchoring::Anchoring,
-        ollama_probe::{Asker, Asking},
-        warnings::{Watch, Watcher},
+        ollama_probe::{OllamaProbe, RunningProbe},
+        warnings::{WarningState, WarningWatcher},
     },
     console::{self, printer::Printer},
     error::Result,
@@ -29,11 +29,11 @@ use crate::{
 const FILES_PER_CONNECTION: u64 = 4;
 const FILES_FOR_THE_LEDGER: u64 = 256;
 
-/// Starts the web viewer for `--ui`, given the ledger and the address of the recorder. The viewer is a front end, so the
-/// caller supplies it.
+/// Starts the web viewer for `--ui`, given the ledger and the address of the recorder. The viewer is a front end, so
+/// the caller supplies it.
 pub type StartViewer = fn(&Path, SocketAddr) -> io::Result<()>;
 
-pub struct Recording {
+pub(crate) struct Recording {
     pub listener: Listener,
     pub recorder: Recorder,
     pub proxy: tapstone_relay::Options,
@@ -42,10 +42,10 @@ pub struct Recording {
     pub exchanges: Option<Printer>,
     pub prints_totals: bool,
     pub overview: Arc<Mutex<Overview>>,
-    background: BackgroundWork,
+    background: BackgroundTasks,
     anchoring: Option<Arc<Anchoring>>,
-    asking: Option<Asking>,
-    watch: Arc<Watch>,
+    probe: Option<RunningProbe>,
+    watch: Arc<WarningState>,
 }
 
 impl Recording {
@@ -58,7 +58,7 @@ impl Recording {
         exchanges: Option<Printer>,
         start_viewer: StartViewer,
     ) -> Result<Self> {
-        let planned = Planned::new(settings, sources, listener.address)?;
+        let planned = PlannedTasks::new(settings, sources, listener.address)?;
         signals::survive_file_size_limit()?;
         let notes = Printer::start(io::stderr())?;
         let anchoring = Anchoring::start(settings, &notes)?;
@@ -67,7 +67,7 @@ impl Recording {
         let to_anchors = anchoring.clone();
         let overview = Arc::<Mutex<Overview>>::default();
         let to_overview = overview.clone();
-        let watch = Arc::<Watch>::default();
+        let watch = Arc::<WarningState>::default();
         let to_watch = watch.clone();
         let notify = move |notice| match notice {
             Notice::Exchange(summary) => {
@@ -88,11 +88,11 @@ impl Recording {
             Notice::Recovered(recovered) => to_notes.note(describe_recovery(&recovered)),
             Notice::Warning(message) => to_notes.warn(message),
         };
-        let asker = (settings.ask_ollama == Some(true)).then(|| Asker::new(&proxy, &notes));
+        let probe = (settings.ask_ollama == Some(true)).then(|| OllamaProbe::new(&proxy, &notes));
         let ledger = Ledger::create(&settings.ledger)?;
         let recorder =
-            Recorder::start(ledger, options::recorder(settings, asker.as_ref().map(Asker::observer)), notify)?;
-        let asking = asker.map(|asker| asker.start(recorder.handle(), notes.clone())).transpose()?;
+            Recorder::start(ledger, options::recorder(settings, probe.as_ref().map(OllamaProbe::observer)), notify)?;
+        let probe = probe.map(|probe| probe.start(recorder.handle(), notes.clone())).transpose()?;
         if settings.ui {
             start_viewer(&settings.ledger, on_this_machine(listener.address))?;
         }
@@ -100,12 +100,17 @@ impl Recording {
         if !settings.quiet {
             let ledger = settings.ledger.clone();
             let prints_each = exchanges.is_some();
-            let watcher =
-                Watcher { watch: watch.clone(), ledger, run: recorder.run, start: recorder.first_seq, prints_each };
+            let watcher = WarningWatcher {
+                watch: watch.clone(),
+                ledger,
+                run: recorder.run,
+                start: recorder.first_seq,
+                prints_each,
+            };
             background.start_watching(watcher, &notes)?;
         }
         Ok(Self {
-            asking,
+            probe,
             watch,
             background,
             listener,
@@ -131,7 +136,7 @@ impl Recording {
         limits.max_connections = limits.max_connections.min(connections_allowed());
         let served = runtime.block_on(tapstone_relay::serve(socket, self.proxy, self.recorder.sink(), stop));
         runtime.shutdown_background();
-        if let Some(probe) = self.asking {
+        if let Some(probe) = self.probe {
             probe.finish();
         }
         then();

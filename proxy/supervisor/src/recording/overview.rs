@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use tapstone_adapters::model::SocketCalls;
 use tapstone_recorder::Summary;
 
-const MOST_HOSTS: usize = 8;
+const MAX_HOSTS: usize = 8;
 
 #[derive(Clone, Default)]
-pub struct Overview {
+pub(crate) struct Overview {
     pub first_failure: Option<String>,
     pub has_model_call: bool,
     /// Why the first few servers could not be reached. The command saw only a failed connection.
@@ -26,11 +26,11 @@ impl Overview {
         if self.first_failure.is_none() {
             self.first_failure.clone_from(&summary.failure);
         }
-        if summary.is_unreachable && self.unreachable.len() < MOST_HOSTS {
+        if summary.is_unreachable && self.unreachable.len() < MAX_HOSTS {
             self.unreachable.extend(summary.failure.clone());
         }
         if let Some(origin) = summary.origin.as_ref().filter(|_| summary.is_unread_tunnel) {
-            if self.unread_hosts.len() < MOST_HOSTS {
+            if self.unread_hosts.len() < MAX_HOSTS {
                 self.unread_hosts.insert(origin.host.clone());
             }
             self.has_more_hosts |= !self.unread_hosts.contains(&origin.host);

@@ -9,7 +9,7 @@ use crate::{
     error::{Result, failed},
 };
 
-const MOST_NAMED: usize = 50;
+const MAX_NAMED: usize = 50;
 
 /// Returns what a folder records unless the user says otherwise: nothing in CI, and elsewhere what is missing.
 pub fn default_record(sources: &Sources) -> Record {
@@ -19,7 +19,12 @@ pub fn default_record(sources: &Sources) -> Record {
 
 /// Prints the summary, and deletes unused files if that was asked for and is safe. Returns whether the command made any
 /// request, and whether there was no miss or failure.
-pub fn sum_up(folder: &Folder, report: &Report, has_passed: bool, request: &ReplayRequest<'_>) -> Result<(bool, bool)> {
+pub(crate) fn sum_up(
+    folder: &Folder,
+    report: &Report,
+    has_passed: bool,
+    request: &ReplayOptions<'_>,
+) -> Result<(bool, bool)> {
     let was_asked = !report.used.is_empty() || report.missed > 0;
     let is_sound = report.missed == 0 && report.failures.is_empty();
     let drops = request.drops_unused && has_passed && is_sound && was_asked;
@@ -52,15 +57,15 @@ pub fn sum_up(folder: &Folder, report: &Report, has_passed: bool, request: &Repl
 }
 
 fn name(what: &str, items: impl ExactSizeIterator<Item = String>) {
-    let more = items.len().saturating_sub(MOST_NAMED);
-    items.take(MOST_NAMED).for_each(|item| console::note(format!("{what} {}", terminal::inline(&item))));
+    let more = items.len().saturating_sub(MAX_NAMED);
+    items.take(MAX_NAMED).for_each(|item| console::note(format!("{what} {}", terminal::inline(&item))));
     if more > 0 {
         console::note(format!("{what} {more} more"));
     }
 }
 
 /// What the flags of `run` ask of its replay.
-pub struct ReplayRequest<'a> {
+pub(crate) struct ReplayOptions<'a> {
     pub passed: &'a [String],
     pub sets_base_urls: bool,
     pub is_verbose: bool,

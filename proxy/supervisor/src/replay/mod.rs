@@ -1,7 +1,7 @@
 //! `tapstone replay`, and `tapstone run --replay`.
 
 pub(crate) mod folder;
-mod outside;
+mod network;
 
 use std::{
     io,
@@ -16,15 +16,15 @@ use tapstone_replay::{Folder, Hooks, Library, Tally};
 use tempfile::TempDir;
 
 use self::{
-    folder::ReplayRequest,
-    outside::{Notes, Surroundings},
+    folder::ReplayOptions,
+    network::{CommandNetwork, NetworkReporter},
 };
 use crate::{
     ca,
     command::{
-        environment::{self, Steering},
-        family::Family,
+        environment::{self, ProxyEnvironment},
         node::Preload,
+        process_tree::ProcessTree,
         roots,
     },
     console::{self, printer::Printer},
@@ -40,14 +40,14 @@ const NOTHING_ASKED: &str = "nothing was asked of the replay, so the command may
     If its client ignores proxies, add --set-base-urls or set the client's base URL";
 
 /// What a command needs in order to run against a replay.
-pub(crate) struct Stage {
-    pub outside: Surroundings,
+pub(crate) struct ReplayEnvironment {
+    pub network: CommandNetwork,
     pub preload: Preload,
     /// The files of root certificates, which are deleted when this folder is dropped.
     pub bundles: TempDir,
 }
 
-pub(crate) struct Reporter {
+pub(crate) struct ReplayHooks {
     settings: Settings,
     /// The CA, which is opened only once a client asks for TLS.
     authority: OnceLock<Option<Authority>>,
@@ -56,7 +56,7 @@ pub(crate) struct Reporter {
     pub prints_misses: bool,
 }
 
-impl Reporter {
+impl ReplayHooks {
     pub fn new(settings: &Settings, notes: &Printer, prints_hits: bool) -> Self {
         Self {
             settings: settings.clone(),
@@ -68,7 +68,7 @@ impl Reporter {
     }
 }
 
-impl Hooks for Reporter {
+impl Hooks for ReplayHooks {
     fn authority(&self) -> Option<&Authority> {
         let open = || ca::open(&self.settings).map_err(|error| self.notes.note(error)).ok();
         self.authority.get_or_init(open).as_ref()
@@ -100,31 +100,31 @@ pub fn serve(settings: &Settings, library: Library) -> Result {
     console::note(format!("listening on http://{} with {count}", listener.address));
     Printer::start(io::stdout())?.print(assignment("OLLAMA_HOST", &format!("http://{}", listener.local_address())));
     let notes = Printer::start(io::stderr())?;
-    let hooks = Reporter::new(settings, &notes, !settings.quiet);
+    let hooks = ReplayHooks::new(settings, &notes, !settings.quiet);
     let tally = listener.runtime.block_on(tapstone_replay::serve(None, listener.socket, library, hooks, stop));
     sum_up(tally, &notes);
     Ok(ExitCode::SUCCESS)
 }
 
-impl Stage {
+impl ReplayEnvironment {
     /// Sets the variables of `command`. The servers of the processes in `processes` are not replayed.
     pub fn prepare(
         settings: &Settings,
         sources: &Sources,
         listener: &Listener,
         command: &mut Command,
-        request: &ReplayRequest<'_>,
-        family: Family,
+        request: &ReplayOptions<'_>,
+        processes: ProcessTree,
         printer: &Printer,
     ) -> Result<Self> {
-        let steering = Steering {
+        let variables = ProxyEnvironment {
             us: listener.local_address(),
             token: None,
             sets_base_urls: request.sets_base_urls,
             intercepts_vendors: true,
             is_replay: true,
         };
-        let mut upstreams = steering.apply(command, sources);
+        let mut upstreams = variables.apply(command, sources);
         let preload = Preload::add_to(command);
         let bundles = roots::add_authority(command, sources, &ca::open(settings)?)?;
 
@@ -138,10 +138,10 @@ impl Stage {
             }
             passed.extend_from_slice(folder.passed());
         }
-        let notes = Notes::new(printer.clone(), request.is_verbose, request.folder.filter(|_| records));
+        let notes = NetworkReporter::new(printer.clone(), request.is_verbose, request.folder.filter(|_| records));
         let upstreams = records.then_some(upstreams);
-        let outside = Surroundings::new(settings, sources, listener.address, &passed, upstreams, family, notes)?;
-        Ok(Self { outside, preload, bundles })
+        let network = CommandNetwork::new(settings, sources, listener.address, &passed, upstreams, processes, notes)?;
+        Ok(Self { network, preload, bundles })
     }
 }
 
@@ -152,19 +152,19 @@ pub(crate) fn run(
     listener: Listener,
     library: Library,
     mut command: Command,
-    request: &ReplayRequest<'_>,
+    request: &ReplayOptions<'_>,
 ) -> Result {
-    let family = Family::adopt();
+    let processes = ProcessTree::adopt();
     let printer = Printer::start(io::stderr())?;
-    let Stage { outside, preload, bundles } =
-        Stage::prepare(settings, sources, &listener, &mut command, request, family.clone(), &printer)?;
-    let hooks = Reporter::new(settings, &printer, request.is_verbose);
+    let ReplayEnvironment { network, preload, bundles } =
+        ReplayEnvironment::prepare(settings, sources, &listener, &mut command, request, processes.clone(), &printer)?;
+    let hooks = ReplayHooks::new(settings, &printer, request.is_verbose);
     let (has_exited, watcher) = match child::start(&mut command) {
         Ok(started) => started.watch()?,
         Err(code) => return Ok(code),
     };
     let Listener { runtime, socket, .. } = listener;
-    let tally = runtime.block_on(tapstone_replay::serve(Some(Arc::new(outside)), socket, library, hooks, has_exited));
+    let tally = runtime.block_on(tapstone_replay::serve(Some(Arc::new(network)), socket, library, hooks, has_exited));
     let ended = watcher.join().ok().ok_or_else(|| failed("lost track of the command"))??;
     let has_passed = ended.status.success() && !ended.saw_ctrl_c;
     let (was_asked, is_sound) = match request.folder {
@@ -181,7 +181,7 @@ pub(crate) fn run(
     runtime.shutdown_background();
     drop(bundles);
 
-    preload.finish(family.report_survivors());
+    preload.finish(processes.report_survivors());
     if !was_asked && !ended.saw_ctrl_c {
         console::warn(NOTHING_ASKED);
     }

@@ -19,7 +19,7 @@ pub struct Edit {
 }
 
 impl Edit {
-    pub fn model(name: &str) -> Self {
+    pub(crate) fn model(name: &str) -> Self {
         Self { path: vec!["model".into()], typed: Value::from(name).to_string() }
     }
 
@@ -35,7 +35,7 @@ impl Edit {
 
     /// Returns `json` with the value set. The path leads into the body, or is a path as `diff` prints it. `call` is the
     /// body in vendor-neutral terms.
-    pub fn apply(&self, json: &str, call: Option<&Call>) -> Result<String> {
+    pub(crate) fn apply(&self, json: &str, call: Option<&Call>) -> Result<String> {
         let body = tapstone_adapters::json::parse(json.as_bytes())
             .map_err(|error| failed(format!("its body is not JSON: {error}")))?;
         let path = match &self.path[..] {

@@ -12,13 +12,13 @@ use tapstone_analysis::{Direction, Entry, Reader};
 use super::edit::Edit;
 use crate::error::{Result, failed};
 
-const LARGEST_BODY: u64 = 64 << 20;
+const MAX_BODY_BYTES: u64 = 64 << 20;
 /// The headers that are sent again. The others describe the first client, its connection or its account.
 const KEPT_HEADERS: [&str; 5] = ["content-type", "accept", "anthropic-version", "anthropic-beta", "openai-beta"];
 /// The headers in which vendors take a key that is not a bearer token.
 const KEY_HEADERS: [&str; 3] = ["x-api-key", "api-key", "x-goog-api-key"];
 
-pub struct Changes<'a> {
+pub(crate) struct Changes<'a> {
     pub model: Option<&'a str>,
     /// Whether `model` applies to embeddings too. A chat model cannot embed, so among other calls an embedding keeps
     /// its model.
@@ -29,14 +29,14 @@ pub struct Changes<'a> {
     pub prefix: String,
 }
 
-pub fn build(reader: &mut Reader, entry: &Entry, changes: &Changes<'_>) -> Result<Request<Full<Bytes>>> {
+pub(crate) fn build(reader: &mut Reader, entry: &Entry, changes: &Changes<'_>) -> Result<Request<Full<Bytes>>> {
     let detail = reader.outline(entry)?;
     let exchange =
         entry.as_exchange().filter(|exchange| !exchange.is_upgraded()).ok_or_else(|| failed("it is a WebSocket"))?;
     let message = detail.message(Direction::Request).ok_or_else(|| failed("its request is not in the ledger"))?;
     let head = reader.content(message.head)?;
     let mut body = reader
-        .decoded(&message, LARGEST_BODY)?
+        .decoded(&message, MAX_BODY_BYTES)?
         .whole()
         .map_err(|why| failed(format!("its body cannot be read: {why}")))?;
 

@@ -16,7 +16,9 @@ use tempfile::TempDir;
 
 use crate::{
     Error, StartViewer, ca,
-    command::{agents, environment::Steering, family::Family, go, node::Preload, roots, stdio::Pumps},
+    command::{
+        agents, environment::ProxyEnvironment, go, node::Preload, process_tree::ProcessTree, roots, stdio::StdioCopier,
+    },
     console::{self, printer::Printer},
     error::{Result, failed},
     fetch,
@@ -24,7 +26,7 @@ use crate::{
     options,
     platform::child,
     recording::{Recording, overview::Overview},
-    replay::{self, folder::ReplayRequest},
+    replay::{self, folder::ReplayOptions},
 };
 
 const NOTHING_CAPTURED: &str = "no request came through tapstone. If the command made some, the likely causes are:
@@ -65,7 +67,7 @@ pub fn replay(
     let listener = bind(settings)?;
     let command = agents::command(args.command)?;
     let folder = library.folder().cloned();
-    let request = ReplayRequest {
+    let request = ReplayOptions {
         passed,
         sets_base_urls: args.sets_base_urls,
         is_verbose: args.is_verbose,
@@ -105,7 +107,7 @@ pub fn record(
     let first_seq = recording.recorder.first_seq;
     let words = [args.command[0].as_os_str()].into_iter().chain(command.get_args());
     process.started(&words.map(|word| word.as_encoded_bytes().into()).collect::<Vec<_>>());
-    let family = Family::adopt();
+    let processes = ProcessTree::adopt();
     let mut started = match child::start(&mut command) {
         Ok(started) => started,
         Err(code) => {
@@ -114,16 +116,16 @@ pub fn record(
             return Ok(recording.recorder.stop().map(|_| code)?);
         }
     };
-    let pumps = Pumps::start(&mut started.child, &process)?;
+    let copier = StdioCopier::start(&mut started.child, &process)?;
     let (has_exited, watcher) = started.watch()?;
     let mut ended = None;
     let stopped = recording.until(has_exited, || {
         ended = watcher.join().ok().and_then(io::Result::ok);
-        pumps.finish();
+        copier.finish();
         process.exited(ended.map(|ended| ended.status));
     });
     drop(bundles);
-    preload.finish(family.report_survivors());
+    preload.finish(processes.report_survivors());
 
     let ended = ended.ok_or_else(|| failed("lost track of the command"))?;
     let overview = overview.lock().clone();
@@ -136,9 +138,9 @@ pub fn record(
         Ok(stopped) => {
             report_traffic(&overview, stopped.totals.unread_tunnels, settings.quiet);
             if !settings.quiet {
-                let choice = format!("{} --session {}", options::ledger_flag(sources), terminal::shell_word(&session));
-                leaks::mention(&settings.ledger, scanner, run, first_seq, &choice);
-                console::note(format!("to list them: tapstone log{choice}"));
+                let flags = format!("{} --session {}", options::ledger_flag(sources), terminal::shell_word(&session));
+                leaks::mention(&settings.ledger, scanner, run, first_seq, &flags);
+                console::note(format!("to list them: tapstone log{flags}"));
             }
         }
         Err(error) => {
@@ -168,14 +170,14 @@ fn redirect(
     settings.intercept.get_or_insert_with(vendor_hosts);
     let mut upstreams = upstreams(settings, sources, listener.address)?;
     warn_if_upstream_is_serve(&upstreams);
-    let steering = Steering {
+    let variables = ProxyEnvironment {
         us: listener.local_address(),
         token: settings.proxy_token.as_deref(),
         sets_base_urls: args.sets_base_urls,
         intercepts_vendors,
         is_replay: false,
     };
-    upstreams.extend(steering.apply(command, sources));
+    upstreams.extend(variables.apply(command, sources));
     let preload = Preload::add_to(command);
     let mut proxy = options::proxy(settings, sources, listener, &upstreams)?;
     proxy.is_also_base_url = true;

@@ -23,32 +23,32 @@ use signal_hook::{
 };
 use tokio::sync::oneshot;
 
-use super::{signals::is_ignored, witness::Witness};
-use crate::platform::{Ended, cannot_start};
+use super::{group_monitor::GroupMonitor, signals::is_ignored};
+use crate::platform::{CommandExit, cannot_start};
 
 /// How long to wait for a signal to reach the group. `timeout` and systemd signal us first, and the group a moment
 /// later.
-const TIME_FOR_THE_GROUP: Duration = Duration::from_millis(25);
+const GROUP_SIGNAL_DELAY: Duration = Duration::from_millis(25);
 /// Limits how often the monitor is asked in a row, so that a flood of signals cannot keep us from passing any on.
-const MOST_QUESTIONS: usize = 4;
+const MAX_QUESTIONS: usize = 4;
 
-pub struct Started {
+pub(crate) struct RunningCommand {
     pub child: Child,
     signals: SignalsInfo<WithOrigin>,
-    witness: Option<Witness>,
+    monitor: Option<GroupMonitor>,
 }
 
 /// Starts the command. On failure it prints why, and returns the exit code that a shell would give.
-pub fn start(command: &mut Command) -> Result<Started, ExitCode> {
+pub(crate) fn start(command: &mut Command) -> Result<RunningCommand, ExitCode> {
     // A handler here would undo, for the child, an ignore that it should inherit.
     let mut passed = vec![SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
     passed.retain(|&signal| !is_ignored(signal));
     let mut start = || {
         let signals = SignalsInfo::new(passed.iter().chain(&[SIGCHLD]))?;
-        let mut witness = Witness::start(&passed);
+        let mut monitor = GroupMonitor::start(&passed);
         // The monitor is ready once it answers.
-        witness.take_if(|witness| witness.heard().is_none());
-        Ok(Started { child: command.spawn()?, signals, witness })
+        monitor.take_if(|monitor| monitor.received_signals().is_none());
+        Ok(RunningCommand { child: command.spawn()?, signals, monitor })
     };
     start().map_err(|error: io::Error| match Errno::from_io_error(&error) {
         Some(Errno::NOEXEC) => {
@@ -70,9 +70,9 @@ fn is_typed(origin: &Origin, may_be_to_group: bool) -> bool {
     matches!(origin.signal, SIGINT | SIGQUIT) && (has_no_sender || looks_typed)
 }
 
-impl Started {
+impl RunningCommand {
     /// Passes signals on until the command exits, at which point the receiver completes.
-    pub fn watch(self) -> io::Result<(oneshot::Receiver<()>, JoinHandle<io::Result<Ended>>)> {
+    pub fn watch(self) -> io::Result<(oneshot::Receiver<()>, JoinHandle<io::Result<CommandExit>>)> {
         let (exited, has_exited) = oneshot::channel::<()>();
         let watcher = std::thread::Builder::new().name("child".into()).spawn(move || {
             let _dropped_last = exited;
@@ -81,7 +81,7 @@ impl Started {
         Ok((has_exited, watcher))
     }
 
-    fn wait(mut self) -> io::Result<Ended> {
+    fn wait(mut self) -> io::Result<CommandExit> {
         let mut saw_ctrl_c = false;
         loop {
             let mut received: Vec<Origin> = self.signals.wait().filter(|origin| origin.signal != SIGCHLD).collect();
@@ -89,13 +89,13 @@ impl Started {
                 let to_group = self.sent_to_group(&mut received);
                 for origin in &received {
                     let was_to_group = to_group.contains(&origin.signal);
-                    let is_typed = is_typed(origin, was_to_group || self.witness.is_none());
+                    let is_typed = is_typed(origin, was_to_group || self.monitor.is_none());
                     saw_ctrl_c |= is_typed && origin.signal == SIGINT;
                     self.pass_on(origin.signal, is_typed || was_to_group);
                 }
             }
-            if let Some(status) = self.collect()? {
-                return Ok(Ended { status, saw_ctrl_c });
+            if let Some(status) = self.reap()? {
+                return Ok(CommandExit { status, saw_ctrl_c });
             }
             self.stop_along();
         }
@@ -103,12 +103,12 @@ impl Started {
 
     /// Returns the signals that our whole group got. Signals that reach us meanwhile are added to `received`.
     fn sent_to_group(&mut self, received: &mut Vec<Origin>) -> Vec<i32> {
-        std::thread::sleep(TIME_FOR_THE_GROUP);
+        std::thread::sleep(GROUP_SIGNAL_DELAY);
         let mut to_group = Vec::new();
-        for _ in 0..MOST_QUESTIONS {
-            match self.witness.as_mut().and_then(Witness::heard) {
-                Some(heard) => to_group.extend(heard),
-                None => self.witness = None,
+        for _ in 0..MAX_QUESTIONS {
+            match self.monitor.as_mut().and_then(GroupMonitor::received_signals) {
+                Some(signals) => to_group.extend(signals),
+                None => self.monitor = None,
             }
             let known = received.len();
             received.extend(self.signals.pending().filter(|origin| origin.signal != SIGCHLD));
@@ -132,7 +132,7 @@ impl Started {
     }
 
     /// Reaps the orphans that have ended. Returns the child's status if it has ended too.
-    fn collect(&self) -> io::Result<Option<ExitStatus>> {
+    fn reap(&self) -> io::Result<Option<ExitStatus>> {
         while let Some((ended, status)) = wait(WaitOptions::NOHANG)? {
             if ended == Pid::from_child(&self.child) {
                 return Ok(Some(ExitStatus::from_raw(status.as_raw())));
@@ -161,7 +161,7 @@ impl Started {
     }
 }
 
-impl Ended {
+impl CommandExit {
     /// Returns the command's code, or 128 plus its signal. If Ctrl-C killed the command, this process dies the same
     /// way, or a shell's loop would go on.
     pub fn mirror(self) -> ExitCode {

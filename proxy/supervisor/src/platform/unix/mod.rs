@@ -1,9 +1,9 @@
 //! Processes, signals, shells and limits on Linux, macOS and other Unix systems.
 
 pub(crate) mod child;
+mod group_monitor;
 pub mod signals;
 pub mod tether;
-mod witness;
 
 pub(crate) use std::os::unix::process::parent_id;
 use std::{
@@ -26,10 +26,10 @@ use rustix::{
 use super::SystemProxy;
 
 /// Without `SO_REUSEADDR`, a port stays taken for a minute after a stop.
-pub const REUSES_ADDRESSES: bool = true;
-pub const HOW_TO_STOP_OLLAMA: &str =
+pub(crate) const REUSES_ADDRESSES: bool = true;
+pub(crate) const HOW_TO_STOP_OLLAMA: &str =
     "`sudo systemctl disable --now ollama`, `brew services stop ollama`, or quit the Ollama app";
-pub const TEMPORARY_FOLDER: &str = "TMPDIR";
+pub(crate) const TEMPORARY_FOLDER: &str = "TMPDIR";
 
 pub fn with_room_on_the_stack(main: fn() -> ExitCode) -> ExitCode {
     main()
@@ -40,30 +40,30 @@ pub fn assignment(name: &str, value: &str) -> String {
     super::export(name, value)
 }
 
-pub fn variable(name: &str) -> String {
+pub(crate) fn variable(name: &str) -> String {
     format!("${name}")
 }
 
 /// Returns the file that a shell would run for `name`.
-pub fn find_program(name: &OsStr) -> Option<PathBuf> {
+pub(crate) fn find_program(name: &OsStr) -> Option<PathBuf> {
     if name.as_encoded_bytes().contains(&b'/') {
         return Some(name.into());
     }
     std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(|file| file.is_file())
 }
 
-pub fn command(name: &OsStr) -> Command {
+pub(crate) fn command(name: &OsStr) -> Command {
     Command::new(name)
 }
 
-pub fn system_proxy() -> SystemProxy {
+pub(crate) fn system_proxy() -> SystemProxy {
     let printed = cfg!(target_os = "macos").then(|| Command::new("/usr/sbin/scutil").arg("--proxy").output());
     let printed = printed.and_then(Result::ok).map(|output| output.stdout).unwrap_or_default();
     SystemProxy::of_macos(&String::from_utf8_lossy(&printed))
 }
 
 /// Raises the limit on open files as far as it goes, and returns it.
-pub fn raise_file_limit() -> u64 {
+pub(crate) fn raise_file_limit() -> u64 {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     // macOS refuses a soft limit above 10240 on older systems, whatever the hard limit says.
     let mut higher =
@@ -73,18 +73,18 @@ pub fn raise_file_limit() -> u64 {
 }
 
 /// Lowers the priority of this thread. Beyond Linux the call would slow the whole process.
-pub fn yield_to_traffic() {
+pub(crate) fn yield_to_traffic() {
     #[cfg(target_os = "linux")]
     let _ = rustix::process::setpriority_process(None, 10);
 }
 
 /// Has orphans become our children, where the system can.
-pub fn adopt_orphans() {
+pub(crate) fn adopt_orphans() {
     #[cfg(target_os = "linux")]
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
 }
 
-pub fn let_anyone_read(file: &File) -> io::Result<()> {
+pub(crate) fn let_anyone_read(file: &File) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(0o644))
 }
 
@@ -106,22 +106,22 @@ pub fn sleep_unless_unread(time: Duration) -> bool {
 }
 
 /// Returns a standard stream or a pipe as a plain file, with no buffering and no checks for valid text.
-pub fn as_file(stream: impl AsFd) -> io::Result<File> {
+pub(crate) fn as_file(stream: impl AsFd) -> io::Result<File> {
     Ok(stream.as_fd().try_clone_to_owned()?.into())
 }
 
 /// A stream that can be read with a time limit.
-pub struct Input(File);
+pub(crate) struct TimedReader(File);
 
-impl Input {
+impl TimedReader {
     pub fn new(file: File) -> io::Result<Self> {
         Ok(Self(file))
     }
 
     /// Returns `None` if nothing came in time, and an empty slice at the end of the stream.
-    pub fn read<'a>(&mut self, buffer: &'a mut Vec<u8>, patience: Duration) -> io::Result<Option<&'a [u8]>> {
+    pub fn read<'a>(&mut self, buffer: &'a mut Vec<u8>, timeout: Duration) -> io::Result<Option<&'a [u8]>> {
         let ready: Result<_, Errno> =
-            retry_on_intr(|| poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&timespec(patience))));
+            retry_on_intr(|| poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&timespec(timeout))));
         if ready == Ok(0) {
             return Ok(None);
         }

@@ -13,7 +13,7 @@ use signal_hook::{
 use tokio::sync::oneshot;
 
 /// Returns whether we inherited an order to ignore `signal`, as from `nohup`. Call this before installing a handler.
-pub fn is_ignored(signal: i32) -> bool {
+pub(crate) fn is_ignored(signal: i32) -> bool {
     let by_linux = || {
         let status = std::fs::read_to_string("/proc/self/status").ok()?;
         let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?;
@@ -35,7 +35,7 @@ pub fn obey_as_init() {
 }
 
 /// Makes a limit on file size fail the write, as a full disk does, instead of killing the process.
-pub fn survive_file_size_limit() -> io::Result<()> {
+pub(crate) fn survive_file_size_limit() -> io::Result<()> {
     signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false))).map(drop)
 }
 

@@ -12,18 +12,18 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use signal_hook::{consts::SIGCHLD, iterator::Signals};
 use tokio::sync::mpsc;
 
-const LONGEST_STOP: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 /// A script that ends the server's process group when its input closes, which happens only when we end.
 const WATCH: &str = r#"read -r line; kill -s TERM -- "-$1""#;
 
-pub struct Server {
+pub(crate) struct TetheredServer {
     pub child: Child,
     /// A shell that ends the server's group if we cannot. Only Linux tells a process that its parent has died.
     watcher: Option<Child>,
 }
 
 /// Returns a channel that gets a message whenever a child may have ended.
-pub fn child_exits() -> io::Result<mpsc::Receiver<()>> {
+pub(crate) fn child_exits() -> io::Result<mpsc::Receiver<()>> {
     let mut signals = Signals::new([SIGCHLD])?;
     let (exited, exits) = mpsc::channel(1);
     std::thread::Builder::new().name("child".into()).spawn(move || {
@@ -34,7 +34,7 @@ pub fn child_exits() -> io::Result<mpsc::Receiver<()>> {
     Ok(exits)
 }
 
-impl Server {
+impl TetheredServer {
     /// Starts the command in a process group of its own, which gets no Ctrl-C, so that running answers can finish.
     pub fn start(command: &mut Command) -> io::Result<Self> {
         let child = command.process_group(0).spawn()?;
@@ -50,7 +50,7 @@ impl Server {
         if self.child.try_wait().ok()?.is_none() {
             let _ = kill_process(pid, Signal::TERM);
         }
-        while self.child.try_wait().ok()?.is_none() && asked.elapsed() < LONGEST_STOP {
+        while self.child.try_wait().ok()?.is_none() && asked.elapsed() < STOP_TIMEOUT {
             std::thread::sleep(Duration::from_millis(10));
         }
         // The server's model runners are killed too, since they hold the memory.

@@ -14,37 +14,37 @@ use tokio::sync::oneshot;
 use win32job::{ExtendedLimitInfo, Job};
 
 use super::signals::{self, Event};
-use crate::platform::{Ended, cannot_start};
+use crate::platform::{CommandExit, cannot_start};
 
 static SAW_CTRL_C: AtomicBool = AtomicBool::new(false);
 
-pub struct Started {
+pub(crate) struct RunningCommand {
     pub child: Child,
-    _bond: Option<Bond>,
+    _guard: Option<JobGuard>,
 }
 
 /// Until this is dropped, whatever we start dies with us. We join the job ourselves, so no child can start outside it.
-struct Bond(Job);
+struct JobGuard(Job);
 
-impl Drop for Bond {
+impl Drop for JobGuard {
     fn drop(&mut self) {
         let _ = self.0.set_extended_limit_info(ExtendedLimitInfo::new().limit_breakaway_ok());
     }
 }
 
 /// Starts the command. On failure it prints why, and returns the exit code that a shell would give.
-pub fn start(command: &mut Command) -> Result<Started, ExitCode> {
+pub(crate) fn start(command: &mut Command) -> Result<RunningCommand, ExitCode> {
     let mut start = || {
         signals::listen(|event| _ = SAW_CTRL_C.fetch_or(event == Event::Typed, SeqCst))?;
-        let bond = super::mortal_job().filter(|job| job.assign_current_process().is_ok()).map(Bond);
-        Ok(Started { child: command.spawn()?, _bond: bond })
+        let guard = super::kill_on_close_job().filter(|job| job.assign_current_process().is_ok()).map(JobGuard);
+        Ok(RunningCommand { child: command.spawn()?, _guard: guard })
     };
     start().map_err(|error| cannot_start(command, &error))
 }
 
-impl Started {
+impl RunningCommand {
     /// Waits for the command on a thread. The receiver completes when the command exits.
-    pub fn watch(self) -> io::Result<(oneshot::Receiver<()>, JoinHandle<io::Result<Ended>>)> {
+    pub fn watch(self) -> io::Result<(oneshot::Receiver<()>, JoinHandle<io::Result<CommandExit>>)> {
         let (exited, has_exited) = oneshot::channel::<()>();
         let watcher = std::thread::Builder::new().name("child".into()).spawn(move || {
             let _dropped_last = exited;
@@ -53,12 +53,12 @@ impl Started {
         Ok((has_exited, watcher))
     }
 
-    fn wait(mut self) -> io::Result<Ended> {
-        Ok(Ended { status: self.child.wait()?, saw_ctrl_c: SAW_CTRL_C.load(SeqCst) })
+    fn wait(mut self) -> io::Result<CommandExit> {
+        Ok(CommandExit { status: self.child.wait()?, saw_ctrl_c: SAW_CTRL_C.load(SeqCst) })
     }
 }
 
-impl Ended {
+impl CommandExit {
     /// Returns the command's code. A code that needs more than 8 bits can only be given by exiting here.
     pub fn mirror(self) -> ExitCode {
         let code = self.status.code().unwrap_or(1);

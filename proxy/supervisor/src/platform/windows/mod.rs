@@ -20,10 +20,10 @@ use win32job::{ExtendedLimitInfo, Job};
 use super::SystemProxy;
 
 /// On Windows, `SO_REUSEADDR` would take a port from a program that is listening on it.
-pub const REUSES_ADDRESSES: bool = false;
-pub const HOW_TO_STOP_OLLAMA: &str = "choose Quit Ollama on its icon in the taskbar's tray, and turn it off under \
+pub(crate) const REUSES_ADDRESSES: bool = false;
+pub(crate) const HOW_TO_STOP_OLLAMA: &str = "choose Quit Ollama on its icon in the taskbar's tray, and turn it off under \
     Settings > Apps > Startup, or it takes the port again at each sign-in";
-pub const TEMPORARY_FOLDER: &str = "TMP";
+pub(crate) const TEMPORARY_FOLDER: &str = "TMP";
 
 /// The size of the main thread's stack on Unix. On Windows it has only 1 MiB.
 const STACK_BYTES: usize = 8 << 20;
@@ -45,21 +45,21 @@ pub fn assignment(name: &str, value: &str) -> String {
     if is_git_bash() { super::export(name, value) } else { format!("$env:{name} = \"{value}\"") }
 }
 
-pub fn variable(name: &str) -> String {
+pub(crate) fn variable(name: &str) -> String {
     if is_git_bash() { format!("${name}") } else { format!("${{env:{name}}}") }
 }
 
 /// Returns the file that a shell would run for `name`, with any extension in `PATHEXT`.
-pub fn find_program(name: &OsStr) -> Option<PathBuf> {
+pub(crate) fn find_program(name: &OsStr) -> Option<PathBuf> {
     which::which(name).ok()
 }
 
 /// Looks the program up itself, since the standard library finds only `.exe` files and `npm` is a `.cmd` file.
-pub fn command(name: &OsStr) -> Command {
+pub(crate) fn command(name: &OsStr) -> Command {
     Command::new(find_program(name).unwrap_or_else(|| name.into()))
 }
 
-pub fn system_proxy() -> SystemProxy {
+pub(crate) fn system_proxy() -> SystemProxy {
     let settings = windows_registry::CURRENT_USER.open(PROXY_SETTINGS).ok();
     let Some(settings) = settings.filter(|settings| settings.get_u32("ProxyEnable").is_ok_and(|is_on| is_on != 0))
     else {
@@ -70,21 +70,21 @@ pub fn system_proxy() -> SystemProxy {
 }
 
 /// Returns a large number, since Windows has no limit to raise.
-pub fn raise_file_limit() -> u64 {
+pub(crate) fn raise_file_limit() -> u64 {
     1 << 20
 }
 
-pub fn yield_to_traffic() {}
+pub(crate) fn yield_to_traffic() {}
 
-pub fn adopt_orphans() {}
+pub(crate) fn adopt_orphans() {}
 
 /// Returns 0. The id is only used for finding processes, which we cannot do on Windows.
-pub fn parent_id() -> u32 {
+pub(crate) fn parent_id() -> u32 {
     0
 }
 
 /// Does nothing, since the access list of the user's temporary folder decides who may read.
-pub fn let_anyone_read(_: &File) -> io::Result<()> {
+pub(crate) fn let_anyone_read(_: &File) -> io::Result<()> {
     Ok(())
 }
 
@@ -104,19 +104,19 @@ pub fn sleep_unless_unread(time: Duration) -> bool {
 }
 
 /// Returns a standard stream or a pipe as a plain file, with no buffering and no checks for valid text.
-pub fn as_file(stream: impl AsHandle) -> io::Result<File> {
+pub(crate) fn as_file(stream: impl AsHandle) -> io::Result<File> {
     Ok(stream.as_handle().try_clone_to_owned()?.into())
 }
 
 /// Creates a job whose processes are killed when its handle closes, as it does when we die.
-fn mortal_job() -> Option<Job> {
+fn kill_on_close_job() -> Option<Job> {
     Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close().limit_breakaway_ok()).ok()
 }
 
 /// A stream that can be read with a time limit. Pipes have none here, so a thread does the reading.
-pub struct Input(Receiver<io::Result<Vec<u8>>>);
+pub(crate) struct TimedReader(Receiver<io::Result<Vec<u8>>>);
 
-impl Input {
+impl TimedReader {
     pub fn new(mut file: File) -> io::Result<Self> {
         let (sender, pieces) = sync_channel(0);
         std::thread::Builder::new().name("input".into()).spawn(move || {
@@ -127,8 +127,8 @@ impl Input {
     }
 
     /// Returns `None` if nothing came in time, and an empty slice at the end of the stream.
-    pub fn read<'a>(&mut self, buffer: &'a mut Vec<u8>, patience: Duration) -> io::Result<Option<&'a [u8]>> {
-        *buffer = match self.0.recv_timeout(patience) {
+    pub fn read<'a>(&mut self, buffer: &'a mut Vec<u8>, timeout: Duration) -> io::Result<Option<&'a [u8]>> {
+        *buffer = match self.0.recv_timeout(timeout) {
             Ok(piece) => piece?,
             Err(RecvTimeoutError::Timeout) => return Ok(None),
             Err(RecvTimeoutError::Disconnected) => Vec::new(),

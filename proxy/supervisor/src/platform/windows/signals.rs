@@ -16,7 +16,7 @@ pub(super) enum Event {
 }
 
 /// Hands each console event to `handle`, instead of letting it end the process.
-pub(super) fn listen(mut hear: impl FnMut(Event) + Send + 'static) -> io::Result<()> {
+pub(super) fn listen(mut handle: impl FnMut(Event) + Send + 'static) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
     let (mut c, mut pause, mut close, mut shutdown) = {
         let _within = runtime.enter();
@@ -24,10 +24,10 @@ pub(super) fn listen(mut hear: impl FnMut(Event) + Send + 'static) -> io::Result
     };
     let listening = std::future::poll_fn(move |context| {
         while c.poll_recv(context).is_ready() || pause.poll_recv(context).is_ready() {
-            hear(Event::Typed);
+            handle(Event::Typed);
         }
         while close.poll_recv(context).is_ready() || shutdown.poll_recv(context).is_ready() {
-            hear(Event::Closing);
+            handle(Event::Closing);
         }
         Poll::<()>::Pending
     });
@@ -35,7 +35,7 @@ pub(super) fn listen(mut hear: impl FnMut(Event) + Send + 'static) -> io::Result
 }
 
 /// Does nothing, since Windows has no limit on file size.
-pub fn survive_file_size_limit() -> io::Result<()> {
+pub(crate) fn survive_file_size_limit() -> io::Result<()> {
     Ok(())
 }
 

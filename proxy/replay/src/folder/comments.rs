@@ -3,7 +3,7 @@
 use tapstone_adapters::model::{Call, Message};
 
 use super::{recording::Recording, reply::Reply};
-use crate::{media::whole_text, question::Question};
+use crate::{matching::ParsedRequest, media::whole_text};
 
 /// Only the last messages are shown, since a conversation's earlier turns have files of their own.
 const MESSAGES_SHOWN: usize = 4;
@@ -12,10 +12,10 @@ const LINES_OF_AN_ANSWER: usize = 200;
 const WIDTH: usize = 112;
 
 /// Returns the user's last message, if the request is a call to a model.
-pub(super) fn prompt(request: &Question) -> Option<String> {
+pub(super) fn prompt(request: &ParsedRequest) -> Option<String> {
     let messages = Reply { status: 400, ..Reply::default() }.call(request)?.messages;
-    let said = messages.iter().rfind(|message| message.role == "user" && !message.text.is_empty());
-    said.or(messages.last()).map(|message| message.text.clone())
+    let message = messages.iter().rfind(|message| message.role == "user" && !message.text.is_empty());
+    message.or(messages.last()).map(|message| message.text.clone())
 }
 
 pub(super) fn comments(Recording { server, request, replies }: &Recording) -> String {
@@ -49,7 +49,8 @@ pub(super) fn comments(Recording { server, request, replies }: &Recording) -> St
             }
         }
     }
-    let printable = |letter: char| if is_unprintable(letter) && letter != '\t' { '\u{fffd}' } else { letter };
+    let printable =
+        |character: char| if is_unprintable(character) && character != '\t' { '\u{fffd}' } else { character };
     lines
         .iter()
         .map(|line| format!("# {}", String::from_iter(line.chars().map(printable))).trim_end().to_owned() + "\n")
@@ -102,6 +103,6 @@ fn wrap(line: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Returns whether the character is a control character, or reorders or breaks a line.
-pub(super) fn is_unprintable(letter: char) -> bool {
-    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
+pub(super) fn is_unprintable(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
 }

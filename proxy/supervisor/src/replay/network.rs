@@ -6,19 +6,19 @@ use parking_lot::Mutex;
 use tapstone_adapters::model::vendor_hosts;
 use tapstone_config::{Settings, Sources, Upstream};
 use tapstone_relay::{NoProxy, Origin, Outbound, Parents};
-use tapstone_replay::{Folder, Listing, Outside};
+use tapstone_replay::{Folder, Listing, Network};
 use wildmatch::WildMatch;
 
 use crate::{
-    command::{environment, family::Family, roots},
+    command::{environment, process_tree::ProcessTree, roots},
     console::printer::Printer,
     error::Result,
     options,
 };
 
-const DISTINCT_WARNINGS: usize = 100;
+const MAX_WARNINGS: usize = 100;
 
-pub struct Surroundings {
+pub(crate) struct CommandNetwork {
     passed: NoProxy,
     exempt: NoProxy,
     /// Hosts that `no_proxy` does not let through, since much that they serve runs a model or costs money.
@@ -26,12 +26,12 @@ pub struct Surroundings {
     default_hosts: Vec<String>,
     /// Where base URLs lead. There are none unless requests are being recorded.
     upstreams: Vec<Upstream>,
-    family: Family,
+    processes: ProcessTree,
     outbound: Outbound,
-    notes: Notes,
+    reporter: NetworkReporter,
 }
 
-pub struct Notes {
+pub(crate) struct NetworkReporter {
     printer: Printer,
     is_verbose: bool,
     /// The settings file of the folder that is being recorded into, if any.
@@ -39,15 +39,15 @@ pub struct Notes {
     warned: Mutex<HashSet<String>>,
 }
 
-impl Surroundings {
+impl CommandNetwork {
     pub fn new(
         settings: &Settings,
         sources: &Sources,
         us: SocketAddr,
         passed: &[String],
         upstreams: Option<Vec<Upstream>>,
-        family: Family,
-        notes: Notes,
+        processes: ProcessTree,
+        reporter: NetworkReporter,
     ) -> Result<Self> {
         let mut trust = options::trust(settings)?;
         roots::share(&mut trust, sources);
@@ -64,14 +64,14 @@ impl Surroundings {
             model_hosts: intercepted.chain(vendor_hosts()).map(|host| WildMatch::new(&host)).collect(),
             default_hosts: environment::default_hosts(sources),
             upstreams: upstreams.unwrap_or_default(),
-            family,
+            processes,
             outbound: Outbound::new(trust, parents, us),
-            notes,
+            reporter,
         })
     }
 }
 
-impl Outside for Surroundings {
+impl Network for CommandNetwork {
     fn listing(&self, server: &Origin) -> Listing {
         let is_model_host = self.model_hosts.iter().any(|host| host.matches(server.host.trim_end_matches('.')));
         if self.passed.contains(server) {
@@ -85,7 +85,7 @@ impl Outside for Surroundings {
 
     fn is_applications(&self, port: u16) -> bool {
         // A script may start Ollama before its tests.
-        self.family.listener_on(port).is_some_and(|name| name != "ollama")
+        self.processes.listener_on(port).is_some_and(|name| name != "ollama")
     }
 
     fn is_default_host(&self, host: &str) -> bool {
@@ -111,37 +111,37 @@ impl Outside for Surroundings {
     fn passed(&self, request: &str, server: &Origin, outcome: std::result::Result<(), &str>) {
         let address = server.host_and_port();
         match outcome {
-            Ok(()) if self.notes.is_verbose => {
-                self.notes.printer.note(format_args!("passed {request} to {address}"));
+            Ok(()) if self.reporter.is_verbose => {
+                self.reporter.printer.note(format_args!("passed {request} to {address}"));
             }
             Ok(()) => {
                 let is_unlisted = self.listing(server) == Listing::Unlisted;
-                if let Some(file) = self.notes.settings_file.as_ref().filter(|_| is_unlisted)
+                if let Some(file) = self.reporter.settings_file.as_ref().filter(|_| is_unlisted)
                     && !self.is_applications(server.port)
                 {
-                    self.notes.warn_once(format!(
+                    self.reporter.warn_once(format!(
                         "requests to {address} go through and are not recorded, since it may be the application under \
                          test. If it is not, add servers = [\"{address}\"] to {}",
                         file.display()
                     ));
                 }
             }
-            Err(why) => {
-                self.notes.warn_once(format!("what is asked of {address} goes through and is not replayed, but {why}"))
-            }
+            Err(why) => self
+                .reporter
+                .warn_once(format!("what is asked of {address} goes through and is not replayed, but {why}")),
         }
     }
 
     fn withheld(&self, request: &str, server: &Origin) {
         let address = server.host_and_port();
-        self.notes.warn_once(format!(
+        self.reporter.warn_once(format!(
             "{request} is a model call, so it was kept from the command's own server at {address}, which this run does \
              not test. To test it, have its client bypass the proxy"
         ));
     }
 }
 
-impl Notes {
+impl NetworkReporter {
     pub fn new(printer: Printer, is_verbose: bool, recorded: Option<&Folder>) -> Self {
         Self { printer, is_verbose, settings_file: recorded.map(Folder::settings_file), warned: Mutex::default() }
     }
@@ -149,7 +149,7 @@ impl Notes {
     /// Prints each distinct warning once, since a test that waits for its server asks many times.
     fn warn_once(&self, message: String) {
         let mut warned = self.warned.lock();
-        if warned.len() < DISTINCT_WARNINGS && !warned.contains(&message) {
+        if warned.len() < MAX_WARNINGS && !warned.contains(&message) {
             self.printer.warn(&message);
             warned.insert(message);
         }

@@ -12,17 +12,17 @@ use tapstone_adapters::terminal;
 use crate::{console, platform};
 
 /// Helpers often end just after their parent, and are not worth a warning.
-const TIME_TO_END: Duration = Duration::from_millis(300);
-const MOST_NAMED: usize = 5;
+const EXIT_GRACE: Duration = Duration::from_millis(300);
+const MAX_NAMED: usize = 5;
 /// The state of a listening socket in `/proc/net/tcp`.
 const LISTENING: &str = "0A";
 
 #[derive(Clone)]
-pub struct Family {
+pub(crate) struct ProcessTree {
     /// Children that we had before the command, such as those of a shell that became us by `exec`.
-    strangers: HashSet<u32>,
+    excluded: HashSet<u32>,
     /// The process whose descendants are the members. It is a member too, unless it is our own process.
-    head: u32,
+    root: u32,
 }
 
 struct Process {
@@ -31,19 +31,19 @@ struct Process {
     name: String,
 }
 
-impl Family {
+impl ProcessTree {
     /// Returns the tree of our own descendants. Call this function before the command starts. The command's orphans
     /// then become our children, so they can be found and must be reaped.
     pub fn adopt() -> Self {
         platform::adopt_orphans();
-        let head = std::process::id();
-        let earlier = Self { strangers: HashSet::new(), head }.members().unwrap_or_default();
-        Self { strangers: earlier.iter().map(|process| process.id).collect(), head }
+        let root = std::process::id();
+        let earlier = Self { excluded: HashSet::new(), root }.members().unwrap_or_default();
+        Self { excluded: earlier.iter().map(|process| process.id).collect(), root }
     }
 
     /// Returns the tree of the test runner that started us, without our own process.
     pub fn of_parent() -> Self {
-        Self { strangers: HashSet::from([std::process::id()]), head: platform::parent_id() }
+        Self { excluded: HashSet::from([std::process::id()]), root: platform::parent_id() }
     }
 
     /// Warns of the members that are still running. Returns whether there may be any.
@@ -53,14 +53,14 @@ impl Family {
             match self.members() {
                 None => return true,
                 Some(members) if members.is_empty() => return false,
-                Some(members) if began.elapsed() > TIME_TO_END => break members,
+                Some(members) if began.elapsed() > EXIT_GRACE => break members,
                 Some(_) => std::thread::sleep(Duration::from_millis(20)),
             }
         };
         let name = |process: &Process| format!("{} (pid {})", terminal::inline(&process.name), process.id);
-        let mut names: Vec<String> = survivors.iter().take(MOST_NAMED).map(name).collect();
-        if survivors.len() > MOST_NAMED {
-            names.push(format!("and {} more", survivors.len() - MOST_NAMED));
+        let mut names: Vec<String> = survivors.iter().take(MAX_NAMED).map(name).collect();
+        if survivors.len() > MAX_NAMED {
+            names.push(format!("and {} more", survivors.len() - MAX_NAMED));
         }
         console::warn(format!(
             "still running after the command: {}. Requests from there will now fail, because tapstone is their proxy. \
@@ -90,9 +90,9 @@ impl Family {
         // In a container, /proc may be that of another namespace, whose ids are not ours.
         fs::read_link("/proc/self").ok().filter(|id| id.as_os_str() == us.to_string().as_str())?;
         let ids = fs::read_dir("/proc").ok()?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        let mut others: Vec<Process> = ids.filter(|id| !self.strangers.contains(id)).filter_map(running).collect();
-        let mut members = Vec::from_iter(running(self.head).filter(|_| self.head != us));
-        let mut parents = vec![self.head];
+        let mut others: Vec<Process> = ids.filter(|id| !self.excluded.contains(id)).filter_map(running).collect();
+        let mut members = Vec::from_iter(running(self.root).filter(|_| self.root != us));
+        let mut parents = vec![self.root];
         while let Some(parent) = parents.pop() {
             for child in others.extract_if(.., |process| process.parent == parent) {
                 parents.push(child.id);

@@ -8,24 +8,24 @@ use tapstone_adapters::credentials::{Endpoint, Masker};
 use tapstone_core::Id;
 
 use crate::{
+    matching::{MaskedValues, ParsedRequest},
     media,
-    question::{Masked, Question},
 };
 
-const MOST_REMEMBERED: usize = 100_000;
-const MOST_WARNINGS: usize = 100;
+const MAX_TRACKED: usize = 100_000;
+const MAX_WARNINGS: usize = 100;
 
 /// The masked values with which each request has been asked.
 #[derive(Default)]
-pub(crate) struct Askers {
+pub(crate) struct CallerTracker {
     seen: HashMap<Id, HashSet<Id>>,
     count: usize,
-    told: HashSet<String>,
+    warned: HashSet<String>,
 }
 
-impl Masked {
+impl MaskedValues {
     /// Collects the values that were masked. `asked` is the parsed and masked form of `target`.
-    pub fn of(masker: &Masker, target: &str, fields: &HeaderMap, asked: &Question) -> Self {
+    pub fn of(masker: &Masker, target: &str, fields: &HeaderMap, asked: &ParsedRequest) -> Self {
         let mut masked = Self::default();
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         if path != asked.path {
@@ -48,14 +48,14 @@ impl Masked {
     }
 }
 
-impl Askers {
+impl CallerTracker {
     /// Returns whether the request with this `key` has been asked before, but never with these values.
-    pub fn is_another(&self, key: Id, masked: &Masked) -> bool {
+    pub fn is_other_caller(&self, key: Id, masked: &MaskedValues) -> bool {
         self.seen.get(&key).is_some_and(|seen| !seen.contains(&identity(masked)))
     }
 
-    pub fn add(&mut self, key: Id, masked: &Masked) {
-        if self.count < MOST_REMEMBERED {
+    pub fn add(&mut self, key: Id, masked: &MaskedValues) {
+        if self.count < MAX_TRACKED {
             let is_new = self.seen.entry(key).or_default().insert(identity(masked));
             self.count += usize::from(is_new);
         }
@@ -63,9 +63,9 @@ impl Askers {
 
     /// Notes a request that gets a recorded answer, and returns a warning if a new one is due. `is_mixed` says that its
     /// answers may have been recorded with different masked values.
-    pub fn warning(&mut self, asked: &Question, masked: &Masked, is_mixed: bool) -> Option<String> {
+    pub fn warning(&mut self, asked: &ParsedRequest, masked: &MaskedValues, is_mixed: bool) -> Option<String> {
         let key = asked.key();
-        let is_doubtful = is_mixed || self.is_another(key, masked);
+        let is_doubtful = is_mixed || self.is_other_caller(key, masked);
         self.add(key, masked);
         let names = Vec::from_iter(masked.names.iter().map(String::as_str)).join(", ");
         let warning = if is_doubtful {
@@ -80,14 +80,14 @@ impl Askers {
         } else {
             format!("the value of {names} is masked, so a request with any other value gets the same answer")
         };
-        if self.told.len() >= MOST_WARNINGS {
+        if self.warned.len() >= MAX_WARNINGS {
             return None;
         }
-        let is_new = self.told.insert(warning.clone());
+        let is_new = self.warned.insert(warning.clone());
         is_new.then_some(warning)
     }
 }
 
-fn identity(masked: &Masked) -> Id {
+fn identity(masked: &MaskedValues) -> Id {
     Id::of(format!("{:?}", masked.values).as_bytes())
 }

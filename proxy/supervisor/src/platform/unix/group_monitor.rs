@@ -19,12 +19,12 @@ while :; do
     heard=
     if read -r line; then echo .; elif [ -z "$heard" ]; then exit; fi
 done"#;
-const PATIENCE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
-const LONGEST_REPORT: usize = 64 << 10;
+const TIMEOUT: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
+const MAX_REPORT_BYTES: usize = 64 << 10;
 
-pub struct Witness(Child);
+pub(crate) struct GroupMonitor(Child);
 
-impl Witness {
+impl GroupMonitor {
     /// Starts the shell. Returns `None` on a machine without one.
     pub fn start(signals: &[i32]) -> Option<Self> {
         // The shell must not bear our name, or a signal to every process of that name would pass for one to the group.
@@ -35,12 +35,12 @@ impl Witness {
     }
 
     /// Returns the signals that the shell got since the last call, or `None` if it does not answer.
-    pub fn heard(&mut self) -> Option<Vec<i32>> {
+    pub fn received_signals(&mut self) -> Option<Vec<i32>> {
         self.0.stdin.as_mut()?.write_all(b"\n").ok()?;
         let output = self.0.stdout.as_mut()?;
         let mut report = String::new();
-        while !report.contains('.') && report.len() < LONGEST_REPORT {
-            let ready = retry_on_intr(|| poll(&mut [PollFd::new(output, PollFlags::IN)], Some(&PATIENCE))).ok()?;
+        while !report.contains('.') && report.len() < MAX_REPORT_BYTES {
+            let ready = retry_on_intr(|| poll(&mut [PollFd::new(output, PollFlags::IN)], Some(&TIMEOUT))).ok()?;
             let mut piece = [0; 256];
             let count = if ready > 0 { output.read(&mut piece).ok()? } else { 0 };
             if count == 0 {
@@ -52,7 +52,7 @@ impl Witness {
     }
 }
 
-impl Drop for Witness {
+impl Drop for GroupMonitor {
     fn drop(&mut self) {
         // If the shell has died and was reaped along with the orphans, its id may be another process's by now.
         if matches!(self.0.try_wait(), Ok(None)) {

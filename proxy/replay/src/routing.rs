@@ -7,7 +7,7 @@ use tapstone_adapters::{
 };
 use tapstone_relay::Origin;
 
-use crate::{Listing, Outside};
+use crate::{Listing, Network};
 
 const OLLAMA_PORT: u16 = 11434;
 /// Endings of model APIs that applications use for their own routes too. These APIs all need a model's name in the
@@ -18,7 +18,7 @@ const OLLAMA_CATALOGUE: [&str; 10] =
     ["blobs", "copy", "create", "delete", "ps", "pull", "push", "show", "tags", "version"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Way {
+pub(crate) enum Route {
     Replay,
     /// Replay the request, although it was addressed to the application itself.
     Withhold,
@@ -28,69 +28,71 @@ pub(crate) enum Way {
 
 /// What a request's head says about whether it runs a model.
 #[derive(Clone, Copy, PartialEq)]
-enum Call {
+enum ModelCall {
     No,
     IfItNamesAModel,
     Yes,
 }
 
 /// Decides the route of the requests to one server.
-pub(crate) struct Passage<'a> {
-    pub outside: &'a dyn Outside,
+pub(crate) struct Router<'a> {
+    pub network: &'a dyn Network,
     pub server: &'a Origin,
     /// Whether the library knows the server as a model server.
-    pub served_models: bool,
+    pub is_model_server: bool,
 }
 
-impl Passage<'_> {
+impl Router<'_> {
     /// Chooses a request's route by its head. This call may block.
-    pub fn way(&self, head: &Parts) -> Way {
+    pub fn route(&self, head: &Parts) -> Route {
         let path = resolved_path(head.uri.path()).to_ascii_lowercase();
         match call(head, &path) {
-            Call::No if self.is_open_to(&path) || self.is_applications() => Way::Pass,
-            Call::No => Way::Replay,
+            ModelCall::No if self.is_open_to(&path) || self.is_applications() => Route::Pass,
+            ModelCall::No => Route::Replay,
             // A chat application sends its own server the model that the user chose.
-            Call::IfItNamesAModel if path != "/v1/messages" && self.is_applications() => Way::Pass,
-            Call::IfItNamesAModel if self.is_open_to(&path) && !self.served_models => Way::PassUnlessItNamesAModel,
-            _ if self.is_applications() => Way::Withhold,
-            _ => Way::Replay,
+            ModelCall::IfItNamesAModel if path != "/v1/messages" && self.is_applications() => Route::Pass,
+            ModelCall::IfItNamesAModel if self.is_open_to(&path) && !self.is_model_server => {
+                Route::PassUnlessItNamesAModel
+            }
+            _ if self.is_applications() => Route::Withhold,
+            _ => Route::Replay,
         }
     }
 
     /// Returns whether a tunnel may go through unread. We can intercept TLS, so a TLS tunnel goes through only to the
     /// application itself. This call may block.
     pub fn passes_unread(&self, is_tls: bool) -> bool {
-        let is_passed = !is_tls && self.outside.listing(self.server) == Listing::Passed;
-        !self.served_models && (is_passed || self.is_applications())
+        let is_passed = !is_tls && self.network.listing(self.server) == Listing::Passed;
+        !self.is_model_server && (is_passed || self.is_applications())
     }
 
     fn is_open_to(&self, path: &str) -> bool {
-        match self.outside.listing(self.server) {
+        match self.network.listing(self.server) {
             Listing::Passed => true,
             _ if self.server.port == OLLAMA_PORT => false,
-            Listing::Exempt => !(self.served_models && is_catalogue(path)),
-            Listing::Unlisted => self.server.is_loopback() && !self.served_models,
+            Listing::Exempt => !(self.is_model_server && is_catalogue(path)),
+            Listing::Unlisted => self.server.is_loopback() && !self.is_model_server,
         }
     }
 
     fn is_applications(&self) -> bool {
-        self.server.is_loopback() && self.server.port != OLLAMA_PORT && self.outside.is_applications(self.server.port)
+        self.server.is_loopback() && self.server.port != OLLAMA_PORT && self.network.is_applications(self.server.port)
     }
 }
 
-fn call(head: &Parts, path: &str) -> Call {
+fn call(head: &Parts, path: &str) -> ModelCall {
     let is_post = head.method.as_str().eq_ignore_ascii_case(Method::POST.as_str());
     let is_common = COMMON_ENDINGS.iter().any(|ending| path.ends_with(ending));
     let likeness = Likeness::of(path);
     // A WebSocket has no body to judge by.
     let is_model_socket = likeness == Likeness::Exact && !is_common || path.ends_with("/responses");
     match likeness {
-        Likeness::None => Call::No,
-        _ if head.headers.contains_key(UPGRADE) && is_model_socket => Call::Yes,
-        _ if !is_post => Call::No,
-        _ if is_common => Call::IfItNamesAModel,
-        Likeness::Loose if path.ends_with("/responses") => Call::IfItNamesAModel,
-        _ => Call::Yes,
+        Likeness::None => ModelCall::No,
+        _ if head.headers.contains_key(UPGRADE) && is_model_socket => ModelCall::Yes,
+        _ if !is_post => ModelCall::No,
+        _ if is_common => ModelCall::IfItNamesAModel,
+        Likeness::Loose if path.ends_with("/responses") => ModelCall::IfItNamesAModel,
+        _ => ModelCall::Yes,
     }
 }
 

@@ -6,16 +6,16 @@ use parking_lot::Mutex;
 use tapstone_relay::Origin;
 
 use super::{
-    credentials::Issuer,
+    credentials::CredentialFinder,
     settings::{self, Settings},
     stand_ins::StandIns,
 };
-use crate::{Setup, question::Rules};
+use crate::{Setup, matching::MatchRules};
 
-pub(super) struct Shared {
+pub(super) struct FolderContext {
     pub root: PathBuf,
     pub setup: Setup,
-    pub rules: Rules,
+    pub rules: MatchRules,
     pub settings: Settings,
     /// The servers on this machine that are recorded instead of being let through.
     pub servers: Mutex<Vec<Origin>>,
@@ -23,12 +23,12 @@ pub(super) struct Shared {
     pub logging_in: tokio::sync::Mutex<()>,
 }
 
-impl Shared {
-    pub(super) fn settings_file(&self) -> PathBuf {
+impl FolderContext {
+    pub fn settings_file(&self) -> PathBuf {
         self.root.join(settings::NAME)
     }
 
-    pub(super) fn issuer(&self) -> Issuer<'_> {
-        Issuer { masker: &self.rules.masker }
+    pub fn credential_finder(&self) -> CredentialFinder<'_> {
+        CredentialFinder { masker: &self.rules.masker }
     }
 }

@@ -3,11 +3,11 @@
 use tapstone_core::Id;
 use tapstone_relay::Origin;
 
-use crate::{outside::remote_host, question::Question};
+use crate::{matching::ParsedRequest, network::remote_host};
 
 /// Whose answers a client may get.
 #[derive(Clone, Copy)]
-pub(crate) enum Audience<'a> {
+pub(crate) enum HostFilter<'a> {
     Any,
     /// A client that names another machine gets only that machine's.
     Host(&'a str),
@@ -17,29 +17,29 @@ pub(crate) enum Audience<'a> {
 
 /// Where a recording was made.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Place {
+pub(crate) struct RecordedServer {
     /// The server's host, or `None` for this machine.
     pub host: Option<String>,
     /// Whether the client was given the address, as a base URL or as the address of a local server.
     pub was_redirected: bool,
 }
 
-impl Place {
+impl RecordedServer {
     pub fn new(server: Option<&Origin>, had_base_url: bool) -> Self {
         let host = server.and_then(|server| remote_host(server)).map(String::from);
         Self { was_redirected: had_base_url || host.is_none(), host }
     }
 
-    pub fn is_for(&self, source: Audience<'_>) -> bool {
-        match source {
-            Audience::Any => true,
-            Audience::Host(host) => self.host.as_deref() == Some(host),
-            Audience::DefaultHost(host) => self.host.as_deref() == Some(host) || self.was_redirected,
+    pub fn is_for(&self, host_filter: HostFilter<'_>) -> bool {
+        match host_filter {
+            HostFilter::Any => true,
+            HostFilter::Host(host) => self.host.as_deref() == Some(host),
+            HostFilter::DefaultHost(host) => self.host.as_deref() == Some(host) || self.was_redirected,
         }
     }
 }
 
-impl<'a> Audience<'a> {
+impl<'a> HostFilter<'a> {
     pub fn host(self) -> Option<&'a str> {
         match self {
             Self::Any => None,
@@ -51,12 +51,13 @@ impl<'a> Audience<'a> {
     /// others. `with_key` returns the recordings that have some other key.
     pub fn choose<'p>(
         self,
-        asked: &Question,
+        asked: &ParsedRequest,
         same: &[usize],
         with_key: impl Fn(Id) -> Vec<usize>,
-        place_of: impl Fn(usize) -> &'p Place,
+        recorded_server: impl Fn(usize) -> &'p RecordedServer,
     ) -> Vec<usize> {
-        let among = |source| Vec::from_iter(same.iter().copied().filter(|&n| place_of(n).is_for(source)));
+        let among =
+            |host_filter| Vec::from_iter(same.iter().copied().filter(|&n| recorded_server(n).is_for(host_filter)));
         let Self::DefaultHost(host) = self else { return among(self) };
         let mut chosen = among(Self::Host(host));
         if chosen.is_empty() {
@@ -64,7 +65,7 @@ impl<'a> Audience<'a> {
         }
         if chosen.is_empty() {
             chosen = asked.key_behind_base_url().map(with_key).unwrap_or_default();
-            chosen.retain(|&n| place_of(n).was_redirected);
+            chosen.retain(|&n| recorded_server(n).was_redirected);
         }
         chosen
     }

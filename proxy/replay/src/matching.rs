@@ -13,17 +13,17 @@ use tapstone_core::{Hasher, Id};
 
 use crate::{
     Error,
-    media::{self, Content, LARGEST_EXPLAINED},
+    media::{self, Content, MAX_EXPLAINED_BYTES},
 };
 
 /// A larger body is matched by its hash alone.
-pub(crate) const LARGEST_READ: u64 = 64 << 20;
+pub(crate) const MAX_PARSED_BYTES: u64 = 64 << 20;
 /// The text that replaces whatever an ignored pattern matches.
 pub(crate) const IGNORED: &str = "<ignored>";
 const STREAM_OPTIONS: &str = "stream_options";
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Question {
+pub(crate) struct ParsedRequest {
     pub method: String,
     pub path: String,
     pub query: Value,
@@ -31,13 +31,13 @@ pub(crate) struct Question {
 }
 
 /// What is left out of a match.
-pub(crate) struct Rules {
+pub(crate) struct MatchRules {
     pub masker: Masker,
     ignored: Vec<Vec<String>>,
     patterns: Vec<Regex>,
 }
 
-impl Rules {
+impl MatchRules {
     /// Each of `ignored` is a name at any depth, or a path from the top such as `options.seed` or `messages.*.id`.
     pub fn new(ignored: &[String], patterns: &[String], masked: &[String]) -> Result<Self, Error> {
         let steps = |path: &String| {
@@ -58,14 +58,14 @@ impl Rules {
     }
 
     /// Parses a request, and masks the credentials in its URL.
-    pub fn read(&self, method: &str, target: &str, body: Content) -> Question {
+    pub fn read(&self, method: &str, target: &str, body: Content) -> ParsedRequest {
         let target = String::from_utf8_lossy(&self.masker.urls(target.as_bytes())).into_owned();
         let (path, query) = target.split_once('?').unwrap_or((&target, ""));
-        Question { method: method.into(), path: path.into(), query: media::form(query), body }
+        ParsedRequest { method: method.into(), path: path.into(), query: media::form(query), body }
     }
 
     /// Masks the credentials in the body of a request that goes into a recordings file, and notes them in `masked`.
-    pub fn mask_fixture(&self, request: &mut Question, masked: &mut Masked) {
+    pub fn mask_fixture(&self, request: &mut ParsedRequest, masked: &mut MaskedValues) {
         let endpoint = match Endpoint::at(&request.path) {
             Endpoint::Other if request.body.value.get("grant_type").is_some() => Endpoint::Login,
             endpoint => endpoint,
@@ -88,7 +88,7 @@ impl Rules {
 
     /// Works as [`Self::reduce`], for a request from a file. The file may hold a value that did not count as a
     /// credential when it was recorded, so the request is masked again.
-    pub fn reduce_recorded(&self, mut request: Question) -> Question {
+    pub fn reduce_recorded(&self, mut request: ParsedRequest) -> ParsedRequest {
         request.path = String::from_utf8_lossy(&self.masker.urls(request.path.as_bytes())).into_owned();
         for (name, values) in request.query.as_object_mut().into_iter().flatten() {
             let values = if let Value::Array(values) = values { &mut values[..] } else { std::slice::from_mut(values) };
@@ -101,18 +101,18 @@ impl Rules {
                 }
             }
         }
-        self.mask_fixture(&mut request, &mut Masked::default());
+        self.mask_fixture(&mut request, &mut MaskedValues::default());
         self.reduce(request)
     }
 
     /// Takes out what may vary.
-    pub fn reduce(&self, mut question: Question) -> Question {
-        self.blank(&mut question.path);
-        self.normalise(&mut question.query, &mut Vec::new());
-        if question.body.media != media::Media::Bytes {
-            self.normalise(&mut question.body.value, &mut Vec::new());
+    pub fn reduce(&self, mut request: ParsedRequest) -> ParsedRequest {
+        self.blank(&mut request.path);
+        self.normalise(&mut request.query, &mut Vec::new());
+        if request.body.media != media::Media::Bytes {
+            self.normalise(&mut request.body.value, &mut Vec::new());
         }
-        question
+        request
     }
 
     fn ignores(&self, path: &[String]) -> bool {
@@ -165,7 +165,7 @@ impl Rules {
     }
 }
 
-impl Question {
+impl ParsedRequest {
     /// Returns the method and path.
     pub fn name(&self) -> String {
         format!("{} {}", self.method, self.path)
@@ -197,16 +197,16 @@ impl Question {
 
     pub fn changes_in_body(&self, asked: &Self) -> Vec<Change> {
         let change = |path: String, describe: fn(&Content) -> String| {
-            let [before, after] = [self, asked].map(|question| Some(describe(&question.body).into()));
+            let [before, after] = [self, asked].map(|request| Some(describe(&request.body).into()));
             vec![Change { path, before, after }]
         };
         if self.body.value == asked.body.value && self.body.media != asked.body.media {
             return change("the body's type".into(), |body| body.media.word().into());
         }
-        if self.body.len.max(asked.body.len) <= LARGEST_EXPLAINED || self.body.value == asked.body.value {
+        if self.body.len.max(asked.body.len) <= MAX_EXPLAINED_BYTES || self.body.value == asked.body.value {
             return changes(&self.body.value, &asked.body.value);
         }
-        let limit = LARGEST_EXPLAINED >> 20;
+        let limit = MAX_EXPLAINED_BYTES >> 20;
         change(format!("the body (over the limit of {limit} MiB for saying where)"), |body| {
             format!("{} bytes", body.len)
         })
@@ -215,13 +215,13 @@ impl Question {
 
 /// The values that were masked in an incoming request. They are never written to the disk.
 #[derive(Clone, Default)]
-pub(crate) struct Masked {
+pub(crate) struct MaskedValues {
     /// The names of masked parameters and fields. Headers are left out, since they are never matched.
     pub names: BTreeSet<String>,
     pub values: BTreeSet<String>,
 }
 
-impl Masked {
+impl MaskedValues {
     pub fn add(&mut self, name: &str, value: String) {
         self.names.insert(name.into());
         self.values.insert(value);

@@ -14,7 +14,7 @@ pub enum Listing {
 }
 
 /// The servers that the application under test may reach.
-pub trait Outside: Send + Sync + 'static {
+pub trait Network: Send + Sync + 'static {
     fn listing(&self, server: &Origin) -> Listing;
     /// Returns whether the application itself listens on this port of this machine. This call may block.
     fn is_applications(&self, port: u16) -> bool;

@@ -7,25 +7,25 @@ use tapstone_adapters::{
     secrets::{Scanner, Secret},
 };
 
-use super::{reading, reply::Reply, shared::Shared};
-use crate::question::Question;
+use super::{comments, context::FolderContext, reply::Reply};
+use crate::matching::ParsedRequest;
 
 /// Returns why a file with this request and answer must not be written, if it would hold a secret. `credentials` are
 /// values that are already known to be secret.
-pub(super) fn objection<'a>(
-    shared: &Shared,
-    request: &Question,
+pub(super) fn refusal<'a>(
+    context: &FolderContext,
+    request: &ParsedRequest,
     reply: &Reply,
     credentials: impl Iterator<Item = &'a str>,
 ) -> Option<String> {
-    let mut scanner = shared.setup.scanner.clone();
+    let mut scanner = context.setup.scanner.clone();
     for value in credentials {
         scanner.add_value("a credential of this run", value);
     }
     let asked = format!("{}\n{}\n{}", request.path, request.query, request.body.value);
     let head: String = reply.headers.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
     // A model streams a key a few characters at a time, so the assembled answer is searched too.
-    let assembled = reply.call(request).as_ref().and_then(reading::answer).unwrap_or_default();
+    let assembled = reply.call(request).as_ref().and_then(comments::answer).unwrap_or_default();
     let places = [
         ("request", asked.as_bytes()),
         ("answer", assembled.as_bytes()),
@@ -38,7 +38,7 @@ pub(super) fn objection<'a>(
     Some(format!(
         "{}. {}",
         scanner.mask(&found).replace(secret.value(), "***"),
-        advice(&secret, &shared.settings_file())
+        advice(&secret, &context.settings_file())
     ))
 }
 
