@@ -5,11 +5,11 @@ use std::{borrow::Cow, collections::BTreeMap};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-/// About where Python gives up.
+/// Python's JSON parser gives up at about this depth.
 const MAX_DEPTH: usize = 990;
 const MAX_INTEGER_DIGITS: usize = 4300;
 
-/// An object's members, still as text: a `Value` would lose big integers. Of two equal keys the last counts.
+/// An object's members, kept as text because a `Value` would lose big integers. The last of two equal keys wins.
 pub(crate) type Members<'a> = BTreeMap<Key<'a>, &'a RawValue>;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -21,22 +21,23 @@ impl std::borrow::Borrow<str> for Key<'_> {
     }
 }
 
-enum Step<'a> {
+enum WriteStep<'a> {
     Text(&'static str),
     Key(Cow<'a, str>),
     Value(&'a RawValue, usize),
 }
 
-/// `None` if Python could not read or hash it. This keeps its own stack, so no nesting can overflow the thread's.
+/// Returns the canonical JSON of an object, or `None` if Python could not read or hash the object. An explicit stack
+/// replaces recursion, so that deep nesting cannot overflow the thread's stack.
 pub(crate) fn object<'a>(members: impl DoubleEndedIterator<Item = (Cow<'a, str>, &'a RawValue)>) -> Option<Vec<u8>> {
     let mut out = Vec::with_capacity(512);
     let mut steps = Vec::new();
     push(&mut steps, ["{", "}"], members.map(|(key, value)| (Some(key), value)), 1);
     while let Some(step) = steps.pop() {
         let (text, depth) = match step {
-            Step::Value(value, depth) => (value.get(), depth + 1),
-            Step::Text(text) => (text, 0),
-            Step::Key(key) => {
+            WriteStep::Value(value, depth) => (value.get(), depth + 1),
+            WriteStep::Text(text) => (text, 0),
+            WriteStep::Key(key) => {
                 serde_json::to_writer(&mut out, &key).ok()?;
                 (":", 0)
             }
@@ -64,18 +65,20 @@ pub(crate) fn object<'a>(members: impl DoubleEndedIterator<Item = (Cow<'a, str>,
 }
 
 fn push<'a>(
-    steps: &mut Vec<Step<'a>>,
+    steps: &mut Vec<WriteStep<'a>>,
     [open, close]: [&'static str; 2],
     items: impl DoubleEndedIterator<Item = (Option<Cow<'a, str>>, &'a RawValue)>,
     depth: usize,
 ) {
-    steps.push(Step::Text(close));
+    steps.push(WriteStep::Text(close));
     for (n, (key, value)) in items.rev().enumerate() {
-        steps.extend((n > 0).then_some(Step::Text(",")));
-        steps.push(Step::Value(value, depth));
-        steps.extend(key.map(Step::Key));
+        if n > 0 {
+            steps.push(WriteStep::Text(","));
+        }
+        steps.push(WriteStep::Value(value, depth));
+        steps.extend(key.map(WriteStep::Key));
     }
-    steps.push(Step::Text(open));
+    steps.push(WriteStep::Text(open));
 }
 
 fn number(text: &str) -> Option<Cow<'_, str>> {

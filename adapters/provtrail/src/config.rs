@@ -1,4 +1,5 @@
-//! `.provtrail.json` and the `PROVTRAIL_*` variables. A variable wins, and an empty value is none.
+//! Reads settings from `.provtrail.json` and the `PROVTRAIL_*` variables. A variable overrides the file, and an empty
+//! value counts as unset.
 
 use std::{
     fs::File,
@@ -8,7 +9,7 @@ use std::{
 
 use serde_json::{Map, Value};
 
-use crate::{Error, at, contract::is_truthy};
+use crate::{Error, at, record::is_truthy};
 
 const FILE: &str = ".provtrail.json";
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -26,19 +27,20 @@ pub struct Config {
     pub ledger: Option<PathBuf>,
 }
 
-/// The ledger that provtrail would use in the folder `project`.
+/// Returns the ledger that provtrail would use in the folder `project`.
 pub fn configured_ledger(project: &Path) -> Result<Option<PathBuf>, Error> {
     Ok(Config::read(project)?.ledger)
 }
 
-/// The ledger that the hook would check if the agent worked where this process does.
+/// Returns the ledger that the hook would check for an agent in this process's working directory.
 pub fn ledger_of_this_project() -> Result<Option<PathBuf>, Error> {
     let working = std::env::current_dir().unwrap_or_default();
     let project = project_of(&working);
     configured_ledger(if project == working { Path::new("") } else { &project })
 }
 
-/// The folder whose settings the hook follows. `working` follows the agent's shell, so a `cd` must not change it.
+/// Returns the folder whose settings the hook follows. `working` is the directory of the agent's shell, and a `cd`
+/// there must not change the result.
 pub fn project_of(working: &Path) -> PathBuf {
     let named = std::env::var_os("CLAUDE_PROJECT_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
     let mut folders = named.as_deref().into_iter().chain(working.ancestors());
@@ -48,7 +50,8 @@ pub fn project_of(working: &Path) -> PathBuf {
 
 fn read_small(file: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if File::open(file)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+    File::open(file)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other(format!("it is over the limit of {} MiB", MAX_FILE_BYTES >> 20)));
     }
     Ok(bytes)

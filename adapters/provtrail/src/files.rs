@@ -1,4 +1,4 @@
-//! The files that records name, beside their ledger.
+//! Checks the files that records name, which lie in the ledger's folder.
 
 use std::{
     collections::HashMap,
@@ -10,24 +10,24 @@ use std::{
 
 use tapstone_core::{Hasher, Id};
 
-use crate::{flaw::Flaw, report::Code};
+use crate::report::{Code, Flaw};
 
 const MAX_LINKS: usize = 40;
-/// No system opens a longer path.
+/// No operating system opens a longer path.
 const MAX_PATH_BYTES: usize = 4096;
 
 /// A file's hash, or `None` if it cannot be read. The first thread that needs it computes it.
 type SharedHash = Arc<OnceLock<Option<Id>>>;
 
 /// A ledger's folder. Each file in it is hashed once, however many records name it.
-pub(crate) struct Folder<'a> {
+pub(crate) struct LedgerFolder<'a> {
     path: &'a Path,
     real_path: PathBuf,
     /// Hashes are kept by device and inode.
     hashes: Mutex<HashMap<(u64, u64), SharedHash>>,
 }
 
-impl<'a> Folder<'a> {
+impl<'a> LedgerFolder<'a> {
     pub fn new(path: &'a Path) -> Self {
         Self { path, real_path: real_path(path, 0), hashes: Mutex::default() }
     }
@@ -58,7 +58,7 @@ impl<'a> Folder<'a> {
     }
 }
 
-/// A path is judged by its spelling alone, and on Windows too.
+/// Returns whether `path` is relative and stays within its folder, on Windows too. Only the spelling is checked.
 pub(crate) fn stays_inside(path: &str) -> bool {
     let mut depth = 0;
     let mut first = "";
@@ -77,7 +77,7 @@ pub(crate) fn stays_inside(path: &str) -> bool {
     !is_rooted && (depth == 0 || !first.starts_with("..\\"))
 }
 
-/// Where `path` leads once links are followed, whether or not anything is there.
+/// Returns `path` with its symbolic links followed, whether or not the file exists.
 pub(crate) fn real_path(path: &Path, links: usize) -> PathBuf {
     std::path::absolute(path).unwrap_or_default().components().fold(PathBuf::new(), |real, part| {
         match (part, real.join(part).read_link()) {

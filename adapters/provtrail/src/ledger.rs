@@ -1,4 +1,4 @@
-//! The file: verifying its chain, asking it, and appending to it.
+//! Verifies, searches and appends to a provtrail ledger file.
 
 use std::{
     collections::HashMap,
@@ -13,9 +13,9 @@ use tapstone_verify::{Options, platform::FileExt};
 
 use crate::{
     Assessment, Error, Report, Source, at,
-    contract::{Record, seal},
-    files::Folder,
+    files::LedgerFolder,
     lock::Lock,
+    record::{Record, seal},
     report::Code,
     time,
     walk::walk,
@@ -24,7 +24,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Ledger(PathBuf);
 
-/// Both ends are included.
+/// Selects records by time and session. `since` and `until` are both inclusive.
 #[derive(Clone, Debug, Default)]
 pub struct Window {
     pub since: Option<Micros>,
@@ -33,7 +33,7 @@ pub struct Window {
 }
 
 impl Window {
-    /// An RFC 3339 time with a zone.
+    /// Parses an RFC 3339 time, which must have a zone.
     pub fn time(text: &str) -> Result<Micros, Error> {
         time::parse(text)
             .ok_or_else(|| Error::Rejected(format!("{text:?} is not an RFC 3339 time such as 2026-01-31T09:00:00Z")))
@@ -49,14 +49,14 @@ impl Ledger {
         self.0.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }
 
-    /// A file that is not there has no records, and so no violations.
+    /// Verifies the file. A missing file has no records, and so no violations.
     pub fn verify(&self, check_files: bool, expect: &[Anchor]) -> Result<Report, Error> {
         Ok(self.assess(check_files, &Options { expect: expect.into(), ..Options::default() })?.report)
     }
 
-    /// Verifies the file against `options`. To be complete, it must have a record, and each file that it names.
+    /// Verifies the file against `options`. A complete ledger has at least one record, and every file that it names.
     pub fn assess(&self, check_files: bool, options: &Options) -> Result<Assessment, Error> {
-        let files = (check_files || options.complete).then(|| Folder::new(self.folder()));
+        let files = (check_files || options.complete).then(|| LedgerFolder::new(self.folder()));
         let mut found: HashMap<u64, _> = options.expect.iter().map(|anchor| (anchor.seq, None)).collect();
         let mut findings = walk(&self.0, files.as_ref(), |seq, record| {
             found.entry(seq).and_modify(|found| *found = Some(record.hash));
@@ -74,13 +74,11 @@ impl Ledger {
         Ok(findings.conclude(options))
     }
 
-    /// Fails if the ledger does not verify.
+    /// Returns the anchor of the last record. Fails if the ledger does not verify.
     pub fn head(&self) -> Result<Option<Anchor>, Error> {
-        self.sound(|_, _| ()).map(|report| report.head)
+        self.verify_and_visit(|_, _| ()).map(|report| report.head)
     }
 
-    /// Works as [`Self::check`], for the command that also takes a tapstone ledger's filters and assertions.
-    ///
     pub fn path(&self) -> &Path {
         &self.0
     }
@@ -88,7 +86,7 @@ impl Ledger {
     /// Verifies the file. Returns the `seq` of a record in `window`, if there is one, and the number of all records.
     pub fn find(&self, window: &Window) -> Result<(Option<u64>, u64), Error> {
         let mut matched = None;
-        let report = self.sound(|seq, record| {
+        let report = self.verify_and_visit(|seq, record| {
             let in_time = window.since <= record.time && window.until.is_none_or(|until| record.time <= Some(until));
             let in_session = window.session_id.is_none() || window.session_id == record.session;
             // provtrail names the first match in a period, and otherwise the last.
@@ -119,7 +117,7 @@ impl Ledger {
         append().map(|()| record.clone()).map_err(at(&self.0))
     }
 
-    fn sound(&self, visit: impl FnMut(u64, &Record)) -> Result<Report, Error> {
+    fn verify_and_visit(&self, visit: impl FnMut(u64, &Record)) -> Result<Report, Error> {
         let mut report = walk(&self.0, None, visit)?.conclude(&Options::default()).report;
         if report.ok {
             Ok(report)

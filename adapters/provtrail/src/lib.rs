@@ -1,4 +1,9 @@
-//! provtrail's plain `.jsonl` ledgers: the same records, hashes, violation codes and lock file.
+//! Reads, checks and extends provtrail's plain `.jsonl` ledgers, with the same records, hashes, violation codes and
+//! lock file as provtrail itself.
+//!
+//! A [`Ledger`] is one such file. [`Ledger::add`] appends a [`Source`], [`Ledger::verify`] checks the chain and returns
+//! a [`Report`] of each [`Violation`], and [`Ledger::find`] looks for a record in a [`Window`] of time. [`Config`]
+//! holds a project's settings, which name its ledger and set the [`Mode`] of the Stop hook.
 //!
 //! ```
 //! use tapstone_provtrail::{Ledger, Source};
@@ -15,12 +20,11 @@
 
 mod canonical;
 mod config;
-mod contract;
 mod files;
-mod flaw;
 mod ledger;
 mod limits;
 mod lock;
+mod record;
 mod report;
 mod source;
 mod time;
@@ -29,14 +33,14 @@ mod walk;
 use std::path::PathBuf;
 
 pub use config::{Config, Mode, configured_ledger, ledger_of_this_project, project_of};
-pub use contract::{is_truthy, seal, small_value};
 pub use ledger::{Ledger, Window};
+pub use record::{is_truthy, seal, small_value};
 pub use report::{Assessment, Report, Violation};
 pub use source::{Content, Source};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The record would break the contract. Nothing was written.
+    /// The record would break provtrail's schema or a limit. Nothing was written.
     #[error("{0}")]
     Rejected(String),
     #[error("{} fails verification at {first}. Repair it or start another file", path.display())]

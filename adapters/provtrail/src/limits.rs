@@ -1,4 +1,4 @@
-//! How large and how intricate a line may be, so that hashing it takes bounded memory and linear time.
+//! Limits on the size and nesting of a line, so that hashing takes bounded memory and linear time.
 
 use tapstone_core::limits::{HOW_TO_LIFT, are_lifted};
 
@@ -11,13 +11,13 @@ pub(crate) fn max_line_bytes() -> usize {
     if are_lifted() { 256 << 20 } else { 32 << 20 }
 }
 
-/// The limit that `line` is over, in words.
-pub(crate) fn broken_by(line: &[u8]) -> Option<String> {
-    let limit = first_broken(line)?;
+/// Describes the limit that `line` exceeds, if there is one.
+pub(crate) fn exceeded_by(line: &[u8]) -> Option<String> {
+    let limit = first_exceeded(line)?;
     Some(if are_lifted() { limit } else { format!("{limit}; {HOW_TO_LIFT}") })
 }
 
-fn first_broken(line: &[u8]) -> Option<String> {
+fn first_exceeded(line: &[u8]) -> Option<String> {
     if line.len() > max_line_bytes() {
         return Some(format!("the limit of {} MiB", max_line_bytes() >> 20));
     }

@@ -1,4 +1,4 @@
-//! `LEDGER.lock`: whoever creates it may append. provtrail does the same.
+//! The lock file `LEDGER.lock`. Only the process that created the file may append, as in provtrail itself.
 
 use std::{
     fs::{self, File},
@@ -9,7 +9,7 @@ use std::{
 
 use crate::{Error, at, time};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Lock(PathBuf);
 
@@ -22,13 +22,13 @@ impl Lock {
         loop {
             match File::create_new(&path) {
                 Ok(mut file) => {
-                    // Only for a person who finds it left behind.
+                    // The content only helps a person who finds a stale lock, so a failed write is harmless.
                     let _ =
                         write!(file, "{}", serde_json::json!({"acquired_at": time::now(), "pid": std::process::id()}));
                     return Ok(Self(path));
                 }
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(at(ledger)(error)),
-                Err(_) if began.elapsed() > PATIENCE => return Err(Error::Locked(path)),
+                Err(_) if began.elapsed() > LOCK_TIMEOUT => return Err(Error::Locked(path)),
                 Err(_) => std::thread::sleep(Duration::from_millis(5)),
             }
         }

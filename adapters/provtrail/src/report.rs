@@ -1,4 +1,4 @@
-//! What verifying a file found, and whether that is a pass.
+//! The violations that verification found, and the verdict that follows from them.
 
 use std::fmt;
 
@@ -8,7 +8,7 @@ use strum::IntoStaticStr;
 use tapstone_core::Anchor;
 use tapstone_verify::{Dimensions, Options, Verdict};
 
-/// A file can hold any number of faults. Past this many, only the count grows.
+/// A file can hold any number of violations. Past this many, they are only counted.
 const MAX_LISTED: usize = 10_000;
 /// A message may quote the file, so it is cut to this many characters.
 const MAX_MESSAGE_CHARS: usize = 1000;
@@ -18,14 +18,14 @@ pub struct Report {
     pub ok: bool,
     pub record_count: u64,
     pub violations: Vec<Violation>,
-    /// provtrail has no such key, so it is written only when needed.
+    /// provtrail has no such key, so the key is left out when the count is zero.
     #[serde(skip_serializing_if = "is_zero")]
     pub violations_not_listed: u64,
     #[serde(skip)]
     pub head: Option<Anchor>,
 }
 
-/// A report, with the verdict on each dimension that other evidence gets.
+/// A report, with a verdict on each of the dimensions that tapstone's own ledgers are judged on.
 #[derive(Clone, Debug, Serialize)]
 pub struct Assessment {
     #[serde(flatten)]
@@ -35,13 +35,13 @@ pub struct Assessment {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Violation {
-    /// The record's `seq`, whatever that is; or its line if it has none.
+    /// The record's `seq`, of whatever type, or the line number if the record has no `seq`.
     pub seq_or_line: Value,
     pub code: &'static str,
     pub message: String,
 }
 
-/// provtrail's violation codes, then two for what only tapstone can be asked.
+/// The violation codes. The last two are for checks that only tapstone offers, and the rest are provtrail's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub(crate) enum Code {
@@ -67,6 +67,9 @@ pub(crate) enum Code {
     NotEstablished,
 }
 
+/// The code and message of a violation, before its place in the ledger is known.
+pub(crate) type Flaw = (Code, String);
+
 #[derive(Default)]
 pub(crate) struct Findings {
     violations: Vec<Violation>,
@@ -76,7 +79,7 @@ pub(crate) struct Findings {
     anchors_failed: bool,
     pub records: u64,
     pub head: Option<Anchor>,
-    /// Each file that a record names was hashed again.
+    /// Whether each file that a record names was hashed again.
     pub files_checked: bool,
     /// How many of the expected anchors the chain holds.
     pub anchors_held: usize,
@@ -117,7 +120,7 @@ impl Findings {
         self.violations.push(Violation { seq_or_line: place.clone(), code: code.word(), message });
     }
 
-    /// The one place where a file passes: nothing is wrong, and all that `options` ask for was established.
+    /// Gives the verdict. A file passes only if it has no violation and everything in `options` was established.
     pub fn conclude(mut self, options: &Options) -> Assessment {
         // Every field is named, so that a new option cannot be ignored here.
         let Options { expect, complete, signers, signature, git_anchor, git_repo, package, transfer } = options;

@@ -1,4 +1,4 @@
-//! A source, as its declarer describes it.
+//! A source that somebody declares, and the fields of the record that is made from it.
 
 use std::path::PathBuf;
 
@@ -8,8 +8,8 @@ use tapstone_core::Id;
 
 use crate::{
     Error, at,
-    contract::{Record, seal},
     files::{hash_file, real_path},
+    record::{Record, seal},
     time,
 };
 
@@ -19,13 +19,13 @@ pub enum Content {
     File(PathBuf),
 }
 
-/// It needs a URL, content, or both.
+/// A source to record, which must have a URL, content, or both.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Source {
     pub source_url: Option<String>,
     #[serde(skip)]
     pub content: Option<Content>,
-    /// If set, a [`Content::File`] must lie in this folder once links are followed. It is a check, and no sandbox.
+    /// If set, a [`Content::File`] must lie in this folder once links are followed. The check is not a sandbox.
     #[serde(skip)]
     pub content_root: Option<PathBuf>,
     /// `url`, `search`, `scrape`, `file` or `manual`. The default is `url`.
@@ -36,14 +36,14 @@ pub struct Source {
     pub claim: Option<String>,
     pub snippet: Option<String>,
     pub archived_url: Option<String>,
-    /// This is the path of the content, from the ledger's folder.
+    /// The path of the content, relative to the ledger's folder.
     pub path: Option<String>,
     pub session_id: Option<String>,
     pub extra: Option<Map<String, Value>>,
 }
 
 impl Source {
-    /// The record's own fields, checked against the contract.
+    /// Returns the record's fields before it is sealed. Fails if they break provtrail's schema.
     pub fn fields(&self) -> Result<Map<String, Value>, Error> {
         let content_hash = match (&self.content, &self.content_root) {
             (Some(Content::File(file)), Some(root)) if !real_path(file, 0).starts_with(real_path(root, 0)) => {

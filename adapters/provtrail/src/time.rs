@@ -25,14 +25,14 @@ pub(crate) fn parse(text: &str) -> Option<Micros> {
     Some(Micros(civil.duration_since(date(1970, 1, 1).at(0, 0, 0, 0)).as_micros() as i64 + micros - offset))
 }
 
-/// The numbers in `text`, if it has a digit wherever `shape` has a 0 and is otherwise the same.
+/// Returns the numbers in `text`, if `text` matches `shape`. A 0 in `shape` stands for any digit.
 fn numbers<const N: usize>(text: &str, shape: &str) -> Option<[i16; N]> {
     let fits = text.len() == shape.len()
         && text
             .bytes()
             .zip(shape.bytes())
             .all(|(found, wanted)| if wanted == b'0' { found.is_ascii_digit() } else { found == wanted });
-    let mut numbers = fits.then(|| text.split(|letter: char| !letter.is_ascii_digit()))?;
+    let mut numbers = fits.then(|| text.split(|ch: char| !ch.is_ascii_digit()))?;
     Some(std::array::from_fn(|_| numbers.next().and_then(|digits| digits.parse().ok()).unwrap_or(0)))
 }
 

@@ -1,4 +1,4 @@
-//! Reading a file's lines in order, and checking that each record follows the one before.
+//! Reads a ledger's lines in order, and checks that each record follows the one before.
 
 use std::{
     fs::File,
@@ -12,37 +12,37 @@ use tapstone_core::Anchor;
 
 use crate::{
     Error, at,
-    contract::Record,
-    files::Folder,
+    files::LedgerFolder,
     limits,
+    record::Record,
     report::{Code, Findings},
 };
 
-/// Lines are read on every core, in batches that stop at either of these.
+/// Lines are parsed in parallel, in batches that end at this many bytes or `BATCH_LINES` lines.
 const BATCH_BYTES: usize = 1 << 20;
 const BATCH_LINES: usize = 4096;
 
-enum Line {
+enum ParsedLine {
     Blank,
     NotAnObject,
     Record(Box<Record>),
 }
 
 #[derive(Default)]
-struct Chain {
+struct ChainCheck {
     findings: Findings,
     lines: u64,
     last_seq: i128,
     last_hash: Value,
 }
 
-/// Visits each record that has a whole number as its `seq`. A file that is not there has no records.
+/// Verifies the file, and visits each record whose `seq` is a whole number. A missing file has no records.
 pub(crate) fn walk(
     path: &Path,
-    files: Option<&Folder<'_>>,
+    files: Option<&LedgerFolder<'_>>,
     mut visit: impl FnMut(u64, &Record),
 ) -> Result<Findings, Error> {
-    let mut chain = Chain::default();
+    let mut chain = ChainCheck::default();
     chain.findings.files_checked = files.is_some();
     let mut file = match File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(chain.findings),
@@ -53,10 +53,11 @@ pub(crate) fn walk(
         if batch.is_empty() {
             return Ok(chain.findings);
         }
-        if let Some(limit) = batch.iter().find_map(|line| limits::broken_by(line)) {
+        if let Some(limit) = batch.iter().find_map(|line| limits::exceeded_by(line)) {
             return Err(Error::Rejected(format!("{} has a line over {limit}", path.display())));
         }
-        let lines: Vec<Line> = batch.par_iter().with_min_len(128).map(|line| Line::read(line, files)).collect();
+        let lines: Vec<ParsedLine> =
+            batch.par_iter().with_min_len(128).map(|line| ParsedLine::read(line, files)).collect();
         for line in lines {
             chain.add(line, &mut visit);
         }
@@ -68,7 +69,8 @@ fn next_batch(file: &mut impl BufRead) -> io::Result<Vec<Vec<u8>>> {
     let mut bytes = 0;
     while bytes < BATCH_BYTES && batch.len() < BATCH_LINES {
         let mut line = Vec::new();
-        if file.take(limits::max_line_bytes() as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+        file.take(limits::max_line_bytes() as u64 + 1).read_until(b'\n', &mut line)?;
+        if line.is_empty() {
             break;
         }
         bytes += line.len();
@@ -77,10 +79,10 @@ fn next_batch(file: &mut impl BufRead) -> io::Result<Vec<Vec<u8>>> {
     Ok(batch)
 }
 
-impl Line {
-    fn read(line: &[u8], files: Option<&Folder<'_>>) -> Self {
-        // These are the characters that Python strips.
-        let is_space = |letter: char| letter.is_whitespace() || ('\x1c'..='\x1f').contains(&letter);
+impl ParsedLine {
+    fn read(line: &[u8], files: Option<&LedgerFolder<'_>>) -> Self {
+        // Python's `str.strip` also removes the four ASCII separators.
+        let is_space = |ch: char| ch.is_whitespace() || ('\x1c'..='\x1f').contains(&ch);
         if !line.starts_with(b"{") && str::from_utf8(line).is_ok_and(|line| line.chars().all(is_space)) {
             return Self::Blank;
         }
@@ -88,15 +90,15 @@ impl Line {
     }
 }
 
-impl Chain {
-    fn add(&mut self, line: Line, visit: &mut impl FnMut(u64, &Record)) {
+impl ChainCheck {
+    fn add(&mut self, line: ParsedLine, visit: &mut impl FnMut(u64, &Record)) {
         self.lines += 1;
         match line {
-            Line::Blank => {}
-            Line::NotAnObject => {
+            ParsedLine::Blank => {}
+            ParsedLine::NotAnObject => {
                 self.findings.fail(&self.lines.into(), Code::InvalidJson, "the line is not a JSON object in UTF-8");
             }
-            Line::Record(record) => self.follow(*record, visit),
+            ParsedLine::Record(record) => self.follow(*record, visit),
         }
     }
 

@@ -18,10 +18,12 @@ fn content_must_lie_in_its_root_once_links_are_followed() {
     ["root/inside", "outside", "root-twin"].iter().for_each(|name| fs::write(folder.path().join(name), name).unwrap());
     symlink(std::path::Path::new("..").join("outside"), root.join("link")).unwrap();
     let add = |name: &str| {
-        let mut source = Source::default();
-        (source.content, source.content_root) = (Some(Content::File(root.join(name))), Some(root.clone()));
-        source.extra = json!({"score": 1e16, "tags": ["é"]}).as_object().cloned();
-        ledger.add(&source)
+        ledger.add(&Source {
+            content: Some(Content::File(root.join(name))),
+            content_root: Some(root.clone()),
+            extra: json!({"score": 1e16, "tags": ["é"]}).as_object().cloned(),
+            ..Source::default()
+        })
     };
     for name in ["link", "../outside", "../root-twin"] {
         assert!(matches!(add(name), Err(Error::Rejected(_))), "{name}");

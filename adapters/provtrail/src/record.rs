@@ -1,4 +1,4 @@
-//! What one record must be, judged without its neighbours.
+//! Checks one record against provtrail's schema, and seals new records. The chain is checked in `walk.rs`.
 
 use std::{borrow::Cow, fmt};
 
@@ -8,19 +8,17 @@ use tapstone_core::{Anchor, Id, Micros};
 use crate::{
     Error,
     canonical::{self, Key, Members},
-    contract,
-    files::{Folder, stays_inside},
-    flaw::Flaw,
+    files::{LedgerFolder, stays_inside},
     limits,
-    report::Code,
+    report::{Code, Flaw},
     time,
 };
 
 pub(crate) const SCHEMA: &str = "provtrail/v1";
 pub(crate) const KINDS: [&str; 5] = ["url", "search", "scrape", "file", "manual"];
-const TEXTS: [&str; 9] =
+const TEXT_FIELDS: [&str; 9] =
     ["source_url", "tool", "query", "title", "claim", "snippet", "archived_url", "path", "session_id"];
-const OTHERS: [&str; 9] =
+const OTHER_FIELDS: [&str; 9] =
     ["schema", "seq", "id", "captured_at", "content_hash", "kind", "extra", "prev_hash", "record_hash"];
 const MAX_SMALL_VALUE_BYTES: usize = 256;
 
@@ -31,11 +29,11 @@ pub(crate) struct Record {
     pub hash: Id,
     pub time: Option<Micros>,
     pub session: Option<String>,
-    /// Reported before those of the chain, and after them.
+    /// The flaws to report before any flaw in the chain, and the flaws to report after.
     pub flaws: [Vec<Flaw>; 2],
 }
 
-/// Python's idea of true.
+/// Returns whether Python would treat `value` as true.
 pub fn is_truthy(value: &Value) -> bool {
     match value {
         Value::Null => false,
@@ -56,7 +54,7 @@ fn text(value: Option<&RawValue>) -> Option<Cow<'_, str>> {
     }
 }
 
-/// A field that should hold a number or a hash. `true` stands in for what is too long or deep to be either.
+/// Parses a field that should hold a number or a hash. Returns `true` for a value too long or deep to be either.
 pub fn small_value(raw: &RawValue) -> Value {
     let text = Some(raw.get()).filter(|text| text.len() <= MAX_SMALL_VALUE_BYTES);
     text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or(Value::Bool(true))
@@ -72,8 +70,9 @@ pub(crate) fn short_id(hash: Id) -> String {
 }
 
 impl Record {
-    /// `None` if the line is no JSON object. With `files`, the ledger's folder, its file is hashed again too.
-    pub fn read(line: &[u8], files: Option<&Folder<'_>>) -> Option<Self> {
+    /// Parses and checks a line. Returns `None` if the line is not a JSON object. If `files` is given, the file that
+    /// the record names is hashed again too.
+    pub fn read(line: &[u8], files: Option<&LedgerFolder<'_>>) -> Option<Self> {
         let members: Members<'_> = serde_json::from_slice(line).ok()?;
         let hash = hash(&members)?;
         let raw = |key| members.get(key).copied();
@@ -86,12 +85,14 @@ impl Record {
         let mut before = Vec::new();
         let mut after = Vec::new();
         let mut require = |holds: bool, code, message: &dyn fmt::Display| {
-            before.extend((!holds).then(|| (code, message.to_string())))
+            if !holds {
+                before.push((code, message.to_string()));
+            }
         };
 
         for Key(key) in members.keys() {
             require(
-                TEXTS.contains(&&**key) || OTHERS.contains(&&**key),
+                TEXT_FIELDS.contains(&&**key) || OTHER_FIELDS.contains(&&**key),
                 Code::UnknownField,
                 &format_args!("{key:?} is not a field of {SCHEMA}"),
             );
@@ -101,7 +102,7 @@ impl Record {
             Code::InvalidFieldType,
             &"seq is not a whole number from 1 up",
         );
-        for key in TEXTS {
+        for key in TEXT_FIELDS {
             require(
                 raw(key).is_none_or(|raw| raw.get().starts_with('"')),
                 Code::InvalidFieldType,
@@ -148,10 +149,9 @@ impl Record {
         if stated_hash.as_str().and_then(|stated| stated.parse().ok()) != Some(hash) {
             after.push((Code::HashMismatch, format!("its content has the hash {hash}")));
         }
-        after.extend(
-            (get("id").as_deref() != Some(&short_id(hash)))
-                .then(|| (Code::IdMismatch, "its id does not follow from its hash".into())),
-        );
+        if get("id").as_deref() != Some(&short_id(hash)) {
+            after.push((Code::IdMismatch, "its id does not follow from its hash".into()));
+        }
         let path = get("path").filter(|path| stays_inside(path));
         if path.is_none() && is_set("path") {
             after.push((Code::InvalidPath, "its path is not a relative one within the ledger's folder".into()));
@@ -163,7 +163,7 @@ impl Record {
     }
 }
 
-/// Makes `fields` the record after `previous`.
+/// Adds the sequence number, hashes and id that make `fields` the record after `previous`.
 pub fn seal(mut fields: Map<String, Value>, previous: Option<Anchor>) -> Result<(Map<String, Value>, Anchor), Error> {
     let seq = previous.map_or(1, |previous| previous.seq + 1);
     let link = [
@@ -173,16 +173,14 @@ pub fn seal(mut fields: Map<String, Value>, previous: Option<Anchor>) -> Result<
     ];
     fields.extend(link.map(|(key, value): (&str, Value)| (key.into(), value)));
     let text = serde_json::to_string(&fields).map_err(|error| Error::Rejected(error.to_string()))?;
-    // With these two keys still to come, a line at a limit is refused here rather than by every later reader.
+    // Leave room for `id` and `record_hash`, so that an oversized line is refused here and not on every later read.
     let longest = format!("{text},,{:128}", "");
-    if let Some(limit) = limits::broken_by(longest.as_bytes()) {
+    if let Some(limit) = limits::exceeded_by(longest.as_bytes()) {
         return Err(Error::Rejected(format!("the record would be over {limit}")));
     }
-    let record_hash = serde_json::from_str(&text).ok().and_then(|members| contract::hash(&members));
+    let record_hash = serde_json::from_str(&text).ok().and_then(|members| hash(&members));
     let record_hash = record_hash.ok_or_else(|| Error::Rejected("extra is nested too deeply".into()))?;
-    fields.extend([
-        ("id".into(), contract::short_id(record_hash).into()),
-        ("record_hash".into(), record_hash.to_string().into()),
-    ]);
+    fields
+        .extend([("id".into(), short_id(record_hash).into()), ("record_hash".into(), record_hash.to_string().into())]);
     Ok((fields, Anchor { seq, record_hash }))
 }
