@@ -1,4 +1,9 @@
-//! The Stop hook for Claude Code: was any source recorded in this session, or this turn?
+//! The Stop hook for Claude Code, which checks that the agent recorded a source in this session or turn.
+//!
+//! [`stop_hook`] takes the JSON that Claude Code sends when the agent stops, and returns the JSON to print. The
+//! project's provtrail [`Config`] names the ledger, which is either a provtrail file or a tapstone folder. Claude
+//! Code's transcript tells when the session or turn began, and the ledger is searched from that time on. If no source
+//! is found, the configured [`Mode`] decides whether the reply blocks the agent or only reports.
 
 mod transcript;
 
@@ -11,7 +16,7 @@ use tapstone_core::Micros;
 use tapstone_provtrail::{Config, Error, Ledger, Mode, Window, is_truthy, project_of, small_value};
 use tapstone_verify::Kind;
 
-/// Allows for a writer's clock being ahead of ours.
+/// Records this far in the future still count, because the writer's clock may be ahead.
 const FUTURE_MARGIN_MICROS: i64 = 300_000_000;
 
 /// The members of Claude Code's input that matter. Each may be of any type, and the rest is never parsed.
@@ -28,7 +33,7 @@ fn string(member: Option<&RawValue>) -> Option<String> {
     serde_json::from_str(member?.get()).ok()
 }
 
-/// What to print for this payload, if anything. Whatever goes wrong becomes a message.
+/// Returns the reply to print for `payload`, if any. An error becomes a reply too.
 pub fn stop_hook(payload: &str) -> Option<Value> {
     let mut may_block = false;
     decide(payload, &mut may_block).unwrap_or_else(|error| {
@@ -36,8 +41,8 @@ pub fn stop_hook(payload: &str) -> Option<Value> {
     })
 }
 
-fn reply(blocks: bool, words: String) -> Value {
-    if blocks { json!({"decision": "block", "reason": words}) } else { json!({"systemMessage": words}) }
+fn reply(blocks: bool, message: String) -> Value {
+    if blocks { json!({"decision": "block", "reason": message}) } else { json!({"systemMessage": message}) }
 }
 
 fn decide(payload: &str, errors_block: &mut bool) -> Result<Option<Value>, Error> {
@@ -52,7 +57,8 @@ fn decide(payload: &str, errors_block: &mut bool) -> Result<Option<Value>, Error
     *errors_block = mode == Mode::Strict;
     let Some(ledger) = &config.ledger else { return Ok(None) };
     let is_turn = config.is_turn_scope()?;
-    let gate = look(ledger, &payload, is_turn).unwrap_or_else(|why| GateReport::new(Presence::Unknown, why, None));
+    let gate =
+        check_sources(ledger, &payload, is_turn).unwrap_or_else(|why| GateReport::new(Presence::Unknown, why, None));
     let blocks = match gate.state {
         Presence::Present => return Ok(None),
         Presence::Missing => mode != Mode::Report,
@@ -66,9 +72,9 @@ fn decide(payload: &str, errors_block: &mut bool) -> Result<Option<Value>, Error
     Ok(Some(reply(blocks, format!("The sources of this {scope} are {state}: {reason}. {advice}"))))
 }
 
-fn look(ledger: &Path, payload: &Payload<'_>, is_turn: bool) -> Result<GateReport, String> {
+fn check_sources(ledger: &Path, payload: &Payload<'_>, is_turn: bool) -> Result<GateReport, String> {
     let transcript = transcript::read(&string(payload.transcript_path).unwrap_or_default(), is_turn, false)?;
-    let own = window(payload, transcript.opening, is_turn)?;
+    let own = window(payload, transcript.started_at, is_turn)?;
     let since = own.since;
     let until = own.until;
     let gate = check(ledger, own);
@@ -81,16 +87,16 @@ fn look(ledger: &Path, payload: &Payload<'_>, is_turn: bool) -> Result<GateRepor
     Ok(transcript.added_under.into_iter().map(under).find(|other| other.state == Presence::Present).unwrap_or(gate))
 }
 
-fn window(payload: &Payload<'_>, opening: Option<Value>, is_turn: bool) -> Result<Window, String> {
+fn window(payload: &Payload<'_>, started_at: Option<Value>, is_turn: bool) -> Result<Window, String> {
     let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
     let session_id = string(payload.session_id).map(Value::from).or(payload.session_id.map(small_value));
     let session_id = session_id.filter(is_truthy).map(text);
-    if opening.is_none() && is_turn {
+    if started_at.is_none() && is_turn {
         return Err("the transcript shows no prompt at which this turn began".into());
-    } else if opening.is_none() && session_id.is_none() {
+    } else if started_at.is_none() && session_id.is_none() {
         return Err("there is neither a session id nor a transcript to tell this session by".into());
     }
-    let since = opening.map(|time| Window::time(&text(time))).transpose().map_err(|error| error.to_string())?;
+    let since = started_at.map(|time| Window::time(&text(time))).transpose().map_err(|error| error.to_string())?;
     Ok(Window {
         since,
         until: Some(Micros(jiff::Timestamp::now().as_microsecond() + FUTURE_MARGIN_MICROS)),

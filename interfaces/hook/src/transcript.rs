@@ -1,4 +1,4 @@
-//! When a session or a turn began, and which sources it added over MCP, by Claude Code's transcript.
+//! Reads Claude Code's transcript to learn when a session or turn began, and which sources it added over MCP.
 //!
 //! Claude Code does not document this file, so lines that do not fit are passed over. A line may hold whole images, so
 //! only the few members that matter are parsed.
@@ -18,10 +18,10 @@ use serde_json::{Value, value::RawValue};
 use tapstone_provtrail::{is_truthy, small_value};
 
 const MAX_LINE_BYTES: u64 = 128 << 20;
-const ADDING_TOOL: &str = "provtrail_add";
-/// A larger message is not parsed whole.
-const LARGEST_CALL: usize = 1 << 20;
-const MOST_IDS: usize = 64;
+const ADD_TOOL_NAME: &str = "provtrail_add";
+/// A larger message is not searched for calls to the tool.
+const MAX_CALL_BYTES: usize = 1 << 20;
+const MAX_IDS: usize = 64;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -49,20 +49,20 @@ struct Block<'a> {
 
 #[derive(Default)]
 pub(crate) struct Transcript {
-    /// Its first timestamp, or that of the turn's prompt.
-    pub opening: Option<Value>,
-    /// The session ids of the records that the MCP tool has made since.
+    /// The transcript's first timestamp or, when a turn is checked, the timestamp of the latest prompt.
+    pub started_at: Option<Value>,
+    /// The session ids of the records that the MCP tool has added since `started_at`.
     pub added_under: BTreeSet<String>,
-    /// The ids of the calls to that tool whose results are still to come.
+    /// The ids of the calls to the MCP tool whose results are still to come.
     awaited: BTreeSet<String>,
 }
 
-/// Reads no further than the opening, unless it `wants_additions`. Fails with the reason in words.
+/// Reads the transcript at `path`. Stops as soon as the start time is known, unless `wants_additions` is set.
 pub(crate) fn read(path: &str, is_turn: bool, wants_additions: bool) -> Result<Transcript, String> {
     let mut transcript = Transcript::default();
     let Ok(mut file) = File::open(path).map(BufReader::new) else { return Ok(transcript) };
     let mut line = Vec::new();
-    while transcript.opening.is_none() || is_turn || wants_additions {
+    while transcript.started_at.is_none() || is_turn || wants_additions {
         line.clear();
         match file.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line) {
             Ok(0) | Err(_) => break,
@@ -74,11 +74,12 @@ pub(crate) fn read(path: &str, is_turn: bool, wants_additions: bool) -> Result<T
         }
         let Some(entry) = object::<TranscriptLine<'_>>(&line) else { continue };
         if let Some(time) = entry.timestamp.map(small_value).filter(is_truthy)
-            && if is_turn { entry.is_prompt() } else { transcript.opening.is_none() }
+            && if is_turn { entry.is_prompt() } else { transcript.started_at.is_none() }
         {
-            transcript = Transcript { opening: Some(time), ..Transcript::default() };
+            transcript = Transcript { started_at: Some(time), ..Transcript::default() };
         }
-        if let Some(message) = entry.message.filter(|message| wants_additions && message.get().len() <= LARGEST_CALL) {
+        if let Some(message) = entry.message.filter(|message| wants_additions && message.get().len() <= MAX_CALL_BYTES)
+        {
             transcript.note_additions(&serde_json::from_str(message.get()).unwrap_or_default());
         }
     }
@@ -86,44 +87,47 @@ pub(crate) fn read(path: &str, is_turn: bool, wants_additions: bool) -> Result<T
 }
 
 impl Transcript {
-    /// Only the tool's own result counts, since any other text may quote a record of another session.
+    /// Notes the sessions under which the MCP tool added records. Only the tool's own result counts, since any other
+    /// text may quote a record of another session.
     fn note_additions(&mut self, message: &Value) {
         for block in message["content"].as_array().into_iter().flatten() {
-            let is_addition = block["name"].as_str().is_some_and(|name| name.ends_with(ADDING_TOOL));
-            if block["type"] == "tool_use" && is_addition && self.awaited.len() < MOST_IDS {
+            let is_addition = block["name"].as_str().is_some_and(|name| name.ends_with(ADD_TOOL_NAME));
+            if block["type"] == "tool_use" && is_addition && self.awaited.len() < MAX_IDS {
                 self.awaited.extend(block["id"].as_str().map(Into::into));
             }
-            if block["tool_use_id"].as_str().is_some_and(|id| self.awaited.remove(id)) && block["is_error"] != true {
+            let Some(id) = block["tool_use_id"].as_str() else { continue };
+            let was_awaited = self.awaited.remove(id);
+            if was_awaited && block["is_error"] != true {
                 let text = block["content"].as_str().or(block["content"][0]["text"].as_str());
                 let record: Value = serde_json::from_str(text.unwrap_or_default()).unwrap_or_default();
-                let session_id = record["session_id"].as_str().filter(|_| self.added_under.len() < MOST_IDS);
+                let session_id = record["session_id"].as_str().filter(|_| self.added_under.len() < MAX_IDS);
                 self.added_under.extend(session_id.map(Into::into));
             }
         }
     }
 }
 
-/// serde would also fill a struct from an array.
+/// Parses `json` only if it is an object. serde alone would also fill a struct from an array.
 pub(crate) fn object<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Option<T> {
     json.trim_ascii_start().starts_with(b"{").then(|| serde_json::from_slice(json).ok())?
 }
 
 impl TranscriptLine<'_> {
-    /// A tool's result and a hook's feedback and a compaction's summary are "user" entries too.
+    /// Returns whether the user typed this entry. Tool results, hook feedback and summaries have the type `user` too.
     fn is_prompt(&self) -> bool {
         let is_set = |flag: Option<&RawValue>| flag.is_some_and(|flag| flag.get() == "true");
         let is_of_user = self.r#type.is_some_and(|kind| small_value(kind) == "user");
         let is_aside = [self.is_meta, self.is_sidechain, self.is_compact_summary].into_iter().any(is_set);
-        is_of_user && !is_aside && self.message.is_some_and(was_typed)
+        is_of_user && !is_aside && self.message.is_some_and(is_typed_by_user)
     }
 }
 
-fn was_typed(message: &RawValue) -> bool {
+fn is_typed_by_user(message: &RawValue) -> bool {
     let Some(TranscriptMessage { content }) = object(message.get().as_bytes()) else { return false };
     content.get().starts_with('"') || content.deserialize_seq(HasToolResult).is_ok_and(|has_one| !has_one)
 }
 
-/// Looks at one block at a time, so that a long list takes no memory.
+/// Finds a tool result in a list of blocks, one block at a time, so that a long list takes no memory.
 struct HasToolResult;
 
 impl<'de> Visitor<'de> for HasToolResult {
