@@ -1,22 +1,22 @@
-//! What a name says about its value. This is the one list of credentials' names: for headers, parameters, members of
-//! bodies, flags and variables alike.
+//! Classifies names by how likely their value is to be a credential. Headers, parameters, members of bodies, flags and
+//! variables all share the lists in this file.
 //!
 //! A name is judged by its words, so `nextPageToken` is a page's token and `homepage_token` is a credential.
 
 /// A longer name is judged by its end.
-const LONGEST_NAME: usize = 96;
+const MAX_NAME_LEN: usize = 96;
 
-/// The levels are ordered by how sure the name alone makes it.
+/// How strongly a name alone suggests a credential, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Name {
+pub enum Sensitivity {
     Ordinary,
     /// A key or token that is meant to be seen, as `public_key` is. It is masked in heads alone.
     Public,
     /// A credential only in a URL or where credentials are handed out, as `code` is.
     AtLogin,
-    /// Has a credential's word, though not as its last: `API_KEY_STAGING`.
+    /// The name has a credential's word, though not at its end, as `API_KEY_STAGING` does.
     Mention,
-    /// Ends in a word such as `key`, which APIs also use for ordinary things.
+    /// The name ends in a word such as `key`, which APIs also use for ordinary things.
     Key,
     Token,
     Secret,
@@ -24,79 +24,79 @@ pub enum Name {
 }
 
 /// The words that make a name a credential's. Each also counts at the end of a longer word, as in `apikey`.
-const ENDINGS: [(&str, Name); 18] = [
-    ("password", Name::Password),
-    ("passwd", Name::Password),
-    ("passphrase", Name::Password),
-    ("passcode", Name::Password),
-    ("pwd", Name::Password),
-    ("secret", Name::Secret),
-    ("token", Name::Token),
-    ("jwt", Name::Token),
-    ("assertion", Name::Token),
-    ("authorization", Name::Token),
-    ("sessionid", Name::Token),
-    ("key", Name::Key),
-    ("auth", Name::Key),
-    ("authentication", Name::Key),
-    ("cookie", Name::Key),
-    ("credential", Name::Key),
-    ("credentials", Name::Key),
-    ("signature", Name::Key),
+const ENDINGS: [(&str, Sensitivity); 18] = [
+    ("password", Sensitivity::Password),
+    ("passwd", Sensitivity::Password),
+    ("passphrase", Sensitivity::Password),
+    ("passcode", Sensitivity::Password),
+    ("pwd", Sensitivity::Password),
+    ("secret", Sensitivity::Secret),
+    ("token", Sensitivity::Token),
+    ("jwt", Sensitivity::Token),
+    ("assertion", Sensitivity::Token),
+    ("authorization", Sensitivity::Token),
+    ("sessionid", Sensitivity::Token),
+    ("key", Sensitivity::Key),
+    ("auth", Sensitivity::Key),
+    ("authentication", Sensitivity::Key),
+    ("cookie", Sensitivity::Key),
+    ("credential", Sensitivity::Key),
+    ("credentials", Sensitivity::Key),
+    ("signature", Sensitivity::Key),
 ];
-/// These count only as whole words.
-const SHORT_WORDS: [(&str, Name); 27] = [
-    ("pass", Name::Password),
-    ("pw", Name::Password),
-    ("pin", Name::Password),
-    ("otp", Name::Password),
-    ("totp", Name::Password),
-    ("cvc", Name::Password),
-    ("cvv", Name::Password),
-    ("bearer", Name::Token),
-    ("pat", Name::Key),
-    ("salt", Name::Key),
-    ("creds", Name::Key),
-    ("keys", Name::Mention),
-    ("tokens", Name::Mention),
-    ("secrets", Name::Mention),
-    ("passwords", Name::Mention),
-    ("access", Name::AtLogin),
-    ("appid", Name::AtLogin),
-    ("code", Name::AtLogin),
-    ("codes", Name::AtLogin),
-    ("hmac", Name::AtLogin),
-    ("refresh", Name::AtLogin),
-    ("session", Name::AtLogin),
-    ("sid", Name::AtLogin),
-    ("sig", Name::AtLogin),
-    ("ticket", Name::AtLogin),
-    ("value", Name::AtLogin),
-    ("verifier", Name::AtLogin),
+/// The words that count only when whole, and not at the end of a longer word.
+const SHORT_WORDS: [(&str, Sensitivity); 27] = [
+    ("pass", Sensitivity::Password),
+    ("pw", Sensitivity::Password),
+    ("pin", Sensitivity::Password),
+    ("otp", Sensitivity::Password),
+    ("totp", Sensitivity::Password),
+    ("cvc", Sensitivity::Password),
+    ("cvv", Sensitivity::Password),
+    ("bearer", Sensitivity::Token),
+    ("pat", Sensitivity::Key),
+    ("salt", Sensitivity::Key),
+    ("creds", Sensitivity::Key),
+    ("keys", Sensitivity::Mention),
+    ("tokens", Sensitivity::Mention),
+    ("secrets", Sensitivity::Mention),
+    ("passwords", Sensitivity::Mention),
+    ("access", Sensitivity::AtLogin),
+    ("appid", Sensitivity::AtLogin),
+    ("code", Sensitivity::AtLogin),
+    ("codes", Sensitivity::AtLogin),
+    ("hmac", Sensitivity::AtLogin),
+    ("refresh", Sensitivity::AtLogin),
+    ("session", Sensitivity::AtLogin),
+    ("sid", Sensitivity::AtLogin),
+    ("sig", Sensitivity::AtLogin),
+    ("ticket", Sensitivity::AtLogin),
+    ("value", Sensitivity::AtLogin),
+    ("verifier", Sensitivity::AtLogin),
 ];
 /// Names of several words that mean more together, written without separators.
-const PHRASES: [(&str, Name); 16] = [
-    ("apikey", Name::Secret),
-    ("accesskey", Name::Secret),
-    ("privatekey", Name::Secret),
-    ("secretkey", Name::Secret),
-    ("accesstoken", Name::Secret),
-    ("refreshtoken", Name::Secret),
-    ("idtoken", Name::Secret),
-    ("codeverifier", Name::Secret),
-    ("devicecode", Name::Secret),
-    ("sessionid", Name::Token),
-    ("samlresponse", Name::Token),
-    ("authenticationinfo", Name::Key),
-    ("xbfvk", Name::Key),
-    ("honeycombteam", Name::Key),
-    ("accesskeyid", Name::AtLogin),
-    ("secretid", Name::AtLogin),
+const PHRASES: [(&str, Sensitivity); 16] = [
+    ("apikey", Sensitivity::Secret),
+    ("accesskey", Sensitivity::Secret),
+    ("privatekey", Sensitivity::Secret),
+    ("secretkey", Sensitivity::Secret),
+    ("accesstoken", Sensitivity::Secret),
+    ("refreshtoken", Sensitivity::Secret),
+    ("idtoken", Sensitivity::Secret),
+    ("codeverifier", Sensitivity::Secret),
+    ("devicecode", Sensitivity::Secret),
+    ("sessionid", Sensitivity::Token),
+    ("samlresponse", Sensitivity::Token),
+    ("authenticationinfo", Sensitivity::Key),
+    ("xbfvk", Sensitivity::Key),
+    ("honeycombteam", Sensitivity::Key),
+    ("accesskeyid", Sensitivity::AtLogin),
+    ("secretid", Sensitivity::AtLogin),
 ];
-/// A last word that changes nothing: `password_confirmation` is a password.
+/// Last words that change nothing: `password_confirmation` is a password.
 const FILLERS: [&str; 12] =
     ["again", "base", "confirm", "confirmation", "hash", "new", "old", "plain", "raw", "repeat", "string", "value"];
-/// A last word which says that the value describes a credential and is none.
+/// Last words which say that the value only describes a credential, as in `token_type`.
 const DESCRIPTIONS: [&str; 30] = [
     "algorithm",
     "alias",
@@ -129,12 +129,12 @@ const DESCRIPTIONS: [&str; 30] = [
     "url",
     "version",
 ];
-/// Before `token`, these say that it marks a place in a list.
+/// Words that make a following `token` a position in a list.
 const PAGE_QUALIFIERS: [&str; 5] = ["continuation", "next", "nextpage", "page", "pagination"];
-/// Before `key`, these name a part of a protocol.
+/// Words that make a following `key` a part of a protocol.
 const PROTOCOL_QUALIFIERS: [&str; 5] = ["idempotency", "secwebsocket", "socket", "surrogate", "websocket"];
 const PUBLIC_QUALIFIERS: [&str; 8] = ["cache", "next", "page", "progress", "pub", "public", "publishable", "sync"];
-/// These are harmless only as whole names, since a credential's name can end like one of them.
+/// Names that are harmless only when whole, since a credential's name can end like one of them.
 const ORDINARY_NAMES: [&str; 26] = [
     "accesscontrolallowcredentials",
     "cachekey",
@@ -166,16 +166,16 @@ const ORDINARY_NAMES: [&str; 26] = [
 
 /// A name in lower case without separators or digits, and where each of its words starts.
 struct Words {
-    letters: [u8; LONGEST_NAME],
-    starts: [u8; LONGEST_NAME + 1],
+    letters: [u8; MAX_NAME_LEN],
+    starts: [u8; MAX_NAME_LEN + 1],
     count: usize,
 }
 
 impl Words {
     fn of(name: &[u8]) -> Self {
-        let mut words = Self { letters: [0; LONGEST_NAME], starts: [0; LONGEST_NAME + 1], count: 0 };
+        let mut words = Self { letters: [0; MAX_NAME_LEN], starts: [0; MAX_NAME_LEN + 1], count: 0 };
         let mut length = 0;
-        for word in split_words(&name[name.len().saturating_sub(LONGEST_NAME)..]) {
+        for word in split_words(&name[name.len().saturating_sub(MAX_NAME_LEN)..]) {
             words.letters[length..length + word.len()].copy_from_slice(word);
             length += word.len();
             words.count += 1;
@@ -190,17 +190,20 @@ impl Words {
     }
 
     /// Judges the name that ends with the word at `last`.
-    fn judge(&self, last: usize) -> Name {
+    fn judge(&self, last: usize) -> Sensitivity {
         let word = self.word(last);
         let so_far = &self.letters[..self.starts[last + 1].into()];
-        let ending_of = |text: &[u8], list: &'static [(&str, Name)]| {
+        let ending_of = |text: &[u8], list: &'static [(&str, Sensitivity)]| {
             list.iter().find(|(end, _)| end.as_bytes().last() == text.last() && text.ends_with(end.as_bytes()))
         };
         if let Some((_, level)) = ending_of(so_far, &PHRASES) {
             return *level;
         }
         let Some((ending, level)) = ending_of(word, &ENDINGS) else {
-            return SHORT_WORDS.iter().find(|(short, _)| short.as_bytes() == word).map_or(Name::Ordinary, |it| it.1);
+            return SHORT_WORDS
+                .iter()
+                .find(|(short, _)| short.as_bytes() == word)
+                .map_or(Sensitivity::Ordinary, |it| it.1);
         };
         let qualifier = match &word[..word.len() - ending.len()] {
             b"" if last > 0 => self.word(last - 1),
@@ -208,8 +211,10 @@ impl Words {
         };
         let marks_place = is_among(qualifier, if *ending == "token" { &PAGE_QUALIFIERS } else { &PROTOCOL_QUALIFIERS });
         match *level {
-            Name::Key | Name::Token if marks_place || is_among(so_far, &ORDINARY_NAMES) => Name::Ordinary,
-            Name::Key | Name::Token if is_among(qualifier, &PUBLIC_QUALIFIERS) => Name::Public,
+            Sensitivity::Key | Sensitivity::Token if marks_place || is_among(so_far, &ORDINARY_NAMES) => {
+                Sensitivity::Ordinary
+            }
+            Sensitivity::Key | Sensitivity::Token if is_among(qualifier, &PUBLIC_QUALIFIERS) => Sensitivity::Public,
             level => level,
         }
     }
@@ -229,26 +234,26 @@ pub(crate) fn split_words(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-pub fn classify(name: &[u8]) -> Name {
+pub fn classify(name: &[u8]) -> Sensitivity {
     let words = Words::of(name);
-    let Some(last) = words.count.checked_sub(1) else { return Name::Ordinary };
+    let Some(last) = words.count.checked_sub(1) else { return Sensitivity::Ordinary };
     let meant = (0..=last).rfind(|&number| !is_among(words.word(number), &FILLERS)).unwrap_or(last);
     let direct = words.judge(meant);
-    if direct >= Name::Mention || direct == Name::Public || is_among(words.word(meant), &DESCRIPTIONS) {
+    if direct >= Sensitivity::Mention || direct == Sensitivity::Public || is_among(words.word(meant), &DESCRIPTIONS) {
         direct
-    } else if (0..meant).any(|number| words.judge(number) >= Name::Key) {
-        Name::Mention
+    } else if (0..meant).any(|number| words.judge(number) >= Sensitivity::Key) {
+        Sensitivity::Mention
     } else {
         direct
     }
 }
 
-/// Lower case with no separators, so that `X-Api-Key`, `x_api_key` and `xApiKey` are one name.
-pub(crate) fn squeeze(name: &[u8]) -> impl Iterator<Item = u8> + Clone {
+/// Returns `name` in lower case without separators, so that `X-Api-Key`, `x_api_key` and `xApiKey` are one name.
+pub(crate) fn normalize(name: &[u8]) -> impl Iterator<Item = u8> + Clone {
     name.iter().filter(|byte| byte.is_ascii_alphanumeric()).map(u8::to_ascii_lowercase)
 }
 
-/// A quick test of a name's last letters, which most names fail. One that fails is at most a [`Name::Mention`].
+/// Tests a name's last letters quickly. Most names fail, and are then at most a [`Sensitivity::Mention`].
 pub(crate) fn may_end_credential(name_end: &[u8]) -> bool {
     const TAILS: [u64; 512] = with_tails(with_tails(with_tails(with_fillers(), &ENDINGS), &SHORT_WORDS), &PHRASES);
     let [.., first, second, third] = *name_end else { return true };
@@ -256,7 +261,7 @@ pub(crate) fn may_end_credential(name_end: &[u8]) -> bool {
     !third.is_ascii_alphabetic() || TAILS[tail / 64] >> (tail % 64) & 1 == 1 || second | 0x20 == b'p'
 }
 
-/// Five bits for each letter, in either case.
+/// Packs three letters into five bits each, ignoring case.
 const fn tail_number(first: u8, second: u8, third: u8) -> usize {
     (first as usize & 31) << 10 | (second as usize & 31) << 5 | (third as usize & 31)
 }
@@ -269,7 +274,7 @@ const fn with_tail(mut tails: [u64; 512], word: &str) -> [u64; 512] {
     tails
 }
 
-const fn with_tails(mut tails: [u64; 512], mut words: &[(&str, Name)]) -> [u64; 512] {
+const fn with_tails(mut tails: [u64; 512], mut words: &[(&str, Sensitivity)]) -> [u64; 512] {
     while let [(word, _), rest @ ..] = words {
         (tails, words) = (with_tail(tails, word), rest);
     }
@@ -291,20 +296,30 @@ mod tests {
     #[test]
     fn a_name_is_judged_by_its_words() {
         for (level, names) in [
-            (Name::Password, "password1 user[password] DB_PASS MYSQL_PWD newPasswordConfirmation pw n:Password"),
-            (Name::Secret, "X-Api-Key apikey SECRET_KEY_BASE new_signing_secret AccessToken SecretString X-API-KEY-2"),
-            (Name::Token, "homepage_token X-Statuspage-Token worker_jwt authorization_token JSESSIONID authtoken"),
-            (Name::Key, "key X-Project-Key GITHUB_PAT Set-Cookie X-Amz-Signature"),
-            (Name::Mention, "API_KEY_STAGING max_tokens"),
-            (Name::AtLogin, "code access value"),
-            (Name::Ordinary, "pageToken nextpagetoken Sec-WebSocket-Key prompt_cache_key token_type key_id author"),
-            (Name::Ordinary, "monkey bypass keyboard tokenizer sort_key  é"),
-            (Name::Public, "public_key progressToken"),
+            (Sensitivity::Password, "password1 user[password] DB_PASS MYSQL_PWD newPasswordConfirmation pw n:Password"),
+            (
+                Sensitivity::Secret,
+                "X-Api-Key apikey SECRET_KEY_BASE new_signing_secret AccessToken SecretString X-API-KEY-2",
+            ),
+            (
+                Sensitivity::Token,
+                "homepage_token X-Statuspage-Token worker_jwt authorization_token JSESSIONID authtoken",
+            ),
+            (Sensitivity::Key, "key X-Project-Key GITHUB_PAT Set-Cookie X-Amz-Signature"),
+            (Sensitivity::Mention, "API_KEY_STAGING max_tokens"),
+            (Sensitivity::AtLogin, "code access value"),
+            (
+                Sensitivity::Ordinary,
+                "pageToken nextpagetoken Sec-WebSocket-Key prompt_cache_key token_type key_id author",
+            ),
+            (Sensitivity::Ordinary, "monkey bypass keyboard tokenizer sort_key  é"),
+            (Sensitivity::Public, "public_key progressToken"),
         ] {
             for name in names.split(' ') {
                 assert_eq!(classify(name.as_bytes()), level, "{name}");
                 assert!(
-                    matches!(level, Name::Ordinary | Name::Mention) || may_end_credential(name.as_bytes()),
+                    matches!(level, Sensitivity::Ordinary | Sensitivity::Mention)
+                        || may_end_credential(name.as_bytes()),
                     "{name}"
                 );
             }

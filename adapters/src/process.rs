@@ -2,9 +2,9 @@
 //!
 //! **Observes** how the process ended and, if asked, the bytes of its standard streams.
 //! **Takes as declared** the command line: it says what was asked for, not which program answered to that name.
-//! **Cannot see** the process's own children, its files, or what it does with its input. It never reads the environment.
+//! **Cannot see** the process's children, its files, or what it does with its input. The environment is never read.
 
-/// Each argument, followed by a zero byte.
+/// Joins the arguments, with a zero byte after each.
 pub fn encode_argv(arguments: &[Vec<u8>]) -> Vec<u8> {
     arguments.iter().flat_map(|argument| argument.iter().copied().chain([0])).collect()
 }

@@ -1,4 +1,4 @@
-//! The headers in which agents name their session. They are read, and so must not be masked.
+//! The headers in which agents name their session. tapstone reads them later, so they must not be masked.
 
 /// The headers in which agents and gateways name a session, the narrowest first. They grant nothing.
 pub(crate) const SESSION_HEADERS: &[&str] = &[
@@ -18,5 +18,5 @@ pub(crate) const SESSION_HEADERS: &[&str] = &[
     "x-grok-conv-id",
 ];
 
-/// A sub-agent with a session of its own names its parent's in one of these.
+/// The headers in which a sub-agent with a session of its own names its parent's session.
 pub(crate) const PARENT_HEADERS: &[&str] = &["x-codex-parent-thread-id", "x-parent-session-id"];

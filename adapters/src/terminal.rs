@@ -1,5 +1,5 @@
-//! Text for a terminal. Whatever came from the traffic or a ledger goes through here, has its secrets masked, and
-//! stays text.
+//! Formats text for a terminal. Everything from the traffic or a ledger is printed through this module, which masks
+//! secrets and escapes control characters.
 
 use std::{
     io::{self, Write},
@@ -15,35 +15,35 @@ use crate::secrets::{LONGEST_SECRET, redactor};
 
 static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
 
-/// Control characters, and those that reorder or break a line.
-fn is_harmful(letter: char) -> bool {
-    letter.is_control()
-        || matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+/// Returns whether `ch` is a control character, or reorders or breaks a line.
+fn is_harmful(ch: char) -> bool {
+    ch.is_control()
+        || matches!(ch, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 fn escaped(text: &str, allowed: &[char], escape: impl Fn(char) -> String) -> String {
     let mut safe = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if is_harmful(letter) && !allowed.contains(&letter) { safe += &escape(letter) } else { safe.push(letter) }
+    for ch in text.chars() {
+        if is_harmful(ch) && !allowed.contains(&ch) { safe += &escape(ch) } else { safe.push(ch) }
     }
     safe
 }
 
-/// Safe to print within one line.
+/// Returns `text` masked and escaped, so that it is safe to print within one line.
 pub fn inline(text: &str) -> String {
-    escaped(&redactor().text(text), &[], |letter| letter.escape_default().to_string())
+    escaped(&redactor().text(text), &[], |ch| ch.escape_default().to_string())
 }
 
-/// Safe to print, with its line breaks and tabs.
+/// Returns `text` masked and escaped, but keeps its line breaks and tabs.
 pub fn lines(text: &str) -> String {
-    escaped(&redactor().text(text).replace("\r\n", "\n"), &['\n', '\t'], |letter| letter.escape_default().to_string())
+    escaped(&redactor().text(text).replace("\r\n", "\n"), &['\n', '\t'], |ch| ch.escape_default().to_string())
 }
 
-/// Writes `text` indented, so that nothing in it can pass for a heading of ours.
+/// Writes `text` indented, so that nothing in it can pass for one of tapstone's headings.
 pub fn block(out: &mut dyn Write, text: &str) -> io::Result<()> {
     for line in redactor().text(text).lines() {
         out.write_all(if line.is_empty() { b"" } else { b"  " })?;
-        write_escaped(out, line, &['\t'], |out, letter| write!(out, "{}", letter.escape_default()))?;
+        write_escaped(out, line, &['\t'], |out, ch| write!(out, "{}", ch.escape_default()))?;
         out.write_all(b"\n")?;
     }
     Ok(())
@@ -56,15 +56,15 @@ fn write_escaped<W: Write + ?Sized>(
     escape: impl Fn(&mut W, char) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut written = 0;
-    for (at, letter) in text.char_indices().filter(|(_, letter)| is_harmful(*letter) && !allowed.contains(letter)) {
+    for (at, ch) in text.char_indices().filter(|(_, ch)| is_harmful(*ch) && !allowed.contains(ch)) {
         out.write_all(&text.as_bytes()[written..at])?;
-        escape(out, letter)?;
-        written = at + letter.len_utf8();
+        escape(out, ch)?;
+        written = at + ch.len_utf8();
     }
     out.write_all(&text.as_bytes()[written..])
 }
 
-/// Keeps the start of what is written to it, and passes over the rest.
+/// A writer that keeps the first `limit` bytes and discards the rest.
 pub struct Capped {
     bytes: Vec<u8>,
     limit: usize,
@@ -95,18 +95,18 @@ impl Write for Capped {
     }
 }
 
-pub fn shortened(text: &str, letters: usize) -> String {
-    if text.len() <= letters {
+pub fn shortened(text: &str, max_chars: usize) -> String {
+    if text.len() <= max_chars {
         return text.into();
     }
-    // Half a key would no longer be recognised.
-    let scanned = text.char_indices().nth(letters + LONGEST_SECRET).map_or(text, |(end, _)| &text[..end]);
+    // Mask before cutting, because half a key would not be recognised.
+    let scanned = text.char_indices().nth(max_chars + LONGEST_SECRET).map_or(text, |(end, _)| &text[..end]);
     let masked = redactor().text(scanned);
-    let end = masked.char_indices().nth(letters).map_or(masked.len(), |(end, _)| end);
+    let end = masked.char_indices().nth(max_chars).map_or(masked.len(), |(end, _)| end);
     format!("{}{}", &masked[..end], if end < masked.len() || scanned.len() < text.len() { "…" } else { "" })
 }
 
-/// One line of JSON. The escapes that it adds change no value.
+/// Writes `value` as one line of JSON, with secrets masked. The extra escapes change no value.
 pub fn json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
     json_within_line(out, value)?;
     writeln!(out)
@@ -123,11 +123,11 @@ struct ForTerminal;
 
 impl serde_json::ser::Formatter for ForTerminal {
     fn write_string_fragment<W: Write + ?Sized>(&mut self, out: &mut W, fragment: &str) -> io::Result<()> {
-        write_escaped(out, fragment, &[], |out, letter| write!(out, "\\u{:04x}", u32::from(letter)))
+        write_escaped(out, fragment, &[], |out, ch| write!(out, "\\u{:04x}", u32::from(ch)))
     }
 }
 
-/// Enough of an id to be unique in all but the largest ledgers.
+/// Returns a prefix of `id` that is unique in all but the largest ledgers.
 pub fn short_id(id: Tag) -> String {
     id.to_string()[..8].into()
 }
@@ -148,7 +148,7 @@ pub fn count(count: u64, thing: &str) -> String {
     format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Writes rows with their columns lined up. The first column and any of `left` are set to the left.
+/// Writes rows with their columns lined up. The first column and the columns in `left` are left-aligned.
 pub fn table(out: &mut dyn Write, rows: &[Vec<String>], left: &[usize]) -> io::Result<()> {
     let columns = rows.first().map_or(0, Vec::len);
     let width = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
@@ -167,7 +167,7 @@ pub fn shell_word(text: &str) -> String {
     shell_bytes(text.as_bytes())
 }
 
-/// One word for a POSIX shell with exactly this value, and safe to print.
+/// Quotes `bytes` as one word for a POSIX shell. The word has exactly this value, and is safe to print.
 pub fn shell_bytes(bytes: &[u8]) -> String {
     if !bytes.is_empty() && bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_./:@%+,".contains(byte)) {
         return String::from_utf8_lossy(bytes).into_owned();
@@ -176,8 +176,7 @@ pub fn shell_bytes(bytes: &[u8]) -> String {
         format!("'\"$(printf '{}')\"'", bytes.iter().map(|byte| format!("\\{byte:03o}")).collect::<String>())
     };
     let quoted = bytes.utf8_chunks().map(|chunk| {
-        let valid =
-            escaped(&chunk.valid().replace('\'', r"'\''"), &['\n'], |letter| printed(letter.to_string().as_bytes()));
+        let valid = escaped(&chunk.valid().replace('\'', r"'\''"), &['\n'], |ch| printed(ch.to_string().as_bytes()));
         if chunk.invalid().is_empty() { valid } else { valid + &printed(chunk.invalid()) }
     });
     format!("'{}'", quoted.collect::<String>())

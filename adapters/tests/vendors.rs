@@ -1,4 +1,4 @@
-//! Each vendor's forms, whole and streamed. The samples are made up from the vendors' own types, and are model-labelled.
+//! Each vendor's forms, whole and streamed. The samples are made up from the vendors' types, and are model-labelled.
 
 #![allow(clippy::unwrap_used)]
 
@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use tapstone_adapters::model::{Api, Body, Bytes, Call, Depth, Fault, Kept};
 
-/// The recorder reads only for facts, and must find the same ones.
+/// Parses an exchange in full, and checks that parsing only for facts, as the recorder does, gives the same facts.
 fn read_as(method: &str, path: &str, request: &Value, status: u16, answer: &[u8]) -> Option<Call> {
     let request = request.to_string();
     let [facts, whole] = [Depth::Facts, Depth::Everything].map(|depth| {
@@ -30,7 +30,7 @@ fn events(documents: Value) -> String {
     documents.as_array().unwrap().iter().map(|document| format!("data: {}\n\n", data(document))).collect()
 }
 
-/// Input, output, cached, written and reasoning.
+/// Returns the counts of input, output, cached, written and reasoning tokens.
 fn counts(call: &Call) -> Value {
     json!([
         call.input_tokens,
@@ -41,8 +41,8 @@ fn counts(call: &Call) -> Value {
     ])
 }
 
-/// The model, the answer's text, its reasoning and its tool calls.
-fn said(call: &Call) -> Value {
+/// Returns the model, and the answer's text, reasoning and tool calls.
+fn summary(call: &Call) -> Value {
     let answer = call.answer.as_ref().unwrap();
     let tools: Vec<_> = answer.tool_calls.iter().map(|tool| format!("{} {}", tool.name, tool.arguments)).collect();
     json!([call.model, answer.text, answer.reasoning, tools])
@@ -116,7 +116,7 @@ fn each_word_of_a_dialect_is_read_once_and_nothing_is_dropped() {
         json!([{"delta": {"content": [{"type": "thinking", "thinking": [{"text": "r"}]}]}}, {"delta": {"audio": {"transcript": "ab"}}}]),
     ] {
         let call = stream(choices);
-        assert_eq!(said(&call), json!(["m", "ab", "r", []]));
+        assert_eq!(summary(&call), json!(["m", "ab", "r", []]));
         assert_eq!(call.answer.as_ref().unwrap().other, [json!({"citations": ["https://a.example"]})]);
     }
     let unknown = json!({"type": "hologram", "shape": "cube", "data": "A".repeat(5000)});
@@ -154,7 +154,7 @@ fn anthropic_adds_its_cache_wherever_it_is_hosted() {
     ] {
         let call = read(path, request.clone(), answer);
         assert_eq!(
-            (counts(&call), said(&call)),
+            (counts(&call), summary(&call)),
             (json!([100, 5, 90, 7, null]), json!(["a:m", "a", "", ["search {\"q\":1}"]]))
         );
         let sent = call.messages.iter().last().unwrap();
@@ -194,7 +194,7 @@ fn bedrock_converses_and_carries_other_vendors_texts() {
     let request = json!({"messages": [{"role": "user", "content": [{"toolResult": {"content": [{"json": 1}], "status": "error"}}]}]});
     let call = read(path, request.clone(), &stream);
     assert_eq!(
-        (counts(&call), said(&call)),
+        (counts(&call), summary(&call)),
         (json!([93, 5, 90, null, null]), json!(["arn:aws:profile/m", "a", "r", ["run {}"]]))
     );
     assert_eq!(call.messages.first().unwrap().is_error, Some(true));
@@ -207,7 +207,7 @@ fn bedrock_converses_and_carries_other_vendors_texts() {
         json!({"output": {"message": {"content": [{"text": "a"}]}}, "usage": {"inputTokens": 9, "outputTokens": 2}}),
     ] {
         let call = read("/model/m/invoke", json!({"prompt": "p"}), answer.to_string());
-        assert_eq!((counts(&call), said(&call)), (json!([9, 2, null, null, null]), json!(["m", "a", "", []])));
+        assert_eq!((counts(&call), summary(&call)), (json!([9, 2, null, null, null]), json!(["m", "a", "", []])));
     }
     for (request, answer) in [
         (json!({"message": "p"}), json!({"text": "a", "finish_reason": "COMPLETE"})),
@@ -215,7 +215,7 @@ fn bedrock_converses_and_carries_other_vendors_texts() {
         (json!({"prompt": "p"}), json!({"completion": "a", "stop_reason": "stop_sequence"})),
     ] {
         let call = read("/model/m/invoke", request, answer.to_string());
-        assert_eq!((&*call.messages[0].text, said(&call)), ("p", json!(["m", "a", "", []])));
+        assert_eq!((&*call.messages[0].text, summary(&call)), ("p", json!(["m", "a", "", []])));
     }
 }
 
@@ -268,7 +268,7 @@ fn other_apis_read_the_same_whole_and_streamed() {
         for answer in [whole.to_string(), events(stream.clone())] {
             let call = read(path, json!({"model": "m"}), answer);
             assert_eq!(
-                (counts(&call), said(&call)),
+                (counts(&call), summary(&call)),
                 (json!([9, 2, null, null, null]), json!(["m", "a", "r", ["run {}"]])),
                 "{path}"
             );
@@ -283,7 +283,7 @@ fn other_apis_read_the_same_whole_and_streamed() {
         json!([{"content": "a", "stop": false}, {"stop": true, "model": "m", "tokens_evaluated": 9, "tokens_predicted": 2}]),
     );
     let call = read("/completion", json!({"prompt": "p"}), stream);
-    assert_eq!((counts(&call), said(&call)), (json!([9, 2, null, null, null]), json!(["m", "a", "", []])));
+    assert_eq!((counts(&call), summary(&call)), (json!([9, 2, null, null, null]), json!(["m", "a", "", []])));
 }
 
 #[test]
@@ -292,7 +292,7 @@ fn gemini_adds_thoughts_and_keeps_the_words_of_a_late_error() {
     let piece = json!({"candidates": [{"content": {"parts": [{"executableCode": {"code": "1"}}, {"text": "a"}]}, "finishReason": 1}], "usageMetadata": usage});
     let call = read("/v1internal:generateContent", json!({"model": "m"}), json!({"response": piece}).to_string());
     assert_eq!(
-        (counts(&call), said(&call)),
+        (counts(&call), summary(&call)),
         (json!([100, 10, 40, null, 8]), json!(["m", "a", "", ["code_execution {\"code\":\"1\"}"]]))
     );
     let broken = events(json!([{"candidates": []}])) + "{\n  \"error\": {\n    \"message\": \"Busy\"\n  }\n}\n";

@@ -5,21 +5,21 @@ use std::borrow::Cow;
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use memchr::memmem;
 
-use super::{Credential, Endpoint, MASK, MASKED_JWT, Masker, SHORTEST_TOKEN, Scope, Search, is_jwt, replace};
+use super::{Credential, CredentialSearch, Endpoint, MASK, MASKED_JWT, MIN_TOKEN_LEN, Masker, Scope, is_jwt, replace};
 use crate::{
     json::lex::{Token, Tokens},
     secrets::shape::{is_key_byte, is_random},
-    text::multipart::parameter,
+    text::{multipart::parameter, transcode},
 };
 
-/// This much of a body tells its format.
+/// How many bytes at the start of a body are used to detect its format.
 const SAMPLE: usize = 512;
-const LONGEST_PART_HEAD: usize = 1024;
+const MAX_PART_HEAD_LEN: usize = 1024;
 
-/// A body's format. It is told from the bytes, since clients declare JSON as a form and forms as text.
+/// A body's format, detected from its bytes, since clients declare JSON as a form and forms as text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
-    /// This includes streams of events, and GraphQL.
+    /// JSON, a stream of events, or GraphQL.
     Json,
     Form,
     Xml,
@@ -55,14 +55,14 @@ impl Format {
 }
 
 impl Masker {
-    /// The credentials in `body`, which has no content coding. It may be any part of a body of that `format`.
+    /// Returns the credentials in `body`, which has no content coding and may be any part of a body in `format`.
     pub fn find_in_body(&self, body: &[u8], format: Format, scope: Scope) -> Vec<Credential> {
         let mut search = self.search(scope);
         search.body(body, format);
         search.finish()
     }
 
-    /// Whether the latest `part` of a body that is still arriving has a credential, or stops within what may be one.
+    /// Returns whether the latest `part` of an unfinished body has a credential, or may stop in the middle of one.
     pub fn may_be_in_part(&self, part: &[u8], format: Format, endpoint: Endpoint) -> bool {
         let last_line = part.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
         let stops_in_value = match format {
@@ -88,7 +88,7 @@ impl Masker {
     }
 }
 
-impl Search<'_> {
+impl CredentialSearch<'_> {
     fn body(&mut self, body: &[u8], format: Format) {
         let endpoint = self.endpoint();
         if endpoint == Endpoint::Login && self.bare_token(body) {
@@ -98,7 +98,7 @@ impl Search<'_> {
             Format::Json => self.json(body),
             Format::Multipart => self.multipart(body),
             Format::Utf16(encoding) => {
-                let (text, _) = crate::text::transcode(body, encoding);
+                let (text, _) = transcode(body, encoding);
                 self.within(|range| text.span(range), |search| search.body(&text.bytes, Format::of(&text.bytes)));
                 self.found.retain(|found| !found.is_number);
             }
@@ -110,7 +110,7 @@ impl Search<'_> {
         }
     }
 
-    /// Some token endpoints answer with nothing but the token.
+    /// Adds the whole body if it is a token, as some login endpoints answer. Returns whether it was one.
     fn bare_token(&mut self, body: &[u8]) -> bool {
         let is_padding = |byte: &u8| byte.is_ascii_whitespace() || *byte == b'"';
         let start = body.iter().take_while(|byte| is_padding(byte)).count();
@@ -118,7 +118,7 @@ impl Search<'_> {
         let token = &body[start..end];
         let is_form = token.iter().rev().skip_while(|&&byte| byte == b'=').any(|&byte| byte == b'=');
         let is_token =
-            token.len() >= SHORTEST_TOKEN && token.iter().all(|&it| is_key_byte(it)) && !is_form && is_random(token);
+            token.len() >= MIN_TOKEN_LEN && token.iter().all(|&it| is_key_byte(it)) && !is_form && is_random(token);
         if is_token {
             self.add(b"body", start..end);
         }
@@ -134,11 +134,11 @@ impl Search<'_> {
         }
     }
 
-    /// Looks at each field that is not a file. No boundary is needed for that, so it works on any part of a body.
+    /// Searches each field that is not a file. The boundary is not needed, so any part of a body can be searched.
     fn multipart(&mut self, body: &[u8]) {
         let mut next = 0;
         for at in memmem::find_iter(body, b"form-data;") {
-            let head = &body[at..body.len().min(at + LONGEST_PART_HEAD)];
+            let head = &body[at..body.len().min(at + MAX_PART_HEAD_LEN)];
             let Some(head_len) = memmem::find(head, b"\r\n\r\n").filter(|_| at >= next) else { continue };
             let disposition = String::from_utf8_lossy(head.split(|&byte| byte == b'\r').next().unwrap_or_default());
             let start = at + head_len + 4;
@@ -147,7 +147,11 @@ impl Search<'_> {
             // Browsers call a field `blob` when it is given as one, which is how JSON goes beside a file.
             let is_file = parameter(&disposition, "filename").is_some_and(|name| name != "blob");
             let name = parameter(&disposition, "name").unwrap_or_default();
-            if !is_file && !self.field(name.as_bytes(), value, start..next) && Format::of(value) == Format::Json {
+            if is_file {
+                continue;
+            }
+            let is_credential = self.field(name.as_bytes(), value, start..next);
+            if !is_credential && Format::of(value) == Format::Json {
                 let mut inner = self.masker.search(self.scope);
                 inner.shifted(start, |search| search.json(value));
                 self.found.append(&mut inner.found);

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::{Headers, MASK, Masker, scheme_length, url::login_length};
-use crate::{names::Name, secrets::shape::is_random};
+use crate::{names::Sensitivity, secrets::shape::is_random};
 
-/// curl's flags, each with a byte that tells its value from another program's.
+/// curl's login flags, each with a byte that the value must hold. Other programs use these flags for other things.
 const LOGIN_FLAGS: [(&[u8], u8); 5] =
     [(b"u", b':'), (b"U", b':'), (b"b", b'='), (b"-user", b':'), (b"-proxy-user", b':')];
 /// Programs that take a password after a short flag, each with that flag. `login` is a subcommand of many.
@@ -26,7 +26,7 @@ const PASSWORD_FLAGS: [(&str, &str); 13] = [
 ];
 
 impl Masker {
-    /// Each argument of `line` ends in NUL.
+    /// Returns `line` with its credentials masked. Each argument of `line` ends in NUL.
     pub fn command_line(&self, line: &[u8]) -> Vec<u8> {
         if self.headers == Headers::Exact {
             return line.into();
@@ -57,7 +57,7 @@ impl Masker {
         masked
     }
 
-    /// Where in `after` the credential is that `word` announces: as `NAME=V`, `Name: V`, `'name': 'V'` or `--name V`.
+    /// Finds in `after` the credential that `word` names: as `NAME=V`, `Name: V`, `'name': 'V'` or `--name V`.
     fn secret_after(&self, word: &[u8], after: &[u8], is_whole: bool) -> Option<Range<usize>> {
         // Short flags may be joined, as in `-su`.
         let names = |flag: &[u8]| {
@@ -65,7 +65,7 @@ impl Masker {
         };
         let required = LOGIN_FLAGS.iter().find(|(flag, _)| names(flag)).map(|(_, byte)| byte);
         let level = self.level(word);
-        if required.is_none() && level < Name::Mention {
+        if required.is_none() && level < Sensitivity::Mention {
             return None;
         }
         let takes = |value: &[u8]| word.starts_with(b"-") && !value.starts_with(b"--");
@@ -87,13 +87,13 @@ impl Masker {
         let value = start..start + after[start..].iter().take_while(|byte| !stops.contains(byte)).count();
         let is_credential = match required {
             Some(byte) => after[value.clone()].contains(byte),
-            None => level > Name::Mention || is_random(&after[value.clone()]),
+            None => level > Sensitivity::Mention || is_random(&after[value.clone()]),
         };
         is_credential.then_some(value)
     }
 }
 
-/// The password after the two-letter flag that `rest` starts with, joined to it or as the next word.
+/// Finds the password after the two-character flag that starts `rest`, either joined to the flag or as the next word.
 fn password_after_flag(rest: &[u8], is_whole: bool) -> Option<Range<usize>> {
     let start = if matches!(rest.get(2)?, 0 | b' ' | b'=') { 3 } else { 2 };
     let (start, stops): (usize, &[u8]) = match rest.get(start)? {
@@ -106,7 +106,7 @@ fn password_after_flag(rest: &[u8], is_whole: bool) -> Option<Range<usize>> {
     Some(start..start + rest[start..].iter().take_while(|byte| !stops.contains(byte)).count())
 }
 
-/// `user:password@host` with no scheme, or curl's `-uuser:password`. `rest` starts with `word`.
+/// Finds the login in `user:password@host` with no scheme, or in curl's `-uuser:password`. `rest` starts with `word`.
 fn bare_login(word: &[u8], rest: &[u8]) -> Option<Range<usize>> {
     match (word, &rest[word.len()..]) {
         ([b'-', b'u' | b'U', _, ..], [b':', ..]) => {

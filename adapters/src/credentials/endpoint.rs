@@ -2,10 +2,10 @@
 
 use crate::{
     model::{Api, Likeness, resolved_path},
-    names::{Name, classify, split_words},
+    names::{Sensitivity, classify, split_words},
 };
 
-/// A path with one of these words near its end hands out or takes credentials. So does one with a credential's name.
+/// A path that ends in one of these words hands out or takes credentials, as does a path with a credential's name.
 const LOGIN_WORDS: [&str; 16] = [
     "serviceaccounts",
     "accounts",
@@ -24,8 +24,8 @@ const LOGIN_WORDS: [&str; 16] = [
     "up",
     "devicecode",
 ];
-/// `/auth/login/` and `/api-keys/7/rotate` both say it within so many segments of the end.
-const TELLING_SEGMENTS: usize = 3;
+/// How many segments at the end of a path are searched for a credential's name, as in `/api-keys/7/rotate`.
+const SEGMENTS_SEARCHED: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Endpoint {
@@ -37,22 +37,24 @@ pub enum Endpoint {
 }
 
 impl Endpoint {
-    /// `path` has no query.
+    /// Classifies `path`, which has no query.
     pub fn at(path: &str) -> Self {
         if Likeness::of(path) != Likeness::None || Api::find("POST", path).is_some() {
             return Self::Model;
         }
         let path = resolved_path(path);
-        let is_login = path.rsplit('/').take(TELLING_SEGMENTS).enumerate().any(|(from_end, segment)| {
+        let is_login = path.rsplit('/').take(SEGMENTS_SEARCHED).enumerate().any(|(from_end, segment)| {
             let is_login_word =
                 |word: &[u8]| LOGIN_WORDS.iter().any(|known| word.eq_ignore_ascii_case(known.as_bytes()));
             let last_word = split_words(segment.as_bytes()).last();
-            classify(segment.as_bytes()) >= Name::Mention || (from_end == 0 && last_word.is_some_and(is_login_word))
+            classify(segment.as_bytes()) >= Sensitivity::Mention
+                || (from_end == 0 && last_word.is_some_and(is_login_word))
         });
         if is_login { Self::Login } else { Self::Other }
     }
 
-    /// How to treat the request for `path` and its answer. An answer that is certainly a model's is all free text.
+    /// Classifies the request for `path`, and its response. The response is `None` if it is certainly a model's answer,
+    /// which is all free text.
     pub fn of_exchange(path: &str) -> [Option<Self>; 2] {
         let endpoint = Self::at(path);
         let is_models = endpoint == Self::Model && Likeness::of(path) == Likeness::Exact;

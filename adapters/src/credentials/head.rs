@@ -1,12 +1,12 @@
 //! Credentials in heads and trailers.
 
 use super::{
-    Headers, MASK, Masker, SHORTEST_KEY, Scope, cookie, is_agents_session, is_listed, is_named, masked, scheme_length,
+    Headers, MASK, MIN_KEY_LEN, Masker, Scope, cookie, is_agents_session, is_listed, is_named, masked, scheme_length,
 };
 use crate::{
     http::Head,
     model::Likeness,
-    names::{Name, classify, split_words},
+    names::{Sensitivity, classify, split_words},
     secrets::shape::is_random,
 };
 
@@ -53,7 +53,7 @@ impl Masker {
             let value = line[value_start..].trim_ascii();
             let value_end = if value.is_empty() { line.len() } else { line.trim_ascii_end().len() };
             out.extend_from_slice(&line[..value_end - value.len()]);
-            // Web applications keep their login in `X-Session-Id` too, so that is spared only on a request to a model.
+            // Web applications keep their login in `X-Session-Id` too, so only a request to a model keeps that header.
             let mut is_session = || {
                 is_agents_session(name)
                     && !is_listed(name, &self.extra)
@@ -87,16 +87,18 @@ impl Masker {
         }
     }
 
-    /// Browsers cannot set headers on a WebSocket, so APIs take the key as a subprotocol, or as the one after its name.
+    /// Masks the keys in a list of WebSocket subprotocols. Browsers cannot set headers on a WebSocket, so APIs take the
+    /// key as a subprotocol, sometimes after another subprotocol that names it.
     fn subprotocols(&self, list: &[u8]) -> Vec<u8> {
         let mut search = self.search(Scope::Header);
         let mut is_announced = false;
         let mut start = 0;
         for item in list.split(|&byte| byte == b',') {
             let protocol = item.trim_ascii();
-            let names_credential = split_words(protocol).any(|word| classify(word) >= Name::Key);
-            let is_only_name = classify(protocol) >= Name::Key && !protocol.contains(&b'.') && !is_random(protocol);
-            let is_generated = protocol.len() >= SHORTEST_KEY && is_random(protocol);
+            let names_credential = split_words(protocol).any(|word| classify(word) >= Sensitivity::Key);
+            let is_only_name =
+                classify(protocol) >= Sensitivity::Key && !protocol.contains(&b'.') && !is_random(protocol);
+            let is_generated = protocol.len() >= MIN_KEY_LEN && is_random(protocol);
             if is_announced || is_generated || (names_credential && !is_only_name) {
                 let at = start + item.len() - item.trim_ascii_start().len();
                 search.add(b"subprotocol", at..at + protocol.len());

@@ -9,19 +9,20 @@ use std::ops::Range;
 use memchr::memmem;
 use wide::u8x16;
 
-use super::{Credential, Endpoint, Masker, SHORTEST_KEY, STAND_IN, Scope, Search, is_named};
+use super::{Credential, CredentialSearch, Endpoint, MIN_KEY_LEN, Masker, STAND_IN, Scope, is_named};
 use crate::{
-    json::lex::{Token, Tokens, container_end, unescaped},
-    names::{Name, may_end_credential},
+    json::lex::{Token, Tokens, container_end},
+    names::{Sensitivity, may_end_credential},
     secrets::{rules::may_start_key, shape::is_key_byte},
+    text::escapes::unescaped,
 };
 
-const LONGEST_NAME: usize = 128;
+const MAX_NAME_LEN: usize = 128;
 /// How far an object or list is read for the credential that its own name announces.
-const LONGEST_WRAPPER: usize = 16 << 10;
+const MAX_WRAPPER_LEN: usize = 16 << 10;
 /// A shorter number is a count or a flag, and no PIN.
-const SHORTEST_PIN: usize = 4;
-/// These members of an object such as `"password": {…}` are the password itself.
+const MIN_PIN_LEN: usize = 4;
+/// The members of an object such as `"password": {…}` that hold the password itself.
 const INNER_NAMES: [&str; 8] = ["value", "data", "raw", "plain", "new", "old", "first", "second"];
 /// In a model call, all that lies under one of these members is free text.
 const FREE_TEXT: [&str; 27] = [
@@ -60,7 +61,7 @@ struct Quoting {
     backslashes: usize,
 }
 
-/// The place of each colon. JSON has one every few bytes, where starting `memchr` again would cost more than the search.
+/// Returns the offset of each colon. JSON has one every few bytes, so restarting `memchr` for each would be slower.
 fn colons(text: &[u8]) -> impl Iterator<Item = usize> {
     let (blocks, rest) = text.as_chunks::<64>();
     let mut last = [0; 64];
@@ -81,19 +82,19 @@ fn colons(text: &[u8]) -> impl Iterator<Item = usize> {
     })
 }
 
-/// The levels of the first few names. A list of records repeats the same ones, and judging one takes many comparisons.
+/// The sensitivity of the first few names. A list of records repeats its names, and classifying a name is slow.
 #[derive(Default)]
-struct Levels<'a>(Vec<(&'a [u8], Name)>);
+struct SensitivityCache<'a>(Vec<(&'a [u8], Sensitivity)>);
 
-impl<'a> Levels<'a> {
-    const MOST: usize = 32;
+impl<'a> SensitivityCache<'a> {
+    const MAX_ENTRIES: usize = 32;
 
-    fn of(&mut self, name: &'a [u8], masker: &Masker) -> Name {
+    fn of(&mut self, name: &'a [u8], masker: &Masker) -> Sensitivity {
         if let Some((_, level)) = self.0.iter().find(|(known, _)| *known == name) {
             return *level;
         }
         let level = masker.level(&unescaped(name));
-        if self.0.len() < Self::MOST {
+        if self.0.len() < Self::MAX_ENTRIES {
             self.0.push((name, level));
         }
         level
@@ -105,13 +106,13 @@ fn backslashes_before(text: &[u8], at: usize) -> usize {
 }
 
 impl Quoting {
-    /// The quoting of the string that opens at `at`, and where its inside starts.
+    /// Returns the quoting of the string that opens at `at`, and the offset where its content starts.
     fn opening(text: &[u8], at: usize) -> Option<(Self, usize)> {
         let backslashes = text.get(at..)?.iter().take(8).position(|&byte| byte != b'\\')?;
         (text[at + backslashes] == b'"').then_some((Self { backslashes }, at + backslashes + 1))
     }
 
-    /// The inside of the string that starts at `start`. One that was cut goes to the end.
+    /// Returns the range of the string content that starts at `start`. A truncated string runs to the end of `text`.
     fn inside(self, text: &[u8], start: usize) -> Range<usize> {
         // Each backslash of the string's own is written as this many.
         let per_backslash = 2 * (self.backslashes + 1);
@@ -136,26 +137,26 @@ fn after_spaces(text: &[u8], mut at: usize) -> usize {
     }
 }
 
-/// The inside of the string whose closing mark is at `mark`, if it is short enough for a name.
+/// Returns the content of the string whose closing quote is at `mark`, if it is short enough to be a name.
 fn string_before(text: &[u8], mark: usize) -> Option<Range<usize>> {
     let end = mark - backslashes_before(text, mark);
-    let start = end.saturating_sub(LONGEST_NAME);
+    let start = end.saturating_sub(MAX_NAME_LEN);
     Some(start + text[start..end].iter().rposition(|&byte| byte == b'"')? + 1..end)
 }
 
-/// Whether the value at `at` is a string, or a list of them, that starts as a key or a `Bearer` does.
+/// Returns whether the value at `at` is a string, or a list of strings, that starts like a key.
 fn may_be_key(text: &[u8], at: usize) -> bool {
     let at = if text.get(at) == Some(&b'[') { after_spaces(text, at + 1) } else { at };
-    let start = Quoting::opening(text, at).and_then(|(_, start)| text.get(start..start + SHORTEST_KEY));
+    let start = Quoting::opening(text, at).and_then(|(_, start)| text.get(start..start + MIN_KEY_LEN));
     start.is_some_and(|start| start.iter().all(|&byte| is_key_byte(byte)) || start.starts_with(b"-----"))
 }
 
-impl Search<'_> {
+impl CredentialSearch<'_> {
     pub(super) fn json(&mut self, text: &[u8]) {
         let is_model = self.endpoint() == Endpoint::Model;
         let before = self.found.len();
         let mut is_graphql = None;
-        let mut levels = Levels::default();
+        let mut levels = SensitivityCache::default();
         let mut next = 0;
         for colon in colons(text) {
             if colon < next {
@@ -170,7 +171,7 @@ impl Search<'_> {
                     if (may_end_credential(name) || may_be_key(text, value) || !self.masker.extra.is_empty())
                         && let Some(name) = string_before(text, name.len())
                         && let level = levels.of(&text[name.clone()], self.masker)
-                        && self.is_worth_a_look(level, text, &name, value)
+                        && self.may_be_credential(level, text, &name, value)
                     {
                         next = self.member(text, name, level, value);
                     }
@@ -192,12 +193,14 @@ impl Search<'_> {
     }
 
     /// Rules out the members that most bodies are full of, such as ids and codes, without reading their values.
-    fn is_worth_a_look(&self, level: Name, text: &[u8], name: &Range<usize>, value: usize) -> bool {
+    fn may_be_credential(&self, level: Sensitivity, text: &[u8], name: &Range<usize>, value: usize) -> bool {
         let Some((_, start)) = Quoting::opening(text, value) else {
-            return level > Name::AtLogin || !matches!(text.get(value), Some(b'0'..=b'9')) || is_value(text, name);
+            return level > Sensitivity::AtLogin
+                || !matches!(text.get(value), Some(b'0'..=b'9'))
+                || is_value(text, name);
         };
-        let is_telling =
-            level > Name::AtLogin || (level > Name::Ordinary && self.scope != Scope::Body(Endpoint::Other));
+        let is_telling = level > Sensitivity::AtLogin
+            || (level > Sensitivity::Ordinary && self.scope != Scope::Body(Endpoint::Other));
         let start = &text[start..];
         is_telling
             || is_value(text, name)
@@ -207,11 +210,11 @@ impl Search<'_> {
     }
 
     /// Looks at one member, and returns where the search may go on.
-    fn member(&mut self, text: &[u8], name_range: Range<usize>, mut level: Name, value: usize) -> usize {
+    fn member(&mut self, text: &[u8], name_range: Range<usize>, mut level: Sensitivity, value: usize) -> usize {
         let mut name = unescaped(&text[name_range.clone()]);
         if is_named(&name, "value")
             && let Some(named) = name_beside_value(text, name_range.start)
-            && self.masker.level(named) > Name::Key
+            && self.masker.level(named) > Sensitivity::Key
         {
             (name, level) = (named.into(), self.masker.level(named));
         }
@@ -220,12 +223,12 @@ impl Search<'_> {
             return if self.string(&name, level, text, inside.clone()) { inside.end } else { value };
         }
         match text.get(value) {
-            Some(b'[' | b'{') if level > Name::Ordinary => {
-                self.wrapper(&name, level, &text[..text.len().min(value + LONGEST_WRAPPER)], value);
+            Some(b'[' | b'{') if level > Sensitivity::Ordinary => {
+                self.wrapper(&name, level, &text[..text.len().min(value + MAX_WRAPPER_LEN)], value);
             }
-            Some(b'0'..=b'9') if level >= Name::Secret => {
+            Some(b'0'..=b'9') if level >= Sensitivity::Secret => {
                 let digits = text[value..].iter().take_while(|byte| byte.is_ascii_digit() || **byte == b'.').count();
-                if digits >= SHORTEST_PIN || matches!(self.scope, Scope::Fixture(_)) {
+                if digits >= MIN_PIN_LEN || matches!(self.scope, Scope::Fixture(_)) {
                     let name = String::from_utf8_lossy(&name).into_owned();
                     // Inside a string, a quotation mark would end that string.
                     let is_number = text.get(name_range.end) == Some(&b'"');
@@ -237,9 +240,9 @@ impl Search<'_> {
         value
     }
 
-    fn string(&mut self, name: &[u8], level: Name, text: &[u8], inside: Range<usize>) -> bool {
+    fn string(&mut self, name: &[u8], level: Sensitivity, text: &[u8], inside: Range<usize>) -> bool {
         // The start of a long value tells as much as all of it, unless it is a key of a known shape.
-        let value = unescaped(&text[inside.start..inside.end.min(inside.start + LONGEST_WRAPPER)]);
+        let value = unescaped(&text[inside.start..inside.end.min(inside.start + MAX_WRAPPER_LEN)]);
         let is_credential = self.is_credential_at(level, name, &value);
         if is_credential {
             self.add(name, inside);
@@ -248,7 +251,7 @@ impl Search<'_> {
     }
 
     /// Looks at the strings directly inside the list or object that opens at `open`, as values of `name`.
-    fn wrapper(&mut self, name: &[u8], level: Name, text: &[u8], open: usize) {
+    fn wrapper(&mut self, name: &[u8], level: Sensitivity, text: &[u8], open: usize) {
         let mut depth = 0;
         let mut is_value = text[open] == b'[';
         for token in Tokens::from(text, open) {
@@ -271,7 +274,7 @@ impl Search<'_> {
     /// Looks at a GraphQL argument such as `password: "…"`, and returns where the search may go on.
     fn argument(&mut self, text: &[u8], before: &[u8], colon: usize) -> usize {
         let length =
-            before.iter().rev().take(LONGEST_NAME).take_while(|it| it.is_ascii_alphanumeric() || **it == b'_').count();
+            before.iter().rev().take(MAX_NAME_LEN).take_while(|it| it.is_ascii_alphanumeric() || **it == b'_').count();
         let mut name = &before[before.len() - length..];
         if before[..before.len() - length].ends_with(b"\\") {
             name = &name[1..];
@@ -303,7 +306,7 @@ impl Search<'_> {
                 _ => continue,
             };
             let is_free = text[value..end].contains(&b' ') || FREE_TEXT.iter().any(|known| is_named(&name, known));
-            if is_free && self.masker.level(&name) < Name::Key {
+            if is_free && self.masker.level(&name) < Sensitivity::Key {
                 free.push(value..end);
                 tokens = Tokens::from(text, end + 1);
             }
@@ -319,7 +322,7 @@ fn is_value(text: &[u8], name: &Range<usize>) -> bool {
     text[name.clone()].eq_ignore_ascii_case(b"value") && name_beside_value(text, name.start).is_some()
 }
 
-/// The `NAME` in `{"name": "NAME", "value": …}`, given where the second member's name starts.
+/// Returns the `NAME` in `{"name": "NAME", "value": …}`, given where the second member's name starts.
 fn name_beside_value(text: &[u8], name_start: usize) -> Option<&[u8]> {
     let before = text[..name_start - 1 - backslashes_before(text, name_start - 1)].trim_ascii_end();
     let before = before.strip_suffix(b",")?.trim_ascii_end().strip_suffix(b"\"")?;

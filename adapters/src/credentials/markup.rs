@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::{Search, is_named};
-use crate::names::Name;
+use super::{CredentialSearch, is_named};
+use crate::names::Sensitivity;
 
 /// An attribute or element with one of these names says what the `value` beside it is.
 const LABELS: [&str; 2] = ["name", "key"];
 
-impl Search<'_> {
+impl CredentialSearch<'_> {
     pub(super) fn xml(&mut self, text: &[u8]) {
         // XML-RPC and property lists give a name in one element, and its value in a later one.
         let mut announced: Option<&[u8]> = None;
@@ -41,7 +41,7 @@ impl Search<'_> {
     }
 
     fn is_label(&self, name: &[u8], value: &[u8]) -> bool {
-        LABELS.iter().any(|label| is_named(name, label)) && self.masker.level(value) > Name::Key
+        LABELS.iter().any(|label| is_named(name, label)) && self.masker.level(value) > Sensitivity::Key
     }
 
     /// Returns the credential's name that a label among the attributes gives, unless a `value` there has taken it.
@@ -65,7 +65,7 @@ impl Search<'_> {
     }
 }
 
-/// The text that starts at `start`, without the spaces or the CDATA section around it.
+/// Returns the range of the text at `start`, without the spaces or the CDATA section around it.
 fn content_at(text: &[u8], start: usize) -> Range<usize> {
     let rest = text.get(start..).unwrap_or_default().trim_ascii_start();
     let (rest, end): (_, &[u8]) = rest.strip_prefix(b"<![CDATA[").map_or((rest, b"<"), |inside| (inside, b"]]>"));

@@ -19,8 +19,9 @@ use regex::bytes::Regex;
 pub use body::Format;
 pub use endpoint::Endpoint;
 
+pub use crate::placeholders::{MASK, MASKED_JWT, STAND_IN};
 use crate::{
-    names::{Name, classify, squeeze},
+    names::{Sensitivity, classify, normalize},
     secrets::{
         rules,
         shape::{is_key_byte, is_random, is_uuid_or_hash},
@@ -28,37 +29,32 @@ use crate::{
     session_headers::{PARENT_HEADERS, SESSION_HEADERS},
 };
 
-pub const MASK: &[u8] = b"***";
-/// A JSON Web Token in a body keeps its three parts, so that a replay knows to put a token there that clients can parse.
-pub const MASKED_JWT: &[u8] = b"***.***.***";
-/// Each value that takes the place of a credential in a replay holds this.
-pub const STAND_IN: &str = "stand-in";
+const MIN_TOKEN_LEN: usize = 8;
+const MIN_KEY_LEN: usize = 16;
+/// A `code` in a URL that is no longer than this names a country or a currency, and is not a credential.
+const MAX_ORDINARY_CODE_LEN: usize = 3;
 
-const SHORTEST_TOKEN: usize = 8;
-const SHORTEST_KEY: usize = 16;
-/// No credential in a URL is this short, as the code of a country or a currency is.
-const LONGEST_ORDINARY_CODE: usize = 3;
-
+/// Which values of headers are stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Headers {
-    /// Every value but credentials.
+    /// Every value is stored, except credentials.
     #[default]
     Masked,
     Exact,
-    /// No value at all.
+    /// Only the names are stored.
     Names,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Masker {
     headers: Headers,
-    /// The user's own names of credentials, squeezed.
+    /// The user's own names of credentials, normalized.
     extra: Vec<Vec<u8>>,
-    /// The headers that are never masked, squeezed.
+    /// The names of the headers that are never masked, normalized.
     kept: Vec<Vec<u8>>,
 }
 
-/// Where a field is, which decides how much its name must say.
+/// Where a field is, which decides how strongly its name must suggest a credential.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     /// In a header. Few ordinary values have a credential's name there, so the name is enough.
@@ -78,12 +74,12 @@ pub struct Credential {
     pub range: Range<usize>,
     /// The name of its field.
     pub name: String,
-    /// It is a number in JSON, so what replaces it needs quotation marks.
+    /// Whether the credential is a JSON number, in which case its replacement needs quotation marks.
     pub is_number: bool,
 }
 
-/// One look for credentials, and what it has found.
-struct Search<'a> {
+/// A search for credentials in one input, with the results so far.
+struct CredentialSearch<'a> {
     masker: &'a Masker,
     scope: Scope,
     found: Vec<Credential>,
@@ -91,12 +87,12 @@ struct Search<'a> {
 
 impl Masker {
     pub fn new(headers: Headers, extra_names: &[String]) -> Self {
-        Self { headers, extra: squeezed(extra_names), kept: Vec::new() }
+        Self { headers, extra: normalized(extra_names), kept: Vec::new() }
     }
 
     /// Spares these headers, whatever their names and values look like.
     pub fn keeping(mut self, names: &[String]) -> Self {
-        self.kept.extend(squeezed(names));
+        self.kept.extend(normalized(names));
         self
     }
 
@@ -104,54 +100,57 @@ impl Masker {
         self.headers
     }
 
-    /// Whether a header with this name holds a credential.
+    /// Returns whether a header with this name holds a credential.
     pub fn hides(&self, name: &str) -> bool {
-        matches!(self.level(name.as_bytes()), Name::Public | Name::Key | Name::Token | Name::Secret | Name::Password)
+        matches!(
+            self.level(name.as_bytes()),
+            Sensitivity::Public | Sensitivity::Key | Sensitivity::Token | Sensitivity::Secret | Sensitivity::Password
+        )
     }
 
-    fn level(&self, name: &[u8]) -> Name {
-        if is_listed(name, &self.extra) { Name::Password } else { classify(name) }
+    fn level(&self, name: &[u8]) -> Sensitivity {
+        if is_listed(name, &self.extra) { Sensitivity::Password } else { classify(name) }
     }
 
-    fn search(&self, scope: Scope) -> Search<'_> {
-        Search { masker: self, scope, found: Vec::new() }
+    fn search(&self, scope: Scope) -> CredentialSearch<'_> {
+        CredentialSearch { masker: self, scope, found: Vec::new() }
     }
 }
 
-fn squeezed(names: &[String]) -> Vec<Vec<u8>> {
-    names.iter().map(|name| squeeze(name.as_bytes()).collect()).collect()
+fn normalized(names: &[String]) -> Vec<Vec<u8>> {
+    names.iter().map(|name| normalize(name.as_bytes()).collect()).collect()
 }
 
 fn is_listed(name: &[u8], list: &[Vec<u8>]) -> bool {
-    list.iter().any(|listed| squeeze(name).eq(listed.iter().copied()))
+    list.iter().any(|listed| normalize(name).eq(listed.iter().copied()))
 }
 
-fn is_named(name: &[u8], squeezed: &str) -> bool {
-    squeeze(name).eq(squeezed.bytes())
+fn is_named(name: &[u8], normalized: &str) -> bool {
+    normalize(name).eq(normalized.bytes())
 }
 
-/// Agents name their session with these, which grants nothing.
+/// Returns whether `name` is a header in which agents name their session. Such a session id grants no access.
 fn is_agents_session(name: &[u8]) -> bool {
-    SESSION_HEADERS.iter().chain(PARENT_HEADERS).any(|header| squeeze(header.as_bytes()).eq(squeeze(name)))
+    SESSION_HEADERS.iter().chain(PARENT_HEADERS).any(|header| normalize(header.as_bytes()).eq(normalize(name)))
 }
 
-/// The length of a `Bearer ` or `Basic ` at the start of `value`.
+/// Returns the length of a `Bearer ` or `Basic ` at the start of `value`, or 0.
 fn scheme_length(value: &[u8]) -> usize {
     let is_scheme = |scheme: &&[u8]| value.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme));
     [&b"bearer "[..], b"basic "].into_iter().find(is_scheme).map_or(0, <[u8]>::len)
 }
 
-/// Whether all of `value` is a key of a known shape.
+/// Returns whether all of `value` is a key of a known shape.
 fn is_known_key(value: &[u8]) -> bool {
     let mut is_key = false;
-    let is_one_word = !value[..value.len().min(SHORTEST_KEY)].contains(&b' ');
+    let is_one_word = !value[..value.len().min(MIN_KEY_LEN)].contains(&b' ');
     if (rules::may_start_key(value) && is_one_word) || value.starts_with(b"-----BEGIN") {
         rules::by_shape(value, |_, place| is_key |= place.start == 0 && value[place.end..].trim_ascii().len() <= 2);
     }
     is_key
 }
 
-impl Search<'_> {
+impl CredentialSearch<'_> {
     fn endpoint(&self) -> Endpoint {
         match self.scope {
             Scope::Body(endpoint) | Scope::Fixture(endpoint) => endpoint,
@@ -160,12 +159,12 @@ impl Search<'_> {
         }
     }
 
-    /// Whether the field `name` holds a credential, given its decoded `value`.
+    /// Returns whether the field `name` holds a credential, given its decoded `value`.
     fn is_credential(&self, name: &[u8], value: &[u8]) -> bool {
         self.is_credential_at(self.masker.level(name), name, value)
     }
 
-    fn is_credential_at(&self, level: Name, name: &[u8], value: &[u8]) -> bool {
+    fn is_credential_at(&self, level: Sensitivity, name: &[u8], value: &[u8]) -> bool {
         if value.is_empty() {
             return false;
         }
@@ -174,35 +173,45 @@ impl Search<'_> {
             value.len() >= shortest && value.iter().all(|&byte| is_key_byte(byte)) && !is_path && is_random(value)
         };
         let is_by_name = match (self.scope, level) {
-            (_, Name::Ordinary) | (Scope::Header, Name::AtLogin) => false,
-            // This was masked before, which a command that sends it again has to know.
-            (_, Name::Key | Name::Token) if value == MASK || value == MASKED_JWT => true,
-            (_, Name::Mention) => is_generated(SHORTEST_KEY),
-            (Scope::Query, Name::AtLogin) => is_url_credential(name, value) || is_generated(SHORTEST_KEY),
+            (_, Sensitivity::Ordinary) | (Scope::Header, Sensitivity::AtLogin) => false,
+            // The value is already masked, and a command that sends the request again has to know that.
+            (_, Sensitivity::Key | Sensitivity::Token) if value == MASK || value == MASKED_JWT => true,
+            (_, Sensitivity::Mention) => is_generated(MIN_KEY_LEN),
+            (Scope::Query, Sensitivity::AtLogin) => is_url_credential(name, value) || is_generated(MIN_KEY_LEN),
             (Scope::Header | Scope::Query, _) => true,
             _ => self.is_body_credential(level, name, value, is_generated),
         };
         is_by_name || is_known_key(value) || value.starts_with(STAND_IN.as_bytes())
     }
 
-    fn is_body_credential(&self, level: Name, name: &[u8], value: &[u8], is_generated: impl Fn(usize) -> bool) -> bool {
+    fn is_body_credential(
+        &self,
+        level: Sensitivity,
+        name: &[u8],
+        value: &[u8],
+        is_generated: impl Fn(usize) -> bool,
+    ) -> bool {
         let endpoint = self.endpoint();
         let is_fixture = matches!(self.scope, Scope::Fixture(_));
         let is_login = endpoint == Endpoint::Login;
-        let could_be_token = value.len() >= SHORTEST_TOKEN && !value.iter().any(|byte| b" <[".contains(byte));
+        let could_be_token = value.len() >= MIN_TOKEN_LEN && !value.iter().any(|byte| b" <[".contains(byte));
         let is_word = value[1..].iter().all(|byte| byte.is_ascii_lowercase() || !byte.is_ascii());
         match level {
-            Name::Password => !(is_named(name, "pwd") && value.starts_with(b"/")),
-            Name::Secret => true,
-            Name::Public => is_fixture && could_be_token && name.to_ascii_lowercase().ends_with(b"token"),
-            _ if level >= Name::Key && scheme_length(value) > 0 => true,
-            Name::Token if endpoint == Endpoint::Model && is_agents_session(name) => false,
-            Name::Token => is_login || (could_be_token && (is_fixture || !is_word)),
-            _ if is_login => is_generated(SHORTEST_TOKEN) || (is_fixture && could_be_token && is_login_field(name)),
-            Name::Key if name.rchunks(6).next().is_some_and(|end| is_named(end, "cookie")) => value.contains(&b'='),
+            Sensitivity::Password => !(is_named(name, "pwd") && value.starts_with(b"/")),
+            Sensitivity::Secret => true,
+            Sensitivity::Public => is_fixture && could_be_token && name.to_ascii_lowercase().ends_with(b"token"),
+            _ if level >= Sensitivity::Key && scheme_length(value) > 0 => true,
+            Sensitivity::Token if endpoint == Endpoint::Model && is_agents_session(name) => false,
+            Sensitivity::Token => is_login || (could_be_token && (is_fixture || !is_word)),
+            _ if is_login => is_generated(MIN_TOKEN_LEN) || (is_fixture && could_be_token && is_login_field(name)),
+            Sensitivity::Key if name.rchunks(6).next().is_some_and(|end| is_named(end, "cookie")) => {
+                value.contains(&b'=')
+            }
             // A bare `signature` is a proof, and a bare `key` of hex digits is a record's id.
-            Name::Key if is_named(name, "signature") || (is_named(name, "key") && is_uuid_or_hash(value)) => false,
-            Name::Key => is_generated(SHORTEST_KEY),
+            Sensitivity::Key if is_named(name, "signature") || (is_named(name, "key") && is_uuid_or_hash(value)) => {
+                false
+            }
+            Sensitivity::Key => is_generated(MIN_KEY_LEN),
             _ => false,
         }
     }
@@ -237,7 +246,7 @@ impl Search<'_> {
 
     /// Adds the keys of a known shape, wherever they stand in `text`.
     fn known_keys(&mut self, text: &[u8]) {
-        if text.split(|&byte| !is_key_byte(byte) || byte == b'/').any(|run| run.len() > SHORTEST_KEY) {
+        if text.split(|&byte| !is_key_byte(byte) || byte == b'/').any(|run| run.len() > MIN_KEY_LEN) {
             rules::by_shape(text, |kind, place| {
                 // A webhook's rule takes its whole URL, of which the walk over URLs masks only the secret part.
                 if !kind.contains("webhook") {
@@ -247,7 +256,7 @@ impl Search<'_> {
         }
     }
 
-    /// What was found, in order, with overlaps joined.
+    /// Returns the credentials in order, with overlapping ones joined.
     fn finish(mut self) -> Vec<Credential> {
         self.found.retain(|credential| !credential.range.is_empty());
         self.found.sort_by_key(|credential| credential.range.start);
@@ -264,7 +273,7 @@ impl Search<'_> {
 
 fn is_url_credential(name: &[u8], value: &[u8]) -> bool {
     ["sig", "session", "hmac", "appid"].iter().any(|known| is_named(name, known))
-        || (is_named(name, "code") && value.len() > LONGEST_ORDINARY_CODE)
+        || (is_named(name, "code") && value.len() > MAX_ORDINARY_CODE_LEN)
 }
 
 fn is_login_field(name: &[u8]) -> bool {
@@ -292,7 +301,7 @@ pub fn replace<'a>(
     if replaced == bytes { bytes.into() } else { replaced.into() }
 }
 
-fn masked<'a>(bytes: &'a [u8], search: Search<'_>) -> Cow<'a, [u8]> {
+fn masked<'a>(bytes: &'a [u8], search: CredentialSearch<'_>) -> Cow<'a, [u8]> {
     replace(bytes, &search.finish(), |_, _| MASK.into())
 }
 
@@ -300,8 +309,8 @@ pub fn is_jwt(value: &[u8]) -> bool {
     value == MASKED_JWT || (value.starts_with(b"eyJ") && value.split(|&byte| byte == b'.').count() == 3)
 }
 
-/// Whether stored JSON, a form or a URL has a value that was masked for its shape alone. That was a key, sent where no
-/// credential belongs.
+/// Returns whether stored JSON, a form or a URL has a value that was masked for its shape alone. Such a value was a
+/// key, sent where no credential belongs.
 pub fn has_masked_key(stored: &[u8]) -> bool {
     static MASKED_FIELDS: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r#"(?-u)"([^"]{1,128})"\s*:\s*"\*\*\*"|(?:^|[?&])([^=&\s]{1,128})=\*\*\*(?:[&\s]|$)"#;
@@ -310,7 +319,8 @@ pub fn has_masked_key(stored: &[u8]) -> bool {
     let named = Masker::default().find_in_body(stored, Format::of(stored), Scope::Body(Endpoint::Login));
     let named: HashSet<usize> = named.iter().map(|credential| credential.range.end).collect();
     MASKED_FIELDS.captures_iter(stored).any(|field| {
-        let is_ordinary = field.get(1).or(field.get(2)).is_some_and(|name| classify(name.as_bytes()) == Name::Ordinary);
+        let is_ordinary =
+            field.get(1).or(field.get(2)).is_some_and(|name| classify(name.as_bytes()) == Sensitivity::Ordinary);
         // The value ends just before its closing quotation mark.
         is_ordinary && !named.contains(&(field.get_match().end() - 1))
     })

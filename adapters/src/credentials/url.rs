@@ -2,13 +2,13 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use super::{Endpoint, Headers, Masker, SHORTEST_KEY, Scope, Search, is_named, masked};
-use crate::{secrets::shape::is_random, text::escapes};
+use super::{CredentialSearch, Endpoint, Headers, MIN_KEY_LEN, Masker, Scope, is_named, masked};
+use crate::{names::Sensitivity, secrets::shape::is_random, text::escapes};
 
 /// How many layers of percent-encoding are looked through, for a URL inside a URL.
 const MAX_NESTING: u8 = 3;
 /// How far a malformed login is looked for.
-const LONGEST_LOGIN: usize = 256;
+const MAX_LOGIN_LEN: usize = 256;
 /// How many segments after a word such as `hooks` may be the secret.
 const HOOK_SEGMENTS: usize = 5;
 
@@ -16,29 +16,29 @@ fn span<'a>(text: &'a [u8], stops: &[u8]) -> &'a [u8] {
     &text[..text.iter().position(|byte| stops.contains(byte)).unwrap_or(text.len())]
 }
 
-/// The length of a `user:password` before an `@`, even if the password has a slash. `host:8080/@name` is none.
+/// Measures a `user:password` before an `@`. The password may have a slash, but `host:8080/@name` is not a login.
 pub(super) fn login_length(text: &[u8]) -> Option<usize> {
-    let text = span(&text[..text.len().min(LONGEST_LOGIN)], b"\0 \t\r\n\"'");
+    let text = span(&text[..text.len().min(MAX_LOGIN_LEN)], b"\0 \t\r\n\"'");
     let colon = text.iter().position(|byte| b":/@[?".contains(byte))?;
     let at = memchr::memrchr(b'@', text)?;
     let is_port = matches!(text[colon + 1..].iter().find(|byte| !byte.is_ascii_digit()), Some(b'/' | b'?' | b'#'));
     (text[colon] == b':' && !is_port && !text[at..].starts_with(b"@sha256:")).then_some(at)
 }
 
-/// The token after a `Bearer` at the start of `text`, within a URL or a longer value. A plain word is no token.
+/// Finds the token after a `Bearer` at the start of `text`. A plain word does not count as a token.
 fn bearer_token(text: &[u8]) -> Option<Range<usize>> {
-    const LONGEST_WORD: usize = 15;
+    const MAX_WORD_LEN: usize = 15;
     let (_, rest) = text.split_first_chunk::<6>().filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer"))?;
     let rest = [&b" "[..], b"+", b"%20"].into_iter().find_map(|space| rest.strip_prefix(space))?;
     let token = span(rest, b" \t\r\n&#,;\"'\\");
     let is_word = |word: &[u8]| {
-        word.len() <= LONGEST_WORD && word.iter().all(|byte| byte.is_ascii_lowercase() || b"_=".contains(byte))
+        word.len() <= MAX_WORD_LEN && word.iter().all(|byte| byte.is_ascii_lowercase() || b"_=".contains(byte))
     };
     let start = text.len() - rest.len();
     (!token.split(|&byte| byte == b'+').all(is_word)).then_some(start..start + token.len())
 }
 
-/// The secret part of a Telegram bot's segment, `bot123:SECRET`.
+/// Finds the secret in a Telegram bot's path segment, `bot123:SECRET`.
 fn bot_token(segment: &[u8]) -> Option<Range<usize>> {
     let rest = segment.strip_prefix(b"bot")?;
     let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
@@ -46,7 +46,7 @@ fn bot_token(segment: &[u8]) -> Option<Range<usize>> {
     Some(segment.len() - token.len()..segment.len())
 }
 
-/// Whether the segments after `segment` are those of a webhook, which anybody who knows them can post to.
+/// Returns whether the segments after `segment` identify a webhook, which anybody who knows them can post to.
 fn opens_hook(segment: &[u8], next: &[u8]) -> bool {
     let ends =
         |word: &[u8]| segment.len() >= word.len() && segment[segment.len() - word.len()..].eq_ignore_ascii_case(word);
@@ -67,7 +67,7 @@ impl Masker {
     }
 }
 
-impl Search<'_> {
+impl CredentialSearch<'_> {
     /// Looks at a target or a header's value, which may hold URLs, JSON or a bare key.
     pub(super) fn in_head_text(&mut self, text: &[u8]) {
         self.urls(text, MAX_NESTING);
@@ -125,7 +125,7 @@ impl Search<'_> {
                     let start = at + name.len() + 2;
                     if text.get(start - 1) == Some(&b'=') {
                         let may_decode = start > decoded_until;
-                        if may_decode || self.masker.level(name) >= crate::names::Name::Key {
+                        if may_decode || self.masker.level(name) >= Sensitivity::Key {
                             let value = start..start + span(&text[start..], b"&# \t\r\n>").len();
                             decoded_until = value.end;
                             self.parameter(name, text, value, nesting, true);
@@ -147,8 +147,7 @@ impl Search<'_> {
         let follows_list = *hook_segments == HOOK_SEGMENTS;
         if let Some(token) = bot_token(segment) {
             self.add(b"bot", token);
-        } else if *hook_segments > 0 && segment.len() >= SHORTEST_KEY && is_random(segment) && !(is_id && follows_list)
-        {
+        } else if *hook_segments > 0 && segment.len() >= MIN_KEY_LEN && is_random(segment) && !(is_id && follows_list) {
             self.add(b"webhook", 0..segment.len());
         }
         let next = path[segment.len()..].strip_prefix(b"/").map(|rest| span(rest, STOPS));

@@ -1,10 +1,10 @@
-//! Content codings. Bodies are kept coded, and decoded only to be read.
+//! Decodes content codings such as gzip. Bodies are stored coded, and decoded only to be read.
 
 use std::io::{self, BufRead, BufReader, Read};
 
 use super::Head;
 
-/// The most that a body is decompressed to.
+/// The maximum number of bytes that a body is decompressed to.
 pub const MAX_DECODED: u64 = 256 << 20;
 const MAX_LAYERS: usize = 3;
 const MAX_ZSTD_WINDOW_LOG: u32 = 24;
@@ -35,7 +35,7 @@ impl Coding {
         known.unwrap_or(if word.eq_ignore_ascii_case(b"x-gzip") { Self::Gzip } else { Self::Other })
     }
 
-    /// The codings on a message's body once its chunks are joined, in the order in which they were applied.
+    /// Returns the codings on a message's body other than chunking, in the order in which they were applied.
     pub fn of(head: Head<'_>) -> Vec<Self> {
         let mut layers = [Vec::new(), Vec::new()];
         for (name, value) in head.fields() {
@@ -55,7 +55,7 @@ impl Coding {
     }
 }
 
-/// `body` without its codings. Reading fails once it has given [`MAX_DECODED`] bytes.
+/// Returns a stream of `body` without its codings. Reading fails past [`MAX_DECODED`] bytes.
 pub fn decode<'a>(body: Box<dyn Read + 'a>, codings: &[Coding]) -> io::Result<Box<dyn Read + 'a>> {
     codings.iter().rev().try_fold(body, |coded, coding| {
         let mut coded = BufReader::new(coded);
@@ -73,16 +73,16 @@ pub fn decode<'a>(body: Box<dyn Read + 'a>, codings: &[Coding]) -> io::Result<Bo
             }
             (Coding::Other, _) => return Err(io::Error::other("its content coding is not one that tapstone reads")),
         };
-        Ok(Box::new(Bounded { plain, count: 0 }) as Box<dyn Read>)
+        Ok(Box::new(BoundedRead { plain, count: 0 }) as Box<dyn Read>)
     })
 }
 
-struct Bounded<'a> {
+struct BoundedRead<'a> {
     plain: Box<dyn Read + 'a>,
     count: u64,
 }
 
-impl Read for Bounded<'_> {
+impl Read for BoundedRead<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.plain.read(buffer)?;
         self.count += count as u64;

@@ -1,13 +1,14 @@
 //! The framing artifact, which turns a head and a body back into the bytes that crossed the socket.
 //!
-//! It has one JSON array a line for each read: microseconds since the exchange began, then what arrived, in order.
-//! `null` is the head, a number is that many bytes of the body, and a string is itself, one character to a byte.
+//! The artifact has one line for each read from the socket. A line is a JSON array: the microseconds since the exchange
+//! began, then what arrived, in order. `null` stands for the head, a number for that many bytes of the body, and a
+//! string for itself, one character to a byte.
 
 use std::io::{self, BufRead, Read, Write};
 
 use serde::Deserialize;
 
-/// A line describes one read, which is far smaller.
+/// The limit on a line of the artifact. A line describes one read, so real lines are far shorter.
 const MAX_LINE_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -24,7 +25,7 @@ pub struct Arrival {
     pub pieces: Vec<Piece>,
 }
 
-/// Writes one line.
+/// Writes one line of the artifact.
 pub struct Line<'a>(&'a mut Vec<u8>);
 
 impl<'a> Line<'a> {
@@ -76,18 +77,18 @@ fn next_arrival(framing: &mut impl BufRead) -> io::Result<Option<Arrival>> {
 }
 
 impl Arrival {
-    /// Writes these bytes as they crossed the socket, taking the next ones from `body`.
+    /// Writes the bytes of this read as they crossed the socket, taking the body's share from `body`.
     pub fn write(&self, head: &[u8], body: &mut dyn Read, out: &mut dyn Write) -> io::Result<()> {
         self.pieces.iter().try_for_each(|piece| match piece {
             Piece::Head => out.write_all(head),
             Piece::Body(count) if io::copy(&mut body.take(*count), out)? == *count => Ok(()),
             Piece::Body(_) => Err(io::Error::other("the body is shorter than its framing says")),
-            Piece::Literal(text) => out.write_all(&text.chars().map(|letter| letter as u8).collect::<Vec<_>>()),
+            Piece::Literal(text) => out.write_all(&text.chars().map(|ch| ch as u8).collect::<Vec<_>>()),
         })
     }
 }
 
-/// Writes the whole message. One with no framing is its head, then its body.
+/// Writes the whole message. A message with no framing is its head followed by its body.
 pub fn rebuild(head: &[u8], body: &mut dyn Read, framing: Option<impl BufRead>, out: &mut dyn Write) -> io::Result<()> {
     match framing {
         Some(framing) => arrivals(framing).try_for_each(|arrival| arrival?.write(head, body, out)),
@@ -107,11 +108,11 @@ pub fn refit(framing: impl BufRead, old_len: u64, body_len: u64, mut write: impl
         for piece in pieces {
             match piece {
                 Piece::Head => line.head(),
-                Piece::Literal(text) => line.literal(&text.chars().map(|letter| letter as u8).collect::<Vec<_>>()),
+                Piece::Literal(text) => line.literal(&text.chars().map(|ch| ch as u8).collect::<Vec<_>>()),
                 Piece::Body(count) => {
                     old_end += count;
-                    let start =
-                        std::mem::replace(&mut end, if old_end >= old_len { body_len } else { old_end.min(body_len) });
+                    let start = end;
+                    end = if old_end >= old_len { body_len } else { old_end.min(body_len) };
                     line.body((end - start) as usize);
                 }
             }

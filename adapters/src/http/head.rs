@@ -1,4 +1,4 @@
-//! A kept head, read for what it says. It may be masked, so nothing here is strict.
+//! Reads the first line and headers of a stored head. The head may be masked, so parsing is lenient.
 
 #[derive(Clone, Copy, Debug)]
 pub struct Head<'a>(pub &'a [u8]);
@@ -8,7 +8,7 @@ impl<'a> Head<'a> {
         self.0.trim_ascii_start().split(|&byte| byte == b'\n')
     }
 
-    /// A request's target, as written.
+    /// Returns a request's target, as written.
     pub fn target(self) -> Option<&'a [u8]> {
         self.lines().next()?.split(|&byte| byte == b' ').nth(1)
     }
@@ -19,7 +19,7 @@ impl<'a> Head<'a> {
         str::from_utf8(words.nth(1)?).ok()?.parse().ok()
     }
 
-    /// A request's path and query, also when its target is a whole URL. Empty for `CONNECT`.
+    /// Returns a request's path and query, even if the target is a whole URL. The result is empty for `CONNECT`.
     pub fn path_and_query(self) -> &'a [u8] {
         let target = self.target().unwrap_or_default();
         if target.starts_with(b"/") {
@@ -40,13 +40,13 @@ impl<'a> Head<'a> {
         self.fields().filter(move |(found, _)| found.eq_ignore_ascii_case(name.as_bytes())).map(|(_, value)| value)
     }
 
-    /// The first value of the header `name`, as text.
+    /// Returns the first value of the header `name`, as text.
     pub fn value(self, name: &str) -> Option<String> {
         let mut fields = self.fields().filter(|(found, _)| found.eq_ignore_ascii_case(name.as_bytes()));
         fields.next().map(|(_, value)| String::from_utf8_lossy(value).into_owned())
     }
 
-    /// Empty if there is none.
+    /// Returns the `Content-Type`, or an empty string if there is none.
     pub fn content_type(self) -> String {
         self.value("content-type").unwrap_or_default()
     }

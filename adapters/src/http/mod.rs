@@ -13,11 +13,11 @@ pub mod websocket;
 
 pub use head::Head;
 
-/// Marks an answer from `tapstone replay`, so that no recorder in front of it takes that for a model's.
-/// Any server can send it, so it is only a claim.
+/// Marks a response from `tapstone replay`, so that a recorder in front does not take it for a model's answer. Any
+/// server can send this header, so it is only a claim.
 pub const REPLAY_HEADER: &str = "tapstone-replay";
 
-/// The start of a body as text, if it is UTF-8. It may stop within a character.
+/// Returns the start of a body as text, if it is UTF-8 without NUL. `start` may end within a character.
 pub fn as_text(start: &[u8]) -> Option<&str> {
     let chunk = start.utf8_chunks().next()?;
     (start.len() - chunk.valid().len() < 4 && !chunk.valid().contains('\0')).then_some(chunk.valid())

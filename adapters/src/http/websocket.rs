@@ -2,9 +2,9 @@
 
 use flate2::{Decompress, FlushDecompress, Status};
 
-/// The most of a message that is read, before and after decompression.
+/// The maximum size of a message, both before and after decompression.
 const MAX_MESSAGE: usize = 64 << 20;
-/// Senders leave this end of a deflate block out.
+/// The end of a deflate block, which senders leave out.
 const BLOCK_END: [u8; 4] = [0, 0, 0xff, 0xff];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,13 +26,13 @@ pub struct Decoder {
     buffer: Vec<u8>,
     taken: usize,
     /// The fragments so far, and whether they are compressed.
-    begun: Option<(Message, bool)>,
-    /// Keeping the window is right whether or not the sender refers to it.
+    fragments: Option<(Message, bool)>,
+    /// The window is kept between messages, which is correct whether or not the sender refers back to it.
     inflater: Decompress,
 }
 
 /// What comes before a frame's payload.
-struct Header {
+struct FrameHeader {
     flags: u8,
     mask: [u8; 4],
     len: usize,
@@ -47,7 +47,7 @@ struct Frame<'a> {
 }
 
 impl Message {
-    /// A text message, or a close with its code and reason.
+    /// Returns the text of a text message, or the code and reason of a close message.
     pub fn text(&self) -> Option<String> {
         match (self.kind, self.payload.split_first_chunk()) {
             ("text", _) => Some(String::from_utf8_lossy(&self.payload).into_owned()),
@@ -61,7 +61,7 @@ impl Message {
 
 impl Default for Decoder {
     fn default() -> Self {
-        Self { buffer: Vec::new(), taken: 0, begun: None, inflater: Decompress::new(false) }
+        Self { buffer: Vec::new(), taken: 0, fragments: None, inflater: Decompress::new(false) }
     }
 }
 
@@ -71,17 +71,17 @@ impl Decoder {
         self.buffer.extend_from_slice(bytes);
     }
 
-    /// Whether the bytes so far stop within a message.
+    /// Returns whether the bytes so far stop within a message.
     pub fn is_midway(&self) -> bool {
-        self.taken < self.buffer.len() || self.begun.is_some()
+        self.taken < self.buffer.len() || self.fragments.is_some()
     }
 
-    /// The next whole message. Nothing can be read after an error.
+    /// Returns the next whole message. Nothing can be read after an error.
     pub fn next_message(&mut self) -> Result<Option<Message>, Error> {
         while let Some(Frame { flags, mask, payload, end }) = frame(&self.buffer[self.taken..]).transpose()? {
             self.taken += end;
             let payload = unmasked(payload, mask);
-            let kind = match (flags & 0x3f, &self.begun) {
+            let kind = match (flags & 0x3f, &self.fragments) {
                 (0, Some(_)) => "",
                 (1, None) => "text",
                 (2, None) => "binary",
@@ -92,11 +92,11 @@ impl Decoder {
                 _ => return Err(Error::Invalid),
             };
             let (mut message, compressed) =
-                self.begun.take().unwrap_or((Message { kind, payload: Vec::new() }, flags & 0x40 != 0));
+                self.fragments.take().unwrap_or((Message { kind, payload: Vec::new() }, flags & 0x40 != 0));
             message.payload.extend(payload);
             match (flags & 0x80 != 0, compressed) {
                 _ if message.payload.len() > MAX_MESSAGE => return Err(Error::TooLarge),
-                (false, _) => self.begun = Some((message, compressed)),
+                (false, _) => self.fragments = Some((message, compressed)),
                 (true, false) => return Ok(Some(message)),
                 (true, true) => {
                     message.payload.extend(BLOCK_END);
@@ -107,11 +107,11 @@ impl Decoder {
         Ok(None)
     }
 
-    /// Returns as much of the message within which the bytes stop as can be read. Nothing can be read afterwards.
+    /// Returns the readable start of the unfinished last message. Nothing can be read afterwards.
     pub fn take_unfinished(&mut self) -> Result<Vec<u8>, Error> {
         let rest = self.buffer.split_off(self.taken);
-        let (begun, mut compressed) = self.begun.take().unzip();
-        let mut payload = begun.map(|message| message.payload).unwrap_or_default();
+        let (fragments, mut compressed) = self.fragments.take().unzip();
+        let mut payload = fragments.map(|message| message.payload).unwrap_or_default();
         if let Some(header) = header(&rest) {
             compressed.get_or_insert(header.flags & 0x40 != 0);
             payload.extend(unmasked(&rest[header.len..], header.mask));
@@ -149,8 +149,8 @@ fn unmasked(payload: &[u8], mask: [u8; 4]) -> impl Iterator<Item = u8> {
     payload.iter().zip(mask.into_iter().cycle()).map(|(byte, mask)| byte ^ mask)
 }
 
-/// `None` until all of it is there.
-fn header(bytes: &[u8]) -> Option<Header> {
+/// Parses a frame's header, or returns `None` until all of it has arrived.
+fn header(bytes: &[u8]) -> Option<FrameHeader> {
     let (&[flags, second], rest) = bytes.split_first_chunk()?;
     let (payload_len, rest) = match second & 0x7f {
         126 => rest.split_first_chunk().map(|(length, rest)| (u16::from_be_bytes(*length).into(), rest))?,
@@ -158,12 +158,12 @@ fn header(bytes: &[u8]) -> Option<Header> {
         short => (u64::from(short), rest),
     };
     let (&mask, rest) = if second & 0x80 == 0 { (&[0; 4], rest) } else { rest.split_first_chunk()? };
-    Some(Header { flags, mask, len: bytes.len() - rest.len(), payload_len })
+    Some(FrameHeader { flags, mask, len: bytes.len() - rest.len(), payload_len })
 }
 
-/// `None` until all of it is there.
+/// Parses a frame, or returns `None` until all of it has arrived.
 fn frame(bytes: &[u8]) -> Option<Result<Frame<'_>, Error>> {
-    let Header { flags, mask, len, payload_len } = header(bytes)?;
+    let FrameHeader { flags, mask, len, payload_len } = header(bytes)?;
     if payload_len > MAX_MESSAGE as u64 {
         return Some(Err(Error::TooLarge));
     }

@@ -1,14 +1,14 @@
-//! The strings and brackets of JSON, with their places. This never fails, so it also reads what was cut or is broken.
+//! Finds the strings and brackets of JSON, with their offsets. The lexer never fails, even on truncated or broken JSON.
 
-use std::{borrow::Cow, ops::Range};
+use std::ops::Range;
 
 pub(crate) enum Token {
-    /// The inside of a member's name, and where its value starts.
+    /// The content of a member's name, and the offset where the member's value starts.
     Name(Range<usize>, usize),
-    /// The inside of any other string.
+    /// The content of any other string.
     String(Range<usize>),
     Open,
-    /// A closing bracket, and its place.
+    /// A closing bracket, and its offset.
     Close(usize),
 }
 
@@ -49,7 +49,8 @@ impl Iterator for Tokens<'_> {
     }
 }
 
-/// Where the string whose inside starts at `at` stops. No string holds a line end, so a stray quote spoils one line only.
+/// Returns the end of the string content that starts at `at`. A line end also ends a string, so a stray quote spoils
+/// only one line.
 fn string_end(text: &[u8], mut at: usize) -> usize {
     while let Some(found) = text.get(at..).and_then(|rest| memchr::memchr3(b'"', b'\\', b'\n', rest)) {
         if text[at + found] != b'\\' {
@@ -60,7 +61,7 @@ fn string_end(text: &[u8], mut at: usize) -> usize {
     text.len()
 }
 
-/// The place of the bracket that closes the one at `open`, or the end of the text.
+/// Returns the offset of the bracket that closes the one at `open`, or else the end of the text.
 pub(crate) fn container_end(text: &[u8], open: usize) -> usize {
     let mut depth = 0;
     for token in Tokens::from(text, open) {
@@ -72,8 +73,4 @@ pub(crate) fn container_end(text: &[u8], open: usize) -> usize {
         }
     }
     text.len()
-}
-
-pub(crate) fn unescaped(inside: &[u8]) -> Cow<'_, [u8]> {
-    crate::text::escapes::json(inside).map_or(inside.into(), |plain| plain.bytes.into())
 }

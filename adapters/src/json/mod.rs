@@ -1,4 +1,4 @@
-//! JSON from strangers, parsed within a budget of memory.
+//! Parses untrusted JSON within a budget of memory.
 //!
 //! A parsed value can take eighty times the bytes of its text, so a limit on length alone bounds nothing.
 
@@ -9,9 +9,9 @@ use std::{borrow::Cow, fmt};
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-/// What one body's values may take in memory, besides their strings: about 2,000,000 numbers or 100,000 objects.
+/// The memory that one body's values may take, besides their strings: about 2,000,000 numbers or 100,000 objects.
 const MAX_STRUCTURE: usize = 96 << 20;
-/// About what each part of a value takes, with the slack of its container.
+/// The approximate bytes that each part of a value takes, including the spare capacity of its container.
 const ITEM_COST: usize = 48;
 const MEMBER_COST: usize = 144;
 const OBJECT_COST: usize = 640;
@@ -27,14 +27,14 @@ pub fn parse_series(mut bytes: &[u8]) -> serde_json::Result<Vec<Value>> {
     let mut values = Vec::new();
     while !bytes.trim_ascii_start().is_empty() {
         budget.spend(ITEM_COST)?;
-        values.push(take_value(&mut bytes, Pruned::whole(&mut budget))?);
+        values.push(take_value(&mut bytes, PruningSeed::whole(&mut budget))?);
     }
     Ok(values)
 }
 
 pub(crate) fn parse_within(bytes: &[u8], budget: &mut Budget) -> serde_json::Result<Value> {
     let mut deserializer = serde_json::Deserializer::from_slice(bytes);
-    let value = Pruned::whole(budget).deserialize(&mut deserializer)?;
+    let value = PruningSeed::whole(budget).deserialize(&mut deserializer)?;
     deserializer.end()?;
     Ok(value)
 }
@@ -87,7 +87,7 @@ impl Budget {
 /// The only members to keep, or `None` for all.
 pub(crate) type Keys = Option<&'static [&'static str]>;
 
-/// Vendors list their errors, counts and times under these, with ever new names. If one is wanted, all of it is.
+/// The members that are never pruned inside, because vendors keep adding new errors, counts and times to them.
 const KEPT_WHOLE: &[&str] = &[
     "error",
     "base_resp",
@@ -104,24 +104,24 @@ const KEPT_WHOLE: &[&str] = &[
 ];
 
 /// Builds a value from only the wanted members.
-pub(crate) struct Pruned<'a> {
+pub(crate) struct PruningSeed<'a> {
     pub keys: Keys,
-    /// Go matches a request's members in any case, and the last one wins. Applies to the top level.
+    /// Whether top-level names match in any case, with the last one winning, as they do for a server written in Go.
     pub any_case: bool,
     pub budget: &'a mut Budget,
 }
 
-impl<'a> Pruned<'a> {
+impl<'a> PruningSeed<'a> {
     fn whole(budget: &'a mut Budget) -> Self {
         Self { keys: None, any_case: false, budget }
     }
 
-    fn inner(&mut self) -> Pruned<'_> {
-        Pruned { keys: self.keys, any_case: false, budget: self.budget }
+    fn inner(&mut self) -> PruningSeed<'_> {
+        PruningSeed { keys: self.keys, any_case: false, budget: self.budget }
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Pruned<'_> {
+impl<'de> DeserializeSeed<'de> for PruningSeed<'_> {
     type Value = Value;
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
@@ -137,7 +137,7 @@ macro_rules! visit_as_value {
     };
 }
 
-impl<'de> Visitor<'de> for Pruned<'_> {
+impl<'de> Visitor<'de> for PruningSeed<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -161,26 +161,26 @@ impl<'de> Visitor<'de> for Pruned<'_> {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut members: A) -> Result<Value, A::Error> {
         let mut kept = Map::new();
-        while let Some(key) = members.next_key_seed(Key { keys: self.keys, any_case: self.any_case })? {
+        while let Some(key) = members.next_key_seed(WantedKey { keys: self.keys, any_case: self.any_case })? {
             let Some(key) = key else {
                 members.next_value::<IgnoredAny>()?;
                 continue;
             };
             self.budget.spend(if kept.is_empty() { OBJECT_COST } else { MEMBER_COST })?;
-            let seed = if KEPT_WHOLE.contains(&&*key) { Pruned::whole(self.budget) } else { self.inner() };
+            let seed = if KEPT_WHOLE.contains(&&*key) { PruningSeed::whole(self.budget) } else { self.inner() };
             kept.insert(key, members.next_value_seed(seed)?);
         }
         Ok(kept.into())
     }
 }
 
-/// A member's name, if it is wanted.
-struct Key {
+/// Deserializes a member's name, or gives `None` if the member is not wanted.
+struct WantedKey {
     keys: Keys,
     any_case: bool,
 }
 
-impl<'de> DeserializeSeed<'de> for Key {
+impl<'de> DeserializeSeed<'de> for WantedKey {
     type Value = Option<String>;
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
@@ -188,7 +188,7 @@ impl<'de> DeserializeSeed<'de> for Key {
     }
 }
 
-impl Visitor<'_> for Key {
+impl Visitor<'_> for WantedKey {
     type Value = Option<String>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,22 +1,22 @@
-//! Anthropic's messages. A stream is whole only at `message_stop`.
+//! The parser for Anthropic's Messages API. A stream is complete only at `message_stop`.
 
 use serde_json::Value;
 
 use super::{
     Call, Image, Kind, Unit,
     api::{Api, Bodies},
-    json::Json,
+    json::JsonExt,
     message::Message,
-    places::Place,
+    paths::PathMatch,
     usage::{Usage, first, number},
 };
 
 pub(super) const MESSAGES: Api = Api {
     name: "anthropic.messages",
-    reader: "tapstone:reader/anthropic/v3",
+    parser: "tapstone:reader/anthropic/v3",
     kind: Kind::Chat,
     path: "/v1/messages",
-    place: Place::Own,
+    path_match: PathMatch::Own,
     bodies: Bodies::Json,
     any_case: true,
     fact_keys: &["model", "error", "type", "message", "delta", "stop_reason", "usage", "speed"],
@@ -59,7 +59,9 @@ fn with_blocks<'a>(mut message: Message, blocks: impl IntoIterator<Item = &'a Va
 
 pub(super) fn request(call: &mut Call, _path: &str, mut request: Value) {
     let system = request.take_member("system");
-    call.add_messages((!system.is_null()).then(|| with_blocks(Message::new("system", ""), system.items())));
+    if !system.is_null() {
+        call.add_messages([with_blocks(Message::new("system", ""), system.items())]);
+    }
     call.system_outside_history = call.messages.len();
     for sent in request.take_member("messages").items() {
         // Tool results travel inside the user's turn.
@@ -76,7 +78,7 @@ pub(super) fn request(call: &mut Call, _path: &str, mut request: Value) {
     call.take_rest(request);
 }
 
-/// Its input is still without the cache.
+/// Reads the counts as Anthropic gives them, so `input` does not yet include the cached tokens.
 fn usage_of(usage: &Value) -> Usage {
     let details = &usage["output_tokens_details"];
     Usage {
@@ -103,7 +105,7 @@ fn note_rates(call: &mut Call, usage: &Value) {
 
 fn count(call: &mut Call, usage: &Value) {
     note_rates(call, usage);
-    call.work.usage.update(usage_of(usage));
+    call.state.usage.update(usage_of(usage));
     let iterations = usage.list("iterations");
     if !iterations.is_empty() {
         call.billing.other_models.clear();
@@ -118,7 +120,7 @@ fn count(call: &mut Call, usage: &Value) {
     let is_apart = |iteration: &&Value| matches!(iteration.str("type"), "compaction" | "advisor_message");
     let total = match iterations.iter().any(|iteration| iteration["type"] == "fallback_message") {
         true => iterations.iter().map(usage_of).fold(Usage::default(), Usage::plus),
-        false => iterations.iter().filter(is_apart).map(usage_of).fold(call.work.usage, Usage::plus),
+        false => iterations.iter().filter(is_apart).map(usage_of).fold(call.state.usage, Usage::plus),
     };
     call.count(total.with_cache_added());
 }
@@ -141,31 +143,31 @@ pub(super) fn message_or_event(call: &mut Call, event: &Value) -> bool {
     let block = &event["content_block"];
     match event.str("type") {
         "message" => {
-            call.work.answer = Some(with_blocks(Message::new("assistant", ""), event.list("content")));
-            call.answered_by(&event["model"]);
+            call.state.answer = Some(with_blocks(Message::new("assistant", ""), event.list("content")));
+            call.set_answered_model(&event["model"]);
             count(call, &event["usage"]);
-            call.stop(&event["stop_reason"]);
+            call.set_finish_reason(&event["stop_reason"]);
             call.finished = true;
         }
         "message_start" => {
-            // A call that the model's own code makes is whole in this event.
+            // A tool call that the model's own code makes arrives whole in this event.
             event["message"].list("content").iter().for_each(|block| add_block(call.answer(), block));
             call.answer();
-            call.stop(&event["message"]["stop_reason"]);
-            call.answered_by(&event["message"]["model"]);
+            call.set_finish_reason(&event["message"]["stop_reason"]);
+            call.set_answered_model(&event["message"]["model"]);
             note_rates(call, &event["message"]["usage"]);
-            call.work.usage = Usage { output: None, ..usage_of(&event["message"]["usage"]) };
+            call.state.usage = Usage { output: None, ..usage_of(&event["message"]["usage"]) };
             if event["message"]["stop_reason"].is_string() {
                 count(call, &event["message"]["usage"]);
             }
             // Ollama only estimates here and says nothing of a cache, so its count waits to be corrected.
-            if call.work.usage.cached.is_some() || event["message"].str("model").contains("claude") {
-                call.count(call.work.usage.with_cache_added());
+            if call.state.usage.cached.is_some() || event["message"].str("model").contains("claude") {
+                call.count(call.state.usage.with_cache_added());
             }
         }
         "content_block_start" if is_tool_use(block) => {
             call.add_to_tool_call(index, block.text("id"), block.str("name"), "");
-            call.work.arriving.entry(index).and_modify(|(tool, _)| tool.arguments = block["input"].clone());
+            call.state.partial_tool_calls.entry(index).and_modify(|(tool, _)| tool.arguments = block["input"].clone());
         }
         "content_block_start" => {
             if block["tool_use_id"].is_string() {
@@ -176,7 +178,7 @@ pub(super) fn message_or_event(call: &mut Call, event: &Value) -> bool {
         "content_block_delta" => add_delta(call, index, &event["delta"]),
         "message_delta" => {
             count(call, &event["usage"]);
-            call.stop(&event["delta"]["stop_reason"]);
+            call.set_finish_reason(&event["delta"]["stop_reason"]);
         }
         "message_stop" => call.finished = true,
         other => return matches!(other, "content_block_stop" | "ping"),

@@ -1,4 +1,4 @@
-//! Amazon Bedrock. `converse` has one form for all models, and `invoke` carries each vendor's own.
+//! The parsers for Amazon Bedrock. `converse` has one form for all models, and `invoke` carries each vendor's own.
 
 use serde_json::Value;
 
@@ -6,23 +6,23 @@ use super::{
     Call, Embeddings, Image, Kind, anthropic,
     api::{Api, Bodies},
     cohere,
-    json::{Json, plain},
+    json::{JsonExt, plain},
     message::Message,
     openai,
-    places::Place,
+    paths::PathMatch,
     usage::{Usage, first, number, sum},
 };
 use crate::http::Head;
 
 const CONVERSE: Api = Api {
     name: "bedrock.converse",
-    reader: "tapstone:reader/bedrock/v2",
+    parser: "tapstone:reader/bedrock/v2",
     kind: Kind::Chat,
     path: "/converse",
-    place: Place::Bedrock,
+    path_match: PathMatch::Bedrock,
     bodies: Bodies::Json,
     any_case: false,
-    // `invoke` needs those of every form that it can carry.
+    // `INVOKE` shares this list, so the list has the keys of every form that `invoke` can carry.
     fact_keys: &[
         "model",
         "error",
@@ -70,7 +70,7 @@ const CONVERSE: Api = Api {
 const INVOKE: Api = Api {
     name: "bedrock.invoke",
     path: "/invoke",
-    // The form of the messages is told from the rest of the request.
+    // The history cannot be parsed alone, because the rest of the request tells which form the messages have.
     history: None,
     read_request: invoke_request,
     read_answer: invoke_answer,
@@ -84,7 +84,7 @@ pub(super) const APIS: &[Api] = &[
     Api { path: "/invoke-with-response-stream", ..INVOKE },
 ];
 
-/// It may be an ARN, with slashes of its own.
+/// Returns the model that `path` names. The name may be an ARN, with slashes of its own.
 fn model_in(path: &str) -> Option<String> {
     Some(path.split_once("/model/")?.1.rsplit_once('/')?.0.into())
 }
@@ -124,7 +124,9 @@ fn with_blocks<'a>(mut message: Message, blocks: impl IntoIterator<Item = &'a Va
 
 fn converse_request(call: &mut Call, path: &str, mut request: Value) {
     let system = request.take_member("system");
-    call.add_messages((!system.items().is_empty()).then(|| with_blocks(Message::new("system", ""), system.items())));
+    if !system.items().is_empty() {
+        call.add_messages([with_blocks(Message::new("system", ""), system.items())]);
+    }
     call.system_outside_history = call.messages.len();
     for sent in request.take_member("messages").items() {
         let (results, rest): (Vec<&Value>, Vec<&Value>) =
@@ -145,7 +147,8 @@ fn converse_request(call: &mut Call, path: &str, mut request: Value) {
     call.model = model_in(path);
 }
 
-/// Bedrock's input leaves the cache out. Its last event of `invoke` has the same counts under longer names.
+/// Takes the token counts and adds the cache, which Bedrock's input count leaves out. The last event of `invoke` has
+/// the same counts under longer names.
 fn count(call: &mut Call, usage: &Value) {
     let either = |short: &str, long: &str| first(&[&usage[short], &usage[long]]);
     let for_an_hour = usage.list("cacheDetails").iter().filter(|detail| detail["ttl"] == "1h");
@@ -160,17 +163,18 @@ fn count(call: &mut Call, usage: &Value) {
     call.count(counted.with_cache_added());
 }
 
-fn add_figures(call: &mut Call, ending: &Value) {
+fn add_stats(call: &mut Call, ending: &Value) {
     count(call, &ending["usage"]);
     call.billing.set_tier([&ending["serviceTier"]["type"], &ending["performanceConfig"]["latency"]]);
-    call.answered_by(&ending["trace"]["promptRouter"]["invokedModelId"]);
+    call.set_answered_model(&ending["trace"]["promptRouter"]["invokedModelId"]);
 }
 
 fn converse_answer(call: &mut Call, event: &Value) -> bool {
     if event["output"]["message"].is_object() {
-        call.work.answer = Some(with_blocks(Message::new("assistant", ""), event["output"]["message"].list("content")));
-        add_figures(call, event);
-        call.stop(&event["stopReason"]);
+        call.state.answer =
+            Some(with_blocks(Message::new("assistant", ""), event["output"]["message"].list("content")));
+        add_stats(call, event);
+        call.set_finish_reason(&event["stopReason"]);
         call.finished = true;
     } else if let Some(piece) = event.get("contentBlockStart").or(event.get("contentBlockDelta")) {
         let part = piece.get("start").unwrap_or(&piece["delta"]);
@@ -181,10 +185,10 @@ fn converse_answer(call: &mut Call, event: &Value) -> bool {
             None => add_block(call.answer(), part),
         }
     } else if let Some(stop) = event.get("messageStop") {
-        call.stop(&stop["stopReason"]);
+        call.set_finish_reason(&stop["stopReason"]);
         call.finished = true;
     } else if let Some(metadata) = event.get("metadata") {
-        add_figures(call, metadata);
+        add_stats(call, metadata);
     } else {
         return event.get("messageStart").is_some() || event.get("contentBlockStop").is_some();
     }
@@ -199,7 +203,7 @@ fn invoke_request(call: &mut Call, path: &str, mut request: Value) {
     } else if first_block.is_object() && first_block["type"].is_null() {
         converse_request(call, path, request);
     } else if request["message"].is_string() {
-        cohere::older_request(call, path, request);
+        cohere::v1_request(call, path, request);
     } else {
         for key in ["prompt", "inputText", "texts"] {
             call.add_messages(request.take_member(key).items().iter().map(|text| Message::new("user", plain(text))));
@@ -212,7 +216,7 @@ fn invoke_request(call: &mut Call, path: &str, mut request: Value) {
     call.model = model;
 }
 
-/// The plain texts of Llama, Titan, Mistral, and the older models of Cohere and Anthropic.
+/// Reads the plain-text answers of Llama, Titan, Mistral, and the older models of Cohere and Anthropic.
 fn text_answer(call: &mut Call, piece: &Value) -> bool {
     let listed = ["results", "outputs", "generations"].iter().find_map(|key| piece.list(key).first());
     let is_itself_one = ["generation", "outputText", "completion"].iter().any(|key| piece.get(key).is_some());
@@ -222,7 +226,7 @@ fn text_answer(call: &mut Call, piece: &Value) -> bool {
     let generated = first(&[&piece["generation_token_count"], &output["tokenCount"]]);
     call.count(Usage { input, output: generated, ..Usage::default() });
     for key in ["stop_reason", "finish_reason", "completionReason"] {
-        call.stop(&output[key]);
+        call.set_finish_reason(&output[key]);
     }
     call.finished = call.finish_reason.is_some();
     true
@@ -238,7 +242,7 @@ fn vectors(call: &mut Call, answer: &Value) -> bool {
 }
 
 fn invoke_answer(call: &mut Call, piece: &Value) -> bool {
-    let forms = [anthropic::message_or_event, converse_answer, openai::choices, text_answer, cohere::older_answer];
+    let forms = [anthropic::message_or_event, converse_answer, openai::choices, text_answer, cohere::v1_answer];
     // The ARN of a profile says nothing of the model behind it, so an embedding is also told by its answer.
     let only_counts_input =
         piece["inputTextTokenCount"].is_number() && piece.get("results").or(piece.get("outputText")).is_none();
@@ -250,8 +254,8 @@ fn invoke_answer(call: &mut Call, piece: &Value) -> bool {
         _ => forms.iter().any(|read| read(call, piece)),
     };
     let Some(metrics) = piece.get("amazon-bedrock-invocationMetrics") else { return is_recognised };
-    // Anthropic's own counts have been read by now, and say more.
-    if call.work.usage.input.is_none() {
+    // Counts in Anthropic's own form are more detailed, so they win if the stream had any.
+    if call.state.usage.input.is_none() {
         count(call, metrics);
     }
     call.finished = true;
@@ -259,7 +263,7 @@ fn invoke_answer(call: &mut Call, piece: &Value) -> bool {
 }
 
 impl Call {
-    /// Whether the head of its response may have facts that the body lacks, as Bedrock's does for some models.
+    /// Returns whether the response's head may have facts that the body lacks, as Bedrock's does for some models.
     pub fn may_have_facts_in_head(&self) -> bool {
         self.api == INVOKE.name
     }

@@ -10,8 +10,8 @@ use super::usage::Usage;
 /// Vendors' words for their ordinary service, in lower case.
 const STANDARD_TIERS: &[&str] =
     &["", "auto", "default", "standard", "standard_only", "on_demand", "unspecified", "traffic_type_unspecified"];
-const LONGEST_TIER: usize = 40;
-const MOST_MODELS: usize = 64;
+const MAX_TIER_LEN: usize = 40;
+const MAX_MODELS: usize = 64;
 
 /// Something that vendors charge for at a rate of its own. All but the last three are tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -45,7 +45,7 @@ pub struct Billing {
     pub tier: Option<String>,
     /// The region that the call was bound to, which some vendors charge more for.
     pub region: Option<String>,
-    /// The units that [`Usage`] does not tell apart. Tokens here are also in its totals.
+    /// The counts that [`Usage`] does not tell apart. The tokens among them are also in the call's totals.
     pub parts: BTreeMap<Unit, u64>,
     /// The tokens that other models worked on, such as an advisor. They are also in the call's totals.
     pub other_models: Vec<(String, Usage)>,
@@ -62,7 +62,7 @@ impl Billing {
         }
         let special = names.iter().filter(|name| !STANDARD_TIERS.contains(&name.as_str()));
         let special: Vec<&str> = special.map(|name| name.trim_start_matches("on_demand_")).collect();
-        self.tier = (!special.is_empty()).then(|| special.join("+").chars().take(LONGEST_TIER).collect());
+        self.tier = (!special.is_empty()).then(|| special.join("+").chars().take(MAX_TIER_LEN).collect());
     }
 
     /// Takes the tier that a request asks for, until the answer names one. A discount counts only once it is confirmed.
@@ -70,7 +70,7 @@ impl Billing {
         self.set_tier(names.into_iter().filter(|name| *name != "flex"));
     }
 
-    /// A zero or a missing count keeps the earlier one, since streams repeat their counts in part.
+    /// Sets the count of `unit`. A zero or `None` keeps the earlier count, since streams repeat only some counts.
     pub(super) fn set_part(&mut self, unit: Unit, count: Option<u64>) {
         if let Some(count @ 1..) = count {
             self.parts.insert(unit, count);
@@ -78,7 +78,7 @@ impl Billing {
     }
 
     pub(super) fn add_model(&mut self, model: &str, usage: Usage) {
-        let is_full = self.other_models.len() == MOST_MODELS;
+        let is_full = self.other_models.len() == MAX_MODELS;
         match self.other_models.iter_mut().find(|(name, _)| name == model || is_full) {
             Some((_, total)) => *total = total.plus(usage),
             None => self.other_models.push((model.into(), usage)),

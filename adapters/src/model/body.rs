@@ -1,10 +1,10 @@
-//! What a reader is given: the bodies that were kept, and how deeply to read them.
+//! The input of a parser: the stored bodies, and how much of them to parse.
 
 use std::io::Read;
 
 use crate::http::coding::Coding;
 
-/// A kept body, still coded.
+/// The bytes of a stored body, still in their content coding.
 pub enum Bytes<'a> {
     Memory(&'a [u8]),
     Stream(Box<dyn Read + 'a>),
@@ -15,7 +15,7 @@ pub struct Body<'a> {
     pub codings: &'a [Coding],
 }
 
-/// What was kept of an exchange.
+/// The stored parts of an exchange that a parser needs.
 pub struct Kept<'a> {
     pub path: &'a str,
     pub status: Option<u16>,
@@ -25,7 +25,7 @@ pub struct Kept<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
-    /// The reader takes only what goes into a line, in little memory whatever the size of the bodies.
+    /// Parse only what the `model.call` event needs, in little memory whatever the size of the bodies.
     Facts,
     Everything,
 }

@@ -1,4 +1,4 @@
-//! A model call in no vendor's terms. Everything in it is as the parties claimed it.
+//! A model call in a form common to all vendors. Everything in a call is as the client or the server declared it.
 
 use std::{collections::BTreeMap, io};
 
@@ -8,18 +8,18 @@ use strum::IntoStaticStr;
 
 use super::{
     Billing, Message, Timing, ToolCall, Unit,
-    json::Json,
-    usage::{Usage, update},
+    json::{JsonExt, parse_or_text},
+    usage::{Usage, number, update},
 };
 use crate::json::Budget;
 
-/// Each takes far more memory than the few bytes that can stand for it in a request.
+/// Messages and parts are limited because each takes far more memory than its few bytes in a request.
 pub(super) const MAX_MESSAGES: usize = 100_000;
 const MAX_PARTS: usize = 100_000;
 const MAX_ARGUMENT_STRUCTURE: usize = 32 << 20;
-/// How far back the call that a result answers is looked for.
+/// How many earlier messages and tool calls are searched for the call that a tool result answers.
 const CALLS_SEARCHED: usize = 256;
-/// With one of these, a server drops input that does not fit instead of refusing it.
+/// The settings that make a server drop input that does not fit, instead of refusing the request.
 const TRUNCATING_SETTINGS: &[&str] =
     &["truncation", "truncate", "truncate_prompt_tokens", "prompt_truncation", "transforms"];
 
@@ -30,7 +30,7 @@ pub enum Kind {
     Chat,
     Completion,
     Embedding,
-    /// About a model, without running it.
+    /// A request that manages a model without running it, such as a download.
     Management,
 }
 
@@ -54,11 +54,12 @@ pub enum Fault {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
     pub api: &'static str,
+    /// The name and version of the parser that read the call.
     pub reader: &'static str,
     pub kind: Kind,
-    /// This is the model as requested.
+    /// The model that the request names.
     pub model: Option<String>,
-    /// This is the model as the answer names it.
+    /// The model that the answer names.
     pub answered_model: Option<String>,
     pub messages: Vec<Message>,
     /// How many of the first messages come from members of their own, such as `system`, and not from the history.
@@ -68,7 +69,7 @@ pub struct Call {
     /// Every other member of the request.
     pub settings: Map<String, Value>,
     pub request_problem: Option<String>,
-    /// Absent if the server generated nothing, not even an empty text.
+    /// The answer, or `None` if the server generated nothing, not even an empty text.
     pub answer: Option<Message>,
     /// The text of further choices, by their index.
     pub alternatives: BTreeMap<u64, String>,
@@ -81,60 +82,60 @@ pub struct Call {
     pub cached_input_tokens: Option<u64>,
     /// The part of the input that was written to a cache.
     pub cache_write_tokens: Option<u64>,
-    /// The part of that which stays for an hour or more.
+    /// The part of `cache_write_tokens` that stays in the cache for an hour or more.
     pub long_cache_write_tokens: Option<u64>,
     pub reasoning_tokens: Option<u64>,
     pub billing: Billing,
     pub timing: Timing,
     pub finish_reason: Option<String>,
     pub error: Option<String>,
-    /// The answer's final message arrived.
+    /// Whether the answer's final message arrived.
     pub finished: bool,
     pub fault: Option<Fault>,
-    /// The answer came in pieces, as it was generated.
+    /// Whether the answer came in pieces, as it was generated.
     pub streamed: bool,
-    /// A body was past a limit of reading, which `request_problem` or `fault` names. So this is not the whole call.
+    /// Whether a body exceeded a limit, so that part of the call is missing. `request_problem` or `fault` says which.
     pub is_over_limit: bool,
     /// The server's id for its answer.
     pub response_id: Option<String>,
-    /// The names under which a later request can refer to this answer without sending it again.
+    /// The ids by which a later request can refer to this answer without sending it again.
     pub answer_ids: Vec<String>,
-    /// Such a name of the answer that this request goes on from.
+    /// The id of the earlier answer that this request continues, as found in that call's `answer_ids`.
     pub continues: Option<String>,
-    /// It only fetches the answer to an earlier call, which the server is working on or has stored.
+    /// Whether the request only fetches the answer to an earlier call, which the server is working on or has stored.
     pub is_poll: bool,
-    /// An answer in OpenAI's form says that Ollama gave it.
+    /// Whether an answer in OpenAI's form says that Ollama gave it.
     pub is_from_ollama: bool,
     /// The server that Ollama says it passed the call on to.
     pub remote_host: Option<String>,
-    /// The model that it copies or builds on.
+    /// The model that a management call copies or builds on.
     pub source_model: Option<String>,
-    /// The request lets the server drop input that does not fit, or the answer says that some was dropped.
+    /// Whether the request lets the server drop input that does not fit, or the answer says that some was dropped.
     pub may_be_truncated: bool,
-    pub(super) work: Work,
+    pub(super) state: ParserState,
 }
 
-/// What a reader keeps between the documents of an answer.
+/// What a parser keeps between the documents of an answer.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Work {
+pub(super) struct ParserState {
     pub answer: Option<Message>,
-    /// This much may be spent for parsing the tool arguments that come as text. Those that do not fit stay text.
+    /// The memory left for parsing tool arguments that come as text. Arguments that do not fit stay text.
     pub arguments: Budget,
     /// The start of an answer that is not JSON, such as a gateway's error page.
     pub plain_answer: Option<String>,
-    /// This API's streams end in `[DONE]`. Gateways add that to others' too, even to cut ones.
+    /// Whether this API's streams end in `[DONE]`. Gateways also add `[DONE]` to other streams, even to truncated ones.
     pub ends_at_done: bool,
     /// Counts as the vendor means them, for a stream that gives them piece by piece.
     pub usage: Usage,
     /// Tool calls whose arguments are still arriving as text, by the vendor's index.
-    pub arriving: BTreeMap<u64, (ToolCall, String)>,
+    pub partial_tool_calls: BTreeMap<u64, (ToolCall, String)>,
     /// The items of the answer that a stream has given whole.
     pub items: Option<Message>,
-    /// The request has members that only a web application's own page sends.
-    pub is_from_a_page: bool,
+    /// Whether the request has members that only a web application's own page sends.
+    pub is_from_web_page: bool,
     /// The counts of each answer in a batch, by its index.
     pub counts_by_answer: BTreeMap<u64, Usage>,
-    /// The last piece of a function call said that more of its arguments will follow.
+    /// Whether the last piece of a function call said that more arguments will follow.
     pub awaits_arguments: bool,
     /// The argument whose text the next piece continues, by its path.
     pub open_argument: Option<String>,
@@ -203,13 +204,13 @@ impl Call {
             remote_host: None,
             source_model: None,
             may_be_truncated: false,
-            work: Work { arguments: Budget::of(MAX_ARGUMENT_STRUCTURE), ..Work::default() },
+            state: ParserState { arguments: Budget::of(MAX_ARGUMENT_STRUCTURE), ..ParserState::default() },
         }
     }
 
-    /// The `num_ctx` in its options, which only Ollama's own API heeds.
+    /// Returns the request's `options.num_ctx`, which only Ollama's own API honours.
     pub fn asked_window(&self) -> Option<u64> {
-        super::usage::number(&self.settings.get("options")?["num_ctx"]).filter(|window| *window > 0)
+        number(&self.settings.get("options")?["num_ctx"]).filter(|window| *window > 0)
     }
 
     pub fn usage(&self) -> Usage {
@@ -223,12 +224,12 @@ impl Call {
         }
     }
 
-    /// Whether the server has only taken the call on, and its answer has to be fetched later.
+    /// Returns whether the server has only accepted the call, so that the answer has to be fetched later.
     pub fn is_queued(&self) -> bool {
         matches!(self.finish_reason.as_deref(), Some("queued" | "in_progress"))
     }
 
-    /// Takes the model and tools from a request whose conversation has been taken out, and keeps the rest as settings.
+    /// Takes the model and tools from a request whose messages have been removed, and keeps the rest as settings.
     pub(super) fn take_rest(&mut self, request: Value) {
         let Value::Object(mut members) = request else { return };
         if let Some(Value::String(model)) = members.remove("model") {
@@ -264,7 +265,7 @@ impl Call {
         }
     }
 
-    /// The name of the tool that an earlier message called under this id.
+    /// Returns the name of the tool that an earlier message called under `id`.
     fn tool_with_id(&self, id: Option<&str>) -> Option<String> {
         let id = id?;
         let latest = self.messages.iter().rev().take(CALLS_SEARCHED);
@@ -277,19 +278,19 @@ impl Call {
     }
 
     pub(super) fn answer_and_budget(&mut self) -> (&mut Message, &mut Budget) {
-        (self.work.answer.get_or_insert_with(|| Message::new("assistant", "")), &mut self.work.arguments)
+        (self.state.answer.get_or_insert_with(|| Message::new("assistant", "")), &mut self.state.arguments)
     }
 
-    /// How many parts the answer has besides its text.
+    /// Counts the parts that the answer has besides its text.
     pub(super) fn part_count(&self) -> usize {
         let of = |message: &Message| {
             message.tool_calls.len() + message.images.len() + message.other_parts.len() + message.tool_results.len()
         };
-        let messages = self.work.answer.iter().chain(&self.work.items);
-        messages.map(of).sum::<usize>() + self.alternatives.len() + self.work.arriving.len()
+        let messages = self.state.answer.iter().chain(&self.state.items);
+        messages.map(of).sum::<usize>() + self.alternatives.len() + self.state.partial_tool_calls.len()
     }
 
-    /// Drops the tool calls, images and other parts that are past the limit, and says so if there were any.
+    /// Drops the tool calls, images and other parts that are past the limit. Returns an error if any were dropped.
     pub(super) fn limit_parts(&mut self) -> Option<io::Error> {
         fn keep<T>(parts: &mut Vec<T>, count: &mut usize) {
             let room = MAX_PARTS.saturating_sub(*count);
@@ -315,7 +316,7 @@ impl Call {
     }
 
     pub(super) fn add_to_tool_call(&mut self, index: u64, id: Option<String>, name: &str, arguments: &str) {
-        let (call, text) = self.work.arriving.entry(index).or_default();
+        let (call, text) = self.state.partial_tool_calls.entry(index).or_default();
         call.id = call.id.take().or(id);
         if call.name.is_empty() {
             call.name = name.into();
@@ -325,52 +326,52 @@ impl Call {
 
     /// Moves the tool calls that were arriving into the answer.
     pub(super) fn end_tool_calls(&mut self) {
-        for (mut call, text) in std::mem::take(&mut self.work.arriving).into_values() {
+        for (mut call, text) in std::mem::take(&mut self.state.partial_tool_calls).into_values() {
             if call == ToolCall::default() && text.is_empty() {
                 continue;
             }
             if !text.is_empty() {
-                call.arguments = super::json::parse_or_text(&text, &mut self.work.arguments);
+                call.arguments = parse_or_text(&text, &mut self.state.arguments);
             }
             self.answer().tool_calls.push(call);
         }
     }
 
-    pub(super) fn stop(&mut self, reason: &Value) {
+    pub(super) fn set_finish_reason(&mut self, reason: &Value) {
         if let Some(reason) = reason.as_str().filter(|reason| !reason.is_empty()) {
             self.finish_reason = Some(reason.into());
         }
     }
 
-    pub(super) fn answered_by(&mut self, model: &Value) {
-        let is_news = |model: &&str| !model.is_empty() && self.answered_model.as_deref() != Some(model);
-        if let Some(model) = model.as_str().filter(is_news) {
+    pub(super) fn set_answered_model(&mut self, model: &Value) {
+        let is_new = |model: &&str| !model.is_empty() && self.answered_model.as_deref() != Some(model);
+        if let Some(model) = model.as_str().filter(is_new) {
             self.answered_model = Some(model.into());
         }
     }
 
-    pub(super) fn name_answer(&mut self, id: &Value) {
-        const MOST_IDS: usize = 8;
-        let is_news = |id: &&str| !id.is_empty() && !self.answer_ids.iter().any(|known| known == id);
-        if let Some(id) = id.as_str().filter(is_news) {
+    pub(super) fn add_answer_id(&mut self, id: &Value) {
+        const MAX_IDS: usize = 8;
+        let is_new = |id: &&str| !id.is_empty() && !self.answer_ids.iter().any(|known| known == id);
+        if let Some(id) = id.as_str().filter(is_new) {
             // The first id is the whole answer's, and a later request ends with the last of its items.
-            self.answer_ids.truncate(MOST_IDS - 1);
+            self.answer_ids.truncate(MAX_IDS - 1);
             self.answer_ids.push(id.into());
         }
     }
 
-    /// Keeps memory flat while a long stream is read only for its facts.
-    pub(super) fn forget_content(&mut self) {
-        self.work.answer = None;
-        self.work.items = None;
-        self.work.arriving.clear();
+    /// Drops the answer so far. Memory then stays flat while a long stream is read only for its facts.
+    pub(super) fn clear_answer(&mut self) {
+        self.state.answer = None;
+        self.state.items = None;
+        self.state.partial_tool_calls.clear();
         self.alternatives.clear();
     }
 
     pub(super) fn conclude(&mut self, recognised: bool) {
         self.end_tool_calls();
-        self.work.items = None;
-        self.answer = self.work.answer.take().or(self.answer.take());
+        self.state.items = None;
+        self.answer = self.state.answer.take().or(self.answer.take());
         let pictures = self.answer.as_ref().map(|answer| answer.images.len() as u64);
         if !self.billing.parts.contains_key(&Unit::ImageOutput) {
             self.billing.set_part(Unit::Picture, pictures);
@@ -378,10 +379,35 @@ impl Call {
         self.finished &= recognised;
     }
 
-    /// What to tell a person about a failed call: the server's own words if there are any.
+    /// Describes why the call failed, in the server's own words if there are any.
     pub fn problem(&self) -> Option<String> {
-        let page = self.work.plain_answer.clone().filter(|_| self.fault == Some(Fault::Status));
+        let page = self.state.plain_answer.clone().filter(|_| self.fault == Some(Fault::Status));
         self.error.clone().or(page).or_else(|| self.fault.as_ref().map(Fault::to_string))
+    }
+
+    pub(super) fn count(&mut self, later: Usage) {
+        update(&mut self.input_tokens, later.input);
+        update(&mut self.output_tokens, later.output);
+        update(&mut self.cached_input_tokens, later.cached);
+        update(&mut self.cache_write_tokens, later.written);
+        update(&mut self.long_cache_write_tokens, later.written_for_long);
+        update(&mut self.reasoning_tokens, later.reasoning);
+    }
+
+    /// Counts one answer of a batch. The call's counts are the sums over all of them.
+    pub(super) fn count_answer(&mut self, index: u64, later: Usage) {
+        const MAX_ANSWERS: usize = 10_000;
+        let all = &mut self.state.counts_by_answer;
+        let earlier = if all.len() < MAX_ANSWERS { all.insert(index, later) } else { None };
+        self.state.usage = self.state.usage.minus(earlier.unwrap_or_default()).plus(later);
+        self.count(self.state.usage);
+    }
+
+    pub(super) fn time(&mut self, later: Timing) {
+        update(&mut self.timing.waited_micros, later.waited_micros);
+        update(&mut self.timing.load_micros, later.load_micros);
+        update(&mut self.timing.prompt_micros, later.prompt_micros);
+        update(&mut self.timing.generation_micros, later.generation_micros);
     }
 }
 
@@ -412,32 +438,5 @@ impl Serialize for Call {
         call.serialize_field("finished", &self.finished)?;
         call.serialize_field("streamed", &self.streamed)?;
         call.end()
-    }
-}
-
-impl Call {
-    pub(super) fn count(&mut self, later: Usage) {
-        update(&mut self.input_tokens, later.input);
-        update(&mut self.output_tokens, later.output);
-        update(&mut self.cached_input_tokens, later.cached);
-        update(&mut self.cache_write_tokens, later.written);
-        update(&mut self.long_cache_write_tokens, later.written_for_long);
-        update(&mut self.reasoning_tokens, later.reasoning);
-    }
-
-    /// Counts one answer of a batch. The call's counts are the sums over all of them.
-    pub(super) fn count_answer(&mut self, index: u64, later: Usage) {
-        const MOST_ANSWERS: usize = 10_000;
-        let all = &mut self.work.counts_by_answer;
-        let earlier = if all.len() < MOST_ANSWERS { all.insert(index, later) } else { None };
-        self.work.usage = self.work.usage.minus(earlier.unwrap_or_default()).plus(later);
-        self.count(self.work.usage);
-    }
-
-    pub(super) fn time(&mut self, later: Timing) {
-        update(&mut self.timing.waited_micros, later.waited_micros);
-        update(&mut self.timing.load_micros, later.load_micros);
-        update(&mut self.timing.prompt_micros, later.prompt_micros);
-        update(&mut self.timing.generation_micros, later.generation_micros);
     }
 }

@@ -5,14 +5,14 @@ use std::net::IpAddr;
 use serde_json::{Map, Value};
 use tapstone_core::{Id, Tag};
 
-use super::{Call, json::Json};
+use super::{Call, json::JsonExt};
 use crate::{
-    credentials::MASK,
     http::Head,
+    placeholders::MASK,
     session_headers::{PARENT_HEADERS, SESSION_HEADERS},
 };
 
-/// A sub-agent that shares its parent's session is told by this one.
+/// The header that identifies a sub-agent which shares its parent's session.
 const AGENT_HEADER: &str = "x-claude-code-agent-id";
 const USER_HEADERS: &[&str] = &["x-openwebui-user-email", "x-openwebui-user-name", "x-openwebui-user-id"];
 const SESSION_MEMBERS: &[&str] =
@@ -21,20 +21,20 @@ const USER_MEMBERS: &[&str] = &["user", "user_id", "safety_identifier"];
 /// The members of a request that hold the client's own labels.
 const LABELS: &[&str] = &["metadata", "requestMetadata", "labels"];
 /// A longer name is cut, in characters.
-const LONGEST_NAME: usize = 200;
+const MAX_NAME_LEN: usize = 200;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Caller {
-    /// Its `User-Agent`.
+    /// The request's `User-Agent`.
     pub app: Option<String>,
     pub user: Option<String>,
     /// The client's own name for the conversation.
     pub session: Option<String>,
     /// If a sub-agent sent the request, the session of the agent that started it.
     pub parent_session: Option<String>,
-    /// The client says that it has sent this request before.
+    /// Whether the client says that it has sent this request before.
     pub is_retry: bool,
-    /// The recorded exchange that this is a copy of.
+    /// The recorded exchange that this request is a copy of.
     pub resends: Option<Tag>,
 }
 
@@ -42,8 +42,9 @@ impl Caller {
     /// `tapstone resend` names the recorded exchange in this header.
     pub const RESENDS_HEADER: &str = "tapstone-resends";
 
-    /// The content of a `client` artifact. Without its salt, the hash in a line would give an erased address away.
-    /// Each address has its own, made from a secret `key`, so that those which are kept tell nothing of it.
+    /// Returns the content of a `client` artifact: the address and a salt. Without the salt, the hash in a record would
+    /// give an erased address away. Each address gets its own salt from the secret `key`, so the artifacts that remain
+    /// reveal nothing about an erased one.
     pub fn address_artifact(address: IpAddr, key: Tag) -> String {
         let address = address.to_canonical();
         let salt = Id::of(format!("{key} {address}").as_bytes()).hex();
@@ -55,7 +56,8 @@ impl Caller {
         Some(address.parse::<IpAddr>().ok()?.to_string())
     }
 
-    /// The header that the settings name comes first, since a gateway vouches for it. Open WebUI's come next.
+    /// Identifies the caller. For the user, `user_header` comes first, since a gateway vouches for it. Open WebUI's
+    /// headers come next, and the request's body last.
     pub fn of(head: Head<'_>, call: Option<&Call>, user_header: Option<&str>) -> Self {
         let fields: Vec<_> = head.fields().filter(|(_, value)| !value.is_empty() && *value != MASK).collect();
         let header = |wanted: &str| {
@@ -82,10 +84,10 @@ impl Caller {
 }
 
 fn name_of(text: &str) -> Option<String> {
-    Some(text.trim().chars().take(LONGEST_NAME).collect::<String>()).filter(|name| !name.is_empty())
+    Some(text.trim().chars().take(MAX_NAME_LEN).collect::<String>()).filter(|name| !name.is_empty())
 }
 
-/// The user and the session.
+/// Returns the user and the session that a request's body names.
 fn in_body(settings: &Map<String, Value>) -> (Option<String>, Option<String>) {
     let labels = LABELS.iter().filter_map(|key| settings.get(*key)?.as_object());
     let places: Vec<_> = std::iter::once(settings).chain(labels).collect();
@@ -101,10 +103,10 @@ fn in_body(settings: &Map<String, Value>) -> (Option<String>, Option<String>) {
     (name_of(&user), find(SESSION_MEMBERS).or(packed_session).as_deref().and_then(name_of))
 }
 
-/// Claude Code packs its session into the user's id, as JSON or with underscores.
+/// Splits a user id into user and session. Claude Code packs both into the id, as JSON or with underscores.
 fn unpack(user: String) -> (String, Option<String>) {
-    const LONGEST_PACKED: usize = 4096;
-    let packed = (user.starts_with('{') && user.len() <= LONGEST_PACKED).then(|| user.parse::<Value>().ok());
+    const MAX_PACKED_LEN: usize = 4096;
+    let packed = (user.starts_with('{') && user.len() <= MAX_PACKED_LEN).then(|| user.parse::<Value>().ok());
     if let Some(packed) = packed.flatten().filter(|packed| packed["session_id"].is_string()) {
         let account = packed.text("account_uuid").filter(|account| !account.is_empty());
         return (account.or(packed.text("device_id")).unwrap_or_default(), packed.text("session_id"));

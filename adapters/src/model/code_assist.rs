@@ -1,4 +1,5 @@
-//! Google's Code Assist, which Gemini's agents call under a Google login. It wraps Gemini's request and each answer.
+//! The parser for Google's Code Assist, which Gemini's agents call under a Google login. Code Assist wraps Gemini's
+//! request and each piece of the answer.
 
 use serde_json::Value;
 
@@ -6,11 +7,11 @@ use super::{
     Call,
     api::Api,
     gemini::{self, GENERATE},
-    json::Json,
+    json::JsonExt,
 };
 
 const WRAPPED: Api = Api {
-    reader: "tapstone:reader/code-assist/v3",
+    parser: "tapstone:reader/code-assist/v3",
     path: "v1internal:generateContent",
     history: None,
     read_request: request,

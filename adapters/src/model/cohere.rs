@@ -1,23 +1,24 @@
-//! Cohere's chat and embeddings, in both versions of its API.
+//! The parsers for Cohere's chat and embeddings, in both versions of the API.
 
 use serde_json::Value;
 
 use super::{
     Call, Embeddings, Kind,
     api::{Api, Bodies},
-    json::{Json, plain},
+    errors::error_in,
+    json::{JsonExt, plain},
     message::Message,
     openai,
-    places::Place,
+    paths::PathMatch,
     usage::{Usage, first, number},
 };
 
 const CHAT: Api = Api {
     name: "cohere.chat",
-    reader: "tapstone:reader/cohere/v1",
+    parser: "tapstone:reader/cohere/v1",
     kind: Kind::Chat,
     path: "/v2/chat",
-    place: Place::Shared,
+    path_match: PathMatch::Shared,
     bodies: Bodies::Json,
     any_case: false,
     fact_keys: &[
@@ -49,12 +50,12 @@ const EMBED: Api = Api {
 
 pub(super) const APIS: &[Api] = &[
     CHAT,
-    Api { path: "/v1/chat", history: None, read_request: older_request, read_answer: older_answer, ..CHAT },
+    Api { path: "/v1/chat", history: None, read_request: v1_request, read_answer: v1_answer, ..CHAT },
     EMBED,
     Api { path: "/v1/embed", ..EMBED },
 ];
 
-/// `tokens` is what the model read and wrote. The billed units leave out Cohere's own preamble.
+/// Takes the counts from `tokens`, which the model read and wrote. `billed_units` leaves out Cohere's own preamble.
 fn count(call: &mut Call, usage: &Value) {
     let of = |key: &str| first(&[&usage["tokens"][key], &usage["billed_units"][key]]);
     let cached = number(&usage["cached_tokens"]);
@@ -68,7 +69,7 @@ fn end(call: &mut Call, reason: &Value, usage: &Value) {
         call.error.get_or_insert_with(|| "the answer ended in an error".into());
     }
     count(call, usage);
-    call.stop(reason);
+    call.set_finish_reason(reason);
     call.finished = true;
 }
 
@@ -95,7 +96,7 @@ fn message_or_event(call: &mut Call, event: &Value) -> bool {
             call.add_to_tool_call(index, tool.text("id"), function.str("name"), function.str("arguments"));
         }
         "message-end" => {
-            call.error = call.error.take().or_else(|| super::error_in(delta));
+            call.error = call.error.take().or_else(|| error_in(delta));
             end(call, &delta["finish_reason"], &delta["usage"]);
         }
         other => return matches!(other, "message-start" | "content-end" | "tool-call-end" | "citation-end"),
@@ -103,14 +104,14 @@ fn message_or_event(call: &mut Call, event: &Value) -> bool {
     true
 }
 
-fn add_older_parts(message: &mut Message, from: &Value) {
+fn add_v1_parts(message: &mut Message, from: &Value) {
     for tool in from.list("tool_calls") {
         message.add_tool_call(None, tool.str("name"), tool["parameters"].clone());
     }
     message.add_member("citations", &from["citations"]);
 }
 
-fn older_results(from: &Value) -> impl Iterator<Item = Message> {
+fn v1_results(from: &Value) -> impl Iterator<Item = Message> {
     from.items().iter().map(|sent| {
         let mut result = Message::result_of(sent["call"].text("name"), None);
         result.tool_name = result.answers.clone();
@@ -119,21 +120,24 @@ fn older_results(from: &Value) -> impl Iterator<Item = Message> {
     })
 }
 
-pub(super) fn older_request(call: &mut Call, _path: &str, mut request: Value) {
+pub(super) fn v1_request(call: &mut Call, _path: &str, mut request: Value) {
     call.add_messages(request.take_member("preamble").as_str().map(|text| Message::new("system", text)));
     for sent in request.take_member("chat_history").items() {
         let role = sent.str("role").to_lowercase().replace("chatbot", "assistant");
         let mut message = Message::new(&role, sent.str("message"));
-        add_older_parts(&mut message, sent);
-        call.add_messages((role != "tool").then_some(message).into_iter().chain(older_results(&sent["tool_results"])));
+        add_v1_parts(&mut message, sent);
+        if role != "tool" {
+            call.add_messages([message]);
+        }
+        call.add_messages(v1_results(&sent["tool_results"]));
     }
     let text = request.take_member("message");
     call.add_messages(text.as_str().filter(|text| !text.is_empty()).map(|text| Message::new("user", text)));
-    call.add_messages(older_results(&request.take_member("tool_results")));
+    call.add_messages(v1_results(&request.take_member("tool_results")));
     call.take_rest(request);
 }
 
-pub(super) fn older_answer(call: &mut Call, event: &Value) -> bool {
+pub(super) fn v1_answer(call: &mut Call, event: &Value) -> bool {
     let whole = event.get("response").unwrap_or(event);
     match event.str("event_type") {
         "text-generation" => call.answer().text += event.str("text"),
@@ -141,7 +145,7 @@ pub(super) fn older_answer(call: &mut Call, event: &Value) -> bool {
             if let Some(text) = whole.text("text") {
                 call.answer().text = text;
             }
-            add_older_parts(call.answer(), whole);
+            add_v1_parts(call.answer(), whole);
             end(call, &event["finish_reason"], &whole["meta"]);
         }
         other => return other == "stream-start",
@@ -154,7 +158,7 @@ fn embed_request(call: &mut Call, _path: &str, mut request: Value) {
     call.take_rest(request);
 }
 
-/// Cohere gives one list of vectors, or one for each type of number.
+/// Returns the vectors. Cohere gives either one list of vectors, or one list for each type of number.
 pub(super) fn vectors_in(embeddings: &Value) -> &[Value] {
     let of_a_type = embeddings.as_object().and_then(|types| types.values().find(|list| list.is_array()));
     of_a_type.unwrap_or(embeddings).items()

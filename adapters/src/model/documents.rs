@@ -1,6 +1,6 @@
-//! Splits a body into JSON documents: one, a line each, an array of them, or server-sent events.
+//! Splits a body into JSON documents. A body is one document, one on each line, an array, or server-sent events.
 //!
-//! The form is told from the first bytes, because clients and servers label bodies carelessly.
+//! The form is detected from the first bytes, because clients and servers label bodies carelessly.
 
 use std::{
     fmt,
@@ -15,30 +15,30 @@ use serde_json::Value;
 
 use super::{
     body::{Body, Bytes, Depth},
-    json::{self, Shortened},
+    json::{self, StringShortener},
 };
 use crate::{
     http::coding,
-    json::{Budget, Keys, Pruned, take_value},
+    json::{Budget, Keys, PruningSeed, take_value},
 };
 
-/// The most that a call's two bodies together are decoded to, to be read in full. Reading holds several copies.
+/// The limit on a call's two decoded bodies together when they are read in full, which holds several copies.
 pub const MAX_READ_IN_FULL: u64 = 64 << 20;
-/// When reading for facts, this counts an event after its strings are shortened.
+/// The limit on one event when reading for facts, measured after the event's strings are shortened.
 const MAX_EVENT_FOR_FACTS: u64 = 8 << 20;
 const MAX_STRUCTURE_FOR_FACTS: usize = 16 << 20;
 const TEXT_SAMPLE: u64 = 500;
 
-/// What is kept of a call's bodies, and how much more may be.
-pub(super) struct Allowance {
+/// Which members of a call's bodies are kept, and how much more may be read.
+pub(super) struct ReadLimits {
     pub keys: Keys,
     bytes_left: u64,
-    /// What the values that the call holds on to have left.
+    /// The memory left for the values that the call retains.
     budget: Budget,
     pub is_exceeded: bool,
 }
 
-impl Allowance {
+impl ReadLimits {
     pub fn new(depth: Depth, fact_keys: &'static [&'static str]) -> Self {
         let (keys, budget) = match depth {
             Depth::Facts => (Some(fact_keys), Budget::of(MAX_STRUCTURE_FOR_FACTS)),
@@ -47,7 +47,7 @@ impl Allowance {
         Self { keys, bytes_left: MAX_READ_IN_FULL, budget, is_exceeded: false }
     }
 
-    /// The whole body as valid text, and whether it could be decoded to its end.
+    /// Returns the body as valid UTF-8, with the result of decoding, which is an error if the body ended early.
     fn decode(&mut self, body: Body<'_>) -> io::Result<(Vec<u8>, io::Result<usize>)> {
         let mut plain = Vec::new();
         let decoder = coding::decode(body.bytes.into_reader(), body.codings)?;
@@ -64,33 +64,33 @@ impl Allowance {
         Ok((plain, decoded))
     }
 
-    /// Parses one document with `parse`, and charges for it only if `visit` says that it kept a part of it.
+    /// Parses one document with `parse`, and charges the budget only if `visit` retains a part of the document.
     fn document<E>(
         &mut self,
-        parse: impl FnOnce(Pruned<'_>) -> Result<Option<Value>, E>,
+        parse: impl FnOnce(PruningSeed<'_>) -> Result<Option<Value>, E>,
         visit: Visit<'_>,
     ) -> Result<bool, E> {
         let mut budget = self.budget;
-        let parsed = parse(Pruned { keys: self.keys, any_case: false, budget: &mut budget });
+        let parsed = parse(PruningSeed { keys: self.keys, any_case: false, budget: &mut budget });
         self.is_exceeded |= budget.is_exceeded();
         let Some(value) = parsed? else { return Ok(false) };
-        if visit(Document::Json(&value)) == Holds::APart {
+        if visit(Document::Json(&value)) == Retained::Part {
             self.budget = budget;
         }
         Ok(true)
     }
 }
 
-/// What a visitor holds on to of a document, besides its text.
+/// What a visitor retains of a document, besides its text.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Holds {
+pub(super) enum Retained {
     Nothing,
-    APart,
+    Part,
 }
 
 pub(super) enum Document<'a> {
     Json(&'a Value),
-    /// Comes first if the body is server-sent events.
+    /// The marker that comes before all documents if the body is server-sent events.
     EventStream,
     /// OpenAI's `[DONE]`.
     Done,
@@ -98,9 +98,9 @@ pub(super) enum Document<'a> {
     Text(&'a str),
 }
 
-type Visit<'a> = &'a mut dyn FnMut(Document<'_>) -> Holds;
+type Visit<'a> = &'a mut dyn FnMut(Document<'_>) -> Retained;
 
-/// Parsing from a slice is several times faster than from a reader, so the two are kept apart.
+/// A source of JSON. Slices have their own implementation, which is several times faster than parsing a stream.
 trait Input: BufRead {
     /// Feeds the next JSON value to `seed`, and leaves what follows it.
     fn next_value<S: for<'de> DeserializeSeed<'de, Value = Value>>(&mut self, seed: S) -> serde_json::Result<Value> {
@@ -118,15 +118,16 @@ impl Input for &[u8] {
 
 /// Runs `$read` with `$input` bound to the decoded body, in the cheapest form that keeps memory bounded.
 macro_rules! with_input {
-    ($body:expr, $allowance:expr, |$input:ident| $read:expr) => {
-        match ($body.bytes, $allowance.keys) {
+    ($body:expr, $limits:expr, |$input:ident| $read:expr) => {
+        match ($body.bytes, $limits.keys) {
             (Bytes::Memory(mut $input), Some(_)) if $body.codings.is_empty() => $read,
             (bytes, Some(_)) => {
-                let mut $input = BufReader::new(Shortened::new(coding::decode(bytes.into_reader(), $body.codings)?));
+                let mut $input =
+                    BufReader::new(StringShortener::new(coding::decode(bytes.into_reader(), $body.codings)?));
                 $read
             }
             (bytes, None) => {
-                let (plain, decoded) = $allowance.decode(Body { bytes, codings: $body.codings })?;
+                let (plain, decoded) = $limits.decode(Body { bytes, codings: $body.codings })?;
                 let mut $input = &plain[..];
                 // A body that was cut short is still read as far as it goes.
                 let read = $read;
@@ -145,26 +146,26 @@ impl<'a> Bytes<'a> {
     }
 }
 
-/// A request's document. Servers ignore what follows it, and so does this.
-pub(super) fn first(body: Body<'_>, allowance: &mut Allowance, any_case: bool) -> io::Result<Option<Value>> {
-    with_input!(body, allowance, |input| first_value(&mut input, allowance, any_case))
+/// Parses the first document of a request. Whatever follows is ignored, as servers ignore it.
+pub(super) fn first(body: Body<'_>, limits: &mut ReadLimits, any_case: bool) -> io::Result<Option<Value>> {
+    with_input!(body, limits, |input| first_value(&mut input, limits, any_case))
 }
 
-fn first_value(input: &mut impl Input, allowance: &mut Allowance, any_case: bool) -> io::Result<Option<Value>> {
+fn first_value(input: &mut impl Input, limits: &mut ReadLimits, any_case: bool) -> io::Result<Option<Value>> {
     if first_byte(input)?.is_none() {
         return Ok(None);
     }
-    let mut budget = allowance.budget;
-    let parsed = input.next_value(Pruned { keys: allowance.keys, any_case, budget: &mut budget });
-    allowance.is_exceeded |= budget.is_exceeded();
+    let mut budget = limits.budget;
+    let parsed = input.next_value(PruningSeed { keys: limits.keys, any_case, budget: &mut budget });
+    limits.is_exceeded |= budget.is_exceeded();
     let request = parsed?;
-    allowance.budget = budget;
+    limits.budget = budget;
     Ok(Some(request))
 }
 
 /// Visits an answer's documents up to the first that cannot be read.
-pub(super) fn each(body: Body<'_>, allowance: &mut Allowance, visit: Visit<'_>) -> io::Result<()> {
-    with_input!(body, allowance, |input| split(&mut input, allowance, visit))
+pub(super) fn each(body: Body<'_>, limits: &mut ReadLimits, visit: Visit<'_>) -> io::Result<()> {
+    with_input!(body, limits, |input| split(&mut input, limits, visit))
 }
 
 fn first_byte(input: &mut impl BufRead) -> io::Result<Option<u8>> {
@@ -178,22 +179,22 @@ fn first_byte(input: &mut impl BufRead) -> io::Result<Option<u8>> {
     }
 }
 
-fn split(input: &mut impl Input, allowance: &mut Allowance, visit: Visit<'_>) -> io::Result<()> {
+fn split(input: &mut impl Input, limits: &mut ReadLimits, visit: Visit<'_>) -> io::Result<()> {
     let mut any = false;
     loop {
         match first_byte(input)? {
             None if any => return Ok(()),
             None => return Err(io::ErrorKind::UnexpectedEof.into()),
-            Some(b'{') => drop(allowance.document(|seed| input.next_value(seed).map(Some), visit)?),
-            Some(b'[') => drop(input.next_value(Elements { allowance, visit })?),
+            Some(b'{') => drop(limits.document(|seed| input.next_value(seed).map(Some), visit)?),
+            Some(b'[') => drop(input.next_value(Elements { limits, visit })?),
             Some(_) if any => return Err(io::Error::other("something that is not JSON follows its JSON")),
-            Some(_) => return events(input, allowance, visit),
+            Some(_) => return events(input, limits, visit),
         }
         any = true;
     }
 }
 
-fn events(input: &mut impl BufRead, allowance: &mut Allowance, visit: Visit<'_>) -> io::Result<()> {
+fn events(input: &mut impl BufRead, limits: &mut ReadLimits, visit: Visit<'_>) -> io::Result<()> {
     let mut start = Vec::new();
     input.take(TEXT_SAMPLE).read_to_end(&mut start)?;
     if ![":", "data", "event", "error:", "id:", "retry:"].iter().any(|field| start.starts_with(field.as_bytes())) {
@@ -201,7 +202,7 @@ fn events(input: &mut impl BufRead, allowance: &mut Allowance, visit: Visit<'_>)
         return Err(io::Error::other("it is neither JSON nor server-sent events"));
     }
     visit(Document::EventStream);
-    let limit = if allowance.keys.is_some() { MAX_EVENT_FOR_FACTS } else { u64::MAX };
+    let limit = if limits.keys.is_some() { MAX_EVENT_FOR_FACTS } else { u64::MAX };
     let mut input = start.chain(input);
     let mut lines = Vec::new();
     let mut data = Vec::new();
@@ -229,11 +230,12 @@ fn events(input: &mut impl BufRead, allowance: &mut Allowance, visit: Visit<'_>)
             } else if line.is_empty() {
                 is_bare = false;
                 match data.trim_ascii() {
-                    text if std::mem::take(&mut is_error) => drop(visit(Document::Json(&error_event(text)))),
+                    text if is_error => drop(visit(Document::Json(&error_event(text)))),
                     b"" => {}
                     b"[DONE]" => drop(visit(Document::Done)),
-                    mut json => drop(allowance.document(|seed| json.next_value(seed).map(Some), visit)?),
+                    mut json => drop(limits.document(|seed| json.next_value(seed).map(Some), visit)?),
                 }
+                is_error = false;
                 data.clear();
             }
         }
@@ -243,7 +245,7 @@ fn events(input: &mut impl BufRead, allowance: &mut Allowance, visit: Visit<'_>)
     }
 }
 
-/// An event that calls itself an error, with its cause under `error` as in every other one.
+/// Converts a server-sent event of the type `error` into the usual form, with its cause under `error`.
 fn error_event(mut text: &[u8]) -> Value {
     let words = if text.is_empty() {
         "error".into()
@@ -251,7 +253,7 @@ fn error_event(mut text: &[u8]) -> Value {
         String::from_utf8_lossy(&text[..text.len().min(TEXT_SAMPLE as usize)]).into_owned()
     };
     let budget = &mut Budget::of(MAX_STRUCTURE_FOR_FACTS);
-    let seed = Pruned { keys: Some(&["error", "message"]), any_case: false, budget };
+    let seed = PruningSeed { keys: Some(&["error", "message"]), any_case: false, budget };
     let event = text.next_value(seed).unwrap_or_default();
     let cause = [&event["error"]["message"], &event["error"], &event["message"]]
         .into_iter()
@@ -261,7 +263,7 @@ fn error_event(mut text: &[u8]) -> Value {
 
 /// Visits an array's elements one at a time, so that those before a cut are not lost.
 struct Elements<'a> {
-    allowance: &'a mut Allowance,
+    limits: &'a mut ReadLimits,
     visit: Visit<'a>,
 }
 
@@ -281,7 +283,7 @@ impl<'de> Visitor<'de> for Elements<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        while self.allowance.document(|seed| items.next_element_seed(seed), self.visit)? {}
+        while self.limits.document(|seed| items.next_element_seed(seed), self.visit)? {}
         Ok(Value::Null)
     }
 }

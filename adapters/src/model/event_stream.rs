@@ -13,10 +13,10 @@ use crate::http::coding;
 
 const PRELUDE: usize = 12;
 const CHECKSUM: usize = 4;
-/// AWS's own limit. It is why a stream starts with a zero byte, which no JSON does.
-const LARGEST_FRAME: usize = (1 << 24) - 1;
+/// AWS's own limit on a frame. Because of the limit a stream starts with a zero byte, which JSON never does.
+const MAX_FRAME_LEN: usize = (1 << 24) - 1;
 
-struct Documents<R> {
+struct FrameDecoder<R> {
     frames: R,
     unread: Cursor<Vec<u8>>,
 }
@@ -27,17 +27,17 @@ struct Chunk {
     bytes: String,
 }
 
-/// A body that is no event stream stays as it is.
+/// Decodes `body` and converts its frames to JSON. A body that is not an event stream is only decoded.
 pub(super) fn unframed(body: Body<'_>) -> io::Result<Body<'_>> {
     let mut plain = BufReader::new(coding::decode(body.bytes.into_reader(), body.codings)?);
     let stream: Box<dyn Read> = match plain.fill_buf()? {
-        [0, ..] => Box::new(Documents { frames: plain, unread: Cursor::default() }),
+        [0, ..] => Box::new(FrameDecoder { frames: plain, unread: Cursor::default() }),
         _ => Box::new(plain),
     };
     Ok(Body { bytes: Bytes::Stream(stream), codings: &[] })
 }
 
-impl<R: BufRead> Read for Documents<R> {
+impl<R: BufRead> Read for FrameDecoder<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let is_used_up = self.unread.position() == self.unread.get_ref().len() as u64;
         if is_used_up && !self.frames.fill_buf()?.is_empty() {
@@ -51,19 +51,20 @@ fn damaged() -> io::Error {
     io::Error::other("a frame of its event stream is damaged")
 }
 
-/// `bytes` without the checksum that they end in.
+/// Verifies the checksum at the end of `bytes`, and returns the bytes before it.
 fn checked(bytes: &[u8]) -> io::Result<&[u8]> {
     let (covered, sum) = bytes.split_last_chunk::<CHECKSUM>().ok_or_else(damaged)?;
     if crc32fast::hash(covered).to_be_bytes() == *sum { Ok(covered) } else { Err(damaged()) }
 }
 
-/// A wrapped document as itself, an exception under `error`, and any other event under its name.
+/// Reads one frame as JSON. A chunk gives the document that it wraps, an exception goes under `error`, and any other
+/// event goes under its name.
 fn next_document(frames: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut frame = vec![0; PRELUDE];
     frames.read_exact(&mut frame)?;
     checked(&frame)?;
     let [length, headers_length] = [0, 4].map(|at| u32::from_be_bytes(std::array::from_fn(|n| frame[at + n])) as usize);
-    if !(PRELUDE + CHECKSUM..=LARGEST_FRAME).contains(&length) {
+    if !(PRELUDE + CHECKSUM..=MAX_FRAME_LEN).contains(&length) {
         return Err(damaged());
     }
     frame.resize(length, 0);
@@ -89,7 +90,7 @@ fn under(name: &str, payload: &[u8]) -> Vec<u8> {
     [b"{", Value::from(name).to_string().as_bytes(), b":", payload, b"}"].concat()
 }
 
-/// The value of a header that is text.
+/// Returns the value of the frame's header `wanted`, if the value is text.
 fn header<'a>(mut headers: &'a [u8], wanted: &str) -> Option<&'a str> {
     loop {
         let name_length = *headers.split_off_first()?;

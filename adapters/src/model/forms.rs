@@ -1,4 +1,4 @@
-//! Calls whose request is a multipart form, since it carries a file: transcriptions and edits of images.
+//! The parsers for calls that upload a file in a multipart form: transcriptions and edits of images.
 
 use std::io::{self, Read};
 
@@ -9,25 +9,25 @@ use super::{
     api::{Api, Bodies},
     body::{Body, Depth},
     documents::MAX_READ_IN_FULL,
-    json::Json,
+    json::JsonExt,
     message::Message,
     openai,
-    places::Place,
+    paths::PathMatch,
 };
 use crate::{
     http::coding,
     text::multipart::{self, parameter},
 };
 
-/// Clients put a form's fields before its files, so this much has the facts.
+/// Clients put a form's fields before its files, so the facts lie within this many bytes.
 const READ_FOR_FACTS: u64 = 1 << 20;
-const MOST_FIELDS: usize = 1000;
+const MAX_FIELDS: usize = 1000;
 
 const TRANSCRIPTION: Api = Api {
     name: "openai.transcription",
     kind: Kind::Completion,
     path: "/audio/transcriptions",
-    place: Place::Shared,
+    path_match: PathMatch::Shared,
     bodies: Bodies::Form,
     fact_keys: &["model", "error", "message", "type", "text", "usage", "service_tier"],
     history: None,
@@ -54,11 +54,11 @@ pub(super) fn read_body(body: Body<'_>, depth: Depth) -> io::Result<Vec<u8>> {
     Ok(plain)
 }
 
-/// The form's fields as a JSON object, with its files described under `files`. `None` if `body` is no form.
+/// Returns the form's fields as a JSON object, with its files under `files`, or `None` if `body` is not a form.
 pub(super) fn fields(body: &[u8]) -> Option<Value> {
     let mut fields = Map::new();
     let mut files = Vec::new();
-    for part in multipart::parts("", body)?.take(MOST_FIELDS) {
+    for part in multipart::parts("", body)?.take(MAX_FIELDS) {
         let disposition = part.header("content-disposition");
         let content = &body[part.content.clone()];
         match (parameter(&disposition, "filename"), parameter(&disposition, "name")) {
@@ -70,7 +70,7 @@ pub(super) fn fields(body: &[u8]) -> Option<Value> {
     Some(fields.into())
 }
 
-/// Whether the request asks for an answer that is not JSON, such as subtitles.
+/// Returns whether the request asks for an answer that is not JSON, such as subtitles.
 pub(super) fn wants_plain_text(call: &Call) -> bool {
     matches!(call.settings.get("response_format").and_then(Value::as_str), Some("text" | "srt" | "vtt"))
 }

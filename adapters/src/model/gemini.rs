@@ -1,26 +1,26 @@
-//! Gemini's `generateContent` and embeddings. The model is named in the path, and a stream is whole once a finish reason
-//! arrives.
+//! The parsers for Gemini's `generateContent` and embeddings. The path names the model, and a stream is complete once a
+//! finish reason arrives.
 
 use serde_json::Value;
 
 use super::{
     Call, Embeddings, Image, Kind, Unit,
     api::{Api, Bodies},
-    json::{Json, plain},
+    json::{JsonExt, plain},
     message::Message,
-    places::{Place, model_before_verb},
+    paths::{PathMatch, model_before_verb},
     usage::{Usage, number, sum},
 };
 
 pub(super) const GENERATE: Api = Api {
     name: "gemini.generate",
-    reader: "tapstone:reader/gemini/v3",
+    parser: "tapstone:reader/gemini/v3",
     kind: Kind::Chat,
     path: ":generateContent",
-    place: Place::Own,
+    path_match: PathMatch::Own,
     bodies: Bodies::Json,
     any_case: false,
-    // Code Assist's wrapper adds the first two.
+    // The first two keys are for Code Assist's wrapper.
     fact_keys: &[
         "model",
         "response",
@@ -59,7 +59,8 @@ pub(super) const APIS: &[Api] = &[
     Api { path: ":batchEmbedContents", ..EMBED },
 ];
 
-/// Google's own REST clients ask for enums as numbers. Only these mean the same on Vertex and on the Gemini API.
+/// The names of the reasons by number, since Google's own REST clients ask for enums as numbers. Only the numbers
+/// listed mean the same on Vertex and on the Gemini API.
 const FINISH_REASONS: &[&str] = &["", "STOP", "MAX_TOKENS", "SAFETY", "RECITATION"];
 const BLOCK_REASONS: &[&str] = &["", "SAFETY", "OTHER", "BLOCKLIST", "PROHIBITED_CONTENT"];
 
@@ -67,7 +68,7 @@ fn named(reason: &Value, names: &[&str]) -> Value {
     reason.as_u64().map_or_else(|| reason.clone(), |number| (*names.get(number as usize).unwrap_or(&"OTHER")).into())
 }
 
-/// A request may spell a member in either of two ways.
+/// Returns a member that a request may spell in camel case or in snake case.
 fn either<'a>(from: &'a Value, camel: &str, snake: &str) -> &'a Value {
     from.get(camel)
         .filter(|member| !member.is_blank())
@@ -130,9 +131,11 @@ fn add_content(call: &mut Call, role: &str, content: &Value) {
     let (results, rest): (Vec<&Value>, Vec<&Value>) =
         content["parts"].items().iter().partition(|part| function_response(part).is_object());
     call.add_messages(results.iter().map(|part| result(function_response(part))));
-    let mut message = Message::new(role, "");
-    rest.iter().for_each(|part| add_part(&mut message, part));
-    call.add_messages((!rest.is_empty()).then_some(message));
+    if !rest.is_empty() {
+        let mut message = Message::new(role, "");
+        rest.iter().for_each(|part| add_part(&mut message, part));
+        call.add_messages([message]);
+    }
 }
 
 pub(super) fn request(call: &mut Call, path: &str, mut request: Value) {
@@ -164,8 +167,8 @@ fn count(call: &mut Call, usage: &Value) {
         reasoning: number(&usage["thoughtsTokenCount"]),
         ..Usage::default()
     };
-    call.work.usage.update(counted);
-    call.count(call.work.usage.with_reasoning_added());
+    call.state.usage.update(counted);
+    call.count(call.state.usage.with_reasoning_added());
     let tokens = ["promptTokensDetails", "cacheTokensDetails", "candidatesTokensDetails"].map(|key| usage.list(key));
     count_modalities(call, tokens, "tokenCount");
     call.billing.set_tier(
@@ -198,18 +201,18 @@ pub(super) fn count_modalities(call: &mut Call, [input, cached, output]: [&[Valu
 /// Adds a part of an answer. Vertex can stream a function call as its name, and then as pieces of its arguments.
 fn add_answer_part(call: &mut Call, part: &Value) {
     let function = &part["functionCall"];
-    let is_piece = call.work.awaits_arguments && function.is_object() && function.str("name").is_empty();
+    let is_piece = call.state.awaits_arguments && function.is_object() && function.str("name").is_empty();
     if !is_piece {
         add_part(call.answer(), part);
     }
     if !function.is_object() {
         return;
     }
-    call.work.awaits_arguments = function["willContinue"] == true;
+    call.state.awaits_arguments = function["willContinue"] == true;
     for piece in function.list("partialArgs") {
         let path = piece.str("jsonPath");
-        let continues = call.work.open_argument.as_deref() == Some(path);
-        call.work.open_argument = (piece["willContinue"] == true).then(|| path.into());
+        let continues = call.state.open_argument.as_deref() == Some(path);
+        call.state.open_argument = (piece["willContinue"] == true).then(|| path.into());
         let arguments = call.answer().tool_calls.last_mut().map(|tool| &mut tool.arguments);
         let Some(slot) = arguments.and_then(|arguments| slot_at(arguments, path)) else { continue };
         match (slot, piece["stringValue"].as_str()) {
@@ -222,10 +225,10 @@ fn add_answer_part(call: &mut Call, part: &Value) {
     }
 }
 
-/// The value at a path such as `$.stops[0].name`, which is made if it is not there.
+/// Returns the value at a path such as `$.stops[0].name`, and creates the value if it is missing.
 fn slot_at<'a>(mut value: &'a mut Value, path: &str) -> Option<&'a mut Value> {
-    const DEEPEST: usize = 32;
-    for step in path.strip_prefix('$')?.split(['.', '[']).filter(|step| !step.is_empty()).take(DEEPEST) {
+    const MAX_DEPTH: usize = 32;
+    for step in path.strip_prefix('$')?.split(['.', '[']).filter(|step| !step.is_empty()).take(MAX_DEPTH) {
         let index = step.strip_suffix(']').and_then(|index| index.parse::<usize>().ok());
         if value.is_null() {
             *value = if index.is_some() { Value::Array(Vec::new()) } else { Value::Object(Default::default()) };
@@ -255,10 +258,10 @@ pub(super) fn candidates(call: &mut Call, piece: &Value) -> bool {
         call.answer().add_unknown_members(candidate, &["content", "safetyRatings", "logprobsResult"]);
         let queries = candidate["groundingMetadata"].list("webSearchQueries");
         call.billing.set_part(Unit::GroundingQuery, Some(queries.len() as u64));
-        call.stop(&named(&candidate["finishReason"], FINISH_REASONS));
+        call.set_finish_reason(&named(&candidate["finishReason"], FINISH_REASONS));
     }
-    call.stop(&named(&piece["promptFeedback"]["blockReason"], BLOCK_REASONS));
-    call.answered_by(&piece["modelVersion"]);
+    call.set_finish_reason(&named(&piece["promptFeedback"]["blockReason"], BLOCK_REASONS));
+    call.set_answered_model(&piece["modelVersion"]);
     count(call, &piece["usageMetadata"]);
     call.finished = call.finish_reason.is_some();
     ["candidates", "promptFeedback", "usageMetadata"].iter().any(|key| piece.get(key).is_some())

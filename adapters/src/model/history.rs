@@ -1,4 +1,4 @@
-//! The list of messages in a request, which a chat sends again with every turn.
+//! Locates and parses the history: the list of messages that a chat sends again with every turn.
 
 use std::{fmt, ops::Range};
 
@@ -8,13 +8,14 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::{Call, api::Api, call::MAX_MESSAGES};
+use super::{Call, api::Api, call::MAX_MESSAGES, json::repair};
+use crate::json;
 
 impl Api {
-    /// Where each item of the history lies in `body`. `None` unless the body is valid JSON with exactly one such list.
+    /// Returns the range of each item of the history in `body`, if `body` is valid JSON with exactly one history.
     pub fn history_in(&self, body: &[u8]) -> Option<Vec<Range<usize>>> {
         let mut request = serde_json::Deserializer::from_slice(body);
-        let items = request.deserialize_map(ListNamed(self.history?)).ok()??;
+        let items = request.deserialize_map(HistoryVisitor(self.history?)).ok()??;
         let place = |item: &&RawValue| {
             let start = item.get().as_ptr().addr() - body.as_ptr().addr();
             start..start + item.get().len()
@@ -22,23 +23,23 @@ impl Api {
         Some(items.0.iter().map(place).collect())
     }
 
-    /// A call with only the messages in some consecutive items of a history, given with the commas between them.
+    /// Parses consecutive items of a history, given with the commas between them, into a call with only those messages.
     pub fn read_history(&self, items: &[u8]) -> Option<Call> {
         let request = [b"{\"", self.history?.as_bytes(), b"\":[", items, b"]}"].concat();
-        let request = crate::json::parse(&super::json::repair(request)).ok()?;
+        let request = json::parse(&repair(request)).ok()?;
         let mut call = self.empty_call();
         (self.read_request)(&mut call, "", request);
         call.request_problem.is_none().then_some(call)
     }
 }
 
-struct ListNamed(&'static str);
+struct HistoryVisitor(&'static str);
 
 #[derive(Default)]
-struct Items<'a>(Vec<&'a RawValue>);
+struct HistoryItems<'a>(Vec<&'a RawValue>);
 
-impl<'de> Visitor<'de> for ListNamed {
-    type Value = Option<Items<'de>>;
+impl<'de> Visitor<'de> for HistoryVisitor {
+    type Value = Option<HistoryItems<'de>>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a request")
@@ -59,13 +60,13 @@ impl<'de> Visitor<'de> for ListNamed {
     }
 }
 
-impl<'de> Deserialize<'de> for Items<'de> {
+impl<'de> Deserialize<'de> for HistoryItems<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_seq(Self::default())
     }
 }
 
-impl<'de> Visitor<'de> for Items<'de> {
+impl<'de> Visitor<'de> for HistoryItems<'de> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,4 +1,4 @@
-//! Gemini's interactions, whose input and answer are lists of steps.
+//! The parser for Gemini's Interactions API, whose input and answer are lists of steps.
 
 use serde_json::Value;
 
@@ -6,16 +6,16 @@ use super::{
     Call, Image,
     api::Api,
     gemini::{self, GENERATE},
-    json::{Json, plain},
+    json::{JsonExt, plain},
     message::Message,
-    places::Place,
+    paths::PathMatch,
     usage::{Usage, number, sum},
 };
 
 const CREATE: Api = Api {
     name: "gemini.interactions",
     path: "/interactions",
-    place: Place::Shared,
+    path_match: PathMatch::Shared,
     fact_keys: &[
         "model",
         "agent",
@@ -34,7 +34,7 @@ const CREATE: Api = Api {
     read_answer: interaction_or_event,
     ..GENERATE
 };
-pub(super) const POLL: Api = Api { place: Place::Stored, ..CREATE };
+pub(super) const POLL: Api = Api { path_match: PathMatch::Stored, ..CREATE };
 
 pub(super) const APIS: &[Api] =
     &[Api { path: "/v1beta/interactions", ..CREATE }, Api { path: "/v1/interactions", ..CREATE }];
@@ -104,7 +104,7 @@ fn request(call: &mut Call, _path: &str, mut request: Value) {
 fn conclude(call: &mut Call, interaction: &Value) {
     let steps = [interaction.list("steps"), interaction.list("outputs")];
     if steps.iter().any(|steps| !steps.is_empty()) {
-        call.forget_content();
+        call.clear_answer();
     }
     // A fetched interaction lists its input too.
     let is_input = |step: &&Value| matches!(step.str("type"), "user_input" | "system_input" | "function_result");
@@ -125,10 +125,10 @@ fn conclude(call: &mut Call, interaction: &Value) {
     let tokens = ["input", "cached", "output"].map(|side| usage.list(&format!("{side}_tokens_by_modality")));
     gemini::count_modalities(call, tokens, "tokens");
     call.billing.set_tier([&interaction["service_tier"]]);
-    call.name_answer(&interaction["id"]);
-    call.answered_by(&interaction["model"]);
+    call.add_answer_id(&interaction["id"]);
+    call.set_answered_model(&interaction["model"]);
     call.model = call.model.take().or_else(|| interaction.text("model"));
-    call.stop(&interaction["status"]);
+    call.set_finish_reason(&interaction["status"]);
     call.finished = true;
 }
 
@@ -140,11 +140,14 @@ fn interaction_or_event(call: &mut Call, event: &Value) -> bool {
     match event.str("event_type") {
         "" if event["status"].is_string() && names_a_model => conclude(call, event),
         "interaction.completed" | "interaction.complete" => conclude(call, &event["interaction"]),
-        "interaction.created" | "interaction.start" => call.name_answer(&event["interaction"]["id"]),
+        "interaction.created" | "interaction.start" => call.add_answer_id(&event["interaction"]["id"]),
         "step.start" if step.str("type").ends_with("_call") => {
             let name = step["name"].as_str().unwrap_or(step.str("type"));
             call.add_to_tool_call(index, step.text("id"), name, "");
-            call.work.arriving.entry(index).and_modify(|(tool, _)| tool.arguments = step["arguments"].clone());
+            call.state
+                .partial_tool_calls
+                .entry(index)
+                .and_modify(|(tool, _)| tool.arguments = step["arguments"].clone());
         }
         "step.start" if step.str("type").ends_with("_result") && step["result"].is_null() => call.end_tool_calls(),
         "step.start" => add_step(call.answer(), step),

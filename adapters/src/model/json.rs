@@ -1,4 +1,4 @@
-//! Looking into JSON without assuming its shape, and making what servers accept fit to be parsed.
+//! Helpers that read JSON of any shape, and that repair or shorten JSON before it is parsed.
 
 use std::io::{self, Read};
 
@@ -8,26 +8,26 @@ use crate::json::{Budget, parse_within};
 
 /// serde_json's own limit, which it does not apply to values that it skips.
 const MAX_DEPTH: usize = 128;
-/// Longer than any name that a line will hold.
+/// Strings are cut to about this length, which is longer than any name that a record holds.
 const SHORT_STRING: usize = 2048;
 
-pub(super) trait Json {
+pub(super) trait JsonExt {
     fn text(&self, key: &str) -> Option<String>;
-    /// Empty if the member is not a string.
+    /// Returns the member, or an empty string if it is not a string.
     fn str(&self, key: &str) -> &str;
-    /// Empty if the member is not an array.
+    /// Returns the member's items, or none if it is not an array.
     fn list(&self, key: &str) -> &[Value];
-    /// Takes a member out. Null if there is none.
+    /// Removes and returns a member, or returns null if there is none.
     fn take_member(&mut self, key: &str) -> Value;
-    /// The items of an array, nothing for null, and any other value as the only item.
+    /// Returns the items of an array, nothing for null, and any other value as the only item.
     fn items(&self) -> &[Value];
-    /// The name of an object's first member, by which some vendors tell what kind of part it is.
+    /// Returns the name of an object's first member, by which some vendors mark the kind of a part.
     fn first_key(&self) -> &str;
-    /// Whether it holds nothing but nulls, zeros and empty texts. Servers send such values for what is absent.
+    /// Returns whether the value holds only nulls, zeros, `false` and empty strings, which servers send for "absent".
     fn is_blank(&self) -> bool;
 }
 
-impl Json for Value {
+impl JsonExt for Value {
     fn text(&self, key: &str) -> Option<String> {
         self[key].as_str().map(Into::into)
     }
@@ -68,17 +68,17 @@ impl Json for Value {
     }
 }
 
-/// What is not JSON, or does not fit in the budget, stays text.
+/// Parses `text`, or returns it as a string if it is not JSON or does not fit in the budget.
 pub(super) fn parse_or_text(text: &str, budget: &mut Budget) -> Value {
     parse_within(text.as_bytes(), budget).unwrap_or_else(|_| text.into())
 }
 
-/// A string as itself, and anything else as JSON.
+/// Returns a string's own text, and any other value as JSON.
 pub(super) fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), Into::into)
 }
 
-/// Go and JavaScript accept invalid UTF-8 and half a surrogate pair. Like Go, read each as U+FFFD.
+/// Replaces invalid UTF-8 and lone surrogates with U+FFFD, as Go does. Servers in Go and JavaScript accept both.
 pub(super) fn repair(bytes: Vec<u8>) -> Vec<u8> {
     let text = String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
     let mut text = text.into_bytes();
@@ -99,10 +99,10 @@ pub(super) fn repair(bytes: Vec<u8>) -> Vec<u8> {
 }
 
 /// Cuts long strings short and refuses deep nesting, so that parsing a stream of any size takes little memory.
-pub(super) struct Shortened<R> {
+pub(super) struct StringShortener<R> {
     source: R,
     depth: usize,
-    /// How many bytes of the present string have been seen, if in one.
+    /// How many bytes of the current string have been seen, or `None` outside a string.
     string: Option<usize>,
     /// How many bytes of the present escape are still to come. A `u` adds four.
     escape: u8,
@@ -110,12 +110,12 @@ pub(super) struct Shortened<R> {
     dropping: bool,
 }
 
-impl<R> Shortened<R> {
+impl<R> StringShortener<R> {
     pub fn new(source: R) -> Self {
         Self { source, depth: 0, string: None, escape: 0, after_unicode_escape: false, dropping: false }
     }
 
-    /// How many of these can be dropped unseen. An image is megabytes of them.
+    /// Returns how many leading `bytes` can be dropped without looking at each, which for an image is megabytes.
     fn droppable(&self, bytes: &[u8]) -> usize {
         if !self.dropping || self.escape > 0 {
             return 0;
@@ -143,7 +143,7 @@ impl<R> Shortened<R> {
         } else if byte == b'"' || byte == b'\n' {
             (self.string, self.dropping, self.after_unicode_escape) = (None, false, false);
         } else {
-            // Never within a character or a surrogate pair, unless the string is nothing else.
+            // Avoid cutting within a character or a surrogate pair, unless the string offers no other place.
             let between = !std::mem::take(&mut self.after_unicode_escape) && byte & 0xc0 != 0x80;
             self.dropping |= *length > if between { SHORT_STRING } else { 64 * SHORT_STRING };
             self.escape = u8::from(byte == b'\\');
@@ -152,7 +152,7 @@ impl<R> Shortened<R> {
     }
 }
 
-impl<R: Read> Read for Shortened<R> {
+impl<R: Read> Read for StringShortener<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let count = self.source.read(buffer)?;

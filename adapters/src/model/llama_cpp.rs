@@ -1,24 +1,24 @@
-//! The endpoints of llama.cpp's own server, whose requests need not name a model.
+//! The parsers for llama.cpp's own server, whose requests need not name a model.
 
 use serde_json::Value;
 
 use super::{
     Call, Embeddings, Kind,
     api::{Api, Bodies},
-    json::{Json, plain},
+    json::{JsonExt, plain},
     message::Message,
     openai,
-    places::Place,
+    paths::PathMatch,
     timings::add_llama_cpp_times,
     usage::Usage,
 };
 
 const COMPLETION: Api = Api {
     name: "llamacpp.completion",
-    reader: "tapstone:reader/llama-cpp/v1",
+    parser: "tapstone:reader/llama-cpp/v1",
     kind: Kind::Completion,
     path: "/completion",
-    place: Place::Shared,
+    path_match: PathMatch::Shared,
     bodies: Bodies::Json,
     any_case: false,
     fact_keys: &[
@@ -59,15 +59,15 @@ fn completion(call: &mut Call, piece: &Value) -> bool {
     call.answer().text += piece.str("content");
     add_llama_cpp_times(call, &piece["timings"]);
     call.count(Usage::of(&piece["tokens_evaluated"], &piece["tokens_predicted"]));
-    call.answered_by(&piece["model"]);
+    call.set_answered_model(&piece["model"]);
     call.model = call.model.take().or_else(|| piece.text("model"));
-    call.stop(&piece["stop_type"]);
+    call.set_finish_reason(&piece["stop_type"]);
     call.may_be_truncated |= piece["truncated"] == true;
     call.finished = is_last;
     true
 }
 
-/// The answer is a list with one of these for each input.
+/// Reads one item of the answer, which is a list with an item for each input.
 fn vector(call: &mut Call, item: &Value) -> bool {
     let numbers = item["embedding"][0].as_array().map_or(item.list("embedding"), Vec::as_slice);
     let count = call.embeddings.map_or(0, |so_far| so_far.count) + 1;

@@ -1,23 +1,23 @@
-//! LM Studio's own chat. A stream ends with the whole answer.
+//! The parser for LM Studio's own chat API. A stream ends with the whole answer.
 
 use serde_json::Value;
 
 use super::{
     Call, Image, Kind,
     api::{Api, Bodies},
-    json::Json,
+    json::JsonExt,
     message::Message,
-    places::Place,
+    paths::PathMatch,
     timings::add_lm_studio_times,
     usage::{Usage, number},
 };
 
 pub(super) const APIS: &[Api] = &[Api {
     name: "lmstudio.chat",
-    reader: "tapstone:reader/lm-studio/v1",
+    parser: "tapstone:reader/lm-studio/v1",
     kind: Kind::Chat,
     path: "/api/v1/chat",
-    place: Place::Shared,
+    path_match: PathMatch::Shared,
     bodies: Bodies::Json,
     any_case: false,
     fact_keys: &["model", "error", "message", "type", "result", "model_instance_id", "stats"],
@@ -42,7 +42,7 @@ fn request(call: &mut Call, _path: &str, mut request: Value) {
 }
 
 fn conclude(call: &mut Call, whole: &Value) {
-    call.forget_content();
+    call.clear_answer();
     let answer = call.answer();
     for item in whole.list("output") {
         match item.str("type") {
@@ -59,8 +59,8 @@ fn conclude(call: &mut Call, whole: &Value) {
     let reasoning = number(&stats["reasoning_output_tokens"]);
     call.count(Usage { reasoning, ..Usage::of(&stats["input_tokens"], &stats["total_output_tokens"]) });
     add_lm_studio_times(call, stats);
-    call.answered_by(&whole["model_instance_id"]);
-    call.name_answer(&whole["response_id"]);
+    call.set_answered_model(&whole["model_instance_id"]);
+    call.add_answer_id(&whole["response_id"]);
     call.finished = true;
 }
 

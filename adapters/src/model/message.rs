@@ -1,15 +1,15 @@
-//! One message of a conversation, in no vendor's terms.
+//! One message of a conversation, in a form common to all vendors.
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::json::Json;
+use super::json::JsonExt;
 use crate::text::{Unread, readable};
 
-/// A longer string without a space is data, such as base64, and no text.
-const LONGEST_WORD: usize = 2048;
-/// So much of such data is shown. More could be a part of a key, which would no longer be recognised.
-const LETTERS_OF_DATA: usize = 12;
+/// A longer string without a space is treated as data, such as base64, and not as text.
+const MAX_WORD_LEN: usize = 2048;
+/// How many characters of such data are shown. More could reveal a part of a key, too short to be recognised.
+const DATA_PREVIEW_LEN: usize = 12;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Message {
@@ -18,31 +18,32 @@ pub struct Message {
     pub reasoning: String,
     pub images: Vec<Image>,
     pub tool_calls: Vec<ToolCall>,
-    /// The vendor's word for each part that is none of these, such as audio or a file. `other` has the parts.
+    /// The vendor's name for the kind of each remaining part, such as audio or a file. `other` has the parts.
     pub other_parts: Vec<String>,
-    /// If it is a tool's result, this is the id or name of the call that it answers.
+    /// For a tool's result, the id or name of the call that the result answers.
     pub answers: Option<String>,
-    /// If it is a tool's result, this is the name of the tool.
+    /// For a tool's result, the name of the tool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_name: Option<String>,
-    /// If it is a tool's result, this tells whether the client says that the tool failed.
+    /// For a tool's result, whether the client says that the tool failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub is_error: Option<bool>,
-    /// The API has a flag for a tool's failure, so a result without it is a success.
+    /// Whether the API has a flag for a tool's failure, so that a result without the flag is a success.
     #[serde(skip)]
     pub has_error_flag: bool,
-    /// What came of the tools that the server ran itself.
+    /// The results of the tools that the server ran itself.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tool_results: Vec<ToolResult>,
-    /// Each of [`Message::other_parts`] as it came, but for long runs of data.
+    /// The parts that [`Message::other_parts`] names, as they came, except that long runs of data are cut short.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub other: Vec<Value>,
-    /// The texts of the files among those long runs, and why a file could not be read.
+    /// The texts of the files found in the runs of data that were cut short.
     #[serde(skip)]
     pub attached: Vec<String>,
+    /// Why a file in those runs of data could not be read.
     #[serde(skip)]
     pub unread: Option<Unread>,
-    /// A checksum of those long runs, by which a changed file is noticed.
+    /// A checksum of the runs of data that were cut short, by which a changed file is noticed.
     #[serde(skip)]
     pub data_hash: u32,
 }
@@ -53,7 +54,7 @@ pub struct ToolCall {
     #[serde(skip)]
     pub id: Option<String>,
     pub name: String,
-    /// Text, if the model's arguments are not JSON.
+    /// The arguments as JSON, or as a string if the model did not write valid JSON.
     pub arguments: Value,
 }
 
@@ -77,12 +78,12 @@ pub struct ToolResult {
 }
 
 impl Message {
-    /// Whether it instructs the model, and is no turn of the conversation.
+    /// Returns whether the message instructs the model, as opposed to being a turn of the conversation.
     pub fn is_system(&self) -> bool {
         matches!(&*self.role, "system" | "developer")
     }
 
-    /// The text without the line that Claude Code puts before its system prompt, which differs in every request.
+    /// Returns the text without the ever-changing line that Claude Code puts before its system prompt.
     pub fn stable_text(&self) -> &str {
         let Some(mut rest) = self.text.strip_prefix("x-anthropic-billing-header:").filter(|_| self.is_system()) else {
             return &self.text;
@@ -108,12 +109,12 @@ impl Message {
         Self { role: role.into(), text: text.into(), ..Self::default() }
     }
 
-    /// The result of the call with this id or name. `is_error` is `None` if the API has no flag for a failure.
+    /// Makes the result of the call with this id or name. `is_error` is `None` if the API has no flag for a failure.
     pub(super) fn result_of(call: Option<String>, is_error: Option<bool>) -> Self {
         Self { answers: call, is_error, ..Self::new("tool", "") }
     }
 
-    /// An answer's parts run on, as SDKs join them. A prompt's parts are each a text of their own.
+    /// Appends a text part. An answer's parts run together, as SDKs join them. A prompt's parts each start a new line.
     pub(super) fn add_part(&mut self, text: &str) {
         if !self.is_assistant() && !self.text.is_empty() && !self.text.ends_with('\n') {
             self.text.push('\n');
@@ -125,7 +126,7 @@ impl Message {
         self.tool_calls.push(ToolCall { id, name: name.into(), arguments });
     }
 
-    /// Without an id, it belongs to the latest call.
+    /// Adds the result of a tool that the server ran. A result without an id belongs to the latest call.
     pub(super) fn add_tool_result(&mut self, answers: Option<String>, is_error: bool, content: &Value) {
         const CALLS_SEARCHED: usize = 64;
         let mut latest = self.tool_calls.iter().rev().take(CALLS_SEARCHED);
@@ -140,7 +141,7 @@ impl Message {
         self.other.push(part);
     }
 
-    /// Adds a member that holds something, unless it only repeats what a stream has just said.
+    /// Adds an array or object that is not blank, unless it repeats one of the latest parts, as streams do.
     pub(super) fn add_member(&mut self, key: &str, value: &Value) {
         const PARTS_SEARCHED: usize = 8;
         if !(value.is_array() || value.is_object()) || value.is_blank() {
@@ -153,7 +154,7 @@ impl Message {
         }
     }
 
-    /// Adds those of an object's members that are not `known`.
+    /// Adds each member of `from` that is not in `known`.
     pub(super) fn add_unknown_members(&mut self, from: &Value, known: &[&str]) {
         for (key, value) in from.as_object().into_iter().flatten() {
             if !known.contains(&&**key) {
@@ -165,13 +166,13 @@ impl Message {
     /// Returns `value` with its long runs of data cut short, and notes the text of any file among them.
     fn without_data(&mut self, value: &Value) -> Value {
         match value {
-            Value::String(text) if text.len() > LONGEST_WORD && text.bytes().all(|byte| byte.is_ascii_graphic()) => {
+            Value::String(text) if text.len() > MAX_WORD_LEN && text.bytes().all(|byte| byte.is_ascii_graphic()) => {
                 let (texts, coverage) = readable(format!("\"{text}").as_bytes(), "");
                 self.data_hash = self.data_hash.rotate_left(1) ^ crc32fast::hash(text.as_bytes());
-                // The first is the run itself.
+                // The first text is the run of data itself.
                 self.attached.extend(texts.into_iter().skip(1));
                 self.unread = self.unread.take().or(coverage.extent.unread().cloned());
-                let start = text.find(";base64,").map_or(LETTERS_OF_DATA, |at| at + ";base64,".len()).min(64);
+                let start = text.find(";base64,").map_or(DATA_PREVIEW_LEN, |at| at + ";base64,".len()).min(64);
                 format!("{}… ({} characters)", &text[..start], text.len()).into()
             }
             Value::Array(items) => items.iter().map(|item| self.without_data(item)).collect(),
@@ -182,7 +183,7 @@ impl Message {
 }
 
 impl Image {
-    /// `url` may be a `data:` URL.
+    /// Makes an image from `url`, which may be a `data:` URL.
     pub(super) fn at(url: &str) -> Self {
         match url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
             Some((media_type, base64)) => Self::inline(Some(media_type.into()), base64),

@@ -1,4 +1,4 @@
-//! Ollama's native API. A stream is a JSON object a line, and an error can be its last line under status 200.
+//! The parsers for Ollama's native API. A stream has one JSON object a line, and may end in an error under status 200.
 
 use serde_json::Value;
 use tapstone_core::Id;
@@ -6,21 +6,21 @@ use tapstone_core::Id;
 use super::{
     Call, Embeddings, Image, Kind, Timing,
     api::{Api, Bodies},
-    json::{Json, plain},
+    json::{JsonExt, plain},
     message::Message,
-    places::Place,
+    paths::PathMatch,
     usage::{Usage, micros, number, sum},
 };
 
-/// What chat pages send to their own server's `/api/chat`, and Ollama's clients do not.
+/// The members that chat pages send to their own server's `/api/chat`, and that Ollama's clients do not.
 const PAGE_MEMBERS: &[&str] = &["id", "trigger", "chatid", "chat_id", "conversationid", "conversation_id"];
 
 const GENERATE: Api = Api {
     name: "ollama.generate",
-    reader: "tapstone:reader/ollama/v2",
+    parser: "tapstone:reader/ollama/v2",
     kind: Kind::Completion,
     path: "/api/generate",
-    place: Place::Own,
+    path_match: PathMatch::Own,
     bodies: Bodies::Json,
     any_case: true,
     fact_keys: &[
@@ -107,13 +107,13 @@ fn add_tool_calls(message: &mut Message, from: &Value) {
     }
 }
 
-/// `/api/generate` hands out the conversation as tokens, and takes them back.
-fn name_of_context(context: &Value) -> Option<String> {
+/// Returns an id for a `context`, the list of tokens in which `/api/generate` hands out and takes back a conversation.
+fn context_id(context: &Value) -> Option<String> {
     context.as_array().filter(|tokens| !tokens.is_empty()).map(|_| Id::of(context.to_string().as_bytes()).to_string())
 }
 
 fn chat_request(call: &mut Call, _path: &str, mut request: Value) {
-    call.work.is_from_a_page = PAGE_MEMBERS.iter().any(|key| request.get(key).is_some());
+    call.state.is_from_web_page = PAGE_MEMBERS.iter().any(|key| request.get(key).is_some());
     for sent in request.take_member("messages").items() {
         // Ollama matches these members in any case.
         let sent = sent
@@ -139,7 +139,7 @@ fn generate_request(call: &mut Call, _path: &str, mut request: Value) {
     call.add_messages(system.as_str().filter(|text| !text.is_empty()).map(|text| Message::new("system", text)));
     let mut user = Message::new("user", prompt.as_str().unwrap_or_default());
     user.images.extend(images(attached.items()));
-    call.continues = name_of_context(&request["context"]);
+    call.continues = context_id(&request["context"]);
     if !user.text.is_empty() || !user.images.is_empty() {
         call.add_messages([user]);
     }
@@ -169,9 +169,11 @@ fn generation(call: &mut Call, piece: &Value) -> bool {
     answer.reasoning += piece.str("thinking");
     answer.images.extend(images(piece["image"].items()));
     add_tool_calls(answer, piece);
-    call.answer_ids.extend(name_of_context(&piece["context"]).filter(|_| call.answer_ids.is_empty()));
-    add_figures(call, piece);
-    call.stop(&piece["done_reason"]);
+    if call.answer_ids.is_empty() {
+        call.answer_ids.extend(context_id(&piece["context"]));
+    }
+    add_stats(call, piece);
+    call.set_finish_reason(&piece["done_reason"]);
     if piece["done_reason"] == "unload" && call.output_tokens.is_none() {
         call.kind = Kind::Management;
     }
@@ -182,25 +184,25 @@ fn generation(call: &mut Call, piece: &Value) -> bool {
 fn vectors(call: &mut Call, answer: &Value) -> bool {
     let vectors = answer.get("embedding").map_or(answer.list("embeddings"), std::slice::from_ref);
     call.embeddings = vectors.first().map(|first| Embeddings { count: vectors.len(), dimensions: first.items().len() });
-    add_figures(call, answer);
+    add_stats(call, answer);
     description(call, answer)
 }
 
-fn add_figures(call: &mut Call, piece: &Value) {
-    call.answered_by(&piece["model"]);
+fn add_stats(call: &mut Call, piece: &Value) {
+    call.set_answered_model(&piece["model"]);
     call.remote_host = call.remote_host.take().or_else(|| piece.text("remote_host").filter(|host| !host.is_empty()));
     let cached = number(&piece["prompt_eval_cached_count"]);
     call.count(Usage { cached, ..Usage::of(&piece["prompt_eval_count"], &piece["eval_count"]) });
     let [total, load_micros, prompt_micros, generation_micros] =
         ["total_duration", "load_duration", "prompt_eval_duration", "eval_duration"]
             .map(|key| micros(&piece[key], 1e-3));
-    // What is in none of the three parts was spent in the queue. An embedding has no such parts to tell it by.
+    // Time outside the three parts was spent in the queue. An embedding lacks those parts, so its wait is unknown.
     let worked = generation_micros.and(sum([load_micros, prompt_micros, generation_micros]));
     let waited_micros = total.zip(worked).map(|(total, worked)| total.saturating_sub(worked));
     call.time(Timing { waited_micros, load_micros, prompt_micros, generation_micros });
 }
 
-/// An answer that is one object, whose members are too bulky to look at for facts.
+/// Accepts an answer that is one object, whose members are too bulky to search for facts.
 fn description(call: &mut Call, answer: &Value) -> bool {
     call.finished = true;
     answer.is_object() && call.model.is_some()

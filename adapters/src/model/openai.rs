@@ -1,6 +1,6 @@
-//! OpenAI's chat completions, completions, embeddings and images, in the dialects of the many servers that speak them.
+//! The parsers for OpenAI's chat completions, completions, embeddings and images, in the dialects of many servers.
 //!
-//! A completion stream is whole at `[DONE]`, or once its counts have followed its finish reason.
+//! A completion stream is complete at `[DONE]`, or once its counts have followed its finish reason.
 
 use serde_json::Value;
 
@@ -8,15 +8,15 @@ use super::{
     Call, Embeddings, Image, Kind, Timing, ToolCall, Unit,
     api::{Api, Bodies},
     errors::error_in,
-    json::{Json, parse_or_text, plain},
+    json::{JsonExt, parse_or_text, plain},
     message::Message,
-    places::Place,
+    paths::PathMatch,
     timings,
     usage::{Usage, first, micros, number, sum},
 };
 use crate::json::Budget;
 
-/// A fragment that has only an id is looked for among so many of the latest tool calls.
+/// How many of the latest tool calls are searched for the one that a fragment with only an id belongs to.
 const CALLS_SEARCHED: usize = 64;
 /// The members of a message that are read, or that say nothing of the conversation.
 const KNOWN_MEMBERS: &[&str] = &[
@@ -32,10 +32,10 @@ const KNOWN_MEMBERS: &[&str] = &[
 
 pub(super) const CHAT: Api = Api {
     name: "openai.chat",
-    reader: "tapstone:reader/openai/v3",
+    parser: "tapstone:reader/openai/v3",
     kind: Kind::Chat,
     path: "/v1/chat/completions",
-    place: Place::Own,
+    path_match: PathMatch::Own,
     bodies: Bodies::Json,
     any_case: true,
     fact_keys: &[
@@ -69,7 +69,7 @@ const COMPLETIONS: Api = Api {
 pub(super) const IMAGES: Api = Api {
     name: "openai.images",
     path: "/images/generations",
-    place: Place::Shared,
+    path_match: PathMatch::Shared,
     fact_keys: &["model", "error", "message", "data", "type", "usage", "svg_usage"],
     read_answer: pictures,
     ..COMPLETIONS
@@ -89,7 +89,7 @@ pub(super) const APIS: &[Api] = &[
     IMAGES,
 ];
 
-/// Content is text, or a list of typed parts.
+/// Adds `content`, which is either text or a list of typed parts.
 pub(super) fn add_content(message: &mut Message, content: &Value) {
     for part in content.items() {
         let image = part["image_url"].as_str().or(part["image_url"]["url"].as_str());
@@ -99,7 +99,7 @@ pub(super) fn add_content(message: &mut Message, content: &Value) {
                 message.add_member("annotations", &part["annotations"]);
             }
             (None, Some(url)) => message.images.push(Image::at(url)),
-            // Mistral's is a list of parts, and Cohere's is text.
+            // Mistral's `thinking` is a list of parts, and Cohere's is text.
             (None, None) if !part["thinking"].is_null() => {
                 let thoughts = part["thinking"].items().iter();
                 message.reasoning.extend(thoughts.map(|thought| thought.as_str().unwrap_or(thought.str("text"))));
@@ -117,7 +117,7 @@ pub(super) fn tool_call(id: Option<String>, function: &Value, budget: &mut Budge
     ToolCall { id, name: function.str("name").into(), arguments: arguments.unwrap_or_default() }
 }
 
-/// Adds all of a message or of a streamed piece of one, but for its tool calls.
+/// Adds a message, or a streamed piece of one, except for its tool calls.
 fn add_words(message: &mut Message, from: &Value, budget: &mut Budget) {
     add_content(message, &from["content"]);
     add_content(message, &from["refusal"]);
@@ -159,7 +159,7 @@ pub(super) fn chat_request(call: &mut Call, path: &str, mut request: Value) {
         }
         // Cohere's models say what they are about to do.
         message.reasoning += sent.str("tool_plan");
-        add_message(&mut message, sent, &mut call.work.arguments);
+        add_message(&mut message, sent, &mut call.state.arguments);
         call.add_messages([message]);
     }
     take_rest(call, path, request);
@@ -175,7 +175,7 @@ pub(super) fn prompt_request(call: &mut Call, path: &str, mut request: Value) {
     take_rest(call, path, request);
 }
 
-/// On Azure a deployment in the path stands for the model.
+/// Works as [`Call::take_rest`]. If no model is named, the Azure deployment in `path` stands for the model.
 pub(super) fn take_rest(call: &mut Call, path: &str, request: Value) {
     call.take_rest(request);
     let deployment = path.split_once("/openai/deployments/").and_then(|(_, rest)| rest.split('/').next());
@@ -241,14 +241,14 @@ pub(super) fn count(call: &mut Call, usage: &Value) {
     }
 }
 
-/// Groq gives these beside its counts, and Cerebras under `time_info`.
+/// Takes the server's times, which Groq gives beside its counts and Cerebras under `time_info`.
 fn time(call: &mut Call, times: &Value) {
     let [waited_micros, prompt_micros, generation_micros] =
         ["queue_time", "prompt_time", "completion_time"].map(|key| micros(&times[key], 1e6));
     call.time(Timing { waited_micros, load_micros: None, prompt_micros, generation_micros });
 }
 
-fn add_figures(call: &mut Call, piece: &Value) {
+fn add_stats(call: &mut Call, piece: &Value) {
     timings::add_llama_cpp_times(call, &piece["timings"]);
     call.billing.set_tier([&piece["service_tier"]]);
     // Moonshot puts the counts of a stream into its last choice.
@@ -265,13 +265,16 @@ fn add_figures(call: &mut Call, piece: &Value) {
 fn add_tool_fragment(call: &mut Call, part: &Value) {
     let function = part.get("custom").filter(|custom| !custom.is_blank()).unwrap_or(&part["function"]);
     let id = part.text("id").filter(|id| !id.is_empty());
-    let arriving = &call.work.arriving;
+    let partial_tool_calls = &call.state.partial_tool_calls;
     // Some servers send whole calls with no index, or all with the same one.
     let stated = part["index"].as_u64().filter(|index| {
-        id.is_none() || function.str("name").is_empty() || arriving.get(index).is_none_or(|(call, _)| call.id.is_none())
+        id.is_none()
+            || function.str("name").is_empty()
+            || partial_tool_calls.get(index).is_none_or(|(call, _)| call.id.is_none())
     });
-    let known = arriving.iter().rev().take(CALLS_SEARCHED).find(|(_, (call, _))| id.is_some() && call.id == id);
-    let next = arriving.keys().next_back().map(|last| last.saturating_add(id.is_some().into()));
+    let known =
+        partial_tool_calls.iter().rev().take(CALLS_SEARCHED).find(|(_, (call, _))| id.is_some() && call.id == id);
+    let next = partial_tool_calls.keys().next_back().map(|last| last.saturating_add(id.is_some().into()));
     let index = stated.or(known.map(|(index, _)| *index)).or(next).unwrap_or(0);
     let arguments = function.get("arguments").filter(|it| !it.is_null()).or(function.get("input"));
     let arguments = arguments.filter(|it| !it.is_null()).map(plain).unwrap_or_default();
@@ -303,12 +306,12 @@ fn add_choice(call: &mut Call, choice: &Value, is_whole: bool) {
 }
 
 pub(super) fn choices(call: &mut Call, piece: &Value) -> bool {
-    add_figures(call, piece);
+    add_stats(call, piece);
     // The counts come last, in an event of their own, and some servers send no `[DONE]` after them.
     call.finished |= call.finish_reason.is_some() && !piece["usage"].is_blank() && piece.list("choices").is_empty();
     let Some(choices) = piece["choices"].as_array() else { return false };
-    call.work.ends_at_done = true;
-    call.answered_by(&piece["model"]);
+    call.state.ends_at_done = true;
+    call.set_answered_model(&piece["model"]);
     call.is_from_ollama |= piece["system_fingerprint"] == "fp_ollama";
     let is_whole = !call.streamed && choices.iter().all(|it| it["delta"].is_null() || it["message"].is_object());
     for choice in choices {
@@ -322,7 +325,7 @@ pub(super) fn choices(call: &mut Call, piece: &Value) -> bool {
             continue;
         }
         add_choice(call, choice, is_whole);
-        call.stop(&choice["finish_reason"]);
+        call.set_finish_reason(&choice["finish_reason"]);
         // Perplexity ends a stream with the whole message, and may send no `[DONE]`.
         call.finished |=
             choice["finish_reason"].is_string() && choice["message"].is_object() && choice["delta"].is_object();
@@ -342,7 +345,7 @@ fn vectors(call: &mut Call, answer: &Value) -> bool {
     };
     call.embeddings =
         vectors.first().map(|first| Embeddings { count: vectors.len(), dimensions: dimensions(&first["embedding"]) });
-    call.answered_by(&answer["model"]);
+    call.set_answered_model(&answer["model"]);
     let usage = &answer["usage"];
     call.count(Usage { input: first(&[&usage["prompt_tokens"], &usage["total_tokens"]]), ..Usage::default() });
     call.finished = true;

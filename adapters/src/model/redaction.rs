@@ -1,4 +1,4 @@
-//! A call with its secrets masked, for showing.
+//! Masks the secrets in a call before it is shown.
 
 use super::{Call, Message};
 use crate::secrets::Redactor;

@@ -1,4 +1,4 @@
-//! OpenAI's responses, with the tools that the server runs itself. A stream is whole at its terminal event.
+//! The parser for OpenAI's Responses API, with the tools that the server runs. A stream is complete at its last event.
 
 use serde_json::Value;
 
@@ -6,10 +6,10 @@ use super::{
     Call, Image, Unit,
     api::Api,
     errors::error_in,
-    json::{Json, plain},
+    json::{JsonExt, plain},
     message::Message,
     openai::{self, CHAT, add_content, tool_call},
-    places::Place,
+    paths::PathMatch,
     usage::number,
 };
 use crate::json::Budget;
@@ -36,12 +36,12 @@ pub(super) const RESPONSES: Api = Api {
     read_answer: response_or_event,
     ..CHAT
 };
-pub(super) const POLL: Api = Api { path: "/responses", place: Place::Stored, history: None, ..RESPONSES };
+pub(super) const POLL: Api = Api { path: "/responses", path_match: PathMatch::Stored, history: None, ..RESPONSES };
 
 pub(super) const APIS: &[Api] =
     &[RESPONSES, Api { name: "openai.compact", path: "/v1/responses/compact", ..RESPONSES }];
 
-/// Each of the server's tools has its own name for its arguments, and for what came of it.
+/// Each of the server's tools has its own name for its arguments, and for its result.
 const ARGUMENT_MEMBERS: &[&str] = &["action", "actions", "operation", "code", "queries", "arguments", "input"];
 const RESULT_MEMBERS: &[&str] = &["error", "output", "outputs", "results", "result", "tools"];
 
@@ -71,7 +71,7 @@ fn has_failed(item: &Value) -> bool {
         || item.list("output").iter().any(is_bad_exit)
 }
 
-/// Whether a tool's result has a member that would show its failure. Clients call every result `completed`.
+/// Returns whether a tool's result has a member that would show a failure. Clients call every result `completed`.
 fn has_status(item: &Value) -> bool {
     item["is_error"].is_boolean()
         || item["type"] == "apply_patch_call_output"
@@ -106,7 +106,7 @@ fn add_item(message: &mut Message, item: &Value, budget: &mut Budget) {
     }
 }
 
-/// The result of a tool that the client ran.
+/// Parses the result of a tool that the client ran.
 fn result(item: &Value) -> Message {
     let mut result =
         Message::result_of(call_id(item), (has_failed(item) || has_status(item)).then(|| has_failed(item)));
@@ -148,7 +148,7 @@ pub(super) fn request(call: &mut Call, path: &str, mut request: Value) {
         } else if item["role"] == "assistant" || item.str("type").ends_with("_call") {
             call.continues = None;
         }
-        let message = sent_item(item, &mut call.work.arguments);
+        let message = sent_item(item, &mut call.state.arguments);
         call.add_messages([message]);
     }
     call.continues = request.text("previous_response_id").or(call.continues.take());
@@ -161,17 +161,17 @@ fn response(call: &mut Call, response: &Value) {
         call.error.get_or_insert_with(|| "the response failed".into());
     }
     name(call, response);
-    // The events before repeat it piece by piece and item by item. Some servers leave it out here.
+    // `output` replaces what the earlier events gave piece by piece. Some servers leave `output` empty here.
     if !response.list("output").is_empty() {
-        call.forget_content();
+        call.clear_answer();
         response.list("output").iter().for_each(|item| add_whole_item(call, item));
     }
-    if let Some(mut items) = call.work.items.take() {
+    if let Some(mut items) = call.state.items.take() {
         if items.text.is_empty() {
             items.text = std::mem::take(&mut call.answer().text);
         }
-        call.forget_content();
-        call.work.answer = Some(items);
+        call.clear_answer();
+        call.state.answer = Some(items);
     }
     openai::count(call, &response["usage"]);
     call.billing.set_tier([&response["service_tier"]]);
@@ -180,23 +180,23 @@ fn response(call: &mut Call, response: &Value) {
         let is_charged = |item: &&Value| item["type"] == kind && matches!(item["action"].str("type"), "" | "search");
         call.billing.set_part(unit, Some(response.list("output").iter().filter(is_charged).count() as u64));
     }
-    call.stop(&response["status"]);
-    call.stop(&response["incomplete_details"]["reason"]);
+    call.set_finish_reason(&response["status"]);
+    call.set_finish_reason(&response["incomplete_details"]["reason"]);
     call.finished = true;
 }
 
 fn name(call: &mut Call, response: &Value) {
-    call.name_answer(&response["id"]);
-    call.answered_by(&response["model"]);
+    call.add_answer_id(&response["id"]);
+    call.set_answered_model(&response["model"]);
     call.model = call.model.take().or_else(|| response.text("model"));
 }
 
 fn add_whole_item(call: &mut Call, item: &Value) {
-    call.name_answer(&item["id"]);
-    let items = call.work.items.get_or_insert_with(|| Message::new("assistant", ""));
+    call.add_answer_id(&item["id"]);
+    let items = call.state.items.get_or_insert_with(|| Message::new("assistant", ""));
     // A compaction hands back the user's own messages beside its summary.
     if item["role"].as_str().is_none_or(|role| role == "assistant") {
-        add_item(items, item, &mut call.work.arguments);
+        add_item(items, item, &mut call.state.arguments);
     }
 }
 

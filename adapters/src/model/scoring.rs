@@ -1,14 +1,14 @@
-//! Calls that judge their input and write no text: decisions, moderation and reranking.
+//! The parsers for calls that score their input and write no text: decisions, moderation and reranking.
 
 use serde_json::Value;
 
 use super::{
     Call, Kind,
     api::Api,
-    json::{Json, plain},
+    json::{JsonExt, plain},
     message::Message,
     openai,
-    places::Place,
+    paths::PathMatch,
     responses,
     usage::{Usage, first},
 };
@@ -17,7 +17,7 @@ const DECISIONS: Api = Api {
     name: "openai.decisions",
     kind: Kind::Completion,
     path: "/v1/decisions",
-    place: Place::Shared,
+    path_match: PathMatch::Shared,
     fact_keys: &["model", "error", "message", "answers", "results", "data", "usage", "meta", "service_tier"],
     history: None,
     read_request: request,
@@ -46,7 +46,7 @@ fn verdicts(call: &mut Call, answer: &Value) -> bool {
     let verdicts = ["answers", "results", "data"].iter().find_map(|key| answer.get(key));
     let Some(verdicts) = verdicts.filter(|_| call.model.is_some() || answer["model"].is_string()) else { return false };
     call.answer().text = verdicts.to_string();
-    call.answered_by(&answer["model"]);
+    call.set_answered_model(&answer["model"]);
     call.model = call.model.take().or_else(|| answer.text("model"));
     openai::count(call, &answer["usage"]);
     let input =

@@ -1,23 +1,23 @@
-//! SGLang's own `/generate`. Each event of a stream has the whole text so far, unless the server is told otherwise.
+//! The parser for SGLang's own `/generate`. By default, each event of a stream has the whole text so far.
 
 use serde_json::Value;
 
 use super::{
     Call, Kind,
     api::Api,
-    json::{Json, plain},
+    json::{JsonExt, plain},
     message::Message,
     openai,
-    places::Place,
+    paths::PathMatch,
     usage::{Usage, number},
 };
 
 pub(super) const APIS: &[Api] = &[Api {
     name: "sglang.generate",
-    reader: "tapstone:reader/sglang/v1",
+    parser: "tapstone:reader/sglang/v1",
     kind: Kind::Completion,
     path: "/generate",
-    place: Place::Root,
+    path_match: PathMatch::Root,
     any_case: false,
     fact_keys: &["model", "error", "message", "index", "meta_info"],
     history: None,
@@ -37,7 +37,7 @@ fn generation(call: &mut Call, piece: &Value) -> bool {
         return false;
     }
     // The answers to a batch are told apart by their index in a stream, and else follow each other.
-    let earlier = &mut call.work.counts_by_answer;
+    let earlier = &mut call.state.counts_by_answer;
     let index = piece["index"].as_u64().unwrap_or(if call.finished { earlier.len() as u64 } else { 0 });
     let counts = Usage::of(&facts["prompt_tokens"], &facts["completion_tokens"]);
     call.count_answer(index, Usage { cached: number(&facts["cached_tokens"]), ..counts });
@@ -49,7 +49,7 @@ fn generation(call: &mut Call, piece: &Value) -> bool {
     if reason["type"] == "abort" {
         call.error.get_or_insert(reason.text("message").unwrap_or_else(|| "the server aborted it".into()));
     }
-    call.stop(reason.get("type").unwrap_or(reason));
+    call.set_finish_reason(reason.get("type").unwrap_or(reason));
     call.finished = !reason.is_null();
     true
 }

@@ -1,4 +1,4 @@
-//! Responses over a WebSocket, as Codex calls them. One connection carries many calls.
+//! Parses calls to the Responses API over a WebSocket, as Codex makes them. One connection carries many calls.
 
 use std::collections::VecDeque;
 
@@ -8,19 +8,19 @@ use super::{
     Call, Fault,
     api::Api,
     errors::error_in,
-    json::{Json, repair},
+    json::{JsonExt, repair},
     responses::{RESPONSES, response_or_event},
 };
 
-/// A client that has more calls than this waiting for an answer is not followed.
-const MOST_WAITING: usize = 16;
-/// This limits the size of the messages that the waiting calls were read from.
-const MOST_HELD_BYTES: usize = 64 << 20;
+/// While this many calls are waiting for an answer, further requests are left unread.
+const MAX_WAITING: usize = 16;
+/// The limit on the total size of the messages that the waiting calls were parsed from.
+const MAX_HELD_BYTES: usize = 64 << 20;
 
 /// Takes in a connection's messages in the order in which they were completed.
 #[derive(Default)]
 pub struct SocketCalls {
-    waiting: VecDeque<Waiting>,
+    waiting: VecDeque<WaitingCall>,
     has_unread: bool,
 }
 
@@ -32,7 +32,7 @@ pub struct SocketCall {
     pub ended_micros: u64,
 }
 
-struct Waiting {
+struct WaitingCall {
     call: SocketCall,
     /// Calls in different lanes are answered side by side.
     lane: Value,
@@ -40,12 +40,12 @@ struct Waiting {
 }
 
 impl SocketCalls {
-    /// `None` unless a WebSocket at `path` may carry such calls.
+    /// Returns a parser if a WebSocket at `path` may carry model calls.
     pub fn at(path: &str) -> Option<Self> {
         Api::find("POST", path).filter(|api| api.name == RESPONSES.name).map(|_| Self::default())
     }
 
-    /// Whether some message could not be read as part of a call, so that there may have been more calls.
+    /// Returns whether some message could not be read as part of a call, so that there may have been more calls.
     pub fn has_unread(&self) -> bool {
         self.has_unread
     }
@@ -57,14 +57,14 @@ impl SocketCalls {
     pub fn sent(&mut self, payload: Vec<u8>, micros: u64) {
         let bytes = payload.len();
         let request = self.parse(payload).filter(|request| request["type"] == "response.create");
-        let Some(mut request) = request.filter(|_| self.waiting.len() < MOST_WAITING) else { return self.miss() };
+        let Some(mut request) = request.filter(|_| self.waiting.len() < MAX_WAITING) else { return self.miss() };
         request.take_member("type");
         let lane = request["stream_id"].clone();
         let mut call = RESPONSES.empty_call();
         (RESPONSES.read_request)(&mut call, "", request);
         call.streamed = true;
         let call = SocketCall { call, began_micros: micros, ended_micros: micros };
-        self.waiting.push_back(Waiting { call, lane, bytes });
+        self.waiting.push_back(WaitingCall { call, lane, bytes });
     }
 
     /// Returns the call that this message ends.
@@ -83,25 +83,27 @@ impl SocketCalls {
         let call = &mut waiting.call.call;
         call.error = call.error.take().or_else(|| error_in(&event));
         response_or_event(call, &event);
-        let is_over = call.finished || call.error.is_some();
-        is_over.then(|| self.waiting.remove(place))?.map(Waiting::conclude)
+        if !call.finished && call.error.is_none() {
+            return None;
+        }
+        self.waiting.remove(place).map(WaitingCall::conclude)
     }
 
-    /// The calls that have had no whole answer.
+    /// Removes and returns the calls that have had no complete answer.
     pub fn unfinished(&mut self) -> impl Iterator<Item = SocketCall> {
-        self.waiting.drain(..).map(Waiting::conclude)
+        self.waiting.drain(..).map(WaitingCall::conclude)
     }
 
     fn parse(&mut self, payload: Vec<u8>) -> Option<Value> {
         let held: usize = self.waiting.iter().map(|waiting| waiting.bytes).sum();
-        let parsed = (held + payload.len() <= MOST_HELD_BYTES).then(|| crate::json::parse(&repair(payload)).ok());
+        let parsed = (held + payload.len() <= MAX_HELD_BYTES).then(|| crate::json::parse(&repair(payload)).ok());
         let parsed = parsed.flatten();
         self.has_unread |= parsed.is_none();
         parsed
     }
 }
 
-impl Waiting {
+impl WaitingCall {
     fn conclude(mut self) -> SocketCall {
         let call = &mut self.call.call;
         call.conclude(true);

@@ -1,11 +1,11 @@
-//! Whether a request that no reader understood may have run a model. Only what is known to be harmless is ruled out.
+//! Decides whether a request that no parser understood may have run a model. Only known harmless ones are ruled out.
 
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 use wildmatch::WildMatch;
 
-use super::places::{host_and_port, resolved_path};
+use super::{hosts::host_and_port, paths::resolved_path};
 
 /// The ends of paths that run no model, although their requests go to a model's server or name a model.
 const HARMLESS_PATHS: &[&str] = &[
@@ -18,7 +18,7 @@ const HARMLESS_PATHS: &[&str] = &[
     "/tokenize",
     "/detokenize",
     "/apply-template",
-    // Ollama's own business.
+    // Ollama's management, account and web tools.
     "/api/blobs/*",
     "/api/show",
     "/api/pull",
@@ -111,7 +111,7 @@ const PACKAGE_HOSTS: &[&str] = &[
     "codeberg.org",
 ];
 
-/// `path` has no query.
+/// Returns whether `path`, which has no query, is known to run no model.
 pub fn is_harmless_path(path: &str) -> bool {
     static PATTERNS: LazyLock<Vec<WildMatch>> =
         LazyLock::new(|| HARMLESS_PATHS.iter().map(|end| WildMatch::new(&format!("*{end}"))).collect());
@@ -119,12 +119,12 @@ pub fn is_harmless_path(path: &str) -> bool {
     PATTERNS.iter().any(|pattern| pattern.matches(&path))
 }
 
-/// `origin` is a host and port, with or without a scheme.
+/// Returns whether `origin`, a host and port with or without a scheme, serves only packages or source code.
 pub fn is_package_host(origin: &str) -> bool {
     PACKAGE_HOSTS.contains(&host_and_port(origin).0.as_str())
 }
 
-/// Whether a body or a URL names a model: in JSON, a form, a query, or a path such as `/models/NAME:verb`.
+/// Returns whether a body or a URL names a model: in JSON, a form, a query, or a path such as `/models/NAME:verb`.
 pub fn names_a_model(text: &[u8]) -> bool {
     static SPELLINGS: LazyLock<Regex> = LazyLock::new(|| {
         let name = "model(?:_?id|_?name|s)?";

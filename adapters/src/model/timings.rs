@@ -7,7 +7,7 @@ use super::{
     usage::{Usage, micros, number, sum},
 };
 
-/// llama.cpp adds these to the last piece of every answer.
+/// Takes the times and counts that llama.cpp adds to the last piece of every answer.
 pub(super) fn add_llama_cpp_times(call: &mut Call, timings: &Value) {
     if !timings.is_object() {
         return;
@@ -19,7 +19,7 @@ pub(super) fn add_llama_cpp_times(call: &mut Call, timings: &Value) {
     call.time(Timing { prompt_micros, generation_micros, ..Timing::default() });
 }
 
-/// These are LM Studio's. The counts must have been read first.
+/// Takes the times from LM Studio's `stats`. The token counts must have been read first.
 pub(super) fn add_lm_studio_times(call: &mut Call, stats: &Value) {
     let Some(rate) = stats["tokens_per_second"].as_f64().filter(|rate| *rate > 0.0) else { return };
     let first_token = stats.get("time_to_first_token_seconds").unwrap_or(&stats["time_to_first_token"]);

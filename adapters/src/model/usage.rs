@@ -12,12 +12,12 @@ pub struct Usage {
     pub output: Option<u64>,
     pub cached: Option<u64>,
     pub written: Option<u64>,
-    /// Those among `written` that stay in the cache for an hour or more, which costs more.
+    /// The tokens among `written` that stay in the cache for an hour or more, which costs more.
     pub written_for_long: Option<u64>,
     pub reasoning: Option<u64>,
 }
 
-/// How long the server says that it took.
+/// How long the server says that each stage of a call took.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Timing {
     pub waited_micros: Option<u64>,
@@ -26,27 +26,27 @@ pub struct Timing {
     pub generation_micros: Option<u64>,
 }
 
-/// Some servers write a count as `9.0`.
+/// Reads a count, which some servers write as `9.0`.
 pub(super) fn number(value: &Value) -> Option<u64> {
     value.as_u64().or_else(|| value.as_f64().filter(|count| *count >= 0.0).map(|count| count as u64))
 }
 
-/// The first of these that is a count.
+/// Returns the first of `values` that is a count.
 pub(super) fn first(values: &[&Value]) -> Option<u64> {
     values.iter().find_map(|value| number(value))
 }
 
-/// `None` only if no part is known.
+/// Adds up the known parts. Returns `None` only if no part is known.
 pub(super) fn sum(parts: impl IntoIterator<Item = Option<u64>>) -> Option<u64> {
     parts.into_iter().flatten().reduce(u64::saturating_add)
 }
 
-/// A time that is given in units of so many microseconds.
+/// Converts a time to microseconds. `unit` is the number of microseconds in one unit of `value`.
 pub(super) fn micros(value: &Value, unit: f64) -> Option<u64> {
     value.as_f64().filter(|time| *time >= 0.0).map(|time| (time * unit).round() as u64)
 }
 
-/// A later count replaces an earlier one. A zero does not, since gateways fill their last event with zeros.
+/// Replaces `count` with `later`. A zero replaces no known count, since gateways fill their last event with zeros.
 pub(super) fn update(count: &mut Option<u64>, later: Option<u64>) {
     if later.is_some_and(|later| later > 0) || count.is_none() {
         *count = later;
@@ -78,7 +78,7 @@ impl Usage {
         }
     }
 
-    /// A count that `self` lacks stays unknown.
+    /// Subtracts `other`. A count that `self` lacks stays unknown.
     pub fn minus(self, other: Self) -> Self {
         let less = |count: Option<u64>, part: Option<u64>| Some(count?.saturating_sub(part.unwrap_or(0)));
         Self {
@@ -91,12 +91,12 @@ impl Usage {
         }
     }
 
-    /// Use this for a vendor whose input leaves out what was read from its cache and written to it.
+    /// Adds the cache's reads and writes to the input, for a vendor whose input count leaves them out.
     pub(super) fn with_cache_added(self) -> Self {
         Self { input: sum([self.input, self.cached, self.written]), ..self }
     }
 
-    /// Use this for a vendor whose output leaves out the reasoning.
+    /// Adds the reasoning to the output, for a vendor whose output count leaves it out.
     pub(super) fn with_reasoning_added(self) -> Self {
         Self { output: sum([self.output, self.reasoning]), ..self }
     }

@@ -1,15 +1,15 @@
-//! Which vendor's reader a path belongs to.
+//! The list of all vendors' APIs, and the lookup of an API by its path.
 
 use super::{
     Kind, anthropic,
     api::Api,
     bedrock, code_assist, cohere, forms, gemini, interactions, llama_cpp, lm_studio, ollama, openai,
-    places::{Place, ends_with, resolved_path},
+    paths::{PathMatch, ends_with, resolved_path},
     responses, scoring, sglang, vertex,
 };
 
 impl Api {
-    /// The API that a request to `path`, which has no query, may be a call to, however the path is spelt.
+    /// Returns the API that a request to `path` may be a call to, however the path is spelt. `path` has no query.
     pub fn find(method: &str, path: &str) -> Option<&'static Self> {
         let is_post = method.eq_ignore_ascii_case("POST");
         let routed = resolved_path(path);
@@ -31,7 +31,7 @@ impl Api {
     }
 }
 
-/// The first whose path matches reads the call.
+/// Every vendor's endpoints. The first endpoint whose path matches parses the call.
 const VENDORS: &[&[Api]] = &[
     ollama::APIS,
     openai::APIS,
@@ -50,7 +50,7 @@ const VENDORS: &[&[Api]] = &[
     scoring::APIS,
 ];
 
-/// The ends of paths that run a model, and for which there is no reader.
+/// The ends of paths that run a model, and for which there is no parser.
 const UNREAD_PATHS: &[&str] = &[
     "/v1/realtime",
     "/openai/realtime",
@@ -91,13 +91,13 @@ const UNREAD_PATHS: &[&str] = &[
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Likeness {
     None,
-    /// It ends like one, as `/messages` does, and other programs have such paths too.
+    /// The path only ends like a model's, as `/messages` does. Other programs have such paths too.
     Loose,
     Exact,
 }
 
 impl Likeness {
-    /// `path` has no query.
+    /// Classifies `path`, which has no query.
     pub fn of(path: &str) -> Self {
         let path = resolved_path(path);
         let runs_an_assistant = path.contains("/v1/threads/") && ends_with(&path, "/runs");
@@ -105,7 +105,7 @@ impl Likeness {
             return Self::Exact;
         }
         match Api::at(&path) {
-            Some(api) if api.kind == Kind::Management || api.place == Place::Root => Self::None,
+            Some(api) if api.kind == Kind::Management || api.path_match == PathMatch::Root => Self::None,
             Some(api) if ends_with(&path, api.path) => Self::Exact,
             Some(_) => Self::Loose,
             None => Self::None,

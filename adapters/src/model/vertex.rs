@@ -1,20 +1,20 @@
-//! What Vertex serves beside Gemini: other vendors' models in their own forms, and embeddings.
+//! The parsers for what Vertex serves besides Gemini: other vendors' models in their own forms, and embeddings.
 
 use serde_json::Value;
 
 use super::{
     Call, Embeddings, Kind, anthropic,
     api::Api,
-    json::{Json, plain},
+    json::{JsonExt, plain},
     message::Message,
     openai,
-    places::{Place, model_before_verb},
+    paths::{PathMatch, model_before_verb},
     usage::{Usage, number, sum},
 };
 
 const RAW: Api = Api {
     name: "vertex.raw",
-    reader: "tapstone:reader/vertex/v2",
+    parser: "tapstone:reader/vertex/v2",
     path: ":rawPredict",
     fact_keys: &[
         "model",
@@ -30,7 +30,7 @@ const RAW: Api = Api {
     ],
     read_request: request,
     read_answer: |call, piece| anthropic::message_or_event(call, piece) || openai::choices(call, piece),
-    // The form of the messages is told from the rest of the request.
+    // The history cannot be parsed alone, because the rest of the request tells which form the messages have.
     history: None,
     ..anthropic::MESSAGES
 };
@@ -42,7 +42,7 @@ pub(super) const APIS: &[Api] = &[
         name: "vertex.embed",
         kind: Kind::Embedding,
         path: ":predict",
-        place: Place::Shared,
+        path_match: PathMatch::Shared,
         fact_keys: &["error", "message", "predictions", "embeddings", "statistics"],
         read_request: embed_request,
         read_answer: vectors,

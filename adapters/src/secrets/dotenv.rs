@@ -1,10 +1,10 @@
 //! The values of a `.env` file, and which of them are secrets.
 
-use crate::names::{Name, classify};
+use crate::names::{Sensitivity, classify};
 
 /// A shorter value would be found in any text.
-const SHORTEST_SECRET: usize = 8;
-const SHORTEST_PASSWORD: usize = 6;
+const MIN_SECRET_LEN: usize = 8;
+const MIN_PASSWORD_LEN: usize = 6;
 /// The last word of a variable that says where or how something runs.
 const SETTING_WORDS: [&str; 18] = [
     "MODEL",
@@ -30,7 +30,7 @@ const SETTING_WORDS: [&str; 18] = [
 /// What shells write before a variable's name.
 const NAME_PREFIXES: [&str; 4] = ["export ", "set ", "SET ", "$env:"];
 
-/// Each name with its value, and the numbers of the lines that are neither an assignment nor a comment.
+/// Returns each name with its value, and the numbers of the lines that are neither an assignment nor a comment.
 pub(super) fn variables(text: &str) -> (Vec<(String, String)>, Vec<usize>) {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut rest = &text[..];
@@ -56,13 +56,13 @@ fn is_blank(line: &str) -> bool {
     matches!(line.trim_start().chars().next(), None | Some('#'))
 }
 
-/// The name, and where the value starts. Node's and Ruby's loaders also take a colon and a space.
+/// Returns the name, and where the value starts. Node's and Ruby's loaders also accept a colon and a space.
 fn assignment(line: &str) -> Option<(&str, usize)> {
     let splits = [line.split_once('='), line.split_once(": ")];
     let (name, value) = splits.into_iter().flatten().min_by_key(|(name, _)| name.len())?;
     let name = name.trim();
     let name = NAME_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name).trim_start();
-    let is_name = !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || "_.-".contains(letter));
+    let is_name = !name.is_empty() && name.chars().all(|ch| ch.is_alphanumeric() || "_.-".contains(ch));
     is_name.then(|| (name, line.len() - value.trim_start().len()))
 }
 
@@ -72,29 +72,29 @@ fn bare(value: &str) -> String {
     if value.starts_with("# ") { String::new() } else { value.trim().trim_matches(['"', '\'']).into() }
 }
 
-/// The value, which may span lines, and what follows its last line. `None` if its quote is not closed.
+/// Returns a quoted value, which may span lines, and the text after its last line. An unclosed quote gives `None`.
 fn quoted(text: &str) -> Option<(String, &str)> {
-    let mut letters = text.chars();
-    let quote = letters.next().filter(|quote| "\"'`".contains(*quote))?;
+    let mut chars = text.chars();
+    let quote = chars.next().filter(|quote| "\"'`".contains(*quote))?;
     let mut value = String::new();
     loop {
-        match letters.next()? {
-            letter if letter == quote => {
+        match chars.next()? {
+            ch if ch == quote => {
                 // A quote that more text follows opens a later value, and would hide the lines up to there.
-                let (end_of_line, after) = letters.as_str().split_once('\n').unwrap_or((letters.as_str(), ""));
+                let (end_of_line, after) = chars.as_str().split_once('\n').unwrap_or((chars.as_str(), ""));
                 return is_blank(end_of_line.trim_start_matches([';', ','])).then_some((value, after));
             }
-            '\\' if quote == '"' => match letters.next()? {
+            '\\' if quote == '"' => match chars.next()? {
                 'n' => value.push('\n'),
-                letter @ ('"' | '\\' | '$') => value.push(letter),
+                ch @ ('"' | '\\' | '$') => value.push(ch),
                 other => value.extend(['\\', other]),
             },
-            letter => value.push(letter),
+            ch => value.push(ch),
         }
     }
 }
 
-/// What to look for, or `None` for a setting such as a model's name, which every call would hold.
+/// Returns the secret in `value`, or `None` for a setting such as a model's name, which every call would hold.
 pub(super) fn secret_in<'a>(name: &str, value: &'a str) -> Option<&'a str> {
     let level = classify(name.as_bytes());
     let name = name.to_ascii_uppercase();
@@ -102,32 +102,31 @@ pub(super) fn secret_in<'a>(name: &str, value: &'a str) -> Option<&'a str> {
     let value = value.trim();
     let at_least = |length: usize, text: &'a str| Some(text).filter(|text| text.chars().count() >= length);
     match level {
-        Name::Password => return at_least(SHORTEST_PASSWORD, value),
-        Name::Key | Name::Token | Name::Secret => return at_least(SHORTEST_SECRET, value),
+        Sensitivity::Password => return at_least(MIN_PASSWORD_LEN, value),
+        Sensitivity::Key | Sensitivity::Token | Sensitivity::Secret => return at_least(MIN_SECRET_LEN, value),
         _ => {}
     }
     if let Some(password) = password_in_connection_string(value) {
-        return at_least(SHORTEST_PASSWORD, password);
+        return at_least(MIN_PASSWORD_LEN, password);
     }
     if let Some((_, rest)) = value.split_once("://") {
         let login = rest.rsplit_once('@').map(|(login, _)| login);
         return match login {
-            Some(login) => at_least(SHORTEST_PASSWORD, login.split_once(':').map_or(login, |(_, password)| password)),
+            Some(login) => at_least(MIN_PASSWORD_LEN, login.split_once(':').map_or(login, |(_, password)| password)),
             None => Some(value).filter(|_| name.contains("HOOK") || name.contains("SECRET")),
         };
     }
-    let is_word = value.chars().all(|letter| letter.is_ascii_lowercase());
-    let is_number = value.chars().all(|letter| letter.is_ascii_digit() || ".:,".contains(letter));
+    let is_word = value.chars().all(|ch| ch.is_ascii_lowercase());
+    let is_number = value.chars().all(|ch| ch.is_ascii_digit() || ".:,".contains(ch));
     let is_path = ["/", "./", "../", "~/", "${"].iter().any(|start| value.starts_with(start));
     let is_setting = is_word || is_number || is_path || name.split('_').any(|word| word == "MODEL");
     let is_called_secret = name.contains("SECRET") || name.contains("PASSWORD");
-    at_least(SHORTEST_SECRET, value)
-        .filter(|_| !SETTING_WORDS.contains(&last_word) && (is_called_secret || !is_setting))
+    at_least(MIN_SECRET_LEN, value).filter(|_| !SETTING_WORDS.contains(&last_word) && (is_called_secret || !is_setting))
 }
 
 fn password_in_connection_string(value: &str) -> Option<&str> {
     let mut settings = value.split([';', '&', '?', ' ']).filter_map(|setting| setting.split_once('='));
-    let found = settings.find(|(name, _)| classify(name.as_bytes()) == Name::Password);
+    let found = settings.find(|(name, _)| classify(name.as_bytes()) == Sensitivity::Password);
     found.map(|(_, password)| password)
 }
 

@@ -1,7 +1,7 @@
 //! Finding secrets in text, by their known shapes and by their values.
 //!
-//! That a text is a secret is derived from a rule, and nobody is asked whether it works. A secret in a picture is not
-//! seen, nor one that has neither a known shape nor a credential's name before it.
+//! Rules decide what is a secret, and no vendor is asked whether a key works. A secret in a picture is not found, nor
+//! is a secret that has neither a known shape nor a credential's name before it.
 
 mod dotenv;
 mod process_wide;
@@ -54,7 +54,7 @@ struct Mask {
     value: String,
 }
 
-/// Its `Display` and `Debug` are masked.
+/// A secret and its name. `Display` and `Debug` mask the value.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret {
     name: String,
@@ -62,7 +62,7 @@ pub struct Secret {
     is_by_rule: bool,
 }
 
-/// What came of reading a `.env` file.
+/// The outcome of reading a `.env` file.
 #[derive(Clone, Debug, Default)]
 pub struct Dotenv {
     pub secret_count: usize,
@@ -84,7 +84,7 @@ impl Scanner {
         }
     }
 
-    /// The values that were added, unmasked.
+    /// Returns the values that were added, unmasked.
     pub fn values(&self) -> impl Iterator<Item = String> {
         self.given.iter().map(|secret| secret.value.clone())
     }
@@ -109,12 +109,12 @@ impl Scanner {
         fingerprint.len() == FINGERPRINT_DIGITS && fingerprint.bytes().all(|byte| byte.is_ascii_hexdigit())
     }
 
-    /// The secrets in any view of `text`, each once.
+    /// Returns the secrets in any view of `text`, each once.
     pub fn find(&self, text: &[u8]) -> Vec<Secret> {
         self.find_in_part(text, false).secrets
     }
 
-    /// If the text `goes_on`, what reaches its end is left out. It is for the next part to find whole.
+    /// Searches one part of a text. If the text `goes_on`, a secret at the very end is left for the next part.
     pub fn find_in_part(&self, text: &[u8], goes_on: bool) -> Findings {
         let mut findings = Findings::default();
         each_view(text, "", |view| self.look(view, goes_on, &mut findings));
@@ -147,7 +147,7 @@ impl Scanner {
 }
 
 impl Findings {
-    /// `counts` is false for a look-alike, which still takes its place so that no vaguer rule reports it.
+    /// Adds a match. A look-alike has `counts` false, and still claims its range so that no vaguer rule reports it.
     fn add(&mut self, secret: Secret, view: &View<'_>, place: Range<usize>, counts: bool) {
         let sources = view.sources(place.clone());
         // Everything in an attachment has the same source, so there only the value tells secrets apart.
@@ -172,7 +172,8 @@ impl Findings {
             let mask = |place| Mask { place, shown: std::mem::take(&mut shown), value: secret.value.clone() };
             self.masks.extend(sources.into_iter().map(mask));
         }
-        if counts && !is_known && self.values.insert(secret.value.clone()) {
+        if counts && !is_known && !self.values.contains(&secret.value) {
+            self.values.insert(secret.value.clone());
             self.secrets.push(secret);
         }
     }
@@ -232,23 +233,23 @@ impl Secret {
         Self { name: name.into(), value: String::from_utf8_lossy(value).into_owned(), is_by_rule }
     }
 
-    /// That of the rule which found it, or of the variable whose value it is.
+    /// Returns the name of the rule that found the secret, or of the variable that holds it.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Unmasked. This is for finding it again, and never for showing.
+    /// Returns the unmasked value, which is for searching and must never be shown.
     pub fn value(&self) -> &str {
         &self.value
     }
 
-    /// Names it without giving it away. A given value has none, since a weak password could be guessed from that.
+    /// Returns a short hash of the secret. A given value has none, since a weak password could be guessed from it.
     pub fn fingerprint(&self) -> Option<String> {
         let digits = Id::of(self.value.as_bytes()).0.into_iter().map(|byte| format!("{byte:02x}"));
         self.is_by_rule.then(|| digits.take(FINGERPRINT_DIGITS / 2).collect())
     }
 
-    /// Its name, its masked value and its fingerprint.
+    /// Returns the secret's name, masked value and fingerprint.
     pub fn heading(&self) -> String {
         let fingerprint = self.fingerprint().map(|digits| format!(" [{digits}]"));
         format!("{} {self}{}", self.name, fingerprint.unwrap_or_default())
@@ -259,12 +260,12 @@ impl Secret {
     }
 }
 
-/// The start of a long key says whose it is. A short one shows nothing.
+/// Shows the start of a long key, which tells its vendor, and nothing of a short key.
 impl fmt::Display for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let length = self.value.chars().count();
         let shown = if length < 20 { 0 } else { (length / 5).min(8) };
-        let is_plain = |letter: &char| letter.is_ascii_alphanumeric() || "-_.".contains(*letter);
+        let is_plain = |ch: &char| ch.is_ascii_alphanumeric() || "-_.".contains(*ch);
         write!(f, "{}***", String::from_iter(self.value.chars().take(shown).take_while(is_plain)))
     }
 }
@@ -285,7 +286,7 @@ impl fmt::Debug for Scanner {
 mod tests {
     use super::*;
 
-    /// Made here, so that this file holds no key for a scanner to find.
+    /// Generates a key, so that this file holds no key for a scanner to find.
     fn random(length: usize) -> String {
         let letters = b"ABCDEFGHJKLMNPQRSTUVWXYZ234567abcdefghijkmnopqrstuvwxyz";
         (0..length).map(|n| char::from(letters[(n * n * 7 + n * 23 + 5) % letters.len()])).collect()

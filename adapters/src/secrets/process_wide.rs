@@ -6,7 +6,7 @@ use super::Redactor;
 
 static REDACTOR: OnceLock<Redactor> = OnceLock::new();
 
-/// The redactor that each new reader starts with.
+/// Returns the redactor that each newly opened ledger starts with.
 pub fn redactor() -> &'static Redactor {
     REDACTOR.get_or_init(Redactor::default)
 }

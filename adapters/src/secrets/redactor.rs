@@ -10,12 +10,12 @@ use serde_json::Value;
 use super::{Findings, Scanner, Secret};
 
 /// Past this many, a secret is still masked where a rule finds it, but is not remembered.
-const MOST_REMEMBERED: usize = 500;
-/// A cut in a text is made after masking this much more of it. No key is longer.
+const MAX_REMEMBERED: usize = 500;
+/// The length of the longest key. Before a text is cut, this much beyond the cut must be masked too.
 pub const LONGEST_SECRET: usize = 8 << 10;
 
-/// Masks what a [`Scanner`] finds. It remembers each secret, since a model repeats a password without the name that gave
-/// it away. Clones share that memory.
+/// Masks what a [`Scanner`] finds. A redactor remembers each secret, since a model repeats a password without the name
+/// that gave it away. Clones share that memory.
 #[derive(Clone, Debug)]
 pub struct Redactor(Option<Arc<Mutex<Memory>>>);
 
@@ -36,7 +36,7 @@ impl Redactor {
         Self(Some(Arc::new(Mutex::new(Memory { scanner, masked: Vec::new() }))))
     }
 
-    /// One that changes nothing.
+    /// Returns a redactor that masks nothing.
     pub fn revealing() -> Self {
         Self(None)
     }
@@ -49,14 +49,14 @@ impl Redactor {
         Some(self.0.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// Masks these from now on, wherever they stand.
+    /// Masks `secrets` in all later texts, wherever they stand.
     pub fn learn(&self, secrets: impl IntoIterator<Item = Secret>) {
         if let Some(mut memory) = self.memory() {
             secrets.into_iter().for_each(|secret| memory.scanner.add_secret(secret));
         }
     }
 
-    /// The secrets that it has masked so far.
+    /// Returns the secrets that have been masked so far.
     pub fn masked(&self) -> Vec<Secret> {
         self.memory().map(|memory| memory.masked.clone()).unwrap_or_default()
     }
@@ -66,7 +66,7 @@ impl Redactor {
         let mut findings = memory.scanner.find_in_part(text, false);
         let known = memory.masked.len();
         for secret in &findings.secrets {
-            if memory.masked.len() < MOST_REMEMBERED && !memory.masked.iter().any(|it| it.value == secret.value) {
+            if memory.masked.len() < MAX_REMEMBERED && !memory.masked.iter().any(|it| it.value == secret.value) {
                 memory.masked.push(secret.clone());
                 memory.scanner.add_secret(secret.clone());
             }

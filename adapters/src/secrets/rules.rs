@@ -12,19 +12,19 @@ use super::{
     shape::{has_long_stretch, is_key_byte, is_placeholder, is_random},
     table::{IN_CONTEXT, PREFIXED},
 };
-use crate::names::{Name, classify};
+use crate::names::{Sensitivity, classify, normalize};
 
 /// What a secret is called when only the name before it tells.
 const GENERIC: &str = "generic-api-key";
 /// No rule matches fewer bytes.
-const SHORTEST_MATCH: usize = 16;
+const MIN_MATCH_LEN: usize = 16;
 /// The shortest value that counts after a name such as `password`, and after a vaguer one such as `key`.
-const SHORTEST_AFTER_SURE_NAME: usize = 10;
-const SHORTEST_AFTER_VAGUE_NAME: usize = 16;
+const MIN_LEN_AFTER_SURE_NAME: usize = 10;
+const MIN_LEN_AFTER_VAGUE_NAME: usize = 16;
 /// A longer value is data.
-const LONGEST_AFTER_NAME: usize = 4096;
-const LONGEST_NAME: usize = 64;
-/// These follow the classifier's words, and what they name may be shown: a signature proves, and grants nothing.
+const MAX_LEN_AFTER_NAME: usize = 4096;
+const MAX_NAME_LEN: usize = 64;
+/// The ends of names that [`classify`] flags but whose values may be shown. A signature, for one, grants no access.
 const PUBLIC_ENDINGS: [&str; 6] = ["signature", "sessionid", "csrftoken", "xsrftoken", "salt", "keys"];
 
 static RULES: LazyLock<Rules> = LazyLock::new(Rules::new);
@@ -43,7 +43,7 @@ struct Rule {
     has_keyword: bool,
     is_prefixed: bool,
     pattern: String,
-    /// Compiled when it is first needed, as most never are.
+    /// The regex is compiled on first use, since most rules are never needed.
     regex: OnceLock<Regex>,
 }
 
@@ -86,7 +86,7 @@ impl Rule {
         let value = &text[place.clone()];
         let starts_mid_word = self.is_prefixed && text[..place.start].last().is_some_and(u8::is_ascii_alphanumeric);
         let is_generated = match self.name {
-            // This one has no long stretch.
+            // A 1Password key has no long stretch.
             "1password-secret-key" => true,
             "password-in-url" | "curl-auth-user" => {
                 is_made_up(value.rsplit(|&byte| byte == b':').next().unwrap_or(value))
@@ -98,21 +98,21 @@ impl Rule {
     }
 }
 
-/// Whether a password is somebody's own, and not one that manuals and images ship with.
+/// Returns whether a password is somebody's own, and not one that manuals and images ship with.
 fn is_made_up(password: &[u8]) -> bool {
     let lower = String::from_utf8_lossy(password).to_ascii_lowercase();
     let is_stock = ["password", "passwd", "secret", "changeme", "postgres", "***"].iter().any(|it| lower.contains(it));
     !is_stock && password.iter().any(|byte| !byte.is_ascii_alphabetic() && *byte != b'_') || is_random(password)
 }
 
-/// Whether `value` starts as some vendor's keys do. Most values fail this at once.
+/// Returns whether `value` starts as some vendor's keys do. Most values fail this test at once.
 pub(crate) fn may_start_key(value: &[u8]) -> bool {
     first_pair(value).is_some_and(|pair| RULES.first_bytes[pair / 64] >> (pair % 64) & 1 == 1)
 }
 
 /// Visits what has a known shape, with the name of its kind. The most telling kinds come first.
 pub(crate) fn by_shape(text: &[u8], mut visit: impl FnMut(&'static str, Range<usize>)) {
-    if text.len() < SHORTEST_MATCH {
+    if text.len() < MIN_MATCH_LEN {
         return;
     }
     let has_dot = text.contains(&b'.');
@@ -130,7 +130,7 @@ pub(crate) fn by_shape(text: &[u8], mut visit: impl FnMut(&'static str, Range<us
     }
 }
 
-/// A full stop or a line's end belongs to the text around a key.
+/// Trims full stops and whitespace from the end of `place`, since they belong to the text around a key.
 fn without_end(text: &[u8], place: Range<usize>) -> Range<usize> {
     let end = text[place.clone()].iter().rposition(|byte| *byte != b'.' && !byte.is_ascii_whitespace());
     place.start..place.start + end.map_or(0, |last| last + 1)
@@ -145,24 +145,24 @@ pub(super) fn by_name(text: &[u8], mut visit: impl FnMut(&'static str, Range<usi
     for sign in memchr::memchr3_iter(b':', b'=', b'>', text) {
         let start = sign + 1 + padding(&mut text[sign + 1..].iter(), b" \t\"'`=>");
         let run = |most| text[start..].iter().take(most).take_while(|&&byte| is_key_byte(byte)).count();
-        if run(SHORTEST_AFTER_SURE_NAME) < SHORTEST_AFTER_SURE_NAME {
+        if run(MIN_LEN_AFTER_SURE_NAME) < MIN_LEN_AFTER_SURE_NAME {
             continue;
         }
         let before = &text[..sign - padding(&mut text[..sign].iter().rev(), b" \t\"'`]")];
         let is_of_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);
-        let name = &before[before.len() - before.iter().rev().take(LONGEST_NAME).take_while(is_of_name).count()..];
+        let name = &before[before.len() - before.iter().rev().take(MAX_NAME_LEN).take_while(is_of_name).count()..];
         let shortest = match classify(name) {
-            Name::Ordinary | Name::Public | Name::AtLogin => continue,
-            Name::Mention | Name::Key => SHORTEST_AFTER_VAGUE_NAME,
-            Name::Token | Name::Secret | Name::Password => SHORTEST_AFTER_SURE_NAME,
+            Sensitivity::Ordinary | Sensitivity::Public | Sensitivity::AtLogin => continue,
+            Sensitivity::Mention | Sensitivity::Key => MIN_LEN_AFTER_VAGUE_NAME,
+            Sensitivity::Token | Sensitivity::Secret | Sensitivity::Password => MIN_LEN_AFTER_SURE_NAME,
         };
-        let place = without_end(text, start..start + run(LONGEST_AFTER_NAME + 1));
+        let place = without_end(text, start..start + run(MAX_LEN_AFTER_NAME + 1));
         let value = &text[place.clone()];
-        let squeezed: Vec<u8> = crate::names::squeeze(name).collect();
-        let is_public = PUBLIC_ENDINGS.iter().any(|ending| squeezed.ends_with(ending.as_bytes()));
+        let normalized: Vec<u8> = normalize(name).collect();
+        let is_public = PUBLIC_ENDINGS.iter().any(|ending| normalized.ends_with(ending.as_bytes()));
         let is_code_or_path = matches!(text.get(place.end), Some(b'(' | b'[' | b'<') if text[sign] != b'>')
             || (value.contains(&b'/') && value.contains(&b'.'));
-        let fits = (shortest..=LONGEST_AFTER_NAME).contains(&value.len());
+        let fits = (shortest..=MAX_LEN_AFTER_NAME).contains(&value.len());
         if fits && !is_public && !is_code_or_path && is_random(value) && !is_placeholder(value) {
             visit(GENERIC, place);
         }

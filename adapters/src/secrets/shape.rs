@@ -3,13 +3,13 @@
 use crate::names::split_words;
 
 /// A generated value has a stretch at least this long without a separator.
-const SHORTEST_STRETCH: usize = 8;
-const FEWEST_DISTINCT: u32 = 5;
-const LONGEST_WORD: usize = 15;
-/// Manuals and tests write these where a key would be.
+const MIN_STRETCH_LEN: usize = 8;
+const MIN_DISTINCT: u32 = 5;
+const MAX_WORD_LEN: usize = 15;
+/// The texts that manuals and tests write where a key would be.
 const PLACEHOLDERS: [&[u8]; 4] = [b"example", b"xxxxxx", b"abcdefgh", b"12345678"];
 
-/// Keys are written in base64 or a part of it, sometimes with dots.
+/// Returns whether `byte` can be part of a key. Keys are written in base64 or a subset, sometimes with dots.
 pub(crate) fn is_key_byte(byte: u8) -> bool {
     const KEY_BYTES: [bool; 256] = {
         let mut table = [false; 256];
@@ -27,22 +27,22 @@ pub(crate) fn is_key_byte(byte: u8) -> bool {
 fn stretches(value: &[u8]) -> impl Iterator<Item = &[u8]> {
     let distinct = |stretch: &[u8]| stretch.iter().fold(0u128, |seen, byte| seen | 1 << byte).count_ones();
     let stretches = value.split(|byte| !byte.is_ascii_alphanumeric());
-    stretches.filter(move |stretch| stretch.len() >= SHORTEST_STRETCH && distinct(stretch) >= FEWEST_DISTINCT)
+    stretches.filter(move |stretch| stretch.len() >= MIN_STRETCH_LEN && distinct(stretch) >= MIN_DISTINCT)
 }
 
-/// Whether `value` only shows what a key looks like.
+/// Returns whether `value` only shows what a key looks like.
 pub(crate) fn is_placeholder(value: &[u8]) -> bool {
     let lower = value.to_ascii_lowercase();
     PLACEHOLDERS.iter().any(|mark| memchr::memmem::find(&lower, mark).is_some())
 }
 
-/// Whether some part of `value` looks generated, and not like words, numbers or a name in a program.
+/// Returns whether some part of `value` looks generated, and not like words, numbers or a name in a program.
 pub(crate) fn is_random(value: &[u8]) -> bool {
     stretches(value).any(|stretch| stretch.iter().any(u8::is_ascii_alphabetic) && !is_mostly_words(stretch))
 }
 
 pub(crate) fn has_long_stretch(value: &[u8]) -> bool {
-    stretches(value).any(|stretch| stretch.len() > LONGEST_WORD)
+    stretches(value).any(|stretch| stretch.len() > MAX_WORD_LEN)
 }
 
 pub(crate) fn is_uuid_or_hash(value: &[u8]) -> bool {
@@ -59,7 +59,7 @@ fn is_mostly_words(stretch: &[u8]) -> bool {
 fn can_be_spoken(word: &[u8]) -> bool {
     let is_vowel = |byte: &u8| b"aeiouy".contains(&byte.to_ascii_lowercase());
     let vowels = word.iter().filter(|byte| is_vowel(byte)).count();
-    (2..=LONGEST_WORD).contains(&word.len())
+    (2..=MAX_WORD_LEN).contains(&word.len())
         && vowels * 6 >= word.len()
         && word.split(is_vowel).all(|run| run.len() <= 4)
 }

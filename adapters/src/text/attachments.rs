@@ -6,14 +6,16 @@ use base64::{
     Engine, alphabet,
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
+use encoding_rs::Encoding;
 
-use super::files::Kind;
+use super::{escapes, files::FileKind};
+use crate::http::as_text;
 
 /// A shorter string is a word or an id.
-const SHORTEST_UNDECLARED: usize = 16;
-/// This much is decoded to tell a file from the ids, signatures and vectors that are written in base64 too.
+const MIN_UNDECLARED_LEN: usize = 16;
+/// How many digits are decoded to tell a file from the ids, signatures and vectors that are also written in base64.
 const SAMPLE: usize = 64;
-const LONGEST_TYPE: usize = 160;
+const MAX_TYPE_LEN: usize = 160;
 const LENIENT: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
     GeneralPurposeConfig::new()
@@ -24,7 +26,7 @@ const LENIENT: GeneralPurpose = GeneralPurpose::new(
 pub(super) struct Attachment {
     pub range: Range<usize>,
     pub content_type: String,
-    pub kind: Kind,
+    pub kind: FileKind,
 }
 
 fn is_base64(byte: &u8) -> bool {
@@ -45,8 +47,8 @@ pub(super) fn from_base64(text: &[u8]) -> Vec<u8> {
 }
 
 fn looks_like_text(sample: &[u8]) -> bool {
-    let is_printable = |text: &str| text.chars().all(|letter| !letter.is_control() || letter.is_whitespace());
-    crate::http::as_text(sample).is_some_and(is_printable) || encoding_rs::Encoding::for_bom(sample).is_some()
+    let is_printable = |text: &str| text.chars().all(|ch| !ch.is_control() || ch.is_whitespace());
+    as_text(sample).is_some_and(is_printable) || Encoding::for_bom(sample).is_some()
 }
 
 pub(super) fn find(text: &[u8]) -> impl Iterator<Item = Attachment> {
@@ -59,25 +61,25 @@ pub(super) fn find(text: &[u8]) -> impl Iterator<Item = Attachment> {
         let start = before + 1;
         let digits = text[start..].iter().take_while(|byte| is_base64(byte)).count();
         searched = start + digits + text[start + digits..].iter().take(2).take_while(|&&byte| byte == b'=').count();
-        let fills_string = digits >= SHORTEST_UNDECLARED && text.get(searched).is_none_or(|&next| next == b'"');
+        let fills_string = digits >= MIN_UNDECLARED_LEN && text.get(searched).is_none_or(|&next| next == b'"');
         if digits == 0 || !(is_declared || fills_string) {
             return None;
         }
-        let declared = text[before.saturating_sub(LONGEST_TYPE)..before].rsplit(|&byte| byte == b':').next();
+        let declared = text[before.saturating_sub(MAX_TYPE_LEN)..before].rsplit(|&byte| byte == b':').next();
         let content_type = String::from_utf8_lossy(declared.filter(|_| is_declared).unwrap_or_default()).into_owned();
         let sample = from_base64(&text[start..start + digits.min(SAMPLE)]);
-        let kind = Kind::of(&sample, &content_type);
-        let is_file = is_declared || kind != Kind::Other || looks_like_text(&sample);
+        let kind = FileKind::of(&sample, &content_type);
+        let is_file = is_declared || kind != FileKind::Other || looks_like_text(&sample);
         is_file.then_some(Attachment { range: start..searched, content_type, kind })
     })
 }
 
-/// Whether a file that is no picture or sound starts in this part of a body, which must then be read as a whole.
+/// Returns whether a file that is not media starts in this part of a body, which must then be read as a whole.
 pub fn has_attachment(part: &[u8]) -> bool {
-    let plain = super::escapes::json(part);
+    let plain = escapes::json(part);
     let text = plain.as_ref().map_or(part, |plain| &plain.bytes);
     find(text).any(|file| {
-        file.kind != Kind::Media
-            && (file.kind != Kind::Other || file.range.end == text.len() || !file.content_type.is_empty())
+        file.kind != FileKind::Media
+            && (file.kind != FileKind::Other || file.range.end == text.len() || !file.content_type.is_empty())
     })
 }

@@ -1,4 +1,4 @@
-//! A body without its content coding and its charset, and how much of it that is.
+//! Removes a body's content coding and charset, and reports how much of the body could be read.
 
 use std::io::{self, ErrorKind, Read};
 
@@ -89,7 +89,7 @@ pub fn decode(body: impl Read, codings: &[Coding], limit: u64) -> Decoded {
     Decoded { extent: unread.map_or(Extent::Whole, |why| Extent::stopped(why, !bytes.is_empty())), bytes }
 }
 
-/// The charset of `bytes`. A byte order mark overrules the declared one, as it does in a browser.
+/// Returns the charset of `bytes`. A byte order mark overrules the declared charset, as it does in a browser.
 pub(super) fn charset(bytes: &[u8], content_type: &str) -> Result<&'static Encoding, Unread> {
     match (Encoding::for_bom(bytes), parameter(content_type, "charset")) {
         (Some((marked, _)), _) => Ok(marked),

@@ -1,17 +1,17 @@
-//! Removing one layer of escapes. Each function returns `None` if the text has none of its kind.
+//! Removing one layer of escapes. A function returns `None` if the text has no escape of its kind.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 use super::view::Rewrite;
 
 const ESCAPE_KEY: u8 = 0x1b;
 /// Tags and terminal sequences are looked for this far, so that a stray `<` costs no pass over the whole text.
-const LONGEST_TAG: usize = 1024;
-const LONGEST_SEQUENCE: usize = 32;
+const MAX_TAG_LEN: usize = 1024;
+const MAX_SEQUENCE_LEN: usize = 32;
 
 /// What an escape stands for.
 enum Meaning {
-    Letter(char),
+    Char(char),
     Byte(u8),
     Nothing,
 }
@@ -30,7 +30,7 @@ fn unescape(
         out.copy(text, copied..at);
         copied = at + length;
         match meaning {
-            Meaning::Letter(letter) => out.put(letter.encode_utf8(&mut [0; 4]).as_bytes(), at..copied),
+            Meaning::Char(ch) => out.put(ch.encode_utf8(&mut [0; 4]).as_bytes(), at..copied),
             Meaning::Byte(byte) => out.put(&[byte], at..copied),
             Meaning::Nothing => {}
         }
@@ -61,20 +61,25 @@ pub(crate) fn json(text: &[u8]) -> Option<Rewrite> {
             b't' => b'\t',
             byte @ (b'"' | b'\\' | b'/') => byte,
             _ => {
-                let letter = char::decode_utf16([unit(0)?].into_iter().chain(unit(6))).next()?;
-                let letter = letter.unwrap_or(char::REPLACEMENT_CHARACTER);
-                return Some((Meaning::Letter(letter), 6 * letter.len_utf16()));
+                let ch = char::decode_utf16([unit(0)?].into_iter().chain(unit(6))).next()?;
+                let ch = ch.unwrap_or(char::REPLACEMENT_CHARACTER);
+                return Some((Meaning::Char(ch), 6 * ch.len_utf16()));
             }
         };
         Some((Meaning::Byte(byte), 2))
     })
 }
 
+/// Returns the content of a JSON string without its escapes, whether or not it has any.
+pub(crate) fn unescaped(content: &[u8]) -> Cow<'_, [u8]> {
+    json(content).map_or(content.into(), |plain| plain.bytes.into())
+}
+
 /// Removes a terminal's colour and cursor sequences.
 pub(super) fn colours(text: &[u8]) -> Option<Rewrite> {
     unescape_all(text, [ESCAPE_KEY; 2], |escape| {
         let parameters = escape[1..].strip_prefix(b"[")?;
-        let end = parameters.iter().take(LONGEST_SEQUENCE).position(|byte| (0x40..=0x7e).contains(byte))?;
+        let end = parameters.iter().take(MAX_SEQUENCE_LEN).position(|byte| (0x40..=0x7e).contains(byte))?;
         Some((Meaning::Nothing, end + 3))
     })
 }
@@ -82,13 +87,13 @@ pub(super) fn colours(text: &[u8]) -> Option<Rewrite> {
 /// Removes the tags of XML and HTML, since a word processor splits words across them, and decodes character references.
 pub(super) fn markup(text: &[u8]) -> Option<Rewrite> {
     unescape_all(text, [b'<', b'&'], |escape| {
-        let near = &escape[..escape.len().min(LONGEST_TAG)];
+        let near = &escape[..escape.len().min(MAX_TAG_LEN)];
         if escape[0] == b'<' {
             let end = 1 + memchr::memchr2(b'>', b'<', &near[1..])?;
             return (near[end] == b'>' && near[1] != b'!').then_some((Meaning::Nothing, end + 1));
         }
-        let end = near.iter().take(LONGEST_SEQUENCE).position(|&byte| byte == b';')?;
-        let letter = match &near[1..end] {
+        let end = near.iter().take(MAX_SEQUENCE_LEN).position(|&byte| byte == b';')?;
+        let ch = match &near[1..end] {
             b"amp" => '&',
             b"lt" => '<',
             b"gt" => '>',
@@ -99,7 +104,7 @@ pub(super) fn markup(text: &[u8]) -> Option<Rewrite> {
             [b'#', digits @ ..] => char::from_u32(number(digits, 10)?)?,
             _ => return None,
         };
-        Some((Meaning::Letter(letter), end + 1))
+        Some((Meaning::Char(ch), end + 1))
     })
 }
 

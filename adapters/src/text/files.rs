@@ -10,10 +10,10 @@ use super::{
 };
 use crate::http::coding::Coding;
 
-const MOST_ZIP_MEMBERS: usize = 10_000;
+const MAX_ZIP_MEMBERS: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum FileKind {
     /// A picture, sound, video or font.
     Media,
     Document(&'static str),
@@ -23,7 +23,7 @@ pub(super) enum Kind {
     Other,
 }
 
-impl Kind {
+impl FileKind {
     pub fn of(bytes: &[u8], content_type: &str) -> Self {
         let starts = |marks: &[&[u8]]| marks.iter().any(|mark| bytes.starts_with(mark));
         let is_declared_media = ["image/", "audio/", "video/", "font/"].iter().any(|it| content_type.starts_with(it));
@@ -59,8 +59,8 @@ pub(super) fn each_zip_member(bytes: &[u8], mut limit: u64, mut visit: impl FnMu
     let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).map_err(unread)?;
     let mut outcome = Ok(());
     for number in 0..archive.len() {
-        if number == MOST_ZIP_MEMBERS {
-            return Err(Unread::Zip(format!("it has more than the limit of {MOST_ZIP_MEMBERS} members")));
+        if number == MAX_ZIP_MEMBERS {
+            return Err(Unread::Zip(format!("it has more than the limit of {MAX_ZIP_MEMBERS} members")));
         }
         match archive.by_index(number) {
             Ok(member) => {
@@ -74,18 +74,18 @@ pub(super) fn each_zip_member(bytes: &[u8], mut limit: u64, mut visit: impl FnMu
     outcome
 }
 
-/// Converts `bytes` to UTF-8 a byte at a time, which tells where each character came from. Returns whether any were invalid.
+/// Converts `bytes` to UTF-8 a byte at a time, to note each character's source. Also returns whether any were invalid.
 pub(crate) fn transcode(bytes: &[u8], encoding: &'static Encoding) -> (Rewrite, bool) {
     let mut decoder = encoding.new_decoder();
     let mut text = Rewrite::default();
     let mut start = 0;
     let mut has_errors = false;
     for at in 0..bytes.len() {
-        let mut letters = [0; 32];
-        let (_, _, written, is_invalid) = decoder.decode_to_utf8(&bytes[at..=at], &mut letters, false);
+        let mut utf8 = [0; 32];
+        let (_, _, written, is_invalid) = decoder.decode_to_utf8(&bytes[at..=at], &mut utf8, false);
         has_errors |= is_invalid;
         if written > 0 {
-            text.put(&letters[..written], start..at + 1);
+            text.put(&utf8[..written], start..at + 1);
             start = at + 1;
         }
     }

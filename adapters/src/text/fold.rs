@@ -1,4 +1,4 @@
-//! Folding away the differences that a reader does not count: case, Unicode normalisation and spacing.
+//! Folds away the differences that a person ignores when reading: case, Unicode normalisation and spacing.
 
 use std::{iter::once, ops::Range};
 
@@ -7,7 +7,7 @@ use unicode_normalization::{IsNormalized, UnicodeNormalization, char::canonical_
 
 use super::view::Rewrite;
 
-/// These take no room on a page: the soft hyphen, the zero-width space, the word joiner and the byte order mark.
+/// The characters that take no room: the soft hyphen, the zero-width space, the word joiner and the byte order mark.
 const INVISIBLE: [char; 4] = ['\u{ad}', '\u{200b}', '\u{2060}', '\u{feff}'];
 
 /// Returns `text` in one case and one normal form, with each run of spaces and control characters as one space.
@@ -25,13 +25,13 @@ pub fn fold_with_places(text: &[u8]) -> (String, impl Fn(Range<usize>) -> Option
     (String::from_utf8(std::mem::take(&mut folded.bytes)).unwrap_or_default(), move |range| folded.span(range))
 }
 
-fn is_space(letter: char) -> bool {
-    letter.is_whitespace() || letter.is_control()
+fn is_space(ch: char) -> bool {
+    ch.is_whitespace() || ch.is_control()
 }
 
-/// Whether `letter` may merge with the one before it, as an accent or a Korean vowel does.
-fn attaches(letter: char) -> bool {
-    !letter.is_ascii() && (canonical_combining_class(letter) != 0 || is_nfc_quick(once(letter)) == IsNormalized::Maybe)
+/// Returns whether `ch` may merge with the character before it, as an accent or a Korean vowel does.
+fn attaches(ch: char) -> bool {
+    !ch.is_ascii() && (canonical_combining_class(ch) != 0 || is_nfc_quick(once(ch)) == IsNormalized::Maybe)
 }
 
 /// Gives each folded stretch with its range in `text`. Invalid UTF-8 becomes the character that commands print for it.
@@ -45,7 +45,9 @@ fn each_folded(text: &[u8], mut put: impl FnMut(&[u8], Range<usize>)) {
             folded.clear();
             let length = match plain_run(rest.as_bytes(), follows_space) {
                 0 if is_space(first) => {
-                    folded.extend((!follows_space).then_some(b' '));
+                    if !follows_space {
+                        folded.push(b' ');
+                    }
                     first.len_utf8()
                 }
                 0 if INVISIBLE.contains(&first) => first.len_utf8(),
@@ -68,7 +70,7 @@ fn each_folded(text: &[u8], mut put: impl FnMut(&[u8], Range<usize>)) {
     }
 }
 
-/// The length of the ASCII at the start of `text` that folds byte for byte, which is nearly all of most texts.
+/// Returns the length of the ASCII at the start of `text` that folds byte for byte. Most texts are nearly all such.
 fn plain_run(text: &[u8], mut follows_space: bool) -> usize {
     let ends_run = |&byte: &u8| {
         let is_second_space = std::mem::replace(&mut follows_space, byte <= b' ') & (byte <= b' ');
@@ -84,9 +86,9 @@ fn plain_run(text: &[u8], mut follows_space: bool) -> usize {
 
 /// Folds the first letter of `text` together with its accents, and returns their length.
 fn fold_letter(text: &str, folded: &mut Vec<u8>) -> usize {
-    let length = text.char_indices().skip(1).find(|(_, letter)| !attaches(*letter)).map_or(text.len(), |(at, _)| at);
-    for letter in text[..length].nfkd().default_case_fold().nfc() {
-        folded.extend_from_slice(letter.encode_utf8(&mut [0; 4]).as_bytes());
+    let length = text.char_indices().skip(1).find(|(_, ch)| !attaches(*ch)).map_or(text.len(), |(at, _)| at);
+    for ch in text[..length].nfkd().default_case_fold().nfc() {
+        folded.extend_from_slice(ch.encode_utf8(&mut [0; 4]).as_bytes());
     }
     length
 }

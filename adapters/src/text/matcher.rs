@@ -9,9 +9,10 @@ use super::{
     view::View,
     walk::each_view,
 };
+use crate::names::{Sensitivity, classify};
 
 /// A value of only letters or only digits, and no longer than this, also occurs where it is no secret.
-const LONGEST_WORD: usize = 15;
+const MAX_WORD_LEN: usize = 15;
 /// How far before such a value a credential's name is looked for.
 const NAME_DISTANCE: usize = 40;
 
@@ -46,7 +47,7 @@ impl Matcher {
         self.patterns.patterns_len() == 0
     }
 
-    /// Whether a text is in any view of `bytes`.
+    /// Returns whether any of the texts is in any view of `bytes`.
     pub fn is_in(&self, bytes: &[u8]) -> bool {
         let mut is_found = false;
         each_view(bytes, "", |view| is_found = is_found || self.is_in_view(view));
@@ -83,10 +84,10 @@ impl Matcher {
 
 fn is_word(value: &[u8]) -> bool {
     let is_cased_as_word = value[1..].iter().all(u8::is_ascii_lowercase) && value[0].is_ascii_alphabetic();
-    value.len() <= LONGEST_WORD && (is_cased_as_word || value.iter().all(u8::is_ascii_digit))
+    value.len() <= MAX_WORD_LEN && (is_cased_as_word || value.iter().all(u8::is_ascii_digit))
 }
 
-/// Whether `range` is a URL's password, or follows a credential's name as in `DB_PASS=x` or `the password is x`.
+/// Returns whether `range` is a URL's password, or follows a credential's name as in `DB_PASS=x` or `password is x`.
 fn is_used_as_credential(text: &[u8], range: &Range<usize>) -> bool {
     let before = &text[range.start.saturating_sub(NAME_DISTANCE)..range.start];
     let after = &text[range.end..];
@@ -95,6 +96,6 @@ fn is_used_as_credential(text: &[u8], range: &Range<usize>) -> bool {
     }
     let is_of_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte);
     let mut words = before.rsplit(|byte| !is_of_name(byte)).filter(|word| !matches!(*word, b"" | b"is" | b"was"));
-    let is_named = |name: &[u8]| name == b"-p" || crate::names::classify(name) >= crate::names::Name::Key;
+    let is_named = |name: &[u8]| name == b"-p" || classify(name) >= Sensitivity::Key;
     (before.ends_with(b":") && after.starts_with(b"@")) || words.next().is_some_and(is_named)
 }

@@ -7,17 +7,18 @@ use memchr::memmem;
 use crate::http::Head;
 
 /// RFC 2046 allows a boundary of 70 characters.
-const LONGEST_BOUNDARY: usize = 200;
+const MAX_BOUNDARY_LEN: usize = 200;
 
 pub struct Part<'a> {
-    /// Its headers, after the end of the boundary's line.
+    /// The part's headers, starting with the end of the boundary's line.
     head: &'a [u8],
     pub content: Range<usize>,
-    /// Another boundary follows it.
+    /// Whether another boundary follows the part.
     pub is_whole: bool,
 }
 
-/// The value of `name` in a header such as `form-data; name="file"`.
+/// Returns the parameter `name` of a header such as `form-data; name="file"`. The `mime` crate cannot do this: it needs
+/// a `type/subtype`, and rejects the whole header if any parameter is malformed.
 pub fn parameter<'a>(header: &'a str, name: &str) -> Option<&'a str> {
     let mut starts = header.match_indices(';').map(|(at, _)| header[at + 1..].trim_start());
     let value = starts.find_map(|rest| {
@@ -31,7 +32,7 @@ pub fn parameter<'a>(header: &'a str, name: &str) -> Option<&'a str> {
 }
 
 impl Part<'_> {
-    /// Empty if the part has no such header.
+    /// Returns the header `name`, or an empty string if the part has none.
     pub fn header(&self, name: &str) -> String {
         Head(&[b"part", self.head].concat()).value(name).unwrap_or_default()
     }
@@ -46,7 +47,7 @@ pub fn parts<'a>(content_type: &str, body: &'a [u8]) -> Option<impl Iterator<Ite
         }
         _ => return None,
     };
-    let delimiter = [b"\r\n--", Some(boundary).filter(|boundary| boundary.len() <= LONGEST_BOUNDARY)?].concat();
+    let delimiter = [b"\r\n--", Some(boundary).filter(|boundary| boundary.len() <= MAX_BOUNDARY_LEN)?].concat();
     let mut at = memmem::find(body, &delimiter[2..])? + delimiter.len() - 2;
     Some(std::iter::from_fn(move || {
         let rest = body.get(at..).filter(|rest| !rest.starts_with(b"--"))?;

@@ -7,10 +7,10 @@ use std::{collections::BTreeMap, ops::Range};
 
 use memchr::memmem;
 
-use super::view::Rewrite;
+use super::{escapes::unescaped, view::Rewrite};
 use crate::json::lex::{Token, Tokens, container_end};
 
-/// These members spell a text out again as token ids or bytes.
+/// The members that spell a text out again as token ids or bytes.
 const TOKEN_LISTS: [&[u8]; 3] = [b"context", b"logprobs", b"logprobsResult"];
 /// Goes between two joined texts, so that no phrase or key seems to run from one into the next.
 const SEPARATOR: &[u8] = b"\n\"\n";
@@ -58,16 +58,19 @@ pub(super) fn joined(text: &[u8]) -> Option<Rewrite> {
     (!joined.bytes.is_empty()).then_some(joined)
 }
 
-/// The inside of each list of token ids or probabilities in `text`.
+/// Returns the range inside each list of token ids or probabilities in `text`.
 pub fn token_lists(text: &[u8]) -> Vec<Range<usize>> {
     let mut lists: Vec<Range<usize>> = Vec::new();
     for token in Tokens::new(text) {
         if let Token::Name(name, value) = token
             && lists.last().is_none_or(|last| last.end <= value)
             && matches!(text.get(value), Some(b'[' | b'{'))
-            && TOKEN_LISTS.contains(&&*crate::json::lex::unescaped(&text[name]))
+            && TOKEN_LISTS.contains(&&*unescaped(&text[name]))
         {
-            lists.extend(Some(value + 1..container_end(text, value)).filter(|inside| !inside.is_empty()));
+            let inside = value + 1..container_end(text, value);
+            if !inside.is_empty() {
+                lists.push(inside);
+            }
         }
     }
     lists

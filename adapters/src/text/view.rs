@@ -6,9 +6,9 @@ use std::ops::Range;
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub bytes: &'a [u8],
-    /// A person would read the text in this form, so it is worth indexing.
+    /// Whether a person would read the text in this form, so that it is worth indexing.
     pub is_readable: bool,
-    /// No JSON escapes or colour codes are left to remove.
+    /// Whether all JSON escapes and colour codes have been removed.
     pub is_final: bool,
     origin: Option<(&'a Rewrite, &'a View<'a>)>,
 }
@@ -25,7 +25,7 @@ struct Segment {
     start: u32,
     source_start: u32,
     source_len: u32,
-    /// Each byte stands for the source byte at the same offset.
+    /// Whether each byte stands for the source byte at the same offset.
     is_aligned: bool,
 }
 
@@ -42,7 +42,7 @@ impl<'a> View<'a> {
         Self { is_readable, is_final, ..*self }
     }
 
-    /// The ranges of the original bytes that spell `range`. Anything in a packed or base64 file is the whole file.
+    /// Returns the original ranges behind `range`. A range in a packed or base64 file gives the whole file.
     pub fn sources(&self, range: Range<usize>) -> Vec<Range<usize>> {
         let Some((rewrite, parent)) = self.origin else { return vec![range] };
         let mut sources: Vec<_> = rewrite.sources(range).into_iter().flat_map(|range| parent.sources(range)).collect();
@@ -52,7 +52,7 @@ impl<'a> View<'a> {
 }
 
 impl Rewrite {
-    /// `bytes` as a whole stand for `source` as a whole.
+    /// Makes a rewrite in which `bytes` as a whole stand for `source` as a whole.
     pub fn whole(bytes: Vec<u8>, source: Range<usize>) -> Self {
         Self { bytes, segments: vec![Segment::new(0, source, false)] }
     }
@@ -94,7 +94,7 @@ impl Rewrite {
         sources
     }
 
-    /// The one range of the source that covers all of `range`.
+    /// Returns the one range of the source that covers all of `range`.
     pub fn span(&self, range: Range<usize>) -> Option<Range<usize>> {
         let sources = self.sources(range);
         Some(sources.first()?.start..sources.last()?.end)

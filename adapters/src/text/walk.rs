@@ -9,7 +9,7 @@ use super::{
     attachments::{self, from_base64},
     body::{Decoded, Extent, Unread, charset, decode},
     escapes,
-    files::{self, Kind},
+    files::{self, FileKind},
     multipart, tokens,
     view::{Rewrite, View},
 };
@@ -19,18 +19,18 @@ use crate::http::coding::{self, Coding};
 const WINDOW: usize = 64 << 20;
 const OVERLAP: usize = 1 << 20;
 /// The most that the files inside one window may unpack to, together.
-const MOST_UNPACKED: u64 = 128 << 20;
+const MAX_UNPACKED: u64 = 128 << 20;
 const MAX_NESTING: u8 = 4;
 /// A tool's arguments are JSON in a JSON string, and may quote more JSON.
 const JSON_LAYERS: u8 = 3;
-/// These binary formats hold their strings as plain UTF-8.
+/// The binary formats that hold their strings as plain UTF-8.
 const TRANSPARENT_TYPES: [&str; 3] = ["protobuf", "application/grpc", "amazon.eventstream"];
 
 /// What a walk could not look into.
 #[derive(Clone, Debug, Default)]
 pub struct Coverage {
     pub extent: Extent,
-    /// How many pictures, sounds and videos it passed over.
+    /// How many pictures, sounds and videos were passed over.
     pub media: u64,
 }
 
@@ -40,7 +40,7 @@ pub struct Texts<F> {
     content_type: String,
     window: Vec<u8>,
     /// The kind of the first window, once that is done.
-    kind: Option<Kind>,
+    kind: Option<FileKind>,
 }
 
 struct Walk<F> {
@@ -63,11 +63,13 @@ pub fn each_view(bytes: &[u8], content_type: &str, visit: impl FnMut(&View<'_>))
     walk.coverage()
 }
 
-/// The texts that a person could read in `bytes`, for a search index.
+/// Returns the texts that a person could read in `bytes`, for a search index.
 pub fn readable(bytes: &[u8], content_type: &str) -> (Vec<String>, Coverage) {
     let mut texts = Vec::new();
     let coverage = each_view(bytes, content_type, |view| {
-        texts.extend(view.is_readable.then(|| String::from_utf8_lossy(view.bytes).into_owned()));
+        if view.is_readable {
+            texts.push(String::from_utf8_lossy(view.bytes).into_owned());
+        }
     });
     (texts, coverage)
 }
@@ -76,7 +78,9 @@ pub fn readable(bytes: &[u8], content_type: &str) -> (Vec<String>, Coverage) {
 pub fn readable_text(text: &str) -> Vec<String> {
     let mut texts = Vec::new();
     let mut walk = Walk::new(|view: &View<'_>| {
-        texts.extend(view.is_readable.then(|| String::from_utf8_lossy(view.bytes).into_owned()));
+        if view.is_readable {
+            texts.push(String::from_utf8_lossy(view.bytes).into_owned());
+        }
     });
     walk.text(&View::of(text.as_bytes()));
     texts
@@ -102,7 +106,7 @@ impl<F: FnMut(&View<'_>)> Texts<F> {
                 let is_plain = attachments::find(&self.window).all(|file| file.range.end < self.window.len())
                     && !self.content_type.contains("multipart/")
                     && charset(&self.window, &self.content_type).is_ok_and(|it| it.is_ascii_compatible());
-                if self.kind != Some(Kind::Media) && !(self.kind == Some(Kind::Other) && is_plain) {
+                if self.kind != Some(FileKind::Media) && !(self.kind == Some(FileKind::Other) && is_plain) {
                     self.walk.unread = Some(Unread::TooLarge(WINDOW as u64));
                 }
                 // The next window starts with a whole character.
@@ -119,12 +123,12 @@ impl<F: FnMut(&View<'_>)> Texts<F> {
     }
 
     fn walk_window(&mut self) {
-        self.walk.room = MOST_UNPACKED;
+        self.walk.room = MAX_UNPACKED;
         match self.kind {
-            Some(Kind::Media) => self.walk.raw(&View::of(&self.window)),
+            Some(FileKind::Media) => self.walk.raw(&View::of(&self.window)),
             _ => self.walk.file(&View::of(&self.window), &self.content_type),
         }
-        self.kind.get_or_insert(Kind::of(&self.window, &self.content_type));
+        self.kind.get_or_insert(FileKind::of(&self.window, &self.content_type));
     }
 }
 
@@ -141,7 +145,7 @@ impl<F: FnMut(&View<'_>)> Write for Texts<F> {
 
 impl<F: FnMut(&View<'_>)> Walk<F> {
     fn new(visit: F) -> Self {
-        Self { visit, unread: None, has_text: false, media: 0, nesting: 0, room: MOST_UNPACKED }
+        Self { visit, unread: None, has_text: false, media: 0, nesting: 0, room: MAX_UNPACKED }
     }
 
     fn coverage(self) -> Coverage {
@@ -162,13 +166,13 @@ impl<F: FnMut(&View<'_>)> Walk<F> {
     }
 
     fn file(&mut self, view: &View<'_>, content_type: &str) {
-        match Kind::of(view.bytes, content_type) {
+        match FileKind::of(view.bytes, content_type) {
             _ if view.bytes.is_empty() => return,
-            Kind::Other => return self.text_or_parts(view, content_type),
-            Kind::Media => self.media += 1,
-            Kind::Document(kind) => self.note(Unread::Document(kind)),
-            Kind::Compressed(coding) => self.unpacked(view, decode(view.bytes, &[coding], self.room)),
-            Kind::Zip => {
+            FileKind::Other => return self.text_or_parts(view, content_type),
+            FileKind::Media => self.media += 1,
+            FileKind::Document(kind) => self.note(Unread::Document(kind)),
+            FileKind::Compressed(coding) => self.unpacked(view, decode(view.bytes, &[coding], self.room)),
+            FileKind::Zip => {
                 let opened = files::each_zip_member(view.bytes, self.room, |member| self.unpacked(view, member));
                 opened.unwrap_or_else(|why| self.note(why));
             }
@@ -178,7 +182,7 @@ impl<F: FnMut(&View<'_>)> Walk<F> {
 
     fn unpacked(&mut self, packed: &View<'_>, file: Decoded) {
         match file.extent.unread() {
-            Some(Unread::TooLarge(_)) => self.note(Unread::TooLarge(MOST_UNPACKED)),
+            Some(Unread::TooLarge(_)) => self.note(Unread::TooLarge(MAX_UNPACKED)),
             Some(why) => self.note(why.clone()),
             None => {}
         }
@@ -278,13 +282,14 @@ impl<F: FnMut(&View<'_>)> Walk<F> {
             }
         }
         for file in attachments::find(view.bytes) {
-            if file.kind == Kind::Media {
+            if file.kind == FileKind::Media {
                 self.media += 1;
             } else {
                 let content = Rewrite::whole(from_base64(&view.bytes[file.range.clone()]), file.range);
-                // Nothing said that this is a file, and only its start looked like text. A certificate or a test
-                // vector that is quoted in a prompt does not make the prompt unread.
-                let is_data = file.kind == Kind::Other && file.content_type.is_empty() && has_controls(&content.bytes);
+                // An undeclared file may be data that only starts like text. A certificate or a test vector that is
+                // quoted in a prompt does not make the prompt unread.
+                let is_data =
+                    file.kind == FileKind::Other && file.content_type.is_empty() && has_controls(&content.bytes);
                 let unread = self.unread.clone();
                 self.inner_file(&view, &content, &file.content_type);
                 if is_data {

@@ -1,4 +1,4 @@
-//! What the recorded fixtures do not reach. The samples are made up, in the shapes that the vendors document.
+//! Tests of the parsers on cases that the recorded fixtures lack. The samples are made up, in the documented shapes.
 
 #![allow(clippy::unwrap_used)]
 
@@ -49,18 +49,18 @@ fn events(documents: &[Value]) -> String {
     documents.iter().map(|document| format!("data: {document}\r\n\r\n")).collect()
 }
 
-/// `role: text (reasoning) [tool calls] <images>` for each message, then the answer.
-fn story(call: &Call) -> Vec<String> {
-    let tell = |message: &tapstone_adapters::model::Message| {
+/// Returns `role: text (reasoning) [tool calls] <images>` for each message, and then for the answer.
+fn conversation(call: &Call) -> Vec<String> {
+    let describe = |message: &tapstone_adapters::model::Message| {
         let calls: String =
             message.tool_calls.iter().map(|call| format!(" [{} {}]", call.name, call.arguments)).collect();
         let reasoning = if message.reasoning.is_empty() { String::new() } else { format!(" ({})", message.reasoning) };
         format!("{}: {}{reasoning}{calls}{}", message.role, message.text, " <image>".repeat(message.images.len()))
     };
-    call.messages.iter().chain(&call.answer).map(tell).collect()
+    call.messages.iter().chain(&call.answer).map(describe).collect()
 }
 
-const STORY: [&str; 5] = [
+const CONVERSATION: [&str; 5] = [
     "system: Be brief",
     "user: What is this? <image>",
     "assistant:  [look {\"at\":1}]",
@@ -68,10 +68,10 @@ const STORY: [&str; 5] = [
     "assistant: A 猫. (Hm) [pet {\"how\":\"gently\"}]",
 ];
 
-/// The whole stream tells the story, and cut short anywhere it is unfinished.
+/// Checks that the whole stream gives `CONVERSATION`, that any shorter one is unfinished, and that an error is found.
 fn check(path: &str, request: Value, stream: &[Value], ending: &str, reason: &str) {
     let call = read(path, &request, &(events(stream) + ending));
-    assert_eq!((story(&call), &call.fault), (STORY.map(String::from).into(), &None));
+    assert_eq!((conversation(&call), &call.fault), (CONVERSATION.map(String::from).into(), &None));
     assert_eq!((call.model.as_deref(), call.input_tokens, call.output_tokens), (Some("m"), Some(7), Some(3)));
     assert_eq!((call.finish_reason.as_deref(), call.streamed, call.tools.len()), (Some(reason), true, 1));
     for kept in 1..stream.len() {
@@ -165,7 +165,7 @@ fn gemini_as_events_or_as_one_array() {
     let array = serde_json::to_string_pretty(&stream).unwrap();
     for answer in [events(&stream), array.clone()] {
         let call = read(path, &request, &answer);
-        assert_eq!(story(&call), STORY.map(|line| line.replace("\"a cat\"", "{\"is\":\"a cat\"}")));
+        assert_eq!(conversation(&call), CONVERSATION.map(|line| line.replace("\"a cat\"", "{\"is\":\"a cat\"}")));
         assert_eq!(
             (call.model.as_deref(), call.input_tokens, call.output_tokens, &call.fault),
             (Some("m"), Some(7), Some(3), &None)
@@ -188,7 +188,7 @@ fn code_assist_is_gemini_in_a_wrapper() {
         json!({"traceId": "t"}),
     ];
     let call = read("/v1internal:streamGenerateContent", &request, &events(&stream));
-    assert_eq!(story(&call), ["user: Hi", "assistant: Hello"]);
+    assert_eq!(conversation(&call), ["user: Hi", "assistant: Hello"]);
     assert_eq!((call.model.as_deref(), call.input_tokens, call.output_tokens), (Some("m"), Some(7), Some(3)));
     assert_eq!(call.fault, None);
     assert_eq!(read("/v1internal:generateContent", &request, &stream[0].to_string()).fault, Some(Fault::Unfinished));
@@ -208,7 +208,10 @@ fn ollama_thinking_images_and_tools() {
         json!({"message": {"content": "A 猫.", "tool_calls": [{"function": {"name": "pet", "arguments": {"how": "gently"}}}]}, "done": true}),
     ];
     let call = read("/api/chat", &request, &format!("{}\n{}\n", lines[0], lines[1]));
-    assert_eq!((story(&call), call.model.as_deref(), call.fault), (STORY.map(String::from).into(), Some("m"), None));
+    assert_eq!(
+        (conversation(&call), call.model.as_deref(), call.fault),
+        (CONVERSATION.map(String::from).into(), Some("m"), None)
+    );
 }
 
 #[test]
@@ -226,7 +229,7 @@ fn coded_bodies_are_read_from_the_kept_bytes() {
     ] {
         let call = read_coded("/v1/completions", &json!({"model": "m", "prompt": "Say"}), &coded, codings);
         assert_eq!(
-            (story(&call), call.output_tokens, call.fault),
+            (conversation(&call), call.output_tokens, call.fault),
             (vec!["user: Say".into(), "assistant: plain".into()], Some(3), None)
         );
     }
@@ -274,7 +277,7 @@ fn dialects_of_compatible_servers() {
         &request,
         &(events(&[parts, tool("a", "f"), tool("b", "g")]) + "data: [DONE]\n\n"),
     );
-    assert_eq!(story(&call), ["assistant: hi [f {}] [g {}]"]);
+    assert_eq!(conversation(&call), ["assistant: hi [f {}] [g {}]"]);
     let call = read("/v1/models/m:generateContent", &json!({}), r#"{"candidates": [{"finishReason": 1}]}"#);
     assert_eq!((call.finish_reason.as_deref(), call.fault), (Some("STOP"), None));
     assert!(read("/v1/embeddings", &request, r#"{"detail": "quota exceeded"}"#).fault.is_some());

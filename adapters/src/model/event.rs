@@ -11,13 +11,13 @@ use super::{
 };
 use crate::secrets::Scanner;
 
-/// A line can never be erased, and people do paste a key where a model's name belongs.
+/// Masks any secret in `name`. A record can never be erased, and people do paste a key where a model's name belongs.
 fn without_secrets(name: Option<&str>) -> Option<String> {
     name.map(|name| Scanner::default().mask(name).into_owned())
 }
 
 impl Call {
-    /// The facts of its line.
+    /// Returns the facts about the call that go into its record.
     pub fn event(&self) -> ModelCall {
         let mut event = ModelCall { api: Some(self.api.into()), ..Default::default() };
         // Asking whether an answer is ready runs no model.
@@ -41,7 +41,7 @@ impl Call {
         event
     }
 
-    /// The event that says what the parties claimed in these two bodies.
+    /// Returns the event to append, which states what the client and the server declared in these two bodies.
     pub fn entry(&self, at: Moment, request_body: Option<Artifact>, response_body: Option<Artifact>) -> NewEvent {
         let mut event = self.event();
         event.request_body = request_body;
