@@ -2,7 +2,7 @@
 
 use crate::{Id, Retention};
 
-/// Bytes that an event refers to.
+/// The hash and length of some bytes, and whether the ledger keeps the bytes themselves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Artifact {
     pub id: Id,

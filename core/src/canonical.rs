@@ -1,4 +1,4 @@
-//! `provenance.canonical-json.v1`: sorted keys, no spaces, safe integers only, one final LF.
+//! Encodes and checks `provenance.canonical-json.v1`: sorted keys, no spaces, safe integers only, one final LF.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ pub enum Error {
     Shape(#[from] serde_json::Error),
 }
 
-/// The canonical bytes of `value`. Fails on fractions and on integers beyond ±(2^53 − 1).
+/// Returns the canonical bytes of `value`. Fails on fractions and on integers beyond ±(2^53 − 1).
 pub fn encode(value: &impl Serialize) -> Result<Vec<u8>, Error> {
     let mut bytes = serde_json::to_vec(value)?;
     bytes.push(b'\n');
@@ -196,7 +196,8 @@ impl<'a> Scan<'a> {
     }
 }
 
-/// How many leading bytes stand for themselves in a string. Looks at eight at a time: lines are mostly long hashes.
+/// Counts the leading bytes of a string that need no escape. Checks eight at a time, since lines are mostly long
+/// hashes.
 fn plain_run(bytes: &[u8]) -> usize {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7);

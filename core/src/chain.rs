@@ -12,7 +12,7 @@ use crate::{
     facts::write_list,
 };
 
-/// A line's position and hash, written `seq:sha256:<hex>`. It commits to that line and all before it.
+/// A line's position and hash, written `seq:sha256:<hex>`. The hash covers that line and every line before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Anchor {
     pub seq: u64,
@@ -37,18 +37,18 @@ impl FromStr for Anchor {
     }
 }
 
-/// What the writer adds to an entry.
+/// What the writer adds to an event.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Context<'a> {
     pub run: Option<Tag>,
     pub session: Option<&'a str>,
     /// The identity of the exchange's previous event.
     pub previous: Option<Id>,
-    /// Set on the last line of a commit.
+    /// The run's watermark, which only the last line of a commit carries.
     pub watermark: Option<Micros>,
 }
 
-/// A line up to the end of its `extra`.
+/// A line that is encoded and hashed up to the end of its `extra`, and has no position in the chain yet.
 pub struct Unlinked {
     pub event: Id,
     start: Vec<u8>,
@@ -128,7 +128,7 @@ impl Link {
             && self.previous == previous.map(|anchor| anchor.record_hash)
     }
 
-    /// The link that the line's content implies, and whether the line's end is exactly what follows from it.
+    /// Returns the link that the line's content implies, and whether the line's end matches that link byte for byte.
     pub(crate) fn recompute(line: &[u8]) -> Option<(Self, bool)> {
         const END: &[u8] = br#","id":"ev_"#;
         let (start, end) = line.split_at(line.windows(END.len()).rposition(|window| window == END)?);
@@ -172,7 +172,7 @@ fn write_end(mut hasher: Hasher, seq: u64, previous: Option<Id>, out: &mut Vec<u
 fn encode_facts(entry: &mut NewEvent, context: Context<'_>) -> Vec<u8> {
     let mut facts = std::mem::take(&mut entry.facts);
     let roles = entry.artifacts.iter().map(|(role, _)| Fact::Word(role)).collect();
-    // The writer's own facts win over any of the same name.
+    // The writer's own facts replace any of the caller's that have the same name.
     facts.retain(|(key, _)| !["time", "mono", "roles"].contains(key));
     facts.extend([("time", entry.at.wall.into()), ("mono", entry.at.mono.into()), ("roles", Fact::List(roles))]);
     facts.extend(context.run.map(|run| ("run", run.into())));

@@ -1,7 +1,7 @@
 //! Record identities, and the three-key envelope in which PROVENANCE stores a record.
 //!
-//! Records come from strangers, so they are read straight into their types and compared as bytes. No tree of JSON
-//! values is built, which would take many times the memory of the file.
+//! Records are untrusted input, so they are read straight into their types and compared as bytes. A tree of JSON values
+//! would take many times the memory of the file.
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{
@@ -11,7 +11,8 @@ use serde_json::{
 
 use crate::{Hasher, Id, canonical};
 
-/// No valid record of at most 16 MiB holds more JSON values, unless it is of a kind that is a long list.
+/// The most JSON values in one record. No valid record of at most 16 MiB has more, except manifests and redaction
+/// specs.
 const MAX_VALUES: usize = 600_000;
 
 /// One of the PROVENANCE v1 record types.
@@ -58,7 +59,7 @@ pub trait Core: Serialize + DeserializeOwned {
     /// Further fields that have one possible value.
     const FIXED: &[(&str, &str)] = &[];
 
-    /// The first rule that the field types cannot hold and that this value breaks.
+    /// Returns the first rule that this value breaks, among the rules that the field types cannot enforce.
     fn broken_rule(&self) -> Option<&'static str> {
         None
     }
@@ -86,7 +87,7 @@ pub enum Error {
 }
 
 impl Kind {
-    /// The identity of the record whose canonical core, less its final LF, is `core`.
+    /// Returns the identity of the record whose canonical core, without its final LF, is `core`.
     pub fn identity(self, core: &[u8]) -> Id {
         Hasher::default().update(self.domain.as_bytes()).update(b"\0").update(core).update(b"\n").id()
     }
@@ -106,7 +107,7 @@ impl Kind {
         Ok((identity, fields))
     }
 
-    /// The canonical JSON of `fields` with those that have one possible value, and without a final LF.
+    /// Returns the canonical JSON of `fields` together with the constant fields, without a final LF.
     fn canonical_core(self, fields: &impl Serialize, fixed: &[(&str, &str)]) -> Result<Vec<u8>, Error> {
         let mut constants = Vec::new();
         for (key, value) in [("canonicalization", canonical::NAME), ("schema", self.schema)].iter().chain(fixed) {
@@ -121,12 +122,12 @@ impl Kind {
         Ok(core)
     }
 
-    /// Encoding the fields again catches what serde forgives: an unknown key, or a null one left out.
+    /// Fails unless `fields` encode back to `core`. Serde alone would accept an unknown key, or a null one left out.
     fn require_core(self, core: &str, fields: &impl Serialize, fixed: &[(&str, &str)]) -> Result<(), Error> {
         if self.canonical_core(fields, fixed)? == core.as_bytes() { Ok(()) } else { Err(Error::WrongKeys(self.schema)) }
     }
 
-    /// What a record's file holds before its core, and after it.
+    /// Returns the text that a record's file holds before its core, and the text after it.
     fn frame(self, identity: Id) -> (String, String) {
         let Some(field) = self.field else { return (String::new(), "\n".into()) };
         let stated = format!(r#""{field}":"{identity}""#);
@@ -157,7 +158,7 @@ impl Kind {
         }
 
         let (text, values) = canonical::check_and_count(bytes)?;
-        // For a type with a flattened field, serde keeps every unknown member in memory. The long lists have none.
+        // For a type with a flattened field, serde keeps every unknown member in memory. These two kinds flatten none.
         let is_long_list = [Self::MANIFEST, Self::REDACTION_SPEC].contains(&self);
         if values > MAX_VALUES && !is_long_list {
             return Err(Error::Rule("it holds more than the limit of 600,000 JSON values"));
@@ -179,7 +180,7 @@ impl Kind {
         }
     }
 
-    /// The identity that a faulty envelope gives, for the message about it.
+    /// Returns the identity that a faulty envelope states, for use in the error message.
     fn stated_identity(self, text: &str) -> Option<Id> {
         let (_, rest) = text.rsplit_once(&format!(r#""{}":""#, self.field?))?;
         rest.split('"').next()?.parse().ok()

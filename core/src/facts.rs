@@ -82,12 +82,12 @@ impl<T: Into<Fact>> From<Vec<T>> for Fact {
     }
 }
 
-/// The facts of a line that was read, known or not. [`crate::event`] says what the known ones mean.
+/// All facts of a line that was read, including unknown ones. [`crate::event`] defines the known ones.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Facts(pub Map<String, Value>);
 
 impl Facts {
-    /// The texts in the list under `key`.
+    /// Returns the strings in the list under `key`.
     pub(crate) fn words(&self, key: &str) -> impl Iterator<Item = &str> {
         self.0.get(key).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
     }

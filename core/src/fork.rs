@@ -1,10 +1,10 @@
-//! Telling a chain that has two continuations, as when Git merges branches that each recorded into one ledger.
+//! Detects a chain with two continuations, as when Git merges branches that each recorded into the same ledger.
 
 use std::io::{BufRead, Read};
 
 use crate::{MAX_LINE_BYTES, chain::Link};
 
-/// The cause and the fix, in the same words wherever it is found.
+/// The message for a forked ledger, shared so that every command gives the same cause and fix.
 pub const FORKED: &str = "the ledger is forked, as by a merge of two branches that each recorded into it, and chains \
     cannot be merged. Take the whole folder from one branch and record the other's calls again. For tests, use a \
     folder of recordings, which does merge: `tapstone export --format recordings DIR` on each branch";
@@ -13,7 +13,7 @@ pub fn is_conflict_mark(line: &[u8]) -> bool {
     line.starts_with(b"<<<<<<< ")
 }
 
-/// Whether two forms of one segment hold different sound records in the same place. Damage is no fork.
+/// Returns whether two forms of one segment hold different valid records at the same place. Damage is not a fork.
 pub fn diverge(mut one: impl BufRead, mut other: impl BufRead) -> bool {
     loop {
         let (Some(first), Some(second)) = (next_line(&mut one), next_line(&mut other)) else { return false };

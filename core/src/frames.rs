@@ -1,12 +1,12 @@
-//! Where the frames of a sealed file are, so that any of them is reached without decoding the others.
+//! Finds the zstd frames of a sealed file, so that one frame can be read without decoding the others.
 //!
-//! The store and the verifier share this, since a mistake here can only make a hash fail.
+//! The store and the verifier can safely share this code, since a mistake here can only make a hash check fail.
 
 use std::io::{self, ErrorKind};
 
-/// No frame that we write comes near this.
+/// The largest frame accepted, in bytes. tapstone writes much smaller ones.
 const MAX_FRAME: u64 = 128 << 20;
-/// Far more than a file of any size that we write has. Each is listed in memory.
+/// The most frames accepted in one file, since all are listed in memory. tapstone writes far fewer.
 const MAX_FRAMES: usize = 1 << 20;
 const MAGIC: u64 = 0xfd2f_b528;
 
@@ -18,7 +18,7 @@ pub struct Frame {
     pub len: u64,
 }
 
-/// Hops over frame and block headers (RFC 8878, section 3.1.1). `read_exact_at` reads the file, which has `len` bytes.
+/// Lists the frames of a file of `len` bytes by reading only frame and block headers (RFC 8878, section 3.1.1).
 pub fn find(len: u64, read_exact_at: impl Fn(&mut [u8], u64) -> io::Result<()>) -> io::Result<Vec<Frame>> {
     let number = |at: u64, width: u64| {
         let mut bytes = [0; 8];
@@ -41,12 +41,12 @@ pub fn find(len: u64, read_exact_at: impl Fn(&mut [u8], u64) -> io::Result<()>) 
     Ok(frames)
 }
 
-/// The frame that holds this offset of the plain file, if it is within the file.
+/// Returns the last frame that starts at or before `offset`, which counts uncompressed bytes.
 pub fn holding(frames: &[Frame], offset: u64) -> Option<Frame> {
     frames[..frames.partition_point(|frame| frame.plain_start <= offset)].last().copied()
 }
 
-/// The stated size of the frame at `start`, and where it ends.
+/// Returns the stated uncompressed size of the frame at `start`, and the offset at which the frame ends.
 fn measure(start: u64, number: &dyn Fn(u64, u64) -> io::Result<u64>) -> io::Result<Option<(u64, u64)>> {
     let opening = number(start, 5)?;
     let descriptor = (opening >> 32) as usize;

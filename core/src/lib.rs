@@ -1,7 +1,13 @@
-//! Evidence as values. No I/O, no HTTP, no vendor.
+//! The types and encodings of tapstone's evidence. This crate opens no files and knows no model vendor.
 //!
-//! Bytes are named by an [`Id`]. Whoever sees something fills in one of the types in [`event`], which gives an
-//! [`NewEvent`]. That becomes one line of the hash chain ([`chain`]), and a line is read back as a [`Record`].
+//! Bytes are named by their hash, an [`Id`]. An [`Artifact`] adds their length, and whether they were kept.
+//!
+//! To record something, fill in one of the types in [`event`] and convert it to a [`NewEvent`]. The [`chain`] module
+//! encodes that as one line of the hash chain, and an [`Anchor`] names the line's position and hash. [`Record::read`]
+//! checks a line and parses it back into a [`Record`].
+//!
+//! Exported evidence uses the PROVENANCE v1 records in [`provenance`] and [`portable`]. [`envelope`] writes and reads
+//! their files, which are [`canonical`] JSON.
 
 mod artifact;
 pub mod canonical;

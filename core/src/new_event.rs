@@ -11,7 +11,7 @@ pub struct NewEvent {
     pub(crate) status: Status,
     pub(crate) at: Moment,
     pub(crate) facts: Vec<(&'static str, Fact)>,
-    /// The first `inputs` are the event's inputs, the rest its outputs.
+    /// The artifacts with their roles. The first `inputs` of them are the event's inputs, and the rest are its outputs.
     pub(crate) artifacts: Vec<(&'static str, Artifact)>,
     pub(crate) inputs: usize,
     pub(crate) relation: &'static str,
@@ -19,7 +19,7 @@ pub struct NewEvent {
     pub(crate) ends: bool,
 }
 
-/// How an event bears on the one before it in its exchange.
+/// How an event relates to the previous event of its exchange.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Relation {
     Follows,
@@ -57,7 +57,7 @@ impl NewEvent {
         Self { exchange: Some(exchange), ends, ..self }
     }
 
-    /// Names another describer than the usual one, with its version.
+    /// Replaces the event's default actor. The name should include the actor's version.
     #[must_use]
     pub fn by(self, actor: &'static str) -> Self {
         Self { actor, ..self }

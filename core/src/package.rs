@@ -1,4 +1,4 @@
-//! What follows from a package's contents: where its files are, its custody chains, and its three metadata files.
+//! Derives a package's file paths, custody chains and three metadata files from its contents.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -10,7 +10,7 @@ use crate::{
     provenance::{Custody, Holding, Manifest, Scope},
 };
 
-/// These are compared word for word.
+/// The checks listed in `verification.json`. Verifiers compare them word for word.
 const BUNDLE_CHECKS: [&str; 4] = [
     "manifest canonical form, schema and identity verified",
     "physical bundle membership exactly matches the manifest",
@@ -34,13 +34,13 @@ pub fn custody_path(folder: &str, custody: Id) -> String {
     format!("{folder}/sha256/{}.json", custody.hex())
 }
 
-/// The folder of one package in an export that is split into `count`. `number` counts from 1.
+/// Returns the folder name of one package in an export that is split into `count`. `number` counts from 1.
 pub fn part_name(number: usize, count: usize) -> String {
     format!("part-{number:04}-of-{count:04}")
 }
 
-/// The identity that ties the parts of a split export together. It commits to each part's manifest, to their order, and
-/// to whether they are the whole record between them. Each part names it in the custody record of its export.
+/// Returns the identity that ties the parts of a split export together. It covers each part's manifest, their order,
+/// and whether together they are the whole record. Each part names it in the custody record of its export.
 pub fn set_identity(manifests: &[Id], scope: Scope) -> Id {
     let mut hasher = Hasher::default();
     hasher.update(format!("TAPSTONE/PART-SET/v1\0{}\n", scope.word()).as_bytes());
@@ -50,10 +50,10 @@ pub fn set_identity(manifests: &[Id], scope: Scope) -> Id {
     hasher.id()
 }
 
-/// Each subject's records, first to last.
+/// Each subject's custody records, first to last.
 pub type Chains = BTreeMap<Id, Vec<Id>>;
 
-/// Fails with a subject whose records are not one unbranched chain.
+/// Orders each subject's custody records. The error is a subject whose records are not one unbranched chain.
 pub fn chains(custody: &BTreeMap<Id, Custody>) -> Result<Chains, Id> {
     let mut successors = HashMap::new();
     for (&id, record) in custody {
@@ -69,7 +69,7 @@ pub fn chains(custody: &BTreeMap<Id, Custody>) -> Result<Chains, Id> {
     Ok(chains)
 }
 
-/// `statuses` has each event that is not `RECORDED`.
+/// Returns the name and content of each metadata file. `statuses` lists the events that are not `RECORDED`.
 pub fn metadata(
     identity: Id,
     manifest: &Manifest,

@@ -1,4 +1,4 @@
-//! The PROVENANCE v1 records of evidence that leaves: packages, signatures, anchors, disclosures and transfers.
+//! The PROVENANCE v1 records of exported evidence: packages, signatures, anchors, disclosures and transfers.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -11,11 +11,11 @@ use crate::{
 
 /// No JSON file of a package, disclosure or transfer may be larger.
 pub const MAX_RECORD_BYTES: u64 = 16 << 20;
-/// The format has no limit for the manifest of a bare bundle. This one keeps reading it within bounded memory.
+/// The largest manifest of a bare bundle. The format sets no limit, so this one bounds the reader's memory.
 pub const MAX_MANIFEST_BYTES: u64 = 64 << 20;
 /// The most files and folders in one bundle, package, disclosure, transfer or receipt.
 pub const MAX_FILES: usize = 750_000;
-/// The most that its events, artifact records and custody records may take together.
+/// The most bytes that the events, artifact records and custody records of one export may take together.
 pub const MAX_TOTAL_RECORD_BYTES: u64 = 192 << 20;
 pub const PACKAGE_NAMESPACE: &str = "provenance";
 pub const TRANSFER_NAMESPACE: &str = "provenance-transfer";
@@ -36,7 +36,7 @@ records! {
     Member { byte_count: u64, content_identity: Id, path: String }
     Package { evidence_manifest_identity: Id, evidence_scope: Scope, custody_record_count: u64, members: Vec<Member> }
 
-    /// An SSHSIG and the key that made it. Any key verifies: trust must come from elsewhere.
+    /// An SSHSIG and the key that made it. Anybody can make a valid one, so trust in the key must come from elsewhere.
     Signed { signed_content_identity: Id, public_key: String, key_fingerprint: String, signature: String }
     Signature { subject_identity: Id, #[serde(flatten)] signed: Signed }
     GitAnchor {
@@ -89,7 +89,7 @@ records! {
     TransferSignature { role: String, subject_kind: String, subject_identity: Id, #[serde(flatten)] signed: Signed }
 }
 
-/// Relative, and of the few characters that mean the same on every system.
+/// Returns whether `path` is relative, and uses only characters that mean the same on every system.
 pub fn is_portable_path(path: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     path.split('/').all(|segment| !["", ".", ".."].contains(&segment) && segment.bytes().all(is_plain))
@@ -133,7 +133,7 @@ impl Core for GitAnchor {
 }
 
 impl GitAnchor {
-    /// The bytes that a commit must hold to anchor `package`.
+    /// Returns the bytes that a commit must hold to anchor `package`.
     pub fn payload(package: Id) -> Vec<u8> {
         let payload = json!({
             "canonicalization": canonical::NAME, "schema": "provenance.git-anchor-payload.v1",

@@ -19,7 +19,7 @@ pub enum EvidenceClass {
 }
 
 impl EvidenceClass {
-    /// Its spelling in the ledger, which never changes.
+    /// Returns the spelling used in records, which never changes.
     pub const fn word(self) -> &'static str {
         self.into_str()
     }
@@ -39,7 +39,7 @@ pub enum Status {
 }
 
 impl Status {
-    /// Its spelling in the ledger, which never changes.
+    /// Returns the spelling used in records, which never changes.
     pub const fn word(self) -> &'static str {
         self.into_str()
     }
@@ -54,7 +54,7 @@ pub enum Retention {
     #[strum(serialize = "CONTENT_RETAINED")]
     Content,
     DigestOnly,
-    /// No line says this. A reader sets it where the bytes were erased for this record and remain for another.
+    /// Never stored in a line. A reader sets this where the bytes were erased for this record but remain for another.
     #[serde(skip)]
     #[strum(serialize = "CONTENT_RETAINED")]
     Erased(crate::Micros),
@@ -67,7 +67,7 @@ impl Serialize for Retention {
 }
 
 impl Retention {
-    /// Its spelling in the ledger, which never changes.
+    /// Returns the spelling used in records, which never changes.
     pub const fn word(self) -> &'static str {
         self.into_str()
     }
@@ -86,7 +86,7 @@ pub enum Holding {
 }
 
 impl Holding {
-    /// Its spelling in the ledger, which never changes.
+    /// Returns the spelling used in records, which never changes.
     pub const fn word(self) -> &'static str {
         self.into_str()
     }
@@ -101,7 +101,7 @@ pub enum Scope {
 }
 
 impl Scope {
-    /// Its spelling in the ledger, which never changes.
+    /// Returns the spelling used in records, which never changes.
     pub const fn word(self) -> &'static str {
         self.into_str()
     }
@@ -120,7 +120,7 @@ pub enum Action {
 }
 
 impl Action {
-    /// Its spelling in the ledger, which never changes.
+    /// Returns the spelling used in records, which never changes.
     pub const fn word(self) -> &'static str {
         self.into_str()
     }
@@ -137,7 +137,7 @@ pub enum ClockAssurance {
 }
 
 impl ClockAssurance {
-    /// Its spelling in the ledger, which never changes.
+    /// Returns the spelling used in records, which never changes.
     pub const fn word(self) -> &'static str {
         self.into_str()
     }

@@ -7,12 +7,12 @@ pub const MAX_JOINED_BYTES: u64 = 1 << 30;
 pub const MAX_CHUNK_BYTES: u64 = 64 << 10;
 pub const MAX_RECIPE_BYTES: u64 = 16 << 20;
 
-/// Each line after the first is a chunk's name in its pack, so that `cat` can take the list as it is.
+/// The prefix of each chunk line, which makes the line a member name that can be passed to `cat` unchanged.
 const FOLDER: &str = "chunks/";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Recipe {
-    /// This is the length of the whole artifact.
+    /// The length of the whole artifact.
     pub len: u64,
     pub chunks: Vec<Id>,
 }
@@ -26,7 +26,7 @@ impl Recipe {
         text.into_bytes()
     }
 
-    /// `None` unless `bytes` are exactly what [`Self::encode`] gives, within the limits.
+    /// Returns `None` unless `bytes` are exactly what [`Self::encode`] gives, within the limits.
     pub fn read(bytes: &[u8]) -> Option<Self> {
         let mut lines = str::from_utf8(bytes).ok()?.strip_suffix('\n')?.split('\n');
         let first = lines.next()?;

@@ -128,7 +128,7 @@ impl Record {
         self.link.anchor
     }
 
-    /// Each artifact but the facts, with its role as the line spells it.
+    /// Returns each artifact except the facts, with its role as the line spells it.
     pub fn roles(&self) -> impl Iterator<Item = (&str, Artifact)> {
         self.facts.words("roles").zip(self.artifacts.iter().copied())
     }

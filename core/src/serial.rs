@@ -1,4 +1,4 @@
-//! Serde for the values that are text in JSON, and their bare number or bytes in a binary format.
+//! Serde support for values that are text in JSON, but a bare number or bytes in a binary format.
 
 macro_rules! text_or_compact {
     ($name:ident, $expected:literal, $parse:expr) => {

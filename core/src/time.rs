@@ -10,7 +10,7 @@ use crate::serial::text_or_compact;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Micros(pub i64);
 
-/// One instant on both clocks. Only `mono` is safe to subtract; it counts from the start of the run.
+/// One instant on the wall clock and the monotonic clock. Only `mono`, which starts with the run, is safe to subtract.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Moment {
     pub wall: Micros,

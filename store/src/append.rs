@@ -27,7 +27,7 @@ pub struct Appended {
 pub(crate) struct Appender<'a> {
     ledger: &'a Ledger,
     pub tail: Tail,
-    /// Lets the next writer tell that a torn line is torn.
+    /// The marker tells the next writer that an incomplete last line comes from a crash, and is not damage.
     marker: Marker,
     name: Tag,
     /// Whether a dead run had to be settled first.
@@ -63,7 +63,7 @@ impl<'a> Appender<'a> {
     }
 }
 
-/// Durably appends `entries`, with their `contents` as objects. It costs the same at any size of ledger.
+/// Durably appends `events`, and stores their `contents` as objects. The cost does not grow with the ledger.
 pub fn append(
     ledger: &Ledger,
     entries: Vec<NewEvent>,

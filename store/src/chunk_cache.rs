@@ -1,15 +1,15 @@
-//! The chunks that were read last, since a resent history needs the same ones again.
+//! A cache of recently read chunks. Each turn of a conversation resends its history, and so needs the same chunks.
 
 use bytes::Bytes;
 use lru::LruCache;
 use tapstone_core::Id;
 
-/// The next turn of a conversation needs nearly the same chunks, which lie in many frames.
+/// The cache's size. A miss is costly, because one conversation's chunks lie in many frames.
 const CACHED_BYTES: usize = 80 << 20;
 
 const OVERHEAD: usize = 128;
 
-/// Chunks that were found to have their hash.
+/// Recently read chunks, each already checked against its hash.
 pub(crate) struct ChunkCache {
     pub chunks: LruCache<Id, Bytes>,
     pub bytes: usize,

@@ -8,9 +8,9 @@ use crate::{
     file_reader::FileReader,
 };
 
-/// Reading one line or artifact costs one frame.
+/// The target size of a frame before compression. Reading one line or artifact decodes a whole frame.
 const FRAME: u64 = 4 << 20;
-/// Without chunks, a chat's resent history must repeat many times within a frame to take little room.
+/// Format 1 has no chunks, so its frames must be large enough for a chat's resent history to repeat many times in each.
 const FORMAT_1_PACK_FRAME: u64 = 16 << 20;
 
 /// How one kind of file is compressed.
@@ -25,7 +25,7 @@ pub(crate) struct Compression {
 impl Compression {
     /// On lines full of hashes, level 1 is both smaller and twice as fast as level 3.
     pub const SEGMENTS: Self = Self { frame_end: after_line, frame_len: FRAME, level: 1, repeats_far_apart: false };
-    /// This form is for members with no end of the archive after them.
+    /// Compression for a run of pack members that is not followed by the archive's trailer.
     pub const MEMBERS: Self = Self { frame_end: after_member, frame_len: FRAME, level: 3, repeats_far_apart: true };
 
     pub fn packs_of(ledger: &Ledger) -> Self {

@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 
 use crate::platform::FileExt;
 
-/// Cheap to clone.
+/// An artifact's bytes, in memory or in a temporary file. Cloning does not copy the bytes.
 #[derive(Clone, Debug)]
 pub enum Content {
     Memory(Bytes),
@@ -43,7 +43,7 @@ impl From<Vec<u8>> for Content {
     }
 }
 
-/// Leaves the file's own position alone, so that several threads can read it.
+/// Reads a file at explicit offsets, so that several threads can read it at once.
 struct ReadAt {
     file: Arc<File>,
     offset: u64,

@@ -1,6 +1,6 @@
-//! The files of a ledger at one moment, which are a sound ledger by themselves, even while runs go on.
+//! Lists a ledger's files at one moment, for copying. The listed files are a valid ledger even while runs go on.
 //!
-//! Taking them needs only read access.
+//! Listing and copying need only read access.
 
 use std::{
     collections::BTreeSet,
@@ -26,32 +26,32 @@ use crate::{
 /// A file that no longer changes.
 #[derive(Debug)]
 pub struct StoredFile {
-    /// The name is taken from the ledger's folder.
+    /// The path relative to the ledger's folder.
     pub name: String,
     pub len: u64,
     path: PathBuf,
-    /// A pack that is still being filled may be sealed away before it is read.
+    /// An uncompressed pack is held open, because sealing may delete it before it is read.
     held: Option<File>,
 }
 
-/// Holds off erasures, gatherings and other copiers until dropped.
+/// A ledger's files at one moment. Erasing, gathering and other copiers wait until the listing is dropped.
 #[derive(Debug)]
 pub struct Listing {
-    /// Oldest first.
+    /// The segments, oldest first.
     pub segments: Vec<Listed>,
     pub packs: Vec<Listed>,
     pub objects: Vec<StoredFile>,
-    /// Runs that the segments show no end of.
+    /// The runs that had a marker when the files were listed.
     pub running: BTreeSet<Tag>,
     _locks: (NoRemovalLock, CopyLock),
 }
 
-/// A segment or a pack. Its plain bytes can be read even if it has been sealed since.
+/// A listed segment or pack. Its uncompressed bytes can be read even if the file has been sealed since.
 #[derive(Debug)]
 pub struct Listed {
-    /// Its folder and name, without hash and extensions.
+    /// The file's folder and name, without hash and extensions.
     pub stem: String,
-    /// `None` while it is plain.
+    /// The sealed file, or `None` if the file was uncompressed when it was listed.
     pub sealed: Option<StoredFile>,
     ledger: Ledger,
     which: Which,
@@ -70,17 +70,17 @@ enum Which {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Extent {
     pub start: u64,
-    /// Where the last of them starts.
+    /// The offset at which the last line or member starts.
     pub last: u64,
     pub end: u64,
-    /// It takes in the end of a pack.
+    /// The extent includes the pack's trailer.
     pub is_closed: bool,
 }
 
 /// An extent as a sealed file of its own.
 #[derive(Debug)]
 pub struct Excerpt {
-    /// What it is called in a copy of the ledger.
+    /// The excerpt's name in a copy of the ledger.
     pub name: String,
     pub len: u64,
     pub file: File,
@@ -94,7 +94,7 @@ impl StoredFile {
         Ok(Self { held, name, len, path })
     }
 
-    /// The file is to be read once.
+    /// Opens the file. Read it only once, because repeated calls may share one file position.
     pub fn open(&self) -> Result<File, Error> {
         self.held.as_ref().map_or_else(|| plain::open(&self.path), File::try_clone).doing("open", &self.path)
     }
@@ -148,7 +148,7 @@ impl Listed {
         Ok(source)
     }
 
-    /// What it holds from `start` on, if anything. It fails on a member that does not have the hash in its name.
+    /// Returns the extent from `start` to the end, if it is not empty. Fails on a member that does not match its hash.
     pub fn extent_from(&self, start: u64) -> Result<Option<Extent>, Error> {
         let mut extent = Extent { start, last: start, end: start, is_closed: false };
         if start < self.plain_len {
@@ -161,7 +161,7 @@ impl Listed {
         Ok((extent.end > start).then_some(extent))
     }
 
-    /// The hash of what now lies where the extent has its last line or member. A line's hash covers all before it.
+    /// Hashes the bytes now at the place of the extent's last line or member. A line's hash covers all earlier lines.
     pub fn fingerprint(&self, extent: Extent) -> Result<Id, Error> {
         let mut source = self.source()?;
         let mut hasher = Hasher::default();
@@ -175,7 +175,7 @@ impl Listed {
         Ok(source.take(extent.end - extent.start))
     }
 
-    /// The record whose line starts at `offset` of this segment.
+    /// Returns the record whose line starts at `offset` of this segment.
     pub fn record_at(&self, offset: u64) -> Result<Record, Error> {
         let mut source = self.source()?;
         let mut line = Vec::new();
@@ -184,8 +184,8 @@ impl Listed {
         Record::read(&line).map_err(|_| Error::damaged(&source.path, format!("byte {offset} starts no sound record")))
     }
 
-    /// Lines become a segment, and a closed pack must be taken whole. Other members become a gathered pack, which only
-    /// format 2 allows.
+    /// Compresses `extent` into a file of its own. Lines become a segment. A closed pack must be taken whole, and
+    /// members of an open pack become a gathered pack, which only format 2 allows.
     pub fn excerpt(&self, extent: Extent) -> Result<Excerpt, Error> {
         let temporary = std::env::temp_dir();
         let mut file = self.ledger.spool().or_else(|_| tempfile::tempfile().doing("make a file in", &temporary))?;
@@ -209,7 +209,7 @@ impl Listed {
         Ok(Excerpt { name, len: hasher.count(), file })
     }
 
-    /// The stem of the extent's excerpt.
+    /// Returns the stem of the extent's excerpt.
     pub fn stem_of(&self, extent: Extent) -> Result<String, Error> {
         Ok(match self.which {
             Which::Segment(_) if extent.start > 0 => {

@@ -19,14 +19,14 @@ impl Ledger {
             return Err(Error::ReadOnly(root.into()));
         }
         disk::make_folder(root)?;
-        // The ledger's own name may be a link.
+        // The ledger's folder may be a symbolic link, so it is locked by the name ".".
         let _creating = Lock::exclusive(root, ".")?;
         let ledger = match Self::open(root) {
             Err(Error::NoLedger(_)) => {
                 let ledger = Self::unopened(root)?;
                 ledger.refuse_others_files()?;
                 if ledger.names_in("")?.iter().all(|name| name == "cache" || name == ".lock") {
-                    // A mounted volume may not be ours to change. Everything in it is private all the same.
+                    // A mounted volume's permissions may not be ours to change. The files in it are private anyway.
                     let _ = platform::make_private(root);
                     // Git would otherwise be free to change line ends.
                     let attributes = ledger.staging_file("attributes")?;
@@ -52,7 +52,7 @@ impl Ledger {
         Ok(ledger)
     }
 
-    /// A ledger made around somebody's own files would fail verification, or delete them as its cache.
+    /// Fails if the folder holds other files that a ledger would report as damage, or delete as its cache.
     fn refuse_others_files(&self) -> Result<(), Error> {
         // Commands that read take exported evidence as --ledger, so one that writes may be given it by mistake.
         let is_exported =

@@ -1,4 +1,4 @@
-//! Every change to a ledger's files goes through here, so that tests can fail each step or cut the power at it.
+//! File operations that change a ledger. Each is one step, at which tests can inject a failure or a power cut.
 
 use std::{
     fs::{self, File},
@@ -27,7 +27,7 @@ fn step<T>(action: &'static str, path: &Path, act: impl FnOnce() -> io::Result<T
 }
 
 impl DiskFile {
-    /// Creates the file if need be. Its name survives a power cut only after [`sync_folder`].
+    /// Opens or creates the file. A new name survives a power cut only after [`sync_folder`].
     pub fn open(path: PathBuf) -> Result<Self, Error> {
         let mut options = platform::private_file();
         let file = step("open", &path, || plain::open_with(options.read(true).write(true).create(true), &path))?;
@@ -47,7 +47,7 @@ impl DiskFile {
         step("write", &self.path, || self.file.write_all_at(bytes, offset))
     }
 
-    /// Returns the offset after the last byte.
+    /// Writes all of `from` at `offset`, and returns the offset after the last byte.
     pub fn copy_at(&self, mut from: impl Read, mut offset: u64) -> Result<u64, Error> {
         let mut buffer = vec![0; 256 << 10];
         loop {
@@ -71,7 +71,7 @@ impl DiskFile {
         self.sync()
     }
 
-    /// Gives the finished file its real name. After a crash that name holds all of it, or is not there.
+    /// Renames the finished file to `to`. After a crash, `to` never holds only a part of the new content.
     pub fn publish(self, to: &Path) -> Result<(), Error> {
         self.sync()?;
         step("rename", to, || fs::rename(&self.path, to))?;
@@ -117,7 +117,7 @@ impl Appending {
     }
 }
 
-/// Whether `path` names the very file that is open.
+/// Returns whether `path` still names the open `file`.
 pub(crate) fn is_at(file: &File, path: &Path) -> bool {
     matches!((identity(file), identity_at(path)), (Ok(open), Ok(named)) if open == named)
 }
@@ -137,7 +137,7 @@ pub(crate) fn remove(path: &Path) -> Result<(), Error> {
     sync_parent(path)
 }
 
-/// The name may come back after a power cut, until its folder is synced.
+/// Removes a file without syncing its folder, so the name may come back after a power cut.
 pub(crate) fn unlink(path: &Path) -> Result<(), Error> {
     step("remove", path, || fs::remove_file(path))
 }
@@ -146,7 +146,7 @@ pub(crate) fn make_folder(path: &Path) -> Result<(), Error> {
     step("create", path, || platform::make_private_folder(path))
 }
 
-/// A folder within a ledger, if it is not there yet. A ledger that has been removed is not brought back for it.
+/// Makes a folder within a ledger, unless it exists. Never recreates the parent, so a removed ledger stays removed.
 pub(crate) fn make_subfolder(path: &Path) -> Result<(), Error> {
     step("create", path, || match platform::make_subfolder(path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.is_dir() => Ok(()),

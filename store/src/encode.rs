@@ -1,4 +1,4 @@
-//! Events made into lines. This is most of a commit's work and needs no file, so it can go on during the commit before.
+//! Encodes events as lines. Encoding is most of a commit's work and needs no file, so it can overlap the commit before.
 
 use std::collections::HashMap;
 
@@ -21,21 +21,21 @@ pub struct Item {
 pub struct Encoder {
     pub(crate) run: Tag,
     pub(crate) session: Option<String>,
-    /// This is the last event of each open exchange.
+    /// The identity of the last event of each open exchange.
     pub(crate) last_events: HashMap<Tag, Id>,
 }
 
-/// One commit.
+/// The encoded lines and the content of one commit.
 #[derive(Default)]
 pub struct Batch {
     pub(crate) lines: Vec<Unlinked>,
     pub(crate) contents: Vec<(Id, Content)>,
-    /// For each line of an exchange, whether it is the last.
+    /// For each line that belongs to an exchange: the exchange, and whether the line ends it.
     pub(crate) exchanges: Vec<(Tag, bool)>,
 }
 
 impl Encoder {
-    /// Takes at most [`crate::MAX_COMMIT_LINES`] items. Batches must be staged in the order in which they were made.
+    /// Encodes at most [`crate::MAX_COMMIT_LINES`] items. Batches must be staged in the order in which they were made.
     pub fn encode(&mut self, items: Vec<Item>) -> Batch {
         let count = items.len();
         let mut batch = Batch::default();
@@ -45,7 +45,7 @@ impl Encoder {
         batch
     }
 
-    /// Works as [`Self::encode`], one item at a time. A batch is whole once it has its last, which carries the watermark.
+    /// Adds one item to `batch`. The batch is complete once it has its last item, whose line carries the watermark.
     pub fn add(&mut self, batch: &mut Batch, Item { entry, contents, watermark }: Item, is_last: bool) {
         let exchange = entry.exchange();
         let ends = entry.ends();

@@ -1,4 +1,4 @@
-//! Deleting content. The erasure is durable before the first byte goes, and a crash at any step leaves a sound ledger.
+//! Deletes content. The erasure's record is durable before any byte is deleted, and a crash leaves a valid ledger.
 
 use std::collections::HashSet;
 
@@ -21,24 +21,24 @@ use crate::{
     sweep::Sweep,
 };
 
-/// Keeps a line well under its limit.
+/// The most entries in each list of one erasure event, which keeps its line well under the size limit.
 const PER_EVENT: usize = 2000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Erasure {
-    /// The head of the ledger that this was worked out from.
+    /// The ledger's head when the erasure was planned.
     pub planned_at: Option<Anchor>,
     pub reason: &'static str,
     pub artifacts: Vec<Artifact>,
     /// The exchanges that lose content.
     pub exchanges: Vec<Tag>,
-    /// Artifacts that are named by an earlier erasure that was interrupted.
+    /// Artifacts that an earlier, interrupted erasure named but did not delete.
     pub lingering: Vec<Id>,
-    /// The exchanges that it is meant for.
+    /// The exchanges that the erasure is aimed at.
     pub chosen: Vec<Tag>,
-    /// The links between the calls of their conversations, as [`event::Erasure::links`] has them.
+    /// The links between the calls of the affected conversations, in the form of [`event::Erasure::links`].
     pub links: Vec<[Tag; 3]>,
-    /// Each use that an exchange makes of one of [`Erasure::artifacts`], by its place there.
+    /// Which exchange uses which artifact. The number is an index into [`Erasure::artifacts`].
     pub uses: Vec<(Tag, u32)>,
 }
 
@@ -53,8 +53,8 @@ pub struct Deleted {
 
 /// Declares `erasure` and deletes its artifacts. Runs go on recording meanwhile, and wait only for the declaration.
 ///
-/// An erasure excuses missing content, so it must never be written over a ledger that has lost some. It must name no
-/// artifact of an exchange that is open, whose next event may refer to it without bringing its bytes again.
+/// An erasure excuses missing content, so it must never be written to a ledger that has already lost some. It must not
+/// name an artifact of an open exchange, whose next event may refer to the artifact without storing it again.
 pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure) -> Result<Deleted, Error> {
     let ledger = &Ledger::create(verified.root())?;
     if erasure.planned_at != verified.head() {
@@ -62,11 +62,11 @@ pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure) -> Result<De
     }
     let _no_verifier = RemovalLock::take(ledger)?;
     let _no_sealer = SealLock::take(ledger)?;
-    // This comes first, so that a cache that cannot be cleared stops the erasure before anything is declared.
+    // Clear the cache first, so that a failure to clear it stops the erasure before anything is declared.
     clear_cache(ledger)?;
     let gone = erasure.artifacts.iter().map(|artifact| artifact.id).chain(erasure.lingering.iter().copied()).collect();
     let mut since = Since { head: verified.head(), place: None, gone, recorded_again: HashSet::new() };
-    // Most of what is new is read before the writers are held up.
+    // Read most of the new records before taking the lock that makes writers wait.
     since.read_on(ledger)?;
 
     let mut appender = Appender::open(ledger)?;
@@ -84,7 +84,7 @@ pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure) -> Result<De
     for event in events(&without(erasure, &recorded_again)) {
         appender.commit(event.entry(Clock::start().now()), None)?;
     }
-    // A writer could store an object again under the same name, so objects go while the writers wait.
+    // A writer could store an object again under the same name, so objects are deleted while the writers wait.
     for (id, _) in ledger.objects()?.into_iter().filter(|(id, _)| gone.contains(id)) {
         disk::unlink(&ledger.object(id))?;
     }
@@ -99,7 +99,7 @@ pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure) -> Result<De
     Ok(Deleted { head, recorded_again, has_grown })
 }
 
-/// What has been appended since the verification.
+/// Follows the records appended since the verification, to find artifacts that were recorded again.
 struct Since {
     head: Option<Anchor>,
     /// Where the line after `head` starts, once that is known.
@@ -109,7 +109,7 @@ struct Since {
 }
 
 impl Since {
-    /// Reads as far as the lines are whole and follow each other. A commit may be under way behind them.
+    /// Reads new lines for as long as they are whole and chained. A commit may be in progress after them.
     fn read_on(&mut self, ledger: &Ledger) -> Result<(), Error> {
         let segments: Vec<SegmentName> = ledger.list()?.into_keys().collect();
         let next_seq = self.head.map_or(1, |head| head.seq + 1);
@@ -144,7 +144,7 @@ impl Since {
     }
 }
 
-/// `erasure` without the artifacts that stay, and without the unchosen exchanges that would have lost only those.
+/// Returns `erasure` without the `staying` artifacts, and without the unchosen exchanges that would lose only those.
 fn without(erasure: &Erasure, staying: &HashSet<Id>) -> Erasure {
     let mut narrowed = erasure.clone();
     if !staying.is_empty() {
@@ -187,7 +187,7 @@ fn events(erasure: &Erasure) -> Vec<event::Erasure> {
     (0..count).map(nth_event).collect()
 }
 
-/// The index holds URLs and pieces of text, and a staging file may hold anything.
+/// Empties the cache, because the index holds URLs and pieces of text, and a staging file may hold anything.
 fn clear_cache(ledger: &Ledger) -> Result<(), Error> {
     let cache = ledger.cache()?;
     crate::platform::clear_cache(&cache).doing("clear", &cache)?;

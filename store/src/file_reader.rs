@@ -1,4 +1,4 @@
-//! Reads a segment or pack by its plain offsets, whether or not it has been sealed.
+//! Reads a segment or pack by its uncompressed ("plain") offsets, whether or not it has been sealed.
 
 use std::{
     fs::File,
@@ -17,18 +17,18 @@ use crate::{
 };
 
 const PLAIN_WINDOW: usize = 64 << 10;
-/// A frame larger than any that we write is not held beside another.
+/// A decoded frame above this size is not kept beside another. tapstone writes none so large.
 const LARGE_FRAME: usize = 32 << 20;
 
 pub(crate) struct FileReader {
     file: File,
     pub path: PathBuf,
-    /// Empty for a plain file.
+    /// The frames of a sealed file. A plain file has none.
     frames: Vec<Frame>,
     pub len: u64,
     pub position: u64,
     window: Window,
-    /// Exchanges that overlap in time are read back and forth across the end of a frame.
+    /// The previous window is kept, because overlapping exchanges are read back and forth across the end of a frame.
     window_before: Window,
 }
 
@@ -39,7 +39,7 @@ struct Window {
 }
 
 impl FileReader {
-    /// Follows a file that is sealed between being listed and being opened.
+    /// Opens the plain file, or else its sealed form, since a file may be sealed between being listed and being opened.
     pub fn open<N: Name>(ledger: &Ledger, name: N) -> Result<Self, Error> {
         match Self::open_path(ledger.plain(name)) {
             Err(missing) if missing.is_not_found() => {
@@ -66,7 +66,7 @@ impl FileReader {
         is_sealed(&self.path)
     }
 
-    /// The memory that its decoded bytes take.
+    /// Returns the memory that the decoded bytes take.
     pub fn held_bytes(&self) -> usize {
         self.window.bytes.capacity() + self.window_before.bytes.capacity()
     }
@@ -84,7 +84,7 @@ impl FileReader {
         self.take(count)
     }
 
-    /// The next line with its LF, or less if the file or the line limit ends first.
+    /// Reads the next line with its LF, or less if the file or the line limit ends first. Returns false at the end.
     pub fn next_line(&mut self, line: &mut Vec<u8>) -> Result<bool, Error> {
         line.clear();
         self.take(tapstone_core::MAX_LINE_BYTES as u64).read_until(b'\n', line).doing("read", &self.path)?;

@@ -1,4 +1,4 @@
-//! No writer extends a forked ledger, or seals one branch over the other.
+//! Detects a forked ledger, so that no writer extends it or seals one branch over the other.
 
 use std::io::BufReader;
 
@@ -6,7 +6,7 @@ use tapstone_core::fork::{FORKED, diverge};
 
 use crate::{Ledger, error::Error, file_reader::FileReader, ledger::SegmentName};
 
-/// Needs no lock. A form that is being sealed or removed meanwhile is the same chain, or cannot be opened.
+/// Fails if a segment's forms disagree. No lock is needed: a form being sealed or removed agrees, or cannot be opened.
 pub(crate) fn refuse(ledger: &Ledger) -> Result<(), Error> {
     for (name, forms) in ledger.list::<SegmentName>()? {
         let Some(sealed) = forms.sealed.first() else { continue };

@@ -20,13 +20,13 @@ use crate::{
     sealer::{FinishedPack, Sealer, finished_packs},
 };
 
-/// Fewer are not worth the work.
+/// Gathering fewer packs than this is not worth the work.
 pub(crate) const ENOUGH_PACKS: usize = 32;
 const SMALL_PACK: u64 = 16 << 20;
-/// These bound one gathering, which may have to be given up.
+/// The pack count and the byte count bound the work of one gathering, which may have to be abandoned.
 const MOST_PACKS: usize = 512;
 const MOST_BYTES: u64 = 64 << 20;
-/// The number of every gathered pack. The tag in its name is no run's.
+/// The number of every gathered pack. The tag in such a pack's name is random, and belongs to no run.
 const GATHERED: u32 = 0;
 
 #[derive(Default)]
@@ -42,8 +42,10 @@ struct Small {
     modified: SystemTime,
 }
 
-/// A pack that its run closed before the end is taken only if it has less than `cut_short_below` bytes. The others were
-/// full, as their run counted. The caller must hold the lock for sealing.
+/// Gathers small packs while there are enough of them. The caller must hold the lock for sealing.
+///
+/// A pack that is not its run's last is taken only if it is smaller than `cut_short_below`. A larger one is taken to
+/// have reached its run's size limit.
 pub(crate) fn gather(ledger: &Ledger, cut_short_below: u64, go_on: &dyn Fn() -> bool) -> Result<Gathered, Error> {
     let mut total = Gathered::default();
     if ledger.format() < 2 {
@@ -57,7 +59,7 @@ pub(crate) fn gather(ledger: &Ledger, cut_short_below: u64, go_on: &dyn Fn() -> 
         if chosen.len() < ENOUGH_PACKS {
             break;
         }
-        // A long verification would otherwise have us do the work again and again for nothing.
+        // Check the lock first, or during a long verification the packs would be copied again and again for nothing.
         if RemovalLock::take_if_free(ledger)?.is_none() {
             total.was_held_off = true;
             break;
@@ -103,7 +105,7 @@ fn choose(ledger: &Ledger, finished: Vec<FinishedPack>, cut_short_below: u64) ->
     small
 }
 
-/// `None` if it was told to stop, or if a verifier needs the packs to stay.
+/// Merges `chosen` into one pack. Returns `None` if told to stop, or if a verifier needs the packs to stay.
 fn gather_once(
     ledger: &Ledger,
     chosen: &[Small],
@@ -177,7 +179,7 @@ fn read_names(list: &[u8]) -> Vec<PackName> {
 }
 
 impl Ledger {
-    /// Those of `packs` whose members now lie in a gathered pack. The newest gatherings are looked at first.
+    /// Returns those of `packs` that were merged into a gathered pack. The newest gathered packs are searched first.
     pub fn gathered_among(&self, mut packs: BTreeSet<PackName>) -> Result<BTreeSet<PackName>, Error> {
         let mut found = BTreeSet::new();
         if packs.is_empty() {

@@ -1,4 +1,4 @@
-//! All that the ledger's files hold, whether or not a record names it.
+//! Lists all content in the ledger's files, whether or not a record names it.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -16,7 +16,7 @@ use crate::{
 #[derive(Clone, Copy, Debug)]
 pub struct Holding {
     pub len: u64,
-    /// Only runs that are recording have it, so its record may be yet to come.
+    /// Only runs that are still recording hold this content, so its record may be yet to come.
     pub is_of_live_run: bool,
 }
 
@@ -49,9 +49,10 @@ impl Census {
 }
 
 impl Snapshot {
-    /// It includes sealed packs that a plain one supersedes, where an interrupted erasure can leave its bytes.
+    /// Lists all stored content, including that of superseded sealed packs, where an interrupted erasure can leave
+    /// bytes.
     pub fn holdings(&mut self) -> Result<BTreeMap<Id, Holding>, Error> {
-        // Packs may have been gathered since this snapshot was taken, but not while the lock is held.
+        // Packs may have been gathered since `self` was taken, so take a new snapshot under a lock that prevents that.
         let _stay = NoRemovalLock::take(self.ledger())?;
         let mut now = Self::take(self.ledger())?;
         let mut census = Census::default();

@@ -22,11 +22,11 @@ use crate::{
 /// A larger artifact is joined in an unnamed temporary file.
 const JOINED_IN_MEMORY: usize = 16 << 20;
 
-/// Says where a chunk may be. A wrong place does no harm.
+/// A callback that returns the places where a chunk may be. A wrong place does no harm.
 pub type Locate<'a, E> = &'a mut dyn FnMut(Id) -> Result<Vec<Location>, E>;
 
 impl Snapshot {
-    /// The artifact `id`, hashed again and ready to read. `None` if it is not at that place, or lacks a chunk.
+    /// Opens the artifact `id` after checking its hash. Returns `None` if it is not at `at`, or lacks a chunk.
     pub fn open_member<E: From<Error>>(
         &mut self,
         id: Id,
@@ -44,9 +44,9 @@ impl Snapshot {
         }
     }
 
-    /// The bytes of `id`, hashed again. `None` if it is not at that place.
+    /// Returns the bytes of `id` after checking their hash, or `None` if the artifact is not at `at`.
     ///
-    /// The first time that it needs a chunk, it looks through every pack. [`Self::open_member`] can use an index.
+    /// The first call that needs a chunk scans every pack. [`Self::open_member`] can use an index instead.
     pub fn read_member(&mut self, id: Id, at: Location) -> Result<Option<Vec<u8>>, Error> {
         let is_recipe = self.member_named(id, at)?.is_some_and(|member| member.header.kind == MemberKind::Recipe);
         let places = if is_recipe { self.chunk_places()? } else { Default::default() };
@@ -57,7 +57,7 @@ impl Snapshot {
         Ok(Some(bytes))
     }
 
-    /// The recipe for `id`, if one is at that place.
+    /// Returns the recipe for `id`, if there is one at `at`.
     pub fn recipe_at(&mut self, id: Id, at: Location) -> Result<Option<Recipe>, Error> {
         let member = self.member_named(id, at)?.filter(|member| member.header.kind == MemberKind::Recipe);
         member.map(|member| self.pack(at.pack)?.recipe(member)).transpose()
@@ -107,7 +107,7 @@ impl Snapshot {
         Ok(Some(Box::new(joined)))
     }
 
-    /// The chunk `id`, hashed again.
+    /// Returns the chunk `id`, checked against its hash.
     pub fn chunk<E: From<Error>>(&mut self, id: Id, locate: Locate<'_, E>) -> Result<Option<Bytes>, E> {
         if let Some(chunk) = self.chunk_cache.chunks.get(&id) {
             return Ok(Some(chunk.clone()));

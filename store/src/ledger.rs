@@ -1,4 +1,4 @@
-//! The folder: its names and its format version.
+//! A ledger's folder: the names of its files, and its format version.
 
 use std::{
     collections::BTreeMap,
@@ -29,7 +29,7 @@ pub(crate) const SMALL_FILE: u64 = 64;
 pub struct Ledger {
     pub(crate) root: PathBuf,
     pub(crate) format: u64,
-    /// `FORMAT` as it was opened, which tells this ledger from a later one in the same place.
+    /// The open `FORMAT` file, which tells this ledger from a later one in the same place.
     identity: Option<Arc<File>>,
 }
 
@@ -50,7 +50,7 @@ pub(crate) trait Name: Copy + Ord + FromStr + fmt::Display {
     const EXTENSION: &str;
 }
 
-/// The files that go by one name. If there is a plain one, it counts.
+/// The files that exist for one segment or pack. A plain (uncompressed) file supersedes any sealed ones.
 #[derive(Debug, Default)]
 pub(crate) struct Files {
     pub plain: bool,
@@ -58,12 +58,12 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    /// Returns the path of the form that counts.
+    /// Returns the path of the form that readers use.
     pub fn path<N: Name>(&self, ledger: &Ledger, name: N) -> PathBuf {
         self.sealed.first().filter(|_| !self.plain).cloned().unwrap_or_else(|| ledger.plain(name))
     }
 
-    /// The form that counts comes last, so that removing them in this order never brings back another.
+    /// Returns every path, the one in use last, so that removing them in this order never exposes a superseded form.
     pub fn paths<N: Name>(&self, ledger: &Ledger, name: N) -> impl Iterator<Item = PathBuf> {
         self.sealed.iter().cloned().chain(self.plain.then(|| ledger.plain(name)))
     }
@@ -119,7 +119,7 @@ impl Ledger {
         }
     }
 
-    /// What its evidence takes on the disk: the records, and the content.
+    /// Returns the bytes that the records take on disk, and the bytes that the content takes.
     pub fn bytes_on_disk(&self) -> Result<(u64, u64), Error> {
         let of = |folder: &str| -> Result<u64, Error> {
             let size = |name: &String| self.root.join(folder).join(name).metadata().map_or(0, |file| file.len());
@@ -128,10 +128,10 @@ impl Ledger {
         Ok((of("events")?, of("packs")? + of("objects/sha256")?))
     }
 
-    /// The folder for disposable files, made if it is not there.
+    /// Returns the folder for disposable files, and makes it if it is missing.
     pub fn cache(&self) -> Result<PathBuf, Error> {
         let cache = self.root.join("cache");
-        // What is in it gets deleted, so a link must not lead us to somebody's files.
+        // The cache's files get deleted, so the folder must not be a link to somebody's own files.
         plain::require_folder_or_nothing(&cache).doing("open", &cache)?;
         if !cache.is_dir() {
             disk::make_subfolder(&cache)?;
@@ -140,7 +140,7 @@ impl Ledger {
         Ok(cache)
     }
 
-    /// An unnamed file on the ledger's file system. It vanishes with the process unless it becomes an artifact.
+    /// Returns an unnamed file on the ledger's file system. It vanishes with the process unless it becomes an artifact.
     pub fn spool(&self) -> Result<File, Error> {
         self.require_same()?;
         let file = platform::spool_in(&self.cache()?).doing("spool to", &self.root)?;
@@ -148,14 +148,14 @@ impl Ledger {
         Ok(file)
     }
 
-    /// An empty file to be published later. The caller must be the only one using `name`.
+    /// Returns an empty file to be published later. The caller must be the only one using `name`.
     pub(crate) fn staging_file(&self, name: &str) -> Result<DiskFile, Error> {
         let file = DiskFile::open(self.cache()?.join(format!("{name}.partial")))?;
         file.file.set_len(0).doing("truncate", &file.path)?;
         Ok(file)
     }
 
-    /// Frees what an unfinished staging file takes.
+    /// Deletes an unfinished staging file to free its space.
     pub(crate) fn remove_staging_file(&self, name: &str) {
         if self.require_same().is_ok() {
             let _ = fs::remove_file(self.root.join(format!("cache/{name}.partial")));
@@ -166,7 +166,7 @@ impl Ledger {
         self.root.join("objects/sha256").join(id.hex())
     }
 
-    /// Each with its length.
+    /// Returns the id and length of each artifact that is a file of its own.
     pub(crate) fn objects(&self) -> Result<Vec<(Id, u64)>, Error> {
         let ids = self.names_in("objects/sha256")?.into_iter().filter_map(|name| Id::from_hex(&name));
         Ok(ids.filter_map(|id| Some((id, self.object(id).metadata().ok()?.len()))).collect())

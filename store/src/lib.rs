@@ -1,7 +1,14 @@
-//! The ledger on disk. `docs/format.md` gives the layout and the order of writes; this crate knows nothing of HTTP.
+//! The ledger on disk. `docs/format.md` gives the layout and the order of writes. This crate knows nothing of HTTP.
 //!
-//! A [`Ledger`] is a folder. A [`Writer`] is one run appending to it, beside any others. A [`Snapshot`] reads it as
-//! it stood at one moment. [`seal`] compresses the files that are finished.
+//! A [`Ledger`] is a folder. Its lines are in *segments*, and its artifacts in *packs* (tar files) or *objects* (one
+//! file each). A segment or pack is *plain* until [`seal()`] compresses it, and *sealed* afterwards.
+//!
+//! A [`Writer`] is one run appending to the ledger, beside any others. Its [`Encoder`] turns each [`Item`] into a line
+//! of a [`Batch`], which the writer stages and commits. [`append()`] adds events that belong to no run. After a crash,
+//! the next writer or [`recover()`] *settles* the dead run: it ends the open exchanges and declares a gap.
+//!
+//! A [`Snapshot`] reads the ledger as it stood at one moment, a [`Listing`] names its files for copying, and
+//! [`delete_content`] carries out an [`Erasure`].
 
 mod append;
 mod chunk_cache;

@@ -1,10 +1,10 @@
-//! The one way in which the store goes through a ledger's lines.
+//! Iterates over a ledger's lines.
 
 use std::ops::Bound;
 
 use crate::{Position, Snapshot, error::Error, ledger::SegmentName};
 
-/// Each whole line of a [`Snapshot`] with its place, in order. Lines are not checked here. It ends after an error.
+/// Yields each whole line of a [`Snapshot`] with its position, in order and unchecked. Iteration ends after an error.
 pub struct Lines<'a> {
     snapshot: &'a mut Snapshot,
     next: Option<Position>,
@@ -17,7 +17,7 @@ impl Snapshot {
         Lines { snapshot: self, next }
     }
 
-    /// The line in the place of record `seq`, whatever it says itself.
+    /// Returns the line at the position where record `seq` belongs, without checking the `seq` in the line.
     pub fn line_of(&mut self, seq: u64) -> Result<Option<(Position, Vec<u8>)>, Error> {
         let segment = self.segment_of(seq);
         for (place, found) in (segment..).zip(self.lines_from(Position { segment, offset: 0 })) {
@@ -37,7 +37,7 @@ impl Snapshot {
 }
 
 impl Lines<'_> {
-    /// The next lines, until they have `most_bytes` together or number `most_lines`. Each counts for `overhead` more.
+    /// Returns the next lines, stopping at `max_lines` or `max_bytes`. Each line counts as its length plus `overhead`.
     pub fn batch(self, most_lines: u64, most_bytes: usize, overhead: usize) -> Result<Vec<(Position, Vec<u8>)>, Error> {
         let mut lines = Vec::new();
         let mut bytes = 0;

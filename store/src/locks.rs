@@ -1,4 +1,4 @@
-//! The ledger's file locks. Whoever waits for several takes them in the order of this file.
+//! The ledger's file locks. To avoid deadlock, code that waits for several takes them in the order of this file.
 
 use std::{
     fs::{File, TryLockError},
@@ -52,7 +52,7 @@ impl Lock {
 }
 
 impl Ledger {
-    /// Where a lock is a file of its own, a verifier can take it only once a writer has made it.
+    /// Creates the lock files on systems that need separate ones (Windows), because a verifier never creates them.
     pub(crate) fn prepare_locks(&self) -> Result<(), Error> {
         let prepare = |name| open_lock(self.root(), name, Access::Write).map(drop);
         ["events", "FORMAT"].into_iter().try_for_each(prepare).doing("open", self.root())
@@ -75,7 +75,7 @@ impl RemovalLock {
     }
 }
 
-/// Held by those who need all content to stay where it is, as the verifier does.
+/// Held by readers that need all content to stay where it is, as the verifier does.
 #[derive(Debug)]
 pub(crate) struct NoRemovalLock {
     _held: Lock,
@@ -121,7 +121,7 @@ impl SealLock {
     }
 }
 
-/// Held for each commit, and whenever a segment or pack loses a name.
+/// Held for each commit, and whenever a segment or pack file is removed.
 #[derive(Debug)]
 pub(crate) struct CommitLock {
     _held: Lock,
@@ -136,19 +136,19 @@ impl CommitLock {
     }
 }
 
-/// Held while somebody notes where the files end.
+/// Held while a reader notes where the files end.
 #[derive(Debug)]
 pub(crate) struct NoCommitLock {
     _held: Lock,
 }
 
 impl NoCommitLock {
-    /// What a copier copies must never be taken back, so it waits.
+    /// Waits for any commit to finish. A copier needs this, since what it copies must never be rolled back.
     pub fn take(ledger: &Ledger) -> Result<Self, Error> {
         Ok(Self { _held: Lock::shared(ledger.root(), "FORMAT")? })
     }
 
-    /// A stuck writer must not stop readers, so this may give up.
+    /// Waits for a commit only briefly and then goes on without the lock, so that a stuck writer cannot stop readers.
     pub fn take_briefly(ledger: &Ledger) -> Option<Self> {
         let file = open_lock(ledger.root(), "FORMAT", Access::Read).ok()??;
         let began = Instant::now();

@@ -1,4 +1,4 @@
-//! `runs/<run>`: locked while the run lives. What it holds are hints for recovery, never evidence.
+//! A run's marker file, `runs/<run>`, which is locked while the run lives. It holds hints for recovery, never evidence.
 
 use std::{fs, path::Path};
 
@@ -16,19 +16,19 @@ use crate::{
 const HINT_BYTES: usize = 16 + 1 + 8 + 1 + 16 + 1;
 /// Room for the hint, and for the notes of a thousand interrupted recoveries.
 const MOST_READ: u64 = 256 << 10;
-/// Follows the hint. Release 1 does not write it, and would go on referring to what an erasure has deleted.
+/// Follows the hint in a marker. Version 0.1.0 does not write it, and would go on referring to erased content.
 const HEEDS_ERASURES: &[u8] = b"heeds erasures\n";
-/// A living run's marker is longer than this only while it has yet to hear of an erasure.
+/// A live run's marker is longer than this only while it holds an erasure notice that the run has not yet seen.
 const USUAL_LEN: u64 = (HINT_BYTES + HEEDS_ERASURES.len()) as u64;
 
 pub(crate) struct Marker(DiskFile, Option<Lock>);
 
-/// Never synced. An older hint, or none, only makes recovery read more.
+/// Where recovery may start reading. The hint is never synced: a stale or missing one only makes recovery read more.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Hint {
     /// No open exchange has a line before this one, and the run's last watermark is not before it.
     pub floor: u64,
-    /// This pack is durable up to `pack_len`.
+    /// The number of the pack that is durable up to `pack_len`.
     pub pack: u32,
     pub pack_len: u64,
 }
@@ -38,7 +38,7 @@ impl Marker {
         DiskFile::open(ledger.root().join(format!("runs/{run}"))).map(|file| Self(file, None))
     }
 
-    /// The ledger must be locked, so that nobody sees the marker before it is locked too.
+    /// Creates and locks the marker. The ledger must be locked, so that nobody sees the marker while it is unlocked.
     pub fn create(ledger: &Ledger, run: Tag, hint: Hint) -> Result<Self, Error> {
         let mut marker = Self::open(ledger, run)?;
         marker.1 = Some(Lock::exclusive(&ledger.root().join("runs"), &run.to_string())?);
@@ -48,7 +48,7 @@ impl Marker {
         Ok(marker)
     }
 
-    /// Every run that has a marker, and whether it is alive.
+    /// Returns every run that has a marker, and whether the run is alive.
     pub fn list(ledger: &Ledger) -> Result<Vec<(Tag, bool)>, Error> {
         let probe = |name: String| {
             let run = name.parse().ok()?;
@@ -60,7 +60,7 @@ impl Marker {
         Ok(ledger.names_in("runs")?.into_iter().filter_map(probe).collect())
     }
 
-    /// A dead run's marker, its hint, and the torn bytes that an interrupted recovery had already moved.
+    /// Returns a dead run's marker, its hint, and the torn bytes that an interrupted recovery had already saved.
     pub fn reopen(ledger: &Ledger, run: Tag) -> Result<(Self, Hint, Vec<Artifact>), Error> {
         let marker = Self::open(ledger, run)?;
         let bytes = plain::read_start(&marker.0.path, MOST_READ).doing("read", &marker.0.path)?;
@@ -91,8 +91,8 @@ impl Marker {
         Ok(start.ends_with(HEEDS_ERASURES))
     }
 
-    /// Tells a living run that its packs are about to be rewritten, and takes back what its hint says of them.
-    /// The ledger must be locked, as it is when the run looks.
+    /// Tells a live run that its packs are about to be rewritten, and clears the pack from its hint. The ledger must be
+    /// locked, as it is when the run checks for the notice.
     pub fn announce_erasure(&self) -> Result<(), Error> {
         const NO_PACK: &[u8] = b"00000000 0000000000000000\n";
         self.0.write_at(NO_PACK, (HINT_BYTES - NO_PACK.len()) as u64)?;

@@ -9,15 +9,15 @@ use crate::{error::Error, file_reader::FileReader};
 
 pub(crate) const BLOCK: u64 = 512;
 pub(crate) const TRAILER: [u8; 1024] = [0; 1024];
-/// A member is read into memory. We write none that comes near this.
+/// The largest member that is read into memory. tapstone writes much smaller ones.
 const LARGEST_READ: u64 = 64 << 20;
 
-/// What a member is. The first part of its name says so.
+/// The kind of a pack member, which the folder in its name gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum MemberKind {
     Artifact,
     Chunk,
-    /// Named by the hash of the artifact that it describes, and so the only kind that does not have its own hash.
+    /// A recipe is named by the hash of the artifact that it describes. Every other kind is named by its own hash.
     Recipe,
     /// The names of the packs that were gathered into this one.
     Merged,
@@ -34,7 +34,7 @@ pub(crate) struct Header {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Placed {
     pub header: Header,
-    /// Where its header starts.
+    /// The offset at which the member's header starts.
     pub offset: u64,
 }
 
@@ -68,7 +68,7 @@ impl Header {
         block
     }
 
-    /// `None` unless `block` is exactly a header of ours.
+    /// Returns `None` unless `block` is exactly what [`Self::encode`] writes.
     fn decode(block: &[u8; BLOCK as usize]) -> Option<Self> {
         let kind = MemberKind::ALL.into_iter().find(|kind| block.starts_with(kind.folder()))?;
         let id = Id::from_hex(str::from_utf8(&block[7..71]).ok()?)?;
@@ -76,7 +76,7 @@ impl Header {
         Some(Self { kind, id, size }).filter(|header| header.encode() == *block)
     }
 
-    /// The bytes that the member takes up, header and padding included.
+    /// Returns the bytes that the member takes up, header and padding included.
     pub fn footprint(self) -> u64 {
         BLOCK + self.size.next_multiple_of(BLOCK)
     }
@@ -85,7 +85,7 @@ impl Header {
         &TRAILER[..(self.size.wrapping_neg() % BLOCK) as usize]
     }
 
-    /// Whether `content` is what this header promises, as far as it alone can tell.
+    /// Returns whether `content` has this header's hash. A recipe can only be checked for being well formed.
     pub fn fits(self, content: &[u8]) -> bool {
         if self.kind == MemberKind::Recipe { Recipe::read(content).is_some() } else { Id::of(content) == self.id }
     }
@@ -105,15 +105,15 @@ pub(crate) fn add_member(pack: &mut Vec<u8>, kind: MemberKind, id: Id, content: 
     pack.extend_from_slice(header.padding());
 }
 
-/// Reading a source as a pack.
+/// Methods that read the file as a pack.
 impl FileReader {
-    /// The member that starts at `offset`, if one does and all of it is there.
+    /// Returns the member that starts at `offset`, if there is one and it is complete.
     pub fn member_at(&mut self, offset: u64) -> Result<Option<Placed>, Error> {
         let header = self.bytes_at(offset, BLOCK)?.first_chunk().and_then(Header::decode);
         Ok(header.map(|header| Placed { header, offset }).filter(|member| member.end() <= self.len))
     }
 
-    /// Shows `visit` each member from `offset` on, and returns the offset after the last.
+    /// Calls `visit` for each member from `offset` on, and returns the offset after the last.
     pub fn each_member(
         &mut self,
         mut offset: u64,
@@ -126,7 +126,7 @@ impl FileReader {
         Ok(offset)
     }
 
-    /// Whether the pack is closed at `offset`.
+    /// Returns whether the pack's trailer, and nothing else, follows `offset`.
     pub fn ends_at(&mut self, offset: u64) -> Result<bool, Error> {
         Ok(self.bytes_at(offset, 2 * TRAILER.len() as u64)? == TRAILER)
     }
@@ -138,7 +138,7 @@ impl FileReader {
         Err(Error::damaged(&self.path, format!("byte {offset} starts neither an artifact nor the end")))
     }
 
-    /// The content is not checked against its name.
+    /// Returns a member's content without checking its hash.
     pub fn content_of(&mut self, Placed { header, offset }: Placed) -> Result<Vec<u8>, Error> {
         let limit = if header.kind == MemberKind::Recipe { MAX_RECIPE_BYTES } else { LARGEST_READ };
         if header.size > limit {
@@ -157,7 +157,7 @@ impl FileReader {
         Recipe::read(&self.content_of(member)?).ok_or(Error::Altered(member.header.id))
     }
 
-    /// The length of what `member` holds or describes.
+    /// Returns the length of the content that `member` holds or, for a recipe, describes.
     pub fn artifact_len(&mut self, member: Placed) -> Result<u64, Error> {
         if member.header.kind != MemberKind::Recipe {
             return Ok(member.header.size);

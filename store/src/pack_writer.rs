@@ -1,4 +1,4 @@
-//! Storing one run's artifacts, each about once.
+//! Writes one run's artifacts to its packs, skipping those that the run stored recently.
 
 use std::{collections::HashSet, io::BufReader, ops::RangeInclusive};
 
@@ -19,10 +19,11 @@ use crate::{
 pub(crate) const MAX_MEMBER: u64 = if cfg!(test) { 8 << 10 } else { 8 << 20 };
 /// In format 2, larger artifacts are cut into chunks. Smaller ones repeat within a frame, where zstd finds them.
 pub const LARGEST_UNCUT: u64 = 32 << 10;
-/// Each turn of a conversation costs a new last chunk and a line for every chunk, so neither extreme is cheap.
+/// Chunk sizes are a compromise: each turn of a conversation stores a new last chunk, and a recipe line for every
+/// chunk.
 const SMALLEST_CHUNK: usize = 8 << 10;
 const USUAL_CHUNK: usize = 16 << 10;
-/// These fill their hash tables exactly.
+/// How many ids of stored artifacts and chunks are cached. Each count nearly fills a hash table.
 const REMEMBERED_ARTIFACTS: usize = 14_000;
 const REMEMBERED_CHUNKS: usize = 57_000;
 const WRITE_AT_ONCE: usize = 1 << 20;
@@ -33,14 +34,14 @@ pub(crate) struct PackWriter {
     file: Option<DiskFile>,
     /// How much of the current pack is durable.
     pub len: u64,
-    /// Where `buffer` goes. Past `len` only within [`Self::store`], or after it has failed.
+    /// The offset at which `buffer` will be written. It exceeds `len` only during [`Self::store`], or after a failure.
     written: u64,
     buffer: Vec<u8>,
-    /// There may be bytes past `len`.
+    /// The file may hold bytes past `len`.
     dirty: bool,
     artifacts: Remembered,
     chunks: Remembered,
-    /// Nothing that is remembered lies in a pack before this one.
+    /// The number of the first pack that may hold a cached artifact or chunk.
     first_relied_on: u32,
 }
 
@@ -133,7 +134,8 @@ impl PackWriter {
         }
     }
 
-    /// The content decides where the cuts fall, so a resent history is cut as before, wherever in the body it lies.
+    /// Stores `content` as chunks and a recipe. Boundaries depend on the content, so a resent history gives the same
+    /// chunks.
     fn add_in_chunks(&mut self, id: Id, content: &Content) -> Result<(), Error> {
         let mut recipe = Recipe::default();
         let reader = BufReader::with_capacity(256 << 10, content.reader());
@@ -192,7 +194,8 @@ impl PackWriter {
         Ok(())
     }
 
-    /// Ends the current pack and starts the next at once, since a live run's pack is sealed only when it has a successor.
+    /// Ends the current pack and starts the next at once, since a live run's pack is sealed only once it has a
+    /// successor.
     pub fn roll(&mut self) -> Result<(), Error> {
         if self.len == 0 { Ok(()) } else { self.close().and_then(|()| self.open().map(drop)) }
     }
@@ -210,7 +213,7 @@ impl PackWriter {
         Ok(())
     }
 
-    /// Relies on nothing that has been stored so far. The current pack must then be closed before more is stored.
+    /// Forgets what has been stored, so that it is stored again. The current pack must be closed before more is stored.
     pub fn forget(&mut self) {
         self.artifacts = Remembered::new(REMEMBERED_ARTIFACTS);
         self.chunks = Remembered::new(REMEMBERED_CHUNKS);
@@ -221,12 +224,12 @@ impl PackWriter {
         self.file.is_some() && (self.len >= limit || self.name.number < self.first_relied_on)
     }
 
-    /// The numbers of the packs in which something remembered may lie.
+    /// Returns the numbers of the packs that may hold a cached artifact or chunk.
     pub fn relied_on(&self) -> RangeInclusive<u32> {
         self.first_relied_on..=self.name.number
     }
 
-    /// Whether the open pack, if any, is still the file of that name.
+    /// Returns whether the open pack, if any, is still the file at its path.
     pub fn is_in_place(&self) -> bool {
         self.file.as_ref().is_none_or(DiskFile::is_in_place)
     }

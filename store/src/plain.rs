@@ -1,4 +1,4 @@
-//! Opening a ledger's files for reading. A ledger may come from a stranger, so only plain files and folders count.
+//! Opens a ledger's files without following links. A ledger is untrusted, so only regular files and folders are opened.
 
 use std::{
     fs::{self, File},
@@ -8,7 +8,7 @@ use std::{
 
 use tapstone_verify::platform::{link_refusal as refusal, open_unfollowed};
 
-/// Opens a file or a folder. It never follows a link, and never waits on a pipe or a device.
+/// Opens a file or a folder. Never follows a link, and never waits on a pipe or a device.
 pub(crate) fn open(path: &Path) -> io::Result<File> {
     open_with(File::options().read(true), path)
 }
@@ -19,7 +19,7 @@ pub(crate) fn open_with(options: &mut fs::OpenOptions, path: &Path) -> io::Resul
     if kind.is_file() || kind.is_dir() { Ok(file) } else { Err(refusal()) }
 }
 
-/// The first `limit` bytes of a file.
+/// Returns the first `limit` bytes of a file.
 pub(crate) fn read_start(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     open(path)?.take(limit).read_to_end(&mut bytes)?;

@@ -1,6 +1,6 @@
-//! Settling a run that died: its torn bytes, its open exchanges, and the gap after it.
+//! Recovers from a run that died: saves its torn bytes, ends its open exchanges, and declares the gap after it.
 //!
-//! Each step can be repeated, and the marker goes last, so a crash during recovery only leaves it for the next writer.
+//! Each step can be repeated and the marker is removed last, so after a crash in recovery the next writer finishes it.
 
 use std::{collections::BTreeMap, io, sync::Arc};
 
@@ -50,10 +50,10 @@ pub fn recover(ledger: &Ledger) -> Result<Vec<Recovered>, Error> {
     Ok(recovered)
 }
 
-/// Loads the tail and leaves it fit to append to. The ledger must be locked.
+/// Recovers every dead run, and returns a tail that is ready for appending. The ledger must be locked.
 pub(crate) fn settle(ledger: &Ledger, window: u64, clock: Clock) -> Result<(Tail, Vec<Recovered>), Error> {
     let mut tail = Tail::load(ledger, window)?;
-    // All is read before anything is written, so that damage is left exactly as it was found.
+    // Read everything before writing anything, so that damage is left exactly as it was found.
     let mut dead = Vec::new();
     for (run, _) in Marker::list(ledger)?.into_iter().filter(|(_, alive)| !alive) {
         let (marker, hint, torn) = Marker::reopen(ledger, run)?;
@@ -83,7 +83,7 @@ pub(crate) fn settle(ledger: &Ledger, window: u64, clock: Clock) -> Result<(Tail
     Ok((tail, recovered))
 }
 
-/// Record 1, if the chain has none yet.
+/// Appends record 1, if the chain is empty.
 pub(crate) fn begin_chain(ledger: &Ledger, tail: &mut Tail, clock: Clock) -> Result<(), Error> {
     if tail.head.is_none() {
         let now = clock.now();
@@ -221,7 +221,8 @@ impl PackEnd {
                 break;
             }
             next = member.end();
-            // Chunks count only with the recipe after them. Without it they are torn bytes, which a record then names.
+            // Chunks are kept only if their recipe follows. Otherwise they are torn bytes, which the gap's record
+            // names.
             if header.kind != MemberKind::Chunk {
                 sound = next;
             }
@@ -235,7 +236,7 @@ impl PackEnd {
         Ok(Some(Self { name, sound }))
     }
 
-    /// A commit can hold bodies of any size, so these go through a file.
+    /// Returns the bytes after the last valid member. They are spooled, because a commit can hold bodies of any size.
     fn torn(&self, ledger: &Ledger) -> Result<Content, Error> {
         let mut source = FileReader::open(ledger, self.name)?;
         if TRAILER.starts_with(&source.bytes_at(self.sound, 2 * TRAILER.len() as u64)?) {

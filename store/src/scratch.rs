@@ -14,17 +14,18 @@ static BEFORE_FIRST: OnceLock<fn()> = OnceLock::new();
 /// A hidden folder that is removed when this is dropped, or by [`discard_scratch`].
 pub struct Scratch(TempDir);
 
-/// Holding this keeps [`discard_scratch`] from running, and waits for good once that has.
+/// Returns a guard that keeps [`discard_scratch`] from running. Blocks forever once that function has run.
 pub fn hold() -> MutexGuard<'static, Vec<PathBuf>> {
     FOLDERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Sets what to do before the first scratch folder is made, which is to start watching for signals.
+/// Sets a function to call before the first scratch folder is made. The program uses it to start watching for signals.
 pub fn before_first_scratch(prepare: fn()) {
     BEFORE_FIRST.get_or_init(|| prepare);
 }
 
-/// Removes every scratch folder. The process must end next, since no other can be made.
+/// Removes every scratch folder. The process must exit next, since making or dropping a [`Scratch`] then blocks
+/// forever.
 pub fn discard_scratch() {
     // Another thread may still be adding files.
     const ATTEMPTS: usize = 100;
@@ -41,13 +42,13 @@ impl Scratch {
         PREPARED.call_once(|| BEFORE_FIRST.get().into_iter().for_each(|prepare| prepare()));
         let mut folders = hold();
         let folder = tempfile::Builder::new().prefix(".tapstone-").tempdir_in(parent)?;
-        // Not every file system can do this, and an export to a memory stick must work.
+        // Not every file system has permissions, and an export to a memory stick must work.
         let _ = crate::platform::make_private(folder.path());
         folders.push(folder.path().into());
         Ok(Self(folder))
     }
 
-    /// One in the system's temporary folder.
+    /// Makes a scratch folder in the system's temporary folder.
     pub fn new() -> io::Result<Self> {
         Self::new_in(&std::env::temp_dir())
     }

@@ -17,9 +17,10 @@ pub fn seal(ledger: &Ledger, go_on: &dyn Fn() -> bool) -> Result<Sealed, Error> 
     Sealer::new(ledger, go_on).seal_all(&finished_packs(ledger)?)
 }
 
-/// What a run does beside its work: it gathers small packs once there are enough, and seals what is worth it.
+/// Does a run's background upkeep: gathers small packs once there are enough, and seals the files that are worth it.
 ///
-/// `file_limit` is the run's own; with 0, only each run's last pack is gathered. Returns false if another process was in the way, so that work is left.
+/// `file_limit` is the run's own limit. With 0, only each run's last pack is gathered. Returns false if another process
+/// was in the way, so that work is left.
 pub fn tidy(ledger: &Ledger, file_limit: u64, go_on: &dyn Fn() -> bool) -> Result<bool, Error> {
     let Some(_one_sealer) = SealLock::take_if_free(ledger)? else { return Ok(false) };
     let gathered = gather(ledger, file_limit / 4, go_on);
@@ -40,7 +41,7 @@ pub fn compact(ledger: &Ledger) -> Result<(Sealed, Vec<Recovered>), Error> {
     drop_empty_segment(ledger).map(|()| (sealed, recovered))
 }
 
-/// Returns the `seq` that the next segment starts at. The ledger must be locked.
+/// Recovers dead runs and starts a new segment. Returns the `seq` at which it starts. The ledger must be locked.
 pub(crate) fn finish_segment(ledger: &Ledger) -> Result<(u64, Vec<Recovered>), Error> {
     let (mut tail, recovered) = settle(ledger, OPENING_WINDOW, Clock::start())?;
     if tail.head.is_some() && !tail.is_empty_segment() {

@@ -20,7 +20,7 @@ use crate::{
     marker::Marker,
 };
 
-/// A finished run's last pack waits for company if it is smaller than this.
+/// A finished run's last pack is left plain, to be gathered with others, if it is smaller than this.
 pub(crate) const WORTH_SEALING_ALONE: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl Sealed {
 pub(crate) struct FinishedPack {
     pub name: PackName,
     pub forms: Files,
-    /// Its run has none after it.
+    /// The pack is the last of its run.
     pub is_last: bool,
 }
 
@@ -63,14 +63,14 @@ pub(crate) fn finished_packs(ledger: &Ledger) -> Result<Vec<FinishedPack>, Error
     Ok(finished)
 }
 
-/// Whoever uses one must hold the lock for sealing.
+/// Compresses finished files. The caller must hold the lock for sealing.
 pub(crate) struct Sealer<'a> {
     pub ledger: &'a Ledger,
     pub go_on: &'a dyn Fn() -> bool,
     total: Sealed,
 }
 
-/// A sealed form that has no name in the ledger yet. Dropping it frees its space, which a full disk needs most.
+/// A compressed file that has no name in the ledger yet. Dropping it deletes the file, which matters on a full disk.
 pub(crate) struct Compressed<'a> {
     pub ledger: &'a Ledger,
     hash: Id,
@@ -82,7 +82,7 @@ impl<'a> Sealer<'a> {
         Self { ledger, go_on, total: Sealed::default() }
     }
 
-    /// Seals the finished segments, and these packs.
+    /// Seals the finished segments and `packs`.
     pub(crate) fn seal_all(mut self, packs: &[FinishedPack]) -> Result<Sealed, Error> {
         let mut segments = CommitLock::take(self.ledger).and_then(|_lock| self.ledger.list::<SegmentName>())?;
         segments.pop_last();
@@ -119,7 +119,7 @@ impl<'a> Sealer<'a> {
         Ok(())
     }
 
-    /// `None` if told to stop midway.
+    /// Compresses `plain` into a staging file. Returns `None` if told to stop midway.
     fn compress(&self, plain: &mut FileReader, compression: &Compression) -> Result<Option<Compressed<'a>>, Error> {
         let mut compressed = Compressed { ledger: self.ledger, hash: Id::of(b""), staged: None };
         let staged = self.ledger.staging_file("sealing")?;
@@ -138,7 +138,7 @@ impl<'a> Sealer<'a> {
 }
 
 impl Compressed<'_> {
-    /// Durably makes it the sealed form of `name`, and returns its length.
+    /// Durably renames the file to be the sealed form of `name`, and returns its length.
     pub fn publish<N: Name>(mut self, name: N) -> Result<u64, Error> {
         let Some(staged) = self.staged.take() else { return Ok(0) };
         let len = staged.size()?;

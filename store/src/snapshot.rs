@@ -21,9 +21,9 @@ use crate::{
     plain,
 };
 
-/// Each open source may hold two decoded frames.
+/// The most files kept open. Each may hold two decoded frames.
 const OPEN_SOURCES: usize = 4;
-/// The most that the sources which are not being read may hold together.
+/// The most decoded bytes that the idle readers may hold together.
 const IDLE_BYTES: usize = 96 << 20;
 
 /// Where a line starts. Sealing does not change it.
@@ -56,7 +56,7 @@ pub struct Snapshot {
     pub(crate) end: Option<u64>,
     packs: BTreeMap<PackName, Files>,
     marked: Vec<(Tag, bool)>,
-    /// The open files are kept by plain file name, most recently used first.
+    /// The open files by segment or pack name, most recently used first.
     sources: VecDeque<(String, FileReader)>,
     has_lost_a_pack: bool,
     pub(crate) chunk_cache: ChunkCache,
@@ -69,7 +69,7 @@ impl Snapshot {
         Self::take_while_locked(ledger)
     }
 
-    /// The caller holds the lock that keeps other processes from committing.
+    /// Takes a snapshot. The caller must hold the lock that keeps other processes from committing.
     pub(crate) fn take_while_locked(ledger: &Ledger) -> Result<Self, Error> {
         let segments = ledger.list::<SegmentName>()?;
         let last = segments.keys().next_back().map(|&last| ledger.plain(last));
@@ -96,17 +96,17 @@ impl Snapshot {
         &self.ledger
     }
 
-    /// The `seq` at which the last segment starts: a cheap measure of the ledger's length.
+    /// Returns the `seq` at which the last segment starts, which is a cheap measure of the ledger's length.
     pub fn last_segment(&self) -> u64 {
         self.segments.keys().next_back().map_or(0, |name| name.0)
     }
 
-    /// The `seq` at which the segment starts that should hold record `seq`.
+    /// Returns the first `seq` of the segment that should hold record `seq`.
     pub fn segment_of(&self, seq: u64) -> u64 {
         self.segments.range(..=SegmentName(seq)).next_back().map_or(0, |(name, _)| name.0)
     }
 
-    /// Runs that have not stopped cleanly and have not been recovered, and whether each is alive.
+    /// Returns the runs that have neither stopped cleanly nor been recovered, and whether each is alive.
     pub fn unsettled_runs(&self) -> &[(Tag, bool)] {
         &self.marked
     }
@@ -149,7 +149,7 @@ impl Snapshot {
         Ok(&mut self.sources[0].1)
     }
 
-    /// Whether a pack turned out to have been gathered or rewritten since. A new snapshot finds its content.
+    /// Returns whether a listed pack has since been gathered or rewritten. A new snapshot finds its content.
     pub fn is_outdated(&self) -> bool {
         self.has_lost_a_pack
     }
@@ -162,7 +162,8 @@ impl Snapshot {
         Ok(line)
     }
 
-    /// The artifacts of `pack` from `offset` on, and the offset to go on from, which is `None` at the pack's end.
+    /// Returns the artifacts of `pack` from `offset` on, and the offset to resume at, which is `None` for a closed
+    /// pack.
     pub fn members(&mut self, pack: PackName, offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
         members_from(self.pack(pack)?, offset, &[MemberKind::Artifact, MemberKind::Recipe])
     }
@@ -172,14 +173,14 @@ impl Snapshot {
         members_from(self.pack(pack)?, offset, &[MemberKind::Artifact, MemberKind::Recipe, MemberKind::Chunk])
     }
 
-    /// The sealed packs that a plain one supersedes.
+    /// Opens the sealed packs that a plain one supersedes.
     pub(crate) fn superseded_packs(&self) -> Result<Vec<FileReader>, Error> {
         let paths = self.packs.values().filter(|forms| forms.plain).flat_map(|forms| &forms.sealed);
         let opened = paths.map(|path| FileReader::open_path(path.clone()));
         opened.filter(|source| !source.as_ref().is_err_and(Error::is_not_found)).collect()
     }
 
-    /// The artifact or chunk whose header is at that place, if any is.
+    /// Returns the id of the member whose header starts at `at`, if there is one.
     pub fn member_at(&mut self, at: Location) -> Result<Option<Id>, Error> {
         Ok(self.pack(at.pack)?.member_at(at.offset)?.map(|member| member.header.id))
     }
@@ -189,12 +190,12 @@ impl Snapshot {
         self.pack(pack)?.each_member(0, |source, member| source.sound_content_of(member).map(drop)).map(drop)
     }
 
-    /// Each artifact that is a file of its own, with its length.
+    /// Returns the id and length of each artifact that is a file of its own.
     pub fn objects(&self) -> Result<Vec<(Id, u64)>, Error> {
         self.ledger.objects()
     }
 
-    /// The file of an artifact that is in no pack, hashed again and ready to read.
+    /// Opens an artifact that is a file of its own, after checking its hash.
     pub fn open_object(&self, id: Id) -> Result<Option<File>, Error> {
         let path = self.ledger.object(id);
         let mut file = match plain::open(&path) {

@@ -17,14 +17,14 @@ use crate::{
 
 pub(crate) struct Sweep<'a> {
     pub ledger: &'a Ledger,
-    /// These are the packs as they were listed when the erasure was declared. Later ones are not touched.
+    /// The packs that existed when the erasure was declared. Later packs are not touched.
     pub packs: BTreeMap<PackName, Files>,
-    /// The runs that were recording then. Each starts a new pack, and stores again whatever it still needs.
+    /// The runs that were recording at the declaration. Each starts a new pack, and stores again what it still needs.
     pub live: HashSet<Tag>,
     pub gone: HashSet<Id>,
 }
 
-/// What one pack holds that matters here.
+/// The chunks in one pack, and whether the pack holds anything that is being erased.
 #[derive(Default)]
 struct Survey {
     chunks: Vec<Id>,
@@ -33,14 +33,14 @@ struct Survey {
 }
 
 impl Sweep<'_> {
-    /// The caller must hold the locks for removing and for sealing.
+    /// Rewrites each pack that loses something. The caller must hold the locks for removing and for sealing.
     pub fn run(&self) -> Result<(), Error> {
         let mut needed = HashSet::new();
         let mut surveys = Vec::new();
         for (name, forms) in &self.packs {
             surveys.push((*name, forms, self.survey(*name, forms, &mut needed)?));
         }
-        // Recipes go last. While one is left, the erasure shows as unfinished.
+        // Packs that lose a recipe are rewritten last, because a remaining recipe is what shows an unfinished erasure.
         surveys.sort_by_key(|(_, _, survey)| survey.loses_recipe);
         for (name, forms, survey) in surveys {
             if survey.loses_artifact || survey.loses_recipe || !survey.chunks.iter().all(|id| needed.contains(id)) {
@@ -52,7 +52,7 @@ impl Sweep<'_> {
         Ok(())
     }
 
-    /// Whether its run may still be writing to it.
+    /// Returns whether the pack's run may still be writing to it.
     fn may_be_open(&self, name: PackName) -> bool {
         let next = self.packs.range(name..).nth(1);
         self.live.contains(&name.run) && next.is_none_or(|(next, _)| next.run != name.run)
@@ -78,7 +78,8 @@ impl Sweep<'_> {
         Ok(survey)
     }
 
-    /// The new pack is published plain, and so counts at once over a sealed one. It is then sealed as any other.
+    /// Replaces a pack with a plain copy, which at once supersedes any sealed form. A pack that was sealed is sealed
+    /// again.
     fn rewrite(&self, name: PackName, forms: &Files, needed: &HashSet<Id>) -> Result<(), Error> {
         let mut out = Appending::to(self.ledger.staging_file("erasing")?);
         FileReader::open_path(forms.path(self.ledger, name))?.each_member(0, |source, member| {

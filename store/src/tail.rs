@@ -1,4 +1,4 @@
-//! The end of the chain: finding it, judging it, and appending there. Everything here needs the ledger's lock.
+//! Finds the end of the chain, checks it, and appends there. Everything here needs the ledger's commit lock.
 
 use tapstone_core::{
     Anchor,
@@ -16,18 +16,18 @@ use crate::{
 
 /// How much of the chain's end a writer checks when it opens the ledger. No commit is larger.
 pub(crate) const OPENING_WINDOW: u64 = 4 << 20;
-/// Enough to find the head again after another live writer has moved it.
+/// How much of the chain's end is read to find the head again after another live writer has moved it.
 pub(crate) const CATCH_UP_WINDOW: u64 = 32 << 10;
 const SECTOR: usize = 512;
 
 pub(crate) struct Tail {
-    /// Absent if the last segment is sealed, or there is none.
+    /// The last segment, or `None` if it is sealed or the ledger has none.
     file: Option<DiskFile>,
     name: Option<SegmentName>,
     /// Where the last sound line ends in `file`.
     len: u64,
     pub head: Option<Anchor>,
-    /// What follows it, if that looks like an interrupted commit.
+    /// The bytes after the last valid line, if they look like an interrupted commit.
     pub torn: Vec<u8>,
     /// An append failed and has not been undone. The lock must be kept until it is.
     pub dirty: bool,
@@ -36,7 +36,7 @@ pub(crate) struct Tail {
 }
 
 impl Tail {
-    /// Fails if anything in the last `window` bytes is damaged rather than torn.
+    /// Finds the end of the chain. Fails if anything in the last `window` bytes is damaged rather than torn.
     pub fn load(ledger: &Ledger, window: u64) -> Result<Self, Error> {
         let mut tail = Self {
             file: None,
@@ -77,7 +77,8 @@ impl Tail {
         self.file.is_some() && self.len == 0
     }
 
-    /// Whether nobody else has appended, started a segment or sealed ours since we last held the lock.
+    /// Returns whether no other process has appended, started a segment or sealed this one since the lock was last
+    /// held.
     pub fn is_current(&self, ledger: &Ledger) -> Result<bool, Error> {
         let Some(file) = &self.file else { return Ok(false) };
         let has_successor = self.len > 0 && ledger.plain(SegmentName(self.next_seq())).exists();
@@ -144,7 +145,7 @@ impl Tail {
     }
 }
 
-/// The segment's last sound line, the offset after it, and any torn bytes from there on.
+/// Returns the segment's last valid line, the offset after it, and any torn bytes from there on.
 fn read_end(source: &mut FileReader, name: SegmentName, window: u64) -> Result<(Option<Anchor>, u64, Vec<u8>), Error> {
     let start = source.len.saturating_sub(window);
     let bytes = source.bytes_at(start, window)?;
@@ -173,7 +174,7 @@ fn read_end(source: &mut FileReader, name: SegmentName, window: u64) -> Result<(
     }
 }
 
-/// Whether `rest`, which starts with a bad line at `offset`, is what a power cut leaves of the last commit:
+/// Returns whether `rest`, which starts with a bad line at `offset`, is what a power cut leaves of the last commit:
 /// sectors that never reached the disk read as zeros, and no later commit follows.
 fn is_unwritten(rest: &[u8], offset: usize) -> bool {
     let Some(hole) = memchr::memchr2(0, b'\n', rest).filter(|&at| rest[at] == 0) else { return false };
@@ -184,5 +185,5 @@ fn is_unwritten(rest: &[u8], offset: usize) -> bool {
     (hole == 0 || aligned(hole)) && aligned(hole_end) && commit_end.is_none_or(|end| end + 1 == rest.len())
 }
 
-/// Keeps a commit within the window in which a torn one is recognised.
+/// The most lines in one commit, which keeps a commit within the window in which a torn one is recognised.
 pub const MAX_COMMIT_LINES: usize = 1024;

@@ -15,7 +15,7 @@ use crate::{
     locks::RemovalLock,
 };
 
-/// Returns the ledger in its new format. Release 1 can no longer open it.
+/// Upgrades the ledger and returns it reopened. Version 0.1.0 cannot open an upgraded ledger.
 pub fn upgrade(ledger: &Ledger) -> Result<Ledger, Error> {
     if ledger.format() == NEWEST_FORMAT {
         return Ok(ledger.clone());
@@ -26,10 +26,10 @@ pub fn upgrade(ledger: &Ledger) -> Result<Ledger, Error> {
         appender.close()?;
         return Err(io::Error::other("a tapstone is recording to it; stop that first")).doing("upgrade", ledger.root());
     }
-    // The record comes first, since it is harmless in format 1, and a new number without it is a violation.
+    // Write the record first: it is harmless in format 1, whereas a new `FORMAT` without it fails verification.
     let upgraded = LedgerUpgraded { format: Some(NEWEST_FORMAT) };
     appender.commit(upgraded.entry(Clock::start().now()), None)?;
-    // The file is also the lock, so it is changed in place.
+    // `FORMAT` is also the commit lock, so it is changed in place.
     let format = DiskFile::open(ledger.root().join("FORMAT"))?;
     format.write_at(format!("{NEWEST_FORMAT}\n").as_bytes(), 0)?;
     format.sync()?;

@@ -30,7 +30,8 @@ pub struct WriterOptions {
     pub file_limit: u64,
 }
 
-/// Dropping a writer without [`Writer::finish`] is a crash: the next writer recovers the run.
+/// Appends one run's events. Dropping a writer without [`Writer::finish`] counts as a crash, which the next one
+/// recovers.
 pub struct Writer {
     ledger: Ledger,
     options: WriterOptions,
@@ -38,14 +39,14 @@ pub struct Writer {
     run: Tag,
     marker: Marker,
     packs: PackWriter,
-    /// When the folder of packs had last changed, as we found all of ours in it.
+    /// The modification time of `packs/` when this run last checked that its packs were there.
     packs_seen: Option<SystemTime>,
     tail: Tail,
-    /// Kept between commits only while a failed one has not been undone.
+    /// The commit lock, which is kept between commits only while a failed one has not been undone.
     lock: Option<CommitLock>,
-    /// Each open exchange has a `seq` that is not after its first.
+    /// For each open exchange, a `seq` at or before that of its first line.
     open: HashMap<Tag, u64>,
-    /// A floor that holds while the staged lines are not durable.
+    /// The [`Hint::floor`] to write next. It is valid even if the staged lines never become durable.
     floor: u64,
     lines: Vec<Unlinked>,
     contents: Vec<(Id, Content)>,
@@ -98,7 +99,7 @@ impl Writer {
         Encoder { run: self.run, session: self.options.session.clone(), last_events: HashMap::new() }
     }
 
-    /// Prepares for [`Self::commit`], which must succeed before more is staged.
+    /// Stages `batch` for [`Self::commit`], which must succeed before more is staged.
     pub fn stage(&mut self, mut batch: Batch) {
         for (exchange, ends) in batch.exchanges {
             if ends {
@@ -161,14 +162,14 @@ impl Writer {
             if !self.marker.has_news_of_erasure()? {
                 return self.require_packs();
             }
-            // The eraser may delete any of what we have stored, even for this very commit.
+            // The erasure may delete anything that this run has stored, even for the current commit.
             self.packs.forget();
             self.marker.clear_news()?;
             self.lock = None;
         }
     }
 
-    /// Fails once if somebody has taken away a pack that we rely on. The next try stores everything again.
+    /// Fails once if a pack that this run relies on has been removed. The next attempt stores everything again.
     fn require_packs(&mut self) -> Result<(), Error> {
         let lost = if self.packs.is_in_place() { self.missing_pack()? } else { Some(self.packs.name) };
         let Some(name) = lost else { return Ok(()) };
@@ -194,17 +195,17 @@ impl Writer {
         self.packs.roll()
     }
 
-    /// The dead runs settled since the last call.
+    /// Returns the dead runs that were recovered since the last call.
     pub fn take_recovered(&mut self) -> Vec<Recovered> {
         std::mem::take(&mut self.recovered)
     }
 
-    /// Whether a file has become ready for [`crate::seal`] since the last call.
+    /// Returns whether a file has become ready for [`crate::seal()`] since the last call.
     pub fn take_finished_file(&mut self) -> bool {
         std::mem::take(&mut self.finished_file)
     }
 
-    /// Ends the run cleanly, after so many exchanges. Every one of them must have ended.
+    /// Ends the run cleanly, and records `exchanges` as its number of exchanges. Every one of them must have ended.
     pub fn finish(mut self, exchanges: u64) -> Result<Option<Anchor>, Error> {
         self.commit()?;
         self.packs.close()?;

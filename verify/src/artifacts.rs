@@ -1,4 +1,4 @@
-//! The lines against the stored bytes: each artifact that a line keeps must be there, and each that is there be named.
+//! Matches lines to stored bytes: every artifact that a line keeps must be stored, and every stored one be named.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -22,16 +22,16 @@ pub(crate) struct References {
     stored: Stored,
     /// The first reference to each absent artifact that no erasure has excused yet.
     absent: HashMap<Id, Reference>,
-    /// Erased by the record with this `seq`, not referred to since, and still here.
+    /// Artifacts that are erased but still stored and not referred to since, each with the `seq` of its erasure.
     lingering: HashMap<Id, u64>,
-    /// The names in `absent`, of which there are few.
+    /// The distinct names in `absent`. There are few, so the references share them.
     names: HashSet<Arc<str>>,
 }
 
 struct Reference {
     seq: u64,
     exchange: Option<Tag>,
-    /// Its operation and role.
+    /// The record's operation and the artifact's role.
     name: Arc<str>,
 }
 
@@ -45,7 +45,7 @@ impl References {
         if record.is_a::<event::Erasure>() {
             findings.erasures.push(Erasure { seq, time: record.time, artifacts: record.event.inputs.len() as u64 });
         }
-        // Kept artifacts come in the record's own order, so one pass over the roles finds each of theirs.
+        // Kept artifacts come in the record's own order, so one pass over the roles finds the role of each.
         let mut roles = record.roles();
         for fate in fates(record) {
             match fate {
@@ -86,7 +86,7 @@ impl References {
         }
     }
 
-    /// Returns the artifact's length, if it is stored.
+    /// Notes that a record names the artifact. Returns its length, if it is stored.
     fn mark_as_named(&mut self, id: Id) -> Option<u64> {
         let held = self.stored.sound.get_mut(&id)?;
         held.is_named = true;
@@ -100,7 +100,7 @@ impl References {
         name
     }
 
-    /// While there is a marker, artifacts may be ahead of their lines, and the marker is what gets reported.
+    /// Reports missing and unnamed artifacts. While a run has a marker, unnamed ones may just be ahead of their lines.
     pub fn finish(self, has_markers: bool, findings: &mut Findings) {
         let mut absent = Vec::from_iter(self.absent);
         absent.sort_unstable_by_key(|(id, reference)| (reference.seq, *id));

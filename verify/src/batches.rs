@@ -1,4 +1,4 @@
-//! Reading lines on every core. This only ever says that lines are sound: anything else is left to the serial walk.
+//! Parses lines on every core. Only batches without a flaw are handled here; the serial walk reports on the rest.
 
 use std::io::{self, BufRead, Cursor, Read};
 
@@ -7,15 +7,15 @@ use tapstone_core::{Flaw, Id, MAX_LINE_BYTES, Record};
 
 use crate::tlog::leaf_hash;
 
-/// Small enough for its records to be still in the cache when they are visited.
+/// A batch is small enough that its records are still in the CPU cache when they are visited.
 const BATCH_BYTES: usize = 512 << 10;
 
 type Bytes = Box<dyn BufRead + Send>;
 
-/// A line that is sound in itself.
+/// A line that passed every check that needs no other line.
 pub(crate) struct Sound {
     pub record: Record,
-    /// Its hash in the tree, if that was asked for.
+    /// The line's leaf hash in the Merkle tree, if that was asked for.
     pub leaf: Option<Id>,
 }
 
@@ -25,7 +25,7 @@ impl Sound {
     }
 }
 
-/// Whole lines, unless the input ended or failed first.
+/// A run of lines, all of them whole unless the input ended or failed first.
 #[derive(Default)]
 struct Batch {
     bytes: Vec<u8>,
@@ -33,7 +33,7 @@ struct Batch {
     error: Option<io::Error>,
 }
 
-/// Fails once, as the input did.
+/// A reader that returns a saved error once, and then the end of input.
 struct Failing(Option<io::Error>);
 
 impl Batch {
@@ -65,7 +65,7 @@ impl Read for Failing {
     }
 }
 
-/// Visits records in order, up to the first batch with a flaw. Returns how many bytes that was, and all that follows.
+/// Visits records in order, up to the first batch with a flaw. Returns the bytes consumed, and the rest of the input.
 pub(crate) fn visit_sound_records(
     mut input: Bytes,
     wants_leaves: bool,

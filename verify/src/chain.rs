@@ -1,4 +1,4 @@
-//! The lines: each sound in itself, each following the one before, and each anchor among them.
+//! Checks the hash chain: each line is valid, each follows the one before, and each expected anchor is among them.
 
 use std::{
     collections::BTreeMap,
@@ -118,7 +118,7 @@ pub(crate) fn walk(
 }
 
 impl Torn {
-    /// Only a writer that has not ended can have left it.
+    /// Reports the torn end as unsettled if a writer that has not ended can have left it, and otherwise as a violation.
     pub fn judge(self, has_unended_writer: bool, findings: &mut Findings) {
         let Self { seq, segment, bytes } = self;
         if has_unended_writer {
@@ -207,7 +207,7 @@ impl Walk<'_, '_> {
 
     fn flawed(&mut self, line: &[u8], flaw: Flaw, name: &str) {
         match (Link::read(line), &flaw) {
-            // Hashed rightly, by someone who wrote an event that is wrong in itself.
+            // The line's hash is right, but the event in it is invalid.
             (Ok(link), Flaw::Event(_) | Flaw::Shape(_)) => {
                 self.findings.fail(Dimension::Events, Code::InvalidEvent, Place::Line(link.anchor.seq, name), flaw);
                 self.findings.lost_lines = true;
@@ -267,7 +267,7 @@ impl Walk<'_, '_> {
     }
 }
 
-/// Whether `rest`, from the first bad line (at `offset`) to the end of the chain, is one interrupted commit.
+/// Returns whether `rest`, from the first bad line (at `offset`) to the end of the chain, is one interrupted commit.
 fn is_torn(rest: &[u8], offset: u64) -> bool {
     let mut lines = rest.split_inclusive(|&byte| byte == b'\n');
     let first = lines.clone().next().unwrap_or_default();

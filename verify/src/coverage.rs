@@ -1,4 +1,4 @@
-//! The accounting: every run and every exchange that begins also ends, or lies in a declared gap.
+//! Checks coverage: every run and every exchange that begins also ends, or lies in a declared gap.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -23,14 +23,14 @@ pub(crate) struct Coverage {
 struct Run {
     first_seq: u64,
     has_ended: bool,
-    /// How many packs it had written, when it stopped or was recovered.
+    /// How many packs the run had written when it stopped or was recovered.
     packs: u64,
 }
 
 struct OpenExchange {
     run: Option<Tag>,
     first_seq: u64,
-    /// A set, because a WebSocket that stays open for days has an event for each second.
+    /// The exchange's events so far. This is a set because a WebSocket can add an event each second for days.
     events: HashSet<Id>,
 }
 
@@ -94,7 +94,8 @@ impl Coverage {
         }
     }
 
-    /// `gathered` has the gathered packs and those that went into them, which count as being there.
+    /// Reports missing packs and endings. `gathered` lists the gathered packs and their sources, which count as
+    /// present.
     pub fn finish(self, files: &Files, gathered: BTreeSet<PackKey>, findings: &mut Findings) {
         self.report_markers(files, findings);
         let is_gathering_marked = gathered.iter().any(|(tag, number)| *number == 0 && files.marked.contains_key(tag));
@@ -108,13 +109,14 @@ impl Coverage {
             }
         }
         if !findings.lost_lines {
-            // A push marks a gathered pack until the lines of its runs have followed.
+            // A push to a store keeps a marker for a gathered pack until the lines of its runs have been sent too.
             let due = packs.iter().filter(|pack| !(is_gathering_marked && gathered.contains(pack))).copied().collect();
             self.account_for_all(files, &due, findings);
         }
     }
 
-    /// Every marker is unsettled. Coverage is known only if each is that of a living run which is open in the chain.
+    /// Reports every marker as unsettled. Coverage is known only if each belongs to a live run that is open in the
+    /// chain.
     fn report_markers(&self, files: &Files, findings: &mut Findings) {
         const RECOVERY: &str = "the next `tapstone serve` or `tapstone compact`";
         let mut open_in_run = HashMap::<Tag, u64>::new();

@@ -1,4 +1,4 @@
-//! The ledger's files as they stood at one moment, and their plain bytes.
+//! Lists a ledger's files at one moment, and opens their uncompressed ("plain") bytes.
 
 use std::{
     collections::BTreeMap,
@@ -44,18 +44,18 @@ pub(crate) enum Window {
     Largest = 27,
 }
 
-/// A segment or a pack.
+/// The files that exist for one segment or pack. A plain file supersedes any sealed ones.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct FileKind {
-    /// Its name while plain, relative to the ledger.
+    /// The name of the plain file, relative to the ledger.
     pub plain_name: String,
-    /// Its length when listed, if it was plain then.
+    /// The length of the plain file, if there was one when the folder was listed.
     pub plain_len: Option<u64>,
     sealed: Vec<(String, Id)>,
 }
 
 impl FileKind {
-    /// Its sealed form alone, if there is one that does not count because a plain one does.
+    /// Returns the sealed form alone, if there is one that a plain file supersedes.
     pub fn superseded(&self) -> Option<Self> {
         (self.plain_len.is_some() && !self.sealed.is_empty()).then(|| Self { plain_len: None, ..self.clone() })
     }
@@ -66,9 +66,9 @@ pub(crate) type PackKey = (Tag, u64);
 
 pub(crate) struct Files {
     root: PathBuf,
-    /// Absent if `FORMAT` gives none that we know.
+    /// The ledger's format, or `None` if `FORMAT` gives no known one.
     pub format: Option<u64>,
-    /// The segments are kept by the `seq` in their names.
+    /// The segments, keyed by the `seq` in their names.
     pub segments: BTreeMap<u64, FileKind>,
     pub packs: BTreeMap<PackKey, FileKind>,
     pub objects: Vec<(String, Id)>,
@@ -108,7 +108,8 @@ impl Files {
             let message = "it must be the one line `* -text`, or be removed; put other attributes in a folder above";
             findings.fail(Dimension::Chain, Code::UnexpectedFile, Place::File(".gitattributes"), message);
         }
-        // Writers hold this lock while they commit, so the listing falls between commits. A stuck one is not waited for.
+        // Writers hold this lock to commit, so the listing falls between commits. A stuck writer is waited for only
+        // briefly.
         let began = Instant::now();
         let commits = platform::open_lock(root, "FORMAT", Access::Read).ok().flatten();
         while commits.as_ref().is_some_and(is_locked) && began.elapsed() < Duration::from_secs(2) {
@@ -140,7 +141,7 @@ impl Files {
                 Ok(lock) => {
                     self.marked.insert(run, lock.as_ref().is_some_and(is_locked));
                 }
-                // Its run has stopped since the folder was listed.
+                // The marker's run has stopped since the folder was listed.
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => findings.fail(Dimension::Coverage, Code::UnreadableFile, Place::File(&path), error),
             }
@@ -148,7 +149,7 @@ impl Files {
         Ok(())
     }
 
-    /// Sorted. File managers leave hidden files everywhere, so those are passed over.
+    /// Returns the sorted names in `folder`. Hidden files are skipped, because file managers leave them everywhere.
     fn names(&self, folder: &str) -> Result<Vec<String>, Error> {
         let path = self.root.join(folder);
         let read = || -> io::Result<Vec<String>> {
@@ -203,7 +204,7 @@ impl Files {
         Ok(all)
     }
 
-    /// Never follows a link, and never waits on a pipe or device.
+    /// Opens a file of the ledger. Never follows a link, and never waits on a pipe or device.
     pub fn open_regular(&self, name: &str) -> io::Result<File> {
         let mut path = self.root.clone();
         for part in name.split('/') {
@@ -216,7 +217,7 @@ impl Files {
         open_plain(&path)
     }
 
-    /// Whether a segment's sealed form has other records than its plain one.
+    /// Returns whether a segment's sealed form has other records than its plain one.
     pub fn is_forked(&self, series: &FileKind) -> bool {
         let differs = |(name, hash): &(String, Id)| {
             let plain = BufReader::new(self.open_regular(&series.plain_name).ok()?);
@@ -225,7 +226,7 @@ impl Files {
         series.plain_len.is_some() && series.sealed.iter().any(|sealed| differs(sealed) == Some(true))
     }
 
-    /// Checks every sealed name in `series`, and opens the form that counts.
+    /// Checks each sealed file against the hash in its name, and opens the plain form or else the sealed one.
     pub fn open(
         &self,
         series: &FileKind,
@@ -280,7 +281,7 @@ impl Files {
         }
     }
 
-    /// The form of a listed pack that counts now, and whether it is sealed.
+    /// Opens the current form of a listed pack. Also returns whether that form is sealed.
     pub fn open_pack_file(&self, pack: PackKey) -> io::Result<(File, bool)> {
         let series = self.packs.get(&pack).ok_or(ErrorKind::NotFound)?;
         let sealed = match series.plain_len.map(|_| self.open_regular(&series.plain_name)) {
@@ -347,7 +348,7 @@ fn number(text: &str, width: usize) -> Option<u64> {
     text.parse().ok().filter(|_| text.len() == width && text.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
-/// The hash in `<hex>.<extension>.zst`.
+/// Returns the hash in `<hex>.<extension>.zst`.
 fn sealed_hash(rest: &str, extension: &str) -> Option<Id> {
     Id::from_hex(rest.strip_suffix(".zst")?.strip_suffix(extension)?.strip_suffix('.')?)
 }

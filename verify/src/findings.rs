@@ -55,7 +55,7 @@ pub(crate) enum Goal {
 pub(crate) struct Findings {
     pub violations: Vec<Violation>,
     pub not_listed: u64,
-    /// Each [`Dimension`] has what has been found, unless it has also failed.
+    /// The verdict so far on each [`Dimension`]. An entry in `failed` overrides it.
     verdicts: [Option<Verdict>; 7],
     failed: [bool; 7],
     established: Vec<Goal>,
@@ -87,7 +87,7 @@ impl Findings {
         self.list(code, place, message);
     }
 
-    /// Adds a violation that is of no one dimension.
+    /// Adds a violation without failing any dimension.
     pub fn list(&mut self, code: Code, place: Place<'_>, message: impl ToString) {
         if self.violations.len() == MAX_LISTED {
             self.not_listed += 1;
@@ -103,7 +103,7 @@ impl Findings {
         self.violations.push(Violation { seq_or_line, code: code.word(), message, file: file.map(shortened) });
     }
 
-    /// Adds the violations of something that was checked apart, and nothing else of it.
+    /// Adds the violations from a separate check, and the dimensions that they failed. Its other findings are dropped.
     pub fn append_violations(&mut self, other: Self) {
         let room = MAX_LISTED - self.violations.len();
         self.not_listed += other.not_listed + other.violations.len().saturating_sub(room) as u64;
@@ -117,7 +117,7 @@ impl Findings {
         self.violations.len() as u64 + self.not_listed
     }
 
-    /// Of several verdicts on one dimension, the weakest stands.
+    /// Adds a verdict on `dimension`. If several checks give one, the weakest stands.
     pub fn find(&mut self, dimension: Dimension, verdict: Verdict) {
         let earlier = &mut self.verdicts[dimension as usize];
         *earlier = Some(match (*earlier, verdict) {
@@ -128,7 +128,7 @@ impl Findings {
         });
     }
 
-    /// `None` if no check spoke of it.
+    /// Returns the verdict on `dimension`, or `None` if no check gave one.
     pub fn verdict(&self, dimension: Dimension) -> Option<Verdict> {
         if self.failed[dimension as usize] { Some(Verdict::Failed) } else { self.verdicts[dimension as usize] }
     }

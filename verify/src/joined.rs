@@ -1,4 +1,4 @@
-//! Artifacts that are stored as chunks: each recipe's chunks, joined, must have the hash in its name.
+//! Checks artifacts that are stored as chunks: each recipe's chunks, joined, must have the hash in its name.
 
 use std::{
     collections::HashMap,
@@ -22,14 +22,14 @@ use crate::{
     threads::Threads,
 };
 
-/// Each worker holds this much of chunks, and a frame.
+/// Each worker caches this many bytes of chunks, and one frame.
 const CACHED_BYTES: usize = 32 << 20;
 const MOST_WORKERS: usize = 4;
 /// The format's limit for a frame that holds a chunk or a recipe.
 const MAX_FRAME: u64 = 32 << 20;
 const OPEN_PACKS: usize = 8;
 
-/// The content of a member.
+/// Where the content of a pack member lies.
 #[derive(Clone, Copy)]
 pub(crate) struct Span {
     pub pack: PackKey,
@@ -38,15 +38,15 @@ pub(crate) struct Span {
 }
 
 pub(crate) struct Listed {
-    /// This is the id of the artifact.
+    /// The id of the artifact that the recipe describes.
     pub id: Id,
     pub span: Span,
-    /// The least id among its chunks, which the turns of one conversation mostly have in common.
+    /// The least id among the recipe's chunks. The turns of one conversation mostly share it, so it groups them.
     pub family: Id,
 }
 
 pub(crate) enum Joined {
-    /// It is sound, and has this length.
+    /// The chunks make up the artifact, which has this length.
     Sound(u64),
     Altered,
     /// This chunk is in no pack.
@@ -63,13 +63,13 @@ impl Chunks {
         self.0.entry(id).or_insert((span, AtomicBool::new(false)));
     }
 
-    /// Once [`Self::join_all`] is done, this returns the chunks that no recipe lists.
+    /// Returns the chunks that no recipe lists. Call [`Self::join_all`] first.
     pub fn loose(&self) -> impl Iterator<Item = Id> {
         self.0.iter().filter(|(_, (_, is_listed))| !is_listed.load(Relaxed)).map(|(id, _)| *id)
     }
 
     pub fn join_all(&self, files: &Files, mut recipes: Vec<Listed>, threads: Threads) -> Vec<(Listed, Joined)> {
-        // A small cache then serves, however many conversations were interleaved.
+        // Sorting brings each conversation's turns together, so a small cache is enough however they were interleaved.
         recipes.sort_by_key(|recipe| recipe.family);
         let workers = if threads == Threads::All { rayon::current_num_threads().min(MOST_WORKERS) } else { 1 };
         let work = |share: &[Listed]| {
@@ -110,7 +110,7 @@ impl Chunks {
 /// Reads members in any order.
 struct Reader<'a> {
     files: &'a Files,
-    /// Each open pack is kept with the frames of a sealed one.
+    /// The open packs, each with its frames if it is sealed.
     packs: LruCache<PackKey, Rc<(File, Vec<Frame>)>>,
     /// The last frame that was decoded: its pack, its plain offset and its bytes.
     frame: Option<(PackKey, u64, Vec<u8>)>,

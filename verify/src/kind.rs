@@ -18,9 +18,9 @@ pub enum Kind {
     Disclosure,
     Transfer,
     Receipt,
-    /// That one exchange is in a checkpoint.
+    /// A proof that one exchange is in a checkpoint.
     Proof,
-    /// That one checkpoint extends another.
+    /// A proof that one checkpoint extends another.
     Consistency,
 }
 
@@ -38,13 +38,13 @@ const SIGNS: [(Kind, &[&str]); 9] = [
 ];
 
 impl Kind {
-    /// The kind is told by any file that only one kind has, so that evidence with a file missing is still judged as
-    /// what it is.
+    /// Returns the kind of evidence at `path`. Any one name that only that kind has is enough, so that evidence with a
+    /// file missing is still checked as the right kind.
     pub fn of(path: &Path) -> Option<Self> {
         Self::all_of(path).next()
     }
 
-    /// Every kind that the folder shows signs of.
+    /// Returns every kind of which the folder has an identifying name.
     pub(crate) fn all_of(path: &Path) -> impl Iterator<Item = Self> {
         let is_there = |name: &&str| path.join(name).symlink_metadata().is_ok();
         let by_name = SIGNS.into_iter().filter(move |(_, names)| names.iter().any(is_there)).map(|(kind, _)| kind);
@@ -56,7 +56,7 @@ impl Kind {
     }
 }
 
-/// The M in a name that begins `part-N-of-M`.
+/// Returns the M in a name that begins `part-N-of-M`.
 pub(crate) fn stated_count(name: &str) -> Option<usize> {
     name.strip_prefix("part-")?.split_once("-of-")?.1.split('.').next()?.parse().ok()
 }

@@ -1,4 +1,4 @@
-//! The checks of a ledger, in their order, and the verdict that each dimension gets from them.
+//! Runs the checks of a ledger in order, and derives each dimension's verdict from them.
 
 use std::{fs::File, path::Path};
 
@@ -78,7 +78,7 @@ pub(crate) fn verify(
     Ok(verdict::conclude(findings, Kind::Ledger, None, options, published))
 }
 
-/// Whoever erases or gathers holds this lock alone while taking away files that a listing has.
+/// Takes a shared lock on `events`. Erasing and gathering need it exclusively, so no listed file is removed meanwhile.
 fn hold_off_erasures(root: &Path) -> Option<File> {
     let events = root.join("events");
     if !events.is_dir() {

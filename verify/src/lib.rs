@@ -1,6 +1,13 @@
 //! Checks evidence from its format alone, and never writes to it.
 //!
-//! This crate has its own reader of the files, apart from the store's: a fault in one is then caught by the other.
+//! [`verify_ledger`] checks a ledger. [`verify_evidence`] checks whichever [`Kind`] of evidence a folder holds, such as
+//! a package or a proof. Both take [`Options`] that say what else to establish, for example a signature by a
+//! [`Signer`]. The [`Report`] lists each [`Violation`], and gives a [`Verdict`] on each of its [`Dimensions`].
+//!
+//! Code that must not act on damaged evidence takes a [`VerifiedLedger`] or a [`VerifiedPackage`], which only this
+//! crate can make. [`tlog`] has the formats of checkpoints and proofs.
+//!
+//! This crate reads files with its own code, separate from the store's, so that a bug in one is caught by the other.
 
 mod artifacts;
 mod batches;
@@ -46,13 +53,13 @@ pub fn verify_ledger_with_progress(root: &Path, options: &Options, progress: Pro
     ledger::verify(root, options, &[], None, Threads::All, progress)
 }
 
-/// The reference: one file and one line at a time, on this thread. It gives the same report.
+/// Verifies one file and one line at a time. This is the reference for [`verify_ledger`], and gives the same report.
 pub fn verify_ledger_serially(root: &Path, options: &Options) -> Result<Report, Error> {
     ledger::verify(root, options, &[], None, Threads::One, &mut |_, _| ())
 }
 
-/// Works as [`verify_ledger`], for a copy that is kept under the id `ledger`. Another ledger there would hide that
-/// it is gone.
+/// Works as [`verify_ledger`], and also requires the ledger's id to be `ledger`. Otherwise a different ledger, put in
+/// the place of a stored copy, would hide that the copy is gone.
 pub fn verify_copy_of(ledger: &str, root: &Path, options: &Options) -> Result<Report, Error> {
     ledger::verify(root, options, &[], Some(ledger), Threads::All, &mut |_, _| ())
 }

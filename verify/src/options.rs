@@ -13,7 +13,7 @@ pub struct Options {
     pub expect: Vec<Anchor>,
     /// Count gaps, erasures, and anything unsettled, left out or not covered by the chain as violations.
     pub complete: bool,
-    /// If there are any, a signature by one of these keys is required.
+    /// The trusted keys. If there are any, a signature by one of them is required.
     pub signers: Vec<Signer>,
     /// A package's signature and anchor records, if they are not beside it.
     pub signature: Option<PathBuf>,
@@ -26,5 +26,5 @@ pub struct Options {
     pub transfer: Option<PathBuf>,
 }
 
-/// Told how many of how many files have been checked.
+/// A callback that gets the number of files checked so far, and the total.
 pub type Progress<'a> = &'a mut (dyn FnMut(u64, u64) + Send);

@@ -10,7 +10,7 @@ pub struct Report {
     pub ok: bool,
     /// `ledger`, `bundle`, `package`, `packages`, `disclosure`, `transfer`, `receipt`, `proof` or `consistency`.
     pub kind: &'static str,
-    /// This is the identity of anything but a ledger, or parts that are not tied together.
+    /// The identity of the evidence. A ledger, a proof and parts that are not tied together have none.
     pub identity: Option<Id>,
     pub record_count: u64,
     pub violations: Vec<Violation>,
@@ -47,7 +47,7 @@ pub struct Violation {
     pub seq_or_line: Option<u64>,
     pub code: &'static str,
     pub message: String,
-    /// Relative to the ledger.
+    /// The file's path, relative to the ledger or other evidence.
     pub file: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Stored bytes: each pack member and each object must be what its name says.
+//! Checks stored bytes: each pack member and each object must match the hash in its name.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -33,7 +33,7 @@ const MAX_ALTERED_MEMBERS: usize = 1000;
 pub(crate) struct Stored {
     pub sound: HashMap<Id, Held>,
     pub altered: HashSet<Id>,
-    /// These are in a sealed pack that no longer counts, as an interrupted erasure can leave one.
+    /// The ids in sealed packs that a plain one supersedes. An interrupted erasure can leave such a pack.
     pub superseded: HashSet<Id>,
     /// Recipes that lack a chunk, and chunks that no recipe lists.
     pub fragments: HashSet<Id>,
@@ -45,7 +45,7 @@ pub(crate) struct Stored {
 
 pub(crate) struct Held {
     pub len: u64,
-    /// Some record keeps or erases it.
+    /// Some record keeps or erases the artifact.
     pub is_named: bool,
 }
 
@@ -58,7 +58,7 @@ enum StoredFile<'a> {
 #[derive(Default)]
 struct Examined {
     sound: HashMap<Id, u64>,
-    /// Each with its offset.
+    /// The id and offset of each member that does not match its hash.
     altered: Vec<(Id, u64)>,
     superseded: Vec<Id>,
     chunks: Vec<(Id, Span)>,
@@ -101,7 +101,7 @@ impl Stored {
         let place = Place::File(&pack.plain_name);
         match joined {
             Joined::Sound(len) => drop(self.sound.insert(id, Held { len, is_named: false })),
-            // The chunk's own pack has been blamed for this.
+            // The altered chunk has already been reported for its own pack.
             Joined::Lacks(chunk) if self.altered.contains(&chunk) => drop(self.altered.insert(id)),
             Joined::Lacks(_) => drop(self.fragments.insert(id)),
             Joined::Altered => {
@@ -126,7 +126,8 @@ impl Stored {
 }
 
 impl Examined {
-    /// Many threads with the largest zstd window would take too much memory. Whatever may need it is read alone.
+    /// Reads a file with the small zstd window, which is safe on many threads at once. Returns `None` if the file has a
+    /// flaw or a superseded form. It must then be read alone, because the largest window takes much memory.
     fn if_plainly_sound(files: &Files, source: &StoredFile<'_>) -> Option<Self> {
         if matches!(source, StoredFile::Pack(_, series) if series.superseded().is_some()) {
             return None;
@@ -166,7 +167,7 @@ impl Examined {
                 if error.kind() == ErrorKind::UnexpectedEof { "it is cut short".into() } else { error.to_string() };
             flaws.fail(Artifacts, Code::PackMalformed, place, format!("at byte {offset}: {problem}"));
         }
-        // The end of a pack still being filled may be anything. What lines need of it is checked all the same.
+        // A pack that is still being filled may end in anything. The artifacts that lines refer to are checked anyway.
         let is_last = files.packs.range((run, number + 1)..=(run, u64::MAX)).next().is_none();
         let may_be_unfinished = is_last && series.plain_len.is_some() && files.marked.contains_key(&run);
         if may_be_unfinished && flaws.count() > 0 {
@@ -221,7 +222,7 @@ impl Examined {
         Err(io::Error::other(format!("{MAX_ALTERED_MEMBERS} members are altered, so the rest was not read")))
     }
 
-    /// Returns whether it is what its name says, as far as it alone can tell.
+    /// Returns whether the member matches the hash in its name. A recipe is only checked for being well formed.
     fn read_member(
         &mut self,
         pack: &mut dyn BufRead,
@@ -280,7 +281,7 @@ fn hash_next(pack: &mut dyn BufRead, size: u64) -> io::Result<Id> {
     Ok(hasher.id())
 }
 
-/// The member that `block` announces, if every byte of it is as the format fixes it.
+/// Returns the folder, id and size in a member's header, if every byte of `block` is as the format requires.
 fn member(block: &[u8; BLOCK]) -> Option<(&'static [u8], Id, u64)> {
     let folder = [ARTIFACT, CHUNK, RECIPE, MERGED].into_iter().find(|folder| block.starts_with(folder))?;
     let found = tar::Header::from_byte_slice(block);

@@ -12,7 +12,7 @@ use crate::{
     tlog::Published,
 };
 
-/// What `options` ask for, each with what to say if it was not established.
+/// Returns the goals that `options` ask for, each with the message to give if it was not established.
 fn goals(options: &Options, published: &[Published]) -> impl Iterator<Item = (Goal, &'static str)> {
     // Every field is named, so that a new option cannot be left out of this list.
     let Options { expect, complete, signers, signature, git_anchor, git_repo, package, transfer } = options;
@@ -31,7 +31,7 @@ fn goals(options: &Options, published: &[Published]) -> impl Iterator<Item = (Go
     all.into_iter().filter(|(is_asked, ..)| *is_asked).map(|(_, goal, otherwise)| (goal, otherwise))
 }
 
-/// Whether a check reached `goal`, and no other check of the same dimension fell short, as for another part of a set.
+/// Returns whether a check reached `goal` and no other check of its dimension fell short, such as that of another part.
 fn is_met(goal: Goal, findings: &Findings) -> bool {
     let is_verified = |dimension| findings.verdict(dimension) == Some(Verdict::Verified);
     let holds_throughout = match goal {
@@ -42,7 +42,7 @@ fn is_met(goal: Goal, findings: &Findings) -> bool {
     holds_throughout && findings.has_established(goal)
 }
 
-/// What a sound ledger may have, and a complete one may not.
+/// Adds a violation for each thing that a sound ledger may have but a complete one may not.
 fn list_omissions(findings: &mut Findings) {
     for gap in findings.gaps.clone() {
         findings.list(Code::GapDeclared, Place::Record(gap.seq), format!("a gap is declared ({})", gap.reason));
@@ -58,7 +58,7 @@ fn list_omissions(findings: &mut Findings) {
     }
 }
 
-/// A dimension that no check spoke of does not apply, unless checking stopped before it.
+/// Returns each dimension's verdict. One that no check judged is not applicable, or unknown if there was a violation.
 fn dimensions(findings: &Findings) -> Dimensions {
     let unspoken = if findings.count() > 0 { Verdict::Unknown } else { Verdict::NotApplicable };
     let verdict = |dimension| findings.verdict(dimension).unwrap_or(unspoken);
@@ -73,7 +73,7 @@ fn dimensions(findings: &Findings) -> Dimensions {
     }
 }
 
-/// A report that is not ok always lists a violation.
+/// Turns `findings` into a report. A report that is not ok always lists a violation.
 pub(crate) fn conclude(
     mut findings: Findings,
     kind: Kind,

@@ -1,4 +1,4 @@
-//! The proof that a ledger passed verification. Whatever must not act on damaged evidence takes one.
+//! A value that shows that a ledger passed verification. Code that must not act on damaged evidence requires one.
 
 use std::path::{Path, PathBuf};
 
@@ -38,7 +38,7 @@ impl VerifiedLedger {
         &self.root
     }
 
-    /// The last record that was checked, if there is any yet.
+    /// Returns the last record that was checked, or `None` if the ledger has no records yet.
     pub fn head(&self) -> Option<Anchor> {
         self.report.head
     }

@@ -1,4 +1,4 @@
-//! Taking a file lock without hanging silently. Its holder may have been suspended.
+//! Takes file locks, and tells the user about a long wait, since the lock's holder may have been suspended.
 
 use std::{
     fs::{File, TryLockError},
@@ -15,12 +15,12 @@ const SILENT_WAIT: Duration = Duration::from_secs(3);
 
 static TELL: OnceLock<fn(&str)> = OnceLock::new();
 
-/// Has every long wait of this process explained to `tell`, once each.
+/// Sets the function that is called, once per wait, with a message when this process waits long for a lock.
 pub fn explain_to(tell: fn(&str)) {
     let _ = TELL.set(tell);
 }
 
-/// `path` is that of `file`.
+/// Waits for an exclusive lock on `file`. `path` names the file in the message about a long wait.
 pub fn lock_exclusive(file: &File, path: &Path) -> io::Result<()> {
     wait(file, path, file.try_lock(), File::lock)
 }

@@ -1,4 +1,4 @@
-//! How the table of events becomes structs, and how each type of field is written and read.
+//! The macros that turn the table of events into structs, and the traits that write and read each type of field.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -18,7 +18,7 @@ pub(crate) trait Scalar: Sized {
 pub(crate) trait Field {
     fn read(value: Option<&Value>) -> Self;
     fn into_fact(self) -> Fact;
-    /// An optional fact is left out when this holds.
+    /// Returns true if the field has no value, in which case an optional fact is not written.
     fn is_empty(&self) -> bool;
 }
 
@@ -120,7 +120,7 @@ pub(super) fn with_role<T: FromArtifacts>(record: &Record, wanted: &str) -> T {
     T::gather(matching.map(|(_, artifact)| artifact))
 }
 
-/// A role is named after its field, unless the table gives it another name.
+/// Gives the name of a role, which is its field's name unless the table says otherwise.
 macro_rules! role_name {
     ($field:ident) => {
         stringify!($field)
@@ -130,7 +130,7 @@ macro_rules! role_name {
     };
 }
 
-/// Defines structs, each with its one way to be written and read.
+/// Defines structs and implements [`Group`] for each, so that writing and reading use the same names.
 macro_rules! groups {
     ($(
         $(#[$doc:meta])*
@@ -179,7 +179,7 @@ macro_rules! groups {
 
         #[cfg(test)]
         impl $name {
-            /// The names of its own facts and roles.
+            /// The names of this group's facts and roles, without those of a group that it includes.
             #[allow(dead_code, reason = "the format page lists some groups in prose")]
             const NAMES: (&[&str], &[&str]) = (
                 &[$($(stringify!($fact),)*)? $($(stringify!($optional),)*)?],
@@ -216,12 +216,12 @@ macro_rules! events {
         #[derive(Clone, Debug, PartialEq, Eq)]
         pub enum Event {
             $($name($name),)*
-            /// An operation of a later release, or of another program. The record has all that it says.
+            /// An operation from a later version or another program. Its data is still available in the [`Record`].
             Unknown,
         }
 
         impl Event {
-            /// The event as it is to be written, unless it is unknown.
+            /// Converts the event into the form that the writer takes. Returns `None` for an unknown event.
             pub fn entry(self, at: Moment) -> Option<NewEvent> {
                 match self {
                     $(Self::$name(event) => Some(event.entry(at)),)*
@@ -231,7 +231,7 @@ macro_rules! events {
         }
 
         impl Record {
-            /// What this line says.
+            /// Returns this record's event as the type that matches its operation.
             pub fn typed(&self) -> Event {
                 match &*self.event.operation {
                     $($operation => Event::$name($name::read(self)),)*

@@ -9,7 +9,7 @@
 mod fields;
 
 impl NewEvent {
-    /// Says that the event was not collected whole, and why.
+    /// Marks the event as not collected in full, and records why.
     #[must_use]
     pub fn failed(mut self, status: Status, failure: Failure) -> Self {
         self.status = status;
@@ -42,10 +42,10 @@ pub const PROCESS_ACTOR: &str = "tapstone:process/v1";
 pub trait Typed: Default {
     const OPERATION: &'static str;
 
-    /// The event as it is to be written.
+    /// Converts the event into the form that the writer takes.
     fn entry(self, at: Moment) -> NewEvent;
 
-    /// Reads this kind's fields from `record`, whatever its operation. [`Record::get`] looks at that first.
+    /// Reads this kind's fields from `record`, whatever its operation. [`Record::get`] checks the operation first.
     fn read(record: &Record) -> Self;
 }
 
@@ -80,7 +80,7 @@ groups! {
 }
 
 events! {
-    /// Record 1, and no other.
+    /// The first record of a ledger. No other record may have this operation.
     LedgerCreated = "ledger.created", Observed by LEDGER_ACTOR {
         facts {
             format: Option<u64>,
@@ -89,7 +89,7 @@ events! {
         }
     }
 
-    /// The files may use this format from here on.
+    /// The ledger's files may use the given format from this record on.
     LedgerUpgraded = "ledger.upgraded", Observed by LEDGER_ACTOR {
         facts { format: Option<u64> }
     }
@@ -125,11 +125,11 @@ events! {
             reason: Option<GapReason>,
             from: Option<Micros>,
             until: Option<Micros>,
-            /// How many were missed, if that is known.
+            /// How many exchanges were missed, if that is known.
             exchanges: Option<u64>,
         }
         optional {
-            /// This counts the exchanges of which only the start was recorded.
+            /// The number of exchanges of which only the start was recorded.
             cut_short: Option<u64>,
             /// The run died, and this event takes the place of its `run.stopped`.
             ends_run: bool,
@@ -148,13 +148,13 @@ events! {
             edits: Vec<Edit>,
         }
         optional {
-            /// The server made up this request, to push its answer.
+            /// The server created this request for an HTTP/2 push.
             pushed: bool,
         }
         outputs {
             /// The path and query that the origin got, if an upstream's prefix made them differ from the head's.
             target: Option<Artifact>,
-            /// The address that it came from, and a random word that keeps the hash from giving the address away.
+            /// The client's address, with a random salt so that the hash does not reveal the address.
             client: Option<Artifact>,
         }
         with { message: Message }
@@ -177,12 +177,12 @@ events! {
         with { message: Message }
     }
 
-    /// What has arrived of a long request since its last piece. Only the first has the head and the target.
+    /// The part of a long request that arrived since the previous piece. Only the first piece has the head and target.
     RequestPiece = "http.request.piece", Observed by HTTP_ACTOR {
         with { request: Request }
     }
 
-    /// The same for a long response. If the message ends, its own event has all of it again.
+    /// A piece of a long response. If the response ends, its `http.response` event holds the whole message again.
     ResponsePiece = "http.response.piece", Observed by HTTP_ACTOR {
         with { response: Response }
     }
@@ -192,14 +192,14 @@ events! {
         outputs { sent: Option<Artifact>, received: Option<Artifact>, order: Option<Artifact> }
     }
 
-    /// The end of a tunnel or an upgraded connection. Its artifacts are each whole direction, digest only.
+    /// The end of a tunnel or an upgraded connection. Each artifact is the digest of all bytes sent in one direction.
     StreamClosed = "http.stream.closed", Observed by HTTP_ACTOR {
         facts { carried: Option<Carried>, elapsed: Option<u64> }
         optional { certificate: Option<Id>, omitted: Option<Omitted> }
         outputs { sent: Option<Artifact>, received: Option<Artifact> }
     }
 
-    /// What the client and the server claimed. Its actor is the reader that read it.
+    /// What the client and the server claimed about a call. The event's actor names the API reader that parsed it.
     ModelCall = "model.call", Declared by HTTP_ACTOR {
         facts {
             api: Option<String>,
@@ -216,9 +216,10 @@ events! {
             cache_write_tokens: Option<u64>,
             long_cache_write_tokens: Option<u64>,
             reasoning_tokens: Option<u64>,
-            /// The counts here do not give the price, as at a priority tier or with audio.
+            /// The token counts alone do not give the price, as at a priority tier or with audio.
             special_rates: bool,
-            /// The microseconds that the server says it spent on this and on each of the next three.
+            /// Microseconds of waiting, as the server reports them. `load`, `prompt` and `generation` are reported
+            /// alike.
             waited: Option<u64>,
             load: Option<u64>,
             prompt: Option<u64>,
@@ -227,7 +228,7 @@ events! {
         inputs { request_body: Option<Artifact>, response_body: Option<Artifact> }
     }
 
-    /// The answer to `GET /api/ps`, which tapstone itself asked of an Ollama. It is no exchange of the application's.
+    /// The answer to a `GET /api/ps` that tapstone itself sent to Ollama. The application made no such exchange.
     Asked = "ollama.asked", Observed by HTTP_ACTOR {
         facts { began: Option<Micros>, origin: Option<String>, status: Option<u16> }
         outputs { body: Option<Artifact> }
@@ -236,7 +237,7 @@ events! {
     ProcessStarted = "process.started", Declared by PROCESS_ACTOR {
         optional { masked: bool }
         outputs {
-            /// Each argument, then a zero byte.
+            /// The command's arguments, each followed by a zero byte.
             argv: Option<Artifact>,
         }
     }
@@ -258,7 +259,7 @@ events! {
     /// Ends an exchange that was left open for a `model.call`, and gets none.
     Ended = "exchange.ended", Observed by LEDGER_ACTOR {
         optional {
-            /// No reader had time for it, so it may be a call all the same.
+            /// No API reader had time to parse the exchange, so it may still be a model call.
             unread: bool,
         }
     }
@@ -266,18 +267,18 @@ events! {
     /// Ends an exchange whose real ending the recorder did not see.
     Abandoned = "exchange.abandoned", Observed by LEDGER_ACTOR {}
 
-    /// Its inputs are about to be deleted. [`crate::erasure`] has the rule.
+    /// Announces that the event's inputs are about to be deleted. [`crate::erasure`] defines what counts as erased.
     Erasure = "erasure", Observed by LEDGER_ACTOR {
         facts {
             reason: Option<ErasureReason>,
-            /// Those that lose content.
+            /// The exchanges that lose content.
             erased_exchanges: Vec<Tag>,
         }
         optional {
-            /// Those among them that it was meant for. The rest only had the same bytes.
+            /// The erased exchanges that the erasure was aimed at. The rest only shared bytes with them.
             chosen_exchanges: Vec<Tag>,
-            /// The calls of the conversations that lose content, whose links could no longer be derived. Each is
-            /// three ids: the call's, its conversation's, and that of the call before it or else its own again.
+            /// The conversation links that cannot be derived once the content is gone. Each link is three ids: the
+            /// call, its conversation, and the previous call (or the call itself if there is none).
             links: Vec<Tag>,
         }
         inputs { erased: Vec<Artifact> }
@@ -291,7 +292,7 @@ events! {
 
     Finalize = "finalize", Observed by LEDGER_ACTOR {
         facts {
-            /// This is the identity of the manifest.
+            /// The identity of the manifest.
             identity: Option<Id>,
             scope: Option<Scope>,
             first_seq: Option<u64>,
@@ -301,7 +302,7 @@ events! {
 
     TransferSent = "transfer.sent", Observed by LEDGER_ACTOR {
         facts {
-            /// This is the identity of the transfer.
+            /// The identity of the transfer.
             identity: Option<Id>,
             package: Option<Id>,
         }
@@ -310,7 +311,7 @@ events! {
 
     TransferReceived = "transfer.received", Observed by LEDGER_ACTOR {
         facts {
-            /// This is the identity of the receipt.
+            /// The identity of the receipt.
             identity: Option<Id>,
             package: Option<Id>,
         }
@@ -323,7 +324,7 @@ events! {
         outputs { content: Option<Artifact>, name: Option<Artifact> }
     }
 
-    /// A source that somebody says they used, as provtrail has them.
+    /// A source that somebody says they used, in provtrail's sense of the word.
     Source = "source", Declared by LEDGER_ACTOR {
         facts { kind: Option<String> }
         outputs { fields: Option<Artifact>, content: Option<Artifact> }
@@ -352,7 +353,7 @@ impl Record {
         self.event.operation == T::OPERATION
     }
 
-    /// Its event, if that is of the kind `T`.
+    /// Returns the record's event, if it is of the kind `T`.
     pub fn get<T: Typed>(&self) -> Option<T> {
         self.is_a::<T>().then(|| T::read(self))
     }
@@ -373,39 +374,39 @@ impl Record {
         self.fact("exchange")
     }
 
-    /// Whether this is the last event of its exchange.
+    /// Returns whether this is the last event of its exchange.
     pub fn ends(&self) -> bool {
         self.fact("ends")
     }
 
-    /// Every exchange of its run that began before this time has a line, or lies in a gap.
+    /// Returns the watermark: every exchange of this run that began before that time has a line, or lies in a gap.
     pub fn watermark(&self) -> Option<Micros> {
         self.fact("watermark")
     }
 
-    /// Why it is not `RECORDED`. All of it is empty if it is.
+    /// Returns why the event is not `RECORDED`. Every field is empty for an event that is.
     pub fn failure(&self) -> Failure {
         Failure::read_fields(self)
     }
 
-    /// The gap that it opens. The status decides, so that a gap under a later release's operation is still one.
+    /// Returns the gap that this record opens. Only the status is checked, so an unknown operation can open a gap too.
     pub fn gap(&self) -> Option<Gap> {
         (self.event.collection_status == Status::GapOpened).then(|| Gap::read(self))
     }
 
-    /// Whether this is the last event of its run: a clean stop, or the gap after its death.
+    /// Returns whether this is the last event of its run: a clean stop, or the gap declared after a crash.
     pub fn ends_run(&self) -> bool {
         self.is_a::<RunStopped>() || self.get::<Gap>().is_some_and(|gap| gap.ends_run)
     }
 
-    /// Whether it is one of the pieces of a message or a stream, of which there can be any number.
+    /// Returns whether this is a piece of a message or a stream. An exchange can have any number of pieces.
     pub fn is_piece(&self) -> bool {
         let pieces =
             [RequestPiece::OPERATION, ResponsePiece::OPERATION, StreamPiece::OPERATION, ProcessStdio::OPERATION];
         pieces.contains(&&*self.event.operation)
     }
 
-    /// Each artifact but the facts, with its role.
+    /// Returns each artifact except the facts, with its role.
     pub fn artifacts_by_role(&self) -> impl Iterator<Item = (Role, Artifact)> {
         self.roles().map(|(role, artifact)| (Role::from_word(role), artifact))
     }

@@ -17,7 +17,7 @@ fn quoted(cell: &str) -> BTreeSet<&str> {
     cell.split('`').skip(1).step_by(2).collect()
 }
 
-/// The names in a cell, without the explanations in parentheses.
+/// Returns the names in a table cell, without the explanations in parentheses.
 fn names(cell: &str) -> BTreeSet<String> {
     let outside: String = cell.split('(').map(|part| part.rsplit(')').next().unwrap()).collect();
     quoted(&outside).into_iter().map(String::from).collect()

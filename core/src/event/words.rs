@@ -67,7 +67,7 @@ macro_rules! open_words {
 }
 
 open_words! {
-    /// Whether traffic or the record comes first.
+    /// What gives way when recording cannot keep up: the record (fail-open) or the traffic (fail-closed).
     Policy { FailOpen = "fail-open", FailClosed = "fail-closed" }
 
     /// How much of each header a run keeps.
@@ -89,7 +89,7 @@ open_words! {
         ParentProxy = "parent-proxy",
     }
 
-    /// What a head is, if it is not bytes from the wire.
+    /// The form of a stored head that is not the bytes from the wire.
     HeadForm { DecodedFields = "decoded-fields" }
 
     /// Why bytes were hashed and not kept.

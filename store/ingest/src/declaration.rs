@@ -16,12 +16,12 @@ use tapstone_store::{Appended, Clock, Content, Ledger, random_tag};
 
 use crate::error::{Error, refuse};
 
-/// Who says so and what it is, in their own words. Both go into a line, which can never be erased.
+/// Who declares some content, and what they say it is. The actor and operation go into a line, which cannot be erased.
 #[derive(Clone, Debug, Default)]
 pub struct Declaration {
     pub actor: Option<String>,
     pub operation: Option<String>,
-    /// A file's name.
+    /// The name of the file that the content came from.
     pub name: Option<String>,
     pub session: Option<String>,
     pub digest_only: bool,
@@ -45,12 +45,12 @@ pub(crate) fn take_in(
     Ok((Artifact { id, len, retention }, spool.map(|file| (id, Content::Spooled { file: Arc::new(file), len }))))
 }
 
-/// A name goes into a line, and no line can be erased.
+/// Masks secrets in a name, because the name goes into a line and lines cannot be erased.
 pub(crate) fn without_secrets(name: String) -> String {
     Scanner::default().mask(&name).into_owned()
 }
 
-/// Appends `bytes` as a DECLARED event, and returns it with their identity.
+/// Appends `bytes` as a DECLARED event. Returns the appended event and the hash of the bytes.
 pub fn record(root: &Path, declaration: &Declaration, bytes: impl Read) -> Result<(Appended, Id), Error> {
     let Declaration { actor, operation, name, session, digest_only } = declaration.clone();
     if [&actor, &operation].into_iter().flatten().any(|name| name.is_empty() || name.len() > 255) {
@@ -75,7 +75,7 @@ pub fn record(root: &Path, declaration: &Declaration, bytes: impl Read) -> Resul
     Ok((tapstone_store::append(&ledger, vec![entry], &contents, session.as_deref())?[0], content.id))
 }
 
-/// Appends what an MCP caller declared, and that we received it. Returns the declaration's identity and both events.
+/// Appends an MCP caller's declaration and a receipt for it. Returns the declaration's identity and both events.
 pub fn record_for_caller(
     root: &Path,
     actor: &str,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// What was asked cannot be done as it was asked. The text says what would work.
+    /// The request cannot be carried out as given. The text says what would work.
     #[error("{0}")]
     Refused(String),
     #[error("{}: {cause}", path.display())]

@@ -1,7 +1,10 @@
 //! Ways into a ledger other than the recorder.
 //!
-//! [`record`] and [`add_source`] append what a person or an agent declares. [`Imported`] lays exported evidence out as
-//! a temporary ledger, so that the commands which read ledgers can show it.
+//! [`record`] appends content that a person hands in, described by a [`Declaration`]. [`record_for_caller`] does the
+//! same for an MCP caller, and adds a receipt. [`add_source`] appends a provtrail source. What they are handed is
+//! recorded as DECLARED, because tapstone did not observe it.
+//!
+//! [`Imported`] lays out exported evidence as a temporary ledger, so that the commands which read ledgers can show it.
 
 mod declaration;
 mod error;

@@ -26,7 +26,7 @@ pub fn add_source(root: &Path, source: &Source) -> Result<Map<String, Value>, Er
         return refuse("a session id has at most 255 bytes");
     }
     source.session_id = source.session_id.map(without_secrets);
-    // Checked before anything is stored. Which hash it has does not matter yet.
+    // Validate the fields before anything is stored. A placeholder hash is enough for that.
     source.fields_with(source.content.as_ref().map(|_| Id::of(b"")))?;
     let ledger = Ledger::create(root)?;
     let taken = source.content.as_ref().map(|content| match content {

@@ -1,4 +1,4 @@
-//! For tests: fails any step that [`crate::disk`] takes, and shows what a power cut before it could leave.
+//! A hook through which tests can observe or fail each file operation of [`crate::disk`].
 
 mod simulated_disk;
 mod tests;
@@ -11,7 +11,7 @@ thread_local! {
     static HOOK: RefCell<Option<Hook>> = const { RefCell::new(None) };
 }
 
-/// The hook is not told of the steps that it takes itself.
+/// Calls this thread's hook, if there is one. The hook is not called for file operations that it makes itself.
 pub(crate) fn before(action: &str, path: &Path) -> io::Result<()> {
     let Some(mut hook) = HOOK.take() else { return Ok(()) };
     let outcome = hook(action, path);

@@ -1,4 +1,4 @@
-//! What has really reached the disk: only what was synced is sure to, sector by sector and name by name.
+//! A model of what survives a power cut. Synced data does, and each unsynced sector and name may or may not.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,7 +14,7 @@ const SECTOR: usize = 512;
 #[derive(Default)]
 pub struct SimulatedDisk {
     root: PathBuf,
-    /// Each inode has its file, held open so that its number is not used again, and its synced content.
+    /// The open file and the synced content of each inode. Holding the file open keeps its number from being reused.
     files: BTreeMap<u64, (File, Vec<u8>)>,
     names: BTreeMap<PathBuf, u64>,
     /// Unnamed files that were synced and are about to get these names.
@@ -28,7 +28,7 @@ fn content(file: &File) -> Vec<u8> {
 }
 
 impl SimulatedDisk {
-    /// What is at `root` already counts as durable.
+    /// Treats whatever is already at `root` as durable.
     pub fn new(root: &Path) -> Self {
         let mut simulated_disk = Self { root: root.into(), ..Self::default() };
         simulated_disk.names = simulated_disk.present();
@@ -64,7 +64,7 @@ impl SimulatedDisk {
         }
     }
 
-    /// After a failed sync the kernel may forget the unwritten pages, and report success next time.
+    /// Drops a file's unsynced content, as the kernel may after a failed sync while reporting success the next time.
     pub fn lose_unsynced(&mut self, path: &Path) {
         if path.is_file() {
             let inode = self.inode(path);

@@ -25,10 +25,10 @@ type Promised = Rc<Cell<Option<Anchor>>>;
 /// The length of the pack member that tests erase.
 const ERASED_MEMBER: u64 = 700;
 
-/// The length of one that is cut into chunks, and has the same filler.
+/// The length of an erased artifact that is stored as chunks. It has the same filler as the erased member.
 const ERASED_IN_CHUNKS: u64 = ERASED_MEMBER + 23 * 3000;
 
-/// The byte that fills the test artifact of this length.
+/// Returns the byte that fills the test artifact of this length.
 fn filler(len: u64) -> u8 {
     b'a' + (len % 23) as u8
 }
@@ -47,7 +47,7 @@ fn start(root: &Path, clock: Clock) -> Result<Writer, Error> {
     Writer::start(&Ledger::create(root)?, WriterOptions { session: None, file_limit: 9000 }, clock, started)
 }
 
-/// An empty folder, or one in which release 1 has just begun a ledger.
+/// Returns an empty folder, or for format 1 a folder with only the `FORMAT` file.
 fn folder_for(format: u64) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     if format == 1 {
@@ -68,7 +68,7 @@ fn commit_note(writer: &mut Writer, clock: Clock, exchange: u64, bytes: Vec<u8>)
     writer.commit().unwrap()
 }
 
-/// A run that takes every kind of step: packs, chunks or objects, new files, sealing, and a clean stop.
+/// Performs a run with every kind of step: packs, chunks or objects, new files, sealing, and a clean stop.
 fn whole_run(root: &Path, promised: &Promised) {
     let clock = Clock::start();
     let mut writer = retried(|| start(root, clock));
@@ -113,7 +113,7 @@ fn recover(root: &Path, when: &str) {
     start(root, Clock::start()).and_then(|writer| writer.finish(0)).unwrap_or_else(|error| panic!("{when}: {error}"));
 }
 
-/// Looks in every file, whether or not it counts.
+/// Searches every file under `path`, including those that readers of the ledger ignore.
 fn holds_erased_bytes(path: &Path) -> bool {
     if path.is_dir() {
         return fs::read_dir(path).unwrap().any(|entry| holds_erased_bytes(&entry.unwrap().path()));
@@ -227,7 +227,7 @@ fn fail_everywhere(format: u64) {
 
 #[test]
 fn a_power_cut_at_any_step_of_an_erasure_loses_nothing_else() {
-    // An object goes last, and until then would hide a member that is left unreported.
+    // The first case has no object, because an undeleted object would hide a leftover member that goes unreported.
     let cases =
         [(1, &[ERASED_MEMBER][..]), (1, &[ERASED_MEMBER, MAX_MEMBER + 1]), (2, &[ERASED_MEMBER, ERASED_IN_CHUNKS])];
     for (format, lengths) in cases {

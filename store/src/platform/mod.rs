@@ -1,4 +1,4 @@
-//! Making, syncing and removing private files, where systems differ. It is public for tapstone's other crates alone.
+//! System-specific ways to make, sync and remove private files. The module is public only for tapstone's other crates.
 
 #[cfg(unix)]
 mod unix;
@@ -17,7 +17,7 @@ pub use unix::*;
 #[cfg(windows)]
 pub use windows::*;
 
-/// As names are written in a ledger, a package or a store.
+/// Joins a path with forward slashes, as names are written in a ledger, a package or a store.
 pub fn with_slashes(relative: &Path) -> String {
     relative.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/")
 }

@@ -10,37 +10,37 @@ use std::{
 
 use rustix::fs::{AtFlags, CWD, linkat};
 
-/// Options under which a new file is for its owner alone.
+/// Returns options under which only the owner can access a new file.
 pub fn private_file() -> OpenOptions {
     let mut options = File::options();
     options.mode(0o600);
     options
 }
 
-/// Makes the folder with any folders above it. One that exists is left as it is.
+/// Makes the folder and any missing parents. An existing folder is left as it is.
 pub fn make_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// A new folder within a private one, with the same owner.
+/// Makes a folder within a private one, with the same owner.
 pub(crate) fn make_subfolder(path: &Path) -> io::Result<()> {
     DirBuilder::new().mode(0o700).create(path)?;
     give_to_owner_of(path.parent().unwrap_or(path), &crate::plain::open(path)?)
 }
 
-/// Leaves a file or folder to its owner alone.
+/// Restricts a file or folder to its owner.
 pub fn make_private(path: &Path) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(if path.is_dir() { 0o700 } else { 0o600 }))
 }
 
-/// An unnamed file in a private folder.
+/// Returns an unnamed file in a private folder.
 pub(crate) fn spool_in(folder: &Path) -> io::Result<File> {
     let file = tempfile::tempfile_in(folder)?;
     file.set_permissions(Permissions::from_mode(0o600))?;
     Ok(file)
 }
 
-/// What root makes in a service's ledger must be the service's, or the service could neither read nor extend it.
+/// Gives a file that root has just made to the folder's owner. A service could otherwise not read or extend its ledger.
 pub(crate) fn give_to_owner_of(folder: &Path, new: &File) -> io::Result<()> {
     if !rustix::process::geteuid().is_root() {
         return Ok(());
@@ -68,7 +68,7 @@ pub fn sync_folder(path: &Path) -> io::Result<()> {
 
 /// Syncs all that is under `folder` and moves it to `to`, where there may be an empty folder.
 pub fn publish_folder(folder: &Path, to: &Path) -> io::Result<()> {
-    // One call, where a package has up to 70,000 files.
+    // Sync the whole file system in one call, since a package has up to 70,000 files.
     #[cfg(target_os = "linux")]
     rustix::fs::syncfs(File::open(folder)?)?;
     #[cfg(not(target_os = "linux"))]
@@ -76,7 +76,7 @@ pub fn publish_folder(folder: &Path, to: &Path) -> io::Result<()> {
     fs::rename(folder, to)
 }
 
-/// There is no need: a commit to an index that has lost its name leaves nothing behind.
+/// Does nothing on Unix, where a commit to an index that has been unlinked leaves nothing behind.
 pub(super) fn hold_off_indexing(_: &[PathBuf]) -> io::Result<Vec<File>> {
     Ok(Vec::new())
 }

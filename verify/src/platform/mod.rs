@@ -1,4 +1,4 @@
-//! Reading, locking and syncing files, where systems differ. It is public for tapstone's other crates alone.
+//! System-specific ways to read, lock and sync files. The module is public only for tapstone's other crates.
 
 #[cfg(unix)]
 mod unix;
@@ -10,7 +10,7 @@ pub use unix::*;
 #[cfg(windows)]
 pub use windows::*;
 
-/// What the one who takes a lock may do to the folder.
+/// Whether the process that takes a lock may write to the folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Read,

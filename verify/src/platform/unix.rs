@@ -10,7 +10,7 @@ use rustix::{fs::OFlags, io::Errno};
 
 use super::{Access, link_refusal};
 
-/// It never follows a link in the last name, and never waits on a pipe or a device.
+/// Opens `path` without following a link in its last component, and without waiting on a pipe or a device.
 pub fn open_unfollowed(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
     match options.custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32).open(path) {
         Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => Err(link_refusal()),
@@ -18,17 +18,17 @@ pub fn open_unfollowed(options: &mut OpenOptions, path: &Path) -> io::Result<Fil
     }
 }
 
-/// The file to lock for `name` in `folder`. Here that is the named file or folder itself, as in release 1.
+/// Opens the file to lock for `name` in `folder`. On Unix that is the named file or folder itself, as in version 0.1.0.
 pub fn open_lock(folder: &Path, name: &str, _: Access) -> io::Result<Option<File>> {
     let file = open_unfollowed(File::options().read(true), &folder.join(name))?;
     let kind = file.metadata()?.file_type();
     if kind.is_file() || kind.is_dir() { Ok(Some(file)) } else { Err(link_refusal()) }
 }
 
-/// Use this for a lock whose file has been removed.
+/// Cleans up the lock of a file that has been removed. Unix has no separate lock file, so this does nothing.
 pub fn remove_lock(_folder: &Path, _name: &str) {}
 
-/// The device and the file's number on it.
+/// Returns the file's device and inode number.
 pub fn identity(file: &File) -> io::Result<(u64, u64)> {
     file.metadata().map(|found| (found.dev(), found.ino()))
 }
@@ -37,7 +37,7 @@ pub fn identity_at(path: &Path) -> io::Result<(u64, u64)> {
     path.metadata().map(|found| (found.dev(), found.ino()))
 }
 
-/// Only Linux says who holds a lock, and only within our own process namespace.
+/// Describes the process that holds the lock. Only Linux reports that, and only within the same PID namespace.
 pub(crate) fn lock_holder(file: &File) -> Option<String> {
     let file = file.metadata().ok()?;
     let device = file.dev() as rustix::fs::Dev;
@@ -64,7 +64,7 @@ pub fn sync_all(file: &File) -> io::Result<()> {
     or_plain_sync(file.sync_all(), file)
 }
 
-/// On macOS the standard library asks for a full flush, which a network share such as SMB does not offer.
+/// Retries with `fsync` if a sync is unsupported. On macOS std asks for a full flush, which SMB shares do not offer.
 fn or_plain_sync(synced: io::Result<()>, file: &File) -> io::Result<()> {
     match synced.as_ref().map_err(Errno::from_io_error) {
         Err(Some(Errno::NOTSUP | Errno::NOTTY | Errno::INVAL)) => Ok(rustix::fs::fsync(file)?),

@@ -15,7 +15,7 @@ pub fn sync_all(file: &File) -> io::Result<()> {
     file.sync_all()
 }
 
-/// Unlike on Unix, these move the file's position. So a file that they are used on must not be read or written by it.
+/// Reads and writes at an offset. Unlike on Unix these move the file's position, so callers must not rely on it.
 pub trait FileExt {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
@@ -50,19 +50,19 @@ impl FileExt for File {
     }
 }
 
-/// It never follows a link or a junction in the last name.
+/// Opens `path` without following a link or a junction in its last component.
 pub fn open_unfollowed(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
     // Opening the reparse point itself would also keep OneDrive from fetching a file that it has offloaded.
     if path.is_symlink() { Err(link_refusal()) } else { options.open(path) }
 }
 
-/// Readers of a ledger pass over hidden names.
+/// Returns the path of the lock file for `name`. It is hidden, because readers of a ledger skip hidden names.
 fn stand_in(folder: &Path, name: &str) -> PathBuf {
     folder.join(if name == "." { ".lock".into() } else { format!(".{name}.lock") })
 }
 
-/// The file to lock for `name` in `folder`. Windows locks no folder, and lets nobody else read a locked file, so an
-/// empty file stands in. `None` if no writer has made that yet, and we cannot.
+/// Opens the file to lock for `name` in `folder`. Windows cannot lock a folder, and lets nobody else read a locked
+/// file, so an empty file stands in. Returns `None` if that file does not exist and this process may not make it.
 pub fn open_lock(folder: &Path, name: &str, access: Access) -> io::Result<Option<File>> {
     let path = stand_in(folder, name);
     let opened = match open_unfollowed(File::options().read(true), &path) {
@@ -78,12 +78,12 @@ pub fn open_lock(folder: &Path, name: &str, access: Access) -> io::Result<Option
     }
 }
 
-/// Use this for a lock whose file has been removed. One that stays behind does no harm.
+/// Removes the lock file of a file that has been removed. A lock file that stays behind does no harm.
 pub fn remove_lock(folder: &Path, name: &str) {
     let _ = fs::remove_file(stand_in(folder, name));
 }
 
-/// The volume and the file's number on it.
+/// Returns the file's volume and its number on that volume.
 pub fn identity(file: &File) -> io::Result<(u64, u64)> {
     winapi_util::file::information(file).map(|found| (found.volume_serial_number(), found.file_index()))
 }

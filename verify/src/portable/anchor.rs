@@ -1,4 +1,4 @@
-//! A package anchored in a Git commit. The `git` program reads the repository.
+//! Checks that a package is anchored in a Git commit. The `git` program reads the repository.
 
 use std::{
     io,
@@ -57,7 +57,8 @@ pub(crate) fn check(anchor: &GitAnchor, package: Id, repository: Option<&Path>, 
     findings.fail(Dimension::Anchor, Code::AnchorMismatch, Place::File(file), problem);
 }
 
-/// Anybody who can write one object could add a commit that nobody sees, and that the next `git gc` deletes.
+/// Returns whether a ref reaches `commit`. Anybody who can write an object could add an unseen commit, which `git gc`
+/// would later delete.
 fn is_reachable(commit: &str, repository: &Path) -> bool {
     git(repository, &["for-each-ref", "--count=1", "--contains", commit]).is_ok_and(|refs| !refs.trim().is_empty())
 }

@@ -1,4 +1,4 @@
-//! A bundle: a manifest, and exactly the events and artifacts that it lists.
+//! Checks a bundle: a manifest, and exactly the events and artifacts that it lists.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +23,7 @@ pub(super) const MANIFEST: &str = "manifest.json";
 pub(crate) struct Bundle {
     pub identity: Id,
     pub manifest: Manifest,
-    /// The records are kept by content identity.
+    /// The artifact records, keyed by content identity.
     pub records: BTreeMap<Id, ArtifactRecord>,
     pub events: BTreeMap<Id, Event>,
 }
@@ -36,7 +36,7 @@ pub(crate) struct Extent {
 }
 
 impl Bundle {
-    /// Each event that is not `RECORDED`.
+    /// Returns each event that is not `RECORDED`, with its status.
     pub fn statuses(&self) -> Vec<(Id, Status)> {
         let statuses = self.events.iter().map(|(id, event)| (*id, event.collection_status));
         statuses.filter(|(_, status)| *status != Status::Recorded).collect()
@@ -86,7 +86,7 @@ pub(super) fn with_content(manifest: &Manifest) -> impl Iterator<Item = Id> {
     retained.map(|entry| entry.content_identity)
 }
 
-/// Checks that the bundle is sound. How complete it is, is for [`Extent::judge`].
+/// Checks that the bundle is sound. [`Extent::judge`] decides how complete it is.
 pub(crate) fn check(tree: &Tree, manifest_limit: u64, findings: &mut Findings) -> Option<Bundle> {
     let bytes = tree.read_up_to(manifest_limit, MANIFEST, Events, findings)?;
     let (identity, manifest) = tree.parse::<Manifest>(&bytes, MANIFEST, None, Events, findings)?;

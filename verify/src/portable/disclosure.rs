@@ -1,4 +1,4 @@
-//! A disclosure: one masked artifact, and the records that tie it to its source.
+//! Checks a disclosure: one masked artifact, and the records that tie it to its source.
 
 use std::io::{self, Read};
 
@@ -88,7 +88,7 @@ pub(crate) fn check(tree: &Tree, package: Option<&VerifiedPackage>, findings: &m
     )?;
     findings.find(Artifacts, Verdict::Verified);
     findings.establish(Goal::Package);
-    // With its source at hand, nothing that a disclosure speaks of is missing.
+    // With the source package at hand, nothing that the disclosure refers to is missing.
     findings.establish(Goal::Complete);
     Some(identity)
 }

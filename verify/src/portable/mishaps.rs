@@ -1,10 +1,10 @@
-//! What Git does to a folder of evidence. The format allows none of it, so we say how to undo it.
+//! Recognises the damage that Git does to evidence (changed line ends, dropped folders), and says how to undo it.
 
 use std::io::Read;
 
 use tapstone_core::{Hasher, portable::Member};
 
-/// A larger file is not read again only to explain it.
+/// The most bytes of a file that are read again only to explain why its hash is wrong.
 const LARGEST_EXAMINED: u64 = 64 << 20;
 
 pub(super) const LINE_ENDS: &str = "its line ends were changed, as Git does with core.autocrlf. Put the line `FOLDER/** \
@@ -12,12 +12,12 @@ pub(super) const LINE_ENDS: &str = "its line ends were changed, as Git does with
 pub(super) const EMPTY_FOLDER: &str =
     "this folder must exist, even if empty. Git and some archivers drop empty folders; make it again";
 
-/// A record is one line that ends in LF.
+/// Returns whether a record ends in CRLF. A valid record is one line that ends in LF.
 pub(super) fn is_converted_record(bytes: &[u8]) -> bool {
     bytes.ends_with(b"}\r\n")
 }
 
-/// Whether `file` would be `member` with all its line ends as LF, or all as CRLF.
+/// Returns whether `file` would match `member` with all its line ends as LF, or all as CRLF.
 pub(super) fn is_converted(file: impl Read, member: &Member) -> bool {
     let mut bytes = Vec::new();
     if file.take(LARGEST_EXAMINED).read_to_end(&mut bytes).is_err() {

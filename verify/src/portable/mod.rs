@@ -1,4 +1,4 @@
-//! Evidence that has left a ledger, in the PROVENANCE v1 formats.
+//! Checks exported evidence: the PROVENANCE v1 formats, and proofs.
 
 mod anchor;
 mod bundle;
@@ -93,7 +93,7 @@ pub fn verify_against(
     Ok(Evidence { package: package.filter(|_| report.ok), transfer: transfer.filter(|_| report.ok), report })
 }
 
-/// This only gives a better message: the verdict would fail an option that no check established.
+/// Returns a given flag that cannot apply to `kind`. The verdict would fail anyway, but with a less helpful message.
 fn inapplicable_flag(kind: Kind, options: &Options, published: &[Published]) -> Option<&'static str> {
     const SIGNED: &[Kind] =
         &[Kind::Package, Kind::Packages, Kind::Transfer, Kind::Receipt, Kind::Proof, Kind::Consistency];

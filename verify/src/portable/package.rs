@@ -1,4 +1,4 @@
-//! A forensic package: a bundle, its custody, and metadata that must follow from the two.
+//! Checks a forensic package: a bundle, its custody, and metadata that must follow from the two.
 
 use std::{collections::BTreeMap, fs::File, io};
 
@@ -20,13 +20,13 @@ use crate::{
     verdict,
 };
 
-/// Only verification makes one.
+/// A package that passed verification. Only the verifier can make one.
 pub struct VerifiedPackage {
     identity: Id,
     envelope: Vec<u8>,
     members: Vec<Member>,
     pub(super) bundle: Bundle,
-    /// The custody record of its export, which ties it to the other parts of a set.
+    /// The custody record of the package's export, which ties it to the other parts of a set.
     pub(super) export: Option<Custody>,
     tree: Tree,
 }
@@ -51,17 +51,17 @@ impl VerifiedPackage {
         self.bundle.identity
     }
 
-    /// The bytes of `package.json`, which a signature covers.
+    /// Returns the bytes of `package.json`, which a signature covers.
     pub fn envelope(&self) -> &[u8] {
         &self.envelope
     }
 
-    /// Every other file.
+    /// Returns every file except `package.json`.
     pub fn members(&self) -> &[Member] {
         &self.members
     }
 
-    /// The records are kept by content identity.
+    /// Returns the artifact records, keyed by content identity.
     pub fn records(&self) -> &BTreeMap<Id, ArtifactRecord> {
         &self.bundle.records
     }
@@ -130,7 +130,7 @@ pub(crate) fn check(tree: Tree, findings: &mut Findings) -> Option<VerifiedPacka
     Some(VerifiedPackage { identity, envelope, members: core.members, bundle, export, tree })
 }
 
-/// The format's reference verifier takes 1 for true in these files, so a package that it accepts is accepted here.
+/// Rewrites booleans as 1 and 0 for comparison, because the format's reference verifier accepts either in these files.
 fn numeric(json: &[u8]) -> Option<String> {
     Some(canonical::check(json).ok()?.replace("\":true", "\":1").replace("\":false", "\":0"))
 }

@@ -1,4 +1,4 @@
-//! A split export: a folder of packages that are tied together by the identity of their set.
+//! Checks a split export: a folder of packages that are tied together by the identity of their set.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -27,18 +27,18 @@ use crate::{
     kind::stated_count,
 };
 
-/// What is remembered of one part, so that only one package is in memory at a time.
+/// A summary of one checked part, kept so that only one package is in memory at a time.
 struct Part {
     name: String,
     package: Id,
     manifest: Id,
-    /// The identity of the set that it says it belongs to.
+    /// The identity of the set that the part claims to belong to.
     tie: Option<Id>,
-    /// A hash of the name of the ledger that it came from.
+    /// A hash of the name of the ledger that the part came from.
     source: Option<Id>,
 }
 
-/// The folder of each part, in order. Fails unless `folder` holds just the parts of one set and their sidecars.
+/// Returns each part's folder, in order. Fails unless `folder` holds just the parts of one set and their sidecars.
 pub fn part_folders(folder: &Path) -> Result<Vec<PathBuf>, Violation> {
     let mut findings = Findings::default();
     match list(folder, &mut findings) {
@@ -58,7 +58,7 @@ fn names_in(folder: &Path) -> io::Result<BTreeSet<String>> {
     Ok(names)
 }
 
-/// The names of parts 1 to M, for an M of at least 1. `None` comes with a violation.
+/// Returns the names of parts 1 to M, where M is at least 1. Returns `None` only after adding a violation.
 fn list(folder: &Path, findings: &mut Findings) -> Option<Vec<String>> {
     let mut unclaimed = match names_in(folder) {
         Ok(names) => names,
@@ -151,7 +151,7 @@ fn check_tie(parts: &[Part], identity: Id, findings: &mut Findings) -> Option<Sc
     scope.or_else(|| mismatch(Place::Whole, problem, findings))
 }
 
-/// tapstone 0.1.0 wrote no tie. Such parts can be sound, but can never show that they are the whole set.
+/// Checks parts that name no set, as version 0.1.0 wrote them. They can be sound, but cannot show that none is missing.
 fn check_untied(parts: &[Part], findings: &mut Findings) -> Option<Scope> {
     let mut seen = HashSet::new();
     for part in parts {
@@ -172,7 +172,7 @@ fn mismatch(place: Place<'_>, problem: &str, findings: &mut Findings) -> Option<
     None
 }
 
-/// The part's manifest, if it is still the one that was checked.
+/// Reads the part's manifest again, and returns it if it is still the one that was checked.
 fn manifest_again(folder: &Path, part: &Part) -> Option<Manifest> {
     let file = open_plain(&folder.join(&part.name).join("evidence").join(MANIFEST)).ok()?;
     let (identity, manifest) = envelope::open(&read_within(file, MAX_RECORD_BYTES).ok()?).ok()?;

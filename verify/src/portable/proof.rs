@@ -1,4 +1,4 @@
-//! A proof that one exchange is in a checkpoint, and a proof that one checkpoint extends another.
+//! Checks proofs that one exchange is in a checkpoint, and proofs that one checkpoint extends another.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,7 @@ use crate::{
     },
 };
 
-/// This limits the size of a checkpoint with as many cosignatures as a note may have, or of a proof that ends in one.
+/// The largest checkpoint or proof file. It leaves room for as many cosignatures as a signed note may have.
 const MAX_NOTE_BYTES: u64 = 1 << 20;
 
 pub(super) fn check_inclusion(
@@ -128,7 +128,7 @@ fn read_checkpoint(
     }
 }
 
-/// Each file that the caller gave must hold one of the proof's `own` checkpoints, and none that contradicts them.
+/// Checks that each `published` file holds one of the proof's `own` checkpoints, and none that contradicts them.
 fn check_published(own: &[&Checkpoint], published: &[Published], findings: &mut Findings) {
     if published.is_empty() {
         findings.find(Dimension::Anchor, Verdict::NotPresent);
@@ -151,7 +151,7 @@ fn check_published(own: &[&Checkpoint], published: &[Published], findings: &mut 
     }
 }
 
-/// The lines come in order. Any other name is found later, as one that nothing lists.
+/// Returns the `seq` of each line file, in order. A file with any other name is reported later as unlisted.
 fn listed_lines(tree: &Tree) -> BTreeSet<u64> {
     let seq = |name: &String| name.strip_prefix(LINES)?.strip_prefix('/')?.strip_suffix(".json")?.parse().ok();
     tree.files.keys().filter_map(seq).collect()
@@ -177,7 +177,7 @@ fn read_proved_line(tree: &Tree, seq: u64, checkpoint: &Checkpoint, findings: &m
     }
 }
 
-/// Each event names the one before it in its exchange, so none can be left out unseen.
+/// Returns whether `record` directly follows `previous` in its exchange. Each event names the last, so gaps show.
 fn continues(previous: Option<&Record>, record: &Record) -> bool {
     let mut targets = record.event.relationships.iter().map(|link| link.target);
     match previous {
@@ -188,7 +188,7 @@ fn continues(previous: Option<&Record>, record: &Record) -> bool {
     }
 }
 
-/// Returns whether all of it is there. What is not must be listed, so that a file cannot go missing unremarked.
+/// Checks the content, and returns whether all is present. Absent content must be listed as withheld.
 fn check_content(
     tree: &Tree,
     content: Vec<Member>,
@@ -217,7 +217,7 @@ fn check_content(
     Some(withheld.is_empty())
 }
 
-/// Says what a pass shows. A proof that failed shows nothing.
+/// Adds notes on what the proof shows and does not show. A proof that failed gets none.
 fn explain(shown: &str, published: &[Published], findings: &mut Findings) {
     if findings.count() > 0 {
         return;

@@ -22,7 +22,7 @@ use crate::{
 pub(super) const SIGNATURE: &str = "signature";
 pub(super) const GIT_ANCHOR: &str = "git-anchor";
 
-/// The file beside a package for its `signature` or `git-anchor`.
+/// Returns the path of the file beside a package for its `signature` or `git-anchor`.
 pub fn sidecar(package: &Path, kind: &str) -> PathBuf {
     let named = package.file_name().map(|_| package.components().collect());
     let mut path = named.unwrap_or_else(|| package.canonicalize().unwrap_or_else(|_| package.into())).into_os_string();
@@ -30,7 +30,7 @@ pub fn sidecar(package: &Path, kind: &str) -> PathBuf {
     path.into()
 }
 
-/// Checks whichever of the two are there or are asked for. `path` is the package's folder.
+/// Checks the signature and the Git anchor, each if it is present or asked for. `path` is the package's folder.
 pub(super) fn check(path: &Path, package: &VerifiedPackage, options: &Options, findings: &mut Findings) {
     let signature = Sidecar {
         kind: SIGNATURE,
@@ -60,7 +60,7 @@ pub(super) fn check(path: &Path, package: &VerifiedPackage, options: &Options, f
 struct Sidecar<'a> {
     kind: &'static str,
     dimension: Dimension,
-    /// Where the caller says that it is, instead of beside the package.
+    /// The path that the caller gave, to be used instead of the one beside the package.
     given: Option<&'a Path>,
     is_required: bool,
 }
@@ -70,7 +70,7 @@ impl Sidecar<'_> {
     fn read<T: Core>(&self, package: &Path, findings: &mut Findings) -> Option<(String, T)> {
         let path = self.given.map_or_else(|| sidecar(package, self.kind), Into::into);
         let name = path.display().to_string();
-        // A path that the caller chose may be a link or a pipe. One that came with the package may not.
+        // A path that the caller chose may be a link or a pipe, but a file that came with the package may not.
         let file = if self.given.is_some() { File::open(&path) } else { open_plain(&path) };
         let may_be_absent = self.given.is_none() && !self.is_required;
         match file.and_then(|file| read_within(file, MAX_RECORD_BYTES)) {

@@ -1,4 +1,4 @@
-//! SSHSIG signatures.
+//! Checks SSHSIG signatures.
 
 use ssh_key::{Algorithm, HashAlg, PublicKey, SshSig};
 use tapstone_core::{Id, portable::Signed};
@@ -20,7 +20,7 @@ fn is_valid(signed: &Signed, namespace: &str, message: &[u8]) -> bool {
         && key.verify(namespace, message, &signature).is_ok()
 }
 
-/// `None` if it is not a signature of `message`. A valid one by an untrusted key is reported, and checking goes on.
+/// Returns `None` unless `signed` is a signature of `message`. An untrusted key is reported, but checking goes on.
 pub(crate) fn check(
     signed: &Signed,
     namespace: &str,

@@ -1,4 +1,4 @@
-//! A signed handover of a package, and the signed receipt for it.
+//! Checks a signed handover of a package, and the signed receipt for it.
 
 use tapstone_core::{
     Id,

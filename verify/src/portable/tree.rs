@@ -1,4 +1,4 @@
-//! A folder from a stranger. Only regular files that listing it found are ever opened.
+//! Lists and reads an untrusted folder of evidence. Only regular files that the listing found are ever opened.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
@@ -28,7 +28,7 @@ const MAX_DEPTH: usize = 16;
 
 pub(crate) struct Tree {
     root: PathBuf,
-    /// Put before each path that is reported.
+    /// The prefix of each path in a violation.
     shown_as: String,
     pub files: BTreeMap<String, u64>,
     pub folders: BTreeSet<String>,
@@ -73,7 +73,7 @@ pub(crate) fn read_within(file: File, limit: u64) -> io::Result<Vec<u8>> {
     if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(bytes) }
 }
 
-/// Why `name` may not be there. The format allows no other file, not even one that browsing the folder leaves behind.
+/// Returns the message for an unexpected file. The format forbids even those that a file manager leaves behind.
 pub(crate) fn unlisted(name: &str, otherwise: &'static str) -> &'static str {
     let file = name.rsplit('/').next().unwrap_or(name);
     if [".DS_Store", "Thumbs.db", "desktop.ini"].contains(&file) || file.starts_with("._") {
@@ -83,9 +83,9 @@ pub(crate) fn unlisted(name: &str, otherwise: &'static str) -> &'static str {
 }
 
 impl Tree {
-    /// `None` if it holds anything but files and folders, or too many of them.
+    /// Lists `root`. Returns `None` if it holds anything but files and folders, or too many of them.
     pub fn list(root: &Path, shown_as: &str, findings: &mut Findings) -> Option<Self> {
-        // Without a final slash, which would make a link be followed.
+        // Drop any final slash, which would cause a link to be followed.
         let root = root.components().collect();
         let mut tree = Self { root, shown_as: shown_as.into(), files: BTreeMap::new(), folders: BTreeSet::new() };
         let mut unlisted = vec![String::new()];
@@ -141,7 +141,7 @@ impl Tree {
         }
     }
 
-    /// Always `None`, so that a caller can stop with it.
+    /// Adds a violation and returns `None`, so that the caller can return the result directly.
     pub fn fail<T>(
         &self,
         dimension: Dimension,
@@ -184,7 +184,7 @@ impl Tree {
         }
     }
 
-    /// A record and its recomputed identity, which must be `named` if that is given.
+    /// Reads a record and recomputes its identity, which must equal `named` if that is given.
     pub fn record<T: Core>(
         &self,
         name: &str,
@@ -220,7 +220,7 @@ impl Tree {
         }
     }
 
-    /// The files must be exactly `expected`.
+    /// Checks that the files are exactly `expected`.
     pub fn has_only(&self, expected: impl IntoIterator<Item = String>, findings: &mut Findings) -> Option<()> {
         let before = findings.count();
         let mut listed = HashSet::new();
@@ -249,7 +249,7 @@ impl Tree {
         (findings.count() == before).then_some(())
     }
 
-    /// The folders must be exactly those that hold files, and `also` these.
+    /// Checks that the folders are exactly those that hold files, plus those in `also`.
     pub fn has_no_spare_folder(&self, also: &[&str], findings: &mut Findings) -> Option<()> {
         let parents = self.files.keys().flat_map(|name| name.match_indices('/').map(|(at, _)| &name[..at]));
         let mut expected: BTreeSet<&str> = also.iter().copied().collect();
@@ -290,7 +290,7 @@ impl Tree {
         (findings.count() == before).then_some(())
     }
 
-    /// The files must be `members`, intact, and the `envelope` that lists them.
+    /// Checks that the files are exactly `members` and the `envelope` that lists them, and that each member is intact.
     pub fn has_members(&self, envelope: &str, members: &[Member], findings: &mut Findings) -> Option<()> {
         self.has_only(members.iter().map(|member| member.path.clone()).chain([envelope.into()]), findings)?;
         self.have_their_hashes(members, findings)

@@ -1,4 +1,4 @@
-//! One line that names a key: `PRINCIPALS [OPTIONS] KEY`, a bare public key, or a fingerprint.
+//! Parses one line that names a key: `PRINCIPALS [OPTIONS] KEY`, a bare public key, or a fingerprint.
 
 use jiff::Timestamp;
 
@@ -13,7 +13,7 @@ const SPACES: [char; 3] = [' ', '\t', '\r'];
 /// Each principal that is tried is matched against the whole list, so only the first few are tried.
 const MAX_PRINCIPALS_TRIED: usize = 16;
 
-/// `None` for an empty line or a comment.
+/// Returns the key that `line` trusts at the time `now`, or `None` for an empty line or a comment.
 pub(super) fn read(line: &str, now: Timestamp) -> Result<Option<Signer>, Refusal> {
     // ssh-keygen reads a line only as far as its first zero byte.
     let line = line.split('\0').next().unwrap_or_default().trim_start_matches(SPACES);
@@ -40,14 +40,14 @@ pub(super) fn read(line: &str, now: Timestamp) -> Result<Option<Signer>, Refusal
     Ok(Some(Signer { namespaces: options.namespaces, ..signer }))
 }
 
-/// The key that `text` begins with. Whatever follows it is a comment.
+/// Returns the key that `text` begins with. Whatever follows the key is a comment.
 fn key_at_start(text: &str) -> Option<Signer> {
     let after_type = text.strip_prefix(KEY_TYPE)?.strip_prefix(BLANKS)?;
     let encoded = after_type.trim_start_matches(BLANKS).split(SPACES).next()?;
     Signer::new(&format!("{KEY_TYPE} {encoded}"), Vec::new())
 }
 
-/// A fingerprint, alone or after plain words as `ssh-keygen -l` prints it. Anything that could restrict it is refused.
+/// Reads a fingerprint, alone or after words as `ssh-keygen -l` prints it. Refuses any word that could restrict it.
 fn fingerprint(line: &str) -> Option<Signer> {
     let has_key = line.split_whitespace().any(|word| word.starts_with("AAAA"));
     let is_plain = |word: &&str| {
@@ -57,7 +57,7 @@ fn fingerprint(line: &str) -> Option<Signer> {
     if has_key { None } else { Signer::new(word, Vec::new()) }
 }
 
-/// The first field ends at a space, or with the first quoted part of it.
+/// Splits off the first field, which ends at a space or at the end of its first quoted part.
 fn split_principals(line: &str) -> Result<(String, &str), Refusal> {
     let end = line.find([' ', '\t', '\r', '"']).ok_or(Refusal::NoKey)?;
     let (bare, rest) = line.split_at(end);
@@ -68,9 +68,9 @@ fn split_principals(line: &str) -> Result<(String, &str), Refusal> {
     Ok((format!("{bare}{quoted}"), rest.trim_start_matches(SPACES)))
 }
 
-/// tapstone is given no principal, so a line counts if ssh-keygen would accept it for some principal.
+/// Returns whether ssh-keygen would accept the line for some principal, since tapstone is given none to match.
 fn allows_somebody(principals: &str) -> bool {
-    // These are markers of known_hosts. ssh-keygen takes them for names, which no signer has.
+    // `@revoked` and `@cert-authority` belong in known_hosts. ssh-keygen reads them here as names, which no signer has.
     if ["@revoked", "@cert-authority"].iter().any(|marker| principals.eq_ignore_ascii_case(marker)) {
         return false;
     }
@@ -78,7 +78,7 @@ fn allows_somebody(principals: &str) -> bool {
     patterns.take(MAX_PRINCIPALS_TRIED).any(|pattern| list_matches(principals, &pattern.replace(['*', '?'], "_")))
 }
 
-/// The options end at the first blank that is outside quotation marks.
+/// Splits off the options, which end at the first blank outside quotation marks.
 fn split_options(text: &str) -> Result<(&str, &str), Refusal> {
     let mut is_quoted = false;
     for (at, letter) in text.char_indices() {

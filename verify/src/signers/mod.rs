@@ -1,4 +1,4 @@
-//! Whose signatures the caller trusts. An allowed-signers line gets the verdict that `ssh-keygen -Y verify` gives it.
+//! The keys that the caller trusts. An allowed-signers line gets the verdict that `ssh-keygen -Y verify` gives it.
 
 mod line;
 mod options;
@@ -13,7 +13,7 @@ use ssh_key::{Fingerprint, HashAlg, PublicKey};
 
 use self::signer::list_matches;
 
-/// A text names no key that can be trusted now.
+/// The error for a text that names no key that can be trusted now.
 #[derive(Debug, thiserror::Error)]
 #[error("there is no valid Ed25519 key or SHA256: fingerprint in it{}", .first_refused.as_deref().unwrap_or_default())]
 pub struct NoSigner {
@@ -21,7 +21,7 @@ pub struct NoSigner {
 }
 
 impl Signer {
-    /// `text` is a fingerprint such as `SHA256:...`, or a public key with no options before it.
+    /// Parses `text`, which is a fingerprint such as `SHA256:...`, or a public key with no options before it.
     /// If there are `namespaces`, they are OpenSSH patterns, and the key is trusted only for what they match.
     pub fn new(text: &str, namespaces: Vec<String>) -> Option<Self> {
         let of_key = || Some(PublicKey::from_openssh(text).ok()?.fingerprint(HashAlg::Sha256));
@@ -29,7 +29,7 @@ impl Signer {
         Some(Self { fingerprint, namespaces: (!namespaces.is_empty()).then(|| namespaces.join(",")) })
     }
 
-    /// The keys that `text` trusts now. Each line is a fingerprint, a public key or an allowed-signers line.
+    /// Returns the keys that `text` trusts now. Each line is a fingerprint, a public key or an allowed-signers line.
     /// As with ssh-keygen, a faulty line trusts nothing, and the other lines still count.
     pub fn read_all(text: &str) -> Result<Vec<Self>, NoSigner> {
         let now = Timestamp::now();

@@ -1,4 +1,4 @@
-//! The options of an allowed-signers line. Whatever is not understood refuses the line.
+//! The options of an allowed-signers line. A line with an unknown option trusts no key.
 
 use jiff::{Span, Timestamp, civil::Date, tz::TimeZone};
 
@@ -13,7 +13,7 @@ pub(super) struct Options {
 }
 
 impl Options {
-    /// Names are in any case, values are always quoted, and commas come between.
+    /// Parses comma-separated options. Names are case-insensitive, and values are always quoted.
     pub fn parse(mut text: &str) -> Result<Self, Refusal> {
         let mut options = Self::default();
         loop {
@@ -60,7 +60,7 @@ fn take_name(text: &mut &str, name: &str) -> bool {
     }
 }
 
-/// The only escape is a backslash before a quotation mark.
+/// Takes a quoted value from the start of `text`. The only escape is a backslash before a quotation mark.
 fn take_quoted(text: &mut &str) -> Result<String, Refusal> {
     let inside = text.strip_prefix('"').ok_or(Refusal::Unquoted)?;
     let mut marks = inside.match_indices('"').map(|(at, _)| at);
@@ -69,7 +69,7 @@ fn take_quoted(text: &mut &str) -> Result<String, Refusal> {
     Ok(inside[..end].replace("\\\"", "\""))
 }
 
-/// `YYYYMMDD[HHMM[SS]]` after 1970, in local time unless `Z` or `UTC` follows.
+/// Parses `YYYYMMDD[HHMM[SS]]` after 1970, in local time unless `Z` or `UTC` follows.
 fn time(text: &str) -> Option<Timestamp> {
     let text = text.to_ascii_uppercase();
     let (digits, zone) = match text.strip_suffix('Z').or(text.strip_suffix("UTC")) {

@@ -34,7 +34,7 @@ pub(super) enum Refusal {
     Authority,
 }
 
-/// Whether some pattern of the comma-separated `list` matches `name`, and none that begins with `!` does.
+/// Returns whether some pattern of the comma-separated `list` matches `name`, and none that begins with `!` does.
 pub(super) fn list_matches(list: &str, name: &str) -> bool {
     let mut is_allowed = false;
     for item in list.split(',') {

@@ -1,4 +1,4 @@
-//! The evidence lane puts many more lines to the real ssh-keygen.
+//! Tests of allowed-signers lines. CI's evidence lane compares many more lines with the real ssh-keygen.
 
 use ssh_key::{HashAlg, PublicKey, private::Ed25519Keypair};
 

@@ -27,11 +27,11 @@ pub struct Unsigned {
     root: Id,
 }
 
-/// A checkpoint whose signature was found valid for the key in its origin. Whose key that is, is another question.
+/// A checkpoint whose signature is valid for the key in its origin. Whether that key is trusted is checked separately.
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
     stated: Unsigned,
-    /// This is the note with any cosignatures, which are passed on unchecked.
+    /// The signed note with any cosignatures, which are passed on unchecked.
     note: String,
 }
 
@@ -51,13 +51,13 @@ pub(super) fn write_hash(hash: Id) -> String {
     STANDARD.encode(hash.0)
 }
 
-/// Decimal digits, with no sign and no leading zero.
+/// Parses decimal digits, with no sign and no leading zero.
 pub(super) fn read_number(text: &str) -> Option<u64> {
     text.parse().ok().filter(|number: &u64| number.to_string() == text)
 }
 
 impl Unsigned {
-    /// `None` unless `ledger` is a ledger's id, and `size` is that of a chain with records.
+    /// Returns `None` unless `ledger` is a ledger's id, and `size` is that of a chain with records.
     pub fn new(ledger: &str, key: [u8; 32], size: u64, root: Id) -> Option<Self> {
         let is_id = ledger.len() == 32 && ledger.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
         (is_id && (1..=MAX_INTEGER).contains(&size)).then(|| Self { ledger: ledger.into(), key, size, root })
@@ -86,7 +86,7 @@ impl Unsigned {
         format!("{}+{:08x}+{}", self.origin(), self.key_id(), STANDARD.encode(self.typed_key()))
     }
 
-    /// What is to be signed.
+    /// Returns the text to be signed.
     pub fn text(&self) -> String {
         format!("{}\n{}\n{}\n", self.origin(), self.size, write_hash(self.root))
     }
@@ -112,12 +112,12 @@ impl Checkpoint {
         Ok(Self { stated, note: String::from_utf8_lossy(bytes).into_owned() })
     }
 
-    /// The id in the ledger's first record.
+    /// Returns the id in the ledger's first record.
     pub fn ledger(&self) -> &str {
         &self.stated.ledger
     }
 
-    /// How many records it covers.
+    /// Returns how many records the checkpoint covers.
     pub fn size(&self) -> u64 {
         self.stated.size
     }
@@ -126,27 +126,27 @@ impl Checkpoint {
         self.stated.root
     }
 
-    /// The whole signed note.
+    /// Returns the whole signed note.
     pub fn note(&self) -> &str {
         &self.note
     }
 
-    /// The key as other programs for signed notes take it.
+    /// Returns the key in the form that other programs for signed notes take.
     pub fn verifier_key(&self) -> String {
         self.stated.verifier_key()
     }
 
-    /// The key's fingerprint, as OpenSSH prints it.
+    /// Returns the key's fingerprint, as OpenSSH prints it.
     pub fn fingerprint(&self) -> String {
         KeyData::Ed25519(Ed25519PublicKey(self.stated.key)).fingerprint(HashAlg::Sha256).to_string()
     }
 
-    /// Whether both state the same, whoever has cosigned them.
+    /// Returns whether both checkpoints state the same, whoever has cosigned them.
     pub(crate) fn is(&self, other: &Self) -> bool {
         self.stated == other.stated
     }
 
-    /// Whether they give one ledger two histories of the same length.
+    /// Returns whether the two checkpoints give one ledger two histories of the same length.
     pub(crate) fn contradicts(&self, other: &Self) -> bool {
         self.ledger() == other.ledger() && self.size() == other.size() && self.root() != other.root()
     }

@@ -11,7 +11,7 @@ use super::{
 
 pub(crate) const CHECKPOINT: &str = "checkpoint";
 pub const LINES: &str = "lines";
-/// Lists the content that was erased before the proof was made.
+/// The file that lists the content which was erased before the proof was made.
 pub const WITHHELD: &str = "withheld";
 pub(crate) const OLDER: &str = "older.checkpoint";
 pub(crate) const CONSISTENCY: &str = "consistency";
@@ -33,7 +33,7 @@ pub(crate) fn proof_name(line_name: &str) -> String {
 pub struct ContentNames(HashSet<Id>);
 
 impl ContentNames {
-    /// The content that `record` is the first to keep.
+    /// Returns the file name and artifact of all content that `record` is the first to keep.
     pub fn new_in(&mut self, record: &Record) -> Vec<(String, Artifact)> {
         let named = |(role, artifact): (&str, Artifact)| {
             let name = format!("{}-{}-{role}", record.anchor().seq, record.event.operation);
@@ -74,7 +74,7 @@ fn write(start: &str, number: u64, path: &[Id], checkpoint: &Checkpoint) -> Stri
     format!("{start}{number}\n{hashes}\n{}", checkpoint.note())
 }
 
-/// The name and text of the checkpoint's file, then of the proof of each record, from its `seq` and its path.
+/// Returns the name and text of the checkpoint's file, then of the proof for each `seq` and Merkle path in `paths`.
 pub fn proof_files(checkpoint: &Checkpoint, paths: &[(u64, Vec<Id>)]) -> impl Iterator<Item = (String, String)> {
     let proof = |(seq, path): &(u64, Vec<Id>)| {
         (proof_name(&line_name(*seq)), write(INCLUSION_START, seq.saturating_sub(1), path, checkpoint))
@@ -82,7 +82,7 @@ pub fn proof_files(checkpoint: &Checkpoint, paths: &[(u64, Vec<Id>)]) -> impl It
     std::iter::once((CHECKPOINT.into(), checkpoint.note().into())).chain(paths.iter().map(proof))
 }
 
-/// The name and text of each file of a consistency proof.
+/// Returns the name and text of each file of a consistency proof.
 pub fn consistency_files(older: &Checkpoint, newer: &Checkpoint, path: &[Id]) -> [(&'static str, String); 2] {
     [(OLDER, older.note().into()), (CONSISTENCY, write(CONSISTENCY_START, older.size(), path, newer))]
 }

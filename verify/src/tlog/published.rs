@@ -1,10 +1,10 @@
-//! A file of checkpoints as somebody kept it, perhaps with anchors and comments between them.
+//! Reads a file of saved checkpoints, which may have anchors and comments between them.
 
 use rayon::prelude::*;
 
 use super::{BadCheckpoint, Checkpoint, checkpoint::ORIGIN_START};
 
-/// Origin, size, root, a blank line and the log's signature.
+/// A note's lines are origin, size, root, a blank line and the log's signature.
 const LINES_OF_A_NOTE: usize = 5;
 
 /// The checkpoints of one file, of which there is at least one.
@@ -22,7 +22,7 @@ pub struct BadLine {
 type Numbered<T> = Vec<(usize, T)>;
 
 impl Published {
-    /// Parts `text` into its checkpoints, unread, and its other lines.
+    /// Splits `text` into its checkpoints, still unparsed, and its other lines.
     pub fn split(text: &str) -> (Numbered<String>, Numbered<&str>) {
         let mut lines = (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim)).peekable();
         let mut notes = Vec::new();
@@ -50,7 +50,7 @@ impl Published {
         let read = |&(line, ref note): &(usize, String)| {
             Checkpoint::read(note.as_bytes()).map_err(|problem| BadLine { line, problem })
         };
-        // Collected first, so that the error is always that of the earliest line.
+        // Collect every result first, so that the error is always that of the earliest line.
         let results: Vec<_> = notes.par_iter().map(read).collect();
         results.into_iter().collect::<Result<_, _>>().map(Self)
     }

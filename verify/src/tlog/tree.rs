@@ -1,4 +1,4 @@
-//! The tree. Leaf `n` is the line with `seq` n + 1, LF included.
+//! The Merkle tree over a ledger's lines. Leaf `n` is the line with `seq` n + 1, LF included.
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ pub(super) fn node_hash(left: Id, right: Id) -> Id {
     Hasher::default().update(&[1]).update(&left.0).update(&right.0).id()
 }
 
-/// The root over leaves, or over whole subtrees of one size, of which only the last may be smaller.
+/// Returns the root over leaves, or over whole subtrees of one size, of which only the last may be smaller.
 pub fn root_of(hashes: &[Id]) -> Id {
     match hashes {
         [] => Id::of(b""),
@@ -28,21 +28,21 @@ pub fn root_of(hashes: &[Id]) -> Id {
     }
 }
 
-/// The leaves under a node. ct-merkle numbers leaves and inner nodes together, from left to right.
+/// Returns the leaves under a node. ct-merkle numbers leaves and inner nodes together, from left to right.
 fn leaves_under(node: u64, size: u64) -> Range<u64> {
     let level = node.trailing_ones();
     let start = node >> (level + 1) << level;
     start..size.min(start + (1 << level))
 }
 
-/// The subtrees whose roots prove that record `seq` is in `checkpoint`, if that covers it.
+/// Returns the subtrees whose roots prove that record `seq` is in `checkpoint`, or `None` if it is not covered.
 pub fn inclusion_path(checkpoint: &Checkpoint, seq: u64) -> Option<Vec<Range<u64>>> {
     let size = checkpoint.size();
     let index = seq.checked_sub(1).filter(|&index| index < size)?;
     Some(ct_merkle::indices_for_inclusion_proof(size, index).into_iter().map(|node| leaves_under(node, size)).collect())
 }
 
-/// The subtrees whose roots prove that `newer` extends `older`, unless it is the smaller.
+/// Returns the subtrees whose roots prove that `newer` extends `older`, or `None` if `newer` is smaller.
 pub fn consistency_path(older: &Checkpoint, newer: &Checkpoint) -> Option<Vec<Range<u64>>> {
     let nodes = ct_merkle::indices_for_consistency_proof(older.size(), newer.size().checked_sub(older.size())?);
     Some(nodes.into_iter().map(|node| leaves_under(node, newer.size())).collect())

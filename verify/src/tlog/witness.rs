@@ -1,4 +1,4 @@
-//! Holding a ledger to checkpoints, by growing its tree again as the chain is walked.
+//! Checks a ledger against checkpoints, by rebuilding its Merkle tree as the chain is walked.
 
 use std::collections::BTreeMap;
 
@@ -18,11 +18,11 @@ pub(crate) struct Witness<'a> {
     size: u64,
     /// The root of each whole subtree that the leaves so far make up, the largest first.
     subtrees: Vec<Id>,
-    /// These are the roots at each size that a checkpoint has, once it is reached.
+    /// The root at each checkpoint's size, or `None` until the walk reaches that size.
     roots: BTreeMap<u64, Option<Id>>,
 }
 
-/// A checkpoint vouches for a ledger as a signature does for a package, so a key needs the same namespace for both.
+/// Reports whether a checkpoint's key is trusted. A key needs the same namespace for checkpoints as for packages.
 pub(crate) fn check_signer(checkpoint: &Checkpoint, signers: &[Signer], findings: &mut Findings) {
     let fingerprint = checkpoint.fingerprint();
     if findings.signatures.iter().all(|known| known.fingerprint != fingerprint) {
@@ -36,7 +36,7 @@ impl<'a> Witness<'a> {
         Self { published, ledger: None, size: 0, subtrees: Vec::new(), roots }
     }
 
-    /// Without a checkpoint, no line need be hashed a second time.
+    /// Returns whether leaf hashes are needed. Without a checkpoint, no line has to be hashed a second time.
     pub fn wants_leaves(&self) -> bool {
         !self.published.is_empty()
     }

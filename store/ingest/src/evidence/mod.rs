@@ -1,4 +1,4 @@
-//! A bundle or package, laid out as a temporary ledger so that the read model can show it. It is a view, and not evidence.
+//! Lays out a bundle or package as a temporary ledger, so that it can be queried. That ledger is a view, not evidence.
 
 mod proof;
 
@@ -35,13 +35,13 @@ const FIRST_SEGMENT: &str = "events/0000000000000001.jsonl";
 
 pub struct Imported {
     folder: Scratch,
-    /// Custody is kept by subject, in order of time.
+    /// Each subject's custody records, oldest first.
     pub custody: HashMap<Id, Vec<Custody>>,
-    /// Another program's events as they are, by the identity of the line that stands in for each.
+    /// The original identity and content of each event from another program, keyed by the identity of its stand-in.
     pub foreign: HashMap<Id, (Id, Event)>,
 }
 
-/// The bundle being read. It may be damaged, so it is not verified first, and gets the verifier's limits here.
+/// The bundle being read. A damaged bundle can be shown too, so it is not verified, but the verifier's limits apply.
 struct BundleFolder {
     bundle: PathBuf,
     files: usize,
@@ -55,7 +55,7 @@ struct BundleFolder {
 struct Pending {
     event: Event,
     time: i64,
-    /// tapstone's own events end in their facts. Any other is given some.
+    /// The event's last output is its facts, as in tapstone's own events. Any other event is given stand-in facts.
     has_facts: bool,
 }
 
@@ -95,7 +95,7 @@ impl BundleFolder {
         Ok(())
     }
 
-    /// Those that cannot be read are left to verification to report.
+    /// Reads one record and counts it against the limits. Returns `None` for a bad record, which verification reports.
     fn each_record<T: Core>(&mut self, folder: &Path, mut take: impl FnMut(Id, T)) -> Result<(), Error> {
         for file in fs::read_dir(folder.join("sha256")).into_iter().flatten().flatten() {
             let bytes = read_plain(&file.path(), MAX_RECORD_BYTES).unwrap_or_default();
@@ -109,7 +109,7 @@ impl BundleFolder {
         Ok(())
     }
 
-    /// The content of the event's last output, if that is small and has its hash.
+    /// Returns the content of the event's last output, if it is small enough to be facts and matches its hash.
     fn last_output(&self, event: &Event) -> Option<Vec<u8>> {
         let &id = event.outputs.last()?;
         read_plain(&self.bundle.join(content_path(id)), MAX_FACTS_BYTES).filter(|bytes| Id::of(bytes) == id)
@@ -187,7 +187,7 @@ impl Imported {
         Ok(())
     }
 
-    /// Returns whether there is such a file. A ledger may hold no symbolic link, so it is linked hard or else copied.
+    /// Hard-links or copies `file` into the ledger, which may hold no symbolic link. Returns whether `file` exists.
     fn take_content(&self, file: &Path, id: Id) -> Result<bool, Error> {
         let exists = file.symlink_metadata().is_ok_and(|found| found.is_file());
         let object = self.root().join("objects/sha256").join(id.hex());

@@ -1,4 +1,4 @@
-//! A proof, laid out as a temporary ledger. Its lines keep their numbers, so the chain there has holes.
+//! Lays out a proof as a temporary ledger. The lines keep their numbers, so that ledger's chain has holes.
 
 use std::{
     collections::BTreeSet,
@@ -15,7 +15,7 @@ use super::{FIRST_SEGMENT, Imported, read_plain};
 use crate::{Error, error::at};
 
 impl Imported {
-    /// What cannot be read is left to verification to report.
+    /// Copies the proof's lines and content into the ledger. Unreadable lines are skipped; verification reports them.
     pub(super) fn read_proof(&self, proof: &Path) -> Result<(), Error> {
         let files = fs::read_dir(proof.join(LINES)).into_iter().flatten().flatten();
         let seq = |file: fs::DirEntry| file.file_name().to_str()?.strip_suffix(".json")?.parse().ok();
@@ -38,7 +38,7 @@ impl Imported {
     }
 }
 
-/// The line as it would be if only the hashes of the `absent` artifacts had been kept. `None` if it names none of them.
+/// Rewrites `line` with the `absent` artifacts marked as digest-only. Returns `None` if it names none of them.
 fn without(absent: &BTreeSet<Id>, record: &Record, line: &[u8]) -> Option<Vec<u8>> {
     record.artifacts.iter().find(|artifact| absent.contains(&artifact.id))?;
     let Value::Object(mut fields) = serde_json::from_slice(line).ok()? else { return None };
