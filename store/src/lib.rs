@@ -22,6 +22,8 @@ mod encode;
 mod erase;
 mod error;
 #[cfg(test)]
+mod fault_tests;
+#[cfg(test)]
 mod faults;
 mod file_reader;
 mod fork;

@@ -33,7 +33,6 @@ pub use anchor::git;
 pub use package::VerifiedPackage;
 pub use parts::part_folders;
 pub use sidecars::sidecar;
-pub(crate) use signature::judge_signer;
 
 /// A report, and what a sound package or transfer holds.
 pub struct Evidence {

@@ -4,9 +4,10 @@ use ssh_key::{Algorithm, HashAlg, PublicKey, SshSig};
 use tapstone_core::{Id, portable::Signed};
 
 use crate::{
-    SignedBy, Signer, Verdict,
+    Signer,
     code::Code,
     findings::{Dimension, Findings, Goal, Place},
+    signers::judge_signer,
 };
 
 fn is_valid(signed: &Signed, namespace: &str, message: &[u8]) -> bool {
@@ -37,25 +38,4 @@ pub(crate) fn check(
     findings.establish(Goal::ValidSignature);
     judge_signer(signed.key_fingerprint.clone(), namespace, signers, Place::File(file), findings);
     Some(())
-}
-
-/// Reports whether the key of a valid signature is one that the caller trusts.
-pub(crate) fn judge_signer(
-    fingerprint: String,
-    namespace: &str,
-    signers: &[Signer],
-    place: Place<'_>,
-    findings: &mut Findings,
-) {
-    let trusted = signers.iter().any(|signer| signer.vouches_for(&fingerprint, namespace));
-    if trusted {
-        findings.find(Dimension::Signature, Verdict::Verified);
-        findings.establish(Goal::TrustedSigner);
-    } else if signers.is_empty() {
-        findings.find(Dimension::Signature, Verdict::Unknown);
-    } else {
-        let problem = format!("it was signed by {fingerprint}, which is not a key that you trust for this");
-        findings.fail(Dimension::Signature, Code::UntrustedSigner, place, problem);
-    }
-    findings.signatures.push(SignedBy { fingerprint, trusted });
 }

@@ -12,6 +12,11 @@ use jiff::Timestamp;
 use ssh_key::{Fingerprint, HashAlg, PublicKey};
 
 use self::signer::list_matches;
+use crate::{
+    SignedBy, Verdict,
+    code::Code,
+    findings::{Dimension, Findings, Goal, Place},
+};
 
 /// The error for a text that names no key that can be trusted now.
 #[derive(Debug, thiserror::Error)]
@@ -48,4 +53,25 @@ impl Signer {
     pub(crate) fn vouches_for(&self, fingerprint: &str, namespace: &str) -> bool {
         self.fingerprint == fingerprint && self.namespaces.as_ref().is_none_or(|list| list_matches(list, namespace))
     }
+}
+
+/// Reports whether the key of a valid signature is one that the caller trusts.
+pub(crate) fn judge_signer(
+    fingerprint: String,
+    namespace: &str,
+    signers: &[Signer],
+    place: Place<'_>,
+    findings: &mut Findings,
+) {
+    let trusted = signers.iter().any(|signer| signer.vouches_for(&fingerprint, namespace));
+    if trusted {
+        findings.find(Dimension::Signature, Verdict::Verified);
+        findings.establish(Goal::TrustedSigner);
+    } else if signers.is_empty() {
+        findings.find(Dimension::Signature, Verdict::Unknown);
+    } else {
+        let problem = format!("it was signed by {fingerprint}, which is not a key that you trust for this");
+        findings.fail(Dimension::Signature, Code::UntrustedSigner, place, problem);
+    }
+    findings.signatures.push(SignedBy { fingerprint, trusted });
 }

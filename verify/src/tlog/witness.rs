@@ -9,7 +9,7 @@ use crate::{
     Signer, Verdict,
     code::Code,
     findings::{Dimension, Findings, Goal, Place},
-    portable::judge_signer,
+    signers::judge_signer,
 };
 
 pub(crate) struct Witness<'a> {

@@ -1,3 +1,7 @@
+//! Fails each file operation in turn, or cuts the power before it, and checks that the ledger still verifies.
+
+mod simulated_disk;
+
 use std::{
     cell::{Cell, RefCell},
     fs,
@@ -13,10 +17,13 @@ use tapstone_core::{
 };
 use tapstone_verify::{Options, Report, VerifiedLedger, verify_ledger};
 
-use super::{simulated_disk::SimulatedDisk, with_hook};
+use self::simulated_disk::SimulatedDisk;
 use crate::{
-    Clock, Content, Error, Item, Ledger, Writer, WriterOptions, compact, gather::ENOUGH_PACKS, pack_writer::MAX_MEMBER,
-    seal,
+    Clock, Content, Erasure, Error, Item, Ledger, Writer, WriterOptions, compact, delete_content,
+    faults::with_hook,
+    gather::{ENOUGH_PACKS, gather},
+    pack_writer::MAX_MEMBER,
+    seal, upgrade,
 };
 
 /// The newest anchor that a commit has returned.
@@ -62,8 +69,8 @@ fn note(content: Artifact, clock: Clock) -> NewEvent {
 
 fn commit_note(writer: &mut Writer, clock: Clock, exchange: u64, bytes: Vec<u8>) -> Option<Anchor> {
     let artifact = Artifact::of(&bytes);
-    let entry = note(artifact, clock).within(Tag(exchange), true);
-    let item = Item { entry, contents: vec![(artifact.id, bytes.into())], watermark: clock.now().wall };
+    let event = note(artifact, clock).within(Tag(exchange), true);
+    let item = Item { entry: event, contents: vec![(artifact.id, bytes.into())], watermark: clock.now().wall };
     writer.stage(writer.encoder().encode(vec![item]));
     writer.commit().unwrap()
 }
@@ -85,8 +92,8 @@ fn whole_run(root: &Path, promised: &Promised) {
             content = Content::Spooled { file: Arc::new(file), len };
         }
         let item = |exchange: usize, ends, contents| {
-            let entry = note(artifact, clock).within(Tag(exchange as u64), ends);
-            Item { entry, contents, watermark: clock.now().wall }
+            let event = note(artifact, clock).within(Tag(exchange as u64), ends);
+            Item { entry: event, contents, watermark: clock.now().wall }
         };
         // Each commit ends one exchange and leaves another open.
         writer
@@ -173,7 +180,8 @@ fn a_power_cut_at_any_step_loses_no_commit_and_leaves_no_line_without_its_bytes(
 
 #[test]
 fn a_failure_at_any_step_is_undone_and_the_retry_is_durable() {
-    [1, 2].into_iter().for_each(fail_everywhere);
+    fail_everywhere(1);
+    fail_everywhere(2);
 }
 
 fn fail_everywhere(format: u64) {
@@ -238,9 +246,7 @@ fn a_power_cut_at_any_step_of_an_erasure_loses_nothing_else() {
         let erasure = erasure_of(lengths, promised.get());
         let erase = || {
             promised.set(
-                crate::delete_content(&VerifiedLedger::check(ledger.root(), &mut |_, _| ()).unwrap(), &erasure)
-                    .unwrap()
-                    .head,
+                delete_content(&VerifiedLedger::check(ledger.root(), &mut |_, _| ()).unwrap(), &erasure).unwrap().head,
             )
         };
         assert!(cut_everywhere(folder.path(), promised.clone(), 0, true, &erase) > 80);
@@ -249,9 +255,9 @@ fn a_power_cut_at_any_step_of_an_erasure_loses_nothing_else() {
     }
 }
 
-fn erasure_of(lengths: &[u64], planned_at: Option<Anchor>) -> crate::Erasure {
+fn erasure_of(lengths: &[u64], planned_at: Option<Anchor>) -> Erasure {
     let artifacts = lengths.iter().map(|&len| Artifact::of(&vec![filler(len); len as usize])).collect();
-    crate::Erasure { planned_at, reason: "erase", artifacts, ..Default::default() }
+    Erasure { planned_at, reason: "erase", artifacts, ..Default::default() }
 }
 
 #[test]
@@ -263,11 +269,11 @@ fn a_power_cut_at_any_step_of_an_erasure_beside_a_writer_loses_nothing_else() {
     for len in [ERASED_IN_CHUNKS, 5000, ERASED_MEMBER] {
         promised.set(commit_note(&mut writer, clock, len, vec![filler(len); len as usize]));
     }
-    let verified = tapstone_verify::VerifiedLedger::check(folder.path(), &mut |_, _| ()).unwrap();
+    let verified = VerifiedLedger::check(folder.path(), &mut |_, _| ()).unwrap();
     let erasure = erasure_of(&[ERASED_MEMBER, ERASED_IN_CHUNKS], promised.get());
     let writer = RefCell::new(writer);
     let erase_and_go_on = || {
-        promised.set(crate::delete_content(&verified, &erasure).unwrap().head);
+        promised.set(delete_content(&verified, &erasure).unwrap().head);
         // The writer had stored these bytes in a pack that has been rewritten since.
         promised.set(commit_note(&mut writer.borrow_mut(), clock, 1, vec![filler(5000); 5000]));
     };
@@ -288,8 +294,8 @@ fn a_power_cut_at_any_step_of_gathering_loses_nothing() {
         promised.set(writer.finish(1).unwrap());
     }
     let ledger = Ledger::open(folder.path()).unwrap();
-    let gather = || assert!(crate::gather::gather(&ledger, 0, &|| true).unwrap().sealed.files > 0);
-    assert!(cut_everywhere(folder.path(), promised.clone(), 0, false, &gather) > ENOUGH_PACKS);
+    let gather_packs = || assert!(gather(&ledger, 0, &|| true).unwrap().sealed.files > 0);
+    assert!(cut_everywhere(folder.path(), promised.clone(), 0, false, &gather_packs) > ENOUGH_PACKS);
     assert_eq!(fs::read_dir(folder.path().join("packs")).unwrap().count(), 1);
 }
 
@@ -298,6 +304,6 @@ fn a_power_cut_at_any_step_of_an_upgrade_leaves_one_format_or_the_other() {
     let folder = folder_for(1);
     let promised = Promised::default();
     whole_run(folder.path(), &promised);
-    let upgrade = || assert_eq!(crate::upgrade(&Ledger::open(folder.path()).unwrap()).unwrap().format(), 2);
-    assert!(cut_everywhere(folder.path(), promised.clone(), 0, true, &upgrade) > 20);
+    let upgrade_ledger = || assert_eq!(upgrade(&Ledger::open(folder.path()).unwrap()).unwrap().format(), 2);
+    assert!(cut_everywhere(folder.path(), promised.clone(), 0, true, &upgrade_ledger) > 20);
 }

@@ -1,8 +1,5 @@
 //! A hook through which tests can observe or fail each file operation of [`crate::disk`].
 
-mod simulated_disk;
-mod tests;
-
 use std::{cell::RefCell, io, path::Path};
 
 type Hook = Box<dyn FnMut(&str, &Path) -> io::Result<()>>;
@@ -19,7 +16,7 @@ pub(crate) fn before(action: &str, path: &Path) -> io::Result<()> {
     outcome
 }
 
-fn with_hook(hook: impl FnMut(&str, &Path) -> io::Result<()> + 'static, work: impl FnOnce()) {
+pub(crate) fn with_hook(hook: impl FnMut(&str, &Path) -> io::Result<()> + 'static, work: impl FnOnce()) {
     HOOK.set(Some(Box::new(hook)));
     work();
     HOOK.set(None);
