@@ -1,8 +1,9 @@
 //! Writes one run's artifacts to its packs, skipping those that the run stored recently.
 
-use std::{collections::HashSet, io::BufReader, ops::RangeInclusive};
+use std::{collections::HashSet, io::BufReader, num::NonZeroUsize, ops::RangeInclusive};
 
 use fastcdc::v2020::StreamCDC;
+use lru::LruCache;
 use tapstone_core::{
     Id, Tag,
     recipe::{MAX_CHUNK_BYTES, MAX_JOINED_BYTES, Recipe},
@@ -23,9 +24,9 @@ pub const LARGEST_UNCUT: u64 = 32 << 10;
 /// chunk.
 const SMALLEST_CHUNK: usize = 8 << 10;
 const USUAL_CHUNK: usize = 16 << 10;
-/// How many ids of stored artifacts and chunks are cached. Each count nearly fills a hash table.
-const REMEMBERED_ARTIFACTS: usize = 14_000;
-const REMEMBERED_CHUNKS: usize = 57_000;
+/// How many ids of stored artifacts and chunks are cached. The least recently used are forgotten first.
+const CACHED_ARTIFACTS: NonZeroUsize = NonZeroUsize::new(28_000).unwrap();
+const CACHED_CHUNKS: NonZeroUsize = NonZeroUsize::new(114_000).unwrap();
 const WRITE_AT_ONCE: usize = 1 << 20;
 
 pub(crate) struct PackWriter {
@@ -39,37 +40,36 @@ pub(crate) struct PackWriter {
     buffer: Vec<u8>,
     /// The file may hold bytes past `len`.
     dirty: bool,
-    artifacts: Remembered,
-    chunks: Remembered,
+    artifacts: DedupCache,
+    chunks: DedupCache,
     /// The number of the first pack that may hold a cached artifact or chunk.
     first_relied_on: u32,
 }
 
-/// What was stored lately, and so need not be stored again. It holds between `limit` and twice as many.
-struct Remembered {
-    limit: usize,
-    recent: HashSet<Id>,
-    older: HashSet<Id>,
-    /// These are not yet durable, or about to be recent again.
+/// The ids of recently stored content, which need not be stored again.
+struct DedupCache {
+    /// Ids whose bytes are durable.
+    durable: LruCache<Id, ()>,
+    /// Ids used in the current commit. [`Self::confirm`] moves them to `durable`, and a rollback forgets them.
     pending: HashSet<Id>,
 }
 
-impl Remembered {
-    fn new(limit: usize) -> Self {
-        Self { limit, recent: HashSet::new(), older: HashSet::new(), pending: HashSet::new() }
+impl DedupCache {
+    fn new(capacity: NonZeroUsize) -> Self {
+        Self { durable: LruCache::sparse(capacity), pending: HashSet::new() }
     }
 
-    /// Returns whether the caller must store it.
-    fn note(&mut self, id: Id) -> bool {
-        !self.recent.contains(&id) && self.pending.insert(id) && !self.older.contains(&id)
+    /// Notes that the current commit uses `id`. Returns true if the id is new, so that the caller must store it.
+    fn insert(&mut self, id: Id) -> bool {
+        let is_first_use = self.pending.insert(id);
+        is_first_use && !self.durable.contains(&id)
     }
 
+    /// Marks the current commit's ids as stored and recently used. Call this only once their bytes are durable.
     fn confirm(&mut self) {
-        if self.recent.len() + self.pending.len() > self.limit {
-            std::mem::swap(&mut self.recent, &mut self.older);
-            self.recent.clear();
+        for id in self.pending.drain() {
+            self.durable.put(id, ());
         }
-        self.recent.extend(self.pending.drain());
     }
 }
 
@@ -83,8 +83,8 @@ impl PackWriter {
             written: 0,
             buffer: Vec::new(),
             dirty: false,
-            artifacts: Remembered::new(REMEMBERED_ARTIFACTS),
-            chunks: Remembered::new(REMEMBERED_CHUNKS),
+            artifacts: DedupCache::new(CACHED_ARTIFACTS),
+            chunks: DedupCache::new(CACHED_CHUNKS),
             first_relied_on: 1,
         }
     }
@@ -113,10 +113,12 @@ impl PackWriter {
     fn add(&mut self, id: Id, content: &Content) -> Result<(), Error> {
         let size = content.size();
         let may_cut = self.ledger.format() >= 2;
-        if size > if may_cut { MAX_JOINED_BYTES } else { MAX_MEMBER } {
+        let max_packed = if may_cut { MAX_JOINED_BYTES } else { MAX_MEMBER };
+        if size > max_packed {
             return self.ledger.put_object(id, content, self.name.run);
         }
-        if !self.artifacts.note(id) {
+        let is_new = self.artifacts.insert(id);
+        if !is_new {
             return Ok(());
         }
         match content {
@@ -144,7 +146,8 @@ impl PackWriter {
             let chunk_id = Id::of(&bytes);
             recipe.len += bytes.len() as u64;
             recipe.chunks.push(chunk_id);
-            if self.chunks.note(chunk_id) {
+            let is_new = self.chunks.insert(chunk_id);
+            if is_new {
                 self.add_member(MemberKind::Chunk, chunk_id, &bytes)?;
             }
         }
@@ -215,8 +218,8 @@ impl PackWriter {
 
     /// Forgets what has been stored, so that it is stored again. The current pack must be closed before more is stored.
     pub fn forget(&mut self) {
-        self.artifacts = Remembered::new(REMEMBERED_ARTIFACTS);
-        self.chunks = Remembered::new(REMEMBERED_CHUNKS);
+        self.artifacts = DedupCache::new(CACHED_ARTIFACTS);
+        self.chunks = DedupCache::new(CACHED_CHUNKS);
         self.first_relied_on = self.name.number + 1;
     }
 
