@@ -4,10 +4,7 @@
 //! would take many times the memory of the file.
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{
-    Map, Value,
-    value::{RawValue, to_raw_value},
-};
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{Hasher, Id, canonical};
 
@@ -32,7 +29,6 @@ macro_rules! kinds {
                 domain: concat!("PROVENANCE/", $domain, "/v1"),
                 field: $field,
             };)*
-            pub const ALL: &[Self] = &[$(Self::$name),*];
         }
     };
 }
@@ -90,21 +86,6 @@ impl Kind {
     /// Returns the identity of the record whose canonical core, without its final LF, is `core`.
     pub fn identity(self, core: &[u8]) -> Id {
         Hasher::default().update(self.domain.as_bytes()).update(b"\0").update(core).update(b"\n").id()
-    }
-
-    /// Works as [`seal`], for fields that have no type.
-    pub fn seal_fields(self, fields: Map<String, Value>) -> Result<Sealed, Error> {
-        self.enclose(self.canonical_core(&fields, &[])?)
-    }
-
-    /// Works as [`open`], without a type. The fields take many times the memory of `bytes`.
-    pub fn open_fields(self, bytes: &[u8]) -> Result<(Id, Map<String, Value>), Error> {
-        let (identity, core) = self.unwrap(bytes)?;
-        let mut fields: Map<String, Value> = serde_json::from_str(core)?;
-        fields.remove("canonicalization");
-        fields.remove("schema");
-        self.require_core(core, &fields, &[])?;
-        Ok((identity, fields))
     }
 
     /// Returns the canonical JSON of `fields` together with the constant fields, without a final LF.

@@ -2,11 +2,13 @@
 #![allow(clippy::unwrap_used)]
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 use tapstone_core::{
     chain::{Context, Unlinked},
     envelope::{self, Core, Kind},
     event::{ModelCall, Typed},
+    portable::{Disclosure, GitAnchor, Offer, Package, Receipt, RedactionSpec, Signature, Transfer, TransferSignature},
     provenance::{ArtifactRecord, Custody, Event, Manifest},
     *,
 };
@@ -58,38 +60,58 @@ fn timestamps_are_judged_as_the_reference_does() {
     }
 }
 
-fn reseal<T: Core>(bytes: &[u8]) -> Vec<u8> {
-    envelope::seal(&envelope::open::<T>(bytes).unwrap().1).unwrap().bytes
+/// Returns the identity of the record in `bytes` and its file written again, or `None` if `domain` is not `T`'s.
+fn reseal<T: Core>(domain: &str, bytes: &[u8]) -> Option<(Id, Vec<u8>)> {
+    if domain != T::KIND.domain {
+        return None;
+    }
+    let (identity, core) = envelope::open::<T>(bytes).unwrap();
+    Some((identity, envelope::seal(&core).unwrap().bytes))
 }
 
 #[test]
 fn every_record_type_has_its_published_identity() {
+    let types = [
+        reseal::<ArtifactRecord>,
+        reseal::<Event>,
+        reseal::<Manifest>,
+        reseal::<Custody>,
+        reseal::<Package>,
+        reseal::<Signature>,
+        reseal::<GitAnchor>,
+        reseal::<RedactionSpec>,
+        reseal::<Disclosure>,
+        reseal::<Offer>,
+        reseal::<Transfer>,
+        reseal::<Receipt>,
+        reseal::<TransferSignature>,
+    ];
     for case in cases("records.json", "", 13) {
         let bytes = case["file_text"].as_str().map_or_else(|| file(text(&case, "file")), Into::into);
-        let kind = *Kind::ALL.iter().find(|kind| kind.domain == case["domain"]).unwrap();
-        let (identity, fields) = kind.open_fields(&bytes).unwrap();
+        let (identity, resealed) = types.iter().find_map(|reseal| reseal(text(&case, "domain"), &bytes)).unwrap();
         assert_eq!(identity.to_string(), text(&case, "identity"));
-        let resealed = match kind {
-            Kind::ARTIFACT => reseal::<ArtifactRecord>(&bytes),
-            Kind::EVENT => reseal::<Event>(&bytes),
-            Kind::MANIFEST => reseal::<Manifest>(&bytes),
-            Kind::CUSTODY => reseal::<Custody>(&bytes),
-            _ => kind.seal_fields(fields).unwrap().bytes,
-        };
         assert_eq!(resealed, bytes, "{case}");
     }
+}
+
+/// A custody record with any fields at all, so that a wrong one can be sealed.
+#[derive(Serialize, Deserialize)]
+struct UncheckedCustody(Map<String, Value>);
+
+impl Core for UncheckedCustody {
+    const KIND: Kind = Kind::CUSTODY;
 }
 
 #[test]
 fn a_record_with_a_missing_or_extra_key_is_refused_even_when_resealed() {
     let custody = &cases("records.json", "", 13)[3];
-    let (_, fields) = Kind::CUSTODY.open_fields(text(custody, "file_text").as_bytes()).unwrap();
+    let (_, UncheckedCustody(fields)) = envelope::open(text(custody, "file_text").as_bytes()).unwrap();
     let mut fewer = fields.clone();
     let mut more = fields;
     fewer.remove("previous_custody");
     more.insert("note".into(), json!(1));
     for fields in [fewer, more] {
-        assert!(envelope::open::<Custody>(&Kind::CUSTODY.seal_fields(fields).unwrap().bytes).is_err());
+        assert!(envelope::open::<Custody>(&envelope::seal(&UncheckedCustody(fields)).unwrap().bytes).is_err());
     }
 }
 
@@ -100,11 +122,11 @@ fn line(name: &str, count: u64) -> Vec<u8> {
         request_body: Some(Artifact::of(b"in")),
         ..ModelCall::default()
     };
-    let entry = call.entry(Moment { wall: Micros(1_798_217_390_000_100), mono: 5 });
+    let event = call.entry(Moment { wall: Micros(1_798_217_390_000_100), mono: 5 });
     let context = Context { run: Some(Tag(1)), previous: Some(Id::of(b"earlier")), ..Context::default() };
     let mut line = Vec::new();
     let previous = Anchor { seq: 6, record_hash: Id::of(b"six") };
-    Unlinked::new(entry.within(Tag(2), true), context).link(Some(previous), &mut line);
+    Unlinked::new(event.within(Tag(2), true), context).link(Some(previous), &mut line);
     line
 }
 
