@@ -85,9 +85,9 @@ pub fn check(bytes: &[u8]) -> Result<&str, Error> {
 /// Works as [`check`], and also returns how many values `bytes` hold at any depth.
 pub(crate) fn check_and_count(bytes: &[u8]) -> Result<(&str, usize), Error> {
     let text = str::from_utf8(bytes).map_err(|error| Error::NotCanonical(error.valid_up_to()))?;
-    let mut scan = Scan { bytes, at: 0, values: 0 };
-    scan.value(0)?;
-    if &bytes[scan.at..] == b"\n" { Ok((text, scan.values)) } else { Err(scan.stuck()) }
+    let mut scanner = Scanner { bytes, at: 0, values: 0 };
+    scanner.value(0)?;
+    if &bytes[scanner.at..] == b"\n" { Ok((text, scanner.values)) } else { Err(scanner.error_here()) }
 }
 
 pub(crate) fn write_text(out: &mut Vec<u8>, text: &str) {
@@ -100,14 +100,14 @@ pub(crate) fn write_text(out: &mut Vec<u8>, text: &str) {
     out.push(b'"');
 }
 
-struct Scan<'a> {
+struct Scanner<'a> {
     bytes: &'a [u8],
     at: usize,
     values: usize,
 }
 
-impl<'a> Scan<'a> {
-    fn stuck(&self) -> Error {
+impl<'a> Scanner<'a> {
+    fn error_here(&self) -> Error {
         Error::NotCanonical(self.at)
     }
 
@@ -118,7 +118,7 @@ impl<'a> Scan<'a> {
     }
 
     fn expect(&mut self, word: &[u8]) -> Result<(), Error> {
-        if self.eat(word) { Ok(()) } else { Err(self.stuck()) }
+        if self.eat(word) { Ok(()) } else { Err(self.error_here()) }
     }
 
     fn value(&mut self, depth: usize) -> Result<(), Error> {
@@ -126,7 +126,7 @@ impl<'a> Scan<'a> {
         match self.bytes.get(self.at) {
             Some(b'{' | b'[') if depth == MAX_DEPTH => Err(Error::TooDeep),
             Some(b'{') => self.object(depth + 1),
-            Some(b'[') => self.list(b"]", |scan| scan.value(depth + 1)),
+            Some(b'[') => self.list(b"]", |scanner| scanner.value(depth + 1)),
             Some(b'"') => self.string().map(drop),
             Some(b't') => self.expect(b"true"),
             Some(b'f') => self.expect(b"false"),
@@ -150,13 +150,14 @@ impl<'a> Scan<'a> {
 
     fn object(&mut self, depth: usize) -> Result<(), Error> {
         let mut previous = None;
-        self.list(b"}", |scan| {
-            let key = scan.string()?;
-            if previous.replace(key).is_some_and(|previous| !sorts_before(previous, key)) {
-                return Err(scan.stuck());
+        self.list(b"}", |scanner| {
+            let key = scanner.string()?;
+            if previous.is_some_and(|previous| !sorts_before(previous, key)) {
+                return Err(scanner.error_here());
             }
-            scan.expect(b":")?;
-            scan.value(depth)
+            previous = Some(key);
+            scanner.expect(b":")?;
+            scanner.value(depth)
         })
     }
 
@@ -166,13 +167,13 @@ impl<'a> Scan<'a> {
         let mut escaped = false;
         self.expect(b"\"")?;
         loop {
-            self.at += plain_run(&self.bytes[self.at..]);
+            self.at += unescaped_len(&self.bytes[self.at..]);
             match self.bytes[self.at..] {
                 [b'"', ..] => break,
                 [b'\\', b'"' | b'\\' | b'b' | b't' | b'n' | b'f' | b'r', ..] => self.at += 2,
                 [b'\\', b'u', b'0', b'0', b'0', b'0'..=b'7' | b'b' | b'e' | b'f', ..]
                 | [b'\\', b'u', b'0', b'0', b'1', b'0'..=b'9' | b'a'..=b'f', ..] => self.at += 6,
-                _ => return Err(self.stuck()),
+                _ => return Err(self.error_here()),
             }
             escaped = true;
         }
@@ -189,7 +190,7 @@ impl<'a> Scan<'a> {
         let digits = &rest[..rest.iter().take(17).take_while(|byte| byte.is_ascii_digit()).count()];
         let magnitude = digits.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
         if !matches!(digits, [b'1'..=b'9', ..]) || magnitude > MAX_INTEGER {
-            return Err(self.stuck());
+            return Err(self.error_here());
         }
         self.at += digits.len();
         Ok(())
@@ -198,7 +199,7 @@ impl<'a> Scan<'a> {
 
 /// Counts the leading bytes of a string that need no escape. Checks eight at a time, since lines are mostly long
 /// hashes.
-fn plain_run(bytes: &[u8]) -> usize {
+fn unescaped_len(bytes: &[u8]) -> usize {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7);
     let (words, rest) = bytes.as_chunks::<8>();

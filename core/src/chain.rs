@@ -8,7 +8,9 @@ use std::{fmt, io::Write, str::FromStr};
 use serde::Serialize;
 
 use crate::{
-    Artifact, BadId, Fact, Hasher, Id, Micros, NewEvent, Retention, Tag, canonical::write_text, envelope::Kind,
+    Artifact, BadId, Fact, Hasher, Id, Micros, NewEvent, Retention, Tag,
+    canonical::{MAX_INTEGER, write_text},
+    envelope::Kind,
     facts::write_list,
 };
 
@@ -56,14 +58,14 @@ pub struct Unlinked {
 }
 
 impl Unlinked {
-    pub fn new(mut entry: NewEvent, context: Context<'_>) -> Self {
-        let facts = encode_facts(&mut entry, context);
+    pub fn new(mut event: NewEvent, context: Context<'_>) -> Self {
+        let facts = encode_facts(&mut event, context);
         let facts_artifact = Artifact::of(&facts);
-        let artifacts = || entry.artifacts.iter().map(|(_, artifact)| artifact).chain([&facts_artifact]);
+        let artifacts = || event.artifacts.iter().map(|(_, artifact)| artifact).chain([&facts_artifact]);
 
-        let mut line = Vec::with_capacity(1100 + facts.len() + 350 * entry.artifacts.len());
+        let mut line = Vec::with_capacity(1100 + facts.len() + 350 * event.artifacts.len());
         let out = &mut line;
-        write!(out, r#"{{"captured_at":"{}","content_hash":"#, entry.at.wall).expect("writing to a Vec");
+        write!(out, r#"{{"captured_at":"{}","content_hash":"#, event.at.wall).expect("writing to a Vec");
         facts_artifact.id.write(out);
         put(out, &[r#","extra":{"artifacts":"#]);
         write_list(out, artifacts(), write_artifact_record);
@@ -71,34 +73,34 @@ impl Unlinked {
         put(out, &[r#","event":{"core":"#]);
         let core = out.len();
         put(out, &[r#"{"actor":"#]);
-        write_text(out, entry.actor);
+        write_text(out, event.actor);
         put(out, &[r#","canonicalization":"provenance.canonical-json.v1""#]);
-        put(out, &[r#","collection_status":""#, entry.status.word(), r#"","evidence_class":""#, entry.class.word()]);
+        put(out, &[r#","collection_status":""#, event.status.word(), r#"","evidence_class":""#, event.class.word()]);
         put(out, &[r#"","inputs":"#]);
-        write_list(out, artifacts().take(entry.inputs), |artifact, out| artifact.id.write(out));
+        write_list(out, artifacts().take(event.inputs), |artifact, out| artifact.id.write(out));
         put(out, &[r#","operation":"#]);
-        write_text(out, entry.operation);
+        write_text(out, event.operation);
         put(out, &[r#","outputs":"#]);
-        write_list(out, artifacts().skip(entry.inputs), |artifact, out| artifact.id.write(out));
+        write_list(out, artifacts().skip(event.inputs), |artifact, out| artifact.id.write(out));
         put(out, &[r#","relationships":"#]);
         write_list(out, context.previous, |target, out| {
             put(out, &[r#"{"kind":"#]);
-            write_text(out, entry.relation);
+            write_text(out, event.relation);
             put(out, &[r#","target":"#]);
             target.write(out);
             out.push(b'}');
         });
         put(out, &[r#","schema":"provenance.event.v1"}"#]);
-        let event = Kind::EVENT.identity(&out[core..]);
+        let identity = Kind::EVENT.identity(&out[core..]);
         put(out, &[r#","event_identity":"#]);
-        event.write(out);
+        identity.write(out);
         put(out, &[r#","self_hash_exclusion":"event_identity"},"facts":"#]);
         out.extend_from_slice(facts.trim_ascii_end());
         out.push(b'}');
 
         let mut hasher = Hasher::default();
         hasher.update(&line);
-        Self { event, start: line, hasher }
+        Self { event: identity, start: line, hasher }
     }
 
     /// Appends the whole line to `out`, as the successor of `previous`.
@@ -134,7 +136,7 @@ impl Link {
         let (start, end) = line.split_at(line.windows(END.len()).rposition(|window| window == END)?);
         let text = str::from_utf8(end).ok()?;
         let member = |key: &str| text.split_once(key)?.1.split([',', '}']).next();
-        let seq = member(r#","seq":"#)?.parse().ok().filter(|&seq| seq <= crate::canonical::MAX_INTEGER)?;
+        let seq = member(r#","seq":"#)?.parse().ok().filter(|&seq| seq <= MAX_INTEGER)?;
         let previous = match member(r#","prev_hash":"#)? {
             "null" => None,
             quoted => Some(quoted.trim_matches('"').parse().ok()?),
@@ -169,17 +171,19 @@ fn write_end(mut hasher: Hasher, seq: u64, previous: Option<Id>, out: &mut Vec<u
     Anchor { seq, record_hash }
 }
 
-fn encode_facts(entry: &mut NewEvent, context: Context<'_>) -> Vec<u8> {
-    let mut facts = std::mem::take(&mut entry.facts);
-    let roles = entry.artifacts.iter().map(|(role, _)| Fact::Word(role)).collect();
+fn encode_facts(event: &mut NewEvent, context: Context<'_>) -> Vec<u8> {
+    let mut facts = std::mem::take(&mut event.facts);
+    let roles = event.artifacts.iter().map(|(role, _)| Fact::Word(role)).collect();
     // The writer's own facts replace any of the caller's that have the same name.
     facts.retain(|(key, _)| !["time", "mono", "roles"].contains(key));
-    facts.extend([("time", entry.at.wall.into()), ("mono", entry.at.mono.into()), ("roles", Fact::List(roles))]);
+    facts.extend([("time", event.at.wall.into()), ("mono", event.at.mono.into()), ("roles", Fact::List(roles))]);
     facts.extend(context.run.map(|run| ("run", run.into())));
     facts.extend(context.session.map(|session| ("session", session.to_owned().into())));
     facts.extend(context.watermark.map(|watermark| ("watermark", watermark.into())));
-    facts.extend(entry.exchange.map(|exchange| ("exchange", exchange.into())));
-    facts.extend(entry.ends.then_some(("ends", true.into())));
+    facts.extend(event.exchange.map(|exchange| ("exchange", exchange.into())));
+    if event.ends {
+        facts.push(("ends", true.into()));
+    }
     facts.sort_by_key(|(key, _)| *key);
     facts.dedup_by_key(|(key, _)| *key);
 

@@ -109,7 +109,7 @@ impl Kind {
     }
 
     /// Returns the text that a record's file holds before its core, and the text after it.
-    fn frame(self, identity: Id) -> (String, String) {
+    fn envelope_text(self, identity: Id) -> (String, String) {
         let Some(field) = self.field else { return (String::new(), "\n".into()) };
         let stated = format!(r#""{field}":"{identity}""#);
         let end = format!("\"self_hash_exclusion\":\"{field}\"");
@@ -122,16 +122,16 @@ impl Kind {
         }
     }
 
-    fn enclose(self, core: Vec<u8>) -> Result<Sealed, Error> {
+    fn wrap_in_envelope(self, core: Vec<u8>) -> Result<Sealed, Error> {
         let identity = self.identity(&core);
-        let (before, after) = self.frame(identity);
+        let (before, after) = self.envelope_text(identity);
         let bytes = [before.as_bytes(), &core, after.as_bytes()].concat();
         canonical::check(&bytes)?;
         Ok(Sealed { identity, bytes })
     }
 
     /// Checks the envelope, and returns the recomputed identity and the text of the core.
-    fn unwrap(self, bytes: &[u8]) -> Result<(Id, &str), Error> {
+    fn open_envelope(self, bytes: &[u8]) -> Result<(Id, &str), Error> {
         #[derive(Deserialize)]
         struct Envelope<'a> {
             #[serde(borrow)]
@@ -151,7 +151,7 @@ impl Kind {
             None => text.trim_ascii_end(),
         };
         let found = self.identity(core.as_bytes());
-        let (before, after) = self.frame(found);
+        let (before, after) = self.envelope_text(found);
         if text.strip_prefix(&before).and_then(|rest| rest.strip_suffix(&after)) == Some(core) {
             return Ok((found, core));
         }
@@ -171,13 +171,13 @@ impl Kind {
 pub fn seal<T: Core>(core: &T) -> Result<Sealed, Error> {
     match core.broken_rule() {
         Some(rule) => Err(Error::Rule(rule)),
-        None => T::KIND.enclose(T::KIND.canonical_core(core, T::FIXED)?),
+        None => T::KIND.wrap_in_envelope(T::KIND.canonical_core(core, T::FIXED)?),
     }
 }
 
 /// Checks a record's file, and returns its recomputed identity and its fields.
 pub fn open<T: Core>(bytes: &[u8]) -> Result<(Id, T), Error> {
-    let (identity, text) = T::KIND.unwrap(bytes)?;
+    let (identity, text) = T::KIND.open_envelope(bytes)?;
     let core: T = serde_json::from_str(text)?;
     if let Some(rule) = core.broken_rule() {
         return Err(Error::Rule(rule));

@@ -5,7 +5,7 @@
 use std::io::{self, ErrorKind};
 
 /// The largest frame accepted, in bytes. tapstone writes much smaller ones.
-const MAX_FRAME: u64 = 128 << 20;
+const MAX_FRAME_BYTES: u64 = 128 << 20;
 /// The most frames accepted in one file, since all are listed in memory. tapstone writes far fewer.
 const MAX_FRAMES: usize = 1 << 20;
 const MAGIC: u64 = 0xfd2f_b528;
@@ -31,8 +31,8 @@ pub fn find(len: u64, read_exact_at: impl Fn(&mut [u8], u64) -> io::Result<()>) 
         let (plain_len, end) = measure(start, &number)?.filter(|(_, end)| *end <= len).ok_or_else(|| {
             io::Error::new(ErrorKind::InvalidData, "it is not a series of zstd frames of stated size")
         })?;
-        if plain_len.max(end - start) > MAX_FRAME || frames.len() == MAX_FRAMES {
-            let limit = MAX_FRAME >> 20;
+        if plain_len.max(end - start) > MAX_FRAME_BYTES || frames.len() == MAX_FRAMES {
+            let limit = MAX_FRAME_BYTES >> 20;
             return Err(io::Error::other(format!("it is over the limit of {MAX_FRAMES} frames of {limit} MiB")));
         }
         frames.push(Frame { plain_start, plain_len, start, len: end - start });

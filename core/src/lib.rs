@@ -31,8 +31,7 @@ mod serial;
 mod time;
 
 pub use artifact::Artifact;
-pub use chain::Anchor;
-pub use chain::Flaw;
+pub use chain::{Anchor, Flaw};
 pub use facts::{Fact, Facts};
 pub use id::{BadId, Hasher, Id, Tag};
 pub use new_event::{NewEvent, Relation};
@@ -40,7 +39,7 @@ pub use provenance::{EvidenceClass, Retention, Status};
 pub use record::Record;
 pub use time::{Micros, Moment};
 
-/// The format of a new ledger, and the newest that this release reads.
+/// The format of a new ledger, and the newest that this version reads.
 pub const NEWEST_FORMAT: u64 = 2;
 
 /// The longest line of a ledger, LF included.

@@ -102,9 +102,10 @@ pub fn metadata(
         "schema": "provenance.package-verification-metadata.v1",
     });
 
-    let mut gaps = Vec::from_iter(
-        (manifest.scope == Scope::Open).then(|| json!({"identity": identity, "kind": "OPEN_COLLECTION"})),
-    );
+    let mut gaps = Vec::new();
+    if manifest.scope == Scope::Open {
+        gaps.push(json!({"identity": identity, "kind": "OPEN_COLLECTION"}));
+    }
     gaps.extend(manifest.artifacts.iter().filter(|entry| entry.retention != Holding::Content).map(
         |entry| json!({"identity": entry.content_identity, "kind": format!("{}_ARTIFACT", entry.retention.word())}),
     ));
@@ -113,9 +114,11 @@ pub fn metadata(
             .iter()
             .map(|(event, status)| json!({"identity": event, "kind": "EVENT_COLLECTION_STATUS", "status": status})),
     );
-    let bare = without_custody(identity, manifest, chains);
+    let uncovered = without_custody(identity, manifest, chains);
     let kind = if chains.is_empty() { "CUSTODY_NOT_PRESENT" } else { "PARTIAL_CUSTODY_COVERAGE" };
-    gaps.extend((!bare.is_empty()).then(|| json!({"identities": bare, "kind": kind})));
+    if !uncovered.is_empty() {
+        gaps.push(json!({"identities": uncovered, "kind": kind}));
+    }
     gaps.sort_by_cached_key(|gap| canonical::encode(gap).ok());
     [
         ("schemas.json", schemas),

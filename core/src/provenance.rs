@@ -57,7 +57,7 @@ pub enum Retention {
     /// Never stored in a line. A reader sets this where the bytes were erased for this record but remain for another.
     #[serde(skip)]
     #[strum(serialize = "CONTENT_RETAINED")]
-    Erased(crate::Micros),
+    Erased(Micros),
 }
 
 impl Serialize for Retention {

@@ -10,7 +10,7 @@ use crate::{
     provenance::{Event, Relationship},
 };
 
-/// One line of the ledger. Operations and facts that this release does not know are kept as they are.
+/// One line of the ledger. Operations and facts that this version does not know are kept as they are.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub link: Link,
@@ -25,7 +25,7 @@ pub struct Record {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 #[expect(dead_code, reason = "`Link` checks the ignored members, byte for byte")]
-struct Line<'a> {
+struct RawLine<'a> {
     captured_at: &'a str,
     content_hash: Id,
     #[serde(borrow)]
@@ -86,7 +86,7 @@ impl Record {
         let text = canonical::check(line).map_err(|error| Flaw::Json(error.to_string()))?;
         let link = Link::read(line)?;
         let shape = |error: serde_json::Error| Flaw::Shape(error.to_string());
-        let Line { captured_at, content_hash, extra, .. } = serde_json::from_str(text).map_err(shape)?;
+        let RawLine { captured_at, content_hash, extra, .. } = serde_json::from_str(text).map_err(shape)?;
         let core: EventCore<'_> = serde_json::from_str(extra.event.core.get()).map_err(shape)?;
         let facts = Facts(serde_json::from_str(extra.facts.get()).map_err(shape)?);
         let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(Flaw::Event(otherwise)) };
@@ -108,8 +108,9 @@ impl Record {
         require(referenced.eq(artifacts.iter().map(|a| &a.id)), "the artifact records are not those of the event")?;
         let mut hasher = Hasher::default();
         hasher.update(extra.facts.get().as_bytes()).update(b"\n");
-        let of_facts = Artifact { id: hasher.id(), len: hasher.count(), retention: Retention::Content };
-        let named = !core.outputs.is_empty() && artifacts.pop() == Some(of_facts) && content_hash == of_facts.id;
+        let facts_artifact = Artifact { id: hasher.id(), len: hasher.count(), retention: Retention::Content };
+        let named =
+            !core.outputs.is_empty() && artifacts.pop() == Some(facts_artifact) && content_hash == facts_artifact.id;
         require(named, "the facts are not the artifact that the line and its event name")?;
         require(facts.words("roles").count() == artifacts.len(), "the roles do not match the artifacts")?;
         let time = Micros::parse(captured_at).filter(|&time| facts.0.get("time") == Some(&time.0.into()));

@@ -50,12 +50,12 @@ impl<'a> Appender<'a> {
         Ok(Marker::list(self.ledger)?.into_iter().map(|(run, _)| run).filter(|run| *run != self.name).collect())
     }
 
-    pub fn commit(&mut self, entry: NewEvent, session: Option<&str>) -> Result<Appended, Error> {
+    pub fn commit(&mut self, event: NewEvent, session: Option<&str>) -> Result<Appended, Error> {
         let line =
-            Unlinked::new(entry, Context { session, watermark: Some(Clock::start().now().wall), ..Context::default() });
-        let event = line.event;
+            Unlinked::new(event, Context { session, watermark: Some(Clock::start().now().wall), ..Context::default() });
+        let identity = line.event;
         self.tail.append(self.ledger, &[line], SEGMENT_LIMIT)?;
-        Ok(Appended { event, head: self.tail.head.expect("a line was just appended") })
+        Ok(Appended { event: identity, head: self.tail.head.expect("a line was just appended") })
     }
 
     pub fn close(self) -> Result<(), Error> {
@@ -66,13 +66,18 @@ impl<'a> Appender<'a> {
 /// Durably appends `events`, and stores their `contents` as objects. The cost does not grow with the ledger.
 pub fn append(
     ledger: &Ledger,
-    entries: Vec<NewEvent>,
+    events: Vec<NewEvent>,
     contents: &[(Id, Content)],
     session: Option<&str>,
 ) -> Result<Vec<Appended>, Error> {
     let _no_erasure = NoRemovalLock::take(ledger)?;
-    contents.iter().try_for_each(|(id, content)| ledger.put_object(*id, content, random_tag()))?;
+    for (id, content) in contents {
+        ledger.put_object(*id, content, random_tag())?;
+    }
     let mut appender = Appender::open(ledger)?;
-    let appended = entries.into_iter().map(|entry| appender.commit(entry, session)).collect::<Result<_, _>>()?;
+    let mut appended = Vec::new();
+    for event in events {
+        appended.push(appender.commit(event, session)?);
+    }
     appender.close().map(|()| appended)
 }

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 
 use crate::{
     Ledger,
-    error::{Doing, Error},
+    error::{Error, IoContext},
     file_reader::FileReader,
 };
 
@@ -39,11 +39,11 @@ impl Compression {
         plain: &mut FileReader,
         mut start: u64,
         out: &mut dyn Write,
-        go_on: &dyn Fn() -> bool,
+        keep_going: &dyn Fn() -> bool,
     ) -> Result<bool, Error> {
         while start < plain.len {
             let end = (self.frame_end)(plain, start, start + self.frame_len)?;
-            let is_whole = self.write_frame(&mut plain.part(start, end - start), end - start, out, go_on);
+            let is_whole = self.write_frame(&mut plain.part(start, end - start), end - start, out, keep_going);
             if !is_whole.doing("seal", &plain.path)? {
                 return Ok(false);
             }
@@ -57,7 +57,7 @@ impl Compression {
         from: &mut dyn Read,
         len: u64,
         out: &mut dyn Write,
-        go_on: &dyn Fn() -> bool,
+        keep_going: &dyn Fn() -> bool,
     ) -> io::Result<bool> {
         let mut encoder = zstd::Encoder::new(out, self.level)?;
         encoder.set_pledged_src_size(Some(len))?;
@@ -65,7 +65,7 @@ impl Compression {
         encoder.window_log(23)?;
         encoder.long_distance_matching(self.repeats_far_apart)?;
         let mut buffer = vec![0; 64 << 10];
-        while go_on() {
+        while keep_going() {
             match from.read(&mut buffer)? {
                 0 => return encoder.finish().map(|_| true),
                 count => encoder.write_all(&buffer[..count])?,
@@ -75,22 +75,22 @@ impl Compression {
     }
 }
 
-fn after_line(source: &mut FileReader, _start: u64, goal: u64) -> Result<u64, Error> {
-    source.position = source.len.min(goal);
-    source.next_line(&mut Vec::new())?;
-    Ok(source.position)
+fn after_line(reader: &mut FileReader, _start: u64, goal: u64) -> Result<u64, Error> {
+    reader.position = reader.len.min(goal);
+    reader.next_line(&mut Vec::new())?;
+    Ok(reader.position)
 }
 
-fn after_member(source: &mut FileReader, start: u64, goal: u64) -> Result<u64, Error> {
-    after_member_or_end(source, start, goal.min(source.len))
+fn after_member(reader: &mut FileReader, start: u64, goal: u64) -> Result<u64, Error> {
+    after_member_or_end(reader, start, goal.min(reader.len))
 }
 
-fn after_member_or_end(source: &mut FileReader, start: u64, goal: u64) -> Result<u64, Error> {
+fn after_member_or_end(reader: &mut FileReader, start: u64, goal: u64) -> Result<u64, Error> {
     let mut end = start;
     while end < goal {
-        match source.member_at(end)? {
+        match reader.member_at(end)? {
             Some(member) => end = member.end(),
-            None => return source.require_end_at(end).map(|()| source.len),
+            None => return reader.require_end_at(end).map(|()| reader.len),
         }
     }
     Ok(end)

@@ -14,13 +14,14 @@ use tapstone_core::{Anchor, Hasher, Id, Record, Tag};
 use crate::{
     Ledger, PackName,
     compress::Compression,
-    error::{Doing, Error},
+    error::{Error, IoContext},
     file_reader::FileReader,
-    ledger::{Files, Name, SegmentName},
+    ledger::{FileForms, FileName, SegmentName},
     locks::{CopyLock, NoCommitLock, NoRemovalLock},
     marker::Marker,
+    nofollow,
     pack::{self, MemberKind, TRAILER},
-    plain,
+    platform,
 };
 
 /// A file that no longer changes.
@@ -54,14 +55,14 @@ pub struct Listed {
     /// The sealed file, or `None` if the file was uncompressed when it was listed.
     pub sealed: Option<StoredFile>,
     ledger: Ledger,
-    which: Which,
+    listed_name: ListedName,
     plain_len: u64,
     /// A run has died, and recovery may yet cut off the end of this segment.
     may_be_torn: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Which {
+enum ListedName {
     Segment(SegmentName),
     Pack(PackName),
 }
@@ -88,15 +89,16 @@ pub struct Excerpt {
 
 impl StoredFile {
     pub(crate) fn at(ledger: &Ledger, path: PathBuf) -> Result<Self, Error> {
-        let name = crate::platform::with_slashes(path.strip_prefix(ledger.root()).unwrap_or(&path));
-        let held = name.ends_with(PackName::EXTENSION).then(|| plain::open(&path)).transpose().doing("open", &path)?;
+        let name = platform::with_slashes(path.strip_prefix(ledger.root()).unwrap_or(&path));
+        let held =
+            name.ends_with(PackName::EXTENSION).then(|| nofollow::open(&path)).transpose().doing("open", &path)?;
         let len = path.symlink_metadata().doing("examine", &path)?.len();
         Ok(Self { held, name, len, path })
     }
 
     /// Opens the file. Read it only once, because repeated calls may share one file position.
     pub fn open(&self) -> Result<File, Error> {
-        self.held.as_ref().map_or_else(|| plain::open(&self.path), File::try_clone).doing("open", &self.path)
+        self.held.as_ref().map_or_else(|| nofollow::open(&self.path), File::try_clone).doing("open", &self.path)
     }
 }
 
@@ -108,8 +110,8 @@ impl Listing {
         let segments = ledger.list()?;
         let packs = ledger.list()?;
         let markers = Marker::list(ledger)?;
-        let mut segments = Listed::all(ledger, segments, Which::Segment)?;
-        let packs = Listed::all(ledger, packs, Which::Pack)?;
+        let mut segments = Listed::all(ledger, segments, ListedName::Segment)?;
+        let packs = Listed::all(ledger, packs, ListedName::Pack)?;
         drop(between_commits);
         if let Some(last) = segments.last_mut() {
             last.may_be_torn = markers.iter().any(|(_, is_alive)| !is_alive);
@@ -121,41 +123,48 @@ impl Listing {
 }
 
 impl Listed {
-    fn all<N: Name>(
+    fn all<N: FileName>(
         ledger: &Ledger,
-        files: impl IntoIterator<Item = (N, Files)>,
-        which: fn(N) -> Which,
+        files: impl IntoIterator<Item = (N, FileForms)>,
+        listed_name: fn(N) -> ListedName,
     ) -> Result<Vec<Self>, Error> {
-        let one = |(name, forms): (N, Files)| {
+        let one = |(name, forms): (N, FileForms)| {
             let path = forms.path(ledger, name);
             let (sealed, plain_len) = match forms.plain {
                 true => (None, path.symlink_metadata().doing("examine", &path)?.len()),
                 false => (Some(StoredFile::at(ledger, path)?), u64::MAX),
             };
             let stem = format!("{}/{name}", N::FOLDER);
-            Ok(Self { stem, sealed, ledger: ledger.clone(), which: which(name), plain_len, may_be_torn: false })
+            Ok(Self {
+                stem,
+                sealed,
+                ledger: ledger.clone(),
+                listed_name: listed_name(name),
+                plain_len,
+                may_be_torn: false,
+            })
         };
         files.into_iter().map(one).collect()
     }
 
-    fn source(&self) -> Result<FileReader, Error> {
-        let mut source = match (&self.sealed, self.which) {
+    fn reader(&self) -> Result<FileReader, Error> {
+        let mut reader = match (&self.sealed, self.listed_name) {
             (Some(sealed), _) => FileReader::open_path(sealed.path.clone())?,
-            (None, Which::Segment(name)) => FileReader::open(&self.ledger, name)?,
-            (None, Which::Pack(name)) => FileReader::open(&self.ledger, name)?,
+            (None, ListedName::Segment(name)) => FileReader::open(&self.ledger, name)?,
+            (None, ListedName::Pack(name)) => FileReader::open(&self.ledger, name)?,
         };
-        source.len = source.len.min(self.plain_len);
-        Ok(source)
+        reader.len = reader.len.min(self.plain_len);
+        Ok(reader)
     }
 
     /// Returns the extent from `start` to the end, if it is not empty. Fails on a member that does not match its hash.
     pub fn extent_from(&self, start: u64) -> Result<Option<Extent>, Error> {
         let mut extent = Extent { start, last: start, end: start, is_closed: false };
         if start < self.plain_len {
-            let mut source = self.source()?;
-            match self.which {
-                Which::Segment(_) => extend_by_lines(&mut extent, &mut source, self.may_be_torn)?,
-                Which::Pack(_) => extend_by_members(&mut extent, &mut source)?,
+            let mut reader = self.reader()?;
+            match self.listed_name {
+                ListedName::Segment(_) => extend_by_lines(&mut extent, &mut reader, self.may_be_torn)?,
+                ListedName::Pack(_) => extend_by_members(&mut extent, &mut reader)?,
             }
         }
         Ok((extent.end > start).then_some(extent))
@@ -163,25 +172,25 @@ impl Listed {
 
     /// Hashes the bytes now at the place of the extent's last line or member. A line's hash covers all earlier lines.
     pub fn fingerprint(&self, extent: Extent) -> Result<Id, Error> {
-        let mut source = self.source()?;
+        let mut reader = self.reader()?;
         let mut hasher = Hasher::default();
-        let copied = io::copy(&mut source.part(extent.last, extent.end.saturating_sub(extent.last)), &mut hasher);
-        copied.doing("read", &source.path).map(|_| hasher.id())
+        let copied = io::copy(&mut reader.part(extent.last, extent.end.saturating_sub(extent.last)), &mut hasher);
+        copied.doing("read", &reader.path).map(|_| hasher.id())
     }
 
     pub fn plain_bytes(&self, extent: Extent) -> Result<impl Read + use<>, Error> {
-        let mut source = self.source()?;
-        source.position = extent.start;
-        Ok(source.take(extent.end - extent.start))
+        let mut reader = self.reader()?;
+        reader.position = extent.start;
+        Ok(reader.take(extent.end - extent.start))
     }
 
     /// Returns the record whose line starts at `offset` of this segment.
     pub fn record_at(&self, offset: u64) -> Result<Record, Error> {
-        let mut source = self.source()?;
+        let mut reader = self.reader()?;
         let mut line = Vec::new();
-        source.position = offset;
-        source.next_line(&mut line)?;
-        Record::read(&line).map_err(|_| Error::damaged(&source.path, format!("byte {offset} starts no sound record")))
+        reader.position = offset;
+        reader.next_line(&mut line)?;
+        Record::read(&line).map_err(|_| Error::damaged(&reader.path, format!("byte {offset} starts no sound record")))
     }
 
     /// Compresses `extent` into a file of its own. Lines become a segment. A closed pack must be taken whole, and
@@ -189,33 +198,36 @@ impl Listed {
     pub fn excerpt(&self, extent: Extent) -> Result<Excerpt, Error> {
         let temporary = std::env::temp_dir();
         let mut file = self.ledger.spool().or_else(|_| tempfile::tempfile().doing("make a file in", &temporary))?;
-        let mut source = self.source()?;
-        source.len = extent.end;
-        let compression = match self.which {
-            Which::Segment(_) => Compression::SEGMENTS,
-            Which::Pack(_) if extent.is_closed => Compression::packs_of(&self.ledger),
-            Which::Pack(_) => Compression::MEMBERS,
+        let mut reader = self.reader()?;
+        reader.len = extent.end;
+        let compression = match self.listed_name {
+            ListedName::Segment(_) => Compression::SEGMENTS,
+            ListedName::Pack(_) if extent.is_closed => Compression::packs_of(&self.ledger),
+            ListedName::Pack(_) => Compression::MEMBERS,
         };
-        compression.write(&mut source, extent.start, &mut file, &|| true)?;
-        if matches!(self.which, Which::Pack(_)) && !extent.is_closed {
-            close_as_gathered(&mut file).doing("seal", &source.path)?;
+        compression.write(&mut reader, extent.start, &mut file, &|| true)?;
+        if matches!(self.listed_name, ListedName::Pack(_)) && !extent.is_closed {
+            close_as_gathered(&mut file).doing("seal", &reader.path)?;
         }
         let mut hasher = Hasher::default();
         let hashed = file.rewind().and_then(|()| io::copy(&mut file, &mut hasher)).and_then(|_| file.rewind());
-        hashed.doing("seal", &source.path)?;
-        let extension =
-            if matches!(self.which, Which::Segment(_)) { SegmentName::EXTENSION } else { PackName::EXTENSION };
+        hashed.doing("seal", &reader.path)?;
+        let extension = if matches!(self.listed_name, ListedName::Segment(_)) {
+            SegmentName::EXTENSION
+        } else {
+            PackName::EXTENSION
+        };
         let name = format!("{}.{}.{extension}.zst", self.stem_of(extent)?, hasher.id().hex());
         Ok(Excerpt { name, len: hasher.count(), file })
     }
 
     /// Returns the stem of the extent's excerpt.
     pub fn stem_of(&self, extent: Extent) -> Result<String, Error> {
-        Ok(match self.which {
-            Which::Segment(_) if extent.start > 0 => {
+        Ok(match self.listed_name {
+            ListedName::Segment(_) if extent.start > 0 => {
                 format!("{}/{}", SegmentName::FOLDER, SegmentName(self.record_at(extent.start)?.anchor().seq))
             }
-            Which::Pack(name) if !extent.is_closed => {
+            ListedName::Pack(name) if !extent.is_closed => {
                 let hash = Id::of(format!("{name} {} {}", extent.start, extent.end).as_bytes());
                 let run = Tag(u64::from_be_bytes(std::array::from_fn(|at| hash.0[at])));
                 format!("{}/{}", PackName::FOLDER, PackName { run, number: 0 })
@@ -231,28 +243,28 @@ impl Extent {
     }
 }
 
-fn extend_by_lines(extent: &mut Extent, source: &mut FileReader, may_be_torn: bool) -> Result<(), Error> {
+fn extend_by_lines(extent: &mut Extent, reader: &mut FileReader, may_be_torn: bool) -> Result<(), Error> {
     let mut line = Vec::new();
     let mut head = None::<Anchor>;
-    source.position = extent.start;
-    while source.next_line(&mut line)? {
+    reader.position = extent.start;
+    while reader.next_line(&mut line)? {
         if may_be_torn {
             let record = Record::read(&line).ok().filter(|record| head.is_none() || record.link.follows(head));
             let Some(record) = record else { break };
             head = Some(record.anchor());
         }
-        (extent.last, extent.end) = (extent.end, source.position);
+        (extent.last, extent.end) = (extent.end, reader.position);
     }
     Ok(())
 }
 
-fn extend_by_members(extent: &mut Extent, source: &mut FileReader) -> Result<(), Error> {
-    extent.end = source.each_member(extent.start, |source, member| {
+fn extend_by_members(extent: &mut Extent, reader: &mut FileReader) -> Result<(), Error> {
+    extent.end = reader.each_member(extent.start, |reader, member| {
         extent.last = member.offset;
-        source.sound_content_of(member).map(drop)
+        reader.verified_content_of(member).map(drop)
     })?;
-    if source.ends_at(extent.end)? {
-        (extent.end, extent.is_closed) = (source.len, true);
+    if reader.ends_at(extent.end)? {
+        (extent.end, extent.is_closed) = (reader.len, true);
     }
     Ok(())
 }

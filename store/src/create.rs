@@ -3,13 +3,15 @@
 use std::path::Path;
 
 use tapstone_core::NEWEST_FORMAT;
+use tapstone_verify::{Kind, Options, verify_evidence};
 
 use crate::{
     disk,
     error::Error,
+    fork,
     ledger::{FOLDERS, Ledger, PULLED, SMALL_FILE},
     locks::Lock,
-    plain, platform,
+    nofollow, platform,
 };
 
 impl Ledger {
@@ -41,7 +43,7 @@ impl Ledger {
             }
             opened => opened?,
         };
-        crate::fork::refuse(&ledger)?;
+        fork::refuse(&ledger)?;
         // Git and some archivers drop empty folders.
         for folder in FOLDERS {
             disk::make_subfolder(&ledger.root.join(folder))?;
@@ -55,24 +57,19 @@ impl Ledger {
     /// Fails if the folder holds other files that a ledger would report as damage, or delete as its cache.
     fn refuse_others_files(&self) -> Result<(), Error> {
         // Commands that read take exported evidence as --ledger, so one that writes may be given it by mistake.
-        let is_exported =
-            tapstone_verify::Kind::of(&self.root).is_some_and(|kind| kind != tapstone_verify::Kind::Ledger);
-        let verified = || tapstone_verify::verify_evidence(&self.root, &Default::default(), &mut |_, _| ());
+        let is_exported = Kind::of(&self.root).is_some_and(|kind| kind != Kind::Ledger);
+        let verified = || verify_evidence(&self.root, &Options::default(), &mut |_, _| ());
         if is_exported && verified().is_ok_and(|evidence| evidence.report.ok) {
             return Err(Error::Occupied(self.root.clone()));
         }
-        let mut in_the_way = Vec::from_iter(
-            plain::read_start(&self.root.join(".gitattributes"), SMALL_FILE)
-                .is_ok_and(|text| text != ATTRIBUTES)
-                .then_some(".gitattributes"),
-        );
+        let mut in_the_way = Vec::new();
+        if nofollow::read_start(&self.root.join(".gitattributes"), SMALL_FILE).is_ok_and(|text| text != ATTRIBUTES) {
+            in_the_way.push(".gitattributes");
+        }
         for folder in ["events", "packs", "objects/sha256", "runs", "cache"] {
-            in_the_way.extend(
-                self.names_in(folder)?
-                    .iter()
-                    .any(|name| name != ".gitignore" && !name.ends_with(".partial"))
-                    .then_some(folder),
-            );
+            if self.names_in(folder)?.iter().any(|name| name != ".gitignore" && !name.ends_with(".partial")) {
+                in_the_way.push(folder);
+            }
         }
         in_the_way.first().map_or(Ok(()), |name| Err(Error::Occupied(self.root.join(name))))
     }

@@ -9,8 +9,8 @@ use std::{
 use tapstone_verify::platform::{identity, identity_at};
 
 use crate::{
-    error::{Doing, Error},
-    plain,
+    error::{Error, IoContext},
+    nofollow,
     platform::{self, FileExt, give_to_owner_of},
 };
 
@@ -30,7 +30,7 @@ impl DiskFile {
     /// Opens or creates the file. A new name survives a power cut only after [`sync_folder`].
     pub fn open(path: PathBuf) -> Result<Self, Error> {
         let mut options = platform::private_file();
-        let file = step("open", &path, || plain::open_with(options.read(true).write(true).create(true), &path))?;
+        let file = step("open", &path, || nofollow::open_with(options.read(true).write(true).create(true), &path))?;
         give_to_owner_of(path.parent().unwrap_or(&path), &file).doing("hand over", &path)?;
         Ok(Self { file, path })
     }
@@ -80,14 +80,14 @@ impl DiskFile {
 }
 
 /// Writes a new file from its start, a megabyte at a time.
-pub(crate) struct Appending {
+pub(crate) struct BufferedAppender {
     file: DiskFile,
     written: u64,
     buffer: Vec<u8>,
 }
 
-impl Appending {
-    const AT_ONCE: usize = 1 << 20;
+impl BufferedAppender {
+    const BUFFER_BYTES: usize = 1 << 20;
 
     pub fn to(file: DiskFile) -> Self {
         Self { file, written: 0, buffer: Vec::new() }
@@ -95,11 +95,16 @@ impl Appending {
 
     pub fn write_with(&mut self, add: impl FnOnce(&mut Vec<u8>)) -> Result<(), Error> {
         add(&mut self.buffer);
-        if self.buffer.len() >= Self::AT_ONCE { self.flush() } else { Ok(()) }
+        if self.buffer.len() >= Self::BUFFER_BYTES { self.flush() } else { Ok(()) }
     }
 
     pub fn copy(&mut self, mut from: impl Read) -> Result<(), Error> {
-        while (&mut from).take(Self::AT_ONCE as u64).read_to_end(&mut self.buffer).doing("fill", &self.file.path)? > 0 {
+        while (&mut from)
+            .take(Self::BUFFER_BYTES as u64)
+            .read_to_end(&mut self.buffer)
+            .doing("fill", &self.file.path)?
+            > 0
+        {
             self.write_with(|_| ())?;
         }
         Ok(())

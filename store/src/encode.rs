@@ -46,18 +46,22 @@ impl Encoder {
     }
 
     /// Adds one item to `batch`. The batch is complete once it has its last item, whose line carries the watermark.
-    pub fn add(&mut self, batch: &mut Batch, Item { entry, contents, watermark }: Item, is_last: bool) {
-        let exchange = entry.exchange();
-        let ends = entry.ends();
+    pub fn add(&mut self, batch: &mut Batch, Item { entry: event, contents, watermark }: Item, is_last: bool) {
+        let exchange = event.exchange();
+        let ends = event.ends();
         let context = Context {
             run: Some(self.run),
             session: self.session.as_deref(),
             previous: exchange.and_then(|exchange| self.last_events.remove(&exchange)),
             watermark: is_last.then_some(watermark),
         };
-        let line = Unlinked::new(entry, context);
-        self.last_events.extend(exchange.filter(|_| !ends).map(|exchange| (exchange, line.event)));
-        batch.exchanges.extend(exchange.map(|exchange| (exchange, ends)));
+        let line = Unlinked::new(event, context);
+        if let Some(exchange) = exchange {
+            if !ends {
+                self.last_events.insert(exchange, line.event);
+            }
+            batch.exchanges.push((exchange, ends));
+        }
         batch.lines.push(line);
         batch.contents.extend(contents);
     }

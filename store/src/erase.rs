@@ -13,16 +13,17 @@ use crate::{
     Clock, Ledger,
     append::Appender,
     disk,
-    error::{Doing, Error},
+    error::{Error, IoContext},
     file_reader::FileReader,
     ledger::SegmentName,
     locks::{RemovalLock, SealLock},
     marker::Marker,
+    platform,
     sweep::Sweep,
 };
 
 /// The most entries in each list of one erasure event, which keeps its line well under the size limit.
-const PER_EVENT: usize = 2000;
+const MAX_PER_EVENT: usize = 2000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Erasure {
@@ -65,23 +66,23 @@ pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure) -> Result<De
     // Clear the cache first, so that a failure to clear it stops the erasure before anything is declared.
     clear_cache(ledger)?;
     let gone = erasure.artifacts.iter().map(|artifact| artifact.id).chain(erasure.lingering.iter().copied()).collect();
-    let mut since = Since { head: verified.head(), place: None, gone, recorded_again: HashSet::new() };
+    let mut new_records = NewRecords { head: verified.head(), place: None, gone, recorded_again: HashSet::new() };
     // Read most of the new records before taking the lock that makes writers wait.
-    since.read_on(ledger)?;
+    new_records.catch_up(ledger)?;
 
     let mut appender = Appender::open(ledger)?;
     let live = appender.other_writers()?;
     let markers: Vec<Marker> = live.iter().map(|run| Marker::open(ledger, *run)).collect::<Result<_, _>>()?;
-    since.read_on(ledger)?;
-    let all_heed = markers.iter().all(|marker| marker.heeds_erasures().unwrap_or(false));
+    new_records.catch_up(ledger)?;
+    let all_read_notices = markers.iter().all(|marker| marker.reads_erasure_notices().unwrap_or(false));
     // A run that has died since the plan may have left torn bytes, which the plan does not name.
-    if !all_heed || appender.has_recovered || since.head != appender.tail.head {
+    if !all_read_notices || appender.has_recovered || new_records.head != appender.tail.head {
         return appender.close().and(Err(Error::Busy));
     }
     markers.iter().try_for_each(Marker::announce_erasure)?;
-    let has_grown = since.head != verified.head();
-    let Since { gone, recorded_again, .. } = since;
-    for event in events(&without(erasure, &recorded_again)) {
+    let has_grown = new_records.head != verified.head();
+    let NewRecords { gone, recorded_again, .. } = new_records;
+    for event in events(&excluding(erasure, &recorded_again)) {
         appender.commit(event.entry(Clock::start().now()), None)?;
     }
     // A writer could store an object again under the same name, so objects are deleted while the writers wait.
@@ -100,7 +101,7 @@ pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure) -> Result<De
 }
 
 /// Follows the records appended since the verification, to find artifacts that were recorded again.
-struct Since {
+struct NewRecords {
     head: Option<Anchor>,
     /// Where the line after `head` starts, once that is known.
     place: Option<(SegmentName, u64)>,
@@ -108,25 +109,25 @@ struct Since {
     recorded_again: HashSet<Id>,
 }
 
-impl Since {
+impl NewRecords {
     /// Reads new lines for as long as they are whole and chained. A commit may be in progress after them.
-    fn read_on(&mut self, ledger: &Ledger) -> Result<(), Error> {
+    fn catch_up(&mut self, ledger: &Ledger) -> Result<(), Error> {
         let segments: Vec<SegmentName> = ledger.list()?.into_keys().collect();
         let next_seq = self.head.map_or(1, |head| head.seq + 1);
         let first = segments.iter().rposition(|name| name.0 <= next_seq).unwrap_or(0);
         let mut line = Vec::new();
         for &name in &segments[first..] {
-            let mut source = FileReader::open(ledger, name)?;
+            let mut reader = FileReader::open(ledger, name)?;
             match self.place {
-                Some((known, offset)) if known == name => source.position = offset,
-                _ => (name.0..next_seq).try_for_each(|_| source.next_line(&mut line).map(drop))?,
+                Some((known, offset)) if known == name => reader.position = offset,
+                _ => (name.0..next_seq).try_for_each(|_| reader.next_line(&mut line).map(drop))?,
             }
-            self.place = Some((name, source.position));
-            while source.next_line(&mut line)? {
+            self.place = Some((name, reader.position));
+            while reader.next_line(&mut line)? {
                 let record = Record::read(&line).ok().filter(|record| record.link.follows(self.head));
                 let Some(record) = record else { return Ok(()) };
                 self.add(&record);
-                self.place = Some((name, source.position));
+                self.place = Some((name, reader.position));
             }
         }
         Ok(())
@@ -145,10 +146,11 @@ impl Since {
 }
 
 /// Returns `erasure` without the `staying` artifacts, and without the unchosen exchanges that would lose only those.
-fn without(erasure: &Erasure, staying: &HashSet<Id>) -> Erasure {
+fn excluding(erasure: &Erasure, staying: &HashSet<Id>) -> Erasure {
     let mut narrowed = erasure.clone();
     if !staying.is_empty() {
-        let goes = |place: u32| erasure.artifacts.get(place as usize).is_some_and(|it| !staying.contains(&it.id));
+        let goes =
+            |place: u32| erasure.artifacts.get(place as usize).is_some_and(|artifact| !staying.contains(&artifact.id));
         let losing: HashSet<Tag> = erasure.uses.iter().filter(|(_, place)| goes(*place)).map(|(id, _)| *id).collect();
         narrowed.artifacts.retain(|artifact| !staying.contains(&artifact.id));
         let chosen: HashSet<&Tag> = erasure.chosen.iter().collect();
@@ -159,37 +161,37 @@ fn without(erasure: &Erasure, staying: &HashSet<Id>) -> Erasure {
 
 /// Returns as many events as it takes to name everything.
 fn events(erasure: &Erasure) -> Vec<event::Erasure> {
-    fn nth_share<T>(all: &[T], n: usize) -> &[T] {
-        all.chunks(PER_EVENT).nth(n).unwrap_or_default()
+    fn nth_chunk<T>(all: &[T], n: usize) -> &[T] {
+        all.chunks(MAX_PER_EVENT).nth(n).unwrap_or_default()
     }
     let chosen: HashSet<&Tag> = erasure.chosen.iter().collect();
     let digest_only = |artifact: &Artifact| Artifact { retention: Retention::DigestOnly, ..*artifact };
     // The exchanges come no earlier than the last artifacts, so a reader knows by then all that each has lost.
-    let first_of_exchanges = erasure.artifacts.len().div_ceil(PER_EVENT).saturating_sub(1);
+    let first_of_exchanges = erasure.artifacts.len().div_ceil(MAX_PER_EVENT).saturating_sub(1);
     let nth_event = |n: usize| {
         let mut event = event::Erasure {
             reason: Some(ErasureReason::from_word(erasure.reason)),
-            erased: nth_share(&erasure.artifacts, n).iter().map(digest_only).collect(),
+            erased: nth_chunk(&erasure.artifacts, n).iter().map(digest_only).collect(),
             ..Default::default()
         };
-        let exchanges = n.checked_sub(first_of_exchanges).map(|n| nth_share(&erasure.exchanges, n));
+        let exchanges = n.checked_sub(first_of_exchanges).map(|n| nth_chunk(&erasure.exchanges, n));
         event.erased_exchanges = exchanges.unwrap_or_default().to_vec();
         event.chosen_exchanges = event.erased_exchanges.iter().copied().filter(|id| chosen.contains(id)).collect();
-        event.links = nth_share(&erasure.links, n).as_flattened().to_vec();
+        event.links = nth_chunk(&erasure.links, n).as_flattened().to_vec();
         event
     };
     let count = erasure
         .artifacts
         .len()
-        .max(first_of_exchanges * PER_EVENT + erasure.exchanges.len())
+        .max(first_of_exchanges * MAX_PER_EVENT + erasure.exchanges.len())
         .max(erasure.links.len())
-        .div_ceil(PER_EVENT);
+        .div_ceil(MAX_PER_EVENT);
     (0..count).map(nth_event).collect()
 }
 
 /// Empties the cache, because the index holds URLs and pieces of text, and a staging file may hold anything.
 fn clear_cache(ledger: &Ledger) -> Result<(), Error> {
     let cache = ledger.cache()?;
-    crate::platform::clear_cache(&cache).doing("clear", &cache)?;
+    platform::clear_cache(&cache).doing("clear", &cache)?;
     disk::sync_folder(&cache)
 }

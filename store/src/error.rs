@@ -1,3 +1,5 @@
+//! The store's errors, and a way to add the action and the path to an I/O error.
+
 use std::{
     io,
     path::{Path, PathBuf},
@@ -49,11 +51,11 @@ impl Error {
     }
 }
 
-pub(crate) trait Doing<T> {
+pub(crate) trait IoContext<T> {
     fn doing(self, action: &'static str, path: &Path) -> Result<T, Error>;
 }
 
-impl<T> Doing<T> for io::Result<T> {
+impl<T> IoContext<T> for io::Result<T> {
     fn doing(self, action: &'static str, path: &Path) -> Result<T, Error> {
         self.map_err(|cause| Error::Io { action, path: path.into(), cause })
     }

@@ -6,13 +6,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tapstone_core::frames::{self, Frame};
+use tapstone_core::{
+    MAX_LINE_BYTES,
+    frames::{self, Frame},
+};
 
 use crate::{
     Ledger,
-    error::{Doing, Error},
-    ledger::Name,
-    plain,
+    error::{Error, IoContext},
+    ledger::FileName,
+    nofollow,
     platform::FileExt,
 };
 
@@ -40,7 +43,7 @@ struct Window {
 
 impl FileReader {
     /// Opens the plain file, or else its sealed form, since a file may be sealed between being listed and being opened.
-    pub fn open<N: Name>(ledger: &Ledger, name: N) -> Result<Self, Error> {
+    pub fn open<N: FileName>(ledger: &Ledger, name: N) -> Result<Self, Error> {
         match Self::open_path(ledger.plain(name)) {
             Err(missing) if missing.is_not_found() => {
                 let sealed = ledger.list::<N>()?.remove(&name).and_then(|mut forms| forms.sealed.pop());
@@ -51,7 +54,7 @@ impl FileReader {
     }
 
     pub fn open_path(path: PathBuf) -> Result<Self, Error> {
-        let file = plain::open(&path).doing("open", &path)?;
+        let file = nofollow::open(&path).doing("open", &path)?;
         let mut len = file.metadata().doing("examine", &path)?.len();
         let mut frames = Vec::new();
         if is_sealed(&path) {
@@ -87,7 +90,7 @@ impl FileReader {
     /// Reads the next line with its LF, or less if the file or the line limit ends first. Returns false at the end.
     pub fn next_line(&mut self, line: &mut Vec<u8>) -> Result<bool, Error> {
         line.clear();
-        self.take(tapstone_core::MAX_LINE_BYTES as u64).read_until(b'\n', line).doing("read", &self.path)?;
+        self.take(MAX_LINE_BYTES as u64).read_until(b'\n', line).doing("read", &self.path)?;
         Ok(!line.is_empty())
     }
 

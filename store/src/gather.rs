@@ -10,22 +10,23 @@ use tapstone_core::Id;
 
 use crate::{
     Ledger, PackName, Sealed,
-    disk::{self, Appending},
-    error::{Doing, Error},
+    disk::{self, BufferedAppender},
+    error::{Error, IoContext},
     file_reader::FileReader,
-    ledger::Files,
+    ledger::FileForms,
     locks::{CommitLock, RemovalLock},
+    nofollow,
     pack::{self, MemberKind, TRAILER},
     random_tag,
     sealer::{FinishedPack, Sealer, finished_packs},
 };
 
 /// Gathering fewer packs than this is not worth the work.
-pub(crate) const ENOUGH_PACKS: usize = 32;
+pub(crate) const MIN_GATHERED_PACKS: usize = 32;
 const SMALL_PACK: u64 = 16 << 20;
 /// The pack count and the byte count bound the work of one gathering, which may have to be abandoned.
-const MOST_PACKS: usize = 512;
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_GATHERED_PACKS: usize = 512;
+const MAX_GATHERED_BYTES: u64 = 64 << 20;
 /// The number of every gathered pack. The tag in such a pack's name is random, and belongs to no run.
 const GATHERED: u32 = 0;
 
@@ -35,9 +36,9 @@ pub(crate) struct Gathered {
     pub was_held_off: bool,
 }
 
-struct Small {
+struct SmallPack {
     name: PackName,
-    forms: Files,
+    forms: FileForms,
     len: u64,
     modified: SystemTime,
 }
@@ -46,17 +47,17 @@ struct Small {
 ///
 /// A pack that is not its run's last is taken only if it is smaller than `cut_short_below`. A larger one is taken to
 /// have reached its run's size limit.
-pub(crate) fn gather(ledger: &Ledger, cut_short_below: u64, go_on: &dyn Fn() -> bool) -> Result<Gathered, Error> {
+pub(crate) fn gather(ledger: &Ledger, cut_short_below: u64, keep_going: &dyn Fn() -> bool) -> Result<Gathered, Error> {
     let mut total = Gathered::default();
     if ledger.format() < 2 {
         return Ok(total);
     }
     let mut damaged = BTreeSet::new();
-    while go_on() {
+    while keep_going() {
         let mut finished = finished_packs(ledger)?;
         finished.retain(|pack| !damaged.contains(&pack.name));
         let chosen = choose(ledger, finished, cut_short_below);
-        if chosen.len() < ENOUGH_PACKS {
+        if chosen.len() < MIN_GATHERED_PACKS {
             break;
         }
         // Check the lock first, or during a long verification the packs would be copied again and again for nothing.
@@ -64,7 +65,7 @@ pub(crate) fn gather(ledger: &Ledger, cut_short_below: u64, go_on: &dyn Fn() -> 
             total.was_held_off = true;
             break;
         }
-        let outcome = gather_once(ledger, &chosen, &mut damaged, go_on);
+        let outcome = gather_once(ledger, &chosen, &mut damaged, keep_going);
         ledger.remove_staging_file("gathering");
         let Some(sealed) = outcome? else {
             total.was_held_off = true;
@@ -75,8 +76,8 @@ pub(crate) fn gather(ledger: &Ledger, cut_short_below: u64, go_on: &dyn Fn() -> 
     Ok(total)
 }
 
-fn choose(ledger: &Ledger, finished: Vec<FinishedPack>, cut_short_below: u64) -> Vec<Small> {
-    if finished.len() < ENOUGH_PACKS {
+fn choose(ledger: &Ledger, finished: Vec<FinishedPack>, cut_short_below: u64) -> Vec<SmallPack> {
+    if finished.len() < MIN_GATHERED_PACKS {
         return Vec::new();
     }
     let as_small = |FinishedPack { name, forms, is_last }| {
@@ -84,15 +85,15 @@ fn choose(ledger: &Ledger, finished: Vec<FinishedPack>, cut_short_below: u64) ->
         let path = forms.path(ledger, name);
         let file = fs::metadata(&path).ok().filter(|file| file.len() < limit)?;
         let len = FileReader::open_path(path).ok()?.len;
-        Some(Small { name, forms, len, modified: file.modified().ok()? }).filter(|_| len < limit)
+        Some(SmallPack { name, forms, len, modified: file.modified().ok()? }).filter(|_| len < limit)
     };
-    let mut small: Vec<Small> = finished.into_iter().filter_map(as_small).collect();
+    let mut small: Vec<SmallPack> = finished.into_iter().filter_map(as_small).collect();
     small.sort_by_key(|pack| pack.len);
     // A pack is copied again only together with a fair amount of others, so that the work stays near linear.
     let mut count = 0;
     let mut sum = 0;
-    for (place, pack) in small.iter().enumerate().take(MOST_PACKS) {
-        if sum + pack.len > MOST_BYTES && place >= ENOUGH_PACKS {
+    for (place, pack) in small.iter().enumerate().take(MAX_GATHERED_PACKS) {
+        if sum + pack.len > MAX_GATHERED_BYTES && place >= MIN_GATHERED_PACKS {
             break;
         }
         if pack.len <= 4 * sum + (1 << 20) {
@@ -108,27 +109,31 @@ fn choose(ledger: &Ledger, finished: Vec<FinishedPack>, cut_short_below: u64) ->
 /// Merges `chosen` into one pack. Returns `None` if told to stop, or if a verifier needs the packs to stay.
 fn gather_once(
     ledger: &Ledger,
-    chosen: &[Small],
+    chosen: &[SmallPack],
     damaged: &mut BTreeSet<PackName>,
-    go_on: &dyn Fn() -> bool,
+    keep_going: &dyn Fn() -> bool,
 ) -> Result<Option<Sealed>, Error> {
-    let mut out = Appending::to(ledger.staging_file("gathering")?);
+    let mut out = BufferedAppender::to(ledger.staging_file("gathering")?);
     let mut names = BTreeSet::new();
     let mut seen = HashSet::new();
     let mut taken = Vec::new();
     for pack in chosen {
-        if !go_on() {
+        if !keep_going() {
             return Ok(None);
         }
         // A damaged pack stays as it was found, for `verify` to report.
-        let Ok(members) = sound_members(ledger, pack) else {
+        let Ok(members) = verified_members(ledger, pack) else {
             damaged.insert(pack.name);
             continue;
         };
         for (kind, id, content) in members {
             if kind == MemberKind::Merged {
                 names.extend(read_names(&content));
-            } else if seen.insert((kind, if kind == MemberKind::Recipe { Id::of(&content) } else { id })) {
+                continue;
+            }
+            let content_id = if kind == MemberKind::Recipe { Id::of(&content) } else { id };
+            let is_new = seen.insert((kind, content_id));
+            if is_new {
                 out.write_with(|buffer| pack::add_member(buffer, kind, id, &content))?;
             }
         }
@@ -142,7 +147,7 @@ fn gather_once(
     out.write_with(|buffer| pack::add_member(buffer, MemberKind::Merged, Id::of(list.as_bytes()), list.as_bytes()))?;
     out.write_with(|buffer| buffer.extend(TRAILER))?;
     let mut plain = FileReader::open_path(out.finish()?.path)?;
-    let Some(compressed) = Sealer::new(ledger, go_on).compress_pack(&mut plain)? else { return Ok(None) };
+    let Some(compressed) = Sealer::new(ledger, keep_going).compress_pack(&mut plain)? else { return Ok(None) };
 
     let Some(_no_verifier) = RemovalLock::take_if_free(ledger)? else { return Ok(None) };
     let sealed_bytes = compressed.publish(PackName { run: random_tag(), number: GATHERED })?;
@@ -157,21 +162,21 @@ fn gather_once(
     Ok(Some(Sealed { files: taken.len() as u64, plain_bytes: plain.map(|pack| pack.len).sum(), sealed_bytes }))
 }
 
-fn sound_members(ledger: &Ledger, pack: &Small) -> Result<Vec<(MemberKind, Id, Vec<u8>)>, Error> {
+fn verified_members(ledger: &Ledger, pack: &SmallPack) -> Result<Vec<(MemberKind, Id, Vec<u8>)>, Error> {
     let path = pack.forms.path(ledger, pack.name);
     let named = path.file_name().and_then(|name| Id::from_hex(name.to_str()?.split('.').nth(1)?));
     if let Some(named) = named
-        && Id::of(&crate::plain::read_start(&path, SMALL_PACK).doing("read", &path)?) != named
+        && Id::of(&nofollow::read_start(&path, SMALL_PACK).doing("read", &path)?) != named
     {
         return Err(Error::Altered(named));
     }
-    let mut source = FileReader::open_path(path)?;
+    let mut reader = FileReader::open_path(path)?;
     let mut members = Vec::new();
-    let end = source.each_member(0, |source, member| {
-        members.push((member.header.kind, member.header.id, source.sound_content_of(member)?));
+    let end = reader.each_member(0, |reader, member| {
+        members.push((member.header.kind, member.header.id, reader.verified_content_of(member)?));
         Ok(())
     })?;
-    source.require_end_at(end).map(|()| members)
+    reader.require_end_at(end).map(|()| members)
 }
 
 fn read_names(list: &[u8]) -> Vec<PackName> {
@@ -188,14 +193,14 @@ impl Ledger {
         let gathered = self.list::<PackName>()?.into_iter().filter(|(name, _)| name.number == GATHERED);
         let mut paths: Vec<_> = gathered.map(|(name, forms)| forms.path(self, name)).collect();
         paths.sort_by_cached_key(|path| fs::metadata(path).and_then(|file| file.modified()).ok());
-        while let Some(path) = paths.pop().filter(|_| !packs.is_empty()) {
-            FileReader::open_path(path)?.each_member(0, |source, member| {
+        for path in paths.into_iter().rev() {
+            if packs.is_empty() {
+                break;
+            }
+            FileReader::open_path(path)?.each_member(0, |reader, member| {
                 if member.header.kind == MemberKind::Merged {
-                    let names = read_names(&source.sound_content_of(member)?);
-                    for name in names {
-                        if packs.remove(&name) {
-                            found.extend([name]);
-                        }
+                    for name in read_names(&reader.verified_content_of(member)?) {
+                        found.extend(packs.take(&name));
                     }
                 }
                 Ok(())

@@ -9,7 +9,7 @@ use crate::{
     error::Error,
     file_reader::FileReader,
     locks::NoRemovalLock,
-    pack::{MemberKind, Placed},
+    pack::{MemberKind, PackMember},
 };
 
 /// An artifact, or a chunk that no recipe lists.
@@ -21,23 +21,23 @@ pub struct Holding {
 }
 
 #[derive(Default)]
-struct Census {
+struct Inventory {
     artifacts: BTreeMap<Id, Holding>,
     chunks: BTreeMap<Id, Holding>,
     listed_chunks: HashSet<Id>,
 }
 
-impl Census {
-    fn add_pack(&mut self, source: &mut FileReader, is_of_live_run: bool) -> Result<(), Error> {
-        source.each_member(0, |source, member| self.add(source, member, is_of_live_run)).map(drop)
+impl Inventory {
+    fn add_pack(&mut self, reader: &mut FileReader, is_of_live_run: bool) -> Result<(), Error> {
+        reader.each_member(0, |reader, member| self.add(reader, member, is_of_live_run)).map(drop)
     }
 
-    fn add(&mut self, source: &mut FileReader, member: Placed, is_of_live_run: bool) -> Result<(), Error> {
+    fn add(&mut self, reader: &mut FileReader, member: PackMember, is_of_live_run: bool) -> Result<(), Error> {
         let (holdings, len) = match member.header.kind {
             MemberKind::Artifact => (&mut self.artifacts, member.header.size),
             MemberKind::Chunk => (&mut self.chunks, member.header.size),
             MemberKind::Recipe => {
-                let recipe = source.recipe(member)?;
+                let recipe = reader.recipe(member)?;
                 self.listed_chunks.extend(recipe.chunks);
                 (&mut self.artifacts, recipe.len)
             }
@@ -55,18 +55,18 @@ impl Snapshot {
         // Packs may have been gathered since `self` was taken, so take a new snapshot under a lock that prevents that.
         let _stay = NoRemovalLock::take(self.ledger())?;
         let mut now = Self::take(self.ledger())?;
-        let mut census = Census::default();
+        let mut inventory = Inventory::default();
         for (id, len) in now.objects()? {
-            census.artifacts.insert(id, Holding { len, is_of_live_run: false });
+            inventory.artifacts.insert(id, Holding { len, is_of_live_run: false });
         }
-        for mut source in now.superseded_packs()? {
-            census.add_pack(&mut source, false)?;
+        for mut reader in now.superseded_packs()? {
+            inventory.add_pack(&mut reader, false)?;
         }
         for pack in now.packs() {
             let is_live = now.unsettled_runs().contains(&(pack.run, true));
-            census.add_pack(now.pack(pack)?, is_live)?;
+            inventory.add_pack(now.pack(pack)?, is_live)?;
         }
-        let Census { artifacts, mut chunks, listed_chunks } = census;
+        let Inventory { artifacts, mut chunks, listed_chunks } = inventory;
         chunks.retain(|id, _| !listed_chunks.contains(id));
         chunks.extend(artifacts);
         Ok(chunks)

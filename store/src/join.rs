@@ -15,8 +15,8 @@ use tempfile::SpooledTempFile;
 
 use crate::{
     Location, Snapshot,
-    error::{Doing, Error},
-    pack::{MemberKind, Placed},
+    error::{Error, IoContext},
+    pack::{MemberKind, PackMember},
 };
 
 /// A larger artifact is joined in an unnamed temporary file.
@@ -35,7 +35,7 @@ impl Snapshot {
     ) -> Result<Option<Box<dyn Read + Send>>, E> {
         let Some(member) = self.member_named(id, at)? else { return Ok(None) };
         match member.header.kind {
-            MemberKind::Artifact => Ok(Some(Box::new(Cursor::new(self.pack(at.pack)?.sound_content_of(member)?)))),
+            MemberKind::Artifact => Ok(Some(Box::new(Cursor::new(self.pack(at.pack)?.verified_content_of(member)?)))),
             MemberKind::Recipe => {
                 let recipe = self.pack(at.pack)?.recipe(member)?;
                 self.join(id, &recipe, locate)
@@ -69,18 +69,20 @@ impl Snapshot {
         }
         let mut places = HashMap::new();
         for pack in self.packs() {
-            self.pack(pack)?.each_member(0, |_, Placed { header, offset }| {
-                places.extend((header.kind == MemberKind::Chunk).then_some((header.id, Location { pack, offset })));
+            self.pack(pack)?.each_member(0, |_, PackMember { header, offset }| {
+                if header.kind == MemberKind::Chunk {
+                    places.insert(header.id, Location { pack, offset });
+                }
                 Ok(())
             })?;
         }
         Ok(self.chunk_places.insert(places.into()).clone())
     }
 
-    fn member_named(&mut self, id: Id, at: Location) -> Result<Option<Placed>, Error> {
+    fn member_named(&mut self, id: Id, at: Location) -> Result<Option<PackMember>, Error> {
         match self.pack(at.pack) {
             Err(error) if error.is_not_found() => Ok(None),
-            source => Ok(source?.member_at(at.offset)?.filter(|member| member.header.id == id)),
+            reader => Ok(reader?.member_at(at.offset)?.filter(|member| member.header.id == id)),
         }
     }
 
@@ -95,7 +97,8 @@ impl Snapshot {
         let temporary = std::env::temp_dir();
         for &chunk_id in &recipe.chunks {
             let Some(chunk) = self.chunk(chunk_id, locate)? else { return Ok(None) };
-            if hasher.update(&chunk).count() > recipe.len {
+            hasher.update(&chunk);
+            if hasher.count() > recipe.len {
                 break;
             }
             joined.write_all(&chunk).doing("join an artifact in", &temporary)?;
@@ -115,9 +118,9 @@ impl Snapshot {
         let mut outcome = Ok(None);
         for at in locate(id)? {
             let is_chunk =
-                |member: &Placed| member.header.kind == MemberKind::Chunk && member.header.size <= MAX_CHUNK_BYTES;
+                |member: &PackMember| member.header.kind == MemberKind::Chunk && member.header.size <= MAX_CHUNK_BYTES;
             let Some(member) = self.member_named(id, at)?.filter(is_chunk) else { continue };
-            outcome = self.pack(at.pack)?.sound_content_of(member).map(|chunk| Some(Bytes::from(chunk)));
+            outcome = self.pack(at.pack)?.verified_content_of(member).map(|chunk| Some(Bytes::from(chunk)));
             if let Ok(Some(chunk)) = &outcome {
                 self.chunk_cache.add(id, chunk.clone());
                 break;

@@ -15,8 +15,8 @@ use tapstone_core::{Id, NEWEST_FORMAT, Tag};
 use crate::{
     Content,
     disk::{self, DiskFile},
-    error::{Doing, Error},
-    plain, platform,
+    error::{Error, IoContext},
+    nofollow, platform,
 };
 
 /// A file of this name makes a ledger a copy, which nothing may append to.
@@ -45,26 +45,26 @@ pub struct PackName {
 pub(crate) struct SegmentName(pub u64);
 
 /// The name of a file that is appended to, and later sealed.
-pub(crate) trait Name: Copy + Ord + FromStr + fmt::Display {
+pub(crate) trait FileName: Copy + Ord + FromStr + fmt::Display {
     const FOLDER: &str;
     const EXTENSION: &str;
 }
 
 /// The files that exist for one segment or pack. A plain (uncompressed) file supersedes any sealed ones.
 #[derive(Debug, Default)]
-pub(crate) struct Files {
+pub(crate) struct FileForms {
     pub plain: bool,
     pub sealed: Vec<PathBuf>,
 }
 
-impl Files {
+impl FileForms {
     /// Returns the path of the form that readers use.
-    pub fn path<N: Name>(&self, ledger: &Ledger, name: N) -> PathBuf {
+    pub fn path<N: FileName>(&self, ledger: &Ledger, name: N) -> PathBuf {
         self.sealed.first().filter(|_| !self.plain).cloned().unwrap_or_else(|| ledger.plain(name))
     }
 
     /// Returns every path, the one in use last, so that removing them in this order never exposes a superseded form.
-    pub fn paths<N: Name>(&self, ledger: &Ledger, name: N) -> impl Iterator<Item = PathBuf> {
+    pub fn paths<N: FileName>(&self, ledger: &Ledger, name: N) -> impl Iterator<Item = PathBuf> {
         self.sealed.iter().cloned().chain(self.plain.then(|| ledger.plain(name)))
     }
 }
@@ -79,12 +79,12 @@ impl Ledger {
         let mut ledger = Self::unopened(root)?;
         let path = ledger.root.join("FORMAT");
         let mut text = Vec::new();
-        match plain::open(&path).and_then(|file| (&file).take(SMALL_FILE).read_to_end(&mut text).map(|_| file)) {
+        match nofollow::open(&path).and_then(|file| (&file).take(SMALL_FILE).read_to_end(&mut text).map(|_| file)) {
             Ok(file) => {
                 ledger.format = known_format(&text, root)?;
                 ledger.identity = Some(Arc::new(file));
                 for folder in FOLDERS.map(|name| ledger.root.join(name)) {
-                    plain::require_folder_or_nothing(&folder).doing("open", &folder)?;
+                    nofollow::require_folder_or_nothing(&folder).doing("open", &folder)?;
                 }
                 Ok(ledger)
             }
@@ -132,7 +132,7 @@ impl Ledger {
     pub fn cache(&self) -> Result<PathBuf, Error> {
         let cache = self.root.join("cache");
         // The cache's files get deleted, so the folder must not be a link to somebody's own files.
-        plain::require_folder_or_nothing(&cache).doing("open", &cache)?;
+        nofollow::require_folder_or_nothing(&cache).doing("open", &cache)?;
         if !cache.is_dir() {
             disk::make_subfolder(&cache)?;
             DiskFile::open(cache.join(".gitignore"))?.write_at(b"*\n", 0)?;
@@ -184,11 +184,11 @@ impl Ledger {
         copy.publish(&self.object(id))
     }
 
-    pub(crate) fn plain<N: Name>(&self, name: N) -> PathBuf {
+    pub(crate) fn plain<N: FileName>(&self, name: N) -> PathBuf {
         self.root.join(format!("{}/{name}.{}", N::FOLDER, N::EXTENSION))
     }
 
-    pub(crate) fn sealed<N: Name>(&self, name: N, hash: Id) -> PathBuf {
+    pub(crate) fn sealed<N: FileName>(&self, name: N, hash: Id) -> PathBuf {
         self.root.join(format!("{}/{name}.{}.{}.zst", N::FOLDER, hash.hex(), N::EXTENSION))
     }
 
@@ -202,8 +202,8 @@ impl Ledger {
         names.collect::<std::io::Result<_>>().doing("list", &folder)
     }
 
-    pub(crate) fn list<N: Name>(&self) -> Result<BTreeMap<N, Files>, Error> {
-        let mut files = BTreeMap::<N, Files>::new();
+    pub(crate) fn list<N: FileName>(&self) -> Result<BTreeMap<N, FileForms>, Error> {
+        let mut files = BTreeMap::<N, FileForms>::new();
         for file in self.names_in(N::FOLDER)? {
             let Some((Ok(name), rest)) = file.split_once('.').map(|(name, rest)| (name.parse(), rest)) else {
                 continue;
@@ -230,12 +230,12 @@ fn known_format(text: &[u8], root: &Path) -> Result<u64, Error> {
     }
 }
 
-impl Name for SegmentName {
+impl FileName for SegmentName {
     const FOLDER: &str = "events";
     const EXTENSION: &str = "jsonl";
 }
 
-impl Name for PackName {
+impl FileName for PackName {
     const FOLDER: &str = "packs";
     const EXTENSION: &str = "tar";
 }

@@ -34,9 +34,9 @@ mod ledger;
 mod lines;
 mod locks;
 mod marker;
+mod nofollow;
 mod pack;
 mod pack_writer;
-mod plain;
 #[doc(hidden)]
 pub mod platform;
 mod recover;

@@ -38,14 +38,14 @@ impl Snapshot {
 
 impl Lines<'_> {
     /// Returns the next lines, stopping at `max_lines` or `max_bytes`. Each line counts as its length plus `overhead`.
-    pub fn batch(self, most_lines: u64, most_bytes: usize, overhead: usize) -> Result<Vec<(Position, Vec<u8>)>, Error> {
+    pub fn batch(self, max_lines: u64, max_bytes: usize, overhead: usize) -> Result<Vec<(Position, Vec<u8>)>, Error> {
         let mut lines = Vec::new();
         let mut bytes = 0;
-        for found in self.take(usize::try_from(most_lines).unwrap_or(usize::MAX)) {
+        for found in self.take(usize::try_from(max_lines).unwrap_or(usize::MAX)) {
             let (position, line) = found?;
             bytes += line.len() + overhead;
             lines.push((position, line));
-            if bytes >= most_bytes {
+            if bytes >= max_bytes {
                 break;
             }
         }
@@ -58,18 +58,18 @@ impl Lines<'_> {
             if is_last && self.snapshot.end == Some(0) {
                 break;
             }
-            let source = self.snapshot.segment(SegmentName(position.segment))?;
-            source.position = position.offset;
+            let reader = self.snapshot.segment(SegmentName(position.segment))?;
+            reader.position = position.offset;
             let mut line = Vec::new();
-            if !source.next_line(&mut line)? {
+            if !reader.next_line(&mut line)? {
                 self.next = self.snapshot.start_of_segment_after(position.segment);
                 continue;
             }
-            let is_being_written = is_last && source.position == source.len && !line.ends_with(b"\n");
+            let is_being_written = is_last && reader.position == reader.len && !line.ends_with(b"\n");
             if is_being_written {
                 break;
             }
-            self.next = Some(Position { offset: source.position, ..position });
+            self.next = Some(Position { offset: reader.position, ..position });
             return Ok(Some((position, line)));
         }
         Ok(None)

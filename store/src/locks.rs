@@ -14,11 +14,11 @@ use tapstone_verify::{
 
 use crate::{
     Ledger,
-    error::{Doing, Error},
+    error::{Error, IoContext},
 };
 
 /// How long a reader waits for a commit to finish before it reads anyway.
-const READER_PATIENCE: Duration = Duration::from_secs(2);
+const READER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Holds a file lock until dropped.
 #[derive(Debug)]
@@ -28,7 +28,9 @@ impl Lock {
     fn take(folder: &Path, name: &str, lock: fn(&File, &Path) -> io::Result<()>) -> Result<Self, Error> {
         let path = folder.join(name);
         let file = open_lock(folder, name, Access::Write).doing("open", &path)?;
-        file.iter().try_for_each(|file| lock(file, &path)).doing("lock", &path)?;
+        if let Some(file) = &file {
+            lock(file, &path).doing("lock", &path)?;
+        }
         Ok(Self(file))
     }
 
@@ -43,7 +45,7 @@ impl Lock {
     fn exclusive_if_free(folder: &Path, name: &str) -> Result<Option<Self>, Error> {
         let path = folder.join(name);
         let file = open_lock(folder, name, Access::Write).doing("open", &path)?;
-        match file.iter().try_for_each(File::try_lock) {
+        match file.as_ref().map_or(Ok(()), File::try_lock) {
             Ok(()) => Ok(Some(Self(file))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error).doing("lock", &path),
@@ -152,7 +154,7 @@ impl NoCommitLock {
     pub fn take_briefly(ledger: &Ledger) -> Option<Self> {
         let file = open_lock(ledger.root(), "FORMAT", Access::Read).ok()??;
         let began = Instant::now();
-        while matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) && began.elapsed() < READER_PATIENCE {
+        while matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) && began.elapsed() < READER_TIMEOUT {
             std::thread::sleep(Duration::from_micros(300));
         }
         Some(Self { _held: Lock(Some(file)) })

@@ -8,20 +8,23 @@ use tapstone_verify::platform::{Access, open_lock, remove_lock};
 use crate::{
     Ledger,
     disk::{self, DiskFile},
-    error::{Doing, Error},
+    error::{Error, IoContext},
     locks::Lock,
-    plain,
+    nofollow,
 };
 
 const HINT_BYTES: usize = 16 + 1 + 8 + 1 + 16 + 1;
 /// Room for the hint, and for the notes of a thousand interrupted recoveries.
-const MOST_READ: u64 = 256 << 10;
+const MAX_MARKER_BYTES: u64 = 256 << 10;
 /// Follows the hint in a marker. Version 0.1.0 does not write it, and would go on referring to erased content.
-const HEEDS_ERASURES: &[u8] = b"heeds erasures\n";
+const READS_ERASURE_NOTICES: &[u8] = b"heeds erasures\n";
 /// A live run's marker is longer than this only while it holds an erasure notice that the run has not yet seen.
-const USUAL_LEN: u64 = (HINT_BYTES + HEEDS_ERASURES.len()) as u64;
+const LEN_WITHOUT_NOTICE: u64 = (HINT_BYTES + READS_ERASURE_NOTICES.len()) as u64;
 
-pub(crate) struct Marker(DiskFile, Option<Lock>);
+pub(crate) struct Marker {
+    file: DiskFile,
+    lock: Option<Lock>,
+}
 
 /// Where recovery may start reading. The hint is never synced: a stale or missing one only makes recovery read more.
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,16 +38,16 @@ pub(crate) struct Hint {
 
 impl Marker {
     pub fn open(ledger: &Ledger, run: Tag) -> Result<Self, Error> {
-        DiskFile::open(ledger.root().join(format!("runs/{run}"))).map(|file| Self(file, None))
+        DiskFile::open(ledger.root().join(format!("runs/{run}"))).map(|file| Self { file, lock: None })
     }
 
     /// Creates and locks the marker. The ledger must be locked, so that nobody sees the marker while it is unlocked.
     pub fn create(ledger: &Ledger, run: Tag, hint: Hint) -> Result<Self, Error> {
         let mut marker = Self::open(ledger, run)?;
-        marker.1 = Some(Lock::exclusive(&ledger.root().join("runs"), &run.to_string())?);
+        marker.lock = Some(Lock::exclusive(&ledger.root().join("runs"), &run.to_string())?);
         marker.set_hint(hint)?;
-        marker.0.write_at(HEEDS_ERASURES, HINT_BYTES as u64)?;
-        disk::sync_parent(&marker.0.path)?;
+        marker.file.write_at(READS_ERASURE_NOTICES, HINT_BYTES as u64)?;
+        disk::sync_parent(&marker.file.path)?;
         Ok(marker)
     }
 
@@ -63,7 +66,7 @@ impl Marker {
     /// Returns a dead run's marker, its hint, and the torn bytes that an interrupted recovery had already saved.
     pub fn reopen(ledger: &Ledger, run: Tag) -> Result<(Self, Hint, Vec<Artifact>), Error> {
         let marker = Self::open(ledger, run)?;
-        let bytes = plain::read_start(&marker.0.path, MOST_READ).doing("read", &marker.0.path)?;
+        let bytes = nofollow::read_start(&marker.file.path, MAX_MARKER_BYTES).doing("read", &marker.file.path)?;
         let (hint, notes) = bytes.split_at(HINT_BYTES.min(bytes.len()));
         let read_hint = || {
             let mut numbers = str::from_utf8(hint).ok()?.strip_suffix('\n')?.split(' ');
@@ -79,43 +82,43 @@ impl Marker {
     }
 
     pub fn set_hint(&self, hint: Hint) -> Result<(), Error> {
-        self.0.write_at(format!("{:016} {:08} {:016}\n", hint.floor, hint.pack, hint.pack_len).as_bytes(), 0)
+        self.file.write_at(format!("{:016} {:08} {:016}\n", hint.floor, hint.pack, hint.pack_len).as_bytes(), 0)
     }
 
     pub fn require_in_place(&self) -> Result<(), Error> {
-        if self.0.is_in_place() { Ok(()) } else { Err(Error::lost(&self.0.path, "start tapstone again")) }
+        if self.file.is_in_place() { Ok(()) } else { Err(Error::lost(&self.file.path, "start tapstone again")) }
     }
 
-    pub fn heeds_erasures(&self) -> Result<bool, Error> {
-        let start = plain::read_start(&self.0.path, USUAL_LEN).doing("read", &self.0.path)?;
-        Ok(start.ends_with(HEEDS_ERASURES))
+    pub fn reads_erasure_notices(&self) -> Result<bool, Error> {
+        let start = nofollow::read_start(&self.file.path, LEN_WITHOUT_NOTICE).doing("read", &self.file.path)?;
+        Ok(start.ends_with(READS_ERASURE_NOTICES))
     }
 
     /// Tells a live run that its packs are about to be rewritten, and clears the pack from its hint. The ledger must be
     /// locked, as it is when the run checks for the notice.
     pub fn announce_erasure(&self) -> Result<(), Error> {
         const NO_PACK: &[u8] = b"00000000 0000000000000000\n";
-        self.0.write_at(NO_PACK, (HINT_BYTES - NO_PACK.len()) as u64)?;
-        self.0.write_at(b"\n", USUAL_LEN)?;
-        self.0.sync()
+        self.file.write_at(NO_PACK, (HINT_BYTES - NO_PACK.len()) as u64)?;
+        self.file.write_at(b"\n", LEN_WITHOUT_NOTICE)?;
+        self.file.sync()
     }
 
-    pub fn has_news_of_erasure(&self) -> Result<bool, Error> {
-        Ok(self.0.size()? > USUAL_LEN)
+    pub fn has_erasure_notice(&self) -> Result<bool, Error> {
+        Ok(self.file.size()? > LEN_WITHOUT_NOTICE)
     }
 
-    pub fn clear_news(&self) -> Result<(), Error> {
-        self.0.cut(USUAL_LEN)
+    pub fn clear_erasure_notice(&self) -> Result<(), Error> {
+        self.file.cut(LEN_WITHOUT_NOTICE)
     }
 
     /// Durably notes where torn bytes went, before they are cut from their file.
     pub fn note_torn(&self, id: Id) -> Result<(), Error> {
-        self.0.write_at(format!("\n{id}\n").as_bytes(), self.0.size()?.max(HINT_BYTES as u64))?;
-        self.0.sync()
+        self.file.write_at(format!("\n{id}\n").as_bytes(), self.file.size()?.max(HINT_BYTES as u64))?;
+        self.file.sync()
     }
 
     pub fn remove(&self) -> Result<(), Error> {
-        let path = &self.0.path;
+        let path = &self.file.path;
         disk::remove(path)?;
         remove_lock(path.parent().unwrap_or(Path::new("")), &path.file_name().unwrap_or_default().to_string_lossy());
         Ok(())

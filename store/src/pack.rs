@@ -10,7 +10,7 @@ use crate::{error::Error, file_reader::FileReader};
 pub(crate) const BLOCK: u64 = 512;
 pub(crate) const TRAILER: [u8; 1024] = [0; 1024];
 /// The largest member that is read into memory. tapstone writes much smaller ones.
-const LARGEST_READ: u64 = 64 << 20;
+const MAX_READ_BYTES: u64 = 64 << 20;
 
 /// The kind of a pack member, which the folder in its name gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,7 +32,7 @@ pub(crate) struct Header {
 
 /// A member of a pack.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Placed {
+pub(crate) struct PackMember {
     pub header: Header,
     /// The offset at which the member's header starts.
     pub offset: u64,
@@ -91,7 +91,7 @@ impl Header {
     }
 }
 
-impl Placed {
+impl PackMember {
     pub fn end(self) -> u64 {
         self.offset + self.header.footprint()
     }
@@ -108,16 +108,16 @@ pub(crate) fn add_member(pack: &mut Vec<u8>, kind: MemberKind, id: Id, content: 
 /// Methods that read the file as a pack.
 impl FileReader {
     /// Returns the member that starts at `offset`, if there is one and it is complete.
-    pub fn member_at(&mut self, offset: u64) -> Result<Option<Placed>, Error> {
+    pub fn member_at(&mut self, offset: u64) -> Result<Option<PackMember>, Error> {
         let header = self.bytes_at(offset, BLOCK)?.first_chunk().and_then(Header::decode);
-        Ok(header.map(|header| Placed { header, offset }).filter(|member| member.end() <= self.len))
+        Ok(header.map(|header| PackMember { header, offset }).filter(|member| member.end() <= self.len))
     }
 
     /// Calls `visit` for each member from `offset` on, and returns the offset after the last.
     pub fn each_member(
         &mut self,
         mut offset: u64,
-        mut visit: impl FnMut(&mut Self, Placed) -> Result<(), Error>,
+        mut visit: impl FnMut(&mut Self, PackMember) -> Result<(), Error>,
     ) -> Result<u64, Error> {
         while let Some(member) = self.member_at(offset)? {
             visit(self, member)?;
@@ -139,8 +139,8 @@ impl FileReader {
     }
 
     /// Returns a member's content without checking its hash.
-    pub fn content_of(&mut self, Placed { header, offset }: Placed) -> Result<Vec<u8>, Error> {
-        let limit = if header.kind == MemberKind::Recipe { MAX_RECIPE_BYTES } else { LARGEST_READ };
+    pub fn content_of(&mut self, PackMember { header, offset }: PackMember) -> Result<Vec<u8>, Error> {
+        let limit = if header.kind == MemberKind::Recipe { MAX_RECIPE_BYTES } else { MAX_READ_BYTES };
         if header.size > limit {
             let problem = format!("{} is over the limit of {} MiB for a member", header.id, limit >> 20);
             return Err(Error::damaged(&self.path, problem));
@@ -148,17 +148,17 @@ impl FileReader {
         self.bytes_at(offset + BLOCK, header.size)
     }
 
-    pub fn sound_content_of(&mut self, member: Placed) -> Result<Vec<u8>, Error> {
+    pub fn verified_content_of(&mut self, member: PackMember) -> Result<Vec<u8>, Error> {
         let content = self.content_of(member)?;
         if member.header.fits(&content) { Ok(content) } else { Err(Error::Altered(member.header.id)) }
     }
 
-    pub fn recipe(&mut self, member: Placed) -> Result<Recipe, Error> {
+    pub fn recipe(&mut self, member: PackMember) -> Result<Recipe, Error> {
         Recipe::read(&self.content_of(member)?).ok_or(Error::Altered(member.header.id))
     }
 
     /// Returns the length of the content that `member` holds or, for a recipe, describes.
-    pub fn artifact_len(&mut self, member: Placed) -> Result<u64, Error> {
+    pub fn artifact_len(&mut self, member: PackMember) -> Result<u64, Error> {
         if member.header.kind != MemberKind::Recipe {
             return Ok(member.header.size);
         }

@@ -12,7 +12,7 @@ use tapstone_core::{
 use crate::{
     Content, Ledger, PackName,
     disk::{self, DiskFile},
-    error::{Doing, Error},
+    error::{Error, IoContext},
     pack::{self, Header, MemberKind, TRAILER},
 };
 
@@ -22,12 +22,12 @@ pub(crate) const MAX_MEMBER: u64 = if cfg!(test) { 8 << 10 } else { 8 << 20 };
 pub const LARGEST_UNCUT: u64 = 32 << 10;
 /// Chunk sizes are a compromise: each turn of a conversation stores a new last chunk, and a recipe line for every
 /// chunk.
-const SMALLEST_CHUNK: usize = 8 << 10;
-const USUAL_CHUNK: usize = 16 << 10;
+const MIN_CHUNK_BYTES: usize = 8 << 10;
+const AVERAGE_CHUNK_BYTES: usize = 16 << 10;
 /// How many ids of stored artifacts and chunks are cached. The least recently used are forgotten first.
 const CACHED_ARTIFACTS: NonZeroUsize = NonZeroUsize::new(28_000).unwrap();
 const CACHED_CHUNKS: NonZeroUsize = NonZeroUsize::new(114_000).unwrap();
-const WRITE_AT_ONCE: usize = 1 << 20;
+const BUFFER_BYTES: usize = 1 << 20;
 
 pub(crate) struct PackWriter {
     ledger: Ledger,
@@ -141,7 +141,7 @@ impl PackWriter {
     fn add_in_chunks(&mut self, id: Id, content: &Content) -> Result<(), Error> {
         let mut recipe = Recipe::default();
         let reader = BufReader::with_capacity(256 << 10, content.reader());
-        for chunk in StreamCDC::new(reader, SMALLEST_CHUNK, USUAL_CHUNK, MAX_CHUNK_BYTES as usize) {
+        for chunk in StreamCDC::new(reader, MIN_CHUNK_BYTES, AVERAGE_CHUNK_BYTES, MAX_CHUNK_BYTES as usize) {
             let bytes = chunk.map_err(std::io::Error::from).doing("read what was spooled to", self.ledger.root())?.data;
             let chunk_id = Id::of(&bytes);
             recipe.len += bytes.len() as u64;
@@ -156,7 +156,7 @@ impl PackWriter {
 
     fn add_member(&mut self, kind: MemberKind, id: Id, content: &[u8]) -> Result<(), Error> {
         pack::add_member(&mut self.buffer, kind, id, content);
-        if self.buffer.len() >= WRITE_AT_ONCE { self.write_buffer() } else { Ok(()) }
+        if self.buffer.len() >= BUFFER_BYTES { self.write_buffer() } else { Ok(()) }
     }
 
     fn write_buffer(&mut self) -> Result<(), Error> {

@@ -2,10 +2,10 @@
 //!
 //! Each step can be repeated and the marker is removed last, so after a crash in recovery the next writer finishes it.
 
-use std::{collections::BTreeMap, io, sync::Arc};
+use std::{collections::BTreeMap, fmt::Display, io, sync::Arc};
 
 use tapstone_core::{
-    Artifact, Hasher, Id, Micros, NewEvent, Record, Retention, Status, Tag,
+    Artifact, Hasher, Id, Micros, Moment, NewEvent, Record, Retention, Status, Tag,
     chain::{Context, Link, Unlinked},
     event::{Abandoned, Category, Failure, Gap, GapReason, LedgerCreated, Side, Typed},
 };
@@ -13,7 +13,7 @@ use tapstone_core::{
 use crate::{
     Clock, Content, Ledger, MAX_COMMIT_LINES, PackName, Position, Snapshot,
     disk::{self, DiskFile},
-    error::{Doing, Error},
+    error::{Error, IoContext},
     file_reader::FileReader,
     ledger::SegmentName,
     locks::CommitLock,
@@ -34,7 +34,7 @@ pub struct Recovered {
 
 /// What the chain says of a run, from its hint's floor on.
 #[derive(Default)]
-struct Trace {
+struct RunHistory {
     watermark: Option<Micros>,
     session: Option<String>,
     /// Each open exchange's last event.
@@ -57,26 +57,32 @@ pub(crate) fn settle(ledger: &Ledger, window: u64, clock: Clock) -> Result<(Tail
     let mut dead = Vec::new();
     for (run, _) in Marker::list(ledger)?.into_iter().filter(|(_, alive)| !alive) {
         let (marker, hint, torn) = Marker::reopen(ledger, run)?;
-        dead.push((run, marker, torn, trace(ledger, run, hint.floor, &tail)?, PackEnd::find(ledger, run, hint)?));
+        dead.push((
+            run,
+            marker,
+            torn,
+            read_history(ledger, run, hint.floor, &tail)?,
+            PackEnd::find(ledger, run, hint)?,
+        ));
     }
     if !tail.torn.is_empty() {
         let Some((run, marker, torn, ..)) = dead.first_mut() else {
             let problem = format!("record {} is incomplete, and no interrupted run explains it", tail.next_seq());
             return Err(Error::damaged(&ledger.root().join("events"), problem));
         };
-        keep(ledger, *run, marker, &tail.torn.clone().into(), torn)?;
+        save_torn(ledger, *run, marker, &tail.torn.clone().into(), torn)?;
         tail.cut()?;
     }
     let mut recovered = Vec::new();
-    for (run, marker, mut torn, trace, pack_end) in dead {
-        let left_something = trace.watermark.is_some() || pack_end.is_some();
+    for (run, marker, mut torn, history, pack_end) in dead {
+        let left_something = history.watermark.is_some() || pack_end.is_some();
         if let Some(end) = pack_end {
-            keep(ledger, run, &marker, &end.torn(ledger)?, &mut torn)?;
+            save_torn(ledger, run, &marker, &end.torn(ledger)?, &mut torn)?;
             end.close(ledger)?;
         }
-        torn.retain(|artifact| !trace.kept_torn.contains(artifact));
-        if !torn.is_empty() || (left_something && !trace.settled) {
-            recovered.push(declare(ledger, &mut tail, run, trace, torn, clock)?);
+        torn.retain(|artifact| !history.kept_torn.contains(artifact));
+        if !torn.is_empty() || (left_something && !history.settled) {
+            recovered.push(declare_gap(ledger, &mut tail, run, history, torn, clock)?);
         }
         marker.remove()?;
     }
@@ -95,7 +101,13 @@ pub(crate) fn begin_chain(ledger: &Ledger, tail: &mut Tail, clock: Clock) -> Res
     Ok(())
 }
 
-fn keep(ledger: &Ledger, run: Tag, marker: &Marker, bytes: &Content, kept: &mut Vec<Artifact>) -> Result<(), Error> {
+fn save_torn(
+    ledger: &Ledger,
+    run: Tag,
+    marker: &Marker,
+    bytes: &Content,
+    kept: &mut Vec<Artifact>,
+) -> Result<(), Error> {
     let mut hasher = Hasher::default();
     io::copy(&mut bytes.reader(), &mut hasher).doing("read what was spooled to", ledger.root())?;
     let artifact = Artifact { id: hasher.id(), len: hasher.count(), retention: Retention::Content };
@@ -107,14 +119,14 @@ fn keep(ledger: &Ledger, run: Tag, marker: &Marker, bytes: &Content, kept: &mut 
     Ok(())
 }
 
-fn trace(ledger: &Ledger, run: Tag, floor: u64, tail: &Tail) -> Result<Trace, Error> {
+fn read_history(ledger: &Ledger, run: Tag, floor: u64, tail: &Tail) -> Result<RunHistory, Error> {
     if floor > tail.next_seq() {
         return Err(Error::damaged(ledger.root(), format!("run {run} had committed records that are no longer there")));
     }
     let mut snapshot = Snapshot::take_while_locked(ledger)?;
     let first = Position { segment: snapshot.segment_of(floor), offset: 0 };
     let mentions_run = memchr::memmem::Finder::new(&format!(r#""run":"{run}""#)).into_owned();
-    let mut trace = Trace::default();
+    let mut history = RunHistory::default();
     let mut previous = None;
     let mut seq = 0;
     for found in snapshot.lines_from(first) {
@@ -126,7 +138,7 @@ fn trace(ledger: &Ledger, run: Tag, floor: u64, tail: &Tail) -> Result<Trace, Er
         if seq < floor {
             continue;
         }
-        let damaged = |problem: &dyn std::fmt::Display| {
+        let damaged = |problem: &dyn Display| {
             Error::damaged(&ledger.plain(SegmentName(position.segment)), format!("record {seq}: {problem}"))
         };
         let link = Link::read(&line).map_err(|flaw| damaged(&flaw))?;
@@ -135,13 +147,13 @@ fn trace(ledger: &Ledger, run: Tag, floor: u64, tail: &Tail) -> Result<Trace, Er
         }
         previous = Some(link.anchor);
         if mentions_run.find(&line).is_some() {
-            trace.add(&Record::read(&line).map_err(|flaw| damaged(&flaw))?);
+            history.add(&Record::read(&line).map_err(|flaw| damaged(&flaw))?);
         }
     }
-    Ok(trace)
+    Ok(history)
 }
 
-impl Trace {
+impl RunHistory {
     fn add(&mut self, record: &Record) {
         self.watermark = record.watermark().or(self.watermark).or(Some(record.time));
         self.session = record.session().map(Into::into);
@@ -157,18 +169,18 @@ impl Trace {
     }
 }
 
-fn declare(
+fn declare_gap(
     ledger: &Ledger,
     tail: &mut Tail,
     run: Tag,
-    trace: Trace,
+    history: RunHistory,
     torn: Vec<Artifact>,
     clock: Clock,
 ) -> Result<Recovered, Error> {
     begin_chain(ledger, tail, clock)?;
     // `mono` counts from the start of the dead run, and cannot be known here.
-    let now = tapstone_core::Moment { mono: 0, ..clock.now() };
-    let from = trace.watermark.filter(|_| !trace.settled).unwrap_or(now.wall).min(now.wall);
+    let now = Moment { mono: 0, ..clock.now() };
+    let from = history.watermark.filter(|_| !history.settled).unwrap_or(now.wall).min(now.wall);
     let abandon = |(&exchange, &previous): (&Tag, &Id)| {
         let failure = Failure::new(Some(Side::Recorder), Category::RecorderDied, None);
         let abandoned = Abandoned::default().entry(now).failed(Status::CollectionFailed, failure);
@@ -185,23 +197,25 @@ fn declare(
         torn: torn.clone(),
         ..Default::default()
     };
-    let entries: Vec<(NewEvent, Option<Id>)> = trace.open.iter().map(abandon).chain([(gap.entry(now), None)]).collect();
-    for commit in entries.chunks(MAX_COMMIT_LINES) {
-        let encode = |(n, (entry, previous)): (usize, &(NewEvent, Option<Id>))| {
+    let events: Vec<(NewEvent, Option<Id>)> =
+        history.open.iter().map(abandon).chain([(gap.entry(now), None)]).collect();
+    for commit in events.chunks(MAX_COMMIT_LINES) {
+        let encode = |(n, (event, previous)): (usize, &(NewEvent, Option<Id>))| {
             let watermark = (n + 1 == commit.len()).then_some(from);
-            let context = Context { run: Some(run), session: trace.session.as_deref(), previous: *previous, watermark };
-            Unlinked::new(entry.clone(), context)
+            let context =
+                Context { run: Some(run), session: history.session.as_deref(), previous: *previous, watermark };
+            Unlinked::new(event.clone(), context)
         };
         tail.append(ledger, &commit.iter().enumerate().map(encode).collect::<Vec<_>>(), u64::MAX)?;
     }
     let torn_bytes = torn.iter().map(|artifact| artifact.len).sum();
-    Ok(Recovered { run, gap_from: from, open_exchanges: trace.open.len(), torn_bytes })
+    Ok(Recovered { run, gap_from: from, open_exchanges: history.open.len(), torn_bytes })
 }
 
 /// Where a dead run's last pack stops being sound.
 struct PackEnd {
     name: PackName,
-    sound: u64,
+    valid_len: u64,
 }
 
 impl PackEnd {
@@ -211,12 +225,12 @@ impl PackEnd {
             return Err(Error::damaged(&ledger.plain(PackName { run, number: hint.pack }), "it is missing"));
         }
         let Some((name, _)) = last.filter(|(_, forms)| forms.plain) else { return Ok(None) };
-        let mut source = FileReader::open(ledger, name)?;
-        let mut sound = 0;
+        let mut reader = FileReader::open(ledger, name)?;
+        let mut valid_len = 0;
         let mut next = 0;
-        while let Some(member) = source.member_at(next)? {
+        while let Some(member) = reader.member_at(next)? {
             let header = member.header;
-            let padded = source.bytes_at(next + BLOCK, header.footprint() - BLOCK)?;
+            let padded = reader.bytes_at(next + BLOCK, header.footprint() - BLOCK)?;
             if !padded.strip_suffix(header.padding()).is_some_and(|content| header.fits(content)) {
                 break;
             }
@@ -224,33 +238,33 @@ impl PackEnd {
             // Chunks are kept only if their recipe follows. Otherwise they are torn bytes, which the gap's record
             // names.
             if header.kind != MemberKind::Chunk {
-                sound = next;
+                valid_len = next;
             }
         }
-        if name.number == hint.pack && sound < hint.pack_len {
+        if name.number == hint.pack && valid_len < hint.pack_len {
             return Err(Error::damaged(
-                &source.path,
-                format!("the committed artifact at byte {sound} is altered or cut"),
+                &reader.path,
+                format!("the committed artifact at byte {valid_len} is altered or cut"),
             ));
         }
-        Ok(Some(Self { name, sound }))
+        Ok(Some(Self { name, valid_len }))
     }
 
     /// Returns the bytes after the last valid member. They are spooled, because a commit can hold bodies of any size.
     fn torn(&self, ledger: &Ledger) -> Result<Content, Error> {
-        let mut source = FileReader::open(ledger, self.name)?;
-        if TRAILER.starts_with(&source.bytes_at(self.sound, 2 * TRAILER.len() as u64)?) {
+        let mut reader = FileReader::open(ledger, self.name)?;
+        if TRAILER.starts_with(&reader.bytes_at(self.valid_len, 2 * TRAILER.len() as u64)?) {
             return Ok(Vec::new().into());
         }
         let mut file = ledger.spool()?;
-        let len = io::copy(&mut source.part(self.sound, u64::MAX), &mut file).doing("spool to", ledger.root())?;
+        let len = io::copy(&mut reader.part(self.valid_len, u64::MAX), &mut file).doing("spool to", ledger.root())?;
         Ok(Content::Spooled { file: Arc::new(file), len })
     }
 
     fn close(&self, ledger: &Ledger) -> Result<(), Error> {
         let file = DiskFile::open(ledger.plain(self.name))?;
-        file.cut(self.sound)?;
-        file.write_at(&TRAILER, self.sound)?;
+        file.cut(self.valid_len)?;
+        file.write_at(&TRAILER, self.valid_len)?;
         file.sync()?;
         disk::sync_parent(&file.path)
     }

@@ -8,6 +8,8 @@ use std::{
 
 use tempfile::TempDir;
 
+use crate::platform;
+
 static FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 static BEFORE_FIRST: OnceLock<fn()> = OnceLock::new();
 
@@ -31,7 +33,12 @@ pub fn discard_scratch() {
     const ATTEMPTS: usize = 100;
     let folders = hold();
     for folder in folders.iter() {
-        (0..ATTEMPTS).find(|_| fs::remove_dir_all(folder).is_ok() || !folder.exists());
+        for _ in 0..ATTEMPTS {
+            let removed = fs::remove_dir_all(folder);
+            if removed.is_ok() || !folder.exists() {
+                break;
+            }
+        }
     }
     std::mem::forget(folders);
 }
@@ -39,11 +46,15 @@ pub fn discard_scratch() {
 impl Scratch {
     pub fn new_in(parent: &Path) -> io::Result<Self> {
         static PREPARED: Once = Once::new();
-        PREPARED.call_once(|| BEFORE_FIRST.get().into_iter().for_each(|prepare| prepare()));
+        PREPARED.call_once(|| {
+            if let Some(prepare) = BEFORE_FIRST.get() {
+                prepare();
+            }
+        });
         let mut folders = hold();
         let folder = tempfile::Builder::new().prefix(".tapstone-").tempdir_in(parent)?;
         // Not every file system has permissions, and an export to a memory stick must work.
-        let _ = crate::platform::make_private(folder.path());
+        let _ = platform::make_private(folder.path());
         folders.push(folder.path().into());
         Ok(Self(folder))
     }

@@ -3,34 +3,34 @@
 use crate::{
     Clock, Ledger, Recovered, disk,
     error::Error,
-    gather::{ENOUGH_PACKS, gather},
+    gather::{MIN_GATHERED_PACKS, gather},
     ledger::SegmentName,
     locks::{CommitLock, SealLock},
     recover::settle,
-    sealer::{Sealed, Sealer, WORTH_SEALING_ALONE, finished_packs},
+    sealer::{MIN_BYTES_TO_SEAL_ALONE, Sealed, Sealer, finished_packs},
     tail::{CATCH_UP_WINDOW, OPENING_WINDOW},
 };
 
-/// Seals every finished file, oldest first, unless `go_on` says to stop. Safe beside writers and readers.
-pub fn seal(ledger: &Ledger, go_on: &dyn Fn() -> bool) -> Result<Sealed, Error> {
+/// Seals every finished file, oldest first, unless `keep_going` says to stop. Safe beside writers and readers.
+pub fn seal(ledger: &Ledger, keep_going: &dyn Fn() -> bool) -> Result<Sealed, Error> {
     let _one_sealer = SealLock::take(ledger)?;
-    Sealer::new(ledger, go_on).seal_all(&finished_packs(ledger)?)
+    Sealer::new(ledger, keep_going).seal_all(&finished_packs(ledger)?)
 }
 
 /// Does a run's background upkeep: gathers small packs once there are enough, and seals the files that are worth it.
 ///
 /// `file_limit` is the run's own limit. With 0, only each run's last pack is gathered. Returns false if another process
 /// was in the way, so that work is left.
-pub fn tidy(ledger: &Ledger, file_limit: u64, go_on: &dyn Fn() -> bool) -> Result<bool, Error> {
+pub fn tidy(ledger: &Ledger, file_limit: u64, keep_going: &dyn Fn() -> bool) -> Result<bool, Error> {
     let Some(_one_sealer) = SealLock::take_if_free(ledger)? else { return Ok(false) };
-    let gathered = gather(ledger, file_limit / 4, go_on);
+    let gathered = gather(ledger, file_limit / 4, keep_going);
     let mut packs = finished_packs(ledger)?;
     packs.retain(|pack| pack.forms.plain);
-    let is_large = |name| ledger.plain(name).metadata().is_ok_and(|file| file.len() >= WORTH_SEALING_ALONE);
-    if packs.len() < ENOUGH_PACKS {
+    let is_large = |name| ledger.plain(name).metadata().is_ok_and(|file| file.len() >= MIN_BYTES_TO_SEAL_ALONE);
+    if packs.len() < MIN_GATHERED_PACKS {
         packs.retain(|pack| !pack.is_last || is_large(pack.name));
     }
-    Sealer::new(ledger, go_on).seal_all(&packs).and(gathered).map(|gathered| !gathered.was_held_off)
+    Sealer::new(ledger, keep_going).seal_all(&packs).and(gathered).map(|gathered| !gathered.was_held_off)
 }
 
 /// Recovers dead runs, finishes the last segment, and seals all but the packs that live runs are filling.

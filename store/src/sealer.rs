@@ -13,15 +13,15 @@ use crate::{
     Ledger, PackName,
     compress::Compression,
     disk::{self, DiskFile},
-    error::{Doing, Error},
+    error::{Error, IoContext},
     file_reader::FileReader,
-    ledger::{Files, Name, SegmentName},
+    ledger::{FileForms, FileName, SegmentName},
     locks::CommitLock,
     marker::Marker,
 };
 
-/// A finished run's last pack is left plain, to be gathered with others, if it is smaller than this.
-pub(crate) const WORTH_SEALING_ALONE: u64 = 1 << 20;
+/// A finished run's last pack stays plain until there are many such packs, if it is smaller than this.
+pub(crate) const MIN_BYTES_TO_SEAL_ALONE: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sealed {
@@ -41,7 +41,7 @@ impl Sealed {
 /// A pack that nobody will append to.
 pub(crate) struct FinishedPack {
     pub name: PackName,
-    pub forms: Files,
+    pub forms: FileForms,
     /// The pack is the last of its run.
     pub is_last: bool,
 }
@@ -66,7 +66,7 @@ pub(crate) fn finished_packs(ledger: &Ledger) -> Result<Vec<FinishedPack>, Error
 /// Compresses finished files. The caller must hold the lock for sealing.
 pub(crate) struct Sealer<'a> {
     pub ledger: &'a Ledger,
-    pub go_on: &'a dyn Fn() -> bool,
+    pub keep_going: &'a dyn Fn() -> bool,
     total: Sealed,
 }
 
@@ -78,8 +78,8 @@ pub(crate) struct Compressed<'a> {
 }
 
 impl<'a> Sealer<'a> {
-    pub fn new(ledger: &'a Ledger, go_on: &'a dyn Fn() -> bool) -> Self {
-        Self { ledger, go_on, total: Sealed::default() }
+    pub fn new(ledger: &'a Ledger, keep_going: &'a dyn Fn() -> bool) -> Self {
+        Self { ledger, keep_going, total: Sealed::default() }
     }
 
     /// Seals the finished segments and `packs`.
@@ -95,7 +95,7 @@ impl<'a> Sealer<'a> {
         outcome.map(|()| self.total)
     }
 
-    pub fn seal_pack(&mut self, name: PackName, forms: &Files) -> Result<(), Error> {
+    pub fn seal_pack(&mut self, name: PackName, forms: &FileForms) -> Result<(), Error> {
         self.seal(name, forms, &Compression::packs_of(self.ledger))
     }
 
@@ -103,8 +103,8 @@ impl<'a> Sealer<'a> {
         self.compress(plain, &Compression::packs_of(self.ledger))
     }
 
-    fn seal<N: Name>(&mut self, name: N, forms: &Files, compression: &Compression) -> Result<(), Error> {
-        if !forms.plain || !(self.go_on)() {
+    fn seal<N: FileName>(&mut self, name: N, forms: &FileForms, compression: &Compression) -> Result<(), Error> {
+        if !forms.plain || !(self.keep_going)() {
             return Ok(());
         }
         let mut plain = FileReader::open_path(self.ledger.plain(name))?;
@@ -123,8 +123,8 @@ impl<'a> Sealer<'a> {
     fn compress(&self, plain: &mut FileReader, compression: &Compression) -> Result<Option<Compressed<'a>>, Error> {
         let mut compressed = Compressed { ledger: self.ledger, hash: Id::of(b""), staged: None };
         let staged = self.ledger.staging_file("sealing")?;
-        let mut out = Output { file: &staged, hasher: Hasher::default() };
-        if !compression.write(plain, 0, &mut out, self.go_on)? {
+        let mut out = HashingWriter { file: &staged, hasher: Hasher::default() };
+        if !compression.write(plain, 0, &mut out, self.keep_going)? {
             return Ok(None);
         }
         // The plain file is about to be deleted, so this copy is read back against each frame's checksum first.
@@ -139,7 +139,7 @@ impl<'a> Sealer<'a> {
 
 impl Compressed<'_> {
     /// Durably renames the file to be the sealed form of `name`, and returns its length.
-    pub fn publish<N: Name>(mut self, name: N) -> Result<u64, Error> {
+    pub fn publish<N: FileName>(mut self, name: N) -> Result<u64, Error> {
         let Some(staged) = self.staged.take() else { return Ok(0) };
         let len = staged.size()?;
         self.ledger.require_same()?;
@@ -158,12 +158,12 @@ fn decoded_length(path: &Path) -> io::Result<u64> {
 }
 
 /// Appends to a file and hashes what it appends.
-struct Output<'a> {
+struct HashingWriter<'a> {
     pub file: &'a DiskFile,
     hasher: Hasher,
 }
 
-impl Write for Output<'_> {
+impl Write for HashingWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.file.write_at(bytes, self.hasher.count()).map_err(io::Error::other)?;
         self.hasher.write(bytes)

@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     fs::File,
     io::{self, Read, Seek},
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -12,19 +13,19 @@ use tapstone_core::{Hasher, Id, Tag};
 use crate::{
     Ledger, PackName,
     chunk_cache::ChunkCache,
-    error::{Doing, Error},
+    error::{Error, IoContext},
     file_reader::FileReader,
-    ledger::{Files, Name, SegmentName},
+    ledger::{FileForms, FileName, SegmentName},
     locks::NoCommitLock,
     marker::Marker,
+    nofollow,
     pack::MemberKind,
-    plain,
 };
 
 /// The most files kept open. Each may hold two decoded frames.
-const OPEN_SOURCES: usize = 4;
+const MAX_OPEN_READERS: usize = 4;
 /// The most decoded bytes that the idle readers may hold together.
-const IDLE_BYTES: usize = 96 << 20;
+const MAX_IDLE_BYTES: usize = 96 << 20;
 
 /// Where a line starts. Sealing does not change it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,13 +52,13 @@ pub struct Member {
 /// The lines that were committed at one moment, and at least the artifacts that they refer to.
 pub struct Snapshot {
     ledger: Ledger,
-    pub(crate) segments: BTreeMap<SegmentName, Files>,
+    pub(crate) segments: BTreeMap<SegmentName, FileForms>,
     /// The length of the last segment, if it is plain.
     pub(crate) end: Option<u64>,
-    packs: BTreeMap<PackName, Files>,
+    packs: BTreeMap<PackName, FileForms>,
     marked: Vec<(Tag, bool)>,
     /// The open files by segment or pack name, most recently used first.
-    sources: VecDeque<(String, FileReader)>,
+    readers: VecDeque<(String, FileReader)>,
     has_lost_a_pack: bool,
     pub(crate) chunk_cache: ChunkCache,
     pub(crate) chunk_places: Option<Arc<HashMap<Id, Location>>>,
@@ -73,7 +74,7 @@ impl Snapshot {
     pub(crate) fn take_while_locked(ledger: &Ledger) -> Result<Self, Error> {
         let segments = ledger.list::<SegmentName>()?;
         let last = segments.keys().next_back().map(|&last| ledger.plain(last));
-        let end = match last.map(|path| plain::open(&path).and_then(|file| file.metadata()).doing("open", &path)) {
+        let end = match last.map(|path| nofollow::open(&path).and_then(|file| file.metadata()).doing("open", &path)) {
             Some(Err(error)) if error.is_not_found() => None,
             found => found.transpose()?.map(|file| file.len()),
         };
@@ -85,7 +86,7 @@ impl Snapshot {
             end,
             packs,
             marked,
-            sources: VecDeque::new(),
+            readers: VecDeque::new(),
             has_lost_a_pack: false,
             chunk_cache: ChunkCache::default(),
             chunk_places: None,
@@ -115,38 +116,38 @@ impl Snapshot {
         self.packs.keys().copied().collect()
     }
 
-    fn source<N: Name>(&mut self, name: N, sealed: Option<std::path::PathBuf>) -> Result<&mut FileReader, Error> {
+    fn reader<N: FileName>(&mut self, name: N, sealed: Option<PathBuf>) -> Result<&mut FileReader, Error> {
         let key = name.to_string();
-        let known = self.sources.iter().position(|(other, _)| *other == key).and_then(|at| self.sources.remove(at));
-        let source = match (known, sealed) {
-            (Some((_, source)), _) => source,
+        let known = self.readers.iter().position(|(other, _)| *other == key).and_then(|at| self.readers.remove(at));
+        let reader = match (known, sealed) {
+            (Some((_, reader)), _) => reader,
             (None, Some(sealed)) => FileReader::open_path(sealed)?,
             (None, None) => FileReader::open(&self.ledger, name)?,
         };
-        self.sources.truncate(OPEN_SOURCES - 1);
-        while self.sources.iter().map(|(_, idle)| idle.held_bytes()).sum::<usize>() > IDLE_BYTES {
-            self.sources.pop_back();
+        self.readers.truncate(MAX_OPEN_READERS - 1);
+        while self.readers.iter().map(|(_, idle)| idle.held_bytes()).sum::<usize>() > MAX_IDLE_BYTES {
+            self.readers.pop_back();
         }
-        self.sources.push_front((key, source));
-        Ok(&mut self.sources[0].1)
+        self.readers.push_front((key, reader));
+        Ok(&mut self.readers[0].1)
     }
 
     pub(crate) fn segment(&mut self, name: SegmentName) -> Result<&mut FileReader, Error> {
         let end = self.end.filter(|_| self.segments.keys().next_back() == Some(&name));
-        let source = self.source(name, self.segments.get(&name).and_then(Files::only_sealed))?;
-        source.len = source.len.min(end.unwrap_or(u64::MAX));
-        Ok(source)
+        let reader = self.reader(name, self.segments.get(&name).and_then(FileForms::only_sealed))?;
+        reader.len = reader.len.min(end.unwrap_or(u64::MAX));
+        Ok(reader)
     }
 
     pub(crate) fn pack(&mut self, name: PackName) -> Result<&mut FileReader, Error> {
         let Some(forms) = self.packs.get(&name) else {
             return Err(io::Error::from(io::ErrorKind::NotFound)).doing("open", &self.ledger.plain(name));
         };
-        if let Err(error) = self.source(name, forms.only_sealed()) {
+        if let Err(error) = self.reader(name, forms.only_sealed()) {
             self.has_lost_a_pack |= error.is_not_found();
             return Err(error);
         }
-        Ok(&mut self.sources[0].1)
+        Ok(&mut self.readers[0].1)
     }
 
     /// Returns whether a listed pack has since been gathered or rewritten. A new snapshot finds its content.
@@ -155,10 +156,10 @@ impl Snapshot {
     }
 
     pub fn line_at(&mut self, position: Position) -> Result<Vec<u8>, Error> {
-        let source = self.segment(SegmentName(position.segment))?;
+        let reader = self.segment(SegmentName(position.segment))?;
         let mut line = Vec::new();
-        source.position = position.offset;
-        source.next_line(&mut line)?;
+        reader.position = position.offset;
+        reader.next_line(&mut line)?;
         Ok(line)
     }
 
@@ -177,7 +178,7 @@ impl Snapshot {
     pub(crate) fn superseded_packs(&self) -> Result<Vec<FileReader>, Error> {
         let paths = self.packs.values().filter(|forms| forms.plain).flat_map(|forms| &forms.sealed);
         let opened = paths.map(|path| FileReader::open_path(path.clone()));
-        opened.filter(|source| !source.as_ref().is_err_and(Error::is_not_found)).collect()
+        opened.filter(|reader| !reader.as_ref().is_err_and(Error::is_not_found)).collect()
     }
 
     /// Returns the id of the member whose header starts at `at`, if there is one.
@@ -187,7 +188,7 @@ impl Snapshot {
 
     /// Fails unless each member of `pack` has the hash in its name, or is a well-formed recipe.
     pub fn check_members(&mut self, pack: PackName) -> Result<(), Error> {
-        self.pack(pack)?.each_member(0, |source, member| source.sound_content_of(member).map(drop)).map(drop)
+        self.pack(pack)?.each_member(0, |reader, member| reader.verified_content_of(member).map(drop)).map(drop)
     }
 
     /// Returns the id and length of each artifact that is a file of its own.
@@ -198,7 +199,7 @@ impl Snapshot {
     /// Opens an artifact that is a file of its own, after checking its hash.
     pub fn open_object(&self, id: Id) -> Result<Option<File>, Error> {
         let path = self.ledger.object(id);
-        let mut file = match plain::open(&path) {
+        let mut file = match nofollow::open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             file => file.doing("open", &path)?,
         };
@@ -210,22 +211,22 @@ impl Snapshot {
 }
 
 pub(crate) fn members_from(
-    source: &mut FileReader,
+    reader: &mut FileReader,
     offset: u64,
     kinds: &[MemberKind],
 ) -> Result<(Vec<Member>, Option<u64>), Error> {
     let mut members = Vec::new();
-    let end = source.each_member(offset, |source, member| {
+    let end = reader.each_member(offset, |reader, member| {
         if kinds.contains(&member.header.kind) {
-            members.push(Member { id: member.header.id, len: source.artifact_len(member)?, offset: member.offset });
+            members.push(Member { id: member.header.id, len: reader.artifact_len(member)?, offset: member.offset });
         }
         Ok(())
     })?;
-    Ok((members, (!source.ends_at(end)?).then_some(end)))
+    Ok((members, (!reader.ends_at(end)?).then_some(end)))
 }
 
-impl Files {
-    fn only_sealed(&self) -> Option<std::path::PathBuf> {
+impl FileForms {
+    fn only_sealed(&self) -> Option<PathBuf> {
         self.sealed.first().filter(|_| !self.plain).cloned()
     }
 }

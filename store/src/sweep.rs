@@ -6,10 +6,10 @@ use tapstone_core::{Id, Tag};
 
 use crate::{
     Ledger, PackName,
-    disk::{self, Appending, DiskFile},
+    disk::{self, BufferedAppender, DiskFile},
     error::Error,
     file_reader::FileReader,
-    ledger::Files,
+    ledger::FileForms,
     locks::CommitLock,
     pack::{Header, MemberKind, TRAILER},
     sealer::Sealer,
@@ -18,7 +18,7 @@ use crate::{
 pub(crate) struct Sweep<'a> {
     pub ledger: &'a Ledger,
     /// The packs that existed when the erasure was declared. Later packs are not touched.
-    pub packs: BTreeMap<PackName, Files>,
+    pub packs: BTreeMap<PackName, FileForms>,
     /// The runs that were recording at the declaration. Each starts a new pack, and stores again what it still needs.
     pub live: HashSet<Tag>,
     pub gone: HashSet<Id>,
@@ -26,7 +26,7 @@ pub(crate) struct Sweep<'a> {
 
 /// The chunks in one pack, and whether the pack holds anything that is being erased.
 #[derive(Default)]
-struct Survey {
+struct PackSummary {
     chunks: Vec<Id>,
     loses_artifact: bool,
     loses_recipe: bool,
@@ -36,14 +36,14 @@ impl Sweep<'_> {
     /// Rewrites each pack that loses something. The caller must hold the locks for removing and for sealing.
     pub fn run(&self) -> Result<(), Error> {
         let mut needed = HashSet::new();
-        let mut surveys = Vec::new();
+        let mut summaries = Vec::new();
         for (name, forms) in &self.packs {
-            surveys.push((*name, forms, self.survey(*name, forms, &mut needed)?));
+            summaries.push((*name, forms, self.summarize(*name, forms, &mut needed)?));
         }
         // Packs that lose a recipe are rewritten last, because a remaining recipe is what shows an unfinished erasure.
-        surveys.sort_by_key(|(_, _, survey)| survey.loses_recipe);
-        for (name, forms, survey) in surveys {
-            if survey.loses_artifact || survey.loses_recipe || !survey.chunks.iter().all(|id| needed.contains(id)) {
+        summaries.sort_by_key(|(_, _, summary)| summary.loses_recipe);
+        for (name, forms, summary) in summaries {
+            if summary.loses_artifact || summary.loses_recipe || !summary.chunks.iter().all(|id| needed.contains(id)) {
                 self.rewrite(name, forms, &needed)?;
             } else if forms.plain {
                 forms.sealed.iter().try_for_each(|stale| disk::remove(stale))?;
@@ -58,37 +58,37 @@ impl Sweep<'_> {
         self.live.contains(&name.run) && next.is_none_or(|(next, _)| next.run != name.run)
     }
 
-    fn survey(&self, name: PackName, forms: &Files, needed: &mut HashSet<Id>) -> Result<Survey, Error> {
-        let mut survey = Survey::default();
-        let mut source = FileReader::open_path(forms.path(self.ledger, name))?;
-        let end = source.each_member(0, |source, member| {
+    fn summarize(&self, name: PackName, forms: &FileForms, needed: &mut HashSet<Id>) -> Result<PackSummary, Error> {
+        let mut summary = PackSummary::default();
+        let mut reader = FileReader::open_path(forms.path(self.ledger, name))?;
+        let end = reader.each_member(0, |reader, member| {
             let Header { kind, id, .. } = member.header;
             match (kind, self.gone.contains(&id)) {
-                (MemberKind::Chunk, _) => survey.chunks.push(id),
-                (MemberKind::Artifact, true) => survey.loses_artifact = true,
-                (MemberKind::Recipe, true) => survey.loses_recipe = true,
-                (MemberKind::Recipe, false) => needed.extend(source.recipe(member)?.chunks),
+                (MemberKind::Chunk, _) => summary.chunks.push(id),
+                (MemberKind::Artifact, true) => summary.loses_artifact = true,
+                (MemberKind::Recipe, true) => summary.loses_recipe = true,
+                (MemberKind::Recipe, false) => needed.extend(reader.recipe(member)?.chunks),
                 (MemberKind::Artifact | MemberKind::Merged, _) => {}
             }
             Ok(())
         })?;
         if !self.may_be_open(name) {
-            source.require_end_at(end)?;
+            reader.require_end_at(end)?;
         }
-        Ok(survey)
+        Ok(summary)
     }
 
     /// Replaces a pack with a plain copy, which at once supersedes any sealed form. A pack that was sealed is sealed
     /// again.
-    fn rewrite(&self, name: PackName, forms: &Files, needed: &HashSet<Id>) -> Result<(), Error> {
-        let mut out = Appending::to(self.ledger.staging_file("erasing")?);
-        FileReader::open_path(forms.path(self.ledger, name))?.each_member(0, |source, member| {
+    fn rewrite(&self, name: PackName, forms: &FileForms, needed: &HashSet<Id>) -> Result<(), Error> {
+        let mut out = BufferedAppender::to(self.ledger.staging_file("erasing")?);
+        FileReader::open_path(forms.path(self.ledger, name))?.each_member(0, |reader, member| {
             let stays = match member.header.kind {
                 MemberKind::Chunk => needed.contains(&member.header.id),
                 MemberKind::Artifact | MemberKind::Recipe => !self.gone.contains(&member.header.id),
                 MemberKind::Merged => true,
             };
-            if stays { out.copy(source.part(member.offset, member.header.footprint())) } else { Ok(()) }
+            if stays { out.copy(reader.part(member.offset, member.header.footprint())) } else { Ok(()) }
         })?;
         out.write_with(|buffer| buffer.extend(TRAILER))?;
         let plain = self.ledger.plain(name);
@@ -103,6 +103,6 @@ impl Sweep<'_> {
         if forms.plain {
             return Ok(());
         }
-        Sealer::new(self.ledger, &|| true).seal_pack(name, &Files { plain: true, sealed: Vec::new() })
+        Sealer::new(self.ledger, &|| true).seal_pack(name, &FileForms { plain: true, sealed: Vec::new() })
     }
 }

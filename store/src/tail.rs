@@ -50,21 +50,21 @@ impl Tail {
         };
         let mut names = ledger.list::<SegmentName>()?.into_keys();
         let Some(name) = names.next_back() else { return Ok(tail) };
-        let mut source = FileReader::open(ledger, name)?;
-        (tail.head, tail.len, tail.torn) = read_end(&mut source, name, window)?;
+        let mut reader = FileReader::open(ledger, name)?;
+        (tail.head, tail.len, tail.torn) = read_end(&mut reader, name, window)?;
         if tail.head.is_none() {
             if let Some(earlier) = names.next_back() {
                 tail.head = read_end(&mut FileReader::open(ledger, earlier)?, earlier, window)?.0;
             }
             if name.0 != tail.next_seq() {
-                return Err(Error::damaged(&source.path, "the records before it are missing"));
+                return Err(Error::damaged(&reader.path, "the records before it are missing"));
             }
         }
-        if !source.is_sealed() {
-            tail.file = Some(DiskFile::open(source.path)?);
+        if !reader.is_sealed() {
+            tail.file = Some(DiskFile::open(reader.path)?);
             tail.name = Some(name);
         } else if !tail.torn.is_empty() {
-            return Err(Error::damaged(&source.path, "its last line is incomplete"));
+            return Err(Error::damaged(&reader.path, "its last line is incomplete"));
         }
         Ok(tail)
     }
@@ -91,9 +91,9 @@ impl Tail {
         if file.is_in_place() && file.size()? >= self.len {
             return Ok(());
         }
-        let last_line = FileReader::open(ledger, name).and_then(|mut source| {
-            source.len = source.len.min(self.len);
-            read_end(&mut source, name, CATCH_UP_WINDOW)
+        let last_line = FileReader::open(ledger, name).and_then(|mut reader| {
+            reader.len = reader.len.min(self.len);
+            read_end(&mut reader, name, CATCH_UP_WINDOW)
         });
         match last_line {
             Ok((head, ..)) if head == self.head => Ok(()),
@@ -146,9 +146,9 @@ impl Tail {
 }
 
 /// Returns the segment's last valid line, the offset after it, and any torn bytes from there on.
-fn read_end(source: &mut FileReader, name: SegmentName, window: u64) -> Result<(Option<Anchor>, u64, Vec<u8>), Error> {
-    let start = source.len.saturating_sub(window);
-    let bytes = source.bytes_at(start, window)?;
+fn read_end(reader: &mut FileReader, name: SegmentName, window: u64) -> Result<(Option<Anchor>, u64, Vec<u8>), Error> {
+    let start = reader.len.saturating_sub(window);
+    let bytes = reader.bytes_at(start, window)?;
     let mut at = if start == 0 { 0 } else { memchr::memchr(b'\n', &bytes).map_or(bytes.len(), |end| end + 1) };
     let mut head = None;
     while let Some(end) = memchr::memchr(b'\n', &bytes[at..]).map(|end| at + end + 1) {
@@ -163,13 +163,13 @@ fn read_end(source: &mut FileReader, name: SegmentName, window: u64) -> Result<(
             Err(_) if is_unwritten(&bytes[at..], start as usize + at) => break,
             Err(flaw) => flaw.to_string(),
         };
-        let which =
+        let place =
             head.map_or(format!("the line at byte {}", start + at as u64), |head| format!("record {}", head.seq + 1));
-        return Err(Error::damaged(&source.path, format!("{which}: {problem}")));
+        return Err(Error::damaged(&reader.path, format!("{place}: {problem}")));
     }
     match head {
-        None if start > 0 && window < OPENING_WINDOW => read_end(source, name, OPENING_WINDOW),
-        None if start > 0 => Err(Error::damaged(&source.path, "its end holds no record")),
+        None if start > 0 && window < OPENING_WINDOW => read_end(reader, name, OPENING_WINDOW),
+        None if start > 0 => Err(Error::damaged(&reader.path, "its end holds no record")),
         _ => Ok((head, start + at as u64, bytes[at..].into())),
     }
 }

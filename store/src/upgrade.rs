@@ -11,7 +11,7 @@ use crate::{
     Clock, Ledger,
     append::Appender,
     disk::DiskFile,
-    error::{Doing, Error},
+    error::{Error, IoContext},
     locks::RemovalLock,
 };
 

@@ -1,4 +1,4 @@
-//! One run appending to a ledger.
+//! Commits one run's events and artifacts to a ledger.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -119,7 +119,9 @@ impl Writer {
         }
         if !self.lines.is_empty() {
             let appended = self.append();
-            self.lock.take_if(|_| !self.tail.dirty);
+            if !self.tail.dirty {
+                self.lock = None;
+            }
             appended?;
         }
         Ok(self.tail.head)
@@ -159,12 +161,12 @@ impl Writer {
                 self.lock = Some(CommitLock::take(&self.ledger)?);
             }
             self.marker.require_in_place()?;
-            if !self.marker.has_news_of_erasure()? {
+            if !self.marker.has_erasure_notice()? {
                 return self.require_packs();
             }
             // The erasure may delete anything that this run has stored, even for the current commit.
             self.packs.forget();
-            self.marker.clear_news()?;
+            self.marker.clear_erasure_notice()?;
             self.lock = None;
         }
     }

@@ -61,7 +61,8 @@ impl References {
     fn erase(&mut self, id: Id, seq: u64) {
         self.absent.remove(&id);
         let is_fragment = self.stored.fragments.contains(&id);
-        if self.mark_as_named(id).is_some() || self.stored.superseded.contains(&id) || is_fragment {
+        let is_stored = self.mark_as_named(id).is_some();
+        if is_stored || self.stored.superseded.contains(&id) || is_fragment {
             self.lingering.insert(id, seq);
         }
     }

@@ -13,13 +13,13 @@ const BATCH_BYTES: usize = 512 << 10;
 type Bytes = Box<dyn BufRead + Send>;
 
 /// A line that passed every check that needs no other line.
-pub(crate) struct Sound {
+pub(crate) struct ValidLine {
     pub record: Record,
     /// The line's leaf hash in the Merkle tree, if that was asked for.
     pub leaf: Option<Id>,
 }
 
-impl Sound {
+impl ValidLine {
     pub fn read(line: &[u8], wants_leaf: bool) -> Result<Self, Flaw> {
         Ok(Self { record: Record::read(line)?, leaf: wants_leaf.then(|| leaf_hash(line)) })
     }
@@ -34,7 +34,7 @@ struct Batch {
 }
 
 /// A reader that returns a saved error once, and then the end of input.
-struct Failing(Option<io::Error>);
+struct DeferredError(Option<io::Error>);
 
 impl Batch {
     fn fill(&mut self, input: &mut Bytes) {
@@ -44,22 +44,29 @@ impl Batch {
             match input.take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut self.bytes) {
                 Ok(0) => break,
                 Ok(_) => self.ends.push(self.bytes.len()),
-                Err(error) => return self.error = Some(error),
+                Err(error) => {
+                    self.error = Some(error);
+                    break;
+                }
             }
         }
     }
 
-    fn records(&self, wants_leaves: bool) -> Option<Vec<Sound>> {
+    fn records(&self, wants_leaves: bool) -> Option<Vec<ValidLine>> {
         let line = |n: usize| &self.bytes[n.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[n]];
-        (0..self.ends.len()).into_par_iter().with_min_len(8).map(|n| Sound::read(line(n), wants_leaves).ok()).collect()
+        (0..self.ends.len())
+            .into_par_iter()
+            .with_min_len(8)
+            .map(|n| ValidLine::read(line(n), wants_leaves).ok())
+            .collect()
     }
 
     fn put_back(self, input: Bytes) -> Bytes {
-        Box::new(Cursor::new(self.bytes).chain(io::BufReader::new(Failing(self.error))).chain(input))
+        Box::new(Cursor::new(self.bytes).chain(io::BufReader::new(DeferredError(self.error))).chain(input))
     }
 }
 
-impl Read for Failing {
+impl Read for DeferredError {
     fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
         self.0.take().map_or(Ok(0), Err)
     }
@@ -69,7 +76,7 @@ impl Read for Failing {
 pub(crate) fn visit_sound_records(
     mut input: Bytes,
     wants_leaves: bool,
-    mut visit: impl FnMut(&Sound) + Send,
+    mut visit: impl FnMut(&ValidLine) + Send,
 ) -> (u64, Bytes) {
     let mut batch = Batch::default();
     let mut next = Batch::default();
@@ -79,7 +86,9 @@ pub(crate) fn visit_sound_records(
         batch.fill(&mut input);
         while batch.error.is_none() && !batch.bytes.is_empty() {
             let serial_part = || {
-                unvisited.drain(..).for_each(|record| visit(&record));
+                for line in unvisited.drain(..) {
+                    visit(&line);
+                }
                 next.fill(&mut input);
             };
             let ((), Some(records)) = rayon::join(serial_part, || batch.records(wants_leaves)) else { return };

@@ -14,12 +14,12 @@ use tapstone_core::{
 
 use crate::{
     Verdict,
-    batches::{self, Sound},
+    batches::{self, ValidLine},
     code::Code,
-    files::{Files, Window},
+    files::{Files, ZstdWindow},
     findings::{Dimension, Findings, Goal, Place},
     threads::Threads,
-    tlog::Witness,
+    tlog::CheckpointChecker,
 };
 
 /// The most that one interrupted commit can leave.
@@ -28,7 +28,7 @@ const SECTOR: u64 = 512;
 
 /// What the next line's `prev_hash` must be.
 #[derive(Clone, Copy)]
-enum Previous {
+enum PreviousHash {
     Known(Option<Id>),
     /// The line before was unreadable.
     Lost,
@@ -43,19 +43,19 @@ enum Anchored {
 }
 
 /// An end of the chain that has the shape of an interrupted commit.
-pub(crate) struct Torn {
+pub(crate) struct TornTail {
     seq: u64,
     segment: String,
     bytes: usize,
 }
 
-struct Walk<'a, 'b> {
+struct ChainWalk<'a, 'b> {
     findings: &'a mut Findings,
-    witness: &'a mut Witness<'b>,
+    checkpoints: &'a mut CheckpointChecker<'b>,
     next_seq: u64,
-    previous: Previous,
+    previous: PreviousHash,
     anchored: BTreeMap<u64, Anchored>,
-    torn: Option<Torn>,
+    torn: Option<TornTail>,
     /// The format that record 1 gives, and the highest that any record allows.
     formats: Option<(u64, u64)>,
 }
@@ -64,21 +64,28 @@ struct Walk<'a, 'b> {
 pub(crate) fn walk(
     files: &Files,
     anchors: &[Anchor],
-    witness: &mut Witness<'_>,
+    checkpoints: &mut CheckpointChecker<'_>,
     threads: Threads,
     findings: &mut Findings,
     finished_file: &mut dyn FnMut(),
     mut visit: impl FnMut(&Record, &mut Findings) + Send,
-) -> Option<Torn> {
+) -> Option<TornTail> {
     let anchored = anchors.iter().map(|anchor| (anchor.seq, Anchored::NotReached)).collect();
-    let mut walk =
-        Walk { findings, witness, next_seq: 1, previous: Previous::Known(None), anchored, torn: None, formats: None };
-    for (&first, series) in &files.segments {
-        if files.is_forked(series) {
+    let mut walk = ChainWalk {
+        findings,
+        checkpoints,
+        next_seq: 1,
+        previous: PreviousHash::Known(None),
+        anchored,
+        torn: None,
+        formats: None,
+    };
+    for (&first, forms) in &files.segments {
+        if files.is_forked(forms) {
             let message = format!("its sealed form has other records: {FORKED}");
-            walk.findings.fail(Dimension::Chain, Code::ChainBroken, Place::File(&series.plain_name), message);
+            walk.findings.fail(Dimension::Chain, Code::ChainBroken, Place::File(&forms.plain_name), message);
         }
-        let Some(mut segment) = files.open(series, Dimension::Chain, Window::Largest, walk.findings) else {
+        let Some(mut segment) = files.open(forms, Dimension::Chain, ZstdWindow::Largest, walk.findings) else {
             walk.lose_lines();
             continue;
         };
@@ -89,11 +96,11 @@ pub(crate) fn walk(
             walk.next_seq = first;
         }
         let is_last = files.segments.keys().next_back() == Some(&first);
-        let may_be_torn = is_last && series.plain_len.is_some() && !files.marked.is_empty();
+        let may_be_torn = is_last && forms.plain_len.is_some() && !files.marked.is_empty();
         let mut offset = 0;
         if threads == Threads::All {
-            let wants_leaves = walk.witness.wants_leaves();
-            let sound = |read: &Sound| walk.sound(read, &segment.name, &mut visit);
+            let wants_leaves = walk.checkpoints.wants_leaves();
+            let sound = |read: &ValidLine| walk.sound(read, &segment.name, &mut visit);
             (offset, segment.bytes) = batches::visit_sound_records(segment.bytes, wants_leaves, sound);
         }
         finished_file();
@@ -117,7 +124,7 @@ pub(crate) fn walk(
     walk.torn
 }
 
-impl Torn {
+impl TornTail {
     /// Reports the torn end as unsettled if a writer that has not ended can have left it, and otherwise as a violation.
     pub fn judge(self, has_unended_writer: bool, findings: &mut Findings) {
         let Self { seq, segment, bytes } = self;
@@ -130,9 +137,9 @@ impl Torn {
     }
 }
 
-impl Walk<'_, '_> {
+impl ChainWalk<'_, '_> {
     fn lose_lines(&mut self) {
-        self.previous = Previous::Lost;
+        self.previous = PreviousHash::Lost;
         self.findings.lost_lines = true;
     }
 
@@ -140,7 +147,7 @@ impl Walk<'_, '_> {
         for &Anchor { seq, record_hash } in anchors {
             let found = self.anchored[&seq];
             if found == Anchored::Hash(record_hash) {
-                self.findings.find(Dimension::Anchor, Verdict::Verified);
+                self.findings.add_verdict(Dimension::Anchor, Verdict::Verified);
                 self.findings.establish(Goal::Anchors);
             } else if found == Anchored::NotReached {
                 let message = format!("there is no record {seq}: the ledger was cut short, or is another one");
@@ -171,12 +178,12 @@ impl Walk<'_, '_> {
             if bytes.take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)? == 0 {
                 return Ok(());
             }
-            let read = Sound::read(&line, self.witness.wants_leaves());
+            let read = ValidLine::read(&line, self.checkpoints.wants_leaves());
             if read.is_err() && may_be_torn {
                 let mut rest = line.clone();
                 bytes.take(MAX_TORN_BYTES).read_to_end(&mut rest)?;
                 if bytes.fill_buf()?.is_empty() && is_torn(&rest, offset) {
-                    self.torn = Some(Torn { seq: self.next_seq, segment: name.into(), bytes: rest.len() });
+                    self.torn = Some(TornTail { seq: self.next_seq, segment: name.into(), bytes: rest.len() });
                     return Ok(());
                 }
                 return self.segment(name, &mut io::Cursor::new(rest).chain(bytes), offset, false, visit);
@@ -195,12 +202,17 @@ impl Walk<'_, '_> {
         }
     }
 
-    fn sound(&mut self, Sound { record, leaf }: &Sound, name: &str, visit: &mut impl FnMut(&Record, &mut Findings)) {
+    fn sound(
+        &mut self,
+        ValidLine { record, leaf }: &ValidLine,
+        name: &str,
+        visit: &mut impl FnMut(&Record, &mut Findings),
+    ) {
         self.findings.records += 1;
         self.link(record.link, name);
         self.check_first(record);
         if let Some(leaf) = *leaf {
-            self.witness.add(record, leaf);
+            self.checkpoints.add(record, leaf);
         }
         visit(record, self.findings);
     }
@@ -237,13 +249,13 @@ impl Walk<'_, '_> {
             self.findings.fail(Dimension::Chain, Code::BadSeq, Place::Line(seq, name), message);
             self.findings.lost_lines = true;
         }
-        if matches!(self.previous, Previous::Known(previous) if previous != link.previous) {
+        if matches!(self.previous, PreviousHash::Known(previous) if previous != link.previous) {
             let message = "its prev_hash is not the hash of the line before it";
             self.findings.fail(Dimension::Chain, Code::ChainBroken, Place::Line(seq, name), message);
         }
         self.anchored.entry(seq).and_modify(|found| *found = Anchored::Hash(record_hash));
         self.next_seq = seq + 1;
-        self.previous = Previous::Known(Some(record_hash));
+        self.previous = PreviousHash::Known(Some(record_hash));
         self.findings.head = Some(link.anchor);
     }
 

@@ -140,7 +140,7 @@ impl Coverage {
                 ),
             });
             if !is_alive || has_ended != Some(false) {
-                findings.find(Dimension::Coverage, Verdict::Unknown);
+                findings.add_verdict(Dimension::Coverage, Verdict::Unknown);
             }
         }
     }

@@ -37,7 +37,7 @@ pub enum Error {
 
 /// The largest zstd window to accept, as a power of two. A decoder takes that much memory.
 #[derive(Clone, Copy)]
-pub(crate) enum Window {
+pub(crate) enum ZstdWindow {
     /// What tapstone writes.
     Usual = 23,
     /// What the format allows.
@@ -46,7 +46,7 @@ pub(crate) enum Window {
 
 /// The files that exist for one segment or pack. A plain file supersedes any sealed ones.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct FileKind {
+pub(crate) struct FileForms {
     /// The name of the plain file, relative to the ledger.
     pub plain_name: String,
     /// The length of the plain file, if there was one when the folder was listed.
@@ -54,7 +54,7 @@ pub(crate) struct FileKind {
     sealed: Vec<(String, Id)>,
 }
 
-impl FileKind {
+impl FileForms {
     /// Returns the sealed form alone, if there is one that a plain file supersedes.
     pub fn superseded(&self) -> Option<Self> {
         (self.plain_len.is_some() && !self.sealed.is_empty()).then(|| Self { plain_len: None, ..self.clone() })
@@ -69,15 +69,15 @@ pub(crate) struct Files {
     /// The ledger's format, or `None` if `FORMAT` gives no known one.
     pub format: Option<u64>,
     /// The segments, keyed by the `seq` in their names.
-    pub segments: BTreeMap<u64, FileKind>,
-    pub packs: BTreeMap<PackKey, FileKind>,
+    pub segments: BTreeMap<u64, FileForms>,
+    pub packs: BTreeMap<PackKey, FileForms>,
     pub objects: Vec<(String, Id)>,
     /// Runs with a marker, and whether it is locked.
     pub marked: BTreeMap<Tag, bool>,
 }
 
 /// A file being read.
-pub(crate) struct Opened {
+pub(crate) struct OpenedFile {
     pub name: String,
     pub bytes: Box<dyn BufRead + Send>,
 }
@@ -115,8 +115,8 @@ impl Files {
         while commits.as_ref().is_some_and(is_locked) && began.elapsed() < Duration::from_secs(2) {
             std::thread::sleep(Duration::from_micros(300));
         }
-        files.segments = files.list_series("events", "jsonl", Dimension::Chain, findings, |stem| number(stem, 16))?;
-        files.packs = files.list_series("packs", "tar", Dimension::Artifacts, findings, pack_key)?;
+        files.segments = files.list_forms("events", "jsonl", Dimension::Chain, findings, |stem| number(stem, 16))?;
+        files.packs = files.list_forms("packs", "tar", Dimension::Artifacts, findings, pack_key)?;
         files.list_markers(findings)?;
         drop(commits);
         for name in files.names("objects/sha256")? {
@@ -171,15 +171,15 @@ impl Files {
         Ok(names)
     }
 
-    fn list_series<K: Ord>(
+    fn list_forms<K: Ord>(
         &self,
         folder: &str,
         extension: &str,
         dimension: Dimension,
         findings: &mut Findings,
         key: impl Fn(&str) -> Option<K>,
-    ) -> Result<BTreeMap<K, FileKind>, Error> {
-        let mut all = BTreeMap::<K, FileKind>::new();
+    ) -> Result<BTreeMap<K, FileForms>, Error> {
+        let mut all = BTreeMap::<K, FileForms>::new();
         for name in self.names(folder)? {
             let path = format!("{folder}/{name}");
             let (stem, rest) = name.split_once('.').unwrap_or_default();
@@ -188,17 +188,17 @@ impl Files {
                 unexpected(&path, dimension, findings);
                 continue;
             };
-            let series = all.entry(key).or_default();
-            series.plain_name = format!("{folder}/{stem}.{extension}");
+            let forms = all.entry(key).or_default();
+            forms.plain_name = format!("{folder}/{stem}.{extension}");
             match hash {
-                Some(hash) => series.sealed.push((path, hash)),
-                None => series.plain_len = Some(self.root.join(&path).metadata().map_or(0, |file| file.len())),
+                Some(hash) => forms.sealed.push((path, hash)),
+                None => forms.plain_len = Some(self.root.join(&path).metadata().map_or(0, |file| file.len())),
             }
         }
-        if let Some(series) = all.values().find(|series| series.superseded().is_some()) {
+        if let Some(forms) = all.values().find(|forms| forms.superseded().is_some()) {
             findings.unvouched.push(format!(
                 "{} also has a sealed form, which does not count; `tapstone compact` finishes an interrupted sealing",
-                series.plain_name
+                forms.plain_name
             ));
         }
         Ok(all)
@@ -214,40 +214,40 @@ impl Files {
                 return Err(io::Error::other("it is a link or a special file"));
             }
         }
-        open_plain(&path)
+        open_regular_file(&path)
     }
 
     /// Returns whether a segment's sealed form has other records than its plain one.
-    pub fn is_forked(&self, series: &FileKind) -> bool {
+    pub fn is_forked(&self, forms: &FileForms) -> bool {
         let differs = |(name, hash): &(String, Id)| {
-            let plain = BufReader::new(self.open_regular(&series.plain_name).ok()?);
-            Some(diverge(plain, self.decode(name, *hash, Window::Largest).ok()?.0))
+            let plain = BufReader::new(self.open_regular(&forms.plain_name).ok()?);
+            Some(diverge(plain, self.decode(name, *hash, ZstdWindow::Largest).ok()?.0))
         };
-        series.plain_len.is_some() && series.sealed.iter().any(|sealed| differs(sealed) == Some(true))
+        forms.plain_len.is_some() && forms.sealed.iter().any(|sealed| differs(sealed) == Some(true))
     }
 
     /// Checks each sealed file against the hash in its name, and opens the plain form or else the sealed one.
     pub fn open(
         &self,
-        series: &FileKind,
+        forms: &FileForms,
         dimension: Dimension,
-        window: Window,
+        window: ZstdWindow,
         findings: &mut Findings,
-    ) -> Option<Opened> {
-        let plain = series.plain_len.map(|len| Ok(self.open_regular(&series.plain_name)?.take(len)));
-        let mut sealed = series.sealed.clone();
+    ) -> Option<OpenedFile> {
+        let plain = forms.plain_len.map(|len| Ok(self.open_regular(&forms.plain_name)?.take(len)));
+        let mut sealed = forms.sealed.clone();
         let sealed_meanwhile =
             matches!(&plain, Some(Err::<_, io::Error>(error)) if error.kind() == ErrorKind::NotFound);
         if sealed_meanwhile {
-            sealed = self.sealed_forms(&series.plain_name);
+            sealed = self.sealed_forms(&forms.plain_name);
         }
         let mut decoded = None;
         for (name, hash) in &sealed {
             match self.decode(name, *hash, window) {
                 Err(error) if error.kind() == ErrorKind::NotFound && plain.is_some() => {}
                 Err(error) => findings.fail(dimension, Code::UnreadableFile, Place::File(name), error),
-                Ok((bytes, named_rightly)) => {
-                    if !named_rightly {
+                Ok((bytes, has_named_hash)) => {
+                    if !has_named_hash {
                         findings.fail(
                             dimension,
                             Code::SealedNameMismatch,
@@ -261,17 +261,17 @@ impl Files {
                         let message = format!("it is a second sealed form of one file{cause}");
                         findings.fail(dimension, Code::UnexpectedFile, Place::File(name), message);
                     }
-                    let bytes = Box::new(bytes.take(series.plain_len.unwrap_or(u64::MAX)));
-                    decoded = Some(Opened { name: name.clone(), bytes });
+                    let bytes = Box::new(bytes.take(forms.plain_len.unwrap_or(u64::MAX)));
+                    decoded = Some(OpenedFile { name: name.clone(), bytes });
                 }
             }
         }
-        let name = series.plain_name.clone();
+        let name = forms.plain_name.clone();
         match plain {
-            Some(Ok(file)) => Some(Opened { name, bytes: Box::new(BufReader::with_capacity(READ_BUFFER, file)) }),
+            Some(Ok(file)) => Some(OpenedFile { name, bytes: Box::new(BufReader::with_capacity(READ_BUFFER, file)) }),
             // `compact` removes the empty segment that it started.
-            Some(Err(_)) if sealed_meanwhile && series.plain_len == Some(0) => {
-                Some(Opened { name, bytes: Box::new(io::empty()) })
+            Some(Err(_)) if sealed_meanwhile && forms.plain_len == Some(0) => {
+                Some(OpenedFile { name, bytes: Box::new(io::empty()) })
             }
             Some(Err(error)) if !sealed_meanwhile || decoded.is_none() => {
                 findings.fail(dimension, Code::UnreadableFile, Place::File(&name), error);
@@ -283,10 +283,10 @@ impl Files {
 
     /// Opens the current form of a listed pack. Also returns whether that form is sealed.
     pub fn open_pack_file(&self, pack: PackKey) -> io::Result<(File, bool)> {
-        let series = self.packs.get(&pack).ok_or(ErrorKind::NotFound)?;
-        let sealed = match series.plain_len.map(|_| self.open_regular(&series.plain_name)) {
-            None => series.sealed.clone(),
-            Some(Err(error)) if error.kind() == ErrorKind::NotFound => self.sealed_forms(&series.plain_name),
+        let forms = self.packs.get(&pack).ok_or(ErrorKind::NotFound)?;
+        let sealed = match forms.plain_len.map(|_| self.open_regular(&forms.plain_name)) {
+            None => forms.sealed.clone(),
+            Some(Err(error)) if error.kind() == ErrorKind::NotFound => self.sealed_forms(&forms.plain_name),
             Some(plain) => return Ok((plain?, false)),
         };
         let (name, _) = sealed.last().ok_or(ErrorKind::NotFound)?;
@@ -303,18 +303,18 @@ impl Files {
         self.names(folder).unwrap_or_default().into_iter().filter_map(sealed).collect()
     }
 
-    fn decode(&self, name: &str, hash: Id, window: Window) -> io::Result<(impl BufRead + Send + 'static, bool)> {
+    fn decode(&self, name: &str, hash: Id, window: ZstdWindow) -> io::Result<(impl BufRead + Send + 'static, bool)> {
         let mut file = self.open_regular(name)?;
-        let named_rightly = digest(&file)?.id() == hash;
+        let has_named_hash = digest(&file)?.id() == hash;
         file.rewind()?;
         let mut decoder = zstd::Decoder::new(file)?;
         decoder.window_log_max(window as u32)?;
-        Ok((BufReader::with_capacity(READ_BUFFER, decoder), named_rightly))
+        Ok((BufReader::with_capacity(READ_BUFFER, decoder), has_named_hash))
     }
 }
 
 /// Opens a regular file, without following a link in its own name or waiting on a pipe.
-pub(crate) fn open_plain(path: &Path) -> io::Result<File> {
+pub(crate) fn open_regular_file(path: &Path) -> io::Result<File> {
     let file = platform::open_unfollowed(File::options().read(true), path)?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
 }

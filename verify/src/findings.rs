@@ -84,11 +84,11 @@ pub(crate) fn shortened(text: &str) -> String {
 impl Findings {
     pub fn fail(&mut self, dimension: Dimension, code: Code, place: Place<'_>, message: impl ToString) {
         self.failed[dimension as usize] = true;
-        self.list(code, place, message);
+        self.add_violation(code, place, message);
     }
 
     /// Adds a violation without failing any dimension.
-    pub fn list(&mut self, code: Code, place: Place<'_>, message: impl ToString) {
+    pub fn add_violation(&mut self, code: Code, place: Place<'_>, message: impl ToString) {
         if self.violations.len() == MAX_LISTED {
             self.not_listed += 1;
             return;
@@ -118,7 +118,7 @@ impl Findings {
     }
 
     /// Adds a verdict on `dimension`. If several checks give one, the weakest stands.
-    pub fn find(&mut self, dimension: Dimension, verdict: Verdict) {
+    pub fn add_verdict(&mut self, dimension: Dimension, verdict: Verdict) {
         let earlier = &mut self.verdicts[dimension as usize];
         *earlier = Some(match (*earlier, verdict) {
             (None, _) => verdict,

@@ -24,7 +24,7 @@ use crate::{
 
 /// Each worker caches this many bytes of chunks, and one frame.
 const CACHED_BYTES: usize = 32 << 20;
-const MOST_WORKERS: usize = 4;
+const MAX_WORKERS: usize = 4;
 /// The format's limit for a frame that holds a chunk or a recipe.
 const MAX_FRAME: u64 = 32 << 20;
 const OPEN_PACKS: usize = 8;
@@ -37,7 +37,7 @@ pub(crate) struct Span {
     pub len: u32,
 }
 
-pub(crate) struct Listed {
+pub(crate) struct RecipeMember {
     /// The id of the artifact that the recipe describes.
     pub id: Id,
     pub span: Span,
@@ -45,11 +45,11 @@ pub(crate) struct Listed {
     pub family: Id,
 }
 
-pub(crate) enum Joined {
+pub(crate) enum JoinOutcome {
     /// The chunks make up the artifact, which has this length.
-    Sound(u64),
+    Intact(u64),
     Altered,
-    /// This chunk is in no pack.
+    /// The recipe lists this chunk, which is in no pack.
     Lacks(Id),
     Unreadable(io::Error),
 }
@@ -68,19 +68,25 @@ impl Chunks {
         self.0.iter().filter(|(_, (_, is_listed))| !is_listed.load(Relaxed)).map(|(id, _)| *id)
     }
 
-    pub fn join_all(&self, files: &Files, mut recipes: Vec<Listed>, threads: Threads) -> Vec<(Listed, Joined)> {
+    pub fn join_all(
+        &self,
+        files: &Files,
+        mut recipes: Vec<RecipeMember>,
+        threads: Threads,
+    ) -> Vec<(RecipeMember, JoinOutcome)> {
         // Sorting brings each conversation's turns together, so a small cache is enough however they were interleaved.
         recipes.sort_by_key(|recipe| recipe.family);
-        let workers = if threads == Threads::All { rayon::current_num_threads().min(MOST_WORKERS) } else { 1 };
-        let work = |share: &[Listed]| {
-            let mut reader = Reader::new(files);
-            share.iter().map(|recipe| self.join(recipe, &mut reader).unwrap_or_else(Joined::Unreadable)).collect()
+        let workers = if threads == Threads::All { rayon::current_num_threads().min(MAX_WORKERS) } else { 1 };
+        let work = |share: &[RecipeMember]| {
+            let mut reader = MemberReader::new(files);
+            share.iter().map(|recipe| self.join(recipe, &mut reader).unwrap_or_else(JoinOutcome::Unreadable)).collect()
         };
-        let outcomes: Vec<Vec<Joined>> = recipes.par_chunks(recipes.len().div_ceil(workers).max(1)).map(work).collect();
+        let outcomes: Vec<Vec<JoinOutcome>> =
+            recipes.par_chunks(recipes.len().div_ceil(workers).max(1)).map(work).collect();
         recipes.into_iter().zip(outcomes.into_iter().flatten()).collect()
     }
 
-    fn join(&self, listed: &Listed, reader: &mut Reader<'_>) -> io::Result<Joined> {
+    fn join(&self, listed: &RecipeMember, reader: &mut MemberReader<'_>) -> io::Result<JoinOutcome> {
         let recipe = Recipe::read(&reader.read(listed.span)?).ok_or_else(|| io::Error::other("it has changed"))?;
         let mut spans = Vec::with_capacity(recipe.chunks.len());
         let mut lacking = None;
@@ -94,21 +100,21 @@ impl Chunks {
             }
         }
         if let Some(id) = lacking {
-            return Ok(Joined::Lacks(id));
+            return Ok(JoinOutcome::Lacks(id));
         }
         if spans.iter().map(|(_, span)| u64::from(span.len)).sum::<u64>() != recipe.len {
-            return Ok(Joined::Altered);
+            return Ok(JoinOutcome::Altered);
         }
         let mut hasher = Hasher::default();
         for (id, span) in spans {
             hasher.update(&reader.chunk(id, span)?);
         }
-        Ok(if hasher.id() == listed.id { Joined::Sound(recipe.len) } else { Joined::Altered })
+        Ok(if hasher.id() == listed.id { JoinOutcome::Intact(recipe.len) } else { JoinOutcome::Altered })
     }
 }
 
 /// Reads members in any order.
-struct Reader<'a> {
+struct MemberReader<'a> {
     files: &'a Files,
     /// The open packs, each with its frames if it is sealed.
     packs: LruCache<PackKey, Rc<(File, Vec<Frame>)>>,
@@ -118,7 +124,7 @@ struct Reader<'a> {
     chunk_bytes: usize,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> MemberReader<'a> {
     fn new(files: &'a Files) -> Self {
         Self { files, packs: LruCache::unbounded(), frame: None, chunks: LruCache::unbounded(), chunk_bytes: 0 }
     }

@@ -25,7 +25,7 @@ pub enum Kind {
 }
 
 /// The names that show each kind. `events` comes last, because a bundle has it too.
-const SIGNS: [(Kind, &[&str]); 9] = [
+const IDENTIFYING_NAMES: [(Kind, &[&str]); 9] = [
     (Kind::Ledger, &["FORMAT", "packs"]),
     (Kind::Bundle, &["manifest.json", "artifact_records"]),
     (Kind::Package, &["package.json", "verification.json"]),
@@ -47,7 +47,8 @@ impl Kind {
     /// Returns every kind of which the folder has an identifying name.
     pub(crate) fn all_of(path: &Path) -> impl Iterator<Item = Self> {
         let is_there = |name: &&str| path.join(name).symlink_metadata().is_ok();
-        let by_name = SIGNS.into_iter().filter(move |(_, names)| names.iter().any(is_there)).map(|(kind, _)| kind);
+        let by_name =
+            IDENTIFYING_NAMES.into_iter().filter(move |(_, names)| names.iter().any(is_there)).map(|(kind, _)| kind);
         by_name.chain(std::iter::once(Self::Packages).filter(|_| has_parts(path)))
     }
 

@@ -15,7 +15,7 @@ use crate::{
     platform::{self, Access},
     stored::Stored,
     threads::Threads,
-    tlog::{Published, Witness},
+    tlog::{CheckpointChecker, Published},
     verdict, waiting,
 };
 
@@ -42,11 +42,11 @@ pub(crate) fn verify(
     let gathered = std::mem::take(&mut stored.gathered);
     let mut references = References::new(stored);
     let mut coverage = Coverage::default();
-    let mut witness = Witness::new(published);
+    let mut checkpoints = CheckpointChecker::new(published);
     let torn = chain::walk(
         &files,
         &options.expect,
-        &mut witness,
+        &mut checkpoints,
         threads,
         &mut findings,
         &mut finished_file,
@@ -72,7 +72,7 @@ pub(crate) fn verify(
         let note = format!("the folder also holds files of the kind \"{}\", which were not checked", other.word());
         findings.unvouched.push(note);
     }
-    witness.finish(&options.signers, &mut findings);
+    checkpoints.finish(&options.signers, &mut findings);
     judge_dimensions(&mut findings);
     findings.establish(Goal::Checked);
     Ok(verdict::conclude(findings, Kind::Ledger, None, options, published))
@@ -101,20 +101,20 @@ fn check_id(record: &Record, expected: Option<&str>, findings: &mut Findings) {
 
 fn judge_dimensions(findings: &mut Findings) {
     let of_lines = if findings.lost_lines || findings.records == 0 { Verdict::Unknown } else { Verdict::Verified };
-    findings.find(Dimension::Chain, if findings.records == 0 { Verdict::Unknown } else { Verdict::Verified });
+    findings.add_verdict(Dimension::Chain, if findings.records == 0 { Verdict::Unknown } else { Verdict::Verified });
     for dimension in [Dimension::Artifacts, Dimension::Events, Dimension::Coverage] {
-        findings.find(dimension, of_lines);
+        findings.add_verdict(dimension, of_lines);
     }
     if !findings.erasures.is_empty() {
-        findings.find(Dimension::Artifacts, Verdict::Partial);
+        findings.add_verdict(Dimension::Artifacts, Verdict::Partial);
     }
     if !findings.gaps.is_empty() {
-        findings.find(Dimension::Coverage, Verdict::Partial);
+        findings.add_verdict(Dimension::Coverage, Verdict::Partial);
     }
-    findings.find(Dimension::Custody, Verdict::NotPresent);
+    findings.add_verdict(Dimension::Custody, Verdict::NotPresent);
     for dimension in [Dimension::Signature, Dimension::Anchor] {
         if findings.verdict(dimension).is_none() {
-            findings.find(dimension, Verdict::NotPresent);
+            findings.add_verdict(dimension, Verdict::NotPresent);
         }
     }
     let is_verified = |dimension| findings.verdict(dimension) == Some(Verdict::Verified);

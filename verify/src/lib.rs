@@ -32,13 +32,13 @@ mod verdict;
 mod verified;
 pub mod waiting;
 
-pub use options::{Options, Progress};
 use std::path::Path;
 
 use crate::threads::Threads;
 
 pub use files::Error;
 pub use kind::Kind;
+pub use options::{Options, Progress};
 pub use portable::{Evidence, VerifiedPackage, git, part_folders, sidecar, verify_against, verify_evidence};
 pub use report::{Dimensions, Erasure, Gap, Report, SignedBy, Verdict, Violation};
 pub use signers::{NoSigner, Signer};

@@ -13,9 +13,9 @@ use tapstone_core::{
 
 use crate::{
     code::Code,
-    files::{FileKind, Files, MAX_NAMES, PackKey, Window, digest, pack_key},
+    files::{FileForms, Files, MAX_NAMES, PackKey, ZstdWindow, digest, pack_key},
     findings::{Dimension::Artifacts, Findings, Place},
-    joined::{Chunks, Joined, Listed, Span},
+    joined::{Chunks, JoinOutcome, RecipeMember, Span},
     threads::Threads,
 };
 
@@ -31,7 +31,7 @@ const MAX_ALTERED_MEMBERS: usize = 1000;
 
 #[derive(Default)]
 pub(crate) struct Stored {
-    pub sound: HashMap<Id, Held>,
+    pub sound: HashMap<Id, StoredArtifact>,
     pub altered: HashSet<Id>,
     /// The ids in sealed packs that a plain one supersedes. An interrupted erasure can leave such a pack.
     pub superseded: HashSet<Id>,
@@ -43,26 +43,26 @@ pub(crate) struct Stored {
     pub unfinished_packs: Vec<(Tag, Findings)>,
 }
 
-pub(crate) struct Held {
+pub(crate) struct StoredArtifact {
     pub len: u64,
     /// Some record keeps or erases the artifact.
     pub is_named: bool,
 }
 
 enum StoredFile<'a> {
-    Pack(PackKey, &'a FileKind),
+    Pack(PackKey, &'a FileForms),
     Object(&'a str, Id),
 }
 
 /// What one pack or object turned out to hold.
 #[derive(Default)]
-struct Examined {
+struct FileContents {
     sound: HashMap<Id, u64>,
     /// The id and offset of each member that does not match its hash.
     altered: Vec<(Id, u64)>,
     superseded: Vec<Id>,
     chunks: Vec<(Id, Span)>,
-    recipes: Vec<Listed>,
+    recipes: Vec<RecipeMember>,
     gathered: Vec<PackKey>,
     findings: Findings,
     unfinished: Option<(Tag, Findings)>,
@@ -70,7 +70,7 @@ struct Examined {
 
 impl Stored {
     pub fn read(files: &Files, threads: Threads, findings: &mut Findings, finished_file: &mut dyn FnMut()) -> Self {
-        let packs = files.packs.iter().map(|(name, series)| StoredFile::Pack(*name, series));
+        let packs = files.packs.iter().map(|(name, forms)| StoredFile::Pack(*name, forms));
         let objects = files.objects.iter().map(|(name, id)| StoredFile::Object(name, *id));
         let sources: Vec<_> = packs.chain(objects).collect();
         let mut stored = Self::default();
@@ -78,12 +78,14 @@ impl Stored {
         let mut recipes = Vec::new();
         for batch in sources.chunks(4 * rayon::current_num_threads()) {
             let quickly: Vec<_> = match threads {
-                Threads::All => batch.par_iter().map(|source| Examined::if_plainly_sound(files, source)).collect(),
+                Threads::All => batch.par_iter().map(|source| FileContents::read_if_flawless(files, source)).collect(),
                 Threads::One => batch.iter().map(|_| None).collect(),
             };
             for (source, examined) in batch.iter().zip(quickly) {
-                let mut examined = examined.unwrap_or_else(|| Examined::of(files, source, Window::Largest));
-                examined.chunks.drain(..).for_each(|(id, span)| chunks.add(id, span));
+                let mut examined = examined.unwrap_or_else(|| FileContents::of(files, source, ZstdWindow::Largest));
+                for (id, span) in examined.chunks.drain(..) {
+                    chunks.add(id, span);
+                }
                 recipes.append(&mut examined.recipes);
                 stored.add(examined, findings);
                 finished_file();
@@ -97,26 +99,32 @@ impl Stored {
         stored
     }
 
-    fn add_joined(&mut self, &Listed { id, .. }: &Listed, joined: Joined, pack: &FileKind, findings: &mut Findings) {
+    fn add_joined(
+        &mut self,
+        &RecipeMember { id, .. }: &RecipeMember,
+        joined: JoinOutcome,
+        pack: &FileForms,
+        findings: &mut Findings,
+    ) {
         let place = Place::File(&pack.plain_name);
         match joined {
-            Joined::Sound(len) => drop(self.sound.insert(id, Held { len, is_named: false })),
+            JoinOutcome::Intact(len) => drop(self.sound.insert(id, StoredArtifact { len, is_named: false })),
             // The altered chunk has already been reported for its own pack.
-            Joined::Lacks(chunk) if self.altered.contains(&chunk) => drop(self.altered.insert(id)),
-            Joined::Lacks(_) => drop(self.fragments.insert(id)),
-            Joined::Altered => {
+            JoinOutcome::Lacks(chunk) if self.altered.contains(&chunk) => drop(self.altered.insert(id)),
+            JoinOutcome::Lacks(_) => drop(self.fragments.insert(id)),
+            JoinOutcome::Altered => {
                 self.altered.insert(id);
                 let message = format!("the chunks that the recipe of {id} lists do not have that hash and length");
                 findings.fail(Artifacts, Code::ArtifactAltered, place, message);
             }
-            Joined::Unreadable(error) => {
+            JoinOutcome::Unreadable(error) => {
                 findings.fail(Artifacts, Code::UnreadableFile, place, format!("cannot join {id}: {error}"));
             }
         }
     }
 
-    fn add(&mut self, file: Examined, findings: &mut Findings) {
-        self.sound.extend(file.sound.into_iter().map(|(id, len)| (id, Held { len, is_named: false })));
+    fn add(&mut self, file: FileContents, findings: &mut Findings) {
+        self.sound.extend(file.sound.into_iter().map(|(id, len)| (id, StoredArtifact { len, is_named: false })));
         self.altered.extend(file.altered.iter().map(|(id, _)| id));
         self.superseded.extend(file.superseded);
         self.gathered.extend(file.gathered.into_iter().take(MAX_NAMES.saturating_sub(self.gathered.len())));
@@ -125,34 +133,34 @@ impl Stored {
     }
 }
 
-impl Examined {
+impl FileContents {
     /// Reads a file with the small zstd window, which is safe on many threads at once. Returns `None` if the file has a
     /// flaw or a superseded form. It must then be read alone, because the largest window takes much memory.
-    fn if_plainly_sound(files: &Files, source: &StoredFile<'_>) -> Option<Self> {
-        if matches!(source, StoredFile::Pack(_, series) if series.superseded().is_some()) {
+    fn read_if_flawless(files: &Files, source: &StoredFile<'_>) -> Option<Self> {
+        if matches!(source, StoredFile::Pack(_, forms) if forms.superseded().is_some()) {
             return None;
         }
-        let examined = Self::of(files, source, Window::Usual);
+        let examined = Self::of(files, source, ZstdWindow::Usual);
         (examined.findings.count() == 0 && examined.unfinished.is_none()).then_some(examined)
     }
 
-    fn of(files: &Files, source: &StoredFile<'_>, window: Window) -> Self {
+    fn of(files: &Files, source: &StoredFile<'_>, window: ZstdWindow) -> Self {
         let mut examined = Self::default();
         match *source {
-            StoredFile::Pack(name, series) => examined.pack(files, name, series, window),
+            StoredFile::Pack(name, forms) => examined.pack(files, name, forms, window),
             StoredFile::Object(name, id) => examined.object(files, name, id),
         }
         examined
     }
 
-    fn pack(&mut self, files: &Files, (run, number): (Tag, u64), series: &FileKind, window: Window) {
-        if let Some(old) = series.superseded() {
+    fn pack(&mut self, files: &Files, (run, number): (Tag, u64), forms: &FileForms, window: ZstdWindow) {
+        if let Some(old) = forms.superseded() {
             let old = Self::of(files, &StoredFile::Pack((run, number), &old), window);
             self.superseded.extend(old.sound.into_keys());
             self.superseded.extend(old.recipes.iter().map(|recipe| recipe.id));
             self.superseded.extend(old.chunks.iter().map(|(id, _)| id));
         }
-        let Some(mut pack) = files.open(series, Artifacts, window, &mut self.findings) else { return };
+        let Some(mut pack) = files.open(forms, Artifacts, window, &mut self.findings) else { return };
         let mut offset = 0;
         let outcome = self.read_pack(&mut pack.bytes, (run, number), files.format, &mut offset);
 
@@ -169,7 +177,7 @@ impl Examined {
         }
         // A pack that is still being filled may end in anything. The artifacts that lines refer to are checked anyway.
         let is_last = files.packs.range((run, number + 1)..=(run, u64::MAX)).next().is_none();
-        let may_be_unfinished = is_last && series.plain_len.is_some() && files.marked.contains_key(&run);
+        let may_be_unfinished = is_last && forms.plain_len.is_some() && files.marked.contains_key(&run);
         if may_be_unfinished && flaws.count() > 0 {
             self.unfinished = Some((run, flaws));
         } else {
@@ -237,7 +245,7 @@ impl Examined {
             RECIPE => {
                 let recipe = Recipe::read(&read_next(pack, size, MAX_RECIPE_BYTES)?);
                 let Some(family) = recipe.and_then(|recipe| recipe.chunks.into_iter().min()) else { return Ok(false) };
-                self.recipes.push(Listed { id, span, family });
+                self.recipes.push(RecipeMember { id, span, family });
             }
             MERGED => return self.read_merged(&read_next(pack, size, MAX_MERGED_BYTES)?, id, span.pack),
             _ => return Ok(false),

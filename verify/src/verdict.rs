@@ -45,23 +45,27 @@ fn is_met(goal: Goal, findings: &Findings) -> bool {
 /// Adds a violation for each thing that a sound ledger may have but a complete one may not.
 fn list_omissions(findings: &mut Findings) {
     for gap in findings.gaps.clone() {
-        findings.list(Code::GapDeclared, Place::Record(gap.seq), format!("a gap is declared ({})", gap.reason));
+        findings.add_violation(
+            Code::GapDeclared,
+            Place::Record(gap.seq),
+            format!("a gap is declared ({})", gap.reason),
+        );
     }
     for erasure in findings.erasures.clone() {
-        findings.list(Code::ContentErased, Place::Record(erasure.seq), "content was erased");
+        findings.add_violation(Code::ContentErased, Place::Record(erasure.seq), "content was erased");
     }
     for note in findings.unsettled.clone() {
-        findings.list(Code::Unsettled, Place::Whole, note);
+        findings.add_violation(Code::Unsettled, Place::Whole, note);
     }
     for note in findings.unvouched.clone() {
-        findings.list(Code::UnvouchedContent, Place::Whole, note);
+        findings.add_violation(Code::UnvouchedContent, Place::Whole, note);
     }
 }
 
 /// Returns each dimension's verdict. One that no check judged is not applicable, or unknown if there was a violation.
 fn dimensions(findings: &Findings) -> Dimensions {
-    let unspoken = if findings.count() > 0 { Verdict::Unknown } else { Verdict::NotApplicable };
-    let verdict = |dimension| findings.verdict(dimension).unwrap_or(unspoken);
+    let unjudged = if findings.count() > 0 { Verdict::Unknown } else { Verdict::NotApplicable };
+    let verdict = |dimension| findings.verdict(dimension).unwrap_or(unjudged);
     Dimensions {
         chain: findings.verdict(Dimension::Chain).unwrap_or(Verdict::NotApplicable),
         artifacts: verdict(Dimension::Artifacts),
@@ -90,7 +94,7 @@ pub(crate) fn conclude(
         for (goal, otherwise) in goals(options, published) {
             if !is_met(goal, &findings) {
                 let code = if goal == Goal::Complete { Code::Incomplete } else { Code::NotEstablished };
-                findings.list(code, Place::Whole, otherwise);
+                findings.add_violation(code, Place::Whole, otherwise);
             }
         }
     }
@@ -133,8 +137,8 @@ mod tests {
         let mut findings = Findings::default();
         findings.establish(Goal::Checked);
         findings.establish(Goal::AnchoringCommit);
-        findings.find(Dimension::Anchor, Verdict::Verified);
-        findings.find(Dimension::Anchor, Verdict::NotPresent);
+        findings.add_verdict(Dimension::Anchor, Verdict::Verified);
+        findings.add_verdict(Dimension::Anchor, Verdict::NotPresent);
         let options = Options { git_repo: Some("repository".into()), complete: true, ..Options::default() };
         assert_eq!(codes(findings, &options), ["NOT_ESTABLISHED", "INCOMPLETE"]);
     }

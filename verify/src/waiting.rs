@@ -11,13 +11,15 @@ use std::{
     time::Duration,
 };
 
+use crate::platform::lock_holder;
+
 const SILENT_WAIT: Duration = Duration::from_secs(3);
 
-static TELL: OnceLock<fn(&str)> = OnceLock::new();
+static NOTIFY: OnceLock<fn(&str)> = OnceLock::new();
 
 /// Sets the function that is called, once per wait, with a message when this process waits long for a lock.
-pub fn explain_to(tell: fn(&str)) {
-    let _ = TELL.set(tell);
+pub fn explain_to(notify: fn(&str)) {
+    let _ = NOTIFY.set(notify);
 }
 
 /// Waits for an exclusive lock on `file`. `path` names the file in the message about a long wait.
@@ -35,20 +37,19 @@ fn wait(
     tried: Result<(), TryLockError>,
     lock: fn(&File) -> io::Result<()>,
 ) -> io::Result<()> {
-    let tell = match (tried, TELL.get()) {
+    let notify = match (tried, NOTIFY.get()) {
         (Ok(()), _) => return Ok(()),
         (Err(TryLockError::Error(error)), _) => return Err(error),
         (Err(TryLockError::WouldBlock), None) => return lock(file),
-        (Err(TryLockError::WouldBlock), Some(tell)) => tell,
+        (Err(TryLockError::WouldBlock), Some(notify)) => notify,
     };
     let (waiting, has_ended) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
         // Without a thread to spare, the lock is still worth having.
         let _ = std::thread::Builder::new().name("waiting".into()).spawn_scoped(scope, move || {
             if has_ended.recv_timeout(SILENT_WAIT) == Err(RecvTimeoutError::Timeout) {
-                let holder =
-                    crate::platform::lock_holder(file).unwrap_or("another process, which may be suspended".into());
-                tell(&format!("waiting for the lock on {}, held by {holder}", path.display()));
+                let holder = lock_holder(file).unwrap_or("another process, which may be suspended".into());
+                notify(&format!("waiting for the lock on {}, held by {holder}", path.display()));
             }
         });
         let locked = lock(file);

@@ -29,7 +29,7 @@ pub(crate) trait FromArtifacts {
 
 /// Some facts and roles that are written and read together.
 pub(crate) trait Group {
-    fn write(self, entry: &mut NewEvent);
+    fn write(self, event: &mut NewEvent);
     fn read_fields(record: &Record) -> Self;
 }
 
@@ -154,16 +154,16 @@ macro_rules! groups {
 
         #[allow(unused_variables, reason = "an event may have no fields")]
         impl Group for $name {
-            fn write(self, entry: &mut NewEvent) {
-                $($(entry.facts.push((stringify!($fact), self.$fact.into_fact()));)*)?
+            fn write(self, event: &mut NewEvent) {
+                $($(event.facts.push((stringify!($fact), self.$fact.into_fact()));)*)?
                 $($(if !Field::is_empty(&self.$optional) {
-                    entry.facts.push((stringify!($optional), self.$optional.into_fact()));
+                    event.facts.push((stringify!($optional), self.$optional.into_fact()));
                 })*)?
-                $($(self.$input.into_iter().for_each(|artifact| {
-                    entry.add_input(fields::role_name!($input $($input_name)?), artifact);
-                });)*)?
-                $($(entry.artifacts.extend(self.$output.into_iter().map(|it| (stringify!($output), it)));)*)?
-                $(self.$group.write(entry);)?
+                $($(for artifact in self.$input.into_iter() {
+                    event.add_input(fields::role_name!($input $($input_name)?), artifact);
+                })*)?
+                $($(event.artifacts.extend(self.$output.into_iter().map(|output| (stringify!($output), output)));)*)?
+                $(self.$group.write(event);)?
             }
 
             fn read_fields(record: &Record) -> Self {
@@ -201,10 +201,10 @@ macro_rules! events {
             const OPERATION: &'static str = $operation;
 
             fn entry(self, at: Moment) -> NewEvent {
-                let mut entry = NewEvent::new(EvidenceClass::$class, $operation, $actor, at);
-                $(entry.status = Status::$status;)?
-                self.write(&mut entry);
-                entry
+                let mut event = NewEvent::new(EvidenceClass::$class, $operation, $actor, at);
+                $(event.status = Status::$status;)?
+                self.write(&mut event);
+                event
             }
 
             fn read(record: &Record) -> Self {

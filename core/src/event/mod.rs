@@ -2,22 +2,11 @@
 //!
 //! A field has the name of its fact or role. `facts` are always written, as null if unknown, and `optional` ones only
 //! when they apply. A fact that is absent, null or of another type reads as empty. Operations, facts and roles that
-//! this release does not know stay in the [`Record`].
+//! this version does not know stay in the [`Record`].
 //!
 //! An OBSERVED event has no field for what a party merely claims, so a claim cannot be written into one.
 
 mod fields;
-
-impl NewEvent {
-    /// Marks the event as not collected in full, and records why.
-    #[must_use]
-    pub fn failed(mut self, status: Status, failure: Failure) -> Self {
-        self.status = status;
-        failure.write(&mut self);
-        self
-    }
-}
-
 #[cfg(test)]
 mod tests;
 mod words;
@@ -341,13 +330,23 @@ events! {
     }
 }
 
+impl NewEvent {
+    /// Marks the event as not collected in full, and records why.
+    #[must_use]
+    pub fn failed(mut self, status: Status, failure: Failure) -> Self {
+        self.status = status;
+        failure.write(&mut self);
+        self
+    }
+}
+
 impl Failure {
     pub fn new(side: Option<Side>, category: Category, detail: Option<Artifact>) -> Self {
         Self { side, category: Some(category), detail }
     }
 }
 
-/// The facts that can be on any line, and the rules that several readers need.
+/// Accessors for the facts that any line can have, and the rules that several readers share.
 impl Record {
     pub fn is_a<T: Typed>(&self) -> bool {
         self.event.operation == T::OPERATION

@@ -3,9 +3,9 @@ use std::collections::BTreeSet;
 use super::*;
 use crate::chain::{Context, Unlinked};
 
-fn written(entry: NewEvent) -> Record {
+fn written(event: NewEvent) -> Record {
     let mut line = Vec::new();
-    Unlinked::new(entry, Context::default()).link(None, &mut line);
+    Unlinked::new(event, Context::default()).link(None, &mut line);
     Record::read(&line).unwrap()
 }
 
@@ -56,14 +56,14 @@ fn every_category_on_the_format_page_is_known() {
 
 #[test]
 fn a_later_releases_operation_fact_and_word_are_kept() {
-    let mut entry = Gap { reason: Some(GapReason::from_word("eclipse")), ..Gap::default() }.entry(Moment::default());
-    entry.facts.push(("phase", 3u64.into()));
-    let known = written(entry.clone());
+    let mut event = Gap { reason: Some(GapReason::from_word("eclipse")), ..Gap::default() }.entry(Moment::default());
+    event.facts.push(("phase", 3u64.into()));
+    let known = written(event.clone());
     assert_eq!(known.get::<Gap>().unwrap().reason.unwrap().word(), "eclipse");
     assert_eq!(known.facts.0["phase"], 3);
 
-    entry.operation = "gap.later";
-    let unknown = written(entry);
+    event.operation = "gap.later";
+    let unknown = written(event);
     assert_eq!(unknown.typed(), Event::Unknown);
     assert_eq!(unknown.gap(), known.gap());
     assert_eq!(unknown.facts.0["phase"], 3);
@@ -71,9 +71,9 @@ fn a_later_releases_operation_fact_and_word_are_kept() {
 
 #[test]
 fn a_callers_words_cannot_break_a_line_or_replace_the_writers_facts() {
-    let mut entry = NewEvent::new(crate::EvidenceClass::Observed, "a\"b", "c\n", Moment::default());
-    entry.facts.extend([("d\\", true.into()), ("time", 7u64.into())]);
-    let record = written(entry);
+    let mut event = NewEvent::new(crate::EvidenceClass::Observed, "a\"b", "c\n", Moment::default());
+    event.facts.extend([("d\\", true.into()), ("time", 7u64.into())]);
+    let record = written(event);
     assert_eq!((&*record.event.operation, &*record.event.actor), ("a\"b", "c\n"));
     assert_eq!((&record.facts.0["d\\"], record.time), (&true.into(), Micros(0)));
 }

@@ -1,4 +1,4 @@
-//! The fixed words of the format. A word that this release does not know is kept as it is, in `Other`.
+//! The fixed words of the format. A word that this version does not know is kept as it is, in `Other`.
 
 use std::fmt;
 

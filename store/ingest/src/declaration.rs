@@ -9,7 +9,7 @@ use std::{
 use serde_json::{Value, json};
 use tapstone_adapters::secrets::Scanner;
 use tapstone_core::{
-    Artifact, Hasher, Id, Retention, canonical,
+    Artifact, Hasher, Id, Retention, canonical, envelope,
     event::{self, McpReceived, Typed},
 };
 use tapstone_store::{Appended, Clock, Content, Ledger, random_tag};
@@ -28,7 +28,7 @@ pub struct Declaration {
 }
 
 /// Hashes `bytes` of any size, spooling them if they are to be kept.
-pub(crate) fn take_in(
+pub(crate) fn hash_and_spool(
     ledger: &Ledger,
     bytes: impl Read,
     digest_only: bool,
@@ -58,7 +58,7 @@ pub fn record(root: &Path, declaration: &Declaration, bytes: impl Read) -> Resul
     }
     let [actor, operation, session] = [actor, operation, session].map(|name| name.map(without_secrets));
     let ledger = Ledger::create(root)?;
-    let (content, kept) = take_in(&ledger, bytes, digest_only)?;
+    let (content, kept) = hash_and_spool(&ledger, bytes, digest_only)?;
     let mut event = event::Declaration {
         declared_actor: actor,
         declared_operation: operation,
@@ -71,8 +71,8 @@ pub fn record(root: &Path, declaration: &Declaration, bytes: impl Read) -> Resul
         event.name = Some(artifact);
         contents.push((artifact.id, name.into_bytes().into()));
     }
-    let entry = event.entry(Clock::start().now());
-    Ok((tapstone_store::append(&ledger, vec![entry], &contents, session.as_deref())?[0], content.id))
+    let event = event.entry(Clock::start().now());
+    Ok((tapstone_store::append(&ledger, vec![event], &contents, session.as_deref())?[0], content.id))
 }
 
 /// Appends an MCP caller's declaration and a receipt for it. Returns the declaration's identity and both events.
@@ -99,15 +99,15 @@ pub fn record_for_caller(
     let (declared, id) = record(root, &declaration, &bytes[..])?;
     let invocation_id = format!("{}{}", random_tag(), random_tag());
     let receipt = json!({"declaration_identity": id, "interface": "provenance-mcp:stdio/v1", "invocation_id": invocation_id, "schema": "provenance.mcp-receipt.v1"});
-    let receipt = canonical::encode(&receipt).map_err(tapstone_core::envelope::Error::from)?;
-    let of_receipt = Artifact::of(&receipt);
+    let receipt = canonical::encode(&receipt).map_err(envelope::Error::from)?;
+    let receipt_artifact = Artifact::of(&receipt);
     let event = McpReceived {
         declaration: Some(declared.event),
         declared: Some(Artifact { retention: Retention::DigestOnly, ..Artifact::of(&bytes) }),
-        receipt: Some(of_receipt),
+        receipt: Some(receipt_artifact),
     };
-    let entry = event.entry(Clock::start().now());
+    let event = event.entry(Clock::start().now());
     let received =
-        tapstone_store::append(&Ledger::create(root)?, vec![entry], &[(of_receipt.id, receipt.into())], None)?;
+        tapstone_store::append(&Ledger::create(root)?, vec![event], &[(receipt_artifact.id, receipt.into())], None)?;
     Ok((id, [declared, received[0]]))
 }

@@ -12,7 +12,7 @@ use tapstone_provtrail::{Content, Source};
 use tapstone_store::{Clock, Ledger};
 
 use crate::{
-    declaration::{take_in, without_secrets},
+    declaration::{hash_and_spool, without_secrets},
     error::{Error, at, refuse},
 };
 
@@ -30,17 +30,18 @@ pub fn add_source(root: &Path, source: &Source) -> Result<Map<String, Value>, Er
     source.fields_with(source.content.as_ref().map(|_| Id::of(b"")))?;
     let ledger = Ledger::create(root)?;
     let taken = source.content.as_ref().map(|content| match content {
-        Content::Bytes(bytes) => take_in(&ledger, &bytes[..], false),
-        Content::File(file) => take_in(&ledger, File::open(file).map_err(at(file))?, false),
+        Content::Bytes(bytes) => hash_and_spool(&ledger, &bytes[..], false),
+        Content::File(file) => hash_and_spool(&ledger, File::open(file).map_err(at(file))?, false),
     });
     let (content, kept) = taken.transpose()?.unzip();
     let mut fields = source.fields_with(content.map(|content| content.id))?;
     let bytes = Value::from(fields.clone()).to_string().into_bytes();
-    let of_fields = Artifact::of(&bytes);
-    let event = event::Source { kind: fields["kind"].as_str().map(String::from), fields: Some(of_fields), content };
-    let entry = event.entry(Clock::start().now());
-    let contents = Vec::from_iter(kept.flatten().into_iter().chain([(of_fields.id, bytes.into())]));
-    let appended = tapstone_store::append(&ledger, vec![entry], &contents, source.session_id.as_deref())?[0];
+    let fields_artifact = Artifact::of(&bytes);
+    let event =
+        event::Source { kind: fields["kind"].as_str().map(String::from), fields: Some(fields_artifact), content };
+    let event = event.entry(Clock::start().now());
+    let contents = Vec::from_iter(kept.flatten().into_iter().chain([(fields_artifact.id, bytes.into())]));
+    let appended = tapstone_store::append(&ledger, vec![event], &contents, source.session_id.as_deref())?[0];
     let Anchor { seq, record_hash: hash } = appended.head;
     let link = [
         ("seq", json!(seq)),

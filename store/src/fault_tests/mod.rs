@@ -21,7 +21,7 @@ use self::simulated_disk::SimulatedDisk;
 use crate::{
     Clock, Content, Erasure, Error, Item, Ledger, Writer, WriterOptions, compact, delete_content,
     faults::with_hook,
-    gather::{ENOUGH_PACKS, gather},
+    gather::{MIN_GATHERED_PACKS, gather},
     pack_writer::MAX_MEMBER,
     seal, upgrade,
 };
@@ -288,14 +288,14 @@ fn a_power_cut_at_any_step_of_gathering_loses_nothing() {
     let folder = folder_for(2);
     let promised = Promised::default();
     let clock = Clock::start();
-    for run in 0..ENOUGH_PACKS as u64 {
+    for run in 0..MIN_GATHERED_PACKS as u64 {
         let mut writer = start(folder.path(), clock).unwrap();
         commit_note(&mut writer, clock, run, run.to_string().into_bytes());
         promised.set(writer.finish(1).unwrap());
     }
     let ledger = Ledger::open(folder.path()).unwrap();
     let gather_packs = || assert!(gather(&ledger, 0, &|| true).unwrap().sealed.files > 0);
-    assert!(cut_everywhere(folder.path(), promised.clone(), 0, false, &gather_packs) > ENOUGH_PACKS);
+    assert!(cut_everywhere(folder.path(), promised.clone(), 0, false, &gather_packs) > MIN_GATHERED_PACKS);
     assert_eq!(fs::read_dir(folder.path().join("packs")).unwrap().count(), 1);
 }
 

@@ -10,6 +10,8 @@ use std::{
 
 use rustix::fs::{AtFlags, CWD, linkat};
 
+use crate::nofollow;
+
 /// Returns options under which only the owner can access a new file.
 pub fn private_file() -> OpenOptions {
     let mut options = File::options();
@@ -25,7 +27,7 @@ pub fn make_private_folder(path: &Path) -> io::Result<()> {
 /// Makes a folder within a private one, with the same owner.
 pub(crate) fn make_subfolder(path: &Path) -> io::Result<()> {
     DirBuilder::new().mode(0o700).create(path)?;
-    give_to_owner_of(path.parent().unwrap_or(path), &crate::plain::open(path)?)
+    give_to_owner_of(path.parent().unwrap_or(path), &nofollow::open(path)?)
 }
 
 /// Restricts a file or folder to its owner.

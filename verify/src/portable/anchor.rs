@@ -24,11 +24,11 @@ pub fn git(repository: &Path, arguments: &[&str]) -> io::Result<String> {
         .env("GIT_ALLOW_PROTOCOL", "none");
     let output =
         git.stdin(Stdio::null()).output().map_err(|error| io::Error::other(format!("cannot run git: {error}")))?;
-    let said = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    let text_of = |bytes| String::from_utf8_lossy(bytes).into_owned();
     if output.status.success() {
-        Ok(said(&output.stdout))
+        Ok(text_of(&output.stdout))
     } else {
-        Err(io::Error::other(format!("git {}: {}", arguments[0], said(&output.stderr).trim())))
+        Err(io::Error::other(format!("git {}: {}", arguments[0], text_of(&output.stderr).trim())))
     }
 }
 
@@ -40,7 +40,7 @@ pub(crate) fn check(anchor: &GitAnchor, package: Id, repository: Option<&Path>, 
         }
         None => {
             findings.notes.push(format!("it names the commit {}; --git-repo DIR checks that", anchor.commit_oid));
-            return findings.find(Dimension::Anchor, Verdict::Unknown);
+            return findings.add_verdict(Dimension::Anchor, Verdict::Unknown);
         }
         Some(repository) => match holds(anchor, &payload, repository) {
             Ok(true) if !is_reachable(&anchor.commit_oid, repository) => {
@@ -48,7 +48,7 @@ pub(crate) fn check(anchor: &GitAnchor, package: Id, repository: Option<&Path>, 
             }
             Ok(true) => {
                 findings.establish(Goal::AnchoringCommit);
-                return findings.find(Dimension::Anchor, Verdict::Verified);
+                return findings.add_verdict(Dimension::Anchor, Verdict::Verified);
             }
             Ok(false) => format!("{} is not a commit with this package's anchor at {}", anchor.commit_oid, anchor.path),
             Err(error) => error.to_string(),

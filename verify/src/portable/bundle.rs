@@ -29,7 +29,7 @@ pub(crate) struct Bundle {
 }
 
 /// How much of the record a bundle, or a set of them, holds.
-pub(crate) struct Extent {
+pub(crate) struct Completeness {
     pub scope: Scope,
     pub gaps: usize,
     pub artifacts_without_content: usize,
@@ -51,8 +51,8 @@ impl Bundle {
         absent.map(|entry| entry.content_identity)
     }
 
-    pub fn extent(&self) -> Extent {
-        Extent {
+    pub fn completeness(&self) -> Completeness {
+        Completeness {
             scope: self.manifest.scope,
             gaps: self.gaps().count(),
             artifacts_without_content: self.without_content().count(),
@@ -60,12 +60,12 @@ impl Bundle {
     }
 }
 
-impl Extent {
+impl Completeness {
     pub fn judge(&self, findings: &mut Findings) {
         let lacks_content = self.artifacts_without_content > 0;
         let lacks_events = self.gaps > 0 || self.scope == Scope::Open;
-        findings.find(Artifacts, if lacks_content { Verdict::Partial } else { Verdict::Verified });
-        findings.find(Coverage, if lacks_events { Verdict::Partial } else { Verdict::Verified });
+        findings.add_verdict(Artifacts, if lacks_content { Verdict::Partial } else { Verdict::Verified });
+        findings.add_verdict(Coverage, if lacks_events { Verdict::Partial } else { Verdict::Verified });
         if lacks_content {
             findings.notes.push(format!("artifacts whose content is not here: {}", self.artifacts_without_content));
         }
@@ -86,7 +86,7 @@ pub(super) fn with_content(manifest: &Manifest) -> impl Iterator<Item = Id> {
     retained.map(|entry| entry.content_identity)
 }
 
-/// Checks that the bundle is sound. [`Extent::judge`] decides how complete it is.
+/// Checks that the bundle is sound. [`Completeness::judge`] decides how complete it is.
 pub(crate) fn check(tree: &Tree, manifest_limit: u64, findings: &mut Findings) -> Option<Bundle> {
     let bytes = tree.read_up_to(manifest_limit, MANIFEST, Events, findings)?;
     let (identity, manifest) = tree.parse::<Manifest>(&bytes, MANIFEST, None, Events, findings)?;
@@ -94,12 +94,12 @@ pub(crate) fn check(tree: &Tree, manifest_limit: u64, findings: &mut Findings) -
     let event_files = manifest.events.iter().copied().map(event_path);
     let record_files = manifest.artifacts.iter().filter_map(|entry| entry.record_identity).map(record_path);
     let content_files = with_content(&manifest).map(content_path);
-    tree.has_only(event_files.chain(record_files).chain(content_files).chain([MANIFEST.into()]), findings)?;
+    tree.check_file_list(event_files.chain(record_files).chain(content_files).chain([MANIFEST.into()]), findings)?;
 
     let before = findings.count();
     let records = check_artifacts(tree, &manifest, findings);
     let events = check_events(tree, &manifest, findings);
-    findings.find(Events, Verdict::Verified);
+    findings.add_verdict(Events, Verdict::Verified);
     findings.records += events.len() as u64;
     (findings.count() == before).then_some(Bundle { identity, manifest, records, events })
 }
@@ -121,7 +121,7 @@ fn check_artifacts(tree: &Tree, manifest: &Manifest, findings: &mut Findings) ->
         }
         records.insert(content_identity, record);
     }
-    tree.have_their_hashes(&contents, findings);
+    tree.check_hashes(&contents, findings);
     findings.artifacts += contents.len() as u64;
     records
 }

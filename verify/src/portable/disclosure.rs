@@ -1,6 +1,9 @@
 //! Checks a disclosure: one masked artifact, and the records that tie it to its source.
 
-use std::io::{self, Read};
+use std::{
+    fs::File,
+    io::{self, Read},
+};
 
 use tapstone_core::{
     Hasher, Id, Retention,
@@ -22,8 +25,8 @@ const DERIVATIVE: &str = "derivative.bin";
 
 pub(crate) fn check(tree: &Tree, package: Option<&VerifiedPackage>, findings: &mut Findings) -> Option<Id> {
     let (identity, core) = tree.record::<Disclosure>(ENVELOPE, None, Events, findings)?;
-    tree.has_members(ENVELOPE, &core.members, findings)?;
-    tree.has_no_spare_folder(&[], findings)?;
+    tree.check_members(ENVELOPE, &core.members, findings)?;
+    tree.check_folder_list(&[], findings)?;
     let (_, source) = tree.record::<ArtifactRecord>(
         "source_artifact_record.json",
         Some(core.source_record_identity),
@@ -55,7 +58,7 @@ pub(crate) fn check(tree: &Tree, package: Option<&VerifiedPackage>, findings: &m
         && (spec.source_byte_count, &spec.source_media_type) == (source.byte_count, &source.media_type)
         && event == spec.derivation(core.derivative_content_identity);
     tree.require(agree, Events, ENVELOPE, "its records are not of one source, one mask and one derivative", findings)?;
-    let gives_derivative = |bytes: io::Result<std::fs::File>| {
+    let gives_derivative = |bytes: io::Result<File>| {
         bytes.and_then(|bytes| masked_hash(bytes, &spec)).is_ok_and(|id| id == masked.content_identity)
     };
     tree.require(
@@ -66,14 +69,14 @@ pub(crate) fn check(tree: &Tree, package: Option<&VerifiedPackage>, findings: &m
         findings,
     )?;
 
-    findings.find(Events, Verdict::Verified);
+    findings.add_verdict(Events, Verdict::Verified);
     findings.records = 1;
     findings.artifacts = 1;
     let Some(package) = package else {
         findings
             .notes
             .push("nothing here shows that the unmasked bytes come from the source; --package DIR checks that".into());
-        findings.find(Artifacts, Verdict::Partial);
+        findings.add_verdict(Artifacts, Verdict::Partial);
         return Some(identity);
     };
     let is_source = package.identity() == core.source_package_identity
@@ -86,7 +89,7 @@ pub(crate) fn check(tree: &Tree, package: Option<&VerifiedPackage>, findings: &m
         "masking the source gives other bytes",
         findings,
     )?;
-    findings.find(Artifacts, Verdict::Verified);
+    findings.add_verdict(Artifacts, Verdict::Verified);
     findings.establish(Goal::Package);
     // With the source package at hand, nothing that the disclosure refers to is missing.
     findings.establish(Goal::Complete);

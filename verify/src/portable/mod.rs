@@ -3,7 +3,7 @@
 mod anchor;
 mod bundle;
 mod disclosure;
-mod mishaps;
+mod git_damage;
 mod package;
 mod parts;
 mod proof;
@@ -15,7 +15,7 @@ mod tree;
 use std::path::Path;
 
 use tapstone_core::{
-    Id,
+    Id, limits,
     portable::{MAX_MANIFEST_BYTES, Transfer},
 };
 
@@ -116,23 +116,23 @@ impl Checked {
 
 fn check_bundle(path: &Path, findings: &mut Findings) -> Option<Checked> {
     let tree = Tree::list(path, "", findings)?;
-    findings.find(Dimension::Custody, Verdict::NotPresent);
-    let limit = if tapstone_core::limits::are_lifted() { 4 << 30 } else { MAX_MANIFEST_BYTES };
+    findings.add_verdict(Dimension::Custody, Verdict::NotPresent);
+    let limit = if limits::are_lifted() { 4 << 30 } else { MAX_MANIFEST_BYTES };
     let bundle = bundle::check(&tree, limit, findings)?;
-    bundle.extent().judge(findings);
+    bundle.completeness().judge(findings);
     Some(Checked::named(bundle.identity))
 }
 
 fn check_package(path: &Path, options: &Options, findings: &mut Findings) -> Option<Checked> {
     let package = package::check(Tree::list(path, "", findings)?, findings)?;
-    package.bundle.extent().judge(findings);
+    package.bundle.completeness().judge(findings);
     sidecars::check(path, &package, options, findings);
     Some(Checked { identity: Some(package.identity()), package: Some(package), transfer: None })
 }
 
 fn check_disclosure(path: &Path, options: &Options, findings: &mut Findings) -> Option<Checked> {
     let source = match &options.package {
-        Some(path) => Some(check_apart(path, findings, package::check)?),
+        Some(path) => Some(check_separately(path, findings, package::check)?),
         None => None,
     };
     let tree = Tree::list(path, "", findings)?;
@@ -142,19 +142,19 @@ fn check_disclosure(path: &Path, options: &Options, findings: &mut Findings) -> 
 fn check_transfer(path: &Path, options: &Options, findings: &mut Findings) -> Option<Checked> {
     let tree = Tree::list(path, "", findings)?;
     let (identity, transfer, package) = transfer::check_transfer(&tree, &options.signers, findings)?;
-    package.bundle.extent().judge(findings);
+    package.bundle.completeness().judge(findings);
     Some(Checked { identity: Some(identity), package: Some(package), transfer: Some(transfer) })
 }
 
 fn check_receipt(path: &Path, options: &Options, findings: &mut Findings) -> Option<Checked> {
     let package = match &options.package {
-        Some(path) => Some(check_apart(path, findings, package::check)?.identity()),
+        Some(path) => Some(check_separately(path, findings, package::check)?.identity()),
         None => None,
     };
     let mut offered = None;
     if let Some(path) = &options.transfer {
         let (identity, transfer, _) =
-            check_apart(path, findings, |tree, own| transfer::check_transfer(&tree, &[], own))?;
+            check_separately(path, findings, |tree, own| transfer::check_transfer(&tree, &[], own))?;
         offered = Some((identity, transfer));
     }
     let offered = offered.as_ref().map(|(identity, transfer)| (*identity, transfer));
@@ -163,7 +163,7 @@ fn check_receipt(path: &Path, options: &Options, findings: &mut Findings) -> Opt
 }
 
 /// Checks other evidence that the caller named. Only its violations count: it establishes nothing for this evidence.
-fn check_apart<T>(
+fn check_separately<T>(
     path: &Path,
     findings: &mut Findings,
     check: impl FnOnce(Tree, &mut Findings) -> Option<T>,

@@ -1,6 +1,6 @@
 //! Checks a forensic package: a bundle, its custody, and metadata that must follow from the two.
 
-use std::{collections::BTreeMap, fs::File, io};
+use std::{collections::BTreeMap, fs::File, io, path::Path};
 
 use tapstone_core::{
     Id, canonical,
@@ -33,7 +33,7 @@ pub struct VerifiedPackage {
 
 impl VerifiedPackage {
     /// Checks the package alone, and not the files beside it. Fails with the first violation.
-    pub fn open(path: &std::path::Path) -> Result<Self, Violation> {
+    pub fn open(path: &Path) -> Result<Self, Violation> {
         let mut findings = Findings::default();
         let package = Tree::list(path, "", &mut findings).and_then(|tree| check(tree, &mut findings));
         if package.is_some() {
@@ -83,8 +83,8 @@ pub(crate) fn check(tree: Tree, findings: &mut Findings) -> Option<VerifiedPacka
     // These very bytes are what a signature is later checked against.
     let envelope = tree.read("package.json", Dimension::Events, findings)?;
     let (identity, core) = tree.parse::<Package>(&envelope, "package.json", None, Dimension::Events, findings)?;
-    tree.has_members("package.json", &core.members, findings)?;
-    tree.has_no_spare_folder(&["evidence", "custody", "custody/sha256"], findings)?;
+    tree.check_members("package.json", &core.members, findings)?;
+    tree.check_folder_list(&["evidence", "custody", "custody/sha256"], findings)?;
     let bundle = bundle::check(&tree.within("evidence"), MAX_RECORD_BYTES, findings)?;
     let (custody, chains) = check_custody(&tree, "custody", findings)?;
     let agrees = (core.evidence_manifest_identity, core.evidence_scope, core.custody_record_count)
@@ -117,7 +117,7 @@ pub(crate) fn check(tree: Tree, findings: &mut Findings) -> Option<VerifiedPacka
         let agrees = canonical::encode(&expected).is_ok_and(|expected| numeric(&found) == numeric(&expected));
         tree.require(agrees, Dimension::Events, name, "it is not what follows from the package's contents", findings)?;
     }
-    findings.find(
+    findings.add_verdict(
         Dimension::Custody,
         match package::without_custody(bundle.identity, &bundle.manifest, &chains) {
             _ if chains.is_empty() => Verdict::NotPresent,

@@ -14,15 +14,15 @@ use tapstone_core::{
 };
 
 use super::{
-    bundle::{self, Extent, MANIFEST},
+    bundle::{self, Completeness, MANIFEST},
     package,
     sidecars::{self, GIT_ANCHOR, SIGNATURE},
-    tree::{Tree, read_within},
+    tree::{Tree, read_within, unlisted},
 };
 use crate::{
     Options, Violation,
     code::Code,
-    files::open_plain,
+    files::open_regular_file,
     findings::{Dimension, Findings, Goal, Place},
     kind::stated_count,
 };
@@ -33,7 +33,7 @@ struct Part {
     package: Id,
     manifest: Id,
     /// The identity of the set that the part claims to belong to.
-    tie: Option<Id>,
+    claimed_set: Option<Id>,
     /// A hash of the name of the ledger that the part came from.
     source: Option<Id>,
 }
@@ -70,7 +70,8 @@ fn list(folder: &Path, findings: &mut Findings) -> Option<Vec<String>> {
     let count = unclaimed.iter().filter_map(|name| stated_count(name)).max().unwrap_or(0).max(1);
     let mut parts = Vec::new();
     for name in (1..=count).map(|number| part_name(number, count)) {
-        if !unclaimed.remove(&name) {
+        let is_present = unclaimed.remove(&name);
+        if !is_present {
             findings.fail(
                 Dimension::Coverage,
                 Code::FileMissing,
@@ -86,12 +87,7 @@ fn list(folder: &Path, findings: &mut Findings) -> Option<Vec<String>> {
     }
     for name in &unclaimed {
         let problem = "only the parts, their signatures and their anchor records belong in this folder";
-        findings.fail(
-            Dimension::Artifacts,
-            Code::UnexpectedFile,
-            Place::File(name),
-            super::tree::unlisted(name, problem),
-        );
+        findings.fail(Dimension::Artifacts, Code::UnexpectedFile, Place::File(name), unlisted(name, problem));
     }
     unclaimed.is_empty().then_some(parts)
 }
@@ -114,16 +110,16 @@ pub(super) fn check(folder: &Path, options: &Options, findings: &mut Findings) -
             name: name.clone(),
             package: package.identity(),
             manifest: package.manifest_identity(),
-            tie: export.and_then(|export| export.related_identity),
+            claimed_set: export.and_then(|export| export.related_identity),
             source: export.and_then(|export| export.source.as_deref()).map(|source| Id::of(source.as_bytes())),
         });
     }
     if parts.len() < names.len() {
         return None;
     }
-    let identity = parts.iter().find_map(|part| part.tie);
+    let identity = parts.iter().find_map(|part| part.claimed_set);
     let scope = match identity {
-        Some(identity) => check_tie(&parts, identity, findings)?,
+        Some(identity) => check_set(&parts, identity, findings)?,
         None => check_untied(&parts, findings)?,
     };
     // One part may have only the hash of what another holds.
@@ -131,19 +127,19 @@ pub(super) fn check(folder: &Path, options: &Options, findings: &mut Findings) -
         if without_content.is_empty() {
             break;
         }
-        for id in manifest_again(folder, part).iter().flat_map(bundle::with_content) {
+        for id in reread_manifest(folder, part).iter().flat_map(bundle::with_content) {
             without_content.remove(&id);
         }
     }
-    Extent { scope, gaps: gaps.len(), artifacts_without_content: without_content.len() }.judge(findings);
+    Completeness { scope, gaps: gaps.len(), artifacts_without_content: without_content.len() }.judge(findings);
     findings.establish(Goal::Checked);
     identity
 }
 
 /// Returns the scope of the set, if `identity` is that of exactly these parts in this order.
-fn check_tie(parts: &[Part], identity: Id, findings: &mut Findings) -> Option<Scope> {
-    if let Some(stranger) = parts.iter().find(|part| part.tie != Some(identity)) {
-        return mismatch(Place::File(&stranger.name), "it is not of the same export as another part", findings);
+fn check_set(parts: &[Part], identity: Id, findings: &mut Findings) -> Option<Scope> {
+    if let Some(outsider) = parts.iter().find(|part| part.claimed_set != Some(identity)) {
+        return mismatch(Place::File(&outsider.name), "it is not of the same export as another part", findings);
     }
     let manifests: Vec<Id> = parts.iter().map(|part| part.manifest).collect();
     let scope = [Scope::Closed, Scope::Open].into_iter().find(|&scope| set_identity(&manifests, scope) == identity);
@@ -155,7 +151,8 @@ fn check_tie(parts: &[Part], identity: Id, findings: &mut Findings) -> Option<Sc
 fn check_untied(parts: &[Part], findings: &mut Findings) -> Option<Scope> {
     let mut seen = HashSet::new();
     for part in parts {
-        if !seen.insert(part.package) {
+        let is_new = seen.insert(part.package);
+        if !is_new {
             return mismatch(Place::File(&part.name), "it is a copy of an earlier part", findings);
         }
         if part.source != parts[0].source {
@@ -173,8 +170,8 @@ fn mismatch(place: Place<'_>, problem: &str, findings: &mut Findings) -> Option<
 }
 
 /// Reads the part's manifest again, and returns it if it is still the one that was checked.
-fn manifest_again(folder: &Path, part: &Part) -> Option<Manifest> {
-    let file = open_plain(&folder.join(&part.name).join("evidence").join(MANIFEST)).ok()?;
+fn reread_manifest(folder: &Path, part: &Part) -> Option<Manifest> {
+    let file = open_regular_file(&folder.join(&part.name).join("evidence").join(MANIFEST)).ok()?;
     let (identity, manifest) = envelope::open(&read_within(file, MAX_RECORD_BYTES).ok()?).ok()?;
     (identity == part.manifest).then_some(manifest)
 }

@@ -54,8 +54,8 @@ pub(super) fn check_inclusion(
         );
     };
     findings.exchanges = 1;
-    findings.find(Dimension::Chain, Verdict::Verified);
-    findings.find(Dimension::Events, Verdict::Verified);
+    findings.add_verdict(Dimension::Chain, Verdict::Verified);
+    findings.add_verdict(Dimension::Events, Verdict::Verified);
 
     only_hashed.retain(|id| content.iter().all(|(_, artifact)| artifact.id != *id));
     let content = content.into_iter().map(|(path, it)| Member { byte_count: it.len, content_identity: it.id, path });
@@ -66,7 +66,7 @@ pub(super) fn check_inclusion(
     if is_whole {
         findings.establish(Goal::Complete);
     }
-    findings.find(Dimension::Coverage, Verdict::NotApplicable);
+    findings.add_verdict(Dimension::Coverage, Verdict::NotApplicable);
     let ledger = checkpoint.ledger();
     let size = checkpoint.size();
     let shown =
@@ -81,8 +81,8 @@ pub(super) fn check_consistency(
     signers: &[Signer],
     findings: &mut Findings,
 ) -> Option<()> {
-    tree.has_only([OLDER, CONSISTENCY].map(String::from), findings)?;
-    tree.has_no_spare_folder(&[], findings)?;
+    tree.check_file_list([OLDER, CONSISTENCY].map(String::from), findings)?;
+    tree.check_folder_list(&[], findings)?;
     let note = tree.read_up_to(MAX_NOTE_BYTES, OLDER, Dimension::Signature, findings)?;
     let older = read_checkpoint(tree, OLDER, &note, signers, findings)?;
     let bytes = tree.read_up_to(MAX_NOTE_BYTES, CONSISTENCY, Dimension::Chain, findings)?;
@@ -95,7 +95,7 @@ pub(super) fn check_consistency(
         let problem = "it does not show that its checkpoint extends the older one";
         return tree.fail(Dimension::Chain, Code::BadProof, CONSISTENCY, problem, findings);
     }
-    findings.find(Dimension::Chain, Verdict::Verified);
+    findings.add_verdict(Dimension::Chain, Verdict::Verified);
     findings.establish(Goal::Complete);
     findings.records = newer.size();
     let ledger = older.ledger();
@@ -131,14 +131,14 @@ fn read_checkpoint(
 /// Checks that each `published` file holds one of the proof's `own` checkpoints, and none that contradicts them.
 fn check_published(own: &[&Checkpoint], published: &[Published], findings: &mut Findings) {
     if published.is_empty() {
-        findings.find(Dimension::Anchor, Verdict::NotPresent);
+        findings.add_verdict(Dimension::Anchor, Verdict::NotPresent);
     }
     for file in published {
         let holds = |test: fn(&Checkpoint, &Checkpoint) -> bool| {
             file.checkpoints().iter().any(|given| own.iter().any(|own| test(own, given)))
         };
         if holds(Checkpoint::is) && !holds(Checkpoint::contradicts) {
-            findings.find(Dimension::Anchor, Verdict::Verified);
+            findings.add_verdict(Dimension::Anchor, Verdict::Verified);
             findings.establish(Goal::Checkpoints);
             continue;
         }
@@ -177,7 +177,8 @@ fn read_proved_line(tree: &Tree, seq: u64, checkpoint: &Checkpoint, findings: &m
     }
 }
 
-/// Returns whether `record` directly follows `previous` in its exchange. Each event names the last, so gaps show.
+/// Returns whether `record` directly follows `previous` in its exchange.
+/// Each event names its predecessor, so none can be left out unnoticed.
 fn continues(previous: Option<&Record>, record: &Record) -> bool {
     let mut targets = record.event.relationships.iter().map(|link| link.target);
     match previous {
@@ -205,12 +206,14 @@ fn check_content(
     let problem = "it must list content of this exchange, in the order of the lines";
     tree.require(list.as_bytes() == listed, Dimension::Artifacts, WITHHELD, problem, findings)?;
     expected.extend(held.iter().map(|member| member.path.clone()));
-    expected.extend((!withheld.is_empty()).then(|| WITHHELD.into()));
-    tree.has_only(expected, findings)?;
-    tree.has_no_spare_folder(&[], findings)?;
-    tree.have_their_hashes(&held, findings)?;
+    if !withheld.is_empty() {
+        expected.push(WITHHELD.into());
+    }
+    tree.check_file_list(expected, findings)?;
+    tree.check_folder_list(&[], findings)?;
+    tree.check_hashes(&held, findings)?;
     findings.artifacts = held.len() as u64;
-    findings.find(Dimension::Artifacts, if withheld.is_empty() { Verdict::Verified } else { Verdict::Partial });
+    findings.add_verdict(Dimension::Artifacts, if withheld.is_empty() { Verdict::Verified } else { Verdict::Partial });
     for member in &withheld {
         findings.notes.push(format!("{} is withheld, so only its hash and length are proved", member.path));
     }

@@ -11,11 +11,11 @@ use tapstone_core::{
     portable::{GitAnchor, MAX_RECORD_BYTES, PACKAGE_NAMESPACE, Signature},
 };
 
-use super::{VerifiedPackage, anchor, mishaps, signature, tree::read_within};
+use super::{VerifiedPackage, anchor, git_damage, signature, tree::read_within};
 use crate::{
     Options, Verdict,
     code::Code,
-    files::open_plain,
+    files::open_regular_file,
     findings::{Dimension, Findings, Place},
 };
 
@@ -71,18 +71,18 @@ impl Sidecar<'_> {
         let path = self.given.map_or_else(|| sidecar(package, self.kind), Into::into);
         let name = path.display().to_string();
         // A path that the caller chose may be a link or a pipe, but a file that came with the package may not.
-        let file = if self.given.is_some() { File::open(&path) } else { open_plain(&path) };
+        let file = if self.given.is_some() { File::open(&path) } else { open_regular_file(&path) };
         let may_be_absent = self.given.is_none() && !self.is_required;
         match file.and_then(|file| read_within(file, MAX_RECORD_BYTES)) {
-            Ok(bytes) if mishaps::is_converted_record(&bytes) => {
-                findings.fail(self.dimension, Code::InvalidRecord, Place::File(&name), mishaps::LINE_ENDS)
+            Ok(bytes) if git_damage::is_converted_record(&bytes) => {
+                findings.fail(self.dimension, Code::InvalidRecord, Place::File(&name), git_damage::LINE_ENDS)
             }
             Ok(bytes) => match envelope::open(&bytes) {
                 Ok((_, record)) => return Some((name, record)),
                 Err(error) => findings.fail(self.dimension, Code::InvalidRecord, Place::File(&name), error),
             },
             Err(error) if error.kind() == ErrorKind::NotFound && may_be_absent => {
-                findings.find(self.dimension, Verdict::NotPresent);
+                findings.add_verdict(self.dimension, Verdict::NotPresent);
             }
             Err(error) => {
                 let problem = format!("the package's {} is required: {error}", self.kind);

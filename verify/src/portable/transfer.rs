@@ -48,8 +48,8 @@ pub(crate) fn check_transfer(
     findings: &mut Findings,
 ) -> Option<(Id, Transfer, VerifiedPackage)> {
     let (identity, core) = tree.record::<Transfer>("transfer.json", None, Dimension::Events, findings)?;
-    tree.has_members("transfer.json", &core.members, findings)?;
-    tree.has_no_spare_folder(&["package/custody", "package/custody/sha256"], findings)?;
+    tree.check_members("transfer.json", &core.members, findings)?;
+    tree.check_folder_list(&["package/custody", "package/custody/sha256"], findings)?;
     let offer = read_signed::<Offer>(tree, "offer", TransferSignature::SENDER, signers, findings)?;
     let package = package::check(tree.within("package"), findings)?;
     let agree = core.members.len() == package.members().len() + 3
@@ -86,8 +86,8 @@ pub(crate) fn check_receipt(
     let route = &receipt.route;
     let listed = &receipt.receiver_custody_identities;
     let custody_files = listed.iter().map(|&id| custody_path(RECEIVER_CUSTODY, id));
-    tree.has_only(custody_files.chain(["receipt.json".into(), "receipt.signature.json".into()]), findings)?;
-    tree.has_no_spare_folder(&[], findings)?;
+    tree.check_file_list(custody_files.chain(["receipt.json".into(), "receipt.signature.json".into()]), findings)?;
+    tree.check_folder_list(&[], findings)?;
 
     let (records, chains) = package::check_custody(tree, RECEIVER_CUSTODY, findings)?;
     let is_of_offer = |record: &&Custody| {
@@ -128,13 +128,15 @@ pub(crate) fn check_receipt(
     }
     // A receipt is its three custody records, and all are here. It says nothing of how much the package holds.
     findings.establish(Goal::Complete);
-    findings.find(Dimension::Events, Verdict::Verified);
-    findings.find(Dimension::Custody, Verdict::Verified);
+    findings.add_verdict(Dimension::Events, Verdict::Verified);
+    findings.add_verdict(Dimension::Custody, Verdict::Verified);
     findings.records = records.len() as u64;
     findings.notes.push(format!(
         "{:?} accepted the package {} from {:?}",
         route.destination_system, route.subject_identity, route.source_system
     ));
-    findings.notes.extend(transfer.is_none().then(|| "--transfer DIR checks that it answers your offer".into()));
+    if transfer.is_none() {
+        findings.notes.push("--transfer DIR checks that it answers your offer".into());
+    }
     Some(identity)
 }

@@ -15,10 +15,10 @@ use tapstone_core::{
     portable::{MAX_FILES, MAX_MANIFEST_BYTES, MAX_RECORD_BYTES, MAX_TOTAL_RECORD_BYTES, Member},
 };
 
-use super::mishaps;
+use super::git_damage;
 use crate::{
     code::Code,
-    files::{digest, open_plain},
+    files::{digest, open_regular_file},
     findings::{Dimension, Findings, Place},
 };
 
@@ -36,13 +36,13 @@ pub(crate) struct Tree {
 
 /// How much a listing has found, since all of it is held in memory.
 #[derive(Default)]
-struct Tally {
+struct ListingSize {
     entries: usize,
     path_bytes: usize,
     record_bytes: u64,
 }
 
-impl Tally {
+impl ListingSize {
     fn broken_limit(&self) -> Option<String> {
         if limits::are_lifted() {
             None
@@ -89,26 +89,26 @@ impl Tree {
         let root = root.components().collect();
         let mut tree = Self { root, shown_as: shown_as.into(), files: BTreeMap::new(), folders: BTreeSet::new() };
         let mut unlisted = vec![String::new()];
-        let mut tally = Tally::default();
+        let mut size = ListingSize::default();
         while let Some(name) = unlisted.pop() {
-            if let Err(error) = tree.add(&name, &mut unlisted, &mut tally) {
+            if let Err(error) = tree.add(&name, &mut unlisted, &mut size) {
                 return tree.fail(Dimension::Artifacts, Code::UnexpectedFile, &name, error, findings);
             }
-            if let Some(problem) = tally.broken_limit() {
+            if let Some(problem) = size.broken_limit() {
                 return tree.fail(Dimension::Artifacts, Code::OverLimit, "", problem, findings);
             }
         }
         Some(tree)
     }
 
-    fn add(&mut self, name: &str, unlisted: &mut Vec<String>, tally: &mut Tally) -> io::Result<()> {
+    fn add(&mut self, name: &str, unlisted: &mut Vec<String>, size: &mut ListingSize) -> io::Result<()> {
         let is_root = name.is_empty();
         let path = if is_root { self.root.clone() } else { self.root.join(name) };
         let found = path.symlink_metadata()?;
         if found.is_file() && !is_root {
             self.files.insert(name.into(), found.len());
             if name.contains("/sha256/") && name.ends_with(".json") {
-                tally.record_bytes += found.len().min(MAX_RECORD_BYTES);
+                size.record_bytes += found.len().min(MAX_RECORD_BYTES);
             }
             return Ok(());
         }
@@ -120,9 +120,9 @@ impl Tree {
         }
         for entry in fs::read_dir(path)? {
             let inner = format!("{name}{}{}", if is_root { "" } else { "/" }, entry?.file_name().display());
-            tally.entries += 1;
-            tally.path_bytes += inner.len();
-            if tally.broken_limit().is_some() {
+            size.entries += 1;
+            size.path_bytes += inner.len();
+            if size.broken_limit().is_some() {
                 break;
             }
             unlisted.push(inner);
@@ -167,7 +167,7 @@ impl Tree {
 
     pub fn open(&self, name: &str) -> io::Result<File> {
         if self.files.contains_key(name) {
-            open_plain(&self.root.join(name))
+            open_regular_file(&self.root.join(name))
         } else {
             Err(io::Error::other("it is missing"))
         }
@@ -213,15 +213,15 @@ impl Tree {
                 findings,
             ),
             Ok(record) => Some(record),
-            Err(_) if mishaps::is_converted_record(bytes) => {
-                self.fail(dimension, Code::InvalidRecord, name, mishaps::LINE_ENDS, findings)
+            Err(_) if git_damage::is_converted_record(bytes) => {
+                self.fail(dimension, Code::InvalidRecord, name, git_damage::LINE_ENDS, findings)
             }
             Err(error) => self.fail(dimension, Code::InvalidRecord, name, error, findings),
         }
     }
 
     /// Checks that the files are exactly `expected`.
-    pub fn has_only(&self, expected: impl IntoIterator<Item = String>, findings: &mut Findings) -> Option<()> {
+    pub fn check_file_list(&self, expected: impl IntoIterator<Item = String>, findings: &mut Findings) -> Option<()> {
         let before = findings.count();
         let mut listed = HashSet::new();
         for name in expected {
@@ -250,7 +250,7 @@ impl Tree {
     }
 
     /// Checks that the folders are exactly those that hold files, plus those in `also`.
-    pub fn has_no_spare_folder(&self, also: &[&str], findings: &mut Findings) -> Option<()> {
+    pub fn check_folder_list(&self, also: &[&str], findings: &mut Findings) -> Option<()> {
         let parents = self.files.keys().flat_map(|name| name.match_indices('/').map(|(at, _)| &name[..at]));
         let mut expected: BTreeSet<&str> = also.iter().copied().collect();
         expected.extend(parents);
@@ -259,12 +259,12 @@ impl Tree {
             Some(name) if found.contains(name) => {
                 self.fail(Dimension::Artifacts, Code::UnexpectedFile, name, "it is an empty folder", findings)
             }
-            Some(name) => self.fail(Dimension::Artifacts, Code::FileMissing, name, mishaps::EMPTY_FOLDER, findings),
+            Some(name) => self.fail(Dimension::Artifacts, Code::FileMissing, name, git_damage::EMPTY_FOLDER, findings),
             None => Some(()),
         }
     }
 
-    pub fn have_their_hashes(&self, members: &[Member], findings: &mut Findings) -> Option<()> {
+    pub fn check_hashes(&self, members: &[Member], findings: &mut Findings) -> Option<()> {
         let is_intact = |member: &Member| {
             self.open(&member.path)
                 .and_then(|file| digest(&file))
@@ -274,9 +274,8 @@ impl Tree {
         for (member, intact) in members.iter().zip(members.par_iter().map(is_intact).collect::<Vec<_>>()) {
             match intact {
                 Ok(true) => None::<()>,
-                Ok(false) if self.open(&member.path).is_ok_and(|file| mishaps::is_converted(file, member)) => {
-                    self.fail(Dimension::Artifacts, Code::ArtifactAltered, &member.path, mishaps::LINE_ENDS, findings)
-                }
+                Ok(false) if self.open(&member.path).is_ok_and(|file| git_damage::is_converted(file, member)) => self
+                    .fail(Dimension::Artifacts, Code::ArtifactAltered, &member.path, git_damage::LINE_ENDS, findings),
                 Ok(false) => self.fail(
                     Dimension::Artifacts,
                     Code::ArtifactAltered,
@@ -291,8 +290,8 @@ impl Tree {
     }
 
     /// Checks that the files are exactly `members` and the `envelope` that lists them, and that each member is intact.
-    pub fn has_members(&self, envelope: &str, members: &[Member], findings: &mut Findings) -> Option<()> {
-        self.has_only(members.iter().map(|member| member.path.clone()).chain([envelope.into()]), findings)?;
-        self.have_their_hashes(members, findings)
+    pub fn check_members(&self, envelope: &str, members: &[Member], findings: &mut Findings) -> Option<()> {
+        self.check_file_list(members.iter().map(|member| member.path.clone()).chain([envelope.into()]), findings)?;
+        self.check_hashes(members, findings)
     }
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{
-    options::Options,
+    options::LineOptions,
     signer::{Refusal, Signer, list_matches},
 };
 
@@ -35,7 +35,7 @@ pub(super) fn read(line: &str, now: Timestamp) -> Result<Option<Signer>, Refusal
     }
     let (options, rest) = split_options(rest)?;
     let signer = key_at_start(rest.trim_start_matches(BLANKS)).ok_or(Refusal::NoKey)?;
-    let options = Options::parse(options)?;
+    let options = LineOptions::parse(options)?;
     options.allow_use_at(now)?;
     Ok(Some(Signer { namespaces: options.namespaces, ..signer }))
 }
@@ -81,10 +81,10 @@ fn allows_somebody(principals: &str) -> bool {
 /// Splits off the options, which end at the first blank outside quotation marks.
 fn split_options(text: &str) -> Result<(&str, &str), Refusal> {
     let mut is_quoted = false;
-    for (at, letter) in text.char_indices() {
-        if letter == '"' && !text[..at].ends_with('\\') {
+    for (at, c) in text.char_indices() {
+        if c == '"' && !text[..at].ends_with('\\') {
             is_quoted = !is_quoted;
-        } else if BLANKS.contains(&letter) && !is_quoted {
+        } else if BLANKS.contains(&c) && !is_quoted {
             return Ok(text.split_at(at));
         }
     }

@@ -50,7 +50,7 @@ impl Signer {
         if signers.is_empty() { Err(NoSigner { first_refused }) } else { Ok(signers) }
     }
 
-    pub(crate) fn vouches_for(&self, fingerprint: &str, namespace: &str) -> bool {
+    pub(crate) fn is_trusted_for(&self, fingerprint: &str, namespace: &str) -> bool {
         self.fingerprint == fingerprint && self.namespaces.as_ref().is_none_or(|list| list_matches(list, namespace))
     }
 }
@@ -63,12 +63,12 @@ pub(crate) fn judge_signer(
     place: Place<'_>,
     findings: &mut Findings,
 ) {
-    let trusted = signers.iter().any(|signer| signer.vouches_for(&fingerprint, namespace));
+    let trusted = signers.iter().any(|signer| signer.is_trusted_for(&fingerprint, namespace));
     if trusted {
-        findings.find(Dimension::Signature, Verdict::Verified);
+        findings.add_verdict(Dimension::Signature, Verdict::Verified);
         findings.establish(Goal::TrustedSigner);
     } else if signers.is_empty() {
-        findings.find(Dimension::Signature, Verdict::Unknown);
+        findings.add_verdict(Dimension::Signature, Verdict::Unknown);
     } else {
         let problem = format!("it was signed by {fingerprint}, which is not a key that you trust for this");
         findings.fail(Dimension::Signature, Code::UntrustedSigner, place, problem);

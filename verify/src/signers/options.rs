@@ -5,14 +5,14 @@ use jiff::{Span, Timestamp, civil::Date, tz::TimeZone};
 use super::signer::Refusal;
 
 #[derive(Default)]
-pub(super) struct Options {
+pub(super) struct LineOptions {
     is_authority: bool,
     pub namespaces: Option<String>,
     valid_after: Option<Timestamp>,
     valid_before: Option<Timestamp>,
 }
 
-impl Options {
+impl LineOptions {
     /// Parses comma-separated options. Names are case-insensitive, and values are always quoted.
     pub fn parse(mut text: &str) -> Result<Self, Refusal> {
         let mut options = Self::default();

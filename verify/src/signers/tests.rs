@@ -13,7 +13,7 @@ fn trusts(text: &str) -> bool {
     let fingerprint = key().fingerprint(HashAlg::Sha256).to_string();
     let text = text.replace("KEY", &key().to_openssh().unwrap()).replace("PRINT", &fingerprint);
     let signers = Signer::read_all(&text).unwrap_or_default();
-    signers.iter().any(|signer| signer.vouches_for(&fingerprint, "provenance"))
+    signers.iter().any(|signer| signer.is_trusted_for(&fingerprint, "provenance"))
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A C2SP checkpoint in a signed note.
 //!
-//! Its origin is `tapstone/LEDGER/KEY`. A note does not carry its public key, so the origin does: a checkpoint can then
+//! The origin is `tapstone/LEDGER/KEY`. A note does not carry its public key, so the origin does: a checkpoint can then
 //! be checked by itself, and matched against a fingerprint, as an SSH signature can.
 
 use base64::{

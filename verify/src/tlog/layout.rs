@@ -35,13 +35,15 @@ pub struct ContentNames(HashSet<Id>);
 impl ContentNames {
     /// Returns the file name and artifact of all content that `record` is the first to keep.
     pub fn new_in(&mut self, record: &Record) -> Vec<(String, Artifact)> {
-        let named = |(role, artifact): (&str, Artifact)| {
-            let name = format!("{}-{}-{role}", record.anchor().seq, record.event.operation);
-            (format!("content/{}", name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-")), artifact)
-        };
-        let is_new =
-            |(_, artifact): &(&str, Artifact)| artifact.retention == Retention::Content && self.0.insert(artifact.id);
-        record.roles().filter(is_new).map(named).collect()
+        let mut named = Vec::new();
+        for (role, artifact) in record.roles().filter(|(_, artifact)| artifact.retention == Retention::Content) {
+            let is_new = self.0.insert(artifact.id);
+            if is_new {
+                let name = format!("{}-{}-{role}", record.anchor().seq, record.event.operation);
+                named.push((format!("content/{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "-")), artifact));
+            }
+        }
+        named
     }
 }
 

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::{BadCheckpoint, Checkpoint, checkpoint::ORIGIN_START};
 
 /// A note's lines are origin, size, root, a blank line and the log's signature.
-const LINES_OF_A_NOTE: usize = 5;
+const LINES_PER_NOTE: usize = 5;
 
 /// The checkpoints of one file, of which there is at least one.
 #[derive(Clone, Debug)]
@@ -33,7 +33,7 @@ impl Published {
                 continue;
             }
             let mut note = vec![first];
-            while let Some((_, line)) = lines.next_if(|(_, line)| note.len() < LINES_OF_A_NOTE || line.starts_with('—'))
+            while let Some((_, line)) = lines.next_if(|(_, line)| note.len() < LINES_PER_NOTE || line.starts_with('—'))
             {
                 note.push(line);
             }

@@ -3,6 +3,7 @@
 mod proof;
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, HashMap},
     fs::{self, File},
     io::{BufWriter, Read, Write},
@@ -29,7 +30,7 @@ use crate::{
 };
 
 /// An artifact's record takes more than 200 bytes of a line.
-const MAX_ARTIFACTS_A_LINE: usize = MAX_LINE_BYTES / 200;
+const MAX_ARTIFACTS_PER_LINE: usize = MAX_LINE_BYTES / 200;
 
 const FIRST_SEGMENT: &str = "events/0000000000000001.jsonl";
 
@@ -52,7 +53,7 @@ struct BundleFolder {
 }
 
 /// An event that has no line yet.
-struct Pending {
+struct PendingEvent {
     event: Event,
     time: i64,
     /// The event's last output is its facts, as in tapstone's own events. Any other event is given stand-in facts.
@@ -61,7 +62,7 @@ struct Pending {
 
 /// A line before it is linked into the chain.
 #[derive(Serialize)]
-struct Line {
+struct UnlinkedLine {
     captured_at: Micros,
     content_hash: Id,
     extra: Extra,
@@ -75,11 +76,15 @@ struct Extra {
     facts: Box<RawValue>,
 }
 
-fn read_plain(path: &Path, limit: u64) -> Option<Vec<u8>> {
+fn read_regular_file(path: &Path, limit: u64) -> Option<Vec<u8>> {
     let found = path.symlink_metadata().ok().filter(|found| found.is_file() && found.len() <= limit)?;
     let mut bytes = Vec::with_capacity(found.len() as usize);
     File::open(path).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
     Some(bytes)
+}
+
+fn record_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder.join("sha256")).into_iter().flatten().flatten().map(|file| file.path())
 }
 
 impl BundleFolder {
@@ -96,31 +101,26 @@ impl BundleFolder {
     }
 
     /// Reads one record and counts it against the limits. Returns `None` for a bad record, which verification reports.
-    fn each_record<T: Core>(&mut self, folder: &Path, mut take: impl FnMut(Id, T)) -> Result<(), Error> {
-        for file in fs::read_dir(folder.join("sha256")).into_iter().flatten().flatten() {
-            let bytes = read_plain(&file.path(), MAX_RECORD_BYTES).unwrap_or_default();
-            self.files += 1;
-            self.record_bytes += bytes.len() as u64;
-            self.require_within_limits()?;
-            if let Ok((id, record)) = envelope::open(&bytes) {
-                take(id, record);
-            }
-        }
-        Ok(())
+    fn read_record<T: Core>(&mut self, file: &Path) -> Result<Option<(Id, T)>, Error> {
+        let bytes = read_regular_file(file, MAX_RECORD_BYTES).unwrap_or_default();
+        self.files += 1;
+        self.record_bytes += bytes.len() as u64;
+        self.require_within_limits()?;
+        Ok(envelope::open(&bytes).ok())
     }
 
     /// Returns the content of the event's last output, if it is small enough to be facts and matches its hash.
     fn last_output(&self, event: &Event) -> Option<Vec<u8>> {
         let &id = event.outputs.last()?;
-        read_plain(&self.bundle.join(content_path(id)), MAX_FACTS_BYTES).filter(|bytes| Id::of(bytes) == id)
+        read_regular_file(&self.bundle.join(content_path(id)), MAX_FACTS_BYTES).filter(|bytes| Id::of(bytes) == id)
     }
 
-    fn line(&self, event: &Event, facts: &[u8], time: i64) -> Result<Line, Error> {
+    fn line(&self, event: &Event, facts: &[u8], time: i64) -> Result<UnlinkedLine, Error> {
         let raw = |json: &[u8]| serde_json::from_slice::<Box<RawValue>>(json).map_err(envelope::Error::from);
-        let of_facts = Artifact::of(facts);
+        let facts_artifact = Artifact::of(facts);
         let mut artifacts = Vec::new();
         for &id in event.inputs.iter().chain(&event.outputs) {
-            let known = if id == of_facts.id { Some(&of_facts) } else { self.artifacts.get(&id) };
+            let known = if id == facts_artifact.id { Some(&facts_artifact) } else { self.artifacts.get(&id) };
             let record = ArtifactRecord {
                 byte_count: known.map_or(0, |artifact| artifact.len),
                 content_identity: id,
@@ -130,7 +130,7 @@ impl BundleFolder {
             artifacts.push(raw(&envelope::seal(&record)?.bytes)?);
         }
         let extra = Extra { artifacts, event: raw(&envelope::seal(event)?.bytes)?, facts: raw(facts)? };
-        Ok(Line { captured_at: Micros(time), content_hash: of_facts.id, extra, kind: "manual" })
+        Ok(UnlinkedLine { captured_at: Micros(time), content_hash: facts_artifact.id, extra, kind: "manual" })
     }
 }
 
@@ -164,10 +164,11 @@ impl Imported {
     }
 
     fn read_custody(&mut self, source: &mut BundleFolder, package: &Path) -> Result<(), Error> {
-        source.each_record(&package.join("custody"), |_, record: Custody| {
+        for file in record_files(&package.join("custody")) {
+            let Some((_, record)) = source.read_record::<Custody>(&file)? else { continue };
             // Most subjects have one record, and a list would otherwise begin with room for four.
             self.custody.entry(record.subject_identity).or_insert_with(|| Vec::with_capacity(1)).push(record);
-        })?;
+        }
         for chain in self.custody.values_mut() {
             chain.sort_by_cached_key(|record| (Micros::parse(&record.recorded_at), record.previous_custody.is_some()));
         }
@@ -176,32 +177,34 @@ impl Imported {
 
     fn link_artifacts(&self, source: &mut BundleFolder) -> Result<(), Error> {
         let mut artifacts = HashMap::new();
-        source.each_record(&source.bundle.join("artifact_records"), |_, record: ArtifactRecord| {
+        for file in record_files(&source.bundle.join("artifact_records")) {
+            let Some((_, record)) = source.read_record::<ArtifactRecord>(&file)? else { continue };
             let id = record.content_identity;
             artifacts.insert(id, Artifact { id, len: record.byte_count, retention: record.retention });
-        })?;
+        }
         for &id in artifacts.keys() {
-            self.take_content(&source.bundle.join(content_path(id)), id)?;
+            self.link_content(&source.bundle.join(content_path(id)), id)?;
         }
         source.artifacts = artifacts;
         Ok(())
     }
 
     /// Hard-links or copies `file` into the ledger, which may hold no symbolic link. Returns whether `file` exists.
-    fn take_content(&self, file: &Path, id: Id) -> Result<bool, Error> {
+    fn link_content(&self, file: &Path, id: Id) -> Result<bool, Error> {
         let exists = file.symlink_metadata().is_ok_and(|found| found.is_file());
         let object = self.root().join("objects/sha256").join(id.hex());
-        if exists && fs::hard_link(file, &object).is_err() {
-            fs::copy(file, &object).map_err(at(file))?;
+        if exists {
+            fs::hard_link(file, &object).or_else(|_| fs::copy(file, &object).map(drop)).map_err(at(file))?;
         }
         Ok(exists)
     }
 
-    fn read_events(&self, source: &mut BundleFolder) -> Result<BTreeMap<Id, Pending>, Error> {
+    fn read_events(&self, source: &mut BundleFolder) -> Result<BTreeMap<Id, PendingEvent>, Error> {
         let mut events = BTreeMap::new();
-        source.each_record(&source.bundle.join("events"), |id, event| {
-            events.insert(id, Pending { event, time: 0, has_facts: false });
-        })?;
+        for file in record_files(&source.bundle.join("events")) {
+            let Some((id, event)) = source.read_record(&file)? else { continue };
+            events.insert(id, PendingEvent { event, time: 0, has_facts: false });
+        }
         for (id, pending) in &mut events {
             let bytes = source.last_output(&pending.event).unwrap_or_default();
             source.facts_bytes += if bytes.starts_with(b"{") { bytes.len() as u64 } else { 0 };
@@ -214,13 +217,13 @@ impl Imported {
         Ok(events)
     }
 
-    fn write_chain(&mut self, source: &BundleFolder, mut events: BTreeMap<Id, Pending>) -> Result<(), Error> {
+    fn write_chain(&mut self, source: &BundleFolder, mut events: BTreeMap<Id, PendingEvent>) -> Result<(), Error> {
         let segment = self.root().join(FIRST_SEGMENT);
         let mut out = BufWriter::new(File::create(&segment).map_err(at(&segment))?);
         let mut head = None;
         // The earliest event is on top.
         let mut stack: Vec<Id> = events.keys().copied().collect();
-        stack.sort_by_cached_key(|id| std::cmp::Reverse(events[id].time));
+        stack.sort_by_cached_key(|id| Reverse(events[id].time));
         while let Some(id) = stack.pop() {
             let Some(pending) = events.remove(&id) else { continue };
             // An event comes after those that it points at, whatever their clocks say. Identities allow no cycle.
@@ -243,13 +246,13 @@ impl Imported {
         &mut self,
         source: &BundleFolder,
         id: Id,
-        pending: Pending,
+        pending: PendingEvent,
         head: Option<Anchor>,
     ) -> Result<(Vec<u8>, Anchor), Error> {
         let too_large =
             || refuse(format!("the event {id} is over the limit of 1 MiB for a line, so it cannot be shown"));
-        let Pending { event, time, has_facts } = pending;
-        if event.inputs.len() + event.outputs.len() > MAX_ARTIFACTS_A_LINE {
+        let PendingEvent { event, time, has_facts } = pending;
+        if event.inputs.len() + event.outputs.len() > MAX_ARTIFACTS_PER_LINE {
             return too_large();
         }
         let line = match has_facts.then(|| source.last_output(&event)).flatten() {

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tapstone_core::{Anchor, Id, MAX_LINE_BYTES, Record, Retention, canonical, portable::MAX_FILES};
 use tapstone_verify::tlog::{ContentNames, LINES, line_name};
 
-use super::{FIRST_SEGMENT, Imported, read_plain};
+use super::{FIRST_SEGMENT, Imported, read_regular_file};
 use crate::{Error, error::at};
 
 impl Imported {
@@ -25,25 +25,25 @@ impl Imported {
         let mut names = ContentNames::default();
         let mut absent = BTreeSet::new();
         for seq in lines {
-            let line = read_plain(&proof.join(line_name(seq)), MAX_LINE_BYTES as u64).unwrap_or_default();
+            let line = read_regular_file(&proof.join(line_name(seq)), MAX_LINE_BYTES as u64).unwrap_or_default();
             let Ok(record) = Record::read(&line) else { continue };
             for (name, artifact) in names.new_in(&record) {
-                if !self.take_content(&proof.join(name), artifact.id)? {
+                if !self.link_content(&proof.join(name), artifact.id)? {
                     absent.insert(artifact.id);
                 }
             }
-            out.write_all(&without(&absent, &record, &line).unwrap_or(line)).map_err(at(&segment))?;
+            out.write_all(&with_digests_only(&absent, &record, &line).unwrap_or(line)).map_err(at(&segment))?;
         }
         out.flush().map_err(at(&segment))
     }
 }
 
 /// Rewrites `line` with the `absent` artifacts marked as digest-only. Returns `None` if it names none of them.
-fn without(absent: &BTreeSet<Id>, record: &Record, line: &[u8]) -> Option<Vec<u8>> {
+fn with_digests_only(absent: &BTreeSet<Id>, record: &Record, line: &[u8]) -> Option<Vec<u8>> {
     record.artifacts.iter().find(|artifact| absent.contains(&artifact.id))?;
     let Value::Object(mut fields) = serde_json::from_slice(line).ok()? else { return None };
     let stated = fields.get_mut("extra")?.get_mut("artifacts")?.as_array_mut()?;
-    for (stated, _) in stated.iter_mut().zip(&record.artifacts).filter(|(_, it)| absent.contains(&it.id)) {
+    for (stated, _) in stated.iter_mut().zip(&record.artifacts).filter(|(_, artifact)| absent.contains(&artifact.id)) {
         stated["retention"] = Retention::DigestOnly.word().into();
     }
     fields.retain(|key, _| !["id", "record_hash"].contains(&key.as_str()));

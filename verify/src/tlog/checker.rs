@@ -12,7 +12,7 @@ use crate::{
     signers::judge_signer,
 };
 
-pub(crate) struct Witness<'a> {
+pub(crate) struct CheckpointChecker<'a> {
     published: &'a [Published],
     ledger: Option<String>,
     size: u64,
@@ -30,7 +30,7 @@ pub(crate) fn check_signer(checkpoint: &Checkpoint, signers: &[Signer], findings
     }
 }
 
-impl<'a> Witness<'a> {
+impl<'a> CheckpointChecker<'a> {
     pub fn new(published: &'a [Published]) -> Self {
         let roots = published.iter().flat_map(Published::checkpoints).map(|it| (it.size(), None)).collect();
         Self { published, ledger: None, size: 0, subtrees: Vec::new(), roots }
@@ -62,7 +62,7 @@ impl<'a> Witness<'a> {
                     findings.fail(Dimension::Anchor, code, Place::Record(checkpoint.size()), message)
                 }
                 None => {
-                    findings.find(Dimension::Anchor, Verdict::Verified);
+                    findings.add_verdict(Dimension::Anchor, Verdict::Verified);
                     findings.establish(Goal::Checkpoints);
                 }
             }

@@ -5,7 +5,7 @@ use std::io::Read;
 use tapstone_core::{Hasher, portable::Member};
 
 /// The most bytes of a file that are read again only to explain why its hash is wrong.
-const LARGEST_EXAMINED: u64 = 64 << 20;
+const MAX_EXAMINED_BYTES: u64 = 64 << 20;
 
 pub(super) const LINE_ENDS: &str = "its line ends were changed, as Git does with core.autocrlf. Put the line `FOLDER/** \
     -text` in a .gitattributes above the evidence, add the original to Git again, and check it out anew; or send a zip";
@@ -20,7 +20,7 @@ pub(super) fn is_converted_record(bytes: &[u8]) -> bool {
 /// Returns whether `file` would match `member` with all its line ends as LF, or all as CRLF.
 pub(super) fn is_converted(file: impl Read, member: &Member) -> bool {
     let mut bytes = Vec::new();
-    if file.take(LARGEST_EXAMINED).read_to_end(&mut bytes).is_err() {
+    if file.take(MAX_EXAMINED_BYTES).read_to_end(&mut bytes).is_err() {
         return false;
     }
     let hash_with = |ending: &[u8]| {
