@@ -1,10 +1,10 @@
-//! Why something could not be written or sent.
+//! The errors of this crate.
 
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// What was asked cannot be done as it was asked. The text says what would work.
+    /// The operation cannot be done as requested. The message says what would work.
     #[error("{0}")]
     Refused(String),
     #[error(
@@ -39,6 +39,7 @@ pub(crate) fn refuse<T>(why: impl ToString) -> Result<T, Error> {
     Err(Error::Refused(why.to_string()))
 }
 
+/// Returns a function for `map_err` that attaches `path` to an I/O error.
 pub(crate) fn at(path: &Path) -> impl Fn(std::io::Error) -> Error {
     move |cause| Error::File { path: path.into(), cause }
 }

@@ -1,11 +1,15 @@
-//! Ways out of a ledger. Each has a folder.
+//! Exports what a ledger holds. Each kind of export has a folder:
 //!
-//! - `evidence` is exact and can be verified alone. It is staged, verified as a stranger would, and only then published.
-//! - `views` are for reading: rows, HAR and Markdown, with secrets masked.
-//! - [`remote`] keeps copies of ledgers in a store.
-//! - [`telemetry`] sends spans.
+//! - `evidence` is exact and can be verified without the ledger. [`write_evidence`] writes a [`Selection`] of records
+//!   as a bundle or a package ([`Form`]), and [`sign`], [`anchor`], [`redact`] and [`send`] work on a package.
+//!   [`CheckpointSigner`] signs checkpoints, and [`write_proof`] proves one exchange against a checkpoint.
+//! - `views` are for reading, with secrets masked: [`write_jsonl`], [`write_parquet`], [`write_har`] and
+//!   [`write_markdown`]. `views/mod.rs` explains how to add a format.
+//! - [`remote`] pushes copies of ledgers to a [`remote::Store`], and pulls them back.
+//! - [`telemetry`] sends exchanges to an OpenTelemetry collector as spans.
 //!
-//! An export leaves one event in the ledger, through [`note`], and changes nothing else.
+//! Evidence is staged in a hidden folder, verified as its recipient would verify it, and only then published. An export
+//! is recorded as an event in the ledger (see [`note()`]), and changes nothing else there.
 
 mod error;
 mod evidence;

@@ -16,10 +16,10 @@ pub(crate) fn append<T: Typed>(
     destination: &Path,
     describe: impl FnOnce(Artifact) -> T,
 ) -> Result<(), Error> {
-    let place = std::path::absolute(destination).map_err(at(destination))?.into_os_string().into_encoded_bytes();
-    let artifact = Artifact::of(&place);
+    let path = std::path::absolute(destination).map_err(at(destination))?.into_os_string().into_encoded_bytes();
+    let artifact = Artifact::of(&path);
     let entry = describe(artifact).entry(Clock::start().now());
-    tapstone_store::append(&Ledger::create(root)?, vec![entry], &[(artifact.id, place.into())], None)?;
+    tapstone_store::append(&Ledger::create(root)?, vec![entry], &[(artifact.id, path.into())], None)?;
     Ok(())
 }
 
@@ -31,7 +31,8 @@ pub(crate) fn note_export(root: &Path, format: &str, identity: Option<Id>, desti
     })
 }
 
-/// Appends that a view in `format`, which is no evidence itself, was written to `destination`.
+/// Records in the ledger that a view in `format` was written to `destination`. A view is not evidence, so the event has
+/// no identity.
 pub fn note(root: &Path, format: &'static str, destination: &Path) -> Result<(), Error> {
     note_export(root, format, None, destination)
 }

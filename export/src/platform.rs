@@ -1,4 +1,4 @@
-//! Reaching the SSH agent, and reading a `file:` URL, where systems differ.
+//! What differs between Unix and Windows: connecting to the SSH agent, and the path in a `file:` URL.
 
 #[cfg(unix)]
 pub(crate) use unix::*;
@@ -9,13 +9,13 @@ pub(crate) use windows::*;
 mod unix {
     use std::{io, os::unix::net::UnixStream, time::Duration};
 
-    /// An agent may ask its user first.
-    const PATIENCE: Duration = Duration::from_secs(60);
+    /// The timeout is long because an agent may ask its user for confirmation.
+    const AGENT_TIMEOUT: Duration = Duration::from_secs(60);
 
     pub fn connect_to_agent() -> io::Result<UnixStream> {
         let socket = std::env::var_os("SSH_AUTH_SOCK").ok_or_else(|| io::Error::other("SSH_AUTH_SOCK is not set"))?;
         let agent = UnixStream::connect(socket)?;
-        agent.set_read_timeout(Some(PATIENCE))?;
+        agent.set_read_timeout(Some(AGENT_TIMEOUT))?;
         Ok(agent)
     }
 
@@ -31,7 +31,8 @@ mod windows {
 
     const PIPES: &str = r"\\.\pipe\";
 
-    /// Git Bash sets the variable to a kind of socket that only its own programs can use.
+    /// Ignores an `SSH_AUTH_SOCK` that is not a named pipe: Git Bash sets it to a socket that only its own programs can
+    /// use.
     pub fn connect_to_agent() -> io::Result<File> {
         let named = std::env::var("SSH_AUTH_SOCK").ok().filter(|name| name.starts_with(PIPES));
         File::options().read(true).write(true).open(named.unwrap_or_else(|| format!("{PIPES}openssh-ssh-agent")))

@@ -1,4 +1,4 @@
-//! Files that appear under their name all at once, or not at all.
+//! Writing files and folders atomically: each appears complete under its name, or not at all.
 
 use std::{
     fs,
@@ -19,14 +19,15 @@ use crate::{
     error::{at, refuse},
 };
 
-/// A hidden folder beside its destination, removed unless it is published.
+/// A hidden folder in which an export is assembled, beside its destination. It is removed unless it is published.
 pub(crate) struct Stage {
     folder: Scratch,
     destination: PathBuf,
     written: Vec<Member>,
 }
 
-fn parent(path: &Path) -> Result<PathBuf, Error> {
+/// Creates and returns the folder that will hold `path`. Fails if that folder is inside a ledger.
+fn create_parent(path: &Path) -> Result<PathBuf, Error> {
     let parent = std::path::absolute(path).map_err(at(path))?.parent().unwrap_or(path).to_owned();
     fs::create_dir_all(&parent).map_err(at(&parent))?;
     if let Some(ledger) =
@@ -37,6 +38,7 @@ fn parent(path: &Path) -> Result<PathBuf, Error> {
     Ok(parent)
 }
 
+/// Returns whether anything other than an empty folder exists at `path`.
 pub(crate) fn is_taken(path: &Path) -> bool {
     path.symlink_metadata().is_ok() && !fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
 }
@@ -49,15 +51,15 @@ pub fn publish_file<T>(
     if path.symlink_metadata().is_ok() {
         return refuse(format!("{} already exists; remove it or choose another name", path.display()));
     }
-    let folder = Scratch::new_in(&parent(path)?).map_err(at(path))?;
+    let folder = Scratch::new_in(&create_parent(path)?).map_err(at(path))?;
     let mut file = tempfile::NamedTempFile::new_in(folder.path()).map_err(at(path))?;
-    // Not every file system can do this, and an export to a memory stick must work.
+    // The error is ignored because some file systems have no permissions, and an export to a memory stick must work.
     let _ = platform::make_private(file.path());
     let mut out = BufWriter::new(&mut file);
     let written = write(&mut out)?;
     out.into_inner()
         .map_err(io::IntoInnerError::into_error)
-        .and_then(|file| tapstone_store::platform::sync_all(file.as_file()))
+        .and_then(|file| platform::sync_all(file.as_file()))
         .map_err(at(path))?;
     file.persist_noclobber(path).map(|_| written).map_err(|error| at(path)(error.error))
 }
@@ -67,7 +69,7 @@ impl Stage {
         if is_taken(destination) {
             return refuse(format!("{} already exists; remove it or choose another name", destination.display()));
         }
-        let folder = Scratch::new_in(&parent(destination)?).map_err(at(destination))?;
+        let folder = Scratch::new_in(&create_parent(destination)?).map_err(at(destination))?;
         Ok(Self { folder, destination: destination.into(), written: Vec::new() })
     }
 
@@ -88,7 +90,7 @@ impl Stage {
         Ok(hasher.id())
     }
 
-    /// `name` is given the record's identity, which is returned.
+    /// Seals and writes `record`, and returns its identity. `name` makes the file's path from that identity.
     pub fn put_record(&mut self, name: impl FnOnce(Id) -> String, record: &impl Core) -> Result<Id, Error> {
         let sealed = envelope::seal(record)?;
         self.put(&name(sealed.identity), &sealed.bytes[..]).map(|_| sealed.identity)
@@ -102,16 +104,18 @@ impl Stage {
         })
     }
 
-    /// The files written since the last call, by their paths after `prefix`.
+    /// Returns the files written since the last call, sorted, with `prefix` removed from their paths.
     pub fn take_members(&mut self, prefix: &str) -> Vec<Member> {
         let mut members = std::mem::take(&mut self.written);
-        members.iter_mut().for_each(|member| member.path = member.path[prefix.len()..].into());
+        for member in &mut members {
+            member.path = member.path[prefix.len()..].into();
+        }
         members.sort_by(|a, b| a.path.cmp(&b.path));
         members
     }
 
     pub fn publish(self) -> Result<(), Error> {
-        let parent = parent(&self.destination)?;
+        let parent = create_parent(&self.destination)?;
         let publish = || {
             let _not_discarded = scratch::hold();
             platform::publish_folder(self.folder.path(), &self.destination)?;

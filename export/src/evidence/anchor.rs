@@ -11,7 +11,7 @@ use tapstone_core::{
 };
 use tapstone_verify::git;
 
-use super::{packages::verified_package, sign::beside};
+use super::{packages::verified_package, sign::output_beside};
 use crate::{
     Error,
     error::{at, refuse},
@@ -28,44 +28,48 @@ pub fn anchor(
     output: Option<&Path>,
 ) -> Result<(PathBuf, String), Error> {
     let package = verified_package(path)?.identity();
-    let output = beside(path, "git-anchor", output)?;
+    let output = output_beside(path, "git-anchor", output)?;
     let payload = GitAnchor::payload(package);
     let file = file.map_or_else(|| format!("{}.provenance", &package.hex()[..16]), Into::into);
     if !is_portable_path(&file) {
         return refuse("the path in the repository may hold only letters, digits and . _ - /");
     }
-    let ask =
-        |arguments: &[&str]| git(repository, arguments).map(|said| said.trim().to_owned()).map_err(at(repository));
+    let run_git =
+        |arguments: &[&str]| git(repository, arguments).map(|stdout| stdout.trim().to_owned()).map_err(at(repository));
     let commit_oid = publish_file(&output, |out| {
         let holds = |commit: &str| {
             git(repository, &["cat-file", "blob", &format!("{commit}:{file}")])
                 .is_ok_and(|held| held.as_bytes() == payload)
         };
         if commit.is_none() && !holds("HEAD") {
-            let place = PathBuf::from(ask(&["rev-parse", "--show-toplevel"])?).join(&file);
-            if !fs::read(&place).is_ok_and(|held| held == payload) {
-                publish_file(&place, |out| out.write_all(&payload).map_err(at(&place)))?;
+            let anchor_file = PathBuf::from(run_git(&["rev-parse", "--show-toplevel"])?).join(&file);
+            if !fs::read(&anchor_file).is_ok_and(|held| held == payload) {
+                publish_file(&anchor_file, |out| out.write_all(&payload).map_err(at(&anchor_file)))?;
             }
-            let place = place.to_string_lossy();
-            ask(&["add", "--force", "--", &place])?;
-            ask(&[
+            let anchor_file = anchor_file.to_string_lossy();
+            run_git(&["add", "--force", "--", &anchor_file])?;
+            run_git(&[
                 "commit",
                 "--quiet",
                 "--only",
                 "--message",
                 &format!("Anchor the evidence package {package}"),
                 "--",
-                &place,
+                &anchor_file,
             ])?;
         }
-        let commit_oid =
-            ask(&["rev-parse", "--verify", "--end-of-options", &format!("{}^{{commit}}", commit.unwrap_or("HEAD"))])?;
+        let commit_oid = run_git(&[
+            "rev-parse",
+            "--verify",
+            "--end-of-options",
+            &format!("{}^{{commit}}", commit.unwrap_or("HEAD")),
+        ])?;
         if !holds(&commit_oid) {
             return refuse(format!(
                 "the commit {commit_oid} does not hold this package's anchor at {file}; leave --commit out to make one"
             ));
         }
-        let git_object_format = ask(&["rev-parse", "--show-object-format"])?;
+        let git_object_format = run_git(&["rev-parse", "--show-object-format"])?;
         let record = GitAnchor {
             subject_identity: package,
             git_object_format,

@@ -16,17 +16,17 @@ use tapstone_verify::Options;
 
 use super::{
     contents::Contents,
-    packages::verified,
+    packages::verify_evidence,
     secrets::refuse_secrets,
-    select::{Line, Selected},
+    select::{SelectedRecords, VerifiedLine},
 };
 use crate::{Error, Selection, error::refuse, note, stage::Stage};
 
-/// Keeps `package.json`, which lists them, under its limit of 16 MiB.
+/// Maximum number of files in a package. It keeps `package.json`, which lists them, under its limit of 16 MiB.
 pub const MAX_PACKAGE_FILES: usize = 70_000;
-/// The least that a line adds to a manifest: its event, and the entry for its facts.
-const MANIFEST_BYTES_A_LINE: u64 = 280;
-const US: &str = concat!("tapstone/", env!("CARGO_PKG_VERSION"));
+/// Each line adds at least its event and the entry for its facts to a manifest.
+const MIN_MANIFEST_BYTES_PER_LINE: u64 = 280;
+const EXPORTER: &str = concat!("tapstone/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
@@ -39,22 +39,21 @@ pub struct Exported {
     /// The identity of the bundle's manifest, or of each package.
     pub identities: Vec<Id>,
     pub exchanges: u64,
-    /// This is the scope of the whole export. Each of several parts is open in itself.
+    /// The scope of the whole export. If the export is split, each part's own scope is open.
     pub scope: Scope,
-    /// Why the export is not in the ledger, if it is not.
+    /// The error that kept the export from being recorded in the ledger, if any.
     pub unrecorded: Option<Error>,
 }
 
-/// An export that is being written.
-struct Writer<'a> {
+struct EvidenceWriter<'a> {
     reader: &'a mut VerifiedReader,
     stage: Stage,
-    /// This is the scope of the whole export.
+    /// The scope of the whole export, and not of one part.
     scope: Scope,
 }
 
-/// Writes a bundle or a package to `destination`. Several packages become `part-N-of-M` folders in it.
-/// It is refused if it would hold one of `secrets`.
+/// Writes a bundle or a package to `destination`. Several packages become `part-N-of-M` folders in it. Fails if the
+/// scanner `secrets` finds a secret in the content.
 pub fn write_evidence(
     reader: &mut VerifiedReader,
     selection: &Selection,
@@ -63,7 +62,7 @@ pub fn write_evidence(
     destination: &Path,
 ) -> Result<Exported, Error> {
     let stage = Stage::new(destination)?;
-    let selected = Selected::of(reader, selection)?;
+    let selected = SelectedRecords::of(reader, selection)?;
     let scope = if selected.is_whole { Scope::Closed } else { Scope::Open };
     let exchanges = selected.exchanges;
     let (format, max_files) = match form {
@@ -77,21 +76,24 @@ pub fn write_evidence(
         refuse_secrets(reader, secrets, entries)?;
     }
 
-    let mut writer = Writer { reader, stage, scope };
+    let mut writer = EvidenceWriter { reader, stage, scope };
     let identities = match (form, &parts[..]) {
         (Form::Bundle, [lines]) => vec![writer.bundle(lines)?],
         (_, [lines]) => vec![writer.package(lines, "", None)?],
-        _ => writer.tied_packages(&parts)?,
+        _ => writer.package_set(&parts)?,
     };
-    verified(&writer.stage.path(""), &Options::default())?;
+    verify_evidence(&writer.stage.path(""), &Options::default())?;
     writer.stage.publish()?;
     let root = reader.verified().root();
     let noted = identities.iter().try_for_each(|&id| note::note_export(root, format, Some(id), destination));
     Ok(Exported { identities, exchanges, scope, unrecorded: noted.err() })
 }
 
-/// The `seq` of each entry that has content among `lines`.
-fn entries_of<'a>(reader: &mut VerifiedReader, lines: impl Iterator<Item = &'a Line>) -> Result<BTreeSet<u64>, Error> {
+/// Returns the `seq` of each entry that has content among `lines`.
+fn entries_of<'a>(
+    reader: &mut VerifiedReader,
+    lines: impl Iterator<Item = &'a VerifiedLine>,
+) -> Result<BTreeSet<u64>, Error> {
     let mut entries = BTreeSet::new();
     for line in lines {
         let record = line.read(reader)?;
@@ -105,46 +107,47 @@ fn entries_of<'a>(reader: &mut VerifiedReader, lines: impl Iterator<Item = &'a L
     Ok(entries)
 }
 
-impl Writer<'_> {
-    fn gather<'a>(&mut self, lines: &'a [Line]) -> Result<Contents<'a>, Error> {
+impl EvidenceWriter<'_> {
+    fn gather<'a>(&mut self, lines: &'a [VerifiedLine]) -> Result<Contents<'a>, Error> {
         Contents::gather(self.reader, lines, self.scope == Scope::Closed)
     }
 
-    /// Returns the identity of the manifest.
-    fn bundle(&mut self, lines: &[Line]) -> Result<Id, Error> {
-        require_manifest_fits(lines.len() as u64 * MANIFEST_BYTES_A_LINE)?;
+    /// Writes a bundle, and returns the identity of its manifest.
+    fn bundle(&mut self, lines: &[VerifiedLine]) -> Result<Id, Error> {
+        require_manifest_fits(lines.len() as u64 * MIN_MANIFEST_BYTES_PER_LINE)?;
         let contents = self.gather(lines)?;
         let manifest = envelope::seal(&contents.manifest(self.scope)?)?;
         require_manifest_fits(manifest.bytes.len() as u64)?;
         self.stage.put("manifest.json", &manifest.bytes[..])?;
         contents.write(self.reader, &mut self.stage, "")?;
-        // A bundle has no list of members, and verifying it needs the memory.
+        // A bundle has no list of members, so the list is dropped to free memory for verification.
         self.stage.take_members("");
         Ok(manifest.identity)
     }
 
-    /// The tie commits to every manifest, so those are all worked out before the first part is written.
-    fn tied_packages(&mut self, parts: &[Vec<Line>]) -> Result<Vec<Id>, Error> {
+    /// Writes one package for each part. The set's identity commits to every manifest, so all manifests are computed
+    /// before the first part is written.
+    fn package_set(&mut self, parts: &[Vec<VerifiedLine>]) -> Result<Vec<Id>, Error> {
         let mut manifests = Vec::new();
         for lines in parts {
             manifests.push(envelope::seal(&self.gather(lines)?.manifest(Scope::Open)?)?.identity);
         }
-        let tie = set_identity(&manifests, self.scope);
+        let set_id = set_identity(&manifests, self.scope);
         let mut identities = Vec::new();
         for (number, lines) in (1..).zip(parts) {
             let prefix = format!("{}/", part_name(number, parts.len()));
-            identities.push(self.package(lines, &prefix, Some(tie))?);
+            identities.push(self.package(lines, &prefix, Some(set_id))?);
         }
         Ok(identities)
     }
 
-    /// Returns the identity of the package. `tie` is that of its set, if it is one of several parts.
-    fn package(&mut self, lines: &[Line], prefix: &str, tie: Option<Id>) -> Result<Id, Error> {
+    /// Writes a package and returns its identity. `set_id` is the identity of its set, if it is one of several parts.
+    fn package(&mut self, lines: &[VerifiedLine], prefix: &str, set_id: Option<Id>) -> Result<Id, Error> {
         let contents = self.gather(lines)?;
-        let manifest = contents.manifest(if tie.is_some() { Scope::Open } else { self.scope })?;
+        let manifest = contents.manifest(if set_id.is_some() { Scope::Open } else { self.scope })?;
         contents.write(self.reader, &mut self.stage, &format!("{prefix}evidence/"))?;
         let identity = self.stage.put_record(|_| format!("{prefix}evidence/manifest.json"), &manifest)?;
-        let chains = self.custody(&contents, identity, prefix, tie)?;
+        let chains = self.write_custody(&contents, identity, prefix, set_id)?;
         for (name, value) in package::metadata(identity, &manifest, &contents.statuses(), &chains) {
             let bytes = canonical::encode(&value).map_err(envelope::Error::from)?;
             self.stage.put(&format!("{prefix}{name}"), &bytes[..])?;
@@ -156,25 +159,25 @@ impl Writer<'_> {
             members: self.stage.take_members(prefix),
         };
         let package = self.stage.put_record(|_| format!("{prefix}package.json"), &core)?;
-        // The envelope is no member of the next part.
+        // This package's `package.json` must not be listed as a member of the next part.
         self.stage.take_members(prefix);
         Ok(package)
     }
 
-    fn custody(
+    fn write_custody(
         &mut self,
         contents: &Contents<'_>,
         manifest: Id,
         prefix: &str,
-        tie: Option<Id>,
+        set_id: Option<Id>,
     ) -> Result<Chains, Error> {
         let source = format!("tapstone-ledger:{}", self.reader.ledger_id()?);
         let mut chains = Chains::new();
         let mut put = |subject_identity: Id, action: Action, time: Micros, related_identity: Option<Id>| {
             let chain = chains.entry(subject_identity).or_default();
-            let custody = Custody {
+            let record = Custody {
                 action,
-                actor: Some(if action == Action::Captured { "tapstone" } else { US }.into()),
+                actor: Some(if action == Action::Captured { "tapstone" } else { EXPORTER }.into()),
                 clock_assurance: ClockAssurance::Local,
                 clock_source: "system-clock".into(),
                 previous_custody: chain.last().copied(),
@@ -183,7 +186,7 @@ impl Writer<'_> {
                 source: Some(source.clone()),
                 subject_identity,
             };
-            chain.push(self.stage.put_record(|id| format!("{prefix}{}", custody_path("custody", id)), &custody)?);
+            chain.push(self.stage.put_record(|id| format!("{prefix}{}", custody_path("custody", id)), &record)?);
             Ok::<_, Error>(())
         };
         for (subject, time) in contents.captures() {
@@ -191,7 +194,7 @@ impl Writer<'_> {
         }
         let now = Clock::start().now().wall;
         put(manifest, Action::Verified, now, None)?;
-        put(manifest, Action::Exported, now, tie)?;
+        put(manifest, Action::Exported, now, set_id)?;
         Ok(chains)
     }
 }
@@ -206,15 +209,15 @@ fn require_manifest_fits(bytes: u64) -> Result<(), Error> {
     Ok(())
 }
 
-/// The manifest that a bundle of the records `from..=to` would have.
+/// Returns the manifest that a bundle of the records `from..=to` would have.
 pub fn manifest_of(reader: &mut VerifiedReader, from: u64, to: u64, wants_open: bool) -> Result<Manifest, Error> {
-    let selected = Selected::of(reader, &Selection { records: Some(from..=to), ..Selection::default() })?;
+    let selected = SelectedRecords::of(reader, &Selection { records: Some(from..=to), ..Selection::default() })?;
     let scope = if selected.is_whole && !wants_open { Scope::Closed } else { Scope::Open };
     let lines = selected.parts(usize::MAX)?.concat();
     Contents::gather(reader, &lines, selected.is_whole)?.manifest(scope)
 }
 
-/// Appends a `finalize` event with the identity of that [`manifest_of`], and returns the identity and the scope.
+/// Appends a `finalize` event that names the manifest from [`manifest_of`], and returns its identity and scope.
 pub fn append_manifest(
     reader: &mut VerifiedReader,
     from: u64,

@@ -1,7 +1,7 @@
 //! Signing checkpoints.
 //!
-//! A signed note needs a plain Ed25519 signature, which `ssh-keygen` cannot make. So a key without a passphrase is read
-//! here, and any other is left to the agent: no passphrase passes through us.
+//! A signed note needs a plain Ed25519 signature, which `ssh-keygen` cannot make. A key without a passphrase is
+//! therefore read here, and any other key is left to the SSH agent, so that tapstone never handles a passphrase.
 
 use std::{fs::File, io::Read, ops::Range, path::PathBuf};
 
@@ -23,9 +23,9 @@ const MAX_KEY_BYTES: u64 = 64 << 10;
 pub struct CheckpointSigner {
     path: PathBuf,
     public: [u8; 32],
-    /// Absent if an agent must sign.
+    /// `None` if an agent must sign.
     private: Option<Ed25519KeyPair>,
-    /// The last that it signed, which the next must extend.
+    /// The last checkpoint signed, which the next one must extend.
     last: Option<Checkpoint>,
 }
 
@@ -34,7 +34,7 @@ fn root_at(reader: &mut Reader, size: u64) -> Result<Id, Error> {
 }
 
 /// Fails unless the ledger still begins with the records of `checkpoint`.
-pub(crate) fn require_held(reader: &mut Reader, checkpoint: &Checkpoint) -> Result<(), Error> {
+pub(crate) fn require_ledger_extends(reader: &mut Reader, checkpoint: &Checkpoint) -> Result<(), Error> {
     let size = checkpoint.size();
     if reader.ledger_id()? != checkpoint.ledger() {
         refuse(format!("the checkpoint is of another ledger, {}; name that one with --ledger", checkpoint.ledger()))
@@ -50,7 +50,7 @@ pub(crate) fn require_held(reader: &mut Reader, checkpoint: &Checkpoint) -> Resu
 }
 
 impl CheckpointSigner {
-    /// Fails now if it could not sign later.
+    /// Loads the key. Fails early if neither the key file nor an agent can sign with it.
     pub fn open(Key(path): &Key) -> Result<Self, Error> {
         let shown = path.display();
         let make_one = "make one with `ssh-keygen -t ed25519`";
@@ -70,22 +70,22 @@ impl CheckpointSigner {
         let private = seed.and_then(|seed| Ed25519KeyPair::from_seed_and_public_key(seed, &public).ok());
         let signer = Self { path: path.clone(), public, private, last: None };
         if signer.private.is_none() {
-            ssh_agent::require_key(&public).or_else(|error| signer.no_agent(&error))?;
+            ssh_agent::require_key(&public).or_else(|error| signer.agent_failure(&error))?;
         }
         Ok(signer)
     }
 
-    fn no_agent<T>(&self, error: &std::io::Error) -> Result<T, Error> {
+    fn agent_failure<T>(&self, error: &std::io::Error) -> Result<T, Error> {
         let path = self.path.display();
         refuse(format!(
             "{path} is a public key or has a passphrase, so an agent must sign: {error}; load the key with `ssh-add`"
         ))
     }
 
-    /// Signs the records up to `head`. Those that the tree has not seen must be an unbroken chain.
+    /// Signs the records up to `head`. The records not yet in the Merkle tree must form an unbroken chain.
     pub fn sign(&mut self, reader: &mut Reader, head: Anchor) -> Result<Checkpoint, Error> {
         if let Some(last) = &self.last {
-            require_held(reader, last)?;
+            require_ledger_extends(reader, last)?;
         }
         let size = head.seq;
         let root = tapstone_analysis::root_up_to(reader, head)?;
@@ -95,7 +95,7 @@ impl CheckpointSigner {
         let text = unsigned.text();
         let signature = match &self.private {
             Some(key) => key.sign(text.as_bytes()).as_ref().to_vec(),
-            None => ssh_agent::sign(&self.public, text.as_bytes()).or_else(|error| self.no_agent(&error))?,
+            None => ssh_agent::sign(&self.public, text.as_bytes()).or_else(|error| self.agent_failure(&error))?,
         };
         let checkpoint =
             unsigned.signed(signature).or_else(|_| refuse("the key gave a signature that is not valid"))?;

@@ -1,4 +1,4 @@
-//! The events and artifacts of some lines, as a bundle has them. Export changes no identity.
+//! Turning ledger lines into the events and artifacts of a bundle. Exporting changes no identity.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -10,30 +10,30 @@ use tapstone_core::{
     provenance::{ArtifactRecord, Holding, Manifest, ManifestEntry, Scope},
 };
 
-use super::select::Line;
+use super::select::VerifiedLine;
 use crate::{Error, stage::Stage};
 
-/// It holds only what a manifest and custody need. The bytes are read again when they are written.
+/// What a manifest and custody records need to know about `lines`. The bytes are read again when they are written.
 pub(crate) struct Contents<'a> {
-    lines: &'a [Line],
-    events: BTreeMap<Id, SeenEvent>,
-    artifacts: BTreeMap<Id, SeenArtifact>,
+    lines: &'a [VerifiedLine],
+    events: BTreeMap<Id, EventInfo>,
+    artifacts: BTreeMap<Id, ArtifactInfo>,
 }
 
-struct SeenEvent {
+struct EventInfo {
     time: Micros,
     status: Status,
 }
 
-struct SeenArtifact {
+struct ArtifactInfo {
     len: u64,
     first_seen: Micros,
-    bytes: Bytes,
+    source: ContentSource,
 }
 
 /// Where an artifact's bytes come from.
 #[derive(Clone, Copy, PartialEq)]
-enum Bytes {
+enum ContentSource {
     Withheld,
     Stored,
     /// An event's facts are in its line, and nowhere else.
@@ -46,34 +46,37 @@ fn encode_facts(record: &Record) -> Result<Vec<u8>, Error> {
 
 impl<'a> Contents<'a> {
     /// `is_whole` says whether the export, of which `lines` may be one part, is the whole ledger.
-    pub fn gather(reader: &mut VerifiedReader, lines: &'a [Line], is_whole: bool) -> Result<Self, Error> {
+    pub fn gather(reader: &mut VerifiedReader, lines: &'a [VerifiedLine], is_whole: bool) -> Result<Self, Error> {
         let mut contents = Self { lines, events: BTreeMap::new(), artifacts: BTreeMap::new() };
         for line in lines {
             let record = line.read(reader)?;
             let time = record.time;
-            // Torn bytes may be of any exchange, so only the whole ledger takes them along.
-            let may_leave = is_whole || !record.is_a::<Gap>();
+            // A gap's torn bytes may belong to any exchange, so they are exported only with the whole ledger.
+            let may_export = is_whole || !record.is_a::<Gap>();
             for artifact in &record.artifacts {
-                let unseen = SeenArtifact { len: artifact.len, first_seen: time, bytes: Bytes::Withheld };
-                let seen = contents.artifacts.entry(artifact.id).or_insert(unseen);
-                let is_wanted = may_leave && artifact.retention == Retention::Content && seen.bytes == Bytes::Withheld;
+                let withheld = ArtifactInfo { len: artifact.len, first_seen: time, source: ContentSource::Withheld };
+                let info = contents.artifacts.entry(artifact.id).or_insert(withheld);
+                let is_wanted =
+                    may_export && artifact.retention == Retention::Content && info.source == ContentSource::Withheld;
                 if is_wanted && reader.erased_at(artifact.id)?.is_none() {
-                    seen.bytes = Bytes::Stored;
+                    info.source = ContentSource::Stored;
                 }
             }
             let facts = Artifact::of(&encode_facts(&record)?);
-            contents.artifacts.insert(facts.id, SeenArtifact { len: facts.len, first_seen: time, bytes: Bytes::Facts });
-            contents.events.insert(record.event_id, SeenEvent { time, status: record.event.collection_status });
+            contents
+                .artifacts
+                .insert(facts.id, ArtifactInfo { len: facts.len, first_seen: time, source: ContentSource::Facts });
+            contents.events.insert(record.event_id, EventInfo { time, status: record.event.collection_status });
         }
         Ok(contents)
     }
 
     fn records(&self) -> impl Iterator<Item = ArtifactRecord> {
-        self.artifacts.iter().map(|(&content_identity, seen)| ArtifactRecord {
-            byte_count: seen.len,
+        self.artifacts.iter().map(|(&content_identity, info)| ArtifactRecord {
+            byte_count: info.len,
             content_identity,
             media_type: "application/octet-stream".into(),
-            retention: if seen.bytes == Bytes::Withheld { Retention::DigestOnly } else { Retention::Content },
+            retention: if info.source == ContentSource::Withheld { Retention::DigestOnly } else { Retention::Content },
         })
     }
 
@@ -89,16 +92,16 @@ impl<'a> Contents<'a> {
         Ok(Manifest { artifacts, events: self.events.keys().copied().collect(), scope })
     }
 
-    /// Each event that is not `RECORDED`.
+    /// Returns each event whose status is not `RECORDED`.
     pub fn statuses(&self) -> Vec<(Id, Status)> {
-        let statuses = self.events.iter().map(|(id, seen)| (*id, seen.status));
+        let statuses = self.events.iter().map(|(id, info)| (*id, info.status));
         statuses.filter(|(_, status)| *status != Status::Recorded).collect()
     }
 
-    /// Each artifact and event, with the time at which it was recorded.
+    /// Returns each artifact and event, with the time at which it was recorded.
     pub fn captures(&self) -> impl Iterator<Item = (Id, Micros)> {
-        let artifacts = self.artifacts.iter().map(|(id, seen)| (*id, seen.first_seen));
-        artifacts.chain(self.events.iter().map(|(id, seen)| (*id, seen.time)))
+        let artifacts = self.artifacts.iter().map(|(id, info)| (*id, info.first_seen));
+        artifacts.chain(self.events.iter().map(|(id, info)| (*id, info.time)))
     }
 
     /// Writes every file of the bundle but its manifest. `prefix` is put before each path.
@@ -106,7 +109,7 @@ impl<'a> Contents<'a> {
         let mut written_events = HashSet::new();
         let mut written_content = HashSet::new();
         let path_of = |content: Id| format!("{prefix}{}", content_path(content));
-        // In the order of the ledger, in which packs are quickest to read.
+        // Lines are visited in ledger order, because packs are quickest to read in that order.
         for line in self.lines {
             let record = line.read(reader)?;
             if written_events.insert(record.event_id) {
@@ -118,7 +121,7 @@ impl<'a> Contents<'a> {
                 stage.put(&path_of(facts_id), &facts[..])?;
             }
             for &artifact in record.artifacts.iter().filter(|artifact| artifact.retention == Retention::Content) {
-                if self.artifacts[&artifact.id].bytes == Bytes::Stored && written_content.insert(artifact.id) {
+                if self.artifacts[&artifact.id].source == ContentSource::Stored && written_content.insert(artifact.id) {
                     stage.put(&path_of(artifact.id), reader.open_content(artifact)?)?;
                 }
             }

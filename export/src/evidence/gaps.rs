@@ -10,16 +10,17 @@ pub(crate) struct Gap<T> {
     pub line: T,
 }
 
-/// Hands out each gap once, until [`Self::put_all_back`].
-pub(crate) struct Gaps<'a, T> {
-    /// The gaps are in the order in which they begin.
+/// An interval tree of gaps. It returns each gap only once, until [`Self::put_all_back`] is called.
+pub(crate) struct GapIndex<'a, T> {
+    /// The gaps, sorted by start time.
     sorted: Vec<&'a Gap<T>>,
-    /// A binary tree over `sorted`, with node `n` above `2n` and `2n + 1`. Each has the latest end of a gap below it.
+    /// A binary tree over `sorted`, with node `n` above `2n` and `2n + 1`. A node holds the latest end of any gap below
+    /// it.
     latest_end: Vec<Micros>,
     taken: Vec<usize>,
 }
 
-impl<'a, T: Copy> Gaps<'a, T> {
+impl<'a, T: Copy> GapIndex<'a, T> {
     pub fn new(gaps: &'a [Gap<T>]) -> Self {
         let mut sorted = Vec::from_iter(gaps);
         sorted.sort_by_key(|gap| gap.from);
@@ -29,7 +30,7 @@ impl<'a, T: Copy> Gaps<'a, T> {
         all
     }
 
-    /// The lines of the gaps that overlap `from..=until` and have not been taken yet.
+    /// Returns the lines of the gaps that overlap `from..=until` and have not been taken yet.
     pub fn take_overlapping(&mut self, from: Micros, until: Micros) -> Vec<T> {
         let mut lines = Vec::new();
         while let Some(n) = self.first_ending_from(from).filter(|&n| self.sorted[n].from <= until) {
@@ -50,7 +51,7 @@ impl<'a, T: Copy> Gaps<'a, T> {
         self.latest_end.len() / 2
     }
 
-    /// The earliest to begin of the gaps that end at `time` or later.
+    /// Returns the position in `sorted` of the first gap that ends at `time` or later.
     fn first_ending_from(&self, time: Micros) -> Option<usize> {
         let reaches = |node: usize| self.latest_end[node] >= time && self.latest_end[node] != NEVER;
         let mut node = 1;
@@ -79,7 +80,7 @@ mod tests {
         let spans = (0..6).rev().flat_map(|from| (from..6).map(move |until| (Micros(from), Micros(until))));
         let all = Vec::from_iter(spans.zip(0..).map(|((from, until), line)| Gap { from, until, line }));
         for known in (0..=all.len()).map(|count| &all[..count]) {
-            let mut gaps = Gaps::new(known);
+            let mut gaps = GapIndex::new(known);
             for asked in &all {
                 let overlapping = known.iter().filter(|gap| gap.from <= asked.until && gap.until >= asked.from);
                 let mut found = gaps.take_overlapping(asked.from, asked.until);

@@ -6,7 +6,8 @@ use tapstone_verify::{Evidence, Kind, Options, VerifiedPackage};
 
 use crate::error::{Error, refuse};
 
-pub(crate) fn verified(path: &Path, options: &Options) -> Result<Evidence, Error> {
+/// Verifies the evidence at `path`, and turns its first violation into an error.
+pub(crate) fn verify_evidence(path: &Path, options: &Options) -> Result<Evidence, Error> {
     let evidence = tapstone_verify::verify_evidence(path, options, &mut |_, _| ())?;
     match evidence.report.violations.first() {
         Some(first) => Err(Error::Unsound { path: path.into(), problem: first.to_string() }),
@@ -14,17 +15,17 @@ pub(crate) fn verified(path: &Path, options: &Options) -> Result<Evidence, Error
     }
 }
 
-/// Each part of the split export at `path`, once they have been verified as a set. Otherwise just `path`.
+/// Returns the parts of the split export at `path`, after verifying them as a set. Any other `path` is returned alone.
 pub fn packages_at(path: &Path) -> Result<Vec<PathBuf>, Error> {
     if Kind::of(path) != Some(Kind::Packages) {
         return Ok(vec![path.into()]);
     }
-    verified(path, &Options::default())?;
+    verify_evidence(path, &Options::default())?;
     tapstone_verify::part_folders(path)
         .map_err(|first| Error::Unsound { path: path.into(), problem: first.to_string() })
 }
 
-/// Only the package itself: a stale signature beside it must not stop a new one from being made.
+/// Verifies the package but not the files beside it, so that a stale signature cannot stop a new one from being made.
 pub(crate) fn verified_package(path: &Path) -> Result<VerifiedPackage, Error> {
     if Kind::of(path) != Some(Kind::Package) {
         return refuse(format!(

@@ -1,7 +1,7 @@
 //! Proofs against a checkpoint.
 //!
-//! These take a plain [`Reader`], since verifying the whole ledger would cost far more than the proof. Nothing rests on
-//! its index: the proof is verified against the signed checkpoint before it is published.
+//! The functions here take a plain [`Reader`], since verifying the whole ledger would cost far more than the proof. The
+//! reader's index need not be trusted: each proof is verified against the signed checkpoint before it is published.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use tapstone_verify::{
     tlog::{self, Checkpoint, ContentNames, Published},
 };
 
-use super::{checkpoint::require_held, secrets::refuse_secrets};
+use super::{checkpoint::require_ledger_extends, secrets::refuse_secrets};
 use crate::{Error, error::refuse, stage::Stage};
 
 /// What went into a proof.
@@ -24,19 +24,20 @@ pub struct Proved {
     pub withheld: usize,
 }
 
-/// The checkpoints that are of this ledger, from the smallest to the largest. One file may serve several ledgers.
-fn of_ledger<'a>(reader: &mut Reader, published: &'a [Published]) -> Result<Vec<&'a Checkpoint>, Error> {
+/// Returns this ledger's checkpoints, smallest first. One file may hold the checkpoints of several ledgers.
+fn checkpoints_of_ledger<'a>(reader: &mut Reader, published: &'a [Published]) -> Result<Vec<&'a Checkpoint>, Error> {
     let id = reader.ledger_id()?;
     let all = published.iter().flat_map(Published::checkpoints);
     let mut own: Vec<_> = all.clone().filter(|checkpoint| checkpoint.ledger() == id).collect();
     if let (None, Some(other)) = (own.first(), all.clone().next()) {
-        require_held(reader, other)?;
+        require_ledger_extends(reader, other)?;
     }
     own.sort_by_key(|checkpoint| checkpoint.size());
     Ok(own)
 }
 
-/// Proves `exchange` against the earliest checkpoint that covers all of it, which dates it best.
+/// Proves `exchange` against the earliest checkpoint that covers all of it, since that checkpoint dates it most
+/// closely.
 pub fn write_proof(
     reader: &mut Reader,
     exchange: &Entry,
@@ -50,12 +51,12 @@ pub fn write_proof(
     let Some(&(last, _)) = ending else {
         return refuse("the exchange has not ended; wait for it, or run `tapstone compact` if its recorder died");
     };
-    let Some(checkpoint) = of_ledger(reader, published)?.into_iter().find(|it| it.size() >= last) else {
+    let Some(checkpoint) = checkpoints_of_ledger(reader, published)?.into_iter().find(|it| it.size() >= last) else {
         return refuse(format!(
             "the exchange ends at record {last}, after every checkpoint given; make one with `tapstone head --checkpoint`"
         ));
     };
-    require_held(reader, checkpoint)?;
+    require_ledger_extends(reader, checkpoint)?;
 
     refuse_secrets(reader, secrets, [exchange.seq()])?;
     let mut stage = Stage::new(out)?;
@@ -86,29 +87,29 @@ pub fn write_proof(
     if !withheld.is_empty() {
         stage.put(tlog::WITHHELD, withheld.concat().as_bytes())?;
     }
-    publish(stage, checkpoint, out)?;
+    verify_and_publish(stage, checkpoint, out)?;
     Ok(Proved { checkpoint: checkpoint.clone(), withheld: withheld.len() })
 }
 
 /// Proves that the largest of the checkpoints extends the smallest, and returns both sizes.
 pub fn write_consistency(reader: &mut Reader, published: &[Published], out: &Path) -> Result<(u64, u64), Error> {
-    let [older, .., newer] = of_ledger(reader, published)?[..] else {
+    let [older, .., newer] = checkpoints_of_ledger(reader, published)?[..] else {
         return refuse(
             "a consistency proof needs two checkpoints of this ledger; give --checkpoint OLD --checkpoint NEW",
         );
     };
-    require_held(reader, older)?;
-    require_held(reader, newer)?;
+    require_ledger_extends(reader, older)?;
+    require_ledger_extends(reader, newer)?;
     let path = tapstone_analysis::subtree_roots(reader, &tlog::consistency_path(older, newer).unwrap_or_default())?;
     let mut stage = Stage::new(out)?;
     for (name, text) in tlog::consistency_files(older, newer, &path) {
         stage.put(name, text.as_bytes())?;
     }
-    publish(stage, older, out)?;
+    verify_and_publish(stage, older, out)?;
     Ok((older.size(), newer.size()))
 }
 
-fn publish(stage: Stage, checkpoint: &Checkpoint, out: &Path) -> Result<(), Error> {
+fn verify_and_publish(stage: Stage, checkpoint: &Checkpoint, out: &Path) -> Result<(), Error> {
     let published = [checkpoint.clone().into()];
     let evidence = tapstone_verify::verify_against(&stage.path(""), &Options::default(), &published, &mut |_, _| ())?;
     match evidence.report.violations.first() {

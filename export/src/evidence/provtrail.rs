@@ -4,7 +4,7 @@ use std::{collections::HashSet, io::Write, path::Path};
 
 use serde_json::{Map, Value, json};
 use tapstone_adapters::secrets::Scanner;
-use tapstone_analysis::{Direction, Entry, Filter, Reader, VerifiedReader};
+use tapstone_analysis::{Direction, Entry, EntryCursor, Filter, Reader, Source, VerifiedReader};
 use tapstone_core::{Anchor, Artifact, EvidenceClass, Id};
 use tapstone_provtrail::seal;
 
@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Writes the sources and the answered exchanges to `file`, and their content to the folder `FILE-content` beside it.
-/// Returns how many records that is. The content is exact, so this is refused if it would hold one of `secrets`.
+/// Returns the number of records. The content is exact, so this fails if the scanner `secrets` finds a secret in it.
 pub fn write_provtrail(
     reader: &mut VerifiedReader,
     filter: &Filter,
@@ -27,21 +27,23 @@ pub fn write_provtrail(
     let folder = format!("{}-content", stem.replace([':', '\\'], "-"));
     let sources = if filter.picks_exchanges() { Vec::new() } else { tapstone_analysis::sources(reader, filter)? };
     let mut entries: Vec<u64> = sources.iter().map(|source| source.seq).collect();
-    reader.each(filter, |_, entry| {
-        entries.extend(entry.as_exchange().map(|exchange| exchange.seq));
-        Ok::<_, Error>(())
-    })?;
+    for entry in reader.entries(filter) {
+        if let Entry::Exchange(exchange) = entry? {
+            entries.push(exchange.seq);
+        }
+    }
     refuse_secrets(reader, secrets, entries)?;
     let mut sources = sources.into_iter().peekable();
     publish_file(file, |out| {
         let stage = Stage::new(&file.with_file_name(&folder))?;
-        let mut writer = Writer { out, file, folder, stage, head: None, written: HashSet::new() };
-        reader.each(filter, |reader, entry| {
+        let mut writer = ProvtrailWriter { out, file, folder, stage, head: None, written: HashSet::new() };
+        let mut entries = EntryCursor::new(filter);
+        while let Some(entry) = entries.next(reader)? {
             while let Some(source) = sources.next_if(|source| source.seq < entry.seq()) {
                 writer.source(reader, source)?;
             }
-            writer.exchange(reader, &entry)
-        })?;
+            writer.exchange(reader, &entry)?;
+        }
         for source in sources {
             writer.source(reader, source)?;
         }
@@ -52,7 +54,7 @@ pub fn write_provtrail(
 }
 
 /// A provtrail file that is being written, with the folder of its content.
-struct Writer<'a> {
+struct ProvtrailWriter<'a> {
     out: &'a mut (dyn Write + Send),
     file: &'a Path,
     folder: String,
@@ -61,8 +63,8 @@ struct Writer<'a> {
     written: HashSet<Id>,
 }
 
-impl Writer<'_> {
-    fn source(&mut self, reader: &mut Reader, mut source: tapstone_analysis::Source) -> Result<(), Error> {
+impl ProvtrailWriter<'_> {
+    fn source(&mut self, reader: &mut Reader, mut source: Source) -> Result<(), Error> {
         // A source whose fields were erased has nothing left to write.
         if !source.fields.contains_key("kind") {
             return Ok(());

@@ -1,4 +1,4 @@
-//! A disclosure: one artifact of a package with some bytes masked. The package is left as it is.
+//! Writing a disclosure: a copy of one artifact of a package with some bytes masked. The package is not changed.
 
 use std::{collections::HashSet, io::Read, ops, path::Path};
 
@@ -15,22 +15,26 @@ use tapstone_core::{
 };
 use tapstone_verify::{Options, VerifiedPackage};
 
-use super::packages::{verified, verified_package};
+use super::{
+    packages::{verified_package, verify_evidence},
+    sign::output_beside,
+};
 use crate::{
     Error,
     error::{at, refuse},
     stage::Stage,
 };
 
-const LARGEST_SOURCE: u64 = 256 << 20;
+const MAX_SOURCE_BYTES: u64 = 256 << 20;
 /// Finding text takes several bytes of memory for each byte of the body.
-const LARGEST_SEARCHED: u64 = 32 << 20;
-/// Keeps the record that lists them under its limit of 16 MiB.
+const MAX_SEARCHED_BYTES: u64 = 32 << 20;
+/// This limit keeps the record that lists the ranges under its own limit of 16 MiB.
 const MAX_RANGES: usize = 400_000;
 
 #[derive(Clone, Debug)]
 pub struct Redaction {
-    /// The start of a content id, or of an exchange id with `:request` or `:response`. Without it, where the text is.
+    /// The artifact to mask: the start of a content id, or of an exchange id followed by `:request` or `:response`.
+    /// With `None`, the artifact that holds the text is chosen.
     pub source: Option<String>,
     pub ranges: Vec<ops::Range<u64>>,
     pub texts: Vec<String>,
@@ -42,19 +46,19 @@ pub struct Redacted {
     pub identity: Id,
     pub source: Id,
     pub masked_bytes: u64,
-    /// Token ids or log probabilities were masked too, since they spell the text out.
+    /// Whether token ids or log probabilities were masked too, since they spell the text out.
     pub masked_tokens: bool,
 }
 
-/// An artifact, as one event names it.
+/// An artifact that could be the source of the disclosure, as one event names it.
 struct Candidate {
     id: Id,
     name: String,
-    /// Why a text cannot be told from its bytes.
-    obstacle: Option<&'static str>,
-    /// The `Content-Type` of the message that it is the body of.
+    /// Why text cannot be reliably found in the artifact's bytes, if it cannot.
+    unmaskable_reason: Option<&'static str>,
+    /// The `Content-Type` of the message, if the artifact is a message's body.
     content_type: String,
-    /// It is only a piece of a message, which has all of it again if it ended.
+    /// Whether the artifact is only a piece of a body. A message that ended also has its whole body as one artifact.
     is_piece: bool,
 }
 
@@ -84,24 +88,26 @@ fn holds_any(body: &[u8], content_type: &str, texts: &[String]) -> bool {
 
 impl Candidate {
     fn plain(id: Id) -> Self {
-        Self { id, name: id.to_string(), obstacle: None, content_type: String::new(), is_piece: false }
+        Self { id, name: id.to_string(), unmaskable_reason: None, content_type: String::new(), is_piece: false }
     }
 
     fn in_role(id: Id, role: &Role, event: &Event, facts: &ExportedFacts) -> Self {
-        let side = match &*event.operation {
+        let direction = match &*event.operation {
             Request::OPERATION => Some("request"),
             Response::OPERATION => Some("response"),
             _ => None,
         };
         let compressed = facts.coding.map(|_| "it is compressed");
-        match (role, facts.exchange, side) {
-            (Role::Body, Some(exchange), Some(side)) => {
-                Self { name: format!("{exchange}:{side}"), obstacle: compressed, ..Self::plain(id) }
+        match (role, facts.exchange, direction) {
+            (Role::Body, Some(exchange), Some(direction)) => {
+                Self { name: format!("{exchange}:{direction}"), unmaskable_reason: compressed, ..Self::plain(id) }
             }
-            (Role::Body, ..) => Self { obstacle: compressed, is_piece: side.is_none(), ..Self::plain(id) },
+            (Role::Body, ..) => {
+                Self { unmaskable_reason: compressed, is_piece: direction.is_none(), ..Self::plain(id) }
+            }
             (Role::Sent | Role::Received, ..) => {
-                let obstacle = Some("it is part of a stream of frames, which may be scrambled or split");
-                Self { obstacle, ..Self::plain(id) }
+                let unmaskable_reason = Some("it is part of a stream of frames, which may be scrambled or split");
+                Self { unmaskable_reason, ..Self::plain(id) }
             }
             _ => Self::plain(id),
         }
@@ -112,12 +118,12 @@ impl Candidate {
         let without_colon = if source.starts_with('r') { ("", source) } else { ("sha256", source) };
         match source.split_once(':').unwrap_or(without_colon) {
             ("sha256", start) => self.id.hex().starts_with(start),
-            (start, side) => self.name.starts_with(start) && self.name.ends_with(&format!(":{side}")),
+            (start, direction) => self.name.starts_with(start) && self.name.ends_with(&format!(":{direction}")),
         }
     }
 }
 
-/// Visits each artifact whose content is in the package: as events name it, and then by its hash alone.
+/// Visits each artifact whose content is in the package: first as events name it, and then by its hash alone.
 fn each_candidate(package: &VerifiedPackage, mut visit: impl FnMut(Candidate)) {
     let mut seen_facts = HashSet::new();
     let mut pieces = Vec::new();
@@ -137,7 +143,7 @@ fn each_candidate(package: &VerifiedPackage, mut visit: impl FnMut(Candidate)) {
             let mut candidate = Candidate::in_role(id, &role, event, &facts);
             match role {
                 Role::Head => {
-                    content_type = Head(&read(package, id, LARGEST_SEARCHED).unwrap_or_default()).content_type()
+                    content_type = Head(&read(package, id, MAX_SEARCHED_BYTES).unwrap_or_default()).content_type()
                 }
                 Role::Body => candidate.content_type = content_type.clone(),
                 _ => {}
@@ -145,36 +151,35 @@ fn each_candidate(package: &VerifiedPackage, mut visit: impl FnMut(Candidate)) {
             if candidate.is_piece { pieces.push(candidate) } else { visit(candidate) }
         }
     }
-    // A piece may be all of its message, whose name is the better one.
+    // Pieces come after whole bodies: a piece may equal its whole body, and the body's name is the better one.
     pieces.into_iter().for_each(&mut visit);
     for &id in package.records().keys().filter(|id| is_held(package, id)) {
         visit(Candidate::plain(id));
     }
 }
 
-fn choose(package: &VerifiedPackage, redaction: &Redaction) -> Result<Candidate, Error> {
-    let mut meant = Vec::new();
+fn choose_source(package: &VerifiedPackage, redaction: &Redaction) -> Result<Candidate, Error> {
+    let mut matching = Vec::new();
     let mut seen = HashSet::new();
     each_candidate(package, |candidate| {
-        let id = candidate.id;
-        let is_meant = match &redaction.source {
-            Some(source) => candidate.is_named_by(source) && seen.insert(id),
-            None => {
-                seen.insert(id)
-                    && read(package, id, LARGEST_SEARCHED)
-                        .is_ok_and(|body| holds_any(&body, &candidate.content_type, &redaction.texts))
-            }
-        };
-        if is_meant {
-            meant.push(candidate);
+        let is_named = redaction.source.as_ref().is_none_or(|source| candidate.is_named_by(source));
+        if !is_named || seen.contains(&candidate.id) {
+            return;
+        }
+        seen.insert(candidate.id);
+        let is_match = redaction.source.is_some()
+            || read(package, candidate.id, MAX_SEARCHED_BYTES)
+                .is_ok_and(|body| holds_any(&body, &candidate.content_type, &redaction.texts));
+        if is_match {
+            matching.push(candidate);
         }
     });
-    if meant.iter().any(|candidate| !candidate.is_piece) {
-        meant.retain(|candidate| !candidate.is_piece);
+    if matching.iter().any(|candidate| !candidate.is_piece) {
+        matching.retain(|candidate| !candidate.is_piece);
     }
-    let names = meant.iter().take(10).map(|candidate| &*candidate.name).collect::<Vec<_>>().join(", ");
-    match meant.len() {
-        1 => Ok(meant.remove(0)),
+    let names = matching.iter().take(10).map(|candidate| &*candidate.name).collect::<Vec<_>>().join(", ");
+    match matching.len() {
+        1 => Ok(matching.remove(0)),
         0 if redaction.source.is_some() => refuse(
             "the package holds no such content; give --source as request, response, ID:request, ID:response or sha256:HEX",
         ),
@@ -183,19 +188,21 @@ fn choose(package: &VerifiedPackage, redaction: &Redaction) -> Result<Candidate,
     }
 }
 
-/// The ranges that hold `texts`, and whether lists of tokens are among them.
+/// Returns the byte ranges to mask in order to hide `texts`, and whether they include lists of tokens.
 fn find_texts(body: &[u8], source: &Candidate, texts: &[String]) -> Result<(Vec<ops::Range<u64>>, bool), Error> {
     let Some(matcher) = Matcher::new(texts) else { return refuse("--text needs some text") };
     let mut hidden = vec![false; body.len()];
     let mut is_found = vec![false; texts.len()];
     let coverage = each_view(body, &source.content_type, |view| {
-        matcher.each_match(view, |number, place| {
+        matcher.each_match(view, |number, range| {
             is_found[number] = true;
-            view.sources(place).into_iter().for_each(|source| hidden[source].fill(true));
+            for source in view.sources(range) {
+                hidden[source].fill(true);
+            }
         });
     });
     let unread = coverage.extent.unread().filter(|why| **why != Unread::Cut).map(ToString::to_string);
-    if let Some(why) = source.obstacle.map(String::from).or(unread) {
+    if let Some(why) = source.unmaskable_reason.map(String::from).or(unread) {
         return refuse(format!(
             "{} cannot be masked safely by text, because {why}. Withhold it, or mask all of it with --range",
             source.name
@@ -206,7 +213,9 @@ fn find_texts(body: &[u8], source: &Candidate, texts: &[String]) -> Result<(Vec<
     }
     let tokens = token_lists(body);
     let has_tokens = !tokens.is_empty();
-    tokens.into_iter().for_each(|list| hidden[list].fill(true));
+    for list in tokens {
+        hidden[list].fill(true);
+    }
     let mut ranges = Vec::new();
     let mut start = 0;
     for run in hidden.chunk_by(|a, b| a == b) {
@@ -222,7 +231,7 @@ fn find_texts(body: &[u8], source: &Candidate, texts: &[String]) -> Result<(Vec<
     Ok((ranges, has_tokens))
 }
 
-/// Sorted, with those that touch or overlap joined.
+/// Sorts the ranges, and joins those that touch or overlap.
 fn merged(mut ranges: Vec<ops::Range<u64>>) -> Vec<Range> {
     ranges.sort_by_key(|range| range.start);
     let mut merged = Vec::<Range>::new();
@@ -235,15 +244,16 @@ fn merged(mut ranges: Vec<ops::Range<u64>>) -> Vec<Range> {
     merged
 }
 
+/// Writes a disclosure of one artifact of the package at `path` to `destination`.
 pub fn redact(path: &Path, redaction: &Redaction, destination: &Path) -> Result<Redacted, Error> {
     let package = verified_package(path)?;
-    let mut stage = Stage::new(&super::sign::beside(path, "", Some(destination))?)?;
-    let source = choose(&package, redaction)?;
+    let mut stage = Stage::new(&output_beside(path, "", Some(destination))?)?;
+    let source = choose_source(&package, redaction)?;
     let record = package.records()[&source.id].clone();
     let source_package_identity = package.identity();
     let is_by_text = !redaction.texts.is_empty();
-    let mut content = open(&package, source.id, if is_by_text { LARGEST_SEARCHED } else { LARGEST_SOURCE })?;
-    // The package's records and the body are each large enough alone.
+    let mut content = open(&package, source.id, if is_by_text { MAX_SEARCHED_BYTES } else { MAX_SOURCE_BYTES })?;
+    // The package's records and the body can each be large, so they are not held in memory together.
     drop(package);
     let mut body = Vec::with_capacity(record.byte_count as usize);
     content.read_to_end(&mut body).map_err(at(path))?;
@@ -283,7 +293,7 @@ pub fn redact(path: &Path, redaction: &Redaction, destination: &Path) -> Result<
         members: stage.take_members(""),
     };
     let identity = stage.put_record(|_| "disclosure.json".into(), &disclosure)?;
-    verified(&stage.path(""), &Options { package: Some(path.into()), ..Options::default() })?;
+    verify_evidence(&stage.path(""), &Options { package: Some(path.into()), ..Options::default() })?;
     stage.publish()?;
     let masked_bytes = spec.ranges.iter().map(|range| range.end - range.start).sum();
     Ok(Redacted { identity, source: source.id, masked_bytes, masked_tokens })

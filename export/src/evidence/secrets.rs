@@ -1,13 +1,13 @@
-//! Refusing to hand over a secret. Evidence must be exact, so it cannot be masked as a view is.
+//! Refusing to export a secret. Evidence must be exact, so it cannot be masked as a view is.
 
 use tapstone_adapters::secrets::Scanner;
 use tapstone_analysis::{Entry, Reader};
 
 use crate::Error;
 
-const LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 
-/// Fails if one of the entries with these `seq`s holds a secret. With no scanner, secrets may leave.
+/// Fails if an entry with one of these `seq`s holds a secret. Without a scanner, nothing is checked.
 pub(crate) fn refuse_secrets(
     reader: &mut Reader,
     scanner: Option<&Scanner>,
@@ -16,7 +16,7 @@ pub(crate) fn refuse_secrets(
     let Some(scanner) = scanner else { return Ok(()) };
     let holders = tapstone_analysis::secrets_in(reader, scanner, entries)?;
     let mut lines = Vec::new();
-    for (entry, secret) in holders.iter().take(LISTED) {
+    for (entry, secret) in holders.iter().take(MAX_LISTED) {
         let id = entry.id().map(|id| id.to_string()[..8].to_owned());
         let place = match (entry, id) {
             (Entry::Exchange(_), Some(id)) => format!("exchange {id}"),
@@ -25,6 +25,8 @@ pub(crate) fn refuse_secrets(
         };
         lines.push(secret.as_ref().map_or(format!("  {place}"), |secret| format!("  {place}: {}", secret.heading())));
     }
-    lines.extend((holders.len() > LISTED).then(|| format!("  and {} more", holders.len() - LISTED)));
+    if holders.len() > MAX_LISTED {
+        lines.push(format!("  and {} more", holders.len() - MAX_LISTED));
+    }
     if lines.is_empty() { Ok(()) } else { Err(Error::Secrets(lines.join("\n"))) }
 }

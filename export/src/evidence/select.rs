@@ -1,4 +1,4 @@
-//! Which records leave: whole exchanges, with the run, gap and erasure events that bear on them.
+//! Selecting the records to export: whole exchanges, with the run, gap and erasure events that bear on them.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -12,28 +12,28 @@ use tapstone_core::{
 };
 use tapstone_store::Position;
 
-use super::gaps::{Gap, Gaps};
+use super::gaps::{Gap, GapIndex};
 use crate::{Error, error::refuse};
 
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub filter: Filter,
-    /// The records are chosen by `seq`. An exchange belongs to the range in which it begins.
+    /// The range of records, by `seq`. An exchange belongs to the range in which it begins.
     pub records: Option<RangeInclusive<u64>>,
 }
 
-/// A line that the verified scan has seen. Lines sort in the order of the ledger.
+/// A reference to a ledger line that verification has seen. These references sort in ledger order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Line {
+pub(crate) struct VerifiedLine {
     position: Position,
     record_hash: Id,
-    /// This is at most how many files it becomes in a package.
+    /// The maximum number of files that the line becomes in a package.
     files: usize,
 }
 
-/// What is never split: an exchange, or one other event.
+/// Lines that always go into the same package: an exchange, or one other event.
 struct Unit {
-    lines: Vec<Line>,
+    lines: Vec<VerifiedLine>,
     run: Option<Tag>,
     exchange: Option<Tag>,
     from: Micros,
@@ -41,14 +41,14 @@ struct Unit {
 }
 
 #[derive(Default)]
-pub(crate) struct Selected {
+pub(crate) struct SelectedRecords {
     units: Vec<Unit>,
     /// The first and last lines of each run.
-    of_runs: HashMap<Tag, Vec<Line>>,
+    run_bounds: HashMap<Tag, Vec<VerifiedLine>>,
     /// The erasures that name each exchange.
-    erasures: HashMap<Tag, Vec<Line>>,
-    gaps: Vec<Gap<Line>>,
-    /// Everything from the first record on, with nothing left open.
+    erasures: HashMap<Tag, Vec<VerifiedLine>>,
+    gaps: Vec<Gap<VerifiedLine>>,
+    /// Whether the selection has everything from the first record on, with no run left open.
     pub is_whole: bool,
     pub exchanges: u64,
 }
@@ -56,16 +56,18 @@ pub(crate) struct Selected {
 /// One package that is being filled.
 #[derive(Default)]
 struct Part {
-    lines: BTreeSet<Line>,
+    lines: BTreeSet<VerifiedLine>,
     files: usize,
-    /// The runs and exchanges whose context it has already.
+    /// The runs whose first and last lines the part already has.
     runs: HashSet<Tag>,
+    /// The exchanges whose erasures the part already has.
     exchanges: HashSet<Tag>,
 }
 
-impl Line {
+impl VerifiedLine {
     fn of(position: Position, record: &Record) -> Self {
-        // The event and its custody, and for its facts and each artifact the content, its record and its custody.
+        // The event takes two files (itself and custody). Its facts and each artifact take three (content, record,
+        // custody).
         Self { position, record_hash: record.anchor().record_hash, files: 5 + 3 * record.artifacts.len() }
     }
 
@@ -81,27 +83,28 @@ impl Line {
     }
 }
 
-/// The `seq` of each entry of the log that `filter` admits.
+/// Returns the `seq` of each entry of the log that `filter` admits.
 fn matching_entries(reader: &mut VerifiedReader, filter: &Filter) -> Result<HashSet<u64>, Error> {
     let mut matching = HashSet::new();
-    reader.each(filter, |_, entry| {
-        // A gap that the filter admits may hide what it is looking for, unless it names the exchanges.
+    for entry in reader.entries(filter) {
+        let entry = entry?;
+        // A gap may hide an exchange that the filter would admit, so gaps are kept unless the filter names exchanges by
+        // id.
         if filter.ids.is_empty() || matches!(entry, Entry::Exchange(_)) {
             matching.insert(entry.seq());
         }
-        Ok::<_, Error>(())
-    })?;
+    }
     Ok(matching)
 }
 
-/// Whether `filter` admits an event that is of no exchange.
+/// Returns whether `record` belongs to no exchange and `filter` admits it.
 fn admits_alone(filter: &Filter, record: &Record) -> bool {
     let is_in_session = filter.session.as_deref().is_none_or(|session| record.session() == Some(session));
     let is_in_period = filter.period.overlaps((record.time, record.time));
     record.exchange().is_none() && !filter.picks_exchanges() && is_in_session && is_in_period
 }
 
-impl Selected {
+impl SelectedRecords {
     pub fn of(reader: &mut VerifiedReader, selection: &Selection) -> Result<Self, Error> {
         let filter = &selection.filter;
         let range = selection.records.clone().unwrap_or(1..=u64::MAX);
@@ -111,7 +114,7 @@ impl Selected {
         let mut running = HashSet::new();
         reader.each_record(|_, position, record| {
             let seq = record.anchor().seq;
-            let line = Line::of(position, &record);
+            let line = VerifiedLine::of(position, &record);
             // An erasure after the range still explains why content is missing from it.
             for exchange in record.get::<Erasure>().into_iter().flat_map(|erasure| erasure.erased_exchanges) {
                 selected.erasures.entry(exchange).or_default().push(line);
@@ -129,7 +132,9 @@ impl Selected {
                 selected.units[unit].lines.push(line);
                 selected.units[unit].until = record.time;
             } else if range.contains(&seq) && (matching.contains(&seq) || admits_alone(filter, &record)) {
-                unit_of_exchange.extend(record.exchange().map(|exchange| (exchange, selected.units.len())));
+                if let Some(exchange) = record.exchange() {
+                    unit_of_exchange.insert(exchange, selected.units.len());
+                }
                 selected.begin_unit(&record, line);
             }
             if let Some(exchange) = record.exchange().filter(|_| record.ends()) {
@@ -144,7 +149,7 @@ impl Selected {
         Ok(selected)
     }
 
-    fn begin_unit(&mut self, record: &Record, line: Line) {
+    fn begin_unit(&mut self, record: &Record, line: VerifiedLine) {
         self.exchanges += u64::from(record.exchange().is_some());
         self.units.push(Unit {
             lines: vec![line],
@@ -155,21 +160,22 @@ impl Selected {
         });
     }
 
-    fn note_context(&mut self, record: &Record, line: Line) {
+    fn note_context(&mut self, record: &Record, line: VerifiedLine) {
         if let Some(run) = record.run()
             && (record.is_a::<RunStarted>() || record.ends_run())
         {
-            self.of_runs.entry(run).or_default().push(line);
+            self.run_bounds.entry(run).or_default().push(line);
         }
         if let Some(event::Gap { from: Some(from), until: Some(until), .. }) = record.gap() {
             self.gaps.push(Gap { from, until, line });
         }
     }
 
-    /// Each part stands alone, and has at most `max_files` files as a package.
-    pub fn parts(&self, max_files: usize) -> Result<Vec<Vec<Line>>, Error> {
-        let count_files = |lines: &BTreeSet<Line>| lines.iter().map(|line| line.files).sum::<usize>();
-        let mut gaps = Gaps::new(&self.gaps);
+    /// Splits the selection into parts. Each part can be verified alone, and has at most `max_files` files as a
+    /// package.
+    pub fn parts(&self, max_files: usize) -> Result<Vec<Vec<VerifiedLine>>, Error> {
+        let count_files = |lines: &BTreeSet<VerifiedLine>| lines.iter().map(|line| line.files).sum::<usize>();
+        let mut gaps = GapIndex::new(&self.gaps);
         let mut parts = Vec::new();
         let mut part = Part::default();
         for unit in &self.units {
@@ -193,12 +199,12 @@ impl Selected {
         Ok(parts)
     }
 
-    /// The lines of `unit` and of its context that `part` does not have yet.
-    fn lines_to_add(&self, unit: &Unit, part: &Part, gaps: &mut Gaps<'_, Line>) -> BTreeSet<Line> {
-        let of_run = unit.run.filter(|run| !part.runs.contains(run)).and_then(|run| self.of_runs.get(&run));
+    /// Returns the lines of `unit`, and of its run, erasures and gaps, that `part` does not have yet.
+    fn lines_to_add(&self, unit: &Unit, part: &Part, gaps: &mut GapIndex<'_, VerifiedLine>) -> BTreeSet<VerifiedLine> {
+        let run_bounds = unit.run.filter(|run| !part.runs.contains(run)).and_then(|run| self.run_bounds.get(&run));
         let erasures = unit.exchange.filter(|id| !part.exchanges.contains(id)).and_then(|id| self.erasures.get(&id));
         let overlapping = gaps.take_overlapping(unit.from, unit.until);
-        let all = [Some(&unit.lines), of_run, erasures, Some(&overlapping)].into_iter().flatten().flatten();
+        let all = [Some(&unit.lines), run_bounds, erasures, Some(&overlapping)].into_iter().flatten().flatten();
         all.filter(|line| !part.lines.contains(line)).copied().collect()
     }
 }

@@ -1,4 +1,5 @@
-//! Signing with the user's OpenSSH key. `ssh-keygen` does it, as for Git, so no private key or passphrase passes through us.
+//! Signing with the user's OpenSSH key. As in Git, `ssh-keygen` makes the signature, so tapstone never handles the
+//! private key or its passphrase.
 
 use std::{
     io,
@@ -20,7 +21,7 @@ use crate::{
     stage::publish_file,
 };
 
-/// A private key's file, or a public key's if an agent holds the private one.
+/// The path of a private key, or of a public key whose private key an agent holds.
 #[derive(Clone, Debug)]
 pub struct Key(pub PathBuf);
 
@@ -32,7 +33,7 @@ impl Key {
                 self.0.display()
             ));
         }
-        // A file and not stdin, with which ssh-keygen would not ask the terminal for a passphrase.
+        // The message goes in a file: given it on stdin, ssh-keygen would not ask the terminal for a passphrase.
         let run = || -> io::Result<_> {
             let folder = tempfile::tempdir()?;
             std::fs::write(folder.path().join("message"), message)?;
@@ -64,10 +65,10 @@ impl Key {
     }
 }
 
-/// Writes the signature beside the package, or to `output`. Returns where, and the key's fingerprint.
+/// Writes the signature beside the package, or to `output`. Returns the signature's path and the key's fingerprint.
 pub fn sign(path: &Path, key: &Key, output: Option<&Path>) -> Result<(PathBuf, String), Error> {
     let package = verified_package(path)?;
-    let output = beside(path, "signature", output)?;
+    let output = output_beside(path, "signature", output)?;
     let fingerprint = publish_file(&output, |out| {
         let record = Signature {
             subject_identity: package.identity(),
@@ -79,7 +80,8 @@ pub fn sign(path: &Path, key: &Key, output: Option<&Path>) -> Result<(PathBuf, S
     Ok((output, fingerprint))
 }
 
-pub(crate) fn beside(package: &Path, kind: &str, output: Option<&Path>) -> Result<PathBuf, Error> {
+/// Returns `output`, or else the package's sidecar file of this `kind`. Fails if that path is inside the package.
+pub(crate) fn output_beside(package: &Path, kind: &str, output: Option<&Path>) -> Result<PathBuf, Error> {
     let output = output.map_or_else(|| sidecar(package, kind), Into::into);
     let [whole, package] = [&*output, package].map(|path| std::path::absolute(path).map_err(at(path)));
     if whole?.starts_with(package?) {

@@ -1,4 +1,5 @@
-//! Handing a package over: the sender's signed offer, and the receiver's signed receipt. Carrying the folders is up to them.
+//! Handing a package over, with a signed offer from the sender and a signed receipt from the receiver. Moving the
+//! folders between the two is left to the users.
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +14,7 @@ use tapstone_core::{
 };
 use tapstone_verify::{Options, Signer};
 
-use super::packages::{verified, verified_package};
+use super::packages::{verified_package, verify_evidence};
 use crate::{
     Error, Key,
     error::refuse,
@@ -23,17 +24,17 @@ use crate::{
 
 #[derive(Debug)]
 pub struct Delivery {
-    /// This is the identity of the transfer when sending, and of the receipt when receiving.
+    /// The identity of the transfer when sending, and of the receipt when receiving.
     pub identity: Id,
     pub folder: PathBuf,
-    /// It had been done before, and nothing changed.
+    /// Whether the same transfer had been made before, so that no file was written.
     pub is_repeat: bool,
 }
 
 #[derive(Clone, Copy)]
-enum Direction {
-    Sent,
-    Received,
+enum TransferRole {
+    Sender,
+    Receiver,
 }
 
 fn now() -> Clock {
@@ -67,13 +68,13 @@ pub fn send(
     let package = verified_package(path)?;
     let route =
         Route { subject_identity: package.identity(), source_system: from.into(), destination_system: to.into() };
-    let earlier = verified(destination, &Options::default())
+    let earlier = verify_evidence(destination, &Options::default())
         .ok()
         .filter(|earlier| earlier.transfer.as_ref().is_some_and(|sent| sent.route == route));
     if let Some(identity) = earlier.and_then(|earlier| earlier.report.identity) {
         return note_once(
             ledger,
-            Direction::Sent,
+            TransferRole::Sender,
             &route,
             Delivery { identity, folder: destination.into(), is_repeat: true },
         );
@@ -94,11 +95,11 @@ pub fn send(
         members: stage.take_members(""),
     };
     let identity = stage.put_record(|_| "transfer.json".into(), &transfer)?;
-    verified(&stage.path(""), &Options::default())?;
+    verify_evidence(&stage.path(""), &Options::default())?;
     stage.publish()?;
     note_once(
         ledger,
-        Direction::Sent,
+        TransferRole::Sender,
         &transfer.route,
         Delivery { identity, folder: destination.into(), is_repeat: false },
     )
@@ -108,7 +109,7 @@ pub fn send(
 pub fn receive(
     ledger: &Path,
     path: &Path,
-    us: &str,
+    receiver: &str,
     senders: Vec<Signer>,
     key: &Key,
     inbox: &Path,
@@ -116,7 +117,7 @@ pub fn receive(
     if senders.is_empty() {
         return refuse("name the sender's key with --signer: anyone can sign an offer");
     }
-    let offered = verified(path, &Options { signers: senders, ..Options::default() })?;
+    let offered = verify_evidence(path, &Options { signers: senders, ..Options::default() })?;
     let (Some(transfer), Some(package), Some(transfer_identity)) =
         (offered.transfer, offered.package, offered.report.identity)
     else {
@@ -126,19 +127,23 @@ pub fn receive(
         ));
     };
     let route = transfer.route;
-    if route.destination_system != us {
-        return refuse(format!("this transfer is addressed to {:?}, and not to {us:?}", route.destination_system));
+    if route.destination_system != receiver {
+        return refuse(format!(
+            "this transfer is addressed to {:?}, and not to {receiver:?}",
+            route.destination_system
+        ));
     }
     let folder = inbox.join(&transfer_identity.hex()[..16]);
     let check = |folder: &Path| {
         let options =
             Options { transfer: Some(path.into()), package: Some(folder.join("package")), ..Options::default() };
-        verified(&folder.join("receipt"), &options).map(|receipt| receipt.report.identity.unwrap_or(transfer_identity))
+        verify_evidence(&folder.join("receipt"), &options)
+            .map(|receipt| receipt.report.identity.unwrap_or(transfer_identity))
     };
     if is_taken(&folder) {
         return note_once(
             ledger,
-            Direction::Received,
+            TransferRole::Receiver,
             &route,
             Delivery { identity: check(&folder)?, folder, is_repeat: true },
         );
@@ -153,7 +158,7 @@ pub fn receive(
     for action in [Action::Captured, Action::Stored, Action::Verified] {
         let record = Custody {
             action,
-            actor: Some(us.into()),
+            actor: Some(receiver.into()),
             clock_assurance: accepted_at.clock_assurance,
             clock_source: accepted_at.clock_source.clone(),
             previous_custody: custody.last().copied(),
@@ -174,21 +179,21 @@ pub fn receive(
     put_signed(&mut stage, "receipt/receipt", &receipt, TransferSignature::RECEIVER, key)?;
     let identity = check(&stage.path(""))?;
     stage.publish()?;
-    note_once(ledger, Direction::Received, &receipt.route, Delivery { identity, folder, is_repeat: false })
+    note_once(ledger, TransferRole::Receiver, &receipt.route, Delivery { identity, folder, is_repeat: false })
 }
 
-/// A repeat appends only if the first time was interrupted before it could.
-fn note_once(ledger: &Path, direction: Direction, route: &Route, delivery: Delivery) -> Result<Delivery, Error> {
-    if delivery.is_repeat && is_noted(ledger, direction, delivery.identity)? {
+/// Records the transfer in the ledger. A repeat is recorded only if the first attempt was interrupted before that step.
+fn note_once(ledger: &Path, role: TransferRole, route: &Route, delivery: Delivery) -> Result<Delivery, Error> {
+    if delivery.is_repeat && is_noted(ledger, role, delivery.identity)? {
         return Ok(delivery);
     }
-    match direction {
-        Direction::Sent => note::append(ledger, &delivery.folder, |destination| TransferSent {
+    match role {
+        TransferRole::Sender => note::append(ledger, &delivery.folder, |destination| TransferSent {
             identity: Some(delivery.identity),
             package: Some(route.subject_identity),
             destination: Some(destination),
         })?,
-        Direction::Received => note::append(ledger, &delivery.folder, |destination| TransferReceived {
+        TransferRole::Receiver => note::append(ledger, &delivery.folder, |destination| TransferReceived {
             identity: Some(delivery.identity),
             package: Some(route.subject_identity),
             destination: Some(destination),
@@ -197,19 +202,19 @@ fn note_once(ledger: &Path, direction: Direction, route: &Route, delivery: Deliv
     Ok(delivery)
 }
 
-fn is_noted(ledger: &Path, direction: Direction, identity: Id) -> Result<bool, Error> {
+fn is_noted(ledger: &Path, role: TransferRole, identity: Id) -> Result<bool, Error> {
     let Ok(mut reader) = VerifiedReader::open(ledger, drop) else { return Ok(false) };
-    let operation = match direction {
-        Direction::Sent => TransferSent::OPERATION,
-        Direction::Received => TransferReceived::OPERATION,
+    let operation = match role {
+        TransferRole::Sender => TransferSent::OPERATION,
+        TransferRole::Receiver => TransferReceived::OPERATION,
     };
     for entry in reader.non_exchanges()? {
         if !matches!(&entry, Entry::Event(event) if event.operation == operation) {
             continue;
         }
-        let noted = reader.outline(&entry)?.records.first().and_then(|record| match direction {
-            Direction::Sent => TransferSent::read(record).identity,
-            Direction::Received => TransferReceived::read(record).identity,
+        let noted = reader.outline(&entry)?.records.first().and_then(|record| match role {
+            TransferRole::Sender => TransferSent::read(record).identity,
+            TransferRole::Receiver => TransferReceived::read(record).identity,
         });
         if noted == Some(identity) {
             return Ok(true);

@@ -1,15 +1,15 @@
-//! What a store must be able to do.
+//! The operations that every kind of store provides.
 
 use std::{
     collections::BTreeMap,
     io::{self, Read, Write},
 };
 
-/// Names are relative to the store's URL.
+/// A flat store of named objects. Names are relative to the store's URL.
 pub(super) trait Backend: Send {
-    /// Every object under `folder`, by its name after that, with its size.
+    /// Returns the size of every object under `folder`, by its name relative to `folder`.
     fn list(&self, folder: &str) -> io::Result<BTreeMap<String, u64>>;
-    /// The object appears whole, and only if all of `bytes` could be read.
+    /// Writes an object atomically. The object appears only if all of `bytes` could be read.
     fn put(&self, name: &str, bytes: &mut dyn Read) -> io::Result<()>;
     fn get(&self, name: &str, len: u64, out: &mut dyn Write) -> io::Result<()>;
     fn delete(&self, name: &str) -> io::Result<()>;

@@ -15,7 +15,7 @@ use tapstone_verify::{
 
 use super::backend::Backend;
 
-/// The most entries that are listed at once, since the listing is held in memory.
+/// Maximum number of entries in a listing, which is held in memory.
 const MAX_ENTRIES: usize = 2_000_000;
 
 pub(super) struct Folder(pub PathBuf);
@@ -37,7 +37,7 @@ impl Backend for Folder {
                 }
                 let name = inner.join(entry.file_name());
                 let found = match entry.metadata() {
-                    // A push has replaced it.
+                    // A concurrent push has replaced the file.
                     Err(error) if error.kind() == ErrorKind::NotFound => continue,
                     found => found?,
                 };
@@ -54,13 +54,15 @@ impl Backend for Folder {
     fn put(&self, name: &str, bytes: &mut dyn Read) -> io::Result<()> {
         let path = self.0.join(name);
         let folder = self.0.join(name).with_file_name("");
-        // One name for every unfinished file of a ledger, so that none is left behind to outlive an erasure.
+        // All unfinished files of a ledger share one name, so that none is left behind to outlive an erasure.
         let ledger = self.0.join(name.split_once('/').map_or("", |(ledger, _)| ledger));
         platform::make_private_folder(&ledger)?;
         platform::make_private_folder(&folder)?;
-        let one_writer = open_lock(&ledger, ".", Access::Write)?;
+        let lock = open_lock(&ledger, ".", Access::Write)?;
         let partial = ledger.join(".partial");
-        one_writer.iter().try_for_each(|file| waiting::lock_exclusive(file, &ledger))?;
+        if let Some(lock) = &lock {
+            waiting::lock_exclusive(lock, &ledger)?;
+        }
         let mut file = platform::private_file().write(true).create(true).truncate(true).open(&partial)?;
         io::copy(&mut io::BufReader::with_capacity(1 << 20, bytes), &mut file)?;
         platform::sync_all(&file)?;

@@ -1,4 +1,4 @@
-//! Copies of ledgers in a store. Each has the prefix `<ledger id>/`, and under it the layout that it has on disk.
+//! Copies of ledgers in an S3 bucket or a folder. Each copy is under `<ledger id>/`, laid out as the ledger is on disk.
 
 mod access;
 mod backend;
@@ -12,12 +12,12 @@ mod s3;
 #[cfg(feature = "s3")]
 mod s3_client;
 
-pub use access::Access;
 use std::{collections::BTreeMap, io};
 
-use self::backend::Backend;
-use crate::{Error, error::refuse};
+use self::{backend::Backend, folder::Folder};
+use crate::{Error, error::refuse, platform::path_in_url};
 
+pub use access::Access;
 pub use pull::{Pulled, ledgers_at, pull};
 pub use push::{Pushed, push};
 
@@ -26,13 +26,13 @@ pub struct Store {
     backend: Box<dyn Backend>,
 }
 
-/// Whether `text` is meant as a store's URL, and not as a path.
+/// Returns whether `text` is meant as a store's URL, and not as a path.
 pub fn is_url(text: &str) -> bool {
     text.split_once("://").is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()))
 }
 
 impl Store {
-    /// `s3://BUCKET/PREFIX`, with the usual `AWS_*` variables, or `file:///PATH`. Nothing is contacted yet.
+    /// Opens `s3://BUCKET/PREFIX`, with the usual `AWS_*` variables, or `file:///PATH`. Nothing is contacted yet.
     #[cfg_attr(not(feature = "s3"), expect(unused_variables))]
     pub fn open(url: &str, access: &Access) -> Result<Self, Error> {
         let url = url.trim().trim_end_matches('/');
@@ -40,7 +40,7 @@ impl Store {
             Some(("file", rest)) => {
                 let path = rest.strip_prefix("localhost").filter(|path| path.starts_with('/')).unwrap_or(rest);
                 let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
-                Box::new(folder::Folder(crate::platform::path_in_url(&path).into()))
+                Box::new(Folder(path_in_url(&path).into()))
             }
             #[cfg(feature = "s3")]
             Some(("s3", place)) => {
@@ -73,7 +73,7 @@ impl Store {
     }
 }
 
-/// A segment's or pack's name without its hash and extensions.
+/// Returns a segment's or pack's name without its hash and extensions.
 fn stem(name: &str) -> &str {
     name.split('.').next().unwrap_or(name)
 }

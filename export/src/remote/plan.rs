@@ -1,4 +1,5 @@
-//! What a push must send and delete, worked out from the two listings. It refuses to replace what it cannot explain.
+//! Planning what a push must upload and delete, from the listings of the ledger and of its copy. A push is refused if
+//! the copy has a file that the ledger cannot account for.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +8,7 @@ use tapstone_core::Id;
 use tapstone_store::{Extent, Ledger, Listed, Listing, StoredFile};
 
 use super::{
-    pieces::{self, Piece},
+    pieces::{self, PushedPiece},
     segments, stem,
 };
 use crate::{Error, error::refuse};
@@ -21,40 +22,40 @@ pub(super) enum Upload<'a> {
 }
 
 /// A segment of the copy, and the lines of the ledger that it has.
-pub(super) struct Segment<'a> {
+pub(super) struct PlannedSegment<'a> {
     pub file: &'a Listed,
     pub start: u64,
     pub end: u64,
     pub first_seq: u64,
-    /// `None` if it is there already.
+    /// `None` if the copy already has the segment.
     pub upload: Option<Upload<'a>>,
 }
 
 #[derive(Default)]
 pub(super) struct Plan<'a> {
     pub artifacts: Vec<Upload<'a>>,
-    /// All that the copy will have, oldest first.
-    pub segments: Vec<Segment<'a>>,
-    /// Packs that an erasure has rewritten. They follow the erasure's record.
+    /// Every segment that the copy will have, oldest first.
+    pub segments: Vec<PlannedSegment<'a>>,
+    /// Packs that an erasure has rewritten. They are uploaded after the erasure's record.
     pub rewritten: Vec<Upload<'a>>,
-    /// What the uploads replace, in the order in which to delete it.
+    /// The names of the files that the uploads replace, in the order in which to delete them.
     pub outdated: Vec<String>,
 }
 
 struct Planner<'a, 'b> {
     ledger: &'b Ledger,
     url: &'b str,
-    there: &'b BTreeMap<String, u64>,
-    pieces: BTreeMap<String, Vec<Piece>>,
+    remote: &'b BTreeMap<String, u64>,
+    pieces: BTreeMap<String, Vec<PushedPiece>>,
     /// The names in the store that have been accounted for.
     known: BTreeSet<String>,
-    /// Pieces that are not what the ledger has in their place.
-    differing: Vec<Piece>,
+    /// Pieces whose bytes differ from what the ledger has at the same offsets.
+    differing: Vec<PushedPiece>,
     plan: Plan<'a>,
 }
 
 impl Upload<'_> {
-    /// Returns the name of the ledger's file.
+    /// Returns the stem of the ledger file that is uploaded.
     pub fn stem(&self) -> &str {
         match self {
             Self::Whole(file) => stem(&file.name),
@@ -68,31 +69,38 @@ pub(super) fn first_seq(name: &str) -> u64 {
 }
 
 impl<'a> Plan<'a> {
-    /// `url` is that of the copy, whose files are `there`.
-    pub fn new(ledger: &Ledger, here: &'a Listing, url: &str, there: &BTreeMap<String, u64>) -> Result<Self, Error> {
-        let pieces = pieces::by_source(there);
-        let (known, differing, plan) = Default::default();
-        let mut planner = Planner { ledger, url, there, pieces, known, differing, plan };
-        let lost = Piece::noted_in(there).filter(|piece| !there.contains_key(&piece.name));
+    /// Plans a push of the files in `local` to the copy at `url`, whose files are `remote`.
+    pub fn new(ledger: &Ledger, local: &'a Listing, url: &str, remote: &BTreeMap<String, u64>) -> Result<Self, Error> {
+        let pieces = pieces::by_source(remote);
+        let mut planner = Planner {
+            ledger,
+            url,
+            remote,
+            pieces,
+            known: BTreeSet::new(),
+            differing: Vec::new(),
+            plan: Plan::default(),
+        };
+        let lost = PushedPiece::noted_in(remote).filter(|piece| !remote.contains_key(&piece.name));
         planner.plan.outdated.extend(lost.map(|piece| piece.note()));
 
-        for segment in &here.segments {
+        for segment in &local.segments {
             planner.add_segment(segment)?;
         }
-        if !planner.differing.is_empty() || segments(there).any(|name| !planner.known.contains(name)) {
+        if !planner.differing.is_empty() || segments(remote).any(|name| !planner.known.contains(name)) {
             return refuse(format!(
                 "{url} holds a history that this ledger does not continue, so nothing was pushed. One of the two was \
                  cut short, restored or rewritten: compare them with `tapstone pull`"
             ));
         }
-        for pack in &here.packs {
+        for pack in &local.packs {
             planner.add_pack(pack)?;
         }
-        for object in &here.objects {
-            let upload = planner.unless_there(object)?;
+        for object in &local.objects {
+            let upload = planner.upload_if_missing(object)?;
             planner.plan.artifacts.extend(upload);
         }
-        planner.explain_the_rest(here)?;
+        planner.account_for_leftovers(local)?;
         Ok(planner.plan)
     }
 }
@@ -100,7 +108,7 @@ impl<'a> Plan<'a> {
 impl<'a> Planner<'a, '_> {
     fn require_len(&mut self, name: &str, len: u64) -> Result<(), Error> {
         self.known.insert(name.into());
-        if self.there.get(name).is_some_and(|found| *found != len) {
+        if self.remote.get(name).is_some_and(|found| *found != len) {
             let url = self.url;
             return refuse(format!(
                 "{url}/{name} was changed after it was pushed; delete it there to have it pushed again"
@@ -109,25 +117,25 @@ impl<'a> Planner<'a, '_> {
         Ok(())
     }
 
-    fn unless_there(&mut self, file: &'a StoredFile) -> Result<Option<Upload<'a>>, Error> {
+    fn upload_if_missing(&mut self, file: &'a StoredFile) -> Result<Option<Upload<'a>>, Error> {
         self.require_len(&file.name, file.len)?;
-        Ok((!self.there.contains_key(&file.name)).then_some(Upload::Whole(file)))
+        Ok((!self.remote.contains_key(&file.name)).then_some(Upload::Whole(file)))
     }
 
-    fn retire(&mut self, pieces: impl IntoIterator<Item = Piece>) {
+    fn retire(&mut self, pieces: impl IntoIterator<Item = PushedPiece>) {
         for piece in pieces {
             let note = piece.note();
             self.plan.outdated.extend([piece.name, note]);
         }
     }
 
-    /// The pieces that the store has of `file`, one after the other from its start. Any others are retired.
-    fn series_of(&mut self, file: &Listed) -> Result<Vec<Piece>, Error> {
+    /// Returns the store's pieces of `file` that are contiguous from its start. Any others are marked for deletion.
+    fn contiguous_pieces(&mut self, file: &Listed) -> Result<Vec<PushedPiece>, Error> {
         let mut all = self.pieces.remove(&file.stem).unwrap_or_default();
         for piece in &all {
             self.require_len(&piece.name, piece.len)?;
         }
-        // Sealing a file gives the very piece that had all of it.
+        // If one piece covered the whole file, the sealed file is identical to that piece, so only its note is deleted.
         if let Some(at) = all.iter().position(|piece| file.sealed.as_ref().is_some_and(|it| it.name == piece.name)) {
             let note = all.remove(at).note();
             self.retire(all);
@@ -135,33 +143,34 @@ impl<'a> Planner<'a, '_> {
             return Ok(Vec::new());
         }
         if let Some(furthest) = all.iter().max_by_key(|piece| piece.extent.end)
-            && pieces::shortened(file.fingerprint(furthest.extent)?) != furthest.fingerprint
+            && pieces::short_fingerprint(file.fingerprint(furthest.extent)?) != furthest.fingerprint
         {
             self.differing.append(&mut all);
         }
-        let (series, others) = pieces::series(all);
+        let (contiguous, others) = pieces::split_contiguous(all);
         self.retire(others);
-        Ok(series)
+        Ok(contiguous)
     }
 
-    /// What is new in a plain file, with as many of the last pieces as are worth sending again. Those leave `series`.
-    fn next_piece(&mut self, file: &Listed, series: &mut Vec<Piece>) -> Result<Option<Extent>, Error> {
-        let end_of = |series: &[Piece]| series.last().map_or(0, |piece| piece.extent.end);
-        let Some(new) = file.extent_from(end_of(series))? else { return Ok(None) };
-        let staying = if new.is_closed { 0 } else { pieces::staying(series, new.end - new.start) };
-        if staying == series.len() {
+    /// Returns the extent of an unsealed file to upload next: the new bytes, and as many of the last pieces as are
+    /// worth sending again. Those pieces are removed from `contiguous`.
+    fn next_piece(&mut self, file: &Listed, contiguous: &mut Vec<PushedPiece>) -> Result<Option<Extent>, Error> {
+        let end_of = |contiguous: &[PushedPiece]| contiguous.last().map_or(0, |piece| piece.extent.end);
+        let Some(new) = file.extent_from(end_of(contiguous))? else { return Ok(None) };
+        let kept = if new.is_closed { 0 } else { pieces::count_to_keep(contiguous, new.end - new.start) };
+        if kept == contiguous.len() {
             return Ok(Some(new));
         }
-        self.retire(series.split_off(staying));
-        Ok(file.extent_from(end_of(series))?)
+        self.retire(contiguous.split_off(kept));
+        Ok(file.extent_from(end_of(contiguous))?)
     }
 
     fn add_segment(&mut self, file: &'a Listed) -> Result<(), Error> {
-        let mut series = self.series_of(file)?;
+        let mut contiguous = self.contiguous_pieces(file)?;
         if let Some(sealed) = &file.sealed {
-            self.retire(series);
-            let upload = self.unless_there(sealed)?;
-            self.plan.segments.push(Segment {
+            self.retire(contiguous);
+            let upload = self.upload_if_missing(sealed)?;
+            self.plan.segments.push(PlannedSegment {
                 file,
                 start: 0,
                 end: u64::MAX,
@@ -170,30 +179,30 @@ impl<'a> Planner<'a, '_> {
             });
             return Ok(());
         }
-        let new = self.next_piece(file, &mut series)?;
-        for Piece { name, extent: Extent { start, end, .. }, .. } in series {
-            self.plan.segments.push(Segment { file, start, end, first_seq: first_seq(&name), upload: None });
+        let new = self.next_piece(file, &mut contiguous)?;
+        for PushedPiece { name, extent: Extent { start, end, .. }, .. } in contiguous {
+            self.plan.segments.push(PlannedSegment { file, start, end, first_seq: first_seq(&name), upload: None });
         }
         if let Some(extent @ Extent { start, end, .. }) = new {
             let first_seq = first_seq(&file.stem_of(extent)?);
             let upload = Some(Upload::Piece(file, extent));
-            self.plan.segments.push(Segment { file, start, end, first_seq, upload });
+            self.plan.segments.push(PlannedSegment { file, start, end, first_seq, upload });
         }
         Ok(())
     }
 
     fn add_pack(&mut self, file: &'a Listed) -> Result<(), Error> {
-        let mut series = self.series_of(file)?;
-        let is_there_whole = series.last().is_some_and(|piece| piece.extent.is_closed);
+        let mut contiguous = self.contiguous_pieces(file)?;
+        let is_fully_pushed = contiguous.last().is_some_and(|piece| piece.extent.is_closed);
         let upload = match &file.sealed {
-            _ if is_there_whole => None,
+            _ if is_fully_pushed => None,
             Some(sealed) => {
-                self.retire(series);
-                self.unless_there(sealed)?
+                self.retire(contiguous);
+                self.upload_if_missing(sealed)?
             }
-            None => match self.next_piece(file, &mut series)? {
+            None => match self.next_piece(file, &mut contiguous)? {
                 Some(extent) if extent.is_closed || self.ledger.format() >= 2 => Some(Upload::Piece(file, extent)),
-                Some(extent) if self.there.get(&format!("{}.tar", file.stem)) != Some(&extent.end) => {
+                Some(extent) if self.remote.get(&format!("{}.tar", file.stem)) != Some(&extent.end) => {
                     Some(Upload::Plain(file, extent))
                 }
                 _ => None,
@@ -203,17 +212,18 @@ impl<'a> Planner<'a, '_> {
         Ok(())
     }
 
-    /// What the copy has and the ledger no longer does must have been gathered, or erased from a ledger that verifies.
-    fn explain_the_rest(&mut self, here: &Listing) -> Result<(), Error> {
-        let current: BTreeSet<&str> = here.packs.iter().map(|pack| &*pack.stem).collect();
-        let sourceless: Vec<Piece> = std::mem::take(&mut self.pieces).into_values().flatten().collect();
+    /// Marks for deletion the files that the copy has and the ledger lacks. Each must have been gathered into another
+    /// pack, or erased from a ledger that verifies.
+    fn account_for_leftovers(&mut self, local: &Listing) -> Result<(), Error> {
+        let current: BTreeSet<&str> = local.packs.iter().map(|pack| &*pack.stem).collect();
+        let sourceless: Vec<PushedPiece> = std::mem::take(&mut self.pieces).into_values().flatten().collect();
         self.known.extend(sourceless.iter().map(|piece| piece.name.clone()));
-        let is_left = |name: &&String| {
+        let is_leftover = |name: &&String| {
             let is_artifact = name.starts_with("objects/") || name.starts_with("packs/");
             let is_being_filled = name.ends_with(".tar") && current.contains(stem(name));
             is_artifact && !is_being_filled && !self.known.contains(*name)
         };
-        let files: Vec<&String> = self.there.keys().filter(is_left).collect();
+        let files: Vec<&String> = self.remote.keys().filter(is_leftover).collect();
         let mut unexplained: BTreeMap<&str, &str> = files.iter().map(|name| (&name[..], stem(name))).collect();
         unexplained.extend(sourceless.iter().map(|piece| (&*piece.name, &*piece.source)));
 
@@ -237,7 +247,8 @@ impl<'a> Planner<'a, '_> {
         Ok(())
     }
 
-    /// Pieces that differ need only a ledger that verifies, since recovery too can cut the end of a pack.
+    /// Fails unless the ledger verifies and an erasure accounts for each `unexplained` file. Pieces that merely differ
+    /// need no erasure, since recovery too can cut the end of a pack.
     fn require_erasure(&self, unexplained: &BTreeMap<&str, &str>, current: &BTreeSet<&str>) -> Result<(), Error> {
         let mut reader = VerifiedReader::open(self.ledger.root(), drop)?;
         let has_erased = !reader.verified().report().erasures.is_empty();

@@ -1,4 +1,4 @@
-//! A read-only copy of a store's ledger. What a damaged store holds never replaces an earlier copy.
+//! Pulling a read-only copy of a ledger from a store. What a damaged store holds never replaces an earlier copy.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,16 +21,16 @@ use crate::{
     stage::is_taken,
 };
 
-/// A push may replace a file between our listing it and asking for it.
-const TRIES: usize = 3;
+/// A pull is retried because a push may replace a file between the listing and the download.
+const MAX_ATTEMPTS: usize = 3;
 const FOLDERS: [&str; 4] = ["events", "packs", "objects/sha256", "runs"];
-/// Where the next state is put together and verified.
+/// The folder in which the new copy is assembled and verified.
 const INCOMING: &str = ".incoming";
 
-/// Files are listed by name, with their lengths.
+/// The length of each file, by its name.
 type Files = BTreeMap<String, u64>;
 
-/// The folder of each ledger at or under the store's URL. The URL's own is the empty name.
+/// Returns the folder of each ledger at or under the store's URL. A ledger at the URL itself has the empty name.
 pub fn ledgers_at(store: &Store) -> Result<Vec<String>, Error> {
     let files = store.backend.list("").map_err(store.failed(""))?;
     let folder = |name: &String| {
@@ -48,9 +48,9 @@ pub fn ledgers_at(store: &Store) -> Result<Vec<String>, Error> {
 
 #[derive(Debug)]
 pub struct Pulled {
-    /// How many came.
+    /// The number of files downloaded.
     pub files: u64,
-    /// This is the report on what the store holds. If it is not ok, an earlier copy has been left as it was.
+    /// The result of verifying what the store holds. If it is not ok, an earlier copy has been left as it was.
     pub report: Report,
 }
 
@@ -62,11 +62,16 @@ pub fn pull(store: &Store, folder: &str, root: &Path, options: &Options) -> Resu
     make_folders(root)
         .and_then(|()| fs::write(root.join(PULLED), format!("{}\n", store.url_of(folder))))
         .map_err(at(root))?;
-    let one_puller = open_lock(root, PULLED, Access::Write).map_err(at(root))?;
-    one_puller.iter().try_for_each(|file| waiting::lock_exclusive(file, &root.join(PULLED))).map_err(at(root))?;
-    let attempt = || copy(store, folder, root, options);
-    let pulled = (1..TRIES)
-        .fold(attempt(), |outcome, _| if matches!(outcome, Err(Error::Remote { .. })) { attempt() } else { outcome });
+    let lock = open_lock(root, PULLED, Access::Write).map_err(at(root))?;
+    if let Some(lock) = &lock {
+        waiting::lock_exclusive(lock, &root.join(PULLED)).map_err(at(root))?;
+    }
+    let mut pulled = try_pull(store, folder, root, options);
+    for _ in 1..MAX_ATTEMPTS {
+        if matches!(pulled, Err(Error::Remote { .. })) {
+            pulled = try_pull(store, folder, root, options);
+        }
+    }
     let _ = fs::remove_dir_all(root.join(INCOMING));
     pulled
 }
@@ -76,7 +81,7 @@ fn make_folders(root: &Path) -> io::Result<()> {
     FOLDERS.iter().try_for_each(|part| platform::make_private_folder(&root.join(part)))
 }
 
-fn evidence(mut files: Files) -> Files {
+fn only_evidence(mut files: Files) -> Files {
     let is_evidence =
         |name: &str| name == "FORMAT" || name.rsplit_once('/').is_some_and(|(folder, _)| FOLDERS.contains(&folder));
     files.retain(|name, _| is_portable_path(name) && is_evidence(name));
@@ -87,32 +92,34 @@ fn list(store: &Store, folder: &str, part: &str) -> Result<Files, Error> {
     store.backend.list(format!("{folder}/{part}").trim_matches('/')).map_err(store.failed(folder))
 }
 
-/// The files of the store that make up the ledger whose segments were `known`, and which had these `markers`.
-fn wanted(mut there: Files, markers: Files, known: &Files) -> Files {
-    there.retain(|name, _| name.strip_prefix("events/").is_none_or(|name| known.contains_key(name)));
-    there.extend(markers.into_keys().map(|run| (format!("runs/{run}"), 0)));
-    let mut replaced: BTreeSet<String> = pieces::overtaken(&there).into_iter().collect();
+/// Returns the store's files that make up the ledger as it was when its segments (`known`) and its run `markers` were
+/// listed.
+fn files_to_pull(mut remote: Files, markers: Files, known: &Files) -> Files {
+    remote.retain(|name, _| name.strip_prefix("events/").is_none_or(|name| known.contains_key(name)));
+    remote.extend(markers.into_keys().map(|run| (format!("runs/{run}"), 0)));
+    let mut replaced: BTreeSet<String> = pieces::superseded(&remote).into_iter().collect();
     // Beside its sealed form, a plain pack is only what was pushed while it was being filled.
-    replaced.extend(there.keys().filter(|name| name.ends_with(".tar.zst")).map(|name| format!("{}.tar", stem(name))));
-    there.retain(|name, _| !replaced.contains(name));
-    evidence(there)
+    replaced.extend(remote.keys().filter(|name| name.ends_with(".tar.zst")).map(|name| format!("{}.tar", stem(name))));
+    remote.retain(|name, _| !replaced.contains(name));
+    only_evidence(remote)
 }
 
-fn copy(store: &Store, folder: &str, root: &Path, options: &Options) -> Result<Pulled, Error> {
-    // Markers go last when a push ends, and artifacts first when it begins, so they are listed in this order.
+fn try_pull(store: &Store, folder: &str, root: &Path, options: &Options) -> Result<Pulled, Error> {
+    // A push uploads artifacts before segments, and deletes run markers last. Listing in the reverse order gives a
+    // consistent set of files.
     let markers = list(store, folder, "runs")?;
     let known = list(store, folder, "events")?;
-    let there = wanted(list(store, folder, "")?, markers, &known);
-    let local = Folder(root.into());
-    let here = evidence(local.list("").map_err(at(root))?);
+    let remote = files_to_pull(list(store, folder, "")?, markers, &known);
+    let local_folder = Folder(root.into());
+    let local = only_evidence(local_folder.list("").map_err(at(root))?);
     let incoming = root.join(INCOMING);
-    let mut came = fetch(store, folder, &there, &here, root)?;
+    let mut fetched = fetch(store, folder, &remote, &local, root)?;
 
-    let report = match id_in(&store.url_of(folder)) {
+    let report = match ledger_id_in(&store.url_of(folder)) {
         Some(id) => tapstone_verify::verify_copy_of(id, &incoming, options)?,
         None => tapstone_verify::verify_ledger(&incoming, options)?,
     };
-    let continues = continues(&incoming, &there, root, &here);
+    let continues = continues(&incoming, &remote, root, &local);
     if (!report.ok || !continues) && list(store, folder, "events")? != known {
         return Err(store.failed(folder)(io::Error::other("a push keeps changing it; try again")));
     }
@@ -123,36 +130,36 @@ fn copy(store: &Store, folder: &str, root: &Path, options: &Options) -> Result<P
             root.display()
         ));
     }
-    if report.ok || here.is_empty() {
-        let gone = Vec::from_iter(here.keys().filter(|name| !there.contains_key(*name)));
+    if report.ok || local.is_empty() {
+        let gone = Vec::from_iter(local.keys().filter(|name| !remote.contains_key(*name)));
         // The index may hold what was erased.
-        if gone.iter().chain(&came).any(|name| here.contains_key(*name) && !name.starts_with("runs/"))
+        if gone.iter().chain(&fetched).any(|name| local.contains_key(*name) && !name.starts_with("runs/"))
             && root.join("cache").symlink_metadata().is_ok_and(|found| found.is_dir())
         {
             platform::clear_cache(&root.join("cache")).map_err(at(root))?;
         }
-        came.sort_by_key(|name| name.starts_with("events/"));
-        came.iter().try_for_each(|name| fs::rename(incoming.join(name), root.join(name))).map_err(at(root))?;
-        gone.into_iter().try_for_each(|name| local.delete(name)).map_err(at(root))?;
+        fetched.sort_by_key(|name| name.starts_with("events/"));
+        fetched.iter().try_for_each(|name| fs::rename(incoming.join(name), root.join(name))).map_err(at(root))?;
+        gone.into_iter().try_for_each(|name| local_folder.delete(name)).map_err(at(root))?;
     }
-    Ok(Pulled { files: came.len() as u64, report })
+    Ok(Pulled { files: fetched.len() as u64, report })
 }
 
-/// Puts all of `there` together in [`INCOMING`], and returns the names of those that are new.
+/// Assembles every file of `remote` in [`INCOMING`], and returns the names of the files that are new.
 fn fetch<'a>(
     store: &Store,
     folder: &str,
-    there: &'a Files,
-    here: &Files,
+    remote: &'a Files,
+    local: &Files,
     root: &Path,
 ) -> Result<Vec<&'a String>, Error> {
     let incoming = root.join(INCOMING);
     let _ = fs::remove_dir_all(&incoming);
     make_folders(&incoming).map_err(at(root))?;
-    let mut came = Vec::new();
-    for (name, &len) in there {
+    let mut fetched = Vec::new();
+    for (name, &len) in remote {
         // An upgrade changes `FORMAT` and not its length.
-        let is_here = here.get(name) == Some(&len);
+        let is_here = local.get(name) == Some(&len);
         if is_here && name != "FORMAT" && fs::hard_link(root.join(name), incoming.join(name)).is_ok() {
             continue;
         }
@@ -162,16 +169,16 @@ fn fetch<'a>(
         if len > 0 {
             store.backend.get(path.trim_start_matches('/'), len, &mut file).map_err(store.failed(&path))?;
         }
-        tapstone_store::platform::sync_all(&file).map_err(at(root))?;
+        platform::sync_all(&file).map_err(at(root))?;
         let format_in = |root: &Path| Ledger::open(root).ok().map(|ledger| ledger.format());
         if name != "FORMAT" || !is_here || format_in(root) != format_in(&incoming) {
-            came.push(name);
+            fetched.push(name);
         }
     }
-    Ok(came)
+    Ok(fetched)
 }
 
-/// Whether the new copy has the last line of the old one. A push may have joined the segments since.
+/// Returns whether the new copy has the last line of the old one. A push may have joined the segments in between.
 fn continues(new: &Path, new_files: &Files, old: &Path, old_files: &Files) -> bool {
     if segments(old_files).eq(segments(new_files).take(segments(old_files).count())) {
         return true;
@@ -180,7 +187,7 @@ fn continues(new: &Path, new_files: &Files, old: &Path, old_files: &Files) -> bo
     last.is_some_and(|(seq, line)| line_up_to(new, new_files, seq) == Some((seq, line)))
 }
 
-/// The line with this `seq`, or the last if there are fewer.
+/// Returns the line with this `seq`, or the last line if the ledger is shorter.
 fn line_up_to(root: &Path, files: &Files, seq: u64) -> Option<(u64, Vec<u8>)> {
     let segment = segments(files).map(first_seq).filter(|first| *first <= seq).max()?;
     let mut snapshot = Snapshot::take(&Ledger::open(root).ok()?).ok()?;
@@ -190,7 +197,7 @@ fn line_up_to(root: &Path, files: &Files, seq: u64) -> Option<(u64, Vec<u8>)> {
     Some((reached, line))
 }
 
-/// The ledger's id, if `url` ends in one.
-fn id_in(url: &str) -> Option<&str> {
+/// Returns the ledger's id, if `url` ends in one.
+fn ledger_id_in(url: &str) -> Option<&str> {
     url.rsplit('/').next().filter(|name| is_ledger_id(name))
 }

@@ -15,17 +15,17 @@ use object_store::{
 };
 use tokio::runtime::Runtime;
 
-use super::{access::Access, backend::Backend, s3_client::Variables};
+use super::{access::Access, backend::Backend, s3_client::AwsVariables};
 
-/// What one request carries, and so what is held in memory. S3 allows 10,000 parts.
+/// The bytes sent or fetched in one request, and so held in memory at once. S3 allows 10,000 parts in an object.
 const PART_BYTES: u64 = 16 << 20;
 
 pub(super) struct Bucket {
     plain: AmazonS3,
-    /// A bucket with Object Lock takes nothing without a checksum, and some stores take nothing with one.
+    /// A second client is needed because a bucket with Object Lock requires checksums, and some stores reject them.
     with_checksums: AmazonS3,
     needs_checksums: Cell<bool>,
-    /// The prefix is kept both as it was typed, and as release 1 wrote it, with some characters escaped.
+    /// The prefix as it was typed, and as version 0.1.0 wrote it, with some characters escaped.
     prefixes: [Path; 2],
     chosen_prefix: OnceCell<Path>,
     advice: Option<&'static str>,
@@ -34,10 +34,10 @@ pub(super) struct Bucket {
 
 impl Bucket {
     #[expect(deprecated, reason = "the one TLS provider that the whole program uses")]
-    pub fn open(place: &str, access: &Access) -> Result<Self, String> {
+    pub fn open(location: &str, access: &Access) -> Result<Self, String> {
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
-        let variables = Variables::of_environment();
+        let (bucket, prefix) = location.split_once('/').unwrap_or((location, ""));
+        let variables = AwsVariables::of_environment();
         let builder = variables.builder(bucket, access)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         Ok(Self {
@@ -58,14 +58,14 @@ impl Bucket {
         if self.needs_checksums.get() { &self.with_checksums } else { &self.plain }
     }
 
-    /// The escaped one only if release 1 has already put something there.
+    /// Returns the escaped prefix if version 0.1.0 has stored something under it, and otherwise the typed prefix.
     fn prefix(&self) -> io::Result<&Path> {
         if let Some(chosen) = self.chosen_prefix.get() {
             return Ok(chosen);
         }
         let [typed, escaped] = &self.prefixes;
         let is_used =
-            typed != escaped && self.wait(async { self.plain.list(Some(escaped)).try_next().await })?.is_some();
+            typed != escaped && self.run_request(async { self.plain.list(Some(escaped)).try_next().await })?.is_some();
         Ok(self.chosen_prefix.get_or_init(|| if is_used { escaped } else { typed }.clone()))
     }
 
@@ -73,7 +73,7 @@ impl Bucket {
         Ok(self.prefix()?.parts().chain(Path::from(name).parts()).collect())
     }
 
-    fn wait<T>(&self, work: impl Future<Output = object_store::Result<T>>) -> io::Result<T> {
+    fn run_request<T>(&self, work: impl Future<Output = object_store::Result<T>>) -> io::Result<T> {
         self.runtime.block_on(work).map_err(|error| {
             let advice = self.advice.map(|advice| format!(". {advice}")).unwrap_or_default();
             let message = format!("{}{advice}", with_causes(&error));
@@ -84,34 +84,34 @@ impl Bucket {
     /// Sends the `first` part of an object. Returns the upload if more is to follow.
     fn begin(&self, path: &Path, first: PutPayload) -> io::Result<Option<Box<dyn MultipartUpload>>> {
         if (first.content_length() as u64) < PART_BYTES {
-            return self.wait(self.client().put(path, first)).map(|_| None);
+            return self.run_request(self.client().put(path, first)).map(|_| None);
         }
-        let mut upload = self.wait(self.client().put_multipart(path))?;
-        self.wait(upload.put_part(first)).inspect_err(|_| drop(self.wait(upload.abort())))?;
+        let mut upload = self.run_request(self.client().put_multipart(path))?;
+        self.run_request(upload.put_part(first)).inspect_err(|_| drop(self.run_request(upload.abort())))?;
         Ok(Some(upload))
     }
 }
 
-/// The client's own words stop at "error sending request".
+/// Returns the error's message followed by its causes, since the client's own message stops at "error sending request".
 fn with_causes(error: &dyn Error) -> String {
-    let mut words = error.to_string();
+    let mut message = error.to_string();
     for cause in std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
-        if !words.contains(&cause) {
-            words = format!("{words}: {cause}");
+        if !message.contains(&cause) {
+            message = format!("{message}: {cause}");
         }
     }
-    if words.contains("UnknownIssuer") { format!("{words}. Name its CA in AWS_CA_BUNDLE") } else { words }
+    if message.contains("UnknownIssuer") { format!("{message}. Name its CA in AWS_CA_BUNDLE") } else { message }
 }
 
 fn asks_for_checksum(error: &io::Error) -> bool {
-    let words = error.to_string().to_ascii_lowercase();
-    words.contains("content-md5") || words.contains("x-amz-checksum")
+    let message = error.to_string().to_ascii_lowercase();
+    message.contains("content-md5") || message.contains("x-amz-checksum")
 }
 
 impl Backend for Bucket {
     fn list(&self, folder: &str) -> io::Result<BTreeMap<String, u64>> {
         let root = self.path(folder)?;
-        let objects: Vec<_> = self.wait(async { self.client().list(Some(&root)).try_collect().await })?;
+        let objects: Vec<_> = self.run_request(async { self.client().list(Some(&root)).try_collect().await })?;
         let name = |path: &Path| {
             Some(path.prefix_match(&root)?.map(|part| part.as_ref().to_owned()).collect::<Vec<_>>().join("/"))
         };
@@ -126,28 +126,31 @@ impl Backend for Bucket {
         let path = self.path(name)?;
         let first = next_part()?;
         let mut begun = self.begin(&path, first.clone());
-        if begun.as_ref().is_err_and(asks_for_checksum) && !self.needs_checksums.replace(true) {
+        if begun.as_ref().is_err_and(asks_for_checksum) && !self.needs_checksums.get() {
+            self.needs_checksums.set(true);
             begun = self.begin(&path, first.clone());
         }
         drop(first);
         let Some(mut upload) = begun? else { return Ok(()) };
         let mut send_rest = || loop {
             match next_part()? {
-                part if part.content_length() == 0 => return self.wait(upload.complete()).map(drop),
-                part => self.wait(upload.put_part(part))?,
+                part if part.content_length() == 0 => return self.run_request(upload.complete()).map(drop),
+                part => self.run_request(upload.put_part(part))?,
             }
         };
-        send_rest().inspect_err(|_| drop(self.wait(upload.abort())))
+        send_rest().inspect_err(|_| drop(self.run_request(upload.abort())))
     }
 
     fn get(&self, name: &str, len: u64, out: &mut dyn Write) -> io::Result<()> {
         let mut starts = (0..len).step_by(PART_BYTES as usize);
         starts.try_for_each(|start| {
-            out.write_all(&self.wait(self.client().get_range(&self.path(name)?, start..len.min(start + PART_BYTES)))?)
+            out.write_all(
+                &self.run_request(self.client().get_range(&self.path(name)?, start..len.min(start + PART_BYTES)))?,
+            )
         })
     }
 
     fn delete(&self, name: &str) -> io::Result<()> {
-        self.wait(self.client().delete(&self.path(name)?))
+        self.run_request(self.client().delete(&self.path(name)?))
     }
 }

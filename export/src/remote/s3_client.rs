@@ -1,6 +1,6 @@
 //! An S3 client from the usual `AWS_*` variables, each checked before it can reach a header or a URL.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, ffi::OsString, time::Duration};
 
 use object_store::{
     Certificate, ClientConfigKey, ClientOptions, RetryConfig,
@@ -10,8 +10,8 @@ use object_store::{
 use super::access::Access;
 
 const ENDPOINTS: [&str; 3] = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
-/// With any of these, no instance's role is asked for.
-const OF_CREDENTIALS: [&str; 5] = [
+/// If any of these variables is set, the client does not ask for the EC2 instance's role.
+const CREDENTIAL_VARIABLES: [&str; 5] = [
     "AWS_ACCESS_KEY_ID",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
@@ -21,12 +21,13 @@ const OF_CREDENTIALS: [&str; 5] = [
 const NO_PROFILES: &str =
     "tapstone reads no profile in ~/.aws; run `eval \"$(aws configure export-credentials --format env)\"` first";
 
-/// Each value is kept without the line end that `echo | base64` leaves in a secret. An empty one is unset.
-pub(super) struct Variables(BTreeMap<String, String>);
+/// The `AWS_*` variables. Values are trimmed, since `echo | base64` leaves a newline in a secret. An empty value counts
+/// as unset.
+pub(super) struct AwsVariables(BTreeMap<String, String>);
 
-impl Variables {
+impl AwsVariables {
     pub fn of_environment() -> Self {
-        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        let text = |(name, value): (OsString, OsString)| {
             Some((name.into_string().ok()?, value.to_string_lossy().trim().to_owned()))
         };
         let all = std::env::vars_os().filter_map(text);
@@ -34,10 +35,10 @@ impl Variables {
     }
 
     fn has_credentials(&self) -> bool {
-        OF_CREDENTIALS.iter().any(|name| self.0.contains_key(*name))
+        CREDENTIAL_VARIABLES.iter().any(|name| self.0.contains_key(*name))
     }
 
-    /// What to add to any failure.
+    /// Returns advice to append to every error message, if there is any.
     pub fn advice(&self) -> Option<&'static str> {
         (self.0.contains_key("AWS_PROFILE") && !self.has_credentials()).then_some(NO_PROFILES)
     }
@@ -45,13 +46,13 @@ impl Variables {
     pub fn builder(&self, bucket: &str, access: &Access) -> Result<AmazonS3Builder, String> {
         self.check(bucket)?;
         let endpoint = ENDPOINTS.iter().find_map(|name| self.0.get(*name));
-        // Whoever writes an http:// endpoint means it.
+        // An explicit http:// endpoint is taken as permission to use plain HTTP.
         let is_plain = endpoint.is_some_and(|url| url.starts_with("http://"));
         let retry = RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() };
         let mut builder = AmazonS3Builder::new()
             .with_client_options(self.client_options(is_plain, access)?)
             .with_retry(retry)
-            // Google's and Alibaba's stores have no such request, and we delete one object at a time anyway.
+            // Google's and Alibaba's stores have no bulk delete, and objects are deleted one at a time anyway.
             .with_disable_bulk_delete(true);
         for (name, value) in &self.0 {
             if let Ok(key) = name.to_ascii_lowercase().parse() {
@@ -60,7 +61,8 @@ impl Variables {
         }
         let is_ours = if is_plain { access.is_http_proxy_ours } else { access.is_https_proxy_ours };
         if is_ours && builder.get_config_value(&Key::Client(ClientConfigKey::ProxyUrl)).is_none() {
-            // The client has no switch for it, but a proxy for no host takes the place of the environment's.
+            // The client cannot be told to ignore the environment's proxy, but a proxy that excludes every host
+            // overrides it.
             builder = builder.with_proxy_url("http://unused.invalid").with_proxy_excludes("*,0.0.0.0/0,::/0");
         }
         Ok(builder.with_bucket_name(bucket))
@@ -76,7 +78,7 @@ impl Variables {
         Ok(options)
     }
 
-    /// No message repeats a value, since it may be a key.
+    /// Validates the bucket's name and the variables. No message repeats a value, since the value may be a key.
     fn check(&self, bucket: &str) -> Result<(), String> {
         let is_name = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte));
         if bucket.is_empty() || !is_name(bucket) {

@@ -1,4 +1,4 @@
-//! OTLP over HTTP, with protobuf bodies.
+//! A client for an OpenTelemetry collector: OTLP over HTTP, with protobuf bodies.
 
 use std::{
     io,
@@ -21,11 +21,11 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::variables::{Variables, pairs};
+use super::variables::{Variables, parse_pairs};
 use crate::{Error, error::refuse};
 
-const LARGEST_ANSWER: usize = 64 << 10;
-const LONGEST_REASON: usize = 300;
+const MAX_RESPONSE_BYTES: usize = 64 << 10;
+const MAX_REASON_CHARS: usize = 300;
 
 /// A connection to a collector, decrypted if it has HTTPS.
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -40,17 +40,17 @@ pub struct Collector {
     dial: Option<Dial>,
     url: Uri,
     headers: HeaderMap,
-    /// This is set for an https URL.
+    /// The TLS configuration, if the URL is https.
     tls: Option<Arc<rustls::ClientConfig>>,
     timeout: Duration,
-    /// The attributes of every span's resource, but for its service's name.
+    /// The attributes of every span's resource, except the service's name.
     pub(super) resource: Vec<(String, String)>,
 }
 
 /// What came of one request.
-pub(super) enum Delivery {
-    Taken,
-    /// These spans are not to be sent again: so many, or else all.
+pub(super) enum SendOutcome {
+    Accepted,
+    /// The collector rejected `count` spans, or all of them if `count` is `None`. They must not be sent again.
     Refused {
         count: Option<u64>,
         problem: String,
@@ -69,12 +69,12 @@ impl Collector {
         Self::at(&Self::traces_url(url), &variables, tls)
     }
 
-    /// The URL for traces under a collector's address.
+    /// Returns the URL for traces under a collector's address.
     pub fn traces_url(address: &str) -> String {
         format!("{}/v1/traces", address.trim_end_matches('/').trim_end_matches("/v1/traces"))
     }
 
-    /// Sends to exactly this URL.
+    /// Creates a client that sends to exactly `url`, with no path added.
     pub fn at(
         url: &str,
         variables: &Variables,
@@ -92,7 +92,9 @@ impl Collector {
         };
         let field =
             |(name, value): (String, String)| name.parse::<HeaderName>().ok().zip(HeaderValue::try_from(value).ok());
-        let Some(headers) = pairs(&variables.headers).and_then(|pairs| pairs.into_iter().map(field).collect()) else {
+        let Some(headers) =
+            parse_pairs(&variables.headers).and_then(|headers| headers.into_iter().map(field).collect())
+        else {
             return refuse("OTEL_EXPORTER_OTLP_HEADERS must be NAME=VALUE pairs with commas between them");
         };
         let is_https = url.scheme_str() == Some("https");
@@ -103,7 +105,7 @@ impl Collector {
         Ok(Self { dial: None, url, headers, tls, timeout: variables.timeout, resource: variables.resource.clone() })
     }
 
-    /// Without this it uses no proxy, and tries a name's addresses one by one.
+    /// Makes connections with `dial`. By default the client uses no proxy, and tries a host's addresses one by one.
     #[must_use]
     pub fn dialling_with(self, dial: Dial) -> Self {
         Self { dial: Some(dial), ..self }
@@ -113,21 +115,25 @@ impl Collector {
         self.url.to_string()
     }
 
-    pub(super) fn send(&self, body: &[u8]) -> Delivery {
+    pub(super) fn send(&self, body: &[u8]) -> SendOutcome {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let in_time = async { tokio::time::timeout(self.timeout, self.post(body)).await? };
-        let answer = match runtime.and_then(|runtime| runtime.block_on(in_time)) {
-            Ok(answer) => answer,
+        let with_timeout = async { tokio::time::timeout(self.timeout, self.post(body)).await? };
+        let response = match runtime.and_then(|runtime| runtime.block_on(with_timeout)) {
+            Ok(response) => response,
             Err(error) => {
-                return Delivery::Postponed { after: None, problem: format!("{error}; is this its OTLP/HTTP port?") };
+                return SendOutcome::Postponed {
+                    after: None,
+                    problem: format!("{error}; is this its OTLP/HTTP port?"),
+                };
             }
         };
-        match answer.status().as_u16() {
-            200..300 => taken(answer.body()),
-            status @ (429 | 502..=504) => {
-                Delivery::Postponed { after: retry_after(answer.headers()), problem: format!("it answered {status}.") }
-            }
-            status => Delivery::Refused { count: None, problem: format!("it answered {status}") },
+        match response.status().as_u16() {
+            200..300 => outcome_of_success(response.body()),
+            status @ (429 | 502..=504) => SendOutcome::Postponed {
+                after: retry_after(response.headers()),
+                problem: format!("it answered {status}."),
+            },
+            status => SendOutcome::Refused { count: None, problem: format!("it answered {status}") },
         }
     }
 
@@ -153,29 +159,29 @@ impl Collector {
             .header("content-type", "application/x-protobuf");
         let mut request = request.body(Full::new(Bytes::copy_from_slice(body))).map_err(io::Error::other)?;
         request.headers_mut().extend(self.headers.clone());
-        let (head, answer) = sender.send_request(request).await.map_err(io::Error::other)?.into_parts();
+        let (head, response) = sender.send_request(request).await.map_err(io::Error::other)?.into_parts();
         // The status has said what became of the spans, even if the body then fails.
-        let answer = Limited::new(answer, LARGEST_ANSWER).collect().await.map(|all| all.to_bytes());
-        Ok(Response::from_parts(head, answer.unwrap_or_default()))
+        let response = Limited::new(response, MAX_RESPONSE_BYTES).collect().await.map(|all| all.to_bytes());
+        Ok(Response::from_parts(head, response.unwrap_or_default()))
     }
 }
 
-/// A success may still say that some spans were rejected.
-fn taken(answer: &[u8]) -> Delivery {
-    let partial = ExportTraceServiceResponse::decode(answer).ok().and_then(|answer| answer.partial_success);
+/// Reads the body of a 2xx response, which may still say that some spans were rejected.
+fn outcome_of_success(response: &[u8]) -> SendOutcome {
+    let partial = ExportTraceServiceResponse::decode(response).ok().and_then(|response| response.partial_success);
     match partial.filter(|partial| partial.rejected_spans > 0) {
         Some(partial) => {
-            let reason: String = partial.error_message.chars().take(LONGEST_REASON).collect();
-            Delivery::Refused {
+            let reason: String = partial.error_message.chars().take(MAX_REASON_CHARS).collect();
+            SendOutcome::Refused {
                 count: Some(partial.rejected_spans.unsigned_abs()),
                 problem: format!("it said {reason:?}"),
             }
         }
-        None => Delivery::Taken,
+        None => SendOutcome::Accepted,
     }
 }
 
-/// It is a number of seconds, or a date.
+/// Parses the `Retry-After` header, which is a number of seconds or a date.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
     let until_date = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();

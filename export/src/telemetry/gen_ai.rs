@@ -44,13 +44,13 @@ pub(super) fn span_name(exchange: &Exchange) -> String {
 
 fn provider(exchange: &Exchange) -> Option<&str> {
     let vendor = exchange.api.as_deref()?.split('.').next()?;
-    let is_its = |word: &str| {
+    let is_provider = |word: &str| {
         word == vendor || (word.contains('.') && exchange.origin.as_deref().is_some_and(|it| it.contains(word)))
     };
-    Some(PROVIDERS.iter().find(|(word, _)| is_its(word)).map_or(vendor, |(_, name)| name))
+    Some(PROVIDERS.iter().find(|(word, _)| is_provider(word)).map_or(vendor, |(_, name)| name))
 }
 
-/// Their names are without `gen_ai.`. A null is not sent.
+/// Returns the call's attributes, named without the `gen_ai.` prefix. An attribute whose value is null is not sent.
 pub(super) fn attributes(exchange: &Exchange, call: Option<&Call>, with_content: bool) -> Vec<(&'static str, Value)> {
     let first_chunk = exchange.first_token_micros.filter(|_| exchange.streamed).map(|micros| micros as f64 / 1e6);
     let mut all = vec![
@@ -66,7 +66,7 @@ pub(super) fn attributes(exchange: &Exchange, call: Option<&Call>, with_content:
         ("usage.output_tokens", json!(exchange.output_tokens)),
         ("usage.cache_read.input_tokens", json!(exchange.cached_input_tokens)),
         ("usage.cache_write.input_tokens", json!(exchange.cache_write_tokens)),
-        // Backends that follow the conventions' versions up to 1.41 know it by this name.
+        // Backends that follow version 1.41 of the conventions, or an earlier one, expect this name for cache writes.
         ("usage.cache_creation.input_tokens", json!(exchange.cache_write_tokens)),
         ("usage.reasoning.output_tokens", json!(exchange.reasoning_tokens)),
     ];
@@ -76,11 +76,11 @@ pub(super) fn attributes(exchange: &Exchange, call: Option<&Call>, with_content:
     all.extend(settings(call));
     if with_content {
         let answer = call.answer.as_ref().map(|answer| {
-            let mut answer = message(answer);
+            let mut answer = message_json(answer);
             answer["finish_reason"] = exchange.finish_reason.as_deref().unwrap_or("error").into();
             answer
         });
-        all.push(("input.messages", Value::from_iter(call.messages.iter().map(message)).to_string().into()));
+        all.push(("input.messages", Value::from_iter(call.messages.iter().map(message_json)).to_string().into()));
         all.push(("output.messages", Value::from_iter(answer).to_string().into()));
     }
     all
@@ -107,18 +107,19 @@ fn settings(call: &Call) -> [(&'static str, Value); 8] {
     ]
 }
 
-fn message(said: &Message) -> Value {
-    if said.is_tool_result() {
-        let result = json!({"type": "tool_call_response", "id": said.answers, "response": said.text});
+fn message_json(message: &Message) -> Value {
+    if message.is_tool_result() {
+        let result = json!({"type": "tool_call_response", "id": message.answers, "response": message.text});
         return json!({"role": "tool", "parts": [result]});
     }
-    let texts = [("reasoning", &said.reasoning), ("text", &said.text)].into_iter().filter(|(_, text)| !text.is_empty());
+    let texts =
+        [("reasoning", &message.reasoning), ("text", &message.text)].into_iter().filter(|(_, text)| !text.is_empty());
     let mut parts: Vec<Value> = texts.map(|(kind, text)| json!({"type": kind, "content": text})).collect();
-    for call in &said.tool_calls {
+    for call in &message.tool_calls {
         parts.push(json!({"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}));
     }
-    for result in &said.tool_results {
+    for result in &message.tool_results {
         parts.push(json!({"type": "tool_call_response", "id": result.answers, "response": result.content}));
     }
-    json!({"role": said.role, "parts": parts})
+    json!({"role": message.role, "parts": parts})
 }

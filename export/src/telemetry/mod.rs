@@ -1,4 +1,5 @@
-//! A run's exchanges as OpenTelemetry spans. They are read from the ledger, so a collector that is down loses none.
+//! Sending a run's exchanges as OpenTelemetry spans. The spans are read from the ledger, so none is lost while the
+//! collector is down.
 
 mod collector;
 mod gen_ai;
@@ -16,20 +17,22 @@ use prost::Message;
 use tapstone_analysis::{Filter, Follower, Reader};
 use tapstone_core::Tag;
 
-use self::collector::Delivery;
+use self::collector::SendOutcome;
 use crate::Error;
 
 pub use collector::{Collector, Dial, Stream};
 pub use variables::Variables;
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const BATCH_BYTES: usize = 1 << 20;
-/// After each failure the pause doubles, from the first of these to the second.
-const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+/// The wait before the first retry. It doubles after each failure, up to [`MAX_BACKOFF`].
+const INITIAL_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 /// A run that is stopping waits no longer than this for a collector that has asked for a pause.
-const LAST_PAUSE: Duration = Duration::from_secs(5);
+const MAX_WAIT_AT_SHUTDOWN: Duration = Duration::from_secs(5);
 
+/// Sends a span to `collector` for each exchange of `run`, starting at `first_seq`.
 pub struct Spans {
     pub collector: Collector,
     pub service: String,
@@ -45,35 +48,35 @@ struct Outbox<'a> {
     warn: &'a dyn Fn(&Error),
     batch: Vec<Span>,
     batch_bytes: usize,
-    /// The last request did not wholly succeed, and that has been said.
+    /// Whether the last request failed, wholly or in part. Only the first failure in a row causes a warning.
     is_failing: bool,
     refused: u64,
 }
 
 impl Spans {
-    /// Sends until `stop` is dropped, and then what is left. `warn` hears when the collector begins to fail.
-    /// It fails at the end if any span was refused or never sent.
+    /// Sends spans until the sender of `stop` is dropped, and then sends what is left. `warn` is called when the
+    /// collector begins to fail. Returns an error at the end if any span was refused or never sent.
     pub fn follow(&self, ledger: &Path, stop: &Receiver<()>, warn: &dyn Fn(&Error)) -> Result<(), Error> {
         let mut reader = Reader::open(ledger, drop)?;
-        let mut details = Reader::open(ledger, drop)?;
+        let mut detail_reader = Reader::open(ledger, drop)?;
         let ledger = reader.ledger_id()?;
         let mut follower = Follower::from_seq(self.first_seq);
         let mut outbox =
             Outbox { spans: self, stop, warn, batch: Vec::new(), batch_bytes: 0, is_failing: false, refused: 0 };
-        let mut goes_on = true;
-        while goes_on {
-            goes_on = outbox.goes_on_after(LOOK_EVERY);
+        let mut is_running = true;
+        while is_running {
+            is_running = outbox.sleep_unless_stopped(POLL_INTERVAL);
             let mut is_fresh = false;
             reader.follow(&mut follower, &Filter::default(), |entry| {
                 let Some(exchange) = entry.as_exchange().filter(|exchange| exchange.run == Some(self.run)) else {
                     return Ok(());
                 };
                 if !is_fresh {
-                    details.refresh()?;
+                    detail_reader.refresh()?;
                     is_fresh = true;
                 }
-                let detail = details.outline(&entry)?;
-                span::of(&mut details, &ledger, exchange, &detail, self.with_content)?
+                let detail = detail_reader.outline(&entry)?;
+                span::of(&mut detail_reader, &ledger, exchange, &detail, self.with_content)?
                     .map_or(Ok(()), |span| outbox.add(span))
             })?;
             outbox.send()?;
@@ -86,9 +89,9 @@ impl Spans {
 }
 
 impl Outbox<'_> {
-    /// Returns early, with false, once the run is stopping.
-    fn goes_on_after(&self, pause: Duration) -> bool {
-        self.stop.recv_timeout(pause) == Err(RecvTimeoutError::Timeout)
+    /// Sleeps for `duration` and returns true, or returns false as soon as the run is stopping.
+    fn sleep_unless_stopped(&self, duration: Duration) -> bool {
+        self.stop.recv_timeout(duration) == Err(RecvTimeoutError::Timeout)
     }
 
     fn error(&self, problem: String) -> Error {
@@ -116,27 +119,30 @@ impl Outbox<'_> {
         self.batch_bytes = 0;
         let Spans { collector, service, .. } = self.spans;
         let request = span::request(service, &collector.resource, std::mem::take(&mut self.batch)).encode_to_vec();
-        let mut pause = PAUSES[0];
+        let mut backoff = INITIAL_BACKOFF;
         let mut is_last_try = false;
         loop {
             match collector.send(&request) {
-                Delivery::Taken => self.is_failing = false,
-                Delivery::Refused { count: refused, problem } => {
+                SendOutcome::Accepted => self.is_failing = false,
+                SendOutcome::Refused { count: refused, problem } => {
                     let refused = refused.unwrap_or(count).min(count);
                     self.refused += refused;
                     self.report(format!("{problem}, and refused {refused} of {count} spans, which are not sent again"));
                 }
-                Delivery::Postponed { problem, .. } if is_last_try => return Err(self.error(problem)),
-                Delivery::Postponed { after, problem } => {
+                SendOutcome::Postponed { problem, .. } if is_last_try => return Err(self.error(problem)),
+                SendOutcome::Postponed { after, problem } => {
                     self.report(format!("{problem} The spans wait in the ledger"));
-                    let asked = after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
-                    let not_before = Instant::now() + asked;
-                    // Without a random part, many recorders would all come back at once.
-                    is_last_try = !self.goes_on_after(asked.max(pause.mul_f64(0.8 + 0.4 * fastrand::f64())));
-                    pause = (pause * 2).min(PAUSES[1]);
+                    let retry_after = after.unwrap_or_default().min(MAX_RETRY_AFTER);
+                    let not_before = Instant::now() + retry_after;
+                    // Without jitter, many recorders would all retry at once.
+                    is_last_try =
+                        !self.sleep_unless_stopped(retry_after.max(backoff.mul_f64(0.8 + 0.4 * fastrand::f64())));
+                    backoff = (backoff * 2).min(MAX_BACKOFF);
                     let left = not_before.saturating_duration_since(Instant::now());
-                    if left > LAST_PAUSE {
-                        return Err(self.error(format!("{problem} It asked for a pause of {} s", asked.as_secs())));
+                    if left > MAX_WAIT_AT_SHUTDOWN {
+                        return Err(
+                            self.error(format!("{problem} It asked for a pause of {} s", retry_after.as_secs()))
+                        );
                     }
                     std::thread::sleep(left);
                     continue;

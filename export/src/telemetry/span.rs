@@ -7,7 +7,7 @@ use opentelemetry_proto::tonic::{
     trace::v1::{ResourceSpans, ScopeSpans, Span, Status, span::SpanKind, status::StatusCode},
 };
 use serde_json::{Value, json};
-use tapstone_adapters::http::Head;
+use tapstone_adapters::{http::Head, secrets};
 use tapstone_analysis::{Detail, Direction, Exchange, Reader};
 use tapstone_core::{Id, event::Category};
 
@@ -15,7 +15,7 @@ use super::gen_ai;
 use crate::Error;
 
 /// What a W3C `traceparent` says.
-struct Parent {
+struct TraceParent {
     trace: [u8; 16],
     span: [u8; 8],
     is_sampled: bool,
@@ -29,14 +29,12 @@ fn any_value(value: &Value) -> AnyValue {
         (Value::Array(items), _) => {
             any_value::Value::ArrayValue(ArrayValue { values: items.iter().map(any_value).collect() })
         }
-        _ => any_value::Value::StringValue(
-            tapstone_adapters::secrets::redactor().text(value.as_str().unwrap_or_default()).into(),
-        ),
+        _ => any_value::Value::StringValue(secrets::redactor().text(value.as_str().unwrap_or_default()).into()),
     };
     AnyValue { value: Some(value) }
 }
 
-/// One for each member that is not null.
+/// Returns an attribute for each member of the JSON object `all` that is not null.
 fn attributes(all: &Value) -> Vec<KeyValue> {
     let members = all.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
     let attribute = |(key, value): (&String, _)| {
@@ -57,18 +55,19 @@ pub(super) fn request(service: &str, resource: &[(String, String)], spans: Vec<S
     ExportTraceServiceRequest { resource_spans: vec![of_resource] }
 }
 
-fn parent(head: &[u8]) -> Option<Parent> {
+fn parent(head: &[u8]) -> Option<TraceParent> {
     let parts: Vec<&str> = str::from_utf8(Head(head).values("traceparent").next()?).ok()?.split('-').collect();
     let [version, trace, span, flags, ..] = parts[..] else { return None };
     let number = |digits: &str, length| u128::from_str_radix(digits, 16).ok().filter(|_| digits.len() == length);
     let trace = number(trace, 32)?;
     let span = number(span, 16)? as u64;
     let parent =
-        Parent { trace: trace.to_be_bytes(), span: span.to_be_bytes(), is_sampled: number(flags, 2)? & 1 == 1 };
+        TraceParent { trace: trace.to_be_bytes(), span: span.to_be_bytes(), is_sampled: number(flags, 2)? & 1 == 1 };
     (version != "ff" && trace > 0 && span > 0).then_some(parent)
 }
 
-/// `None` if the client's trace is not sampled, since the span would then have no parent in the collector.
+/// Builds the span of an exchange. Returns `None` if the client's trace is not sampled, since the span would then have
+/// no parent in the collector.
 pub(super) fn of(
     reader: &mut Reader,
     ledger: &str,
@@ -81,7 +80,7 @@ pub(super) fn of(
         return Ok(None);
     }
     let origin = exchange.origin.as_deref().and_then(|origin| origin.parse::<hyper::Uri>().ok()).unwrap_or_default();
-    let usual_port = origin.scheme_str().map(|scheme| if scheme == "https" { 443 } else { 80 });
+    let default_port = origin.scheme_str().map(|scheme| if scheme == "https" { 443 } else { 80 });
     let bad_status = exchange.status.filter(|status| *status >= 400).map(|status| status.to_string());
     let error = exchange.failure.as_ref().filter(|failure| **failure != Category::ErrorStatus);
     let error = error.map(Category::to_string).or(bad_status);
@@ -90,7 +89,7 @@ pub(super) fn of(
         "http.response.status_code": exchange.status,
         "error.type": error,
         "server.address": origin.host(),
-        "server.port": origin.port_u16().or(usual_port),
+        "server.port": origin.port_u16().or(default_port),
         "url.full": exchange.url.as_ref().filter(|_| with_content),
         "user.id": exchange.user.as_ref().filter(|_| with_content),
         "tapstone.ledger": ledger,

@@ -1,4 +1,4 @@
-//! OpenTelemetry's standard variables, as its specification of the OTLP exporter has them.
+//! The standard `OTEL_*` environment variables, as the specification of the OTLP exporter defines them.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -6,26 +6,26 @@ use percent_encoding::percent_decode_str;
 
 use crate::{Error, error::refuse};
 
-const USUAL_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default)]
 pub struct Variables {
     /// The whole URL for traces, if a variable names a collector.
     pub endpoint: Option<String>,
-    /// `OTEL_SDK_DISABLED`, or an `OTEL_TRACES_EXPORTER` without `otlp`.
+    /// Whether `OTEL_SDK_DISABLED` is true, or `OTEL_TRACES_EXPORTER` is set and lacks `otlp`.
     pub is_disabled: bool,
-    /// They ask for gRPC, whose port does not take OTLP over HTTP.
+    /// Whether the variables ask for gRPC, whose port does not take OTLP over HTTP.
     pub wants_grpc: bool,
     pub headers: String,
-    /// More roots to verify the collector with.
+    /// A file of extra root certificates to verify the collector with.
     pub certificate: Option<PathBuf>,
     pub timeout: Duration,
     pub service: String,
     pub resource: Vec<(String, String)>,
 }
 
-/// `NAME=VALUE` with commas between, each value percent-encoded. `None` if the text has another form.
-pub(super) fn pairs(text: &str) -> Option<Vec<(String, String)>> {
+/// Parses comma-separated `NAME=VALUE` pairs with percent-encoded values. Returns `None` if `text` has another form.
+pub(super) fn parse_pairs(text: &str) -> Option<Vec<(String, String)>> {
     let pair = |pair: &str| {
         let (name, value) = pair.split_once('=').filter(|(name, _)| !name.trim().is_empty())?;
         Some((name.trim().into(), percent_decode_str(value.trim()).decode_utf8_lossy().into_owned()))
@@ -34,12 +34,12 @@ pub(super) fn pairs(text: &str) -> Option<Vec<(String, String)>> {
 }
 
 impl Variables {
-    /// `variable` gives the value of one that is set and not empty.
+    /// Reads the variables through `variable`, which returns the value of a variable that is set and not empty.
     pub fn read<'a>(variable: impl Fn(&str) -> Option<&'a str>) -> Result<Self, Error> {
         let of_traces = |name: &str| variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"));
         let of_all = |name: &str| variable(&format!("OTEL_EXPORTER_OTLP_{name}"));
         let setting = |name: &str| of_traces(name).or(of_all(name));
-        let Some(mut resource) = pairs(variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default()) else {
+        let Some(mut resource) = parse_pairs(variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default()) else {
             return refuse("OTEL_RESOURCE_ATTRIBUTES must be NAME=VALUE pairs with commas between them");
         };
         let Ok(millis) = setting("TIMEOUT").map(str::parse::<u32>).transpose() else {
@@ -58,7 +58,7 @@ impl Variables {
             certificate: setting("CERTIFICATE").map(Into::into),
             timeout: millis
                 .filter(|millis| *millis > 0)
-                .map_or(USUAL_TIMEOUT, |millis| Duration::from_millis(millis.into())),
+                .map_or(DEFAULT_TIMEOUT, |millis| Duration::from_millis(millis.into())),
             service: variable("OTEL_SERVICE_NAME").map(Into::into).or(named_in_resource).unwrap_or("tapstone".into()),
             resource,
         })

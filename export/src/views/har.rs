@@ -1,4 +1,4 @@
-//! HAR 1.2, for browsers' and proxies' tools. It is lossy, and says where.
+//! HAR 1.2, for browsers' and proxies' tools. The format is lossy, so each message says what was left out of it.
 
 use std::{
     io::{self, Read, Write},
@@ -8,7 +8,10 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 use tapstone_adapters::{http::Head, text::Unread};
-use tapstone_analysis::{Detail, Direction, Entry, Exchange, Filter, Outcome, Reader, VerifiedReader, unless_erased};
+use tapstone_analysis::{
+    Detail, Direction, Entry, EntryCursor, Exchange, Filter, Outcome, Reader, RecordCursor, VerifiedReader,
+    unless_erased,
+};
 use tapstone_core::{
     Id, Micros, Status, Tag,
     event::{self, StreamClosed, Typed},
@@ -16,8 +19,8 @@ use tapstone_core::{
 
 use crate::{Error, error::at, stage::publish_file};
 
-const LARGEST_BODY: u64 = 16 << 20;
-const LARGEST_HEAD: usize = 1 << 20;
+const MAX_BODY_BYTES: u64 = 16 << 20;
+const MAX_HEAD_BYTES: usize = 1 << 20;
 const OPENING: &str = concat!(
     r#"{"log":{"version":"1.2","creator":{"name":"tapstone","version":""#,
     env!("CARGO_PKG_VERSION"),
@@ -112,43 +115,43 @@ struct Timings {
     receive: f64,
 }
 
-/// This is as much of one message as a HAR file takes.
+/// As much of one request or response as goes into a HAR file.
 #[derive(Default)]
-struct Captured {
+struct CapturedMessage {
     head: Vec<u8>,
     body: Vec<u8>,
     /// The length of the body as it was sent.
     sent_len: u64,
     is_masked: bool,
-    /// Why this is not all of it.
+    /// Why the message is incomplete, if it is.
     truncation: Option<&'static str>,
 }
 
-/// Returns the number of entries. Gaps are listed under `_gaps`.
+/// Writes the exchanges that `filter` admits as a HAR file, and returns their number. Gaps are listed under `_gaps`.
 pub fn write_har(reader: &mut VerifiedReader, filter: &Filter, file: &Path) -> Result<u64, Error> {
     publish_file(file, |out| {
         let mut count = 0;
         let mut gaps = Vec::new();
         let mut unparsed = Vec::new();
         out.write_all(OPENING.as_bytes()).map_err(at(file))?;
-        reader.each(filter, |reader, entry| {
+        let mut entries = EntryCursor::new(filter);
+        while let Some(entry) = entries.next(reader)? {
             let Entry::Exchange(exchange) = &entry else {
                 gaps.push(entry);
-                return Ok(());
+                continue;
             };
             let detail = reader.outline(&entry)?;
             match &exchange.url {
-                _ if only_carries_others(&detail) => {}
+                _ if is_intercepted_tunnel(&detail) => {}
                 None => unparsed.push(exchange.id),
                 Some(url) => {
                     let url = reader.redactor.text(url);
-                    let described = describe(reader, exchange, &url, &detail)?;
+                    let described = har_entry(reader, exchange, &url, &detail)?;
                     write_after(out, if count == 0 { "" } else { ",\n" }, &described).map_err(at(file))?;
                     count += 1;
                 }
             }
-            Ok::<_, Error>(())
-        })?;
+        }
         write_after(out, r#"],"_gaps":"#, &Vec::from_iter(gaps.iter().map(Entry::json))).map_err(at(file))?;
         write_after(out, r#","_unparsed":"#, &unparsed).map_err(at(file))?;
         out.write_all(b"}}\n").map_err(at(file))?;
@@ -161,21 +164,21 @@ fn write_after(out: &mut dyn Write, punctuation: &str, value: &impl Serialize) -
     Ok(serde_json::to_writer(out, value)?)
 }
 
-/// Whether it is a tunnel whose exchanges are recorded as their own.
-fn only_carries_others(detail: &Detail) -> bool {
+/// Returns whether `detail` is a tunnel whose inner exchanges are recorded separately.
+fn is_intercepted_tunnel(detail: &Detail) -> bool {
     detail.record::<StreamClosed>().is_some_and(|closing| {
         let has_no_bytes = StreamClosed::read(closing).sent.is_none();
         has_no_bytes && closing.event.collection_status == Status::Recorded
     })
 }
 
-fn describe<'a>(
+fn har_entry<'a>(
     reader: &mut Reader,
     exchange: &'a Exchange,
     url: &str,
     detail: &Detail,
 ) -> Result<HarEntry<'a>, Error> {
-    let sent = Captured::read(reader, detail, Direction::Request)?;
+    let sent = CapturedMessage::read(reader, detail, Direction::Request)?;
     let query = form_urlencoded::parse(url.split_once('?').unwrap_or_default().1.as_bytes());
     let request = Request {
         method: exchange.method.as_deref(),
@@ -184,7 +187,7 @@ fn describe<'a>(
         message: sent.message(),
         post_data: sent.into_content(),
     };
-    let received = Captured::read(reader, detail, Direction::Response)?;
+    let received = CapturedMessage::read(reader, detail, Direction::Response)?;
     let response = Response {
         status: exchange.status.unwrap_or(0),
         status_text: received.first_line().splitn(3, ' ').nth(2).unwrap_or_default().into(),
@@ -215,42 +218,39 @@ fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into()
 }
 
-impl Captured {
-    fn read(reader: &mut Reader, detail: &Detail, side: Direction) -> Result<Self, Error> {
-        let Some(kept) = reader.parts(detail, side)? else {
+impl CapturedMessage {
+    fn read(reader: &mut Reader, detail: &Detail, direction: Direction) -> Result<Self, Error> {
+        let Some(parts) = reader.parts(detail, direction)? else {
             return Ok(Self { truncation: Some("it was not seen"), ..Self::default() });
         };
-        let mut captured = Self { sent_len: kept.body_len(), is_masked: kept.masked, ..Self::default() };
+        let mut captured = Self { sent_len: parts.body_len(), is_masked: parts.masked, ..Self::default() };
         let mut has_head = false;
-        if let Some(head) = unless_erased(reader.open_content(kept.head))? {
+        if let Some(head) = unless_erased(reader.open_content(parts.head))? {
             has_head = true;
-            head.take(LARGEST_HEAD as u64 + 1).read_to_end(&mut captured.head).map_err(tapstone_analysis::Error::Io)?;
+            head.take(MAX_HEAD_BYTES as u64 + 1)
+                .read_to_end(&mut captured.head)
+                .map_err(tapstone_analysis::Error::Io)?;
         }
-        let body = unless_erased(reader.shown_body(&kept, LARGEST_BODY))?;
+        let body = unless_erased(reader.shown_body(&parts, MAX_BODY_BYTES))?;
         let has_body = body.is_some();
         let unread = body.as_ref().and_then(|body| body.extent.unread().cloned());
         captured.body = body.map(|body| body.bytes).unwrap_or_default();
-        let is_whole = detail.event(side).is_some_and(|event| event.event.collection_status == Status::Recorded);
-        let mut has_sequel = false;
-        if side == Direction::Response {
-            has_sequel = detail.record::<StreamClosed>().is_some();
-            reader.each_part_of_stream(detail, &side.stream_role(), |_, _| {
-                has_sequel = true;
-                Ok::<_, Error>(false)
-            })?;
-        }
+        let is_whole = detail.event(direction).is_some_and(|event| event.event.collection_status == Status::Recorded);
+        let has_stream = direction == Direction::Response
+            && (RecordCursor::new(detail).next_part(reader, &direction.stream_role())?.is_some()
+                || detail.record::<StreamClosed>().is_some());
         let reasons = [
             (!has_head, "its head was erased"),
             (!has_body, "its body was erased, or only its hash was kept"),
-            (captured.head.len() > LARGEST_HEAD, "only the first 1 MiB of its head is here"),
+            (captured.head.len() > MAX_HEAD_BYTES, "only the first 1 MiB of its head is here"),
             (matches!(unread, Some(Unread::TooLarge(_))), "only the first 16 MiB of its body are here"),
             (!is_whole, "it was cut short"),
             (unread.is_some(), "not all of its body can be decoded"),
-            (has_sequel, "what followed on the connection is not here"),
+            (has_stream, "what followed on the connection is not here"),
         ];
         captured.truncation = reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
         captured.head = reader.redactor.bytes(&captured.head).into_owned();
-        captured.head.truncate(LARGEST_HEAD);
+        captured.head.truncate(MAX_HEAD_BYTES);
         Ok(captured)
     }
 

@@ -17,12 +17,12 @@ use crate::{
     stage::publish_file,
 };
 
-struct Page<'a> {
+struct MarkdownWriter<'a> {
     out: &'a mut (dyn Write + Send),
     redactor: Redactor,
 }
 
-/// Writes each conversation that has a call which `filter` admits, in full and oldest first. Returns how many there are.
+/// Writes in full, oldest first, each conversation with a call that `filter` admits. Returns how many there are.
 pub fn write_markdown(reader: &mut VerifiedReader, filter: &Filter, file: &Path) -> Result<u64, Error> {
     let mut ids: Vec<Tag> = Vec::new();
     tapstone_analysis::conversations(reader, filter, |conversation| {
@@ -33,45 +33,45 @@ pub fn write_markdown(reader: &mut VerifiedReader, filter: &Filter, file: &Path)
         return refuse("no conversation matches; `tapstone conversations` takes the same filters");
     }
     publish_file(file, |out| {
-        let mut page = Page { out, redactor: reader.redactor.clone() };
+        let mut writer = MarkdownWriter { out, redactor: reader.redactor.clone() };
         for &id in ids.iter().rev() {
-            page.opening(&tapstone_analysis::conversation(reader, id)?).map_err(at(file))?;
-            tapstone_analysis::each_turn(reader, id, |turn| page.turn(&turn).map(|()| true).map_err(at(file)))?;
+            writer.opening(&tapstone_analysis::conversation(reader, id)?).map_err(at(file))?;
+            tapstone_analysis::each_turn(reader, id, |turn| writer.turn(&turn).map(|()| true).map_err(at(file)))?;
         }
         Ok(ids.len() as u64)
     })
 }
 
-/// A run of backticks that is longer than any in `text`, and no shorter than `least`.
-fn fence_for(text: &str, least: usize) -> String {
-    let longest = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
-    "`".repeat(least.max(longest + 1))
+/// Returns a run of backticks that is longer than any in `text`, and at least `min_len` long.
+fn fence_for(text: &str, min_len: usize) -> String {
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    "`".repeat(min_len.max(longest + 1))
 }
 
-/// Writes control characters as escapes, since the file may be printed on a terminal.
-fn printable(text: &str) -> String {
-    let escaped = |letter: char| match letter {
-        '\n' | '\t' => letter.into(),
-        _ if letter.is_control() => letter.escape_default().to_string(),
-        _ => String::from(letter),
+/// Escapes control characters, since the file may be printed on a terminal.
+fn escape_controls(text: &str) -> String {
+    let escaped = |c: char| match c {
+        '\n' | '\t' => c.into(),
+        _ if c.is_control() => c.escape_default().to_string(),
+        _ => String::from(c),
     };
     text.replace("\r\n", "\n").chars().map(escaped).collect()
 }
 
-impl Page<'_> {
+impl MarkdownWriter<'_> {
     fn code(&self, text: &str) -> String {
-        let text = printable(&self.redactor.text(text)).replace('\n', " ");
+        let text = escape_controls(&self.redactor.text(text)).replace('\n', " ");
         let fence = fence_for(&text, 1);
         let space = if fence.len() > 1 { " " } else { "" };
         format!("{fence}{space}{text}{space}{fence}")
     }
 
-    /// Writes nothing if `text` is empty.
+    /// Writes `text` as a labelled code block, unless it is empty.
     fn block(&mut self, label: &str, text: &str) -> io::Result<()> {
         if text.is_empty() {
             return Ok(());
         }
-        let text = printable(&self.redactor.text(text));
+        let text = escape_controls(&self.redactor.text(text));
         let fence = fence_for(&text, 3);
         writeln!(self.out, "**{label}**\n\n{fence}text\n{}\n{fence}\n", text.trim_end_matches('\n'))
     }

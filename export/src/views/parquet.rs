@@ -19,6 +19,7 @@ use tapstone_core::Micros;
 use super::rows::Rows;
 use crate::Error;
 
+/// The columns, as `name:type`. A column with no type is text.
 const COLUMNS: &str = "type id time:time method url origin status:int outcome failure request_body response_body model api kind \
     streamed:bool input_tokens:int output_tokens:int finish_reason first_token_micros:int duration_micros:int omitted \
     erased:time replayed:bool session run until:time exchanges:int reason ledger seq:int record_hash \
@@ -26,10 +27,10 @@ const COLUMNS: &str = "type id time:time method url origin status:int outcome fa
     cost_usd:double socket_calls:int warnings:json model_digest context_window:int gpu_percent:int waited_micros:int load_micros:int \
     prompt_micros:int generation_micros:int remote_host";
 const TEXT_COLUMNS: &str = "messages:json text tool_calls:json";
-/// Counted as JSON.
+/// The size of a row group, measured as the length of its rows in JSON.
 const GROUP_BYTES: usize = 16 << 20;
 
-/// A row's cells by column, each still as JSON text: parsed, a list of messages would take many times its size.
+/// A row's cells by column. Each is kept as JSON text, since a parsed list of messages would take many times its size.
 type Cells = HashMap<String, Box<RawValue>>;
 
 fn parse<T: DeserializeOwned>(cell: Option<&str>) -> Option<T> {
@@ -54,17 +55,16 @@ pub(crate) fn write(out: &mut (dyn Write + Send), with_text: bool, rows: Rows<'_
     let mut file = SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties)).map_err(failed)?;
     let mut group = Vec::new();
     let mut bytes = 0;
-    rows(&mut |row| {
+    for row in rows {
         let unwritable = |error: serde_json::Error| failed(ParquetError::External(error.into()));
-        let json = row.to_json().map_err(unwritable)?;
+        let json = row?.to_json().map_err(unwritable)?;
         bytes += json.len();
         group.push(serde_json::from_str(&json).map_err(unwritable)?);
         if bytes >= GROUP_BYTES {
             bytes = 0;
             write_group(&mut file, &columns, &std::mem::take(&mut group)).map_err(failed)?;
         }
-        Ok(())
-    })?;
+    }
     if !group.is_empty() {
         write_group(&mut file, &columns, &group).map_err(failed)?;
     }
