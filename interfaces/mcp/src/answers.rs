@@ -1,6 +1,9 @@
 //! What the tools answer.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    ops::Range,
+};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -18,59 +21,59 @@ pub(crate) struct Page {
     pub items: Vec<Value>,
     limit: usize,
     bytes: usize,
-    /// The place of its last item in the whole list.
+    /// The position of the page's last item in the whole list.
     last: u64,
     has_more: bool,
 }
 
 impl Page {
-    /// Claude Code refuses an answer of over 25,000 tokens, and hashes take a token for every two letters.
-    pub const LARGEST: usize = 36_000;
+    /// Claude Code refuses an answer of over 25,000 tokens, and hashes take a token for every two characters.
+    pub const MAX_BYTES: usize = 36_000;
 
     pub fn new(limit: usize) -> Self {
         Self { items: Vec::new(), limit, bytes: 0, last: 0, has_more: false }
     }
 
-    /// Returns false if the page is full without this item.
-    pub fn add(&mut self, place: u64, item: impl Serialize) -> Result<bool, Error> {
+    /// Adds `item`, shortened if need be. Returns false, and adds nothing, if the page is full.
+    pub fn add(&mut self, position: u64, item: impl Serialize) -> Result<bool, Error> {
         let mut item = answer(item)?;
-        let mut longest = Self::LARGEST / 8;
-        cut_texts(&mut item, longest);
-        while item.to_string().len() > Self::LARGEST && longest > 1 {
-            longest /= 4;
-            cut_texts(&mut item, longest);
+        let mut max_len = Self::MAX_BYTES / 8;
+        truncate(&mut item, max_len);
+        while item.to_string().len() > Self::MAX_BYTES && max_len > 1 {
+            max_len /= 4;
+            truncate(&mut item, max_len);
         }
         self.bytes += item.to_string().len();
-        self.has_more = !self.items.is_empty() && (self.items.len() == self.limit || self.bytes > Self::LARGEST);
+        self.has_more = !self.items.is_empty() && (self.items.len() == self.limit || self.bytes > Self::MAX_BYTES);
         if !self.has_more {
             self.items.push(item);
-            self.last = place;
+            self.last = position;
         }
         Ok(!self.has_more)
     }
 
-    pub fn goes_on_after(&self) -> Option<u64> {
+    pub fn next_cursor(&self) -> Option<u64> {
         self.has_more.then_some(self.last)
     }
 }
 
-/// Cuts each text to so many letters and each list to so many items, and says so in its place.
-fn cut_texts(value: &mut Value, longest: usize) {
-    const SHORTEST_TEXT: usize = 80;
+/// Cuts each string to `max_len` characters and each list to `max_len` items, and marks where it cut.
+fn truncate(value: &mut Value, max_len: usize) {
+    const MIN_TEXT_CHARS: usize = 80;
     match value {
         Value::String(text) => {
-            if let Some((end, _)) = text.char_indices().nth(longest.max(SHORTEST_TEXT)) {
+            if let Some((end, _)) = text.char_indices().nth(max_len.max(MIN_TEXT_CHARS)) {
                 text.replace_range(end.., "… (cut; provenance_inspect has all of it)");
             }
         }
         Value::Array(items) => {
-            if items.len() > longest {
-                items.truncate(longest);
+            if items.len() > max_len {
+                items.truncate(max_len);
                 items.push("… (cut; provenance_inspect has all of it)".into());
             }
-            items.iter_mut().for_each(|item| cut_texts(item, longest));
+            items.iter_mut().for_each(|item| truncate(item, max_len));
         }
-        Value::Object(members) => members.values_mut().for_each(|member| cut_texts(member, longest)),
+        Value::Object(members) => members.values_mut().for_each(|member| truncate(member, max_len)),
         _ => {}
     }
 }
@@ -215,24 +218,24 @@ pub(crate) struct DigestOnly {
     pub retention: Retention,
 }
 
-/// Keeps one range of the letters of the UTF-8 that is written to it, and counts them all.
-pub(crate) struct Letters {
-    wanted: std::ops::Range<usize>,
+/// A writer of UTF-8 that keeps one range of the characters and counts all of them.
+pub(crate) struct CharWindow {
+    wanted: Range<usize>,
     pub kept: Vec<u8>,
     pub count: usize,
 }
 
-impl Letters {
-    pub fn new(wanted: std::ops::Range<usize>) -> Self {
+impl CharWindow {
+    pub fn new(wanted: Range<usize>) -> Self {
         Self { wanted, kept: Vec::new(), count: 0 }
     }
 }
 
-impl Write for Letters {
+impl Write for CharWindow {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         for &byte in bytes {
-            let starts_a_letter = byte & 0xc0 != 0x80;
-            self.count += usize::from(starts_a_letter);
+            let starts_char = byte & 0xc0 != 0x80;
+            self.count += usize::from(starts_char);
             if self.wanted.contains(&self.count.wrapping_sub(1)) {
                 self.kept.push(byte);
             }

@@ -100,7 +100,7 @@ pub(crate) struct Add {
     pub session_id: Option<String>,
 }
 
-/// A derived schema with only what every client takes. Some refuse `null` among the types, and formats such as `uint`.
+/// Reduces a derived schema to what every client accepts. Some refuse `null` as a type, and formats such as `uint`.
 pub(crate) fn plain_schema(derived: &Map<String, Value>) -> Map<String, Value> {
     let mut properties = derived.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
     for property in properties.values_mut().filter_map(Value::as_object_mut) {
@@ -121,8 +121,8 @@ pub(crate) fn plain_schema(derived: &Map<String, Value>) -> Map<String, Value> {
     members.into_iter().map(|(key, value)| (key.into(), value)).collect()
 }
 
-/// What is wrong with the names of the arguments that a tool is given.
-pub(crate) fn fault(tool: &str, schema: &Map<String, Value>, given: &Map<String, Value>) -> Option<String> {
+/// Returns an error message if `given` has an unknown argument or lacks a required one.
+pub(crate) fn name_error(tool: &str, schema: &Map<String, Value>, given: &Map<String, Value>) -> Option<String> {
     let is_known = |key: &&String| schema.get("properties").is_some_and(|known| known.get(key).is_some());
     if let Some(unknown) = given.keys().find(|key| !is_known(key)) {
         return Some(format!("{tool} has no argument {unknown:?}"));

@@ -1,5 +1,11 @@
-//! An MCP server on stdio. The operator chooses the ledger and the folders; a caller can do neither, and cannot sign,
-//! erase or reach a key. Whatever a caller supplies is DECLARED.
+//! An MCP server on stdio, through which a model reads a ledger and adds statements and sources to it.
+//!
+//! [`serve`] runs the server with the operator's [`Options`]. `server` speaks the protocol; `tools` lists the tools.
+//! Each tool takes a type from `arguments`, calls a function in `reading` or `writing`, and returns JSON, mostly of a
+//! type from `answers`, with secrets masked. `resources` serves the `provenance://` URIs, and `folders` checks paths.
+//!
+//! The operator chooses the ledger and the folders. A caller can choose neither, and cannot sign, erase or reach a key.
+//! Whatever a caller supplies is DECLARED.
 
 mod answers;
 mod arguments;
@@ -18,14 +24,14 @@ pub use server::serve;
 #[derive(Clone, Debug)]
 pub struct Options {
     pub ledger: PathBuf,
-    /// A plain file for the two `provtrail_` tools. Without one they use the ledger.
+    /// A plain provtrail file for the two `provtrail_` tools. Without one, those tools use the ledger.
     pub provtrail: Option<PathBuf>,
     /// The only folder whose files a caller may name as content. An empty path allows none.
     pub allowed: PathBuf,
-    /// Folders within it that are out of bounds all the same.
+    /// Folders within `allowed` whose files a caller may not name.
     pub forbidden: Vec<PathBuf>,
     pub exports: PathBuf,
-    /// This session is used for a source that names no session.
+    /// The session of a source that names none.
     pub session: Option<String>,
 }
 
@@ -56,30 +62,31 @@ pub enum Error {
 struct Server(Arc<Options>);
 
 impl Server {
-    /// Runs `work` where it cannot hold up the connection.
-    async fn work<T: Send + 'static>(
+    /// Runs `task` on a blocking thread, so that it cannot hold up the connection.
+    async fn run_blocking<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Options) -> Result<T, Error> + Send + 'static,
+        task: impl FnOnce(&Options) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, String> {
         let options = self.0.clone();
-        let outcome = tokio::task::spawn_blocking(move || work(&options).map_err(|error| error.to_string()));
+        let outcome = tokio::task::spawn_blocking(move || task(&options).map_err(|error| error.to_string()));
         outcome.await.map_err(|error| error.to_string())?
     }
 
+    /// Runs a tool's `task`, and returns its answer with secrets masked, or its error as a [`failure`].
     async fn answer(
         &self,
-        work: impl FnOnce(&Options) -> Result<serde_json::Value, Error> + Send + 'static,
+        task: impl FnOnce(&Options) -> Result<serde_json::Value, Error> + Send + 'static,
     ) -> CallToolResult {
         let masked = |options: &Options| {
-            let mut answer = work(options)?;
+            let mut answer = task(options)?;
             tapstone_adapters::secrets::redactor().json(&mut answer);
             Ok(answer)
         };
-        self.work(masked).await.map_or_else(failure, CallToolResult::structured)
+        self.run_blocking(masked).await.map_or_else(failure, CallToolResult::structured)
     }
 }
 
-/// A failure that the model is shown, so that it can do better.
+/// Returns a tool error. The model is shown the message, so that it can correct its call.
 fn failure(why: String) -> CallToolResult {
     CallToolResult::error(vec![ContentBlock::text(why)])
 }

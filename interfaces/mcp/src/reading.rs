@@ -1,4 +1,4 @@
-//! What the tools do that only read. Each answer stays within what a client passes on to its model.
+//! The tools that only read. Each answer stays within the size that a client passes on to its model.
 
 use serde_json::Value;
 use tapstone_analysis::{Entry, Filter, Grouping, Hit, Reader, Terms};
@@ -7,19 +7,19 @@ use tapstone_verify::verify_ledger;
 
 use crate::{
     Error, Options,
-    answers::{self, Letters, Page, Shortened, answer},
+    answers::{self, CharWindow, Page, Shortened, answer},
     arguments, resources,
 };
 
-const USUAL_LIMIT: usize = 20;
-const HIGHEST_LIMIT: usize = 100;
-const LETTERS_AT_ONCE: usize = 15_000;
-/// This limits the length of each list in a report.
-const ITEMS_REPORTED: usize = 30;
+const DEFAULT_LIMIT: usize = 20;
+const MAX_LIMIT: usize = 100;
+const PAGE_CHARS: usize = 15_000;
+/// Maximum length of each list in a verification report.
+const MAX_REPORTED_ITEMS: usize = 30;
 
-pub(crate) fn inspect(options: &Options, asked: arguments::Inspect) -> Result<Value, Error> {
+pub(crate) fn inspect(options: &Options, args: arguments::Inspect) -> Result<Value, Error> {
     let mut reader = Reader::open(&options.ledger, drop)?;
-    let identity = asked.identity.unwrap_or_default();
+    let identity = args.identity.unwrap_or_default();
     if identity.is_empty() {
         let stats = tapstone_analysis::stats(&mut reader, &Filter::default(), &Grouping::Model)?;
         return answer(answers::Summary {
@@ -36,26 +36,26 @@ pub(crate) fn inspect(options: &Options, asked: arguments::Inspect) -> Result<Va
         return answer(answers::Identified { identity, kind, resource_uri: resources::uri(kind, identity) });
     }
     let entry = reader.find(&identity)?;
-    inspect_entry(&mut reader, &entry, asked.offset.unwrap_or(0))
+    inspect_entry(&mut reader, &entry, args.offset.unwrap_or(0))
 }
 
 fn inspect_entry(reader: &mut Reader, entry: &Entry, offset: usize) -> Result<Value, Error> {
     let detail = reader.outline(entry)?;
     let call = reader.call(&detail)?;
-    let end = offset.saturating_add(LETTERS_AT_ONCE);
-    // A whole one needs no escapes, and so can be longer than a page.
-    let longest_whole = if offset == 0 { 2 * LETTERS_AT_ONCE } else { end };
-    let mut page = Letters::new(offset..longest_whole);
+    let end = offset.saturating_add(PAGE_CHARS);
+    // An exchange that is returned whole is not escaped into a string, so it can be longer than a page.
+    let window_end = if offset == 0 { 2 * PAGE_CHARS } else { end };
+    let mut page = CharWindow::new(offset..window_end);
     serde_json::to_writer(&mut page, &tapstone_analysis::description(reader, &detail, call.as_ref())?)
         .map_err(std::io::Error::from)?;
-    if offset == 0 && page.count <= longest_whole && page.kept.len() <= Page::LARGEST {
+    if offset == 0 && page.count <= window_end && page.kept.len() <= Page::MAX_BYTES {
         return answer(answers::WholeExchange {
             exchange: serde_json::from_slice(&page.kept).map_err(std::io::Error::from)?,
         });
     }
     answer(answers::ExchangePage {
         identity: entry.id(),
-        json_page: String::from_utf8_lossy(&page.kept).chars().take(LETTERS_AT_ONCE).collect(),
+        json_page: String::from_utf8_lossy(&page.kept).chars().take(PAGE_CHARS).collect(),
         total: page.count,
         next_offset: (end < page.count).then_some(end),
     })
@@ -79,17 +79,17 @@ impl arguments::List {
     }
 
     fn limit(&self) -> usize {
-        self.limit.unwrap_or(USUAL_LIMIT).clamp(1, HIGHEST_LIMIT)
+        self.limit.unwrap_or(DEFAULT_LIMIT).clamp(1, MAX_LIMIT)
     }
 }
 
-pub(crate) fn search(options: &Options, asked: arguments::Search) -> Result<Value, Error> {
-    let filter = asked.list.filter(asked.conversation.as_deref())?;
-    let limit = asked.list.limit();
+pub(crate) fn search(options: &Options, args: arguments::Search) -> Result<Value, Error> {
+    let filter = args.list.filter(args.conversation.as_deref())?;
+    let limit = args.list.limit();
     let mut reader = Reader::open(&options.ledger, drop)?;
     let mut hits = Vec::new();
     let mut unsearched = None;
-    match Terms::new(&[asked.text.unwrap_or_default()]) {
+    match Terms::new(&[args.text.unwrap_or_default()]) {
         Some(terms) => {
             tapstone_analysis::search(&mut reader, &terms, &filter, Some(limit + 1), |Hit { entry, excerpt }| {
                 let excerpt = excerpt.unwrap_or_else(|problem| format!("(it could not be searched: {problem})"));
@@ -108,32 +108,32 @@ pub(crate) fn search(options: &Options, asked: arguments::Search) -> Result<Valu
             break;
         }
     }
-    answer(answers::Results { next_cursor: page.goes_on_after(), results: page.items, unsearched })
+    answer(answers::Results { next_cursor: page.next_cursor(), results: page.items, unsearched })
 }
 
-pub(crate) fn conversations(options: &Options, asked: arguments::List) -> Result<Value, Error> {
-    let mut page = Page::new(asked.limit());
+pub(crate) fn conversations(options: &Options, args: arguments::List) -> Result<Value, Error> {
+    let mut page = Page::new(args.limit());
     let mut reader = Reader::open(&options.ledger, drop)?;
-    tapstone_analysis::conversations(&mut reader, &asked.filter(None)?, |found| page.add(found.last_seq, found))?;
-    answer(answers::Results { next_cursor: page.goes_on_after(), results: page.items, unsearched: None })
+    tapstone_analysis::conversations(&mut reader, &args.filter(None)?, |found| page.add(found.last_seq, found))?;
+    answer(answers::Results { next_cursor: page.next_cursor(), results: page.items, unsearched: None })
 }
 
-pub(crate) fn transcript(options: &Options, asked: arguments::Transcript) -> Result<Value, Error> {
+pub(crate) fn transcript(options: &Options, args: arguments::Transcript) -> Result<Value, Error> {
     let mut reader = Reader::open(&options.ledger, drop)?;
-    let conversation = tapstone_analysis::find_conversation(&mut reader, &asked.id)?;
-    let mut page = Page::new(HIGHEST_LIMIT);
-    tapstone_analysis::each_turn(&mut reader, conversation.id, |turn| match Some(turn.number) < asked.from_turn {
+    let conversation = tapstone_analysis::find_conversation(&mut reader, &args.id)?;
+    let mut page = Page::new(MAX_LIMIT);
+    tapstone_analysis::each_turn(&mut reader, conversation.id, |turn| match Some(turn.number) < args.from_turn {
         true => Ok(true),
         false => page.add(turn.number, answers::Turn::of(&turn)),
     })?;
-    let next_turn = page.goes_on_after().map(|last| last + 1);
+    let next_turn = page.next_cursor().map(|last| last + 1);
     answer(answers::Transcript { id: conversation.id, turn_count: conversation.turns, turns: page.items, next_turn })
 }
 
-/// Cuts a long list to its first items, and returns how long it was.
+/// Cuts a long list to its first items. Returns the original length if anything was cut.
 fn shorten<T>(list: &mut Vec<T>) -> Option<usize> {
-    let total = Some(list.len()).filter(|total| *total > ITEMS_REPORTED);
-    list.truncate(ITEMS_REPORTED);
+    let total = Some(list.len()).filter(|total| *total > MAX_REPORTED_ITEMS);
+    list.truncate(MAX_REPORTED_ITEMS);
     total
 }
 

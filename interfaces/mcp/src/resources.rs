@@ -1,4 +1,4 @@
-//! `provenance://KIND/IDENTITY`. Each identity is computed again from what is read.
+//! The resources `provenance://KIND/IDENTITY`. Each identity is computed again from the bytes that are read.
 
 use std::{
     fs,
@@ -18,17 +18,17 @@ use tapstone_core::{
 use crate::{Error, Options, answers::DigestOnly, refuse};
 
 pub(crate) const KINDS: [&str; 4] = ["event", "artifact", "manifest", "custody"];
-/// In base64 this is about as much as a client passes on to its model.
+/// In base64, a page of this size is about as much as a client passes on to its model.
 const PAGE_BYTES: u64 = 24 << 10;
 /// A record is of no use in parts, so it comes whole up to this size.
-const LARGEST_WHOLE_RECORD: u64 = 256 << 10;
-/// So much on each side of a page is looked through for a secret that reaches into it.
-const MASKED_AROUND: u64 = 256 << 10;
-const LISTED: usize = 30;
+const MAX_WHOLE_RECORD_BYTES: u64 = 256 << 10;
+/// The number of bytes on each side of a page that are searched for a secret that reaches into the page.
+const MASKING_MARGIN: u64 = 256 << 10;
+const ENTRIES_PER_PAGE: usize = 30;
 
-pub(crate) struct Page {
+pub(crate) struct ResourcePage {
     pub bytes: Vec<u8>,
-    /// A whole record, and not a blob or a part of something.
+    /// Whether the page is a whole JSON record, and not a blob or one page of several.
     pub is_json: bool,
     pub next_uri: Option<String>,
 }
@@ -40,12 +40,12 @@ pub(crate) fn uri(kind: &str, id: Id) -> String {
 pub(crate) fn kind_of(options: &Options, reader: &mut Reader, id: Id) -> Result<&'static str, Error> {
     match reader.record_naming(id)? {
         Some(record) => Ok(if record.event_id == id { "event" } else { "artifact" }),
-        None if exported::<Custody>(options, id).is_some() => Ok("custody"),
+        None if find_exported::<Custody>(options, id).is_some() => Ok("custody"),
         None => manifest(options, reader, id).map(|_| "manifest"),
     }
 }
 
-pub(crate) fn read(options: &Options, uri: &str) -> Result<Page, Error> {
+pub(crate) fn read(options: &Options, uri: &str) -> Result<ResourcePage, Error> {
     let (name, offset) = uri.split_once("?offset=").unwrap_or((uri, "0"));
     let parts = name.strip_prefix("provenance://").and_then(|rest| rest.split_once('/'));
     let id = parts.and_then(|(_, id)| id.replace("%3A", ":").parse().ok());
@@ -65,7 +65,7 @@ pub(crate) fn read(options: &Options, uri: &str) -> Result<Page, Error> {
             .bytes,
         ),
         "manifest" => whole(manifest(options, &mut reader, id)?),
-        "custody" => whole(exported::<Custody>(options, id).ok_or_else(unknown)?),
+        "custody" => whole(find_exported::<Custody>(options, id).ok_or_else(unknown)?),
         "artifact" => {
             let record = reader.record_naming(id)?.filter(|record| record.event_id != id).ok_or_else(unknown)?;
             match record.artifacts.iter().find(|artifact| artifact.id == id) {
@@ -82,18 +82,19 @@ pub(crate) fn read(options: &Options, uri: &str) -> Result<Page, Error> {
         }
         _ => return Err(unknown()),
     };
-    let length = if is_json { LARGEST_WHOLE_RECORD } else { PAGE_BYTES };
-    // An artifact is masked from its start where that is cheap, since it may be compressed.
-    let before = if is_json { 0 } else { offset.min(MASKED_AROUND) };
+    let length = if is_json { MAX_WHOLE_RECORD_BYTES } else { PAGE_BYTES };
+    // The bytes before the page are masked with it. That includes the artifact's start if it is near, which matters
+    // because the artifact may be compressed.
+    let before = if is_json { 0 } else { offset.min(MASKING_MARGIN) };
     io::copy(&mut bytes.by_ref().take(offset - before), &mut io::sink())?;
     let mut around = Vec::new();
-    bytes.take(before + length + MASKED_AROUND).read_to_end(&mut around)?;
+    bytes.take(before + length + MASKING_MARGIN).read_to_end(&mut around)?;
     if !is_json {
         reader.redactor.blank(&mut around);
     }
     let next_uri = (around.len() as u64 > before + length).then(|| format!("{name}?offset={}", offset + length));
     let page = around.into_iter().skip(before as usize).take(length as usize).collect();
-    Ok(Page { bytes: page, is_json: is_json && offset == 0 && next_uri.is_none(), next_uri })
+    Ok(ResourcePage { bytes: page, is_json: is_json && offset == 0 && next_uri.is_none(), next_uri })
 }
 
 fn digest_only(artifact: Artifact) -> Vec<u8> {
@@ -102,8 +103,8 @@ fn digest_only(artifact: Artifact) -> Vec<u8> {
     serde_json::to_vec(&stand_in).expect("plain data encodes as JSON")
 }
 
-/// A manifest or custody record of something in the export folder.
-fn exported<T: Core>(options: &Options, id: Id) -> Option<Vec<u8>> {
+/// Returns the manifest or custody record with identity `id`, if an export in the export folder has it.
+fn find_exported<T: Core>(options: &Options, id: Id) -> Option<Vec<u8>> {
     let names = if T::KIND == Kind::CUSTODY {
         vec![custody_path("custody", id)]
     } else {
@@ -120,7 +121,7 @@ fn exported<T: Core>(options: &Options, id: Id) -> Option<Vec<u8>> {
 }
 
 fn manifest(options: &Options, reader: &mut Reader, id: Id) -> Result<Vec<u8>, Error> {
-    if let Some(bytes) = exported::<Manifest>(options, id) {
+    if let Some(bytes) = find_exported::<Manifest>(options, id) {
         return Ok(bytes);
     }
     for entry in reader
@@ -145,18 +146,18 @@ fn manifest(options: &Options, reader: &mut Reader, id: Id) -> Result<Vec<u8>, E
     refuse(format!("the ledger knows nothing by the identity {id}"))
 }
 
-/// The events of the newest entries before `cursor`, and the cursor for those before them.
+/// Returns the events of the newest entries before `cursor`, and the cursor of the next page.
 pub(crate) fn list(options: &Options, cursor: Option<u64>) -> Result<(Vec<Record>, Option<u64>), Error> {
     let mut reader = Reader::open(&options.ledger, drop)?;
     let filter = Filter { before: cursor, ..Default::default() };
-    let mut entries = reader.newest(&filter, LISTED + 1)?;
+    let mut entries = reader.newest(&filter, ENTRIES_PER_PAGE + 1)?;
     entries.extend(
         reader.non_exchanges()?.into_iter().filter(|entry| matches!(entry, Entry::Event(_)) && filter.covers(entry)),
     );
     entries.sort_by_key(|entry| std::cmp::Reverse(entry.seq()));
-    let next = (entries.len() > LISTED).then(|| entries[LISTED - 1].seq());
+    let next = (entries.len() > ENTRIES_PER_PAGE).then(|| entries[ENTRIES_PER_PAGE - 1].seq());
     let mut records = Vec::new();
-    for entry in entries.iter().take(LISTED) {
+    for entry in entries.iter().take(ENTRIES_PER_PAGE) {
         records.extend(reader.outline(entry)?.records.into_iter().take(4));
     }
     Ok((records, next))

@@ -1,4 +1,4 @@
-//! The protocol, which rmcp speaks.
+//! The MCP request handlers. The `rmcp` crate implements the protocol itself.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use rmcp::{
 
 use crate::{
     Error, Options, Server, arguments, failure,
-    resources::{self, KINDS, Page},
+    resources::{self, KINDS, ResourcePage},
 };
 
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -58,12 +58,12 @@ impl ServerHandler for Server {
     ) -> Result<CallToolResponse, ErrorData> {
         let router = Self::tool_router();
         let called = request.name.clone();
-        // Release 1 listed these tools as `provenance.record` and so on.
+        // Version 0.1.0 listed these tools as `provenance.record` and so on, and those names are accepted too.
         request.name = called.replacen("provenance.", "provenance_", 1).into();
         let unknown = || ErrorData::invalid_params(format!("there is no tool {called:?}"), None);
         let schema = &router.get(&request.name).ok_or_else(unknown)?.input_schema;
-        if let Some(fault) = arguments::fault(&called, schema, request.arguments.get_or_insert_default()) {
-            return Ok(failure(fault).into());
+        if let Some(message) = arguments::name_error(&called, schema, request.arguments.get_or_insert_default()) {
+            return Ok(failure(message).into());
         }
         let outcome = router.call(ToolCallContext::new(self, request, context)).await;
         Ok(outcome.unwrap_or_else(|error| failure(error.message.into_owned()).into()))
@@ -92,7 +92,7 @@ impl ServerHandler for Server {
             .transpose();
         let cursor = cursor.map_err(|_| ErrorData::invalid_params("that is not one of this server's cursors", None))?;
         let (records, next) = self
-            .work(move |options| resources::list(options, cursor))
+            .run_blocking(move |options| resources::list(options, cursor))
             .await
             .map_err(|why| ErrorData::internal_error(why, None))?;
         let resource = |record: &tapstone_core::Record| {
@@ -111,8 +111,8 @@ impl ServerHandler for Server {
         _: RequestContext<RoleServer>,
     ) -> Result<ReadResourceResponse, ErrorData> {
         let uri = request.uri.clone();
-        let page = self.work(move |options| resources::read(options, &uri)).await;
-        let Page { bytes, is_json, next_uri } = page.map_err(|why| ErrorData::resource_not_found(why, None))?;
+        let page = self.run_blocking(move |options| resources::read(options, &uri)).await;
+        let ResourcePage { bytes, is_json, next_uri } = page.map_err(|why| ErrorData::resource_not_found(why, None))?;
         let contents = match is_json {
             true => {
                 ResourceContents::text(String::from_utf8_lossy(&bytes), request.uri).with_mime_type("application/json")

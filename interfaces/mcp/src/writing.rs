@@ -1,4 +1,4 @@
-//! What the tools do that add to the ledger or write files.
+//! The tools that add to the ledger or write files.
 
 use serde_json::Value;
 use tapstone_analysis::VerifiedReader;
@@ -12,10 +12,10 @@ use crate::{
     arguments, refuse, resources,
 };
 
-pub(crate) fn record(options: &Options, asked: arguments::Record) -> Result<Value, Error> {
-    let retains = asked.retain_content.unwrap_or(true);
+pub(crate) fn record(options: &Options, args: arguments::Record) -> Result<Value, Error> {
+    let retains = args.retain_content.unwrap_or(true);
     let (artifact, [declared, receipt]) =
-        tapstone_ingest::record_for_caller(&options.ledger, &asked.actor, &asked.operation, &asked.value, retains)?;
+        tapstone_ingest::record_for_caller(&options.ledger, &args.actor, &args.operation, &args.value, retains)?;
     answer(answers::Recorded {
         evidence_class: EvidenceClass::Declared,
         artifact_identity: artifact,
@@ -26,8 +26,8 @@ pub(crate) fn record(options: &Options, asked: arguments::Record) -> Result<Valu
     })
 }
 
-pub(crate) fn finalize(options: &Options, asked: arguments::Finalize) -> Result<Value, Error> {
-    let wanted = asked.scope.unwrap_or_default();
+pub(crate) fn finalize(options: &Options, args: arguments::Finalize) -> Result<Value, Error> {
+    let wanted = args.scope.unwrap_or_default();
     if !["", "open", "closed"].contains(&&*wanted) {
         return refuse("scope is open or closed");
     }
@@ -38,8 +38,8 @@ pub(crate) fn finalize(options: &Options, asked: arguments::Finalize) -> Result<
     answer(answers::Finalized { manifest_identity, scope, last_seq, resource_uri })
 }
 
-pub(crate) fn export(options: &Options, asked: arguments::Destination, form: Form) -> Result<Value, Error> {
-    let destination = options.export_path(&asked.destination)?;
+pub(crate) fn export(options: &Options, args: arguments::Destination, form: Form) -> Result<Value, Error> {
+    let destination = options.export_path(&args.destination)?;
     let mut reader = VerifiedReader::open(&options.ledger, drop)?;
     let secrets = (!reader.redactor.is_revealing()).then(Default::default);
     let exported =
@@ -52,25 +52,26 @@ pub(crate) fn export(options: &Options, asked: arguments::Destination, form: For
     })
 }
 
-pub(crate) fn add(options: &Options, asked: arguments::Add) -> Result<Value, Error> {
+pub(crate) fn add(options: &Options, args: arguments::Add) -> Result<Value, Error> {
     let mut source = Source {
-        source_url: asked.source_url,
-        kind: asked.kind,
-        tool: asked.tool,
-        claim: asked.claim,
-        title: asked.title,
-        query: asked.query,
-        snippet: asked.snippet,
-        archived_url: asked.archived_url,
-        session_id: asked.session_id.or(options.session.clone()),
+        source_url: args.source_url,
+        kind: args.kind,
+        tool: args.tool,
+        claim: args.claim,
+        title: args.title,
+        query: args.query,
+        snippet: args.snippet,
+        archived_url: args.archived_url,
+        session_id: args.session_id.or(options.session.clone()),
         ..Default::default()
     };
-    source.content = match (asked.content, asked.content_path) {
+    source.content = match (args.content, args.content_path) {
         (Some(_), Some(_)) => return refuse("give content or content_path, not both"),
         (text, None) => text.map(|text| Content::Bytes(text.into())),
         (None, Some(named)) => {
             let (bytes, path) = options.read_content(&named)?;
-            // A record's path starts from its ledger's folder.
+            // A source's path is relative to its ledger's folder, so a provtrail file gets one only if it is in the
+            // allowed folder.
             let is_beside =
                 |file| Ledger::new(file).folder().canonicalize().ok() == options.allowed.canonicalize().ok();
             source.path = options.provtrail.as_ref().is_none_or(is_beside).then_some(path);
