@@ -1,4 +1,4 @@
-//! The page's small questions, and what all answers share.
+//! The small endpoints (`state`, `preview`, `find` and `verify`), and helpers that other endpoints share.
 
 use serde::Serialize;
 use tapstone_analysis::{Entry, EntryJson, Exchange, Filter, Outcome, Reader};
@@ -8,12 +8,12 @@ use tapstone_core::{
 };
 use tapstone_verify::Report;
 
-use crate::{Error, Subject, asked::Asked};
+use crate::{Error, Subject, params::QueryParams};
 
-const PREVIEW_LETTERS: usize = 200;
+const PREVIEW_CHARS: usize = 200;
 
 #[derive(Serialize)]
-pub(crate) struct State {
+pub(crate) struct LedgerState {
     name: String,
     head: Option<Anchor>,
     recording: bool,
@@ -23,7 +23,7 @@ pub(crate) struct State {
     erasures: usize,
     has_conversations: bool,
     has_prices: bool,
-    /// It has nothing to list.
+    /// Whether the ledger has nothing to list.
     is_empty: bool,
     /// The URL of the recorder that started this viewer.
     listening: Option<String>,
@@ -36,7 +36,7 @@ pub(crate) struct Preview {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Found {
+pub(crate) struct FoundEntry {
     seq: u64,
     id: Option<Tag>,
 }
@@ -45,11 +45,11 @@ pub(crate) struct Found {
 pub(crate) struct Verification {
     #[serde(flatten)]
     report: Report,
-    /// When it began, since nothing is known of what happened after that.
+    /// When verification began. The report says nothing about later changes.
     checked_at: Micros,
 }
 
-/// Takes the place of an answer that cannot be given.
+/// An error message, sent in place of an answer.
 #[derive(Serialize)]
 pub(crate) struct Refusal {
     refusal: String,
@@ -79,19 +79,19 @@ pub(crate) fn as_json<S: serde::Serializer>(entry: &Entry, serializer: S) -> Res
     EntryJson::from(entry).serialize(serializer)
 }
 
-/// Whether it has not ended and never will, because its recorder is gone.
+/// Returns whether `exchange` has not ended and never will, because its recorder is gone.
 pub(crate) fn is_interrupted(reader: &Reader, exchange: &Exchange) -> bool {
     let is_its_recorder = |(run, is_alive): &(Tag, bool)| *is_alive && Some(*run) == exchange.run;
     exchange.outcome == Outcome::Open && !reader.unsettled_runs().iter().any(is_its_recorder)
 }
 
-/// Changes whenever anything on the page may have.
-pub(crate) fn state(subject: &Subject, reader: &mut Reader) -> Result<State, Error> {
+/// Returns a summary of the ledger that changes whenever anything on the page may have changed.
+pub(crate) fn state(subject: &Subject, reader: &mut Reader) -> Result<LedgerState, Error> {
     let is_erasure = |entry: &&Entry| matches!(entry, Entry::Event(event) if event.operation == Erasure::OPERATION);
     let others = reader.non_exchanges()?;
     let has_events = others.iter().any(|entry| is_listed_event(subject, entry));
     let alive = reader.unsettled_runs().iter().filter(|(_, is_alive)| *is_alive).count();
-    Ok(State {
+    Ok(LedgerState {
         name: subject.path.to_string_lossy().into_owned(),
         head: reader.head(),
         recording: alive > 0,
@@ -106,35 +106,35 @@ pub(crate) fn state(subject: &Subject, reader: &mut Reader) -> Result<State, Err
     })
 }
 
-/// The newest message of a call, and its model.
+/// Returns the start of a call's newest message, and the call's model.
 pub(crate) fn preview(reader: &mut Reader, entry: &Entry) -> Preview {
     let call = reader.outline(entry).and_then(|detail| reader.call(&detail)).ok().flatten();
     let text = call
         .as_ref()
         .and_then(|call| call.messages.last())
-        .map(|last| String::from_iter(last.text.chars().take(PREVIEW_LETTERS)));
+        .map(|last| String::from_iter(last.text.chars().take(PREVIEW_CHARS)));
     Preview { text, model: call.and_then(|call| call.model) }
 }
 
-/// The entry that has a `record`, or an `id`: its own, or the hash of one of its bodies.
-pub(crate) fn find(reader: &mut Reader, asked: &Asked) -> Result<Found, Error> {
-    let id = asked.text("id").trim();
-    let entry = match (asked.number("record"), id.parse::<Id>()) {
+/// Finds an entry by the parameter `record`, or else by `id`, which is the entry's id or the hash of one of its bodies.
+pub(crate) fn find(reader: &mut Reader, params: &QueryParams) -> Result<FoundEntry, Error> {
+    let id = params.text("id").trim();
+    let entry = match (params.number("record"), id.parse::<Id>()) {
         (Some(seq), _) => reader.entry_with_record(seq)?,
-        (None, Ok(hash)) => with_body(reader, hash)?,
+        (None, Ok(hash)) => find_by_body(reader, hash)?,
         (None, Err(_)) => reader.find(id)?,
     };
-    Ok(Found { seq: entry.seq(), id: entry.id() })
+    Ok(FoundEntry { seq: entry.seq(), id: entry.id() })
 }
 
-fn with_body(reader: &mut Reader, hash: Id) -> Result<Entry, Error> {
+fn find_by_body(reader: &mut Reader, hash: Id) -> Result<Entry, Error> {
     let mut found = None;
-    reader.each(&Filter::default(), |_, entry| {
+    for entry in reader.entries(&Filter::default()) {
+        let entry = entry?;
         if entry.as_exchange().is_some_and(|it| [it.request_body, it.response_body].contains(&Some(hash))) {
             found = Some(entry);
         }
-        Ok::<_, Error>(())
-    })?;
+    }
     found.ok_or_else(|| Error::Refused(format!("no exchange has {hash} as a body")))
 }
 
@@ -144,7 +144,7 @@ pub(crate) fn verify(subject: &Subject) -> Result<Verification, Error> {
     Ok(Verification { report, checked_at })
 }
 
-/// Whether it is an event outside any exchange, but for the one that begins a ledger.
+/// Returns whether `entry` is an event outside any exchange, other than the event that begins a ledger.
 pub(crate) fn is_listed_event(subject: &Subject, entry: &Entry) -> bool {
     let Entry::Event(event) = entry else { return false };
     (subject.imported.is_some() || event.seq > 1) && event.operation != LedgerCreated::OPERATION

@@ -1,4 +1,4 @@
-//! A model call as the page gets it: as `show --json` has it, and with all that is needed to draw it.
+//! A model call as JSON for the page: the keys of `show --json`, and what else the page needs to draw the call.
 
 use std::collections::BTreeMap;
 
@@ -12,20 +12,21 @@ use crate::{
     markdown::{self, Node},
 };
 
-const IMAGE_BYTES: usize = 24 << 20;
-const MARKDOWN_BYTES: usize = 4 << 20;
-const LONGEST_MARKDOWN: usize = 256 << 10;
-const MOST_LISTED_TOOLS: usize = 1000;
+const IMAGE_BUDGET_BYTES: usize = 24 << 20;
+const MARKDOWN_BUDGET_BYTES: usize = 4 << 20;
+const MAX_MARKDOWN_MESSAGE_BYTES: usize = 256 << 10;
+const MAX_LISTED_TOOLS: usize = 1000;
 
-/// How many more bytes of an answer may be images, and how many may be read as Markdown.
-pub(crate) struct Room {
+/// How many more bytes of images may be sent to the page, and how many more bytes of text may be parsed as Markdown.
+pub(crate) struct RenderBudget {
     images: usize,
     markdown: usize,
 }
 
-/// The keys `text`, `tool_calls` and `call`. The first two repeat the call's answer, which is too large to copy.
+/// Serializes as the keys `text`, `tool_calls` and `call`. The first two repeat the call's answer, and borrow it
+/// because it is too large to copy.
 #[derive(Default)]
-pub(crate) struct Said(Option<ShownCall>);
+pub(crate) struct CallKeys(Option<ShownCall>);
 
 #[derive(Serialize)]
 struct ShownCall {
@@ -71,7 +72,7 @@ pub(crate) struct ShownMessage {
     answers: Option<String>,
     tool_name: Option<String>,
     pub has_failed: bool,
-    /// What came of the tools that the server ran itself.
+    /// The results of the tools that the server ran itself.
     tool_results: Vec<ServerResult>,
 }
 
@@ -98,17 +99,18 @@ struct ShownImage {
     source: Option<String>,
 }
 
-impl Default for Room {
+impl Default for RenderBudget {
     fn default() -> Self {
-        Self { images: IMAGE_BYTES, markdown: MARKDOWN_BYTES }
+        Self { images: IMAGE_BUDGET_BYTES, markdown: MARKDOWN_BUDGET_BYTES }
     }
 }
 
-impl Room {
-    /// A model writes Markdown. What others write is taken for it only if it has a block of code.
+impl RenderBudget {
+    /// Parses a model's message as Markdown. Any other message is parsed only if it has a code block and is no tool
+    /// result.
     fn markdown_of(&mut self, message: &Message) -> Option<Vec<Node>> {
         let is_markdown = message.is_assistant() || (!message.is_tool_result() && message.text.contains("```"));
-        if !is_markdown || message.text.len() > LONGEST_MARKDOWN.min(self.markdown) {
+        if !is_markdown || message.text.len() > MAX_MARKDOWN_MESSAGE_BYTES.min(self.markdown) {
             return None;
         }
         self.markdown -= message.text.len();
@@ -122,7 +124,7 @@ impl Room {
     }
 }
 
-impl Said {
+impl CallKeys {
     pub fn of(call: Option<Call>) -> Self {
         Self(call.map(ShownCall::from))
     }
@@ -131,7 +133,7 @@ impl Said {
         self.0.as_mut().filter(|call| call.kind != Kind::Management).map(|call| &mut call.messages)
     }
 
-    /// Leaves out what the page reads in another form.
+    /// Drops `tools` and `settings`, since the page draws `listed_tools` and `listed_settings`.
     pub fn keep_only_what_is_drawn(&mut self) {
         if let Some(call) = &mut self.0 {
             call.tools.clear();
@@ -140,7 +142,7 @@ impl Said {
     }
 }
 
-impl Serialize for Said {
+impl Serialize for CallKeys {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
         struct Keys<'a> {
@@ -159,18 +161,19 @@ impl Serialize for Said {
 }
 
 impl From<Call> for ShownCall {
-    /// The room goes to the newest messages first.
+    /// Spends the budget on the newest messages first.
     fn from(call: Call) -> Self {
-        let mut room = Room::default();
-        let answer = call.answer.map(|answer| ShownMessage::new(answer, &mut room));
-        let mut messages: Vec<_> = call.messages.into_iter().rev().map(|it| ShownMessage::new(it, &mut room)).collect();
+        let mut budget = RenderBudget::default();
+        let answer = call.answer.map(|answer| ShownMessage::new(answer, &mut budget));
+        let mut messages: Vec<_> =
+            call.messages.into_iter().rev().map(|it| ShownMessage::new(it, &mut budget)).collect();
         messages.reverse();
         // Gemini wraps its tools in groups.
         let tools = call.tools.iter().flat_map(|tool| match tool["functionDeclarations"].as_array() {
             Some(group) => &group[..],
             None => std::slice::from_ref(tool),
         });
-        let listed_tools = tools.take(MOST_LISTED_TOOLS).map(ListedTool::of).collect();
+        let listed_tools = tools.take(MAX_LISTED_TOOLS).map(ListedTool::of).collect();
         let settings = Value::Object(call.settings);
         Self {
             api: call.api,
@@ -204,14 +207,14 @@ impl ListedTool {
         Self {
             name: member("name").or(member("type")).or_else(first_key).unwrap_or("(unnamed)").into(),
             description: member("description").unwrap_or_default().into(),
-            json: fields::spelt(tool),
+            json: fields::to_json_text(tool),
         }
     }
 }
 
 impl ShownMessage {
-    pub fn new(message: Message, room: &mut Room) -> Self {
-        let markdown = room.markdown_of(&message);
+    pub fn new(message: Message, budget: &mut RenderBudget) -> Self {
+        let markdown = budget.markdown_of(&message);
         let Message {
             role,
             text,
@@ -232,7 +235,7 @@ impl ShownMessage {
             call,
         };
         let tool_results = tool_results.into_iter().map(|result| ServerResult {
-            text: result.content.as_str().map_or_else(|| fields::spelt(&result.content), Into::into),
+            text: result.content.as_str().map_or_else(|| fields::to_json_text(&result.content), Into::into),
             tool_name: result.tool_name,
             has_failed: result.is_error,
         });
@@ -241,10 +244,10 @@ impl ShownMessage {
             text,
             markdown,
             reasoning,
-            images: images.into_iter().map(|image| room.image(image)).collect(),
+            images: images.into_iter().map(|image| budget.image(image)).collect(),
             tool_calls: tool_calls.into_iter().map(show_call).collect(),
             other_parts,
-            other: other.iter().map(fields::spelt).collect(),
+            other: other.iter().map(fields::to_json_text).collect(),
             answers,
             tool_name,
             has_failed: is_error == Some(true),
@@ -252,7 +255,7 @@ impl ShownMessage {
         }
     }
 
-    /// About how many bytes it takes.
+    /// Returns the message's approximate size in bytes.
     pub fn size(&self) -> usize {
         let images = self.images.iter().filter_map(|image| image.source.as_ref());
         let texts = [&self.text, &self.reasoning].into_iter().chain(images).chain(&self.other);
@@ -261,7 +264,8 @@ impl ShownMessage {
     }
 }
 
-/// Makes a URL only for formats that can hold no script, and by their bytes, whatever the sender called them.
+/// Returns a `data:` URL if the image's format can hold no script. The format is told from the bytes, whatever type the
+/// sender declared.
 pub(crate) fn data_url(base64: &str) -> Option<String> {
     let kind = match BASE64_STANDARD.decode(base64.get(..16)?).ok()?[..] {
         [0x89, b'P', b'N', b'G', ..] => "png",

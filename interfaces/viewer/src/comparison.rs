@@ -10,27 +10,27 @@ use tapstone_analysis::{Entry, Filter, Group, Grouping, Reader, Turn};
 
 use crate::{
     Error,
-    diff::{self, Piece},
+    diff::{self, DiffPiece},
     transcript::ShownTurn,
 };
 
-const MOST_TURNS: usize = 500;
-const LARGEST_RUN: usize = 16 << 20;
-const MOST_SESSIONS: usize = 200;
-/// Longer answers are only said to differ.
-const LONGEST_COMPARED: usize = 64 << 10;
+const MAX_TURNS: usize = 500;
+const MAX_RUN_BYTES: usize = 16 << 20;
+const MAX_SESSIONS: usize = 200;
+/// Two answers that are this long together are reported as different, without a word diff.
+const MAX_COMPARED_BYTES: usize = 64 << 10;
 
 #[derive(Serialize)]
 pub(crate) struct Comparison {
     runs: [Run; 2],
-    pairs: Vec<Pair>,
+    pairs: Vec<TurnPair>,
 }
 
 #[derive(Serialize)]
 struct Run {
     totals: Group,
     turns: Vec<ShownTurn>,
-    /// It has more turns than these.
+    /// Whether a limit was reached, so that `turns` may not be all of the run's turns.
     is_cut: bool,
     /// Each turn's answer as one text.
     #[serde(skip)]
@@ -40,24 +40,24 @@ struct Run {
 }
 
 #[derive(Serialize)]
-struct Pair {
-    /// These are its places in each run's turns.
+struct TurnPair {
+    /// The index of the turn in each run's `turns`.
     places: [Option<usize>; 2],
-    /// Absent unless both have an answer.
+    /// `None` unless both turns have an answer.
     is_same_answer: Option<bool>,
-    pieces: Vec<Piece>,
+    pieces: Vec<DiffPiece>,
 }
 
-/// The names of the latest sessions, newest first.
+/// Returns the names of the latest sessions, newest first.
 pub(crate) fn sessions(reader: &mut Reader) -> Result<Vec<String>, Error> {
     let mut seen = HashSet::new();
     let entries = reader.non_exchanges()?;
     let runs = entries.iter().rev().filter(|entry| matches!(entry, Entry::Run(_)));
     let names = runs.filter_map(Entry::session).filter(|name| seen.insert(*name));
-    Ok(names.take(MOST_SESSIONS).map(Into::into).collect())
+    Ok(names.take(MAX_SESSIONS).map(Into::into).collect())
 }
 
-/// Each name is `session:NAME`, or the id of a call in a conversation.
+/// Compares two runs. Each name is `session:NAME`, or the id of a call in a conversation.
 pub(crate) fn compare(reader: &mut Reader, names: [&str; 2]) -> Result<Comparison, Error> {
     let runs = [Run::read(reader, names[0])?, Run::read(reader, names[1])?];
     let mut pairs = Vec::new();
@@ -65,16 +65,16 @@ pub(crate) fn compare(reader: &mut Reader, names: [&str; 2]) -> Result<Compariso
         let mut left = runs[0].places(calls.before);
         let mut right = runs[1].places(calls.after);
         let count = left.len().max(right.len());
-        pairs.extend((0..count).map(|_| Pair::new(&runs, [left.next(), right.next()])));
+        pairs.extend((0..count).map(|_| TurnPair::new(&runs, [left.next(), right.next()])));
     }
     Ok(Comparison { runs, pairs })
 }
 
-impl Pair {
+impl TurnPair {
     fn new(runs: &[Run; 2], places: [Option<usize>; 2]) -> Self {
-        let answer = |side: usize| runs[side].answers[places[side]?].as_deref();
+        let answer = |run: usize| runs[run].answers[places[run]?].as_deref();
         let answers = answer(0).zip(answer(1));
-        let comparable = answers.filter(|(left, right)| left != right && left.len() + right.len() < LONGEST_COMPARED);
+        let comparable = answers.filter(|(left, right)| left != right && left.len() + right.len() < MAX_COMPARED_BYTES);
         Self {
             places,
             is_same_answer: answers.map(|(left, right)| left == right),
@@ -93,13 +93,13 @@ impl Run {
         let totals = tapstone_analysis::stats(reader, &filter, &Grouping::Model)?.total;
         let mut calls = HashSet::new();
         let mut conversations = BTreeSet::new();
-        reader.each(&filter, |_, entry| {
-            if let Some(id) = entry.as_exchange().and_then(|it| it.conversation).filter(|_| calls.len() < MOST_TURNS) {
+        for entry in reader.entries(&filter) {
+            let entry = entry?;
+            if let Some(id) = entry.as_exchange().and_then(|it| it.conversation).filter(|_| calls.len() < MAX_TURNS) {
                 calls.insert(entry.seq());
                 conversations.insert(id);
             }
-            Ok::<_, Error>(())
-        })?;
+        }
         let mut turns = Vec::new();
         let mut bytes = 0;
         for id in conversations {
@@ -110,21 +110,23 @@ impl Run {
                     bytes += shown.size();
                     turns.push((shown, answer));
                 }
-                Ok::<_, Error>(bytes < LARGEST_RUN && turns.len() < MOST_TURNS)
+                Ok::<_, Error>(bytes < MAX_RUN_BYTES && turns.len() < MAX_TURNS)
             })?;
-            if bytes >= LARGEST_RUN {
+            if bytes >= MAX_RUN_BYTES {
                 break;
             }
         }
         turns.sort_by_key(|(turn, _)| turn.exchange.seq);
-        turns.iter_mut().for_each(|(turn, _)| turn.note_interruption(reader));
-        let is_cut = calls.len().max(turns.len()) >= MOST_TURNS || bytes >= LARGEST_RUN;
+        for (turn, _) in &mut turns {
+            turn.note_interruption(reader);
+        }
+        let is_cut = calls.len().max(turns.len()) >= MAX_TURNS || bytes >= MAX_RUN_BYTES;
         filter.before = Some(turns.last().map_or(0, |(turn, _)| turn.exchange.seq + 1));
         let (turns, answers) = turns.into_iter().unzip();
         Ok(Self { totals, turns, is_cut, answers, filter })
     }
 
-    /// The places of an exchange's turns. A WebSocket can have several.
+    /// Returns the indexes of an exchange's turns. A WebSocket can have several.
     fn places(&self, entry: Option<Entry>) -> Range<usize> {
         let Some(seq) = entry.map(|entry| entry.seq()) else { return 0..0 };
         let start = self.turns.partition_point(|turn| turn.exchange.seq < seq);

@@ -4,29 +4,30 @@ use serde::Serialize;
 use serde_json::Value;
 use tapstone_adapters::model::{Call, Kind};
 use tapstone_analysis::{
-    ArtifactJson, Change, Detail, Direction, Entry, EventJson, Exchange, Reader, SocketMessageJson, Warning, changes,
+    ArtifactJson, Change, Detail, Direction, Entry, EventJson, Exchange, Reader, RecordCursor, SocketMessageJson,
+    Warning, changes,
 };
 use tapstone_core::{Artifact, Id, Record, Tag, provenance::Custody};
 
 use crate::{
     Error, Subject,
-    call::{Said, ShownMessage},
-    diff::{MOST_CHANGES, request_value},
+    call::{CallKeys, ShownMessage},
+    diff::{MAX_CHANGES, request_value},
     fields,
     lists::EntryRow,
     timing::arrivals,
 };
 
-const MOST_EVENTS: usize = 200;
-const MOST_ARTIFACTS: usize = 50;
-const MOST_ARRIVALS: usize = 20_000;
-const MOST_SOCKET_MESSAGES: usize = 3000;
-/// This limits the size of all of them together. Those after it are only counted.
-const SOCKET_TEXT_BYTES: usize = 16 << 20;
-const LETTERS_IN_A_CHANGE: usize = 20_000;
+const MAX_EVENTS: usize = 200;
+const MAX_ARTIFACTS: usize = 50;
+const MAX_ARRIVALS: usize = 20_000;
+const MAX_SOCKET_MESSAGES: usize = 3000;
+/// Maximum total size of a WebSocket's text messages. Messages past the limit are only counted.
+const MAX_SOCKET_TEXT_BYTES: usize = 16 << 20;
+const MAX_CHANGE_CHARS: usize = 20_000;
 
 #[derive(Serialize)]
-pub(crate) struct Shown {
+pub(crate) struct ShownEntry {
     #[serde(flatten)]
     row: EntryRow,
     warning_details: Vec<Warning>,
@@ -42,16 +43,16 @@ pub(crate) struct Shown {
 
 #[derive(Default, Serialize)]
 struct Content {
-    /// Why the rest of this is empty, if it is.
+    /// Why the content could not be read. If this is set, the other fields are empty.
     #[serde(skip_serializing_if = "Option::is_none")]
     unreadable: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     argv: Option<Vec<String>>,
     #[serde(flatten)]
-    said: Said,
+    call_keys: CallKeys,
     error: Option<String>,
     problem: Option<String>,
-    /// About how many of its oldest messages, and how many characters of its last, the model never saw.
+    /// About how many of the call's oldest messages, and how many characters of its last message, the model never saw.
     unseen_messages: u64,
     unseen_characters: u64,
     before: Option<TurnBefore>,
@@ -64,7 +65,7 @@ struct ShownEvent {
     #[serde(flatten)]
     event: EventJson<ShownArtifact>,
     facts_json: String,
-    /// Only an export has any.
+    /// The event's custody records, which only an export has.
     custody: Option<Vec<Custody>>,
 }
 
@@ -88,47 +89,49 @@ enum ShownHead {
 struct TurnBefore {
     seq: u64,
     id: Option<Tag>,
-    /// How many of its messages this turn has too.
+    /// How many of the earlier turn's messages this turn sent again.
     resent: usize,
     changes: Vec<Change>,
     change_count: usize,
 }
 
-impl Shown {
-    /// The `seq` of the turn that it is compared with.
+impl ShownEntry {
+    /// Returns the `seq` of the turn that this entry is compared with.
     pub fn turn_before(&self) -> Option<u64> {
         self.content.before.as_ref().map(|before| before.seq)
     }
 
-    /// Use this for a saved page, which may name the turn before only if it `has` that too.
-    pub fn keep_only_what_is_drawn(&mut self, has: impl FnOnce(u64) -> bool) {
-        self.content.before.take_if(|before| !has(before.seq));
-        self.content.before.iter_mut().for_each(|before| before.changes.clear());
-        self.content.said.keep_only_what_is_drawn();
+    /// Drops what a saved page does not draw. The turn before is named only if `is_on_page` is true of its `seq`.
+    pub fn keep_only_what_is_drawn(&mut self, is_on_page: impl FnOnce(u64) -> bool) {
+        self.content.before.take_if(|before| !is_on_page(before.seq));
+        if let Some(before) = &mut self.content.before {
+            before.changes.clear();
+        }
+        self.content.call_keys.keep_only_what_is_drawn();
     }
 
     pub fn messages(&mut self) -> Option<&mut Vec<ShownMessage>> {
-        self.content.said.messages()
+        self.content.call_keys.messages()
     }
 }
 
-pub(crate) fn describe(subject: &Subject, reader: &mut Reader, entry: &Entry) -> Result<Shown, Error> {
+pub(crate) fn describe(subject: &Subject, reader: &mut Reader, entry: &Entry) -> Result<ShownEntry, Error> {
     let detail = reader.outline(entry)?;
     let unreadable = |error: Error| Content { unreadable: Some(error.to_string()), ..Content::default() };
     let content = content(reader, &detail).unwrap_or_else(unreadable);
     let mut events = Vec::new();
     let mut event_count = 0;
-    reader.each_record_of(&detail, |reader, record| {
+    let mut records = RecordCursor::new(&detail);
+    while let Some(record) = records.next(reader)? {
         event_count += 1;
-        if events.len() < MOST_EVENTS {
-            events.push(event(subject, reader, record));
+        if events.len() < MAX_EVENTS {
+            events.push(event(subject, reader, &record));
         }
-        Ok::<_, Error>(true)
-    })?;
-    let heads = Direction::BOTH.map(|side| head(reader, &detail, side));
-    let arrivals = arrivals(reader, &detail, MOST_ARRIVALS);
+    }
+    let heads = Direction::BOTH.map(|direction| head(reader, &detail, direction));
+    let arrivals = arrivals(reader, &detail, MAX_ARRIVALS);
     let exchange = detail.entry.as_exchange();
-    Ok(Shown {
+    Ok(ShownEntry {
         warning_details: exchange.map(Exchange::warning_details).unwrap_or_default().into(),
         tokens_per_second: exchange.and_then(Exchange::tokens_per_second),
         row: EntryRow::new(reader, detail.entry, None),
@@ -151,7 +154,7 @@ fn content(reader: &mut Reader, detail: &Detail) -> Result<Content, Error> {
         let unseen = detail.entry.as_exchange().map(|exchange| exchange.unseen(call));
         (content.unseen_messages, content.unseen_characters) = unseen.unwrap_or_default();
     }
-    content.said = Said::of(call);
+    content.call_keys = CallKeys::of(call);
     Ok(content)
 }
 
@@ -162,7 +165,7 @@ fn add_socket_messages(reader: &mut Reader, detail: &Detail, content: &mut Conte
     let is_socket = tapstone_analysis::socket_messages(reader, detail, |found| {
         count += 1;
         bytes += found.message.as_ref().ok().filter(|it| it.kind == "text").map_or(0, |it| it.payload.len());
-        if count <= MOST_SOCKET_MESSAGES && bytes <= SOCKET_TEXT_BYTES {
+        if count <= MAX_SOCKET_MESSAGES && bytes <= MAX_SOCKET_TEXT_BYTES {
             messages.push(found.into());
         }
         Ok::<_, Error>(())
@@ -174,8 +177,8 @@ fn add_socket_messages(reader: &mut Reader, detail: &Detail, content: &mut Conte
     Ok(())
 }
 
-fn head(reader: &mut Reader, detail: &Detail, side: Direction) -> Option<ShownHead> {
-    let message = reader.parts(detail, side).ok()??;
+fn head(reader: &mut Reader, detail: &Detail, direction: Direction) -> Option<ShownHead> {
+    let message = reader.parts(detail, direction).ok()??;
     Some(match reader.content(message.head) {
         Ok(head) => {
             let text = String::from_utf8_lossy(&head).into_owned();
@@ -190,12 +193,13 @@ fn event(subject: &Subject, reader: &mut Reader, record: &Record) -> ShownEvent 
     let custody = |id: Id| imported.map(|imported| imported.custody.get(&id).cloned().unwrap_or_default());
     let mut event = EventJson::of(record);
     if let Some(imported) = imported {
-        // The chain that holds it here is only ours, and so is the identity of an event that was given facts.
+        // An export's events are chained only by the import, so their `seq` and hash mean nothing to the user. The
+        // import also changes the identity of an event to which it adds facts, so the original identity is shown.
         event.seq = None;
         event.record_hash = None;
         event.event_identity = imported.foreign.get(&record.event_id).map_or(record.event_id, |(id, _)| *id);
     }
-    let listed = std::mem::take(&mut event.artifacts).into_iter().zip(&record.artifacts).take(MOST_ARTIFACTS);
+    let listed = std::mem::take(&mut event.artifacts).into_iter().zip(&record.artifacts).take(MAX_ARTIFACTS);
     let show = |(n, (artifact, kept)): (usize, (ArtifactJson, &Artifact))| ShownArtifact {
         artifact,
         check: check(reader, *kept),
@@ -224,15 +228,15 @@ fn turn_before(reader: &mut Reader, detail: &Detail, call: &Call) -> Result<Opti
     let [old, new] = [&earlier, detail].map(|detail| request_value(reader, detail));
     let mut changes = changes(&old, &new);
     let change_count = changes.len();
-    changes.truncate(MOST_CHANGES);
+    changes.truncate(MAX_CHANGES);
     changes.iter_mut().flat_map(|change| change.before.iter_mut().chain(&mut change.after)).for_each(shorten);
     Ok(Some(TurnBefore { seq: before.seq(), id: before.id(), resent, changes, change_count }))
 }
 
-/// A changed value may hold whole images.
+/// Cuts a changed value to its start, since it may hold whole images.
 fn shorten(value: &mut Value) {
     let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
-    if let Some((end, _)) = text.char_indices().nth(LETTERS_IN_A_CHANGE) {
+    if let Some((end, _)) = text.char_indices().nth(MAX_CHANGE_CHARS) {
         *value = format!("{}…", &text[..end]).into();
     }
 }

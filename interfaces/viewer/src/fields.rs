@@ -1,41 +1,43 @@
-//! JSON as text to read. The page never spells a recorded number, since JavaScript would round a long one.
+//! Formatting JSON for reading. The server does this, because JavaScript would round a long recorded number.
 
 use serde::Serialize;
 use serde_json::Value;
 
-const MOST_FIELDS: usize = 200;
+const MAX_FIELDS: usize = 200;
 /// Indenting can make a text many times longer, so a longer one is left as it is.
-const LONGEST_INDENTED: usize = 256 << 10;
+const MAX_INDENTED_BYTES: usize = 256 << 10;
 /// Deeper levels are indented no further.
-const DEEPEST_INDENT: usize = 16;
+const MAX_INDENT_DEPTH: usize = 16;
 
 #[derive(Debug, PartialEq, Serialize)]
 pub(crate) struct Field {
-    /// Such as `edits[0].text`. Empty for the whole value.
+    /// The path to the value, such as `edits[0].text`. It is empty for the whole value.
     pub name: String,
     /// A string as itself, and anything else as JSON.
     pub text: String,
 }
 
-/// An object's members, and within them each text that has several lines.
+/// Returns a field for each member of an object. A member that holds multi-line strings is split further, so that each
+/// such string is a field of its own.
 pub(crate) fn of(value: &Value) -> Vec<Field> {
     let mut fields = Vec::new();
     if add(&mut fields, String::new(), value).is_none() {
-        fields = vec![Field { name: String::new(), text: spelt(value) }];
+        fields = vec![Field { name: String::new(), text: to_json_text(value) }];
     }
     fields
 }
 
-/// `None` if there are too many.
+/// Adds the fields of `value`. Returns `None` if there are too many, or a name is too long.
 fn add(fields: &mut Vec<Field>, name: String, value: &Value) -> Option<()> {
-    const LONGEST_NAME: usize = 1000;
-    if fields.len() == MOST_FIELDS || name.len() > LONGEST_NAME {
+    const MAX_NAME_BYTES: usize = 1000;
+    if fields.len() == MAX_FIELDS || name.len() > MAX_NAME_BYTES {
         return None;
     }
     match value {
         Value::Object(members) if name.is_empty() || has_lines(value) => {
             let dot = if name.is_empty() { "" } else { "." };
-            // The order in which they were written is not known. This one reads best.
+            // The members' original order is not known. Multi-line members go last, and `old…` goes before its
+            // replacement.
             let mut members = Vec::from_iter(members);
             members.sort_by_cached_key(|(key, member)| (has_lines(member), !key.starts_with("old")));
             members.into_iter().try_for_each(|(key, member)| add(fields, format!("{name}{dot}{key}"), member))?;
@@ -44,7 +46,7 @@ fn add(fields: &mut Vec<Field>, name: String, value: &Value) -> Option<()> {
             items.iter().enumerate().try_for_each(|(at, item)| add(fields, format!("{name}[{at}]"), item))?;
         }
         Value::String(text) if !text.is_empty() => fields.push(Field { name, text: text.clone() }),
-        other => fields.push(Field { name, text: spelt(other) }),
+        other => fields.push(Field { name, text: to_json_text(other) }),
     }
     Some(())
 }
@@ -58,49 +60,49 @@ fn has_lines(value: &Value) -> bool {
     }
 }
 
-/// Writes a value as JSON, on one line if that is short.
-pub(crate) fn spelt(value: &Value) -> String {
-    const LONGEST_LINE: usize = 80;
+/// Returns a value as JSON, on one line if that is short.
+pub(crate) fn to_json_text(value: &Value) -> String {
+    const LINE_WIDTH: usize = 80;
     let json = value.to_string();
-    if (LONGEST_LINE..LONGEST_INDENTED).contains(&json.len()) { indented(&json) } else { json }
+    if (LINE_WIDTH..MAX_INDENTED_BYTES).contains(&json.len()) { indented(&json) } else { json }
 }
 
-/// Changes nothing but the spaces between tokens, so it works on the start of a document and on a series of them.
+/// Indents JSON. Only the whitespace between tokens changes, so `json` may be cut short or hold several documents.
 pub(crate) fn indented(json: &str) -> String {
     let mut out = String::with_capacity(json.len());
     let mut depth = 0usize;
-    let mut letters = json.chars();
+    let mut chars = json.chars();
     let mut previous = ' ';
-    while let Some(letter) = letters.next() {
-        if letter.is_ascii_whitespace() {
+    while let Some(c) = chars.next() {
+        if c.is_ascii_whitespace() {
             continue;
         }
-        let is_closing = matches!(letter, '}' | ']');
+        let is_closing = matches!(c, '}' | ']');
         let follows_opening = matches!(previous, '{' | '[');
         let follows_document = depth == 0 && !out.is_empty();
         depth = depth.saturating_sub(is_closing.into());
         if is_closing != follows_opening || previous == ',' || follows_document {
             out.push('\n');
-            out.extend(std::iter::repeat_n("  ", depth.min(DEEPEST_INDENT)));
+            out.extend(std::iter::repeat_n("  ", depth.min(MAX_INDENT_DEPTH)));
         }
-        out.push(letter);
-        match letter {
+        out.push(c);
+        match c {
             '{' | '[' => depth += 1,
             ':' => out.push(' '),
-            '"' => copy_string(&mut letters, &mut out),
+            '"' => copy_string(&mut chars, &mut out),
             _ => {}
         }
-        previous = letter;
+        previous = c;
     }
     out
 }
 
 /// Copies the rest of a string, with its closing quote.
-fn copy_string(letters: &mut impl Iterator<Item = char>, out: &mut String) {
-    while let Some(letter) = letters.next() {
-        out.push(letter);
-        match letter {
-            '\\' => out.extend(letters.next()),
+fn copy_string(chars: &mut impl Iterator<Item = char>, out: &mut String) {
+    while let Some(c) = chars.next() {
+        out.push(c);
+        match c {
+            '\\' => out.extend(chars.next()),
             '"' => return,
             _ => {}
         }

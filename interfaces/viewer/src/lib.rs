@@ -1,7 +1,12 @@
-//! A read-only web viewer. The page is plain HTML, CSS and JavaScript in `page/`, and asks only this server.
+//! A read-only web viewer for a ledger, a bundle or a package.
+//!
+//! [`Viewer`] serves the page, which is plain HTML, CSS and JavaScript in `page/` and talks only to this server. The
+//! page fetches JSON from the endpoints in `server.rs`, each of which calls a module named for what it shows, such as
+//! `lists`, `exchange` or `transcript`. The fields of those modules' types are the JSON keys that the page reads.
+//!
+//! [`write_html`] saves the same page as one file with the JSON embedded, so that it needs no server.
 
 mod answers;
-mod asked;
 mod body;
 mod call;
 mod comparison;
@@ -12,6 +17,7 @@ mod lists;
 mod markdown;
 mod overview;
 mod page;
+mod params;
 mod saved;
 mod server;
 mod timing;
@@ -43,12 +49,12 @@ pub enum Error {
     Io(#[from] std::io::Error),
 }
 
-/// What is being looked at.
+/// The ledger, bundle or package that the viewer shows.
 struct Subject {
     path: PathBuf,
-    /// Absent for a ledger.
+    /// The bundle or package, imported as a temporary ledger. `None` if `path` is a ledger.
     imported: Option<Imported>,
-    /// Where a client reaches the recorder that writes it, if that is known.
+    /// The address of the recorder that writes the ledger, if that is known.
     recorder: Option<SocketAddr>,
 }
 

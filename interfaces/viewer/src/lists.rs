@@ -1,4 +1,5 @@
-//! The two lists, a page at a time and newest first. Both show the gaps, since what is looked for may lie in one.
+//! The lists of entries and of conversations, a page at a time and newest first. Both show gaps, since what the user
+//! looks for may have been lost in one.
 
 use std::cmp::Reverse;
 
@@ -8,16 +9,16 @@ use tapstone_analysis::{Conversation, Entry, Filter, Hit, Outcome, Reader};
 use crate::{
     Error, Subject,
     answers::{as_json, is_interrupted, is_listed_event},
-    asked::Asked,
+    params::QueryParams,
 };
 
-const PAGE: usize = 100;
-const LONGEST_PAGE: usize = 1000;
-/// So many of a conversation's open calls are looked at to tell whether one is still running.
-const OPEN_CALLS: usize = 16;
+const DEFAULT_LIMIT: usize = 100;
+const MAX_LIMIT: usize = 1000;
+/// How many of a conversation's open calls are checked to tell whether any is still running.
+const MAX_OPEN_CALLS_CHECKED: usize = 16;
 
 #[derive(Serialize)]
-pub(crate) struct Page {
+pub(crate) struct ListPage {
     entries: Vec<Row>,
     more: bool,
     /// What a search could not read.
@@ -46,10 +47,10 @@ pub(crate) struct EntryRow {
 pub(crate) struct ConversationRow {
     #[serde(flatten)]
     conversation: Conversation,
-    /// Its place in the list.
+    /// The `seq` by which the row is sorted in the list.
     seq: u64,
     excerpt: Option<String>,
-    /// It has open calls, and none of them will ever end.
+    /// Whether the conversation has open calls, none of which will ever end.
     is_interrupted: bool,
 }
 
@@ -73,14 +74,14 @@ impl ConversationRow {
             let id = row.conversation.id.to_string();
             let mut open = Filter::from_pairs([("conversation", &*id)]).map_err(Error::Refused)?;
             open.outcomes.push(Outcome::Open);
-            let calls = reader.newest(&open, OPEN_CALLS)?;
+            let calls = reader.newest(&open, MAX_OPEN_CALLS_CHECKED)?;
             row.is_interrupted = calls.iter().filter_map(Entry::as_exchange).all(|call| is_interrupted(reader, call));
         }
         Ok(row)
     }
 }
 
-impl Page {
+impl ListPage {
     fn of(mut entries: Vec<Row>, limit: usize, unsearched: Option<String>) -> Self {
         entries.sort_by_key(|row| match row {
             Row::Entry(row) => Reverse(row.entry.seq()),
@@ -92,25 +93,25 @@ impl Page {
     }
 }
 
-fn limit(asked: &Asked) -> usize {
-    asked.number("limit").map_or(PAGE, |limit| limit.clamp(1, LONGEST_PAGE as u64) as usize)
+fn limit(params: &QueryParams) -> usize {
+    params.number("limit").map_or(DEFAULT_LIMIT, |limit| limit.clamp(1, MAX_LIMIT as u64) as usize)
 }
 
-fn unsearched(reader: &mut Reader, asked: &Asked) -> Result<Option<String>, Error> {
-    if asked.terms().is_none() {
+fn unsearched(reader: &mut Reader, params: &QueryParams) -> Result<Option<String>, Error> {
+    if params.terms().is_none() {
         return Ok(None);
     }
-    Ok(tapstone_analysis::unsearched(reader, &asked.filter()?)?)
+    Ok(tapstone_analysis::unsearched(reader, &params.filter()?)?)
 }
 
 fn excerpt(hit: &Hit) -> Option<String> {
     Some(hit.excerpt.clone().unwrap_or_else(|problem| format!("Not searched: {problem}")))
 }
 
-pub(crate) fn entries(subject: &Subject, reader: &mut Reader, asked: &Asked) -> Result<Page, Error> {
-    let filter = asked.filter()?;
-    let terms = asked.terms();
-    let limit = limit(asked);
+pub(crate) fn entries(subject: &Subject, reader: &mut Reader, params: &QueryParams) -> Result<ListPage, Error> {
+    let filter = params.filter()?;
+    let terms = params.terms();
+    let limit = limit(params);
     let mut found: Vec<(Option<String>, Entry)> = Vec::new();
     match &terms {
         Some(terms) => tapstone_analysis::search(reader, terms, &filter, Some(limit + 1), |hit| {
@@ -127,14 +128,14 @@ pub(crate) fn entries(subject: &Subject, reader: &mut Reader, asked: &Asked) -> 
     let others = reader.non_exchanges()?.into_iter().filter(|entry| belongs(entry) && filter.covers(entry));
     found.extend(others.map(|entry| (None, entry)));
     let rows = found.into_iter().map(|(excerpt, entry)| Row::Entry(EntryRow::new(reader, entry, excerpt)));
-    Ok(Page::of(rows.collect(), limit, unsearched(reader, asked)?))
+    Ok(ListPage::of(rows.collect(), limit, unsearched(reader, params)?))
 }
 
-pub(crate) fn conversations(reader: &mut Reader, asked: &Asked) -> Result<Page, Error> {
-    let filter = asked.filter()?;
-    let limit = limit(asked);
+pub(crate) fn conversations(reader: &mut Reader, params: &QueryParams) -> Result<ListPage, Error> {
+    let filter = params.filter()?;
+    let limit = limit(params);
     let mut rows = Vec::new();
-    if let Some(terms) = asked.terms() {
+    if let Some(terms) = params.terms() {
         for hit in tapstone_analysis::search_conversations(reader, &terms, &filter, limit + 1)? {
             let Some(id) = hit.entry.as_exchange().and_then(|exchange| exchange.conversation) else { continue };
             let conversation = tapstone_analysis::conversation(reader, id)?;
@@ -152,9 +153,9 @@ pub(crate) fn conversations(reader: &mut Reader, asked: &Asked) -> Result<Page, 
         }
     }
     let gaps = reader.gaps(&filter)?.into_iter().map(|gap| Row::Entry(EntryRow::new(reader, gap, None)));
-    Ok(Page::of(
+    Ok(ListPage::of(
         rows.into_iter().map(|row| Row::Conversation(row.into())).chain(gaps).collect(),
         limit,
-        unsearched(reader, asked)?,
+        unsearched(reader, params)?,
     ))
 }

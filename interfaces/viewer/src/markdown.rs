@@ -3,8 +3,8 @@
 use pulldown_cmark::{Alignment, CodeBlockKind, Event, Options, Parser, Tag};
 use serde::Serialize;
 
-const DEEPEST: usize = 24;
-const MOST_NODES: usize = 50_000;
+const MAX_DEPTH: usize = 24;
+const MAX_NODES: usize = 50_000;
 
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(untagged)]
@@ -44,17 +44,18 @@ impl Element {
     }
 }
 
-/// `None` if the text reads as well as it is, or is too intricate to draw.
+/// Parses `text` into a tree. Returns `None` if the text has no formatting, or is too large or too deeply nested to
+/// draw.
 pub(crate) fn parse(text: &str) -> Option<Vec<Node>> {
     let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
     let parser = Parser::new_ext(text, options);
-    // Markdown hides these, and nothing that was said may be hidden.
+    // Markdown hides link definitions, but no recorded text may be hidden, so they are appended as paragraphs.
     let mut definitions: Vec<_> = parser.reference_definitions().iter().map(|(_, it)| it.span.clone()).collect();
     definitions.sort_by_key(|span| span.start);
     let mut open = vec![Element::default()];
     let mut columns = Vec::new();
     for (count, event) in parser.enumerate() {
-        if count > MOST_NODES || open.len() > DEEPEST {
+        if count > MAX_NODES || open.len() > MAX_DEPTH {
             return None;
         }
         let parent = open.last_mut()?;
@@ -72,17 +73,19 @@ pub(crate) fn parse(text: &str) -> Option<Vec<Node>> {
             Event::SoftBreak | Event::HardBreak => parent.add_text("\n"),
             Event::Rule => parent.add_leaf("rule", ""),
             Event::TaskListMarker(is_done) => parent.add_text(if is_done { "☑ " } else { "☐ " }),
-            // These come only with options that are off.
+            // The parser emits these events only with options that are off.
             Event::InlineMath(_) | Event::DisplayMath(_) | Event::FootnoteReference(_) => return None,
         }
     }
     let mut root = open.pop()?;
-    definitions.into_iter().for_each(|span| root.add_leaf("paragraph", text.get(span).unwrap_or_default()));
+    for span in definitions {
+        root.add_leaf("paragraph", text.get(span).unwrap_or_default());
+    }
     let is_plain = root.children.iter().all(|node| matches!(node, Node::Element(it) if it.is_plain_paragraph()));
     (!is_plain).then_some(root.children)
 }
 
-/// `columns` are those of the table that is being read.
+/// Returns the element that `tag` opens. `columns` holds the alignments of the table that is being read.
 fn begin(tag: Tag<'_>, parent: &Element, columns: &mut Vec<Alignment>) -> Element {
     match tag {
         Tag::Heading { level, .. } => Element::new("heading", level as u8),

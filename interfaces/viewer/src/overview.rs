@@ -7,9 +7,9 @@ use tapstone_core::Micros;
 
 use crate::Error;
 
-/// So many models or users have a colour of their own in a chart. The others share one.
-const NAMED: usize = 5;
-const MOST_BARS: usize = 400;
+/// How many models or users have a colour of their own in a chart. The others share one.
+const MAX_NAMED_SERIES: usize = 5;
+const MAX_BARS: usize = 400;
 const MINUTE: i64 = 60_000_000;
 const DAY: i64 = 24 * 60 * MINUTE;
 
@@ -25,7 +25,7 @@ pub(crate) struct Overview {
     users: Vec<Group>,
     /// How long each bar is: a minute, hour, day, month or year.
     step: &'static str,
-    /// When each begins.
+    /// The time at which each bar begins.
     starts: Vec<Micros>,
     by_model: Chart,
     by_user: Chart,
@@ -35,11 +35,11 @@ pub(crate) struct Overview {
 struct Chart {
     names: Vec<Option<String>>,
     /// Each bar has one part for each name, and then one for all the others.
-    bars: Vec<Vec<Part>>,
+    bars: Vec<Vec<BarPart>>,
 }
 
 #[derive(Clone, Default, Serialize)]
-struct Part {
+struct BarPart {
     calls: u64,
     tokens: u64,
     cost: Usd,
@@ -51,16 +51,16 @@ impl Chart {
         busiest.sort_by_key(|group| std::cmp::Reverse(group.calls));
         let mut names = Vec::new();
         for group in busiest {
-            if names.len() < NAMED && !names.contains(&group.name) {
+            if names.len() < MAX_NAMED_SERIES && !names.contains(&group.name) {
                 names.push(group.name.clone());
             }
         }
-        Self { bars: vec![vec![Part::default(); names.len() + 1]; bar_count], names }
+        Self { bars: vec![vec![BarPart::default(); names.len() + 1]; bar_count], names }
     }
 
     fn add(&mut self, bar: usize, name: Option<&str>, call: &Exchange) {
-        let place = self.names.iter().position(|known| known.as_deref() == name).unwrap_or(self.names.len());
-        let Some(part) = self.bars.get_mut(bar).and_then(|parts| parts.get_mut(place)) else { return };
+        let index = self.names.iter().position(|known| known.as_deref() == name).unwrap_or(self.names.len());
+        let Some(part) = self.bars.get_mut(bar).and_then(|parts| parts.get_mut(index)) else { return };
         let tokens = [call.input_tokens, call.output_tokens].into_iter().flatten();
         part.calls += call.socket_calls.unwrap_or(1);
         part.tokens = tokens.fold(part.tokens, u64::saturating_add);
@@ -77,30 +77,27 @@ pub(crate) fn describe(reader: &mut Reader, filter: &Filter, zone: TimeZone) -> 
     let models = tapstone_analysis::stats(reader, filter, &Grouping::Model)?;
     let users = tapstone_analysis::stats(reader, filter, &Grouping::User)?.groups;
     let mut span: Option<(Micros, Micros)> = None;
-    each_call(reader, filter, |call| {
+    for entry in reader.entries(filter) {
+        let entry = entry?;
+        let Some(call) = entry.as_exchange().filter(|exchange| exchange.is_model_call()) else { continue };
         let (first, last) = span.unwrap_or((call.time, call.time));
         span = Some((first.min(call.time), last.max(call.time)));
-    })?;
+    }
     let (step, starts) = span.and_then(|(first, last)| bars(first, last, zone)).unwrap_or(("day", Vec::new()));
     let mut by_model = Chart::new(&models.groups, starts.len());
     let mut by_user = Chart::new(&users, starts.len());
-    each_call(reader, filter, |call| {
+    for entry in reader.entries(filter) {
+        let entry = entry?;
+        let Some(call) = entry.as_exchange().filter(|exchange| exchange.is_model_call()) else { continue };
         let bar = starts.partition_point(|start| *start <= call.time).saturating_sub(1);
         let model = call.model.as_deref().or(call.answered_model.as_deref());
         by_model.add(bar, model.map(|model| model.trim_end_matches(":latest")), call);
         by_user.add(bar, call.user.as_deref(), call);
-    })?;
+    }
     Ok(Overview { models, users, step, starts, by_model, by_user })
 }
 
-fn each_call(reader: &mut Reader, filter: &Filter, mut visit: impl FnMut(&Exchange)) -> Result<(), Error> {
-    reader.each(filter, |_, entry| {
-        entry.as_exchange().filter(|it| it.is_model_call()).into_iter().for_each(&mut visit);
-        Ok(())
-    })
-}
-
-/// The name of the step that suits this stretch of time, and the start of each bar, by the clocks of `zone`.
+/// Returns the name of the step that suits the time from `first` to `last`, and the start of each bar in `zone`.
 fn bars(first: Micros, last: Micros, zone: TimeZone) -> Option<(&'static str, Vec<Micros>)> {
     let time = zone.to_datetime(first.timestamp());
     let day = time.date();
@@ -114,5 +111,5 @@ fn bars(first: Micros, last: Micros, zone: TimeZone) -> Option<(&'static str, Ve
     let start = start.to_zoned_datetime(zone).ok()?;
     let starts = std::iter::successors(Some(start), |start: &ZonedDateTime| start.checked_add(step).ok());
     let starts = starts.map(|start| Micros::from(start.timestamp())).take_while(|start| *start <= last);
-    Some((name, starts.take(MOST_BARS).collect()))
+    Some((name, starts.take(MAX_BARS).collect()))
 }

@@ -1,4 +1,4 @@
-//! The page itself, as one file.
+//! Assembling the HTML, CSS and JavaScript in `page/` into one file.
 
 use std::sync::LazyLock;
 
@@ -12,7 +12,7 @@ macro_rules! files {
 static STYLE: LazyLock<String> =
     LazyLock::new(|| files!["style/base.css", "style/frame.css", "style/talk.css", "style/detail.css"].concat());
 
-/// Each module comes after those whose constants it needs while it loads.
+/// The page's script. Each module comes after the modules whose constants it needs while it loads.
 static SCRIPT: LazyLock<String> = LazyLock::new(|| {
     let modules = files![
         "text.js",
@@ -50,7 +50,8 @@ static SCRIPT: LazyLock<String> = LazyLock::new(|| {
     modules.into_iter().map(without_imports).collect()
 });
 
-/// A saved page can load no file, so the modules are joined into one. Their top-level names must all differ.
+/// Removes a module's `import` statements. A saved page can load no file, so the modules are joined into one script,
+/// and their top-level names must all differ.
 fn without_imports(module: &str) -> String {
     let mut rest = String::new();
     let mut is_in_import = false;
@@ -64,7 +65,7 @@ fn without_imports(module: &str) -> String {
     rest
 }
 
-/// Only our own script and style run, and nothing is fetched but from `connect`.
+/// Returns the Content-Security-Policy: only the page's own script and style run, and it may fetch only from `connect`.
 pub(crate) fn policy(connect: &str) -> String {
     static HASHES: LazyLock<[String; 2]> = LazyLock::new(|| {
         // A browser hashes the text as it has parsed it, with every line ending as a line feed.
@@ -77,7 +78,7 @@ pub(crate) fn policy(connect: &str) -> String {
     )
 }
 
-/// With the JSON of a saved page and of its shared strings, the page answers its own questions from those.
+/// Returns the page. `saved` is the JSON of a saved page's data and shared strings, which then replace the server.
 pub(crate) fn html(saved: Option<[&str; 2]>) -> String {
     let policy = policy(if saved.is_some() { "'none'" } else { "'self'" });
     let [data, strings] = saved.unwrap_or(["null"; 2]).map(|json| json.replace('<', "\\u003c"));

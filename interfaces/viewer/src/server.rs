@@ -1,4 +1,4 @@
-//! The listener. Only a request that has the link's token, and names this machine, gets anything.
+//! The HTTP server and its endpoints. A request is answered only if it has the link's token and a loopback `Host`.
 
 use std::{
     io::{self, Write},
@@ -25,8 +25,8 @@ use hyper_util::{
 };
 use parking_lot::Mutex;
 use serde::Serialize;
-use tapstone_adapters::secrets::Redactor;
-use tapstone_analysis::Reader;
+use tapstone_adapters::secrets::{self, Redactor};
+use tapstone_analysis::{Progress, Reader, RecordCursor};
 use tapstone_core::Id;
 use tapstone_store::random_tag;
 use tokio::{
@@ -38,14 +38,15 @@ use tokio::{
 use crate::{
     Error, Subject,
     answers::{self, Refusal},
-    asked::Asked,
-    body, comparison, diff, exchange, lists, overview, page, timing, transcript,
+    body, comparison, diff, exchange, lists, overview, page,
+    params::QueryParams,
+    timing, transcript,
 };
 
 const MAX_CONNECTIONS: usize = 128;
-/// Tells the page how many secrets were masked in an answer, so that it can offer to reveal them.
+/// The header that tells the page how many secrets were masked in an answer, so that it can offer to reveal them.
 const MASKED_HEADER: &str = "tapstone-masked";
-const BYTES_AT_ONCE: u64 = 32 << 10;
+const DEFAULT_BYTE_LIMIT: u64 = 32 << 10;
 
 pub struct Viewer {
     subject: Subject,
@@ -55,11 +56,15 @@ pub struct Viewer {
 }
 
 /// A download's body, written from a blocking thread.
-struct Pipe(Sender<Bytes, io::Error>, Handle);
+struct DownloadWriter {
+    sender: Sender<Bytes, io::Error>,
+    runtime: Handle,
+}
 
-impl Write for Pipe {
+impl Write for DownloadWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.1.block_on(self.0.send_data(Bytes::copy_from_slice(bytes))).map(|()| bytes.len()).map_err(io::Error::other)
+        self.runtime.block_on(self.sender.send_data(Bytes::copy_from_slice(bytes))).map_err(io::Error::other)?;
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -68,11 +73,8 @@ impl Write for Pipe {
 }
 
 impl Viewer {
-    /// `path` is a ledger, a bundle or a package.
-    pub fn open(
-        path: &Path,
-        progress: impl FnMut(Option<tapstone_analysis::Progress>) + Send + 'static,
-    ) -> Result<Self, Error> {
+    /// Opens the ledger, bundle or package at `path`.
+    pub fn open(path: &Path, progress: impl FnMut(Option<Progress>) + Send + 'static) -> Result<Self, Error> {
         let subject = Subject::open(path)?;
         let reader = Mutex::new(Reader::open(subject.ledger(), progress)?);
         Ok(Self { subject, token: format!("{}{}", random_tag(), random_tag()), reader })
@@ -88,18 +90,18 @@ impl Viewer {
         Ok(format!("http://{}/{}/", listener.local_addr()?, self.token))
     }
 
-    /// Blocks until `stop` completes.
+    /// Serves the page on `listener`, and blocks until `stop` completes.
     pub fn serve(self, listener: TcpListener, stop: impl Future) -> io::Result<()> {
         let viewer = Arc::new(self);
         let router = Router::new()
             .route("/{token}/", get(async || Html(page::html(None))))
-            .route("/{token}/{question}", get(question))
+            .route("/{token}/{endpoint}", get(handle_endpoint))
             .layer(middleware::from_fn_with_state(viewer.clone(), guard))
             .with_state(viewer);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?;
         listener.set_nonblocking(true)?;
         runtime.block_on(async {
-            // `axum::serve` would take any number of connections.
+            // The accept loop is written out because `axum::serve` has no limit on connections.
             let listener = tokio::net::TcpListener::from_std(listener)?;
             let mut connections = JoinSet::new();
             let mut stop = std::pin::pin!(stop);
@@ -126,79 +128,84 @@ impl Viewer {
         host.is_some_and(|host| is_local(host.host())) && Id::of(token.as_bytes()) == Id::of(self.token.as_bytes())
     }
 
-    /// The questions that can take long each get a reader of their own, so that they do not hold up the lists.
-    fn answer(&self, question: &str, asked: &Asked) -> Result<Response, Error> {
-        let is_revealed = tapstone_adapters::secrets::redactor().is_revealing() || !asked.text("reveal").is_empty();
+    /// Answers a request to `endpoint`. Each slow endpoint gets its own reader, so that it does not hold up the lists.
+    fn answer(&self, endpoint: &str, params: &QueryParams) -> Result<Response, Error> {
+        let is_revealed = secrets::redactor().is_revealing() || !params.text("reveal").is_empty();
         let redactor = if is_revealed { Redactor::revealing() } else { Redactor::default() };
         let own_reader = || Reader::open(self.subject.ledger(), drop);
-        let json = match question {
-            "download" => return self.download(own_reader()?, asked),
-            "verify" => answered(answers::verify(&self.subject)),
-            "stats" => answered(overview::stats(&mut own_reader()?, &asked.filter()?, asked.zone())),
-            "overview" => answered(overview::describe(&mut own_reader()?, &asked.filter()?, asked.zone())),
+        let json = match endpoint {
+            "download" => return self.download(own_reader()?, params),
+            "verify" => to_json(answers::verify(&self.subject)),
+            "stats" => to_json(overview::stats(&mut own_reader()?, &params.filter()?, params.zone())),
+            "overview" => to_json(overview::describe(&mut own_reader()?, &params.filter()?, params.zone())),
             "comparison" => {
                 let mut reader = own_reader()?;
                 reader.redactor = redactor.clone();
-                answered(comparison::compare(&mut reader, [asked.text("a"), asked.text("b")]))
+                to_json(comparison::compare(&mut reader, [params.text("a"), params.text("b")]))
             }
             _ => {
                 let mut reader = self.reader.lock();
                 reader.redactor = redactor.clone();
-                self.answer_quickly(&mut reader, question, asked)
+                self.answer_with_shared_reader(&mut reader, endpoint, params)
             }
         }?;
         let reply = json_reply(StatusCode::OK, redactor.text(&json).into_owned());
         Ok(([(MASKED_HEADER, redactor.masked().len().to_string())], reply).into_response())
     }
 
-    fn answer_quickly(&self, reader: &mut Reader, question: &str, asked: &Asked) -> Result<String, Error> {
+    fn answer_with_shared_reader(
+        &self,
+        reader: &mut Reader,
+        endpoint: &str,
+        params: &QueryParams,
+    ) -> Result<String, Error> {
         reader.refresh()?;
-        let id = asked.text("id");
-        let offset = asked.number("offset").unwrap_or(0);
-        let limit = asked.number("limit");
-        let byte_limit = limit.unwrap_or(BYTES_AT_ONCE).min(body::LARGEST_READ);
-        match (question, asked.number("seq").map(|seq| reader.entry_at(seq)).transpose()?) {
-            ("state", _) => answered(answers::state(&self.subject, reader)),
-            ("entries", _) => answered(lists::entries(&self.subject, reader, asked)),
-            ("conversations", _) => answered(lists::conversations(reader, asked)),
-            ("conversation", _) => answered(transcript::totals(reader, id)),
-            ("transcript", _) => answered(transcript::page(reader, id, offset, limit)),
-            ("sessions", _) => answered(comparison::sessions(reader)),
-            ("find", _) => answered(answers::find(reader, asked)),
-            ("artifact", _) => answered(body::artifact(reader, id, byte_limit)),
-            ("preview", Some(entry)) => answered(Ok(answers::preview(reader, &entry))),
-            ("exchange", Some(entry)) => answered(exchange::describe(&self.subject, reader, &entry)),
-            ("answer", Some(entry)) => answered(transcript::answer(reader, &entry)),
-            ("timing", Some(entry)) => answered(timing::describe(reader, &entry)),
-            ("diff", Some(entry)) => answered(diff::with_earlier(reader, &entry)),
-            ("body", Some(entry)) => answered(body::readable(reader, &entry, asked.side(), byte_limit)),
-            ("bytes", Some(entry)) => answered(body::bytes(reader, &entry, asked.side(), offset, byte_limit)),
+        let id = params.text("id");
+        let offset = params.number("offset").unwrap_or(0);
+        let limit = params.number("limit");
+        let byte_limit = limit.unwrap_or(DEFAULT_BYTE_LIMIT).min(body::MAX_READ_BYTES);
+        match (endpoint, params.number("seq").map(|seq| reader.entry_at(seq)).transpose()?) {
+            ("state", _) => to_json(answers::state(&self.subject, reader)),
+            ("entries", _) => to_json(lists::entries(&self.subject, reader, params)),
+            ("conversations", _) => to_json(lists::conversations(reader, params)),
+            ("conversation", _) => to_json(transcript::totals(reader, id)),
+            ("transcript", _) => to_json(transcript::page(reader, id, offset, limit)),
+            ("sessions", _) => to_json(comparison::sessions(reader)),
+            ("find", _) => to_json(answers::find(reader, params)),
+            ("artifact", _) => to_json(body::artifact(reader, id, byte_limit)),
+            ("preview", Some(entry)) => to_json(Ok(answers::preview(reader, &entry))),
+            ("exchange", Some(entry)) => to_json(exchange::describe(&self.subject, reader, &entry)),
+            ("answer", Some(entry)) => to_json(transcript::answer(reader, &entry)),
+            ("timing", Some(entry)) => to_json(timing::describe(reader, &entry)),
+            ("diff", Some(entry)) => to_json(diff::with_earlier(reader, &entry)),
+            ("body", Some(entry)) => to_json(body::readable(reader, &entry, params.direction(), byte_limit)),
+            ("bytes", Some(entry)) => to_json(body::bytes(reader, &entry, params.direction(), offset, byte_limit)),
             _ => Err(Error::Refused("there is no such question".into())),
         }
     }
 
-    /// Recorded bytes are only ever served as this: an attachment of no type.
-    fn download(&self, mut reader: Reader, asked: &Asked) -> Result<Response, Error> {
-        let side = asked.side();
-        let is_wire = !asked.text("wire").is_empty();
-        let entry = reader.entry_at(asked.number("seq").unwrap_or(0))?;
+    /// Serves a message's exact bytes. Raw recorded bytes are served only here, as an attachment of no particular type.
+    fn download(&self, mut reader: Reader, params: &QueryParams) -> Result<Response, Error> {
+        let direction = params.direction();
+        let is_wire = !params.text("wire").is_empty();
+        let entry = reader.entry_at(params.number("seq").unwrap_or(0))?;
         let detail = reader.outline(&entry)?;
-        // Fails now, while the reason can still be sent.
-        if let Some(message) = reader.parts(&detail, side)? {
+        // The content is opened before the response begins, while an error message can still be sent.
+        if let Some(message) = reader.parts(&detail, direction)? {
             reader.open_joined(&message.body)?;
         }
-        reader.each_part_of_stream(&detail, &side.stream_role(), |reader, first| {
-            reader.open_content(first).map(|_| false)
-        })?;
+        if let Some(first) = RecordCursor::new(&detail).next_part(&mut reader, &direction.stream_role())? {
+            reader.open_content(first)?;
+        }
         let (sender, body) = Channel::new(4);
-        let mut pipe = Pipe(sender, Handle::current());
+        let mut writer = DownloadWriter { sender, runtime: Handle::current() };
         spawn_blocking(move || {
             reader
-                .write_message(&detail, side, is_wire, &mut pipe)
-                .map_err(|error| pipe.0.abort(io::Error::other(error)))
+                .write_message(&detail, direction, is_wire, &mut writer)
+                .map_err(|error| writer.sender.abort(io::Error::other(error)))
         });
         let id = entry.id().map(|id| id.to_string()).unwrap_or_default();
-        let name = format!("attachment; filename={id}-{}.bin", side.word());
+        let name = format!("attachment; filename={id}-{}.bin", direction.word());
         let fields = [(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_DISPOSITION, &*name)];
         Ok((fields, Body::new(body)).into_response())
     }
@@ -232,25 +239,25 @@ async fn guard(State(viewer): State<Arc<Viewer>>, request: Request, next: Next) 
     (fields, reply).into_response()
 }
 
-async fn question(
+async fn handle_endpoint(
     State(viewer): State<Arc<Viewer>>,
-    extract::Path((_token, question)): extract::Path<(String, String)>,
+    extract::Path((_token, endpoint)): extract::Path<(String, String)>,
     RawQuery(query): RawQuery,
 ) -> Response {
-    let asked = Asked::parse(&query.unwrap_or_default());
-    let answer = spawn_blocking(move || viewer.answer(&question, &asked)).await;
+    let params = QueryParams::parse(&query.unwrap_or_default());
+    let answer = spawn_blocking(move || viewer.answer(&endpoint, &params)).await;
     let answer = answer.map_err(io::Error::from).map_err(Error::from).flatten();
-    answer.unwrap_or_else(|error| json_reply(StatusCode::BAD_REQUEST, encoded(&Refusal::from(error))))
+    answer.unwrap_or_else(|error| json_reply(StatusCode::BAD_REQUEST, encode(&Refusal::from(error))))
 }
 
 fn json_reply(status: StatusCode, json: String) -> Response {
     (status, [(header::CONTENT_TYPE, "application/json")], json).into_response()
 }
 
-fn encoded(answer: &impl Serialize) -> String {
+fn encode(answer: &impl Serialize) -> String {
     serde_json::to_string(answer).expect("plain data encodes as JSON")
 }
 
-fn answered(answer: Result<impl Serialize, Error>) -> Result<String, Error> {
-    Ok(encoded(&answer?))
+fn to_json(answer: Result<impl Serialize, Error>) -> Result<String, Error> {
+    Ok(encode(&answer?))
 }

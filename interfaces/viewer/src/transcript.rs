@@ -6,11 +6,11 @@ use tapstone_analysis::{Activity, Entry, Exchange, InputChange, Reader, Relation
 use crate::{
     Error,
     answers::is_interrupted,
-    call::{Room, ShownMessage},
+    call::{RenderBudget, ShownMessage},
     lists::ConversationRow,
 };
 
-/// A page ends with the turn that takes it past this.
+/// A page ends with the turn that takes it past this size.
 const PAGE_BYTES: usize = 16 << 20;
 
 #[derive(Serialize)]
@@ -18,7 +18,7 @@ pub(crate) struct Transcript {
     conversation: ConversationRow,
     pub turns: Vec<ShownTurn>,
     pub more: bool,
-    /// What was done up to the end of this page.
+    /// The conversation's activity up to the end of this page.
     activity: Activity,
 }
 
@@ -29,7 +29,7 @@ pub(crate) struct ShownTurn {
     thread: usize,
     relation: Relation,
     changes: Vec<InputChange>,
-    messages: Vec<Sent>,
+    messages: Vec<SentMessage>,
     answer: Option<ShownMessage>,
     input_tokens: Option<u64>,
     output_tokens: Option<u64>,
@@ -45,7 +45,7 @@ pub(crate) struct ShownTurn {
 }
 
 #[derive(Serialize)]
-struct Sent {
+struct SentMessage {
     #[serde(flatten)]
     message: ShownMessage,
     result_of: Option<(u64, usize)>,
@@ -53,11 +53,11 @@ struct Sent {
 
 impl ShownTurn {
     pub fn new(turn: Turn) -> Self {
-        let mut room = Room::default();
+        let mut budget = RenderBudget::default();
         let mut show = |shown: Shown| {
-            let mut message = ShownMessage::new(shown.message, &mut room);
+            let mut message = ShownMessage::new(shown.message, &mut budget);
             message.has_failed = shown.has_failed;
-            Sent { message, result_of: shown.result_of }
+            SentMessage { message, result_of: shown.result_of }
         };
         let exchange = turn.exchange;
         let is_one_call = exchange.socket_calls.is_none();
@@ -67,7 +67,7 @@ impl ShownTurn {
             relation: turn.relation,
             answer: turn.answer.map(|answer| show(answer).message),
             changes: turn.changes,
-            // A change's text is in `changes`, but its picture has to be seen.
+            // A changed message's text is already in `changes`, so the message is kept only if it has images to show.
             messages: turn
                 .messages
                 .into_iter()
@@ -100,7 +100,7 @@ impl ShownTurn {
     }
 }
 
-/// `id` is that of any of its calls.
+/// Returns a conversation's totals. `id` is the id of any of its calls.
 pub(crate) fn totals(reader: &mut Reader, id: &str) -> Result<ConversationRow, Error> {
     let conversation = tapstone_analysis::find_conversation(reader, id)?;
     ConversationRow::new(reader, conversation)
@@ -122,13 +122,15 @@ pub(crate) fn page(reader: &mut Reader, id: &str, skipped: u64, limit: Option<u6
         }
         Ok::<_, Error>(!more)
     })?;
-    turns.iter_mut().for_each(|turn| turn.note_interruption(reader));
+    for turn in &mut turns {
+        turn.note_interruption(reader);
+    }
     Ok(Transcript { conversation: ConversationRow::new(reader, conversation)?, turns, more, activity })
 }
 
-/// What there is of one call's answer, which is far quicker to read than its conversation.
+/// Returns one call's answer so far, which is far quicker to read than the whole conversation.
 pub(crate) fn answer(reader: &mut Reader, entry: &Entry) -> Result<Option<ShownMessage>, Error> {
     let detail = reader.outline(entry)?;
     let call = reader.call(&detail)?;
-    Ok(call.and_then(|call| call.answer).map(|answer| ShownMessage::new(answer, &mut Room::default())))
+    Ok(call.and_then(|call| call.answer).map(|answer| ShownMessage::new(answer, &mut RenderBudget::default())))
 }

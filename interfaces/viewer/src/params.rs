@@ -1,4 +1,4 @@
-//! A request's query.
+//! The query parameters of a request from the page.
 
 use std::collections::HashMap;
 
@@ -11,9 +11,9 @@ use tapstone_analysis::{BadFilter, Direction, Filter, Period, Terms};
 use crate::Error;
 
 #[derive(Default)]
-pub(crate) struct Asked(HashMap<String, String>);
+pub(crate) struct QueryParams(HashMap<String, String>);
 
-impl Asked {
+impl QueryParams {
     pub fn parse(query: &str) -> Self {
         Self(form_urlencoded::parse(query.as_bytes()).into_owned().collect())
     }
@@ -26,7 +26,7 @@ impl Asked {
         self.text(name).parse().ok().filter(|number| *number < 1 << 53)
     }
 
-    pub fn side(&self) -> Direction {
+    pub fn direction(&self) -> Direction {
         if self.text("side") == "request" { Direction::Request } else { Direction::Response }
     }
 
@@ -34,7 +34,7 @@ impl Asked {
         Terms::new(&[self.text("text").into()])
     }
 
-    /// The browser's, by its name or else by its offset, since that is the one that rows are shown in.
+    /// Returns the browser's time zone, in which the page shows times. It is found by name, or else by offset.
     pub fn zone(&self) -> TimeZone {
         let by_offset = || Some(TimeZone::fixed(Offset::from_seconds(self.text("offset_seconds").parse().ok()?).ok()?));
         TimeZone::get(self.text("zone")).ok().or_else(by_offset).unwrap_or_else(TimeZone::system)
@@ -42,8 +42,8 @@ impl Asked {
 
     pub fn filter(&self) -> Result<Filter, Error> {
         let pairs = self.0.iter().map(|(name, value)| (&**name, &**value));
-        let timeless = pairs.filter(|(name, _)| !["since", "until"].contains(name));
-        let mut filter = Filter::from_pairs(timeless).map_err(Error::Refused)?;
+        let without_times = pairs.filter(|(name, _)| !["since", "until"].contains(name));
+        let mut filter = Filter::from_pairs(without_times).map_err(Error::Refused)?;
         let given = |name| Some(self.text(name)).filter(|text| !text.trim().is_empty());
         let now = Timestamp::now().to_zoned_datetime(self.zone());
         filter.period = Period::parse(given("since"), given("until"), &now).map_err(Error::Refused)?;
