@@ -1,10 +1,10 @@
 //! The commands. Each one's own flags are beside its code.
 
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Parser, Subcommand};
 
-use crate::{agents, args, doctor, evidence, inspect, record, setting_flags, share, trust, view};
+use crate::{agents, flags, inspect, maintain, run, setting_flags, setup, share, testing, verify};
 
 /// A flight recorder for Ollama and other HTTP traffic
 ///
@@ -33,7 +33,7 @@ pub enum Command {
     Serve,
     /// Record one command, with no change to it
     #[command(after_help = "Example:\n  tapstone run -- python app.py")]
-    Run(Box<record::run::Args>),
+    Run(Box<run::Args>),
     /// List exchanges and gaps, oldest first
     #[command(after_help = "Example:\n  tapstone log --since 2h --outcome failed")]
     Log(inspect::log::Args),
@@ -45,7 +45,7 @@ pub enum Command {
     Show(inspect::show::Args),
     /// Check every hash in a ledger, and name what is damaged
     #[command(after_help = "Example:\n  tapstone verify\n  tapstone verify --expect-file anchors.txt")]
-    Verify(evidence::verify::Args),
+    Verify(verify::Args),
     /// Run `ollama serve` behind tapstone, to record every local client
     #[command(after_help = "Example:\n  tapstone ollama")]
     #[command(args = setting_flags::service())]
@@ -55,7 +55,7 @@ pub enum Command {
     Search(inspect::search::Args),
     /// Watch and explore in your browser
     #[command(after_help = "Example:\n  tapstone ui")]
-    Ui(view::ui::Args),
+    Ui(inspect::ui::Args),
     /// Watch and explore in the terminal
     #[command(after_help = "Example:\n  tapstone tui")]
     Tui,
@@ -69,34 +69,34 @@ pub enum Command {
     Diff(inspect::diff::Args),
     /// Verify, then assert what was recorded, as a gate in CI
     #[command(after_help = "Example:\n  tapstone check --min-calls 1 --no-failures --no-gaps")]
-    Check(evidence::check::Args),
+    Check(testing::check::Args),
     /// Serve the recorded answers, with no model present
     #[command(after_help = "Example:\n  tapstone replay tests/recordings")]
-    Replay(record::replay::Args),
+    Replay(testing::replay::Args),
     /// Send recorded model calls again, as a new session
     #[command(after_help = "Example:\n  tapstone resend --session before --model qwen3 --as after")]
-    Resend(Box<record::resend::Args>),
+    Resend(Box<testing::resend::Args>),
     /// List the runs, with their sessions and commands
     #[command(after_help = "Example:\n  tapstone sessions --since today")]
-    Sessions(inspect::Listing),
+    Sessions(flags::Listing),
     /// Print the exact bytes of a request or response
     #[command(after_help = "Example:\n  tapstone cat last response | jq .")]
     Cat(inspect::cat::Args),
     /// Verify, then print the anchor to keep somewhere else
     #[command(after_help = "Example:\n  tapstone head >> anchors.txt")]
-    Head(evidence::head::Args),
+    Head(share::head::Args),
     /// List what was exported, erased, transferred or handed in
     #[command(after_help = "Example:\n  tapstone history --since 7d")]
-    History(inspect::Listing),
+    History(flags::Listing),
     /// Write the ledger, or a part of it, in another format
     #[command(after_help = "Example:\n  tapstone export --format package --id last evidence")]
     Export(Box<share::export::Args>),
     /// Sign a package with your OpenSSH key
     #[command(after_help = "Example:\n  tapstone sign evidence --key ~/.ssh/id_ed25519")]
-    Sign(share::assure::SignArgs),
+    Sign(share::sign::Args),
     /// Anchor a package in a Git commit
     #[command(after_help = "Example:\n  tapstone anchor evidence --git-repo ~/anchors")]
-    Anchor(share::assure::AnchorArgs),
+    Anchor(share::anchor::Args),
     /// Disclose one body of a package with parts of it masked
     #[command(after_help = "Example:\n  tapstone redact evidence disclosure --text hunter2")]
     Redact(share::redact::Args),
@@ -108,19 +108,19 @@ pub enum Command {
     Record(share::record::Args),
     /// Append the manifest identity of a range of the ledger
     #[command(after_help = "Example:\n  tapstone finalize --records 1..250")]
-    Finalize(share::export::FinalizeArgs),
+    Finalize(share::finalize::Args),
     /// Delete content for good, and keep the record that it existed
     #[command(after_help = "Example:\n  tapstone erase --containing hunter2 --dry-run")]
-    Erase(evidence::erase::EraseArgs),
+    Erase(maintain::erase::Args),
     /// Erase old content, by age or by total size
     #[command(after_help = "Example:\n  tapstone prune --older-than 30d")]
-    Prune(evidence::erase::PruneArgs),
+    Prune(maintain::prune::Args),
     /// Declare a source, as provtrail does
     #[command(after_help = "Example:\n  tapstone add --url https://example.com/report --claim \"Sales rose\"")]
     Add(Box<agents::add::Args>),
     /// List the declared sources, and whether each was seen being fetched
     #[command(after_help = "Example:\n  tapstone sources --since today")]
-    Sources(inspect::Listing),
+    Sources(flags::Listing),
     /// Serve the ledger to an agent, over MCP on stdio
     #[command(after_help = "Example:\n  claude mcp add tapstone -- tapstone mcp")]
     Mcp(agents::mcp::Args),
@@ -129,38 +129,38 @@ pub enum Command {
     Hook(agents::hook::Event),
     /// Copy the ledger to a store, and print its URL there
     #[command(after_help = "Example:\n  tapstone push s3://evidence/prod")]
-    Push(share::remote::PushArgs),
+    Push(maintain::push::Args),
     /// Make a read-only copy of a pushed ledger
     #[command(after_help = "Example:\n  tapstone pull s3://evidence/prod copies")]
-    Pull(share::remote::PullArgs),
+    Pull(maintain::pull::Args),
     /// Recover interrupted runs and compress the ledger now
     #[command(after_help = "Example:\n  tapstone compact")]
-    Compact(evidence::compact::Args),
+    Compact(maintain::compact::Args),
     /// The local certificate authority for --intercept
     #[command(
         after_help = "Example:\n  curl --cacert \"$(tapstone ca path)\" --proxy 127.0.0.1:11435 https://example.com"
     )]
-    Ca(record::ca::Args),
+    Ca(setup::ca::Args),
     /// Check Ollama, this shell's variables and the ledger
     #[command(after_help = "Example:\n  tapstone doctor")]
-    Doctor(doctor::Args),
+    Doctor(setup::doctor::Args),
     /// Allow the tapstone.toml in this folder to say where data goes and what is kept
     #[command(after_help = "Example:\n  tapstone trust")]
-    Trust(trust::Args),
+    Trust(setup::trust::Args),
     /// Print the completion script for a shell
     #[command(
         after_help = "Example:\n  tapstone completions bash > ~/.local/share/bash-completion/completions/tapstone"
     )]
-    Completions(args::CompletionsArgs),
+    Completions(CompletionsArgs),
     /// Write the man pages
     #[command(after_help = "Example:\n  tapstone man ~/.local/share/man/man1")]
-    Man(args::ManArgs),
+    Man(ManArgs),
     #[command(hide = true)]
-    Fixture(record::fixture::Args),
+    Fixture(testing::fixture::Args),
     #[command(hide = true)]
     Tethered {
         #[arg(required = true)]
-        command: Vec<std::ffi::OsString>,
+        command: Vec<OsString>,
     },
 }
 

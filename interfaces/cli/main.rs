@@ -1,29 +1,41 @@
-//! The command line: flags in, text out. Every rule about evidence lives in a library.
+//! The `tapstone` command line: flags in, text out. The rules about evidence live in the libraries.
+//!
+//! [`Cli`] lists the commands. [`dispatch`] loads the [`Settings`] and calls the command's `main`, which is in the file
+//! of the command's name, beside its `Args`. A command returns an [`exit::Result`], and [`exit::report`] turns an error
+//! into a message and an exit code. `serve` and `ollama` have no file, because [`tapstone_supervisor`] does their work.
+//!
+//! [`run`] and [`verify`] stand alone. The other commands are in folders that follow the groups of `--help`:
+//! [`inspect`], [`testing`], [`share`], [`maintain`], [`agents`] and [`setup`].
+//!
+//! Commands share [`flags`] for filters, keys and the like, [`setting_flags`] for the flags that are also settings, and
+//! [`open`] for opening a ledger. [`help`] makes the help, the man pages and the shell completions.
 
 mod agents;
 mod args;
 mod confirm;
-mod doctor;
-mod evidence;
 mod exit;
+mod flags;
 mod help;
 mod inspect;
 mod invocation;
+mod maintain;
+mod open;
 mod prices;
 mod progress;
-mod record;
+mod run;
 mod setting_flags;
+mod setup;
 mod share;
-mod trust;
-mod verifying;
-mod view;
+mod testing;
+mod verification;
+mod verify;
 
 use std::process::ExitCode;
 
 use clap::FromArgMatches;
 use tapstone_adapters::secrets::Scanner;
 use tapstone_config::{Settings, Sources};
-use tapstone_supervisor::{console, platform};
+use tapstone_supervisor::{console, ollama, platform, serve};
 
 use crate::{
     args::{Cli, Command},
@@ -41,7 +53,7 @@ fn main() -> ExitCode {
 fn parse_and_run() -> ExitCode {
     let matches = help::command().get_matches_from(arguments());
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    run(cli, Sources::with_flags(setting_flags::given(&matches))).unwrap_or_else(exit::report)
+    dispatch(cli, Sources::with_flags(setting_flags::given(&matches))).unwrap_or_else(exit::report)
 }
 
 fn load_settings(sources: &Sources) -> exit::Result<Settings> {
@@ -53,7 +65,7 @@ fn load_settings(sources: &Sources) -> exit::Result<Settings> {
     Ok(settings)
 }
 
-fn run(cli: Cli, sources: Sources) -> exit::Result {
+fn dispatch(cli: Cli, sources: Sources) -> exit::Result {
     if std::env::var_os("TAPSTONE_UNLIMITED").is_some_and(|value| value == "1") {
         tapstone_core::limits::lift();
     }
@@ -75,51 +87,53 @@ fn run(cli: Cli, sources: Sources) -> exit::Result {
         });
     }
     match cli.command {
-        Command::Serve => {
-            Ok(tapstone_supervisor::serve::serve(&settings()?, &sources, view::ui::start_beside_recorder)?)
-        }
-        Command::Run(args) => record::run::main(settings()?, &sources, &args),
-        Command::Ollama => {
-            Ok(tapstone_supervisor::ollama::serve(&settings()?, &sources, view::ui::start_beside_recorder)?)
-        }
-        Command::Fixture(args) => record::fixture::main(&settings()?, &sources, &args),
+        Command::Serve => Ok(serve::serve(&settings()?, &sources, inspect::ui::start_beside_recorder)?),
+        Command::Ollama => Ok(ollama::serve(&settings()?, &sources, inspect::ui::start_beside_recorder)?),
+        Command::Run(args) => run::main(settings()?, &sources, &args),
         Command::Tethered { command } => Ok(platform::tether::run(&command)),
-        Command::Ca(args) => record::ca::main(&settings()?, &args),
-        Command::Sessions(args) => inspect::sessions::main(&settings()?, &args),
+        Command::Verify(args) => verify::main(&settings()?, &args),
+
+        Command::Log(args) => inspect::log::main(&settings()?, &args),
+        Command::Show(args) => inspect::show::main(&settings()?, &args),
+        Command::Conversations(args) => inspect::conversations::main(&settings()?, &args),
+        Command::Ui(args) => inspect::ui::main(&settings()?, &args),
+        Command::Tui => inspect::tui::main(&settings()?),
         Command::Search(args) => inspect::search::main(&settings()?, &args),
         Command::Stats(args) => inspect::stats::main(&settings()?, &args),
-        Command::Resend(args) => record::resend::main(settings()?, &sources, &args),
         Command::Diff(args) => inspect::diff::main(&settings()?, &args),
-        Command::Check(args) => evidence::check::main(&settings()?, &args),
-        Command::Replay(args) => record::replay::main(&settings()?, &args),
+        Command::Cat(args) => inspect::cat::main(&settings()?, &args),
+        Command::Sessions(args) => inspect::sessions::main(&settings()?, &args),
         Command::History(args) => inspect::history::main(&settings()?, &args),
+
+        Command::Check(args) => testing::check::main(&settings()?, &args),
+        Command::Replay(args) => testing::replay::main(&settings()?, &args),
+        Command::Resend(args) => testing::resend::main(settings()?, &sources, &args),
+        Command::Fixture(args) => testing::fixture::main(&settings()?, &sources, &args),
+
+        Command::Head(args) => share::head::main(&settings()?, &args),
         Command::Export(args) => share::export::main(&settings()?, &args),
-        Command::Sign(args) => share::assure::sign(&args),
-        Command::Anchor(args) => share::assure::anchor(&args),
+        Command::Sign(args) => share::sign::main(&args),
+        Command::Anchor(args) => share::anchor::main(&args),
         Command::Redact(args) => share::redact::main(&args),
         Command::Transfer(action) => share::transfer::main(&settings()?, &action),
         Command::Record(args) => share::record::main(&settings()?, &args),
-        Command::Finalize(args) => share::export::finalize(&settings()?, &args),
-        Command::Erase(args) => evidence::erase::erase(&settings()?, &args),
-        Command::Prune(args) => evidence::erase::prune(&settings()?, &args),
+        Command::Finalize(args) => share::finalize::main(&settings()?, &args),
+
+        Command::Erase(args) => maintain::erase::main(&settings()?, &args),
+        Command::Prune(args) => maintain::prune::main(&settings()?, &args),
+        Command::Compact(args) => maintain::compact::main(&settings()?, &args),
+        Command::Push(args) => maintain::push::main(&settings()?, &args),
+        Command::Pull(args) => maintain::pull::main(&settings()?, &args),
+
         Command::Add(args) => agents::add::main(&settings()?, &sources, *args),
         Command::Sources(args) => agents::sources::main(&settings()?, &args),
-        Command::Mcp(args) => agents::mcp::main(&settings()?, &sources, args),
         Command::Hook(_) => Ok(agents::hook::main()),
-        Command::Doctor(args) => doctor::main(&settings()?, &sources, &args),
-        Command::Trust(args) => trust::main(&sources, &args),
+        Command::Mcp(args) => agents::mcp::main(&settings()?, &sources, args),
+
+        Command::Doctor(args) => setup::doctor::main(&settings()?, &sources, &args),
+        Command::Trust(args) => setup::trust::main(&sources, &args),
+        Command::Ca(args) => setup::ca::main(&settings()?, &args),
         Command::Completions(args) => help::completions(&args),
         Command::Man(args) => help::man(&args),
-        Command::Ui(args) => view::ui::main(&settings()?, &args),
-        Command::Tui => view::tui::main(&settings()?),
-        Command::Push(args) => share::remote::push(&settings()?, &args),
-        Command::Pull(args) => share::remote::pull(&settings()?, &args),
-        Command::Log(args) => inspect::log::main(&settings()?, &args),
-        Command::Conversations(args) => inspect::conversations::main(&settings()?, &args),
-        Command::Show(args) => inspect::show::main(&settings()?, &args),
-        Command::Cat(args) => inspect::cat::main(&settings()?, &args),
-        Command::Verify(args) => evidence::verify::main(&settings()?, &args),
-        Command::Head(args) => evidence::head::main(&settings()?, &args),
-        Command::Compact(args) => evidence::compact::main(&settings()?, &args),
     }
 }

@@ -7,7 +7,10 @@ use tapstone_adapters::terminal;
 use tapstone_config::{Settings, Sources};
 use tapstone_provtrail::{Content, Source};
 
-use crate::exit::{self, Result};
+use crate::{
+    exit::{self, Result},
+    open,
+};
 
 pub const SESSION_VARIABLE: &str = "CLAUDE_CODE_SESSION_ID";
 
@@ -73,7 +76,7 @@ pub fn main(settings: &Settings, sources: &Sources, args: Args) -> Result {
         session_id: args.session_id.or(sources.variable(SESSION_VARIABLE).map(Into::into)),
         ..Default::default()
     };
-    let record = match super::plain::at(args.target.as_deref()) {
+    let record = match open::provtrail_file(args.target.as_deref()) {
         Some(file) => file.add(&source)?,
         None => {
             source.session_id = source.session_id.or(settings.session.clone());

@@ -3,5 +3,4 @@
 pub mod add;
 pub mod hook;
 pub mod mcp;
-pub mod plain;
 pub mod sources;

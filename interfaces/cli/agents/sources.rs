@@ -4,10 +4,7 @@ use tapstone_adapters::terminal;
 use tapstone_analysis::Fetch;
 use tapstone_config::Settings;
 
-use crate::{
-    exit::Result,
-    inspect::{Listing, with_reader},
-};
+use crate::{exit::Result, flags::Listing, open::with_reader};
 
 pub fn main(settings: &Settings, args: &Listing) -> Result {
     let filter = args.filters.read()?;

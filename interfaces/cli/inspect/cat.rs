@@ -8,7 +8,10 @@ use tapstone_config::Settings;
 use tapstone_core::event::Role;
 use tapstone_supervisor::console;
 
-use crate::exit::{Result, usage};
+use crate::{
+    exit::{Result, usage},
+    open::with_reader,
+};
 
 const MOST_ON_A_TERMINAL: usize = 4 << 20;
 
@@ -34,7 +37,7 @@ enum Part {
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
-    super::with_reader(settings, |reader, out| {
+    with_reader(settings, |reader, out| {
         if !io::stdout().is_terminal() {
             return write(reader, args, out);
         }

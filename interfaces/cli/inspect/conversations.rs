@@ -7,8 +7,8 @@ use tapstone_analysis::{Conversation, Usd};
 use tapstone_config::Settings;
 use tapstone_supervisor::console;
 
-use super::{Filters, log::LAST_PAGE};
-use crate::exit::Result;
+use super::log::LAST_PAGE;
+use crate::{exit::Result, flags::Filters, open::with_reader};
 
 const TOOLS_NAMED: usize = 3;
 
@@ -30,7 +30,7 @@ pub struct Args {
 pub fn main(settings: &Settings, args: &Args) -> Result {
     let filter = args.filters.read()?;
     let limit = args.limit.unwrap_or(if args.all || args.json { usize::MAX } else { LAST_PAGE });
-    super::with_reader(settings, |reader, out| {
+    with_reader(settings, |reader, out| {
         let mut found = Vec::new();
         let mut has_more = false;
         tapstone_analysis::conversations(reader, &filter, |conversation| {

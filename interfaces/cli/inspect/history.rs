@@ -5,14 +5,13 @@ use tapstone_analysis::{Entry, EventJson, Reader, unless_erased};
 use tapstone_config::Settings;
 use tapstone_core::{Artifact, Id, Record, Retention, event::Event};
 
-use super::Listing;
-use crate::exit::Result;
+use crate::{exit::Result, flags::Listing, open::with_reader};
 
 const LONGEST_NAME: usize = 4096;
 
 pub fn main(settings: &Settings, args: &Listing) -> Result {
     let filter = args.filters.read()?;
-    super::with_reader(settings, |reader, out| {
+    with_reader(settings, |reader, out| {
         for entry in
             reader.non_exchanges()?.iter().filter(|entry| matches!(entry, Entry::Event(_)) && filter.covers(entry))
         {

@@ -10,8 +10,7 @@ use tapstone_analysis::{Entry, Exchange, Filter, Follower, Outcome, Reader};
 use tapstone_config::Settings;
 use tapstone_supervisor::console;
 
-use super::filters::Filters;
-use crate::exit::Result;
+use crate::{exit::Result, flags::Filters, open::with_reader};
 
 pub const LAST_PAGE: usize = 50;
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -36,7 +35,7 @@ pub struct Args {
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
     let filter = args.filters.read()?;
-    super::with_reader(settings, |reader, out| {
+    with_reader(settings, |reader, out| {
         warn_of_dead_runs(reader);
         let limit = args.limit.or((!args.all && !args.json).then_some(LAST_PAGE));
         let mut page = limit.map(|limit| reader.newest(&filter, limit.saturating_add(1))).transpose()?;

@@ -9,8 +9,7 @@ use tapstone_analysis::{Detail, Entry, EntryJson, Reader, Run};
 use tapstone_config::Settings;
 use tapstone_core::event::ProcessStdio;
 
-use super::filters::Listing;
-use crate::exit::Result;
+use crate::{exit::Result, flags::Listing, open::with_reader};
 
 #[derive(Serialize)]
 struct Session<'a> {
@@ -21,7 +20,7 @@ struct Session<'a> {
 
 pub fn main(settings: &Settings, args: &Listing) -> Result {
     let filter = args.filters.read()?;
-    super::with_reader(settings, |reader, out| {
+    with_reader(settings, |reader, out| {
         for entry in reader.non_exchanges()?.iter().filter(|entry| filter.covers(entry)) {
             let Entry::Run(run) = entry else { continue };
             let detail = reader.outline(entry)?;

@@ -7,8 +7,8 @@ use tapstone_adapters::terminal;
 use tapstone_analysis::{Group, Grouping, Spread, Stats};
 use tapstone_config::Settings;
 
-use super::Filters;
-use crate::exit::Result;
+use super::conversations;
+use crate::{exit::Result, flags::Filters, open::with_reader};
 
 const DIGEST_LETTERS: usize = 12;
 
@@ -46,7 +46,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         By::Conversation => (Grouping::Conversation, "conversation"),
     };
     let filter = args.filters.read()?;
-    super::with_reader(settings, |reader, out| {
+    with_reader(settings, |reader, out| {
         let stats = tapstone_analysis::stats(reader, &filter, &by)?;
         Ok(if args.json { terminal::json(out, &stats) } else { print(out, heading, &stats, reader.has_prices()) }?)
     })
@@ -71,7 +71,7 @@ fn counts(name: String, group: &Group, has_prices: bool) -> Vec<String> {
     row.extend([group.calls, group.failures, group.input_tokens, group.output_tokens].map(|n| n.to_string()));
     row.extend(both(group.first_token_micros, |micros| terminal::duration(micros as u64)));
     row.extend(both(group.tokens_per_second, |rate| format!("{rate:.1}")));
-    row.extend(has_prices.then(|| super::conversations::cost(group.cost_usd, group.unpriced_calls)));
+    row.extend(has_prices.then(|| conversations::cost(group.cost_usd, group.unpriced_calls)));
     row
 }
 

@@ -1,4 +1,4 @@
-//! `tapstone export` and `tapstone finalize`.
+//! `tapstone export`.
 
 use std::{
     ops::RangeInclusive,
@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Context;
 use tapstone_adapters::{
-    secrets::{Redactor, Scanner},
+    secrets::{Redactor, Scanner, Secret},
     terminal,
 };
 use tapstone_analysis::{Filter, VerifiedReader};
@@ -16,14 +16,11 @@ use tapstone_export::{Form, MAX_PACKAGE_FILES, Selection};
 use tapstone_replay::Setup;
 use tapstone_supervisor::console;
 
-use super::handling::note_in_ledger;
+use super::{export_note::note_in_ledger, proof};
 use crate::{
     exit::{self, Result, usage},
-    inspect::{
-        Filters,
-        secrets::{self, Secrets},
-    },
-    verifying::sound_reader,
+    flags::{Filters, SecretFlags, records},
+    open,
 };
 
 #[derive(clap::Args)]
@@ -39,7 +36,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["secrets_from", "not_secret"])]
     with_secrets: bool,
     #[command(flatten)]
-    rules: Secrets,
+    rules: SecretFlags,
     /// Split into packages of at most this many files
     #[arg(long, value_name = "N", default_value_t = MAX_PACKAGE_FILES)]
     max_files: usize,
@@ -49,7 +46,7 @@ pub struct Args {
     #[arg(long, value_delimiter = ',')]
     id: Vec<String>,
     /// For a bundle or package: only these records, as `finalize` names them
-    #[arg(long, value_name = "FIRST..LAST", value_parser = records)]
+    #[arg(long, value_name = "FIRST..LAST", value_parser = records::parse)]
     records: Option<RangeInclusive<u64>>,
     /// For a proof: a file of checkpoints, from `head --checkpoint`. For consistency: the older and the newer
     #[arg(long, value_name = "FILE", required_if_eq_any = [("format", "proof"), ("format", "consistency")])]
@@ -82,25 +79,6 @@ enum Format {
     Recordings,
 }
 
-#[derive(clap::Args)]
-pub struct FinalizeArgs {
-    /// The range [default: the whole ledger]
-    #[arg(long, value_name = "FIRST..LAST", value_parser = records)]
-    records: Option<RangeInclusive<u64>>,
-    /// Only a whole ledger with no run under way can be closed [default: closed, if it can be]
-    #[arg(long, value_parser = ["open", "closed"])]
-    scope: Option<String>,
-}
-
-fn records(typed: &str) -> std::result::Result<RangeInclusive<u64>, &'static str> {
-    let number = |text: &str, otherwise| if text.is_empty() { Some(otherwise) } else { text.trim().parse().ok() };
-    let range = typed
-        .split_once("..")
-        .or(typed.split_once(['-', ':']))
-        .and_then(|(first, last)| Some(number(first, 1)?..=number(last, u64::MAX)?));
-    range.filter(|range| !range.is_empty()).ok_or("write two record numbers, as in 1..250")
-}
-
 pub fn main(settings: &Settings, args: &Args) -> Result {
     if args.out.as_os_str() == "-" {
         return usage("an export goes to a new file or folder, not to standard output; name one");
@@ -120,13 +98,13 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
             );
         }
         Format::Proof => {
-            return super::proof::inclusion(settings, &args.id, &args.checkpoint, scanner.as_ref(), &args.out);
+            return proof::inclusion(settings, &args.id, &args.checkpoint, scanner.as_ref(), &args.out);
         }
-        Format::Consistency => return super::proof::consistency(settings, &args.id, &args.checkpoint, &args.out),
+        Format::Consistency => return proof::consistency(settings, &args.id, &args.checkpoint, &args.out),
         _ if !args.checkpoint.is_empty() => return usage("--checkpoint is for the formats proof and consistency"),
         _ => {}
     }
-    let mut reader = sound_reader(&settings.ledger)?;
+    let mut reader = open::verified_reader(&settings.ledger)?;
     for id in &args.id {
         filter.ids.push(
             reader
@@ -205,7 +183,7 @@ fn export_view(reader: &mut VerifiedReader, filter: &Filter, scanner: Option<Sca
         Format::Har => ("har", "exchange", tapstone_export::write_har(reader, filter, out)?),
         _ => unreachable!("the other formats are no views"),
     };
-    secrets::list_masked(&reader.redactor.masked());
+    list_masked(&reader.redactor.masked());
     if let Some(count) = unsearched {
         let calls = terminal::count(count, "call");
         console::warn(format!(
@@ -226,20 +204,11 @@ fn conclude(reader: &mut VerifiedReader, filter: &Filter, word: &'static str, wh
     Ok(std::process::ExitCode::SUCCESS)
 }
 
-pub fn finalize(settings: &Settings, args: &FinalizeArgs) -> Result {
-    let mut reader = sound_reader(&settings.ledger)?;
-    let head = reader.head().map_or(0, |head| head.seq);
-    let range = args.records.clone().unwrap_or(1..=u64::MAX);
-    if *range.end() > head && *range.end() != u64::MAX {
-        return usage(format!("the ledger ends at record {head}"));
+/// Says which secrets an export has masked.
+fn list_masked(masked: &[Secret]) {
+    const LISTED: usize = 20;
+    masked.iter().take(LISTED).for_each(|secret| console::note(format!("masked {}", secret.heading())));
+    if masked.len() > LISTED {
+        console::note(format!("masked at least {} more", masked.len() - LISTED));
     }
-    let first = *range.start();
-    let last = head.min(*range.end());
-    let wanted = args.scope.as_deref();
-    let (identity, scope) = tapstone_export::append_manifest(&mut reader, first, last, wanted == Some("open"))?;
-    if wanted.is_some_and(|wanted| wanted != scope.word()) {
-        console::warn("this is only a part of the record, so its scope is open");
-    }
-    console::note(format!("finalized records {first}..{last}, with scope {}", scope.word()));
-    exit::verdict(true, |out| writeln!(out, "{identity}"))
 }

@@ -1,31 +1,13 @@
 //! The commands that hand evidence to somebody else, or take some in.
 
-pub mod assure;
+pub mod anchor;
 pub mod export;
-mod handling;
+mod export_note;
+pub mod finalize;
+pub mod head;
+mod parts;
 mod proof;
 pub mod record;
 pub mod redact;
-pub mod remote;
+pub mod sign;
 pub mod transfer;
-
-use std::path::PathBuf;
-
-use tapstone_export::Key;
-
-#[derive(clap::Args)]
-pub struct KeyFlag {
-    /// Your OpenSSH Ed25519 key; its .pub file if an agent holds it [default: ~/.ssh/id_ed25519]
-    #[arg(long, value_name = "FILE")]
-    key: Option<PathBuf>,
-}
-
-impl KeyFlag {
-    pub fn is_given(&self) -> bool {
-        self.key.is_some()
-    }
-
-    pub fn read(&self) -> Key {
-        Key(self.key.clone().unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".ssh/id_ed25519")))
-    }
-}

@@ -10,10 +10,10 @@ use tapstone_analysis::Reader;
 use tapstone_config::Settings;
 use tapstone_supervisor::console;
 
-use super::handling::note_in_ledger;
+use super::export_note::note_in_ledger;
 use crate::{
-    evidence::checkpoints,
     exit::{Result, usage},
+    flags::checkpoints,
     progress::Meter,
 };
 

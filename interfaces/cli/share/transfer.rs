@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use tapstone_config::Settings;
 use tapstone_supervisor::console;
 
-use super::KeyFlag;
 use crate::{
-    evidence::signers,
     exit::{self, Result},
+    flags::{KeyFlag, signers},
 };
 
 #[derive(clap::Subcommand)]

@@ -1,0 +1,62 @@
+//! The flags that say what counts as a secret.
+
+use std::path::PathBuf;
+
+use tapstone_adapters::{
+    secrets::{Dotenv, Scanner},
+    terminal,
+};
+use tapstone_config::read_text;
+use tapstone_supervisor::console;
+
+use crate::exit::{Result, usage};
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct SecretFlags {
+    /// Also the secret values in this .env file
+    #[arg(long, value_name = "FILE")]
+    secrets_from: Vec<PathBuf>,
+    /// Pass over the find with this fingerprint, which only looks like a secret
+    #[arg(long, value_name = "FINGERPRINT", value_delimiter = ',')]
+    not_secret: Vec<String>,
+}
+
+impl SecretFlags {
+    pub fn names_a_file(&self) -> bool {
+        !self.secrets_from.is_empty()
+    }
+
+    /// `None` unless the command's own `flag` or a file asks for secrets.
+    pub fn scanner(&self, flag: &str, is_set: bool) -> Result<Option<Scanner>> {
+        if !is_set && !self.names_a_file() {
+            return if self.not_secret.is_empty() { Ok(None) } else { usage(format!("--not-secret needs {flag}")) };
+        }
+        let mut scanner = Scanner::default();
+        for path in &self.secrets_from {
+            let Dotenv { secret_count, settings, unread_lines, .. } =
+                scanner.add_dotenv(&read_text(path, LARGEST_FILE)?);
+            if let Some(first) = unread_lines.first() {
+                let lines = terminal::count(unread_lines.len() as u64, "line");
+                console::warn(format!(
+                    "{}: {lines} not looked for, first line {first}; write each as NAME=value",
+                    path.display()
+                ));
+            }
+            if !settings.is_empty() {
+                let names = terminal::shortened(&settings.join(", "), 300);
+                console::note(format!("not looked for, as settings or as too short to tell from other text: {names}"));
+            }
+            if secret_count == 0 {
+                return usage(format!("{} has no secret to look for; write each as NAME=value", path.display()));
+            }
+        }
+        for fingerprint in &self.not_secret {
+            if !scanner.allow(fingerprint) {
+                return usage("--not-secret takes the 8 digits that `tapstone search --secrets` shows in brackets");
+            }
+        }
+        Ok(Some(scanner))
+    }
+}

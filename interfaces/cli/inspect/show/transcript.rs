@@ -1,0 +1,128 @@
+//! `tapstone show --conversation`.
+
+use std::io::Write;
+
+use tapstone_adapters::terminal::{self, field};
+use tapstone_analysis::{Activity, Conversation, Reader, Relation, Shown, Turn};
+
+use crate::{
+    exit::Result,
+    inspect::{
+        call_text::{self, section},
+        conversations,
+    },
+};
+
+/// A longer system prompt is folded to this many letters.
+const SYSTEM_LETTERS: usize = 400;
+const ITEMS_LISTED: usize = 30;
+
+/// With `is_whole`, nothing is folded.
+pub fn print(reader: &mut Reader, out: &mut dyn Write, conversation: &Conversation, is_whole: bool) -> Result<()> {
+    field(out, "conversation", [Some(conversation.id.to_string())])?;
+    let until = format!("until {}", terminal::local_time(conversation.until));
+    field(out, "time", [Some(terminal::local_time(conversation.time)), Some(until)])?;
+    let caller = [("user ", &conversation.user), ("app ", &conversation.app), ("from ", &conversation.client)];
+    field(out, "caller", caller.map(|(word, name)| name.as_ref().map(|name| format!("{word}{name}"))))?;
+    field(out, "totals", conversations::totals(conversation, reader.has_prices()))?;
+    field(out, "tools", [conversations::tools(conversation, usize::MAX)])?;
+    field(out, "note", conversations::troubles(conversation))?;
+    if !conversation.tools.is_empty() || conversation.failed_tools > 0 {
+        let activity = tapstone_analysis::each_turn(reader, conversation.id, |_| Ok::<_, anyhow::Error>(true))?;
+        print_activity(out, &activity, if is_whole { usize::MAX } else { ITEMS_LISTED })?;
+    }
+    tapstone_analysis::each_turn(reader, conversation.id, |turn| print_turn(out, turn, is_whole).map(|()| true))?;
+    Ok(())
+}
+
+/// The totals, then the turns as they are read, and what was done in them.
+pub fn print_json(reader: &mut Reader, out: &mut dyn Write, conversation: &Conversation) -> Result<()> {
+    let mut totals = Vec::new();
+    terminal::json(&mut totals, conversation)?;
+    out.write_all(totals.trim_ascii_end().strip_suffix(b"}").unwrap_or_default())?;
+    out.write_all(b",\"transcript\":[")?;
+    let activity = tapstone_analysis::each_turn(reader, conversation.id, |turn| -> Result<bool> {
+        out.write_all(if turn.number > 1 { b"," } else { b"" })?;
+        Ok(terminal::json_within_line(out, &turn).map(|()| true)?)
+    })?;
+    out.write_all(b"],\"activity\":")?;
+    terminal::json_within_line(out, &activity)?;
+    Ok(out.write_all(b"}\n")?)
+}
+
+fn print_activity(out: &mut dyn Write, activity: &Activity, most: usize) -> Result<()> {
+    let failures = activity.failed_tools.iter().map(|failed| format!("{}: {}", failed.call, failed.result));
+    for (heading, mut items) in [
+        ("commands run", activity.commands.clone()),
+        ("files changed", Vec::from_iter(activity.files_changed.iter().cloned())),
+        ("files read", Vec::from_iter(activity.files_read.iter().cloned())),
+        ("failed tools", failures.collect()),
+    ] {
+        let left_out = items.len().saturating_sub(most);
+        items.truncate(most);
+        items.extend((left_out > 0).then(|| format!("… and {left_out} more, which --verbose lists")));
+        section(out, heading, &items.join("\n"))?;
+    }
+    if activity.unknown_outcomes > 0 {
+        let results = terminal::count(activity.unknown_outcomes, "tool result");
+        section(
+            out,
+            "note",
+            &format!("tapstone cannot tell whether {results} failed, since the client gave no sign."),
+        )?;
+    }
+    let cut = if activity.is_cut { "These lists have only their first 1,000 items." } else { "" };
+    Ok(section(out, "note", cut)?)
+}
+
+fn heading(turn: &Turn) -> String {
+    let exchange = &turn.exchange;
+    let relation = match turn.relation {
+        Relation::Starts if turn.number > 1 => Some("a new thread"),
+        Relation::Repeats => Some("sent again"),
+        Relation::Varies => Some("sent again with changes"),
+        Relation::Branches => Some("goes back to an earlier turn"),
+        Relation::Restarts => Some("with a new history"),
+        _ => None,
+    };
+    let parts = [
+        Some(format!("turn {}", turn.number)),
+        Some(terminal::short_id(exchange.id)),
+        (turn.thread > 0).then(|| format!("thread {}", turn.thread + 1)),
+        relation.map(Into::into),
+        exchange.model.as_deref().map(|model| terminal::shortened(model, 60)),
+        turn.input_tokens.map(|count| format!("{count} in")),
+        turn.output_tokens.map(|count| format!("{count} out")),
+        exchange.cost_usd.filter(|_| exchange.socket_calls.is_none()).map(|cost| cost.to_string()),
+        turn.duration_micros.map(terminal::duration),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn print_turn(out: &mut dyn Write, mut turn: Turn, is_whole: bool) -> Result<()> {
+    writeln!(out, "\n== {} ==", terminal::inline(&heading(&turn)))?;
+    for change in &turn.changes {
+        section(out, &format!("{}: {}", change.kind, change.part), &change.text())?;
+    }
+    for shown in turn.messages.iter_mut().filter(|shown| !shown.is_change) {
+        let letters = shown.message.text.chars().count();
+        if shown.message.is_system() && letters > 2 * SYSTEM_LETTERS && !is_whole {
+            let start = terminal::shortened(&shown.message.text, SYSTEM_LETTERS);
+            shown.message.text = format!("{start}\n({letters} characters; --verbose prints them all)");
+        }
+        print_message(out, &shown.message.role, shown)?;
+    }
+    for warning in &turn.warnings {
+        section(out, &format!("warning, {}", warning.warning), &warning.message)?;
+    }
+    if let Some(answer) = &turn.answer {
+        print_message(out, "assistant", answer)?;
+    }
+    let erased = if turn.exchange.erased.is_some() { "Content of this call was erased." } else { "" };
+    section(out, "erased", erased)?;
+    Ok(section(out, if turn.exchange.was_stopped() { "stopped" } else { "failed" }, &turn.problem.unwrap_or_default())?)
+}
+
+fn print_message(out: &mut dyn Write, role: &str, shown: &Shown) -> Result<()> {
+    Ok(call_text::message(out, role, &shown.message, shown.has_failed)?)
+}

@@ -1,0 +1,80 @@
+//! `tapstone erase`.
+
+use anyhow::{Context, ensure};
+use tapstone_analysis::ErasureRequest;
+use tapstone_config::Settings;
+use tapstone_supervisor::console;
+
+use super::erasure::{self, Confirmation};
+use crate::{
+    exit::{Result, usage},
+    flags::{Filters, SecretFlags},
+};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(["conversation", "user", "app", "client"]))]
+pub struct Args {
+    /// Exchanges, or runs for their command line and standard streams
+    #[arg(value_name = "ID", group = "what")]
+    ids: Vec<String>,
+    /// Everything that holds this text, in any case
+    #[arg(long, value_name = "TEXT", group = "what", allow_hyphen_values = true)]
+    containing: Vec<String>,
+    /// Everything that holds a secret which `search --secrets` lists. Filters narrow this
+    #[arg(long, group = "what")]
+    secrets: bool,
+    #[command(flatten)]
+    rules: SecretFlags,
+    /// Spare equal content of other exchanges, unless it holds the text [default: true, but not with --containing or --secrets]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    keep_shared: Option<bool>,
+    /// Only complete an erasure that was interrupted
+    #[arg(long, group = "what")]
+    finish: bool,
+    #[command(flatten)]
+    confirmation: Confirmation,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+pub fn main(settings: &Settings, args: &Args) -> Result {
+    if args.containing.iter().any(|text| text.trim().is_empty()) {
+        return usage("--containing needs some text; an empty one would erase everything");
+    }
+    if args.rules.names_a_file() && !args.secrets {
+        return usage("--secrets-from needs --secrets, which also erases keys of a known shape");
+    }
+    let scanner = args.rules.scanner("--secrets", args.secrets)?;
+    if !args.secrets && !args.filters.names_only_callers() {
+        return usage("without --secrets, the only filters are --conversation, --user, --app and --client");
+    }
+    let filter = args.filters.read()?;
+    let mut reader = erasure::open_ledger(settings, &args.confirmation)?;
+    let mut request = ErasureRequest::default();
+    if filter.is_empty() {
+        reader.skip_reading_calls();
+    } else if args.secrets {
+        request.within = Some(filter.clone());
+    } else {
+        reader.each(&filter, |_, entry| {
+            request.ids.extend(entry.as_exchange().map(|exchange| exchange.id));
+            Ok::<_, anyhow::Error>(())
+        })?;
+        ensure!(
+            !request.ids.is_empty(),
+            "no exchange matches, so nothing was erased; `tapstone stats --by user` lists the users"
+        );
+    }
+    for typed in &args.ids {
+        request.ids.push(reader.find(typed)?.id().context("that has no content")?);
+    }
+    request.containing = args.containing.clone();
+    if let Some(scanner) = &scanner {
+        let leaks = tapstone_analysis::leaks(&mut reader, scanner, &filter)?;
+        leaks.found.iter().for_each(|leak| console::note(format!("found {}", leak.heading())));
+        request.secrets.extend(leaks.found.iter().map(|leak| leak.secret.value().into()).chain(scanner.values()));
+        request.unsearched = leaks.unreadable;
+    }
+    request.keep_shared = args.keep_shared.unwrap_or(args.containing.is_empty() && !args.secrets);
+    erasure::carry_out(reader, &request, &args.confirmation, !args.confirmation.yes)
+}

@@ -1,0 +1,147 @@
+//! The steps that `erase` and `prune` share: show the plan, ask, erase, and say what is left.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::ensure;
+use tapstone_adapters::terminal;
+use tapstone_analysis::{Entry, Erased, ErasureRequest, Plan, VerifiedReader, settle_for_erasure};
+use tapstone_config::Settings;
+use tapstone_supervisor::console;
+
+use crate::{
+    confirm::confirm,
+    exit::{self, Result, usage},
+    inspect::log,
+    open,
+};
+
+const LISTED: usize = 50;
+
+#[derive(clap::Args)]
+pub struct Confirmation {
+    /// Say what would go, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask first (prune never does)
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+pub fn open_ledger(settings: &Settings, confirmation: &Confirmation) -> Result<VerifiedReader> {
+    if !confirmation.dry_run {
+        settle_for_erasure(&settings.ledger)?;
+    }
+    open::verified_reader(&settings.ledger)
+}
+
+pub fn carry_out(
+    mut reader: VerifiedReader,
+    request: &ErasureRequest,
+    confirmation: &Confirmation,
+    asks: bool,
+) -> Result {
+    let planned = reader.plan_erasure(request)?;
+    drop(reader);
+    let plan = planned.plan();
+    exit::verdict(true, |out| describe(out, plan))?;
+    let mut is_thorough = plan.is_thorough();
+    if confirmation.dry_run || plan.is_empty() {
+        exit::verdict(true, |out| writeln!(out, "Nothing was erased."))?;
+    } else {
+        if asks && !(plan.erasure.artifacts.is_empty() && plan.erasure.exchanges.is_empty()) {
+            require_consent()?;
+        }
+        let erased = planned.carry_out()?;
+        let head = erased.head.map(|head| head.to_string()).unwrap_or_default();
+        let caveat =
+            "Hashes and lengths remain, so short content can be guessed. Earlier exports and backups are untouched.";
+        exit::verdict(true, |out| writeln!(out, "Erased. Anchor: {head}\n{caveat}"))?;
+        warn_of_what_came_since(&erased);
+        is_thorough &= erased.is_thorough();
+    }
+    warn_of_what_is_left(plan);
+    Ok(exit::passed(is_thorough))
+}
+
+fn require_consent() -> Result<()> {
+    if !io::stdin().is_terminal() {
+        return usage("nothing was erased, since there is no terminal to ask; add --yes");
+    }
+    ensure!(confirm("Erase this for good?")?, "nothing was erased");
+    Ok(())
+}
+
+fn warn_of_what_came_since(erased: &Erased) {
+    if erased.recorded_again > 0 {
+        let artifacts = terminal::count(erased.recorded_again as u64, "artifact");
+        console::note(format!("the bytes of {artifacts} were recorded again meanwhile, and stay; run this again"));
+    }
+    for id in erased.newer_holders.iter().filter_map(Entry::id).take(LISTED).map(terminal::short_id) {
+        console::note(format!("the text may be in {id}, which was recorded meanwhile; run this again"));
+    }
+}
+
+fn warn_of_what_is_left(plan: &Plan) {
+    if plan.in_use > 0 {
+        let artifacts = terminal::count(plan.in_use as u64, "artifact");
+        console::note(format!(
+            "an exchange that is still running has {artifacts} of these; run this again once it ends"
+        ));
+    }
+    if plan.media > 0 {
+        console::note(format!("pictures, sounds and videos are not searched, and {} of them stay", plan.media));
+    }
+    if plan.unread.len() > LISTED {
+        console::note(format!("{} entries could not be read in full. These are the first {LISTED}", plan.unread.len()));
+    }
+    for (entry, obstacle) in plan.unread.iter().take(LISTED) {
+        let id = entry.id().map(terminal::short_id).unwrap_or_default();
+        console::note(format!(
+            "the text may still be in {id}, since {obstacle}. `tapstone erase {id}` erases it unread"
+        ));
+    }
+    if plan.in_lines > 0 {
+        let records = terminal::count(plan.in_lines, "record");
+        console::note(format!(
+            "the text stays in {records}, in a name such as that of a model, host or session. Records can never be \
+             erased: only deleting the whole ledger removes it"
+        ));
+    }
+}
+
+fn describe(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
+    for (heading, entries) in [
+        ("To be erased:", &plan.chosen),
+        ("These have the same bytes, and lose them too, unless --keep-shared spares them:", &plan.sharing),
+        ("These repeat its messages and KEEP their copies; --containing TEXT takes them too:", &plan.repeating),
+    ] {
+        if !entries.is_empty() {
+            writeln!(out, "{heading}")?;
+        }
+        for entry in entries.iter().take(LISTED) {
+            match entry {
+                Entry::Exchange(exchange) => writeln!(out, "  {}", log::line(exchange))?,
+                Entry::Run(run) => writeln!(
+                    out,
+                    "  {}  the command line and standard streams of this run",
+                    terminal::short_id(run.id)
+                )?,
+                other => writeln!(out, "  the content of record {}", other.seq())?,
+            }
+        }
+        if entries.len() > LISTED {
+            writeln!(out, "  and {} more", entries.len() - LISTED)?;
+        }
+    }
+    let erasure = &plan.erasure;
+    writeln!(out, "{}", plan.extent())?;
+    let notes = [
+        (plan.scraps as u64, "of them were left by a crash, and could be a copy of anything"),
+        (erasure.lingering.len() as u64, "more are left from an erasure that was interrupted"),
+        (
+            plan.spared as u64,
+            "more stay for other exchanges that have the same bytes; --keep-shared=false takes them too",
+        ),
+    ];
+    notes.iter().filter(|(count, _)| *count > 0).try_for_each(|(count, note)| writeln!(out, "{count} {note}"))
+}

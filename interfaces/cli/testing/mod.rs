@@ -1,0 +1,6 @@
+//! The commands for testing an application against what was recorded.
+
+pub mod check;
+pub mod fixture;
+pub mod replay;
+pub mod resend;

@@ -1,0 +1,116 @@
+//! Verifying with a progress line, and putting a report into words.
+
+use std::{
+    io::{self, Write},
+    path::Path,
+};
+
+use tapstone_adapters::terminal;
+use tapstone_verify::{Options, Report, Verdict, Violation, tlog::Published};
+
+use crate::{
+    exit::{self, Result},
+    progress::Meter,
+};
+
+/// The rest are in `--json`.
+const SHOWN: usize = 20;
+
+pub fn verify_against(path: &Path, options: &Options, published: &[Published]) -> Result<Report> {
+    let mut meter = Meter::default();
+    match tapstone_verify::verify_against(path, options, published, &mut |done, total| {
+        meter.update("verifying", done, total)
+    }) {
+        Err(tapstone_verify::Error::Inapplicable(problem)) => exit::usage(problem),
+        evidence => Ok(evidence?.report),
+    }
+}
+
+/// Use this for commands that must not go on with damaged evidence.
+pub fn require_intact(path: &Path) -> Result<Report> {
+    let report = verify_against(path, &Options::default(), &[])?;
+    match report.violations.first() {
+        Some(first) => anyhow::bail!(
+            "{} fails verification: {}. `tapstone verify` lists all that is wrong",
+            path.display(),
+            describe(first)
+        ),
+        None => Ok(report),
+    }
+}
+
+fn describe(violation: &Violation) -> String {
+    terminal::inline(&violation.to_string())
+}
+
+pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let violations = report.violations.len() as u64 + report.violations_not_listed;
+    let counts =
+        [(report.record_count, "record"), (report.exchange_count, "exchange"), (report.artifact_count, "artifact")];
+    let is_ledger = report.kind == "ledger";
+    let counts = counts
+        .iter()
+        .filter(|(_, thing)| is_ledger || *thing != "exchange")
+        .filter(|(_, thing)| report.kind != "consistency" || *thing == "record")
+        .map(|(count, thing)| terminal::count(*count, thing));
+    let counts = Vec::from_iter((!is_ledger).then(|| report.kind.into()).into_iter().chain(counts)).join(", ");
+    match report.ok {
+        true => writeln!(out, "OK: {counts}")?,
+        false => writeln!(out, "FAILED: {} in {counts}", terminal::count(violations, "violation"))?,
+    }
+    for (name, verdict) in report.dimensions.all() {
+        // What nobody asked for and the evidence does not have is no finding. `--json` lists it.
+        if matches!(verdict, Verdict::NotPresent | Verdict::NotApplicable) && report.ok {
+            continue;
+        }
+        let erasures = terminal::count(report.erasures.len() as u64, "erasure");
+        let gaps = terminal::count(report.gaps.len() as u64, "declared gap");
+        let remark = match (name, verdict) {
+            ("artifacts", Verdict::Partial) if is_ledger => format!("all content is intact, but for {erasures}"),
+            ("coverage", _) if !report.gaps.is_empty() => gaps,
+            _ => String::new(),
+        };
+        writeln!(out, "{}", format!("  {name:<10} {:<9} {remark}", verdict.word()).trim_end())?;
+    }
+    for violation in report.violations.iter().take(SHOWN) {
+        writeln!(out, "{}", describe(violation))?;
+    }
+    if violations > SHOWN as u64 {
+        writeln!(out, "and {} more; see --json", violations - SHOWN as u64)?;
+    }
+    for gap in report.gaps.iter().take(SHOWN) {
+        let [from, until] = [gap.from, gap.until].map(|time| time.map_or("?".into(), terminal::local_time));
+        writeln!(out, "gap at record {}: {from} to {until} ({})", gap.seq, terminal::inline(&gap.reason))?;
+    }
+    for erasure in report.erasures.iter().take(SHOWN) {
+        writeln!(
+            out,
+            "erasure at record {}: {} on {}",
+            erasure.seq,
+            terminal::count(erasure.artifacts, "artifact"),
+            terminal::local_time(erasure.time)
+        )?;
+    }
+    for signed in report
+        .signatures
+        .iter()
+        .map(|signed| (&signed.fingerprint, signed.trusted))
+        .collect::<std::collections::BTreeSet<_>>()
+    {
+        match signed {
+            (key, true) => writeln!(out, "signed by {key}, a key that you named")?,
+            (key, false) => writeln!(out, "signed by an unknown key, {key}; --signer names the keys that you trust")?,
+        }
+    }
+    report.notes.iter().take(SHOWN).try_for_each(|note| writeln!(out, "note: {}", terminal::inline(note)))?;
+    report.identity.filter(|_| report.ok).map_or(Ok(()), |identity| writeln!(out, "identity: {identity}"))?;
+    report.unsettled.iter().try_for_each(|note| writeln!(out, "unsettled: {}", terminal::inline(note)))?;
+    let Some(head) = report.head.filter(|_| report.ok) else { return Ok(()) };
+    if is_ledger && report.dimensions.anchor == Verdict::NotPresent {
+        writeln!(
+            out,
+            "Keep this head somewhere else. Only with --expect can a later check tell that nothing was cut off or rewritten."
+        )?;
+    }
+    writeln!(out, "head: {head}")
+}

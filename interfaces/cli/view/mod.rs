@@ -1,4 +1,0 @@
-//! The two interfaces for looking around.
-
-pub mod tui;
-pub mod ui;
