@@ -1,4 +1,4 @@
-//! The commands. Each one's own flags are beside its code.
+//! The list of commands. Each command's own flags are beside its code.
 
 use std::{ffi::OsString, path::PathBuf};
 

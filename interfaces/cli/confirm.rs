@@ -1,4 +1,4 @@
-//! Asking the user before something that cannot be undone.
+//! Asks the user before doing something that cannot be undone.
 
 use std::io::{self, Write};
 

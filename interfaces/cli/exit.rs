@@ -1,4 +1,4 @@
-//! From results to exit codes.
+//! Turns a command's result into an exit code.
 
 use std::{io, process::ExitCode};
 
@@ -6,7 +6,7 @@ use tapstone_supervisor::console;
 
 pub type Result<T = ExitCode> = anyhow::Result<T>;
 
-/// The command was not one that can be carried out as typed.
+/// An error in how the command was typed, which gives exit code 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Usage(pub String);
@@ -19,6 +19,7 @@ pub fn passed(passed: bool) -> ExitCode {
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
+/// Prints `error` and returns the exit code for it.
 pub fn report(error: anyhow::Error) -> ExitCode {
     let io_error = match (error.downcast_ref(), error.downcast_ref()) {
         (Some(tapstone_analysis::Error::Io(cause)), _) | (_, Some(tapstone_supervisor::Error::Io(cause))) => {
@@ -42,10 +43,15 @@ fn is_wrong_usage(error: &anyhow::Error) -> bool {
         || matches!(error.downcast_ref(), Some(tapstone_replay::Error::Setup(_)))
 }
 
-/// Prints a check's result. A closed pipe must not turn its failure into success.
+/// Prints a check's result and returns its exit code. A closed pipe must not turn a failed check into success.
 pub fn verdict(ok: bool, print: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> Result {
     match print(&mut io::stdout().lock()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(passed(ok)),
     }
+}
+
+/// Prints the output of a command that has succeeded. A closed pipe is not an error.
+pub fn print(write: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> Result {
+    verdict(true, write)
 }

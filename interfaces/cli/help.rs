@@ -1,6 +1,6 @@
 //! `--help`, the man pages and shell completions. All three come from the definitions in `args`.
 
-use std::{fmt::Write, io};
+use std::{fmt::Write, io, process::ExitCode};
 
 use anyhow::Context;
 use clap::CommandFactory;
@@ -10,7 +10,7 @@ use crate::{
     exit::{self, Result},
 };
 
-/// Each command of the first group is shown with its example.
+/// The headings of `--help`, with their commands. Each command of the first group is shown with an example.
 const GROUPS: [(&str, &[&str]); 7] = [
     ("Start here", &["serve", "run", "log", "show", "verify"]),
     ("Look around", &["conversations", "ui", "tui", "search", "stats", "diff", "cat", "sessions", "history"]),
@@ -21,8 +21,8 @@ const GROUPS: [(&str, &[&str]); 7] = [
     ("Set up", &["doctor", "trust", "ollama", "ca", "completions", "man"]),
 ];
 
-/// Where a command differs from the others that share a flag: the command, the flag, and its help there.
-const OWN_HELP: [(&str, &str, &str); 6] = [
+/// Help text that one command has for a shared flag, as (command, flag, help).
+const HELP_OVERRIDES: [(&str, &str, &str); 6] = [
     ("run", "listen", "Where to listen [default: a free port on 127.0.0.1]"),
     ("run", "quiet", "Print no summary"),
     ("run", "intercept", "Decrypt and record HTTPS to this host; * matches anything [default: well-known model APIs]"),
@@ -57,26 +57,28 @@ const WITH_PRICES: &[&str] = &[
     "push",
 ];
 
-/// The command line, in which each command shows its own defaults. Each still takes the global flags that it has no use for.
+/// Returns the command line with each command's own defaults in its help. A command hides the global flags that it does
+/// not use, but still accepts them.
 fn tailored() -> clap::Command {
     let mut command = Cli::command();
-    for (name, flag, help) in OWN_HELP {
-        command = command
-            .mut_subcommand(name, |found| found.mut_args(|it| if it.get_id() == flag { it.help(help) } else { it }));
+    for (name, flag, help) in HELP_OVERRIDES {
+        command = command.mut_subcommand(name, |subcommand| {
+            subcommand.mut_args(|arg| if arg.get_id() == flag { arg.help(help) } else { arg })
+        });
     }
     let globals: Vec<clap::Arg> = command.get_arguments().filter(|flag| flag.is_global_set()).cloned().collect();
-    command.mut_subcommands(|found| {
-        let name = found.get_name().to_owned();
+    command.mut_subcommands(|subcommand| {
+        let name = subcommand.get_name().to_owned();
         let is_unused = |flag: &&clap::Arg| match flag.get_id().as_str() {
             "prices" => !WITH_PRICES.contains(&&*name),
             "reveal" => !WITH_REVEAL.contains(&&*name),
             _ => WITHOUT_SETTINGS.contains(&&*name),
         };
-        found.args(globals.iter().filter(is_unused).map(|flag| flag.clone().hide(true)))
+        subcommand.args(globals.iter().filter(is_unused).map(|flag| flag.clone().hide(true)))
     })
 }
 
-/// The command line, with its commands listed in groups. clap itself has only one list.
+/// Returns the command line with its commands listed in groups, which clap cannot do by itself.
 pub fn command() -> clap::Command {
     let command = tailored();
     let header = *command.get_styles().get_header();
@@ -84,14 +86,18 @@ pub fn command() -> clap::Command {
     let mut list = String::new();
     for (n, (heading, names)) in GROUPS.iter().enumerate() {
         let _ = writeln!(list, "{header}{heading}:{header:#}");
-        for found in names.iter().filter_map(|name| command.find_subcommand(name)) {
+        for subcommand in names.iter().filter_map(|name| command.find_subcommand(name)) {
             let _ = writeln!(
                 list,
                 "  {literal}{:<13}{literal:#} {}",
-                found.get_name(),
-                found.get_about().unwrap_or_default()
+                subcommand.get_name(),
+                subcommand.get_about().unwrap_or_default()
             );
-            list.extend(examples(found).first().filter(|_| n == 0).map(|example| format!("{:18}{example}\n", "")));
+            if n == 0
+                && let Some(example) = examples(subcommand).first()
+            {
+                let _ = writeln!(list, "{:18}{example}", "");
+            }
         }
         list.push('\n');
     }
@@ -106,19 +112,19 @@ pub fn completions(args: &CompletionsArgs) -> Result {
     // The generator panics if it cannot write, as to a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut tailored(), "tapstone", &mut script);
-    exit::verdict(true, |out| out.write_all(&script))
+    exit::print(|out| out.write_all(&script))
 }
 
 pub fn man(args: &ManArgs) -> Result {
     let command = tailored().disable_help_subcommand(true);
     let Some(folder) = &args.folder else {
-        return exit::verdict(true, |out| clap_mangen::Man::new(command).render(out));
+        return exit::print(|out| clap_mangen::Man::new(command).render(out));
     };
     let write = || -> io::Result<()> {
         std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(command, folder))
     };
     write().with_context(|| format!("cannot write the pages to {}; name another folder", folder.display()))?;
-    Ok(exit::passed(true))
+    Ok(ExitCode::SUCCESS)
 }
 
 #[cfg(test)]
@@ -127,7 +133,7 @@ mod tests {
 
     use super::*;
 
-    /// Each `tapstone ...` in a line of shell, up to where the shell would end it.
+    /// Returns the words of each `tapstone ...` command in a line of shell.
     fn calls(line: &str) -> Vec<Vec<String>> {
         let words = shlex::split(line).unwrap_or_default();
         let commands = words.split(|word| ["|", "&&", "&", ">", ">>", "<"].contains(&&**word));
@@ -138,11 +144,11 @@ mod tests {
     fn every_command_is_in_one_group_and_has_an_example_that_parses() {
         let command = command();
         let mut grouped = GROUPS.map(|(_, names)| names).concat();
-        for found in command.get_subcommands().filter(|found| !found.is_hide_set()) {
-            let name = found.get_name();
+        for subcommand in command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()) {
+            let name = subcommand.get_name();
             grouped.remove(grouped.iter().position(|listed| *listed == name).expect(name));
-            assert!(examples(found)[0].contains(&format!("tapstone {name}")));
-            for call in examples(found).iter().flat_map(|line| calls(line)) {
+            assert!(examples(subcommand)[0].contains(&format!("tapstone {name}")));
+            for call in examples(subcommand).iter().flat_map(|line| calls(line)) {
                 command.clone().try_get_matches_from(call).unwrap();
             }
         }
@@ -173,8 +179,8 @@ mod tests {
             .flat_map(|line| calls(line.trim().trim_start_matches("- run:")))
             .collect();
         assert!(all.len() > 40);
-        all.iter().for_each(|call| {
-            drop(command().try_get_matches_from(call).unwrap_or_else(|error| panic!("{call:?}: {error}")))
-        });
+        for call in &all {
+            command().try_get_matches_from(call).unwrap_or_else(|error| panic!("{call:?}: {error}"));
+        }
     }
 }

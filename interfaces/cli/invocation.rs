@@ -1,4 +1,4 @@
-//! The name and the words that this program was started with.
+//! The name and arguments that this program was started with.
 
 use std::{ffi::OsString, path::Path};
 
@@ -11,7 +11,8 @@ pub(crate) fn program_name() -> String {
         .to_owned()
 }
 
-/// A link with the name of one of provtrail's programs does that program's job, so that settings need no change.
+/// Returns the arguments to parse. Started through a link named after one of provtrail's programs, tapstone runs the
+/// matching command, so that existing settings need no change.
 pub(crate) fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
     let command: &[&str] = match &*program_name() {

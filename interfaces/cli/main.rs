@@ -58,7 +58,7 @@ fn parse_and_run() -> ExitCode {
 
 fn load_settings(sources: &Sources) -> exit::Result<Settings> {
     let mut settings = Settings::load(sources)?;
-    // A session's name goes into every line, and no line can be erased.
+    // The session's name goes into every record, and records cannot be erased, so any secret in the name is masked.
     settings.session = settings.session.map(|name| Scanner::default().mask(&name).into_owned());
     settings.warnings.iter().for_each(console::warn);
     prices::adopt(&settings)?;
@@ -73,8 +73,9 @@ fn dispatch(cli: Cli, sources: Sources) -> exit::Result {
         tapstone_adapters::secrets::reveal_secrets();
     }
     tapstone_verify::waiting::explain_to(|message| console::note(message));
-    // Loaded only where they are used: the hook must exit 0 even beside a broken `tapstone.toml`.
+    // Settings are loaded only by the commands that use them: the hook must exit 0 even if `tapstone.toml` is broken.
     let settings = || load_settings(&sources);
+    // The commands that listen handle signals themselves.
     if !matches!(
         cli.command,
         Command::Serve | Command::Run(_) | Command::Ollama | Command::Replay(_) | Command::Ui(_) | Command::Fixture(_)

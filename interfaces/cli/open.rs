@@ -39,7 +39,8 @@ pub fn with_reader_at(path: &Path, work: impl FnOnce(&mut Reader, &mut dyn Write
     worked.map(|()| ExitCode::SUCCESS)
 }
 
-/// `None` for a ledger. Evidence that fails verification is not shown, lest a forgery be read as a record.
+/// Imports exported evidence, or returns `None` for a ledger. Evidence that fails verification is refused, so that a
+/// forgery is never shown as a record.
 fn import(path: &Path) -> Result<Option<Imported>> {
     if Kind::of(path).is_none_or(|kind| kind == Kind::Ledger) {
         return Ok(None);

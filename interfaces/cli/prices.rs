@@ -6,9 +6,9 @@ use tapstone_config::{Settings, read_text};
 
 use crate::exit::{Result, Usage};
 
-const LARGEST_FILE: u64 = 32 << 20;
+const MAX_FILE_BYTES: u64 = 32 << 20;
 
-/// Every reader that is opened afterwards gives exchanges their cost.
+/// Installs the prices, so that every reader opened afterwards gives exchanges their cost.
 pub fn adopt(settings: &Settings) -> Result<()> {
     let mut prices = Prices::default();
     for price in &settings.prices {
@@ -30,7 +30,7 @@ pub fn adopt(settings: &Settings) -> Result<()> {
         prices.add(OwnPrice { models: price.model.parse()?, tier: price.tier.clone(), rates });
     }
     if let Some(file) = &settings.price_file {
-        let listed = prices.add_listed(&read_text(file, LARGEST_FILE)?);
+        let listed = prices.add_listed(&read_text(file, MAX_FILE_BYTES)?);
         listed.map_err(|problem| Usage(format!("{}: {problem}", file.display())))?;
     }
     prices.adopt();

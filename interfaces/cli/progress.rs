@@ -6,19 +6,20 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tapstone_analysis::Progress;
 use tapstone_supervisor::console;
 
-const PATIENCE: Duration = Duration::from_millis(700);
-/// A line of progress is printed this often in a log, where a bar cannot be redrawn.
-const LINE_EVERY: Duration = Duration::from_secs(10);
+const SHOW_AFTER: Duration = Duration::from_millis(700);
+/// How often a line of progress is printed where a bar cannot be redrawn, as in a log file.
+const LINE_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Meter {
-    next: Option<Instant>,
+    next_update: Option<Instant>,
     bar: Option<ProgressBar>,
 }
 
 impl Meter {
     pub fn update(&mut self, stage: &'static str, done: u64, total: u64) {
-        if Instant::now() < *self.next.get_or_insert_with(|| Instant::now() + PATIENCE) {
+        let due = *self.next_update.get_or_insert_with(|| Instant::now() + SHOW_AFTER);
+        if Instant::now() < due {
             return;
         }
         let bar = self.bar.get_or_insert_with(|| {
@@ -31,10 +32,11 @@ impl Meter {
         bar.set_position(done);
         if bar.is_hidden() {
             console::note(format!("{stage}: {}%", 100 * done / total.max(1)));
-            self.next = Some(Instant::now() + LINE_EVERY);
+            self.next_update = Some(Instant::now() + LINE_INTERVAL);
         }
     }
 
+    /// Returns a callback that shows the progress of opening a reader.
     pub fn for_index() -> impl FnMut(Option<Progress>) + Send {
         let mut meter = Self::default();
         move |progress| match progress {

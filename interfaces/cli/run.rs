@@ -16,8 +16,8 @@ use crate::{
     setting_flags,
 };
 
-/// Somebody who gives one of these counts on privacy or evidence that a folder of recordings does not have.
-const FOR_A_LEDGER: [&str; 6] = ["digest_only", "max_body", "push", "otlp", "anchor_file", "checkpoint_key"];
+/// Flags that `--recordings` refuses, because they promise privacy or evidence that only a ledger provides.
+const LEDGER_ONLY_FLAGS: [&str; 6] = ["digest_only", "max_body", "push", "otlp", "anchor_file", "checkpoint_key"];
 
 #[derive(clap::Args)]
 #[command(args = setting_flags::recording())]
@@ -43,7 +43,7 @@ pub struct Args {
     #[command(flatten)]
     secrets: SecretFlags,
     /// In a replay, let requests to this host through, except model calls. Written as in no_proxy
-    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = host)]
+    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = parse_host)]
     pass: Vec<String>,
     /// Set OPENAI_BASE_URL and ANTHROPIC_BASE_URL to tapstone even if they are unset, for clients that ignore proxies
     #[arg(long)]
@@ -56,7 +56,7 @@ pub struct Args {
 }
 
 /// Reads a value of `--pass`.
-pub fn host(text: &str) -> std::result::Result<String, &'static str> {
+fn parse_host(text: &str) -> std::result::Result<String, &'static str> {
     if NoProxy::new(text).is_empty() {
         return Err("write a host such as db.example.com, db.example.com:8443 or 10.0.0.0/8");
     }
@@ -78,7 +78,7 @@ pub fn main(settings: Settings, sources: &Sources, args: &Args) -> Result {
     Ok(run::record(settings, sources, &options, args.capture_stdio, scanner, ui::start_beside_recorder)?)
 }
 
-/// `None` if the command is to be recorded into a ledger.
+/// Opens the recorded answers to replay, or returns `None` if the command is to be recorded into a ledger.
 fn open_library(settings: &Settings, sources: &Sources, args: &Args, scanner: &Scanner) -> Result<Option<Library>> {
     if let Some(path) = &args.replay {
         let filter = Filter::parse(settings.session.as_deref().map(|name| ("session", name)))?;
@@ -86,7 +86,7 @@ fn open_library(settings: &Settings, sources: &Sources, args: &Args, scanner: &S
     }
     let Some(root) = &args.recordings else { return Ok(None) };
     if let Some(name) =
-        FOR_A_LEDGER.iter().find(|name| sources.flags.get(**name).is_some_and(|given| !given.is_empty()))
+        LEDGER_ONLY_FLAGS.iter().find(|name| sources.flags.get(**name).is_some_and(|given| !given.is_empty()))
     {
         return usage(format!("--{} is for a ledger, and --recordings writes none", name.replace('_', "-")));
     }

@@ -1,4 +1,4 @@
-//! The flags that are settings. `tapstone_config` parses and checks their text, as it does that of variables and files.
+//! The flags that are settings. `tapstone_config` checks their values, as it does for variables and settings files.
 
 use std::collections::BTreeMap;
 
@@ -45,7 +45,7 @@ pub fn given(matches: &ArgMatches) -> BTreeMap<String, Vec<String>> {
     given
 }
 
-/// The settings that every command takes.
+/// Returns the flags that every command takes.
 pub fn global() -> [Arg; 3] {
     [
         value("ledger", "DIR", "The ledger's folder [default: tapstone/ledger in your data folder]").display_order(900),
@@ -62,7 +62,7 @@ pub fn global() -> [Arg; 3] {
     .map(|flag| flag.global(true))
 }
 
-/// The settings of `serve` and `ollama`, which go on for months.
+/// Returns the flags of `serve` and `ollama`, which may run for months and so can also prune.
 pub fn service() -> Vec<Arg> {
     let mut flags = recording();
     flags.extend([
@@ -73,7 +73,7 @@ pub fn service() -> Vec<Arg> {
     flags
 }
 
-/// The settings of every command that records.
+/// Returns the flags of every command that records.
 pub fn recording() -> Vec<Arg> {
     vec![
         value("listen", "ADDR", "Where to listen [default: 127.0.0.1:11435]"),

@@ -1,6 +1,7 @@
-//! Verifying with a progress line, and putting a report into words.
+//! Verifies evidence with a progress bar, and prints the report.
 
 use std::{
+    collections::BTreeSet,
     io::{self, Write},
     path::Path,
 };
@@ -13,8 +14,8 @@ use crate::{
     progress::Meter,
 };
 
-/// The rest are in `--json`.
-const SHOWN: usize = 20;
+/// Maximum number of violations, gaps, erasures or notes to print. `--json` lists more.
+const MAX_LISTED: usize = 20;
 
 pub fn verify_against(path: &Path, options: &Options, published: &[Published]) -> Result<Report> {
     let mut meter = Meter::default();
@@ -26,7 +27,7 @@ pub fn verify_against(path: &Path, options: &Options, published: &[Published]) -
     }
 }
 
-/// Use this for commands that must not go on with damaged evidence.
+/// Verifies `path` and fails on any violation, for commands that must not go on with damaged evidence.
 pub fn require_intact(path: &Path) -> Result<Report> {
     let report = verify_against(path, &Options::default(), &[])?;
     match report.violations.first() {
@@ -53,13 +54,14 @@ pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         .filter(|(_, thing)| is_ledger || *thing != "exchange")
         .filter(|(_, thing)| report.kind != "consistency" || *thing == "record")
         .map(|(count, thing)| terminal::count(*count, thing));
-    let counts = Vec::from_iter((!is_ledger).then(|| report.kind.into()).into_iter().chain(counts)).join(", ");
+    let kind = (!is_ledger).then(|| report.kind.into());
+    let counts = Vec::from_iter(kind.into_iter().chain(counts)).join(", ");
     match report.ok {
         true => writeln!(out, "OK: {counts}")?,
         false => writeln!(out, "FAILED: {} in {counts}", terminal::count(violations, "violation"))?,
     }
     for (name, verdict) in report.dimensions.all() {
-        // What nobody asked for and the evidence does not have is no finding. `--json` lists it.
+        // A passing report omits the checks that nobody asked for or that do not apply. `--json` lists them.
         if matches!(verdict, Verdict::NotPresent | Verdict::NotApplicable) && report.ok {
             continue;
         }
@@ -72,17 +74,17 @@ pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         };
         writeln!(out, "{}", format!("  {name:<10} {:<9} {remark}", verdict.word()).trim_end())?;
     }
-    for violation in report.violations.iter().take(SHOWN) {
+    for violation in report.violations.iter().take(MAX_LISTED) {
         writeln!(out, "{}", describe(violation))?;
     }
-    if violations > SHOWN as u64 {
-        writeln!(out, "and {} more; see --json", violations - SHOWN as u64)?;
+    if violations > MAX_LISTED as u64 {
+        writeln!(out, "and {} more; see --json", violations - MAX_LISTED as u64)?;
     }
-    for gap in report.gaps.iter().take(SHOWN) {
+    for gap in report.gaps.iter().take(MAX_LISTED) {
         let [from, until] = [gap.from, gap.until].map(|time| time.map_or("?".into(), terminal::local_time));
         writeln!(out, "gap at record {}: {from} to {until} ({})", gap.seq, terminal::inline(&gap.reason))?;
     }
-    for erasure in report.erasures.iter().take(SHOWN) {
+    for erasure in report.erasures.iter().take(MAX_LISTED) {
         writeln!(
             out,
             "erasure at record {}: {} on {}",
@@ -91,20 +93,22 @@ pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
             terminal::local_time(erasure.time)
         )?;
     }
-    for signed in report
-        .signatures
-        .iter()
-        .map(|signed| (&signed.fingerprint, signed.trusted))
-        .collect::<std::collections::BTreeSet<_>>()
-    {
-        match signed {
+    let signers = BTreeSet::from_iter(report.signatures.iter().map(|signed| (&signed.fingerprint, signed.trusted)));
+    for signer in signers {
+        match signer {
             (key, true) => writeln!(out, "signed by {key}, a key that you named")?,
             (key, false) => writeln!(out, "signed by an unknown key, {key}; --signer names the keys that you trust")?,
         }
     }
-    report.notes.iter().take(SHOWN).try_for_each(|note| writeln!(out, "note: {}", terminal::inline(note)))?;
-    report.identity.filter(|_| report.ok).map_or(Ok(()), |identity| writeln!(out, "identity: {identity}"))?;
-    report.unsettled.iter().try_for_each(|note| writeln!(out, "unsettled: {}", terminal::inline(note)))?;
+    for note in report.notes.iter().take(MAX_LISTED) {
+        writeln!(out, "note: {}", terminal::inline(note))?;
+    }
+    if let Some(identity) = report.identity.filter(|_| report.ok) {
+        writeln!(out, "identity: {identity}")?;
+    }
+    for note in &report.unsettled {
+        writeln!(out, "unsettled: {}", terminal::inline(note))?;
+    }
     let Some(head) = report.head.filter(|_| report.ok) else { return Ok(()) };
     if is_ledger && report.dimensions.anchor == Verdict::NotPresent {
         writeln!(

@@ -83,5 +83,5 @@ pub fn main(settings: &Settings, sources: &Sources, args: Args) -> Result {
             tapstone_ingest::add_source(args.target.as_ref().unwrap_or(&settings.ledger), &source)?
         }
     };
-    exit::verdict(true, |out| terminal::json(out, &record))
+    exit::print(|out| terminal::json(out, &record))
 }

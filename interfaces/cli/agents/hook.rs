@@ -15,7 +15,7 @@ pub enum Event {
     Stop,
 }
 
-/// Any other exit code would mean something to Claude Code.
+/// Runs the hook and always exits 0, because Claude Code gives other exit codes a meaning.
 pub fn main() -> ExitCode {
     let mut payload = Vec::new();
     let _ = io::stdin().take(MAX_PAYLOAD_BYTES).read_to_end(&mut payload);

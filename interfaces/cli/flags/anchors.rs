@@ -1,4 +1,4 @@
-//! Anchors as people pass and save them.
+//! Reads the anchors that `--expect` and `--expect-file` give.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use tapstone_verify::tlog::Published;
 
 use crate::exit::{Result, Usage};
 
-/// More than a year of anchors and checkpoints, at one a minute.
+/// Maximum size of a file of anchors or checkpoints: enough for more than a year, at one a minute.
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
 
 #[derive(serde::Deserialize)]
@@ -17,7 +17,7 @@ struct Head {
     record_hash: Id,
 }
 
-/// Also takes what `head --json` prints.
+/// Parses an anchor as `tapstone head` prints it, with or without `--json`.
 pub fn parse(typed: &str) -> std::result::Result<Anchor, BadId> {
     let typed = typed.trim().trim_matches(['"', '\'', '`']).to_ascii_lowercase();
     match serde_json::from_str(&typed) {
@@ -26,7 +26,7 @@ pub fn parse(typed: &str) -> std::result::Result<Anchor, BadId> {
     }
 }
 
-/// One anchor a line. `#` starts a comment, and checkpoints are left to `--checkpoint`.
+/// Reads a file with one anchor a line. `#` starts a comment, and checkpoints are left to `--checkpoint`.
 pub fn read_file(path: &Path) -> Result<Vec<Anchor>> {
     read_lines(path, &Published::split(&tapstone_config::read_text(path, MAX_FILE_BYTES)?).1)
 }

@@ -1,4 +1,4 @@
-//! The files that `--checkpoint` names.
+//! Reads the files that `--checkpoint` names.
 
 use std::path::{Path, PathBuf};
 
@@ -19,7 +19,7 @@ fn read_file(path: &Path) -> Result<Published> {
         Err(bad) if bad.problem == BadCheckpoint::Forged => anyhow::bail!("{}, {bad}", path.display()),
         Err(bad) => return usage(format!("{}, {bad}", path.display())),
     };
-    // A checkpoint whose first line is damaged must not be passed over as if it were not there.
+    // Every other line must be an anchor, or a checkpoint with a damaged first line would be skipped silently.
     anchors::read_lines(path, &others)?;
     Ok(published)
 }

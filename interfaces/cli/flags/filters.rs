@@ -59,7 +59,7 @@ struct Callers {
 }
 
 impl Callers {
-    fn typed(&self) -> impl Iterator<Item = (&str, &str)> {
+    fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
         let flags =
             [("conversation", &self.conversation), ("user", &self.user), ("app", &self.app), ("client", &self.client)];
         flags.into_iter().flat_map(|(name, values)| values.iter().map(move |value| (name, &**value)))
@@ -67,29 +67,31 @@ impl Callers {
 }
 
 impl Filters {
+    /// Returns the filter, and reports a bad value as wrong usage.
     pub fn read(&self) -> Result<Filter> {
         Ok(self.parse().map_err(|refusal| Usage(refusal.to_string()))?)
     }
 
     pub fn is_given(&self) -> bool {
-        self.typed().next().is_some()
+        self.pairs().next().is_some()
     }
 
     pub fn names_only_callers(&self) -> bool {
-        self.typed().count() == self.callers.typed().count()
+        self.pairs().count() == self.callers.pairs().count()
     }
 
     pub fn parse(&self) -> std::result::Result<Filter, BadFilter> {
-        Filter::parse(self.typed())
+        Filter::parse(self.pairs())
     }
 
-    /// Use this for a provtrail file, whose times have rules of their own: the two as they were typed, and the rest.
+    /// Returns `--since` and `--until` as typed, and a filter of the other flags. A provtrail file has its own rules
+    /// for times.
     pub fn with_times_apart(&self) -> Result<([Option<&str>; 2], Filter)> {
-        let rest = Filter::parse(self.typed().filter(|(name, _)| !["since", "until"].contains(name)));
+        let rest = Filter::parse(self.pairs().filter(|(name, _)| !["since", "until"].contains(name)));
         Ok(([self.since.as_deref(), self.until.as_deref()], rest.map_err(|refusal| Usage(refusal.to_string()))?))
     }
 
-    fn typed(&self) -> impl Iterator<Item = (&str, &str)> {
+    fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
         let flags = [
             ("since", self.since.as_slice()),
             ("until", self.until.as_slice()),
@@ -102,7 +104,7 @@ impl Filters {
             ("warning", &self.warning),
         ];
         let own = flags.into_iter().flat_map(|(name, values)| values.iter().map(move |value| (name, &**value)));
-        own.chain(self.callers.typed()).chain(self.calls.then_some(("calls", "true")))
+        own.chain(self.callers.pairs()).chain(self.calls.then_some(("calls", "true")))
     }
 }
 

@@ -11,7 +11,7 @@ use tapstone_supervisor::console;
 
 use crate::exit::{Result, usage};
 
-const LARGEST_FILE: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct SecretFlags {
@@ -28,7 +28,8 @@ impl SecretFlags {
         !self.secrets_from.is_empty()
     }
 
-    /// `None` unless the command's own `flag` or a file asks for secrets.
+    /// Returns a scanner if `--secrets-from` is given or `is_set` is true. `flag` names the command's own switch for
+    /// secrets, and `is_set` is its value.
     pub fn scanner(&self, flag: &str, is_set: bool) -> Result<Option<Scanner>> {
         if !is_set && !self.names_a_file() {
             return if self.not_secret.is_empty() { Ok(None) } else { usage(format!("--not-secret needs {flag}")) };
@@ -36,7 +37,7 @@ impl SecretFlags {
         let mut scanner = Scanner::default();
         for path in &self.secrets_from {
             let Dotenv { secret_count, settings, unread_lines, .. } =
-                scanner.add_dotenv(&read_text(path, LARGEST_FILE)?);
+                scanner.add_dotenv(&read_text(path, MAX_FILE_BYTES)?);
             if let Some(first) = unread_lines.first() {
                 let lines = terminal::count(unread_lines.len() as u64, "line");
                 console::warn(format!(

@@ -1,4 +1,4 @@
-//! The keys that `--signer` names.
+//! Reads the keys that `--signer` names.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use crate::exit::{Result, usage};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-/// Each of `given` is a key or a fingerprint itself, or the name of a file of them.
+/// Returns the signers in `given`, where each value is a key, a fingerprint, or the name of a file of them.
 pub fn read(given: &[String]) -> Result<Vec<Signer>> {
     let mut signers = Vec::new();
     for value in given {

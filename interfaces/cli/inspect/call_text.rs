@@ -1,4 +1,4 @@
-//! A model call as text to read. It is written as it goes, since escaping can make a text six times as long.
+//! Prints a model call as readable text. Nothing is buffered, since escaping can make a text six times as long.
 
 use std::io::{self, Write};
 
@@ -9,9 +9,9 @@ use tapstone_adapters::{
     terminal,
 };
 
-const LONGEST_HEADING: usize = 120;
+const MAX_HEADING_CHARS: usize = 120;
 
-/// All that the client sent.
+/// Prints the settings, tools and messages that the client sent.
 pub fn request(out: &mut dyn Write, call: &Call) -> io::Result<()> {
     if let Some(problem) = &call.request_problem {
         section(out, "the request cannot be read as JSON", problem)?;
@@ -32,7 +32,7 @@ fn tool(tool: &Value) -> String {
     }
 }
 
-/// All that came back.
+/// Prints the answer, with any alternatives or embeddings.
 pub fn answer(out: &mut dyn Write, call: &Call) -> io::Result<()> {
     if let Some(answer) = call.answer.as_ref() {
         message(out, "answer", answer, false)?;
@@ -51,7 +51,7 @@ pub fn answer(out: &mut dyn Write, call: &Call) -> io::Result<()> {
 }
 
 pub fn message(out: &mut dyn Write, role: &str, message: &Message, has_failed: bool) -> io::Result<()> {
-    let role = terminal::shortened(role, LONGEST_HEADING);
+    let role = terminal::shortened(role, MAX_HEADING_CHARS);
     let role = result_heading(role, message.tool_name.as_deref(), message.answers.as_deref(), has_failed);
     let part_count = message.images.len() + message.tool_calls.len() + message.other.len() + message.tool_results.len();
     if message.reasoning.is_empty() && message.text.is_empty() && part_count == 0 {
@@ -77,11 +77,11 @@ pub fn message(out: &mut dyn Write, role: &str, message: &Message, has_failed: b
     Ok(())
 }
 
-/// Names the call that a result answers, if it is a result.
+/// Returns the heading for a message. For a tool's result, the heading also names the call that it answers.
 fn result_heading(role: String, tool: Option<&str>, id: Option<&str>, has_failed: bool) -> String {
-    const LONGEST_NAME: usize = 48;
+    const MAX_NAME_CHARS: usize = 48;
     let names = tool.into_iter().chain(id.filter(|id| Some(*id) != tool));
-    let call: Vec<String> = names.map(|name| terminal::shortened(name, LONGEST_NAME)).collect();
+    let call: Vec<String> = names.map(|name| terminal::shortened(name, MAX_NAME_CHARS)).collect();
     match (call.is_empty(), has_failed) {
         (true, false) => role,
         (true, true) => format!("{role}, FAILED"),
@@ -96,7 +96,7 @@ fn describe(image: &Image) -> String {
     parts.into_iter().flatten().reduce(|all, part| format!("{all}, {part}")).unwrap_or_else(|| "(no detail)".into())
 }
 
-/// Writes nothing if `body` is empty.
+/// Prints `body` under a heading, or nothing if `body` is empty.
 pub fn section(out: &mut dyn Write, name: &str, body: &str) -> io::Result<()> {
     if body.is_empty() {
         return Ok(());
@@ -106,5 +106,5 @@ pub fn section(out: &mut dyn Write, name: &str, body: &str) -> io::Result<()> {
 }
 
 pub fn heading(out: &mut dyn Write, name: &str) -> io::Result<()> {
-    writeln!(out, "\n[{}]", terminal::inline(&terminal::shortened(name, LONGEST_HEADING)))
+    writeln!(out, "\n[{}]", terminal::inline(&terminal::shortened(name, MAX_HEADING_CHARS)))
 }

@@ -13,7 +13,7 @@ use crate::{
     open::with_reader,
 };
 
-const MOST_ON_A_TERMINAL: usize = 4 << 20;
+const MAX_TERMINAL_BYTES: usize = 4 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,16 +41,16 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         if !io::stdout().is_terminal() {
             return write(reader, args, out);
         }
-        let mut bytes = io::Cursor::new(vec![0; MOST_ON_A_TERMINAL].into_boxed_slice());
+        let mut bytes = io::Cursor::new(vec![0; MAX_TERMINAL_BYTES].into_boxed_slice());
         let written = write(reader, args, &mut bytes);
         let bytes = &bytes.get_ref()[..bytes.position() as usize];
         let shown = terminal::lines(&String::from_utf8_lossy(bytes));
         writeln!(out, "{}", shown.trim_end_matches('\n'))?;
         out.flush()?;
-        if bytes.len() == MOST_ON_A_TERMINAL || shown.as_bytes() != bytes {
+        if bytes.len() == MAX_TERMINAL_BYTES || shown.as_bytes() != bytes {
             console::note("this was made fit for a terminal; redirect or pipe it for the exact bytes");
         }
-        if bytes.len() == MOST_ON_A_TERMINAL { Ok(()) } else { written }
+        if bytes.len() == MAX_TERMINAL_BYTES { Ok(()) } else { written }
     })
 }
 
@@ -72,16 +72,16 @@ fn write(reader: &mut Reader, args: &Args, out: &mut dyn Write) -> Result<()> {
     };
     let entry = reader.find(&args.id)?;
     let detail = &reader.outline(&entry)?;
-    let side = match part {
+    let direction = match part {
         Part::Request => Direction::Request,
         Part::Response => Direction::Response,
         Part::Stdin => return write_standard_stream(reader, detail, &Role::Stdin, out),
         Part::Stdout => return write_standard_stream(reader, detail, &Role::Stdout, out),
         Part::Stderr => return write_standard_stream(reader, detail, &Role::Stderr, out),
     };
-    reader.write_message(detail, side, args.wire, out)?;
-    let Some(message) = reader.parts(detail, side)? else { return Ok(()) };
-    let unparsed = detail.message(side).map_or(0, |message| message.unparsed);
+    reader.write_message(detail, direction, args.wire, out)?;
+    let Some(message) = reader.parts(detail, direction)? else { return Ok(()) };
+    let unparsed = detail.message(direction).map_or(0, |message| message.unparsed);
     if args.wire && message.is_decoded {
         console::note("this was HTTP/2: the head and trailers are decoded fields, and the frames were not kept");
     }
@@ -95,7 +95,7 @@ fn write(reader: &mut Reader, args: &Args, out: &mut dyn Write) -> Result<()> {
         ));
     }
     let is_cut =
-        detail.event(side).is_some_and(|event| event.event.collection_status != tapstone_core::Status::Recorded);
+        detail.event(direction).is_some_and(|event| event.event.collection_status != tapstone_core::Status::Recorded);
     if is_cut
         || message.is_unfinished
         || detail
@@ -103,7 +103,7 @@ fn write(reader: &mut Reader, args: &Args, out: &mut dyn Write) -> Result<()> {
             .as_exchange()
             .is_some_and(|exchange| exchange.outcome == Outcome::Open && exchange.is_upgraded())
     {
-        console::note(format!("this {} is not whole; these are the bytes that were seen", side.word()));
+        console::note(format!("this {} is not whole; these are the bytes that were seen", direction.word()));
     }
     Ok(())
 }

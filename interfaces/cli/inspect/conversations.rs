@@ -7,10 +7,10 @@ use tapstone_analysis::{Conversation, Usd};
 use tapstone_config::Settings;
 use tapstone_supervisor::console;
 
-use super::log::LAST_PAGE;
+use super::log::DEFAULT_LIMIT;
 use crate::{exit::Result, flags::Filters, open::with_reader};
 
-const TOOLS_NAMED: usize = 3;
+const MAX_TOOLS_NAMED: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,18 +29,20 @@ pub struct Args {
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
     let filter = args.filters.read()?;
-    let limit = args.limit.unwrap_or(if args.all || args.json { usize::MAX } else { LAST_PAGE });
+    let limit = args.limit.unwrap_or(if args.all || args.json { usize::MAX } else { DEFAULT_LIMIT });
     with_reader(settings, |reader, out| {
         let mut found = Vec::new();
         let mut has_more = false;
         tapstone_analysis::conversations(reader, &filter, |conversation| {
             has_more = found.len() == limit;
-            found.extend((!has_more).then_some(conversation));
+            if !has_more {
+                found.push(conversation);
+            }
             Ok::<_, anyhow::Error>(!has_more)
         })?;
         found.sort_by_key(|conversation| conversation.time);
         if has_more && args.limit.is_none() {
-            console::note(format!("these are the {LAST_PAGE} that were active last; --all lists the others too"));
+            console::note(format!("these are the {DEFAULT_LIMIT} that were active last; --all lists the others too"));
         }
         if args.json {
             return Ok(found.iter().try_for_each(|conversation| terminal::json(out, conversation))?);
@@ -63,8 +65,8 @@ fn print(out: &mut dyn Write, conversation: &Conversation, has_prices: bool) -> 
     let caller = conversation.user.as_deref().map(|user| format!("user {}", terminal::shortened(user, 40)));
     let parts = totals(conversation, has_prices)
         .into_iter()
-        .chain([tools(conversation, TOOLS_NAMED), caller])
-        .chain(troubles(conversation));
+        .chain([tools(conversation, MAX_TOOLS_NAMED), caller])
+        .chain(status_notes(conversation));
     Ok(writeln!(out, "          {}", terminal::inline(&parts.flatten().collect::<Vec<_>>().join("; ")))?)
 }
 
@@ -98,17 +100,19 @@ pub fn cost(priced: Option<Usd>, unpriced_calls: u64) -> String {
     }
 }
 
-/// The most used first.
-pub fn tools(conversation: &Conversation, most: usize) -> Option<String> {
+/// Lists up to `limit` of the tools that were called, the most used first.
+pub fn tools(conversation: &Conversation, limit: usize) -> Option<String> {
     let mut tools = Vec::from_iter(&conversation.tools);
     tools.sort_by_key(|(_, count)| u64::MAX - **count);
     let mut named: Vec<String> =
-        tools.iter().take(most).map(|(name, count)| format!("{} ×{count}", terminal::shortened(name, 40))).collect();
-    named.extend((tools.len() > most).then(|| format!("{} more", tools.len() - most)));
+        tools.iter().take(limit).map(|(name, count)| format!("{} ×{count}", terminal::shortened(name, 40))).collect();
+    if tools.len() > limit {
+        named.push(format!("{} more", tools.len() - limit));
+    }
     (!named.is_empty()).then(|| named.join(", "))
 }
 
-pub fn troubles(conversation: &Conversation) -> [Option<String>; 6] {
+pub fn status_notes(conversation: &Conversation) -> [Option<String>; 6] {
     let failed = |count: u64, thing: &str| (count > 0).then(|| format!("{} FAILED", terminal::count(count, thing)));
     let warnings: Vec<&str> = conversation.warnings.keys().map(|kind| kind.word()).collect();
     [

@@ -7,7 +7,7 @@ use tapstone_core::{Artifact, Id, Record, Retention, event::Event};
 
 use crate::{exit::Result, flags::Listing, open::with_reader};
 
-const LONGEST_NAME: usize = 4096;
+const MAX_TEXT_CHARS: usize = 4096;
 
 pub fn main(settings: &Settings, args: &Listing) -> Result {
     let filter = args.filters.read()?;
@@ -39,14 +39,19 @@ fn details(reader: &mut Reader, record: &Record) -> Result<String> {
     let id = |id: Option<Id>| id.map(|id| id.to_string());
     let parts = match record.typed() {
         Event::LedgerCreated(created) => vec![created.ledger],
-        Event::Export(export) => vec![export.format, id(export.identity), words(reader, export.destination)?],
+        Event::Export(export) => vec![export.format, id(export.identity), text_of(reader, export.destination)?],
         Event::Finalize(finalized) => vec![id(finalized.identity)],
-        Event::TransferSent(sent) => vec![id(sent.identity), words(reader, sent.destination)?],
-        Event::TransferReceived(received) => vec![id(received.identity), words(reader, received.destination)?],
-        Event::Declaration(it) => {
-            vec![it.declared_actor, it.declared_operation, named(it.content), words(reader, it.name)?]
+        Event::TransferSent(sent) => vec![id(sent.identity), text_of(reader, sent.destination)?],
+        Event::TransferReceived(received) => vec![id(received.identity), text_of(reader, received.destination)?],
+        Event::Declaration(declared) => {
+            vec![
+                declared.declared_actor,
+                declared.declared_operation,
+                content_label(declared.content),
+                text_of(reader, declared.name)?,
+            ]
         }
-        Event::Source(source) => vec![named(source.content)],
+        Event::Source(source) => vec![content_label(source.content)],
         Event::Erasure(erasure) => {
             let artifacts = terminal::count(erasure.erased.len() as u64, "artifact");
             let exchanges = terminal::count(erasure.erased_exchanges.len() as u64, "exchange");
@@ -57,14 +62,14 @@ fn details(reader: &mut Reader, record: &Record) -> Result<String> {
     Ok(parts.into_iter().flatten().collect::<Vec<_>>().join("  "))
 }
 
-/// The text of a small artifact, unless it was erased.
-fn words(reader: &mut Reader, artifact: Option<Artifact>) -> Result<Option<String>> {
+/// Returns the text of a small artifact, or `None` if it was erased.
+fn text_of(reader: &mut Reader, artifact: Option<Artifact>) -> Result<Option<String>> {
     let Some(artifact) = artifact else { return Ok(None) };
     let bytes = unless_erased(reader.content(artifact))?;
-    Ok(bytes.map(|bytes| terminal::shortened(&String::from_utf8_lossy(&bytes), LONGEST_NAME)))
+    Ok(bytes.map(|bytes| terminal::shortened(&String::from_utf8_lossy(&bytes), MAX_TEXT_CHARS)))
 }
 
-fn named(content: Option<Artifact>) -> Option<String> {
+fn content_label(content: Option<Artifact>) -> Option<String> {
     let remark = |content: Artifact| if content.retention == Retention::DigestOnly { " (hash only)" } else { "" };
     content.map(|content| format!("{}{}", content.id, remark(content)))
 }

@@ -8,12 +8,12 @@ use std::{
 use tapstone_adapters::terminal;
 use tapstone_analysis::{Entry, Exchange, Filter, Follower, Outcome, Reader};
 use tapstone_config::Settings;
-use tapstone_supervisor::console;
+use tapstone_supervisor::{console, platform};
 
 use crate::{exit::Result, flags::Filters, open::with_reader};
 
-pub const LAST_PAGE: usize = 50;
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+pub const DEFAULT_LIMIT: usize = 50;
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,15 +36,15 @@ pub struct Args {
 pub fn main(settings: &Settings, args: &Args) -> Result {
     let filter = args.filters.read()?;
     with_reader(settings, |reader, out| {
-        warn_of_dead_runs(reader);
-        let limit = args.limit.or((!args.all && !args.json).then_some(LAST_PAGE));
+        warn_of_interrupted_runs(reader);
+        let limit = args.limit.or((!args.all && !args.json).then_some(DEFAULT_LIMIT));
         let mut page = limit.map(|limit| reader.newest(&filter, limit.saturating_add(1))).transpose()?;
         let left_out = match &mut page {
             Some(page) if Some(page.len()) > limit => Some(page.remove(0)),
             _ => None,
         };
         if left_out.is_some() && args.limit.is_none() {
-            console::note(format!("these are the newest {LAST_PAGE}; --all lists the earlier ones too"));
+            console::note(format!("these are the newest {DEFAULT_LIMIT}; --all lists the earlier ones too"));
         }
         match page {
             _ if args.follow => follow(reader, out, left_out.map_or(0, |entry| entry.seq() + 1), &filter, args.json),
@@ -57,12 +57,17 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
                 Ok(())
             }
             Some(page) => Ok(page.iter().try_for_each(|entry| print(out, entry, args.json))?),
-            None => reader.each(&filter, |_, entry| Ok(print(out, &entry, args.json)?)),
+            None => {
+                for entry in reader.entries(&filter) {
+                    print(out, &entry?, args.json)?;
+                }
+                Ok(())
+            }
         }
     })
 }
 
-fn warn_of_dead_runs(reader: &Reader) {
+fn warn_of_interrupted_runs(reader: &Reader) {
     for (run, _) in reader.unsettled_runs().iter().filter(|(_, alive)| !alive) {
         let run = terminal::short_id(*run);
         console::warn(format!(
@@ -76,7 +81,7 @@ fn follow(reader: &mut Reader, out: &mut dyn Write, from_seq: u64, filter: &Filt
     loop {
         reader.follow(&mut follower, filter, |entry| Ok::<_, anyhow::Error>(print(out, &entry, json)?))?;
         out.flush()?;
-        if tapstone_supervisor::platform::sleep_unless_unread(LOOK_EVERY) {
+        if platform::sleep_unless_unread(POLL_INTERVAL) {
             return Ok(());
         }
     }
@@ -123,11 +128,11 @@ pub fn line(exchange: &Exchange) -> console::ExchangeLine<'_> {
     }
 }
 
-/// The question in quotes, or an arrow and the tool that is called.
+/// Returns the question in quotes, an arrow and the tool that is called, or both.
 fn gist(exchange: &Exchange) -> Option<String> {
-    const LETTERS: usize = 60;
-    let question = exchange.question().map(|question| format!("\"{}\"", terminal::shortened(question, LETTERS)));
-    let tool = exchange.tool_call().map(|call| format!("→ {}", terminal::shortened(call, LETTERS)));
+    const MAX_CHARS: usize = 60;
+    let question = exchange.question().map(|question| format!("\"{}\"", terminal::shortened(question, MAX_CHARS)));
+    let tool = exchange.tool_call().map(|call| format!("→ {}", terminal::shortened(call, MAX_CHARS)));
     match (question, tool) {
         (Some(question), Some(tool)) if exchange.asks() => Some(format!("{question} {tool}")),
         (question, tool) => tool.or(question),

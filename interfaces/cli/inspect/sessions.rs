@@ -5,7 +5,7 @@ use std::io::Write;
 use bytesize::ByteSize;
 use serde::Serialize;
 use tapstone_adapters::terminal::{self, field};
-use tapstone_analysis::{Detail, Entry, EntryJson, Reader, Run};
+use tapstone_analysis::{Detail, Entry, EntryJson, Reader, RecordCursor, Run};
 use tapstone_config::Settings;
 use tapstone_core::event::ProcessStdio;
 
@@ -54,13 +54,13 @@ pub fn print(reader: &mut Reader, out: &mut dyn Write, run: &Run, detail: &Detai
     field(out, "declared", [command_line(reader, detail)?])?;
     field(out, "outcome", [Some(outcome(reader, run))])?;
     let mut totals = [("stdin", 0), ("stdout", 0), ("stderr", 0)];
-    reader.each_record_of(detail, |_, record| -> Result<bool> {
-        let piece = record.get::<ProcessStdio>().unwrap_or_default();
-        for ((_, total), part) in totals.iter_mut().zip([piece.stdin, piece.stdout, piece.stderr]) {
+    let mut records = RecordCursor::new(detail);
+    while let Some(record) = records.next(reader)? {
+        let stdio = record.get::<ProcessStdio>().unwrap_or_default();
+        for ((_, total), part) in totals.iter_mut().zip([stdio.stdin, stdio.stdout, stdio.stderr]) {
             *total = part.map_or(0, |part| part.len).saturating_add(*total);
         }
-        Ok(true)
-    })?;
+    }
     Ok(field(
         out,
         "captured",

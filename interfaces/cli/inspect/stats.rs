@@ -10,7 +10,7 @@ use tapstone_config::Settings;
 use super::conversations;
 use crate::{exit::Result, flags::Filters, open::with_reader};
 
-const DIGEST_LETTERS: usize = 12;
+const DIGEST_CHARS: usize = 12;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,7 +54,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
 
 /// Shortens a digest as `ollama list` shows it.
 pub fn short_digest(digest: &str) -> String {
-    digest.trim_start_matches("sha256:").chars().take(DIGEST_LETTERS).collect()
+    digest.trim_start_matches("sha256:").chars().take(DIGEST_CHARS).collect()
 }
 
 fn name(group: &Group) -> String {
@@ -65,13 +65,15 @@ fn name(group: &Group) -> String {
 
 fn counts(name: String, group: &Group, has_prices: bool) -> Vec<String> {
     let both = |spread: Option<Spread>, show: fn(f64) -> String| {
-        spread.map_or(["-".into(), "-".into()], |it| [it.median, it.p95].map(show))
+        spread.map_or(["-".into(), "-".into()], |spread| [spread.median, spread.p95].map(show))
     };
     let mut row = vec![name];
     row.extend([group.calls, group.failures, group.input_tokens, group.output_tokens].map(|n| n.to_string()));
     row.extend(both(group.first_token_micros, |micros| terminal::duration(micros as u64)));
     row.extend(both(group.tokens_per_second, |rate| format!("{rate:.1}")));
-    row.extend(has_prices.then(|| conversations::cost(group.cost_usd, group.unpriced_calls)));
+    if has_prices {
+        row.push(conversations::cost(group.cost_usd, group.unpriced_calls));
+    }
     row
 }
 
@@ -82,7 +84,9 @@ fn times(group: &Group) -> [Option<u64>; 4] {
 pub fn print(out: &mut dyn Write, heading: &str, stats: &Stats, has_prices: bool) -> io::Result<()> {
     let total = &stats.total;
     let mut named: Vec<(String, &Group)> = stats.groups.iter().map(|group| (name(group), group)).collect();
-    named.extend((stats.groups.len() != 1).then(|| ("total".into(), total)));
+    if stats.groups.len() != 1 {
+        named.push(("total".into(), total));
+    }
     let headings = [heading, "calls", "failed", "tokens in", "tokens out", "first token", "p95", "tokens/s", "p95"];
     let mut rows = vec![headings.into_iter().chain(has_prices.then_some("cost")).map(String::from).collect()];
     rows.extend(named.iter().map(|(name, group)| counts(name.clone(), group, has_prices)));
@@ -116,7 +120,7 @@ pub fn print(out: &mut dyn Write, heading: &str, stats: &Stats, has_prices: bool
     note(out, "Not counted", left_out)
 }
 
-/// Lists those that have a count.
+/// Prints one line with the items whose count is not zero, or nothing if there are none.
 fn note(
     out: &mut dyn Write,
     title: &str,

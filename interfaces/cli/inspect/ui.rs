@@ -36,7 +36,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     let link = viewer.link(&listener)?;
     let stop = stop_request()?;
     console::note("open this link; whoever has it can read the record until you press Ctrl-C:");
-    exit::verdict(true, |out| writeln!(out, "{link}"))?;
+    exit::print(|out| writeln!(out, "{link}"))?;
     viewer.serve(listener, stop)?;
     Ok(ExitCode::SUCCESS)
 }

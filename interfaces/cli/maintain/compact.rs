@@ -31,7 +31,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     recovered.iter().map(describe_recovery).for_each(console::note);
     let before = ByteSize(sealed.plain_bytes);
     let after = ByteSize(sealed.sealed_bytes);
-    exit::verdict(true, |out| match sealed.files {
+    exit::print(|out| match sealed.files {
         0 => writeln!(out, "nothing to seal"),
         files => writeln!(out, "sealed {}: {before} is now {after}", terminal::count(files, "file")),
     })

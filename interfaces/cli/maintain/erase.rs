@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long, group = "what")]
     secrets: bool,
     #[command(flatten)]
-    rules: SecretFlags,
+    secret_flags: SecretFlags,
     /// Spare equal content of other exchanges, unless it holds the text [default: true, but not with --containing or --secrets]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     keep_shared: Option<bool>,
@@ -41,10 +41,10 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     if args.containing.iter().any(|text| text.trim().is_empty()) {
         return usage("--containing needs some text; an empty one would erase everything");
     }
-    if args.rules.names_a_file() && !args.secrets {
+    if args.secret_flags.names_a_file() && !args.secrets {
         return usage("--secrets-from needs --secrets, which also erases keys of a known shape");
     }
-    let scanner = args.rules.scanner("--secrets", args.secrets)?;
+    let scanner = args.secret_flags.scanner("--secrets", args.secrets)?;
     if !args.secrets && !args.filters.names_only_callers() {
         return usage("without --secrets, the only filters are --conversation, --user, --app and --client");
     }
@@ -56,10 +56,11 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     } else if args.secrets {
         request.within = Some(filter.clone());
     } else {
-        reader.each(&filter, |_, entry| {
-            request.ids.extend(entry.as_exchange().map(|exchange| exchange.id));
-            Ok::<_, anyhow::Error>(())
-        })?;
+        for entry in reader.entries(&filter) {
+            if let Some(exchange) = entry?.as_exchange() {
+                request.ids.push(exchange.id);
+            }
+        }
         ensure!(
             !request.ids.is_empty(),
             "no exchange matches, so nothing was erased; `tapstone stats --by user` lists the users"
@@ -71,7 +72,9 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     request.containing = args.containing.clone();
     if let Some(scanner) = &scanner {
         let leaks = tapstone_analysis::leaks(&mut reader, scanner, &filter)?;
-        leaks.found.iter().for_each(|leak| console::note(format!("found {}", leak.heading())));
+        for leak in &leaks.found {
+            console::note(format!("found {}", leak.heading()));
+        }
         request.secrets.extend(leaks.found.iter().map(|leak| leak.secret.value().into()).chain(scanner.values()));
         request.unsearched = leaks.unreadable;
     }

@@ -15,7 +15,7 @@ use crate::{
     open,
 };
 
-const LISTED: usize = 50;
+const MAX_LISTED: usize = 50;
 
 #[derive(clap::Args)]
 pub struct Confirmation {
@@ -38,24 +38,24 @@ pub fn carry_out(
     mut reader: VerifiedReader,
     request: &ErasureRequest,
     confirmation: &Confirmation,
-    asks: bool,
+    must_ask: bool,
 ) -> Result {
     let planned = reader.plan_erasure(request)?;
     drop(reader);
     let plan = planned.plan();
-    exit::verdict(true, |out| describe(out, plan))?;
+    exit::print(|out| print_plan(out, plan))?;
     let mut is_thorough = plan.is_thorough();
     if confirmation.dry_run || plan.is_empty() {
-        exit::verdict(true, |out| writeln!(out, "Nothing was erased."))?;
+        exit::print(|out| writeln!(out, "Nothing was erased."))?;
     } else {
-        if asks && !(plan.erasure.artifacts.is_empty() && plan.erasure.exchanges.is_empty()) {
+        if must_ask && !(plan.erasure.artifacts.is_empty() && plan.erasure.exchanges.is_empty()) {
             require_consent()?;
         }
         let erased = planned.carry_out()?;
         let head = erased.head.map(|head| head.to_string()).unwrap_or_default();
         let caveat =
             "Hashes and lengths remain, so short content can be guessed. Earlier exports and backups are untouched.";
-        exit::verdict(true, |out| writeln!(out, "Erased. Anchor: {head}\n{caveat}"))?;
+        exit::print(|out| writeln!(out, "Erased. Anchor: {head}\n{caveat}"))?;
         warn_of_what_came_since(&erased);
         is_thorough &= erased.is_thorough();
     }
@@ -76,7 +76,7 @@ fn warn_of_what_came_since(erased: &Erased) {
         let artifacts = terminal::count(erased.recorded_again as u64, "artifact");
         console::note(format!("the bytes of {artifacts} were recorded again meanwhile, and stay; run this again"));
     }
-    for id in erased.newer_holders.iter().filter_map(Entry::id).take(LISTED).map(terminal::short_id) {
+    for id in erased.newer_holders.iter().filter_map(Entry::id).take(MAX_LISTED).map(terminal::short_id) {
         console::note(format!("the text may be in {id}, which was recorded meanwhile; run this again"));
     }
 }
@@ -91,10 +91,13 @@ fn warn_of_what_is_left(plan: &Plan) {
     if plan.media > 0 {
         console::note(format!("pictures, sounds and videos are not searched, and {} of them stay", plan.media));
     }
-    if plan.unread.len() > LISTED {
-        console::note(format!("{} entries could not be read in full. These are the first {LISTED}", plan.unread.len()));
+    if plan.unread.len() > MAX_LISTED {
+        console::note(format!(
+            "{} entries could not be read in full. These are the first {MAX_LISTED}",
+            plan.unread.len()
+        ));
     }
-    for (entry, obstacle) in plan.unread.iter().take(LISTED) {
+    for (entry, obstacle) in plan.unread.iter().take(MAX_LISTED) {
         let id = entry.id().map(terminal::short_id).unwrap_or_default();
         console::note(format!(
             "the text may still be in {id}, since {obstacle}. `tapstone erase {id}` erases it unread"
@@ -109,7 +112,7 @@ fn warn_of_what_is_left(plan: &Plan) {
     }
 }
 
-fn describe(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
+fn print_plan(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     for (heading, entries) in [
         ("To be erased:", &plan.chosen),
         ("These have the same bytes, and lose them too, unless --keep-shared spares them:", &plan.sharing),
@@ -118,7 +121,7 @@ fn describe(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
         if !entries.is_empty() {
             writeln!(out, "{heading}")?;
         }
-        for entry in entries.iter().take(LISTED) {
+        for entry in entries.iter().take(MAX_LISTED) {
             match entry {
                 Entry::Exchange(exchange) => writeln!(out, "  {}", log::line(exchange))?,
                 Entry::Run(run) => writeln!(
@@ -129,8 +132,8 @@ fn describe(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
                 other => writeln!(out, "  the content of record {}", other.seq())?,
             }
         }
-        if entries.len() > LISTED {
-            writeln!(out, "  and {} more", entries.len() - LISTED)?;
+        if entries.len() > MAX_LISTED {
+            writeln!(out, "  and {} more", entries.len() - MAX_LISTED)?;
         }
     }
     let erasure = &plan.erasure;

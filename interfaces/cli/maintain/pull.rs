@@ -38,7 +38,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
                     "pulled {} and verified the copy. Anchor: {head}",
                     terminal::count(pulled.files, "file")
                 ));
-                exit::verdict(true, |out| writeln!(out, "{}", copy.display()))?;
+                exit::print(|out| writeln!(out, "{}", copy.display()))?;
                 continue;
             }
             Ok((_, Some(first))) => console::note(format!(

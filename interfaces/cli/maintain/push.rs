@@ -25,5 +25,5 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     if !cfg!(feature = "parquet") {
         console::note(format!("no Parquet went with them: {}", tapstone_export::Error::NotBuilt("parquet")));
     }
-    exit::verdict(true, |out| writeln!(out, "{}", pushed.url))
+    exit::print(|out| writeln!(out, "{}", pushed.url))
 }

@@ -23,6 +23,7 @@ enum Action {
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
-    let (Action::Path, authority) = (&args.action, tapstone_supervisor::ca::open(settings)?);
-    exit::verdict(true, |out| writeln!(out, "{}", authority.path().display()))
+    let Action::Path = args.action;
+    let authority = tapstone_supervisor::ca::open(settings)?;
+    exit::print(|out| writeln!(out, "{}", authority.path().display()))
 }

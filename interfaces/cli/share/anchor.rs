@@ -33,7 +33,7 @@ pub fn main(args: &Args) -> Result {
             args.output.as_deref(),
         )?;
         let file = file.display();
-        exit::verdict(true, |out| {
+        exit::print(|out| {
             writeln!(out, "anchored in commit {commit}; push it, and send {file} along with the package")
         })?;
     }

@@ -3,6 +3,7 @@
 use std::{
     ops::RangeInclusive,
     path::{Path, PathBuf},
+    process::ExitCode,
 };
 
 use anyhow::Context;
@@ -36,7 +37,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["secrets_from", "not_secret"])]
     with_secrets: bool,
     #[command(flatten)]
-    rules: SecretFlags,
+    secret_flags: SecretFlags,
     /// Split into packages of at most this many files
     #[arg(long, value_name = "N", default_value_t = MAX_PACKAGE_FILES)]
     max_files: usize,
@@ -89,7 +90,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     if args.with_secrets && !is_exact || is_revealing && is_exact && !args.with_secrets {
         return usage("a bundle, package, proof or provtrail file takes --with-secrets, and a view takes --reveal");
     }
-    let scanner = args.rules.scanner("", true)?.filter(|_| !args.with_secrets);
+    let scanner = args.secret_flags.scanner("", true)?.filter(|_| !args.with_secrets);
     let is_filtered = args.filters.is_given() || args.records.is_some();
     match args.format {
         Format::Proof | Format::Consistency if is_filtered => {
@@ -106,13 +107,10 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     }
     let mut reader = open::verified_reader(&settings.ledger)?;
     for id in &args.id {
-        filter.ids.push(
-            reader
-                .find(id)?
-                .as_exchange()
-                .with_context(|| format!("{id} is a run; choose its exchanges with --session"))?
-                .id,
-        );
+        let entry = reader.find(id)?;
+        let exchange =
+            entry.as_exchange().with_context(|| format!("{id} is a run; choose its exchanges with --session"))?;
+        filter.ids.push(exchange.id);
     }
     let form = match args.format {
         Format::Bundle => Form::Bundle,
@@ -121,7 +119,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         Format::Recordings => return export_recordings(&mut reader, &filter, settings, scanner, args),
         Format::Provtrail => {
             let count = tapstone_export::write_provtrail(&mut reader, &filter, scanner.as_ref(), &args.out)?;
-            return conclude(&mut reader, &filter, "provtrail", terminal::count(count, "record"), &args.out);
+            return finish(&mut reader, &filter, "provtrail", terminal::count(count, "record"), &args.out);
         }
         _ => return export_view(&mut reader, &filter, scanner.filter(|_| !is_revealing), args),
     };
@@ -143,7 +141,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         args.out.display(),
         exported.scope.word()
     ));
-    exit::verdict(true, |out| exported.identities.iter().try_for_each(|identity| writeln!(out, "{identity}")))
+    exit::print(|out| exported.identities.iter().try_for_each(|identity| writeln!(out, "{identity}")))
 }
 
 fn export_recordings(
@@ -160,22 +158,22 @@ fn export_recordings(
     for (id, why) in &exported.left_out {
         console::warn(format!("{} is left out, since {why}", terminal::short_id(*id)));
     }
-    conclude(reader, filter, "recordings", terminal::count(exported.files, "recording"), out)
+    finish(reader, filter, "recordings", terminal::count(exported.files, "recording"), out)
 }
 
-/// Secrets are masked unless there is no `scanner`.
+/// Writes one of the formats that are views, not evidence. Secrets are masked if there is a `scanner`.
 fn export_view(reader: &mut VerifiedReader, filter: &Filter, scanner: Option<Scanner>, args: &Args) -> Result {
     let Args { with_text, out, .. } = args;
     let mut unsearched = None;
     if let Some(scanner) = scanner {
-        // A password that one turn names may stand bare in an earlier one, so all are found before anything is written.
+        // A password that one turn labels may appear unlabelled in an earlier turn, so find all secrets before writing.
         let has_text = *with_text || !matches!(args.format, Format::Jsonl | Format::Parquet);
         let leaks = if has_text { tapstone_analysis::leaks(reader, &scanner, filter)? } else { Default::default() };
         reader.redactor = Redactor::new(scanner);
         unsearched = Some(leaks.unreadable.len() as u64).filter(|count| *count > 0);
         reader.redactor.learn(leaks.found.into_iter().map(|leak| leak.secret));
     }
-    let (word, noun, count) = match args.format {
+    let (format, noun, count) = match args.format {
         Format::Html => ("html", "row", tapstone_viewer::write_html(reader, filter, out)?),
         Format::Markdown => ("markdown", "conversation", tapstone_export::write_markdown(reader, filter, out)?),
         Format::Jsonl => ("jsonl", "row", tapstone_export::write_jsonl(reader, filter, *with_text, out)?),
@@ -190,25 +188,27 @@ fn export_view(reader: &mut VerifiedReader, filter: &Filter, scanner: Option<Sca
             "{calls} could not be searched for secrets in full; `tapstone search --secrets` says why"
         ));
     }
-    conclude(reader, filter, word, terminal::count(count, noun), out)
+    finish(reader, filter, format, terminal::count(count, noun), out)
 }
 
-/// `word` is the format's name, and `what` says how much was written.
-fn conclude(reader: &mut VerifiedReader, filter: &Filter, word: &'static str, what: String, out: &Path) -> Result {
+/// Warns of gaps, notes the export in the ledger, and tells the user. `amount` says how much was written.
+fn finish(reader: &mut VerifiedReader, filter: &Filter, format: &'static str, amount: String, out: &Path) -> Result {
     let gaps = reader.gaps(filter)?.len() as u64;
     if gaps > 0 {
         console::warn(format!("the record has {} in this period", terminal::count(gaps, "gap")));
     }
-    note_in_ledger(reader.ledger().root(), word, out);
-    console::note(format!("exported {what} to {}", out.display()));
-    Ok(std::process::ExitCode::SUCCESS)
+    note_in_ledger(reader.ledger().root(), format, out);
+    console::note(format!("exported {amount} to {}", out.display()));
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Says which secrets an export has masked.
 fn list_masked(masked: &[Secret]) {
-    const LISTED: usize = 20;
-    masked.iter().take(LISTED).for_each(|secret| console::note(format!("masked {}", secret.heading())));
-    if masked.len() > LISTED {
-        console::note(format!("masked at least {} more", masked.len() - LISTED));
+    const MAX_LISTED: usize = 20;
+    for secret in masked.iter().take(MAX_LISTED) {
+        console::note(format!("masked {}", secret.heading()));
+    }
+    if masked.len() > MAX_LISTED {
+        console::note(format!("masked at least {} more", masked.len() - MAX_LISTED));
     }
 }

@@ -1,4 +1,4 @@
-//! Noting in the ledger that something was exported.
+//! Notes in the ledger that something was exported.
 
 use std::path::Path;
 

@@ -36,5 +36,5 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         console::warn("this is only a part of the record, so its scope is open");
     }
     console::note(format!("finalized records {first}..{last}, with scope {}", scope.word()));
-    exit::verdict(true, |out| writeln!(out, "{identity}"))
+    exit::print(|out| writeln!(out, "{identity}"))
 }

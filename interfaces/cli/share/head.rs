@@ -42,7 +42,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         None => verification::require_intact(args.path.as_ref().unwrap_or(&settings.ledger))?.head,
     };
     let head = head.context("the ledger has no records yet")?;
-    exit::verdict(true, |out| if args.json { terminal::json(out, &head) } else { writeln!(out, "{head}") })
+    exit::print(|out| if args.json { terminal::json(out, &head) } else { writeln!(out, "{head}") })
 }
 
 fn checkpoint(settings: &Settings, args: &Args) -> Result {
@@ -57,5 +57,5 @@ fn checkpoint(settings: &Settings, args: &Args) -> Result {
     let head = reader.head().context("the ledger has no records yet")?;
     let checkpoint = signer.sign(&mut reader, head)?;
     console::note(format!("other programs for signed notes check it with the key {}", checkpoint.verifier_key()));
-    exit::verdict(true, |out| out.write_all(checkpoint.note().as_bytes()))
+    exit::print(|out| out.write_all(checkpoint.note().as_bytes()))
 }

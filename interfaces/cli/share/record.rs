@@ -55,5 +55,5 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     };
     let (appended, content) = tapstone_ingest::record(&settings.ledger, &declaration, bytes)?;
     console::note(format!("recorded as DECLARED. Anchor: {}", appended.head));
-    exit::verdict(true, |out| writeln!(out, "{content}"))
+    exit::print(|out| writeln!(out, "{content}"))
 }

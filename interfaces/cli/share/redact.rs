@@ -47,5 +47,5 @@ pub fn main(args: &Args) -> Result {
     let tokens = if done.masked_tokens { ", its token lists among them" } else { "" };
     console::note(format!("masked {} of {}{tokens}", terminal::count(done.masked_bytes, "byte"), done.source));
     console::note("the source's hash and the masked lengths stay visible, so a short secret can be guessed");
-    exit::verdict(true, |out| writeln!(out, "{}", done.identity))
+    exit::print(|out| writeln!(out, "{}", done.identity))
 }

@@ -24,7 +24,7 @@ pub fn main(args: &Args) -> Result {
     for package in packages(&args.package, args.output.is_some())? {
         let (file, fingerprint) = tapstone_export::sign(&package, &key, args.output.as_deref())?;
         let file = file.display();
-        exit::verdict(true, |out| writeln!(out, "signed by {fingerprint}; send {file} along with the package"))?;
+        exit::print(|out| writeln!(out, "signed by {fingerprint}; send {file} along with the package"))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -70,5 +70,5 @@ pub fn main(settings: &Settings, action: &Action) -> Result {
         }
     };
     console::note(if delivery.is_repeat { "this was done before, and nothing has changed" } else { next });
-    exit::verdict(true, |out| writeln!(out, "{}", delivery.folder.display()))
+    exit::print(|out| writeln!(out, "{}", delivery.folder.display()))
 }

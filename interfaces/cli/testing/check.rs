@@ -93,21 +93,23 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         enforce: args.enforce,
     };
 
-    let gate = look(settings, args, &requirements)?;
+    let gate = evaluate(settings, args, &requirements)?;
     let verdict = requirements.verdict(&gate);
-    // provtrail's scripts expect 0 for `UNKNOWN`, but they know only its files and its name.
+    // provtrail's scripts expect exit code 0 for `UNKNOWN`, but they use only provtrail's files and program name.
     let path = args.path.as_ref().unwrap_or(&settings.ledger);
-    let is_ours = tapstone_verify::Kind::of(path).is_some() || path.join("events").is_dir();
-    let is_unsound =
-        gate.state == Presence::Unknown && is_ours && !invocation::is_provtrail() && args.filters.parse().is_ok();
+    let is_tapstone_evidence = tapstone_verify::Kind::of(path).is_some() || path.join("events").is_dir();
+    let is_unsound = gate.state == Presence::Unknown
+        && is_tapstone_evidence
+        && !invocation::is_provtrail()
+        && args.filters.parse().is_ok();
     let code = exit::verdict(matches!(verdict, Verdict::Passed | Verdict::Reported) && !is_unsound, |out| {
         if args.json { terminal::json(out, &gate) } else { print(out, &gate, verdict) }
     })?;
     Ok(if verdict == Verdict::NothingMatches { ExitCode::from(2) } else { code })
 }
 
-/// Fails only for wrong usage. Whatever else goes wrong makes the state `UNKNOWN`.
-fn look(settings: &Settings, args: &Args, requirements: &Requirements) -> Result<GateReport> {
+/// Evaluates the requirements. Only wrong usage is an error: any other problem makes the state `UNKNOWN`.
+fn evaluate(settings: &Settings, args: &Args, requirements: &Requirements) -> Result<GateReport> {
     let unknown = |error: &dyn ToString| GateReport::new(Presence::Unknown, error.to_string(), None);
     let path = args.path.as_ref().unwrap_or(&settings.ledger);
     let has_assertions = !requirements.assertions.is_empty();
@@ -117,7 +119,7 @@ fn look(settings: &Settings, args: &Args, requirements: &Requirements) -> Result
             GateReport::of_provtrail_file(&file, times, &filter, requirements).unwrap_or_else(|error| unknown(&error))
         );
     }
-    // Without assertions this is provtrail's command, whose scripts expect that state for a time that cannot be read.
+    // Without assertions, `check` acts as provtrail's does, whose scripts expect `UNKNOWN` for an unreadable time.
     if let (Err(refusal @ BadFilter::Time(_)), false) = (args.filters.parse(), has_assertions) {
         return Ok(unknown(&refusal));
     }
@@ -126,7 +128,7 @@ fn look(settings: &Settings, args: &Args, requirements: &Requirements) -> Result
     Ok(gate.unwrap_or_else(|error| unknown(&error)))
 }
 
-/// Without assertions this is provtrail's command, which prints the state alone.
+/// Prints the result. Without assertions it prints only the state, as provtrail does.
 fn print(out: &mut dyn Write, gate: &GateReport, verdict: Verdict) -> io::Result<()> {
     let assertions = terminal::count(gate.assertions.len() as u64, "assertion");
     let failures = gate.assertions.iter().filter(|finding| !finding.passed).count();

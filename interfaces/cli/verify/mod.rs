@@ -80,7 +80,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
             format!("{} holds no anchor, so it checks nothing; add one with `tapstone head`", file.display());
         match (anchors.is_empty(), &provtrail_file) {
             (true, None) => return exit::usage(complaint),
-            // provtrail lets this pass, and scripts may rely on that.
+            // provtrail accepts a file with no anchors, and scripts may rely on that.
             (true, Some(_)) => console::warn(complaint),
             (false, _) => options.expect.extend(anchors),
         }

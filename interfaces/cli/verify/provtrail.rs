@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub fn verify(path: &Path, ledger: &Ledger, check_files: bool, options: &Options, as_json: bool) -> Result {
-    // provtrail passes a file that is not there. A mistyped folder must not pass with it.
+    // provtrail treats a missing file as valid, but a mistyped folder name must still fail.
     let is_provtrails =
         path.extension().is_some_and(|extension| extension == "jsonl") || invocation::program_name() == "provtrail";
     anyhow::ensure!(is_provtrails || path.exists(), "there is nothing at {}; check the name", path.display());

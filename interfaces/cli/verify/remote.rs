@@ -18,7 +18,7 @@ struct StoredReport<'a> {
     url: &'a str,
 }
 
-/// Each ledger is copied to a temporary folder in turn, so that nothing is taken on the store's word.
+/// Verifies each ledger at `url` by copying it to a temporary folder, so that nothing is taken on the store's word.
 pub fn verify(settings: &Settings, url: &str, options: &Options, published: &[Published], as_json: bool) -> Result {
     let store = open::store(url, settings)?;
     let of_exports = [&options.signature, &options.git_anchor, &options.git_repo, &options.package, &options.transfer];
@@ -39,7 +39,7 @@ pub fn verify(settings: &Settings, url: &str, options: &Options, published: &[Pu
             report = verification::verify_against(copy.path(), options, published)?;
         }
         all_ok &= report.ok;
-        exit::verdict(true, |out| {
+        exit::print(|out| {
             if as_json {
                 terminal::json(out, &StoredReport { report: &report, url: &url })
             } else {

@@ -1,4 +1,4 @@
-//! Comparing two answers.
+//! Compares the answers of two exchanges.
 
 use std::{
     io::{self, Write},
@@ -17,12 +17,12 @@ use tapstone_analysis::{Change, Detail, Direction, Error, HttpMessage, MessagePa
 
 use crate::exit::Result;
 
-/// This limits the size of a body that is no model's answer. A larger one is compared by its hash.
-const LARGEST_BODY: u64 = 1 << 20;
-const MOST_LINES: usize = 200;
-const LONGEST_LINE: usize = 2000;
+/// Maximum size of a body that is not a model's answer. A larger body is compared by its hash.
+const MAX_BODY_BYTES: u64 = 1 << 20;
+const MAX_LINES: usize = 200;
+const MAX_LINE_CHARS: usize = 2000;
 
-/// A whole body as text with its secrets masked, or why it cannot be had so.
+/// Returns a whole body as text with its secrets masked, or the reason why it cannot be read as text.
 pub fn body_text(
     reader: &mut Reader,
     message: &HttpMessage,
@@ -33,11 +33,11 @@ pub fn body_text(
     Ok(body.and_then(|body| in_charset(&body, &Head(&head).content_type())).map(|(text, _)| text))
 }
 
-/// An answer without its ids and times, which always differ. `None` if it was erased or not kept.
+/// Returns an answer without its ids and times, which always differ, or `None` if it was erased or not kept.
 fn read(reader: &mut Reader, detail: &Detail) -> Result<Option<Value>> {
     let status = detail.entry.as_exchange().and_then(|exchange| exchange.status);
     let Some(message) = detail.message(Direction::Response) else { return Ok(Some(json!({ "status": status }))) };
-    let Some(body) = unless_erased(body_text(reader, &message, LARGEST_BODY))? else { return Ok(None) };
+    let Some(body) = unless_erased(body_text(reader, &message, MAX_BODY_BYTES))? else { return Ok(None) };
     let call = reader.call(detail)?.filter(|call| call.kind != Kind::Management);
     if let Some(call) = call.filter(|call| call.answer.is_some() || call.error.is_some()) {
         let answer = call.answer.unwrap_or_default();
@@ -50,7 +50,7 @@ fn read(reader: &mut Reader, detail: &Detail) -> Result<Option<Value>> {
             "finish_reason": call.finish_reason,
             "error": call.error,
         });
-        // Beside a call that got no answer, having no tool call is no change.
+        // Drop empty members, so that "no tool calls" does not count as a change from a call that got no answer.
         let nothing = [json!(null), json!(""), json!([]), json!({})];
         if let Some(members) = read.as_object_mut() {
             members.retain(|key, value| key == "text" || !nothing.contains(value));
@@ -61,7 +61,9 @@ fn read(reader: &mut Reader, detail: &Detail) -> Result<Option<Value>> {
     Ok(Some(match plain.map(|plain| (plain, tapstone_adapters::json::parse(plain.as_bytes()))) {
         Some((_, Ok(mut value))) => {
             // Ollama puts its timings beside an embedding.
-            value.as_object_mut().iter_mut().for_each(|members| members.retain(|key, _| !key.ends_with("_duration")));
+            if let Some(members) = value.as_object_mut() {
+                members.retain(|key, _| !key.ends_with("_duration"));
+            }
             json!({"status": status, "body": value})
         }
         Some((plain, Err(_))) => json!({"status": status, "text": plain}),
@@ -69,15 +71,15 @@ fn read(reader: &mut Reader, detail: &Detail) -> Result<Option<Value>> {
     }))
 }
 
-/// `None` if either cannot be read.
+/// Returns the changes between two answers, or `None` if either cannot be read.
 pub fn compare(reader: &mut Reader, before: &Detail, after: &Detail) -> Result<Option<Vec<Change>>> {
     Ok(read(reader, before)?.zip(read(reader, after)?).map(|(before, after)| changes(&before, &after)))
 }
 
-/// Texts line by line, and the rest by its path.
+/// Prints changes to the text and reasoning line by line, and any other change by its path.
 pub fn print(out: &mut dyn Write, indent: &str, changes: &[Change]) -> io::Result<()> {
-    const MOST_CHANGES: usize = 10;
-    for change in changes.iter().take(MOST_CHANGES) {
+    const MAX_CHANGES: usize = 10;
+    for change in changes.iter().take(MAX_CHANGES) {
         let texts = [&change.before, &change.after].map(|value| value.as_ref().and_then(Value::as_str));
         let ([Some(before), Some(after)], "text" | "reasoning") = (texts, &*change.path) else {
             writeln!(out, "{indent}answer {}", terminal::inline(&change.to_string()))?;
@@ -87,16 +89,16 @@ pub fn print(out: &mut dyn Write, indent: &str, changes: &[Change]) -> io::Resul
         let diff = TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(before, after);
         let groups = diff.grouped_ops(1);
         let mut lines = groups.iter().flatten().flat_map(|operation| diff.iter_changes(operation));
-        for line in lines.by_ref().take(MOST_LINES) {
-            let shown = terminal::shortened(line.value().trim_end_matches(['\r', '\n']), LONGEST_LINE);
+        for line in lines.by_ref().take(MAX_LINES) {
+            let shown = terminal::shortened(line.value().trim_end_matches(['\r', '\n']), MAX_LINE_CHARS);
             writeln!(out, "{indent}  {} {}", line.tag(), terminal::inline(&shown))?;
         }
         if lines.next().is_some() {
             writeln!(out, "{indent}  and more; `tapstone show ID` prints all of an answer")?;
         }
     }
-    if changes.len() > MOST_CHANGES {
-        writeln!(out, "{indent}answer: {} more changes", changes.len() - MOST_CHANGES)?;
+    if changes.len() > MAX_CHANGES {
+        writeln!(out, "{indent}answer: {} more changes", changes.len() - MAX_CHANGES)?;
     }
     Ok(())
 }

@@ -21,10 +21,10 @@ use crate::{
 };
 
 /// A larger body is compared by its hash.
-const LARGEST_COMPARED: u64 = 16 << 20;
-/// Past these, the requests are not compared line by line.
-const LARGEST_TEXT: usize = 24 << 20;
-const MOST_LINES: usize = 500_000;
+const MAX_BODY_BYTES: u64 = 16 << 20;
+/// Requests with more text or more lines are not compared line by line.
+const MAX_TEXT_BYTES: usize = 24 << 20;
+const MAX_LINES: usize = 500_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -74,10 +74,10 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         let answer_changes = answers::compare(reader, &before.detail, &after.detail)?;
         if !args.json {
             print(reader, out, &before, &after)?;
-            // One turn's answer is no variant of the last one's.
+            // Consecutive turns answer different questions, so their answers are not compared.
             return if args.after.is_some() { print_answers(out, answer_changes.as_deref()) } else { Ok(()) };
         }
-        let changes = changes(&before.whole(reader)?, &after.whole(reader)?);
+        let changes = changes(&before.to_json(reader)?, &after.to_json(reader)?);
         Ok(terminal::json(
             out,
             &Difference { before: before.exchange.id, after: after.exchange.id, changes, answer_changes },
@@ -122,14 +122,14 @@ impl Request {
         Ok(Self { detail, exchange, message, headers })
     }
 
-    /// JSON as itself, other text as a string, and anything else as its length and hash.
+    /// Returns a JSON body as its value, other text as a string, and anything else as its length and hash.
     fn body(&self, reader: &mut Reader) -> Result<Value> {
         let body = self.message.body;
         let by_hash = |remark: &str| format!("{} bytes{remark}, {}", body.len, body.id).into();
         if !self.message.is_kept() {
             return Ok(by_hash(""));
         }
-        Ok(match answers::body_text(reader, &self.message, LARGEST_COMPARED)? {
+        Ok(match answers::body_text(reader, &self.message, MAX_BODY_BYTES)? {
             Ok(plain) => json::parse(plain.as_bytes()).unwrap_or_else(|_| plain.into()),
             Err(Unread::TooLarge(limit)) => by_hash(&format!(" (over the limit of {} MiB for comparing)", limit >> 20)),
             Err(Unread::Binary) => by_hash(""),
@@ -137,8 +137,8 @@ impl Request {
         })
     }
 
-    /// What the paths of `--json` lead into.
-    fn whole(&self, reader: &mut Reader) -> Result<Value> {
+    /// Returns the request as the JSON value that the paths of `--json` refer to.
+    fn to_json(&self, reader: &mut Reader) -> Result<Value> {
         let Exchange { method, url, .. } = &self.exchange;
         let [method, url] = [method, url].map(|text| text.as_deref().unwrap_or_default());
         let mut whole = json!({"method": method, "url": url, "headers": self.headers});
@@ -146,9 +146,9 @@ impl Request {
         Ok(whole)
     }
 
-    /// Returns the exchange as text for people, with a model call as a conversation. `None` if it is too long to compare.
+    /// Returns the request as readable text, with a model call as a conversation, or `None` if it is too long.
     fn text(&self, reader: &mut Reader) -> Result<Option<String>> {
-        let mut out = terminal::Capped::new(LARGEST_TEXT);
+        let mut out = terminal::Capped::new(MAX_TEXT_BYTES);
         let Exchange { method, url, .. } = &self.exchange;
         let [method, url] = [method, url].map(|text| text.as_deref().unwrap_or_default());
         writeln!(out, "{}", terminal::inline(&format!("{method} {url}")))?;
@@ -162,14 +162,14 @@ impl Request {
             None => match self.body(reader)? {
                 Value::String(plain) => call_text::section(&mut out, "body", &plain)?,
                 value => {
-                    let mut indented = terminal::Capped::new(LARGEST_TEXT);
+                    let mut indented = terminal::Capped::new(MAX_TEXT_BYTES);
                     serde_json::to_writer_pretty(&mut indented, &value)?;
                     call_text::section(&mut out, "body", &indented.into_text())?;
                 }
             },
         }
         let is_whole = !out.is_cut();
-        Ok(Some(out.into_text()).filter(|text| is_whole && text.lines().count() <= MOST_LINES))
+        Ok(Some(out.into_text()).filter(|text| is_whole && text.lines().count() <= MAX_LINES))
     }
 }
 
@@ -182,8 +182,8 @@ fn print(reader: &mut Reader, out: &mut dyn Write, before: &Request, after: &Req
             write!(out, "{}", lines.unified_diff().context_radius(2))?;
         }
         None => {
-            let limit = LARGEST_TEXT >> 20;
-            writeln!(out, "over the limit of {limit} MiB or {MOST_LINES} lines for comparing line by line")?;
+            let limit = MAX_TEXT_BYTES >> 20;
+            writeln!(out, "over the limit of {limit} MiB or {MAX_LINES} lines for comparing line by line")?;
         }
     }
     let texts_differ = texts.map(|(before, after)| before != after);

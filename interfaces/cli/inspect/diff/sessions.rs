@@ -6,7 +6,7 @@ use anyhow::ensure;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tapstone_adapters::terminal;
-use tapstone_analysis::{Change, Detail, Entry, Exchange, Filter, Outcome, Pair, Reader, changes};
+use tapstone_analysis::{Change, Detail, Direction, Entry, Exchange, Filter, Outcome, Pair, Reader, changes};
 use tapstone_config::Settings;
 use tapstone_supervisor::console;
 
@@ -16,15 +16,15 @@ use crate::{
     open::with_reader,
 };
 
-const CHANGES_SHOWN: usize = 8;
-const QUESTION_SHOWN: usize = 70;
+const MAX_CHANGES: usize = 8;
+const MAX_QUESTION_CHARS: usize = 70;
 
 #[derive(Serialize)]
-struct Compared<'a> {
+struct ComparedPair<'a> {
     r#type: &'static str,
     before: Option<&'a Exchange>,
     after: Option<&'a Exchange>,
-    /// Each is `None` if there is no pair, or if a side was erased or not kept.
+    /// Both lists of changes are `None` if the call has no partner, or if either side cannot be read.
     request_changes: Option<Vec<Change>>,
     answer_changes: Option<Vec<Change>>,
     #[serde(skip)]
@@ -51,7 +51,7 @@ struct Totals {
     running: u64,
     failed: u64,
     with_warnings: u64,
-    /// Calls that gave no count, and so add nothing to the tokens.
+    /// The number of calls that gave no token count, and so add nothing to the tokens.
     uncounted: u64,
     input_tokens: u64,
     output_tokens: u64,
@@ -87,7 +87,7 @@ pub fn main(settings: &Settings, sessions: [&str; 2], as_json: bool) -> Result {
     })
 }
 
-fn compare<'a>(reader: &mut Reader, pair: &'a Pair) -> Result<Compared<'a>> {
+fn compare<'a>(reader: &mut Reader, pair: &'a Pair) -> Result<ComparedPair<'a>> {
     let mut read = |entry: &Option<Entry>| entry.as_ref().map(|entry| reader.outline(entry)).transpose();
     let details = [read(&pair.before)?, read(&pair.after)?];
     let mut requests = Vec::new();
@@ -97,7 +97,7 @@ fn compare<'a>(reader: &mut Reader, pair: &'a Pair) -> Result<Compared<'a>> {
     let messages = requests.first().and_then(|request| request["messages"].as_array());
     let question = messages.into_iter().flatten().rfind(|message| message["role"] == "user");
     let is_running = |detail: &Detail| detail.entry.as_exchange().is_some_and(|call| call.outcome == Outcome::Open);
-    Ok(Compared {
+    Ok(ComparedPair {
         r#type: "pair",
         before: pair.before.as_ref().and_then(Entry::as_exchange),
         after: pair.after.as_ref().and_then(Entry::as_exchange),
@@ -112,9 +112,9 @@ fn compare<'a>(reader: &mut Reader, pair: &'a Pair) -> Result<Compared<'a>> {
     })
 }
 
-/// Returns the request in no vendor's terms. `None` if it was erased, not kept, or cannot be read.
+/// Returns the request in a form common to all vendors, or `None` if it was erased, not kept or unreadable.
 fn request(reader: &mut Reader, detail: &Detail) -> Result<Option<Value>> {
-    let Some(body) = detail.message(tapstone_analysis::Direction::Request).map(|message| message.body) else {
+    let Some(body) = detail.message(Direction::Request).map(|message| message.body) else {
         return Ok(None);
     };
     let call = if reader.holds(body)? { reader.call(detail)? } else { None };
@@ -128,14 +128,14 @@ fn touches(changes: &Option<Vec<Change>>, start: &str) -> bool {
     changes.iter().flatten().any(|change| change.path.starts_with(start))
 }
 
-/// One value, or both if they differ.
+/// Returns the value once if it is unchanged, or both values with an arrow between them.
 fn from_to(before: String, after: String) -> String {
     if before == after { before } else { format!("{before} → {after}") }
 }
 
-impl Compared<'_> {
+impl ComparedPair<'_> {
     fn print(&self, out: &mut dyn Write, sessions: [&str; 2]) -> io::Result<()> {
-        let question = terminal::inline(&terminal::shortened(&self.question, QUESTION_SHOWN));
+        let question = terminal::inline(&terminal::shortened(&self.question, MAX_QUESTION_CHARS));
         let (before, after) = match (self.before, self.after) {
             (Some(before), Some(after)) => (before, after),
             (before, after) => {
@@ -148,11 +148,11 @@ impl Compared<'_> {
         match &self.request_changes {
             None => writeln!(out, "  the requests cannot be compared, since one was erased, not kept or unreadable")?,
             Some(changes) => {
-                for change in changes.iter().take(CHANGES_SHOWN) {
+                for change in changes.iter().take(MAX_CHANGES) {
                     writeln!(out, "  {}", terminal::inline(&change.to_string()))?;
                 }
-                if changes.len() > CHANGES_SHOWN {
-                    writeln!(out, "  and {} more changes to the request", changes.len() - CHANGES_SHOWN)?;
+                if changes.len() > MAX_CHANGES {
+                    writeln!(out, "  and {} more changes to the request", changes.len() - MAX_CHANGES)?;
                 }
             }
         }
@@ -179,11 +179,15 @@ impl Compared<'_> {
 }
 
 impl Summary {
-    fn add(&mut self, compared: &Compared<'_>) {
+    fn add(&mut self, compared: &ComparedPair<'_>) {
         let is_pair = compared.before.is_some() && compared.after.is_some();
         let is_running = [compared.before, compared.after].iter().flatten().any(|call| call.outcome == Outcome::Open);
-        compared.before.iter().for_each(|call| self.before.add(call, is_pair, is_pair && !is_running));
-        compared.after.iter().for_each(|call| self.after.add(call, is_pair, is_pair && !is_running));
+        if let Some(call) = compared.before {
+            self.before.add(call, is_pair, is_pair && !is_running);
+        }
+        if let Some(call) = compared.after {
+            self.after.add(call, is_pair, is_pair && !is_running);
+        }
         self.pairs += u64::from(is_pair);
         self.prompts_changed += u64::from(touches(&compared.request_changes, "messages"));
         self.answers_changed += u64::from(touches(&compared.answer_changes, ""));
@@ -218,7 +222,7 @@ impl Summary {
 }
 
 impl Totals {
-    /// Tokens and time are summed only for pairs of ended calls, so that both sides total the same work.
+    /// Counts `call`. Tokens and time are summed only for pairs of ended calls, so that both sides total the same work.
     fn add(&mut self, call: &Exchange, is_paired: bool, is_summed: bool) {
         self.calls += 1;
         self.unpaired += u64::from(!is_paired);

@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long)]
     secrets: bool,
     #[command(flatten)]
-    rules: SecretFlags,
+    secret_flags: SecretFlags,
     /// Only the newest N [default: 50; with --json, all]
     #[arg(long, short = 'n', value_name = "N")]
     limit: Option<usize>,
@@ -39,12 +39,12 @@ pub struct Args {
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
-    if let Some(scanner) = args.rules.scanner("--secrets", args.secrets)? {
+    if let Some(scanner) = args.secret_flags.scanner("--secrets", args.secrets)? {
         return secrets::main(settings, &scanner, &args.filters.read()?, args.limit, args.json);
     }
     let Some(terms) = Terms::new(&args.phrases) else { return usage("there is nothing to look for; give some text") };
     let filter = args.filters.read()?;
-    let limit = args.limit.or((!args.all && !args.json).then_some(log::LAST_PAGE));
+    let limit = args.limit.or((!args.all && !args.json).then_some(log::DEFAULT_LIMIT));
     with_reader(settings, |reader, out| {
         let mut found = 0;
         let mut unreadable = 0;
@@ -70,7 +70,9 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         } else if args.limit.is_none() && Some(found) == limit {
             console::note(format!("these are the newest {found}; --all lists any earlier ones too"));
         }
-        tapstone_analysis::unsearched(reader, &filter)?.iter().for_each(console::warn);
+        if let Some(warning) = tapstone_analysis::unsearched(reader, &filter)? {
+            console::warn(warning);
+        }
         let gaps = reader.gaps(&filter)?.len();
         if gaps > 0 {
             console::warn(format!(

@@ -4,13 +4,13 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use tapstone_adapters::{secrets::Scanner, terminal};
-use tapstone_analysis::{Destination, Filter, Leak, Leaks};
+use tapstone_analysis::{Destination, Filter, Leak};
 use tapstone_config::Settings;
 use tapstone_supervisor::console;
 
 use crate::{exit::Result, inspect::log, open::with_reader};
 
-const ARGUMENTS_SHOWN: usize = 200;
+const MAX_ARGUMENTS_CHARS: usize = 200;
 
 pub fn main(settings: &Settings, scanner: &Scanner, filter: &Filter, limit: Option<usize>, as_json: bool) -> Result {
     with_reader(settings, |reader, out| {
@@ -30,7 +30,11 @@ pub fn main(settings: &Settings, scanner: &Scanner, filter: &Filter, limit: Opti
                 ),
             });
         }
-        unread(&leaks).iter().for_each(console::warn);
+        if let Some((exchange, why)) = &leaks.first_unread {
+            let requests = terminal::count(leaks.unread, "request");
+            let id = terminal::short_id(exchange.id);
+            console::warn(format!("{requests} could not be searched for secrets, first {id}: {why}"));
+        }
         let gaps = reader.gaps(filter)?.len() as u64;
         if gaps > 0 {
             console::warn(format!("traffic in {} was not recorded, and so not searched", terminal::count(gaps, "gap")));
@@ -39,19 +43,12 @@ pub fn main(settings: &Settings, scanner: &Scanner, filter: &Filter, limit: Opti
     })
 }
 
-fn unread(leaks: &Leaks) -> Option<String> {
-    let (exchange, why) = leaks.first_unread.as_ref()?;
-    let calls = terminal::count(leaks.unread, "request");
-    let id = terminal::short_id(exchange.id);
-    Some(format!("{calls} could not be searched for secrets, first {id}: {why}"))
-}
-
 fn print(out: &mut dyn Write, leak: &Leak) -> io::Result<()> {
     writeln!(out, "{}  DERIVED", leak.heading())?;
     writeln!(out, "  first in  {}", log::line(&leak.first))?;
     let source = match (&leak.tool_call, &leak.message) {
         (Some((name, arguments)), _) => {
-            format!("the result of {name} {}", terminal::shortened(arguments, ARGUMENTS_SHOWN))
+            format!("the result of {name} {}", terminal::shortened(arguments, MAX_ARGUMENTS_CHARS))
         }
         (None, Some((number, role))) => format!("message {number} ({role})"),
         (None, None) => "the request, outside the text of its messages".into(),

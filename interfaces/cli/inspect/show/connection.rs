@@ -9,25 +9,28 @@ use tapstone_core::event::{Carried, StreamClosed};
 
 use crate::{exit::Result, inspect::call_text::section};
 
-const LETTERS_SHOWN: usize = 8000;
+const MAX_MESSAGE_CHARS: usize = 8000;
 
 pub fn print(reader: &mut Reader, out: &mut dyn Write, detail: &Detail) -> Result<()> {
-    let is_socket =
-        tapstone_analysis::socket_messages(reader, detail, |SocketMessage { side, after_micros, message }| {
+    let is_socket = tapstone_analysis::socket_messages(
+        reader,
+        detail,
+        |SocketMessage { side: direction, after_micros, message }| {
             let (kind, body) = match message {
                 Ok(mut message) => {
                     let size = format!("({})", ByteSize(message.payload.len() as u64));
-                    message.payload.truncate(4 * (LETTERS_SHOWN + 1));
+                    message.payload.truncate(4 * (MAX_MESSAGE_CHARS + 1));
                     (message.kind, message.text().filter(|text| !text.is_empty()).unwrap_or(size))
                 }
                 Err(problem) => ("unreadable", problem),
             };
-            let heading = format!("{}, {kind}, after {}", side.sender(), terminal::duration(after_micros));
-            Ok::<_, anyhow::Error>(section(out, &heading, &terminal::shortened(&body, LETTERS_SHOWN))?)
-        })?;
+            let heading = format!("{}, {kind}, after {}", direction.sender(), terminal::duration(after_micros));
+            Ok::<_, anyhow::Error>(section(out, &heading, &terminal::shortened(&body, MAX_MESSAGE_CHARS))?)
+        },
+    )?;
     let Some(closed) = detail.get::<StreamClosed>() else { return Ok(()) };
     let [sent, received] = [closed.sent, closed.received].map(|all| ByteSize(all.map_or(0, |all| all.len)));
-    let words = match (closed.carried, closed.omitted) {
+    let summary = match (closed.carried, closed.omitted) {
         (Some(Carried::Opaque), _) => format!(
             "The content was not observed: only the hashes of {sent} sent and {received} received were kept.\n\
              If it is HTTPS, --intercept HOST records it."
@@ -39,5 +42,5 @@ pub fn print(reader: &mut Reader, out: &mut dyn Write, detail: &Detail) -> Resul
         _ if is_socket => String::new(),
         _ => format!("{sent} sent and {received} received; `tapstone cat` prints them."),
     };
-    Ok(section(out, "connection", &words)?)
+    Ok(section(out, "connection", &summary)?)
 }

@@ -13,12 +13,12 @@ use tapstone_supervisor::console;
 
 use crate::exit::Result;
 
-/// One argument can hold twice this on Linux.
-const LARGEST_INLINE: u64 = 64 << 10;
-/// curl writes these for its own connection.
-const LEFT_TO_CURL: [&str; 6] = ["host", "content-length", "transfer-encoding", "connection", "expect", "te"];
-/// curl adds these unless told not to.
-const CURLS_OWN: [&str; 3] = ["Accept", "User-Agent", "Content-Type"];
+/// Maximum size of a body that is passed as an argument. Linux allows twice as much in one argument.
+const MAX_INLINE_BYTES: u64 = 64 << 10;
+/// Headers that are left out, because curl writes them for its own connection.
+const CONNECTION_HEADERS: [&str; 6] = ["host", "content-length", "transfer-encoding", "connection", "expect", "te"];
+/// Headers that curl adds unless told not to.
+const CURL_DEFAULT_HEADERS: [&str; 3] = ["Accept", "User-Agent", "Content-Type"];
 
 pub fn command(reader: &mut Reader, detail: &Detail, ledger: &Path) -> Result<String> {
     let (exchange, request) = detail
@@ -40,14 +40,12 @@ pub fn command(reader: &mut Reader, detail: &Detail, ledger: &Path) -> Result<St
     for (name, value) in Head(&head).fields() {
         let lower = String::from_utf8_lossy(name).to_ascii_lowercase();
         let word = match value.strip_suffix(MASK).filter(|_| request.masked) {
-            _ if LEFT_TO_CURL.contains(&&*lower) || lower.starts_with("proxy-") => continue,
+            _ if CONNECTION_HEADERS.contains(&&*lower) || lower.starts_with("proxy-") => continue,
             _ if lower == "content-encoding" && request.masked && request.codings.is_empty() => continue,
             Some(scheme) => {
                 let scheme: &[u8] = if lower == "cookie" { b"" } else { scheme };
-                let variable = format!(
-                    "HEADER_{}",
-                    lower.to_ascii_uppercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
-                );
+                let variable =
+                    format!("HEADER_{}", lower.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
                 console::note(format!("{lower} was masked; set {variable} to its value"));
                 format!("{}\"${variable}\"", shell_bytes(&[name, b": ", scheme].concat()))
             }
@@ -57,7 +55,7 @@ pub fn command(reader: &mut Reader, detail: &Detail, ledger: &Path) -> Result<St
         lines.push(format!("--header {word}"));
     }
     lines.extend(
-        CURLS_OWN
+        CURL_DEFAULT_HEADERS
             .iter()
             .filter(|name| Head(&head).values(name).next().is_none())
             .map(|name| format!("--header {name}:")),
@@ -65,7 +63,7 @@ pub fn command(reader: &mut Reader, detail: &Detail, ledger: &Path) -> Result<St
     if Head(&head).values("accept-encoding").any(|value| value != b"identity") {
         lines[0] += " --compressed";
     }
-    let small = (request.body.len <= LARGEST_INLINE).then(|| reader.content(request.body)).transpose()?;
+    let small = (request.body.len <= MAX_INLINE_BYTES).then(|| reader.content(request.body)).transpose()?;
     if request.masked && small.as_ref().is_some_and(|body| body.windows(MASK.len()).any(|bytes| bytes == MASK)) {
         console::note("a credential in the body was masked; put it in place of ***");
     }

@@ -13,7 +13,9 @@ use tapstone_adapters::{
     terminal::{self, field},
     text::{Extent, Unread, in_charset},
 };
-use tapstone_analysis::{Detail, Direction, Entry, Exchange, MessageParts, Outcome, Reader, unless_erased};
+use tapstone_analysis::{
+    Detail, Direction, Entry, Exchange, MessageParts, Outcome, Reader, RecordCursor, unless_erased,
+};
 use tapstone_config::Settings;
 use tapstone_core::{
     Record, Retention,
@@ -27,9 +29,9 @@ use super::{
 };
 use crate::{exit::Result, open::with_reader_at};
 
-/// `cat` has the rest.
-const BODY_SHOWN: u64 = 8 << 10;
-const KEEPING_CREDENTIALS: &str = "; a [[retention]] rule with keep = \"content\" would keep such a body";
+/// How much of a body is shown. `tapstone cat` prints all of it.
+const MAX_BODY_BYTES: u64 = 8 << 10;
+const RETENTION_ADVICE: &str = "; a [[retention]] rule with keep = \"content\" would keep such a body";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,8 +53,8 @@ pub struct Args {
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
     let folder = Path::new(&args.id);
-    // A folder that happens to be named like an id does not hide that exchange. `./NAME` then means the folder.
-    let is_id = args.id.starts_with("last") || args.id.chars().all(|letter| letter.is_ascii_hexdigit());
+    // An argument that looks like an id is an id, even if a folder has that name. `./NAME` names the folder.
+    let is_id = args.id.starts_with("last") || args.id.chars().all(|c| c.is_ascii_hexdigit());
     let is_folder = !is_id && tapstone_verify::Kind::of(folder).is_some();
     let (path, id) = if is_folder { (folder, "last") } else { (&*settings.ledger, &*args.id) };
     with_reader_at(path, |reader, out| {
@@ -87,7 +89,7 @@ pub fn print(reader: &mut Reader, entry: &Entry, verbose: bool, out: &mut dyn Wr
     let call = reader.call(&detail)?;
     if let Entry::Exchange(exchange) = &detail.entry {
         print_summary(out, exchange, tapstone_analysis::problem(reader, &detail, call.as_ref())?)?;
-        field(out, "note", oddities(&detail))?;
+        field(out, "note", unusual_events(&detail))?;
         print_content(reader, out, &detail, call.as_ref(), verbose)?;
         if exchange.socket_calls.is_some() {
             print_socket_calls(reader, out, &detail)?;
@@ -100,10 +102,10 @@ pub fn print(reader: &mut Reader, entry: &Entry, verbose: bool, out: &mut dyn Wr
     }
     if verbose {
         heading(out, "events")?;
-        reader.each_record_of(&detail, |_, record| -> Result<bool> {
-            writeln!(out, "  {}", terminal::inline(&event_line(record)))?;
-            Ok(true)
-        })?;
+        let mut records = RecordCursor::new(&detail);
+        while let Some(record) = records.next(reader)? {
+            writeln!(out, "  {}", terminal::inline(&event_line(&record)))?;
+        }
     }
     Ok(())
 }
@@ -127,8 +129,8 @@ fn print_socket_calls(reader: &mut Reader, out: &mut dyn Write, detail: &Detail)
     Ok(section(out, "connection", rest)?)
 }
 
-/// What a response's outcome alone does not tell.
-fn oddities(detail: &Detail) -> [Option<String>; 3] {
+/// Returns notes on anything unusual that the exchange's outcome does not tell.
+fn unusual_events(detail: &Detail) -> [Option<String>; 3] {
     let response = detail.get::<Response>().unwrap_or_default();
     let is_pushed = detail.get::<Request>().is_some_and(|request| request.pushed);
     [
@@ -176,27 +178,27 @@ fn print_summary(out: &mut dyn Write, exchange: &Exchange, problem: Option<Strin
             .map(|name| format!("answered by {name}")),
         exchange.remote_host.as_ref().map(|host| format!("passed on to {host}")),
         exchange.socket_calls.map(|count| terminal::count(count, "call")),
-        exchange.input_tokens.map(|count| terminal::count(count, "token") + " in" + &among(&cache_parts)),
+        exchange.input_tokens.map(|count| terminal::count(count, "token") + " in" + &breakdown(&cache_parts)),
         exchange.output_tokens.map(|count| {
-            terminal::count(count, "token") + " out" + &among(&[(exchange.reasoning_tokens, "reasoning")])
+            terminal::count(count, "token") + " out" + &breakdown(&[(exchange.reasoning_tokens, "reasoning")])
         }),
         exchange.finish_reason.as_ref().map(|reason| format!("finish reason {reason}")),
     ];
     field(out, "declared", declared)?;
-    print_readings(out, exchange)?;
+    print_details(out, exchange)?;
     field(out, "erased", [exchange.erased.map(terminal::local_time)])?;
     Ok(field(out, "problem", [problem])?)
 }
 
-/// The parts of a count, in brackets.
-fn among(parts: &[(Option<u64>, &str)]) -> String {
+/// Returns the parts of a count in brackets, as in " (12 cached)", or nothing if all are zero.
+fn breakdown(parts: &[(Option<u64>, &str)]) -> String {
     let named =
         |(count, word): &(Option<u64>, &str)| count.filter(|count| *count > 0).map(|count| format!("{count} {word}"));
     let parts: Vec<String> = parts.iter().filter_map(named).collect();
     if parts.is_empty() { String::new() } else { format!(" ({})", parts.join(", ")) }
 }
 
-fn print_readings(out: &mut dyn Write, exchange: &Exchange) -> Result<()> {
+fn print_details(out: &mut dyn Write, exchange: &Exchange) -> Result<()> {
     let times = [
         ("waiting", exchange.waited_micros),
         ("loading", exchange.load_micros),
@@ -232,16 +234,19 @@ fn print_content(
     verbose: bool,
 ) -> Result<()> {
     let call = call.filter(|call| call.kind != Kind::Management);
-    for side in Direction::BOTH {
-        let Some(message) = reader.parts(detail, side)? else { continue };
+    for direction in Direction::BOTH {
+        let Some(message) = reader.parts(detail, direction)? else { continue };
         if verbose || call.is_none() {
             let notes = [(message.is_decoded, ", decoded from HTTP/2"), (message.masked, ", masked")];
-            let heading =
-                format!("{} head{}", side.word(), notes.map(|(holds, note)| if holds { note } else { "" }).concat());
+            let heading = format!(
+                "{} head{}",
+                direction.word(),
+                notes.map(|(holds, note)| if holds { note } else { "" }).concat()
+            );
             let head = unless_erased(reader.content(message.head))?.unwrap_or_else(|| b"(erased)".into());
             section(out, &heading, String::from_utf8_lossy(&head).trim())?;
         }
-        let is_read = match (call, side) {
+        let is_read = match (call, direction) {
             (None, _) => false,
             (Some(call), Direction::Request) => {
                 call_text::request(out, call)?;
@@ -254,30 +259,30 @@ fn print_content(
             }
         };
         if !is_read && message.body_len() > 0 {
-            let heading = format!("{} body, {}", side.word(), ByteSize(message.body_len()));
-            section(out, &heading, &body_text(reader, detail, side, &message)?)?;
+            let heading = format!("{} body, {}", direction.word(), ByteSize(message.body_len()));
+            section(out, &heading, &body_text(reader, detail, direction, &message)?)?;
         }
         if message.is_unfinished {
             let is_open = detail.entry.as_exchange().is_some_and(|exchange| exchange.outcome == Outcome::Open);
             let why = if is_open { "has not ended; this is what has arrived" } else { "is not whole; this was kept" };
-            section(out, "unfinished", &format!("The {} {why}.", side.word()))?;
+            section(out, "unfinished", &format!("The {} {why}.", direction.word()))?;
         }
     }
     Ok(())
 }
 
-fn body_text(reader: &mut Reader, detail: &Detail, side: Direction, message: &MessageParts) -> Result<String> {
+fn body_text(reader: &mut Reader, detail: &Detail, direction: Direction, message: &MessageParts) -> Result<String> {
     let whole = message.body.first().filter(|_| !message.is_unfinished);
     if let Some(body) = whole.filter(|body| body.retention == Retention::DigestOnly) {
         let why = message.omitted.as_ref().map_or("withheld from this copy", |why| why.word());
-        let advice = if message.omitted == Some(Omitted::Credentials) { KEEPING_CREDENTIALS } else { "" };
+        let advice = if message.omitted == Some(Omitted::Credentials) { RETENTION_ADVICE } else { "" };
         return Ok(format!("(only its hash was kept, {why}: {}{advice})", body.id));
     }
-    let Some(start) = unless_erased(reader.shown_body(message, BODY_SHOWN))? else {
+    let Some(start) = unless_erased(reader.shown_body(message, MAX_BODY_BYTES))? else {
         return Ok(whole.map_or("(erased)".into(), |body| format!("(erased; its hash was {})", body.id)));
     };
     let id = detail.entry.as_exchange().map(|exchange| terminal::short_id(exchange.id)).unwrap_or_default();
-    let rest = format!("`tapstone cat {id} {}` prints all of it", side.word());
+    let rest = format!("`tapstone cat {id} {}` prints all of it", direction.word());
     let head = unless_erased(reader.content(message.head))?.unwrap_or_default();
     Ok(match (in_charset(&start.bytes, &Head(&head).content_type()), start.extent) {
         (_, Extent::Opaque(why)) => format!("({why}; {rest})"),

@@ -13,11 +13,11 @@ use crate::{
     },
 };
 
-/// A longer system prompt is folded to this many letters.
-const SYSTEM_LETTERS: usize = 400;
-const ITEMS_LISTED: usize = 30;
+/// A system prompt of more than twice this many characters is folded to this many.
+const FOLDED_SYSTEM_CHARS: usize = 400;
+const MAX_ITEMS: usize = 30;
 
-/// With `is_whole`, nothing is folded.
+/// Prints the totals and every turn. With `is_whole`, no list or system prompt is shortened.
 pub fn print(reader: &mut Reader, out: &mut dyn Write, conversation: &Conversation, is_whole: bool) -> Result<()> {
     field(out, "conversation", [Some(conversation.id.to_string())])?;
     let until = format!("until {}", terminal::local_time(conversation.until));
@@ -26,16 +26,16 @@ pub fn print(reader: &mut Reader, out: &mut dyn Write, conversation: &Conversati
     field(out, "caller", caller.map(|(word, name)| name.as_ref().map(|name| format!("{word}{name}"))))?;
     field(out, "totals", conversations::totals(conversation, reader.has_prices()))?;
     field(out, "tools", [conversations::tools(conversation, usize::MAX)])?;
-    field(out, "note", conversations::troubles(conversation))?;
+    field(out, "note", conversations::status_notes(conversation))?;
     if !conversation.tools.is_empty() || conversation.failed_tools > 0 {
         let activity = tapstone_analysis::each_turn(reader, conversation.id, |_| Ok::<_, anyhow::Error>(true))?;
-        print_activity(out, &activity, if is_whole { usize::MAX } else { ITEMS_LISTED })?;
+        print_activity(out, &activity, if is_whole { usize::MAX } else { MAX_ITEMS })?;
     }
     tapstone_analysis::each_turn(reader, conversation.id, |turn| print_turn(out, turn, is_whole).map(|()| true))?;
     Ok(())
 }
 
-/// The totals, then the turns as they are read, and what was done in them.
+/// Prints one JSON object with the totals, the turns and the activity. Each turn is written as soon as it is read.
 pub fn print_json(reader: &mut Reader, out: &mut dyn Write, conversation: &Conversation) -> Result<()> {
     let mut totals = Vec::new();
     terminal::json(&mut totals, conversation)?;
@@ -50,7 +50,7 @@ pub fn print_json(reader: &mut Reader, out: &mut dyn Write, conversation: &Conve
     Ok(out.write_all(b"}\n")?)
 }
 
-fn print_activity(out: &mut dyn Write, activity: &Activity, most: usize) -> Result<()> {
+fn print_activity(out: &mut dyn Write, activity: &Activity, limit: usize) -> Result<()> {
     let failures = activity.failed_tools.iter().map(|failed| format!("{}: {}", failed.call, failed.result));
     for (heading, mut items) in [
         ("commands run", activity.commands.clone()),
@@ -58,9 +58,11 @@ fn print_activity(out: &mut dyn Write, activity: &Activity, most: usize) -> Resu
         ("files read", Vec::from_iter(activity.files_read.iter().cloned())),
         ("failed tools", failures.collect()),
     ] {
-        let left_out = items.len().saturating_sub(most);
-        items.truncate(most);
-        items.extend((left_out > 0).then(|| format!("… and {left_out} more, which --verbose lists")));
+        let left_out = items.len().saturating_sub(limit);
+        items.truncate(limit);
+        if left_out > 0 {
+            items.push(format!("… and {left_out} more, which --verbose lists"));
+        }
         section(out, heading, &items.join("\n"))?;
     }
     if activity.unknown_outcomes > 0 {
@@ -105,10 +107,10 @@ fn print_turn(out: &mut dyn Write, mut turn: Turn, is_whole: bool) -> Result<()>
         section(out, &format!("{}: {}", change.kind, change.part), &change.text())?;
     }
     for shown in turn.messages.iter_mut().filter(|shown| !shown.is_change) {
-        let letters = shown.message.text.chars().count();
-        if shown.message.is_system() && letters > 2 * SYSTEM_LETTERS && !is_whole {
-            let start = terminal::shortened(&shown.message.text, SYSTEM_LETTERS);
-            shown.message.text = format!("{start}\n({letters} characters; --verbose prints them all)");
+        let length = shown.message.text.chars().count();
+        if shown.message.is_system() && length > 2 * FOLDED_SYSTEM_CHARS && !is_whole {
+            let start = terminal::shortened(&shown.message.text, FOLDED_SYSTEM_CHARS);
+            shown.message.text = format!("{start}\n({length} characters; --verbose prints them all)");
         }
         print_message(out, &shown.message.role, shown)?;
     }

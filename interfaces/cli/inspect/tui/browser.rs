@@ -21,12 +21,54 @@ use crate::{
     verification,
 };
 
+/// How many rows are loaded at first, and added each time the selection reaches the last row.
+const PAGE_ROWS: usize = 200;
+
+const MAX_DETAIL_BYTES: usize = 4 << 20;
+
+pub(super) struct Browser {
+    pub reader: Reader,
+    /// The rows of the upper pane, newest first.
+    pub rows: Vec<Row>,
+    pub lists_conversations: bool,
+    pub list: ListState,
+    pub limit: usize,
+    pub query: String,
+    pub palette: Option<Palette>,
+    /// The command whose output the lower pane shows. With none, the pane shows the selected row.
+    pub command: Option<Command>,
+    pub detail: String,
+    /// The width that `detail` was last wrapped to, giving `wrapped_lines`.
+    pub wrapped_width: u16,
+    pub wrapped_lines: Vec<String>,
+    pub scroll: usize,
+    pub problem: Option<String>,
+}
+
 impl Browser {
+    pub(super) fn new(reader: Reader) -> Self {
+        Self {
+            reader,
+            rows: Vec::new(),
+            lists_conversations: false,
+            list: ListState::default(),
+            limit: PAGE_ROWS,
+            query: String::new(),
+            palette: None,
+            command: None,
+            detail: String::new(),
+            wrapped_width: 0,
+            wrapped_lines: Vec::new(),
+            scroll: 0,
+            problem: None,
+        }
+    }
+
     pub(super) fn selected(&self) -> Option<&Row> {
         self.rows.get(self.list.selected()?)
     }
 
-    /// The top row follows what is new. Any other stays on its own.
+    /// Reloads the rows. A selection at the top moves to the newest row, and any other stays on the same item.
     pub(super) fn load(&mut self) -> Result<()> {
         let followed = self.selected().filter(|_| self.list.selected() > Some(0)).map(Row::key);
         let (filter, terms) = palette::read(&self.query)?;
@@ -38,7 +80,7 @@ impl Browser {
     }
 
     pub(super) fn describe(&mut self) -> Result<String> {
-        let mut out = terminal::Capped::new(LARGEST_SHOWN);
+        let mut out = terminal::Capped::new(MAX_DETAIL_BYTES);
         match (self.command, self.selected().cloned()) {
             (Some(Command::Verify), _) => verification::print(
                 &mut out,
@@ -62,7 +104,7 @@ impl Browser {
             }
             (_, None) => {}
         }
-        let limit = LARGEST_SHOWN >> 20;
+        let limit = MAX_DETAIL_BYTES >> 20;
         let rest = format!("\n(over the limit of {limit} MiB for this screen; `tapstone show` prints all of it)");
         Ok(if out.is_cut() { out.into_text() + &rest } else { out.into_text() })
     }
@@ -73,12 +115,15 @@ impl Browser {
         match (key.code, &mut self.palette) {
             (KeyCode::Char('c'), _) if key.modifiers == KeyModifiers::CONTROL => self.command = Some(Command::Quit),
             (KeyCode::Char('u'), Some(palette)) if key.modifiers == KeyModifiers::CONTROL => {
-                (self.query, palette.chosen) = Default::default()
+                self.query.clear();
+                palette.chosen = 0;
             }
             (KeyCode::Char(_), _) if key.modifiers == KeyModifiers::CONTROL => {}
             (code, Some(palette)) => {
                 let done = palette.press(code, &mut self.query);
-                self.palette.take_if(|_| done.is_some());
+                if done.is_some() {
+                    self.palette = None;
+                }
                 self.command = done.flatten().or(self.command.filter(|command| !command.is_of_ledger()));
             }
             (KeyCode::Char('/'), _) => self.palette = Some(Palette::new(&mut self.query)),
@@ -102,28 +147,8 @@ impl Browser {
     fn select(&mut self, row: usize) {
         self.list.select(Some(row));
         self.command.take_if(|command| command.is_of_ledger());
-        self.limit += if row + 1 >= self.limit { PAGE } else { 0 };
+        if row + 1 >= self.limit {
+            self.limit += PAGE_ROWS;
+        }
     }
-}
-
-pub(super) const PAGE: usize = 200;
-
-const LARGEST_SHOWN: usize = 4 << 20;
-
-pub(super) struct Browser {
-    pub reader: Reader,
-    /// Newest first.
-    pub rows: Vec<Row>,
-    pub lists_conversations: bool,
-    pub list: ListState,
-    pub limit: usize,
-    pub query: String,
-    pub palette: Option<Palette>,
-    /// What the lower pane shows, if not the selected entry's conversation.
-    pub command: Option<Command>,
-    pub detail: String,
-    /// The width that `detail` was last cut into rows for, and those rows.
-    pub wrapped: (u16, Vec<String>),
-    pub scroll: usize,
-    pub problem: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! Drawing. All recorded text has been through `crate::text` by now.
+//! Draws the terminal browser. Recorded text is escaped by [`terminal`] before it reaches the screen.
 
 use ratatui::{
     Frame,
@@ -22,14 +22,15 @@ fn row(row: &Row) -> Line<'static> {
     }
 }
 
-/// What went wrong comes before the question, which may be cut off.
+/// Returns a conversation's row. Problems come before the question, because the end of the row may be cut off.
 fn conversation_row(conversation: &Conversation) -> Line<'static> {
     let time = &terminal::local_time(conversation.until)[5..];
     let turns = terminal::count(conversation.turns, "turn");
-    let troubles = conversations::troubles(conversation).into_iter().flatten().map(|words| format!("[{words}] "));
+    let status_notes =
+        conversations::status_notes(conversation).into_iter().flatten().map(|words| format!("[{words}] "));
     let question = terminal::inline(conversation.question.as_deref().unwrap_or("(no question)"));
     let id = terminal::short_id(conversation.id);
-    let line = Line::from(format!(" {time}  {id}  {turns:>9}  {}{question}", String::from_iter(troubles)));
+    let line = Line::from(format!(" {time}  {id}  {turns:>9}  {}{question}", String::from_iter(status_notes)));
     coloured(
         line,
         conversation.failures > conversation.stopped || conversation.failed_tools > 0,
@@ -88,8 +89,8 @@ pub fn draw(browser: &mut Browser, frame: &mut Frame<'_>) {
     let runs = browser.reader.unsettled_runs();
     let notes = [
         Some(if browser.lists_conversations { "conversations" } else { "exchanges" }.into()),
-        runs.iter().any(|run| run.1).then(|| "recording".into()),
-        runs.iter().any(|run| !run.1).then(|| "a run was interrupted".into()),
+        runs.iter().any(|(_, is_alive)| *is_alive).then(|| "recording".into()),
+        runs.iter().any(|(_, is_alive)| !is_alive).then(|| "a run was interrupted".into()),
         browser.reader.first_damage().map(|seq| format!("DAMAGED at record {seq}")),
         browser.problem.clone().or((!browser.query.is_empty()).then(|| format!("filter: {}", browser.query))),
         browser.rows.is_empty().then(|| "nothing to show".into()),
@@ -101,15 +102,16 @@ pub fn draw(browser: &mut Browser, frame: &mut Frame<'_>) {
     let list = List::new(browser.rows.iter().map(row)).highlight_style(Style::new().reversed()).block(ruled(title));
     frame.render_stateful_widget(list, top, &mut browser.list);
 
-    let (width, rows) = &mut browser.wrapped;
-    if std::mem::replace(width, middle.width) != middle.width {
+    if browser.wrapped_width != middle.width {
+        browser.wrapped_width = middle.width;
         let indented = |line: &str| {
             let indent = if line.starts_with(' ') { "  " } else { "" };
             let options = textwrap::Options::new(middle.width.into()).subsequent_indent(indent);
             textwrap::wrap(&line.replace('\t', "    "), options).into_iter().map(String::from).collect::<Vec<_>>()
         };
-        *rows = browser.detail.lines().flat_map(indented).collect();
+        browser.wrapped_lines = browser.detail.lines().flat_map(indented).collect();
     }
+    let rows = &browser.wrapped_lines;
     browser.scroll = browser.scroll.min(rows.len().saturating_sub(usize::from(middle.height) / 2 + 1));
     let styled = |row: &String| {
         if row.starts_with('[') { Line::from(row.clone()).cyan().bold() } else { Line::from(row.clone()) }

@@ -1,4 +1,4 @@
-//! `tapstone tui`: what is on the screen, and what each key does to it.
+//! `tapstone tui`, the terminal browser. This file has its event loop.
 
 mod browser;
 mod draw;
@@ -11,47 +11,26 @@ use std::{
     time::Duration,
 };
 
-use ratatui::{
-    DefaultTerminal,
-    crossterm::event::{self, Event},
-};
+use ratatui::{DefaultTerminal, crossterm::event};
 use tapstone_adapters::terminal;
 use tapstone_analysis::Reader;
 use tapstone_config::Settings;
 
-use self::{
-    browser::{Browser, PAGE},
-    palette::Command,
-    rows::Row,
-};
+use self::{browser::Browser, palette::Command, rows::Row};
 use crate::{
     exit::{Result, usage},
     progress::Meter,
 };
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub fn main(settings: &Settings) -> Result {
     if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
         return usage("tui needs a terminal; `tapstone log` prints the same list");
     }
-    // Once with a progress bar, which must not be drawn over the screen later.
+    // Bring the index up to date first, so that no progress bar is drawn over the screen later.
     drop(Reader::open(&settings.ledger, Meter::for_index())?);
-    let (rows, list, query, palette, command, detail, wrapped, scroll, problem) = Default::default();
-    let browser = Browser {
-        reader: Reader::open(&settings.ledger, drop)?,
-        rows,
-        lists_conversations: false,
-        list,
-        limit: PAGE,
-        query,
-        palette,
-        command,
-        detail,
-        wrapped,
-        scroll,
-        problem,
-    };
+    let browser = Browser::new(Reader::open(&settings.ledger, drop)?);
     let browsed = browser.run(&mut ratatui::try_init()?);
     ratatui::restore();
     browsed.map(|()| ExitCode::SUCCESS)
@@ -62,29 +41,31 @@ impl Browser {
         let mut listed = None;
         let mut shown = None;
         while self.command != Some(Command::Quit) {
-            // While keys are waiting, what they would show is already out of date.
+            // Skip drawing while keys are waiting, because the screen would be out of date at once.
             if !event::poll(Duration::ZERO)? {
                 self.reader.refresh()?;
                 let wanted = Some((self.reader.head(), self.query.clone(), self.limit, self.lists_conversations));
-                if std::mem::replace(&mut listed, wanted.clone()) != wanted {
+                if listed != wanted {
+                    listed = wanted;
                     self.problem = self.load().err().map(|error| error.to_string());
                 }
                 let subject = self.selected().filter(|_| !self.command.is_some_and(Command::is_of_ledger));
                 let wanted = (subject.cloned(), self.command);
                 if shown.as_ref() != Some(&wanted) {
-                    // What is being read stays in view while it grows.
+                    // Keep the scroll position while the same item grows, and reset it for another item.
                     let place = |(row, command): &(Option<Row>, _)| (row.as_ref().map(Row::key), *command);
                     if shown.as_ref().map(place) != Some(place(&wanted)) {
                         self.scroll = 0;
                     }
-                    self.wrapped = Default::default();
+                    self.wrapped_width = 0;
+                    self.wrapped_lines.clear();
                     self.detail = self.describe().unwrap_or_else(|error| terminal::lines(&error.to_string()));
                     shown = Some(wanted);
                 }
                 terminal.draw(|frame| draw::draw(&mut self, frame))?;
             }
-            if let Some(Event::Key(key)) =
-                event::poll(LOOK_EVERY)?.then(event::read).transpose()?.filter(Event::is_key_press)
+            if event::poll(POLL_INTERVAL)?
+                && let Some(key) = event::read()?.as_key_press_event()
             {
                 self.press(key, terminal.size()?.height.into());
             }

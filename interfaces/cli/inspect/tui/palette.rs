@@ -1,4 +1,4 @@
-//! The palette. What is typed narrows the commands and the list at once.
+//! The palette that `/` opens. Typing in it narrows both the commands and the list.
 
 use ratatui::crossterm::event::KeyCode;
 use tapstone_analysis::{Filter, Terms};
@@ -24,12 +24,12 @@ pub enum Command {
 
 pub struct Palette {
     pub chosen: usize,
-    /// Comes back unless the typed text is kept as the new query.
+    /// The query to restore on closing, unless the typed text is kept as the new query.
     earlier_query: String,
 }
 
 impl Command {
-    /// Whether it tells of the whole ledger, and not of one entry.
+    /// Returns whether the command is about the whole ledger, and not about one entry.
     pub fn is_of_ledger(self) -> bool {
         matches!(self, Self::Stats | Self::Verify)
     }
@@ -39,14 +39,14 @@ pub fn filters() -> impl Iterator<Item = &'static str> {
     Filter::NAMES.iter().copied()
 }
 
-/// Words such as `model:smol` are filters. The rest is one phrase to search for.
+/// Parses a query. Words such as `model:smol` are filters, and the rest is one phrase to search for.
 pub fn read(query: &str) -> Result<(Filter, Option<Terms>)> {
     let as_filter = |word| str::split_once(word, ':').filter(|(name, _)| filters().any(|known| known == *name));
     let phrase = query.split_whitespace().filter(|word| as_filter(word).is_none()).collect::<Vec<_>>().join(" ");
     Ok((Filter::from_pairs(query.split_whitespace().filter_map(as_filter)).map_err(Usage)?, Terms::new(&[phrase])))
 }
 
-/// Each with its name and what it does. The last, with no command, keeps the query.
+/// Returns the matching commands with their names and descriptions. The last choice has no command and keeps the query.
 pub fn choices(typed: &str) -> Vec<(Option<Command>, &'static str, &'static str)> {
     let commands = COMMANDS
         .into_iter()
@@ -60,12 +60,12 @@ impl Palette {
         Self { chosen: 0, earlier_query: std::mem::take(query) }
     }
 
-    /// `Some` when it closes, with the command to carry out if there is one.
+    /// Handles a key. Returns `Some` when the palette closes, with the command to carry out if one was chosen.
     pub fn press(&mut self, key: KeyCode, query: &mut String) -> Option<Option<Command>> {
         let choices = choices(query);
         match key {
-            KeyCode::Char(letter) if query.len() < 500 => {
-                query.push(letter);
+            KeyCode::Char(typed) if query.len() < 500 => {
+                query.push(typed);
                 self.chosen = 0;
             }
             KeyCode::Backspace => {

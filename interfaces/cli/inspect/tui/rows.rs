@@ -1,4 +1,4 @@
-//! The two lists. Both show the gaps, since what is looked for may lie in one.
+//! Loads the list of exchanges or of conversations. Both include the gaps, since what the user seeks may lie in one.
 
 use tapstone_analysis::{Conversation, Entry, Error, Filter, Reader, Terms};
 use tapstone_core::Tag;
@@ -9,18 +9,18 @@ pub enum Row {
     Conversation(Box<Conversation>),
 }
 
-/// Stays the same while a row changes.
+/// Identifies a row across reloads, even when the row's content changes.
 #[derive(PartialEq)]
-pub enum Key {
+pub enum RowKey {
     Entry(u64),
     Conversation(Tag),
 }
 
 impl Row {
-    pub fn key(&self) -> Key {
+    pub fn key(&self) -> RowKey {
         match self {
-            Self::Entry(entry) => Key::Entry(entry.seq()),
-            Self::Conversation(conversation) => Key::Conversation(conversation.id),
+            Self::Entry(entry) => RowKey::Entry(entry.seq()),
+            Self::Conversation(conversation) => RowKey::Conversation(conversation.id),
         }
     }
 

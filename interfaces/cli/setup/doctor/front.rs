@@ -1,12 +1,12 @@
-//! Whether `tapstone ollama` stands where this shell looks for Ollama.
+//! Checks whether `tapstone ollama` listens where this shell looks for Ollama.
 
 use std::path::Path;
 
 use tapstone_adapters::terminal;
 use tapstone_config::{Address, Listen, Settings, Sources};
-use tapstone_supervisor::front::Front;
+use tapstone_supervisor::{fetch, front::Front};
 
-use super::finding::State;
+use super::state::CheckState;
 
 pub fn find(settings: &Settings, sources: &Sources) -> Option<Front> {
     let at = |address: Address| Front::at(address.port).filter(|front| address.leads_to(front.listen));
@@ -18,18 +18,19 @@ pub fn find(settings: &Settings, sources: &Sources) -> Option<Front> {
     }
     let Some(named) = sources.variable("OLLAMA_HOST") else { return at(Address::ollama()) };
     let named: Address = named.parse().ok()?;
-    // A shell that leads to a running `serve` is set up for that, whatever stands behind it.
-    let uses_serve = named.leads_to(Listen::DEFAULT.0) && tapstone_supervisor::fetch::is_listening(Listen::DEFAULT.0);
+    // If this shell points at a running `serve`, check that setup, even if `tapstone ollama` runs behind it.
+    let uses_serve = named.leads_to(Listen::DEFAULT.0) && fetch::is_listening(Listen::DEFAULT.0);
     at(named).or_else(|| at(Address::ollama()).filter(|_| !uses_serve))
 }
 
-pub fn check(front: &Front, settings: &Settings) -> Vec<(State, String)> {
-    let mut found = vec![(State::Ok, format!("`tapstone ollama` listens on {}, in front of Ollama", front.listen))];
+pub fn check(front: &Front, settings: &Settings) -> Vec<(CheckState, String)> {
+    let mut found =
+        vec![(CheckState::Ok, format!("`tapstone ollama` listens on {}, in front of Ollama", front.listen))];
     let resolved = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
     if resolved(&front.ledger) != resolved(&settings.ledger) {
         let ledger = front.ledger.to_string_lossy();
         let flag = format!("--ledger {}", terminal::shell_word(&ledger));
-        found.push((State::Note, format!("it records to another ledger than this shell reads; add {flag}")));
+        found.push((CheckState::Note, format!("it records to another ledger than this shell reads; add {flag}")));
     }
     found
 }

@@ -1,16 +1,16 @@
-//! `tapstone doctor`. It changes nothing.
+//! `tapstone doctor`, which checks the setup and changes nothing.
 
-mod finding;
 mod front;
 mod ledger;
 mod shell;
+mod state;
 mod upstream;
 
 use serde::Serialize;
 use tapstone_adapters::terminal;
 use tapstone_config::{Listen, Settings, Sources};
 
-use self::finding::State;
+use self::state::CheckState;
 use crate::{
     exit::{self, Result},
     setting_flags::{list, value},
@@ -30,33 +30,38 @@ pub struct Args {
 #[derive(Serialize)]
 struct Finding {
     check: &'static str,
-    state: State,
+    state: CheckState,
     detail: String,
 }
 
 pub fn main(settings: &Settings, sources: &Sources, args: &Args) -> Result {
-    let (us, upstreams, proxy, is_in_front) = match front::find(settings, sources) {
+    let (listen, upstreams, proxy, is_in_front) = match front::find(settings, sources) {
         Some(found) => (found.local_address(), found.upstreams(settings), front::check(&found, settings), true),
         None => {
-            let us = settings.listen.unwrap_or(Listen::DEFAULT).0;
-            (us, tapstone_supervisor::upstreams(settings, sources, us)?, vec![upstream::check_listener(us)], false)
+            let listen = settings.listen.unwrap_or(Listen::DEFAULT).0;
+            (
+                listen,
+                tapstone_supervisor::upstreams(settings, sources, listen)?,
+                vec![upstream::check_listener(listen)],
+                false,
+            )
         }
     };
     let checks = [
         (
             "settings",
-            Vec::from_iter(settings.files.iter().map(|file| (State::Ok, format!("read from {}", file.display())))),
+            Vec::from_iter(settings.files.iter().map(|file| (CheckState::Ok, format!("read from {}", file.display())))),
         ),
         ("upstream", upstream::check(&upstreams)?),
         ("proxy", proxy),
-        ("shell", shell::check(sources, us, is_in_front)),
+        ("shell", shell::check(sources, listen, is_in_front)),
         ("ledger", ledger::check(&settings.ledger)),
     ];
     let findings = checks
         .into_iter()
         .flat_map(|(check, found)| found.into_iter().map(move |(state, detail)| Finding { check, state, detail }));
     let findings: Vec<Finding> = findings.collect();
-    exit::verdict(findings.iter().all(|finding| finding.state != State::Failed), |out| {
+    exit::verdict(findings.iter().all(|finding| finding.state != CheckState::Failed), |out| {
         findings.iter().try_for_each(|finding| match args.json {
             true => terminal::json(out, finding),
             false => writeln!(
