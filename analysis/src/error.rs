@@ -1,4 +1,4 @@
-//! Why a question could not be answered.
+//! The errors of reading a ledger or its index.
 
 use tapstone_core::Id;
 
@@ -35,12 +35,12 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the index failed, and so says nothing about the ledger.
-    pub(crate) fn is_of_index(&self) -> bool {
+    /// Returns whether the index failed. Such an error says nothing about the ledger.
+    pub(crate) fn is_index_failure(&self) -> bool {
         matches!(self, Self::Index(_) | Self::IndexBusy | Self::IndexReplaced)
     }
 
-    /// Whether the index is sound, and somebody else is keeping it from us.
+    /// Returns whether the index is sound but locked by another process.
     pub(crate) fn is_busy(&self) -> bool {
         match self {
             Self::Index(error) => error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy),

@@ -1,4 +1,5 @@
-//! What an agent did, as far as its tool calls say. The names of tools and arguments are the agents' own habits.
+//! Works out what an agent did from its tool calls. The names of tools and arguments here are those that common agents
+//! use.
 
 use std::collections::BTreeSet;
 
@@ -11,17 +12,17 @@ use tapstone_adapters::{
 
 use super::gist::{argument_text, start_of};
 
-/// Each list has at most so many items.
-const MOST_LISTED: usize = 1000;
+/// The most items in each list of an [`Activity`].
+const MAX_LISTED: usize = 1000;
 const COMMAND_ARGUMENTS: &[&str] = &["command", "cmd", "commands"];
 const PATH_ARGUMENTS: &[&str] =
     &["file_path", "filePath", "path", "absolute_path", "notebook_path", "filename", "file", "target_file"];
-/// A tool changes a file if its name, or the operation that it is given, has one of these in it.
+/// A tool changes a file if its name, or the operation that it is given, contains one of these words.
 const CHANGING_WORDS: &[&str] =
     &["write", "edit", "patch", "replace", "create", "delete", "insert", "update", "move", "append"];
 const READING_WORDS: &[&str] = &["read", "view", "open", "cat"];
 const PATCH_HEADINGS: &[&str] = &["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
-/// Agents that have no field for it put a command's exit code near the start or the end of its output, after one of these.
+/// The words before a command's exit code. Agents with no field for the code print it near either end of the output.
 const EXIT_MARKS: &[&str] = &["Process exited with code ", "Exit code: ", "Exit Code: ", "Exit code "];
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -40,7 +41,7 @@ pub struct Activity {
 pub struct FailedTool {
     /// The tool, with the start of its arguments.
     pub call: String,
-    /// The start of its result.
+    /// The start of the tool's result.
     pub result: String,
 }
 
@@ -53,20 +54,21 @@ pub enum ToolOutcome {
     Unknown,
 }
 
-/// A file that a tool call added to a list, and that its failure takes out again.
+/// A file that a tool call added to a list. The file is removed again if the call fails.
 pub(crate) struct ListedFile {
     is_changed: bool,
     path: String,
 }
 
-/// How a tool ended, by the client's flag or by the words that agents use. `None` unless `said` is a tool's result.
-pub(crate) fn tool_outcome(said: &Message) -> Option<ToolOutcome> {
-    if !said.is_tool_result() {
+/// Returns how a tool ended, going by the client's flag or by the result's words. `None` unless `message` is a tool's
+/// result.
+pub(crate) fn tool_outcome(message: &Message) -> Option<ToolOutcome> {
+    if !message.is_tool_result() {
         return None;
     }
-    let wrapped = said.text.starts_with('{').then(|| json::parse(said.text.as_bytes()).ok()).flatten();
-    let reported = wrapped.map_or_else(|| failure_in_text(&said.text), |result| failure_in_json(&result));
-    let flagged = said.is_error.filter(|_| said.has_error_flag);
+    let wrapped = message.text.starts_with('{').then(|| json::parse(message.text.as_bytes()).ok()).flatten();
+    let reported = wrapped.map_or_else(|| failure_in_text(&message.text), |result| failure_in_json(&result));
+    let flagged = message.is_error.filter(|_| message.has_error_flag);
     Some(match reported.max(flagged) {
         Some(true) => ToolOutcome::Failed,
         Some(false) => ToolOutcome::Succeeded,
@@ -74,7 +76,7 @@ pub(crate) fn tool_outcome(said: &Message) -> Option<ToolOutcome> {
     })
 }
 
-/// Whether a result reports a failure. `None` if it reports nothing.
+/// Returns whether a result reports a failure, or `None` if it reports neither failure nor success.
 fn failure_in_text(text: &str) -> Option<bool> {
     const LINES_SEARCHED: usize = 5;
     let is_bad_exit = |line: &str| {
@@ -109,12 +111,13 @@ fn failure_in_json(result: &Value) -> Option<bool> {
 fn without_colours(text: &str) -> String {
     let mut parts = text.split("\x1b[");
     let first = parts.next();
-    let rest = parts.map(|part| part.trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == ';'));
+    let rest =
+        parts.map(|part| part.trim_start_matches(|character: char| character.is_ascii_digit() || character == ';'));
     first.into_iter().chain(rest.map(|part| part.strip_prefix('m').unwrap_or(part))).collect()
 }
 
 impl Activity {
-    /// Returns the files that no earlier call has listed, which [`Self::add_failure`] takes back.
+    /// Adds a tool call. Returns the files that no earlier call has listed, for [`Self::add_failure`] to remove.
     pub(crate) fn add_call(&mut self, call: &ToolCall) -> Vec<ListedFile> {
         let mut newly_listed = Vec::new();
         let arguments = &call.arguments;
@@ -127,7 +130,7 @@ impl Activity {
         match (path, command) {
             (Some(path), _) if is_one_of(CHANGING_WORDS) => newly_listed.extend(self.add_file(true, path)),
             (Some(path), _) if is_one_of(READING_WORDS) => newly_listed.extend(self.add_file(false, path)),
-            (_, Some(_)) if self.commands.len() == MOST_LISTED => self.is_cut = true,
+            (_, Some(_)) if self.commands.len() == MAX_LISTED => self.is_cut = true,
             (_, Some(command)) => self.commands.push(start_of(&command)),
             _ => {}
         }
@@ -143,10 +146,10 @@ impl Activity {
         newly_listed
     }
 
-    /// Returns the file as it is listed, if it is new.
+    /// Lists a file, and returns it if it was not listed before.
     fn add_file(&mut self, is_changed: bool, path: &str) -> Option<ListedFile> {
         let files = if is_changed { &mut self.files_changed } else { &mut self.files_read };
-        if files.len() == MOST_LISTED {
+        if files.len() == MAX_LISTED {
             self.is_cut = true;
             return None;
         }
@@ -159,7 +162,7 @@ impl Activity {
             let files = if file.is_changed { &mut self.files_changed } else { &mut self.files_read };
             files.remove(&file.path);
         }
-        if self.failed_tools.len() < MOST_LISTED {
+        if self.failed_tools.len() < MAX_LISTED {
             self.failed_tools.push(FailedTool { call: call.into(), result: start_of(&without_colours(result)) });
         } else {
             self.is_cut = true;

@@ -1,4 +1,4 @@
-//! Putting what a call's bodies say into its row, in the place of what its line says.
+//! Copies the facts in a call's bodies into its row, where they replace the facts in its `model.call` event.
 
 use tapstone_adapters::model::{Call, SocketCall};
 use tapstone_core::event::{CallKind, Category, ModelCall};
@@ -7,10 +7,10 @@ use super::{
     activity::{ToolOutcome, tool_outcome},
     gist,
 };
-use crate::rows::{Exchange, Outcome, bill::Bill, notes::Notes};
+use crate::rows::{Bill, Exchange, Notes, Outcome};
 
-/// So many names of tools are kept for a call.
-const MOST_TOOLS: usize = 256;
+/// The most names of tools that are kept for one call.
+const MAX_TOOLS: usize = 256;
 const OLLAMA_CLOUD: &str = "https://ollama.com";
 
 /// Ollama passes a call on to its cloud if the model's tag is `cloud` or ends in `-cloud`.
@@ -21,33 +21,34 @@ fn is_cloud_model(model: &str) -> bool {
 }
 
 impl Exchange {
-    /// What it is about: the start of the question that it asks, or else the first tool that its answer calls.
+    /// Returns what the call is about: the start of the question that it asks, or else the first tool that its answer
+    /// calls.
     pub fn gist(&self) -> Option<&str> {
         self.question().filter(|_| self.notes.asks).or(self.tool_call()).or(self.question())
     }
 
-    /// The start of the latest thing that a person asked in its request.
+    /// Returns the start of the latest thing that a person asked in the request.
     pub fn question(&self) -> Option<&str> {
         self.notes.last_question.as_deref()
     }
 
-    /// The first tool that its answer calls, with the start of its arguments.
+    /// Returns the first tool that the answer calls, with the start of its arguments.
     pub fn tool_call(&self) -> Option<&str> {
         self.notes.first_tool_call.as_deref()
     }
 
-    /// Whether its request ends with a person's words, and not with the results of tools.
+    /// Returns whether the request ends with a person's words, and not with the results of tools.
     pub fn asks(&self) -> bool {
         self.notes.asks
     }
 
-    /// Whether the client broke it off, as a user's Stop does.
+    /// Returns whether the client broke the exchange off, as when a user presses Stop.
     pub fn was_stopped(&self) -> bool {
         let is_its_failure = self.notes.traffic_failure.is_some() || self.failure == Some(Category::Aborted);
         self.outcome == Outcome::Failed && self.notes.client_left && is_its_failure
     }
 
-    pub(crate) fn take_line(&mut self, call: ModelCall) {
+    pub(crate) fn apply_call_event(&mut self, call: ModelCall) {
         self.api = call.api;
         self.kind = call.kind;
         self.streamed = call.streamed;
@@ -68,9 +69,9 @@ impl Exchange {
         self.generation_micros = call.generation;
     }
 
-    /// `call` was read from whole bodies. `None` means that it is no call.
-    pub(super) fn take_reading(&mut self, call: Option<&Call>) {
-        self.take_line(call.map(Call::event).unwrap_or_default());
+    /// Applies a call that was parsed from the bodies. `None` means that the exchange is not a call.
+    pub(super) fn apply_parsed_call(&mut self, call: Option<&Call>) {
+        self.apply_call_event(call.map(Call::event).unwrap_or_default());
         self.answered_model = call.and_then(|call| call.answered_model.clone());
         if let Some(call) = call {
             self.notes.billing = self.notes.has_special_rates.then(|| Box::new(call.billing.clone()));
@@ -89,7 +90,7 @@ impl Exchange {
         }
     }
 
-    /// Sets the outcome of an ended call, whose reading had this `fault`.
+    /// Sets the outcome of a call that has ended. `fault` is the problem found in its bodies, if any.
     pub(crate) fn conclude_call(&mut self, fault: Option<Category>, is_cancelled: bool) {
         let is_unfinished = fault == Some(Category::Unfinished);
         let was_stopped = self.notes.client_left && (is_unfinished || is_cancelled || self.status == Some(499));
@@ -108,23 +109,24 @@ impl Exchange {
         self.failure = failure;
     }
 
-    /// `new_messages` is how many of the call's last messages no earlier call has had.
+    /// Notes the tools that the call uses and how many failed. Only the last `new_messages` messages are new in this
+    /// call.
     pub(super) fn note_tools(&mut self, call: &Call, new_messages: Option<u32>) {
         let new = call.messages.iter().rev().take(new_messages.map_or(usize::MAX, |count| count as usize));
         let of_server = call.answer.as_ref().map_or(&[][..], |answer| &answer.tool_results);
-        let failed = new.filter(|said| tool_outcome(said) == Some(ToolOutcome::Failed)).count()
+        let failed = new.filter(|message| tool_outcome(message) == Some(ToolOutcome::Failed)).count()
             + of_server.iter().filter(|result| result.is_error).count();
         self.notes.failed_tools = self.notes.failed_tools.saturating_add(failed as u32);
         let calls = call.answer.as_ref().map_or(&[][..], |answer| &answer.tool_calls);
-        let room = MOST_TOOLS.saturating_mul(self.notes.socket_calls.len().max(1)).min(16 * MOST_TOOLS);
+        let room = MAX_TOOLS.saturating_mul(self.notes.socket_calls.len().max(1)).min(16 * MAX_TOOLS);
         let names = calls.iter().map(|call| gist::start_of(&call.name));
         self.notes.tools_called.extend(names.take(room.saturating_sub(self.notes.tools_called.len())));
         if self.notes.first_tool_call.is_none() {
-            self.notes.first_tool_call = calls.first().map(gist::of_tool_call);
+            self.notes.first_tool_call = calls.first().map(gist::tool_call_gist);
         }
     }
 
-    /// Adds one of the calls that its WebSocket carries.
+    /// Adds one of the calls that the exchange's WebSocket carries.
     pub(super) fn add_socket_call(&mut self, found: &SocketCall) {
         let call = &found.call;
         let add = |total: Option<u64>, count: Option<u64>| total.into_iter().chain(count).reduce(u64::saturating_add);
@@ -143,7 +145,8 @@ impl Exchange {
         self.socket_calls = Some(self.notes.socket_calls.len() as u64);
     }
 
-    /// Use this for an index that outlives an erasure. What is still there shows again once the index is built anew.
+    /// Clears the fields that hold content, for an index that outlives an erasure. Fields whose content was not erased
+    /// come back when the index is rebuilt.
     pub(crate) fn forget_content(&mut self) {
         self.client = None;
         self.app = None;
@@ -154,16 +157,16 @@ impl Exchange {
         self.notes.tools_called.clear();
     }
 
-    /// Forgets all that an earlier reading put here.
-    pub(crate) fn forget_reading(&mut self) {
-        if !self.notes.has_call_line {
-            self.take_line(ModelCall::default());
+    /// Clears the derived fields, so that they can be derived again.
+    pub(crate) fn forget_derived(&mut self) {
+        if !self.notes.has_call_event {
+            self.apply_call_event(ModelCall::default());
         }
         let of_lines = std::mem::take(&mut self.notes);
         self.notes = Notes {
             traffic_failure: of_lines.traffic_failure,
             client_left: of_lines.client_left,
-            has_call_line: of_lines.has_call_line,
+            has_call_event: of_lines.has_call_event,
             long_cache_write_tokens: of_lines.long_cache_write_tokens,
             has_special_rates: of_lines.has_special_rates,
             first_byte_micros: of_lines.first_byte_micros,

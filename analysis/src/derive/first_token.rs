@@ -1,4 +1,4 @@
-//! When a stream's first generated content arrived. Keep-alives and opening events can come long before it.
+//! Finds when a stream's first generated content arrived. Keep-alives and opening events can come long before it.
 
 use std::io::{BufReader, Read};
 
@@ -13,16 +13,16 @@ use crate::{
     rows::{Detail, Direction, Exchange},
 };
 
-/// Content that starts later in a body than this is not looked for.
-const LONGEST_PRELUDE: u64 = 4 << 20;
+/// The most bytes of a body that are searched for its first content.
+const MAX_PRELUDE_BYTES: u64 = 4 << 20;
 
-/// Returns the microseconds from the start of the exchange. `None` if nothing was generated.
+/// Returns the microseconds from the start of the exchange to its first token, or `None` if nothing was generated.
 pub(super) fn of(reader: &mut Reader, detail: &Detail, exchange: &Exchange) -> Result<Option<u64>, Error> {
     let (Some(api), Some(response)) = (exchange.readable_api(), detail.message(Direction::Response)) else {
         return Ok(None);
     };
     let Some(framing) = response.framing else { return Ok(exchange.notes.first_byte_micros) };
-    let mut body = reader.stored(response.body)?.take(LONGEST_PRELUDE);
+    let mut body = reader.stored(response.body)?.take(MAX_PRELUDE_BYTES);
     let mut arrivals = arrivals(BufReader::new(reader.stored(framing)?));
     let has_generated =
         |start: &[u8]| api.has_generated(Body { bytes: Bytes::Memory(start), codings: &response.codings });

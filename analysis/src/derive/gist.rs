@@ -1,4 +1,4 @@
-//! What a call is about, in a line.
+//! Sums up a question or a tool call in one line, its *gist*.
 
 use serde_json::Value;
 use tapstone_adapters::{
@@ -6,10 +6,10 @@ use tapstone_adapters::{
     secrets::Scanner,
 };
 
-const LETTERS: usize = 200;
-/// A secret that starts within a gist is recognised within so many letters.
-const LETTERS_SCANNED: usize = 1000;
-/// Agents put their own notes into a user's turn, between tags like these.
+const MAX_GIST_CHARS: usize = 200;
+/// The most characters that are scanned for a secret that starts within a gist.
+const CHARS_SCANNED: usize = 1000;
+/// Agents put their own notes into a user's turn, between these tags.
 const NOTE_TAGS: &[&str] = &[
     "system-reminder",
     "environment_context",
@@ -25,7 +25,7 @@ const NOTE_TAGS: &[&str] = &[
     "context",
     "env",
 ];
-/// Some clients send whole turns of their own, which start like these.
+/// The openings of turns that a client writes itself and sends as the user's.
 const NOTE_STARTS: &[&str] = &[
     "# AGENTS.md instructions",
     "This is the Gemini CLI.",
@@ -36,27 +36,28 @@ const NOTE_STARTS: &[&str] = &[
     "I switched to a new code base",
     "Don't try and edit any existing code",
 ];
-/// The arguments that say most about a tool call, in that order.
-const TELLING_ARGUMENTS: &[&str] =
+/// The arguments that say most about a tool call, the best first.
+const KEY_ARGUMENTS: &[&str] =
     &["command", "cmd", "commands", "file_path", "filePath", "path", "pattern", "query", "url", "description"];
 
-/// The start of `text` on one line. It is masked before it is cut, since half a key is no longer recognised.
+/// Returns the start of `text` on one line. Secrets are masked before the cut, since half a key is not recognised.
 pub(crate) fn start_of(text: &str) -> String {
-    let masked = Scanner::default().mask(without_cut_word(text.trim_start(), LETTERS_SCANNED));
-    let words =
-        masked.split(|letter: char| letter.is_whitespace() || letter.is_control()).filter(|word| !word.is_empty());
-    let line: String = words.flat_map(|word| word.chars().chain([' '])).take(LETTERS + 1).collect();
-    without_cut_word(&line, LETTERS).trim_end().into()
+    let masked = Scanner::default().mask(without_cut_word(text.trim_start(), CHARS_SCANNED));
+    let words = masked
+        .split(|character: char| character.is_whitespace() || character.is_control())
+        .filter(|word| !word.is_empty());
+    let line: String = words.flat_map(|word| word.chars().chain([' '])).take(MAX_GIST_CHARS + 1).collect();
+    without_cut_word(&line, MAX_GIST_CHARS).trim_end().into()
 }
 
-/// The first `letters` of `text`, less the start of a word that goes on, which may be a password's.
-fn without_cut_word(text: &str, letters: usize) -> &str {
-    let Some((end, _)) = text.char_indices().nth(letters - 1) else { return text };
-    let whole_words = text[..end].trim_end_matches(|letter: char| letter.is_ascii_graphic());
+/// Returns the first `max_chars` characters of `text`, less any word that the cut splits, which could be a password.
+fn without_cut_word(text: &str, max_chars: usize) -> &str {
+    let Some((end, _)) = text.char_indices().nth(max_chars - 1) else { return text };
+    let whole_words = text[..end].trim_end_matches(|character: char| character.is_ascii_graphic());
     if whole_words.is_empty() { &text[..end] } else { whole_words }
 }
 
-/// What a person said in this message, if one did.
+/// Returns the start of what a person said in `message`, or `None` if no person wrote it.
 pub(crate) fn question_in(message: &Message) -> Option<String> {
     if message.is_assistant() || message.is_system() || message.is_tool_result() {
         return None;
@@ -80,7 +81,7 @@ fn after_note(text: &str) -> Option<&str> {
     Some(text.split_once(&format!("</{tag}>"))?.1)
 }
 
-/// A text as itself, and a list of words as a command line.
+/// Returns an argument as text. A list of words becomes a command line.
 pub(crate) fn argument_text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
@@ -96,8 +97,8 @@ pub(crate) fn argument_text(value: &Value) -> String {
     }
 }
 
-/// The tool's name, and what it is called on.
-pub(crate) fn of_tool_call(call: &ToolCall) -> String {
-    let telling = TELLING_ARGUMENTS.iter().find_map(|key| call.arguments.get(key));
-    start_of(&format!("{} {}", call.name, argument_text(telling.unwrap_or(&call.arguments))))
+/// Returns the tool's name and its most informative argument.
+pub(crate) fn tool_call_gist(call: &ToolCall) -> String {
+    let key_argument = KEY_ARGUMENTS.iter().find_map(|key| call.arguments.get(key));
+    start_of(&format!("{} {}", call.name, argument_text(key_argument.unwrap_or(&call.arguments))))
 }

@@ -1,57 +1,58 @@
-//! Finding the call that another goes on from. When two fit equally, there is no link.
+//! Finds the call that another call continues. If two candidates fit equally well, no link is made.
 //!
-//! Each call leaves *clues* in the index: hashes of its answer, of its ids and of its session. A later call looks up
-//! what it carries, and the candidates are then told apart by the rest of their history and by who sent them.
+//! Each call stores *link keys* in the index's table `clue`: hashes of its answer, its ids and its session. A later
+//! call looks up the keys for what it carries. The candidates are then told apart by the rest of their history and by
+//! who sent them.
 
 use rusqlite::params;
 use tapstone_adapters::model::{Call, Caller};
 use tapstone_core::Tag;
 
-use super::outline::{Outline, Turn, as_resent};
+use super::outline::{HistoryOutline, Turn, as_resent};
 use crate::{
     Error,
     index::Index,
-    rows::{Exchange, Outcome, fingerprint::Fingerprint, notes::Trace},
+    rows::{Exchange, Fingerprint, LinkTrace, Outcome},
 };
 
-/// With more candidates than this, the true one may not be among those that were looked at.
-const MOST_CANDIDATES: usize = 256;
+/// The most candidates that are fetched for a key. If there are more, the right call may not be among those fetched.
+const MAX_CANDIDATES: usize = 256;
 /// How many turns before an answer are compared.
 const TURNS_COMPARED: usize = 6;
-/// A stopped answer may come back shorter than it was recorded, so earlier ones are tried too.
+/// How many of the latest answers are tried. A stopped answer may be resent shorter than it was recorded.
 const ANSWERS_TRIED: usize = 3;
-/// An answer of this many bytes is nobody else's by chance.
-const DISTINCTIVE: u32 = 40;
-/// Nor is this much of a question and its answer, unless the same application sent both.
-const TELLING: u32 = 24;
-const SHORTEST_CALL_ID: usize = 8;
+/// The length in bytes from which two equal answers are no coincidence.
+const DISTINCTIVE_BYTES: u32 = 40;
+/// The minimum number of matching bytes of question and answer that links calls from different applications.
+const MIN_MATCHING_BYTES: u32 = 24;
+const MIN_CALL_ID_BYTES: usize = 8;
 const SUMMARY_WORDS: &[&str] = &["summar", "compact", "recap", "condense", "handoff", "hand-off", "state_snapshot"];
 const SUMMARIES_SEARCHED: u32 = 128;
 const PROBE_BYTES: std::ops::RangeInclusive<usize> = 20..=96;
-/// A client tries again within this time, in microseconds.
-const RETRY_WITHIN: i64 = 600_000_000;
-/// A candidate that is this much older than the newest, and ten times as old, has been given up.
-const STALE: i64 = 1_800_000_000;
+/// The longest time after a failure in which a call counts as a retry.
+const MAX_RETRY_MICROS: i64 = 600_000_000;
+/// A candidate counts as abandoned if it is this much older than the newest candidate, and ten times as old.
+const ABANDONED_MICROS: i64 = 1_800_000_000;
 
-/// A call's place among the others.
+/// A call's place in a conversation.
 #[derive(Default)]
 pub(super) struct Link {
     pub conversation: Option<Tag>,
     pub previous: Option<Exchange>,
-    /// How many of its last messages come after the answer that it carries.
+    /// How many of the request's messages come after the earlier answer that it carries.
     pub new_messages: Option<u32>,
-    /// It has all the history of the previous call, unchanged.
+    /// The request has all the history of the previous call, unchanged.
     pub extends: bool,
-    /// It carries an answer for which no call was found.
+    /// The request carries an answer for which no call was found.
     pub is_orphan: bool,
 }
 
-/// A call whose place is looked for.
-pub(super) struct Unplaced<'a> {
+/// Finds the link of one call, and stores that call's own link keys.
+pub(super) struct Linker<'a> {
     pub index: &'a Index,
     pub exchange: &'a Exchange,
     pub call: &'a Call,
-    pub outline: &'a Outline,
+    pub outline: &'a HistoryOutline,
     pub caller: &'a Caller,
 }
 
@@ -85,14 +86,14 @@ fn agree<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
 }
 
 impl Index {
-    fn leave_clue(&self, key: Fingerprint, context: Option<Fingerprint>, seq: u64) -> Result<(), Error> {
+    fn put_link_key(&self, key: Fingerprint, context: Option<Fingerprint>, seq: u64) -> Result<(), Error> {
         let values = params![key.0 as i64, context.map_or(0, |context| context.0 as i32), seq as i64];
         self.db.prepare_cached("INSERT OR IGNORE INTO clue VALUES (?, ?, ?)")?.execute(values)?;
         Ok(())
     }
 
-    /// The newest calls before `before` that left this clue, the newest first.
-    pub(super) fn with_clue(
+    /// Returns up to `most` calls before the record `before` that stored this link key, the newest first.
+    pub(super) fn calls_with_key(
         &self,
         key: Fingerprint,
         context: Option<Fingerprint>,
@@ -105,13 +106,13 @@ impl Index {
         self.exchanges(sql, params![key.0 as i64, context, before as i64, most as i64])
     }
 
-    fn with_clue_in_any_context(&self, key: Fingerprint, before: u64) -> Result<Vec<Exchange>, Error> {
+    fn calls_with_key_in_any_context(&self, key: Fingerprint, before: u64) -> Result<Vec<Exchange>, Error> {
         let sql = "SELECT value FROM clue JOIN entry USING (seq) WHERE key = ? AND clue.seq < ? LIMIT ?";
-        self.exchanges(sql, params![key.0 as i64, before as i64, MOST_CANDIDATES as i64])
+        self.exchanges(sql, params![key.0 as i64, before as i64, MAX_CANDIDATES as i64])
     }
 }
 
-impl Unplaced<'_> {
+impl Linker<'_> {
     fn session(&self) -> Option<Fingerprint> {
         self.caller.session.as_deref().map(|session| Fingerprint::of("session", session))
     }
@@ -121,7 +122,7 @@ impl Unplaced<'_> {
     }
 
     fn earlier(&self, key: Fingerprint, context: Option<Fingerprint>, most: usize) -> Result<Vec<Exchange>, Error> {
-        let mut found = self.index.with_clue(key, context, self.exchange.seq, most)?;
+        let mut found = self.index.calls_with_key(key, context, self.exchange.seq, most)?;
         found.retain(|other| !differ(&other.user, &self.exchange.user));
         Ok(found)
     }
@@ -151,14 +152,14 @@ impl Unplaced<'_> {
         Ok(link)
     }
 
-    /// The earlier call that this one is a copy of, if `tapstone resend` sent it.
+    /// Returns the original of this call, if `tapstone resend` sent it as a copy.
     fn original(&self) -> Result<Option<Exchange>, Error> {
         let Some(id) = self.caller.resends else { return Ok(None) };
         let sql = "SELECT value FROM entry WHERE id = ? AND seq < ?";
         Ok(self.index.exchanges(sql, params![id.0.to_be_bytes(), self.exchange.seq as i64])?.pop())
     }
 
-    /// Copies carry the recorded answers, but they are linked to each other as their originals are.
+    /// Links a copy. Copies carry the recorded answers, but are linked to each other as their originals are.
     fn as_copy_of(&self, original: &Exchange) -> Result<Link, Error> {
         let copy =
             |key: Option<Fingerprint>| key.map_or(Ok(None), |key| Ok::<_, Error>(self.earlier(key, None, 1)?.pop()));
@@ -172,7 +173,7 @@ impl Unplaced<'_> {
         })
     }
 
-    /// The clues of a copy: one for its original, and one for that call's conversation.
+    /// Returns the link keys of a copy: a key for its original, and a key for the original's conversation.
     fn copy_keys(&self, original: &Exchange) -> [Option<Fingerprint>; 2] {
         let in_conversation = original.conversation.map(|id| self.copy_key("copy in conversation", id));
         [Some(self.copy_key("copy of call", original.id)), in_conversation]
@@ -183,8 +184,8 @@ impl Unplaced<'_> {
     }
 
     fn by_id(&self, id: &str) -> Result<Link, Error> {
-        let mut candidates = self.earlier(id_key(id), None, MOST_CANDIDATES)?;
-        // Servers give an id once, but equal questions can have equal tokens for a context.
+        let mut candidates = self.earlier(id_key(id), None, MAX_CANDIDATES)?;
+        // A server gives each id out once, but Ollama gives equal questions an equal `context`, which serves as the id.
         let is_alike = |other: &Exchange| {
             (agree(&other.user, &self.exchange.user), self.is_same_sender(other), other.run == self.exchange.run)
         };
@@ -207,11 +208,12 @@ impl Unplaced<'_> {
             }
             let Some(mut previous) = self.only_one(candidates)? else { break };
             let mut carried = at;
-            // The answers after it were changed on their way back, but the questions to them were not.
+            // The client changed the later answers before resending them, so follow the questions to them instead.
             for &later in answers[..tried].iter().rev() {
-                let asked = Some(turns[later - 1].print());
+                let asked = Some(turns[later - 1].fingerprint());
                 let Some(next) = self.earlier(next_key(previous.seq), asked, 1)?.pop() else { break };
-                (previous, carried) = (next, later);
+                previous = next;
+                carried = later;
             }
             let trace = &previous.notes.trace;
             return Ok(Link {
@@ -224,29 +226,30 @@ impl Unplaced<'_> {
         Ok(Link { is_orphan: !answers.is_empty(), ..Link::default() })
     }
 
-    /// The calls that gave the answer at this place of the history, and fit best.
+    /// Returns the best-fitting calls among those that gave the answer at turn `at` of the history.
     fn best_fitting(&self, at: usize) -> Result<Vec<Exchange>, Error> {
         let answer = &self.outline.turns[at];
-        let asked = at.checked_sub(1).map(|before| self.outline.turns[before].print());
+        let asked = at.checked_sub(1).map(|before| self.outline.turns[before].fingerprint());
         let seq = self.exchange.seq;
-        let mut found = self.index.with_clue(answer.print(), asked, seq, MOST_CANDIDATES)?;
+        let mut found = self.index.calls_with_key(answer.fingerprint(), asked, seq, MAX_CANDIDATES)?;
         if found.is_empty() {
-            found = self.index.with_clue_in_any_context(answer.print(), seq)?;
+            found = self.index.calls_with_key_in_any_context(answer.fingerprint(), seq)?;
         }
         if let Some(call_id) = answer.call_id.filter(|_| found.is_empty() && answer.has_tool_calls()) {
-            found = self.index.with_clue(call_id, None, seq, MOST_CANDIDATES)?;
+            found = self.index.calls_with_key(call_id, None, seq, MAX_CANDIDATES)?;
         }
-        let is_crowded = found.len() == MOST_CANDIDATES;
+        let is_crowded = found.len() == MAX_CANDIDATES;
         let mut fits = Vec::new();
         for other in found {
-            let fit = self.fit(&other, at).filter(|fit| !is_crowded || fit.same_session || fit.same_user);
-            fits.extend(fit.map(|fit| (fit, other)));
+            if let Some(fit) = self.fit(&other, at).filter(|fit| !is_crowded || fit.same_session || fit.same_user) {
+                fits.push((fit, other));
+            }
         }
         let best = fits.iter().map(|(fit, _)| *fit).max();
         Ok(fits.into_iter().filter(|(fit, _)| Some(*fit) == best).map(|(_, other)| other).collect())
     }
 
-    /// `None` if `other` cannot have given the answer at `at`, or if too little says that it did.
+    /// Returns how well `other` fits, or `None` if it cannot have given the answer at `at` or the evidence is too weak.
     fn fit(&self, other: &Exchange, at: usize) -> Option<Fit> {
         let answered = other.time.0.saturating_add_unsigned(other.notes.first_byte_micros.unwrap_or(0));
         let is_too_late = other.run == self.exchange.run && answered > self.exchange.time.0;
@@ -256,7 +259,7 @@ impl Unplaced<'_> {
         let trace = &other.notes.trace;
         let answer = &self.outline.turns[at];
         let pairs = || self.outline.turns[..at].iter().rev().zip(&trace.latest);
-        let matching = || pairs().filter(|(ours, theirs)| ours.print() == **theirs);
+        let matching = || pairs().filter(|(ours, theirs)| ours.fingerprint() == **theirs);
         let weight = matching().fold(answer.weight, |weight, (ours, _)| weight.saturating_add(ours.weight));
         let is_whole = trace.whole == Some(answer.before);
         let fit = Fit {
@@ -269,13 +272,17 @@ impl Unplaced<'_> {
             same_system: trace.system == self.outline.system,
             same_run: other.run == self.exchange.run,
         };
-        let is_distinctive = answer.weight >= DISTINCTIVE || (fit.same_call_id && answer.has_tool_calls());
+        let is_distinctive = answer.weight >= DISTINCTIVE_BYTES || (fit.same_call_id && answer.has_tool_calls());
         let is_same_application = fit.same_sender && fit.same_system;
         let is_convincing = match fit {
             _ if differ(&trace.session, &self.session()) => is_distinctive && is_whole,
             _ if is_distinctive || (fit.same_session && fit.same_system) => true,
-            Fit { has_no_conflict: true, matching_turns: 1.., .. } => weight >= TELLING || is_same_application,
-            Fit { has_no_conflict: true, .. } => fit.same_user || (is_same_application && weight >= TELLING / 2),
+            Fit { has_no_conflict: true, matching_turns: 1.., .. } => {
+                weight >= MIN_MATCHING_BYTES || is_same_application
+            }
+            Fit { has_no_conflict: true, .. } => {
+                fit.same_user || (is_same_application && weight >= MIN_MATCHING_BYTES / 2)
+            }
             Fit { matching_turns, .. } => matching_turns >= 2 && is_same_application,
         };
         is_convincing.then_some(fit)
@@ -285,7 +292,7 @@ impl Unplaced<'_> {
         other.client == self.exchange.client && other.app == self.exchange.app
     }
 
-    /// Chooses among calls that fit equally, by what has become of each.
+    /// Chooses among calls that fit equally, by whether each has been continued already. Returns `None` for a tie.
     fn only_one(&self, mut candidates: Vec<Exchange>) -> Result<Option<Exchange>, Error> {
         candidates.sort_by_key(|other| other.seq);
         let is_one_persons = |other: &Exchange| {
@@ -294,7 +301,7 @@ impl Unplaced<'_> {
         if candidates.len() <= 1 || candidates.iter().all(is_one_persons) {
             return Ok(candidates.pop());
         }
-        let asked = self.outline.turns.last().map(Turn::print);
+        let asked = self.outline.turns.last().map(Turn::fingerprint);
         let mut retried = Vec::new();
         let mut waiting = Vec::new();
         for other in candidates {
@@ -308,19 +315,19 @@ impl Unplaced<'_> {
         }
         let age = |other: &Exchange| self.exchange.time.0.saturating_sub(other.time.0);
         let youngest = waiting.last().map_or(0, age);
-        waiting.retain(|other| age(other) < youngest.saturating_mul(10).max(youngest.saturating_add(STALE)));
+        waiting.retain(|other| age(other) < youngest.saturating_mul(10).max(youngest.saturating_add(ABANDONED_MICROS)));
         if !retried.is_empty() && self.caller.is_retry {
             waiting.clear();
         }
         retried.append(&mut waiting);
-        Ok(retried.pop().filter(|_| retried.is_empty()))
+        Ok(if retried.len() == 1 { retried.pop() } else { None })
     }
 
     fn may_repeat(&self, attempt: &Exchange) -> bool {
-        attempt.outcome == Outcome::Failed && self.exchange.time.0.saturating_sub(attempt.time.0) < RETRY_WITHIN
+        attempt.outcome == Outcome::Failed && self.exchange.time.0.saturating_sub(attempt.time.0) < MAX_RETRY_MICROS
     }
 
-    /// After a compaction, a history starts with the answer that summed up the earlier one.
+    /// Finds the call whose answer opens this history. After a compaction, a history starts with a summary of the last.
     fn by_summary(&self) -> Result<Option<Exchange>, Error> {
         if self.outline.opening.len() < *PROBE_BYTES.start() {
             return Ok(None);
@@ -340,7 +347,7 @@ impl Unplaced<'_> {
         Ok(found.into_iter().next().filter(|_| is_one_conversation))
     }
 
-    /// A session's side calls and sub-agents are in its conversation, but follow none of its turns.
+    /// Links by session. A session's side calls and sub-agents are in its conversation, but follow none of its turns.
     fn by_session(&self, link: &mut Link) -> Result<(), Error> {
         const LATEST: usize = 16;
         let Some(session) = self.session() else { return Ok(()) };
@@ -361,61 +368,63 @@ impl Unplaced<'_> {
         Ok(())
     }
 
-    /// The failed call that this one repeats, if the client says so or names the same user.
+    /// Returns the failed call that this call repeats, if the client marks a retry or names the same user.
     fn first_attempt(&self) -> Result<Option<Exchange>, Error> {
         if !self.caller.is_retry && self.exchange.user.is_none() {
             return Ok(None);
         }
-        let mut attempts = self.earlier(self.failure_key(), None, MOST_CANDIDATES)?;
+        let mut attempts = self.earlier(self.failure_key(), None, MAX_CANDIDATES)?;
         attempts
             .retain(|other| self.may_repeat(other) && self.is_same_sender(other) && other.user == self.exchange.user);
         let mut unanswered = Vec::new();
         for attempt in attempts {
             let latest = self.index.latest_in(attempt.conversation, self.exchange.seq)?;
-            unanswered.extend((latest == Some(attempt.seq)).then_some(attempt));
+            if latest == Some(attempt.seq) {
+                unanswered.push(attempt);
+            }
         }
-        Ok(unanswered.pop().filter(|_| unanswered.is_empty()))
+        Ok(if unanswered.len() == 1 { unanswered.pop() } else { None })
     }
 
     fn failure_key(&self) -> Fingerprint {
         Fingerprint::of("failed", "").and(self.outline.whole().0).and(self.outline.system)
     }
 
-    /// Leaves the clues by which later calls find this one.
-    pub fn leave_clues(&self, link: &Link) -> Result<Trace, Error> {
+    /// Stores the link keys by which later calls find this call.
+    pub fn put_link_keys(&self, link: &Link) -> Result<LinkTrace, Error> {
         let index = self.index;
         let seq = self.exchange.seq;
         let last = self.outline.turns.last();
-        let asked = last.map(Turn::print);
+        let asked = last.map(Turn::fingerprint);
         let answer = self.call.answer.as_ref().map(Turn::of);
         if let Some(answer) = answer.filter(|_| self.exchange.outcome != Outcome::Open || self.call.finished) {
-            index.leave_clue(answer.print(), asked, seq)?;
+            index.put_link_key(answer.fingerprint(), asked, seq)?;
         }
         let last_call = self.call.answer.iter().flat_map(|answer| &answer.tool_calls).next_back();
-        if let Some(id) = last_call.and_then(|call| call.id.as_deref()).filter(|id| id.len() >= SHORTEST_CALL_ID) {
-            index.leave_clue(Fingerprint::of("call", id), None, seq)?;
+        if let Some(id) = last_call.and_then(|call| call.id.as_deref()).filter(|id| id.len() >= MIN_CALL_ID_BYTES) {
+            index.put_link_key(Fingerprint::of("call", id), None, seq)?;
         }
         for id in &self.call.answer_ids {
-            index.leave_clue(id_key(id), None, seq)?;
+            index.put_link_key(id_key(id), None, seq)?;
         }
         let keys = self.original()?.map_or([self.session(), None], |original| self.copy_keys(&original));
         for key in keys.into_iter().flatten() {
-            index.leave_clue(key, None, seq)?;
+            index.put_link_key(key, None, seq)?;
         }
         if let Some(task) = self.parent_session() {
-            index.leave_clue(task, Some(task), seq)?;
+            index.put_link_key(task, Some(task), seq)?;
         }
         match &link.previous {
-            Some(previous) => index.leave_clue(next_key(previous.seq), asked, seq)?,
-            None if self.exchange.outcome == Outcome::Failed => index.leave_clue(self.failure_key(), None, seq)?,
+            Some(previous) => index.put_link_key(next_key(previous.seq), asked, seq)?,
+            None if self.exchange.outcome == Outcome::Failed => index.put_link_key(self.failure_key(), None, seq)?,
             None => {}
         }
         if let Some(probe) = link.previous.as_ref().and_then(|_| self.summary()) {
             let mut insert = index.db.prepare_cached("INSERT OR REPLACE INTO summary VALUES (?, ?)")?;
             insert.execute(params![seq as i64, probe])?;
         }
-        Ok(Trace {
-            latest: self.outline.turns.iter().rev().take(TURNS_COMPARED).map(Turn::print).collect(),
+        Ok(LinkTrace {
+            latest: self.outline.turns.iter().rev().take(TURNS_COMPARED).map(Turn::fingerprint).collect(),
             whole: Some(self.outline.whole()),
             turn_count: self.outline.turn_count,
             system: self.outline.system,
@@ -425,7 +434,8 @@ impl Unplaced<'_> {
         })
     }
 
-    /// The end of the answer, if the request asks for a summary. Clients cut off the start, and tags around it.
+    /// Returns the end of the answer, if the request asks for a summary. Clients cut off a summary's start and its
+    /// tags.
     fn summary(&self) -> Option<String> {
         let asked = self.call.messages.last().filter(|last| !last.is_tool_result())?.text.to_ascii_lowercase();
         SUMMARY_WORDS.iter().find(|word| asked.contains(**word))?;

@@ -1,21 +1,23 @@
-//! What the bodies say beyond the lines: callers, today's token counts, conversations and warnings. All of it is DERIVED.
-//!
-//! Exchanges are read in the order in which they began, once their lines are in the index. One that is still running is
-//! read for what it has so far, and again when it has more.
+//! Derives the facts that are in the bodies and not in the records: callers, token counts as this version parses
+//! them, conversations and warnings. All of them are DERIVED. A `DerivePass` runs while a reader catches up. It takes
+//! the exchanges in the order in which they began, once their records are indexed, and stores the results in their
+//! rows. An exchange that is still running is derived from what it has so far, and again when it has more.
 
-pub(crate) mod activity;
-pub(crate) mod exchange;
-pub(crate) mod facts;
-pub(crate) mod first_token;
-pub(crate) mod gist;
-pub(crate) mod link;
-pub(crate) mod lost;
+mod activity;
+mod exchange;
+mod facts;
+mod first_token;
+mod gist;
+mod link;
 mod open;
-pub(crate) mod outline;
-pub(crate) mod pass;
-pub(crate) mod servers;
-pub(crate) mod warnings;
+mod outline;
+mod pass;
+mod servers;
+mod truncation;
+mod warnings;
 
 pub use activity::{Activity, FailedTool, ToolOutcome};
 
+pub(crate) use activity::{ListedFile, tool_outcome};
+pub(crate) use gist::{argument_text, tool_call_gist};
 pub(crate) use outline::as_resent;

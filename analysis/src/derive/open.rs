@@ -1,4 +1,4 @@
-//! Opening a reader. It is done here because a reader's rows include what is derived from the bodies.
+//! Opens readers. The constructors are in this layer because a reader's rows include what is derived from the bodies.
 
 use std::path::Path;
 
@@ -6,31 +6,31 @@ use tapstone_core::Tag;
 use tapstone_store::Ledger;
 use tapstone_verify::VerifiedLedger;
 
-use super::pass::Readings;
+use super::pass::DerivePass;
 use crate::{
     Error,
     index::Index,
-    read::{BodyPass, Progress, Reach, Reader, VerifiedReader},
+    read::{BodyPass, Progress, Reader, Scope, VerifiedReader},
 };
 
 fn new_pass() -> Box<dyn BodyPass> {
-    Box::<Readings>::default()
+    Box::<DerivePass>::default()
 }
 
 impl Reader {
-    /// Uses the ledger's index and brings it up to date. Where that cannot be written, makes a private one.
+    /// Opens a ledger and brings its index up to date. Uses a private index if the ledger's own cannot be written.
     pub fn open(root: &Path, progress: impl FnMut(Option<Progress>) + Send + 'static) -> Result<Self, Error> {
         let ledger = Ledger::open(root)?;
         let index = Index::shared(&ledger, None).or_else(|_| Index::private())?;
-        let mut reader = Self::new(ledger, index, Reach::All, new_pass, Box::new(progress))?;
+        let mut reader = Self::new(ledger, index, Scope::All, new_pass, Box::new(progress))?;
         reader.with_recovery(Self::catch_up)?;
         Ok(reader)
     }
 
-    /// Sees only what one run records after the record `after`. Its cost does not depend on the size of the ledger.
+    /// Opens a reader of what one run records after the record `after`. The cost does not depend on the ledger's size.
     pub fn open_run(root: &Path, run: Tag, after: u64) -> Result<Self, Error> {
-        let reach = Reach::Run { run };
-        let mut reader = Self::new(Ledger::open(root)?, Index::private()?, reach, new_pass, Box::new(drop))?;
+        let scope = Scope::Run { run };
+        let mut reader = Self::new(Ledger::open(root)?, Index::private()?, scope, new_pass, Box::new(drop))?;
         reader.index.db.execute_batch("PRAGMA cache_size = -4096")?;
         reader.skip_to(after + 1)?;
         reader.with_recovery(Self::catch_up)?;
@@ -52,8 +52,8 @@ impl VerifiedReader {
         progress: impl FnMut(Option<Progress>) + Send + 'static,
     ) -> Result<Self, Error> {
         let ledger = Ledger::open(verified.root())?;
-        let reach = Reach::Verified(verified.head());
-        let mut reader = Reader::new(ledger, Index::private()?, reach, new_pass, Box::new(progress))?;
+        let scope = Scope::Verified(verified.head());
+        let mut reader = Reader::new(ledger, Index::private()?, scope, new_pass, Box::new(progress))?;
         reader.with_recovery(Reader::catch_up)?;
         Self::join(reader, verified)
     }

@@ -1,12 +1,14 @@
 //! A history reduced to hashes and sizes, which is all that linking calls and judging their counts need.
 //!
-//! It is the same whether the messages are added at once or a few at a time.
+//! An outline is the same whether the messages are added at once or a few at a time.
+
+use std::sync::Arc;
 
 use serde_json::Value;
 use tapstone_adapters::model::{Call, Message};
 
 use super::gist;
-use crate::rows::{fingerprint::Fingerprint, size::Size};
+use crate::rows::{Fingerprint, TextSize};
 
 /// How many of the latest turns are remembered.
 const TURNS_KEPT: usize = 24;
@@ -19,39 +21,39 @@ const OPENING_TURNS: u32 = 6;
 pub(super) struct Turn {
     pub is_answer: bool,
     text: Fingerprint,
-    /// Clients list an answer's tool calls before or after its text.
+    /// The sum of the hashes of the tool calls, kept apart because clients list them before or after the text.
     tools: u64,
     /// How many bytes went into the hashes.
     pub weight: u32,
-    /// This is the fingerprint of the latest tool call's id, up to and with this turn.
+    /// The fingerprint of the latest tool call's id, up to and including this turn.
     pub call_id: Option<Fingerprint>,
-    /// How many messages there are up to and with this turn, but for those of the system.
+    /// The number of messages up to and including this turn, not counting system messages.
     pub messages: u32,
-    /// This is the fingerprint of all the turns before it.
+    /// The fingerprint of all earlier turns.
     pub before: Fingerprint,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Outline {
-    /// This is the fingerprint of the system's messages, without their digits, so that a clock changes nothing.
+pub(crate) struct HistoryOutline {
+    /// The fingerprint of the system messages. Digits are left out, so that a timestamp changes nothing.
     pub system: u64,
     pub(super) turns: Vec<Turn>,
     pub turn_count: u32,
-    pub size: Size,
-    /// This is the size of what a server keeps whatever else it drops: the system's messages, and the last one.
-    pub system_size: Size,
-    pub last_size: Size,
-    /// This is the size of the largest message that a server may drop.
-    pub largest_size: Size,
+    pub size: TextSize,
+    /// The sizes of the system messages and of the last message, which a server keeps whatever else it drops.
+    pub system_size: TextSize,
+    pub last_size: TextSize,
+    /// The size of the largest message that a server may drop.
+    pub largest_size: TextSize,
     pub has_images: bool,
     /// The first and the latest thing that a person asked.
     pub first_question: Option<String>,
     pub last_question: Option<String>,
     /// The text of the first few messages, without spaces.
-    pub opening: std::sync::Arc<String>,
+    pub opening: Arc<String>,
 }
 
-/// Clients trim an answer, and leave out the thinking that a model wrote into it.
+/// Returns the bytes of an answer that survive resending. Clients trim it, and leave out the model's thinking.
 pub(crate) fn as_resent(text: &str) -> impl Iterator<Item = u8> + Clone {
     let after_thinking = text.rsplit_once("</think>").map_or(text, |(_, rest)| rest);
     after_thinking.bytes().filter(|byte| !byte.is_ascii_whitespace())
@@ -87,7 +89,7 @@ impl Turn {
         self.weight = self.weight.saturating_add(weight as u32);
     }
 
-    pub fn print(&self) -> Fingerprint {
+    pub fn fingerprint(&self) -> Fingerprint {
         self.text.and(self.tools).with([u8::from(self.is_answer)])
     }
 
@@ -96,22 +98,24 @@ impl Turn {
     }
 }
 
-impl Outline {
+impl HistoryOutline {
     pub fn with(mut self, call: &Call) -> Self {
-        call.messages.iter().for_each(|said| self.add(said));
+        for message in &call.messages {
+            self.add(message);
+        }
         self
     }
 
-    fn add(&mut self, said: &Message) {
-        let size = Size::of_message(said);
+    fn add(&mut self, message: &Message) {
+        let size = TextSize::of_message(message);
         self.size += size;
-        self.has_images |= !said.images.is_empty() || !said.other_parts.is_empty();
-        if self.turn_count < OPENING_TURNS && self.opening.len() < OPENING_BYTES && !said.is_tool_result() {
-            let letters = said.text.chars().filter(|letter| !letter.is_ascii_whitespace());
-            std::sync::Arc::make_mut(&mut self.opening).extend(letters.take(OPENING_BYTES / 2));
+        self.has_images |= !message.images.is_empty() || !message.other_parts.is_empty();
+        if self.turn_count < OPENING_TURNS && self.opening.len() < OPENING_BYTES && !message.is_tool_result() {
+            let chars = message.text.chars().filter(|character| !character.is_ascii_whitespace());
+            Arc::make_mut(&mut self.opening).extend(chars.take(OPENING_BYTES / 2));
         }
-        if said.is_system() {
-            self.system = self.system.wrapping_add(Fingerprint::without_digits(said.stable_text()).0);
+        if message.is_system() {
+            self.system = self.system.wrapping_add(Fingerprint::without_digits(message.stable_text()).0);
             self.system_size += size;
             return;
         }
@@ -119,29 +123,30 @@ impl Outline {
             self.largest_size = self.last_size;
         }
         self.last_size = size;
-        if let Some(question) = gist::question_in(said) {
+        if let Some(question) = gist::question_in(message) {
             self.first_question.get_or_insert_with(|| question.clone());
             self.last_question = Some(question);
         }
         let last = self.turns.last().copied().unwrap_or_default();
-        if !(last.is_answer && said.is_assistant()) {
-            let before = if self.turns.is_empty() { Fingerprint::default() } else { last.before.and(last.print().0) };
+        if !(last.is_answer && message.is_assistant()) {
+            let before =
+                if self.turns.is_empty() { Fingerprint::default() } else { last.before.and(last.fingerprint().0) };
             if self.turns.len() == TURNS_KEPT {
                 self.turns.remove(0);
             }
             let Turn { call_id, messages, .. } = last;
-            self.turns.push(Turn { is_answer: said.is_assistant(), call_id, messages, before, ..Turn::default() });
+            self.turns.push(Turn { is_answer: message.is_assistant(), call_id, messages, before, ..Turn::default() });
             self.turn_count += 1;
         }
         if let Some(turn) = self.turns.last_mut() {
-            turn.add(said);
+            turn.add(message);
             turn.messages += 1;
         }
     }
 
-    /// Returns the fingerprint of all its turns.
+    /// Returns the fingerprint of all turns.
     pub fn whole(&self) -> Fingerprint {
-        self.turns.last().map_or_else(Fingerprint::default, |last| last.before.and(last.print().0))
+        self.turns.last().map_or_else(Fingerprint::default, |last| last.before.and(last.fingerprint().0))
     }
 
     pub fn message_count(&self) -> u32 {

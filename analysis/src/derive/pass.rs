@@ -1,4 +1,4 @@
-//! One pass over the exchanges whose bodies have not been read yet.
+//! One pass over the exchanges whose facts have not been derived yet.
 
 use std::{
     collections::BTreeMap,
@@ -8,73 +8,73 @@ use std::{
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 use tapstone_adapters::model::Loaded;
-use tapstone_core::event::Asked;
+use tapstone_core::{Micros, event::Asked};
 
-use super::exchange::{self, Memory};
+use super::exchange::{self, PassState};
 use crate::{
     Error,
-    index::{self, Line, Row},
-    read::{BodyPass, Progress, Reach, Reader},
+    index::{self, LineRef, Row},
+    read::{BodyPass, Progress, Reader, Scope},
     rows::{Entry, unless_erased},
 };
 
 const ENTRIES_AT_ONCE: i64 = 256;
 
-const LONGEST_STEP: Duration = Duration::from_millis(250);
+const MAX_STEP_TIME: Duration = Duration::from_millis(250);
 
-/// Any more exchanges that cannot be read stay as their lines have them.
-const MOST_PENDING: usize = 20_000;
+/// The most exchanges that wait to be derived again. Any more keep the facts that they have.
+const MAX_PENDING: usize = 20_000;
 
-/// A WebSocket with more pieces is read again only once it has grown by an eighth.
+/// A WebSocket with more pieces than this is derived again only once it has grown by an eighth.
 const SMALL_SOCKET: u64 = 256;
 
-/// How far the reading has got.
+/// How far into the ledger the pass has got.
 #[derive(Default, Serialize, Deserialize)]
-struct ReadingMark {
+struct DeriveMark {
     pub after: u64,
-    /// The exchanges up to there that will be read again, by their `seq`.
+    /// The exchanges up to `after` that will be derived again, by their `seq`.
     pending: BTreeMap<u64, Pending>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum Pending {
-    /// It was running, and had so many lines.
+    /// The exchange was still running, and had this many lines.
     Running {
         lines: u64,
         is_call: bool,
     },
-    /// The call that it goes on from may be one that was still running.
-    Unplaced,
+    /// The exchange may continue a call that was still running.
+    Unlinked,
     Unreadable,
 }
 
-/// The state of one catching up.
+/// The state of the pass during one catch-up.
 #[derive(Default)]
-pub(crate) struct Readings {
-    mark: ReadingMark,
-    memory: Memory,
+pub(crate) struct DerivePass {
+    mark: DeriveMark,
+    state: PassState,
     /// The pending exchanges that are still to be looked at, the oldest last.
     due: Option<Vec<u64>>,
-    /// A pending exchange has had more to read.
-    has_news: bool,
+    /// Some pending exchange has been derived again, so an unlinked call may find its link.
+    has_rederived: bool,
 }
 
-impl BodyPass for Readings {
+impl BodyPass for DerivePass {
     fn begin_transaction(&mut self, reader: &Reader) -> Result<(), Error> {
         self.mark = reader.index.values("SELECT value FROM mark WHERE kind = 3", [])?.pop().unwrap_or_default();
-        self.memory.servers = Default::default();
+        self.state.servers = Default::default();
         Ok(())
     }
 
     fn end_transaction(&mut self, reader: &Reader) -> Result<(), Error> {
-        self.memory.servers.write(&reader.index)?;
+        self.state.servers.write(&reader.index)?;
         reader.index.put_mark(3, &index::encode(&self.mark))
     }
 
     fn step(&mut self, reader: &mut Reader) -> Result<bool, Error> {
         let due = self.due.get_or_insert_with(|| self.mark.pending.keys().rev().copied().collect());
         if let Some(seq) = due.pop() {
-            return self.look_again(reader, seq).map(|()| true);
+            return self.derive_again(reader, seq).map(|()| true);
         }
         let began = Instant::now();
         let head = reader.mark.head_seq();
@@ -84,11 +84,11 @@ impl BodyPass for Readings {
         for &seq in &next {
             // An earlier exchange may have changed the row since the list was made.
             match reader.index.values("SELECT value FROM entry WHERE seq = ?", [seq])?.pop() {
-                Some(row) => self.read(reader, row)?,
-                None => self.read_question(reader, seq)?,
+                Some(row) => self.derive_row(reader, row)?,
+                None => self.add_load_report(reader, seq)?,
             }
             self.mark.after = seq as u64;
-            if began.elapsed() > LONGEST_STEP {
+            if began.elapsed() > MAX_STEP_TIME {
                 break;
             }
         }
@@ -99,8 +99,8 @@ impl BodyPass for Readings {
     }
 }
 
-impl Readings {
-    fn look_again(&mut self, reader: &mut Reader, seq: u64) -> Result<(), Error> {
+impl DerivePass {
+    fn derive_again(&mut self, reader: &mut Reader, seq: u64) -> Result<(), Error> {
         let Some(&pending) = self.mark.pending.get(&seq) else { return Ok(()) };
         let row = reader.index.row_at(seq)?;
         let has_more = match pending {
@@ -108,60 +108,64 @@ impl Readings {
             Pending::Running { lines, .. } => {
                 line_count(reader, &row)? > lines + if lines > SMALL_SOCKET { lines / 8 } else { 0 }
             }
-            Pending::Unplaced => self.has_news,
+            Pending::Unlinked => self.has_rederived,
             Pending::Unreadable => true,
         };
         if has_more {
-            self.has_news = true;
-            self.read(reader, row)?;
+            self.has_rederived = true;
+            self.derive_row(reader, row)?;
         }
         Ok(())
     }
 
-    fn read(&mut self, reader: &mut Reader, mut row: Row) -> Result<(), Error> {
+    fn derive_row(&mut self, reader: &mut Reader, mut row: Row) -> Result<(), Error> {
         let Entry::Exchange(exchange) = &row.entry else { return Ok(()) };
         let mut exchange = exchange.clone();
         let seq = exchange.seq;
         self.mark.pending.remove(&seq);
-        let read = reader.read_unpriced_row(row.clone());
-        let read = read.and_then(|detail| exchange::read_exchange(reader, &detail, &mut exchange, &mut self.memory));
-        let pending = match read {
+        let detail = reader.read_unpriced_row(row.clone());
+        let derived =
+            detail.and_then(|detail| exchange::derive_exchange(reader, &detail, &mut exchange, &mut self.state));
+        let pending = match derived {
             Err(error) if is_fatal(reader, &error) => return Err(error),
             Err(_) => Some(Pending::Unreadable),
-            Ok(read) => {
+            Ok(status) => {
                 let is_call = exchange.is_model_call();
                 let began = exchange.time;
                 row.entry = Entry::Exchange(exchange);
-                reader.index.put_reading(&row)?;
-                let follows_unplaced =
-                    read.previous.is_some_and(|seq| self.mark.pending.get(&seq) == Some(&Pending::Unplaced));
+                reader.index.put_derived(&row)?;
+                let follows_unlinked =
+                    status.previous.is_some_and(|seq| self.mark.pending.get(&seq) == Some(&Pending::Unlinked));
                 match row.ended {
                     false => Some(Pending::Running { lines: line_count(reader, &row)?, is_call }),
-                    true if follows_unplaced || (read.is_orphan && self.may_follow_running(reader, seq, began)?) => {
-                        Some(Pending::Unplaced)
+                    true if follows_unlinked
+                        || (status.is_orphan && self.may_follow_running(reader, seq, began)?) =>
+                    {
+                        Some(Pending::Unlinked)
                     }
                     true => None,
                 }
             }
         };
-        if let Some(pending) = pending.filter(|_| self.mark.pending.len() < MOST_PENDING) {
+        if let Some(pending) = pending.filter(|_| self.mark.pending.len() < MAX_PENDING) {
             self.mark.pending.insert(seq, pending);
         }
         Ok(())
     }
 
-    /// A client can have all of an answer, and go on, before the recorder has written the end of it.
-    fn may_follow_running(&self, reader: &Reader, seq: u64, began: tapstone_core::Micros) -> Result<bool, Error> {
-        const LONGEST_CALL_MICROS: i64 = 600_000_000;
+    /// Returns whether an exchange may continue a call that is still open. A client can have all of an answer, and go
+    /// on, before the recorder has written the end of it.
+    fn may_follow_running(&self, reader: &Reader, seq: u64, began: Micros) -> Result<bool, Error> {
+        const MAX_CALL_MICROS: i64 = 600_000_000;
         let is_running_call =
             |(_, pending): &(&u64, &Pending)| matches!(pending, Pending::Running { is_call: true, .. });
         let Some((&latest, _)) = self.mark.pending.range(..seq).rfind(is_running_call) else { return Ok(false) };
-        Ok(began.0.saturating_sub(reader.index.row_at(latest)?.entry.span().0.0) < LONGEST_CALL_MICROS)
+        Ok(began.0.saturating_sub(reader.index.row_at(latest)?.entry.span().0.0) < MAX_CALL_MICROS)
     }
 
-    /// Takes in the answer to a question of our own.
-    fn read_question(&mut self, reader: &mut Reader, seq: i64) -> Result<(), Error> {
-        let line: Line =
+    /// Notes the list of loaded models that tapstone itself asked Ollama for.
+    fn add_load_report(&mut self, reader: &mut Reader, seq: i64) -> Result<(), Error> {
+        let line: LineRef =
             reader.index.values("SELECT value FROM asked WHERE seq = ?", [seq])?.pop().ok_or(Error::Stale)?;
         let read = reader.read_line(line).and_then(|record| {
             let asked = record.get::<Asked>().unwrap_or_default();
@@ -170,7 +174,7 @@ impl Readings {
         });
         match read {
             Ok((time, origin, Some(models))) => {
-                self.memory.servers.sight(&reader.index, origin.as_deref(), time, models, true)
+                self.state.servers.add_model_list(&reader.index, origin.as_deref(), time, models, true)
             }
             Err(error) if is_fatal(reader, &error) => Err(error),
             _ => Ok(()),
@@ -178,12 +182,13 @@ impl Readings {
     }
 }
 
-/// Damage leaves an exchange as its lines have it. A verified ledger has none, so there it means that something changed.
+/// Returns whether `error` must stop the pass. Damage only leaves an exchange underived, but a verified ledger has no
+/// damage, so there any error means that something changed.
 fn is_fatal(reader: &Reader, error: &Error) -> bool {
-    error.is_of_index() || matches!(reader.reach, Reach::Verified(_))
+    error.is_index_failure() || matches!(reader.scope, Scope::Verified(_))
 }
 
-/// The pieces of an answer change nothing in its row, but those of a WebSocket hold whole calls.
+/// Counts the lines that can change a row. The pieces of an answer cannot, but those of a WebSocket hold whole calls.
 fn line_count(reader: &Reader, row: &Row) -> Result<u64, Error> {
     let is_socket =
         row.entry.as_exchange().is_some_and(|exchange| exchange.is_upgraded() && exchange.may_be_model_socket());

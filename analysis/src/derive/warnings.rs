@@ -1,4 +1,4 @@
-//! What a call's own answer and times warn of.
+//! Warnings that follow from a call's answer and timing.
 
 use serde::{Deserialize, Serialize};
 use tapstone_adapters::model::{Call, Kind, Loaded};
@@ -9,25 +9,25 @@ use crate::rows::{Exchange, Warning, WarningKind};
 /// Each vendor's word for an answer that ran into a limit, in lower case.
 const LENGTH_REASONS: &[&str] =
     &["length", "max_tokens", "max_output_tokens", "limit", "model_context_window_exceeded"];
-/// A finish reason with one of these in it says that the server held the answer back.
+/// A finish reason that contains one of these words says that the server held the answer back.
 const REFUSAL_WORDS: &[&str] =
     &["refusal", "filter", "safety", "prohibited", "block", "guardrail", "recitation", "spii"];
 const LIMIT_SETTINGS: &[&str] = &["max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"];
 const LONG_WAIT_MICROS: u64 = 2_000_000;
-/// Even a model that is loaded takes some time to find. No such time is this long.
+/// A load time that proves a real load. Finding a model that is already loaded takes some time, but never this long.
 const SURE_LOAD_MICROS: u64 = 1_000_000;
 /// After a longer pause, a load is to be expected.
-const LONGEST_PAUSE_MICROS: i64 = 4 * 3_600_000_000;
+const MAX_PAUSE_MICROS: i64 = 4 * 3_600_000_000;
 
-/// The calls to a model so far.
+/// A summary of the earlier calls to one model.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Before {
+pub(super) struct EarlierCalls {
     pub ended: Micros,
     pub asked_window: Option<u64>,
     shortest_load: Option<u64>,
 }
 
-impl Before {
+impl EarlierCalls {
     pub fn after(earlier: Option<Self>, exchange: &Exchange, asked_window: Option<u64>) -> Self {
         Self {
             ended: earlier.map_or(exchange.ended(), |earlier| earlier.ended.max(exchange.ended())),
@@ -103,14 +103,14 @@ fn of_waiting(call: &Call) -> Option<Warning> {
     (waited >= total / 5).then(|| Warning::new(WarningKind::LongWait, message))
 }
 
-pub(super) fn of_loading(exchange: &Exchange, asked_window: Option<u64>, before: Before) -> Option<Warning> {
+pub(super) fn of_loading(exchange: &Exchange, asked_window: Option<u64>, before: EarlierCalls) -> Option<Warning> {
     let load = exchange.load_micros.filter(|load| *load >= Loaded::SHORTEST_LOAD_MICROS)?;
     let pause = exchange.time.0.saturating_sub(before.ended.0);
     let has_other_window = asked_window != before.asked_window;
     let is_unusual = before.shortest_load.is_some_and(|shortest| load >= shortest.saturating_mul(8));
     // Calls that overlap wait for the same load, unless they ask for different windows.
     let is_load = has_other_window || (pause >= 0 && (load >= SURE_LOAD_MICROS || is_unusual));
-    if !is_load || pause > LONGEST_PAUSE_MICROS {
+    if !is_load || pause > MAX_PAUSE_MICROS {
         return None;
     }
     let window = |asked: Option<u64>| asked.map_or("the default".into(), |window| window.to_string());
@@ -129,12 +129,12 @@ pub(super) fn of_loading(exchange: &Exchange, asked_window: Option<u64>, before:
 }
 
 impl Exchange {
-    /// One for each of [`Self::warnings`].
+    /// Returns the details of each of [`Self::warnings`].
     pub fn warning_details(&self) -> &[Warning] {
         &self.notes.warnings
     }
 
-    /// Whether the model never saw a part of the input.
+    /// Returns whether the model never saw a part of the input.
     pub fn has_lost_input(&self) -> bool {
         self.warnings.iter().any(|kind| kind.is_truncation() && *kind != WarningKind::ContextShifted)
     }

@@ -12,7 +12,7 @@ pub(crate) struct Mark {
     pub head: Option<(u64, Id)>,
     /// The `seq` at which the chain is first unreadable or broken.
     pub first_damage: Option<u64>,
-    /// Until there is one, nobody need ask whether something is erased.
+    /// The ledger has an erasure. Until it does, no lookup needs to check for erased content.
     pub has_erasures: bool,
 }
 

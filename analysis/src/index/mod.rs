@@ -1,9 +1,14 @@
-//! The SQLite file: its tables, and the rows that hold entries.
+//! The SQLite cache in the ledger's `cache/` folder. An [`Index`] holds a [`Row`] for each entry, the places of
+//! content, and the tables for search and for linking calls. It is never evidence and can always be rebuilt from the
+//! ledger. A stamp beside the file shows whether another program has changed it, in which case it is replaced.
 
-pub(crate) mod mark;
-pub(crate) mod platform;
-pub(crate) mod stamp;
-pub(crate) mod trigrams;
+mod mark;
+mod platform;
+mod stamp;
+mod trigrams;
+
+pub(crate) use mark::Mark;
+pub(crate) use trigrams::Postings;
 
 use std::{
     collections::HashSet,
@@ -16,10 +21,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwn
 use tapstone_core::{Record, Tag};
 use tapstone_store::{Ledger, Position};
 
-use self::stamp::{PATIENCE, Stamp, State};
+use self::stamp::{BUSY_TIMEOUT, Stamp, StampState};
 use crate::{
     Error,
-    rows::{Entry, Exchange, notes::Notes},
+    rows::{Entry, Exchange, Notes},
 };
 
 const TABLES: &str = "
@@ -54,14 +59,14 @@ const TABLES: &str = "
 #[derive(Clone, Debug)]
 pub(crate) struct Row {
     pub entry: Entry,
-    /// Those that outline it. A stream can have any number of pieces, which are in the table `further_line`.
-    pub lines: Vec<Line>,
+    /// The lines that outline the entry. The pieces of a stream, of any number, are in the table `further_line`.
+    pub lines: Vec<LineRef>,
     pub ended: bool,
 }
 
 /// Where a record is, and enough of its hash to tell that it is still the same.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Line {
+pub(crate) struct LineRef {
     segment: u64,
     offset: u64,
     pub len: u32,
@@ -70,11 +75,11 @@ pub(crate) struct Line {
 
 pub(crate) struct Index {
     pub db: Connection,
-    /// Absent for a private one, which vanishes when closed.
+    /// `None` for a private index, which vanishes when closed.
     file: Option<PathBuf>,
 }
 
-/// One turn at writing. It keeps other readers from writing until it is ended.
+/// A write transaction, which keeps other readers from writing until it ends.
 pub(crate) struct Transaction {
     stamp: Option<Stamp>,
     changes_before: u64,
@@ -105,7 +110,7 @@ impl<'de> Deserialize<'de> for Row {
     }
 }
 
-impl Line {
+impl LineRef {
     pub fn of(record: &Record, position: Position, len: usize) -> Self {
         Self { segment: position.segment, offset: position.offset, len: len as u32, hash: Self::hash_of(record) }
     }
@@ -124,8 +129,8 @@ impl Line {
 }
 
 impl Index {
-    /// The index in the ledger's cache, which all of this user's readers share. One that has no fitting stamp is
-    /// replaced unopened, and so is the one that is `condemned`.
+    /// Opens the index in the ledger's cache, which all of this user's readers share. A file that does not fit its
+    /// stamp is replaced unopened, and so is the file of `condemned`.
     pub fn shared(ledger: &Ledger, condemned: Option<&Self>) -> Result<Self, Error> {
         let stamp = Stamp::lock(&ledger.cache()?)?;
         let condemned = condemned.and_then(|index| index.file.as_ref());
@@ -133,17 +138,17 @@ impl Index {
             && let Ok(index) = Self::open(&path)
         {
             // Opening it has undone any commit that was interrupted.
-            stamp.vouch_for(&path, State::Settled)?;
+            stamp.vouch_for(&path, StampState::Settled)?;
             return Ok(index);
         }
         let path = stamp.start_afresh()?;
         let index = Self::open(&path)?;
         index.db.execute_batch(&format!("BEGIN; {TABLES} COMMIT;"))?;
-        stamp.vouch_for(&path, State::Settled)?;
+        stamp.vouch_for(&path, StampState::Settled)?;
         Ok(index)
     }
 
-    /// The names of the packs that are closed, and all of whose members are listed.
+    /// Returns the names of the packs that are closed, and all of whose members are listed.
     pub fn located_packs(&self) -> Result<HashSet<String>, Error> {
         let mut names = self.db.prepare_cached("SELECT name FROM pack WHERE goes_on_at IS NULL")?;
         Ok(names.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
@@ -167,9 +172,9 @@ impl Index {
         // SQLite's own handler backs off so far that a reader would never get a turn beside a long catch-up.
         db.busy_handler(Some(|tries| {
             std::thread::sleep(Duration::from_millis(1));
-            (tries as u128) < PATIENCE.as_millis()
+            (tries as u128) < BUSY_TIMEOUT.as_millis()
         }))?;
-        // Otherwise a statement whose LIMIT is a parameter is compiled again each time that it runs.
+        // Without this setting, a statement whose LIMIT is a parameter is compiled again each time that it runs.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         db.set_prepared_statement_cache_capacity(64);
         db.execute_batch("PRAGMA cache_size = -65536")?;
@@ -200,11 +205,11 @@ impl Index {
         if self.db.total_changes() == turn.changes_before {
             return Ok(self.db.execute_batch("COMMIT")?);
         }
-        let committed = vouch(State::Committing).and_then(|()| Ok(self.db.execute_batch("COMMIT")?));
+        let committed = vouch(StampState::Committing).and_then(|()| Ok(self.db.execute_batch("COMMIT")?));
         if committed.is_err() {
             self.roll_back();
         }
-        committed.and(vouch(State::Settled))
+        committed.and(vouch(StampState::Settled))
     }
 
     pub fn roll_back(&self) {
@@ -212,19 +217,19 @@ impl Index {
         let _ = self.db.execute_batch("ROLLBACK");
     }
 
-    /// The decoded first column of each row that `sql` selects.
+    /// Returns the decoded first column of each row that `sql` selects.
     pub fn values<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Result<Vec<T>, Error> {
         let mut statement = self.db.prepare_cached(sql)?;
         statement.query_and_then(params, |row| decode(row.get_ref(0)?.as_blob().map_err(|_| Error::Stale)?))?.collect()
     }
 
-    /// The exchanges among the rows that `sql` selects.
+    /// Returns the exchanges among the rows that `sql` selects.
     pub fn exchanges(&self, sql: &str, params: impl Params) -> Result<Vec<Exchange>, Error> {
         let exchange = |row: Row| if let Entry::Exchange(exchange) = row.entry { Some(*exchange) } else { None };
         Ok(self.values(sql, params)?.into_iter().filter_map(exchange).collect())
     }
 
-    /// The `seq` of a conversation's latest call before this one.
+    /// Returns the `seq` of a conversation's latest call before the record `before`.
     pub fn latest_in(&self, conversation: Option<Tag>, before: u64) -> Result<Option<u64>, Error> {
         let values = params![conversation.map(|id| id.0.to_be_bytes()), before as i64];
         Ok(self.number("SELECT max(seq) FROM entry WHERE conversation = ? AND seq < ?", values)?.map(|seq| seq as u64))
@@ -257,34 +262,34 @@ impl Index {
         Ok(())
     }
 
-    /// Use this for a row that is there, and has only been read since. It leaves most of the table's indexes alone.
-    pub fn put_reading(&self, row: &Row) -> Result<(), Error> {
+    /// Updates a stored row of which only derived fields have changed. Most of the table's indexes stay untouched.
+    pub fn put_derived(&self, row: &Row) -> Result<(), Error> {
         let values = params![conversation_of(row), encode(row), row.entry.seq() as i64];
         self.db.prepare_cached("UPDATE entry SET conversation = ?, value = ? WHERE seq = ?")?.execute(values)?;
         Ok(())
     }
 
-    pub fn put_question(&self, seq: u64, line: Line) -> Result<(), Error> {
+    pub fn put_question(&self, seq: u64, line: LineRef) -> Result<(), Error> {
         let values = params![seq as i64, encode(&line)];
         self.db.prepare_cached("INSERT OR REPLACE INTO asked VALUES (?, ?)")?.execute(values)?;
         Ok(())
     }
 
-    /// Changes nothing if it is the same, so that a reader with nothing to add writes nothing.
+    /// Stores a mark if it has changed, so that a reader with nothing to add writes nothing.
     pub fn put_mark(&self, kind: u8, value: &[u8]) -> Result<(), Error> {
         let sql = "INSERT INTO mark VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE value != ?2";
         self.db.prepare_cached(sql)?.execute(params![kind, value])?;
         Ok(())
     }
 
-    pub fn put_further_line(&self, entry: &Entry, seq: u64, line: Line) -> Result<(), Error> {
+    pub fn put_further_line(&self, entry: &Entry, seq: u64, line: LineRef) -> Result<(), Error> {
         let values = params![entry.seq() as i64, seq as i64, encode(&line)];
         self.db.prepare_cached("INSERT OR REPLACE INTO further_line VALUES (?, ?, ?)")?.execute(values)?;
         Ok(())
     }
 
-    /// The next few of an entry's further lines.
-    pub fn further_lines(&self, entry: &Entry, after_seq: u64) -> Result<Vec<Line>, Error> {
+    /// Returns the next few of an entry's further lines.
+    pub fn further_lines(&self, entry: &Entry, after_seq: u64) -> Result<Vec<LineRef>, Error> {
         let sql = "SELECT value FROM further_line WHERE entry = ? AND seq > ? ORDER BY seq LIMIT 512";
         self.values(sql, [entry.seq() as i64, after_seq as i64])
     }

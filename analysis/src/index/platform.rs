@@ -9,7 +9,7 @@ pub(crate) use windows::*;
 mod unix {
     use std::{fs::Metadata, os::unix::fs::MetadataExt};
 
-    /// Fit for a file's name.
+    /// Returns the current user in a form that can be part of a file's name.
     pub fn user() -> String {
         rustix::process::geteuid().as_raw().to_string()
     }
@@ -18,7 +18,7 @@ mod unix {
         file.uid()
     }
 
-    /// No program can set this time.
+    /// Returns the file's change time, which no program can set.
     pub fn changed(file: &Metadata) -> String {
         format!("{}.{}", file.ctime(), file.ctime_nsec())
     }
@@ -28,18 +28,18 @@ mod unix {
 mod windows {
     use std::{fs::Metadata, os::windows::fs::MetadataExt};
 
-    /// Fit for a file's name.
+    /// Returns the current user in a form that can be part of a file's name.
     pub fn user() -> String {
         let name = std::env::var_os("USERNAME").unwrap_or_default();
         tapstone_core::Id::of(name.as_encoded_bytes()).hex()[..8].into()
     }
 
-    /// The standard library does not say. The stamp's secret still tells users apart.
+    /// Returns 0, since the standard library does not give a file's owner. The stamp's secret still tells users apart.
     pub fn owner(_: &Metadata) -> u32 {
         0
     }
 
-    /// A program that may write the file could set this time back.
+    /// Returns the file's last write time, which a program that may write the file could set back.
     pub fn changed(file: &Metadata) -> String {
         file.last_write_time().to_string()
     }

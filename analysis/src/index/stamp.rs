@@ -26,7 +26,7 @@ use crate::Error;
 /// An index of any other version is thrown away. Raise this when a table, a row or a reader's text changes.
 const VERSION: u32 = 6;
 /// How long a reader waits for another before it goes on with an index of its own.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 const STAMP_BYTES: usize = 16 + 1 + 64;
 
 /// Empty for a user without a home folder, whose stamps still fit no copy and no edited file.
@@ -42,9 +42,9 @@ pub(crate) struct Stamp {
 
 /// What a stamp says of its index file.
 #[derive(Clone, Copy)]
-pub(crate) enum State {
+pub(crate) enum StampState {
     Settled,
-    /// It is being changed. If we are killed now, SQLite's journal makes it whole again.
+    /// The file is being changed. If the process is killed, SQLite's journal makes the file whole again.
     Committing,
 }
 
@@ -71,20 +71,20 @@ impl Stamp {
             match file.try_lock() {
                 Ok(()) => return Ok(Self { file, folder: folder.into(), stem }),
                 Err(TryLockError::Error(error)) => return Err(error.into()),
-                Err(TryLockError::WouldBlock) if began.elapsed() > PATIENCE => return Err(Error::IndexBusy),
+                Err(TryLockError::WouldBlock) if began.elapsed() > BUSY_TIMEOUT => return Err(Error::IndexBusy),
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
             }
         }
     }
 
-    /// The index file that the stamp vouches for, if it still fits.
+    /// Returns the index file that the stamp vouches for, if it still fits.
     pub fn trusted_file(&self) -> Option<PathBuf> {
         let mut bytes = [0; STAMP_BYTES];
         self.file.read_exact_at(&mut bytes, 0).ok()?;
         let stamp = str::from_utf8(&bytes).ok()?;
         let path = self.path_of(stamp.get(..16)?.parse().ok()?);
         let fits = |state| self.text(&path, state).is_ok_and(|expected| expected == stamp);
-        (fits(State::Settled) || fits(State::Committing)).then_some(path)
+        (fits(StampState::Settled) || fits(StampState::Committing)).then_some(path)
     }
 
     /// Deletes this user's index and any of another version, and makes an empty file under a new name.
@@ -103,7 +103,7 @@ impl Stamp {
         Ok(path)
     }
 
-    pub fn vouch_for(&self, path: &Path, state: State) -> io::Result<()> {
+    pub fn vouch_for(&self, path: &Path, state: StampState) -> io::Result<()> {
         self.file.write_all_at(self.text(path, state)?.as_bytes(), 0)
     }
 
@@ -111,7 +111,7 @@ impl Stamp {
         self.folder.join(format!("{}-{generation}.sqlite", self.stem))
     }
 
-    fn text(&self, path: &Path, state: State) -> io::Result<String> {
+    fn text(&self, path: &Path, state: StampState) -> io::Result<String> {
         let found = path.symlink_metadata()?;
         if !found.is_file() {
             return Err(tapstone_verify::platform::link_refusal());
@@ -119,8 +119,8 @@ impl Stamp {
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         let generation = name.rsplit('-').next().unwrap_or_default();
         let change = match state {
-            State::Settled => format!("{} {}", found.len(), platform::changed(&found)),
-            State::Committing => format!("born {:?}", found.created().ok()),
+            StampState::Settled => format!("{} {}", found.len(), platform::changed(&found)),
+            StampState::Committing => format!("born {:?}", found.created().ok()),
         };
         let facts = format!("{} {name} {} {} {change}\n", *SECRET, platform::owner(&found), identity_at(path)?.1);
         Ok(format!("{generation} {}", Id::of(facts.as_bytes()).hex()))

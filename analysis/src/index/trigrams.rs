@@ -1,4 +1,4 @@
-//! Which passages have each sequence of three bytes.
+//! Lists the text blocks that contain each sequence of three bytes.
 //!
 //! The lists are built in memory and appended to the index a batch at a time. SQLite's own trigram index took ten
 //! times as long to build.
@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 use super::Index;
 use crate::{Error, index};
 
-/// A byte's highest bit is left out, which only adds a few passages that do not have the text.
+/// A byte's highest bit is left out, which only adds a few blocks that do not have the text.
 const BITS_A_BYTE: u32 = 7;
 const TRIGRAM_BITS: u32 = 3 * BITS_A_BYTE;
-/// These bound a batch's memory.
-const MOST_ENTRIES: usize = 8 << 20;
-const MOST_LISTS: usize = 1 << 18;
+/// The limits on a batch's memory.
+const MAX_ENTRIES: usize = 8 << 20;
+const MAX_LISTS: usize = 1 << 18;
 
-/// The passages since the last one that was written.
+/// The trigram lists of the blocks that have not been written to the index yet.
 #[derive(Default)]
 pub(crate) struct Postings {
     first: Option<i64>,
@@ -30,7 +30,7 @@ pub(crate) struct Postings {
 
 struct Growing {
     trigram: u32,
-    /// Counted from just before the batch's first passage.
+    /// The last block in the list, counted from just before the batch's first block.
     last: u16,
     steps: Vec<u16>,
 }
@@ -49,13 +49,13 @@ impl Postings {
     /// Numbers must rise. `text` is followed by two zeros, so that its last bytes start a trigram too.
     pub fn add(&mut self, index: &Index, number: i64, text: &[u8]) -> Result<(), Error> {
         let is_far = self.first.is_some_and(|first| number - first >= i64::from(u16::MAX));
-        if is_far || self.entries >= MOST_ENTRIES || self.lists.len() >= MOST_LISTS {
+        if is_far || self.entries >= MAX_ENTRIES || self.lists.len() >= MAX_LISTS {
             self.write(index)?;
         }
         if self.places.is_empty() {
             self.places = vec![0; 1 << TRIGRAM_BITS];
         }
-        let passage = (number - *self.first.get_or_insert(number) + 1) as u16;
+        let block = (number - *self.first.get_or_insert(number) + 1) as u16;
         let mut bytes = text.iter().copied().chain([0, 0]);
         let mut trigram = bytes.by_ref().take(2).fold(0, push);
         for byte in bytes {
@@ -66,16 +66,16 @@ impl Postings {
                 *place = self.lists.len() as u32;
             }
             let list = &mut self.lists[*place as usize - 1];
-            if list.last != passage {
-                list.steps.push(passage - list.last);
-                list.last = passage;
+            if list.last != block {
+                list.steps.push(block - list.last);
+                list.last = block;
                 self.entries += 1;
             }
         }
         Ok(())
     }
 
-    /// This must be done before the index commits.
+    /// Writes the batch. Call this before the index commits.
     pub fn write(&mut self, index: &Index) -> Result<(), Error> {
         let Some(first) = self.first.take() else { return Ok(()) };
         let batch = index.batch_count()?;
@@ -95,7 +95,7 @@ fn key(batch: i64, trigram: u32) -> i64 {
 }
 
 impl List {
-    fn passages(&self) -> impl Iterator<Item = i64> {
+    fn blocks(&self) -> impl Iterator<Item = i64> {
         self.steps.iter().scan(self.before_first, |number, step| {
             *number += i64::from(*step);
             Some(*number)
@@ -108,8 +108,8 @@ impl Index {
         Ok(self.number("SELECT max(key) FROM trigram", [])?.map_or(0, |key| (key >> TRIGRAM_BITS) + 1))
     }
 
-    /// Every passage that has `text`, and perhaps some that do not.
-    pub fn passages_with(&self, text: &[u8]) -> Result<BTreeSet<i64>, Error> {
+    /// Returns every block that has `text`, and perhaps some that do not.
+    pub fn blocks_with(&self, text: &[u8]) -> Result<BTreeSet<i64>, Error> {
         let mut found = BTreeSet::new();
         for batch in 0..self.batch_count()? {
             if text.len() >= 3 {
@@ -119,7 +119,7 @@ impl Index {
             let bound = |filler: u8| key(batch, text.iter().copied().chain([filler; 3]).take(3).fold(0, push));
             let lists: Vec<List> =
                 self.values("SELECT list FROM trigram WHERE key BETWEEN ? AND ?", [0, 0x7f].map(bound))?;
-            found.extend(lists.iter().flat_map(List::passages));
+            found.extend(lists.iter().flat_map(List::blocks));
         }
         Ok(found)
     }
@@ -138,7 +138,7 @@ impl Index {
         for (_, key) in by_size {
             let list: List = self.values("SELECT list FROM trigram WHERE key = ?", [key])?.pop().ok_or(Error::Stale)?;
             let is_common = |number: &i64| common.as_ref().is_none_or(|all| all.binary_search(number).is_ok());
-            let left: Vec<i64> = list.passages().filter(is_common).collect();
+            let left: Vec<i64> = list.blocks().filter(is_common).collect();
             if common.insert(left).is_empty() {
                 break;
             }

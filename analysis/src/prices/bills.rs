@@ -1,29 +1,29 @@
-//! The bills of an exchange, made from its row.
+//! Builds the bills of an exchange from its row.
 
 use tapstone_adapters::model::{Billing, Usage};
 use tapstone_core::event::CallKind;
 
-use crate::rows::{Exchange, Outcome, WarningKind, bill::Bill};
+use crate::rows::{Bill, Exchange, Outcome, WarningKind};
 
 impl Exchange {
     pub fn is_embedding(&self) -> bool {
         self.kind == Some(CallKind::Embedding)
     }
 
-    /// One for each model call in the exchange.
+    /// Returns one bill for each model call in the exchange.
     pub(crate) fn bills(&self) -> Vec<Bill> {
         if self.socket_calls.is_some() || !self.is_model_call() {
             return self.notes.socket_calls.clone();
         }
         let only_loaded = matches!(self.finish_reason.as_deref(), Some("load" | "unload"));
         // Ollama and Gemini leave out a count that is zero.
-        let said_nothing = self.input_tokens.is_some() && self.warnings.contains(&WarningKind::EmptyAnswer);
+        let has_empty_answer = self.input_tokens.is_some() && self.warnings.contains(&WarningKind::EmptyAnswer);
         vec![Bill {
             model: self.model.clone(),
             answered_model: self.answered_model.clone(),
             usage: Usage {
                 input: self.input_tokens,
-                output: self.output_tokens.or(said_nothing.then_some(0)),
+                output: self.output_tokens.or(has_empty_answer.then_some(0)),
                 cached: self.cached_input_tokens,
                 written: self.cache_write_tokens,
                 written_for_long: self.notes.long_cache_write_tokens,

@@ -8,7 +8,7 @@ use tapstone_adapters::model::{Billing, Unit};
 
 use crate::rows::{Exchange, Usd};
 
-/// LiteLLM puts a provider before some names. Each is told by a word in the host or in the name of the API.
+/// A word in the host or in the API's name, and the provider that LiteLLM then puts before a model's name.
 const PROVIDERS: &[(&str, &str)] = &[
     (".ai.azure.com", "azure_ai"),
     ("azure", "azure"),
@@ -46,11 +46,11 @@ pub enum BadPrices {
     Empty,
 }
 
-/// One model's entry.
+/// One model's entry in the price file.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Listing {
     rates: HashMap<String, Usd>,
-    /// What a speed or a region multiplies all rates by.
+    /// The multiplier of all rates for each speed or region.
     factors: HashMap<String, f64>,
     /// The entry has further tables of rates, by date or by length.
     has_other_tables: bool,
@@ -92,7 +92,7 @@ pub(super) fn parse(json: &str) -> Result<HashMap<String, Listing>, BadPrices> {
     if listed.is_empty() { Err(BadPrices::Empty) } else { Ok(listed) }
 }
 
-/// The entry for the first of `names` that has one, under the exchange's provider and region or alone.
+/// Returns the entry for the first of `names` that is listed, with or without the exchange's provider and region.
 pub(super) fn find<'a>(
     listed: &'a HashMap<String, Listing>,
     exchange: &Exchange,
@@ -103,13 +103,13 @@ pub(super) fn find<'a>(
     }
     let origin = exchange.origin.as_deref().unwrap_or_default();
     let place = format!("{origin} {}", exchange.api.as_deref().unwrap_or_default());
-    // The file's prices for Ollama are the zeros of local models.
-    let is_at_home =
+    // The file prices Ollama's models at zero, which is true only of local models.
+    let is_applicable =
         |provider: &&str| *provider != "ollama" || (exchange.remote_host.is_none() && !origin.ends_with("ollama.com"));
     let providers = PROVIDERS.iter().filter(|(word, _)| place.contains(word)).map(|(_, provider)| *provider);
     let region = origin.split('.').nth(1).unwrap_or_default();
     let prefixes =
-        providers.filter(is_at_home).flat_map(|provider| [format!("{provider}/{region}/"), format!("{provider}/")]);
+        providers.filter(is_applicable).flat_map(|provider| [format!("{provider}/{region}/"), format!("{provider}/")]);
     let prefixes: Vec<String> = prefixes.chain([String::new()]).collect();
     names.iter().find_map(|name| {
         let name = name.trim_end_matches(":latest").to_lowercase();
@@ -158,16 +158,18 @@ impl Listing {
         has_both && !self.has_other_tables && self.rates.values().all(|rate| *rate == Usd::default())
     }
 
-    /// Whether the input or the output is charged by the piece, the second or the request, and not by the token.
+    /// Returns whether the input or the output is charged by the piece, the second or the request, and not by the
+    /// token.
     pub fn has_other_fee(&self) -> bool {
-        let charges = |side: &str, by_token: bool| {
-            let is_such = |key: &String| key.starts_with(side) && key.contains("token") == by_token;
+        let charges = |prefix: &str, by_token: bool| {
+            let is_such = |key: &String| key.starts_with(prefix) && key.contains("token") == by_token;
             self.rates.iter().any(|(key, rate)| is_such(key) && *rate > Usd::default())
         };
-        self.has_other_tables || ["input", "output"].iter().any(|side| charges(side, false) && !charges(side, true))
+        self.has_other_tables
+            || ["input", "output"].iter().any(|prefix| charges(prefix, false) && !charges(prefix, true))
     }
 
-    /// The rates for a prompt of so many tokens. `None` if the entry does not have the tier.
+    /// Returns the rates for a prompt of `input` tokens, or `None` if the entry does not have the tier.
     pub fn rates(&self, tier: Option<&str>, input: Option<u64>) -> Option<impl Fn(Unit) -> Option<Usd>> {
         let threshold = |key: &String| {
             key.strip_prefix("input_cost_per_token_above_")?.strip_suffix("k_tokens")?.parse::<u32>().ok()
@@ -193,7 +195,7 @@ impl Listing {
         })
     }
 
-    /// The surcharge for keeping a call within a region, which the answer or the host shows.
+    /// Returns the multiplier for keeping a call within a region, which the answer or the host shows.
     pub fn regional_factor(&self, exchange: &Exchange, billing: &Billing) -> f64 {
         let host = exchange.origin.as_deref().unwrap_or_default().trim_start_matches("https://");
         let key = match (&billing.region, host.split_once(".api.openai.com")) {

@@ -1,4 +1,6 @@
-//! What calls cost, at the user's own prices. A call is priced at its real rates or not at all, and is never taken for free.
+//! Works out what calls cost. [`Prices`] holds the user's `[[price]]` tables and a price file in LiteLLM's form, and
+//! applies them to the [`Bill`] of each call. A call is priced at its real rates or not at all: a missing price never
+//! counts as zero. Costs are not stored in the index, so new prices apply at once.
 
 mod bills;
 mod listed;
@@ -12,7 +14,7 @@ use std::{
 use tapstone_adapters::model::{Billing, Unit, Usage};
 
 use self::listed::Listing;
-use crate::rows::{Exchange, Pattern, Usd, bill::Bill};
+use crate::rows::{Bill, Exchange, Pattern, Usd};
 
 pub use self::listed::BadPrices;
 
@@ -30,7 +32,7 @@ pub struct OwnPrice {
 
 #[derive(Clone, Debug, Default)]
 pub struct Prices {
-    /// The first that matches applies, before any in `listed`.
+    /// The user's own prices. The first that matches applies, ahead of the price file.
     own: Vec<OwnPrice>,
     /// The entries of the price file, by their name in lower case.
     listed: HashMap<String, Listing>,
@@ -53,7 +55,7 @@ pub(crate) enum Unpriced {
     Erased,
 }
 
-/// Names a unit as `[[price]]` does, where that has a key for it.
+/// Returns a unit's key in `[[price]]`, or plain words if it has no key.
 fn describe(unit: Unit) -> &'static str {
     match unit {
         Unit::Input | Unit::CachedInput | Unit::CacheWrite | Unit::ImageInput | Unit::VideoInput => "input",
@@ -68,7 +70,8 @@ fn describe(unit: Unit) -> &'static str {
     }
 }
 
-/// The unit whose rate applies where a model has none for `unit`. Vendors that do not list these charge no more for them.
+/// Returns the unit whose rate applies if a model has no rate for `unit`. A vendor that does not list one of these
+/// units charges nothing extra for it.
 fn fallback(unit: Unit) -> Option<Unit> {
     match unit {
         Unit::CachedInput | Unit::CacheWrite | Unit::ImageInput | Unit::VideoInput => Some(Unit::Input),
@@ -78,7 +81,7 @@ fn fallback(unit: Unit) -> Option<Unit> {
     }
 }
 
-/// Splits the totals into units, so that each token is in exactly one.
+/// Splits the totals into units, so that each token is in exactly one unit.
 fn units(usage: Usage, parts: &BTreeMap<Unit, u64>) -> impl Iterator<Item = (Unit, u64)> {
     let count = |count: Option<u64>| count.unwrap_or(0);
     let rest = |total: u64, others: &[Unit]| {
@@ -86,27 +89,27 @@ fn units(usage: Usage, parts: &BTreeMap<Unit, u64>) -> impl Iterator<Item = (Uni
     };
     let uncached = count(usage.input).saturating_sub(count(usage.cached)).saturating_sub(count(usage.written));
     let short_writes = count(usage.written).saturating_sub(count(usage.written_for_long));
-    let said = count(usage.output).saturating_sub(count(usage.reasoning));
+    let answer_tokens = count(usage.output).saturating_sub(count(usage.reasoning));
     let of_totals = [
         (Unit::Input, rest(uncached, &[Unit::AudioInput, Unit::ImageInput, Unit::VideoInput])),
         (Unit::CachedInput, rest(count(usage.cached.min(usage.input)), &[Unit::CachedAudioInput])),
         (Unit::CacheWrite, rest(short_writes, &[Unit::HalfDayCacheWrite])),
         (Unit::HourCacheWrite, count(usage.written_for_long)),
-        (Unit::Output, rest(said, &[Unit::AudioOutput, Unit::ImageOutput, Unit::VideoOutput])),
+        (Unit::Output, rest(answer_tokens, &[Unit::AudioOutput, Unit::ImageOutput, Unit::VideoOutput])),
         (Unit::Reasoning, count(usage.reasoning)),
     ];
     of_totals.into_iter().chain(parts.iter().map(|(unit, count)| (*unit, *count))).filter(|(_, count)| *count > 0)
 }
 
 /// The part of a call that one model worked on.
-struct Share<'a> {
-    /// The model's names, the one that answered first.
+struct ModelShare<'a> {
+    /// The model's names: first the name in the answer, then the name in the request.
     names: Vec<&'a str>,
     usage: Usage,
     parts: &'a BTreeMap<Unit, u64>,
 }
 
-impl Share<'_> {
+impl ModelShare<'_> {
     fn model(&self) -> String {
         self.names.last().copied().unwrap_or("an unnamed model").into()
     }
@@ -126,7 +129,7 @@ impl OwnPrice {
 }
 
 impl Prices {
-    /// Makes these the prices of every reader that this program opens from now on. Only the first call counts.
+    /// Sets the prices of every reader that this process opens afterwards. Only the first call has an effect.
     pub fn adopt(self) {
         let _ = ADOPTED.set(self);
     }
@@ -140,7 +143,7 @@ impl Prices {
         self.own.push(price);
     }
 
-    /// Adds the text of a file in the form of LiteLLM's `model_prices_and_context_window.json`.
+    /// Loads the text of a file in the form of LiteLLM's `model_prices_and_context_window.json`.
     pub fn add_listed(&mut self, json: &str) -> Result<(), BadPrices> {
         self.listed = listed::parse(json)?;
         Ok(())
@@ -150,11 +153,11 @@ impl Prices {
         self.own.is_empty() && self.listed.is_empty()
     }
 
-    /// A call that ran no model costs nothing.
+    /// Returns the cost of one call, or why it has none. A call that ran no model costs nothing.
     pub(crate) fn cost(&self, exchange: &Exchange, bill: &Bill) -> Result<Usd, Unpriced> {
         const NO_PARTS: &BTreeMap<Unit, u64> = &BTreeMap::new();
         let names = bill.answered_model.iter().chain(&bill.model).map(String::as_str).collect();
-        let mut own = Share { names, usage: bill.usage, parts: NO_PARTS };
+        let mut own = ModelShare { names, usage: bill.usage, parts: NO_PARTS };
         if self.is_empty() {
             return Err(Unpriced::Model(own.model()));
         }
@@ -170,25 +173,29 @@ impl Prices {
         for (model, usage) in &billing.other_models {
             own.usage = own.usage.minus(*usage);
             total = total
-                + self.cost_of(exchange, billing, &Share { names: vec![model], usage: *usage, parts: NO_PARTS })?;
+                + self.cost_of(
+                    exchange,
+                    billing,
+                    &ModelShare { names: vec![model], usage: *usage, parts: NO_PARTS },
+                )?;
         }
         total = total + self.cost_of(exchange, billing, &own)?;
         if bill.has_both_counts() { Ok(total) } else { Err(Unpriced::Counts) }
     }
 
-    fn own_prices<'a>(&'a self, share: &'a Share<'_>) -> impl Iterator<Item = &'a OwnPrice> {
+    fn own_prices<'a>(&'a self, share: &'a ModelShare<'_>) -> impl Iterator<Item = &'a OwnPrice> {
         share.names.iter().flat_map(|name| self.own.iter().filter(|price| price.models.matches_model(name)))
     }
 
-    /// Whether the model costs nothing, whatever a call used.
-    fn is_free(&self, exchange: &Exchange, share: &Share<'_>) -> bool {
+    /// Returns whether the model costs nothing, whatever a call used.
+    fn is_free(&self, exchange: &Exchange, share: &ModelShare<'_>) -> bool {
         match self.own_prices(share).find(|price| price.tier.is_none()) {
             Some(price) => price.is_free(),
             None => listed::find(&self.listed, exchange, &share.names).is_some_and(Listing::is_free),
         }
     }
 
-    fn cost_of(&self, exchange: &Exchange, billing: &Billing, share: &Share<'_>) -> Result<Usd, Unpriced> {
+    fn cost_of(&self, exchange: &Exchange, billing: &Billing, share: &ModelShare<'_>) -> Result<Usd, Unpriced> {
         if let Some(price) = self.own_prices(share).find(|price| price.tier == billing.tier) {
             return share.cost(|unit| price.rates.get(&unit).copied());
         }

@@ -1,29 +1,29 @@
-//! What differs between two JSON values.
+//! Lists the differences between two JSON values.
 
 use std::{collections::BTreeSet, fmt};
 
 use serde::Serialize;
 use serde_json::Value;
 
-const LETTERS_SHOWN: usize = 160;
-const LETTERS_BEFORE: usize = 60;
-/// About 100,000 changes.
-const LARGEST_LIST: usize = 12 << 20;
+const CHARS_SHOWN: usize = 160;
+const CHARS_BEFORE: usize = 60;
+/// The most bytes that a list of changes may take, which is about 100,000 changes.
+const MAX_LIST_BYTES: usize = 12 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Change {
-    /// Such as `messages[2].content`.
+    /// Where the value is, such as `messages[2].content`.
     pub path: String,
-    /// Absent if it was added.
+    /// `None` if the value was added.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<Value>,
 }
 
-/// Values that differ in more ways than can be listed are one change of the whole.
+/// Returns the differences. If there are too many to list, returns one change of the whole value.
 pub fn changes(before: &Value, after: &Value) -> Vec<Change> {
-    let mut comparison = Comparison { found: Vec::new(), room: LARGEST_LIST };
+    let mut comparison = Comparison { found: Vec::new(), room: MAX_LIST_BYTES };
     match comparison.compare(&mut String::new(), Some(before), Some(after)) {
         Some(()) => comparison.found,
         None => vec![Change { path: String::new(), before: Some(before.clone()), after: Some(after.clone()) }],
@@ -37,7 +37,7 @@ struct Comparison {
 }
 
 impl Comparison {
-    /// `None` if the list is full.
+    /// Adds the differences at `path`. Returns `None` if the list is full.
     fn compare(&mut self, path: &mut String, before: Option<&Value>, after: Option<&Value>) -> Option<()> {
         let own_length = path.len();
         match (before, after) {
@@ -49,7 +49,8 @@ impl Comparison {
                 }
             }
             (Some(Value::Array(before)), Some(Value::Array(after))) => {
-                // Setting the common end aside makes a dropped or inserted turn one change, and not one to all after it.
+                // Skip the common end, so that a dropped or inserted turn is one change and not a change to every later
+                // turn.
                 let common_end = before.iter().rev().zip(after.iter().rev()).take_while(|(a, b)| a == b).count();
                 let common_end = if after.starts_with(before) { 0 } else { common_end };
                 let before = &before[..before.len() - common_end];
@@ -75,7 +76,7 @@ impl Change {
         [&self.before, &self.after].map(|value| value.as_ref().map(Value::to_string).unwrap_or_default())
     }
 
-    /// How many letters differ, leaving out a common start and end.
+    /// Returns how many characters differ, leaving out a common start and end.
     pub fn size(&self) -> usize {
         let [before, after] = self.texts();
         let lengths = [before.chars().count(), after.chars().count()];
@@ -94,12 +95,12 @@ impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let texts = self.texts();
         let same = common_count(texts[0].chars(), texts[1].chars());
-        let are_short = texts.iter().all(|text| text.chars().nth(LETTERS_SHOWN).is_none());
-        let skipped = if are_short { 0 } else { same.saturating_sub(LETTERS_BEFORE) };
+        let are_short = texts.iter().all(|text| text.chars().nth(CHARS_SHOWN).is_none());
+        let skipped = if are_short { 0 } else { same.saturating_sub(CHARS_BEFORE) };
         let [before, after] = texts.map(|text| {
             let dots = |is_cut| if is_cut { "…" } else { "" };
             let mut rest = text.chars().skip(skipped);
-            let shown = String::from_iter(rest.by_ref().take(LETTERS_SHOWN));
+            let shown = String::from_iter(rest.by_ref().take(CHARS_SHOWN));
             format!("{}{shown}{}", dots(skipped > 0), dots(rest.next().is_some()))
         });
         let path = if self.path.is_empty() { "the body" } else { &self.path };

@@ -1,6 +1,9 @@
-//! Conversations, as the calls that the index has linked. A conversation has the id of its first call.
+//! Lists conversations, which are the calls that `derive` has linked. A conversation has the id of its first call.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    vec,
+};
 
 use rusqlite::params;
 use serde::Serialize;
@@ -15,35 +18,35 @@ use crate::{
 };
 
 const PAGE: i64 = 256;
-/// So many models and tools of a conversation are named.
-const MOST_NAMES: usize = 256;
+/// The most models, and the most tools, that are named for one conversation.
+const MAX_NAMES: usize = 256;
 
-/// The totals of all of a conversation, whichever of its calls a filter chose.
+/// The totals of a whole conversation, whichever of its calls a filter chose.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Conversation {
     pub id: Tag,
-    /// When its first call began and its last one ended.
+    /// When the first call began and the last call ended.
     pub time: Micros,
     pub until: Micros,
-    /// The start of the first thing that a person asked in its main thread.
+    /// The start of the first thing that a person asked in the main thread.
     pub question: Option<String>,
-    /// Its model calls.
+    /// The number of model calls.
     pub turns: u64,
-    /// How many of those have had content erased.
+    /// How many of the calls have had content erased.
     pub erased_turns: u64,
     pub models: Vec<String>,
     pub input_tokens: u64,
     pub output_tokens: u64,
     pub cached_input_tokens: u64,
     pub calls_without_counts: u64,
-    /// This is the cost of the calls that could be priced.
+    /// The cost of the calls that could be priced.
     pub cost_usd: Option<Usd>,
     pub unpriced_calls: u64,
     /// How often each tool was called.
     pub tools: BTreeMap<String, u64>,
     pub failed_tools: u64,
     pub failures: u64,
-    /// Those among the failures that the client broke off.
+    /// How many of the failures are calls that the client broke off.
     pub stopped: u64,
     /// How many calls have each warning.
     pub warnings: BTreeMap<WarningKind, u64>,
@@ -52,33 +55,33 @@ pub struct Conversation {
     pub app: Option<String>,
     pub client: Option<String>,
     pub session: Option<String>,
-    /// Its latest call.
+    /// The id of the latest call.
     pub last: Tag,
-    /// The `seq` of its latest call that the filter chose, for paging.
+    /// The `seq` of the latest call that the filter chose, for paging.
     pub last_seq: u64,
 }
 
-/// The calls that follow each other from one first call. A side call or a sub-agent is a thread of its own.
+/// The threads of a conversation. A thread is a chain of linked calls, so a side call or a sub-agent has its own.
 #[derive(Default)]
 struct Threads {
-    /// Each call has the place of its thread in `all`.
+    /// The index in `all` of each call's thread.
     of_call: HashMap<Tag, usize>,
     all: Vec<Thread>,
 }
 
 #[derive(Default)]
 struct Thread {
-    /// Grows with the thread's turns and tool calls.
+    /// A score that grows with the thread's turns and tool calls.
     weight: u64,
     offers_tools: bool,
     first_question: Option<String>,
 }
 
 impl Threads {
-    const MOST_CALLS: usize = 100_000;
+    const MAX_CALLS: usize = 100_000;
 
     fn add(&mut self, call: &Exchange) {
-        if self.of_call.len() == Self::MOST_CALLS {
+        if self.of_call.len() == Self::MAX_CALLS {
             return;
         }
         let thread = call.previous.and_then(|previous| self.of_call.get(&previous).copied()).unwrap_or(self.all.len());
@@ -87,7 +90,8 @@ impl Threads {
         }
         self.of_call.insert(call.id, thread);
         let thread = &mut self.all[thread];
-        // A sub-agent can have more turns than the one that started it, but only the main thread hears a person twice.
+        // A sub-agent can have more turns than its parent, but only the main thread gets a second question from a
+        // person.
         thread.weight +=
             1 + call.notes.tools_called.len() as u64 + if call.asks() && call.previous.is_some() { 1000 } else { 0 };
         thread.offers_tools |= call.notes.offers_tools;
@@ -141,7 +145,8 @@ impl Conversation {
 
     fn add(&mut self, call: &Exchange, prices: &Prices) {
         self.until = self.until.max(call.ended());
-        (self.last, self.last_seq) = (call.id, call.seq);
+        self.last = call.id;
+        self.last_seq = call.seq;
         self.user = self.user.take().or_else(|| call.user.clone());
         self.is_running |= call.outcome == Outcome::Open;
         self.failed_tools += u64::from(call.notes.failed_tools);
@@ -158,12 +163,15 @@ impl Conversation {
                 Ok(cost) => self.cost_usd = Some(self.cost_usd.unwrap_or_default() + cost),
                 Err(_) => self.unpriced_calls += 1,
             }
-            let is_news = |model: &String| self.models.len() < MOST_NAMES && !self.models.contains(model);
-            let model = bill.model.filter(is_news);
-            self.models.extend(model);
+            if let Some(model) = bill.model
+                && self.models.len() < MAX_NAMES
+                && !self.models.contains(&model)
+            {
+                self.models.push(model);
+            }
         }
         for tool in &call.notes.tools_called {
-            if self.tools.len() < MOST_NAMES || self.tools.contains_key(tool) {
+            if self.tools.len() < MAX_NAMES || self.tools.contains_key(tool) {
                 *self.tools.entry(tool.clone()).or_default() += 1;
             }
         }
@@ -174,13 +182,13 @@ impl Conversation {
 }
 
 /// Visits the conversations that have a call which `filter` chooses, the most recently active first, until `visit`
-/// returns false. With `filter.before`, one that went on after it is left out, so that pages do not repeat it.
+/// returns false. A conversation that went on after `filter.before` is left out, so that pages do not repeat it.
 pub fn conversations<E: From<Error>>(
     reader: &mut Reader,
     filter: &Filter,
     mut visit: impl FnMut(Conversation) -> Result<bool, E>,
 ) -> Result<(), E> {
-    reader.read_calls()?;
+    reader.ensure_derived()?;
     let floor = reader.floor(filter)?;
     let mut before = filter.before.map_or(i64::MAX, |seq| seq as i64);
     let mut seen = HashSet::new();
@@ -207,7 +215,7 @@ pub fn conversations<E: From<Error>>(
 }
 
 pub fn has_conversations(reader: &mut Reader) -> Result<bool, Error> {
-    reader.read_calls()?;
+    reader.ensure_derived()?;
     let sql = "SELECT max(seq) FROM entry INDEXED BY entry_call WHERE conversation IS NOT NULL";
     Ok(reader.with_recovery(|reader| reader.index.number(sql, []))?.is_some())
 }
@@ -215,19 +223,23 @@ pub fn has_conversations(reader: &mut Reader) -> Result<bool, Error> {
 fn was_on_earlier_page(reader: &mut Reader, id: Tag, filter: &Filter) -> Result<bool, Error> {
     let Some(before) = filter.before else { return Ok(false) };
     let unpaged = Filter { before: None, ..filter.clone() };
-    let mut is_found = false;
-    calls_after(reader, id, before.saturating_sub(1), |_, call| {
-        is_found = unpaged.admits(&Entry::Exchange(Box::new(call)));
-        Ok::<_, Error>(!is_found)
-    })?;
-    Ok(is_found)
+    let mut calls = CallCursor::new(id, before.saturating_sub(1));
+    while let Some(call) = calls.next(reader)? {
+        if unpaged.admits(&Entry::Exchange(Box::new(call))) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
-/// The conversation of the exchange that [`find`] finds. `last` is that of the latest call.
+/// Returns the conversation of the exchange that [`Reader::find`] finds. `last` means that of the latest call.
 pub fn find_conversation(reader: &mut Reader, id: &str) -> Result<Conversation, Error> {
     if id.trim().eq_ignore_ascii_case("last") {
         let mut latest = None;
-        conversations(reader, &Filter::default(), |found| Ok::<_, Error>(latest.replace(found).is_some()))?;
+        conversations(reader, &Filter::default(), |found| {
+            latest = Some(found);
+            Ok::<_, Error>(false)
+        })?;
         return latest.ok_or_else(|| Error::NotFound("no conversation has been recorded yet".into()));
     }
     let found = reader.find(id)?.as_exchange().and_then(|exchange| exchange.conversation);
@@ -238,37 +250,45 @@ pub fn find_conversation(reader: &mut Reader, id: &str) -> Result<Conversation, 
 pub fn conversation(reader: &mut Reader, id: Tag) -> Result<Conversation, Error> {
     let mut totals = None;
     let mut threads = Threads::default();
-    calls_after(reader, id, 0, |reader, call| {
+    let mut calls = CallCursor::new(id, 0);
+    while let Some(call) = calls.next(reader)? {
         totals.get_or_insert_with(|| Conversation::new(id, &call)).add(&call, reader.prices);
         threads.add(&call);
-        Ok::<_, Error>(true)
-    })?;
+    }
     let totals = totals.ok_or_else(|| Error::NotFound(format!("there is no conversation {id}")))?;
     Ok(Conversation { question: threads.question(), ..totals })
 }
 
-/// Visits a conversation's exchanges after this `seq`, oldest first, until `visit` returns false.
-pub(crate) fn calls_after<E: From<Error>>(
-    reader: &mut Reader,
-    id: Tag,
-    mut after: u64,
-    mut visit: impl FnMut(&mut Reader, Exchange) -> Result<bool, E>,
-) -> Result<(), E> {
-    reader.read_calls()?;
-    loop {
-        let sql = "SELECT value FROM entry WHERE conversation = ? AND seq > ? ORDER BY seq LIMIT ?";
-        let page: Vec<Row> = reader.priced_rows(sql, params![id.0.to_be_bytes(), after as i64, PAGE])?;
-        let is_last = page.len() < PAGE as usize;
-        for row in page {
-            after = row.entry.seq();
-            if let Entry::Exchange(call) = row.entry
-                && !visit(reader, *call)?
-            {
-                return Ok(());
+/// Goes through a conversation's calls, oldest first.
+pub(crate) struct CallCursor {
+    conversation: Tag,
+    /// The next page starts after this `seq`.
+    after: u64,
+    page: vec::IntoIter<Row>,
+    is_last_page: bool,
+}
+
+impl CallCursor {
+    pub fn new(conversation: Tag, after: u64) -> Self {
+        Self { conversation, after, page: Vec::new().into_iter(), is_last_page: false }
+    }
+
+    pub fn next(&mut self, reader: &mut Reader) -> Result<Option<Exchange>, Error> {
+        loop {
+            for row in self.page.by_ref() {
+                self.after = row.entry.seq();
+                if let Entry::Exchange(call) = row.entry {
+                    return Ok(Some(*call));
+                }
             }
-        }
-        if is_last {
-            return Ok(());
+            if self.is_last_page {
+                return Ok(None);
+            }
+            reader.ensure_derived()?;
+            let sql = "SELECT value FROM entry WHERE conversation = ? AND seq > ? ORDER BY seq LIMIT ?";
+            let page = reader.priced_rows(sql, params![self.conversation.0.to_be_bytes(), self.after as i64, PAGE])?;
+            self.is_last_page = page.len() < PAGE as usize;
+            self.page = page.into_iter();
         }
     }
 }

@@ -1,6 +1,6 @@
-//! Entries and events in full, as the JSON of the command line, the viewer and MCP has them.
+//! The full JSON of entries and events, which the command line, the viewer and MCP share.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, rc::Rc};
 
 use serde::{
     Serialize, Serializer,
@@ -18,11 +18,11 @@ use tapstone_core::{
 
 use crate::{
     Error,
-    read::{Reader, SocketMessage, socket},
+    read::{Reader, RecordCursor, SocketMessage, is_websocket, socket_messages},
     rows::{Detail, Entry, Exchange, Warning},
 };
 
-/// One record. `A` is how each of its artifacts is shown.
+/// One record as JSON. `A` is the form in which each artifact is shown.
 #[derive(Clone, Debug, Serialize)]
 pub struct EventJson<A = ArtifactJson> {
     #[serde(flatten)]
@@ -53,14 +53,14 @@ pub struct SocketMessageJson {
     pub byte_count: Option<usize>,
 }
 
-/// What came of an exchange, in brief.
+/// The result of an exchange, in brief.
 #[derive(Clone, Debug, Serialize)]
-pub struct Reading<'a> {
+pub struct ResultSummary<'a> {
     pub text: Option<&'a str>,
     pub tool_calls: &'a [ToolCall],
-    /// The words of whoever answered.
+    /// The error message of whoever answered: the server, or tapstone itself.
     pub error: Option<String>,
-    /// Why it failed.
+    /// Why the exchange failed.
     pub problem: Option<String>,
 }
 
@@ -71,7 +71,7 @@ struct Description<'a, E> {
     entry: E,
     #[serde(flatten)]
     about: About<'a>,
-    events: Listed<'a>,
+    events: LazyList<'a>,
 }
 
 #[derive(Serialize)]
@@ -82,17 +82,17 @@ enum About<'a> {
     },
     Other {
         #[serde(flatten)]
-        reading: Reading<'a>,
+        result: ResultSummary<'a>,
         warning_details: &'a [Warning],
         tokens_per_second: Option<f64>,
         call: Option<&'a Call>,
-        websocket_messages: Option<Listed<'a>>,
+        websocket_messages: Option<LazyList<'a>>,
     },
 }
 
 /// A list that is read from the ledger when it is serialized.
-struct Listed<'a> {
-    reader: std::rc::Rc<RefCell<&'a mut Reader>>,
+struct LazyList<'a> {
+    reader: Rc<RefCell<&'a mut Reader>>,
     detail: &'a Detail,
     of: Items,
 }
@@ -102,15 +102,15 @@ enum Items {
     SocketMessages,
 }
 
-/// Why a list stopped.
-enum Stop<E> {
-    Reading(Error),
-    Writing(E),
+/// Why serializing a list failed.
+enum ListError<E> {
+    Ledger(Error),
+    Serializer(E),
 }
 
-impl<E> From<Error> for Stop<E> {
+impl<E> From<Error> for ListError<E> {
     fn from(error: Error) -> Self {
-        Self::Reading(error)
+        Self::Ledger(error)
     }
 }
 
@@ -133,7 +133,7 @@ impl EventJson {
         }
     }
 
-    /// The same event, with its artifacts shown otherwise.
+    /// Returns the same event with its artifacts in another form.
     pub fn with_artifacts<A>(self, artifacts: Vec<A>) -> EventJson<A> {
         let Self { event, seq, record_hash, event_identity, time, facts, .. } = self;
         EventJson { event, seq, record_hash, event_identity, time, facts, artifacts }
@@ -141,10 +141,10 @@ impl EventJson {
 }
 
 impl From<SocketMessage> for SocketMessageJson {
-    fn from(SocketMessage { side, after_micros, message }: SocketMessage) -> Self {
+    fn from(SocketMessage { side: direction, after_micros, message }: SocketMessage) -> Self {
         let read = message.as_ref().ok();
         Self {
-            from: side.sender(),
+            from: direction.sender(),
             after_micros,
             kind: read.map(|read| read.kind),
             text: read.and_then(|read| read.text()),
@@ -154,29 +154,31 @@ impl From<SocketMessage> for SocketMessageJson {
     }
 }
 
-impl Serialize for Listed<'_> {
+impl Serialize for LazyList<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut reader = self.reader.borrow_mut();
         let mut list = serializer.serialize_seq(None)?;
-        let listed = match self.of {
-            Items::Events => reader.each_record_of(self.detail, |_, record| {
-                list.serialize_element(&EventJson::of(record)).map_err(Stop::Writing)?;
-                Ok(true)
-            }),
-            Items::SocketMessages => {
-                let add = |message| list.serialize_element(&SocketMessageJson::from(message)).map_err(Stop::Writing);
-                socket::socket_messages(&mut reader, self.detail, add).map(drop)
+        match self.of {
+            Items::Events => {
+                let mut records = RecordCursor::new(self.detail);
+                while let Some(record) = records.next(&mut reader).map_err(S::Error::custom)? {
+                    list.serialize_element(&EventJson::of(&record))?;
+                }
             }
-        };
-        match listed {
-            Ok(()) => list.end(),
-            Err(Stop::Reading(error)) => Err(S::Error::custom(error)),
-            Err(Stop::Writing(error)) => Err(error),
+            Items::SocketMessages => {
+                let add =
+                    |message| list.serialize_element(&SocketMessageJson::from(message)).map_err(ListError::Serializer);
+                socket_messages(&mut reader, self.detail, add).map_err(|error| match error {
+                    ListError::Ledger(error) => S::Error::custom(error),
+                    ListError::Serializer(error) => error,
+                })?;
+            }
         }
+        list.end()
     }
 }
 
-/// Why it failed, in the best words there are.
+/// Returns the most specific explanation of why the exchange failed.
 pub fn problem(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Result<Option<String>, Error> {
     let Some(category) = detail.entry.as_exchange().and_then(|exchange| exchange.failure.clone()) else {
         return Ok(None);
@@ -192,11 +194,11 @@ pub fn problem(reader: &mut Reader, detail: &Detail, call: Option<&Call>) -> Res
     Ok(reader.failure(detail)?.or(died).or(in_answer).or(grpc_problem).or(Some(category.to_string())))
 }
 
-pub fn reading<'a>(reader: &mut Reader, detail: &Detail, call: Option<&'a Call>) -> Result<Reading<'a>, Error> {
+pub fn reading<'a>(reader: &mut Reader, detail: &Detail, call: Option<&'a Call>) -> Result<ResultSummary<'a>, Error> {
     let answer = call.and_then(|call| call.answer.as_ref());
     let problem = problem(reader, detail, call)?;
     let we_answered = detail.get::<Response>().is_some_and(|response| response.answered_by.is_some());
-    Ok(Reading {
+    Ok(ResultSummary {
         text: answer.map(|answer| &*answer.text),
         tool_calls: answer.map_or(&[], |answer| &answer.tool_calls),
         error: call.and_then(|call| call.error.clone()).or(problem.clone().filter(|_| we_answered)),
@@ -204,21 +206,21 @@ pub fn reading<'a>(reader: &mut Reader, detail: &Detail, call: Option<&'a Call>)
     })
 }
 
-/// The entry as `show --json` prints it. Serializing it reads the ledger, and so can fail.
+/// Returns the entry as `show --json` prints it. Serializing the result reads the ledger, and so can fail.
 pub fn description<'a>(
     reader: &'a mut Reader,
     detail: &'a Detail,
     call: Option<&'a Call>,
 ) -> Result<impl Serialize + 'a, Error> {
     let argv = reader.command(detail)?;
-    let reading = reading(reader, detail, call)?;
-    let is_socket = socket::is_websocket(reader, detail)?;
-    let reader = std::rc::Rc::new(RefCell::new(reader));
-    let listed = |of| Listed { reader: reader.clone(), detail, of };
+    let result = reading(reader, detail, call)?;
+    let is_socket = is_websocket(reader, detail)?;
+    let reader = Rc::new(RefCell::new(reader));
+    let listed = |of| LazyList { reader: reader.clone(), detail, of };
     let about = match detail.entry {
         Entry::Run(_) => About::Run { argv },
         _ => About::Other {
-            reading,
+            result,
             warning_details: detail.entry.as_exchange().map_or(&[], Exchange::warning_details),
             tokens_per_second: detail.entry.as_exchange().and_then(Exchange::tokens_per_second),
             call,

@@ -1,7 +1,11 @@
-//! The secrets that were sent, each with the request that first carried it.
+//! Finds the secrets that were sent, each with the request that first carried it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    num::NonZeroUsize,
+};
 
+use lru::LruCache;
 use tapstone_adapters::{
     credentials::{Masker, has_masked_key},
     http::Head,
@@ -14,28 +18,28 @@ use tapstone_core::Id;
 
 use crate::{
     Error,
-    read::{MessageParts, Reader, socket},
+    read::{EntryCursor, MessageParts, Reader, each_socket_message},
     rows::{Detail, Direction, Entry, Exchange, Filter, unless_erased},
 };
 
-/// A body is looked through in parts, each running on this far into the next. No key is longer.
+/// How far the scan of one chunk of a body runs on into the next chunk. No key is longer.
 const OVERLAP: usize = 8 << 10;
-const MOST_LEAKS: usize = 10_000;
-const MOST_DESTINATIONS: usize = 100;
-const REMEMBERED_CHUNKS: usize = 200_000;
-/// How far back the tool call is looked for, when the server keeps the history.
+const MAX_LEAKS: usize = 10_000;
+const MAX_DESTINATIONS: usize = 100;
+const CACHED_CHUNKS: NonZeroUsize = NonZeroUsize::new(200_000).unwrap();
+/// How many earlier entries are searched for a tool call, when the server keeps the history.
 const ENTRIES_BACK: usize = 50;
 
 #[derive(Clone, Debug, Default)]
 pub struct Leaks {
-    /// The finds are in the order in which they first appeared.
+    /// The secrets, in the order in which they first appeared.
     pub found: Vec<Leak>,
-    /// How many requests were looked through.
+    /// How many requests were searched in full.
     pub searched: u64,
-    /// How many could not be, or not wholly, and the first of them with the reason.
+    /// How many requests could not be searched in full, and the first of them with the reason.
     pub unread: u64,
     pub first_unread: Option<(Box<Exchange>, String)>,
-    /// Those among them whose content is still in the ledger.
+    /// The unsearched requests whose content is still in the ledger, each with the reason.
     pub unreadable: Vec<(Entry, String)>,
 }
 
@@ -43,11 +47,11 @@ pub struct Leaks {
 pub struct Leak {
     pub secret: Secret,
     pub first: Box<Exchange>,
-    /// The message that holds it, by its number from 1 and its role. `None` if it is elsewhere in the request.
+    /// The number, from 1, and the role of the message that holds the secret. `None` if the secret is in no message.
     pub message: Option<(usize, String)>,
-    /// The tool call whose result holds it, as its name and its masked arguments.
+    /// The name and the masked arguments of the tool call whose result holds the secret.
     pub tool_call: Option<(String, String)>,
-    /// How many requests took it to each place.
+    /// How many requests took the secret to each destination.
     pub destinations: BTreeMap<Destination, u64>,
 }
 
@@ -59,67 +63,69 @@ pub struct Destination {
     pub remote_host: Option<String>,
 }
 
-struct Search<'a> {
+struct LeakSearch<'a> {
     scanner: &'a Scanner,
     leaks: Leaks,
-    /// Each distinct secret has a number, which is its place here.
+    /// The distinct secrets. A secret's index here is its *number*.
     secrets: Vec<Secret>,
     numbers: HashMap<String, usize>,
-    /// The place in `leaks.found`, by number.
+    /// The index in `leaks.found` of each secret, by its number.
     reported: HashMap<usize, usize>,
     /// The secrets in a stored chunk and the start of the next. A resent history is then read only once.
-    in_chunks: HashMap<(Id, Option<Id>), Vec<usize>>,
+    in_chunks: LruCache<(Id, Option<Id>), Vec<usize>>,
     is_full: bool,
 }
 
-/// Looks through every request that matches. The inside of a tunnel is not there to be searched.
+/// Searches every matching request for secrets. Tunnels are skipped, since their contents are not there to search.
 pub fn leaks(reader: &mut Reader, scanner: &Scanner, filter: &Filter) -> Result<Leaks, Error> {
-    let mut search = Search {
+    let mut search = LeakSearch {
         scanner,
         leaks: Leaks::default(),
         secrets: Vec::new(),
         numbers: HashMap::new(),
         reported: HashMap::new(),
-        in_chunks: HashMap::new(),
+        in_chunks: LruCache::sparse(CACHED_CHUNKS),
         is_full: false,
     };
-    reader.each(filter, |reader, entry| match entry.as_exchange() {
-        Some(exchange) if exchange.method.as_deref() != Some("CONNECT") || exchange.is_upgraded() => {
-            search.add(reader, &entry, exchange)
+    let mut entries = EntryCursor::new(filter);
+    while let Some(entry) = entries.next(reader)? {
+        if let Some(exchange) = entry.as_exchange()
+            && (exchange.method.as_deref() != Some("CONNECT") || exchange.is_upgraded())
+        {
+            search.add(reader, &entry, exchange)?;
         }
-        _ => Ok(()),
-    })?;
+    }
     Ok(search.leaks)
 }
 
-impl Search<'_> {
+impl LeakSearch<'_> {
     fn add(&mut self, reader: &mut Reader, entry: &Entry, exchange: &Exchange) -> Result<(), Error> {
         let detail = reader.outline(entry)?;
         let mut held = BTreeSet::new();
         let read = reader.with_recovery(|reader| self.read(reader, &detail, &mut held));
         let had_key = matches!(read, Ok(true));
-        let obstacle = match read {
+        let unread_reason = match read {
             Ok(true) => {
                 Some("it had a key outside any credential's field, which was masked before it was stored".into())
             }
-            Ok(false) => self.is_full.then(|| format!("no more than {MOST_LEAKS} secrets are listed")),
+            Ok(false) => self.is_full.then(|| format!("no more than {MAX_LEAKS} secrets are listed")),
             Err(Error::Erased(_)) => Some("it was erased".into()),
             Err(error @ (Error::NotKept(_) | Error::Io(_))) => Some(error.to_string()),
             Err(error) => return Err(error),
         };
-        match obstacle {
+        match unread_reason {
             None => self.leaks.searched += 1,
             Some(why) => {
                 self.leaks.unread += 1;
                 let is_stored = exchange.erased.is_none() && exchange.omitted.is_none() && !had_key;
-                if is_stored && self.leaks.unreadable.len() < MOST_LEAKS {
+                if is_stored && self.leaks.unreadable.len() < MAX_LEAKS {
                     self.leaks.unreadable.push((entry.clone(), why.clone()));
                 }
                 self.leaks.first_unread.get_or_insert_with(|| (Box::new(exchange.clone()), why));
             }
         }
-        let is_news = held.iter().any(|number| !self.reported.contains_key(number));
-        let call = if is_news { reader.with_recovery(|reader| reader.read_bodies_as_call(&detail))? } else { None };
+        let is_new = held.iter().any(|number| !self.reported.contains_key(number));
+        let call = if is_new { reader.with_recovery(|reader| reader.read_bodies_as_call(&detail))? } else { None };
         for &number in &held {
             if !self.reported.contains_key(&number) {
                 let leak = self.trace(reader, exchange, call.as_ref(), number, &held)?;
@@ -132,27 +138,27 @@ impl Search<'_> {
                 model: exchange.model.clone(),
                 remote_host: exchange.remote_host.clone(),
             };
-            if destinations.len() < MOST_DESTINATIONS || destinations.contains_key(&destination) {
+            if destinations.len() < MAX_DESTINATIONS || destinations.contains_key(&destination) {
                 *destinations.entry(destination).or_default() += 1;
             }
         }
         Ok(())
     }
 
-    /// Adds the numbers of the secrets that the client sent to `held`, even if it then fails. Returns whether a
+    /// Adds the numbers of the secrets that the client sent to `held`, even if an error follows. Returns whether a
     /// further key was masked before it was stored.
     fn read(&mut self, reader: &mut Reader, detail: &Detail, held: &mut BTreeSet<usize>) -> Result<bool, Error> {
         let parts = reader.parts(detail, Direction::Request)?;
         let parts = parts.ok_or_else(|| Error::NotKept("its request is not in the ledger".into()))?;
         let head = unless_erased(reader.stored_bytes(parts.head))?.unwrap_or_default();
-        // A key in a credential's header is where it belongs, also when the run kept those.
+        // A key in a credential header is no leak, even if the run kept such headers.
         let mut other_fields = Vec::new();
         Masker::default().head(&head, &mut other_fields);
         held.extend(self.numbers_of(self.scanner.find(&other_fields)));
         if parts.body_len() > 0 && !self.read_chunks(reader, &parts, held)? {
             self.read_whole(reader, &parts, &Head(&head).content_type(), held)?;
         }
-        socket::each_socket_message(reader, detail, |_, sent| {
+        each_socket_message(reader, detail, |_, sent| {
             if sent.side == Direction::Request {
                 held.extend(self.numbers_of(self.scanner.find(&sent.message.map_err(Error::NotKept)?.payload)));
             }
@@ -165,7 +171,8 @@ impl Search<'_> {
                 || (!is_call && has_masked_key(&reader.decoded_parts(&parts, MAX_READ_IN_FULL)?.bytes))))
     }
 
-    /// Returns false if the body is not kept as chunks, or if it must be read whole: for an attachment, or a chunk that is amiss.
+    /// Scans a body chunk by chunk. Returns false if the body must be read whole: it is not JSON in chunks, it has an
+    /// attachment, or a chunk is missing or damaged.
     fn read_chunks(
         &mut self,
         reader: &mut Reader,
@@ -176,28 +183,27 @@ impl Search<'_> {
         let Some(chunks) = reader.chunks_of(*body)? else { return Ok(false) };
         for (n, &id) in chunks.iter().enumerate() {
             let next = chunks.get(n + 1).copied();
-            if !self.in_chunks.contains_key(&(id, next)) {
-                let Some(chunk) = reader.chunk(id)? else { return Ok(false) };
-                if n == 0 && !chunk.starts_with(b"{\"") && !chunk.starts_with(b"{\n") {
-                    return Ok(false);
-                }
-                let mut part = chunk.to_vec();
-                if let Some(next) = next {
-                    let Some(next) = reader.chunk(next)? else { return Ok(false) };
-                    part.extend_from_slice(&next[..next.len().min(OVERLAP)]);
-                }
-                if self.in_chunks.len() == REMEMBERED_CHUNKS {
-                    self.in_chunks.clear();
-                }
-                // Only a body's last chunk can be shorter than the overlap.
-                let goes_on = part.len() - chunk.len() == OVERLAP;
-                if has_attachment(&part) {
-                    return Ok(false);
-                }
-                let numbers = self.numbers_of(self.scanner.find_in_part(&part, goes_on).secrets);
-                self.in_chunks.insert((id, next), numbers);
+            if let Some(numbers) = self.in_chunks.get(&(id, next)) {
+                held.extend(numbers);
+                continue;
             }
-            held.extend(&self.in_chunks[&(id, next)]);
+            let Some(chunk) = reader.chunk(id)? else { return Ok(false) };
+            if n == 0 && !chunk.starts_with(b"{\"") && !chunk.starts_with(b"{\n") {
+                return Ok(false);
+            }
+            let mut part = chunk.to_vec();
+            if let Some(next) = next {
+                let Some(next) = reader.chunk(next)? else { return Ok(false) };
+                part.extend_from_slice(&next[..next.len().min(OVERLAP)]);
+            }
+            // Only a body's last chunk can be shorter than the overlap.
+            let goes_on = part.len() - chunk.len() == OVERLAP;
+            if has_attachment(&part) {
+                return Ok(false);
+            }
+            let numbers = self.numbers_of(self.scanner.find_in_part(&part, goes_on).secrets);
+            held.extend(&numbers);
+            self.in_chunks.put((id, next), numbers);
         }
         Ok(true)
     }
@@ -224,7 +230,7 @@ impl Search<'_> {
         for secret in secrets {
             if let Some(&known) = self.numbers.get(secret.value()) {
                 numbers.push(known);
-            } else if self.secrets.len() < MOST_LEAKS {
+            } else if self.secrets.len() < MAX_LEAKS {
                 numbers.push(self.secrets.len());
                 self.numbers.insert(secret.value().into(), self.secrets.len());
                 self.secrets.push(secret);
@@ -235,7 +241,7 @@ impl Search<'_> {
         numbers
     }
 
-    /// How the secret with this `number` got into the call. `held` are all those that the call has.
+    /// Works out how the secret with this `number` got into the call. `held` has the numbers of all the call's secrets.
     fn trace(
         &self,
         reader: &mut Reader,
@@ -256,9 +262,9 @@ impl Search<'_> {
             cause = earlier_tool_call(reader, exchange, id)?;
         }
         let mut scanner = self.scanner.clone();
-        held.iter()
-            .map(|&number| &self.secrets[number])
-            .for_each(|other| scanner.add_value(other.name(), other.value()));
+        for other in held.iter().map(|&number| &self.secrets[number]) {
+            scanner.add_value(other.name(), other.value());
+        }
         Ok(Leak {
             first: Box::new(exchange.clone()),
             message: place.map(|place| (place + 1, messages[place].role.clone())),
@@ -269,7 +275,7 @@ impl Search<'_> {
     }
 }
 
-/// The tool call that `result` answers: by its id, or else by its place among the results of that name.
+/// Returns the tool call that `result` answers: by its id, or else by its place among the results of that name.
 fn cause_of<'a>(result: &Message, before: &'a [Message]) -> Option<&'a ToolCall> {
     if result.role != "tool" && result.answers.is_none() {
         return None;
@@ -298,7 +304,7 @@ fn earlier_tool_call(reader: &mut Reader, exchange: &Exchange, id: &str) -> Resu
 }
 
 impl Leak {
-    /// Names the secret in one line that is safe to print. It has the value only under `--reveal`.
+    /// Names the secret in one line that is safe to print. The line has the secret's value only under `--reveal`.
     pub fn heading(&self) -> String {
         let revealed = redactor().is_revealing().then(|| format!(" {}", self.secret.value()));
         terminal::inline(&(self.secret.heading() + &revealed.unwrap_or_default()))

@@ -1,4 +1,4 @@
-//! Finding text. The index only narrows the search: each hit is confirmed in the ledger's own bytes.
+//! Searches the ledger for text. The index only narrows the search: each hit is confirmed in the ledger's own bytes.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -10,16 +10,16 @@ use tapstone_adapters::{
     text::{fold, fold_with_places},
 };
 
-use super::passages;
+use super::text_index;
 use crate::{
     Error,
-    read::{Reader, text},
+    read::{Reader, searchable_text, texts},
     rows::{Entry, Filter},
 };
 
-const LETTERS_AROUND: usize = 50;
+const CHARS_AROUND: usize = 50;
 const TEXTS_SCANNED: usize = 16;
-const MOST_UNSEARCHED: usize = 1000;
+const MAX_UNSEARCHED: usize = 1000;
 
 /// Phrases that must all occur, in any case and with any spacing. Nothing in them is syntax.
 #[derive(Clone, Debug)]
@@ -35,7 +35,7 @@ pub struct Hit {
 }
 
 impl Terms {
-    /// `None` if there is nothing to look for.
+    /// Returns `None` if every phrase is blank.
     pub fn new(phrases: &[String]) -> Option<Self> {
         let folded = phrases.iter().map(|phrase| fold(phrase.as_bytes())).filter(|phrase| !phrase.is_empty());
         Some(Self { folded: folded.collect() }).filter(|it| !it.folded.is_empty())
@@ -51,23 +51,25 @@ impl Terms {
             holder = holder.or(folded.contains(&self.folded[0]).then_some(text));
         }
         let text = holder.filter(|_| missing.is_empty())?;
-        // An answer may repeat a password that only the prompt names as one.
+        // Show the redactor the newest texts first, since an answer may repeat a password that only the prompt labels.
         let newest = texts.iter().rev().take(TEXTS_SCANNED).filter(|text| text.len() <= LONGEST_SECRET);
-        newest.for_each(|text| drop(redactor.text(text)));
+        for text in newest {
+            redactor.text(text);
+        }
         let found = self.place_in(text)?;
         let near = found.start.saturating_sub(LONGEST_SECRET)..text.len().min(found.end + LONGEST_SECRET);
         let near = String::from_utf8_lossy(&text.as_bytes()[near]);
         let shown = redactor.text(&near);
         // The phrase may itself be a secret.
         let found = self.place_in(&shown).or_else(|| shown.find("***").map(|at| at..at))?;
-        let is_space = |letter: char| letter.is_whitespace() || letter.is_control();
-        let spaced = |letters: &mut dyn Iterator<Item = char>| {
+        let is_space = |character: char| character.is_whitespace() || character.is_control();
+        let spaced = |chars: &mut dyn Iterator<Item = char>| {
             let mut follows_space = false;
-            let mut letters = letters.map(|letter| if is_space(letter) { ' ' } else { letter });
-            let mut letters =
-                letters.by_ref().filter(|it| !(std::mem::replace(&mut follows_space, *it == ' ') && *it == ' '));
-            let part: Vec<char> = letters.by_ref().take(LETTERS_AROUND).collect();
-            part.into_iter().chain(letters.find(|letter| *letter != ' ').map(|_| '…')).collect::<Vec<_>>()
+            let mut chars = chars.map(|character| if is_space(character) { ' ' } else { character });
+            let mut chars =
+                chars.by_ref().filter(|it| !(std::mem::replace(&mut follows_space, *it == ' ') && *it == ' '));
+            let part: Vec<char> = chars.by_ref().take(CHARS_AROUND).collect();
+            part.into_iter().chain(chars.find(|character| *character != ' ').map(|_| '…')).collect::<Vec<_>>()
         };
         let before = spaced(&mut shown[..found.start].chars().rev()).into_iter().rev();
         let after = spaced(&mut shown[found.end..].chars());
@@ -86,28 +88,30 @@ impl Terms {
 
 /// Says which of the exchanges that `filter` admits a search cannot read in full, if there are any.
 pub fn unsearched(reader: &mut Reader, filter: &Filter) -> Result<Option<String>, Error> {
-    let marked = reader.with_recovery(|reader| passages::may_hold(reader, passages::UNREAD_MARK))?;
+    let marked = reader.with_recovery(|reader| text_index::may_hold(reader, text_index::UNREAD_MARK))?;
     let mut rows = Vec::new();
     for seq in marked.into_iter().rev() {
         let row = reader.with_recovery(|reader| reader.index.row_at(seq))?;
-        rows.extend(filter.admits(&row.entry).then_some(row));
-        if rows.len() == MOST_UNSEARCHED {
+        if filter.admits(&row.entry) {
+            rows.push(row);
+        }
+        if rows.len() == MAX_UNSEARCHED {
             break;
         }
     }
     let Some(newest) = rows.first() else { return Ok(None) };
     let searched =
-        reader.with_recovery(|reader| reader.read_row(newest.clone()).and_then(|it| text::searched(reader, &it)))?;
+        reader.with_recovery(|reader| reader.read_row(newest.clone()).and_then(|it| searchable_text(reader, &it)))?;
     let id = newest.entry.id().map(|id| id.to_string()[..8].to_owned()).unwrap_or_default();
     let count = match rows.len() {
         1 => "1 exchange".into(),
-        MOST_UNSEARCHED => format!("at least {MOST_UNSEARCHED} exchanges"),
+        MAX_UNSEARCHED => format!("at least {MAX_UNSEARCHED} exchanges"),
         count => format!("{count} exchanges"),
     };
     Ok(searched.unread.map(|why| format!("{count} could not be searched in full, such as {id}: {why}")))
 }
 
-/// Visits the exchanges that match, oldest first: all of them, or the `newest` so many.
+/// Visits the exchanges that match, oldest first. If `newest` is given, only that many of the latest are visited.
 pub fn search<E: From<Error>>(
     reader: &mut Reader,
     terms: &Terms,
@@ -124,7 +128,7 @@ pub fn search<E: From<Error>>(
     hits.into_iter().rev().try_for_each(visit)
 }
 
-/// The newest match in each of the `count` conversations that matched last, newest first.
+/// Returns the newest match in each of the `count` conversations that matched last, newest first.
 pub fn search_conversations(
     reader: &mut Reader,
     terms: &Terms,
@@ -148,12 +152,12 @@ pub fn search_conversations(
     Ok(hits)
 }
 
-/// Every exchange that matches, and perhaps some that do not.
+/// Returns the `seq` of every exchange that matches, and perhaps of some that do not.
 fn may_match(reader: &mut Reader, terms: &Terms) -> Result<BTreeSet<u64>, Error> {
     reader.with_recovery(|reader| {
-        let unindexed = passages::index_text(reader)?;
+        let unindexed = text_index::index_text(reader)?;
         let each: Vec<BTreeSet<u64>> =
-            terms.folded.iter().map(|term| passages::may_hold(reader, term)).collect::<Result<_, _>>()?;
+            terms.folded.iter().map(|term| text_index::may_hold(reader, term)).collect::<Result<_, _>>()?;
         Ok(&each.into_iter().reduce(|some, others| &some & &others).unwrap_or_default() | &unindexed)
     })
 }
@@ -164,8 +168,7 @@ fn confirm(reader: &mut Reader, seq: u64, terms: &Terms, filter: &Filter) -> Res
     if !filter.admits(&row.entry) {
         return Ok(None);
     }
-    let texts =
-        reader.with_recovery(|reader| reader.read_row(row.clone()).and_then(|detail| text::texts(reader, &detail)));
+    let texts = reader.with_recovery(|reader| reader.read_row(row.clone()).and_then(|detail| texts(reader, &detail)));
     let excerpt = texts.map(|texts| terms.excerpt(&texts, &reader.redactor)).map_err(|error| error.to_string());
     Ok(excerpt.transpose().map(|excerpt| Hit { entry: row.entry, excerpt }))
 }

@@ -1,4 +1,4 @@
-//! Declared sources, and whether the proxy saw each one fetched.
+//! Lists declared sources, and whether the proxy saw each source fetched.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ use tapstone_core::{
 
 use crate::{
     Error,
-    read::Reader,
+    read::{EntryCursor, Reader},
     rows::{Direction, Entry, Exchange, Filter, Outcome, unless_erased},
 };
 
@@ -20,18 +20,18 @@ use crate::{
 pub struct Source {
     pub seq: u64,
     pub time: Micros,
-    /// As provtrail's record has them. Empty if they were erased.
+    /// The source's fields as provtrail's record has them. Empty if they were erased.
     #[serde(flatten)]
     pub fields: Map<String, Value>,
     #[serde(skip)]
     pub content: Option<Artifact>,
     pub observed: bool,
     pub fetch: Fetch,
-    /// The exchange that came closest.
+    /// The exchange that came closest to fetching the source.
     pub exchange: Option<Tag>,
 }
 
-/// The kinds go from the weakest to the strongest.
+/// How much the proxy saw of a source being fetched, from the weakest evidence to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fetch {
@@ -41,7 +41,7 @@ pub enum Fetch {
     Observed,
 }
 
-/// What two spellings of one URL have in common.
+/// Returns a URL in a form in which two spellings of it are equal.
 fn normalised(url: &str) -> String {
     let url = url.trim().split('#').next().unwrap_or_default();
     let escaped: String = url
@@ -62,7 +62,7 @@ impl Source {
     }
 }
 
-/// Oldest first. The filter chooses sources; their fetches may be anywhere in the ledger.
+/// Returns the sources that `filter` covers, oldest first. Their fetches may be anywhere in the ledger.
 pub fn sources(reader: &mut Reader, filter: &Filter) -> Result<Vec<Source>, Error> {
     let mut sources = Vec::new();
     let mut by_locator = HashMap::<String, Vec<usize>>::new();
@@ -82,26 +82,29 @@ pub fn sources(reader: &mut Reader, filter: &Filter) -> Result<Vec<Source>, Erro
         by_locator.entry(locator.unwrap_or_default()).or_default().push(sources.len());
         sources.push(source);
     }
-    reader.each(&Filter::default(), |reader, entry| {
+    let everything = Filter::default();
+    let mut entries = EntryCursor::new(&everything);
+    while let Some(entry) = entries.next(reader)? {
         let Some(exchange) =
             entry.as_exchange().filter(|exchange| !exchange.replayed && exchange.method.as_deref() != Some("CONNECT"))
         else {
-            return Ok(());
+            continue;
         };
         let locators = [exchange.url.as_deref().map(normalised), exchange.response_body.map(|body| body.to_string())];
         for &n in locators.iter().flatten().filter_map(|locator| by_locator.get(locator)).flatten() {
             let source: &mut Source = &mut sources[n];
             let fetch = judge_fetch(reader, &entry, exchange, source.content.map(|content| content.id))?;
             if fetch > source.fetch {
-                (source.fetch, source.observed, source.exchange) = (fetch, fetch == Fetch::Observed, Some(exchange.id));
+                source.fetch = fetch;
+                source.observed = fetch == Fetch::Observed;
+                source.exchange = Some(exchange.id);
             }
         }
-        Ok::<_, Error>(())
-    })?;
+    }
     Ok(sources)
 }
 
-/// A client sees a body without its content coding, so that hash counts too.
+/// Returns whether an exchange fetched `content`. A client sees a body decoded, so the decoded body's hash counts too.
 fn judge_fetch(reader: &mut Reader, entry: &Entry, exchange: &Exchange, content: Option<Id>) -> Result<Fetch, Error> {
     let brought_it = exchange.method.as_deref() != Some("HEAD") && matches!(exchange.status, Some(200..300 | 304));
     if exchange.outcome != Outcome::Complete || !brought_it {

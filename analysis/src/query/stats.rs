@@ -7,16 +7,16 @@ use serde::Serialize;
 
 use crate::{
     Error,
-    read::Reader,
-    rows::{Entry, Exchange, Filter, Outcome, Usd, WarningKind, bill::Bill, filter::app_name},
+    read::{EntryCursor, Reader},
+    rows::{Bill, Entry, Exchange, Filter, Outcome, Usd, WarningKind, app_name},
 };
 
-/// Tokens that arrive within a shorter time, in microseconds, show the network's pace and not the model's.
-const SHORTEST_WINDOW: u64 = 20_000;
-/// So do tokens that arrive faster than this, in a second.
-const HIGHEST_RATE: f64 = 10_000.0;
-/// A server's own clock is good for shorter times.
-const SHORTEST_TIMED: u64 = 1_000;
+/// Tokens that arrive within a shorter time than this show the network's pace and not the model's.
+const MIN_MEASURED_MICROS: u64 = 20_000;
+/// A higher rate than this also shows the network's pace and not the model's.
+const MAX_TOKENS_PER_SECOND: f64 = 10_000.0;
+/// The shortest time from which a speed is computed when the server reports the time itself.
+const MIN_REPORTED_MICROS: u64 = 1_000;
 
 #[derive(Clone, Debug)]
 pub enum Grouping {
@@ -35,7 +35,7 @@ pub struct Stats {
     #[serde(flatten)]
     pub total: Group,
     pub groups: Vec<Group>,
-    /// Those that ran no model.
+    /// How many exchanges ran no model.
     pub other_exchanges: u64,
     pub gaps: u64,
 }
@@ -46,7 +46,7 @@ pub struct Group {
     pub model_digest: Option<String>,
     pub calls: u64,
     pub failures: u64,
-    /// Those among the failures that the client broke off.
+    /// How many of the failures are calls that the client broke off.
     pub stopped: u64,
     pub input_tokens: u64,
     pub output_tokens: u64,
@@ -55,24 +55,24 @@ pub struct Group {
     pub reasoning_tokens: u64,
     /// Calls that the token totals leave out, because their server gave no count.
     pub calls_without_counts: u64,
-    /// This is the cost of the calls that could be priced.
+    /// The cost of the calls that could be priced.
     pub cost_usd: Option<Usd>,
     pub unpriced_calls: u64,
     /// How many calls have each warning.
     pub warnings: BTreeMap<WarningKind, u64>,
-    /// Sums of what the servers say of their time.
+    /// Sums of the times that the servers report.
     pub waited_micros: Option<u64>,
     pub load_micros: Option<u64>,
     pub prompt_micros: Option<u64>,
     pub generation_micros: Option<u64>,
-    /// These are the times of the calls that succeeded.
+    /// The time to the first token and the speed, over the calls that succeeded.
     pub first_token_micros: Option<Spread>,
     pub tokens_per_second: Option<Spread>,
     #[serde(skip)]
     samples: [Vec<f64>; 2],
 }
 
-/// Percentiles are taken by nearest rank, so each is a value that was measured.
+/// A median and a 95th percentile. Both are taken by nearest rank, so each is a value that was measured.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Spread {
     pub median: f64,
@@ -80,7 +80,7 @@ pub struct Spread {
 }
 
 impl Grouping {
-    /// A name, and a digest.
+    /// Returns the name and the model digest of the group that a call belongs to.
     fn key(&self, call: &Exchange, bill: &Bill) -> (Option<String>, Option<String>) {
         let name = match self {
             Self::Model => bill.model.as_deref().map(|model| model.trim_end_matches(":latest").into()),
@@ -96,20 +96,22 @@ impl Grouping {
 }
 
 impl Exchange {
-    /// The speed goes by the server's own timing if it gives one. Otherwise a stream's speed is taken after its first token, so that
-    /// loading and the prompt do not count. `None` if the time is too short to tell.
+    /// Returns the speed of generation, by the server's own timing if it gives one. Otherwise a stream's speed is taken
+    /// after its first token, so that loading and the prompt do not count. `None` if the time is too short to tell.
     pub fn tokens_per_second(&self) -> Option<f64> {
         let tokens = self.output_tokens.filter(|_| self.socket_calls.is_none() && !self.notes.was_polled)?;
         let rate = |tokens: u64, micros: u64| tokens as f64 * 1e6 / micros as f64;
         if let Some(micros) = self.generation_micros {
-            return (tokens > 1 && micros >= SHORTEST_TIMED).then(|| rate(tokens, micros));
+            return (tokens > 1 && micros >= MIN_REPORTED_MICROS).then(|| rate(tokens, micros));
         }
-        // Reasoning that is not sent is done before the first token.
+        // Hidden reasoning happens before the first token, so a call with reasoning is timed from its start.
         let (tokens, micros) = match self.streamed && self.reasoning_tokens.unwrap_or(0) == 0 {
             true => (tokens.checked_sub(1)?, self.duration_micros?.checked_sub(self.first_token_micros?)?),
             false => (tokens, self.duration_micros?),
         };
-        (tokens > 0 && micros >= SHORTEST_WINDOW).then(|| rate(tokens, micros)).filter(|rate| *rate <= HIGHEST_RATE)
+        (tokens > 0 && micros >= MIN_MEASURED_MICROS)
+            .then(|| rate(tokens, micros))
+            .filter(|rate| *rate <= MAX_TOKENS_PER_SECOND)
     }
 }
 
@@ -166,10 +168,11 @@ impl Group {
 pub fn stats(reader: &mut Reader, filter: &Filter, by: &Grouping) -> Result<Stats, Error> {
     let mut stats = Stats::default();
     let mut groups = BTreeMap::<_, Group>::new();
-    reader.each(filter, |reader, entry| {
+    let mut entries = EntryCursor::new(filter);
+    while let Some(entry) = entries.next(reader)? {
         let Entry::Exchange(call) = entry else {
             stats.gaps += 1;
-            return Ok::<_, Error>(());
+            continue;
         };
         stats.other_exchanges += u64::from(!call.is_model_call());
         for (place, bill) in call.bills().iter().enumerate() {
@@ -181,8 +184,7 @@ pub fn stats(reader: &mut Reader, filter: &Filter, by: &Grouping) -> Result<Stat
                 }
             }
         }
-        Ok(())
-    })?;
+    }
     let groups = groups.into_iter().map(|(key, group)| group.finish(key)).collect();
     Ok(Stats { total: stats.total.finish((None, None)), groups, ..stats })
 }

@@ -1,4 +1,4 @@
-//! A call's place in its conversation.
+//! Finds the call before a given call in its conversation.
 
 use tapstone_adapters::model::{Call, Message};
 
@@ -9,13 +9,13 @@ fn is_same(a: &Message, b: &Message) -> bool {
     a.role == b.role && a.text.trim() == b.text.trim() && a.images == b.images && names(a) == names(b)
 }
 
-/// The call that `entry` goes on from.
+/// Returns the call that `entry` continues.
 pub fn previous(reader: &mut Reader, entry: &Entry) -> Result<Option<Entry>, Error> {
     let previous = reader.entry_at(entry.seq())?.as_exchange().and_then(|exchange| exchange.previous);
     previous.map(|id| reader.find(&id.to_string())).transpose()
 }
 
-/// As [`previous`], with how many of the first messages of `call` are resent unchanged.
+/// Works as [`previous`], and also returns how many of the first messages of `call` are resent unchanged.
 pub fn turn_before(reader: &mut Reader, entry: &Entry, call: &Call) -> Result<Option<(Entry, usize)>, Error> {
     let Some(previous) = previous(reader, entry)? else { return Ok(None) };
     let detail = reader.outline(&previous)?;

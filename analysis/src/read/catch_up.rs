@@ -1,50 +1,67 @@
-//! Bringing the index up to the end of the ledger. Several readers may be at it at once.
+//! Brings the index up to the end of the ledger. Several readers may be doing so at once.
 
 use std::{
     collections::HashMap,
     time::{Duration, Instant},
 };
 
+use lru::LruCache;
 use rayon::prelude::*;
 use rusqlite::params;
 use tapstone_adapters::http::Head;
 use tapstone_core::{
     Id, Record, Retention, Tag,
-    event::{Asked, Erasure, Request, RunStarted},
+    event::{self, Asked, Erasure, Request, RunStarted},
 };
 use tapstone_store::{PackName, Position, Snapshot};
 
-use super::{Reach, content::member_key};
+use super::{BodyPass, Progress, Reader, Scope, content::member_key};
 use crate::{
     Error,
-    index::{self, Line, Row, mark::Mark},
-    read::{BodyPass, Progress, Reader},
+    index::{self, LineRef, Mark, Row},
     rows::{Entry, Event, Exchange, Gap, Run},
 };
 
 /// A line's facts can take eighty times its length in memory.
 const BYTES_AT_ONCE: usize = 1 << 20;
-/// An entry's outline is read into memory. Ordinary ones come nowhere near this.
-const LARGEST_OUTLINE: u32 = 1 << 20;
+/// The most bytes of lines in an entry's outline, which is read into memory. Ordinary entries have far fewer.
+const MAX_OUTLINE_BYTES: u32 = 1 << 20;
 /// A longer target is cut short in the index and in listings. The head has all of it.
-const LONGEST_TARGET: usize = 1 << 20;
+const MAX_TARGET_BYTES: usize = 1 << 20;
 /// How long other readers wait for their turn.
-const LONGEST_TRANSACTION: Duration = Duration::from_secs(1);
-/// A writer stores a repeated head once, perhaps many packs back. Remembering it saves decoding that pack again.
-const REMEMBERED_TARGET_BYTES: usize = 8 << 20;
+const MAX_TRANSACTION_TIME: Duration = Duration::from_secs(1);
+/// A writer stores a repeated head once, perhaps many packs back. Caching its target saves decoding that pack again.
+const MAX_CACHED_TARGET_BYTES: usize = 16 << 20;
 
 struct CatchingUp {
-    /// Those whose members are still to be located.
+    /// The packs whose members are still to be located.
     packs: Vec<PackName>,
-    targets: Targets,
+    targets: TargetCache,
     pass: Box<dyn BodyPass>,
 }
 
-/// The request target in each recent head, in two generations.
-#[derive(Default)]
-struct Targets {
-    known: [HashMap<Id, String>; 2],
+/// The request target in each recently used head, within [`MAX_CACHED_TARGET_BYTES`].
+struct TargetCache {
+    by_head: LruCache<Id, String>,
     bytes: usize,
+}
+
+impl TargetCache {
+    const BYTES_PER_ENTRY: usize = 100;
+
+    fn new() -> Self {
+        Self { by_head: LruCache::unbounded(), bytes: 0 }
+    }
+
+    /// Adds the target of a head that is not in the cache.
+    fn insert(&mut self, head: Id, target: String) {
+        self.bytes += target.len() + Self::BYTES_PER_ENTRY;
+        while self.bytes > MAX_CACHED_TARGET_BYTES {
+            let Some((_, oldest)) = self.by_head.pop_lru() else { break };
+            self.bytes -= oldest.len() + Self::BYTES_PER_ENTRY;
+        }
+        self.by_head.put(head, target);
+    }
 }
 
 impl Reader {
@@ -62,7 +79,7 @@ impl Reader {
             let began = Instant::now();
             let more = begin(self, state).and_then(|()| {
                 while step(self, state)? {
-                    if began.elapsed() > LONGEST_TRANSACTION {
+                    if began.elapsed() > MAX_TRANSACTION_TIME {
                         return Ok(true);
                     }
                 }
@@ -90,13 +107,13 @@ impl Reader {
     fn extend_index(&mut self) -> Result<(), Error> {
         self.snapshot = Snapshot::take(&self.ledger)?;
         let mut state =
-            CatchingUp { packs: self.packs_in_reach(), targets: Targets::default(), pass: (self.new_pass)() };
+            CatchingUp { packs: self.packs_in_scope(), targets: TargetCache::new(), pass: (self.new_pass)() };
         let begin = |reader: &mut Self, state: &mut CatchingUp| {
             reader.mark = reader.index.values("SELECT value FROM mark WHERE kind = 1", [])?.pop().unwrap_or_default();
             if !reader.mark_holds() {
                 // Another reader may only have got further than our snapshot.
                 reader.snapshot = Snapshot::take(&reader.ledger)?;
-                state.packs = reader.packs_in_reach();
+                state.packs = reader.packs_in_scope();
             }
             let located = reader.index.located_packs()?;
             state.pass.begin_transaction(reader)?;
@@ -105,7 +122,7 @@ impl Reader {
         };
         let step = |reader: &mut Self, state: &mut CatchingUp| match state.packs.pop() {
             Some(pack) => reader.locate_members(pack, state.packs.len()).map(|()| true),
-            None => Ok(reader.add_lines(&mut state.targets)? || (reader.reads_calls && state.pass.step(reader)?)),
+            None => Ok(reader.add_lines(&mut state.targets)? || (reader.derives && state.pass.step(reader)?)),
         };
         let end = |reader: &mut Self, state: &mut CatchingUp| {
             state.pass.end_transaction(reader)?;
@@ -114,15 +131,15 @@ impl Reader {
         self.in_transactions(&mut state, begin, step, end)
     }
 
-    fn packs_in_reach(&self) -> Vec<PackName> {
+    fn packs_in_scope(&self) -> Vec<PackName> {
         let mut packs = self.snapshot.packs();
-        if let Reach::Run { run } = self.reach {
+        if let Scope::Run { run } = self.scope {
             packs.retain(|pack| pack.to_string().starts_with(&run.to_string()));
         }
         packs
     }
 
-    /// Makes the index start after the line before this one.
+    /// Makes the index start at the record `first_seq`.
     pub(crate) fn skip_to(&mut self, first_seq: u64) -> Result<(), Error> {
         let (position, line) = self.snapshot.line_of(first_seq - 1)?.ok_or(Error::Stale)?;
         let last = Some((position.segment, position.offset, line.len() as u64, Id::of(&line)));
@@ -162,12 +179,12 @@ impl Reader {
     }
 
     /// Indexes the next few lines, and returns whether there were any.
-    fn add_lines(&mut self, targets: &mut Targets) -> Result<bool, Error> {
+    fn add_lines(&mut self, targets: &mut TargetCache) -> Result<bool, Error> {
         let from = self.mark.last.map(|(segment, offset, len, _)| Position { segment, offset: offset + len });
-        let wanted = match self.reach {
-            Reach::All | Reach::Run { .. } => u64::MAX,
-            Reach::Verified(_) if self.mark.first_damage.is_some() => 0,
-            Reach::Verified(head) => head.map_or(0, |head| head.seq).saturating_sub(self.mark.head_seq()),
+        let wanted = match self.scope {
+            Scope::All | Scope::Run { .. } => u64::MAX,
+            Scope::Verified(_) if self.mark.first_damage.is_some() => 0,
+            Scope::Verified(head) => head.map_or(0, |head| head.seq).saturating_sub(self.mark.head_seq()),
         };
         let lines = self.snapshot.lines_from(from.unwrap_or_default());
         let lines = lines.batch(wanted, BYTES_AT_ONCE, size_of::<Record>())?;
@@ -183,7 +200,7 @@ impl Reader {
             }
             if let Ok(record) = record {
                 self.mark.head = Some((record.anchor().seq, record.anchor().record_hash));
-                self.add_record(&record, Line::of(&record, *position, line.len()), &mut open, targets)?;
+                self.add_record(&record, LineRef::of(&record, *position, line.len()), &mut open, targets)?;
             }
         }
         open.values().try_for_each(|row| self.index.put(row))?;
@@ -197,12 +214,12 @@ impl Reader {
     fn add_record(
         &mut self,
         record: &Record,
-        line: Line,
+        line: LineRef,
         open: &mut HashMap<Tag, Row>,
-        targets: &mut Targets,
+        targets: &mut TargetCache,
     ) -> Result<(), Error> {
         self.note_fates(record)?;
-        if matches!(self.reach, Reach::Run { run } if record.run() != Some(run)) {
+        if matches!(self.scope, Scope::Run { run } if record.run() != Some(run)) {
             return Ok(());
         }
         if record.is_a::<Asked>() {
@@ -238,8 +255,8 @@ impl Reader {
             Entry::Exchange(exchange) => {
                 let event = record.typed();
                 let target = match &event {
-                    tapstone_core::event::Event::Request(request) => self.target(record, request, targets)?,
-                    tapstone_core::event::Event::RequestPiece(piece) => self.target(record, &piece.request, targets)?,
+                    event::Event::Request(request) => self.target(record, request, targets)?,
+                    event::Event::RequestPiece(piece) => self.target(record, &piece.request, targets)?,
                     _ => None,
                 };
                 exchange.add(record, event, target);
@@ -258,10 +275,10 @@ impl Reader {
         Ok(())
     }
 
-    /// Whatever an entry can have any number of is kept out of its row.
-    fn add_line(&self, row: &mut Row, record: &Record, line: Line) -> Result<(), Error> {
+    /// Adds a line to its row. Lines of which an entry can have any number go to a separate table.
+    fn add_line(&self, row: &mut Row, record: &Record, line: LineRef) -> Result<(), Error> {
         let is_passing_gap = record.gap().is_some() && !record.ends_run();
-        let is_full = row.lines.iter().map(|line| line.len).sum::<u32>() > LARGEST_OUTLINE;
+        let is_full = row.lines.iter().map(|line| line.len).sum::<u32>() > MAX_OUTLINE_BYTES;
         if !row.lines.is_empty() && (record.is_piece() || record.is_a::<Asked>() || is_passing_gap || is_full) {
             return self.index.put_further_line(&row.entry, record.anchor().seq, line);
         }
@@ -293,37 +310,29 @@ impl Reader {
         Ok(())
     }
 
-    /// The request's path and query, if its head is still there.
+    /// Returns the request's path and query, if its head is still in the ledger.
     fn target<'a>(
         &mut self,
         record: &Record,
         request: &Request,
-        targets: &'a mut Targets,
+        targets: &'a mut TargetCache,
     ) -> Result<Option<&'a str>, Error> {
         let Some(artifact) = request.target.or(request.message.head) else { return Ok(None) };
-        if !targets.known[0].contains_key(&artifact.id) {
-            let target = match targets.known[1].remove(&artifact.id) {
-                Some(target) => target,
-                None => match self.stored_bytes(artifact) {
-                    Ok(bytes) => {
-                        let target = if request.target.is_some() { &bytes } else { Head(&bytes).path_and_query() };
-                        String::from_utf8_lossy(&target[..target.len().min(LONGEST_TARGET)]).into_owned()
-                    }
-                    Err(error) if error.is_of_index() => return Err(error),
-                    // This is damage, unless a later erasure accounts for it.
-                    Err(_) => {
-                        let mut insert = self.index.db.prepare_cached("INSERT OR IGNORE INTO absent VALUES (?, ?)")?;
-                        insert.execute(params![artifact.id.0, record.anchor().seq as i64])?;
-                        return Ok(None);
-                    }
-                },
+        if !targets.by_head.contains(&artifact.id) {
+            let bytes = match self.stored_bytes(artifact) {
+                Ok(bytes) => bytes,
+                Err(error) if error.is_index_failure() => return Err(error),
+                // A missing head is damage, unless a later erasure accounts for it.
+                Err(_) => {
+                    let mut insert = self.index.db.prepare_cached("INSERT OR IGNORE INTO absent VALUES (?, ?)")?;
+                    insert.execute(params![artifact.id.0, record.anchor().seq as i64])?;
+                    return Ok(None);
+                }
             };
-            targets.bytes += target.len() + 100;
-            if targets.bytes > REMEMBERED_TARGET_BYTES {
-                (targets.known, targets.bytes) = ([HashMap::new(), std::mem::take(&mut targets.known[0])], 0);
-            }
-            targets.known[0].insert(artifact.id, target);
+            let target = if request.target.is_some() { &bytes } else { Head(&bytes).path_and_query() };
+            let target = String::from_utf8_lossy(&target[..target.len().min(MAX_TARGET_BYTES)]);
+            targets.insert(artifact.id, target.into_owned());
         }
-        Ok(targets.known[0].get(&artifact.id).map(String::as_str))
+        Ok(targets.by_head.get(&artifact.id).map(String::as_str))
     }
 }

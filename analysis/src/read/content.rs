@@ -1,4 +1,4 @@
-//! Artifacts, found through the index and hashed again.
+//! Fetches artifacts. The index says where to look, and the bytes are hashed again.
 
 use std::io::Read;
 
@@ -6,23 +6,24 @@ use bytes::Bytes;
 use tapstone_core::{Artifact, Id, Retention};
 use tapstone_store::{LARGEST_UNCUT, Location};
 
-use crate::{Error, index::Index, read::Reader};
+use super::Reader;
+use crate::{Error, index::Index};
 
-/// [`Reader::open_content`] has no such limit.
-const LARGEST_IN_MEMORY: u64 = 64 << 20;
+/// The largest artifact that [`Reader::content`] returns. [`Reader::open_content`] has no limit.
+const MAX_BYTES_IN_MEMORY: u64 = 64 << 20;
 
-/// The key only narrows the search: the member's header and hash decide.
+/// Returns the index's key for a pack member. The key only narrows the search: the member's header and hash decide.
 pub(crate) fn member_key(id: Id) -> i64 {
     id.0[..6].iter().fold(0, |key, &byte| key << 8 | i64::from(byte)) - (1 << 47)
 }
 
 impl Reader {
-    /// Reading starts only once the whole of it has been found to have its hash.
+    /// Opens an artifact, after checking the hash of all of its bytes.
     pub fn open_content(&mut self, artifact: Artifact) -> Result<Box<dyn Read + Send>, Error> {
         self.with_recovery(|reader| reader.stored(artifact))
     }
 
-    /// Whether its bytes are still to be had.
+    /// Returns whether the artifact's bytes were kept and have not been erased.
     pub fn holds(&mut self, artifact: Artifact) -> Result<bool, Error> {
         Ok(artifact.retention == Retention::Content && self.erased_at(artifact.id)?.is_none())
     }
@@ -31,7 +32,7 @@ impl Reader {
         self.with_recovery(|reader| reader.stored_bytes(artifact))
     }
 
-    /// The content with this identity, whatever refers to it.
+    /// Opens the content with this identity, whichever record refers to it.
     pub fn open_content_by_id(&mut self, id: Id) -> Result<Box<dyn Read + Send>, Error> {
         self.with_recovery(|reader| reader.stored_by_id(id))
     }
@@ -39,11 +40,12 @@ impl Reader {
     pub(crate) fn stored_bytes(&mut self, artifact: Artifact) -> Result<Vec<u8>, Error> {
         let mut bytes = Vec::new();
         // A damaged line may understate the length.
-        if artifact.len > LARGEST_IN_MEMORY
-            || self.stored(artifact)?.take(LARGEST_IN_MEMORY + 1).read_to_end(&mut bytes)? as u64 > LARGEST_IN_MEMORY
+        if artifact.len > MAX_BYTES_IN_MEMORY
+            || self.stored(artifact)?.take(MAX_BYTES_IN_MEMORY + 1).read_to_end(&mut bytes)? as u64
+                > MAX_BYTES_IN_MEMORY
         {
             let id = artifact.id;
-            let limit = LARGEST_IN_MEMORY >> 20;
+            let limit = MAX_BYTES_IN_MEMORY >> 20;
             return Err(Error::NotKept(format!(
                 "{id} is over the limit of {limit} MiB; `tapstone cat {id}` prints it"
             )));
@@ -64,7 +66,7 @@ impl Reader {
         if id == Id::of(b"") {
             return Ok(Box::new(std::io::empty()));
         }
-        // What an interrupted erasure has yet to delete is erased all the same.
+        // Content counts as erased even if an interrupted erasure has yet to delete it.
         if let Some(time) = self.erasure_of(id)? {
             return Err(Error::Erased(time));
         }
@@ -84,7 +86,8 @@ impl Reader {
         }
     }
 
-    /// The chunks that a recipe says `artifact` is made of. Only their joined hash shows that to be true.
+    /// Returns the chunks that the artifact's recipe lists. The caller must hash them together to know that the list is
+    /// true.
     pub(crate) fn chunks_of(&mut self, artifact: Artifact) -> Result<Option<Vec<Id>>, Error> {
         if artifact.len <= LARGEST_UNCUT || !self.holds(artifact)? {
             return Ok(None);
@@ -94,7 +97,7 @@ impl Reader {
         Ok(recipe.map(|recipe| recipe.chunks))
     }
 
-    /// `None` if it is missing or damaged.
+    /// Returns a chunk's bytes, or `None` if it is missing or damaged.
     pub(crate) fn chunk(&mut self, id: Id) -> Result<Option<Bytes>, Error> {
         match self.snapshot.chunk(id, &mut |chunk| self.index.places_of(chunk)) {
             Err(Error::Store(_)) => Ok(None),
@@ -102,8 +105,8 @@ impl Reader {
         }
     }
 
-    /// Whether the pack was rewritten since the index noted `place`. A mistyped id may share its key with what is
-    /// there, and a pack that is gone is no fault of the index.
+    /// Returns whether the pack was rewritten since the index noted `place`. Keys are compared because a mistyped id
+    /// may share its key with the member there. A pack that is gone is not the index's fault.
     fn has_moved(&mut self, id: Id, place: Location) -> bool {
         self.snapshot.member_at(place).is_ok_and(|found| found.map(member_key) != Some(member_key(id)))
     }

@@ -1,4 +1,4 @@
-//! The one answer to whether content is erased.
+//! Decides whether content is erased, for every reader.
 //!
 //! Equal bytes are stored once, so they may remain for one exchange after they were erased for another.
 
@@ -9,10 +9,11 @@ use tapstone_core::{
     event::Erasure,
 };
 
-use crate::{Error, read::Reader};
+use super::Reader;
+use crate::Error;
 
 impl Reader {
-    /// When the artifact was erased, if it was and has not been recorded again since.
+    /// Returns when the artifact was erased, unless it has been recorded again since.
     pub fn erased_at(&mut self, id: Id) -> Result<Option<Micros>, Error> {
         self.with_recovery(|reader| reader.erasure_of(id))
     }
@@ -24,7 +25,7 @@ impl Reader {
         Ok(self.index.number("SELECT time FROM erased WHERE id = ? AND NOT is_back", [id.0])?.map(Micros))
     }
 
-    /// Marks the content of `record` that was erased for it, and is in the ledger only for the sake of other records.
+    /// Marks as erased each artifact of `record` that is still in the ledger only because other records use it.
     pub fn hide_erased(&self, record: &mut Record) -> Result<(), Error> {
         if !self.mark.has_erasures {
             return Ok(());
@@ -43,13 +44,13 @@ impl Reader {
         Ok(())
     }
 
-    /// Whether an earlier erasure was meant for this exchange.
+    /// Returns whether an earlier erasure chose this exchange.
     pub(crate) fn was_chosen(&self, exchange: Tag) -> Result<bool, Error> {
         let sql = "SELECT time FROM chosen WHERE id = ?";
         Ok(self.mark.has_erasures && self.index.number(sql, [exchange.0.to_be_bytes()])?.is_some())
     }
 
-    /// A call's conversation and the call before it, if an erasure has noted them.
+    /// Returns a call's conversation and previous call, if an erasure record has preserved them.
     pub(crate) fn noted_link(&self, call: Tag) -> Result<Option<(Tag, Option<Tag>)>, Error> {
         if !self.mark.has_erasures {
             return Ok(None);
@@ -59,7 +60,7 @@ impl Reader {
         Ok(tag("SELECT conversation FROM link WHERE id = ?")?.map(|conversation| (conversation, previous)))
     }
 
-    /// Takes what `record` says into that answer. Records must come in the order of the chain.
+    /// Notes in the index what `record` erases or stores again. Records must come in the order of the chain.
     pub(crate) fn note_fates(&mut self, record: &Record) -> Result<(), Error> {
         let db = &self.index.db;
         let seq = record.anchor().seq as i64;

@@ -1,6 +1,6 @@
-//! Listing entries, following new ones, and finding one by its id.
+//! Lists entries, follows new entries, and finds an entry by its id.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, iter, vec};
 
 use rusqlite::params;
 use tapstone_core::{Record, Tag};
@@ -12,10 +12,12 @@ use crate::{
     rows::{Entry, Filter},
 };
 
+const PAGE: i64 = 512;
+
 impl Reader {
     fn page(&mut self, sql: &str, seq: i64, filter: &Filter) -> Result<Vec<Row>, Error> {
-        if filter.needs_readings() {
-            self.read_calls()?;
+        if filter.needs_derived() {
+            self.ensure_derived()?;
         }
         let of_session = if filter.session.is_some() { "session = ?2" } else { "?2 IS NULL" };
         let mut conversation = None;
@@ -36,7 +38,7 @@ impl Reader {
         )
     }
 
-    /// A `seq` before which no exchange or gap can match.
+    /// Returns a `seq` before which no exchange or gap can match.
     pub(crate) fn floor(&mut self, filter: &Filter) -> Result<u64, Error> {
         let Some(since) = filter.period.since else { return Ok(0) };
         let sql = "SELECT min(first) FROM (
@@ -45,25 +47,10 @@ impl Reader {
         Ok(self.with_recovery(|reader| reader.index.number(sql, [since.0]))?.unwrap_or(i64::MAX) as u64)
     }
 
-    pub(crate) fn rows<E: From<Error>>(
-        &mut self,
-        mut after: u64,
-        filter: &Filter,
-        mut visit: impl FnMut(&mut Self, Row) -> Result<(), E>,
-    ) -> Result<(), E> {
-        after = after.max(self.floor(filter)?.saturating_sub(1));
-        loop {
-            let page = self.page("seq > ?1 AND {chosen} ORDER BY seq", after as i64, filter)?;
-            let Some(last) = page.last() else { return Ok(()) };
-            after = last.entry.seq();
-            page.into_iter().try_for_each(|row| visit(self, row))?;
-        }
-    }
-
     /// Returns the exchanges and gaps that match, oldest first. To use the reader in the loop, take an [`EntryCursor`].
     pub fn entries<'a>(&'a mut self, filter: &'a Filter) -> impl Iterator<Item = Result<Entry, Error>> + 'a {
         let mut cursor = EntryCursor::new(filter);
-        std::iter::from_fn(move || cursor.next(self).transpose())
+        iter::from_fn(move || cursor.next(self).transpose())
     }
 
     pub fn each<E: From<Error>>(
@@ -78,7 +65,7 @@ impl Reader {
         Ok(())
     }
 
-    /// The last `count` that [`Self::entries`] would return, oldest first.
+    /// Returns the last `count` of the entries that [`Self::entries`] would return, oldest first.
     pub fn newest(&mut self, filter: &Filter, count: usize) -> Result<Vec<Entry>, Error> {
         let mut found = Vec::new();
         let mut before = filter.before.map_or(i64::MAX, |seq| seq as i64);
@@ -98,7 +85,7 @@ impl Reader {
         Ok(self.with_recovery(|reader| reader.index.number(sql, []))?.is_some())
     }
 
-    /// The entry that starts at this record.
+    /// Returns the entry that starts at the record `seq`.
     pub fn entry_at(&mut self, seq: u64) -> Result<Entry, Error> {
         let rows = self.priced_rows("SELECT value FROM entry WHERE seq = ?", params![seq as i64])?;
         rows.into_iter()
@@ -107,19 +94,20 @@ impl Reader {
             .ok_or_else(|| Error::NotFound(format!("nothing starts at record {seq}")))
     }
 
-    /// The entry that this record is a part of. If the record cannot be read, only one that starts there is found.
+    /// Returns the entry that the record `seq` belongs to. If the record cannot be read, only an entry that starts
+    /// there is found.
     pub fn entry_with_record(&mut self, seq: u64) -> Result<Entry, Error> {
         let record = self.snapshot.line_of(seq)?.and_then(|(_, line)| Record::read(&line).ok());
         let owner = record.and_then(|record| record.exchange().or(record.run()));
         self.entry_at(seq).or_else(|unfound| self.find(&owner.ok_or(unfound)?.to_string()))
     }
 
-    /// The gaps in the filter's period and session.
+    /// Returns the gaps in the filter's period and session.
     pub fn gaps(&mut self, filter: &Filter) -> Result<Vec<Entry>, Error> {
         Ok(self.non_exchanges()?.into_iter().filter(|entry| filter.admits(entry)).collect())
     }
 
-    /// All that is no exchange, oldest first.
+    /// Returns every gap, run and lone event, oldest first.
     pub fn non_exchanges(&mut self) -> Result<Vec<Entry>, Error> {
         let sql = "SELECT value FROM entry INDEXED BY entry_other WHERE NOT is_exchange ORDER BY seq";
         Ok(self.with_recovery(|reader| reader.index.values::<Row>(sql, []))?.into_iter().map(|row| row.entry).collect())
@@ -144,12 +132,19 @@ impl Reader {
         };
         for seq in waiting {
             let rows = self.priced_rows("SELECT value FROM entry WHERE seq = ?", params![seq as i64])?;
-            rows.into_iter().try_for_each(&mut consider)?;
+            for row in rows {
+                consider(row)?;
+            }
         }
-        self.rows(after, filter, |_, row| consider(row))
+        let mut rows = RowCursor::new(after, filter);
+        while let Some(row) = rows.next(self)? {
+            consider(row)?;
+        }
+        Ok(())
     }
 
-    /// The exchange or run whose id starts with `id`. `last` is the newest exchange, and `last~1` the one before it.
+    /// Returns the exchange or run whose id starts with `id`. `last` is the newest exchange, and `last~1` the one
+    /// before.
     pub fn find(&mut self, id: &str) -> Result<Entry, Error> {
         let typed = id.trim().to_ascii_lowercase();
         let back =
@@ -190,39 +185,53 @@ impl Reader {
     }
 }
 
-const PAGE: i64 = 512;
+/// Goes through the index's rows, oldest first. The filter only narrows the SQL query, so a row may not match it.
+pub(crate) struct RowCursor<'a> {
+    filter: &'a Filter,
+    /// The next page starts after this `seq`.
+    after: u64,
+    has_started: bool,
+    page: vec::IntoIter<Row>,
+}
+
+impl<'a> RowCursor<'a> {
+    pub fn new(after: u64, filter: &'a Filter) -> Self {
+        Self { filter, after, has_started: false, page: Vec::new().into_iter() }
+    }
+
+    pub fn next(&mut self, reader: &mut Reader) -> Result<Option<Row>, Error> {
+        if !self.has_started {
+            self.after = self.after.max(reader.floor(self.filter)?.saturating_sub(1));
+            self.has_started = true;
+        }
+        if self.page.as_slice().is_empty() {
+            let page = reader.page("seq > ?1 AND {chosen} ORDER BY seq", self.after as i64, self.filter)?;
+            self.after = page.last().map_or(self.after, |row| row.entry.seq());
+            self.page = page.into_iter();
+        }
+        Ok(self.page.next())
+    }
+}
 
 /// Goes through the exchanges and gaps that match a filter, oldest first. It borrows the reader only for each step.
-pub struct EntryCursor<'a> {
-    filter: &'a Filter,
-    /// The `seq` of the last row fetched. `None` before the first page.
-    after: Option<u64>,
-    page: std::vec::IntoIter<Row>,
-}
+pub struct EntryCursor<'a>(RowCursor<'a>);
 
 impl<'a> EntryCursor<'a> {
     pub fn new(filter: &'a Filter) -> Self {
-        Self { filter, after: None, page: Vec::new().into_iter() }
+        Self(RowCursor::new(0, filter))
     }
 
     pub fn next(&mut self, reader: &mut Reader) -> Result<Option<Entry>, Error> {
-        loop {
-            if let Some(row) = self.page.find(|row| self.filter.admits(&row.entry)) {
+        while let Some(row) = self.0.next(reader)? {
+            if self.0.filter.admits(&row.entry) {
                 return Ok(Some(row.entry));
             }
-            let after = match self.after {
-                Some(seq) => seq,
-                None => reader.floor(self.filter)?.saturating_sub(1),
-            };
-            let page = reader.page("seq > ?1 AND {chosen} ORDER BY seq", after as i64, self.filter)?;
-            let Some(last) = page.last() else { return Ok(None) };
-            self.after = Some(last.entry.seq());
-            self.page = page.into_iter();
         }
+        Ok(None)
     }
 }
 
-/// A place in a growing ledger.
+/// How far [`Reader::follow`] has got in a growing ledger.
 #[derive(Debug, Default)]
 pub struct Follower {
     pub(super) after: u64,

@@ -1,28 +1,35 @@
-//! The [`Reader`]: a ledger together with its index. It lists entries, and fetches records and content, hashed again.
-//!
-//! Every other question is a function that takes one.
+//! Fetches entries, records and content. A [`Reader`] is an open ledger with its index: it brings the index up to
+//! date, uses it only to find things, and checks the hash of each record and artifact that it returns. If the index is
+//! stale or damaged, the reader repairs it and tries again. A [`VerifiedReader`] sees only the records that the
+//! verifier has checked. The constructors of both are in `derive`, which supplies the [`BodyPass`].
 
-pub(crate) mod catch_up;
-pub(crate) mod content;
-pub(crate) mod erased;
-pub(crate) mod listing;
-pub(crate) mod messages;
-pub(crate) mod parts;
-pub(crate) mod records;
-pub(crate) mod recovery;
-pub(crate) mod resent;
-pub(crate) mod socket;
-pub(crate) mod text;
-pub(crate) mod tree;
-pub(crate) mod verified;
+mod catch_up;
+mod content;
+mod erased;
+mod listing;
+mod messages;
+mod parts;
+mod record_cursor;
+mod records;
+mod recovery;
+mod resent;
+mod socket;
+mod text;
+mod tree;
+mod verified;
 
 pub use listing::{EntryCursor, Follower};
-pub use messages::RecordCursor;
 pub use parts::MessageParts;
+pub use record_cursor::RecordCursor;
 pub use socket::{SocketMessage, is_websocket, socket_calls, socket_messages, socket_messages_while};
 pub use text::texts;
 pub use tree::{lines_of, root_up_to, subtree_roots};
 pub use verified::VerifiedReader;
+
+pub(crate) use listing::RowCursor;
+pub(crate) use resent::{HistoryCache, read_what_is_new};
+pub(crate) use socket::{each_socket_message, upgrade_protocols};
+pub(crate) use text::{SearchableText, searchable_text, searchable_text_with, texts_of_call, texts_of_message};
 
 use rusqlite::ToSql;
 use tapstone_adapters::secrets::{Redactor, redactor};
@@ -31,7 +38,7 @@ use tapstone_store::{Ledger, Snapshot};
 
 use crate::{
     Error,
-    index::{Index, Row, mark::Mark},
+    index::{Index, Mark, Row},
     prices::Prices,
 };
 
@@ -43,21 +50,22 @@ pub struct Progress {
     pub total: u64,
 }
 
+/// An open ledger, with its index.
 pub struct Reader {
     pub(crate) ledger: Ledger,
     pub(crate) snapshot: Snapshot,
     pub(crate) index: Index,
     pub(crate) mark: Mark,
-    /// Told `None` when the work is over.
+    /// Receives progress reports, and `None` when the work is over.
     pub(crate) progress: Box<dyn FnMut(Option<Progress>) + Send>,
-    pub(crate) reach: Reach,
+    pub(crate) scope: Scope,
     new_pass: fn() -> Box<dyn BodyPass>,
-    /// Whether catching up reads the bodies too.
-    pub(crate) reads_calls: bool,
-    /// Its user has no need for what the bodies say.
-    skips_calls: bool,
+    /// Whether catching up also derives facts from the bodies.
+    pub(crate) derives: bool,
+    /// The caller has no need for derived facts, unless a filter asks about them.
+    skips_deriving: bool,
     pub(crate) prices: &'static Prices,
-    /// Masks the secrets in the calls, turns, excerpts and bodies that are read for showing.
+    /// Masks the secrets in the calls, turns, excerpts and bodies that are fetched for display.
     pub redactor: Redactor,
     has_rebuilt: bool,
 }
@@ -66,29 +74,29 @@ pub struct Reader {
 pub(crate) trait BodyPass {
     /// Called at the start of each transaction on the index.
     fn begin_transaction(&mut self, reader: &Reader) -> Result<(), Error>;
-    /// Reads the next few exchanges, and returns whether there were any.
+    /// Derives the next few exchanges, and returns whether there were any.
     fn step(&mut self, reader: &mut Reader) -> Result<bool, Error>;
     fn end_transaction(&mut self, reader: &Reader) -> Result<(), Error>;
 }
 
 /// Which records a reader sees.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reach {
+pub(crate) enum Scope {
     All,
-    /// Exactly those that were verified, which end here.
+    /// Exactly the verified records, which end at this anchor.
     Verified(Option<Anchor>),
-    /// Those of one run, from some record on.
+    /// The records of one run, from some record on.
     Run {
         run: Tag,
     },
 }
 
 impl Reader {
-    /// Starts on an index as it is. [`Self::catch_up`] must follow before anything is read.
+    /// Makes a reader on the index as it stands. [`Self::catch_up`] must follow before anything is read.
     pub(crate) fn new(
         ledger: Ledger,
         index: Index,
-        reach: Reach,
+        scope: Scope,
         new_pass: fn() -> Box<dyn BodyPass>,
         progress: Box<dyn FnMut(Option<Progress>) + Send>,
     ) -> Result<Self, Error> {
@@ -98,11 +106,11 @@ impl Reader {
             index,
             mark: Mark::default(),
             progress,
-            reach,
+            scope,
             new_pass,
             // Much of what needs a verified ledger never lists its entries.
-            reads_calls: !matches!(reach, Reach::Verified(_)),
-            skips_calls: false,
+            derives: !matches!(scope, Scope::Verified(_)),
+            skips_deriving: false,
             redactor: redactor().clone(),
             prices: Prices::current(),
             has_rebuilt: false,
@@ -113,38 +121,43 @@ impl Reader {
         !self.prices.is_empty()
     }
 
-    /// Lets a verified reader list entries as their lines have them, unless a filter needs more. That is much quicker.
+    /// Lets a verified reader list entries without deriving anything from their bodies, unless a filter needs derived
+    /// facts. Listing is then much quicker.
     pub fn skip_reading_calls(&mut self) {
-        self.skips_calls = true;
+        self.skips_deriving = true;
     }
 
-    pub(crate) fn read_calls(&mut self) -> Result<(), Error> {
-        if !self.reads_calls {
-            self.reads_calls = true;
+    pub(crate) fn ensure_derived(&mut self) -> Result<(), Error> {
+        if !self.derives {
+            self.derives = true;
             self.with_recovery(Self::catch_up)?;
         }
         Ok(())
     }
 
     pub(crate) fn price(&self, row: &mut Row) {
-        row.exchange_mut().into_iter().for_each(|exchange| self.prices.apply_to(exchange));
+        if let Some(exchange) = row.exchange_mut() {
+            self.prices.apply_to(exchange);
+        }
     }
 
     pub(crate) fn priced_rows(&mut self, sql: &str, params: &[&dyn ToSql]) -> Result<Vec<Row>, Error> {
-        if !self.skips_calls {
-            self.read_calls()?;
+        if !self.skips_deriving {
+            self.ensure_derived()?;
         }
         let mut rows: Vec<Row> = self.with_recovery(|reader| reader.index.values(sql, params))?;
-        rows.iter_mut().for_each(|row| self.price(row));
+        for row in &mut rows {
+            self.price(row);
+        }
         Ok(rows)
     }
 
-    /// Takes in what has been committed since.
+    /// Indexes the records that have been committed since the last refresh. Does nothing for a verified reader.
     pub fn refresh(&mut self) -> Result<(), Error> {
-        if matches!(self.reach, Reach::Verified(_)) { Ok(()) } else { self.with_recovery(Self::catch_up) }
+        if matches!(self.scope, Scope::Verified(_)) { Ok(()) } else { self.with_recovery(Self::catch_up) }
     }
 
-    /// The first record at which the index found the ledger damaged. Only `verify` looks at everything.
+    /// Returns the first record at which indexing found the ledger damaged. Only `verify` checks everything.
     pub fn first_damage(&self) -> Option<u64> {
         let absent = self.index.number("SELECT min(seq) FROM absent", []).ok().flatten();
         self.mark.first_damage.into_iter().chain(absent.map(|seq| seq as u64)).min()
@@ -158,7 +171,7 @@ impl Reader {
         self.mark.head()
     }
 
-    /// Runs that have neither stopped nor been recovered, and whether each is alive.
+    /// Returns the runs that have neither stopped nor been recovered, and whether each is alive.
     pub fn unsettled_runs(&self) -> &[(Tag, bool)] {
         self.snapshot.unsettled_runs()
     }

@@ -1,4 +1,5 @@
-//! What there is of a message: all of it, or the pieces of one that is still arriving or whose recorder was killed.
+//! Fetches as much of a message as the ledger has: all of it, or the pieces of a message that is still arriving or
+//! whose recorder was killed.
 
 use std::io::{self, BufReader, Cursor, Read, Write};
 
@@ -13,9 +14,9 @@ use tapstone_core::{
     event::{self, Omitted, RequestPiece, ResponsePiece},
 };
 
+use super::{Reader, record_cursor::RecordCursor};
 use crate::{
     Error,
-    read::Reader,
     rows::{Detail, Direction, HttpMessage},
 };
 
@@ -23,21 +24,21 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct MessageParts {
     pub head: Artifact,
-    /// The parts are in order. A message that has ended has one.
+    /// The parts of the body, in order. A message that has ended has a single part.
     pub body: Vec<Artifact>,
-    /// One for each part of the body, or none.
+    /// The framing of each part of the body, or empty.
     pub framing: Vec<Artifact>,
     pub codings: Vec<Coding>,
     pub masked: bool,
     /// The head is HTTP/2's fields written as lines, and not bytes from the wire.
     pub is_decoded: bool,
-    /// Why only the hash of its body was kept.
+    /// Why only the hash of the body was kept.
     pub omitted: Option<Omitted>,
-    /// It has no event of its own, so more of it may have passed or may yet come.
+    /// The message has only pieces and no final event, so more bytes may have passed or may yet come.
     pub is_unfinished: bool,
 }
 
-/// Several artifacts as one, each opened when it is reached.
+/// Reads several artifacts as one stream, and opens each when it is reached.
 struct Joined<'a> {
     reader: &'a mut Reader,
     current: Box<dyn Read + Send>,
@@ -55,9 +56,9 @@ impl MessageParts {
         Self { head, body: vec![body], framing, codings, masked, is_decoded, omitted, is_unfinished }
     }
 
-    /// Adds `record` to the pieces of that side's message, if it is one of them.
-    pub(crate) fn add_piece(pieces: &mut Option<Self>, record: &Record, side: Direction) {
-        let piece: Option<event::Message> = match side {
+    /// Adds `record` to `pieces` if it is a piece of the message in this direction.
+    pub(crate) fn add_piece(pieces: &mut Option<Self>, record: &Record, direction: Direction) {
+        let piece: Option<event::Message> = match direction {
             Direction::Request => record.get::<RequestPiece>().map(|piece| piece.request.message),
             Direction::Response => record.get::<ResponsePiece>().map(|piece| piece.response.message),
         };
@@ -73,25 +74,27 @@ impl MessageParts {
 }
 
 impl Reader {
-    /// `None` if not even the head of that message was kept.
-    pub fn parts(&mut self, detail: &Detail, side: Direction) -> Result<Option<MessageParts>, Error> {
-        if detail.event(side).is_some() || detail.entry.as_exchange().is_none() {
-            return Ok(detail.message(side).map(|message| MessageParts::of(message, false)));
+    /// Returns the parts of the request or the response, or `None` if not even its head was kept.
+    pub fn parts(&mut self, detail: &Detail, direction: Direction) -> Result<Option<MessageParts>, Error> {
+        if detail.event(direction).is_some() || detail.entry.as_exchange().is_none() {
+            return Ok(detail.message(direction).map(|message| MessageParts::of(message, false)));
         }
         let mut pieces = None;
-        self.each_record_of(detail, |_, record| {
-            MessageParts::add_piece(&mut pieces, record, side);
-            Ok::<_, Error>(true)
-        })?;
+        let mut records = RecordCursor::new(detail);
+        while let Some(record) = records.next(self)? {
+            MessageParts::add_piece(&mut pieces, &record, direction);
+        }
         Ok(pieces)
     }
 
-    /// The artifacts one after another. It fails at once if any is erased or damaged, so that no hole goes unseen.
+    /// Opens the artifacts as one stream. Fails at once if any is erased or damaged, so that no hole goes unseen.
     pub fn open_joined<'a>(&'a mut self, artifacts: &'a [Artifact]) -> Result<Box<dyn Read + 'a>, Error> {
         if let [only] = artifacts {
             return Ok(self.open_content(*only)?);
         }
-        artifacts.iter().try_for_each(|artifact| self.open_content(*artifact).map(drop))?;
+        for &artifact in artifacts {
+            self.open_content(artifact)?;
+        }
         Ok(Box::new(Joined { reader: self, current: Box::new(io::empty()), rest: artifacts.iter() }))
     }
 
@@ -100,19 +103,19 @@ impl Reader {
         Ok(decode(self.open_joined(&parts.body)?, &parts.codings, limit))
     }
 
-    /// Returns up to `limit` bytes of a body for showing: without its content coding, and with its secrets masked.
+    /// Returns up to `limit` bytes of a body for display: without its content coding, and with its secrets masked.
     pub fn shown_body(&mut self, parts: &MessageParts, limit: u64) -> Result<Decoded, Error> {
         let Decoded { bytes, mut extent } = self.decoded_parts(parts, limit + LONGEST_SECRET as u64)?;
         let mut shown = self.redactor.bytes(&bytes).into_owned();
         if bytes.len().max(shown.len()) as u64 > limit {
-            // What was read only to recognise a secret may end within another.
+            // Drop the bytes past the limit. They were read to recognise a secret, and may end inside another secret.
             shown.truncate(limit.min((shown.len() as u64 + limit).saturating_sub(bytes.len() as u64)) as usize);
             extent = Extent::Partial(Unread::TooLarge(limit));
         }
         Ok(Decoded { bytes: shown, extent })
     }
 
-    /// A body to be read as a model call's. Pieces are joined only until they are over the limit for that.
+    /// Opens a body for parsing as a model call. Pieces are joined only until they exceed [`MAX_READ_IN_FULL`].
     pub(crate) fn stored_body(&mut self, parts: &MessageParts) -> Result<Box<dyn Read + Send>, Error> {
         if let [only] = parts.body[..] {
             return self.stored(only);

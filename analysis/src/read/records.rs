@@ -1,4 +1,4 @@
-//! The chain itself, for work that must not rest on the index.
+//! Reads records straight from the chain, for work that must not rest on the index.
 
 use std::ops::Range;
 
@@ -9,26 +9,21 @@ use tapstone_core::{
 };
 use tapstone_store::Position;
 
-use super::Reach;
-use crate::{
-    Error,
-    index::Row,
-    read::{Progress, Reader},
-    rows::Entry,
-};
+use super::{Progress, Reader, Scope};
+use crate::{Error, index::Row, rows::Entry};
 
 /// A line's facts can take eighty times its length in memory.
 const BYTES_AT_ONCE: usize = 1 << 20;
 
 impl Reader {
-    /// Visits every record up to [`Self::head`]. It fails unless they are an unbroken chain that ends there.
+    /// Visits every record up to [`Self::head`]. Fails unless the records form an unbroken chain that ends there.
     pub fn each_record<E: From<Error>>(
         &mut self,
         mut visit: impl FnMut(&mut Self, Position, Record) -> Result<(), E>,
     ) -> Result<(), E> {
         let head = self.head();
         let total = self.mark.head_seq();
-        let is_verified = self.reach != Reach::All;
+        let is_verified = self.scope != Scope::All;
         let disagreement = || if is_verified { Error::Changed } else { Error::Stale };
         let mut from = Position::default();
         let mut previous = None;
@@ -53,7 +48,8 @@ impl Reader {
         Ok(())
     }
 
-    /// The first record with this event identity, or with an artifact of this content identity. It reads the whole chain.
+    /// Returns the first record with this event identity, or with an artifact of this content identity. The search may
+    /// read the whole chain.
     pub fn record_naming(&mut self, id: Id) -> Result<Option<Record>, Error> {
         let named = format!("_identity\":\"{id}\"");
         let finder = memchr::memmem::Finder::new(&named);
@@ -66,7 +62,8 @@ impl Reader {
         Ok(None)
     }
 
-    /// The exchanges and gaps that end at these offsets of the segment that starts at this `seq`, and whether an erasure is there.
+    /// Returns the exchanges and gaps that end within `offsets` of a segment, and whether an erasure is recorded there.
+    /// `segment` is the `seq` of the segment's first record.
     pub fn ended_within(&mut self, segment: u64, offsets: Range<u64>) -> Result<(Vec<Entry>, bool), Error> {
         let mut ends = Vec::new();
         let mut has_erasure = false;
@@ -88,11 +85,13 @@ impl Reader {
             })
         };
         let mut rows: Vec<Row> = ends.into_iter().map(entry).collect::<Result<_, _>>()?;
-        rows.iter_mut().for_each(|row| self.price(row));
+        for row in &mut rows {
+            self.price(row);
+        }
         Ok((rows.into_iter().map(|row| row.entry).collect(), has_erasure))
     }
 
-    /// The hash of the record with the entry's `seq`, computed again.
+    /// Returns the hash of the entry's first record, computed again.
     pub fn record_hash(&mut self, entry: &Entry) -> Result<Id, Error> {
         self.with_recovery(|reader| {
             let first = *reader.index.row_at(entry.seq())?.lines.first().ok_or(Error::Stale)?;
@@ -100,7 +99,7 @@ impl Reader {
         })
     }
 
-    /// The random name in its first record.
+    /// Returns the random name in the ledger's first record.
     pub fn ledger_id(&mut self) -> Result<String, Error> {
         let first = self.entry_at(1)?;
         self.outline(&first)?.get::<LedgerCreated>().and_then(|created| created.ledger).ok_or(Error::Stale)

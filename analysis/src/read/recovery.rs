@@ -1,18 +1,18 @@
 //! What a reader does about an index that is behind, replaced, damaged or unavailable.
 
-use super::{Reach, Reader};
+use super::{Reader, Scope};
 use crate::{Error, index::Index};
 
 impl Reader {
     /// Runs `work`, and again after each remedy for an index that is behind, replaced, damaged or unavailable.
     pub(crate) fn with_recovery<T>(&mut self, mut work: impl FnMut(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
         let mut result = work(self);
-        // Within a turn at the index, the remedy is for whoever began the turn to apply.
+        // Inside a transaction, recovery is left to the code that began the transaction.
         if !self.index.db.is_autocommit() {
             return result;
         }
         let mut again = |reader: &mut Self| reader.catch_up().and_then(|()| work(reader));
-        if self.reach != Reach::All {
+        if self.scope != Scope::All {
             // The same content may have been moved to another pack. The lines stay those that were verified.
             if matches!(result, Err(Error::Stale)) {
                 self.index.db.execute_batch("DELETE FROM member; DELETE FROM pack")?;
@@ -34,7 +34,7 @@ impl Reader {
             self.replace_index()?;
             result = again(self);
         }
-        if result.as_ref().is_err_and(Error::is_of_index) && self.index.is_shared() {
+        if result.as_ref().is_err_and(Error::is_index_failure) && self.index.is_shared() {
             self.index = Index::private()?;
             result = again(self);
         }

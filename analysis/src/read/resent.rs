@@ -1,38 +1,39 @@
-//! Reading only what is new in a request, when it starts with the same chunks as an earlier one.
+//! Parses only what is new in a request that starts with the same chunks as an earlier request.
 //!
-//! An agent's 300 turns of 4 MB hold about 4 MB of text. Indexing would take a hundred times longer without this.
+//! An agent's 300 turns of 4 MB hold about 4 MB of distinct text. Parsing each turn in full would make indexing a
+//! hundred times slower.
 
 use std::collections::VecDeque;
 
 use tapstone_adapters::model::{Api, Call};
 use tapstone_core::{Artifact, Hasher, Id};
 
+use super::Reader;
 use crate::{
     Error,
-    read::Reader,
     rows::{Detail, Direction},
 };
 
-/// Clients still change their latest messages, as by moving a mark for the server's cache.
+/// How many of the latest messages are always parsed again. Clients still change them, as by moving a cache marker.
 const UNSETTLED_ITEMS: usize = 4;
-const MOST_BOOKMARKS: usize = 256;
-const MOST_BOOKMARK_BYTES: usize = 32 << 20;
-/// A larger body may be past a limit of reading, which only the whole of it shows.
-const LARGEST_BODY: u64 = 32 << 20;
+const MAX_BOOKMARKS: usize = 256;
+const MAX_BOOKMARK_BYTES: usize = 32 << 20;
+/// A larger body is parsed whole, because only the whole body shows whether it exceeds a parser's limit.
+const MAX_BODY_BYTES: u64 = 32 << 20;
 
-/// The histories that were read lately, oldest first, each with the caller's summary of it.
+/// The histories that were parsed lately, oldest first, each with the caller's summary of it.
 #[derive(Default)]
-pub(crate) struct Resent<T>(VecDeque<(Bookmark, T)>);
+pub(crate) struct HistoryCache<T>(VecDeque<(Bookmark, T)>);
 
-/// How far a history has been read.
+/// How far a history has been parsed.
 #[derive(Clone, Default)]
 struct Bookmark {
     api: Option<&'static str>,
     /// The chunks that a body must start with.
     chunks: Vec<Id>,
-    /// Has taken in those chunks, so that the whole body's hash is still checked.
+    /// The hash state after `chunks`, so that the hash of the whole body is still checked.
     hasher: Hasher,
-    /// Their bytes, without the items of the history that the summary covers.
+    /// The bytes of `chunks`, without the items of the history that the summary covers.
     text: Vec<u8>,
 }
 
@@ -50,7 +51,7 @@ struct Shortened {
     settled: Option<(Call, Bookmark)>,
 }
 
-impl<T> Resent<T> {
+impl<T> HistoryCache<T> {
     fn longest_start(&self, api: &Api, chunks: &[Id]) -> Option<usize> {
         let fits = |mark: &Bookmark| mark.api == Some(api.name()) && chunks.starts_with(&mark.chunks);
         (0..self.0.len()).filter(|&at| fits(&self.0[at].0)).max_by_key(|&at| self.0[at].0.chunks.len())
@@ -59,34 +60,34 @@ impl<T> Resent<T> {
     fn add(&mut self, bookmark: Bookmark, summary: T) {
         self.0.push_back((bookmark, summary));
         let bytes = |all: &Self| all.0.iter().map(|(mark, _)| mark.text.len()).sum::<usize>();
-        while self.0.len() > MOST_BOOKMARKS || bytes(self) > MOST_BOOKMARK_BYTES {
+        while self.0.len() > MAX_BOOKMARKS || bytes(self) > MAX_BOOKMARK_BYTES {
             self.0.pop_front();
         }
     }
 }
 
-/// The exchange as a call, perhaps without its earliest messages, and the summary of those. `sum_up` adds the
+/// Returns a summary of the exchange's earliest messages, and the call without those messages. `sum_up` adds the
 /// messages of a call to a summary.
 pub(crate) fn read_what_is_new<T: Clone + Default>(
     reader: &mut Reader,
     detail: &Detail,
-    resent: &mut Resent<T>,
+    histories: &mut HistoryCache<T>,
     sum_up: impl FnOnce(&mut Reader, T, &Call) -> Result<T, Error>,
 ) -> Result<(T, Option<Call>), Error> {
     let Some(Chunked { api, body, chunks }) = request_in_chunks(reader, detail)? else {
         return Ok((T::default(), reader.read_bodies_as_call(detail)?));
     };
-    let known = resent.longest_start(api, &chunks);
-    let (bookmark, mut summary) = known.map(|at| resent.0[at].clone()).unwrap_or_default();
+    let known = histories.longest_start(api, &chunks);
+    let (bookmark, mut summary) = known.map(|at| histories.0[at].clone()).unwrap_or_default();
     let Some(shortened) = shorten(reader, api, body, &chunks, bookmark)? else {
         return Ok((T::default(), reader.read_bodies_as_call(detail)?));
     };
     if let Some((messages, bookmark)) = shortened.settled {
         summary = sum_up(reader, summary, &messages)?;
         if let Some(at) = known {
-            resent.0.remove(at);
+            histories.0.remove(at);
         }
-        resent.add(bookmark, summary.clone());
+        histories.add(bookmark, summary.clone());
     }
     Ok((summary, reader.read_as_call(detail, Some(&shortened.body))?))
 }
@@ -94,13 +95,14 @@ pub(crate) fn read_what_is_new<T: Clone + Default>(
 fn request_in_chunks(reader: &mut Reader, detail: &Detail) -> Result<Option<Chunked>, Error> {
     let api = detail.entry.as_exchange().and_then(|exchange| exchange.readable_api());
     let request = detail.message(Direction::Request).filter(|request| request.codings.is_empty());
-    let Some((api, request)) = api.zip(request).filter(|(_, request)| request.body.len <= LARGEST_BODY) else {
+    let Some((api, request)) = api.zip(request).filter(|(_, request)| request.body.len <= MAX_BODY_BYTES) else {
         return Ok(None);
     };
     Ok(reader.chunks_of(request.body)?.map(|chunks| Chunked { api, body: request.body, chunks }))
 }
 
-/// `None` if anything is amiss, which reading the whole body will then report.
+/// Cuts the settled start of the history out of a body. Returns `None` if anything is wrong, so that the caller reads
+/// the whole body and reports the error.
 fn shorten(
     reader: &mut Reader,
     api: &Api,
@@ -109,7 +111,7 @@ fn shorten(
     from: Bookmark,
 ) -> Result<Option<Shortened>, Error> {
     let Bookmark { mut hasher, mut text, .. } = from;
-    // For each chunk that is read: how many there are with it, where it ends in `text`, and the hash so far.
+    // For each chunk that is read: the number of chunks so far, the chunk's end in `text`, and the hash so far.
     let mut ends = Vec::new();
     for (count, id) in (1..).zip(chunks).skip(from.chunks.len()) {
         let Some(chunk) = reader.chunk(*id)?.filter(|_| hasher.count() < body.len) else { return Ok(None) };

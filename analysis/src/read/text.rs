@@ -1,84 +1,89 @@
-//! The text of an exchange, as a person would look for it.
+//! Extracts the text of an exchange that a search looks in.
 
 use serde_json::Value;
 use tapstone_adapters::{
     http::Head,
     model::{Call, Kind, Message},
-    text::{Unread, readable, readable_text},
+    text::{Unread, decode, readable, readable_text},
 };
 
-use super::socket;
+use super::{Reader, socket};
 use crate::{
     Error,
-    read::Reader,
     rows::{Detail, Direction, unless_erased},
 };
 
-/// This limits the searched text of a body that is not read as a model call, and of a WebSocket's messages together.
-const MOST_SEARCHED: u64 = 16 << 20;
+/// The most bytes that are searched of a body that is not a model call's, and of one direction of a WebSocket.
+const MAX_SEARCHED_BYTES: u64 = 16 << 20;
 
-/// What a search looks in.
+/// The texts of one exchange that a search looks in.
 #[derive(Default)]
-pub(crate) struct Searched {
+pub(crate) struct SearchableText {
     pub texts: Vec<String>,
-    /// Why that is not all.
+    /// Why some of the exchange is missing from `texts`.
     pub unread: Option<Unread>,
 }
 
-/// The texts that a search looks in. What was not kept has none.
+/// Returns the texts that a search looks in. Content that was not kept adds no text.
 pub fn texts(reader: &mut Reader, detail: &Detail) -> Result<Vec<String>, Error> {
-    Ok(searched(reader, detail)?.texts)
+    Ok(searchable_text(reader, detail)?.texts)
 }
 
-pub(crate) fn searched(reader: &mut Reader, detail: &Detail) -> Result<Searched, Error> {
+pub(crate) fn searchable_text(reader: &mut Reader, detail: &Detail) -> Result<SearchableText, Error> {
     let call = reader.read_bodies_as_call(detail)?;
-    texts_with(reader, detail, call)
+    searchable_text_with(reader, detail, call)
 }
 
-/// `call` is how the exchange reads as one.
-pub(crate) fn texts_with(reader: &mut Reader, detail: &Detail, call: Option<Call>) -> Result<Searched, Error> {
+/// Works as [`searchable_text`], for an exchange that has already been parsed as `call`.
+pub(crate) fn searchable_text_with(
+    reader: &mut Reader,
+    detail: &Detail,
+    call: Option<Call>,
+) -> Result<SearchableText, Error> {
     let call = call.filter(|call| call.kind != Kind::Management);
-    let mut searched = Searched::default();
-    for side in Direction::BOTH {
-        searched.texts.extend(call.iter().flat_map(|call| texts_of_call(call, side)));
-        if !call.as_ref().is_some_and(|call| is_read(call, side)) {
-            searched.add_body(reader, detail, side)?;
+    let mut searchable = SearchableText::default();
+    for direction in Direction::BOTH {
+        searchable.texts.extend(call.iter().flat_map(|call| texts_of_call(call, direction)));
+        if !call.as_ref().is_some_and(|call| is_read(call, direction)) {
+            searchable.add_body(reader, detail, direction)?;
         }
     }
     let mut messages = call.iter().flat_map(|call| call.messages.iter().chain(call.answer.as_ref()));
-    searched.unread = searched.unread.or_else(|| messages.find_map(|said| said.unread.clone()));
+    searchable.unread = searchable.unread.or_else(|| messages.find_map(|message| message.unread.clone()));
     let mut streams = [Vec::new(), Vec::new()];
     socket::each_socket_message(reader, detail, |_, found| {
         let stream = &mut streams[found.side as usize];
         match found.message {
             Ok(message) if ["ping", "pong"].contains(&message.kind) => {}
-            Ok(message) if message.kind == "binary" => searched.add(&message.payload, ""),
+            Ok(message) if message.kind == "binary" => searchable.add(&message.payload, ""),
             Ok(message) => stream.extend(message.text().unwrap_or_default().into_bytes()),
-            Err(problem) => searched.unread = Some(Unread::Coding(problem)),
+            Err(problem) => searchable.unread = Some(Unread::Coding(problem)),
         }
-        let has_room = (stream.len() + searched.texts.len() * size_of::<String>()) as u64 <= MOST_SEARCHED;
-        searched.unread = searched.unread.take().or((!has_room).then_some(Unread::TooLarge(MOST_SEARCHED)));
+        let has_room = (stream.len() + searchable.texts.len() * size_of::<String>()) as u64 <= MAX_SEARCHED_BYTES;
+        searchable.unread = searchable.unread.take().or((!has_room).then_some(Unread::TooLarge(MAX_SEARCHED_BYTES)));
         Ok::<_, Error>(has_room)
     })?;
-    streams.iter().for_each(|stream| searched.add(stream, ""));
-    searched
-        .texts
-        .extend(detail.entry.as_exchange().and_then(|it| it.url.as_deref()).into_iter().flat_map(readable_text));
-    searched.texts.retain(|text| !text.is_empty());
-    Ok(searched)
+    for stream in &streams {
+        searchable.add(stream, "");
+    }
+    if let Some(url) = detail.entry.as_exchange().and_then(|exchange| exchange.url.as_deref()) {
+        searchable.texts.extend(readable_text(url));
+    }
+    searchable.texts.retain(|text| !text.is_empty());
+    Ok(searchable)
 }
 
-impl Searched {
+impl SearchableText {
     fn add(&mut self, bytes: &[u8], content_type: &str) {
         let (texts, coverage) = readable(bytes, content_type);
         self.texts.extend(texts);
         self.unread = self.unread.take().or(coverage.extent.unread().cloned());
     }
 
-    fn add_body(&mut self, reader: &mut Reader, detail: &Detail, side: Direction) -> Result<(), Error> {
-        let Some(parts) = reader.parts(detail, side)?.filter(|parts| parts.body_len() > 0) else { return Ok(()) };
+    fn add_body(&mut self, reader: &mut Reader, detail: &Detail, direction: Direction) -> Result<(), Error> {
+        let Some(parts) = reader.parts(detail, direction)?.filter(|parts| parts.body_len() > 0) else { return Ok(()) };
         let Some(body) = unless_erased(reader.stored_body(&parts))? else { return Ok(()) };
-        let body = tapstone_adapters::text::decode(body, &parts.codings, MOST_SEARCHED);
+        let body = decode(body, &parts.codings, MAX_SEARCHED_BYTES);
         self.unread = self.unread.take().or(body.extent.unread().filter(|why| **why != Unread::Cut).cloned());
         let head = unless_erased(reader.stored_bytes(parts.head))?.unwrap_or_default();
         self.add(&body.bytes, &Head(&head).content_type());
@@ -86,20 +91,20 @@ impl Searched {
     }
 }
 
-/// Whether that side could be read as a model call's.
-fn is_read(call: &Call, side: Direction) -> bool {
-    match side {
+/// Returns whether the body in this direction could be parsed as part of a model call.
+fn is_read(call: &Call, direction: Direction) -> bool {
+    match direction {
         Direction::Request => call.request_problem.is_none(),
         Direction::Response => call.answer.is_some() || call.embeddings.is_some() || call.error.is_some(),
     }
 }
 
-pub(crate) fn texts_of_call(call: &Call, side: Direction) -> Box<dyn Iterator<Item = String> + '_> {
-    if side == Direction::Response {
+pub(crate) fn texts_of_call(call: &Call, direction: Direction) -> Box<dyn Iterator<Item = String> + '_> {
+    if direction == Direction::Response {
         let others = call.alternatives.values().chain(&call.error).cloned();
         return Box::new(call.answer.as_ref().into_iter().flat_map(texts_of_message).chain(others));
     }
-    // Lists of token ids are resent history too, and nobody's text.
+    // A list of token ids is resent history, and is not text that anybody would search for.
     let is_tokens = |value: &Value| value.as_array().is_some_and(|items| items.iter().all(Value::is_number));
     let settings = call.settings.iter().filter(move |(_, value)| !is_tokens(value));
     let settings = settings.map(|(key, value)| format!("{key}: {}", plain(value)));
@@ -114,7 +119,7 @@ pub(crate) fn texts_of_message(message: &Message) -> impl Iterator<Item = String
     texts.flat_map(|text| readable_text(&text)).chain(message.attached.iter().cloned())
 }
 
-/// JSON without its escapes, so that a word next to a `\n` or written as `\u00e9` is still that word.
+/// Returns JSON without its escapes, so that a word next to a `\n` or written with `\u00e9` can still be found.
 fn plain(value: &Value) -> String {
     let mut text = String::new();
     write_plain(value, &mut text);

@@ -1,6 +1,6 @@
 //! The ledger's RFC 6962 tree, kept in the index and grown only when it is asked for.
 //!
-//! It is stored in *tiles* of 256 hashes. Those of level 0 are leaves, and each hash of a higher level is the root of
+//! The tree is stored in *tiles* of 256 hashes. The hashes of level 0 are leaves, and each higher hash is the root of
 //! a full tile below. So any subtree takes a few tiles to hash, however large the ledger is.
 
 use std::ops::Range;
@@ -8,39 +8,39 @@ use std::ops::Range;
 use rayon::prelude::*;
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
-use tapstone_core::{Anchor, Id, Record, chain::Link};
+use tapstone_core::{Anchor, Id, Record, chain::Link, portable::MAX_FILES};
 use tapstone_store::Position;
 use tapstone_verify::tlog::{leaf_hash, root_of};
 
+use super::{Progress, Reader};
 use crate::{
     Error,
-    index::{self, Index, Line},
-    read::{Progress, Reader},
+    index::{self, Index, LineRef},
     rows::Detail,
 };
 
 const TILE_BITS: u32 = 8;
 const TILE: u64 = 1 << TILE_BITS;
 const BYTES_AT_ONCE: usize = 1 << 20;
-/// The row of the table `mark` that holds a [`Grown`].
+/// The row of the table `mark` that holds a [`TreeMark`].
 const MARK: u8 = 100;
 
-/// How far the tree has got.
+/// How far into the ledger the tree has been built.
 #[derive(Default, Serialize, Deserialize)]
-struct Grown {
+struct TreeMark {
     /// The last leaf's `seq` and `record_hash`.
     head: Option<(u64, Id)>,
     /// The segment and offset after that line.
     next: (u64, u64),
 }
 
-impl Grown {
+impl TreeMark {
     fn size(&self) -> u64 {
         self.head.map_or(0, |(seq, _)| seq)
     }
 }
 
-/// The root of each of these subtrees. Only the lines that the tree has not seen yet are read.
+/// Returns the root of each subtree. Only the lines that are not in the tree yet are read.
 pub fn subtree_roots(reader: &mut Reader, subtrees: &[Range<u64>]) -> Result<Vec<Id>, Error> {
     let size = subtrees.iter().map(|leaves| leaves.end).max().unwrap_or(0);
     if size > reader.mark.head_seq() {
@@ -52,18 +52,18 @@ pub fn subtree_roots(reader: &mut Reader, subtrees: &[Range<u64>]) -> Result<Vec
     })
 }
 
-/// The root over the records up to `head`. It fails unless their chain ends in exactly that.
+/// Returns the root over the records up to `head`. Fails unless their chain ends in exactly that anchor.
 pub fn root_up_to(reader: &mut Reader, head: Anchor) -> Result<Id, Error> {
     let root = subtree_roots(reader, &[Range { start: 0, end: head.seq }])?[0];
-    let mut grown = reader.with_recovery(|reader| reader.index.grown())?;
+    let mut tree_mark = reader.with_recovery(|reader| reader.index.tree_mark())?;
     // Another process may have grown the tree further, and then the line itself must be looked for.
-    if grown.size() > head.seq {
-        grown.head = find_leaf(reader, head.seq)?;
+    if tree_mark.size() > head.seq {
+        tree_mark.head = find_leaf(reader, head.seq)?;
     }
-    if grown.head == Some((head.seq, head.record_hash)) { Ok(root) } else { Err(Error::ChainBroken(head.seq)) }
+    if tree_mark.head == Some((head.seq, head.record_hash)) { Ok(root) } else { Err(Error::ChainBroken(head.seq)) }
 }
 
-/// The `seq` and `record_hash` of the line that is in the tree as record `seq`.
+/// Returns the `seq` and `record_hash` of the line that is in the tree as record `seq`.
 fn find_leaf(reader: &mut Reader, seq: u64) -> Result<Option<(u64, Id)>, Error> {
     let leaf = subtree_roots(reader, &[Range { start: seq.saturating_sub(1), end: seq }])?[0];
     let line = reader.snapshot.line_of(seq)?.filter(|(_, line)| leaf_hash(line) == leaf);
@@ -71,7 +71,7 @@ fn find_leaf(reader: &mut Reader, seq: u64) -> Result<Option<(u64, Id)>, Error> 
     Ok(link.map(|link| (link.anchor.seq, link.anchor.record_hash)))
 }
 
-/// The `seq` of each of an entry's records, in order, with its line exactly as the ledger has it.
+/// Returns the `seq` of each of an entry's records, in order, with its line exactly as the ledger has it.
 pub fn lines_of(reader: &mut Reader, detail: &Detail) -> Result<Vec<(u64, Vec<u8>)>, Error> {
     reader.with_recovery(|reader| {
         let mut lines = Vec::new();
@@ -85,7 +85,7 @@ pub fn lines_of(reader: &mut Reader, detail: &Detail) -> Result<Vec<(u64, Vec<u8
                 after = seq;
                 lines.push((seq, bytes));
             }
-            if lines.len() > tapstone_core::portable::MAX_FILES {
+            if lines.len() > MAX_FILES {
                 return Err(Error::NotKept("it has more lines than a folder of evidence may hold".into()));
             }
         }
@@ -94,37 +94,37 @@ pub fn lines_of(reader: &mut Reader, detail: &Detail) -> Result<Vec<(u64, Vec<u8
     })
 }
 
-fn exact_line(reader: &mut Reader, line: Line) -> Result<(u64, Vec<u8>), Error> {
+fn exact_line(reader: &mut Reader, line: LineRef) -> Result<(u64, Vec<u8>), Error> {
     let bytes = reader.snapshot.line_at(line.position())?;
     let record = Record::read(&bytes).ok().filter(|record| line.is_of(record)).ok_or(Error::Stale)?;
     Ok((record.anchor().seq, bytes))
 }
 
 fn grow_tree(reader: &mut Reader, size: u64) -> Result<(), Error> {
-    if reader.index.grown()?.size() >= size {
+    if reader.index.tree_mark()?.size() >= size {
         return Ok(());
     }
     reader.in_transactions(
-        &mut Grown::default(),
-        |reader, grown| {
-            *grown = reader.index.grown()?;
+        &mut TreeMark::default(),
+        |reader, tree_mark| {
+            *tree_mark = reader.index.tree_mark()?;
             Ok(())
         },
-        |reader, grown| add_leaves(reader, grown, size),
-        |reader, grown| reader.index.put_mark(MARK, &index::encode(grown)),
+        |reader, tree_mark| add_leaves(reader, tree_mark, size),
+        |reader, tree_mark| reader.index.put_mark(MARK, &index::encode(tree_mark)),
     )
 }
 
 /// Adds the next few lines, and returns whether more are needed.
-fn add_leaves(reader: &mut Reader, grown: &mut Grown, size: u64) -> Result<bool, Error> {
-    let before = grown.size();
+fn add_leaves(reader: &mut Reader, tree_mark: &mut TreeMark, size: u64) -> Result<bool, Error> {
+    let before = tree_mark.size();
     if before >= size {
         return Ok(false);
     }
-    let (segment, offset) = grown.next;
+    let (segment, offset) = tree_mark.next;
     let lines = reader.snapshot.lines_from(Position { segment, offset }).batch(size - before, BYTES_AT_ONCE, 0)?;
     if let Some((last, line)) = lines.last() {
-        grown.next = (last.segment, last.offset + line.len() as u64);
+        tree_mark.next = (last.segment, last.offset + line.len() as u64);
     }
     let hashed = lines.par_iter().with_min_len(32).map(|(_, line)| (Link::read(line), leaf_hash(line)));
     let (links, leaves): (Vec<_>, Vec<_>) = hashed.unzip();
@@ -132,17 +132,17 @@ fn add_leaves(reader: &mut Reader, grown: &mut Grown, size: u64) -> Result<bool,
         return Err(Error::ChainBroken(before + 1));
     }
     for link in links {
-        let previous = grown.head.map(|(seq, record_hash)| Anchor { seq, record_hash });
-        let link = link.ok().filter(|link| link.follows(previous)).ok_or(Error::ChainBroken(grown.size() + 1))?;
-        grown.head = Some((link.anchor.seq, link.anchor.record_hash));
+        let previous = tree_mark.head.map(|(seq, record_hash)| Anchor { seq, record_hash });
+        let link = link.ok().filter(|link| link.follows(previous)).ok_or(Error::ChainBroken(tree_mark.size() + 1))?;
+        tree_mark.head = Some((link.anchor.seq, link.anchor.record_hash));
     }
     reader.index.append_hashes(0, before, &leaves)?;
-    (reader.progress)(Some(Progress { stage: "hashing the tree", done: grown.size(), total: size }));
+    (reader.progress)(Some(Progress { stage: "hashing the tree", done: tree_mark.size(), total: size }));
     Ok(true)
 }
 
 impl Index {
-    fn grown(&self) -> Result<Grown, Error> {
+    fn tree_mark(&self) -> Result<TreeMark, Error> {
         Ok(self.values("SELECT value FROM mark WHERE kind = ?", [MARK])?.pop().unwrap_or_default())
     }
 
@@ -151,7 +151,7 @@ impl Index {
         Ok(self.values(sql, params![level, n as i64])?.pop().unwrap_or_default())
     }
 
-    /// Adds to a level that has `count` hashes.
+    /// Appends `hashes` to a level that has `count` hashes so far.
     fn append_hashes(&self, level: u32, mut count: u64, mut hashes: &[Id]) -> Result<(), Error> {
         while !hashes.is_empty() {
             let n = count / TILE;

@@ -4,12 +4,13 @@ use std::ops::{Deref, DerefMut};
 
 use tapstone_verify::VerifiedLedger;
 
-use crate::{Error, read::Reader};
+use super::Reader;
+use crate::Error;
 
-/// The gate, exports, erasure and replay take one of these, so none of them can act on damaged evidence.
+/// The reader that the gate, exports, erasure and replay take, so that none of them can act on damaged evidence.
 ///
-/// It trusts nothing in `cache/` and writes nothing to the ledger. It never sees a record that was appended after the
-/// verification, and fails with [`Error::Changed`] on meeting one that is not what was verified.
+/// The reader trusts nothing in `cache/` and writes nothing to the ledger. It never sees a record appended after the
+/// verification, and fails with [`Error::Changed`] if a record differs from what was verified.
 pub struct VerifiedReader {
     reader: Reader,
     verified: VerifiedLedger,

@@ -1,4 +1,4 @@
-//! What one model call used, which is all that its price depends on.
+//! The usage of one model call, which is all that the call's price depends on.
 
 use serde::{Deserialize, Serialize};
 use tapstone_adapters::model::{Billing, Call, Usage};
@@ -8,7 +8,7 @@ pub(crate) struct Bill {
     pub model: Option<String>,
     pub answered_model: Option<String>,
     pub usage: Usage,
-    /// `None` if the call had rates of its own, and the bodies that say which are gone.
+    /// `None` if the call had special rates, and the bodies that name those rates are gone.
     pub billing: Option<Billing>,
     pub has_failed: bool,
     /// The server refused the call, or only loaded the model.
@@ -29,17 +29,17 @@ impl Bill {
         }
     }
 
-    /// The models that worked on the call besides the one that was asked, such as an advisor.
+    /// Returns the models that worked on the call besides the requested model, such as an advisor.
     pub fn other_models(&self) -> impl Iterator<Item = &str> {
         self.billing.iter().flat_map(|billing| &billing.other_models).map(|(model, _)| model.as_str())
     }
 
-    /// A model may have run, and nobody said on how many tokens.
+    /// Returns whether a model may have run although the server gave no token count at all.
     pub fn lacks_counts(&self) -> bool {
         self.usage.input.is_none() && self.usage.output.is_none() && !self.has_not_run
     }
 
-    /// The side that has no count may have had any number of tokens.
+    /// Returns whether a model may have run with the input or output count missing. A missing count could be any size.
     pub fn may_be_undercounted(&self) -> bool {
         !self.has_not_run && !self.has_both_counts()
     }

@@ -1,4 +1,4 @@
-//! One entry in full: its events, its two messages, and what they say.
+//! One entry in full: its records, and the request and response that they describe.
 
 use tapstone_adapters::http::coding::Coding;
 use tapstone_core::{
@@ -6,7 +6,8 @@ use tapstone_core::{
     event::{self, Omitted, Request, Response, Role, StreamClosed, Typed},
 };
 
-use crate::{Error, rows::Entry};
+use super::entry::Entry;
+use crate::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -17,11 +18,12 @@ pub enum Direction {
 #[derive(Clone, Debug)]
 pub struct Detail {
     pub entry: Entry,
-    /// Read from the chain and checked again. [`Reader::outline`] leaves the pieces of streams out.
+    /// The entry's records, read from the chain and checked again. [`Reader::outline`](crate::Reader::outline) leaves
+    /// out the pieces of streams.
     pub records: Vec<Record>,
 }
 
-/// A message whose head was seen.
+/// A request or response whose head was recorded.
 #[derive(Clone, Debug)]
 pub struct HttpMessage {
     pub head: Artifact,
@@ -31,9 +33,9 @@ pub struct HttpMessage {
     pub masked: bool,
     /// The head is HTTP/2's fields written as lines, and not bytes from the wire.
     pub is_decoded: bool,
-    /// Bytes that could not be parsed, of which only the count was kept.
+    /// The number of bytes that could not be parsed. The bytes themselves were not kept.
     pub unparsed: u64,
-    /// Why only the hash of its body was kept.
+    /// Why only the hash of the body was kept.
     pub omitted: Option<Omitted>,
 }
 
@@ -48,33 +50,37 @@ impl Direction {
         if self == Self::Request { "client" } else { "server" }
     }
 
-    /// The role of this direction's bytes after a `101` or a `CONNECT`.
+    /// Returns the role of this direction's bytes after a `101` or a `CONNECT`.
     pub fn stream_role(self) -> Role {
         if self == Self::Request { Role::Sent } else { Role::Received }
     }
 }
 
 impl Detail {
-    /// Its first record of the kind `T`.
+    /// Returns the entry's first record of the kind `T`.
     pub fn record<T: Typed>(&self) -> Option<&Record> {
         self.records.iter().find(|record| record.is_a::<T>())
     }
 
-    /// What that record says.
+    /// Returns the event in the entry's first record of the kind `T`.
     pub fn get<T: Typed>(&self) -> Option<T> {
         self.record::<T>().map(T::read)
     }
 
-    pub fn event(&self, side: Direction) -> Option<&Record> {
-        if side == Direction::Request { self.record::<Request>() } else { self.record::<Response>() }
+    pub fn event(&self, direction: Direction) -> Option<&Record> {
+        if direction == Direction::Request { self.record::<Request>() } else { self.record::<Response>() }
     }
 
-    pub(crate) fn recorded_message(&self, side: Direction) -> Option<event::Message> {
-        Some(if side == Direction::Request { self.get::<Request>()?.message } else { self.get::<Response>()?.message })
+    pub(crate) fn recorded_message(&self, direction: Direction) -> Option<event::Message> {
+        Some(if direction == Direction::Request {
+            self.get::<Request>()?.message
+        } else {
+            self.get::<Response>()?.message
+        })
     }
 
-    pub fn message(&self, side: Direction) -> Option<HttpMessage> {
-        self.recorded_message(side).and_then(HttpMessage::of)
+    pub fn message(&self, direction: Direction) -> Option<HttpMessage> {
+        self.recorded_message(direction).and_then(HttpMessage::of)
     }
 }
 
@@ -82,7 +88,8 @@ pub(crate) fn artifact_as(record: &Record, wanted: &Role) -> Option<Artifact> {
     record.artifacts_by_role().find(|(role, _)| role == wanted).map(|(_, artifact)| artifact)
 }
 
-/// The bytes that `record` adds to a stream. Its end names the whole of it, which counts only if no piece was kept.
+/// Returns the bytes that `record` adds to a stream. The closing record names the whole stream, so it counts only if no
+/// piece was kept.
 pub(crate) fn stream_part(record: &Record, role: &Role) -> Option<Artifact> {
     let repeats_pieces = record.get::<StreamClosed>().is_some_and(|closed| closed.omitted.is_none());
     artifact_as(record, role).filter(|_| !repeats_pieces)
@@ -107,7 +114,7 @@ impl HttpMessage {
     }
 }
 
-/// Use this for a view that goes on without what was erased, or never kept.
+/// Turns the error for erased or never-kept content into `None`, for a view that can go on without that content.
 pub fn unless_erased<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
     match read {
         Err(Error::Erased(_) | Error::NotKept(_)) => Ok(None),

@@ -1,4 +1,4 @@
-//! The one set of filters. They are applied to entries, so nothing typed ever becomes SQL.
+//! The filter that every interface uses. It is applied to decoded entries, so nothing that a user types becomes SQL.
 
 use std::{convert::Infallible, str::FromStr};
 
@@ -6,7 +6,12 @@ use tapstone_adapters::model::resolved_path;
 use tapstone_core::Tag;
 use wildmatch::WildMatchPattern;
 
-use crate::rows::{Entry, Exchange, Outcome, Period, WarningKind};
+use super::{
+    entry::Entry,
+    exchange::{Exchange, Outcome},
+    period::Period,
+    warning::WarningKind,
+};
 
 /// Text in which `*` stands for anything.
 #[derive(Clone, Debug)]
@@ -16,14 +21,14 @@ pub struct Pattern(String, WildMatchPattern<'*', '\0'>);
 #[derive(Clone, Copy, Debug)]
 pub struct StatusRange(u16, u16);
 
-/// The ids that start with some digits.
+/// The range of ids that start with the same digits.
 #[derive(Clone, Copy, Debug)]
-pub struct IdStart {
+pub struct IdPrefix {
     pub first: Tag,
     pub last: Tag,
 }
 
-/// An empty list admits everything; otherwise any one of its items must match.
+/// Chooses entries. An empty list admits everything, and a filled list needs any one of its items to match.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub period: Period,
@@ -34,7 +39,7 @@ pub struct Filter {
     pub statuses: Vec<StatusRange>,
     pub outcomes: Vec<Outcome>,
     pub ids: Vec<Tag>,
-    pub conversations: Vec<IdStart>,
+    pub conversations: Vec<IdPrefix>,
     pub users: Vec<Pattern>,
     pub apps: Vec<Pattern>,
     pub clients: Vec<Pattern>,
@@ -64,7 +69,7 @@ pub enum BadFilter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Match {
     No,
-    /// It asks about something that is not known.
+    /// The filter asks about something that is not known of the exchange.
     Perhaps,
     Yes,
 }
@@ -78,20 +83,20 @@ impl FromStr for Pattern {
 }
 
 impl Pattern {
-    /// To Ollama, `smol` and `smol:latest` are one model.
+    /// Matches a model's name. As in Ollama, `smol` and `smol:latest` are one model.
     pub fn matches_model(&self, model: &str) -> bool {
         let bare = model.strip_suffix(":latest").unwrap_or(model);
         self.1.matches(bare) || self.1.matches(&format!("{bare}:latest"))
     }
 
-    /// A `User-Agent` by all of it, or by the name of one of its products, as `codex` for `codex_cli_rs/0.5 (Linux)`.
+    /// Matches a whole `User-Agent`, or the name of one of its products: `codex` matches `codex_cli_rs/0.5 (Linux)`.
     fn matches_app(&self, app: &str) -> bool {
         let products = app.split_whitespace().flat_map(|word| [word, word.split('/').next().unwrap_or(word)]);
-        let family = app.split(|letter: char| !letter.is_alphanumeric()).next();
+        let family = app.split(|character: char| !character.is_alphanumeric()).next();
         products.chain([app, app_name(app)]).chain(family).any(|name| self.1.matches(name))
     }
 
-    /// An origin matches with or without the scheme and the port.
+    /// Matches an origin with or without its scheme and port.
     pub(crate) fn matches_origin(&self, origin: &str) -> bool {
         let (scheme, authority) = origin.split_once("://").unwrap_or(("", origin));
         let (host, port) = match authority.rsplit_once(':') {
@@ -103,8 +108,7 @@ impl Pattern {
         forms.iter().any(|form| self.1.matches(form))
     }
 
-    /// A path matches as the start of the path, as it was sent or as a server would route it. It need not have its
-    /// first slash.
+    /// Matches the start of a path, as it was sent or as a server would route it. The pattern may omit the first slash.
     fn matches_path(&self, target: &str) -> bool {
         let start = WildMatchPattern::<'*', '\0'>::new(&format!("{}*", self.0));
         let routed = resolved_path(target.split(['?', '#']).next().unwrap_or_default());
@@ -114,24 +118,26 @@ impl Pattern {
     }
 }
 
-/// A `User-Agent` without its versions and remarks.
+/// Returns a `User-Agent` without its versions and comments.
 pub(crate) fn app_name(app: &str) -> &str {
     let is_version = |at: &usize| {
-        app[at + 1..].trim_start_matches('v').starts_with(|letter: char| letter.is_ascii_digit() || letter == '(')
+        app[at + 1..]
+            .trim_start_matches('v')
+            .starts_with(|character: char| character.is_ascii_digit() || character == '(')
     };
     let end = app.match_indices(['/', ' ']).map(|(at, _)| at).find(is_version);
     end.map_or(app, |end| &app[..end])
 }
 
-impl FromStr for IdStart {
+impl FromStr for IdPrefix {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const SHORTEST: usize = 4;
+        const MIN_DIGITS: usize = 4;
         let digits = text.trim().to_ascii_lowercase();
         let filled =
             |digit: &str| format!("{digits}{}", digit.repeat(16usize.saturating_sub(digits.len()))).parse().ok();
-        let range = filled("0").zip(filled("f")).filter(|_| digits.len() >= SHORTEST);
+        let range = filled("0").zip(filled("f")).filter(|_| digits.len() >= MIN_DIGITS);
         range.map(|(first, last)| Self { first, last }).ok_or("use an id from `tapstone conversations`")
     }
 }
@@ -157,7 +163,8 @@ impl FromStr for Outcome {
 }
 
 impl Filter {
-    /// A gap may hide any kind of exchange, so only time and session rule it out. Runs are never listed.
+    /// Returns whether `entry` matches. A gap may hide any kind of exchange, so only time and session rule it out. Runs
+    /// and lone events never match.
     pub fn admits(&self, entry: &Entry) -> bool {
         self.covers(entry)
             && match entry {
@@ -185,8 +192,8 @@ impl Filter {
         "calls",
     ];
 
-    /// The one way from what people type to a filter. A name may be repeated. Commas separate models, hosts,
-    /// statuses, outcomes, conversations, clients and warnings.
+    /// Builds a filter from the names and values that a user typed. A name may be repeated. Commas separate models,
+    /// hosts, statuses, outcomes, conversations, clients and warnings.
     pub fn parse<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, BadFilter> {
         let mut filter = Self::default();
         let mut since = None;
@@ -217,8 +224,7 @@ impl Filter {
         if filter.period.is_backwards() { Err(BadFilter::Backwards) } else { Ok(filter) }
     }
 
-    /// Reads a filter from the fields of a form, in which a blank one asks nothing, others are none of ours, and
-    /// paths come as a list.
+    /// Builds a filter from the fields of a form. Blank and unknown fields are ignored, and commas separate paths too.
     pub fn from_pairs<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, String> {
         let mut filled = Vec::new();
         let is_ours = |name: &str| Self::NAMES.contains(&name);
@@ -229,19 +235,19 @@ impl Filter {
         Self::parse(filled).map_err(|refusal| refusal.to_string())
     }
 
-    /// Returns the filter without all that chooses among exchanges.
+    /// Returns a filter with only this filter's period, session and paging.
     pub(crate) fn period_and_session(&self) -> Self {
         Self { period: self.period, session: self.session.clone(), before: self.before, ..Self::default() }
     }
 
-    /// Whether it chooses by anything but time and session.
+    /// Returns whether the filter chooses by anything but time and session.
     pub fn picks_exchanges(&self) -> bool {
         let lists = [self.paths.len(), self.statuses.len(), self.ids.len()];
-        self.needs_readings() || lists.iter().any(|count| *count > 0)
+        self.needs_derived() || lists.iter().any(|count| *count > 0)
     }
 
-    /// Whether it asks about something that the bodies decide.
-    pub(crate) fn needs_readings(&self) -> bool {
+    /// Returns whether the filter asks about something that is derived from the bodies.
+    pub(crate) fn needs_derived(&self) -> bool {
         let of_callers = [self.users.len(), self.apps.len(), self.clients.len()];
         let of_calls =
             [self.hosts.len(), self.models.len(), self.outcomes.len(), self.conversations.len(), self.warnings.len()];
@@ -252,14 +258,15 @@ impl Filter {
         !self.picks_exchanges() && self.period == Period::default() && self.session.is_none()
     }
 
-    /// Whether it lies in the period and the session.
+    /// Returns whether `entry` lies in the filter's period, session and page.
     pub fn covers(&self, entry: &Entry) -> bool {
         self.before.is_none_or(|before| entry.seq() < before)
             && self.period.overlaps(entry.span())
             && self.session.as_deref().is_none_or(|session| entry.session() == Some(session))
     }
 
-    /// With `is_a_tunnel`, the question is about the requests inside it, of which only the host is known.
+    /// Compares an exchange with all but the period and session. With `is_a_tunnel`, the comparison is for the requests
+    /// inside the tunnel, of which only the host is known.
     pub(crate) fn judge(&self, exchange: &Exchange, is_a_tunnel: bool) -> Match {
         fn any<T, V: Copy>(wanted: &[T], value: Option<V>, matches: impl Fn(&T, V) -> bool) -> Match {
             match value {
@@ -276,7 +283,7 @@ impl Filter {
         let is_read =
             !is_a_tunnel && exchange.erased.is_none() && exchange.omitted.is_none() && exchange.is_model_call();
         let declared = |found: Match| if found == Match::Perhaps && is_read { Match::No } else { found };
-        let is_in = |start: &IdStart, id: Tag| (start.first..=start.last).contains(&id);
+        let is_in = |start: &IdPrefix, id: Tag| (start.first..=start.last).contains(&id);
         let warnings = Some(&exchange.warnings).filter(|_| is_read || !exchange.warnings.is_empty());
         let models = exchange.notes.socket_calls.iter().map(|bill| &bill.model).chain([
             &exchange.model,

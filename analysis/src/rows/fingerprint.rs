@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// FNV-1a, which can be continued. Nothing is trusted for its sake.
+/// An FNV-1a hash, which can be extended with more bytes. It is not cryptographic, and no evidence rests on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Fingerprint(#[serde(with = "postcard::fixint::le")] pub u64);
 
@@ -25,7 +25,7 @@ impl Fingerprint {
         self.with(other.to_le_bytes())
     }
 
-    /// Returns the fingerprint of a system's message, whatever its clock says.
+    /// Returns the fingerprint of a system message without its digits, so that a timestamp in it changes nothing.
     pub fn without_digits(text: &str) -> Self {
         Self::default().with(text.bytes().filter(|byte| !byte.is_ascii_digit()))
     }

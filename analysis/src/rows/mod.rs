@@ -1,19 +1,30 @@
-//! The types that every question is answered in: a row of the log, its records, and the filters that choose rows.
+//! The types that all other layers share. An [`Entry`] is one row of the log, and is usually an [`Exchange`]. A
+//! [`Detail`] is an entry with its records, and a [`Filter`] chooses entries. The rest is what a row holds: costs,
+//! warnings, and the notes and token estimates that `derive` works with. Nothing here touches the disk.
 
-pub(crate) mod bill;
-pub(crate) mod detail;
-pub(crate) mod entry;
-pub(crate) mod filter;
-pub(crate) mod fingerprint;
-pub(crate) mod money;
-pub(crate) mod notes;
-pub(crate) mod period;
-pub(crate) mod size;
-pub(crate) mod warning;
+mod bill;
+mod detail;
+mod entry;
+mod exchange;
+mod filter;
+mod fingerprint;
+mod money;
+mod notes;
+mod period;
+mod tokens;
+mod warning;
 
 pub use detail::{Detail, Direction, HttpMessage, unless_erased};
-pub use entry::{Entry, EntryJson, Event, Exchange, Gap, Outcome, Run};
-pub use filter::{BadFilter, Filter, IdStart, Pattern, StatusRange};
+pub use entry::{Entry, EntryJson, Event, Gap, Run};
+pub use exchange::{Exchange, Outcome};
+pub use filter::{BadFilter, Filter, IdPrefix, Pattern, StatusRange};
 pub use money::Usd;
 pub use period::Period;
 pub use warning::{Warning, WarningKind};
+
+pub(crate) use bill::Bill;
+pub(crate) use detail::stream_part;
+pub(crate) use filter::{Match, app_name};
+pub(crate) use fingerprint::Fingerprint;
+pub(crate) use notes::{LinkTrace, Notes, PreviousPrompt, Prompt};
+pub(crate) use tokens::{Estimate, Sample, TextSize, TokenEstimator};

@@ -6,12 +6,12 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 const UNITS_IN_A_DOLLAR: f64 = 1e15;
 
-/// An amount of US dollars. It is a whole number inside, so that sums are exact.
+/// An amount of US dollars, held as an integer so that sums are exact.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Usd(u128);
 
 impl Usd {
-    /// `None` if it is negative, or no sum that anybody pays.
+    /// Returns `None` if `dollars` is negative, not a number, or 10^15 or more.
     pub fn new(dollars: f64) -> Option<Self> {
         (0.0..1e15).contains(&dollars).then(|| Self((dollars * UNITS_IN_A_DOLLAR).round() as u128))
     }
@@ -24,7 +24,7 @@ impl Usd {
         Self(self.0.saturating_mul(count.into()))
     }
 
-    /// The factor counts to six decimal places, so that a factor of one changes nothing.
+    /// Multiplies by `factor`, rounded to six decimal places so that a factor of one changes nothing.
     pub(crate) fn scaled(self, factor: f64) -> Self {
         Self(self.0.saturating_mul((factor * 1e6).round() as u128) / 1_000_000)
     }
@@ -38,7 +38,7 @@ impl Add for Usd {
     }
 }
 
-/// A sum is written with enough digits that a small sum does not look like none.
+/// Writes enough digits that a small amount does not look like zero.
 impl fmt::Display for Usd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let dollars = self.dollars();

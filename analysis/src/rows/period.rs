@@ -1,4 +1,4 @@
-//! Times as people type them.
+//! Parses the times that people type for `--since` and `--until`.
 
 use jiff::{
     Span, Timestamp, ToSpan, ZonedDateTime,
@@ -6,7 +6,7 @@ use jiff::{
 };
 use tapstone_core::Micros;
 
-/// Both ends are included.
+/// A span of time that includes both of its ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Period {
     pub since: Option<Micros>,
@@ -14,8 +14,9 @@ pub struct Period {
 }
 
 impl Period {
-    /// A day, minute or second counts whole: `until` is its end. A time of day is the latest such `since` that has
-    /// passed, and the first such `until` after that. An error names what could not be read.
+    /// Parses both ends. A day, minute or second counts whole, so `until` is its last microsecond. A bare time of day
+    /// means its latest past occurrence for `since`, and the next occurrence after that for `until`. An error quotes
+    /// the text that could not be parsed.
     pub fn parse(since: Option<&str>, until: Option<&str>, now: &ZonedDateTime) -> Result<Self, String> {
         let complaint = |text: &str| {
             format!("{text:?} is not a time; write 2h, yesterday, 14:02, 2026-12-24, \"2026-12-24 14:02\" or RFC 3339")
@@ -41,7 +42,7 @@ impl Period {
     }
 }
 
-/// The start of what `text` names, and its last microsecond.
+/// Returns the start and the last microsecond of the time that `text` names. `day_of` dates a bare time of day.
 fn read(text: &str, now: &ZonedDateTime, day_of: impl Fn(Time) -> Option<Date>) -> Option<(ZonedDateTime, Micros)> {
     let text = text.trim().to_ascii_lowercase();
     let instant = |at: ZonedDateTime| Some((at.clone(), at.timestamp().into()));

@@ -1,4 +1,4 @@
-//! What the server did not say about a call. Every warning is DERIVED.
+//! Warnings about problems with a call that the server did not report. Every warning is DERIVED.
 
 use std::{fmt, str::FromStr};
 
@@ -24,7 +24,7 @@ pub struct Warning {
     pub warning: WarningKind,
     /// One sentence, with the evidence and the remedy.
     pub message: String,
-    /// An estimate, as is the `num_ctx` that would have been enough.
+    /// An estimate of the tokens lost, and of the `num_ctx` that would have been enough.
     pub lost_tokens: Option<u64>,
     pub needed_window: Option<u64>,
 }
@@ -45,7 +45,7 @@ impl WarningKind {
         self.into()
     }
 
-    /// Whether it means that the model did not get or keep all of its input.
+    /// Returns whether the warning means that the model did not get or keep all of its input.
     pub fn is_truncation(self) -> bool {
         matches!(self, Self::PromptCut | Self::HistoryDropped | Self::ContextShifted | Self::EmbeddingCut)
     }

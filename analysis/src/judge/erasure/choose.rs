@@ -1,4 +1,4 @@
-//! Which entries an erasure is meant for, and which others it bears on.
+//! Chooses the entries that an erasure is meant for, and finds the other entries that it affects.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -6,31 +6,31 @@ use tapstone_adapters::text::fold;
 use tapstone_core::{Id, Record, Tag};
 
 use super::{
-    inspect::{API_WITH_CONTEXT, Inspector, SearchTerms, Sighting},
+    inspect::{API_WITH_CONTEXT, Inspection, Inspector, SearchTerms},
     plan::{ErasureRequest, Plan},
 };
 use crate::{
     Error,
-    read::Reader,
+    read::{Reader, RowCursor},
     rows::{Detail, Entry, Filter},
 };
 
 /// The entries that an erasure is meant for.
 #[derive(Default)]
 pub(super) struct Chosen {
-    /// Exchanges and runs.
+    /// The ids of the chosen exchanges and runs.
     ids: HashSet<Tag>,
-    /// The `seq` of events that belong to neither.
+    /// The `seq` of each chosen event that belongs to no exchange or run.
     events: HashSet<u64>,
-    /// Artifacts in which a text was seen. They go, whoever else uses them.
+    /// The artifacts in which a search term was found. They are erased, whoever else uses them.
     pub holders: HashSet<Id>,
-    /// Exchanges and runs with a text somewhere in their streams, all pieces of which are then holders.
+    /// The exchanges and runs with a search term somewhere in their streams. All pieces of those streams are erased.
     pub streams: HashSet<Tag>,
-    /// The `seq` of each entry that has not ended, chosen or not. A text may yet turn up in it.
+    /// The `seq` of each entry that has not ended, chosen or not. A search term may yet turn up in such an entry.
     pub growing: BTreeSet<u64>,
 }
 
-/// The exchange that a record belongs to, or else its run.
+/// Returns the exchange that a record belongs to, or else its run.
 pub(super) fn owner(record: &Record) -> Option<Tag> {
     record.exchange().or(record.run())
 }
@@ -44,13 +44,15 @@ impl Chosen {
         owner(record).map_or_else(|| self.events.contains(&record.anchor().seq), |id| self.ids.contains(&id))
     }
 
-    fn add(&mut self, entry: &Entry, sighting: Sighting) {
+    fn add(&mut self, entry: &Entry, inspection: Inspection) {
         match entry.id() {
             Some(id) => self.ids.insert(id),
             None => self.events.insert(entry.seq()),
         };
-        self.holders.extend(sighting.holders);
-        self.streams.extend(entry.id().filter(|_| sighting.in_stream));
+        self.holders.extend(inspection.holders);
+        if inspection.in_stream {
+            self.streams.extend(entry.id());
+        }
     }
 }
 
@@ -66,59 +68,58 @@ pub(super) fn entries(
     if ids.is_empty() && terms.is_empty() {
         return Ok(chosen);
     }
-    let mut said = HashSet::new();
+    let mut chosen_turns = HashSet::new();
     for id in ids {
         let row = reader.index.row(*id)?.ok_or_else(|| Error::NotFound(format!("nothing has the id {id}")))?;
         let detail = reader.read_row(row)?;
-        said.extend(turns(reader, &detail)?);
+        chosen_turns.extend(turns(reader, &detail)?);
     }
     let ids: HashSet<&Tag> = ids.iter().collect();
     let mut inspector = Inspector::new(terms);
-    reader.rows(0, &Filter::default(), |reader, row| {
-        chosen.growing.extend((!row.ended).then(|| row.entry.seq()));
+    let everything = Filter::default();
+    let mut rows = RowCursor::new(0, &everything);
+    while let Some(row) = rows.next(reader)? {
+        if !row.ended {
+            chosen.growing.insert(row.entry.seq());
+        }
         let detail = reader.read_row(row)?;
         let is_looked_at = request.within.as_ref().is_none_or(|filter| filter.admits(&detail.entry));
-        let sighting = if is_looked_at { inspector.inspect(reader, &detail)? } else { Sighting::default() };
-        plan.media += if sighting.is_found() { 0 } else { sighting.media };
+        let inspection = if is_looked_at { inspector.inspect(reader, &detail)? } else { Inspection::default() };
+        plan.media += if inspection.is_found() { 0 } else { inspection.media };
         let is_named = detail.entry.id().is_some_and(|id| ids.contains(&id));
-        if is_named || sighting.is_found() {
-            chosen.add(&detail.entry, sighting);
+        if is_named || inspection.is_found() {
+            chosen.add(&detail.entry, inspection);
             plan.chosen.push(detail.entry);
-        } else if let Some(obstacle) = sighting.obstacle {
-            plan.unread.push((detail.entry, obstacle));
-        } else if !said.is_empty()
+        } else if let Some(unread_reason) = inspection.unread_reason {
+            plan.unread.push((detail.entry, unread_reason));
+        } else if !chosen_turns.is_empty()
             && let turns = turns(reader, &detail)?
-            && turns.iter().any(|turn| said.contains(turn))
+            && turns.iter().any(|turn| chosen_turns.contains(turn))
         {
-            said.extend(
-                turns.last().filter(|_| {
-                    detail.entry.as_exchange().is_some_and(|it| it.api.as_deref() == Some(API_WITH_CONTEXT))
-                }),
-            );
+            if detail.entry.as_exchange().is_some_and(|exchange| exchange.api.as_deref() == Some(API_WITH_CONTEXT)) {
+                chosen_turns.extend(turns.last());
+            }
             plan.repeating.push(detail.entry);
         }
-        Ok::<_, Error>(())
-    })?;
+    }
     Ok(chosen)
 }
 
-/// Those of `exchanges` that were not chosen, oldest first.
+/// Returns the entries among `exchanges` that were neither chosen nor erased before, oldest first.
 pub(super) fn others_among(reader: &mut Reader, exchanges: &[Tag], chosen: &Chosen) -> Result<Vec<Entry>, Error> {
     let mut others = Vec::new();
     for id in exchanges.iter().filter(|id| !chosen.ids.contains(id)) {
-        others.extend(
-            reader
-                .index
-                .row(*id)?
-                .map(|row| row.entry)
-                .filter(|it| it.as_exchange().is_some_and(|it| it.erased.is_none())),
-        );
+        if let Some(row) = reader.index.row(*id)?
+            && row.entry.as_exchange().is_some_and(|exchange| exchange.erased.is_none())
+        {
+            others.push(row.entry);
+        }
     }
     others.sort_by_key(Entry::seq);
     Ok(others)
 }
 
-/// A hash of each turn of a call. A system prompt is left out, since every call of an application repeats that.
+/// Returns a hash of each turn of a call. System prompts are left out, since every call of an application repeats them.
 fn turns(reader: &mut Reader, detail: &Detail) -> Result<Vec<Id>, Error> {
     let Some(call) = reader.read_call(detail)? else { return Ok(Vec::new()) };
     let turns = call.messages.iter().chain(&call.answer).filter(|turn| !["system", "developer"].contains(&&*turn.role));

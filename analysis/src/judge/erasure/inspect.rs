@@ -1,6 +1,6 @@
-//! Looking for texts in one entry, in every form in which a command could show it.
+//! Searches one entry for the terms of an erasure, in every form in which a command could show the entry.
 //!
-//! Each artifact is looked at by itself, so what an earlier erasure took hides nothing of what it left.
+//! Each artifact is searched by itself, so content that an earlier erasure took does not hide what it left.
 
 use std::{
     cell::{Cell, RefCell},
@@ -25,13 +25,13 @@ use tapstone_core::{
 
 use crate::{
     Error,
-    read::{MessageParts, Reader, socket, text::texts_of_call},
+    read::{MessageParts, Reader, RecordCursor, texts_of_call, upgrade_protocols},
     rows::{Detail, Direction, unless_erased},
 };
 
-/// Many exchanges have the same head, which is then looked at once.
-const MOST_REMEMBERED: usize = 100_000;
-/// This API hands out the conversation so far as token ids, and takes them back.
+/// The most artifacts whose results are cached. Many exchanges have the same head, which is then searched once.
+const MAX_CACHED_ARTIFACTS: usize = 100_000;
+/// The API that hands out the conversation so far as token ids, and takes them back in the next request.
 pub(super) const API_WITH_CONTEXT: &str = "ollama.generate";
 
 /// What to look for: given texts, or whatever a scanner takes for a secret.
@@ -39,44 +39,44 @@ pub(super) const API_WITH_CONTEXT: &str = "ollama.generate";
 pub(super) struct SearchTerms {
     pub matchers: Vec<Matcher>,
     pub scanner: Option<Scanner>,
-    /// The first secret that the scanner has found since this was last taken.
+    /// The first secret that the scanner has found since this field was last emptied.
     pub secret: RefCell<Option<Secret>>,
 }
 
-/// What was seen in one entry.
+/// The result of searching one entry.
 #[derive(Default)]
-pub(super) struct Sighting {
-    /// The artifacts in which a text was seen.
+pub(super) struct Inspection {
+    /// The artifacts in which a term was found.
     pub holders: Vec<Id>,
-    /// A text was seen in a stream, perhaps across several of its pieces.
+    /// A term was found in a stream, perhaps across several of its pieces.
     pub in_stream: bool,
-    /// Why a part of it could not be looked at.
-    pub obstacle: Option<String>,
-    /// How many pictures, sounds and videos it has.
+    /// Why a part of the entry could not be searched.
+    pub unread_reason: Option<String>,
+    /// How many pictures, sounds and videos the entry has.
     pub media: u64,
 }
 
 pub(super) struct Inspector<'a> {
     terms: &'a SearchTerms,
-    /// Whether a text is in the bytes of each recent artifact.
+    /// Whether each recently searched artifact holds a term.
     seen: HashMap<Id, bool>,
-    /// Each list of token ids that a call has handed out, and whether a text is in it.
+    /// Each list of token ids that a call has handed out, and whether the list spells out a term.
     contexts: HashMap<String, bool>,
 }
 
-type Search<'a> = Texts<Box<dyn FnMut(&View<'_>) + 'a>>;
+type TextSearch<'a> = Texts<Box<dyn FnMut(&View<'_>) + 'a>>;
 
-/// One direction of an upgraded connection, or one standard stream.
-struct Stream<'a> {
+/// The search of one direction of an upgraded connection, or of one standard stream.
+struct StreamSearch<'a> {
     terms: &'a SearchTerms,
     is_found: &'a Cell<bool>,
-    bytes: Search<'a>,
-    /// Absent if the stream is not a WebSocket's, or once it has turned out to be unreadable.
+    bytes: TextSearch<'a>,
+    /// `None` if the stream is not a WebSocket's, or once it has turned out to be unreadable.
     decoder: Option<Decoder>,
-    messages: Search<'a>,
-    /// A piece is gone, so the next may start within a frame.
+    messages: TextSearch<'a>,
+    /// A piece was erased, so the next piece may start within a frame.
     has_hole: bool,
-    sighting: Sighting,
+    inspection: Inspection,
 }
 
 impl SearchTerms {
@@ -97,28 +97,30 @@ impl SearchTerms {
             return;
         }
         let mut findings = Findings::default();
-        self.scanner.iter().for_each(|scanner| scanner.look(view, false, &mut findings));
+        if let Some(scanner) = &self.scanner {
+            scanner.look(view, false, &mut findings);
+        }
         is_found.set(!findings.secrets.is_empty() || self.matchers.iter().any(|matcher| matcher.is_in_view(view)));
         let mut first = self.secret.borrow_mut();
         *first = first.take().or(findings.secrets.pop());
     }
 
-    /// Starts a search that sets `is_found` when it meets a text.
-    fn search<'a>(&'a self, content_type: &str, is_found: &'a Cell<bool>) -> Search<'a> {
+    /// Starts a search that sets `is_found` when it meets a term.
+    fn search<'a>(&'a self, content_type: &str, is_found: &'a Cell<bool>) -> TextSearch<'a> {
         Texts::new(content_type, Box::new(|view| self.note(view, is_found)))
     }
 }
 
-impl Sighting {
+impl Inspection {
     pub fn is_found(&self) -> bool {
         self.in_stream || !self.holders.is_empty()
     }
 
-    /// A body that was cut short has been read as far as it goes.
+    /// Notes how much of `what` was searched. A body that was cut short counts as searched, since no more of it exists.
     fn add_coverage(&mut self, what: &str, coverage: Coverage) {
         self.media += coverage.media;
         if let Some(why) = coverage.extent.unread().filter(|why| **why != Unread::Cut) {
-            self.obstacle = Some(format!("{what} cannot be read in full: {why}"));
+            self.unread_reason = Some(format!("{what} cannot be read in full: {why}"));
         }
     }
 }
@@ -128,61 +130,66 @@ impl<'a> Inspector<'a> {
         Self { terms, seen: HashMap::new(), contexts: HashMap::new() }
     }
 
-    /// Entries must come in the order of the ledger.
-    pub fn inspect(&mut self, reader: &mut Reader, detail: &Detail) -> Result<Sighting, Error> {
-        let mut sighting = Sighting::default();
+    /// Searches one entry. Entries must come in the order of the ledger.
+    pub fn inspect(&mut self, reader: &mut Reader, detail: &Detail) -> Result<Inspection, Error> {
+        let mut inspection = Inspection::default();
         if self.terms.is_empty() {
-            return Ok(sighting);
+            return Ok(inspection);
         }
-        let pieces = self.look_at_artifacts(reader, detail, &mut sighting)?;
-        for (side, pieces) in Direction::BOTH.into_iter().zip(pieces) {
+        let pieces = self.look_at_artifacts(reader, detail, &mut inspection)?;
+        for (direction, pieces) in Direction::BOTH.into_iter().zip(pieces) {
             // Pieces may be all that is left of a message that has ended, too.
-            let whole = detail.message(side).map(|message| MessageParts::of(message, false));
+            let whole = detail.message(direction).map(|message| MessageParts::of(message, false));
             for parts in whole.into_iter().chain(pieces) {
-                self.look_at_body(reader, side, parts, &mut sighting)?;
+                self.look_at_body(reader, direction, parts, &mut inspection)?;
             }
         }
-        self.look_at_call(reader, detail, &mut sighting)?;
-        self.look_at_url(detail, &mut sighting);
-        Ok(sighting)
+        self.look_at_call(reader, detail, &mut inspection)?;
+        self.look_at_url(detail, &mut inspection);
+        Ok(inspection)
     }
 
-    /// Looks at all but the bodies, with the pieces of each stream joined. Returns the pieces of each message.
+    /// Searches all but the bodies, with the pieces of each stream joined. Returns the pieces of the request and
+    /// response.
     fn look_at_artifacts(
         &mut self,
         reader: &mut Reader,
         detail: &Detail,
-        sighting: &mut Sighting,
+        inspection: &mut Inspection,
     ) -> Result<[Option<MessageParts>; 2], Error> {
         let mut pieces = [None, None];
         let may_be_websocket = may_be_websocket(reader, detail)?;
         let is_in_stream = Cell::new(false);
         let mut streams = HashMap::new();
         let terms = self.terms;
-        reader.each_record_of(detail, |reader, record| {
-            Direction::BOTH
-                .into_iter()
-                .zip(&mut pieces)
-                .for_each(|(side, pieces)| MessageParts::add_piece(pieces, record, side));
+        let mut records = RecordCursor::new(detail);
+        while let Some(record) = records.next(reader)? {
+            for (direction, pieces) in Direction::BOTH.into_iter().zip(&mut pieces) {
+                MessageParts::add_piece(pieces, &record, direction);
+            }
             for (role, artifact) in record.artifacts_by_role().filter(|(_, artifact)| was_stored(artifact)) {
                 match role {
                     Role::Sent | Role::Received | Role::Stdin | Role::Stdout | Role::Stderr => {
-                        let stream =
-                            streams.entry(role).or_insert_with(|| Stream::new(terms, &is_in_stream, may_be_websocket));
+                        let stream = streams
+                            .entry(role)
+                            .or_insert_with(|| StreamSearch::new(terms, &is_in_stream, may_be_websocket));
                         stream.add(unless_erased(reader.open_content(artifact))?)?;
                     }
-                    // Torn bytes go in any case, and need not take their run along.
+                    // Bodies are searched later. Torn bytes are erased in any case, so they need not cause their run to
+                    // be chosen.
                     Role::Torn | Role::Body | Role::RequestBody | Role::ResponseBody => {}
-                    role if self.holds_text(reader, &role, artifact, sighting)? => sighting.holders.push(artifact.id),
-                    _ => {}
+                    role => {
+                        if self.holds_text(reader, &role, artifact, inspection)? {
+                            inspection.holders.push(artifact.id);
+                        }
+                    }
                 }
             }
-            Ok::<_, Error>(true)
-        })?;
-        for stream in streams.into_values() {
-            stream.finish(sighting);
         }
-        sighting.in_stream = is_in_stream.get();
+        for stream in streams.into_values() {
+            stream.finish(inspection);
+        }
+        inspection.in_stream = is_in_stream.get();
         Ok(pieces)
     }
 
@@ -191,7 +198,7 @@ impl<'a> Inspector<'a> {
         reader: &mut Reader,
         role: &Role,
         artifact: Artifact,
-        sighting: &mut Sighting,
+        inspection: &mut Inspection,
     ) -> Result<bool, Error> {
         if let Some(&holds) = self.seen.get(&artifact.id).filter(|_| artifact.retention == Retention::Content) {
             return Ok(holds);
@@ -200,14 +207,14 @@ impl<'a> Inspector<'a> {
         let is_found = Cell::new(false);
         let coverage = self.terms.search("", &is_found).read(bytes, &[]);
         match role {
-            Role::Content => sighting.add_coverage("its content", coverage),
+            Role::Content => inspection.add_coverage("its content", coverage),
             // Trailers and interim responses are kept in Latin-1, and `cat --wire` gives their own bytes back.
             Role::Framing => {
                 let mut literals = self.terms.search("", &is_found);
                 for arrival in framing::arrivals(BufReader::new(reader.open_content(artifact)?)).map_while(Result::ok) {
                     for piece in &arrival.pieces {
                         if let Piece::Literal(text) = piece {
-                            literals.push(&text.chars().map(|letter| letter as u8).collect::<Vec<u8>>());
+                            literals.push(&text.chars().map(|character| character as u8).collect::<Vec<u8>>());
                         }
                     }
                 }
@@ -215,7 +222,7 @@ impl<'a> Inspector<'a> {
             }
             _ => {}
         }
-        if self.seen.len() == MOST_REMEMBERED {
+        if self.seen.len() == MAX_CACHED_ARTIFACTS {
             self.seen.clear();
         }
         Ok(*self.seen.entry(artifact.id).or_insert(is_found.get()))
@@ -224,13 +231,15 @@ impl<'a> Inspector<'a> {
     fn look_at_body(
         &self,
         reader: &mut Reader,
-        side: Direction,
+        direction: Direction,
         parts: MessageParts,
-        sighting: &mut Sighting,
+        inspection: &mut Inspection,
     ) -> Result<(), Error> {
         let mut held = Vec::new();
         for part in parts.body.into_iter().filter(was_stored) {
-            held.extend(reader.holds(part)?.then_some(part));
+            if reader.holds(part)? {
+                held.push(part);
+            }
         }
         if held.is_empty() {
             return Ok(());
@@ -243,37 +252,41 @@ impl<'a> Inspector<'a> {
             // A body may not have the coding that it declares, and `cat` prints it as it is.
             self.terms.search("", &is_found).read(reader.open_joined(&held)?, &[]);
         }
-        sighting.holders.extend(held.iter().map(|part| part.id).filter(|_| is_found.get()));
-        sighting.add_coverage(&format!("its {}", side.word()), coverage);
+        if is_found.get() {
+            inspection.holders.extend(held.iter().map(|part| part.id));
+        }
+        inspection.add_coverage(&format!("its {}", direction.word()), coverage);
         Ok(())
     }
 
-    /// The conversation as `show` puts it together.
-    fn look_at_call(&mut self, reader: &mut Reader, detail: &Detail, sighting: &mut Sighting) -> Result<(), Error> {
-        // Only Bedrock's frames hide a text from the walk over a body, and reading a call costs more than that walk.
+    /// Searches the call's messages as `show` puts them together.
+    fn look_at_call(&mut self, reader: &mut Reader, detail: &Detail, inspection: &mut Inspection) -> Result<(), Error> {
+        // Only Bedrock's frames hide a secret from the search of a body, and parsing a call costs more than that
+        // search.
         let api = detail.entry.as_exchange().and_then(|exchange| exchange.api.as_deref());
         if self.terms.scanner.is_some() && api.is_none_or(|api| !api.starts_with("bedrock")) {
             return Ok(());
         }
         let Some(call) = reader.read_bodies_as_call(detail)? else { return Ok(()) };
-        let is_in_context = call.api == API_WITH_CONTEXT && self.follow_context(&call, sighting);
-        for side in Direction::BOTH {
-            let spells_it_in_tokens = is_in_context && (side == Direction::Response || call.continues.is_some());
-            if spells_it_in_tokens || texts_of_call(&call, side).any(|text| self.terms.are_in(text.as_bytes())) {
-                let body = reader.parts(detail, side)?.into_iter().flat_map(|parts| parts.body);
-                sighting.holders.extend(body.map(|part| part.id));
+        let is_in_context = call.api == API_WITH_CONTEXT && self.follow_context(&call, inspection);
+        for direction in Direction::BOTH {
+            let spells_it_in_tokens = is_in_context && (direction == Direction::Response || call.continues.is_some());
+            if spells_it_in_tokens || texts_of_call(&call, direction).any(|text| self.terms.are_in(text.as_bytes())) {
+                let body = reader.parts(detail, direction)?.into_iter().flat_map(|parts| parts.body);
+                inspection.holders.extend(body.map(|part| part.id));
             }
         }
         Ok(())
     }
 
-    /// Returns whether a text is in the token ids that `call` takes or hands out.
-    fn follow_context(&mut self, call: &Call, sighting: &mut Sighting) -> bool {
+    /// Returns whether a term is in the token ids that `call` takes or hands out.
+    fn follow_context(&mut self, call: &Call, inspection: &mut Inspection) -> bool {
         let taken = call.continues.as_ref().map_or(Some(false), |context| self.contexts.get(context).copied());
         if taken.is_none() {
-            sighting.obstacle = Some("its `context` spells out turns that the ledger does not have as text".into());
+            inspection.unread_reason =
+                Some("its `context` spells out turns that the ledger does not have as text".into());
         }
-        let holds_text = taken == Some(true) || sighting.is_found();
+        let holds_text = taken == Some(true) || inspection.is_found();
         if taken.is_some() || holds_text {
             for context in &call.answer_ids {
                 *self.contexts.entry(context.clone()).or_default() |= holds_text;
@@ -282,14 +295,14 @@ impl<'a> Inspector<'a> {
         holds_text
     }
 
-    /// The origin is in a line and the rest is in the head, so a text can lie across the two.
-    fn look_at_url(&self, detail: &Detail, sighting: &mut Sighting) {
+    /// Searches the whole URL. The origin is in a record and the rest is in the head, so a term can lie across the two.
+    fn look_at_url(&self, detail: &Detail, inspection: &mut Inspection) {
         let Some(exchange) = detail.entry.as_exchange() else { return };
         let is_in = |text: &Option<String>| text.as_ref().is_some_and(|text| self.terms.are_in(text.as_bytes()));
         if is_in(&exchange.url) && !is_in(&exchange.origin) {
             let first_piece = || detail.get::<RequestPiece>().map(|piece| piece.request);
             let request = detail.get::<Request>().or_else(first_piece).unwrap_or_default();
-            sighting.holders.extend([request.target, request.message.head].into_iter().flatten().map(|it| it.id));
+            inspection.holders.extend([request.target, request.message.head].into_iter().flatten().map(|it| it.id));
         }
     }
 }
@@ -298,15 +311,16 @@ fn was_stored(artifact: &Artifact) -> bool {
     artifact.retention != Retention::DigestOnly && artifact.len > 0
 }
 
-/// It is taken for one unless its response names another protocol, since the head may have been erased.
+/// Returns whether an upgraded exchange may be a WebSocket. Its head may have been erased, so the answer is yes unless
+/// the upgrade names another protocol.
 fn may_be_websocket(reader: &mut Reader, detail: &Detail) -> Result<bool, Error> {
     if detail.entry.as_exchange().is_none_or(|exchange| !exchange.is_upgraded()) {
         return Ok(false);
     }
-    Ok(socket::upgrades(reader, detail)?.iter().all(|name| name.is_empty() || name == b"websocket"))
+    Ok(upgrade_protocols(reader, detail)?.iter().all(|name| name.is_empty() || name == b"websocket"))
 }
 
-impl<'a> Stream<'a> {
+impl<'a> StreamSearch<'a> {
     fn new(terms: &'a SearchTerms, is_found: &'a Cell<bool>, is_websocket: bool) -> Self {
         Self {
             terms,
@@ -315,11 +329,11 @@ impl<'a> Stream<'a> {
             decoder: is_websocket.then(Decoder::default),
             messages: terms.search("", is_found),
             has_hole: false,
-            sighting: Sighting::default(),
+            inspection: Inspection::default(),
         }
     }
 
-    /// Takes in the next piece, which is `None` if it was erased.
+    /// Searches the next piece, which is `None` if it was erased.
     fn add(&mut self, piece: Option<Box<dyn Read + Send>>) -> io::Result<()> {
         let Some(mut piece) = piece else {
             let was_readable = self.decoder.is_some();
@@ -349,7 +363,7 @@ impl<'a> Stream<'a> {
             }
             let coverage = each_view(&message.payload, "", |view| self.terms.note(view, self.is_found));
             if message.kind == "binary" {
-                self.sighting.add_coverage("one of its WebSocket messages", coverage);
+                self.inspection.add_coverage("one of its WebSocket messages", coverage);
             }
         }
         Ok(())
@@ -364,18 +378,18 @@ impl<'a> Stream<'a> {
         }
     }
 
-    /// A client's frames are scrambled, so what cannot be decoded may hold a text unseen.
+    /// Stops decoding and notes why. A client's frames are masked, so bytes that cannot be decoded may hide a term.
     fn give_up(&mut self, error: websocket::Error) {
         let cause = if self.has_hole { "an earlier erasure took a part of them".into() } else { error.to_string() };
-        self.sighting.obstacle = Some(format!("not all of its WebSocket messages can be read: {cause}"));
+        self.inspection.unread_reason = Some(format!("not all of its WebSocket messages can be read: {cause}"));
         self.decoder = None;
     }
 
-    fn finish(mut self, sighting: &mut Sighting) {
+    fn finish(mut self, inspection: &mut Inspection) {
         self.end_messages();
         self.bytes.finish();
-        sighting.add_coverage("its WebSocket messages", self.messages.finish());
-        sighting.media += self.sighting.media;
-        sighting.obstacle = sighting.obstacle.take().or(self.sighting.obstacle);
+        inspection.add_coverage("its WebSocket messages", self.messages.finish());
+        inspection.media += self.inspection.media;
+        inspection.unread_reason = inspection.unread_reason.take().or(self.inspection.unread_reason);
     }
 }

@@ -1,8 +1,8 @@
-//! Erasing content: what must hold first, and what goes.
+//! Plans and carries out the erasure of content.
 //!
-//! [`VerifiedReader::plan_erasure`] chooses entries (`choose`), looking for texts in every form in which a command
-//! could show them (`inspect`), and works out which artifacts go with them (`uses`). Only a plan of a
-//! verified ledger can be carried out, and the store then deletes the bytes.
+//! [`VerifiedReader::plan_erasure`] chooses entries (`choose`), searches them in every form in which a command could
+//! show them (`inspect`), and works out which artifacts go with them (`uses`). Only a plan made from a verified ledger
+//! can be carried out, and the store then deletes the bytes.
 
 mod choose;
 mod inspect;
@@ -10,6 +10,7 @@ mod plan;
 mod uses;
 
 pub use plan::{ErasureRequest, Plan};
+
 use std::{collections::BTreeSet, path::Path};
 
 use tapstone_adapters::{
@@ -26,12 +27,12 @@ use self::{
 };
 use crate::{
     Error,
-    query::conversations,
-    read::{Reader, VerifiedReader},
+    query::CallCursor,
+    read::{Reader, RowCursor, VerifiedReader},
     rows::{Entry, Filter},
 };
 
-/// A plan that was worked out from a verified ledger, and can be carried out on that and no other.
+/// A plan that was made from a verified ledger, and can be carried out only on that ledger.
 pub struct PlannedErasure {
     plan: Plan,
     verified: VerifiedLedger,
@@ -40,6 +41,7 @@ pub struct PlannedErasure {
     growing: BTreeSet<u64>,
 }
 
+/// The result of carrying out an erasure.
 #[derive(Clone, Debug)]
 pub struct Erased {
     pub head: Option<Anchor>,
@@ -60,7 +62,7 @@ impl PlannedErasure {
         &self.plan
     }
 
-    /// Runs may go on recording meanwhile.
+    /// Deletes the planned content. Runs may go on recording meanwhile.
     pub fn carry_out(&self) -> Result<Erased, Error> {
         let deleted = tapstone_store::delete_content(&self.verified, &self.plan.erasure)?;
         let recorded_again = deleted.recorded_again.intersection(&self.plan.meant).count();
@@ -75,20 +77,23 @@ impl PlannedErasure {
         let planned_at = self.verified.head().map_or(0, |head| head.seq);
         let mut inspector = Inspector::new(&self.terms);
         let first = self.growing.first().map_or(planned_at, |seq| seq - 1);
-        reader.rows(first, &Filter::default(), |reader, row| {
+        let everything = Filter::default();
+        let mut rows = RowCursor::new(first, &everything);
+        while let Some(row) = rows.next(&mut reader)? {
             if row.entry.seq() > planned_at || self.growing.contains(&row.entry.seq()) {
                 let detail = reader.read_row(row)?;
-                let sighting = inspector.inspect(reader, &detail)?;
-                holders.extend((sighting.is_found() || sighting.obstacle.is_some()).then_some(detail.entry));
+                let inspection = inspector.inspect(&mut reader, &detail)?;
+                if inspection.is_found() || inspection.unread_reason.is_some() {
+                    holders.push(detail.entry);
+                }
             }
-            Ok::<_, Error>(())
-        })?;
+        }
         Ok(holders)
     }
 }
 
-/// The microseconds since the last record that is at least a day old, if a wrong clock could explain so long a silence.
-/// Younger records do not count, since a wrong clock would have dated them too.
+/// Returns the microseconds since the last record that is at least a day old, if a wrong clock could explain so long a
+/// silence. Younger records do not count, since a wrong clock would have dated them too.
 fn clock_jump(reader: &mut Reader) -> Result<Option<i64>, Error> {
     const DAY: i64 = 86_400_000_000;
     let now = Clock::start().now().wall.0;
@@ -100,10 +105,11 @@ fn clock_jump(reader: &mut Reader) -> Result<Option<i64>, Error> {
     Ok(last.map(|last| now - last).filter(|silence| *silence > 8 * DAY))
 }
 
-/// The links between the calls of each conversation that one of `exchanges` is in, but for those that are noted already.
+/// Returns the links between the calls of each conversation that one of `exchanges` is in, except for links that an
+/// earlier erasure has preserved.
 fn links(reader: &mut Reader, exchanges: &[Tag]) -> Result<Vec<[Tag; 3]>, Error> {
     if !exchanges.is_empty() {
-        reader.read_calls()?;
+        reader.ensure_derived()?;
     }
     let mut conversations = BTreeSet::new();
     for id in exchanges {
@@ -111,12 +117,12 @@ fn links(reader: &mut Reader, exchanges: &[Tag]) -> Result<Vec<[Tag; 3]>, Error>
     }
     let mut links = Vec::new();
     for conversation in conversations {
-        conversations::calls_after(reader, conversation, 0, |reader, call| {
+        let mut calls = CallCursor::new(conversation, 0);
+        while let Some(call) = calls.next(reader)? {
             if reader.noted_link(call.id)?.is_none() {
                 links.push([call.id, conversation, call.previous.unwrap_or(call.id)]);
             }
-            Ok::<_, Error>(true)
-        })?;
+        }
     }
     Ok(links)
 }
@@ -140,7 +146,7 @@ pub fn secrets_in(
     Ok(holders)
 }
 
-/// Recovers the runs that have died, whose torn bytes an erasure must be able to name. Call it before verifying.
+/// Recovers the runs that have died, so that an erasure can name their torn bytes. Call this before verifying.
 pub fn settle_for_erasure(root: &Path) -> Result<(), Error> {
     let snapshot = Snapshot::take(&Ledger::open(root)?)?;
     if snapshot.unsettled_runs().iter().any(|(_, is_alive)| !is_alive) {
@@ -174,7 +180,9 @@ impl VerifiedReader {
         // An exchange is erased even if all of its bytes stay for others.
         for exchange in plan.chosen.iter().filter_map(Entry::as_exchange).filter(|it| !chosen.growing.contains(&it.seq))
         {
-            exchanges.extend((!self.was_chosen(exchange.id)?).then_some(exchange.id));
+            if !self.was_chosen(exchange.id)? {
+                exchanges.insert(exchange.id);
+            }
         }
         plan.erasure.exchanges = exchanges.into_iter().collect();
         plan.erasure.links = links(self, &plan.erasure.exchanges)?;

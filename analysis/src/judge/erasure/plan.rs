@@ -1,4 +1,4 @@
-//! What is asked to be erased, and what that comes to.
+//! The request for an erasure, and the plan that results from it.
 
 use std::collections::HashSet;
 
@@ -9,7 +9,7 @@ use tapstone_store::Erasure;
 
 use crate::rows::{Entry, Filter};
 
-/// What is to go.
+/// What a user asks to have erased.
 #[derive(Clone, Debug, Default)]
 pub struct ErasureRequest {
     /// Exchanges, and runs for their command line and standard streams.
@@ -18,17 +18,18 @@ pub struct ErasureRequest {
     pub containing: Vec<String>,
     /// Everything that holds one of these values exactly.
     pub secrets: Vec<String>,
-    /// Calls that could not be searched for secrets, each with the reason. They may hold one that is not among `secrets`.
+    /// Calls that could not be searched for secrets, each with the reason. They may hold a secret that is not in
+    /// `secrets`.
     pub unsearched: Vec<(Entry, String)>,
-    /// Texts and values are looked for only in what this admits.
+    /// Texts and values are looked for only in the entries that this filter admits.
     pub within: Option<Filter>,
-    /// Content that nothing has referred to since.
+    /// Content that nothing has referred to since this time.
     pub unused_since: Option<Micros>,
     /// Count `unused_since` back from the ledger's last record, and not from now, if the clock may have jumped.
     pub doubts_clock: bool,
-    /// The oldest content, until no more than this is left.
+    /// The oldest content, until no more than this many bytes are left.
     pub keep_bytes: Option<u64>,
-    /// The oldest content, until the ledger is likely to take no more than this on the disk.
+    /// The oldest content, until the ledger is likely to take no more than this many bytes on the disk.
     pub keep_on_disk: Option<u64>,
     /// Spare content that something outside the erasure also uses, unless it holds one of the texts.
     pub keep_shared: bool,
@@ -38,17 +39,17 @@ pub struct ErasureRequest {
 pub struct Plan {
     pub erasure: Erasure,
     pub chosen: Vec<Entry>,
-    /// Not chosen, but they have the very same bytes, and so lose them.
+    /// Exchanges that were not chosen, but lose content because they have the very same bytes.
     pub sharing: Vec<Entry>,
-    /// These were not chosen, and they keep their own copy of a chosen message.
+    /// Entries that were not chosen, and keep their own copy of a chosen message.
     pub repeating: Vec<Entry>,
-    /// How many artifacts a crash left, which belong to no exchange and could be a copy of any.
+    /// How many of the artifacts were left by a crash. They belong to no exchange, and could be a copy of anything.
     pub scraps: usize,
     /// How many artifacts of the chosen entries stay because of `keep_shared`.
     pub spared: usize,
     /// How many artifacts should go and cannot yet, because an exchange that has them is still running.
     pub in_use: usize,
-    /// The artifacts that go because they were asked for, and not for their age or as scraps.
+    /// The artifacts that go because they were asked for, and not for their age or because a crash left them.
     pub(super) meant: HashSet<Id>,
     /// How many records have a text in their facts, which cannot be erased.
     pub in_lines: u64,
@@ -61,7 +62,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Says how much it erases, as in `3 artifacts (1.2 KiB) of 1 exchange`.
+    /// Says how much the plan erases, as in `3 artifacts (1.2 KiB) of 1 exchange`.
     pub fn extent(&self) -> String {
         let Erasure { artifacts, exchanges, .. } = &self.erasure;
         let size = ByteSize(artifacts.iter().map(|artifact| artifact.len).sum());
@@ -72,12 +73,12 @@ impl Plan {
         )
     }
 
-    /// Whether carrying it out would change nothing.
+    /// Returns whether carrying out the plan would change nothing.
     pub fn is_empty(&self) -> bool {
         self.erasure.artifacts.is_empty() && self.erasure.exchanges.is_empty() && self.erasure.lingering.is_empty()
     }
 
-    /// Whether the texts are known to be gone from the whole ledger once it has been carried out.
+    /// Returns whether the texts are known to be gone from the whole ledger once the plan has been carried out.
     pub fn is_thorough(&self) -> bool {
         self.in_lines == 0 && self.in_use == 0 && self.unread.is_empty()
     }

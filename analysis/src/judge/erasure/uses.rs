@@ -1,4 +1,5 @@
-//! Which artifacts go, given who uses each. Equal bytes are stored once, so one artifact can have many users.
+//! Decides which artifacts to erase, given who uses each. Equal bytes are stored once, so an artifact can have many
+//! users.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -21,30 +22,31 @@ type Age = (Micros, u64);
 /// What the chain says of one stored artifact.
 struct Use {
     len: u64,
-    /// This is the age of its newest user.
+    /// The age of the artifact's newest user.
     age: Age,
     by_chosen: bool,
-    /// A text was seen in it.
+    /// A search term was found in the artifact.
     holds_text: bool,
-    /// Something that is not being erased has it as a head or the like, which many exchanges have in common.
+    /// An entry that was not chosen uses the artifact as a head or the like, which many exchanges have in common.
     by_others_as_common: bool,
     by_others: bool,
-    /// An exchange that has it is still running, and may yet refer to it again.
+    /// An exchange that uses the artifact is still running, and may yet refer to it again.
     is_in_use: bool,
-    /// A crash left it.
+    /// A crash left the artifact behind.
     is_torn: bool,
-    /// It says what a run kept, and is nobody's content.
+    /// The artifact holds a run's retention rules, and is nobody's content.
     is_rules: bool,
 }
 
 pub(super) struct Uses {
     by_id: HashMap<Id, Use>,
-    /// Bytes that belong to no exchange could be a copy of any, so they go whenever something is chosen.
+    /// Whether to erase bytes that belong to no exchange. They could be a copy of anything, so they go whenever
+    /// something is chosen or searched for.
     takes_leftovers: bool,
     pub lines_with_text: u64,
 }
 
-/// An empty artifact holds nothing, and nearly every exchange has one.
+/// Returns whether an artifact has stored bytes. Nearly every exchange has an empty artifact, which holds nothing.
 fn is_erasable(artifact: &Artifact) -> bool {
     artifact.retention == Retention::Content && artifact.len > 0
 }
@@ -75,7 +77,8 @@ impl Uses {
         Ok(uses)
     }
 
-    /// An exchange that an earlier erasure was meant for is no user: nothing is spared for its sake.
+    /// Notes the artifacts of `record`. `is_a_user` is false if an earlier erasure chose the record's exchange, since
+    /// nothing is spared for the sake of such an exchange.
     fn add(&mut self, record: &Record, age: Age, chosen: &Chosen, is_a_user: bool) {
         for fate in fates(record) {
             if let Fate::Erased(id) = fate {
@@ -116,7 +119,9 @@ impl Uses {
             if found.is_in_use {
                 plan.in_use += usize::from(is_meant);
             } else if is_meant || (!found.is_rules && (is_leftover || is_too_old)) {
-                plan.meant.extend(is_meant.then_some(*id));
+                if is_meant {
+                    plan.meant.insert(*id);
+                }
                 gone.insert(*id, found.len);
                 plan.scraps += usize::from(found.is_torn);
             } else {
@@ -138,7 +143,7 @@ impl Uses {
         Ok(())
     }
 
-    /// How much content, counted uncompressed, is likely to bring the ledger to `limit` bytes on the disk.
+    /// Returns how much content, counted uncompressed, is likely to bring the ledger to `limit` bytes on the disk.
     fn content_that_fits(&self, reader: &Reader, limit: Option<u64>) -> Result<Option<u64>, Error> {
         let Some(limit) = limit else { return Ok(None) };
         let (records, content) = reader.ledger().bytes_on_disk()?;
@@ -147,7 +152,7 @@ impl Uses {
         Ok((content > room).then(|| (uncompressed * u128::from(room) / u128::from(content)) as u64))
     }
 
-    /// The age from which on everything fits in `bytes`. `None` if all of it does.
+    /// Returns the age from which on all content fits in `bytes`, or `None` if content of every age fits.
     fn oldest_that_fits(&self, bytes: u64) -> Option<Age> {
         let content = self.by_id.values().filter(|found| !found.is_rules);
         let mut by_age: Vec<(Age, u64)> = content.map(|found| (found.age, found.len)).collect();
@@ -179,7 +184,7 @@ impl Use {
     }
 }
 
-/// Each use that an exchange makes of one of these artifacts, by its place among them.
+/// Returns each use of one of `artifacts` by an exchange, as the exchange's id and the artifact's index.
 pub(super) fn losses(reader: &mut Reader, artifacts: &[Artifact]) -> Result<Vec<(Tag, u32)>, Error> {
     let places: HashMap<Id, u32> = artifacts.iter().map(|artifact| artifact.id).zip(0..).collect();
     let mut losses = Vec::new();
@@ -193,7 +198,7 @@ pub(super) fn losses(reader: &mut Reader, artifacts: &[Artifact]) -> Result<Vec<
     Ok(losses)
 }
 
-/// The facts that are somebody's words and not the format's.
+/// Returns the facts of a record that are free text, such as a model's name, and not fixed words of the format.
 fn names(record: &Record) -> Vec<String> {
     let of_event = match record.typed() {
         Event::Request(request) => vec![request.method, request.origin],

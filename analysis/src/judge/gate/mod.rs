@@ -1,4 +1,4 @@
-//! A gate for CI. It passes only what it has established.
+//! The gate for CI. An assertion passes only if the ledger proves it.
 
 mod provtrail;
 mod requirements;
@@ -14,16 +14,21 @@ use self::tally::Tally;
 use crate::{
     Error,
     query::leaks,
-    read::VerifiedReader,
+    read::{EntryCursor, VerifiedReader},
     rows::{Entry, Filter},
 };
 
 impl VerifiedReader {
     pub fn gate(&mut self, filter: &Filter, requirements: &Requirements) -> Result<GateReport, Error> {
-        self.read_calls()?;
+        self.ensure_derived()?;
         let mut tally = Tally::new(filter, requirements);
-        // What could not be read has no model or path to be chosen by, so the tally applies the rest of the filter.
-        self.each(&filter.period_and_session(), |reader, entry| tally.add(reader, &entry))?;
+        // An exchange that could not be parsed has no model or path to filter by, so the tally applies the rest of the
+        // filter.
+        let period_and_session = filter.period_and_session();
+        let mut entries = EntryCursor::new(&period_and_session);
+        while let Some(entry) = entries.next(self)? {
+            tally.add(self, &entry)?;
+        }
 
         let others = self.non_exchanges()?;
         for entry in others.iter().filter(|entry| filter.covers(entry)) {
@@ -38,13 +43,13 @@ impl VerifiedReader {
         }
         for assertion in &requirements.assertions {
             if let Assertion::NoSecrets(scanner) = assertion {
-                tally.add_leaks(&leaks::leaks(self, scanner, filter)?);
+                tally.add_leaks(&leaks(self, scanner, filter)?);
             }
         }
         Ok(tally.conclude())
     }
 
-    /// Each writer that died and whose gap is not declared yet, if it may bear on what `filter` chooses.
+    /// Describes each writer that died and whose gap is not declared yet, if it may affect what `filter` chooses.
     fn interruptions(&self, entries: &[Entry], filter: &Filter) -> Vec<String> {
         let markers = self.unsettled_runs();
         // Another writer may have recovered a run since the verification, in records that we do not see.
@@ -57,10 +62,12 @@ impl VerifiedReader {
             let is_dead = marker.map_or(verifier_found_one, |(_, is_alive)| !is_alive);
             if run.until.is_none() && is_dead {
                 is_explained = true;
-                found.extend(filter.covers(entry).then(|| format!("after run {}, which was interrupted", run.id)));
+                if filter.covers(entry) {
+                    found.push(format!("after run {}, which was interrupted", run.id));
+                }
             }
         }
-        // Nothing says when such a writer ran, or in which session.
+        // A dead writer with no records always counts, since nothing says when it ran or in which session.
         for (id, is_alive) in markers {
             if !is_alive && entries.iter().all(|entry| entry.id() != Some(*id)) {
                 is_explained = true;

@@ -25,14 +25,14 @@ pub enum Assertion {
     MaxTokens(u64),
     /// The calls cost at most this much at the reader's prices, with a price for every call.
     MaxCost(Usd),
-    /// No call lost input, and none is in doubt.
+    /// Every call is shown to have kept all of its input.
     NoTruncation,
     /// Only what the proxy saw counts as present.
     Observed,
     NoSecrets(Scanner),
 }
 
-/// What is asked of the record.
+/// What the gate requires of a ledger.
 #[derive(Clone, Debug, Default)]
 pub struct Requirements {
     pub assertions: Vec<Assertion>,
@@ -44,12 +44,12 @@ pub struct Requirements {
     pub enforce: bool,
 }
 
-/// What was found.
+/// What the gate found.
 #[derive(Clone, Debug, Serialize)]
 pub struct GateReport {
     pub state: Presence,
     pub reason: String,
-    /// This is the `seq` of one record that matches.
+    /// The `seq` of one record that matches.
     pub matched_seq: Option<u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub assertions: Vec<Finding>,
@@ -57,7 +57,7 @@ pub struct GateReport {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
-    /// As its flag is named.
+    /// The name of the assertion's flag.
     pub assertion: &'static str,
     pub passed: bool,
     pub detail: String,
@@ -75,7 +75,7 @@ pub enum Verdict {
 }
 
 impl Assertion {
-    /// Whether a model call that was not read could break it.
+    /// Returns whether a model call that could not be parsed could break the assertion.
     pub(super) fn is_limit(&self) -> bool {
         !matches!(self, Self::MinCalls(_) | Self::NoGaps | Self::Observed)
     }
@@ -103,7 +103,8 @@ impl Requirements {
         if self.accepts(gate.state) && held == self.assertions.len() { Verdict::Passed } else { Verdict::Failed }
     }
 
-    /// Whether assertions can pass in this state. An empty record passes every "no ...", so it has to be asked for.
+    /// Returns whether assertions can pass in this state. An empty ledger would pass every "no ..." assertion, so it is
+    /// accepted only if an assertion expects zero calls.
     pub fn accepts(&self, state: Presence) -> bool {
         let expects_none = |assertion: &Assertion| matches!(assertion, Assertion::MinCalls(0) | Assertion::MaxCalls(0));
         match state {

@@ -1,4 +1,4 @@
-//! Counting what the assertions are about, and judging each of them.
+//! Counts what the assertions are about, and judges each assertion.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -6,22 +6,22 @@ use tapstone_adapters::model::{is_model_origin, is_package_host};
 
 use super::{
     requirements::{Assertion, Finding, GateReport, Presence, Requirements},
-    unread::{self, Doubt},
+    unread::{self, UnreadReason},
 };
 use crate::{
     Error,
     prices::Prices,
     query::Leaks,
     read::Reader,
-    rows::{Entry, Exchange, Filter, Outcome, Usd, filter::Match},
+    rows::{Entry, Exchange, Filter, Match, Outcome, Usd},
 };
 
-/// So many far ends of tunnels are told apart. One more is doubted outright.
-const MOST_ORIGINS: usize = 100_000;
+/// The most origins that are tracked. Past this limit, no exchange is excused for going to a host that serves no model.
+const MAX_ORIGINS: usize = 100_000;
 
-/// How many there are of something wrong, and the first of them.
+/// How often one kind of problem occurred, and a description of the first case.
 #[derive(Default)]
-struct Offenders {
+struct Violations {
     count: u64,
     first: String,
 }
@@ -35,23 +35,23 @@ struct Counts {
     calls: u64,
     tokens: u64,
     cost: Usd,
-    unpriced: Offenders,
-    truncated: Offenders,
-    /// Calls of which it cannot be told whether they lost input.
-    unchecked: Offenders,
-    failed: Offenders,
-    gaps: Offenders,
+    unpriced: Violations,
+    truncated: Violations,
+    /// Calls for which it is not known whether they lost input.
+    unchecked: Violations,
+    failed: Violations,
+    gaps: Violations,
     /// The gaps in which whole exchanges were or may have been missed.
-    blind_gaps: Offenders,
-    other_models: Offenders,
-    /// Each may hide model calls.
-    unread: Offenders,
-    uncounted: Offenders,
-    secrets: Offenders,
+    blind_gaps: Violations,
+    other_models: Violations,
+    /// Exchanges that may hide model calls.
+    unread: Violations,
+    uncounted: Violations,
+    secrets: Violations,
     /// Calls whose requests could not be searched for secrets.
-    unsearched: Offenders,
+    unsearched: Violations,
     /// Exchanges that count as unread only if their host turns out to serve models, by host and port.
-    if_model_server: BTreeMap<String, Offenders>,
+    if_model_server: BTreeMap<String, Violations>,
     /// How many tunnels were passed over, by host and port.
     excused_tunnels: BTreeMap<String, u64>,
     /// The hosts and ports that were seen to serve models.
@@ -64,7 +64,7 @@ pub(super) struct Tally<'a> {
     counts: Counts,
 }
 
-impl Offenders {
+impl Violations {
     fn add(&mut self, description: String) {
         self.absorb(Self { count: 1, first: description });
     }
@@ -85,7 +85,7 @@ fn named(exchange: &Exchange, remark: &str) -> String {
     format!("{} ({remark})", &exchange.id.to_string()[..8])
 }
 
-/// A tunnel's origin has no scheme, and always has its port.
+/// Returns the origin without its scheme or `:443`, so that a tunnel and an HTTPS request to one host compare equal.
 fn host_and_port(exchange: &Exchange) -> String {
     let origin = exchange.origin.as_deref().unwrap_or_default();
     let authority = origin.split_once("://").map_or(origin, |(_, authority)| authority);
@@ -120,11 +120,11 @@ impl<'a> Tally<'a> {
             self.counts.secrets.add(named(&leak.first, &format!("{} {}", leak.secret.name(), leak.secret)));
         }
         if let Some((exchange, why)) = &leaks.first_unread {
-            self.counts.unsearched.absorb(Offenders { count: leaks.unread, first: named(exchange, why) });
+            self.counts.unsearched.absorb(Violations { count: leaks.unread, first: named(exchange, why) });
         }
     }
 
-    /// `entry` lies in the filter's period and session.
+    /// Counts an entry that lies in the filter's period and session.
     pub fn add(&mut self, reader: &mut Reader, entry: &Entry) -> Result<(), Error> {
         match entry {
             Entry::Exchange(exchange) => self.add_exchange(reader, entry, exchange)?,
@@ -149,7 +149,7 @@ impl<'a> Tally<'a> {
             return Ok(());
         }
         if exchange.is_model_call() {
-            if self.counts.model_origins.len() < MOST_ORIGINS {
+            if self.counts.model_origins.len() < MAX_ORIGINS {
                 self.counts.model_origins.insert(host_and_port(exchange));
             }
             if matched == Match::Perhaps {
@@ -158,12 +158,12 @@ impl<'a> Tally<'a> {
             let was_cut = exchange.notes.traffic_failure.is_some() && !exchange.notes.client_left;
             let may_have_more = exchange.notes.has_unread_messages || was_cut || exchange.outcome == Outcome::Open;
             if exchange.socket_calls.is_some() && may_have_more {
-                self.add_doubt(exchange, Doubt::Socket);
+                self.add_unread(exchange, UnreadReason::Socket);
             }
         } else if exchange.kind.is_none()
-            && let Some(doubt) = unread::of(reader, entry, exchange)?
+            && let Some(reason) = unread::of(reader, entry, exchange)?
         {
-            self.add_doubt(exchange, doubt);
+            self.add_unread(exchange, reason);
         }
         Ok(())
     }
@@ -211,30 +211,31 @@ impl<'a> Tally<'a> {
         }
     }
 
-    fn add_doubt(&mut self, exchange: &Exchange, doubt: Doubt) {
-        let is_believed = doubt == Doubt::ClaimsReplay && self.requirements.allow_replayed;
-        if is_believed || self.filter.judge(exchange, doubt.hides_requests()) == Match::No {
+    fn add_unread(&mut self, exchange: &Exchange, reason: UnreadReason) {
+        let is_believed = reason == UnreadReason::ClaimsReplay && self.requirements.allow_replayed;
+        if is_believed || self.filter.judge(exchange, reason.hides_requests()) == Match::No {
             return;
         }
         let counts = &mut self.counts;
         let place = host_and_port(exchange);
-        let description = named(exchange, &format!("to {place}: {}", doubt.explanation()));
+        let description = named(exchange, &format!("to {place}: {}", reason.explanation()));
         let origin = exchange.origin.as_deref().unwrap_or_default();
         let is_vouched_for = self.requirements.no_model_at.iter().any(|host| host.matches_origin(origin));
-        let is_excused = match doubt {
-            Doubt::ClaimsReplay => false,
-            Doubt::Tunnel => is_vouched_for || is_package_host(origin),
-            Doubt::UnknownPath => is_vouched_for || !is_model_origin(origin),
+        let is_excused = match reason {
+            UnreadReason::ClaimsReplay => false,
+            UnreadReason::Tunnel => is_vouched_for || is_package_host(origin),
+            UnreadReason::UnknownPath => is_vouched_for || !is_model_origin(origin),
             _ => is_vouched_for,
         };
-        if is_excused && counts.if_model_server.len() < MOST_ORIGINS {
-            if doubt == Doubt::Tunnel {
+        if is_excused && counts.if_model_server.len() < MAX_ORIGINS {
+            if reason == UnreadReason::Tunnel {
                 *counts.excused_tunnels.entry(place.clone()).or_default() += 1;
             }
             return counts.if_model_server.entry(place).or_default().add(description);
         }
-        // A model's error would have made it a failed call, if it had been read as one.
-        let may_have_failed = doubt == Doubt::ClaimsReplay || exchange.status.is_some_and(|status| status >= 400);
+        // An error from a model would have counted as a failed call, had the exchange been parsed as a call.
+        let may_have_failed =
+            reason == UnreadReason::ClaimsReplay || exchange.status.is_some_and(|status| status >= 400);
         if may_have_failed && exchange.outcome == Outcome::Complete {
             counts.failed.add(description.clone());
         }
@@ -262,7 +263,7 @@ impl<'a> Tally<'a> {
 }
 
 impl Counts {
-    /// Why no limit can be said to hold, if that is so.
+    /// Returns why no limit can be shown to hold, if the ledger may be missing calls.
     fn blind_spot(&self) -> Option<String> {
         let was_off = self.runs == 0 && self.exchanges == 0;
         let never_recorded = was_off.then(|| "no run was recording in this period and session".into());
@@ -271,7 +272,7 @@ impl Counts {
             .or(never_recorded)
     }
 
-    /// What a limit that holds has passed over.
+    /// Returns the note about uncounted tunnels that is added to a limit that holds.
     fn caveat(&self) -> String {
         let count: u64 = self.excused_tunnels.values().sum();
         match self.excused_tunnels.keys().next() {

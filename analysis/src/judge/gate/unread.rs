@@ -1,4 +1,4 @@
-//! Whether an exchange that was not read as a model call may have been one all the same.
+//! Decides whether an exchange that was not parsed as a model call may have been one all the same.
 
 use tapstone_adapters::model::{Kind, Likeness, is_harmless_path, names_a_model};
 use tapstone_core::{
@@ -8,30 +8,30 @@ use tapstone_core::{
 
 use crate::{
     Error,
-    read::{Reader, socket},
+    read::{Reader, socket_messages_while, upgrade_protocols},
     rows::{Detail, Direction, Entry, Exchange, Outcome, unless_erased},
 };
 
-/// A request names its model in a few bytes, but not always at its start.
-const MOST_SEARCHED: u64 = 64 << 20;
+/// The most bytes of a request that are searched for a model's name, which is not always near the start.
+const MAX_SEARCHED_BYTES: u64 = 64 << 20;
 
 /// Why an exchange may hide model calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Doubt {
+pub(super) enum UnreadReason {
     ClaimsReplay,
     Socket,
     /// A tunnel that nothing looked into.
     Tunnel,
-    /// A request that names a model, on a path that has no reader.
+    /// A request that names a model, on a path that has no parser.
     NamesModel,
-    /// Any other request with a body that the server took. It counts only if that server serves models.
+    /// Any other request with a body that the server accepted. It counts only if that server serves models.
     UnknownPath,
     NotKept,
     Unfinished,
     Unreadable,
 }
 
-impl Doubt {
+impl UnreadReason {
     pub fn explanation(self) -> &'static str {
         match self {
             Self::ClaimsReplay => "its answer claims to be a replay; --allow-replayed believes that",
@@ -47,17 +47,17 @@ impl Doubt {
         }
     }
 
-    /// Whether the requests inside have paths and statuses of their own, which nobody saw.
+    /// Returns whether the requests inside have paths and statuses of their own, which were not seen.
     pub fn hides_requests(self) -> bool {
         self == Self::Tunnel
     }
 }
 
-/// `exchange` is that of `entry`, and has no `model.call` event.
-pub(super) fn of(reader: &mut Reader, entry: &Entry, exchange: &Exchange) -> Result<Option<Doubt>, Error> {
+/// Returns why `exchange` may hide model calls. It is the exchange in `entry`, and has no `model.call` event.
+pub(super) fn of(reader: &mut Reader, entry: &Entry, exchange: &Exchange) -> Result<Option<UnreadReason>, Error> {
     let method = exchange.method.as_deref().map(str::to_ascii_uppercase);
     let likeness = Likeness::of(exchange.path());
-    // Its head was erased, or never arrived.
+    // The path is missing if the head was erased, or never arrived.
     let has_no_path = exchange.target().is_empty();
     if exchange.is_upgraded() {
         return of_socket(reader, entry, exchange, likeness != Likeness::None || has_no_path);
@@ -87,35 +87,35 @@ pub(super) fn of(reader: &mut Reader, entry: &Entry, exchange: &Exchange) -> Res
     let was_accepted = exchange.status.is_none_or(|status| status < 400);
     let is_whole = exchange.outcome == Outcome::Complete;
     let body = match detail.message(Direction::Request) {
-        Some(request) => unless_erased(reader.decoded(&request, MOST_SEARCHED))?,
+        Some(request) => unless_erased(reader.decoded(&request, MAX_SEARCHED_BYTES))?,
         None => None,
     };
     let is_named = url_names_model || body.as_ref().is_some_and(|body| names_a_model(&body.bytes));
     let is_read = body.is_some_and(|body| body.extent.unread().is_none()) && !has_no_path;
     let looks_like_call = is_on_model_path || has_no_path || is_named;
     Ok(match exchange {
-        _ if looks_like_call && exchange.replayed => Some(Doubt::ClaimsReplay),
+        _ if looks_like_call && exchange.replayed => Some(UnreadReason::ClaimsReplay),
         _ if (is_on_model_path && exchange.omitted.is_some())
             || (!is_read && (exchange.omitted.is_some() || exchange.erased.is_some())) =>
         {
-            Some(Doubt::NotKept)
+            Some(UnreadReason::NotKept)
         }
-        _ if (is_on_model_path || !is_read) && !is_whole => Some(Doubt::Unfinished),
+        _ if (is_on_model_path || !is_read) && !is_whole => Some(UnreadReason::Unfinished),
         _ if is_on_model_path && (likeness == Likeness::Exact && was_accepted || is_call(reader, &detail)?) => {
-            Some(Doubt::Unreadable)
+            Some(UnreadReason::Unreadable)
         }
-        _ if is_named => Some(Doubt::NamesModel),
-        _ if !is_read && was_accepted => Some(Doubt::Unreadable),
-        _ => was_accepted.then_some(Doubt::UnknownPath),
+        _ if is_named => Some(UnreadReason::NamesModel),
+        _ if !is_read && was_accepted => Some(UnreadReason::Unreadable),
+        _ => was_accepted.then_some(UnreadReason::UnknownPath),
     })
 }
 
-/// The release that recorded an exchange may have known fewer spellings of a path than we do.
+/// Returns whether the bodies parse as a call. The version that recorded them may have known fewer spellings of a path.
 fn is_call(reader: &mut Reader, detail: &Detail) -> Result<bool, Error> {
     Ok(reader.with_recovery(|reader| reader.read_call(detail))?.is_some_and(|call| call.kind != Kind::Management))
 }
 
-fn of_tunnel(detail: &Detail, exchange: &Exchange) -> Option<Doubt> {
+fn of_tunnel(detail: &Detail, exchange: &Exchange) -> Option<UnreadReason> {
     let was_refused = exchange.status.is_some_and(|status| status >= 300);
     let closed = detail.get::<StreamClosed>().unwrap_or_default();
     let was_read = matches!(closed.carried, Some(Carried::Http | Carried::Intercepted));
@@ -123,30 +123,30 @@ fn of_tunnel(detail: &Detail, exchange: &Exchange) -> Option<Doubt> {
     if was_refused || was_read || was_silent {
         return None;
     }
-    Some(Doubt::Tunnel)
+    Some(UnreadReason::Tunnel)
 }
 
-/// An application's own WebSocket is told from a model's by its path, its host and what the client says in it.
+/// Tells an application's own WebSocket from a model's by its path, its host and its messages.
 fn of_socket(
     reader: &mut Reader,
     entry: &Entry,
     exchange: &Exchange,
     has_model_path: bool,
-) -> Result<Option<Doubt>, Error> {
+) -> Result<Option<UnreadReason>, Error> {
     let detail = reader.outline(entry)?;
-    let is_websocket = socket::upgrades(reader, &detail)?.iter().any(|name| name == b"websocket");
+    let is_websocket = upgrade_protocols(reader, &detail)?.iter().any(|name| name == b"websocket");
     let is_kept = exchange.omitted.is_none() && exchange.erased.is_none();
     if has_model_path {
-        return Ok(Some(Doubt::Socket));
+        return Ok(Some(UnreadReason::Socket));
     }
     // Another protocol, such as SPDY, carries requests of its own, as a tunnel does.
     if !is_websocket || !is_kept {
-        return Ok(Some(Doubt::Tunnel));
+        return Ok(Some(UnreadReason::Tunnel));
     }
-    let mut is_doubtful = names_a_model(exchange.target().as_bytes());
-    socket::socket_messages_while(reader, &detail, |found| {
-        is_doubtful |= found.message.map_or(true, |message| names_a_model(&message.payload));
-        Ok::<_, Error>(!is_doubtful)
+    let mut is_uncertain = names_a_model(exchange.target().as_bytes());
+    socket_messages_while(reader, &detail, |found| {
+        is_uncertain |= found.message.map_or(true, |message| names_a_model(&message.payload));
+        Ok::<_, Error>(!is_uncertain)
     })?;
-    Ok(Some(if is_doubtful { Doubt::Socket } else { Doubt::UnknownPath }))
+    Ok(Some(if is_uncertain { UnreadReason::Socket } else { UnreadReason::UnknownPath }))
 }

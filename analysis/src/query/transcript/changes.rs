@@ -1,8 +1,9 @@
-//! The changes between two turns' inputs, in words.
+//! Describes in words how the inputs of two turns differ.
 
 use std::{
     collections::BTreeMap,
     fmt::{self, Write},
+    ops::Range,
 };
 
 use serde::Serialize;
@@ -10,22 +11,22 @@ use serde_json::Value;
 use similar::{DiffOp, TextDiff};
 use tapstone_adapters::model::{Call, Message};
 
-use super::input::{CONTINUING_SETTINGS, Edit, PATIENCE, hash_of};
+use super::input::{CONTINUING_SETTINGS, DIFF_TIMEOUT, Edit, hash_of};
 
-/// A text up to this many bytes is quoted whole. Of a longer one, only the passages that differ are.
-const LONGEST_WHOLE: usize = 400;
-/// So many words and spaces are quoted on each side of a difference.
+/// A text up to this many bytes is quoted whole. Of a longer text, only the parts that differ are quoted.
+const MAX_WHOLE_BYTES: usize = 400;
+/// How many words and spaces are quoted on each side of a difference.
 const CONTEXT: usize = 12;
-/// The text that was there before has been shown with an earlier turn, so only its start is quoted.
-const LONGEST_BEFORE: usize = 400;
+/// The most characters that are quoted of the old text, which an earlier turn has already shown.
+const MAX_BEFORE_CHARS: usize = 400;
 
 /// One way in which a turn's input differs from that of the turn that it is compared with.
 #[derive(Clone, Debug, Serialize)]
 pub struct InputChange {
-    /// Such as `system prompt`, `message 3 (tool)`, `tool read_file` or `setting temperature`.
+    /// What changed, such as `system prompt`, `message 3 (tool)`, `tool read_file` or `setting temperature`.
     pub part: String,
     pub kind: ChangeKind,
-    /// The passage that differs. A long text has a change for each such passage.
+    /// The text that differs. A long text has a separate change for each place that differs.
     pub before: Option<String>,
     pub after: Option<String>,
 }
@@ -55,14 +56,14 @@ impl InputChange {
             (Some(_), None) => ChangeKind::Removed,
             _ => ChangeKind::Changed,
         };
-        let before = before.map(|text| match text.char_indices().nth(LONGEST_BEFORE) {
+        let before = before.map(|text| match text.char_indices().nth(MAX_BEFORE_CHARS) {
             Some((end, _)) => format!("{}…", &text[..end]),
             None => text,
         });
         Self { part, kind, before, after }
     }
 
-    /// The passages as lines for people.
+    /// Returns the old and the new text as lines for people to read.
     pub fn text(&self) -> String {
         let quoted = [("was", &self.before), ("now", &self.after)];
         let lines: Vec<String> =
@@ -75,22 +76,22 @@ impl InputChange {
 pub(super) fn of_messages(earlier: &Call, later: &Call, edits: &[Edit]) -> Vec<InputChange> {
     let [old, new] = [earlier, later].map(|call| Vec::from_iter(call.messages.iter()));
     let joined = |messages: Option<&[&Message]>| {
-        messages.unwrap_or_default().iter().map(|said| as_text(said)).collect::<Vec<_>>().join("\n")
+        messages.unwrap_or_default().iter().map(|message| as_text(message)).collect::<Vec<_>>().join("\n")
     };
     let text_at = |messages: &[&Message], place: usize| joined(messages.get(place..=place));
     let name = |messages: &[&Message], place: usize| match messages.get(place) {
-        Some(said) if said.is_system() && place == 0 => "system prompt".into(),
-        said => format!("message {} ({})", place + 1, said.map_or("unknown", |said| &said.role)),
+        Some(message) if message.is_system() && place == 0 => "system prompt".into(),
+        message => format!("message {} ({})", place + 1, message.map_or("unknown", |message| &message.role)),
     };
     let mut changes = Vec::new();
     for edit in edits {
         match edit {
             Edit::Changed { before, after } => {
-                changes.extend(passages(&name(&new, *after), &text_at(&old, *before), &text_at(&new, *after)));
+                changes.extend(text_changes(&name(&new, *after), &text_at(&old, *before), &text_at(&new, *after)));
             }
             Edit::AnswerChanged(places) => {
                 let answer = earlier.answer.as_ref().map(as_text).unwrap_or_default();
-                changes.extend(passages(&name(&new, places.start), &answer, &joined(new.get(places.clone()))));
+                changes.extend(text_changes(&name(&new, places.start), &answer, &joined(new.get(places.clone()))));
             }
             Edit::Inserted(place) => {
                 changes.push(InputChange::new(name(&new, *place), None, Some(text_at(&new, *place))))
@@ -114,7 +115,7 @@ pub(super) fn of_frame(earlier: &Call, later: &Call, is_retry: bool) -> Vec<Inpu
     for (part, before) in &old {
         match new.get(part) {
             Some(after) if after == before => {}
-            Some(after) => changes.extend(passages(part, before, after)),
+            Some(after) => changes.extend(text_changes(part, before, after)),
             None => changes.push(InputChange::new(part.clone(), Some(before.clone()), None)),
         }
     }
@@ -123,7 +124,7 @@ pub(super) fn of_frame(earlier: &Call, later: &Call, is_retry: bool) -> Vec<Inpu
     if changes.is_empty() {
         let order = |call: &Call| call.tools.iter().map(tool_name).collect::<Vec<_>>().join(", ");
         let part = if order(earlier) == order(later) { "settings or tools" } else { "order of the tools" };
-        changes.extend(passages(part, &order(earlier), &order(later)));
+        changes.extend(text_changes(part, &order(earlier), &order(later)));
     }
     changes
 }
@@ -133,7 +134,7 @@ fn tool_name(tool: &Value) -> &str {
     names.into_iter().find_map(Value::as_str).unwrap_or("without a name")
 }
 
-/// All of a request but its messages, by the name of each part.
+/// Returns all of a request but its messages, by the name of each part.
 fn frame(call: &Call, with_continuation: bool) -> BTreeMap<String, String> {
     let mut parts = BTreeMap::from_iter(call.model.clone().map(|model| ("model".to_owned(), model)));
     for tool in &call.tools {
@@ -147,17 +148,17 @@ fn frame(call: &Call, with_continuation: bool) -> BTreeMap<String, String> {
     parts
 }
 
-/// Everything that a message holds, as one text.
-fn as_text(said: &Message) -> String {
-    let mut text = said.stable_text().to_owned();
+/// Returns everything that a message holds, as one text.
+fn as_text(message: &Message) -> String {
+    let mut text = message.stable_text().to_owned();
     let mut add = |label: &str, content: fmt::Arguments<'_>| {
         let separator = if text.is_empty() { "" } else { "\n" };
         write!(text, "{separator}[{label}] {content}").expect("a String takes any text");
     };
-    if !said.reasoning.is_empty() {
-        add("reasoning", format_args!("{}", said.reasoning));
+    if !message.reasoning.is_empty() {
+        add("reasoning", format_args!("{}", message.reasoning));
     }
-    for image in &said.images {
+    for image in &message.images {
         match &image.url {
             Some(url) => add("image", format_args!("{url}")),
             None => add(
@@ -166,28 +167,28 @@ fn as_text(said: &Message) -> String {
             ),
         }
     }
-    for call in &said.tool_calls {
+    for call in &message.tool_calls {
         add("tool call", format_args!("{} {} {}", call.name, call.arguments, call.id.as_deref().unwrap_or_default()));
     }
-    for part in said.other.iter().chain(said.tool_results.iter().map(|result| &result.content)) {
+    for part in message.other.iter().chain(message.tool_results.iter().map(|result| &result.content)) {
         add("part", format_args!("{part}"));
     }
-    if said.is_error == Some(true) {
+    if message.is_error == Some(true) {
         add("flag", format_args!("failed"));
     }
     text
 }
 
-/// A change for each passage in which two texts differ.
-fn passages(part: &str, before: &str, after: &str) -> Vec<InputChange> {
+/// Returns a change for each place in which two texts differ.
+fn text_changes(part: &str, before: &str, after: &str) -> Vec<InputChange> {
     if before == after {
         return vec![InputChange::new(part.into(), None, None)];
     }
-    if before.len().max(after.len()) <= LONGEST_WHOLE {
+    if before.len().max(after.len()) <= MAX_WHOLE_BYTES {
         return vec![InputChange::new(part.into(), Some(before.into()), Some(after.into()))];
     }
-    let words = TextDiff::configure().timeout(PATIENCE).diff_words(before, after);
-    let quote = |all: &[&str], steps: &[DiffOp], range_of: fn(&DiffOp) -> std::ops::Range<usize>| {
+    let words = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_words(before, after);
+    let quote = |all: &[&str], steps: &[DiffOp], range_of: fn(&DiffOp) -> Range<usize>| {
         let start = steps.first().map_or(0, |step| range_of(step).start);
         let end = steps.last().map_or(0, |step| range_of(step).end).max(start);
         let dots = |is_cut| if is_cut { "…" } else { "" };

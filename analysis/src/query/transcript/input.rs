@@ -1,4 +1,4 @@
-//! How a call's input differs from an earlier call's.
+//! Finds how a call's input differs from an earlier call's.
 //!
 //! Inputs are compared by their hashes, which is quick and usually shows that messages were only added. The texts are
 //! fetched only to describe a change.
@@ -15,16 +15,16 @@ use tapstone_adapters::model::{Call, Message};
 
 use crate::derive::as_resent;
 
-/// With these a request goes on from the answer before it, so they differ in every turn.
+/// The settings by which a request continues the previous answer. They differ in every turn.
 pub(super) const CONTINUING_SETTINGS: &[&str] = &["previous_response_id", "previous_interaction_id", "context"];
-/// After this, a comparison settles for a coarser result.
-pub(super) const PATIENCE: Duration = Duration::from_millis(200);
+/// After this time, a comparison settles for a coarser result.
+pub(super) const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A message, reduced to hashes.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Digest {
+pub(super) struct MessageHashes {
     pub exact: u64,
-    /// Only the role and the text, which is what a person would call the same question.
+    /// The hash of only the role and the text, which is what a person would call the same question.
     pub words: u64,
     pub is_system: bool,
     pub is_assistant: bool,
@@ -33,7 +33,7 @@ pub(super) struct Digest {
 /// A call, reduced to hashes.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Input {
-    pub messages: Vec<Digest>,
+    pub messages: Vec<MessageHashes>,
     /// The hash of the model, the tools and the settings.
     pub frame: u64,
     /// The name of the stored history that the request goes on from. The messages are then only the new ones.
@@ -62,7 +62,7 @@ pub(super) enum Edit {
         before: usize,
         after: usize,
     },
-    /// These messages stand for the earlier call's answer, and differ from it.
+    /// The messages in this range stand for the earlier call's answer, and differ from it.
     AnswerChanged(Range<usize>),
     Inserted(usize),
     Removed(Range<usize>),
@@ -74,24 +74,26 @@ pub(super) fn hash_of(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-impl Digest {
-    pub fn of(said: &Message) -> Self {
-        let images: Vec<_> = said.images.iter().map(|image| (&image.media_type, &image.url, &image.base64)).collect();
-        let calls: Vec<_> = said.tool_calls.iter().map(|call| (&call.id, &call.name, &call.arguments)).collect();
-        let results: Vec<_> = said.tool_results.iter().map(|it| (&it.answers, it.is_error, &it.content)).collect();
-        let extras = (&said.answers, said.is_error, &said.other, said.data_hash, results);
-        let words = hash_of((&said.role, said.stable_text()));
+impl MessageHashes {
+    pub fn of(message: &Message) -> Self {
+        let images: Vec<_> =
+            message.images.iter().map(|image| (&image.media_type, &image.url, &image.base64)).collect();
+        let calls: Vec<_> = message.tool_calls.iter().map(|call| (&call.id, &call.name, &call.arguments)).collect();
+        let results: Vec<_> = message.tool_results.iter().map(|it| (&it.answers, it.is_error, &it.content)).collect();
+        let extras = (&message.answers, message.is_error, &message.other, message.data_hash, results);
+        let words = hash_of((&message.role, message.stable_text()));
         Self {
-            exact: hash_of((words, &said.reasoning, images, calls, extras)),
+            exact: hash_of((words, &message.reasoning, images, calls, extras)),
             words,
-            is_system: said.is_system(),
-            is_assistant: said.is_assistant(),
+            is_system: message.is_system(),
+            is_assistant: message.is_assistant(),
         }
     }
 }
 
 impl Answer {
-    /// Clients trim an answer, split it into several messages, reorder its tool calls and leave out its reasoning.
+    /// Hashes an answer so as to ignore what clients change. They trim it, split it into several messages, reorder its
+    /// tool calls and leave out its reasoning.
     fn of<'a>(messages: impl Iterator<Item = &'a Message> + Clone) -> Self {
         let text: Vec<u8> = messages.clone().flat_map(|message| as_resent(&message.text)).collect();
         let reasoning: Vec<u8> = messages.clone().flat_map(|message| as_resent(&message.reasoning)).collect();
@@ -111,7 +113,7 @@ impl Answer {
 }
 
 impl Input {
-    pub fn new(call: &Call, messages: Vec<Digest>) -> Self {
+    pub fn new(call: &Call, messages: Vec<MessageHashes>) -> Self {
         let settings = call.settings.iter().filter(|(key, _)| !CONTINUING_SETTINGS.contains(&key.as_str()));
         Self {
             messages,
@@ -122,10 +124,10 @@ impl Input {
     }
 
     pub fn of(call: &Call) -> Self {
-        Self::new(call, call.messages.iter().map(Digest::of).collect())
+        Self::new(call, call.messages.iter().map(MessageHashes::of).collect())
     }
 
-    /// Compares `later`'s messages with these and the answer to them. `message_at` gives one of `later`'s messages.
+    /// Compares the messages of `later` with this call's messages and answer. `message_at` indexes `later`.
     pub fn align<'a>(&self, later: &Self, message_at: impl Fn(usize) -> Option<&'a Message> + Copy) -> Alignment {
         let [old, new] = [self, later].map(|input| Vec::from_iter(input.messages.iter().map(|digest| digest.exact)));
         let mut alignment = Alignment::default();
@@ -134,7 +136,7 @@ impl Input {
             Algorithm::Myers,
             &old[shared..],
             &new[shared..],
-            Some(Instant::now() + PATIENCE),
+            Some(Instant::now() + DIFF_TIMEOUT),
         );
         // The new turn starts after the last message that both requests have, or that took the place of one.
         let mut end = shared;
@@ -164,11 +166,12 @@ impl Input {
         alignment
     }
 
-    /// How many of `later`'s messages from `start` on take the place of the `last` ones here, going by their roles.
+    /// Counts the messages of `later` from `start` on that replace this call's messages in `last`, going by their
+    /// roles.
     fn replacements(&self, later: &Self, last: Range<usize>, start: usize) -> usize {
         let mut count = 0;
         for old in &self.messages[last] {
-            let is_alike = |new: &Digest| (new.is_system, new.is_assistant) == (old.is_system, old.is_assistant);
+            let is_alike = |new: &MessageHashes| (new.is_system, new.is_assistant) == (old.is_system, old.is_assistant);
             count += usize::from(later.messages.get(start + count).is_some_and(is_alike));
         }
         count
@@ -180,7 +183,7 @@ impl Alignment {
     fn add_edits(&mut self, earlier: &Input, later: &Input, before: Range<usize>, mut after: Range<usize>) {
         for place in before {
             let old = earlier.messages[place];
-            let is_alike = |new: &Digest| (new.is_system, new.is_assistant) == (old.is_system, old.is_assistant);
+            let is_alike = |new: &MessageHashes| (new.is_system, new.is_assistant) == (old.is_system, old.is_assistant);
             if !after.is_empty() && is_alike(&later.messages[after.start]) {
                 self.edits.push(Edit::Changed { before: place, after: after.start });
                 after.start += 1;

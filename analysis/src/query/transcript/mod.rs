@@ -1,4 +1,4 @@
-//! A conversation from start to end, with each message once, and every change to what was sent before.
+//! Shows a conversation from start to end, with each message once, and with every change to what was sent before.
 
 mod changes;
 mod input;
@@ -7,6 +7,7 @@ mod unseen;
 use std::{
     collections::{HashMap, HashSet, VecDeque},
     num::NonZeroUsize,
+    ops::Range,
 };
 
 use lru::LruCache;
@@ -17,54 +18,46 @@ use tapstone_adapters::{
 };
 use tapstone_core::Tag;
 
-use self::input::{Alignment, Digest, Edit, Input};
-use super::{conversations, describe};
+use self::input::{Alignment, Edit, Input, MessageHashes};
+use super::{conversations::CallCursor, describe};
 use crate::{
     Error,
-    derive::{
-        Activity,
-        activity::{ListedFile, ToolOutcome, tool_outcome},
-        gist,
-    },
-    read::{
-        Reader,
-        resent::{self, Resent},
-        socket,
-    },
+    derive::{Activity, ListedFile, ToolOutcome, argument_text, tool_call_gist, tool_outcome},
+    read::{HistoryCache, Reader, read_what_is_new, socket_calls},
     rows::{Detail, Entry, Exchange, Warning},
 };
 
 pub use self::changes::{ChangeKind, InputChange};
 
-/// So many messages and tool calls are remembered. Past that, a message may be shown twice.
-const MOST_REMEMBERED: usize = 200_000;
-const CALLS_AWAITED: usize = 1024;
-/// The inputs of so many calls are kept for comparing. An older one is read again.
+/// The most messages and calls that a transcript keeps track of. Past this limit, a message may be shown twice.
+const MAX_TRACKED: usize = 200_000;
+const MAX_PENDING_TOOL_CALLS: usize = 1024;
+/// How many calls' inputs are cached for comparing. An older input is read from the ledger again.
 const INPUTS_KEPT: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 /// One model call, with only what is new in it.
 #[derive(Clone, Debug, Serialize)]
 pub struct Turn {
-    /// It counts from 1.
+    /// The turn's number, counted from 1.
     pub number: u64,
     pub exchange: Exchange,
-    /// Side calls and sub-agents are threads of their own. The first is 0.
+    /// The turn's thread, counted from 0. Side calls and sub-agents are threads of their own.
     pub thread: usize,
     pub relation: Relation,
-    /// How the input differs from that of the turn before it, besides the new messages.
+    /// How the input differs from the previous turn's, besides the new messages.
     pub changes: Vec<InputChange>,
     pub messages: Vec<Shown>,
     pub answer: Option<Shown>,
-    /// Those of this call alone, which differ from the exchange's if that is a WebSocket.
+    /// The counts and duration of this call alone. They differ from the exchange's if the exchange is a WebSocket.
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
     pub duration_micros: Option<u64>,
     pub warnings: Vec<Warning>,
-    /// About how many of the oldest messages the model never saw, but for the system's.
+    /// About how many of the oldest messages the model never saw, not counting system messages.
     pub unseen_messages: u64,
-    /// About how many characters at the start of the last message it never saw.
+    /// About how many characters at the start of the last message the model never saw.
     pub unseen_characters: u64,
-    /// Why it failed.
+    /// Why the call failed.
     pub problem: Option<String>,
 }
 
@@ -74,33 +67,34 @@ pub struct Turn {
 pub enum Relation {
     Starts,
     Follows,
-    /// It sends exactly what an earlier turn sent.
+    /// The turn sends exactly what an earlier turn sent.
     Repeats,
-    /// It asks what an earlier turn asked, with something else changed.
+    /// The turn asks what an earlier turn asked, with something else changed.
     Varies,
-    /// It goes on from an earlier turn than the last.
+    /// The turn continues an earlier turn than the latest.
     Branches,
-    /// It does not carry the last answer, as after a compaction.
+    /// The turn does not carry the last answer, as after a compaction.
     Restarts,
 }
 
+/// A message as a transcript shows it, with its secrets masked.
 #[derive(Clone, Debug, Serialize)]
 pub struct Shown {
     #[serde(flatten)]
     pub message: Message,
-    /// If it is a tool's result, this tells whether the tool failed, by the client's flag or by the words of the result.
+    /// The message is the result of a tool that failed, going by the client's flag or by the result's words.
     pub has_failed: bool,
-    /// If it is a tool's result, this also tells a success from a result that gives no sign.
+    /// How the tool ended, if the message is a tool's result. Unlike `has_failed`, this tells success from no sign.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_outcome: Option<ToolOutcome>,
-    /// It is no new message, but the new form of an earlier one. The turn's `changes` say how it differs.
+    /// The message is the new form of an earlier message. The turn's `changes` say how it differs.
     pub is_change: bool,
-    /// If it is a tool's result, this is the turn whose answer called it, and the place of the call in that answer.
+    /// For a tool's result: the turn whose answer called the tool, and the index of the call in that answer.
     pub result_of: Option<(u64, usize)>,
 }
 
 /// A tool call whose result may still come.
-struct Awaited {
+struct PendingToolCall {
     id: Option<String>,
     name: String,
     gist: String,
@@ -109,52 +103,52 @@ struct Awaited {
     newly_listed: Vec<ListedFile>,
 }
 
-/// What has been shown so far.
+/// The state of a transcript, which covers the turns shown so far.
 struct Transcript {
     number: u64,
-    histories: Resent<Vec<Digest>>,
+    histories: HistoryCache<Vec<MessageHashes>>,
     inputs: LruCache<Tag, Input>,
     /// The latest call that was read whole, which the next turn is most often compared with.
     latest_whole: Option<(Tag, Call)>,
-    /// The hashes of the messages shown, for a turn that has no other to be compared with.
+    /// The hashes of the messages shown, for a turn that has no earlier turn to be compared with.
     shown: HashSet<u64>,
     /// The thread of each call.
     calls: HashMap<Tag, usize>,
     /// The latest call of each thread.
     latest: Vec<Tag>,
-    /// The latest call that asked a question, by the call that it went on from and the hash of that question.
+    /// The latest call that asked each question, by the call that it continued and the hash of the question.
     attempts: HashMap<(Option<Tag>, u64), Tag>,
-    awaited: VecDeque<Awaited>,
+    pending_tool_calls: VecDeque<PendingToolCall>,
     activity: Activity,
     redactor: Redactor,
 }
 
-/// A call whose turn is being made.
-struct Current<'a> {
+/// The call whose turn is being built.
+struct CurrentCall<'a> {
     exchange: &'a Exchange,
     /// The exchange from which all of the call can be read. `None` if `call` is whole.
     unread: Option<&'a Detail>,
     /// The call, perhaps without the start of its history.
     call: Call,
     /// The places of the messages that `call` lacks.
-    left_out: std::ops::Range<usize>,
+    left_out: Range<usize>,
     input: Input,
-    /// Only a WebSocket has further calls.
+    /// The call is the first of its exchange. Only a WebSocket has further calls.
     is_first_call: bool,
 }
 
 impl Shown {
-    fn of(said: &Message, redactor: &Redactor) -> Self {
-        let tool_outcome = tool_outcome(said);
-        let mut message = said.clone();
+    fn of(message: &Message, redactor: &Redactor) -> Self {
+        let tool_outcome = tool_outcome(message);
+        let mut message = message.clone();
         message.redact(redactor);
         let has_failed = tool_outcome == Some(ToolOutcome::Failed);
         Self { message, has_failed, tool_outcome, is_change: false, result_of: None }
     }
 }
 
-impl Current<'_> {
-    /// The place in `call` of a message of the request. `None` if it was left out.
+impl CurrentCall<'_> {
+    /// Returns the index in `call` of the request's message at `place`, or `None` if that message was left out.
     fn place(&self, place: usize) -> Option<usize> {
         match place < self.left_out.start {
             true => Some(place),
@@ -173,12 +167,12 @@ impl Current<'_> {
     }
 }
 
-/// The last call of an exchange. `None` if its request is gone.
+/// Returns the last call of an exchange, or `None` if its request is gone.
 fn read_last_call(reader: &mut Reader, id: Tag) -> Result<Option<Call>, Error> {
     let Some(row) = reader.index.row(id)? else { return Ok(None) };
     let detail = reader.read_unpriced_row(row)?;
     let mut last = reader.read_bodies_as_call(&detail)?;
-    socket::socket_calls(reader, &detail, |_, found| {
+    socket_calls(reader, &detail, |_, found| {
         last = Some(found.call);
         Ok::<_, Error>(())
     })?;
@@ -189,14 +183,14 @@ impl Transcript {
     fn new(redactor: Redactor) -> Self {
         Self {
             number: 0,
-            histories: Resent::default(),
+            histories: HistoryCache::default(),
             inputs: LruCache::new(INPUTS_KEPT),
             latest_whole: None,
             shown: HashSet::new(),
             calls: HashMap::new(),
             latest: Vec::new(),
             attempts: HashMap::new(),
-            awaited: VecDeque::new(),
+            pending_tool_calls: VecDeque::new(),
             activity: Activity::default(),
             redactor,
         }
@@ -224,7 +218,7 @@ impl Transcript {
         };
         self.latest.resize(self.latest.len().max(thread + 1), exchange.id);
         self.latest[thread] = exchange.id;
-        if self.calls.len() < MOST_REMEMBERED {
+        if self.calls.len() < MAX_TRACKED {
             self.calls.insert(exchange.id, thread);
         } else {
             self.attempts.clear();
@@ -240,13 +234,13 @@ impl Transcript {
     }
 
     /// Tells the new messages of a request from those that were sent before, and finds the edits among those.
-    fn align(&self, earlier: Option<&Input>, current: &Current<'_>, relation: Relation) -> Alignment {
+    fn align(&self, earlier: Option<&Input>, current: &CurrentCall<'_>, relation: Relation) -> Alignment {
         let input = &current.input;
         let is_retry = relation == Relation::Repeats;
         if let Some(earlier) = earlier.filter(|it| is_retry || (it.continues.is_none() && input.continues.is_none())) {
             return earlier.align(input, |place| current.call.messages.get(current.place(place)?));
         }
-        // One of the two requests has only a part of its history, or there is only this one.
+        // One of the two requests has only a part of its history, or there is no earlier request.
         let after_answer = input.messages.iter().rev().take_while(|digest| !digest.is_assistant).count();
         let new_count = match current.exchange.notes.new_messages {
             _ if relation == Relation::Starts => None,
@@ -281,7 +275,7 @@ impl Transcript {
     fn compare(
         &mut self,
         reader: &mut Reader,
-        current: &mut Current<'_>,
+        current: &mut CurrentCall<'_>,
         earlier: Option<Tag>,
         relation: Relation,
     ) -> Result<(Vec<InputChange>, Vec<Shown>), Error> {
@@ -321,24 +315,24 @@ impl Transcript {
         for (place, is_change) in
             alignment.new.iter().map(|place| (*place, false)).chain(edited.map(|place| (place, true)))
         {
-            if let Some(said) = current.place(place).and_then(|place| sent.get(place)) {
-                messages.push(Shown { is_change, ..Shown::of(said, &self.redactor) });
+            if let Some(message) = current.place(place).and_then(|place| sent.get(place)) {
+                messages.push(Shown { is_change, ..Shown::of(message, &self.redactor) });
             }
         }
         Ok((changes, messages))
     }
 
-    /// Results name their call by its id, by its tool, or not at all.
+    /// Ties a tool's result to its call. A result names its call by id, by the tool's name, or not at all.
     fn tie_result(&mut self, result: &mut Shown, thread: usize) {
         let named = result.message.answers.as_deref();
-        let in_thread = |call: &Awaited| call.thread == thread;
-        let latest_turn = self.awaited.iter().rev().find(|call| in_thread(call)).map(|call| call.place.0);
-        let is_open = |call: &Awaited| in_thread(call) && Some(call.place.0) == latest_turn;
-        let by_id = self.awaited.iter().rposition(|call| named.is_some() && call.id.as_deref() == named);
+        let in_thread = |call: &PendingToolCall| call.thread == thread;
+        let latest_turn = self.pending_tool_calls.iter().rev().find(|call| in_thread(call)).map(|call| call.place.0);
+        let is_open = |call: &PendingToolCall| in_thread(call) && Some(call.place.0) == latest_turn;
+        let by_id = self.pending_tool_calls.iter().rposition(|call| named.is_some() && call.id.as_deref() == named);
         let name = result.message.tool_name.as_deref().or(named);
-        let by_name = || self.awaited.iter().position(|call| is_open(call) && Some(&*call.name) == name);
-        let by_order = || self.awaited.iter().position(is_open);
-        let call = by_id.or_else(by_name).or_else(by_order).and_then(|at| self.awaited.remove(at));
+        let by_name = || self.pending_tool_calls.iter().position(|call| is_open(call) && Some(&*call.name) == name);
+        let by_order = || self.pending_tool_calls.iter().position(is_open);
+        let call = by_id.or_else(by_name).or_else(by_order).and_then(|at| self.pending_tool_calls.remove(at));
         if result.has_failed {
             let tool = call.as_ref().map(|call| &*call.gist).or(name).unwrap_or("a tool");
             let files = call.as_ref().map_or(&[][..], |call| &call.newly_listed);
@@ -352,18 +346,19 @@ impl Transcript {
     fn note_answer(&mut self, answer: &Shown, thread: usize) {
         for (place, call) in answer.message.tool_calls.iter().enumerate() {
             let newly_listed = self.activity.add_call(call);
-            let gist = gist::of_tool_call(call);
+            let gist = tool_call_gist(call);
             let mut results = answer.message.tool_results.iter();
             match results.find(|result| result.answers == call.id && result.tool_name.as_ref() == Some(&call.name)) {
                 Some(result) if result.is_error => {
-                    self.activity.add_failure(&gist, &gist::argument_text(&result.content), &newly_listed)
+                    self.activity.add_failure(&gist, &argument_text(&result.content), &newly_listed)
                 }
                 Some(_) => {}
                 None => {
-                    self.awaited.drain(..self.awaited.len().saturating_sub(CALLS_AWAITED - 1));
+                    self.pending_tool_calls
+                        .drain(..self.pending_tool_calls.len().saturating_sub(MAX_PENDING_TOOL_CALLS - 1));
                     let id = call.id.clone();
                     let name = call.name.clone();
-                    self.awaited.push_back(Awaited {
+                    self.pending_tool_calls.push_back(PendingToolCall {
                         id,
                         name,
                         gist,
@@ -376,7 +371,7 @@ impl Transcript {
         }
     }
 
-    /// A turn with only what the exchange's row says.
+    /// Starts the next turn with only what the exchange's row says.
     fn begin_turn(&mut self, exchange: &Exchange, thread: usize, relation: Relation) -> Turn {
         self.number += 1;
         Turn {
@@ -397,7 +392,7 @@ impl Transcript {
         }
     }
 
-    fn tell(&mut self, reader: &mut Reader, mut current: Current<'_>) -> Result<Turn, Error> {
+    fn build_turn(&mut self, reader: &mut Reader, mut current: CurrentCall<'_>) -> Result<Turn, Error> {
         let exchange = current.exchange;
         let asked = current.input.messages.iter().rfind(|digest| !digest.is_system).map(|digest| digest.words);
         let (thread, mut relation, earlier) = self.place(exchange, current.is_first_call, asked);
@@ -418,10 +413,12 @@ impl Transcript {
         }
         (turn.unseen_messages, turn.unseen_characters) = exchange.unseen(&current.call);
 
-        if self.shown.len() < MOST_REMEMBERED {
+        if self.shown.len() < MAX_TRACKED {
             let read = current.input.messages.iter().enumerate().filter(|(place, _)| !current.left_out.contains(place));
             self.shown.extend(
-                read.map(|(_, digest)| *digest).chain(current.call.answer.as_ref().map(Digest::of)).map(|it| it.exact),
+                read.map(|(_, digest)| *digest)
+                    .chain(current.call.answer.as_ref().map(MessageHashes::of))
+                    .map(|it| it.exact),
             );
         }
         if has_request {
@@ -431,14 +428,14 @@ impl Transcript {
         Ok(turn)
     }
 
-    fn tell_exchange(&mut self, reader: &mut Reader, detail: &Detail, exchange: &Exchange) -> Result<Turn, Error> {
-        let add_digests = |_: &mut Reader, mut so_far: Vec<Digest>, settled: &Call| {
-            so_far.extend(settled.messages.iter().map(Digest::of));
+    fn turn_of_exchange(&mut self, reader: &mut Reader, detail: &Detail, exchange: &Exchange) -> Result<Turn, Error> {
+        let add_digests = |_: &mut Reader, mut so_far: Vec<MessageHashes>, settled: &Call| {
+            so_far.extend(settled.messages.iter().map(MessageHashes::of));
             Ok(so_far)
         };
         let (left_out, call) = match exchange.has_lost_input() {
             true => (Vec::new(), reader.read_bodies_as_call(detail)?),
-            false => resent::read_what_is_new(reader, detail, &mut self.histories, add_digests)?,
+            false => read_what_is_new(reader, detail, &mut self.histories, add_digests)?,
         };
         let problem = describe::problem(reader, detail, call.as_ref())?;
         let Some(call) = call else {
@@ -447,38 +444,45 @@ impl Transcript {
         };
         // Some APIs keep the system's messages outside the history, so they come before the part that was left out.
         let start = call.system_outside_history;
-        let mut digests: Vec<Digest> = call.messages.iter().map(Digest::of).collect();
+        let mut digests: Vec<MessageHashes> = call.messages.iter().map(MessageHashes::of).collect();
         let unread = (!left_out.is_empty()).then_some(detail);
         let places = start..start + left_out.len();
         digests.splice(start..start, left_out);
         let input = Input::new(&call, digests);
-        let current = Current { exchange, unread, call, left_out: places, input, is_first_call: true };
-        Ok(Turn { problem, ..self.tell(reader, current)? })
+        let current = CurrentCall { exchange, unread, call, left_out: places, input, is_first_call: true };
+        Ok(Turn { problem, ..self.build_turn(reader, current)? })
     }
 }
 
-/// Visits the turns of a conversation in order, until `visit` returns false. Returns what was done in those.
+/// Visits the turns of a conversation in order, until `visit` returns false. Returns the activity of the turns visited.
 pub fn each_turn<E: From<Error>>(
     reader: &mut Reader,
     id: Tag,
     mut visit: impl FnMut(Turn) -> Result<bool, E>,
 ) -> Result<Activity, E> {
     let mut transcript = Transcript::new(reader.redactor.clone());
-    conversations::calls_after(reader, id, 0, |reader, exchange| {
+    let mut calls = CallCursor::new(id, 0);
+    let mut goes_on = true;
+    while goes_on && let Some(exchange) = calls.next(reader)? {
         let detail = reader.outline(&Entry::Exchange(Box::new(exchange.clone())))?;
         if exchange.socket_calls.is_none() {
-            return visit(reader.with_recovery(|reader| transcript.tell_exchange(reader, &detail, &exchange))?);
+            goes_on = visit(reader.with_recovery(|reader| transcript.turn_of_exchange(reader, &detail, &exchange))?)?;
+            continue;
         }
         let mut is_first_call = true;
-        let mut goes_on = true;
-        socket::socket_calls(reader, &detail, |reader, found| {
+        socket_calls(reader, &detail, |reader, found| {
             let call = found.call;
             let (input_tokens, output_tokens, problem) = (call.input_tokens, call.output_tokens, call.problem());
             let input = Input::of(&call);
-            let current = Current { exchange: &exchange, unread: None, call, left_out: 0..0, input, is_first_call };
+            let current = CurrentCall { exchange: &exchange, unread: None, call, left_out: 0..0, input, is_first_call };
             let duration_micros = found.ended_micros.checked_sub(found.began_micros);
-            let mut turn =
-                Turn { input_tokens, output_tokens, duration_micros, problem, ..transcript.tell(reader, current)? };
+            let mut turn = Turn {
+                input_tokens,
+                output_tokens,
+                duration_micros,
+                problem,
+                ..transcript.build_turn(reader, current)?
+            };
             if !is_first_call {
                 turn.warnings.clear();
             }
@@ -486,7 +490,6 @@ pub fn each_turn<E: From<Error>>(
             goes_on = goes_on && visit(turn)?;
             Ok::<_, E>(())
         })?;
-        Ok(goes_on)
-    })?;
+    }
     Ok(transcript.activity)
 }

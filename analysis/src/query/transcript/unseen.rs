@@ -1,8 +1,8 @@
-//! Which part of a request the model never saw.
+//! Estimates which part of a request the model never saw.
 
 use tapstone_adapters::model::{Call, Message};
 
-use crate::rows::{Exchange, WarningKind, size::Size};
+use crate::rows::{Exchange, TextSize, WarningKind};
 
 impl Exchange {
     /// Returns the same as a turn's `unseen_messages` and `unseen_characters`, for this exchange read as `call`.
@@ -11,12 +11,12 @@ impl Exchange {
     }
 }
 
-/// How many of the oldest messages, and how many characters of the last, did not fit in what the server counted.
+/// Returns how many of the oldest messages, and how many characters of the last, did not fit in the server's count.
 fn unseen(exchange: &Exchange, call: &Call) -> (u64, u64) {
     let lost = exchange.warning_details().iter().find_map(|warning| warning.lost_tokens).unwrap_or(0) as f64;
     let Some(prompt) = &exchange.notes.prompt else { return (0, 0) };
     let scale = prompt.tokens as f64 / prompt.size.usual_tokens().max(1.0);
-    let tokens = |message: &Message| Size::of_message(message).usual_tokens() * scale;
+    let tokens = |message: &Message| TextSize::of_message(message).usual_tokens() * scale;
     let turns: Vec<&Message> = call.messages.iter().filter(|message| !message.is_system()).collect();
     let Some((last, history)) = turns.split_last() else { return (0, 0) };
     if exchange.warnings.contains(&WarningKind::PromptCut) {

@@ -1,14 +1,17 @@
-//! The full-text index. It holds no text, only which trigrams each *passage* has and which exchanges use it.
+//! The full-text index. Text is cut into *blocks*, which the SQL tables call passages. The index holds no text, only
+//! which trigrams each block has and which exchanges use the block.
 //!
-//! A passage is indexed once however often a chat resends it. Passages are numbered as they first appear, so a history
-//! is often a range of numbers, and a range is stored as a few aligned *spans* whose lengths are powers of two. The
-//! start of a long history becomes a *bundle*: a passage with no text, which uses other passages as an exchange does.
+//! A block is indexed once however often a chat resends it. Blocks are numbered as they first appear, so a history is
+//! often a range of numbers, and a range is stored as a few aligned *spans* whose lengths are powers of two. The start
+//! of a long history becomes a *bundle*: a block with no text, which uses other blocks as an exchange does.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::BTreeSet,
+    num::NonZeroUsize,
     time::{Duration, Instant},
 };
 
+use lru::LruCache;
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 use tapstone_adapters::{model::Call, text::fold};
@@ -16,48 +19,50 @@ use tapstone_core::Id;
 
 use crate::{
     Error,
-    index::{self, Index, Row, trigrams::Postings},
-    read::{
-        Progress, Reader,
-        resent::{self, Resent},
-        text::{self, Searched, texts_of_message},
-    },
+    index::{self, Index, Postings, Row},
+    read::{HistoryCache, Progress, Reader, SearchableText, read_what_is_new, searchable_text_with, texts_of_message},
 };
 
-/// Cutting from the start makes a prompt that grows share all but its last passage with the one before.
-const PASSAGE_BYTES: usize = 2048;
-/// A passage runs on this far into the next, so that no probe falls between two.
+/// Texts are cut from their start, so a prompt that grows shares all but its last block with the previous prompt.
+const BLOCK_BYTES: usize = 2048;
+/// How far a block runs on into the next, so that no search term's first bytes fall between two blocks.
 const PROBE_BYTES: usize = 48;
-/// An exchange with less text is one passage. Looking for its parts among the others would cost more than it saves.
+/// An exchange with less text than this is one block. Looking its parts up would cost more than it saves.
 const SMALL_EXCHANGE: usize = 4096;
-const LONGEST_SPAN_LOG: u32 = 15;
+const MAX_SPAN_LOG: u32 = 15;
 const EXCHANGES_AT_ONCE: i64 = 256;
-const LONGEST_STEP: Duration = Duration::from_millis(250);
-const REMEMBERED: usize = 200_000;
-/// The passage of the exchanges that could not be read in full. No folded text has these characters.
+const MAX_STEP_TIME: Duration = Duration::from_millis(250);
+const CACHED_BLOCKS: NonZeroUsize = NonZeroUsize::new(200_000).unwrap();
+/// The text of the block that marks exchanges that could not be read in full. No folded text has these characters.
 pub(crate) const UNREAD_MARK: &str = "\u{1}\u{2}\u{3}";
 
 #[derive(Default, Serialize, Deserialize)]
 struct TextMark {
     after: u64,
-    passages: i64,
-    /// Open or unreadable when they were met. Every search looks at these itself.
+    blocks: i64,
+    /// The exchanges that were open or unreadable when indexing reached them. Every search reads these directly.
     unindexed: BTreeSet<u64>,
 }
 
 #[derive(Default)]
 struct Indexing {
-    passages: Passages,
+    blocks: Blocks,
     retry: Option<Vec<u64>>,
-    /// The number of the bundle for each.
-    histories: Resent<Option<i64>>,
+    /// The recent histories, each with the number of its bundle.
+    histories: HistoryCache<Option<i64>>,
 }
 
-#[derive(Default)]
-struct Passages {
+struct Blocks {
     mark: TextMark,
-    numbers: HashMap<[u8; 12], i64>,
+    /// The numbers of recently used blocks, by their hash.
+    numbers: LruCache<[u8; 12], i64>,
     batch: Postings,
+}
+
+impl Default for Blocks {
+    fn default() -> Self {
+        Self { mark: TextMark::default(), numbers: LruCache::sparse(CACHED_BLOCKS), batch: Postings::default() }
+    }
 }
 
 fn span(first: i64, length_log: u32) -> i64 {
@@ -70,18 +75,18 @@ fn spans(numbers: &BTreeSet<i64>) -> Vec<i64> {
     let mut at = 0;
     while let Some(&first) = numbers.get(at) {
         let is_whole = |log: &u32| numbers.get(at + (1 << log) - 1) == Some(&(first + (1 << log) - 1));
-        let log = (0..=first.trailing_zeros().min(LONGEST_SPAN_LOG)).rfind(is_whole).unwrap_or(0);
+        let log = (0..=first.trailing_zeros().min(MAX_SPAN_LOG)).rfind(is_whole).unwrap_or(0);
         spans.push(span(first, log));
         at += 1 << log;
     }
     spans
 }
 
-impl Passages {
+impl Blocks {
     fn add(&mut self, index: &Index, text: &[u8]) -> Result<i64, Error> {
-        self.batch.add(index, self.mark.passages, text)?;
-        self.mark.passages += 1;
-        Ok(self.mark.passages - 1)
+        self.batch.add(index, self.mark.blocks, text)?;
+        self.mark.blocks += 1;
+        Ok(self.mark.blocks - 1)
     }
 
     fn find_or_add(&mut self, index: &Index, text: &[u8]) -> Result<i64, Error> {
@@ -91,14 +96,11 @@ impl Passages {
             return Ok(number);
         }
         let mut insert = index.db.prepare_cached("INSERT OR IGNORE INTO passage VALUES (?, ?)")?;
-        let number = match insert.execute(params![hash, self.mark.passages])? {
+        let number = match insert.execute(params![hash, self.mark.blocks])? {
             1 => self.add(index, text)?,
             _ => index.number("SELECT n FROM passage WHERE hash = ?", [hash])?.ok_or(Error::Stale)?,
         };
-        if self.numbers.len() >= REMEMBERED {
-            self.numbers.clear();
-        }
-        self.numbers.insert(hash, number);
+        self.numbers.put(hash, number);
         Ok(number)
     }
 
@@ -106,16 +108,22 @@ impl Passages {
         let mut used = BTreeSet::new();
         for text in texts {
             let folded = fold(text.as_bytes()).into_bytes();
-            for start in (0..folded.len()).step_by(PASSAGE_BYTES) {
-                let end = folded.len().min(start + PASSAGE_BYTES + PROBE_BYTES);
+            for start in (0..folded.len()).step_by(BLOCK_BYTES) {
+                let end = folded.len().min(start + BLOCK_BYTES + PROBE_BYTES);
                 used.insert(self.find_or_add(index, &folded[start..end])?);
             }
         }
         Ok(used)
     }
 
-    fn add_exchange(&mut self, index: &Index, seq: u64, history: Option<i64>, searched: Searched) -> Result<(), Error> {
-        let Searched { texts, unread } = searched;
+    fn add_exchange(
+        &mut self,
+        index: &Index,
+        seq: u64,
+        history: Option<i64>,
+        searched: SearchableText,
+    ) -> Result<(), Error> {
+        let SearchableText { texts, unread } = searched;
         let mut used = match texts.iter().map(String::len).sum::<usize>() {
             ..SMALL_EXCHANGE => BTreeSet::from([self.add(index, fold(texts.join(" ").as_bytes()).as_bytes())?]),
             _ => self.cut(index, texts.into_iter())?,
@@ -136,31 +144,31 @@ impl Passages {
     }
 }
 
-/// `user` is an exchange's `seq`, or the complement of a bundle's number.
-fn note_uses(index: &Index, user: i64, passages: &BTreeSet<i64>) -> Result<(), Error> {
+/// Stores that `user` uses `blocks`. `user` is an exchange's `seq`, or the bitwise complement of a bundle's number.
+fn note_uses(index: &Index, user: i64, blocks: &BTreeSet<i64>) -> Result<(), Error> {
     let mut insert = index.db.prepare_cached("INSERT OR IGNORE INTO passage_use VALUES (?, ?)")?;
-    for span in spans(passages) {
+    for span in spans(blocks) {
         insert.execute([span, user])?;
     }
     Ok(())
 }
 
-/// Returns the exchanges that the index does not cover.
+/// Brings the text index up to date. Returns the `seq` of each exchange that it does not cover.
 pub(crate) fn index_text(reader: &mut Reader) -> Result<BTreeSet<u64>, Error> {
     let mut state = Indexing::default();
     let begin = |reader: &mut Reader, state: &mut Indexing| {
         let mark: TextMark =
             reader.index.values("SELECT value FROM mark WHERE kind = 2", [])?.pop().unwrap_or_default();
         state.retry.get_or_insert_with(|| mark.unindexed.iter().copied().collect());
-        state.passages.mark = mark;
+        state.blocks.mark = mark;
         Ok(())
     };
     let end = |reader: &mut Reader, state: &mut Indexing| {
-        state.passages.batch.write(&reader.index)?;
-        reader.index.put_mark(2, &index::encode(&state.passages.mark))
+        state.blocks.batch.write(&reader.index)?;
+        reader.index.put_mark(2, &index::encode(&state.blocks.mark))
     };
     reader.in_transactions(&mut state, begin, index_some, end)?;
-    Ok(state.passages.mark.unindexed)
+    Ok(state.blocks.mark.unindexed)
 }
 
 fn index_some(reader: &mut Reader, state: &mut Indexing) -> Result<bool, Error> {
@@ -171,20 +179,20 @@ fn index_some(reader: &mut Reader, state: &mut Indexing) -> Result<bool, Error> 
     }
     // Another reader may have listed entries that are past the end of our snapshot.
     let sql = "SELECT value FROM entry WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?";
-    let range = params![state.passages.mark.after as i64, reader.mark.head_seq() as i64, EXCHANGES_AT_ONCE];
+    let range = params![state.blocks.mark.after as i64, reader.mark.head_seq() as i64, EXCHANGES_AT_ONCE];
     let rows: Vec<Row> = reader.index.values(sql, range)?;
     if rows.is_empty() {
         return Ok(false);
     }
     for row in rows {
-        state.passages.mark.after = row.entry.seq();
+        state.blocks.mark.after = row.entry.seq();
         index_row(reader, row, state)?;
-        // What a turn has indexed is held in memory until it commits.
-        if began.elapsed() > LONGEST_STEP {
+        // A transaction holds what it has indexed in memory until it commits, so each step is kept short.
+        if began.elapsed() > MAX_STEP_TIME {
             break;
         }
     }
-    let done = state.passages.mark.after;
+    let done = state.blocks.mark.after;
     (reader.progress)(Some(Progress { stage: "indexing text", done, total: reader.mark.head_seq() }));
     Ok(true)
 }
@@ -195,38 +203,38 @@ fn index_row(reader: &mut Reader, row: Row, state: &mut Indexing) -> Result<(), 
         return Ok(());
     }
     match row.ended.then(|| new_texts(reader, row, state)) {
-        Some(Ok((history, texts))) => return state.passages.add_exchange(&reader.index, seq, history, texts),
-        Some(Err(error)) if error.is_of_index() => return Err(error),
-        _ => state.passages.mark.unindexed.insert(seq),
+        Some(Ok((history, texts))) => return state.blocks.add_exchange(&reader.index, seq, history, texts),
+        Some(Err(error)) if error.is_index_failure() => return Err(error),
+        _ => state.blocks.mark.unindexed.insert(seq),
     };
     Ok(())
 }
 
-/// The bundle that stands for the start of its history, and its other texts.
-fn new_texts(reader: &mut Reader, row: Row, state: &mut Indexing) -> Result<(Option<i64>, Searched), Error> {
+/// Returns the bundle that stands for the start of the exchange's history, and the exchange's other texts.
+fn new_texts(reader: &mut Reader, row: Row, state: &mut Indexing) -> Result<(Option<i64>, SearchableText), Error> {
     let detail = reader.read_row(row)?;
     let bundle = |reader: &mut Reader, earlier, settled: &Call| {
-        state.passages.add_bundle(&reader.index, earlier, settled).map(Some)
+        state.blocks.add_bundle(&reader.index, earlier, settled).map(Some)
     };
-    let (history, call) = resent::read_what_is_new(reader, &detail, &mut state.histories, bundle)?;
-    Ok((history, text::texts_with(reader, &detail, call)?))
+    let (history, call) = read_what_is_new(reader, &detail, &mut state.histories, bundle)?;
+    Ok((history, searchable_text_with(reader, &detail, call)?))
 }
 
-/// Every indexed exchange that holds the folded `term`, and perhaps some that do not.
+/// Returns every indexed exchange that holds the folded `term`, and perhaps some that do not.
 pub(crate) fn may_hold(reader: &Reader, term: &str) -> Result<BTreeSet<u64>, Error> {
     let probe = &term.as_bytes()[..term.len().min(PROBE_BYTES)];
-    let mut passages = Vec::from_iter(reader.index.passages_with(probe)?);
+    let mut blocks = Vec::from_iter(reader.index.blocks_with(probe)?);
     let mut using = reader.index.db.prepare_cached("SELECT user FROM passage_use WHERE span = ?")?;
     let mut spans_seen = BTreeSet::new();
     let mut exchanges = BTreeSet::new();
-    while let Some(number) = passages.pop() {
-        for span in (0..=LONGEST_SPAN_LOG).map(|log| span(number, log)) {
+    while let Some(number) = blocks.pop() {
+        for span in (0..=MAX_SPAN_LOG).map(|log| span(number, log)) {
             if !spans_seen.insert(span) {
                 break;
             }
             for user in using.query_map([span], |row| row.get::<_, i64>(0))? {
                 match user? {
-                    bundle @ ..0 => passages.push(!bundle),
+                    bundle @ ..0 => blocks.push(!bundle),
                     seq => drop(exchanges.insert(seq as u64)),
                 }
             }

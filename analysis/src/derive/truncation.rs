@@ -1,48 +1,45 @@
-//! Whether Ollama left out part of a prompt. It says nothing when it does, but its count of input tokens shows it.
+//! Detects that Ollama left out part of a prompt. Ollama does not report this, but its count of input tokens shows it.
 //!
-//! It first drops the oldest messages, but for the system's, until the rest fits its window. If the last message alone
-//! is too long, it cuts tokens from the front: down to the window, or in later versions to just over half of it.
+//! Ollama first drops the oldest messages, except system messages, until the rest fits its window. If the last message
+//! alone is too long, it cuts tokens from the front: down to the window, or in later versions to just over half of it.
 //! If the answer then fills the window, it drops more of the prompt and goes on.
 
 use serde::{Deserialize, Serialize};
 use tapstone_adapters::model::{Call, Kind};
 
-use crate::rows::{
-    Warning, WarningKind,
-    notes::Prompt,
-    size::{Estimate, Gauge, Lesson, Size},
-};
+use crate::rows::{Estimate, Prompt, Sample, TextSize, TokenEstimator, Warning, WarningKind};
 
-/// No window that was not asked for is taken to be smaller.
-const SMALLEST_WINDOW: u64 = 128;
-/// No model's own window is taken to be smaller.
-const SMALLEST_OWN_WINDOW: u64 = 512;
+/// The smallest window that is assumed when the request names none.
+const MIN_WINDOW: u64 = 128;
+/// The smallest window that a model itself is assumed to have.
+const MIN_MODEL_WINDOW: u64 = 512;
 /// No version of Ollama has had a smaller window by default.
-const SMALLEST_DEFAULT_WINDOW: u64 = 2048;
+const MIN_DEFAULT_WINDOW: u64 = 2048;
 /// About the most tokens that a picture takes.
 const IMAGE_TOKENS: f64 = 1500.0;
-/// Later versions keep half the window and a few tokens from the start.
+/// After a cut, later versions of Ollama keep half the window plus this many tokens from the start.
 const BEYOND_HALF: std::ops::RangeInclusive<u64> = 1..=5;
 
 /// What the calls to one model have shown of its window.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Seen {
+pub(super) struct WindowEvidence {
     /// The largest count among the calls that named no window, and the estimate of the prompt that had it.
     pub largest: (u64, u64),
-    /// The window of such calls, if one of them filled it.
+    /// The window of the calls that named none, if one of them filled it.
     pub filled: Option<u64>,
 }
 
-pub(super) struct Case<'a> {
+/// The evidence on whether one call lost input.
+pub(super) struct TruncationCheck<'a> {
     pub prompt: &'a Prompt,
     pub counted: Option<u64>,
     /// The tokens of the answer.
     pub generated: u64,
-    /// This is the window as the server reported it or the request named it.
+    /// The window as the server reported it or the request named it.
     pub window: Option<u64>,
-    pub gauge: &'a Gauge,
-    pub seen: Seen,
-    /// Whether the request can name a window.
+    pub estimator: &'a TokenEstimator,
+    pub seen: WindowEvidence,
+    /// The call uses Ollama's own API, in which a request can name a window.
     pub is_native: bool,
 }
 
@@ -51,49 +48,49 @@ pub(super) struct Judgement {
     pub warnings: Vec<Warning>,
     /// The call is shown either to have lost input or to have fitted.
     pub is_judged: bool,
-    /// It may have lost input, which could show once more is known of the model.
-    pub is_doubtful: bool,
+    /// The call may have lost input, which could show once more is known of the model.
+    pub is_uncertain: bool,
     pub tokens: u64,
     /// The window that the count shows, if the prompt was cut to it.
     pub filled: Option<u64>,
 }
 
 fn is_round(count: u64) -> bool {
-    count >= SMALLEST_WINDOW && (count.is_power_of_two() || count.is_multiple_of(1024) || count.is_multiple_of(1000))
+    count >= MIN_WINDOW && (count.is_power_of_two() || count.is_multiple_of(1024) || count.is_multiple_of(1000))
 }
 
-/// Whether a count is just what a window would leave. Some versions keep one token free.
+/// Returns whether a count is exactly what a full window would leave. Some versions keep one token free.
 fn is_at_round_window(count: u64) -> bool {
     is_round(count) || is_round(count.saturating_add(1))
 }
 
-/// Whether the count of a server that is not known to be Ollama accounts for all of the messages, which have this `size`.
-pub(super) fn is_counted_in_full(call: &Call, size: Size) -> bool {
-    let estimate = Gauge::default().estimate(size);
-    let is_tiny = estimate.at_most() < SMALLEST_WINDOW as f64 && call.continues.is_none();
+/// Returns whether the count of a server that is not known to be Ollama accounts for messages of this `size`.
+pub(super) fn is_counted_in_full(call: &Call, size: TextSize) -> bool {
+    let estimate = TokenEstimator::default().estimate(size);
+    let is_tiny = estimate.at_most() < MIN_WINDOW as f64 && call.continues.is_none();
     // With a history that the server keeps, the count cannot be compared with anything.
     let is_comparable = !call.may_be_truncated || (call.continues.is_none() && call.kind != Kind::Embedding);
     let is_full = |counted: u64| {
         let least = if call.may_be_truncated { estimate.tokens - estimate.spread } else { estimate.at_least() };
-        let may_be_window = counted >= SMALLEST_OWN_WINDOW
+        let may_be_window = counted >= MIN_MODEL_WINDOW
             && counted.checked_next_power_of_two().is_some_and(|window| window - counted <= 1);
         counted as f64 >= least && !may_be_window
     };
     is_tiny || (is_comparable && call.input_tokens.is_some_and(is_full))
 }
 
-/// Two digits are all that an estimate is good for.
+/// Rounds an estimate to two significant digits, which is all that it is good for.
 fn about(tokens: u64) -> u64 {
     let unit = 10u64.pow(tokens.max(10).ilog10() - 1);
     tokens.saturating_add(unit / 2) / unit * unit
 }
 
-impl Case<'_> {
-    /// Estimates the tokens of the whole prompt. The count of the turn before leaves only the new messages to be guessed.
+impl TruncationCheck<'_> {
+    /// Estimates the tokens of the whole prompt. The previous count leaves only the new messages to be guessed.
     fn estimate(&self) -> Estimate {
-        let of_text = self.gauge.estimate(self.prompt.size);
+        let of_text = self.estimator.estimate(self.prompt.size);
         let Some(earlier) = self.prompt.earlier else { return of_text };
-        let new = self.gauge.estimate(self.prompt.size - earlier.size);
+        let new = self.estimator.estimate(self.prompt.size - earlier.size);
         let from_earlier = Estimate { tokens: earlier.tokens as f64 + new.tokens, ..new.after(earlier.counted as f64) };
         let is_sharper = earlier.tokens == earlier.counted && from_earlier.at_least() >= of_text.at_least();
         if is_sharper || (earlier.was_too_long && from_earlier.tokens > of_text.tokens) {
@@ -107,9 +104,9 @@ impl Case<'_> {
         self.window.or(self.seen.filled)
     }
 
-    /// The window to which the last message was cut, if it was.
+    /// Returns the window to which the last message was cut, if it was cut.
     fn cut_to(&self, counted: u64) -> Option<u64> {
-        let core = self.gauge.estimate(self.prompt.core);
+        let core = self.estimator.estimate(self.prompt.core);
         let exceeds = |window: u64| core.at_least() > window as f64;
         let likely_exceeds = |window: u64| core.tokens - core.spread > window as f64;
         let may_exceed = |window: u64| self.prompt.has_images || core.at_most() * 1.5 > window as f64;
@@ -131,7 +128,7 @@ impl Case<'_> {
         // The server allows no larger window than the model has, whatever is asked for.
         let is_possible = |window: &u64| self.prompt.asked_window.is_none_or(|asked| *window < asked);
         let (largest, its_estimate) = self.seen.largest;
-        let is_ceiling = counted == largest && exceeds(its_estimate) && counted >= SMALLEST_WINDOW;
+        let is_ceiling = counted == largest && exceeds(its_estimate) && counted >= MIN_WINDOW;
         let could_be_window = counted >= largest && (is_round(counted) || is_ceiling);
         let whole = Some(counted).filter(|_| could_be_window && (likely_exceeds(counted) || is_ceiling));
         let of_embedding = (counted..counted + 3).find(|window| is_round(*window) && exceeds(counted));
@@ -143,69 +140,69 @@ impl Case<'_> {
         let may_exceed = whole.tokens + 2.0 * whole.spread > self.least_window(counted);
         let was_too_long = self.prompt.earlier.is_some_and(|earlier| earlier.was_too_long);
         // Old versions leave cached tokens out, and then count less than what is never dropped.
-        let is_whole_count = counted as f64 >= self.gauge.estimate(self.prompt.core).least;
+        let is_whole_count = counted as f64 >= self.estimator.estimate(self.prompt.core).least;
         let is_too_few = may_exceed && !self.has_room(counted) && whole.at_least() > counted as f64;
         is_whole_count && (was_too_long || is_too_few)
     }
 
-    /// The window is no smaller than this.
+    /// Returns a lower bound on the window.
     fn least_window(&self, counted: u64) -> f64 {
-        let shown = self.seen.largest.0.max(counted).max(SMALLEST_WINDOW);
+        let shown = self.seen.largest.0.max(counted).max(MIN_WINDOW);
         let is_only_asked = self.prompt.asked_window.is_some() && self.window == self.prompt.asked_window;
         let least = match self.window() {
             // A model's own window may be smaller than the one asked for.
-            Some(window) if is_only_asked => window.min(shown.max(SMALLEST_OWN_WINDOW)),
+            Some(window) if is_only_asked => window.min(shown.max(MIN_MODEL_WINDOW)),
             Some(window) => window,
             None => shown,
         };
         least as f64
     }
 
-    /// Whether any one message more would have fitted, so that none can have been dropped.
+    /// Returns whether any further message would have fitted, so that no message can have been dropped.
     fn has_room(&self, counted: u64) -> bool {
-        let largest = self.gauge.estimate(self.prompt.largest).at_most();
+        let largest = self.estimator.estimate(self.prompt.largest).at_most();
         !self.prompt.has_images && counted as f64 + largest < self.least_window(counted)
     }
 
-    /// Whether the count is too low for the last message and the system's, whatever a window would leave of them.
+    /// Returns whether the count is too low even for the last message and the system messages.
     fn lacks_last_message(&self, counted: u64) -> bool {
-        self.gauge.estimate(self.prompt.core).at_least() > counted as f64
+        self.estimator.estimate(self.prompt.core).at_least() > counted as f64
     }
 
-    /// How a message could be missing although the count is not low enough to show it: the count is somewhat low, or
-    /// the estimate is too rough for one message to stand out.
+    /// Returns two signs that a message could be missing although the count does not prove it: the count is somewhat
+    /// low, and the estimate is too rough for one message to stand out.
     fn signs_of_hidden_loss(&self, whole: Estimate, counted: u64) -> (bool, bool) {
         if !self.prompt.has_history || self.has_room(counted) {
             return (false, false);
         }
         let history = self.prompt.size - self.prompt.core;
-        let message = self.gauge.estimate(history).tokens / f64::from(history.message_count().max(1));
+        let message = self.estimator.estimate(history).tokens / f64::from(history.message_count().max(1));
         ((counted as f64) < whole.tokens - 1.5 * whole.spread, 4.0 * whole.spread >= message)
     }
 
-    /// The window, or else the smallest that Ollama is likely to have had.
+    /// Returns the window, or else the smallest window that Ollama is likely to have had.
     fn likely_window(&self) -> u64 {
-        self.window().unwrap_or(self.seen.largest.0.max(SMALLEST_DEFAULT_WINDOW))
+        self.window().unwrap_or(self.seen.largest.0.max(MIN_DEFAULT_WINDOW))
     }
 
-    /// Whether a call without a warning is shown to have kept all of its input.
+    /// Returns whether a call without a warning is shown to have kept all of its input.
     fn is_shown_to_fit(&self, whole: Estimate, counted: u64) -> bool {
         let (is_low, is_rough) = self.signs_of_hidden_loss(whole, counted);
         let images = if self.prompt.has_images { IMAGE_TOKENS } else { 0.0 };
-        let with_one_more = counted as f64 + self.gauge.estimate(self.prompt.largest).at_most() + images;
+        let with_one_more = counted as f64 + self.estimator.estimate(self.prompt.largest).at_most() + images;
         let is_roomy = with_one_more < self.likely_window() as f64;
-        // Without a window, any round number that the prompt reached or the answer passed could be one.
+        // If the window is unknown, it could be any round number that the prompt reached or the answer passed.
         let total = counted.saturating_add(self.generated);
         let next_round = [1000, 1024].map(|step| counted.max(self.likely_window()).div_ceil(step).saturating_mul(step));
         let may_have_filled = self.window().is_none()
             && (is_at_round_window(counted)
                 || (!self.prompt.is_embedding && next_round.iter().any(|window| total > *window)));
-        let is_tiny = !self.prompt.has_images && whole.at_most() < SMALLEST_WINDOW as f64;
+        let is_tiny = !self.prompt.has_images && whole.at_most() < MIN_WINDOW as f64;
         let may_lack_messages = is_low || (is_rough && !is_roomy) || self.lacks_last_message(counted);
         !may_have_filled && (is_tiny || !may_lack_messages)
     }
 
-    /// The warning for a prompt and an answer that did not fit in the window together.
+    /// Returns the warning for a prompt and an answer that did not fit in the window together.
     fn shift(&self, counted: u64) -> Option<Warning> {
         let total = counted.saturating_add(self.generated);
         // The answer's last token is never read back, so it needs no room.
@@ -236,14 +233,14 @@ impl Case<'_> {
         let (is_cut, has_dropped) = match self.prompt {
             Prompt { is_ollama: false, .. } => (filled.is_some(), filled.is_some() && self.prompt.has_history),
             Prompt { is_embedding: true, .. } => {
-                let longest = self.gauge.estimate(self.prompt.core).at_least();
+                let longest = self.estimator.estimate(self.prompt.core).at_least();
                 let is_too_long = self.window().is_some_and(|window| longest > window as f64);
-                let is_too_few = counted >= SMALLEST_WINDOW && whole.at_least() > counted as f64;
+                let is_too_few = counted >= MIN_WINDOW && whole.at_least() > counted as f64;
                 (filled.is_some() || is_too_long || is_too_few, false)
             }
             _ => {
                 // A cut leaves at least half of a window. A still lower count comes from an old version's cache.
-                let is_cut = filled.is_some() || (counted >= SMALLEST_WINDOW / 2 && self.lacks_last_message(counted));
+                let is_cut = filled.is_some() || (counted >= MIN_WINDOW / 2 && self.lacks_last_message(counted));
                 (is_cut, self.prompt.has_history && (is_cut || self.has_dropped(whole, counted)))
             }
         };
@@ -255,22 +252,22 @@ impl Case<'_> {
         let evidence = format!("the server counted {counted} tokens of about {}", about(tokens).max(counted + 1));
         let mut warnings = self.warnings([is_cut, has_dropped], &evidence, tokens, counted, window);
         let (is_low, is_rough) = self.signs_of_hidden_loss(whole, counted);
-        let is_doubtful = warnings.is_empty() && (is_at_round_window(counted) || is_low || is_rough);
+        let is_uncertain = warnings.is_empty() && (is_at_round_window(counted) || is_low || is_rough);
         // A cut prompt fills the window, so the answer always shifts it.
         if !is_cut && self.prompt.is_ollama {
             warnings.extend(self.shift(counted));
         }
         let is_judged = !warnings.is_empty() || self.is_shown_to_fit(whole, counted);
-        Judgement { warnings, is_judged, is_doubtful, tokens, filled }
+        Judgement { warnings, is_judged, is_uncertain, tokens, filled }
     }
 
     fn judge_without_count(&self, whole: Estimate) -> Judgement {
         let tokens = whole.tokens as u64;
         let Some(window) = self.window() else {
-            let is_tiny = !self.prompt.has_images && whole.at_most() < SMALLEST_WINDOW as f64;
+            let is_tiny = !self.prompt.has_images && whole.at_most() < MIN_WINDOW as f64;
             return Judgement { is_judged: is_tiny, tokens, ..Judgement::default() };
         };
-        let core = self.gauge.estimate(self.prompt.core);
+        let core = self.estimator.estimate(self.prompt.core);
         let is_cut = core.at_least() > window as f64;
         let has_dropped = self.prompt.has_history && whole.at_least() > window as f64;
         let fits =
@@ -290,7 +287,7 @@ impl Case<'_> {
     ) -> Vec<Warning> {
         let lost = about(tokens.saturating_sub(read).max(1));
         let to_fit =
-            if self.prompt.is_embedding { self.gauge.estimate(self.prompt.core).tokens as u64 } else { tokens };
+            if self.prompt.is_embedding { self.estimator.estimate(self.prompt.core).tokens as u64 } else { tokens };
         // The estimate may be low, and the answer needs room too.
         let needed =
             to_fit.max(window.unwrap_or(0)).saturating_add(to_fit / 4).checked_next_power_of_two().unwrap_or(u64::MAX);
@@ -320,10 +317,10 @@ impl Case<'_> {
         warnings
     }
 
-    /// What the gauge may learn from the call.
-    pub fn lesson(&self, judgement: &Judgement) -> Option<Lesson> {
+    /// Returns what the estimator may learn from the call.
+    pub fn sample(&self, judgement: &Judgement) -> Option<Sample> {
         let counted = self.counted.filter(|_| !self.prompt.has_images)?;
-        let at_least = |size, tokens: u64| Some(Lesson { size, tokens: tokens as f64, is_exact: false });
+        let at_least = |size, tokens: u64| Some(Sample { size, tokens: tokens as f64, is_exact: false });
         if let Some(window) = judgement.filled {
             return at_least(self.prompt.core, window);
         }
@@ -334,13 +331,13 @@ impl Case<'_> {
         if (counted as f64) < self.estimate().least {
             return None;
         }
-        let is_exact = !judgement.is_doubtful;
+        let is_exact = !judgement.is_uncertain;
         match self.prompt.earlier.filter(|earlier| earlier.tokens == earlier.counted && is_exact) {
             Some(earlier) => {
                 let tokens = counted as f64 - earlier.counted as f64;
-                Some(Lesson { size: self.prompt.size - earlier.size, tokens, is_exact })
+                Some(Sample { size: self.prompt.size - earlier.size, tokens, is_exact })
             }
-            None => Some(Lesson { size: self.prompt.size, tokens: counted as f64, is_exact }),
+            None => Some(Sample { size: self.prompt.size, tokens: counted as f64, is_exact }),
         }
     }
 }

@@ -1,21 +1,22 @@
-//! How many tokens a prompt has, for a tokenizer that we do not have.
+//! Estimates how many tokens a prompt has, without the model's tokenizer.
 //!
-//! Text is reduced to counts of the things that tokenizers charge for. A [`Gauge`] starts with what they usually charge
-//! and learns one model's rates from the counts that the server declares. Each estimate says how far off it may be.
+//! Text is reduced to counts of the features that tokenizers charge for. A [`TokenEstimator`] starts with the usual
+//! rate for each feature, and learns one model's rates from the counts that the server declares. Each estimate says how
+//! far off it may be.
 
 use std::ops::{AddAssign, Sub};
 
 use serde::{Deserialize, Serialize};
 use tapstone_adapters::model::{Call, Message};
 
-/// What is counted. Each has its place in a [`Size`].
+/// A feature of text that costs tokens. Its number is its index in a [`TextSize`].
 #[derive(Clone, Copy)]
 enum Feature {
     Prompt,
-    /// Templates put a system prompt of their own in the place of a missing one.
+    /// The prompt has no system message, so the template may add its own.
     NoSystem,
     Message,
-    /// Words, short runs of digits and runs of signs. No tokenizer in use joins two of these.
+    /// A word, a short run of digits or a run of signs. No tokenizer in use joins two units into one token.
     Unit,
     /// The letters of a word after its fourth.
     LongWord,
@@ -33,21 +34,22 @@ enum Feature {
     Ideograph,
     /// A byte of any other letter or sign outside ASCII.
     OtherByte,
-    /// The remaining parts are in units. A template may render them in any way, or not at all.
+    /// The features from here on concern tools and reasoning, which a template may render in any way, or not at all.
+    /// All but `HasTools` are counted in units.
     HasTools,
     ToolDefinition,
     ToolCall,
-    /// This is counted on top of its text's own parts.
+    /// A tool result's units, counted in addition to the features of its text.
     ToolResult,
     Reasoning,
 }
 
-/// A tokenizer that knows one of these well knows the other too, and their rates vary little between texts.
+/// A tokenizer that knows one of these scripts well knows the other too, and their rates vary little between texts.
 const SCRIPTS: [Feature; 2] = [Feature::Kana, Feature::Ideograph];
-const PARTS: usize = Feature::Reasoning as usize + 1;
+const FEATURES: usize = Feature::Reasoning as usize + 1;
 
-/// Tokens for each part among common tokenizers and templates, and how much that varies between them.
-const USUAL: [(f64, f64); PARTS] = [
+/// The tokens for each feature in common tokenizers and templates, and how much that rate varies between them.
+const USUAL: [(f64, f64); FEATURES] = [
     (4.0, 8.0),
     (8.0, 14.0),
     (4.5, 1.2),
@@ -75,17 +77,19 @@ const SPREAD_OF_SCRIPTS: f64 = 0.06;
 const CORRELATION_OF_SCRIPTS: f64 = 0.8;
 /// Each word and letter costs a little more or less than its rate, which matters in a short text.
 const VARIANCE_OF_A_TOKEN: f64 = 0.2;
-/// A text such as base64 has far more tokens than its parts suggest, and must not raise the rates for all others.
-const LARGEST_SURPRISE: f64 = 2.5;
+/// The most standard deviations by which one count may raise an estimate. A text such as base64 has far more tokens
+/// than its features suggest, and must not raise the rates for all other texts.
+const MAX_SURPRISE: f64 = 2.5;
 
+/// How often each [`Feature`] occurs in a text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Size([u32; PARTS]);
+pub(crate) struct TextSize([u32; FEATURES]);
 
-/// A Kalman filter over the rates of the parts.
+/// A Kalman filter over one model's tokens per feature.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Gauge {
-    rates: [f64; PARTS],
-    covariance: [[f64; PARTS]; PARTS],
+pub(crate) struct TokenEstimator {
+    rates: [f64; FEATURES],
+    covariance: [[f64; FEATURES]; FEATURES],
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -93,21 +97,21 @@ pub(crate) struct Estimate {
     pub tokens: f64,
     /// One standard deviation.
     pub spread: f64,
-    /// No tokenizer gives fewer.
+    /// No tokenizer gives fewer tokens than this bound.
     pub least: f64,
 }
 
-/// A text of this size has so many tokens.
+/// A text's size and its token count, for the estimator to learn from.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Lesson {
-    pub size: Size,
+pub(crate) struct Sample {
+    pub size: TextSize,
     pub tokens: f64,
-    /// Otherwise it has at least so many.
+    /// If false, `tokens` is only a lower bound.
     pub is_exact: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Class {
+enum CharClass {
     Letter,
     Digit,
     Space,
@@ -116,75 +120,77 @@ enum Class {
     Ideograph,
 }
 
-impl Class {
-    fn of(letter: char) -> Self {
-        match letter {
+impl CharClass {
+    fn of(character: char) -> Self {
+        match character {
             'a'..='z' | 'A'..='Z' => Self::Letter,
             ' ' | '\n' | '\t' | '\r' => Self::Space,
             '0'..='9' => Self::Digit,
             '\0'..='\x7f' => Self::Sign,
             '\u{3000}'..='\u{30ff}' | '\u{ff00}'..='\u{ffef}' => Self::Kana,
             '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' => Self::Ideograph,
-            _ if letter.is_alphabetic() || matches!(letter, '\u{300}'..='\u{1dff}') => Self::Letter,
+            _ if character.is_alphabetic() || matches!(character, '\u{300}'..='\u{1dff}') => Self::Letter,
             _ => Self::Sign,
         }
     }
 }
 
-impl AddAssign for Size {
+impl AddAssign for TextSize {
     fn add_assign(&mut self, other: Self) {
-        self.0 = std::array::from_fn(|part| self.0[part].saturating_add(other.0[part]));
+        self.0 = std::array::from_fn(|feature| self.0[feature].saturating_add(other.0[feature]));
     }
 }
 
-impl Sub for Size {
+impl Sub for TextSize {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        Self(std::array::from_fn(|part| self.0[part].saturating_sub(other.0[part])))
+        Self(std::array::from_fn(|feature| self.0[feature].saturating_sub(other.0[feature])))
     }
 }
 
-impl Size {
-    fn add(&mut self, part: Feature, count: u32) {
-        self.0[part as usize] = self.0[part as usize].saturating_add(count);
+impl TextSize {
+    fn add(&mut self, feature: Feature, count: u32) {
+        self.0[feature as usize] = self.0[feature as usize].saturating_add(count);
     }
 
-    fn get(&self, part: Feature) -> u32 {
-        self.0[part as usize]
+    fn get(&self, feature: Feature) -> u32 {
+        self.0[feature as usize]
     }
 
     fn of_text(text: &str) -> Self {
         let mut size = Self::default();
-        let mut last = (' ', Class::Space);
+        let mut last = (' ', CharClass::Space);
         let mut run = 0u32;
-        for letter in text.chars() {
-            let class = Class::of(letter);
+        for character in text.chars() {
+            let class = CharClass::of(character);
             let last_run = run;
             run = if class == last.1 { run.saturating_add(1) } else { 1 };
-            let part = match (class, run) {
-                (Class::Letter, 1) if last.1 == Class::Sign && last_run == 1 => Some(Feature::Prefix),
-                (Class::Letter, 1) if last.1 == Class::Kana || last.1 == Class::Ideograph => Some(Feature::Seam),
-                (Class::Letter | Class::Sign, 1) => Some(Feature::Unit),
-                (Class::Letter, _) if letter.is_ascii_uppercase() => Some(Feature::Seam),
-                (Class::Letter, 5..) if letter.is_ascii() => Some(Feature::LongWord),
-                (Class::Letter, _) => None,
-                (Class::Digit, _) => Some(if run % 3 == 1 { Feature::Unit } else { Feature::FurtherDigit }),
-                (Class::Space, 1) if letter == ' ' => None,
-                (Class::Space, 1) => Some(Feature::Gap),
-                (Class::Space, 2) if last.0 == ' ' => Some(Feature::Gap),
-                (Class::Space, _) => Some(Feature::Repeat),
-                (Class::Sign, _) => Some(if letter == last.0 { Feature::Repeat } else { Feature::FurtherSign }),
-                (Class::Kana, _) => Some(Feature::Kana),
-                (Class::Ideograph, _) => Some(Feature::Ideograph),
+            let feature = match (class, run) {
+                (CharClass::Letter, 1) if last.1 == CharClass::Sign && last_run == 1 => Some(Feature::Prefix),
+                (CharClass::Letter, 1) if last.1 == CharClass::Kana || last.1 == CharClass::Ideograph => {
+                    Some(Feature::Seam)
+                }
+                (CharClass::Letter | CharClass::Sign, 1) => Some(Feature::Unit),
+                (CharClass::Letter, _) if character.is_ascii_uppercase() => Some(Feature::Seam),
+                (CharClass::Letter, 5..) if character.is_ascii() => Some(Feature::LongWord),
+                (CharClass::Letter, _) => None,
+                (CharClass::Digit, _) => Some(if run % 3 == 1 { Feature::Unit } else { Feature::FurtherDigit }),
+                (CharClass::Space, 1) if character == ' ' => None,
+                (CharClass::Space, 1) => Some(Feature::Gap),
+                (CharClass::Space, 2) if last.0 == ' ' => Some(Feature::Gap),
+                (CharClass::Space, _) => Some(Feature::Repeat),
+                (CharClass::Sign, _) => Some(if character == last.0 { Feature::Repeat } else { Feature::FurtherSign }),
+                (CharClass::Kana, _) => Some(Feature::Kana),
+                (CharClass::Ideograph, _) => Some(Feature::Ideograph),
             };
-            if let Some(part) = part {
-                size.add(part, 1);
+            if let Some(feature) = feature {
+                size.add(feature, 1);
             }
-            if !letter.is_ascii() && matches!(class, Class::Letter | Class::Sign) && letter != last.0 {
-                size.add(Feature::OtherByte, letter.len_utf8() as u32);
+            if !character.is_ascii() && matches!(class, CharClass::Letter | CharClass::Sign) && character != last.0 {
+                size.add(Feature::OtherByte, character.len_utf8() as u32);
             }
-            last = (letter, class);
+            last = (character, class);
         }
         size
     }
@@ -207,7 +213,7 @@ impl Size {
         size
     }
 
-    /// What a request has besides its messages.
+    /// Returns the size of all that a request has besides its messages.
     pub fn of_frame(call: &Call, has_system: bool) -> Self {
         let mut size = Self::default();
         size.add(Feature::Prompt, 1);
@@ -229,16 +235,17 @@ impl Size {
         self.get(Feature::Message)
     }
 
-    /// Its tokens at the usual rates.
+    /// Returns the text's tokens at the usual rates.
     pub fn usual_tokens(&self) -> f64 {
         self.0.iter().zip(USUAL).map(|(count, (rate, _))| f64::from(*count) * rate).sum()
     }
 }
 
-impl Default for Gauge {
+impl Default for TokenEstimator {
     fn default() -> Self {
         let variance = |row: usize, column: usize| {
-            let are_scripts = SCRIPTS.iter().filter(|part| [row, column].contains(&(**part as usize))).count() == 2;
+            let are_scripts =
+                SCRIPTS.iter().filter(|feature| [row, column].contains(&(**feature as usize))).count() == 2;
             let correlation = match (row == column, are_scripts) {
                 (true, _) => 1.0,
                 (false, true) => CORRELATION_OF_SCRIPTS,
@@ -253,18 +260,18 @@ impl Default for Gauge {
     }
 }
 
-fn dot(a: &[f64; PARTS], b: &[f64; PARTS]) -> f64 {
+fn dot(a: &[f64; FEATURES], b: &[f64; FEATURES]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
-impl Gauge {
-    pub fn estimate(&self, size: Size) -> Estimate {
+impl TokenEstimator {
+    pub fn estimate(&self, size: TextSize) -> Estimate {
         let counts = size.0.map(f64::from);
         let sure_units = f64::from(size.units().saturating_sub(size.get(Feature::ToolResult)));
         let least = 0.95 * sure_units;
         let tokens = dot(&self.rates, &counts).max(least);
         let of_rates = dot(&self.covariance.map(|row| dot(&row, &counts)), &counts).max(0.0);
-        let tokens_of = |part: Feature| self.rates[part as usize] * counts[part as usize];
+        let tokens_of = |feature: Feature| self.rates[feature as usize] * counts[feature as usize];
         let in_scripts: f64 = SCRIPTS.map(tokens_of).iter().sum();
         let fixed = [Feature::Prompt, Feature::NoSystem, Feature::Message, Feature::Unit, Feature::HasTools];
         let in_fixed: f64 = fixed.map(tokens_of).iter().sum();
@@ -275,11 +282,11 @@ impl Gauge {
         Estimate { tokens, spread: (of_rates + of_text).sqrt(), least }
     }
 
-    pub fn learn(&mut self, Lesson { size, tokens, is_exact }: Lesson) {
+    pub fn learn(&mut self, Sample { size, tokens, is_exact }: Sample) {
         let estimate = self.estimate(size);
         let counts = size.0.map(f64::from);
         let gains = self.covariance.map(|row| dot(&row, &counts));
-        let surprise = (tokens - estimate.tokens).min(LARGEST_SURPRISE * estimate.spread);
+        let surprise = (tokens - estimate.tokens).min(MAX_SURPRISE * estimate.spread);
         let variance = estimate.spread.powi(2);
         if !is_exact && surprise < 0.0 {
             return;
@@ -292,7 +299,7 @@ impl Gauge {
             for (cell, other_gain) in self.covariance[row].iter_mut().zip(gains) {
                 *cell -= gain * other_gain / variance;
             }
-            // Rates that were learnt from one kind of text never become certain for another.
+            // Keep some variance, since rates that were learnt from one kind of text are never certain for another.
             self.covariance[row][row] = self.covariance[row][row].max((0.1 * USUAL[row].1).powi(2));
         }
     }
@@ -302,7 +309,7 @@ impl Estimate {
     /// How many standard deviations a count must be below an estimate to show that something is missing.
     const CERTAINTY: f64 = 3.0;
 
-    /// The text all but surely has at least so many tokens.
+    /// Returns a number of tokens that the text almost surely reaches.
     pub fn at_least(self) -> f64 {
         (self.tokens - Self::CERTAINTY * self.spread).max(self.least)
     }
