@@ -9,7 +9,7 @@
 //!    through `reader.redactor`. `har.rs` is an example. For a row per exchange, copy `write_jsonl` in `rows.rs`.
 //! 2. Declare the module in this file, and re-export the function in `export/src/lib.rs`.
 //! 3. In `interfaces/cli/share/export.rs`, add a variant to `Format`, whose doc comment is its help text, and an arm to
-//!    the `match` in `export_view`. The compiler does not report a missing arm. If the format has messages only with
+//!    the `match` in `export_view`. If the format has messages only with
 //!    `--with-text`, add it to `has_text` in that function too.
 //! 4. Add the name to the lists of formats in `tests/e2e/planted.rs`, which checks that no secret is exported, and
 //!    test the output in `tests/e2e/exports.rs`.
