@@ -312,3 +312,30 @@ fn search_erase_and_redact_agree_on_a_text() {
         assert!(erased.eq(ids.iter().map(|id| Some(id) != ids.last())), "{}", home.text("log"));
     }
 }
+
+#[test]
+fn a_key_that_is_streamed_across_a_pause_is_masked_in_the_viewers_timing() {
+    let home = Home::new();
+    let key = key("ghp_", 7, 36);
+    let (start, end) = key.split_at(20);
+    let lines = [
+        json!({"response": format!("Use {start}"), "done": false}),
+        json!({"response": format!("{end} now"), "done": true}),
+    ];
+    let upstream = origin(move |mut wire| {
+        wire.message();
+        wire.send(format!(
+            "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{}",
+            chunk(&format!("{}\n", lines[0]))
+        ));
+        std::thread::sleep(std::time::Duration::from_millis(600));
+        wire.send(chunk(&format!("{}\n", lines[1])) + "0\r\n\r\n");
+    });
+    let serve = home.serve(upstream, "");
+    let mut wire = serve.connect();
+    wire.send(post("/api/generate", r#"{"model": "m", "prompt": "Which key?"}"#));
+    let seq = home.ended(1)[0]["seq"].clone();
+    serve.stop();
+    let timing = Viewer::start(&home).ask(&format!("timing?seq={seq}"));
+    assert!(timing.contains(" now") && !timing.contains(&key[8..20]) && !timing.contains(&key[20..32]), "{timing}");
+}

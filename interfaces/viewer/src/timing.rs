@@ -116,11 +116,15 @@ fn locate_pauses(
         let answer = api.read(kept, Depth::Everything).and_then(|call| call.answer);
         answer.map(|answer| [answer.reasoning, answer.text].concat()).unwrap_or_default()
     };
-    let whole = answer_text(&body);
+    // Masking comes before cutting, since half of a secret is not recognised.
+    let masked_text = |bytes: &[u8]| reader.redactor.text(&answer_text(bytes)).into_owned();
+    let whole = masked_text(&body);
     let mut from = 0;
     for pause in pauses {
-        let so_far = answer_text(body.get(..pause.bytes as usize).unwrap_or(&body));
-        pause.text = whole.get(from..so_far.len()).unwrap_or_default().into();
+        let so_far = masked_text(body.get(..pause.bytes as usize).unwrap_or(&body));
+        let common = whole.chars().zip(so_far.chars()).take_while(|(ours, theirs)| ours == theirs);
+        let until = common.map(|(character, _)| character.len_utf8()).sum();
+        pause.text = whole.get(from..until).unwrap_or_default().into();
         from += pause.text.len();
     }
     Some(whole[from..].into())
