@@ -74,13 +74,14 @@ def test_a_stream_arrives_piece_by_piece_and_is_recorded(tapstone, origin, finge
 
 @pytest.mark.parametrize("client", ["curl-1.1", "curl-2"])
 @pytest.mark.parametrize("path, body", [("oauth/token", "hunter2"), ("renew", "refresh_token=hunter2")])
-def test_a_token_passes_and_only_its_hash_is_kept(tapstone, origin, clients, client, path, body):
+def test_a_token_passes_and_is_stored_masked(tapstone, origin, clients, client, path, body):
     flags = "--intercept localhost --upstream-ca root.pem --".split()
     command = [*clients[client][:-1], "@body", f"{origin}/{path}"]
     (tapstone.path / "body").write_text(body)
     assert tapstone("run", *flags, *command).stdout == body
     (entry,) = exchanges(tapstone)
-    assert (entry["request_body"], entry["response_body"], entry["omitted"]) == (*[sha256(body)] * 2, "credentials")
+    masked = body.replace("hunter2", "***")
+    assert (entry["request_body"], entry["response_body"], entry["omitted"]) == (*[sha256(masked)] * 2, None)
     tapstone.run("grep", "-r", "hunter2", "ledger", code=1)
     tapstone("verify", "--complete")
 

@@ -81,6 +81,25 @@ fn ordinary_bodies_and_prompts_are_stored_byte_for_byte() {
 }
 
 #[test]
+fn a_bare_password_at_a_login_is_masked_and_a_bare_status_is_not() {
+    let home = Home::new();
+    let ids = home.play("", &[Script::of(post("/login", "hunter2"), ok("invalid_grant"))]);
+    assert_eq!(bodies(&home, &ids[0]), ["***", "invalid_grant"]);
+}
+
+#[test]
+fn a_rule_for_a_host_applies_when_its_name_ends_in_a_dot() {
+    let home = Home::new();
+    let upstream = echo_origin();
+    let serve = home.serve(upstream, "--digest-only localhost");
+    let mut wire = serve.connect();
+    wire.send(post(&format!("http://localhost.:{}/", upstream.port()), "kestrel"));
+    home.ended(1);
+    serve.stop();
+    assert_eq!(home.log()[0]["omitted"], "retention-rule");
+}
+
+#[test]
 fn a_rule_keeps_them_and_only_where_it_applies() {
     let home = Home::new();
     fs::write(home.path("tapstone.toml"), "[[retention]]\npath = '/mock'\nkeep = 'content'").unwrap();

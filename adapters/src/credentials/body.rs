@@ -110,15 +110,17 @@ impl CredentialSearch<'_> {
         }
     }
 
-    /// Adds the whole body if it is a token, as some login endpoints answer. Returns whether it was one.
+    /// Adds the whole body if it is a bare token or password, as some login endpoints send. Returns whether it was one.
     fn bare_token(&mut self, body: &[u8]) -> bool {
         let is_padding = |byte: &u8| byte.is_ascii_whitespace() || *byte == b'"';
         let start = body.iter().take_while(|byte| is_padding(byte)).count();
         let end = body.iter().rposition(|byte| !is_padding(byte)).map_or(start, |last| last + 1);
         let token = &body[start..end];
         let is_form = token.iter().rev().skip_while(|&&byte| byte == b'=').any(|&byte| byte == b'=');
-        let is_token =
-            token.len() >= MIN_TOKEN_LEN && token.iter().all(|&it| is_key_byte(it)) && !is_form && is_random(token);
+        let looks_generated = token.len() >= MIN_TOKEN_LEN && is_random(token);
+        // A status such as `OK`, `invalid_grant` or `401` has only letters or only digits.
+        let looks_like_password = token.iter().any(u8::is_ascii_digit) && token.iter().any(u8::is_ascii_alphabetic);
+        let is_token = token.iter().all(|&it| is_key_byte(it)) && !is_form && (looks_generated || looks_like_password);
         if is_token {
             self.add(b"body", start..end);
         }

@@ -82,7 +82,11 @@ impl BodyRetention {
 impl Rule {
     /// Creates a rule. `*` matches anything. `host` is matched with and without its port, and `path` as a prefix.
     pub fn new(host: &str, path: &str, keep: Keep) -> Self {
-        Self { host: WildMatch::new(&host.to_ascii_lowercase()), path: WildMatch::new(&format!("{path}*")), keep }
+        Self {
+            host: WildMatch::new(host.to_ascii_lowercase().trim_end_matches('.')),
+            path: WildMatch::new(&format!("{path}*")),
+            keep,
+        }
     }
 }
 
@@ -90,7 +94,7 @@ impl Options {
     /// Decides what to keep of an exchange. The user's rules come before the built-in ones for weights and credentials.
     pub(crate) fn retention(&self, origin: Option<&Origin>, path: &str) -> BodyRetention {
         let decoded = percent_decode_str(path).decode_utf8_lossy();
-        let (host, port) = origin.map_or(("", 0), |origin| (&origin.host, origin.port));
+        let (host, port) = origin.map_or(("", 0), |origin| (origin.host.trim_end_matches('.'), origin.port));
         let applies = |rule: &&Rule| {
             rule.path.matches(&decoded) && (rule.host.matches(host) || rule.host.matches(&format!("{host}:{port}")))
         };
