@@ -176,7 +176,8 @@ def test_the_ledger_grows_and_release_1_still_verifies_it(old, tapstone):
     before = exchanges(old)
     varied_ledger.record_traffic(tapstone)
     tapstone("record", "--value", "Reviewed again")
-    tapstone("erase", "--containing", "4417-KESTREL", "--yes")
+    # Each recording of the traffic has one binary body, in which a text cannot be ruled out.
+    assert tapstone("erase", "--containing", "4417-KESTREL", "--yes", code=1).stderr.count("may still be in") == 2
     tapstone("erase", before[0]["id"], "--yes")
     tapstone("compact")
     tapstone("export", "--format", "package", "new-package")

@@ -41,7 +41,8 @@ def test_a_large_object_and_an_erasure_reach_a_strict_store(tapstone, start, is_
     tapstone("record", "--file", "large", "--operation", "file.added")
     tapstone("push", URL)
     assert any(b"forget me" in body for body in store.objects.values()) and "POST" in store.methods
-    tapstone("erase", "--containing", "forget me", "--yes")
+    # Random bytes could be an encrypted copy of the text.
+    assert "may still be in record-" in tapstone("erase", "--containing", "forget me", "--yes", code=1).stderr
     tapstone("push", URL)
     assert not any(b"forget me" in body for body in store.objects.values()) and "DELETE" in store.methods
     tapstone("verify", URL)

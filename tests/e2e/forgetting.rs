@@ -359,6 +359,19 @@ fn a_document_that_cannot_be_opened_fails_the_erasure_and_a_picture_is_only_coun
 }
 
 #[test]
+fn each_recorded_file_that_cannot_be_read_is_named_and_can_be_erased_by_its_record() {
+    let home = Home::new();
+    fs::write(home.path("scan"), "%PDF-1.7\n\0").unwrap();
+    home.text("record --file scan");
+    home.text("record --file scan");
+    let said = home.fails("erase --yes --containing ann", 1);
+    assert!(said.contains("`tapstone erase record-2`") && said.contains("`tapstone erase record-3`"), "{said}");
+    home.text("erase --yes record-2 record-3");
+    assert_eq!(occurrences(&home.ledger(), "%PDF"), 0);
+    home.text("erase --yes --containing ann");
+}
+
+#[test]
 fn erasing_secrets_takes_exact_values_within_the_filters() {
     let home = Home::new();
     let key = crate::leaks::key("ghp_", 1, 36);

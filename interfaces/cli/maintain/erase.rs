@@ -1,6 +1,6 @@
 //! `tapstone erase`.
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use tapstone_analysis::ErasureRequest;
 use tapstone_config::Settings;
 use tapstone_supervisor::console;
@@ -14,7 +14,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(["conversation", "user", "app", "client"]))]
 pub struct Args {
-    /// Exchanges, or runs for their command line and standard streams
+    /// Exchanges, or runs for their command line and standard streams. record-N is the content of record N
     #[arg(value_name = "ID", group = "what")]
     ids: Vec<String>,
     /// Everything that holds this text, in any case
@@ -67,7 +67,14 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         );
     }
     for typed in &args.ids {
-        request.ids.push(reader.find(typed)?.id().context("that has no content")?);
+        let entry = match typed.strip_prefix(erasure::RECORD_PREFIX).and_then(|seq| seq.parse().ok()) {
+            Some(seq) => reader.entry_at(seq)?,
+            None => reader.find(typed)?,
+        };
+        match entry.id() {
+            Some(id) => request.ids.push(id),
+            None => request.events.push(entry.seq()),
+        }
     }
     request.containing = args.containing.clone();
     if let Some(scanner) = &scanner {

@@ -16,6 +16,8 @@ use crate::{
 };
 
 const MAX_LISTED: usize = 50;
+/// An event outside any exchange has no id, so `erase` names it by this and the number of its record.
+pub const RECORD_PREFIX: &str = "record-";
 
 #[derive(clap::Args)]
 pub struct Confirmation {
@@ -98,7 +100,7 @@ fn warn_of_what_is_left(plan: &Plan) {
         ));
     }
     for (entry, obstacle) in plan.unread.iter().take(MAX_LISTED) {
-        let id = entry.id().map(terminal::short_id).unwrap_or_default();
+        let id = entry.id().map_or_else(|| format!("{RECORD_PREFIX}{}", entry.seq()), terminal::short_id);
         console::note(format!(
             "the text may still be in {id}, since {obstacle}. `tapstone erase {id}` erases it unread"
         ));

@@ -65,7 +65,7 @@ pub(super) fn entries(
 ) -> Result<Chosen, Error> {
     let mut chosen = Chosen::default();
     let ids = &request.ids;
-    if ids.is_empty() && terms.is_empty() {
+    if ids.is_empty() && request.events.is_empty() && terms.is_empty() {
         return Ok(chosen);
     }
     let mut chosen_turns = HashSet::new();
@@ -86,7 +86,8 @@ pub(super) fn entries(
         let is_looked_at = request.within.as_ref().is_none_or(|filter| filter.admits(&detail.entry));
         let inspection = if is_looked_at { inspector.inspect(reader, &detail)? } else { Inspection::default() };
         plan.media += if inspection.is_found() { 0 } else { inspection.media };
-        let is_named = detail.entry.id().is_some_and(|id| ids.contains(&id));
+        let is_named =
+            detail.entry.id().map_or_else(|| request.events.contains(&detail.entry.seq()), |id| ids.contains(&id));
         if is_named || inspection.is_found() {
             chosen.add(&detail.entry, inspection);
             plan.chosen.push(detail.entry);

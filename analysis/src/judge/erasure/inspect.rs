@@ -6,8 +6,10 @@ use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
     io::{self, BufReader, Read},
+    num::NonZeroUsize,
 };
 
+use lru::LruCache;
 use tapstone_adapters::{
     http::{
         Head,
@@ -30,7 +32,7 @@ use crate::{
 };
 
 /// The most artifacts whose results are cached. Many exchanges have the same head, which is then searched once.
-const MAX_CACHED_ARTIFACTS: usize = 100_000;
+const MAX_CACHED_ARTIFACTS: NonZeroUsize = NonZeroUsize::new(100_000).unwrap();
 /// The API that hands out the conversation so far as token ids, and takes them back in the next request.
 pub(super) const API_WITH_CONTEXT: &str = "ollama.generate";
 
@@ -58,8 +60,8 @@ pub(super) struct Inspection {
 
 pub(super) struct Inspector<'a> {
     terms: &'a SearchTerms,
-    /// Whether each recently searched artifact holds a term.
-    seen: HashMap<Id, bool>,
+    /// Recently searched artifacts that hold no term.
+    clean: LruCache<Id, ()>,
     /// Each list of token ids that a call has handed out, and whether the list spells out a term.
     contexts: HashMap<String, bool>,
 }
@@ -127,7 +129,7 @@ impl Inspection {
 
 impl<'a> Inspector<'a> {
     pub fn new(terms: &'a SearchTerms) -> Self {
-        Self { terms, seen: HashMap::new(), contexts: HashMap::new() }
+        Self { terms, clean: LruCache::sparse(MAX_CACHED_ARTIFACTS), contexts: HashMap::new() }
     }
 
     /// Searches one entry. Entries must come in the order of the ledger.
@@ -200,8 +202,9 @@ impl<'a> Inspector<'a> {
         artifact: Artifact,
         inspection: &mut Inspection,
     ) -> Result<bool, Error> {
-        if let Some(&holds) = self.seen.get(&artifact.id).filter(|_| artifact.retention == Retention::Content) {
-            return Ok(holds);
+        // Declared content is searched each time, since each entry must report what could not be read in it.
+        if *role != Role::Content && self.clean.get(&artifact.id).is_some() {
+            return Ok(false);
         }
         let Some(bytes) = unless_erased(reader.open_content(artifact))? else { return Ok(false) };
         let is_found = Cell::new(false);
@@ -222,10 +225,10 @@ impl<'a> Inspector<'a> {
             }
             _ => {}
         }
-        if self.seen.len() == MAX_CACHED_ARTIFACTS {
-            self.seen.clear();
+        if !is_found.get() {
+            self.clean.put(artifact.id, ());
         }
-        Ok(*self.seen.entry(artifact.id).or_insert(is_found.get()))
+        Ok(is_found.get())
     }
 
     fn look_at_body(

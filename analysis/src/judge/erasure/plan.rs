@@ -14,6 +14,8 @@ use crate::rows::{Entry, Filter};
 pub struct ErasureRequest {
     /// Exchanges, and runs for their command line and standard streams.
     pub ids: Vec<Tag>,
+    /// The `seq` of events that have no id, such as a recorded file.
+    pub events: Vec<u64>,
     /// Everything that holds one of these texts.
     pub containing: Vec<String>,
     /// Everything that holds one of these values exactly.
