@@ -6,7 +6,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 use tapstone_core::{Id, canonical, envelope::Kind};
-use tapstone_analysis::{Error, Filter, Reader, Direction};
+use tapstone_analysis::{Filter, Reader, Direction, EntryCursor};
 
 /// Makes a mutated line's hashes right again, so that it gets past them.
 fn rehash(line: &[u8], previous: &mut Value) -> Option<Vec<u8>> {
@@ -46,11 +46,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     let was_sound = tapstone_verify::verify_ledger(root, &Default::default()).unwrap().ok;
     let _ = Reader::open(root, drop).and_then(|mut reader| {
-        reader.each(&Filter::default(), |reader, entry| {
+        let everything = Filter::default();
+        let mut entries = EntryCursor::new(&everything);
+        while let Some(entry) = entries.next(&mut reader)? {
             let detail = reader.outline(&entry)?;
-            let _ = (reader.call(&detail), reader.write_message(&detail, Direction::Response, true, &mut std::io::sink()));
-            Ok::<_, Error>(())
-        })
+            let _ = reader.call(&detail);
+            let _ = reader.write_message(&detail, Direction::Response, true, &mut std::io::sink());
+        }
+        Ok(())
     });
     if input.len().is_multiple_of(8) && tapstone_store::compact(&ledger).is_ok() && was_sound {
         assert!(tapstone_verify::verify_ledger(root, &Default::default()).unwrap().ok);

@@ -1,7 +1,7 @@
 //! The hash chain: each line is a `provtrail/v1` record around one PROVENANCE event.
 //!
 //! Keys sort so that everything which depends on a line's position comes after `extra`. A line is therefore encoded
-//! and hashed as [`Unlinked`] first, and only its short end is made while the ledger is locked.
+//! and hashed as [`UnlinkedLine`] first, and only its short end is made while the ledger is locked.
 
 use std::{fmt, io::Write, str::FromStr};
 

@@ -30,7 +30,7 @@ pub enum Error {
     #[error(transparent)]
     Verify(#[from] tapstone_verify::Error),
     #[error(transparent)]
-    Query(#[from] tapstone_analysis::Error),
+    Analysis(#[from] tapstone_analysis::Error),
     #[error(transparent)]
     Store(#[from] tapstone_store::Error),
 }

@@ -162,7 +162,7 @@ mod tests {
         assert!(help("stats").contains("--prices") && !help("verify").contains("--prices"));
         assert!(help("verify").contains("--ledger") && !help("sign").contains("--ledger"));
         let matches = command().try_get_matches_from(["tapstone", "man", "--ledger", "a"]).unwrap();
-        assert_eq!(matches.get_one::<String>("ledger").unwrap(), "a");
+        assert_eq!(crate::setting_flags::given(&matches)["ledger"], ["a"]);
     }
 
     #[test]

@@ -70,7 +70,13 @@ impl Caller {
         let of_open_webui = || USER_HEADERS.iter().find_map(|name| header(name)).map(unescaped);
         let session = SESSION_HEADERS.iter().find_map(|name| header(name)).or(body_session);
         let agent = header(AGENT_HEADER);
-        let is_later_attempt = |attempt: String| attempt.starts_with("attempt=") && !attempt.starts_with("attempt=1");
+        let is_later_attempt = |attempt: String| {
+            attempt
+                .split(';')
+                .next()
+                .and_then(|first| first.strip_prefix("attempt="))
+                .is_some_and(|number| number != "1")
+        };
         Self {
             app: header("user-agent"),
             user: user_header.and_then(header).or_else(of_open_webui).or(body_user),

@@ -1,6 +1,6 @@
 //! What a body says, and where a text occurs in it. Every command that reads or searches content asks here.
 //!
-//! [`decode`] removes a body's content coding and [`in_charset`] its charset. [`Texts`] goes on from there to every
+//! [`decode`] removes a body's content coding and [`in_charset`] its charset. [`TextExtractor`] goes on from there to every
 //! text that a person could get out of it, and tells how much it could not open. [`Matcher`] looks in those texts.
 
 mod attachments;

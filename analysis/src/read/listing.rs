@@ -53,18 +53,6 @@ impl Reader {
         iter::from_fn(move || cursor.next(self).transpose())
     }
 
-    pub fn each<E: From<Error>>(
-        &mut self,
-        filter: &Filter,
-        mut visit: impl FnMut(&mut Self, Entry) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let mut entries = EntryCursor::new(filter);
-        while let Some(entry) = entries.next(self)? {
-            visit(self, entry)?;
-        }
-        Ok(())
-    }
-
     /// Returns the last `count` of the entries that [`Self::entries`] would return, oldest first.
     pub fn newest(&mut self, filter: &Filter, count: usize) -> Result<Vec<Entry>, Error> {
         let mut found = Vec::new();

@@ -50,38 +50,6 @@ impl Reader {
         Ok(record)
     }
 
-    /// Visits all of an entry's records in order, one at a time, until `visit` returns false.
-    pub fn each_record_of<E: From<Error>>(
-        &mut self,
-        detail: &Detail,
-        mut visit: impl FnMut(&mut Self, &Record) -> Result<bool, E>,
-    ) -> Result<(), E> {
-        let mut records = RecordCursor::new(detail);
-        while let Some(record) = records.next(self)? {
-            if !visit(self, &record)? {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    /// Visits the artifacts of one direction of a connection, or of one standard stream, until `visit` returns false.
-    /// A stream that was not kept is one digest-only artifact.
-    pub fn each_part_of_stream<E: From<Error>>(
-        &mut self,
-        detail: &Detail,
-        role: &Role,
-        mut visit: impl FnMut(&mut Self, Artifact) -> Result<bool, E>,
-    ) -> Result<(), E> {
-        let mut records = RecordCursor::new(detail);
-        while let Some(part) = records.next_part(self, role)? {
-            if !visit(self, part)? {
-                break;
-            }
-        }
-        Ok(())
-    }
-
     /// Writes one direction of a connection, or one standard stream. Returns whether the entry has that stream.
     pub fn write_stream(&mut self, detail: &Detail, role: &Role, out: &mut dyn Write) -> Result<bool, Error> {
         let mut exists = false;

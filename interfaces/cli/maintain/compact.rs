@@ -11,7 +11,7 @@ use crate::exit::{self, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// First raise the ledger to the newest format, which stores resent history once. Release 1 cannot open it
+    /// First raise the ledger to the newest format, which stores resent history once. tapstone 0.1.0 cannot open it
     #[arg(long)]
     upgrade: bool,
 }

@@ -179,7 +179,12 @@ fn export_view(reader: &mut VerifiedReader, filter: &Filter, scanner: Option<Sca
         Format::Jsonl => ("jsonl", "row", tapstone_export::write_jsonl(reader, filter, *with_text, out)?),
         Format::Parquet => ("parquet", "row", tapstone_export::write_parquet(reader, filter, *with_text, out)?),
         Format::Har => ("har", "exchange", tapstone_export::write_har(reader, filter, out)?),
-        _ => unreachable!("the other formats are no views"),
+        Format::Package
+        | Format::Bundle
+        | Format::Proof
+        | Format::Consistency
+        | Format::Provtrail
+        | Format::Recordings => unreachable!("the other formats are no views"),
     };
     list_masked(&reader.redactor.masked());
     if let Some(count) = unsearched {

@@ -208,6 +208,9 @@ pub(crate) struct Exported {
     pub identities: Vec<Id>,
     pub scope: Scope,
     pub exchanges: u64,
+    /// Why the ledger has no event for this export.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unrecorded: Option<String>,
 }
 
 /// Stands in for an artifact whose bytes are not here.

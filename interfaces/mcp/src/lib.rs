@@ -50,7 +50,7 @@ pub enum Error {
     #[error(transparent)]
     Provtrail(#[from] tapstone_provtrail::Error),
     #[error(transparent)]
-    Query(#[from] tapstone_analysis::Error),
+    Analysis(#[from] tapstone_analysis::Error),
     #[error(transparent)]
     Verify(#[from] tapstone_verify::Error),
     #[error(transparent)]

@@ -49,6 +49,7 @@ pub(crate) fn export(options: &Options, args: arguments::Destination, form: Form
         identities: exported.identities,
         scope: exported.scope,
         exchanges: exported.exchanges,
+        unrecorded: exported.unrecorded.map(|error| error.to_string()),
     })
 }
 

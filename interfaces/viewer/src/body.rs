@@ -194,8 +194,8 @@ impl ReadableBody {
         self.is_cut = plain.len() as u64 > limit;
         match extent {
             Extent::Whole | Extent::Partial(Unread::TooLarge(_)) => {}
-            Extent::Partial(why) => self.problem = Some(format!("The rest cannot be decoded: {why}.")),
-            Extent::Opaque(why) => return self.problem = Some(format!("It cannot be decoded: {why}.")),
+            Extent::Partial(why) => self.problem = Some(format!("The rest is not shown, since {why}.")),
+            Extent::Opaque(why) => return self.problem = Some(format!("The body is shown as bytes, since {why}.")),
         }
         self.decoded_from.extend(codings.iter().map(|coding| coding.word()));
         let whole = in_charset(&plain, content_type);

@@ -38,7 +38,7 @@ pub enum Error {
     #[error("{0}")]
     Refused(String),
     #[error(transparent)]
-    Query(#[from] tapstone_analysis::Error),
+    Analysis(#[from] tapstone_analysis::Error),
     #[error(transparent)]
     Export(#[from] tapstone_export::Error),
     #[error(transparent)]

@@ -5,7 +5,7 @@
 //! returns a [`Tap`], which gets a [`Report`] of all bytes before they are passed on.
 //!
 //! A request goes to an [`Origin`], which is either a configured [`Upstream`] or the one that the request names, and
-//! may pass through [`Parents`]. [`Trust`] verifies origins' certificates, and [`Interception`] decrypts tunnels with
+//! may pass through [`ParentProxies`]. [`Trust`] verifies origins' certificates, and [`Interception`] decrypts tunnels with
 //! the local [`Authority`]. Nothing here knows about ledgers or models.
 
 mod answer;

@@ -38,7 +38,7 @@ pub enum Error {
     #[error("the ledger has no answer to replay; record some, or widen the filters")]
     Empty,
     #[error(transparent)]
-    Query(#[from] tapstone_analysis::Error),
+    Analysis(#[from] tapstone_analysis::Error),
     #[error(transparent)]
     Io(#[from] std::io::Error),
     /// A flag or a setting is wrong.

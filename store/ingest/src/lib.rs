@@ -4,7 +4,7 @@
 //! same for an MCP caller, and adds a receipt. [`add_source`] appends a provtrail source. What they are handed is
 //! recorded as DECLARED, because tapstone did not observe it.
 //!
-//! [`Imported`] lays out exported evidence as a temporary ledger, so that the commands which read ledgers can show it.
+//! [`EvidenceView`] lays out exported evidence as a temporary ledger, so that the commands which read ledgers can show it.
 
 mod declaration;
 mod error;

@@ -88,7 +88,7 @@ def test_plain_bodies_are_readable(stage, page):
         (b"\0\1\2", [], "00000000  00 01 02".ljust(59) + "...\n"),
     ]
     undecodable = [
-        (b"not gzip at all", ["Content-Encoding: gzip"], "cannot be decoded: invalid gzip header"),
+        (b"not gzip at all", ["Content-Encoding: gzip"], "cannot be decompressed: invalid gzip header"),
         (b"\xff\xfd", ["Content-Type: text/plain; charset=klingon"], "Its charset, klingon, is not one"),
     ]
     for body, fields, _ in [*bodies, *undecodable, (base64.b64decode(PIXEL), [], "")]:
