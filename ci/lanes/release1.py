@@ -1,5 +1,6 @@
 """Release 1, taken from git and built with the dependencies that the checkout has already compiled."""
 
+import atexit
 import functools
 import os
 import shutil
@@ -30,7 +31,8 @@ def extract(folder: Path) -> Path:
 @functools.cache
 def new_wrapper(workspace: Path) -> Path:
     """The path of a wrapper is part of the name of what Cargo builds, and this one is new for each copy."""
-    wrapper = Path(tempfile.mkdtemp(dir=workspace)) / "env"
+    wrapper = Path(tempfile.mkdtemp(prefix=f"{workspace.name}-", dir=TOOLS)) / "env"
+    atexit.register(shutil.rmtree, wrapper.parent)
     wrapper.symlink_to("/usr/bin/env")
     return wrapper
 

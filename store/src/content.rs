@@ -14,7 +14,7 @@ use crate::platform::FileExt;
 #[derive(Clone, Debug)]
 pub enum Content {
     Memory(Bytes),
-    /// All of a file from [`crate::Ledger::spool`].
+    /// The content is the whole of a file that was made by [`crate::Ledger::spool`].
     Spooled {
         file: Arc<File>,
         len: u64,

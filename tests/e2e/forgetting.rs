@@ -243,6 +243,18 @@ fn an_erasure_spares_what_another_exchange_uses_until_that_goes_too() {
 }
 
 #[test]
+fn an_answer_with_no_context_is_not_taken_to_hold_the_text_of_its_prompt() {
+    let home = Home::new();
+    let ask = |prompt| {
+        let request = json!({"model": "m", "prompt": prompt}).to_string();
+        Script::of(post("/api/generate", request), ok(r#"{"response": "Hello", "done": true}"#))
+    };
+    home.play("", &[ask("kestrel"), ask("heron")]);
+    home.text("erase --yes --keep-shared --containing kestrel");
+    assert!(home.log()[1]["erased"].is_null() && home.text("cat last response").contains("Hello"));
+}
+
+#[test]
 fn a_folder_in_the_cache_does_not_stop_an_erasure() {
     let home = Home::new();
     home.text("record --value secret");

@@ -20,7 +20,7 @@ const SESSION_MEMBERS: &[&str] =
 const USER_MEMBERS: &[&str] = &["user", "user_id", "safety_identifier"];
 /// The members of a request that hold the client's own labels.
 const LABELS: &[&str] = &["metadata", "requestMetadata", "labels"];
-/// A longer name is cut, in characters.
+/// The most characters that are kept of a caller's name.
 const MAX_NAME_LEN: usize = 200;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -5,7 +5,7 @@
 //! 1. Add a variant to `WarningKind` in `rows/warning.rs`, and to its list `ALL`.
 //! 2. Write a function here that returns the warning, and call it in [`of_call`]. A warning that needs the model's earlier
 //!    calls is raised in `servers.rs`, and one about lost input in `truncation.rs`.
-//! 3. Raise the index's version in `index/mod.rs`, so that calls which are already indexed get the warning too.
+//! 3. Raise `VERSION` in `index/stamp.rs`, so that calls which are already indexed get the warning too.
 //! 4. Add its word to the filter in `interfaces/viewer/page/index.html` and to the table in `docs/warnings.md`, and test
 //!    it in `tests/e2e/warnings.rs`.
 

@@ -136,7 +136,7 @@ impl Reader {
             if let Some(pieces) = self.parts(detail, direction)? {
                 return self.write_pieces(&pieces, wire, out);
             }
-            // Interim responses may be all that came.
+            // A response with no final head may still have had interim responses, such as `100 Continue`.
             if let Some(framing) =
                 detail.recorded_message(direction).and_then(|message| message.framing).filter(|_| wire)
             {

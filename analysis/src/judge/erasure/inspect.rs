@@ -273,7 +273,11 @@ impl<'a> Inspector<'a> {
         let Some(call) = reader.read_bodies_as_call(detail)? else { return Ok(()) };
         let is_in_context = call.api == API_WITH_CONTEXT && self.follow_context(&call, inspection);
         for direction in Direction::BOTH {
-            let spells_it_in_tokens = is_in_context && (direction == Direction::Response || call.continues.is_some());
+            let has_context = match direction {
+                Direction::Request => call.continues.is_some(),
+                Direction::Response => !call.answer_ids.is_empty(),
+            };
+            let spells_it_in_tokens = is_in_context && has_context;
             if spells_it_in_tokens || texts_of_call(&call, direction).any(|text| self.terms.are_in(text.as_bytes())) {
                 let body = reader.parts(detail, direction)?.into_iter().flat_map(|parts| parts.body);
                 inspection.holders.extend(body.map(|part| part.id));

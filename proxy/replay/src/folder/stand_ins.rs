@@ -72,7 +72,7 @@ impl StandIns {
         }
     }
 
-    /// Returns the values that must not be in a file.
+    /// Returns the real credentials, which must not be written to a recording.
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
         self.real.values().map(String::as_str).filter(|real| looks_random(real))
     }
