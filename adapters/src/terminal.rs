@@ -11,7 +11,7 @@ use serde::Serialize;
 use tapstone_core::{Micros, Tag};
 use unicode_width::UnicodeWidthStr;
 
-use crate::secrets::{LONGEST_SECRET, redactor};
+use crate::secrets::{MAX_SECRET_LEN, redactor};
 
 static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
 
@@ -100,7 +100,7 @@ pub fn shortened(text: &str, max_chars: usize) -> String {
         return text.into();
     }
     // Mask before cutting, because half a key would not be recognised.
-    let scanned = text.char_indices().nth(max_chars + LONGEST_SECRET).map_or(text, |(end, _)| &text[..end]);
+    let scanned = text.char_indices().nth(max_chars + MAX_SECRET_LEN).map_or(text, |(end, _)| &text[..end]);
     let masked = redactor().text(scanned);
     let end = masked.char_indices().nth(max_chars).map_or(masked.len(), |(end, _)| end);
     format!("{}{}", &masked[..end], if end < masked.len() || scanned.len() < text.len() { "…" } else { "" })

@@ -5,7 +5,7 @@
 use std::io::Write;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use tapstone_adapters::text::{Extent, Matcher, Texts, Unread, each_view};
+use tapstone_adapters::text::{Extent, Matcher, TextExtractor, Unread, each_view};
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
@@ -34,7 +34,7 @@ fn a_file_that_unpacks_past_the_limit_is_read_only_so_far() {
 fn a_text_is_found_across_the_windows_of_a_large_body() {
     let matcher = Matcher::exact(&["kestrel-4417".into()]).unwrap();
     let mut is_found = false;
-    let mut texts = Texts::new("", |view| is_found |= matcher.is_in_view(view));
+    let mut texts = TextExtractor::new("", |view| is_found |= matcher.is_in_view(view));
     texts.push(&vec![b' '; (64 << 20) - 3]);
     texts.push(b"kestrel");
     texts.push(b"-4417");

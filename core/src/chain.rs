@@ -51,13 +51,13 @@ pub struct Context<'a> {
 }
 
 /// A line that is encoded and hashed up to the end of its `extra`, and has no position in the chain yet.
-pub struct Unlinked {
+pub struct UnlinkedLine {
     pub event: Id,
     start: Vec<u8>,
     hasher: Hasher,
 }
 
-impl Unlinked {
+impl UnlinkedLine {
     pub fn new(mut event: NewEvent, context: Context<'_>) -> Self {
         let facts = encode_facts(&mut event, context);
         let facts_artifact = Artifact::of(&facts);

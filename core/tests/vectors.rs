@@ -5,7 +5,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tapstone_core::{
-    chain::{Context, Unlinked},
+    chain::{Context, UnlinkedLine},
     envelope::{self, Core, Kind},
     event::{ModelCall, Typed},
     portable::{Disclosure, GitAnchor, Offer, Package, Receipt, RedactionSpec, Signature, Transfer, TransferSignature},
@@ -126,7 +126,7 @@ fn line(name: &str, count: u64) -> Vec<u8> {
     let context = Context { run: Some(Tag(1)), previous: Some(Id::of(b"earlier")), ..Context::default() };
     let mut line = Vec::new();
     let previous = Anchor { seq: 6, record_hash: Id::of(b"six") };
-    Unlinked::new(event.within(Tag(2), true), context).link(Some(previous), &mut line);
+    UnlinkedLine::new(event.within(Tag(2), true), context).link(Some(previous), &mut line);
     line
 }
 

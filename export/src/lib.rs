@@ -26,7 +26,7 @@ pub use evidence::{
     bundle::{Exported, Form, MAX_PACKAGE_FILES, append_manifest, manifest_of, write_evidence},
     checkpoint::CheckpointSigner,
     packages::packages_at,
-    proof::{Proved, write_consistency, write_proof},
+    proof::{ProofSummary, write_consistency, write_proof},
     provtrail::write_provtrail,
     redact::{Redacted, Redaction, redact},
     select::Selection,

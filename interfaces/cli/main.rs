@@ -47,7 +47,7 @@ use crate::{
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    platform::with_room_on_the_stack(parse_and_run)
+    platform::with_large_stack(parse_and_run)
 }
 
 fn parse_and_run() -> ExitCode {
@@ -72,7 +72,7 @@ fn dispatch(cli: Cli, sources: Sources) -> exit::Result {
     if cli.reveal {
         tapstone_adapters::secrets::reveal_secrets();
     }
-    tapstone_verify::waiting::explain_to(|message| console::note(message));
+    tapstone_verify::waiting::on_long_wait(|message| console::note(message));
     // Settings are loaded only by the commands that use them: the hook must exit 0 even if `tapstone.toml` is broken.
     let settings = || load_settings(&sources);
     // The commands that listen handle signals themselves.
@@ -80,7 +80,7 @@ fn dispatch(cli: Cli, sources: Sources) -> exit::Result {
         cli.command,
         Command::Serve | Command::Run(_) | Command::Ollama | Command::Replay(_) | Command::Ui(_) | Command::Fixture(_)
     ) {
-        platform::signals::obey_as_init();
+        platform::signals::handle_signals_as_pid_1();
         tapstone_store::scratch::before_first_scratch(|| {
             if let Err(error) = platform::signals::on_interrupt(tapstone_store::scratch::discard_scratch) {
                 console::warn(format!("an interruption would leave a hidden copy of the content behind: {error}"));

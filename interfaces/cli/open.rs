@@ -9,7 +9,7 @@ use std::{
 use tapstone_analysis::{Reader, VerifiedReader};
 use tapstone_config::Settings;
 use tapstone_export::remote::Store;
-use tapstone_ingest::Imported;
+use tapstone_ingest::EvidenceView;
 use tapstone_supervisor::console;
 use tapstone_verify::Kind;
 
@@ -27,7 +27,7 @@ pub fn with_reader(settings: &Settings, work: impl FnOnce(&mut Reader, &mut dyn 
 /// Works as [`with_reader`], for a ledger or for exported evidence.
 pub fn with_reader_at(path: &Path, work: impl FnOnce(&mut Reader, &mut dyn Write) -> Result<()>) -> Result {
     let imported = import(path)?;
-    let mut reader = Reader::open(imported.as_ref().map_or(path, Imported::root), Meter::for_index())?;
+    let mut reader = Reader::open(imported.as_ref().map_or(path, EvidenceView::root), Meter::for_index())?;
     if let Some(seq) = reader.first_damage().filter(|_| imported.is_none()) {
         console::warn(format!(
             "the ledger is damaged at record {seq}, so this answer may be incomplete; run `tapstone verify`"
@@ -41,12 +41,12 @@ pub fn with_reader_at(path: &Path, work: impl FnOnce(&mut Reader, &mut dyn Write
 
 /// Imports exported evidence, or returns `None` for a ledger. Evidence that fails verification is refused, so that a
 /// forgery is never shown as a record.
-fn import(path: &Path) -> Result<Option<Imported>> {
+fn import(path: &Path) -> Result<Option<EvidenceView>> {
     if Kind::of(path).is_none_or(|kind| kind == Kind::Ledger) {
         return Ok(None);
     }
     verification::require_intact(path)?;
-    Ok(Some(Imported::open(path)?))
+    Ok(Some(EvidenceView::open(path)?))
 }
 
 /// Verifies the ledger, showing progress, and returns a reader of only what was verified.

@@ -2,7 +2,7 @@
 
 use tapstone_core::{
     Anchor, Id, NewEvent, Tag,
-    chain::{Context, Unlinked},
+    chain::{Context, UnlinkedLine},
 };
 
 use crate::{
@@ -51,8 +51,10 @@ impl<'a> Appender<'a> {
     }
 
     pub fn commit(&mut self, event: NewEvent, session: Option<&str>) -> Result<Appended, Error> {
-        let line =
-            Unlinked::new(event, Context { session, watermark: Some(Clock::start().now().wall), ..Context::default() });
+        let line = UnlinkedLine::new(
+            event,
+            Context { session, watermark: Some(Clock::start().now().wall), ..Context::default() },
+        );
         let identity = line.event;
         self.tail.append(self.ledger, &[line], SEGMENT_LIMIT)?;
         Ok(Appended { event: identity, head: self.tail.head.expect("a line was just appended") })

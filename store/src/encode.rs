@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tapstone_core::{
     Id, Micros, NewEvent, Tag,
-    chain::{Context, Unlinked},
+    chain::{Context, UnlinkedLine},
 };
 
 use crate::Content;
@@ -28,7 +28,7 @@ pub struct Encoder {
 /// The encoded lines and the content of one commit.
 #[derive(Default)]
 pub struct Batch {
-    pub(crate) lines: Vec<Unlinked>,
+    pub(crate) lines: Vec<UnlinkedLine>,
     pub(crate) contents: Vec<(Id, Content)>,
     /// For each line that belongs to an exchange: the exchange, and whether the line ends it.
     pub(crate) exchanges: Vec<(Tag, bool)>,
@@ -55,7 +55,7 @@ impl Encoder {
             previous: exchange.and_then(|exchange| self.last_events.remove(&exchange)),
             watermark: is_last.then_some(watermark),
         };
-        let line = Unlinked::new(event, context);
+        let line = UnlinkedLine::new(event, context);
         if let Some(exchange) = exchange {
             if !ends {
                 self.last_events.insert(exchange, line.event);

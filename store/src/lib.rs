@@ -60,7 +60,7 @@ pub use holdings::Holding;
 pub use join::Locate;
 pub use ledger::{Ledger, PULLED, PackName};
 pub use lines::Lines;
-pub use pack_writer::LARGEST_UNCUT;
+pub use pack_writer::MAX_UNCHUNKED_BYTES;
 pub use recover::{Recovered, recover};
 pub use scratch::Scratch;
 pub use seal::{compact, seal, tidy};

@@ -19,7 +19,7 @@ use crate::{
 /// In format 1, larger artifacts are files of their own.
 pub(crate) const MAX_MEMBER: u64 = if cfg!(test) { 8 << 10 } else { 8 << 20 };
 /// In format 2, larger artifacts are cut into chunks. Smaller ones repeat within a frame, where zstd finds them.
-pub const LARGEST_UNCUT: u64 = 32 << 10;
+pub const MAX_UNCHUNKED_BYTES: u64 = 32 << 10;
 /// Chunk sizes are a compromise: each turn of a conversation stores a new last chunk, and a recipe line for every
 /// chunk.
 const MIN_CHUNK_BYTES: usize = 8 << 10;
@@ -122,7 +122,7 @@ impl PackWriter {
             return Ok(());
         }
         match content {
-            _ if may_cut && size > LARGEST_UNCUT => self.add_in_chunks(id, content),
+            _ if may_cut && size > MAX_UNCHUNKED_BYTES => self.add_in_chunks(id, content),
             Content::Memory(bytes) => self.add_member(MemberKind::Artifact, id, bytes),
             Content::Spooled { .. } => {
                 let header = Header { kind: MemberKind::Artifact, id, size };

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, fmt::Display, io, sync::Arc};
 
 use tapstone_core::{
     Artifact, Hasher, Id, Micros, Moment, NewEvent, Record, Retention, Status, Tag,
-    chain::{Context, Link, Unlinked},
+    chain::{Context, Link, UnlinkedLine},
     event::{Abandoned, Category, Failure, Gap, GapReason, LedgerCreated, Side, Typed},
 };
 
@@ -95,7 +95,7 @@ pub(crate) fn begin_chain(ledger: &Ledger, tail: &mut Tail, clock: Clock) -> Res
         let now = clock.now();
         let first =
             LedgerCreated { format: Some(ledger.format()), ledger: Some(format!("{}{}", random_tag(), random_tag())) };
-        let line = Unlinked::new(first.entry(now), Context { watermark: Some(now.wall), ..Context::default() });
+        let line = UnlinkedLine::new(first.entry(now), Context { watermark: Some(now.wall), ..Context::default() });
         tail.append(ledger, &[line], u64::MAX)?;
     }
     Ok(())
@@ -204,7 +204,7 @@ fn declare_gap(
             let watermark = (n + 1 == commit.len()).then_some(from);
             let context =
                 Context { run: Some(run), session: history.session.as_deref(), previous: *previous, watermark };
-            Unlinked::new(event.clone(), context)
+            UnlinkedLine::new(event.clone(), context)
         };
         tail.append(ledger, &commit.iter().enumerate().map(encode).collect::<Vec<_>>(), u64::MAX)?;
     }

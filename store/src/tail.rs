@@ -2,7 +2,7 @@
 
 use tapstone_core::{
     Anchor,
-    chain::{Link, Unlinked},
+    chain::{Link, UnlinkedLine},
     fork::{FORKED, is_conflict_mark},
 };
 
@@ -124,7 +124,7 @@ impl Tail {
     }
 
     /// Once this returns `Ok`, the lines survive a power cut. Returns whether a segment was finished.
-    pub fn append(&mut self, ledger: &Ledger, lines: &[Unlinked], segment_limit: u64) -> Result<bool, Error> {
+    pub fn append(&mut self, ledger: &Ledger, lines: &[UnlinkedLine], segment_limit: u64) -> Result<bool, Error> {
         let is_full = self.len > 0 && self.len >= segment_limit;
         if is_full || self.file.is_none() {
             self.start_segment(ledger)?;

@@ -7,7 +7,7 @@ use std::{
 
 use tapstone_core::{
     Anchor, Id, Tag,
-    chain::Unlinked,
+    chain::UnlinkedLine,
     event::{RunStopped, Typed},
 };
 
@@ -48,7 +48,7 @@ pub struct Writer {
     open: HashMap<Tag, u64>,
     /// The [`Hint::floor`] to write next. It is valid even if the staged lines never become durable.
     floor: u64,
-    lines: Vec<Unlinked>,
+    lines: Vec<UnlinkedLine>,
     contents: Vec<(Id, Content)>,
     recovered: Vec<Recovered>,
     finished_file: bool,

@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, fs, path::Path};
 use serde_json::Value;
 use tapstone_core::{
     Moment, Record,
-    chain::{Context, Unlinked},
+    chain::{Context, UnlinkedLine},
 };
 
 use crate::support::*;
@@ -111,7 +111,7 @@ fn each_event_is_read_whole_by_its_type_and_would_be_written_the_same() {
         let context =
             Context { run: record.run(), session: record.session(), previous: None, watermark: record.watermark() };
         let mut line = Vec::new();
-        Unlinked::new(entry, context).link(None, &mut line);
+        UnlinkedLine::new(entry, context).link(None, &mut line);
         let again = Record::read(&line).unwrap();
         assert_eq!((&again.facts, &again.artifacts), (&record.facts, &record.artifacts));
         assert_eq!(

@@ -18,7 +18,7 @@ const SILENT_WAIT: Duration = Duration::from_secs(3);
 static NOTIFY: OnceLock<fn(&str)> = OnceLock::new();
 
 /// Sets the function that is called, once per wait, with a message when this process waits long for a lock.
-pub fn explain_to(notify: fn(&str)) {
+pub fn on_long_wait(notify: fn(&str)) {
     let _ = NOTIFY.set(notify);
 }
 

@@ -1,7 +1,7 @@
 //! What a request's path says about the bodies of its exchange.
 
 use crate::{
-    model::{Api, Likeness, resolved_path},
+    model::{Api, PathResemblance, resolved_path},
     names::{Sensitivity, classify, split_words},
 };
 
@@ -39,7 +39,7 @@ pub enum Endpoint {
 impl Endpoint {
     /// Classifies `path`, which has no query.
     pub fn at(path: &str) -> Self {
-        if Likeness::of(path) != Likeness::None || Api::find("POST", path).is_some() {
+        if PathResemblance::of(path) != PathResemblance::None || Api::find("POST", path).is_some() {
             return Self::Model;
         }
         let path = resolved_path(path);
@@ -57,7 +57,7 @@ impl Endpoint {
     /// which is all free text.
     pub fn of_exchange(path: &str) -> [Option<Self>; 2] {
         let endpoint = Self::at(path);
-        let is_models = endpoint == Self::Model && Likeness::of(path) == Likeness::Exact;
+        let is_models = endpoint == Self::Model && PathResemblance::of(path) == PathResemblance::Exact;
         [Some(endpoint), (!is_models).then_some(endpoint)]
     }
 }

@@ -5,7 +5,7 @@ use super::{
 };
 use crate::{
     http::Head,
-    model::Likeness,
+    model::PathResemblance,
     names::{Sensitivity, classify, split_words},
     secrets::shape::is_random,
 };
@@ -29,7 +29,7 @@ impl Masker {
         }
         let is_for_a_model = || {
             let target = String::from_utf8_lossy(Head(head).path_and_query());
-            Likeness::of(target.split('?').next().unwrap_or_default()) != Likeness::None
+            PathResemblance::of(target.split('?').next().unwrap_or_default()) != PathResemblance::None
         };
         self.mask_fields(fields, &is_for_a_model, out);
         out[before..] != *head

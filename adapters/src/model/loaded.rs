@@ -9,7 +9,7 @@ const MAX_MODELS: usize = 256;
 const MAX_DIGEST_LEN: usize = 128;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Loaded {
+pub struct OllamaModel {
     pub name: String,
     pub digest: Option<String>,
     /// The context window, in tokens.
@@ -18,9 +18,9 @@ pub struct Loaded {
     pub gpu_percent: Option<u8>,
 }
 
-impl Loaded {
+impl OllamaModel {
     /// A shorter `load_duration` is only the time that it took to find a model that was loaded.
-    pub const SHORTEST_LOAD_MICROS: u64 = 200_000;
+    pub const MIN_LOAD_MICROS: u64 = 200_000;
 
     /// Parses a list of models, or returns `None` if `body` is not such a list.
     pub fn list(body: &[u8]) -> Option<Vec<Self>> {

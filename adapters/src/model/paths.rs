@@ -52,7 +52,7 @@ pub fn resolved_path(path: &str) -> Cow<'_, str> {
 
 #[cfg(test)]
 mod tests {
-    use crate::model::{Api, Likeness};
+    use crate::model::{Api, PathResemblance};
 
     #[test]
     fn a_path_is_found_in_any_spelling_that_a_server_takes() {
@@ -69,11 +69,14 @@ mod tests {
             "/gateway/api/chat/.",
         ] {
             assert_eq!(Api::find("POST", path).map(|api| api.name), Some("ollama.chat"), "{path}");
-            assert_eq!(Likeness::of(path), Likeness::Exact, "{path}");
+            assert_eq!(PathResemblance::of(path), PathResemblance::Exact, "{path}");
         }
         assert!(Api::find("POST", "/v1/models/m%3AgenerateContent").is_some());
         assert!(Api::find("POST", "/api/chat/..").is_none() && Api::find("GET", "/api/chat").is_none());
-        let likenesses = ["/api/show", "/rooms/7/messages", "/model/m/invoke", "/"].map(Likeness::of);
-        assert_eq!(likenesses, [Likeness::None, Likeness::Loose, Likeness::Exact, Likeness::None]);
+        let likenesses = ["/api/show", "/rooms/7/messages", "/model/m/invoke", "/"].map(PathResemblance::of);
+        assert_eq!(
+            likenesses,
+            [PathResemblance::None, PathResemblance::Loose, PathResemblance::Exact, PathResemblance::None]
+        );
     }
 }

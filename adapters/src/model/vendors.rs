@@ -89,14 +89,14 @@ const UNREAD_PATHS: &[&str] = &[
 
 /// How much a path looks like one that runs a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Likeness {
+pub enum PathResemblance {
     None,
     /// The path only ends like a model's, as `/messages` does. Other programs have such paths too.
     Loose,
     Exact,
 }
 
-impl Likeness {
+impl PathResemblance {
     /// Classifies `path`, which has no query.
     pub fn of(path: &str) -> Self {
         let path = resolved_path(path);

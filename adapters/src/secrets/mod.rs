@@ -20,7 +20,7 @@ use std::{
 
 use tapstone_core::Id;
 
-pub use self::redactor::{LONGEST_SECRET, Redactor};
+pub use self::redactor::{MAX_SECRET_LEN, Redactor};
 use crate::text::{Matcher, View, each_view};
 pub use process_wide::{redactor, reveal_secrets};
 

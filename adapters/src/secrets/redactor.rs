@@ -12,7 +12,7 @@ use super::{Findings, Scanner, Secret};
 /// Past this many, a secret is still masked where a rule finds it, but is not remembered.
 const MAX_REMEMBERED: usize = 500;
 /// The length of the longest key. Before a text is cut, this much beyond the cut must be masked too.
-pub const LONGEST_SECRET: usize = 8 << 10;
+pub const MAX_SECRET_LEN: usize = 8 << 10;
 
 /// Masks what a [`Scanner`] finds. A redactor remembers each secret, since a model repeats a password without the name
 /// that gave it away. Clones share that memory.

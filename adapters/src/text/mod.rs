@@ -21,4 +21,4 @@ pub use fold::{fold, fold_with_places};
 pub use matcher::Matcher;
 pub use tokens::token_lists;
 pub use view::View;
-pub use walk::{Coverage, Texts, each_view, readable, readable_text};
+pub use walk::{Coverage, TextExtractor, each_view, readable, readable_text};

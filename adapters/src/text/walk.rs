@@ -35,7 +35,7 @@ pub struct Coverage {
 }
 
 /// Takes a body a piece at a time, and shows each view of it to a visitor.
-pub struct Texts<F> {
+pub struct TextExtractor<F> {
     walk: Walk<F>,
     content_type: String,
     window: Vec<u8>,
@@ -86,7 +86,7 @@ pub fn readable_text(text: &str) -> Vec<String> {
     texts
 }
 
-impl<F: FnMut(&View<'_>)> Texts<F> {
+impl<F: FnMut(&View<'_>)> TextExtractor<F> {
     pub fn new(content_type: &str, visit: F) -> Self {
         Self { walk: Walk::new(visit), content_type: content_type.into(), window: Vec::new(), kind: None }
     }
@@ -132,7 +132,7 @@ impl<F: FnMut(&View<'_>)> Texts<F> {
     }
 }
 
-impl<F: FnMut(&View<'_>)> Write for Texts<F> {
+impl<F: FnMut(&View<'_>)> Write for TextExtractor<F> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.push(bytes);
         Ok(bytes.len())

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use lru::LruCache;
 use tapstone_adapters::{
     http::Head,
-    model::{Call, Caller, Fault, Kind, Loaded, SocketCall, is_private_origin, is_vendor_origin},
+    model::{Call, Caller, Fault, Kind, OllamaModel, SocketCall, is_private_origin, is_vendor_origin},
 };
 use tapstone_core::{
     Id, Retention, Tag,
@@ -211,7 +211,7 @@ fn note_server(
         return Ok(());
     };
     let list = unless_erased(reader.decoded(&response, MAX_LIST_BYTES))?;
-    let Some(models) = list.and_then(|list| Loaded::list(&list.whole().ok()?)) else { return Ok(()) };
+    let Some(models) = list.and_then(|list| OllamaModel::list(&list.whole().ok()?)) else { return Ok(()) };
     servers.add_model_list(&reader.index, exchange.origin.as_deref(), exchange.ended(), models, are_loaded)
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
-use tapstone_adapters::model::Loaded;
+use tapstone_adapters::model::OllamaModel;
 use tapstone_core::{Micros, event::Asked};
 
 use super::exchange::{self, PassState};
@@ -44,7 +44,7 @@ enum Pending {
         is_call: bool,
     },
     /// The exchange may continue a call that was still running.
-    Unlinked,
+    UnlinkedLine,
     Unreadable,
 }
 
@@ -108,7 +108,7 @@ impl DerivePass {
             Pending::Running { lines, .. } => {
                 line_count(reader, &row)? > lines + if lines > SMALL_SOCKET { lines / 8 } else { 0 }
             }
-            Pending::Unlinked => self.has_rederived,
+            Pending::UnlinkedLine => self.has_rederived,
             Pending::Unreadable => true,
         };
         if has_more {
@@ -135,13 +135,13 @@ impl DerivePass {
                 row.entry = Entry::Exchange(exchange);
                 reader.index.put_derived(&row)?;
                 let follows_unlinked =
-                    status.previous.is_some_and(|seq| self.mark.pending.get(&seq) == Some(&Pending::Unlinked));
+                    status.previous.is_some_and(|seq| self.mark.pending.get(&seq) == Some(&Pending::UnlinkedLine));
                 match row.ended {
                     false => Some(Pending::Running { lines: line_count(reader, &row)?, is_call }),
                     true if follows_unlinked
                         || (status.is_orphan && self.may_follow_running(reader, seq, began)?) =>
                     {
-                        Some(Pending::Unlinked)
+                        Some(Pending::UnlinkedLine)
                     }
                     true => None,
                 }
@@ -170,7 +170,11 @@ impl DerivePass {
         let read = reader.read_line(line).and_then(|record| {
             let asked = record.get::<Asked>().unwrap_or_default();
             let body = asked.body.map(|body| unless_erased(reader.stored_bytes(body))).transpose()?;
-            Ok((asked.began.unwrap_or(record.time), asked.origin, body.flatten().and_then(|body| Loaded::list(&body))))
+            Ok((
+                asked.began.unwrap_or(record.time),
+                asked.origin,
+                body.flatten().and_then(|body| OllamaModel::list(&body)),
+            ))
         });
         match read {
             Ok((time, origin, Some(models))) => {

@@ -7,7 +7,7 @@ use std::collections::{HashMap, hash_map};
 
 use rusqlite::params;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tapstone_adapters::model::Loaded;
+use tapstone_adapters::model::OllamaModel;
 use tapstone_core::Micros;
 
 use super::{
@@ -145,11 +145,11 @@ impl ServerStates {
         index: &Index,
         origin: Option<&str>,
         time: Micros,
-        models: Vec<Loaded>,
+        models: Vec<OllamaModel>,
         are_loaded: bool,
     ) -> Result<(), Error> {
         self.origin(index, origin)?;
-        for Loaded { name, digest, window, gpu_percent, .. } in models {
+        for OllamaModel { name, digest, window, gpu_percent, .. } in models {
             let model = load_state(&mut self.models, index, model_key(origin, &name))?;
             model.is_ollama = true;
             model.named = digest.clone().map(|digest| (time, digest));
@@ -185,7 +185,7 @@ impl ServerStates {
         let was_idle =
             |since: i64| exchange.load_micros.is_none() && exchange.time.0.saturating_sub(since) > IDLE_MICROS;
         let last_seen = model.loaded.as_ref().map(|(time, _)| time.0).max(model.before.map(|before| before.ended.0));
-        let may_have_loaded = exchange.load_micros >= Some(Loaded::SHORTEST_LOAD_MICROS)
+        let may_have_loaded = exchange.load_micros >= Some(OllamaModel::MIN_LOAD_MICROS)
             || model.before.is_some_and(|before| before.asked_window != asked_window)
             || last_seen.is_some_and(was_idle);
         let is_outdated = |time: &Micros| Some(*time) < changed;

@@ -10,7 +10,7 @@
 //!    it in `tests/e2e/warnings.rs`.
 
 use serde::{Deserialize, Serialize};
-use tapstone_adapters::model::{Call, Kind, Loaded};
+use tapstone_adapters::model::{Call, Kind, OllamaModel};
 use tapstone_core::Micros;
 
 use crate::rows::{Exchange, Warning, WarningKind};
@@ -113,7 +113,7 @@ fn of_waiting(call: &Call) -> Option<Warning> {
 }
 
 pub(super) fn of_loading(exchange: &Exchange, asked_window: Option<u64>, before: EarlierCalls) -> Option<Warning> {
-    let load = exchange.load_micros.filter(|load| *load >= Loaded::SHORTEST_LOAD_MICROS)?;
+    let load = exchange.load_micros.filter(|load| *load >= OllamaModel::MIN_LOAD_MICROS)?;
     let pause = exchange.time.0.saturating_sub(before.ended.0);
     let has_other_window = asked_window != before.asked_window;
     let is_unusual = before.shortest_load.is_some_and(|shortest| load >= shortest.saturating_mul(8));

@@ -12,7 +12,7 @@ use tapstone_adapters::{
     model::{Call, MAX_READ_IN_FULL, Message, ToolCall},
     secrets::{Findings, Scanner, Secret, redactor},
     terminal,
-    text::{Texts, Unread, has_attachment},
+    text::{TextExtractor, Unread, has_attachment},
 };
 use tapstone_core::Id;
 
@@ -216,7 +216,7 @@ impl LeakSearch<'_> {
         held: &mut BTreeSet<usize>,
     ) -> Result<(), Error> {
         let mut findings = Findings::default();
-        let texts = Texts::new(content_type, |view| self.scanner.look(view, false, &mut findings));
+        let texts = TextExtractor::new(content_type, |view| self.scanner.look(view, false, &mut findings));
         let coverage = texts.read(reader.open_joined(&parts.body)?, &parts.codings);
         held.extend(self.numbers_of(findings.secrets));
         match coverage.extent.unread() {

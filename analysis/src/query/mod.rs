@@ -21,7 +21,7 @@ pub use leaks::{Destination, Leak, Leaks, leaks};
 pub use pairs::Pair;
 pub use search::{Hit, Terms, search, search_conversations, unsearched};
 pub use sources::{Fetch, Source, sources};
-pub use stats::{Group, Grouping, Spread, Stats, stats};
+pub use stats::{Group, Grouping, Percentiles, Stats, stats};
 pub use transcript::{ChangeKind, InputChange, Relation, Shown, Turn, each_turn};
 pub use turns::{previous, turn_before};
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use tapstone_adapters::{
-    secrets::{LONGEST_SECRET, Redactor},
+    secrets::{MAX_SECRET_LEN, Redactor},
     text::{fold, fold_with_places},
 };
 
@@ -52,12 +52,12 @@ impl Terms {
         }
         let text = holder.filter(|_| missing.is_empty())?;
         // Show the redactor the newest texts first, since an answer may repeat a password that only the prompt labels.
-        let newest = texts.iter().rev().take(TEXTS_SCANNED).filter(|text| text.len() <= LONGEST_SECRET);
+        let newest = texts.iter().rev().take(TEXTS_SCANNED).filter(|text| text.len() <= MAX_SECRET_LEN);
         for text in newest {
             redactor.text(text);
         }
         let found = self.place_in(text)?;
-        let near = found.start.saturating_sub(LONGEST_SECRET)..text.len().min(found.end + LONGEST_SECRET);
+        let near = found.start.saturating_sub(MAX_SECRET_LEN)..text.len().min(found.end + MAX_SECRET_LEN);
         let near = String::from_utf8_lossy(&text.as_bytes()[near]);
         let shown = redactor.text(&near);
         // The phrase may itself be a secret.

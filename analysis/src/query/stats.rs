@@ -66,15 +66,15 @@ pub struct Group {
     pub prompt_micros: Option<u64>,
     pub generation_micros: Option<u64>,
     /// The time to the first token and the speed, over the calls that succeeded.
-    pub first_token_micros: Option<Spread>,
-    pub tokens_per_second: Option<Spread>,
+    pub first_token_micros: Option<Percentiles>,
+    pub tokens_per_second: Option<Percentiles>,
     #[serde(skip)]
     samples: [Vec<f64>; 2],
 }
 
 /// A median and a 95th percentile. Both are taken by nearest rank, so each is a value that was measured.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Spread {
+pub struct Percentiles {
     pub median: f64,
     pub p95: f64,
 }
@@ -159,7 +159,7 @@ impl Group {
         let [first_token_micros, tokens_per_second] = std::mem::take(&mut self.samples).map(|mut samples| {
             samples.sort_unstable_by(f64::total_cmp);
             let rank = |percent: usize| samples.get((samples.len() * percent).div_ceil(100).checked_sub(1)?).copied();
-            Some(Spread { median: rank(50)?, p95: rank(95)? })
+            Some(Percentiles { median: rank(50)?, p95: rank(95)? })
         });
         Self { name, model_digest, first_token_micros, tokens_per_second, ..self }
     }

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use bytes::Bytes;
 use tapstone_core::{Artifact, Id, Retention};
-use tapstone_store::{LARGEST_UNCUT, Location};
+use tapstone_store::{Location, MAX_UNCHUNKED_BYTES};
 
 use super::Reader;
 use crate::{Error, index::Index};
@@ -89,7 +89,7 @@ impl Reader {
     /// Returns the chunks that the artifact's recipe lists. The caller must hash them together to know that the list is
     /// true.
     pub(crate) fn chunks_of(&mut self, artifact: Artifact) -> Result<Option<Vec<Id>>, Error> {
-        if artifact.len <= LARGEST_UNCUT || !self.holds(artifact)? {
+        if artifact.len <= MAX_UNCHUNKED_BYTES || !self.holds(artifact)? {
             return Ok(None);
         }
         let places = self.index.places_of(artifact.id)?;

@@ -123,7 +123,7 @@ impl Reader {
 
     /// Lets a verified reader list entries without deriving anything from their bodies, unless a filter needs derived
     /// facts. Listing is then much quicker.
-    pub fn skip_reading_calls(&mut self) {
+    pub fn skip_deriving(&mut self) {
         self.skips_deriving = true;
     }
 

@@ -6,7 +6,7 @@ use std::io::{self, BufReader, Cursor, Read, Write};
 use tapstone_adapters::{
     http::{coding::Coding, framing},
     model::MAX_READ_IN_FULL,
-    secrets::LONGEST_SECRET,
+    secrets::MAX_SECRET_LEN,
     text::{Decoded, Extent, Unread, decode},
 };
 use tapstone_core::{
@@ -105,7 +105,7 @@ impl Reader {
 
     /// Returns up to `limit` bytes of a body for display: without its content coding, and with its secrets masked.
     pub fn shown_body(&mut self, parts: &MessageParts, limit: u64) -> Result<Decoded, Error> {
-        let Decoded { bytes, mut extent } = self.decoded_parts(parts, limit + LONGEST_SECRET as u64)?;
+        let Decoded { bytes, mut extent } = self.decoded_parts(parts, limit + MAX_SECRET_LEN as u64)?;
         let mut shown = self.redactor.bytes(&bytes).into_owned();
         if bytes.len().max(shown.len()) as u64 > limit {
             // Drop the bytes past the limit. They were read to recognise a secret, and may end inside another secret.

@@ -1,11 +1,11 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::chain::{Context, Unlinked};
+use crate::chain::{Context, UnlinkedLine};
 
 fn written(event: NewEvent) -> Record {
     let mut line = Vec::new();
-    Unlinked::new(event, Context::default()).link(None, &mut line);
+    UnlinkedLine::new(event, Context::default()).link(None, &mut line);
     Record::read(&line).unwrap()
 }
 

@@ -18,7 +18,7 @@ use crate::{Error, error::refuse, stage::Stage};
 
 /// What went into a proof.
 #[derive(Clone, Debug)]
-pub struct Proved {
+pub struct ProofSummary {
     pub checkpoint: Checkpoint,
     /// How many of the exchange's artifacts had been erased.
     pub withheld: usize,
@@ -44,7 +44,7 @@ pub fn write_proof(
     published: &[Published],
     secrets: Option<&Scanner>,
     out: &Path,
-) -> Result<Proved, Error> {
+) -> Result<ProofSummary, Error> {
     let detail = reader.outline(exchange)?;
     let lines = tapstone_analysis::lines_of(reader, &detail)?;
     let ending = lines.last().filter(|(_, line)| Record::read(line).is_ok_and(|record| record.ends()));
@@ -88,7 +88,7 @@ pub fn write_proof(
         stage.put(tlog::WITHHELD, withheld.concat().as_bytes())?;
     }
     verify_and_publish(stage, checkpoint, out)?;
-    Ok(Proved { checkpoint: checkpoint.clone(), withheld: withheld.len() })
+    Ok(ProofSummary { checkpoint: checkpoint.clone(), withheld: withheld.len() })
 }
 
 /// Proves that the largest of the checkpoints extends the smallest, and returns both sizes.

@@ -107,7 +107,7 @@ impl Collector {
 
     /// Makes connections with `dial`. By default the client uses no proxy, and tries a host's addresses one by one.
     #[must_use]
-    pub fn dialling_with(self, dial: Dial) -> Self {
+    pub fn with_dialer(self, dial: Dial) -> Self {
         Self { dial: Some(dial), ..self }
     }
 

@@ -81,7 +81,7 @@ fn follow(reader: &mut Reader, out: &mut dyn Write, from_seq: u64, filter: &Filt
     loop {
         reader.follow(&mut follower, filter, |entry| Ok::<_, anyhow::Error>(print(out, &entry, json)?))?;
         out.flush()?;
-        if platform::sleep_unless_unread(POLL_INTERVAL) {
+        if platform::sleep_unless_stdout_closed(POLL_INTERVAL) {
             return Ok(());
         }
     }

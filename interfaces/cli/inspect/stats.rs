@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use jiff::tz::TimeZone;
 use tapstone_adapters::terminal;
-use tapstone_analysis::{Group, Grouping, Spread, Stats};
+use tapstone_analysis::{Group, Grouping, Percentiles, Stats};
 use tapstone_config::Settings;
 
 use super::conversations;
@@ -64,7 +64,7 @@ fn name(group: &Group) -> String {
 }
 
 fn counts(name: String, group: &Group, has_prices: bool) -> Vec<String> {
-    let both = |spread: Option<Spread>, show: fn(f64) -> String| {
+    let both = |spread: Option<Percentiles>, show: fn(f64) -> String| {
         spread.map_or(["-".into(), "-".into()], |spread| [spread.median, spread.p95].map(show))
     };
     let mut row = vec![name];

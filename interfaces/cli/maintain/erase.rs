@@ -52,7 +52,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     let mut reader = erasure::open_ledger(settings, &args.confirmation)?;
     let mut request = ErasureRequest::default();
     if filter.is_empty() {
-        reader.skip_reading_calls();
+        reader.skip_deriving();
     } else if args.secrets {
         request.within = Some(filter.clone());
     } else {

@@ -105,8 +105,8 @@ fn warn_of_what_is_left(plan: &Plan) {
             "the text may still be in {id}, since {obstacle}. `tapstone erase {id}` erases it unread"
         ));
     }
-    if plan.in_lines > 0 {
-        let records = terminal::count(plan.in_lines, "record");
+    if plan.records_with_text > 0 {
+        let records = terminal::count(plan.records_with_text, "record");
         console::note(format!(
             "the text stays in {records}, in a name such as that of a model, host or session. Records can never be \
              erased: only deleting the whole ledger removes it"

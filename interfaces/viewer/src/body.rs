@@ -9,7 +9,7 @@ use tapstone_adapters::{
         Head,
         coding::{self, Coding},
     },
-    secrets::{LONGEST_SECRET, Redactor},
+    secrets::{MAX_SECRET_LEN, Redactor},
     text::{Decoded, Extent, Unread, decode, in_charset},
 };
 use tapstone_analysis::{Direction, Entry, Reader, RecordCursor};
@@ -112,7 +112,7 @@ pub(crate) fn bytes(
     let Some(stored) = BodyParts::find(reader, entry, direction)? else { return Ok(None) };
     let redactor = reader.redactor.clone();
     // A secret may lie across the page's edges.
-    let margin = if redactor.is_revealing() { 0 } else { LONGEST_SECRET as u64 };
+    let margin = if redactor.is_revealing() { 0 } else { MAX_SECRET_LEN as u64 };
     let before = offset.min(margin);
     let page = |limit: u64, mut body: Box<dyn Read + '_>| {
         let mut page = Vec::new();
@@ -190,7 +190,7 @@ pub(crate) fn artifact(reader: &mut Reader, id: &str, limit: u64) -> Result<Read
 
 impl ReadableBody {
     fn read(&mut self, body: impl Read, codings: &[Coding], content_type: &str, limit: u64, redactor: &Redactor) {
-        let Decoded { bytes: mut plain, extent } = decode(body, codings, limit + LONGEST_SECRET as u64);
+        let Decoded { bytes: mut plain, extent } = decode(body, codings, limit + MAX_SECRET_LEN as u64);
         self.is_cut = plain.len() as u64 > limit;
         match extent {
             Extent::Whole | Extent::Partial(Unread::TooLarge(_)) => {}

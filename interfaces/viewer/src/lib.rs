@@ -30,7 +30,7 @@ use std::{
 
 pub use saved::write_html;
 pub use server::Viewer;
-use tapstone_ingest::Imported;
+use tapstone_ingest::EvidenceView;
 use tapstone_verify::Kind;
 
 #[derive(Debug, thiserror::Error)]
@@ -53,7 +53,7 @@ pub enum Error {
 struct Subject {
     path: PathBuf,
     /// The bundle or package, imported as a temporary ledger. `None` if `path` is a ledger.
-    imported: Option<Imported>,
+    imported: Option<EvidenceView>,
     /// The address of the recorder that writes the ledger, if that is known.
     recorder: Option<SocketAddr>,
 }
@@ -61,10 +61,14 @@ struct Subject {
 impl Subject {
     fn open(path: &Path) -> Result<Self, Error> {
         let is_exported = Kind::of(path).is_some_and(|kind| kind != Kind::Ledger);
-        Ok(Self { path: path.into(), imported: is_exported.then(|| Imported::open(path)).transpose()?, recorder: None })
+        Ok(Self {
+            path: path.into(),
+            imported: is_exported.then(|| EvidenceView::open(path)).transpose()?,
+            recorder: None,
+        })
     }
 
     fn ledger(&self) -> &Path {
-        self.imported.as_ref().map_or(&self.path, Imported::root)
+        self.imported.as_ref().map_or(&self.path, EvidenceView::root)
     }
 }

@@ -136,7 +136,7 @@ pub struct Handle(Arc<RunContext>);
 
 impl Handle {
     /// Records Ollama's answer to tapstone's own request, made at `began`, for the list of loaded models.
-    pub fn record_question(&self, origin: &str, began: Micros, status: u16, body: Vec<u8>) {
+    pub fn record_ollama_probe(&self, origin: &str, began: Micros, status: u16, body: Vec<u8>) {
         let mut contents = Contents::default();
         let asked = Asked {
             origin: Some(origin.into()),

@@ -5,7 +5,7 @@ use std::{io::ErrorKind, net::SocketAddr, sync::Arc};
 use tokio::net::TcpStream;
 
 use crate::{
-    Category, Direction, Failure, Origin, Parents, Scheme, Side, Trust,
+    Category, Direction, Failure, Origin, ParentProxies, Scheme, Side, Trust,
     connect::connect,
     http1::{HeadScanner, ResponseHead},
     limits::CONNECT_TIMEOUT,
@@ -19,7 +19,7 @@ const MAX_PARENT_HEAD: usize = 64 << 10;
 pub(crate) struct Dialer {
     pub listener: SocketAddr,
     pub trust: Trust,
-    pub parents: Arc<Parents>,
+    pub parents: Arc<ParentProxies>,
 }
 
 impl Dialer {

@@ -38,7 +38,7 @@ pub use limits::Limits;
 pub use no_proxy::NoProxy;
 pub use origin::{Origin, Scheme};
 pub use outbound::Outbound;
-pub use parent::Parents;
+pub use parent::ParentProxies;
 pub use route::Upstream;
 pub use server::{Options, serve};
 pub use sink::*;

@@ -22,7 +22,7 @@ pub struct Origin {
 }
 
 impl Scheme {
-    pub fn of_web(is_https: bool) -> Self {
+    pub fn http_or_https(is_https: bool) -> Self {
         if is_https { Self::Https } else { Self::Http }
     }
 

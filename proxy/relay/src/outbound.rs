@@ -4,13 +4,13 @@ use std::{net::SocketAddr, sync::Arc};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::{Failure, Origin, Parents, Scheme, Trust, dial::Dialer};
+use crate::{Failure, Origin, ParentProxies, Scheme, Trust, dial::Dialer};
 
 pub struct Outbound(Dialer);
 
 impl Outbound {
     /// Creates a connector that refuses connections leading back to `listener`.
-    pub fn new(trust: Trust, parents: Parents, listener: SocketAddr) -> Self {
+    pub fn new(trust: Trust, parents: ParentProxies, listener: SocketAddr) -> Self {
         Self(Dialer { listener, trust, parents: Arc::new(parents) })
     }
 

@@ -7,7 +7,7 @@ use crate::{Category, Failure, NoProxy, Origin, Scheme, Side, socks::Socks};
 const SOCKS_PORT: u16 = 1080;
 
 #[derive(Debug)]
-pub struct Parents {
+pub struct ParentProxies {
     matcher: Matcher,
     except: NoProxy,
     /// Local upstreams that the user named. They are reached directly, as their own clients would reach them.
@@ -27,7 +27,7 @@ pub(crate) enum ParentProtocol {
     Socks(Socks),
 }
 
-impl Parents {
+impl ParentProxies {
     /// Takes the values of `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`. Any may be empty.
     pub fn new(http: &str, https: &str, except: &str) -> Self {
         let matcher = Matcher::builder().http(with_known_scheme(http)).https(with_known_scheme(https)).build();

@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use subtle::ConstantTimeEq;
 
 use crate::{
-    Category, Edit, Failure, Opening, Origin, Parents, Scheme, Side, Via,
+    Category, Edit, Failure, Opening, Origin, ParentProxies, Scheme, Side, Via,
     host::{self, HostClass, HostGuard},
     http1::{RequestHead, is_proxy_field},
     origin::is_under_localhost,
@@ -30,7 +30,7 @@ pub(crate) struct Router {
     /// Clients take us for the default upstream, whose own address nobody else knows.
     pub is_in_front: bool,
     pub is_also_base_url: bool,
-    pub parents: Arc<Parents>,
+    pub parents: Arc<ParentProxies>,
     pub listener: SocketAddr,
 }
 

@@ -17,8 +17,8 @@ use tokio::{
 };
 
 use crate::{
-    Interception, Parents, Scheme, Sink, Trust, Upstream, budget::HeadBudget, context::ServerContext, dial::Dialer,
-    host::HostGuard, http1_relay::Http1Relay, limits::Limits, peer::Peer, route::Router,
+    Interception, ParentProxies, Scheme, Sink, Trust, Upstream, budget::HeadBudget, context::ServerContext,
+    dial::Dialer, host::HostGuard, http1_relay::Http1Relay, limits::Limits, peer::Peer, route::Router,
 };
 
 /// How many connections past the limit are accepted at once, only to be refused.
@@ -43,7 +43,7 @@ pub struct Options {
     /// Clients do not know that they use a proxy, so a server that is down gets them a reset and not a 502.
     pub resets_when_unreachable: bool,
     pub trust: Trust,
-    pub parents: Parents,
+    pub parents: ParentProxies,
     pub interception: Option<Interception>,
 }
 

@@ -59,7 +59,7 @@ mod tests {
     };
 
     use super::*;
-    use crate::{Parents, Scheme};
+    use crate::{ParentProxies, Scheme};
 
     #[tokio::test]
     async fn socks4_gets_an_address_and_its_refusal_is_a_failure() {
@@ -78,7 +78,7 @@ mod tests {
 
     #[test]
     fn a_url_without_a_port_means_the_usual_one() {
-        assert_eq!(Parents::address("socks://[fd00::1]/"), Some(("fd00::1".into(), 1080)));
-        assert_eq!(Parents::address("socks5h://me:word@proxy:9050"), Some(("proxy".into(), 9050)));
+        assert_eq!(ParentProxies::address("socks://[fd00::1]/"), Some(("fd00::1".into(), 1080)));
+        assert_eq!(ParentProxies::address("socks5h://me:word@proxy:9050"), Some(("proxy".into(), 9050)));
     }
 }

@@ -62,7 +62,7 @@ impl Ledger {
             Unverified::Unsound { first, .. } => Error::Unsound(first.to_string()),
         })?;
         let mut reader = VerifiedReader::of(verified, drop)?;
-        reader.skip_reading_calls();
+        reader.skip_deriving();
         let mut recordings = Vec::new();
         let mut by_key = HashMap::<Id, Vec<usize>>::new();
         let mut model_servers = HashSet::new();

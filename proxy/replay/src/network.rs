@@ -33,7 +33,7 @@ pub trait Network: Send + Sync + 'static {
 /// Returns the server that `url` names, if it names one.
 pub(crate) fn origin_of(url: &Uri) -> Option<Origin> {
     let is_https = matches!(url.scheme_str(), Some("https" | "wss"));
-    Origin::parse(Scheme::of_web(is_https), url.authority()?.as_str().as_bytes())
+    Origin::parse(Scheme::http_or_https(is_https), url.authority()?.as_str().as_bytes())
 }
 
 /// Returns a key that is the same for each name of this machine.

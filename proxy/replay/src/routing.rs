@@ -3,7 +3,7 @@
 use hyper::{Method, header::UPGRADE, http::request::Parts};
 use tapstone_adapters::{
     json,
-    model::{Likeness, resolved_path},
+    model::{PathResemblance, resolved_path},
 };
 use tapstone_relay::Origin;
 
@@ -83,15 +83,15 @@ impl Router<'_> {
 fn call(head: &Parts, path: &str) -> ModelCall {
     let is_post = head.method.as_str().eq_ignore_ascii_case(Method::POST.as_str());
     let is_common = COMMON_ENDINGS.iter().any(|ending| path.ends_with(ending));
-    let likeness = Likeness::of(path);
+    let likeness = PathResemblance::of(path);
     // A WebSocket has no body to judge by.
-    let is_model_socket = likeness == Likeness::Exact && !is_common || path.ends_with("/responses");
+    let is_model_socket = likeness == PathResemblance::Exact && !is_common || path.ends_with("/responses");
     match likeness {
-        Likeness::None => ModelCall::No,
+        PathResemblance::None => ModelCall::No,
         _ if head.headers.contains_key(UPGRADE) && is_model_socket => ModelCall::Yes,
         _ if !is_post => ModelCall::No,
         _ if is_common => ModelCall::IfItNamesAModel,
-        Likeness::Loose if path.ends_with("/responses") => ModelCall::IfItNamesAModel,
+        PathResemblance::Loose if path.ends_with("/responses") => ModelCall::IfItNamesAModel,
         _ => ModelCall::Yes,
     }
 }

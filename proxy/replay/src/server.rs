@@ -185,12 +185,12 @@ async fn tunnel(context: Arc<ServerContext<impl Hooks>>, request: Request<Incomi
         forward::tunnel(context.network.as_deref()?, &far, client).await;
         return Some(());
     }
-    let peer = Peer { far: Some(Origin { scheme: Scheme::of_web(is_tls), ..far.clone() }), ..peer };
+    let peer = Peer { far: Some(Origin { scheme: Scheme::http_or_https(is_tls), ..far.clone() }), ..peer };
     if !is_tls {
         connection(context, client, peer).await;
         return Some(());
     }
-    let config = context.hooks.authority()?.pose_as(&far.host).ok()?;
+    let config = context.hooks.authority()?.server_config_for(&far.host).ok()?;
     match TlsAcceptor::from(Arc::new(config)).accept(client).await {
         Ok(client) => connection(context, client, peer).await,
         Err(error) => drop(miss(

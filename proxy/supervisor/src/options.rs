@@ -8,7 +8,7 @@ use tapstone_adapters::{
 };
 use tapstone_config::{self as config, Settings, Sources};
 use tapstone_recorder::{CallObserver, Keep, Policy, Rule};
-use tapstone_relay::{Interception, Limits, Origin, Parents, Scheme, Trust};
+use tapstone_relay::{Interception, Limits, Origin, ParentProxies, Scheme, Trust};
 
 use crate::{
     Error, ca, console,
@@ -57,7 +57,7 @@ pub(crate) fn proxy(
 }
 
 pub(crate) fn origin(address: &config::Address) -> Origin {
-    Origin { scheme: Scheme::of_web(address.https), host: address.host.to_ascii_lowercase(), port: address.port }
+    Origin { scheme: Scheme::http_or_https(address.https), host: address.host.to_ascii_lowercase(), port: address.port }
 }
 
 pub(crate) fn trust(settings: &Settings) -> Result<Trust> {
@@ -96,11 +96,11 @@ pub(crate) fn recorder(settings: &Settings, observe_call: Option<CallObserver>) 
 }
 
 /// Returns the proxies that our environment names, or else the system's. A proxy that is our own listener is left out.
-pub(crate) fn parents(sources: &Sources, listener: SocketAddr) -> Result<Parents> {
+pub(crate) fn parents(sources: &Sources, listener: SocketAddr) -> Result<ParentProxies> {
     let first = |names: [&'static str; 4]| names.into_iter().find_map(|name| Some((name, sources.variable(name)?)));
     let usable = |found: Option<(&str, &str)>| {
         let Some((name, value)) = found else { return Ok(String::new()) };
-        let Some((host, port)) = Parents::address(value) else {
+        let Some((host, port)) = ParentProxies::address(value) else {
             return usage(format!(
                 "{name} is not a proxy's URL; write http://HOST:PORT or socks5://HOST:PORT, with any odd characters of a password as %XX, or unset it"
             ));
@@ -114,11 +114,11 @@ pub(crate) fn parents(sources: &Sources, listener: SocketAddr) -> Result<Parents
     let http = first(["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]);
     let https = first(["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]);
     if http.is_some() || https.is_some() {
-        return Ok(Parents::new(&usable(http)?, &usable(https)?, &no_proxy(sources)));
+        return Ok(ParentProxies::new(&usable(http)?, &usable(https)?, &no_proxy(sources)));
     }
     let SystemProxy { http, https, exceptions } = system_proxy();
     let of_system = |url: &str| usable((!url.is_empty()).then_some(("the system's proxy", url)));
-    Ok(Parents::new(
+    Ok(ParentProxies::new(
         &of_system(&http)?,
         &of_system(&https)?,
         &format!("{},{}", no_proxy(sources), exceptions.join(",")),

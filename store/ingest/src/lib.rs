@@ -13,5 +13,5 @@ mod source;
 
 pub use declaration::{Declaration, record, record_for_caller};
 pub use error::Error;
-pub use evidence::Imported;
+pub use evidence::EvidenceView;
 pub use source::add_source;

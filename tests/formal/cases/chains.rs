@@ -6,7 +6,7 @@ use anyhow::Result;
 use fastrand::Rng;
 use tapstone_core::{
     Anchor, Id, Micros, Moment,
-    chain::{Context, Unlinked},
+    chain::{Context, UnlinkedLine},
     event::{Declaration, LedgerCreated, Typed},
 };
 use tapstone_verify::{Options, Verdict, verify_ledger};
@@ -23,7 +23,7 @@ impl Chain {
         let created = LedgerCreated { format: Some(1), ..Default::default() };
         let entry = if self.lines.is_empty() { created.entry(at) } else { Declaration::default().entry(at) };
         let mut line = Vec::new();
-        self.anchors.push(Unlinked::new(entry, Context::default()).link(previous, &mut line));
+        self.anchors.push(UnlinkedLine::new(entry, Context::default()).link(previous, &mut line));
         self.lines.push(line);
     }
 

@@ -18,7 +18,7 @@ use tapstone_adapters::{
     },
     model::Call,
     secrets::{Findings, Scanner, Secret},
-    text::{Coverage, Matcher, Texts, Unread, View, each_view},
+    text::{Coverage, Matcher, TextExtractor, Unread, View, each_view},
 };
 use tapstone_core::{
     Artifact, Id, Retention,
@@ -66,7 +66,7 @@ pub(super) struct Inspector<'a> {
     contexts: HashMap<String, bool>,
 }
 
-type TextSearch<'a> = Texts<Box<dyn FnMut(&View<'_>) + 'a>>;
+type TextSearch<'a> = TextExtractor<Box<dyn FnMut(&View<'_>) + 'a>>;
 
 /// The search of one direction of an upgraded connection, or of one standard stream.
 struct StreamSearch<'a> {
@@ -109,7 +109,7 @@ impl SearchTerms {
 
     /// Starts a search that sets `is_found` when it meets a term.
     fn search<'a>(&'a self, content_type: &str, is_found: &'a Cell<bool>) -> TextSearch<'a> {
-        Texts::new(content_type, Box::new(|view| self.note(view, is_found)))
+        TextExtractor::new(content_type, Box::new(|view| self.note(view, is_found)))
     }
 }
 

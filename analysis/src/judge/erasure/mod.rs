@@ -167,12 +167,12 @@ impl VerifiedReader {
         plan.unread.extend(request.unsearched.iter().filter(|(entry, _)| !seen.contains(&entry.seq())).cloned());
         let is_pruning = request.unused_since.is_some() || request.keep_bytes.or(request.keep_on_disk).is_some();
 
-        plan.distrusted_jump = if request.doubts_clock { clock_jump(self)? } else { None };
+        plan.distrusted_jump = if request.distrusts_clock { clock_jump(self)? } else { None };
         let unused_since = request.unused_since.map(|time| Micros(time.0 - plan.distrusted_jump.unwrap_or(0)));
         let request = &ErasureRequest { unused_since, ..request.clone() };
 
         let uses = Uses::gather(self, &chosen, &terms)?;
-        plan.in_lines = uses.lines_with_text;
+        plan.records_with_text = uses.lines_with_text;
         uses.decide(self, request, &mut plan)?;
         plan.erasure.chosen = plan.chosen.iter().filter_map(Entry::id).collect();
         plan.erasure.uses = uses::losses(self, &plan.erasure.artifacts)?;

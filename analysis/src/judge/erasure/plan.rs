@@ -28,7 +28,7 @@ pub struct ErasureRequest {
     /// Content that nothing has referred to since this time.
     pub unused_since: Option<Micros>,
     /// Count `unused_since` back from the ledger's last record, and not from now, if the clock may have jumped.
-    pub doubts_clock: bool,
+    pub distrusts_clock: bool,
     /// The oldest content, until no more than this many bytes are left.
     pub keep_bytes: Option<u64>,
     /// The oldest content, until the ledger is likely to take no more than this many bytes on the disk.
@@ -54,7 +54,7 @@ pub struct Plan {
     /// The artifacts that go because they were asked for, and not for their age or because a crash left them.
     pub(super) meant: HashSet<Id>,
     /// How many records have a text in their facts, which cannot be erased.
-    pub in_lines: u64,
+    pub records_with_text: u64,
     /// How far the clock seems to have jumped, in microseconds. That time was not counted towards any age.
     pub distrusted_jump: Option<i64>,
     /// How many pictures, sounds and videos were passed over in the search for a text.
@@ -82,6 +82,6 @@ impl Plan {
 
     /// Returns whether the texts are known to be gone from the whole ledger once the plan has been carried out.
     pub fn is_thorough(&self) -> bool {
-        self.in_lines == 0 && self.in_use == 0 && self.unread.is_empty()
+        self.records_with_text == 0 && self.in_use == 0 && self.unread.is_empty()
     }
 }

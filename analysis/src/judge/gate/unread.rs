@@ -1,6 +1,6 @@
 //! Decides whether an exchange that was not parsed as a model call may have been one all the same.
 
-use tapstone_adapters::model::{Kind, Likeness, is_harmless_path, names_a_model};
+use tapstone_adapters::model::{Kind, PathResemblance, is_harmless_path, names_a_model};
 use tapstone_core::{
     Id,
     event::{Carried, Response, StreamClosed},
@@ -56,16 +56,16 @@ impl UnreadReason {
 /// Returns why `exchange` may hide model calls. It is the exchange in `entry`, and has no `model.call` event.
 pub(super) fn of(reader: &mut Reader, entry: &Entry, exchange: &Exchange) -> Result<Option<UnreadReason>, Error> {
     let method = exchange.method.as_deref().map(str::to_ascii_uppercase);
-    let likeness = Likeness::of(exchange.path());
+    let likeness = PathResemblance::of(exchange.path());
     // The path is missing if the head was erased, or never arrived.
     let has_no_path = exchange.target().is_empty();
     if exchange.is_upgraded() {
-        return of_socket(reader, entry, exchange, likeness != Likeness::None || has_no_path);
+        return of_socket(reader, entry, exchange, likeness != PathResemblance::None || has_no_path);
     }
     if method.as_deref() == Some("CONNECT") {
         return Ok(of_tunnel(&reader.outline(entry)?, exchange));
     }
-    let is_on_model_path = method.as_deref() == Some("POST") && likeness != Likeness::None;
+    let is_on_model_path = method.as_deref() == Some("POST") && likeness != PathResemblance::None;
     let only_asks = matches!(method.as_deref(), Some("GET" | "HEAD" | "OPTIONS" | "DELETE"));
     let has_body = exchange.request_body.is_some_and(|body| body != Id::of(b""));
     let may_have_sent = !only_asks && (has_no_path || exchange.request_body.is_none());
@@ -101,7 +101,7 @@ pub(super) fn of(reader: &mut Reader, entry: &Entry, exchange: &Exchange) -> Res
             Some(UnreadReason::NotKept)
         }
         _ if (is_on_model_path || !is_read) && !is_whole => Some(UnreadReason::Unfinished),
-        _ if is_on_model_path && (likeness == Likeness::Exact && was_accepted || is_call(reader, &detail)?) => {
+        _ if is_on_model_path && (likeness == PathResemblance::Exact && was_accepted || is_call(reader, &detail)?) => {
             Some(UnreadReason::Unreadable)
         }
         _ if is_named => Some(UnreadReason::NamesModel),

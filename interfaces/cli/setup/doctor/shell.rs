@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use tapstone_config::{Address, Sources};
-use tapstone_relay::Parents;
+use tapstone_relay::ParentProxies;
 use tapstone_supervisor::{BASE_URLS, fetch, is_inside_run, platform};
 
 use super::state::CheckState;
@@ -16,7 +16,7 @@ pub fn check(sources: &Sources, listen: SocketAddr, is_in_front: bool) -> Vec<(C
     let is_tapstone = |url: &str| url.parse::<Address>().is_ok_and(|address| address.leads_to(listen));
     let is_our_proxy =
         |name| {
-            let address = Parents::address(sources.variable(name)?);
+            let address = ParentProxies::address(sources.variable(name)?);
             Some(address.is_some_and(|(host, port)| {
                 Address { https: false, host, port, prefix: String::new() }.leads_to(listen)
             }))

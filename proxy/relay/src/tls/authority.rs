@@ -66,7 +66,7 @@ impl Authority {
     }
 
     /// Returns a configuration to serve one connection as `host`. A new certificate costs less than the handshake.
-    pub fn pose_as(&self, host: &str) -> Result<ServerConfig, Box<dyn Error + Send + Sync>> {
+    pub fn server_config_for(&self, host: &str) -> Result<ServerConfig, Box<dyn Error + Send + Sync>> {
         let day = |days: i64| {
             let date = Offset::UTC.to_datetime(Timestamp::now() + (24 * days).hours());
             rcgen::date_time_ymd(date.year().into(), date.month() as u8, date.day() as u8)

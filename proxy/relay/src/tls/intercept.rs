@@ -91,7 +91,8 @@ impl Interception {
         };
         let failed =
             |side, cause: String| Failure::new(side, Category::Handshake, format!("cannot intercept {name}: {cause}"));
-        let mut config = self.authority.pose_as(&name).map_err(|error| failed(Side::Recorder, error.to_string()))?;
+        let mut config =
+            self.authority.server_config_for(&name).map_err(|error| failed(Side::Recorder, error.to_string()))?;
         config.alpn_protocols.extend(protocol.clone());
         let accepted = timeout(CONNECT_TIMEOUT, TlsAcceptor::from(Arc::new(config)).accept(client.into_stream())).await;
         let stream = accepted.map_err(|_| failed(Side::Client, "the client did not finish the handshake".into()))?;

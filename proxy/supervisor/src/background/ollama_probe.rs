@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use tapstone_adapters::model::{Call, Kind, Loaded};
+use tapstone_adapters::model::{Call, Kind, OllamaModel};
 use tapstone_config::Address;
 use tapstone_recorder::{CallObserver, Handle, Summary};
 use tapstone_relay::{Options, Scheme, Upstream, Via};
@@ -88,7 +88,7 @@ impl History {
         let key = (call.origin.clone(), model);
         let may_have = self.latest.get(&key).is_none_or(|before| match call.load_micros {
             _ if call.window != before.window => true,
-            Some(load) => load >= Loaded::SHORTEST_LOAD_MICROS,
+            Some(load) => load >= OllamaModel::MIN_LOAD_MICROS,
             None => follows_other || call.began - before.ended > MAX_IDLE_MICROS,
         });
         self.latest.insert(key, call);
@@ -195,8 +195,8 @@ impl OllamaProbe {
         let (status, body) =
             tokio::time::timeout(TIMEOUT, fetch::get(address, "/api/ps", MAX_ANSWER_BYTES)).await.map_err(failed)??;
         let body = body.unwrap_or_default();
-        let is_list = status == 200 && Loaded::list(&body).is_some();
-        run.record_question(origin, began, status, body);
+        let is_list = status == 200 && OllamaModel::list(&body).is_some();
+        run.record_ollama_probe(origin, began, status, body);
         if !is_list && status < 500 {
             self.servers.remove(server);
         }

@@ -71,10 +71,10 @@ impl Pruner {
         if !is_too_large && self.due.is_none_or(|due| Instant::now() < due) {
             return Ok(());
         }
-        let doubts_clock = self.keep_for.is_some() && !self.has_steady_clock();
+        let distrusts_clock = self.keep_for.is_some() && !self.has_steady_clock();
         let request = ErasureRequest {
             unused_since: self.keep_for.map(time_ago),
-            doubts_clock,
+            distrusts_clock,
             keep_on_disk: self.keep_at_most.filter(|_| is_too_large).map(target_size),
             ..ErasureRequest::default()
         };

@@ -8,7 +8,7 @@ use std::{
 
 use tapstone_config::{Address, Listen, Settings, read_text};
 use tapstone_export::remote::{self, Access, Store};
-use tapstone_relay::Parents;
+use tapstone_relay::ParentProxies;
 use tapstone_store::Ledger;
 
 use super::health::{TaskState, TaskStates};
@@ -27,7 +27,7 @@ pub fn store_access(url: &str, settings: &Settings, us: Option<SocketAddr>) -> R
     }
     let ours = [us, Some(settings.listen.unwrap_or(Listen::DEFAULT).0)];
     let is_ours = |name: &str| {
-        let Some((host, port)) = variable(name).and_then(|proxy| Parents::address(&proxy)) else { return false };
+        let Some((host, port)) = variable(name).and_then(|proxy| ParentProxies::address(&proxy)) else { return false };
         let proxy = Address { https: false, host, port, prefix: String::new() };
         ours.iter().flatten().any(|&address| proxy.leads_to(address))
     };

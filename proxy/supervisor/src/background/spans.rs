@@ -57,7 +57,7 @@ pub(crate) fn collector(
         console::note(format!("sending spans to {}", collector.url()));
     }
     let outbound = Outbound::new(trust, options::parents(sources, listener)?, listener);
-    Ok(Some((collector.dialling_with(dial(outbound)), variables.service)))
+    Ok(Some((collector.with_dialer(dial(outbound)), variables.service)))
 }
 
 /// Connects as the proxy reaches a server: through the proxy of our environment, and trying addresses side by side.
@@ -66,7 +66,7 @@ fn dial(outbound: Outbound) -> Dial {
     Box::new(move |host, port, is_https| {
         let outbound = outbound.clone();
         Box::pin(async move {
-            let origin = Origin { scheme: Scheme::of_web(is_https), host, port };
+            let origin = Origin { scheme: Scheme::http_or_https(is_https), host, port };
             let stream = outbound.connect(&origin).await.map_err(|failure| io::Error::other(failure.to_string()))?;
             Ok(Box::new(stream) as Box<dyn Stream>)
         })

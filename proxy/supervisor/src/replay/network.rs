@@ -5,7 +5,7 @@ use std::{collections::HashSet, net::SocketAddr, path::PathBuf};
 use parking_lot::Mutex;
 use tapstone_adapters::model::vendor_hosts;
 use tapstone_config::{Settings, Sources, Upstream};
-use tapstone_relay::{NoProxy, Origin, Outbound, Parents};
+use tapstone_relay::{NoProxy, Origin, Outbound, ParentProxies};
 use tapstone_replay::{Folder, Listing, Network};
 use wildmatch::WildMatch;
 
@@ -53,7 +53,7 @@ impl CommandNetwork {
         roots::share(&mut trust, sources);
         // While nothing leaves this machine, a broken proxy variable is no obstacle.
         let parents = if passed.is_empty() && upstreams.is_none() {
-            Parents::new("", "", "")
+            ParentProxies::new("", "", "")
         } else {
             options::parents(sources, us)?
         };

@@ -34,7 +34,7 @@ const MAX_ARTIFACTS_PER_LINE: usize = MAX_LINE_BYTES / 200;
 
 const FIRST_SEGMENT: &str = "events/0000000000000001.jsonl";
 
-pub struct Imported {
+pub struct EvidenceView {
     folder: Scratch,
     /// Each subject's custody records, oldest first.
     pub custody: HashMap<Id, Vec<Custody>>,
@@ -134,7 +134,7 @@ impl BundleFolder {
     }
 }
 
-impl Imported {
+impl EvidenceView {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let folder = Scratch::new().map_err(at(path))?;
         let mut imported = Self { folder, custody: HashMap::new(), foreign: HashMap::new() };

@@ -11,10 +11,10 @@ use serde_json::Value;
 use tapstone_core::{Anchor, Id, MAX_LINE_BYTES, Record, Retention, canonical, portable::MAX_FILES};
 use tapstone_verify::tlog::{ContentNames, LINES, line_name};
 
-use super::{FIRST_SEGMENT, Imported, read_regular_file};
+use super::{EvidenceView, FIRST_SEGMENT, read_regular_file};
 use crate::{Error, error::at};
 
-impl Imported {
+impl EvidenceView {
     /// Copies the proof's lines and content into the ledger. Unreadable lines are skipped; verification reports them.
     pub(super) fn read_proof(&self, proof: &Path) -> Result<(), Error> {
         let files = fs::read_dir(proof.join(LINES)).into_iter().flatten().flatten();

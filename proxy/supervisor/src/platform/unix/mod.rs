@@ -31,7 +31,7 @@ pub(crate) const HOW_TO_STOP_OLLAMA: &str =
     "`sudo systemctl disable --now ollama`, `brew services stop ollama`, or quit the Ollama app";
 pub(crate) const TEMPORARY_FOLDER: &str = "TMPDIR";
 
-pub fn with_room_on_the_stack(main: fn() -> ExitCode) -> ExitCode {
+pub fn with_large_stack(main: fn() -> ExitCode) -> ExitCode {
     main()
 }
 
@@ -101,7 +101,7 @@ fn timespec(time: Duration) -> Timespec {
 }
 
 /// Sleeps for `time`. Returns early, with true, only if nobody reads our output any more.
-pub fn sleep_unless_unread(time: Duration) -> bool {
+pub fn sleep_unless_stdout_closed(time: Duration) -> bool {
     poll(&mut [PollFd::new(&io::stdout(), PollFlags::empty())], Some(&timespec(time))).is_ok_and(|closed| closed > 0)
 }
 

@@ -28,7 +28,7 @@ pub(crate) fn is_ignored(signal: i32) -> bool {
 }
 
 /// Makes SIGINT and SIGTERM end us even as a container's first process, which ignores signals that have no handler.
-pub fn obey_as_init() {
+pub fn handle_signals_as_pid_1() {
     for signal in [SIGINT, SIGTERM].into_iter().filter(|_| std::process::id() == 1) {
         let _ = signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, Arc::new(true.into()));
     }

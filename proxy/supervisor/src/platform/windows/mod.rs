@@ -29,7 +29,7 @@ pub(crate) const TEMPORARY_FOLDER: &str = "TMP";
 const STACK_BYTES: usize = 8 << 20;
 const PROXY_SETTINGS: &str = r"Software\Microsoft\Windows\CurrentVersion\Internet Settings";
 
-pub fn with_room_on_the_stack(main: fn() -> ExitCode) -> ExitCode {
+pub fn with_large_stack(main: fn() -> ExitCode) -> ExitCode {
     match std::thread::Builder::new().name("main".into()).stack_size(STACK_BYTES).spawn(main) {
         Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
         Err(_) => main(),
@@ -98,7 +98,7 @@ pub fn free_space(folder: &Path) -> io::Result<u64> {
 }
 
 /// Sleeps and returns false, since on Windows only the next write tells that nobody reads our output.
-pub fn sleep_unless_unread(time: Duration) -> bool {
+pub fn sleep_unless_stdout_closed(time: Duration) -> bool {
     std::thread::sleep(time);
     false
 }

@@ -40,7 +40,7 @@ pub(crate) fn survive_file_size_limit() -> io::Result<()> {
 }
 
 /// Does nothing, since on Windows a container's first process gets events like any other.
-pub fn obey_as_init() {}
+pub fn handle_signals_as_pid_1() {}
 
 /// Completes at the first event. A later Ctrl-C ends the process at once.
 pub fn stop_request() -> io::Result<oneshot::Receiver<()>> {
