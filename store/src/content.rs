@@ -19,13 +19,19 @@ pub enum Content {
         file: Arc<File>,
         len: u64,
     },
+    /// The content is a part of such a file, which holds other content too.
+    Region {
+        file: Arc<File>,
+        offset: u64,
+        len: u64,
+    },
 }
 
 impl Content {
     pub fn size(&self) -> u64 {
         match self {
             Self::Memory(bytes) => bytes.len() as u64,
-            Self::Spooled { len, .. } => *len,
+            Self::Spooled { len, .. } | Self::Region { len, .. } => *len,
         }
     }
 
@@ -33,6 +39,7 @@ impl Content {
         match self {
             Self::Memory(bytes) => Box::new(bytes.clone().reader()),
             Self::Spooled { file, len } => Box::new(ReadAt { file: file.clone(), offset: 0 }.take(*len)),
+            Self::Region { file, offset, len } => Box::new(ReadAt { file: file.clone(), offset: *offset }.take(*len)),
         }
     }
 }

@@ -124,7 +124,7 @@ impl PackWriter {
         match content {
             _ if may_cut && size > MAX_UNCHUNKED_BYTES => self.add_in_chunks(id, content),
             Content::Memory(bytes) => self.add_member(MemberKind::Artifact, id, bytes),
-            Content::Spooled { .. } => {
+            Content::Spooled { .. } | Content::Region { .. } => {
                 let header = Header { kind: MemberKind::Artifact, id, size };
                 self.buffer.extend_from_slice(&header.encode());
                 self.write_buffer()?;

@@ -33,6 +33,18 @@ fn under_fail_open_a_full_queue_lets_traffic_pass_and_the_gap_counts_it() {
 }
 
 #[test]
+fn while_the_disk_is_stalled_bodies_far_over_the_memory_wait_in_a_spool() {
+    let home = Home::new();
+    let serve = home.serve(echo_origin(), "--quiet --memory 8MiB --max-stall 10s");
+    let stalled = stall(&home);
+    let answered = load(serve.address, 1, 120, 200_000);
+    drop(stalled);
+    serve.stop();
+    assert!(answered.len() == 120 && account_for(&home.log(), &answered) == 0);
+    assert_eq!(home.json("verify --complete")["exchange_count"], 120);
+}
+
+#[test]
 fn once_max_stall_has_passed_in_vain_nobody_waits_until_there_is_room_again() {
     let home = Home::new();
     let mut serve = home.serve(echo_origin(), "--quiet --memory 1MiB --max-stall 1s");

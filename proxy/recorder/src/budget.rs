@@ -11,6 +11,8 @@ pub(crate) const EXCHANGE_WEIGHT: usize = 1536;
 pub(crate) const LINE_WEIGHT: usize = 3 << 10;
 /// The charge for a spooled artifact, which takes no memory but holds a file descriptor.
 pub(crate) const SPOOL_WEIGHT: usize = 32 << 10;
+/// A backlog file's space is freed only once all of its content is durable, so a new one is begun at this size.
+pub(crate) const MAX_BACKLOG_FILE: u64 = 64 << 20;
 
 pub(crate) struct Budget {
     /// Memory set aside for the proxy, so that a client that never ends its heads cannot stop the recording of others.

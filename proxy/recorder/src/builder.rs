@@ -11,6 +11,7 @@ use tapstone_relay::Direction::{Request, Response};
 use crate::{
     Notice, Policy,
     accounts::{Accounts, Reason, Serial},
+    backlog::Backlog,
     bodies::ReadOutcome,
     clients::ClientArtifacts,
     collect::{BodyMemory, Contents},
@@ -44,6 +45,7 @@ struct Builder<'a> {
     /// A monotonic time before which no piece is due.
     next_sweep: Option<u64>,
     ready: Vec<PendingEvent>,
+    backlog: Backlog,
     has_warned_of_unread: bool,
 }
 
@@ -62,6 +64,7 @@ pub(crate) fn run(context: &RunContext, call_reader: CallReader) -> bool {
         stdio: None,
         next_sweep: None,
         ready: Vec::new(),
+        backlog: Backlog::default(),
         has_warned_of_unread: false,
     };
     let mut is_closed = false;
@@ -105,12 +108,24 @@ impl Builder<'_> {
 
     /// Moves built events to the outbox. They are charged to the budget before `processed`, their source, is released.
     fn hand_over(&mut self, processed: usize) {
-        let RunContext { queue, outbox, .. } = self.context;
+        let queue = &self.context.queue;
         if !self.ready.is_empty() {
-            outbox.add(self.ready.drain(..), &queue.budget);
+            self.add_to_outbox();
         }
         queue.budget.set_held(self.memory.held.get());
         queue.release(processed);
+    }
+
+    fn add_to_outbox(&mut self) {
+        let RunContext { ledger, outbox, queue, .. } = self.context;
+        let is_behind = outbox.is_backed_up();
+        // A failing disk needs what room it has for the commit.
+        if is_behind && !queue.is_failing() {
+            self.backlog.spool(ledger, &mut self.ready);
+        } else {
+            self.backlog.close();
+        }
+        outbox.add(self.ready.drain(..), &queue.budget);
     }
 
     fn process_block(&mut self, block: Block) {
@@ -129,7 +144,7 @@ impl Builder<'_> {
             }
             self.process_report(report, &report_parts);
             if self.ready.len() >= HAND_OVER_AT {
-                self.context.outbox.add(self.ready.drain(..), self.memory.budget);
+                self.add_to_outbox();
             }
         }
     }

@@ -8,10 +8,12 @@
 //!                         └─ reader ←┘ (large or compressed model calls)
 //! ```
 //!
-//! All stages share one memory budget. A slow or failing disk fills it, and the [`Policy`] then decides whether traffic
-//! waits or passes unrecorded. Whatever is not recorded, or cannot be spooled, is declared as a gap.
+//! All stages share one memory budget. While the disk is slow, content waits in spool files. Once the budget is full all
+//! the same, the [`Policy`] decides whether traffic waits or passes unrecorded.
+//! Whatever is not recorded, or cannot be spooled, is declared as a gap.
 
 mod accounts;
+mod backlog;
 mod bodies;
 mod budget;
 mod builder;

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use crate::{
     Summary,
-    budget::{Budget, LINE_WEIGHT, SPOOL_WEIGHT},
+    budget::{Budget, LINE_WEIGHT, MAX_BACKLOG_FILE, SPOOL_WEIGHT},
     collect::Contents,
 };
 
@@ -61,8 +61,11 @@ impl PendingEvent {
     }
 
     pub fn weight(&self) -> usize {
-        let of =
-            |(_, content): &(_, Content)| if let Content::Memory(bytes) = content { bytes.len() } else { SPOOL_WEIGHT };
+        let of = |(_, content): &(_, Content)| match content {
+            Content::Memory(bytes) => bytes.len(),
+            Content::Spooled { .. } => SPOOL_WEIGHT,
+            Content::Region { len, .. } => (len * SPOOL_WEIGHT as u64 / MAX_BACKLOG_FILE) as usize,
+        };
         LINE_WEIGHT + self.item.contents.iter().map(of).sum::<usize>()
     }
 }
@@ -130,6 +133,11 @@ impl Outbox {
         }
         state.is_committer_asleep = false;
         state.full.pop_front().or_else(|| state.end_group())
+    }
+
+    /// Returns whether a full group is waiting, which means that the committer is behind.
+    pub fn is_backed_up(&self) -> bool {
+        !self.state.lock().full.is_empty()
     }
 
     pub fn close(&self, is_intact: bool) {
