@@ -21,6 +21,8 @@ use crate::{
 
 /// A larger artifact is joined in an unnamed temporary file.
 const JOINED_IN_MEMORY: usize = 16 << 20;
+/// Heads are seldom larger than this.
+const MAX_CACHED_ARTIFACT_BYTES: usize = 2 << 10;
 
 /// A callback that returns the places where a chunk may be. A wrong place does no harm.
 pub type Locate<'a, E> = &'a mut dyn FnMut(Id) -> Result<Vec<Location>, E>;
@@ -33,9 +35,18 @@ impl Snapshot {
         at: Location,
         locate: Locate<'_, E>,
     ) -> Result<Option<Box<dyn Read + Send>>, E> {
+        if let Some(content) = self.small_artifacts.get(id) {
+            return Ok(Some(Box::new(Cursor::new(content))));
+        }
         let Some(member) = self.member_named(id, at)? else { return Ok(None) };
         match member.header.kind {
-            MemberKind::Artifact => Ok(Some(Box::new(Cursor::new(self.pack(at.pack)?.verified_content_of(member)?)))),
+            MemberKind::Artifact => {
+                let content = Bytes::from(self.pack(at.pack)?.verified_content_of(member)?);
+                if content.len() <= MAX_CACHED_ARTIFACT_BYTES {
+                    self.small_artifacts.add(id, content.clone());
+                }
+                Ok(Some(Box::new(Cursor::new(content))))
+            }
             MemberKind::Recipe => {
                 let recipe = self.pack(at.pack)?.recipe(member)?;
                 self.join(id, &recipe, locate)
@@ -112,8 +123,8 @@ impl Snapshot {
 
     /// Returns the chunk `id`, checked against its hash.
     pub fn chunk<E: From<Error>>(&mut self, id: Id, locate: Locate<'_, E>) -> Result<Option<Bytes>, E> {
-        if let Some(chunk) = self.chunk_cache.chunks.get(&id) {
-            return Ok(Some(chunk.clone()));
+        if let Some(chunk) = self.chunk_cache.get(id) {
+            return Ok(Some(chunk));
         }
         let mut outcome = Ok(None);
         for at in locate(id)? {

@@ -11,10 +11,10 @@
 //! [`delete_content`] carries out an [`Erasure`].
 
 mod append;
-mod chunk_cache;
 mod clock;
 mod compress;
 mod content;
+mod content_cache;
 mod copy;
 mod create;
 mod disk;

@@ -12,7 +12,7 @@ use tapstone_core::{Hasher, Id, Tag};
 
 use crate::{
     Ledger, PackName,
-    chunk_cache::ChunkCache,
+    content_cache::ContentCache,
     error::{Error, IoContext},
     file_reader::FileReader,
     ledger::{FileForms, FileName, SegmentName},
@@ -26,6 +26,10 @@ use crate::{
 const MAX_OPEN_READERS: usize = 4;
 /// The most decoded bytes that the idle readers may hold together.
 const MAX_IDLE_BYTES: usize = 96 << 20;
+/// Each turn of a conversation resends its history, and so needs the same chunks, which lie in many frames.
+const CACHED_CHUNK_BYTES: usize = 80 << 20;
+/// A head that many exchanges share is stored once, in a frame far behind the one that is being read.
+const CACHED_SMALL_ARTIFACT_BYTES: usize = 8 << 20;
 
 /// Where a line starts. Sealing does not change it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,7 +64,8 @@ pub struct Snapshot {
     /// The open files by segment or pack name, most recently used first.
     readers: VecDeque<(String, FileReader)>,
     has_lost_a_pack: bool,
-    pub(crate) chunk_cache: ChunkCache,
+    pub(crate) chunk_cache: ContentCache,
+    pub(crate) small_artifacts: ContentCache,
     pub(crate) chunk_places: Option<Arc<HashMap<Id, Location>>>,
 }
 
@@ -88,7 +93,8 @@ impl Snapshot {
             marked,
             readers: VecDeque::new(),
             has_lost_a_pack: false,
-            chunk_cache: ChunkCache::default(),
+            chunk_cache: ContentCache::new(CACHED_CHUNK_BYTES),
+            small_artifacts: ContentCache::new(CACHED_SMALL_ARTIFACT_BYTES),
             chunk_places: None,
         })
     }
