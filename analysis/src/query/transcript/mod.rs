@@ -18,7 +18,10 @@ use tapstone_adapters::{
 };
 use tapstone_core::Tag;
 
-use self::input::{Alignment, Edit, Input, MessageHashes};
+use self::{
+    input::{Alignment, Edit, Input, MessageHashes},
+    unseen::{unseen, usual_tokens},
+};
 use super::{conversations::CallCursor, describe};
 use crate::{
     Error,
@@ -106,7 +109,7 @@ struct PendingToolCall {
 /// The state of a transcript, which covers the turns shown so far.
 struct Transcript {
     number: u64,
-    histories: HistoryCache<Vec<MessageHashes>>,
+    histories: HistoryCache<SettledMessages>,
     inputs: LruCache<Tag, Input>,
     /// The latest call that was read whole, which the next turn is most often compared with.
     latest_whole: Option<(Tag, Call)>,
@@ -145,6 +148,14 @@ impl Shown {
         let has_failed = tool_outcome == Some(ToolOutcome::Failed);
         Self { message, has_failed, tool_outcome, is_change: false, result_of: None }
     }
+}
+
+/// What a transcript needs of the messages at the start of a history, which are parsed only once.
+#[derive(Clone, Default)]
+struct SettledMessages {
+    hashes: Vec<MessageHashes>,
+    /// The size of each message that is not a system message.
+    tokens: Vec<f64>,
 }
 
 impl CurrentCall<'_> {
@@ -411,7 +422,6 @@ impl Transcript {
         if let Some(answer) = &turn.answer {
             self.note_answer(answer, thread);
         }
-        (turn.unseen_messages, turn.unseen_characters) = exchange.unseen(&current.call);
 
         if self.shown.len() < MAX_TRACKED {
             let read = current.input.messages.iter().enumerate().filter(|(place, _)| !current.left_out.contains(place));
@@ -429,19 +439,19 @@ impl Transcript {
     }
 
     fn turn_of_exchange(&mut self, reader: &mut Reader, detail: &Detail, exchange: &Exchange) -> Result<Turn, Error> {
-        let add_digests = |_: &mut Reader, mut so_far: Vec<MessageHashes>, settled: &Call| {
-            so_far.extend(settled.messages.iter().map(MessageHashes::of));
+        let add_messages = |_: &mut Reader, mut so_far: SettledMessages, settled: &Call| {
+            so_far.hashes.extend(settled.messages.iter().map(MessageHashes::of));
+            so_far.tokens.extend(settled.messages.iter().filter(|message| !message.is_system()).map(usual_tokens));
             Ok(so_far)
         };
-        let (left_out, call) = match exchange.has_lost_input() {
-            true => (Vec::new(), reader.read_bodies_as_call(detail)?),
-            false => read_what_is_new(reader, detail, &mut self.histories, add_digests)?,
-        };
+        let (settled, call) = read_what_is_new(reader, detail, &mut self.histories, add_messages)?;
         let problem = describe::problem(reader, detail, call.as_ref())?;
         let Some(call) = call else {
             let (thread, relation, _) = self.place(exchange, true, None);
             return Ok(Turn { problem, ..self.begin_turn(exchange, thread, relation) });
         };
+        let (unseen_messages, unseen_characters) = unseen(exchange, &call, &settled.tokens);
+        let left_out = settled.hashes;
         // Some APIs keep the system's messages outside the history, so they come before the part that was left out.
         let start = call.system_outside_history;
         let mut digests: Vec<MessageHashes> = call.messages.iter().map(MessageHashes::of).collect();
@@ -450,7 +460,7 @@ impl Transcript {
         digests.splice(start..start, left_out);
         let input = Input::new(&call, digests);
         let current = CurrentCall { exchange, unread, call, left_out: places, input, is_first_call: true };
-        Ok(Turn { problem, ..self.build_turn(reader, current)? })
+        Ok(Turn { problem, unseen_messages, unseen_characters, ..self.build_turn(reader, current)? })
     }
 }
 
@@ -474,6 +484,7 @@ pub fn each_turn<E: From<Error>>(
             let call = found.call;
             let (input_tokens, output_tokens, problem) = (call.input_tokens, call.output_tokens, call.problem());
             let input = Input::of(&call);
+            let (unseen_messages, unseen_characters) = exchange.unseen(&call);
             let current = CurrentCall { exchange: &exchange, unread: None, call, left_out: 0..0, input, is_first_call };
             let duration_micros = found.ended_micros.checked_sub(found.began_micros);
             let mut turn = Turn {
@@ -481,6 +492,8 @@ pub fn each_turn<E: From<Error>>(
                 output_tokens,
                 duration_micros,
                 problem,
+                unseen_messages,
+                unseen_characters,
                 ..transcript.build_turn(reader, current)?
             };
             if !is_first_call {
