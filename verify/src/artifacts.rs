@@ -1,12 +1,14 @@
 //! Matches lines to stored bytes: every artifact that a line keeps must be stored, and every stored one be named.
+//!
+//! All mentions of artifacts are sorted, and each artifact is then judged by itself. That takes constant memory.
 
 use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
+    collections::{BTreeMap, HashMap},
+    io,
 };
 
 use tapstone_core::{
-    Artifact, Id, Record, Tag,
+    Artifact, Id, Record,
     erasure::{Fate, fates},
     event,
 };
@@ -14,30 +16,56 @@ use tapstone_core::{
 use crate::{
     Erasure,
     code::Code,
-    findings::{Dimension::Artifacts, Findings, Place, shortened},
+    findings::{Dimension::Artifacts, Findings, MAX_LISTED, Place, shortened},
+    mention::{Mention, MentionKind},
     stored::Stored,
 };
 
+/// A ledger can have any number of operations and roles. Past this many, a message does not name them.
+const MAX_NAMES: usize = 1000;
+const RECENT_SLOTS: usize = 1 << 16;
+
 pub(crate) struct References {
     stored: Stored,
-    /// The first reference to each absent artifact that no erasure has excused yet.
-    absent: HashMap<Id, Reference>,
-    /// Artifacts that are erased but still stored and not referred to since, each with the `seq` of its erasure.
-    lingering: HashMap<Id, u64>,
-    /// The distinct names in `absent`. There are few, so the references share them.
-    names: HashSet<Arc<str>>,
+    mention_count: u64,
+    /// The id and length of recent references, by the id's first two bytes. Many exchanges have the same head, and to
+    /// mention it again before it is erased would add nothing.
+    recent: Vec<Option<(Id, u64)>>,
+    /// The number that stands for each operation and role in a [`Mention`].
+    names: HashMap<String, u32>,
+    /// The latest name, in a buffer that is used again.
+    name: String,
 }
 
-struct Reference {
-    seq: u64,
-    exchange: Option<Tag>,
-    /// The record's operation and the artifact's role.
-    name: Arc<str>,
+/// The mentions of one artifact so far.
+struct ArtifactState {
+    id: Id,
+    has_altered_copy: bool,
+    /// A superseded pack or an incomplete recipe holds something of the artifact.
+    is_left_in_part: bool,
+    stored_len: Option<u64>,
+    is_named: bool,
+    /// The first reference to the artifact, if it is absent and no erasure has excused that yet.
+    absent: Option<Mention>,
+    /// The `seq` of the artifact's erasure, if it is still stored and has not been referred to since.
+    lingering_since: Option<u64>,
+}
+
+/// What the artifacts judged so far add up to.
+#[derive(Default)]
+struct Totals {
+    /// The earliest faulty references by their order, each with the length that is stored, if any is.
+    faults: BTreeMap<u64, (Mention, Option<u64>)>,
+    faults_not_listed: u64,
+    stored: u64,
+    first_interrupted_erasure: Option<u64>,
+    unnamed: u64,
+    first_unnamed: Option<Id>,
 }
 
 impl References {
     pub fn new(stored: Stored) -> Self {
-        Self { stored, absent: HashMap::new(), lingering: HashMap::new(), names: HashSet::new() }
+        Self { stored, mention_count: 0, recent: vec![None; RECENT_SLOTS], names: HashMap::new(), name: String::new() }
     }
 
     pub fn add(&mut self, record: &Record, findings: &mut Findings) {
@@ -48,96 +76,157 @@ impl References {
         // Kept artifacts come in the record's own order, so one pass over the roles finds the role of each.
         let mut roles = record.roles();
         for fate in fates(record) {
-            match fate {
-                Fate::Erased(id) => self.erase(id, seq),
-                Fate::Kept(artifact) => {
-                    let role = roles.find(|(_, named)| *named == artifact).map_or("", |(role, _)| role);
-                    self.keep(artifact, role, record, findings);
+            let (id, kind, len, name) = match fate {
+                Fate::Erased(id) => {
+                    *self.slot(id) = None;
+                    (id, MentionKind::Erased, 0, 0)
                 }
-            }
+                Fate::Kept(artifact @ Artifact { id, len, .. }) => {
+                    let role = roles.find(|(_, named)| *named == artifact).map_or("", |(role, _)| role);
+                    let before = self.slot(id).replace((id, len));
+                    // Each exchange that an altered artifact touches is to be named.
+                    if before == Some((id, len)) && !self.stored.altered.contains(&id) {
+                        continue;
+                    }
+                    (id, MentionKind::Kept, len, self.number_of(&record.event.operation, role))
+                }
+            };
+            self.mention_count += 1;
+            let mention = Mention { id, kind, len, order: self.mention_count, seq, exchange: record.exchange(), name };
+            self.stored.mentions.push(mention.encode());
         }
     }
 
-    fn erase(&mut self, id: Id, seq: u64) {
-        self.absent.remove(&id);
-        let is_fragment = self.stored.fragments.contains(&id);
-        let is_stored = self.mark_as_named(id).is_some();
-        if is_stored || self.stored.superseded.contains(&id) || is_fragment {
-            self.lingering.insert(id, seq);
-        }
+    fn slot(&mut self, id: Id) -> &mut Option<(Id, u64)> {
+        &mut self.recent[usize::from(u16::from_be_bytes([id.0[0], id.0[1]]))]
     }
 
-    fn keep(&mut self, artifact: Artifact, role: &str, record: &Record, findings: &mut Findings) {
-        if !self.lingering.is_empty() {
-            self.lingering.remove(&artifact.id);
+    fn number_of(&mut self, operation: &str, role: &str) -> u32 {
+        self.name.clear();
+        self.name.extend([&shortened(operation), " ", &shortened(role)]);
+        let next = self.names.len() as u32;
+        if self.names.len() < MAX_NAMES && !self.names.contains_key(&self.name) {
+            self.names.insert(self.name.clone(), next);
         }
-        let length = self.mark_as_named(artifact.id);
-        if length == Some(artifact.len) {
-            return;
-        }
-        let name = self.shared_name(&record.event.operation, role);
-        let reference = Reference { seq: record.anchor().seq, exchange: record.exchange(), name };
-        if let Some(length) = length {
-            let problem = format!("has {length} bytes, not {}", artifact.len);
-            reference.fail(artifact.id, Code::ArtifactLength, &problem, findings);
-        } else if self.stored.altered.contains(&artifact.id) {
-            reference.fail(artifact.id, Code::ArtifactAltered, "has been altered", findings);
-        } else {
-            self.absent.entry(artifact.id).or_insert(reference);
-        }
-    }
-
-    /// Notes that a record names the artifact. Returns its length, if it is stored.
-    fn mark_as_named(&mut self, id: Id) -> Option<u64> {
-        let held = self.stored.sound.get_mut(&id)?;
-        held.is_named = true;
-        Some(held.len)
-    }
-
-    fn shared_name(&mut self, operation: &str, role: &str) -> Arc<str> {
-        let name: Arc<str> = format!("{} {}", shortened(operation), shortened(role)).into();
-        let name = self.names.get(&name).cloned().unwrap_or(name);
-        self.names.insert(name.clone());
-        name
+        self.names.get(&self.name).copied().unwrap_or(next)
     }
 
     /// Reports missing and unnamed artifacts. While a run has a marker, unnamed ones may just be ahead of their lines.
-    pub fn finish(self, has_markers: bool, findings: &mut Findings) {
-        let mut absent = Vec::from_iter(self.absent);
-        absent.sort_unstable_by_key(|(id, reference)| (reference.seq, *id));
-        for (id, reference) in absent {
-            let problem = "is in no pack or object, and no erasure accounts for it";
-            reference.fail(id, Code::ArtifactMissing, problem, findings);
+    pub fn finish(self, has_markers: bool, findings: &mut Findings) -> io::Result<()> {
+        let Stored { mentions, altered, superseded, fragments, .. } = self.stored;
+        let mut totals = Totals::default();
+        let mut current: Option<ArtifactState> = None;
+        for mention in mentions.into_sorted()? {
+            let mention = Mention::decode(&mention?);
+            if let Some(finished) = current.take_if(|state| state.id != mention.id) {
+                totals.add(finished);
+            }
+            let id = mention.id;
+            let state = current.get_or_insert_with(|| ArtifactState {
+                id,
+                has_altered_copy: altered.contains(&id),
+                is_left_in_part: superseded.contains(&id) || fragments.contains(&id),
+                stored_len: None,
+                is_named: false,
+                absent: None,
+                lingering_since: None,
+            });
+            state.add(mention, &mut totals);
         }
-        if let Some(seq) = self.lingering.values().min() {
+        if let Some(last) = current {
+            totals.add(last);
+        }
+
+        findings.artifacts = totals.stored;
+        for (mention, stored_len) in totals.faults.values() {
+            let name = self.names.iter().find(|(_, number)| **number == mention.name).map_or("a record", |it| it.0);
+            match stored_len {
+                Some(len) => {
+                    let problem = format!("has {len} bytes, not {}", mention.len);
+                    fail(mention, name, Code::ArtifactLength, &problem, findings);
+                }
+                None if altered.contains(&mention.id) => {
+                    fail(mention, name, Code::ArtifactAltered, "has been altered", findings);
+                }
+                None => {
+                    let problem = "is in no pack or object, and no erasure accounts for it";
+                    fail(mention, name, Code::ArtifactMissing, problem, findings);
+                }
+            }
+        }
+        findings.not_listed += totals.faults_not_listed;
+        if let Some(seq) = totals.first_interrupted_erasure {
             let note = format!("the erasure at record {seq} was interrupted; `tapstone erase --finish` completes it");
             findings.unsettled.push(note);
         }
-        let unnamed = self.stored.sound.iter().filter(|(_, held)| !held.is_named).map(|(id, _)| id);
-        if let Some(first) = unnamed.clone().min()
+        if let Some(first) = totals.first_unnamed
             && !has_markers
             && !findings.lost_lines
         {
             findings.unvouched.push(format!(
                 "stored artifacts that no record names: {}, among them {first}; a crash left them, or they were added",
-                unnamed.count()
+                totals.unnamed
             ));
         }
-        if let Some(first) = self.stored.fragments.iter().min()
+        if let Some(first) = fragments.iter().min()
             && !has_markers
         {
-            let count = self.stored.fragments.len();
+            let count = fragments.len();
             findings
                 .unvouched
                 .push(format!("chunks and recipes that make up no artifact: {count}, among them {first}"));
         }
+        Ok(())
     }
 }
 
-impl Reference {
-    fn fail(&self, id: Id, code: Code, problem: &str, findings: &mut Findings) {
-        let whose = self.exchange.map(|exchange| format!(" of exchange {exchange}")).unwrap_or_default();
-        let message = format!("{}{whose}: artifact {id} {problem}", self.name);
-        findings.fail(Artifacts, code, Place::Record(self.seq), message);
+impl ArtifactState {
+    fn add(&mut self, mention: Mention, totals: &mut Totals) {
+        self.is_named |= mention.kind != MentionKind::Stored;
+        match (mention.kind, self.stored_len) {
+            (MentionKind::Stored, _) => self.stored_len = Some(mention.len),
+            (MentionKind::Erased, stored_len) => {
+                self.absent = None;
+                self.lingering_since = (stored_len.is_some() || self.is_left_in_part).then_some(mention.seq);
+            }
+            (MentionKind::Kept, stored_len) => {
+                self.lingering_since = None;
+                match stored_len {
+                    None if self.has_altered_copy => totals.add_fault(mention, None),
+                    None => self.absent = self.absent.or(Some(mention)),
+                    Some(len) if len != mention.len => totals.add_fault(mention, stored_len),
+                    Some(_) => {}
+                }
+            }
+        }
     }
+}
+
+impl Totals {
+    fn add(&mut self, artifact: ArtifactState) {
+        if let Some(reference) = artifact.absent {
+            self.add_fault(reference, None);
+        }
+        self.first_interrupted_erasure =
+            self.first_interrupted_erasure.into_iter().chain(artifact.lingering_since).min();
+        self.stored += u64::from(artifact.stored_len.is_some());
+        if !artifact.is_named {
+            self.unnamed += 1;
+            self.first_unnamed.get_or_insert(artifact.id);
+        }
+    }
+
+    fn add_fault(&mut self, reference: Mention, stored_len: Option<u64>) {
+        self.faults.insert(reference.order, (reference, stored_len));
+        if self.faults.len() > MAX_LISTED {
+            self.faults.pop_last();
+            self.faults_not_listed += 1;
+        }
+    }
+}
+
+fn fail(reference: &Mention, name: &str, code: Code, problem: &str, findings: &mut Findings) {
+    let whose = reference.exchange.map(|exchange| format!(" of exchange {exchange}")).unwrap_or_default();
+    let message = format!("{name}{whose}: artifact {} {problem}", reference.id);
+    findings.fail(Artifacts, code, Place::Record(reference.seq), message);
 }

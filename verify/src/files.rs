@@ -31,6 +31,8 @@ pub enum Error {
     NotEvidence(PathBuf),
     #[error("{0}")]
     Inapplicable(String),
+    #[error("cannot sort a large ledger's hashes in {}: {cause}. Set TMPDIR to a folder with room", std::env::temp_dir().display())]
+    Sorting { cause: io::Error },
     #[error("cannot read {}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
 }

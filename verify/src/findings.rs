@@ -5,7 +5,7 @@ use tapstone_core::Anchor;
 use crate::{Erasure, Gap, SignedBy, Verdict, Violation, code::Code};
 
 /// Evidence can hold any number of faults. Past this many, only the count grows.
-const MAX_LISTED: usize = 1000;
+pub(crate) const MAX_LISTED: usize = 1000;
 /// Messages and names may quote a stranger's file, so they are cut to this length.
 const MAX_QUOTED_BYTES: usize = 1000;
 

@@ -66,7 +66,7 @@ pub(crate) fn verify(
     if let Some(torn) = torn {
         torn.judge(files.marked.keys().any(|&run| !coverage.has_ended(run)), &mut findings);
     }
-    references.finish(!files.marked.is_empty(), &mut findings);
+    references.finish(!files.marked.is_empty(), &mut findings).map_err(|cause| Error::Sorting { cause })?;
     coverage.finish(&files, gathered, &mut findings);
     for other in Kind::all_of(root).filter(|&kind| kind != Kind::Ledger) {
         let note = format!("the folder also holds files of the kind \"{}\", which were not checked", other.word());

@@ -19,12 +19,14 @@ mod findings;
 mod joined;
 mod kind;
 mod ledger;
+mod mention;
 mod options;
 #[doc(hidden)]
 pub mod platform;
 mod portable;
 mod report;
 mod signers;
+mod sorter;
 mod stored;
 mod threads;
 pub mod tlog;

@@ -1,7 +1,7 @@
 //! Checks stored bytes: each pack member and each object must match the hash in its name.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashSet},
     io::{self, BufRead, ErrorKind, Read},
 };
 
@@ -16,6 +16,7 @@ use crate::{
     files::{FileForms, Files, MAX_NAMES, PackKey, ZstdWindow, digest, pack_key},
     findings::{Dimension::Artifacts, Findings, Place},
     joined::{Chunks, JoinOutcome, RecipeMember, Span},
+    mention::{Mention, Mentions},
     threads::Threads,
 };
 
@@ -29,9 +30,9 @@ const MAX_MERGED_BYTES: u64 = 32 << 20;
 /// A small sealed file can unpack to any number of false members, so a pack is read no further than this many.
 const MAX_ALTERED_MEMBERS: usize = 1000;
 
-#[derive(Default)]
 pub(crate) struct Stored {
-    pub sound: HashMap<Id, StoredArtifact>,
+    /// A mention for each intact artifact. Those by records are added later.
+    pub mentions: Mentions,
     pub altered: HashSet<Id>,
     /// The ids in sealed packs that a plain one supersedes. An interrupted erasure can leave such a pack.
     pub superseded: HashSet<Id>,
@@ -43,12 +44,6 @@ pub(crate) struct Stored {
     pub unfinished_packs: Vec<(Tag, Findings)>,
 }
 
-pub(crate) struct StoredArtifact {
-    pub len: u64,
-    /// Some record keeps or erases the artifact.
-    pub is_named: bool,
-}
-
 enum StoredFile<'a> {
     Pack(PackKey, &'a FileForms),
     Object(&'a str, Id),
@@ -57,7 +52,7 @@ enum StoredFile<'a> {
 /// What one pack or object turned out to hold.
 #[derive(Default)]
 struct FileContents {
-    sound: HashMap<Id, u64>,
+    sound: Vec<(Id, u64)>,
     /// The id and offset of each member that does not match its hash.
     altered: Vec<(Id, u64)>,
     superseded: Vec<Id>,
@@ -73,7 +68,14 @@ impl Stored {
         let packs = files.packs.iter().map(|(name, forms)| StoredFile::Pack(*name, forms));
         let objects = files.objects.iter().map(|(name, id)| StoredFile::Object(name, *id));
         let sources: Vec<_> = packs.chain(objects).collect();
-        let mut stored = Self::default();
+        let mut stored = Self {
+            mentions: Mentions::default(),
+            altered: HashSet::new(),
+            superseded: HashSet::new(),
+            fragments: HashSet::new(),
+            gathered: BTreeSet::new(),
+            unfinished_packs: Vec::new(),
+        };
         let mut chunks = Chunks::default();
         let mut recipes = Vec::new();
         for batch in sources.chunks(4 * rayon::current_num_threads()) {
@@ -95,7 +97,6 @@ impl Stored {
             stored.add_joined(&recipe, joined, &files.packs[&recipe.span.pack], findings);
         }
         stored.fragments.extend(chunks.loose());
-        findings.artifacts = stored.sound.len() as u64;
         stored
     }
 
@@ -108,7 +109,7 @@ impl Stored {
     ) {
         let place = Place::File(&pack.plain_name);
         match joined {
-            JoinOutcome::Intact(len) => drop(self.sound.insert(id, StoredArtifact { len, is_named: false })),
+            JoinOutcome::Intact(len) => self.mentions.push(Mention::stored(id, len).encode()),
             // The altered chunk has already been reported for its own pack.
             JoinOutcome::Lacks(chunk) if self.altered.contains(&chunk) => drop(self.altered.insert(id)),
             JoinOutcome::Lacks(_) => drop(self.fragments.insert(id)),
@@ -124,7 +125,9 @@ impl Stored {
     }
 
     fn add(&mut self, file: FileContents, findings: &mut Findings) {
-        self.sound.extend(file.sound.into_iter().map(|(id, len)| (id, StoredArtifact { len, is_named: false })));
+        for (id, len) in file.sound {
+            self.mentions.push(Mention::stored(id, len).encode());
+        }
         self.altered.extend(file.altered.iter().map(|(id, _)| id));
         self.superseded.extend(file.superseded);
         self.gathered.extend(file.gathered.into_iter().take(MAX_NAMES.saturating_sub(self.gathered.len())));
@@ -156,7 +159,7 @@ impl FileContents {
     fn pack(&mut self, files: &Files, (run, number): (Tag, u64), forms: &FileForms, window: ZstdWindow) {
         if let Some(old) = forms.superseded() {
             let old = Self::of(files, &StoredFile::Pack((run, number), &old), window);
-            self.superseded.extend(old.sound.into_keys());
+            self.superseded.extend(old.sound.iter().map(|(id, _)| id));
             self.superseded.extend(old.recipes.iter().map(|recipe| recipe.id));
             self.superseded.extend(old.chunks.iter().map(|(id, _)| id));
         }
@@ -187,9 +190,7 @@ impl FileContents {
 
     fn object(&mut self, files: &Files, name: &str, id: Id) {
         match files.open_regular(name).and_then(|file| digest(&file)) {
-            Ok(found) if found.id() == id => {
-                self.sound.insert(id, found.count());
-            }
+            Ok(found) if found.id() == id => self.sound.push((id, found.count())),
             Ok(_) => {
                 self.altered.push((id, 0));
                 let message = format!("artifact {id} does not have that hash");
@@ -240,7 +241,7 @@ impl FileContents {
         span: Span,
     ) -> io::Result<bool> {
         match folder {
-            ARTIFACT if hash_next(pack, size)? == id => drop(self.sound.insert(id, size)),
+            ARTIFACT if hash_next(pack, size)? == id => self.sound.push((id, size)),
             CHUNK if Id::of(&read_next(pack, size, MAX_CHUNK_BYTES)?) == id => self.chunks.push((id, span)),
             RECIPE => {
                 let recipe = Recipe::read(&read_next(pack, size, MAX_RECIPE_BYTES)?);
