@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 
 use crate::{
-    Category, Direction, Failure, Side,
+    Category, Direction, Failure,
     peer::{End, Peer, ready_if},
 };
 
@@ -31,7 +31,7 @@ impl Pair {
     }
 
     pub fn status(&mut self, direction: Direction) -> DirectionStatus {
-        let side = if direction == Direction::Request { Side::Client } else { Side::Upstream };
+        let side = direction.sender();
         let (from, to) = self.ends(direction);
         match from.ended {
             Some(end) if end == End::Reset || from.write_error.is_some() && to.ended.is_none() => {

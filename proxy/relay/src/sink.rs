@@ -87,6 +87,12 @@ pub enum Direction {
     Response = 1,
 }
 
+impl Direction {
+    pub(crate) fn sender(self) -> Side {
+        if self == Self::Request { Side::Client } else { Side::Upstream }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
     /// A whole head. In HTTP/2, its decoded fields written as lines.

@@ -19,7 +19,7 @@ use self::{
 use crate::{
     Category,
     Direction::{self, Request, Response},
-    Failure, NotRecorded, Origin, Side, Sink, Via,
+    Failure, NotRecorded, Origin, Sink, Via,
     budget::BudgetShare,
     context::{BusyGuard, ServerContext},
     pair::{DirectionStatus, Pair},
@@ -274,14 +274,14 @@ fn update_holds(holdbacks: &mut [Holdback; 2], step: &Step<'_>, holds_last_byte:
 }
 
 fn blame(error: FollowError, direction: Direction) -> Failure {
-    let side = if direction == Request { Side::Client } else { Side::Upstream };
+    let side = direction.sender();
     let category =
         if matches!(error, FollowError::HeadTooLarge(_)) { Category::HeadTooLarge } else { Category::Malformed };
     Failure::new(side, category, error.to_string())
 }
 
 fn left_early(direction: Direction) -> Failure {
-    let (side, category) =
-        if direction == Request { (Side::Client, Category::Aborted) } else { (Side::Upstream, Category::Cut) };
+    let side = direction.sender();
+    let category = if direction == Request { Category::Aborted } else { Category::Cut };
     Failure::new(side, category, format!("the {} closed the connection before the exchange was over", side.word()))
 }

@@ -21,7 +21,7 @@ use self::{
 use crate::{
     Category,
     Direction::{self, Request, Response},
-    Failure, Side,
+    Failure,
 };
 
 /// The names of the error codes in RFC 9113, section 7.
@@ -215,8 +215,8 @@ impl Watcher {
 }
 
 fn ended_early(direction: Direction, action: &str, code: u32) -> Failure {
-    let (side, category) =
-        if direction == Request { (Side::Client, Category::Aborted) } else { (Side::Upstream, Category::Reset) };
+    let side = direction.sender();
+    let category = if direction == Request { Category::Aborted } else { Category::Reset };
     let name = ERROR_NAMES.get(code as usize).map_or_else(|| format!("code {code}"), |name| (*name).into());
     Failure::new(side, category, format!("the {} {action} with {name}", side.word()))
 }

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     Carried, Category,
     Direction::{self, Request, Response},
-    Ending, Failure, Part, ProtocolSwitch, Side,
+    Ending, Failure, Part, ProtocolSwitch,
 };
 
 const AFTER_THE_END: FollowError = FollowError::Invalid("a stream goes on after its end");
@@ -34,10 +34,6 @@ struct MessageState {
     /// The message's ending has been reported, which can happen before the sender's `END_STREAM`.
     has_ending: bool,
     is_closed: bool,
-}
-
-fn sender(direction: Direction) -> Side {
-    if direction == Request { Side::Client } else { Side::Upstream }
 }
 
 impl Stream {
@@ -164,7 +160,7 @@ impl Stream {
             }
             _ => None,
         };
-        let failure = fault.map(|detail| Failure::new(sender(direction), Category::Malformed, detail));
+        let failure = fault.map(|detail| Failure::new(direction.sender(), Category::Malformed, detail));
         self.end(direction, Ending { failure, ..Ending::default() }, events);
     }
 
