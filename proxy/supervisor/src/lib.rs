@@ -28,4 +28,5 @@ pub use background::push::store_access;
 pub use command::environment::{BASE_URLS, is_inside_run};
 pub use error::Error;
 pub use listener::upstreams;
+pub use options::proxy_leads_to;
 pub use recording::{StartViewer, describe_recovery};

@@ -100,12 +100,12 @@ pub(crate) fn parents(sources: &Sources, listener: SocketAddr) -> Result<ParentP
     let first = |names: [&'static str; 4]| names.into_iter().find_map(|name| Some((name, sources.variable(name)?)));
     let usable = |found: Option<(&str, &str)>| {
         let Some((name, value)) = found else { return Ok(String::new()) };
-        let Some((host, port)) = ParentProxies::address(value) else {
+        if ParentProxies::address(value).is_none() {
             return usage(format!(
                 "{name} is not a proxy's URL; write http://HOST:PORT or socks5://HOST:PORT, with any odd characters of a password as %XX, or unset it"
             ));
-        };
-        if (config::Address { https: false, host, port, prefix: String::new() }).leads_to(listener) {
+        }
+        if proxy_leads_to(value, listener) {
             console::note(format!("{name} names tapstone itself, so tapstone does not follow it"));
             return Ok(String::new());
         }
@@ -123,6 +123,12 @@ pub(crate) fn parents(sources: &Sources, listener: SocketAddr) -> Result<ParentP
         &of_system(&https)?,
         &format!("{},{}", no_proxy(sources), exceptions.join(",")),
     ))
+}
+
+/// Returns whether `url`, the value of a variable such as `http_proxy`, names `listener`.
+pub fn proxy_leads_to(url: &str, listener: SocketAddr) -> bool {
+    let Some((host, port)) = ParentProxies::address(url) else { return false };
+    config::Address { https: false, host, port, prefix: String::new() }.leads_to(listener)
 }
 
 /// Returns the user's proxy exceptions from both spellings of the variable, since Go prefers one and curl the other.

@@ -3,8 +3,7 @@
 use std::net::SocketAddr;
 
 use tapstone_config::{Address, Sources};
-use tapstone_relay::ParentProxies;
-use tapstone_supervisor::{BASE_URLS, fetch, is_inside_run, platform};
+use tapstone_supervisor::{BASE_URLS, fetch, is_inside_run, platform, proxy_leads_to};
 
 use super::state::CheckState;
 
@@ -14,13 +13,7 @@ pub fn check(sources: &Sources, listen: SocketAddr, is_in_front: bool) -> Vec<(C
         return vec![(CheckState::Ok, "this shell is inside `tapstone run`".into())];
     }
     let is_tapstone = |url: &str| url.parse::<Address>().is_ok_and(|address| address.leads_to(listen));
-    let is_our_proxy =
-        |name| {
-            let address = ParentProxies::address(sources.variable(name)?);
-            Some(address.is_some_and(|(host, port)| {
-                Address { https: false, host, port, prefix: String::new() }.leads_to(listen)
-            }))
-        };
+    let is_our_proxy = |name| sources.variable(name).map(|url| proxy_leads_to(url, listen));
     let proxies = ["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"];
     let urls = BASE_URLS.iter().map(|(name, _)| *name).chain(["OLLAMA_HOST"]);
     let ours = urls.filter(|name| sources.variable(name).is_some_and(is_tapstone));

@@ -6,13 +6,16 @@ use std::{
     sync::mpsc::{Receiver, RecvTimeoutError},
 };
 
-use tapstone_config::{Address, Listen, Settings, read_text};
+use tapstone_config::{Listen, Settings, read_text};
 use tapstone_export::remote::{self, Access, Store};
-use tapstone_relay::ParentProxies;
 use tapstone_store::Ledger;
 
 use super::health::{TaskState, TaskStates};
-use crate::{console::printer::Printer, error::Result, options::MAX_PEM_BYTES};
+use crate::{
+    console::printer::Printer,
+    error::Result,
+    options::{MAX_PEM_BYTES, proxy_leads_to},
+};
 
 /// Returns the root certificates and proxy settings for reaching the store at `url`. `us` is where this process
 /// listens, if it does. Another tapstone is recognised by the configured or the default address.
@@ -26,11 +29,8 @@ pub fn store_access(url: &str, settings: &Settings, us: Option<SocketAddr>) -> R
         access.roots.push((path.display().to_string(), read_text(path, MAX_PEM_BYTES)?));
     }
     let ours = [us, Some(settings.listen.unwrap_or(Listen::DEFAULT).0)];
-    let is_ours = |name: &str| {
-        let Some((host, port)) = variable(name).and_then(|proxy| ParentProxies::address(&proxy)) else { return false };
-        let proxy = Address { https: false, host, port, prefix: String::new() };
-        ours.iter().flatten().any(|&address| proxy.leads_to(address))
-    };
+    let is_ours =
+        |name: &str| variable(name).is_some_and(|url| ours.iter().flatten().any(|&us| proxy_leads_to(&url, us)));
     access.is_http_proxy_ours = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"].into_iter().any(is_ours);
     access.is_https_proxy_ours = ["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"].into_iter().any(is_ours);
     Ok(access)

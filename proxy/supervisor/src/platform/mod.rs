@@ -9,7 +9,10 @@ mod windows;
 use std::{
     io::{self, ErrorKind},
     process::{Command, ExitCode, ExitStatus},
+    thread::JoinHandle,
 };
+
+use tokio::sync::oneshot;
 
 use crate::console;
 
@@ -29,6 +32,18 @@ pub(crate) const OLD_GO_IGNORES_ROOT_FILES: bool = cfg!(any(target_os = "macos",
 pub(crate) struct CommandExit {
     pub status: ExitStatus,
     pub saw_ctrl_c: bool,
+}
+
+impl child::RunningCommand {
+    /// Waits for the command on a thread. The receiver completes when the command exits.
+    pub fn watch(self) -> io::Result<(oneshot::Receiver<()>, JoinHandle<io::Result<CommandExit>>)> {
+        let (exited, has_exited) = oneshot::channel::<()>();
+        let watcher = std::thread::Builder::new().name("child".into()).spawn(move || {
+            let _dropped_last = exited;
+            self.wait()
+        })?;
+        Ok((has_exited, watcher))
+    }
 }
 
 /// Prints why the command could not start, and returns the exit code that a shell would give.

@@ -4,7 +4,6 @@ use std::{
     io,
     os::unix::process::ExitStatusExt,
     process::{Child, Command, ExitCode, ExitStatus},
-    thread::JoinHandle,
     time::Duration,
 };
 
@@ -21,7 +20,6 @@ use signal_hook::{
     iterator::{SignalsInfo, exfiltrator::WithOrigin},
     low_level::siginfo::Origin,
 };
-use tokio::sync::oneshot;
 
 use super::{group_monitor::GroupMonitor, signals::is_ignored};
 use crate::platform::{CommandExit, cannot_start};
@@ -71,17 +69,8 @@ fn is_typed(origin: &Origin, may_be_to_group: bool) -> bool {
 }
 
 impl RunningCommand {
-    /// Passes signals on until the command exits, at which point the receiver completes.
-    pub fn watch(self) -> io::Result<(oneshot::Receiver<()>, JoinHandle<io::Result<CommandExit>>)> {
-        let (exited, has_exited) = oneshot::channel::<()>();
-        let watcher = std::thread::Builder::new().name("child".into()).spawn(move || {
-            let _dropped_last = exited;
-            self.wait()
-        })?;
-        Ok((has_exited, watcher))
-    }
-
-    fn wait(mut self) -> io::Result<CommandExit> {
+    /// Passes signals on until the command exits.
+    pub fn wait(mut self) -> io::Result<CommandExit> {
         let mut saw_ctrl_c = false;
         loop {
             let mut received: Vec<Origin> = self.signals.wait().filter(|origin| origin.signal != SIGCHLD).collect();

@@ -7,10 +7,8 @@ use std::{
     io,
     process::{Child, Command, ExitCode},
     sync::atomic::{AtomicBool, Ordering::SeqCst},
-    thread::JoinHandle,
 };
 
-use tokio::sync::oneshot;
 use win32job::{ExtendedLimitInfo, Job};
 
 use super::signals::{self, Event};
@@ -43,17 +41,8 @@ pub(crate) fn start(command: &mut Command) -> Result<RunningCommand, ExitCode> {
 }
 
 impl RunningCommand {
-    /// Waits for the command on a thread. The receiver completes when the command exits.
-    pub fn watch(self) -> io::Result<(oneshot::Receiver<()>, JoinHandle<io::Result<CommandExit>>)> {
-        let (exited, has_exited) = oneshot::channel::<()>();
-        let watcher = std::thread::Builder::new().name("child".into()).spawn(move || {
-            let _dropped_last = exited;
-            self.wait()
-        })?;
-        Ok((has_exited, watcher))
-    }
-
-    fn wait(mut self) -> io::Result<CommandExit> {
+    /// Waits until the command exits.
+    pub fn wait(mut self) -> io::Result<CommandExit> {
         Ok(CommandExit { status: self.child.wait()?, saw_ctrl_c: SAW_CTRL_C.load(SeqCst) })
     }
 }
