@@ -42,8 +42,7 @@ impl<'a> Head<'a> {
 
     /// Returns the first value of the header `name`, as text.
     pub fn value(self, name: &str) -> Option<String> {
-        let mut fields = self.fields().filter(|(found, _)| found.eq_ignore_ascii_case(name.as_bytes()));
-        fields.next().map(|(_, value)| String::from_utf8_lossy(value).into_owned())
+        self.values(name).next().map(|value| String::from_utf8_lossy(value).into_owned())
     }
 
     /// Returns the `Content-Type`, or an empty string if there is none.

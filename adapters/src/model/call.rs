@@ -208,6 +208,11 @@ impl Call {
         }
     }
 
+    /// Returns whether the call ran a model, or tried to.
+    pub fn is_model_call(&self) -> bool {
+        self.kind != Kind::Management
+    }
+
     /// Returns the request's `options.num_ctx`, which only Ollama's own API honours.
     pub fn asked_window(&self) -> Option<u64> {
         number(&self.settings.get("options")?["num_ctx"]).filter(|window| *window > 0)

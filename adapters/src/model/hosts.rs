@@ -128,13 +128,18 @@ pub fn is_private_origin(origin: &str) -> bool {
         || PRIVATE_ENDINGS.iter().any(|ending| host.ends_with(ending))
 }
 
-pub(super) fn host_and_port(origin: &str) -> (String, &str) {
+/// Returns an origin's host as it is written, and its port if it names one.
+pub fn split_origin(origin: &str) -> (&str, Option<&str>) {
     let authority = origin.split_once("://").map_or(origin, |(_, authority)| authority);
-    let (host, port) = match authority.rsplit_once(':') {
-        Some((host, port)) if !port.ends_with(']') => (host, port),
-        _ => (authority, ""),
-    };
-    (host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase(), port)
+    match authority.rsplit_once(':') {
+        Some((host, port)) if !port.ends_with(']') => (host, Some(port)),
+        _ => (authority, None),
+    }
+}
+
+pub(super) fn host_and_port(origin: &str) -> (String, &str) {
+    let (host, port) = split_origin(origin);
+    (host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase(), port.unwrap_or_default())
 }
 
 #[cfg(test)]

@@ -87,6 +87,11 @@ pub(super) const APIS: &[Api] = &[
     Api { name: "ollama.show", path: "/api/show", read_answer: description, ..PULL },
 ];
 
+/// Returns whether `name` is one of Ollama's own APIs, and not another vendor's that Ollama also serves.
+pub fn is_ollama_api(name: &str) -> bool {
+    name.starts_with("ollama.")
+}
+
 fn images(list: &[Value]) -> impl Iterator<Item = Image> {
     list.iter().filter_map(Value::as_str).map(|base64| Image::inline(None, base64))
 }

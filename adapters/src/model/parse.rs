@@ -13,6 +13,7 @@ use super::{
     event_stream, forms,
     json::JsonExt,
     message::Message,
+    ollama::is_ollama_api,
     paths::{PathMatch, ends_with, resolved_path},
 };
 
@@ -105,7 +106,7 @@ impl Api {
             _ if self.kind == Kind::Management => !path.eq_ignore_ascii_case(self.path) || !is_failure,
             _ if call.state.is_from_web_page && answer.is_kept => true,
             PathMatch::Stored | PathMatch::Root => true,
-            PathMatch::Own if ends_with(path, self.path) => is_of_another_form && self.name.starts_with("ollama."),
+            PathMatch::Own if ends_with(path, self.path) => is_of_another_form && is_ollama_api(self.name),
             PathMatch::Own | PathMatch::Shared => is_of_another_form,
             PathMatch::Bedrock => false,
         }

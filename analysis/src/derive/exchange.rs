@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use lru::LruCache;
 use tapstone_adapters::{
     http::Head,
-    model::{Call, Caller, Fault, Kind, OllamaModel, SocketCall, is_private_origin, is_vendor_origin},
+    model::{Call, Caller, Fault, Kind, OllamaModel, SocketCall, is_ollama_api, is_private_origin, is_vendor_origin},
 };
 use tapstone_core::{
     Id, Retention, Tag,
@@ -100,7 +100,7 @@ fn derive_from_content(
     note_server(reader, detail, exchange, &mut state.servers)?;
     if exchange.readable_api().is_none() {
         // The path was erased, and so was the stream that could tell a token from a keep-alive.
-        if exchange.streamed && !exchange.api.as_deref().is_some_and(|api| api.starts_with("ollama.")) {
+        if exchange.streamed && !exchange.api.as_deref().is_some_and(is_ollama_api) {
             exchange.first_token_micros = None;
         }
         return Ok(LinkStatus::default());
@@ -114,13 +114,13 @@ fn derive_from_content(
     }
     if exchange.streamed && exchange.is_model_call() {
         // Ollama sends nothing before its first token.
-        let starts_with_content = exchange.api.as_deref().is_some_and(|api| api.starts_with("ollama."));
+        let starts_with_content = exchange.api.as_deref().is_some_and(is_ollama_api);
         exchange.first_token_micros = match starts_with_content {
             true => exchange.notes.first_byte_micros,
             false => unless_erased(first_token::of(reader, detail, exchange))?.flatten(),
         };
     }
-    let Some(call) = call.filter(|call| call.kind != Kind::Management && exchange.api.is_some()) else {
+    let Some(call) = call.filter(|call| call.is_model_call() && exchange.api.is_some()) else {
         return Ok(LinkStatus::default());
     };
     let caller = caller_of(Some(&call));
@@ -321,7 +321,7 @@ fn judge_input(
     servers: &mut ServerStates,
 ) -> Result<(), Error> {
     let origin = exchange.origin.as_deref();
-    let is_native = call.api.starts_with("ollama.");
+    let is_native = is_ollama_api(call.api);
     let gives_no_sign = matches!(call.api, "openai.responses" | "openai.embeddings" | "anthropic.messages");
     let is_on_its_port =
         origin.is_some_and(|it| it.ends_with(":11434")) && (gives_no_sign || call.api.starts_with("openai."));

@@ -7,7 +7,7 @@ use std::collections::{HashMap, hash_map};
 
 use rusqlite::params;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tapstone_adapters::model::OllamaModel;
+use tapstone_adapters::model::{OllamaModel, is_ollama_api};
 use tapstone_core::Micros;
 
 use super::{
@@ -259,7 +259,7 @@ impl ModelState {
             window: exchange.context_window.filter(is_within),
             estimator: &self.estimator,
             seen,
-            is_native: exchange.api.as_deref().is_some_and(|api| api.starts_with("ollama.")),
+            is_native: exchange.api.as_deref().is_some_and(is_ollama_api),
         })
     }
 

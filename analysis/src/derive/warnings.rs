@@ -10,7 +10,7 @@
 //!    it in `tests/e2e/warnings.rs`.
 
 use serde::{Deserialize, Serialize};
-use tapstone_adapters::model::{Call, Kind, OllamaModel};
+use tapstone_adapters::model::{Call, Kind, OllamaModel, is_ollama_api};
 use tapstone_core::Micros;
 
 use crate::rows::{Exchange, Warning, WarningKind};
@@ -65,8 +65,7 @@ fn is_at_limit(call: &Call) -> bool {
 fn of_length(call: &Call) -> Option<Warning> {
     let reason = call.finish_reason.as_deref().filter(|_| is_at_limit(call))?;
     let named = LIMIT_SETTINGS.iter().copied().find(|name| call.settings.contains_key(*name));
-    let limit =
-        named.unwrap_or(if call.api.starts_with("ollama.") { "num_predict or num_ctx" } else { "the limit on output" });
+    let limit = named.unwrap_or(if is_ollama_api(call.api) { "num_predict or num_ctx" } else { "the limit on output" });
     let after = call.output_tokens.map(|count| format!(" after {count} tokens")).unwrap_or_default();
     let remedy = if reason.contains("context_window") { "shorten the prompt".into() } else { format!("raise {limit}") };
     let message = format!("The answer was stopped{after} (finish reason {reason}); {remedy}.");
@@ -103,7 +102,7 @@ fn of_waiting(call: &Call) -> Option<Warning> {
     let waited = timing.waited_micros.filter(|waited| *waited >= LONG_WAIT_MICROS)?;
     let parts = [timing.load_micros, timing.prompt_micros, timing.generation_micros];
     let total = parts.into_iter().flatten().fold(waited, u64::saturating_add);
-    let remedy = if call.api.starts_with("ollama.") { "raise OLLAMA_NUM_PARALLEL, or send" } else { "send" };
+    let remedy = if is_ollama_api(call.api) { "raise OLLAMA_NUM_PARALLEL, or send" } else { "send" };
     let waited_text = seconds(waited);
     let total_text = seconds(total);
     let message = format!(

@@ -165,7 +165,7 @@ impl LeakSearch<'_> {
             Ok::<_, Error>(true)
         })?;
         // A prompt is never masked, so a model call has nothing more to tell.
-        let is_call = detail.entry.as_exchange().is_some_and(Exchange::is_model_call);
+        let is_call = detail.entry.as_model_call().is_some();
         Ok(parts.masked
             && (has_masked_key(Head(&head).path_and_query())
                 || (!is_call && has_masked_key(&reader.decoded_parts(&parts, MAX_READ_IN_FULL)?.bytes))))

@@ -80,7 +80,7 @@ impl Reader {
         let mut candidates = Vec::new();
         let mut entries = EntryCursor::new(filter);
         while let Some(entry) = entries.next(self)? {
-            let Some(exchange) = entry.as_exchange().filter(|exchange| exchange.is_model_call()) else { continue };
+            let Some(exchange) = entry.as_model_call() else { continue };
             let detail = self.outline(&entry)?;
             let messages = self.call(&detail)?.map(|call| call.messages).unwrap_or_default();
             let mut questions = messages.iter().filter(|message| message.role == "user").map(|message| &message.text);

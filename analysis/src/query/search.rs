@@ -7,6 +7,7 @@ use std::{
 
 use tapstone_adapters::{
     secrets::{MAX_SECRET_LEN, Redactor},
+    terminal::short_id,
     text::{fold, fold_with_places},
 };
 
@@ -102,7 +103,7 @@ pub fn unsearched(reader: &mut Reader, filter: &Filter) -> Result<Option<String>
     let Some(newest) = rows.first() else { return Ok(None) };
     let searched =
         reader.with_recovery(|reader| reader.read_row(newest.clone()).and_then(|it| searchable_text(reader, &it)))?;
-    let id = newest.entry.id().map(|id| id.to_string()[..8].to_owned()).unwrap_or_default();
+    let id = newest.entry.id().map(short_id).unwrap_or_default();
     let count = match rows.len() {
         1 => "1 exchange".into(),
         MAX_UNSEARCHED => format!("at least {MAX_UNSEARCHED} exchanges"),

@@ -3,13 +3,13 @@
 use std::{collections::BTreeSet, iter, vec};
 
 use rusqlite::params;
-use tapstone_core::{Record, Tag};
+use tapstone_core::Record;
 
 use super::Reader;
 use crate::{
     Error,
     index::Row,
-    rows::{Entry, Filter},
+    rows::{Entry, Filter, IdPrefix},
 };
 
 const PAGE: i64 = 512;
@@ -86,7 +86,7 @@ impl Reader {
     /// there is found.
     pub fn entry_with_record(&mut self, seq: u64) -> Result<Entry, Error> {
         let record = self.snapshot.line_of(seq)?.and_then(|(_, line)| Record::read(&line).ok());
-        let owner = record.and_then(|record| record.exchange().or(record.run()));
+        let owner = record.and_then(|record| record.owner());
         self.entry_at(seq).or_else(|unfound| self.find(&owner.ok_or(unfound)?.to_string()))
     }
 
@@ -137,16 +137,14 @@ impl Reader {
         let typed = id.trim().to_ascii_lowercase();
         let back =
             if typed == "last" { Some(0) } else { typed.strip_prefix("last~").and_then(|n| n.parse::<u32>().ok()) };
-        let bound =
-            |digit: &str| format!("{typed}{}", digit.repeat(16usize.saturating_sub(typed.len()))).parse::<Tag>().ok();
-        let mut found: Vec<Row> = match (back, bound("0").zip(bound("f")).filter(|_| !typed.is_empty())) {
+        let mut found: Vec<Row> = match (back, IdPrefix::of(&typed).filter(|_| !typed.is_empty())) {
             (Some(back), _) => {
                 let sql = "SELECT value FROM entry WHERE +is_exchange ORDER BY seq DESC LIMIT 1 OFFSET ?";
                 self.priced_rows(sql, params![back])?
             }
-            (None, Some((low, high))) => {
+            (None, Some(IdPrefix { first, last })) => {
                 let sql = "SELECT value FROM entry WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 6";
-                self.priced_rows(sql, params![low.0.to_be_bytes(), high.0.to_be_bytes()])?
+                self.priced_rows(sql, params![first.0.to_be_bytes(), last.0.to_be_bytes()])?
             }
             (None, None) => {
                 return Err(Error::NotFound(format!("{id:?} is not an id; use one from `tapstone log`, or `last`")));

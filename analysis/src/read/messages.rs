@@ -28,7 +28,7 @@ impl Reader {
 
     /// Returns the `seq` of the entry that `record` belongs to.
     pub fn entry_of(&mut self, record: &Record) -> Result<Option<u64>, Error> {
-        let Some(owner) = record.exchange().or(record.run()) else { return Ok(Some(record.anchor().seq)) };
+        let Some(owner) = record.owner() else { return Ok(Some(record.anchor().seq)) };
         Ok(self.with_recovery(|reader| reader.index.row(owner))?.map(|row| row.entry.seq()))
     }
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use tapstone_adapters::{
     http::Head,
-    model::{Call, Kind, Message},
+    model::{Call, Message},
     text::{Unread, decode, readable, readable_text},
 };
 
@@ -40,7 +40,7 @@ pub(crate) fn searchable_text_with(
     detail: &Detail,
     call: Option<Call>,
 ) -> Result<SearchableText, Error> {
-    let call = call.filter(|call| call.kind != Kind::Management);
+    let call = call.filter(Call::is_model_call);
     let mut searchable = SearchableText::default();
     for direction in Direction::BOTH {
         searchable.texts.extend(call.iter().flat_map(|call| texts_of_call(call, direction)));

@@ -127,6 +127,10 @@ impl Entry {
         if let Self::Exchange(exchange) = self { Some(exchange) } else { None }
     }
 
+    pub fn as_model_call(&self) -> Option<&Exchange> {
+        self.as_exchange().filter(|exchange| exchange.is_model_call())
+    }
+
     /// Returns the entry as `log --json` prints it.
     pub fn json(&self) -> impl Serialize {
         EntryJson::from(self)

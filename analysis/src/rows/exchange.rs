@@ -245,6 +245,12 @@ impl Exchange {
         url.strip_prefix(self.origin.as_deref().unwrap_or_default()).unwrap_or(url)
     }
 
+    /// Returns the target to send again, given the one `written` in the request's head. A start that only led the
+    /// client to an upstream is left out, and so is an upstream's own prefix.
+    pub fn target_to_resend<'a>(&'a self, written: &'a str) -> &'a str {
+        if written.ends_with(self.target()) { self.target() } else { written }
+    }
+
     pub fn path(&self) -> &str {
         self.target().split(['?', '#']).next().unwrap_or_default()
     }

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, str::FromStr};
 
-use tapstone_adapters::model::resolved_path;
+use tapstone_adapters::model::{resolved_path, split_origin};
 use tapstone_core::Tag;
 use wildmatch::WildMatchPattern;
 
@@ -98,11 +98,8 @@ impl Pattern {
 
     /// Matches an origin with or without its scheme and port.
     pub(crate) fn matches_origin(&self, origin: &str) -> bool {
-        let (scheme, authority) = origin.split_once("://").unwrap_or(("", origin));
-        let (host, port) = match authority.rsplit_once(':') {
-            Some((host, port)) if !port.ends_with(']') => (host, port),
-            _ => (authority, if scheme == "https" { "443" } else { "80" }),
-        };
+        let (host, port) = split_origin(origin);
+        let port = port.unwrap_or(if origin.starts_with("https://") { "443" } else { "80" });
         let host = host.trim_end_matches('.');
         let forms = [origin, &format!("{origin}/"), &format!("{host}:{port}"), host, host.trim_matches(['[', ']'])];
         forms.iter().any(|form| self.1.matches(form))
@@ -129,16 +126,22 @@ pub(crate) fn app_name(app: &str) -> &str {
     end.map_or(app, |end| &app[..end])
 }
 
+impl IdPrefix {
+    /// Returns `None` unless `digits` can start an id.
+    pub(crate) fn of(digits: &str) -> Option<Self> {
+        let filled =
+            |digit: &str| format!("{digits}{}", digit.repeat(16usize.saturating_sub(digits.len()))).parse().ok();
+        Some(Self { first: filled("0")?, last: filled("f")? })
+    }
+}
+
 impl FromStr for IdPrefix {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const MIN_DIGITS: usize = 4;
         let digits = text.trim().to_ascii_lowercase();
-        let filled =
-            |digit: &str| format!("{digits}{}", digit.repeat(16usize.saturating_sub(digits.len()))).parse().ok();
-        let range = filled("0").zip(filled("f")).filter(|_| digits.len() >= MIN_DIGITS);
-        range.map(|(first, last)| Self { first, last }).ok_or("use an id from `tapstone conversations`")
+        Self::of(&digits).filter(|_| digits.len() >= MIN_DIGITS).ok_or("use an id from `tapstone conversations`")
     }
 }
 

@@ -373,6 +373,11 @@ impl Record {
         self.fact("exchange")
     }
 
+    /// Returns the exchange that the record belongs to, or else its run.
+    pub fn owner(&self) -> Option<Tag> {
+        self.exchange().or(self.run())
+    }
+
     /// Returns whether this is the last event of its exchange.
     pub fn ends(&self) -> bool {
         self.fact("ends")

@@ -1,6 +1,6 @@
 //! Refusing to export a secret. Evidence must be exact, so it cannot be masked as a view is.
 
-use tapstone_adapters::secrets::Scanner;
+use tapstone_adapters::{secrets::Scanner, terminal::short_id};
 use tapstone_analysis::{Entry, Reader};
 
 use crate::Error;
@@ -17,7 +17,7 @@ pub(crate) fn refuse_secrets(
     let holders = tapstone_analysis::secrets_in(reader, scanner, entries)?;
     let mut lines = Vec::new();
     for (entry, secret) in holders.iter().take(MAX_LISTED) {
-        let id = entry.id().map(|id| id.to_string()[..8].to_owned());
+        let id = entry.id().map(short_id);
         let place = match (entry, id) {
             (Entry::Exchange(_), Some(id)) => format!("exchange {id}"),
             (_, Some(id)) => format!("run {id}"),

@@ -64,7 +64,7 @@ pub(crate) fn with_earlier(reader: &mut Reader, entry: &Entry) -> Result<Option<
 }
 
 fn call_before(reader: &mut Reader, entry: &Entry) -> Result<Option<Entry>, Error> {
-    let Some(exchange) = entry.as_exchange().filter(|it| it.is_model_call()) else { return Ok(None) };
+    let Some(exchange) = entry.as_model_call() else { return Ok(None) };
     let filter = Filter { before: Some(entry.seq()), ..Default::default() };
     let is_alike = |other: &Entry| other.as_exchange().is_some_and(|it| it.path() == exchange.path());
     Ok(reader.newest(&filter, MAX_ENTRIES_SEARCHED)?.into_iter().rfind(is_alike))

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde_json::Value;
-use tapstone_adapters::model::{Call, Kind};
+use tapstone_adapters::model::Call;
 use tapstone_analysis::{
     ArtifactJson, Change, Detail, Direction, Entry, EventJson, Exchange, Reader, RecordCursor, SocketMessageJson,
     Warning, changes,
@@ -149,7 +149,7 @@ fn content(reader: &mut Reader, detail: &Detail) -> Result<Content, Error> {
     let mut content =
         Content { argv: reader.command(detail)?, error: reading.error, problem: reading.problem, ..Content::default() };
     add_socket_messages(reader, detail, &mut content)?;
-    if let Some(call) = call.as_ref().filter(|call| call.kind != Kind::Management) {
+    if let Some(call) = call.as_ref().filter(|call| call.is_model_call()) {
         content.before = turn_before(reader, detail, call)?;
         let unseen = detail.entry.as_exchange().map(|exchange| exchange.unseen(call));
         (content.unseen_messages, content.unseen_characters) = unseen.unwrap_or_default();

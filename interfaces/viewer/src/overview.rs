@@ -79,7 +79,7 @@ pub(crate) fn describe(reader: &mut Reader, filter: &Filter, zone: TimeZone) -> 
     let mut span: Option<(Micros, Micros)> = None;
     for entry in reader.entries(filter) {
         let entry = entry?;
-        let Some(call) = entry.as_exchange().filter(|exchange| exchange.is_model_call()) else { continue };
+        let Some(call) = entry.as_model_call() else { continue };
         let (first, last) = span.unwrap_or((call.time, call.time));
         span = Some((first.min(call.time), last.max(call.time)));
     }
@@ -88,7 +88,7 @@ pub(crate) fn describe(reader: &mut Reader, filter: &Filter, zone: TimeZone) -> 
     let mut by_user = Chart::new(&users, starts.len());
     for entry in reader.entries(filter) {
         let entry = entry?;
-        let Some(call) = entry.as_exchange().filter(|exchange| exchange.is_model_call()) else { continue };
+        let Some(call) = entry.as_model_call() else { continue };
         let bar = starts.partition_point(|start| *start <= call.time).saturating_sub(1);
         let model = call.model.as_deref().or(call.answered_model.as_deref());
         by_model.add(bar, model.map(|model| model.trim_end_matches(":latest")), call);

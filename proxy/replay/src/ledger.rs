@@ -9,6 +9,7 @@ use std::{
 use tapstone_adapters::{
     credentials::{Endpoint, Format, MASK, Scope},
     http::Head,
+    terminal::short_id,
 };
 use tapstone_analysis::{
     Detail, Direction, Entry, EntryCursor, Exchange, HttpMessage, Outcome, Reader, VerifiedReader,
@@ -194,7 +195,7 @@ impl Ledger {
             }
         }
         let nearest = nearest.found().ok_or(Error::Empty)?;
-        let id = self.recordings[nearest.number].exchange.id.to_string()[..8].to_owned();
+        let id = short_id(self.recordings[nearest.number].exchange.id);
         let request = self.detail(nearest.number)?.message(Direction::Request).filter(|_| !nearest.has_other_path());
         if let Some(why) = request.as_ref().and_then(why_not_kept) {
             return Ok(format!("the nearest recording, {id}, is digest-only, and this request differs from it. {why}"));

@@ -30,18 +30,13 @@ pub(super) struct Chosen {
     pub growing: BTreeSet<u64>,
 }
 
-/// Returns the exchange that a record belongs to, or else its run.
-pub(super) fn owner(record: &Record) -> Option<Tag> {
-    record.exchange().or(record.run())
-}
-
 impl Chosen {
     pub fn is_empty(&self) -> bool {
         self.ids.is_empty() && self.events.is_empty()
     }
 
     pub fn has(&self, record: &Record) -> bool {
-        owner(record).map_or_else(|| self.events.contains(&record.anchor().seq), |id| self.ids.contains(&id))
+        record.owner().map_or_else(|| self.events.contains(&record.anchor().seq), |id| self.ids.contains(&id))
     }
 
     fn add(&mut self, entry: &Entry, inspection: Inspection) {

@@ -10,7 +10,7 @@ use tapstone_core::{
 };
 
 use super::{
-    choose::{Chosen, owner},
+    choose::Chosen,
     inspect::SearchTerms,
     plan::{ErasureRequest, Plan},
 };
@@ -86,7 +86,7 @@ impl Uses {
             }
         }
         let is_chosen = chosen.has(record);
-        let has_text_in_stream = owner(record).is_some_and(|id| chosen.streams.contains(&id));
+        let has_text_in_stream = record.owner().is_some_and(|id| chosen.streams.contains(&id));
         for (role, artifact) in record.artifacts_by_role().filter(|(_, artifact)| is_erasable(artifact)) {
             let found = self.by_id.entry(artifact.id).or_insert_with(|| Use::new(artifact.len, age));
             let is_piece = matches!(role, Role::Sent | Role::Received | Role::Stdin | Role::Stdout | Role::Stderr);

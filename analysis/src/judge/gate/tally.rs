@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use tapstone_adapters::model::{is_model_origin, is_package_host};
+use tapstone_adapters::{
+    model::{is_model_origin, is_package_host},
+    terminal::short_id,
+};
 
 use super::{
     requirements::{Assertion, Finding, GateReport, Presence, Requirements},
@@ -82,7 +85,7 @@ impl Violations {
 }
 
 fn named(exchange: &Exchange, remark: &str) -> String {
-    format!("{} ({remark})", &exchange.id.to_string()[..8])
+    format!("{} ({remark})", short_id(exchange.id))
 }
 
 /// Returns the origin without its scheme or `:443`, so that a tunnel and an HTTPS request to one host compare equal.
@@ -181,7 +184,7 @@ impl<'a> Tally<'a> {
         if !exchange.is_model_call() {
             return;
         }
-        let id = || exchange.id.to_string()[..8].to_owned();
+        let id = || short_id(exchange.id);
         if let Some(warning) = exchange.warning_details().iter().find(|found| found.warning.is_truncation()) {
             counts.truncated.add(named(exchange, &format!("{}: {}", warning.warning, warning.message)));
         } else if !exchange.notes.is_input_checked && exchange.status.is_none_or(|status| status < 400) {

@@ -1,6 +1,6 @@
 //! Decides whether an exchange that was not parsed as a model call may have been one all the same.
 
-use tapstone_adapters::model::{Kind, PathResemblance, is_harmless_path, names_a_model};
+use tapstone_adapters::model::{PathResemblance, is_harmless_path, names_a_model};
 use tapstone_core::{
     Id,
     event::{Carried, Response, StreamClosed},
@@ -112,7 +112,7 @@ pub(super) fn of(reader: &mut Reader, entry: &Entry, exchange: &Exchange) -> Res
 
 /// Returns whether the bodies parse as a call. The version that recorded them may have known fewer spellings of a path.
 fn is_call(reader: &mut Reader, detail: &Detail) -> Result<bool, Error> {
-    Ok(reader.with_recovery(|reader| reader.read_call(detail))?.is_some_and(|call| call.kind != Kind::Management))
+    Ok(reader.with_recovery(|reader| reader.read_call(detail))?.is_some_and(|call| call.is_model_call()))
 }
 
 fn of_tunnel(detail: &Detail, exchange: &Exchange) -> Option<UnreadReason> {

@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use similar::TextDiff;
 use tapstone_adapters::{
     http::Head,
-    model::Kind,
     terminal,
     text::{Unread, in_charset},
 };
@@ -38,7 +37,7 @@ fn read(reader: &mut Reader, detail: &Detail) -> Result<Option<Value>> {
     let status = detail.entry.as_exchange().and_then(|exchange| exchange.status);
     let Some(message) = detail.message(Direction::Response) else { return Ok(Some(json!({ "status": status }))) };
     let Some(body) = unless_erased(body_text(reader, &message, MAX_BODY_BYTES))? else { return Ok(None) };
-    let call = reader.call(detail)?.filter(|call| call.kind != Kind::Management);
+    let call = reader.call(detail)?.filter(|call| call.is_model_call());
     if let Some(call) = call.filter(|call| call.answer.is_some() || call.error.is_some()) {
         let answer = call.answer.unwrap_or_default();
         let mut read = json!({

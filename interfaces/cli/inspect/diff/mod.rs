@@ -9,7 +9,7 @@ use anyhow::Context;
 use serde::Serialize;
 use serde_json::{Value, json};
 use similar::TextDiff;
-use tapstone_adapters::{http::Head, json, model::Kind, terminal, text::Unread};
+use tapstone_adapters::{http::Head, json, terminal, text::Unread};
 use tapstone_analysis::{Change, Detail, Direction, Entry, Exchange, HttpMessage, Reader, changes};
 use tapstone_config::Settings;
 use tapstone_core::Tag;
@@ -154,7 +154,7 @@ impl Request {
         writeln!(out, "{}", terminal::inline(&format!("{method} {url}")))?;
         call_text::section(&mut out, "headers", &self.headers.join("\n"))?;
         let call = reader.call(&self.detail)?;
-        match call.filter(|call| call.kind != Kind::Management && call.request_problem.is_none()) {
+        match call.filter(|call| call.is_model_call() && call.request_problem.is_none()) {
             Some(call) => {
                 call_text::section(&mut out, "model", call.model.as_deref().unwrap_or_default())?;
                 call_text::request(&mut out, &call)?;

@@ -9,7 +9,7 @@ use std::{io::Write, path::Path};
 use bytesize::ByteSize;
 use tapstone_adapters::{
     http::Head,
-    model::{Call, Kind},
+    model::Call,
     terminal::{self, field},
     text::{Extent, Unread, in_charset},
 };
@@ -233,7 +233,7 @@ fn print_content(
     call: Option<&Call>,
     verbose: bool,
 ) -> Result<()> {
-    let call = call.filter(|call| call.kind != Kind::Management);
+    let call = call.filter(|call| call.is_model_call());
     for direction in Direction::BOTH {
         let Some(message) = reader.parts(detail, direction)? else { continue };
         if verbose || call.is_none() {

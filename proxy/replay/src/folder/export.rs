@@ -107,8 +107,7 @@ fn request(
         Some(body) => Content::read(sent.content_type.as_deref().unwrap_or_default(), &stand_ins.hide(body)),
         None => Content::of_hash(message.body.id),
     };
-    // The start that only led the client to an upstream is left out, and so is an upstream's own prefix.
-    let target = if sent.written.ends_with(exchange.target()) { exchange.target() } else { &sent.written };
+    let target = exchange.target_to_resend(&sent.written);
     let target = String::from_utf8_lossy(&stand_ins.hide(target.as_bytes())).into_owned();
     let mut request = context.rules.read(exchange.method.as_deref().unwrap_or_default(), &target, content);
     context.rules.mask_fixture(&mut request, &mut MaskedValues::default());

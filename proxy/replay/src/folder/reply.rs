@@ -9,7 +9,7 @@ use tapstone_adapters::{
     credentials::Endpoint,
     http::coding::Coding,
     json,
-    model::{self, Api, Body, Call, Depth, Kept, Kind},
+    model::{self, Api, Body, Call, Depth, Kept},
     text::decode,
 };
 
@@ -89,7 +89,7 @@ impl Reply {
         let path = &*request.path;
         let status = Some(self.status);
         let kept = Kept { path, status, request: body(sent.as_bytes()), response: body(&self.body) };
-        Api::find(&request.method, path)?.read(kept, Depth::Everything).filter(|call| call.kind != Kind::Management)
+        Api::find(&request.method, path)?.read(kept, Depth::Everything).filter(Call::is_model_call)
     }
 
     /// Returns whether a client may send an id from this answer back. It then matters which of two like answers it got.

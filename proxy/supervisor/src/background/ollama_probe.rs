@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use tapstone_adapters::model::{Call, Kind, OllamaModel};
+use tapstone_adapters::model::{Call, OllamaModel, is_ollama_api};
 use tapstone_config::Address;
 use tapstone_recorder::{CallObserver, Handle, Summary};
 use tapstone_relay::{Options, Scheme, Upstream, Via};
@@ -121,13 +121,13 @@ impl OllamaProbe {
         let sender = self.sender.clone();
         Box::new(move |summary: &Summary, call: &Call| {
             let changes_models = matches!(call.api, "ollama.pull" | "ollama.create" | "ollama.copy" | "ollama.delete");
-            let has_run = call.kind != Kind::Management && call.model.is_some();
+            let has_run = call.is_model_call() && call.model.is_some();
             let Some(origin) =
                 summary.origin.as_ref().filter(|_| summary.status == Some(200) && (has_run || changes_models))
             else {
                 return;
             };
-            let is_native = call.api.starts_with("ollama.");
+            let is_native = is_ollama_api(call.api);
             let _ = sender.try_send(Some(EndedCall {
                 origin: origin.to_string(),
                 is_direct: summary.via == Via::Reverse,

@@ -131,7 +131,7 @@ impl fmt::Display for Planned<'_> {
 fn are_all_embeddings(reader: &mut VerifiedReader, filter: &Filter) -> Result<bool> {
     let mut are_all = true;
     for entry in reader.entries(filter) {
-        are_all &= entry?.as_exchange().filter(|exchange| exchange.is_model_call()).is_none_or(Exchange::is_embedding);
+        are_all &= entry?.as_model_call().is_none_or(Exchange::is_embedding);
     }
     Ok(are_all)
 }
@@ -142,7 +142,7 @@ fn choose(reader: &mut VerifiedReader, filter: &Filter, changes: &Changes<'_>) -
     let mut left_out = 0;
     let mut entries = EntryCursor::new(filter);
     while let Some(entry) = entries.next(reader)? {
-        let Some(exchange) = entry.as_exchange().filter(|exchange| exchange.is_model_call()) else { continue };
+        let Some(exchange) = entry.as_model_call() else { continue };
         match request::build(reader, &entry, changes) {
             Ok(_) => calls.push(entry),
             Err(why) => {

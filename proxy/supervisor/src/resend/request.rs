@@ -41,7 +41,7 @@ pub(crate) fn build(reader: &mut Reader, entry: &Entry, changes: &Changes<'_>) -
         .map_err(|why| failed(format!("its body cannot be read: {why}")))?;
 
     let written = String::from_utf8_lossy(Head(&head).path_and_query()).into_owned();
-    let target = if written.ends_with(exchange.target()) { exchange.target() } else { &written };
+    let target = exchange.target_to_resend(&written);
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let mut path = path.strip_prefix(&changes.prefix).filter(|rest| rest.starts_with('/')).unwrap_or(path).to_owned();
     if exchange.method.as_deref() != Some("POST") || !path.starts_with('/') {
