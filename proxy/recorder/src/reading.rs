@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tapstone_adapters::model::{Api, Fault, Kind};
+use tapstone_adapters::model::{Api, Fault};
 use tapstone_core::{
     Moment, NewEvent, Relation, Status,
     event::{Ended, Typed},
@@ -146,7 +146,7 @@ impl ReadOutcome {
         if summary.failure.is_none() && entry.as_ref().is_some_and(|entry| entry.status() == Status::CollectionFailed) {
             summary.failure = call.problem();
         }
-        summary.is_model_call = call.kind != Kind::Management;
+        summary.is_model_call = call.is_model_call();
         summary.model = call.model.clone();
         summary.input_tokens = call.input_tokens;
         summary.output_tokens = call.output_tokens;
