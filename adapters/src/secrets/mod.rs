@@ -123,7 +123,10 @@ impl Scanner {
 
     /// Adds the secrets in one view to `findings`.
     pub fn look(&self, view: &View<'_>, goes_on: bool, findings: &mut Findings) {
-        if let Some(matcher) = self.matcher.get_or_init(|| Matcher::exact(&Vec::from_iter(self.values()))) {
+        // Building even an empty matcher takes longer than scanning a model's name, which is done for every call.
+        if !self.given.is_empty()
+            && let Some(matcher) = self.matcher.get_or_init(|| Matcher::exact(&Vec::from_iter(self.values())))
+        {
             matcher.each_match(view, |number, place| findings.add(self.given[number].clone(), view, place, true));
         }
         if !view.is_final {
