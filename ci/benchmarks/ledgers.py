@@ -156,7 +156,7 @@ def verifying(home: Home, middle: Path, big: Path) -> Iterator[Figure]:
     milliseconds, memory = measure(home, home.binary, "verify", big, "--complete")
     slowdown = milliseconds / 10 / took(home, home.binary, "verify", middle)
     yield Figure("verify: time a record, at 10 times the size", slowdown, f"{milliseconds / 1000:.1f} s", at_most=1.25)
-    yield Figure("verify: peak MiB", memory, big.name, at_most=1024)
+    yield Figure("verify: peak MiB", memory, big.name, at_most=128)
     shutil.rmtree(middle)
 
 

@@ -27,6 +27,9 @@ use crate::{
 
 /// A larger body is treated as a file transfer, which is throttled in favour of other exchanges.
 const LARGE_BODY: u64 = 8 << 20;
+/// Carrying this many bytes earns an exchange `max_stall` again. A burst of uploads that is faster than the recorder is
+/// then slowed to the recorder's speed, instead of being lost.
+const BYTES_PER_STALL: f64 = (2 << 20) as f64;
 
 #[derive(Clone)]
 pub struct Sink(pub(crate) Arc<RunContext>);
@@ -44,7 +47,7 @@ pub struct Tap {
 struct TapState {
     /// How many endings are still to come. Zero once the exchange is over, or no longer captured.
     endings_left: u8,
-    /// How long the exchange has waited for room in the queue, in total.
+    /// How long the exchange has waited for room in the queue, less what its bytes have earned back.
     waited: Duration,
     /// The hashers of the two bodies, indexed by [`Direction`].
     bodies: [Hasher; 2],
@@ -212,6 +215,10 @@ impl Tap {
         if state.endings_left == 0 {
             return if fail_closed { Err(NotRecorded) } else { Ok(None) };
         }
+        if let (Report::Arrived { bytes, .. }, Policy::FailOpen { max_stall }) = (&report, self.context.options.policy)
+        {
+            state.earn_back(bytes.len(), max_stall);
+        }
         let kind = match report {
             Report::Arrived { direction, bytes, parts } => {
                 self.arrived(&mut state, direction, bytes, parts);
@@ -311,6 +318,13 @@ impl Tap {
 }
 
 impl TapState {
+    fn earn_back(&mut self, bytes: usize, max_stall: Duration) {
+        if !self.waited.is_zero() {
+            let share = (bytes as f64 / BYTES_PER_STALL).min(1.0);
+            self.waited = self.waited.saturating_sub(max_stall.mul_f64(share));
+        }
+    }
+
     fn digests(&self) -> Box<Digests> {
         let nothing = Default::default();
         let digest = |all: &Hasher| Artifact { id: all.id(), len: all.count(), retention: Retention::DigestOnly };
@@ -327,4 +341,19 @@ impl Drop for Tap {
 
 fn split<'a>(mut bytes: &'a [u8], parts: &'a [(Part, usize)]) -> impl Iterator<Item = (Part, &'a [u8])> {
     parts.iter().map(move |&(part, length)| (part, bytes.split_off(..length).unwrap_or_default()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn carried_bytes_earn_back_waiting_time_but_cannot_save_it_up() {
+        let max_stall = Duration::from_millis(250);
+        let mut state = TapState { waited: max_stall, ..TapState::default() };
+        state.earn_back(1 << 20, max_stall);
+        assert_eq!(state.waited, max_stall / 2);
+        state.earn_back(100 << 20, max_stall);
+        assert_eq!(state.waited, Duration::ZERO);
+    }
 }
