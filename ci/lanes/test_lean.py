@@ -19,7 +19,11 @@ CASES = 400
 
 # The file, a rule as it is written there, and a plausible mistake in it.
 MISTAKES = [
-    ("proxy/recorder/src/accounts/mod.rs", "[oldest_unwritten, oldest_lost]", "[oldest_unwritten, oldest_lost.and(None)]"),
+    (
+        "proxy/recorder/src/accounts/mod.rs",
+        "[oldest_unwritten, oldest_lost]",
+        "[oldest_unwritten, oldest_lost.and(None)]",
+    ),
     ("store/src/recover.rs", "record.watermark().or(self.watermark)", "record.watermark().or(None)"),
     ("verify/src/chain.rs", "if previous != link.previous", "if previous.is_some() != link.previous.is_some()"),
     ("core/src/chain.rs", "hasher.update(&out[hashed..]);", "hasher.update(&out[hashed..hashed + 16]);"),

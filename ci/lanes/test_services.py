@@ -15,6 +15,8 @@ UNSHARE = ["unshare", "--map-root-user"]
 ONLY_LOOPBACK = [*UNSHARE, "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 # As on macOS, nothing then says which signals are ignored.
 WITHOUT_PROC = [*UNSHARE, "--mount", "sh", "-c", 'mount -t tmpfs none /proc && exec "$@"', "sh"]
+# The lane itself may run under nohup.
+WITHOUT_PROC += ["env", "--default-signal=HUP"]
 # What Ollama's installer writes at each upgrade.
 OLLAMAS_UNIT = "[Service]\nExecStart=/usr/local/bin/ollama serve\nUser=ollama\nRestart=always\n"
 STAND_IN = '#!/bin/sh\nexec tapstone serve --ledger inner --listen "$OLLAMA_HOST" --upstream :1 2>inner.log\n'

@@ -89,7 +89,7 @@ def test_plain_bodies_are_readable(stage, page):
     ]
     undecodable = [
         (b"not gzip at all", ["Content-Encoding: gzip"], "cannot be decompressed: invalid gzip header"),
-        (b"\xff\xfd", ["Content-Type: text/plain; charset=klingon"], "Its charset, klingon, is not one"),
+        (b"\xff\xfd", ["Content-Type: text/plain; charset=klingon"], "its charset, klingon, is not one"),
     ]
     for body, fields, _ in [*bodies, *undecodable, (base64.b64decode(PIXEL), [], "")]:
         stage.post("/thing", b"", whole(body, *fields))
