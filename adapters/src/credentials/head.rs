@@ -50,6 +50,11 @@ impl Masker {
             if !folded {
                 name = &line[..value_start];
             }
+            if !folded && self.harmless.contains(line) {
+                out.extend_from_slice(line);
+                continue;
+            }
+            let line_start = out.len();
             let value = line[value_start..].trim_ascii();
             let value_end = if value.is_empty() { line.len() } else { line.trim_ascii_end().len() };
             out.extend_from_slice(&line[..value_end - value.len()]);
@@ -67,6 +72,10 @@ impl Masker {
                 Headers::Exact => out.extend_from_slice(value),
             }
             out.extend_from_slice(&line[value_end..]);
+            // Whether a session's id may stay depends on the path, and a folded line's meaning on the line before.
+            if !folded && out[line_start..] == *line && !is_agents_session(name) {
+                self.harmless.add(line);
+            }
         }
         out[before..] != *fields
     }
@@ -119,6 +128,23 @@ mod tests {
         let changed = Masker::new(headers, &["X-Tenant".into()]).head(head.as_bytes(), &mut out);
         assert_eq!(changed, out != head.as_bytes());
         String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn a_line_that_was_harmless_in_one_place_is_still_masked_in_another() {
+        let masker = Masker::new(Headers::Masked, &[]);
+        let mask = |head: &str| {
+            let mut out = Vec::new();
+            masker.head(head.as_bytes(), &mut out);
+            String::from_utf8(out).unwrap()
+        };
+        let harmless = "POST /v1/messages HTTP/1.1\r\nX-Session-Id: S\r\nAccept: a\r\n b\r\n\r\n";
+        assert_eq!([mask(harmless), mask(harmless), mask(harmless)], [harmless; 3]);
+        let elsewhere = mask("POST /login HTTP/1.1\r\nX-Session-Id: S\r\nAccept: a\r\nX-Api-Key: a\r\n b\r\n\r\n");
+        assert_eq!(
+            elsewhere,
+            "POST /login HTTP/1.1\r\nX-Session-Id: ***\r\nAccept: a\r\nX-Api-Key: ***\r\n ***\r\n\r\n"
+        );
     }
 
     #[test]

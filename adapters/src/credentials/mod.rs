@@ -7,6 +7,7 @@ mod body;
 mod command_line;
 mod cookie;
 mod endpoint;
+mod harmless;
 mod head;
 mod json;
 mod markup;
@@ -52,6 +53,7 @@ pub struct Masker {
     extra: Vec<Vec<u8>>,
     /// The names of the headers that are never masked, normalized.
     kept: Vec<Vec<u8>>,
+    harmless: std::sync::Arc<harmless::HarmlessLines>,
 }
 
 /// Where a field is, which decides how strongly its name must suggest a credential.
@@ -87,12 +89,13 @@ struct CredentialSearch<'a> {
 
 impl Masker {
     pub fn new(headers: Headers, extra_names: &[String]) -> Self {
-        Self { headers, extra: normalized(extra_names), kept: Vec::new() }
+        Self { headers, extra: normalized(extra_names), ..Self::default() }
     }
 
     /// Spares these headers, whatever their names and values look like.
     pub fn keeping(mut self, names: &[String]) -> Self {
         self.kept.extend(normalized(names));
+        self.harmless = Default::default();
         self
     }
 
