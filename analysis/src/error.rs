@@ -18,6 +18,8 @@ pub enum Error {
     NotKept(String),
     #[error("{0}")]
     NotFound(String),
+    #[error("an event cannot be derived: {0}")]
+    Derivation(#[from] tapstone_core::envelope::Error),
     #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error(transparent)]

@@ -28,33 +28,40 @@ def shell(home, script, **variables):
     )
 
 
-def record_a_body_in_chunks(tapstone):
+def record_a_body(tapstone, size):
     folder = tapstone.path / "served"
-    folder.mkdir()
-    (folder / "index.html").write_text(random.Random(1).randbytes(300_000).hex())
+    folder.mkdir(exist_ok=True)
+    (folder / "index.html").write_text(random.Random(1).randbytes(size).hex())
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
         tapstone("run", "--", "curl", "-sSf", f"http://127.0.0.1:{server.server_port}/")
 
 
-@pytest.mark.parametrize("kept", ["whole, in format 1", "in chunks"])
-def test_a_body_comes_back_with_four_standard_tools(tapstone, kept):
-    if kept == "in chunks":
-        record_a_body_in_chunks(tapstone)
-    else:
-        shutil.copytree(ROOT / "tests/format-1/ledger", tapstone.ledger)
+@pytest.mark.parametrize(("size", "after_format"), [(100, None), (300_000, None), (100, 1)])
+def test_standard_tools_check_a_ledger_and_get_a_body_back(tapstone, size, after_format):
+    if after_format:
+        shutil.copytree(ROOT / f"tests/format-{after_format}/ledger", tapstone.ledger)
+    record_a_body(tapstone, 50_000)
+    tapstone("erase", "last", "--yes")
+    record_a_body(tapstone, size)
     tools = tapstone.path / "tools"
     tools.mkdir()
-    for name in ["sh", "zstd", "tar", "jq", "sha256sum"]:
+    for name in "sh zstd tar jq sha256sum sed grep head tail wc cat xargs mktemp rm".split():
         (tools / name).symlink_to(shutil.which(name))
-    (recipe,) = blocks("docs/format.md")
+    (script,) = blocks("docs/format.md")
     for prepare in ["verify", "compact"]:
         tapstone(prepare)
-        assert shell(tapstone, f"cd ledger\n{recipe}", PATH=tools).stdout == "../body: OK\n"
-        last = [entry for entry in tapstone.objects("log") if entry.get("response_body")][-1]
-        assert (tapstone.path / "body").read_text() == tapstone("cat", last["id"], "response").stdout != ""
-        assert (tapstone.path / "recipe" / last["response_body"][7:]).exists() == (kept == "in chunks")
+        assert shell(tapstone, f"cd ledger\n{script}", PATH=tools).stdout == tapstone("head").stdout
+        assert (tapstone.path / "body").read_text() == tapstone("cat", "last", "response").stdout != ""
+
+    body = (tapstone.path / "body").read_text()
+    for folder, old, new in [("events", "http.response", "http.Response"), ("packs", body[100:140], "g" * 40)]:
+        copy = shutil.copytree(tapstone.ledger, tapstone.path / f"altered-{folder}")
+        for file in (copy / folder).iterdir():
+            plain = subprocess.run(["zstd", "-dcf", file], capture_output=True, check=True).stdout
+            file.write_bytes(plain.replace(old.encode(), new.encode()))
+        assert "is damaged" in tapstone.run("sh", "-c", f"cd {copy}\n{script}", code=1, PATH=tools).stderr
 
 
 def test_the_walk_from_capture_to_a_third_party(tapstone, ollama, models):

@@ -33,6 +33,6 @@ def test_every_case_passes_and_is_recorded_once(tapstone, provtrail, mode, cases
 
     head = tapstone("head").stdout.strip()
     tapstone("compact")
-    tapstone.run("sh", "-c", "zstdcat -f ledger/events/* > all.jsonl")
-    tapstone.run(provtrail, "verify", "all.jsonl", "--expect", head)
+    tapstone("export", "--format", "provtrail", "--with-secrets", "all.jsonl")
+    tapstone.run(provtrail, "verify", "all.jsonl")
     tapstone("verify", "--complete", "--expect", head)

@@ -90,6 +90,17 @@ pub(crate) fn check_and_count(bytes: &[u8]) -> Result<(&str, usize), Error> {
     if &bytes[scanner.at..] == b"\n" { Ok((text, scanner.values)) } else { Err(scanner.error_here()) }
 }
 
+/// Checks an object that has no final LF. Returns the offsets of each member's name, value and end.
+pub(crate) fn member_offsets(text: &str) -> Result<Vec<[u32; 3]>, Error> {
+    let mut scanner = Scanner { bytes: text.as_bytes(), at: 0, values: 0 };
+    if !text.starts_with('{') || u32::try_from(text.len()).is_err() {
+        return Err(scanner.error_here());
+    }
+    let mut members = Vec::with_capacity(12);
+    scanner.object(1, |offsets| members.push(offsets.map(|offset| offset as u32)))?;
+    if scanner.at == text.len() { Ok(members) } else { Err(scanner.error_here()) }
+}
+
 pub(crate) fn write_text(out: &mut Vec<u8>, text: &str) {
     let needs_escape = text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\'));
     if needs_escape {
@@ -125,7 +136,7 @@ impl<'a> Scanner<'a> {
         self.values += 1;
         match self.bytes.get(self.at) {
             Some(b'{' | b'[') if depth == MAX_DEPTH => Err(Error::TooDeep),
-            Some(b'{') => self.object(depth + 1),
+            Some(b'{') => self.object(depth + 1, |_| ()),
             Some(b'[') => self.list(b"]", |scanner| scanner.value(depth + 1)),
             Some(b'"') => self.string().map(drop),
             Some(b't') => self.expect(b"true"),
@@ -148,16 +159,21 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    fn object(&mut self, depth: usize) -> Result<(), Error> {
+    /// Checks an object, and gives `note` the offsets of each member's name, value and end.
+    fn object(&mut self, depth: usize, mut note: impl FnMut([usize; 3])) -> Result<(), Error> {
         let mut previous = None;
         self.list(b"}", |scanner| {
+            let start = scanner.at;
             let key = scanner.string()?;
             if previous.is_some_and(|previous| !sorts_before(previous, key)) {
                 return Err(scanner.error_here());
             }
             previous = Some(key);
             scanner.expect(b":")?;
-            scanner.value(depth)
+            let value = scanner.at;
+            scanner.value(depth)?;
+            note([start, value, scanner.at]);
+            Ok(())
         })
     }
 

@@ -2,7 +2,7 @@
 //!
 //! An erasure therefore excuses only earlier references. Bytes that are recorded again afterwards must be present.
 
-use crate::{Artifact, Id, Record, Retention, event::Erasure};
+use crate::{Artifact, Id, Place, Record, Retention, event::Erasure};
 
 /// What one record says has become of one artifact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +15,9 @@ pub enum Fate {
 
 /// Returns the fates in order, so that the last one for each artifact applies. A digest-only reference gives none.
 pub fn fates(record: &Record) -> impl Iterator<Item = Fate> {
-    let erased: &[Id] = if record.is_a::<Erasure>() { &record.event.inputs } else { &[] };
-    let kept = record.artifacts.iter().filter(|artifact| artifact.retention == Retention::Content);
-    erased.iter().copied().map(Fate::Erased).chain(kept.copied().map(Fate::Kept))
+    let erased = if record.is_a::<Erasure>() { &record.artifacts[..record.inputs] } else { &[] };
+    let erased =
+        erased.iter().filter(|artifact| artifact.place == Place::Own).map(|artifact| Fate::Erased(artifact.id));
+    let kept = record.members().filter(|(_, artifact)| artifact.retention == Retention::Content);
+    erased.chain(kept.map(|(_, artifact)| Fate::Kept(artifact)))
 }

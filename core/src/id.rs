@@ -19,7 +19,7 @@ pub struct Tag(pub u64);
 #[error("expected {0}")]
 pub struct BadId(pub(crate) &'static str);
 
-fn lower_hex<const N: usize>(digits: &str) -> Option<[u8; N]> {
+pub(crate) fn lower_hex<const N: usize>(digits: &str) -> Option<[u8; N]> {
     // The decoder alone would also take upper case and a 0x prefix.
     let strict = digits.len() == 2 * N && !digits.bytes().fold(false, |upper, b| upper | (b'A'..=b'F').contains(&b));
     const_hex::decode_to_array(digits).ok().filter(|_| strict)

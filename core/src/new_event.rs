@@ -2,7 +2,7 @@
 
 use crate::{EvidenceClass, Fact, Moment, Status, Tag, artifact::Artifact};
 
-/// An event that is ready to become a line. [`crate::event::Typed::entry`] makes one.
+/// An event that is ready to go into a line. [`crate::event::Typed::entry`] makes one.
 #[derive(Clone, Debug)]
 pub struct NewEvent {
     pub(crate) class: EvidenceClass,
@@ -14,33 +14,32 @@ pub struct NewEvent {
     /// The artifacts with their roles. The first `inputs` of them are the event's inputs, and the rest are its outputs.
     pub(crate) artifacts: Vec<(&'static str, Artifact)>,
     pub(crate) inputs: usize,
-    pub(crate) relation: &'static str,
+
     pub(crate) exchange: Option<Tag>,
     pub(crate) ends: bool,
 }
 
-/// How an event relates to the previous event of its exchange.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Relation {
-    Follows,
-    /// A response, after its request.
-    RespondsTo,
-    /// A model call, after the response that it was read from.
-    DeclaredBy,
+/// Returns the actor of an event that names none.
+pub(crate) fn default_actor(operation: &str) -> &'static str {
+    match operation.split_once('.') {
+        Some(("http" | "model" | "ollama", _)) => "tapstone:http/v1",
+        Some(("process", _)) => "tapstone:process/v1",
+        _ => "tapstone:ledger/v1",
+    }
 }
 
 impl NewEvent {
-    pub(crate) fn new(class: EvidenceClass, operation: &'static str, actor: &'static str, at: Moment) -> Self {
+    pub(crate) fn new(class: EvidenceClass, operation: &'static str, at: Moment) -> Self {
         Self {
             class,
             operation,
-            actor,
+            actor: default_actor(operation),
             status: Status::Recorded,
             at,
             facts: Vec::with_capacity(16),
             artifacts: Vec::new(),
             inputs: 0,
-            relation: "follows",
+
             exchange: None,
             ends: false,
         }
@@ -51,10 +50,16 @@ impl NewEvent {
         self.inputs += 1;
     }
 
-    /// Makes this an event of `exchange`, and its last if `ends`.
+    /// Makes this an event of `exchange`. `ends` says whether its line is the exchange's last.
+    pub fn join(&mut self, exchange: Tag, ends: bool) {
+        self.exchange = Some(exchange);
+        self.ends = ends;
+    }
+
     #[must_use]
-    pub fn within(self, exchange: Tag, ends: bool) -> Self {
-        Self { exchange: Some(exchange), ends, ..self }
+    pub fn within(mut self, exchange: Tag, ends: bool) -> Self {
+        self.join(exchange, ends);
+        self
     }
 
     /// Replaces the event's default actor. The name should include the actor's version.
@@ -63,14 +68,9 @@ impl NewEvent {
         Self { actor, ..self }
     }
 
-    #[must_use]
-    pub fn related(self, relation: Relation) -> Self {
-        let relation = match relation {
-            Relation::Follows => "follows",
-            Relation::RespondsTo => "responds_to",
-            Relation::DeclaredBy => "declared_by",
-        };
-        Self { relation, ..self }
+    /// Returns the event's inputs and then its outputs, each with its role.
+    pub fn artifacts(&self) -> &[(&'static str, Artifact)] {
+        &self.artifacts
     }
 
     pub fn exchange(&self) -> Option<Tag> {

@@ -1,11 +1,11 @@
-//! The PROVENANCE v1 vectors, and the chain record against the general encoder.
+//! The PROVENANCE v1 vectors, and lines against a general JSON parser.
 #![allow(clippy::unwrap_used)]
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tapstone_core::{
-    chain::{Context, UnlinkedLine},
+    block::BlockBuilder,
     envelope::{self, Core, Kind},
     event::{ModelCall, Typed},
     portable::{Disclosure, GitAnchor, Offer, Package, Receipt, RedactionSpec, Signature, Transfer, TransferSignature},
@@ -115,6 +115,12 @@ fn a_record_with_a_missing_or_extra_key_is_refused_even_when_resealed() {
     }
 }
 
+fn block() -> Vec<u8> {
+    let mut block = BlockBuilder::new([1; 16]);
+    block.add_inside(Id::of(b"in"), b"in");
+    block.finish()
+}
+
 fn line(name: &str, count: u64) -> Vec<u8> {
     let call = ModelCall {
         model: Some(name.into()),
@@ -123,10 +129,10 @@ fn line(name: &str, count: u64) -> Vec<u8> {
         ..ModelCall::default()
     };
     let event = call.entry(Moment { wall: Micros(1_798_217_390_000_100), mono: 5 });
-    let context = Context { run: Some(Tag(1)), previous: Some(Id::of(b"earlier")), ..Context::default() };
+    let context = Context { run: Some(Tag(1)), part: 1, block: Some(Artifact::of(&block())), ..Context::default() };
     let mut line = Vec::new();
     let previous = Anchor { seq: 6, record_hash: Id::of(b"six") };
-    UnlinkedLine::new(event.within(Tag(2), true), context).link(Some(previous), &mut line);
+    UnlinkedLine::new(vec![event.within(Tag(2), true)], context).link(Some(previous), &mut line);
     line
 }
 
@@ -137,7 +143,7 @@ fn any_changed_byte_spoils_a_line() {
         for flip in [0x01, 0x20, 0x80] {
             let mut bad = good.clone();
             bad[at] ^= flip;
-            assert!(Record::read(&bad).is_err(), "byte {at} ^ {flip:#x}");
+            assert!(Line::read(&bad).is_err(), "byte {at} ^ {flip:#x}");
         }
     }
 }
@@ -174,18 +180,22 @@ proptest! {
     }
 
     #[test]
-    fn a_line_is_a_provtrail_record_around_a_provenance_event(name in "(?s).{0,40}|,\"id\":\"ev_|x{256}", count: u64) {
-        let line = line(&name, count);
-        let record = Record::read(&line).unwrap();
-        let call = ModelCall::read(&record);
+    fn a_line_is_json_that_ends_in_the_hash_of_its_start(name in "(?s).{0,40}|,\"seq\":1,|x{256}", count: u64) {
+        let bytes = line(&name, count);
+        let mut line = Line::read(&bytes).unwrap();
+        let erased = Derivation::default().next(line.last()).unwrap();
+        prop_assert_eq!(erased.event.inputs, [Id::of(&block())]);
+        line.attach(&block()).unwrap();
+        let call = ModelCall::read(line.last());
         prop_assert_eq!(call.model.as_deref(), (name.len() < 256).then_some(&*name));
         prop_assert_eq!(call.input_tokens, (count < 1 << 53).then_some(count));
-        prop_assert_eq!(call.request_body, Some(Artifact::of(b"in")));
 
-        let mut value: Value = canonical::decode(&line).unwrap();
-        let event = canonical::encode(&value["extra"]["event"]).unwrap();
-        prop_assert_eq!(envelope::open::<Event>(&event).unwrap(), (record.event_id, record.event.clone()));
-        value.as_object_mut().unwrap().retain(|key, _| key != "id" && key != "record_hash");
-        prop_assert_eq!(record.anchor(), Anchor { seq: 7, record_hash: Id::of(value.to_string().as_bytes()) });
+        let derived = Derivation::default().next(line.last()).unwrap();
+        prop_assert_eq!((derived.event.inputs, derived.event.outputs), (vec![Id::of(b"in")], vec![Id::of(&derived.facts)]));
+        let facts: Value = canonical::decode(&derived.facts).unwrap();
+        let value: Value = serde_json::from_slice(&bytes).unwrap();
+        prop_assert_eq!(&facts["model"], &value["events"][0]["facts"]["model"]);
+        prop_assert_eq!(&facts["record_hash"], &value["record_hash"]);
+        prop_assert_eq!(line.anchor(), Anchor { seq: 7, record_hash: Id::of(&bytes[..bytes.len() - 90]) });
     }
 }

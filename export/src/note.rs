@@ -3,12 +3,15 @@
 use std::path::Path;
 
 use tapstone_core::{
-    Artifact, Id,
+    Artifact, Id, NEWEST_FORMAT,
     event::{Export, Typed},
 };
 use tapstone_store::{Clock, Ledger};
 
-use crate::{Error, error::at};
+use crate::{
+    Error,
+    error::{at, refuse},
+};
 
 /// Appends the event that `describe` makes from the artifact that holds the path of `destination`.
 pub(crate) fn append<T: Typed>(
@@ -19,11 +22,14 @@ pub(crate) fn append<T: Typed>(
     let path = std::path::absolute(destination).map_err(at(destination))?.into_os_string().into_encoded_bytes();
     let artifact = Artifact::of(&path);
     let entry = describe(artifact).entry(Clock::start().now());
-    tapstone_store::append(&Ledger::create(root)?, vec![entry], &[(artifact.id, path.into())], None)?;
+    tapstone_store::append(&Ledger::create(root)?, entry, vec![(artifact.id, path.into())], None)?;
     Ok(())
 }
 
 pub(crate) fn note_export(root: &Path, format: &str, identity: Option<Id>, destination: &Path) -> Result<(), Error> {
+    if Ledger::open(root)?.format() < NEWEST_FORMAT {
+        return refuse("that would upgrade it, and lock out an older tapstone; `tapstone compact --upgrade` does so");
+    }
     append(root, destination, |destination| Export {
         format: Some(format.into()),
         identity,

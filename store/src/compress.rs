@@ -3,35 +3,27 @@
 use std::io::{self, Read, Write};
 
 use crate::{
-    Ledger,
     error::{Error, IoContext},
     file_reader::FileReader,
 };
 
 /// The target size of a frame before compression. Reading one line or artifact decodes a whole frame.
 const FRAME: u64 = 4 << 20;
-/// Format 1 has no chunks, so its frames must be large enough for a chat's resent history to repeat many times in each.
-const FORMAT_1_PACK_FRAME: u64 = 16 << 20;
-
 /// How one kind of file is compressed.
 #[derive(Clone, Copy)]
 pub(crate) struct Compression {
     frame_end: fn(&mut FileReader, u64, u64) -> Result<u64, Error>,
-    frame_len: u64,
+
     level: i32,
-    repeats_far_apart: bool,
 }
 
 impl Compression {
     /// On lines full of hashes, level 1 is both smaller and twice as fast as level 3.
-    pub const SEGMENTS: Self = Self { frame_end: after_line, frame_len: FRAME, level: 1, repeats_far_apart: false };
+    pub const SEGMENTS: Self = Self { frame_end: after_line, level: 1 };
     /// Compression for a run of pack members that is not followed by the archive's trailer.
-    pub const MEMBERS: Self = Self { frame_end: after_member, frame_len: FRAME, level: 3, repeats_far_apart: true };
+    pub const MEMBERS: Self = Self { frame_end: after_member, level: 3 };
 
-    pub fn packs_of(ledger: &Ledger) -> Self {
-        let frame_len = if ledger.format() == 1 { FORMAT_1_PACK_FRAME } else { FRAME };
-        Self { frame_end: after_member_or_end, frame_len, ..Self::MEMBERS }
-    }
+    pub const PACKS: Self = Self { frame_end: after_member_or_end, ..Self::MEMBERS };
 
     /// Compresses `plain` from `start` on. Returns false if told to stop midway.
     pub fn write(
@@ -42,7 +34,7 @@ impl Compression {
         keep_going: &dyn Fn() -> bool,
     ) -> Result<bool, Error> {
         while start < plain.len {
-            let end = (self.frame_end)(plain, start, start + self.frame_len)?;
+            let end = (self.frame_end)(plain, start, start + FRAME)?;
             let is_whole = self.write_frame(&mut plain.part(start, end - start), end - start, out, keep_going);
             if !is_whole.doing("seal", &plain.path)? {
                 return Ok(false);
@@ -63,7 +55,7 @@ impl Compression {
         encoder.set_pledged_src_size(Some(len))?;
         encoder.include_checksum(true)?;
         encoder.window_log(23)?;
-        encoder.long_distance_matching(self.repeats_far_apart)?;
+
         let mut buffer = vec![0; 64 << 10];
         while keep_going() {
             match from.read(&mut buffer)? {

@@ -35,6 +35,15 @@ impl Content {
         }
     }
 
+    /// Returns the same content, in memory unless it has more than `limit` bytes.
+    pub fn loaded_up_to(self, limit: u64) -> io::Result<Self> {
+        if matches!(self, Self::Memory(_)) || self.size() > limit {
+            return Ok(self);
+        }
+        let mut bytes = Vec::new();
+        self.reader().read_to_end(&mut bytes).map(|_| bytes.into())
+    }
+
     pub fn reader(&self) -> Box<dyn Read + Send> {
         match self {
             Self::Memory(bytes) => Box::new(bytes.clone().reader()),

@@ -9,7 +9,7 @@ use std::{
     path::PathBuf,
 };
 
-use tapstone_core::{Anchor, Hasher, Id, Record, Tag};
+use tapstone_core::{Anchor, Hasher, Id, Line, Record, Tag};
 
 use crate::{
     Ledger, PackName,
@@ -20,7 +20,7 @@ use crate::{
     locks::{CopyLock, NoCommitLock, NoRemovalLock},
     marker::Marker,
     nofollow,
-    pack::{self, MemberKind, TRAILER},
+    pack::{self},
     platform,
 };
 
@@ -184,17 +184,18 @@ impl Listed {
         Ok(reader.take(extent.end - extent.start))
     }
 
-    /// Returns the record whose line starts at `offset` of this segment.
+    /// Returns the first record of the line that starts at `offset` of this segment.
     pub fn record_at(&self, offset: u64) -> Result<Record, Error> {
         let mut reader = self.reader()?;
         let mut line = Vec::new();
         reader.position = offset;
         reader.next_line(&mut line)?;
-        Record::read(&line).map_err(|_| Error::damaged(&reader.path, format!("byte {offset} starts no sound record")))
+        let first = Line::read(&line).ok().and_then(|line| line.records.into_iter().next());
+        first.ok_or_else(|| Error::damaged(&reader.path, format!("byte {offset} starts no sound record")))
     }
 
     /// Compresses `extent` into a file of its own. Lines become a segment. A closed pack must be taken whole, and
-    /// members of an open pack become a gathered pack, which only format 2 allows.
+    /// members of an open pack become a gathered pack, which format 1 does not allow.
     pub fn excerpt(&self, extent: Extent) -> Result<Excerpt, Error> {
         let temporary = std::env::temp_dir();
         let mut file = self.ledger.spool().or_else(|_| tempfile::tempfile().doing("make a file in", &temporary))?;
@@ -202,7 +203,7 @@ impl Listed {
         reader.len = extent.end;
         let compression = match self.listed_name {
             ListedName::Segment(_) => Compression::SEGMENTS,
-            ListedName::Pack(_) if extent.is_closed => Compression::packs_of(&self.ledger),
+            ListedName::Pack(_) if extent.is_closed => Compression::PACKS,
             ListedName::Pack(_) => Compression::MEMBERS,
         };
         compression.write(&mut reader, extent.start, &mut file, &|| true)?;
@@ -249,7 +250,7 @@ fn extend_by_lines(extent: &mut Extent, reader: &mut FileReader, may_be_torn: bo
     reader.position = extent.start;
     while reader.next_line(&mut line)? {
         if may_be_torn {
-            let record = Record::read(&line).ok().filter(|record| head.is_none() || record.link.follows(head));
+            let record = Line::read(&line).ok().filter(|record| head.is_none() || record.link.follows(head));
             let Some(record) = record else { break };
             head = Some(record.anchor());
         }
@@ -272,7 +273,6 @@ fn extend_by_members(extent: &mut Extent, reader: &mut FileReader) -> Result<(),
 /// Adds an empty list of merged packs, and the end of the archive.
 fn close_as_gathered(out: &mut dyn Write) -> io::Result<()> {
     let mut end = Vec::new();
-    pack::add_member(&mut end, MemberKind::Merged, Id::of(b""), b"");
-    end.extend(TRAILER);
+    pack::close_as_gathered(&mut end, "");
     Compression::MEMBERS.write_frame(&mut &end[..], end.len() as u64, out, &|| true).map(drop)
 }

@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 
 use tapstone_core::{
-    Anchor, Artifact, Id, Record, Retention, Tag,
+    Anchor, Artifact, Id, Line, Retention, Tag,
+    block::Block,
     erasure::{Fate, fates},
     event::{self, ErasureReason, Typed},
 };
 use tapstone_verify::VerifiedLedger;
 
 use crate::{
-    Clock, Ledger,
+    Clock, Ledger, PackName,
     append::Appender,
     disk,
     error::{Error, IoContext},
@@ -18,6 +19,7 @@ use crate::{
     ledger::SegmentName,
     locks::{RemovalLock, SealLock},
     marker::Marker,
+    pack::MemberKind,
     platform,
     sweep::Sweep,
 };
@@ -31,9 +33,12 @@ pub struct Erasure {
     pub planned_at: Option<Anchor>,
     pub reason: &'static str,
     pub artifacts: Vec<Artifact>,
+    /// Those of `artifacts` and `lingering` that no line names. The erasure's record does not name them either, since a
+    /// hash would confirm a guess at them.
+    pub unnamed: HashSet<Id>,
     /// The exchanges that lose content.
     pub exchanges: Vec<Tag>,
-    /// Artifacts that an earlier, interrupted erasure named but did not delete.
+    /// Artifacts that an earlier, interrupted erasure did not get to delete.
     pub lingering: Vec<Id>,
     /// The exchanges that the erasure is aimed at.
     pub chosen: Vec<Tag>,
@@ -66,7 +71,8 @@ pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure) -> Result<De
     // Clear the cache first, so that a failure to clear it stops the erasure before anything is declared.
     clear_cache(ledger)?;
     let gone = erasure.artifacts.iter().map(|artifact| artifact.id).chain(erasure.lingering.iter().copied()).collect();
-    let mut new_records = NewRecords { head: verified.head(), place: None, gone, recorded_again: HashSet::new() };
+    let mut new_records =
+        NewRecords { head: verified.head(), place: None, gone, recorded_again: HashSet::new(), blocks: HashSet::new() };
     // Read most of the new records before taking the lock that makes writers wait.
     new_records.catch_up(ledger)?;
 
@@ -83,14 +89,20 @@ pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure) -> Result<De
     let has_grown = new_records.head != verified.head();
     let NewRecords { gone, recorded_again, .. } = new_records;
     for event in events(&excluding(erasure, &recorded_again)) {
-        appender.commit(event.entry(Clock::start().now()), None)?;
+        appender.commit(event.entry(Clock::start().now()))?;
     }
     // A writer could store an object again under the same name, so objects are deleted while the writers wait.
     for (id, _) in ledger.objects()?.into_iter().filter(|(id, _)| gone.contains(id)) {
         disk::unlink(&ledger.object(id))?;
     }
     disk::sync_folder(&ledger.root().join("objects/sha256"))?;
-    let sweep = Sweep { ledger, packs: ledger.list()?, live: live.into_iter().collect(), gone };
+    let sweep = Sweep {
+        ledger,
+        packs: ledger.list()?,
+        live: live.into_iter().collect(),
+        gone,
+        unnamed: erasure.unnamed.clone(),
+    };
     let head = appender.tail.head;
     appender.close()?;
 
@@ -107,11 +119,39 @@ struct NewRecords {
     place: Option<(SegmentName, u64)>,
     gone: HashSet<Id>,
     recorded_again: HashSet<Id>,
+    /// The detail blocks of new lines that are still to be looked into.
+    blocks: HashSet<Id>,
 }
 
 impl NewRecords {
-    /// Reads new lines for as long as they are whole and chained. A commit may be in progress after them.
     fn catch_up(&mut self, ledger: &Ledger) -> Result<(), Error> {
+        self.read_lines(ledger)?;
+        self.read_blocks(ledger)
+    }
+
+    /// Looks for the new blocks in the packs, the most recently written first.
+    fn read_blocks(&mut self, ledger: &Ledger) -> Result<(), Error> {
+        let mut packs =
+            Vec::from_iter(ledger.list::<PackName>()?.into_iter().map(|(name, forms)| forms.path(ledger, name)));
+        packs.sort_by_cached_key(|path| path.metadata().and_then(|file| file.modified()).ok());
+        while !self.blocks.is_empty() {
+            FileReader::open_path(packs.pop().ok_or(Error::Busy)?)?.each_member(0, |reader, member| {
+                let is_new = member.header.kind == MemberKind::Block && self.blocks.remove(&member.header.id);
+                if is_new {
+                    let bytes = reader.verified_content_of(member)?;
+                    Block::read(&bytes)
+                        .ok_or(Error::Altered(member.header.id))?
+                        .stored()
+                        .for_each(|it| self.keep(it.id));
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Reads new lines for as long as they are whole and chained. A commit may be in progress after them.
+    fn read_lines(&mut self, ledger: &Ledger) -> Result<(), Error> {
         let segments: Vec<SegmentName> = ledger.list()?.into_keys().collect();
         let next_seq = self.head.map_or(1, |head| head.seq + 1);
         let first = segments.iter().rposition(|name| name.0 <= next_seq).unwrap_or(0);
@@ -124,23 +164,28 @@ impl NewRecords {
             }
             self.place = Some((name, reader.position));
             while reader.next_line(&mut line)? {
-                let record = Record::read(&line).ok().filter(|record| record.link.follows(self.head));
-                let Some(record) = record else { return Ok(()) };
-                self.add(&record);
+                let next = Line::read(&line).ok().filter(|next| next.link.follows(self.head));
+                let Some(next) = next else { return Ok(()) };
+                self.add(&next);
                 self.place = Some((name, reader.position));
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, record: &Record) {
-        self.head = Some(record.anchor());
-        for fate in fates(record) {
-            if let Fate::Kept(artifact) = fate
-                && self.gone.remove(&artifact.id)
-            {
-                self.recorded_again.insert(artifact.id);
+    fn add(&mut self, line: &Line) {
+        self.head = Some(line.anchor());
+        self.blocks.extend(line.block.map(|block| block.id));
+        for fate in line.records.iter().flat_map(fates) {
+            if let Fate::Kept(artifact) = fate {
+                self.keep(artifact.id);
             }
+        }
+    }
+
+    fn keep(&mut self, id: Id) {
+        if let Some(id) = self.gone.take(&id) {
+            self.recorded_again.insert(id);
         }
     }
 }
@@ -165,13 +210,14 @@ fn events(erasure: &Erasure) -> Vec<event::Erasure> {
         all.chunks(MAX_PER_EVENT).nth(n).unwrap_or_default()
     }
     let chosen: HashSet<&Tag> = erasure.chosen.iter().collect();
+    let named = Vec::from_iter(erasure.artifacts.iter().copied().filter(|it| !erasure.unnamed.contains(&it.id)));
     let digest_only = |artifact: &Artifact| Artifact { retention: Retention::DigestOnly, ..*artifact };
     // The exchanges come no earlier than the last artifacts, so a reader knows by then all that each has lost.
-    let first_of_exchanges = erasure.artifacts.len().div_ceil(MAX_PER_EVENT).saturating_sub(1);
+    let first_of_exchanges = named.len().div_ceil(MAX_PER_EVENT).saturating_sub(1);
     let nth_event = |n: usize| {
         let mut event = event::Erasure {
             reason: Some(ErasureReason::from_word(erasure.reason)),
-            erased: nth_chunk(&erasure.artifacts, n).iter().map(digest_only).collect(),
+            erased: nth_chunk(&named, n).iter().map(digest_only).collect(),
             ..Default::default()
         };
         let exchanges = n.checked_sub(first_of_exchanges).map(|n| nth_chunk(&erasure.exchanges, n));
@@ -180,9 +226,9 @@ fn events(erasure: &Erasure) -> Vec<event::Erasure> {
         event.links = nth_chunk(&erasure.links, n).as_flattened().to_vec();
         event
     };
-    let count = erasure
-        .artifacts
+    let count = named
         .len()
+        .max(erasure.artifacts.len().min(1))
         .max(first_of_exchanges * MAX_PER_EVENT + erasure.exchanges.len())
         .max(erasure.links.len())
         .div_ceil(MAX_PER_EVENT);

@@ -1,4 +1,4 @@
-//! Gathering many small packs into one, so that short runs do not leave a file each. Only format 2 allows it.
+//! Gathering many small packs into one, so that short runs do not leave a file each. Format 1 does not allow it.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -6,6 +6,7 @@ use std::{
     time::SystemTime,
 };
 
+use crate::ledger::GATHERED;
 use tapstone_core::Id;
 
 use crate::{
@@ -16,7 +17,7 @@ use crate::{
     ledger::FileForms,
     locks::{CommitLock, RemovalLock},
     nofollow,
-    pack::{self, MemberKind, TRAILER},
+    pack::{self, MemberKind},
     random_tag,
     sealer::{FinishedPack, Sealer, finished_packs},
 };
@@ -27,9 +28,6 @@ const SMALL_PACK: u64 = 16 << 20;
 /// The pack count and the byte count bound the work of one gathering, which may have to be abandoned.
 const MAX_GATHERED_PACKS: usize = 512;
 const MAX_GATHERED_BYTES: u64 = 64 << 20;
-/// The number of every gathered pack. The tag in such a pack's name is random, and belongs to no run.
-const GATHERED: u32 = 0;
-
 #[derive(Default)]
 pub(crate) struct Gathered {
     pub sealed: Sealed,
@@ -49,7 +47,7 @@ struct SmallPack {
 /// have reached its run's size limit.
 pub(crate) fn gather(ledger: &Ledger, cut_short_below: u64, keep_going: &dyn Fn() -> bool) -> Result<Gathered, Error> {
     let mut total = Gathered::default();
-    if ledger.format() < 2 {
+    if ledger.current_format()? < 2 {
         return Ok(total);
     }
     let mut damaged = BTreeSet::new();
@@ -144,8 +142,7 @@ fn gather_once(
         return Ok(Some(Sealed::default()));
     }
     let list: String = names.iter().map(|name| format!("{name}\n")).collect();
-    out.write_with(|buffer| pack::add_member(buffer, MemberKind::Merged, Id::of(list.as_bytes()), list.as_bytes()))?;
-    out.write_with(|buffer| buffer.extend(TRAILER))?;
+    out.write_with(|buffer| pack::close_as_gathered(buffer, &list))?;
     let mut plain = FileReader::open_path(out.finish()?.path)?;
     let Some(compressed) = Sealer::new(ledger, keep_going).compress_pack(&mut plain)? else { return Ok(None) };
 

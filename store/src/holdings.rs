@@ -34,7 +34,7 @@ impl Inventory {
 
     fn add(&mut self, reader: &mut FileReader, member: PackMember, is_of_live_run: bool) -> Result<(), Error> {
         let (holdings, len) = match member.header.kind {
-            MemberKind::Artifact => (&mut self.artifacts, member.header.size),
+            MemberKind::Block | MemberKind::Artifact => (&mut self.artifacts, member.header.size),
             MemberKind::Chunk => (&mut self.chunks, member.header.size),
             MemberKind::Recipe => {
                 let recipe = reader.recipe(member)?;

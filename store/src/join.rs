@@ -40,6 +40,7 @@ impl Snapshot {
         }
         let Some(member) = self.member_named(id, at)? else { return Ok(None) };
         match member.header.kind {
+            MemberKind::Block => Ok(Some(Box::new(Cursor::new(self.pack(at.pack)?.verified_content_of(member)?)))),
             MemberKind::Artifact => {
                 let content = Bytes::from(self.pack(at.pack)?.verified_content_of(member)?);
                 if content.len() <= MAX_CACHED_ARTIFACT_BYTES {

@@ -25,6 +25,9 @@ pub(crate) const FOLDERS: [&str; 5] = ["events", "packs", "objects", "objects/sh
 /// `FORMAT` and `.gitattributes` are shorter than this.
 pub(crate) const SMALL_FILE: u64 = 64;
 
+/// The number of every pack that belongs to no run. The tag in such a pack's name is random.
+pub(crate) const GATHERED: u32 = 0;
+
 #[derive(Clone, Debug)]
 pub struct Ledger {
     pub(crate) root: PathBuf,
@@ -107,6 +110,15 @@ impl Ledger {
     /// Returns the format as it was when the ledger was opened.
     pub fn format(&self) -> u64 {
         self.format
+    }
+
+    /// Returns the format as it is now. Any writer may have upgraded the ledger since it was opened.
+    pub(crate) fn current_format(&self) -> Result<u64, Error> {
+        if self.format == NEWEST_FORMAT {
+            return Ok(self.format);
+        }
+        let path = self.root.join("FORMAT");
+        known_format(&nofollow::read_start(&path, SMALL_FILE).doing("read", &path)?, &self.root)
     }
 
     /// Fails if the folder no longer holds the ledger that was opened.

@@ -1,11 +1,12 @@
 //! The ledger on disk. `docs/format.md` gives the layout and the order of writes. This crate knows nothing of HTTP.
 //!
-//! A [`Ledger`] is a folder. Its lines are in *segments*, and its artifacts in *packs* (tar files) or *objects* (one
-//! file each). A segment or pack is *plain* until [`seal()`] compresses it, and *sealed* afterwards.
+//! A [`Ledger`] is a folder. Its lines are in *segments*, and its detail blocks and artifacts in *packs* (tar files) or
+//! *objects* (one file each). A segment or pack is *plain* until [`seal()`] compresses it, and *sealed* afterwards.
 //!
 //! A [`Writer`] is one run appending to the ledger, beside any others. Its [`Encoder`] turns each [`Item`] into a line
-//! of a [`Batch`], which the writer stages and commits. [`append()`] adds events that belong to no run. After a crash,
-//! the next writer or [`recover()`] *settles* the dead run: it ends the open exchanges and declares a gap.
+//! and a detail block of a [`Batch`], which the writer stages and commits. [`append()`] adds events that belong to no
+//! run. After a crash, the next writer or [`recover()`] *settles* the dead run: it ends the open exchanges and declares
+//! a gap.
 //!
 //! A [`Snapshot`] reads the ledger as it stood at one moment, a [`Listing`] names its files for copying, and
 //! [`delete_content`] carries out an [`Erasure`].
@@ -49,7 +50,7 @@ mod tail;
 mod upgrade;
 mod writer;
 
-pub use append::{Appended, append};
+pub use append::{Appended, append, begin};
 pub use clock::{Clock, random_tag};
 pub use content::Content;
 pub use copy::{Excerpt, Extent, Listed, Listing, StoredFile};
@@ -60,12 +61,11 @@ pub use holdings::Holding;
 pub use join::Locate;
 pub use ledger::{Ledger, PULLED, PackName};
 pub use lines::Lines;
-pub use pack_writer::MAX_UNCHUNKED_BYTES;
+pub use pack::MAX_UNCHUNKED_BYTES;
 pub use recover::{Recovered, recover};
 pub use scratch::Scratch;
 pub use seal::{compact, seal, tidy};
 pub use sealer::Sealed;
 pub use snapshot::{Location, Member, Position, Snapshot};
 pub use tail::MAX_COMMIT_LINES;
-pub use upgrade::upgrade;
 pub use writer::{Writer, WriterOptions};

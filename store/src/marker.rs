@@ -75,7 +75,7 @@ impl Marker {
         };
         let read_note = |line: &str| {
             let id: Id = line.parse().ok()?;
-            Some(Artifact { id, len: fs::metadata(ledger.object(id)).ok()?.len(), retention: Retention::Content })
+            Some(Artifact::new(id, fs::metadata(ledger.object(id)).ok()?.len(), Retention::Content))
         };
         let torn = String::from_utf8_lossy(notes).lines().filter_map(read_note).collect();
         Ok((marker, read_hint().unwrap_or_default(), torn))

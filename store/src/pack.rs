@@ -1,4 +1,4 @@
-//! Packs: ustar files whose members are artifacts, or in format 2 the parts of artifacts.
+//! Packs: ustar files whose members are detail blocks, artifacts, and the parts of artifacts.
 
 use tapstone_core::{
     Id,
@@ -8,6 +8,8 @@ use tapstone_core::{
 use crate::{error::Error, file_reader::FileReader};
 
 pub(crate) const BLOCK: u64 = 512;
+/// Larger artifacts are cut into chunks. Smaller ones repeat within a frame, where zstd finds them.
+pub const MAX_UNCHUNKED_BYTES: u64 = 32 << 10;
 pub(crate) const TRAILER: [u8; 1024] = [0; 1024];
 /// The largest member that is read into memory. tapstone writes much smaller ones.
 const MAX_READ_BYTES: u64 = 64 << 20;
@@ -15,6 +17,7 @@ const MAX_READ_BYTES: u64 = 64 << 20;
 /// The kind of a pack member, which the folder in its name gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum MemberKind {
+    Block,
     Artifact,
     Chunk,
     /// A recipe is named by the hash of the artifact that it describes. Every other kind is named by its own hash.
@@ -39,10 +42,11 @@ pub(crate) struct PackMember {
 }
 
 impl MemberKind {
-    const ALL: [Self; 4] = [Self::Artifact, Self::Chunk, Self::Recipe, Self::Merged];
+    const ALL: [Self; 5] = [Self::Block, Self::Artifact, Self::Chunk, Self::Recipe, Self::Merged];
 
     fn folder(self) -> &'static [u8; 7] {
         match self {
+            Self::Block => b"detail/",
             Self::Artifact => b"sha256/",
             Self::Chunk => b"chunks/",
             Self::Recipe => b"recipe/",
@@ -95,6 +99,12 @@ impl PackMember {
     pub fn end(self) -> u64 {
         self.offset + self.header.footprint()
     }
+}
+
+/// Appends the end of a pack that belongs to no run: the list of the packs that it replaces, and the trailer.
+pub(crate) fn close_as_gathered(pack: &mut Vec<u8>, list: &str) {
+    add_member(pack, MemberKind::Merged, Id::of(list.as_bytes()), list.as_bytes());
+    pack.extend(TRAILER);
 }
 
 /// Appends a whole member to `pack`.

@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, io::BufReader, num::NonZeroUsize, ops::RangeInclusive};
 
+use crate::pack::MAX_UNCHUNKED_BYTES;
 use fastcdc::v2020::StreamCDC;
 use lru::LruCache;
 use tapstone_core::{
@@ -12,14 +13,11 @@ use tapstone_core::{
 use crate::{
     Content, Ledger, PackName,
     disk::{self, DiskFile},
+    encode::NewMember,
     error::{Error, IoContext},
     pack::{self, Header, MemberKind, TRAILER},
 };
 
-/// In format 1, larger artifacts are files of their own.
-pub(crate) const MAX_MEMBER: u64 = if cfg!(test) { 8 << 10 } else { 8 << 20 };
-/// In format 2, larger artifacts are cut into chunks. Smaller ones repeat within a frame, where zstd finds them.
-pub const MAX_UNCHUNKED_BYTES: u64 = 32 << 10;
 /// Chunk sizes are a compromise: each turn of a conversation stores a new last chunk, and a recipe line for every
 /// chunk.
 const MIN_CHUNK_BYTES: usize = 8 << 10;
@@ -89,11 +87,14 @@ impl PackWriter {
         }
     }
 
-    /// Once this returns `Ok`, all of `contents` survive a power cut. After an error it can be called again.
-    pub fn store(&mut self, contents: &[(Id, Content)]) -> Result<(), Error> {
+    /// Once this returns `Ok`, all of `members` survive a power cut. After an error it can be called again.
+    pub fn store(&mut self, members: &[NewMember]) -> Result<(), Error> {
         self.roll_back()?;
-        for (id, content) in contents {
-            self.add(*id, content)?;
+        for NewMember { kind, id, content } in members {
+            match content {
+                Content::Memory(bytes) if *kind == MemberKind::Block => self.add_member(*kind, *id, bytes)?,
+                _ => self.add(*id, content)?,
+            }
         }
         self.write_buffer()?;
         if self.dirty {
@@ -112,9 +113,7 @@ impl PackWriter {
 
     fn add(&mut self, id: Id, content: &Content) -> Result<(), Error> {
         let size = content.size();
-        let may_cut = self.ledger.format() >= 2;
-        let max_packed = if may_cut { MAX_JOINED_BYTES } else { MAX_MEMBER };
-        if size > max_packed {
+        if size > MAX_JOINED_BYTES {
             return self.ledger.put_object(id, content, self.name.run);
         }
         let is_new = self.artifacts.insert(id);
@@ -122,7 +121,7 @@ impl PackWriter {
             return Ok(());
         }
         match content {
-            _ if may_cut && size > MAX_UNCHUNKED_BYTES => self.add_in_chunks(id, content),
+            _ if size > MAX_UNCHUNKED_BYTES => self.add_in_chunks(id, content),
             Content::Memory(bytes) => self.add_member(MemberKind::Artifact, id, bytes),
             Content::Spooled { .. } | Content::Region { .. } => {
                 let header = Header { kind: MemberKind::Artifact, id, size };

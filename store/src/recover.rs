@@ -5,13 +5,13 @@
 use std::{collections::BTreeMap, fmt::Display, io, sync::Arc};
 
 use tapstone_core::{
-    Artifact, Hasher, Id, Micros, Moment, NewEvent, Record, Retention, Status, Tag,
-    chain::{Context, Link, UnlinkedLine},
-    event::{Abandoned, Category, Failure, Gap, GapReason, LedgerCreated, Side, Typed},
+    Artifact, Hasher, Line, Micros, Moment, Retention, Status, Tag,
+    chain::Link,
+    event::{Abandoned, Category, Failure, Gap, GapReason, Side, Typed},
 };
 
 use crate::{
-    Clock, Content, Ledger, MAX_COMMIT_LINES, PackName, Position, Snapshot,
+    Clock, Content, Encoder, Item, Ledger, MAX_COMMIT_LINES, PackName, Position, Snapshot,
     disk::{self, DiskFile},
     error::{Error, IoContext},
     file_reader::FileReader,
@@ -19,8 +19,8 @@ use crate::{
     locks::CommitLock,
     marker::{Hint, Marker},
     pack::{BLOCK, MemberKind, TRAILER},
-    random_tag,
     tail::{OPENING_WINDOW, Tail},
+    upgrade::{begin_writing, require_no_older_writer},
 };
 
 /// What recovery found of one dead run.
@@ -37,8 +37,8 @@ pub struct Recovered {
 struct RunHistory {
     watermark: Option<Micros>,
     session: Option<String>,
-    /// Each open exchange's last event.
-    open: BTreeMap<Tag, Id>,
+    /// How many lines each open exchange has.
+    open: BTreeMap<Tag, u64>,
     settled: bool,
     kept_torn: Vec<Artifact>,
 }
@@ -52,6 +52,7 @@ pub fn recover(ledger: &Ledger) -> Result<Vec<Recovered>, Error> {
 
 /// Recovers every dead run, and returns a tail that is ready for appending. The ledger must be locked.
 pub(crate) fn settle(ledger: &Ledger, window: u64, clock: Clock) -> Result<(Tail, Vec<Recovered>), Error> {
+    require_no_older_writer(ledger)?;
     let mut tail = Tail::load(ledger, window)?;
     // Read everything before writing anything, so that damage is left exactly as it was found.
     let mut dead = Vec::new();
@@ -89,18 +90,6 @@ pub(crate) fn settle(ledger: &Ledger, window: u64, clock: Clock) -> Result<(Tail
     Ok((tail, recovered))
 }
 
-/// Appends record 1, if the chain is empty.
-pub(crate) fn begin_chain(ledger: &Ledger, tail: &mut Tail, clock: Clock) -> Result<(), Error> {
-    if tail.head.is_none() {
-        let now = clock.now();
-        let first =
-            LedgerCreated { format: Some(ledger.format()), ledger: Some(format!("{}{}", random_tag(), random_tag())) };
-        let line = UnlinkedLine::new(first.entry(now), Context { watermark: Some(now.wall), ..Context::default() });
-        tail.append(ledger, &[line], u64::MAX)?;
-    }
-    Ok(())
-}
-
 fn save_torn(
     ledger: &Ledger,
     run: Tag,
@@ -110,7 +99,7 @@ fn save_torn(
 ) -> Result<(), Error> {
     let mut hasher = Hasher::default();
     io::copy(&mut bytes.reader(), &mut hasher).doing("read what was spooled to", ledger.root())?;
-    let artifact = Artifact { id: hasher.id(), len: hasher.count(), retention: Retention::Content };
+    let artifact = Artifact::new(hasher.id(), hasher.count(), Retention::Content);
     if artifact.len > 0 && !kept.contains(&artifact) {
         ledger.put_object(artifact.id, bytes, run)?;
         marker.note_torn(artifact.id)?;
@@ -147,14 +136,15 @@ fn read_history(ledger: &Ledger, run: Tag, floor: u64, tail: &Tail) -> Result<Ru
         }
         previous = Some(link.anchor);
         if mentions_run.find(&line).is_some() {
-            history.add(&Record::read(&line).map_err(|flaw| damaged(&flaw))?);
+            history.add(&Line::read(&line).map_err(|flaw| damaged(&flaw))?);
         }
     }
     Ok(history)
 }
 
 impl RunHistory {
-    fn add(&mut self, record: &Record) {
+    fn add(&mut self, line: &Line) {
+        let record = line.last();
         self.watermark = record.watermark().or(self.watermark).or(Some(record.time));
         self.session = record.session().map(Into::into);
         self.settled |= record.ends_run();
@@ -162,10 +152,10 @@ impl RunHistory {
             self.kept_torn.extend(gap.torn);
         }
         match record.exchange() {
-            Some(exchange) if record.ends() => self.open.remove(&exchange),
-            Some(exchange) => self.open.insert(exchange, record.event_id),
-            None => None,
-        };
+            Some(exchange) if record.ends() => drop(self.open.remove(&exchange)),
+            Some(exchange) => *self.open.entry(exchange).or_default() += 1,
+            None => {}
+        }
     }
 }
 
@@ -177,15 +167,18 @@ fn declare_gap(
     torn: Vec<Artifact>,
     clock: Clock,
 ) -> Result<Recovered, Error> {
-    begin_chain(ledger, tail, clock)?;
+    begin_writing(ledger, tail, clock)?;
     // `mono` counts from the start of the dead run, and cannot be known here.
     let now = Moment { mono: 0, ..clock.now() };
     let from = history.watermark.filter(|_| !history.settled).unwrap_or(now.wall).min(now.wall);
-    let abandon = |(&exchange, &previous): (&Tag, &Id)| {
+    let mut encoder = Encoder::new(Some(run), history.session.clone());
+    let mut events = Vec::new();
+    for (&exchange, &lines) in &history.open {
         let failure = Failure::new(Some(Side::Recorder), Category::RecorderDied, None);
         let abandoned = Abandoned::default().entry(now).failed(Status::CollectionFailed, failure);
-        (abandoned.within(exchange, true), Some(previous))
-    };
+        encoder.resume(exchange, lines);
+        events.push(abandoned.within(exchange, true));
+    }
     let gap = Gap {
         reason: Some(GapReason::RecorderDied),
         from: Some(from),
@@ -197,16 +190,10 @@ fn declare_gap(
         torn: torn.clone(),
         ..Default::default()
     };
-    let events: Vec<(NewEvent, Option<Id>)> =
-        history.open.iter().map(abandon).chain([(gap.entry(now), None)]).collect();
+    events.push(gap.entry(now));
     for commit in events.chunks(MAX_COMMIT_LINES) {
-        let encode = |(n, (event, previous)): (usize, &(NewEvent, Option<Id>))| {
-            let watermark = (n + 1 == commit.len()).then_some(from);
-            let context =
-                Context { run: Some(run), session: history.session.as_deref(), previous: *previous, watermark };
-            UnlinkedLine::new(event.clone(), context)
-        };
-        tail.append(ledger, &commit.iter().enumerate().map(encode).collect::<Vec<_>>(), u64::MAX)?;
+        let items = commit.iter().map(|event| Item::of(event.clone(), Vec::new(), from)).collect();
+        tail.append(ledger, &encoder.encode(items).lines, u64::MAX)?;
     }
     let torn_bytes = torn.iter().map(|artifact| artifact.len).sum();
     Ok(Recovered { run, gap_from: from, open_exchanges: history.open.len(), torn_bytes })

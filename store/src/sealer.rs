@@ -96,11 +96,11 @@ impl<'a> Sealer<'a> {
     }
 
     pub fn seal_pack(&mut self, name: PackName, forms: &FileForms) -> Result<(), Error> {
-        self.seal(name, forms, &Compression::packs_of(self.ledger))
+        self.seal(name, forms, &Compression::PACKS)
     }
 
     pub fn compress_pack(&self, plain: &mut FileReader) -> Result<Option<Compressed<'a>>, Error> {
-        self.compress(plain, &Compression::packs_of(self.ledger))
+        self.compress(plain, &Compression::PACKS)
     }
 
     fn seal<N: FileName>(&mut self, name: N, forms: &FileForms, compression: &Compression) -> Result<(), Error> {

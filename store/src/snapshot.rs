@@ -108,6 +108,10 @@ impl Snapshot {
         self.segments.keys().next_back().map_or(0, |name| name.0)
     }
 
+    pub fn count_segments_up_to(&self, seq: u64) -> usize {
+        self.segments.range(..=SegmentName(seq)).count()
+    }
+
     /// Returns the first `seq` of the segment that should hold record `seq`.
     pub fn segment_of(&self, seq: u64) -> u64 {
         self.segments.range(..=SegmentName(seq)).next_back().map_or(0, |(name, _)| name.0)
@@ -172,12 +176,16 @@ impl Snapshot {
     /// Returns the artifacts of `pack` from `offset` on, and the offset to resume at, which is `None` for a closed
     /// pack.
     pub fn members(&mut self, pack: PackName, offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
-        members_from(self.pack(pack)?, offset, &[MemberKind::Artifact, MemberKind::Recipe])
+        members_from(self.pack(pack)?, offset, &[MemberKind::Block, MemberKind::Artifact, MemberKind::Recipe])
     }
 
     /// Works as [`Self::members`], with the chunks that [`Self::open_member`] will ask for.
     pub fn members_and_chunks(&mut self, pack: PackName, offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
-        members_from(self.pack(pack)?, offset, &[MemberKind::Artifact, MemberKind::Recipe, MemberKind::Chunk])
+        members_from(
+            self.pack(pack)?,
+            offset,
+            &[MemberKind::Block, MemberKind::Artifact, MemberKind::Recipe, MemberKind::Chunk],
+        )
     }
 
     /// Opens the sealed packs that a plain one supersedes.
@@ -200,6 +208,10 @@ impl Snapshot {
     /// Returns the id and length of each artifact that is a file of its own.
     pub fn objects(&self) -> Result<Vec<(Id, u64)>, Error> {
         self.ledger.objects()
+    }
+
+    pub fn has_object(&self, id: Id) -> bool {
+        self.ledger.object(id).symlink_metadata().is_ok()
     }
 
     /// Opens an artifact that is a file of its own, after checking its hash.

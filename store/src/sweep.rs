@@ -22,6 +22,8 @@ pub(crate) struct Sweep<'a> {
     /// The runs that were recording at the declaration. Each starts a new pack, and stores again what it still needs.
     pub live: HashSet<Tag>,
     pub gone: HashSet<Id>,
+    /// Those of `gone` that no erasure's record names.
+    pub unnamed: HashSet<Id>,
 }
 
 /// The chunks in one pack, and whether the pack holds anything that is being erased.
@@ -30,6 +32,7 @@ struct PackSummary {
     chunks: Vec<Id>,
     loses_artifact: bool,
     loses_recipe: bool,
+    loses_named: bool,
 }
 
 impl Sweep<'_> {
@@ -40,8 +43,8 @@ impl Sweep<'_> {
         for (name, forms) in &self.packs {
             summaries.push((*name, forms, self.summarize(*name, forms, &mut needed)?));
         }
-        // Packs that lose a recipe are rewritten last, because a remaining recipe is what shows an unfinished erasure.
-        summaries.sort_by_key(|(_, _, summary)| summary.loses_recipe);
+        // What the record names goes last, because while that remains it shows that the erasure is unfinished.
+        summaries.sort_by_key(|(_, _, summary)| (summary.loses_named, summary.loses_recipe));
         for (name, forms, summary) in summaries {
             if summary.loses_artifact || summary.loses_recipe || !summary.chunks.iter().all(|id| needed.contains(id)) {
                 self.rewrite(name, forms, &needed)?;
@@ -63,12 +66,13 @@ impl Sweep<'_> {
         let mut reader = FileReader::open_path(forms.path(self.ledger, name))?;
         let end = reader.each_member(0, |reader, member| {
             let Header { kind, id, .. } = member.header;
+            summary.loses_named |= self.gone.contains(&id) && !self.unnamed.contains(&id);
             match (kind, self.gone.contains(&id)) {
                 (MemberKind::Chunk, _) => summary.chunks.push(id),
-                (MemberKind::Artifact, true) => summary.loses_artifact = true,
+                (MemberKind::Block | MemberKind::Artifact, true) => summary.loses_artifact = true,
                 (MemberKind::Recipe, true) => summary.loses_recipe = true,
                 (MemberKind::Recipe, false) => needed.extend(reader.recipe(member)?.chunks),
-                (MemberKind::Artifact | MemberKind::Merged, _) => {}
+                (MemberKind::Block | MemberKind::Artifact | MemberKind::Merged, _) => {}
             }
             Ok(())
         })?;
@@ -85,7 +89,7 @@ impl Sweep<'_> {
         FileReader::open_path(forms.path(self.ledger, name))?.each_member(0, |reader, member| {
             let stays = match member.header.kind {
                 MemberKind::Chunk => needed.contains(&member.header.id),
-                MemberKind::Artifact | MemberKind::Recipe => !self.gone.contains(&member.header.id),
+                MemberKind::Block | MemberKind::Artifact | MemberKind::Recipe => !self.gone.contains(&member.header.id),
                 MemberKind::Merged => true,
             };
             if stays { out.copy(reader.part(member.offset, member.header.footprint())) } else { Ok(()) }

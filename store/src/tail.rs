@@ -1,8 +1,8 @@
 //! Finds the end of the chain, checks it, and appends there. Everything here needs the ledger's commit lock.
 
 use tapstone_core::{
-    Anchor,
-    chain::{Link, UnlinkedLine},
+    Anchor, UnlinkedLine,
+    chain::Link,
     fork::{FORKED, is_conflict_mark},
 };
 
@@ -71,6 +71,11 @@ impl Tail {
 
     pub fn next_seq(&self) -> u64 {
         self.head.map_or(1, |head| head.seq + 1)
+    }
+
+    /// Returns the lines of the latest append.
+    pub fn last_written(&self) -> &[u8] {
+        &self.lines
     }
 
     pub fn is_empty_segment(&self) -> bool {

@@ -1,38 +1,46 @@
-//! Raising a ledger to the newest format. Nothing that it holds is changed.
+//! Raising a ledger to the newest format, which the first write to an older one does. Nothing that it holds is changed.
 
 use std::io;
 
 use tapstone_core::{
-    NEWEST_FORMAT,
-    event::{LedgerUpgraded, Typed},
+    Context, NEWEST_FORMAT, UnlinkedLine,
+    event::{LedgerCreated, LedgerUpgraded, Typed},
 };
 
-use crate::{
-    Clock, Ledger,
-    append::Appender,
-    disk::DiskFile,
-    error::{Error, IoContext},
-    locks::RemovalLock,
-};
+use crate::{Clock, Error, Ledger, disk::DiskFile, error::IoContext, marker::Marker, random_tag, tail::Tail};
 
-/// Upgrades the ledger and returns it reopened. Version 0.1.0 cannot open an upgraded ledger.
-pub fn upgrade(ledger: &Ledger) -> Result<Ledger, Error> {
-    if ledger.format() == NEWEST_FORMAT {
-        return Ok(ledger.clone());
+/// Fails if an older tapstone is recording, since it could not read what this one writes.
+pub(crate) fn require_no_older_writer(ledger: &Ledger) -> Result<(), Error> {
+    if ledger.current_format()? < NEWEST_FORMAT && Marker::list(ledger)?.iter().any(|(_, is_alive)| *is_alive) {
+        let cause = io::Error::other("an older tapstone is recording to it; stop that first");
+        return Err(cause).doing("upgrade", ledger.root());
     }
-    let _no_verifier = RemovalLock::take(ledger)?;
-    let mut appender = Appender::open(ledger)?;
-    if !appender.other_writers()?.is_empty() {
-        appender.close()?;
-        return Err(io::Error::other("a tapstone is recording to it; stop that first")).doing("upgrade", ledger.root());
+    Ok(())
+}
+
+/// Appends the record that creates or upgrades the ledger, if one is needed. The ledger must be locked.
+pub(crate) fn begin_writing(ledger: &Ledger, tail: &mut Tail, clock: Clock) -> Result<(), Error> {
+    let is_older = ledger.current_format()? < NEWEST_FORMAT;
+    let now = clock.now();
+    let format = Some(NEWEST_FORMAT);
+    let event = match tail.head {
+        None => LedgerCreated { format, ledger: Some(format!("{}{}", random_tag(), random_tag())) }.entry(now),
+        Some(_) if is_older => LedgerUpgraded { format }.entry(now),
+        Some(_) => return Ok(()),
+    };
+    // `FORMAT` must lie between the formats of the first record and of the last upgrade, whenever the power is cut.
+    let is_empty = tail.head.is_none();
+    if is_older && is_empty {
+        raise_format(ledger)?;
     }
-    // Write the record first: it is harmless in format 1, whereas a new `FORMAT` without it fails verification.
-    let upgraded = LedgerUpgraded { format: Some(NEWEST_FORMAT) };
-    appender.commit(upgraded.entry(Clock::start().now()), None)?;
-    // `FORMAT` is also the commit lock, so it is changed in place.
-    let format = DiskFile::open(ledger.root().join("FORMAT"))?;
-    format.write_at(format!("{NEWEST_FORMAT}\n").as_bytes(), 0)?;
-    format.sync()?;
-    appender.close()?;
-    Ledger::open(ledger.root())
+    let context = Context { watermark: Some(now.wall), ..Context::default() };
+    tail.append(ledger, &[UnlinkedLine::new(vec![event], context)], u64::MAX)?;
+    if is_older && !is_empty { raise_format(ledger) } else { Ok(()) }
+}
+
+/// Changes `FORMAT` in place, since it is also the commit lock.
+fn raise_format(ledger: &Ledger) -> Result<(), Error> {
+    let file = DiskFile::open(ledger.root().join("FORMAT"))?;
+    file.write_at(format!("{NEWEST_FORMAT}\n").as_bytes(), 0)?;
+    file.sync()
 }

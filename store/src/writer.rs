@@ -6,21 +6,22 @@ use std::{
 };
 
 use tapstone_core::{
-    Anchor, Id, Tag,
-    chain::UnlinkedLine,
+    Anchor, Tag, UnlinkedLine,
     event::{RunStopped, Typed},
 };
 
 use crate::{
-    Clock, Content, Item, Ledger, PackName, Recovered,
+    Clock, Item, Ledger, PackName, Recovered,
+    encode::NewMember,
     encode::{Batch, Encoder},
     error::Error,
     locks::CommitLock,
     marker::{Hint, Marker},
     pack_writer::PackWriter,
     random_tag,
-    recover::{begin_chain, settle},
+    recover::settle,
     tail::{CATCH_UP_WINDOW, OPENING_WINDOW, Tail},
+    upgrade::begin_writing,
 };
 
 #[derive(Clone, Debug)]
@@ -49,7 +50,7 @@ pub struct Writer {
     /// The [`Hint::floor`] to write next. It is valid even if the staged lines never become durable.
     floor: u64,
     lines: Vec<UnlinkedLine>,
-    contents: Vec<(Id, Content)>,
+    members: Vec<NewMember>,
     recovered: Vec<Recovered>,
     finished_file: bool,
 }
@@ -62,7 +63,7 @@ impl Writer {
         let (mut tail, recovered) = settle(ledger, OPENING_WINDOW, clock)?;
         let floor = tail.next_seq();
         let marker = Marker::create(ledger, run, Hint { floor, ..Hint::default() })?;
-        begin_chain(ledger, &mut tail, clock)?;
+        begin_writing(ledger, &mut tail, clock)?;
         let mut writer = Self {
             ledger: ledger.clone(),
             options,
@@ -76,7 +77,7 @@ impl Writer {
             open: HashMap::new(),
             floor,
             lines: Vec::new(),
-            contents: Vec::new(),
+            members: Vec::new(),
             recovered,
             finished_file: false,
         };
@@ -96,7 +97,7 @@ impl Writer {
 
     /// Returns an encoder for this run's events. The events of one exchange must all go through the same one.
     pub fn encoder(&self) -> Encoder {
-        Encoder { run: self.run, session: self.options.session.clone(), last_events: HashMap::new() }
+        Encoder::new(Some(self.run), self.options.session.clone())
     }
 
     /// Stages `batch` for [`Self::commit`], which must succeed before more is staged.
@@ -109,7 +110,7 @@ impl Writer {
             }
         }
         self.lines.append(&mut batch.lines);
-        self.contents.append(&mut batch.contents);
+        self.members.append(&mut batch.members);
     }
 
     /// Once this returns `Ok`, what was staged survives a power cut. After an error it stays staged, to try again.
@@ -143,7 +144,7 @@ impl Writer {
         let first = self.tail.next_seq();
         self.finished_file |= self.tail.append(&self.ledger, &self.lines, self.options.file_limit)?;
         self.lines.clear();
-        self.contents.clear();
+        self.members.clear();
         self.floor = self.open.values().copied().fold(first, u64::min);
         Ok(())
     }
@@ -156,7 +157,7 @@ impl Writer {
                 self.packs.close()?;
                 self.finished_file = true;
             }
-            self.packs.store(&self.contents)?;
+            self.packs.store(&self.members)?;
             if self.lock.is_none() {
                 self.lock = Some(CommitLock::take(&self.ledger)?);
             }
@@ -213,7 +214,7 @@ impl Writer {
         self.packs.close()?;
         let now = self.clock.now();
         let stopped = RunStopped { packs: Some(self.packs.name.number.into()), exchanges: Some(exchanges) };
-        let item = Item { entry: stopped.entry(now), contents: Vec::new(), watermark: now.wall };
+        let item = Item::of(stopped.entry(now), Vec::new(), now.wall);
         self.stage(self.encoder().encode(vec![item]));
         let head = self.commit()?;
         let _lock = CommitLock::take(&self.ledger)?;

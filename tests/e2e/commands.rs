@@ -14,8 +14,10 @@ pub fn recorded(bodies: &[&str]) -> Home {
 }
 
 #[test]
-fn the_same_request_twice_is_two_exchanges_and_one_stored_body() {
-    let home = recorded(&["said twice", "said twice"]);
+fn the_same_large_request_twice_is_two_exchanges_and_one_stored_body() {
+    let body = format!("said twice{}", ".".repeat(40_000));
+    let home = recorded(&[&body, &body]);
+
     let log = home.log();
     assert_eq!((log.len(), &log[0]["request_body"]), (2, &log[1]["request_body"]));
     assert_ne!(log[0]["id"], log[1]["id"]);
@@ -144,9 +146,9 @@ fn a_closed_pipe_is_no_error_and_hides_no_failure() {
 #[test]
 fn a_newer_format_is_refused_by_name() {
     let home = recorded(&[]);
-    fs::write(home.path("ledger/FORMAT"), "3\n").unwrap();
+    fs::write(home.path("ledger/FORMAT"), "4\n").unwrap();
     for words in ["log", "serve --listen :0", "verify"] {
-        assert!(home.fails(words, 1).contains("knows formats up to 2"));
+        assert!(home.fails(words, 1).contains("knows formats up to 3"));
     }
 }
 

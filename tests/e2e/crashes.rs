@@ -72,7 +72,7 @@ fn kill_rounds(policy: &str) -> usize {
     let mut missing = 0;
     let mut total = 0;
     for ledger in 0..rounds(2, 50) {
-        let home = Home::new();
+        let home = if ledger % 2 == 0 { Home::new() } else { crate::frozen::thawed(2) };
         let mut answered = Vec::new();
         let flags = format!("--quiet --policy {policy} --seal-at 64KiB");
         for round in ledger * ROUNDS_PER_LEDGER..(ledger + 1) * ROUNDS_PER_LEDGER {

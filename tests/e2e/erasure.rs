@@ -72,7 +72,7 @@ fn erasing_by_text_leaves_it_in_no_file_and_everything_else_as_it_was() {
     assert!(home.text(&format!("erase --dry-run --containing {MARKER}")).contains("of 33 exchanges"));
     assert_eq!(occurrences(&home.ledger(), MARKER), before);
     assert!(home.fails(&format!("erase --containing {MARKER}"), 2).contains("--yes"));
-    assert!(home.text(&format!("erase --yes --containing {MARKER}")).contains("can be guessed"));
+    assert!(!home.text(&format!("erase --yes --containing {MARKER}")).contains("can be guessed"));
     assert!(home.objects(&format!("search {MARKER}")).is_empty() && home.output("log").stderr.len() < 100);
     assert_eq!([occurrences(&home.ledger(), MARKER), occurrences(&home.ledger(), &gzip)], [0, 0]);
     assert_eq!(bodies_of_others(&home), others);
@@ -103,7 +103,7 @@ fn erasing_one_exchange_names_those_that_share_or_repeat_it() {
     );
     let log = home.log();
     let said = home.text("erase --yes --keep-shared=false last~3");
-    let order = [&id(&log[0])[..8], "lose them too", &id(&log[1])[..8], "KEEP", &id(&log[2])[..8]]
+    let order = [&id(&log[0])[..8], "lose their content too", &id(&log[1])[..8], "KEEP", &id(&log[2])[..8]]
         .map(|part| said.find(part).unwrap());
     assert!(order.is_sorted() && !said.contains(&id(&log[3])[..8]), "{said}");
     assert_eq!(
@@ -116,12 +116,14 @@ fn erasing_one_exchange_names_those_that_share_or_repeat_it() {
 #[test]
 fn an_erasure_excuses_only_earlier_references() {
     let home = Home::new();
-    home.text("record --value twice");
+    let words = "twice ".repeat(9000);
+    fs::write(home.path("words"), &words).unwrap();
+    home.text("record --file words");
     home.text("erase --yes --containing twice");
-    home.text("record --value twice");
+    home.text("record --file words");
     home.text("erase --finish");
-    assert_eq!(home.text(&format!("cat {}", hash("twice"))), "twice");
-    fs::remove_file(home.path(&format!("ledger/objects/sha256/{}", &hash("twice")[7..]))).unwrap();
+    assert_eq!(home.text(&format!("cat {}", hash(&words))), words);
+    fs::remove_file(home.path(&format!("ledger/objects/sha256/{}", &hash(&words)[7..]))).unwrap();
     assert!(home.fails("verify", 1).contains("ARTIFACT_MISSING"));
     assert!(home.fails("prune --max-content-size 0", 1).contains("fails verification"));
 }
@@ -229,4 +231,93 @@ fn an_erasure_cut_off_before_it_removes_the_old_sealed_pack_is_reported_and_fini
     assert_eq!(occurrences(&home.ledger(), MARKER), 0);
     assert_eq!(home.json("verify")["unsettled"][0], Value::Null);
     assert_eq!(bodies_of_others(&home), others);
+}
+
+#[test]
+fn an_erasure_leaves_no_hash_that_would_confirm_a_guess() {
+    let home = Home::new();
+    let bodies = [b"my PIN is 4417".to_vec(), noise(1, 200_000)];
+    let serve = home.serve(echo_origin(), "");
+    bodies.iter().for_each(|body| assert_eq!(serve.connect().ask(post("/", body)).0, 200));
+    serve.stop();
+    // Under fail-closed, even a small request has a line and a stored body of its own.
+    let serve = home.serve(echo_origin(), "--policy fail-closed --digest-only 127.0.0.1/digest");
+    for path in ["/", "/digest"] {
+        serve.connect().ask(post(path, &bodies[0]));
+    }
+    serve.stop();
+    home.text("record --value 4417");
+    let mut hashes = vec![hash("4417")];
+    for entry in home.log() {
+        let events = home.json(&format!("show {}", id(&entry)))["events"].as_array().unwrap().clone();
+        let artifacts = events.iter().flat_map(|event| event["artifacts"].as_array().unwrap());
+        hashes.extend(artifacts.map(|artifact| artifact["content_identity"].as_str().unwrap().to_owned()));
+    }
+    assert!(bodies.iter().all(|body| hashes.contains(&hash(body))));
+    home.text("export --format package before");
+    home.text("search 4417");
+
+    home.text("prune --max-content-size 0");
+    assert!(home.log().iter().all(|entry| entry["request_body"].is_null() && entry["erased"].is_string()));
+    home.text("export --format package after");
+    for hash in hashes {
+        let id: tapstone_core::Id = hash.parse().unwrap();
+        for folder in [home.ledger(), home.path("after")] {
+            assert_eq!([occurrences(&folder, id.hex()), occurrences(&folder, &id.0[..8])], [0, 0], "{hash}");
+        }
+    }
+    assert_eq!(home.json("verify after")["dimensions"]["artifacts"], "PARTIAL");
+    assert_eq!(home.json("verify")["notes"], serde_json::json!([]));
+}
+
+#[test]
+fn a_body_that_lines_of_both_formats_name_goes_with_the_last_of_them() {
+    for is_old_first in [true, false] {
+        let home = crate::frozen::thawed(2);
+        let is_large = |entry: &Value| {
+            entry["erased"].is_null() && home.output(&format!("cat {} request", id(entry))).stdout.len() > 40_000
+        };
+        let old = home.log().into_iter().rfind(|entry| entry["type"] == "exchange" && is_large(entry)).unwrap();
+        let body = home.bytes(&format!("cat {} request", id(&old)));
+        let new = home.play("", &[Script::of(post("/", &body), ok("new"))]).remove(0);
+        let mut order = [id(&old), &new];
+        order.rotate_left(usize::from(!is_old_first));
+
+        home.text(&format!("erase --yes {}", order[0]));
+        assert!(home.bytes(&format!("cat {} request", order[1])) == body);
+        assert!(home.text(&format!("erase --yes {}", order[1])).contains("can be guessed"));
+        home.fails(&format!("cat {}", hash(&body)), 1);
+        let report = home.json("verify");
+        assert_eq!([&report["unsettled"], &report["notes"]], [&serde_json::json!([]); 2]);
+    }
+}
+
+#[test]
+fn erased_content_is_never_taken_for_empty_or_for_its_block() {
+    let home = Home::new();
+    record_chats(&home, "", &[("m", &["a question"])]);
+    home.text("record --value kept");
+    home.text("record --value contract --digest-only");
+    home.text("check --no-secrets");
+    home.text("prune --max-content-size 0");
+    assert!(home.fails("check --no-secrets", 1).contains("it was erased"));
+    let history = home.text("history");
+    assert!(history.contains(&format!("{} (hash only)", hash("contract"))) && history.contains("(erased)"));
+    assert_eq!(history.matches("sha256:").count(), 1, "{history}");
+    home.text("export --format har out.har");
+    let har: Value = serde_json::from_slice(&fs::read(home.path("out.har")).unwrap()).unwrap();
+    assert_eq!(har["log"]["entries"][0]["response"]["bodySize"], -1);
+}
+
+#[test]
+fn without_keep_shared_equal_bytes_go_from_recorded_files_too() {
+    for bytes in [b"my PIN".to_vec(), noise(1, 50_000)] {
+        let home = Home::new();
+        home.play("", &[Script::of(post("/", "a request"), ok(&bytes))]);
+        fs::write(home.path("saved"), &bytes).unwrap();
+        home.text("record --file saved");
+        assert!(home.text("erase --dry-run last").contains("1 more stay"));
+        assert!(home.text("erase --yes --keep-shared=false last").contains("the content of record"));
+        assert_eq!(occurrences(&home.ledger(), &bytes[..6]), 0);
+    }
 }

@@ -152,13 +152,15 @@ fn streamed(tokens: &[&str]) -> Vec<u8> {
 }
 
 #[test]
-fn an_answer_is_still_read_when_its_request_went_with_another_exchange() {
+fn an_exchange_with_the_same_request_keeps_all_its_content_unless_it_holds_the_text() {
     let home = Home::new();
     let asked = post("/api/chat", r#"{"model":"m","messages":[]}"#);
-    home.play("", &[Script::of(&asked, streamed(&["no"])), Script::of(&asked, streamed(&["pass", "wo", "rd"]))]);
-    home.text("erase --yes --keep-shared=false last~1");
-    let shown = home.text("show last");
-    assert!(shown.contains("(erased") && shown.contains("[answer]\n  password"), "{shown}");
+    home.play("", &[Script::of(&asked, streamed(&["kestrel"])), Script::of(&asked, streamed(&["pass", "wo", "rd"]))]);
+    home.text("erase --yes --containing kestrel");
+    assert_eq!(home.bytes("cat last request --wire"), asked);
+    assert!(home.text("show last").contains("[answer]\n  password"));
+    let erased = home.text("show last~1");
+    assert!(erased.contains("[request body]\n  (erased)") && !erased.contains("sha256"), "{erased}");
     assert_eq!(home.objects("search password").len(), 1);
     home.text("erase --yes --containing password");
     assert!(home.fails("cat last response", 1).contains("was erased"));

@@ -1,20 +1,18 @@
 //! A ledger of each format. Every later release must open them whole, and go on writing them.
-//! Nothing under `tests/format-1` or `tests/format-2` may ever change.
+//! Nothing in the folders `tests/format-N` may ever change.
 
 use std::{collections::BTreeSet, fs, path::Path};
 
 use serde_json::Value;
-use tapstone_core::{
-    Moment, Record,
-    chain::{Context, UnlinkedLine},
-};
+use tapstone_core::{Artifact, Context, Derivation, Line, Moment, UnlinkedLine, block::BlockBuilder};
 
 use crate::support::*;
 
 const FROZEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1");
-const ANCHORS: [(u64, &str); 2] = [
+const ANCHORS: [(u64, &str); 3] = [
     (1, "55:sha256:062bf4be3a2e237c6787c366e7060af7747adce2fe49279fe6da32aa279cf01c"),
     (2, "182:sha256:911bfa1812c19799a8cc585fa6ff61aafd115f1879e68372b336dede0bf105e4"),
+    (3, "20:sha256:5ce1601b4deb25370abdac91e99fc3959a08d0d94fb3d429f4bc16eb23417e95"),
 ];
 
 pub fn thawed(format: u64) -> Home {
@@ -93,39 +91,57 @@ fn it_has_every_operation_and_every_kind_of_file_in_the_format() {
 }
 
 #[test]
-fn each_event_is_read_whole_by_its_type_and_would_be_written_the_same() {
+fn each_event_is_read_whole_by_its_type_and_would_be_exported_alike_from_format_3() {
     let read = |path: &std::path::PathBuf| {
         let bytes = fs::read(path).unwrap();
         zstd::decode_all(&bytes[..]).unwrap_or(bytes)
     };
     let lines: Vec<u8> = files_under(&Path::new(FROZEN).join("ledger/events")).iter().flat_map(read).collect();
-    let records: Vec<Record> =
-        lines.split_inclusive(|&byte| byte == b'\n').map_while(|line| Record::read(line).ok()).collect();
-    assert_eq!(records.len(), 55);
-    for record in records {
-        let at = Moment { wall: record.time, mono: record.facts.0["mono"].as_u64().unwrap() };
-        let mut entry = record.typed().entry(at).unwrap().failed(record.event.collection_status, record.failure());
+    let lines: Vec<Line> =
+        lines.split_inclusive(|&byte| byte == b'\n').map_while(|line| Line::read(line).ok()).collect();
+    assert_eq!(lines.len(), 55);
+    let [mut old, mut new] = [Derivation::default(), Derivation::default()];
+    let facts = |bytes: &[u8]| serde_json::from_slice::<serde_json::Map<String, Value>>(bytes).unwrap();
+    for record in lines.iter().map(Line::last) {
+        let then = old.next(record).unwrap();
+        let at = Moment { wall: record.time, mono: facts(&then.facts)["mono"].as_u64().unwrap() };
+        let mut entry = record.typed().entry(at).unwrap().failed(record.status, record.failure());
         if let Some(exchange) = record.exchange() {
-            entry = entry.within(exchange, record.ends());
+            entry.join(exchange, record.ends());
         }
-        let context =
-            Context { run: record.run(), session: record.session(), previous: None, watermark: record.watermark() };
-        let mut line = Vec::new();
-        UnlinkedLine::new(entry, context).link(None, &mut line);
-        let again = Record::read(&line).unwrap();
-        assert_eq!((&again.facts, &again.artifacts), (&record.facts, &record.artifacts));
-        assert_eq!(
-            (&again.event.inputs, again.event.evidence_class),
-            (&record.event.inputs, record.event.evidence_class)
-        );
+        let mut block = BlockBuilder::new([0; 16]);
+        entry.artifacts().iter().for_each(|(_, artifact)| block.add_outside(*artifact));
+        let block = Some(block.finish()).filter(|_| !entry.artifacts().is_empty() && !entry.names_artifacts_in_line());
+        let context = Context {
+            run: record.run(),
+            session: record.session(),
+            part: 0,
+            watermark: record.watermark(),
+            block: block.as_deref().map(Artifact::of),
+        };
+        let mut bytes = Vec::new();
+        UnlinkedLine::new(vec![entry], context).link(None, &mut bytes);
+        let mut again = Line::read(&bytes).unwrap();
+        block.iter().for_each(|block| again.attach(block).unwrap());
+        let now = new.next(again.last()).unwrap();
+        let mut now_facts = facts(&now.facts);
+        now_facts.retain(|name, _| name != "salt" && name != "record_hash");
+        assert_eq!((now_facts, now.artifacts), (facts(&then.facts), then.artifacts));
+        let shape = |event: tapstone_core::provenance::Event| {
+            (event.inputs, event.evidence_class, Vec::from_iter(event.relationships.into_iter().map(|link| link.kind)))
+        };
+        assert_eq!(shape(now.event), shape(then.event));
     }
 }
 
 #[test]
-fn format_2_has_every_kind_of_member() {
-    let home = thawed(2);
-    for kind in ["sha256/", "chunks/", "recipe/", "merged/"] {
-        assert!(occurrences(&home.path("ledger/packs"), kind) > 0, "{kind}");
+fn the_later_formats_have_every_kind_of_member_and_row() {
+    let members = ["sha256/", "chunks/", "recipe/", "merged/"];
+    for (format, more) in [(2, &[][..]), (3, &["detail/", "\ninside ", "\nstored ", "\ndigest "])] {
+        let home = thawed(format);
+        for kind in members.iter().chain(more) {
+            assert!(occurrences(&home.path("ledger/packs"), kind) > 0, "{kind}");
+        }
     }
 }
 

@@ -96,24 +96,40 @@ fn erasing_a_turn_takes_its_chunks_and_leaves_those_that_earlier_turns_need() {
 }
 
 #[test]
-fn a_ledger_of_format_1_keeps_its_format_until_it_is_upgraded() {
-    let home = crate::frozen::thawed(1);
-    let requests = interleaved(6);
-    let first = record(&home, &requests).remove(10);
-    home.text("compact");
-    let format = || fs::read_to_string(home.path("ledger/FORMAT")).unwrap();
-    assert_eq!((format(), occurrences(&home.path("ledger/packs"), "chunks/")), ("1\n".into(), 0));
+fn an_old_ledger_keeps_its_format_until_the_first_write() {
+    for (old, write) in [(1, "compact --upgrade"), (2, "record --value new"), (2, "run -- true")] {
+        let home = crate::frozen::thawed(old);
+        let format = || fs::read_to_string(home.path("ledger/FORMAT")).unwrap();
+        let anchor = home.text("head");
+        for words in [
+            "log",
+            "search smol",
+            "verify",
+            "check --since 2020-01-01",
+            "export --format jsonl rows",
+            "push file://store",
+        ] {
+            home.text(words);
+        }
+        assert_eq!((format(), home.text("head")), (format!("{old}\n"), anchor.clone()));
 
-    let serve = home.serve(echo_origin(), "");
-    assert!(home.fails("compact --upgrade", 1).contains("stop that first"));
-    serve.stop();
-    let anchor = home.text("head");
-    home.text("compact --upgrade");
-    let later = record(&home, &interleaved(7)[12..]).remove(0);
-    assert!(format() == "2\n" && occurrences(&home.path("ledger/packs"), "chunks/") > 0);
-    assert_eq!(home.text(&format!("cat {first} request")), requests[10]);
-    assert_eq!(home.text(&format!("cat {later} request")), interleaved(7)[12]);
-    home.text(&format!("verify --expect {anchor}"));
+        // A locked marker in an old ledger can only be an older tapstone's.
+        fs::create_dir_all(home.path("ledger/runs")).unwrap();
+        let marker = home.path("ledger/runs/00000000000000ab");
+        #[cfg(unix)]
+        {
+            let held = fs::File::create(&marker).unwrap();
+            held.lock().unwrap();
+            assert!(home.output(write).stderr.ends_with(b"stop that first\n") && format() == format!("{old}\n"));
+        }
+        let _ = fs::remove_file(marker);
+
+        home.text(write);
+        let later = record(&home, &interleaved(7)[12..]).remove(0);
+        assert!(format() == "3\n" && occurrences(&home.path("ledger/events"), r#""op":"ledger.upgraded""#) == 1);
+        assert_eq!(home.text(&format!("cat {later} request")), interleaved(7)[12]);
+        home.text(&format!("verify --expect {anchor}"));
+    }
 }
 
 #[test]
@@ -142,4 +158,13 @@ fn short_runs_are_gathered_without_compact_and_a_lost_gathering_is_noticed() {
     home.text("verify --complete");
     fs::remove_file(packs.iter().find(|pack| pack.to_str().unwrap().contains("-00000000.")).unwrap()).unwrap();
     assert!(home.fails("verify --json", 1).contains("PACK_MISSING"));
+}
+
+#[test]
+fn events_outside_any_run_do_not_leave_a_pack_each() {
+    let home = Home::new();
+    (0..70).for_each(|n| drop(home.text(&format!("record --value note-{n}"))));
+    assert!(files_under(&home.path("ledger/packs")).len() < 32);
+    assert_eq!(home.text(&format!("cat {}", hash("note-0"))), "note-0");
+    home.text("verify --complete");
 }

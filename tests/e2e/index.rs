@@ -7,7 +7,8 @@ use tapstone_verify::VerifiedLedger;
 
 use crate::{questions::record_chats, support::*};
 
-const QUESTIONS: [&str; 7] = [
+const QUESTIONS: [&str; 8] = [
+    "check --session s --min-calls 4 --max-calls 4",
     "log --json",
     "log --session s --since 1h",
     "show last~1",
@@ -28,7 +29,7 @@ pub fn file(home: &Home) -> PathBuf {
     in_cache(home, "sqlite")
 }
 
-fn answers(home: &Home) -> [String; 7] {
+fn answers(home: &Home) -> [String; 8] {
     QUESTIONS.map(|words| home.text(words))
 }
 
@@ -56,6 +57,7 @@ fn no_lost_or_edited_row_of_any_table_changes_an_answer() {
         "DELETE FROM passage_use",
         "DELETE FROM trigram",
         "DELETE FROM member",
+        "DELETE FROM inside",
         "DELETE FROM erased",
     ] {
         let index = rusqlite::Connection::open(file(&home)).unwrap();
@@ -140,7 +142,8 @@ fn a_link_or_a_pipe_in_a_ledger_is_refused_and_not_followed() {
     for name in ["FORMAT", "events/0000000000000001.jsonl", "events", "objects/sha256/OBJECT"] {
         for is_link in [true, false] {
             let home = Home::new();
-            let id = home.text("record --value words");
+            fs::write(home.path("words"), noise(1, 40_000)).unwrap();
+            let id = home.text("record --file words");
             let path = home.ledger().join(name.replace("OBJECT", &id.trim()[7..]));
             fs::rename(&path, home.path("outside")).unwrap();
             match is_link {

@@ -44,12 +44,14 @@ mod proofs;
 mod questions;
 mod recordings;
 mod relay;
+mod relinked;
 mod remote;
 mod replay;
 mod resend;
 mod retention;
 #[cfg(unix)]
 mod run;
+mod scopes;
 mod secrets;
 mod signing;
 mod spans;

@@ -6,6 +6,8 @@ use crate::{
     crashes::{account_for, load},
     support::*,
 };
+use serde_json::Value;
+use tapstone_core::Micros;
 
 /// While this is held, no writer can commit: a disk that has stalled.
 pub fn stall(home: &Home) -> File {
@@ -55,10 +57,14 @@ fn once_max_stall_has_passed_in_vain_nobody_waits_until_there_is_room_again() {
     assert!(answered.len() == 300 && began.elapsed() < PATIENCE);
     drop(stalled);
     serve.wait_for("declared a gap");
+    // The spool can make a little room during the stall, so an earlier gap does not show that the disk is back.
+    let covers_the_last = |entry: &Value| entry["until"].as_str().and_then(Micros::parse) >= Some(answered[299].asked);
+    eventually("the last gap is on the disk", || home.log().into_iter().find(covers_the_last));
     let later = load(serve.address, 2, 5, 40_000);
     serve.stop();
     let log = home.log();
-    assert!(account_for(&log, &answered) > 0 && later.len() == 5 && account_for(&log, &later) == 0);
+    assert!(account_for(&log, &answered) > 0);
+    assert_eq!((later.len(), account_for(&log, &later)), (5, 0));
 }
 
 #[test]

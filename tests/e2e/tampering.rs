@@ -20,10 +20,11 @@ fn varied_ledger() -> (Home, Vec<PathBuf>) {
     serve.connect().ask(post("/small", "small"));
     serve.connect().ask(post("/large", noise(1, 9 << 20)));
     serve.stop();
-    home.text("record --value outside-any-run");
+    fs::write(home.path("outside-any-run"), noise(2, 40_000)).unwrap();
+    home.text("record --file outside-any-run");
     let files: Vec<PathBuf> =
         files_under(&home.ledger()).into_iter().filter(|file| !file.parent().unwrap().ends_with("cache")).collect();
-    for kind in ["FORMAT", ".jsonl.zst", ".tar.zst", "1.tar", "objects/"] {
+    for kind in ["FORMAT", ".jsonl.zst", ".tar.zst", "1.tar", "0.tar", "objects/"] {
         assert!(files.iter().any(|file| file.to_str().unwrap().contains(kind)), "no {kind} in {files:?}");
     }
     assert!(passes(&home, &[]));
@@ -158,6 +159,7 @@ fn anchor_files_are_read_as_people_save_them() {
 fn damage_is_named_and_neither_repaired_nor_shown_as_content() {
     let home = recorded(&["the original words"]);
     assert_eq!(home.text("cat last request"), "the original words");
+    let exchange = home.log()[0]["id"].as_str().unwrap().to_owned();
     let pack = files_under(&home.path("ledger/packs")).remove(0);
     let mut bytes = fs::read(&pack).unwrap();
     let at = memchr::memmem::find(&bytes, b"original").unwrap();
@@ -166,7 +168,7 @@ fn damage_is_named_and_neither_repaired_nor_shown_as_content() {
 
     let said = home.fails("verify", 1);
     assert!(
-        said.contains(&hash("the original words")) && said.contains("record 3") && said.contains("chain      VERIFIED"),
+        said.contains(&exchange) && said.contains("ARTIFACT_ALTERED at record") && said.contains("chain      VERIFIED"),
         "{said}"
     );
     for words in ["cat last request", "show last", "head"] {

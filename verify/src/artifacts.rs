@@ -1,4 +1,5 @@
-//! Matches lines to stored bytes: every artifact that a line keeps must be stored, and every stored one be named.
+//! Matches lines to stored bytes: every artifact that a line keeps must be stored, itself or through the line's detail
+//! block, and every stored one must be named.
 //!
 //! All mentions of artifacts are sorted, and each artifact is then judged by itself. That takes constant memory.
 
@@ -8,7 +9,7 @@ use std::{
 };
 
 use tapstone_core::{
-    Artifact, Id, Record,
+    Artifact, Id, Line, Record,
     erasure::{Fate, fates},
     event,
 };
@@ -17,7 +18,8 @@ use crate::{
     Erasure,
     code::Code,
     findings::{Dimension::Artifacts, Findings, MAX_LISTED, Place, shortened},
-    mention::{Mention, MentionKind},
+    mention::{BlockKey, Mention, MentionKind, Reference, block_key},
+    sorter::{Sorter, array_of},
     stored::Stored,
 };
 
@@ -28,8 +30,8 @@ const RECENT_SLOTS: usize = 1 << 16;
 pub(crate) struct References {
     stored: Stored,
     mention_count: u64,
-    /// The id and length of recent references, by the id's first two bytes. Many exchanges have the same head, and to
-    /// mention it again before it is erased would add nothing.
+    /// The id and length of recent references, by the id's first two bytes. In formats 1 and 2 many exchanges have the
+    /// same head, and to mention it again before it is erased would add nothing.
     recent: Vec<Option<(Id, u64)>>,
     /// The number that stands for each operation and role in a [`Mention`].
     names: HashMap<String, u32>,
@@ -40,22 +42,41 @@ pub(crate) struct References {
 /// The mentions of one artifact so far.
 struct ArtifactState {
     id: Id,
+    is_block: bool,
     has_altered_copy: bool,
     /// A superseded pack or an incomplete recipe holds something of the artifact.
     is_left_in_part: bool,
-    stored_len: Option<u64>,
+    stored: Option<Mention>,
     is_named: bool,
-    /// The first reference to the artifact, if it is absent and no erasure has excused that yet.
-    absent: Option<Mention>,
+    /// The first reference to the artifact that no erasure has excused yet.
+    kept: Option<(Mention, Reference)>,
     /// The `seq` of the artifact's erasure, if it is still stored and has not been referred to since.
     lingering_since: Option<u64>,
+}
+
+/// What is wrong with an artifact that a record keeps.
+#[derive(Clone, Copy)]
+enum Problem {
+    Absent,
+    /// It is stored with this other length.
+    Length(u64),
+    /// It is a detail block with more or fewer rows than its line has artifacts.
+    Rows,
+}
+
+/// A faulty artifact that a stored block lists. It is a violation only if a line keeps that block.
+struct ListedFault {
+    block: BlockKey,
+    id: Id,
+    len: u64,
+    stored_len: Option<u64>,
 }
 
 /// What the artifacts judged so far add up to.
 #[derive(Default)]
 struct Totals {
-    /// The earliest faulty references by their order, each with the length that is stored, if any is.
-    faults: BTreeMap<u64, (Mention, Option<u64>)>,
+    /// The earliest faulty references, by their order.
+    faults: BTreeMap<(u64, Id), (Mention, Reference, Problem)>,
     faults_not_listed: u64,
     stored: u64,
     first_interrupted_erasure: Option<u64>,
@@ -68,33 +89,54 @@ impl References {
         Self { stored, mention_count: 0, recent: vec![None; RECENT_SLOTS], names: HashMap::new(), name: String::new() }
     }
 
-    pub fn add(&mut self, record: &Record, findings: &mut Findings) {
-        let seq = record.anchor().seq;
+    pub fn add(&mut self, line: &Line, findings: &mut Findings) {
+        let reference = Reference { seq: line.anchor().seq, exchange: line.last().exchange() };
+        if let Some(Artifact { id, len, .. }) = line.block {
+            let number = line.block_rows() as u32;
+            self.push(Mention {
+                is_block: true,
+                kind: MentionKind::Kept(reference),
+                number,
+                ..Mention::stored(id, len)
+            });
+        }
+        for record in line.records.iter().filter(|record| record.block().is_none()) {
+            self.add_named(record, reference, findings);
+        }
+    }
+
+    /// Adds the artifacts that the line itself names.
+    fn add_named(&mut self, record: &Record, reference: Reference, findings: &mut Findings) {
+        let seq = reference.seq;
         if record.is_a::<event::Erasure>() {
-            findings.erasures.push(Erasure { seq, time: record.time, artifacts: record.event.inputs.len() as u64 });
+            findings.erasures.push(Erasure { seq, time: record.time, artifacts: record.inputs as u64 });
         }
         // Kept artifacts come in the record's own order, so one pass over the roles finds the role of each.
         let mut roles = record.roles();
         for fate in fates(record) {
-            let (id, kind, len, name) = match fate {
+            match fate {
                 Fate::Erased(id) => {
                     *self.slot(id) = None;
-                    (id, MentionKind::Erased, 0, 0)
+                    for is_block in [false, true] {
+                        self.push(Mention { is_block, kind: MentionKind::Erased(seq), ..Mention::stored(id, 0) });
+                    }
                 }
                 Fate::Kept(artifact @ Artifact { id, len, .. }) => {
-                    let role = roles.find(|(_, named)| *named == artifact).map_or("", |(role, _)| role);
+                    let role = roles.find(|(_, named)| *named == artifact).map_or("", |(role, _)| role.word());
                     let before = self.slot(id).replace((id, len));
                     // Each exchange that an altered artifact touches is to be named.
-                    if before == Some((id, len)) && !self.stored.altered.contains(&id) {
-                        continue;
+                    if before != Some((id, len)) || self.stored.altered.contains(&id) {
+                        let number = self.number_of(&record.operation, role);
+                        self.push(Mention { kind: MentionKind::Kept(reference), number, ..Mention::stored(id, len) });
                     }
-                    (id, MentionKind::Kept, len, self.number_of(&record.event.operation, role))
                 }
-            };
-            self.mention_count += 1;
-            let mention = Mention { id, kind, len, order: self.mention_count, seq, exchange: record.exchange(), name };
-            self.stored.mentions.push(mention.encode());
+            }
         }
+    }
+
+    fn push(&mut self, mention: Mention) {
+        self.mention_count += 1;
+        self.stored.mentions.push(Mention { order: self.mention_count, ..mention }.encode());
     }
 
     fn slot(&mut self, id: Id) -> &mut Option<(Id, u64)> {
@@ -112,47 +154,11 @@ impl References {
     }
 
     /// Reports missing and unnamed artifacts. While a run has a marker, unnamed ones may just be ahead of their lines.
-    pub fn finish(self, has_markers: bool, findings: &mut Findings) -> io::Result<()> {
-        let Stored { mentions, altered, superseded, fragments, .. } = self.stored;
-        let mut totals = Totals::default();
-        let mut current: Option<ArtifactState> = None;
-        for mention in mentions.into_sorted()? {
-            let mention = Mention::decode(&mention?);
-            if let Some(finished) = current.take_if(|state| state.id != mention.id) {
-                totals.add(finished);
-            }
-            let id = mention.id;
-            let state = current.get_or_insert_with(|| ArtifactState {
-                id,
-                has_altered_copy: altered.contains(&id),
-                is_left_in_part: superseded.contains(&id) || fragments.contains(&id),
-                stored_len: None,
-                is_named: false,
-                absent: None,
-                lingering_since: None,
-            });
-            state.add(mention, &mut totals);
-        }
-        if let Some(last) = current {
-            totals.add(last);
-        }
-
+    pub fn finish(mut self, has_markers: bool, findings: &mut Findings) -> io::Result<()> {
+        let totals = self.judge_all()?;
         findings.artifacts = totals.stored;
-        for (mention, stored_len) in totals.faults.values() {
-            let name = self.names.iter().find(|(_, number)| **number == mention.name).map_or("a record", |it| it.0);
-            match stored_len {
-                Some(len) => {
-                    let problem = format!("has {len} bytes, not {}", mention.len);
-                    fail(mention, name, Code::ArtifactLength, &problem, findings);
-                }
-                None if altered.contains(&mention.id) => {
-                    fail(mention, name, Code::ArtifactAltered, "has been altered", findings);
-                }
-                None => {
-                    let problem = "is in no pack or object, and no erasure accounts for it";
-                    fail(mention, name, Code::ArtifactMissing, problem, findings);
-                }
-            }
+        for &(mention, reference, problem) in totals.faults.values() {
+            self.report(mention, reference, problem, findings);
         }
         findings.not_listed += totals.faults_not_listed;
         if let Some(seq) = totals.first_interrupted_erasure {
@@ -168,65 +174,156 @@ impl References {
                 totals.unnamed
             ));
         }
-        if let Some(first) = fragments.iter().min()
+        if let Some(first) = self.stored.fragments.iter().min()
             && !has_markers
         {
-            let count = fragments.len();
+            let count = self.stored.fragments.len();
             findings
                 .unvouched
                 .push(format!("chunks and recipes that make up no artifact: {count}, among them {first}"));
         }
         Ok(())
     }
+
+    fn judge_all(&mut self) -> io::Result<Totals> {
+        let mentions = std::mem::take(&mut self.stored.mentions).into_sorted()?;
+        let mut mentions = mentions.map(|bytes| bytes.map(|bytes| Mention::decode(&bytes))).peekable();
+        let mut totals = Totals::default();
+        let mut listed_faults = Sorter::default();
+        let mut judge_next = |blocks: bool, totals: &mut Totals, faults: &mut dyn FnMut(ListedFault)| {
+            let is_wanted = |next: &io::Result<Mention>| next.as_ref().is_ok_and(|it| it.is_block == blocks);
+            let Some(first) = mentions.next_if(|next| next.is_err() || is_wanted(next)).transpose()? else {
+                return Ok::<_, io::Error>(None);
+            };
+            let mut state = ArtifactState::new(first, &self.stored);
+            state.add(first, totals, faults);
+            while let Some(next) =
+                mentions.next_if(|next| is_wanted(next) && next.as_ref().is_ok_and(|it| it.id == first.id))
+            {
+                state.add(next?, totals, faults);
+            }
+            totals.add(&state);
+            Ok(Some(state))
+        };
+        while judge_next(false, &mut totals, &mut |fault| listed_faults.push(fault.encode()))?.is_some() {}
+
+        let mut listed_faults = listed_faults.into_sorted()?.map(|bytes| bytes.map(ListedFault::decode)).peekable();
+        while let Some(block) = judge_next(true, &mut totals, &mut drop)? {
+            let key = block_key(block.id);
+            while let Some(fault) = listed_faults.next_if(|next| !next.as_ref().is_ok_and(|it| it.block > key)) {
+                let ListedFault { block: of, id, len, stored_len } = fault?;
+                if let Some((kept, reference)) = block.kept.filter(|_| of == key) {
+                    let mention = Mention { id, len, is_block: false, number: u32::MAX, ..kept };
+                    totals.add_fault(mention, reference, stored_len.map_or(Problem::Absent, Problem::Length));
+                }
+            }
+        }
+        Ok(totals)
+    }
+
+    fn report(&self, mention: Mention, reference: Reference, problem: Problem, findings: &mut Findings) {
+        let (code, problem) = match problem {
+            Problem::Length(len) => (Code::ArtifactLength, format!("has {len} bytes, not {}", mention.len)),
+            Problem::Rows => {
+                (Code::ArtifactLength, format!("does not list the {} artifacts of its line", mention.number))
+            }
+            Problem::Absent if self.stored.altered.contains(&mention.id) => {
+                (Code::ArtifactAltered, "has been altered".into())
+            }
+            Problem::Absent => {
+                (Code::ArtifactMissing, "is in no pack or object, and no erasure accounts for it".into())
+            }
+        };
+        let named = self.names.iter().find(|(_, number)| **number == mention.number);
+        let name = if mention.is_block { "the detail block" } else { named.map_or("content", |(name, _)| name) };
+        let whose = reference.exchange.map(|exchange| format!(" of exchange {exchange}")).unwrap_or_default();
+        let message = format!("{name}{whose}: artifact {} {problem}", mention.id);
+        findings.fail(Artifacts, code, Place::Record(reference.seq), message);
+    }
 }
 
 impl ArtifactState {
-    fn add(&mut self, mention: Mention, totals: &mut Totals) {
+    fn new(Mention { id, is_block, .. }: Mention, stored: &Stored) -> Self {
+        Self {
+            id,
+            is_block,
+            has_altered_copy: stored.altered.contains(&id),
+            is_left_in_part: stored.superseded.contains(&id) || stored.fragments.contains(&id),
+            stored: None,
+            is_named: false,
+            kept: None,
+            lingering_since: None,
+        }
+    }
+
+    fn add(&mut self, mention: Mention, totals: &mut Totals, listed_faults: &mut dyn FnMut(ListedFault)) {
         self.is_named |= mention.kind != MentionKind::Stored;
-        match (mention.kind, self.stored_len) {
-            (MentionKind::Stored, _) => self.stored_len = Some(mention.len),
-            (MentionKind::Erased, stored_len) => {
-                self.absent = None;
-                self.lingering_since = (stored_len.is_some() || self.is_left_in_part).then_some(mention.seq);
+        match mention.kind {
+            MentionKind::Stored => self.stored = Some(mention),
+            MentionKind::Erased(seq) => {
+                self.kept = None;
+                self.lingering_since = (self.stored.is_some() || self.is_left_in_part).then_some(seq);
             }
-            (MentionKind::Kept, stored_len) => {
+            MentionKind::Kept(reference) => {
                 self.lingering_since = None;
-                match stored_len {
-                    None if self.has_altered_copy => totals.add_fault(mention, None),
-                    None => self.absent = self.absent.or(Some(mention)),
-                    Some(len) if len != mention.len => totals.add_fault(mention, stored_len),
-                    Some(_) => {}
+                match self.stored {
+                    None if self.has_altered_copy => totals.add_fault(mention, reference, Problem::Absent),
+                    Some(stored) if stored.len != mention.len => {
+                        totals.add_fault(mention, reference, Problem::Length(stored.len));
+                    }
+                    Some(stored) if self.is_block && stored.number != mention.number => {
+                        totals.add_fault(mention, reference, Problem::Rows);
+                    }
+                    _ => self.kept = self.kept.or(Some((mention, reference))),
+                }
+            }
+            MentionKind::Listed(block) => {
+                self.lingering_since = None;
+                let stored_len = self.stored.map(|stored| stored.len);
+                if stored_len != Some(mention.len) {
+                    listed_faults(ListedFault { block, id: self.id, len: mention.len, stored_len });
                 }
             }
         }
     }
 }
 
+impl ListedFault {
+    fn encode(&self) -> [u8; 64] {
+        let numbers = [self.len, self.stored_len.unwrap_or(u64::MAX)].map(u64::to_be_bytes);
+        array_of(self.block.into_iter().chain(self.id.0).chain(numbers.into_iter().flatten()))
+    }
+
+    fn decode(bytes: [u8; 64]) -> Self {
+        let number = |start: usize| u64::from_be_bytes(std::array::from_fn(|at| bytes[start + at]));
+        Self {
+            block: std::array::from_fn(|at| bytes[at]),
+            id: Id(std::array::from_fn(|at| bytes[16 + at])),
+            len: number(48),
+            stored_len: Some(number(56)).filter(|&len| len != u64::MAX),
+        }
+    }
+}
+
 impl Totals {
-    fn add(&mut self, artifact: ArtifactState) {
-        if let Some(reference) = artifact.absent {
-            self.add_fault(reference, None);
+    fn add(&mut self, artifact: &ArtifactState) {
+        if let (Some((mention, reference)), None) = (artifact.kept, artifact.stored) {
+            self.add_fault(mention, reference, Problem::Absent);
         }
         self.first_interrupted_erasure =
             self.first_interrupted_erasure.into_iter().chain(artifact.lingering_since).min();
-        self.stored += u64::from(artifact.stored_len.is_some());
+        self.stored += u64::from(artifact.stored.is_some());
         if !artifact.is_named {
             self.unnamed += 1;
             self.first_unnamed.get_or_insert(artifact.id);
         }
     }
 
-    fn add_fault(&mut self, reference: Mention, stored_len: Option<u64>) {
-        self.faults.insert(reference.order, (reference, stored_len));
+    fn add_fault(&mut self, mention: Mention, reference: Reference, problem: Problem) {
+        self.faults.insert((mention.order, mention.id), (mention, reference, problem));
         if self.faults.len() > MAX_LISTED {
             self.faults.pop_last();
             self.faults_not_listed += 1;
         }
     }
-}
-
-fn fail(reference: &Mention, name: &str, code: Code, problem: &str, findings: &mut Findings) {
-    let whose = reference.exchange.map(|exchange| format!(" of exchange {exchange}")).unwrap_or_default();
-    let message = format!("{name}{whose}: artifact {} {problem}", reference.id);
-    findings.fail(Artifacts, code, Place::Record(reference.seq), message);
 }

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, Cursor, Read};
 
 use rayon::prelude::*;
-use tapstone_core::{Flaw, Id, MAX_LINE_BYTES, Record};
+use tapstone_core::{Flaw, Id, Line, MAX_LINE_BYTES};
 
 use crate::tlog::leaf_hash;
 
@@ -14,14 +14,14 @@ type Bytes = Box<dyn BufRead + Send>;
 
 /// A line that passed every check that needs no other line.
 pub(crate) struct ValidLine {
-    pub record: Record,
+    pub line: Line,
     /// The line's leaf hash in the Merkle tree, if that was asked for.
     pub leaf: Option<Id>,
 }
 
 impl ValidLine {
     pub fn read(line: &[u8], wants_leaf: bool) -> Result<Self, Flaw> {
-        Ok(Self { record: Record::read(line)?, leaf: wants_leaf.then(|| leaf_hash(line)) })
+        Ok(Self { line: Line::read(line)?, leaf: wants_leaf.then(|| leaf_hash(line)) })
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use tapstone_core::{
-    Anchor, Flaw, Id, MAX_LINE_BYTES, NEWEST_FORMAT, Record,
+    Anchor, Flaw, Id, Line, MAX_LINE_BYTES, NEWEST_FORMAT, Record,
     chain::Link,
     event::{LedgerCreated, LedgerUpgraded},
     fork::{FORKED, is_conflict_mark},
@@ -68,7 +68,7 @@ pub(crate) fn walk(
     threads: Threads,
     findings: &mut Findings,
     finished_file: &mut dyn FnMut(),
-    mut visit: impl FnMut(&Record, &mut Findings) + Send,
+    mut visit: impl FnMut(&Line, &mut Findings) + Send,
 ) -> Option<TornTail> {
     let anchored = anchors.iter().map(|anchor| (anchor.seq, Anchored::NotReached)).collect();
     let mut walk = ChainWalk {
@@ -170,7 +170,7 @@ impl ChainWalk<'_, '_> {
         bytes: &mut dyn BufRead,
         mut offset: u64,
         may_be_torn: bool,
-        visit: &mut impl FnMut(&Record, &mut Findings),
+        visit: &mut impl FnMut(&Line, &mut Findings),
     ) -> io::Result<()> {
         let mut line = Vec::new();
         loop {
@@ -204,17 +204,19 @@ impl ChainWalk<'_, '_> {
 
     fn sound(
         &mut self,
-        ValidLine { record, leaf }: &ValidLine,
+        ValidLine { line, leaf }: &ValidLine,
         name: &str,
-        visit: &mut impl FnMut(&Record, &mut Findings),
+        visit: &mut impl FnMut(&Line, &mut Findings),
     ) {
         self.findings.records += 1;
-        self.link(record.link, name);
-        self.check_first(record);
-        if let Some(leaf) = *leaf {
-            self.checkpoints.add(record, leaf);
+        self.link(line.link, name);
+        for record in &line.records {
+            self.check_format(record);
         }
-        visit(record, self.findings);
+        if let Some(leaf) = *leaf {
+            self.checkpoints.add(line.last(), leaf);
+        }
+        visit(line, self.findings);
     }
 
     fn flawed(&mut self, line: &[u8], flaw: Flaw, name: &str) {
@@ -259,7 +261,8 @@ impl ChainWalk<'_, '_> {
         self.findings.head = Some(link.anchor);
     }
 
-    fn check_first(&mut self, record: &Record) {
+    /// Checks that only the first record creates the ledger, and that each has the form of the format at its place.
+    fn check_format(&mut self, record: &Record) {
         let seq = record.anchor().seq;
         if let (Some(upgraded), Some((_, highest))) = (record.get::<LedgerUpgraded>(), &mut self.formats) {
             *highest = upgraded.format.unwrap_or(0).max(*highest);
@@ -274,6 +277,13 @@ impl ChainWalk<'_, '_> {
         };
         if !is_right {
             let message = format!("record 1, and no other, must create a ledger of format 1 to {NEWEST_FORMAT}");
+            self.findings.fail(Dimension::Events, Code::InvalidEvent, Place::Record(seq), message);
+        }
+        if let Some((_, format)) = self.formats
+            && record.stated().is_some() != (format < 3)
+            && !self.findings.lost_lines
+        {
+            let message = format!("it is not a line of format {format}, which the ledger has there");
             self.findings.fail(Dimension::Events, Code::InvalidEvent, Place::Record(seq), message);
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use tapstone_core::{
-    Id, Record, Tag,
+    Id, Line, Record, Tag,
     event::{self, RunStarted, RunStopped},
 };
 
@@ -30,12 +30,20 @@ struct Run {
 struct OpenExchange {
     run: Option<Tag>,
     first_seq: u64,
-    /// The exchange's events so far. This is a set because a WebSocket can add an event each second for days.
+    lines: u64,
+    /// The identities that its lines of format 1 or 2 state. A WebSocket can add one each second for days.
     events: HashSet<Id>,
 }
 
 impl Coverage {
-    pub fn add(&mut self, record: &Record, findings: &mut Findings) {
+    pub fn add(&mut self, line: &Line, findings: &mut Findings) {
+        for record in &line.records {
+            self.add_record(record, findings);
+        }
+        self.follow_exchange(line, findings);
+    }
+
+    fn add_record(&mut self, record: &Record, findings: &mut Findings) {
         if let Some(gap) = record.gap() {
             let reason = gap.reason.map_or("unknown".into(), |reason| shortened(reason.word()));
             let seq = record.anchor().seq;
@@ -44,7 +52,6 @@ impl Coverage {
         if let Some(run) = record.run() {
             self.follow_run(run, record, findings);
         }
-        self.follow_exchange(record, findings);
     }
 
     pub fn has_ended(&self, run: Tag) -> bool {
@@ -72,24 +79,28 @@ impl Coverage {
         }
     }
 
-    fn follow_exchange(&mut self, record: &Record, findings: &mut Findings) {
+    fn follow_exchange(&mut self, line: &Line, findings: &mut Findings) {
+        let record = line.last();
         let seq = record.anchor().seq;
-        let links = &record.event.relationships;
         let earlier = record.exchange().and_then(|exchange| self.open.remove(&exchange));
-        let is_linked = match &earlier {
-            Some(open) => !links.is_empty() && links.iter().all(|link| open.events.contains(&link.target)),
-            None => links.is_empty(),
+        let is_linked = match (record.stated().map(|(_, event)| &event.relationships), &earlier) {
+            (Some(links), Some(open)) => {
+                !links.is_empty() && links.iter().all(|link| open.events.contains(&link.target))
+            }
+            (Some(links), None) => links.is_empty(),
+            (None, _) => line.part == Some(earlier.as_ref().map_or(0, |open| open.lines)),
         };
         if !is_linked && !findings.lost_lines {
-            let message = "its relationships do not lead to the earlier events of its exchange";
+            let message = "it does not continue the earlier lines of its exchange";
             findings.fail(Dimension::Events, Code::BadRelationship, Place::Record(seq), message);
         }
         let Some(exchange) = record.exchange() else { return };
         findings.exchanges += u64::from(earlier.is_none());
         if !record.ends() {
             let mut open =
-                earlier.unwrap_or(OpenExchange { run: record.run(), first_seq: seq, events: HashSet::new() });
-            open.events.insert(record.event_id);
+                earlier.unwrap_or(OpenExchange { run: record.run(), first_seq: seq, lines: 0, events: HashSet::new() });
+            open.lines += 1;
+            open.events.extend(record.stated().map(|(id, _)| id));
             self.open.insert(exchange, open);
         }
     }

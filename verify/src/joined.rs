@@ -1,13 +1,11 @@
 //! Checks artifacts that are stored as chunks: each recipe's chunks, joined, must have the hash in its name.
 
-use std::{
-    collections::HashMap,
-    fs::File,
-    io,
-    rc::Rc,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::{fs::File, io, rc::Rc};
 
+use crate::{
+    chunk_table::{ChunkTable, SPAN_BYTES, Span},
+    sorter::{Sorter, array_of},
+};
 use lru::LruCache;
 use rayon::prelude::*;
 use tapstone_core::{
@@ -28,21 +26,15 @@ const MAX_WORKERS: usize = 4;
 /// The format's limit for a frame that holds a chunk or a recipe.
 const MAX_FRAME: u64 = 32 << 20;
 const OPEN_PACKS: usize = 8;
-
-/// Where the content of a pack member lies.
-#[derive(Clone, Copy)]
-pub(crate) struct Span {
-    pub pack: PackKey,
-    pub offset: u64,
-    pub len: u32,
-}
+const RECIPES_AT_ONCE: usize = 1 << 16;
 
 pub(crate) struct RecipeMember {
     /// The id of the artifact that the recipe describes.
     pub id: Id,
     pub span: Span,
-    /// The least id among the recipe's chunks. The turns of one conversation mostly share it, so it groups them.
-    pub family: Id,
+    /// The start of the least id among the recipe's chunks. The turns of one conversation mostly share it, so it groups
+    /// them.
+    pub family: u64,
 }
 
 pub(crate) enum JoinOutcome {
@@ -54,63 +46,69 @@ pub(crate) enum JoinOutcome {
     Unreadable(io::Error),
 }
 
-/// The chunks that have the hash in their name.
+/// Sorting brings each conversation's turns together, so a small cache is enough however they were interleaved.
 #[derive(Default)]
-pub(crate) struct Chunks(HashMap<Id, (Span, AtomicBool)>);
+pub(crate) struct Recipes(Sorter<{ 8 + SPAN_BYTES + 32 }>);
 
-impl Chunks {
-    pub fn add(&mut self, id: Id, span: Span) {
-        self.0.entry(id).or_insert((span, AtomicBool::new(false)));
+impl Recipes {
+    pub fn add(&mut self, RecipeMember { id, span, family }: RecipeMember) {
+        self.0.push(array_of(family.to_be_bytes().into_iter().chain(span.encode()).chain(id.0)));
     }
 
-    /// Returns the chunks that no recipe lists. Call [`Self::join_all`] first.
-    pub fn loose(&self) -> impl Iterator<Item = Id> {
-        self.0.iter().filter(|(_, (_, is_listed))| !is_listed.load(Relaxed)).map(|(id, _)| *id)
-    }
-
+    /// Joins the chunks of every recipe, and gives each outcome to `visit`.
     pub fn join_all(
-        &self,
+        self,
         files: &Files,
-        mut recipes: Vec<RecipeMember>,
+        chunks: &ChunkTable,
         threads: Threads,
-    ) -> Vec<(RecipeMember, JoinOutcome)> {
-        // Sorting brings each conversation's turns together, so a small cache is enough however they were interleaved.
-        recipes.sort_by_key(|recipe| recipe.family);
+        mut visit: impl FnMut(&RecipeMember, JoinOutcome),
+    ) -> io::Result<()> {
         let workers = if threads == Threads::All { rayon::current_num_threads().min(MAX_WORKERS) } else { 1 };
         let work = |share: &[RecipeMember]| {
             let mut reader = MemberReader::new(files);
-            share.iter().map(|recipe| self.join(recipe, &mut reader).unwrap_or_else(JoinOutcome::Unreadable)).collect()
+            share
+                .iter()
+                .map(|recipe| join(recipe, chunks, &mut reader).unwrap_or_else(JoinOutcome::Unreadable))
+                .collect()
         };
-        let outcomes: Vec<Vec<JoinOutcome>> =
-            recipes.par_chunks(recipes.len().div_ceil(workers).max(1)).map(work).collect();
-        recipes.into_iter().zip(outcomes.into_iter().flatten()).collect()
-    }
-
-    fn join(&self, listed: &RecipeMember, reader: &mut MemberReader<'_>) -> io::Result<JoinOutcome> {
-        let recipe = Recipe::read(&reader.read(listed.span)?).ok_or_else(|| io::Error::other("it has changed"))?;
-        let mut spans = Vec::with_capacity(recipe.chunks.len());
-        let mut lacking = None;
-        for id in &recipe.chunks {
-            match self.0.get(id) {
-                Some((span, is_listed)) => {
-                    is_listed.store(true, Relaxed);
-                    spans.push((*id, *span));
-                }
-                None => lacking = Some(*id),
+        let decode = |bytes: [u8; 8 + SPAN_BYTES + 32]| RecipeMember {
+            family: u64::from_be_bytes(array_of(bytes)),
+            span: Span::decode(&bytes[8..]),
+            id: Id(array_of(bytes.into_iter().skip(8 + SPAN_BYTES))),
+        };
+        let mut sorted = self.0.into_sorted()?.map(|bytes| bytes.map(decode));
+        loop {
+            let batch: Vec<RecipeMember> = sorted.by_ref().take(RECIPES_AT_ONCE).collect::<io::Result<_>>()?;
+            if batch.is_empty() {
+                return Ok(());
             }
+            let outcomes: Vec<Vec<JoinOutcome>> = batch.par_chunks(batch.len().div_ceil(workers)).map(work).collect();
+            batch.iter().zip(outcomes.into_iter().flatten()).for_each(|(recipe, outcome)| visit(recipe, outcome));
         }
-        if let Some(id) = lacking {
-            return Ok(JoinOutcome::Lacks(id));
-        }
-        if spans.iter().map(|(_, span)| u64::from(span.len)).sum::<u64>() != recipe.len {
-            return Ok(JoinOutcome::Altered);
-        }
-        let mut hasher = Hasher::default();
-        for (id, span) in spans {
-            hasher.update(&reader.chunk(id, span)?);
-        }
-        Ok(if hasher.id() == listed.id { JoinOutcome::Intact(recipe.len) } else { JoinOutcome::Altered })
     }
+}
+
+fn join(listed: &RecipeMember, chunks: &ChunkTable, reader: &mut MemberReader<'_>) -> io::Result<JoinOutcome> {
+    let recipe = Recipe::read(&reader.read(listed.span)?).ok_or_else(|| io::Error::other("it has changed"))?;
+    let mut spans = Vec::with_capacity(recipe.chunks.len());
+    let mut lacking = None;
+    for &id in &recipe.chunks {
+        match chunks.list(id)? {
+            Some(span) => spans.push((id, span)),
+            None => lacking = Some(id),
+        }
+    }
+    if let Some(id) = lacking {
+        return Ok(JoinOutcome::Lacks(id));
+    }
+    if spans.iter().map(|(_, span)| u64::from(span.len)).sum::<u64>() != recipe.len {
+        return Ok(JoinOutcome::Altered);
+    }
+    let mut hasher = Hasher::default();
+    for (id, span) in spans {
+        hasher.update(&reader.chunk(id, span)?);
+    }
+    Ok(if hasher.id() == listed.id { JoinOutcome::Intact(recipe.len) } else { JoinOutcome::Altered })
 }
 
 /// Reads members in any order.

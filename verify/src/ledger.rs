@@ -37,7 +37,8 @@ pub(crate) fn verify(
         progress(done, total);
     };
 
-    let mut stored = Stored::read(&files, threads, &mut findings, &mut finished_file);
+    let mut stored =
+        Stored::read(&files, threads, &mut findings, &mut finished_file).map_err(|cause| Error::Sorting { cause })?;
     let unfinished_packs = std::mem::take(&mut stored.unfinished_packs);
     let gathered = std::mem::take(&mut stored.gathered);
     let mut references = References::new(stored);
@@ -50,10 +51,10 @@ pub(crate) fn verify(
         threads,
         &mut findings,
         &mut finished_file,
-        |record, findings| {
-            check_id(record, expected_id, findings);
-            references.add(record, findings);
-            coverage.add(record, findings);
+        |line, findings| {
+            check_id(line.last(), expected_id, findings);
+            references.add(line, findings);
+            coverage.add(line, findings);
         },
     );
 

@@ -12,6 +12,7 @@
 mod artifacts;
 mod batches;
 mod chain;
+mod chunk_table;
 mod code;
 mod coverage;
 mod files;

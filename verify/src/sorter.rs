@@ -30,6 +30,12 @@ struct Run<const N: usize> {
     buffered: std::vec::IntoIter<[u8; N]>,
 }
 
+/// Returns the first `N` of `bytes`.
+pub(crate) fn array_of<const N: usize>(bytes: impl IntoIterator<Item = u8>) -> [u8; N] {
+    let mut bytes = bytes.into_iter();
+    std::array::from_fn(|_| bytes.next().unwrap_or(0))
+}
+
 impl<const N: usize> Sorter<N> {
     pub fn push(&mut self, item: [u8; N]) {
         if self.items.len() >= BUFFER_BYTES / N {

@@ -8,24 +8,28 @@ use std::{
 use rayon::prelude::*;
 use tapstone_core::{
     Hasher, Id, Tag,
+    block::{Block, MAX_BLOCK_BYTES},
     recipe::{MAX_CHUNK_BYTES, MAX_RECIPE_BYTES, Recipe},
 };
 
 use crate::{
+    chunk_table::{NewChunkTable, Span},
     code::Code,
     files::{FileForms, Files, MAX_NAMES, PackKey, ZstdWindow, digest, pack_key},
     findings::{Dimension::Artifacts, Findings, Place},
-    joined::{Chunks, JoinOutcome, RecipeMember, Span},
-    mention::{Mention, Mentions},
+    joined::{JoinOutcome, RecipeMember, Recipes},
+    mention::{Mention, MentionKind, Mentions},
+    sorter::array_of,
     threads::Threads,
 };
 
 const BLOCK: usize = 512;
-/// How the names of members start. Format 1 has only the first kind.
+/// How the names of members start.
 const ARTIFACT: &[u8] = b"sha256/";
 const CHUNK: &[u8] = b"chunks/";
 const RECIPE: &[u8] = b"recipe/";
 const MERGED: &[u8] = b"merged/";
+const DETAIL: &[u8] = b"detail/";
 const MAX_MERGED_BYTES: u64 = 32 << 20;
 /// A small sealed file can unpack to any number of false members, so a pack is read no further than this many.
 const MAX_ALTERED_MEMBERS: usize = 1000;
@@ -52,7 +56,8 @@ enum StoredFile<'a> {
 /// What one pack or object turned out to hold.
 #[derive(Default)]
 struct FileContents {
-    sound: Vec<(Id, u64)>,
+    /// A mention for each intact artifact, and for each that an intact detail block lists.
+    sound: Vec<Mention>,
     /// The id and offset of each member that does not match its hash.
     altered: Vec<(Id, u64)>,
     superseded: Vec<Id>,
@@ -64,7 +69,12 @@ struct FileContents {
 }
 
 impl Stored {
-    pub fn read(files: &Files, threads: Threads, findings: &mut Findings, finished_file: &mut dyn FnMut()) -> Self {
+    pub fn read(
+        files: &Files,
+        threads: Threads,
+        findings: &mut Findings,
+        finished_file: &mut dyn FnMut(),
+    ) -> io::Result<Self> {
         let packs = files.packs.iter().map(|(name, forms)| StoredFile::Pack(*name, forms));
         let objects = files.objects.iter().map(|(name, id)| StoredFile::Object(name, *id));
         let sources: Vec<_> = packs.chain(objects).collect();
@@ -76,8 +86,8 @@ impl Stored {
             gathered: BTreeSet::new(),
             unfinished_packs: Vec::new(),
         };
-        let mut chunks = Chunks::default();
-        let mut recipes = Vec::new();
+        let mut chunks = NewChunkTable::default();
+        let mut recipes = Recipes::default();
         for batch in sources.chunks(4 * rayon::current_num_threads()) {
             let quickly: Vec<_> = match threads {
                 Threads::All => batch.par_iter().map(|source| FileContents::read_if_flawless(files, source)).collect(),
@@ -88,16 +98,17 @@ impl Stored {
                 for (id, span) in examined.chunks.drain(..) {
                     chunks.add(id, span);
                 }
-                recipes.append(&mut examined.recipes);
+                examined.recipes.drain(..).for_each(|recipe| recipes.add(recipe));
                 stored.add(examined, findings);
                 finished_file();
             }
         }
-        for (recipe, joined) in chunks.join_all(files, recipes, threads) {
-            stored.add_joined(&recipe, joined, &files.packs[&recipe.span.pack], findings);
-        }
-        stored.fragments.extend(chunks.loose());
-        stored
+        let chunks = chunks.finish()?;
+        recipes.join_all(files, &chunks, threads, |recipe, joined| {
+            stored.add_joined(recipe, joined, &files.packs[&recipe.span.pack], findings)
+        })?;
+        stored.fragments.extend(chunks.unlisted()?);
+        Ok(stored)
     }
 
     fn add_joined(
@@ -125,8 +136,8 @@ impl Stored {
     }
 
     fn add(&mut self, file: FileContents, findings: &mut Findings) {
-        for (id, len) in file.sound {
-            self.mentions.push(Mention::stored(id, len).encode());
+        for mention in file.sound {
+            self.mentions.push(mention.encode());
         }
         self.altered.extend(file.altered.iter().map(|(id, _)| id));
         self.superseded.extend(file.superseded);
@@ -159,7 +170,7 @@ impl FileContents {
     fn pack(&mut self, files: &Files, (run, number): (Tag, u64), forms: &FileForms, window: ZstdWindow) {
         if let Some(old) = forms.superseded() {
             let old = Self::of(files, &StoredFile::Pack((run, number), &old), window);
-            self.superseded.extend(old.sound.iter().map(|(id, _)| id));
+            self.superseded.extend(old.sound.iter().filter(|it| it.kind == MentionKind::Stored).map(|it| it.id));
             self.superseded.extend(old.recipes.iter().map(|recipe| recipe.id));
             self.superseded.extend(old.chunks.iter().map(|(id, _)| id));
         }
@@ -190,7 +201,7 @@ impl FileContents {
 
     fn object(&mut self, files: &Files, name: &str, id: Id) {
         match files.open_regular(name).and_then(|file| digest(&file)) {
-            Ok(found) if found.id() == id => self.sound.push((id, found.count())),
+            Ok(found) if found.id() == id => self.sound.push(Mention::stored(id, found.count())),
             Ok(_) => {
                 self.altered.push((id, 0));
                 let message = format!("artifact {id} does not have that hash");
@@ -215,7 +226,7 @@ impl FileContents {
                 let ends = block == [0; BLOCK] && pack.fill_buf()?.is_empty();
                 return if ends { Ok(()) } else { Err(io::Error::other("something follows the end of the archive")) };
             }
-            let member = member(&block).filter(|(folder, ..)| *folder == ARTIFACT || format != Some(1));
+            let member = member(&block).filter(|(folder, ..)| ![CHUNK, RECIPE].contains(folder) || format != Some(1));
             let (folder, id, size) = member.ok_or_else(|| io::Error::other("this is not an artifact's header"))?;
             let span = Span { pack: name, offset: *offset + BLOCK as u64, len: size as u32 };
             if !self.read_member(pack, folder, id, size, span)? {
@@ -241,17 +252,26 @@ impl FileContents {
         span: Span,
     ) -> io::Result<bool> {
         match folder {
-            ARTIFACT if hash_next(pack, size)? == id => self.sound.push((id, size)),
+            ARTIFACT if hash_next(pack, size)? == id => self.sound.push(Mention::stored(id, size)),
+            DETAIL => return Ok(self.read_block(&read_next(pack, size, MAX_BLOCK_BYTES)?, id)),
             CHUNK if Id::of(&read_next(pack, size, MAX_CHUNK_BYTES)?) == id => self.chunks.push((id, span)),
             RECIPE => {
                 let recipe = Recipe::read(&read_next(pack, size, MAX_RECIPE_BYTES)?);
                 let Some(family) = recipe.and_then(|recipe| recipe.chunks.into_iter().min()) else { return Ok(false) };
-                self.recipes.push(RecipeMember { id, span, family });
+                self.recipes.push(RecipeMember { id, span, family: u64::from_be_bytes(array_of(family.0)) });
             }
             MERGED => return self.read_merged(&read_next(pack, size, MAX_MERGED_BYTES)?, id, span.pack),
             _ => return Ok(false),
         }
         Ok(true)
+    }
+
+    fn read_block(&mut self, bytes: &[u8], id: Id) -> bool {
+        let Some(block) = Block::read(bytes).filter(|_| Id::of(bytes) == id) else { return false };
+        let number = block.rows.len() as u32;
+        self.sound.push(Mention { is_block: true, number, ..Mention::stored(id, bytes.len() as u64) });
+        self.sound.extend(block.stored().map(|artifact| Mention::listed(artifact.id, artifact.len, id)));
+        true
     }
 
     fn read_merged(&mut self, list: &[u8], id: Id, pack: PackKey) -> io::Result<bool> {
@@ -292,7 +312,7 @@ fn hash_next(pack: &mut dyn BufRead, size: u64) -> io::Result<Id> {
 
 /// Returns the folder, id and size in a member's header, if every byte of `block` is as the format requires.
 fn member(block: &[u8; BLOCK]) -> Option<(&'static [u8], Id, u64)> {
-    let folder = [ARTIFACT, CHUNK, RECIPE, MERGED].into_iter().find(|folder| block.starts_with(folder))?;
+    let folder = [DETAIL, ARTIFACT, CHUNK, RECIPE, MERGED].into_iter().find(|folder| block.starts_with(folder))?;
     let found = tar::Header::from_byte_slice(block);
     let id = Id::from_hex(str::from_utf8(&block[7..71]).ok()?)?;
     let size = found.entry_size().ok()?;

@@ -175,7 +175,7 @@ fn user_header(reader: &mut Reader, run: Option<Tag>, state: &mut PassState) -> 
     }
     let first_line = reader.index.row(run)?.and_then(|row| row.lines.first().copied());
     let started = first_line.map(|line| reader.read_line(line)).transpose()?;
-    let header = started.and_then(|record| record.get::<RunStarted>()?.user_header);
+    let header = started.and_then(|line| line.last().get::<RunStarted>()?.user_header);
     state.user_headers.put(run, header.clone());
     Ok(header)
 }

@@ -167,6 +167,8 @@ impl Exchange {
             traffic_failure: of_lines.traffic_failure,
             client_left: of_lines.client_left,
             has_call_event: of_lines.has_call_event,
+            has_request: of_lines.has_request,
+            has_response: of_lines.has_response,
             long_cache_write_tokens: of_lines.long_cache_write_tokens,
             has_special_rates: of_lines.has_special_rates,
             first_byte_micros: of_lines.first_byte_micros,

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::rows::Filter;
 use tapstone_core::Tag;
 use tapstone_store::Ledger;
 use tapstone_verify::VerifiedLedger;
@@ -27,6 +28,11 @@ impl Reader {
         Ok(reader)
     }
 
+    /// Opens a ledger if this user has an index of it already, so that opening costs only what is new.
+    pub fn open_if_indexed(root: &Path) -> Option<Self> {
+        Index::exists(&Ledger::open(root).ok()?).then(|| Self::open(root, drop).ok())?
+    }
+
     /// Opens a reader of what one run records after the record `after`. The cost does not depend on the ledger's size.
     pub fn open_run(root: &Path, run: Tag, after: u64) -> Result<Self, Error> {
         let scope = Scope::Run { run };
@@ -39,7 +45,28 @@ impl Reader {
 }
 
 impl VerifiedReader {
-    /// Verifies the ledger at `root`, and opens it.
+    /// Opens the ledger at `root` for the entries that `filter` chooses. A session, a period or ids limit what is
+    /// checked.
+    pub fn open_for(
+        root: &Path,
+        filter: &Filter,
+        progress: impl FnMut(Option<Progress>) + Send + 'static,
+    ) -> Result<Self, Error> {
+        if filter.ids.is_empty() && filter.period_and_session().is_empty() {
+            return Self::open(root, progress);
+        }
+        match Reader::open(root, progress) {
+            Ok(reader) => Self::within(reader, filter),
+            Err(_) => Self::open(root, drop),
+        }
+    }
+
+    /// Checks what `filter` chooses. If anything is amiss the whole ledger is verified, which finds out what.
+    pub fn within(reader: Reader, filter: &Filter) -> Result<Self, Error> {
+        Self::of_part(reader, filter).or_else(|reader| Self::open(reader.ledger.root(), reader.progress))
+    }
+
+    /// Verifies the whole ledger at `root`, and opens it with an index of its own.
     pub fn open(root: &Path, mut progress: impl FnMut(Option<Progress>) + Send + 'static) -> Result<Self, Error> {
         let mut report = |done, total| progress(Some(Progress { stage: "verifying", done, total }));
         let verified = VerifiedLedger::check(root, &mut report).map_err(Box::new)?;
@@ -55,6 +82,6 @@ impl VerifiedReader {
         let scope = Scope::Verified(verified.head());
         let mut reader = Reader::new(ledger, Index::private()?, scope, new_pass, Box::new(progress))?;
         reader.with_recovery(Reader::catch_up)?;
-        Self::join(reader, verified)
+        Self::of_whole(reader, verified)
     }
 }

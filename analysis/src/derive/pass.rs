@@ -44,7 +44,7 @@ enum Pending {
         is_call: bool,
     },
     /// The exchange may continue a call that was still running.
-    UnlinkedLine,
+    Unlinked,
     Unreadable,
 }
 
@@ -108,7 +108,7 @@ impl DerivePass {
             Pending::Running { lines, .. } => {
                 line_count(reader, &row)? > lines + if lines > SMALL_SOCKET { lines / 8 } else { 0 }
             }
-            Pending::UnlinkedLine => self.has_rederived,
+            Pending::Unlinked => self.has_rederived,
             Pending::Unreadable => true,
         };
         if has_more {
@@ -135,13 +135,13 @@ impl DerivePass {
                 row.entry = Entry::Exchange(exchange);
                 reader.index.put_derived(&row)?;
                 let follows_unlinked =
-                    status.previous.is_some_and(|seq| self.mark.pending.get(&seq) == Some(&Pending::UnlinkedLine));
+                    status.previous.is_some_and(|seq| self.mark.pending.get(&seq) == Some(&Pending::Unlinked));
                 match row.ended {
                     false => Some(Pending::Running { lines: line_count(reader, &row)?, is_call }),
                     true if follows_unlinked
                         || (status.is_orphan && self.may_follow_running(reader, seq, began)?) =>
                     {
-                        Some(Pending::UnlinkedLine)
+                        Some(Pending::Unlinked)
                     }
                     true => None,
                 }
@@ -167,7 +167,8 @@ impl DerivePass {
     fn add_load_report(&mut self, reader: &mut Reader, seq: i64) -> Result<(), Error> {
         let line: LineRef =
             reader.index.values("SELECT value FROM asked WHERE seq = ?", [seq])?.pop().ok_or(Error::Stale)?;
-        let read = reader.read_line(line).and_then(|record| {
+        let read = reader.read_line(line).and_then(|line| {
+            let record = line.last();
             let asked = record.get::<Asked>().unwrap_or_default();
             let body = asked.body.map(|body| unless_erased(reader.stored_bytes(body))).transpose()?;
             Ok((

@@ -1,6 +1,7 @@
 //! How far into the ledger the index has got.
 
 use serde::{Deserialize, Serialize};
+use tapstone_core::Micros;
 use tapstone_core::{Anchor, Id};
 
 /// How far the index has got.
@@ -8,12 +9,16 @@ use tapstone_core::{Anchor, Id};
 pub(crate) struct Mark {
     /// The last line's segment, offset, length and hash.
     pub last: Option<(u64, u64, u64, Id)>,
+    /// How many segments have a line up to there.
+    pub segments: usize,
     /// The last sound record's `seq` and hash.
     pub head: Option<(u64, Id)>,
     /// The `seq` at which the chain is first unreadable or broken.
     pub first_damage: Option<u64>,
     /// The ledger has an erasure. Until it does, no lookup needs to check for erased content.
     pub has_erasures: bool,
+    /// No content that is still stored is older. An erasure deletes the index, so this is never left too low for long.
+    pub oldest_content: Option<Micros>,
 }
 
 impl Mark {

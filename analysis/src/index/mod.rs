@@ -18,7 +18,7 @@ use std::{
 
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, config::DbConfig, params};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
-use tapstone_core::{Record, Tag};
+use tapstone_core::{Line, Tag};
 use tapstone_store::{Ledger, Position};
 
 use self::stamp::{BUSY_TIMEOUT, Stamp, StampState};
@@ -31,6 +31,7 @@ const TABLES: &str = "
     CREATE TABLE mark (kind INTEGER PRIMARY KEY, value BLOB NOT NULL);
     CREATE TABLE pack (n INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, goes_on_at INTEGER);
     CREATE TABLE member (key INTEGER, pack INTEGER, at INTEGER, PRIMARY KEY (key, pack, at)) WITHOUT ROWID;
+    CREATE TABLE inside (key INTEGER PRIMARY KEY, segment INTEGER NOT NULL, at INTEGER NOT NULL);
     CREATE TABLE entry (
         seq INTEGER PRIMARY KEY, id BLOB, latest INTEGER NOT NULL, session TEXT, is_exchange INTEGER NOT NULL,
         conversation BLOB, value BLOB NOT NULL);
@@ -64,8 +65,8 @@ pub(crate) struct Row {
     pub ended: bool,
 }
 
-/// Where a record is, and enough of its hash to tell that it is still the same.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// Where a line is, and enough of its hash to tell that it is still the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct LineRef {
     segment: u64,
     offset: u64,
@@ -111,20 +112,20 @@ impl<'de> Deserialize<'de> for Row {
 }
 
 impl LineRef {
-    pub fn of(record: &Record, position: Position, len: usize) -> Self {
-        Self { segment: position.segment, offset: position.offset, len: len as u32, hash: Self::hash_of(record) }
+    pub fn of(line: &Line, position: Position, len: usize) -> Self {
+        Self { segment: position.segment, offset: position.offset, len: len as u32, hash: Self::hash_of(line) }
     }
 
     pub fn position(self) -> Position {
         Position { segment: self.segment, offset: self.offset }
     }
 
-    pub fn is_of(self, record: &Record) -> bool {
-        self.hash == Self::hash_of(record)
+    pub fn is_of(self, line: &Line) -> bool {
+        self.hash == Self::hash_of(line)
     }
 
-    fn hash_of(record: &Record) -> [u8; 16] {
-        std::array::from_fn(|at| record.anchor().record_hash.0[at])
+    fn hash_of(line: &Line) -> [u8; 16] {
+        std::array::from_fn(|at| line.anchor().record_hash.0[at])
     }
 }
 
@@ -146,6 +147,10 @@ impl Index {
         index.db.execute_batch(&format!("BEGIN; {TABLES} COMMIT;"))?;
         stamp.vouch_for(&path, StampState::Settled)?;
         Ok(index)
+    }
+
+    pub fn exists(ledger: &Ledger) -> bool {
+        ledger.cache().is_ok_and(|cache| Stamp::lock(&cache).is_ok_and(|stamp| stamp.trusted_file().is_some()))
     }
 
     /// Returns the names of the packs that are closed, and all of whose members are listed.

@@ -11,7 +11,8 @@ use tapstone_adapters::{
     model::{Call, ToolCall},
 };
 use tapstone_core::{
-    Artifact, Facts, Id, Micros, Record, Retention,
+    Artifact, Derivation, DerivedEvent, Id, Micros, Record, Retention, envelope,
+    event::Role,
     event::{Category, Response},
     provenance,
 };
@@ -31,16 +32,18 @@ pub struct EventJson<A = ArtifactJson> {
     pub record_hash: Option<Id>,
     pub event_identity: Id,
     pub time: Micros,
-    pub facts: Facts,
+    pub facts: serde_json::Value,
     pub artifacts: Vec<A>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ArtifactJson {
-    pub role: String,
+    pub role: Role,
     pub content_identity: Id,
     pub byte_count: u64,
     pub retention: Retention,
+    #[serde(skip)]
+    pub artifact: Artifact,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -115,22 +118,25 @@ impl<E> From<Error> for ListError<E> {
 }
 
 impl EventJson {
-    pub fn of(record: &Record) -> Self {
-        let artifact = |(role, artifact): (&str, Artifact)| ArtifactJson {
-            role: role.into(),
+    /// `derivation` must have been given the earlier records of the same exchange.
+    pub fn of(record: &Record, derivation: &mut Derivation) -> Result<Self, Error> {
+        let DerivedEvent { id, event, artifacts, facts } = derivation.next(record)?;
+        let artifact = |(role, artifact): (Role, Artifact)| ArtifactJson {
+            retention: if role == Role::DetailBlock { Retention::DigestOnly } else { artifact.retention },
+            role,
             content_identity: artifact.id,
             byte_count: artifact.len,
-            retention: artifact.retention,
+            artifact,
         };
-        Self {
-            event: record.event.clone(),
+        Ok(Self {
+            event,
             seq: Some(record.anchor().seq),
             record_hash: Some(record.anchor().record_hash),
-            event_identity: record.event_id,
+            event_identity: id,
             time: record.time,
-            facts: record.facts.clone(),
-            artifacts: record.roles().map(artifact).collect(),
-        }
+            facts: serde_json::from_slice(&facts).map_err(envelope::Error::from)?,
+            artifacts: artifacts.into_iter().map(artifact).collect(),
+        })
     }
 
     /// Returns the same event with its artifacts in another form.
@@ -161,8 +167,9 @@ impl Serialize for LazyList<'_> {
         match self.of {
             Items::Events => {
                 let mut records = RecordCursor::new(self.detail);
+                let mut derivation = Derivation::default();
                 while let Some(record) = records.next(&mut reader).map_err(S::Error::custom)? {
-                    list.serialize_element(&EventJson::of(&record))?;
+                    list.serialize_element(&EventJson::of(&record, &mut derivation).map_err(S::Error::custom)?)?;
                 }
             }
             Items::SocketMessages => {

@@ -5,14 +5,20 @@ use std::{
     time::{Duration, Instant},
 };
 
+use super::blocks::inside_key;
 use lru::LruCache;
 use rayon::prelude::*;
 use rusqlite::params;
 use tapstone_adapters::http::Head;
 use tapstone_core::{
+    Artifact, Micros,
+    erasure::{Fate, fates},
+};
+use tapstone_core::{
     Id, Record, Retention, Tag,
     event::{self, Asked, Erasure, Request, RunStarted},
 };
+use tapstone_core::{Line, Place, event::Role};
 use tapstone_store::{PackName, Position, Snapshot};
 
 use super::{BodyPass, Progress, Reader, Scope, content::member_key};
@@ -191,16 +197,19 @@ impl Reader {
         let Some((last, line)) = lines.last() else { return Ok(false) };
         self.mark.last = Some((last.segment, last.offset, line.len() as u64, Id::of(line)));
 
-        let records: Vec<_> = lines.par_iter().with_min_len(32).map(|(_, line)| Record::read(line)).collect();
+        self.mark.segments += lines.iter().filter(|(position, _)| position.offset == 0).count();
+        let parsed: Vec<_> = lines.par_iter().with_min_len(32).map(|(_, line)| Line::read(line)).collect();
         let mut open = HashMap::new();
-        for ((position, line), record) in lines.iter().zip(records) {
+        for ((position, bytes), line) in lines.iter().zip(parsed) {
             let previous = self.mark.head();
-            if !record.as_ref().is_ok_and(|record| record.link.follows(previous)) {
+            if !line.as_ref().is_ok_and(|line| line.link.follows(previous)) {
                 self.mark.first_damage.get_or_insert(previous.map_or(1, |anchor| anchor.seq + 1));
             }
-            if let Ok(record) = record {
-                self.mark.head = Some((record.anchor().seq, record.anchor().record_hash));
-                self.add_record(&record, LineRef::of(&record, *position, line.len()), &mut open, targets)?;
+            if let Ok(mut line) = line {
+                self.mark.head = Some((line.anchor().seq, line.anchor().record_hash));
+                self.note_block(&mut line, *position)?;
+                let at = LineRef::of(&line, *position, bytes.len());
+                line.records.iter().try_for_each(|record| self.add_record(record, at, &mut open, targets))?;
             }
         }
         open.values().try_for_each(|row| self.index.put(row))?;
@@ -208,6 +217,56 @@ impl Reader {
         let total = self.snapshot.last_segment().max(done);
         (self.progress)(Some(Progress { stage: "indexing records", done, total }));
         Ok(true)
+    }
+
+    /// Attaches the line's detail block, and notes what is inside it. A missing block is damage, unless a later erasure
+    /// accounts for it.
+    fn note_block(&mut self, line: &mut Line, position: Position) -> Result<(), Error> {
+        let Some(block) = line.block else { return Ok(()) };
+        if matches!(self.scope, Scope::Run { run } if line.last().run() != Some(run)) {
+            return Ok(());
+        }
+        self.attach_block(line)?;
+        let mut insert = self.index.db.prepare_cached("INSERT OR REPLACE INTO inside VALUES (?, ?, ?)")?;
+        for (role, artifact) in line.records.iter().flat_map(Record::roles) {
+            match artifact.place {
+                Place::Unknown => return self.note_absent(block.id, line.anchor().seq),
+                Place::Inside(_) if ![Role::RequestBody, Role::ResponseBody].contains(role) => {
+                    insert.execute([inside_key(artifact.id), position.segment as i64, position.offset as i64])?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Lowers the mark's time for the oldest content, if `record` has older content that is still stored.
+    fn note_age(&mut self, record: &Record) -> Result<(), Error> {
+        // What an interrupted erasure has left is due at any age. The rest counts from its exchange's first event,
+        // which is never later than this one and has content too.
+        let time = if record.is_a::<Erasure>() { Micros(i64::MIN) } else { record.time };
+        if self.mark.oldest_content.is_some_and(|oldest| oldest <= time)
+            || record.is_a::<RunStarted>()
+            || (record.block().is_some() && record.declares_only_a_hash())
+        {
+            return Ok(());
+        }
+        for fate in fates(record) {
+            let (Fate::Erased(id) | Fate::Kept(Artifact { id, len: 1.., .. })) = fate else { continue };
+            if self.is_stored(id)? {
+                self.mark.oldest_content = Some(time);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn note_absent(&self, id: Id, seq: u64) -> Result<(), Error> {
+        self.index
+            .db
+            .prepare_cached("INSERT OR IGNORE INTO absent VALUES (?, ?)")?
+            .execute(params![id.0, seq as i64])?;
+        Ok(())
     }
 
     /// `open` holds the rows that have changed and are not written yet.
@@ -219,6 +278,7 @@ impl Reader {
         targets: &mut TargetCache,
     ) -> Result<(), Error> {
         self.note_fates(record)?;
+        self.note_age(record)?;
         if matches!(self.scope, Scope::Run { run } if record.run() != Some(run)) {
             return Ok(());
         }
@@ -234,7 +294,7 @@ impl Reader {
             self.index.put(&alone(Entry::Gap(Gap::new(record, gap))))?;
         }
         let (id, is_first) = match (record.exchange(), record.run()) {
-            (Some(exchange), _) => (exchange, record.event.relationships.is_empty()),
+            (Some(exchange), _) => (exchange, record.is_first()),
             (None, Some(run)) => (run, record.is_a::<RunStarted>()),
             (None, None) if gap.is_some() => return Ok(()),
             (None, None) => return self.index.put(&alone(Entry::Event(Event::new(record)))),
@@ -277,6 +337,9 @@ impl Reader {
 
     /// Adds a line to its row. Lines of which an entry can have any number go to a separate table.
     fn add_line(&self, row: &mut Row, record: &Record, line: LineRef) -> Result<(), Error> {
+        if row.lines.last() == Some(&line) {
+            return Ok(());
+        }
         let is_passing_gap = record.gap().is_some() && !record.ends_run();
         let is_full = row.lines.iter().map(|line| line.len).sum::<u32>() > MAX_OUTLINE_BYTES;
         if !row.lines.is_empty() && (record.is_piece() || record.is_a::<Asked>() || is_passing_gap || is_full) {
@@ -292,8 +355,11 @@ impl Reader {
                 continue;
             };
             let mut has_target = true;
+            let mut has_hashes = true;
             for line in &row.lines {
-                let request = self.read_line(*line)?.get::<Request>();
+                let line = self.read_line(*line)?;
+                has_hashes &= line.records.iter().flat_map(|record| &record.artifacts).all(|it| it.known().is_some());
+                let request = line.records.iter().find_map(Record::get::<Request>);
                 let head = request.and_then(|request| request.target.or(request.message.head));
                 has_target &= !head.is_some_and(|head| matches!(head.retention, Retention::Erased(_)));
             }
@@ -301,6 +367,10 @@ impl Reader {
                 // The path was read from bytes that may still be there, for another exchange.
                 if !has_target {
                     exchange.url = exchange.origin.clone();
+                }
+                if !has_hashes {
+                    exchange.request_body = None;
+                    exchange.response_body = None;
                 }
                 exchange.erased = Some(record.time);
                 exchange.forget_content();
@@ -323,11 +393,7 @@ impl Reader {
                 Ok(bytes) => bytes,
                 Err(error) if error.is_index_failure() => return Err(error),
                 // A missing head is damage, unless a later erasure accounts for it.
-                Err(_) => {
-                    let mut insert = self.index.db.prepare_cached("INSERT OR IGNORE INTO absent VALUES (?, ?)")?;
-                    insert.execute(params![artifact.id.0, record.anchor().seq as i64])?;
-                    return Ok(None);
-                }
+                Err(_) => return self.note_absent(artifact.id, record.anchor().seq).map(|()| None),
             };
             let target = if request.target.is_some() { &bytes } else { Head(&bytes).path_and_query() };
             let target = String::from_utf8_lossy(&target[..target.len().min(MAX_TARGET_BYTES)]);

@@ -1,9 +1,9 @@
 //! Fetches artifacts. The index says where to look, and the bytes are hashed again.
 
-use std::io::Read;
+use std::io::{Cursor, Read};
 
 use bytes::Bytes;
-use tapstone_core::{Artifact, Id, Retention};
+use tapstone_core::{Artifact, Id, Place, Retention};
 use tapstone_store::{Location, MAX_UNCHUNKED_BYTES};
 
 use super::Reader;
@@ -25,7 +25,8 @@ impl Reader {
 
     /// Returns whether the artifact's bytes were kept and have not been erased.
     pub fn holds(&mut self, artifact: Artifact) -> Result<bool, Error> {
-        Ok(artifact.retention == Retention::Content && self.erased_at(artifact.id)?.is_none())
+        let member = artifact.member();
+        Ok(artifact.retention == Retention::Content && self.erased_at(member)?.is_none())
     }
 
     pub fn content(&mut self, artifact: Artifact) -> Result<Vec<u8>, Error> {
@@ -34,7 +35,11 @@ impl Reader {
 
     /// Opens the content with this identity, whichever record refers to it.
     pub fn open_content_by_id(&mut self, id: Id) -> Result<Box<dyn Read + Send>, Error> {
-        self.with_recovery(|reader| reader.stored_by_id(id))
+        self.with_recovery(|reader| {
+            let own = reader.stored_by_id(id);
+            let inside = if own.is_ok() { None } else { reader.find_inside(id)? };
+            inside.map_or(own, |bytes| Ok(Box::new(Cursor::new(bytes))))
+        })
     }
 
     pub(crate) fn stored_bytes(&mut self, artifact: Artifact) -> Result<Vec<u8>, Error> {
@@ -54,15 +59,19 @@ impl Reader {
     }
 
     pub(crate) fn stored(&mut self, artifact: Artifact) -> Result<Box<dyn Read + Send>, Error> {
-        let Artifact { id, len, retention } = artifact;
-        match retention {
-            Retention::Content => self.stored_by_id(id),
-            Retention::DigestOnly => Err(Error::NotKept(format!("only the hash of these {len} bytes was kept: {id}"))),
-            Retention::Erased(time) => Err(Error::Erased(time)),
+        let Artifact { id, len, retention, place } = artifact;
+        match (retention, place) {
+            (Retention::Content, Place::Own) => self.stored_by_id(id),
+            (Retention::Content, Place::Inside(block)) => Ok(Box::new(Cursor::new(self.bytes_inside(block, id)?))),
+            (Retention::Content, Place::Unknown) => self.block(id).and(Err(Error::Missing(id))),
+            (Retention::DigestOnly, _) => {
+                Err(Error::NotKept(format!("only the hash of these {len} bytes was kept: {id}")))
+            }
+            (Retention::Erased(time), _) => Err(Error::Erased(time)),
         }
     }
 
-    fn stored_by_id(&mut self, id: Id) -> Result<Box<dyn Read + Send>, Error> {
+    pub(super) fn stored_by_id(&mut self, id: Id) -> Result<Box<dyn Read + Send>, Error> {
         if id == Id::of(b"") {
             return Ok(Box::new(std::io::empty()));
         }
@@ -86,10 +95,15 @@ impl Reader {
         }
     }
 
+    /// Returns whether a pack or an object seems to hold `id`, without reading it.
+    pub(super) fn is_stored(&self, id: Id) -> Result<bool, Error> {
+        Ok(!self.index.places_of(id)?.is_empty() || self.snapshot.has_object(id))
+    }
+
     /// Returns the chunks that the artifact's recipe lists. The caller must hash them together to know that the list is
     /// true.
     pub(crate) fn chunks_of(&mut self, artifact: Artifact) -> Result<Option<Vec<Id>>, Error> {
-        if artifact.len <= MAX_UNCHUNKED_BYTES || !self.holds(artifact)? {
+        if artifact.len <= MAX_UNCHUNKED_BYTES || artifact.place != Place::Own || !self.holds(artifact)? {
             return Ok(None);
         }
         let places = self.index.places_of(artifact.id)?;

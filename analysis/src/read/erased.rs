@@ -26,7 +26,7 @@ impl Reader {
     }
 
     /// Marks as erased each artifact of `record` that is still in the ledger only because other records use it.
-    pub fn hide_erased(&self, record: &mut Record) -> Result<(), Error> {
+    pub(crate) fn hide_erased(&self, record: &mut Record) -> Result<(), Error> {
         if !self.mark.has_erasures {
             return Ok(());
         }
@@ -37,7 +37,8 @@ impl Reader {
         let chosen = chosen.transpose()?.flatten();
         for artifact in record.artifacts.iter_mut().filter(|it| it.retention == Retention::Content && it.len > 0) {
             let sql = "SELECT time FROM erased WHERE id = ? AND seq > ?";
-            if let Some(time) = self.index.number(sql, params![artifact.id.0, seq])?.or(chosen) {
+            let member = artifact.member();
+            if let Some(time) = self.index.number(sql, params![member.0, seq])?.or(chosen) {
                 artifact.retention = Retention::Erased(Micros(time));
             }
         }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, iter, vec};
 
 use rusqlite::params;
-use tapstone_core::Record;
+use tapstone_core::Line;
 
 use super::Reader;
 use crate::{
@@ -31,7 +31,17 @@ impl Reader {
             conversation = found.first().copied().filter(|_| found.len() == 1);
         }
         let of_conversation = if conversation.is_some() { "conversation = ?3" } else { "?3 IS NULL" };
-        let sql = sql.replace("{chosen}", &format!("{of_session} AND {of_conversation}"));
+        let ids = Vec::from_iter(filter.ids.iter().map(|id| format!("x'{id}'"))).join(", ");
+        // A gap has no id, and may hide an exchange with any.
+        let of_ids = match ids.is_empty() {
+            true => String::new(),
+            false => format!(
+                "AND seq IN (SELECT seq FROM entry WHERE id IN ({ids})
+                UNION ALL SELECT seq FROM entry INDEXED BY entry_other WHERE NOT is_exchange)"
+            ),
+        };
+        let chosen = format!("{of_session} AND {of_conversation} {of_ids} AND +seq <= {}", self.last_listed);
+        let sql = sql.replace("{chosen}", &chosen);
         self.priced_rows(
             &format!("SELECT value FROM entry WHERE {sql} LIMIT {PAGE}"),
             params![seq, filter.session, conversation],
@@ -85,20 +95,14 @@ impl Reader {
     /// Returns the entry that the record `seq` belongs to. If the record cannot be read, only an entry that starts
     /// there is found.
     pub fn entry_with_record(&mut self, seq: u64) -> Result<Entry, Error> {
-        let record = self.snapshot.line_of(seq)?.and_then(|(_, line)| Record::read(&line).ok());
-        let owner = record.and_then(|record| record.owner());
+        let record = self.snapshot.line_of(seq)?.and_then(|(_, line)| Line::read(&line).ok());
+        let owner = record.and_then(|line| line.last().owner());
         self.entry_at(seq).or_else(|unfound| self.find(&owner.ok_or(unfound)?.to_string()))
     }
 
     /// Returns the gaps in the filter's period and session.
     pub fn gaps(&mut self, filter: &Filter) -> Result<Vec<Entry>, Error> {
         Ok(self.non_exchanges()?.into_iter().filter(|entry| filter.admits(entry)).collect())
-    }
-
-    /// Returns every gap, run and lone event, oldest first.
-    pub fn non_exchanges(&mut self) -> Result<Vec<Entry>, Error> {
-        let sql = "SELECT value FROM entry INDEXED BY entry_other WHERE NOT is_exchange ORDER BY seq";
-        Ok(self.with_recovery(|reader| reader.index.values::<Row>(sql, []))?.into_iter().map(|row| row.entry).collect())
     }
 
     /// Visits each match that has ended since the last call with this `follower`.

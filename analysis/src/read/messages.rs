@@ -8,6 +8,7 @@ use tapstone_adapters::{
     process,
     text::{Decoded, decode},
 };
+use tapstone_core::Line;
 use tapstone_core::{
     Artifact, Record,
     event::{ProcessStarted, Role},
@@ -39,15 +40,29 @@ impl Reader {
     }
 
     pub(crate) fn read_unpriced_row(&mut self, row: Row) -> Result<Detail, Error> {
-        let records = row.lines.iter().map(|line| self.read_line(*line)).collect::<Result<_, _>>()?;
+        let mut records = Vec::new();
+        for line in &row.lines {
+            records.append(&mut self.read_line(*line)?.records);
+        }
         Ok(Detail { entry: row.entry, records })
     }
 
-    pub(crate) fn read_line(&mut self, line: LineRef) -> Result<Record, Error> {
-        let record = Record::read(&self.snapshot.line_at(line.position())?);
-        let mut record = record.ok().filter(|record| line.is_of(record)).ok_or(Error::Stale)?;
-        self.hide_erased(&mut record)?;
-        Ok(record)
+    pub(crate) fn read_line(&mut self, at: LineRef) -> Result<Line, Error> {
+        let mut line = self.bare_line(at)?;
+        self.resolve(&mut line)?;
+        Ok(line)
+    }
+
+    /// Returns a line without its detail block.
+    pub(super) fn bare_line(&mut self, at: LineRef) -> Result<Line, Error> {
+        let line = Line::read(&self.snapshot.line_at(at.position())?);
+        line.ok().filter(|line| at.is_of(line)).ok_or(Error::Stale)
+    }
+
+    /// Gives `line` its artifacts, as they stand after all erasures.
+    pub fn resolve(&mut self, line: &mut Line) -> Result<(), Error> {
+        self.attach_block(line)?;
+        line.records.iter_mut().try_for_each(|record| self.hide_erased(record))
     }
 
     /// Writes one direction of a connection, or one standard stream. Returns whether the entry has that stream.

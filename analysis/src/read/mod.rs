@@ -1,13 +1,16 @@
 //! Fetches entries, records and content. A [`Reader`] is an open ledger with its index: it brings the index up to
 //! date, uses it only to find things, and checks the hash of each record and artifact that it returns. If the index is
-//! stale or damaged, the reader repairs it and tries again. A [`VerifiedReader`] sees only the records that the
-//! verifier has checked. The constructors of both are in `derive`, which supplies the [`BodyPass`].
+//! stale or damaged, the reader repairs it and tries again. A [`VerifiedReader`] lists only records that
+//! were checked. The constructors of both are in `derive`, which supplies the [`BodyPass`].
 
+mod block_cache;
+mod blocks;
 mod catch_up;
 mod content;
 mod erased;
 mod listing;
 mod messages;
+mod part;
 mod parts;
 mod record_cursor;
 mod records;
@@ -55,10 +58,13 @@ pub struct Reader {
     pub(crate) ledger: Ledger,
     pub(crate) snapshot: Snapshot,
     pub(crate) index: Index,
+    blocks: block_cache::BlockCache,
     pub(crate) mark: Mark,
     /// Receives progress reports, and `None` when the work is over.
     pub(crate) progress: Box<dyn FnMut(Option<Progress>) + Send>,
     pub(crate) scope: Scope,
+    /// Entries that begin after this `seq` are not listed.
+    last_listed: u64,
     new_pass: fn() -> Box<dyn BodyPass>,
     /// Whether catching up also derives facts from the bodies.
     pub(crate) derives: bool,
@@ -104,9 +110,11 @@ impl Reader {
             snapshot: Snapshot::take(&ledger)?,
             ledger,
             index,
+            blocks: block_cache::BlockCache::new(),
             mark: Mark::default(),
             progress,
             scope,
+            last_listed: i64::MAX as u64,
             new_pass,
             // Much of what needs a verified ledger never lists its entries.
             derives: !matches!(scope, Scope::Verified(_)),

@@ -46,6 +46,12 @@ struct Joined<'a> {
 }
 
 impl MessageParts {
+    /// Returns the body's length, unless an erasure took that too.
+    pub fn known_body_len(&self) -> Option<u64> {
+        self.body.iter().all(|part| part.known().is_some()).then(|| self.body_len())
+    }
+
+    /// Returns the body's length. Where that is unknown it is not 0, so that nobody takes the body for an empty one.
     pub fn body_len(&self) -> u64 {
         self.body.iter().map(|part| part.len).fold(0, u64::saturating_add)
     }

@@ -1,6 +1,6 @@
 //! Goes through the records of one entry, however many pieces its streams have.
 
-use std::{borrow::Cow, iter::Peekable, slice, vec};
+use std::{borrow::Cow, collections::VecDeque, iter::Peekable, slice, vec};
 
 use tapstone_core::{Artifact, Record, event::Role};
 
@@ -18,28 +18,28 @@ pub struct RecordCursor<'a> {
     known: Peekable<slice::Iter<'a, Record>>,
     /// The lines of pieces that are still to be read. `None` once the index has no more.
     page: Option<vec::IntoIter<LineRef>>,
-    /// The next piece, which waits for the known records before it.
-    piece: Option<Record>,
+    /// The records of the next further line, which wait for the known records before them.
+    further: VecDeque<Record>,
     after: u64,
 }
 
 impl<'a> RecordCursor<'a> {
     pub fn new(detail: &'a Detail) -> Self {
         let page = Some(Vec::new().into_iter());
-        Self { entry: &detail.entry, known: detail.records.iter().peekable(), page, piece: None, after: 0 }
+        Self { entry: &detail.entry, known: detail.records.iter().peekable(), page, further: VecDeque::new(), after: 0 }
     }
 
     pub fn next(&mut self, reader: &mut Reader) -> Result<Option<Cow<'a, Record>>, Error> {
-        if self.piece.is_none() {
-            self.piece = self.read_piece(reader)?;
+        if self.further.is_empty() {
+            self.further = self.read_further(reader)?.into();
         }
-        let piece_seq = self.piece.as_ref().map_or(u64::MAX, |piece| piece.anchor().seq);
+        let piece_seq = self.further.front().map_or(u64::MAX, |piece| piece.anchor().seq);
         if let Some(record) = self.known.next_if(|record| record.anchor().seq < piece_seq) {
             return Ok(Some(Cow::Borrowed(record)));
         }
         // The detail may have the pieces already.
         self.known.next_if(|record| record.anchor().seq == piece_seq);
-        Ok(self.piece.take().map(Cow::Owned))
+        Ok(self.further.pop_front().map(Cow::Owned))
     }
 
     /// Returns the next artifact of one direction of a connection, or of one standard stream. A stream that was not
@@ -53,16 +53,16 @@ impl<'a> RecordCursor<'a> {
         Ok(None)
     }
 
-    fn read_piece(&mut self, reader: &mut Reader) -> Result<Option<Record>, Error> {
+    fn read_further(&mut self, reader: &mut Reader) -> Result<Vec<Record>, Error> {
         while let Some(page) = &mut self.page {
             if let Some(line) = page.next() {
                 let piece = reader.with_recovery(|reader| reader.read_line(line))?;
                 self.after = piece.anchor().seq;
-                return Ok(Some(piece));
+                return Ok(piece.records);
             }
             let lines = reader.with_recovery(|reader| reader.index.further_lines(self.entry, self.after))?;
             self.page = (!lines.is_empty()).then(|| lines.into_iter());
         }
-        Ok(None)
+        Ok(Vec::new())
     }
 }

@@ -4,22 +4,23 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 use tapstone_core::{
-    Id, Record,
+    Derivation, DerivedEvent, Id, Line, Record,
     event::{Erasure, LedgerCreated},
 };
 use tapstone_store::Position;
 
-use super::{Progress, Reader, Scope};
+use super::{Progress, Reader, RecordCursor, Scope};
 use crate::{Error, index::Row, rows::Entry};
 
 /// A line's facts can take eighty times its length in memory.
 const BYTES_AT_ONCE: usize = 1 << 20;
 
 impl Reader {
-    /// Visits every record up to [`Self::head`]. Fails unless the records form an unbroken chain that ends there.
-    pub fn each_record<E: From<Error>>(
+    /// Visits every line up to [`Self::head`], without its detail block. Fails unless the lines form an unbroken chain
+    /// that ends there.
+    pub fn each_line<E: From<Error>>(
         &mut self,
-        mut visit: impl FnMut(&mut Self, Position, Record) -> Result<(), E>,
+        mut visit: impl FnMut(&mut Self, Position, Line) -> Result<(), E>,
     ) -> Result<(), E> {
         let head = self.head();
         let total = self.mark.head_seq();
@@ -32,7 +33,7 @@ impl Reader {
             let lines = lines.map_err(Error::from)?;
             let (last, line) = lines.last().ok_or_else(disagreement)?;
             from = Position { offset: last.offset + line.len() as u64, ..*last };
-            let records: Vec<_> = lines.par_iter().with_min_len(32).map(|(_, line)| Record::read(line)).collect();
+            let records: Vec<_> = lines.par_iter().with_min_len(32).map(|(_, line)| Line::read(line)).collect();
             for ((position, _), record) in lines.iter().zip(records) {
                 let record = record.ok().filter(|record| record.link.follows(previous) && record.anchor().seq <= total);
                 let record = record.ok_or_else(disagreement)?;
@@ -48,18 +49,37 @@ impl Reader {
         Ok(())
     }
 
-    /// Returns the first record with this event identity, or with an artifact of this content identity. The search may
-    /// read the whole chain.
-    pub fn record_naming(&mut self, id: Id) -> Result<Option<Record>, Error> {
-        let named = format!("_identity\":\"{id}\"");
-        let finder = memchr::memmem::Finder::new(&named);
-        for found in self.snapshot.lines_from(Position::default()) {
-            let (_, line) = found?;
-            if let Some(record) = finder.find(&line).and_then(|_| Record::read(&line).ok()) {
-                return Ok(Some(record));
+    /// Visits every record as [`Self::each_line`] would, with the artifacts of each detail block that is not erased.
+    pub(crate) fn each_record(
+        &mut self,
+        mut visit: impl FnMut(&mut Self, &Record) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.each_line(|reader, _, mut line| {
+            reader.with_recovery(|reader| reader.attach_block(&mut line))?;
+            line.records.iter().try_for_each(|record| visit(reader, record))
+        })
+    }
+
+    /// Returns the newest event that has this identity, or an artifact with it. The search may read the whole ledger.
+    pub fn event_naming(&mut self, id: Id) -> Result<Option<DerivedEvent>, Error> {
+        let mut before = i64::MAX;
+        loop {
+            let sql = "SELECT value FROM entry WHERE seq < ? ORDER BY seq DESC LIMIT 256";
+            let rows: Vec<Row> = self.with_recovery(|reader| reader.index.values(sql, [before]))?;
+            let Some(oldest) = rows.last() else { return Ok(None) };
+            before = oldest.entry.seq() as i64;
+            for row in rows {
+                let detail = self.outline(&row.entry)?;
+                let mut records = RecordCursor::new(&detail);
+                let mut derivation = Derivation::default();
+                while let Some(record) = records.next(self)? {
+                    let derived = derivation.next(&record)?;
+                    if derived.id == id || derived.event.inputs.contains(&id) || derived.event.outputs.contains(&id) {
+                        return Ok(Some(derived));
+                    }
+                }
             }
         }
-        Ok(None)
     }
 
     /// Returns the exchanges and gaps that end within `offsets` of a segment, and whether an erasure is recorded there.
@@ -72,7 +92,8 @@ impl Reader {
             if position.segment != segment || !offsets.contains(&position.offset) {
                 break;
             }
-            let record = Record::read(&line).map_err(|_| Error::Stale)?;
+            let line = Line::read(&line).map_err(|_| Error::Stale)?;
+            let record = line.last();
             has_erasure |= record.is_a::<Erasure>();
             if record.ends() || record.gap().is_some() {
                 ends.push((record.exchange(), record.anchor().seq));
@@ -105,7 +126,11 @@ impl Reader {
         self.outline(&first)?.get::<LedgerCreated>().and_then(|created| created.ledger).ok_or(Error::Stale)
     }
 
-    pub fn record_at(&mut self, position: Position) -> Result<Record, Error> {
-        Record::read(&self.snapshot.line_at(position)?).map_err(|_| Error::Stale)
+    /// Returns the line at `position`, with its artifacts as they stand after all erasures.
+    pub fn line_at(&mut self, position: Position) -> Result<Line, Error> {
+        self.with_recovery(|reader| {
+            let mut line = Line::read(&reader.snapshot.line_at(position)?).map_err(|_| Error::Stale)?;
+            reader.resolve(&mut line).map(|()| line)
+        })
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
-use tapstone_core::{Anchor, Id, Record, chain::Link, portable::MAX_FILES};
+use tapstone_core::{Anchor, Id, Line, chain::Link, portable::MAX_FILES};
 use tapstone_store::Position;
 use tapstone_verify::tlog::{leaf_hash, root_of};
 
@@ -96,8 +96,8 @@ pub fn lines_of(reader: &mut Reader, detail: &Detail) -> Result<Vec<(u64, Vec<u8
 
 fn exact_line(reader: &mut Reader, line: LineRef) -> Result<(u64, Vec<u8>), Error> {
     let bytes = reader.snapshot.line_at(line.position())?;
-    let record = Record::read(&bytes).ok().filter(|record| line.is_of(record)).ok_or(Error::Stale)?;
-    Ok((record.anchor().seq, bytes))
+    let read = Line::read(&bytes).ok().filter(|read| line.is_of(read)).ok_or(Error::Stale)?;
+    Ok((read.anchor().seq, bytes))
 }
 
 fn grow_tree(reader: &mut Reader, size: u64) -> Result<(), Error> {

@@ -1,34 +1,43 @@
-//! A reader of exactly the records that the verifier checked.
+//! A reader of records that were checked: the whole ledger by the verifier, or the part that a filter chooses.
 
 use std::ops::{Deref, DerefMut};
 
 use tapstone_verify::VerifiedLedger;
 
 use super::Reader;
-use crate::Error;
+use crate::{Error, rows::Filter};
 
-/// The reader that the gate, exports, erasure and replay take, so that none of them can act on damaged evidence.
-///
-/// The reader trusts nothing in `cache/` and writes nothing to the ledger. It never sees a record appended after the
-/// verification, and fails with [`Error::Changed`] if a record differs from what was verified.
+/// The reader that the gate, exports, erasure and replay take, so that none of them can act on damaged evidence. It
+/// never lists an entry that began after the check.
 pub struct VerifiedReader {
     reader: Reader,
-    verified: VerifiedLedger,
+    /// The verifier's result. A reader of a part has none, and claims nothing about the rest of the ledger.
+    whole: Option<VerifiedLedger>,
 }
 
 impl VerifiedReader {
     /// Fails unless `reader` has read exactly the chain that was verified.
-    pub(crate) fn join(reader: Reader, verified: VerifiedLedger) -> Result<Self, Error> {
+    pub(crate) fn of_whole(reader: Reader, verified: VerifiedLedger) -> Result<Self, Error> {
         // An unbroken chain that ends in the verified hash is the verified chain.
         if reader.head() == verified.head() && reader.mark.first_damage.is_none() {
-            Ok(Self { reader, verified })
+            Ok(Self { reader, whole: Some(verified) })
         } else {
             Err(Error::Changed)
         }
     }
 
-    pub fn verified(&self) -> &VerifiedLedger {
-        &self.verified
+    /// Checks the entries in the filter's session, period and ids. Gives `reader` back if anything is amiss.
+    pub(crate) fn of_part(mut reader: Reader, filter: &Filter) -> Result<Self, Box<Reader>> {
+        reader.last_listed = reader.mark.head_seq();
+        match reader.is_sound_within(filter) {
+            Ok(true) => Ok(Self { reader, whole: None }),
+            _ => Err(reader.into()),
+        }
+    }
+
+    /// Returns the verifier's result, if the whole ledger was verified.
+    pub fn whole(&self) -> Option<&VerifiedLedger> {
+        self.whole.as_ref()
     }
 }
 

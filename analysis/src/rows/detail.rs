@@ -67,6 +67,11 @@ impl Detail {
         self.record::<T>().map(T::read)
     }
 
+    /// Returns whether this is an exported entry whose content had been erased, so that nothing says what it had.
+    pub fn was_erased_before_export(&self) -> bool {
+        self.records.iter().flat_map(Record::roles).any(|(role, _)| *role == Role::DetailBlock)
+    }
+
     pub fn event(&self, direction: Direction) -> Option<&Record> {
         if direction == Direction::Request { self.record::<Request>() } else { self.record::<Response>() }
     }
@@ -85,7 +90,7 @@ impl Detail {
 }
 
 pub(crate) fn artifact_as(record: &Record, wanted: &Role) -> Option<Artifact> {
-    record.artifacts_by_role().find(|(role, _)| role == wanted).map(|(_, artifact)| artifact)
+    record.roles().find(|(role, _)| *role == wanted).map(|(_, artifact)| artifact)
 }
 
 /// Returns the bytes that `record` adds to a stream. The closing record names the whole stream, so it counts only if no

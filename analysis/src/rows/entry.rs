@@ -78,8 +78,8 @@ impl Event {
     pub(crate) fn new(record: &Record) -> Self {
         Self {
             time: record.time,
-            operation: record.event.operation.clone(),
-            evidence_class: record.event.evidence_class,
+            operation: record.operation.clone(),
+            evidence_class: record.class,
             session: record.session().map(Into::into),
             seq: record.anchor().seq,
         }

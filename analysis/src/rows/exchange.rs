@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 use tapstone_adapters::model::{Api, SocketCalls};
+use tapstone_core::Artifact;
 use tapstone_core::{
     Id, Micros, Record, Status, Tag,
     event::{self, CallKind, Category, Omitted, Side},
@@ -93,6 +94,10 @@ impl Outcome {
     }
 }
 
+fn known_id(body: Option<Artifact>) -> Option<Id> {
+    Some(body?.known()?.id)
+}
+
 impl Exchange {
     pub(crate) fn new(id: Tag, first: &Record) -> Self {
         // A response can end before its request does, and so be the first event.
@@ -155,7 +160,8 @@ impl Exchange {
         let is_message = matches!(event, event::Event::Request(_) | event::Event::Response(_));
         match event {
             event::Event::Request(request) => {
-                self.request_body = request.message.body.map(|body| body.id);
+                self.request_body = known_id(request.message.body);
+                self.notes.has_request = request.message.body.is_some();
                 omitted = request.message.omitted.clone();
                 self.add_request(request, target);
             }
@@ -172,7 +178,8 @@ impl Exchange {
             event::Event::Abandoned(_) if self.has_all_its_traffic(record) => return self.outcome = Outcome::Complete,
             event::Event::Response(response) => {
                 self.status = response.status;
-                self.response_body = response.message.body.map(|body| body.id);
+                self.response_body = known_id(response.message.body);
+                self.notes.has_response = response.message.body.is_some();
                 self.notes.first_byte_micros = response.first_body;
                 self.first_token_micros = response.first_body;
                 self.duration_micros = response.message.elapsed.or(self.duration_micros);
@@ -184,9 +191,9 @@ impl Exchange {
                 omitted = response.message.omitted;
             }
             event::Event::StreamClosed(closed) => {
-                if let Some(sent) = closed.sent {
-                    self.request_body = Some(sent.id);
-                    self.response_body = closed.received.map(|received| received.id);
+                if closed.sent.is_some() {
+                    self.request_body = known_id(closed.sent);
+                    self.response_body = known_id(closed.received);
                 }
                 self.duration_micros = closed.elapsed.or(self.duration_micros);
                 omitted = closed.omitted;
@@ -194,14 +201,14 @@ impl Exchange {
             event::Event::ModelCall(call) => {
                 self.apply_call_event(call);
                 self.notes.has_call_event = true;
-                let is_recorded = record.event.collection_status == Status::Recorded;
+                let is_recorded = record.status == Status::Recorded;
                 let fault = record.failure().category.unwrap_or(Category::Unreadable);
                 return self.conclude_call((!is_recorded).then_some(fault), false);
             }
             _ => {}
         }
         self.omitted = self.omitted.take().or(omitted);
-        let status = record.event.collection_status;
+        let status = record.status;
         if status == Status::CollectionFailed || (is_message && status == Status::PartiallyRecorded) {
             let failure = record.failure();
             if self.failure.is_none() {
@@ -233,7 +240,7 @@ impl Exchange {
 
     /// Returns whether both messages were recorded whole, with no stream to follow, before the recorder died.
     fn has_all_its_traffic(&self, abandoned: &Record) -> bool {
-        let has_both = self.request_body.is_some() && self.response_body.is_some() && self.failure.is_none();
+        let has_both = self.notes.has_request && self.notes.has_response && self.failure.is_none();
         let has_stream = self.status == Some(101) || self.method.as_deref() == Some("CONNECT");
         let was_killed = abandoned.failure().category == Some(Category::RecorderDied);
         has_both && !has_stream && was_killed

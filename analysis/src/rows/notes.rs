@@ -14,7 +14,10 @@ pub(crate) struct Notes {
     /// The client closed its side, or broke off, before the response or the stream had ended.
     pub client_left: bool,
     /// The exchange has a `model.call` event.
-    pub has_call_event: bool,
+    pub(crate) has_call_event: bool,
+    /// The request's own event, and not only pieces of it, was recorded with a head. `has_response` is alike.
+    pub(crate) has_request: bool,
+    pub(crate) has_response: bool,
     /// The token counts come from a later poll, so the exchange's duration is not the duration of the work.
     pub was_polled: bool,
     pub long_cache_write_tokens: Option<u64>,

@@ -1,24 +1,9 @@
-//! The macros that turn the table of events into structs, and the traits that write and read each type of field.
+//! The macros that turn the table of events into structs, and the traits that they use.
 
-use serde::Deserialize;
-use serde_json::Value;
+use crate::{Artifact, NewEvent, Record};
 
-use crate::{
-    Artifact, Fact, Id, Micros, NewEvent, Record, Tag,
-    provenance::{ClockAssurance, Scope},
-};
-
-/// One value in a line.
-pub(crate) trait Scalar: Sized {
-    fn from_json(value: &Value) -> Option<Self>;
-    fn into_fact(self) -> Fact;
-}
-
-/// A field that holds a fact.
-pub(crate) trait Field {
-    fn read(value: Option<&Value>) -> Self;
-    fn into_fact(self) -> Fact;
-    /// Returns true if the field has no value, in which case an optional fact is not written.
+/// A field that holds an optional fact, which is not written while the field is empty.
+pub(crate) trait Optional {
     fn is_empty(&self) -> bool;
 }
 
@@ -33,71 +18,19 @@ pub(crate) trait Group {
     fn read_fields(record: &Record) -> Self;
 }
 
-macro_rules! scalars {
-    ($($type:ty: $read:expr, $write:expr;)*) => {$(
-        impl Scalar for $type {
-            fn from_json(value: &Value) -> Option<Self> {
-                let read: fn(&Value) -> Option<Self> = $read;
-                read(value)
-            }
-
-            fn into_fact(self) -> Fact {
-                let write: fn(Self) -> Fact = $write;
-                write(self)
-            }
-        }
-    )*};
-}
-
-scalars! {
-    u64: Value::as_u64, Fact::from;
-    u16: |value| value.as_u64()?.try_into().ok(), Fact::from;
-    Micros: |value| value.as_i64().map(Micros), Fact::from;
-    String: |value| value.as_str().map(String::from), Fact::Name;
-    Id: |value| value.as_str()?.parse().ok(), Fact::Id;
-    Tag: |value| value.as_str()?.parse().ok(), Fact::Tag;
-    Scope: |value| Scope::deserialize(value).ok(), |scope| Fact::Word(scope.word());
-    ClockAssurance: |value| ClockAssurance::deserialize(value).ok(), |assurance| Fact::Word(assurance.word());
-}
-
-impl Field for bool {
-    fn read(value: Option<&Value>) -> Self {
-        value == Some(&Value::Bool(true))
-    }
-
-    fn into_fact(self) -> Fact {
-        Fact::Flag(self)
-    }
-
+impl Optional for bool {
     fn is_empty(&self) -> bool {
         !self
     }
 }
 
-impl<T: Scalar> Field for Option<T> {
-    fn read(value: Option<&Value>) -> Self {
-        T::from_json(value?)
-    }
-
-    fn into_fact(self) -> Fact {
-        self.map_or(Fact::Null, T::into_fact)
-    }
-
+impl<T> Optional for Option<T> {
     fn is_empty(&self) -> bool {
         self.is_none()
     }
 }
 
-impl<T: Scalar> Field for Vec<T> {
-    fn read(value: Option<&Value>) -> Self {
-        let items = value.and_then(Value::as_array).into_iter().flatten();
-        items.filter_map(T::from_json).collect()
-    }
-
-    fn into_fact(self) -> Fact {
-        Fact::List(self.into_iter().map(T::into_fact).collect())
-    }
-
+impl<T> Optional for Vec<T> {
     fn is_empty(&self) -> bool {
         self.as_slice().is_empty()
     }
@@ -116,7 +49,7 @@ impl FromArtifacts for Vec<Artifact> {
 }
 
 pub(super) fn with_role<T: FromArtifacts>(record: &Record, wanted: &str) -> T {
-    let matching = record.roles().filter(|(role, _)| *role == wanted);
+    let matching = record.roles().filter(|(role, _)| role.word() == wanted);
     T::gather(matching.map(|(_, artifact)| artifact))
 }
 
@@ -155,9 +88,9 @@ macro_rules! groups {
         #[allow(unused_variables, reason = "an event may have no fields")]
         impl Group for $name {
             fn write(self, event: &mut NewEvent) {
-                $($(event.facts.push((stringify!($fact), self.$fact.into_fact()));)*)?
-                $($(if !Field::is_empty(&self.$optional) {
-                    event.facts.push((stringify!($optional), self.$optional.into_fact()));
+                $($(event.facts.push((stringify!($fact), self.$fact.into()));)*)?
+                $($(if !Optional::is_empty(&self.$optional) {
+                    event.facts.push((stringify!($optional), self.$optional.into()));
                 })*)?
                 $($(for artifact in self.$input.into_iter() {
                     event.add_input(fields::role_name!($input $($input_name)?), artifact);
@@ -168,8 +101,8 @@ macro_rules! groups {
 
             fn read_fields(record: &Record) -> Self {
                 Self {
-                    $($($fact: record.fact(stringify!($fact)),)*)?
-                    $($($optional: record.fact(stringify!($optional)),)*)?
+                    $($($fact: record.facts.value(stringify!($fact)),)*)?
+                    $($($optional: record.facts.value(stringify!($optional)),)*)?
                     $($($input: fields::with_role(record, fields::role_name!($input $($input_name)?)),)*)?
                     $($($output: fields::with_role(record, stringify!($output)),)*)?
                     $($group: <$group_type>::read_fields(record),)?
@@ -193,7 +126,7 @@ macro_rules! groups {
 macro_rules! events {
     ($(
         $(#[$doc:meta])*
-        $name:ident = $operation:literal, $class:ident by $actor:ident $(, $status:ident)? { $($fields:tt)* }
+        $name:ident = $operation:literal, $class:ident $(, $status:ident)? { $($fields:tt)* }
     )*) => {
         groups! { $($(#[$doc])* $name { $($fields)* })* }
 
@@ -201,7 +134,7 @@ macro_rules! events {
             const OPERATION: &'static str = $operation;
 
             fn entry(self, at: Moment) -> NewEvent {
-                let mut event = NewEvent::new(EvidenceClass::$class, $operation, $actor, at);
+                let mut event = NewEvent::new(EvidenceClass::$class, $operation, at);
                 $(event.status = Status::$status;)?
                 self.write(&mut event);
                 event
@@ -233,7 +166,7 @@ macro_rules! events {
         impl Record {
             /// Returns this record's event as the type that matches its operation.
             pub fn typed(&self) -> Event {
-                match &*self.event.operation {
+                match &*self.operation {
                     $($operation => Event::$name($name::read(self)),)*
                     _ => Event::Unknown,
                 }

@@ -9,12 +9,9 @@
 mod fields;
 #[cfg(test)]
 mod tests;
-mod words;
 
-pub(crate) use self::fields::{Field, Group};
-
-use self::fields::{events, groups};
-pub use self::words::{
+use self::fields::{Group, Optional, events, groups};
+pub use crate::words::{
     CallKind, Carried, Category, Edit, ErasureReason, GapReason, HeadForm, Headers, Omitted, Policy, Protocol, Role,
     Side, Via,
 };
@@ -22,10 +19,6 @@ use crate::{
     Artifact, EvidenceClass, Id, Micros, Moment, NewEvent, Record, Status, Tag,
     provenance::{ClockAssurance, Scope},
 };
-
-pub const LEDGER_ACTOR: &str = "tapstone:ledger/v1";
-pub const HTTP_ACTOR: &str = "tapstone:http/v1";
-pub const PROCESS_ACTOR: &str = "tapstone:process/v1";
 
 /// One kind of event.
 pub trait Typed: Default {
@@ -70,7 +63,7 @@ groups! {
 
 events! {
     /// The first record of a ledger. No other record may have this operation.
-    LedgerCreated = "ledger.created", Observed by LEDGER_ACTOR {
+    LedgerCreated = "ledger.created", Observed {
         facts {
             format: Option<u64>,
             /// The ledger's random name.
@@ -79,11 +72,11 @@ events! {
     }
 
     /// The ledger's files may use the given format from this record on.
-    LedgerUpgraded = "ledger.upgraded", Observed by LEDGER_ACTOR {
+    LedgerUpgraded = "ledger.upgraded", Observed {
         facts { format: Option<u64> }
     }
 
-    RunStarted = "run.started", Observed by LEDGER_ACTOR {
+    RunStarted = "run.started", Observed {
         facts {
             version: Option<String>,
             policy: Option<Policy>,
@@ -100,7 +93,7 @@ events! {
         outputs { retention_rules: Option<Artifact> }
     }
 
-    RunStopped = "run.stopped", Observed by LEDGER_ACTOR {
+    RunStopped = "run.stopped", Observed {
         facts {
             /// How many packs the run wrote.
             packs: Option<u64>,
@@ -109,7 +102,7 @@ events! {
     }
 
     /// A time in which not everything was recorded.
-    Gap = "gap", Observed by LEDGER_ACTOR, GapOpened {
+    Gap = "gap", Observed, GapOpened {
         facts {
             reason: Option<GapReason>,
             from: Option<Micros>,
@@ -127,7 +120,7 @@ events! {
         outputs { torn: Vec<Artifact> }
     }
 
-    Request = "http.request", Observed by HTTP_ACTOR {
+    Request = "http.request", Observed {
         facts {
             began: Option<Micros>,
             method: Option<String>,
@@ -149,7 +142,7 @@ events! {
         with { message: Message }
     }
 
-    Response = "http.response", Observed by HTTP_ACTOR {
+    Response = "http.response", Observed {
         facts { status: Option<u16>, first_byte: Option<u64>, first_body: Option<u64> }
         optional {
             certificate: Option<Id>,
@@ -167,29 +160,29 @@ events! {
     }
 
     /// The part of a long request that arrived since the previous piece. Only the first piece has the head and target.
-    RequestPiece = "http.request.piece", Observed by HTTP_ACTOR {
+    RequestPiece = "http.request.piece", Observed {
         with { request: Request }
     }
 
     /// A piece of a long response. If the response ends, its `http.response` event holds the whole message again.
-    ResponsePiece = "http.response.piece", Observed by HTTP_ACTOR {
+    ResponsePiece = "http.response.piece", Observed {
         with { response: Response }
     }
 
     /// Part of an upgraded connection.
-    StreamPiece = "http.stream.piece", Observed by HTTP_ACTOR {
+    StreamPiece = "http.stream.piece", Observed {
         outputs { sent: Option<Artifact>, received: Option<Artifact>, order: Option<Artifact> }
     }
 
     /// The end of a tunnel or an upgraded connection. Each artifact is the digest of all bytes sent in one direction.
-    StreamClosed = "http.stream.closed", Observed by HTTP_ACTOR {
+    StreamClosed = "http.stream.closed", Observed {
         facts { carried: Option<Carried>, elapsed: Option<u64> }
         optional { certificate: Option<Id>, omitted: Option<Omitted> }
         outputs { sent: Option<Artifact>, received: Option<Artifact> }
     }
 
     /// What the client and the server claimed about a call. The event's actor names the API reader that parsed it.
-    ModelCall = "model.call", Declared by HTTP_ACTOR {
+    ModelCall = "model.call", Declared {
         facts {
             api: Option<String>,
             kind: Option<CallKind>,
@@ -218,12 +211,12 @@ events! {
     }
 
     /// The answer to a `GET /api/ps` that tapstone itself sent to Ollama. The application made no such exchange.
-    Asked = "ollama.asked", Observed by HTTP_ACTOR {
+    Asked = "ollama.asked", Observed {
         facts { began: Option<Micros>, origin: Option<String>, status: Option<u16> }
         outputs { body: Option<Artifact> }
     }
 
-    ProcessStarted = "process.started", Declared by PROCESS_ACTOR {
+    ProcessStarted = "process.started", Declared {
         optional { masked: bool }
         outputs {
             /// The command's arguments, each followed by a zero byte.
@@ -232,7 +225,7 @@ events! {
     }
 
     /// Part of the command's standard streams.
-    ProcessStdio = "process.stdio", Observed by PROCESS_ACTOR {
+    ProcessStdio = "process.stdio", Observed {
         outputs {
             stdin: Option<Artifact>,
             stdout: Option<Artifact>,
@@ -241,12 +234,12 @@ events! {
         }
     }
 
-    ProcessExited = "process.exited", Observed by PROCESS_ACTOR {
+    ProcessExited = "process.exited", Observed {
         facts { code: Option<u64>, signal: Option<u64> }
     }
 
     /// Ends an exchange that was left open for a `model.call`, and gets none.
-    Ended = "exchange.ended", Observed by LEDGER_ACTOR {
+    Ended = "exchange.ended", Observed {
         optional {
             /// No API reader had time to parse the exchange, so it may still be a model call.
             unread: bool,
@@ -254,10 +247,11 @@ events! {
     }
 
     /// Ends an exchange whose real ending the recorder did not see.
-    Abandoned = "exchange.abandoned", Observed by LEDGER_ACTOR {}
+    Abandoned = "exchange.abandoned", Observed {}
 
-    /// Announces that the event's inputs are about to be deleted. [`crate::erasure`] defines what counts as erased.
-    Erasure = "erasure", Observed by LEDGER_ACTOR {
+    /// Announces that the event's inputs are about to be deleted, with the content that only they name.
+    /// [`crate::erasure`] defines what counts as erased.
+    Erasure = "erasure", Observed {
         facts {
             reason: Option<ErasureReason>,
             /// The exchanges that lose content.
@@ -273,13 +267,13 @@ events! {
         inputs { erased: Vec<Artifact> }
     }
 
-    Export = "export", Observed by LEDGER_ACTOR {
+    Export = "export", Observed {
         facts { format: Option<String> }
         optional { identity: Option<Id> }
         outputs { destination: Option<Artifact> }
     }
 
-    Finalize = "finalize", Observed by LEDGER_ACTOR {
+    Finalize = "finalize", Observed {
         facts {
             /// The identity of the manifest.
             identity: Option<Id>,
@@ -289,7 +283,7 @@ events! {
         }
     }
 
-    TransferSent = "transfer.sent", Observed by LEDGER_ACTOR {
+    TransferSent = "transfer.sent", Observed {
         facts {
             /// The identity of the transfer.
             identity: Option<Id>,
@@ -298,7 +292,7 @@ events! {
         outputs { destination: Option<Artifact> }
     }
 
-    TransferReceived = "transfer.received", Observed by LEDGER_ACTOR {
+    TransferReceived = "transfer.received", Observed {
         facts {
             /// The identity of the receipt.
             identity: Option<Id>,
@@ -308,19 +302,19 @@ events! {
     }
 
     /// A file or value that somebody handed in.
-    Declaration = "record", Declared by LEDGER_ACTOR {
+    Declaration = "record", Declared {
         facts { declared_actor: Option<String>, declared_operation: Option<String> }
         outputs { content: Option<Artifact>, name: Option<Artifact> }
     }
 
     /// A source that somebody says they used, in provtrail's sense of the word.
-    Source = "source", Declared by LEDGER_ACTOR {
+    Source = "source", Declared {
         facts { kind: Option<String> }
         outputs { fields: Option<Artifact>, content: Option<Artifact> }
     }
 
     /// The MCP server was handed the declaration that is its input.
-    McpReceived = "provenance.mcp.record.received", Observed by LEDGER_ACTOR {
+    McpReceived = "provenance.mcp.record.received", Observed {
         facts {
             /// The identity of the `record` event.
             declaration: Option<Id>,
@@ -346,46 +340,15 @@ impl Failure {
     }
 }
 
-/// Accessors for the facts that any line can have, and the rules that several readers share.
+/// Typed access to a record's event, and the rules that several readers share.
 impl Record {
     pub fn is_a<T: Typed>(&self) -> bool {
-        self.event.operation == T::OPERATION
+        self.operation == T::OPERATION
     }
 
     /// Returns the record's event, if it is of the kind `T`.
     pub fn get<T: Typed>(&self) -> Option<T> {
         self.is_a::<T>().then(|| T::read(self))
-    }
-
-    pub(crate) fn fact<T: Field>(&self, key: &str) -> T {
-        T::read(self.facts.0.get(key))
-    }
-
-    pub fn run(&self) -> Option<Tag> {
-        self.fact("run")
-    }
-
-    pub fn session(&self) -> Option<&str> {
-        self.facts.0.get("session")?.as_str()
-    }
-
-    pub fn exchange(&self) -> Option<Tag> {
-        self.fact("exchange")
-    }
-
-    /// Returns the exchange that the record belongs to, or else its run.
-    pub fn owner(&self) -> Option<Tag> {
-        self.exchange().or(self.run())
-    }
-
-    /// Returns whether this is the last event of its exchange.
-    pub fn ends(&self) -> bool {
-        self.fact("ends")
-    }
-
-    /// Returns the watermark: every exchange of this run that began before that time has a line, or lies in a gap.
-    pub fn watermark(&self) -> Option<Micros> {
-        self.fact("watermark")
     }
 
     /// Returns why the event is not `RECORDED`. Every field is empty for an event that is.
@@ -395,7 +358,7 @@ impl Record {
 
     /// Returns the gap that this record opens. Only the status is checked, so an unknown operation can open a gap too.
     pub fn gap(&self) -> Option<Gap> {
-        (self.event.collection_status == Status::GapOpened).then(|| Gap::read(self))
+        (self.status == Status::GapOpened).then(|| Gap::read(self))
     }
 
     /// Returns whether this is the last event of its run: a clean stop, or the gap declared after a crash.
@@ -403,15 +366,35 @@ impl Record {
         self.is_a::<RunStopped>() || self.get::<Gap>().is_some_and(|gap| gap.ends_run)
     }
 
-    /// Returns whether this is a piece of a message or a stream. An exchange can have any number of pieces.
-    pub fn is_piece(&self) -> bool {
-        let pieces =
-            [RequestPiece::OPERATION, ResponsePiece::OPERATION, StreamPiece::OPERATION, ProcessStdio::OPERATION];
-        pieces.contains(&&*self.event.operation)
+    /// Returns whether somebody handed in only the hash of a file or value. That hash is then the evidence, and is
+    /// never pruned.
+    pub fn declares_only_a_hash(&self) -> bool {
+        self.get::<Declaration>()
+            .and_then(|it| it.content)
+            .is_some_and(|content| content.retention == crate::Retention::DigestOnly)
     }
 
-    /// Returns each artifact except the facts, with its role.
-    pub fn artifacts_by_role(&self) -> impl Iterator<Item = (Role, Artifact)> {
-        self.roles().map(|(role, artifact)| (Role::from_word(role), artifact))
+    /// Returns whether this is a piece of a message or a stream. An exchange can have any number of pieces.
+    pub fn is_piece(&self) -> bool {
+        is_piece(&self.operation)
     }
+}
+
+impl NewEvent {
+    /// Returns whether this is a piece of a message or a stream, which gets a line of its own.
+    pub fn is_piece(&self) -> bool {
+        is_piece(self.operation)
+    }
+
+    /// Returns whether the line itself names the event's artifacts, and no detail block does. Recovery, erasure and a
+    /// run's rules must be readable whatever has been erased.
+    pub fn names_artifacts_in_line(&self) -> bool {
+        !self.artifacts.is_empty()
+            && [RunStarted::OPERATION, Gap::OPERATION, Erasure::OPERATION].contains(&self.operation)
+    }
+}
+
+fn is_piece(operation: &str) -> bool {
+    [RequestPiece::OPERATION, ResponsePiece::OPERATION, StreamPiece::OPERATION, ProcessStdio::OPERATION]
+        .contains(&operation)
 }

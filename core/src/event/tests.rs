@@ -1,12 +1,12 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::chain::{Context, UnlinkedLine};
+use crate::{Context, Line, UnlinkedLine};
 
 fn written(event: NewEvent) -> Record {
     let mut line = Vec::new();
-    UnlinkedLine::new(event, Context::default()).link(None, &mut line);
-    Record::read(&line).unwrap()
+    UnlinkedLine::new(vec![event], Context::default()).link(None, &mut line);
+    Line::read(&line).unwrap().records.remove(0)
 }
 
 fn format_page() -> String {
@@ -60,20 +60,20 @@ fn a_later_releases_operation_fact_and_word_are_kept() {
     event.facts.push(("phase", 3u64.into()));
     let known = written(event.clone());
     assert_eq!(known.get::<Gap>().unwrap().reason.unwrap().word(), "eclipse");
-    assert_eq!(known.facts.0["phase"], 3);
+    assert_eq!(known.facts.value::<Option<u64>>("phase"), Some(3));
 
     event.operation = "gap.later";
     let unknown = written(event);
     assert_eq!(unknown.typed(), Event::Unknown);
     assert_eq!(unknown.gap(), known.gap());
-    assert_eq!(unknown.facts.0["phase"], 3);
+    assert_eq!(unknown.facts, known.facts);
 }
 
 #[test]
 fn a_callers_words_cannot_break_a_line_or_replace_the_writers_facts() {
-    let mut event = NewEvent::new(crate::EvidenceClass::Observed, "a\"b", "c\n", Moment::default());
+    let mut event = NewEvent::new(crate::EvidenceClass::Observed, "a\"b", Moment::default()).by("c\n");
     event.facts.extend([("d\\", true.into()), ("time", 7u64.into())]);
     let record = written(event);
-    assert_eq!((&*record.event.operation, &*record.event.actor), ("a\"b", "c\n"));
-    assert_eq!((&record.facts.0["d\\"], record.time), (&true.into(), Micros(0)));
+    assert_eq!((&*record.operation, record.actor()), ("a\"b", "c\n"));
+    assert_eq!((record.facts.text(), record.time), (r#"{"d\\":true}"#, Micros(0)));
 }

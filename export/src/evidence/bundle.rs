@@ -84,7 +84,7 @@ pub fn write_evidence(
     };
     verify_evidence(&writer.stage.path(""), &Options::default())?;
     writer.stage.publish()?;
-    let root = reader.verified().root();
+    let root = reader.ledger().root();
     let noted = identities.iter().try_for_each(|&id| note::note_export(root, format, Some(id), destination));
     Ok(Exported { identities, exchanges, scope, unrecorded: noted.err() })
 }
@@ -96,12 +96,11 @@ fn entries_of<'a>(
 ) -> Result<BTreeSet<u64>, Error> {
     let mut entries = BTreeSet::new();
     for line in lines {
-        let record = line.read(reader)?;
-        let is_content = |(role, artifact): (Role, Artifact)| {
-            role != Role::RetentionRules && artifact.retention == Retention::Content
+        let is_content = |(role, artifact): (&Role, Artifact)| {
+            *role != Role::RetentionRules && artifact.retention == Retention::Content
         };
-        if record.artifacts_by_role().any(is_content) {
-            entries.extend(reader.entry_of(&record)?);
+        if let Some(record) = line.read(reader)?.iter().find(|record| record.roles().any(is_content)) {
+            entries.extend(reader.entry_of(record)?);
         }
     }
     Ok(entries)
@@ -228,7 +227,7 @@ pub fn append_manifest(
     let identity = envelope::seal(&manifest)?.identity;
     let event =
         Finalize { identity: Some(identity), scope: Some(manifest.scope), first_seq: Some(from), last_seq: Some(to) };
-    let ledger = Ledger::create(reader.verified().root())?;
-    tapstone_store::append(&ledger, vec![event.entry(Clock::start().now())], &[], None)?;
+    let ledger = Ledger::create(reader.ledger().root())?;
+    tapstone_store::append(&ledger, event.entry(Clock::start().now()), Vec::new(), None)?;
     Ok((identity, manifest.scope))
 }

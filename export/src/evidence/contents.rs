@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, HashSet};
 
 use tapstone_analysis::VerifiedReader;
 use tapstone_core::{
-    Artifact, Id, Micros, Record, Retention, Status, canonical, envelope,
+    Artifact, Id, Micros, Retention, Status, envelope,
     event::Gap,
     package::{content_path, event_path, record_path},
     provenance::{ArtifactRecord, Holding, Manifest, ManifestEntry, Scope},
 };
+use tapstone_core::{Derivation, DerivedEvent};
 
 use super::select::VerifiedLine;
 use crate::{Error, stage::Stage};
@@ -40,35 +41,40 @@ enum ContentSource {
     Facts,
 }
 
-fn encode_facts(record: &Record) -> Result<Vec<u8>, Error> {
-    Ok(canonical::encode(&record.facts).map_err(envelope::Error::from)?)
-}
-
 impl<'a> Contents<'a> {
     /// `is_whole` says whether the export, of which `lines` may be one part, is the whole ledger.
     pub fn gather(reader: &mut VerifiedReader, lines: &'a [VerifiedLine], is_whole: bool) -> Result<Self, Error> {
         let mut contents = Self { lines, events: BTreeMap::new(), artifacts: BTreeMap::new() };
+        let mut derivation = Derivation::default();
         for line in lines {
-            let record = line.read(reader)?;
-            let time = record.time;
-            // A gap's torn bytes may belong to any exchange, so they are exported only with the whole ledger.
-            let may_export = is_whole || !record.is_a::<Gap>();
-            for artifact in &record.artifacts {
-                let withheld = ArtifactInfo { len: artifact.len, first_seen: time, source: ContentSource::Withheld };
-                let info = contents.artifacts.entry(artifact.id).or_insert(withheld);
-                let is_wanted =
-                    may_export && artifact.retention == Retention::Content && info.source == ContentSource::Withheld;
-                if is_wanted && reader.erased_at(artifact.id)?.is_none() {
-                    info.source = ContentSource::Stored;
-                }
+            for record in line.read(reader)? {
+                // A gap's torn bytes may belong to any exchange, so they are exported only with the whole ledger.
+                let may_export = is_whole || !record.is_a::<Gap>();
+                contents.add(reader, record.time, derivation.next(&record)?, may_export)?;
             }
-            let facts = Artifact::of(&encode_facts(&record)?);
-            contents
-                .artifacts
-                .insert(facts.id, ArtifactInfo { len: facts.len, first_seen: time, source: ContentSource::Facts });
-            contents.events.insert(record.event_id, EventInfo { time, status: record.event.collection_status });
         }
         Ok(contents)
+    }
+
+    fn add(
+        &mut self,
+        reader: &mut VerifiedReader,
+        time: Micros,
+        derived: DerivedEvent,
+        may_export: bool,
+    ) -> Result<(), Error> {
+        for (_, artifact) in derived.artifacts {
+            let withheld = ArtifactInfo { len: artifact.len, first_seen: time, source: ContentSource::Withheld };
+            let info = self.artifacts.entry(artifact.id).or_insert(withheld);
+            if may_export && info.source == ContentSource::Withheld && reader.holds(artifact)? {
+                info.source = ContentSource::Stored;
+            }
+        }
+        let facts = Artifact::of(&derived.facts);
+        self.artifacts
+            .insert(facts.id, ArtifactInfo { len: facts.len, first_seen: time, source: ContentSource::Facts });
+        self.events.insert(derived.id, EventInfo { time, status: derived.event.collection_status });
+        Ok(())
     }
 
     fn records(&self) -> impl Iterator<Item = ArtifactRecord> {
@@ -110,19 +116,25 @@ impl<'a> Contents<'a> {
         let mut written_content = HashSet::new();
         let path_of = |content: Id| format!("{prefix}{}", content_path(content));
         // Lines are visited in ledger order, because packs are quickest to read in that order.
+        let mut derivation = Derivation::default();
         for line in self.lines {
-            let record = line.read(reader)?;
-            if written_events.insert(record.event_id) {
-                stage.put_record(|id| format!("{prefix}{}", event_path(id)), &record.event)?;
-            }
-            let facts = encode_facts(&record)?;
-            let facts_id = Id::of(&facts);
-            if written_content.insert(facts_id) {
-                stage.put(&path_of(facts_id), &facts[..])?;
-            }
-            for &artifact in record.artifacts.iter().filter(|artifact| artifact.retention == Retention::Content) {
-                if self.artifacts[&artifact.id].source == ContentSource::Stored && written_content.insert(artifact.id) {
-                    stage.put(&path_of(artifact.id), reader.open_content(artifact)?)?;
+            for record in line.read(reader)? {
+                let DerivedEvent { id, event, artifacts, facts } = derivation.next(&record)?;
+                if written_events.insert(id) {
+                    stage.put_record(|id| format!("{prefix}{}", event_path(id)), &event)?;
+                }
+                let facts_id = Id::of(&facts);
+                if written_content.insert(facts_id) {
+                    stage.put(&path_of(facts_id), &facts[..])?;
+                }
+                for (_, artifact) in
+                    artifacts.into_iter().filter(|(_, artifact)| artifact.retention == Retention::Content)
+                {
+                    let is_stored =
+                        self.artifacts.get(&artifact.id).is_some_and(|info| info.source == ContentSource::Stored);
+                    if is_stored && written_content.insert(artifact.id) {
+                        stage.put(&path_of(artifact.id), reader.open_content(artifact)?)?;
+                    }
                 }
             }
         }

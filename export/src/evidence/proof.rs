@@ -7,7 +7,7 @@ use std::path::Path;
 
 use tapstone_adapters::secrets::Scanner;
 use tapstone_analysis::{Entry, Reader, unless_erased};
-use tapstone_core::{Artifact, Record, Retention};
+use tapstone_core::Line;
 use tapstone_verify::{
     Options,
     tlog::{self, Checkpoint, ContentNames, Published},
@@ -47,7 +47,7 @@ pub fn write_proof(
 ) -> Result<ProofSummary, Error> {
     let detail = reader.outline(exchange)?;
     let lines = tapstone_analysis::lines_of(reader, &detail)?;
-    let ending = lines.last().filter(|(_, line)| Record::read(line).is_ok_and(|record| record.ends()));
+    let ending = lines.last().filter(|(_, line)| Line::read(line).is_ok_and(|line| line.last().ends()));
     let Some(&(last, _)) = ending else {
         return refuse("the exchange has not ended; wait for it, or run `tapstone compact` if its recorder died");
     };
@@ -69,12 +69,9 @@ pub fn write_proof(
             *seq,
             tapstone_analysis::subtree_roots(reader, &tlog::inclusion_path(checkpoint, *seq).unwrap_or_default())?,
         ));
-        let Ok(mut record) = Record::read(line) else { continue };
-        let named = names.new_in(&record);
-        reader.hide_erased(&mut record)?;
-        for (name, artifact) in named {
-            let as_read = |other: &&Artifact| other.id == artifact.id && other.retention != Retention::DigestOnly;
-            let artifact = record.artifacts.iter().find(as_read).copied().unwrap_or(artifact);
+        let Ok(mut line) = Line::read(line) else { continue };
+        reader.resolve(&mut line)?;
+        for (name, artifact) in names.new_in(&line) {
             match unless_erased(reader.open_content(artifact))? {
                 Some(content) => drop(stage.put(&name, content)?),
                 None => withheld.push(format!("{}\n", artifact.id)),

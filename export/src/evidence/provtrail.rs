@@ -92,7 +92,7 @@ impl ProvtrailWriter<'_> {
             ("kind", json!("url")),
             ("tool", json!("tapstone")),
             ("source_url", json!(exchange.url)),
-            ("content_hash", json!(response.body.id)),
+            ("content_hash", json!(response.body.known().map(|body| body.id))),
             ("session_id", json!(exchange.session)),
             ("extra", json!({"tapstone": origin})),
         ];

@@ -6,6 +6,8 @@ use std::{
 };
 
 use tapstone_analysis::{Entry, Filter, VerifiedReader};
+use tapstone_core::Line;
+use tapstone_core::event::Typed;
 use tapstone_core::{
     Id, Micros, Record, Tag,
     event::{self, Erasure, Request, RunStarted},
@@ -65,21 +67,21 @@ struct Part {
 }
 
 impl VerifiedLine {
-    fn of(position: Position, record: &Record) -> Self {
-        // The event takes two files (itself and custody). Its facts and each artifact take three (content, record,
+    fn of(position: Position, line: &Line) -> Self {
+        // An event takes two files (itself and custody). Its facts and each artifact take three (content, record,
         // custody).
-        Self { position, record_hash: record.anchor().record_hash, files: 5 + 3 * record.artifacts.len() }
+        let files = line.records.iter().map(|record| 5 + 3 * record.artifacts.len()).sum();
+        Self { position, record_hash: line.anchor().record_hash, files }
     }
 
     /// Reads the line again, and fails if it is no longer the one that was verified.
-    pub fn read(&self, reader: &mut VerifiedReader) -> Result<Record, Error> {
-        let mut record = reader.record_at(self.position)?;
-        reader.hide_erased(&mut record)?;
-        if record.anchor().record_hash != self.record_hash {
-            let problem = format!("record {} changed while it was being exported", record.anchor().seq);
-            return Err(Error::Unsound { path: reader.verified().root().into(), problem });
+    pub fn read(&self, reader: &mut VerifiedReader) -> Result<Vec<Record>, Error> {
+        let line = reader.line_at(self.position)?;
+        if line.anchor().record_hash != self.record_hash {
+            let problem = format!("record {} changed while it was being exported", line.anchor().seq);
+            return Err(Error::Unsound { path: reader.ledger().root().into(), problem });
         }
-        Ok(record)
+        Ok(line.records)
     }
 }
 
@@ -97,6 +99,30 @@ fn matching_entries(reader: &mut VerifiedReader, filter: &Filter) -> Result<Hash
     Ok(matching)
 }
 
+/// Returns the `matching` entries, and the others that may have a line in their export.
+fn with_context(reader: &mut VerifiedReader, filter: &Filter, matching: &HashSet<u64>) -> Result<Vec<u64>, Error> {
+    let mut runs = HashSet::new();
+    let mut has_erased = false;
+    for &seq in matching {
+        match reader.entry_at(seq)? {
+            Entry::Exchange(exchange) => {
+                runs.extend(exchange.run);
+                has_erased |= exchange.erased.is_some();
+            }
+            Entry::Gap(gap) => runs.extend(gap.run),
+            _ => {}
+        }
+    }
+    let is_context = |entry: &Entry| match entry {
+        _ if !filter.picks_exchanges() && filter.covers(entry) => true,
+        Entry::Run(run) => runs.contains(&run.id),
+        Entry::Event(event) => has_erased && event.operation == Erasure::OPERATION,
+        _ => true,
+    };
+    let context = reader.non_exchanges()?.into_iter().filter(is_context).map(|entry| entry.seq());
+    Ok(context.chain(matching.iter().copied()).collect())
+}
+
 /// Returns whether `record` belongs to no exchange and `filter` admits it.
 fn admits_alone(filter: &Filter, record: &Record) -> bool {
     let is_in_session = filter.session.as_deref().is_none_or(|session| record.session() == Some(session));
@@ -112,9 +138,10 @@ impl SelectedRecords {
         let mut selected = Self::default();
         let mut unit_of_exchange = HashMap::<Tag, usize>::new();
         let mut running = HashSet::new();
-        reader.each_record(|_, position, record| {
+        let mut add = |position, read: Line| {
+            let record = read.last();
             let seq = record.anchor().seq;
-            let line = VerifiedLine::of(position, &record);
+            let line = VerifiedLine::of(position, &read);
             // An erasure after the range still explains why content is missing from it.
             for exchange in record.get::<Erasure>().into_iter().flat_map(|erasure| erasure.erased_exchanges) {
                 selected.erasures.entry(exchange).or_default().push(line);
@@ -122,7 +149,7 @@ impl SelectedRecords {
             if seq > *range.end() {
                 return Ok(());
             }
-            selected.note_context(&record, line);
+            selected.note_context(record, line);
             match record.run() {
                 Some(run) if record.ends_run() => running.remove(&run),
                 Some(run) => running.insert(run),
@@ -131,17 +158,23 @@ impl SelectedRecords {
             if let Some(&unit) = record.exchange().and_then(|exchange| unit_of_exchange.get(&exchange)) {
                 selected.units[unit].lines.push(line);
                 selected.units[unit].until = record.time;
-            } else if range.contains(&seq) && (matching.contains(&seq) || admits_alone(filter, &record)) {
+            } else if range.contains(&seq) && (matching.contains(&seq) || admits_alone(filter, record)) {
                 if let Some(exchange) = record.exchange() {
                     unit_of_exchange.insert(exchange, selected.units.len());
                 }
-                selected.begin_unit(&record, line);
+                selected.begin_unit(&read, line);
             }
             if let Some(exchange) = record.exchange().filter(|_| record.ends()) {
                 unit_of_exchange.remove(&exchange);
             }
             Ok::<_, Error>(())
-        })?;
+        };
+        if filter.is_empty() {
+            reader.each_line(|_, position, line| add(position, line))?;
+        } else {
+            let entries = with_context(reader, filter, &matching)?;
+            reader.each_line_of(entries, add)?;
+        }
         if selected.units.is_empty() {
             return refuse("nothing in the ledger matches; `tapstone log` takes the same filters");
         }
@@ -149,13 +182,14 @@ impl SelectedRecords {
         Ok(selected)
     }
 
-    fn begin_unit(&mut self, record: &Record, line: VerifiedLine) {
+    fn begin_unit(&mut self, first: &Line, line: VerifiedLine) {
+        let record = first.last();
         self.exchanges += u64::from(record.exchange().is_some());
         self.units.push(Unit {
             lines: vec![line],
             run: record.run(),
             exchange: record.exchange(),
-            from: record.get::<Request>().and_then(|request| request.began).unwrap_or(record.time),
+            from: first.records.iter().find_map(|record| record.get::<Request>()?.began).unwrap_or(record.time),
             until: record.time,
         });
     }

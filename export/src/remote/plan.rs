@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tapstone_analysis::VerifiedReader;
 use tapstone_core::Id;
 use tapstone_store::{Extent, Ledger, Listed, Listing, StoredFile};
+use tapstone_verify::VerifiedLedger;
 
 use super::{
     pieces::{self, PushedPiece},
@@ -250,13 +250,13 @@ impl<'a> Planner<'a, '_> {
     /// Fails unless the ledger verifies and an erasure accounts for each `unexplained` file. Pieces that merely differ
     /// need no erasure, since recovery too can cut the end of a pack.
     fn require_erasure(&self, unexplained: &BTreeMap<&str, &str>, current: &BTreeSet<&str>) -> Result<(), Error> {
-        let mut reader = VerifiedReader::open(self.ledger.root(), drop)?;
-        let has_erased = !reader.verified().report().erasures.is_empty();
+        let verified = VerifiedLedger::check(self.ledger.root(), &mut |_, _| ())
+            .map_err(|error| tapstone_analysis::Error::from(Box::new(error)))?;
+        let has_erased = !verified.report().erasures.is_empty();
         for (name, source) in unexplained {
-            let is_explained = match name.strip_prefix("objects/sha256/").and_then(Id::from_hex) {
-                Some(id) => reader.erased_at(id)?.is_some(),
-                None => current.contains(source),
-            };
+            // An erasure does not name a body. Since the ledger verifies, no record needs an object that is gone.
+            let is_object = name.strip_prefix("objects/sha256/").and_then(Id::from_hex).is_some();
+            let is_explained = is_object || current.contains(source);
             if !has_erased || !is_explained {
                 let url = self.url;
                 return refuse(format!(

@@ -62,8 +62,11 @@ impl<R: Read> Read for HashCheckingReader<R> {
 /// events that name them, and an erasure's record is uploaded before the erased files are deleted.
 pub fn push(root: &Path, store: &Store) -> Result<Pushed, Error> {
     let ledger = Ledger::open(root)?;
-    // Without write access this fails, and a run whose recorder died is copied as it was left.
-    let _ = tapstone_analysis::settle_for_erasure(root);
+    // Without write access, or where writing would upgrade the ledger, a run whose recorder died is copied as it was
+    // left.
+    if ledger.format() == tapstone_core::NEWEST_FORMAT {
+        let _ = tapstone_analysis::settle_for_erasure(root);
+    }
     let local = Listing::take(&ledger)?;
     let first = local.segments.first().map(|segment| segment.record_at(0)).transpose()?;
     let created = first.and_then(|record| record.get::<LedgerCreated>()).unwrap_or_default();

@@ -80,7 +80,7 @@ struct HarMessage {
     headers: Vec<Pair>,
     cookies: [Pair; 0],
     headers_size: i8,
-    body_size: u64,
+    body_size: i64,
     #[serde(rename = "_masked")]
     is_masked: bool,
     #[serde(rename = "_truncated")]
@@ -121,7 +121,7 @@ struct CapturedMessage {
     head: Vec<u8>,
     body: Vec<u8>,
     /// The length of the body as it was sent.
-    sent_len: u64,
+    sent_len: Option<u64>,
     is_masked: bool,
     /// Why the message is incomplete, if it is.
     truncation: Option<&'static str>,
@@ -168,7 +168,7 @@ fn write_after(out: &mut dyn Write, punctuation: &str, value: &impl Serialize) -
 fn is_intercepted_tunnel(detail: &Detail) -> bool {
     detail.record::<StreamClosed>().is_some_and(|closing| {
         let has_no_bytes = StreamClosed::read(closing).sent.is_none();
-        has_no_bytes && closing.event.collection_status == Status::Recorded
+        has_no_bytes && closing.status == Status::Recorded
     })
 }
 
@@ -221,9 +221,9 @@ fn text(bytes: &[u8]) -> String {
 impl CapturedMessage {
     fn read(reader: &mut Reader, detail: &Detail, direction: Direction) -> Result<Self, Error> {
         let Some(parts) = reader.parts(detail, direction)? else {
-            return Ok(Self { truncation: Some("it was not seen"), ..Self::default() });
+            return Ok(Self { truncation: Some("it was not seen"), sent_len: Some(0), ..Self::default() });
         };
-        let mut captured = Self { sent_len: parts.body_len(), is_masked: parts.masked, ..Self::default() };
+        let mut captured = Self { sent_len: parts.known_body_len(), is_masked: parts.masked, ..Self::default() };
         let mut has_head = false;
         if let Some(head) = unless_erased(reader.open_content(parts.head))? {
             has_head = true;
@@ -235,7 +235,7 @@ impl CapturedMessage {
         let has_body = body.is_some();
         let unread = body.as_ref().and_then(|body| body.extent.unread().cloned());
         captured.body = body.map(|body| body.bytes).unwrap_or_default();
-        let is_whole = detail.event(direction).is_some_and(|event| event.event.collection_status == Status::Recorded);
+        let is_whole = detail.event(direction).is_some_and(|event| event.status == Status::Recorded);
         let has_stream = direction == Direction::Response
             && (RecordCursor::new(detail).next_part(reader, &direction.stream_role())?.is_some()
                 || detail.record::<StreamClosed>().is_some());
@@ -273,7 +273,7 @@ impl CapturedMessage {
                 .collect(),
             cookies: [],
             headers_size: -1,
-            body_size: self.sent_len,
+            body_size: self.sent_len.and_then(|len| len.try_into().ok()).unwrap_or(-1),
             is_masked: self.is_masked,
             is_truncated: self.truncation.is_some(),
             comment: remarks.into_iter().flatten().collect::<Vec<_>>().join("; "),

@@ -13,7 +13,8 @@ use crate::exit::Result;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The one folder whose files callers may record [default: a provtrail file's folder, else the working folder, but never / or your home folder]
+    /// The one folder whose files callers may record [default: a provtrail file's folder, else the working folder, but
+    /// never / or your home folder]
     #[arg(long, value_name = "DIR")]
     allow_dir: Option<PathBuf>,
     /// The one folder that callers may export to [default: tapstone-exports; if started in /, in your data folder]
@@ -35,7 +36,7 @@ pub fn main(settings: &Settings, sources: &Sources, args: Args) -> Result {
     let has_ledger_flag = sources.flags.get("ledger").is_some_and(|given| !given.is_empty());
     let ledger = configured.clone().filter(|path| path.is_dir() && !has_ledger_flag).unwrap_or(settings.ledger.clone());
     if matches!(Ledger::open(&ledger), Err(tapstone_store::Error::NoLedger(_))) {
-        tapstone_store::append(&Ledger::create(&ledger)?, Vec::new(), &[], None)?;
+        tapstone_store::begin(&Ledger::create(&ledger)?)?;
     }
     let default_folder = provtrail_file.as_ref().map_or(Path::new("."), |file| file.folder());
     let is_in_root = std::env::current_dir().is_ok_and(|folder| folder.parent().is_none());

@@ -72,6 +72,7 @@ fn write(reader: &mut Reader, args: &Args, out: &mut dyn Write) -> Result<()> {
     };
     let entry = reader.find(&args.id)?;
     let detail = &reader.outline(&entry)?;
+    anyhow::ensure!(!detail.was_erased_before_export(), "this content was erased before this copy was made");
     let direction = match part {
         Part::Request => Direction::Request,
         Part::Response => Direction::Response,
@@ -94,8 +95,7 @@ fn write(reader: &mut Reader, args: &Args, out: &mut dyn Write) -> Result<()> {
             terminal::count(unparsed, "byte")
         ));
     }
-    let is_cut =
-        detail.event(direction).is_some_and(|event| event.event.collection_status != tapstone_core::Status::Recorded);
+    let is_cut = detail.event(direction).is_some_and(|event| event.status != tapstone_core::Status::Recorded);
     if is_cut
         || message.is_unfinished
         || detail

@@ -3,6 +3,7 @@
 use tapstone_adapters::terminal;
 use tapstone_analysis::{Entry, EventJson, Reader, unless_erased};
 use tapstone_config::Settings;
+use tapstone_core::Derivation;
 use tapstone_core::{Artifact, Id, Record, Retention, event::Event};
 
 use crate::{exit::Result, flags::Listing, open::with_reader};
@@ -17,15 +18,15 @@ pub fn main(settings: &Settings, args: &Listing) -> Result {
         {
             let record = &reader.outline(entry)?.records[0];
             if args.json {
-                terminal::json(out, &EventJson::of(record))?;
+                terminal::json(out, &EventJson::of(record, &mut Derivation::default())?)?;
             } else {
                 let seq = record.anchor().seq;
                 let time = terminal::local_time(record.time);
-                let event = &record.event;
+
                 let line = format!(
                     "{seq:>6}  {time}  {}  {:<17}  {}",
-                    event.evidence_class.word(),
-                    event.operation,
+                    record.class.word(),
+                    record.operation,
                     details(reader, record)?
                 );
                 writeln!(out, "{}", terminal::inline(line.trim_end()))?;
@@ -71,5 +72,7 @@ fn text_of(reader: &mut Reader, artifact: Option<Artifact>) -> Result<Option<Str
 
 fn content_label(content: Option<Artifact>) -> Option<String> {
     let remark = |content: Artifact| if content.retention == Retention::DigestOnly { " (hash only)" } else { "" };
-    content.map(|content| format!("{}{}", content.id, remark(content)))
+    content.map(|content| {
+        content.known().map_or("(erased)".into(), |content| format!("{}{}", content.id, remark(content)))
+    })
 }

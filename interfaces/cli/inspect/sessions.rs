@@ -58,7 +58,7 @@ pub fn print(reader: &mut Reader, out: &mut dyn Write, run: &Run, detail: &Detai
     while let Some(record) = records.next(reader)? {
         let stdio = record.get::<ProcessStdio>().unwrap_or_default();
         for ((_, total), part) in totals.iter_mut().zip([stdio.stdin, stdio.stdout, stdio.stderr]) {
-            *total = part.map_or(0, |part| part.len).saturating_add(*total);
+            *total = part.and_then(|part| part.known()).map_or(0, |part| part.len).saturating_add(*total);
         }
     }
     Ok(field(

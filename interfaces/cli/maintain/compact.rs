@@ -11,7 +11,7 @@ use crate::exit::{self, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// First raise the ledger to the newest format, which stores resent history once. tapstone 0.1.0 cannot open it
+    /// First raise the ledger to the newest format, as any recording does. An older tapstone cannot open it then
     #[arg(long)]
     upgrade: bool,
 }
@@ -19,13 +19,9 @@ pub struct Args {
 pub fn main(settings: &Settings, args: &Args) -> Result {
     Ledger::open(&settings.ledger)?;
     let mut ledger = Ledger::create(&settings.ledger)?;
-    if ledger.format() < NEWEST_FORMAT {
-        if args.upgrade {
-            ledger = tapstone_store::upgrade(&ledger)?;
-            console::note(format!("the ledger now has format {NEWEST_FORMAT}"));
-        } else {
-            console::note("this ledger has format 1; after `tapstone compact --upgrade` it stores resent history once");
-        }
+    if ledger.format() < NEWEST_FORMAT && args.upgrade {
+        ledger = tapstone_store::begin(&ledger)?;
+        console::note(format!("the ledger now has format {NEWEST_FORMAT}"));
     }
     let (sealed, recovered) = tapstone_store::compact(&ledger)?;
     recovered.iter().map(describe_recovery).for_each(console::note);

@@ -25,7 +25,7 @@ pub struct Args {
     secrets: bool,
     #[command(flatten)]
     secret_flags: SecretFlags,
-    /// Spare equal content of other exchanges, unless it holds the text [default: true, but not with --containing or --secrets]
+    /// Spare other exchanges that have the same bytes, unless these hold the text [default: true]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     keep_shared: Option<bool>,
     /// Only complete an erasure that was interrupted
@@ -85,6 +85,6 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         request.secrets.extend(leaks.found.iter().map(|leak| leak.secret.value().into()).chain(scanner.values()));
         request.unsearched = leaks.unreadable;
     }
-    request.keep_shared = args.keep_shared.unwrap_or(args.containing.is_empty() && !args.secrets);
+    request.keep_shared = args.keep_shared.unwrap_or(true);
     erasure::carry_out(reader, &request, &args.confirmation, !args.confirmation.yes)
 }

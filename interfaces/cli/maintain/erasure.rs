@@ -55,14 +55,22 @@ pub fn carry_out(
         }
         let erased = planned.carry_out()?;
         let head = erased.head.map(|head| head.to_string()).unwrap_or_default();
-        let caveat =
-            "Hashes and lengths remain, so short content can be guessed. Earlier exports and backups are untouched.";
-        exit::print(|out| writeln!(out, "Erased. Anchor: {head}\n{caveat}"))?;
+        let hashes = if plan.leaves_hashes {
+            "Records of formats 1 and 2 keep its hashes, so short content can be guessed. "
+        } else {
+            ""
+        };
+        exit::print(|out| writeln!(out, "Erased. Anchor: {head}\n{hashes}Earlier exports and backups are untouched."))?;
         warn_of_what_came_since(&erased);
         is_thorough &= erased.is_thorough();
     }
     warn_of_what_is_left(plan);
     Ok(exit::passed(is_thorough))
+}
+
+pub fn report_nothing() -> Result {
+    exit::print(|out| writeln!(out, "{}\nNothing was erased.", Plan::default().extent()))?;
+    Ok(exit::passed(true))
 }
 
 fn require_consent() -> Result<()> {
@@ -117,7 +125,7 @@ fn warn_of_what_is_left(plan: &Plan) {
 fn print_plan(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     for (heading, entries) in [
         ("To be erased:", &plan.chosen),
-        ("These have the same bytes, and lose them too, unless --keep-shared spares them:", &plan.sharing),
+        ("These have the same bytes, and lose their content too, unless --keep-shared spares them:", &plan.sharing),
         ("These repeat its messages and KEEP their copies; --containing TEXT takes them too:", &plan.repeating),
     ] {
         if !entries.is_empty() {

@@ -41,6 +41,9 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         keep_on_disk: args.max_ledger_size.map(|size| size.0),
         ..Default::default()
     };
+    if tapstone_analysis::has_nothing_to_prune(&settings.ledger, &request) {
+        return erasure::report_nothing();
+    }
     let reader = erasure::open_ledger(settings, &args.confirmation)?;
     if let Some(limit) = request.keep_on_disk
         && let (records, _) = reader.ledger().bytes_on_disk()?

@@ -6,11 +6,13 @@ use std::{
     process::ExitCode,
 };
 
+use crate::progress::Meter;
 use anyhow::Context;
 use tapstone_adapters::{
     secrets::{Redactor, Scanner, Secret},
     terminal,
 };
+use tapstone_analysis::Reader;
 use tapstone_analysis::{Filter, VerifiedReader};
 use tapstone_config::Settings;
 use tapstone_export::{Form, MAX_PACKAGE_FILES, Selection};
@@ -21,7 +23,6 @@ use super::{export_note::note_in_ledger, proof};
 use crate::{
     exit::{self, Result, usage},
     flags::{Filters, SecretFlags, records},
-    open,
 };
 
 #[derive(clap::Args)]
@@ -80,6 +81,21 @@ enum Format {
     Recordings,
 }
 
+/// Adds the exchanges of `--id` to `filter`, and opens the ledger with all that the export will hold checked.
+fn open_chosen(settings: &Settings, args: &Args, filter: &mut Filter) -> Result<VerifiedReader> {
+    if args.id.is_empty() {
+        return Ok(VerifiedReader::open_for(&settings.ledger, filter, Meter::for_index())?);
+    }
+    let mut reader = Reader::open(&settings.ledger, Meter::for_index())?;
+    for id in &args.id {
+        let entry = reader.find(id)?;
+        let exchange =
+            entry.as_exchange().with_context(|| format!("{id} is a run; choose its exchanges with --session"))?;
+        filter.ids.push(exchange.id);
+    }
+    Ok(VerifiedReader::within(reader, filter)?)
+}
+
 pub fn main(settings: &Settings, args: &Args) -> Result {
     if args.out.as_os_str() == "-" {
         return usage("an export goes to a new file or folder, not to standard output; name one");
@@ -105,13 +121,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         _ if !args.checkpoint.is_empty() => return usage("--checkpoint is for the formats proof and consistency"),
         _ => {}
     }
-    let mut reader = open::verified_reader(&settings.ledger)?;
-    for id in &args.id {
-        let entry = reader.find(id)?;
-        let exchange =
-            entry.as_exchange().with_context(|| format!("{id} is a run; choose its exchanges with --session"))?;
-        filter.ids.push(exchange.id);
-    }
+    let mut reader = open_chosen(settings, args, &mut filter)?;
     let form = match args.format {
         Format::Bundle => Form::Bundle,
         Format::Package => Form::Package { max_files: args.max_files },

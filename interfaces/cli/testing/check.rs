@@ -124,7 +124,8 @@ fn evaluate(settings: &Settings, args: &Args, requirements: &Requirements) -> Re
         return Ok(unknown(&refusal));
     }
     let filter = args.filters.read()?;
-    let gate = VerifiedReader::open(path, Meter::for_index()).and_then(|mut reader| reader.gate(&filter, requirements));
+    let gate = VerifiedReader::open_for(path, &filter, Meter::for_index())
+        .and_then(|mut reader| reader.gate(&filter, requirements));
     Ok(gate.unwrap_or_else(|error| unknown(&error)))
 }
 

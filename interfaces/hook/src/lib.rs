@@ -122,5 +122,5 @@ fn check_folder(ledger: &Path, window: Window) -> Result<GateReport, tapstone_an
         session: window.session_id,
         ..Default::default()
     };
-    VerifiedReader::open(ledger, drop)?.gate(&filter, &Requirements::default())
+    VerifiedReader::open_for(ledger, &filter, drop)?.gate(&filter, &Requirements::default())
 }

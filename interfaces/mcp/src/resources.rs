@@ -5,15 +5,17 @@ use std::{
     io::{self, Read},
 };
 
+use tapstone_analysis::RecordCursor;
 use tapstone_analysis::{Entry, Filter, Reader, VerifiedReader};
 use tapstone_core::{
-    Artifact, Id, Record, Retention, canonical,
+    Artifact, Id, Retention,
     envelope::{self, Core, Kind},
     event::{Finalize, Typed},
     package::custody_path,
     portable::MAX_RECORD_BYTES,
     provenance::{Custody, Manifest, Scope},
 };
+use tapstone_core::{Derivation, DerivedEvent};
 
 use crate::{Error, Options, answers::DigestOnly, refuse};
 
@@ -25,6 +27,7 @@ const MAX_WHOLE_RECORD_BYTES: u64 = 256 << 10;
 /// The number of bytes on each side of a page that are searched for a secret that reaches into the page.
 const MASKING_MARGIN: u64 = 256 << 10;
 const ENTRIES_PER_PAGE: usize = 30;
+const EVENTS_PER_ENTRY: usize = 4;
 
 pub(crate) struct ResourcePage {
     pub bytes: Vec<u8>,
@@ -38,8 +41,8 @@ pub(crate) fn uri(kind: &str, id: Id) -> String {
 }
 
 pub(crate) fn kind_of(options: &Options, reader: &mut Reader, id: Id) -> Result<&'static str, Error> {
-    match reader.record_naming(id)? {
-        Some(record) => Ok(if record.event_id == id { "event" } else { "artifact" }),
+    match reader.event_naming(id)? {
+        Some(derived) => Ok(if derived.id == id { "event" } else { "artifact" }),
         None if find_exported::<Custody>(options, id).is_some() => Ok("custody"),
         None => manifest(options, reader, id).map(|_| "manifest"),
     }
@@ -59,18 +62,16 @@ pub(crate) fn read(options: &Options, uri: &str) -> Result<ResourcePage, Error> 
     let whole = |bytes: Vec<u8>| (Box::new(io::Cursor::new(bytes)) as Box<dyn Read + Send>, true);
     let (mut bytes, is_json) = match kind {
         "event" => whole(
-            envelope::seal(
-                &reader.record_naming(id)?.filter(|record| record.event_id == id).ok_or_else(unknown)?.event,
-            )?
-            .bytes,
+            envelope::seal(&reader.event_naming(id)?.filter(|derived| derived.id == id).ok_or_else(unknown)?.event)?
+                .bytes,
         ),
         "manifest" => whole(manifest(options, &mut reader, id)?),
         "custody" => whole(find_exported::<Custody>(options, id).ok_or_else(unknown)?),
         "artifact" => {
-            let record = reader.record_naming(id)?.filter(|record| record.event_id != id).ok_or_else(unknown)?;
-            match record.artifacts.iter().find(|artifact| artifact.id == id) {
-                None => whole(canonical::encode(&record.facts).map_err(envelope::Error::from)?),
-                Some(&artifact) => match reader.open_content_by_id(id) {
+            let derived = reader.event_naming(id)?.filter(|derived| derived.id != id).ok_or_else(unknown)?;
+            match derived.artifacts.iter().find(|(_, artifact)| artifact.id == id) {
+                None => whole(derived.facts),
+                Some(&(_, artifact)) => match reader.open_content_by_id(id) {
                     Ok(content) => (content, false),
                     Err(tapstone_analysis::Error::Missing(_)) if artifact.retention == Retention::DigestOnly => {
                         whole(digest_only(artifact))
@@ -146,8 +147,11 @@ fn manifest(options: &Options, reader: &mut Reader, id: Id) -> Result<Vec<u8>, E
     refuse(format!("the ledger knows nothing by the identity {id}"))
 }
 
+/// An event, with the `seq` of its record.
+pub(crate) type ListedEvent = (u64, DerivedEvent);
+
 /// Returns the events of the newest entries before `cursor`, and the cursor of the next page.
-pub(crate) fn list(options: &Options, cursor: Option<u64>) -> Result<(Vec<Record>, Option<u64>), Error> {
+pub(crate) fn list(options: &Options, cursor: Option<u64>) -> Result<(Vec<ListedEvent>, Option<u64>), Error> {
     let mut reader = Reader::open(&options.ledger, drop)?;
     let filter = Filter { before: cursor, ..Default::default() };
     let mut entries = reader.newest(&filter, ENTRIES_PER_PAGE + 1)?;
@@ -158,7 +162,18 @@ pub(crate) fn list(options: &Options, cursor: Option<u64>) -> Result<(Vec<Record
     let next = (entries.len() > ENTRIES_PER_PAGE).then(|| entries[ENTRIES_PER_PAGE - 1].seq());
     let mut records = Vec::new();
     for entry in entries.iter().take(ENTRIES_PER_PAGE) {
-        records.extend(reader.outline(entry)?.records.into_iter().take(4));
+        let detail = reader.outline(entry)?;
+        let mut cursor = RecordCursor::new(&detail);
+        let mut derivation = Derivation::default();
+        let full = records.len() + EVENTS_PER_ENTRY;
+        while records.len() < full
+            && let Some(record) = cursor.next(&mut reader)?
+        {
+            let derived = derivation.next(&record)?;
+            if !record.is_piece() {
+                records.push((record.anchor().seq, derived));
+            }
+        }
     }
     Ok((records, next))
 }

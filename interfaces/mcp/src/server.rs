@@ -12,6 +12,7 @@ use crate::{
     Error, Options, Server, arguments, failure,
     resources::{self, KINDS, ResourcePage},
 };
+use tapstone_core::DerivedEvent;
 
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 const INSTRUCTIONS: &str = "A tamper-evident record of HTTP and model traffic, and of declared sources. \
@@ -95,10 +96,9 @@ impl ServerHandler for Server {
             .run_blocking(move |options| resources::list(options, cursor))
             .await
             .map_err(|why| ErrorData::internal_error(why, None))?;
-        let resource = |record: &tapstone_core::Record| {
-            let name =
-                format!("{} {} {}", record.anchor().seq, record.event.evidence_class.word(), record.event.operation);
-            Resource::new(resources::uri("event", record.event_id), name).with_mime_type("application/json")
+        let resource = |(seq, DerivedEvent { id, event, .. }): &resources::ListedEvent| {
+            let name = format!("{seq} {} {}", event.evidence_class.word(), event.operation);
+            Resource::new(resources::uri("event", *id), name).with_mime_type("application/json")
         };
         let mut listed = ListResourcesResult::with_all_items(records.iter().map(resource).collect());
         listed.next_cursor = next.map(|seq| seq.to_string());

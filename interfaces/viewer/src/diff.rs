@@ -74,6 +74,9 @@ fn call_before(reader: &mut Reader, entry: &Entry) -> Result<Option<Entry>, Erro
 /// bodies never look the same.
 pub(crate) fn request_value(reader: &mut Reader, detail: &Detail) -> Value {
     let Some(request) = detail.message(Direction::Request) else { return Value::Null };
+    if request.body.known().is_none() {
+        return format!("erased from record {}", detail.entry.seq()).into();
+    }
     let body = reader.shown_body(&MessageParts::of(request.clone(), false), MAX_COMPARED_BYTES).ok();
     let limit = MAX_COMPARED_BYTES >> 20;
     let by_hash = || format!("{} (not JSON within the limit of {limit} MiB for comparing)", request.body.id).into();

@@ -7,7 +7,8 @@ use tapstone_analysis::{
     ArtifactJson, Change, Detail, Direction, Entry, EventJson, Exchange, Reader, RecordCursor, SocketMessageJson,
     Warning, changes,
 };
-use tapstone_core::{Artifact, Id, Record, Tag, provenance::Custody};
+use tapstone_core::Derivation;
+use tapstone_core::{Artifact, Id, Tag, provenance::Custody};
 
 use crate::{
     Error, Subject,
@@ -121,11 +122,12 @@ pub(crate) fn describe(subject: &Subject, reader: &mut Reader, entry: &Entry) ->
     let content = content(reader, &detail).unwrap_or_else(unreadable);
     let mut events = Vec::new();
     let mut event_count = 0;
+    let mut derivation = Derivation::default();
     let mut records = RecordCursor::new(&detail);
     while let Some(record) = records.next(reader)? {
         event_count += 1;
         if events.len() < MAX_EVENTS {
-            events.push(event(subject, reader, &record));
+            events.push(event(subject, reader, EventJson::of(&record, &mut derivation)?));
         }
     }
     let heads = Direction::BOTH.map(|direction| head(reader, &detail, direction));
@@ -188,23 +190,23 @@ fn head(reader: &mut Reader, detail: &Detail, direction: Direction) -> Option<Sh
     })
 }
 
-fn event(subject: &Subject, reader: &mut Reader, record: &Record) -> ShownEvent {
+fn event(subject: &Subject, reader: &mut Reader, mut event: EventJson) -> ShownEvent {
     let imported = subject.imported.as_ref();
     let custody = |id: Id| imported.map(|imported| imported.custody.get(&id).cloned().unwrap_or_default());
-    let mut event = EventJson::of(record);
+
     if let Some(imported) = imported {
         // An export's events are chained only by the import, so their `seq` and hash mean nothing to the user. The
         // import also changes the identity of an event to which it adds facts, so the original identity is shown.
         event.seq = None;
         event.record_hash = None;
-        event.event_identity = imported.foreign.get(&record.event_id).map_or(record.event_id, |(id, _)| *id);
+        event.event_identity = imported.foreign.get(&event.event_identity).map_or(event.event_identity, |(id, _)| *id);
     }
-    let listed = std::mem::take(&mut event.artifacts).into_iter().zip(&record.artifacts).take(MAX_ARTIFACTS);
-    let show = |(n, (artifact, kept)): (usize, (ArtifactJson, &Artifact))| ShownArtifact {
+    let listed = std::mem::take(&mut event.artifacts).into_iter().take(MAX_ARTIFACTS);
+    let show = |(n, artifact): (usize, ArtifactJson)| ShownArtifact {
+        check: check(reader, artifact.artifact),
+        custody: custody(artifact.content_identity),
+        is_input: n < event.event.inputs.len(),
         artifact,
-        check: check(reader, *kept),
-        custody: custody(kept.id),
-        is_input: n < record.event.inputs.len(),
     };
     let artifacts = listed.enumerate().map(show).collect();
     let facts_json = fields::indented(&serde_json::to_string(&event.facts).unwrap_or_default());

@@ -51,7 +51,7 @@ struct Pause {
 pub(crate) fn arrivals(reader: &mut Reader, detail: &Detail, max_reads: usize) -> Option<Vec<(u64, u64)>> {
     let response = reader.parts(detail, Direction::Response).ok()??;
     if response.framing.is_empty() {
-        return Some(vec![(detail.get::<Response>()?.first_byte?, response.body_len())]);
+        return Some(vec![(detail.get::<Response>()?.first_byte?, response.known_body_len()?)]);
     }
     let framing = BufReader::new(reader.open_joined(&response.framing).ok()?);
     let reads = framing::arrivals(framing).map_while(Result::ok).take(max_reads);

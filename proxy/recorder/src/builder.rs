@@ -2,6 +2,8 @@
 
 use std::{cell::Cell, collections::HashMap, time::Duration};
 
+use crate::{budget::Pressure, collect::Reservation, exchange::HeldEvents};
+use tapstone_core::NewEvent;
 use tapstone_core::{
     Id, Moment, Status, Tag,
     event::{Category, Typed},
@@ -30,6 +32,10 @@ use crate::{
 const BATCH_DELAY: Duration = Duration::from_millis(2);
 /// The shortest time between checks for due pieces and gaps, in microseconds.
 const TICK: u64 = 50_000;
+/// How long an event waits for the end of its exchange, in microseconds, and the most memory that it may hold
+/// meanwhile.
+const HOLD_TIME: u64 = 250_000;
+const MAX_HELD_WEIGHT: usize = 72 << 10;
 /// Events go to the outbox in groups, to take its lock less often.
 const HAND_OVER_AT: usize = 32;
 
@@ -44,6 +50,8 @@ struct Builder<'a> {
     stdio: Option<PieceBuffer<'a, 3>>,
     /// A monotonic time before which no piece is due.
     next_sweep: Option<u64>,
+    /// The exchanges with held events whose clients may have their answers already.
+    answered: Vec<Serial>,
     ready: Vec<PendingEvent>,
     backlog: Backlog,
     has_warned_of_unread: bool,
@@ -63,6 +71,7 @@ pub(crate) fn run(context: &RunContext, call_reader: CallReader) -> bool {
         exchanges: HashMap::new(),
         stdio: None,
         next_sweep: None,
+        answered: Vec::new(),
         ready: Vec::new(),
         backlog: Backlog::default(),
         has_warned_of_unread: false,
@@ -154,6 +163,7 @@ impl Builder<'_> {
         let bytes = parts.first().map_or(&[][..], |(_, _, bytes)| bytes);
         match (kind, self.exchanges.get_mut(&serial)) {
             (ReportKind::Began { opening, client, masked }, _) => {
+                self.write_answered();
                 let mut exchange =
                     OpenExchange::new(self.memory, &self.context.options, Tag(self.ids.u64(..)), at, opening, masked);
                 exchange.client = Some(self.clients.artifact_of(client));
@@ -175,6 +185,9 @@ impl Builder<'_> {
             (ReportKind::Secured(certificate), Some(exchange)) => exchange.certificate = Some(Id(certificate)),
             (ReportKind::Pushed, Some(exchange)) => exchange.is_pushed = true,
             (ReportKind::Arrived { direction, facts, .. }, Some(exchange)) => {
+                if direction == Response && exchange.held.is_some() && exchange.status.is_none() {
+                    self.answered.push(serial);
+                }
                 exchange.arrived(direction, at, parts, facts);
                 self.next_sweep = earlier(self.next_sweep, exchange.piece_due());
             }
@@ -189,6 +202,10 @@ impl Builder<'_> {
             }
             (ReportKind::HalfClosed, Some(exchange)) => match exchange.stream_piece(at) {
                 Some(piece) => self.emit(serial, [Some(piece)], waiter),
+                None if exchange.held.is_some() => {
+                    let held = exchange.held.take().map(|held| held.line);
+                    self.emit(serial, [held], waiter);
+                }
                 None if self.accounts.has_lost_bytes(serial) => {}
                 None => {
                     if let Some(waiter) = waiter {
@@ -212,29 +229,73 @@ impl Builder<'_> {
         }
     }
 
-    /// Writes an exchange's next events, and ends it if its traffic has. `waiter` waits for all of them.
+    /// Takes an exchange's next events, and ends it if its traffic has. `waiter` waits for all of them.
     fn emit<const N: usize>(&mut self, serial: Serial, events: [Option<PendingEvent>; N], waiter: Option<Waiter>) {
-        let mut events = events.into_iter().flatten();
-        let (Some(mut last), Some(exchange)) = (events.next_back(), self.exchanges.get(&serial)) else { return };
+        let Some(exchange) = self.exchanges.get_mut(&serial).filter(|_| events.iter().any(Option::is_some)) else {
+            return;
+        };
         let id = exchange.id;
-        let is_over = exchange.is_over();
-        for event in events {
-            self.write_within(serial, id, false, event);
+        let held = exchange.held.take();
+        let due = held.as_ref().map(|held| held.due);
+        let mut line = held.map(|held| held.line);
+        for event in events.into_iter().flatten() {
+            self.extend_line(serial, id, &mut line, event);
         }
-        last.waiter = waiter;
-        if !is_over {
-            return self.write_within(serial, id, false, last);
+        let (Some(mut line), Some(exchange)) = (line, self.exchanges.get_mut(&serial)) else { return };
+        line.waiter = waiter;
+        if exchange.is_over()
+            && let Some(reading) = self.call_reader.read(serial, exchange)
+        {
+            return self.end_with(serial, reading, Some(line));
         }
-        let Some(exchange) = self.exchanges.get_mut(&serial) else { return };
-        match self.call_reader.read(serial, exchange) {
-            Some(reading) => self.end_with(serial, reading, Some(last)),
-            None => self.write_within(serial, id, false, last),
+        let memory = self.memory;
+        let weight = line.weight();
+        let is_cheap = weight <= MAX_HELD_WEIGHT && memory.budget.pressure(memory.held.get()) == Pressure::Low;
+        if line.waiter.is_some() || line.is_piece() || line.lost_bytes || !is_cheap {
+            return self.write_within(serial, id, false, line);
+        }
+        let due = due.unwrap_or_else(|| self.context.clock.now().mono + HOLD_TIME);
+        if exchange.status.is_some() || exchange.is_over() {
+            self.answered.push(serial);
+        }
+        exchange.held = Some(HeldEvents { line, due, charge: Reservation::new(memory, weight) });
+        self.next_sweep = earlier(self.next_sweep, Some(due));
+    }
+
+    /// Writes the held events of each exchange that a new one may follow from, since links lead only to earlier
+    /// records.
+    fn write_answered(&mut self) {
+        let mut answered = std::mem::take(&mut self.answered);
+        for serial in answered.drain(..) {
+            if let Some(exchange) = self.exchanges.get_mut(&serial)
+                && let Some(held) = exchange.held.take()
+            {
+                let id = exchange.id;
+                self.write_within(serial, id, false, held.line);
+            }
+        }
+        self.answered = answered;
+    }
+
+    /// Adds `event` to the exchange's next line. A piece has a line of its own.
+    fn extend_line(&mut self, serial: Serial, id: Tag, line: &mut Option<PendingEvent>, event: PendingEvent) {
+        match line.take() {
+            Some(mut earlier) if !earlier.is_piece() && !event.is_piece() => {
+                earlier.join(event);
+                *line = Some(earlier);
+            }
+            earlier => {
+                if let Some(earlier) = earlier {
+                    self.write_within(serial, id, false, earlier);
+                }
+                *line = Some(event);
+            }
         }
     }
 
-    /// Ends an exchange with the result of reading it. `unwritten` is its last traffic event, if not yet written.
+    /// Ends an exchange with the result of reading it. `unwritten` has its last traffic event, if that was not held.
     fn end_with(&mut self, serial: Serial, reading: ReadOutcome, unwritten: Option<PendingEvent>) {
-        let Some(exchange) = self.exchanges.remove(&serial) else { return };
+        let Some(mut exchange) = self.exchanges.remove(&serial) else { return };
         let id = exchange.id;
         if matches!(reading, ReadOutcome::Unread) && !self.has_warned_of_unread {
             self.has_warned_of_unread = true;
@@ -242,26 +303,25 @@ impl Builder<'_> {
                 "model calls came faster than they could be read; those left unread are kept all the same".into(),
             );
         }
-        let needs_event = unwritten.is_none() || !matches!(reading, ReadOutcome::NoCall);
+        let mut line = unwritten.or(exchange.held.take().map(|held| held.line));
+        let needs_event = line.is_none() || !matches!(reading, ReadOutcome::NoCall);
         let (entry, summary) =
             reading.conclude(*exchange, needs_event.then(|| self.context.clock.now()), &self.context.options);
-        let mut last = entry.map(|entry| PendingEvent::new(entry, Contents::default()));
-        match (unwritten, &mut last) {
-            (Some(mut event), Some(last)) => {
-                last.waiter = event.waiter.take();
-                self.write_within(serial, id, false, event);
-            }
-            (Some(event), None) => last = Some(event),
-            (None, _) => {}
+        if let Some(entry) = entry {
+            let mut last = PendingEvent::new(entry, Contents::default());
+            last.waiter = line.as_mut().and_then(|line| line.waiter.take());
+            self.extend_line(serial, id, &mut line, last);
         }
-        if let Some(last) = last {
-            self.write_within(serial, id, true, PendingEvent { summary: Some(summary), ..last });
+        if let Some(line) = line {
+            self.write_within(serial, id, true, PendingEvent { summary: Some(summary), ..line });
         }
     }
 
-    fn write_within(&mut self, serial: Serial, id: Tag, is_last: bool, mut event: PendingEvent) {
-        event.item.entry = event.item.entry.within(id, is_last);
-        self.write(serial, event);
+    fn write_within(&mut self, serial: Serial, id: Tag, is_last: bool, mut line: PendingEvent) {
+        for event in &mut line.item.events {
+            event.join(id, is_last);
+        }
+        self.write(serial, line);
     }
 
     /// Adds an event to the ready list. Lost bytes open a gap, and under fail-closed they also stop the exchange, whose
@@ -276,7 +336,7 @@ impl Builder<'_> {
         if self.accounts.has_lost_bytes(serial) {
             event.waiter = None;
         }
-        event.item.watermark = self.accounts.wrote(serial, event.item.entry.ends());
+        event.item.watermark = self.accounts.wrote(serial, event.item.events.iter().any(NewEvent::ends));
         self.ready.push(event);
     }
 
@@ -300,9 +360,14 @@ impl Builder<'_> {
         let due = self.exchanges.iter().filter(|(_, exchange)| is_due(exchange.piece_due()));
         for serial in due.map(|(serial, _)| *serial).collect::<Vec<_>>() {
             let Some(exchange) = self.exchanges.get_mut(&serial) else { continue };
+            let id = exchange.id;
+            let held = exchange.held.take_if(|held| held.due <= now.mono);
             let request = exchange.message_piece(Request, now);
             let response = exchange.message_piece(Response, now);
             let stream = exchange.stream_piece(now);
+            if let Some(held) = held {
+                self.write_within(serial, id, false, held.line);
+            }
             self.emit(serial, [request, response, stream], None);
             self.hand_over(0);
         }

@@ -194,7 +194,7 @@ impl<'a> Collector<'a> {
             spooled.ok_or(self.omitted.unwrap_or(Omitted::DiskFailing))
         };
         let retention = if content.is_ok() { Retention::Content } else { Retention::DigestOnly };
-        Collected { artifact: Artifact { id, len, retention }, content }
+        Collected { artifact: Artifact::new(id, len, retention), content }
     }
 }
 

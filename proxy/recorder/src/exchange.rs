@@ -6,7 +6,7 @@ use tapstone_adapters::{
     model::Api,
 };
 use tapstone_core::{
-    Id, Moment, NewEvent, Relation, Status, Tag,
+    Id, Moment, NewEvent, Status, Tag,
     event::{self, Abandoned, Category, Omitted, Request, RequestPiece, Response, ResponsePiece, Side, Typed},
 };
 use tapstone_relay::{Direction, Edit, Ending, Failure, Opening, Part, Protocol, ProtocolSwitch};
@@ -53,8 +53,8 @@ pub(crate) struct OpenExchange<'a> {
     pub certificate: Option<Id>,
     pub is_pushed: bool,
     pub is_unread_tunnel: bool,
-    /// Whether the response was the later of the two messages to end.
-    pub ended_with_response: bool,
+    /// The events that wait for the exchange to end, so that a short exchange takes one line.
+    pub held: Option<HeldEvents<'a>>,
     grpc_status: Option<u64>,
     replayed: bool,
     pub status: Option<u16>,
@@ -64,6 +64,14 @@ pub(crate) struct OpenExchange<'a> {
     pub client_left: bool,
     /// Microseconds from the start of the exchange to its latest event.
     elapsed: u64,
+}
+
+pub(crate) struct HeldEvents<'a> {
+    pub line: PendingEvent,
+    /// The monotonic time at which the events are written even if the exchange goes on.
+    pub due: u64,
+    #[expect(dead_code, reason = "dropping it releases the memory")]
+    pub charge: Reservation<'a>,
 }
 
 /// Why the recorder, and not the traffic, ends a message.
@@ -124,7 +132,7 @@ impl<'a> OpenExchange<'a> {
             certificate: None,
             is_pushed: false,
             is_unread_tunnel: false,
-            ended_with_response: false,
+            held: None,
             grpc_status: None,
             replayed: false,
             status: None,
@@ -164,11 +172,15 @@ impl<'a> OpenExchange<'a> {
         }
     }
 
-    /// Returns the monotonic time at which the next piece of a message or of the stream is due.
+    /// Returns the monotonic time at which the next piece is due, or the held events.
     pub fn piece_due(&self) -> Option<u64> {
         let of_messages = self.messages.iter().flatten().filter_map(|message| message.piece_due);
         let of_stream = self.stream.as_ref().and_then(|stream| stream.piece_due());
-        of_messages.map(|since| self.began.mono + since).chain(of_stream).min()
+        of_messages
+            .map(|since| self.began.mono + since)
+            .chain(of_stream)
+            .chain(self.held.as_ref().map(|held| held.due))
+            .min()
     }
 
     /// Returns the event for what has arrived of a message since its last piece, if that is due and may be kept.
@@ -210,7 +222,7 @@ impl<'a> OpenExchange<'a> {
     ) -> Option<PendingEvent> {
         let message = self.messages[direction as usize].take()?;
         let mut contents = Contents::default();
-        self.ended_with_response = direction == Direction::Response;
+
         let entry = if direction == Direction::Request {
             let mut request = self.describe_request();
             request.target = contents.add_optional(self.edited_target.take().map(Collector::finish));
@@ -225,7 +237,7 @@ impl<'a> OpenExchange<'a> {
                 self.client_left = self.failure.is_none() && by_client.unwrap_or(ending.client_closed);
             }
             response.message = self.finish_message(direction, at, message, body, &mut contents);
-            response.entry(at).related(Relation::RespondsTo)
+            response.entry(at)
         };
         Some(self.conclude(entry, ending.map(|ending| ending.failure), contents, at))
     }

@@ -134,6 +134,6 @@ impl Options {
         started.clock_source = Some("system-clock".into());
         started.clock_assurance = Some(ClockAssurance::Local);
         started.retention_rules = Some(artifact);
-        Item { entry: started.entry(at), contents: vec![(artifact.id, rules.into())], watermark: at.wall }
+        Item::of(started.entry(at), vec![(artifact.id, rules.into())], at.wall)
     }
 }

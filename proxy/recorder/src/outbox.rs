@@ -13,7 +13,7 @@ use crate::{
     collect::Contents,
 };
 
-/// An event on its way to the outbox, with whoever is to be told once it is durable.
+/// The events of one line on their way to the outbox, with whoever is to be told once they are durable.
 pub(crate) struct PendingEvent {
     pub item: Item,
     pub waiter: Option<Waiter>,
@@ -56,8 +56,22 @@ struct OutboxState {
 impl PendingEvent {
     /// Wraps `entry` with a watermark of zero, which the builder raises.
     pub fn new(entry: NewEvent, contents: Contents) -> Self {
-        let item = Item { entry, contents: contents.kept, watermark: Micros(0) };
+        let item = Item::of(entry, contents.kept, Micros(0));
         Self { item, waiter: None, summary: None, lost_bytes: contents.lost }
+    }
+
+    /// Adds the next event of the same exchange to this line.
+    pub fn join(&mut self, mut next: Self) {
+        debug_assert!(self.waiter.is_none() && self.summary.is_none());
+        self.item.events.append(&mut next.item.events);
+        self.item.contents.append(&mut next.item.contents);
+        self.waiter = next.waiter;
+        self.summary = next.summary;
+        self.lost_bytes |= next.lost_bytes;
+    }
+
+    pub fn is_piece(&self) -> bool {
+        self.item.events.iter().any(NewEvent::is_piece)
     }
 
     pub fn weight(&self) -> usize {
@@ -75,7 +89,7 @@ impl OutboxState {
         let group = &mut self.growing;
         group.weight += event.weight();
         group.lines += 1;
-        group.gaps += u64::from(event.item.entry.status() == Status::GapOpened);
+        group.gaps += event.item.events.iter().filter(|event| event.status() == Status::GapOpened).count() as u64;
         group.waiters.extend(event.waiter);
         group.summaries.extend(event.summary);
         if let Some(earlier) = self.newest.replace(event.item) {

@@ -12,7 +12,7 @@ use std::{
 
 use tapstone_adapters::model::{Api, Fault};
 use tapstone_core::{
-    Moment, NewEvent, Relation, Status,
+    Moment, NewEvent, Status,
     event::{Ended, Typed},
 };
 
@@ -131,8 +131,8 @@ impl ReadOutcome {
             return (at.map(|at| ended.entry(at)), exchange.into_summary());
         };
         let [request, response] = exchange.bodies.0.each_ref().map(|body| Some(body.as_ref()?.0.artifact));
-        let relation = if exchange.ended_with_response { Relation::DeclaredBy } else { Relation::Follows };
-        let entry = at.map(|at| call.entry(at, request, response).related(relation));
+
+        let entry = at.map(|at| call.entry(at, request, response));
         let client_left = exchange.client_left;
         let mut summary = exchange.into_summary();
         match &call.fault {
@@ -162,7 +162,7 @@ mod tests {
     use std::time::Duration;
 
     use tapstone_core::{
-        Record, Retention,
+        Line, Retention,
         event::{Category, Role},
     };
     use tapstone_relay::{Direction, Ending, Opening, Part, Report, Sink, Tap};
@@ -204,13 +204,28 @@ mod tests {
             }
             assert_eq!(recorder.stop().unwrap().totals.exchanges, 2);
             assert!(tapstone_verify::verify_ledger(folder.path(), &Default::default()).unwrap().ok);
+            let mut snapshot = Snapshot::take(&ledger).unwrap();
+            let mut stored = std::collections::HashMap::new();
+            for pack in snapshot.packs() {
+                for member in snapshot.members(pack, 0).unwrap().0 {
+                    let at = tapstone_store::Location { pack, offset: member.offset };
+                    stored.insert(member.id, snapshot.read_member(member.id, at).unwrap().unwrap());
+                }
+            }
             let mut kept = Vec::new();
             let mut categories = Vec::new();
             for found in Snapshot::take(&ledger).unwrap().lines_from(Position::default()) {
-                let record = Record::read(&found.unwrap().1).unwrap();
-                let bodies = record.artifacts_by_role().filter(|(role, _)| *role == Role::Body);
-                kept.extend(bodies.filter(|(_, body)| body.retention == Retention::Content).map(|(_, body)| body.len));
-                categories.extend(record.failure().category);
+                let mut line = Line::read(&found.unwrap().1).unwrap();
+                if let Some(block) = line.block {
+                    line.attach(&stored[&block.id]).unwrap();
+                }
+                for record in line.records {
+                    let bodies = record.roles().filter(|(role, _)| **role == Role::Body);
+                    kept.extend(
+                        bodies.filter(|(_, body)| body.retention == Retention::Content).map(|(_, body)| body.len),
+                    );
+                    categories.extend(record.failure().category);
+                }
             }
             kept.sort_unstable();
             assert_eq!((kept, categories), (vec![5, 5, 2 << 20, 2 << 20], vec![Category::ReaderFailed; 2]));

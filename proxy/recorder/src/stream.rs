@@ -55,7 +55,6 @@ impl OpenExchange<'_> {
             closed.omitted = omitted;
         }
         self.is_unread_tunnel = carried == Carried::Opaque;
-        self.ended_with_response = false;
         Some(self.conclude(closed.entry(at), how, Contents::default(), at))
     }
 }

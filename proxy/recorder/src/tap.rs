@@ -327,7 +327,7 @@ impl TapState {
 
     fn digests(&self) -> Box<Digests> {
         let nothing = Default::default();
-        let digest = |all: &Hasher| Artifact { id: all.id(), len: all.count(), retention: Retention::DigestOnly };
+        let digest = |all: &Hasher| Artifact::new(all.id(), all.count(), Retention::DigestOnly);
         let streams = self.streams.as_deref().unwrap_or(&nothing).each_ref().map(digest);
         Box::new(Digests { bodies: self.bodies.each_ref().map(Hasher::id), streams })
     }

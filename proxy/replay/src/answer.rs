@@ -113,7 +113,7 @@ impl Answer {
         }
         // The head is as the server sent it, and a masked body is stored decoded and at another length.
         let declared_len = fields.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
-        let is_cut = event.event.collection_status != Status::Recorded;
+        let is_cut = event.status != Status::Recorded;
         let may_be_masked = message.masked && message.codings.is_empty() && message.body.len > 0;
         if may_be_masked {
             fields.remove(CONTENT_ENCODING);

@@ -42,7 +42,7 @@ pub(crate) fn hash_and_spool(
     let id = hasher.id();
     let len = hasher.count();
     let retention = if digest_only { Retention::DigestOnly } else { Retention::Content };
-    Ok((Artifact { id, len, retention }, spool.map(|file| (id, Content::Spooled { file: Arc::new(file), len }))))
+    Ok((Artifact::new(id, len, retention), spool.map(|file| (id, Content::Spooled { file: Arc::new(file), len }))))
 }
 
 /// Masks secrets in a name, because the name goes into a line and lines cannot be erased.
@@ -72,7 +72,7 @@ pub fn record(root: &Path, declaration: &Declaration, bytes: impl Read) -> Resul
         contents.push((artifact.id, name.into_bytes().into()));
     }
     let event = event.entry(Clock::start().now());
-    Ok((tapstone_store::append(&ledger, vec![event], &contents, session.as_deref())?[0], content.id))
+    Ok((tapstone_store::append(&ledger, event, contents, session.as_deref())?, content.id))
 }
 
 /// Appends an MCP caller's declaration and a receipt for it. Returns the declaration's identity and both events.
@@ -108,6 +108,6 @@ pub fn record_for_caller(
     };
     let event = event.entry(Clock::start().now());
     let received =
-        tapstone_store::append(&Ledger::create(root)?, vec![event], &[(receipt_artifact.id, receipt.into())], None)?;
-    Ok((id, [declared, received[0]]))
+        tapstone_store::append(&Ledger::create(root)?, event, vec![(receipt_artifact.id, receipt.into())], None)?;
+    Ok((id, [declared, received]))
 }

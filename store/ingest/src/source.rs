@@ -41,7 +41,7 @@ pub fn add_source(root: &Path, source: &Source) -> Result<Map<String, Value>, Er
         event::Source { kind: fields["kind"].as_str().map(String::from), fields: Some(fields_artifact), content };
     let event = event.entry(Clock::start().now());
     let contents = Vec::from_iter(kept.flatten().into_iter().chain([(fields_artifact.id, bytes.into())]));
-    let appended = tapstone_store::append(&ledger, vec![event], &contents, source.session_id.as_deref())?[0];
+    let appended = tapstone_store::append(&ledger, event, contents, source.session_id.as_deref())?;
     let Anchor { seq, record_hash: hash } = appended.head;
     let link = [
         ("seq", json!(seq)),

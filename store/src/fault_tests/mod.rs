@@ -4,26 +4,27 @@ mod simulated_disk;
 
 use std::{
     cell::{Cell, RefCell},
+    collections::HashMap,
     fs,
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
     rc::Rc,
     sync::Arc,
 };
 
 use tapstone_core::{
-    Anchor, Artifact, NewEvent, Tag,
+    Anchor, Artifact, Line, NewEvent, Tag,
     event::{Declaration, RunStarted, Typed},
 };
 use tapstone_verify::{Options, Report, VerifiedLedger, verify_ledger};
 
 use self::simulated_disk::SimulatedDisk;
 use crate::{
-    Clock, Content, Erasure, Error, Item, Ledger, Writer, WriterOptions, compact, delete_content,
+    Clock, Content, Erasure, Error, Item, Ledger, Location, Position, Snapshot, Writer, WriterOptions, begin, compact,
+    delete_content,
     faults::with_hook,
     gather::{MIN_GATHERED_PACKS, gather},
-    pack_writer::MAX_MEMBER,
-    seal, upgrade,
+    seal,
 };
 
 /// The newest anchor that a commit has returned.
@@ -49,18 +50,36 @@ fn retried<T>(mut step: impl FnMut() -> Result<T, Error>) -> T {
 }
 
 fn start(root: &Path, clock: Clock) -> Result<Writer, Error> {
-    let started =
-        Item { entry: RunStarted::default().entry(clock.now()), contents: Vec::new(), watermark: clock.now().wall };
+    let started = Item::of(RunStarted::default().entry(clock.now()), Vec::new(), clock.now().wall);
     Writer::start(&Ledger::create(root)?, WriterOptions { session: None, file_limit: 9000 }, clock, started)
 }
 
-/// Returns an empty folder, or for format 1 a folder with only the `FORMAT` file.
+/// Returns an empty folder, or for format 1 a ledger with only its first record.
 fn folder_for(format: u64) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     if format == 1 {
+        let mut frozen = Snapshot::take(&Ledger::open(&frozen(1)).unwrap()).unwrap();
+        fs::create_dir(folder.path().join("events")).unwrap();
+        fs::write(folder.path().join("events/0000000000000001.jsonl"), frozen.line_of(1).unwrap().unwrap().1).unwrap();
         fs::write(folder.path().join("FORMAT"), "1\n").unwrap();
     }
     folder
+}
+
+fn frozen(format: u64) -> PathBuf {
+    format!("{}/../tests/format-{format}/ledger", env!("CARGO_MANIFEST_DIR")).into()
+}
+
+fn copy_folder(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let to = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            copy_folder(&entry.path(), &to);
+        } else {
+            fs::copy(entry.path(), to).unwrap();
+        }
+    }
 }
 
 fn note(content: Artifact, clock: Clock) -> NewEvent {
@@ -70,18 +89,18 @@ fn note(content: Artifact, clock: Clock) -> NewEvent {
 fn commit_note(writer: &mut Writer, clock: Clock, exchange: u64, bytes: Vec<u8>) -> Option<Anchor> {
     let artifact = Artifact::of(&bytes);
     let event = note(artifact, clock).within(Tag(exchange), true);
-    let item = Item { entry: event, contents: vec![(artifact.id, bytes.into())], watermark: clock.now().wall };
+    let item = Item::of(event, vec![(artifact.id, bytes.into())], clock.now().wall);
     writer.stage(writer.encoder().encode(vec![item]));
     writer.commit().unwrap()
 }
 
-/// Performs a run with every kind of step: packs, chunks or objects, new files, sealing, and a clean stop.
+/// Performs a run with every kind of step: packs, blocks, chunks, new files, sealing, and a clean stop.
 fn whole_run(root: &Path, promised: &Promised) {
     let clock = Clock::start();
     let mut writer = retried(|| start(root, clock));
     let mut encoder = writer.encoder();
     let ledger = Ledger::open(root).unwrap();
-    let large = if ledger.format() == 1 { MAX_MEMBER + 1 } else { ERASED_IN_CHUNKS };
+    let large = ERASED_IN_CHUNKS;
     for (n, len) in [700, 5000, large, 6000, large + 1, 700].into_iter().enumerate() {
         let bytes = vec![filler(len); len as usize];
         let artifact = Artifact::of(&bytes);
@@ -91,13 +110,12 @@ fn whole_run(root: &Path, promised: &Promised) {
             file.write_all(&bytes).unwrap();
             content = Content::Spooled { file: Arc::new(file), len };
         }
-        let item = |exchange: usize, ends, contents| {
+        let item = |exchange: usize, ends| {
             let event = note(artifact, clock).within(Tag(exchange as u64), ends);
-            Item { entry: event, contents, watermark: clock.now().wall }
+            Item::of(event, vec![(artifact.id, content.clone())], clock.now().wall)
         };
         // Each commit ends one exchange and leaves another open.
-        writer
-            .stage(encoder.encode(vec![item(n, true, vec![(artifact.id, content)]), item(n + 1, n == 5, Vec::new())]));
+        writer.stage(encoder.encode(vec![item(n, true), item(n + 1, n == 5)]));
         promised.set(retried(|| writer.commit()));
         if n == 3 {
             retried(|| seal(&ledger, &|| true));
@@ -169,7 +187,7 @@ fn cut_everywhere(root: &Path, promised: Promised, seed: u64, again: bool, work:
 
 #[test]
 fn a_power_cut_at_any_step_loses_no_commit_and_leaves_no_line_without_its_bytes() {
-    for (seed, format) in (0..2 * seeds()).zip([1, 2].into_iter().cycle()) {
+    for (seed, format) in (0..2 * seeds()).zip([1, 3].into_iter().cycle()) {
         let folder = folder_for(format);
         let promised = Promised::default();
         let cuts = cut_everywhere(folder.path(), promised.clone(), seed, true, &|| whole_run(folder.path(), &promised));
@@ -181,7 +199,7 @@ fn a_power_cut_at_any_step_loses_no_commit_and_leaves_no_line_without_its_bytes(
 #[test]
 fn a_failure_at_any_step_is_undone_and_the_retry_is_durable() {
     fail_everywhere(1);
-    fail_everywhere(2);
+    fail_everywhere(3);
 }
 
 fn fail_everywhere(format: u64) {
@@ -235,15 +253,12 @@ fn fail_everywhere(format: u64) {
 
 #[test]
 fn a_power_cut_at_any_step_of_an_erasure_loses_nothing_else() {
-    // The first case has no object, because an undeleted object would hide a leftover member that goes unreported.
-    let cases =
-        [(1, &[ERASED_MEMBER][..]), (1, &[ERASED_MEMBER, MAX_MEMBER + 1]), (2, &[ERASED_MEMBER, ERASED_IN_CHUNKS])];
-    for (format, lengths) in cases {
+    for format in [1, 3] {
         let folder = folder_for(format);
         let promised = Promised::default();
         whole_run(folder.path(), &promised);
         let ledger = Ledger::open(folder.path()).unwrap();
-        let erasure = erasure_of(lengths, promised.get());
+        let erasure = erasure_of(folder.path(), &[ERASED_MEMBER, ERASED_IN_CHUNKS], promised.get());
         let erase = || {
             promised.set(
                 delete_content(&VerifiedLedger::check(ledger.root(), &mut |_, _| ()).unwrap(), &erasure).unwrap().head,
@@ -255,14 +270,31 @@ fn a_power_cut_at_any_step_of_an_erasure_loses_nothing_else() {
     }
 }
 
-fn erasure_of(lengths: &[u64], planned_at: Option<Anchor>) -> Erasure {
-    let artifacts = lengths.iter().map(|&len| Artifact::of(&vec![filler(len); len as usize])).collect();
-    Erasure { planned_at, reason: "erase", artifacts, ..Default::default() }
+/// Returns the erasure of the artifacts with these lengths, and of the detail blocks that list them.
+fn erasure_of(root: &Path, lengths: &[u64], planned_at: Option<Anchor>) -> Erasure {
+    let mut snapshot = Snapshot::take(&Ledger::open(root).unwrap()).unwrap();
+    let mut stored = HashMap::new();
+    for pack in snapshot.packs() {
+        let members = snapshot.members(pack, 0).unwrap().0;
+        stored.extend(members.into_iter().map(|member| (member.id, Location { pack, offset: member.offset })));
+    }
+    let mut erasure = Erasure { planned_at, reason: "erase", ..Default::default() };
+    for found in Vec::from_iter(snapshot.lines_from(Position::default())) {
+        let mut line = Line::read(&found.unwrap().1).unwrap();
+        let Some(block) = line.block else { continue };
+        line.attach(&snapshot.read_member(block.id, stored[&block.id]).unwrap().unwrap()).unwrap();
+        let content = line.last().artifacts[0];
+        if lengths.contains(&content.len) {
+            erasure.artifacts.extend([block, content]);
+            erasure.unnamed.insert(content.id);
+        }
+    }
+    erasure
 }
 
 #[test]
 fn a_power_cut_at_any_step_of_an_erasure_beside_a_writer_loses_nothing_else() {
-    let folder = folder_for(2);
+    let folder = folder_for(3);
     let promised = Promised::default();
     let clock = Clock::start();
     let mut writer = start(folder.path(), clock).unwrap();
@@ -270,7 +302,7 @@ fn a_power_cut_at_any_step_of_an_erasure_beside_a_writer_loses_nothing_else() {
         promised.set(commit_note(&mut writer, clock, len, vec![filler(len); len as usize]));
     }
     let verified = VerifiedLedger::check(folder.path(), &mut |_, _| ()).unwrap();
-    let erasure = erasure_of(&[ERASED_MEMBER, ERASED_IN_CHUNKS], promised.get());
+    let erasure = erasure_of(folder.path(), &[ERASED_MEMBER, ERASED_IN_CHUNKS], promised.get());
     let writer = RefCell::new(writer);
     let erase_and_go_on = || {
         promised.set(delete_content(&verified, &erasure).unwrap().head);
@@ -285,7 +317,7 @@ fn a_power_cut_at_any_step_of_an_erasure_beside_a_writer_loses_nothing_else() {
 
 #[test]
 fn a_power_cut_at_any_step_of_gathering_loses_nothing() {
-    let folder = folder_for(2);
+    let folder = folder_for(3);
     let promised = Promised::default();
     let clock = Clock::start();
     for run in 0..MIN_GATHERED_PACKS as u64 {
@@ -300,10 +332,30 @@ fn a_power_cut_at_any_step_of_gathering_loses_nothing() {
 }
 
 #[test]
-fn a_power_cut_at_any_step_of_an_upgrade_leaves_one_format_or_the_other() {
+fn a_power_cut_at_any_step_of_an_upgrade_keeps_every_old_record() {
+    // The ledger of format 1 has a dead run too, with an open exchange and a torn line.
+    for format in [1, 2] {
+        let folder = folder_for(3);
+        copy_folder(&frozen(format), folder.path());
+        let promised = Promised::new(sound(folder.path(), None, "frozen").head.into());
+        let upgrade = || assert_eq!(begin(&Ledger::create(folder.path()).unwrap()).unwrap().format(), 3);
+        assert!(cut_everywhere(folder.path(), promised.clone(), 0, format == 1, &upgrade) > 5);
+    }
+}
+
+#[test]
+fn a_power_cut_at_any_step_of_appending_outside_a_run_leaves_no_line_without_its_bytes() {
     let folder = folder_for(1);
     let promised = Promised::default();
-    whole_run(folder.path(), &promised);
-    let upgrade_ledger = || assert_eq!(upgrade(&Ledger::open(folder.path()).unwrap()).unwrap().format(), 2);
-    assert!(cut_everywhere(folder.path(), promised.clone(), 0, true, &upgrade_ledger) > 20);
+    let append_notes = || {
+        for len in [5000, 40_000] {
+            let bytes = vec![filler(len); len as usize];
+            let artifact = Artifact::of(&bytes);
+            let ledger = Ledger::create(folder.path()).unwrap();
+            let appended =
+                crate::append(&ledger, note(artifact, Clock::start()), vec![(artifact.id, bytes.into())], None);
+            promised.set(Some(appended.unwrap().head));
+        }
+    };
+    assert!(cut_everywhere(folder.path(), promised.clone(), 0, true, &append_notes) > 80);
 }

@@ -5,8 +5,7 @@ use std::{fs, path::Path};
 use anyhow::Result;
 use fastrand::Rng;
 use tapstone_core::{
-    Anchor, Id, Micros, Moment,
-    chain::{Context, UnlinkedLine},
+    Anchor, Context, Id, Micros, Moment, UnlinkedLine,
     event::{Declaration, LedgerCreated, Typed},
 };
 use tapstone_verify::{Options, Verdict, verify_ledger};
@@ -20,10 +19,10 @@ struct Chain {
 impl Chain {
     fn add_after(&mut self, previous: Option<Anchor>, rng: &mut Rng) {
         let at = Moment { wall: Micros(rng.i64(0..1 << 50)), mono: 0 };
-        let created = LedgerCreated { format: Some(1), ..Default::default() };
+        let created = LedgerCreated { format: Some(3), ..Default::default() };
         let entry = if self.lines.is_empty() { created.entry(at) } else { Declaration::default().entry(at) };
         let mut line = Vec::new();
-        self.anchors.push(UnlinkedLine::new(entry, Context::default()).link(previous, &mut line));
+        self.anchors.push(UnlinkedLine::new(vec![entry], Context::default()).link(previous, &mut line));
         self.lines.push(line);
     }
 
@@ -46,7 +45,7 @@ impl Chain {
         match rng.u8(..11) {
             0 => self.lines[n][rng.usize(..line_length)] ^= 1 << rng.u8(..8),
             // The end of a line is where its hashes and its number are.
-            1 => self.lines[n][line_length - rng.usize(1..260)] ^= 1,
+            1 => self.lines[n][line_length - rng.usize(1..190)] ^= 1,
             2 => drop(self.lines.remove(n)),
             3 => self.lines.insert(n, self.lines[n].clone()),
             4 => self.lines.swap(n, rng.usize(..length)),
@@ -70,7 +69,7 @@ pub fn case(rng: &mut Rng, folder: &Path) -> Result<(String, String)> {
     chain.tamper(rng);
 
     fs::create_dir(folder.join("events"))?;
-    fs::write(folder.join("FORMAT"), "1\n")?;
+    fs::write(folder.join("FORMAT"), "3\n")?;
     fs::write(folder.join("events/0000000000000001.jsonl"), chain.lines.concat())?;
     let found = verify_ledger(folder, &Options { expect: vec![anchor], ..Options::default() })?.dimensions;
     let passes = found.chain == Verdict::Verified && found.anchor == Verdict::Verified;

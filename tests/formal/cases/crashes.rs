@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use fastrand::Rng;
 use tapstone_core::{
-    Micros, Moment, NewEvent, Record, Tag,
+    Line, Micros, Moment, NewEvent, Tag,
     event::{Abandoned, RunStarted, StreamPiece, Typed},
 };
 use tapstone_store::{Clock, Item, Ledger, Position, Snapshot, Writer, WriterOptions, recover};
@@ -46,7 +46,7 @@ impl Run {
     }
 
     fn write(&mut self, entry: NewEvent, watermark: Micros, description: String) {
-        self.built.push((Item { entry, contents: Vec::new(), watermark }, format!("{description}@{}", watermark.0)));
+        self.built.push((Item::of(entry, Vec::new(), watermark), format!("{description}@{}", watermark.0)));
     }
 
     fn build(&mut self) {
@@ -126,7 +126,7 @@ impl Run {
 /// Commits `items` in random groups and dies. Returns a letter for each, which is `e` if it ends a commit.
 fn commit_and_die(ledger: &Ledger, items: Vec<Item>, rng: &mut Rng) -> Result<String> {
     let start = Moment { wall: Micros(0), mono: 0 };
-    let started = Item { entry: RunStarted::default().entry(start), contents: Vec::new(), watermark: start.wall };
+    let started = Item::of(RunStarted::default().entry(start), Vec::new(), start.wall);
     let options = WriterOptions { session: None, file_limit: u64::MAX };
     let mut writer = Writer::start(ledger, options, Clock::start(), started)?;
     let mut encoder = writer.encoder();
@@ -162,7 +162,7 @@ pub fn case(rng: &mut Rng, folder: &Path) -> Result<(String, String)> {
     let mut last = None;
     for found in Snapshot::take(&ledger)?.lines_from(Position::default()) {
         let (_, line) = found?;
-        let record = last.insert(Record::read(&line)?);
+        let record = last.insert(Line::read(&line)?.records.remove(0));
         abandoned.extend(record.exchange().filter(|_| record.is_a::<Abandoned>() && record.ends()));
     }
     let since = last.and_then(|record| record.gap()?.from).context("recovery declared no gap")?;

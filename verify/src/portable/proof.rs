@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tapstone_core::{Id, MAX_LINE_BYTES, Record, Retention, portable::Member};
+use tapstone_core::{Id, Line, MAX_LINE_BYTES, Retention, block::MAX_BLOCK_BYTES, portable::Member};
 
 use super::tree::Tree;
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     findings::{Dimension, Findings, Goal, Place},
     tlog::{
         self, BadCheckpoint, CHECKPOINT, CONSISTENCY, Checkpoint, ContentNames, LINES, OLDER, ProofFile, Published,
-        WITHHELD, check_signer, line_name, proof_name,
+        WITHHELD, block_name, check_signer, line_name, proof_name,
     },
 };
 
@@ -31,20 +31,22 @@ pub(super) fn check_inclusion(
     let mut expected = vec![CHECKPOINT.to_owned()];
     let mut names = ContentNames::default();
     let mut content = Vec::new();
-    let mut last: Option<Record> = None;
+    let mut last: Option<Line> = None;
     let mut only_hashed = BTreeSet::new();
     for seq in listed_lines(tree) {
         let name = line_name(seq);
-        let record = read_proved_line(tree, seq, &checkpoint, findings)?;
+        let mut line = read_proved_line(tree, seq, &checkpoint, findings)?;
+        attach_block(tree, &mut line, findings)?;
         let problem = "it is not the next event of this exchange, so a line is missing or is of another";
-        tree.require(continues(last.as_ref(), &record), Dimension::Events, &name, problem, findings)?;
+        tree.require(continues(last.as_ref(), findings.records, &line), Dimension::Events, &name, problem, findings)?;
         findings.records += 1;
         expected.extend([proof_name(&name), name]);
-        content.extend(names.new_in(&record));
-        only_hashed.extend(record.artifacts.iter().filter(|it| it.retention != Retention::Content).map(|it| it.id));
-        last = Some(record);
+        content.extend(names.new_in(&line));
+        let artifacts = line.records.iter().flat_map(|record| &record.artifacts);
+        only_hashed.extend(artifacts.filter(|it| it.retention != Retention::Content).map(|it| it.id));
+        last = Some(line);
     }
-    let Some(exchange) = last.filter(Record::ends).and_then(|record| record.exchange()) else {
+    let Some(exchange) = last.filter(|line| line.last().ends()).and_then(|line| line.last().exchange()) else {
         return tree.fail(
             Dimension::Events,
             Code::ExchangeUnended,
@@ -157,7 +159,7 @@ fn listed_lines(tree: &Tree) -> BTreeSet<u64> {
     tree.files.keys().filter_map(seq).collect()
 }
 
-fn read_proved_line(tree: &Tree, seq: u64, checkpoint: &Checkpoint, findings: &mut Findings) -> Option<Record> {
+fn read_proved_line(tree: &Tree, seq: u64, checkpoint: &Checkpoint, findings: &mut Findings) -> Option<Line> {
     let name = line_name(seq);
     let line = tree.read_up_to(MAX_LINE_BYTES as u64, &name, Dimension::Chain, findings)?;
     let bytes = tree.read_up_to(MAX_NOTE_BYTES, &proof_name(&name), Dimension::Chain, findings)?;
@@ -170,21 +172,43 @@ fn read_proved_line(tree: &Tree, seq: u64, checkpoint: &Checkpoint, findings: &m
         let problem = "its proof does not show that it is in the checkpoint";
         return tree.fail(Dimension::Chain, Code::BadProof, &name, problem, findings);
     }
-    match Record::read(&line) {
-        Ok(record) if record.anchor().seq == seq => Some(record),
+    match Line::read(&line) {
+        Ok(line) if line.anchor().seq == seq => Some(line),
         Ok(_) => tree.fail(Dimension::Chain, Code::BadSeq, &name, "its seq is not its place in the tree", findings),
         Err(flaw) => tree.fail(Dimension::Events, Code::InvalidEvent, &name, flaw, findings),
     }
 }
 
-/// Returns whether `record` directly follows `previous` in its exchange.
-/// Each event names its predecessor, so none can be left out unnoticed.
-fn continues(previous: Option<&Record>, record: &Record) -> bool {
-    let mut targets = record.event.relationships.iter().map(|link| link.target);
-    match previous {
-        None => targets.next().is_none(),
-        Some(previous) => {
-            !previous.ends() && previous.exchange() == record.exchange() && targets.any(|id| id == previous.event_id)
+/// Gives `line` its detail block, if the proof has it.
+fn attach_block(tree: &Tree, line: &mut Line, findings: &mut Findings) -> Option<()> {
+    let name = block_name(line.anchor().seq);
+    let Some(block) = line.block.filter(|_| tree.files.contains_key(&name)) else { return Some(()) };
+    let bytes = tree.read_up_to(MAX_BLOCK_BYTES, &name, Dimension::Artifacts, findings)?;
+    if Id::of(&bytes) != block.id {
+        return tree.fail(
+            Dimension::Artifacts,
+            Code::ArtifactAltered,
+            &name,
+            "it is not the block that its line names",
+            findings,
+        );
+    }
+    line.attach(&bytes)
+        .map_or_else(|flaw| tree.fail(Dimension::Events, Code::InvalidEvent, &name, flaw, findings), Some)
+}
+
+/// Returns whether `line` directly follows the `count` lines of its exchange that end in `previous`. Each line states
+/// its part or names its predecessor, so none can be left out unnoticed.
+fn continues(previous: Option<&Line>, count: u64, line: &Line) -> bool {
+    let previous = previous.map(Line::last);
+    if previous.is_some_and(|previous| previous.ends() || previous.exchange() != line.last().exchange()) {
+        return false;
+    }
+    match (line.last().stated(), previous) {
+        (None, _) => line.part == Some(count),
+        (Some((_, event)), None) => event.relationships.is_empty(),
+        (Some((_, event)), Some(previous)) => {
+            previous.stated().is_some_and(|(id, _)| event.relationships.iter().any(|link| link.target == *id))
         }
     }
 }

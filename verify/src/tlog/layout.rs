@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use tapstone_core::{Artifact, Id, Record, Retention};
+use tapstone_core::{Artifact, Id, Line, Retention};
 
 use super::{
     Checkpoint,
@@ -33,18 +33,30 @@ pub(crate) fn proof_name(line_name: &str) -> String {
 pub struct ContentNames(HashSet<Id>);
 
 impl ContentNames {
-    /// Returns the file name and artifact of all content that `record` is the first to keep.
-    pub fn new_in(&mut self, record: &Record) -> Vec<(String, Artifact)> {
-        let mut named = Vec::new();
-        for (role, artifact) in record.roles().filter(|(_, artifact)| artifact.retention == Retention::Content) {
-            let is_new = self.0.insert(artifact.id);
-            if is_new {
-                let name = format!("{}-{}-{role}", record.anchor().seq, record.event.operation);
-                named.push((format!("content/{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "-")), artifact));
+    /// Returns the file name and artifact of all content that `line` is the first to keep, its detail block first.
+    /// Without that block attached, nothing else of format 3 is known.
+    pub fn new_in(&mut self, line: &Line) -> Vec<(String, Artifact)> {
+        let seq = line.anchor().seq;
+        let mut named = Vec::from_iter(line.block.map(|block| (block_name(seq), block)));
+        for record in &line.records {
+            for (role, artifact) in record.roles() {
+                let is_kept = artifact.retention != Retention::DigestOnly && artifact.known().is_some();
+                let is_new = is_kept && self.0.insert(artifact.id);
+                if is_new {
+                    let name = format!("{seq}-{}-{role}", record.operation);
+                    named.push((
+                        format!("content/{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "-")),
+                        artifact,
+                    ));
+                }
             }
         }
         named
     }
+}
+
+pub fn block_name(seq: u64) -> String {
+    format!("content/{seq}-detail")
 }
 
 /// Either kind of proof: a number, hashes, a blank line and a checkpoint.

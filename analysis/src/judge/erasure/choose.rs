@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use crate::read::RecordCursor;
 use tapstone_adapters::text::fold;
+use tapstone_core::{Artifact, Retention, event::Role};
 use tapstone_core::{Id, Record, Tag};
 
 use super::{
@@ -22,7 +24,9 @@ pub(super) struct Chosen {
     ids: HashSet<Tag>,
     /// The `seq` of each chosen event that belongs to no exchange or run.
     events: HashSet<u64>,
-    /// The artifacts in which a search term was found. They are erased, whoever else uses them.
+    /// The chosen entries' artifacts, except for heads and the like.
+    pub bodies: HashSet<Id>,
+    /// The artifacts in which a search term was found. They go even if other lines of format 1 or 2 use them.
     pub holders: HashSet<Id>,
     /// The exchanges and runs with a search term somewhere in their streams. All pieces of those streams are erased.
     pub streams: HashSet<Tag>,
@@ -84,6 +88,10 @@ pub(super) fn entries(
         let is_named =
             detail.entry.id().map_or_else(|| request.events.contains(&detail.entry.seq()), |id| ids.contains(&id));
         if is_named || inspection.is_found() {
+            let mut records = RecordCursor::new(&detail);
+            while let Some(record) = records.next(reader)? {
+                chosen.bodies.extend(bodies_of(&record));
+            }
             chosen.add(&detail.entry, inspection);
             plan.chosen.push(detail.entry);
         } else if let Some(unread_reason) = inspection.unread_reason {
@@ -101,9 +109,60 @@ pub(super) fn entries(
     Ok(chosen)
 }
 
-/// Returns the entries among `exchanges` that were neither chosen nor erased before, oldest first.
-pub(super) fn others_among(reader: &mut Reader, exchanges: &[Tag], chosen: &Chosen) -> Result<Vec<Entry>, Error> {
+/// The entries of format 3 that were not chosen, but have the same bytes as a chosen entry.
+#[derive(Default)]
+pub(super) struct Sharers {
+    /// Those that lose their content too. Their detail blocks go whole, or they would keep the hash.
+    pub erased: Chosen,
+    /// The bytes that stay for the others.
+    pub spared: HashSet<Id>,
+}
+
+pub(super) fn sharers(reader: &mut Reader, chosen: &Chosen, keep_shared: bool) -> Result<Sharers, Error> {
+    let mut sharers = Sharers::default();
+    if chosen.bodies.is_empty() {
+        return Ok(sharers);
+    }
+    reader.each_record(|_, record| {
+        if record.block().is_some() && !chosen.has(record) {
+            for id in bodies_of(record).filter(|id| chosen.bodies.contains(id)) {
+                match record.owner() {
+                    _ if keep_shared => sharers.spared.insert(id),
+                    Some(owner) => sharers.erased.ids.insert(owner),
+                    None => sharers.erased.events.insert(record.anchor().seq),
+                };
+            }
+        }
+        Ok(())
+    })?;
+    Ok(sharers)
+}
+
+/// Returns whether a role is that of a head or the like, which many exchanges have in common.
+pub(super) fn is_common(role: &Role) -> bool {
+    matches!(role, Role::Head | Role::Client | Role::Target | Role::Detail | Role::Framing | Role::Order)
+}
+
+fn bodies_of(record: &Record) -> impl Iterator<Item = Id> {
+    let is_held = |artifact: &Artifact| artifact.retention == Retention::Content && artifact.len > 0;
+    let bodies = record.roles().filter(move |(role, artifact)| !is_common(role) && is_held(artifact));
+    bodies.filter_map(|(_, artifact)| Some(artifact.known()?.id))
+}
+
+/// Returns the entries that lose content and were neither chosen nor erased before, oldest first.
+pub(super) fn others_among(
+    reader: &mut Reader,
+    exchanges: &[Tag],
+    chosen: &Chosen,
+    sharers: &Sharers,
+) -> Result<Vec<Entry>, Error> {
     let mut others = Vec::new();
+    for seq in &sharers.erased.events {
+        others.push(reader.index.row_at(*seq)?.entry);
+    }
+    for id in &sharers.erased.ids {
+        others.extend(reader.index.row(*id)?.map(|row| row.entry).filter(|entry| entry.as_exchange().is_none()));
+    }
     for id in exchanges.iter().filter(|id| !chosen.ids.contains(id)) {
         if let Some(row) = reader.index.row(*id)?
             && row.entry.as_exchange().is_some_and(|exchange| exchange.erased.is_none())

@@ -169,11 +169,11 @@ impl<'a> Inspector<'a> {
             for (direction, pieces) in Direction::BOTH.into_iter().zip(&mut pieces) {
                 MessageParts::add_piece(pieces, &record, direction);
             }
-            for (role, artifact) in record.artifacts_by_role().filter(|(_, artifact)| was_stored(artifact)) {
+            for (role, artifact) in record.roles().filter(|(_, artifact)| was_stored(artifact)) {
                 match role {
                     Role::Sent | Role::Received | Role::Stdin | Role::Stdout | Role::Stderr => {
                         let stream = streams
-                            .entry(role)
+                            .entry(role.clone())
                             .or_insert_with(|| StreamSearch::new(terms, &is_in_stream, may_be_websocket));
                         stream.add(unless_erased(reader.open_content(artifact))?)?;
                     }
@@ -181,7 +181,7 @@ impl<'a> Inspector<'a> {
                     // be chosen.
                     Role::Torn | Role::Body | Role::RequestBody | Role::ResponseBody => {}
                     role => {
-                        if self.holds_text(reader, &role, artifact, inspection)? {
+                        if self.holds_text(reader, role, artifact, inspection)? {
                             inspection.holders.push(artifact.id);
                         }
                     }

@@ -98,8 +98,8 @@ fn clock_jump(reader: &mut Reader) -> Result<Option<i64>, Error> {
     const DAY: i64 = 86_400_000_000;
     let now = Clock::start().now().wall.0;
     let mut last = None;
-    reader.each_record(|_, _, record| {
-        last = last.max(Some(record.time.0).filter(|time| *time <= now - DAY));
+    reader.each_line(|_, _, line| {
+        last = last.max(Some(line.last().time.0).filter(|time| *time <= now - DAY));
         Ok::<_, Error>(())
     })?;
     Ok(last.map(|last| now - last).filter(|silence| *silence > 8 * DAY))
@@ -146,6 +146,17 @@ pub fn secrets_in(
     Ok(holders)
 }
 
+/// Returns true if the index shows that pruning would take nothing, which saves verifying the ledger.
+pub fn has_nothing_to_prune(root: &Path, request: &ErasureRequest) -> bool {
+    let Some(reader) = Reader::open_if_indexed(root).filter(|_| request.keep_bytes.is_none()) else { return false };
+    let fits = |limit| reader.ledger().bytes_on_disk().is_ok_and(|(records, content)| records + content <= limit);
+    let oldest_allowed = request.unused_since.unwrap_or(Micros(i64::MIN + 1));
+    reader.first_damage().is_none()
+        && reader.unsettled_runs().iter().all(|(_, is_alive)| *is_alive)
+        && reader.oldest_content().is_none_or(|oldest| oldest >= oldest_allowed)
+        && request.keep_on_disk.is_none_or(fits)
+}
+
 /// Recovers the runs that have died, so that an erasure can name their torn bytes. Call this before verifying.
 pub fn settle_for_erasure(root: &Path) -> Result<(), Error> {
     let snapshot = Snapshot::take(&Ledger::open(root)?)?;
@@ -157,11 +168,13 @@ pub fn settle_for_erasure(root: &Path) -> Result<(), Error> {
 
 impl VerifiedReader {
     pub fn plan_erasure(&mut self, request: &ErasureRequest) -> Result<PlannedErasure, Error> {
+        let verified = self.whole().ok_or(Error::Changed)?.clone();
         let matchers = [Matcher::new(&request.containing), Matcher::exact(&request.secrets)];
         let matchers = matchers.into_iter().collect::<Option<_>>().ok_or(Error::NothingToLookFor)?;
         let terms = SearchTerms { matchers, ..SearchTerms::default() };
         let mut plan = Plan::default();
         let chosen = choose::entries(self, request, &terms, &mut plan)?;
+        let sharers = choose::sharers(self, &chosen, request.keep_shared)?;
         let seen: BTreeSet<u64> =
             plan.chosen.iter().chain(plan.unread.iter().map(|(entry, _)| entry)).map(Entry::seq).collect();
         plan.unread.extend(request.unsearched.iter().filter(|(entry, _)| !seen.contains(&entry.seq())).cloned());
@@ -171,7 +184,7 @@ impl VerifiedReader {
         let unused_since = request.unused_since.map(|time| Micros(time.0 - plan.distrusted_jump.unwrap_or(0)));
         let request = &ErasureRequest { unused_since, ..request.clone() };
 
-        let uses = Uses::gather(self, &chosen, &terms)?;
+        let uses = Uses::gather(self, &chosen, &sharers, &terms)?;
         plan.records_with_text = uses.lines_with_text;
         uses.decide(self, request, &mut plan)?;
         plan.erasure.chosen = plan.chosen.iter().filter_map(Entry::id).collect();
@@ -187,10 +200,10 @@ impl VerifiedReader {
         plan.erasure.exchanges = exchanges.into_iter().collect();
         plan.erasure.links = links(self, &plan.erasure.exchanges)?;
         if !is_pruning {
-            plan.sharing = choose::others_among(self, &plan.erasure.exchanges, &chosen)?;
+            plan.sharing = choose::others_among(self, &plan.erasure.exchanges, &chosen, &sharers)?;
         }
         plan.erasure.planned_at = self.head();
         plan.erasure.reason = if is_pruning { ErasureReason::Prune.word() } else { ErasureReason::Erase.word() };
-        Ok(PlannedErasure { plan, verified: self.verified().clone(), terms, growing: chosen.growing })
+        Ok(PlannedErasure { plan, verified, terms, growing: chosen.growing })
     }
 }

@@ -53,6 +53,8 @@ pub struct Plan {
     pub in_use: usize,
     /// The artifacts that go because they were asked for, and not for their age or because a crash left them.
     pub(super) meant: HashSet<Id>,
+    /// Lines of format 1 or 2 name some of what goes, and so keep its hashes.
+    pub leaves_hashes: bool,
     /// How many records have a text in their facts, which cannot be erased.
     pub records_with_text: u64,
     /// How far the clock seems to have jumped, in microseconds. That time was not counted towards any age.

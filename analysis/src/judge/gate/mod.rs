@@ -46,14 +46,17 @@ impl VerifiedReader {
                 tally.add_leaks(&leaks(self, scanner, filter)?);
             }
         }
-        Ok(tally.conclude())
+        Ok(tally.conclude(if self.whole().is_some() { "the ledger" } else { "the chosen part" }))
     }
 
     /// Describes each writer that died and whose gap is not declared yet, if it may affect what `filter` chooses.
     fn interruptions(&self, entries: &[Entry], filter: &Filter) -> Vec<String> {
         let markers = self.unsettled_runs();
         // Another writer may have recovered a run since the verification, in records that we do not see.
-        let verifier_found_one = self.verified().report().dimensions.coverage == Coverage::Unknown;
+        let verifier_found_one = match self.whole() {
+            Some(verified) => verified.report().dimensions.coverage == Coverage::Unknown,
+            None => markers.iter().any(|(_, is_alive)| !is_alive),
+        };
         let mut found = Vec::new();
         let mut is_explained = false;
         for entry in entries {

@@ -245,7 +245,8 @@ impl<'a> Tally<'a> {
         counts.unread.add(description);
     }
 
-    pub fn conclude(mut self) -> GateReport {
+    /// `subject` names what was verified.
+    pub fn conclude(mut self, subject: &str) -> GateReport {
         let counts = &mut self.counts;
         for origin in &counts.model_origins {
             if let Some(exchanges) = counts.if_model_server.remove(origin) {
@@ -254,11 +255,11 @@ impl<'a> Tally<'a> {
         }
         let mut gate = if counts.exchanges + counts.sources > 0 {
             let Counts { exchanges, sources, .. } = counts;
-            let reason = format!("the ledger verifies; matching exchanges: {exchanges}, declared sources: {sources}");
+            let reason = format!("{subject} verifies; matching exchanges: {exchanges}, declared sources: {sources}");
             GateReport::new(Presence::Present, reason, counts.last_seq)
         } else {
             let caveat = if counts.gaps.count > 0 { ", but it has a gap there" } else { "" };
-            GateReport::new(Presence::Missing, format!("the ledger verifies, and nothing in it matches{caveat}"), None)
+            GateReport::new(Presence::Missing, format!("{subject} verifies, and nothing in it matches{caveat}"), None)
         };
         gate.assertions = self.requirements.assertions.iter().map(|assertion| self.counts.judge(assertion)).collect();
         gate

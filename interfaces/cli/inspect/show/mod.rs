@@ -35,7 +35,8 @@ const RETENTION_ADVICE: &str = "; a [[retention]] rule with keep = \"content\" w
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An id from `tapstone log`, the start of one, `last`, `last~1` for the one before, or the folder of a proof or package
+    /// An id from `tapstone log`, the start of one, `last`, `last~1` for the one before, or the folder of a proof or
+    /// package
     id: String,
     /// The whole conversation that the exchange is in, from start to end
     #[arg(long, short, conflicts_with = "curl")]
@@ -143,14 +144,7 @@ fn unusual_events(detail: &Detail) -> [Option<String>; 3] {
 }
 
 fn event_line(record: &Record) -> String {
-    let event = &record.event;
-    format!(
-        "{:>6}  {}  {}  {}",
-        record.anchor().seq,
-        event.evidence_class.word(),
-        event.operation,
-        event.collection_status.word()
-    )
+    format!("{:>6}  {}  {}  {}", record.anchor().seq, record.class.word(), record.operation, record.status.word())
 }
 
 fn print_summary(out: &mut dyn Write, exchange: &Exchange, problem: Option<String>) -> Result<()> {
@@ -234,6 +228,9 @@ fn print_content(
     verbose: bool,
 ) -> Result<()> {
     let call = call.filter(|call| call.is_model_call());
+    if detail.was_erased_before_export() {
+        section(out, "content", "(erased before this copy was made)")?;
+    }
     for direction in Direction::BOTH {
         let Some(message) = reader.parts(detail, direction)? else { continue };
         if verbose || call.is_none() {
@@ -258,7 +255,9 @@ fn print_content(
                 call.answer.is_some() || call.embeddings.is_some()
             }
         };
-        if !is_read && message.body_len() > 0 {
+        if message.body.iter().any(|part| matches!(part.retention, Retention::Erased(_)) && part.known().is_none()) {
+            section(out, &format!("{} body", direction.word()), "(erased)")?;
+        } else if !is_read && message.body_len() > 0 {
             let heading = format!("{} body, {}", direction.word(), ByteSize(message.body_len()));
             section(out, &heading, &body_text(reader, detail, direction, &message)?)?;
         }

@@ -115,6 +115,9 @@ impl Pruner {
     }
 
     fn prune(&self, request: &ErasureRequest, notes: &Printer) -> Result<()> {
+        if tapstone_analysis::has_nothing_to_prune(&self.ledger, request) {
+            return Ok(());
+        }
         settle_for_erasure(&self.ledger)?;
         let planned = VerifiedReader::open(&self.ledger, drop)?.plan_erasure(request)?;
         let plan = planned.plan();

@@ -90,8 +90,12 @@ impl Recording {
         };
         let probe = (settings.ask_ollama == Some(true)).then(|| OllamaProbe::new(&proxy, &notes));
         let ledger = Ledger::create(&settings.ledger)?;
+        let is_upgrading = ledger.format() < tapstone_core::NEWEST_FORMAT;
         let recorder =
             Recorder::start(ledger, options::recorder(settings, probe.as_ref().map(OllamaProbe::observer)), notify)?;
+        if is_upgrading {
+            notes.note("the ledger was upgraded to a format that an older tapstone cannot open");
+        }
         let probe = probe.map(|probe| probe.start(recorder.handle(), notes.clone())).transpose()?;
         if settings.ui {
             start_viewer(&settings.ledger, on_this_machine(listener.address))?;

@@ -68,7 +68,7 @@ impl<'a> Planned<'a> {
         let upstream = upstreams.into_iter().find(|upstream| upstream.name.is_none());
         let upstream = upstream.ok_or_else(|| failed("there is no server to send to; add --upstream"))?;
 
-        let mut reader = VerifiedReader::open(&settings.ledger, progress)?;
+        let mut reader = VerifiedReader::open_for(&settings.ledger, &options.filter, progress)?;
         let changes = Changes {
             model: options.model,
             changes_embeddings: are_all_embeddings(&mut reader, &options.filter)?,

@@ -1,6 +1,7 @@
 //! Lays out a bundle or package as a temporary ledger, so that it can be queried. That ledger is a view, not evidence.
 
 mod proof;
+mod view_line;
 
 use std::{
     cmp::Reverse,
@@ -10,10 +11,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::Serialize;
-use serde_json::{Value, value::RawValue};
 use tapstone_core::{
-    Anchor, Artifact, Id, MAX_LINE_BYTES, Micros, Retention, canonical,
+    Anchor, Artifact, Id, Micros, canonical,
     envelope::{self, Core},
     exported_facts::{ExportedFacts, MAX_FACTS_BYTES},
     limits::{self, HOW_TO_LIFT},
@@ -28,9 +27,6 @@ use crate::{
     Error,
     error::{at, refuse},
 };
-
-/// An artifact's record takes more than 200 bytes of a line.
-const MAX_ARTIFACTS_PER_LINE: usize = MAX_LINE_BYTES / 200;
 
 const FIRST_SEGMENT: &str = "events/0000000000000001.jsonl";
 
@@ -58,22 +54,6 @@ struct PendingEvent {
     time: i64,
     /// The event's last output is its facts, as in tapstone's own events. Any other event is given stand-in facts.
     has_facts: bool,
-}
-
-/// A line before it is linked into the chain.
-#[derive(Serialize)]
-struct UnlinkedLine {
-    captured_at: Micros,
-    content_hash: Id,
-    extra: Extra,
-    kind: &'static str,
-}
-
-#[derive(Serialize)]
-struct Extra {
-    artifacts: Vec<Box<RawValue>>,
-    event: Box<RawValue>,
-    facts: Box<RawValue>,
 }
 
 fn read_regular_file(path: &Path, limit: u64) -> Option<Vec<u8>> {
@@ -113,24 +93,6 @@ impl BundleFolder {
     fn last_output(&self, event: &Event) -> Option<Vec<u8>> {
         let &id = event.outputs.last()?;
         read_regular_file(&self.bundle.join(content_path(id)), MAX_FACTS_BYTES).filter(|bytes| Id::of(bytes) == id)
-    }
-
-    fn line(&self, event: &Event, facts: &[u8], time: i64) -> Result<UnlinkedLine, Error> {
-        let raw = |json: &[u8]| serde_json::from_slice::<Box<RawValue>>(json).map_err(envelope::Error::from);
-        let facts_artifact = Artifact::of(facts);
-        let mut artifacts = Vec::new();
-        for &id in event.inputs.iter().chain(&event.outputs) {
-            let known = if id == facts_artifact.id { Some(&facts_artifact) } else { self.artifacts.get(&id) };
-            let record = ArtifactRecord {
-                byte_count: known.map_or(0, |artifact| artifact.len),
-                content_identity: id,
-                media_type: "application/octet-stream".into(),
-                retention: known.map_or(Retention::DigestOnly, |artifact| artifact.retention),
-            };
-            artifacts.push(raw(&envelope::seal(&record)?.bytes)?);
-        }
-        let extra = Extra { artifacts, event: raw(&envelope::seal(event)?.bytes)?, facts: raw(facts)? };
-        Ok(UnlinkedLine { captured_at: Micros(time), content_hash: facts_artifact.id, extra, kind: "manual" })
     }
 }
 
@@ -180,7 +142,7 @@ impl EvidenceView {
         for file in record_files(&source.bundle.join("artifact_records")) {
             let Some((_, record)) = source.read_record::<ArtifactRecord>(&file)? else { continue };
             let id = record.content_identity;
-            artifacts.insert(id, Artifact { id, len: record.byte_count, retention: record.retention });
+            artifacts.insert(id, Artifact::new(id, record.byte_count, record.retention));
         }
         for &id in artifacts.keys() {
             self.link_content(&source.bundle.join(content_path(id)), id)?;
@@ -249,14 +211,11 @@ impl EvidenceView {
         pending: PendingEvent,
         head: Option<Anchor>,
     ) -> Result<(Vec<u8>, Anchor), Error> {
-        let too_large =
-            || refuse(format!("the event {id} is over the limit of 1 MiB for a line, so it cannot be shown"));
         let PendingEvent { event, time, has_facts } = pending;
-        if event.inputs.len() + event.outputs.len() > MAX_ARTIFACTS_PER_LINE {
-            return too_large();
-        }
-        let line = match has_facts.then(|| source.last_output(&event)).flatten() {
-            Some(facts) => source.line(&event, &facts, time)?,
+        let line =
+            |event: &Event, facts: &[u8]| view_line::encode(id, event, facts, Micros(time), &source.artifacts, head);
+        match has_facts.then(|| source.last_output(&event)).flatten() {
+            Some(facts) => line(&event, &facts),
             None => {
                 let roles =
                     [vec!["input".into(); event.inputs.len()], vec!["output".into(); event.outputs.len()]].concat();
@@ -265,15 +224,8 @@ impl EvidenceView {
                 let mut stand_in = event.clone();
                 stand_in.outputs.push(Id::of(&facts));
                 self.foreign.insert(envelope::seal(&stand_in)?.identity, (id, event));
-                source.line(&stand_in, &facts, time)?
+                line(&stand_in, &facts)
             }
-        };
-        let text = serde_json::to_vec(&line).map_err(envelope::Error::from)?;
-        if text.len() > MAX_LINE_BYTES {
-            return too_large();
         }
-        let Ok(Value::Object(fields)) = tapstone_adapters::json::parse(&text) else { return too_large() };
-        let (linked, anchor) = tapstone_provtrail::seal(fields, head)?;
-        Ok((canonical::encode(&linked).map_err(envelope::Error::from)?, anchor))
     }
 }

@@ -7,11 +7,13 @@ use std::{
     path::Path,
 };
 
-use serde_json::Value;
-use tapstone_core::{Anchor, Id, MAX_LINE_BYTES, Record, Retention, canonical, portable::MAX_FILES};
-use tapstone_verify::tlog::{ContentNames, LINES, line_name};
+use tapstone_core::{
+    Anchor, Artifact, Derivation, DerivedEvent, Id, Line, MAX_LINE_BYTES, Record, Retention, block::MAX_BLOCK_BYTES,
+    portable::MAX_FILES,
+};
+use tapstone_verify::tlog::{ContentNames, LINES, block_name, line_name};
 
-use super::{EvidenceView, FIRST_SEGMENT, read_regular_file};
+use super::{EvidenceView, FIRST_SEGMENT, read_regular_file, view_line};
 use crate::{Error, error::at};
 
 impl EvidenceView {
@@ -24,30 +26,40 @@ impl EvidenceView {
         let mut out = BufWriter::new(File::create(&segment).map_err(at(&segment))?);
         let mut names = ContentNames::default();
         let mut absent = BTreeSet::new();
+        let mut derivation = Derivation::default();
         for seq in lines {
-            let line = read_regular_file(&proof.join(line_name(seq)), MAX_LINE_BYTES as u64).unwrap_or_default();
-            let Ok(record) = Record::read(&line) else { continue };
-            for (name, artifact) in names.new_in(&record) {
+            let bytes = read_regular_file(&proof.join(line_name(seq)), MAX_LINE_BYTES as u64).unwrap_or_default();
+            let Ok(mut line) = Line::read(&bytes) else { continue };
+            let block = read_regular_file(&proof.join(block_name(seq)), MAX_BLOCK_BYTES).unwrap_or_default();
+            let has_block = line.block.is_none_or(|named| named.id == Id::of(&block) && line.attach(&block).is_ok());
+            for (name, artifact) in names.new_in(&line) {
                 if !self.link_content(&proof.join(name), artifact.id)? {
                     absent.insert(artifact.id);
                 }
             }
-            out.write_all(&with_digests_only(&absent, &record, &line).unwrap_or(line)).map_err(at(&segment))?;
+            let mut artifacts = line.records.iter().flat_map(|record| &record.artifacts);
+            let is_whole = has_block && artifacts.all(|artifact| !absent.contains(&artifact.id));
+            let mut stand_ins = Vec::new();
+            for record in &line.records {
+                let derived = derivation.next(record)?;
+                if !is_whole {
+                    stand_ins.extend(with_digests_only(&absent, record, derived)?);
+                }
+            }
+            out.write_all(if is_whole { &bytes } else { &stand_ins }).map_err(at(&segment))?;
         }
         out.flush().map_err(at(&segment))
     }
 }
 
-/// Rewrites `line` with the `absent` artifacts marked as digest-only. Returns `None` if it names none of them.
-fn with_digests_only(absent: &BTreeSet<Id>, record: &Record, line: &[u8]) -> Option<Vec<u8>> {
-    record.artifacts.iter().find(|artifact| absent.contains(&artifact.id))?;
-    let Value::Object(mut fields) = serde_json::from_slice(line).ok()? else { return None };
-    let stated = fields.get_mut("extra")?.get_mut("artifacts")?.as_array_mut()?;
-    for (stated, _) in stated.iter_mut().zip(&record.artifacts).filter(|(_, artifact)| absent.contains(&artifact.id)) {
-        stated["retention"] = Retention::DigestOnly.word().into();
-    }
-    fields.retain(|key, _| !["id", "record_hash"].contains(&key.as_str()));
-    let seq = record.anchor().seq.checked_sub(1)?;
+/// Returns a line for one event, in which the `absent` artifacts are digest-only.
+fn with_digests_only(absent: &BTreeSet<Id>, record: &Record, derived: DerivedEvent) -> Result<Vec<u8>, Error> {
+    let as_held = |(_, artifact): (_, Artifact)| {
+        let retention = if absent.contains(&artifact.id) { Retention::DigestOnly } else { artifact.retention };
+        (artifact.id, Artifact { retention, ..artifact })
+    };
+    let known = derived.artifacts.into_iter().map(as_held).collect();
+    let seq = record.anchor().seq.saturating_sub(1);
     let previous = record.link.previous.map(|record_hash| Anchor { seq, record_hash });
-    canonical::encode(&tapstone_provtrail::seal(fields, previous).ok()?.0).ok()
+    Ok(view_line::encode(derived.id, &derived.event, &derived.facts, record.time, &known, previous)?.0)
 }

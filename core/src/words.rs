@@ -3,10 +3,26 @@
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::Value;
 
-use super::fields::Scalar;
-use crate::Fact;
+use crate::{
+    Fact,
+    facts::{FromJson, unquoted},
+};
+
+/// Reads a word without copying it.
+struct WordVisitor<T>(fn(&str) -> T);
+
+impl<T> serde::de::Visitor<'_> for WordVisitor<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a word")
+    }
+
+    fn visit_str<E>(self, word: &str) -> Result<T, E> {
+        Ok(self.0(word))
+    }
+}
 
 macro_rules! open_words {
     ($($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),* $(,)? })*) => {$(
@@ -47,19 +63,21 @@ macro_rules! open_words {
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer).map(|word| Self::from_word(&word))
+                deserializer.deserialize_str(WordVisitor(Self::from_word))
             }
         }
 
-        impl Scalar for $name {
-            fn from_json(value: &Value) -> Option<Self> {
-                value.as_str().map(Self::from_word)
+        impl FromJson for $name {
+            fn from_json(json: &str) -> Option<Self> {
+                unquoted(json).map(|word| Self::from_word(&word))
             }
+        }
 
-            fn into_fact(self) -> Fact {
-                match self {
-                    $(Self::$variant => Fact::Word($word),)*
-                    Self::Other(word) => Fact::Name(word),
+        impl From<$name> for Fact {
+            fn from(word: $name) -> Self {
+match word {
+                    $($name::$variant => Self::Word($word),)*
+                    $name::Other(word) => Self::Name(word),
                 }
             }
         }
@@ -148,6 +166,7 @@ open_words! {
     Role {
         RetentionRules = "retention_rules",
         Torn = "torn",
+        DetailBlock = "detail_block",
         Target = "target",
         Client = "client",
         Head = "head",

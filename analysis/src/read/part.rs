@@ -1,0 +1,118 @@
+//! Checks a part of the ledger at a cost that does not depend on the rest.
+//!
+//! The index has followed the chain link by link up to the present head, and knows the hash of every line. So a line
+//! that still has that hash is in the chain. Nothing here explains a fault: the verifier does that.
+
+use std::collections::HashSet;
+
+use tapstone_core::{Line, Micros, Place, Tag};
+use tapstone_store::Position;
+
+use super::{Reader, RowCursor};
+use crate::{
+    Error,
+    index::{LineRef, Row},
+    rows::{Entry, Filter},
+};
+
+impl Reader {
+    /// Returns whether the chain's end is accounted for, and each entry that the filter covers is whole.
+    pub(super) fn is_sound_within(&mut self, filter: &Filter) -> Result<bool, Error> {
+        let others = self.other_rows()?;
+        if self.first_damage().is_some() || !self.has_accounted_end(&others)? {
+            return Ok(false);
+        }
+        let scope = Filter { ids: filter.ids.clone(), ..filter.period_and_session() };
+        let mut rows = RowCursor::new(0, &scope);
+        while let Some(row) = rows.next(self)? {
+            if row.entry.as_exchange().is_some() && scope.admits(&row.entry) && !self.is_sound(&row)? {
+                return Ok(false);
+            }
+        }
+        for row in others.iter().filter(|row| scope.ids.is_empty() && scope.covers(&row.entry)) {
+            if !self.is_sound(row)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Returns whether nothing shows that a segment or the end of the ledger is gone or torn, unless a marker explains
+    /// it.
+    fn has_accounted_end(&mut self, others: &[Row]) -> Result<bool, Error> {
+        let mut runs: HashSet<Tag> = self.unsettled_runs().iter().map(|(run, _)| *run).collect();
+        let has_markers = !runs.is_empty();
+        for row in others {
+            match &row.entry {
+                Entry::Run(run) if !row.ended && !runs.contains(&run.id) => return Ok(false),
+                Entry::Run(run) => runs.insert(run.id),
+                Entry::Gap(gap) => gap.run.is_some_and(|run| runs.insert(run)),
+                _ => false,
+            };
+        }
+        let Some((segment, offset, len, _)) = self.mark.last else { return Ok(false) };
+        let ends_in_a_line = self.snapshot.line_at(Position { segment, offset: offset + len })?.is_empty();
+        let has_runs_of_packs = self.snapshot.packs().iter().all(|pack| pack.number == 0 || runs.contains(&pack.run));
+        let has_all_segments = self.snapshot.count_segments_up_to(segment) == self.mark.segments;
+        Ok((ends_in_a_line || has_markers) && has_runs_of_packs && has_all_segments)
+    }
+
+    /// Reads each of the entry's lines and artifacts, which checks their hashes.
+    fn is_sound(&mut self, row: &Row) -> Result<bool, Error> {
+        let is_exchange = row.entry.as_exchange().is_some();
+        for (part, at) in (0..).zip(self.lines_of_row(row)?) {
+            let line = self.with_recovery(|reader| reader.read_line(at))?;
+            let may_be_open = self.unsettled_runs().iter().any(|(run, _)| Some(*run) == line.last().run());
+            if is_exchange && (line.part.is_some_and(|stated| stated != part) || !(row.ended || may_be_open)) {
+                return Ok(false);
+            }
+            for artifact in line.records.iter().flat_map(|record| &record.artifacts) {
+                if !matches!(artifact.place, Place::Inside(_)) && self.holds(*artifact)? {
+                    self.open_content(*artifact)?;
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn other_rows(&mut self) -> Result<Vec<Row>, Error> {
+        let sql = "SELECT value FROM entry INDEXED BY entry_other WHERE NOT is_exchange AND seq <= ? ORDER BY seq";
+        self.with_recovery(|reader| reader.index.values(sql, [reader.last_listed as i64]))
+    }
+
+    /// Returns every gap, run and lone event, oldest first.
+    pub fn non_exchanges(&mut self) -> Result<Vec<Entry>, Error> {
+        Ok(self.other_rows()?.into_iter().map(|row| row.entry).collect())
+    }
+
+    /// Returns all lines of an entry, in the order of the chain.
+    pub(super) fn lines_of_row(&mut self, row: &Row) -> Result<Vec<LineRef>, Error> {
+        let sql = "SELECT value FROM further_line WHERE entry = ? ORDER BY seq";
+        let mut lines: Vec<LineRef> =
+            self.with_recovery(|reader| reader.index.values(sql, [row.entry.seq() as i64]))?;
+        lines.extend(&row.lines);
+        lines.sort_by_key(|line| line.position());
+        Ok(lines)
+    }
+
+    /// Visits each line of the entries that begin at `seqs` once, in the order of the chain, without its detail block.
+    pub fn each_line_of<E: From<Error>>(
+        &mut self,
+        seqs: impl IntoIterator<Item = u64>,
+        mut visit: impl FnMut(Position, Line) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut lines = Vec::new();
+        for seq in seqs {
+            let row = self.with_recovery(|reader| reader.index.row_at(seq))?;
+            lines.append(&mut self.lines_of_row(&row)?);
+        }
+        lines.sort_by_key(|line| line.position());
+        lines.dedup();
+        lines.into_iter().try_for_each(|at| visit(at.position(), self.with_recovery(|reader| reader.bare_line(at))?))
+    }
+
+    /// Returns a time before which no content is left that an erasure could take, or `None` if none is left at all.
+    pub fn oldest_content(&self) -> Option<Micros> {
+        self.mark.oldest_content
+    }
+}
