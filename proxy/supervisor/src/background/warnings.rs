@@ -20,10 +20,11 @@ use crate::console::printer::Printer;
 
 /// The pause before reading, which is long enough for Ollama's answer to our probe to reach the ledger.
 const POLL_INTERVAL: Duration = Duration::from_millis(300);
-/// If the watcher is more than this many records behind, it skips them.
-const MAX_BACKLOG: u64 = 30_000;
+/// If more records than this came since the last look, the watcher skips them. Reading a call costs more than recording
+/// it, and nobody follows warnings at such a rate.
+const MAX_BACKLOG: u64 = 2000;
 /// The watcher's private index is started afresh after this many records, which bounds its size.
-const MAX_INDEXED: u64 = 300_000;
+const MAX_INDEXED: u64 = 100_000;
 
 /// The state that the recorder shares with the watcher: the news of the run, and the warnings that were found.
 #[derive(Default)]
@@ -92,6 +93,7 @@ impl WarningWatcher {
         let mut reading = None;
         let mut read_to = self.start;
         let mut is_due = false;
+        let mut is_behind = false;
         loop {
             if !is_due {
                 self.watch.wait_for_news();
@@ -100,7 +102,8 @@ impl WarningWatcher {
             let has_new_call = std::mem::take(&mut self.watch.news.lock().has_new_call);
             let head = self.watch.head.load(Relaxed);
             if is_due || (is_last && has_new_call) {
-                let is_behind = head.saturating_sub(read_to) > MAX_BACKLOG;
+                // Starting afresh reads all of the run's packs, which a stop should not wait for.
+                is_behind = head.saturating_sub(read_to) > MAX_BACKLOG || (is_behind && is_last);
                 if is_behind || self.look(&mut reading, notes).is_err() {
                     self.watch.has_skipped.store(true, Relaxed);
                     (reading, self.start) = (None, head);
