@@ -26,7 +26,7 @@ MISTAKES = [
     ),
     ("store/src/recover.rs", "record.watermark().or(self.watermark)", "record.watermark().or(None)"),
     ("verify/src/chain.rs", "if previous != link.previous", "if previous.is_some() != link.previous.is_some()"),
-    ("core/src/chain.rs", "hasher.update(&out[hashed..]);", "hasher.update(&out[hashed..hashed + 16]);"),
+    ("core/src/chain.rs", "Id::of(&out[start..]);", "Id::of(&out[start..out.len() - 8]);"),
 ]
 
 
@@ -108,10 +108,10 @@ def test_the_commands_do_to_a_ledger_what_the_models_actions_do(built, tapstone,
     def note_new_lines():
         now = tapstone.run("sh", "-c", "zstd -dcf ledger/events/*").stdout.splitlines(keepends=True)
         for line in now[len(lines) :]:
-            extra, start = json.loads(line)["extra"], line.rpartition(',"id":"ev_')[0].encode().hex()
-            kept = [it["content_identity"] for it in extra["artifacts"][:-1] if it["retention"] == "CONTENT_RETAINED"]
-            is_erasure = extra["event"]["core"]["operation"] == "erasure"
-            ids = [it[7:] for it in (extra["event"]["core"]["inputs"] if is_erasure else kept)]
+            record, start = json.loads(line), line.rpartition(',"seq":')[0].encode().hex()
+            is_erasure = record["events"][0]["op"] == "erasure"
+            in_line = [it["id"] for event in record["events"] for it in event.get("artifacts", [])]
+            ids = [it[7:] for it in [*in_line, record.get("detail")] if it]
             actions.append(":".join(["erase" if is_erasure else "record", start, *ids]))
             named.update(ids)
         lines[:] = now
@@ -140,7 +140,7 @@ def test_the_commands_do_to_a_ledger_what_the_models_actions_do(built, tapstone,
     assert {action.split(":")[0] for action in actions} == {"record", "erase", "compact", "present"}
 
     final = tapstone.run("sh", "-c", "zstd -dcf ledger/events/*").stdout
-    classes = [json.loads(line)["extra"]["event"]["core"]["evidence_class"] for line in final.splitlines()]
+    classes = [event["class"] for line in final.splitlines() for event in json.loads(line)["events"]]
     held = sorted(it for it in named if tapstone("cat", f"sha256:{it}", code=None).returncode == 0)
     assert set(classes) == {"OBSERVED", "DECLARED"} and 0 < len(held) < len(named)
     expected = f"lines {sha256(final)[7:]} classes {' '.join(classes)} content {' '.join(held)}"

@@ -28,7 +28,7 @@ def readAction (word : String) : Option Action :=
 
 def historyCase (actions : List String) : Option String := do
   let ledger := Ledger.run Sha256.hash {} (← actions.mapM readAction)
-  let classes ← ledger.lines.mapM classOf
+  let classes := ledger.lines.flatMap classesOf
   let content := (ledger.content.map text).eraseDups.mergeSort
   return s!"lines {text (Sha256.hash ledger.lines.flatten)} classes {spaced (classes.map (·.word))} content {spaced content}"
 

@@ -23,7 +23,7 @@ theorem quoted_injective {one other : Option Digest} (alike : one.isSome = other
 theorem hashed_injective {start start' : Bytes} {head head' : Head} (level : head.seq = head'.seq)
     (alike : head.hash.isSome = head'.hash.isSome) (same : hashed start head = hashed start' head') :
     start = start' ∧ head = head' := by
-  simp only [hashed, level, List.append_cancel_right_eq] at same
+  simp only [hashed, level] at same
   obtain ⟨starts, hashes⟩ := quoted_injective alike same
   exact ⟨by simpa using starts, by cases head; cases head'; simp_all⟩
 

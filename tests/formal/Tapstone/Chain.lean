@@ -1,5 +1,5 @@
 /-!
-The chain, byte for byte. A line is its *start*, which is all of it up to the end of `extra`, and an end that follows
+The chain of format 3, byte for byte. A line is its *start*, which is all of it up to the end of `events`, and an end that follows
 from the start and the line before. The hash is a parameter, so nothing is assumed of it.
 -/
 namespace Tapstone
@@ -25,18 +25,16 @@ def quoted : Option Digest → Bytes
   | none => ascii "null"
   | some digest => ascii "\"sha256:" ++ (digest.val ++ ascii "\"")
 
-def lastMembers (seq : Nat) : Bytes := ascii s!",\"schema\":\"provtrail/v1\",\"seq\":{seq}}"
+def beforePrevious (seq : Nat) : Bytes := ascii s!",\"seq\":{seq},\"prev_hash\":"
 
-def beforePrevious : Bytes := ascii ",\"kind\":\"manual\",\"prev_hash\":"
-
-/-- What `record_hash` is the hash of: the line without `id`, `record_hash` and its LF. -/
+/-- What `record_hash` is the hash of: all of the line before that member. -/
 def hashed (start : Bytes) (previous : Head) : Bytes :=
-  start ++ beforePrevious ++ quoted previous.hash ++ lastMembers (previous.seq + 1)
+  start ++ beforePrevious (previous.seq + 1) ++ quoted previous.hash
 
 /-- The end of a line that states `hash` as its own. -/
 def ending (previous : Head) (hash : Digest) : Bytes :=
-  ascii ",\"id\":\"ev_" ++ hash.val.take 16 ++ ascii "\"" ++ beforePrevious ++ quoted previous.hash
-    ++ ascii ",\"record_hash\":" ++ quoted (some hash) ++ lastMembers (previous.seq + 1) ++ ascii "\n"
+  beforePrevious (previous.seq + 1) ++ quoted previous.hash ++ ascii ",\"record_hash\":" ++ quoted (some hash)
+    ++ ascii "}\n"
 
 def Digest.zero : Digest := ⟨List.replicate 64 48, by simp⟩
 
@@ -73,7 +71,7 @@ theorem quoted_length (one other : Digest) : (quoted (some one)).length = (quote
 
 theorem ending_length (previous : Head) (one other : Digest) :
     (ending previous one).length = (ending previous other).length := by
-  simp [ending, one.property, other.property, quoted_length one other]
+  simp [ending, quoted_length one other]
 
 theorem startOf_line (previous : Head) (start : Bytes) (hash : Digest) :
     startOf previous (start ++ ending previous hash) = start := by

@@ -45,16 +45,16 @@ theorem append_only {H : Hash} {ledger : Ledger} (sound : ledger.Sound H) (actio
   simp only [passes, later, Option.isSome_some, Bool.true_and, decide_eq_true_eq]
   simp [← extended, length, sound]
 
-/-- No action changes the class of a record. -/
+/-- No action changes the class of an event. -/
 theorem no_promotion (H : Hash) (ledger : Ledger) (actions : List Action) {n : Nat} (exists_ : n < ledger.lines.length) :
-    (ledger.run H actions).lines[n]?.map classOf = ledger.lines[n]?.map classOf := by
+    (ledger.run H actions).lines[n]?.map classesOf = ledger.lines[n]?.map classesOf := by
   obtain ⟨added, extended⟩ := run_extends H ledger actions
   rw [← extended, List.getElem?_append_left exists_]
 
 /-- Nor does a rewrite that still passes with a later anchor, short of a collision. -/
 theorem no_promotion_by_rewriting {H : Hash} {lines lines' : List Bytes} {anchor : Head}
     (passed : passes H lines anchor) (passed' : passes H lines' anchor) {n : Nat} (covered : n < anchor.seq) :
-    lines[n]?.map classOf = lines'[n]?.map classOf ∨
+    lines[n]?.map classesOf = lines'[n]?.map classesOf ∨
       Collide H (inputs H .empty (lines.take anchor.seq)) (inputs H .empty (lines'.take anchor.seq)) := by
   refine (anchor_pins_the_chain passed passed').imp (fun same => ?_) id
   have := congrArg (·[n]?) same

@@ -6,24 +6,22 @@ namespace Tapstone
 inductive Class | observed | declared | derived
   deriving DecidableEq
 
-/-- What follows the first `key` in a text. -/
-def after (key : Bytes) : Bytes → Bytes
-  | [] => []
-  | text@(_ :: rest) => if key.isPrefixOf text then text.drop key.length else after key rest
-
 def Class.word : Class → String
   | observed => "OBSERVED"
   | declared => "DECLARED"
   | derived => "DERIVED"
 
-def classOf (line : Bytes) : Option Class :=
-  let stated := after (ascii "\"evidence_class\":\"") line
-  [Class.observed, .declared, .derived].find? fun candidate => (ascii candidate.word).isPrefixOf stated
+/-- The class of each event in a line. No name can imitate the key, since a string's quotes are escaped. -/
+def classesOf : Bytes → List Class
+  | [] => []
+  | text@(_ :: rest) =>
+    [Class.observed, .declared, .derived].filter (fun it => (ascii s!",\"class\":\"{it.word}\"").isPrefixOf text)
+      ++ classesOf rest
 
 structure Ledger where
   lines : List Bytes := []
   head : Head := .empty
-  /-- The artifacts whose bytes are held. -/
+  /-- The detail blocks, and the artifacts that a line names itself, whose bytes are held. -/
   content : List Bytes := []
 
 inductive Action
