@@ -5,11 +5,22 @@
 use std::fs;
 
 use serde_json::{Value, json};
+use tapstone_analysis::{Direction, EntryCursor, Filter, Reader};
 use tapstone_core::{Id, canonical, envelope::Kind};
-use tapstone_analysis::{Filter, Reader, Direction, EntryCursor};
 
 /// Makes a mutated line's hashes right again, so that it gets past them.
 fn rehash(line: &[u8], previous: &mut Value) -> Option<Vec<u8>> {
+    let Some((start, _)) =
+        str::from_utf8(line).ok()?.rsplit_once(r#","prev_hash":"#).filter(|_| line.starts_with(b"{\"time"))
+    else {
+        return rehash_old(line, previous);
+    };
+    let hashed = format!(r#"{start},"prev_hash":{previous}"#);
+    *previous = json!(Id::of(hashed.as_bytes()));
+    Some(format!("{hashed},\"record_hash\":{previous}}}\n").into_bytes())
+}
+
+fn rehash_old(line: &[u8], previous: &mut Value) -> Option<Vec<u8>> {
     let mut line: Value = serde_json::from_slice(line).ok()?;
     let facts = canonical::encode(line.pointer("/extra/facts")?).ok()?;
     let id = json!(Id::of(&facts));
