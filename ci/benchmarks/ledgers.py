@@ -2,6 +2,7 @@
 
 import http.client
 import http.server
+import itertools
 import json
 import os
 import random
@@ -10,14 +11,15 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
+from statistics import median
 
 from harness import CI, TOOLS, Home, installed
-from peers import MIB, WORDS, Figure, alternate, origin, ratio, size_of
+from peers import MIB, WORDS, Figure, alternate, origin, previous_release, ratio, size_of
 
 
 def record_chat(home: Home, turns: int, words: int = 260) -> tuple[list[dict[str, str]], int]:
@@ -100,16 +102,36 @@ def took(home: Home, *words: object) -> float:
     return measure(home, *words)[0]
 
 
+def index_costs(home: Home, ledger: Path) -> dict[str, float]:
+    """The seconds of the first `log` and the first `search`, and the MiB of the index that they build."""
+    first_log = took(home, home.binary, "log", "--ledger", ledger) / 1000
+    first_search = took(home, home.binary, "search", "quetzalcoatl", "--ledger", ledger) / 1000
+    return {"log": first_log, "index": first_log + first_search, "space": size_of(ledger / "cache") / MIB}
+
+
+def costs_of_previous_release(home: Home, upstream: int, count: int) -> dict[str, float]:
+    previous = previous_release(home)
+    ledger = fill(previous, upstream, count)
+    costs = index_costs(previous, ledger) | {"verify": took(previous, previous.binary, "verify", ledger) / 1000}
+    shutil.rmtree(ledger)
+    return costs
+
+
 def scale(home: Home) -> Iterator[Figure]:
     most = int(os.environ.get("TAPSTONE_BENCH_EXCHANGES", 1_000_000))
     with origin(home) as upstream:
+        previous = costs_of_previous_release(home, upstream, most)
         tiny, small, middle, big = (fill(home, upstream, count) for count in [1000, 10_000, most // 10, most])
+        for ledger in (small, big):
+            asked = ["curl", "-sSf", f"http://127.0.0.1:{upstream}/api/chat", "-d", '{"model":"bench"}']
+            home("run", "--ledger", ledger, "--session", "today", "--", *asked)
     yield Figure("sealed bytes an exchange", size_of(big, but="cache") / most, "2 KB of bodies each")
-    yield from verifying(home, middle, big)
-    for name, words in [("log", ["log"]), ("search", ["search", "quetzalcoatl"])]:
-        seconds = [took(home, home.binary, *words, "--ledger", ledger) / 1000 for ledger in (small, big)][1]
-        basis = f"cache/ is {size_of(big / 'cache') // MIB} MiB"
-        yield Figure(f"first {name} at {most:,}: seconds", seconds, basis, at_most=120 if name == "search" else None)
+    yield from verifying(home, middle, big, previous["verify"])
+    _, ours = (index_costs(home, ledger) for ledger in (small, big))
+    yield Figure(f"first log at {most:,}: seconds", ours["log"], f"5c4f7c9 {previous['log']:.0f}", at_most=2)
+    for name, unit, times in [("index", "s", 8), ("space", "MiB", 4)]:
+        basis = f"{previous[name]:.0f} and {ours[name]:.0f} {unit}"
+        yield Figure(f"whole index: 5c4f7c9's {unit} / ours", previous[name] / ours[name], basis, at_least=times)
     rare = {ledger: home.json("search", "quetzalcoatl", "--ledger", ledger)["id"] for ledger in (small, big)}
     for name in ["log", "conversations", "show", "search"]:
         ask = {}
@@ -119,6 +141,40 @@ def scale(home: Home) -> Iterator[Figure]:
         yield Figure(f"{name} at {most:,} / at 10,000", *ratio(alternate(ask, 15), big.name, small.name, "ms"), None, 2)
     yield from proving(home, small, big, rare[big])
     yield from idling(home, tiny, big)
+    yield from small_jobs(home, small, big, rare)
+
+
+def small_jobs(home: Home, small: Path, big: Path, rare: dict[Path, str]) -> Iterator[Figure]:
+    """Each may take twice its time at 10,000 exchanges, or 0.2 s."""
+    exports = itertools.count()
+
+    def hook(ledger: Path) -> float:
+        stop = f"echo '{json.dumps({'session_id': 'today'})}' | PROVTRAIL_LEDGER={ledger} {home.binary} hook stop"
+        began = time.perf_counter()
+        assert home.run("sh", "-c", stop).stdout == ""
+        return (time.perf_counter() - began) * 1000
+
+    def command(words: Callable[[Path], list[object]]) -> Callable[[Path], float]:
+        return lambda ledger: took(home, home.binary, *words(ledger), "--ledger", ledger)
+
+    push = command(lambda ledger: ["push", "file://store"])
+    for ledger in (small, big):
+        push(ledger)
+    export = command(lambda ledger: ["export", "--format", "package", "--id", rare[ledger], f"one-{next(exports)}"])
+    jobs = [
+        ("push of nothing", push, 5),
+        ("check --session", command(lambda ledger: ["check", "--session", "today", "--min-calls", 1]), 5),
+        ("Stop hook", hook, 5),
+        ("export --id", export, 5),
+        ("prune of nothing", command(lambda ledger: ["prune", "--older-than", "30d"]), 5),
+        ("erase ID", command(lambda ledger: ["erase", "--yes", rare[ledger]]), 1),
+        ("first search after it", command(lambda ledger: ["search", "quetzalcoatl"]), 1),
+    ]
+    for name, job, rounds in jobs:
+        results = alternate({"small": partial(job, small), "big": partial(job, big)}, rounds)
+        allowed = max(200, 2 * median(results["small"]))
+        basis = f"{median(results['small']):.0f} at 10,000"
+        yield Figure(f"{name} on {big.name}: ms", median(results["big"]), basis, at_most=round(allowed))
 
 
 def proving(home: Home, small: Path, big: Path, exchange: str) -> Iterator[Figure]:
@@ -141,21 +197,13 @@ def proving(home: Home, small: Path, big: Path, exchange: str) -> Iterator[Figur
     yield Figure("proof: KB beside its content", size_of(home.path / "proof-0", but="content") / 1000, "", at_most=20)
 
 
-def verifying(home: Home, middle: Path, big: Path) -> Iterator[Figure]:
-    home.run("sh", "-c", f"zstdcat {middle}/events/* > all.jsonl")
-    records = [home.json("verify", middle, "--complete")["record_count"]]
-    results = alternate(
-        {
-            "provtrail": lambda: records[0] / took(home, TOOLS / "provtrail/bin/provtrail", "verify", "all.jsonl"),
-            "ours": lambda: records[0] / took(home, home.binary, "verify", middle),
-        },
-        3,
-    )
-    (home.path / "all.jsonl").unlink()
-    yield Figure("verify: records/s / provtrail's", *ratio(results, "ours", "provtrail", "thousand a second"), 5)
+def verifying(home: Home, middle: Path, big: Path, previous_seconds: float) -> Iterator[Figure]:
     milliseconds, memory = measure(home, home.binary, "verify", big, "--complete")
     slowdown = milliseconds / 10 / took(home, home.binary, "verify", middle)
     yield Figure("verify: time a record, at 10 times the size", slowdown, f"{milliseconds / 1000:.1f} s", at_most=1.25)
+    yield Figure(
+        "verify: 5c4f7c9's time / ours", previous_seconds * 1000 / milliseconds, f"{previous_seconds:.1f} s", 3
+    )
     yield Figure("verify: peak MiB", memory, big.name, at_most=128)
     shutil.rmtree(middle)
 

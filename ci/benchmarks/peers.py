@@ -1,5 +1,7 @@
 """The origin, the proxies and the load that the benchmarks share."""
 
+import copy
+import getpass
 import json
 import random
 import re
@@ -57,7 +59,8 @@ def nginx(home: Home, http: str) -> Iterator[int]:
     folders = "".join(f"{kind}_temp_path temp;" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
     common = f"access_log off; keepalive_requests 100000000; sendfile on; {folders}"
     listen = f"listen 127.0.0.1:{port} backlog=4096;"
-    top = f"daemon off; master_process off; pid {port}.pid; events {{ worker_connections 8192; }}"
+    top = f"user {getpass.getuser()}; daemon off; master_process off; pid {port}.pid;"
+    top += "events { worker_connections 8192; }"
     (home.path / f"{port}.conf").write_text(f"{top} http {{ {common} {http.replace('LISTEN', listen)} }}")
     with started(home.spawn(NGINX, "-e", "stderr", "-p", home.path, "-c", f"{port}.conf"), port):
         yield port
@@ -79,6 +82,15 @@ def origin(home: Home) -> Iterator[int]:
     message = {"role": "assistant", "content": f"{text} $request_id"}
     answer = {"model": "bench", "message": message, "done": True, "prompt_eval_count": 250, "eval_count": 200}
     chat = f"location /api {{ default_type application/json; return 200 '{json.dumps(answer)}'; }}"
+    usage = {"model": "bench", "usage": {"prompt_tokens": 250, "completion_tokens": 200}}
+    whole = json.dumps(usage | {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]})
+    deltas = [{"delta": {"content": f"{text[n : n + 180]} $request_id"}} for n in (0, 180, 360)]
+    events = [json.dumps({"choices": [it]}) for it in deltas]
+    events += [json.dumps(usage | {"choices": [{"delta": {}, "finish_reason": "stop"}]}), "[DONE]"]
+    stream = "".join(f"data: {event}\\n\\n" for event in events)
+    chat += "location /v1 { if ($http_accept = text/event-stream) { rewrite ^ /stream last; } "
+    chat += f"default_type application/json; return 200 '{whole}'; }}"
+    chat += f"location /stream {{ default_type text/event-stream; return 200 '{stream}'; }}"
     with nginx(home, f"server {{ LISTEN root {home.path}; {chat} }}") as port:
         yield port
 
@@ -97,6 +109,22 @@ def mitmdump(home: Home, upstream: int, *settings: str) -> Iterator[int]:
     flags = f"-q --mode reverse:http://127.0.0.1:{upstream}@127.0.0.1:{port} -w flows".split()
     with started(home.spawn(TOOLS / "mitmproxy/bin/mitmdump", *flags, *settings), port):
         yield port
+
+
+@contextmanager
+def claude_tap(home: Home, upstream: int) -> Iterator[int]:
+    port = free_port()
+    flags = f"--tap-no-launch --tap-no-live --tap-no-open --tap-host 127.0.0.1 --tap-port {port}".split()
+    target = f"http://127.0.0.1:{upstream}"
+    with started(home.spawn(TOOLS / "claude-tap/bin/claude-tap", *flags, "--tap-target", target), port):
+        yield port
+
+
+def previous_release(home: Home) -> Home:
+    """The same home, with the binary of commit 5c4f7c9."""
+    previous = copy.copy(home)
+    previous.binary = str(TOOLS / "previous/tapstone")
+    return previous
 
 
 def require_whole(home: Home, exchanges: int) -> None:

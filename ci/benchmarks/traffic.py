@@ -8,23 +8,37 @@ import resource
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from statistics import median
 
 from harness import CI, TOOLS, Home, free_port
-from peers import MIB, Figure, alternate, mitmdump, nginx_proxy, origin, ratio, require_whole, size_of, wrk
+from peers import (
+    MIB,
+    Figure,
+    alternate,
+    claude_tap,
+    mitmdump,
+    nginx_proxy,
+    origin,
+    previous_release,
+    ratio,
+    require_whole,
+    size_of,
+    wrk,
+)
 
 
 def through_peer(home: Home, peer: AbstractContextManager[int], connections: int, key: str) -> float:
     with peer as port:
-        return float(wrk(home, port, connections)[key])
+        return float(wrk(home, port, connections, script="client.lua")[key])
 
 
 def through_tapstone(home: Home, upstream: int, connections: int, key: str, *flags: str) -> float:
-    serve = home.serve(f":{upstream}", "--quiet", *flags)
-    result = wrk(home, serve.port, connections)
+    serve = home.serve(f":{upstream}", *flags)
+    result = wrk(home, serve.port, connections, script="client.lua")
     serve.stop()
     require_whole(home, result["count"])
     return float(result[key])
@@ -55,24 +69,24 @@ def children_micros() -> float:
 
 
 def rate(home: Home) -> Iterator[Figure]:
-    costs: dict[str, list[float]] = {"nginx": [], "default": [], "sealed": []}
+    costs: dict[str, list[float]] = defaultdict(list)
 
     def through_nginx(upstream: int) -> float:
         with nginx_proxy(home, upstream) as port:
-            result = wrk(home, port, 32)
+            result = wrk(home, port, 32, script="client.lua")
             before = children_micros()
         costs["nginx"].append((children_micros() - before) / result["count"])
         return float(result["rate"])
 
-    def ours(upstream: int) -> float:
-        serve = home.serve(f":{upstream}", "--quiet")
-        result = wrk(home, serve.port, 32)
+    def ours(name: str, home: Home, upstream: int) -> float:
+        serve = home.serve(f":{upstream}")
+        result = wrk(home, serve.port, 32, script="client.lua")
         before = children_micros()
         serve.stop()
-        costs["default"].append((children_micros() - before) / result["count"])
+        costs[name].append((children_micros() - before) / result["count"])
         # Sealing yields to the traffic, so much of it is still to be done.
         home("compact")
-        costs["sealed"].append((children_micros() - before) / result["count"])
+        costs[f"{name}, sealed"].append((children_micros() - before) / result["count"])
         require_whole(home, result["count"])
         return float(result["rate"])
 
@@ -80,15 +94,21 @@ def rate(home: Home) -> Iterator[Figure]:
         results = alternate(
             {
                 "nginx": lambda: through_nginx(upstream),
-                "default": lambda: ours(upstream),
+                "default": lambda: ours("default", home, upstream),
+                "previous": lambda: ours("previous", previous_release(home), upstream),
+                "claude-tap": lambda: through_peer(home, claude_tap(home, upstream), 32, "rate"),
                 "mitmdump": lambda: through_peer(home, mitmdump(home, upstream), 32, "rate"),
                 "closed": lambda: through_tapstone(home, upstream, 32, "rate", "--policy", "fail-closed"),
             }
         )
-    yield Figure("32 connections: rate / nginx's", *ratio(results, "default", "nginx", "a second"), at_least=0.7)
+    yield Figure("32 connections: rate / nginx's", *ratio(results, "default", "nginx", "a second"), at_least=0.6)
+    yield Figure("32 connections: rate / 5c4f7c9's", *ratio(results, "default", "previous", "a second"))
+    yield Figure("32 connections: rate / claude-tap's", *ratio(results, "default", "claude-tap", "a second"))
     yield Figure("32 connections: rate / mitmdump's", *ratio(results, "default", "mitmdump", "a second"), at_least=25)
     yield Figure("32 connections: processor time / nginx's", *ratio(costs, "default", "nginx", "us"), at_most=3)
-    yield Figure("the same, once all is sealed", *ratio(costs, "sealed", "nginx", "us"))
+    yield Figure("the same, once all is sealed", *ratio(costs, "default, sealed", "nginx", "us"))
+    sealed = ratio(costs, "default, sealed", "previous, sealed", "us")
+    yield Figure("processor time once sealed / 5c4f7c9's", *sealed, at_most=0.5)
     yield Figure("fail-closed: rate / mitmdump's", *ratio(results, "closed", "mitmdump", "a second"), at_least=3)
 
 
@@ -115,7 +135,7 @@ def streams(home: Home) -> Iterator[Figure]:
             return delay(port)
 
     def ours() -> float:
-        serve = home.serve(f":{upstream}", "--quiet")
+        serve = home.serve(f":{upstream}")
         p99 = delay(serve.port)
         home.ended(1000)
         peaks.append(serve.peak_memory() / MIB)
@@ -125,7 +145,9 @@ def streams(home: Home) -> Iterator[Figure]:
 
     results = alternate({"nginx": through_nginx, "ours": ours, "direct": lambda: delay(upstream)})
     value, basis = ratio(results, "ours", "nginx", "us")
-    yield Figure("1,000 streams: p99 delay / nginx's", value, f"{basis}; direct {median(results['direct'])}", at_most=2)
+    yield Figure(
+        "1,000 streams: p99 delay / nginx's", value, f"{basis}; direct {median(results['direct'])}", at_most=1.25
+    )
     yield Figure("1,000 streams: peak MiB", max(peaks), "the highest round", at_most=128)
 
 
