@@ -80,9 +80,8 @@ pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure) -> Result<De
     let live = appender.other_writers()?;
     let markers: Vec<Marker> = live.iter().map(|run| Marker::open(ledger, *run)).collect::<Result<_, _>>()?;
     new_records.catch_up(ledger)?;
-    let all_read_notices = markers.iter().all(|marker| marker.reads_erasure_notices().unwrap_or(false));
     // A run that has died since the plan may have left torn bytes, which the plan does not name.
-    if !all_read_notices || appender.has_recovered || new_records.head != appender.tail.head {
+    if appender.has_recovered || new_records.head != appender.tail.head {
         return appender.close().and(Err(Error::Busy));
     }
     markers.iter().try_for_each(Marker::announce_erasure)?;

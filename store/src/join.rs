@@ -1,10 +1,6 @@
 //! Reading an artifact from a pack, where it lies whole or as a recipe for chunks in any pack.
 
-use std::{
-    collections::HashMap,
-    io::{Cursor, Read, Seek, Write},
-    sync::Arc,
-};
+use std::io::{Cursor, Read, Seek, Write};
 
 use bytes::Bytes;
 use tapstone_core::{
@@ -56,39 +52,10 @@ impl Snapshot {
         }
     }
 
-    /// Returns the bytes of `id` after checking their hash, or `None` if the artifact is not at `at`.
-    ///
-    /// The first call that needs a chunk scans every pack. [`Self::open_member`] can use an index instead.
-    pub fn read_member(&mut self, id: Id, at: Location) -> Result<Option<Vec<u8>>, Error> {
-        let is_recipe = self.member_named(id, at)?.is_some_and(|member| member.header.kind == MemberKind::Recipe);
-        let places = if is_recipe { self.chunk_places()? } else { Default::default() };
-        let locate = &mut |chunk| Ok::<_, Error>(places.get(&chunk).into_iter().copied().collect());
-        let Some(mut content) = self.open_member(id, at, locate)? else { return Ok(None) };
-        let mut bytes = Vec::new();
-        content.read_to_end(&mut bytes).doing("read", self.ledger().root())?;
-        Ok(Some(bytes))
-    }
-
     /// Returns the recipe for `id`, if there is one at `at`.
     pub fn recipe_at(&mut self, id: Id, at: Location) -> Result<Option<Recipe>, Error> {
         let member = self.member_named(id, at)?.filter(|member| member.header.kind == MemberKind::Recipe);
         member.map(|member| self.pack(at.pack)?.recipe(member)).transpose()
-    }
-
-    fn chunk_places(&mut self) -> Result<Arc<HashMap<Id, Location>>, Error> {
-        if let Some(places) = &self.chunk_places {
-            return Ok(places.clone());
-        }
-        let mut places = HashMap::new();
-        for pack in self.packs() {
-            self.pack(pack)?.each_member(0, |_, PackMember { header, offset }| {
-                if header.kind == MemberKind::Chunk {
-                    places.insert(header.id, Location { pack, offset });
-                }
-                Ok(())
-            })?;
-        }
-        Ok(self.chunk_places.insert(places.into()).clone())
     }
 
     fn member_named(&mut self, id: Id, at: Location) -> Result<Option<PackMember>, Error> {

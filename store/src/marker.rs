@@ -16,10 +16,8 @@ use crate::{
 const HINT_BYTES: usize = 16 + 1 + 8 + 1 + 16 + 1;
 /// Room for the hint, and for the notes of a thousand interrupted recoveries.
 const MAX_MARKER_BYTES: u64 = 256 << 10;
-/// Follows the hint in a marker. Version 0.1.0 does not write it, and would go on referring to erased content.
-const READS_ERASURE_NOTICES: &[u8] = b"heeds erasures\n";
 /// A live run's marker is longer than this only while it holds an erasure notice that the run has not yet seen.
-const LEN_WITHOUT_NOTICE: u64 = (HINT_BYTES + READS_ERASURE_NOTICES.len()) as u64;
+const LEN_WITHOUT_NOTICE: u64 = HINT_BYTES as u64;
 
 pub(crate) struct Marker {
     file: DiskFile,
@@ -46,7 +44,7 @@ impl Marker {
         let mut marker = Self::open(ledger, run)?;
         marker.lock = Some(Lock::exclusive(&ledger.root().join("runs"), &run.to_string())?);
         marker.set_hint(hint)?;
-        marker.file.write_at(READS_ERASURE_NOTICES, HINT_BYTES as u64)?;
+
         disk::sync_parent(&marker.file.path)?;
         Ok(marker)
     }
@@ -87,11 +85,6 @@ impl Marker {
 
     pub fn require_in_place(&self) -> Result<(), Error> {
         if self.file.is_in_place() { Ok(()) } else { Err(Error::lost(&self.file.path, "start tapstone again")) }
-    }
-
-    pub fn reads_erasure_notices(&self) -> Result<bool, Error> {
-        let start = nofollow::read_start(&self.file.path, LEN_WITHOUT_NOTICE).doing("read", &self.file.path)?;
-        Ok(start.ends_with(READS_ERASURE_NOTICES))
     }
 
     /// Tells a live run that its packs are about to be rewritten, and clears the pack from its hint. The ledger must be

@@ -1,11 +1,10 @@
 //! Reading a ledger while others may be writing and sealing it.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
     fs::File,
     io::{self, Read, Seek},
     path::PathBuf,
-    sync::Arc,
 };
 
 use tapstone_core::{Hasher, Id, Tag};
@@ -66,7 +65,6 @@ pub struct Snapshot {
     has_lost_a_pack: bool,
     pub(crate) chunk_cache: ContentCache,
     pub(crate) small_artifacts: ContentCache,
-    pub(crate) chunk_places: Option<Arc<HashMap<Id, Location>>>,
 }
 
 impl Snapshot {
@@ -95,7 +93,6 @@ impl Snapshot {
             has_lost_a_pack: false,
             chunk_cache: ContentCache::new(CACHED_CHUNK_BYTES),
             small_artifacts: ContentCache::new(CACHED_SMALL_ARTIFACT_BYTES),
-            chunk_places: None,
         })
     }
 

@@ -209,7 +209,10 @@ mod tests {
             for pack in snapshot.packs() {
                 for member in snapshot.members(pack, 0).unwrap().0 {
                     let at = tapstone_store::Location { pack, offset: member.offset };
-                    stored.insert(member.id, snapshot.read_member(member.id, at).unwrap().unwrap());
+                    let opened = snapshot.open_member::<tapstone_store::Error>(member.id, at, &mut |_| Ok(Vec::new()));
+                    if let Some(mut content) = opened.unwrap() {
+                        std::io::copy(&mut content, stored.entry(member.id).or_insert_with(Vec::new)).unwrap();
+                    }
                 }
             }
             let mut kept = Vec::new();

@@ -282,7 +282,10 @@ fn erasure_of(root: &Path, lengths: &[u64], planned_at: Option<Anchor>) -> Erasu
     for found in Vec::from_iter(snapshot.lines_from(Position::default())) {
         let mut line = Line::read(&found.unwrap().1).unwrap();
         let Some(block) = line.block else { continue };
-        line.attach(&snapshot.read_member(block.id, stored[&block.id]).unwrap().unwrap()).unwrap();
+        let mut bytes = Vec::new();
+        let opened = snapshot.open_member::<Error>(block.id, stored[&block.id], &mut |_| Ok(Vec::new()));
+        opened.unwrap().unwrap().read_to_end(&mut bytes).unwrap();
+        line.attach(&bytes).unwrap();
         let content = line.last().artifacts[0];
         if lengths.contains(&content.len) {
             erasure.artifacts.extend([block, content]);
