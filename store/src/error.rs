@@ -26,9 +26,7 @@ pub enum Error {
     Damaged { path: PathBuf, problem: String },
     #[error("the stored bytes of {0} no longer have that hash; run `tapstone verify`")]
     Altered(Id),
-    #[error(
-        "the ledger has changed in a way that this erasure did not foresee. Nothing was erased: stop any such writer, and run this again"
-    )]
+    #[error("the ledger has changed in a way that this erasure did not foresee. Nothing was erased; run this again")]
     Busy,
     #[error("{} is in the way of a new ledger; give the ledger a folder of its own with --ledger", .0.display())]
     Occupied(PathBuf),

@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     io,
+    iter::Peekable,
 };
 
 use tapstone_core::{
@@ -78,6 +79,7 @@ struct Totals {
     /// The earliest faulty references, by their order.
     faults: BTreeMap<(u64, Id), (Mention, Reference, Problem)>,
     faults_not_listed: u64,
+    listed_faults: Sorter<64>,
     stored: u64,
     first_interrupted_erasure: Option<u64>,
     unnamed: u64,
@@ -187,38 +189,39 @@ impl References {
 
     fn judge_all(&mut self) -> io::Result<Totals> {
         let mentions = std::mem::take(&mut self.stored.mentions).into_sorted()?;
-        let mut mentions = mentions.map(|bytes| bytes.map(|bytes| Mention::decode(&bytes))).peekable();
         let mut totals = Totals::default();
-        let mut listed_faults = Sorter::default();
-        let mut judge_next = |blocks: bool, totals: &mut Totals, faults: &mut dyn FnMut(ListedFault)| {
-            let is_wanted = |next: &io::Result<Mention>| next.as_ref().is_ok_and(|it| it.is_block == blocks);
-            let Some(first) = mentions.next_if(|next| next.is_err() || is_wanted(next)).transpose()? else {
-                return Ok::<_, io::Error>(None);
-            };
-            let mut state = ArtifactState::new(first, &self.stored);
-            state.add(first, totals, faults);
-            while let Some(next) =
-                mentions.next_if(|next| is_wanted(next) && next.as_ref().is_ok_and(|it| it.id == first.id))
-            {
-                state.add(next?, totals, faults);
-            }
-            totals.add(&state);
-            Ok(Some(state))
-        };
-        while judge_next(false, &mut totals, &mut |fault| listed_faults.push(fault.encode()))?.is_some() {}
+        let mut mentions = mentions.map(|bytes| bytes.map(|bytes| Mention::decode(&bytes))).peekable();
+        while self.judge_next(&mut mentions, false, &mut totals)?.is_some() {}
 
-        let mut listed_faults = listed_faults.into_sorted()?.map(|bytes| bytes.map(ListedFault::decode)).peekable();
-        while let Some(block) = judge_next(true, &mut totals, &mut drop)? {
+        let listed_faults = std::mem::take(&mut totals.listed_faults).into_sorted()?;
+        let mut listed_faults = listed_faults.map(|bytes| bytes.map(ListedFault::decode)).peekable();
+        while let Some(block) = self.judge_next(&mut mentions, true, &mut totals)? {
             let key = block_key(block.id);
-            while let Some(fault) = listed_faults.next_if(|next| !next.as_ref().is_ok_and(|it| it.block > key)) {
-                let ListedFault { block: of, id, len, stored_len } = fault?;
-                if let Some((kept, reference)) = block.kept.filter(|_| of == key) {
-                    let mention = Mention { id, len, is_block: false, number: u32::MAX, ..kept };
-                    totals.add_fault(mention, reference, stored_len.map_or(Problem::Absent, Problem::Length));
+            while let Some(fault) = next_if(&mut listed_faults, |fault| fault.block <= key)? {
+                if let Some((kept, reference)) = block.kept.filter(|_| fault.block == key) {
+                    let mention = Mention { id: fault.id, len: fault.len, is_block: false, number: u32::MAX, ..kept };
+                    totals.add_fault(mention, reference, fault.stored_len.map_or(Problem::Absent, Problem::Length));
                 }
             }
         }
         Ok(totals)
+    }
+
+    /// Takes all mentions of the next artifact, if whether it is a detail block agrees with `is_block`.
+    fn judge_next(
+        &self,
+        mentions: &mut Peekable<impl Iterator<Item = io::Result<Mention>>>,
+        is_block: bool,
+        totals: &mut Totals,
+    ) -> io::Result<Option<ArtifactState>> {
+        let Some(first) = next_if(mentions, |next| next.is_block == is_block)? else { return Ok(None) };
+        let mut state = ArtifactState::new(first, &self.stored);
+        state.add(first, totals);
+        while let Some(next) = next_if(mentions, |next| (next.id, next.is_block) == (first.id, is_block))? {
+            state.add(next, totals);
+        }
+        totals.add(&state);
+        Ok(Some(state))
     }
 
     fn report(&self, mention: Mention, reference: Reference, problem: Problem, findings: &mut Findings) {
@@ -242,6 +245,14 @@ impl References {
     }
 }
 
+/// Takes the next item if it is wanted, or is an error.
+fn next_if<T>(
+    items: &mut Peekable<impl Iterator<Item = io::Result<T>>>,
+    is_wanted: impl Fn(&T) -> bool,
+) -> io::Result<Option<T>> {
+    items.next_if(|next| next.as_ref().map_or(true, is_wanted)).transpose()
+}
+
 impl ArtifactState {
     fn new(Mention { id, is_block, .. }: Mention, stored: &Stored) -> Self {
         Self {
@@ -256,7 +267,7 @@ impl ArtifactState {
         }
     }
 
-    fn add(&mut self, mention: Mention, totals: &mut Totals, listed_faults: &mut dyn FnMut(ListedFault)) {
+    fn add(&mut self, mention: Mention, totals: &mut Totals) {
         self.is_named |= mention.kind != MentionKind::Stored;
         match mention.kind {
             MentionKind::Stored => self.stored = Some(mention),
@@ -281,7 +292,9 @@ impl ArtifactState {
                 self.lingering_since = None;
                 let stored_len = self.stored.map(|stored| stored.len);
                 if stored_len != Some(mention.len) {
-                    listed_faults(ListedFault { block, id: self.id, len: mention.len, stored_len });
+                    totals
+                        .listed_faults
+                        .push(ListedFault { block, id: self.id, len: mention.len, stored_len }.encode());
                 }
             }
         }

@@ -105,6 +105,16 @@ impl Reader {
         Ok(self.non_exchanges()?.into_iter().filter(|entry| filter.admits(entry)).collect())
     }
 
+    pub(super) fn other_rows(&mut self) -> Result<Vec<Row>, Error> {
+        let sql = "SELECT value FROM entry INDEXED BY entry_other WHERE NOT is_exchange AND seq <= ? ORDER BY seq";
+        self.with_recovery(|reader| reader.index.values(sql, [reader.last_listed as i64]))
+    }
+
+    /// Returns every gap, run and lone event, oldest first.
+    pub fn non_exchanges(&mut self) -> Result<Vec<Entry>, Error> {
+        Ok(self.other_rows()?.into_iter().map(|row| row.entry).collect())
+    }
+
     /// Visits each match that has ended since the last call with this `follower`.
     pub fn follow<E: From<Error>>(
         &mut self,

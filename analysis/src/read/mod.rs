@@ -36,6 +36,7 @@ pub(crate) use text::{SearchableText, searchable_text, searchable_text_with, tex
 
 use rusqlite::ToSql;
 use tapstone_adapters::secrets::{Redactor, redactor};
+use tapstone_core::Micros;
 use tapstone_core::{Anchor, Tag};
 use tapstone_store::{Ledger, Snapshot};
 
@@ -169,6 +170,11 @@ impl Reader {
     pub fn first_damage(&self) -> Option<u64> {
         let absent = self.index.number("SELECT min(seq) FROM absent", []).ok().flatten();
         self.mark.first_damage.into_iter().chain(absent.map(|seq| seq as u64)).min()
+    }
+
+    /// Returns a time before which no content is left that an erasure could take, or `None` if none is left at all.
+    pub(crate) fn oldest_content(&self) -> Option<Micros> {
+        self.mark.oldest_content
     }
 
     pub fn ledger(&self) -> &Ledger {

@@ -5,13 +5,13 @@
 
 use std::collections::HashSet;
 
-use tapstone_core::{Line, Micros, Place, Tag};
+use tapstone_core::{Place, Tag};
 use tapstone_store::Position;
 
 use super::{Reader, RowCursor};
 use crate::{
     Error,
-    index::{LineRef, Row},
+    index::Row,
     rows::{Entry, Filter},
 };
 
@@ -73,46 +73,5 @@ impl Reader {
             }
         }
         Ok(true)
-    }
-
-    fn other_rows(&mut self) -> Result<Vec<Row>, Error> {
-        let sql = "SELECT value FROM entry INDEXED BY entry_other WHERE NOT is_exchange AND seq <= ? ORDER BY seq";
-        self.with_recovery(|reader| reader.index.values(sql, [reader.last_listed as i64]))
-    }
-
-    /// Returns every gap, run and lone event, oldest first.
-    pub fn non_exchanges(&mut self) -> Result<Vec<Entry>, Error> {
-        Ok(self.other_rows()?.into_iter().map(|row| row.entry).collect())
-    }
-
-    /// Returns all lines of an entry, in the order of the chain.
-    pub(super) fn lines_of_row(&mut self, row: &Row) -> Result<Vec<LineRef>, Error> {
-        let sql = "SELECT value FROM further_line WHERE entry = ? ORDER BY seq";
-        let mut lines: Vec<LineRef> =
-            self.with_recovery(|reader| reader.index.values(sql, [row.entry.seq() as i64]))?;
-        lines.extend(&row.lines);
-        lines.sort_by_key(|line| line.position());
-        Ok(lines)
-    }
-
-    /// Visits each line of the entries that begin at `seqs` once, in the order of the chain, without its detail block.
-    pub fn each_line_of<E: From<Error>>(
-        &mut self,
-        seqs: impl IntoIterator<Item = u64>,
-        mut visit: impl FnMut(Position, Line) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let mut lines = Vec::new();
-        for seq in seqs {
-            let row = self.with_recovery(|reader| reader.index.row_at(seq))?;
-            lines.append(&mut self.lines_of_row(&row)?);
-        }
-        lines.sort_by_key(|line| line.position());
-        lines.dedup();
-        lines.into_iter().try_for_each(|at| visit(at.position(), self.with_recovery(|reader| reader.bare_line(at))?))
-    }
-
-    /// Returns a time before which no content is left that an erasure could take, or `None` if none is left at all.
-    pub fn oldest_content(&self) -> Option<Micros> {
-        self.mark.oldest_content
     }
 }

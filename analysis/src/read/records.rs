@@ -1,7 +1,8 @@
-//! Reads records straight from the chain, for work that must not rest on the index.
+//! Reads many lines in order: the whole chain, for work that must not rest on the index, or those of some entries.
 
 use std::ops::Range;
 
+use crate::index::LineRef;
 use rayon::prelude::*;
 use tapstone_core::{
     Derivation, DerivedEvent, Id, Line, Record,
@@ -58,6 +59,32 @@ impl Reader {
             reader.with_recovery(|reader| reader.attach_block(&mut line))?;
             line.records.iter().try_for_each(|record| visit(reader, record))
         })
+    }
+
+    /// Returns all lines of an entry, in the order of the chain.
+    pub(super) fn lines_of_row(&mut self, row: &Row) -> Result<Vec<LineRef>, Error> {
+        let sql = "SELECT value FROM further_line WHERE entry = ? ORDER BY seq";
+        let mut lines: Vec<LineRef> =
+            self.with_recovery(|reader| reader.index.values(sql, [row.entry.seq() as i64]))?;
+        lines.extend(&row.lines);
+        lines.sort_by_key(|line| line.position());
+        Ok(lines)
+    }
+
+    /// Visits each line of the entries that begin at `seqs` once, in the order of the chain, without its detail block.
+    pub fn each_line_of<E: From<Error>>(
+        &mut self,
+        seqs: impl IntoIterator<Item = u64>,
+        mut visit: impl FnMut(Position, Line) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut lines = Vec::new();
+        for seq in seqs {
+            let row = self.with_recovery(|reader| reader.index.row_at(seq))?;
+            lines.append(&mut self.lines_of_row(&row)?);
+        }
+        lines.sort_by_key(|line| line.position());
+        lines.dedup();
+        lines.into_iter().try_for_each(|at| visit(at.position(), self.with_recovery(|reader| reader.bare_line(at))?))
     }
 
     /// Returns the newest event that has this identity, or an artifact with it. The search may read the whole ledger.

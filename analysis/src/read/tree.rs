@@ -73,25 +73,12 @@ fn find_leaf(reader: &mut Reader, seq: u64) -> Result<Option<(u64, Id)>, Error> 
 
 /// Returns the `seq` of each of an entry's records, in order, with its line exactly as the ledger has it.
 pub fn lines_of(reader: &mut Reader, detail: &Detail) -> Result<Vec<(u64, Vec<u8>)>, Error> {
-    reader.with_recovery(|reader| {
-        let mut lines = Vec::new();
-        for line in reader.index.row_at(detail.entry.seq())?.lines {
-            lines.push(exact_line(reader, line)?);
-        }
-        let mut after = 0;
-        while let further @ [_, ..] = &reader.index.further_lines(&detail.entry, after)?[..] {
-            for &line in further {
-                let (seq, bytes) = exact_line(reader, line)?;
-                after = seq;
-                lines.push((seq, bytes));
-            }
-            if lines.len() > MAX_FILES {
-                return Err(Error::NotKept("it has more lines than a folder of evidence may hold".into()));
-            }
-        }
-        lines.sort_unstable();
-        Ok(lines)
-    })
+    let row = reader.with_recovery(|reader| reader.index.row_at(detail.entry.seq()))?;
+    let lines = reader.lines_of_row(&row)?;
+    if lines.len() > MAX_FILES {
+        return Err(Error::NotKept("it has more lines than a folder of evidence may hold".into()));
+    }
+    lines.into_iter().map(|line| reader.with_recovery(|reader| exact_line(reader, line))).collect()
 }
 
 fn exact_line(reader: &mut Reader, line: LineRef) -> Result<(u64, Vec<u8>), Error> {

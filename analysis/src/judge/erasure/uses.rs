@@ -21,6 +21,7 @@ use crate::{Error, read::Reader};
 type Age = (Micros, u64);
 
 /// What the chain says of one stored artifact.
+#[derive(Default)]
 struct Use {
     len: u64,
     /// The age of the artifact's newest user.
@@ -36,6 +37,7 @@ struct Use {
     /// A line names the artifact itself, and not through a detail block.
     is_named: bool,
     is_block: bool,
+    /// The block holds only the hash of a declared file, which no pruning takes.
     is_declared_hash: bool,
     /// An exchange that uses the artifact is still running, and may yet refer to it again.
     is_in_use: bool,
@@ -105,7 +107,8 @@ impl Uses {
 
         let has_text_in_stream = record.owner().is_some_and(|id| chosen.streams.contains(&id));
         for (role, artifact) in erasable(record) {
-            let found = self.by_id.entry(artifact.id).or_insert_with(|| Use::new(artifact.len, age));
+            let found =
+                self.by_id.entry(artifact.id).or_insert_with(|| Use { len: artifact.len, age, ..Use::default() });
             let is_piece = matches!(role, Role::Sent | Role::Received | Role::Stdin | Role::Stdout | Role::Stderr);
             let is_listed = record.block().is_some() && *role != Role::DetailBlock;
             found.is_named |= !is_listed;
@@ -206,26 +209,6 @@ impl Uses {
             }
         }
         None
-    }
-}
-
-impl Use {
-    fn new(len: u64, age: Age) -> Self {
-        Self {
-            len,
-            age,
-            by_chosen: false,
-            holds_text: false,
-            by_others_as_common: false,
-            by_others: false,
-            by_other_block: false,
-            is_named: false,
-            is_block: false,
-            is_declared_hash: false,
-            is_in_use: false,
-            is_torn: false,
-            is_rules: false,
-        }
     }
 }
 
