@@ -88,7 +88,7 @@ pub enum Direction {
 }
 
 impl Direction {
-    pub(crate) fn sender(self) -> Side {
+    pub fn sender(self) -> Side {
         if self == Self::Request { Side::Client } else { Side::Upstream }
     }
 }
