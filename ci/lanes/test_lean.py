@@ -26,7 +26,7 @@ MISTAKES = [
     ),
     ("store/src/recover.rs", "record.watermark().or(self.watermark)", "record.watermark().or(None)"),
     ("verify/src/chain.rs", "if previous != link.previous", "if previous.is_some() != link.previous.is_some()"),
-    ("core/src/chain.rs", "Id::of(&out[start..]);", "Id::of(&out[start..out.len() - 8]);"),
+    ("core/src/chain.rs", ", expected == end))", ", expected.len() == end.len()))"),
 ]
 
 
