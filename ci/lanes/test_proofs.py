@@ -60,8 +60,8 @@ def publish(home, name, key="key", **variables):
 def test_go_accepts_our_checkpoints_and_proofs_and_refuses_changed_ones(tapstone, tlog, model):
     new_key(tapstone)
     serve = tapstone.serve(model, "--policy", "fail-closed", "--seal-at", "100KiB", "--quiet")
-    # Two records and three for each exchange: sizes at, below and above a power of two, and a tile's edge.
-    counts = [0, 1, 2, 3, 10, 42, 84, 85, 170, 171, 200]
+    # Two records and two for each exchange: sizes at, below and above a power of two, and a tile's edge.
+    counts = [0, 1, 2, 3, 7, 42, 85, 126, 127, 128, 200]
     for count in range(counts[-1] + 1):
         if count in counts:
             key = publish(tapstone, f"{count}.checkpoint")
@@ -83,7 +83,7 @@ def test_go_accepts_our_checkpoints_and_proofs_and_refuses_changed_ones(tapstone
             folder = tapstone.path / f"{n}-in-{count}"
             tapstone("export", "--format", "proof", "--id", ids[n], "--checkpoint", f"{count}.checkpoint", folder)
             lines = sorted(folder.glob("lines/*.json"))
-            assert len(lines) == 3
+            assert len(lines) == 2
             for line in lines:
                 tapstone.run(tlog, key, "include", f"{line}.tlog-proof", line)
     assert "invalid" in tapstone.run(tlog, key, "include", f"{lines[0]}.tlog-proof", lines[1], code=1).stderr

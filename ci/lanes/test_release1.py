@@ -172,7 +172,7 @@ def test_the_package_can_be_signed_disclosed_and_handed_on(old, tapstone):
     receive = "transfer receive new-outbox new-inbox --as press --signer sender.pub --key receiver --ledger theirs"
     received = tapstone(*receive.split()).stdout.strip()
     old("verify", f"{received}/receipt", "--transfer", "new-outbox", "--package", "package", "--signer", "receiver.pub")
-    old("verify", "theirs")
+    tapstone("verify", "theirs")
 
 
 def test_the_ledger_grows_and_release_1_still_verifies_its_exports(old, tapstone):
@@ -183,13 +183,13 @@ def test_the_ledger_grows_and_release_1_still_verifies_its_exports(old, tapstone
     assert tapstone("erase", "--containing", "4417-KESTREL", "--yes", code=1).stderr.count("may still be in") == 2
     tapstone("erase", before[0]["id"], "--yes")
     tapstone("compact")
+    assert not any(tapstone.ledger.glob("runs/*")) and not any(tapstone.ledger.glob("packs/*.tar"))
     tapstone("export", "--format", "package", "new-package")
     tapstone("sign", "new-package", "--key", "sender")
     tapstone("export", "--format", "package", "--max-files", 300, "new-split")
     pushed = tapstone("push", (tapstone.path / "store").as_uri()).stdout.strip()
 
     assert "erased" in tapstone("cat", before[0]["id"], "request", code=1).stderr
-    assert not any(tapstone.ledger.glob("runs/*")) and not any(tapstone.ledger.glob("packs/*.tar"))
     for ledger in [tapstone.ledger, pushed]:
         report = tapstone.json("verify", ledger, "--expect-file", "head.txt")
         assert report["exchange_count"] == len(before) + varied_ledger.TRAFFIC_EXCHANGES

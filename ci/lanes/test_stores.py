@@ -1,7 +1,9 @@
 """Stores that are stricter than SeaweedFS, and the ways in which people set one up."""
 
+import functools
 import os
 import ssl
+import subprocess
 import threading
 
 import pytest
@@ -36,15 +38,23 @@ def start(tapstone):
 
 @pytest.mark.parametrize("is_locked", [False, True])
 def test_a_large_object_and_an_erasure_reach_a_strict_store(tapstone, start, is_locked):
+    def is_in_store(text):
+        decode = functools.partial(subprocess.run, ["zstd", "-dcf"], capture_output=True, check=True)
+        return any(text in decode(input=body).stdout for body in store.objects.values() if body)
+
     store = start(is_locked)
     (tapstone.path / "large").write_bytes(os.urandom(17 << 20))
     tapstone("record", "--file", "large", "--operation", "file.added")
     tapstone("push", URL)
-    assert any(b"forget me" in body for body in store.objects.values()) and "POST" in store.methods
+    assert is_in_store(b"forget me") and "POST" in store.methods
     # Random bytes could be an encrypted copy of the text.
     assert "may still be in record-" in tapstone("erase", "--containing", "forget me", "--yes", code=1).stderr
     tapstone("push", URL)
-    assert not any(b"forget me" in body for body in store.objects.values()) and "DELETE" in store.methods
+    assert not is_in_store(b"forget me") and "DELETE" in store.methods
+    assert any("objects/" in key for key in store.objects)
+    tapstone("prune", "--max-content-size", "0")
+    tapstone("push", URL)
+    assert not any("objects/" in key for key in store.objects)
     tapstone("verify", URL)
 
 
