@@ -89,6 +89,11 @@ impl Reader {
 
     /// Returns the newest event that has this identity, or an artifact with it. The search may read the whole ledger.
     pub fn event_naming(&mut self, id: Id) -> Result<Option<DerivedEvent>, Error> {
+        Ok(self.entry_naming(id)?.map(|(_, derived)| derived))
+    }
+
+    /// Works as [`Self::event_naming`], and also returns the event's entry.
+    pub fn entry_naming(&mut self, id: Id) -> Result<Option<(Entry, DerivedEvent)>, Error> {
         let mut before = i64::MAX;
         loop {
             let sql = "SELECT value FROM entry WHERE seq < ? ORDER BY seq DESC LIMIT 256";
@@ -102,7 +107,7 @@ impl Reader {
                 while let Some(record) = records.next(self)? {
                     let derived = derivation.next(&record)?;
                     if derived.id == id || derived.event.inputs.contains(&id) || derived.event.outputs.contains(&id) {
-                        return Ok(Some(derived));
+                        return Ok(Some((row.entry, derived)));
                     }
                 }
             }

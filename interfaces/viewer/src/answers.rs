@@ -135,7 +135,10 @@ fn find_by_body(reader: &mut Reader, hash: Id) -> Result<Entry, Error> {
             found = Some(entry);
         }
     }
-    found.ok_or_else(|| Error::Refused(format!("no exchange has {hash} as a body")))
+    if found.is_none() {
+        found = reader.entry_naming(hash)?.map(|(entry, _)| entry);
+    }
+    found.ok_or_else(|| Error::Refused(format!("no exchange has {hash} as a body or a detail block")))
 }
 
 pub(crate) fn verify(subject: &Subject) -> Result<Verification, Error> {

@@ -27,14 +27,14 @@ def test_overview_counts_live_and_its_verdict_has_a_time_and_can_be_repeated(sta
     stage.chat("another")
     expect(figure(page, "Calls")).to_have_text("2")
     expect(figure(page, "Cost")).to_have_text("$0.30")
-    expect(page.locator(".verdict")).to_contain_text("newer records")
+    expect(page.locator(".verdict")).to_contain_text("newer record")
     stage.recorder.stop()
     alter_content(stage.home, "remarkable")
     page.click("text=Verify again")
-    expect(page.locator(".verdict")).to_contain_text("3 violations")
+    expect(page.locator(".verdict")).to_contain_text("2 violations")
     expect(page.locator("[data-dimension=artifacts]")).to_contain_text("failed")
     page.click("#pane .problem a:has-text('Open record') >> nth=-1")
-    expect(page.locator(".artifact:has(.bad)").first).to_contain_text("body")
+    expect(page.locator(".artifact:has(.bad)").first).to_contain_text("detail")
     altered = stage.home.objects("log")[0]["id"][:8]
     expect(page.locator("#pane")).to_contain_text(altered)
     page.go_back()
@@ -43,7 +43,7 @@ def test_overview_counts_live_and_its_verdict_has_a_time_and_can_be_repeated(sta
 
 
 def test_overview_owns_up_to_every_violation_and_model(stage, page):
-    for n in range(400):
+    for n in range(520):
         stage.chat(f"remarkable {n}", model=f"model-{n % 16}")
     stage.recorder.stop()
     page.goto(stage.view() + "#overview")
@@ -224,7 +224,7 @@ def test_a_package_shows_what_was_erased_declared_and_altered(stage, page):
     page.click(".row.event:has(.declared)")
     expect(page.locator(".tab.content")).to_contain_text(re.compile("by qa.*Reviewed and approved"))
     page.click(".row:has-text('erased') >> nth=-1")
-    expect(open_tab(page, "evidence").locator(".artifact:has-text('body')").first).to_contain_text("erased")
+    expect(open_tab(page, "evidence").locator(".artifact:has-text('detail')").first).to_contain_text("erased")
     expect(page.locator("#pane")).not_to_contain_text("hash only")
     expect(page.locator("#pane .badge.good").first).to_be_visible()
 
