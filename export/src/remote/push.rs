@@ -68,14 +68,7 @@ pub fn push(root: &Path, store: &Store) -> Result<Pushed, Error> {
         let _ = tapstone_analysis::settle_for_erasure(root);
     }
     let local = Listing::take(&ledger)?;
-    let first = local.segments.first().map(|segment| segment.record_at(0)).transpose()?;
-    let created = first.and_then(|record| record.get::<LedgerCreated>()).unwrap_or_default();
-    let Some(id) = created.ledger.filter(|id| is_ledger_id(id)) else {
-        return refuse(format!(
-            "{} does not start with the record that names it; run `tapstone verify`",
-            root.display()
-        ));
-    };
+    let (id, created_format) = identity(root, &local)?;
     let remote = store.backend.list(&id).map_err(store.failed(&id))?;
     let pushed = Pushed { url: store.url_of(&id), ..Pushed::default() };
     let plan = Plan::new(&ledger, &local, &pushed.url, &remote)?;
@@ -96,7 +89,7 @@ pub fn push(root: &Path, store: &Store) -> Result<Pushed, Error> {
 
     push.update_parquet(root, &plan.segments)?;
     plan.segments.iter().flat_map(|segment| &segment.upload).try_for_each(|upload| push.upload(upload))?;
-    if created.format != Some(ledger.format()) {
+    if created_format != Some(ledger.format()) {
         push.update_format(&format)?;
     }
     plan.rewritten.iter().try_for_each(|upload| push.upload(upload))?;
@@ -106,6 +99,32 @@ pub fn push(root: &Path, store: &Store) -> Result<Pushed, Error> {
     let unwanted: Vec<String> = outdated.chain(ended).cloned().collect();
     unwanted.iter().try_for_each(|name| push.delete(name))?;
     Ok(push.pushed)
+}
+
+/// Returns whether the store's copy has all of the ledger, so that a push would send and delete no evidence.
+pub fn is_up_to_date(root: &Path, store: &Store) -> Result<bool, Error> {
+    let ledger = Ledger::open(root)?;
+    let local = Listing::take(&ledger)?;
+    let (id, _) = identity(root, &local)?;
+    let remote = store.backend.list(&id).map_err(store.failed(&id))?;
+    let Plan { artifacts, segments, rewritten, outdated } = Plan::new(&ledger, &local, &store.url_of(&id), &remote)?;
+    Ok(artifacts.is_empty()
+        && rewritten.is_empty()
+        && outdated.is_empty()
+        && segments.iter().all(|it| it.upload.is_none()))
+}
+
+/// Returns the ledger's id, and the format in which it was created.
+fn identity(root: &Path, local: &Listing) -> Result<(String, Option<u64>), Error> {
+    let first = local.segments.first().map(|segment| segment.record_at(0)).transpose()?;
+    let created = first.and_then(|record| record.get::<LedgerCreated>()).unwrap_or_default();
+    let Some(id) = created.ledger.filter(|id| is_ledger_id(id)) else {
+        return refuse(format!(
+            "{} does not start with the record that names it; run `tapstone verify`",
+            root.display()
+        ));
+    };
+    Ok((id, created.format))
 }
 
 /// Checks the sealed packs that will be uploaded, since they may replace good data in the store. Pieces were checked

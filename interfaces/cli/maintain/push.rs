@@ -19,7 +19,10 @@ pub struct Args {
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
     let store = open::store(&args.url, settings)?;
-    verification::require_intact(&settings.ledger)?;
+    // Damage explains a failure here better than the plan does, and the push itself reports any other cause.
+    if !remote::is_up_to_date(&settings.ledger, &store).unwrap_or(false) {
+        verification::require_intact(&settings.ledger)?;
+    }
     let pushed = remote::push(&settings.ledger, &store)?;
     console::note(format!("pushed {} ({})", terminal::count(pushed.files, "file"), ByteSize(pushed.bytes)));
     if !cfg!(feature = "parquet") {
