@@ -11,7 +11,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from datetime import UTC, datetime
 from functools import partial
 from hashlib import sha256
@@ -109,29 +109,36 @@ def index_costs(home: Home, ledger: Path) -> dict[str, float]:
     return {"log": first_log, "index": first_log + first_search, "space": size_of(ledger / "cache") / MIB}
 
 
-def costs_of_previous_release(home: Home, upstream: int, count: int) -> dict[str, float]:
-    previous = previous_release(home)
-    ledger = fill(previous, upstream, count)
-    costs = index_costs(previous, ledger) | {"verify": took(previous, previous.binary, "verify", ledger) / 1000}
+def beside_previous_release(home: Home, upstream: int, most: int) -> Generator[Figure, None, float]:
+    """Returns the seconds of its `verify`. Its index, which can be very slow, is compared at a smaller size."""
+    previous, count, costs = previous_release(home), most // 20, []
+    for release in (previous, home):
+        ledger = fill(release, upstream, count)
+        costs.append(index_costs(release, ledger))
+        shutil.rmtree(ledger)
+    for name, unit, times in [("index", "s", 8), ("space", "MiB", 4)]:
+        theirs, ours = (it[name] for it in costs)
+        basis = f"{theirs:.0f} and {ours:.0f} {unit}"
+        yield Figure(f"whole index at {count:,}: 5c4f7c9's {unit} / ours", theirs / ours, basis, at_least=times)
+    ledger = fill(previous, upstream, most)
+    seconds = took(previous, previous.binary, "verify", ledger) / 1000
     shutil.rmtree(ledger)
-    return costs
+    return seconds
 
 
 def scale(home: Home) -> Iterator[Figure]:
     most = int(os.environ.get("TAPSTONE_BENCH_EXCHANGES", 1_000_000))
     with origin(home) as upstream:
-        previous = costs_of_previous_release(home, upstream, most)
+        previous_verify = yield from beside_previous_release(home, upstream, most)
         tiny, small, middle, big = (fill(home, upstream, count) for count in [1000, 10_000, most // 10, most])
         for ledger in (small, big):
             asked = ["curl", "-sSf", f"http://127.0.0.1:{upstream}/api/chat", "-d", '{"model":"bench"}']
             home("run", "--ledger", ledger, "--session", "today", "--", *asked)
     yield Figure("sealed bytes an exchange", size_of(big, but="cache") / most, "2 KB of bodies each")
-    yield from verifying(home, middle, big, previous["verify"])
+    yield from verifying(home, middle, big, previous_verify)
     _, ours = (index_costs(home, ledger) for ledger in (small, big))
-    yield Figure(f"first log at {most:,}: seconds", ours["log"], f"5c4f7c9 {previous['log']:.0f}", at_most=2)
-    for name, unit, times in [("index", "s", 8), ("space", "MiB", 4)]:
-        basis = f"{previous[name]:.0f} and {ours[name]:.0f} {unit}"
-        yield Figure(f"whole index: 5c4f7c9's {unit} / ours", previous[name] / ours[name], basis, at_least=times)
+    yield Figure(f"first log at {most:,}: seconds", ours["log"], "", at_most=2)
+    yield Figure(f"whole index at {most:,}: seconds", ours["index"], f"{ours['space']:.0f} MiB")
     rare = {ledger: home.json("search", "quetzalcoatl", "--ledger", ledger)["id"] for ledger in (small, big)}
     for name in ["log", "conversations", "show", "search"]:
         ask = {}
