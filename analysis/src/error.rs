@@ -8,6 +8,8 @@ pub enum Error {
     Store(#[from] tapstone_store::Error),
     #[error("the index failed: {0}. It is disposable: delete the ledger's cache folder and try again")]
     Index(#[from] rusqlite::Error),
+    #[error("cannot write the index: {0}")]
+    IndexFile(std::io::Error),
     #[error("the index does not agree with the ledger; run `tapstone verify`")]
     Stale,
     #[error("artifact {0} is not in the ledger; run `tapstone verify`")]
@@ -39,7 +41,18 @@ pub enum Error {
 impl Error {
     /// Returns whether the index failed. Such an error says nothing about the ledger.
     pub(crate) fn is_index_failure(&self) -> bool {
-        matches!(self, Self::Index(_) | Self::IndexBusy | Self::IndexReplaced)
+        matches!(self, Self::Index(_) | Self::IndexFile(_) | Self::IndexBusy | Self::IndexReplaced)
+    }
+
+    /// Returns whether another process was in the way, so that trying again is likely to work.
+    pub fn is_passing(&self) -> bool {
+        self.is_busy() || matches!(self, Self::Stale | Self::IndexReplaced | Self::Store(tapstone_store::Error::Busy))
+    }
+
+    /// Returns whether some content is altered, cut or gone, with no erasure to account for it.
+    pub fn is_damage(&self) -> bool {
+        use tapstone_store::Error::{Altered, Damaged};
+        matches!(self, Self::Missing(_) | Self::Store(Altered(_) | Damaged { .. }))
     }
 
     /// Returns whether the index is sound but locked by another process.

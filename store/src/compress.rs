@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// The target size of a frame before compression. Reading one line or artifact decodes a whole frame.
-const FRAME: u64 = 4 << 20;
+pub(crate) const FRAME: u64 = 4 << 20;
 /// How one kind of file is compressed.
 #[derive(Clone, Copy)]
 pub(crate) struct Compression {

@@ -72,53 +72,10 @@ impl DiskFile {
     }
 
     /// Renames the finished file to `to`. After a crash, `to` never holds only a part of the new content.
-    pub fn publish(self, to: &Path) -> Result<(), Error> {
+    pub fn publish(&self, to: &Path) -> Result<(), Error> {
         self.sync()?;
         step("rename", to, || fs::rename(&self.path, to))?;
         sync_parent(to)
-    }
-}
-
-/// Writes a new file from its start, a megabyte at a time.
-pub(crate) struct BufferedAppender {
-    file: DiskFile,
-    written: u64,
-    buffer: Vec<u8>,
-}
-
-impl BufferedAppender {
-    const BUFFER_BYTES: usize = 1 << 20;
-
-    pub fn to(file: DiskFile) -> Self {
-        Self { file, written: 0, buffer: Vec::new() }
-    }
-
-    pub fn write_with(&mut self, add: impl FnOnce(&mut Vec<u8>)) -> Result<(), Error> {
-        add(&mut self.buffer);
-        if self.buffer.len() >= Self::BUFFER_BYTES { self.flush() } else { Ok(()) }
-    }
-
-    pub fn copy(&mut self, mut from: impl Read) -> Result<(), Error> {
-        while (&mut from)
-            .take(Self::BUFFER_BYTES as u64)
-            .read_to_end(&mut self.buffer)
-            .doing("fill", &self.file.path)?
-            > 0
-        {
-            self.write_with(|_| ())?;
-        }
-        Ok(())
-    }
-
-    fn flush(&mut self) -> Result<(), Error> {
-        self.file.write_at(&self.buffer, self.written)?;
-        self.written += self.buffer.len() as u64;
-        self.buffer.clear();
-        Ok(())
-    }
-
-    pub fn finish(mut self) -> Result<DiskFile, Error> {
-        self.flush().map(|()| self.file)
     }
 }
 

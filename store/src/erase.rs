@@ -8,19 +8,17 @@ use tapstone_core::{
     erasure::{Fate, fates},
     event::{self, ErasureReason, Typed},
 };
-use tapstone_verify::VerifiedLedger;
 
 use crate::{
     Clock, Ledger, PackName,
     append::Appender,
     disk,
-    error::{Error, IoContext},
+    error::Error,
     file_reader::FileReader,
     ledger::SegmentName,
     locks::{RemovalLock, SealLock},
     marker::Marker,
     pack::MemberKind,
-    platform,
     sweep::Sweep,
 };
 
@@ -33,8 +31,8 @@ pub struct Erasure {
     pub planned_at: Option<Anchor>,
     pub reason: &'static str,
     pub artifacts: Vec<Artifact>,
-    /// Those of `artifacts` and `lingering` that no line names. The erasure's record does not name them either, since a
-    /// hash would confirm a guess at them.
+    /// Those of `artifacts` and `lingering` that the erasure's record must not name. If no line names one, its hash would
+    /// confirm a guess at it. If one is damaged, naming it would excuse the damage.
     pub unnamed: HashSet<Id>,
     /// The exchanges that lose content.
     pub exchanges: Vec<Tag>,
@@ -46,33 +44,51 @@ pub struct Erasure {
     pub links: Vec<[Tag; 3]>,
     /// Which exchange uses which artifact. The number is an index into [`Erasure::artifacts`].
     pub uses: Vec<(Tag, u32)>,
+    /// The packs that are known to hold none of the artifacts, and so are not read.
+    pub unaffected: HashSet<PackName>,
+    /// No artifact that is stored in chunks goes. Otherwise no pack with a chunk or a recipe may be `unaffected`.
+    pub keeps_chunks: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct Deleted {
     pub head: Option<Anchor>,
-    /// Artifacts that stay, because a record that was appended since the verification keeps the same bytes.
+    /// Artifacts that stay, because a record that was appended since the plan keeps the same bytes.
     pub recorded_again: HashSet<Id>,
-    /// Whether any record was appended between the verification and the erasure.
+    /// Whether any record was appended between the plan and the erasure.
     pub has_grown: bool,
 }
 
 /// Declares `erasure` and deletes its artifacts. Runs go on recording meanwhile, and wait only for the declaration.
 ///
-/// An erasure excuses missing content, so it must never be written to a ledger that has already lost some. It must not
-/// name an artifact of an open exchange, whose next event may refer to the artifact without storing it again.
-pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure) -> Result<Deleted, Error> {
-    let ledger = &Ledger::create(verified.root())?;
-    if erasure.planned_at != verified.head() {
-        return Err(Error::Busy);
-    }
+/// An erasure excuses the content that it names, so all of that must have been found intact. It must not name an
+/// artifact of an open exchange, whose next event may refer to the artifact without storing it again.
+///
+/// `forget` must leave nothing in the cache of what the ledger then says is erased.
+pub fn delete_content<E: From<Error>>(
+    ledger: &Ledger,
+    erasure: &Erasure,
+    mut forget: impl FnMut() -> Result<(), E>,
+) -> Result<Deleted, E> {
+    ledger.require_same()?;
+    let ledger = &Ledger::create(ledger.root())?;
     let _no_verifier = RemovalLock::take(ledger)?;
     let _no_sealer = SealLock::take(ledger)?;
-    // Clear the cache first, so that a failure to clear it stops the erasure before anything is declared.
-    clear_cache(ledger)?;
+    // A cache that cannot be cleared stops the erasure before anything is declared.
+    forget()?;
+    let (deleted, sweep) = declare(ledger, erasure)?;
+    // The erasure shows as unfinished for as long as the cache may hold some of it.
+    forget()?;
+    sweep.run()?;
+    forget().map(|()| deleted)
+}
+
+/// Appends the erasure's records and deletes its objects. Returns the rest of the work.
+fn declare<'a>(ledger: &'a Ledger, erasure: &'a Erasure) -> Result<(Deleted, Sweep<'a>), Error> {
     let gone = erasure.artifacts.iter().map(|artifact| artifact.id).chain(erasure.lingering.iter().copied()).collect();
+    let head = erasure.planned_at;
     let mut new_records =
-        NewRecords { head: verified.head(), place: None, gone, recorded_again: HashSet::new(), blocks: HashSet::new() };
+        NewRecords { head, place: None, gone, recorded_again: HashSet::new(), blocks: HashSet::new() };
     // Read most of the new records before taking the lock that makes writers wait.
     new_records.catch_up(ledger)?;
 
@@ -85,7 +101,7 @@ pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure) -> Result<De
         return appender.close().and(Err(Error::Busy));
     }
     markers.iter().try_for_each(Marker::announce_erasure)?;
-    let has_grown = new_records.head != verified.head();
+    let has_grown = new_records.head != erasure.planned_at;
     let NewRecords { gone, recorded_again, .. } = new_records;
     for event in events(&excluding(erasure, &recorded_again)) {
         appender.commit(event.entry(Clock::start().now()))?;
@@ -95,23 +111,15 @@ pub fn delete_content(verified: &VerifiedLedger, erasure: &Erasure) -> Result<De
         disk::unlink(&ledger.object(id))?;
     }
     disk::sync_folder(&ledger.root().join("objects/sha256"))?;
-    let sweep = Sweep {
-        ledger,
-        packs: ledger.list()?,
-        live: live.into_iter().collect(),
-        gone,
-        unnamed: erasure.unnamed.clone(),
-    };
+    let mut packs = ledger.list::<PackName>()?;
+    let may_be_open = live.iter().filter_map(|run| packs.keys().rfind(|pack| pack.run == *run).copied()).collect();
+    packs.retain(|name, forms| !erasure.unaffected.contains(name) || (forms.plain && !forms.sealed.is_empty()));
     let head = appender.tail.head;
     appender.close()?;
-
-    sweep.run()?;
-    // A reader may have built a new index meanwhile.
-    clear_cache(ledger)?;
-    Ok(Deleted { head, recorded_again, has_grown })
+    Ok((Deleted { head, recorded_again, has_grown }, Sweep { ledger, packs, may_be_open, gone, erasure }))
 }
 
-/// Follows the records appended since the verification, to find artifacts that were recorded again.
+/// Follows the records appended since the plan, to find artifacts that were recorded again.
 struct NewRecords {
     head: Option<Anchor>,
     /// Where the line after `head` starts, once that is known.
@@ -232,11 +240,4 @@ fn events(erasure: &Erasure) -> Vec<event::Erasure> {
         .max(erasure.links.len())
         .div_ceil(MAX_PER_EVENT);
     (0..count).map(nth_event).collect()
-}
-
-/// Empties the cache, because the index holds URLs and pieces of text, and a staging file may hold anything.
-fn clear_cache(ledger: &Ledger) -> Result<(), Error> {
-    let cache = ledger.cache()?;
-    platform::clear_cache(&cache).doing("clear", &cache)?;
-    disk::sync_folder(&cache)
 }

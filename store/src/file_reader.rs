@@ -69,6 +69,16 @@ impl FileReader {
         is_sealed(&self.path)
     }
 
+    /// Returns the frame of a sealed file that has the byte at `offset`.
+    pub fn frame_at(&self, offset: u64) -> Option<Frame> {
+        frames::holding(&self.frames, offset)
+    }
+
+    pub fn compressed(&self, frame: Frame) -> Result<Vec<u8>, Error> {
+        let mut bytes = vec![0; frame.len as usize];
+        self.file.read_exact_at(&mut bytes, frame.start).doing("read", &self.path).map(|()| bytes)
+    }
+
     /// Returns the memory that the decoded bytes take.
     pub fn held_bytes(&self) -> usize {
         self.window.bytes.capacity() + self.window_before.bytes.capacity()

@@ -10,16 +10,15 @@ use crate::ledger::GATHERED;
 use tapstone_core::Id;
 
 use crate::{
-    Ledger, PackName, Sealed,
-    disk::{self, BufferedAppender},
+    Ledger, PackName, Sealed, disk,
     error::{Error, IoContext},
     file_reader::FileReader,
     ledger::FileForms,
     locks::{CommitLock, RemovalLock},
+    new_pack::NewPack,
     nofollow,
-    pack::{self, MemberKind},
-    random_tag,
-    sealer::{FinishedPack, Sealer, finished_packs},
+    pack::{self, Header, MemberKind},
+    sealer::{FinishedPack, finished_packs},
 };
 
 /// Gathering fewer packs than this is not worth the work.
@@ -63,9 +62,7 @@ pub(crate) fn gather(ledger: &Ledger, cut_short_below: u64, keep_going: &dyn Fn(
             total.was_held_off = true;
             break;
         }
-        let outcome = gather_once(ledger, &chosen, &mut damaged, keep_going);
-        ledger.remove_staging_file("gathering");
-        let Some(sealed) = outcome? else {
+        let Some(sealed) = gather_once(ledger, &chosen, &mut damaged, keep_going)? else {
             total.was_held_off = true;
             break;
         };
@@ -111,8 +108,7 @@ fn gather_once(
     damaged: &mut BTreeSet<PackName>,
     keep_going: &dyn Fn() -> bool,
 ) -> Result<Option<Sealed>, Error> {
-    let mut out = BufferedAppender::to(ledger.staging_file("gathering")?);
-    let mut names = BTreeSet::new();
+    let mut new = NewPack::start(ledger)?;
     let mut seen = HashSet::new();
     let mut taken = Vec::new();
     for pack in chosen {
@@ -120,34 +116,22 @@ fn gather_once(
             return Ok(None);
         }
         // A damaged pack stays as it was found, for `verify` to report.
-        let Ok(members) = verified_members(ledger, pack) else {
+        let Ok(mut reader) = verified(ledger, pack) else {
             damaged.insert(pack.name);
             continue;
         };
-        for (kind, id, content) in members {
-            if kind == MemberKind::Merged {
-                names.extend(read_names(&content));
-                continue;
-            }
-            let content_id = if kind == MemberKind::Recipe { Id::of(&content) } else { id };
-            let is_new = seen.insert((kind, content_id));
-            if is_new {
-                out.write_with(|buffer| pack::add_member(buffer, kind, id, &content))?;
-            }
-        }
-        names.insert(pack.name);
+        // Two recipes for one artifact may list different chunks.
+        let stays = |header: Header| {
+            matches!(header.kind, MemberKind::Recipe | MemberKind::Merged) || seen.insert((header.kind, header.id))
+        };
+        new.add_from(&mut reader, stays)?;
         taken.push(pack);
     }
     if taken.len() < 2 {
         return Ok(Some(Sealed::default()));
     }
-    let list: String = names.iter().map(|name| format!("{name}\n")).collect();
-    out.write_with(|buffer| pack::close_as_gathered(buffer, &list))?;
-    let mut plain = FileReader::open_path(out.finish()?.path)?;
-    let Some(compressed) = Sealer::new(ledger, keep_going).compress_pack(&mut plain)? else { return Ok(None) };
-
     let Some(_no_verifier) = RemovalLock::take_if_free(ledger)? else { return Ok(None) };
-    let sealed_bytes = compressed.publish(PackName { run: random_tag(), number: GATHERED })?;
+    let sealed_bytes = new.publish(taken.iter().map(|pack| pack.name).collect())?;
     // A crash from here on leaves some artifacts twice, until the next gathering.
     let lock = CommitLock::take(ledger)?;
     for pack in &taken {
@@ -159,7 +143,8 @@ fn gather_once(
     Ok(Some(Sealed { files: taken.len() as u64, plain_bytes: plain.map(|pack| pack.len).sum(), sealed_bytes }))
 }
 
-fn verified_members(ledger: &Ledger, pack: &SmallPack) -> Result<Vec<(MemberKind, Id, Vec<u8>)>, Error> {
+/// Opens a pack after checking every hash in it.
+fn verified(ledger: &Ledger, pack: &SmallPack) -> Result<FileReader, Error> {
     let path = pack.forms.path(ledger, pack.name);
     let named = path.file_name().and_then(|name| Id::from_hex(name.to_str()?.split('.').nth(1)?));
     if let Some(named) = named
@@ -168,16 +153,8 @@ fn verified_members(ledger: &Ledger, pack: &SmallPack) -> Result<Vec<(MemberKind
         return Err(Error::Altered(named));
     }
     let mut reader = FileReader::open_path(path)?;
-    let mut members = Vec::new();
-    let end = reader.each_member(0, |reader, member| {
-        members.push((member.header.kind, member.header.id, reader.verified_content_of(member)?));
-        Ok(())
-    })?;
-    reader.require_end_at(end).map(|()| members)
-}
-
-fn read_names(list: &[u8]) -> Vec<PackName> {
-    String::from_utf8_lossy(list).lines().filter_map(|line| line.parse().ok()).collect()
+    let end = reader.each_member(0, |reader, member| reader.verified_content_of(member).map(drop))?;
+    reader.require_end_at(end).map(|()| reader)
 }
 
 impl Ledger {
@@ -196,7 +173,7 @@ impl Ledger {
             }
             FileReader::open_path(path)?.each_member(0, |reader, member| {
                 if member.header.kind == MemberKind::Merged {
-                    for name in read_names(&reader.verified_content_of(member)?) {
+                    for name in pack::names_in(&reader.verified_content_of(member)?) {
                         found.extend(packs.take(&name));
                     }
                 }

@@ -54,7 +54,7 @@ pub(crate) trait FileName: Copy + Ord + FromStr + fmt::Display {
 }
 
 /// The files that exist for one segment or pack. A plain (uncompressed) file supersedes any sealed ones.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct FileForms {
     pub plain: bool,
     pub sealed: Vec<PathBuf>,
@@ -150,6 +150,13 @@ impl Ledger {
             DiskFile::open(cache.join(".gitignore"))?.write_at(b"*\n", 0)?;
         }
         Ok(cache)
+    }
+
+    /// Durably deletes everything in the cache but the files in `kept`.
+    pub fn clear_cache(&self, kept: &[PathBuf]) -> Result<(), Error> {
+        let cache = self.cache()?;
+        platform::clear_cache(&cache, kept).doing("clear", &cache)?;
+        disk::sync_folder(&cache)
     }
 
     /// Returns an unnamed file on the ledger's file system. It vanishes with the process unless it becomes an artifact.

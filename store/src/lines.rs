@@ -29,6 +29,13 @@ impl Snapshot {
         Ok(None)
     }
 
+    /// Returns how many lines the ledger has, going by the name and the length of its last segment.
+    pub fn count_lines(&mut self) -> Result<u64, Error> {
+        let segment = self.last_segment();
+        let mut lines = self.lines_from(Position { segment, offset: 0 });
+        lines.try_fold(segment.saturating_sub(1), |count, line| line.map(|_| count + 1))
+    }
+
     fn start_of_segment_after(&self, segment: u64) -> Option<Position> {
         let later = (Bound::Excluded(SegmentName(segment)), Bound::Unbounded);
         let (name, _) = self.segments.range(later).next()?;

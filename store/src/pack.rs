@@ -107,6 +107,11 @@ pub(crate) fn close_as_gathered(pack: &mut Vec<u8>, list: &str) {
     pack.extend(TRAILER);
 }
 
+/// Returns the packs that the list in a gathered pack names.
+pub(crate) fn names_in(list: &[u8]) -> Vec<crate::PackName> {
+    String::from_utf8_lossy(list).lines().filter_map(|line| line.parse().ok()).collect()
+}
+
 /// Appends a whole member to `pack`.
 pub(crate) fn add_member(pack: &mut Vec<u8>, kind: MemberKind, id: Id, content: &[u8]) {
     let header = Header { kind, id, size: content.len() as u64 };

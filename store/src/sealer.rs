@@ -90,17 +90,9 @@ impl<'a> Sealer<'a> {
         let mut outcome = segments.iter().try_for_each(|(name, forms)| self.seal(*name, forms, &Compression::SEGMENTS));
         for pack in packs {
             // One damaged pack must not keep the others plain. The first failure is reported at the end.
-            outcome = outcome.and(self.seal_pack(pack.name, &pack.forms));
+            outcome = outcome.and(self.seal(pack.name, &pack.forms, &Compression::PACKS));
         }
         outcome.map(|()| self.total)
-    }
-
-    pub fn seal_pack(&mut self, name: PackName, forms: &FileForms) -> Result<(), Error> {
-        self.seal(name, forms, &Compression::PACKS)
-    }
-
-    pub fn compress_pack(&self, plain: &mut FileReader) -> Result<Option<Compressed<'a>>, Error> {
-        self.compress(plain, &Compression::PACKS)
     }
 
     fn seal<N: FileName>(&mut self, name: N, forms: &FileForms, compression: &Compression) -> Result<(), Error> {

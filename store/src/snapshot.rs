@@ -5,9 +5,11 @@ use std::{
     fs::File,
     io::{self, Read, Seek},
     path::PathBuf,
+    time::SystemTime,
 };
 
 use tapstone_core::{Hasher, Id, Tag};
+use tapstone_verify::platform::identity_at;
 
 use crate::{
     Ledger, PackName,
@@ -19,6 +21,7 @@ use crate::{
     marker::Marker,
     nofollow,
     pack::MemberKind,
+    random_tag,
 };
 
 /// The most files kept open. Each may hold two decoded frames.
@@ -52,6 +55,16 @@ pub struct Member {
     pub offset: u64,
 }
 
+/// What one reading of a pack found.
+#[derive(Clone, Debug, Default)]
+pub struct PackMembers {
+    pub members: Vec<Member>,
+    /// The offset to resume at, which is `None` for a closed pack.
+    pub goes_on_at: Option<u64>,
+    /// Some member is a chunk or a recipe.
+    pub has_chunks: bool,
+}
+
 /// The lines that were committed at one moment, and at least the artifacts that they refer to.
 pub struct Snapshot {
     ledger: Ledger,
@@ -63,6 +76,8 @@ pub struct Snapshot {
     /// The open files by segment or pack name, most recently used first.
     readers: VecDeque<(String, FileReader)>,
     has_lost_a_pack: bool,
+    /// Tells one listing from another.
+    generation: Tag,
     pub(crate) chunk_cache: ContentCache,
     pub(crate) small_artifacts: ContentCache,
 }
@@ -83,17 +98,65 @@ impl Snapshot {
         };
         let packs = ledger.list()?;
         let marked = Marker::list(ledger)?;
-        Ok(Self {
+        Ok(Self { segments, end, packs, marked, ..Self::empty(ledger) })
+    }
+
+    fn empty(ledger: &Ledger) -> Self {
+        Self {
             ledger: ledger.clone(),
-            segments,
-            end,
-            packs,
-            marked,
+            segments: BTreeMap::new(),
+            end: None,
+            packs: BTreeMap::new(),
+            marked: Vec::new(),
+            generation: random_tag(),
             readers: VecDeque::new(),
             has_lost_a_pack: false,
             chunk_cache: ContentCache::new(CACHED_CHUNK_BYTES),
             small_artifacts: ContentCache::new(CACHED_SMALL_ARTIFACT_BYTES),
-        })
+        }
+    }
+
+    /// Returns a snapshot of the same moment, for another thread.
+    pub fn fork(&self) -> Self {
+        let mut fork = Self::empty(&self.ledger);
+        fork.see_as(self);
+        fork
+    }
+
+    /// Moves to the moment of `other`, and keeps the content that is cached.
+    pub fn see_as(&mut self, other: &Self) {
+        if self.generation != other.generation {
+            self.generation = other.generation;
+            self.segments = other.segments.clone();
+            self.end = other.end;
+            self.marked = other.marked.clone();
+            self.see_packs(other.packs.clone());
+        }
+    }
+
+    /// Lists the packs again. They have at least the content of this snapshot's lines, unless it was erased since.
+    pub fn refresh_packs(&mut self) -> Result<(), Error> {
+        let _lock = NoCommitLock::take_briefly(&self.ledger);
+        self.generation = random_tag();
+        self.ledger.list().map(|packs| self.see_packs(packs))
+    }
+
+    fn see_packs(&mut self, packs: BTreeMap<PackName, FileForms>) {
+        self.packs = packs;
+        self.readers.clear();
+        self.has_lost_a_pack = false;
+    }
+
+    /// Returns a text that changes whenever another file takes the pack's place.
+    pub fn version_of(&self, pack: PackName) -> String {
+        match self.packs.get(&pack).and_then(FileForms::only_sealed) {
+            Some(sealed) => sealed.file_name().unwrap_or_default().to_string_lossy().into(),
+            None => identity_at(&self.ledger.plain(pack)).map_or(String::new(), |(_, file)| file.to_string()),
+        }
+    }
+
+    pub fn modified(&self, pack: PackName) -> Option<SystemTime> {
+        self.packs.get(&pack)?.path(&self.ledger, pack).metadata().ok()?.modified().ok()
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -170,14 +233,13 @@ impl Snapshot {
         Ok(line)
     }
 
-    /// Returns the artifacts of `pack` from `offset` on, and the offset to resume at, which is `None` for a closed
-    /// pack.
-    pub fn members(&mut self, pack: PackName, offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
+    /// Returns the artifacts of `pack` from `offset` on.
+    pub fn members(&mut self, pack: PackName, offset: u64) -> Result<PackMembers, Error> {
         members_from(self.pack(pack)?, offset, &[MemberKind::Block, MemberKind::Artifact, MemberKind::Recipe])
     }
 
     /// Works as [`Self::members`], with the chunks that [`Self::open_member`] will ask for.
-    pub fn members_and_chunks(&mut self, pack: PackName, offset: u64) -> Result<(Vec<Member>, Option<u64>), Error> {
+    pub fn members_and_chunks(&mut self, pack: PackName, offset: u64) -> Result<PackMembers, Error> {
         members_from(
             self.pack(pack)?,
             offset,
@@ -225,19 +287,17 @@ impl Snapshot {
     }
 }
 
-pub(crate) fn members_from(
-    reader: &mut FileReader,
-    offset: u64,
-    kinds: &[MemberKind],
-) -> Result<(Vec<Member>, Option<u64>), Error> {
+pub(crate) fn members_from(reader: &mut FileReader, offset: u64, kinds: &[MemberKind]) -> Result<PackMembers, Error> {
     let mut members = Vec::new();
+    let mut has_chunks = false;
     let end = reader.each_member(offset, |reader, member| {
+        has_chunks |= matches!(member.header.kind, MemberKind::Chunk | MemberKind::Recipe);
         if kinds.contains(&member.header.kind) {
             members.push(Member { id: member.header.id, len: reader.artifact_len(member)?, offset: member.offset });
         }
         Ok(())
     })?;
-    Ok((members, (!reader.ends_at(end)?).then_some(end)))
+    Ok(PackMembers { members, goes_on_at: (!reader.is_sealed() && !reader.ends_at(end)?).then_some(end), has_chunks })
 }
 
 impl FileForms {

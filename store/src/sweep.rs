@@ -1,29 +1,28 @@
 //! Rewriting packs without some artifacts, and without the chunks that no remaining artifact needs.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use tapstone_core::{Id, Tag};
+use tapstone_core::Id;
 
 use crate::{
-    Ledger, PackName,
-    disk::{self, BufferedAppender, DiskFile},
+    Erasure, Ledger, PackName,
+    disk::{self, DiskFile},
     error::Error,
     file_reader::FileReader,
     ledger::FileForms,
     locks::CommitLock,
+    new_pack::NewPack,
     pack::{Header, MemberKind, TRAILER},
-    sealer::Sealer,
 };
 
 pub(crate) struct Sweep<'a> {
     pub ledger: &'a Ledger,
-    /// The packs that existed when the erasure was declared. Later packs are not touched.
+    /// The packs that may have held something when the erasure was declared. Later packs are not touched.
     pub packs: BTreeMap<PackName, FileForms>,
-    /// The runs that were recording at the declaration. Each starts a new pack, and stores again what it still needs.
-    pub live: HashSet<Tag>,
+    /// The last pack of each run that was recording then. The run starts a new pack, and stores again what it needs.
+    pub may_be_open: HashSet<PackName>,
     pub gone: HashSet<Id>,
-    /// Those of `gone` that no erasure's record names.
-    pub unnamed: HashSet<Id>,
+    pub erasure: &'a Erasure,
 }
 
 /// The chunks in one pack, and whether the pack holds anything that is being erased.
@@ -46,7 +45,10 @@ impl Sweep<'_> {
         // What the record names goes last, because while that remains it shows that the erasure is unfinished.
         summaries.sort_by_key(|(_, _, summary)| (summary.loses_named, summary.loses_recipe));
         for (name, forms, summary) in summaries {
-            if summary.loses_artifact || summary.loses_recipe || !summary.chunks.iter().all(|id| needed.contains(id)) {
+            if summary.loses_artifact
+                || summary.loses_recipe
+                || !summary.chunks.iter().all(|id| self.keeps_chunk(id, &needed))
+            {
                 self.rewrite(name, forms, &needed)?;
             } else if forms.plain {
                 forms.sealed.iter().try_for_each(|stale| disk::remove(stale))?;
@@ -55,10 +57,8 @@ impl Sweep<'_> {
         Ok(())
     }
 
-    /// Returns whether the pack's run may still be writing to it.
-    fn may_be_open(&self, name: PackName) -> bool {
-        let next = self.packs.range(name..).nth(1);
-        self.live.contains(&name.run) && next.is_none_or(|(next, _)| next.run != name.run)
+    fn keeps_chunk(&self, id: &Id, needed: &HashSet<Id>) -> bool {
+        self.erasure.keeps_chunks || needed.contains(id)
     }
 
     fn summarize(&self, name: PackName, forms: &FileForms, needed: &mut HashSet<Id>) -> Result<PackSummary, Error> {
@@ -66,7 +66,7 @@ impl Sweep<'_> {
         let mut reader = FileReader::open_path(forms.path(self.ledger, name))?;
         let end = reader.each_member(0, |reader, member| {
             let Header { kind, id, .. } = member.header;
-            summary.loses_named |= self.gone.contains(&id) && !self.unnamed.contains(&id);
+            summary.loses_named |= self.gone.contains(&id) && !self.erasure.unnamed.contains(&id);
             match (kind, self.gone.contains(&id)) {
                 (MemberKind::Chunk, _) => summary.chunks.push(id),
                 (MemberKind::Block | MemberKind::Artifact, true) => summary.loses_artifact = true,
@@ -76,37 +76,40 @@ impl Sweep<'_> {
             }
             Ok(())
         })?;
-        if !self.may_be_open(name) {
+        if !self.may_be_open.contains(&name) {
             reader.require_end_at(end)?;
         }
         Ok(summary)
     }
 
-    /// Replaces a pack with a plain copy, which at once supersedes any sealed form. A pack that was sealed is sealed
-    /// again.
+    /// Moves what stays of a pack into a new sealed one, which takes no more room than the old one frees.
     fn rewrite(&self, name: PackName, forms: &FileForms, needed: &HashSet<Id>) -> Result<(), Error> {
-        let mut out = BufferedAppender::to(self.ledger.staging_file("erasing")?);
-        FileReader::open_path(forms.path(self.ledger, name))?.each_member(0, |reader, member| {
-            let stays = match member.header.kind {
-                MemberKind::Chunk => needed.contains(&member.header.id),
-                MemberKind::Block | MemberKind::Artifact | MemberKind::Recipe => !self.gone.contains(&member.header.id),
-                MemberKind::Merged => true,
-            };
-            if stays { out.copy(reader.part(member.offset, member.header.footprint())) } else { Ok(()) }
-        })?;
-        out.write_with(|buffer| buffer.extend(TRAILER))?;
-        let plain = self.ledger.plain(name);
-        let replaced = (forms.plain && self.may_be_open(name)).then(|| DiskFile::open(plain.clone())).transpose()?;
-        out.finish()?.publish(&plain)?;
+        let stays = |header: Header| match header.kind {
+            MemberKind::Chunk => self.keeps_chunk(&header.id, needed),
+            MemberKind::Block | MemberKind::Artifact | MemberKind::Recipe => !self.gone.contains(&header.id),
+            MemberKind::Merged => true,
+        };
+        let is_open = forms.plain && self.may_be_open.contains(&name);
+        let mut new = NewPack::start(self.ledger)?;
+        new.add_from(&mut FileReader::open_path(forms.path(self.ledger, name))?, stays)?;
+        new.publish(BTreeSet::from_iter((!is_open).then_some(name)))?;
+        // A crash from here on leaves some artifacts twice, and the erasure unfinished.
+        if is_open {
+            return self.empty_open_pack(name);
+        }
+        let lock = CommitLock::take(self.ledger)?;
+        forms.paths(self.ledger, name).try_for_each(|path| disk::unlink(&path))?;
+        drop(lock);
+        disk::sync_folder(&self.ledger.root().join("packs"))
+    }
+
+    /// Puts an empty pack in the place of one that its run, or that run's recovery, still expects to find.
+    fn empty_open_pack(&self, name: PackName) -> Result<(), Error> {
+        let old = DiskFile::open(self.ledger.plain(name))?;
+        let empty = self.ledger.staging_file("erasing")?;
+        empty.write_at(&TRAILER, 0)?;
+        empty.publish(&old.path)?;
         // An idle writer would keep the old file, and so its bytes, on the disk.
-        replaced.map_or(Ok(()), |old| old.cut(0))?;
-        for stale in &forms.sealed {
-            CommitLock::take(self.ledger).and_then(|_lock| disk::unlink(stale))?;
-        }
-        disk::sync_parent(&plain)?;
-        if forms.plain {
-            return Ok(());
-        }
-        Sealer::new(self.ledger, &|| true).seal_pack(name, &FileForms { plain: true, sealed: Vec::new() })
+        old.cut(0)
     }
 }

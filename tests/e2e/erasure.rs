@@ -125,7 +125,8 @@ fn an_erasure_excuses_only_earlier_references() {
     assert_eq!(home.text(&format!("cat {}", hash(&words))), words);
     fs::remove_file(home.path(&format!("ledger/objects/sha256/{}", &hash(&words)[7..]))).unwrap();
     assert!(home.fails("verify", 1).contains("ARTIFACT_MISSING"));
-    assert!(home.fails("prune --max-content-size 0", 1).contains("fails verification"));
+    assert!(home.fails("prune --max-content-size 0", 0).contains("does not excuse damage"));
+    assert!(home.fails("verify", 1).contains("ARTIFACT_MISSING"));
 }
 
 #[test]

@@ -53,11 +53,10 @@ fn no_lost_or_edited_row_of_any_table_changes_an_answer() {
         "DELETE FROM entry WHERE seq = (SELECT max(seq) FROM entry WHERE is_exchange)",
         "DELETE FROM entry WHERE NOT is_exchange",
         "UPDATE entry SET session = 'other', latest = 0",
-        "UPDATE entry SET value = (SELECT value FROM entry WHERE is_exchange LIMIT 1) WHERE is_exchange",
-        "DELETE FROM passage_use",
-        "DELETE FROM trigram",
+        "DELETE FROM file WHERE kind = 0",
+        "UPDATE file SET last = 1000000 WHERE kind = 1",
         "DELETE FROM member",
-        "DELETE FROM inside",
+        "DELETE FROM content_use",
         "DELETE FROM erased",
     ] {
         let index = rusqlite::Connection::open(file(&home)).unwrap();
@@ -65,6 +64,43 @@ fn no_lost_or_edited_row_of_any_table_changes_an_answer() {
         drop(index);
         assert_eq!(answers(&home), before, "{edit}");
     }
+}
+
+#[test]
+fn no_changed_or_lost_file_of_the_index_changes_an_answer() {
+    let home = indexed();
+    let before = answers(&home);
+    let parts = || {
+        let mut files = files_under(&home.path("ledger/cache"));
+        files.retain(|file| file.extension().is_some_and(|found| found == "part"));
+        files.sort_by_key(|file| file.metadata().unwrap().len());
+        files
+    };
+    assert_eq!(parts().len(), 2, "one of rows and one of text");
+    for which in 0..2 {
+        for tenth in [0, 3, 6, 9] {
+            let path = parts().remove(which);
+            let mut bytes = fs::read(&path).unwrap();
+            let at = bytes.len() * tenth / 10;
+            bytes[at] ^= 1;
+            fs::write(path, bytes).unwrap();
+            assert_eq!(answers(&home), before, "{which} {tenth}");
+        }
+        fs::remove_file(parts().remove(which)).unwrap();
+        assert_eq!(answers(&home), before);
+    }
+}
+
+#[test]
+fn an_erasure_keeps_the_index_and_leaves_it_as_a_new_one_would_be() {
+    let home = indexed();
+    let index = file(&home);
+    home.text("erase --yes last~1");
+    assert_eq!(file(&home), index);
+    let questions = ["log --json", "stats --json", "conversations --json", "search first", "show last~1"];
+    let kept = questions.map(|words| home.text(words));
+    fs::remove_dir_all(home.path("ledger/cache")).unwrap();
+    assert_eq!(questions.map(|words| home.text(words)), kept);
 }
 
 #[test]

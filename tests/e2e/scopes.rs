@@ -110,5 +110,7 @@ fn prune_skips_the_ledger_only_if_nothing_is_old_enough() {
     home.text("log");
     alter(&home, "packs", "a new question");
     assert!(prune().contains("Nothing was erased"));
-    assert!(home.fails("prune --max-ledger-size 1KiB", 1).contains("fails verification"));
+    assert!(home.fails("prune --older-than now", 0).contains("does not excuse damage"));
+    home.fails("verify", 1);
+    assert!(prune().contains("Nothing was erased"));
 }

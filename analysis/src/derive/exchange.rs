@@ -31,9 +31,8 @@ const MAX_SOCKET_CALLS: usize = 10_000;
 const MAX_LIST_BYTES: u64 = 4 << 20;
 const CHANGING_PATHS: &[&str] = &["/api/pull", "/api/create", "/api/copy", "/api/delete"];
 
-/// The state that a pass carries from one exchange to the next.
-pub(super) struct PassState {
-    pub servers: ServerStates,
+/// The caches that reading carries from one exchange to the next.
+pub(super) struct ReadState {
     histories: HistoryCache<HistoryOutline>,
     /// The address in each `client` artifact.
     clients: LruCache<Id, Option<String>>,
@@ -41,15 +40,31 @@ pub(super) struct PassState {
     user_headers: LruCache<Tag, Option<String>>,
 }
 
-impl Default for PassState {
+impl Default for ReadState {
     fn default() -> Self {
         Self {
-            servers: ServerStates::default(),
             histories: HistoryCache::default(),
             clients: LruCache::sparse(CACHE_CAPACITY),
             user_headers: LruCache::sparse(CACHE_CAPACITY),
         }
     }
+}
+
+/// What an exchange's own content says. That depends on no other exchange, so any thread can read it.
+pub(super) struct Reading {
+    pub exchange: Box<Exchange>,
+    detail: Detail,
+    head: Vec<u8>,
+    user_header: Option<String>,
+    call: Option<ReadCall>,
+}
+
+struct ReadCall {
+    /// The call, without the start of a long history.
+    call: Call,
+    outline: HistoryOutline,
+    caller: Caller,
+    is_whole: bool,
 }
 
 /// How linking an exchange went, which tells the pass whether to try again later.
@@ -61,51 +76,41 @@ pub(super) struct LinkStatus {
     pub previous: Option<u64>,
 }
 
-/// Fills in the derived fields of `exchange`, which starts as a copy of the exchange in `detail`.
-pub(super) fn derive_exchange(
+/// Reads the exchange in `detail`, and fills in the derived fields that need nothing else.
+pub(super) fn read_exchange(
     reader: &mut Reader,
-    detail: &Detail,
-    exchange: &mut Exchange,
-    state: &mut PassState,
-) -> Result<LinkStatus, Error> {
-    let status = derive_from_content(reader, detail, exchange, state)?;
-    if let Some((conversation, previous)) = reader.noted_link(exchange.id)? {
-        exchange.conversation = Some(conversation);
-        exchange.previous = previous;
-        return Ok(LinkStatus { is_orphan: false, ..status });
-    }
-    Ok(status)
-}
-
-fn derive_from_content(
-    reader: &mut Reader,
-    detail: &Detail,
-    exchange: &mut Exchange,
-    state: &mut PassState,
-) -> Result<LinkStatus, Error> {
+    detail: Detail,
+    mut exchange: Box<Exchange>,
+    state: &mut ReadState,
+) -> Result<Reading, Error> {
     exchange.forget_derived();
-    let request = detail.get::<Request>().or(first_request_piece(reader, detail)?).unwrap_or_default();
+    let request = detail.get::<Request>().or(first_request_piece(reader, &detail)?).unwrap_or_default();
     let head = request.message.head.map(|head| unless_erased(reader.stored_bytes(head))).transpose()?;
     let head = head.flatten().unwrap_or_default();
     let user_header = user_header(reader, exchange.run, state)?;
-    let caller_of = |call: Option<&Call>| Caller::of(Head(&head), call, user_header.as_deref());
     exchange.client = client(reader, &request, state)?;
-    exchange.name_caller(&caller_of(None));
-    if exchange.replayed {
-        return Ok(LinkStatus::default());
-    }
-    if exchange.is_upgraded() {
-        return derive_from_socket(reader, detail, exchange, &caller_of);
-    }
-    note_server(reader, detail, exchange, &mut state.servers)?;
+    let is_plain = !exchange.replayed && !exchange.is_upgraded();
+    let call = if is_plain { read_call(reader, &detail, &mut exchange, state)? } else { None };
+    let caller = Caller::of(Head(&head), call.as_ref().map(|(call, ..)| call), user_header.as_deref());
+    exchange.name_caller(&caller);
+    let call = call.map(|(call, outline, is_whole)| ReadCall { call, outline, caller, is_whole });
+    Ok(Reading { exchange, detail, head, user_header, call })
+}
+
+/// Returns the model call, the outline of its history, and whether all of it could be read.
+fn read_call(
+    reader: &mut Reader,
+    detail: &Detail,
+    exchange: &mut Exchange,
+    state: &mut ReadState,
+) -> Result<Option<(Call, HistoryOutline, bool)>, Error> {
     if exchange.readable_api().is_none() {
         // The path was erased, and so was the stream that could tell a token from a keep-alive.
         if exchange.streamed && !exchange.api.as_deref().is_some_and(is_ollama_api) {
             exchange.first_token_micros = None;
         }
-        return Ok(LinkStatus::default());
+        return Ok(None);
     }
-
     let (settled, call) =
         read_what_is_new(reader, detail, &mut state.histories, |_, so_far, new| Ok(so_far.with(new)))?;
     let is_whole = has_whole_bodies(reader, detail)? && !call.as_ref().is_some_and(|call| call.is_over_limit);
@@ -120,26 +125,51 @@ fn derive_from_content(
             false => unless_erased(first_token::of(reader, detail, exchange))?.flatten(),
         };
     }
-    let Some(call) = call.filter(|call| call.is_model_call() && exchange.api.is_some()) else {
-        return Ok(LinkStatus::default());
-    };
-    let caller = caller_of(Some(&call));
-    exchange.name_caller(&caller);
-    if call.is_poll && fold_poll(reader, exchange, &call)? {
-        return Ok(LinkStatus::default());
+    let call = call.filter(|call| call.is_model_call() && exchange.api.is_some());
+    Ok(call.map(|call| {
+        let outline = settled.with(&call);
+        (call, outline, is_whole)
+    }))
+}
+
+impl Reading {
+    /// Fills in the fields that depend on earlier exchanges. Exchanges must come in the order in which they began.
+    pub fn link(&mut self, reader: &mut Reader, servers: &mut ServerStates) -> Result<LinkStatus, Error> {
+        let status = self.link_by_content(reader, servers)?;
+        if let Some((conversation, previous)) = reader.noted_link(self.exchange.id)? {
+            self.exchange.conversation = Some(conversation);
+            self.exchange.previous = previous;
+            return Ok(LinkStatus { is_orphan: false, ..status });
+        }
+        Ok(status)
     }
-    let outline = settled.with(&call);
-    exchange.note_questions(&call, &outline);
-    let mut link = Link::default();
-    if call.kind != Kind::Embedding {
-        link = link_call(reader, exchange, &call, &outline, &caller)?;
-        exchange.note_tools(&call, link.new_messages);
+
+    fn link_by_content(&mut self, reader: &mut Reader, servers: &mut ServerStates) -> Result<LinkStatus, Error> {
+        let Self { exchange, detail, head, user_header, call } = self;
+        if exchange.replayed {
+            return Ok(LinkStatus::default());
+        }
+        if exchange.is_upgraded() {
+            let caller_of = |call: Option<&Call>| Caller::of(Head(head), call, user_header.as_deref());
+            return derive_from_socket(reader, detail, exchange, &caller_of);
+        }
+        note_server(reader, detail, exchange, servers)?;
+        let Some(ReadCall { call, outline, caller, is_whole }) = call else { return Ok(LinkStatus::default()) };
+        if call.is_poll && fold_poll(reader, exchange, call)? {
+            return Ok(LinkStatus::default());
+        }
+        exchange.note_questions(call, outline);
+        let mut link = Link::default();
+        if call.kind != Kind::Embedding {
+            link = link_call(reader, exchange, call, outline, caller)?;
+            exchange.note_tools(call, link.new_messages);
+        }
+        if *is_whole && exchange.outcome != Outcome::Open {
+            exchange.add_warnings(warnings::of_call(call));
+            judge_input(reader, exchange, call, outline, &link, servers)?;
+        }
+        Ok(LinkStatus { is_orphan: link.is_orphan, previous: link.previous.map(|previous| previous.seq) })
     }
-    if is_whole && exchange.outcome != Outcome::Open {
-        exchange.add_warnings(warnings::of_call(&call));
-        judge_input(reader, exchange, &call, &outline, &link, &mut state.servers)?;
-    }
-    Ok(LinkStatus { is_orphan: link.is_orphan, previous: link.previous.map(|previous| previous.seq) })
 }
 
 /// Returns the request as its first piece has it. The first piece holds the head of a request that has not ended.
@@ -156,7 +186,7 @@ fn first_request_piece(reader: &mut Reader, detail: &Detail) -> Result<Option<Re
     Ok(None)
 }
 
-fn client(reader: &mut Reader, request: &Request, state: &mut PassState) -> Result<Option<String>, Error> {
+fn client(reader: &mut Reader, request: &Request, state: &mut ReadState) -> Result<Option<String>, Error> {
     let Some(artifact) = request.client.filter(|client| client.retention == Retention::Content) else {
         return Ok(None);
     };
@@ -168,7 +198,7 @@ fn client(reader: &mut Reader, request: &Request, state: &mut PassState) -> Resu
     Ok(client)
 }
 
-fn user_header(reader: &mut Reader, run: Option<Tag>, state: &mut PassState) -> Result<Option<String>, Error> {
+fn user_header(reader: &mut Reader, run: Option<Tag>, state: &mut ReadState) -> Result<Option<String>, Error> {
     let Some(run) = run else { return Ok(None) };
     if let Some(known) = state.user_headers.get(&run) {
         return Ok(known.clone());

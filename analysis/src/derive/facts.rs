@@ -145,18 +145,6 @@ impl Exchange {
         self.socket_calls = Some(self.notes.socket_calls.len() as u64);
     }
 
-    /// Clears the fields that hold content, for an index that outlives an erasure. Fields whose content was not erased
-    /// come back when the index is rebuilt.
-    pub(crate) fn forget_content(&mut self) {
-        self.client = None;
-        self.app = None;
-        self.user = None;
-        self.notes.first_question = None;
-        self.notes.last_question = None;
-        self.notes.first_tool_call = None;
-        self.notes.tools_called.clear();
-    }
-
     /// Clears the derived fields, so that they can be derived again.
     pub(crate) fn forget_derived(&mut self) {
         if !self.notes.has_call_event {

@@ -11,7 +11,7 @@ use tapstone_core::Tag;
 use super::outline::{HistoryOutline, Turn, as_resent};
 use crate::{
     Error,
-    index::Index,
+    index::{Index, secret_key},
     rows::{Exchange, Fingerprint, LinkTrace, Outcome},
 };
 
@@ -77,6 +77,11 @@ pub(super) fn id_key(id: &str) -> Fingerprint {
     Fingerprint::of("id", id)
 }
 
+/// Returns a link key as the index stores it.
+fn stored(key: Fingerprint) -> i64 {
+    secret_key(&key.0.to_le_bytes())
+}
+
 fn differ<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
     a.is_some() && b.is_some() && a != b
 }
@@ -87,9 +92,8 @@ fn agree<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
 
 impl Index {
     fn put_link_key(&self, key: Fingerprint, context: Option<Fingerprint>, seq: u64) -> Result<(), Error> {
-        let values = params![key.0 as i64, context.map_or(0, |context| context.0 as i32), seq as i64];
-        self.db.prepare_cached("INSERT OR IGNORE INTO clue VALUES (?, ?, ?)")?.execute(values)?;
-        Ok(())
+        let values = params![stored(key), context.map_or(0, |context| context.0 as i32), seq as i64];
+        self.execute("INSERT OR IGNORE INTO clue VALUES (?, ?, ?)", values)
     }
 
     /// Returns up to `most` calls before the record `before` that stored this link key, the newest first.
@@ -100,15 +104,15 @@ impl Index {
         before: u64,
         most: usize,
     ) -> Result<Vec<Exchange>, Error> {
-        let sql = "SELECT value FROM clue JOIN entry USING (seq)
-            WHERE key = ? AND context = ? AND clue.seq < ? ORDER BY clue.seq DESC LIMIT ?";
+        let sql = "SELECT seq FROM clue
+            WHERE key = ? AND context = ? AND seq < ? ORDER BY seq DESC LIMIT ?";
         let context = context.map_or(0, |context| context.0 as i32);
-        self.exchanges(sql, params![key.0 as i64, context, before as i64, most as i64])
+        self.exchanges(sql, params![stored(key), context, before as i64, most as i64])
     }
 
     fn calls_with_key_in_any_context(&self, key: Fingerprint, before: u64) -> Result<Vec<Exchange>, Error> {
-        let sql = "SELECT value FROM clue JOIN entry USING (seq) WHERE key = ? AND clue.seq < ? LIMIT ?";
-        self.exchanges(sql, params![key.0 as i64, before as i64, MAX_CANDIDATES as i64])
+        let sql = "SELECT seq FROM clue WHERE key = ? AND seq < ? LIMIT ?";
+        self.exchanges(sql, params![stored(key), before as i64, MAX_CANDIDATES as i64])
     }
 }
 
@@ -155,7 +159,7 @@ impl Linker<'_> {
     /// Returns the original of this call, if `tapstone resend` sent it as a copy.
     fn original(&self) -> Result<Option<Exchange>, Error> {
         let Some(id) = self.caller.resends else { return Ok(None) };
-        let sql = "SELECT value FROM entry WHERE id = ? AND seq < ?";
+        let sql = "SELECT seq FROM entry WHERE id = ? AND seq < ?";
         Ok(self.index.exchanges(sql, params![id.0.to_be_bytes(), self.exchange.seq as i64])?.pop())
     }
 
@@ -307,7 +311,7 @@ impl Linker<'_> {
         for other in candidates {
             let sql = "SELECT 1 FROM clue WHERE key = ? AND seq < ? LIMIT 1";
             let key = next_key(other.seq);
-            if self.index.number(sql, [key.0 as i64, self.exchange.seq as i64])?.is_none() {
+            if self.index.number(sql, [stored(key), self.exchange.seq as i64])?.is_none() {
                 waiting.push(other);
             } else if self.earlier(key, asked, 1)?.iter().any(|attempt| self.may_repeat(attempt)) {
                 retried.push(other);
@@ -332,13 +336,13 @@ impl Linker<'_> {
         if self.outline.opening.len() < *PROBE_BYTES.start() {
             return Ok(None);
         }
-        let mut latest =
-            self.index.db.prepare_cached("SELECT seq, probe FROM summary WHERE seq < ? ORDER BY seq DESC LIMIT ?")?;
+        let db = self.index.db();
+        let mut latest = db.prepare_cached("SELECT seq, probe FROM summary WHERE seq < ? ORDER BY seq DESC LIMIT ?")?;
         let mut rows = latest.query(params![self.exchange.seq as i64, SUMMARIES_SEARCHED])?;
         let mut found = Vec::new();
         while let Some(row) = rows.next()? {
             if self.outline.opening.contains(&row.get::<_, String>(1)?) {
-                found.extend(self.index.exchanges("SELECT value FROM entry WHERE seq = ?", [row.get::<_, i64>(0)?])?);
+                found.extend(self.index.exchanges("SELECT seq FROM entry WHERE seq = ?", [row.get::<_, i64>(0)?])?);
             }
         }
         found.retain(|other| !differ(&other.user, &self.exchange.user));
@@ -420,8 +424,7 @@ impl Linker<'_> {
             None => {}
         }
         if let Some(probe) = link.previous.as_ref().and_then(|_| self.summary()) {
-            let mut insert = index.db.prepare_cached("INSERT OR REPLACE INTO summary VALUES (?, ?)")?;
-            insert.execute(params![seq as i64, probe])?;
+            index.execute("INSERT OR REPLACE INTO summary VALUES (?, ?)", params![seq as i64, probe])?;
         }
         Ok(LinkTrace {
             latest: self.outline.turns.iter().rev().take(TURNS_COMPARED).map(Turn::fingerprint).collect(),

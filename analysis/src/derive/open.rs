@@ -14,6 +14,9 @@ use crate::{
     read::{BodyPass, Progress, Reader, Scope, VerifiedReader},
 };
 
+/// Indexing this many records takes about a second.
+const MAX_BACKLOG: u64 = 10_000;
+
 fn new_pass() -> Box<dyn BodyPass> {
     Box::<DerivePass>::default()
 }
@@ -28,17 +31,38 @@ impl Reader {
         Ok(reader)
     }
 
-    /// Opens a ledger if this user has an index of it already, so that opening costs only what is new.
-    pub fn open_if_indexed(root: &Path) -> Option<Self> {
-        Index::exists(&Ledger::open(root).ok()?).then(|| Self::open(root, drop).ok())?
+    /// Opens a reader of the newest `count` records, if the index is so far behind that waiting for it would take long.
+    /// What is derived from earlier calls, such as a conversation's id, is missing or incomplete.
+    pub fn open_recent(root: &Path, count: u64) -> Option<Self> {
+        let ledger = Ledger::open(root).ok()?;
+        let derived = Index::shared(&ledger, None).and_then(|index| super::pass::derived_up_to(&index)).unwrap_or(0);
+        let mut reader = Self::new(ledger, Index::private().ok()?, Scope::Recent, new_pass, Box::new(drop)).ok()?;
+        if reader.snapshot.last_segment() < derived {
+            return None;
+        }
+        let after = reader.snapshot.count_lines().ok()?.checked_sub(count)?;
+        if after < derived + MAX_BACKLOG {
+            return None;
+        }
+        reader.skip_past(after).and_then(|()| reader.catch_up()).ok().map(|()| reader)
+    }
+
+    /// Brings the index up to date on one thread, for a recorder. `pause` is called whenever the work can wait.
+    pub fn index_gently(root: &Path, pause: impl FnMut() + Send + 'static) -> Result<Self, Error> {
+        let ledger = Ledger::open(root)?;
+        let index = Index::shared(&ledger, None)?;
+        let mut reader = Self::new(ledger, index, Scope::All, new_pass, Box::new(drop))?;
+        reader.may_use_workers = false;
+        reader.pause = Box::new(pause);
+        reader.catch_up().map(|()| reader)
     }
 
     /// Opens a reader of what one run records after the record `after`. The cost does not depend on the ledger's size.
     pub fn open_run(root: &Path, run: Tag, after: u64) -> Result<Self, Error> {
         let scope = Scope::Run { run };
         let mut reader = Self::new(Ledger::open(root)?, Index::private()?, scope, new_pass, Box::new(drop))?;
-        reader.index.db.execute_batch("PRAGMA cache_size = -4096")?;
-        reader.skip_to(after + 1)?;
+        reader.index.db().execute_batch("PRAGMA cache_size = -4096")?;
+        reader.skip_past(after)?;
         reader.with_recovery(Self::catch_up)?;
         Ok(reader)
     }
@@ -59,6 +83,16 @@ impl VerifiedReader {
             Ok(reader) => Self::within(reader, filter),
             Err(_) => Self::open(root, drop),
         }
+    }
+
+    /// Checks the entries that begin at the record `seq` or later, in the ledger at `root`.
+    pub fn check_from(root: &Path, seq: u64) -> Result<(), Error> {
+        // For a whole ledger the verifier is quicker than the index, and only the verifier can say what is wrong.
+        let is_sound = seq > 1 && Reader::open(root, drop).and_then(|mut it| it.is_sound_from(seq)).unwrap_or(false);
+        if !is_sound {
+            VerifiedLedger::check(root, &mut |_, _| ()).map_err(Box::new)?;
+        }
+        Ok(())
     }
 
     /// Checks what `filter` chooses. If anything is amiss the whole ledger is verified, which finds out what.

@@ -10,15 +10,20 @@ use serde::{Deserialize, Serialize};
 use tapstone_adapters::model::OllamaModel;
 use tapstone_core::{Micros, event::Asked};
 
-use super::exchange::{self, PassState};
+use super::{
+    exchange::{self, ReadState, Reading},
+    servers::ServerStates,
+};
 use crate::{
     Error,
-    index::{self, LineRef, Row},
-    read::{BodyPass, Progress, Reader, Scope},
+    index::{self, Index, LineRef, Row},
+    read::{BodyPass, Progress, Reader, Scope, Workers},
     rows::{Entry, unless_erased},
 };
 
-const ENTRIES_AT_ONCE: i64 = 256;
+const ENTRIES_AT_ONCE: i64 = 4096;
+/// The memory that a call takes once it is read, besides its content.
+const CALL_WEIGHT: u64 = 16 << 10;
 
 const MAX_STEP_TIME: Duration = Duration::from_millis(250);
 
@@ -52,50 +57,78 @@ enum Pending {
 #[derive(Default)]
 pub(crate) struct DerivePass {
     mark: DeriveMark,
-    state: PassState,
+    servers: ServerStates,
+    workers: Workers<ReadState>,
     /// The pending exchanges that are still to be looked at, the oldest last.
     due: Option<Vec<u64>>,
     /// Some pending exchange has been derived again, so an unlinked call may find its link.
     has_rederived: bool,
 }
 
+impl DeriveMark {
+    fn of(index: &Index) -> Result<Self, Error> {
+        Ok(index.values("SELECT value FROM mark WHERE kind = 3", [])?.pop().unwrap_or_default())
+    }
+}
+
+/// Returns the `seq` of the last entry that the pass has reached.
+pub(super) fn derived_up_to(index: &Index) -> Result<u64, Error> {
+    Ok(DeriveMark::of(index)?.after)
+}
+
+/// A record that the pass stops at.
+enum Step<T> {
+    Entry(T),
+    /// tapstone asked Ollama for its loaded models.
+    Question(u64),
+}
+
 impl BodyPass for DerivePass {
     fn begin_transaction(&mut self, reader: &Reader) -> Result<(), Error> {
-        self.mark = reader.index.values("SELECT value FROM mark WHERE kind = 3", [])?.pop().unwrap_or_default();
-        self.state.servers = Default::default();
+        self.mark = DeriveMark::of(&reader.index)?;
+        self.servers = Default::default();
         Ok(())
     }
 
     fn end_transaction(&mut self, reader: &Reader) -> Result<(), Error> {
-        self.state.servers.write(&reader.index)?;
+        self.servers.write(&reader.index)?;
         reader.index.put_mark(3, &index::encode(&self.mark))
     }
 
     fn step(&mut self, reader: &mut Reader) -> Result<bool, Error> {
+        let sql = "DELETE FROM underived WHERE seq IN (SELECT seq FROM underived ORDER BY seq LIMIT ?) RETURNING seq";
+        let mut again = reader.index.numbers(sql, [ENTRIES_AT_ONCE])?;
+        if !again.is_empty() {
+            again.retain(|seq| *seq as u64 <= self.mark.after);
+            again.sort_unstable();
+            let rows = again.into_iter().map(|seq| reader.index.row_at(seq as u64).map(Step::Entry));
+            let rows: Vec<_> = rows.collect::<Result<_, _>>()?;
+            return self.derive(reader, rows.into_iter()).map(|()| true);
+        }
         let due = self.due.get_or_insert_with(|| self.mark.pending.keys().rev().copied().collect());
         if let Some(seq) = due.pop() {
             return self.derive_again(reader, seq).map(|()| true);
         }
         let began = Instant::now();
-        let head = reader.mark.head_seq();
-        let sql = "SELECT seq FROM (SELECT seq FROM entry WHERE seq > ?1 ORDER BY seq LIMIT ?2)
-            UNION ALL SELECT seq FROM (SELECT seq FROM asked WHERE seq > ?1 ORDER BY seq LIMIT ?2) ORDER BY seq LIMIT ?2";
-        let next = reader.index.numbers(sql, params![self.mark.after as i64, ENTRIES_AT_ONCE])?;
-        for &seq in &next {
-            // An earlier exchange may have changed the row since the list was made.
-            match reader.index.values("SELECT value FROM entry WHERE seq = ?", [seq])?.pop() {
-                Some(row) => self.derive_row(reader, row)?,
-                None => self.add_load_report(reader, seq)?,
-            }
-            self.mark.after = seq as u64;
-            if began.elapsed() > MAX_STEP_TIME {
-                break;
-            }
-        }
-        if !next.is_empty() {
-            (reader.progress)(Some(Progress { stage: "reading calls", done: self.mark.after, total: head }));
-        }
-        Ok(!next.is_empty())
+        let after = self.mark.after as i64;
+        let sql = "SELECT seq FROM entry WHERE seq > ? ORDER BY seq LIMIT ?";
+        let rows = reader.index.rows(sql, [after, ENTRIES_AT_ONCE])?;
+        let until = rows.get(ENTRIES_AT_ONCE as usize - 1).map_or(i64::MAX, |last| last.entry.seq() as i64);
+        let questions =
+            reader.index.numbers("SELECT seq FROM asked WHERE seq > ? AND seq < ?", params![after, until])?;
+        let mut steps = BTreeMap::from_iter(questions.into_iter().map(|seq| (seq as u64, Step::Question(seq as u64))));
+        steps.extend(rows.into_iter().map(|row| (row.entry.seq(), Step::Entry(row))));
+        let mut reached = None;
+        let in_time = steps.into_iter().map_while(|(seq, step)| {
+            let has_time = reached.is_none() || began.elapsed() < MAX_STEP_TIME;
+            reached = if has_time { Some(seq) } else { reached };
+            has_time.then_some(step)
+        });
+        self.derive(reader, in_time.fuse())?;
+        let Some(done) = reached else { return Ok(false) };
+        self.mark.after = done;
+        (reader.progress)(Some(Progress { stage: "reading calls", done, total: reader.mark.head_seq() }));
+        Ok(true)
     }
 }
 
@@ -113,23 +146,43 @@ impl DerivePass {
         };
         if has_more {
             self.has_rederived = true;
-            self.derive_row(reader, row)?;
+            self.derive(reader, [Step::Entry(row)].into_iter())?;
         }
         Ok(())
     }
 
-    fn derive_row(&mut self, reader: &mut Reader, mut row: Row) -> Result<(), Error> {
-        let Entry::Exchange(exchange) = &row.entry else { return Ok(()) };
-        let mut exchange = exchange.clone();
-        let seq = exchange.seq;
+    fn derive(&mut self, reader: &mut Reader, steps: impl Iterator<Item = Step<Row>>) -> Result<(), Error> {
+        let weighed = steps.map(|step| {
+            let content_bytes = if let Step::Entry(row) = &step { row.content_bytes } else { 0 };
+            (step, CALL_WEIGHT + content_bytes)
+        });
+        let read = |reader: &mut Reader, state: &mut ReadState, step: Step<Row>| match step {
+            Step::Question(seq) => Some(Step::Question(seq)),
+            Step::Entry(row) => {
+                let exchange = Box::new(row.entry.as_exchange()?.clone());
+                let detail = reader.read_unpriced_row(row.clone());
+                let reading = detail.and_then(|detail| exchange::read_exchange(reader, detail, exchange, state));
+                Some(Step::Entry((row, reading)))
+            }
+        };
+        let mut workers = std::mem::take(&mut self.workers);
+        let derived = workers.run(reader, weighed, read, |reader, step| match step {
+            Some(Step::Entry((row, reading))) => self.link(reader, row, reading),
+            Some(Step::Question(seq)) => self.add_load_report(reader, seq as i64),
+            None => Ok(()),
+        });
+        self.workers = workers;
+        derived
+    }
+
+    fn link(&mut self, reader: &mut Reader, mut row: Row, reading: Result<Reading, Error>) -> Result<(), Error> {
+        let seq = row.entry.seq();
         self.mark.pending.remove(&seq);
-        let detail = reader.read_unpriced_row(row.clone());
-        let derived =
-            detail.and_then(|detail| exchange::derive_exchange(reader, &detail, &mut exchange, &mut self.state));
+        let derived = reading.and_then(|mut it| Ok((it.link(reader, &mut self.servers)?, it.exchange)));
         let pending = match derived {
             Err(error) if is_fatal(reader, &error) => return Err(error),
             Err(_) => Some(Pending::Unreadable),
-            Ok(status) => {
+            Ok((status, exchange)) => {
                 let is_call = exchange.is_model_call();
                 let began = exchange.time;
                 row.entry = Entry::Exchange(exchange);
@@ -179,7 +232,7 @@ impl DerivePass {
         });
         match read {
             Ok((time, origin, Some(models))) => {
-                self.state.servers.add_model_list(&reader.index, origin.as_deref(), time, models, true)
+                self.servers.add_model_list(&reader.index, origin.as_deref(), time, models, true)
             }
             Err(error) if is_fatal(reader, &error) => Err(error),
             _ => Ok(()),

@@ -113,7 +113,7 @@ impl ServerStates {
         let origins = self.origins.drain().map(|(key, origin)| (key, index::encode(&origin)));
         let sql = "INSERT INTO server VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE value != ?2";
         for (key, value) in models.chain(origins) {
-            index.db.prepare_cached(sql)?.execute(params![key as i64, value])?;
+            index.execute(sql, params![key as i64, value])?;
         }
         Ok(())
     }

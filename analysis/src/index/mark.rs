@@ -1,7 +1,7 @@
 //! How far into the ledger the index has got.
 
 use serde::{Deserialize, Serialize};
-use tapstone_core::Micros;
+
 use tapstone_core::{Anchor, Id};
 
 /// How far the index has got.
@@ -15,10 +15,8 @@ pub(crate) struct Mark {
     pub head: Option<(u64, Id)>,
     /// The `seq` at which the chain is first unreadable or broken.
     pub first_damage: Option<u64>,
-    /// The ledger has an erasure. Until it does, no lookup needs to check for erased content.
-    pub has_erasures: bool,
-    /// No content that is still stored is older. An erasure deletes the index, so this is never left too low for long.
-    pub oldest_content: Option<Micros>,
+    /// The `seq` of the latest erasure. Until there is one, no lookup needs to check for erased content.
+    pub last_erasure: Option<u64>,
 }
 
 impl Mark {
@@ -28,5 +26,11 @@ impl Mark {
 
     pub fn head_seq(&self) -> u64 {
         self.head.map_or(0, |(seq, _)| seq)
+    }
+}
+
+impl super::Index {
+    pub fn mark(&self) -> Result<Mark, crate::Error> {
+        Ok(self.values("SELECT value FROM mark WHERE kind = 1", [])?.pop().unwrap_or_default())
     }
 }

@@ -13,7 +13,7 @@ use std::{
 };
 
 use etcetera::BaseStrategy;
-use tapstone_core::Id;
+use tapstone_core::{Hasher, Id};
 use tapstone_store::{
     platform::{FileExt, make_private_folder, private_file},
     random_tag,
@@ -24,7 +24,7 @@ use super::platform;
 use crate::Error;
 
 /// An index of any other version is thrown away. Raise this when a table, a row or a reader's text changes.
-const VERSION: u32 = 7;
+const VERSION: u32 = 8;
 /// How long a reader waits for another before it goes on with an index of its own.
 pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 const STAMP_BYTES: usize = 16 + 1 + 64;
@@ -61,7 +61,18 @@ fn secret() -> io::Result<String> {
     io::read_to_string(File::open(path)?.take(64))
 }
 
+/// Returns a key for `bytes` that nobody else can compute. SQLite may leave a copy of a deleted key in a page's free
+/// space, and that must not confirm a guess at erased content.
+pub(crate) fn secret_key(bytes: &[u8]) -> i64 {
+    let id = Hasher::default().update(&SECRET.as_bytes()[..SECRET.len().min(22)]).update(bytes).id();
+    i64::from_le_bytes(std::array::from_fn(|at| id.0[at]))
+}
+
 impl Stamp {
+    pub fn path(&self) -> PathBuf {
+        self.folder.join(format!("{}.stamp", self.stem))
+    }
+
     pub fn lock(folder: &Path) -> Result<Self, Error> {
         let stem = format!("index-{VERSION}-{}", platform::user());
         let path = folder.join(format!("{stem}.stamp"));

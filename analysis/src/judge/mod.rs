@@ -6,5 +6,5 @@
 mod erasure;
 mod gate;
 
-pub use erasure::{Erased, ErasureRequest, Plan, PlannedErasure, has_nothing_to_prune, secrets_in, settle_for_erasure};
+pub use erasure::{Erased, ErasureRequest, Plan, PlannedErasure, Shrunk, secrets_in, settle_for_erasure};
 pub use gate::{Assertion, Finding, GateReport, Presence, Requirements, Verdict};

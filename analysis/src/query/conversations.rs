@@ -193,7 +193,7 @@ pub fn conversations<E: From<Error>>(
     let mut before = filter.before.map_or(i64::MAX, |seq| seq as i64);
     let mut seen = HashSet::new();
     while before as u64 > floor {
-        let sql = "SELECT value FROM entry INDEXED BY entry_call WHERE conversation IS NOT NULL AND seq < ? ORDER BY seq DESC LIMIT ?";
+        let sql = "SELECT seq FROM entry INDEXED BY entry_call WHERE conversation IS NOT NULL AND seq < ? ORDER BY seq DESC LIMIT ?";
         let calls = reader.with_recovery(|reader| reader.index.exchanges(sql, [before, PAGE]))?;
         before = calls.last().map_or(0, |call| call.seq as i64);
         for call in calls {
@@ -285,7 +285,7 @@ impl CallCursor {
                 return Ok(None);
             }
             reader.ensure_derived()?;
-            let sql = "SELECT value FROM entry WHERE conversation = ? AND seq > ? ORDER BY seq LIMIT ?";
+            let sql = "SELECT seq FROM entry WHERE conversation = ? AND seq > ? ORDER BY seq LIMIT ?";
             let page = reader.priced_rows(sql, params![self.conversation.0.to_be_bytes(), self.after as i64, PAGE])?;
             self.is_last_page = page.len() < PAGE as usize;
             self.page = page.into_iter();

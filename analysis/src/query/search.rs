@@ -89,7 +89,7 @@ impl Terms {
 
 /// Says which of the exchanges that `filter` admits a search cannot read in full, if there are any.
 pub fn unsearched(reader: &mut Reader, filter: &Filter) -> Result<Option<String>, Error> {
-    let marked = reader.with_recovery(|reader| text_index::may_hold(reader, text_index::UNREAD_MARK))?;
+    let marked = reader.with_recovery(|reader| text_index::look_up(reader, &[]))?.1.unread;
     let mut rows = Vec::new();
     for seq in marked.into_iter().rev() {
         let row = reader.with_recovery(|reader| reader.index.row_at(seq))?;
@@ -155,12 +155,9 @@ pub fn search_conversations(
 
 /// Returns the `seq` of every exchange that matches, and perhaps of some that do not.
 fn may_match(reader: &mut Reader, terms: &Terms) -> Result<BTreeSet<u64>, Error> {
-    reader.with_recovery(|reader| {
-        let unindexed = text_index::index_text(reader)?;
-        let each: Vec<BTreeSet<u64>> =
-            terms.folded.iter().map(|term| text_index::may_hold(reader, term)).collect::<Result<_, _>>()?;
-        Ok(&each.into_iter().reduce(|some, others| &some & &others).unwrap_or_default() | &unindexed)
-    })
+    let (mut found, uncovered) = reader.with_recovery(|reader| text_index::look_up(reader, &terms.folded))?;
+    found.extend(uncovered.unindexed);
+    Ok(found)
 }
 
 fn confirm(reader: &mut Reader, seq: u64, terms: &Terms, filter: &Filter) -> Result<Option<Hit>, Error> {

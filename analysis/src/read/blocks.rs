@@ -4,15 +4,12 @@ use std::{io::Read, sync::Arc};
 
 use bytes::Bytes;
 use tapstone_core::{Artifact, Id, Line, block::MAX_BLOCK_BYTES};
-use tapstone_store::Position;
 
 use super::{Reader, Scope, block_cache::CheckedBlock};
-use crate::Error;
+use crate::{Error, rows::unless_erased};
 
-/// Returns the index's key for an artifact that is inside a block.
-pub(crate) fn inside_key(id: Id) -> i64 {
-    i64::from_be_bytes(std::array::from_fn(|at| id.0[at]))
-}
+/// Nearly every entry that the index names as a user has the artifact.
+const MAX_USERS_TRIED: usize = 16;
 
 impl Reader {
     /// Gives `line` the artifacts in its detail block. If the block is erased or damaged they stay unknown, and whoever
@@ -49,13 +46,16 @@ impl Reader {
         self.block(block)?.bytes_of(id).ok_or(Error::Missing(id))
     }
 
-    /// Returns the artifact `id` from the latest block that has it inside, if there is one.
+    /// Returns the artifact `id` from a block that has it inside, if there is one.
     pub(crate) fn find_inside(&mut self, id: Id) -> Result<Option<Bytes>, Error> {
-        let number =
-            |column| self.index.number(&format!("SELECT {column} FROM inside WHERE key = ?"), [inside_key(id)]);
-        let Some((segment, offset)) = number("segment")?.zip(number("at")?) else { return Ok(None) };
-        let line = self.snapshot.line_at(Position { segment: segment as u64, offset: offset as u64 })?;
-        let block = Line::read(&line).ok().and_then(|line| line.block).ok_or(Error::Stale)?;
-        Ok(self.block(block.id)?.bytes_of(id))
+        for seq in self.index.users_of(id, MAX_USERS_TRIED)? {
+            for at in self.lines_of_row(&self.index.row_at(seq)?)? {
+                let block = self.bare_line(at)?.block.map(|block| unless_erased(self.block(block.id)));
+                if let Some(bytes) = block.transpose()?.flatten().and_then(|block| block.bytes_of(id)) {
+                    return Ok(Some(bytes));
+                }
+            }
+        }
+        Ok(None)
     }
 }

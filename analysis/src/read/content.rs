@@ -6,16 +6,11 @@ use bytes::Bytes;
 use tapstone_core::{Artifact, Id, Place, Retention};
 use tapstone_store::{Location, MAX_UNCHUNKED_BYTES};
 
-use super::Reader;
-use crate::{Error, index::Index};
+use super::{Reader, Workers};
+use crate::{Error, index::content_key};
 
 /// The largest artifact that [`Reader::content`] returns. [`Reader::open_content`] has no limit.
 const MAX_BYTES_IN_MEMORY: u64 = 64 << 20;
-
-/// Returns the index's key for a pack member. The key only narrows the search: the member's header and hash decide.
-pub(crate) fn member_key(id: Id) -> i64 {
-    id.0[..6].iter().fold(0, |key, &byte| key << 8 | i64::from(byte)) - (1 << 47)
-}
 
 impl Reader {
     /// Opens an artifact, after checking the hash of all of its bytes.
@@ -79,24 +74,44 @@ impl Reader {
         if let Some(time) = self.erasure_of(id)? {
             return Err(Error::Erased(time));
         }
+        if let Some(pack) = self.last_pack
+            && let Ok(content) = self.stored_at(id, self.index.places_in(pack, id)?)
+        {
+            return Ok(content);
+        }
+        loop {
+            let found = self.stored_at(id, self.index.places_of(id)?);
+            if found.is_ok() {
+                return found;
+            }
+            if let Some(object) = self.snapshot.open_object(id)? {
+                return Ok(Box::new(object));
+            }
+            let has_more_places = self.scope.is_partial() && self.locate_some(&mut Workers::default())?;
+            if !has_more_places {
+                return if self.snapshot.is_outdated() { Err(Error::Stale) } else { found };
+            }
+        }
+    }
+
+    fn stored_at(&mut self, id: Id, places: Vec<Location>) -> Result<Box<dyn Read + Send>, Error> {
         let mut problem = Error::Missing(id);
-        for place in self.index.places_of(id)? {
+        for place in places {
             match self.snapshot.open_member(id, place, &mut |chunk| self.index.places_of(chunk)) {
-                Ok(Some(content)) => return Ok(content),
+                Ok(Some(content)) => {
+                    self.last_pack = Some(place.pack);
+                    return Ok(content);
+                }
                 Ok(None) if self.has_moved(id, place) => problem = Error::Stale,
                 Ok(None) => {}
                 Err(error) => problem = error,
             }
         }
-        match self.snapshot.open_object(id)? {
-            Some(object) => Ok(Box::new(object)),
-            None if self.snapshot.is_outdated() => Err(Error::Stale),
-            None => Err(problem),
-        }
+        Err(problem)
     }
 
     /// Returns whether a pack or an object seems to hold `id`, without reading it.
-    pub(super) fn is_stored(&self, id: Id) -> Result<bool, Error> {
+    pub(crate) fn is_stored(&self, id: Id) -> Result<bool, Error> {
         Ok(!self.index.places_of(id)?.is_empty() || self.snapshot.has_object(id))
     }
 
@@ -119,20 +134,12 @@ impl Reader {
         }
     }
 
-    /// Returns whether the pack was rewritten since the index noted `place`. Keys are compared because a mistyped id
-    /// may share its key with the member there. A pack that is gone is not the index's fault.
+    /// Returns whether the index and the snapshot disagree on what is at `place`. Keys are compared because a mistyped
+    /// id may share its key with the member there.
     fn has_moved(&mut self, id: Id, place: Location) -> bool {
-        self.snapshot.member_at(place).is_ok_and(|found| found.map(member_key) != Some(member_key(id)))
-    }
-}
-
-impl Index {
-    fn places_of(&self, id: Id) -> Result<Vec<Location>, Error> {
-        let sql = "SELECT name, at FROM member JOIN pack ON pack = n WHERE key = ? LIMIT 1000";
-        let place = |row: &rusqlite::Row<'_>| {
-            let pack = row.get::<_, String>(0)?.parse().map_err(|()| Error::Stale)?;
-            Ok(Location { pack, offset: row.get::<_, i64>(1)? as u64 })
-        };
-        self.db.prepare_cached(sql)?.query_and_then([member_key(id)], place)?.collect()
+        match self.snapshot.member_at(place) {
+            Ok(found) => found.map(content_key) != Some(content_key(id)),
+            Err(error) => error.is_not_found(),
+        }
     }
 }

@@ -19,15 +19,22 @@ impl Reader {
     }
 
     pub(crate) fn erasure_of(&self, id: Id) -> Result<Option<Micros>, Error> {
-        if !self.mark.has_erasures {
+        if self.mark.last_erasure.is_none() {
             return Ok(None);
         }
         Ok(self.index.number("SELECT time FROM erased WHERE id = ? AND NOT is_back", [id.0])?.map(Micros))
     }
 
+    /// Returns whether an erasure after `record` has taken `id`.
+    pub(crate) fn was_erased_after(&self, id: Id, record: &Record) -> Result<bool, Error> {
+        let seq = record.anchor().seq;
+        let sql = "SELECT time FROM erased WHERE id = ? AND seq > ?";
+        Ok(self.mark.last_erasure > Some(seq) && self.index.number(sql, params![id.0, seq as i64])?.is_some())
+    }
+
     /// Marks as erased each artifact of `record` that is still in the ledger only because other records use it.
     pub(crate) fn hide_erased(&self, record: &mut Record) -> Result<(), Error> {
-        if !self.mark.has_erasures {
+        if self.mark.last_erasure < Some(record.anchor().seq) {
             return Ok(());
         }
         let seq = record.anchor().seq as i64;
@@ -48,12 +55,12 @@ impl Reader {
     /// Returns whether an earlier erasure chose this exchange.
     pub(crate) fn was_chosen(&self, exchange: Tag) -> Result<bool, Error> {
         let sql = "SELECT time FROM chosen WHERE id = ?";
-        Ok(self.mark.has_erasures && self.index.number(sql, [exchange.0.to_be_bytes()])?.is_some())
+        Ok(self.mark.last_erasure.is_some() && self.index.number(sql, [exchange.0.to_be_bytes()])?.is_some())
     }
 
     /// Returns a call's conversation and previous call, if an erasure record has preserved them.
     pub(crate) fn noted_link(&self, call: Tag) -> Result<Option<(Tag, Option<Tag>)>, Error> {
-        if !self.mark.has_erasures {
+        if self.mark.last_erasure.is_none() {
             return Ok(None);
         }
         let tag = |sql| Ok::<_, Error>(self.index.number(sql, [call.0.to_be_bytes()])?.map(|it| Tag(it as u64)));
@@ -63,10 +70,10 @@ impl Reader {
 
     /// Notes in the index what `record` erases or stores again. Records must come in the order of the chain.
     pub(crate) fn note_fates(&mut self, record: &Record) -> Result<(), Error> {
-        let db = &self.index.db;
+        let db = self.index.db();
         let seq = record.anchor().seq as i64;
         if let Some(erasure) = record.get::<Erasure>() {
-            self.mark.has_erasures = true;
+            self.mark.last_erasure = Some(record.anchor().seq);
             for id in erasure.chosen_exchanges {
                 db.prepare_cached("INSERT OR REPLACE INTO chosen VALUES (?, ?, ?)")?.execute(params![
                     id.0.to_be_bytes(),
@@ -92,7 +99,7 @@ impl Reader {
                     ])?;
                     db.prepare_cached("DELETE FROM absent WHERE id = ?")?.execute([id.0])?;
                 }
-                Fate::Kept(artifact) if self.mark.has_erasures => {
+                Fate::Kept(artifact) if self.mark.last_erasure.is_some() => {
                     db.prepare_cached("UPDATE erased SET is_back = true WHERE id = ?")?.execute([artifact.id.0])?;
                 }
                 _ => {}

@@ -25,7 +25,8 @@ impl Reader {
             let sql = "SELECT DISTINCT conversation FROM entry WHERE conversation BETWEEN ? AND ? LIMIT 2";
             let range = [only.first.0.to_be_bytes(), only.last.0.to_be_bytes()];
             let found = self.with_recovery(|reader| {
-                let mut ids = reader.index.db.prepare_cached(sql)?;
+                let db = reader.index.db();
+                let mut ids = db.prepare_cached(sql)?;
                 Ok(ids.query_map(range, |row| row.get::<_, [u8; 8]>(0))?.collect::<Result<Vec<_>, _>>()?)
             })?;
             conversation = found.first().copied().filter(|_| found.len() == 1);
@@ -43,7 +44,7 @@ impl Reader {
         let chosen = format!("{of_session} AND {of_conversation} {of_ids} AND +seq <= {}", self.last_listed);
         let sql = sql.replace("{chosen}", &chosen);
         self.priced_rows(
-            &format!("SELECT value FROM entry WHERE {sql} LIMIT {PAGE}"),
+            &format!("SELECT seq FROM entry WHERE {sql} LIMIT {PAGE}"),
             params![seq, filter.session, conversation],
         )
     }
@@ -85,7 +86,7 @@ impl Reader {
 
     /// Returns the entry that starts at the record `seq`.
     pub fn entry_at(&mut self, seq: u64) -> Result<Entry, Error> {
-        let rows = self.priced_rows("SELECT value FROM entry WHERE seq = ?", params![seq as i64])?;
+        let rows = self.priced_rows("SELECT seq FROM entry WHERE seq = ?", params![seq as i64])?;
         rows.into_iter()
             .next()
             .map(|row| row.entry)
@@ -105,9 +106,9 @@ impl Reader {
         Ok(self.non_exchanges()?.into_iter().filter(|entry| filter.admits(entry)).collect())
     }
 
-    pub(super) fn other_rows(&mut self) -> Result<Vec<Row>, Error> {
-        let sql = "SELECT value FROM entry INDEXED BY entry_other WHERE NOT is_exchange AND seq <= ? ORDER BY seq";
-        self.with_recovery(|reader| reader.index.values(sql, [reader.last_listed as i64]))
+    pub(crate) fn other_rows(&mut self) -> Result<Vec<Row>, Error> {
+        let sql = "SELECT seq FROM entry INDEXED BY entry_other WHERE NOT is_exchange AND seq <= ? ORDER BY seq";
+        self.with_recovery(|reader| reader.index.rows(sql, [reader.last_listed as i64]))
     }
 
     /// Returns every gap, run and lone event, oldest first.
@@ -133,7 +134,7 @@ impl Reader {
             if row.ended && filter.admits(&row.entry) { visit(row.entry) } else { Ok(()) }
         };
         for seq in waiting {
-            let rows = self.priced_rows("SELECT value FROM entry WHERE seq = ?", params![seq as i64])?;
+            let rows = self.priced_rows("SELECT seq FROM entry WHERE seq = ?", params![seq as i64])?;
             for row in rows {
                 consider(row)?;
             }
@@ -153,11 +154,11 @@ impl Reader {
             if typed == "last" { Some(0) } else { typed.strip_prefix("last~").and_then(|n| n.parse::<u32>().ok()) };
         let mut found: Vec<Row> = match (back, IdPrefix::of(&typed).filter(|_| !typed.is_empty())) {
             (Some(back), _) => {
-                let sql = "SELECT value FROM entry WHERE +is_exchange ORDER BY seq DESC LIMIT 1 OFFSET ?";
+                let sql = "SELECT seq FROM entry WHERE +is_exchange ORDER BY seq DESC LIMIT 1 OFFSET ?";
                 self.priced_rows(sql, params![back])?
             }
             (None, Some(IdPrefix { first, last })) => {
-                let sql = "SELECT value FROM entry WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 6";
+                let sql = "SELECT seq FROM entry WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 6";
                 self.priced_rows(sql, params![first.0.to_be_bytes(), last.0.to_be_bytes()])?
             }
             (None, None) => {

@@ -54,7 +54,7 @@ impl Reader {
     }
 
     /// Returns a line without its detail block.
-    pub(super) fn bare_line(&mut self, at: LineRef) -> Result<Line, Error> {
+    pub(crate) fn bare_line(&mut self, at: LineRef) -> Result<Line, Error> {
         let line = Line::read(&self.snapshot.line_at(at.position())?);
         line.ok().filter(|line| at.is_of(line)).ok_or(Error::Stale)
     }

@@ -8,7 +8,9 @@ mod blocks;
 mod catch_up;
 mod content;
 mod erased;
+mod line_rows;
 mod listing;
+mod locate;
 mod messages;
 mod part;
 mod parts;
@@ -20,6 +22,7 @@ mod socket;
 mod text;
 mod tree;
 mod verified;
+mod workers;
 
 pub use listing::{EntryCursor, Follower};
 pub use parts::MessageParts;
@@ -33,12 +36,15 @@ pub(crate) use listing::RowCursor;
 pub(crate) use resent::{HistoryCache, read_what_is_new};
 pub(crate) use socket::{each_socket_message, upgrade_protocols};
 pub(crate) use text::{SearchableText, searchable_text, searchable_text_with, texts_of_call, texts_of_message};
+pub(crate) use workers::{SHARE, Workers};
+
+use std::{sync::Arc, time::Duration};
 
 use rusqlite::ToSql;
 use tapstone_adapters::secrets::{Redactor, redactor};
-use tapstone_core::Micros;
+
 use tapstone_core::{Anchor, Tag};
-use tapstone_store::{Ledger, Snapshot};
+use tapstone_store::{Ledger, PackName, Snapshot};
 
 use crate::{
     Error,
@@ -58,14 +64,14 @@ pub struct Progress {
 pub struct Reader {
     pub(crate) ledger: Ledger,
     pub(crate) snapshot: Snapshot,
-    pub(crate) index: Index,
+    pub(crate) index: Arc<Index>,
     blocks: block_cache::BlockCache,
     pub(crate) mark: Mark,
     /// Receives progress reports, and `None` when the work is over.
     pub(crate) progress: Box<dyn FnMut(Option<Progress>) + Send>,
     pub(crate) scope: Scope,
     /// Entries that begin after this `seq` are not listed.
-    last_listed: u64,
+    pub(crate) last_listed: u64,
     new_pass: fn() -> Box<dyn BodyPass>,
     /// Whether catching up also derives facts from the bodies.
     pub(crate) derives: bool,
@@ -75,6 +81,15 @@ pub struct Reader {
     /// Masks the secrets in the calls, turns, excerpts and bodies that are fetched for display.
     pub redactor: Redactor,
     has_rebuilt: bool,
+    /// The pack that had the last content, and so most likely has the next.
+    last_pack: Option<PackName>,
+    /// The packs whose members the index does not list yet, each with the offset to read from. The next is the last.
+    unlocated: Vec<(PackName, u64)>,
+    pub(crate) may_use_workers: bool,
+    /// This reader works for another, and leaves any trouble with the index to that one.
+    is_helper: bool,
+    /// Called between two transactions on the index, to give other work a turn.
+    pub(crate) pause: Box<dyn FnMut() + Send>,
 }
 
 /// A pass over the bodies of new exchanges, which adds to their rows. `derive` has the one implementation.
@@ -96,6 +111,15 @@ pub(crate) enum Scope {
     Run {
         run: Tag,
     },
+    /// The entries that begin among the newest records.
+    Recent,
+}
+
+impl Scope {
+    /// Returns whether the reader sees only the end of the ledger, and so reads a pack only when it needs to.
+    fn is_partial(self) -> bool {
+        matches!(self, Self::Run { .. } | Self::Recent)
+    }
 }
 
 impl Reader {
@@ -107,9 +131,19 @@ impl Reader {
         new_pass: fn() -> Box<dyn BodyPass>,
         progress: Box<dyn FnMut(Option<Progress>) + Send>,
     ) -> Result<Self, Error> {
-        Ok(Self {
-            snapshot: Snapshot::take(&ledger)?,
-            ledger,
+        Ok(Self::of(Snapshot::take(&ledger)?, index.into(), scope, new_pass, progress))
+    }
+
+    fn of(
+        snapshot: Snapshot,
+        index: Arc<Index>,
+        scope: Scope,
+        new_pass: fn() -> Box<dyn BodyPass>,
+        progress: Box<dyn FnMut(Option<Progress>) + Send>,
+    ) -> Self {
+        Self {
+            ledger: snapshot.ledger().clone(),
+            snapshot,
             index,
             blocks: block_cache::BlockCache::new(),
             mark: Mark::default(),
@@ -123,7 +157,24 @@ impl Reader {
             redactor: redactor().clone(),
             prices: Prices::current(),
             has_rebuilt: false,
-        })
+            last_pack: None,
+            unlocated: Vec::new(),
+            may_use_workers: !scope.is_partial(),
+            is_helper: false,
+            pause: Box::new(|| std::thread::sleep(Duration::from_millis(3))),
+        }
+    }
+
+    /// Returns a reader for another thread, which sees what this one sees.
+    fn helper(&self) -> Self {
+        let helper = Self::of(self.snapshot.fork(), self.index.clone(), self.scope, self.new_pass, Box::new(drop));
+        Self { is_helper: true, ..helper }
+    }
+
+    fn keep_up_with(&mut self, main: &Self) {
+        self.snapshot.see_as(&main.snapshot);
+        self.index = main.index.clone();
+        self.mark = main.mark.clone();
     }
 
     pub fn has_prices(&self) -> bool {
@@ -154,7 +205,7 @@ impl Reader {
         if !self.skips_deriving {
             self.ensure_derived()?;
         }
-        let mut rows: Vec<Row> = self.with_recovery(|reader| reader.index.values(sql, params))?;
+        let mut rows: Vec<Row> = self.with_recovery(|reader| reader.index.rows(sql, params))?;
         for row in &mut rows {
             self.price(row);
         }
@@ -170,11 +221,6 @@ impl Reader {
     pub fn first_damage(&self) -> Option<u64> {
         let absent = self.index.number("SELECT min(seq) FROM absent", []).ok().flatten();
         self.mark.first_damage.into_iter().chain(absent.map(|seq| seq as u64)).min()
-    }
-
-    /// Returns a time before which no content is left that an erasure could take, or `None` if none is left at all.
-    pub(crate) fn oldest_content(&self) -> Option<Micros> {
-        self.mark.oldest_content
     }
 
     pub fn ledger(&self) -> &Ledger {

@@ -37,9 +37,23 @@ impl Reader {
         Ok(true)
     }
 
+    /// Returns whether the chain's end is accounted for, and each entry from the record `seq` on is whole.
+    pub(crate) fn is_sound_from(&mut self, seq: u64) -> Result<bool, Error> {
+        self.last_listed = self.mark.head_seq();
+        let others = self.other_rows()?;
+        let everything = Filter::default();
+        let mut rows = RowCursor::new(seq - 1, &everything);
+        while let Some(row) = rows.next(self)? {
+            if !self.is_sound(&row)? {
+                return Ok(false);
+            }
+        }
+        Ok(self.first_damage().is_none() && self.has_accounted_end(&others)?)
+    }
+
     /// Returns whether nothing shows that a segment or the end of the ledger is gone or torn, unless a marker explains
     /// it.
-    fn has_accounted_end(&mut self, others: &[Row]) -> Result<bool, Error> {
+    pub(crate) fn has_accounted_end(&mut self, others: &[Row]) -> Result<bool, Error> {
         let mut runs: HashSet<Tag> = self.unsettled_runs().iter().map(|(run, _)| *run).collect();
         let has_markers = !runs.is_empty();
         for row in others {

@@ -50,19 +50,24 @@ impl Reader {
         Ok(())
     }
 
-    /// Visits every record as [`Self::each_line`] would, with the artifacts of each detail block that is not erased.
-    pub(crate) fn each_record(
+    /// Visits each record of an entry, with the artifacts of each detail block that can be read.
+    pub(crate) fn each_record_of(
         &mut self,
+        row: &Row,
         mut visit: impl FnMut(&mut Self, &Record) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        self.each_line(|reader, _, mut line| {
-            reader.with_recovery(|reader| reader.attach_block(&mut line))?;
-            line.records.iter().try_for_each(|record| visit(reader, record))
-        })
+        for at in self.lines_of_row(row)? {
+            let mut line = self.with_recovery(|reader| {
+                let mut line = reader.bare_line(at)?;
+                reader.attach_block(&mut line).map(|()| line)
+            })?;
+            line.records.drain(..).try_for_each(|record| visit(self, &record))?;
+        }
+        Ok(())
     }
 
     /// Returns all lines of an entry, in the order of the chain.
-    pub(super) fn lines_of_row(&mut self, row: &Row) -> Result<Vec<LineRef>, Error> {
+    pub(crate) fn lines_of_row(&mut self, row: &Row) -> Result<Vec<LineRef>, Error> {
         let sql = "SELECT value FROM further_line WHERE entry = ? ORDER BY seq";
         let mut lines: Vec<LineRef> =
             self.with_recovery(|reader| reader.index.values(sql, [row.entry.seq() as i64]))?;
@@ -96,8 +101,8 @@ impl Reader {
     pub fn entry_naming(&mut self, id: Id) -> Result<Option<(Entry, DerivedEvent)>, Error> {
         let mut before = i64::MAX;
         loop {
-            let sql = "SELECT value FROM entry WHERE seq < ? ORDER BY seq DESC LIMIT 256";
-            let rows: Vec<Row> = self.with_recovery(|reader| reader.index.values(sql, [before]))?;
+            let sql = "SELECT seq FROM entry WHERE seq < ? ORDER BY seq DESC LIMIT 256";
+            let rows: Vec<Row> = self.with_recovery(|reader| reader.index.rows(sql, [before]))?;
             let Some(oldest) = rows.last() else { return Ok(None) };
             before = oldest.entry.seq() as i64;
             for row in rows {

@@ -148,8 +148,10 @@ impl Index {
             }
             let (fitting, rest) = hashes.split_at(hashes.len().min(TILE as usize - tile.len()));
             tile.extend(fitting);
-            let mut put = self.db.prepare_cached("INSERT OR REPLACE INTO tile VALUES (?, ?, ?)")?;
-            put.execute(params![level, n as i64, index::encode(&tile)])?;
+            self.execute(
+                "INSERT OR REPLACE INTO tile VALUES (?, ?, ?)",
+                params![level, n as i64, index::encode(&tile)],
+            )?;
             if tile.len() as u64 == TILE {
                 self.append_hashes(level + 1, n, &[root_of(&tile)])?;
             }

@@ -126,3 +126,11 @@ pub fn unless_erased<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
         other => other.map(Some),
     }
 }
+
+/// Turns the error for damaged or missing content into `None`, for work that goes on around damage.
+pub fn unless_damaged<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
+    match read {
+        Err(error) if error.is_damage() => Ok(None),
+        other => other.map(Some),
+    }
+}

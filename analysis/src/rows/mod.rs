@@ -14,7 +14,7 @@ mod period;
 mod tokens;
 mod warning;
 
-pub use detail::{Detail, Direction, HttpMessage, unless_erased};
+pub use detail::{Detail, Direction, HttpMessage, unless_damaged, unless_erased};
 pub use entry::{Entry, EntryJson, Event, Gap, Run};
 pub use exchange::{Exchange, Outcome};
 pub use filter::{BadFilter, Filter, IdPrefix, Pattern, StatusRange};

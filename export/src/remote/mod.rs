@@ -19,7 +19,7 @@ use crate::{Error, error::refuse, platform::path_in_url};
 
 pub use access::Access;
 pub use pull::{Pulled, ledgers_at, pull};
-pub use push::{Pushed, is_up_to_date, push};
+pub use push::{Pushed, push};
 
 pub struct Store {
     url: String,

@@ -136,7 +136,7 @@ fn try_pull(store: &Store, folder: &str, root: &Path, options: &Options) -> Resu
         if gone.iter().chain(&fetched).any(|name| local.contains_key(*name) && !name.starts_with("runs/"))
             && root.join("cache").symlink_metadata().is_ok_and(|found| found.is_dir())
         {
-            platform::clear_cache(&root.join("cache")).map_err(at(root))?;
+            platform::clear_cache(&root.join("cache"), &[]).map_err(at(root))?;
         }
         fetched.sort_by_key(|name| name.starts_with("events/"));
         fetched.iter().try_for_each(|name| fs::rename(incoming.join(name), root.join(name))).map_err(at(root))?;

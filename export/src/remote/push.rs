@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use tapstone_analysis::Reader;
+use tapstone_analysis::{Reader, VerifiedReader};
 use tapstone_core::{Hasher, Id, event::LedgerCreated};
 use tapstone_store::{Ledger, Listing, Snapshot};
 
@@ -73,6 +73,7 @@ pub fn push(root: &Path, store: &Store) -> Result<Pushed, Error> {
     let pushed = Pushed { url: store.url_of(&id), ..Pushed::default() };
     let plan = Plan::new(&ledger, &local, &pushed.url, &remote)?;
     check_sealed_packs(&ledger, &plan)?;
+    check_new_lines(root, &plan)?;
 
     let mut push = Push { store, id, remote, sent: BTreeSet::new(), pushed };
     let format = format!("{}\n", ledger.format());
@@ -101,19 +102,6 @@ pub fn push(root: &Path, store: &Store) -> Result<Pushed, Error> {
     Ok(push.pushed)
 }
 
-/// Returns whether the store's copy has all of the ledger, so that a push would send and delete no evidence.
-pub fn is_up_to_date(root: &Path, store: &Store) -> Result<bool, Error> {
-    let ledger = Ledger::open(root)?;
-    let local = Listing::take(&ledger)?;
-    let (id, _) = identity(root, &local)?;
-    let remote = store.backend.list(&id).map_err(store.failed(&id))?;
-    let Plan { artifacts, segments, rewritten, outdated } = Plan::new(&ledger, &local, &store.url_of(&id), &remote)?;
-    Ok(artifacts.is_empty()
-        && rewritten.is_empty()
-        && outdated.is_empty()
-        && segments.iter().all(|it| it.upload.is_none()))
-}
-
 /// Returns the ledger's id, and the format in which it was created.
 fn identity(root: &Path, local: &Listing) -> Result<(String, Option<u64>), Error> {
     let first = local.segments.first().map(|segment| segment.record_at(0)).transpose()?;
@@ -136,6 +124,12 @@ fn check_sealed_packs(ledger: &Ledger, plan: &Plan<'_>) -> Result<(), Error> {
         snapshot.check_members(pack)?;
     }
     Ok(())
+}
+
+/// Checks that the lines which the store does not have yet are in the chain, and that their content is all there.
+fn check_new_lines(root: &Path, plan: &Plan<'_>) -> Result<(), Error> {
+    let Some(first) = plan.segments.iter().find(|segment| segment.upload.is_some()) else { return Ok(()) };
+    Ok(VerifiedReader::check_from(root, first.first_seq)?)
 }
 
 impl Push<'_> {

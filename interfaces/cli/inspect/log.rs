@@ -10,9 +10,15 @@ use tapstone_analysis::{Entry, Exchange, Filter, Follower, Outcome, Reader};
 use tapstone_config::Settings;
 use tapstone_supervisor::{console, platform};
 
-use crate::{exit::Result, flags::Filters, open::with_reader};
+use crate::{
+    exit::{self, Result},
+    flags::Filters,
+    open::with_reader,
+};
 
 pub const DEFAULT_LIMIT: usize = 50;
+/// How many records are read when there is no index to rely on.
+const RECENT_RECORDS: u64 = 2000;
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
@@ -35,9 +41,17 @@ pub struct Args {
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
     let filter = args.filters.read()?;
+    let limit = args.limit.or((!args.all && !args.json).then_some(DEFAULT_LIMIT));
+    if let Some(limit) = limit.filter(|_| filter.is_empty() && !args.json && !args.follow)
+        && let Some(page) = newest_without_index(settings, limit)
+    {
+        console::note(format!(
+            "these are the newest {limit}. The index is not built yet, so warnings that rest on much earlier calls are missing"
+        ));
+        return exit::print(|out| page.iter().try_for_each(|entry| print(out, entry, false)));
+    }
     with_reader(settings, |reader, out| {
         warn_of_interrupted_runs(reader);
-        let limit = args.limit.or((!args.all && !args.json).then_some(DEFAULT_LIMIT));
         let mut page = limit.map(|limit| reader.newest(&filter, limit.saturating_add(1))).transpose()?;
         let left_out = match &mut page {
             Some(page) if Some(page.len()) > limit => Some(page.remove(0)),
@@ -65,6 +79,14 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
             }
         }
     })
+}
+
+/// Returns the newest entries of a large ledger whose index is far behind, unless only the index can give them.
+fn newest_without_index(settings: &Settings, limit: usize) -> Option<Vec<Entry>> {
+    let mut reader = Reader::open_recent(&settings.ledger, RECENT_RECORDS).filter(|it| it.first_damage().is_none())?;
+    let page = reader.newest(&Filter::default(), limit).ok().filter(|page| page.len() == limit)?;
+    warn_of_interrupted_runs(&reader);
+    Some(page)
 }
 
 fn warn_of_interrupted_runs(reader: &Reader) {

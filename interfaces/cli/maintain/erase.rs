@@ -50,12 +50,10 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     }
     let filter = args.filters.read()?;
     let mut reader = erasure::open_ledger(settings, &args.confirmation)?;
-    let mut request = ErasureRequest::default();
-    if filter.is_empty() {
-        reader.skip_deriving();
-    } else if args.secrets {
-        request.within = Some(filter.clone());
-    } else {
+    let mut request = ErasureRequest { finishes: args.finish, ..ErasureRequest::default() };
+    if args.secrets {
+        request.within = Some(filter.clone()).filter(|filter| !filter.is_empty());
+    } else if !filter.is_empty() {
         for entry in reader.entries(&filter) {
             if let Some(exchange) = entry?.as_exchange() {
                 request.ids.push(exchange.id);
@@ -86,5 +84,5 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         request.unsearched = leaks.unreadable;
     }
     request.keep_shared = args.keep_shared.unwrap_or(true);
-    erasure::carry_out(reader, &request, &args.confirmation, !args.confirmation.yes)
+    erasure::carry_out(&mut reader, &request, &args.confirmation, !args.confirmation.yes)
 }

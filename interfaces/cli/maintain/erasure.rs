@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::ensure;
 use tapstone_adapters::terminal;
-use tapstone_analysis::{Entry, Erased, ErasureRequest, Plan, VerifiedReader, settle_for_erasure};
+use tapstone_analysis::{Entry, Erased, ErasureRequest, Plan, Reader, settle_for_erasure};
 use tapstone_config::Settings;
 use tapstone_supervisor::console;
 
@@ -12,7 +12,7 @@ use crate::{
     confirm::confirm,
     exit::{self, Result, usage},
     inspect::log,
-    open,
+    progress::Meter,
 };
 
 const MAX_LISTED: usize = 50;
@@ -23,27 +23,22 @@ pub const RECORD_PREFIX: &str = "record-";
 pub struct Confirmation {
     /// Say what would go, and change nothing
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
     /// Do not ask first (prune never does)
     #[arg(long, short)]
     pub yes: bool,
 }
 
-pub fn open_ledger(settings: &Settings, confirmation: &Confirmation) -> Result<VerifiedReader> {
+pub fn open_ledger(settings: &Settings, confirmation: &Confirmation) -> Result<Reader> {
     if !confirmation.dry_run {
         settle_for_erasure(&settings.ledger)?;
     }
-    open::verified_reader(&settings.ledger)
+    Ok(Reader::open(&settings.ledger, Meter::for_index())?)
 }
 
-pub fn carry_out(
-    mut reader: VerifiedReader,
-    request: &ErasureRequest,
-    confirmation: &Confirmation,
-    must_ask: bool,
-) -> Result {
+pub fn carry_out(reader: &mut Reader, request: &ErasureRequest, confirmation: &Confirmation, must_ask: bool) -> Result {
     let planned = reader.plan_erasure(request)?;
-    drop(reader);
+
     let plan = planned.plan();
     exit::print(|out| print_plan(out, plan))?;
     let mut is_thorough = plan.is_thorough();
@@ -53,7 +48,7 @@ pub fn carry_out(
         if must_ask && !(plan.erasure.artifacts.is_empty() && plan.erasure.exchanges.is_empty()) {
             require_consent()?;
         }
-        let erased = planned.carry_out()?;
+        let erased = planned.carry_out(reader)?;
         let head = erased.head.map(|head| head.to_string()).unwrap_or_default();
         let hashes = if plan.leaves_hashes {
             "Records of formats 1 and 2 keep its hashes, so short content can be guessed. "
@@ -66,11 +61,6 @@ pub fn carry_out(
     }
     warn_of_what_is_left(plan);
     Ok(exit::passed(is_thorough))
-}
-
-pub fn report_nothing() -> Result {
-    exit::print(|out| writeln!(out, "{}\nNothing was erased.", Plan::default().extent()))?;
-    Ok(exit::passed(true))
 }
 
 fn require_consent() -> Result<()> {
@@ -91,7 +81,18 @@ fn warn_of_what_came_since(erased: &Erased) {
     }
 }
 
-fn warn_of_what_is_left(plan: &Plan) {
+pub fn warn_of_what_is_left(plan: &Plan) {
+    if plan.damaged > 0 {
+        let artifacts = terminal::count(plan.damaged as u64, "damaged artifact");
+        console::warn(format!(
+            "this includes {artifacts}. Erasing does not excuse damage, so `tapstone verify` still fails"
+        ));
+    }
+    if plan.has_lost_records {
+        console::note(
+            "some records are damaged or missing, so the text may still be in their content; see `tapstone verify`",
+        );
+    }
     if plan.in_use > 0 {
         let artifacts = terminal::count(plan.in_use as u64, "artifact");
         console::note(format!(

@@ -4,10 +4,11 @@ use bytesize::ByteSize;
 use tapstone_adapters::terminal;
 use tapstone_analysis::{ErasureRequest, Period};
 use tapstone_config::{Settings, refuse_ambiguous_age};
+use tapstone_store::Ledger;
 use tapstone_supervisor::console;
 
 use super::erasure::{self, Confirmation};
-use crate::exit::{Result, Usage, usage};
+use crate::exit::{self, Result, Usage, usage};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
@@ -35,24 +36,41 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
             terminal::local_time(time)
         ));
     }
-    let request = ErasureRequest {
+    let mut request = ErasureRequest {
         unused_since: period.since,
         keep_bytes: args.max_content_size.map(|size| size.0),
-        keep_on_disk: args.max_ledger_size.map(|size| size.0),
         ..Default::default()
     };
-    if tapstone_analysis::has_nothing_to_prune(&settings.ledger, &request) {
-        return erasure::report_nothing();
+    let mut reader = erasure::open_ledger(settings, &args.confirmation)?;
+    let Some(ByteSize(limit)) = args.max_ledger_size else {
+        return erasure::carry_out(&mut reader, &request, &args.confirmation, false);
+    };
+    let (records, content) = reader.ledger().bytes_on_disk()?;
+    if args.confirmation.dry_run {
+        request.free_bytes = (records + content).checked_sub(limit).filter(|excess| *excess > 0);
+        console::note("this is an estimate. A real run compresses the ledger first, and stops as soon as it fits");
     }
-    let reader = erasure::open_ledger(settings, &args.confirmation)?;
-    if let Some(limit) = request.keep_on_disk
-        && let (records, _) = reader.ledger().bytes_on_disk()?
-        && records > limit
-    {
-        let records = ByteSize(records);
+    if args.confirmation.dry_run || request.unused_since.is_some() || request.keep_bytes.is_some() {
+        let status = erasure::carry_out(&mut reader, &request, &args.confirmation, false)?;
+        if args.confirmation.dry_run {
+            return Ok(status);
+        }
+    }
+    if records + content > limit {
+        tapstone_store::compact(&Ledger::create(&settings.ledger)?)?;
+    }
+    let shrunk = reader.shrink_to(limit)?;
+    let outcome = if shrunk.plan.is_empty() { "Nothing was erased." } else { "Erased." };
+    exit::print(|out| {
+        writeln!(out, "{}\n{outcome} The ledger takes {}.", shrunk.plan.extent(), ByteSize(shrunk.size))
+    })?;
+    erasure::warn_of_what_is_left(&shrunk.plan);
+    if shrunk.size > limit {
+        let records = ByteSize(reader.ledger().bytes_on_disk()?.0);
         console::warn(format!(
-            "the records alone take {records}, and are never erased; `tapstone compact` compresses them"
+            "it cannot fit into {}: the records alone take {records}, and are never erased. Raise the limit, or start a new ledger",
+            ByteSize(limit)
         ));
     }
-    erasure::carry_out(reader, &request, &args.confirmation, false)
+    Ok(exit::passed(true))
 }

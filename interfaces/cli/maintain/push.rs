@@ -8,7 +8,7 @@ use tapstone_supervisor::console;
 
 use crate::{
     exit::{self, Result},
-    open, verification,
+    open,
 };
 
 #[derive(clap::Args)]
@@ -19,10 +19,6 @@ pub struct Args {
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
     let store = open::store(&args.url, settings)?;
-    // Damage explains a failure here better than the plan does, and the push itself reports any other cause.
-    if !remote::is_up_to_date(&settings.ledger, &store).unwrap_or(false) {
-        verification::require_intact(&settings.ledger)?;
-    }
     let pushed = remote::push(&settings.ledger, &store)?;
     console::note(format!("pushed {} ({})", terminal::count(pushed.files, "file"), ByteSize(pushed.bytes)));
     if !cfg!(feature = "parquet") {

@@ -207,7 +207,7 @@ mod tests {
             let mut snapshot = Snapshot::take(&ledger).unwrap();
             let mut stored = std::collections::HashMap::new();
             for pack in snapshot.packs() {
-                for member in snapshot.members(pack, 0).unwrap().0 {
+                for member in snapshot.members(pack, 0).unwrap().members {
                     let at = tapstone_store::Location { pack, offset: member.offset };
                     let opened = snapshot.open_member::<tapstone_store::Error>(member.id, at, &mut |_| Ok(Vec::new()));
                     if let Some(mut content) = opened.unwrap() {

@@ -16,7 +16,7 @@ use tapstone_core::{
     Anchor, Artifact, Line, NewEvent, Tag,
     event::{Declaration, RunStarted, Typed},
 };
-use tapstone_verify::{Options, Report, VerifiedLedger, verify_ledger};
+use tapstone_verify::{Options, Report, verify_ledger};
 
 use self::simulated_disk::SimulatedDisk;
 use crate::{
@@ -259,11 +259,7 @@ fn a_power_cut_at_any_step_of_an_erasure_loses_nothing_else() {
         whole_run(folder.path(), &promised);
         let ledger = Ledger::open(folder.path()).unwrap();
         let erasure = erasure_of(folder.path(), &[ERASED_MEMBER, ERASED_IN_CHUNKS], promised.get());
-        let erase = || {
-            promised.set(
-                delete_content(&VerifiedLedger::check(ledger.root(), &mut |_, _| ()).unwrap(), &erasure).unwrap().head,
-            )
-        };
+        let erase = || promised.set(delete_content(&ledger, &erasure, || ledger.clear_cache(&[])).unwrap().head);
         assert!(cut_everywhere(folder.path(), promised.clone(), 0, true, &erase) > 80);
         assert!(sound(folder.path(), promised.get(), "erased").unsettled.is_empty());
         assert!(!holds_erased_bytes(folder.path()));
@@ -275,7 +271,7 @@ fn erasure_of(root: &Path, lengths: &[u64], planned_at: Option<Anchor>) -> Erasu
     let mut snapshot = Snapshot::take(&Ledger::open(root).unwrap()).unwrap();
     let mut stored = HashMap::new();
     for pack in snapshot.packs() {
-        let members = snapshot.members(pack, 0).unwrap().0;
+        let members = snapshot.members(pack, 0).unwrap().members;
         stored.extend(members.into_iter().map(|member| (member.id, Location { pack, offset: member.offset })));
     }
     let mut erasure = Erasure { planned_at, reason: "erase", ..Default::default() };
@@ -304,11 +300,11 @@ fn a_power_cut_at_any_step_of_an_erasure_beside_a_writer_loses_nothing_else() {
     for len in [ERASED_IN_CHUNKS, 5000, ERASED_MEMBER] {
         promised.set(commit_note(&mut writer, clock, len, vec![filler(len); len as usize]));
     }
-    let verified = VerifiedLedger::check(folder.path(), &mut |_, _| ()).unwrap();
+    let ledger = Ledger::open(folder.path()).unwrap();
     let erasure = erasure_of(folder.path(), &[ERASED_MEMBER, ERASED_IN_CHUNKS], promised.get());
     let writer = RefCell::new(writer);
     let erase_and_go_on = || {
-        promised.set(delete_content(&verified, &erasure).unwrap().head);
+        promised.set(delete_content(&ledger, &erasure, || ledger.clear_cache(&[])).unwrap().head);
         // The writer had stored these bytes in a pack that has been rewritten since.
         promised.set(commit_note(&mut writer.borrow_mut(), clock, 1, vec![filler(5000); 5000]));
     };

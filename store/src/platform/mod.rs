@@ -23,8 +23,10 @@ pub fn with_slashes(relative: &Path) -> String {
 }
 
 /// Deletes what a ledger's `cache/` holds, though other processes may be using it.
-pub fn clear_cache(cache: &Path) -> io::Result<()> {
-    let paths: Vec<_> = fs::read_dir(cache)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+pub fn clear_cache(cache: &Path, kept: &[std::path::PathBuf]) -> io::Result<()> {
+    let mut paths: Vec<_> = fs::read_dir(cache)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+    let kept: std::collections::HashSet<_> = kept.iter().collect();
+    paths.retain(|path| !kept.contains(path));
     let _no_commits = hold_off_indexing(&paths)?;
     for path in paths.iter().filter(|path| !path.ends_with(".gitignore")) {
         let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());

@@ -14,8 +14,12 @@ use super::{
 use crate::{
     Error,
     read::{Reader, RowCursor},
-    rows::{Detail, Entry, Filter},
+    rows::{Detail, Entry, Filter, unless_damaged},
 };
+
+/// A body that this many other entries use is sure to be spared for one of them.
+const MAX_SHARERS_CHECKED: usize = 16;
+const MAX_IDS_WITH_NEIGHBOURS: usize = 16;
 
 /// The entries that an erasure is meant for.
 #[derive(Default)]
@@ -24,6 +28,8 @@ pub(super) struct Chosen {
     ids: HashSet<Tag>,
     /// The `seq` of each chosen event that belongs to no exchange or run.
     events: HashSet<u64>,
+    /// The `seq` of each chosen entry.
+    pub seqs: BTreeSet<u64>,
     /// The chosen entries' artifacts, except for heads and the like.
     pub bodies: HashSet<Id>,
     /// The artifacts in which a search term was found. They go even if other lines of format 1 or 2 use them.
@@ -36,7 +42,7 @@ pub(super) struct Chosen {
 
 impl Chosen {
     pub fn is_empty(&self) -> bool {
-        self.ids.is_empty() && self.events.is_empty()
+        self.seqs.is_empty()
     }
 
     pub fn has(&self, record: &Record) -> bool {
@@ -48,6 +54,7 @@ impl Chosen {
             Some(id) => self.ids.insert(id),
             None => self.events.insert(entry.seq()),
         };
+        self.seqs.insert(entry.seq());
         self.holders.extend(inspection.holders);
         if inspection.in_stream {
             self.streams.extend(entry.id());
@@ -68,22 +75,42 @@ pub(super) fn entries(
         return Ok(chosen);
     }
     let mut chosen_turns = HashSet::new();
+    let mut related = BTreeSet::from_iter(request.events.iter().copied());
+    let mut conversations = HashSet::new();
     for id in ids {
         let row = reader.index.row(*id)?.ok_or_else(|| Error::NotFound(format!("nothing has the id {id}")))?;
+        related.insert(row.entry.seq());
+        if ids.len() <= MAX_IDS_WITH_NEIGHBOURS {
+            related.extend(neighbours(reader, row.entry.seq())?);
+        }
+        conversations.extend(row.entry.as_exchange().and_then(|exchange| exchange.conversation));
         let detail = reader.read_row(row)?;
         chosen_turns.extend(turns(reader, &detail)?);
+    }
+    for conversation in conversations {
+        let calls =
+            reader.index.numbers("SELECT seq FROM entry WHERE conversation = ?", [conversation.0.to_be_bytes()])?;
+        related.extend(calls.into_iter().map(|seq| seq as u64));
     }
     let ids: HashSet<&Tag> = ids.iter().collect();
     let mut inspector = Inspector::new(terms);
     let everything = Filter::default();
-    let mut rows = RowCursor::new(0, &everything);
-    while let Some(row) = rows.next(reader)? {
+    let mut all = RowCursor::new(0, &everything);
+    // A text may be anywhere. Without one, only the named entries, their conversations and their neighbours are read.
+    let mut next = |reader: &mut Reader| match terms.is_empty() {
+        true => related.pop_first().map(|seq| reader.index.row_at(seq)).transpose(),
+        false => all.next(reader),
+    };
+    while let Some(row) = next(reader)? {
         if !row.ended {
             chosen.growing.insert(row.entry.seq());
         }
         let detail = reader.read_row(row)?;
         let is_looked_at = request.within.as_ref().is_none_or(|filter| filter.admits(&detail.entry));
-        let inspection = if is_looked_at { inspector.inspect(reader, &detail)? } else { Inspection::default() };
+        let inspection = match is_looked_at {
+            true => unless_damaged(inspector.inspect(reader, &detail))?.unwrap_or_else(Inspection::of_damage),
+            false => Inspection::default(),
+        };
         plan.media += if inspection.is_found() { 0 } else { inspection.media };
         let is_named =
             detail.entry.id().map_or_else(|| request.events.contains(&detail.entry.seq()), |id| ids.contains(&id));
@@ -109,6 +136,21 @@ pub(super) fn entries(
     Ok(chosen)
 }
 
+/// Returns the nearest entries after `seq` and before it. They may repeat its messages without being linked to it.
+fn neighbours(reader: &Reader, seq: u64) -> Result<impl Iterator<Item = u64> + use<>, Error> {
+    const MOST: i64 = 200;
+    const MOST_BYTES: i64 = 32 << 20;
+    let side = |comparison: &str, order: &str| {
+        let sql = format!(
+            "SELECT seq FROM (SELECT seq, total(content_bytes) OVER (ORDER BY seq {order}) AS bytes FROM
+                (SELECT seq, content_bytes FROM entry WHERE seq {comparison} ? ORDER BY seq {order} LIMIT ?))
+             WHERE bytes <= ?"
+        );
+        reader.index.numbers(&sql, [seq as i64, MOST, MOST_BYTES])
+    };
+    Ok(side(">", "ASC")?.into_iter().chain(side("<", "DESC")?).map(|seq| seq as u64))
+}
+
 /// The entries of format 3 that were not chosen, but have the same bytes as a chosen entry.
 #[derive(Default)]
 pub(super) struct Sharers {
@@ -120,21 +162,24 @@ pub(super) struct Sharers {
 
 pub(super) fn sharers(reader: &mut Reader, chosen: &Chosen, keep_shared: bool) -> Result<Sharers, Error> {
     let mut sharers = Sharers::default();
-    if chosen.bodies.is_empty() {
-        return Ok(sharers);
+    let mut users = BTreeSet::new();
+    let most = if keep_shared { chosen.seqs.len() + MAX_SHARERS_CHECKED } else { usize::MAX };
+    for id in &chosen.bodies {
+        users.extend(reader.index.users_of(*id, most)?);
     }
-    reader.each_record(|_, record| {
-        if record.block().is_some() && !chosen.has(record) {
-            for id in bodies_of(record).filter(|id| chosen.bodies.contains(id)) {
-                match record.owner() {
-                    _ if keep_shared => sharers.spared.insert(id),
-                    Some(owner) => sharers.erased.ids.insert(owner),
-                    None => sharers.erased.events.insert(record.anchor().seq),
-                };
+    for seq in &users - &chosen.seqs {
+        let row = reader.index.row_at(seq)?;
+        reader.each_record_of(&row, |_, record| {
+            for id in bodies_of(record).filter(|id| record.block().is_some() && chosen.bodies.contains(id)) {
+                if keep_shared {
+                    sharers.spared.insert(id);
+                } else {
+                    sharers.erased.add(&row.entry, Inspection::default());
+                }
             }
-        }
-        Ok(())
-    })?;
+            Ok(())
+        })?;
+    }
     Ok(sharers)
 }
 
@@ -176,7 +221,7 @@ pub(super) fn others_among(
 
 /// Returns a hash of each turn of a call. System prompts are left out, since every call of an application repeats them.
 fn turns(reader: &mut Reader, detail: &Detail) -> Result<Vec<Id>, Error> {
-    let Some(call) = reader.read_call(detail)? else { return Ok(Vec::new()) };
+    let Some(call) = unless_damaged(reader.read_call(detail))?.flatten() else { return Ok(Vec::new()) };
     let turns = call.messages.iter().chain(&call.answer).filter(|turn| !["system", "developer"].contains(&&*turn.role));
     let texts = turns.map(|turn| fold(turn.text.as_bytes())).filter(|text| !text.is_empty());
     // Ollama's `context` repeats the earlier turns as token ids.

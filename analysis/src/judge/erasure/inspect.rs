@@ -94,6 +94,12 @@ impl SearchTerms {
         is_found.get()
     }
 
+    pub fn are_in_stream(&self, bytes: impl Read) -> bool {
+        let is_found = Cell::new(false);
+        self.search("", &is_found).read(bytes, &[]);
+        is_found.get()
+    }
+
     fn note(&self, view: &View<'_>, is_found: &Cell<bool>) {
         if is_found.get() {
             return;
@@ -114,6 +120,9 @@ impl SearchTerms {
 }
 
 impl Inspection {
+    pub fn of_damage() -> Self {
+        Self { unread_reason: Some("its content is damaged".into()), ..Self::default() }
+    }
     pub fn is_found(&self) -> bool {
         self.in_stream || !self.holders.is_empty()
     }

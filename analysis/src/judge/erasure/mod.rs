@@ -1,41 +1,47 @@
 //! Plans and carries out the erasure of content.
 //!
-//! [`VerifiedReader::plan_erasure`] chooses entries (`choose`), searches them in every form in which a command could
-//! show them (`inspect`), and works out which artifacts go with them (`uses`). Only a plan made from a verified ledger
-//! can be carried out, and the store then deletes the bytes.
+//! [`Reader::plan_erasure`] chooses entries (`choose`, `age`), searches them in every form in which a command could show
+//! them (`inspect`), and works out which artifacts go with them (`uses`). It reads only those entries and the others that
+//! share their content, unless a text is looked for or there may be `leftovers`. The store then deletes the bytes.
 
+mod age;
 mod choose;
 mod inspect;
+mod leftovers;
 mod plan;
+mod shrink;
 mod uses;
 
 pub use plan::{ErasureRequest, Plan};
+pub use shrink::Shrunk;
 
-use std::{collections::BTreeSet, path::Path};
+use std::{
+    collections::{BTreeSet, HashSet},
+    path::Path,
+};
 
 use tapstone_adapters::{
     secrets::{Scanner, Secret},
     text::Matcher,
 };
 use tapstone_core::{Anchor, Micros, Tag, event::ErasureReason};
-use tapstone_store::{Clock, Ledger, Snapshot};
-use tapstone_verify::VerifiedLedger;
+use tapstone_store::{Ledger, PackName, Snapshot};
 
 use self::{
     inspect::{Inspector, SearchTerms},
+    leftovers::Signs,
     uses::Uses,
 };
 use crate::{
     Error,
     query::CallCursor,
-    read::{Reader, RowCursor, VerifiedReader},
+    read::{Reader, RowCursor},
     rows::{Entry, Filter},
 };
 
-/// A plan that was made from a verified ledger, and can be carried out only on that ledger.
+/// A plan, with what it takes to carry it out.
 pub struct PlannedErasure {
     plan: Plan,
-    verified: VerifiedLedger,
     terms: SearchTerms,
     /// The `seq` of each entry that had not ended.
     growing: BTreeSet<u64>,
@@ -63,26 +69,27 @@ impl PlannedErasure {
     }
 
     /// Deletes the planned content. Runs may go on recording meanwhile.
-    pub fn carry_out(&self) -> Result<Erased, Error> {
-        let deleted = tapstone_store::delete_content(&self.verified, &self.plan.erasure)?;
+    pub fn carry_out(&self, reader: &mut Reader) -> Result<Erased, Error> {
+        let ledger = reader.ledger.clone();
+        let forget = || reader.refresh().and_then(|()| reader.index.clear_rest_of_cache(&ledger));
+        let deleted = tapstone_store::delete_content(&ledger, &self.plan.erasure, forget)?;
         let recorded_again = deleted.recorded_again.intersection(&self.plan.meant).count();
         let may_be_newer = deleted.has_grown && !self.terms.is_empty();
-        let newer_holders = if may_be_newer { self.newer_holders()? } else { Vec::new() };
+        let newer_holders = if may_be_newer { self.newer_holders(reader)? } else { Vec::new() };
         Ok(Erased { head: deleted.head, recorded_again, newer_holders })
     }
 
-    fn newer_holders(&self) -> Result<Vec<Entry>, Error> {
+    fn newer_holders(&self, reader: &mut Reader) -> Result<Vec<Entry>, Error> {
         let mut holders = Vec::new();
-        let mut reader = Reader::open(self.verified.root(), drop)?;
-        let planned_at = self.verified.head().map_or(0, |head| head.seq);
+        let planned_at = self.plan.erasure.planned_at.map_or(0, |head| head.seq);
         let mut inspector = Inspector::new(&self.terms);
         let first = self.growing.first().map_or(planned_at, |seq| seq - 1);
         let everything = Filter::default();
         let mut rows = RowCursor::new(first, &everything);
-        while let Some(row) = rows.next(&mut reader)? {
+        while let Some(row) = rows.next(reader)? {
             if row.entry.seq() > planned_at || self.growing.contains(&row.entry.seq()) {
                 let detail = reader.read_row(row)?;
-                let inspection = inspector.inspect(&mut reader, &detail)?;
+                let inspection = inspector.inspect(reader, &detail)?;
                 if inspection.is_found() || inspection.unread_reason.is_some() {
                     holders.push(detail.entry);
                 }
@@ -90,19 +97,6 @@ impl PlannedErasure {
         }
         Ok(holders)
     }
-}
-
-/// Returns the microseconds since the last record that is at least a day old, if a wrong clock could explain so long a
-/// silence. Younger records do not count, since a wrong clock would have dated them too.
-fn clock_jump(reader: &mut Reader) -> Result<Option<i64>, Error> {
-    const DAY: i64 = 86_400_000_000;
-    let now = Clock::start().now().wall.0;
-    let mut last = None;
-    reader.each_line(|_, _, line| {
-        last = last.max(Some(line.last().time.0).filter(|time| *time <= now - DAY));
-        Ok::<_, Error>(())
-    })?;
-    Ok(last.map(|last| now - last).filter(|silence| *silence > 8 * DAY))
 }
 
 /// Returns the links between the calls of each conversation that one of `exchanges` is in, except for links that an
@@ -146,18 +140,7 @@ pub fn secrets_in(
     Ok(holders)
 }
 
-/// Returns true if the index shows that pruning would take nothing, which saves verifying the ledger.
-pub fn has_nothing_to_prune(root: &Path, request: &ErasureRequest) -> bool {
-    let Some(reader) = Reader::open_if_indexed(root).filter(|_| request.keep_bytes.is_none()) else { return false };
-    let fits = |limit| reader.ledger().bytes_on_disk().is_ok_and(|(records, content)| records + content <= limit);
-    let oldest_allowed = request.unused_since.unwrap_or(Micros(i64::MIN + 1));
-    reader.first_damage().is_none()
-        && reader.unsettled_runs().iter().all(|(_, is_alive)| *is_alive)
-        && reader.oldest_content().is_none_or(|oldest| oldest >= oldest_allowed)
-        && request.keep_on_disk.is_none_or(fits)
-}
-
-/// Recovers the runs that have died, so that an erasure can name their torn bytes. Call this before verifying.
+/// Recovers the runs that have died, so that an erasure can name their torn bytes. Call this before planning.
 pub fn settle_for_erasure(root: &Path) -> Result<(), Error> {
     let snapshot = Snapshot::take(&Ledger::open(root)?)?;
     if snapshot.unsettled_runs().iter().any(|(_, is_alive)| !is_alive) {
@@ -166,9 +149,25 @@ pub fn settle_for_erasure(root: &Path) -> Result<(), Error> {
     Ok(())
 }
 
-impl VerifiedReader {
+/// Returns the packs that hold nothing of what the plan erases.
+fn unaffected_packs(reader: &Reader, plan: &Plan) -> Result<HashSet<PackName>, Error> {
+    let mut packs = reader.index.packs()?;
+    packs.retain(|_, pack| pack.goes_on_at.is_none() && (plan.erasure.keeps_chunks || !pack.has_chunks));
+    for artifact in &plan.erasure.artifacts {
+        for place in reader.index.places_of(artifact.id)? {
+            packs.remove(&place.pack);
+        }
+    }
+    Ok(packs.into_keys().collect())
+}
+
+impl Reader {
     pub fn plan_erasure(&mut self, request: &ErasureRequest) -> Result<PlannedErasure, Error> {
-        let verified = self.whole().ok_or(Error::Changed)?.clone();
+        self.with_recovery(|reader| reader.plan(request))
+    }
+
+    fn plan(&mut self, request: &ErasureRequest) -> Result<PlannedErasure, Error> {
+        let planned_at = self.head();
         let matchers = [Matcher::new(&request.containing), Matcher::exact(&request.secrets)];
         let matchers = matchers.into_iter().collect::<Option<_>>().ok_or(Error::NothingToLookFor)?;
         let terms = SearchTerms { matchers, ..SearchTerms::default() };
@@ -178,17 +177,37 @@ impl VerifiedReader {
         let seen: BTreeSet<u64> =
             plan.chosen.iter().chain(plan.unread.iter().map(|(entry, _)| entry)).map(Entry::seq).collect();
         plan.unread.extend(request.unsearched.iter().filter(|(entry, _)| !seen.contains(&entry.seq())).cloned());
-        let is_pruning = request.unused_since.is_some() || request.keep_bytes.or(request.keep_on_disk).is_some();
+        let is_pruning = request.unused_since.is_some() || request.keep_bytes.or(request.free_bytes).is_some();
 
-        plan.distrusted_jump = if request.distrusts_clock { clock_jump(self)? } else { None };
-        let unused_since = request.unused_since.map(|time| Micros(time.0 - plan.distrusted_jump.unwrap_or(0)));
-        let request = &ErasureRequest { unused_since, ..request.clone() };
+        plan.distrusted_jump = if request.distrusts_clock { age::clock_jump(self)? } else { None };
+        let by_time = request.unused_since.map(|time| (Micros(time.0 - plan.distrusted_jump.unwrap_or(0)), 0));
+        let oldest_kept = by_time.max(request.free_bytes.map(|bytes| age::age_that_frees(self, bytes)).transpose()?);
+        let until =
+            if request.keep_bytes.is_some() { Some(Micros(i64::MAX)) } else { oldest_kept.map(|(time, _)| time) };
+        let mut seqs = until.map(|time| age::entries_before(self, time)).transpose()?.unwrap_or_default();
+        seqs.extend(chosen.seqs.iter().chain(&sharers.erased.seqs));
 
-        let uses = Uses::gather(self, &chosen, &sharers, &terms)?;
-        plan.records_with_text = uses.lines_with_text;
-        uses.decide(self, request, &mut plan)?;
+        let signs = Signs::of(self)?;
+        let mut uses = Uses::new(&chosen, &sharers, &terms);
+        let mut reads_all = !terms.is_empty() || request.finishes || signs.has_unfinished_erasure;
+        if !reads_all {
+            uses.gather(self, &seqs)?;
+            let takes_some = uses.decide(request, oldest_kept, &mut plan);
+            reads_all = signs.has_crash && (takes_some || uses.is_aimed());
+        }
+        if reads_all {
+            uses.gather_all(self)?;
+            uses.decide(request, oldest_kept, &mut plan);
+            uses.add_leftovers(self, signs.has_lost_records, &mut plan)?;
+        }
+        uses.finish(self, &mut plan)?;
+        if reads_all {
+            plan.erasure.keeps_chunks = false;
+        } else {
+            plan.erasure.unaffected = unaffected_packs(self, &plan)?;
+        }
+        plan.has_lost_records = signs.has_lost_records && !terms.is_empty();
         plan.erasure.chosen = plan.chosen.iter().filter_map(Entry::id).collect();
-        plan.erasure.uses = uses::losses(self, &plan.erasure.artifacts)?;
         let mut exchanges = BTreeSet::from_iter(plan.erasure.uses.iter().map(|(id, _)| *id));
         // An exchange is erased even if all of its bytes stay for others.
         for exchange in plan.chosen.iter().filter_map(Entry::as_exchange).filter(|it| !chosen.growing.contains(&it.seq))
@@ -202,8 +221,8 @@ impl VerifiedReader {
         if !is_pruning {
             plan.sharing = choose::others_among(self, &plan.erasure.exchanges, &chosen, &sharers)?;
         }
-        plan.erasure.planned_at = self.head();
+        plan.erasure.planned_at = planned_at;
         plan.erasure.reason = if is_pruning { ErasureReason::Prune.word() } else { ErasureReason::Erase.word() };
-        Ok(PlannedErasure { plan, verified, terms, growing: chosen.growing })
+        Ok(PlannedErasure { plan, terms, growing: chosen.growing })
     }
 }

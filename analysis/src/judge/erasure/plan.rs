@@ -31,8 +31,10 @@ pub struct ErasureRequest {
     pub distrusts_clock: bool,
     /// The oldest content, until no more than this many bytes are left.
     pub keep_bytes: Option<u64>,
-    /// The oldest content, until the ledger is likely to take no more than this many bytes on the disk.
-    pub keep_on_disk: Option<u64>,
+    /// The oldest content, which takes at most about this many bytes on the disk.
+    pub free_bytes: Option<u64>,
+    /// Whatever an interrupted erasure has left.
+    pub finishes: bool,
     /// Spare content that something outside the erasure also uses, unless it holds one of the texts.
     pub keep_shared: bool,
 }
@@ -53,6 +55,10 @@ pub struct Plan {
     pub in_use: usize,
     /// The artifacts that go because they were asked for, and not for their age or because a crash left them.
     pub(super) meant: HashSet<Id>,
+    /// How many of the artifacts are damaged. They go as far as they can be found, and `verify` goes on reporting them.
+    pub damaged: usize,
+    /// Some records are damaged or missing, so nothing is known of their content.
+    pub has_lost_records: bool,
     /// Lines of format 1 or 2 name some of what goes, and so keep its hashes.
     pub leaves_hashes: bool,
     /// How many records have a text in their facts, which cannot be erased.
@@ -84,6 +90,6 @@ impl Plan {
 
     /// Returns whether the texts are known to be gone from the whole ledger once the plan has been carried out.
     pub fn is_thorough(&self) -> bool {
-        self.records_with_text == 0 && self.in_use == 0 && self.unread.is_empty()
+        self.records_with_text == 0 && self.in_use == 0 && self.unread.is_empty() && !self.has_lost_records
     }
 }

@@ -1,24 +1,21 @@
 //! Decides which artifacts to erase, given who uses each. Equal bytes are stored once, so an artifact can have many
 //! users.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use std::collections::HashSet;
 use tapstone_core::{
-    Artifact, Id, Micros, Record, Retention, Tag,
-    erasure::{Fate, fates},
+    Artifact, Id, Record, Retention, Tag,
     event::{Event, Role},
 };
+use tapstone_store::MAX_UNCHUNKED_BYTES;
 
 use super::{
+    age::Age,
     choose::{Chosen, Sharers, is_common},
     inspect::SearchTerms,
     plan::{ErasureRequest, Plan},
 };
-use crate::{Error, read::Reader};
-
-/// When an exchange or event began, and the `seq` of its first record.
-type Age = (Micros, u64);
+use crate::{Error, index::Row, read::Reader, rows::unless_damaged};
 
 /// What the chain says of one stored artifact.
 #[derive(Default)]
@@ -45,16 +42,21 @@ struct Use {
     is_torn: bool,
     /// The artifact holds a run's retention rules, and is nobody's content.
     is_rules: bool,
+    exchanges: Vec<Tag>,
+    /// The artifacts that this block lists as stored.
+    listed: Vec<Id>,
 }
 
-pub(super) struct Uses {
+pub(super) struct Uses<'a> {
+    /// Each artifact here has been seen with all of its users.
     by_id: HashMap<Id, Use>,
-    /// Whether to erase bytes that belong to no exchange. They could be a copy of anything, so they go whenever
-    /// something is chosen or searched for.
-    takes_leftovers: bool,
-    pub lines_with_text: u64,
-    /// The chosen bytes that stay for other exchanges of format 3.
-    spared: HashSet<Id>,
+    chosen: &'a Chosen,
+    sharers: &'a Sharers,
+    terms: &'a SearchTerms,
+    /// The `seq` of each line that has a text in its facts.
+    lines_with_text: HashSet<u64>,
+    /// The artifacts that go, each with its length.
+    gone: BTreeMap<Id, u64>,
 }
 
 /// Returns the record's artifacts that take room of their own. Nearly every exchange has an empty one, which takes
@@ -63,50 +65,56 @@ fn erasable(record: &Record) -> impl Iterator<Item = (&Role, Artifact)> {
     record.members().filter(|(_, artifact)| artifact.retention == Retention::Content && artifact.len > 0)
 }
 
-impl Uses {
-    pub fn gather(reader: &mut Reader, chosen: &Chosen, sharers: &Sharers, terms: &SearchTerms) -> Result<Self, Error> {
-        let takes_leftovers = !chosen.is_empty() || !terms.is_empty();
-        let mut uses =
-            Self { by_id: HashMap::new(), takes_leftovers, lines_with_text: 0, spared: sharers.spared.clone() };
-        let mut last_with_text = None;
-        let mut open = HashMap::new();
-        reader.each_record(|reader, record| {
-            let mut age = (record.time, record.anchor().seq);
-            if let Some(exchange) = record.exchange() {
-                let (began, artifacts) = open.entry(exchange).or_insert((age, Vec::new()));
-                age = *began;
-                artifacts.extend(erasable(record).map(|(_, artifact)| artifact.id));
-                if record.ends() {
-                    open.remove(&exchange);
-                }
-            }
-            let is_a_user = !record.exchange().map_or(Ok(false), |exchange| reader.was_chosen(exchange))?;
-            let is_chosen = chosen.has(record) || sharers.erased.has(record);
-            uses.add(record, age, chosen, is_chosen, is_a_user);
-            if last_with_text != Some(record.anchor()) && names(record).iter().any(|name| terms.are_in(name.as_bytes()))
-            {
-                last_with_text = Some(record.anchor());
-                uses.lines_with_text += 1;
-            }
-            Ok::<_, Error>(())
-        })?;
-        for id in open.into_values().flat_map(|(_, artifacts)| artifacts) {
-            uses.by_id.entry(id).and_modify(|found| found.is_in_use = true);
+impl<'a> Uses<'a> {
+    pub fn new(chosen: &'a Chosen, sharers: &'a Sharers, terms: &'a SearchTerms) -> Self {
+        Self { by_id: HashMap::new(), chosen, sharers, terms, lines_with_text: HashSet::new(), gone: BTreeMap::new() }
+    }
+
+    pub fn gather_all(&mut self, reader: &mut Reader) -> Result<(), Error> {
+        self.by_id.clear();
+        let seqs = reader.index.numbers("SELECT seq FROM entry", [])?;
+        seqs.into_iter().try_for_each(|seq| self.add_row(reader, seq as u64))
+    }
+
+    /// Gathers the artifacts of the entries at `seqs`, with all of their other users.
+    pub fn gather(&mut self, reader: &mut Reader, seqs: &BTreeSet<u64>) -> Result<(), Error> {
+        seqs.iter().try_for_each(|seq| self.add_row(reader, *seq))?;
+        self.by_id.retain(|_, found| !found.is_rules);
+        let ids: HashSet<Id> = self.by_id.keys().copied().collect();
+        let mut others = BTreeSet::new();
+        for (id, _) in self.by_id.iter().filter(|(_, found)| !found.is_block) {
+            others.extend(reader.index.users_of(*id, usize::MAX)?);
         }
-        Ok(uses)
+        others.difference(seqs).try_for_each(|seq| self.add_row(reader, *seq))?;
+        self.by_id.retain(|id, _| ids.contains(id));
+        Ok(())
+    }
+
+    fn add_row(&mut self, reader: &mut Reader, seq: u64) -> Result<(), Error> {
+        let row = reader.index.row_at(seq)?;
+        let is_a_user = !row.entry.as_exchange().map_or(Ok(false), |exchange| reader.was_chosen(exchange.id))?;
+        let mut began = None;
+        reader.each_record_of(&row, |reader, record| {
+            let age = (record.time, record.anchor().seq);
+            let age = if record.exchange().is_some() { *began.get_or_insert(age) } else { age };
+            if names(record).iter().any(|name| self.terms.are_in(name.as_bytes())) {
+                self.lines_with_text.insert(record.anchor().seq);
+            }
+            self.add(reader, &row, record, age, is_a_user)
+        })
     }
 
     /// Notes the artifacts of `record`. `is_a_user` is false if an earlier erasure chose the record's exchange, since
     /// nothing is spared for the sake of such an exchange.
-    fn add(&mut self, record: &Record, age: Age, chosen: &Chosen, is_chosen: bool, is_a_user: bool) {
-        for fate in fates(record) {
-            if let Fate::Erased(id) = fate {
-                self.by_id.remove(&id);
-            }
-        }
+    fn add(&mut self, reader: &Reader, row: &Row, record: &Record, age: Age, is_a_user: bool) -> Result<(), Error> {
+        let chosen = self.chosen;
+        let is_chosen = chosen.has(record) || self.sharers.erased.has(record);
 
         let has_text_in_stream = record.owner().is_some_and(|id| chosen.streams.contains(&id));
         for (role, artifact) in erasable(record) {
+            if reader.was_erased_after(artifact.id, record)? {
+                continue;
+            }
             let found =
                 self.by_id.entry(artifact.id).or_insert_with(|| Use { len: artifact.len, age, ..Use::default() });
             let is_piece = matches!(role, Role::Sent | Role::Received | Role::Stdin | Role::Stdout | Role::Stderr);
@@ -118,6 +126,11 @@ impl Uses {
             found.by_chosen |= chosen.bodies.contains(&artifact.id);
             found.age = found.age.max(age);
             found.holds_text |= chosen.holders.contains(&artifact.id) || (is_piece && has_text_in_stream);
+            found.is_in_use |= record.exchange().is_some() && !row.ended;
+            found.exchanges.extend(record.exchange().filter(|id| found.exchanges.last() != Some(id)));
+            if *role == Role::DetailBlock {
+                found.listed.extend(erasable(record).map(|(_, it)| it.id).filter(|id| *id != artifact.id));
+            }
             found.is_torn |= *role == Role::Torn;
             found.is_rules |= *role == Role::RetentionRules;
             if is_chosen {
@@ -127,17 +140,20 @@ impl Uses {
                 found.by_others_as_common |= is_common(role);
             }
         }
+        Ok(())
     }
 
-    /// Fills in the plan's artifacts, and the counts that explain them.
-    pub fn decide(&self, reader: &mut Reader, request: &ErasureRequest, plan: &mut Plan) -> Result<(), Error> {
-        let by_time = request.unused_since.map(|time| (time, 0));
-        let keep_bytes = [request.keep_bytes, self.content_that_fits(reader, request.keep_on_disk)?];
-        let oldest_kept = by_time.max(keep_bytes.into_iter().flatten().min().and_then(|it| self.oldest_that_fits(it)));
-        let mut gone = BTreeMap::new();
-        plan.spared = self.spared.len();
+    /// Decides which of the artifacts go, and fills in the counts that explain it. Returns whether any does.
+    pub fn decide(&mut self, request: &ErasureRequest, oldest_kept: Option<Age>, plan: &mut Plan) -> bool {
+        let oldest_kept = oldest_kept.max(request.keep_bytes.and_then(|bytes| self.oldest_that_fits(bytes)));
+        self.gone.clear();
+        plan.meant.clear();
+        plan.in_use = 0;
+        plan.scraps = 0;
+        plan.spared = self.sharers.spared.len();
+        plan.records_with_text = self.lines_with_text.len() as u64;
         for (id, found) in &self.by_id {
-            let is_leftover = found.is_torn && self.takes_leftovers;
+            let is_leftover = found.is_torn && self.is_aimed();
             let is_wanted = found.by_chosen && !found.by_others_as_common;
             let is_spared = is_wanted && (found.by_other_block || (found.by_others && request.keep_shared));
             let is_too_old = Some(found.age) < oldest_kept && !found.is_declared_hash;
@@ -148,20 +164,26 @@ impl Uses {
                 if is_meant {
                     plan.meant.insert(*id);
                 }
-                gone.insert(*id, found.len);
-                if !found.is_named {
-                    plan.erasure.unnamed.insert(*id);
-                }
+                self.gone.insert(*id, found.len);
                 plan.leaves_hashes |= found.is_named && !found.is_block && !found.is_torn;
                 plan.scraps += usize::from(found.is_torn);
             } else {
-                plan.spared += usize::from(is_spared && !found.is_rules && !self.spared.contains(id));
+                plan.spared += usize::from(is_spared && !found.is_rules && !self.sharers.spared.contains(id));
             }
         }
+        !self.gone.is_empty()
+    }
+
+    /// Returns whether something is chosen or searched for. Bytes that belong to no exchange could be a copy of it.
+    pub fn is_aimed(&self) -> bool {
+        !self.chosen.is_empty() || !self.terms.is_empty()
+    }
+
+    /// Adds the stored content that no record names. This needs the uses of all entries.
+    pub fn add_leftovers(&mut self, reader: &mut Reader, has_lost_records: bool, plan: &mut Plan) -> Result<(), Error> {
         let mut leftovers = Vec::new();
-        for (id, held) in
-            reader.snapshot.holdings()?.into_iter().filter(|(id, held)| held.len > 0 && !self.by_id.contains_key(id))
-        {
+        let holdings = reader.snapshot.holdings()?.into_iter();
+        for (id, held) in holdings.filter(|(id, held)| held.len > 0 && !self.by_id.contains_key(id)) {
             match reader.erased_at(id)? {
                 Some(_) => plan.erasure.lingering.push(id),
                 None => leftovers.push((id, held)),
@@ -170,30 +192,59 @@ impl Uses {
         // No record names the bodies of an interrupted erasure, so they can be among any leftovers. A live run that
         // still needs one of them stores it again.
         let is_finishing = !plan.erasure.lingering.is_empty();
-        let takes_leftovers = self.takes_leftovers || !gone.is_empty();
+        let takes_leftovers = self.is_aimed() || !self.gone.is_empty();
         for (id, held) in leftovers {
-            if is_finishing {
+            if has_lost_records && !self.holds_text(reader, id, held.len)? {
+                continue;
+            } else if is_finishing {
                 plan.erasure.lingering.push(id);
             } else if takes_leftovers && !held.is_of_live_run {
-                gone.insert(id, held.len);
+                self.gone.insert(id, held.len);
                 plan.scraps += 1;
             } else {
                 continue;
             }
             plan.erasure.unnamed.insert(id);
         }
-        let as_artifact = |(id, len)| Artifact::new(id, len, Retention::Content);
-        plan.erasure.artifacts = gone.into_iter().map(as_artifact).collect();
         Ok(())
     }
 
-    /// Returns how much content, counted uncompressed, is likely to bring the ledger to `limit` bytes on the disk.
-    fn content_that_fits(&self, reader: &Reader, limit: Option<u64>) -> Result<Option<u64>, Error> {
-        let Some(limit) = limit else { return Ok(None) };
-        let (records, content) = reader.ledger().bytes_on_disk()?;
-        let room = limit.saturating_sub(records);
-        let uncompressed: u128 = self.by_id.values().map(|found| u128::from(found.len)).sum();
-        Ok((content > room).then(|| (uncompressed * u128::from(room) / u128::from(content)) as u64))
+    fn holds_text(&self, reader: &mut Reader, id: Id, len: u64) -> Result<bool, Error> {
+        if self.terms.is_empty() {
+            return Ok(false);
+        }
+        let content = unless_damaged(reader.open_content(Artifact::new(id, len, Retention::Content)))?;
+        Ok(content.is_some_and(|content| self.terms.are_in_stream(content)))
+    }
+
+    /// Fills in the plan's artifacts. Each is checked first, since the erasure's record would excuse any damage to it.
+    pub fn finish(self, reader: &mut Reader, plan: &mut Plan) -> Result<(), Error> {
+        let mut in_order = Vec::from_iter(self.gone.keys().filter_map(|id| Some((self.by_id.get(id)?.age, *id))));
+        in_order.sort_unstable();
+        let mut damaged = HashSet::new();
+        for (_, id) in in_order {
+            let artifact = Artifact::new(id, self.gone[&id], Retention::Content);
+            if unless_damaged(reader.open_content(artifact))?.is_none() {
+                damaged.insert(id);
+            }
+        }
+        let erasure = &mut plan.erasure;
+        for (id, len) in self.gone {
+            if let Some(found) = self.by_id.get(&id) {
+                let is_damaged = damaged.contains(&id) || found.listed.iter().any(|id| damaged.contains(id));
+                if is_damaged && !reader.is_stored(id)? && found.was_given_up(reader)? {
+                    continue;
+                }
+                plan.damaged += usize::from(is_damaged);
+                erasure.unnamed.extend((is_damaged || !found.is_named).then_some(id));
+                erasure.uses.extend(found.exchanges.iter().map(|exchange| (*exchange, erasure.artifacts.len() as u32)));
+            }
+            erasure.artifacts.push(Artifact::new(id, len, Retention::Content));
+        }
+        erasure.keeps_chunks = erasure.artifacts.iter().all(|artifact| {
+            artifact.len <= MAX_UNCHUNKED_BYTES || self.by_id.get(&artifact.id).is_some_and(|found| found.is_block)
+        });
+        Ok(())
     }
 
     /// Returns the age from which on all content fits in `bytes`, or `None` if content of every age fits.
@@ -212,21 +263,16 @@ impl Uses {
     }
 }
 
-/// Returns each use of one of `artifacts` by an exchange, as the exchange's id and the artifact's index.
-pub(super) fn losses(reader: &mut Reader, artifacts: &[Artifact]) -> Result<Vec<(Tag, u32)>, Error> {
-    let places: HashMap<Id, u32> = artifacts.iter().map(|artifact| artifact.id).zip(0..).collect();
-    let mut losses = Vec::new();
-    if places.is_empty() {
-        return Ok(losses);
-    }
-    reader.each_record(|_, record| {
-        if let Some(exchange) = record.exchange() {
-            let lost = erasable(record).filter_map(|(_, artifact)| places.get(&artifact.id));
-            losses.extend(lost.map(|place| (exchange, *place)));
+impl Use {
+    /// Returns whether no exchange that uses the artifact is still shown as having it.
+    fn was_given_up(&self, reader: &Reader) -> Result<bool, Error> {
+        for id in &self.exchanges {
+            if reader.index.row(*id)?.is_some_and(|row| row.entry.as_exchange().is_some_and(|it| it.erased.is_none())) {
+                return Ok(false);
+            }
         }
-        Ok::<_, Error>(())
-    })?;
-    Ok(losses)
+        Ok(true)
+    }
 }
 
 /// Returns the facts of a record that are free text, such as a model's name, and not fixed words of the format.

@@ -2,6 +2,7 @@
 
 pub(crate) mod anchoring;
 mod health;
+pub(crate) mod indexing;
 mod metrics;
 pub(crate) mod ollama_probe;
 mod pruning;
@@ -26,7 +27,7 @@ use tapstone_export::{
     remote::Store,
     telemetry::{Collector, Spans},
 };
-use tapstone_recorder::Recorder;
+use tapstone_recorder::{Handle, Recorder};
 
 use self::{
     health::{TaskState, TaskStates},
@@ -161,8 +162,8 @@ impl BackgroundTasks {
         thread.map(drop)
     }
 
-    pub fn start_pruning(&mut self, settings: &Settings, notes: &Printer) -> io::Result<()> {
-        let Some(pruner) = Pruner::new(settings) else { return Ok(()) };
+    pub fn start_pruning(&mut self, settings: &Settings, run: Handle, notes: &Printer) -> io::Result<()> {
+        let Some(pruner) = Pruner::new(settings, run) else { return Ok(()) };
         let task_states = self.task_states.clone();
         self.spawn("prune", notes, Box::new(move |stop, notes| pruner.work(&stop, &notes, &task_states)))
     }

@@ -7,9 +7,10 @@ use std::{
 };
 
 use bytesize::ByteSize;
-use tapstone_analysis::{ErasureRequest, VerifiedReader, settle_for_erasure};
+use tapstone_analysis::{ErasureRequest, Reader, settle_for_erasure};
 use tapstone_config::Settings;
 use tapstone_core::Micros;
+use tapstone_recorder::Handle;
 use tapstone_store::Ledger;
 
 use super::health::{TaskState, TaskStates};
@@ -22,6 +23,7 @@ const RETRY: Duration = Duration::from_secs(600);
 
 pub(crate) struct Pruner {
     ledger: PathBuf,
+    run: Handle,
     /// The readings of the monotonic clock and the wall clock when they last began to keep in step.
     steady_since: (Instant, SystemTime),
     keep_for: Option<Duration>,
@@ -33,12 +35,13 @@ pub(crate) struct Pruner {
 }
 
 impl Pruner {
-    pub fn new(settings: &Settings) -> Option<Self> {
+    pub fn new(settings: &Settings, run: Handle) -> Option<Self> {
         let keep_for = settings.keep_for;
         let keep_at_most = settings.keep_at_most;
         let due = keep_for.map(|_| Instant::now());
         (keep_for.is_some() || keep_at_most.is_some()).then(|| Self {
             ledger: settings.ledger.clone(),
+            run,
             steady_since: (Instant::now(), SystemTime::now()),
             keep_for,
             keep_at_most,
@@ -64,39 +67,42 @@ impl Pruner {
     }
 
     fn prune_if_due(&mut self, notes: &Printer) -> Result<()> {
-        let is_too_large = match self.threshold {
-            Some(threshold) => self.size_now()? > threshold,
-            None => false,
-        };
-        if !is_too_large && self.due.is_none_or(|due| Instant::now() < due) {
-            return Ok(());
+        if let Some(keep_for) = self.keep_for.filter(|_| self.due.is_some_and(|due| Instant::now() >= due)) {
+            let distrusts_clock = !self.has_steady_clock();
+            let unused_since = Some(time_ago(keep_for));
+            self.prune(&ErasureRequest { unused_since, distrusts_clock, ..ErasureRequest::default() }, notes)?;
+            self.due = Some(Instant::now() + interval(keep_for));
         }
-        let distrusts_clock = self.keep_for.is_some() && !self.has_steady_clock();
-        let request = ErasureRequest {
-            unused_since: self.keep_for.map(time_ago),
-            distrusts_clock,
-            keep_on_disk: self.keep_at_most.filter(|_| is_too_large).map(target_size),
-            ..ErasureRequest::default()
-        };
-        self.prune(&request, notes)?;
-        self.due = self.keep_for.map(|keep_for| Instant::now() + interval(keep_for));
-        if let Some(limit) = self.keep_at_most.filter(|_| is_too_large) {
-            self.raise_threshold_if_stuck(limit, notes)?;
+        match self.keep_at_most.zip(self.threshold) {
+            Some((limit, threshold)) if self.size_now()? > threshold => self.shrink(limit, notes),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
-    /// Raises the threshold if the records alone are too large, since pruning again and again would not help.
-    fn raise_threshold_if_stuck(&mut self, limit: u64, notes: &Printer) -> Result<()> {
-        let (records, content) = Ledger::open(&self.ledger)?.bytes_on_disk()?;
-        let is_stuck = records > target_size(limit);
-        if is_stuck && self.threshold == Some(limit) {
-            notes.warn(format_args!(
-                "the records alone take {}, and can never be erased. Raise --keep-at-most, or start a new ledger",
-                ByteSize(records)
-            ));
+    /// Compresses the ledger, and erases only if that is not enough. If the ledger cannot fit, the next try waits until
+    /// it has grown.
+    fn shrink(&mut self, limit: u64, notes: &Printer) -> Result<()> {
+        self.run.roll()?;
+        tapstone_store::compact(&Ledger::create(&self.ledger)?)?;
+        let mut size = self.size_now()?;
+        if size > limit - limit / 10 {
+            let mut reader = Reader::open(&self.ledger, drop)?;
+            let (records, _) = reader.ledger().bytes_on_disk()?;
+            let shrunk = reader.shrink_to(limit - limit.saturating_sub(records) / 5)?;
+            if !shrunk.plan.is_empty() {
+                notes.note(format_args!("pruned {}", shrunk.plan.extent()));
+            }
+            size = shrunk.size;
+            if size > limit && self.threshold == Some(limit) {
+                notes.warn(format_args!(
+                    "the ledger cannot fit into {}: the records alone take {}, and can never be erased. Raise \
+                     --keep-at-most, or start a new ledger",
+                    ByteSize(limit),
+                    ByteSize(records)
+                ));
+            }
         }
-        self.threshold = Some(if is_stuck { (records + content).max(limit) + limit / 10 } else { limit });
+        self.threshold = Some(if size > limit { size + size / 10 } else { limit });
         Ok(())
     }
 
@@ -115,14 +121,12 @@ impl Pruner {
     }
 
     fn prune(&self, request: &ErasureRequest, notes: &Printer) -> Result<()> {
-        if tapstone_analysis::has_nothing_to_prune(&self.ledger, request) {
-            return Ok(());
-        }
         settle_for_erasure(&self.ledger)?;
-        let planned = VerifiedReader::open(&self.ledger, drop)?.plan_erasure(request)?;
+        let mut reader = Reader::open(&self.ledger, drop)?;
+        let planned = reader.plan_erasure(request)?;
         let plan = planned.plan();
         if !plan.is_empty() {
-            planned.carry_out()?;
+            planned.carry_out(&mut reader)?;
         }
         if let Some(jump) = plan.distrusted_jump {
             notes.warn(format_args!(
@@ -146,9 +150,4 @@ fn time_ago(age: Duration) -> Micros {
 /// Returns the time between two prunings, which is the most by which content outlives `--keep-for`.
 fn interval(keep_for: Duration) -> Duration {
     (keep_for / 30).clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600))
-}
-
-/// Returns the size to prune down to. It is below the limit, so that the next pruning is not due at once.
-fn target_size(limit: u64) -> u64 {
-    limit - limit / 5
 }

@@ -15,6 +15,7 @@ use crate::{
     background::{
         BackgroundTasks, PlannedTasks,
         anchoring::Anchoring,
+        indexing::Indexer,
         ollama_probe::{OllamaProbe, RunningProbe},
         warnings::{WarningState, WarningWatcher},
     },
@@ -69,6 +70,7 @@ impl Recording {
         let to_overview = overview.clone();
         let watch = Arc::<WarningState>::default();
         let to_watch = watch.clone();
+        let indexer = Indexer::start(settings.ledger.clone(), notes.clone())?;
         let notify = move |notice| match notice {
             Notice::Exchange(summary) => {
                 if summary.model.is_some() || summary.status == Some(101) {
@@ -81,6 +83,7 @@ impl Recording {
             }
             Notice::Committed(head) => {
                 to_watch.note_commit(head.seq);
+                indexer.note_commit(head.seq);
                 if let Some(anchoring) = &to_anchors {
                     anchoring.advance(head);
                 }
@@ -130,7 +133,7 @@ impl Recording {
 
     /// Applies `keep_for` and `keep_at_most` from now on.
     pub fn start_pruning(&mut self, settings: &Settings) -> Result<()> {
-        Ok(self.background.start_pruning(settings, &self.notes)?)
+        Ok(self.background.start_pruning(settings, self.recorder.handle(), &self.notes)?)
     }
 
     /// Proxies until `stop` completes, calls `then`, finishes writing, and prints the totals and the anchor.
