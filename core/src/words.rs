@@ -91,7 +91,7 @@ open_words! {
     /// How much of each header a run keeps.
     Headers { Masked = "masked", Exact = "exact", Names = "names" }
 
-    GapReason { QueueFull = "queue-full", DiskFailing = "disk-failing", RecorderDied = "recorder-died", Unfollowed = "unfollowed" }
+    GapReason { QueueFull = "queue-full", DiskFailing = "disk-failing", RecorderDied = "recorder-died", Unfollowed = "unfollowed", Damaged = "damaged", RecordsLost = "records-lost" }
 
     /// How a request reached the proxy.
     Via { Reverse = "reverse", Forward = "forward", Tunnel = "tunnel" }
@@ -124,7 +124,7 @@ open_words! {
 
     CallKind { Chat = "chat", Completion = "completion", Embedding = "embedding", Management = "management" }
 
-    ErasureReason { Erase = "erase", Prune = "prune" }
+    ErasureReason { Erase = "erase", Prune = "prune", Size = "size" }
 
     /// Who caused a failure.
     Side { Client = "client", Upstream = "upstream", Recorder = "recorder" }

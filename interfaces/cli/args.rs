@@ -130,7 +130,7 @@ pub enum Command {
     /// Copy the ledger to a store, and print its URL there
     #[command(after_help = "Example:\n  tapstone push s3://evidence/prod")]
     Push(maintain::push::Args),
-    /// Make a read-only copy of a pushed ledger
+    /// Copy, restore or mend a ledger from a store
     #[command(after_help = "Example:\n  tapstone pull s3://evidence/prod copies")]
     Pull(maintain::pull::Args),
     /// Recover interrupted runs and compress the ledger now

@@ -72,6 +72,9 @@ fn dispatch(cli: Cli, sources: Sources) -> exit::Result {
     if cli.reveal {
         tapstone_adapters::secrets::reveal_secrets();
     }
+    if let Some(folder) = &sources.data_folder {
+        tapstone_store::remember_heads_in(folder.join("heads"));
+    }
     tapstone_verify::waiting::on_long_wait(|message| console::note(message));
     // Settings are loaded only by the commands that use them: the hook must exit 0 even if `tapstone.toml` is broken.
     let settings = || load_settings(&sources);

@@ -13,11 +13,7 @@ use tapstone_ingest::EvidenceView;
 use tapstone_supervisor::console;
 use tapstone_verify::Kind;
 
-use crate::{
-    exit::{self, Result},
-    progress::Meter,
-    verification,
-};
+use crate::{exit::Result, progress::Meter, verification};
 
 /// Runs `work` with the ledger open and stdout buffered.
 pub fn with_reader(settings: &Settings, work: impl FnOnce(&mut Reader, &mut dyn Write) -> Result<()>) -> Result {
@@ -60,9 +56,7 @@ pub fn provtrail_file(path: Option<&Path>) -> Option<tapstone_provtrail::Ledger>
         .map(tapstone_provtrail::Ledger::new)
 }
 
-/// Opens the remote store at `url`. A URL that is refused counts as wrong usage.
+/// Opens the remote store at `url`.
 pub fn store(url: &str, settings: &Settings) -> Result<Store> {
-    Store::open(url, &tapstone_supervisor::store_access(url, settings, None)?).or_else(|error| {
-        if matches!(error, tapstone_export::Error::Refused(_)) { exit::usage(error) } else { Err(error.into()) }
-    })
+    Ok(tapstone_supervisor::open_store(url, settings, None)?)
 }

@@ -62,13 +62,25 @@ pub fn global() -> [Arg; 3] {
     .map(|flag| flag.global(true))
 }
 
+pub fn encrypt_to() -> Arg {
+    list("encrypt_to", "RECIPIENT", "Encrypt the content in the store to this age public key")
+}
+
+pub fn identity() -> Arg {
+    value("identity", "FILE", "The age secret key, to read an encrypted store")
+}
+
 /// Returns the flags of `serve` and `ollama`, which may run for months and so can also prune.
 pub fn service() -> Vec<Arg> {
     let mut flags = recording();
     flags.extend([
         value("keep_for", "TIME", "Erase content once it is this old, as in 30d. The records stay").help_heading(KEPT),
-        value("keep_at_most", "SIZE", "Erase the oldest content when the ledger takes more than this on the disk")
-            .help_heading(KEPT),
+        value(
+            "keep_at_most",
+            "SIZE",
+            "Drop the oldest content when the ledger takes more than this on the disk. A store keeps its copy",
+        )
+        .help_heading(KEPT),
     ]);
     flags
 }
@@ -100,6 +112,9 @@ pub fn recording() -> Vec<Arg> {
         list("allow_host", "NAME", "Another name by which clients may address us, besides local ones; * matches anything").help_heading(REMOTE),
         value("push", "URL", "Keep a copy in this store: s3://BUCKET/PREFIX or file:///PATH").help_heading(FLEET),
         value("push_every", "TIME", "How often, besides at the stop [default: 1m]").help_heading(FLEET),
+        encrypt_to().help_heading(FLEET),
+        identity().help_heading(FLEET).hide_short_help(true),
+        value("alert", "COMMAND", "Run this on a gap, a failing disk or push, damage, or a secret that was sent. It gets JSON on stdin").help_heading(FLEET),
         value("otlp", "URL", "Send a span for each exchange to this OTLP/HTTP collector, or with `env` to the one in OTEL_EXPORTER_OTLP_ENDPOINT").help_heading(FLEET),
         switch("otlp_content", "Put URLs, prompts and answers in the spans").help_heading(FLEET),
         value("metrics", "ADDR", "Serve /metrics and /healthz at this address").help_heading(FLEET),

@@ -7,6 +7,9 @@ use std::{
 };
 
 use tapstone_adapters::terminal;
+use tapstone_config::Settings;
+use tapstone_core::Anchor;
+use tapstone_store::Ledger;
 use tapstone_verify::{Options, Report, Verdict, Violation, tlog::Published};
 
 use crate::{
@@ -29,7 +32,20 @@ pub fn verify_against(path: &Path, options: &Options, published: &[Published]) -
 
 /// Verifies `path` and fails on any violation, for commands that must not go on with damaged evidence.
 pub fn require_intact(path: &Path) -> Result<Report> {
-    let report = verify_against(path, &Options::default(), &[])?;
+    require_intact_up_to(path, Vec::new())
+}
+
+/// Returns the records that the ledger at `path` is known to have had: the head that was remembered for it, and the
+/// last line of its own anchor file.
+pub fn last_seen(settings: &Settings, path: &Path) -> Vec<Anchor> {
+    let remembered = Ledger::open(path).ok().and_then(|ledger| ledger.last_seen()).map(|seen| seen.anchor);
+    let anchored = tapstone_supervisor::last_anchor(settings).filter(|_| path == settings.ledger);
+    remembered.into_iter().chain(anchored).collect()
+}
+
+/// Works as [`require_intact`], for a ledger that must also have the records in `last_seen`.
+pub fn require_intact_up_to(path: &Path, last_seen: Vec<Anchor>) -> Result<Report> {
+    let report = verify_against(path, &Options { last_seen, ..Options::default() }, &[])?;
     match report.violations.first() {
         Some(first) => anyhow::bail!(
             "{} fails verification: {}. `tapstone verify` lists all that is wrong",
@@ -42,6 +58,15 @@ pub fn require_intact(path: &Path) -> Result<Report> {
 
 fn describe(violation: &Violation) -> String {
     terminal::inline(&violation.to_string())
+}
+
+/// Returns the last few of `all`, after saying how many are left out.
+fn last_few<'a, T>(out: &mut dyn Write, all: &'a [T], what: &str) -> io::Result<&'a [T]> {
+    const SHOWN: usize = 5;
+    if all.len() > SHOWN {
+        writeln!(out, "there are {} {what}; these are the last {SHOWN}, and --json lists all", all.len())?;
+    }
+    Ok(&all[all.len().saturating_sub(SHOWN)..])
 }
 
 pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
@@ -93,6 +118,15 @@ pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
             terminal::local_time(erasure.time)
         )?;
     }
+    for pause in last_few(out, &report.not_recording, "periods in which nothing was recording")? {
+        let [from, until] = [pause.from, pause.until].map(terminal::local_time);
+        writeln!(out, "not recording: {from} to {until}")?;
+    }
+    for run in last_few(out, &report.hash_only_runs, "runs that kept only hashes")? {
+        let bodies = if run.bodies == 1 { "1 body".into() } else { format!("{} bodies", run.bodies) };
+        let began = terminal::local_time(run.began);
+        writeln!(out, "only hashes: {bodies} of run {}, which began at {began}", terminal::short_id(run.run))?;
+    }
     let signers = BTreeSet::from_iter(report.signatures.iter().map(|signed| (&signed.fingerprint, signed.trusted)));
     for signer in signers {
         match signer {
@@ -113,7 +147,7 @@ pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     if is_ledger && report.dimensions.anchor == Verdict::NotPresent {
         writeln!(
             out,
-            "Keep this head somewhere else. Only with --expect can a later check tell that nothing was cut off or rewritten."
+            "Keep this head somewhere else. Only with --expect can another machine tell that nothing was cut off or rewritten."
         )?;
     }
     writeln!(out, "head: {head}")

@@ -45,7 +45,11 @@ impl<'a> Appender<'a> {
         let clock = Clock::start();
         let (mut tail, recovered) = settle(ledger, OPENING_WINDOW, clock)?;
         let name = random_tag();
-        let marker = Marker::create(ledger, name, Hint { floor: tail.next_seq(), ..Hint::default() })?;
+        let marker = Marker::create(
+            ledger,
+            name,
+            Hint { floor: tail.next_seq(), records: tail.next_seq() - 1, ..Hint::default() },
+        )?;
         begin_writing(ledger, &mut tail, clock)?;
         Ok(Self { ledger, tail, marker, name, has_recovered: !recovered.is_empty(), _lock: lock })
     }

@@ -122,6 +122,27 @@ impl Listing {
     }
 }
 
+impl Listing {
+    /// Returns the `seq` of the last listed record.
+    pub fn last_seq(&self) -> Result<u64, Error> {
+        let Some(last @ Listed { listed_name: ListedName::Segment(SegmentName(first)), .. }) = self.segments.last()
+        else {
+            return Ok(0);
+        };
+        let mut reader = last.reader()?;
+        let mut line = Vec::new();
+        let mut seq = first.saturating_sub(1);
+        // Only the last line matters, and no line is longer than this.
+        reader.position = reader.len.saturating_sub(2 * tapstone_core::MAX_LINE_BYTES as u64);
+        let mut last_line = Vec::new();
+        while reader.next_line(&mut line)? {
+            std::mem::swap(&mut line, &mut last_line);
+        }
+        seq = Line::read(&last_line).map_or(seq, |line| line.anchor().seq);
+        Ok(seq)
+    }
+}
+
 impl Listed {
     fn all<N: FileName>(
         ledger: &Ledger,
@@ -264,6 +285,9 @@ fn extend_by_members(extent: &mut Extent, reader: &mut FileReader) -> Result<(),
         extent.last = member.offset;
         reader.verified_content_of(member).map(drop)
     })?;
+    if reader.has_damage {
+        return Err(Error::damaged(&reader.path, "some of it cannot be read"));
+    }
     if reader.ends_at(extent.end)? {
         (extent.end, extent.is_closed) = (reader.len, true);
     }

@@ -9,7 +9,7 @@ use crate::{
     disk,
     error::Error,
     fork,
-    ledger::{FOLDERS, Ledger, PULLED, SMALL_FILE},
+    ledger::{FOLDERS, Ledger, PULLED, PackName, SMALL_FILE, SegmentName, UNSTATED_FORMAT},
     locks::Lock,
     nofollow, platform,
 };
@@ -41,9 +41,16 @@ impl Ledger {
                 disk::sync_parent(&ledger.root)?;
                 Self::open(root)?
             }
+            Ok(ledger) if ledger.format == UNSTATED_FORMAT => {
+                // The file is also the commit lock.
+                disk::DiskFile::open(ledger.root.join("FORMAT"))?;
+                Self::open(root)?
+            }
             opened => opened?,
         };
         fork::refuse(&ledger)?;
+        fork::drop_outgrown::<SegmentName>(&ledger)?;
+        fork::drop_outgrown::<PackName>(&ledger)?;
         // Git and some archivers drop empty folders.
         for folder in FOLDERS {
             disk::make_subfolder(&ledger.root.join(folder))?;

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use std::path::Path;
 use tapstone_core::{
     Anchor, Artifact, Id, Line, Retention, Tag,
     block::Block,
@@ -48,6 +49,10 @@ pub struct Erasure {
     pub unaffected: HashSet<PackName>,
     /// No artifact that is stored in chunks goes. Otherwise no pack with a chunk or a recipe may be `unaffected`.
     pub keeps_chunks: bool,
+    /// Some of the artifacts are damaged, and may be among the bytes of any pack that cannot be read.
+    pub takes_damage: bool,
+    /// Some of `lingering` are left from an eviction.
+    pub finishes_eviction: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -57,6 +62,8 @@ pub struct Deleted {
     pub recorded_again: HashSet<Id>,
     /// Whether any record was appended between the plan and the erasure.
     pub has_grown: bool,
+    /// How many of the rewritten packs had bytes that could not be read. Those may have held what was erased, and are gone.
+    pub damaged_packs: usize,
 }
 
 /// Declares `erasure` and deletes its artifacts. Runs go on recording meanwhile, and wait only for the declaration.
@@ -79,8 +86,45 @@ pub fn delete_content<E: From<Error>>(
     let (deleted, sweep) = declare(ledger, erasure)?;
     // The erasure shows as unfinished for as long as the cache may hold some of it.
     forget()?;
-    sweep.run()?;
-    forget().map(|()| deleted)
+    let damaged_packs = sweep.run()?;
+    forget().map(|()| Deleted { damaged_packs, ..deleted })
+}
+
+/// Removes from the packs and objects at `root` all but the content that `is_wanted`, and what its detail blocks list.
+/// The folder holds some files from a store, and no records.
+pub fn sweep_copy<E: From<Error>>(root: &Path, mut is_wanted: impl FnMut(Id) -> Result<bool, E>) -> Result<(), E> {
+    let copy = &Ledger::unopened(root)?;
+    let packs = copy.list::<PackName>()?;
+    let objects = copy.objects()?;
+    let mut stored = HashSet::<Id>::from_iter(objects.iter().map(|(id, _)| *id));
+    let mut wanted = HashSet::new();
+    for (name, forms) in &packs {
+        let mut reader = FileReader::open_path(forms.path(copy, *name))?;
+        let mut members = Vec::new();
+        reader.check_members()?;
+        reader.each_member(0, |_, member| {
+            members.push(member);
+            Ok(())
+        })?;
+        for member in members.into_iter().filter(|it| !matches!(it.header.kind, MemberKind::Chunk | MemberKind::Merged))
+        {
+            let id = member.header.id;
+            stored.insert(id);
+            if member.header.kind == MemberKind::Block && is_wanted(id)? {
+                let bytes = reader.verified_content_of(member)?;
+                wanted.extend(Block::read(&bytes).ok_or(Error::Altered(id))?.stored().map(|it| it.id));
+            }
+        }
+    }
+    let mut gone = HashSet::new();
+    for id in stored.difference(&wanted) {
+        if !is_wanted(*id)? {
+            gone.insert(*id);
+        }
+    }
+    objects.iter().filter(|(id, _)| gone.contains(id)).try_for_each(|(id, _)| disk::unlink(&copy.object(*id)))?;
+    Sweep { ledger: copy, packs, may_be_open: HashSet::new(), gone, erasure: &Erasure::default() }.run()?;
+    Ok(())
 }
 
 /// Appends the erasure's records and deletes its objects. Returns the rest of the work.
@@ -103,7 +147,12 @@ fn declare<'a>(ledger: &'a Ledger, erasure: &'a Erasure) -> Result<(Deleted, Swe
     markers.iter().try_for_each(Marker::announce_erasure)?;
     let has_grown = new_records.head != erasure.planned_at;
     let NewRecords { gone, recorded_again, .. } = new_records;
-    for event in events(&excluding(erasure, &recorded_again)) {
+    // The record of an eviction tells a push to keep the packs that are about to be replaced.
+    let eviction = event::Erasure { reason: Some(ErasureReason::Size), ..Default::default() };
+    for mut event in
+        erasure.finishes_eviction.then_some(eviction).into_iter().chain(events(&excluding(erasure, &recorded_again)))
+    {
+        event.pushed = ledger.last_push().filter(|_| event.is_eviction()).map(|push| push.seq);
         appender.commit(event.entry(Clock::start().now()))?;
     }
     // A writer could store an object again under the same name, so objects are deleted while the writers wait.
@@ -116,7 +165,10 @@ fn declare<'a>(ledger: &'a Ledger, erasure: &'a Erasure) -> Result<(Deleted, Swe
     packs.retain(|name, forms| !erasure.unaffected.contains(name) || (forms.plain && !forms.sealed.is_empty()));
     let head = appender.tail.head;
     appender.close()?;
-    Ok((Deleted { head, recorded_again, has_grown }, Sweep { ledger, packs, may_be_open, gone, erasure }))
+    Ok((
+        Deleted { head, recorded_again, has_grown, damaged_packs: 0 },
+        Sweep { ledger, packs, may_be_open, gone, erasure },
+    ))
 }
 
 /// Follows the records appended since the plan, to find artifacts that were recorded again.
@@ -157,7 +209,7 @@ impl NewRecords {
         Ok(())
     }
 
-    /// Reads new lines for as long as they are whole and chained. A commit may be in progress after them.
+    /// Reads the new lines that are whole and chained. A commit may be in progress after them.
     fn read_lines(&mut self, ledger: &Ledger) -> Result<(), Error> {
         let segments: Vec<SegmentName> = ledger.list()?.into_keys().collect();
         let next_seq = self.head.map_or(1, |head| head.seq + 1);
@@ -167,14 +219,18 @@ impl NewRecords {
             let mut reader = FileReader::open(ledger, name)?;
             match self.place {
                 Some((known, offset)) if known == name => reader.position = offset,
-                _ => (name.0..next_seq).try_for_each(|_| reader.next_line(&mut line).map(drop))?,
+                _ => {
+                    let head = format!(r#""record_hash":"{}""#, self.head.map_or(Id::of(b""), |head| head.record_hash));
+                    let head = memchr::memmem::Finder::new(&head);
+                    while name.0 < next_seq && reader.next_line(&mut line)? && head.find(&line).is_none() {}
+                }
             }
             self.place = Some((name, reader.position));
             while reader.next_line(&mut line)? {
-                let next = Line::read(&line).ok().filter(|next| next.link.follows(self.head));
-                let Some(next) = next else { return Ok(()) };
-                self.add(&next);
-                self.place = Some((name, reader.position));
+                if let Some(next) = Line::read(&line).ok().filter(|next| next.link.follows(self.head)) {
+                    self.add(&next);
+                    self.place = Some((name, reader.position));
+                }
             }
         }
         Ok(())

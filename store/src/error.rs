@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tapstone_core::{Id, NEWEST_FORMAT};
+use tapstone_core::{Id, NEWEST_FORMAT, fork::FORKED};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -19,8 +19,7 @@ pub enum Error {
     )]
     UnknownFormat { path: PathBuf, found: String },
     #[error(
-        "{} is damaged: {problem}. Nothing was changed. `tapstone verify` lists the damage; \
-         to go on recording, keep this ledger as it is and start a new one with --ledger NEW_DIR",
+        "{} is damaged: {problem}. `tapstone verify` lists the damage, and `tapstone pull` mends it from a pushed copy",
         path.display()
     )]
     Damaged { path: PathBuf, problem: String },
@@ -32,6 +31,10 @@ pub enum Error {
     Occupied(PathBuf),
     #[error("{} is a pulled copy, and is read-only; write to the ledger that it came from, or name another with --ledger", .0.display())]
     ReadOnly(PathBuf),
+    #[error("cannot upgrade {}: an older tapstone is recording to it; stop that first", .0.display())]
+    OlderWriter(PathBuf),
+    #[error("{} is damaged: {FORKED}", .0.display())]
+    Forked(PathBuf),
 }
 
 impl Error {
@@ -42,6 +45,11 @@ impl Error {
     pub(crate) fn lost(path: &Path, consequence: &str) -> Self {
         let cause = io::Error::other(format!("it was removed or replaced while tapstone was using it; {consequence}"));
         Self::Io { action: "write to", path: path.into(), cause }
+    }
+
+    /// Returns whether the folder is not one to record to at all, as opposed to a ledger that is in trouble.
+    pub fn is_wrong_folder(&self) -> bool {
+        matches!(self, Self::Occupied(_) | Self::ReadOnly(_) | Self::OlderWriter(_))
     }
 
     pub fn is_not_found(&self) -> bool {

@@ -30,6 +30,8 @@ pub(crate) struct FileReader {
     frames: Vec<Frame>,
     pub len: u64,
     pub position: u64,
+    /// Reading has met a frame that cannot be decoded, or bytes between two members of a pack.
+    pub has_damage: bool,
     window: Window,
     /// The previous window is kept, because overlapping exchanges are read back and forth across the end of a frame.
     window_before: Window,
@@ -62,7 +64,16 @@ impl FileReader {
                 .map_err(|cause| Error::damaged(&path, cause))?;
             len = frames.iter().map(|frame| frame.plain_len).sum();
         }
-        Ok(Self { file, path, frames, len, position: 0, window: Window::default(), window_before: Window::default() })
+        Ok(Self {
+            file,
+            path,
+            frames,
+            len,
+            position: 0,
+            has_damage: false,
+            window: Window::default(),
+            window_before: Window::default(),
+        })
     }
 
     pub fn is_sealed(&self) -> bool {
@@ -125,7 +136,12 @@ impl FileReader {
         self.file.read_exact_at(&mut compressed, frame.start)?;
         bytes.reserve_exact(frame.plain_len as usize);
         *start = frame.plain_start;
-        zstd::bulk::Decompressor::new()?.decompress_to_buffer(&compressed, bytes).map(drop)
+        let decoded = zstd::bulk::Decompressor::new()?.decompress_to_buffer(&compressed, bytes);
+        if decoded.ok() != Some(frame.plain_len as usize) {
+            *bytes = frame.filler();
+            self.has_damage = true;
+        }
+        Ok(())
     }
 }
 

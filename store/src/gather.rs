@@ -131,7 +131,7 @@ fn gather_once(
         return Ok(Some(Sealed::default()));
     }
     let Some(_no_verifier) = RemovalLock::take_if_free(ledger)? else { return Ok(None) };
-    let sealed_bytes = new.publish(taken.iter().map(|pack| pack.name).collect())?;
+    let (_, sealed_bytes) = new.publish(taken.iter().map(|pack| pack.name).collect())?;
     // A crash from here on leaves some artifacts twice, until the next gathering.
     let lock = CommitLock::take(ledger)?;
     for pack in &taken {
@@ -153,8 +153,7 @@ fn verified(ledger: &Ledger, pack: &SmallPack) -> Result<FileReader, Error> {
         return Err(Error::Altered(named));
     }
     let mut reader = FileReader::open_path(path)?;
-    let end = reader.each_member(0, |reader, member| reader.verified_content_of(member).map(drop))?;
-    reader.require_end_at(end).map(|()| reader)
+    reader.check_members().map(|()| reader)
 }
 
 impl Ledger {

@@ -37,7 +37,10 @@ impl Inventory {
             MemberKind::Block | MemberKind::Artifact => (&mut self.artifacts, member.header.size),
             MemberKind::Chunk => (&mut self.chunks, member.header.size),
             MemberKind::Recipe => {
-                let recipe = reader.recipe(member)?;
+                let recipe = match reader.recipe(member) {
+                    Err(Error::Altered(_)) => Default::default(),
+                    recipe => recipe?,
+                };
                 self.listed_chunks.extend(recipe.chunks);
                 (&mut self.artifacts, recipe.len)
             }

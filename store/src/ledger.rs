@@ -7,7 +7,7 @@ use std::{
     io::{ErrorKind, Read},
     path::{Path, PathBuf},
     str::FromStr,
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use tapstone_core::{Id, NEWEST_FORMAT, Tag};
@@ -25,6 +25,10 @@ pub(crate) const FOLDERS: [&str; 5] = ["events", "packs", "objects", "objects/sh
 /// `FORMAT` and `.gitattributes` are shorter than this.
 pub(crate) const SMALL_FILE: u64 = 64;
 
+/// The format of a ledger whose `FORMAT` is damaged or gone. Each line shows its own format, so it can still be read, and
+/// the next writer states the format again as it would for an older ledger.
+pub(crate) const UNSTATED_FORMAT: u64 = 0;
+
 /// The number of every pack that belongs to no run. The tag in such a pack's name is random.
 pub(crate) const GATHERED: u32 = 0;
 
@@ -34,6 +38,8 @@ pub struct Ledger {
     pub(crate) format: u64,
     /// The open `FORMAT` file, which tells this ledger from a later one in the same place.
     identity: Option<Arc<File>>,
+    /// The file in which the head is remembered, once this process has appended.
+    pub(crate) head_memory: Arc<OnceLock<Option<File>>>,
 }
 
 /// A run's `number`th pack, counting from 1.
@@ -73,8 +79,14 @@ impl FileForms {
 }
 
 impl Ledger {
-    pub(crate) fn unopened(root: &Path) -> Result<Self, Error> {
-        Ok(Self { root: std::path::absolute(root).doing("find", root)?, format: NEWEST_FORMAT, identity: None })
+    /// Returns a ledger that may not exist yet, or cannot be opened yet.
+    pub fn unopened(root: &Path) -> Result<Self, Error> {
+        Ok(Self {
+            root: std::path::absolute(root).doing("find", root)?,
+            format: NEWEST_FORMAT,
+            identity: None,
+            head_memory: Arc::default(),
+        })
     }
 
     /// Opens an existing ledger, and writes nothing.
@@ -94,13 +106,17 @@ impl Ledger {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
                 match ledger.list::<SegmentName>() {
                     Ok(segments) if !segments.is_empty() && !path.exists() => {
-                        Err(Error::damaged(root, "it has events but no FORMAT file"))
+                        Ok(Self { format: UNSTATED_FORMAT, ..ledger })
                     }
                     _ => Err(Error::NoLedger(root.into())),
                 }
             }
             Err(error) => Err(error).doing("read", &path),
         }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.identity.is_some()
     }
 
     pub fn root(&self) -> &Path {
@@ -245,6 +261,7 @@ fn known_format(text: &[u8], root: &Path) -> Result<u64, Error> {
         found if found.parse().is_ok_and(|version: u64| version > NEWEST_FORMAT) => {
             Err(Error::UnknownFormat { path: root.into(), found: found.into() })
         }
+        _ if root.join("events").is_dir() => Ok(UNSTATED_FORMAT),
         _ => Err(Error::damaged(&root.join("FORMAT"), "it does not hold a format version")),
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     nofollow,
 };
 
-const HINT_BYTES: usize = 16 + 1 + 8 + 1 + 16 + 1;
+const HINT_BYTES: usize = 16 + 1 + 16 + 1 + 8 + 1 + 16 + 1;
 /// Room for the hint, and for the notes of a thousand interrupted recoveries.
 const MAX_MARKER_BYTES: u64 = 256 << 10;
 /// A live run's marker is longer than this only while it holds an erasure notice that the run has not yet seen.
@@ -29,6 +29,8 @@ pub(crate) struct Marker {
 pub(crate) struct Hint {
     /// No open exchange has a line before this one, and the run's last watermark is not before it.
     pub floor: u64,
+    /// The floor holds once the chain has this many records. A backup may have a newer marker than chain.
+    pub records: u64,
     /// The number of the pack that is durable up to `pack_len`.
     pub pack: u32,
     pub pack_len: u64,
@@ -65,22 +67,23 @@ impl Marker {
     pub fn reopen(ledger: &Ledger, run: Tag) -> Result<(Self, Hint, Vec<Artifact>), Error> {
         let marker = Self::open(ledger, run)?;
         let bytes = nofollow::read_start(&marker.file.path, MAX_MARKER_BYTES).doing("read", &marker.file.path)?;
-        let (hint, notes) = bytes.split_at(HINT_BYTES.min(bytes.len()));
+        let hint = &bytes[..HINT_BYTES.min(bytes.len())];
         let read_hint = || {
             let mut numbers = str::from_utf8(hint).ok()?.strip_suffix('\n')?.split(' ');
             let mut next = || numbers.next()?.parse::<u64>().ok();
-            Some(Hint { floor: next()?, pack: next()?.try_into().ok()?, pack_len: next()? })
+            Some(Hint { floor: next()?, records: next()?, pack: next()?.try_into().ok()?, pack_len: next()? })
         };
         let read_note = |line: &str| {
             let id: Id = line.parse().ok()?;
             Some(Artifact::new(id, fs::metadata(ledger.object(id)).ok()?.len(), Retention::Content))
         };
-        let torn = String::from_utf8_lossy(notes).lines().filter_map(read_note).collect();
+        let torn = String::from_utf8_lossy(&bytes).lines().filter_map(read_note).collect();
         Ok((marker, read_hint().unwrap_or_default(), torn))
     }
 
     pub fn set_hint(&self, hint: Hint) -> Result<(), Error> {
-        self.file.write_at(format!("{:016} {:08} {:016}\n", hint.floor, hint.pack, hint.pack_len).as_bytes(), 0)
+        let Hint { floor, records, pack, pack_len } = hint;
+        self.file.write_at(format!("{floor:016} {records:016} {pack:08} {pack_len:016}\n").as_bytes(), 0)
     }
 
     pub fn require_in_place(&self) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! Writes a sealed pack that belongs to no run, from the members of other packs.
 
-use std::{collections::BTreeSet, io::Read};
+use std::{collections::BTreeSet, io::Read, path::PathBuf};
 
 use tapstone_core::Hasher;
 
@@ -43,12 +43,13 @@ impl<'a> NewPack<'a> {
             let start = offset;
             let mut members = Vec::new();
             while offset < until
-                && let Some(member) = source.member_at(offset)?
+                && let Some(member) = source.next_member(offset)?
             {
                 members.push((member, stays(member.header)));
                 offset = member.end();
             }
-            let is_whole = members.iter().all(|(member, stays)| *stays && member.header.kind != MemberKind::Merged);
+            let is_whole = !source.has_damage
+                && members.iter().all(|(member, stays)| *stays && member.header.kind != MemberKind::Merged);
             match frame.filter(|frame| is_whole && offset == until && frame.plain_len >= FRAME / 2) {
                 Some(frame) => self.end_frame().and_then(|()| self.write(&source.compressed(frame)?))?,
                 None => {
@@ -64,7 +65,9 @@ impl<'a> NewPack<'a> {
 
     fn add(&mut self, source: &mut FileReader, member: PackMember) -> Result<(), Error> {
         if member.header.kind == MemberKind::Merged {
-            self.replaced.extend(pack::names_in(&source.verified_content_of(member)?));
+            let list = source.content_of(member)?;
+            source.has_damage |= !member.header.fits(&list);
+            self.replaced.extend(pack::names_in(&list));
             return Ok(());
         }
         let copied = source.part(member.offset, member.header.footprint()).read_to_end(&mut self.frame);
@@ -91,15 +94,21 @@ impl<'a> NewPack<'a> {
         Ok(())
     }
 
-    /// Durably adds the pack to the ledger, as one that stands in for `sources`. Returns its length.
-    pub fn publish(mut self, mut sources: BTreeSet<PackName>) -> Result<u64, Error> {
+    /// Makes the pack stand in for none of the packs that its sources had replaced.
+    pub fn disown(&mut self) {
+        self.replaced.clear();
+    }
+
+    /// Durably adds the pack to the ledger, as one that stands in for `sources`. Returns its path and length.
+    pub fn publish(mut self, mut sources: BTreeSet<PackName>) -> Result<(PathBuf, u64), Error> {
         sources.append(&mut self.replaced);
         let list: String = sources.iter().map(|name| format!("{name}\n")).collect();
         pack::close_as_gathered(&mut self.frame, &list);
         self.end_frame()?;
         self.ledger.require_same()?;
         let name = PackName { run: random_tag(), number: GATHERED };
-        self.file.publish(&self.ledger.sealed(name, self.hasher.id())).map(|()| self.hasher.count())
+        let path = self.ledger.sealed(name, self.hasher.id());
+        self.file.publish(&path).map(|()| (path, self.hasher.count()))
     }
 }
 

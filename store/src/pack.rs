@@ -128,17 +128,37 @@ impl FileReader {
         Ok(header.map(|header| PackMember { header, offset }).filter(|member| member.end() <= self.len))
     }
 
+    /// Returns the member at `offset` or, if the bytes there are damaged, the first one after them.
+    pub fn next_member(&mut self, mut offset: u64) -> Result<Option<PackMember>, Error> {
+        let first = offset;
+        while offset < self.len {
+            if let Some(header) = self.bytes_at(offset, BLOCK)?.first_chunk().and_then(Header::decode) {
+                self.has_damage |= offset != first;
+                return Ok(Some(PackMember { header, offset }).filter(|member| member.end() <= self.len));
+            }
+            let frame_end = self.frame_at(offset).map_or(u64::MAX, |frame| frame.plain_start + frame.plain_len);
+            offset = frame_end.min(offset + BLOCK);
+        }
+        Ok(None)
+    }
+
     /// Calls `visit` for each member from `offset` on, and returns the offset after the last.
     pub fn each_member(
         &mut self,
         mut offset: u64,
         mut visit: impl FnMut(&mut Self, PackMember) -> Result<(), Error>,
     ) -> Result<u64, Error> {
-        while let Some(member) = self.member_at(offset)? {
+        while let Some(member) = self.next_member(offset)? {
             visit(self, member)?;
             offset = member.end();
         }
         Ok(offset)
+    }
+
+    /// Fails unless this is a closed pack in which each member has the hash in its name, or is a well-formed recipe.
+    pub fn check_members(&mut self) -> Result<(), Error> {
+        let end = self.each_member(0, |reader, member| reader.verified_content_of(member).map(drop))?;
+        self.require_end_at(end)
     }
 
     /// Returns whether the pack's trailer, and nothing else, follows `offset`.
@@ -147,10 +167,11 @@ impl FileReader {
     }
 
     pub fn require_end_at(&mut self, offset: u64) -> Result<(), Error> {
-        if self.ends_at(offset)? {
-            return Ok(());
+        match self.ends_at(offset)? {
+            true if self.has_damage => Err(Error::damaged(&self.path, "some of it cannot be read")),
+            true => Ok(()),
+            false => Err(Error::damaged(&self.path, format!("byte {offset} starts neither an artifact nor the end"))),
         }
-        Err(Error::damaged(&self.path, format!("byte {offset} starts neither an artifact nor the end")))
     }
 
     /// Returns a member's content without checking its hash.

@@ -2,20 +2,18 @@
 //!
 //! Each step can be repeated and the marker is removed last, so after a crash in recovery the next writer finishes it.
 
-use std::{collections::BTreeMap, fmt::Display, io, sync::Arc};
+use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc};
 
 use tapstone_core::{
-    Artifact, Hasher, Line, Micros, Moment, Retention, Status, Tag,
-    chain::Link,
+    Anchor, Artifact, Hasher, Line, Micros, Moment, Retention, Status, Tag,
     event::{Abandoned, Category, Failure, Gap, GapReason, Side, Typed},
 };
 
 use crate::{
-    Clock, Content, Encoder, Item, Ledger, MAX_COMMIT_LINES, PackName, Position, Snapshot,
+    Clock, Content, Encoder, Item, LastSeen, Ledger, MAX_COMMIT_LINES, PackName, Position, Snapshot,
     disk::{self, DiskFile},
     error::{Error, IoContext},
     file_reader::FileReader,
-    ledger::SegmentName,
     locks::CommitLock,
     marker::{Hint, Marker},
     pack::{BLOCK, MemberKind, TRAILER},
@@ -23,13 +21,25 @@ use crate::{
     upgrade::{begin_writing, require_no_older_writer},
 };
 
-/// What recovery found of one dead run.
+/// What a writer found when it opened the ledger, and has declared as a gap.
 #[derive(Clone, Debug)]
-pub struct Recovered {
-    pub run: Tag,
-    pub gap_from: Micros,
-    pub open_exchanges: usize,
-    pub torn_bytes: u64,
+pub enum Recovered {
+    Crash {
+        run: Tag,
+        gap_from: Micros,
+        open_exchanges: usize,
+        torn_bytes: u64,
+    },
+    /// The end of the chain is damaged. The file stays as it is, and the chain goes on in a new one.
+    Damage {
+        path: PathBuf,
+        problem: String,
+    },
+    /// The ledger once had the record `lost`, and now ends at `head` or has another record in its place.
+    LostEnd {
+        lost: Anchor,
+        head: Option<Anchor>,
+    },
 }
 
 /// What the chain says of a run, from its hint's floor on.
@@ -50,11 +60,25 @@ pub fn recover(ledger: &Ledger) -> Result<Vec<Recovered>, Error> {
     Ok(recovered)
 }
 
-/// Recovers every dead run, and returns a tail that is ready for appending. The ledger must be locked.
+/// Recovers every dead run, declares what is damaged or lost at the chain's end, and returns a tail that is ready for
+/// appending. The ledger must be locked.
 pub(crate) fn settle(ledger: &Ledger, window: u64, clock: Clock) -> Result<(Tail, Vec<Recovered>), Error> {
+    settle_expecting(ledger, window, clock, None)
+}
+
+/// Works as [`settle`], for a ledger that is known to have had the record `anchored`.
+pub(crate) fn settle_expecting(
+    ledger: &Ledger,
+    window: u64,
+    clock: Clock,
+    anchored: Option<Anchor>,
+) -> Result<(Tail, Vec<Recovered>), Error> {
     require_no_older_writer(ledger)?;
     let mut tail = Tail::load(ledger, window)?;
-    // Read everything before writing anything, so that damage is left exactly as it was found.
+    let is_in_doubt = window == OPENING_WINDOW || tail.damage.is_some();
+    let last_seen = is_in_doubt.then(|| ledger.last_seen_besides(tail.head)).flatten();
+    let known: Vec<LastSeen> =
+        last_seen.into_iter().chain(anchored.map(|anchor| LastSeen { anchor, time: None })).collect();
     let mut dead = Vec::new();
     for (run, _) in Marker::list(ledger)?.into_iter().filter(|(_, alive)| !alive) {
         let (marker, hint, torn) = Marker::reopen(ledger, run)?;
@@ -62,19 +86,25 @@ pub(crate) fn settle(ledger: &Ledger, window: u64, clock: Clock) -> Result<(Tail
             run,
             marker,
             torn,
-            read_history(ledger, run, hint.floor, &tail)?,
+            read_history(ledger, run, if hint.records < tail.next_seq() { hint.floor } else { 0 }, &tail)?,
             PackEnd::find(ledger, run, hint)?,
         ));
     }
-    if !tail.torn.is_empty() {
-        let Some((run, marker, torn, ..)) = dead.first_mut() else {
+    match (dead.first_mut(), tail.path()) {
+        _ if tail.torn.is_empty() => {}
+        (Some((run, marker, torn, ..)), _) => {
+            save_torn(ledger, *run, marker, &tail.torn.clone().into(), torn)?;
+            tail.cut()?;
+        }
+        (None, path) => {
             let problem = format!("record {} is incomplete, and no interrupted run explains it", tail.next_seq());
-            return Err(Error::damaged(&ledger.root().join("events"), problem));
-        };
-        save_torn(ledger, *run, marker, &tail.torn.clone().into(), torn)?;
-        tail.cut()?;
+            tail.take_torn_as_damage(path.unwrap_or_default(), &problem);
+        }
     }
-    let mut recovered = Vec::new();
+    if tail.head.is_none() && last_seen.is_some() && ledger.list::<PackName>()?.len() > dead.len() {
+        tail.note_no_records(ledger);
+    }
+    let mut recovered = Vec::from_iter(declare_loss(ledger, &mut tail, &known, clock)?);
     for (run, marker, mut torn, history, pack_end) in dead {
         let left_something = history.watermark.is_some() || pack_end.is_some();
         if let Some(end) = pack_end {
@@ -88,6 +118,41 @@ pub(crate) fn settle(ledger: &Ledger, window: u64, clock: Clock) -> Result<(Tail
         marker.remove()?;
     }
     Ok((tail, recovered))
+}
+
+/// Declares a gap if the chain's end is damaged, or if the chain lacks one of the `known` records.
+fn declare_loss(
+    ledger: &Ledger,
+    tail: &mut Tail,
+    known: &[LastSeen],
+    clock: Clock,
+) -> Result<Option<Recovered>, Error> {
+    let now = clock.now();
+    let newest = known.iter().max_by_key(|seen| seen.anchor.seq);
+    let mut gap = Gap {
+        from: Some(tail.time.map_or(now.wall, |time| time.min(now.wall))),
+        until: Some(now.wall),
+        ..Gap::default()
+    };
+    let recovered = if let Some(damage) = tail.leave_damage(newest.map(|seen| seen.anchor)) {
+        gap.reason = Some(GapReason::Damaged);
+        gap.file = damage.path.strip_prefix(ledger.root()).ok().map(crate::platform::with_slashes);
+        Recovered::Damage { path: damage.path, problem: damage.problem }
+    } else {
+        let mut snapshot = Snapshot::take_while_locked(ledger)?;
+        let is_lost = |seen: &&LastSeen| {
+            Some(seen.anchor) != tail.head && (seen.anchor.seq >= tail.next_seq() || snapshot.contradicts(seen.anchor))
+        };
+        let Some(lost) = known.iter().filter(is_lost).max_by_key(|seen| seen.anchor.seq) else { return Ok(None) };
+        gap.reason = Some(GapReason::RecordsLost);
+        gap.until = lost.time.filter(|time| Some(*time) >= gap.from).or(gap.until);
+        gap.lost_seq = Some(lost.anchor.seq);
+        gap.lost_hash = Some(lost.anchor.record_hash);
+        Recovered::LostEnd { lost: lost.anchor, head: tail.head }
+    };
+    begin_writing(ledger, tail, clock)?;
+    let batch = Encoder::new(None, None).encode(vec![Item::of(gap.entry(now), Vec::new(), now.wall)]);
+    tail.append(ledger, &batch.lines, u64::MAX).map(|_| Some(recovered))
 }
 
 fn save_torn(
@@ -109,34 +174,15 @@ fn save_torn(
 }
 
 fn read_history(ledger: &Ledger, run: Tag, floor: u64, tail: &Tail) -> Result<RunHistory, Error> {
-    if floor > tail.next_seq() {
-        return Err(Error::damaged(ledger.root(), format!("run {run} had committed records that are no longer there")));
-    }
     let mut snapshot = Snapshot::take_while_locked(ledger)?;
     let first = Position { segment: snapshot.segment_of(floor), offset: 0 };
     let mentions_run = memchr::memmem::Finder::new(&format!(r#""run":"{run}""#)).into_owned();
     let mut history = RunHistory::default();
-    let mut previous = None;
-    let mut seq = 0;
     for found in snapshot.lines_from(first) {
-        let (position, line) = found?;
-        seq = if position.offset == 0 { position.segment } else { seq + 1 };
-        if seq >= tail.next_seq() {
-            break;
-        }
-        if seq < floor {
-            continue;
-        }
-        let damaged = |problem: &dyn Display| {
-            Error::damaged(&ledger.plain(SegmentName(position.segment)), format!("record {seq}: {problem}"))
-        };
-        let link = Link::read(&line).map_err(|flaw| damaged(&flaw))?;
-        if previous.is_some() && !link.follows(previous) {
-            return Err(damaged(&"it does not follow the line before it"));
-        }
-        previous = Some(link.anchor);
-        if mentions_run.find(&line).is_some() {
-            history.add(&Line::read(&line).map_err(|flaw| damaged(&flaw))?);
+        let (_, line) = found?;
+        let line = mentions_run.find(&line).and_then(|_| Line::read(&line).ok());
+        if let Some(line) = line.filter(|line| (floor..tail.next_seq()).contains(&line.anchor().seq)) {
+            history.add(&line);
         }
     }
     Ok(history)
@@ -196,7 +242,7 @@ fn declare_gap(
         tail.append(ledger, &encoder.encode(items).lines, u64::MAX)?;
     }
     let torn_bytes = torn.iter().map(|artifact| artifact.len).sum();
-    Ok(Recovered { run, gap_from: from, open_exchanges: history.open.len(), torn_bytes })
+    Ok(Recovered::Crash { run, gap_from: from, open_exchanges: history.open.len(), torn_bytes })
 }
 
 /// Where a dead run's last pack stops being sound.
@@ -208,13 +254,12 @@ struct PackEnd {
 impl PackEnd {
     fn find(ledger: &Ledger, run: Tag, hint: Hint) -> Result<Option<Self>, Error> {
         let last = ledger.list::<PackName>()?.into_iter().rfind(|(name, _)| name.run == run);
-        if last.as_ref().map_or(0, |(name, _)| name.number) < hint.pack && hint.pack_len > 0 {
-            return Err(Error::damaged(&ledger.plain(PackName { run, number: hint.pack }), "it is missing"));
-        }
         let Some((name, _)) = last.filter(|(_, forms)| forms.plain) else { return Ok(None) };
         let mut reader = FileReader::open(ledger, name)?;
-        let mut valid_len = 0;
-        let mut next = 0;
+        // What was committed is not torn, even if it is damaged. Only a backup can have less of it than the hint says.
+        let mut valid_len =
+            Some(hint.pack_len).filter(|len| name.number == hint.pack && *len <= reader.len).unwrap_or(0);
+        let mut next = valid_len;
         while let Some(member) = reader.member_at(next)? {
             let header = member.header;
             let padded = reader.bytes_at(next + BLOCK, header.footprint() - BLOCK)?;
@@ -227,12 +272,6 @@ impl PackEnd {
             if header.kind != MemberKind::Chunk {
                 valid_len = next;
             }
-        }
-        if name.number == hint.pack && valid_len < hint.pack_len {
-            return Err(Error::damaged(
-                &reader.path,
-                format!("the committed artifact at byte {valid_len} is altered or cut"),
-            ));
         }
         Ok(Some(Self { name, valid_len }))
     }

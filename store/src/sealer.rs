@@ -87,6 +87,7 @@ impl<'a> Sealer<'a> {
         let mut segments = CommitLock::take(self.ledger).and_then(|_lock| self.ledger.list::<SegmentName>())?;
         segments.pop_last();
         // Writers rely on this order: while their segment is plain, so is the one after it.
+        segments.retain(|name, forms| forms.plain && !was_left_as_damaged(self.ledger, *name));
         let mut outcome = segments.iter().try_for_each(|(name, forms)| self.seal(*name, forms, &Compression::SEGMENTS));
         for pack in packs {
             // One damaged pack must not keep the others plain. The first failure is reported at the end.
@@ -143,6 +144,11 @@ impl Drop for Compressed<'_> {
     fn drop(&mut self) {
         self.ledger.remove_staging_file("sealing");
     }
+}
+
+/// Returns whether a line near the segment's end is damaged. A writer has then left it as it was found, for mending.
+fn was_left_as_damaged(ledger: &Ledger, name: SegmentName) -> bool {
+    FileReader::open(ledger, name).is_ok_and(|mut reader| crate::tail::ends_in_damage(&mut reader, name))
 }
 
 fn decoded_length(path: &Path) -> io::Result<u64> {

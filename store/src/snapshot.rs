@@ -261,7 +261,7 @@ impl Snapshot {
 
     /// Fails unless each member of `pack` has the hash in its name, or is a well-formed recipe.
     pub fn check_members(&mut self, pack: PackName) -> Result<(), Error> {
-        self.pack(pack)?.each_member(0, |reader, member| reader.verified_content_of(member).map(drop)).map(drop)
+        self.pack(pack)?.check_members()
     }
 
     /// Returns the id and length of each artifact that is a file of its own.

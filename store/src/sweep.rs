@@ -32,11 +32,13 @@ struct PackSummary {
     loses_artifact: bool,
     loses_recipe: bool,
     loses_named: bool,
+    is_damaged: bool,
 }
 
 impl Sweep<'_> {
-    /// Rewrites each pack that loses something. The caller must hold the locks for removing and for sealing.
-    pub fn run(&self) -> Result<(), Error> {
+    /// Rewrites each pack that loses something, and returns how many of those were damaged. The caller must hold the locks
+    /// for removing and for sealing.
+    pub fn run(&self) -> Result<usize, Error> {
         let mut needed = HashSet::new();
         let mut summaries = Vec::new();
         for (name, forms) in &self.packs {
@@ -44,17 +46,18 @@ impl Sweep<'_> {
         }
         // What the record names goes last, because while that remains it shows that the erasure is unfinished.
         summaries.sort_by_key(|(_, _, summary)| (summary.loses_named, summary.loses_recipe));
+        let mut damaged = 0;
         for (name, forms, summary) in summaries {
-            if summary.loses_artifact
-                || summary.loses_recipe
-                || !summary.chunks.iter().all(|id| self.keeps_chunk(id, &needed))
-            {
-                self.rewrite(name, forms, &needed)?;
+            let loses_chunk = !summary.chunks.iter().all(|id| self.keeps_chunk(id, &needed));
+            let loses_damage = summary.is_damaged && self.erasure.takes_damage;
+            if summary.loses_artifact || summary.loses_recipe || loses_chunk || loses_damage {
+                self.rewrite(name, forms, &needed, summary.is_damaged)?;
+                damaged += usize::from(summary.is_damaged);
             } else if forms.plain {
                 forms.sealed.iter().try_for_each(|stale| disk::remove(stale))?;
             }
         }
-        Ok(())
+        Ok(damaged)
     }
 
     fn keeps_chunk(&self, id: &Id, needed: &HashSet<Id>) -> bool {
@@ -71,19 +74,20 @@ impl Sweep<'_> {
                 (MemberKind::Chunk, _) => summary.chunks.push(id),
                 (MemberKind::Block | MemberKind::Artifact, true) => summary.loses_artifact = true,
                 (MemberKind::Recipe, true) => summary.loses_recipe = true,
-                (MemberKind::Recipe, false) => needed.extend(reader.recipe(member)?.chunks),
+                (MemberKind::Recipe, false) => match reader.recipe(member) {
+                    Err(Error::Altered(_)) => {}
+                    recipe => needed.extend(recipe?.chunks),
+                },
                 (MemberKind::Block | MemberKind::Artifact | MemberKind::Merged, _) => {}
             }
             Ok(())
         })?;
-        if !self.may_be_open.contains(&name) {
-            reader.require_end_at(end)?;
-        }
+        summary.is_damaged = reader.has_damage || !(self.may_be_open.contains(&name) || reader.ends_at(end)?);
         Ok(summary)
     }
 
     /// Moves what stays of a pack into a new sealed one, which takes no more room than the old one frees.
-    fn rewrite(&self, name: PackName, forms: &FileForms, needed: &HashSet<Id>) -> Result<(), Error> {
+    fn rewrite(&self, name: PackName, forms: &FileForms, needed: &HashSet<Id>, is_damaged: bool) -> Result<(), Error> {
         let stays = |header: Header| match header.kind {
             MemberKind::Chunk => self.keeps_chunk(&header.id, needed),
             MemberKind::Block | MemberKind::Artifact | MemberKind::Recipe => !self.gone.contains(&header.id),
@@ -92,7 +96,11 @@ impl Sweep<'_> {
         let is_open = forms.plain && self.may_be_open.contains(&name);
         let mut new = NewPack::start(self.ledger)?;
         new.add_from(&mut FileReader::open_path(forms.path(self.ledger, name))?, stays)?;
-        new.publish(BTreeSet::from_iter((!is_open).then_some(name)))?;
+        // Nothing stands in for a damaged pack, so `verify` goes on reporting it, and a store keeps its sound copy.
+        if is_damaged {
+            new.disown();
+        }
+        new.publish(BTreeSet::from_iter((!is_open && !is_damaged).then_some(name)))?;
         // A crash from here on leaves some artifacts twice, and the erasure unfinished.
         if is_open {
             return self.empty_open_pack(name);

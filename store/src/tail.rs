@@ -1,10 +1,8 @@
 //! Finds the end of the chain, checks it, and appends there. Everything here needs the ledger's commit lock.
 
-use tapstone_core::{
-    Anchor, UnlinkedLine,
-    chain::Link,
-    fork::{FORKED, is_conflict_mark},
-};
+use std::path::PathBuf;
+
+use tapstone_core::{Anchor, Id, Line, Micros, UnlinkedLine, chain::Link, fork::is_conflict_mark};
 
 use crate::{
     Ledger,
@@ -18,8 +16,11 @@ use crate::{
 pub(crate) const OPENING_WINDOW: u64 = 4 << 20;
 /// How much of the chain's end is read to find the head again after another live writer has moved it.
 pub(crate) const CATCH_UP_WINDOW: u64 = 32 << 10;
+/// How far back a sound line is looked for.
+const MAX_WINDOW: u64 = 64 << 20;
 const SECTOR: usize = 512;
 
+#[derive(Default)]
 pub(crate) struct Tail {
     /// The last segment, or `None` if it is sealed or the ledger has none.
     file: Option<DiskFile>,
@@ -29,44 +30,91 @@ pub(crate) struct Tail {
     pub head: Option<Anchor>,
     /// The bytes after the last valid line, if they look like an interrupted commit.
     pub torn: Vec<u8>,
+    /// What is wrong with the last segment. The next line starts a new one, and `head` may be a guess.
+    pub damage: Option<Damage>,
+    /// The time of the last sound line.
+    pub time: Option<Micros>,
     /// An append failed and has not been undone. The lock must be kept until it is.
     pub dirty: bool,
     folder_synced: bool,
     lines: Vec<u8>,
 }
 
+/// A file that a writer leaves as it is.
+#[derive(Clone, Debug)]
+pub(crate) struct Damage {
+    pub path: PathBuf,
+    pub problem: String,
+    /// The `seq` of the last sound line.
+    sound_until: u64,
+}
+
+/// The end of one segment.
+#[derive(Default)]
+struct End {
+    /// The last line. If it is damaged, this is what it seems to state.
+    head: Option<Anchor>,
+    time: Option<Micros>,
+    /// The offset after that line, and the bytes from there on, which look like an interrupted commit.
+    len: u64,
+    torn: Vec<u8>,
+    damage: Option<Damage>,
+}
+
 impl Tail {
-    /// Finds the end of the chain. Fails if anything in the last `window` bytes is damaged rather than torn.
+    /// Finds the end of the chain, and checks its last `window` bytes.
     pub fn load(ledger: &Ledger, window: u64) -> Result<Self, Error> {
-        let mut tail = Self {
-            file: None,
-            name: None,
-            len: 0,
-            head: None,
-            torn: Vec::new(),
-            dirty: false,
-            folder_synced: false,
-            lines: Vec::new(),
-        };
         let mut names = ledger.list::<SegmentName>()?.into_keys();
+        let mut tail = Self::default();
         let Some(name) = names.next_back() else { return Ok(tail) };
         let mut reader = FileReader::open(ledger, name)?;
-        (tail.head, tail.len, tail.torn) = read_end(&mut reader, name, window)?;
-        if tail.head.is_none() {
-            if let Some(earlier) = names.next_back() {
-                tail.head = read_end(&mut FileReader::open(ledger, earlier)?, earlier, window)?.0;
-            }
-            if name.0 != tail.next_seq() {
-                return Err(Error::damaged(&reader.path, "the records before it are missing"));
+        let mut end = read_end(&mut reader, name, window)?;
+        if end.head.is_none() && name.0 > 1 {
+            let earlier = names.next_back().map(|it| read_end(&mut FileReader::open(ledger, it)?, it, window));
+            let End { head, time, damage, .. } = earlier.transpose()?.unwrap_or_default();
+            end = End { head, time, damage, ..end };
+            if head.map(|head| head.seq + 1) != Some(name.0) {
+                let problem = "the records before it are missing".into();
+                end.damage.get_or_insert(Damage { path: reader.path.clone(), problem, sound_until: name.0 - 1 });
+                end.head = Some(Anchor { seq: name.0 - 1, record_hash: Id::of(b"") });
             }
         }
+        (tail.head, tail.time, tail.len, tail.torn, tail.damage) = (end.head, end.time, end.len, end.torn, end.damage);
         if !reader.is_sealed() {
-            tail.file = Some(DiskFile::open(reader.path)?);
+            tail.file = Some(DiskFile::open(reader.path.clone())?);
             tail.name = Some(name);
-        } else if !tail.torn.is_empty() {
-            return Err(Error::damaged(&reader.path, "its last line is incomplete"));
+        }
+        if !tail.torn.is_empty() && (reader.is_sealed() || tail.damage.is_some()) {
+            tail.take_torn_as_damage(reader.path, "its last line is incomplete");
         }
         Ok(tail)
+    }
+
+    /// Leaves the torn bytes where they are, as a record that is damaged.
+    pub fn take_torn_as_damage(&mut self, path: PathBuf, problem: &str) {
+        let torn = std::mem::take(&mut self.torn);
+        self.damage.get_or_insert(Damage { path, problem: problem.into(), sound_until: self.next_seq() - 1 });
+        self.head = Some(Anchor { seq: self.next_seq(), record_hash: stated_hash(&torn) });
+    }
+
+    pub fn path(&self) -> Option<PathBuf> {
+        self.file.as_ref().map(|file| file.path.clone())
+    }
+
+    /// Notes that all segments are gone.
+    pub fn note_no_records(&mut self, ledger: &Ledger) {
+        let problem = "all records are missing".into();
+        self.damage = Some(Damage { path: ledger.root().join("events"), problem, sound_until: 0 });
+    }
+
+    /// Makes the next line start a new segment, and returns the damage that it must declare. The chain goes on from the
+    /// head that was `last_seen`, so that it is whole again once the file is mended.
+    pub fn leave_damage(&mut self, last_seen: Option<Anchor>) -> Option<Damage> {
+        let damage = self.damage.take()?;
+        let first = self.name.map_or(0, |name| name.0);
+        self.head = last_seen.filter(|seen| seen.seq >= damage.sound_until.max(first)).or(self.head);
+        (self.file, self.name, self.len) = (None, None, 0);
+        Some(damage)
     }
 
     pub fn next_seq(&self) -> u64 {
@@ -101,7 +149,7 @@ impl Tail {
             read_end(&mut reader, name, CATCH_UP_WINDOW)
         });
         match last_line {
-            Ok((head, ..)) if head == self.head => Ok(()),
+            Ok(end) if end.head == self.head => Ok(()),
             Err(error) if matches!(error, Error::Io { .. }) && !error.is_not_found() => Err(error),
             _ => Err(Error::lost(&file.path, "put it back, or start a new ledger with --ledger")),
         }
@@ -145,38 +193,66 @@ impl Tail {
             return Err(error);
         }
         self.len += self.lines.len() as u64;
+        head.into_iter().for_each(|head| ledger.remember_head(self.head, head));
         (self.head, self.dirty, self.folder_synced) = (head, false, true);
         Ok(is_full)
     }
 }
 
-/// Returns the segment's last valid line, the offset after it, and any torn bytes from there on.
-fn read_end(reader: &mut FileReader, name: SegmentName, window: u64) -> Result<(Option<Anchor>, u64, Vec<u8>), Error> {
+fn read_end(reader: &mut FileReader, name: SegmentName, window: u64) -> Result<End, Error> {
     let start = reader.len.saturating_sub(window);
     let bytes = reader.bytes_at(start, window)?;
     let mut at = if start == 0 { 0 } else { memchr::memchr(b'\n', &bytes).map_or(bytes.len(), |end| end + 1) };
-    let mut head = None;
-    while let Some(end) = memchr::memchr(b'\n', &bytes[at..]).map(|end| at + end + 1) {
-        let problem = match Link::read(&bytes[at..end]) {
-            Ok(link) if head.map_or(start > 0 || link.anchor.seq == name.0, |_| link.follows(head)) => {
-                (head, at) = (Some(link.anchor), end);
-                continue;
+    let mut head: Option<Anchor> = None;
+    let mut last_sound = None;
+    let mut problem = None;
+    while let Some(line) = memchr::memchr(b'\n', &bytes[at..]).map(|end| &bytes[at..=at + end]) {
+        let seq = head.map_or(name.0, |head| head.seq + 1);
+        match Link::read(line) {
+            Ok(link) if problem.is_none() && link.anchor.seq < seq && head.is_some_and(|head| link.anchor != head) => {
+                return Err(Error::Forked(reader.path.clone()));
             }
-            Ok(link) if head.is_some_and(|head| link.anchor.seq <= head.seq && link.anchor != head) => FORKED.into(),
-            Err(_) if is_conflict_mark(&bytes[at..]) => FORKED.into(),
-            Ok(_) => "it does not follow the line before it".into(),
+            Ok(link) => {
+                if !head.map_or(start > 0 || link.anchor.seq == name.0, |_| link.follows(head)) {
+                    problem.get_or_insert_with(|| format!("record {seq} does not follow the line before it"));
+                }
+                head = Some(link.anchor);
+                last_sound = Some((link.anchor.seq, line));
+            }
+            Err(_) if is_conflict_mark(line) => return Err(Error::Forked(reader.path.clone())),
             Err(_) if is_unwritten(&bytes[at..], start as usize + at) => break,
-            Err(flaw) => flaw.to_string(),
-        };
-        let place =
-            head.map_or(format!("the line at byte {}", start + at as u64), |head| format!("record {}", head.seq + 1));
-        return Err(Error::damaged(&reader.path, format!("{place}: {problem}")));
+            Err(flaw) => {
+                problem.get_or_insert_with(|| format!("record {seq}: {flaw}"));
+                head = Some(Anchor { seq, record_hash: stated_hash(line) });
+            }
+        }
+        at += line.len();
     }
-    match head {
-        None if start > 0 && window < OPENING_WINDOW => read_end(reader, name, OPENING_WINDOW),
-        None if start > 0 => Err(Error::damaged(&reader.path, "its end holds no record")),
-        _ => Ok((head, start + at as u64, bytes[at..].into())),
+    if last_sound.is_none() && start > 0 {
+        let wider = (4 * window).max(OPENING_WINDOW);
+        let hopeless = || Err(Error::damaged(&reader.path, "its end holds no record"));
+        return if wider > MAX_WINDOW { hopeless() } else { read_end(reader, name, wider) };
     }
+    let sound_until = last_sound.map_or(name.0.saturating_sub(1), |(seq, _)| seq);
+    Ok(End {
+        // A segment must not get the name of the one before it.
+        head: head.map(|head| Anchor { seq: head.seq.max(name.0), ..head }),
+        time: last_sound.and_then(|(_, line)| Some(Line::read(line).ok()?.last().time)),
+        len: start + at as u64,
+        torn: bytes[at..].into(),
+        damage: problem.map(|problem| Damage { path: reader.path.clone(), problem, sound_until }),
+    })
+}
+
+pub(crate) fn ends_in_damage(reader: &mut FileReader, name: SegmentName) -> bool {
+    read_end(reader, name, OPENING_WINDOW).is_ok_and(|end| end.damage.is_some() || !end.torn.is_empty())
+}
+
+/// Returns the hash that a damaged line states for itself, which is most likely still right, or else that of its bytes.
+fn stated_hash(line: &[u8]) -> Id {
+    const KEY: &[u8] = br#""record_hash":"sha256:"#;
+    let hex = memchr::memmem::rfind(line, KEY).and_then(|at| line.get(at + KEY.len()..)?.get(..64));
+    hex.and_then(|hex| Id::from_hex(str::from_utf8(hex).ok()?)).unwrap_or_else(|| Id::of(line))
 }
 
 /// Returns whether `rest`, which starts with a bad line at `offset`, is what a power cut leaves of the last commit:

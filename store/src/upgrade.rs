@@ -1,19 +1,17 @@
 //! Raising a ledger to the newest format, which the first write to an older one does. Nothing that it holds is changed.
 
-use std::io;
-
 use tapstone_core::{
     Context, NEWEST_FORMAT, UnlinkedLine,
     event::{LedgerCreated, LedgerUpgraded, Typed},
 };
 
-use crate::{Clock, Error, Ledger, disk::DiskFile, error::IoContext, marker::Marker, random_tag, tail::Tail};
+use crate::{Clock, Error, Ledger, disk::DiskFile, marker::Marker, random_tag, tail::Tail};
 
 /// Fails if an older tapstone is recording, since it could not read what this one writes.
 pub(crate) fn require_no_older_writer(ledger: &Ledger) -> Result<(), Error> {
-    if ledger.current_format()? < NEWEST_FORMAT && Marker::list(ledger)?.iter().any(|(_, is_alive)| *is_alive) {
-        let cause = io::Error::other("an older tapstone is recording to it; stop that first");
-        return Err(cause).doing("upgrade", ledger.root());
+    let is_older = (1..NEWEST_FORMAT).contains(&ledger.current_format()?);
+    if is_older && Marker::list(ledger)?.iter().any(|(_, is_alive)| *is_alive) {
+        return Err(Error::OlderWriter(ledger.root().into()));
     }
     Ok(())
 }
@@ -41,6 +39,7 @@ pub(crate) fn begin_writing(ledger: &Ledger, tail: &mut Tail, clock: Clock) -> R
 /// Changes `FORMAT` in place, since it is also the commit lock.
 fn raise_format(ledger: &Ledger) -> Result<(), Error> {
     let file = DiskFile::open(ledger.root().join("FORMAT"))?;
-    file.write_at(format!("{NEWEST_FORMAT}\n").as_bytes(), 0)?;
-    file.sync()
+    let text = format!("{NEWEST_FORMAT}\n");
+    file.write_at(text.as_bytes(), 0)?;
+    file.cut(text.len() as u64)
 }

@@ -19,16 +19,33 @@ use crate::{
     marker::{Hint, Marker},
     pack_writer::PackWriter,
     random_tag,
-    recover::settle,
+    recover::{settle, settle_expecting},
+    reserve::Reserve,
     tail::{CATCH_UP_WINDOW, OPENING_WINDOW, Tail},
     upgrade::begin_writing,
 };
 
 #[derive(Clone, Debug)]
 pub struct WriterOptions {
+    pub run: Tag,
     pub session: Option<String>,
     /// A segment or pack of this size is finished, and can be sealed.
     pub file_limit: u64,
+    /// A record that the ledger is known to have had. If it is gone, a gap says so.
+    pub anchored: Option<Anchor>,
+}
+
+impl Default for WriterOptions {
+    fn default() -> Self {
+        Self { run: random_tag(), session: None, file_limit: u64::MAX, anchored: None }
+    }
+}
+
+impl WriterOptions {
+    /// Returns an encoder for the run's events. The events of one exchange must all go through the same one.
+    pub fn encoder(&self) -> Encoder {
+        Encoder::new(Some(self.run), self.session.clone())
+    }
 }
 
 /// Appends one run's events. Dropping a writer without [`Writer::finish`] counts as a crash, which the next one
@@ -42,6 +59,7 @@ pub struct Writer {
     packs: PackWriter,
     /// The modification time of `packs/` when this run last checked that its packs were there.
     packs_seen: Option<SystemTime>,
+    reserve: Reserve,
     tail: Tail,
     /// The commit lock, which is kept between commits only while a failed one has not been undone.
     lock: Option<CommitLock>,
@@ -58,11 +76,18 @@ pub struct Writer {
 impl Writer {
     /// Recovers any dead runs, then commits `started` as the first event of a new run.
     pub fn start(ledger: &Ledger, options: WriterOptions, clock: Clock, started: Item) -> Result<Self, Error> {
+        let mut writer = Self::open(ledger, options, clock, started)?;
+        writer.commit().map(|_| writer)
+    }
+
+    /// Works as [`Self::start`], but only stages `started`. After an error it can be called again for the same run.
+    pub fn open(ledger: &Ledger, mut options: WriterOptions, clock: Clock, started: Item) -> Result<Self, Error> {
         let lock = CommitLock::take(ledger)?;
-        let run = random_tag();
-        let (mut tail, recovered) = settle(ledger, OPENING_WINDOW, clock)?;
+        let run = options.run;
+        options.file_limit = ledger.file_limit(options.file_limit);
+        let (mut tail, recovered) = settle_expecting(ledger, OPENING_WINDOW, clock, options.anchored)?;
         let floor = tail.next_seq();
-        let marker = Marker::create(ledger, run, Hint { floor, ..Hint::default() })?;
+        let marker = Marker::create(ledger, run, Hint { floor, records: floor - 1, ..Hint::default() })?;
         begin_writing(ledger, &mut tail, clock)?;
         let mut writer = Self {
             ledger: ledger.clone(),
@@ -72,6 +97,7 @@ impl Writer {
             marker,
             packs: PackWriter::new(ledger.clone(), run),
             packs_seen: None,
+            reserve: Reserve::default(),
             tail,
             lock: Some(lock),
             open: HashMap::new(),
@@ -82,7 +108,6 @@ impl Writer {
             finished_file: false,
         };
         writer.stage(writer.encoder().encode(vec![started]));
-        writer.commit()?;
         Ok(writer)
     }
 
@@ -91,13 +116,16 @@ impl Writer {
         self.tail.head
     }
 
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
     pub fn run(&self) -> Tag {
         self.run
     }
 
-    /// Returns an encoder for this run's events. The events of one exchange must all go through the same one.
     pub fn encoder(&self) -> Encoder {
-        Encoder::new(Some(self.run), self.options.session.clone())
+        self.options.encoder()
     }
 
     /// Stages `batch` for [`Self::commit`], which must succeed before more is staged.
@@ -131,7 +159,13 @@ impl Writer {
     fn append(&mut self) -> Result<(), Error> {
         // A crash may strand an artifact, but must never leave a line pointing at nothing.
         self.store_and_lock()?;
-        self.marker.set_hint(Hint { floor: self.floor, pack: self.packs.name.number, pack_len: self.packs.len })?;
+        let records = self.tail.next_seq() - 1;
+        self.marker.set_hint(Hint {
+            floor: self.floor,
+            records,
+            pack: self.packs.name.number,
+            pack_len: self.packs.len,
+        })?;
         if !self.tail.is_current(&self.ledger)? {
             self.tail.require_still_there(&self.ledger)?;
             let (tail, recovered) = settle(&self.ledger, CATCH_UP_WINDOW, self.clock)?;
@@ -157,6 +191,7 @@ impl Writer {
                 self.packs.close()?;
                 self.finished_file = true;
             }
+            self.reserve.keep(&self.ledger, self.packs.len)?;
             self.packs.store(&self.members)?;
             if self.lock.is_none() {
                 self.lock = Some(CommitLock::take(&self.ledger)?);

@@ -4,7 +4,7 @@
 //! All mentions of artifacts are sorted, and each artifact is then judged by itself. That takes constant memory.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     io,
     iter::Peekable,
 };
@@ -18,7 +18,7 @@ use tapstone_core::{
 use crate::{
     Erasure,
     code::Code,
-    findings::{Dimension::Artifacts, Findings, MAX_LISTED, Place, shortened},
+    findings::{Dimension::Artifacts, Findings, MAX_LISTED, MAX_TOUCHED, Place, shortened},
     mention::{BlockKey, Mention, MentionKind, Reference, block_key},
     sorter::{Sorter, array_of},
     stored::Stored,
@@ -38,6 +38,8 @@ pub(crate) struct References {
     names: HashMap<String, u32>,
     /// The latest name, in a buffer that is used again.
     name: String,
+    /// The `seq` of each erasure that only made room.
+    evictions: HashSet<u64>,
 }
 
 /// The mentions of one artifact so far.
@@ -53,6 +55,8 @@ struct ArtifactState {
     kept: Option<(Mention, Reference)>,
     /// The `seq` of the artifact's erasure, if it is still stored and has not been referred to since.
     lingering_since: Option<u64>,
+    /// The `seq` of the eviction that excuses the artifact, which a copy of the ledger may still have.
+    evicted_by: Option<u64>,
 }
 
 /// What is wrong with an artifact that a record keeps.
@@ -84,11 +88,23 @@ struct Totals {
     first_interrupted_erasure: Option<u64>,
     unnamed: u64,
     first_unnamed: Option<Id>,
+    /// The evictions of which something is really absent.
+    real_evictions: HashSet<u64>,
+    /// Each reference to an artifact that is absent or altered.
+    lost: Vec<(Id, Reference)>,
+    first_lost: Option<(Mention, Reference)>,
 }
 
 impl References {
     pub fn new(stored: Stored) -> Self {
-        Self { stored, mention_count: 0, recent: vec![None; RECENT_SLOTS], names: HashMap::new(), name: String::new() }
+        Self {
+            stored,
+            mention_count: 0,
+            recent: vec![None; RECENT_SLOTS],
+            names: HashMap::new(),
+            name: String::new(),
+            evictions: HashSet::new(),
+        }
     }
 
     pub fn add(&mut self, line: &Line, findings: &mut Findings) {
@@ -110,7 +126,12 @@ impl References {
     /// Adds the artifacts that the line itself names.
     fn add_named(&mut self, record: &Record, reference: Reference, findings: &mut Findings) {
         let seq = reference.seq;
-        if record.is_a::<event::Erasure>() {
+        let erasure = record.get::<event::Erasure>();
+        let is_eviction = erasure.as_ref().is_some_and(event::Erasure::is_eviction);
+        if is_eviction {
+            self.evictions.insert(seq);
+        }
+        if erasure.is_some() {
             findings.erasures.push(Erasure { seq, time: record.time, artifacts: record.inputs as u64 });
         }
         // Kept artifacts come in the record's own order, so one pass over the roles finds the role of each.
@@ -120,7 +141,12 @@ impl References {
                 Fate::Erased(id) => {
                     *self.slot(id) = None;
                     for is_block in [false, true] {
-                        self.push(Mention { is_block, kind: MentionKind::Erased(seq), ..Mention::stored(id, 0) });
+                        self.push(Mention {
+                            is_block,
+                            kind: MentionKind::Erased(seq),
+                            number: is_eviction.into(),
+                            ..Mention::stored(id, 0)
+                        });
                     }
                 }
                 Fate::Kept(artifact @ Artifact { id, len, .. }) => {
@@ -157,8 +183,10 @@ impl References {
 
     /// Reports missing and unnamed artifacts. While a run has a marker, unnamed ones may just be ahead of their lines.
     pub fn finish(mut self, has_markers: bool, findings: &mut Findings) -> io::Result<()> {
-        let totals = self.judge_all()?;
+        let mut totals = self.judge_all()?;
         findings.artifacts = totals.stored;
+        findings.erasures.retain(|it| !self.evictions.contains(&it.seq) || totals.real_evictions.contains(&it.seq));
+        self.report_lost(&mut totals, findings);
         for &(mention, reference, problem) in totals.faults.values() {
             self.report(mention, reference, problem, findings);
         }
@@ -198,6 +226,7 @@ impl References {
         while let Some(block) = self.judge_next(&mut mentions, true, &mut totals)? {
             let key = block_key(block.id);
             while let Some(fault) = next_if(&mut listed_faults, |fault| fault.block <= key)? {
+                totals.real_evictions.extend(block.evicted_by.filter(|_| fault.block == key));
                 if let Some((kept, reference)) = block.kept.filter(|_| fault.block == key) {
                     let mention = Mention { id: fault.id, len: fault.len, is_block: false, number: u32::MAX, ..kept };
                     totals.add_fault(mention, reference, fault.stored_len.map_or(Problem::Absent, Problem::Length));
@@ -222,6 +251,32 @@ impl References {
         }
         totals.add(&state);
         Ok(Some(state))
+    }
+
+    /// Lists the exchanges that lack content under the one violation that explains it, or else under a single new one.
+    fn report_lost(&self, totals: &mut Totals, findings: &mut Findings) {
+        let Some((mention, reference)) = totals.first_lost else { return };
+        let are_altered = totals.lost.iter().all(|(id, _)| self.stored.altered.contains(id));
+        let is_cause = |violation: &crate::Violation| match violation.file.as_deref() {
+            Some(file) if file.starts_with("packs/") || file.starts_with("objects/") => {
+                violation.code != Code::UnexpectedFile.word()
+                    && (are_altered || violation.code != Code::ArtifactAltered.word())
+            }
+            _ => violation.code == Code::PackMissing.word(),
+        };
+        let causes = Vec::from_iter((0..findings.violations.len()).filter(|at| is_cause(&findings.violations[*at])));
+        let listed = findings.violations.len();
+        if causes.len() != 1 {
+            self.report(mention, reference, Problem::Absent, findings);
+        }
+        totals.lost.sort_by_key(|(_, reference)| reference.seq);
+        let mut seen = HashSet::new();
+        let exchanges =
+            totals.lost.iter().filter_map(|(_, reference)| reference.exchange).filter(|id| seen.insert(*id));
+        if let Some(violation) = findings.violations.get_mut(if let [only] = causes[..] { only } else { listed }) {
+            violation.exchanges.extend(exchanges);
+            violation.seq_or_line.get_or_insert(reference.seq);
+        }
     }
 
     fn report(&self, mention: Mention, reference: Reference, problem: Problem, findings: &mut Findings) {
@@ -264,6 +319,7 @@ impl ArtifactState {
             is_named: false,
             kept: None,
             lingering_since: None,
+            evicted_by: None,
         }
     }
 
@@ -271,7 +327,11 @@ impl ArtifactState {
         self.is_named |= mention.kind != MentionKind::Stored;
         match mention.kind {
             MentionKind::Stored => self.stored = Some(mention),
+            MentionKind::Erased(seq) if mention.number == 1 => {
+                self.evicted_by = self.kept.take().map(|_| seq).or(self.evicted_by);
+            }
             MentionKind::Erased(seq) => {
+                self.evicted_by = None;
                 self.kept = None;
                 self.lingering_since = (self.stored.is_some() || self.is_left_in_part).then_some(seq);
             }
@@ -325,6 +385,7 @@ impl Totals {
         }
         self.first_interrupted_erasure =
             self.first_interrupted_erasure.into_iter().chain(artifact.lingering_since).min();
+        self.real_evictions.extend(artifact.evicted_by.filter(|_| artifact.stored.is_none()));
         self.stored += u64::from(artifact.stored.is_some());
         if !artifact.is_named {
             self.unnamed += 1;
@@ -333,6 +394,15 @@ impl Totals {
     }
 
     fn add_fault(&mut self, mention: Mention, reference: Reference, problem: Problem) {
+        if matches!(problem, Problem::Absent) {
+            if self.lost.len() < MAX_TOUCHED {
+                self.lost.push((mention.id, reference));
+            }
+            if self.first_lost.is_none_or(|(first, _)| mention.order < first.order) {
+                self.first_lost = Some((mention, reference));
+            }
+            return;
+        }
         self.faults.insert((mention.order, mention.id), (mention, reference, problem));
         if self.faults.len() > MAX_LISTED {
             self.faults.pop_last();

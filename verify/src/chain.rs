@@ -58,19 +58,22 @@ struct ChainWalk<'a, 'b> {
     torn: Option<TornTail>,
     /// The format that record 1 gives, and the highest that any record allows.
     formats: Option<(u64, u64)>,
+    /// The highest `seq` that a gap declares as lost.
+    declared_lost: Option<u64>,
 }
 
 /// Visits each sound record. A torn end is returned for the caller to judge.
 pub(crate) fn walk(
     files: &Files,
-    anchors: &[Anchor],
+    options: &crate::Options,
     checkpoints: &mut CheckpointChecker<'_>,
     threads: Threads,
     findings: &mut Findings,
     finished_file: &mut dyn FnMut(),
     mut visit: impl FnMut(&Line, &mut Findings) + Send,
 ) -> Option<TornTail> {
-    let anchored = anchors.iter().map(|anchor| (anchor.seq, Anchored::NotReached)).collect();
+    let anchored =
+        options.expect.iter().chain(&options.last_seen).map(|anchor| (anchor.seq, Anchored::NotReached)).collect();
     let mut walk = ChainWalk {
         findings,
         checkpoints,
@@ -79,8 +82,10 @@ pub(crate) fn walk(
         anchored,
         torn: None,
         formats: None,
+        declared_lost: None,
     };
     for (&first, forms) in &files.segments {
+        let was_lost = matches!(walk.previous, PreviousHash::Lost);
         if files.is_forked(forms) {
             let message = format!("its sealed form has other records: {FORKED}");
             walk.findings.fail(Dimension::Chain, Code::ChainBroken, Place::File(&forms.plain_name), message);
@@ -90,8 +95,11 @@ pub(crate) fn walk(
             continue;
         };
         if first != walk.next_seq {
-            let message = format!("it starts at record {first}, but record {} comes next", walk.next_seq);
-            walk.findings.fail(Dimension::Chain, Code::BadSeq, Place::Line(walk.next_seq, &segment.name), message);
+            if !was_lost {
+                let message = format!("it starts at record {first}, but record {} comes next", walk.next_seq);
+                walk.findings.fail(Dimension::Chain, Code::BadSeq, Place::Line(walk.next_seq, &segment.name), message);
+            }
+            walk.findings.lose_up_to(first.saturating_sub(1));
             walk.lose_lines();
             walk.next_seq = first;
         }
@@ -120,7 +128,8 @@ pub(crate) fn walk(
         let message = format!("it gives the ledger format as {format}, and the records as {highest}");
         walk.findings.fail(Dimension::Chain, Code::UnknownFormat, Place::File("FORMAT"), message);
     }
-    walk.check_anchors(anchors);
+    walk.check_anchors(&options.expect);
+    walk.check_last_seen(&options.last_seen);
     walk.torn
 }
 
@@ -157,10 +166,33 @@ impl ChainWalk<'_, '_> {
                 self.findings.fail(Dimension::Anchor, Code::AnchorMismatch, Place::Record(seq), message);
             }
         }
-        if let Some(&last) = self.anchored.keys().next_back()
+        if let Some(last) = anchors.iter().map(|anchor| anchor.seq).max()
             && self.findings.head.is_some_and(|head| head.seq > last)
         {
             self.findings.notes.push(format!("no anchor covers the records after {last}"));
+        }
+    }
+
+    fn check_last_seen(&mut self, last_seen: &[Anchor]) {
+        // A damaged end is reported already, and explains why a record is not there.
+        let ends_in_damage = matches!(self.previous, PreviousHash::Lost);
+        for &Anchor { seq, record_hash } in last_seen.iter().filter(|seen| Some(seen.seq) > self.declared_lost) {
+            let (code, problem) = match self.anchored[&seq] {
+                Anchored::NotReached if ends_in_damage => return self.findings.lose_up_to(seq),
+                Anchored::NotReached if seq >= self.next_seq => {
+                    (Code::AnchorMissing, format!("now ends at record {}", self.next_seq - 1))
+                }
+                Anchored::Hash(found) if found != record_hash => {
+                    (Code::AnchorMismatch, "now has another record there".into())
+                }
+                _ => continue,
+            };
+            let message = format!(
+                "this ledger once reached record {seq}, and {problem}. It was cut short, or an older copy took its place. \
+                 `tapstone pull` gets pushed records back; otherwise `tapstone compact` or the next run declares the loss"
+            );
+            self.findings.fail(Dimension::Anchor, code, Place::Record(seq.min(self.next_seq)), message);
+            return self.findings.lose_up_to(seq);
         }
     }
 
@@ -212,6 +244,7 @@ impl ChainWalk<'_, '_> {
         self.link(line.link, name);
         for record in &line.records {
             self.check_format(record);
+            self.declared_lost = self.declared_lost.max(record.gap().and_then(|gap| gap.lost_seq));
         }
         if let Some(leaf) = *leaf {
             self.checkpoints.add(line.last(), leaf);
@@ -232,10 +265,20 @@ impl ChainWalk<'_, '_> {
             (_, Flaw::Hash) => self.unreadable(Dimension::Chain, Code::HashMismatch, name, flaw),
             _ => self.unreadable(Dimension::Chain, Code::WrongSchema, name, flaw),
         }
+        let text = String::from_utf8_lossy(line);
+        for stated in text.split(r#""exchange":""#).skip(1).filter_map(|rest| rest.get(..16)?.parse().ok()) {
+            self.findings.touch(stated);
+        }
     }
 
     fn unreadable(&mut self, dimension: Dimension, code: Code, name: &str, message: impl ToString) {
-        self.findings.fail(dimension, code, Place::Line(self.next_seq, name), message);
+        // Unreadable lines in a row are one fault.
+        if matches!(self.previous, PreviousHash::Known(_)) || self.findings.count() == 0 {
+            self.findings.fail(dimension, code, Place::Line(self.next_seq, name), message);
+        } else if let Some(last) = self.findings.violations.last_mut() {
+            last.seq_or_line.get_or_insert(self.next_seq);
+        }
+        self.findings.lose_up_to(self.next_seq);
         self.anchored.entry(self.next_seq).and_modify(|found| *found = Anchored::Unreadable);
         self.next_seq += 1;
         self.lose_lines();
@@ -243,12 +286,19 @@ impl ChainWalk<'_, '_> {
 
     fn link(&mut self, link: Link, name: &str) {
         let Anchor { seq, record_hash } = link.anchor;
-        if seq != self.next_seq {
+        if seq != self.next_seq
+            && matches!(self.previous, PreviousHash::Lost)
+            && self.findings.head.is_none_or(|head| head.seq < seq)
+        {
+            // Damage can join lines or split them.
+            self.findings.lose_up_to(seq.saturating_sub(1));
+        } else if seq != self.next_seq {
             let mut message = format!("record {seq} stands where record {} should", self.next_seq);
             if seq < self.next_seq && !self.findings.lost_lines && self.findings.head != Some(link.anchor) {
                 message += &format!(". Unless lines were copied, {FORKED}");
             }
             self.findings.fail(Dimension::Chain, Code::BadSeq, Place::Line(seq, name), message);
+            self.findings.lose_up_to(seq.saturating_sub(1));
             self.findings.lost_lines = true;
         }
         if matches!(self.previous, PreviousHash::Known(previous) if previous != link.previous) {

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use tapstone_core::{
-    Id, Line, Record, Tag,
-    event::{self, RunStarted, RunStopped},
+    Id, Line, Micros, Record, Tag,
+    event::{self, Omitted, Request, Response, RunStarted, RunStopped, StreamClosed},
 };
 
 use crate::{
-    Gap, Verdict,
+    Gap, HashOnlyRun, Pause, Verdict,
     code::Code,
     files::{Files, PackKey},
     findings::{Dimension, Findings, Place, shortened},
@@ -18,10 +18,15 @@ use crate::{
 pub(crate) struct Coverage {
     runs: BTreeMap<Tag, Run>,
     open: HashMap<Tag, OpenExchange>,
+    running: u64,
+    /// When the last of the runs so far ended.
+    idle_since: Option<Micros>,
 }
 
 struct Run {
     first_seq: u64,
+    began: Micros,
+    hash_only_bodies: u64,
     has_ended: bool,
     /// How many packs the run had written when it stopped or was recovered.
     packs: u64,
@@ -71,7 +76,25 @@ impl Coverage {
             let message = format!("it lies outside its run {tag}");
             findings.fail(Dimension::Coverage, Code::RunOrder, Place::Record(seq), message);
         }
-        let run = self.runs.entry(tag).or_insert(Run { first_seq: seq, has_ended: false, packs: 0 });
+        let run = self.runs.entry(tag).or_insert_with(|| {
+            if let Some(from) =
+                self.idle_since.filter(|from| self.running == 0 && *from < record.time && record.is_a::<RunStarted>())
+            {
+                findings.pauses.push(Pause { from, until: record.time });
+            }
+            self.running += 1;
+            Run { first_seq: seq, began: record.time, hash_only_bodies: 0, has_ended: false, packs: 0 }
+        });
+        if record.facts.text().contains(r#""omitted":"#) {
+            let message =
+                record.get::<Request>().map(|it| it.message).or(record.get::<Response>().map(|it| it.message));
+            let omitted = message.map_or_else(|| record.get::<StreamClosed>()?.omitted, |message| message.omitted);
+            run.hash_only_bodies += u64::from(omitted.is_some_and(|why| why != Omitted::Tunnel));
+        }
+        if record.ends_run() && !run.has_ended {
+            self.running -= 1;
+            self.idle_since = self.idle_since.max(Some(record.time));
+        }
         if record.ends_run() {
             let packs = record.get::<RunStopped>().and_then(|stopped| stopped.packs);
             run.packs = packs.or(last_gap.and_then(|gap| gap.packs)).unwrap_or(0);
@@ -95,6 +118,9 @@ impl Coverage {
             findings.fail(Dimension::Events, Code::BadRelationship, Place::Record(seq), message);
         }
         let Some(exchange) = record.exchange() else { return };
+        if !is_linked {
+            findings.touch(exchange);
+        }
         findings.exchanges += u64::from(earlier.is_none());
         if !record.ends() {
             let mut open =
@@ -106,15 +132,22 @@ impl Coverage {
     }
 
     /// Reports missing packs and endings. `gathered` lists the gathered packs and their sources, which count as
-    /// present.
-    pub fn finish(self, files: &Files, gathered: BTreeSet<PackKey>, findings: &mut Findings) {
+    /// present. It is `None` if the packs could not be looked at.
+    pub fn finish(self, files: &Files, gathered: Option<BTreeSet<PackKey>>, findings: &mut Findings) {
         self.report_markers(files, findings);
+        for (&run, Run { began, hash_only_bodies, .. }) in self.runs.iter().filter(|(_, run)| run.hash_only_bodies > 0)
+        {
+            findings.hash_only_runs.push(HashOnlyRun { run, began: *began, bodies: *hash_only_bodies });
+        }
+        findings.hash_only_runs.sort_by_key(|run| run.began);
+        let has_packs = gathered.is_some();
+        let gathered = gathered.unwrap_or_default();
         let is_gathering_marked = gathered.iter().any(|(tag, number)| *number == 0 && files.marked.contains_key(tag));
         let own = files.packs.keys().filter(|pack| !gathered.contains(pack));
         let packs: BTreeSet<PackKey> = gathered.iter().filter(|(_, number)| *number > 0).chain(own).copied().collect();
         for (tag, run) in &self.runs {
             let present = packs.range((*tag, 1)..=(*tag, run.packs.max(1))).count() as u64;
-            if present < run.packs {
+            if present < run.packs && has_packs {
                 let message = format!("run {tag} wrote {} packs, and {present} of them are here", run.packs);
                 findings.fail(Dimension::Artifacts, Code::PackMissing, Place::Record(run.first_seq), message);
             }
@@ -123,6 +156,10 @@ impl Coverage {
             // A push to a store keeps a marker for a gathered pack until the lines of its runs have been sent too.
             let due = packs.iter().filter(|pack| !(is_gathering_marked && gathered.contains(pack))).copied().collect();
             self.account_for_all(files, &due, findings);
+        } else {
+            let unended =
+                self.open.iter().filter(|(_, open)| !open.run.is_some_and(|run| files.marked.contains_key(&run)));
+            BTreeSet::from_iter(unended.map(|(exchange, _)| *exchange)).into_iter().for_each(|it| findings.touch(it));
         }
     }
 
@@ -170,7 +207,7 @@ impl Coverage {
             findings.fail(Dimension::Coverage, Code::ExchangeUnended, Place::Record(open.first_seq), message);
         }
         // A writer makes its marker and its pack before its first line, and a push sends them before the lines.
-        for (run, number) in packs.iter().filter(|(run, _)| !self.runs.contains_key(run) && !is_marked(run)) {
+        if let Some((run, number)) = packs.iter().find(|(run, _)| !self.runs.contains_key(run) && !is_marked(run)) {
             let message =
                 format!("pack {number} of run {run} is here, but the chain has no such run: records are missing");
             findings.fail(Dimension::Coverage, Code::RunUnaccounted, Place::Whole, message);

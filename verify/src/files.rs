@@ -8,9 +8,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crate::platform::FileExt;
 use tapstone_core::{
     Hasher, Id, NEWEST_FORMAT, Tag,
     fork::{FORKED, diverge},
+    frames::{self, Frame},
 };
 
 use crate::{
@@ -305,13 +307,41 @@ impl Files {
         self.names(folder).unwrap_or_default().into_iter().filter_map(sealed).collect()
     }
 
-    fn decode(&self, name: &str, hash: Id, window: ZstdWindow) -> io::Result<(impl BufRead + Send + 'static, bool)> {
+    /// Returns the plain bytes, and whether the file has the hash in its name. If not, it is decoded frame by frame.
+    fn decode(&self, name: &str, hash: Id, window: ZstdWindow) -> io::Result<(Box<dyn BufRead + Send>, bool)> {
         let mut file = self.open_regular(name)?;
-        let has_named_hash = digest(&file)?.id() == hash;
+        let found = digest(&file)?;
+        if found.id() != hash {
+            let frames = frames::find(found.count(), |bytes, at| file.read_exact_at(bytes, at))?;
+            let frames = frames.into_iter().filter(move |frame| frame.plain_len.max(frame.len) <= 1 << window as u32);
+            return Ok((Box::new(BufReader::new(DamagedFile { file, frames, plain: io::Cursor::default() })), false));
+        }
         file.rewind()?;
         let mut decoder = zstd::Decoder::new(file)?;
         decoder.window_log_max(window as u32)?;
-        Ok((BufReader::with_capacity(READ_BUFFER, decoder), has_named_hash))
+        Ok((Box::new(BufReader::with_capacity(READ_BUFFER, decoder)), true))
+    }
+}
+
+/// Reads a sealed file with filler in the place of each frame that cannot be decoded.
+struct DamagedFile<I> {
+    file: File,
+    frames: I,
+    plain: io::Cursor<Vec<u8>>,
+}
+
+impl<I: Iterator<Item = Frame>> Read for DamagedFile<I> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.plain.fill_buf()?.is_empty() {
+            let Some(frame) = self.frames.next() else { return Ok(0) };
+            let mut compressed = vec![0; frame.len as usize];
+            self.file.read_exact_at(&mut compressed, frame.start)?;
+            let decoded = zstd::bulk::decompress(&compressed, frame.plain_len as usize).ok();
+            self.plain = io::Cursor::new(
+                decoded.filter(|it| it.len() as u64 == frame.plain_len).unwrap_or_else(|| frame.filler()),
+            );
+        }
+        self.plain.read(buffer)
     }
 }
 

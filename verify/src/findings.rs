@@ -1,11 +1,13 @@
 //! What the checks have found so far. Nothing here decides whether that is a pass; `verdict.rs` does.
 
-use tapstone_core::Anchor;
+use tapstone_core::{Anchor, Tag};
 
-use crate::{Erasure, Gap, SignedBy, Verdict, Violation, code::Code};
+use crate::{Erasure, Gap, HashOnlyRun, Pause, SignedBy, Verdict, Violation, code::Code};
 
 /// Evidence can hold any number of faults. Past this many, only the count grows.
 pub(crate) const MAX_LISTED: usize = 1000;
+/// The most exchanges that one violation lists.
+pub(crate) const MAX_TOUCHED: usize = 1 << 18;
 /// Messages and names may quote a stranger's file, so they are cut to this length.
 const MAX_QUOTED_BYTES: usize = 1000;
 
@@ -69,6 +71,10 @@ pub(crate) struct Findings {
     pub exchanges: u64,
     pub artifacts: u64,
     pub gaps: Vec<Gap>,
+    pub pauses: Vec<Pause>,
+    pub hash_only_runs: Vec<HashOnlyRun>,
+    /// The place in `violations` of the latest one that made lines unreadable.
+    last_loss: Option<usize>,
     pub unsettled: Vec<String>,
     /// What lies in a ledger's folder and is not covered by its chain.
     pub unvouched: Vec<String>,
@@ -89,10 +95,6 @@ impl Findings {
 
     /// Adds a violation without failing any dimension.
     pub fn add_violation(&mut self, code: Code, place: Place<'_>, message: impl ToString) {
-        if self.violations.len() == MAX_LISTED {
-            self.not_listed += 1;
-            return;
-        }
         let (seq_or_line, file) = match place {
             Place::Record(seq) => (Some(seq), None),
             Place::Line(seq, file) => (Some(seq), Some(file)),
@@ -100,14 +102,51 @@ impl Findings {
             Place::Whole => (None, None),
         };
         let message = shortened(&message.to_string());
-        self.violations.push(Violation { seq_or_line, code: code.word(), message, file: file.map(shortened) });
+        let file = file.map(shortened);
+        self.push(Violation {
+            seq_or_line,
+            code: code.word(),
+            message,
+            file,
+            last_lost_seq: None,
+            exchanges: Vec::new(),
+        });
+    }
+
+    /// Adds a violation, unless it only follows from the one before: that a sealed file does not have its hash.
+    fn push(&mut self, violation: Violation) {
+        let is_cause =
+            |last: &&mut Violation| last.code == Code::SealedNameMismatch.word() && last.file == violation.file;
+        let is_full = self.violations.len() == MAX_LISTED;
+        match self.violations.last_mut().filter(is_cause) {
+            Some(cause) => cause.seq_or_line = cause.seq_or_line.or(violation.seq_or_line),
+            None if is_full => self.not_listed += 1,
+            None => self.violations.push(violation),
+        }
+    }
+
+    /// Notes that the latest violation has made the records up to `seq` unreadable.
+    pub fn lose_up_to(&mut self, seq: u64) {
+        self.last_loss = self.violations.len().checked_sub(1);
+        if let Some(last) = self.violations.last_mut() {
+            last.last_lost_seq = Some(seq).filter(|seq| last.seq_or_line.is_some_and(|first| first <= *seq));
+        }
+    }
+
+    /// Notes that the latest loss of lines has taken some of this exchange's.
+    pub fn touch(&mut self, exchange: Tag) {
+        if let Some(loss) = self.last_loss.map(|at| &mut self.violations[at])
+            && loss.exchanges.len() < MAX_TOUCHED
+            && !loss.exchanges.iter().rev().take(MAX_LISTED).any(|known| *known == exchange)
+        {
+            loss.exchanges.push(exchange);
+        }
     }
 
     /// Adds the violations from a separate check, and the dimensions that they failed. Its other findings are dropped.
     pub fn append_violations(&mut self, other: Self) {
-        let room = MAX_LISTED - self.violations.len();
-        self.not_listed += other.not_listed + other.violations.len().saturating_sub(room) as u64;
-        self.violations.extend(other.violations.into_iter().take(room));
+        self.not_listed += other.not_listed;
+        other.violations.into_iter().for_each(|violation| self.push(violation));
         for (failed, also_failed) in self.failed.iter_mut().zip(other.failed) {
             *failed |= also_failed;
         }

@@ -44,19 +44,12 @@ pub(crate) fn verify(
     let mut references = References::new(stored);
     let mut coverage = Coverage::default();
     let mut checkpoints = CheckpointChecker::new(published);
-    let torn = chain::walk(
-        &files,
-        &options.expect,
-        &mut checkpoints,
-        threads,
-        &mut findings,
-        &mut finished_file,
-        |line, findings| {
+    let torn =
+        chain::walk(&files, options, &mut checkpoints, threads, &mut findings, &mut finished_file, |line, findings| {
             check_id(line.last(), expected_id, findings);
             references.add(line, findings);
             coverage.add(line, findings);
-        },
-    );
+        });
 
     // Only now is it known which markers belong to a run that has ended, and so excuse nothing.
     for (run, flaws) in unfinished_packs {
@@ -67,8 +60,13 @@ pub(crate) fn verify(
     if let Some(torn) = torn {
         torn.judge(files.marked.keys().any(|&run| !coverage.has_ended(run)), &mut findings);
     }
-    references.finish(!files.marked.is_empty(), &mut findings).map_err(|cause| Error::Sorting { cause })?;
-    coverage.finish(&files, gathered, &mut findings);
+    coverage.finish(&files, Some(gathered).filter(|_| !options.skips_content), &mut findings);
+    if options.skips_content {
+        findings.add_verdict(Dimension::Artifacts, Verdict::Unknown);
+        findings.notes.push("the content is encrypted, and was not checked; --identity FILE checks it too".into());
+    } else {
+        references.finish(!files.marked.is_empty(), &mut findings).map_err(|cause| Error::Sorting { cause })?;
+    }
     for other in Kind::all_of(root).filter(|&kind| kind != Kind::Ledger) {
         let note = format!("the folder also holds files of the kind \"{}\", which were not checked", other.word());
         findings.unvouched.push(note);

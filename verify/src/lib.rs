@@ -43,7 +43,7 @@ pub use files::Error;
 pub use kind::Kind;
 pub use options::{Options, Progress};
 pub use portable::{Evidence, VerifiedPackage, git, part_folders, sidecar, verify_against, verify_evidence};
-pub use report::{Dimensions, Erasure, Gap, Report, SignedBy, Verdict, Violation};
+pub use report::{Dimensions, Erasure, Gap, HashOnlyRun, Pause, Report, SignedBy, Verdict, Violation};
 pub use signers::{NoSigner, Signer};
 pub use verified::{Unverified, VerifiedLedger};
 

@@ -11,6 +11,10 @@ use crate::signers::Signer;
 pub struct Options {
     /// Anchors kept elsewhere, each of which the chain must contain.
     pub expect: Vec<Anchor>,
+    /// Records that the ledger is known to have had. Each must be in the chain, unless a gap there declares its loss.
+    pub last_seen: Vec<Anchor>,
+    /// The content cannot be read, as in an encrypted copy. Only the chain is checked, and the report says so.
+    pub skips_content: bool,
     /// Count gaps, erasures, and anything unsettled, left out or not covered by the chain as violations.
     pub complete: bool,
     /// The trusted keys. If there are any, a signature by one of them is required.

@@ -2,7 +2,10 @@
 
 use serde::Serialize;
 use strum::IntoStaticStr;
-use tapstone_core::{Anchor, Id, Micros};
+use tapstone_core::{Anchor, Id, Micros, Tag};
+
+/// The most exchanges that a violation's message names.
+const MAX_NAMED: usize = 5;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Report {
@@ -23,6 +26,9 @@ pub struct Report {
     /// What is still undecided: one line for each marker, torn commit and interrupted erasure.
     pub unsettled: Vec<String>,
     pub erasures: Vec<Erasure>,
+    /// The times between runs. A pass says nothing of them, nor of the time since the last record.
+    pub not_recording: Vec<Pause>,
+    pub hash_only_runs: Vec<HashOnlyRun>,
     pub signatures: Vec<SignedBy>,
     /// What was not established, and why.
     pub notes: Vec<String>,
@@ -49,6 +55,25 @@ pub struct Violation {
     pub message: String,
     /// The file's path, relative to the ledger or other evidence.
     pub file: Option<String>,
+    /// The last of the records from `seq_or_line` on that the fault has made unreadable, if there are any.
+    pub last_lost_seq: Option<u64>,
+    /// The exchanges that the fault is known to touch.
+    pub exchanges: Vec<Tag>,
+}
+
+/// A time in which no run was recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Pause {
+    pub from: Micros,
+    pub until: Micros,
+}
+
+/// A run that kept only the hashes of some bodies, by a rule or for their size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct HashOnlyRun {
+    pub run: Tag,
+    pub began: Micros,
+    pub bodies: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -90,7 +115,17 @@ impl std::fmt::Display for Violation {
             .flatten()
             .filter(|part| !part.is_empty());
         let place = place.collect::<Vec<_>>().join(" in ");
-        write!(f, "{}{}{place}: {}", self.code, if place.is_empty() { "" } else { " at " }, self.message)
+        write!(f, "{}{}{place}: {}", self.code, if place.is_empty() { "" } else { " at " }, self.message)?;
+        if let Some((first, last)) = self.seq_or_line.zip(self.last_lost_seq).filter(|(first, last)| last > first) {
+            write!(f, ". Records {first} to {last} are affected")?;
+        }
+        let named = Vec::from_iter(self.exchanges.iter().take(MAX_NAMED).map(Tag::to_string)).join(", ");
+        match self.exchanges.len() {
+            0 => Ok(()),
+            1 => write!(f, ". It touches exchange {named}"),
+            ..=MAX_NAMED => write!(f, ". It touches the exchanges {named}"),
+            count => write!(f, ". It touches {count} exchanges, among them {named}; --json lists them"),
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use tapstone_core::{
     Hasher, Id, Tag,
     block::{Block, MAX_BLOCK_BYTES},
+    frames,
     recipe::{MAX_CHUNK_BYTES, MAX_RECIPE_BYTES, Recipe},
 };
 
@@ -33,6 +34,8 @@ const DETAIL: &[u8] = b"detail/";
 const MAX_MERGED_BYTES: u64 = 32 << 20;
 /// A small sealed file can unpack to any number of false members, so a pack is read no further than this many.
 const MAX_ALTERED_MEMBERS: usize = 1000;
+/// The same goes for blocks that belong to no member.
+const MAX_STRAY_BLOCKS: usize = 1 << 18;
 
 pub(crate) struct Stored {
     /// A mention for each intact artifact. Those by records are added later.
@@ -176,7 +179,8 @@ impl FileContents {
         }
         let Some(mut pack) = files.open(forms, Artifacts, window, &mut self.findings) else { return };
         let mut offset = 0;
-        let outcome = self.read_pack(&mut pack.bytes, (run, number), files.format, &mut offset);
+        let outcome =
+            self.read_pack(&mut pack.bytes, (run, number), files.format, pack.name.ends_with(".zst"), &mut offset);
 
         let mut flaws = Findings::default();
         let place = Place::File(&pack.name);
@@ -184,10 +188,12 @@ impl FileContents {
             let message = format!("artifact {id}, at byte {at}, does not have that hash");
             flaws.fail(Artifacts, Code::ArtifactAltered, place, message);
         }
-        if let Err(error) = outcome {
-            let problem =
-                if error.kind() == ErrorKind::UnexpectedEof { "it is cut short".into() } else { error.to_string() };
-            flaws.fail(Artifacts, Code::PackMalformed, place, format!("at byte {offset}: {problem}"));
+        let problem = outcome.unwrap_or_else(|error| match error.kind() {
+            ErrorKind::UnexpectedEof => Some(format!("at byte {offset}: it is cut short")),
+            _ => Some(format!("at byte {offset}: {error}")),
+        });
+        if let Some(problem) = problem {
+            flaws.fail(Artifacts, Code::PackMalformed, place, problem);
         }
         // A pack that is still being filled may end in anything. The artifacts that lines refer to are checked anyway.
         let is_last = files.packs.range((run, number + 1)..=(run, u64::MAX)).next().is_none();
@@ -216,18 +222,50 @@ impl FileContents {
         pack: &mut dyn BufRead,
         name: PackKey,
         format: Option<u64>,
+        is_sealed: bool,
         offset: &mut u64,
-    ) -> io::Result<()> {
+    ) -> io::Result<Option<String>> {
         let mut block = [0; BLOCK];
-        while self.altered.len() < MAX_ALTERED_MEMBERS {
-            pack.read_exact(&mut block)?;
-            if block == [0; BLOCK] {
-                pack.read_exact(&mut block)?;
-                let ends = block == [0; BLOCK] && pack.fill_buf()?.is_empty();
-                return if ends { Ok(()) } else { Err(io::Error::other("something follows the end of the archive")) };
+        let mut zero_blocks = 0;
+        let mut strays = 0;
+        // The first bytes that are no member. Reading goes on at the next member after them.
+        let mut first_fault = None;
+        let mut fault = |at: u64, problem: &str| {
+            first_fault.get_or_insert(format!("at byte {at}: {problem}"));
+        };
+        let outcome = loop {
+            if self.altered.len() == MAX_ALTERED_MEMBERS {
+                break Err(io::Error::other(format!(
+                    "{MAX_ALTERED_MEMBERS} members are altered, so the rest was not read"
+                )));
+            }
+            if is_sealed && pack.fill_buf()?.first() == Some(&frames::FILLER) {
+                fault(*offset, "a frame cannot be decoded");
+                *offset += pack.skip_until(b'\n')? as u64;
+                continue;
+            }
+            if let Err(error) = pack.read_exact(&mut block) {
+                break Err(error);
             }
             let member = member(&block).filter(|(folder, ..)| ![CHUNK, RECIPE].contains(folder) || format != Some(1));
-            let (folder, id, size) = member.ok_or_else(|| io::Error::other("this is not an artifact's header"))?;
+            let Some((folder, id, size)) = member else {
+                zero_blocks = if block == [0; BLOCK] { zero_blocks + 1 } else { 0 };
+                match zero_blocks {
+                    0 => fault(*offset, "this is not an artifact's header"),
+                    2 if pack.fill_buf()?.is_empty() => break Ok(()),
+                    1 => {}
+                    _ => fault(*offset, "something follows the end of the archive"),
+                }
+                *offset += BLOCK as u64;
+                strays += 1;
+                if strays > MAX_STRAY_BLOCKS {
+                    break Ok(());
+                }
+                continue;
+            };
+            if std::mem::take(&mut zero_blocks) > 0 {
+                fault(*offset, "something follows the end of the archive");
+            }
             let span = Span { pack: name, offset: *offset + BLOCK as u64, len: size as u32 };
             if !self.read_member(pack, folder, id, size, span)? {
                 self.altered.push((id, *offset));
@@ -235,11 +273,11 @@ impl FileContents {
             let padding = &mut block[..(size.wrapping_neg() % BLOCK as u64) as usize];
             pack.read_exact(padding)?;
             if *padding != [0; BLOCK][..padding.len()] {
-                return Err(io::Error::other(format!("the padding after artifact {id} is not zeros")));
+                fault(*offset, &format!("the padding after artifact {id} is not zeros"));
             }
             *offset += (BLOCK + padding.len()) as u64 + size;
-        }
-        Err(io::Error::other(format!("{MAX_ALTERED_MEMBERS} members are altered, so the rest was not read")))
+        };
+        first_fault.map_or(outcome.map(|()| None), |fault| Ok(Some(fault)))
     }
 
     /// Returns whether the member matches the hash in its name. A recipe is only checked for being well formed.

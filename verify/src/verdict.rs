@@ -15,7 +15,18 @@ use crate::{
 /// Returns the goals that `options` ask for, each with the message to give if it was not established.
 fn goals(options: &Options, published: &[Published]) -> impl Iterator<Item = (Goal, &'static str)> {
     // Every field is named, so that a new option cannot be left out of this list.
-    let Options { expect, complete, signers, signature, git_anchor, git_repo, package, transfer } = options;
+    let Options {
+        expect,
+        complete,
+        signers,
+        signature,
+        git_anchor,
+        git_repo,
+        package,
+        transfer,
+        last_seen: _,
+        skips_content: _,
+    } = options;
     let no_commit = "no anchoring commit was checked; a package's anchor needs the repository, given with --git-repo";
     let all = [
         (true, Goal::Checked, "the evidence was not checked to its end"),
@@ -112,6 +123,8 @@ pub(crate) fn conclude(
         gaps: findings.gaps,
         unsettled: findings.unsettled,
         erasures: findings.erasures,
+        not_recording: findings.pauses,
+        hash_only_runs: findings.hash_only_runs,
         signatures: findings.signatures,
         notes: [findings.notes, findings.unvouched].concat(),
     }

@@ -123,7 +123,18 @@ impl Findings {
     /// Gives the verdict. A file passes only if it has no violation and everything in `options` was established.
     pub fn conclude(mut self, options: &Options) -> Assessment {
         // Every field is named, so that a new option cannot be ignored here.
-        let Options { expect, complete, signers, signature, git_anchor, git_repo, package, transfer } = options;
+        let Options {
+            expect,
+            complete,
+            signers,
+            signature,
+            git_anchor,
+            git_repo,
+            package,
+            transfer,
+            last_seen: _,
+            skips_content: _,
+        } = options;
         let verdict = |has_failed, is_established, otherwise| match (has_failed, is_established) {
             (true, _) => Verdict::Failed,
             (false, true) => Verdict::Verified,

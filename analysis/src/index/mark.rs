@@ -15,6 +15,7 @@ pub(crate) struct Mark {
     pub head: Option<(u64, Id)>,
     /// The `seq` at which the chain is first unreadable or broken.
     pub first_damage: Option<u64>,
+    pub last_damage: Option<u64>,
     /// The `seq` of the latest erasure. Until there is one, no lookup needs to check for erased content.
     pub last_erasure: Option<u64>,
 }

@@ -46,7 +46,10 @@ const TABLES: &str = "
         seq INTEGER PRIMARY KEY, id BLOB, latest INTEGER NOT NULL, session TEXT, is_exchange INTEGER NOT NULL,
         conversation BLOB, ended INTEGER NOT NULL, content_bytes INTEGER NOT NULL);
     CREATE TABLE further_line (entry INTEGER, seq INTEGER, value BLOB NOT NULL, PRIMARY KEY (entry, seq)) WITHOUT ROWID;
-    CREATE TABLE erased (id BLOB PRIMARY KEY, time INTEGER NOT NULL, seq INTEGER NOT NULL, is_back INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE erased (id BLOB PRIMARY KEY, time INTEGER NOT NULL, seq INTEGER NOT NULL, is_back INTEGER NOT NULL,
+        is_eviction INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE erasure (reason TEXT, seq INTEGER, oldest_entry INTEGER, PRIMARY KEY (reason, seq)) WITHOUT ROWID;
+    CREATE TABLE evicted (seq INTEGER PRIMARY KEY, pushed INTEGER NOT NULL);
     CREATE TABLE chosen (id BLOB PRIMARY KEY, time INTEGER NOT NULL, seq INTEGER NOT NULL) WITHOUT ROWID;
     CREATE TABLE link (id BLOB PRIMARY KEY, conversation INTEGER NOT NULL, previous INTEGER NOT NULL) WITHOUT ROWID;
     CREATE TABLE absent (id BLOB PRIMARY KEY, seq INTEGER NOT NULL) WITHOUT ROWID;
@@ -58,6 +61,7 @@ const TABLES: &str = "
     CREATE TABLE server (key INTEGER PRIMARY KEY, value BLOB NOT NULL);
     CREATE INDEX entry_conversation ON entry (conversation) WHERE conversation IS NOT NULL;
     CREATE INDEX entry_call ON entry (seq) WHERE conversation IS NOT NULL;
+    CREATE INDEX erased_eviction ON erased (seq) WHERE is_eviction;
     CREATE INDEX entry_id ON entry (id);
     CREATE INDEX entry_latest ON entry (latest) WHERE is_exchange;
     CREATE INDEX entry_session ON entry (session) WHERE session IS NOT NULL;

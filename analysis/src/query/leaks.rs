@@ -111,6 +111,7 @@ impl LeakSearch<'_> {
             Ok(false) => self.is_full.then(|| format!("no more than {MAX_LEAKS} secrets are listed")),
             Err(Error::Erased(_)) => Some("it was erased".into()),
             Err(error @ (Error::NotKept(_) | Error::Io(_))) => Some(error.to_string()),
+            Err(error) if error.is_damage() => Some("it is damaged".into()),
             Err(error) => return Err(error),
         };
         match unread_reason {

@@ -94,6 +94,9 @@ impl Reader {
 
     /// Makes the index start after the record `seq`.
     pub(crate) fn skip_past(&mut self, seq: u64) -> Result<(), Error> {
+        if seq == 0 {
+            return Ok(());
+        }
         let (position, line) = self.snapshot.line_of(seq)?.ok_or(Error::Stale)?;
         let last = Some((position.segment, position.offset, line.len() as u64, Id::of(&line)));
         let head = Link::read(&line).ok().map(|link| (link.anchor.seq, link.anchor.record_hash));

@@ -138,6 +138,16 @@ impl Reader {
     /// id may share its key with the member there.
     fn has_moved(&mut self, id: Id, place: Location) -> bool {
         match self.snapshot.member_at(place) {
+            // The place may be in a damaged frame.
+            Ok(None)
+                if self.index.packs().is_ok_and(|known| {
+                    known.get(&place.pack).is_some_and(|known| {
+                        known.version == self.snapshot.version_of(place.pack) && known.goes_on_at.is_none()
+                    })
+                }) =>
+            {
+                false
+            }
             Ok(found) => found.map(content_key) != Some(content_key(id)),
             Err(error) => error.is_not_found(),
         }

@@ -72,7 +72,10 @@ impl Reader {
     pub(crate) fn note_fates(&mut self, record: &Record) -> Result<(), Error> {
         let db = self.index.db();
         let seq = record.anchor().seq as i64;
-        if let Some(erasure) = record.get::<Erasure>() {
+        let erasure = record.get::<Erasure>();
+        let is_eviction = erasure.as_ref().is_some_and(Erasure::is_eviction);
+        let may_be_here = is_eviction && self.ledger.is_pulled();
+        if let Some(erasure) = erasure {
             self.mark.last_erasure = Some(record.anchor().seq);
             for id in erasure.chosen_exchanges {
                 db.prepare_cached("INSERT OR REPLACE INTO chosen VALUES (?, ?, ?)")?.execute(params![
@@ -91,11 +94,13 @@ impl Reader {
         }
         for fate in fates(record) {
             match fate {
+                Fate::Erased(id) if may_be_here && self.is_stored(id)? => {}
                 Fate::Erased(id) => {
-                    db.prepare_cached("INSERT OR REPLACE INTO erased VALUES (?, ?, ?, false)")?.execute(params![
+                    db.prepare_cached("INSERT OR REPLACE INTO erased VALUES (?, ?, ?, false, ?)")?.execute(params![
                         id.0,
                         record.time.0,
-                        seq
+                        seq,
+                        is_eviction
                     ])?;
                     db.prepare_cached("DELETE FROM absent WHERE id = ?")?.execute([id.0])?;
                 }

@@ -103,7 +103,9 @@ impl Reader {
             let line = line?;
             let previous = reader.mark.head();
             if !line.as_ref().is_some_and(|(link, ..)| link.follows(previous)) {
-                reader.mark.first_damage.get_or_insert(previous.map_or(1, |anchor| anchor.seq + 1));
+                let seq = previous.map_or(1, |anchor| anchor.seq + 1);
+                reader.mark.first_damage.get_or_insert(seq);
+                reader.mark.last_damage = Some(seq);
             }
             let Some((link, at, records)) = line else { return Ok(()) };
             reader.mark.head = Some((link.anchor.seq, link.anchor.record_hash));
@@ -168,7 +170,7 @@ impl Reader {
             self.index.put_question(seq, line)?;
         }
         if let Some(erasure) = record.get::<Erasure>() {
-            self.note_erased(&erasure, record.time, batch)?;
+            self.note_erased(&erasure, record, batch)?;
             if matches!(self.scope, Scope::Run { .. }) {
                 return Ok(());
             }
@@ -213,15 +215,18 @@ impl Reader {
         Ok(())
     }
 
-    fn note_erased(&self, erasure: &Erasure, time: Micros, batch: &mut Batch) -> Result<(), Error> {
+    fn note_erased(&self, erasure: &Erasure, record: &Record, batch: &mut Batch) -> Result<(), Error> {
         batch.open.drain().try_for_each(|(_, row)| self.index.put(&row))?;
         self.index.put_uses(std::mem::take(&mut batch.uses))?;
+        let mut losing = BTreeSet::new();
         for artifact in &erasure.erased {
-            batch.erased.extend(self.index.other_users_of(artifact.id)?.into_iter().map(|seq| (seq as u64, None)));
+            losing.extend(self.index.other_users_of(artifact.id)?);
         }
+        batch.erased.extend(losing.iter().map(|seq| (*seq as u64, None)));
         for id in &erasure.erased_exchanges {
             let Some(Row { entry: Entry::Exchange(exchange), .. }) = self.index.row(*id)? else { continue };
-            batch.erased.insert(exchange.seq, Some(time));
+            batch.erased.insert(exchange.seq, Some(record.time));
+            losing.extend((!erasure.is_eviction() || !self.was_chosen(*id)?).then_some(exchange.seq as i64));
             // The row of a call that was polled has words from the poll's answer.
             if let Some(polled) = exchange.previous.filter(|_| !exchange.is_model_call())
                 && let Some(Row { entry: Entry::Exchange(polled), .. }) = self.index.row(polled)?
@@ -229,7 +234,18 @@ impl Reader {
                 batch.erased.entry(polled.seq).or_insert(polled.erased);
             }
         }
-        Ok(())
+        let pushed = erasure.pushed.unwrap_or(0) as i64;
+        for seq in &losing {
+            match erasure.is_eviction() {
+                true => self.index.execute("INSERT OR REPLACE INTO evicted VALUES (?, ?)", [*seq, pushed])?,
+                false => self.index.execute("DELETE FROM evicted WHERE seq = ?", [seq])?,
+            }
+        }
+        let reason = erasure.reason.as_ref().map_or("erase", |reason| reason.word());
+        self.index.execute(
+            "INSERT OR REPLACE INTO erasure VALUES (?, ?, ?)",
+            params![reason, record.anchor().seq as i64, losing.first()],
+        )
     }
 
     /// Makes these rows again from their lines, so that they keep nothing of what was erased.
@@ -246,15 +262,26 @@ impl Reader {
             let seq = row.entry.seq();
             row.content_bytes = 0;
             let mut is_first = true;
+            let mut has_lost = false;
+            let mut last_seq = seq;
             for at in self.lines_of_row(&row)? {
                 let line = self.bare_line(at)?;
+                last_seq = last_seq.max(line.anchor().seq);
                 for read in self.read_records(line, &mut targets)? {
                     if let Some(exchange) = row.exchange_mut().filter(|_| is_first) {
                         *exchange = Exchange { erased: erased[&seq], ..Exchange::new(exchange.id, &read.record) };
                     }
                     is_first = false;
+                    has_lost |= read.record.artifacts.iter().any(|it| matches!(it.retention, Retention::Erased(_)));
                     read.add_to(&mut row, &mut uses);
                 }
+            }
+            if let Some((exchange, pushed)) =
+                row.exchange_mut().zip(self.index.number("SELECT pushed FROM evicted WHERE seq = ?", [seq as i64])?)
+            {
+                let is_pulled = self.ledger.is_pulled();
+                exchange.erased = exchange.erased.filter(|_| has_lost || !is_pulled);
+                exchange.in_store = !is_pulled && last_seq <= pushed as u64;
             }
             self.index.put(&row)?;
             self.index.execute("INSERT OR IGNORE INTO underived VALUES (?)", [seq as i64])?;

@@ -41,7 +41,11 @@ impl Reader {
                 UNION ALL SELECT seq FROM entry INDEXED BY entry_other WHERE NOT is_exchange)"
             ),
         };
-        let chosen = format!("{of_session} AND {of_conversation} {of_ids} AND +seq <= {}", self.last_listed);
+        let hidden = Vec::from_iter(self.hidden.iter().map(u64::to_string)).join(", ");
+        let chosen = format!(
+            "{of_session} AND {of_conversation} {of_ids} AND +seq <= {} AND +seq NOT IN ({hidden})",
+            self.last_listed
+        );
         let sql = sql.replace("{chosen}", &chosen);
         self.priced_rows(
             &format!("SELECT seq FROM entry WHERE {sql} LIMIT {PAGE}"),

@@ -8,6 +8,7 @@ mod blocks;
 mod catch_up;
 mod content;
 mod erased;
+mod evicted;
 mod line_rows;
 mod listing;
 mod locate;
@@ -24,6 +25,7 @@ mod tree;
 mod verified;
 mod workers;
 
+pub use evicted::Erasures;
 pub use listing::{EntryCursor, Follower};
 pub use parts::MessageParts;
 pub use record_cursor::RecordCursor;
@@ -72,6 +74,8 @@ pub struct Reader {
     pub(crate) scope: Scope,
     /// Entries that begin after this `seq` are not listed.
     pub(crate) last_listed: u64,
+    /// Damaged entries that are not listed, by their `seq`.
+    pub(crate) hidden: Vec<u64>,
     new_pass: fn() -> Box<dyn BodyPass>,
     /// Whether catching up also derives facts from the bodies.
     pub(crate) derives: bool,
@@ -150,6 +154,7 @@ impl Reader {
             progress,
             scope,
             last_listed: i64::MAX as u64,
+            hidden: Vec::new(),
             new_pass,
             // Much of what needs a verified ledger never lists its entries.
             derives: !matches!(scope, Scope::Verified(_)),

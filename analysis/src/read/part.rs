@@ -12,14 +12,14 @@ use super::{Reader, RowCursor};
 use crate::{
     Error,
     index::Row,
-    rows::{Entry, Filter},
+    rows::{Entry, Filter, unless_damaged},
 };
 
 impl Reader {
     /// Returns whether the chain's end is accounted for, and each entry that the filter covers is whole.
     pub(super) fn is_sound_within(&mut self, filter: &Filter) -> Result<bool, Error> {
         let others = self.other_rows()?;
-        if self.first_damage().is_some() || !self.has_accounted_end(&others)? {
+        if self.mark.first_damage.is_some() || !self.has_accounted_end(&others)? {
             return Ok(false);
         }
         let scope = Filter { ids: filter.ids.clone(), ..filter.period_and_session() };
@@ -48,7 +48,24 @@ impl Reader {
                 return Ok(false);
             }
         }
-        Ok(self.first_damage().is_none() && self.has_accounted_end(&others)?)
+        Ok(self.mark.last_damage < Some(seq) && self.has_accounted_end(&others)?)
+    }
+
+    /// Stops listing the entries that the filter covers and that are not whole, and returns them.
+    pub(super) fn hide_damaged(&mut self, filter: &Filter) -> Result<Vec<Entry>, Error> {
+        let scope = Filter { ids: filter.ids.clone(), ..filter.period_and_session() };
+        let mut rows = RowCursor::new(0, &scope);
+        let mut damaged = Vec::new();
+        while let Some(row) = rows.next(self)? {
+            if row.entry.as_exchange().is_some()
+                && scope.admits(&row.entry)
+                && unless_damaged(self.is_sound(&row))? != Some(true)
+            {
+                damaged.push(row.entry);
+            }
+        }
+        self.hidden = damaged.iter().map(Entry::seq).collect();
+        Ok(damaged)
     }
 
     /// Returns whether nothing shows that a segment or the end of the ledger is gone or torn, unless a marker explains

@@ -131,7 +131,7 @@ impl Reader {
             }
             let line = Line::read(&line).map_err(|_| Error::Stale)?;
             let record = line.last();
-            has_erasure |= record.is_a::<Erasure>();
+            has_erasure |= record.get::<Erasure>().is_some_and(|erasure| !erasure.is_eviction());
             if record.ends() || record.gap().is_some() {
                 ends.push((record.exchange(), record.anchor().seq));
             }

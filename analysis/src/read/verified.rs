@@ -5,7 +5,10 @@ use std::ops::{Deref, DerefMut};
 use tapstone_verify::VerifiedLedger;
 
 use super::Reader;
-use crate::{Error, rows::Filter};
+use crate::{
+    Error,
+    rows::{Entry, Filter},
+};
 
 /// The reader that the gate, exports, erasure and replay take, so that none of them can act on damaged evidence. It
 /// never lists an entry that began after the check.
@@ -33,6 +36,13 @@ impl VerifiedReader {
             Ok(true) => Ok(Self { reader, whole: None }),
             _ => Err(reader.into()),
         }
+    }
+
+    /// Checks what `filter` chooses in a ledger that is known to be damaged, and returns the entries that are left out.
+    pub fn around_damage(mut reader: Reader, filter: &Filter) -> Result<(Self, Vec<Entry>), Error> {
+        reader.last_listed = reader.mark.head_seq();
+        let left_out = reader.hide_damaged(filter)?;
+        Ok((Self { reader, whole: None }, left_out))
     }
 
     /// Returns the verifier's result, if the whole ledger was verified.

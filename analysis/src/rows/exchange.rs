@@ -41,6 +41,8 @@ pub struct Exchange {
     pub omitted: Option<Omitted>,
     /// When some of the exchange's content was erased.
     pub erased: Option<Micros>,
+    /// The content was only dropped to make room, after it had been pushed to a store.
+    pub in_store: bool,
     /// The answer came from `tapstone replay`, and not from a model.
     pub replayed: bool,
     /// The model API that was called, and the kind of call.
@@ -99,6 +101,11 @@ fn known_id(body: Option<Artifact>) -> Option<Id> {
 }
 
 impl Exchange {
+    /// Says what became of the content that the ledger no longer has.
+    pub fn absence(&self) -> Option<&'static str> {
+        self.erased.map(|_| if self.in_store { "in the store" } else { "erased" })
+    }
+
     pub(crate) fn new(id: Tag, first: &Record) -> Self {
         // A response can end before its request does, and so be the first event.
         let response = first.get().or_else(|| first.get::<event::ResponsePiece>().map(|piece| piece.response));
@@ -119,6 +126,7 @@ impl Exchange {
             failure: None,
             omitted: None,
             erased: None,
+            in_store: false,
             replayed: false,
             api: None,
             kind: None,

@@ -116,6 +116,11 @@ events! {
             /// The run died, and this event takes the place of its `run.stopped`.
             ends_run: bool,
             packs: Option<u64>,
+            /// The damaged file, after which the chain goes on in a new one.
+            file: Option<String>,
+            /// The last record that the ledger is known to have had, and no longer has.
+            lost_seq: Option<u64>,
+            lost_hash: Option<Id>,
         }
         outputs { torn: Vec<Artifact> }
     }
@@ -263,6 +268,8 @@ events! {
             /// The conversation links that cannot be derived once the content is gone. Each link is three ids: the
             /// call, its conversation, and the previous call (or the call itself if there is none).
             links: Vec<Tag>,
+            /// For an eviction, the last record that had been pushed to a store.
+            pushed: Option<u64>,
         }
         inputs { erased: Vec<Artifact> }
     }
@@ -331,6 +338,13 @@ impl NewEvent {
         self.status = status;
         failure.write(&mut self);
         self
+    }
+}
+
+impl Erasure {
+    /// Returns whether the content goes only to make room. A copy of the ledger may then keep it.
+    pub fn is_eviction(&self) -> bool {
+        self.reason == Some(ErasureReason::Size)
     }
 }
 

@@ -11,6 +11,7 @@ pub(super) trait Backend: Send {
     fn list(&self, folder: &str) -> io::Result<BTreeMap<String, u64>>;
     /// Writes an object atomically. The object appears only if all of `bytes` could be read.
     fn put(&self, name: &str, bytes: &mut dyn Read) -> io::Result<()>;
-    fn get(&self, name: &str, len: u64, out: &mut dyn Write) -> io::Result<()>;
+    /// Reads an object. Giving its length, if that is known, may save a request.
+    fn get(&self, name: &str, len: Option<u64>, out: &mut dyn Write) -> io::Result<()>;
     fn delete(&self, name: &str) -> io::Result<()>;
 }

@@ -70,7 +70,7 @@ impl Backend for Folder {
         platform::sync_folder(&folder)
     }
 
-    fn get(&self, name: &str, _: u64, out: &mut dyn Write) -> io::Result<()> {
+    fn get(&self, name: &str, _: Option<u64>, out: &mut dyn Write) -> io::Result<()> {
         io::copy(&mut io::BufReader::with_capacity(1 << 20, File::open(self.0.join(name))?), out).map(drop)
     }
 

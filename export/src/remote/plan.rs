@@ -40,12 +40,15 @@ pub(super) struct Plan<'a> {
     pub rewritten: Vec<Upload<'a>>,
     /// The names of the files that the uploads replace, in the order in which to delete them.
     pub outdated: Vec<String>,
+    /// The files that are replaced too, and stay in the archive since an eviction has replaced them.
+    pub archived: Vec<String>,
 }
 
 struct Planner<'a, 'b> {
     ledger: &'b Ledger,
     url: &'b str,
     remote: &'b BTreeMap<String, u64>,
+    has_eviction: bool,
     pieces: BTreeMap<String, Vec<PushedPiece>>,
     /// The names in the store that have been accounted for.
     known: BTreeSet<String>,
@@ -69,13 +72,21 @@ pub(super) fn first_seq(name: &str) -> u64 {
 }
 
 impl<'a> Plan<'a> {
-    /// Plans a push of the files in `local` to the copy at `url`, whose files are `remote`.
-    pub fn new(ledger: &Ledger, local: &'a Listing, url: &str, remote: &BTreeMap<String, u64>) -> Result<Self, Error> {
+    /// Plans a push of the files in `local` to the copy at `url`, whose files outside the archive are `remote`.
+    /// `has_eviction` says whether content has been evicted since the last push.
+    pub fn new(
+        ledger: &Ledger,
+        local: &'a Listing,
+        url: &str,
+        remote: &BTreeMap<String, u64>,
+        has_eviction: bool,
+    ) -> Result<Self, Error> {
         let pieces = pieces::by_source(remote);
         let mut planner = Planner {
             ledger,
             url,
             remote,
+            has_eviction,
             pieces,
             known: BTreeSet::new(),
             differing: Vec::new(),
@@ -232,7 +243,7 @@ impl<'a> Planner<'a, '_> {
         let gathered = self.ledger.gathered_among(vanished)?;
         let gathered: BTreeSet<String> = gathered.iter().map(|pack| format!("packs/{pack}")).collect();
         unexplained.retain(|_, source| !gathered.contains(*source));
-        if !unexplained.is_empty() || !self.differing.is_empty() {
+        if !self.has_eviction && (!unexplained.is_empty() || !self.differing.is_empty()) {
             self.require_erasure(&unexplained, &current)?;
         }
 
@@ -241,9 +252,17 @@ impl<'a> Planner<'a, '_> {
             replaced.contains(upload.stem()) || self.differing.iter().any(|piece| stem(&piece.name) == upload.stem())
         };
         self.plan.rewritten = self.plan.artifacts.extract_if(.., is_rewritten).collect();
-        self.plan.outdated.extend(files.into_iter().cloned());
-        let differing = std::mem::take(&mut self.differing);
-        self.retire(sourceless.into_iter().chain(differing));
+        let replaced = sourceless.into_iter().chain(std::mem::take(&mut self.differing));
+        if self.has_eviction {
+            self.plan.archived.extend(files.into_iter().cloned());
+            for piece in replaced {
+                self.plan.outdated.push(piece.note());
+                self.plan.archived.push(piece.name);
+            }
+        } else {
+            self.plan.outdated.extend(files.into_iter().cloned());
+            self.retire(replaced);
+        }
         Ok(())
     }
 

@@ -14,7 +14,10 @@ use tapstone_verify::{
     waiting,
 };
 
-use super::{Store, backend::Backend, folder::Folder, is_ledger_id, pieces, plan::first_seq, segments, stem};
+use super::{
+    Store, archive::Archive, backend::Backend, folder::Folder, holds_content, in_folder, is_ledger_id, pieces,
+    plan::first_seq, segments, stem,
+};
 use crate::{
     Error,
     error::{at, refuse},
@@ -28,11 +31,11 @@ const FOLDERS: [&str; 4] = ["events", "packs", "objects/sha256", "runs"];
 const INCOMING: &str = ".incoming";
 
 /// The length of each file, by its name.
-type Files = BTreeMap<String, u64>;
+pub(super) type Files = BTreeMap<String, u64>;
 
 /// Returns the folder of each ledger at or under the store's URL. A ledger at the URL itself has the empty name.
 pub fn ledgers_at(store: &Store) -> Result<Vec<String>, Error> {
-    let files = store.backend.list("").map_err(store.failed(""))?;
+    let files = store.list("")?;
     let folder = |name: &String| {
         ["FORMAT", "events/", "packs/"]
             .iter()
@@ -52,10 +55,22 @@ pub struct Pulled {
     pub files: u64,
     /// The result of verifying what the store holds. If it is not ok, an earlier copy has been left as it was.
     pub report: Report,
+    /// The store's files that were taken, and its notes.
+    pub(super) listed: Files,
+}
+
+/// How much of a copy to pull.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted {
+    Everything,
+    /// What the ledger itself had, which leaves out the archive.
+    Ledger,
+    /// Everything, or only the chain if the content is encrypted and there is no key.
+    Readable,
 }
 
 /// Makes `root` a copy of the ledger in `folder`, or brings an earlier copy up to date.
-pub fn pull(store: &Store, folder: &str, root: &Path, options: &Options) -> Result<Pulled, Error> {
+pub fn pull(store: &Store, folder: &str, root: &Path, wanted: Wanted, options: &Options) -> Result<Pulled, Error> {
     if is_taken(root) && !root.join(PULLED).exists() {
         return refuse(format!("{} is neither empty nor an earlier pull; name another folder", root.display()));
     }
@@ -66,17 +81,17 @@ pub fn pull(store: &Store, folder: &str, root: &Path, options: &Options) -> Resu
     if let Some(lock) = &lock {
         waiting::lock_exclusive(lock, &root.join(PULLED)).map_err(at(root))?;
     }
-    let mut pulled = try_pull(store, folder, root, options);
+    let mut pulled = try_pull(store, folder, root, wanted, options);
     for _ in 1..MAX_ATTEMPTS {
         if matches!(pulled, Err(Error::Remote { .. })) {
-            pulled = try_pull(store, folder, root, options);
+            pulled = try_pull(store, folder, root, wanted, options);
         }
     }
     let _ = fs::remove_dir_all(root.join(INCOMING));
     pulled
 }
 
-fn make_folders(root: &Path) -> io::Result<()> {
+pub(super) fn make_folders(root: &Path) -> io::Result<()> {
     platform::make_private_folder(root)?;
     FOLDERS.iter().try_for_each(|part| platform::make_private_folder(&root.join(part)))
 }
@@ -89,7 +104,7 @@ fn only_evidence(mut files: Files) -> Files {
 }
 
 fn list(store: &Store, folder: &str, part: &str) -> Result<Files, Error> {
-    store.backend.list(format!("{folder}/{part}").trim_matches('/')).map_err(store.failed(folder))
+    store.list(&in_folder(folder, part))
 }
 
 /// Returns the store's files that make up the ledger as it was when its segments (`known`) and its run `markers` were
@@ -104,12 +119,27 @@ fn files_to_pull(mut remote: Files, markers: Files, known: &Files) -> Files {
     only_evidence(remote)
 }
 
-fn try_pull(store: &Store, folder: &str, root: &Path, options: &Options) -> Result<Pulled, Error> {
+fn try_pull(store: &Store, folder: &str, root: &Path, wanted: Wanted, options: &Options) -> Result<Pulled, Error> {
     // A push uploads artifacts before segments, and deletes run markers last. Listing in the reverse order gives a
     // consistent set of files.
     let markers = list(store, folder, "runs")?;
     let known = list(store, folder, "events")?;
-    let remote = files_to_pull(list(store, folder, "")?, markers, &known);
+    let mut listed = list(store, folder, "")?;
+    if wanted == Wanted::Ledger {
+        let archive = Archive::noted_in(&listed);
+        listed.retain(|name, _| !archive.files.contains_key(name));
+    }
+    let mut remote = files_to_pull(listed.clone(), markers, &known);
+    listed.retain(|name, _| remote.contains_key(name) || name.starts_with(pieces::NOTES));
+    let skips_content = !store.keys.decrypts() && remote.keys().any(|name| store.is_encrypted(folder, name));
+    if skips_content && wanted != Wanted::Readable {
+        return refuse(format!(
+            "{} is encrypted; add --identity FILE, with the file that `age-keygen` wrote",
+            store.url_of(folder)
+        ));
+    }
+    remote.retain(|name, _| !skips_content || !holds_content(name));
+    let options = &Options { skips_content, ..options.clone() };
     let local_folder = Folder(root.into());
     let local = only_evidence(local_folder.list("").map_err(at(root))?);
     let incoming = root.join(INCOMING);
@@ -142,7 +172,7 @@ fn try_pull(store: &Store, folder: &str, root: &Path, options: &Options) -> Resu
         fetched.iter().try_for_each(|name| fs::rename(incoming.join(name), root.join(name))).map_err(at(root))?;
         gone.into_iter().try_for_each(|name| local_folder.delete(name)).map_err(at(root))?;
     }
-    Ok(Pulled { files: fetched.len() as u64, report })
+    Ok(Pulled { files: fetched.len() as u64, report, listed })
 }
 
 /// Assembles every file of `remote` in [`INCOMING`], and returns the names of the files that are new.
@@ -163,19 +193,21 @@ fn fetch<'a>(
         if is_here && name != "FORMAT" && fs::hard_link(root.join(name), incoming.join(name)).is_ok() {
             continue;
         }
-        let path = format!("{folder}/{name}");
-        let file = platform::private_file().write(true).create_new(true).open(incoming.join(name));
-        let mut file = file.map_err(at(root))?;
-        if len > 0 {
-            store.backend.get(path.trim_start_matches('/'), len, &mut file).map_err(store.failed(&path))?;
-        }
-        platform::sync_all(&file).map_err(at(root))?;
+        download(store, folder, name, len, &incoming)?;
         let format_in = |root: &Path| Ledger::open(root).ok().map(|ledger| ledger.format());
         if name != "FORMAT" || !is_here || format_in(root) != format_in(&incoming) {
             fetched.push(name);
         }
     }
     Ok(fetched)
+}
+
+pub(super) fn download(store: &Store, folder: &str, name: &str, len: u64, root: &Path) -> Result<(), Error> {
+    let mut file = platform::private_file().write(true).create_new(true).open(root.join(name)).map_err(at(root))?;
+    if len > 0 {
+        store.get(folder, name, len, &mut file, root)?;
+    }
+    platform::sync_all(&file).map_err(at(root))
 }
 
 /// Returns whether the new copy has the last line of the old one. A push may have joined the segments in between.

@@ -7,18 +7,27 @@ use std::{
 };
 
 use tapstone_analysis::{Reader, VerifiedReader};
-use tapstone_core::{Hasher, Id, event::LedgerCreated};
-use tapstone_store::{Ledger, Listing, Snapshot};
+use tapstone_core::{
+    Hasher, Id,
+    event::{ErasureReason, LedgerCreated},
+    portable::is_portable_path,
+};
+use tapstone_store::{LastPush, Ledger, Listing, Scratch, Snapshot};
 
 use super::{
-    Store, is_ledger_id,
+    Store,
+    archive::{self, Archive},
+    backend::Backend,
+    folder::Folder,
+    is_ledger_id,
     pieces::{self, NOTES, PushedPiece},
     plan::{Plan, PlannedSegment, Upload, first_seq},
+    pull::{download, make_folders},
     stem,
 };
 use crate::{
     Error,
-    error::refuse,
+    error::{at, refuse},
     views::{encode_parquet, rows::Row},
 };
 
@@ -28,6 +37,23 @@ pub struct Pushed {
     pub url: String,
     pub files: u64,
     pub bytes: u64,
+    /// The archive still has content that was erased, or pruned for its age. It is encrypted, and no key was given.
+    pub keeps_erased: bool,
+    pub keeps_expired: bool,
+}
+
+impl Pushed {
+    /// Says what the store has that it should not, and how to remove that.
+    pub fn unfinished(&self) -> Option<String> {
+        let what = match (self.keeps_erased, self.keeps_expired) {
+            (true, _) => "content that was erased",
+            (_, true) => "some content that is past the age limit, until the rest of its file is too",
+            _ => return None,
+        };
+        Some(format!(
+            "the store's encrypted archive still has {what}. To remove it now, push once with --identity FILE"
+        ))
+    }
 }
 
 struct Push<'a> {
@@ -64,18 +90,44 @@ pub fn push(root: &Path, store: &Store) -> Result<Pushed, Error> {
     let ledger = Ledger::open(root)?;
     // Without write access, or where writing would upgrade the ledger, a run whose recorder died is copied as it was
     // left.
-    if ledger.format() == tapstone_core::NEWEST_FORMAT {
+    if ledger.format() == tapstone_core::NEWEST_FORMAT
+        && Snapshot::take(&ledger)?.unsettled_runs().iter().any(|(_, is_alive)| !is_alive)
+    {
         let _ = tapstone_analysis::settle_for_erasure(root);
     }
     let local = Listing::take(&ledger)?;
     let (id, created_format) = identity(root, &local)?;
-    let remote = store.backend.list(&id).map_err(store.failed(&id))?;
+    let remote = store.list(&id)?;
+    require_same_encryption(store, &id, &remote)?;
     let pushed = Pushed { url: store.url_of(&id), ..Pushed::default() };
-    let plan = Plan::new(&ledger, &local, &pushed.url, &remote)?;
+    let mut archive = Archive::noted_in(&remote);
+    let mut current = remote.clone();
+    current.retain(|name, _| !archive.files.contains_key(name));
+    let mut reader = Reader::open(root, drop)?;
+    let eviction =
+        reader.erasures_after(archive.done_up_to(&ErasureReason::Size), &ErasureReason::Size)?.map(|it| it.last);
+    let mut plan = Plan::new(&ledger, &local, &pushed.url, &current, eviction.is_some())?;
+    // An archived pack stands in for the emptied one of the same name.
+    let archived: BTreeSet<&str> = archive
+        .files
+        .keys()
+        .chain(&plan.archived)
+        .filter(|name| name.starts_with("packs/"))
+        .map(|name| stem(name))
+        .collect();
+    plan.artifacts.retain(|upload| !archived.contains(upload.stem()));
+    plan.rewritten.retain(|upload| !archived.contains(upload.stem()));
     check_sealed_packs(&ledger, &plan)?;
     check_new_lines(root, &plan)?;
 
     let mut push = Push { store, id, remote, sent: BTreeSet::new(), pushed };
+    // A file that the ledger has again is no longer only in the archive.
+    for upload in plan.artifacts.iter().filter(|it| it.stem().starts_with("objects/")) {
+        archive
+            .files
+            .remove(upload.stem())
+            .map_or(Ok(()), |round| push.delete(&archive::note_of(upload.stem(), round)))?;
+    }
     let format = format!("{}\n", ledger.format());
     push.put_once("FORMAT", format.as_bytes())?;
     // A marker says that the copy may lack some of a run's records, which is true of any run while it is being pushed.
@@ -88,18 +140,41 @@ pub fn push(root: &Path, store: &Store) -> Result<Pushed, Error> {
     plan.artifacts.iter().try_for_each(|upload| push.upload(upload))?;
     push.delete_plain_forms()?;
 
-    push.update_parquet(root, &plan.segments)?;
+    reader.refresh()?;
+    push.update_parquet(&mut reader, &plan.segments)?;
     plan.segments.iter().flat_map(|segment| &segment.upload).try_for_each(|upload| push.upload(upload))?;
     if created_format != Some(ledger.format()) {
         push.update_format(&format)?;
     }
     plan.rewritten.iter().try_for_each(|upload| push.upload(upload))?;
     push.delete_plain_forms()?;
+    for (name, round) in plan.archived.iter().filter_map(|name| Some((name, eviction?))) {
+        push.put_once(&archive::note_of(name, round), b"")?;
+        archive.files.insert(name.clone(), round);
+    }
     let ended = push.remote.keys().filter(|name| name.starts_with("runs/") && !running.contains(*name));
-    let outdated = plan.outdated.iter().filter(|name| !push.sent.contains(*name));
+    let outdated = plan.outdated.iter().filter(|name| !push.sent.contains(*name) && !archive.files.contains_key(*name));
     let unwanted: Vec<String> = outdated.chain(ended).cloned().collect();
     unwanted.iter().try_for_each(|name| push.delete(name))?;
+    eviction.map_or(Ok(()), |seq| push.note_done(&archive, &ErasureReason::Size, seq))?;
+    push.update_archive(&reader, &archive)?;
+    // A user who may only read the ledger cannot leave the note.
+    let _ = ledger.note_push(&LastPush { seq: local.last_seq()?, url: push.pushed.url.clone() });
     Ok(push.pushed)
+}
+
+/// Fails if the push would put clear files beside encrypted ones, or the other way round.
+fn require_same_encryption(store: &Store, id: &str, remote: &BTreeMap<String, u64>) -> Result<(), Error> {
+    let url = store.url_of(id);
+    let mut content =
+        remote.keys().filter(|name| ["packs/", "objects/", "parquet/"].iter().any(|it| name.starts_with(it)));
+    match (store.keys.encrypts(), content.all(|name| store.is_encrypted(id, name) == store.keys.encrypts())) {
+        (_, true) => Ok(()),
+        (true, _) => {
+            refuse(format!("{url} has content in clear, so nothing was pushed; push the encrypted copy to another URL"))
+        }
+        (false, _) => refuse(format!("{url} is encrypted, so nothing was pushed; add --encrypt-to RECIPIENT")),
+    }
 }
 
 /// Returns the ledger's id, and the format in which it was created.
@@ -179,14 +254,13 @@ impl Push<'_> {
 
     /// Writes Parquet rows for each segment of the copy. A row holds a URL, so an erasure makes all rows be written
     /// again.
-    fn update_parquet(&mut self, root: &Path, segments: &[PlannedSegment<'_>]) -> Result<(), Error> {
+    fn update_parquet(&mut self, reader: &mut Reader, segments: &[PlannedSegment<'_>]) -> Result<(), Error> {
         let tables: Vec<String> = self.remote.keys().filter(|name| name.starts_with("parquet/")).cloned().collect();
         let unsent = || segments.iter().filter(|segment| segment.upload.is_some());
         let is_idle = unsent().next().is_none() && !tables.is_empty();
         if is_idle || (tables.is_empty() && !cfg!(feature = "parquet")) {
             return Ok(());
         }
-        let mut reader = Reader::open(root, drop)?;
         let ended = |reader: &mut Reader, segment: &PlannedSegment<'_>| {
             reader.ended_within(first_seq(&segment.file.stem), segment.start..segment.end)
         };
@@ -194,7 +268,7 @@ impl Push<'_> {
         let sent: BTreeSet<u64> = segments.iter().filter(|it| it.upload.is_none()).map(|it| it.first_seq).collect();
         up_to_date.retain(|seq| sent.contains(seq));
         for segment in unsent() {
-            if !up_to_date.is_empty() && ended(&mut reader, segment)?.1 {
+            if !up_to_date.is_empty() && ended(reader, segment)?.1 {
                 up_to_date.clear();
             }
         }
@@ -202,12 +276,12 @@ impl Push<'_> {
 
         for segment in segments.iter().filter(|it| cfg!(feature = "parquet") && !up_to_date.contains(&it.first_seq)) {
             let mut days = BTreeMap::<String, Vec<_>>::new();
-            for entry in ended(&mut reader, segment)?.0 {
+            for entry in ended(reader, segment)?.0 {
                 days.entry(entry.span().0.to_string()[..10].into()).or_default().push(entry);
             }
             for (day, entries) in days {
                 let mut table = Vec::new();
-                let mut rows = entries.into_iter().map(|entry| Row::of(&mut reader, &self.id, entry, false));
+                let mut rows = entries.into_iter().map(|entry| Row::of(reader, &self.id, entry, false));
                 encode_parquet(&mut table, false, &mut rows)?;
                 let name = format!("parquet/day={day}/{:016}.parquet", segment.first_seq);
                 self.put(&name, table.len() as u64, &mut &table[..])?;
@@ -216,10 +290,53 @@ impl Push<'_> {
         Ok(())
     }
 
+    /// Carries the erasures since the last push into the archive.
+    fn update_archive(&mut self, reader: &Reader, archive: &Archive) -> Result<(), Error> {
+        let mut due = archive.due(reader)?;
+        due.expired.iter().try_for_each(|name| self.delete_archived(archive, name))?;
+        if self.store.keys.decrypts() || !self.store.keys.encrypts() {
+            self.sweep(reader, archive, &due.to_sweep)?;
+            due.done.append(&mut due.waiting);
+        }
+        self.pushed.keeps_erased = due.waiting.iter().any(|(reason, _)| *reason == ErasureReason::Erase);
+        self.pushed.keeps_expired = due.waiting.iter().any(|(reason, _)| *reason == ErasureReason::Prune);
+        due.done.iter().try_for_each(|(reason, seq)| self.note_done(archive, reason, *seq))
+    }
+
+    /// Downloads these files of the archive, and replaces those that hold something that is no longer wanted.
+    fn sweep(&mut self, reader: &Reader, archive: &Archive, names: &[String]) -> Result<(), Error> {
+        let Some(round) = names.iter().map(|name| archive.files[name]).max() else { return Ok(()) };
+        let scratch = Scratch::new().map_err(at(&std::env::temp_dir()))?;
+        let copy = scratch.path();
+        let mut before = self.remote.clone();
+        before.retain(|name, _| names.contains(name) && is_portable_path(name));
+        make_folders(copy).map_err(at(copy))?;
+        before.iter().try_for_each(|(name, len)| download(self.store, &self.id, name, *len, copy))?;
+        tapstone_store::sweep_copy(copy, |id| reader.is_evicted(id))?;
+        let after = Folder(copy.into()).list("").map_err(at(copy))?;
+        for (name, len) in after.iter().filter(|(name, _)| name.starts_with("packs/") && !before.contains_key(*name)) {
+            self.put_once(&archive::note_of(name, round), b"")?;
+            self.put(name, *len, &mut std::fs::File::open(copy.join(name)).map_err(at(copy))?)?;
+        }
+        names.iter().filter(|name| !after.contains_key(*name)).try_for_each(|name| self.delete_archived(archive, name))
+    }
+
+    fn delete_archived(&mut self, archive: &Archive, name: &str) -> Result<(), Error> {
+        self.delete(name)?;
+        self.delete(&archive::note_of(name, archive.files[name]))
+    }
+
+    fn note_done(&mut self, archive: &Archive, reason: &ErasureReason, seq: u64) -> Result<(), Error> {
+        self.put_once(&archive::done_note(reason, seq), b"")?;
+        self.delete(&archive::done_note(reason, archive.done_up_to(reason)))
+    }
+
     fn put(&mut self, name: &str, len: u64, bytes: &mut dyn Read) -> Result<(), Error> {
-        let path = format!("{}/{name}", self.id);
-        self.store.backend.put(&path, bytes).map_err(self.store.failed(&path))?;
-        self.remote.insert(name.into(), len);
+        self.store.put(&self.id, name, len, bytes)?;
+        // An encrypted file has its length in its name, and so does not replace a shorter one by itself.
+        let replaced =
+            self.remote.insert(name.into(), len).filter(|old| *old != len && self.store.is_encrypted(&self.id, name));
+        replaced.map_or(Ok(()), |old| self.store.delete(&self.id, name, old))?;
         self.sent.insert(name.into());
         self.pushed.files += u64::from(!name.starts_with(NOTES));
         self.pushed.bytes += len;
@@ -231,10 +348,6 @@ impl Push<'_> {
     }
 
     fn delete(&mut self, name: &str) -> Result<(), Error> {
-        let path = format!("{}/{name}", self.id);
-        match self.remote.remove(name) {
-            Some(_) => self.store.backend.delete(&path).map_err(self.store.failed(&path)),
-            None => Ok(()),
-        }
+        self.remote.remove(name).map_or(Ok(()), |len| self.store.delete(&self.id, name, len))
     }
 }

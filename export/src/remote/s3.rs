@@ -141,7 +141,11 @@ impl Backend for Bucket {
         send_rest().inspect_err(|_| drop(self.run_request(upload.abort())))
     }
 
-    fn get(&self, name: &str, len: u64, out: &mut dyn Write) -> io::Result<()> {
+    fn get(&self, name: &str, len: Option<u64>, out: &mut dyn Write) -> io::Result<()> {
+        let len = match len {
+            Some(len) => len,
+            None => self.run_request(self.client().head(&self.path(name)?))?.size,
+        };
         let mut starts = (0..len).step_by(PART_BYTES as usize);
         starts.try_for_each(|start| {
             out.write_all(

@@ -143,7 +143,7 @@ pub fn line(exchange: &Exchange) -> console::ExchangeLine<'_> {
         tokens: (exchange.input_tokens, exchange.output_tokens),
         failure: exchange.failure.as_ref().map(|failure| failure.word()),
         is_open: exchange.outcome == Outcome::Open,
-        is_erased: exchange.erased.is_some(),
+        absence: exchange.absence(),
         was_stopped: exchange.was_stopped(),
         warnings: &exchange.warnings,
         gist: None,

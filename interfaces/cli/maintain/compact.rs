@@ -17,7 +17,7 @@ pub struct Args {
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
-    Ledger::open(&settings.ledger)?;
+    let _room = Ledger::open(&settings.ledger)?.make_room();
     let mut ledger = Ledger::create(&settings.ledger)?;
     if ledger.format() < NEWEST_FORMAT && args.upgrade {
         ledger = tapstone_store::begin(&ledger)?;

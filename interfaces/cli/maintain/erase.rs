@@ -1,6 +1,7 @@
 //! `tapstone erase`.
 
 use anyhow::ensure;
+use tapstone_adapters::terminal;
 use tapstone_analysis::ErasureRequest;
 use tapstone_config::Settings;
 use tapstone_supervisor::console;
@@ -49,7 +50,15 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         return usage("without --secrets, the only filters are --conversation, --user, --app and --client");
     }
     let filter = args.filters.read()?;
-    let mut reader = erasure::open_ledger(settings, &args.confirmation)?;
+    let (mut reader, _room) = erasure::open_ledger(settings, &args.confirmation)?;
+    let is_search = args.secrets || !args.containing.is_empty() || !filter.is_empty();
+    let unsearched = if is_search { reader.count_in_store()? } else { 0 };
+    if unsearched > 0 {
+        console::warn(format!(
+            "the content of {} is only in the store, and was not searched. Pull a copy, search that, and erase here by id",
+            terminal::count(unsearched, "exchange")
+        ));
+    }
     let mut request = ErasureRequest { finishes: args.finish, ..ErasureRequest::default() };
     if args.secrets {
         request.within = Some(filter.clone()).filter(|filter| !filter.is_empty());
@@ -84,5 +93,6 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         request.unsearched = leaks.unreadable;
     }
     request.keep_shared = args.keep_shared.unwrap_or(true);
-    erasure::carry_out(&mut reader, &request, &args.confirmation, !args.confirmation.yes)
+    let status = erasure::carry_out(&mut reader, &request, &args.confirmation, !args.confirmation.yes)?;
+    Ok(if unsearched > 0 { crate::exit::passed(false) } else { status })
 }

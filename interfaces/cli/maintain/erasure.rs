@@ -6,6 +6,7 @@ use anyhow::ensure;
 use tapstone_adapters::terminal;
 use tapstone_analysis::{Entry, Erased, ErasureRequest, Plan, Reader, settle_for_erasure};
 use tapstone_config::Settings;
+use tapstone_store::{Ledger, Room};
 use tapstone_supervisor::console;
 
 use crate::{
@@ -29,11 +30,13 @@ pub struct Confirmation {
     pub yes: bool,
 }
 
-pub fn open_ledger(settings: &Settings, confirmation: &Confirmation) -> Result<Reader> {
+/// Returns the reader, and the room that is lent to the erasure if the disk is full.
+pub fn open_ledger(settings: &Settings, confirmation: &Confirmation) -> Result<(Reader, Option<Room>)> {
+    let room = Ledger::open(&settings.ledger)?.make_room();
     if !confirmation.dry_run {
         settle_for_erasure(&settings.ledger)?;
     }
-    Ok(Reader::open(&settings.ledger, Meter::for_index())?)
+    Ok((Reader::open(&settings.ledger, Meter::for_index())?, room))
 }
 
 pub fn carry_out(reader: &mut Reader, request: &ErasureRequest, confirmation: &Confirmation, must_ask: bool) -> Result {
@@ -72,6 +75,10 @@ fn require_consent() -> Result<()> {
 }
 
 fn warn_of_what_came_since(erased: &Erased) {
+    if erased.damaged_packs > 0 {
+        let packs = terminal::count(erased.damaged_packs as u64, "damaged pack");
+        console::warn(format!("the unreadable bytes of {packs} went too, since they may have held this content"));
+    }
     if erased.recorded_again > 0 {
         let artifacts = terminal::count(erased.recorded_again as u64, "artifact");
         console::note(format!("the bytes of {artifacts} were recorded again meanwhile, and stay; run this again"));

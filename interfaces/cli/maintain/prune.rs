@@ -41,7 +41,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         keep_bytes: args.max_content_size.map(|size| size.0),
         ..Default::default()
     };
-    let mut reader = erasure::open_ledger(settings, &args.confirmation)?;
+    let (mut reader, _room) = erasure::open_ledger(settings, &args.confirmation)?;
     let Some(ByteSize(limit)) = args.max_ledger_size else {
         return erasure::carry_out(&mut reader, &request, &args.confirmation, false);
     };

@@ -8,10 +8,11 @@ use tapstone_supervisor::console;
 
 use crate::{
     exit::{self, Result},
-    open,
+    open, setting_flags,
 };
 
 #[derive(clap::Args)]
+#[command(args = [setting_flags::encrypt_to(), setting_flags::identity()])]
 pub struct Args {
     /// s3://BUCKET/PREFIX or file:///PATH
     url: String,
@@ -24,5 +25,6 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     if !cfg!(feature = "parquet") {
         console::note(format!("no Parquet went with them: {}", tapstone_export::Error::NotBuilt("parquet")));
     }
-    exit::print(|out| writeln!(out, "{}", pushed.url))
+    pushed.unfinished().into_iter().for_each(console::warn);
+    exit::verdict(!pushed.keeps_erased, |out| writeln!(out, "{}", pushed.url))
 }

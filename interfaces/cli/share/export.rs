@@ -13,17 +13,21 @@ use tapstone_adapters::{
     terminal,
 };
 use tapstone_analysis::Reader;
-use tapstone_analysis::{Filter, VerifiedReader};
+use tapstone_analysis::{Entry, Filter, VerifiedReader};
 use tapstone_config::Settings;
 use tapstone_export::{Form, MAX_PACKAGE_FILES, Selection};
 use tapstone_replay::Setup;
 use tapstone_supervisor::console;
+use tapstone_verify::Options;
 
 use super::{export_note::note_in_ledger, proof};
 use crate::{
     exit::{self, Result, usage},
     flags::{Filters, SecretFlags, records},
+    verification,
 };
+
+const MAX_LISTED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -96,6 +100,36 @@ fn open_chosen(settings: &Settings, args: &Args, filter: &mut Filter) -> Result<
     Ok(VerifiedReader::within(reader, filter)?)
 }
 
+/// Opens a ledger that fails verification, without its damaged exchanges. Returns whether the export lacks nothing.
+fn open_around_damage(settings: &Settings, filter: &Filter) -> Result<(VerifiedReader, bool)> {
+    let report = verification::verify_against(&settings.ledger, &Options::default(), &[])?;
+    // Sound lines that do not follow each other are a forgery or a fork, and nothing tells which of them are true.
+    if let Some(broken) = report.violations.iter().find(|violation| violation.code == "chain-broken") {
+        anyhow::bail!(
+            "{} fails verification: {broken}. `tapstone verify` lists all that is wrong",
+            settings.ledger.display()
+        );
+    }
+    let (reader, left_out) =
+        VerifiedReader::around_damage(Reader::open(&settings.ledger, Meter::for_index())?, filter)?;
+    report
+        .violations
+        .iter()
+        .take(MAX_LISTED)
+        .for_each(|it| console::warn(format!("the ledger fails verification: {it}")));
+    for id in left_out.iter().filter_map(Entry::id).take(MAX_LISTED) {
+        console::warn(format!("{} is damaged, and is left out", terminal::short_id(id)));
+    }
+    if left_out.len() > MAX_LISTED {
+        console::warn(format!("so are {} more; `tapstone verify --json` lists them", left_out.len() - MAX_LISTED));
+    }
+    Ok((
+        reader,
+        left_out.is_empty()
+            && report.violations.iter().all(|it| it.file.as_ref().is_some_and(|file| !file.starts_with("events/"))),
+    ))
+}
+
 pub fn main(settings: &Settings, args: &Args) -> Result {
     if args.out.as_os_str() == "-" {
         return usage("an export goes to a new file or folder, not to standard output; name one");
@@ -121,20 +155,42 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         _ if !args.checkpoint.is_empty() => return usage("--checkpoint is for the formats proof and consistency"),
         _ => {}
     }
-    let mut reader = open_chosen(settings, args, &mut filter)?;
+    let (mut reader, is_whole) = match open_chosen(settings, args, &mut filter) {
+        Err(error) if matches!(error.downcast_ref(), Some(tapstone_analysis::Error::Unverified(_))) => {
+            open_around_damage(settings, &filter)?
+        }
+        reader => (reader?, true),
+    };
+    if let Some(seq) = reader.first_damage().filter(|_| is_whole) {
+        console::warn(format!(
+            "the ledger is damaged at record {seq}, which this export does not use; run `tapstone verify`"
+        ));
+    }
+    let status = write(&mut reader, filter, settings, scanner, args)?;
+    Ok(if is_whole { status } else { exit::passed(false) })
+}
+
+fn write(
+    reader: &mut VerifiedReader,
+    filter: Filter,
+    settings: &Settings,
+    scanner: Option<Scanner>,
+    args: &Args,
+) -> Result {
+    let is_revealing = tapstone_adapters::secrets::redactor().is_revealing();
     let form = match args.format {
         Format::Bundle => Form::Bundle,
         Format::Package => Form::Package { max_files: args.max_files },
         _ if args.records.is_some() => return usage("--records is for a bundle or a package; use --since and --until"),
-        Format::Recordings => return export_recordings(&mut reader, &filter, settings, scanner, args),
+        Format::Recordings => return export_recordings(reader, &filter, settings, scanner, args),
         Format::Provtrail => {
-            let count = tapstone_export::write_provtrail(&mut reader, &filter, scanner.as_ref(), &args.out)?;
-            return finish(&mut reader, &filter, "provtrail", terminal::count(count, "record"), &args.out);
+            let count = tapstone_export::write_provtrail(reader, &filter, scanner.as_ref(), &args.out)?;
+            return finish(reader, &filter, "provtrail", terminal::count(count, "record"), &args.out);
         }
-        _ => return export_view(&mut reader, &filter, scanner.filter(|_| !is_revealing), args),
+        _ => return export_view(reader, &filter, scanner.filter(|_| !is_revealing), args),
     };
     let exported = tapstone_export::write_evidence(
-        &mut reader,
+        reader,
         &Selection { filter, records: args.records.clone() },
         form,
         scanner.as_ref(),
@@ -219,7 +275,6 @@ fn finish(reader: &mut VerifiedReader, filter: &Filter, format: &'static str, am
 
 /// Says which secrets an export has masked.
 fn list_masked(masked: &[Secret]) {
-    const MAX_LISTED: usize = 20;
     for secret in masked.iter().take(MAX_LISTED) {
         console::note(format!("masked {}", secret.heading()));
     }

@@ -20,6 +20,7 @@ use crate::{
 const EXPORTED: &str = "Exported evidence";
 
 #[derive(clap::Args)]
+#[command(arg = crate::setting_flags::identity())]
 pub struct Args {
     /// A ledger, provtrail file, bundle, package, disclosure, transfer, receipt, proof or store's URL [default: the ledger]
     path: Option<PathBuf>,
@@ -71,6 +72,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         git_repo: args.git_repo.clone(),
         package: args.package.clone(),
         transfer: args.transfer.clone(),
+        ..Options::default()
     };
     let url = args.path.as_ref().and_then(|path| path.to_str()).filter(|path| tapstone_export::remote::is_url(path));
     let provtrail_file = open::provtrail_file(args.path.as_deref()).filter(|_| url.is_none());
@@ -104,7 +106,9 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
             args.json,
         );
     }
-    let report = verification::verify_against(args.path.as_ref().unwrap_or(&settings.ledger), &options, &published)?;
+    let path = args.path.as_ref().unwrap_or(&settings.ledger);
+    options.last_seen = verification::last_seen(settings, path);
+    let report = verification::verify_against(path, &options, &published)?;
     exit::verdict(
         report.ok,
         |out| if args.json { terminal::json(out, &report) } else { verification::print(out, &report) },

@@ -34,9 +34,11 @@ pub fn verify(settings: &Settings, url: &str, options: &Options, published: &[Pu
         let copy = tapstone_store::Scratch::new()?;
         let url = store.url_of(&folder);
         let unsigned = Options { signers: Vec::new(), ..options.clone() };
-        let mut report = remote::pull(&store, &folder, copy.path(), &unsigned)?.report;
+        let mut report = remote::pull(&store, &folder, copy.path(), remote::Wanted::Readable, &unsigned)?.report;
         if report.ok && !published.is_empty() {
-            report = verification::verify_against(copy.path(), options, published)?;
+            let skips_content = report.dimensions.artifacts == tapstone_verify::Verdict::Unknown;
+            report =
+                verification::verify_against(copy.path(), &Options { skips_content, ..options.clone() }, published)?;
         }
         all_ok &= report.ok;
         exit::print(|out| {

@@ -116,7 +116,8 @@ function summaryOf(shown) {
     isDamaged && problem("Verification failed: stored bytes of this exchange are altered or missing. See Evidence."),
     !isDamaged && trouble != null && problem(trouble),
     shown.is_interrupted && notice("The record of this exchange stops before its end."),
-    shown.erased && quiet(`Its content was erased on ${moment(shown.erased)}.`),
+    shown.erased &&
+      quiet(shown.in_store ? "Its content is in the store." : `Its content was erased on ${moment(shown.erased)}.`),
     shown.replayed && quiet("This is a replay, and not a model's answer."),
   ];
 }

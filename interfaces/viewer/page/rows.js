@@ -75,7 +75,7 @@ function exchangeLines(row) {
     row.model ?? row.origin,
     row.status !== 200 && row.failure !== "error-status" && row.status,
     row.duration_micros != null && duration(row.duration_micros),
-    row.erased && "erased",
+    row.erased && (row.in_store ? "in the store" : "erased"),
     row.replayed && "replay",
   ];
   return rowLines(row, row.gist ?? requestLine(row), parts, [warningBadge(row.warnings), exchangeBadge(row, row)]);

@@ -91,6 +91,6 @@ export function turnOf(turn, results) {
     answer && messageOf(answer, { isAnswer: true, isRunning: isRunningTurn(turn), resultsOf }),
     turn.problem && (turn.was_stopped ? quiet : problem)(turn.problem),
     turn.is_interrupted && quiet("The record ends here, before the answer did."),
-    exchange.erased && quiet("Its content was erased."),
+    exchange.erased && quiet(exchange.in_store ? "Its content is in the store." : "Its content was erased."),
   );
 }

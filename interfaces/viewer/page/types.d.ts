@@ -28,6 +28,7 @@ interface Exchange extends EntryBase {
   output_tokens: number | null;
   finish_reason: string | null;
   erased: string | null;
+  in_store: boolean;
   replayed: boolean;
   excerpt?: string | null;
   conversation: string | null;

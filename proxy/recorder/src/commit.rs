@@ -1,14 +1,16 @@
 //! The committer thread, which writes and syncs what the builder has encoded.
 
 use std::{
+    path::{Path, PathBuf},
     sync::mpsc::SyncSender,
     time::{Duration, Instant},
 };
 
 use parking_lot::{MappedMutexGuard, MutexGuard};
-use tapstone_store::Writer;
+use tapstone_core::Moment;
+use tapstone_store::{Clock, Ledger, Writer, WriterOptions};
 
-use crate::{Error, Notice, Policy, Stopped, context::RunContext, outbox::CommitGroup};
+use crate::{Error, Notice, Options, Policy, Stopped, context::RunContext, outbox::CommitGroup};
 
 /// Under load, commits are this far apart: each costs two syncs, however much it holds.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(20);
@@ -18,24 +20,54 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// How many times a failing disk is tried once the run is stopping.
 const MAX_TRIES_WHEN_STOPPING: u32 = 5;
 
+/// What it takes to open the ledger for a run.
+pub(crate) struct Opening {
+    root: PathBuf,
+    pub options: WriterOptions,
+    clock: Clock,
+    began: Moment,
+}
+
 pub(crate) struct Committer<'a> {
     context: &'a RunContext,
+    opening: Opening,
     wake_sealer: SyncSender<()>,
 }
 
+impl Opening {
+    pub fn new(root: &Path, run: &Options, clock: Clock) -> Self {
+        let session = run.session.clone();
+        let options = WriterOptions { session, file_limit: run.seal_at, anchored: run.anchored, ..Default::default() };
+        Self { root: root.into(), options, clock, began: clock.now() }
+    }
+
+    /// Commits what `writer` has staged. If there is no writer yet, opens the ledger and commits the run's start.
+    pub fn commit(&self, writer: &mut Option<Writer>, run: &Options) -> Result<(), tapstone_store::Error> {
+        let writer = match writer {
+            Some(writer) => writer,
+            None => {
+                let ledger = Ledger::create(&self.root)?;
+                writer.insert(Writer::open(&ledger, self.options.clone(), self.clock, run.run_started(self.began))?)
+            }
+        };
+        writer.commit().map(drop)
+    }
+}
+
 impl<'a> Committer<'a> {
-    pub fn new(context: &'a RunContext, wake_sealer: SyncSender<()>) -> Self {
-        Self { context, wake_sealer }
+    pub fn new(context: &'a RunContext, opening: Opening, wake_sealer: SyncSender<()>) -> Self {
+        Self { context, opening, wake_sealer }
     }
 
     fn writer(&self) -> MappedMutexGuard<'a, Writer> {
         MutexGuard::map(self.context.writer.lock(), |writer| {
-            writer.as_mut().expect("only this thread takes the writer, as its last act")
+            writer.as_mut().expect("this thread opens the writer as its first act, and takes it as its last")
         })
     }
 
     pub fn run(mut self) -> Result<Stopped, Error> {
         let RunContext { outbox, options, .. } = self.context;
+        self.write_until_durable().inspect_err(|_| outbox.close(false))?;
         self.announce();
         let mut not_before = Instant::now();
         while let Some(group) = outbox.take(not_before) {
@@ -75,6 +107,9 @@ impl<'a> Committer<'a> {
         }
         self.announce();
         self.context.health.lock().add_commit(began.elapsed(), gaps, &summaries);
+        if gaps > 0 {
+            (self.context.notify)(Notice::Gap);
+        }
         summaries.into_iter().map(Notice::Exchange).for_each(&self.context.notify);
         if self.writer().take_finished_file() {
             let _ = self.wake_sealer.try_send(());
@@ -85,7 +120,7 @@ impl<'a> Committer<'a> {
     fn write_until_durable(&mut self) -> Result<(), Error> {
         let RunContext { queue, notify, options, outbox, .. } = self.context;
         let mut tries_left = MAX_TRIES_WHEN_STOPPING;
-        let commit = || self.writer().commit();
+        let commit = || self.opening.commit(&mut self.context.writer.lock(), options);
         while let Err(error) = commit() {
             let has_begun_failing = queue.set_failing(true);
             if has_begun_failing {
@@ -95,13 +130,15 @@ impl<'a> Committer<'a> {
                         "Traffic still passes; what does not fit in memory will be declared as a gap"
                     }
                 };
-                notify(Notice::Warning(format!("{error}. {meanwhile}")));
+                notify(Notice::DiskFailing(format!("{error}. {meanwhile}")));
             }
             tries_left -= u32::from(queue.is_closed());
             if tries_left == 0 {
                 return Err(Error::Unwritten(error));
             }
-            std::thread::sleep(RETRY_INTERVAL);
+            // Opening a ledger costs more than a commit, and what keeps it shut seldom passes by itself.
+            let is_open = self.context.writer.lock().is_some() || queue.is_closed();
+            std::thread::sleep(if is_open { RETRY_INTERVAL } else { 5 * RETRY_INTERVAL });
         }
         if queue.is_failing() && outbox.is_intact() {
             let has_recovered = queue.set_failing(false);

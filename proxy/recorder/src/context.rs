@@ -16,7 +16,7 @@ pub(crate) struct RunContext {
     pub clock: Clock,
     pub queue: Queue,
     pub outbox: Outbox,
-    /// The ledger's writer, which is `None` once the run has stopped.
+    /// The ledger's writer, which is `None` until the ledger could be opened, and once the run has stopped.
     pub writer: Mutex<Option<Writer>>,
     pub health: Mutex<Health>,
     pub notify: Box<dyn Fn(Notice) + Send + Sync>,

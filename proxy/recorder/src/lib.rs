@@ -39,6 +39,7 @@ mod stream;
 mod tap;
 
 use std::{
+    path::Path,
     sync::{Arc, mpsc},
     thread::{self, JoinHandle},
 };
@@ -48,12 +49,12 @@ use tapstone_core::{
     Micros, Tag,
     event::{Asked, Typed},
 };
-use tapstone_store::{Clock, Ledger, Writer, WriterOptions};
+use tapstone_store::{Clock, Ledger, Writer};
 
 use crate::{
     budget::Budget,
     collect::{Collected, Contents},
-    commit::Committer,
+    commit::{Committer, Opening},
     context::RunContext,
     outbox::Outbox,
     queue::Queue,
@@ -79,20 +80,25 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Returns once dead runs are recovered and this run's start is durable. `notify` must not block.
+    /// Returns once dead runs are recovered and this run's start is durable. Under fail-open it also returns if the
+    /// ledger at `root` cannot be written yet, and then goes on trying. `notify` must not block.
     pub fn start(
-        ledger: Ledger,
+        root: &Path,
         options: Options,
         notify: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         let clock = Clock::start();
-        let writer_options = WriterOptions { session: options.session.clone(), file_limit: options.seal_at };
-        let writer = Writer::start(&ledger, writer_options, clock, options.run_started(clock.now()))?;
+        let opening = Opening::new(root, &options, clock);
+        let run = opening.options.run;
+        let mut writer = None;
+        let ledger = match opening.commit(&mut writer, &options) {
+            Err(error) if options.policy == Policy::FailClosed || error.is_wrong_folder() => return Err(error.into()),
+            _ => writer.as_ref().map_or_else(|| Ledger::unopened(root), |writer| Ok(writer.ledger().clone()))?,
+        };
         let queue = Queue::new(Budget::new(options.memory), clock);
-        let outbox = Outbox::new(writer.encoder(), &queue.budget);
-        let run = writer.run();
-        let first_seq = writer.head().map_or(0, |head| head.seq);
-        let writer = Mutex::new(Some(writer));
+        let outbox = Outbox::new(opening.options.encoder(), &queue.budget);
+        let first_seq = writer.as_ref().and_then(Writer::head).map_or(0, |head| head.seq);
+        let writer = Mutex::new(writer);
         let health = Mutex::default();
         let context =
             Arc::new(RunContext { options, ledger, clock, queue, outbox, writer, health, notify: Box::new(notify) });
@@ -103,7 +109,9 @@ impl Recorder {
             first_seq,
             builder: spawn("builder", &context, move |context| builder::run(context, call_reader))?,
             reader: spawn("reader", &context, read_jobs)?,
-            committer: spawn("committer", &context, move |context| Committer::new(context, wake_sealer).run())?,
+            committer: spawn("committer", &context, move |context| {
+                Committer::new(context, opening, wake_sealer).run()
+            })?,
             sealer: spawn("sealer", &context, move |context| sealer::run(context, finished_files))?,
             context,
         })

@@ -13,6 +13,10 @@ pub enum Notice {
     /// All records up to this head are durable.
     Committed(Anchor),
     Recovered(Recovered),
+    /// Some traffic passed unrecorded, and the gap that says so is durable.
+    Gap,
+    /// The ledger has stopped taking commits, for this reason.
+    DiskFailing(String),
     Warning(String),
 }
 

@@ -51,6 +51,8 @@ pub struct Options {
     pub memory: usize,
     pub seal_at: u64,
     pub session: Option<String>,
+    /// The last anchor that an earlier run wrote down. If the ledger has lost it, a gap says so.
+    pub anchored: Option<tapstone_core::Anchor>,
     /// The header that names the user of a request.
     pub user_header: Option<String>,
     /// A callback that gets the facts of each model call as soon as they are read. It must not block.

@@ -184,9 +184,10 @@ mod tests {
                 seal_at: 1 << 30,
                 session: None,
                 user_header: None,
+                anchored: None,
                 observe_call: None,
             };
-            let recorder = Recorder::start(ledger.clone(), options, drop).unwrap();
+            let recorder = Recorder::start(ledger.root(), options, drop).unwrap();
             // The larger body is read on the reader's thread, the smaller on the builder's.
             for body in [vec![b'x'; 2 << 20], b"small".to_vec()] {
                 let opening = Opening {

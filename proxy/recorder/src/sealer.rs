@@ -28,9 +28,14 @@ pub(crate) fn run(context: &RunContext, finished_files: Receiver<()>) {
 
 /// Seals and merges files. Returns false if another process was in the way.
 fn tidy(context: &RunContext, file_limit: u64, grace: Duration) -> bool {
+    let opened = context.ledger.is_open().then(|| context.ledger.clone());
     let stopped = OnceCell::new();
     let go_on = || !context.queue.is_closed() || stopped.get_or_init(Instant::now).elapsed() < grace;
-    tapstone_store::tidy(&context.ledger, file_limit, &go_on).unwrap_or_else(|error| {
+    // A ledger that could not be opened for writing may be one that must not be touched.
+    let Some(ledger) = opened.or_else(|| context.writer.lock().as_ref().map(|writer| writer.ledger().clone())) else {
+        return true;
+    };
+    tapstone_store::tidy(&ledger, file_limit, &go_on).unwrap_or_else(|error| {
         (context.notify)(Notice::Warning(format!("{error}. The file stays uncompressed for now")));
         true
     })

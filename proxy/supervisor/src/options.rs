@@ -88,7 +88,9 @@ pub(crate) fn recorder(settings: &Settings, observe_call: Option<CallObserver>) 
         rules: settings.retention.iter().map(rule).collect(),
         max_body: settings.max_body,
         memory: settings.memory as usize,
-        seal_at: settings.seal_at,
+        // A size limit drops whole files quickly, and parts of one slowly.
+        seal_at: settings.keep_at_most.map_or(settings.seal_at, |limit| settings.seal_at.min(limit / 8)),
+        anchored: crate::last_anchor(settings),
         session: settings.session.clone(),
         user_header: settings.user_header.clone(),
         observe_call,

@@ -51,7 +51,7 @@ fn retried<T>(mut step: impl FnMut() -> Result<T, Error>) -> T {
 
 fn start(root: &Path, clock: Clock) -> Result<Writer, Error> {
     let started = Item::of(RunStarted::default().entry(clock.now()), Vec::new(), clock.now().wall);
-    Writer::start(&Ledger::create(root)?, WriterOptions { session: None, file_limit: 9000 }, clock, started)
+    Writer::start(&Ledger::create(root)?, WriterOptions { file_limit: 9000, ..Default::default() }, clock, started)
 }
 
 /// Returns an empty folder, or for format 1 a ledger with only its first record.

@@ -28,7 +28,7 @@ pub fn clear_cache(cache: &Path, kept: &[std::path::PathBuf]) -> io::Result<()> 
     let kept: std::collections::HashSet<_> = kept.iter().collect();
     paths.retain(|path| !kept.contains(path));
     let _no_commits = hold_off_indexing(&paths)?;
-    for path in paths.iter().filter(|path| !path.ends_with(".gitignore")) {
+    for path in paths.iter().filter(|path| !path.ends_with(".gitignore") && !path.ends_with(crate::reserve::RESERVE)) {
         let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
         match if is_folder { fs::remove_dir_all(path) } else { remove_cached(path) } {
             // A reader may have removed it first.
@@ -37,4 +37,12 @@ pub fn clear_cache(cache: &Path, kept: &[std::path::PathBuf]) -> io::Result<()> 
         }
     }
     Ok(())
+}
+
+/// Gives `file` this many bytes of the disk. On Linux its length stays 0, so that backups do not copy them.
+pub(crate) fn allocate(file: &fs::File, len: u64) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    return Ok(rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, len)?);
+    #[cfg(not(target_os = "linux"))]
+    fs4::FileExt::allocate(file, len)
 }

@@ -127,7 +127,7 @@ impl Run {
 fn commit_and_die(ledger: &Ledger, items: Vec<Item>, rng: &mut Rng) -> Result<String> {
     let start = Moment { wall: Micros(0), mono: 0 };
     let started = Item::of(RunStarted::default().entry(start), Vec::new(), start.wall);
-    let options = WriterOptions { session: None, file_limit: u64::MAX };
+    let options = WriterOptions::default();
     let mut writer = Writer::start(ledger, options, Clock::start(), started)?;
     let mut encoder = writer.encoder();
     let mut batch = Default::default();

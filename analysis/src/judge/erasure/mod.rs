@@ -6,6 +6,7 @@
 
 mod age;
 mod choose;
+mod evicted;
 mod inspect;
 mod leftovers;
 mod plan;
@@ -55,6 +56,8 @@ pub struct Erased {
     pub recorded_again: usize,
     /// Entries that were recorded, or went on, after the plan was made, and may hold one of the texts.
     pub newer_holders: Vec<Entry>,
+    /// How many packs lost bytes that could not be read, and so may have held what was erased.
+    pub damaged_packs: usize,
 }
 
 impl Erased {
@@ -76,7 +79,7 @@ impl PlannedErasure {
         let recorded_again = deleted.recorded_again.intersection(&self.plan.meant).count();
         let may_be_newer = deleted.has_grown && !self.terms.is_empty();
         let newer_holders = if may_be_newer { self.newer_holders(reader)? } else { Vec::new() };
-        Ok(Erased { head: deleted.head, recorded_again, newer_holders })
+        Ok(Erased { head: deleted.head, recorded_again, newer_holders, damaged_packs: deleted.damaged_packs })
     }
 
     fn newer_holders(&self, reader: &mut Reader) -> Result<Vec<Entry>, Error> {
@@ -140,13 +143,16 @@ pub fn secrets_in(
     Ok(holders)
 }
 
-/// Recovers the runs that have died, so that an erasure can name their torn bytes. Call this before planning.
+/// Recovers the runs that have died, so that an erasure can name their torn bytes, and declares any damage at the
+/// chain's end. Call this before planning.
 pub fn settle_for_erasure(root: &Path) -> Result<(), Error> {
-    let snapshot = Snapshot::take(&Ledger::open(root)?)?;
-    if snapshot.unsettled_runs().iter().any(|(_, is_alive)| !is_alive) {
-        tapstone_store::recover(&Ledger::create(root)?)?;
+    let ledger = Ledger::open(root)?;
+    let has_dead_run = Snapshot::take(&ledger)?.unsettled_runs().iter().any(|(_, is_alive)| !is_alive);
+    // Settling writes only if something is amiss, which a user without write access need not learn here.
+    match Ledger::create(root).and_then(|ledger| tapstone_store::recover(&ledger)) {
+        Err(error) if has_dead_run => Err(error.into()),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// Returns the packs that hold nothing of what the plan erases.
@@ -201,7 +207,18 @@ impl Reader {
             uses.add_leftovers(self, signs.has_lost_records, &mut plan)?;
         }
         uses.finish(self, &mut plan)?;
-        if reads_all {
+        let is_eviction = is_pruning && request.unused_since.is_none();
+        if !is_eviction {
+            let mut seqs =
+                request.unused_since.and(by_time).map_or(Ok(Vec::new()), |(time, _)| evicted::before(self, time))?;
+            seqs.extend(&chosen.seqs);
+            evicted::add_to(&mut plan, self, &seqs)?;
+        }
+        for id in &plan.erasure.lingering {
+            plan.erasure.finishes_eviction |= self.is_evicted(*id)?;
+        }
+        plan.erasure.takes_damage = plan.damaged > 0 && !is_eviction;
+        if reads_all || plan.erasure.takes_damage {
             plan.erasure.keeps_chunks = false;
         } else {
             plan.erasure.unaffected = unaffected_packs(self, &plan)?;
@@ -222,7 +239,11 @@ impl Reader {
             plan.sharing = choose::others_among(self, &plan.erasure.exchanges, &chosen, &sharers)?;
         }
         plan.erasure.planned_at = planned_at;
-        plan.erasure.reason = if is_pruning { ErasureReason::Prune.word() } else { ErasureReason::Erase.word() };
+        plan.erasure.reason = match (is_eviction, is_pruning) {
+            (true, _) => ErasureReason::Size.word(),
+            (_, true) => ErasureReason::Prune.word(),
+            _ => ErasureReason::Erase.word(),
+        };
         Ok(PlannedErasure { plan, terms, growing: chosen.growing })
     }
 }

@@ -23,7 +23,7 @@ fn size_of(ledger: &Ledger) -> Result<u64, Error> {
 }
 
 impl Reader {
-    /// Erases the oldest content until the ledger takes at most `limit` bytes. The caller has compressed it already.
+    /// Evicts the oldest content until the ledger takes at most `limit` bytes. The caller has compressed it already.
     ///
     /// If the records alone are over the limit, erasing cannot help, and nothing is erased.
     pub fn shrink_to(&mut self, limit: u64) -> Result<Shrunk, Error> {

@@ -180,7 +180,12 @@ fn print_summary(out: &mut dyn Write, exchange: &Exchange, problem: Option<Strin
     ];
     field(out, "declared", declared)?;
     print_details(out, exchange)?;
-    field(out, "erased", [exchange.erased.map(terminal::local_time)])?;
+    field(out, "erased", [exchange.erased.filter(|_| !exchange.in_store).map(terminal::local_time)])?;
+    field(
+        out,
+        "content",
+        [exchange.in_store.then(|| "in the store; `tapstone pull URL FOLDER` makes a copy that has it".into())],
+    )?;
     Ok(field(out, "problem", [problem])?)
 }
 

@@ -120,7 +120,11 @@ fn print_turn(out: &mut dyn Write, mut turn: Turn, is_whole: bool) -> Result<()>
     if let Some(answer) = &turn.answer {
         print_message(out, "assistant", answer)?;
     }
-    let erased = if turn.exchange.erased.is_some() { "Content of this call was erased." } else { "" };
+    let erased = match turn.exchange.erased {
+        Some(_) if turn.exchange.in_store => "Content of this call is in the store.",
+        Some(_) => "Content of this call was erased.",
+        None => "",
+    };
     section(out, "erased", erased)?;
     Ok(section(out, if turn.exchange.was_stopped() { "stopped" } else { "failed" }, &turn.problem.unwrap_or_default())?)
 }

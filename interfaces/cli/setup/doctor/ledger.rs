@@ -4,6 +4,7 @@ use std::path::Path;
 
 use bytesize::ByteSize;
 use tapstone_adapters::terminal;
+use tapstone_config::Settings;
 use tapstone_store::{Error, Ledger, PULLED};
 use tapstone_supervisor::platform;
 
@@ -12,9 +13,11 @@ use crate::verification;
 
 const LOW_SPACE_BYTES: u64 = 256 << 20;
 
-pub fn check(root: &Path) -> Vec<(CheckState, String)> {
+pub fn check(settings: &Settings) -> Vec<(CheckState, String)> {
+    let root = &settings.ledger;
     let mut found = vec![writable(root)];
-    match Ledger::open(root).map(|_| verification::require_intact(root)) {
+    match Ledger::open(root).map(|_| verification::require_intact_up_to(root, verification::last_seen(settings, root)))
+    {
         Err(Error::NoLedger(_)) => {
             found.push((CheckState::Ok, "there is none yet; the first recording makes it".into()))
         }

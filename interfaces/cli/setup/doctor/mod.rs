@@ -55,7 +55,7 @@ pub fn main(settings: &Settings, sources: &Sources, args: &Args) -> Result {
         ("upstream", upstream::check(&upstreams)?),
         ("proxy", proxy),
         ("shell", shell::check(sources, listen, is_in_front)),
-        ("ledger", ledger::check(&settings.ledger)),
+        ("ledger", ledger::check(settings)),
     ];
     let findings = checks
         .into_iter()

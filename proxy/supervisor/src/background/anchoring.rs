@@ -12,7 +12,7 @@ use tapstone_analysis::Reader;
 use tapstone_config::Settings;
 use tapstone_core::Anchor;
 use tapstone_export::{CheckpointSigner, Key};
-use tapstone_store::platform::FileExt;
+use tapstone_store::{Ledger, platform::FileExt};
 
 use crate::{
     console::printer::Printer,
@@ -84,6 +84,17 @@ impl Anchoring {
         let checkpoint = signer.lock().sign(&mut Reader::open(&self.ledger, drop)?, head)?;
         Ok(append(&self.path, checkpoint.note())?)
     }
+}
+
+/// Returns the last anchor in the anchor file, if the ledger exists. A new ledger in an old one's place has lost nothing.
+pub fn last_anchor(settings: &Settings) -> Option<Anchor> {
+    const END_BYTES: u64 = 16 << 10;
+    Ledger::open(&settings.ledger).ok()?;
+    let file = File::open(settings.anchor_file.as_ref()?).ok()?;
+    let len = file.metadata().ok()?.len();
+    let mut end = vec![0; len.min(END_BYTES) as usize];
+    file.read_exact_at(&mut end, len.saturating_sub(END_BYTES)).ok()?;
+    String::from_utf8_lossy(&end).lines().rev().find_map(|line| line.trim().parse().ok())
 }
 
 /// Opens the anchor file. Each append opens it anew, so that the file can be rotated.

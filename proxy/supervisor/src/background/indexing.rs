@@ -41,6 +41,9 @@ impl Indexer {
                 let mut wait = wait_for_calm(watched.clone());
                 thread::sleep(LOOK_EVERY);
                 wait();
+                if !tapstone_store::Ledger::open(&ledger).is_ok_and(|ledger| ledger.has_room_for_index()) {
+                    continue;
+                }
                 let indexed = Reader::index_gently(&ledger, wait).and_then(|mut reader| reader.index_text());
                 if let Some(error) = indexed.err().filter(|error| !has_warned && !error.is_passing()) {
                     notes.warn(format_args!("the next command will have to build the index itself: {error}"));

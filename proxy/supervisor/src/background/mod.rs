@@ -1,9 +1,10 @@
 //! The tasks that run beside a recording and never touch its traffic, such as pushing, pruning, spans and metrics.
 
+pub(crate) mod alerts;
 pub(crate) mod anchoring;
 mod health;
 pub(crate) mod indexing;
-mod metrics;
+pub(crate) mod metrics;
 pub(crate) mod ollama_probe;
 mod pruning;
 pub(crate) mod push;
@@ -22,6 +23,7 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tapstone_config::{Settings, Sources};
 use tapstone_export::{
     remote::Store,
@@ -30,7 +32,9 @@ use tapstone_export::{
 use tapstone_recorder::{Handle, Recorder};
 
 use self::{
+    alerts::{AlertCommand, Alerts},
     health::{TaskState, TaskStates},
+    metrics::CallMetrics,
     pruning::Pruner,
     warnings::WarningWatcher,
 };
@@ -50,6 +54,7 @@ pub(crate) struct PlannedTasks {
     store: Option<Store>,
     collector: Option<(Collector, String)>,
     metrics: Option<TcpListener>,
+    alert: Option<AlertCommand>,
 }
 
 pub(crate) struct BackgroundTasks {
@@ -61,35 +66,51 @@ pub(crate) struct BackgroundTasks {
     task_states: TaskStates,
     /// True from the start of pushing until the last push has succeeded.
     lacks_last_push: Arc<AtomicBool>,
+    store: Option<Arc<Mutex<Store>>>,
+    /// The thread that runs the alert command. It stops last, since the other tasks may raise alerts as they stop.
+    alerting: Option<(Sender<()>, std::thread::JoinHandle<()>)>,
 }
 
 type Work = Box<dyn FnOnce(Receiver<()>, Printer) + Send>;
 
 impl PlannedTasks {
     pub fn new(settings: &Settings, sources: &Sources, listener: SocketAddr) -> Result<Self> {
-        let wrong = |error: tapstone_export::Error| Error::Usage(error.to_string());
         let listen = |address| {
             refuse_exposure(address, settings)?;
             TcpListener::bind(address).map_err(|error| {
                 failed(format!("cannot serve metrics on {address}; choose another --metrics: {error}"))
             })
         };
-        let open = |url| -> Result<Store> {
-            Store::open(url, &push::store_access(url, settings, Some(listener))?).map_err(wrong)
-        };
+        if settings.push.is_none() && sources.flags.contains_key("encrypt_to") {
+            return crate::error::usage(
+                "--encrypt-to is for the copy in a store; add --push URL. The ledger itself is not encrypted",
+            );
+        }
         Ok(Self {
-            store: settings.push.as_deref().map(open).transpose()?,
+            alert: AlertCommand::of(settings)?,
+            store: settings.push.as_deref().map(|url| push::open_store(url, settings, Some(listener))).transpose()?,
             collector: spans::collector(settings, sources, listener)?,
             metrics: settings.metrics.map(|address| listen(address.0)).transpose()?,
         })
     }
 
-    pub fn start(self, settings: &Settings, recorder: &Recorder, notes: &Printer) -> Result<BackgroundTasks> {
+    pub fn start(
+        self,
+        settings: &Settings,
+        recorder: &Recorder,
+        alerts: &Alerts,
+        calls: &CallMetrics,
+        notes: &Printer,
+    ) -> Result<BackgroundTasks> {
         let mut background = BackgroundTasks::new();
+        let store = self.store.map(|store| Arc::new(Mutex::new(store)));
+        background.store = store.clone();
+        background.alerting = self.alert.map(|command| command.start(alerts.clone(), notes.clone())).transpose()?;
         let task_states = background.task_states.clone();
         let lacks_last_push = background.lacks_last_push.clone();
         let mut spawn = |name: &'static str, work: Work| background.spawn(name, notes, work);
-        if let Some(store) = self.store {
+        if let Some(store) = store {
+            let alerts = alerts.clone();
             let settings = settings.clone();
             let run = recorder.handle();
             let task_states = task_states.clone();
@@ -97,7 +118,7 @@ impl PlannedTasks {
             spawn(
                 "push",
                 Box::new(move |stop, notes| {
-                    let is_pushed = push::keep_pushing(&settings, &store, &run, &stop, &notes, &task_states);
+                    let is_pushed = push::keep_pushing(&settings, &store, &run, &alerts, &stop, &notes, &task_states);
                     lacks_last_push.store(!is_pushed, Relaxed);
                 }),
             )?;
@@ -127,7 +148,7 @@ impl PlannedTasks {
         }
         if let Some(listener) = self.metrics {
             notes.note(format_args!("metrics at http://{}/metrics", listener.local_addr()?));
-            metrics::start(listener, recorder.handle(), task_states)?;
+            metrics::start(listener, recorder.handle(), task_states, calls.clone())?;
         }
         Ok(background)
     }
@@ -142,6 +163,8 @@ impl BackgroundTasks {
             finished,
             task_states: TaskStates::default(),
             lacks_last_push: Arc::default(),
+            store: None,
+            alerting: None,
         }
     }
 
@@ -163,7 +186,7 @@ impl BackgroundTasks {
     }
 
     pub fn start_pruning(&mut self, settings: &Settings, run: Handle, notes: &Printer) -> io::Result<()> {
-        let Some(pruner) = Pruner::new(settings, run) else { return Ok(()) };
+        let Some(pruner) = Pruner::new(settings, run, self.store.clone()) else { return Ok(()) };
         let task_states = self.task_states.clone();
         self.spawn("prune", notes, Box::new(move |stop, notes| pruner.work(&stop, &notes, &task_states)))
     }
@@ -177,6 +200,10 @@ impl BackgroundTasks {
         drop((self.stops, self.working));
         if self.finished.recv_timeout(STOP_TIMEOUT) == Err(RecvTimeoutError::Timeout) {
             notes.warn("gave up waiting for the store, the collector or a pruning");
+        }
+        if let Some((stop, thread)) = self.alerting {
+            drop(stop);
+            thread.join().map_err(|_| Error::TaskDied("alerts"))?;
         }
         match self.task_states.first_in(TaskState::Dead) {
             Some(name) => Err(Error::TaskDied(name)),

@@ -2,21 +2,26 @@
 
 use std::{
     path::PathBuf,
-    sync::mpsc::{Receiver, RecvTimeoutError},
+    sync::{
+        Arc,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
     time::{Duration, Instant, SystemTime},
 };
 
 use bytesize::ByteSize;
+use parking_lot::Mutex;
 use tapstone_analysis::{ErasureRequest, Reader, settle_for_erasure};
 use tapstone_config::Settings;
 use tapstone_core::Micros;
+use tapstone_export::remote::{self, Store};
 use tapstone_recorder::Handle;
 use tapstone_store::Ledger;
 
 use super::health::{TaskState, TaskStates};
 use crate::{console::printer::Printer, error::Result};
 
-const SIZE_CHECKED_EVERY: Duration = Duration::from_secs(2);
+const SIZE_CHECKED_EVERY: Duration = Duration::from_secs(1);
 const CLOCK_BELIEVED_AFTER: Duration = Duration::from_secs(24 * 3600);
 const MAX_CLOCK_DRIFT: Duration = Duration::from_secs(3600);
 const RETRY: Duration = Duration::from_secs(600);
@@ -24,6 +29,7 @@ const RETRY: Duration = Duration::from_secs(600);
 pub(crate) struct Pruner {
     ledger: PathBuf,
     run: Handle,
+    store: Option<Arc<Mutex<Store>>>,
     /// The readings of the monotonic clock and the wall clock when they last began to keep in step.
     steady_since: (Instant, SystemTime),
     keep_for: Option<Duration>,
@@ -35,13 +41,14 @@ pub(crate) struct Pruner {
 }
 
 impl Pruner {
-    pub fn new(settings: &Settings, run: Handle) -> Option<Self> {
+    pub fn new(settings: &Settings, run: Handle, store: Option<Arc<Mutex<Store>>>) -> Option<Self> {
         let keep_for = settings.keep_for;
         let keep_at_most = settings.keep_at_most;
         let due = keep_for.map(|_| Instant::now());
         (keep_for.is_some() || keep_at_most.is_some()).then(|| Self {
             ledger: settings.ledger.clone(),
             run,
+            store,
             steady_since: (Instant::now(), SystemTime::now()),
             keep_for,
             keep_at_most,
@@ -51,14 +58,20 @@ impl Pruner {
     }
 
     pub fn work(mut self, stop: &Receiver<()>, notes: &Printer, task_states: &TaskStates) {
+        let mut failures = 0u32;
         loop {
             let mut pause =
                 self.keep_for.map_or(SIZE_CHECKED_EVERY, |keep_for| interval(keep_for).min(SIZE_CHECKED_EVERY));
             let outcome = self.prune_if_due(notes);
             task_states.set("prune", if outcome.is_ok() { TaskState::Working } else { TaskState::Failing });
             if let Err(error) = outcome {
-                notes.warn(format_args!("cannot prune, and will keep trying: {error}"));
-                pause = self.keep_for.map_or(RETRY, |keep_for| interval(keep_for).min(RETRY));
+                if failures == 0 {
+                    notes.warn(format_args!("cannot prune, and will keep trying: {error}"));
+                }
+                failures += 1;
+                pause = pause.saturating_mul(1 << failures.min(10)).min(RETRY);
+            } else {
+                failures = 0;
             }
             if stop.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
                 return;
@@ -82,10 +95,19 @@ impl Pruner {
     /// Compresses the ledger, and erases only if that is not enough. If the ledger cannot fit, the next try waits until
     /// it has grown.
     fn shrink(&mut self, limit: u64, notes: &Printer) -> Result<()> {
-        self.run.roll()?;
+        let _room = Ledger::open(&self.ledger)?.make_room();
+        // A run that cannot commit cannot finish its files either, and is what needs the room.
+        if !self.run.health().is_disk_failing {
+            self.run.roll()?;
+        }
         tapstone_store::compact(&Ledger::create(&self.ledger)?)?;
         let mut size = self.size_now()?;
         if size > limit - limit / 10 {
+            if let Some(Err(error)) = self.store.as_ref().map(|store| remote::push(&self.ledger, &store.lock())) {
+                notes.warn(format_args!(
+                    "cannot push before making room, so what was never pushed may be lost: {error}"
+                ));
+            }
             let mut reader = Reader::open(&self.ledger, drop)?;
             let (records, _) = reader.ledger().bytes_on_disk()?;
             let shrunk = reader.shrink_to(limit - limit.saturating_sub(records) / 5)?;
@@ -121,6 +143,7 @@ impl Pruner {
     }
 
     fn prune(&self, request: &ErasureRequest, notes: &Printer) -> Result<()> {
+        let _room = Ledger::open(&self.ledger)?.make_room();
         settle_for_erasure(&self.ledger)?;
         let mut reader = Reader::open(&self.ledger, drop)?;
         let planned = reader.plan_erasure(request)?;

@@ -6,20 +6,40 @@ use std::{
     sync::mpsc::{Receiver, RecvTimeoutError},
 };
 
+use parking_lot::Mutex;
 use tapstone_config::{Listen, Settings, read_text};
-use tapstone_export::remote::{self, Access, Store};
+use tapstone_export::remote::{self, Access, Keys, Store};
 use tapstone_store::Ledger;
 
-use super::health::{TaskState, TaskStates};
+use super::{
+    alerts::{AlertKind, Alerts},
+    health::{TaskState, TaskStates},
+};
 use crate::{
+    Error,
     console::printer::Printer,
     error::Result,
     options::{MAX_PEM_BYTES, proxy_leads_to},
 };
 
+/// Opens the store at `url`, with the keys that the settings give. A URL or key that is refused counts as wrong usage.
+pub fn open_store(url: &str, settings: &Settings, us: Option<SocketAddr>) -> Result<Store> {
+    let identity = settings
+        .identity
+        .as_ref()
+        .map(|path| read_text(path, MAX_PEM_BYTES).map(|text| (path.display().to_string(), text)))
+        .transpose()?;
+    let keys = Keys::parse(&settings.encrypt_to, identity.as_ref().map(|(name, text)| (&name[..], &text[..])));
+    let access = store_access(url, settings, us)?;
+    keys.and_then(|keys| Store::open(url, &access, keys)).map_err(|error| match error {
+        tapstone_export::Error::Refused(_) => Error::Usage(error.to_string()),
+        error => error.into(),
+    })
+}
+
 /// Returns the root certificates and proxy settings for reaching the store at `url`. `us` is where this process
 /// listens, if it does. Another tapstone is recognised by the configured or the default address.
-pub fn store_access(url: &str, settings: &Settings, us: Option<SocketAddr>) -> Result<Access> {
+fn store_access(url: &str, settings: &Settings, us: Option<SocketAddr>) -> Result<Access> {
     let mut access = Access::default();
     if !url.trim().starts_with("s3://") {
         return Ok(access);
@@ -39,8 +59,9 @@ pub fn store_access(url: &str, settings: &Settings, us: Option<SocketAddr>) -> R
 /// Pushes at intervals until the run stops. Returns whether the last push succeeded.
 pub(super) fn keep_pushing(
     settings: &Settings,
-    store: &Store,
+    store: &Mutex<Store>,
     run: &tapstone_recorder::Handle,
+    alerts: &Alerts,
     stop: &Receiver<()>,
     notes: &Printer,
     task_states: &TaskStates,
@@ -55,7 +76,13 @@ pub(super) fn keep_pushing(
         if state.is_some() && state == pushed_at && !is_last {
             continue;
         }
-        let outcome = push(settings, store, run);
+        let outcome = push(settings, &store.lock(), run).and_then(|pushed| match pushed.unfinished() {
+            Some(problem) if pushed.keeps_erased => Err(crate::error::failed(problem)),
+            _ => Ok(pushed),
+        });
+        if let Err(error) = &outcome {
+            alerts.raise(AlertKind::PushFailing, error);
+        }
         task_states.set("push", if outcome.is_ok() { TaskState::Working } else { TaskState::Failing });
         pushed_at = state.filter(|_| outcome.is_ok());
         let has_changed = was_working != Some(outcome.is_ok());

@@ -12,10 +12,14 @@ use std::{
 };
 
 use parking_lot::{Condvar, Mutex};
-use tapstone_adapters::terminal;
+use tapstone_adapters::{secrets::Scanner, terminal};
 use tapstone_analysis::{Entry, Error, Filter, Follower, Reader, WarningKind};
 use tapstone_core::Tag;
 
+use super::{
+    alerts::{AlertKind, Alerts},
+    metrics::CallMetrics,
+};
 use crate::console::printer::Printer;
 
 /// The pause before reading, which is long enough for Ollama's answer to our probe to reach the ledger.
@@ -25,6 +29,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(300);
 const MAX_BACKLOG: u64 = 2000;
 /// The watcher's private index is started afresh after this many records, which bounds its size.
 const MAX_INDEXED: u64 = 100_000;
+const SEARCHED_AT_ONCE: usize = 256;
 
 /// The state that the recorder shares with the watcher: the news of the run, and the warnings that were found.
 #[derive(Default)]
@@ -50,6 +55,9 @@ pub(crate) struct WarningWatcher {
     /// The `seq` after which the watcher reads.
     pub start: u64,
     pub prints_each: bool,
+    pub is_quiet: bool,
+    /// Where to report calls and secrets. With this, no call is skipped.
+    pub reports_to: Option<(Alerts, CallMetrics)>,
 }
 
 impl WarningState {
@@ -103,7 +111,8 @@ impl WarningWatcher {
             let head = self.watch.head.load(Relaxed);
             if is_due || (is_last && has_new_call) {
                 // Starting afresh reads all of the run's packs, which a stop should not wait for.
-                is_behind = head.saturating_sub(read_to) > MAX_BACKLOG || (is_behind && is_last);
+                is_behind =
+                    (head.saturating_sub(read_to) > MAX_BACKLOG || (is_behind && is_last)) && self.reports_to.is_none();
                 if is_behind || self.look(&mut reading, notes).is_err() {
                     self.watch.has_skipped.store(true, Relaxed);
                     (reading, self.start) = (None, head);
@@ -124,9 +133,14 @@ impl WarningWatcher {
             Some(reading) => reading,
             None => reading.insert((Reader::open_run(&self.ledger, self.run, self.start)?, Follower::default())),
         };
+        let mut ids = Vec::new();
         reader.follow(follower, &Filter::default(), |entry| {
-            let Entry::Exchange(exchange) = entry else { return Ok(()) };
-            for warning in exchange.warning_details() {
+            let Entry::Exchange(exchange) = entry else { return Ok::<_, Error>(()) };
+            if let Some((_, calls)) = &self.reports_to {
+                calls.add(&exchange);
+                ids.push(exchange.id);
+            }
+            for warning in exchange.warning_details().into_iter().filter(|_| !self.is_quiet) {
                 let line =
                     format!("warning: {} {}: {}", terminal::short_id(exchange.id), warning.warning, warning.message);
                 if self.prints_each {
@@ -135,6 +149,16 @@ impl WarningWatcher {
                 self.watch.found.lock().entry(warning.warning).or_insert((0, line)).0 += 1;
             }
             Ok(())
-        })
+        })?;
+        let Some((alerts, calls)) = &self.reports_to else { return Ok(()) };
+        for ids in ids.chunks(SEARCHED_AT_ONCE) {
+            let filter = Filter { ids: ids.into(), ..Filter::default() };
+            for leak in tapstone_analysis::leaks(reader, &Scanner::default(), &filter)?.found {
+                calls.add_secrets(leak.destinations.values().sum());
+                let id = terminal::short_id(leak.first.id);
+                alerts.raise(AlertKind::SecretSent, format_args!("{} was sent in {id}", leak.heading()));
+            }
+        }
+        Ok(())
     }
 }

@@ -18,7 +18,8 @@ pub struct ExchangeLine<'a> {
     pub tokens: (Option<u64>, Option<u64>),
     pub failure: Option<&'a str>,
     pub is_open: bool,
-    pub is_erased: bool,
+    /// Why some content is not in the ledger.
+    pub absence: Option<&'static str>,
     pub was_stopped: bool,
     pub warnings: &'a [WarningKind],
     /// The start of its prompt, or the tool that it calls.
@@ -41,8 +42,8 @@ impl Display for ExchangeLine<'_> {
             (None, Some(output)) => write!(f, "  {output} out")?,
             (None, None) => {}
         }
-        if self.is_erased {
-            write!(f, "  (erased)")?;
+        if let Some(absence) = self.absence {
+            write!(f, "  ({absence})")?;
         }
         if let Some(gist) = &self.gist {
             write!(f, "  {}", inline(gist))?;

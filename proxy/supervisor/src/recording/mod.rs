@@ -14,8 +14,10 @@ use self::overview::Overview;
 use crate::{
     background::{
         BackgroundTasks, PlannedTasks,
+        alerts::{AlertKind, Alerts},
         anchoring::Anchoring,
         indexing::Indexer,
+        metrics::CallMetrics,
         ollama_probe::{OllamaProbe, RunningProbe},
         warnings::{WarningState, WarningWatcher},
     },
@@ -71,9 +73,12 @@ impl Recording {
         let watch = Arc::<WarningState>::default();
         let to_watch = watch.clone();
         let indexer = Indexer::start(settings.ledger.clone(), notes.clone())?;
+        let alerts = Alerts::default();
+        let to_alerts = alerts.clone();
+        let is_reporting = settings.alert.is_some() || settings.metrics.is_some();
         let notify = move |notice| match notice {
             Notice::Exchange(summary) => {
-                if summary.model.is_some() || summary.status == Some(101) {
+                if is_reporting || summary.model.is_some() || summary.status == Some(101) {
                     to_watch.note_call();
                 }
                 if let Some(printer) = &to_exchanges {
@@ -88,23 +93,46 @@ impl Recording {
                     anchoring.advance(head);
                 }
             }
-            Notice::Recovered(recovered) => to_notes.note(describe_recovery(&recovered)),
+            Notice::Recovered(recovered) => {
+                let message = describe_recovery(&recovered);
+                if matches!(recovered, Recovered::Crash { .. }) {
+                    to_notes.note(&message);
+                    to_alerts.raise(AlertKind::Gap, message);
+                } else {
+                    to_notes.warn(&message);
+                    to_alerts.raise(AlertKind::Damage, message);
+                }
+            }
+            Notice::Gap => {
+                to_alerts.raise(AlertKind::Gap, "some traffic was not recorded; `tapstone log` shows when and why")
+            }
+            Notice::DiskFailing(message) => {
+                to_notes.warn(&message);
+                to_alerts.raise(AlertKind::DiskFailing, message);
+            }
             Notice::Warning(message) => to_notes.warn(message),
         };
         let probe = (settings.ask_ollama == Some(true)).then(|| OllamaProbe::new(&proxy, &notes));
-        let ledger = Ledger::create(&settings.ledger)?;
-        let is_upgrading = ledger.format() < tapstone_core::NEWEST_FORMAT;
-        let recorder =
-            Recorder::start(ledger, options::recorder(settings, probe.as_ref().map(OllamaProbe::observer)), notify)?;
-        if is_upgrading {
+        let is_old = || {
+            Ledger::open(&settings.ledger)
+                .is_ok_and(|ledger| (1..tapstone_core::NEWEST_FORMAT).contains(&ledger.format()))
+        };
+        let was_old = is_old();
+        let recorder = Recorder::start(
+            &settings.ledger,
+            options::recorder(settings, probe.as_ref().map(OllamaProbe::observer)),
+            notify,
+        )?;
+        if was_old && !is_old() {
             notes.note("the ledger was upgraded to a format that an older tapstone cannot open");
         }
         let probe = probe.map(|probe| probe.start(recorder.handle(), notes.clone())).transpose()?;
         if settings.ui {
             start_viewer(&settings.ledger, on_this_machine(listener.address))?;
         }
-        let mut background = planned.start(settings, &recorder, &notes)?;
-        if !settings.quiet {
+        let calls = CallMetrics::default();
+        let mut background = planned.start(settings, &recorder, &alerts, &calls, &notes)?;
+        if !settings.quiet || is_reporting {
             let ledger = settings.ledger.clone();
             let prints_each = exchanges.is_some();
             let watcher = WarningWatcher {
@@ -113,6 +141,8 @@ impl Recording {
                 run: recorder.run,
                 start: recorder.first_seq,
                 prints_each,
+                is_quiet: settings.quiet,
+                reports_to: is_reporting.then_some((alerts, calls)),
             };
             background.start_watching(watcher, &notes)?;
         }
@@ -189,7 +219,7 @@ fn line(summary: &Summary) -> String {
         tokens: (summary.input_tokens, summary.output_tokens),
         failure: summary.failure.as_deref(),
         is_open: false,
-        is_erased: false,
+        absence: None,
         was_stopped: false,
         warnings: &[],
         gist: None,
@@ -197,14 +227,25 @@ fn line(summary: &Summary) -> String {
     line.to_string()
 }
 
-pub fn describe_recovery(Recovered { run, gap_from, open_exchanges, torn_bytes }: &Recovered) -> String {
-    format!(
-        "run {} did not stop cleanly. Declared a gap from {}, ended {} and kept {}",
-        terminal::short_id(*run),
-        terminal::local_time(*gap_from),
-        terminal::count(*open_exchanges as u64, "open exchange"),
-        terminal::count(*torn_bytes, "torn byte"),
-    )
+pub fn describe_recovery(recovered: &Recovered) -> String {
+    match recovered {
+        Recovered::Crash { run, gap_from, open_exchanges, torn_bytes } => format!(
+            "run {} did not stop cleanly. Declared a gap from {}, ended {} and kept {}",
+            terminal::short_id(*run),
+            terminal::local_time(*gap_from),
+            terminal::count(*open_exchanges as u64, "open exchange"),
+            terminal::count(*torn_bytes, "torn byte"),
+        ),
+        Recovered::Damage { path, problem } => format!(
+            "{} is damaged: {problem}. It stays as it is, and recording goes on in a new file, after a gap that names it. See `tapstone verify`",
+            path.display()
+        ),
+        Recovered::LostEnd { lost, head } => format!(
+            "this ledger once had record {}, and has lost it; it ends at record {}. It was cut short, or an older copy took its place. Declared the loss as a gap",
+            lost.seq,
+            head.map_or(0, |head| head.seq)
+        ),
+    }
 }
 
 fn describe_run(Stopped { head, totals }: &Stopped) -> String {
