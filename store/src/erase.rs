@@ -94,6 +94,8 @@ pub fn delete_content<E: From<Error>>(
 /// The folder holds some files from a store, and no records.
 pub fn sweep_copy<E: From<Error>>(root: &Path, mut is_wanted: impl FnMut(Id) -> Result<bool, E>) -> Result<(), E> {
     let copy = &Ledger::unopened(root)?;
+    // The file is the commit lock.
+    disk::DiskFile::open(root.join("FORMAT"))?;
     let packs = copy.list::<PackName>()?;
     let objects = copy.objects()?;
     let mut stored = HashSet::<Id>::from_iter(objects.iter().map(|(id, _)| *id));

@@ -69,9 +69,13 @@ impl Ledger {
 
     /// Returns the random name in the ledger's first record, if that can be read.
     pub fn id(&self) -> Option<String> {
+        self.created()?.ledger
+    }
+
+    pub(crate) fn created(&self) -> Option<LedgerCreated> {
         let mut line = Vec::new();
         FileReader::open(self, SegmentName(1)).ok()?.next_line(&mut line).ok()?;
-        Line::read(&line).ok()?.last().get::<LedgerCreated>()?.ledger
+        Line::read(&line).ok()?.last().get()
     }
 
     /// Returns the last head that was remembered for this ledger. Another ledger in the same place has none.

@@ -2,7 +2,7 @@
 
 use crate::{Error, Ledger, disk::DiskFile, nofollow};
 
-const LAST_PUSH: &str = ".pushed";
+pub(crate) const LAST_PUSH: &str = "pushed";
 
 const MAX_NOTE_BYTES: u64 = 4 << 10;
 
@@ -16,14 +16,16 @@ pub struct LastPush {
 
 impl Ledger {
     pub fn last_push(&self) -> Option<LastPush> {
-        let note = String::from_utf8(nofollow::read_start(&self.root.join(LAST_PUSH), MAX_NOTE_BYTES).ok()?).ok()?;
+        let note =
+            String::from_utf8(nofollow::read_start(&self.root.join("cache").join(LAST_PUSH), MAX_NOTE_BYTES).ok()?)
+                .ok()?;
         let (seq, url) = note.lines().next()?.split_once(' ')?;
         Some(LastPush { seq: seq.parse().ok()?, url: url.into() })
     }
 
     pub fn note_push(&self, push: &LastPush) -> Result<(), Error> {
         let text = format!("{} {}\n", push.seq, push.url);
-        let file = DiskFile::open(self.root.join(LAST_PUSH))?;
+        let file = DiskFile::open(self.cache()?.join(LAST_PUSH))?;
         file.write_at(text.as_bytes(), 0)?;
         file.cut(text.len() as u64)
     }

@@ -2,7 +2,7 @@
 
 use tapstone_core::{
     Context, NEWEST_FORMAT, UnlinkedLine,
-    event::{LedgerCreated, LedgerUpgraded, Typed},
+    event::{Gap, GapReason, LedgerCreated, LedgerUpgraded, Typed},
 };
 
 use crate::{Clock, Error, Ledger, disk::DiskFile, marker::Marker, random_tag, tail::Tail};
@@ -23,6 +23,18 @@ pub(crate) fn begin_writing(ledger: &Ledger, tail: &mut Tail, clock: Clock) -> R
     let format = Some(NEWEST_FORMAT);
     let event = match tail.head {
         None => LedgerCreated { format, ledger: Some(format!("{}{}", random_tag(), random_tag())) }.entry(now),
+        // A ledger that was created in the newest format needs no upgrade, so its `FORMAT` is damaged.
+        Some(_) if is_older && ledger.created().is_some_and(|created| created.format == format) => {
+            let time = Some(now.wall);
+            Gap {
+                reason: Some(GapReason::Damaged),
+                from: time,
+                until: time,
+                file: Some("FORMAT".into()),
+                ..Gap::default()
+            }
+            .entry(now)
+        }
         Some(_) if is_older => LedgerUpgraded { format }.entry(now),
         Some(_) => return Ok(()),
     };
@@ -40,6 +52,9 @@ pub(crate) fn begin_writing(ledger: &Ledger, tail: &mut Tail, clock: Clock) -> R
 fn raise_format(ledger: &Ledger) -> Result<(), Error> {
     let file = DiskFile::open(ledger.root().join("FORMAT"))?;
     let text = format!("{NEWEST_FORMAT}\n");
+    if file.size()? > text.len() as u64 {
+        file.cut(text.len() as u64)?;
+    }
     file.write_at(text.as_bytes(), 0)?;
-    file.cut(text.len() as u64)
+    file.sync()
 }

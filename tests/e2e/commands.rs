@@ -147,7 +147,7 @@ fn a_closed_pipe_is_no_error_and_hides_no_failure() {
 fn a_newer_format_is_refused_by_name() {
     let home = recorded(&[]);
     fs::write(home.path("ledger/FORMAT"), "4\n").unwrap();
-    for words in ["log", "serve --listen :0", "verify"] {
+    for words in ["log", "serve --listen :0 --policy fail-closed", "verify"] {
         assert!(home.fails(words, 1).contains("knows formats up to 3"));
     }
 }

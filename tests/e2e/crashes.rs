@@ -205,10 +205,8 @@ fn damage_to_committed_records_is_not_taken_for_a_torn_tail() {
         let mut chain = fs::read(&file).unwrap();
         change(&mut chain);
         fs::write(&file, &chain).unwrap();
-        for words in ["serve --listen :0", "compact"] {
-            assert!(home.fails(words, 1).contains("--ledger NEW_DIR"));
-        }
-        home.fails("verify", 1);
+        assert!(home.serve(echo_origin(), "").stop().contains("is damaged"));
+        assert!(home.fails("verify", 1).contains("(damaged)"));
         assert_eq!(fs::read(&file).unwrap(), chain);
     }
 }

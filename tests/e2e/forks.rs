@@ -41,13 +41,20 @@ fn a_forked_ledger_says_so_and_no_writer_extends_it() {
         let home = merged(base_compacts, compacting, attributes);
         let events = || Vec::from_iter(files_under(&home.path("ledger/events")).iter().map(|it| fs::read(it).unwrap()));
         let before = events();
-        for words in ["verify", "run --replay ledger -- true", "run -- true", "compact", "add --url http://a.invalid"] {
+        for words in [
+            "verify",
+            "run --replay ledger -- true",
+            "run --policy fail-closed -- true",
+            "compact",
+            "add --url http://a.invalid",
+        ] {
             let said = home.fails(words, 1);
             assert!(
                 said.contains("is forked") && said.contains("--format recordings"),
                 "{words} {compacting:?}: {said}"
             );
         }
+        assert!(home.fails("run -- true", 0).contains("is forked"));
         assert!(events() == before);
     }
 }

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod archive;
 mod callers;
 mod commands;
 mod conversations;
@@ -9,6 +10,7 @@ mod conversations_generated;
 mod cost;
 mod crashes;
 mod credentials;
+mod damage;
 mod doctor;
 mod endings;
 mod erasure;

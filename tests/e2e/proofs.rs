@@ -68,6 +68,7 @@ fn rewrite(home: &Home, words: [&str; 3]) -> Vec<String> {
     fs::create_dir_all(home.ledger().join("events")).unwrap();
     fs::write(home.ledger().join("FORMAT"), format).unwrap();
     fs::write(home.ledger().join(SEGMENT), lines.split_inclusive('\n').next().unwrap()).unwrap();
+    home.forget_heads();
     let ids = home.play("", &words.map(chat));
     home.text("verify --complete");
     publish(home, "rewritten");

@@ -33,6 +33,7 @@ fn violations_after(home: &Home, edit: impl FnOnce(&mut Vec<String>)) -> Vec<Str
         }
     }
     fs::write(&segment, forged).unwrap();
+    home.forget_heads();
     let report: Value = serde_json::from_slice(&home.output("verify --json").stdout).unwrap();
     fs::write(segment, original).unwrap();
     report["violations"].as_array().unwrap().iter().map(|it| it["code"].as_str().unwrap().into()).collect()

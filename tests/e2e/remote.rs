@@ -31,7 +31,8 @@ fn a_push_is_incremental_and_its_pull_is_the_same_ledger_read_only() {
     for words in ["serve --listen :0", "record --value x", "compact", "erase --yes last"] {
         assert!(home.fails(&format!("{words} --ledger pulled"), 1).contains("read-only"));
     }
-    assert!(home.fails(&format!("pull {url}"), 1).contains("neither empty nor an earlier pull"));
+    assert!(home.fails(&format!("pull {url} store"), 1).contains("neither empty nor an earlier pull"));
+    assert!(home.fails(&format!("pull {url}"), 0).contains("has nothing that"));
 }
 
 #[test]

@@ -236,6 +236,7 @@ fn every_marker_is_unsettled_and_leaves_coverage_unknown() {
     assert!(home.fails("verify --complete", 1).contains("UNSETTLED"));
 
     fs::remove_dir_all(home.path("ledger/events")).unwrap();
+    home.forget_heads();
     assert_eq!(home.json("verify")["dimensions"]["chain"], "UNKNOWN");
     assert!(home.fails("verify --complete", 1).contains("has a marker but no record"));
 }

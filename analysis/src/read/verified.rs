@@ -16,6 +16,7 @@ pub struct VerifiedReader {
     reader: Reader,
     /// The verifier's result. A reader of a part has none, and claims nothing about the rest of the ledger.
     whole: Option<VerifiedLedger>,
+    is_around_damage: bool,
 }
 
 impl VerifiedReader {
@@ -23,7 +24,7 @@ impl VerifiedReader {
     pub(crate) fn of_whole(reader: Reader, verified: VerifiedLedger) -> Result<Self, Error> {
         // An unbroken chain that ends in the verified hash is the verified chain.
         if reader.head() == verified.head() && reader.mark.first_damage.is_none() {
-            Ok(Self { reader, whole: Some(verified) })
+            Ok(Self { reader, whole: Some(verified), is_around_damage: false })
         } else {
             Err(Error::Changed)
         }
@@ -33,7 +34,7 @@ impl VerifiedReader {
     pub(crate) fn of_part(mut reader: Reader, filter: &Filter) -> Result<Self, Box<Reader>> {
         reader.last_listed = reader.mark.head_seq();
         match reader.is_sound_within(filter) {
-            Ok(true) => Ok(Self { reader, whole: None }),
+            Ok(true) => Ok(Self { reader, whole: None, is_around_damage: false }),
             _ => Err(reader.into()),
         }
     }
@@ -42,7 +43,12 @@ impl VerifiedReader {
     pub fn around_damage(mut reader: Reader, filter: &Filter) -> Result<(Self, Vec<Entry>), Error> {
         reader.last_listed = reader.mark.head_seq();
         let left_out = reader.hide_damaged(filter)?;
-        Ok((Self { reader, whole: None }, left_out))
+        Ok((Self { reader, whole: None, is_around_damage: true }, left_out))
+    }
+
+    /// Returns whether the ledger is damaged, so that what is listed may not be all that it had.
+    pub fn is_around_damage(&self) -> bool {
+        self.is_around_damage
     }
 
     /// Returns the verifier's result, if the whole ledger was verified.

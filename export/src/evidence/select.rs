@@ -169,7 +169,8 @@ impl SelectedRecords {
             }
             Ok::<_, Error>(())
         };
-        if filter.is_empty() {
+        let takes_all = filter.is_empty() && !reader.is_around_damage();
+        if takes_all {
             reader.each_line(|_, position, line| add(position, line))?;
         } else {
             let entries = with_context(reader, filter, &matching)?;
@@ -178,7 +179,7 @@ impl SelectedRecords {
         if selected.units.is_empty() {
             return refuse("nothing in the ledger matches; `tapstone log` takes the same filters");
         }
-        selected.is_whole = filter.is_empty() && *range.start() <= 1 && running.is_empty();
+        selected.is_whole = takes_all && *range.start() <= 1 && running.is_empty();
         Ok(selected)
     }
 

@@ -28,7 +28,9 @@ pub fn clear_cache(cache: &Path, kept: &[std::path::PathBuf]) -> io::Result<()> 
     let kept: std::collections::HashSet<_> = kept.iter().collect();
     paths.retain(|path| !kept.contains(path));
     let _no_commits = hold_off_indexing(&paths)?;
-    for path in paths.iter().filter(|path| !path.ends_with(".gitignore") && !path.ends_with(crate::reserve::RESERVE)) {
+    for path in paths.iter().filter(|path| {
+        ![".gitignore", crate::reserve::RESERVE, crate::notes::LAST_PUSH].iter().any(|name| path.ends_with(name))
+    }) {
         let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
         match if is_folder { fs::remove_dir_all(path) } else { remove_cached(path) } {
             // A reader may have removed it first.

@@ -53,6 +53,13 @@ impl Home {
         self.path("ledger")
     }
 
+    /// Makes the ledger look as it would on another machine, which has never seen its head.
+    pub fn forget_heads(&self) {
+        let heads =
+            super::files_under(self.0.path()).into_iter().filter(|file| file.parent().unwrap().ends_with("heads"));
+        heads.for_each(|file| std::fs::remove_file(file).unwrap());
+    }
+
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command
