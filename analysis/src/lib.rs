@@ -20,7 +20,7 @@ mod rows;
 pub use derive::*;
 pub use error::Error;
 pub use judge::*;
-pub use prices::{BadPrices, OwnPrice, Prices};
+pub use prices::{BadPrices, LIST_PRICES_DATE, OwnPrice, Prices};
 pub use query::*;
 pub use read::*;
 pub use rows::*;

@@ -1,5 +1,6 @@
 """A service on a small disk, and the manual's ways of getting a ledger back. Linux only."""
 
+import contextlib
 import http.client
 import http.server
 import os
@@ -30,8 +31,9 @@ class Origin(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.connection.sendall(b"HTTP/1.1 101 OK\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n")
-        while self.connection.recv(65536):
-            pass
+        with contextlib.suppress(ConnectionError):
+            while self.connection.recv(65536):
+                pass
         self.close_connection = True
 
     def log_message(self, *_):

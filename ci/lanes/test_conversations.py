@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 
 import pytest
 from harness import TOOLS, installed
@@ -105,4 +106,18 @@ def test_two_sessions_of_codex(tapstone, island):
     activity = json.loads(tapstone("show", "--conversation", listed[0]["id"], "--json").stdout)["activity"]
     assert activity["commands"] == ["cat notes.txt", "ls missing-folder", "echo done > result.txt"]
     assert [failed["call"] for failed in activity["failed_tools"]] == ["exec_command ls missing-folder"]
-    assert shown.count("Some notes.") == shown.count(listed[0]["question"]) == 1
+    assert shown.count("Some notes.") == 1 and shown.count(listed[0]["question"]) == 2
+
+
+def test_two_commands_find_the_costliest_turn_of_codex_and_its_cause(tapstone, island):
+    (tapstone.path / "notes.txt").write_text("Some notes.\n")
+    (tapstone.path / "forget-at").write_text("7")
+    (tapstone.path / ".codex").mkdir()
+    (tapstone.path / ".codex/config.toml").write_text(CODEX_SETTINGS)
+    island.run("--", "sh", "-c", CODEX, TOOLS / "codex/node_modules/.bin/codex")
+    (tapstone.path / "prices.toml").write_text('[[price]]\nmodel = "*"\ninput = 1\ncached_input = 0.1\noutput = 1\n')
+    shown = tapstone("show", "--conversation", "--config", "prices.toml").stdout
+    costliest = re.search(r"costliest turn 3, (\w+), .* missed the cache", shown)
+    print(shown[:3000], tapstone("show", "--context", "--conversation", "--config", "prices.toml").stdout)
+    assert "cache-miss: The cache missed" in tapstone("show", costliest[1]).stdout
+    assert len(tapstone.objects("log", "--warning", "cache-miss")) == 1

@@ -64,6 +64,8 @@ pub struct Settings {
     pub keep_at_most: Option<u64>,
     pub session: Option<String>,
     pub quiet: bool,
+    /// The words of the warnings that are not shown.
+    pub mute: Vec<String>,
     pub push: Option<String>,
     pub push_every: Duration,
     pub encrypt_to: Vec<String>,
@@ -130,6 +132,7 @@ impl Settings {
             keep_at_most: layers.strictest("keep_at_most", size(MIB, PIB))?,
             session: layers.one("session", values::session)?,
             quiet: layers.one("quiet", flag)?.unwrap_or(false),
+            mute: layers.list("mute", |word| Ok(word.to_owned()))?.unwrap_or_default(),
             anchor_file: layers.path("anchor_file")?,
             anchor_every: layers.one("anchor_every", timeout)?.unwrap_or(Duration::from_secs(60)),
             checkpoint_key: layers.path("checkpoint_key")?,

@@ -62,6 +62,10 @@ fn load_settings(sources: &Sources) -> exit::Result<Settings> {
     settings.session = settings.session.map(|name| Scanner::default().mask(&name).into_owned());
     settings.warnings.iter().for_each(console::warn);
     prices::adopt(&settings)?;
+    let muted = settings.mute.iter().flat_map(|words| words.split(',')).map(str::parse).collect::<Result<_, String>>();
+    tapstone_analysis::mute_warnings(
+        muted.map_err(|fix| exit::Usage(format!("--mute: {}", fix.replace("any, or ", ""))))?,
+    );
     Ok(settings)
 }
 

@@ -46,8 +46,9 @@ pub fn given(matches: &ArgMatches) -> BTreeMap<String, Vec<String>> {
 }
 
 /// Returns the flags that every command takes.
-pub fn global() -> [Arg; 3] {
+pub fn global() -> [Arg; 4] {
     [
+        list("mute", "WORD", "Do not show this warning, such as length-limit").display_order(903).hide_short_help(true),
         value("ledger", "DIR", "The ledger's folder [default: tapstone/ledger in your data folder]").display_order(900),
         value(
             "config",

@@ -218,8 +218,14 @@ impl Listed {
     /// Compresses `extent` into a file of its own. Lines become a segment. A closed pack must be taken whole, and
     /// members of an open pack become a gathered pack, which format 1 does not allow.
     pub fn excerpt(&self, extent: Extent) -> Result<Excerpt, Error> {
-        let temporary = std::env::temp_dir();
-        let mut file = self.ledger.spool().or_else(|_| tempfile::tempfile().doing("make a file in", &temporary))?;
+        // The ledger's disk may be full, or read-only.
+        self.ledger
+            .spool()
+            .and_then(|file| self.excerpt_in(file, extent))
+            .or_else(|_| self.excerpt_in(tempfile::tempfile().doing("make a file in", &std::env::temp_dir())?, extent))
+    }
+
+    fn excerpt_in(&self, mut file: File, extent: Extent) -> Result<Excerpt, Error> {
         let mut reader = self.reader()?;
         reader.len = extent.end;
         let compression = match self.listed_name {

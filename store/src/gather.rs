@@ -85,10 +85,11 @@ fn choose(ledger: &Ledger, finished: Vec<FinishedPack>, cut_short_below: u64) ->
     let mut small: Vec<SmallPack> = finished.into_iter().filter_map(as_small).collect();
     small.sort_by_key(|pack| pack.len);
     // A pack is copied again only together with a fair amount of others, so that the work stays near linear.
+    let room = ledger.file_limit(u64::MAX);
     let mut count = 0;
     let mut sum = 0;
     for (place, pack) in small.iter().enumerate().take(MAX_GATHERED_PACKS) {
-        if sum + pack.len > MAX_GATHERED_BYTES && place >= MIN_GATHERED_PACKS {
+        if sum + pack.len > if place < MIN_GATHERED_PACKS { room } else { room.min(MAX_GATHERED_BYTES) } {
             break;
         }
         if pack.len <= 4 * sum + (1 << 20) {

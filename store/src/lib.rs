@@ -73,7 +73,7 @@ pub use pack::MAX_UNCHUNKED_BYTES;
 pub use recover::{Recovered, recover};
 pub use reserve::Room;
 pub use scratch::Scratch;
-pub use seal::{compact, seal, tidy};
+pub use seal::{compact, compact_if_possible, seal, tidy};
 pub use sealer::Sealed;
 pub use snapshot::{Location, Member, PackMembers, Position, Snapshot};
 

@@ -85,7 +85,7 @@ impl Ledger {
     }
 
     /// Returns the size at which to finish a file on this ledger's disk, if that is less than `wanted`.
-    pub(crate) fn file_limit(&self, wanted: u64) -> u64 {
+    pub fn file_limit(&self, wanted: u64) -> u64 {
         fs4::total_space(self.root())
             .ok()
             .filter(|total| *total > 0)

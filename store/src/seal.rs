@@ -10,6 +10,7 @@ use crate::{
     sealer::{MIN_BYTES_TO_SEAL_ALONE, Sealed, Sealer, finished_packs},
     tail::{CATCH_UP_WINDOW, OPENING_WINDOW},
 };
+use std::io::ErrorKind;
 
 /// Seals every finished file, oldest first, unless `keep_going` says to stop. Safe beside writers and readers.
 pub fn seal(ledger: &Ledger, keep_going: &dyn Fn() -> bool) -> Result<Sealed, Error> {
@@ -39,6 +40,17 @@ pub fn compact(ledger: &Ledger) -> Result<(Sealed, Vec<Recovered>), Error> {
     let mut sealed = SealLock::take(ledger).and_then(|_one_sealer| gather(ledger, 0, &|| true))?.sealed;
     sealed.add(seal(ledger, &|| true)?);
     drop_empty_segment(ledger).map(|()| (sealed, recovered))
+}
+
+/// Works as [`compact`] for a caller that is about to make room, and so goes on if there is none to compress in.
+pub fn compact_if_possible(ledger: &Ledger) -> Result<(), Error> {
+    match compact(ledger) {
+        Err(Error::Io { cause, .. }) if matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+            Ok(())
+        }
+        Err(Error::Damaged { .. } | Error::Altered(_)) => Ok(()),
+        compacted => compacted.map(drop),
+    }
 }
 
 /// Recovers dead runs and starts a new segment. Returns the `seq` at which it starts. The ledger must be locked.

@@ -191,7 +191,8 @@ impl Writer {
                 self.packs.close()?;
                 self.finished_file = true;
             }
-            self.reserve.keep(&self.ledger, self.packs.len)?;
+            let incoming: u64 = self.members.iter().map(|member| member.content.size()).sum();
+            self.reserve.keep(&self.ledger, self.packs.len + incoming.min(self.options.file_limit))?;
             self.packs.store(&self.members)?;
             if self.lock.is_none() {
                 self.lock = Some(CommitLock::take(&self.ledger)?);

@@ -157,7 +157,7 @@ fn traffic_passes_while_the_ledger_cannot_be_opened_and_is_recorded_once_it_can(
     serve.wait_for("Traffic still passes");
     fs::remove_file(home.path("ledger/packs")).unwrap();
     fs::rename(home.path("packs"), home.path("ledger/packs")).unwrap();
-    eventually("the run begins", || fs::read_dir(home.path("ledger/runs")).ok()?.next());
+    eventually("the run begins", || fs::read_dir(home.path("ledger/runs")).ok()?.next().map(drop));
     let key = format!("ghp_{}", &const_hex::encode(noise(1, 18)));
     eventually("a call is recorded", || {
         assert_eq!(

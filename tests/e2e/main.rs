@@ -14,6 +14,7 @@ mod damage;
 mod doctor;
 mod endings;
 mod erasure;
+mod explaining;
 mod exports;
 #[cfg(unix)]
 mod family;

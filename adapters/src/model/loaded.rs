@@ -29,6 +29,14 @@ impl OllamaModel {
         Some(models.iter().take(MAX_MODELS).filter_map(Self::of).collect())
     }
 
+    /// Returns the largest window of the model that an answer from `/api/show` describes.
+    pub fn max_window(body: &[u8]) -> Option<u64> {
+        let answer = json::parse(body).ok()?;
+        let facts = &answer["model_info"];
+        number(&facts[format!("{}.context_length", facts["general.architecture"].as_str()?)])
+            .filter(|window| *window > 0)
+    }
+
     fn of(model: &Value) -> Option<Self> {
         let sizes = number(&model["size_vram"]).zip(number(&model["size"]).filter(|size| *size > 0));
         Some(Self {

@@ -13,9 +13,11 @@ use tapstone_core::{
 };
 
 use super::{
+    cache::{MIN_TOKENS, Turns},
     first_token, gist,
     link::{Link, Linker, id_key},
     outline::HistoryOutline,
+    prefix,
     servers::ServerStates,
     truncation, warnings,
 };
@@ -65,6 +67,8 @@ struct ReadCall {
     outline: HistoryOutline,
     caller: Caller,
     is_whole: bool,
+    /// The checksum of what is outside the history, if the call is large enough to be worth caching.
+    frame: Option<u32>,
 }
 
 /// How linking an exchange went, which tells the pass whether to try again later.
@@ -93,7 +97,10 @@ pub(super) fn read_exchange(
     let call = if is_plain { read_call(reader, &detail, &mut exchange, state)? } else { None };
     let caller = Caller::of(Head(&head), call.as_ref().map(|(call, ..)| call), user_header.as_deref());
     exchange.name_caller(&caller);
-    let call = call.map(|(call, outline, is_whole)| ReadCall { call, outline, caller, is_whole });
+    let call = call.map(|(call, outline, is_whole)| {
+        let frame = (call.input_tokens >= Some(MIN_TOKENS)).then(|| prefix::frame_checksum(&call));
+        ReadCall { call, outline, caller, is_whole, frame }
+    });
     Ok(Reading { exchange, detail, head, user_header, call })
 }
 
@@ -154,7 +161,7 @@ impl Reading {
             return derive_from_socket(reader, detail, exchange, &caller_of);
         }
         note_server(reader, detail, exchange, servers)?;
-        let Some(ReadCall { call, outline, caller, is_whole }) = call else { return Ok(LinkStatus::default()) };
+        let Some(ReadCall { call, outline, caller, is_whole, frame }) = call else { return Ok(LinkStatus::default()) };
         if call.is_poll && fold_poll(reader, exchange, call)? {
             return Ok(LinkStatus::default());
         }
@@ -167,6 +174,21 @@ impl Reading {
         if *is_whole && exchange.outcome != Outcome::Open {
             exchange.add_warnings(warnings::of_call(call));
             judge_input(reader, exchange, call, outline, &link, servers)?;
+            let earlier = link.previous.as_ref().filter(|_| link.new_messages.is_some());
+            let mut micros_per_token = None;
+            if exchange.ran_on_ollama() && exchange.status == Some(200) {
+                let earlier_input = earlier.and_then(|earlier| earlier.input_tokens);
+                micros_per_token = servers.queue(&reader.index, exchange)?.add(exchange, earlier_input);
+            }
+            exchange.add_warnings(warnings::of_waiting(exchange));
+            exchange.notes.cache = frame.map(|frame| exchange.cache_trace(frame, &outline.checksums, earlier));
+            if let Some((earlier, before)) = earlier.and_then(|earlier| Some((earlier, earlier.notes.cache?))) {
+                let history = outline.checksums.get((before.messages as usize).wrapping_sub(1));
+                let is_unchanged =
+                    Some(before.frame) == *frame && (call.continues.is_some() || history == Some(&before.history));
+                let miss = Turns { earlier, later: exchange, is_unchanged, micros_per_token }.find_miss(reader)?;
+                miss.into_iter().for_each(|miss| exchange.add_miss(miss));
+            }
         }
         Ok(LinkStatus { is_orphan: link.is_orphan, previous: link.previous.map(|previous| previous.seq) })
     }
@@ -234,6 +256,11 @@ fn note_server(
     }
     if CHANGING_PATHS.iter().any(|end| path.ends_with(end)) {
         return servers.note_change(&reader.index, exchange);
+    }
+    if let Some(response) = detail.message(Direction::Response).filter(|_| path.ends_with("/api/show")) {
+        let description = unless_erased(reader.decoded(&response, MAX_LIST_BYTES))?;
+        let window = description.and_then(|it| OllamaModel::max_window(&it.whole().ok()?));
+        return window.map_or(Ok(()), |window| servers.note_max_window(&reader.index, exchange, window));
     }
     let are_loaded = path.ends_with("/api/ps");
     let Some(response) = detail.message(Direction::Response).filter(|_| are_loaded || path.ends_with("/api/tags"))

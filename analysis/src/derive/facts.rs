@@ -169,5 +169,9 @@ impl Exchange {
         self.user = None;
         self.socket_calls = None;
         self.warnings.clear();
+        self.queued_behind.clear();
+        self.cache_miss = None;
+        self.cache_lost_tokens = None;
+        self.cache_lost_micros = None;
     }
 }

@@ -74,10 +74,39 @@ pub(crate) fn question_in(message: &Message) -> Option<String> {
     Some(start_of(before_notes)).filter(|start| !start.is_empty()).or(picture)
 }
 
+/// Splits a user's turn into what a person typed, and the notes that the client added, each with its tag.
+pub fn split_notes(text: &str) -> (String, Vec<(&'static str, &str)>) {
+    let mut typed = String::new();
+    let mut notes = Vec::new();
+    let mut unclosed = Vec::new();
+    let mut rest = text;
+    while !rest.is_empty() {
+        let start = rest.trim_start();
+        let tag = note_tag(start).filter(|tag| !unclosed.contains(tag));
+        if let Some((tag, after)) = tag.and_then(|tag| Some((tag, after_note(start)?))) {
+            notes.push((tag, &start[..start.len() - after.len()]));
+            rest = after;
+        } else if typed.trim().is_empty() && NOTE_STARTS.iter().any(|opening| start.starts_with(opening)) {
+            notes.push(("instructions", start));
+            break;
+        } else {
+            unclosed.extend(tag);
+            let blank = rest.len() - start.len();
+            let (line, after) = rest.split_at(start.find('\n').map_or(rest.len(), |end| blank + end + 1));
+            typed += line;
+            rest = after;
+        }
+    }
+    (typed.trim().into(), notes)
+}
+
+fn note_tag(text: &str) -> Option<&'static str> {
+    let inside = text.strip_prefix('<')?;
+    NOTE_TAGS.iter().copied().find(|tag| inside.strip_prefix(tag).is_some_and(|rest| rest.starts_with('>')))
+}
+
 fn after_note(text: &str) -> Option<&str> {
-    let tag = NOTE_TAGS.iter().find(|tag| {
-        text.strip_prefix('<').and_then(|rest| rest.strip_prefix(**tag)).is_some_and(|rest| rest.starts_with('>'))
-    })?;
+    let tag = note_tag(text)?;
     Some(text.split_once(&format!("</{tag}>"))?.1)
 }
 

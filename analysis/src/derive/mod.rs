@@ -4,6 +4,7 @@
 //! rows. An exchange that is still running is derived from what it has so far, and again when it has more.
 
 mod activity;
+mod cache;
 mod exchange;
 mod facts;
 mod first_token;
@@ -12,6 +13,8 @@ mod link;
 mod open;
 mod outline;
 mod pass;
+mod prefix;
+mod queue;
 mod servers;
 mod truncation;
 mod warnings;
@@ -19,5 +22,8 @@ mod warnings;
 pub use activity::{Activity, FailedTool, ToolOutcome};
 
 pub(crate) use activity::{ListedFile, tool_outcome};
-pub(crate) use gist::{argument_text, tool_call_gist};
+pub use gist::split_notes;
+
+pub(crate) use gist::{argument_text, start_of, tool_call_gist};
 pub(crate) use outline::as_resent;
+pub(crate) use prefix::{checksum, exact_text, tool_definitions};

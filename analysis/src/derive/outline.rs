@@ -7,7 +7,10 @@ use std::sync::Arc;
 use serde_json::Value;
 use tapstone_adapters::model::{Call, Message};
 
-use super::gist;
+use super::{
+    gist,
+    prefix::{checksum, exact_text},
+};
 use crate::rows::{Fingerprint, TextSize};
 
 /// How many of the latest turns are remembered.
@@ -51,6 +54,8 @@ pub(crate) struct HistoryOutline {
     pub last_question: Option<String>,
     /// The text of the first few messages, without spaces.
     pub opening: Arc<String>,
+    /// The checksum of the exact history up to each of its messages.
+    pub checksums: Vec<u32>,
 }
 
 /// Returns the bytes of an answer that survive resending. Clients trim it, and leave out the model's thinking.
@@ -100,8 +105,11 @@ impl Turn {
 
 impl HistoryOutline {
     pub fn with(mut self, call: &Call) -> Self {
-        for message in &call.messages {
+        for (place, message) in call.messages.iter().enumerate() {
             self.add(message);
+            if place >= call.system_outside_history {
+                self.checksums.push(checksum(self.checksums.last().copied().unwrap_or(0), &exact_text(message)));
+            }
         }
         self
     }

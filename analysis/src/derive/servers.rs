@@ -11,6 +11,7 @@ use tapstone_adapters::model::{OllamaModel, is_ollama_api};
 use tapstone_core::Micros;
 
 use super::{
+    queue::Queue,
     truncation::{Judgement, TruncationCheck, WindowEvidence},
     warnings::{self, EarlierCalls},
 };
@@ -60,6 +61,9 @@ struct ModelState {
     before: Option<EarlierCalls>,
     seen: WindowEvidence,
     estimator: TokenEstimator,
+    queue: Queue,
+    /// The largest window that the model can have.
+    max_window: Option<u64>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -127,11 +131,26 @@ impl ServerStates {
 
     /// Returns whether Ollama is known to serve the exchange's model at its origin. `shows_it` adds this call as proof.
     pub fn is_ollama(&mut self, index: &Index, exchange: &Exchange, shows_it: bool) -> Result<bool, Error> {
-        let key = model_key(exchange.origin.as_deref(), exchange.model.as_deref().unwrap_or_default());
-        self.origin(index, exchange.origin.as_deref())?;
-        let model = load_state(&mut self.models, index, key)?;
+        let model = self.model(index, exchange)?;
         model.is_ollama |= shows_it;
         Ok(model.is_ollama)
+    }
+
+    fn model(&mut self, index: &Index, exchange: &Exchange) -> Result<&mut ModelState, Error> {
+        self.origin(index, exchange.origin.as_deref())?;
+        load_state(
+            &mut self.models,
+            index,
+            model_key(exchange.origin.as_deref(), exchange.model.as_deref().unwrap_or_default()),
+        )
+    }
+
+    pub fn queue(&mut self, index: &Index, exchange: &Exchange) -> Result<&mut Queue, Error> {
+        Ok(&mut self.model(index, exchange)?.queue)
+    }
+
+    pub fn note_max_window(&mut self, index: &Index, exchange: &Exchange, window: u64) -> Result<(), Error> {
+        self.model(index, exchange).map(|model| model.max_window = Some(window))
     }
 
     pub fn note_change(&mut self, index: &Index, exchange: &Exchange) -> Result<(), Error> {
@@ -239,6 +258,8 @@ impl ModelState {
             prompt.is_ollama = true;
         }
         exchange.context_window = window.into_iter().chain(asked_window).min();
+        // Ollama gives less than was asked for only if the model has no more.
+        self.max_window = window.filter(|window| Some(*window) < asked_window).or(self.max_window);
         if asked_window.is_none() {
             self.usual_window = window;
         }
@@ -259,6 +280,7 @@ impl ModelState {
             window: exchange.context_window.filter(is_within),
             estimator: &self.estimator,
             seen,
+            max_window: self.max_window,
             is_native: exchange.api.as_deref().is_some_and(is_ollama_api),
         })
     }

@@ -39,6 +39,8 @@ pub(super) struct TruncationCheck<'a> {
     pub window: Option<u64>,
     pub estimator: &'a TokenEstimator,
     pub seen: WindowEvidence,
+    /// The largest window that the model can have, if that is known.
+    pub max_window: Option<u64>,
     /// The call uses Ollama's own API, in which a request can name a window.
     pub is_native: bool,
 }
@@ -210,18 +212,27 @@ impl TruncationCheck<'_> {
         let needed = total.checked_next_power_of_two().unwrap_or(u64::MAX);
         let message = format!(
             "The window filled during the answer, so the model lost the start of the prompt ({counted} tokens in and {} out, \
-             in a window of {window}); {}, if the model allows that.",
+             in a window of {window}); {}.",
             self.generated,
-            self.remedy(needed)
+            self.remedy(needed, total, Some(window))
         );
         let warning = Warning::new(WarningKind::ContextShifted, message);
         Some(Warning { lost_tokens: Some(total - window), needed_window: Some(needed), ..warning })
     }
 
-    fn remedy(&self, needed: u64) -> String {
+    /// Says how to get a window of `wanted`, for `tokens` that did not fit in `window`.
+    fn remedy(&self, wanted: u64, tokens: u64, window: Option<u64>) -> String {
+        let max_window = self.max_window.or(window.filter(|window| Some(*window) < self.prompt.asked_window));
+        let needed = wanted.min(max_window.unwrap_or(u64::MAX));
+        let unless = if max_window.is_some() { "" } else { ", if the model allows that" };
         match self.is_native {
-            true => format!("set num_ctx to {needed}"),
-            false => format!("this endpoint ignores num_ctx, so start Ollama with OLLAMA_CONTEXT_LENGTH={needed}"),
+            _ if needed < tokens => {
+                format!("the model has no window above {needed}, so send less or use another model")
+            }
+            true => format!("set num_ctx to {needed}{unless}"),
+            false => {
+                format!("this endpoint ignores num_ctx, so start Ollama with OLLAMA_CONTEXT_LENGTH={needed}{unless}")
+            }
         }
     }
 
@@ -292,14 +303,11 @@ impl TruncationCheck<'_> {
         let needed =
             to_fit.max(window.unwrap_or(0)).saturating_add(to_fit / 4).checked_next_power_of_two().unwrap_or(u64::MAX);
         let within = window.map(|window| format!(" in a window of {window}")).unwrap_or_default();
-        let remedy = self.remedy(needed);
+        let remedy = self.remedy(needed, to_fit.max(window.unwrap_or(0).saturating_add(1)), window);
         let warning = |kind, what: &str, remedy: &str| Warning {
             lost_tokens: Some(lost),
             needed_window: Some(needed),
-            ..Warning::new(
-                kind,
-                format!("{what} ({evidence}{within}, so about {lost} were lost); {remedy}, if the model allows that."),
-            )
+            ..Warning::new(kind, format!("{what} ({evidence}{within}, so about {lost} were lost); {remedy}."))
         };
         let mut warnings = Vec::new();
         if is_cut && self.prompt.is_embedding {

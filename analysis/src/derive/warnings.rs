@@ -11,6 +11,7 @@
 
 use serde::{Deserialize, Serialize};
 use tapstone_adapters::model::{Call, Kind, OllamaModel, is_ollama_api};
+use tapstone_adapters::terminal::short_id;
 use tapstone_core::Micros;
 
 use crate::rows::{Exchange, Warning, WarningKind};
@@ -21,7 +22,15 @@ const LENGTH_REASONS: &[&str] =
 /// A finish reason that contains one of these words says that the server held the answer back.
 const REFUSAL_WORDS: &[&str] =
     &["refusal", "filter", "safety", "prohibited", "block", "guardrail", "recitation", "spii"];
-const LIMIT_SETTINGS: &[&str] = &["max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"];
+const LIMIT_SETTINGS: &[&str] = &[
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "n_predict",
+    "num_predict",
+    "maxOutputTokens",
+    "maxTokens",
+];
 const LONG_WAIT_MICROS: u64 = 2_000_000;
 /// A load time that proves a real load. Finding a model that is already loaded takes some time, but never this long.
 const SURE_LOAD_MICROS: u64 = 1_000_000;
@@ -55,7 +64,7 @@ fn seconds(micros: u64) -> String {
 }
 
 pub(super) fn of_call(call: &Call) -> impl Iterator<Item = Warning> {
-    [of_length(call), of_emptiness(call), of_waiting(call)].into_iter().flatten()
+    [of_length(call), of_emptiness(call)].into_iter().flatten()
 }
 
 fn is_at_limit(call: &Call) -> bool {
@@ -64,11 +73,26 @@ fn is_at_limit(call: &Call) -> bool {
 
 fn of_length(call: &Call) -> Option<Warning> {
     let reason = call.finish_reason.as_deref().filter(|_| is_at_limit(call))?;
-    let named = LIMIT_SETTINGS.iter().copied().find(|name| call.settings.contains_key(*name));
-    let limit = named.unwrap_or(if is_ollama_api(call.api) { "num_predict or num_ctx" } else { "the limit on output" });
+    let groups = ["options", "generationConfig", "inferenceConfig"]
+        .iter()
+        .filter_map(|group| call.settings.get(*group)?.as_object());
+    let settings = groups.chain([&call.settings]).flatten();
+    let mut limits = settings
+        .filter(|(name, _)| LIMIT_SETTINGS.contains(&&***name))
+        .filter_map(|(name, limit)| Some((name, limit.as_u64()?)));
     let after = call.output_tokens.map(|count| format!(" after {count} tokens")).unwrap_or_default();
-    let remedy = if reason.contains("context_window") { "shorten the prompt".into() } else { format!("raise {limit}") };
-    let message = format!("The answer was stopped{after} (finish reason {reason}); {remedy}.");
+    let ending = match limits.next() {
+        _ if reason.contains("context_window") => "; shorten the prompt".into(),
+        Some((name, limit)) if call.output_tokens.is_none_or(|count| count.saturating_add(8) >= limit) => {
+            format!(", as the request's {name} asked")
+        }
+        Some((name, _)) => {
+            format!(", short of the request's {name}, so the model's own limit or its window was reached")
+        }
+        None if is_ollama_api(call.api) => "; raise num_predict or num_ctx".into(),
+        None => "; the request set no limit, so this is the server's own".into(),
+    };
+    let message = format!("The answer was stopped{after} (finish reason {reason}){ending}.");
     Some(Warning::new(WarningKind::LengthLimit, message))
 }
 
@@ -97,18 +121,23 @@ fn of_emptiness(call: &Call) -> Option<Warning> {
     Some(Warning::new(WarningKind::EmptyAnswer, message))
 }
 
-fn of_waiting(call: &Call) -> Option<Warning> {
-    let timing = call.timing;
-    let waited = timing.waited_micros.filter(|waited| *waited >= LONG_WAIT_MICROS)?;
-    let parts = [timing.load_micros, timing.prompt_micros, timing.generation_micros];
-    let total = parts.into_iter().flatten().fold(waited, u64::saturating_add);
-    let remedy = if is_ollama_api(call.api) { "raise OLLAMA_NUM_PARALLEL, or send" } else { "send" };
+pub(super) fn of_waiting(call: &Exchange) -> Option<Warning> {
+    let waited = call.waited_micros.filter(|waited| *waited >= LONG_WAIT_MICROS)?;
+    let parts = [call.load_micros, call.prompt_micros, call.generation_micros];
+    let (about, total) = match parts {
+        [None, None, None] => ("about ", call.duration_micros?),
+        _ => ("", parts.into_iter().flatten().fold(waited, u64::saturating_add)),
+    };
+    let ids = Vec::from_iter(call.queued_behind.iter().copied().map(short_id)).join(", ");
+    let behind = if ids.is_empty() { ids } else { format!(", behind {ids}") };
+    let remedy = if call.ran_on_ollama() { "raise OLLAMA_NUM_PARALLEL, or send" } else { "send" };
     let waited_text = seconds(waited);
     let total_text = seconds(total);
     let message = format!(
-        "The call waited {waited_text} of its {total_text} in the server's queue; {remedy} fewer calls at once."
+        "The call waited {about}{waited_text} of its {total_text} in the server's queue{behind}; {remedy} fewer calls at once."
     );
-    (waited >= total / 5).then(|| Warning::new(WarningKind::LongWait, message))
+    (waited >= total / 5)
+        .then(|| Warning { caused_by: call.queued_behind.clone(), ..Warning::new(WarningKind::LongWait, message) })
 }
 
 pub(super) fn of_loading(exchange: &Exchange, asked_window: Option<u64>, before: EarlierCalls) -> Option<Warning> {
@@ -139,12 +168,12 @@ pub(super) fn of_loading(exchange: &Exchange, asked_window: Option<u64>, before:
 impl Exchange {
     /// Returns the details of each of [`Self::warnings`].
     pub fn warning_details(&self) -> &[Warning] {
-        &self.notes.warnings
+        &self.notes.warnings[..self.warnings.len().min(self.notes.warnings.len())]
     }
 
     /// Returns whether the model never saw a part of the input.
     pub fn has_lost_input(&self) -> bool {
-        self.warnings.iter().any(|kind| kind.is_truncation() && *kind != WarningKind::ContextShifted)
+        self.notes.warnings.iter().any(|it| it.warning.is_truncation() && it.warning != WarningKind::ContextShifted)
     }
 
     pub(crate) fn add_warnings(&mut self, warnings: impl IntoIterator<Item = Warning>) {

@@ -1,6 +1,6 @@
 //! Builds the bills of an exchange from its row.
 
-use tapstone_adapters::model::{Billing, Usage};
+use tapstone_adapters::model::{Billing, Usage, is_private_origin};
 use tapstone_core::event::CallKind;
 
 use crate::rows::{Bill, Exchange, Outcome, WarningKind};
@@ -10,6 +10,14 @@ impl Exchange {
         self.kind == Some(CallKind::Embedding)
     }
 
+    /// Returns whether the answer shows that a model server on a private machine ran the model itself.
+    pub(super) fn is_surely_local(&self) -> bool {
+        let is_own_server =
+            self.prompt_micros.is_some() || self.api.as_deref().is_some_and(|api| api.starts_with("sglang."));
+        self.ran_on_ollama()
+            || (is_own_server && self.remote_host.is_none() && self.origin.as_deref().is_some_and(is_private_origin))
+    }
+
     /// Returns one bill for each model call in the exchange.
     pub(crate) fn bills(&self) -> Vec<Bill> {
         if self.socket_calls.is_some() || !self.is_model_call() {
@@ -17,7 +25,8 @@ impl Exchange {
         }
         let only_loaded = matches!(self.finish_reason.as_deref(), Some("load" | "unload"));
         // Ollama and Gemini leave out a count that is zero.
-        let has_empty_answer = self.input_tokens.is_some() && self.warnings.contains(&WarningKind::EmptyAnswer);
+        let has_empty_answer =
+            self.input_tokens.is_some() && self.notes.warnings.iter().any(|it| it.warning == WarningKind::EmptyAnswer);
         vec![Bill {
             model: self.model.clone(),
             answered_model: self.answered_model.clone(),

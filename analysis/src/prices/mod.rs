@@ -1,8 +1,9 @@
-//! Works out what calls cost. [`Prices`] holds the user's `[[price]]` tables and a price file in LiteLLM's form, and
-//! applies them to the [`Bill`] of each call. A call is priced at its real rates or not at all: a missing price never
-//! counts as zero. Costs are not stored in the index, so new prices apply at once.
+//! Works out what calls cost. [`Prices`] applies the user's `[[price]]` tables, then a price file in LiteLLM's form, and
+//! then the vendors' list prices, to the [`Bill`] of each call. A call is priced at its real rates or not at all: a missing
+//! price never counts as zero. Costs are not stored in the index, so new prices apply at once.
 
 mod bills;
+mod bundled;
 mod listed;
 
 use std::{
@@ -11,12 +12,12 @@ use std::{
     sync::{LazyLock, OnceLock},
 };
 
-use tapstone_adapters::model::{Billing, Unit, Usage};
+use tapstone_adapters::model::{Billing, Unit, Usage, is_private_origin};
 
-use self::listed::Listing;
-use crate::rows::{Bill, Exchange, Pattern, Usd};
+use self::{bundled::Unlisted, listed::Listing};
+use crate::rows::{Bill, Exchange, Pattern, Usd, WarningKind};
 
-pub use self::listed::BadPrices;
+pub use self::{bundled::LIST_PRICES_DATE, listed::BadPrices};
 
 static ADOPTED: OnceLock<Prices> = OnceLock::new();
 
@@ -53,6 +54,16 @@ pub(crate) enum Unpriced {
     Counts,
     #[error("its rates depend on content that is gone")]
     Erased,
+    #[error("the model is local")]
+    Local,
+    #[error("no price for {0}, which seems local; if its server is no gateway, give it a price of 0")]
+    SeemsLocal(String),
+}
+
+impl Unpriced {
+    pub fn is_local(&self) -> bool {
+        matches!(self, Self::Local | Self::SeemsLocal(_))
+    }
 }
 
 /// Returns a unit's key in `[[price]]`, or plain words if it has no key.
@@ -149,17 +160,13 @@ impl Prices {
         Ok(())
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.own.is_empty() && self.listed.is_empty()
-    }
-
     /// Returns the cost of one call, or why it has none. A call that ran no model costs nothing.
     pub(crate) fn cost(&self, exchange: &Exchange, bill: &Bill) -> Result<Usd, Unpriced> {
         const NO_PARTS: &BTreeMap<Unit, u64> = &BTreeMap::new();
         let names = bill.answered_model.iter().chain(&bill.model).map(String::as_str).collect();
         let mut own = ModelShare { names, usage: bill.usage, parts: NO_PARTS };
-        if self.is_empty() {
-            return Err(Unpriced::Model(own.model()));
+        if self.own_prices(&own).next().is_none() && exchange.is_surely_local() {
+            return Err(Unpriced::Local);
         }
         if (bill.has_not_run && bill.usage.input.is_none()) || self.is_free(exchange, &own) {
             return Ok(Usd::default());
@@ -201,8 +208,23 @@ impl Prices {
         }
         let no_tier = |tier: &str| Unpriced::Tier { model: share.model(), tier: tier.into() };
         let Some(listing) = listed::find(&self.listed, exchange, &share.names) else {
-            let tier = billing.tier.as_deref().filter(|_| self.own_prices(share).next().is_some());
-            return Err(tier.map_or_else(|| Unpriced::Model(share.model()), no_tier));
+            let tier = billing.tier.as_deref().or(billing.region.as_deref()).unwrap_or("standard");
+            if self.own_prices(share).next().is_some() {
+                return Err(no_tier(tier));
+            }
+            let is_private = exchange.origin.as_deref().is_some_and(is_private_origin);
+            let is_bedrock = exchange.api.as_deref().is_some_and(|api| api.starts_with("bedrock."));
+            if exchange.remote_host.is_some() {
+                return Err(Unpriced::Model(share.model()));
+            } else if is_private && !is_bedrock && share.names.iter().all(|name| bundled::closed_model(name).is_none())
+            {
+                return Err(Unpriced::SeemsLocal(share.model()));
+            }
+            return bundled::cost(exchange, &share.names, billing, share.usage, share.parts).map_err(|why| match why {
+                Unlisted::Model => Unpriced::Model(share.model()),
+                Unlisted::Tier => no_tier(tier),
+                Unlisted::Unit(unit) => Unpriced::Unit { model: share.model(), unit },
+            });
         };
         if listing.has_other_fee() {
             return Err(Unpriced::Fee(share.model()));
@@ -212,10 +234,45 @@ impl Prices {
         Ok(share.cost(rates)?.scaled(listing.regional_factor(exchange, billing)))
     }
 
+    /// Returns what one token of the call's input cost if it was read from the cache, written to it, or neither.
+    pub(crate) fn input_rates(&self, exchange: &Exchange) -> Option<[f64; 3]> {
+        let [bill] = &exchange.bills()[..] else { return None };
+        let input = bill.usage.input.filter(|input| *input > 0);
+        let billing = bill.billing.as_ref().map(|it| Billing {
+            tier: it.tier.clone(),
+            region: it.region.clone(),
+            ..Billing::default()
+        });
+        // The whole input is priced each way, since a rate can depend on the prompt's length.
+        let rate = |usage: Usage| {
+            let bill =
+                Bill { usage: Usage { input, output: Some(0), ..usage }, billing: billing.clone(), ..bill.clone() };
+            Some(self.cost(exchange, &bill).ok()?.dollars() / input? as f64)
+        };
+        let written_for_long = input.filter(|_| bill.usage.written_for_long > Some(0));
+        let none = Usage::default();
+        Some([
+            rate(Usage { cached: input, ..none })?,
+            rate(Usage { written: input, written_for_long, ..none })?,
+            rate(none)?,
+        ])
+    }
+
     pub(crate) fn apply_to(&self, exchange: &mut Exchange) {
-        if !self.is_empty() && exchange.is_model_call() {
-            let costs: Option<Vec<Usd>> = exchange.bills().iter().map(|bill| self.cost(exchange, bill).ok()).collect();
-            exchange.cost_usd = costs.and_then(|costs| costs.into_iter().reduce(Add::add));
+        if !exchange.is_model_call() {
+            return;
+        }
+        let costs: Result<Vec<Usd>, _> = exchange.bills().iter().map(|bill| self.cost(exchange, bill)).collect();
+        exchange.local = costs.as_ref().is_err_and(Unpriced::is_local);
+        exchange.cost_usd = costs.ok().and_then(|costs| costs.into_iter().reduce(Add::add));
+        let Some(lost) = exchange.cache_lost_tokens.filter(|_| exchange.cache_lost_usd.is_none()) else { return };
+        let Some([read, written, fresh]) = self.input_rates(exchange) else { return };
+        let rewritten = lost.min(exchange.cache_write_tokens.unwrap_or(0));
+        let paid = rewritten as f64 * written + (lost - rewritten) as f64 * fresh;
+        exchange.cache_lost_usd = Usd::new(paid - lost as f64 * read).filter(|waste| *waste > Usd::default());
+        let warning = exchange.notes.warnings.iter_mut().find(|found| found.warning == WarningKind::CacheMiss);
+        if let Some((warning, waste)) = warning.zip(exchange.cache_lost_usd) {
+            warning.message += &format!(" That cost {waste} more.");
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     index::Row,
     prices::Prices,
     read::Reader,
-    rows::{Entry, Exchange, Filter, Outcome, Usd, WarningKind},
+    rows::{CacheTotals, Entry, Exchange, Filter, MissCause, Outcome, Usd, WarningKind},
 };
 
 const PAGE: i64 = 256;
@@ -42,6 +42,12 @@ pub struct Conversation {
     /// The cost of the calls that could be priced.
     pub cost_usd: Option<Usd>,
     pub unpriced_calls: u64,
+    pub local_calls: u64,
+    #[serde(flatten)]
+    pub cache: CacheTotals,
+    pub timeline: Timeline,
+    /// The call that cost most, or that took longest if none has a price.
+    pub costliest: Option<Costliest>,
     /// How often each tool was called.
     pub tools: BTreeMap<String, u64>,
     pub failed_tools: u64,
@@ -59,6 +65,50 @@ pub struct Conversation {
     pub last: Tag,
     /// The `seq` of the latest call that the filter chose, for paging.
     pub last_seq: u64,
+}
+
+/// Where a conversation's time went. Time in which calls overlap counts once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Timeline {
+    pub model_micros: u64,
+    /// Time in the server's queue.
+    pub waiting_micros: u64,
+    /// Time between calls, before one that brings the results of tools or goes on by itself.
+    pub tool_micros: u64,
+    /// Time between calls, before one that brings a person's words.
+    pub user_micros: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Costliest {
+    pub id: Tag,
+    pub turn: u64,
+    pub cost_usd: Option<Usd>,
+    pub duration_micros: Option<u64>,
+    pub cache_miss: Option<MissCause>,
+}
+
+impl Timeline {
+    /// Returns the time that `call` adds to calls that lasted until `busy_until`.
+    pub(super) fn of(call: &Exchange, busy_until: Micros) -> Self {
+        let after = |time: Micros| time.0.saturating_sub(busy_until.0).max(0) as u64;
+        let pause = after(call.time);
+        let started =
+            after(Micros(call.time.0.saturating_add_unsigned(call.waited_micros.unwrap_or(0))).min(call.ended()));
+        Self {
+            model_micros: after(call.ended()) - started,
+            waiting_micros: started - pause,
+            tool_micros: if call.asks() { 0 } else { pause },
+            user_micros: if call.asks() { pause } else { 0 },
+        }
+    }
+
+    fn add(&mut self, more: Self) {
+        self.model_micros += more.model_micros;
+        self.waiting_micros += more.waiting_micros;
+        self.tool_micros += more.tool_micros;
+        self.user_micros += more.user_micros;
+    }
 }
 
 /// The threads of a conversation. A thread is a chain of linked calls, so a side call or a sub-agent has its own.
@@ -128,6 +178,10 @@ impl Conversation {
             calls_without_counts: 0,
             cost_usd: None,
             unpriced_calls: 0,
+            local_calls: 0,
+            cache: CacheTotals::default(),
+            timeline: Timeline::default(),
+            costliest: None,
             tools: BTreeMap::new(),
             failed_tools: 0,
             failures: 0,
@@ -144,6 +198,12 @@ impl Conversation {
     }
 
     fn add(&mut self, call: &Exchange, prices: &Prices) {
+        self.timeline.add(Timeline::of(call, self.until));
+        call.add_to(&mut self.cache);
+        let Exchange { id, cost_usd, duration_micros, cache_miss, .. } = *call;
+        if self.costliest.is_none_or(|most| (cost_usd, duration_micros) > (most.cost_usd, most.duration_micros)) {
+            self.costliest = Some(Costliest { id, turn: self.turns + 1, cost_usd, duration_micros, cache_miss });
+        }
         self.until = self.until.max(call.ended());
         self.last = call.id;
         self.last_seq = call.seq;
@@ -161,6 +221,7 @@ impl Conversation {
             self.calls_without_counts += u64::from(bill.lacks_counts());
             match prices.cost(call, &bill) {
                 Ok(cost) => self.cost_usd = Some(self.cost_usd.unwrap_or_default() + cost),
+                Err(why) if why.is_local() => self.local_calls += 1,
                 Err(_) => self.unpriced_calls += 1,
             }
             if let Some(model) = bill.model

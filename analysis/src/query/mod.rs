@@ -3,6 +3,7 @@
 //! [`Filter`](crate::Filter), and return plain data that each interface shows in its own way.
 
 mod changes;
+mod context;
 mod conversations;
 mod describe;
 mod leaks;
@@ -15,7 +16,10 @@ mod transcript;
 mod turns;
 
 pub use changes::{Change, changes};
-pub use conversations::{Conversation, conversation, conversations, find_conversation, has_conversations};
+pub use context::{Context, ContextItem, ContextTurn, Part, PartTotal, context_of_call, context_of_conversation};
+pub use conversations::{
+    Conversation, Costliest, Timeline, conversation, conversations, find_conversation, has_conversations,
+};
 pub use describe::{ArtifactJson, EventJson, ResultSummary, SocketMessageJson, description, problem, reading};
 pub use leaks::{Destination, Leak, Leaks, leaks};
 pub use pairs::Pair;

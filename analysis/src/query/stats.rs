@@ -7,8 +7,9 @@ use serde::Serialize;
 
 use crate::{
     Error,
+    prices::Unpriced,
     read::{EntryCursor, Reader},
-    rows::{Bill, Entry, Exchange, Filter, Outcome, Usd, WarningKind, app_name},
+    rows::{Bill, CacheTotals, Entry, Exchange, Filter, Outcome, Usd, WarningKind, app_name},
 };
 
 /// Tokens that arrive within a shorter time than this show the network's pace and not the model's.
@@ -23,6 +24,8 @@ pub enum Grouping {
     /// Two digests under one name are two groups.
     Model,
     Day(TimeZone),
+    Hour(TimeZone),
+    Host,
     Session,
     User,
     App,
@@ -42,7 +45,10 @@ pub struct Stats {
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Group {
+    /// The group's values, joined by ` / ` if there are several.
     pub name: Option<String>,
+    /// The value for each thing that the calls are grouped by.
+    pub keys: Vec<Option<String>>,
     pub model_digest: Option<String>,
     pub calls: u64,
     pub failures: u64,
@@ -58,6 +64,10 @@ pub struct Group {
     /// The cost of the calls that could be priced.
     pub cost_usd: Option<Usd>,
     pub unpriced_calls: u64,
+    /// Calls to local models, which are neither priced nor unpriced.
+    pub local_calls: u64,
+    #[serde(flatten)]
+    pub cache: CacheTotals,
     /// How many calls have each warning.
     pub warnings: BTreeMap<WarningKind, u64>,
     /// Sums of the times that the servers report.
@@ -80,18 +90,20 @@ pub struct Percentiles {
 }
 
 impl Grouping {
-    /// Returns the name and the model digest of the group that a call belongs to.
-    fn key(&self, call: &Exchange, bill: &Bill) -> (Option<String>, Option<String>) {
-        let name = match self {
+    fn key(&self, call: &Exchange, bill: &Bill) -> Option<String> {
+        match self {
             Self::Model => bill.model.as_deref().map(|model| model.trim_end_matches(":latest").into()),
             Self::Day(zone) => Some(zone.to_datetime(call.time.timestamp()).date().to_string()),
+            Self::Hour(zone) => Some(zone.to_datetime(call.time.timestamp()).strftime("%Y-%m-%d %H:00").to_string()),
+            Self::Host => {
+                call.origin.as_deref().map(|origin| origin.split_once("://").map_or(origin, |(_, host)| host).into())
+            }
             Self::Session => call.session.clone(),
             Self::User => call.user.clone(),
             Self::App => call.app.as_deref().map(|app| app_name(app).into()),
             Self::Client => call.client.clone(),
             Self::Conversation => call.conversation.map(|id| id.to_string()),
-        };
-        (name, call.model_digest.clone().filter(|_| matches!(self, Self::Model)))
+        }
     }
 }
 
@@ -107,7 +119,7 @@ impl Exchange {
         // Hidden reasoning happens before the first token, so a call with reasoning is timed from its start.
         let (tokens, micros) = match self.streamed && self.reasoning_tokens.unwrap_or(0) == 0 {
             true => (tokens.checked_sub(1)?, self.duration_micros?.checked_sub(self.first_token_micros?)?),
-            false => (tokens, self.duration_micros?),
+            false => (tokens, self.duration_micros?.saturating_sub(self.waited_micros.unwrap_or(0))),
         };
         (tokens > 0 && micros >= MIN_MEASURED_MICROS)
             .then(|| rate(tokens, micros))
@@ -116,7 +128,7 @@ impl Exchange {
 }
 
 impl Group {
-    fn add_bill(&mut self, call: &Exchange, bill: &Bill, cost: Option<Usd>) {
+    fn add_bill(&mut self, call: &Exchange, bill: &Bill, cost: &Result<Usd, Unpriced>) {
         let has_failed = bill.has_failed && call.outcome != Outcome::Open;
         self.calls += 1;
         self.failures += u64::from(has_failed);
@@ -132,8 +144,9 @@ impl Group {
         }
         self.calls_without_counts += u64::from(bill.lacks_counts());
         match cost {
-            Some(cost) => self.cost_usd = Some(self.cost_usd.unwrap_or_default() + cost),
-            None => self.unpriced_calls += 1,
+            Ok(cost) => self.cost_usd = Some(self.cost_usd.unwrap_or_default() + *cost),
+            Err(why) if why.is_local() => self.local_calls += 1,
+            Err(_) => self.unpriced_calls += 1,
         }
     }
 
@@ -146,6 +159,7 @@ impl Group {
         ] {
             *total = total.iter().copied().chain(micros).reduce(u64::saturating_add);
         }
+        call.add_to(&mut self.cache);
         for warning in &call.warnings {
             *self.warnings.entry(*warning).or_default() += 1;
         }
@@ -155,17 +169,19 @@ impl Group {
         }
     }
 
-    fn finish(mut self, (name, model_digest): (Option<String>, Option<String>)) -> Self {
+    fn finish(mut self, (keys, model_digest): (Vec<Option<String>>, Option<String>)) -> Self {
+        let names = Vec::from_iter(keys.iter().map(|key| key.as_deref().unwrap_or("(none)")));
+        let name = keys.iter().any(Option::is_some).then(|| names.join(" / "));
         let [first_token_micros, tokens_per_second] = std::mem::take(&mut self.samples).map(|mut samples| {
             samples.sort_unstable_by(f64::total_cmp);
             let rank = |percent: usize| samples.get((samples.len() * percent).div_ceil(100).checked_sub(1)?).copied();
             Some(Percentiles { median: rank(50)?, p95: rank(95)? })
         });
-        Self { name, model_digest, first_token_micros, tokens_per_second, ..self }
+        Self { name, keys, model_digest, first_token_micros, tokens_per_second, ..self }
     }
 }
 
-pub fn stats(reader: &mut Reader, filter: &Filter, by: &Grouping) -> Result<Stats, Error> {
+pub fn stats(reader: &mut Reader, filter: &Filter, by: &[Grouping]) -> Result<Stats, Error> {
     let mut stats = Stats::default();
     let mut groups = BTreeMap::<_, Group>::new();
     let mut entries = EntryCursor::new(filter);
@@ -176,9 +192,14 @@ pub fn stats(reader: &mut Reader, filter: &Filter, by: &Grouping) -> Result<Stat
         };
         stats.other_exchanges += u64::from(!call.is_model_call());
         for (place, bill) in call.bills().iter().enumerate() {
-            let cost = reader.prices.cost(&call, bill).ok();
-            for group in [groups.entry(by.key(&call, bill)).or_default(), &mut stats.total] {
-                group.add_bill(&call, bill, cost);
+            let cost = call
+                .cost_usd
+                .filter(|_| call.socket_calls.is_none())
+                .map_or_else(|| reader.prices.cost(&call, bill), Ok);
+            let digest = call.model_digest.clone().filter(|_| by.iter().any(|by| matches!(by, Grouping::Model)));
+            let key = (Vec::from_iter(by.iter().map(|by| by.key(&call, bill))), digest);
+            for group in [groups.entry(key).or_default(), &mut stats.total] {
+                group.add_bill(&call, bill, &cost);
                 if place == 0 {
                     group.add_times_and_warnings(&call);
                 }
@@ -186,5 +207,5 @@ pub fn stats(reader: &mut Reader, filter: &Filter, by: &Grouping) -> Result<Stat
         }
     }
     let groups = groups.into_iter().map(|(key, group)| group.finish(key)).collect();
-    Ok(Stats { total: stats.total.finish((None, None)), groups, ..stats })
+    Ok(Stats { total: stats.total.finish(Default::default()), groups, ..stats })
 }

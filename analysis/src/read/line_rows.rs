@@ -223,15 +223,28 @@ impl Reader {
             losing.extend(self.index.other_users_of(artifact.id)?);
         }
         batch.erased.extend(losing.iter().map(|seq| (*seq as u64, None)));
+        let mut conversations = BTreeSet::new();
         for id in &erasure.erased_exchanges {
             let Some(Row { entry: Entry::Exchange(exchange), .. }) = self.index.row(*id)? else { continue };
             batch.erased.insert(exchange.seq, Some(record.time));
+            conversations.extend(exchange.conversation);
             losing.extend((!erasure.is_eviction() || !self.was_chosen(*id)?).then_some(exchange.seq as i64));
             // The row of a call that was polled has words from the poll's answer.
             if let Some(polled) = exchange.previous.filter(|_| !exchange.is_model_call())
                 && let Some(Row { entry: Entry::Exchange(polled), .. }) = self.index.row(polled)?
             {
                 batch.erased.entry(polled.seq).or_insert(polled.erased);
+            }
+        }
+        // The warning about a missed cache quotes the call before.
+        let erased = BTreeSet::from_iter(&erasure.erased_exchanges);
+        for conversation in conversations {
+            let calls =
+                self.index.exchanges("SELECT seq FROM entry WHERE conversation = ?", [conversation.0.to_be_bytes()])?;
+            for call in
+                calls.iter().filter(|it| it.cache_miss.is_some() && it.previous.is_some_and(|id| erased.contains(&id)))
+            {
+                batch.erased.entry(call.seq).or_insert(call.erased);
             }
         }
         let pushed = erasure.pushed.unwrap_or(0) as i64;

@@ -105,6 +105,13 @@ impl Reader {
         self.entry_at(seq).or_else(|unfound| self.find(&owner.ok_or(unfound)?.to_string()))
     }
 
+    /// Returns the newest call that is in a conversation.
+    pub fn last_call(&mut self) -> Result<Option<Entry>, Error> {
+        let sql =
+            "SELECT seq FROM entry INDEXED BY entry_call WHERE conversation IS NOT NULL ORDER BY seq DESC LIMIT 1";
+        Ok(self.priced_rows(sql, &[])?.pop().map(|row| row.entry))
+    }
+
     /// Returns the gaps in the filter's period and session.
     pub fn gaps(&mut self, filter: &Filter) -> Result<Vec<Entry>, Error> {
         Ok(self.non_exchanges()?.into_iter().filter(|entry| filter.admits(entry)).collect())

@@ -182,10 +182,6 @@ impl Reader {
         self.mark = main.mark.clone();
     }
 
-    pub fn has_prices(&self) -> bool {
-        !self.prices.is_empty()
-    }
-
     /// Lets a verified reader list entries without deriving anything from their bodies, unless a filter needs derived
     /// facts. Listing is then much quicker.
     pub fn skip_deriving(&mut self) {
@@ -203,6 +199,9 @@ impl Reader {
     pub(crate) fn price(&self, row: &mut Row) {
         if let Some(exchange) = row.exchange_mut() {
             self.prices.apply_to(exchange);
+            // Muted warnings stay at the end of the notes, for the gate.
+            exchange.notes.warnings.sort_by_key(|found| found.warning.is_muted());
+            exchange.warnings.retain(|kind| !kind.is_muted());
         }
     }
 

@@ -2,14 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
-use tapstone_adapters::model::{Api, SocketCalls};
+use tapstone_adapters::model::{Api, SocketCalls, is_ollama_api, is_vendor_origin};
 use tapstone_core::Artifact;
 use tapstone_core::{
     Id, Micros, Record, Status, Tag,
     event::{self, CallKind, Category, Omitted, Side},
 };
 
-use super::{money::Usd, notes::Notes, warning::WarningKind};
+use super::{
+    cache::{CacheTotals, MissCause, Waste},
+    money::Usd,
+    notes::Notes,
+    warning::WarningKind,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
@@ -86,6 +91,16 @@ pub struct Exchange {
     pub load_micros: Option<u64>,
     pub prompt_micros: Option<u64>,
     pub generation_micros: Option<u64>,
+    /// The calls that the server was working on while this one waited. If the server gives no times, `waited_micros` is
+    /// derived from them.
+    pub queued_behind: Vec<Tag>,
+    /// Why input that the server had cached was read again, and what that took in tokens, time and money.
+    pub cache_miss: Option<MissCause>,
+    pub cache_lost_tokens: Option<u64>,
+    pub cache_lost_micros: Option<u64>,
+    pub cache_lost_usd: Option<Usd>,
+    /// The model runs on a machine of the user's, and has no price.
+    pub local: bool,
     #[serde(skip)]
     pub(crate) notes: Notes,
 }
@@ -157,6 +172,12 @@ impl Exchange {
             load_micros: None,
             prompt_micros: None,
             generation_micros: None,
+            queued_behind: Vec::new(),
+            cache_miss: None,
+            cache_lost_tokens: None,
+            cache_lost_micros: None,
+            cache_lost_usd: None,
+            local: false,
             notes: Notes::default(),
         }
     }
@@ -252,6 +273,25 @@ impl Exchange {
         let has_stream = self.status == Some(101) || self.method.as_deref() == Some("CONNECT");
         let was_killed = abandoned.failure().category == Some(Category::RecorderDied);
         has_both && !has_stream && was_killed
+    }
+
+    pub(crate) fn add_to(&self, cache: &mut CacheTotals) {
+        if let Some((input, cached)) = self.input_tokens.zip(self.cached_input_tokens) {
+            cache.add_counts(input, cached);
+        }
+        if let Some((cause, lost_tokens)) = self.cache_miss.zip(self.cache_lost_tokens) {
+            cache.add_miss(
+                cause,
+                Waste { calls: 1, lost_tokens, lost_usd: self.cache_lost_usd, lost_micros: self.cache_lost_micros },
+            );
+        }
+    }
+
+    /// Returns whether the call is known to have been answered by Ollama itself, and not by its cloud.
+    pub(crate) fn ran_on_ollama(&self) -> bool {
+        let is_native = self.api.as_deref().is_some_and(is_ollama_api);
+        let is_ollama = is_native || self.notes.prompt.as_ref().is_some_and(|prompt| prompt.is_ollama);
+        is_ollama && self.remote_host.is_none() && !self.origin.as_deref().is_some_and(is_vendor_origin)
     }
 
     /// Returns the URL without its origin.

@@ -3,6 +3,7 @@
 //! warnings, and the notes and token estimates that `derive` works with. Nothing here touches the disk.
 
 mod bill;
+mod cache;
 mod detail;
 mod entry;
 mod exchange;
@@ -14,17 +15,18 @@ mod period;
 mod tokens;
 mod warning;
 
+pub use cache::{CacheTotals, Difference, MissCause, Waste};
 pub use detail::{Detail, Direction, HttpMessage, unless_damaged, unless_erased};
 pub use entry::{Entry, EntryJson, Event, Gap, Run};
 pub use exchange::{Exchange, Outcome};
 pub use filter::{BadFilter, Filter, IdPrefix, Pattern, StatusRange};
 pub use money::Usd;
 pub use period::Period;
-pub use warning::{Warning, WarningKind};
+pub use warning::{Warning, WarningKind, mute_warnings};
 
 pub(crate) use bill::Bill;
 pub(crate) use detail::stream_part;
 pub(crate) use filter::{Match, app_name};
 pub(crate) use fingerprint::Fingerprint;
-pub(crate) use notes::{LinkTrace, Notes, PreviousPrompt, Prompt};
+pub(crate) use notes::{CacheTrace, LinkTrace, Notes, PreviousPrompt, Prompt};
 pub(crate) use tokens::{Estimate, Sample, TextSize, TokenEstimator};

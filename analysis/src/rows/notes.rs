@@ -51,6 +51,20 @@ pub(crate) struct Notes {
     pub has_unread_messages: bool,
     pub trace: LinkTrace,
     pub prompt: Option<Box<Prompt>>,
+    pub cache: Option<CacheTrace>,
+}
+
+/// What the next call needs to tell, without reading this one, whether it starts with the same input.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct CacheTrace {
+    /// The checksum of the tools, the settings that matter, and any system prompt outside the history.
+    pub frame: u32,
+    pub messages: u32,
+    pub history: u32,
+    /// The cache has served this call or an earlier one of its thread.
+    pub has_hit: bool,
+    /// The thread's latest write to the cache lasts an hour.
+    pub lasts_an_hour: bool,
 }
 
 /// The fingerprints of a call that tell whether a later call continues it.

@@ -158,7 +158,7 @@ impl TextSize {
         self.0[feature as usize]
     }
 
-    fn of_text(text: &str) -> Self {
+    pub fn of_text(text: &str) -> Self {
         let mut size = Self::default();
         let mut last = (' ', CharClass::Space);
         let mut run = 0u32;
@@ -213,12 +213,44 @@ impl TextSize {
         size
     }
 
-    /// Returns the size of all that a request has besides its messages.
-    pub fn of_frame(call: &Call, has_system: bool) -> Self {
+    /// Returns the size of a text that a server may rewrite before the model reads it, such as a tool's schema.
+    pub fn of_rewritable(text: &str) -> Self {
+        let mut size = Self::of_text(text);
+        size.add(Feature::ToolResult, size.units());
+        size
+    }
+
+    /// Returns the size of a message whose text and tool calls reach the model as they are written.
+    pub fn of_plain_message(message: &Message) -> Self {
+        let mut size = Self::of_text(&message.text);
+        size.add(Feature::Message, 1);
+        for call in &message.tool_calls {
+            size += Self::of_text(&format!(
+                r#"<tool_call>{{"name": "{}", "arguments": {}}}</tool_call>"#,
+                call.name, call.arguments
+            ));
+        }
+        size
+    }
+
+    pub fn of_reasoning(text: &str) -> Self {
+        let mut size = Self::default();
+        size.add(Feature::Reasoning, Self::of_text(text).units());
+        size
+    }
+
+    /// Returns the size of what a template puts around a whole prompt.
+    pub fn of_template(has_system: bool, has_tools: bool) -> Self {
         let mut size = Self::default();
         size.add(Feature::Prompt, 1);
         size.add(Feature::NoSystem, (!has_system).into());
-        size.add(Feature::HasTools, (!call.tools.is_empty()).into());
+        size.add(Feature::HasTools, has_tools.into());
+        size
+    }
+
+    /// Returns the size of all that a request has besides its messages.
+    pub fn of_frame(call: &Call, has_system: bool) -> Self {
+        let mut size = Self::of_template(has_system, !call.tools.is_empty());
         for tool in &call.tools {
             size.add(Feature::ToolDefinition, Self::of_text(&tool.to_string()).units());
         }
@@ -265,6 +297,11 @@ fn dot(a: &[f64; FEATURES], b: &[f64; FEATURES]) -> f64 {
 }
 
 impl TokenEstimator {
+    /// Returns the most likely number of tokens.
+    pub fn tokens(&self, size: TextSize) -> f64 {
+        dot(&self.rates, &size.0.map(f64::from)).max(1.0)
+    }
+
     pub fn estimate(&self, size: TextSize) -> Estimate {
         let counts = size.0.map(f64::from);
         let sure_units = f64::from(size.units().saturating_sub(size.get(Feature::ToolResult)));

@@ -1,9 +1,12 @@
 //! Warnings about problems with a call that the server did not report. Every warning is DERIVED.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::OnceLock};
 
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
+use tapstone_core::Tag;
+
+use super::cache::Difference;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
@@ -17,6 +20,7 @@ pub enum WarningKind {
     ModelReloaded,
     LongWait,
     ContextShifted,
+    CacheMiss,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +31,17 @@ pub struct Warning {
     /// An estimate of the tokens lost, and of the `num_ctx` that would have been enough.
     pub lost_tokens: Option<u64>,
     pub needed_window: Option<u64>,
+    /// For a missed cache, where the request changed.
+    pub difference: Option<Box<Difference>>,
+    /// The other calls that caused the problem.
+    pub caused_by: Vec<Tag>,
+}
+
+static MUTED: OnceLock<Vec<WarningKind>> = OnceLock::new();
+
+/// Hides these warnings from everything in this process but the gate. Only the first call has an effect.
+pub fn mute_warnings(kinds: Vec<WarningKind>) {
+    MUTED.get_or_init(|| kinds);
 }
 
 impl WarningKind {
@@ -39,10 +54,15 @@ impl WarningKind {
         Self::LengthLimit,
         Self::ModelReloaded,
         Self::LongWait,
+        Self::CacheMiss,
     ];
 
     pub fn word(self) -> &'static str {
         self.into()
+    }
+
+    pub(crate) fn is_muted(self) -> bool {
+        MUTED.get().is_some_and(|muted| muted.contains(&self))
     }
 
     /// Returns whether the warning means that the model did not get or keep all of its input.
@@ -70,6 +90,6 @@ impl FromStr for WarningKind {
 
 impl Warning {
     pub(crate) fn new(warning: WarningKind, message: String) -> Self {
-        Self { warning, message, lost_tokens: None, needed_window: None }
+        Self { warning, message, lost_tokens: None, needed_window: None, difference: None, caused_by: Vec::new() }
     }
 }

@@ -1,10 +1,12 @@
 """Poses as a model that calls tools. `requests.jsonl` gets each request, who truly sent it, and the declared counts."""
 
 import json
+import os
 import random
 import threading
 import time
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from typing import Any
 
 import stand_ins
@@ -13,6 +15,7 @@ import stand_ins
 COMMANDS = ["cat notes.txt", "ls missing-folder", "echo done > result.txt"]
 WORDS = "river stone lamp train paper cloud field glass bread chair north seven".split()
 LOG = threading.Lock()
+PROMPTS: list[str] = []
 
 
 def sentence() -> str:
@@ -21,6 +24,15 @@ def sentence() -> str:
 
 def call_id() -> str:
     return f"call_{random.getrandbits(64):016x}"
+
+
+def cached_characters(request: dict[str, Any]) -> int:
+    """A prefix cache, which loses everything at the request whose number is in the file `forget-at`."""
+    prompt = json.dumps([request.get(key) for key in ["tools", "instructions", "system", "input", "messages"]])
+    is_forgotten = os.path.exists("forget-at") and int(Path("forget-at").read_text()) == len(PROMPTS) + 1
+    shared = max((len(os.path.commonprefix([prompt, earlier])) for earlier in PROMPTS), default=0)
+    PROMPTS.append(prompt)
+    return 0 if is_forgotten else int(shared / len(prompt) * len(json.dumps(request, separators=(",", ":"))) * 0.99)
 
 
 def chat_events(request: dict[str, Any], counts: dict[str, int]) -> list[Any]:
@@ -88,8 +100,9 @@ class Handler(BaseHTTPRequestHandler):
         make = MAKERS.get(self.path.split("?")[0].rsplit("/", 1)[1])
         if not make:
             return self.send_error(404)
-        counts = {"input": len(body) // 4, "output": random.randrange(5, 50), "cached": len(body) // 8}
+        counts = {"input": len(body) // 4, "output": random.randrange(5, 50), "cached": 0}
         with LOG, open("requests.jsonl", "a") as log:
+            counts["cached"] = cached_characters(json.loads(body)) // 4
             log.write(json.dumps({"body": body, "sender": self.headers["X-Truth"], **counts}) + "\n")
         events = make(json.loads(body), counts)
         # The users' calls then overlap.

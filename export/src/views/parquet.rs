@@ -25,7 +25,8 @@ const COLUMNS: &str = "type id time:time method url origin status:int outcome fa
     erased:time replayed:bool session run until:time exchanges:int reason ledger seq:int record_hash \
     conversation previous client app user answered_model cached_input_tokens:int cache_write_tokens:int reasoning_tokens:int \
     cost_usd:double socket_calls:int warnings:json model_digest context_window:int gpu_percent:int waited_micros:int load_micros:int \
-    prompt_micros:int generation_micros:int remote_host";
+    prompt_micros:int generation_micros:int remote_host in_store:bool local:bool queued_behind:json cache_miss cache_lost_tokens:int \
+    cache_lost_micros:int cache_lost_usd:double";
 const TEXT_COLUMNS: &str = "messages:json text tool_calls:json";
 /// The size of a row group, measured as the length of its rows in JSON.
 const GROUP_BYTES: usize = 16 << 20;

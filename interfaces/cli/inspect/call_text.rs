@@ -19,7 +19,7 @@ pub fn request(out: &mut dyn Write, call: &Call) -> io::Result<()> {
     let setting = |(key, value): (&String, &Value)| format!("{key}: {}", terminal::shortened(&value.to_string(), 2000));
     section(out, "settings", &call.settings.iter().map(setting).collect::<Vec<_>>().join("\n"))?;
     section(out, "tools", &call.tools.iter().map(tool).collect::<Vec<_>>().join("\n"))?;
-    call.messages.iter().try_for_each(|sent| message(out, &sent.role, sent, sent.is_error == Some(true)))
+    call.messages.iter().try_for_each(|sent| message(out, &sent.role, sent, sent.is_error == Some(true), &[]))
 }
 
 fn tool(tool: &Value) -> String {
@@ -35,7 +35,7 @@ fn tool(tool: &Value) -> String {
 /// Prints the answer, with any alternatives or embeddings.
 pub fn answer(out: &mut dyn Write, call: &Call) -> io::Result<()> {
     if let Some(answer) = call.answer.as_ref() {
-        message(out, "answer", answer, false)?;
+        message(out, "answer", answer, false, &[])?;
     }
     for (index, text) in &call.alternatives {
         section(out, &format!("answer, choice {index}"), text)?;
@@ -50,7 +50,14 @@ pub fn answer(out: &mut dyn Write, call: &Call) -> io::Result<()> {
     }
 }
 
-pub fn message(out: &mut dyn Write, role: &str, message: &Message, has_failed: bool) -> io::Result<()> {
+/// Prints a message. A tool call that has one of the `edits` is printed as that diff.
+pub fn message(
+    out: &mut dyn Write,
+    role: &str,
+    message: &Message,
+    has_failed: bool,
+    edits: &[Option<String>],
+) -> io::Result<()> {
     let role = terminal::shortened(role, MAX_HEADING_CHARS);
     let role = result_heading(role, message.tool_name.as_deref(), message.answers.as_deref(), has_failed);
     let part_count = message.images.len() + message.tool_calls.len() + message.other.len() + message.tool_results.len();
@@ -65,9 +72,10 @@ pub fn message(out: &mut dyn Write, role: &str, message: &Message, has_failed: b
     for (kind, part) in message.other_parts.iter().zip(&message.other) {
         section(out, &format!("{role}, {kind}"), &part.to_string())?;
     }
-    for call in &message.tool_calls {
+    for (place, call) in message.tool_calls.iter().enumerate() {
+        let arguments = edits.get(place).cloned().flatten().unwrap_or_else(|| call.arguments.to_string());
         let id = call.id.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
-        section(out, &format!("{role}, tool call{id}"), &format!("{} {}", call.name, call.arguments))?;
+        section(out, &format!("{role}, tool call{id}"), &format!("{} {arguments}", call.name))?;
     }
     for result in &message.tool_results {
         let heading =

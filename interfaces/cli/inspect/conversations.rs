@@ -7,7 +7,7 @@ use tapstone_analysis::{Conversation, Usd};
 use tapstone_config::Settings;
 use tapstone_supervisor::console;
 
-use super::log::DEFAULT_LIMIT;
+use super::{log::DEFAULT_LIMIT, stats};
 use crate::{exit::Result, flags::Filters, open::with_reader};
 
 const MAX_TOOLS_NAMED: usize = 3;
@@ -54,23 +54,27 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
                 "no conversation matches"
             });
         }
-        found.iter().try_for_each(|conversation| print(out, conversation, reader.has_prices()))
+        found.iter().try_for_each(|conversation| print(out, conversation))
     })
 }
 
-fn print(out: &mut dyn Write, conversation: &Conversation, has_prices: bool) -> Result<()> {
+fn print(out: &mut dyn Write, conversation: &Conversation) -> Result<()> {
     let Conversation { id, time, question, .. } = conversation;
     let question = terminal::shortened(question.as_deref().unwrap_or("(no question)"), 100);
     writeln!(out, "{}  {}  {}", terminal::short_id(*id), terminal::local_time(*time), terminal::inline(&question))?;
     let caller = conversation.user.as_deref().map(|user| format!("user {}", terminal::shortened(user, 40)));
-    let parts = totals(conversation, has_prices)
+    let parts = totals(conversation)
         .into_iter()
-        .chain([tools(conversation, MAX_TOOLS_NAMED), caller])
+        .chain([
+            Some(stats::cache_notes(&conversation.cache).join(", ")).filter(|notes| !notes.is_empty()),
+            tools(conversation, MAX_TOOLS_NAMED),
+            caller,
+        ])
         .chain(status_notes(conversation));
     Ok(writeln!(out, "          {}", terminal::inline(&parts.flatten().collect::<Vec<_>>().join("; ")))?)
 }
 
-pub fn totals(conversation: &Conversation, has_prices: bool) -> [Option<String>; 3] {
+pub fn totals(conversation: &Conversation) -> [Option<String>; 3] {
     let Conversation { input_tokens, output_tokens, calls_without_counts, .. } = conversation;
     let models = terminal::shortened(&conversation.models.join(", "), 60);
     let with = if models.is_empty() { "" } else { " with " };
@@ -87,12 +91,13 @@ pub fn totals(conversation: &Conversation, has_prices: bool) -> [Option<String>;
     [
         Some(format!("{}{with}{models}", terminal::count(conversation.turns, "turn"))),
         Some(tokens),
-        has_prices.then(|| cost(conversation.cost_usd, conversation.unpriced_calls)),
+        Some(cost(conversation.cost_usd, conversation.unpriced_calls, conversation.local_calls)),
     ]
 }
 
-pub fn cost(priced: Option<Usd>, unpriced_calls: u64) -> String {
+pub fn cost(priced: Option<Usd>, unpriced_calls: u64, local_calls: u64) -> String {
     match (priced, unpriced_calls) {
+        (None, 0) if local_calls > 0 => "local".into(),
         (None, 0) => "-".into(),
         (None, _) => "unpriced".into(),
         (Some(cost), 0) => cost.to_string(),

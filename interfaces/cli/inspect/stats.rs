@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use jiff::tz::TimeZone;
 use tapstone_adapters::terminal;
-use tapstone_analysis::{Group, Grouping, Percentiles, Stats};
+use tapstone_analysis::{CacheTotals, Group, Grouping, LIST_PRICES_DATE, Percentiles, Stats};
 use tapstone_config::Settings;
 
 use super::conversations;
@@ -14,9 +14,9 @@ const DIGEST_CHARS: usize = 12;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What the rows are
-    #[arg(long, value_enum, default_value_t = By::Model)]
-    by: By,
+    /// What the rows are. Give several as in user,model
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "model")]
+    by: Vec<By>,
     /// One JSON object: the totals, and the rows as "groups"
     #[arg(long)]
     json: bool,
@@ -28,6 +28,8 @@ pub struct Args {
 enum By {
     Model,
     Day,
+    Hour,
+    Host,
     Session,
     User,
     App,
@@ -36,19 +38,22 @@ enum By {
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
-    let (by, heading) = match args.by {
+    let grouping = |by: &By| match by {
         By::Model => (Grouping::Model, "model"),
         By::Day => (Grouping::Day(TimeZone::system()), "day"),
+        By::Hour => (Grouping::Hour(TimeZone::system()), "hour"),
+        By::Host => (Grouping::Host, "host"),
         By::Session => (Grouping::Session, "session"),
         By::User => (Grouping::User, "user"),
         By::App => (Grouping::App, "app"),
         By::Client => (Grouping::Client, "client"),
         By::Conversation => (Grouping::Conversation, "conversation"),
     };
+    let (by, headings): (Vec<_>, Vec<_>) = args.by.iter().map(grouping).unzip();
     let filter = args.filters.read()?;
     with_reader(settings, |reader, out| {
         let stats = tapstone_analysis::stats(reader, &filter, &by)?;
-        Ok(if args.json { terminal::json(out, &stats) } else { print(out, heading, &stats, reader.has_prices()) }?)
+        Ok(if args.json { terminal::json(out, &stats) } else { print(out, &headings.join(" / "), &stats) }?)
     })
 }
 
@@ -58,12 +63,12 @@ pub fn short_digest(digest: &str) -> String {
 }
 
 fn name(group: &Group) -> String {
-    let name = terminal::shortened(group.name.as_deref().unwrap_or("(none)"), 50);
+    let name = terminal::shortened(group.name.as_deref().unwrap_or("(none)"), 50 * group.keys.len().max(1));
     let digest = group.model_digest.as_deref().map(|digest| format!(" ({})", short_digest(digest)));
     terminal::inline(&(name + &digest.unwrap_or_default()))
 }
 
-fn counts(name: String, group: &Group, has_prices: bool) -> Vec<String> {
+fn counts(name: String, group: &Group) -> Vec<String> {
     let both = |spread: Option<Percentiles>, show: fn(f64) -> String| {
         spread.map_or(["-".into(), "-".into()], |spread| [spread.median, spread.p95].map(show))
     };
@@ -71,9 +76,8 @@ fn counts(name: String, group: &Group, has_prices: bool) -> Vec<String> {
     row.extend([group.calls, group.failures, group.input_tokens, group.output_tokens].map(|n| n.to_string()));
     row.extend(both(group.first_token_micros, |micros| terminal::duration(micros as u64)));
     row.extend(both(group.tokens_per_second, |rate| format!("{rate:.1}")));
-    if has_prices {
-        row.push(conversations::cost(group.cost_usd, group.unpriced_calls));
-    }
+    row.push(group.cache.hit_rate().map_or("-".into(), |rate| format!("{:.0}%", 100.0 * rate)));
+    row.push(conversations::cost(group.cost_usd, group.unpriced_calls, group.local_calls));
     row
 }
 
@@ -81,20 +85,33 @@ fn times(group: &Group) -> [Option<u64>; 4] {
     [group.waited_micros, group.load_micros, group.prompt_micros, group.generation_micros]
 }
 
-pub fn print(out: &mut dyn Write, heading: &str, stats: &Stats, has_prices: bool) -> io::Result<()> {
+pub fn print(out: &mut dyn Write, heading: &str, stats: &Stats) -> io::Result<()> {
     let total = &stats.total;
     let mut named: Vec<(String, &Group)> = stats.groups.iter().map(|group| (name(group), group)).collect();
     if stats.groups.len() != 1 {
         named.push(("total".into(), total));
     }
-    let headings = [heading, "calls", "failed", "tokens in", "tokens out", "first token", "p95", "tokens/s", "p95"];
-    let mut rows = vec![headings.into_iter().chain(has_prices.then_some("cost")).map(String::from).collect()];
-    rows.extend(named.iter().map(|(name, group)| counts(name.clone(), group, has_prices)));
+    let headings = [
+        heading,
+        "calls",
+        "failed",
+        "tokens in",
+        "tokens out",
+        "first token",
+        "p95 first token",
+        "tokens/s",
+        "p95 tokens/s",
+        "cached",
+        "cost",
+    ];
+    let mut rows = vec![headings.map(String::from).into()];
+    rows.extend(named.iter().map(|(name, group)| counts(name.clone(), group)));
     terminal::table(out, &rows, &[])?;
 
     named.retain(|(_, group)| times(group).iter().any(Option::is_some));
     if !named.is_empty() {
-        let mut rows = vec![["time in all", "waiting", "loading", "prompt", "generating"].map(String::from).into()];
+        let mut rows =
+            vec![[heading, "time waiting", "loading", "reading prompts", "generating"].map(String::from).into()];
         for (name, group) in named {
             let cells = times(group).map(|micros| micros.map_or("-".into(), terminal::duration));
             rows.push(std::iter::once(name).chain(cells).collect());
@@ -111,13 +128,38 @@ pub fn print(out: &mut dyn Write, heading: &str, stats: &Stats, has_prices: bool
     ];
     let left_out = [
         (total.calls_without_counts, "call", "with no token count".into()),
-        (if has_prices { total.unpriced_calls } else { 0 }, "call", "with no price".into()),
+        (total.unpriced_calls, "call", "with no price".into()),
         (stats.other_exchanges, "other exchange", "with no model".into()),
         (stats.gaps, "gap", "in the record".into()),
     ];
     note(out, "Among them", parts)?;
     note(out, "Warnings", warnings)?;
-    note(out, "Not counted", left_out)
+    if !total.cache.misses.is_empty() {
+        writeln!(out, "\nCache: {}.", cache_notes(&total.cache).join("; "))?;
+    }
+    note(out, "Not counted", left_out)?;
+    if total.cost_usd.is_some() {
+        let days = (jiff::ZonedDateTime::now().date() - LIST_PRICES_DATE).get_days();
+        writeln!(
+            out,
+            "\nUnless you gave your own, prices are the vendors' list prices of {LIST_PRICES_DATE}, {days} days ago."
+        )?;
+    }
+    Ok(())
+}
+
+/// Returns the cache's hit rate, and what its misses wasted by their cause.
+pub fn cache_notes(cache: &CacheTotals) -> Vec<String> {
+    let rate = cache.hit_rate().map(|rate| format!("{:.0}% of the input cached", 100.0 * rate));
+    let misses = cache.misses.iter().map(|(cause, waste)| {
+        let lost = [
+            Some(terminal::count(waste.lost_tokens, "token")),
+            waste.lost_usd.map(|it| it.to_string()),
+            waste.lost_micros.map(terminal::duration),
+        ];
+        format!("{} ×{} lost {}", cause.word(), waste.calls, Vec::from_iter(lost.into_iter().flatten()).join(" and "))
+    });
+    rate.into_iter().chain(misses).collect()
 }
 
 /// Prints one line with the items whose count is not zero, or nothing if there are none.

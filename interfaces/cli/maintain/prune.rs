@@ -57,7 +57,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         }
     }
     if records + content > limit {
-        tapstone_store::compact(&Ledger::create(&settings.ledger)?)?;
+        tapstone_store::compact_if_possible(&Ledger::create(&settings.ledger)?)?;
     }
     let shrunk = reader.shrink_to(limit)?;
     let outcome = if shrunk.plan.is_empty() { "Nothing was erased." } else { "Erased." };

@@ -2,12 +2,14 @@
 
 use std::{
     io::{self, IsTerminal},
+    path::PathBuf,
     process::ExitCode,
 };
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use tapstone_adapters::terminal;
-use tapstone_config::{Settings, Sources};
+use tapstone_analysis::Reader;
+use tapstone_config::{Settings, Sources, read_text};
 use tapstone_supervisor::{
     console,
     resend::{self, Edit, Planned},
@@ -22,12 +24,19 @@ use crate::{
     setting_flags::value,
 };
 
+const MAX_PROMPT_BYTES: u64 = 16 << 20;
+
 #[derive(clap::Args)]
 #[command(args = [
     value("upstream", "URL", "The server to send to [default: OLLAMA_HOST, else 127.0.0.1:11434]. Never one that the ledger names"),
 ])]
 #[command(mut_arg("model", |filter| filter.long("from-model")))]
 pub struct Args {
+    /// One call to send again [default: all that the filters choose]
+    id: Option<String>,
+    /// Use this file's text as the system prompt
+    #[arg(long, value_name = "FILE")]
+    system: Option<PathBuf>,
     /// Ask this model instead
     #[arg(long = "model", value_name = "NAME")]
     new_model: Option<String>,
@@ -55,10 +64,19 @@ pub fn main(settings: Settings, sources: &Sources, args: &Args) -> Result {
     if key == Some(None) {
         return usage("--key-from takes the name of a variable that is set, such as OPENAI_API_KEY");
     }
+    let mut filter = args.filters.read()?;
+    if let Some(id) = &args.id {
+        let entry = Reader::open(&settings.ledger, Meter::for_index())?.find(id)?;
+        filter
+            .ids
+            .push(entry.as_exchange().with_context(|| format!("{id} is a run; choose its calls with --session"))?.id);
+    }
+    let system = args.system.as_ref().map(|file| read_text(file, MAX_PROMPT_BYTES)).transpose()?;
+    let edits = Vec::from_iter(system.as_deref().map(Edit::system).into_iter().chain(args.set.iter().cloned()));
     let options = resend::Options {
-        filter: args.filters.read()?,
+        filter,
         model: args.new_model.as_deref(),
-        edits: &args.set,
+        edits: &edits,
         key: key.flatten(),
         session: args.new_session.clone(),
     };

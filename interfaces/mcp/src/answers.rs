@@ -78,6 +78,15 @@ fn truncate(value: &mut Value, max_len: usize) {
     }
 }
 
+/// A context with only its largest items and most telling turns, and how many it had of each.
+#[derive(Serialize)]
+pub(crate) struct Context {
+    #[serde(flatten)]
+    pub context: tapstone_analysis::Context,
+    pub item_count: usize,
+    pub turn_count: usize,
+}
+
 #[derive(Serialize)]
 pub(crate) struct Transcript {
     pub id: Tag,
@@ -97,6 +106,7 @@ pub(crate) struct Turn<'a> {
     answer: Option<&'a Shown>,
     input_tokens: Option<u64>,
     output_tokens: Option<u64>,
+    timeline: tapstone_analysis::Timeline,
     warnings: &'a [Warning],
     problem: Option<&'a str>,
 }
@@ -113,6 +123,7 @@ impl<'a> Turn<'a> {
             answer: turn.answer.as_ref(),
             input_tokens: turn.input_tokens,
             output_tokens: turn.output_tokens,
+            timeline: turn.timeline,
             warnings: &turn.warnings,
             problem: turn.problem.as_deref(),
         }

@@ -63,6 +63,14 @@ pub(crate) struct Transcript {
 }
 
 #[derive(Deserialize, JsonSchema)]
+pub(crate) struct Context {
+    /// The id of a call, or last for the latest conversation
+    pub id: String,
+    /// Cover the call's whole conversation
+    pub conversation: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
 pub(crate) struct Finalize {
     /// open or closed. While a recording runs, it is open
     pub scope: Option<String>,

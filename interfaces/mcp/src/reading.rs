@@ -21,7 +21,7 @@ pub(crate) fn inspect(options: &Options, args: arguments::Inspect) -> Result<Val
     let mut reader = Reader::open(&options.ledger, drop)?;
     let identity = args.identity.unwrap_or_default();
     if identity.is_empty() {
-        let stats = tapstone_analysis::stats(&mut reader, &Filter::default(), &Grouping::Model)?;
+        let stats = tapstone_analysis::stats(&mut reader, &Filter::default(), &[Grouping::Model])?;
         return answer(answers::Summary {
             record_count: reader.head().map(|head| head.seq),
             head: reader.head().map(|head| head.to_string()),
@@ -128,6 +128,22 @@ pub(crate) fn transcript(options: &Options, args: arguments::Transcript) -> Resu
     })?;
     let next_turn = page.next_cursor().map(|last| last + 1);
     answer(answers::Transcript { id: conversation.id, turn_count: conversation.turns, turns: page.items, next_turn })
+}
+
+pub(crate) fn context(options: &Options, args: arguments::Context) -> Result<Value, Error> {
+    const MAX_LISTED: usize = 40;
+    let mut reader = Reader::open(&options.ledger, drop)?;
+    let entry = reader.find(&args.id)?;
+    let mut context = match entry.as_exchange().filter(|_| args.conversation != Some(true) && args.id != "last") {
+        Some(call) => tapstone_analysis::context_of_call(&mut reader, call)?,
+        None => {
+            let id = tapstone_analysis::find_conversation(&mut reader, &args.id)?.id;
+            tapstone_analysis::context_of_conversation(&mut reader, id)?
+        }
+    };
+    let (item_count, turn_count) = (context.context.len(), context.turns.len());
+    context.shorten(MAX_LISTED);
+    answer(answers::Context { context, item_count, turn_count })
 }
 
 /// Cuts a long list to its first items. Returns the original length if anything was cut.

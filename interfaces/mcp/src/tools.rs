@@ -38,6 +38,12 @@ impl Server {
         self.answer(|options| reading::transcript(options, args)).await
     }
 
+    /// Split a call's input into system prompt, tools, results and messages, with each turn's growth, cost, time and cache miss.
+    #[tool(annotations(read_only_hint = true))]
+    async fn provenance_context(&self, Parameters(args): Parameters<arguments::Context>) -> CallToolResult {
+        self.answer(|options| reading::context(options, args)).await
+    }
+
     /// Recompute every hash in the ledger, and report each dimension.
     #[tool(annotations(read_only_hint = true))]
     async fn provenance_verify(&self) -> CallToolResult {

@@ -58,7 +58,7 @@ export function barChartOf({ starts, step }, chart, measure, spelt) {
  * @param {Group[]} groups
  */
 export function groupTableOf(key, groups) {
-  const hasPrices = state.ledger?.has_prices;
+  
   const titles = [
     key,
     "calls",
@@ -66,7 +66,7 @@ export function groupTableOf(key, groups) {
     "warnings",
     "tokens in",
     "tokens out",
-    hasPrices && "cost",
+     "cost",
     "first token",
     "tokens/s",
   ];
@@ -80,7 +80,7 @@ export function groupTableOf(key, groups) {
       number(Object.values(group.warnings).reduce((sum, calls) => sum + calls, 0)),
       hasCounts ? number(group.input_tokens) : "–",
       hasCounts ? number(group.output_tokens) : "–",
-      hasPrices && cost(group),
+       cost(group),
       wait ? duration(wait.median) : "–",
       speed ? speed.median.toFixed(1) : "–",
     ];

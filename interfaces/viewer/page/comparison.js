@@ -46,7 +46,7 @@ function runTotalsOf({ totals }) {
     count(totals.calls, "call"),
     uncounted < totals.calls && `tokens: ${tokens(totals)}`,
     uncounted > 0 && `${number(uncounted)} with no count`,
-    state.ledger?.has_prices && cost(totals),
+     cost(totals),
   ];
   return h("p.facts", facts(parts), totals.failures > 0 && badge(`${number(totals.failures)} failed`, "bad"));
 }

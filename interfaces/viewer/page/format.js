@@ -81,8 +81,8 @@ export function tokens({ input_tokens, output_tokens }) {
  * A call with no price is never shown as free.
  * @param {{cost_usd: number | null, unpriced_calls: number}} totals
  */
-export function cost({ cost_usd, unpriced_calls }) {
-  if (cost_usd == null) return "unpriced";
+export function cost({ cost_usd, unpriced_calls, local_calls }) {
+  if (cost_usd == null) return local_calls && !unpriced_calls ? "local" : "unpriced";
   return dollars(cost_usd) + (unpriced_calls ? ` + ${number(unpriced_calls)} unpriced` : "");
 }
 

@@ -18,7 +18,7 @@ function totalsOf(all) {
     ["Failed", number(all.failures), all.stopped > 0 && `${number(all.stopped)} stopped by the client`],
     ["Tokens in", number(all.input_tokens), uncounted],
     ["Tokens out", number(all.output_tokens)],
-    ["Cost", state.ledger?.has_prices && (all.cost_usd == null ? "–" : dollars(all.cost_usd)), unpriced],
+    ["Cost", all.cost_usd == null ? (all.local_calls ? "local" : "–") : dollars(all.cost_usd), unpriced],
     ["Warnings", number(Object.values(all.warnings).reduce((sum, calls) => sum + calls, 0)), warnings.join(", ")],
     ["Gaps", number(all.gaps)],
   ]);

@@ -59,7 +59,7 @@ function transcriptHeadOf(conversation, allTurns) {
           count(turns, "turn"),
           uncounted < turns && `tokens: ${tokens(conversation)}`,
           uncounted > 0 && `${count(uncounted, "call")} with no count`,
-          state.ledger?.has_prices && cost(conversation),
+           cost(conversation),
           until > time && timeBetween(time, until),
         ]),
         conversationBadges(conversation),

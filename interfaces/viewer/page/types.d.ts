@@ -59,6 +59,7 @@ interface Conversation extends EntryBase {
   calls_without_counts: number;
   cost_usd: number | null;
   unpriced_calls: number;
+  local_calls: number;
   failed_tools: number;
   failures: number;
   stopped: number;
@@ -357,7 +358,7 @@ interface State {
   name: string;
   head: { seq: number; record_hash: string } | null;
   has_conversations: boolean;
-  has_prices: boolean;
+  
   is_empty?: boolean;
   listening?: string | null;
   recording?: boolean;
@@ -408,6 +409,7 @@ interface Group {
   calls_without_counts: number;
   cost_usd: number | null;
   unpriced_calls: number;
+  local_calls: number;
   warnings: Record<string, number>;
   first_token_micros: { median: number } | null;
   tokens_per_second: { median: number } | null;

@@ -22,7 +22,7 @@ pub(crate) struct LedgerState {
     exported: bool,
     erasures: usize,
     has_conversations: bool,
-    has_prices: bool,
+
     /// Whether the ledger has nothing to list.
     is_empty: bool,
     /// The URL of the recorder that started this viewer.
@@ -100,7 +100,7 @@ pub(crate) fn state(subject: &Subject, reader: &mut Reader) -> Result<LedgerStat
         exported: subject.imported.is_some(),
         erasures: others.iter().filter(is_erasure).count(),
         has_conversations: tapstone_analysis::has_conversations(reader)?,
-        has_prices: reader.has_prices(),
+
         is_empty: !has_events && !reader.has_exchanges()? && !others.iter().any(|it| matches!(it, Entry::Gap(_))),
         listening: subject.recorder.map(|address| format!("http://{address}")),
     })

@@ -90,7 +90,7 @@ impl Run {
             None => ("conversation", tapstone_analysis::find_conversation(reader, name)?.id.to_string()),
         };
         let mut filter = Filter::parse([(key, &*value)]).map_err(|refusal| Error::Refused(refusal.to_string()))?;
-        let totals = tapstone_analysis::stats(reader, &filter, &Grouping::Model)?.total;
+        let totals = tapstone_analysis::stats(reader, &filter, &[Grouping::Model])?.total;
         let mut calls = HashSet::new();
         let mut conversations = BTreeSet::new();
         for entry in reader.entries(&filter) {

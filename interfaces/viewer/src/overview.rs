@@ -69,13 +69,13 @@ impl Chart {
 }
 
 pub(crate) fn stats(reader: &mut Reader, filter: &Filter, zone: TimeZone) -> Result<Totals, Error> {
-    let models = tapstone_analysis::stats(reader, filter, &Grouping::Model)?;
-    Ok(Totals { models, days: tapstone_analysis::stats(reader, filter, &Grouping::Day(zone))?.groups })
+    let models = tapstone_analysis::stats(reader, filter, &[Grouping::Model])?;
+    Ok(Totals { models, days: tapstone_analysis::stats(reader, filter, &[Grouping::Day(zone)])?.groups })
 }
 
 pub(crate) fn describe(reader: &mut Reader, filter: &Filter, zone: TimeZone) -> Result<Overview, Error> {
-    let models = tapstone_analysis::stats(reader, filter, &Grouping::Model)?;
-    let users = tapstone_analysis::stats(reader, filter, &Grouping::User)?.groups;
+    let models = tapstone_analysis::stats(reader, filter, &[Grouping::Model])?;
+    let users = tapstone_analysis::stats(reader, filter, &[Grouping::User])?.groups;
     let mut span: Option<(Micros, Micros)> = None;
     for entry in reader.entries(filter) {
         let entry = entry?;

@@ -57,7 +57,6 @@ struct SavedState {
     name: String,
     head: Option<Anchor>,
     has_conversations: bool,
-    has_prices: bool,
 }
 
 #[derive(Serialize)]
@@ -202,7 +201,6 @@ pub fn write_html(reader: &mut VerifiedReader, filter: &Filter, file: &Path) -> 
         name: format!("ledger {}", reader.ledger_id()?),
         head: reader.head(),
         has_conversations: !transcripts.is_empty(),
-        has_prices: reader.has_prices(),
     };
     let saved = SavedPage { state, entries: rows, details, overview, transcripts, search };
     let data = serde_json::to_string(&saved).map_err(io::Error::from)?;

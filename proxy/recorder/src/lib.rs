@@ -96,7 +96,7 @@ impl Recorder {
             _ => writer.as_ref().map_or_else(|| Ledger::unopened(root), |writer| Ok(writer.ledger().clone()))?,
         };
         let queue = Queue::new(Budget::new(options.memory), clock);
-        let outbox = Outbox::new(opening.options.encoder(), &queue.budget);
+        let outbox = Outbox::new(opening.options.encoder(), &queue.budget, ledger.file_limit(options.seal_at));
         let first_seq = writer.as_ref().and_then(Writer::head).map_or(0, |head| head.seq);
         let writer = Mutex::new(writer);
         let health = Mutex::default();

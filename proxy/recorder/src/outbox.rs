@@ -104,7 +104,8 @@ impl OutboxState {
 }
 
 impl Outbox {
-    pub fn new(encoder: Encoder, budget: &Budget) -> Self {
+    /// A commit goes into one pack, so a group is kept below `file_limit`.
+    pub fn new(encoder: Encoder, budget: &Budget, file_limit: u64) -> Self {
         let state = OutboxState {
             encoder,
             full: VecDeque::new(),
@@ -113,7 +114,11 @@ impl Outbox {
             closed: None,
             is_committer_asleep: false,
         };
-        Self { state: Mutex::new(state), added: Condvar::new(), max_group_weight: budget.limit / 4 }
+        Self {
+            state: Mutex::new(state),
+            added: Condvar::new(),
+            max_group_weight: file_limit.max(512 << 10).min(budget.limit as u64 / 4) as usize,
+        }
     }
 
     /// Encodes `events`, and charges them to `budget` until the committer releases them.

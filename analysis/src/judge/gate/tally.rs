@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Error,
-    prices::Prices,
+    prices::{Prices, Unpriced},
     query::Leaks,
     read::Reader,
     rows::{Entry, Exchange, Filter, Match, Outcome, Usd},
@@ -185,7 +185,7 @@ impl<'a> Tally<'a> {
             return;
         }
         let id = || short_id(exchange.id);
-        if let Some(warning) = exchange.warning_details().iter().find(|found| found.warning.is_truncation()) {
+        if let Some(warning) = exchange.notes.warnings.iter().find(|found| found.warning.is_truncation()) {
             counts.truncated.add(named(exchange, &format!("{}: {}", warning.warning, warning.message)));
         } else if !exchange.notes.is_input_checked && exchange.status.is_none_or(|status| status < 400) {
             counts.unchecked.add(id());
@@ -209,6 +209,7 @@ impl<'a> Tally<'a> {
             }
             match prices.cost(exchange, &bill) {
                 Ok(cost) => counts.cost = counts.cost + cost,
+                Err(Unpriced::Local) => {}
                 Err(why) => counts.unpriced.add(named(exchange, &why.to_string())),
             }
         }

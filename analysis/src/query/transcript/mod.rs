@@ -1,6 +1,7 @@
 //! Shows a conversation from start to end, with each message once, and with every change to what was sent before.
 
 mod changes;
+mod edits;
 mod input;
 mod unseen;
 
@@ -16,16 +17,19 @@ use tapstone_adapters::{
     model::{Call, Message},
     secrets::Redactor,
 };
-use tapstone_core::Tag;
+use tapstone_core::{Micros, Tag};
 
 use self::{
     input::{Alignment, Edit, Input, MessageHashes},
     unseen::{unseen, usual_tokens},
 };
-use super::{conversations::CallCursor, describe};
+use super::{
+    conversations::{CallCursor, Timeline},
+    describe,
+};
 use crate::{
     Error,
-    derive::{Activity, ListedFile, ToolOutcome, argument_text, tool_call_gist, tool_outcome},
+    derive::{Activity, ListedFile, ToolOutcome, argument_text, split_notes, tool_call_gist, tool_outcome},
     read::{HistoryCache, Reader, read_what_is_new, socket_calls},
     rows::{Detail, Entry, Exchange, Warning},
 };
@@ -55,6 +59,8 @@ pub struct Turn {
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
     pub duration_micros: Option<u64>,
+    /// The time that the turn adds to the conversation, with the pause before it.
+    pub timeline: Timeline,
     pub warnings: Vec<Warning>,
     /// About how many of the oldest messages the model never saw, not counting system messages.
     pub unseen_messages: u64,
@@ -94,6 +100,10 @@ pub struct Shown {
     pub is_change: bool,
     /// For a tool's result: the turn whose answer called the tool, and the index of the call in that answer.
     pub result_of: Option<(u64, usize)>,
+    /// What a person typed, if the client added notes of its own to the message.
+    pub typed: Option<String>,
+    /// For each of the tool calls, the change that it makes to a file, as a diff.
+    pub edits: Vec<Option<String>>,
 }
 
 /// A tool call whose result may still come.
@@ -109,6 +119,7 @@ struct PendingToolCall {
 /// The state of a transcript, which covers the turns shown so far.
 struct Transcript {
     number: u64,
+    busy_until: Option<Micros>,
     histories: HistoryCache<SettledMessages>,
     inputs: LruCache<Tag, Input>,
     /// The latest call that was read whole, which the next turn is most often compared with.
@@ -146,7 +157,10 @@ impl Shown {
         let mut message = message.clone();
         message.redact(redactor);
         let has_failed = tool_outcome == Some(ToolOutcome::Failed);
-        Self { message, has_failed, tool_outcome, is_change: false, result_of: None }
+        let split = (message.role == "user").then(|| split_notes(&message.text));
+        let typed = split.and_then(|(typed, notes)| (!notes.is_empty()).then_some(typed));
+        let edits = message.tool_calls.iter().map(edits::diff_of).collect();
+        Self { message, has_failed, tool_outcome, is_change: false, result_of: None, typed, edits }
     }
 }
 
@@ -194,6 +208,7 @@ impl Transcript {
     fn new(redactor: Redactor) -> Self {
         Self {
             number: 0,
+            busy_until: None,
             histories: HistoryCache::default(),
             inputs: LruCache::new(INPUTS_KEPT),
             latest_whole: None,
@@ -385,7 +400,10 @@ impl Transcript {
     /// Starts the next turn with only what the exchange's row says.
     fn begin_turn(&mut self, exchange: &Exchange, thread: usize, relation: Relation) -> Turn {
         self.number += 1;
+        let timeline = Timeline::of(exchange, self.busy_until.unwrap_or(exchange.time));
+        self.busy_until = self.busy_until.max(Some(exchange.ended()));
         Turn {
+            timeline,
             number: self.number,
             exchange: exchange.clone(),
             thread,

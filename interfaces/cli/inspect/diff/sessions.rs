@@ -68,9 +68,16 @@ pub fn main(settings: &Settings, sessions: [&str; 2], as_json: bool) -> Result {
             ensure!(has_calls, "the session {session} has no model call; `tapstone sessions` lists them all");
         }
         let mut summary = Summary { r#type: "summary", ..Summary::default() };
+        let shared = if as_json { Vec::new() } else { shared_changes(reader, &pairs)? };
+        if !shared.is_empty() {
+            writeln!(out, "In every pair:")?;
+            print_changes(out, &shared)?;
+            writeln!(out)?;
+        }
         for pair in &pairs {
-            let compared = compare(reader, pair)?;
+            let mut compared = compare(reader, pair)?;
             summary.add(&compared);
+            compared.request_changes.iter_mut().for_each(|changes| changes.retain(|change| !shared.contains(change)));
             if as_json { terminal::json(out, &compared)? } else { compared.print(out, sessions)? }
         }
         if as_json {
@@ -85,6 +92,32 @@ pub fn main(settings: &Settings, sessions: [&str; 2], as_json: bool) -> Result {
         }
         Ok(())
     })
+}
+
+/// Returns the changes to the request that all pairs have, if there are several pairs.
+fn shared_changes(reader: &mut Reader, pairs: &[Pair]) -> Result<Vec<Change>> {
+    let mut shared: Option<Vec<Change>> = None;
+    let mut count = 0;
+    for pair in pairs.iter().filter(|pair| pair.before.is_some() && pair.after.is_some()) {
+        let changes = compare(reader, pair)?.request_changes.unwrap_or_default();
+        let shared = shared.get_or_insert_with(|| changes.iter().take(MAX_CHANGES).cloned().collect());
+        shared.retain(|change| changes.contains(change));
+        if shared.is_empty() {
+            break;
+        }
+        count += 1;
+    }
+    Ok(shared.filter(|_| count > 1).unwrap_or_default())
+}
+
+fn print_changes(out: &mut dyn Write, changes: &[Change]) -> io::Result<()> {
+    for change in changes.iter().take(MAX_CHANGES) {
+        writeln!(out, "  {}", terminal::inline(&change.to_string()))?;
+    }
+    if changes.len() > MAX_CHANGES {
+        writeln!(out, "  and {} more changes to the request", changes.len() - MAX_CHANGES)?;
+    }
+    Ok(())
 }
 
 fn compare<'a>(reader: &mut Reader, pair: &'a Pair) -> Result<ComparedPair<'a>> {
@@ -147,14 +180,7 @@ impl ComparedPair<'_> {
         writeln!(out, "{} → {}  {question}", terminal::short_id(before.id), terminal::short_id(after.id))?;
         match &self.request_changes {
             None => writeln!(out, "  the requests cannot be compared, since one was erased, not kept or unreadable")?,
-            Some(changes) => {
-                for change in changes.iter().take(MAX_CHANGES) {
-                    writeln!(out, "  {}", terminal::inline(&change.to_string()))?;
-                }
-                if changes.len() > MAX_CHANGES {
-                    writeln!(out, "  and {} more changes to the request", changes.len() - MAX_CHANGES)?;
-                }
-            }
+            Some(changes) => print_changes(out, changes)?,
         }
         match self.answer_changes.as_deref() {
             None => writeln!(

@@ -1,11 +1,13 @@
 //! `tapstone show`.
 
 mod connection;
+mod context;
 mod curl;
 pub mod transcript;
 
 use std::{io::Write, path::Path};
 
+use anyhow::Context;
 use bytesize::ByteSize;
 use tapstone_adapters::{
     http::Head,
@@ -36,8 +38,11 @@ const RETENTION_ADVICE: &str = "; a [[retention]] rule with keep = \"content\" w
 #[derive(clap::Args)]
 pub struct Args {
     /// An id from `tapstone log`, the start of one, `last`, `last~1` for the one before, or the folder of a proof or
-    /// package
-    id: String,
+    /// package [default: the last model call]
+    id: Option<String>,
+    /// What fills the model's window: the input by part, and its growth and cost by turn
+    #[arg(long, conflicts_with = "curl")]
+    context: bool,
     /// The whole conversation that the exchange is in, from start to end
     #[arg(long, short, conflicts_with = "curl")]
     conversation: bool,
@@ -53,17 +58,36 @@ pub struct Args {
 }
 
 pub fn main(settings: &Settings, args: &Args) -> Result {
-    let folder = Path::new(&args.id);
+    let typed = args.id.as_deref().unwrap_or("last");
+    let folder = Path::new(typed);
     // An argument that looks like an id is an id, even if a folder has that name. `./NAME` names the folder.
-    let is_id = args.id.starts_with("last") || args.id.chars().all(|c| c.is_ascii_hexdigit());
+    let is_id = typed.starts_with("last") || typed.chars().all(|c| c.is_ascii_hexdigit());
     let is_folder = !is_id && tapstone_verify::Kind::of(folder).is_some();
-    let (path, id) = if is_folder { (folder, "last") } else { (&*settings.ledger, &*args.id) };
+    let (path, id) = if is_folder { (folder, "last") } else { (&*settings.ledger, typed) };
     with_reader_at(path, |reader, out| {
         if is_folder && reader.find("last~1").is_ok() {
             console::note(format!(
                 "this is the last of its exchanges; `tapstone log --ledger {}` lists them",
-                terminal::shell_word(&args.id)
+                terminal::shell_word(typed)
             ));
+        }
+        if args.context {
+            let found = match args.conversation {
+                true => {
+                    let id = tapstone_analysis::find_conversation(reader, id)?.id;
+                    tapstone_analysis::context_of_conversation(reader, id)?
+                }
+                false => {
+                    let entry = find(reader, args.id.as_ref().map(|_| id))?;
+                    let call = entry.as_exchange().with_context(|| format!("{id} is a run, and has no context"))?;
+                    tapstone_analysis::context_of_call(reader, call)?
+                }
+            };
+            return Ok(if args.json {
+                terminal::json(out, &found)
+            } else {
+                context::print(out, &found, args.verbose)
+            }?);
         }
         if args.conversation {
             let conversation = tapstone_analysis::find_conversation(reader, id)?;
@@ -72,7 +96,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
                 false => transcript::print(reader, out, &conversation, args.verbose),
             };
         }
-        let entry = reader.find(id)?;
+        let entry = find(reader, args.id.as_ref().map(|_| id))?;
         if !args.curl && !args.json {
             return print(reader, &entry, args.verbose, out);
         }
@@ -83,6 +107,12 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         let call = reader.call(&detail)?;
         Ok(terminal::json(out, &tapstone_analysis::description(reader, &detail, call.as_ref())?)?)
     })
+}
+
+/// Returns the entry with this id. Without one, that is the last model call, or else the last exchange.
+fn find(reader: &mut Reader, id: Option<&str>) -> Result<Entry> {
+    let last_call = if id.is_none() { reader.last_call()? } else { None };
+    Ok(last_call.map_or_else(|| reader.find(id.unwrap_or("last")), Ok)?)
 }
 
 pub fn print(reader: &mut Reader, entry: &Entry, verbose: bool, out: &mut dyn Write) -> Result<()> {
@@ -204,9 +234,15 @@ fn print_details(out: &mut dyn Write, exchange: &Exchange) -> Result<()> {
         ("reading the prompt", exchange.prompt_micros),
         ("generating", exchange.generation_micros),
     ];
-    let speed = exchange.tokens_per_second().map(|rate| format!("{rate:.1} tokens/s"));
+    let is_overall =
+        exchange.generation_micros.is_none() && !(exchange.streamed && exchange.reasoning_tokens.unwrap_or(0) == 0);
+    let basis = if is_overall { " with the prompt's time counted in" } else { "" };
+    let speed = exchange.tokens_per_second().map(|rate| format!("{rate:.1} tokens/s{basis}"));
     let times = times.map(|(word, micros)| micros.map(|micros| format!("{} {word}", terminal::duration(micros))));
     field(out, "timing", times.into_iter().chain([speed]))?;
+    let in_front = Vec::from_iter(exchange.queued_behind.iter().copied().map(terminal::short_id)).join(", ");
+    let basis = if exchange.prompt_micros.is_none() { " (the wait is derived from when they ended)" } else { "" };
+    field(out, "behind", [(!in_front.is_empty()).then(|| in_front + basis)])?;
     let weights = [
         exchange.model_digest.as_deref().map(|digest| format!("digest {}", stats::short_digest(digest))),
         exchange.context_window.map(|window| format!("a window of {window} tokens")),
@@ -219,6 +255,7 @@ fn print_details(out: &mut dyn Write, exchange: &Exchange) -> Result<()> {
         exchange.conversation.map(|id| format!("conversation {}", terminal::short_id(id))),
         exchange.previous.map(|id| format!("after {}", terminal::short_id(id))),
         exchange.cost_usd.map(|cost| format!("cost {cost}")),
+        exchange.local.then(|| "a local model".into()),
     ];
     field(out, "derived", derived)?;
     let mut warnings = exchange.warning_details().iter();

@@ -1,38 +1,60 @@
 //! `tapstone show --conversation`.
 
-use std::io::Write;
+use std::{collections::BTreeSet, io::Write};
 
 use tapstone_adapters::terminal::{self, field};
-use tapstone_analysis::{Activity, Conversation, Reader, Relation, Shown, Turn};
+use tapstone_analysis::{Activity, Conversation, Reader, Relation, Shown, Timeline, Turn};
 
 use crate::{
     exit::Result,
     inspect::{
         call_text::{self, section},
-        conversations,
+        conversations, stats,
     },
 };
 
-/// A system prompt of more than twice this many characters is folded to this many.
-const FOLDED_SYSTEM_CHARS: usize = 400;
+/// A system prompt or a tool's result of more than twice this many characters is folded to this many.
+const FOLDED_CHARS: usize = 400;
+const MIN_PAUSE_MICROS: u64 = 500_000;
 const MAX_ITEMS: usize = 30;
 
-/// Prints the totals and every turn. With `is_whole`, no list or system prompt is shortened.
+/// Prints the totals and every turn. With `is_whole`, nothing is folded.
 pub fn print(reader: &mut Reader, out: &mut dyn Write, conversation: &Conversation, is_whole: bool) -> Result<()> {
+    field(out, "asked", [conversation.question.clone()])?;
     field(out, "conversation", [Some(conversation.id.to_string())])?;
     let until = format!("until {}", terminal::local_time(conversation.until));
     field(out, "time", [Some(terminal::local_time(conversation.time)), Some(until)])?;
     let caller = [("user ", &conversation.user), ("app ", &conversation.app), ("from ", &conversation.client)];
     field(out, "caller", caller.map(|(word, name)| name.as_ref().map(|name| format!("{word}{name}"))))?;
-    field(out, "totals", conversations::totals(conversation, reader.has_prices()))?;
+    field(out, "totals", conversations::totals(conversation))?;
+    let Timeline { model_micros, waiting_micros, tool_micros, user_micros } = conversation.timeline;
+    let spent = [
+        (model_micros, "in the model"),
+        (waiting_micros, "in the server's queue"),
+        (tool_micros, "in tools and the application"),
+        (user_micros, "before the user's turns"),
+    ];
+    field(
+        out,
+        "timeline",
+        spent.map(|(micros, place)| (micros > 0).then(|| format!("{} {place}", terminal::duration(micros)))),
+    )?;
+    field(out, "cache", stats::cache_notes(&conversation.cache).into_iter().map(Some))?;
+    if let Some(most) = conversation.costliest.filter(|_| conversation.turns > 1) {
+        let parts = [
+            Some(format!("turn {}", most.turn)),
+            Some(terminal::short_id(most.id)),
+            most.cost_usd.map(|cost| cost.to_string()),
+            most.duration_micros.map(terminal::duration),
+            most.cache_miss.map(|cause| format!("missed the cache ({})", cause.word())),
+        ];
+        field(out, if most.cost_usd.is_some() { "costliest" } else { "slowest" }, parts)?;
+    }
     field(out, "tools", [conversations::tools(conversation, usize::MAX)])?;
     field(out, "note", conversations::status_notes(conversation))?;
-    if !conversation.tools.is_empty() || conversation.failed_tools > 0 {
-        let activity = tapstone_analysis::each_turn(reader, conversation.id, |_| Ok::<_, anyhow::Error>(true))?;
-        print_activity(out, &activity, if is_whole { usize::MAX } else { MAX_ITEMS })?;
-    }
-    tapstone_analysis::each_turn(reader, conversation.id, |turn| print_turn(out, turn, is_whole).map(|()| true))?;
-    Ok(())
+    let activity =
+        tapstone_analysis::each_turn(reader, conversation.id, |turn| print_turn(out, turn, is_whole).map(|()| true))?;
+    print_activity(out, &activity, if is_whole { usize::MAX } else { MAX_ITEMS })
 }
 
 /// Prints one JSON object with the totals, the turns and the activity. Each turn is written as soon as it is read.
@@ -97,6 +119,9 @@ fn heading(turn: &Turn) -> String {
         turn.output_tokens.map(|count| format!("{count} out")),
         exchange.cost_usd.filter(|_| exchange.socket_calls.is_none()).map(|cost| cost.to_string()),
         turn.duration_micros.map(terminal::duration),
+        Some(turn.timeline.tool_micros)
+            .filter(|pause| *pause >= MIN_PAUSE_MICROS)
+            .map(|pause| format!("after {} in tools", terminal::duration(pause))),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
@@ -106,14 +131,13 @@ fn print_turn(out: &mut dyn Write, mut turn: Turn, is_whole: bool) -> Result<()>
     for change in &turn.changes {
         section(out, &format!("{}: {}", change.kind, change.part), &change.text())?;
     }
-    for shown in turn.messages.iter_mut().filter(|shown| !shown.is_change) {
-        let length = shown.message.text.chars().count();
-        if shown.message.is_system() && length > 2 * FOLDED_SYSTEM_CHARS && !is_whole {
-            let start = terminal::shortened(&shown.message.text, FOLDED_SYSTEM_CHARS);
-            shown.message.text = format!("{start}\n({length} characters; --verbose prints them all)");
-        }
-        print_message(out, &shown.message.role, shown)?;
+    turn.messages.retain(|shown| !shown.is_change);
+    if !is_whole {
+        // The person's words come first, and the instructions around them after.
+        turn.messages.sort_by_key(|shown| shown.message.is_system());
+        turn.messages.iter_mut().for_each(fold);
     }
+    turn.messages.iter().try_for_each(|shown| print_message(out, &shown.message.role, shown))?;
     for warning in &turn.warnings {
         section(out, &format!("warning, {}", warning.warning), &warning.message)?;
     }
@@ -129,6 +153,26 @@ fn print_turn(out: &mut dyn Write, mut turn: Turn, is_whole: bool) -> Result<()>
     Ok(section(out, if turn.exchange.was_stopped() { "stopped" } else { "failed" }, &turn.problem.unwrap_or_default())?)
 }
 
+/// Shortens a system prompt or a tool's result, and leaves a user's turn with only what the person typed.
+fn fold(shown: &mut Shown) {
+    let message = &mut shown.message;
+    let length = message.text.chars().count();
+    if let Some(typed) = &shown.typed {
+        let tags = BTreeSet::from_iter(tapstone_analysis::split_notes(&message.text).1.into_iter().map(|(tag, _)| tag));
+        let folded = length.saturating_sub(typed.chars().count());
+        let tags = Vec::from_iter(tags).join(", ");
+        message.text = format!("{typed}\n({folded} characters that the client added as {tags}; --verbose prints them)")
+            .trim_start()
+            .into();
+    } else if (message.is_system() || message.is_tool_result()) && length > 2 * FOLDED_CHARS {
+        // A command's outcome is at the end of its output.
+        let end_chars = if message.is_system() { 0 } else { FOLDED_CHARS / 2 };
+        let end = String::from_iter(message.text.chars().skip(length - end_chars));
+        let start = terminal::shortened(&message.text, FOLDED_CHARS);
+        message.text = format!("{start}\n({length} characters; --verbose prints them all)\n{end}").trim_end().into();
+    }
+}
+
 fn print_message(out: &mut dyn Write, role: &str, shown: &Shown) -> Result<()> {
-    Ok(call_text::message(out, role, &shown.message, shown.has_failed)?)
+    Ok(call_text::message(out, role, &shown.message, shown.has_failed, &shown.edits)?)
 }

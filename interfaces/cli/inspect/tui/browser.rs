@@ -88,8 +88,8 @@ impl Browser {
             )?,
             (Some(Command::Stats), _) => {
                 let totals =
-                    tapstone_analysis::stats(&mut self.reader, &palette::read(&self.query)?.0, &Grouping::Model)?;
-                stats::print(&mut out, "model", &totals, self.reader.has_prices())?
+                    tapstone_analysis::stats(&mut self.reader, &palette::read(&self.query)?.0, &[Grouping::Model])?;
+                stats::print(&mut out, "model", &totals)?
             }
             (None, Some(Row::Conversation(conversation))) => {
                 transcript::print(&mut self.reader, &mut out, &conversation, false)?

@@ -21,7 +21,7 @@ use tapstone_store::Ledger;
 use super::health::{TaskState, TaskStates};
 use crate::{console::printer::Printer, error::Result};
 
-const SIZE_CHECKED_EVERY: Duration = Duration::from_secs(1);
+const SIZE_CHECKED_EVERY: Duration = Duration::from_millis(500);
 const CLOCK_BELIEVED_AFTER: Duration = Duration::from_secs(24 * 3600);
 const MAX_CLOCK_DRIFT: Duration = Duration::from_secs(3600);
 const RETRY: Duration = Duration::from_secs(600);
@@ -100,7 +100,7 @@ impl Pruner {
         if !self.run.health().is_disk_failing {
             self.run.roll()?;
         }
-        tapstone_store::compact(&Ledger::create(&self.ledger)?)?;
+        tapstone_store::compact_if_possible(&Ledger::create(&self.ledger)?)?;
         let mut size = self.size_now()?;
         if size > limit - limit / 10 {
             if let Some(Err(error)) = self.store.as_ref().map(|store| remote::push(&self.ledger, &store.lock())) {

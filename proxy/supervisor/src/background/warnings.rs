@@ -13,7 +13,7 @@ use std::{
 
 use parking_lot::{Condvar, Mutex};
 use tapstone_adapters::{secrets::Scanner, terminal};
-use tapstone_analysis::{Entry, Error, Filter, Follower, Reader, WarningKind};
+use tapstone_analysis::{Entry, Error, Filter, Follower, Reader, Usd, WarningKind};
 use tapstone_core::Tag;
 
 use super::{
@@ -40,6 +40,14 @@ pub(crate) struct WarningState {
     has_skipped: AtomicBool,
     /// For each kind of warning, how many calls have it, and the line about the first call.
     found: Mutex<BTreeMap<WarningKind, (u64, String)>>,
+    costs: Mutex<Costs>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Costs {
+    priced: Option<Usd>,
+    unpriced_calls: u64,
+    local_calls: u64,
 }
 
 #[derive(Default)]
@@ -78,6 +86,19 @@ impl WarningState {
     /// Waits for a call or for the end of the run. There is no time limit, so an idle recorder uses no processor time.
     fn wait_for_news(&self) {
         self.has_news.wait_while(&mut self.news.lock(), |news| !news.has_new_call && !news.has_run_ended);
+    }
+
+    /// Returns what the calls cost and how many warnings they had, unless some were not looked at.
+    pub fn cost_and_warnings(&self) -> Vec<String> {
+        let Costs { priced, unpriced_calls, local_calls } = *self.costs.lock();
+        let warnings = self.found.lock().values().map(|(count, _)| count).sum();
+        let parts = [
+            priced.map(|cost| cost.to_string()),
+            (unpriced_calls > 0).then(|| format!("{unpriced_calls} unpriced")),
+            (local_calls > 0 && priced.is_none() && unpriced_calls == 0).then(|| "local".into()),
+            (warnings > 0).then(|| terminal::count(warnings, "warning")),
+        ];
+        parts.into_iter().flatten().filter(|_| !self.has_skipped.load(Relaxed)).collect()
     }
 
     /// Returns a line for each kind of warning. Unless each warning was printed, the line gives the first warning in
@@ -140,6 +161,11 @@ impl WarningWatcher {
                 calls.add(&exchange);
                 ids.push(exchange.id);
             }
+            let mut costs = self.watch.costs.lock();
+            costs.priced = costs.priced.into_iter().chain(exchange.cost_usd).reduce(std::ops::Add::add);
+            costs.local_calls += u64::from(exchange.local);
+            costs.unpriced_calls +=
+                u64::from(exchange.is_model_call() && exchange.cost_usd.is_none() && !exchange.local);
             for warning in exchange.warning_details().into_iter().filter(|_| !self.is_quiet) {
                 let line =
                     format!("warning: {} {}: {}", terminal::short_id(exchange.id), warning.warning, warning.message);

@@ -7,7 +7,7 @@ use std::{io, net::SocketAddr, path::Path, sync::Arc};
 use parking_lot::Mutex;
 use tapstone_adapters::terminal;
 use tapstone_config::{Settings, Sources};
-use tapstone_recorder::{Notice, Recorder, Stopped, Summary};
+use tapstone_recorder::{Notice, Recorder, Stopped, Summary, Totals};
 use tapstone_store::{Ledger, Recovered};
 
 use self::overview::Overview;
@@ -190,8 +190,12 @@ impl Recording {
             printer.flush();
         }
         if let (Ok(stopped), true) = (&stopped, self.prints_totals) {
+            let overview = self.overview.lock();
+            if overview.model_calls > 0 {
+                self.notes.note(describe_calls(&overview, &stopped.totals, self.watch.cost_and_warnings()));
+            }
             self.watch.summary(self.exchanges.is_some()).iter().for_each(|line| self.notes.note(line));
-            self.notes.note(describe_run(stopped));
+            self.notes.note(describe_run(stopped, &overview));
         }
         self.notes.flush();
         served?;
@@ -248,16 +252,27 @@ pub fn describe_recovery(recovered: &Recovered) -> String {
     }
 }
 
-fn describe_run(Stopped { head, totals }: &Stopped) -> String {
-    let mut parts = vec![format!("recorded {}", terminal::count(totals.exchanges, "exchange"))];
-    if totals.failed > 0 {
-        parts.push(format!("{} failed", totals.failed));
-    }
-    if totals.gaps > 0 {
-        parts.push(terminal::count(totals.gaps, "gap"));
+fn describe_calls(overview: &Overview, totals: &Totals, cost_and_warnings: Vec<String>) -> String {
+    let mut parts = vec![terminal::count(overview.model_calls, "model call")];
+    if overview.failed_model_calls > 0 {
+        parts.push(format!("{} failed", overview.failed_model_calls));
     }
     if totals.input_tokens > 0 || totals.output_tokens > 0 {
         parts.push(format!("{} tokens in, {} out", totals.input_tokens, totals.output_tokens));
+    }
+    parts.extend(cost_and_warnings);
+    parts.join(", ")
+}
+
+fn describe_run(Stopped { head, totals }: &Stopped, overview: &Overview) -> String {
+    let mut parts = vec![format!("recorded {}", terminal::count(totals.exchanges, "exchange"))];
+    match totals.failed.saturating_sub(overview.failed_model_calls) {
+        0 => {}
+        failed if overview.model_calls == 0 => parts.push(format!("{failed} failed")),
+        failed => parts.push(format!("{} failed", terminal::count(failed, "other request"))),
+    }
+    if totals.gaps > 0 {
+        parts.push(terminal::count(totals.gaps, "gap"));
     }
     format!("{}. Anchor: {}", parts.join(", "), head.map_or("none".into(), |head| head.to_string()))
 }

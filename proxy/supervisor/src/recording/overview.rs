@@ -11,6 +11,8 @@ const MAX_HOSTS: usize = 8;
 pub(crate) struct Overview {
     pub first_failure: Option<String>,
     pub has_model_call: bool,
+    pub model_calls: u64,
+    pub failed_model_calls: u64,
     /// Why the first few servers could not be reached. The command saw only a failed connection.
     pub unreachable: BTreeSet<String>,
     /// The hosts of the first few tunnels that passed unread.
@@ -23,7 +25,11 @@ impl Overview {
         let is_model_socket = summary.status == Some(101)
             && SocketCalls::at(summary.target.split('?').next().unwrap_or_default()).is_some();
         self.has_model_call |= summary.is_model_call || is_model_socket;
-        if self.first_failure.is_none() {
+        self.model_calls += u64::from(summary.is_model_call);
+        let is_failed_call = summary.is_model_call && summary.failure.is_some();
+        self.failed_model_calls += u64::from(is_failed_call);
+        // A failed model call matters more than a failed check for updates.
+        if self.first_failure.is_none() || (is_failed_call && self.failed_model_calls == 1) {
             self.first_failure.clone_from(&summary.failure);
         }
         if summary.is_unreachable && self.unreachable.len() < MAX_HOSTS {

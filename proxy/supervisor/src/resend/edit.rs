@@ -13,7 +13,7 @@ use crate::error::{Result, failed};
 
 #[derive(Clone)]
 pub struct Edit {
-    /// The steps to the value, as names of members and indexes of items.
+    /// The steps to the value, as names of members and indexes of items. There are none for the system prompt.
     path: Vec<String>,
     typed: String,
 }
@@ -21,6 +21,11 @@ pub struct Edit {
 impl Edit {
     pub(crate) fn model(name: &str) -> Self {
         Self { path: vec!["model".into()], typed: Value::from(name).to_string() }
+    }
+
+    /// Makes `text` the system prompt. The line ends that a file's editor chose, and its last one, are no part of it.
+    pub fn system(text: &str) -> Self {
+        Self { path: Vec::new(), typed: Value::from(text.replace("\r\n", "\n").trim_end_matches('\n')).to_string() }
     }
 
     /// Reads a value of `--set`.
@@ -39,6 +44,7 @@ impl Edit {
         let body = tapstone_adapters::json::parse(json.as_bytes())
             .map_err(|error| failed(format!("its body is not JSON: {error}")))?;
         let path = match &self.path[..] {
+            [] => return set_system(json, &body, &self.typed, call.map_or("", |call| call.api)),
             [first, rest @ ..]
                 if ["body", "settings"].contains(&&**first) && body.get(first).is_none() && !rest.is_empty() =>
             {
@@ -55,6 +61,36 @@ impl Edit {
         };
         set(json, &path, &self.typed, false)
             .map_err(|error| failed(format!("--set cannot change {}: {error}", path.join("."))))
+    }
+}
+
+/// Sets the system prompt to the JSON string `text`, in the place where this API has it.
+fn set_system(json: &str, body: &Value, text: &str, api: &str) -> Result<String> {
+    let member = |name: &str, value: String| set(json, &[name.into()], &value, false);
+    match api {
+        "anthropic.messages" | "ollama.generate" => member("system", text.into()),
+        "openai.responses" => member("instructions", text.into()),
+        "bedrock.converse" => member("system", format!(r#"[{{"text":{text}}}]"#)),
+        "gemini.generate" => {
+            let name =
+                if body.get("system_instruction").is_some() { "system_instruction" } else { "systemInstruction" };
+            member(name, format!(r#"{{"parts":[{{"text":{text}}}]}}"#))
+        }
+        "openai.chat" | "ollama.chat" | "cohere.chat" if body["messages"].is_array() => {
+            let members = serde_json::Deserializer::from_str(json).deserialize_map(InOrder)?;
+            let list = members.iter().find(|(name, _)| name == "messages").map_or("[]", |(_, list)| list.get());
+            let is_system = |message: &&Value| matches!(message["role"].as_str(), Some("system" | "developer"));
+            let replaced = body["messages"].as_array().into_iter().flatten().take_while(is_system).count();
+            let role = if replaced > 0 { &body["messages"][0]["role"] } else { &"system".into() };
+            let first = format!(r#"{{"role":{role},"content":{text}}}"#);
+            let rest = serde_json::from_str::<Vec<&RawValue>>(list)?.into_iter().skip(replaced).map(RawValue::get);
+            let written = format!("[{}]", Vec::from_iter([&*first].into_iter().chain(rest)).join(","));
+            let member = |(name, old): &(String, &RawValue)| {
+                format!("{}:{}", Value::from(&**name), if name == "messages" { &written } else { old.get() })
+            };
+            Ok(format!("{{{}}}", Vec::from_iter(members.iter().map(member)).join(",")))
+        }
+        _ => Err(failed("--system does not know where its API has a system prompt; use --set")),
     }
 }
 
