@@ -32,10 +32,10 @@ jobs:
           - { module: lint, run: ci/lint && cargo clippy --features full -- -D warnings && ci/cross check }
           - { module: relay, run: ci/lane wire https http2 certificates network limits clients }
           - { module: run, run: ci/lane frameworks agents conversations }
-          - { module: ollama, run: ci/lane ollama truncation manual }
+          - { module: ollama, run: ci/lane ollama truncation explain manual }
           - { module: replay, run: ci/lane replay recordings }
           - { module: evidence, run: ci/lane evidence proofs provtrail release1 lean }
-          - { module: fleet, run: ci/lane fleet stores services }
+          - { module: fleet, run: ci/lane fleet stores services backup }
           - { module: interfaces, run: ci/lane viewer terminal mcp }
           - { module: packages, run: ci/lane install packages }
           - { module: systems, run: ci/lane systems }

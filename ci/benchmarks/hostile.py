@@ -136,7 +136,7 @@ def viewer_cost(home: Home) -> tuple[float, float]:
     link = viewer.wait_for(r"(http://\S+)\n")[1]
     seq = json.loads(home("log", "--json").stdout.splitlines()[-1])["seq"]
     began = time.monotonic()
-    for question in ["preview", "exchange", "bytes"]:
+    for question in ["exchange", "body", "bytes"]:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{link}{question}?seq={seq}") as answer:
             answer.read()
     result = viewer.peak_memory() / MIB, time.monotonic() - began

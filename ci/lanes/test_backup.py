@@ -75,7 +75,9 @@ def test_twenty_times_the_disk_with_a_websocket_kills_and_an_encrypted_push(taps
     for life in lives:
         serve = tapstone.serve(origin, *flags)
         with socket.create_connection(("127.0.0.1", serve.port)) as websocket:
-            websocket.sendall(b"GET /ws HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n")
+            websocket.sendall(
+                b"GET /ws HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n"
+            )
             assert b" 101 " in websocket.recv(1000)
             for n in life:
                 post(serve, f"/{n}", os.urandom(BODY))
@@ -93,7 +95,8 @@ def test_twenty_times_the_disk_with_a_websocket_kills_and_an_encrypted_push(taps
     (url,) = [f"{store}/{name}" for name in os.listdir(tapstone.path / "store")]
     tapstone("pull", url, "copy", "--identity", "key.txt")
     log = tapstone.objects("log", "--all", "--ledger", "copy")
-    assert {row["reason"] for row in log if row["type"] == "gap"} == {"recorder-died"}
+    # A disk that is full for a moment is declared as a gap, even if memory held every call meanwhile.
+    assert {row["reason"] for row in log if row["type"] == "gap" and row["exchanges"] != 0} == {"recorder-died"}
     whole = {row["url"].rsplit("/", 1)[1] for row in log if row.get("outcome") == "complete" and not row["erased"]}
     assert {n for n in range(calls) if str(n) not in whole} <= near_kills
 

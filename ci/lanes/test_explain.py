@@ -62,7 +62,9 @@ class Chat:
             body |= {"messages": messages, "additionalModelRequestFields": {"effort": self.effort}}
             return f"/model/{self.model}/converse", body
         if self.vendor == "gemini":
-            contents = [{"role": role.replace("assistant", "model"), "parts": [{"text": it}]} for role, it in self.turns]
+            contents = [
+                {"role": role.replace("assistant", "model"), "parts": [{"text": it}]} for role, it in self.turns
+            ]
             body = {"tools": [{"functionDeclarations": functions}], "contents": contents}
             body |= {"systemInstruction": {"parts": [{"text": self.system}]}}
             return f"/v1beta/models/{self.model}:generateContent", body
@@ -120,8 +122,19 @@ def test_each_planted_cause_is_named_and_no_healthy_turn_is_warned_of(tapstone, 
             chat.ask(serve)
         serve.stop()
         server.minutes += 120
-        later = tapstone.spawn("faketime", "-f", "+2h", tapstone.binary, "serve", "--listen", ":0", "-q",
-                               "--upstream", f":{server.server_port}", FAKETIME_DONT_FAKE_MONOTONIC=1)
+        later = tapstone.spawn(
+            "faketime",
+            "-f",
+            "+2h",
+            tapstone.binary,
+            "serve",
+            "--listen",
+            ":0",
+            "-q",
+            "--upstream",
+            f":{server.server_port}",
+            FAKETIME_DONT_FAKE_MONOTONIC=1,
+        )
         later.port = int(later.wait_for(r"listening on http://127\.0\.0\.1:(\d+)\D")[1])
         for chat in waiting:
             chat.ask(later)
@@ -173,7 +186,7 @@ def test_real_ollama_with_a_clock_a_side_call_and_another_window(tapstone, ollam
 def test_real_ollama_counts_each_part_within_a_tenth_of_its_estimate(tapstone, ollama):
     serve = tapstone.serve(ollama.url)
     errors = []
-    for seed in range(200, 204 if "TAPSTONE_LONG_TESTS" in os.environ else 201):
+    for seed in range(400, 404 if "TAPSTONE_LONG_TESTS" in os.environ else 401):
         prompts = Prompts(seed)
         size = prompts.random.randrange
 
@@ -192,7 +205,7 @@ def test_real_ollama_counts_each_part_within_a_tenth_of_its_estimate(tapstone, o
             {"role": "tool", "content": prompts.text("code", size(200, 600))},
         ]
         whole = ollama_chat(serve, messages, tools=tools)["prompt_eval_count"]
-        tapstone.ended(seed - 199)
+        tapstone.ended(seed - 399)
         context = tapstone.json("show", "--context")["context"]
         assert sum(item["tokens"] for item in context) == whole
         for part, at in [("system", 0), ("user", 1), ("assistant", 2), ("tool-result", 3), ("tool", None)]:

@@ -82,3 +82,75 @@ def test_the_terminal_browser(tapstone, ollama):
         shows("left with 0", keys=["q"])
     finally:
         tmux("kill-server")
+
+
+ROUTES = """state overview entries conversations conversation transcript answer sessions comparison context secrets
+secrets-in-rows find artifact exchange timing diff body bytes download verify state/../entries %65ntries""".split()
+
+
+def fetch(tapstone, url, *flags):
+    body, _, status = tapstone.run(
+        "curl", "-s", "--path-as-is", "-w", "\n%{http_code}", *flags, url, code=None
+    ).stdout.rpartition("\n")
+    return int(status), body
+
+
+def record_a_private_call(tapstone):
+    serve = tapstone.serve(":1")
+    body = {"model": "m", "messages": [{"role": "user", "content": "private words"}]}
+    tapstone.run("curl", "-s", f"{serve.url}/api/chat?private", "-d", json.dumps(body))
+    serve.stop()
+    return tapstone.json("log")
+
+
+def test_over_tls_each_link_gets_only_what_it_may(tapstone):
+    call = record_a_private_call(tapstone)
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=team.test -addext subjectAltName=DNS:team.test"
+    tapstone.run("openssl", *request.split(), "-keyout", "key.pem", "-out", "cert.pem")
+    flags = ["--allow-remote", "--allow-host", "team.test", "--tls-cert", "cert.pem", "--tls-key", "key.pem"]
+    lasting = tapstone("ui", "--add-link", "team").stdout.strip()
+    asked = f"?seq={call['seq']}&id={call['id']}&a={call['id']}&b={call['id']}&side=request&rows={call['seq']}"
+    for is_restarted in [False, True]:
+        viewer = tapstone.spawn(tapstone.binary, "ui", *flags)
+        whole, site, port, totals = viewer.wait_for(r"(?s)((https://team\.test:(\d+))/\w+/).*(https://\S+)\n").groups()
+
+        def get(url, port=port):
+            return fetch(tapstone, url, "--cacert", "cert.pem", "--resolve", f"team.test:{port}:127.0.0.1")
+
+        assert all("private words" in get(f"{link}entries")[1] for link in [whole, site + lasting])
+        for route in ROUTES:
+            for query in ["", asked, "?path=*private*", "?text=private", "?reveal=1"]:
+                status, body = get(f"{totals}{route}{query}")
+                assert (status == 200) == (route in ["state", "overview"] and not query), (route, query)
+                assert "private" not in body and str(tapstone.ledger) not in body
+            assert {get(f"{site}/{wrong}{route}{asked}")[0] for wrong in ["", "/", "0" * 32 + "/"]} == {403}
+        assert fetch(tapstone, f"http://127.0.0.1:{port}{lasting}entries")[0] == 0
+        if is_restarted:
+            assert "team" in tapstone("ui", "--list-links").stdout
+            tapstone("ui", "--revoke-link", "team")
+            assert get(f"{site}{lasting}entries")[0] == 403
+        viewer.stop()
+
+
+def test_behind_a_reverse_proxy_nothing_is_served_in_clear(tapstone):
+    record_a_private_call(tapstone)
+    assert "never served in clear" in tapstone("ui", "--listen", "0.0.0.0:0", "--allow-remote", code=2).stderr
+    # In a network of its own, loopback also gets an address that looks like another machine's.
+    unshare = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    script = f"""
+        PATH=$PATH:/usr/sbin; ip link set lo up; ip address add 192.0.2.1/32 dev lo
+        link=$({tapstone.binary} ui --add-link team)
+        {tapstone.binary} ui --listen 0.0.0.0:8080 --allow-remote --allow-host team.test >/dev/null &
+        trap "kill $!" EXIT
+        get() {{
+            at=$1; shift
+            curl -s --retry 20 --retry-connrefused -o body -w '%{{http_code}} ' "$@" http://$at:8080${{link}}entries
+        }}
+        get 192.0.2.1 -H 'Host: team.test' -H 'X-Forwarded-Proto: https'
+        get 127.0.0.1 -H 'Host: team.test'
+        get 127.0.0.1 -H 'Host: team.test' -H 'X-Forwarded-Proto: http'
+        get 192.0.2.1 -H 'Host: team.test'
+        get 192.0.2.1 -H 'Host: localhost' -H 'X-Forwarded-Proto: https'
+        get 192.0.2.1
+    """
+    assert tapstone.run(*unshare, "sh", "-ec", script).stdout.split() == ["200", "200", "403", "403", "403", "403"]

@@ -46,6 +46,8 @@ pub struct Settings {
     pub upstream_ca: Option<PathBuf>,
     pub intercept: Option<Vec<String>>,
     pub ca_dir: Option<PathBuf>,
+    /// The folder of the viewer's named links.
+    pub viewer_links: Option<PathBuf>,
     pub allow_remote: bool,
     pub allow_hosts: Vec<String>,
     pub proxy_token: Option<String>,
@@ -115,6 +117,7 @@ impl Settings {
                 .list("intercept", host_pattern)?
                 .map(|hosts| hosts.into_iter().filter(|host| host != "none").collect()),
             ca_dir: layers.path("ca_dir")?.or_else(|| in_data_folder("ca")),
+            viewer_links: in_data_folder("viewer-links"),
             allow_remote: layers.one("allow_remote", flag)?.unwrap_or(false),
             allow_hosts: layers.list("allow_host", host_pattern)?.unwrap_or_default(),
             proxy_token: layers.one("proxy_token", values::token)?,

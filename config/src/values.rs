@@ -88,7 +88,8 @@ pub(crate) fn without_scheme(text: &str) -> &str {
 }
 
 /// Parses a host with `*` wildcards and perhaps a port. A pasted URL gives its host.
-pub(crate) fn host_pattern(text: &str) -> Result<String, String> {
+/// Reads a host name, in which `*` stands for anything.
+pub fn host_pattern(text: &str) -> Result<String, String> {
     let host = without_scheme(text).split('/').next().unwrap_or_default();
     let fits = !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._*:[]".contains(&byte));
     let fix = "write a host such as api.example.com, *.example.com or localhost:8443";

@@ -163,7 +163,10 @@ struct HashingWriter<'a> {
 
 impl Write for HashingWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write_at(bytes, self.hasher.count()).map_err(io::Error::other)?;
+        self.file.write_at(bytes, self.hasher.count()).map_err(|error| match error {
+            Error::Io { cause, .. } => cause,
+            other => io::Error::other(other),
+        })?;
         self.hasher.write(bytes)
     }
 

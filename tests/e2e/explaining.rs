@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{stand_in::StandIn, *};
+use crate::support::*;
 
 /// Records three turns with Claude through a gateway. The second has another system prompt, and so misses the cache.
 fn record(home: &Home, first_system: &str) -> (StandIn, Vec<Value>) {
@@ -87,7 +87,7 @@ fn the_parts_add_up_to_the_count_and_their_costs_to_the_inputs() {
     assert_eq!((&context["unused_tools"], &context["turns"][2]["growth"]), (&json!(["mcp__git__log"]), &json!(100)));
     assert!(home.text("show --context --conversation").contains("MCP server git (1)"));
     let asked = json!({"name": "provenance_context", "arguments": {"id": "last"}});
-    assert!(clients::ask_mcp(&home, "mcp", &[("tools/call", asked)])[0].to_string().contains("system-changed"));
+    assert!(ask_mcp(&home, "mcp", &[("tools/call", asked)])[0].to_string().contains("system-changed"));
 }
 
 #[test]

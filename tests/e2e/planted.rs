@@ -167,7 +167,7 @@ fn all_views(home: &Home, ids: &[String]) -> Vec<(String, String)> {
         let of_entry = [
             "exchange?",
             "answer?",
-            "preview?",
+            "context?",
             "diff?",
             "timing?",
             "body?side=request&",

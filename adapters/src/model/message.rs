@@ -97,6 +97,11 @@ impl Message {
         rest.trim_start()
     }
 
+    /// Returns whether the viewer draws the text as Markdown: a model's, or a person's that has a block of code.
+    pub fn is_markdown(&self) -> bool {
+        self.is_assistant() || (!self.is_tool_result() && self.text.contains("```"))
+    }
+
     pub fn is_assistant(&self) -> bool {
         self.role == "assistant"
     }

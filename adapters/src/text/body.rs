@@ -95,8 +95,22 @@ pub(super) fn charset(bytes: &[u8], content_type: &str) -> Result<&'static Encod
         (Some((marked, _)), _) => Ok(marked),
         (None, Some(label)) => Encoding::for_label_no_replacement(label.as_bytes())
             .ok_or_else(|| Unread::UnknownCharset(label.to_ascii_lowercase())),
-        (None, None) => Ok(UTF_8),
+        (None, None) => Ok(declared_inside(bytes).unwrap_or(UTF_8)),
     }
+}
+
+/// Returns the charset that an XML declaration or an HTML `meta` element names.
+fn declared_inside(bytes: &[u8]) -> Option<&'static Encoding> {
+    const SEARCHED_BYTES: usize = 1024;
+    let start = Some(bytes.trim_ascii_start()).filter(|start| start.starts_with(b"<"))?;
+    let start = String::from_utf8_lossy(&start[..start.len().min(SEARCHED_BYTES)]).to_ascii_lowercase();
+    let label = start.split('<').find_map(|tag| {
+        let (_, name) = [("?xml", "encoding"), ("meta", "charset")].into_iter().find(|(it, _)| tag.starts_with(it))?;
+        let value = tag.split('>').next()?.split_once(name)?.1.trim_start().strip_prefix('=')?;
+        value.trim_start_matches([' ', '"', '\'']).split([' ', '"', '\'', ';', '/']).next()
+    })?;
+    // A declaration that can be read as ASCII is not in UTF-16, whatever it says.
+    Encoding::for_label_no_replacement(label.as_bytes()).map(Encoding::output_encoding)
 }
 
 /// Returns `bytes` as text, with the name of their charset. They may stop within a character.

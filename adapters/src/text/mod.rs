@@ -6,8 +6,10 @@
 mod attachments;
 mod body;
 pub(crate) mod escapes;
+mod fields;
 mod files;
 mod fold;
+mod graphql;
 mod matcher;
 pub mod multipart;
 mod tokens;
@@ -16,8 +18,10 @@ mod walk;
 
 pub use attachments::has_attachment;
 pub use body::{Decoded, Extent, Unread, decode, in_charset};
+pub use fields::{BodyField, MAX_FORM_BYTES, binary_as_text, form_fields, is_multipart};
 pub(crate) use files::transcode;
 pub use fold::{fold, fold_with_places};
+pub use graphql::graphql_fields;
 pub use matcher::Matcher;
 pub use tokens::token_lists;
 pub use view::View;

@@ -9,6 +9,7 @@ use super::{
     attachments::{self, from_base64},
     body::{Decoded, Extent, Unread, charset, decode},
     escapes,
+    fields::form_charset,
     files::{self, FileKind},
     multipart, tokens,
     view::{Rewrite, View},
@@ -276,6 +277,10 @@ impl<F: FnMut(&View<'_>)> Walk<F> {
         if let Some(words) = escapes::url_words(view.bytes) {
             let words = view.child(&words);
             (self.visit)(&words);
+            let encoding = form_charset(words.bytes, "");
+            if encoding != UTF_8 {
+                (self.visit)(&words.child(&files::transcode(words.bytes, encoding).0));
+            }
             // A form's value may be JSON.
             if let Some(unescaped) = escapes::json(words.bytes) {
                 (self.visit)(&words.child(&unescaped));

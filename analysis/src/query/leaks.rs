@@ -63,7 +63,8 @@ pub struct Destination {
     pub remote_host: Option<String>,
 }
 
-struct LeakSearch<'a> {
+/// Searches requests for secrets, and reads what several of them share only once.
+pub struct LeakSearch<'a> {
     scanner: &'a Scanner,
     leaks: Leaks,
     /// The distinct secrets. A secret's index here is its *number*.
@@ -78,15 +79,7 @@ struct LeakSearch<'a> {
 
 /// Searches every matching request for secrets. Tunnels are skipped, since their contents are not there to search.
 pub fn leaks(reader: &mut Reader, scanner: &Scanner, filter: &Filter) -> Result<Leaks, Error> {
-    let mut search = LeakSearch {
-        scanner,
-        leaks: Leaks::default(),
-        secrets: Vec::new(),
-        numbers: HashMap::new(),
-        reported: HashMap::new(),
-        in_chunks: LruCache::sparse(CACHED_CHUNKS),
-        is_full: false,
-    };
+    let mut search = LeakSearch::new(scanner);
     let mut entries = EntryCursor::new(filter);
     while let Some(entry) = entries.next(reader)? {
         if let Some(exchange) = entry.as_exchange()
@@ -98,7 +91,32 @@ pub fn leaks(reader: &mut Reader, scanner: &Scanner, filter: &Filter) -> Result<
     Ok(search.leaks)
 }
 
-impl LeakSearch<'_> {
+impl<'a> LeakSearch<'a> {
+    pub fn new(scanner: &'a Scanner) -> Self {
+        Self {
+            scanner,
+            leaks: Leaks::default(),
+            secrets: Vec::new(),
+            numbers: HashMap::new(),
+            reported: HashMap::new(),
+            in_chunks: LruCache::sparse(CACHED_CHUNKS),
+            is_full: false,
+        }
+    }
+
+    /// Returns the headings of the secrets in what can be read of one request. Only [`leaks`] says what cannot.
+    pub fn headings_in(&mut self, reader: &mut Reader, entry: &Entry) -> Result<BTreeSet<String>, Error> {
+        let mut held = BTreeSet::new();
+        match reader
+            .outline(entry)
+            .and_then(|detail| reader.with_recovery(|reader| self.read(reader, &detail, &mut held)))
+        {
+            Ok(_) | Err(Error::Erased(_) | Error::NotKept(_)) => {}
+            Err(error) if error.is_damage() => {}
+            Err(error) => return Err(error),
+        }
+        Ok(held.into_iter().map(|number| self.secrets[number].heading()).collect())
+    }
     fn add(&mut self, reader: &mut Reader, entry: &Entry, exchange: &Exchange) -> Result<(), Error> {
         let detail = reader.outline(entry)?;
         let mut held = BTreeSet::new();

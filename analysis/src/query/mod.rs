@@ -21,12 +21,12 @@ pub use conversations::{
     Conversation, Costliest, Timeline, conversation, conversations, find_conversation, has_conversations,
 };
 pub use describe::{ArtifactJson, EventJson, ResultSummary, SocketMessageJson, description, problem, reading};
-pub use leaks::{Destination, Leak, Leaks, leaks};
+pub use leaks::{Destination, Leak, LeakSearch, Leaks, leaks};
 pub use pairs::Pair;
 pub use search::{Hit, Terms, search, search_conversations, unsearched};
 pub use sources::{Fetch, Source, sources};
 pub use stats::{Group, Grouping, Percentiles, Stats, stats};
-pub use transcript::{ChangeKind, InputChange, Relation, Shown, Turn, each_turn};
+pub use transcript::{ChangeKind, InputChange, Relation, Shown, Turn, Unseen, each_turn};
 pub use turns::{previous, turn_before};
 
 pub(crate) use conversations::CallCursor;

@@ -12,7 +12,7 @@ use super::{Reader, RowCursor};
 use crate::{
     Error,
     index::Row,
-    rows::{Entry, Filter, unless_damaged},
+    rows::{Entry, Exchange, Filter, Outcome, unless_damaged},
 };
 
 impl Reader {
@@ -86,6 +86,16 @@ impl Reader {
         let has_runs_of_packs = self.snapshot.packs().iter().all(|pack| pack.number == 0 || runs.contains(&pack.run));
         let has_all_segments = self.snapshot.count_segments_up_to(segment) == self.mark.segments;
         Ok((ends_in_a_line || has_markers) && has_runs_of_packs && has_all_segments)
+    }
+
+    /// Returns whether one of the entry's records is altered or gone. Its content is not read.
+    pub fn has_lost_records(&self, entry: &Entry) -> bool {
+        // Only a run that is still going, or has died, leaves an exchange without its end.
+        let is_cut_off = |it: &&Exchange| it.outcome == Outcome::Open && self.mark.last_damage > Some(it.seq);
+        entry
+            .as_exchange()
+            .filter(is_cut_off)
+            .is_some_and(|it| self.unsettled_runs().iter().all(|(run, _)| Some(*run) != it.run))
     }
 
     /// Reads each of the entry's lines and artifacts, which checks their hashes.

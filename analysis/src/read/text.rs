@@ -115,8 +115,16 @@ pub(crate) fn texts_of_call(call: &Call, direction: Direction) -> Box<dyn Iterat
 pub(crate) fn texts_of_message(message: &Message) -> impl Iterator<Item = String> {
     let other_parts = message.tool_results.iter().map(|result| &result.content).chain(&message.other).map(plain);
     let calls = message.tool_calls.iter().map(|call| format!("{} {}", call.name, plain(&call.arguments)));
-    let texts = [&message.text, &message.reasoning].into_iter().cloned().chain(calls).chain(other_parts);
+    let own = without_markdown(message).into_iter().chain([&message.text, &message.reasoning].map(String::clone));
+    let texts = own.chain(calls).chain(other_parts);
     texts.flat_map(|text| readable_text(&text)).chain(message.attached.iter().cloned())
+}
+
+/// Returns a message as its Markdown reads, so that a phrase is found even if a part of it is bold, code or a link.
+fn without_markdown(message: &Message) -> Option<String> {
+    let text = &message.text;
+    let has_marks = message.is_markdown() && (text.contains(['*', '`']) || text.contains("](") || text.contains("~~"));
+    has_marks.then(|| text.replace("](", " (").replace("~~", "").replace(['*', '`', '['], ""))
 }
 
 /// Returns JSON without its escapes, so that a word next to a `\n` or written with `\u00e9` can still be found.

@@ -213,6 +213,13 @@ impl TextSize {
         size
     }
 
+    /// Returns the size of compact JSON. Its runs of signs, such as `":"`, are so common that each is mostly one token.
+    pub fn of_json(text: &str) -> Self {
+        let mut size = Self::of_rewritable(text);
+        size.0[Feature::FurtherSign as usize] /= 3;
+        size
+    }
+
     /// Returns the size of a text that a server may rewrite before the model reads it, such as a tool's schema.
     pub fn of_rewritable(text: &str) -> Self {
         let mut size = Self::of_text(text);
@@ -224,6 +231,9 @@ impl TextSize {
     pub fn of_plain_message(message: &Message) -> Self {
         let mut size = Self::of_text(&message.text);
         size.add(Feature::Message, 1);
+        if message.is_tool_result() {
+            size += Self::of_text("<tool_response>\n\n</tool_response>");
+        }
         for call in &message.tool_calls {
             size += Self::of_text(&format!(
                 r#"<tool_call>{{"name": "{}", "arguments": {}}}</tool_call>"#,

@@ -67,8 +67,16 @@ def answer(vendor: str, text: str, total: int, read: int, load: int) -> dict[str
     ollama |= {"total_duration": load + nanos + 10**8}
     anthropic = {"cache_read_input_tokens": read, "cache_creation_input_tokens": total - read}
     bedrock = {"cacheReadInputTokens": read, "cacheWriteInputTokens": total - read}
-    gemini = {"promptTokenCount": total, "candidatesTokenCount": 9} | ({"cachedContentTokenCount": read} if read else {})
-    timings = {"cache_n": read, "prompt_n": total - read, "prompt_ms": nanos / 1e6, "predicted_n": 9, "predicted_ms": 99}
+    gemini = {"promptTokenCount": total, "candidatesTokenCount": 9} | (
+        {"cachedContentTokenCount": read} if read else {}
+    )
+    timings = {
+        "cache_n": read,
+        "prompt_n": total - read,
+        "prompt_ms": nanos / 1e6,
+        "predicted_n": 9,
+        "predicted_ms": 99,
+    }
     answers: dict[str, dict[str, Any]] = {
         "anthropic": {
             "type": "message",

@@ -9,11 +9,9 @@ const FILTER_NAMES =
 export function readAddress() {
   const [, place, query] = location.hash.match(/^#?([^?]*)\??(.*)/s) ?? [];
   const rest = Object.fromEntries(new URLSearchParams(query));
+  if (state.ledger?.shows_only_totals) return { ...rest, view: "overview" };
   if (VIEWS.includes(place)) return { ...rest, view: place };
-  // An id alone opens its exchange, and so does the `12/bytes` of earlier releases.
   if (looksLikeId(place)) return { view: "exchanges", id: place };
-  const [, seq, tab] = place.match(/^(\d+)(?:\/(\w+))?$/) ?? [];
-  if (seq) return { view: "exchanges", seq, tab };
   return { ...rest, view: state.ledger?.has_conversations === false ? "exchanges" : "conversations" };
 }
 
@@ -26,10 +24,15 @@ function spell({ view, ...rest }) {
   return given.length ? `#${view}?${new URLSearchParams(given)}` : `#${view}`;
 }
 
-/** The search and the filters that are in force. A saved page knows only the first two. */
+/** A saved page knows only the first two filters, and a link for totals only those that give nothing away. */
+export function filterNames() {
+  if (state.ledger?.shows_only_totals) return ["since", "until", "model", "user"];
+  return saved ? FILTER_NAMES.slice(0, 2) : FILTER_NAMES;
+}
+
+/** The search and the filters that are in force. */
 export function activeFilters() {
-  const names = saved ? FILTER_NAMES.slice(0, 2) : FILTER_NAMES;
-  const given = names.filter((name) => state.address[name]?.trim());
+  const given = filterNames().filter((name) => state.address[name]?.trim());
   return /** @type {Query} */ (Object.fromEntries(given.map((name) => [name, state.address[name]])));
 }
 
@@ -61,6 +64,6 @@ export function moveTo(link) {
 export function noteInAddress(changes) {
   const link = linkWith(changes);
   if (link === linkWith({})) return;
-  Object.assign(state.address, changes);
+  state.address = { ...state.address, ...changes };
   history.replaceState(null, "", link);
 }

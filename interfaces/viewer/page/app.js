@@ -1,15 +1,15 @@
 // Starts the page, follows the address, and keeps up with the ledger.
 import { readAddress } from "./address.js";
-import { byId } from "./dom.js";
 import { drawFilters, watchFilters } from "./filters.js";
 import { reasonOf } from "./format.js";
 import { drawLedgerState, drawSilence, drawViews } from "./frame.js";
 import { onKey } from "./keys.js";
 import { showList, watchScrolling } from "./list.js";
-import { drawMatches } from "./matches.js";
-import { showPane, updatePane } from "./pane.js";
+import { drawPane, showPane } from "./pane.js";
+import { watchPlace } from "./place.js";
 import { ask } from "./source.js";
 import { saved, state } from "./state.js";
+import { verify } from "./verification.js";
 
 const LOOK_EVERY = 300;
 const LOOK_EVERY_WHEN_HIDDEN = 3000;
@@ -25,7 +25,8 @@ function followAddress() {
 /** Returns whether the ledger may have changed. */
 async function lookAtLedger() {
   const before = state.ledger;
-  const ledger = await ask("state");
+  const { now, ...ledger } = await ask("state");
+  if (now) state.clockLead = Date.parse(now) - Date.now();
   // What was erased must leave the screen too.
   if (before && before.erasures !== ledger.erasures) location.reload();
   state.ledger = ledger;
@@ -41,7 +42,9 @@ async function keepUp(isBehind) {
     if ((await lookAtLedger()) || isBehind) {
       // With no view named, it depends on what the ledger holds.
       if (readAddress().view !== state.address.view) followAddress();
-      await Promise.all([state.list?.update(), updatePane()]);
+      state.version++;
+      drawPane();
+      await state.list?.update();
     }
   } catch (error) {
     hasFailed = true;
@@ -56,17 +59,14 @@ async function start() {
   await lookAtLedger();
   addEventListener("hashchange", followAddress);
   addEventListener("keydown", onKey);
-  addEventListener("verified", drawLedgerState);
-  addEventListener("masked", drawLedgerState);
-  byId("pane").addEventListener("filled", drawMatches);
+  addEventListener("changed", drawLedgerState);
+  addEventListener("changed", drawPane);
+  watchPlace();
   watchFilters();
   watchScrolling();
   followAddress();
-  if (state.ledger?.exported) {
-    state.verification = await ask("verify");
-    drawLedgerState();
-    state.screen?.content.follow?.();
-  } else if (!saved) setTimeout(() => keepUp(false), LOOK_EVERY);
+  if (state.ledger?.exported && !state.ledger.shows_only_totals) await verify();
+  else if (!saved) setTimeout(() => keepUp(false), LOOK_EVERY);
 }
 
 start().catch((error) => drawSilence(reasonOf(error)));

@@ -4,7 +4,7 @@ import { count, duration, number, size } from "./format.js";
 import { fieldsOf, greying, isSystem, messageHoldsPhrase, messageOf } from "./message.js";
 import { holdsPhrase } from "./phrase.js";
 import { state } from "./state.js";
-import { copyButton, firstFew, fold, problem, quiet, textBlock, titledCode } from "./widgets.js";
+import { copyButton, firstFew, fold, problem, quiet, silenceOf, textBlock, titledCode } from "./widgets.js";
 
 const SOCKET_MESSAGES_AT_FIRST = 300;
 
@@ -67,7 +67,7 @@ export function callOf(shown, call, isRunning) {
       fold(`Choice ${n}`, () => [textBlock(text), copyButton("choice", () => text)], "choice", holdsPhrase(text)),
     ),
     embeddings && quiet(`The answer is ${count(embeddings.count, "vector")} of ${embeddings.dimensions} dimensions.`),
-    isRunning && quiet("The answer is still arriving."),
+    isRunning && quiet(silenceOf(shown.heard_at, "The answer is still arriving.")),
   ];
 }
 
@@ -78,7 +78,10 @@ function socketMessageOf({ from, kind, after_micros, text, problem: trouble, byt
     h(
       "div.bar",
       h("h3.role", from),
-      h("span", `${kind ?? "unreadable"}, after ${duration(after_micros)}`),
+      h(
+        "span",
+        `${kind ?? "unreadable"}${kind === "binary" ? `, ${size(byte_count)}` : ""}, after ${duration(after_micros)}`,
+      ),
       text && copyButton("message", () => text),
     ),
     textBlock(text ?? trouble ?? size(byte_count)),

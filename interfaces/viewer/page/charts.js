@@ -1,110 +1,67 @@
-// Bars over time, and tables of totals.
-import { linkTo } from "./address.js";
+// Stacked bars. Each chart's values can also be read without a mouse.
 import { h } from "./dom.js";
-import { barStart, cost, duration, number } from "./format.js";
-import { saved, state } from "./state.js";
-import { firstFew, wide } from "./widgets.js";
+import { fold, tableOf } from "./widgets.js";
 
-const GROUPS_AT_FIRST = 12;
+/** @type {(at: number, words: Child) => Child} */
+const legendEntry = (at, words) => h("span", h(`i.series-${at}`), h("span", words));
+/** @type {(bars: Bar[], series: number) => boolean} */
+const isUsed = (bars, series) => bars.some((bar) => bar.values[series] > 0);
 
-/** @param {Chart} chart */
-const seriesNames = (chart) => [...chart.names.map((name) => name ?? "(unnamed)"), "all others"];
-
-/** @param {Chart} chart */
-export function legendOf(chart) {
-  const isUsed = (/** @type {number} */ at) => chart.bars.some((parts) => parts[at].calls > 0);
-  return h(
+/** @type {(names: string[], bars: Bar[]) => Child} */
+export const legendOf = (names, bars) =>
+  h(
     "p.legend",
-    seriesNames(chart).map((name, at) => isUsed(at) && h("span", h(`i.series-${at}`), h("span", name))),
+    names.map((name, at) => isUsed(bars, at) && legendEntry(at, name)),
+    bars.some((bar) => bar.remark) && h("span", h("b.sign.warn", "! "), "Cache miss"),
   );
-}
 
 /**
- * @param {Overview} overview
- * @param {Chart} chart
- * @param {"calls" | "tokens" | "cost"} measure
+ * One whole, split into its parts.
+ * @param {[name: string, value: number | null][]} parts
  * @param {(value: number) => string} spelt
  */
-export function barChartOf({ starts, step }, chart, measure, spelt) {
-  const names = seriesNames(chart);
-  const most = Math.max(...chart.bars.map((parts) => parts.reduce((sum, part) => sum + part[measure], 0)));
-  const bar = (/** @type {ChartPart[]} */ parts, /** @type {number} */ at) => {
-    const given = parts.map((part, series) => ({ value: part[measure], series })).filter(({ value }) => value > 0);
-    const title = [barStart(starts[at], step), ...given.map((it) => `${names[it.series]}: ${spelt(it.value)}`)].join(
-      "\n",
-    );
-    return h(
-      "div",
-      { title },
-      given.map((it) => h(`i.series-${it.series}`, { style: { height: `${(100 * it.value) / most}%` } })),
-    );
-  };
-  const label = `${measure} by ${step}`;
-  return h(
-    "section.chart",
-    h("h3.sentence", label),
-    h("div.axis", h("span", spelt(most))),
-    h("div.plot.bars", { role: "img", "aria-label": `${label}, at most ${spelt(most)}` }, chart.bars.map(bar)),
+export const splitBarOf = (parts, spelt) =>
+  parts.some(([, value]) => value != null) && [
     h(
-      "div.axis",
-      h("span", barStart(starts[0], step)),
-      starts.length > 1 && h("span", barStart(starts[starts.length - 1], step)),
+      "div.split",
+      parts.map(([, value], at) => value != null && h(`i.series-${at}`, { style: { flexGrow: String(value) } })),
     ),
-  );
-}
+    h(
+      "p.legend",
+      parts.map(([name, value], at) => value != null && legendEntry(at, `${name} ${spelt(value)}`)),
+    ),
+  ];
 
 /**
- * @param {"model" | "user"} key
- * @param {Group[]} groups
+ * @param {string} title
+ * @param {string[]} names Of the series.
+ * @param {Bar[]} bars
+ * @param {(value: number) => string} brief For the axis.
  */
-export function groupTableOf(key, groups) {
-  
-  const titles = [
-    key,
-    "calls",
-    "failed",
-    "warnings",
-    "tokens in",
-    "tokens out",
-     "cost",
-    "first token",
-    "tokens/s",
-  ];
-  const row = (/** @type {Group} */ group) => {
-    const { name, model_digest, first_token_micros: wait, tokens_per_second: speed } = group;
-    const link = name && !saved && linkTo({ view: "conversations", [key]: name });
-    const hasCounts = group.calls_without_counts < group.calls;
-    const cells = [
-      number(group.calls),
-      number(group.failures),
-      number(Object.values(group.warnings).reduce((sum, calls) => sum + calls, 0)),
-      hasCounts ? number(group.input_tokens) : "–",
-      hasCounts ? number(group.output_tokens) : "–",
-       cost(group),
-      wait ? duration(wait.median) : "–",
-      speed ? speed.median.toFixed(1) : "–",
-    ];
-    const label = link ? h("a", { href: link }, name) : h("span", name ?? "(unnamed)");
-    const digest = model_digest && [" ", h("code", model_digest.replace("sha256:", "").slice(0, 12))];
+export function chartOf(title, names, bars, brief, exact = brief) {
+  const sum = (/** @type {Bar} */ bar) => bar.values.reduce((total, value) => total + value, 0);
+  const most = Math.max(...bars.map(sum));
+  const column = (/** @type {Bar} */ { label, values, remark, onclick }) => {
+    const lines = [label, remark, ...values.map((value, at) => value > 0 && `${names[at]}: ${exact(value)}`)];
     return h(
-      "tr",
-      h("th", { scope: "row" }, label, digest),
-      cells.filter(Boolean).map((cell) => h("td", cell)),
+      "div",
+      { title: lines.filter(Boolean).join("\n"), onclick },
+      values.map((value, at) => value > 0 && h(`i.series-${at}`, { style: { height: `${(100 * value) / most}%` } })),
+      remark && h("b.sign.warn", "!"),
     );
   };
-  const head = () =>
-    h(
-      "thead",
-      h(
-        "tr",
-        titles.filter(Boolean).map((title) => h("th.sentence", title)),
-      ),
-    );
-  const table = (/** @type {Group[]} */ some) =>
-    wide(`By ${key}`, h(`table.groups.${key}s`, head(), h("tbody", some.map(row))));
-  return firstFew(
-    groups.toSorted((a, b) => b.calls - a.calls),
-    GROUPS_AT_FIRST,
-    table,
+  const used = [...names.keys()].filter((at) => isUsed(bars, at));
+  const row = (/** @type {Bar} */ { label, remark, values }) => [
+    remark ? `${label} (${remark})` : label,
+    ...used.map((at) => exact(values[at])),
+  ];
+  const table = () => tableOf(title, ["when", ...used.map((at) => names[at])], bars.filter(sum).map(row));
+  return h(
+    "section.chart",
+    h("h3.sentence", title),
+    h("div.axis", h("span", brief(most))),
+    h("div.plot.bars", { role: "img", "aria-label": `${title}, at most ${brief(most)}` }, bars.map(column)),
+    h("div.axis", h("span", bars[0].label), bars.length > 1 && h("span", bars[bars.length - 1].label)),
+    fold("Values", table, "chart-values"),
   );
 }

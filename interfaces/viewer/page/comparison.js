@@ -1,7 +1,7 @@
 // Two runs side by side, turn against turn. A run is a conversation or a session.
 import { linkWith, moveTo } from "./address.js";
 import { piecesOf } from "./diff.js";
-import { fill, h } from "./dom.js";
+import { h, Widget } from "./dom.js";
 import { briefMoment, cost, count, number, tokens } from "./format.js";
 import { ask } from "./source.js";
 import { state } from "./state.js";
@@ -10,34 +10,67 @@ import { awaited, badge, facts, fold, notice, quiet } from "./widgets.js";
 
 const RUN_NAMES = ["first", "second"];
 
+/** @param {string} text */
+async function findRuns(text) {
+  const [sessions, { entries, more }] = await Promise.all([ask("sessions"), ask("conversations", { text })]);
+  return {
+    sessions: sessions.filter((name) => name.toLowerCase().includes(text.trim().toLowerCase())),
+    conversations: entries.filter((row) => row.type === "conversation"),
+    more,
+  };
+}
+
 /**
  * @param {"a" | "b"} key
- * @param {string[]} sessions
- * @param {Conversation[]} conversations
+ * @param {string} label
+ * @param {Awaited<ReturnType<typeof findRuns>>} runs
  */
-function runChooserOf(key, sessions, conversations) {
+function runListOf(key, label, { sessions, conversations, more }) {
   const chosen = state.address[key] ?? "";
   /** @type {(value: string, label: string) => Child} */
-  const option = (value, label) => h("option", { value, selected: value === chosen ? "" : null }, label);
+  const option = (value, label) => h("option", { key: value, value }, label);
   const isListed = conversations.some((it) => it.id === chosen) || sessions.some((it) => `session:${it}` === chosen);
   const titled = (/** @type {Conversation} */ it) =>
     option(it.id, `${briefMoment(it.time)}  ${it.question?.slice(0, 70) ?? it.id} (${count(it.turns, "turn")})`);
-  const select = /** @type {HTMLSelectElement} */ (
+  const onchange = (/** @type {any} */ event) => moveTo(linkWith({ [key]: event.target.value }));
+  const found = `${number(conversations.length + sessions.length)}${more ? " or more" : ""}`;
+  return h(
+    "select",
+    { name: key, value: chosen, onchange, "aria-label": label },
+    !isListed && option(chosen, chosen || `Choose from ${found}…`),
+    sessions.length > 0 &&
+      h(
+        "optgroup",
+        { label: "Sessions" },
+        sessions.map((it) => option(`session:${it}`, it)),
+      ),
     h(
-      "select",
-      { name: key, onchange: () => moveTo(linkWith({ [key]: select.value })) },
-      !isListed && option(chosen, chosen || "Choose…"),
-      sessions.length > 0 &&
-        h(
-          "optgroup",
-          { label: "Sessions" },
-          sessions.map((it) => option(`session:${it}`, it)),
-        ),
-      h("optgroup", { label: "Latest conversations" }, conversations.map(titled)),
-    )
+      "optgroup",
+      { label: more ? "Latest conversations; search for others" : "Conversations" },
+      conversations.map(titled),
+    ),
   );
-  return h("label", key === "a" ? "First run" : "Second run", select);
 }
+
+/** @type {(key: "a" | "b", label: string) => Child} */
+const runChooserOf = (key, label) =>
+  new Widget("chooser", (self) => {
+    const text = self.choice ?? "";
+    const oninput = (/** @type {any} */ event) => self.choose(event.target.value);
+    return h(
+      "div.stack",
+      h(
+        "label",
+        label,
+        h("input", { type: "search", name: `find-${key}`, placeholder: "Search", value: text, oninput }),
+      ),
+      awaited(
+        () => findRuns(text),
+        (runs) => runListOf(key, label, runs),
+        { subject: text },
+      ),
+    );
+  });
 
 /** @param {Run} run */
 function runTotalsOf({ totals }) {
@@ -46,34 +79,32 @@ function runTotalsOf({ totals }) {
     count(totals.calls, "call"),
     uncounted < totals.calls && `tokens: ${tokens(totals)}`,
     uncounted > 0 && `${number(uncounted)} with no count`,
-     cost(totals),
+    cost(totals),
   ];
   return h("p.facts", facts(parts), totals.failures > 0 && badge(`${number(totals.failures)} failed`, "bad"));
 }
 
-/**
- * @param {(number | null)[]} places
- * @param {boolean | null} isSame
- */
-function likenessOf(places, isSame) {
+/** @param {Pair} pair */
+function likenessOf({ places, is_same_answer, is_unfinished }) {
   if (places.includes(null)) return badge(`only in the ${RUN_NAMES[places[0] == null ? 1 : 0]} run`, "warn");
-  if (isSame == null) return badge("an answer is missing", "warn");
-  return isSame ? badge("the same answer") : badge("the answers differ", "warn");
+  if (is_unfinished) return badge("an answer did not finish", "warn");
+  if (is_same_answer == null) return badge("an answer is missing", "warn");
+  return is_same_answer ? badge("the same answer") : badge("the answers differ", "warn");
 }
 
 /** @param {Comparison} comparison */
 function sideBySide({ runs, pairs: paired }) {
-  const pair = (/** @type {Pair} */ { places, is_same_answer, pieces }) => {
-    return h(
+  const { a, b } = state.address;
+  /** @type {(at: number | null, side: number) => Child} */
+  const half = (at, side) =>
+    h("div", { "data-run": RUN_NAMES[side] }, at != null && turnOf(runs[side].turns[at], { view: "exchanges", a, b }));
+  const pair = (/** @type {Pair} */ pair) =>
+    h(
       "section.pair",
-      h("div.bar", likenessOf(places, is_same_answer)),
-      h(
-        "div.sides",
-        places.map((at, side) => h("div", { "data-run": RUN_NAMES[side] }, at != null && turnOf(runs[side].turns[at]))),
-      ),
-      pieces.length > 0 && fold("The words that differ", () => piecesOf(pieces)),
+      h("div.bar", likenessOf(pair)),
+      h("div.sides", pair.places.map(half)),
+      pair.pieces.length > 0 && fold("The words that differ", () => piecesOf(pair.pieces)),
     );
-  };
   const same = paired.filter((it) => it.is_same_answer).length;
   return [
     h("div.sides", runs.map(runTotalsOf)),
@@ -83,23 +114,19 @@ function sideBySide({ runs, pairs: paired }) {
   ];
 }
 
-/** @implements {PaneScreen} */
-export class ComparisonScreen {
-  choosers = h("div.sides.choosers");
-  result = h("div");
-  element = h("div.sheet.comparison", h("h2", "Compare two runs"), this.choosers, this.result);
-
-  async load() {
-    const [sessions, { entries }] = await Promise.all([ask("sessions"), ask("conversations")]);
-    const conversations = entries.filter((row) => row.type === "conversation");
-    fill(this.choosers, runChooserOf("a", sessions, conversations), runChooserOf("b", sessions, conversations));
-    this.follow();
-  }
-
-  follow() {
-    const { a, b } = state.address;
-    for (const select of this.choosers.querySelectorAll("select")) select.value = state.address[select.name] ?? "";
-    const hint = "Choose two conversations, or two sessions that were named with --session.";
-    fill(this.result, a && b ? awaited(ask("comparison", { a, b }), sideBySide) : quiet(hint));
-  }
+export function comparisonScreen() {
+  const { a, b } = state.address;
+  const hint = "Choose two conversations, or two sessions that were named with --session.";
+  return h(
+    "div.sheet.comparison",
+    h("h2", "Compare two runs"),
+    h("div.sides.choosers", runChooserOf("a", "First run"), runChooserOf("b", "Second run")),
+    a && b
+      ? h(
+          "div",
+          { key: `${a} ${b}` },
+          awaited(() => ask("comparison", { a, b }), sideBySide),
+        )
+      : quiet(hint),
+  );
 }

@@ -32,4 +32,4 @@ function changesOf(diff) {
 }
 
 /** @param {Shown} shown */
-export const diffOf = (shown) => awaited(ask("diff", { seq: String(shown.seq) }), changesOf);
+export const diffOf = (shown) => awaited(() => ask("diff", { seq: String(shown.seq) }), changesOf);

@@ -9,11 +9,12 @@ import { badge, copyButton, evidenceClass, fold, pairs, quiet, titledCode, verdi
 const shortHash = (identity) => h("code", { title: identity }, identity.slice(0, 19));
 
 /**
- * A hash that fits proves little in an export that fails as a whole, so there it is not shown as a pass.
+ * A hash that fits proves little in a record that is damaged, so there it is not shown as a pass.
  * @param {string} check
  */
 function checkBadge(check) {
-  const isDoubtful = state.ledger?.exported && !state.verification?.ok;
+  const { ledger, verification } = state;
+  const isDoubtful = ledger?.exported ? !verification?.ok : ledger?.damage != null || verification?.ok === false;
   return check === "VERIFIED" && isDoubtful ? badge("hash fits") : verdict(check);
 }
 

@@ -2,21 +2,33 @@
 import { linkTo, linkWith } from "./address.js";
 import { bodiesOf } from "./body.js";
 import { callOf, socketOf } from "./call.js";
+import { contextOf } from "./context.js";
 import { diffOf } from "./diff.js";
-import { fill, h } from "./dom.js";
+import { h } from "./dom.js";
 import { eventContentOf, evidenceOf } from "./evidence.js";
-import { count, dollars, duration, moment, number, period, requestLine, timeBetween, tokens } from "./format.js";
+import {
+  count,
+  dollars,
+  duration,
+  gapReason,
+  moment,
+  number,
+  period,
+  requestLine,
+  timeBetween,
+  tokens,
+} from "./format.js";
 import { highlighted } from "./phrase.js";
 import { ask } from "./source.js";
 import { saved, state } from "./state.js";
 import { timingOf } from "./timing.js";
 import { warningOf } from "./turn.js";
 import {
+  awaited,
   copyButton,
   evidenceClass,
   exchangeBadge,
   facts,
-  keepFolds,
   notice,
   problem,
   quiet,
@@ -47,10 +59,11 @@ function tabsOf(shown) {
   if (shown.type === "event") tabs.push(["content", "Content", () => eventContentOf(shown)]);
   if (shown.type === "exchange") {
     tabs.push(["bytes", "Bodies", () => bodiesOf(shown)], ["heads", "Heads", () => headsOf(shown)]);
-    if (arrivals?.length) tabs.push(["timing", "Timing", () => timingOf(shown, arrivals)]);
+    if (arrivals?.length) tabs.push(["timing", "Timing", () => timingOf(shown, arrivals, isStillRunning(shown))]);
   }
   if (call) tabs.push(["diff", "Diff", () => diffOf(shown)]);
   tabs.push(["evidence", "Evidence", () => evidenceOf(shown)]);
+  if (call?.messages.length && !saved) tabs.push(["context", "Context", () => contextOf(shown)]);
   return tabs;
 }
 
@@ -83,7 +96,7 @@ function summaryOf(shown) {
     const missed =
       shown.exchanges == null ? "Traffic may be missing" : `${count(shown.exchanges, "exchange")} went unrecorded`;
     const when = `${period(shown.time, shown.until)} (${timeBetween(shown.time, shown.until)})`;
-    return [h("h2", "Gap in the record"), notice(`${missed} from ${when}: ${shown.reason}.`)];
+    return [h("h2", "Gap in the record"), notice(`${missed} from ${when}: ${gapReason(shown.reason)}.`)];
   }
   if (shown.type !== "exchange") return [h("h2", shown.operation ?? "A run"), quiet(moment(shown.time))];
   const { id, conversation } = shown;
@@ -114,54 +127,41 @@ function summaryOf(shown) {
     valuesOf(shown),
     shown.warning_details.map(warningOf),
     isDamaged && problem("Verification failed: stored bytes of this exchange are altered or missing. See Evidence."),
+    shown.is_altered &&
+      problem(
+        "A record of this exchange was altered or removed. ",
+        h("a", { href: linkTo({ view: "overview" }) }, "See Overview"),
+      ),
     !isDamaged && trouble != null && problem(trouble),
-    shown.is_interrupted && notice("The record of this exchange stops before its end."),
+    shown.is_interrupted && !shown.is_altered && notice("The record of this exchange stops before its end."),
     shown.erased &&
       quiet(shown.in_store ? "Its content is in the store." : `Its content was erased on ${moment(shown.erased)}.`),
     shown.replayed && quiet("This is a replay, and not a model's answer."),
   ];
 }
 
-/** @implements {PaneScreen} */
-export class ExchangeScreen {
-  element = h("div.sheet");
-  /** @type {Shown | null} */
-  shown = null;
+/** @param {Shown} shown */
+function entryOf(shown) {
+  const tabs = tabsOf(shown);
+  const [chosen, label, build] = tabs.find(([name]) => name === state.address.tab) ?? tabs[0];
+  const links = tabs.map(([name, label]) =>
+    h("a", { key: name, href: linkWith({ tab: name }), "aria-current": name === chosen, "data-tab": name }, label),
+  );
+  return [
+    summaryOf(shown),
+    h("nav.tabs", { "aria-label": "Parts of this entry" }, links),
+    h(
+      `div.tab.${chosen}`,
+      { key: chosen, "data-growing": label === "Messages" ? isStillRunning(shown) : null },
+      build(),
+    ),
+  ];
+}
 
-  /** @param {string} seq */
-  constructor(seq) {
-    this.seq = seq;
-  }
-
-  async load() {
-    this.shown = await ask("exchange", { seq: this.seq });
-    this.draw(this.shown);
-  }
-
-  async update() {
-    const before = this.shown;
-    if (before?.type !== "exchange" || before.outcome !== "open") return;
-    const shown = await ask("exchange", { seq: this.seq });
-    this.shown = shown;
-    if (shown.event_count !== before.event_count || isStillRunning(shown) !== isStillRunning(before)) this.draw(shown);
-  }
-
-  /** Another tab of the same exchange needs no new answer. */
-  follow() {
-    if (this.shown) this.draw(this.shown);
-  }
-
-  /** @param {Shown} shown */
-  draw(shown) {
-    const tabs = tabsOf(shown);
-    const [chosen, , build] = tabs.find(([name]) => name === state.address.tab) ?? tabs[0];
-    const links = tabs.map(([name, label]) =>
-      h("a", { href: linkWith({ tab: name }), "aria-current": name === chosen, "data-tab": name }, label),
-    );
-    const content = h(`div.tab.${chosen}`, build());
-    const hadFocus = this.element.querySelector(".tabs :focus");
-    keepFolds(this.element, content);
-    fill(this.element, summaryOf(shown), h("nav.tabs", { "aria-label": "Parts of this entry" }, links), content);
-    if (hadFocus) links.find((link) => link.dataset.tab === chosen)?.focus();
-  }
+/** @param {string} seq */
+export function exchangeScreen(seq) {
+  /** @type {Load<Shown>} */
+  const load = async (before) =>
+    before && !(before.type === "exchange" && before.outcome === "open") ? before : ask("exchange", { seq });
+  return h("div.sheet", awaited(load, entryOf, { version: state.version }));
 }

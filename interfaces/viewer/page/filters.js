@@ -1,6 +1,6 @@
 // The search and the filters. The form only ever mirrors the address.
-import { activeFilters, linkTo, linkWith, looksLikeId, moveTo } from "./address.js";
-import { byId, fill, h } from "./dom.js";
+import { activeFilters, filterNames, linkTo, linkWith, looksLikeId, moveTo } from "./address.js";
+import { byId, draw, h } from "./dom.js";
 import { placeOf } from "./rows.js";
 import { ask } from "./source.js";
 import { saved, state } from "./state.js";
@@ -40,11 +40,11 @@ export function drawFilters() {
   const chip = (/** @type {[string, string]} */ [name, value]) =>
     h(
       "a.chip",
-      { href: linkWith({ [name]: "", at: "" }), "aria-label": `${name}: ${value}. Remove this filter` },
+      { key: name, href: linkWith({ [name]: "", at: "" }), "aria-label": `${name}: ${value}. Remove this filter` },
       `${name}: `,
       h("span", value),
     );
-  fill(
+  draw(
     byId("chips"),
     Object.entries(filters)
       .filter(([name]) => name !== "text")
@@ -55,6 +55,7 @@ export function drawFilters() {
 export function watchFilters() {
   const toggle = byId("more-filters");
   toggle.hidden = Boolean(saved);
+  for (const field of filterFields) (field.closest("label") ?? field).hidden = !filterNames().includes(field.name);
   toggle.onclick = () => toggle.setAttribute("aria-expanded", String(!byId("fields").toggleAttribute("hidden")));
   filterForm.onsubmit = (event) => event.preventDefault();
   filterForm.oninput = () => {
@@ -62,6 +63,11 @@ export function watchFilters() {
     state.typingTimer = setTimeout(applyTyped, TYPING_PAUSE);
   };
   byId("search").onkeydown = (event) => {
-    if (event.key === "Enter" && !event.isComposing) openFirstHit();
+    if (event.isComposing) return;
+    if (event.key === "Enter") openFirstHit();
+    if (event.key === "Escape") {
+      filterFields[0].value = "";
+      applyTyped();
+    }
   };
 }

@@ -2,12 +2,24 @@
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const BRIEF = new Intl.NumberFormat("en", { notation: "compact" });
-const SMALL_AMOUNT = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
+const SMALL_AMOUNT = new Intl.NumberFormat("en", { minimumSignificantDigits: 2, maximumSignificantDigits: 3 });
 const CLOCK = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
 const MINUTE = new Intl.DateTimeFormat("en-GB", { timeStyle: "short" });
 const DAY = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short" });
 const DATE = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", year: "numeric" });
 
+/** @type {Record<string, string>} */
+const GAP_REASONS = {
+  "queue-full": "the recorder could not keep up",
+  "disk-failing": "the disk could not be written",
+  "recorder-died": "the recorder stopped without warning",
+  unfollowed: "a connection could not be read as HTTP",
+  damaged: "a file of the ledger was damaged",
+  "records-lost": "records are missing from the ledger",
+};
+
+/** @param {string} reason */
+export const gapReason = (reason) => GAP_REASONS[reason] ?? reason;
 /** @param {number} value */
 export const number = (value) => WHOLE.format(value);
 /** @param {number} value */
@@ -79,7 +91,7 @@ export function tokens({ input_tokens, output_tokens }) {
 
 /**
  * A call with no price is never shown as free.
- * @param {{cost_usd: number | null, unpriced_calls: number}} totals
+ * @param {{cost_usd: number | null, unpriced_calls: number, local_calls: number}} totals
  */
 export function cost({ cost_usd, unpriced_calls, local_calls }) {
   if (cost_usd == null) return local_calls && !unpriced_calls ? "local" : "unpriced";

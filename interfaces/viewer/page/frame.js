@@ -1,6 +1,6 @@
 // What stands above every screen: the views, the recorder's state, and what is wrong with the record.
 import { linkTo } from "./address.js";
-import { allIn, byId, fill, h } from "./dom.js";
+import { byId, draw, h } from "./dom.js";
 import { count } from "./format.js";
 import { saved, state } from "./state.js";
 import { violationOf } from "./verification.js";
@@ -8,15 +8,9 @@ import { firstFew, notice, problem } from "./widgets.js";
 
 export function drawViews() {
   const views = ["conversations", "exchanges", "overview", ...(saved ? [] : ["compare"])];
-  if (!byId("views").firstChild)
-    fill(
-      byId("views"),
-      views.map((view) => h("a", { id: `to-${view}` }, view)),
-    );
-  for (const [at, link] of allIn(byId("views"), "a").entries()) {
-    link.setAttribute("href", linkTo({ view: views[at] }));
-    link.setAttribute("aria-current", String(views[at] === state.address.view));
-  }
+  const link = (/** @type {string} */ view) =>
+    h("a", { id: `to-${view}`, href: linkTo({ view }), "aria-current": view === state.address.view }, view);
+  draw(byId("views"), (state.ledger?.shows_only_totals ? ["overview"] : views).map(link));
   document.body.dataset.view = state.address.view;
 }
 
@@ -39,9 +33,13 @@ function failureNoticeOf(report) {
 
 /** The choice is in the address, so the page loads again and nothing that was revealed stays in it. */
 function secretsNotice() {
-  if (saved || !(state.reveals || state.hasMasked)) return false;
-  const button = h("button", { id: "reveal", type: "button" }, state.reveals ? "Mask them" : "Reveal them");
-  button.addEventListener("click", () => location.replace(`./${state.reveals ? "" : "?reveal"}${location.hash}`));
+  if (saved || state.ledger?.shows_only_totals || !(state.reveals || state.hasMasked)) return false;
+  const onclick = () => location.replace(`./${state.reveals ? "" : "?reveal"}${location.hash}`);
+  const button = h(
+    "button.small",
+    { id: "reveal", type: "button", onclick },
+    state.reveals ? "Mask them" : "Reveal them",
+  );
   return notice(state.reveals ? "Secrets are shown as they were sent. " : "Secrets are masked as ***. ", button);
 }
 
@@ -49,12 +47,11 @@ export function drawLedgerState() {
   const { ledger, verification } = state;
   if (!ledger) return;
   const idle = !saved && !ledger.exported && "not recording";
-  fill(byId("subject"), h("bdi", ledger.name));
-  const status = ledger.recording ? h("span.running", "recording") : h("span", idle);
-  if (byId("status").textContent !== status.textContent) fill(byId("status"), status);
+  draw(byId("subject"), h("bdi", ledger.name));
+  draw(byId("status"), ledger.recording ? h("span.running", "recording") : h("span", idle));
   const made = `It was made at ${ledger.head?.seq}:${ledger.head?.record_hash}.`;
-  const notices = h(
-    "div",
+  draw(
+    byId("notices"),
     saved && notice("This page is a view, not evidence: it cannot be verified. ", h("span.made", made)),
     secretsNotice(),
     ledger.damage != null &&
@@ -63,8 +60,7 @@ export function drawLedgerState() {
     (ledger.interrupted ?? 0) > 0 &&
       notice("A run was interrupted, and may have missed exchanges. Its gap is declared when tapstone next writes."),
   );
-  if (byId("notices").textContent !== notices.textContent) fill(byId("notices"), notices);
 }
 
 /** @param {string} reason */
-export const drawSilence = (reason) => fill(byId("status"), h("span.failure", reason));
+export const drawSilence = (reason) => draw(byId("status"), h("span.failure", reason));

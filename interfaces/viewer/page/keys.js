@@ -1,8 +1,8 @@
 // The keyboard.
 import { linkTo, moveTo } from "./address.js";
 import { allIn, byId } from "./dom.js";
-import { stepMatch } from "./matches.js";
 import { linkBack } from "./pane.js";
+import { stepMatch } from "./place.js";
 import { isSelected, placeOf } from "./rows.js";
 import { state } from "./state.js";
 
@@ -18,7 +18,7 @@ function stepRow(by) {
   const hadFocus = byId("rows").contains(document.activeElement);
   list.reveal(place);
   moveTo(linkTo({ ...placeOf(row), tab: address.tab }));
-  if (hadFocus) list.elements.get(row)?.focus();
+  if (hadFocus) allIn(byId("rows"), "[aria-current=true]")[0]?.focus();
 }
 
 /** @param {string} link */

@@ -5,9 +5,7 @@ import { copyButton, wide } from "./widgets.js";
 /** @type {Record<string, string>} */
 const MARKDOWN_TAGS = {
   paragraph: "p",
-  quote: "blockquote",
-  list: "ul",
-  item: "li",
+
   head: "tr",
   row: "tr",
   emphasis: "em",
@@ -28,8 +26,14 @@ export function markdownOf(node) {
   switch (kind) {
     case "heading":
       return h(Number(detail) < 3 ? "h4.large" : "h4", children);
+    case "list":
+      return h("ul", { dir: "auto" }, children);
     case "numbered":
-      return h("ol", { start: detail }, children);
+      return h("ol", { dir: "auto" }, children);
+    case "item":
+      return h("li", { value: detail || null }, children);
+    case "quote":
+      return h("blockquote", { dir: "auto" }, children);
     case "block":
       return h(
         "div.code",

@@ -1,32 +1,76 @@
 // One message, with its tool calls and their results.
-import { fill, h } from "./dom.js";
+import { h, Widget } from "./dom.js";
 import { count, size } from "./format.js";
 import { markdownOf } from "./markdown.js";
-import { highlighted, holdsPhrase, matchesIn } from "./phrase.js";
+import { highlighted, holdsPhrase, textOf } from "./phrase.js";
+import { state } from "./state.js";
 import { badge, copyButton, fold, quiet, textBlock, thumbnail } from "./widgets.js";
 
 const LONGEST_UNFOLDED = 300;
+/** A longer edit is shown as its arguments, which are clipped. */
+const LONGEST_EDIT = 6000;
 
 /** @param {Message} message */
 export const isSystem = (message) => message.role === "system" || message.role === "developer";
 /** @param {Message} message */
 export const isResult = (message) => message.role === "tool" || message.role === "function";
 
-/** @param {Message} message */
-export function messageText({ text, tool_calls }) {
-  return [text, ...tool_calls.map((call) => `${call.name} ${call.json}`)].filter(Boolean).join("\n");
+/** @param {MessageImage} image */
+const imageFacts = ({ media_type, bytes, url }) => [media_type, bytes && size(bytes), url].filter(Boolean).join(", ");
+
+/**
+ * All of a message, for copying.
+ * @param {Message} message
+ */
+export function messageAsText({ role, has_failed, reasoning, text, images, tool_calls, tool_results, other }) {
+  const lines = [
+    `[${role}${has_failed ? ", failed" : ""}]`,
+    reasoning && `[reasoning]\n${reasoning}\n[end of reasoning]`,
+    text,
+    ...images.map((image) => `[image: ${imageFacts(image)}]`),
+    ...tool_calls.map((call) => `${call.name} ${call.json}`),
+    ...tool_results.map((result) => `[result of ${result.tool_name ?? "a tool"}]\n${result.text}`),
+    ...other,
+  ];
+  return `${lines.filter(Boolean).join("\n")}\n`;
 }
 
+/** @param {MarkdownNode[]} markdown */
+const drawnMarkdown = (markdown) => h("div.markdown", markdown.map(markdownOf));
+
 /** @param {Message} message */
-export const messageHoldsPhrase = (message) =>
-  holdsPhrase(messageText(message), message.reasoning, ...message.other) ||
-  message.tool_calls.some((call) => call.fields.some((field) => holdsPhrase(field.text)));
+const markdownHoldsPhrase = ({ markdown }) =>
+  Boolean(state.address.text && markdown && holdsPhrase(textOf(drawnMarkdown(markdown))));
+
+/**
+ * Whether drawing the message marks the phrase.
+ * @param {Message} message
+ */
+export function messageHoldsPhrase(message) {
+  const { text, reasoning, other, tool_calls, tool_results } = message;
+  const ofCalls = tool_calls.flatMap((call) => [
+    call.name,
+    ...call.fields.flatMap((field) => [field.name, field.text]),
+  ]);
+  return (
+    holdsPhrase(text, reasoning, ...other, ...ofCalls, ...tool_results.map((it) => it.text)) ||
+    markdownHoldsPhrase(message)
+  );
+}
 
 /** @param {MessageImage} image */
-function imageOf({ source, media_type, bytes, url }) {
-  if (source) return thumbnail(source);
-  return quiet(`An image, not shown: ${[media_type, bytes && size(bytes), url].filter(Boolean).join(", ")}`);
-}
+const imageOf = (image) =>
+  image.source ? thumbnail(image.source) : quiet(`An image, not shown: ${imageFacts(image)}`);
+
+/** @param {string} edit */
+const editOf = (edit) =>
+  h(
+    "pre.edit",
+    edit
+      .trim()
+      .split(/(?<=\n)/)
+      .map((line) => h({ "+": "ins", "-": "del" }[line[0]] ?? "span", line)),
+  );
 
 /** @param {Field[]} fields */
 export function fieldsOf(fields) {
@@ -59,6 +103,8 @@ function resultOf({ text, has_failed, images = [] }) {
  * @param {ToolResult[]} results
  */
 function toolCallOf(call, results) {
+  const isEdit =
+    call.edit && call.edit.length < LONGEST_EDIT && !holdsPhrase(...call.fields.flatMap((it) => [it.name, it.text]));
   return h(
     "div.tool-call",
     h(
@@ -67,35 +113,35 @@ function toolCallOf(call, results) {
       highlighted(h("strong", call.name)),
       copyButton("arguments", () => call.json),
     ),
-    call.fields.length > 0 && fieldsOf(call.fields),
+    isEdit ? editOf(String(call.edit)) : call.fields.length > 0 && fieldsOf(call.fields),
     results.map(resultOf),
   );
 }
 
 /**
- * The text, and a button that switches between its Markdown and its source.
- * @param {Message} message
- * @param {number} unseenLetters
+ * A text whose start the model never saw, with the part that it may have seen between.
+ * @param {string} text
+ * @param {Unseen} unseen
  */
-function wordsOf(message, unseenLetters) {
-  const { text, markdown } = message;
-  if (unseenLetters > 0) {
-    const cut = [...text].slice(0, unseenLetters).join("").length;
-    const label = `The model never saw about the first ${count(unseenLetters, "character")}`;
-    const unseen = h("div.unseen", h("p.why", label), textBlock(text.slice(0, cut), "div.text", 600, 8));
-    return { words: h("div.stack", unseen, textBlock(text.slice(cut))) };
-  }
-  const source = () => (isResult(message) ? textBlock(text, "pre", 1200, 12) : textBlock(text));
-  if (!markdown) return { words: source() };
-  const drawn = highlighted(h("div.markdown", markdown.map(markdownOf)));
-  const words = h("div");
-  const toggle = h("button.small", { onclick: () => show(words.firstChild === drawn) }, "Source");
-  const show = (/** @type {boolean} */ isSource) => {
-    toggle.setAttribute("aria-pressed", String(isSource));
-    fill(words, isSource ? source() : drawn);
-  };
-  show(holdsPhrase(text) && matchesIn(drawn).length === 0);
-  return { words, toggle };
+function cutTextOf(text, { unseen_characters, doubtful_characters: [from, to] }) {
+  const letters = [...text];
+  const [lost, doubtful, seen] = [letters.slice(0, from), letters.slice(from, to), letters.slice(to)].map((it) =>
+    it.join(""),
+  );
+  const label = `The model never saw about the first ${count(unseen_characters, "character")}`;
+  return h(
+    "div.stack",
+    h("p.why", label),
+    lost && h("div.unseen", textBlock(lost, "div.text", 600, 8)),
+    doubtful && h("div.doubtful", h("p.why", "The cut is somewhere in this part"), textBlock(doubtful)),
+    textBlock(seen),
+  );
+}
+
+/** @type {(message: Message, isSource: boolean) => Child} */
+function wordsOf(message, isSource) {
+  if (message.markdown && !isSource) return highlighted(drawnMarkdown(message.markdown));
+  return isResult(message) ? textBlock(message.text, "pre", 1200, 12) : textBlock(message.text);
 }
 
 /**
@@ -105,21 +151,25 @@ function wordsOf(message, unseenLetters) {
  */
 export function messageOf(message, options = {}) {
   const { role, text } = message;
+  const whole = () => new Widget("message", (self) => wholeMessageOf(message, options, self));
   const isNote = role === "user" && /^<([\w -]+)>.*<\/\1>\s*$/s.test(text) && message.images.length === 0;
   const isFolded = (isSystem(message) || isNote) && text.length > LONGEST_UNFOLDED;
-  if (!isFolded || options.isUnseen || options.unseenLetters) return wholeMessageOf(message, options);
+  if (!isFolded || options.isUnseen || options.cut) return whole();
   const summary = [h("strong.role", role), h("span", count(text.length, "character")), h("span", text.slice(0, 200))];
-  return fold(summary, () => wholeMessageOf(message, options), "instructions", holdsPhrase(text));
+  return fold(summary, whole, "instructions", holdsPhrase(text));
 }
 
 /**
  * @param {Message} message
  * @param {MessageOptions} options
+ * @param {Instance} self Its choice is whether to show the source of the Markdown.
  */
-function wholeMessageOf(message, { isAnswer, isRunning, isUnseen, unseenLetters = 0, resultsOf }) {
+function wholeMessageOf(message, { isAnswer, isRunning, isUnseen, cut, results = [] }, self) {
   const { text, reasoning, tool_calls, tool_results } = message;
   const kind = isAnswer ? "answer" : isSystem(message) ? "system" : isResult(message) ? "tool" : "";
-  const { words, toggle } = wordsOf(message, unseenLetters);
+  const isSource = self.choice ?? (holdsPhrase(text) && !markdownHoldsPhrase(message));
+  const onclick = () => self.choose(!isSource);
+  const toggle = text && message.markdown && !cut && h("button.small", { onclick, "aria-pressed": isSource }, "Source");
   const name = message.tool_name ?? message.answers;
   const isThinking = Boolean(isRunning && !text);
   const hasWords = Boolean(text || isResult(message) || tool_calls.length === 0);
@@ -141,9 +191,14 @@ function wholeMessageOf(message, { isAnswer, isRunning, isUnseen, unseenLetters 
         "reasoning",
         isThinking || holdsPhrase(reasoning),
       ),
-    text && words,
+    text && (cut ? cutTextOf(text, cut) : wordsOf(message, isSource)),
     message.images.length > 0 && h("div.images", message.images.map(imageOf)),
-    tool_calls.map((call, place) => toolCallOf(call, resultsOf?.(place) ?? [])),
+    tool_calls.map((call, place) =>
+      toolCallOf(
+        call,
+        results.filter((it) => it.result_of?.[1] === place),
+      ),
+    ),
     tool_results.map((result) => h("div.tool-call", h("div.bar", h("strong", result.tool_name)), resultOf(result))),
     message.other_parts.length > 0 &&
       fold(
@@ -161,14 +216,15 @@ function wholeMessageOf(message, { isAnswer, isRunning, isUnseen, unseenLetters 
 /**
  * Greys what a server left out: the oldest messages but for the system's, or the start of the prompt.
  * @param {Message[]} messages All those of a request.
- * @param {{unseen_messages?: number, unseen_characters?: number}} loss
+ * @param {Unseen} loss
  * @returns {MessageOptions[]}
  */
-export function greying(messages, { unseen_messages = 0, unseen_characters = 0 }) {
+export function greying(messages, loss) {
   const last = messages.findLastIndex((message) => !isSystem(message));
+  const isCut = loss.unseen_characters > 0;
   let older = 0;
   return messages.map((message, place) => {
-    if (isSystem(message)) return { isUnseen: unseen_characters > 0 };
-    return place === last ? { unseenLetters: unseen_characters } : { isUnseen: older++ < unseen_messages };
+    if (isSystem(message)) return { isUnseen: isCut };
+    return place === last ? { cut: isCut ? loss : undefined } : { isUnseen: older++ < loss.unseen_messages };
   });
 }

@@ -1,21 +1,20 @@
 // Chooses the screen that the address asks for.
 import { activeFilters, linkTo, moveTo } from "./address.js";
-import { ComparisonScreen } from "./comparison.js";
-import { byId, fill, h } from "./dom.js";
-import { ExchangeScreen } from "./exchange.js";
-import { reasonOf } from "./format.js";
-import { drawMatches } from "./matches.js";
-import { OverviewScreen } from "./overview.js";
+import { comparisonScreen } from "./comparison.js";
+import { byId, draw, h } from "./dom.js";
+import { exchangeScreen } from "./exchange.js";
+import { overviewScreen } from "./overview.js";
+import { arriveAt, keepPlace } from "./place.js";
 import { ask } from "./source.js";
 import { saved, state } from "./state.js";
-import { TranscriptScreen } from "./transcript.js";
-import { copyButton, pairs, problem, quiet } from "./widgets.js";
+import { transcriptScreen } from "./transcript.js";
+import { awaited, copyButton, pairs, problem, quiet } from "./widgets.js";
 
 const KEY_HELP = [
   ["j k", "next and previous row"],
   ["/", "search"],
   ["n N", "next and previous match"],
-  ["1–6", "tabs of an exchange"],
+  ["1–7", "tabs of an exchange"],
   ["c e o", "conversations, exchanges, overview"],
   ["Esc", "back"],
 ];
@@ -48,90 +47,77 @@ function firstStepsOf({ listening, recording }) {
   ];
 }
 
-/** @implements {PaneScreen} */
-class WelcomeScreen {
-  element = h("div.welcome");
-
-  async load() {
-    const keys = pairs(KEY_HELP.map(([key, does]) => [h("kbd", key), does]));
-    const { ledger } = state;
-    if (ledger?.is_empty && !ledger.exported)
-      fill(this.element, h("h2", "Nothing is recorded yet"), firstStepsOf(ledger));
-    else fill(this.element, quiet("Choose a row."), keys);
-  }
+function welcomeScreen() {
+  const { ledger } = state;
+  if (ledger?.is_empty && !ledger.exported)
+    return h("div.welcome", h("h2", "Nothing is recorded yet"), firstStepsOf(ledger));
+  return h("div.welcome", quiet("Choose a row."), pairs(KEY_HELP.map(([key, does]) => [h("kbd", key), does])));
 }
 
-/**
- * Finds the entry that has an id or a record, and goes there.
- * @implements {PaneScreen}
- */
-class FindScreen {
-  element = h("div.sheet");
-
-  async load() {
-    const { id = "", record = "" } = state.address;
-    const { seq } = await ask("find", { id, record });
-    if (this.element.isConnected)
-      moveTo(linkTo({ seq: String(seq), tab: record || id.includes(":") ? "evidence" : "" }));
-  }
+/** Finds the entry that has an id or a record, and goes there. */
+function findScreen() {
+  const { id = "", record = "" } = state.address;
+  const load = async () => {
+    const found = await ask("find", { id, record });
+    const isStillWanted = (state.address.id ?? "") === id && (state.address.record ?? "") === record;
+    const tab = record || id.includes(":") ? "evidence" : "";
+    if (isStillWanted && !found.is_neighbour) moveTo(linkTo({ seq: String(found.seq), tab }));
+    return found;
+  };
+  const lost = (/** @type {Found} */ { seq, is_neighbour }) =>
+    is_neighbour && [
+      h("h2", `Record ${record} was altered or removed`),
+      problem("What it held cannot be shown. tapstone pull mends a ledger from a pushed copy."),
+      seq > 0 && h("a", { href: linkTo({ seq: String(seq) }) }, "Open the exchange before it"),
+    ];
+  return h("div.sheet", awaited(load, lost));
 }
 
-/** @returns {[key: unknown[], make: () => PaneScreen]} */
+/** @returns {[name: string, build: () => Tag]} */
 function wantedScreen() {
   const { view, seq, open, id, record } = state.address;
-  const filters = activeFilters();
-  if (view === "overview") return [[view, filters], () => new OverviewScreen()];
-  if (view === "compare" && !saved) return [[view], () => new ComparisonScreen()];
-  if (seq) return [[view, seq, filters], () => new ExchangeScreen(seq)];
-  if (open) return [[view, open, filters], () => new TranscriptScreen(open)];
-  if (id || record) return [[id, record], () => new FindScreen()];
-  return [[state.ledger?.is_empty, state.ledger?.recording], () => new WelcomeScreen()];
+  if (view === "overview") return [view, overviewScreen];
+  if (view === "compare" && !saved) return [view, comparisonScreen];
+  if (seq) return [`exchange ${seq}`, () => exchangeScreen(seq)];
+  if (open) return [`transcript ${open}`, () => transcriptScreen(open)];
+  return id || record ? [`find ${id} ${record}`, findScreen] : ["", welcomeScreen];
 }
 
 /** The address one step out from this one. */
 export function linkBack() {
-  const { view, seq, open } = state.address;
+  const { view, seq, open, call, a, b } = state.address;
   if (view === "overview" || view === "compare") return linkTo({ view: "conversations" });
-  return seq && open ? linkTo({ open, call: state.address.call }) : linkTo({});
+  if (seq && a && b) return linkTo({ view: "compare", a, b });
+  return seq && open ? linkTo({ open, call }) : linkTo({});
 }
 
-export async function showPane() {
-  const [parts, make] = wantedScreen();
-  const key = JSON.stringify(parts);
-  const { view, seq, open } = state.address;
-  const isWhole = view === "overview" || view === "compare";
-  state.match = -1;
-  if (state.screen?.key === key) {
-    state.screen.content.follow?.();
-    return drawMatches();
-  }
-  const content = make();
-  const isChosen = !(content instanceof WelcomeScreen);
-  document.body.classList.toggle("has-pane", isChosen || Boolean(state.ledger?.is_empty));
+function backLink() {
+  const { view, seq, open, a } = state.address;
+  if (seq && (open || a)) return h("a.back.always", { href: linkBack() }, open ? "← Conversation" : "← Comparison");
+  return h("a.back", { href: linkBack() }, view === "exchanges" ? "← Exchanges" : "← Conversations");
+}
+
+const screenKey = () => `${wantedScreen()[0]} ${JSON.stringify(activeFilters())}`;
+
+export function drawPane() {
+  const [name, build] = wantedScreen();
+  const isWhole = name === "overview" || name === "compare";
+  document.body.classList.toggle("has-pane", Boolean(name || state.ledger?.is_empty));
   document.body.classList.toggle("is-whole", isWhole);
-  const label = seq && open ? "← Conversation" : view === "exchanges" ? "← Exchanges" : "← Conversations";
-  const back = isChosen && !isWhole && h(seq && open ? "a.back.always" : "a.back", { href: linkBack() }, label);
-  const pane = fill(byId("pane"), back, content.element);
-  pane.scrollTop = 0;
-  fill(byId("matches"));
-  const isListHidden = getComputedStyle(byId("list")).visibility === "hidden";
-  const isTyping = document.activeElement?.closest("form");
-  if (!isTyping && (isListHidden || (isChosen && document.activeElement === document.body)))
-    pane.focus({ focusVisible: false });
-  // One damaged call makes a transcript unreadable, but not the other calls.
-  const calls =
-    open && !seq && h("a", { href: linkTo({ view: "exchanges", conversation: open }) }, "Open its exchanges");
-  const loaded = content.load().catch((error) => fill(content.element, problem(reasonOf(error), " ", calls)));
-  state.screen = { key, content, loaded };
-  await loaded;
-  if (state.screen.content === content) drawMatches();
+  const screen = build();
+  screen.attributes.key = screenKey();
+  draw(byId("pane"), name && !isWhole && backLink(), screen);
+  keepPlace(false);
 }
 
-export async function updatePane() {
-  const { screen } = state;
-  if (!screen || screen.content instanceof WelcomeScreen) return showPane();
-  await screen.loaded;
-  if (state.screen !== screen) return;
-  await screen.content.update?.();
-  drawMatches();
+/** Shows the screen that a new address asks for. */
+export function showPane() {
+  const { tab, a, b } = state.address;
+  arriveAt([screenKey(), tab, a, b].join(" "));
+  drawPane();
+  const focused = document.activeElement;
+  const isLost = focused === document.body && wantedScreen()[0];
+  const isListHidden = getComputedStyle(byId("list")).visibility === "hidden";
+  const isInUse = focused?.closest("form, #pane");
+  if (!isInUse && (isListHidden || isLost)) byId("pane").focus({ preventScroll: true, focusVisible: false });
 }

@@ -1,9 +1,10 @@
 // The phrase that is searched for. As on the server, neither case nor spacing matters.
-import { allIn } from "./dom.js";
+import { Tag } from "./dom.js";
 import { state } from "./state.js";
 
 const SPACES = /[\p{White_Space}\p{Cc}]+/u;
 const INVISIBLE = /[\u00ad\u200b\u2060\ufeff]/gu;
+const INLINE_TAGS = new Set(["span", "em", "strong", "s", "code", "u"]);
 const MOST_MARKS_A_TEXT = 500;
 
 /** @param {string} text */
@@ -32,40 +33,50 @@ export function phraseAt(text) {
 export const holdsPhrase = (...texts) => texts.some((text) => phraseAt(text) >= 0);
 
 /**
- * Marks each occurrence, which may span several nodes. The first mark of each has the class `match`.
- * @param {HTMLElement} element
+ * Marks each occurrence, which may span several elements. The first mark of each has the class `match`.
+ * @param {Tag} root
  */
-export function highlighted(element) {
+export function highlighted(root) {
   const pattern = phrasePattern();
-  if (!pattern) return element;
-  const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
-  const nodes = [];
-  let text = "";
-  while (walker.nextNode()) {
-    const node = /** @type {Text} */ (walker.currentNode);
-    if (node.parentElement?.closest("button")) continue;
-    nodes.push({ node, start: text.length });
-    text += node.data;
-  }
+  if (!pattern) return root;
   const found = [];
-  for (const match of text.matchAll(pattern)) {
-    if (found.length === MOST_MARKS_A_TEXT) element.classList.add("has-more-matches");
+  for (const match of textOf(root).matchAll(pattern)) {
+    if (found.length === MOST_MARKS_A_TEXT) root.attributes["data-more-matches"] = "";
     if (found.length === MOST_MARKS_A_TEXT) break;
     found.push([match.index, match.index + match[0].length]);
   }
-  // From the end, so that splitting a node moves nothing that is still to be marked.
-  for (const [from, to] of found.reverse()) {
-    for (const { node, start } of nodes.filter((it) => it.start < to && it.start + it.node.length > from)) {
-      const range = new Range();
-      range.setStart(node, Math.max(0, from - start));
-      range.setEnd(node, Math.min(node.length, to - start));
-      range.surroundContents(
-        Object.assign(document.createElement("mark"), { className: start <= from ? "match" : "" }),
-      );
-    }
-  }
-  return element;
+  if (found.length) addMarks(root, found, 0);
+  return root;
 }
 
-/** @param {Element} parent */
-export const matchesIn = (parent) => allIn(parent, "mark.match");
+/** @type {(child: Slot[1]) => string} */
+export function textOf(child) {
+  if (!(child instanceof Tag)) return typeof child === "string" ? child : "";
+  return child.children.map(([, inner]) => textOf(inner)).join("") + (INLINE_TAGS.has(child.name) ? "" : "\n");
+}
+
+/**
+ * @param {Tag} tag
+ * @param {number[][]} found Where each occurrence starts and ends in the whole text.
+ * @param {number} offset Where the tag starts in that text.
+ */
+function addMarks(tag, found, offset) {
+  let end = offset;
+  tag.children = tag.children.flatMap(([key, child]) => {
+    const start = end;
+    end += textOf(child).length;
+    const within = found.filter(([from, to]) => from < end && to > start);
+    if (child instanceof Tag && within.length) addMarks(child, within, start);
+    if (typeof child !== "string") return [[key, child]];
+    /** @type {Slot[]} */
+    const slots = [];
+    let done = 0;
+    for (const [from, to] of within) {
+      const first = Math.max(0, from - start);
+      const mark = new Tag("mark", { class: from >= start ? "match" : null }, [["", child.slice(first, to - start)]]);
+      slots.push([`${key}+${done}`, child.slice(done, first)], [`${key}+${first} mark`, mark]);
+      done = to - start;
+    }
+    return [...slots, [`${key}+${done}`, child.slice(done)]];
+  });
+}

@@ -7,6 +7,7 @@ import {
   count,
   dollars,
   duration,
+  gapReason,
   moment,
   period,
   requestLine,
@@ -55,22 +56,27 @@ function rowLines({ time, excerpt }, title, parts, badges) {
 const warningBadge = (warnings) =>
   warnings.length > 0 && badge(warnings.length > 1 ? count(warnings.length, "warning") : warnings[0], "warn");
 
-/** @param {Conversation} row */
-function conversationLines(row) {
+/** @type {(row: Conversation, secrets: Child) => Child} */
+function conversationLines(row, secrets) {
   const total = row.input_tokens + row.output_tokens;
   const spent =
     row.cost_usd != null && !row.unpriced_calls ? dollars(row.cost_usd) : total > 0 && `${briefNumber(total)} tokens`;
   const ofTools = row.failed_tools > 0 && count(row.failed_tools, "tool error");
   const failure = row.failures > row.stopped ? `${count(row.failures - row.stopped, "call")} failed` : ofTools;
-  const standing = standingBadge({ isOpen: row.is_running, is_interrupted: row.is_interrupted, failure });
+  const standing = standingBadge({
+    isOpen: row.is_running,
+    is_interrupted: row.is_interrupted,
+    is_altered: row.is_altered,
+    failure,
+  });
   const erased = row.erased_turns > 0 && `${row.erased_turns} erased`;
   const parts = [count(row.turns, "turn"), erased, row.models.join(", "), spent, row.user];
-  const badges = [warningBadge(Object.keys(row.warnings)), standing];
+  const badges = [secrets, warningBadge(Object.keys(row.warnings)), standing];
   return rowLines({ time: row.until, excerpt: row.excerpt }, row.question ?? "(no question)", parts, badges);
 }
 
-/** @param {Exchange} row */
-function exchangeLines(row) {
+/** @type {(row: Exchange, secrets: Child) => Child} */
+function exchangeLines(row, secrets) {
   const parts = [
     row.model ?? row.origin,
     row.status !== 200 && row.failure !== "error-status" && row.status,
@@ -78,26 +84,40 @@ function exchangeLines(row) {
     row.erased && (row.in_store ? "in the store" : "erased"),
     row.replayed && "replay",
   ];
-  return rowLines(row, row.gist ?? requestLine(row), parts, [warningBadge(row.warnings), exchangeBadge(row, row)]);
+  return rowLines(row, row.gist ?? requestLine(row), parts, [
+    secrets,
+    warningBadge(row.warnings),
+    exchangeBadge(row, row),
+  ]);
 }
 
 /** @param {Gap} gap */
 function gapLines({ time, until, exchanges, reason }) {
   const missed = exchanges == null ? "" : `${count(exchanges, "exchange")} missed, `;
   return [
-    h("span.line", h("strong.what", `Gap of ${timeBetween(time, until)}`), h("span", missed + reason)),
+    h(
+      "span.line",
+      h("strong.what", `Gap of ${timeBetween(time, until)}`),
+      h("span.excerpt", missed + gapReason(reason)),
+    ),
     h("span", period(time, until)),
   ];
 }
 
-/** @param {Row} row */
-export function rowOf(row) {
-  const link = { href: linkTo(placeOf(row)), "data-key": rowKey(row) };
+/**
+ * @param {Row} row
+ * @param {Attributes} placing
+ * @param {number} secretCount
+ */
+export function rowOf(row, placing, secretCount) {
+  const key = rowKey(row);
+  const link = { key, href: linkTo(placeOf(row)), "data-key": key, "aria-current": isSelected(row), ...placing };
+  const secrets = secretCount > 0 && badge(secretCount > 1 ? `${secretCount} secrets` : "secret", "bad");
   switch (row.type) {
     case "conversation":
-      return h("a.row.conversation", link, conversationLines(row));
+      return h("a.row.conversation", link, conversationLines(row, secrets));
     case "exchange":
-      return h(`a.row.${row.outcome}`, link, exchangeLines(row));
+      return h(`a.row.${row.outcome}`, link, exchangeLines(row, secrets));
     case "gap":
       return h("a.row.gap", link, gapLines(row));
     default:

@@ -98,6 +98,8 @@ export const SAVED_ANSWERS = {
   conversations: (page, query) => ({ entries: savedConversations(page, query), more: false }),
   transcript: savedTranscript,
   find: savedFind,
+  context: (page, { id }) => page.contexts[id],
+  "secrets-in-rows": () => ({}),
   exchange: (page, { seq }) => savedExchange(page, seq),
   timing: (page, { seq }) => page.details[seq].timing,
   diff: (page, { seq }) => page.details[seq].diff,

@@ -15,9 +15,9 @@ async function fetchAnswer(question, query) {
   if (!reply) return { refusal: "tapstone has stopped" };
   if (Number(reply.headers.get("tapstone-masked")) > 0 && !state.hasMasked) {
     state.hasMasked = true;
-    dispatchEvent(new Event("masked"));
+    dispatchEvent(new Event("changed"));
   }
-  return reply.json().catch(() => ({ refusal: "tapstone was restarted; open its new link" }));
+  return reply.json().catch(() => ({ refusal: "this link was revoked, or tapstone was restarted; open a new link" }));
 }
 
 /**

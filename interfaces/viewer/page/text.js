@@ -1,4 +1,4 @@
-// Recorded text as nodes. It stays readable, hides nothing, and cannot reorder what stands around it.
+// Recorded text as it is shown. It stays readable, hides nothing, and cannot reorder what stands around it.
 
 // biome-ignore-start lint/suspicious/noControlCharactersInRegex: Control characters are what these find.
 const CONTROLS = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202d\u202e]/g;
@@ -47,22 +47,23 @@ function applyCodes(style, parameters) {
 
 /**
  * @param {string} text
- * @returns {Node | string}
+ * @returns {{text: string, style: string}[]}
  */
-export function readable(text) {
-  if (!UNUSUAL.test(text)) return text;
-  const fragment = document.createDocumentFragment();
+export function readableRuns(text) {
+  if (!UNUSUAL.test(text)) return [{ text, style: "" }];
+  const runs = [];
   const style = { colour: "", weight: "" };
   for (const [place, part] of text.split(TERMINAL_CODE).entries()) {
     const isCode = place % 2 === 1;
     if (isCode && part !== undefined) applyCodes(style, part);
     if (isCode || !part) continue;
     const shown = contained(part).replace(CONTROLS, escaped);
-    const className = `${style.colour} ${style.weight}`.trim();
-    const isStyled = className && place < 2 * MOST_COLOURED_RUNS;
-    fragment.append(
-      isStyled ? Object.assign(document.createElement("span"), { className, textContent: shown }) : shown,
-    );
+    if (runs.length > MOST_COLOURED_RUNS) runs[runs.length - 1].text += shown;
+    else
+      runs.push({
+        text: shown,
+        style: runs.length < MOST_COLOURED_RUNS ? `${style.colour} ${style.weight}`.trim() : "",
+      });
   }
-  return fragment;
+  return runs;
 }

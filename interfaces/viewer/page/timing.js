@@ -1,8 +1,9 @@
 // Where a call's time went, when its bytes came, and where in the text it paused.
+import { splitBarOf } from "./charts.js";
 import { h } from "./dom.js";
 import { count, duration, number, size } from "./format.js";
 import { ask } from "./source.js";
-import { awaited, figures, quiet } from "./widgets.js";
+import { awaited, figures, quiet, silenceOf } from "./widgets.js";
 
 /**
  * @param {Exchange} exchange
@@ -31,26 +32,15 @@ function phasesOf(exchange) {
 /** @param {Exchange} exchange */
 function splitOf(exchange) {
   const phases = phasesOf(exchange);
-  const known = phases.flatMap(([name, micros], at) => (micros == null ? [] : [{ name, micros, at }]));
-  const isDeclared = phases.length > 2;
+  const isDeclared = [exchange.load_micros, exchange.prompt_micros, exchange.generation_micros].some(
+    (it) => it != null,
+  );
   const source = isDeclared
     ? "As the server declared it."
     : "As tapstone observed it. The server gave no times of its own.";
   return (
-    known.length > 0 &&
-    h(
-      "section.phases",
-      h("h3", "Where the time went"),
-      h(
-        "div.split",
-        known.map(({ micros, at }) => h(`i.series-${at}`, { style: { flexGrow: String(micros) } })),
-      ),
-      h(
-        "p.legend",
-        known.map(({ name, micros, at }) => h("span", h(`i.series-${at}`), `${name} ${duration(micros)}`)),
-      ),
-      quiet(source),
-    )
+    phases.length > 0 &&
+    h("section.phases", h("h3", "Where the time went"), splitBarOf(phases, duration), quiet(source))
   );
 }
 
@@ -110,21 +100,30 @@ function pausesOf({ pauses, pause_count, rest }, hasFailed) {
 /**
  * @param {Exchange & Detail} shown
  * @param {[number, number][]} arrivals
+ * @param {boolean} isRunning
  */
-export function timingOf(shown, arrivals) {
+export function timingOf(shown, arrivals, isRunning) {
   const end = Math.max(shown.duration_micros ?? 0, arrivals[arrivals.length - 1][0], 1);
-  return awaited(ask("timing", { seq: String(shown.seq) }), (timing) => [
-    figures([
-      ["In all", shown.duration_micros != null && duration(shown.duration_micros)],
-      ["First byte", duration(arrivals[0][0])],
-      ["Tokens a second", shown.tokens_per_second?.toFixed(1)],
-      ["Reads", number(timing.reads)],
-      ["Median pause", timing.median_micros != null && duration(timing.median_micros)],
-      ["Longest pause", timing.longest_micros != null && duration(timing.longest_micros)],
-    ]),
-    splitOf(shown),
-    pausesOf(timing, shown.outcome === "failed"),
-    arrivalChartOf(arrivals, end),
-    timing.reads > arrivals.length && quiet(`The chart has only the first ${count(arrivals.length, "read")}.`),
-  ]);
+  return awaited(
+    () => ask("timing", { seq: String(shown.seq) }),
+    (timing) => [
+      isRunning && quiet(silenceOf(shown.heard_at, "The response is still arriving.")),
+      figures([
+        ["In all", shown.duration_micros != null && duration(shown.duration_micros)],
+        ["First byte", duration(arrivals[0][0])],
+        ["Tokens a second", shown.tokens_per_second?.toFixed(1)],
+        ["Reads", number(timing.reads)],
+        ["Median pause", timing.median_micros != null && duration(timing.median_micros)],
+        [
+          shown.outcome === "open" ? "Longest pause that ended" : "Longest pause",
+          timing.longest_micros != null && duration(timing.longest_micros),
+        ],
+      ]),
+      splitOf(shown),
+      pausesOf(timing, shown.outcome === "failed"),
+      arrivalChartOf(arrivals, end),
+      timing.reads > arrivals.length && quiet(`The chart has only the first ${count(arrivals.length, "read")}.`),
+    ],
+    { version: `${shown.event_count} ${isRunning}` },
+  );
 }

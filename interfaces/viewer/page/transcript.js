@@ -1,25 +1,29 @@
 // A conversation as one transcript, with an outline. It grows while the conversation does.
-import { linkTo, noteInAddress } from "./address.js";
-import { byId, fill, h, reconcile } from "./dom.js";
+import { activeFilters, linkTo } from "./address.js";
+import { explanationOf } from "./context.js";
+import { h, Widget } from "./dom.js";
 import { cost, count, moment, number, timeBetween, tokens } from "./format.js";
-import { messageText } from "./message.js";
+import { messageAsText, messageHoldsPhrase } from "./message.js";
+import { highlighted, holdsPhrase } from "./phrase.js";
+import { showTurn } from "./place.js";
 import { ask } from "./source.js";
 import { saved, state } from "./state.js";
 import { isRunningTurn, turnOf } from "./turn.js";
-import { badge, copyButton, facts, firstFew, fold, keepFolds, quiet, standingBadge } from "./widgets.js";
+import { awaited, badge, copyButton, facts, firstFew, fold, problem, quiet, standingBadge } from "./widgets.js";
 
 /** So many turns are asked for first, so that a long conversation opens at once. */
 const FIRST_TURNS = 20;
 /** The server cuts a question at about this length. */
 const QUESTION_LETTERS = 199;
-const NEAR_THE_END = 80;
+/** For so many milliseconds after it has called a tool, an agent counts as still at work. */
+const TOOL_TIME = 120_000;
 /** The outline is plain text, where these would only be noise. */
 const MARKDOWN_SIGNS = /^#+ |\*\*|`/gm;
 
 /** @param {Conversation} conversation */
-export function conversationBadges({ is_running, is_interrupted, failures, stopped, failed_tools, warnings }) {
+function conversationBadges({ is_running, is_interrupted, is_altered, failures, stopped, failed_tools, warnings }) {
   return [
-    standingBadge({ isOpen: is_running, is_interrupted }),
+    standingBadge({ isOpen: is_running, is_interrupted, is_altered }),
     failures > stopped && badge(`${count(failures - stopped, "call")} failed`, "bad"),
     stopped > 0 && badge(`${count(stopped, "call")} stopped`),
     failed_tools > 0 && badge(`${count(failed_tools, "tool")} failed`, "bad"),
@@ -27,19 +31,25 @@ export function conversationBadges({ is_running, is_interrupted, failures, stopp
   ];
 }
 
-/** @param {Turn[]} turns */
-function transcriptText(turns) {
-  const messages = turns.flatMap((turn) => (turn.answer ? [...turn.messages, turn.answer] : turn.messages));
-  return messages.map((message) => `[${message.role}]\n${messageText(message)}\n`).join("\n");
+/** @param {Turn} turn */
+function turnAsText({ number: place, changes, messages, answer, warnings, problem: trouble, exchange }) {
+  const notes = [
+    ...warnings.map(({ warning, message }) => `[warning: ${warning}]\n${message}\n`),
+    trouble && `[turn ${place} failed]\n${trouble}\n`,
+    exchange.outcome === "open" && `[turn ${place} has not ended]\n`,
+    exchange.erased && `[the content of turn ${place} ${exchange.in_store ? "is in the store" : "was erased"}]\n`,
+  ];
+  const changed = changes.map(({ part, kind, after }) => `[${part} ${kind}]\n${after ?? ""}\n`);
+  return [...changed, ...messages.map(messageAsText), answer && messageAsText(answer), ...notes].filter(Boolean);
 }
 
-/**
- * @param {Conversation} conversation
- * @param {() => Promise<Turn[]>} allTurns
- */
-function transcriptHeadOf(conversation, allTurns) {
+/** @param {Transcript} transcript */
+function transcriptHeadOf({ conversation, turns: loaded, more }) {
   const { id, time, until, question, turns, calls_without_counts: uncounted } = conversation;
-  return [
+  const asText = async () =>
+    (more ? await readTurns(id, loaded, () => {}) : { turns: loaded }).turns.flatMap(turnAsText).join("\n");
+  return h(
+    "div.head",
     h("h2", question ?? "A conversation with no question", (question?.length ?? 0) >= QUESTION_LETTERS && "…"),
     h(
       "p.facts",
@@ -59,7 +69,7 @@ function transcriptHeadOf(conversation, allTurns) {
           count(turns, "turn"),
           uncounted < turns && `tokens: ${tokens(conversation)}`,
           uncounted > 0 && `${count(uncounted, "call")} with no count`,
-           cost(conversation),
+          cost(conversation),
           until > time && timeBetween(time, until),
         ]),
         conversationBadges(conversation),
@@ -68,10 +78,10 @@ function transcriptHeadOf(conversation, allTurns) {
         "span.actions",
         h("a.small", { href: linkTo({ view: "exchanges", conversation: id }) }, "Exchanges"),
         !saved && h("a.small", { href: linkTo({ view: "compare", a: id }) }, "Compare"),
-        copyButton("transcript", async () => transcriptText(await allTurns()), "Copy transcript"),
+        copyButton("transcript", asText, "Copy transcript"),
       ),
     ),
-  ];
+  );
 }
 
 /** @param {Activity} activity */
@@ -83,7 +93,8 @@ function activityOf({ commands, files_changed, files_read, unknown_outcomes, is_
   ]).filter(([, , items]) => items.length > 0);
   const titles = lists.map(([thing, done, items]) => `${count(items.length, thing)} ${done}`);
   const list = (/** @type {string[]} */ items) => firstFew(items, 30, (some) => h("pre", some.join("\n")));
-  const sections = () => lists.map(([, , items], at) => h("section", h("h3", titles[at]), list(items)));
+  const sections = () =>
+    lists.map(([thing, done, items], at) => h("section", { key: thing + done }, h("h3", titles[at]), list(items)));
   const results = count(unknown_outcomes, "tool result");
   return [
     lists.length > 0 && fold((is_cut ? "At least " : "") + titles.join(", "), sections, "activity"),
@@ -93,137 +104,141 @@ function activityOf({ commands, files_changed, files_read, unknown_outcomes, is_
 
 /**
  * @param {Turn} turn
- * @param {boolean} hasFailedTool
- * @param {() => unknown} onclick
+ * @param {Message[]} results Of its tool calls.
+ * @param {boolean} isCurrent
  */
-function outlineItemOf(turn, hasFailedTool, onclick) {
+function outlineItemOf(turn, results, isCurrent) {
   const calls = turn.answer?.tool_calls ?? [];
   const did = calls.length > 1 ? calls.map((call) => call.name).join(", ") : (turn.tool_call ?? calls[0]?.name);
   const said = turn.answer?.text.slice(0, 80).replace(MARKDOWN_SIGNS, "");
-  const hasFailed = hasFailedTool || (turn.problem != null && !turn.was_stopped);
+  const hasFailed = results.some((result) => result.has_failed) || (turn.problem != null && !turn.was_stopped);
+  const warnings = turn.warnings.map((it) => it.warning).join(", ");
   return h(
     "button",
-    { onclick, "data-turn": turn.number },
+    { onclick: () => showTurn(turn.number), "data-turn": turn.number, "aria-current": isCurrent },
     h("span.place", number(turn.number)),
     h(
       "span.lines",
+      turn.changes.some((change) => change.part.startsWith("system")) && h("span.why", "system prompt changed"),
       turn.question && h("span.asked", turn.question),
       did ? h("span.did", did) : !turn.question && h("span", said || "no answer"),
     ),
     hasFailed && h("span.sign.bad", { role: "img", "aria-label": "failed" }, "✕"),
-    turn.warnings.length > 0 && h("span.sign.warn", { role: "img", "aria-label": "warning" }, "!"),
+    warnings && h("span.sign.warn", { role: "img", "aria-label": warnings, title: warnings }, "!"),
   );
 }
 
-/** @param {Turn[]} turns */
-function resultsByCall(turns) {
-  /** @type {Map<string, Message[]>} */
-  const results = new Map();
-  for (const message of turns.flatMap((turn) => turn.messages).filter((it) => it.result_of)) {
-    const key = String(message.result_of);
-    results.set(key, [...(results.get(key) ?? []), message]);
+/**
+ * Each turn's tool results, which come with later turns.
+ * @param {Turn[]} turns
+ */
+function resultsByTurn(turns) {
+  const results = turns.map(() => /** @type {Message[]} */ ([]));
+  for (const message of turns.flatMap((turn) => turn.messages)) {
+    if (message.result_of) results[message.result_of[0] - 1]?.push(message);
   }
   return results;
 }
 
-/** @implements {PaneScreen} */
-export class TranscriptScreen {
-  /** @type {Turn[]} */
-  turns = [];
-  /** @type {{turn: Turn, resultCount: number, element: HTMLElement, item: HTMLElement}[]} */
-  drawn = [];
-  totals = "";
-  /** @type {Promise<unknown>} */
-  loading = Promise.resolve();
-  head = h("div.head");
-  activity = h("div");
-  body = h("div.turns");
-  outline = h("nav", { "aria-label": "Turns" });
+/**
+ * The list also finds what a transcript does not show, such as a tool's description, a setting or an attached file.
+ * @param {string} id
+ * @param {Turn[]} turns
+ */
+function hitsElsewhere(id, turns) {
+  const hit = (/** @type {Row} */ row) => {
+    const turn = turns.find((it) => it.exchange.seq === row.seq);
+    if (!turn || row.type !== "exchange") return null;
+    const href = linkTo({ open: id, call: row.id, seq: String(row.seq) });
+    return h("p.hit", h("a", { href }, `Turn ${turn.number}`), " ", highlighted(h("span", row.excerpt)));
+  };
+  const hits = (/** @type {Page} */ { entries }) => {
+    const found = entries.map(hit).filter(Boolean).reverse();
+    return found.length > 0 && [h("h3", "Found outside the messages"), firstFew(found, 3, (some) => some)];
+  };
+  const query = { text: activeFilters().text, conversation: id };
+  return awaited(() => ask("entries", query), hits, { version: turns.length });
+}
 
-  /** @param {string} id */
-  constructor(id) {
-    this.id = id;
-    const isRoomy = matchMedia("(min-width: 1200px)").matches;
-    const outline = h("details.outline", { open: isRoomy ? "" : null }, h("summary", "Outline"), this.outline);
-    this.element = h("div.transcript", this.head, outline, h("div.talk", this.activity, this.body));
-  }
+/** @param {Turn} turn */
+const turnHoldsPhrase = ({ messages, answer, changes }) =>
+  [...messages, answer].some((message) => message && messageHoldsPhrase(message)) ||
+  changes.some(({ before, after }) => holdsPhrase(before ?? "", after ?? ""));
 
-  async load() {
-    this.loading = this.readFrom(0, FIRST_TURNS);
-    await this.loading;
-    if (this.element.isConnected) this.follow();
-  }
-
-  /** Goes to the turn that the address names, by its number or by its call. */
-  follow() {
-    const { turn, call } = state.address;
-    const chosen = Number(turn) || this.turns.find((it) => it.exchange.id === call)?.number;
-    if (chosen) this.showTurn(chosen);
-  }
-
-  async update() {
-    const pane = byId("pane");
-    const isAtEnd = pane.scrollHeight - pane.scrollTop - pane.clientHeight < NEAR_THE_END;
-    const running = this.turns.filter(isRunningTurn);
-    const totals = JSON.stringify(await ask("conversation", { id: this.id }));
-    if (totals !== this.totals || running.some((turn) => turn.exchange.status === 101)) {
-      await this.readFrom(running.length ? running[0].number - 1 : this.turns.length);
-    } else if (running.length) {
-      for (const turn of running) {
-        const answer = await ask("answer", { seq: String(turn.exchange.seq) });
-        if (JSON.stringify(answer) !== JSON.stringify(turn.answer)) this.turns[turn.number - 1] = { ...turn, answer };
-      }
-      this.draw();
-    } else return;
-    if (isAtEnd && this.element.isConnected) pane.scrollTop = pane.scrollHeight;
-  }
-
-  /**
-   * @param {number} kept How many of the turns that are known stay as they are.
-   * @param {number} [limit]
-   */
-  async readFrom(kept, limit) {
-    const page = await ask("transcript", { id: this.id, offset: String(kept), limit: String(limit ?? "") });
-    this.turns = [...this.turns.slice(0, kept), ...page.turns];
-    this.totals = JSON.stringify(page.conversation);
-    const allTurns = () => this.loading.then(() => this.turns);
-    fill(this.head, transcriptHeadOf(page.conversation, allTurns));
-    this.draw();
-    if (page.more && this.element.isConnected) await this.readFrom(this.turns.length);
-    if (page.more) return;
-    const activity = h("div", activityOf(page.activity));
-    keepFolds(this.activity, activity);
-    this.activity.replaceWith(activity);
-    this.activity = activity;
-  }
-
-  /** Draws again only the turns that have changed, or whose tools have new results. */
-  draw() {
-    const results = resultsByCall(this.turns);
-    this.drawn = this.turns.map((turn, at) => {
-      const own = (turn.answer?.tool_calls ?? []).flatMap((_, place) => results.get(`${turn.number},${place}`) ?? []);
-      const before = this.drawn[at];
-      if (before?.turn === turn && before.resultCount === own.length) return before;
-      const element = turnOf(turn, results);
-      if (before) keepFolds(before.element, element);
-      const hasFailedTool = own.some((result) => result.has_failed);
-      const item = outlineItemOf(turn, hasFailedTool, () => this.showTurn(turn.number));
-      return { turn, resultCount: own.length, element, item };
-    });
-    reconcile(
-      this.body,
-      this.drawn.map((it) => it.element),
+/** @param {Transcript} transcript */
+function transcriptOf(transcript) {
+  const { conversation, turns, activity, more } = transcript;
+  const { id } = conversation;
+  const results = resultsByTurn(turns);
+  const current = Number(state.address.turn) || turns.find((turn) => turn.exchange.id === state.address.call)?.number;
+  /** @type {(build: (turn: Turn, results: Message[]) => Tag, also?: (turn: Turn) => unknown) => Child} */
+  const eachTurn = (build, also) =>
+    turns.map(
+      (turn, at) =>
+        new Widget("turn", () => build(turn, results[at]), { inputs: [turn, results[at].length, also?.(turn)] }),
     );
-    reconcile(
-      this.outline,
-      this.drawn.map((it) => it.item),
-    );
-  }
+  const isCurrent = (/** @type {Turn} */ turn) => turn.number === current;
+  const items = eachTurn((turn, own) => outlineItemOf(turn, own, isCurrent(turn)), isCurrent);
+  const isRoomy = matchMedia("(min-width: 1200px)").matches;
+  const isRecent = Date.now() + state.clockLead - Date.parse(conversation.until) < TOOL_TIME;
+  const isAtWork = Boolean(state.ledger?.recording && isRecent && turns.at(-1)?.answer?.tool_calls.length);
+  return h(
+    "div.transcript",
+    { "data-growing": isAtWork || (conversation.is_running && !conversation.is_interrupted) },
+    transcriptHeadOf(transcript),
+    fold("Outline", () => h("nav", { "aria-label": "Turns" }, items), "outline", isRoomy),
+    h(
+      "div.talk",
+      !more && activeFilters().text && !turns.some(turnHoldsPhrase) && hitsElsewhere(id, turns),
+      conversation.turns > 1 && explanationOf(conversation, conversation.input_tokens),
+      !more && activityOf(activity),
+      h(
+        "div.turns",
+        eachTurn((turn, own) => turnOf(turn, { open: id, call: turn.exchange.id }, own)),
+      ),
+    ),
+  );
+}
 
-  /** @param {number} chosen */
-  showTurn(chosen) {
-    for (const { turn, item } of this.drawn) item.setAttribute("aria-current", String(turn.number === chosen));
-    (chosen > 1 ? this.drawn[chosen - 1]?.element : this.element)?.scrollIntoView();
-    noteInAddress({ turn: String(chosen), call: "" });
+/**
+ * @param {string} id
+ * @param {Turn[]} kept The first turns, which stay as they are.
+ * @param {(soFar: Transcript) => void} show
+ * @returns {Promise<Transcript>}
+ */
+async function readTurns(id, kept, show, limit = "") {
+  const page = await ask("transcript", { id, offset: String(kept.length), limit });
+  const transcript = { ...page, turns: [...kept, ...page.turns] };
+  if (!page.more) return transcript;
+  show(transcript);
+  return readTurns(id, transcript.turns, show);
+}
+
+/**
+ * Asks only for what may have changed.
+ * @param {string} id
+ * @param {Transcript} before
+ */
+async function updateTurns(id, before) {
+  const running = before.turns.filter(isRunningTurn);
+  const hasChanged = JSON.stringify(await ask("conversation", { id })) !== JSON.stringify(before.conversation);
+  if (hasChanged || before.more || running.some((turn) => turn.exchange.status === 101)) {
+    return readTurns(id, before.turns.slice(0, running[0] && running[0].number - 1), () => {});
   }
+  if (!running.length) return before;
+  const turns = [...before.turns];
+  for (const turn of running) {
+    turns[turn.number - 1] = { ...turn, ...(await ask("answer", { seq: String(turn.exchange.seq) })) };
+  }
+  return { ...before, turns };
+}
+
+/** @param {string} id */
+export function transcriptScreen(id) {
+  // One damaged call makes a transcript unreadable, but not the other calls.
+  const calls = h("a", { href: linkTo({ view: "exchanges", conversation: id }) }, "Open its exchanges");
+  /** @type {Load<Transcript>} */
+  const load = (before, show) => (before ? updateTurns(id, before) : readTurns(id, [], show, String(FIRST_TURNS)));
+  const failure = (/** @type {string} */ reason) => h("div.sheet", problem(reason, " ", calls));
+  return h("div", awaited(load, transcriptOf, { version: state.version, failure }));
 }

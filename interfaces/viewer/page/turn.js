@@ -1,10 +1,12 @@
 // One turn of a conversation: what was new in its request, and its answer.
 import { linkTo } from "./address.js";
+import { piecesOf } from "./diff.js";
 import { h } from "./dom.js";
 import { count, dollars, duration, tokens } from "./format.js";
 import { greying, messageOf } from "./message.js";
 import { ask } from "./source.js";
-import { awaited, badge, exchangeBadge, facts, fold, problem, quiet, textBlock } from "./widgets.js";
+import { saved } from "./state.js";
+import { awaited, badge, exchangeBadge, facts, fold, problem, quiet, silenceOf, textBlock } from "./widgets.js";
 
 /** @type {Record<string, string>} */
 const RELATIONS = {
@@ -14,11 +16,24 @@ const RELATIONS = {
   restarts: "starts from a new history",
 };
 
+/** In microseconds. */
+const NOTABLE_PAUSE = 500_000;
+
 /** @param {Turn} turn */
 export const isRunningTurn = (turn) => turn.exchange.outcome === "open" && !turn.is_interrupted;
 
 /** @param {Warning} warning */
-export const warningOf = ({ warning, message }) => h("p.notice.warning", h("strong", warning), " ", message);
+export function warningOf({ warning, message, difference, pieces, caused_by }) {
+  const cause = (/** @type {string} */ id) => [
+    " ",
+    h("a", { href: linkTo({ view: "exchanges", id }) }, `Open ${id.slice(0, 8)}`),
+  ];
+  return h(
+    "div.notice.warning",
+    h("p", h("strong", warning), " ", message, !saved && caused_by.map(cause)),
+    difference && piecesOf(pieces),
+  );
+}
 
 /** @param {InputChange} change */
 function changeOf({ kind, part, before, after }) {
@@ -42,7 +57,7 @@ function lostHistoryOf({ exchange, unseen_messages }) {
     return greying(messages, shown).map((options, place) => options.isUnseen && messageOf(messages[place], options));
   };
   const summary = `About ${count(unseen_messages, "earlier message")} that the model never saw in this turn`;
-  return fold(summary, () => awaited(ask("exchange", { seq: String(exchange.seq) }), lost), "history");
+  return fold(summary, () => awaited(() => ask("exchange", { seq: String(exchange.seq) }), lost), "history");
 }
 
 /**
@@ -51,6 +66,7 @@ function lostHistoryOf({ exchange, unseen_messages }) {
  */
 function turnLineOf(turn, link) {
   const { exchange } = turn;
+  const { tool_micros, user_micros, waiting_micros } = turn.timeline;
   const price = exchange.socket_calls == null && exchange.cost_usd != null && dollars(exchange.cost_usd);
   return h(
     "div.turn-line",
@@ -62,6 +78,9 @@ function turnLineOf(turn, link) {
       tokens(turn),
       price,
       turn.duration_micros != null && duration(turn.duration_micros),
+      waiting_micros > NOTABLE_PAUSE && `waited ${duration(waiting_micros)}`,
+      tool_micros > NOTABLE_PAUSE && `after ${duration(tool_micros)} in tools`,
+      user_micros > NOTABLE_PAUSE && `after ${duration(user_micros)} with the user`,
       exchange.replayed && "replay",
     ]),
     exchangeBadge(exchange, turn),
@@ -71,26 +90,28 @@ function turnLineOf(turn, link) {
 /**
  * Without `results`, each result is drawn where it was sent, and not beside its call.
  * @param {Turn} turn
- * @param {Map<string, Message[]>} [results] By the turn and the place of the call that they answer.
+ * @param {Partial<Address>} origin Where going back from its exchange leads.
+ * @param {Message[]} [results] Of its tool calls.
  */
-export function turnOf(turn, results) {
+export function turnOf(turn, origin, results) {
   const { exchange, messages, answer } = turn;
   const isWholeRequest = messages.length > turn.unseen_messages && ["starts", "restarts"].includes(turn.relation);
-  const options = greying(messages, isWholeRequest ? turn : { unseen_characters: turn.unseen_characters });
-  const resultsOf = (/** @type {number} */ place) => results?.get(`${turn.number},${place}`) ?? [];
-  const place = results ? { open: exchange.conversation ?? "", call: exchange.id } : { view: "exchanges" };
-  const isBesideItsCall = (/** @type {number} */ at) => results && messages[at].result_of && !options[at].unseenLetters;
+  const options = greying(messages, isWholeRequest ? turn : { ...turn, unseen_messages: 0 });
+  const isBesideItsCall = (/** @type {number} */ at) => results && messages[at].result_of && !options[at].cut;
   return h(
     turn.thread > 0 ? "section.turn.aside" : "section.turn",
-    { "data-turn": turn.number },
+    { "data-turn": turn.number, "data-call": exchange.id, tabindex: -1 },
     turn.changes.map(changeOf),
     messages.map((message, at) => !isBesideItsCall(at) && messageOf(message, options[at])),
-    turnLineOf(turn, linkTo({ ...place, seq: String(exchange.seq) })),
+    turnLineOf(turn, linkTo({ ...origin, seq: String(exchange.seq) })),
     turn.warnings.map(warningOf),
     turn.unseen_messages > 0 && !isWholeRequest && lostHistoryOf(turn),
-    answer && messageOf(answer, { isAnswer: true, isRunning: isRunningTurn(turn), resultsOf }),
+    answer && messageOf(answer, { isAnswer: true, isRunning: isRunningTurn(turn), results }),
     turn.problem && (turn.was_stopped ? quiet : problem)(turn.problem),
-    turn.is_interrupted && quiet("The record ends here, before the answer did."),
+    isRunningTurn(turn) && quiet(silenceOf(turn.heard_at, "The answer is still arriving.")),
+    turn.is_altered
+      ? problem("A record of this call was altered or removed.")
+      : turn.is_interrupted && quiet("The record ends here, before the answer did."),
     exchange.erased && quiet(exchange.in_store ? "Its content is in the store." : "Its content was erased."),
   );
 }

@@ -1,8 +1,82 @@
 // The JSON that the page is given, as far as the page reads it. Only tsc uses this file.
 
-/** What `h` and `fill` take as content. */
-type Child = Node | string | number | false | null | undefined | Child[];
-type Attributes = Record<string, string | number | boolean | null | (() => unknown) | Record<string, string>>;
+type Tag = import("./dom.js").Tag;
+type Instance = import("./dom.js").Instance;
+type Slot = [key: string, child: string | Tag | import("./dom.js").Widget];
+/** What `h` and `draw` take as content. */
+type Child = Slot[1] | number | false | null | undefined | Child[];
+type Attributes = Record<
+  string,
+  string | number | boolean | null | undefined | ((event: Event) => unknown) | Record<string, string>
+>;
+
+/** Fetches an answer. It is given the answer before, and may show a part of the new one early. */
+type Load<T> = (before: T | undefined, show: (soFar: T) => void) => Promise<T>;
+
+interface AwaitedOptions {
+  /** When this changes, another answer is wanted at once. */
+  subject?: unknown;
+  /** When this changes, the same answer may have changed. */
+  version?: unknown;
+  meanwhile?: string;
+  failure?: (reason: string) => Child;
+}
+
+interface Bar {
+  label: string;
+  values: number[];
+  remark?: string | null;
+  onclick?: () => void;
+}
+
+interface Unseen {
+  unseen_messages: number;
+  unseen_characters: number;
+  doubtful_characters: [number, number];
+}
+
+interface Timeline {
+  model_micros: number;
+  waiting_micros: number;
+  tool_micros: number;
+  user_micros: number;
+}
+
+interface ContextItem {
+  part: string;
+  name: string;
+  tokens: number;
+  estimated: boolean;
+}
+
+interface ContextTurn {
+  number: number;
+  cache_miss: string | null;
+  parts: Record<string, number>;
+}
+
+interface Context {
+  input_tokens: number | null;
+  context_window: number | null;
+  context: ContextItem[];
+  totals: { part: string; tokens: number; cost_usd: number | null }[];
+  turns: ContextTurn[];
+  unused_tools: string[];
+}
+
+interface SentSecrets {
+  first_sent: Record<string, number>;
+  only_latest: number | null;
+}
+
+interface BodyField {
+  name: string;
+  file_name: string | null;
+  media_type: string | null;
+  byte_count: number;
+  text: string | null;
+  image: string | null;
+}
 
 interface EntryBase {
   seq: number;
@@ -44,6 +118,7 @@ interface Exchange extends EntryBase {
   prompt_micros: number | null;
   generation_micros: number | null;
   is_interrupted: boolean;
+  is_altered: boolean;
   was_stopped: boolean;
 }
 
@@ -66,7 +141,10 @@ interface Conversation extends EntryBase {
   warnings: Record<string, number>;
   is_running: boolean;
   erased_turns: number;
+  timeline: Timeline;
+  cache_hit_rate: number | null;
   is_interrupted: boolean;
+  is_altered: boolean;
   user: string | null;
   app: string | null;
   session: string | null;
@@ -97,12 +175,16 @@ interface Page {
 }
 
 interface Found {
+  is_neighbour?: boolean;
   seq: number;
 }
 
 interface Warning {
   warning: string;
   message: string;
+  difference: object | null;
+  pieces: Piece[];
+  caused_by: string[];
 }
 
 interface InputChange {
@@ -112,7 +194,7 @@ interface InputChange {
   after: string | null;
 }
 
-interface Turn {
+interface Turn extends Unseen {
   number: number;
   exchange: Exchange;
   thread: number;
@@ -124,12 +206,13 @@ interface Turn {
   output_tokens: number | null;
   duration_micros: number | null;
   warnings: Warning[];
-  unseen_messages: number;
-  unseen_characters: number;
+  timeline: Timeline;
+  heard_at: string | null;
   problem: string | null;
   tool_call: string | null;
   question: string | null;
   is_interrupted: boolean;
+  is_altered: boolean;
   was_stopped: boolean;
 }
 
@@ -151,7 +234,7 @@ interface Transcript {
 /** An entry with all that its tabs show. */
 type Shown = Entry & Detail;
 
-interface Detail {
+interface Detail extends Unseen {
   events: LedgerEvent[];
   event_count: number;
   heads: (Head | null)[];
@@ -165,8 +248,7 @@ interface Detail {
   unreadable?: string;
   warning_details: Warning[];
   tokens_per_second: number | null;
-  unseen_messages: number;
-  unseen_characters: number;
+  heard_at: string | null;
 }
 
 type Head = { problem: string } | { problem?: undefined; text: string; masked: boolean; decoded: boolean };
@@ -203,8 +285,9 @@ interface MessageOptions {
   isAnswer?: boolean;
   isRunning?: boolean;
   isUnseen?: boolean;
-  unseenLetters?: number;
-  resultsOf?: (place: number) => Message[];
+  /** How much of its start the model never saw. */
+  cut?: Unseen;
+  results?: Message[];
 }
 
 type MarkdownNode = string | { kind: string; detail?: string; children: MarkdownNode[] };
@@ -224,6 +307,7 @@ interface ToolCall {
   name: string;
   fields: Field[];
   json: string;
+  edit: string | null;
 }
 
 interface ToolResult {
@@ -274,6 +358,7 @@ interface Run {
 interface Pair {
   places: (number | null)[];
   is_same_answer: boolean | null;
+  is_unfinished: boolean;
   pieces: Piece[];
 }
 
@@ -333,8 +418,6 @@ interface BodyPage {
   text: string;
   hex: string;
   length: number;
-  codings: string[];
-  next: number | null;
 }
 
 interface ReadableBody {
@@ -342,6 +425,7 @@ interface ReadableBody {
   text: string;
   length: number;
   decoded_from: string[];
+  fields: BodyField[];
   problem: string | null;
   is_cut: boolean;
 }
@@ -358,8 +442,10 @@ interface State {
   name: string;
   head: { seq: number; record_hash: string } | null;
   has_conversations: boolean;
-  
+
   is_empty?: boolean;
+  shows_only_totals?: boolean;
+  now?: string;
   listening?: string | null;
   recording?: boolean;
   exported?: boolean;
@@ -411,6 +497,8 @@ interface Group {
   unpriced_calls: number;
   local_calls: number;
   warnings: Record<string, number>;
+  cache_hit_rate: number | null;
+  cache_misses: Record<string, { lost_tokens: number }>;
   first_token_micros: { median: number } | null;
   tokens_per_second: { median: number } | null;
 }
@@ -425,6 +513,8 @@ interface Chart {
 interface Overview {
   models: Group & { gaps: number; other_exchanges: number; groups: Group[] };
   users: Group[];
+  erased: number;
+  last_erased: number | null;
   step: string;
   starts: string[];
   by_model: Chart;
@@ -440,7 +530,10 @@ interface Answers {
   conversations: Page;
   conversation: Conversation;
   transcript: Transcript;
-  answer: Message | null;
+  answer: Pick<Turn, "answer" | "heard_at">;
+  context: Context | null;
+  secrets: SentSecrets;
+  "secrets-in-rows": Record<string, number>;
   sessions: string[];
   comparison: Comparison;
   find: Found;
@@ -469,6 +562,7 @@ interface Saved {
   entries: Entry[];
   details: Record<string, SavedEntry>;
   transcripts: Record<string, Transcript[]>;
+  contexts: Record<string, Context | null>;
   search: { texts: string[]; ranges: Record<string, [number, number][]> };
 }
 
@@ -478,14 +572,16 @@ interface Address {
   [name: string]: string | undefined;
 }
 
-/** What fills the pane. */
-interface PaneScreen {
-  element: HTMLElement;
-  load(): Promise<void>;
-  /** The ledger has changed. */
-  update?(): Promise<void>;
-  /** The address has changed, and still asks for this screen. */
-  follow?(): void;
+/** Where the reader is in the pane. */
+interface Place {
+  key: string;
+  top: number;
+  /** The screen has loaded and is at its starting point, or the reader has moved. */
+  isSettled: boolean;
+  /** The end of a growing screen is kept in view. */
+  isFollowing: boolean;
+  /** Which occurrence of the phrase is in view, or -1. */
+  match: number;
 }
 
 interface PageState {
@@ -494,12 +590,17 @@ interface PageState {
   /** The latest verdict on the whole record. */
   verification: Verification | null;
   list: import("./list.js").List | null;
-  screen: { key: string; content: PaneScreen; loaded: Promise<unknown> } | null;
+  /** Counts the changes to the ledger. */
+  version: number;
+  /** By how many milliseconds the server's clock is ahead of the browser's. */
+  clockLead: number;
+  /** What the reader opened, chose or scrolled to, by the path of each widget or screen. */
+  // biome-ignore lint/suspicious/noExplicitAny: Each widget knows the type of its own choice.
+  choices: Map<string, any>;
+  place: Place;
   /** Set while something typed is not yet in the address. */
   typingTimer: number | undefined;
   scrollTimer: number | undefined;
-  /** Which occurrence of the phrase is in view, or -1. */
-  match: number;
   /** Secrets are shown as they were sent. */
   reveals: boolean;
   /** A secret was masked in some answer. */

@@ -1,9 +1,10 @@
 // A verdict on the whole record, with when it was reached and all that stands against it.
 import { linkTo } from "./address.js";
-import { h } from "./dom.js";
-import { count, moment, number, period } from "./format.js";
+import { h, Widget } from "./dom.js";
+import { count, gapReason, moment, number, period } from "./format.js";
+import { ask } from "./source.js";
 import { state } from "./state.js";
-import { firstFew, problem, quiet, verdict } from "./widgets.js";
+import { awaited, firstFew, problem, quiet, verdict } from "./widgets.js";
 
 const DIMENSIONS = {
   chain: "Does each record follow the last?",
@@ -39,7 +40,7 @@ export function violationOf({ code, seq_or_line, file, message }) {
 }
 
 /** @param {Verification} report */
-export function verdictLine(report) {
+function verdictLine(report) {
   const total = report.violations.length + report.violations_not_listed;
   const found = total ? count(total, "violation") : report.ok ? "No violation" : "Not established";
   const within = `${count(report.record_count, "record")} and ${count(report.artifact_count, "artifact")}`;
@@ -52,7 +53,7 @@ export function verdictLine(report) {
 }
 
 /** @param {Verification} report */
-export function findingsOf(report) {
+function findingsOf(report) {
   const dimension = (/** @type {[string, string]} */ [name, question]) => {
     const word = report.dimensions[name];
     const remark = word === "PARTIAL" ? whyPartial(name, report) : question;
@@ -61,7 +62,7 @@ export function findingsOf(report) {
   const gap = (/** @type {ReportedGap} */ { seq, from, until, reason }) => {
     const link =
       !state.ledger?.exported && h("a", { href: linkTo({ view: "exchanges", record: String(seq) }) }, "Open");
-    return quiet("A gap", from && until && ` from ${period(from, until)}`, `: ${reason}. `, link);
+    return quiet("A gap", from && until && ` from ${period(from, until)}`, `: ${gapReason(reason)}. `, link);
   };
   const signatures = report.signatures.map((it) => `Signed by an unknown key, ${it.fingerprint}`);
   const unlisted = report.violations_not_listed;
@@ -74,3 +75,35 @@ export function findingsOf(report) {
     [...report.unsettled, ...report.notes, ...signatures].map((note) => quiet(note)),
   ];
 }
+
+export async function verify() {
+  state.verification = await ask("verify");
+  dispatchEvent(new Event("changed"));
+  return state.verification;
+}
+
+export const verificationOf = () =>
+  new Widget("verification", (self) => {
+    const attempt = self.choice ?? 0;
+    // The verdict stays, but what it says of newer records is kept current.
+    /** @type {Load<Verification>} */
+    const load = async (before) => (before ? { ...before } : verify());
+    const content = (/** @type {Verification} */ report) => [
+      h("p.verdict", { role: "status" }, verdictLine(report)),
+      findingsOf(report),
+    ];
+    const failure = (/** @type {string} */ reason) => problem(h("strong", "It could not be verified: "), reason);
+    return h(
+      "section",
+      h(
+        "div.bar",
+        h("h2", "Verification"),
+        h("button.small", { onclick: () => self.choose(attempt + 1) }, "Verify again"),
+      ),
+      h(
+        "div",
+        { key: attempt },
+        awaited(load, content, { version: state.version, meanwhile: "Recomputing every hash…", failure }),
+      ),
+    );
+  });

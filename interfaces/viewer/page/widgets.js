@@ -1,11 +1,14 @@
 // The small parts that every screen is made of.
-import { allIn, fill, h } from "./dom.js";
-import { count, number, reasonOf } from "./format.js";
+import { draw, h, Widget } from "./dom.js";
+import { count, duration, number, reasonOf } from "./format.js";
 import { highlighted, holdsPhrase } from "./phrase.js";
+import { state } from "./state.js";
 
 /** @type {Record<string, string>} */
 const VERDICT_TONES = { VERIFIED: "good", FAILED: "bad", PARTIAL: "warn", UNKNOWN: "warn", ERASED: "warn" };
 const LONGEST_UNCLIPPED = 12000;
+/** After so many milliseconds without a byte, a running call is called silent. */
+const SILENT_AFTER = 3000;
 
 /** @param {...Child} words */
 export const problem = (...words) => h("p.problem", words);
@@ -13,7 +16,7 @@ export const problem = (...words) => h("p.problem", words);
 export const notice = (...words) => h("p.notice", words);
 /** @param {...Child} words */
 export const quiet = (...words) => h("p.quiet", words);
-/** @type {(words: Child, tone?: string) => HTMLElement} */
+/** @type {(words: Child, tone?: string) => Tag} */
 export const badge = (words, tone = "") => h(`span.badge.${tone}`, words);
 /** @param {string} word */
 export const verdict = (word) => badge(word.replace("_", " ").toLowerCase(), VERDICT_TONES[word]);
@@ -41,9 +44,10 @@ export function pairs(rows) {
 
 /**
  * How a call or a conversation stands, unless it simply succeeded.
- * @param {{isOpen: boolean, is_interrupted: boolean, was_stopped?: boolean, failure?: Child}} standing
+ * @param {{isOpen: boolean, is_interrupted: boolean, is_altered: boolean, was_stopped?: boolean, failure?: Child}} standing
  */
-export function standingBadge({ isOpen, is_interrupted, was_stopped, failure }) {
+export function standingBadge({ isOpen, is_interrupted, is_altered, was_stopped, failure }) {
+  if (is_altered) return badge("altered", "bad");
   if (is_interrupted) return badge("interrupted", "warn");
   if (isOpen) return h("span.running", "running");
   return was_stopped ? badge("stopped") : failure && badge(failure, "bad");
@@ -51,13 +55,14 @@ export function standingBadge({ isOpen, is_interrupted, was_stopped, failure }) 
 
 /**
  * @param {Exchange} exchange
- * @param {{is_interrupted: boolean, was_stopped: boolean}} standing
+ * @param {{is_interrupted: boolean, is_altered: boolean, was_stopped: boolean}} standing
  */
-export function exchangeBadge({ outcome, failure, status }, { is_interrupted, was_stopped }) {
+export function exchangeBadge({ outcome, failure, status }, { is_interrupted, is_altered, was_stopped }) {
   const word = failure === "error-status" ? status : (failure ?? "failed");
   return standingBadge({
     isOpen: outcome === "open",
     is_interrupted,
+    is_altered,
     was_stopped,
     failure: outcome === "failed" && word,
   });
@@ -68,61 +73,82 @@ export function exchangeBadge({ outcome, failure, status }, { is_interrupted, wa
  * @param {string} what
  * @param {() => string | Promise<string>} text
  */
-export function copyButton(what, text, label = "Copy") {
-  const copy = async () => {
-    try {
-      await navigator.clipboard.writeText(await text());
-      fill(button, "Copied");
-    } catch (error) {
-      fill(button, `Not copied: ${reasonOf(error)}`);
-    }
-    setTimeout(() => fill(button, label), 3000);
-  };
-  const button = h("button.small.copy", { type: "button", "aria-label": `Copy ${what}`, onclick: copy }, label);
-  return button;
-}
+export const copyButton = (what, text, label = "Copy") =>
+  new Widget("copy", (self) => {
+    const say = (/** @type {string} */ words) => {
+      self.memory.words = words;
+      self.redraw();
+    };
+    const copy = async () => navigator.clipboard.writeText(await text());
+    const onclick = async () => {
+      say(
+        await copy().then(
+          () => "Copied",
+          (error) => `Not copied: ${reasonOf(error)}`,
+        ),
+      );
+      setTimeout(() => say(""), 3000);
+    };
+    return h(
+      "button.small.copy",
+      { type: "button", "aria-label": `Copy ${what}`, onclick },
+      self.memory.words || label,
+    );
+  });
 
 /**
- * Builds its content when it is first opened. Its `kind` also names it for `keepFolds`.
+ * Builds its content only while it is open. Once it has been open, only the reader closes it.
  * @param {Child} summary
  * @param {() => Child} build
  */
-export function fold(summary, build, kind = "", isOpen = false) {
-  const body = h("div", isOpen && build());
-  const ontoggle = () => body.hasChildNodes() || fill(body, build());
-  return h(`details.fold.${kind}`, { ontoggle, open: isOpen ? "" : null }, h("summary", summary), body);
-}
+export const fold = (summary, build, kind = "", opensItself = false) =>
+  new Widget(`fold-${kind}`, (self) => {
+    self.memory.wasOpened ||= opensItself;
+    const isOpen = self.choice ?? self.memory.wasOpened;
+    const onclick = (/** @type {Event} */ event) => {
+      event.preventDefault();
+      self.choose(!isOpen);
+    };
+    return h(
+      `details.fold.${kind}`,
+      { open: isOpen ? "" : null },
+      h("summary", { onclick }, summary),
+      isOpen && h("div", build()),
+    );
+  });
 
 /**
- * Opens in a new drawing the folds that were open in the one that it replaces.
- * @param {Element} before
- * @param {Element} after
+ * Says for how long a running call has been silent, once that is worth saying.
+ * @param {string | null} heardAt
+ * @param {Child} otherwise
  */
-export function keepFolds(before, after) {
-  for (const kind of new Set(
-    allIn(before, ".fold[open]")
-      .map((it) => it.classList[1])
-      .filter(Boolean),
-  )) {
-    const folds = allIn(after, `.fold.${kind}`);
-    for (const [place, old] of allIn(before, `.fold.${kind}`).entries()) {
-      if (old.hasAttribute("open")) folds[place]?.setAttribute("open", "");
-    }
-  }
-}
+export const silenceOf = (heardAt, otherwise) =>
+  new Widget("silence", (self) => {
+    clearTimeout(self.memory.timer);
+    self.memory.timer = setTimeout(() => self.redraw(), 1000);
+    const silence = heardAt ? Date.now() + state.clockLead - Date.parse(heardAt) : 0;
+    return silence > SILENT_AFTER
+      ? h("span.badge.warn", `silent for ${duration(1000 * silence)}`)
+      : h("span", otherwise);
+  });
 
 /**
  * A long text shows its start and a button for the rest, unless the phrase that is searched for is in it.
  * @param {string} text
  */
-export function textBlock(text, tag = "div.text", letters = LONGEST_UNCLIPPED, lines = 400) {
-  const start = text.slice(0, letters).split("\n", lines).join("\n");
-  if (text.length - start.length < 200 || holdsPhrase(text)) return highlighted(h(tag, text));
-  const showAll = () => fill(element, text);
-  const label = `Show all ${count(text.length, "character")}`;
-  const element = h(tag, start, "…", h("button.more", { onclick: showAll }, label));
-  return element;
-}
+export const textBlock = (text, tag = "div.text", letters = LONGEST_UNCLIPPED, lines = 400) =>
+  new Widget(
+    tag,
+    (self) => {
+      const start = text.slice(0, letters).split("\n", lines).join("\n");
+      // A text that was once shown whole is not cut when it grows.
+      self.memory.isWhole ||= self.choice || text.length - start.length < 200 || holdsPhrase(text);
+      if (self.memory.isWhole) return highlighted(h(tag, text));
+      const label = `Show all ${count(text.length, "character")}`;
+      return h(tag, start, "…", h("button.more", { onclick: () => self.choose(true) }, label));
+    },
+    { inputs: [text] },
+  );
 
 /**
  * @param {Child} title
@@ -147,27 +173,81 @@ export const titledCode = (title, what, text) =>
  * @param {number} few
  * @param {(items: T[]) => Child} build
  */
-export function firstFew(items, few, build) {
-  const showAll = () => fill(element, build(items));
-  const more = items.length > few && h("button.more", { onclick: showAll }, `Show all ${number(items.length)}`);
-  const element = h("div.stack", build(items.slice(0, few)), more);
-  return element;
+export const firstFew = (items, few, build) =>
+  new Widget("few", (self) => {
+    const isCut = items.length > few && !self.choice;
+    const more = h("button.more", { onclick: () => self.choose(true) }, `Show all ${number(items.length)}`);
+    return h("div.stack", build(isCut ? items.slice(0, few) : items), isCut && more);
+  });
+
+/**
+ * Shows an answer once it has come, and the one before until then.
+ * @template T
+ * @param {Load<T>} load
+ * @param {(answer: T) => Child} build
+ * @param {AwaitedOptions} options
+ */
+export const awaited = (load, build, { subject, version, meanwhile, failure = problem } = {}) =>
+  new Widget("awaited", (self) => {
+    const { memory } = self;
+    const isNew = !memory.asked || memory.asked.subject !== subject;
+    if (!memory.isAsking && (isNew || (memory.asked.version !== version && !memory.isResting))) {
+      memory.asked = { subject, version };
+      fetchInto(self, load, isNew);
+    }
+    const { answer, reason } = memory;
+    const inputs = [answer, state.address, state.verification];
+    return h(
+      "div.stack",
+      { "aria-busy": memory.isAsking === "first" || null },
+      reason && failure(reason),
+      answer === undefined
+        ? !reason && meanwhile && quiet(meanwhile)
+        : new Widget("answer", () => h("div.stack", build(answer)), { inputs }),
+    );
+  });
+
+/** @type {(self: Instance, load: Load<any>, isNew: boolean) => Promise<void>} */
+async function fetchInto(self, load, isNew) {
+  const { memory } = self;
+  const began = performance.now();
+  const show = (/** @type {unknown} */ answer) => {
+    if (!self.element?.isConnected) throw new Error("Nobody is waiting for the rest.");
+    memory.answer = answer;
+    self.redraw();
+  };
+  memory.isAsking = isNew ? "first" : "again";
+  const outcome = await load(isNew ? undefined : memory.answer, show).then(
+    (answer) => ({ answer, reason: "" }),
+    (error) => ({ answer: isNew ? undefined : memory.answer, reason: reasonOf(error) }),
+  );
+  Object.assign(memory, outcome, { isAsking: false, isResting: true });
+  self.redraw();
+  // A slow answer is asked for less often, so that watching never takes all of a processor.
+  await new Promise((resume) => setTimeout(resume, performance.now() - began));
+  memory.isResting = false;
+  self.redraw();
 }
 
 /**
- * An element that is filled in when the answer comes.
- * @template T
- * @param {Promise<T>} answer
- * @param {(answer: T) => Child} build
+ * A table whose first column names its rows, and whose others hold figures.
+ * @type {(label: string, titles: string[], rows: Child[][], kind?: string) => Child}
  */
-export function awaited(answer, build) {
-  const element = h("div.stack", { "aria-busy": true });
-  const settle = (/** @type {Child} */ content) => {
-    fill(element, content).removeAttribute("aria-busy");
-    element.dispatchEvent(new Event("filled", { bubbles: true }));
-  };
-  answer.then(build).then(settle, (error) => settle(problem(reasonOf(error))));
-  return element;
+export function tableOf(label, titles, rows, kind = "") {
+  const row = (/** @type {Child[]} */ [name, ...cells]) =>
+    h(
+      "tr",
+      h("th", { scope: "row" }, name),
+      cells.map((cell) => h("td", cell)),
+    );
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      titles.map((title) => h("th.sentence", title)),
+    ),
+  );
+  return wide(label, h(`table.groups.${kind}`, head, h("tbody", rows.map(row))));
 }
 
 /**
@@ -182,10 +262,8 @@ export const wide = (label, content) => h("div.wide", { tabindex: 0, role: "grou
  */
 export function thumbnail(src) {
   const enlarge = () => {
-    const image = h("img", { src, alt: "The image, enlarged" });
-    const dialog = /** @type {HTMLDialogElement} */ (
-      h("dialog", { "aria-label": "Image" }, h("button", "Close"), image)
-    );
+    const dialog = Object.assign(document.createElement("dialog"), { ariaLabel: "Image" });
+    draw(dialog, h("button", "Close"), h("img", { src, alt: "The image, enlarged" }));
     dialog.onclick = () => dialog.close();
     dialog.onclose = () => dialog.remove();
     document.body.append(dialog);

@@ -1,4 +1,4 @@
-//! The small endpoints (`state`, `preview`, `find` and `verify`), and helpers that other endpoints share.
+//! The small endpoints (`state`, `find` and `verify`), and helpers that other endpoints share.
 
 use serde::Serialize;
 use tapstone_analysis::{Entry, EntryJson, Exchange, Filter, Outcome, Reader};
@@ -8,9 +8,7 @@ use tapstone_core::{
 };
 use tapstone_verify::Report;
 
-use crate::{Error, Subject, params::QueryParams};
-
-const PREVIEW_CHARS: usize = 200;
+use crate::{Error, Rights, Subject, params::QueryParams};
 
 #[derive(Serialize)]
 pub(crate) struct LedgerState {
@@ -22,6 +20,9 @@ pub(crate) struct LedgerState {
     exported: bool,
     erasures: usize,
     has_conversations: bool,
+    shows_only_totals: bool,
+    /// The server's time, by which the page tells how long a call has been silent.
+    now: Micros,
 
     /// Whether the ledger has nothing to list.
     is_empty: bool,
@@ -30,15 +31,11 @@ pub(crate) struct LedgerState {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Preview {
-    text: Option<String>,
-    model: Option<String>,
-}
-
-#[derive(Serialize)]
 pub(crate) struct FoundEntry {
     seq: u64,
     id: Option<Tag>,
+    /// The record that was asked for cannot be read, and this is the entry before it.
+    is_neighbour: bool,
 }
 
 #[derive(Serialize)]
@@ -86,13 +83,16 @@ pub(crate) fn is_interrupted(reader: &Reader, exchange: &Exchange) -> bool {
 }
 
 /// Returns a summary of the ledger that changes whenever anything on the page may have changed.
-pub(crate) fn state(subject: &Subject, reader: &mut Reader) -> Result<LedgerState, Error> {
+pub(crate) fn state(subject: &Subject, reader: &mut Reader, rights: Rights) -> Result<LedgerState, Error> {
+    let shows_only_totals = rights == Rights::Totals;
     let is_erasure = |entry: &&Entry| matches!(entry, Entry::Event(event) if event.operation == Erasure::OPERATION);
     let others = reader.non_exchanges()?;
     let has_events = others.iter().any(|entry| is_listed_event(subject, entry));
     let alive = reader.unsettled_runs().iter().filter(|(_, is_alive)| *is_alive).count();
     Ok(LedgerState {
-        name: subject.path.to_string_lossy().into_owned(),
+        name: if shows_only_totals { String::new() } else { subject.path.to_string_lossy().into_owned() },
+        shows_only_totals,
+        now: jiff::Timestamp::now().into(),
         head: reader.head(),
         recording: alive > 0,
         interrupted: reader.unsettled_runs().len() - alive,
@@ -106,25 +106,24 @@ pub(crate) fn state(subject: &Subject, reader: &mut Reader) -> Result<LedgerStat
     })
 }
 
-/// Returns the start of a call's newest message, and the call's model.
-pub(crate) fn preview(reader: &mut Reader, entry: &Entry) -> Preview {
-    let call = reader.outline(entry).and_then(|detail| reader.call(&detail)).ok().flatten();
-    let text = call
-        .as_ref()
-        .and_then(|call| call.messages.last())
-        .map(|last| String::from_iter(last.text.chars().take(PREVIEW_CHARS)));
-    Preview { text, model: call.and_then(|call| call.model) }
-}
-
 /// Finds an entry by the parameter `record`, or else by `id`, which is the entry's id or the hash of one of its bodies.
 pub(crate) fn find(reader: &mut Reader, params: &QueryParams) -> Result<FoundEntry, Error> {
     let id = params.text("id").trim();
+    let found = |entry: Entry, is_neighbour| FoundEntry { seq: entry.seq(), id: entry.id(), is_neighbour };
     let entry = match (params.number("record"), id.parse::<Id>()) {
-        (Some(seq), _) => reader.entry_with_record(seq)?,
+        (Some(seq), _) => match reader.entry_with_record(seq) {
+            Err(tapstone_analysis::Error::NotFound(_)) => {
+                let before = reader.newest(&Filter { before: Some(seq), ..Filter::default() }, 1)?.pop();
+                return Ok(
+                    before.map_or(FoundEntry { seq: 0, id: None, is_neighbour: true }, |entry| found(entry, true))
+                );
+            }
+            entry => entry?,
+        },
         (None, Ok(hash)) => find_by_body(reader, hash)?,
         (None, Err(_)) => reader.find(id)?,
     };
-    Ok(FoundEntry { seq: entry.seq(), id: entry.id() })
+    Ok(found(entry, false))
 }
 
 fn find_by_body(reader: &mut Reader, hash: Id) -> Result<Entry, Error> {

@@ -1,16 +1,16 @@
 //! A body or another artifact: as its exact bytes, and in the form in which it is easiest to read.
 
-use std::io::{self, Read};
+use std::io::Read;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Serialize, de::IgnoredAny};
 use tapstone_adapters::{
-    http::{
-        Head,
-        coding::{self, Coding},
-    },
+    http::{Head, coding::Coding},
     secrets::{MAX_SECRET_LEN, Redactor},
-    text::{Decoded, Extent, Unread, decode, in_charset},
+    text::{
+        BodyField, Decoded, Extent, MAX_FORM_BYTES, Unread, decode, form_fields, graphql_fields, in_charset,
+        is_multipart,
+    },
 };
 use tapstone_analysis::{Direction, Entry, Reader, RecordCursor};
 use tapstone_core::{Artifact, Id};
@@ -20,16 +20,17 @@ use crate::{Error, call::data_url, fields};
 pub(crate) const MAX_READ_BYTES: u64 = 16 << 20;
 /// A longer text is shown as it is, since indenting can make it many times longer.
 const MAX_INDENTED_BYTES: usize = 4 << 20;
+/// An uploaded picture is shown if it is up to this many times as large as the text that is shown of a field.
+const IMAGE_TO_TEXT_RATIO: usize = 64;
 const MAX_PARTS: usize = 1_000_000;
 
-/// A page of a body.
+/// The start of a body, as it is stored.
 #[derive(Serialize)]
 pub(crate) struct BytesPage {
+    /// The bytes as text, in which each that is not UTF-8 is written as `\xNN`.
     text: String,
     hex: String,
     length: u64,
-    codings: Vec<&'static str>,
-    next: Option<u64>,
 }
 
 /// The start of a body, decoded.
@@ -45,6 +46,16 @@ pub(crate) struct ReadableBody {
     /// Why the body, or the rest of it, cannot be decoded.
     problem: Option<String>,
     is_cut: bool,
+    /// A form's fields, or what stands out in a GraphQL message.
+    fields: Vec<ShownField>,
+}
+
+#[derive(Serialize)]
+struct ShownField {
+    #[serde(flatten)]
+    field: BodyField,
+    /// A `data:` URL, if the value is a picture.
+    image: Option<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -101,48 +112,28 @@ impl BodyParts {
     }
 }
 
-/// Returns up to `limit` bytes of a body, as text without its content coding, and as hex with it.
+/// Returns up to `limit` bytes of a body, unchanged but for secrets.
 pub(crate) fn bytes(
     reader: &mut Reader,
     entry: &Entry,
     direction: Direction,
-    offset: u64,
     limit: u64,
 ) -> Result<Option<BytesPage>, Error> {
     let Some(stored) = BodyParts::find(reader, entry, direction)? else { return Ok(None) };
-    let redactor = reader.redactor.clone();
-    // A secret may lie across the page's edges.
-    let margin = if redactor.is_revealing() { 0 } else { MAX_SECRET_LEN as u64 };
-    let before = offset.min(margin);
-    let page = |limit: u64, mut body: Box<dyn Read + '_>| {
-        let mut page = Vec::new();
-        // If reading fails, the page is whatever was read before the error.
-        let _ = io::copy(&mut body.by_ref().take(offset - before), &mut io::sink())
-            .and_then(|_| body.take(before + limit + margin).read_to_end(&mut page));
-        let has_secret = redactor.blank(&mut page);
-        (page.into_iter().skip(before as usize).take(limit as usize).collect::<Vec<u8>>(), has_secret)
-    };
-    let parts = stored.parts_up_to(offset + limit + 3 + margin);
-    let (mut exact, _) = page(limit, reader.open_joined(parts)?);
-    let plain = coding::decode(reader.open_joined(parts)?, &stored.codings);
-    let (mut plain, has_secret) = plain.map(|plain| page(limit + 3, plain)).unwrap_or_default();
-    if (stored.is_stream || !stored.codings.is_empty()) && (has_secret || is_secret_encoded(reader, entry, &stored)?) {
+    // A secret may lie across the limit.
+    let with_margin = limit + MAX_SECRET_LEN as u64;
+    let mut exact = Vec::new();
+    reader.open_joined(stored.parts_up_to(with_margin))?.take(with_margin).read_to_end(&mut exact)?;
+    reader.redactor.blank(&mut exact);
+    exact.truncate(limit as usize);
+    if (stored.is_stream || !stored.codings.is_empty()) && is_secret_encoded(reader, entry, &stored)? {
         exact.fill(b'*');
-        if stored.is_stream {
-            plain.fill(b'*');
-        }
     }
-    // A character belongs to the page on which it starts.
-    let boundary = |at: usize| at + plain.iter().skip(at).take(3).take_while(|&&byte| byte & 0xc0 == 0x80).count();
-    let text = &plain[if offset > 0 { boundary(0) } else { 0 }..boundary(plain.len().min(limit as usize))];
-    let more = offset + limit < stored.length() || (!stored.codings.is_empty() && plain.len() as u64 > limit);
-    Ok(Some(BytesPage {
-        text: String::from_utf8_lossy(text).into_owned(),
-        hex: const_hex::encode(exact),
-        length: stored.length(),
-        codings: stored.codings.iter().map(|coding| coding.word()).collect(),
-        next: more.then_some(offset + limit),
-    }))
+    let mut text = String::new();
+    for chunk in exact.utf8_chunks() {
+        text.extend([chunk.valid(), &chunk.invalid().escape_ascii().to_string()]);
+    }
+    Ok(Some(BytesPage { text, hex: const_hex::encode(exact), length: stored.length() }))
 }
 
 /// Returns whether the frames or the compressed bytes hold a secret, which anybody could decode from them.
@@ -171,7 +162,7 @@ pub(crate) fn readable(
 ) -> Result<Option<ReadableBody>, Error> {
     let Some(stored) = BodyParts::find(reader, entry, direction)? else { return Ok(None) };
     let head = reader.content(stored.head).unwrap_or_default();
-    let content_type = Head(&head).content_type().to_ascii_lowercase();
+    let content_type = Head(&head).content_type();
     let redactor = reader.redactor.clone();
     let body = reader.open_joined(stored.parts_up_to(limit))?;
     let mut readable = ReadableBody { length: stored.length(), ..ReadableBody::default() };
@@ -190,14 +181,22 @@ pub(crate) fn artifact(reader: &mut Reader, id: &str, limit: u64) -> Result<Read
 
 impl ReadableBody {
     fn read(&mut self, body: impl Read, codings: &[Coding], content_type: &str, limit: u64, redactor: &Redactor) {
-        let Decoded { bytes: mut plain, extent } = decode(body, codings, limit + MAX_SECRET_LEN as u64);
-        self.is_cut = plain.len() as u64 > limit;
+        let read_limit = if is_multipart(content_type) { MAX_FORM_BYTES } else { limit };
+        let Decoded { bytes: mut plain, extent } = decode(body, codings, read_limit + MAX_SECRET_LEN as u64);
+        self.is_cut = plain.len() as u64 > read_limit;
         match extent {
             Extent::Whole | Extent::Partial(Unread::TooLarge(_)) => {}
             Extent::Partial(why) => self.problem = Some(format!("The rest is not shown, since {why}.")),
             Extent::Opaque(why) => return self.problem = Some(format!("The body is shown as bytes, since {why}.")),
         }
         self.decoded_from.extend(codings.iter().map(|coding| coding.word()));
+        let mut blanked = plain.clone();
+        redactor.blank(&mut blanked);
+        if let Some(fields) = form_fields(&blanked[..blanked.len().min(read_limit as usize)], content_type) {
+            self.form = Form::Fields;
+            return self.add_fields(fields, limit as usize, redactor);
+        }
+        self.is_cut = plain.len() as u64 > limit;
         let whole = in_charset(&plain, content_type);
         plain.truncate(limit as usize);
         match in_charset(&plain, content_type) {
@@ -209,10 +208,13 @@ impl ReadableBody {
                 let whole = whole.map_or_else(|_| start.clone(), |(whole, _)| whole);
                 let masked = redactor.text(&whole);
                 let kept = masked.chars().count().saturating_sub(whole[start.len()..].chars().count());
-                (self.form, self.text) = format_text(masked.chars().take(kept).collect(), content_type);
+                let text: String = masked.chars().take(kept).collect();
+                self.add_fields(graphql_fields(&text, content_type), limit as usize, redactor);
+                (self.form, self.text) = format_text(text);
             }
             Err(why) => {
-                let claims_text = ["charset=", "text/", "json"].iter().any(|word| content_type.contains(word));
+                let claims_text =
+                    ["charset=", "text/", "json"].iter().any(|word| content_type.to_ascii_lowercase().contains(word));
                 if claims_text && self.problem.is_none() {
                     self.problem = Some(format!("It is declared as text, but {why}."));
                 }
@@ -223,13 +225,23 @@ impl ReadableBody {
             }
         }
     }
+    /// Adds each field with up to `limit` bytes of its value.
+    fn add_fields(&mut self, fields: Vec<BodyField>, limit: usize, redactor: &Redactor) {
+        for mut field in fields {
+            let image = data_url(&BASE64_STANDARD.encode(&field.bytes));
+            if let Some(text) = &mut field.text {
+                redactor.in_place(text);
+                self.is_cut |= text.len() > limit;
+                text.truncate(text.floor_char_boundary(limit));
+            }
+            let fits = field.byte_count <= limit.saturating_mul(IMAGE_TO_TEXT_RATIO);
+            self.is_cut |= image.is_some() && !fits;
+            self.fields.push(ShownField { image: image.filter(|_| fits), field });
+        }
+    }
 }
 
-fn format_text(text: String, content_type: &str) -> (Form, String) {
-    if content_type.starts_with("application/x-www-form-urlencoded") && !is_json(&text) && text.contains('=') {
-        let lines = form_urlencoded::parse(text.as_bytes()).map(|(name, value)| format!("{name} = {value}\n"));
-        return (Form::Fields, lines.collect());
-    }
+fn format_text(text: String) -> (Form, String) {
     // A stream of short documents reads best as it came, one to a line.
     let is_stream = text.lines().take(3).filter(|line| line.starts_with('{')).count() > 2;
     if !is_stream && text.len() <= MAX_INDENTED_BYTES && is_json(&text) {

@@ -82,6 +82,8 @@ struct ShownToolCall {
     call: ToolCall,
     fields: Vec<Field>,
     json: String,
+    /// The change that the call makes to a file, as a diff.
+    edit: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -106,11 +108,8 @@ impl Default for RenderBudget {
 }
 
 impl RenderBudget {
-    /// Parses a model's message as Markdown. Any other message is parsed only if it has a code block and is no tool
-    /// result.
     fn markdown_of(&mut self, message: &Message) -> Option<Vec<Node>> {
-        let is_markdown = message.is_assistant() || (!message.is_tool_result() && message.text.contains("```"));
-        if !is_markdown || message.text.len() > MAX_MARKDOWN_MESSAGE_BYTES.min(self.markdown) {
+        if !message.is_markdown() || message.text.len() > MAX_MARKDOWN_MESSAGE_BYTES.min(self.markdown) {
             return None;
         }
         self.markdown -= message.text.len();
@@ -232,6 +231,7 @@ impl ShownMessage {
         let show_call = |call: ToolCall| ShownToolCall {
             fields: fields::of(&call.arguments),
             json: call.arguments.to_string(),
+            edit: None,
             call,
         };
         let tool_results = tool_results.into_iter().map(|result| ServerResult {
@@ -253,6 +253,10 @@ impl ShownMessage {
             has_failed: is_error == Some(true),
             tool_results: tool_results.collect(),
         }
+    }
+
+    pub fn add_edits(&mut self, edits: Vec<Option<String>>) {
+        self.tool_calls.iter_mut().zip(edits).for_each(|(call, edit)| call.edit = edit);
     }
 
     /// Returns the message's approximate size in bytes.

@@ -43,8 +43,10 @@ struct Run {
 struct TurnPair {
     /// The index of the turn in each run's `turns`.
     places: [Option<usize>; 2],
-    /// `None` unless both turns have an answer.
+    /// `None` unless both turns have a whole answer.
     is_same_answer: Option<bool>,
+    /// One of the calls failed or has not ended.
+    is_unfinished: bool,
     pieces: Vec<DiffPiece>,
 }
 
@@ -75,9 +77,12 @@ impl TurnPair {
         let answer = |run: usize| runs[run].answers[places[run]?].as_deref();
         let answers = answer(0).zip(answer(1));
         let comparable = answers.filter(|(left, right)| left != right && left.len() + right.len() < MAX_COMPARED_BYTES);
+        let has_stopped = |run: usize| places[run].is_some_and(|at| runs[run].turns[at].is_unfinished());
+        let is_unfinished = has_stopped(0) || has_stopped(1);
         Self {
             places,
-            is_same_answer: answers.map(|(left, right)| left == right),
+            is_unfinished,
+            is_same_answer: answers.filter(|_| !is_unfinished).map(|(left, right)| left == right),
             pieces: comparable.map(|(left, right)| diff::words(left, right)).unwrap_or_default(),
         }
     }
@@ -118,7 +123,7 @@ impl Run {
         }
         turns.sort_by_key(|(turn, _)| turn.exchange.seq);
         for (turn, _) in &mut turns {
-            turn.note_interruption(reader);
+            turn.note_standing(reader)?;
         }
         let is_cut = calls.len().max(turns.len()) >= MAX_TURNS || bytes >= MAX_RUN_BYTES;
         filter.before = Some(turns.last().map_or(0, |(turn, _)| turn.exchange.seq + 1));

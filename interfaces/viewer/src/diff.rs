@@ -6,12 +6,12 @@ use serde::Serialize;
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 use tapstone_adapters::json;
-use tapstone_analysis::{Change, Detail, Direction, Entry, Filter, MessageParts, Reader, changes};
+use tapstone_analysis::{Change, Detail, Direction, Entry, Filter, MessageParts, Reader, Warning, changes};
 use tapstone_core::Tag;
 
 use crate::{Error, fields};
 
-pub(crate) const MAX_CHANGES: usize = 200;
+const MAX_CHANGES: usize = 200;
 const MAX_COMPARED_BYTES: u64 = 8 << 20;
 /// The number of unchanged bytes shown on either side of a change.
 const CONTEXT_BYTES: usize = 160;
@@ -49,6 +49,20 @@ pub(crate) enum DiffPiece {
     Note(String),
 }
 
+#[derive(Serialize)]
+pub(crate) struct ShownWarning {
+    #[serde(flatten)]
+    pub warning: Warning,
+    /// For a missed cache, the words that differ.
+    pieces: Vec<DiffPiece>,
+}
+
+impl From<Warning> for ShownWarning {
+    fn from(warning: Warning) -> Self {
+        Self { pieces: warning.difference.as_ref().map(|it| words(&it.before, &it.after)).unwrap_or_default(), warning }
+    }
+}
+
 /// Compares the request of `entry` with that of an earlier call. Returns `None` if there is no such call.
 pub(crate) fn with_earlier(reader: &mut Reader, entry: &Entry) -> Result<Option<Diff>, Error> {
     let previous = tapstone_analysis::previous(reader, entry)?;
@@ -72,7 +86,7 @@ fn call_before(reader: &mut Reader, entry: &Entry) -> Result<Option<Entry>, Erro
 
 /// Returns the request's body as JSON. A body that cannot be compared is represented by its hash, so that two different
 /// bodies never look the same.
-pub(crate) fn request_value(reader: &mut Reader, detail: &Detail) -> Value {
+fn request_value(reader: &mut Reader, detail: &Detail) -> Value {
     let Some(request) = detail.message(Direction::Request) else { return Value::Null };
     if request.body.known().is_none() {
         return format!("erased from record {}", detail.entry.seq()).into();
@@ -103,9 +117,24 @@ fn readable(value: &Value) -> String {
     fields::of(value).into_iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
+/// Splits a text into words and the spaces between them. In a script that has no spaces, each character is a word.
+fn split_words(text: &str) -> Vec<&str> {
+    let stands_alone = |c: char| matches!(c, '\u{e00}'..='\u{109f}' | '\u{1780}'..='\u{17ff}' | '\u{2e80}'..='\u{9fff}' | '\u{ff00}'..='\u{ffef}' | '\u{20000}'..='\u{3ffff}');
+    let mut words = Vec::new();
+    let mut rest = text;
+    while let Some(first) = rest.chars().next() {
+        let ends = |c: char| stands_alone(first) || stands_alone(c) || c.is_whitespace() != first.is_whitespace();
+        let end = rest.char_indices().skip(1).find(|(_, c)| ends(*c)).map_or(rest.len(), |(at, _)| at);
+        words.push(&rest[..end]);
+        rest = &rest[end..];
+    }
+    words
+}
+
 /// Returns the words that differ, each with some of what surrounds it.
 pub(crate) fn words(before: &str, after: &str) -> Vec<DiffPiece> {
-    let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_words(before, after);
+    let [before, after] = [before, after].map(split_words);
+    let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_slices(&before, &after);
     let mut runs: Vec<(ChangeTag, String)> = Vec::new();
     for word in diff.iter_all_changes() {
         match runs.last_mut() {

@@ -1,22 +1,20 @@
 //! One entry with all that its tabs show. Damage to one artifact must not hide the rest.
 
 use serde::Serialize;
-use serde_json::Value;
+
 use tapstone_adapters::model::Call;
 use tapstone_analysis::{
-    ArtifactJson, Change, Detail, Direction, Entry, EventJson, Exchange, Reader, RecordCursor, SocketMessageJson,
-    Warning, changes,
+    ArtifactJson, Detail, Direction, Entry, EventJson, Exchange, Reader, RecordCursor, SocketMessageJson, Unseen,
 };
-use tapstone_core::Derivation;
-use tapstone_core::{Artifact, Id, Tag, provenance::Custody};
+use tapstone_core::{Artifact, Derivation, Id, Micros, provenance::Custody};
 
 use crate::{
     Error, Subject,
     call::{CallKeys, ShownMessage},
-    diff::{MAX_CHANGES, request_value},
+    diff::ShownWarning,
     fields,
     lists::EntryRow,
-    timing::arrivals,
+    timing::{arrivals, heard_at},
 };
 
 const MAX_EVENTS: usize = 200;
@@ -25,13 +23,14 @@ const MAX_ARRIVALS: usize = 20_000;
 const MAX_SOCKET_MESSAGES: usize = 3000;
 /// Maximum total size of a WebSocket's text messages. Messages past the limit are only counted.
 const MAX_SOCKET_TEXT_BYTES: usize = 16 << 20;
-const MAX_CHANGE_CHARS: usize = 20_000;
 
 #[derive(Serialize)]
 pub(crate) struct ShownEntry {
     #[serde(flatten)]
     row: EntryRow,
-    warning_details: Vec<Warning>,
+    warning_details: Vec<ShownWarning>,
+    /// When the last bytes came, if the exchange has not ended.
+    heard_at: Option<Micros>,
     tokens_per_second: Option<f64>,
     #[serde(flatten)]
     content: Content,
@@ -53,9 +52,8 @@ struct Content {
     call_keys: CallKeys,
     error: Option<String>,
     problem: Option<String>,
-    /// About how many of the call's oldest messages, and how many characters of its last message, the model never saw.
-    unseen_messages: u64,
-    unseen_characters: u64,
+    #[serde(flatten)]
+    unseen: Unseen,
     before: Option<TurnBefore>,
     websocket_messages: Option<Vec<SocketMessageJson>>,
     socket_message_count: Option<usize>,
@@ -89,11 +87,9 @@ enum ShownHead {
 #[derive(Serialize)]
 struct TurnBefore {
     seq: u64,
-    id: Option<Tag>,
+
     /// How many of the earlier turn's messages this turn sent again.
     resent: usize,
-    changes: Vec<Change>,
-    change_count: usize,
 }
 
 impl ShownEntry {
@@ -105,8 +101,9 @@ impl ShownEntry {
     /// Drops what a saved page does not draw. The turn before is named only if `is_on_page` is true of its `seq`.
     pub fn keep_only_what_is_drawn(&mut self, is_on_page: impl FnOnce(u64) -> bool) {
         self.content.before.take_if(|before| !is_on_page(before.seq));
-        if let Some(before) = &mut self.content.before {
-            before.changes.clear();
+        if self.content.before.is_none() {
+            // A missed cache quotes the turn before.
+            self.warning_details.retain(|it| it.warning.difference.is_none());
         }
         self.content.call_keys.keep_only_what_is_drawn();
     }
@@ -134,7 +131,14 @@ pub(crate) fn describe(subject: &Subject, reader: &mut Reader, entry: &Entry) ->
     let arrivals = arrivals(reader, &detail, MAX_ARRIVALS);
     let exchange = detail.entry.as_exchange();
     Ok(ShownEntry {
-        warning_details: exchange.map(Exchange::warning_details).unwrap_or_default().into(),
+        warning_details: exchange
+            .map(Exchange::warning_details)
+            .unwrap_or_default()
+            .iter()
+            .cloned()
+            .map(Into::into)
+            .collect(),
+        heard_at: heard_at(reader, &detail),
         tokens_per_second: exchange.and_then(Exchange::tokens_per_second),
         row: EntryRow::new(reader, detail.entry, None),
         content,
@@ -154,7 +158,7 @@ fn content(reader: &mut Reader, detail: &Detail) -> Result<Content, Error> {
     if let Some(call) = call.as_ref().filter(|call| call.is_model_call()) {
         content.before = turn_before(reader, detail, call)?;
         let unseen = detail.entry.as_exchange().map(|exchange| exchange.unseen(call));
-        (content.unseen_messages, content.unseen_characters) = unseen.unwrap_or_default();
+        content.unseen = unseen.unwrap_or_default();
     }
     content.call_keys = CallKeys::of(call);
     Ok(content)
@@ -166,9 +170,10 @@ fn add_socket_messages(reader: &mut Reader, detail: &Detail, content: &mut Conte
     let mut bytes = 0;
     let is_socket = tapstone_analysis::socket_messages(reader, detail, |found| {
         count += 1;
-        bytes += found.message.as_ref().ok().filter(|it| it.kind == "text").map_or(0, |it| it.payload.len());
         if count <= MAX_SOCKET_MESSAGES && bytes <= MAX_SOCKET_TEXT_BYTES {
-            messages.push(found.into());
+            let text = found.message.as_ref().ok().map(|message| message.readable());
+            bytes += text.as_ref().map_or(0, String::len);
+            messages.extend((bytes <= MAX_SOCKET_TEXT_BYTES).then(|| SocketMessageJson { text, ..found.into() }));
         }
         Ok::<_, Error>(())
     })?;
@@ -225,20 +230,6 @@ fn check(reader: &mut Reader, artifact: Artifact) -> &'static str {
 }
 
 fn turn_before(reader: &mut Reader, detail: &Detail, call: &Call) -> Result<Option<TurnBefore>, Error> {
-    let Some((before, resent)) = tapstone_analysis::turn_before(reader, &detail.entry, call)? else { return Ok(None) };
-    let earlier = reader.outline(&before)?;
-    let [old, new] = [&earlier, detail].map(|detail| request_value(reader, detail));
-    let mut changes = changes(&old, &new);
-    let change_count = changes.len();
-    changes.truncate(MAX_CHANGES);
-    changes.iter_mut().flat_map(|change| change.before.iter_mut().chain(&mut change.after)).for_each(shorten);
-    Ok(Some(TurnBefore { seq: before.seq(), id: before.id(), resent, changes, change_count }))
-}
-
-/// Cuts a changed value to its start, since it may hold whole images.
-fn shorten(value: &mut Value) {
-    let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
-    if let Some((end, _)) = text.char_indices().nth(MAX_CHANGE_CHARS) {
-        *value = format!("{}…", &text[..end]).into();
-    }
+    let found = tapstone_analysis::turn_before(reader, &detail.entry, call)?;
+    Ok(found.map(|(before, resent)| TurnBefore { seq: before.seq(), resent }))
 }

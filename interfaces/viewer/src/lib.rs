@@ -13,12 +13,16 @@ mod comparison;
 mod diff;
 mod exchange;
 mod fields;
+mod guards;
+mod links;
+mod listener;
 mod lists;
 mod markdown;
 mod overview;
 mod page;
 mod params;
 mod saved;
+mod secrets;
 mod server;
 mod timing;
 mod transcript;
@@ -28,6 +32,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use links::{NamedLink, NamedLinks, Rights};
+pub use listener::Listener;
 pub use saved::write_html;
 pub use server::Viewer;
 use tapstone_ingest::EvidenceView;
@@ -37,6 +43,8 @@ use tapstone_verify::Kind;
 pub enum Error {
     #[error("{0}")]
     Refused(String),
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: std::io::Error },
     #[error(transparent)]
     Analysis(#[from] tapstone_analysis::Error),
     #[error(transparent)]

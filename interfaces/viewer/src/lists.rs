@@ -39,6 +39,7 @@ pub(crate) struct EntryRow {
     excerpt: Option<String>,
     gist: Option<String>,
     is_interrupted: bool,
+    is_altered: bool,
     was_stopped: bool,
 }
 
@@ -52,6 +53,7 @@ pub(crate) struct ConversationRow {
     excerpt: Option<String>,
     /// Whether the conversation has open calls, none of which will ever end.
     is_interrupted: bool,
+    is_altered: bool,
 }
 
 impl EntryRow {
@@ -61,6 +63,7 @@ impl EntryRow {
             excerpt,
             gist: exchange.and_then(|it| it.gist()).map(Into::into),
             is_interrupted: exchange.is_some_and(|it| is_interrupted(reader, it)),
+            is_altered: reader.has_lost_records(&entry),
             was_stopped: exchange.is_some_and(|it| it.was_stopped()),
             entry,
         }
@@ -69,12 +72,14 @@ impl EntryRow {
 
 impl ConversationRow {
     pub fn new(reader: &mut Reader, conversation: Conversation) -> Result<Self, Error> {
-        let mut row = Self { seq: conversation.last_seq, conversation, excerpt: None, is_interrupted: false };
+        let mut row =
+            Self { seq: conversation.last_seq, conversation, excerpt: None, is_interrupted: false, is_altered: false };
         if row.conversation.is_running {
             let id = row.conversation.id.to_string();
             let mut open = Filter::from_pairs([("conversation", &*id)]).map_err(Error::Refused)?;
             open.outcomes.push(Outcome::Open);
             let calls = reader.newest(&open, MAX_OPEN_CALLS_CHECKED)?;
+            row.is_altered = calls.iter().any(|call| reader.has_lost_records(call));
             row.is_interrupted = calls.iter().filter_map(Entry::as_exchange).all(|call| is_interrupted(reader, call));
         }
         Ok(row)

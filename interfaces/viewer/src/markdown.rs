@@ -1,6 +1,11 @@
 //! Markdown as a tree that the page draws. HTML in it stays text, and a link only shows where it leads.
+//!
+//! Nothing that a model said may be lost. So what is valid Markdown but more likely code, such as `2*3*4`, `__init__` or
+//! the backslashes of a path, stays as it was written.
 
-use pulldown_cmark::{Alignment, CodeBlockKind, Event, Options, Parser, Tag};
+use std::ops::Range;
+
+use pulldown_cmark::{Alignment, CodeBlockKind, Event, LinkType, Options, Parser, Tag, TagEnd};
 use serde::Serialize;
 
 const MAX_DEPTH: usize = 24;
@@ -16,7 +21,7 @@ pub(crate) enum Node {
 #[derive(Debug, Default, PartialEq, Serialize)]
 pub(crate) struct Element {
     kind: &'static str,
-    /// A heading's level, a list's first number, a cell's alignment, a block's language or a link's address.
+    /// A heading's level, a numbered item's number, a cell's alignment, a block's language or a link's address.
     #[serde(skip_serializing_if = "String::is_empty")]
     detail: String,
     children: Vec<Node>,
@@ -39,62 +44,112 @@ impl Element {
         self.children.push(Node::Element(Self { kind, children, ..Self::default() }));
     }
 
-    fn is_plain_paragraph(&self) -> bool {
-        self.kind == "paragraph" && matches!(self.children[..], [Node::Text(_)])
+    fn letter_count(&self) -> usize {
+        let of_node = |node: &Node| match node {
+            Node::Text(text) => letter_count(text),
+            Node::Element(element) => element.letter_count(),
+        };
+        let is_written = matches!(self.kind, "item" | "block" | "link");
+        self.children.iter().map(of_node).sum::<usize>() + if is_written { letter_count(&self.detail) } else { 0 }
     }
 }
 
-/// Parses `text` into a tree. Returns `None` if the text has no formatting, or is too large or too deeply nested to
-/// draw.
+fn letter_count(text: &str) -> usize {
+    text.chars().filter(|c| c.is_alphanumeric()).count()
+}
+
+/// Parses `text` into a tree. Returns `None` if the text is too large or too deeply nested to draw, or would lose a word.
 pub(crate) fn parse(text: &str) -> Option<Vec<Node>> {
-    let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
-    let parser = Parser::new_ext(text, options);
-    // Markdown hides link definitions, but no recorded text may be hidden, so they are appended as paragraphs.
+    let parser = Parser::new_ext(text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH);
+    // Markdown hides link definitions, so they are appended as paragraphs.
     let mut definitions: Vec<_> = parser.reference_definitions().iter().map(|(_, it)| it.span.clone()).collect();
     definitions.sort_by_key(|span| span.start);
     let mut open = vec![Element::default()];
     let mut columns = Vec::new();
-    for (count, event) in parser.enumerate() {
-        if count > MAX_NODES || open.len() > MAX_DEPTH {
-            return None;
-        }
-        let parent = open.last_mut()?;
+    let mut has_lost_cells = false;
+    let mut read_until = 0;
+    let mut events = parser.into_offset_iter();
+    for _ in 0..MAX_NODES {
+        let Some((event, span)) = events.next() else { break };
+        let source = text.get(span.clone())?;
+        let is_too_deep = open.len() > MAX_DEPTH;
+        let parent = open.last_mut().filter(|_| !is_too_deep)?;
         match event {
+            Event::Start(tag) if is_literal(&tag, text, &span) => {
+                let mut depth = 1;
+                events.find(|(event, _)| {
+                    depth += i32::from(matches!(event, Event::Start(_))) - i32::from(matches!(event, Event::End(_)));
+                    depth == 0
+                });
+                match tag {
+                    Tag::BlockQuote(_) | Tag::List(_) => parent.add_leaf("paragraph", source.trim_end()),
+                    _ => parent.add_text(source),
+                }
+            }
             Event::Start(tag) => {
-                let element = begin(tag, parent, &mut columns);
+                let element = begin(tag, source, parent, &mut columns);
                 open.push(element);
+                continue;
             }
-            Event::End(_) => {
+            Event::End(tag) => {
                 let ended = open.pop()?;
-                open.last_mut()?.children.push(Node::Element(ended));
+                // The parser drops the cells that a row has more than the head.
+                let rest = text.get(read_until..span.end).unwrap_or_default();
+                has_lost_cells |= tag == TagEnd::TableRow && !["", "|"].contains(&rest.trim());
+                match tag == TagEnd::Table && std::mem::take(&mut has_lost_cells) {
+                    true => open.last_mut()?.add_leaf("block", source),
+                    false => open.last_mut()?.children.push(Node::Element(ended)),
+                }
             }
-            Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => parent.add_text(&text),
+            Event::Text(decoded) => {
+                let is_escaped = text.get(read_until..span.start).is_some_and(|skipped| skipped.ends_with('\\'));
+                parent.add_text(if is_escaped { "\\" } else { "" });
+                parent.add_text(if source.starts_with('&') { source } else { &decoded });
+            }
+            Event::Html(html) | Event::InlineHtml(html) => parent.add_text(&html),
             Event::Code(code) => parent.add_leaf("code", &code),
-            Event::SoftBreak | Event::HardBreak => parent.add_text("\n"),
+            Event::SoftBreak | Event::HardBreak => {
+                parent.add_text(if source.starts_with('\\') { "\\\n" } else { "\n" })
+            }
             Event::Rule => parent.add_leaf("rule", ""),
-            Event::TaskListMarker(is_done) => parent.add_text(if is_done { "☑ " } else { "☐ " }),
-            // The parser emits these events only with options that are off.
-            Event::InlineMath(_) | Event::DisplayMath(_) | Event::FootnoteReference(_) => return None,
+            _ => parent.add_text(source),
         }
+        read_until = span.end;
     }
-    let mut root = open.pop()?;
+    let mut root = open.pop().filter(|_| events.next().is_none())?;
     for span in definitions {
         root.add_leaf("paragraph", text.get(span).unwrap_or_default());
     }
-    let is_plain = root.children.iter().all(|node| matches!(node, Node::Element(it) if it.is_plain_paragraph()));
-    (!is_plain).then_some(root.children)
+    (root.letter_count() >= letter_count(text)).then_some(root.children)
+}
+
+/// Returns whether what the parser takes for `tag` is more likely code, arithmetic or a diff.
+fn is_literal(tag: &Tag<'_>, text: &str, span: &Range<usize>) -> bool {
+    let source = text[span.clone()].trim_start();
+    let follows_code = text[..span.start].ends_with(|c: char| c.is_ascii_alphanumeric() || ")]/.\\=^".contains(c));
+    let is_within_code = follows_code || text[span.end..].starts_with(|c: char| c.is_ascii_alphanumeric());
+    match tag {
+        Tag::Emphasis | Tag::Strong => is_within_code || source.starts_with('_'),
+        Tag::Strikethrough => is_within_code || !source.starts_with("~~"),
+        Tag::Link { link_type, .. } => follows_code || *link_type != LinkType::Inline,
+        Tag::BlockQuote(_) => source.starts_with(">>") || source.starts_with(">="),
+        Tag::List(None) => source.starts_with('+') || text[span.end..].starts_with("+ "),
+        _ => false,
+    }
 }
 
 /// Returns the element that `tag` opens. `columns` holds the alignments of the table that is being read.
-fn begin(tag: Tag<'_>, parent: &Element, columns: &mut Vec<Alignment>) -> Element {
+fn begin(tag: Tag<'_>, source: &str, parent: &Element, columns: &mut Vec<Alignment>) -> Element {
     match tag {
         Tag::Heading { level, .. } => Element::new("heading", level as u8),
         Tag::BlockQuote(_) => Element::new("quote", ""),
         Tag::CodeBlock(CodeBlockKind::Fenced(language)) => Element::new("block", language),
         Tag::CodeBlock(CodeBlockKind::Indented) => Element::new("block", ""),
-        Tag::List(Some(first)) => Element::new("numbered", first),
+        Tag::List(Some(_)) => Element::new("numbered", ""),
         Tag::List(None) => Element::new("list", ""),
-        Tag::Item => Element::new("item", ""),
+        Tag::Item => {
+            Element::new("item", String::from_iter(source.trim_start().chars().take_while(char::is_ascii_digit)))
+        }
         Tag::Table(alignments) => {
             *columns = alignments;
             Element::new("table", "")
@@ -122,10 +177,39 @@ fn begin(tag: Tag<'_>, parent: &Element, columns: &mut Vec<Alignment>) -> Elemen
 mod tests {
     use super::*;
 
+    fn drawn(nodes: &[Node]) -> String {
+        let of_node = |node: &Node| match node {
+            Node::Text(text) => text.clone(),
+            Node::Element(element) => drawn(&element.children),
+        };
+        nodes.iter().map(of_node).collect()
+    }
+
     #[test]
-    fn plain_and_bottomless_texts_stay_as_they_are() {
-        assert_eq!(parse("One line.\n\nAnother, with <b>a tag</b>."), None);
-        assert_eq!(parse(&format!("{} deep", ">".repeat(10_000))), None);
+    fn a_bottomless_text_stays_as_it_is() {
+        assert_eq!(parse(&format!("{} deep", "> ".repeat(10_000))), None);
+    }
+
+    #[test]
+    fn code_and_paths_keep_every_character() {
+        let texts = [
+            "2*3*4 and a**b**c",
+            "__init__.py and _x_",
+            r"C:\Users\me\.ssh and \\host\*",
+            "a &amp; b",
+            "f[0](x) <std::vec>",
+            "src/**/*.py ~a~",
+            ">>> 1 + 1",
+            "+ added",
+            "| a | b |\n|-|-|\n| a || b | ? |",
+            "| a |\n|-|\n| `x || y` |",
+            "C:\\\nnext",
+        ];
+        for text in texts {
+            assert_eq!(drawn(&parse(text).unwrap()), text);
+        }
+        assert_eq!(drawn(&parse("All **tests** *pass*: `a`").unwrap()), "All tests pass: a");
+        assert_eq!(drawn(&parse("| a | b |\n|-|-|\n| c | |\n| d |\n").unwrap()), "abcd");
     }
 
     #[test]

@@ -14,15 +14,12 @@ const MINUTE: i64 = 60_000_000;
 const DAY: i64 = 24 * 60 * MINUTE;
 
 #[derive(Serialize)]
-pub(crate) struct Totals {
-    models: Stats,
-    days: Vec<Group>,
-}
-
-#[derive(Serialize)]
 pub(crate) struct Overview {
     models: Stats,
     users: Vec<Group>,
+    /// How many exchanges have had content erased, and the `seq` of the latest.
+    erased: u64,
+    last_erased: Option<u64>,
     /// How long each bar is: a minute, hour, day, month or year.
     step: &'static str,
     /// The time at which each bar begins.
@@ -68,17 +65,17 @@ impl Chart {
     }
 }
 
-pub(crate) fn stats(reader: &mut Reader, filter: &Filter, zone: TimeZone) -> Result<Totals, Error> {
-    let models = tapstone_analysis::stats(reader, filter, &[Grouping::Model])?;
-    Ok(Totals { models, days: tapstone_analysis::stats(reader, filter, &[Grouping::Day(zone)])?.groups })
-}
-
 pub(crate) fn describe(reader: &mut Reader, filter: &Filter, zone: TimeZone) -> Result<Overview, Error> {
     let models = tapstone_analysis::stats(reader, filter, &[Grouping::Model])?;
     let users = tapstone_analysis::stats(reader, filter, &[Grouping::User])?.groups;
     let mut span: Option<(Micros, Micros)> = None;
+    let (mut erased, mut last_erased) = (0, None);
     for entry in reader.entries(filter) {
         let entry = entry?;
+        if entry.as_exchange().is_some_and(|it| it.erased.is_some() && !it.in_store) {
+            erased += 1;
+            last_erased = Some(entry.seq());
+        }
         let Some(call) = entry.as_model_call() else { continue };
         let (first, last) = span.unwrap_or((call.time, call.time));
         span = Some((first.min(call.time), last.max(call.time)));
@@ -94,7 +91,7 @@ pub(crate) fn describe(reader: &mut Reader, filter: &Filter, zone: TimeZone) -> 
         by_model.add(bar, model.map(|model| model.trim_end_matches(":latest")), call);
         by_user.add(bar, call.user.as_deref(), call);
     }
-    Ok(Overview { models, users, step, starts, by_model, by_user })
+    Ok(Overview { models, users, erased, last_erased, step, starts, by_model, by_user })
 }
 
 /// Returns the name of the step that suits the time from `first` to `last`, and the start of each bar in `zone`.

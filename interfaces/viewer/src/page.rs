@@ -16,10 +16,10 @@ static STYLE: LazyLock<String> =
 static SCRIPT: LazyLock<String> = LazyLock::new(|| {
     let modules = files![
         "text.js",
+        "state.js",
         "dom.js",
         "format.js",
         "address.js",
-        "state.js",
         "phrase.js",
         "saved.js",
         "source.js",
@@ -41,7 +41,8 @@ static SCRIPT: LazyLock<String> = LazyLock::new(|| {
         "rows.js",
         "list.js",
         "filters.js",
-        "matches.js",
+        "place.js",
+        "context.js",
         "pane.js",
         "frame.js",
         "keys.js",

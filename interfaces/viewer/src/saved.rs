@@ -49,6 +49,8 @@ struct SavedPage {
     overview: Json,
     /// The pages of each conversation that is here in full.
     transcripts: BTreeMap<String, Vec<Json>>,
+    /// What fills the window in each of those conversations.
+    contexts: BTreeMap<String, Json>,
     search: SearchIndex,
 }
 
@@ -192,6 +194,10 @@ pub fn write_html(reader: &mut VerifiedReader, filter: &Filter, file: &Path) -> 
     let overview = packer.pack(&overview::describe(reader, filter, TimeZone::system())?)?;
     let details = details(reader, &entries, &mut packer)?;
     let transcripts = transcripts(reader, &entries, &mut packer)?;
+    let mut contexts = BTreeMap::new();
+    for id in transcripts.keys() {
+        contexts.insert(id.clone(), packer.pack(&transcript::context(reader, id, None)?)?);
+    }
     let mut search = SearchIndex::default();
     for entry in entries.iter().filter(|entry| entry.as_exchange().is_some()) {
         // The page says which exchanges it cannot search, which is better than having no page.
@@ -202,7 +208,7 @@ pub fn write_html(reader: &mut VerifiedReader, filter: &Filter, file: &Path) -> 
         head: reader.head(),
         has_conversations: !transcripts.is_empty(),
     };
-    let saved = SavedPage { state, entries: rows, details, overview, transcripts, search };
+    let saved = SavedPage { state, entries: rows, details, overview, transcripts, contexts, search };
     let data = serde_json::to_string(&saved).map_err(io::Error::from)?;
     let strings = serde_json::to_string(&packer.strings).map_err(io::Error::from)?;
     drop((saved, packer));
@@ -224,7 +230,7 @@ fn details(reader: &mut Reader, entries: &[Entry], packer: &mut Packer) -> Resul
         let saved = SavedEntry {
             inherited: fold_history(&mut shown, entry, &mut histories),
             shown,
-            bytes: Direction::BOTH.map(|direction| body::bytes(reader, entry, direction, 0, SAVED_BODY_BYTES).into()),
+            bytes: Direction::BOTH.map(|direction| body::bytes(reader, entry, direction, SAVED_BODY_BYTES).into()),
             bodies: Direction::BOTH.map(|direction| body::readable(reader, entry, direction, SAVED_BODY_BYTES).into()),
             timing: timing::describe(reader, entry).into(),
             diff,

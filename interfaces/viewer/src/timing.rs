@@ -10,8 +10,8 @@ use tapstone_adapters::{
     http::framing::{self, Piece},
     model::{Api, Body, Bytes, Depth, Kept},
 };
-use tapstone_analysis::{Detail, Direction, Entry, Exchange, MessageParts, Reader};
-use tapstone_core::event::Response;
+use tapstone_analysis::{Detail, Direction, Entry, Exchange, MessageParts, Outcome, Reader};
+use tapstone_core::{Micros, event::Response};
 
 use crate::Error;
 
@@ -57,6 +57,14 @@ pub(crate) fn arrivals(reader: &mut Reader, detail: &Detail, max_reads: usize) -
     let reads = framing::arrivals(framing).map_while(Result::ok).take(max_reads);
     let count = |piece: &Piece| if let Piece::Body(count) = piece { *count } else { 0 };
     Some(reads.map(|read| (read.after_micros, read.pieces.iter().map(count).fold(0, u64::saturating_add))).collect())
+}
+
+/// Returns when the last bytes of an unfinished response came, or when the exchange began if none has.
+pub(crate) fn heard_at(reader: &mut Reader, detail: &Detail) -> Option<Micros> {
+    let exchange = detail.entry.as_exchange().filter(|it| it.outcome == Outcome::Open && !it.is_upgraded())?;
+    let reads = arrivals(reader, detail, MAX_READS).unwrap_or_default();
+    let after = reads.last().map_or(0, |(micros, _)| *micros);
+    (reads.len() < MAX_READS).then(|| Micros(exchange.time.0.saturating_add_unsigned(after)))
 }
 
 pub(crate) fn describe(reader: &mut Reader, entry: &Entry) -> Result<Timing, Error> {

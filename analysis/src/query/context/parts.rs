@@ -61,9 +61,10 @@ const TEMPLATE: &str = "the server's template";
 
 /// Returns the items that come before the history: the template, the tools, and any system prompt outside the history.
 pub(super) fn of_frame(call: &Call, has_system: bool) -> Vec<Item> {
-    let template = TextSize::of_template(has_system, !call.tools.is_empty());
+    // What a template says about tools goes when they go, so it counts as theirs.
+ let template = TextSize::of_template(has_system, false);
     // Ollama's templates print a tool's JSON, and the vendors do not say what they make of it.
-    let size = if call.is_from_ollama || is_ollama_api(call.api) { TextSize::of_text } else { TextSize::of_rewritable };
+    let size = if call.is_from_ollama || is_ollama_api(call.api) { TextSize::of_json } else { TextSize::of_rewritable };
     let tools = tool_definitions(call)
         .map(|(name, text)| Item::new(Part::Tool, &start_of(name), Some(size(&text)), checksum(0, &text)));
     let mut items = Vec::from_iter([Item::new(Part::Other, TEMPLATE, Some(template), 0)].into_iter().chain(tools));

@@ -34,7 +34,10 @@ use crate::{
     rows::{Detail, Entry, Exchange, Warning},
 };
 
-pub use self::changes::{ChangeKind, InputChange};
+pub use self::{
+    changes::{ChangeKind, InputChange},
+    unseen::Unseen,
+};
 
 /// The most messages and calls that a transcript keeps track of. Past this limit, a message may be shown twice.
 const MAX_TRACKED: usize = 200_000;
@@ -62,10 +65,8 @@ pub struct Turn {
     /// The time that the turn adds to the conversation, with the pause before it.
     pub timeline: Timeline,
     pub warnings: Vec<Warning>,
-    /// About how many of the oldest messages the model never saw, not counting system messages.
-    pub unseen_messages: u64,
-    /// About how many characters at the start of the last message the model never saw.
-    pub unseen_characters: u64,
+    #[serde(flatten)]
+    pub unseen: Unseen,
     /// Why the call failed.
     pub problem: Option<String>,
 }
@@ -415,8 +416,7 @@ impl Transcript {
             output_tokens: exchange.output_tokens,
             duration_micros: exchange.duration_micros,
             warnings: exchange.warning_details().to_vec(),
-            unseen_messages: 0,
-            unseen_characters: 0,
+            unseen: Unseen::default(),
             problem: None,
         }
     }
@@ -468,7 +468,7 @@ impl Transcript {
             let (thread, relation, _) = self.place(exchange, true, None);
             return Ok(Turn { problem, ..self.begin_turn(exchange, thread, relation) });
         };
-        let (unseen_messages, unseen_characters) = unseen(exchange, &call, &settled.tokens);
+        let unseen = unseen(exchange, &call, &settled.tokens);
         let left_out = settled.hashes;
         // Some APIs keep the system's messages outside the history, so they come before the part that was left out.
         let start = call.system_outside_history;
@@ -478,7 +478,7 @@ impl Transcript {
         digests.splice(start..start, left_out);
         let input = Input::new(&call, digests);
         let current = CurrentCall { exchange, unread, call, left_out: places, input, is_first_call: true };
-        Ok(Turn { problem, unseen_messages, unseen_characters, ..self.build_turn(reader, current)? })
+        Ok(Turn { problem, unseen, ..self.build_turn(reader, current)? })
     }
 }
 
@@ -502,7 +502,7 @@ pub fn each_turn<E: From<Error>>(
             let call = found.call;
             let (input_tokens, output_tokens, problem) = (call.input_tokens, call.output_tokens, call.problem());
             let input = Input::of(&call);
-            let (unseen_messages, unseen_characters) = exchange.unseen(&call);
+            let unseen = exchange.unseen(&call);
             let current = CurrentCall { exchange: &exchange, unread: None, call, left_out: 0..0, input, is_first_call };
             let duration_micros = found.ended_micros.checked_sub(found.began_micros);
             let mut turn = Turn {
@@ -510,8 +510,7 @@ pub fn each_turn<E: From<Error>>(
                 output_tokens,
                 duration_micros,
                 problem,
-                unseen_messages,
-                unseen_characters,
+                unseen,
                 ..transcript.build_turn(reader, current)?
             };
             if !is_first_call {

@@ -16,6 +16,20 @@ ROWS_IN_VIEW = """() => {
 }"""
 
 
+PANE_TOP = "() => document.getElementById('pane').scrollTop"
+SCROLL_PANE = "top => { document.getElementById('pane').scrollTop = top; }"
+
+
+def top_of(element: Any) -> int:
+    return round(element.bounding_box()["y"])
+
+
+def scroll_pane(page: Any, top: float) -> None:
+    """Scrolls, and waits until the page has heard of it."""
+    page.evaluate(SCROLL_PANE, top)
+    page.evaluate("() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
 def copied_by(page: Any, button: Any) -> str:
     page.evaluate(WATCH_CLIPBOARD)
     button.click()

@@ -33,11 +33,11 @@ def test_the_list_stays_put_and_the_address_holds_the_view(stage, page):
     eventually("the place is in the address", lambda: "at=" in page.evaluate("() => location.hash"))
     top = page.evaluate(ROWS_IN_VIEW)[0][0]
     page.reload()
-    expect(page.locator(".row").first).to_have_attribute("data-key", top)
+    eventually("the same row is at the top", lambda: [key for key, _ in page.evaluate(ROWS_IN_VIEW)[:1]] == [top])
     expect(page.locator("#search")).to_have_value("item")
     expect(page.locator(".chip")).to_have_text("path: /item")
     expect(page.locator(".tab.heads")).to_contain_text("POST /item/0 ")
-    page.click("text=Show the newest")
+    page.evaluate(SCROLL_LIST, 0)
     expect(page.locator(".row").first).to_contain_text("/item/new")
 
 

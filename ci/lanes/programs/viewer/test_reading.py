@@ -67,21 +67,23 @@ def test_a_running_answer_grows(stage, page):
     page.goto(stage.view())
     page.click(".row:has(.running)")
     for words, event in [("Once", second), ("Once upon", third)]:
-        expect(page.locator(".answer .text")).to_have_text(words)
+        expect(page.locator(".answer .markdown")).to_have_text(words)
         event.set()
     connection.getresponse().read()
-    expect(page.locator(".answer .text")).to_have_text("Once upon a time.")
+    expect(page.locator(".answer .markdown")).to_have_text("Once upon a time.")
     expect(page.locator("main .running")).to_have_count(0)
     stage.chat(
         [user("Tell a story."), {"role": "assistant", "content": "Once upon a time."}, user("More.")], "The end."
     )
-    expect(page.locator(".answer .text")).to_have_text(["Once upon a time.", "The end."])
+    expect(page.locator(".answer .markdown")).to_have_text(["Once upon a time.", "The end."])
 
 
 def test_plain_bodies_are_readable(stage, page):
     bodies = [
         (b'{"z":1.50,"a":[]}', ["Content-Type: application/json"], '{\n  "z": 1.50,\n  "a": []\n}'),
-        (b"q=caf%C3%A9+noir&n=2", ["Content-Type: application/x-www-form-urlencoded"], "q = café noir\nn = 2\n"),
+        (b"q=Andr%E9+noir", ["Content-Type: application/x-www-form-urlencoded"], "André noir"),
+        (b'<meta charset="latin1">\xe9', ["Content-Type: text/html"], '<meta charset="latin1">é'),
+        (b"<?xml encoding='ISO-8859-1'?>\xe9", ["Content-Type: text/xml"], "<?xml encoding='ISO-8859-1'?>é"),
         ("日本語".encode("shift_jis"), ["Content-Type: text/plain; charset=Shift_JIS"], "日本語"),
         ("\ufeffwide".encode("utf-16-le"), [], "wide"),
         (gzip.compress(b"packed"), ["Content-Encoding: gzip"], "packed"),
@@ -94,7 +96,7 @@ def test_plain_bodies_are_readable(stage, page):
     for body, fields, _ in [*bodies, *undecodable, (base64.b64decode(PIXEL), [], "")]:
         stage.post("/thing", b"", whole(body, *fields))
     url = stage.view()
-    places = iter(f"{url}#exchanges?seq={row['seq']}" for row in stage.home.ended(9))
+    places = iter(f"{url}#exchanges?seq={row['seq']}" for row in stage.home.ended(11))
     for _, _, text in bodies:
         go(page, next(places))
         expect(page.locator(".body pre")).to_have_js_property("textContent", text)
@@ -152,6 +154,7 @@ def test_axe_finds_nothing_serious(stage, new_page, width, scheme):
         ("timing", ".split"),
         ("diff", "ins"),
         ("evidence", ".node"),
+        ("context", "table"),
     ]:
         expect(open_tab(page, tab).locator(shown).first).to_be_visible()
         check(f"#exchanges?seq={last['seq']}&tab={tab}", f".tab {shown}")

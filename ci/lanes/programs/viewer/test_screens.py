@@ -97,6 +97,36 @@ def test_what_ollama_left_out_is_greyed(home, page):
     expect(page.locator(".message.user:not(.unseen)")).to_contain_text("Which was the first?")
 
 
+def test_the_true_cut_is_within_the_doubtful_part(home, page):
+    serve = start(home, "--ui")
+    numbers = " ".join(str(n * 7919) for n in range(1, 70))
+    prose = " ".join(["The river runs past the old mill and down to the sea."] * 25)
+
+    def tokens(text):
+        return json.loads(chat(serve, text, tokens=1, window=2048).splitlines()[-1])["prompt_eval_count"]
+
+    template = tokens("a") - 1
+    for name, text in [("First", f"{numbers} {prose}"), ("Second", f"{prose} {numbers}")]:
+        chat(serve, f"{name} {text}", tokens=1, window=256)
+        page.goto(link(serve))
+        page.click(f".row:has-text('{name}')")
+        doubtful, seen = (page.locator(f".user {it}").text_content() for it in [".doubtful .text", ".stack > .text"])
+        assert tokens(seen) - template <= 256 <= tokens(doubtful + seen), (doubtful, seen)
+        assert len(doubtful) < len(text) / 4
+
+
+def test_timing_has_ollamas_own_times(home, page):
+    serve = start(home, "--ui")
+    last = json.loads(chat(serve, "Count to twenty.", tokens=30).splitlines()[-1])
+    page.goto(f"{link(serve)}#exchanges?seq={home.ended(1)[0]['seq']}&tab=timing")
+    shown = page.locator(".legend > span:has-text('Generation')").text_content().split()
+    seconds = float(shown[1]) / {"s": 1, "ms": 1000}[shown[2]]
+    assert seconds == pytest.approx(last["eval_duration"] / 1e9, rel=0.06)
+    expect(page.locator(".phases")).to_contain_text("As the server declared it.")
+    speed = float(page.locator(".figures div:has-text('Tokens a second') dd").text_content())
+    assert speed == pytest.approx(last["eval_count"] / last["eval_duration"] * 1e9, abs=0.1)
+
+
 def test_an_open_exchange_a_gap_and_a_tampered_artifact(home, page):
     serve = start(home)
     chat(serve, "a remarkable prompt")

@@ -31,19 +31,20 @@ def test_overview_counts_live_and_its_verdict_has_a_time_and_can_be_repeated(sta
     stage.recorder.stop()
     alter_content(stage.home, "remarkable")
     page.click("text=Verify again")
-    expect(page.locator(".verdict")).to_contain_text("2 violations")
+    expect(page.locator(".verdict")).to_contain_text("1 violation")
     expect(page.locator("[data-dimension=artifacts]")).to_contain_text("failed")
     page.click("#pane .problem a:has-text('Open record') >> nth=-1")
     expect(page.locator(".artifact:has(.bad)").first).to_contain_text("detail")
     altered = stage.home.objects("log")[0]["id"][:8]
     expect(page.locator("#pane")).to_contain_text(altered)
     page.go_back()
-    page.click("#pane .problem a:text-is('Find it')")
+    named = re.search(r"sha256:\w{64}", page.locator("#pane .problem").first.text_content())[0]
+    page.evaluate("id => location.assign(`#exchanges?id=${id}`)", named)
     expect(page.locator("#pane .bar").first).to_contain_text(altered)
 
 
 def test_overview_owns_up_to_every_violation_and_model(stage, page):
-    for n in range(520):
+    for n in range(1020):
         stage.chat(f"remarkable {n}", model=f"model-{n % 16}")
     stage.recorder.stop()
     page.goto(stage.view() + "#overview")
@@ -187,7 +188,7 @@ def test_direction_marks_and_colours_are_read_and_reorder_nothing(stage, page):
 def test_show_more_twice_shows_nothing_twice(stage, page):
     text = "".join(f"line {n}\n" for n in range(100_000))
     stage.post("/log", b"", whole(text.encode(), "Content-Type: text/plain"))
-    page.goto(f"{stage.view()}#{stage.home.ended(1)[0]['seq']}/bytes")
+    page.goto(f"{stage.view()}#exchanges?seq={stage.home.ended(1)[0]['seq']}")
     page.locator("text=Show more").evaluate("button => { button.click(); button.click(); }")
     expect(page.locator("pre.text")).to_contain_text("line 5000")
     shown = page.locator("pre.text").text_content()

@@ -12,15 +12,15 @@ use crate::{exit::Result, inspect::call_text::section};
 const MAX_MESSAGE_CHARS: usize = 8000;
 
 pub fn print(reader: &mut Reader, out: &mut dyn Write, detail: &Detail) -> Result<()> {
+    let redactor = reader.redactor.clone();
     let is_socket = tapstone_analysis::socket_messages(
         reader,
         detail,
         |SocketMessage { side: direction, after_micros, message }| {
             let (kind, body) = match message {
-                Ok(mut message) => {
-                    let size = format!("({})", ByteSize(message.payload.len() as u64));
-                    message.payload.truncate(4 * (MAX_MESSAGE_CHARS + 1));
-                    (message.kind, message.text().filter(|text| !text.is_empty()).unwrap_or(size))
+                Ok(message) => {
+                    let text = redactor.text(&message.readable()).into_owned();
+                    (message.kind, if text.is_empty() { "(0 B)".into() } else { text })
                 }
                 Err(problem) => ("unreadable", problem),
             };

@@ -13,7 +13,7 @@ use tapstone_adapters::{
     http::Head,
     model::Call,
     terminal::{self, field},
-    text::{Extent, Unread, in_charset},
+    text::{BodyField, Extent, MAX_FORM_BYTES, Unread, form_fields, graphql_fields, in_charset, is_multipart},
 };
 use tapstone_analysis::{
     Detail, Direction, Entry, Exchange, MessageParts, Outcome, Reader, RecordCursor, unless_erased,
@@ -312,6 +312,20 @@ fn print_content(
     Ok(())
 }
 
+fn fields_text(reader: &Reader, fields: &[BodyField]) -> String {
+    let line = |field: &BodyField| {
+        let about =
+            [field.file_name.clone(), field.media_type.clone(), Some(ByteSize(field.byte_count as u64).to_string())];
+        let is_file = field.file_name.is_some() || field.text.is_none();
+        let about =
+            if is_file { format!(" ({})", Vec::from_iter(about.into_iter().flatten()).join(", ")) } else { "".into() };
+        let text = reader.redactor.text(field.text.as_deref().unwrap_or("(not text)"));
+        let gap = if text.contains('\n') { "\n" } else { " " };
+        format!("{}{about}:{gap}{}\n", field.name, terminal::shortened(text.trim_end(), MAX_BODY_BYTES as usize))
+    };
+    fields.iter().map(line).collect()
+}
+
 fn body_text(reader: &mut Reader, detail: &Detail, direction: Direction, message: &MessageParts) -> Result<String> {
     let whole = message.body.first().filter(|_| !message.is_unfinished);
     if let Some(body) = whole.filter(|body| body.retention == Retention::DigestOnly) {
@@ -325,7 +339,17 @@ fn body_text(reader: &mut Reader, detail: &Detail, direction: Direction, message
     let id = detail.entry.as_exchange().map(|exchange| terminal::short_id(exchange.id)).unwrap_or_default();
     let rest = format!("`tapstone cat {id} {}` prints all of it", direction.word());
     let head = unless_erased(reader.content(message.head))?.unwrap_or_default();
-    Ok(match (in_charset(&start.bytes, &Head(&head).content_type()), start.extent) {
+    let content_type = Head(&head).content_type();
+    let form = if is_multipart(&content_type) { &reader.shown_body(message, MAX_FORM_BYTES)? } else { &start };
+    if let Some(fields) = form_fields(&form.bytes, &content_type) {
+        let unread = form.extent.unread().map(|why| format!("({why}; {rest})"));
+        return Ok(fields_text(reader, &fields) + &unread.unwrap_or_default());
+    }
+    let with_graphql = |(text, charset): (String, _)| {
+        let fields = fields_text(reader, &graphql_fields(&text, &content_type));
+        (if fields.is_empty() { text } else { format!("{fields}\n{text}") }, charset)
+    };
+    Ok(match (in_charset(&start.bytes, &content_type).map(with_graphql), start.extent) {
         (_, Extent::Opaque(why)) => format!("({why}; {rest})"),
         (Ok((text, _)), Extent::Partial(Unread::TooLarge(_))) => format!("{text}…\n({rest})"),
         (Ok((text, _)), Extent::Partial(why)) => format!("{text}…\n({why}; {rest})"),
