@@ -111,12 +111,13 @@ def test_two_sessions_of_codex(tapstone, island):
 
 def test_two_commands_find_the_costliest_turn_of_codex_and_its_cause(tapstone, island):
     (tapstone.path / "notes.txt").write_text("Some notes.\n")
-    (tapstone.path / "forget-at").write_text("7")
+    (tapstone.path / "forget-on").write_text("second task")
     (tapstone.path / ".codex").mkdir()
     (tapstone.path / ".codex/config.toml").write_text(CODEX_SETTINGS)
     island.run("--", "sh", "-c", CODEX, TOOLS / "codex/node_modules/.bin/codex")
     (tapstone.path / "prices.toml").write_text('[[price]]\nmodel = "*"\ninput = 1\ncached_input = 0.1\noutput = 1\n')
-    shown = tapstone("show", "--conversation", "--config", "prices.toml").stdout
+    (second,) = [it["id"] for it in tapstone.objects("conversations") if "second task" in it["question"]]
+    shown = tapstone("show", second, "--conversation", "--config", "prices.toml").stdout
     costliest = re.search(r"costliest turn 3, (\w+), .* missed the cache", shown)
     print(shown[:3000], tapstone("show", "--context", "--conversation", "--config", "prices.toml").stdout)
     assert "cache-miss: The cache missed" in tapstone("show", costliest[1]).stdout

@@ -113,7 +113,7 @@ def test_the_pages_for_everyday_work(tapstone, ollama, models):
     for page in ["README.md", *(f"docs/{name}.md" for name in pages)]:
         lines = [line for block in blocks(page) for line in block.splitlines()]
         for line in (line for line in lines if line and not line.startswith(("#", *ELSEWHERE))):
-            if line.startswith(UNTIL_STOPPED):
+            if line.startswith(UNTIL_STOPPED) and "-link" not in line:
                 running = tapstone.spawn(tapstone.binary, *shlex.split(line, comments=True)[1:], **variables)
                 running.wait_for(r"http://127\.0\.0\.1:\d+/#?\S+" if "ui" in line else "listening on")
                 running.stop()

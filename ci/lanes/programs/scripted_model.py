@@ -27,9 +27,10 @@ def call_id() -> str:
 
 
 def cached_characters(request: dict[str, Any]) -> int:
-    """A prefix cache, which loses everything at the request whose number is in the file `forget-at`."""
+    """A prefix cache, which loses everything at the third request that has the words in the file `forget-on`."""
     prompt = json.dumps([request.get(key) for key in ["tools", "instructions", "system", "input", "messages"]])
-    is_forgotten = os.path.exists("forget-at") and int(Path("forget-at").read_text()) == len(PROMPTS) + 1
+    words = Path("forget-on").read_text() if os.path.exists("forget-on") else "\0"
+    is_forgotten = words in prompt and sum(words in earlier for earlier in PROMPTS) == 2
     shared = max((len(os.path.commonprefix([prompt, earlier])) for earlier in PROMPTS), default=0)
     PROMPTS.append(prompt)
     return 0 if is_forgotten else int(shared / len(prompt) * len(json.dumps(request, separators=(",", ":"))) * 0.99)

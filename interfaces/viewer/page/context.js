@@ -19,6 +19,7 @@ const PART_NAMES = {
 };
 const PARTS = Object.keys(PART_NAMES);
 const ITEMS_AT_FIRST = 15;
+const NAME_LETTERS = 60;
 const MOST_TURN_BARS = 150;
 
 /** @param {Timeline} timeline */
@@ -62,8 +63,8 @@ function growthOf({ turns, totals, unused_tools }) {
     unused_tools.length > 0 && quiet(`${count(unused_tools.length, "tool")} never called: ${unused_tools.join(", ")}`),
   ];
   return [
-    chartOf("tokens in each request", names, bars, briefNumber, number),
     legendOf(names, bars),
+    chartOf("tokens in each request", names, bars, briefNumber, number),
     fold("What each part took over all turns", inAll, "part-totals"),
   ];
 }
@@ -92,7 +93,7 @@ function itemsOf(context) {
   const { context: items, turns, input_tokens: counted, context_window: room } = context;
   const parts = turns[turns.length - 1].parts;
   const row = (/** @type {ContextItem} */ { part, name, tokens, estimated }) => [
-    name || "(no text)",
+    name.length > NAME_LETTERS ? `${name.slice(0, NAME_LETTERS)}…` : name || "(no text)",
     PART_NAMES[part],
     `${estimated ? "~" : ""}${number(tokens)}`,
   ];

@@ -150,7 +150,8 @@ def test_the_keyboard_reaches_and_scrolls_the_pane(stage, page):
 
 
 def test_a_narrow_screen_shows_dates_and_filters_whole(stage, new_page):
-    stage.chat("A question that is far too long for a narrow screen to show all of it.", json.dumps(["x" * 300]))
+    question = user("A question that is far too long for a narrow screen to show all of it.")
+    stage.chat([{"role": "system", "content": "Be brief. " * 99}, question], json.dumps(["x" * 300]))
     stage.home.ended(1)
     page = new_page(width=390)
     page.goto(stage.view() + "#overview?model=m&since=1h")
