@@ -79,10 +79,7 @@ pub fn mend_from(ledger: &Ledger, copy: &Ledger, adds_objects: bool) -> Result<V
     for (name, forms) in theirs.iter().filter(|(name, _)| !gathered.contains(name)) {
         let is_open = live.contains(&name.run) && packs.keys().rfind(|it| it.run == name.run) == Some(name);
         let is_sound = |mut reader: FileReader| match is_open {
-            true => {
-                reader.each_member(0, |it, member| it.verified_content_of(member).map(drop)).is_ok()
-                    && !reader.has_damage
-            }
+            true => reader.each_member(0, FileReader::check_member).is_ok() && !reader.has_damage,
             false => reader.check_members().is_ok(),
         };
         mender.mend(*name, packs.get(name), forms, is_sound)?;

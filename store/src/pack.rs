@@ -157,8 +157,18 @@ impl FileReader {
 
     /// Fails unless this is a closed pack in which each member has the hash in its name, or is a well-formed recipe.
     pub fn check_members(&mut self) -> Result<(), Error> {
-        let end = self.each_member(0, |reader, member| reader.verified_content_of(member).map(drop))?;
+        let end = self.each_member(0, Self::check_member)?;
         self.require_end_at(end)
+    }
+
+    /// Fails unless the member's content and the padding after it are as they were written.
+    pub fn check_member(&mut self, member: PackMember) -> Result<(), Error> {
+        self.verified_content_of(member)?;
+        let padding = member.header.padding();
+        if self.bytes_at(member.end() - padding.len() as u64, padding.len() as u64)? != padding {
+            return Err(Error::damaged(&self.path, format!("the padding after {} is not zeros", member.header.id)));
+        }
+        Ok(())
     }
 
     /// Returns whether the pack's trailer, and nothing else, follows `offset`.
