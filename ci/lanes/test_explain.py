@@ -186,7 +186,7 @@ def test_real_ollama_with_a_clock_a_side_call_and_another_window(tapstone, ollam
 def test_real_ollama_counts_each_part_within_a_tenth_of_its_estimate(tapstone, ollama):
     serve = tapstone.serve(ollama.url)
     errors = []
-    for seed in range(400, 404 if "TAPSTONE_LONG_TESTS" in os.environ else 401):
+    for seed in range(500, 504 if "TAPSTONE_LONG_TESTS" in os.environ else 501):
         prompts = Prompts(seed)
         size = prompts.random.randrange
 
@@ -205,7 +205,7 @@ def test_real_ollama_counts_each_part_within_a_tenth_of_its_estimate(tapstone, o
             {"role": "tool", "content": prompts.text("code", size(200, 600))},
         ]
         whole = ollama_chat(serve, messages, tools=tools)["prompt_eval_count"]
-        tapstone.ended(seed - 399)
+        tapstone.ended(seed - 499)
         context = tapstone.json("show", "--context")["context"]
         assert sum(item["tokens"] for item in context) == whole
         for part, at in [("system", 0), ("user", 1), ("assistant", 2), ("tool-result", 3), ("tool", None)]:

@@ -141,13 +141,13 @@ fn an_agents_run_is_one_conversation_that_shows_each_message_once() {
     for once in (0..11).flat_map(|turn| [format!("step-{turn}-"), format!("\n  result-{turn}-")]) {
         assert_eq!(shown.matches(&once).count(), 1, "{once}");
     }
-    let opening = shown.split("== turn 1").next().unwrap();
+    let closing = shown.split("== turn 12").last().unwrap();
     for part in [
         "[commands run]\n  cargo test",
         "[files changed]\n  src/lib.rs",
         "[failed tools]\n  Bash cargo test: result-0-",
     ] {
-        assert!(opening.contains(part), "{opening}");
+        assert!(closing.contains(part), "{closing}");
     }
     assert!(shown.contains("FAILED result of Bash") && shown.matches("[system]").count() == 1);
     // The clock in the system prompt is a change in each later turn, quoted with the two sentences before it.
@@ -201,6 +201,7 @@ fn calls_over_a_websocket_are_counted_and_shown() {
     assert_eq!(home.json("conversations")["turns"], 2);
     for command in ["show last", "show --conversation last"] {
         let shown = home.text(command);
+        let shown = shown.split("== turn 1").last().unwrap();
         assert!(
             ["ask big", "answer r1", "ask small", "answer r2"].iter().all(|part| shown.matches(part).count() == 1),
             "{shown}"

@@ -37,7 +37,7 @@ fn usage() -> Value {
 #[test]
 fn each_part_has_its_rate_and_an_unpriced_call_is_never_free() {
     let home = recorded(&[("big", usage()), ("other", usage()), ("big", Value::Null), ("other", "refused".into())]);
-    assert_eq!(costs(&home, ""), json!([null, null, null, null]));
+    assert_eq!(costs(&home, ""), json!([null, null, null, 0.0]));
     home.fails("check --max-cost 100", 1);
     let prices = "[[price]]\nmodel = \"big\"\ninput = 3\noutput = 15.0\ncached_input = 0.3\ncache_write = 3.75\n";
     fs::write(home.path("tapstone.toml"), prices).unwrap();

@@ -22,8 +22,12 @@ pub fn thawed(format: u64) -> Home {
     home
 }
 
-/// Where release 1's answers were wrong, and what is right: the command, a place in its output, and the value.
-fn corrections() -> Vec<(&'static str, String, Value)> {
+/// Where the answers frozen with a format were wrong, and what is right: the command, a place in its output, and the value.
+fn corrections(format: u64) -> Vec<(&'static str, String, Value)> {
+    if format > 1 {
+        // A call to a local model lacks no price.
+        return ["/0", "/0/groups/0"].map(|group| ("stats", format!("{group}/unpriced_calls"), 0.into())).into();
+    }
     let mut all = Vec::new();
     // A call whose recorder was killed is a call, and its request names the model.
     for (command, row) in [("log", 9), ("show 6411a3eba3ccff7f", 0)] {
@@ -153,7 +157,7 @@ fn each_verifies_and_every_command_still_gives_the_answers_that_it_gave() {
         let answers = format!("{}/tests/format-{format}/answers.jsonl", env!("CARGO_MANIFEST_DIR"));
         for line in fs::read_to_string(answers).unwrap().lines() {
             let (command, mut then): (String, Value) = serde_json::from_str(line).unwrap();
-            for (_, place, right) in corrections().into_iter().filter(|(of, ..)| format == 1 && *of == command) {
+            for (_, place, right) in corrections(format).into_iter().filter(|(of, ..)| *of == command) {
                 *then.pointer_mut(&place).unwrap() = right;
             }
             let now = Value::from(home.objects(&command));

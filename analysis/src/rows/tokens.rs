@@ -215,7 +215,7 @@ impl TextSize {
 
     /// Returns the size of compact JSON. Its runs of signs, such as `":"`, are so common that each is mostly one token.
     pub fn of_json(text: &str) -> Self {
-        let mut size = Self::of_rewritable(text);
+        let mut size = Self::of_text(text);
         size.0[Feature::FurtherSign as usize] /= 3;
         size
     }

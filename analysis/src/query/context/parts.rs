@@ -62,7 +62,7 @@ const TEMPLATE: &str = "the server's template";
 /// Returns the items that come before the history: the template, the tools, and any system prompt outside the history.
 pub(super) fn of_frame(call: &Call, has_system: bool) -> Vec<Item> {
     // What a template says about tools goes when they go, so it counts as theirs.
- let template = TextSize::of_template(has_system, false);
+    let template = TextSize::of_template(has_system, false);
     // Ollama's templates print a tool's JSON, and the vendors do not say what they make of it.
     let size = if call.is_from_ollama || is_ollama_api(call.api) { TextSize::of_json } else { TextSize::of_rewritable };
     let tools = tool_definitions(call)
