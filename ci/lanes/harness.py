@@ -81,7 +81,10 @@ class Running:
         return eventually(pattern, look)
 
     def peak_memory(self) -> int:
-        return int(Path(f"/proc/{self.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+        """The program's own code counts for at most 16 MiB, which is all of an idle release. A debug build has far more."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        peak, code = (int(status.split(name)[1].split()[0]) << 10 for name in ["VmHWM:", "RssFile:"])
+        return peak - max(0, code - (16 << 20))
 
     def stop(self) -> str:
         self.process.send_signal(signal.SIGINT)

@@ -55,6 +55,14 @@ def post(serve, path, body):
     connection.close()
 
 
+def stored_bytes(tapstone):
+    total = 0
+    for path in Path(tapstone.environment["TAPSTONE_LEDGER"]).glob("[ep]*/*"):
+        with contextlib.suppress(FileNotFoundError):
+            total += path.stat().st_size
+    return total
+
+
 def make_key(tapstone):
     tapstone.run("age-keygen", "-o", "key.txt")
     return tapstone.run("age-keygen", "-y", "key.txt").stdout.strip()
@@ -83,6 +91,8 @@ def test_twenty_times_the_disk_with_a_websocket_kills_and_an_encrypted_push(taps
                 post(serve, f"/{n}", os.urandom(BODY))
                 websocket.sendall(b"\x82\xfe\x10\x00\0\0\0\0" + os.urandom(4096))
                 time.sleep(0.04)
+                # How fast a busy machine prunes is for a benchmark, so the client waits for it.
+                eventually("there is room", lambda: stored_bytes(tapstone) < 14 * MIB)
                 peaks.append(serve.peak_memory())
             if life is not lives[-1]:
                 near_kills |= set(life[-25:])

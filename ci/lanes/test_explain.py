@@ -186,6 +186,10 @@ def test_real_ollama_with_a_clock_a_side_call_and_another_window(tapstone, ollam
 def test_real_ollama_counts_each_part_within_a_tenth_of_its_estimate(tapstone, ollama):
     serve = tapstone.serve(ollama.url)
     errors = []
+    word = [{"role": "user", "content": "."}]
+    answer = [{"role": "assistant", "content": "."}]
+    one, three = (ollama_chat(ollama, it)["prompt_eval_count"] for it in [word, word + answer + word])
+    one_word_message = (three - one) // 2
     for seed in range(500, 504 if "TAPSTONE_LONG_TESTS" in os.environ else 501):
         prompts = Prompts(seed)
         size = prompts.random.randrange
@@ -214,6 +218,7 @@ def test_real_ollama_counts_each_part_within_a_tenth_of_its_estimate(tapstone, o
                 # The template fills in a missing system prompt, so that is left with one word.
                 without[at : at + 1] = [{"role": "system", "content": "."}] if at == 0 else []
             truth = whole - ollama_chat(ollama, without, tools=[] if at is None else tools)["prompt_eval_count"]
+            truth += one_word_message if at == 0 else 0
             errors.append((sum(it["tokens"] for it in context if it["part"] == part) / truth - 1, part, truth))
     print(*[f"{part}: {error:+.1%} of {truth}" for error, part, truth in errors], sep="\n")
     assert max(abs(error) for error, *_ in errors) <= 0.10

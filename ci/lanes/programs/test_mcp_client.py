@@ -88,8 +88,11 @@ def test_every_tool_and_resource():
         assert listed["question"].startswith("Count the") and turn["messages"][0]["text"].endswith("has all of it)")
         assert (await call("provenance_inspect", identity=listed["id"]))["next_offset"]
 
+        parts = (await call("provenance_context", id=listed["id"]))["context"]
+        assert max(parts, key=lambda it: it["tokens"])["part"] == "user"
+
         tools = (await session.list_tools()).tools
-        assert {tool.name for tool in tools} == called and len(called) == 11
+        assert {tool.name for tool in tools} == called and len(called) == 12
         for tool in tools:
             assert re.fullmatch("[a-zA-Z0-9_-]{1,64}", tool.name) and tool.description
             assert all(

@@ -151,7 +151,7 @@ def test_an_altered_record_and_erased_content_are_named_with_working_links(stage
     expect(page.locator("main")).not_to_contain_text(re.compile("interrupted|verified"))
     page.click("#pane a:text-is('See Overview')")
     page.click("#pane .problem a:has-text('Open record') >> nth=0")
-    expect(page.locator("#pane h2")).to_contain_text("was altered")
+    expect(page.locator("#pane h2", has_text="was altered")).to_be_visible()
     page.click("text=Open the exchange before it")
     expect(page.locator("#pane .bar").first).to_contain_text(story[:8])
 

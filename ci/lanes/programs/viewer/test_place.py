@@ -199,7 +199,8 @@ def test_back_and_escape_return_to_the_same_place(stage, page):
         scroll_pane(page, page.evaluate(PANE_TOP) + 37)
         top = top_of(link)
         for way_back in [lambda: page.evaluate("() => history.back()"), lambda: page.keyboard.press("Escape")]:
-            link.click()
+            # Before a click with the mouse, Playwright scrolls Firefox to the link.
+            link.evaluate("it => it.click()")
             expect(page.locator(".tabs")).to_be_visible()
             way_back()
             expect(link).to_be_in_viewport()

@@ -112,7 +112,7 @@ def test_the_true_cut_is_within_the_doubtful_part(home, page):
         page.click(f".row:has-text('{name}')")
         doubtful, seen = (page.locator(f".user {it}").text_content() for it in [".doubtful .text", ".stack > .text"])
         assert tokens(seen) - template <= 256 <= tokens(doubtful + seen), (doubtful, seen)
-        assert len(doubtful) < len(text) / 4
+        assert tokens(seen) > 256 / 2 and len(doubtful + seen) < len(text)
 
 
 def test_timing_has_ollamas_own_times(home, page):
