@@ -47,10 +47,10 @@ fn each_part_has_its_rate_and_an_unpriced_call_is_never_free() {
     assert_eq!(costs(&home, ""), json!([0.021, null, null, 0.0]));
     let stats = home.json("stats");
     assert_eq!(
-        json!([stats["cost_usd"], stats["unpriced_calls"], stats["cached_input_tokens"]]),
-        json!([0.021, 2, 20_000])
+        json!([stats["cost_usd"], stats["unpriced_calls"], stats["local_calls"], stats["cached_input_tokens"]]),
+        json!([0.021, 1, 1, 20_000])
     );
-    assert!(home.text("stats").contains("$0.0210 + 2 unpriced"));
+    assert!(home.text("stats").contains("$0.0210 + 1 unpriced"));
     assert!(home.fails("check --max-cost 100", 1).contains("no price"));
 }
 

@@ -123,7 +123,7 @@ impl std::fmt::Display for Violation {
         match self.exchanges.len() {
             0 => Ok(()),
             1 => write!(f, ". It touches exchange {named}"),
-            ..=MAX_NAMED => write!(f, ". It touches the exchanges {named}"),
+            2..=MAX_NAMED => write!(f, ". It touches the exchanges {named}"),
             count => write!(f, ". It touches {count} exchanges, among them {named}; --json lists them"),
         }
     }

@@ -21,7 +21,7 @@ pub enum Unverified {
     #[error(transparent)]
     Unreadable(#[from] Error),
     #[error("{} fails verification: {first}. `tapstone verify` lists all that is wrong", path.display())]
-    Unsound { path: PathBuf, first: Violation },
+    Unsound { path: PathBuf, first: Box<Violation> },
 }
 
 impl VerifiedLedger {
@@ -31,7 +31,7 @@ impl VerifiedLedger {
         if report.ok {
             return Ok(Self { root: root.into(), report });
         }
-        Err(Unverified::Unsound { path: root.into(), first: report.violations.swap_remove(0) })
+        Err(Unverified::Unsound { path: root.into(), first: report.violations.swap_remove(0).into() })
     }
 
     pub fn root(&self) -> &Path {

@@ -166,7 +166,7 @@ impl WarningWatcher {
             costs.local_calls += u64::from(exchange.local);
             costs.unpriced_calls +=
                 u64::from(exchange.is_model_call() && exchange.cost_usd.is_none() && !exchange.local);
-            for warning in exchange.warning_details().into_iter().filter(|_| !self.is_quiet) {
+            for warning in exchange.warning_details().iter().filter(|_| !self.is_quiet) {
                 let line =
                     format!("warning: {} {}: {}", terminal::short_id(exchange.id), warning.warning, warning.message);
                 if self.prints_each {
